@@ -1,0 +1,1 @@
+//! Sans-IO consumer and sink.

@@ -1,0 +1,1 @@
+//! The serial shell and stored settings of the boards.

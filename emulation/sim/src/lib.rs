@@ -1,0 +1,1 @@
+//! LoRa-ICN networks in virtual time.

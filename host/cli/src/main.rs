@@ -1,0 +1,2 @@
+//! The lora-icn command.
+fn main() {}

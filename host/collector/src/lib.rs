@@ -1,0 +1,1 @@
+//! The database, web page and outputs of the collector.

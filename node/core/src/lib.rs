@@ -1,0 +1,1 @@
+//! The LoRa-ICN sensor node.

@@ -1,0 +1,1 @@
+//! Ethernet over a serial line, as RIOT frames it.

@@ -1,0 +1,1 @@
+//! ICN over DSME: compression, fragments and protocol messages.

@@ -1,0 +1,1 @@
+//! SX1276 LoRa driver for slotted MACs.
