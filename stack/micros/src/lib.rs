@@ -1,9 +1,13 @@
-//! Instants and durations in 64-bit microseconds. Nothing here reads a clock.
+//! What every core shares: time in 64-bit microseconds, and counters. Nothing here reads a clock.
 //!
 //! All arithmetic saturates, so a time taken from a packet cannot cause a panic.
 #![no_std]
 
+mod counters;
+
 use core::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
+
+pub use counters::count;
 
 /// A point on one device's own clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
