@@ -1,0 +1,16 @@
+"""Install conda-forge packages in a folder: conda.py FOLDER NAME=VERSION..."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import VirtualPackage, install, solve
+
+
+async def main(folder: Path, specs: list[str]) -> None:
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, folder.resolve(), show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:]))
