@@ -1,0 +1,102 @@
+//! NDN packets in Ethernet frames.
+
+/// A MAC address.
+pub type Address = [u8; 6];
+
+/// Destination, source and EtherType.
+pub const HEADER_LEN: usize = 14;
+
+/// NDN's EtherType, and the one that CCN-lite uses on Unix.
+pub const ETHER_TYPES: [u16; 2] = [0x8624, 0x0801];
+
+/// The multicast group of NDN forwarders.
+pub const GROUP: Address = [0x01, 0x00, 0x5e, 0x00, 0x17, 0xaa];
+
+/// How to address the other end: in the form that it used last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    destination: Address,
+    ether_type: u16,
+}
+
+impl Peer {
+    /// For an end that has not been heard yet.
+    pub const UNKNOWN: Self = Self {
+        destination: GROUP,
+        ether_type: ETHER_TYPES[0],
+    };
+
+    /// The header of a frame to this peer.
+    pub fn header(&self, source: Address) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        header[..6].copy_from_slice(&self.destination);
+        header[6..12].copy_from_slice(&source);
+        header[12..].copy_from_slice(&self.ether_type.to_be_bytes());
+        header
+    }
+}
+
+/// Why a frame holds no NDN packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotNdn {
+    /// It is too short for a header, or has another EtherType.
+    Foreign,
+    /// It ends before the packet does.
+    Truncated,
+}
+
+/// An Ethernet frame with a whole NDN packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    bytes: &'a [u8],
+    end: usize,
+    sender: Peer,
+}
+
+impl<'a> Frame<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, NotNdn> {
+        let (to, rest) = bytes.split_first_chunk::<6>().ok_or(NotNdn::Foreign)?;
+        let (from, rest) = rest.split_first_chunk::<6>().ok_or(NotNdn::Foreign)?;
+        let (ether_type, payload) = rest.split_first_chunk().ok_or(NotNdn::Foreign)?;
+        let ether_type = u16::from_be_bytes(*ether_type);
+        if !ETHER_TYPES.contains(&ether_type) {
+            return Err(NotNdn::Foreign);
+        }
+        // Packet types take one octet, and no frame is long enough for a length of more than three.
+        let len = match *payload {
+            [_, len @ 0..=252, ..] => 2 + usize::from(len),
+            [_, 253, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
+            _ => return Err(NotNdn::Truncated),
+        };
+        if len > payload.len() {
+            return Err(NotNdn::Truncated);
+        }
+        let to_group = to[0] & 1 == 1;
+        Ok(Self {
+            bytes,
+            end: HEADER_LEN + len,
+            sender: Peer {
+                destination: if to_group { *to } else { *from },
+                ether_type,
+            },
+        })
+    }
+
+    /// How to answer: to the same group if the frame went to one, otherwise to its source.
+    pub fn sender(&self) -> Peer {
+        self.sender
+    }
+
+    pub fn packet(&self) -> &'a [u8] {
+        &self.bytes[HEADER_LEN..self.end]
+    }
+
+    /// Header and packet.
+    pub(crate) fn unpadded(&self) -> &'a [u8] {
+        &self.bytes[..self.end]
+    }
+
+    pub(crate) fn padding(&self) -> &'a [u8] {
+        &self.bytes[self.end..]
+    }
+}

@@ -1,0 +1,106 @@
+//! Delimiters, escapes and frame types.
+
+use core::iter::once;
+
+use crate::{MAX_PACKET, ethernet::HEADER_LEN, link::TRAILER_LEN};
+
+const DELIMITER: u8 = 0x7e;
+const ESCAPE: u8 = 0x7d;
+/// The bit that is inverted in the octet after an escape.
+const FLIP: u8 = 0x20;
+const MAX_FRAME: usize = HEADER_LEN + MAX_PACKET + TRAILER_LEN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Ethernet = 0,
+    Text = 1,
+    Hello = 2,
+    HelloReply = 3,
+}
+
+/// The bytes of one frame on the line.
+pub(crate) fn encode(
+    kind: Kind,
+    payload: impl Iterator<Item = u8> + Clone,
+) -> impl Iterator<Item = u8> + Clone {
+    let opening = [DELIMITER, ESCAPE, kind as u8 ^ FLIP];
+    let escaped = payload.flat_map(|byte| match byte {
+        DELIMITER | ESCAPE => [ESCAPE, byte ^ FLIP].into_iter().take(2),
+        _ => [byte, 0].into_iter().take(1),
+    });
+    opening
+        .into_iter()
+        .take(if kind == Kind::Ethernet { 1 } else { 3 })
+        .chain(escaped)
+        .chain(once(DELIMITER))
+}
+
+/// Makes the other end discard the part of a frame that it may be holding.
+pub(crate) fn flush() -> impl Iterator<Item = u8> + Clone {
+    once(DELIMITER)
+}
+
+/// A frame with an unknown escape, or one longer than any that is sent.
+pub(crate) struct Damaged;
+
+#[derive(Clone, Copy)]
+enum State {
+    Plain(Kind),
+    Escaped(Kind),
+    Discarding,
+}
+
+/// Takes every delimiter as the end of a frame. Telling opening from closing ones would let a
+/// single lost delimiter cost the frames after it too.
+pub(crate) struct Decoder {
+    state: State,
+    len: usize,
+    buffer: [u8; MAX_FRAME],
+}
+
+impl Decoder {
+    pub(crate) const fn new() -> Self {
+        Self {
+            state: State::Plain(Kind::Ethernet),
+            len: 0,
+            buffer: [0; MAX_FRAME],
+        }
+    }
+
+    pub(crate) fn push(&mut self, byte: u8) -> Option<Result<(Kind, &[u8]), Damaged>> {
+        if byte == DELIMITER {
+            return self.finish();
+        }
+        self.state = match (self.state, byte) {
+            (State::Discarding, _) => State::Discarding,
+            (State::Plain(kind), ESCAPE) => State::Escaped(kind),
+            (State::Plain(kind), _) => self.store(kind, byte),
+            (State::Escaped(kind), _) => match (byte ^ FLIP, self.len) {
+                (byte @ (DELIMITER | ESCAPE), _) => self.store(kind, byte),
+                (1, 0) => State::Plain(Kind::Text),
+                (2, 0) => State::Plain(Kind::Hello),
+                (3, 0) => State::Plain(Kind::HelloReply),
+                _ => State::Discarding,
+            },
+        };
+        None
+    }
+
+    fn store(&mut self, kind: Kind, byte: u8) -> State {
+        let Some(place) = self.buffer.get_mut(self.len) else {
+            return State::Discarding;
+        };
+        *place = byte;
+        self.len += 1;
+        State::Plain(kind)
+    }
+
+    fn finish(&mut self) -> Option<Result<(Kind, &[u8]), Damaged>> {
+        let len = core::mem::take(&mut self.len);
+        match core::mem::replace(&mut self.state, State::Plain(Kind::Ethernet)) {
+            State::Plain(_) if len == 0 => None,
+            State::Plain(kind) => Some(Ok((kind, &self.buffer[..len]))),
+            State::Escaped(_) | State::Discarding => Some(Err(Damaged)),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One end of the line.
+//!
+//! ethos has no checksum, so each end of ours puts the CRC-32 of header and packet after the NDN
+//! packet, least significant octet first. Other software takes it for Ethernet padding. A frame
+//! is believed if that trailer is right. Without one it is believed only if its padding is zeros
+//! and the peer has sent no right trailer since its last hello.
+
+use crc::{CRC_32_ISO_HDLC, Crc};
+use micros::count;
+
+use crate::MAX_PACKET;
+use crate::ethernet::{Address, Frame, HEADER_LEN, NotNdn, Peer};
+use crate::framing::{Decoder, Kind, encode, flush};
+
+pub(crate) const TRAILER_LEN: usize = 4;
+static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+
+micros::counters! {
+    /// What has arrived on the line.
+    pub struct Counters {
+        /// Whole NDN packets.
+        packets,
+        /// Frames dropped for a wrong or missing checksum, a wrong length or an unknown escape.
+        damaged,
+        /// Frames of other EtherTypes, and bytes outside any frame, such as a boot loader's text.
+        foreign,
+    }
+}
+
+/// Something that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// An NDN packet, and the Ethernet frame around it, both without padding or checksum.
+    Packet { packet: &'a [u8], frame: &'a [u8] },
+    /// A piece of console text.
+    Text(&'a [u8]),
+    /// The other end has started afresh. Answer with [`Link::hello_reply`].
+    Hello(Address),
+    /// The answer to [`Link::hello`].
+    HelloReply(Address),
+    /// An Ethernet frame that is not NDN, or bytes outside any frame.
+    Foreign(&'a [u8]),
+}
+
+/// A packet of more than [`MAX_PACKET`] bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLong;
+
+/// Turns the line's bytes into events, and packets into bytes.
+///
+/// What is to be sent comes as an iterator, so it needs no buffer; `clone().count()` tells how
+/// much room it takes.
+pub struct Link {
+    address: Address,
+    decoder: Decoder,
+    peer: Peer,
+    peer_checksums: bool,
+    counters: Counters,
+}
+
+impl Link {
+    pub fn new(address: Address) -> Self {
+        Self {
+            address,
+            decoder: Decoder::new(),
+            peer: Peer::UNKNOWN,
+            peer_checksums: false,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// Takes the next byte from the line.
+    pub fn receive(&mut self, byte: u8) -> Option<Event<'_>> {
+        let event = match self.decoder.push(byte)? {
+            Err(_) => None,
+            Ok((Kind::Text, text)) => Some(Event::Text(text)),
+            Ok((Kind::Hello, address)) => address.try_into().ok().map(Event::Hello),
+            Ok((Kind::HelloReply, address)) => address.try_into().ok().map(Event::HelloReply),
+            Ok((Kind::Ethernet, bytes)) => match Frame::parse(bytes) {
+                Ok(frame) if is_intact(&frame, &mut self.peer_checksums) => {
+                    self.peer = frame.sender();
+                    Some(Event::Packet {
+                        packet: frame.packet(),
+                        frame: frame.unpadded(),
+                    })
+                }
+                Ok(_) | Err(NotNdn::Truncated) => None,
+                Err(NotNdn::Foreign) => Some(Event::Foreign(bytes)),
+            },
+        };
+        match event {
+            None => count(&mut self.counters.damaged),
+            Some(Event::Packet { .. }) => count(&mut self.counters.packets),
+            Some(Event::Foreign(_)) => count(&mut self.counters.foreign),
+            Some(Event::Hello(_) | Event::HelloReply(_)) => {
+                self.peer = Peer::UNKNOWN;
+                self.peer_checksums = false;
+            }
+            Some(Event::Text(_)) => {}
+        }
+        event
+    }
+
+    /// What to send on starting.
+    pub fn hello(&self) -> impl Iterator<Item = u8> + Clone + use<> {
+        flush().chain(encode(Kind::Hello, self.address.into_iter()))
+    }
+
+    pub fn hello_reply(&self) -> impl Iterator<Item = u8> + Clone + use<> {
+        encode(Kind::HelloReply, self.address.into_iter())
+    }
+
+    /// An NDN packet, addressed in the form that the other end used last.
+    pub fn packet<'a>(
+        &self,
+        packet: &'a [u8],
+    ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
+        checksummed(self.peer.header(self.address), packet)
+    }
+
+    /// The NDN packet of a frame from elsewhere, under that frame's own header.
+    pub fn relay<'a>(
+        &self,
+        frame: &Frame<'a>,
+    ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
+        let header = core::array::from_fn(|i| frame.unpadded()[i]);
+        checksummed(header, frame.packet())
+    }
+}
+
+/// Console text, in as many frames as it needs.
+pub fn text(text: &[u8]) -> impl Iterator<Item = u8> + Clone {
+    text.chunks(MAX_PACKET)
+        .flat_map(|chunk| encode(Kind::Text, chunk.iter().copied()))
+}
+
+fn checksummed(
+    header: [u8; HEADER_LEN],
+    packet: &[u8],
+) -> Result<impl Iterator<Item = u8> + Clone, TooLong> {
+    if packet.len() > MAX_PACKET {
+        return Err(TooLong);
+    }
+    let mut digest = CRC.digest();
+    digest.update(&header);
+    digest.update(packet);
+    let frame = header.into_iter().chain(packet.iter().copied());
+    let trailer = digest.finalize().to_le_bytes();
+    Ok(encode(Kind::Ethernet, frame.chain(trailer)))
+}
+
+fn is_intact(frame: &Frame, peer_checksums: &mut bool) -> bool {
+    let trailer = CRC.checksum(frame.unpadded()).to_le_bytes();
+    if frame.padding().starts_with(&trailer) {
+        *peer_checksums = true;
+        return true;
+    }
+    !*peer_checksums && frame.padding().iter().all(|&byte| byte == 0)
+}
