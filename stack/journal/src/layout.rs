@@ -1,0 +1,88 @@
+//! The bytes in flash, version 1. Words are little-endian.
+//!
+//! ```text
+//! page:   "LJ", version, 0 | sequence | !sequence | records... | erased
+//! record: length (12 bits), kind (4), their complement (16) | payload, padded | CRC-32 | mark
+//! ```
+//!
+//! A page lies at its sequence number modulo the page count. Words are written in rising order,
+//! so a torn header is followed by nothing and is skipped alone, and a torn payload fails the CRC.
+
+use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
+
+pub(crate) const VERSION: u8 = 1;
+pub(crate) const PAGE_HEADER: u32 = 3 * WORD_SIZE;
+pub(crate) const ERASED: u32 = u32::MAX;
+pub(crate) static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+
+const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
+
+/// Page sequence numbers stay below this, which is far past the endurance of any flash.
+pub(crate) const SEQUENCES: u32 = u32::MAX / WORDS_PER_PAGE;
+
+/// A place in the journal. Later records have greater positions, and none is ever used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(u32);
+
+impl Position {
+    /// Before every record.
+    pub const START: Self = Self(0);
+
+    pub(crate) const fn new(page: u32, offset: u32) -> Self {
+        Self(page * WORDS_PER_PAGE + offset / WORD_SIZE)
+    }
+
+    /// The sequence number of its page.
+    pub const fn page(self) -> u32 {
+        self.0 / WORDS_PER_PAGE
+    }
+
+    pub(crate) const fn offset(self) -> u32 {
+        self.0 % WORDS_PER_PAGE * WORD_SIZE
+    }
+
+    pub const fn to_bits(self) -> u32 {
+        self.0
+    }
+
+    pub const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+}
+
+pub(crate) const fn footprint(payload: u32) -> u32 {
+    payload.next_multiple_of(WORD_SIZE) + 3 * WORD_SIZE
+}
+
+pub(crate) fn word(flash: &impl Flash, address: u32) -> u32 {
+    let mut bytes = [0; WORD_SIZE as usize];
+    flash.read(address, &mut bytes);
+    u32::from_le_bytes(bytes)
+}
+
+pub(crate) fn page_header(sequence: u32) -> [u8; PAGE_HEADER as usize] {
+    let mut header = [b'L', b'J', VERSION, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    header[4..8].copy_from_slice(&sequence.to_le_bytes());
+    header[8..].copy_from_slice(&(!sequence).to_le_bytes());
+    header
+}
+
+/// The version and sequence number of a physical page, if it has a whole header.
+pub(crate) fn read_page_header(flash: &impl Flash, page: u32) -> Option<(u8, u32)> {
+    let [tag, sequence, check] = [0, 1, 2].map(|n| word(flash, page * PAGE_SIZE + n * WORD_SIZE));
+    let [b'L', b'J', version, 0] = tag.to_le_bytes() else {
+        return None;
+    };
+    (sequence == !check && sequence < SEQUENCES && sequence % flash.pages() == page)
+        .then_some((version, sequence))
+}
+
+pub(crate) fn record_header(kind: u8, length: u32) -> u32 {
+    let half = length | u32::from(kind & 0xF) << 12;
+    half | !half << 16
+}
+
+/// The kind and payload length in a record's first word, if it is whole.
+pub(crate) fn parse_record_header(word: u32) -> Option<(u8, u32)> {
+    (word & 0xFFFF == !word >> 16).then_some(((word >> 12) as u8 & 0xF, word & 0xFFF))
+}
