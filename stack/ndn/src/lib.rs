@@ -1,1 +1,35 @@
 //! NDN v0.3 and NDNLPv2: codec, signatures and forwarder.
+//!
+//! Nothing here knows of radios, slots or sockets. Packets are borrowed views that are checked
+//! once, by `parse`, and are written into the caller's buffer by `emit`.
+//!
+//! ```
+//! use ndn::{Data, Interest, NameBuf, Signer};
+//!
+//! let name: NameBuf = "/lora/n1/temp/7".parse()?;
+//! let mut buffer = [0; 100];
+//! let wire = Data::new(name.as_name(), b"21").emit(Signer::Digest, &mut buffer)?;
+//!
+//! let data = Data::parse(wire)?;
+//! assert!(data.has_valid_digest());
+//! assert!(Interest::new(name.as_name()).matches(&data));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+pub mod management;
+pub mod reflexive;
+mod wire;
+
+pub use wire::data::{Data, content_type};
+pub use wire::interest::Interest;
+pub use wire::link::{Frame, NackReason, Packet};
+pub use wire::name::{Component, Components, Name, NameBuf};
+pub use wire::signature::{
+    HmacKey, KeyLocator, Signature, SignatureInfo, Signer, SigningKey, signature_type,
+};
+pub use wire::uri::UriError;
+pub use wire::{Error, MAX_PACKET, tlv};

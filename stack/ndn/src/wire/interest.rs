@@ -1,0 +1,250 @@
+//! Interest packets.
+
+use micros::Duration;
+
+use super::data::Data;
+use super::name::{Component, Name};
+use super::signature::{Signature, SignatureInfo, Signer, sha256};
+use super::tlv::{self, Reader, Writer};
+use super::{Error, types};
+
+const DIGEST_LEN: usize = 32;
+
+/// An Interest packet, parsed or about to be emitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Interest<'a> {
+    /// After parsing, this ends in the parameters digest if there are parameters.
+    pub name: Name<'a>,
+    pub can_be_prefix: bool,
+    pub must_be_fresh: bool,
+    /// The first name of the ForwardingHint.
+    pub forwarding_hint: Option<Name<'a>>,
+    pub nonce: Option<[u8; 4]>,
+    /// Travels in whole milliseconds.
+    pub lifetime: Option<Duration>,
+    pub hop_limit: Option<u8>,
+    pub parameters: Option<&'a [u8]>,
+    /// The value of the ForwardingHint.
+    hints: &'a [u8],
+    /// From ApplicationParameters to the end: what the parameters digest covers.
+    tail: &'a [u8],
+    has_selectors: bool,
+    wire: &'a [u8],
+}
+
+impl<'a> Interest<'a> {
+    /// The lifetime of an Interest that states none.
+    pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(4);
+
+    pub fn new(name: Name<'a>) -> Self {
+        Self {
+            name,
+            ..Self::default()
+        }
+    }
+
+    /// Reads the Interest at the front of `bytes`. It checks neither digest nor signature.
+    /// Of CCN-lite's Selectors, MustBeFresh is kept and the others are ignored.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        const ORDER: [u32; 9] = [
+            types::NAME,
+            types::SELECTORS,
+            types::CAN_BE_PREFIX,
+            types::MUST_BE_FRESH,
+            types::FORWARDING_HINT,
+            types::NONCE,
+            types::INTEREST_LIFETIME,
+            types::HOP_LIMIT,
+            types::APPLICATION_PARAMETERS,
+        ];
+        let (wire, body) = tlv::packet(bytes, types::INTEREST)?;
+        let name = Name::parse(Reader::new(body).expect(types::NAME)?)?;
+        let [
+            _,
+            selectors,
+            prefix,
+            fresh,
+            hints,
+            nonce,
+            lifetime,
+            hops,
+            parameters,
+        ] = tlv::fields(body, &ORDER)?;
+        let mut interest = Self {
+            name,
+            can_be_prefix: prefix.is_some(),
+            must_be_fresh: fresh.is_some(),
+            forwarding_hint: None,
+            nonce: sized(nonce, types::NONCE)?,
+            lifetime: tlv::optional_uint(lifetime)?.map(Duration::from_millis),
+            hop_limit: sized(hops, types::HOP_LIMIT)?.map(|[hops]| hops),
+            parameters,
+            hints: hints.unwrap_or_default(),
+            tail: parameters.map_or(&[], |value| &body[tlv::start_of(body, value)..]),
+            has_selectors: selectors.is_some(),
+            wire,
+        };
+        for selector in Reader::new(selectors.unwrap_or_default()) {
+            interest.must_be_fresh |= selector?.0 == types::MUST_BE_FRESH;
+        }
+        for hint in Reader::new(interest.hints) {
+            match hint? {
+                (types::NAME, name) => {
+                    _ = interest.forwarding_hint.get_or_insert(Name::parse(name)?)
+                }
+                (kind, _) if tlv::is_critical(kind) => return Err(Error::Unexpected(kind)),
+                _ => {}
+            }
+        }
+        Ok(interest)
+    }
+
+    /// Encodes the packet, unsigned. If it has parameters, its name gains their digest.
+    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+        self.emit_with(self.parameters, buffer, &|_, _, _| {})
+    }
+
+    /// Encodes a signed Interest. `info` is [`Signer::info`], with whichever of nonce, time and
+    /// sequence number the verifier wants.
+    pub fn emit_signed<'b>(
+        &self,
+        signer: Signer,
+        info: &SignatureInfo,
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], Error> {
+        let parameters = self.parameters.unwrap_or_default();
+        self.emit_with(Some(parameters), buffer, &|name, start, writer| {
+            info.write(types::INTEREST_SIGNATURE_INFO, writer);
+            signer.append(
+                types::INTEREST_SIGNATURE_VALUE,
+                name.as_bytes(),
+                start,
+                writer,
+            );
+        })
+    }
+
+    /// `sign` gets the name without its digest, and where the parameters start in the writer.
+    fn emit_with<'b>(
+        &self,
+        parameters: Option<&[u8]>,
+        buffer: &'b mut [u8],
+        sign: &dyn Fn(Name, usize, &mut Writer),
+    ) -> Result<&'b [u8], Error> {
+        let name = self.name_without_digest();
+        // Counted from the end, which stays true when the outer length is inserted.
+        let (mut after_name, mut tail) = (0, 0);
+        let mut writer = tlv::packet_writer(buffer);
+        writer.nested(types::INTEREST, |writer| {
+            writer.nested(types::NAME, |writer| {
+                writer.raw(name.as_bytes());
+                if parameters.is_some() {
+                    writer.put(Component::PARAMETERS_DIGEST.into(), &[0; DIGEST_LEN]);
+                }
+            });
+            let name_end = writer.written().len();
+            self.write_guiders(writer, |writer| {
+                if let Some(hint) = self.forwarding_hint {
+                    writer.nested(types::FORWARDING_HINT, |writer| {
+                        writer.put(types::NAME, hint.as_bytes());
+                    });
+                }
+            });
+            if let Some(parameters) = parameters {
+                let start = writer.written().len();
+                writer.put(types::APPLICATION_PARAMETERS, parameters);
+                sign(name, start, writer);
+                tail = writer.written().len() - start;
+                after_name = writer.written().len() - name_end;
+            }
+        });
+        let wire = writer.finish_mut()?;
+        if parameters.is_some() {
+            let digest = sha256(&[&wire[wire.len() - tail..]]);
+            let name_end = wire.len() - after_name;
+            wire[name_end - DIGEST_LEN..name_end].copy_from_slice(&digest);
+        }
+        Ok(wire)
+    }
+
+    /// Writes the elements between the name and the parameters.
+    fn write_guiders(&self, writer: &mut Writer, write_hint: impl FnOnce(&mut Writer)) {
+        if self.can_be_prefix {
+            writer.put(types::CAN_BE_PREFIX, &[]);
+        }
+        if self.must_be_fresh {
+            writer.put(types::MUST_BE_FRESH, &[]);
+        }
+        write_hint(writer);
+        if let Some(nonce) = self.nonce {
+            writer.put(types::NONCE, &nonce);
+        }
+        let lifetime = self.lifetime.map(Duration::as_millis);
+        writer.put_optional_uint(types::INTEREST_LIFETIME, lifetime);
+        writer.put_optional_uint(types::HOP_LIMIT, self.hop_limit.map(u64::from));
+    }
+
+    /// The bytes that were parsed, without padding. Empty for a packet from [`Interest::new`].
+    pub fn wire(&self) -> &'a [u8] {
+        self.wire
+    }
+
+    /// The name as the sender chose it, before the parameters digest was appended.
+    pub fn name_without_digest(&self) -> Name<'a> {
+        self.name.split_last_of(Component::PARAMETERS_DIGEST).0
+    }
+
+    /// Every name in the ForwardingHint of a parsed packet.
+    pub fn forwarding_hints(&self) -> impl Iterator<Item = Name<'a>> + use<'a> {
+        Reader::new(self.hints)
+            .flatten()
+            .filter(|&(kind, _)| kind == types::NAME)
+            .flat_map(|(_, name)| Name::parse(name))
+    }
+
+    /// Whether it carried the Selectors of packet format v0.2, as only CCN-lite still does.
+    pub fn has_selectors(&self) -> bool {
+        self.has_selectors
+    }
+
+    /// Whether a parsed packet's name disagrees with its parameters: their digest is wrong,
+    /// missing, repeated, or present without them.
+    pub fn is_damaged(&self) -> bool {
+        let mut digests = self.name.components().filter_map(|component| {
+            (component.kind == Component::PARAMETERS_DIGEST).then_some(component.value)
+        });
+        let expected = self.parameters.map(|_| sha256(&[self.tail]));
+        digests.next() != expected.as_ref().map(|digest| &digest[..]) || digests.next().is_some()
+    }
+
+    /// The signature of a parsed packet, if it has a well-formed one.
+    pub fn signature(&self) -> Option<Signature<'a>> {
+        const ORDER: [u32; 2] = [
+            types::INTEREST_SIGNATURE_INFO,
+            types::INTEREST_SIGNATURE_VALUE,
+        ];
+        let [info, value] = tlv::fields(self.tail, &ORDER).ok()?;
+        let value = value?;
+        let signed_tail = &self.tail[..tlv::start_of(self.tail, value)];
+        Some(Signature {
+            info: SignatureInfo::parse(info?).ok()?,
+            value,
+            covered: [self.name_without_digest().as_bytes(), signed_tail],
+        })
+    }
+
+    /// Whether `data` answers this Interest. MustBeFresh concerns only caches, and plays no part.
+    pub fn matches(&self, data: &Data) -> bool {
+        match self.name.split_last_of(Component::IMPLICIT_DIGEST) {
+            (name, Some(digest)) => name == data.name && digest == data.implicit_digest(),
+            (name, None) if self.can_be_prefix => data.name.starts_with(name),
+            (name, None) => name == data.name,
+        }
+    }
+}
+
+fn sized<const N: usize>(value: Option<&[u8]>, kind: u32) -> Result<Option<[u8; N]>, Error> {
+    value
+        .map(|value| value.try_into().map_err(|_| Error::BadValue(kind)))
+        .transpose()
+}
