@@ -1,0 +1,94 @@
+"""Fixtures for the outside-in tests. `make check-python` builds and installs what they use."""
+
+import json
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import DEADLINE, LORA_ICN, NDND, Process, wait_until
+
+
+@pytest.fixture(scope="session")
+def lora_icn():
+    """lora_icn("decode", "0500") runs the command to its end."""
+
+    def run(*args, timeout=DEADLINE, **options):
+        argv = [LORA_ICN, *map(str, args)]
+        return subprocess.run(argv, capture_output=True, text=True, timeout=timeout, **options)
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """spawn(argv) starts a Process. It ends with the test, and a failure shows its output."""
+    processes = []
+
+    def spawn(argv, **options):
+        processes.append(Process(argv, **options))
+        return processes[-1]
+
+    yield spawn
+    for process in reversed(processes):
+        process.kill()
+        print(f"$ {' '.join(process.argv)}\n{process.stderr[-4000:]}{process.stdout[-4000:]}")
+    assert not [process.argv for process in processes if "panicked at" in process.stderr]
+
+
+@pytest.fixture
+def start(spawn):
+    """start("forwarder", ...) starts the command as a Process."""
+    return lambda *args, **options: spawn([LORA_ICN, *args], **options)
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    """free_port() gives a TCP port on loopback, for a server that cannot be told to use port 0."""
+
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            return server.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture
+def sockets():
+    """A folder for Unix sockets, whose paths must be shorter than tmp_path can be."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+class Ndnd:
+    """The ndnd forwarder, with a Unix socket at `uri` and no other face."""
+
+    def __init__(self, spawn, folder):
+        self._spawn = spawn
+        self._socket = folder / "ndnd.sock"
+        self._config = folder / "ndnd.yml"
+        self.uri = f"unix://{self._socket}"
+        faces = {
+            "udp": {"enabled_unicast": False, "enabled_multicast": False},
+            "tcp": {"enabled": False},
+            "websocket": {"enabled": False},
+            "http3": {"enabled": False},
+            "unix": {"enabled": True, "socket_path": str(self._socket)},
+        }
+        self._config.write_text(json.dumps({"faces": faces, "fw": {"threads": 1}}))
+        self.start()
+
+    def start(self):
+        self._socket.unlink(missing_ok=True)
+        self.process = self._spawn([NDND, "fw", "run", self._config])
+        wait_until(self._accepts, "ndnd's socket")
+
+    def _accepts(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self._socket)) == 0
+
+
+@pytest.fixture
+def ndnd(spawn, sockets):
+    return Ndnd(spawn, sockets)
