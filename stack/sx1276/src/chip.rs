@@ -1,0 +1,135 @@
+//! Register access, and the sequences of it that need no waiting.
+
+use embedded_hal::spi::{Operation, SpiDevice};
+
+use crate::Error;
+use crate::config::{Config, Spreading, frequency_registers};
+use crate::registers::{self as reg, Mode};
+
+pub(crate) struct Chip<Spi>(pub Spi);
+
+impl<Spi: SpiDevice> Chip<Spi> {
+    fn exchange(&mut self, address: u8, value: u8) -> Result<u8, Error> {
+        let mut bytes = [address, value];
+        self.0.transfer_in_place(&mut bytes).or(Err(Error::Bus))?;
+        Ok(bytes[1])
+    }
+
+    pub fn read(&mut self, address: u8) -> Result<u8, Error> {
+        self.exchange(address, 0)
+    }
+
+    pub fn write(&mut self, address: u8, value: u8) -> Result<(), Error> {
+        self.exchange(address | reg::WRITE, value).map(drop)
+    }
+
+    fn write_each(&mut self, values: &[(u8, u8)]) -> Result<(), Error> {
+        values
+            .iter()
+            .try_for_each(|&(address, value)| self.write(address, value))
+    }
+
+    fn write_burst(&mut self, address: u8, bytes: &[u8]) -> Result<(), Error> {
+        self.transact([
+            Operation::Write(&[address | reg::WRITE]),
+            Operation::Write(bytes),
+        ])
+    }
+
+    fn transact(&mut self, mut parts: [Operation<'_, u8>; 2]) -> Result<(), Error> {
+        self.0.transaction(&mut parts).or(Err(Error::Bus))
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) -> Result<(), Error> {
+        self.write(reg::OP_MODE, reg::LORA | mode as u8)
+    }
+
+    /// Whether the chip is in `mode`. One that has restarted is in FSK mode, and one that is gone
+    /// reads as all zeros or all ones: each of those is an error.
+    pub fn is_in(&mut self, mode: Mode) -> Result<bool, Error> {
+        match self.read(reg::OP_MODE)? {
+            value if value & !reg::MODE_MASK != reg::LORA => Err(Error::Lost),
+            value => Ok(value & reg::MODE_MASK == mode as u8),
+        }
+    }
+
+    pub fn set_frequency(&mut self, hz: u32) -> Result<(), Error> {
+        let bytes = frequency_registers(hz)?;
+        self.write_burst(reg::FRF_MSB, &bytes)
+    }
+
+    /// Takes the chip from FSK standby to LoRa sleep and writes all that `config` fixes.
+    pub fn configure(&mut self, config: &Config) -> Result<(), Error> {
+        let power = config.amplifier.registers()?;
+        let [preamble_msb, preamble_lsb] = config.preamble_symbols.to_be_bytes();
+        // The LoRa bit changes only in sleep.
+        self.write(reg::OP_MODE, Mode::Sleep as u8)?;
+        self.set_mode(Mode::Sleep)?;
+        let detect = self.read(reg::DETECT_OPTIMIZE)?;
+        self.write_each(&[
+            (reg::PA_CONFIG, power.config),
+            (reg::PA_DAC, power.dac),
+            (reg::OCP, power.ocp),
+            (reg::PA_RAMP, reg::PA_RAMP_40_US),
+            (reg::LNA, reg::LNA_MAX_GAIN_BOOSTED),
+            (reg::FIFO_TX_BASE_ADDR, 0),
+            (reg::FIFO_RX_BASE_ADDR, 0),
+            (reg::MODEM_CONFIG_1, reg::BW_125_CR_4_5_EXPLICIT),
+            (reg::PREAMBLE_MSB, preamble_msb),
+            (reg::PREAMBLE_LSB, preamble_lsb),
+            (reg::MAX_PAYLOAD_LENGTH, config.max_frame),
+            (reg::SYNC_WORD, config.sync_word),
+            // Errata 2.1, sensitivity: the value for bandwidths below 500 kHz.
+            (reg::HIGH_BW_OPTIMIZE_1, 0x03),
+            // Errata 2.3, spurious reception: a fixed intermediate frequency at 125 kHz.
+            (reg::DETECT_OPTIMIZE, detect & !reg::AUTOMATIC_IF_ON),
+            (reg::IF_FREQ_2, 0x40),
+            (reg::IF_FREQ_1, 0x00),
+        ])
+    }
+
+    /// Sets up one operation, and clears what an earlier one left behind.
+    pub fn arm(&mut self, spreading: Spreading, timeout: u16, dio0: u8) -> Result<(), Error> {
+        let [timeout_msb, timeout_lsb] = timeout.to_be_bytes();
+        let config_2 = spreading.factor() << 4 | reg::RX_PAYLOAD_CRC_ON | timeout_msb;
+        let low_rate = u8::from(spreading.low_data_rate()) * reg::LOW_DATA_RATE_OPTIMIZE;
+        self.write_each(&[
+            (reg::MODEM_CONFIG_2, config_2),
+            (reg::SYMB_TIMEOUT_LSB, timeout_lsb),
+            (reg::MODEM_CONFIG_3, low_rate | reg::AGC_AUTO_ON),
+            (reg::DIO_MAPPING_1, dio0),
+            (reg::FIFO_ADDR_PTR, 0),
+            (reg::IRQ_FLAGS, 0xFF),
+        ])
+    }
+
+    pub fn load(&mut self, frame: &[u8]) -> Result<(), Error> {
+        self.write(reg::PAYLOAD_LENGTH, frame.len() as u8)?;
+        self.write_burst(reg::FIFO, frame)
+    }
+
+    /// Copies the last frame into `buffer`. `None` if it does not fit or was sent without a CRC.
+    pub fn unload(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        let length = usize::from(self.read(reg::RX_NB_BYTES)?);
+        let has_crc = self.read(reg::HOP_CHANNEL)? & reg::CRC_ON_PAYLOAD != 0;
+        let Some(frame) = buffer.get_mut(..length).filter(|_| has_crc) else {
+            return Ok(None);
+        };
+        let start = self.read(reg::FIFO_RX_CURRENT_ADDR)?;
+        self.write(reg::FIFO_ADDR_PTR, start)?;
+        self.transact([Operation::Write(&[reg::FIFO]), Operation::Read(frame)])?;
+        Ok(Some(length))
+    }
+
+    /// The last frame's strength in dBm and signal-to-noise ratio in dB (section 5.5.5).
+    pub fn quality(&mut self) -> Result<(i16, i8), Error> {
+        const HIGH_BAND_OFFSET_DBM: i16 = -157;
+        let snr = self.read(reg::PKT_SNR_VALUE)?.cast_signed() / 4;
+        let raw = i16::from(self.read(reg::PKT_RSSI_VALUE)?);
+        let strength = match snr {
+            0.. => raw * 16 / 15,
+            _ => raw + i16::from(snr),
+        };
+        Ok((HIGH_BAND_OFFSET_DBM + strength, snr))
+    }
+}

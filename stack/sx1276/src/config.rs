@@ -1,0 +1,132 @@
+//! Settings, and the register values and times that follow from them.
+
+use micros::Duration;
+
+use crate::Error;
+
+/// The amplifier that the module connects to its antenna, and its output power. Choosing the
+/// other one gives almost no range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amplifier {
+    /// -4 to 14 dBm.
+    Rfo { dbm: i8 },
+    /// 2 to 20 dBm. Above 17 dBm the chip allows a duty cycle of 1 % (section 5.4.3).
+    Boost { dbm: i8 },
+}
+
+pub(crate) struct PowerRegisters {
+    pub config: u8,
+    pub dac: u8,
+    pub ocp: u8,
+}
+
+impl Amplifier {
+    /// Sections 5.4.2 to 5.4.4.
+    pub(crate) fn registers(self) -> Result<PowerRegisters, Error> {
+        const PA_BOOST: u8 = 0x80;
+        const MAX_POWER_15_DBM: u8 = 0x70;
+        const DAC_NORMAL: u8 = 0x84;
+        const DAC_20_DBM: u8 = 0x87;
+        const OCP_100_MA: u8 = 0x2B;
+        const OCP_140_MA: u8 = 0x31;
+
+        let (range, level, dac, ocp) = match self {
+            Self::Rfo { dbm: dbm @ -4..0 } => (0, dbm + 4, DAC_NORMAL, OCP_100_MA),
+            Self::Rfo { dbm: dbm @ 0..=14 } => (MAX_POWER_15_DBM, dbm, DAC_NORMAL, OCP_100_MA),
+            Self::Boost { dbm: dbm @ 2..=17 } => (PA_BOOST, dbm - 2, DAC_NORMAL, OCP_100_MA),
+            Self::Boost { dbm: dbm @ 18..=20 } => (PA_BOOST, dbm - 5, DAC_20_DBM, OCP_140_MA),
+            _ => return Err(Error::Unsupported),
+        };
+        Ok(PowerRegisters {
+            config: range | level.cast_unsigned(),
+            dac,
+            ocp,
+        })
+    }
+}
+
+/// What stays the same for every operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    pub amplifier: Amplifier,
+    pub sync_word: u8,
+    pub preamble_symbols: u16,
+    /// A header that announces a longer frame is rejected, which frees the receiver early.
+    pub max_frame: u8,
+    /// The middle of the band in use, for which the receiver is calibrated.
+    pub band_hz: u32,
+}
+
+impl Config {
+    /// The chip's own defaults, for 868 MHz.
+    pub const fn new(amplifier: Amplifier) -> Self {
+        Self {
+            amplifier,
+            sync_word: 0x12,
+            preamble_symbols: 8,
+            max_frame: u8::MAX,
+            band_hz: 868_000_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Channel {
+    pub frequency_hz: u32,
+    /// 7 to 12.
+    pub spreading_factor: u8,
+}
+
+/// RegFrf, most significant byte first. One step is 32 MHz / 2^19, or 15625/256 Hz.
+pub(crate) fn frequency_registers(hz: u32) -> Result<[u8; 3], Error> {
+    if !(862_000_000..=1_020_000_000).contains(&hz) {
+        return Err(Error::Unsupported);
+    }
+    let [_, msb, mid, lsb] = (hz / 15_625 * 256 + hz % 15_625 * 256 / 15_625).to_be_bytes();
+    Ok([msb, mid, lsb])
+}
+
+/// A spreading factor from 7 to 12.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spreading(u8);
+
+impl Spreading {
+    pub fn new(factor: u8) -> Result<Self, Error> {
+        match factor {
+            7..=12 => Ok(Self(factor)),
+            _ => Err(Error::Unsupported),
+        }
+    }
+
+    pub fn factor(self) -> u8 {
+        self.0
+    }
+
+    /// Required once a symbol lasts over 16 ms (section 4.1.1.6).
+    pub fn low_data_rate(self) -> bool {
+        self.0 >= 11
+    }
+
+    pub fn symbols(self, count: u32) -> Duration {
+        Duration::from_micros(u64::from(count) << (self.0 + 3))
+    }
+
+    pub fn symbols_covering(self, time: Duration) -> u64 {
+        time.as_micros().div_ceil(1 << (self.0 + 3))
+    }
+
+    /// A few symbols more than a frame of `length` bytes takes (section 4.1.1.7).
+    pub fn frame_limit(self, preamble_symbols: u16, length: u8) -> Duration {
+        let bits_per_symbol = u32::from(self.0 - 2 * u8::from(self.low_data_rate()));
+        let payload = 10 * (u32::from(length) + 2) / bits_per_symbol;
+        self.symbols(u32::from(preamble_symbols) + 20 + payload)
+    }
+
+    /// How long after a frame's last symbol RxDone rises. The datasheet is silent; these are the
+    /// figures by which IBM's LMIC corrects its timestamps.
+    pub fn rx_done_lag(self) -> Duration {
+        const MICROS: [u16; 6] = [0, 1_648, 3_265, 7_049, 13_641, 31_189];
+        Duration::from_micros(MICROS[usize::from(self.0 - 7)].into())
+    }
+}
