@@ -1,0 +1,220 @@
+//! Which device gets which slot.
+//!
+//! Each GTS serves one purpose at one rhythm, so its cells cannot collide and finding the user of
+//! a slot takes no search.
+
+use core::num::NonZeroU8;
+
+use micros::Duration;
+
+use crate::lease::{Cell, Direction, Lease, Needs, NoRoom};
+use crate::schedule::{MAX_GTS, Schedule};
+
+/// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
+const MAX_EVERY: u64 = 64;
+/// Devices for each shared downlink slot. Raising it saves slots and lengthens their queues.
+const SHARERS: u16 = 16;
+
+/// Whether devices with these needs, joining in this order, all get their slots.
+pub fn fits(schedule: &Schedule, needs: impl Iterator<Item = Needs>) -> Result<(), NoRoom> {
+    let mut allocator = Allocator::new(*schedule);
+    for needs in needs {
+        allocator.allocate(&needs)?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Up,
+    Down,
+    SharedDown,
+}
+
+/// One GTS over all cycles. It is free while it has no users.
+#[derive(Clone, Copy, Debug)]
+struct Column {
+    /// A bit for each phase that a device has to itself.
+    taken: u64,
+    users: u16,
+    every: NonZeroU8,
+    purpose: Purpose,
+}
+
+impl Column {
+    const FREE: Self = Self {
+        taken: 0,
+        users: 0,
+        every: NonZeroU8::MIN,
+        purpose: Purpose::Up,
+    };
+
+    /// Whether it is in use for `purpose` and can take one more device.
+    fn admits(&self, purpose: Purpose) -> bool {
+        let per_phase = match purpose {
+            Purpose::SharedDown => SHARERS,
+            _ => 1,
+        };
+        let capacity = u16::from(self.every.get()) * per_phase;
+        self.purpose == purpose && (1..capacity).contains(&self.users)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Allocator {
+    schedule: Schedule,
+    columns: [Column; MAX_GTS],
+    downlinks: u32,
+}
+
+impl Allocator {
+    pub fn new(schedule: Schedule) -> Self {
+        Self {
+            schedule,
+            columns: [Column::FREE; MAX_GTS],
+            downlinks: 0,
+        }
+    }
+
+    /// How many devices have a downlink slot.
+    pub fn downlinks(&self) -> u32 {
+        self.downlinks
+    }
+
+    /// Takes all the slots that `needs` asks for, or none.
+    pub fn allocate(&mut self, needs: &Needs) -> Result<Lease, NoRoom> {
+        let up = needs.up.map(|gap| self.every(gap)).transpose()?;
+        let down = needs.down.map(|gap| self.every(gap)).transpose()?;
+        let up = up.map(|every| self.with_spare(every, needs));
+        let first = needs.first.unwrap_or(0);
+        let mut lease = Lease::NONE;
+        if let Some(every) = down {
+            lease.shared_down = needs.shared_down;
+            let purpose = match needs.shared_down {
+                true => Purpose::SharedDown,
+                false => Purpose::Down,
+            };
+            let gts = self.tightest(purpose, every, first).ok_or(NoRoom::Slots)?;
+            lease.down = Some(self.take(gts, purpose, every, 0));
+            self.downlinks += 1;
+        }
+        if let Some(every) = up {
+            let request = lease.exclusive(Direction::Down);
+            let Some(gts) = request
+                .and_then(|down| self.nearest(every, down.gts() + 1))
+                .or_else(|| self.tightest(Purpose::Up, every, first))
+            else {
+                self.release(&mut lease, Direction::Down);
+                return Err(NoRoom::Slots);
+            };
+            let phase = request.map_or(0, |down| down.phase + u8::from(gts < down.gts));
+            lease.up = Some(self.take(gts, Purpose::Up, every, phase));
+        }
+        Ok(lease)
+    }
+
+    /// Whether a lease gives all that `needs` asks for and no other slot.
+    pub fn satisfies(&self, lease: &Lease, needs: &Needs) -> bool {
+        let serves = |cell: Option<Cell>, gap: Option<Duration>| match (cell, gap) {
+            (Some(cell), Some(gap)) => self.every(gap).is_ok_and(|every| cell.every <= every),
+            (cell, gap) => cell.is_none() && gap.is_none(),
+        };
+        serves(lease.up, needs.up)
+            && serves(lease.down, needs.down)
+            && (needs.shared_down || !lease.shared_down)
+    }
+
+    /// Takes one direction out of a lease and frees its cell.
+    pub fn release(&mut self, lease: &mut Lease, direction: Direction) {
+        let cell = match direction {
+            Direction::Up => lease.up.take(),
+            Direction::Down => lease.down.take(),
+        };
+        let Some(cell) = cell else { return };
+        if direction == Direction::Down {
+            lease.shared_down = false;
+            self.downlinks -= 1;
+        }
+        let column = &mut self.columns[usize::from(cell.gts)];
+        column.users -= 1;
+        column.taken &= !(1 << cell.phase);
+    }
+
+    /// The GTS that a slot is, if some device may send in it.
+    pub fn uplink_in(&self, slot: u64) -> Option<u16> {
+        let gts = self.schedule.gts_of(slot)?;
+        let column = &self.columns[usize::from(gts)];
+        let phase = self.schedule.cycle_of(slot) % u32::from(column.every.get());
+        (column.purpose == Purpose::Up && column.taken >> phase & 1 == 1).then_some(gts.into())
+    }
+
+    fn every(&self, gap: Duration) -> Result<NonZeroU8, NoRoom> {
+        if gap == Needs::EVERY_CYCLE {
+            return Ok(NonZeroU8::MIN);
+        }
+        let cycles = gap.as_micros() / self.schedule.cycle().as_micros();
+        NonZeroU8::new(cycles.min(MAX_EVERY) as u8).ok_or(NoRoom::Cycle)
+    }
+
+    /// Spare slots cannot be taken back, so most of the schedule is kept for what devices need.
+    fn with_spare(&self, every: NonZeroU8, needs: &Needs) -> NonZeroU8 {
+        let in_use = self.from(0).filter(|(_, column)| column.users > 0).count();
+        match needs.spare_up {
+            Some(gap) if 4 * in_use < self.schedule.gts_count().into() => {
+                self.every(gap).unwrap_or(NonZeroU8::MIN).min(every)
+            }
+            _ => every,
+        }
+    }
+
+    /// Every column once, starting at `first`.
+    fn from(&self, first: u16) -> impl Iterator<Item = (u8, &Column)> {
+        let count = self.schedule.gts_count();
+        (0..count).map(move |step| {
+            let gts = (first % count + step) % count;
+            (gts as u8, &self.columns[usize::from(gts)])
+        })
+    }
+
+    /// The first GTS from `first` on that can hold an uplink cell of this rhythm.
+    fn nearest(&self, every: NonZeroU8, first: u16) -> Option<u8> {
+        self.from(first)
+            .find(|(_, column)| {
+                column.users == 0 || column.admits(Purpose::Up) && column.every == every
+            })
+            .map(|(gts, _)| gts)
+    }
+
+    /// A GTS that has this rhythm already, else a free one, else the slowest that is fast enough.
+    fn tightest(&self, purpose: Purpose, every: NonZeroU8, first: u16) -> Option<u8> {
+        self.from(first)
+            .filter(|(_, column)| {
+                column.users == 0 || column.admits(purpose) && column.every <= every
+            })
+            .min_by_key(|(_, column)| match column.users {
+                0 => 1,
+                _ => 2 * (every.get() - column.every.get()),
+            })
+            .map(|(gts, _)| gts)
+    }
+
+    /// Takes the first free phase from `preferred` on, in a GTS that has room.
+    fn take(&mut self, gts: u8, purpose: Purpose, every: NonZeroU8, preferred: u8) -> Cell {
+        let column = &mut self.columns[usize::from(gts)];
+        if column.users == 0 {
+            (column.every, column.purpose) = (every, purpose);
+        }
+        let every = column.every;
+        let mut phase = preferred % every;
+        if purpose == Purpose::SharedDown {
+            phase = (column.users % u16::from(every.get())) as u8;
+        } else {
+            while column.taken >> phase & 1 == 1 {
+                phase = (phase + 1) % every;
+            }
+            column.taken |= 1 << phase;
+        }
+        column.users += 1;
+        Cell { gts, every, phase }
+    }
+}

@@ -1,0 +1,308 @@
+//! The superframe structure. Every length of time on the air is derived here.
+//!
+//! Network time is the time since beacon 0 on the coordinator's clock. Slots and backoff periods
+//! are numbered from there.
+
+use micros::Duration;
+
+use crate::duty::Bucket;
+use crate::lease::Cell;
+use crate::phy::{Band, airtime, hop_hz};
+use crate::radio::MAX_FRAME;
+use crate::wire::{DATA_OVERHEAD, beacon};
+
+/// The most guaranteed time slots (GTS) in a cycle.
+pub(crate) const MAX_GTS: usize = 232;
+/// The most GTS in a beacon interval: each has a bit in the beacon.
+pub(crate) const MAX_ACK_BITS: usize = 512;
+const MAX_BEACON_INTERVAL: Duration = Duration::from_secs(1_100);
+/// Covers a device's timing error a whole beacon interval after a beacon.
+const MIN_GUARD: Duration = Duration::from_millis(12);
+const FIRST_GTS_SLOT: u32 = 9;
+
+/// What defines a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Orders {
+    /// The MAC symbol: 100 to 65,535 microseconds.
+    pub symbol: Duration,
+    /// Superframe order.
+    pub so: u8,
+    /// Multi-superframe order.
+    pub mo: u8,
+    /// Beacon order.
+    pub bo: u8,
+    /// Whether only the first superframe of a cycle has a CAP.
+    pub cap_reduction: bool,
+    pub spreading_factor: u8,
+}
+
+impl Orders {
+    /// 28 slots of 0.48 s in a cycle of 30.72 s, as in chapter 6 of the paper.
+    pub const PAPER: Self = Self {
+        symbol: Duration::from_millis(1),
+        so: 3,
+        mo: 5,
+        bo: 5,
+        cap_reduction: false,
+        spreading_factor: 7,
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ScheduleError {
+    #[error("the spreading factor is out of range; use 7 to 12")]
+    SpreadingFactor,
+    #[error("the MAC symbol is out of range; use 100 to 65535 microseconds")]
+    Symbol,
+    #[error("the orders are out of sequence; keep SO <= MO <= BO <= 14")]
+    Orders,
+    #[error("beacons would be over 1100 s apart; lower BO or shorten the symbol")]
+    BeaconIntervalTooLong,
+    #[error("a cycle would have over 232 guaranteed slots; lower MO or raise SO")]
+    CycleTooLong,
+    #[error("a beacon would have to acknowledge over 512 slots; lower BO or raise SO")]
+    TooManyAcknowledgements,
+    #[error(
+        "a slot lasts {slot_ms} ms, but a beacon and its guards need {needed_ms} ms at this \
+         spreading factor; raise SO or lengthen the symbol"
+    )]
+    SlotTooShort { slot_ms: u32, needed_ms: u32 },
+    #[error("beacons alone would take over half of the gateway's 10 % duty limit; raise BO")]
+    BeaconDuty,
+}
+
+/// Orders that have been checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    orders: Orders,
+    max_frame: u8,
+}
+
+impl Schedule {
+    pub fn new(orders: Orders) -> Result<Self, ScheduleError> {
+        if !(7..=12).contains(&orders.spreading_factor) {
+            return Err(ScheduleError::SpreadingFactor);
+        }
+        if !(100..=65_535).contains(&orders.symbol.as_micros()) {
+            return Err(ScheduleError::Symbol);
+        }
+        if orders.so > orders.mo || orders.mo > orders.bo || orders.bo > 14 {
+            return Err(ScheduleError::Orders);
+        }
+        let mut schedule = Self {
+            orders,
+            max_frame: MAX_FRAME as u8,
+        };
+        schedule.check_sizes()?;
+        schedule.check_beacon()?;
+        while schedule.longest_airtime() + schedule.guard() * 2 > schedule.slot() {
+            schedule.max_frame -= 1;
+        }
+        Ok(schedule)
+    }
+
+    fn check_sizes(&self) -> Result<(), ScheduleError> {
+        if self.beacon_interval() > MAX_BEACON_INTERVAL {
+            Err(ScheduleError::BeaconIntervalTooLong)
+        } else if self.gts_per_cycle() as usize > MAX_GTS {
+            Err(ScheduleError::CycleTooLong)
+        } else if self.ack_bits() > MAX_ACK_BITS {
+            Err(ScheduleError::TooManyAcknowledgements)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_beacon(&self) -> Result<(), ScheduleError> {
+        let beacon = self.beacon_airtime();
+        let needed = beacon + self.guard() * 2;
+        if needed > self.slot() {
+            return Err(ScheduleError::SlotTooShort {
+                slot_ms: self.slot().as_micros() as u32 / 1_000,
+                needed_ms: (needed.as_micros() as u32).div_ceil(1_000),
+            });
+        }
+        let ledger = Bucket::new(
+            Band::Common,
+            self.orders.spreading_factor,
+            true,
+            micros::Instant::ZERO,
+        );
+        if beacon * 2 > ledger.earned(self.beacon_interval()) {
+            return Err(ScheduleError::BeaconDuty);
+        }
+        Ok(())
+    }
+
+    pub fn orders(&self) -> Orders {
+        self.orders
+    }
+
+    pub fn slot(&self) -> Duration {
+        self.orders.symbol * u64::from(60u32 << self.orders.so)
+    }
+
+    pub fn superframe(&self) -> Duration {
+        self.slot() * 16
+    }
+
+    /// A multi-superframe, in which each GTS comes once.
+    pub fn cycle(&self) -> Duration {
+        self.orders.symbol * u64::from(960u32 << self.orders.mo)
+    }
+
+    pub fn beacon_interval(&self) -> Duration {
+        self.orders.symbol * u64::from(960u32 << self.orders.bo)
+    }
+
+    /// The guaranteed time slots in a cycle.
+    pub fn gts_count(&self) -> u16 {
+        self.gts_per_cycle() as u16
+    }
+
+    /// The longest payload of a slot or CAP frame.
+    pub fn max_payload(&self) -> usize {
+        self.max_frame() - DATA_OVERHEAD
+    }
+
+    /// How long after the start of its slot a frame starts.
+    pub fn guard(&self) -> Duration {
+        (self.slot() / 20).max(MIN_GUARD)
+    }
+
+    /// The airtime of a slot or CAP frame with a payload of `len` bytes.
+    pub fn payload_airtime(&self, len: usize) -> Duration {
+        self.airtime(len.saturating_add(DATA_OVERHEAD))
+    }
+
+    /// The airtime of a beacon that acknowledges every slot and expels one device.
+    pub fn beacon_airtime(&self) -> Duration {
+        self.airtime(beacon::essential_len(self.ack_bits()))
+    }
+
+    /// How long after the start of its cycle a GTS starts.
+    pub fn gts_offset(&self, gts: u16) -> Duration {
+        self.slot() * self.slot_in_cycle(gts.into()).into()
+    }
+
+    pub(crate) fn max_frame(&self) -> usize {
+        self.max_frame.into()
+    }
+
+    pub(crate) fn airtime(&self, frame_len: usize) -> Duration {
+        airtime(self.orders.spreading_factor, frame_len)
+    }
+
+    pub(crate) fn longest_airtime(&self) -> Duration {
+        self.airtime(self.max_frame())
+    }
+
+    fn gts_per_cycle(&self) -> u32 {
+        let later_superframes = (1 << (self.orders.mo - self.orders.so)) - 1;
+        7 + later_superframes * if self.orders.cap_reduction { 15 } else { 7 }
+    }
+
+    pub(crate) fn ack_bits(&self) -> usize {
+        (self.gts_per_cycle() as usize) << (self.orders.bo - self.orders.mo)
+    }
+
+    /// The base-2 logarithm of the slots in a cycle.
+    fn cycle_shift(&self) -> u8 {
+        4 + self.orders.mo - self.orders.so
+    }
+
+    /// The superframe of its cycle that a GTS is in, and its id there.
+    pub(crate) fn locate(&self, gts: u32) -> (u32, u32) {
+        match gts.checked_sub(7) {
+            Some(later) if self.orders.cap_reduction => (1 + later / 15, later % 15),
+            _ => (gts / 7, gts % 7),
+        }
+    }
+
+    fn first_gts_slot(&self, superframe: u32) -> u32 {
+        if self.orders.cap_reduction && superframe > 0 {
+            1
+        } else {
+            FIRST_GTS_SLOT
+        }
+    }
+
+    fn slot_in_cycle(&self, gts: u32) -> u32 {
+        let (superframe, id) = self.locate(gts);
+        16 * superframe + self.first_gts_slot(superframe) + id
+    }
+
+    /// The GTS that a slot is, unless it belongs to a beacon or a CAP.
+    pub(crate) fn gts_of(&self, slot: u64) -> Option<u8> {
+        let in_cycle = slot as u32 & ((1 << self.cycle_shift()) - 1);
+        let superframe = in_cycle / 16;
+        let id = (in_cycle % 16).checked_sub(self.first_gts_slot(superframe))?;
+        let before = match superframe.checked_sub(1) {
+            Some(later) if self.orders.cap_reduction => 7 + 15 * later,
+            _ => 7 * superframe,
+        };
+        Some((before + id) as u8)
+    }
+
+    pub(crate) fn cycle_of(&self, slot: u64) -> u32 {
+        (slot >> self.cycle_shift()) as u32
+    }
+
+    /// The number of the last beacon before a slot.
+    pub(crate) fn beacon_of(&self, slot: u64) -> u32 {
+        self.cycle_of(slot) >> (self.orders.bo - self.orders.mo)
+    }
+
+    pub(crate) fn slot_at(&self, time: Duration) -> u64 {
+        (time / self.slot().as_micros()).as_micros()
+    }
+
+    pub(crate) fn slot_start(&self, slot: u64) -> Duration {
+        self.slot() * slot
+    }
+
+    /// When the frame of a slot starts.
+    pub(crate) fn frame_start(&self, slot: u64) -> Duration {
+        self.slot_start(slot) + self.guard()
+    }
+
+    pub(crate) fn beacon_start(&self, number: u32) -> Duration {
+        self.beacon_interval() * number.into()
+    }
+
+    /// The first slot whose frame starts after `time`.
+    pub(crate) fn slot_with_frame_after(&self, time: Duration) -> u64 {
+        self.slot_at(time + self.slot() - self.guard())
+    }
+
+    /// The first slot of a cell that is not before slot `from`.
+    pub(crate) fn next_slot(&self, cell: Cell, from: u64) -> u64 {
+        let every = u32::from(cell.every());
+        let cycle = self.cycle_of(from);
+        let ahead = (u32::from(cell.phase()) + every - cycle % every) % every;
+        let cycle_start = (from >> self.cycle_shift()) + u64::from(ahead);
+        let slot =
+            (cycle_start << self.cycle_shift()) + u64::from(self.slot_in_cycle(cell.gts().into()));
+        if slot < from {
+            slot + u64::from(every << self.cycle_shift())
+        } else {
+            slot
+        }
+    }
+
+    /// The bit of the next beacon that acknowledges a slot, which is GTS `gts`.
+    pub(crate) fn ack_bit(&self, slot: u64, gts: u16) -> u16 {
+        let cycle = self.cycle_of(slot) & ((1 << (self.orders.bo - self.orders.mo)) - 1);
+        cycle as u16 * self.gts_count() + gts
+    }
+
+    /// The frequency of an uplink slot, which is GTS `gts`.
+    pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, channel_offset: u16) -> u32 {
+        let superframe = (slot >> 4) as u32 & ((1 << (self.orders.bo - self.orders.so)) - 1);
+        let stride = if self.orders.cap_reduction { 15 } else { 7 };
+        let (_, id) = self.locate(gts.into());
+        let sequence = self.beacon_of(slot) & 0xff;
+        hop_hz(superframe * stride + id + u32::from(channel_offset) + sequence)
+    }
+}

@@ -1,0 +1,195 @@
+//! The enhanced beacon: a DSME PAN descriptor, then this MAC's own payload.
+
+use micros::Duration;
+
+use super::{
+    DESTINATION_SHIFT, IES_PRESENT, MODE_SHORT, PAN_COMPRESSION, PENDING, Reader, SOURCE_SHIFT,
+    TYPE_BEACON, VERSION_2, Writer, flag,
+};
+use crate::radio::FrameBytes;
+use crate::schedule::Orders;
+use crate::service::Short;
+
+/// A beacon without pending addresses and elements, FCS included.
+pub const BASE_LEN: usize = 44;
+/// The type and length of an element.
+pub const ELEMENT_HEADER: usize = 2;
+/// What a payload costs beyond its own bytes.
+pub const PAYLOAD_OVERHEAD: usize = ELEMENT_HEADER + 2;
+pub const MAX_PENDING: usize = 7;
+
+/// Version 1 of the payload. The high half keeps it apart from ZigBee's and Thread's beacons.
+const FORMAT: u8 = 0xd1;
+const CONTROL: u16 = TYPE_BEACON | VERSION_2 | IES_PRESENT | MODE_SHORT << SOURCE_SHIFT;
+const LAYOUT_MASK: u16 = IES_PRESENT | PAN_COMPRESSION | 3 << DESTINATION_SHIFT | 3 << SOURCE_SHIFT;
+const DESCRIPTOR_IE: u16 = 0x1c << 7;
+const DESCRIPTOR_LEN: usize = 22;
+/// Header termination 2: a plain payload follows.
+const TERMINATION_IE: u16 = 0x7f << 7;
+const FINAL_CAP_SLOT: u16 = 8 << 8;
+const PAN_COORDINATOR: u16 = 1 << 14;
+const ASSOCIATION_PERMIT: u16 = 1 << 15;
+const HOPPING: u8 = 1 << 4;
+const CAP_REDUCTION: u8 = 1 << 6;
+
+const ACKS: u8 = 1;
+const EXPELLED: u8 = 2;
+const PAYLOAD: u8 = 3;
+
+/// The length of a beacon with a full bitmap of `ack_bits` and one expelled device.
+pub const fn essential_len(ack_bits: usize) -> usize {
+    BASE_LEN + ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Beacon<'a> {
+    pub pan: u16,
+    pub epoch: u16,
+    /// Counts beacon intervals from the coordinator's start.
+    pub number: u32,
+    /// The orders. The spreading factor is not sent, and reads as 0.
+    pub orders: Orders,
+    pub channel_offset: u16,
+    pub association_permit: bool,
+    /// A broadcast follows in the CAP.
+    pub broadcast_pending: bool,
+    /// The beacon's start in microseconds: Unix time if it is 2^48 or more, else network time.
+    pub timestamp: u64,
+    /// Short addresses for which frames are held.
+    pub pending: &'a [u8],
+    pub elements: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element<'a> {
+    /// A bit for each GTS of the interval that has just ended, without trailing zero bytes.
+    Acks(&'a [u8]),
+    /// Short addresses that are no longer associated.
+    Expelled(&'a [u8]),
+    Payload(Short, &'a [u8]),
+}
+
+impl Element<'_> {
+    /// Appends the element if `elements` then holds at most `room` bytes.
+    pub fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
+        let address;
+        let (kind, head, value): (_, &[u8], _) = match self {
+            Self::Acks(bitmap) => (ACKS, &[], bitmap),
+            Self::Expelled(addresses) => (EXPELLED, &[], addresses),
+            Self::Payload(to, payload) => {
+                address = to.0.to_le_bytes();
+                (PAYLOAD, &address, payload)
+            }
+        };
+        let len = head.len() + value.len();
+        elements.len() + ELEMENT_HEADER + len <= room
+            && [&[kind, len as u8], head, value]
+                .iter()
+                .all(|part| elements.extend_from_slice(part).is_ok())
+    }
+}
+
+/// Whether a list of short addresses holds `short`.
+pub fn lists(addresses: &[u8], short: Short) -> bool {
+    addresses.as_chunks().0.contains(&short.0.to_le_bytes())
+}
+
+impl<'a> Beacon<'a> {
+    pub(super) fn parse(control: u16, mut reader: Reader<'a>) -> Option<Self> {
+        let (sequence, pan, source) = (reader.u8()?, reader.u16()?, reader.u16()?);
+        let ie = reader.u16()?;
+        let mut descriptor = Reader(reader.bytes(usize::from(ie & 0x7f))?);
+        let superframe = descriptor.u16()?;
+        let counts = descriptor.u8()?;
+        let pending = descriptor.bytes(2 * usize::from(counts & 7))?;
+        descriptor.bytes(8 * usize::from(counts >> 4 & 7))?;
+        let dsme = descriptor.u8()?;
+        let (timestamp, _offset) = (descriptor.uint(6)?, descriptor.u16()?);
+        let (beacon_slot, bitmap_len) = (descriptor.u16()?, descriptor.u16()?);
+        descriptor.bytes(bitmap_len.into())?;
+        let (hopping_sequence, _bsn) = (descriptor.u8()?, descriptor.u8()?);
+        let channel_offset = descriptor.u16()?;
+        let understood = control & LAYOUT_MASK == CONTROL & LAYOUT_MASK
+            && source == Short::COORDINATOR.0
+            && ie & !0x7f == DESCRIPTOR_IE
+            && dsme & HOPPING != 0
+            && (beacon_slot, hopping_sequence) == (0, 0)
+            && reader.u16()? == TERMINATION_IE
+            && reader.u8()? == FORMAT;
+        let beacon = Self {
+            pan,
+            orders: Orders {
+                symbol: Duration::from_micros(reader.uint(2)?),
+                so: superframe as u8 >> 4,
+                mo: dsme & 0xf,
+                bo: superframe as u8 & 0xf,
+                cap_reduction: dsme & CAP_REDUCTION != 0,
+                spreading_factor: 0,
+            },
+            epoch: reader.u16()?,
+            number: (reader.uint(3)? as u32) << 8 | u32::from(sequence),
+            timestamp: reader.uint(1)? << 48 | timestamp,
+            channel_offset,
+            association_permit: superframe & ASSOCIATION_PERMIT != 0,
+            broadcast_pending: control & PENDING != 0,
+            pending,
+            elements: reader.0,
+        };
+        while !reader.0.is_empty() {
+            next_element(&mut reader)?;
+        }
+        understood.then_some(beacon)
+    }
+
+    pub fn emit(&self) -> FrameBytes {
+        let Orders { so, mo, bo, .. } = self.orders;
+        let mut writer = Writer::default();
+        writer.u16(CONTROL | flag(self.broadcast_pending, PENDING));
+        writer.u8(self.number as u8);
+        writer.u16(self.pan);
+        writer.u16(Short::COORDINATOR.0);
+        writer.u16(DESCRIPTOR_IE | (DESCRIPTOR_LEN + self.pending.len()) as u16);
+        let permit = flag(self.association_permit, ASSOCIATION_PERMIT);
+        writer.u16(u16::from(so << 4 | bo) | FINAL_CAP_SLOT | PAN_COORDINATOR | permit);
+        writer.u8(self.pending.len() as u8 / 2);
+        writer.bytes(self.pending);
+        writer.u8(mo | HOPPING | (u8::from(self.orders.cap_reduction) * CAP_REDUCTION));
+        writer.uint(self.timestamp, 6);
+        // No offset; beacon slot 0, and a bitmap of one byte in which that slot is taken.
+        writer.bytes(&[0, 0, 0, 0, 1, 0, 1]);
+        writer.bytes(&[0, self.number as u8]);
+        writer.u16(self.channel_offset);
+        // No bitmap of channel offsets.
+        writer.u8(0);
+        writer.u16(TERMINATION_IE);
+        writer.u8(FORMAT);
+        writer.uint(self.orders.symbol.as_micros(), 2);
+        writer.u16(self.epoch);
+        writer.uint(u64::from(self.number >> 8), 3);
+        writer.uint(self.timestamp >> 48, 1);
+        writer.bytes(self.elements);
+        writer.finish()
+    }
+
+    pub fn utc(&self) -> Option<u64> {
+        (self.timestamp >> 48 != 0).then_some(self.timestamp)
+    }
+
+    /// The elements of known types.
+    pub fn elements(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
+        let mut reader = Reader(self.elements);
+        core::iter::from_fn(move || next_element(&mut reader)).filter_map(|(kind, mut value)| {
+            match kind {
+                ACKS => Some(Element::Acks(value.0)),
+                EXPELLED => Some(Element::Expelled(value.0)),
+                PAYLOAD => Some(Element::Payload(Short(value.u16()?), value.0)),
+                _ => None,
+            }
+        })
+    }
+}
+
+fn next_element<'a>(reader: &mut Reader<'a>) -> Option<(u8, Reader<'a>)> {
+    let (kind, len) = (reader.u8()?, reader.u8()?);
+    Some((kind, Reader(reader.bytes(len.into())?)))
+}

@@ -1,0 +1,147 @@
+//! MAC commands.
+
+use super::{Reader, Writer};
+use crate::lease::{Cell, Direction};
+use crate::schedule::Schedule;
+use crate::service::Short;
+
+const DISASSOCIATION: u8 = 0x03;
+const DATA_REQUEST: u8 = 0x04;
+const ASSOCIATION_REQUEST: u8 = 0x13;
+const ASSOCIATION_RESPONSE: u8 = 0x14;
+const GTS_REQUEST: u8 = 0x15;
+const GTS_RESPONSE: u8 = 0x16;
+const GTS_NOTIFY: u8 = 0x17;
+
+/// Capability information: a battery device that asks for a short address.
+const ALLOCATE_ADDRESS: u8 = 0x80;
+const PAN_AT_CAPACITY: u8 = 1;
+const DEVICE_WISHES_TO_LEAVE: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MacCommand {
+    AssociationRequest,
+    /// The device's address, or `None` if it is refused.
+    AssociationResponse(Option<Short>),
+    Disassociation,
+    DataRequest,
+    GtsRequest(Gts),
+    GtsResponse {
+        device: Short,
+        gts: Gts,
+        granted: bool,
+    },
+    GtsNotify(Gts),
+}
+
+/// The subject of a GTS handshake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gts {
+    /// Otherwise it is deallocated.
+    pub allocate: bool,
+    pub direction: Direction,
+    pub superframe: u16,
+    /// Its id within the superframe: below 16.
+    pub id: u8,
+}
+
+impl Gts {
+    pub fn new(schedule: &Schedule, cell: Cell, direction: Direction, allocate: bool) -> Self {
+        let (superframe, id) = schedule.locate(cell.gts().into());
+        Self {
+            allocate,
+            direction,
+            superframe: superframe as u16,
+            id: id as u8,
+        }
+    }
+
+    /// Reads all three commands, which differ only in four bytes between the management field and the
+    /// slot allocation bitmap. Also gives whether the status is success.
+    fn parse(mut reader: Reader<'_>) -> Option<(Self, bool)> {
+        let management = reader.u8()?;
+        reader.bytes(4)?;
+        let (units, superframe, bitmap) = (reader.u8()?, reader.u16()?, reader.u16()?);
+        let gts = Self {
+            allocate: management & 7 == 1,
+            direction: match management & 8 {
+                0 => Direction::Up,
+                _ => Direction::Down,
+            },
+            superframe,
+            id: bitmap.trailing_zeros() as u8,
+        };
+        (management & 7 <= 1 && units == 1 && bitmap.is_power_of_two())
+            .then_some((gts, management >> 5 == 0))
+    }
+
+    fn emit(self, writer: &mut Writer, success: bool, middle: [u8; 4]) {
+        let receive = self.direction == Direction::Down;
+        writer.u8(u8::from(self.allocate) | u8::from(receive) << 3 | u8::from(!success) << 5);
+        writer.bytes(&middle);
+        writer.u8(1);
+        writer.u16(self.superframe);
+        writer.u16(1 << self.id);
+    }
+}
+
+impl MacCommand {
+    pub(super) fn parse(mut reader: Reader<'_>) -> Option<Self> {
+        Some(match reader.u8()? {
+            ASSOCIATION_REQUEST => reader.bytes(4).map(|_| Self::AssociationRequest)?,
+            ASSOCIATION_RESPONSE => {
+                let (short, status) = (Short(reader.u16()?), reader.u8()?);
+                let usable = status == 0 && (1..0xfffe).contains(&short.0);
+                Self::AssociationResponse(usable.then_some(short))
+            }
+            DISASSOCIATION => reader.u8().map(|_| Self::Disassociation)?,
+            DATA_REQUEST => Self::DataRequest,
+            GTS_REQUEST => Self::GtsRequest(Gts::parse(reader)?.0),
+            GTS_RESPONSE => {
+                let (gts, granted) = Gts::parse(reader)?;
+                reader.u8()?;
+                Self::GtsResponse {
+                    device: Short(reader.u16()?),
+                    gts,
+                    granted,
+                }
+            }
+            GTS_NOTIFY => Self::GtsNotify(Gts::parse(reader)?.0),
+            _ => return None,
+        })
+    }
+
+    pub(super) fn emit(self, writer: &mut Writer) {
+        match self {
+            Self::AssociationRequest => {
+                writer.bytes(&[ASSOCIATION_REQUEST, ALLOCATE_ADDRESS, 0, 0, 0]);
+            }
+            Self::AssociationResponse(short) => {
+                writer.u8(ASSOCIATION_RESPONSE);
+                writer.u16(short.unwrap_or(Short::BROADCAST).0);
+                // The status, and an empty hopping sequence: the default one applies.
+                writer.bytes(&[short.map_or(PAN_AT_CAPACITY, |_| 0), 0]);
+            }
+            Self::Disassociation => writer.bytes(&[DISASSOCIATION, DEVICE_WISHES_TO_LEAVE]),
+            Self::DataRequest => writer.u8(DATA_REQUEST),
+            Self::GtsRequest(gts) => {
+                let [low, high] = gts.superframe.to_le_bytes();
+                writer.u8(GTS_REQUEST);
+                gts.emit(writer, true, [1, low, high, gts.id]);
+            }
+            Self::GtsResponse {
+                device,
+                gts,
+                granted,
+            } => {
+                let [low, high] = device.0.to_le_bytes();
+                writer.u8(GTS_RESPONSE);
+                gts.emit(writer, granted, [low, high, 0, 0]);
+            }
+            Self::GtsNotify(gts) => {
+                writer.u8(GTS_NOTIFY);
+                gts.emit(writer, true, [0; 4]);
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! IEEE 802.15.4 frames: formats and nothing else. All fields are little-endian.
+
+pub mod beacon;
+pub mod command;
+
+use crc::{CRC_16_KERMIT, Crc};
+
+use crate::radio::FrameBytes;
+use crate::service::{Extended, Short};
+use beacon::Beacon;
+use command::MacCommand;
+
+/// Header and FCS of a frame between short addresses. An acknowledgement has nothing more.
+pub const DATA_OVERHEAD: usize = 11;
+/// An acknowledgement to an extended address.
+pub const LONGEST_ACK: usize = DATA_OVERHEAD + 6;
+
+const FCS: Crc<u16> = Crc::<u16>::new(&CRC_16_KERMIT);
+
+// The frame control field.
+const TYPE_MASK: u16 = 0b111;
+const TYPE_BEACON: u16 = 0;
+const TYPE_DATA: u16 = 1;
+const TYPE_ACK: u16 = 2;
+const TYPE_COMMAND: u16 = 3;
+const SECURITY: u16 = 1 << 3;
+const PENDING: u16 = 1 << 4;
+const ACK_REQUEST: u16 = 1 << 5;
+const PAN_COMPRESSION: u16 = 1 << 6;
+const SEQUENCE_SUPPRESSION: u16 = 1 << 8;
+const IES_PRESENT: u16 = 1 << 9;
+const VERSION_MASK: u16 = 3 << 12;
+const VERSION_2: u16 = 2 << 12;
+const DESTINATION_SHIFT: u16 = 10;
+const SOURCE_SHIFT: u16 = 14;
+const MODE_SHORT: u16 = 2;
+const MODE_EXTENDED: u16 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    Short(Short),
+    Extended(Extended),
+}
+
+impl Address {
+    pub const COORDINATOR: Self = Self::Short(Short::COORDINATOR);
+    pub const BROADCAST: Self = Self::Short(Short::BROADCAST);
+
+    fn mode(self) -> u16 {
+        match self {
+            Self::Short(_) => MODE_SHORT,
+            Self::Extended(_) => MODE_EXTENDED,
+        }
+    }
+
+    fn parse(mode: u16, reader: &mut Reader<'_>) -> Option<Self> {
+        match mode & 3 {
+            MODE_SHORT => Some(Self::Short(Short(reader.u16()?))),
+            MODE_EXTENDED => Some(Self::Extended(Extended(reader.uint(8)?))),
+            _ => None,
+        }
+    }
+
+    fn emit(self, writer: &mut Writer) {
+        match self {
+            Self::Short(short) => writer.u16(short.0),
+            Self::Extended(extended) => writer.uint(extended.0, 8),
+        }
+    }
+}
+
+/// The header of any frame but a beacon. At least one address is short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub pan: u16,
+    pub to: Address,
+    pub from: Address,
+    pub sequence: u8,
+    pub ack_request: bool,
+    /// The sender has more for this receiver.
+    pub pending: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    Data(&'a [u8]),
+    Ack,
+    Command(MacCommand),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    Beacon(Beacon<'a>),
+    Addressed(Header, Body<'a>),
+}
+
+impl<'a> Frame<'a> {
+    /// `None` if the frame is damaged or in a form that this MAC does not use.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (covered, fcs) = bytes.split_last_chunk()?;
+        if bytes.len() > crate::radio::MAX_FRAME
+            || FCS.checksum(covered) != u16::from_le_bytes(*fcs)
+        {
+            return None;
+        }
+        let mut reader = Reader(covered);
+        let control = reader.u16()?;
+        if control & (VERSION_MASK | SECURITY | SEQUENCE_SUPPRESSION) != VERSION_2 {
+            return None;
+        }
+        if control & TYPE_MASK == TYPE_BEACON {
+            return Beacon::parse(control, reader).map(Self::Beacon);
+        }
+        let header = Header::parse(control, &mut reader)?;
+        let body = match control & TYPE_MASK {
+            TYPE_DATA => Body::Data(reader.0),
+            TYPE_ACK => Body::Ack,
+            TYPE_COMMAND => Body::Command(MacCommand::parse(reader)?),
+            _ => return None,
+        };
+        Some(Self::Addressed(header, body))
+    }
+}
+
+impl Header {
+    /// A header that asks for no acknowledgement.
+    pub fn new(pan: u16, from: Address, to: Address, sequence: u8) -> Self {
+        Self {
+            pan,
+            to,
+            from,
+            sequence,
+            ack_request: false,
+            pending: false,
+        }
+    }
+
+    /// The header of this frame's acknowledgement.
+    pub fn acknowledgement(&self) -> Self {
+        Self::new(self.pan, self.to, self.from, self.sequence)
+    }
+
+    fn parse(control: u16, reader: &mut Reader<'_>) -> Option<Self> {
+        let header = Self {
+            sequence: reader.u8()?,
+            pan: reader.u16()?,
+            to: Address::parse(control >> DESTINATION_SHIFT, reader)?,
+            from: Address::parse(control >> SOURCE_SHIFT, reader)?,
+            ack_request: control & ACK_REQUEST != 0,
+            pending: control & PENDING != 0,
+        };
+        // Only then is the one PAN id where it was just read from.
+        let one_pan = control & (PAN_COMPRESSION | IES_PRESENT) == PAN_COMPRESSION
+            && (header.to.mode() == MODE_SHORT || header.from.mode() == MODE_SHORT);
+        one_pan.then_some(header)
+    }
+
+    pub fn emit(&self, body: Body<'_>) -> FrameBytes {
+        let kind = match body {
+            Body::Data(_) => TYPE_DATA,
+            Body::Ack => TYPE_ACK,
+            Body::Command(_) => TYPE_COMMAND,
+        };
+        let mut writer = Writer::default();
+        writer.u16(
+            kind | VERSION_2
+                | PAN_COMPRESSION
+                | flag(self.pending, PENDING)
+                | flag(self.ack_request, ACK_REQUEST)
+                | self.to.mode() << DESTINATION_SHIFT
+                | self.from.mode() << SOURCE_SHIFT,
+        );
+        writer.u8(self.sequence);
+        writer.u16(self.pan);
+        self.to.emit(&mut writer);
+        self.from.emit(&mut writer);
+        match body {
+            Body::Data(payload) => writer.bytes(payload),
+            Body::Ack => {}
+            Body::Command(command) => command.emit(&mut writer),
+        }
+        writer.finish()
+    }
+}
+
+fn flag(set: bool, bit: u16) -> u16 {
+    if set { bit } else { 0 }
+}
+
+/// The bytes that are still to be read.
+#[derive(Clone, Copy)]
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    fn uint(&mut self, len: usize) -> Option<u64> {
+        let bytes = self.bytes(len)?.iter().rev();
+        Some(bytes.fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    fn u8(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.uint(2).map(|value| value as u16)
+    }
+}
+
+/// A frame being written. Callers check lengths first: what does not fit is left out.
+#[derive(Default)]
+struct Writer(FrameBytes);
+
+impl Writer {
+    fn bytes(&mut self, bytes: &[u8]) {
+        let fitted = self.0.extend_from_slice(bytes);
+        debug_assert!(fitted.is_ok());
+    }
+
+    fn uint(&mut self, value: u64, len: usize) {
+        self.bytes(&value.to_le_bytes()[..len]);
+    }
+
+    fn u8(&mut self, value: u8) {
+        self.bytes(&[value]);
+    }
+
+    fn u16(&mut self, value: u16) {
+        self.bytes(&value.to_le_bytes());
+    }
+
+    fn finish(mut self) -> FrameBytes {
+        self.u16(FCS.checksum(&self.0));
+        self.0
+    }
+}
