@@ -20,10 +20,24 @@
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+#[cfg(feature = "alloc")]
+mod fib;
+mod forwarder;
 pub mod management;
 pub mod reflexive;
+#[cfg(feature = "alloc")]
+mod router;
+mod table;
 mod wire;
 
+#[cfg(feature = "alloc")]
+pub use fib::{Fib, Route};
+pub use forwarder::{
+    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, Memory, Outgoing, Policy, Routes, Tables,
+};
+#[cfg(feature = "alloc")]
+pub use router::{CommandCounters, Face, Registration, Router};
+pub use table::Occupancy;
 pub use wire::data::{Data, content_type};
 pub use wire::interest::Interest;
 pub use wire::link::{Frame, NackReason, Packet};

@@ -9,6 +9,18 @@ use super::tlv::{self, Reader, Writer};
 use super::{Error, types};
 
 const DIGEST_LEN: usize = 32;
+/// The elements of an Interest, up to those that the parameters digest covers.
+const ORDER: [u32; 9] = [
+    types::NAME,
+    types::SELECTORS,
+    types::CAN_BE_PREFIX,
+    types::MUST_BE_FRESH,
+    types::FORWARDING_HINT,
+    types::NONCE,
+    types::INTEREST_LIFETIME,
+    types::HOP_LIMIT,
+    types::APPLICATION_PARAMETERS,
+];
 
 /// An Interest packet, parsed or about to be emitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,17 +58,6 @@ impl<'a> Interest<'a> {
     /// Reads the Interest at the front of `bytes`. It checks neither digest nor signature.
     /// Of CCN-lite's Selectors, MustBeFresh is kept and the others are ignored.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        const ORDER: [u32; 9] = [
-            types::NAME,
-            types::SELECTORS,
-            types::CAN_BE_PREFIX,
-            types::MUST_BE_FRESH,
-            types::FORWARDING_HINT,
-            types::NONCE,
-            types::INTEREST_LIFETIME,
-            types::HOP_LIMIT,
-            types::APPLICATION_PARAMETERS,
-        ];
         let (wire, body) = tlv::packet(bytes, types::INTEREST)?;
         let name = Name::parse(Reader::new(body).expect(types::NAME)?)?;
         let [
@@ -167,6 +168,36 @@ impl<'a> Interest<'a> {
         Ok(wire)
     }
 
+    /// Encodes a parsed packet for the next hop: with `nonce`, one hop less and no Selectors.
+    /// Elements that are not known here are kept.
+    pub(crate) fn relay<'b>(
+        &self,
+        nonce: [u8; 4],
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], Error> {
+        let body = Reader::new(self.wire).expect(types::INTEREST)?;
+        let head = Reader::new(&body[..body.len() - self.tail.len()]);
+        let next = Self {
+            nonce: Some(nonce),
+            hop_limit: self.hop_limit.map(|hops| hops.saturating_sub(1)),
+            ..*self
+        };
+        let mut writer = tlv::packet_writer(buffer);
+        writer.nested(types::INTEREST, |writer| {
+            writer.put(types::NAME, self.name.as_bytes());
+            next.write_guiders(writer, |writer| {
+                if !self.hints.is_empty() {
+                    writer.put(types::FORWARDING_HINT, self.hints);
+                }
+            });
+            for (kind, value) in head.flatten().filter(|(kind, _)| !ORDER.contains(kind)) {
+                writer.put(kind, value);
+            }
+            writer.raw(self.tail);
+        });
+        writer.finish()
+    }
+
     /// Writes the elements between the name and the parameters.
     fn write_guiders(&self, writer: &mut Writer, write_hint: impl FnOnce(&mut Writer)) {
         if self.can_be_prefix {
@@ -205,6 +236,17 @@ impl<'a> Interest<'a> {
     /// Whether it carried the Selectors of packet format v0.2, as only CCN-lite still does.
     pub fn has_selectors(&self) -> bool {
         self.has_selectors
+    }
+
+    /// Whether it has one of the two shapes that CCN-lite sends: with Selectors, or with nothing
+    /// but a name and a nonce. Other software may send the second too.
+    pub fn looks_like_ccn_lite(&self) -> bool {
+        let minimal = Self {
+            nonce: self.nonce,
+            wire: self.wire,
+            ..Self::new(self.name)
+        };
+        self.has_selectors || self.nonce.is_some() && *self == minimal
     }
 
     /// Whether a parsed packet's name disagrees with its parameters: their digest is wrong,

@@ -1,0 +1,108 @@
+//! The way back: Data and Nacks.
+
+use micros::{Instant, count};
+
+use super::pit::{Pending, key};
+use super::{Call, Counters, FaceId, Forwarder, Out, Outgoing};
+use crate::management::Scope;
+use crate::{Data, Interest, NackReason, Name};
+
+impl<const N: usize> Forwarder<'_, N> {
+    pub(super) fn on_data(&mut self, call: &mut Call, from: FaceId, data: &Data, no_cache: bool) {
+        count(&mut self.counters.data_in);
+        if !self.answer(call, Some(from), data) {
+            count(&mut self.counters.unsolicited);
+        } else if !no_cache {
+            self.cache(call.now, data);
+        }
+    }
+
+    /// Sends `data` to every row that it answers, and says whether there were any.
+    pub(super) fn answer(&mut self, call: &mut Call, from: Option<FaceId>, data: &Data) -> bool {
+        let stays_on_host = Scope::of(data.name) == Some(Scope::Localhost);
+        let mut answered = false;
+        for prefix in data.name.prefixes() {
+            self.pit.for_each(prefix, |pit, id| {
+                let row = &pit.rows[id];
+                let matches = if row.has_digest {
+                    Interest::parse(pit.rows.packet(id, &mut [0; N])).is_ok_and(|i| i.matches(data))
+                } else {
+                    row.can_be_prefix || prefix == data.name
+                };
+                if matches
+                    && from.is_none_or(|face| face == row.sent.face)
+                    && (!stays_on_host || call.routes.is_local(row.from))
+                {
+                    answered = true;
+                    count(&mut self.counters.data_out);
+                    (call.out)(Outgoing::new(row.from, data.wire(), row.token()));
+                    pit.remove(id);
+                }
+            });
+        }
+        answered
+    }
+
+    pub(super) fn cache(&mut self, now: Instant, data: &Data) -> bool {
+        let admitted = self.store.admits(data);
+        if admitted {
+            let evictions = &mut self.counters.cache_evictions;
+            *evictions = evictions.saturating_add(self.store.insert(now, data));
+        }
+        admitted
+    }
+
+    /// A Nack for an earlier nonce is ignored, since the later Interest may still be answered.
+    pub(super) fn on_nack(
+        &mut self,
+        call: &mut Call,
+        from: FaceId,
+        interest: &Interest,
+        reason: NackReason,
+    ) {
+        count(&mut self.counters.nacks_in);
+        let refused =
+            |row: &Pending| row.sent.face == from && Some(row.sent.nonce) == interest.nonce;
+        if !self.nack_all(interest.name, reason, call.out, refused) {
+            count(&mut self.counters.unsolicited);
+        }
+    }
+
+    /// Ends with a Nack the rows for `name` that pass `test`, and says whether there were any.
+    pub(super) fn nack_all(
+        &mut self,
+        name: Name,
+        reason: NackReason,
+        out: Out,
+        test: impl Fn(&Pending) -> bool,
+    ) -> bool {
+        let buffer = &mut [0; N];
+        let mut found = false;
+        self.pit.for_each(key(name), |pit, id| {
+            if test(&pit.rows[id]) {
+                found = true;
+                let wire = pit.rows.packet(id, buffer);
+                send_nack(&mut self.counters, out, &pit.rows[id], wire, reason);
+                pit.remove(id);
+            }
+        });
+        found
+    }
+}
+
+/// Sends a row's Interest back as it came, unless its sender would not understand.
+pub(super) fn send_nack(
+    counters: &mut Counters,
+    out: Out,
+    row: &Pending,
+    interest: &[u8],
+    reason: NackReason,
+) {
+    if row.accepts_nack {
+        count(&mut counters.nacks_out);
+        out(Outgoing {
+            nack: Some(reason),
+            ..Outgoing::new(row.from, interest, row.token())
+        });
+    }
+}

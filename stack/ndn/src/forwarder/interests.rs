@@ -1,0 +1,249 @@
+//! The way of an Interest: cache, loop check, route, aggregation, and later its deadlines.
+
+use micros::{Duration, count};
+
+use super::answers::send_nack;
+use super::pit::{Pending, Sent, key};
+use super::{Call, FaceId, Forwarder, Outgoing};
+use crate::management::Scope;
+use crate::table::Id;
+use crate::{Interest, NackReason, Name, reflexive};
+
+/// A consumer's retransmission this soon after the last Interest went upstream is not forwarded.
+const SUPPRESSION: Duration = Duration::from_millis(100);
+
+impl<const N: usize> Forwarder<'_, N> {
+    pub(super) fn on_interest(
+        &mut self,
+        call: &mut Call,
+        from: FaceId,
+        interest: &Interest,
+        token: Option<&[u8]>,
+    ) {
+        count(&mut self.counters.interests_in);
+        if interest.hop_limit == Some(0) {
+            return count(&mut self.counters.hop_limit_reached);
+        }
+        let buffer = &mut [0; N];
+        if let Some(data) = self.store.find(call.now, interest, buffer) {
+            count(&mut self.counters.cache_hits);
+            count(&mut self.counters.data_out);
+            return (call.out)(Outgoing::new(from, data, token));
+        }
+        let nonce = interest.nonce.unwrap_or_else(|| self.new_nonce());
+        let mut row = Pending::new(interest, from, nonce, token);
+        row.accepts_nack = !interest.has_selectors() && call.routes.accepts_nacks(from);
+        if let Err(reason) = self.admit(call, row, interest, buffer) {
+            send_nack(&mut self.counters, call.out, &row, interest.wire(), reason);
+        }
+    }
+
+    /// Gives an Interest its row, and forwards it unless it can share one already sent.
+    fn admit(
+        &mut self,
+        call: &mut Call,
+        mut row: Pending,
+        interest: &Interest,
+        buffer: &mut [u8],
+    ) -> Result<(), NackReason> {
+        let name = key(interest.name);
+        if self.is_loop(call, name, &row) {
+            count(&mut self.counters.duplicates);
+            return Err(NackReason::Duplicate);
+        }
+        let upstream = self.route(call, row.from, interest)?;
+        self.extend_trigger(call, row.from, interest);
+
+        let alike = |other: &Pending| other.variant == row.variant;
+        let own = self
+            .pit
+            .find(name, |old| alike(old) && old.from == row.from);
+        let peer = self
+            .pit
+            .find(name, |old| alike(old) && old.sent.face == upstream);
+        let peer = peer.map(|id| self.pit.rows[id]);
+        row.expires = call.now + self.policy.cap(self.policy.uncapped_lifetime(interest));
+        if let Some(id) = own {
+            row.expires = row.expires.max(self.pit.rows[id].expires);
+            row.retransmissions_left = self.pit.rows[id].retransmissions_left;
+            self.pit.remove(id);
+        }
+        let shared = peer.filter(|peer| {
+            self.policy.aggregate_retransmissions
+                || own.is_none()
+                || call.now < peer.sent.at + SUPPRESSION
+        });
+        if let Some(peer) = shared {
+            row.sent = peer.sent;
+            if self.policy.aggregate_retransmissions {
+                row.expires = peer.expires;
+            }
+            self.insert(call, row, interest, buffer)?;
+            count(&mut self.counters.aggregated);
+        } else {
+            row.sent.face = upstream;
+            (row.retransmissions_left, _) = self.policy.retransmit.unwrap_or_default();
+            let id = self.insert(call, row, interest, buffer)?;
+            self.forward(call, id, interest, row.nonce, buffer);
+        }
+        Ok(())
+    }
+
+    /// Whether this nonce has been here before, by another face.
+    fn is_loop(&self, call: &Call, name: Name, row: &Pending) -> bool {
+        let repeats = |old: &Pending| old.from == row.from && old.nonce == row.nonce;
+        let seen = |old: &Pending| old.nonce == row.nonce || old.sent.nonce == row.nonce;
+        (self.pit.find(name, seen).is_some()
+            || self
+                .dead_nonces
+                .is_loop(call.now, name, row.nonce, row.from))
+            && self.pit.find(name, repeats).is_none()
+    }
+
+    /// Back along a trigger, or else by name, or else by forwarding hint.
+    fn route(
+        &mut self,
+        call: &Call,
+        from: FaceId,
+        interest: &Interest,
+    ) -> Result<FaceId, NackReason> {
+        let routes = call.routes;
+        let stays_on_host = match Scope::of(interest.name) {
+            Some(Scope::Localhost) => true,
+            Some(Scope::Localhop) => !routes.is_local(from),
+            None => false,
+        };
+        let next_hop = |name: Name| {
+            let face = routes.next_hop(name, from)?;
+            (face != from && (!stays_on_host || routes.is_local(face))).then_some(face)
+        };
+        let trigger = self.trigger_of(from, interest);
+        let face = trigger
+            .map(|id| self.pit.rows[id].from)
+            .or_else(|| next_hop(interest.name))
+            .or_else(|| interest.forwarding_hints().find_map(next_hop));
+        let fault = match face {
+            None => &mut self.counters.no_route,
+            Some(face) if interest.hop_limit == Some(1) && !routes.is_local(face) => {
+                &mut self.counters.hop_limit_reached
+            }
+            Some(face) => return Ok(face),
+        };
+        count(fault);
+        Err(NackReason::NoRoute)
+    }
+
+    fn trigger_of(&self, from: FaceId, interest: &Interest) -> Option<Id> {
+        let prefix = reflexive::prefix_of(interest.name)?;
+        self.pit.trigger(prefix.value, from)
+    }
+
+    /// A trigger must outlast its reflexive Interests: the draft asks for 1.5 times their lifetime.
+    fn extend_trigger(&mut self, call: &Call, from: FaceId, interest: &Interest) {
+        if let Some(id) = self.trigger_of(from, interest) {
+            count(&mut self.counters.reflexive);
+            let lifetime = self.policy.uncapped_lifetime(interest);
+            let until = call.now + self.policy.cap(lifetime + lifetime / 2);
+            self.pit.update(id, |trigger| {
+                trigger.expires = trigger.expires.max(until);
+                trigger.sent.until = trigger.sent.until.max(until);
+            });
+        }
+    }
+
+    fn insert(
+        &mut self,
+        call: &mut Call,
+        row: Pending,
+        interest: &Interest,
+        buffer: &mut [u8],
+    ) -> Result<Id, NackReason> {
+        while self.pit.rows.could_hold(interest.wire()) {
+            if let Some(id) = self.pit.insert(row, interest) {
+                return Ok(id);
+            }
+            let name = key(interest.name);
+            let Some(other) = self.pit.displaceable(name, row.sent.face, buffer) else {
+                break;
+            };
+            count(&mut self.counters.displaced);
+            let (row, wire) = (&self.pit.rows[other], self.pit.rows.packet(other, buffer));
+            send_nack(
+                &mut self.counters,
+                call.out,
+                row,
+                wire,
+                NackReason::Congestion,
+            );
+            self.pit.remove(other);
+        }
+        count(&mut self.counters.pit_full);
+        Err(NackReason::Congestion)
+    }
+
+    /// Sends a row's Interest upstream, on behalf of all that are aggregated with it.
+    fn forward(
+        &mut self,
+        call: &mut Call,
+        id: Id,
+        interest: &Interest,
+        nonce: [u8; 4],
+        buffer: &mut [u8],
+    ) {
+        // Only an Interest that gains a nonce can outgrow the buffer.
+        let Ok(wire) = interest.relay(nonce, buffer) else {
+            self.pit.remove(id);
+            return count(&mut self.counters.oversized);
+        };
+        let (variant, face) = (self.pit.rows[id].variant, self.pit.rows[id].sent.face);
+        let sent = Sent {
+            face,
+            nonce,
+            at: call.now,
+            until: call.now + self.policy.uncapped_lifetime(interest),
+        };
+        self.pit.for_each(key(interest.name), |pit, id| {
+            if pit.rows[id].variant == variant && pit.rows[id].sent.face == face {
+                pit.update(id, |row| row.sent = sent);
+            }
+        });
+        count(&mut self.counters.interests_out);
+        (call.out)(Outgoing::new(face, wire, None));
+    }
+
+    /// A row has expired, or its Interest is to go upstream again.
+    pub(super) fn on_deadline(&mut self, call: &mut Call, id: Id) {
+        let row = self.pit.rows[id];
+        let stored = &mut [0; N];
+        let Ok(interest) = Interest::parse(self.pit.rows.packet(id, stored)) else {
+            return self.pit.remove(id);
+        };
+        if row.expires <= call.now {
+            count(&mut self.counters.expired);
+            let name = key(interest.name);
+            self.dead_nonces
+                .add(call.now, name, row.sent.nonce, row.from);
+            return self.pit.remove(id);
+        }
+        match self.route(call, row.from, &interest) {
+            Ok(face) => {
+                count(&mut self.counters.retransmitted);
+                self.pit.update(id, |row| {
+                    row.sent.face = face;
+                    row.retransmissions_left = row.retransmissions_left.saturating_sub(1);
+                });
+                // Under its old nonce, stock forwarders would take it for a loop.
+                let nonce = self.new_nonce();
+                self.forward(call, id, &interest, nonce, &mut [0; N]);
+            }
+            Err(reason) => {
+                send_nack(&mut self.counters, call.out, &row, interest.wire(), reason);
+                self.pit.remove(id);
+            }
+        }
+    }
+
+    fn new_nonce(&mut self) -> [u8; 4] {
+        self.random.rand_u32().to_be_bytes()
+    }
+}

@@ -1,0 +1,249 @@
+//! The forwarder. Packets and the time go in; packets and the next deadline come out.
+
+mod answers;
+mod interests;
+mod loops;
+mod memory;
+mod pit;
+mod policy;
+mod store;
+
+use micros::{Instant, count};
+use oorandom::Rand32;
+
+use crate::management::Scope;
+use crate::table::{BY_NAME, Occupancy, Table};
+use crate::{Data, Error, Frame, MAX_PACKET, NackReason, Name, Packet};
+use loops::DeadNonces;
+pub use memory::{Capacity, Memory, Tables};
+use pit::Pit;
+pub use policy::{Counters, Policy};
+use store::Store;
+
+/// The most components that a forwarded name may have. A Data costs one lookup for each.
+pub const MAX_COMPONENTS: usize = 128;
+
+/// Names a link or an application. The forwarder's owner chooses the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FaceId(pub u32);
+
+/// What a forwarder needs to know of the world around it.
+pub trait Routes {
+    /// Where to send an Interest for `name` that came from `from`.
+    fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId>;
+
+    /// Whether `face` ends on this host, and so may carry `/localhost` packets.
+    fn is_local(&self, _face: FaceId) -> bool {
+        false
+    }
+
+    /// False for a face that speaks CCN-lite's dialect, which has no Nacks.
+    fn accepts_nacks(&self, _face: FaceId) -> bool {
+        true
+    }
+}
+
+/// A packet to send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outgoing<'a> {
+    pub face: FaceId,
+    /// A bare Interest or Data.
+    pub packet: &'a [u8],
+    /// If set, `packet` is an Interest that is being sent back.
+    pub nack: Option<NackReason>,
+    /// The token that came with the Interest that this answers.
+    pub pit_token: Option<&'a [u8]>,
+}
+
+impl<'a> Outgoing<'a> {
+    pub(crate) fn new(face: FaceId, packet: &'a [u8], pit_token: Option<&'a [u8]>) -> Self {
+        Self {
+            face,
+            packet,
+            nack: None,
+            pit_token,
+        }
+    }
+
+    /// Encodes it for its link, in at most [`Frame::MAX_OVERHEAD`] more bytes than `packet`.
+    /// Only a Nack or a returned token is wrapped in an LpPacket.
+    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+        Frame::emit(self.packet, self.nack, self.pit_token, buffer)
+    }
+
+    /// The same bytes as [`Outgoing::emit`].
+    #[cfg(feature = "alloc")]
+    pub fn to_vec(&self) -> alloc::vec::Vec<u8> {
+        let mut bytes = alloc::vec![0; self.packet.len() + Frame::MAX_OVERHEAD];
+        let len = self.emit(&mut bytes).map_or(0, <[u8]>::len);
+        bytes.truncate(len);
+        bytes
+    }
+}
+
+type Out<'a> = &'a mut dyn FnMut(Outgoing);
+
+/// The arguments that every step of one call shares.
+struct Call<'a> {
+    now: Instant,
+    routes: &'a dyn Routes,
+    out: Out<'a>,
+}
+
+/// A PIT and a content store, for packets of up to `N` bytes. A call puts two buffers of that size
+/// on the stack.
+pub struct Forwarder<'a, const N: usize = MAX_PACKET> {
+    policy: Policy,
+    pit: Pit<'a>,
+    store: Store<'a>,
+    dead_nonces: DeadNonces<'a>,
+    random: Rand32,
+    counters: Counters,
+}
+
+impl<'a, const N: usize> Forwarder<'a, N> {
+    /// `seed` makes nonces, so neighbours need different ones.
+    pub fn new(policy: Policy, tables: Tables<'a>, seed: u64) -> Self {
+        let (_, retransmit_after) = policy.retransmit.unwrap_or_default();
+        Self {
+            policy,
+            pit: Pit::new(Table::new(tables.pit, tables.pit_blocks), retransmit_after),
+            store: Store(Table::new(tables.store, tables.store_blocks)),
+            dead_nonces: DeadNonces::new(tables.dead_nonces),
+            random: Rand32::new(seed),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Takes one packet, bare or in an LpPacket, after doing whatever was due. Data and Nacks count
+    /// only if they come from the face that their Interest was sent to.
+    pub fn handle(
+        &mut self,
+        now: Instant,
+        from: FaceId,
+        wire: &[u8],
+        routes: &impl Routes,
+        out: &mut impl FnMut(Outgoing),
+    ) {
+        self.poll(now, routes, out);
+        let call = &mut Call { now, routes, out };
+        let frame = match Frame::parse(wire) {
+            Ok(frame) => frame,
+            Err(Error::Idle) => return count(&mut self.counters.idle),
+            Err(Error::Fragment) => return count(&mut self.counters.fragments),
+            Err(Error::TooLong) => return count(&mut self.counters.oversized),
+            Err(_) => return count(&mut self.counters.malformed),
+        };
+        if Scope::of(frame.packet.name()) == Some(Scope::Localhost) && !routes.is_local(from) {
+            return count(&mut self.counters.out_of_scope);
+        }
+        if !self.is_sound(&frame.packet) {
+            return;
+        }
+        match (&frame.packet, frame.nack) {
+            (Packet::Interest(interest), None) => {
+                self.on_interest(call, from, interest, frame.pit_token);
+            }
+            (Packet::Interest(interest), Some(reason)) => {
+                self.on_nack(call, from, interest, reason);
+            }
+            (Packet::Data(data), _) => self.on_data(call, from, data, frame.no_cache),
+        }
+    }
+
+    /// Expires and retransmits what is due, and says when to call again.
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        routes: &impl Routes,
+        out: &mut impl FnMut(Outgoing),
+    ) -> Instant {
+        let call = &mut Call { now, routes, out };
+        while let Some(id) = self.pit.first_due(now) {
+            self.on_deadline(call, id);
+        }
+        self.pit.deadline()
+    }
+
+    /// Caches a parsed Data that nobody asked for. False if it is damaged, too long, or of a kind
+    /// that is never cached.
+    pub fn store(&mut self, now: Instant, data: &Data) -> bool {
+        self.is_sound(&Packet::Data(*data)) && self.cache(now, data)
+    }
+
+    /// Caches a parsed Data of the owner's own, and answers the Interests that wait for it,
+    /// wherever they were sent. Says whether there were any.
+    pub fn satisfy(
+        &mut self,
+        now: Instant,
+        data: &Data,
+        routes: &impl Routes,
+        out: &mut impl FnMut(Outgoing),
+    ) -> bool {
+        self.poll(now, routes, out);
+        if !self.is_sound(&Packet::Data(*data)) {
+            return false;
+        }
+        self.cache(now, data);
+        self.answer(&mut Call { now, routes, out }, None, data)
+    }
+
+    /// Answers with a Nack every Interest that waits for exactly `name`.
+    pub fn reject(
+        &mut self,
+        now: Instant,
+        name: Name,
+        reason: NackReason,
+        out: &mut impl FnMut(Outgoing),
+    ) {
+        self.nack_all(name, reason, out, |row| now < row.expires);
+    }
+
+    /// Whether an Interest for exactly `name` was waiting at the last call.
+    pub fn is_pending(&self, name: Name) -> bool {
+        self.pit.rows.first_named(BY_NAME, pit::key(name)).is_some()
+    }
+
+    /// Forgets a closed face's Interests. Those that were sent to it take another route, or get
+    /// a Nack, at the next poll, which is due at once.
+    pub fn remove_face(&mut self, face: FaceId) {
+        let abandoned = self.pit.remove_face(face);
+        self.counters.abandoned = self.counters.abandoned.saturating_add(abandoned);
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn pit_occupancy(&self) -> Occupancy {
+        self.pit.rows.occupancy()
+    }
+
+    pub fn cs_occupancy(&self) -> Occupancy {
+        self.store.0.occupancy()
+    }
+
+    /// Counts a packet that may not enter the tables.
+    fn is_sound(&mut self, packet: &Packet) -> bool {
+        let fault = match packet {
+            _ if packet.wire().is_empty() => &mut self.counters.malformed,
+            _ if packet.wire().len() > N || packet.name().len() > MAX_COMPONENTS => {
+                &mut self.counters.oversized
+            }
+            Packet::Interest(interest) if interest.is_damaged() => &mut self.counters.damaged,
+            Packet::Data(data) if data.is_damaged() => &mut self.counters.damaged,
+            _ => return true,
+        };
+        count(fault);
+        false
+    }
+}
+
+/// FNV-1a of the parts, joined.
+fn fingerprint<const PARTS: usize>(parts: [&[u8]; PARTS]) -> u32 {
+    let bytes = parts.into_iter().flatten();
+    bytes.fold(0x811c_9dc5, |hash, &byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    })
+}

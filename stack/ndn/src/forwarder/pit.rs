@@ -1,0 +1,248 @@
+//! The pending Interest table. It has one row for each Interest and face that it came from.
+//! Rows that wait for the same upstream Interest are aggregated: each has a copy of its [`Sent`].
+//!
+//! When it is full, a newcomer displaces a row from a larger share than its own, or is refused.
+
+use micros::{Duration, Instant};
+
+use super::{FaceId, fingerprint};
+use crate::table::{BY_NAME, Id, Order, Table};
+use crate::wire::link::MAX_PIT_TOKEN;
+use crate::{Component, Interest, Name, reflexive};
+
+const BY_DEADLINE: Order = 1;
+const BY_UPSTREAM: Order = 2;
+/// Triggers only.
+const BY_REFLEXIVE_PREFIX: Order = 3;
+
+/// A row that outlives its upstream Interest by more than this sends its own. Less would repeat
+/// every aggregated Interest for the sake of its last moments.
+const WORTH_RENEWING: Duration = Duration::from_millis(500);
+/// How many rows are considered for displacement. They are evenly spread in name order, so a
+/// prefix that holds an eighth of the table is always among them.
+const CANDIDATES: usize = 8;
+
+/// The latest Interest that went upstream on a row's behalf.
+#[derive(Clone, Copy)]
+pub struct Sent {
+    pub face: FaceId,
+    pub nonce: [u8; 4],
+    pub at: Instant,
+    /// When upstream is taken to forget it.
+    pub until: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pending {
+    pub from: FaceId,
+    pub nonce: [u8; 4],
+    pub token: [u8; MAX_PIT_TOKEN],
+    pub token_len: u8,
+    pub accepts_nack: bool,
+    pub can_be_prefix: bool,
+    pub has_digest: bool,
+    /// Sums up what, besides the key, must agree for two Interests to be aggregated.
+    pub variant: u32,
+    pub reflexive_prefix: reflexive::Prefix,
+    pub expires: Instant,
+    pub sent: Sent,
+    pub retransmissions_left: u8,
+    deadline: Instant,
+}
+
+impl Pending {
+    pub const EMPTY: Self = Self {
+        from: FaceId(0),
+        nonce: [0; 4],
+        token: [0; MAX_PIT_TOKEN],
+        token_len: 0,
+        accepts_nack: false,
+        can_be_prefix: false,
+        has_digest: false,
+        variant: 0,
+        reflexive_prefix: [0; 16],
+        expires: Instant::ZERO,
+        sent: Sent {
+            face: FaceId(0),
+            nonce: [0; 4],
+            at: Instant::ZERO,
+            until: Instant::ZERO,
+        },
+        retransmissions_left: 0,
+        deadline: Instant::ZERO,
+    };
+
+    /// A row with everything that the Interest and its frame decide.
+    pub fn new(interest: &Interest, from: FaceId, nonce: [u8; 4], token: Option<&[u8]>) -> Self {
+        let digest = interest.name.split_last_of(Component::IMPLICIT_DIGEST).1;
+        let flags = [interest.can_be_prefix, interest.must_be_fresh].map(u8::from);
+        let hint = interest.forwarding_hint.unwrap_or_default();
+        let token = token.unwrap_or_default();
+        let mut row = Self {
+            from,
+            nonce,
+            token_len: token.len() as u8,
+            can_be_prefix: interest.can_be_prefix,
+            has_digest: digest.is_some(),
+            variant: fingerprint([&flags, digest.unwrap_or_default(), hint.as_bytes()]),
+            ..Self::EMPTY
+        };
+        row.token[..token.len()].copy_from_slice(token);
+        if let Some(prefix) = reflexive::trigger_prefix(interest) {
+            row.reflexive_prefix.copy_from_slice(prefix.value);
+        }
+        row
+    }
+
+    pub fn token(&self) -> Option<&[u8]> {
+        Some(&self.token[..self.token_len.into()]).filter(|token| !token.is_empty())
+    }
+}
+
+/// The name under which an Interest is filed: that of the Data it asks for.
+pub fn key(name: Name<'_>) -> Name<'_> {
+    name.split_last_of(Component::IMPLICIT_DIGEST).0
+}
+
+pub struct Pit<'a> {
+    pub rows: Table<'a, Pending>,
+    retransmit_after: Duration,
+    /// The earliest of the rows' deadlines.
+    deadline: Instant,
+}
+
+impl<'a> Pit<'a> {
+    pub fn new(rows: Table<'a, Pending>, retransmit_after: Duration) -> Self {
+        Self {
+            rows,
+            retransmit_after,
+            deadline: Instant::NEVER,
+        }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub fn first_due(&self, now: Instant) -> Option<Id> {
+        let is_due = self.deadline <= now;
+        is_due.then(|| self.rows.first(BY_DEADLINE))?
+    }
+
+    /// Adds a row for a parsed Interest, if there is room.
+    pub fn insert(&mut self, row: Pending, interest: &Interest) -> Option<Id> {
+        let id = self.rows.insert(row, interest.wire(), key(interest.name))?;
+        if reflexive::trigger_prefix(interest).is_some() {
+            self.rows
+                .link_by(BY_REFLEXIVE_PREFIX, id, |row| row.reflexive_prefix);
+        }
+        self.update(id, |_| {});
+        Some(id)
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.rows.remove(id);
+        self.note_deadline();
+    }
+
+    /// Changes a row's times or upstream, and keeps it in its place in every order.
+    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Pending)) {
+        let row = &mut self.rows[id];
+        change(row);
+        row.deadline = row.expires;
+        if row.retransmissions_left > 0 {
+            row.deadline = row.deadline.min(row.sent.at + self.retransmit_after);
+        }
+        if row.sent.until + WORTH_RENEWING < row.expires {
+            row.deadline = row.deadline.min(row.sent.until);
+        }
+        self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
+        self.rows.link_by(BY_UPSTREAM, id, |row| row.sent.face);
+        self.note_deadline();
+    }
+
+    fn note_deadline(&mut self) {
+        let first = self.rows.first(BY_DEADLINE);
+        self.deadline = first.map_or(Instant::NEVER, |id| self.rows[id].deadline);
+    }
+
+    /// The first row filed under `key` that passes `test`.
+    pub fn find(&self, key: Name, test: impl Fn(&Pending) -> bool) -> Option<Id> {
+        self.rows.named(key).find(|&id| test(&self.rows[id]))
+    }
+
+    /// Visits the rows filed under `key`. `visit` may change or remove the row that it is given.
+    pub fn for_each(&mut self, key: Name, mut visit: impl FnMut(&mut Self, Id)) {
+        let mut next = self.rows.first_named(BY_NAME, key);
+        while let Some(id) = next {
+            next = self.rows.next_named(id, key);
+            visit(self, id);
+        }
+    }
+
+    /// The trigger with this reflexive prefix, if it was sent to `face`.
+    pub fn trigger(&self, prefix: &[u8], face: FaceId) -> Option<Id> {
+        let rows = &self.rows;
+        let first = rows.seek(BY_REFLEXIVE_PREFIX, |id| {
+            &rows[id].reflexive_prefix[..] < prefix
+        });
+        core::iter::successors(first.id, |&id| rows.next(BY_REFLEXIVE_PREFIX, id))
+            .take_while(|&id| rows[id].reflexive_prefix == prefix)
+            .find(|&id| rows[id].sent.face == face)
+    }
+
+    /// Drops the rows that came from `face`, and makes those that went to it due at once.
+    /// Says how many were dropped.
+    pub fn remove_face(&mut self, face: FaceId) -> u32 {
+        let mut dropped = 0;
+        let mut next = self.rows.first(BY_NAME);
+        while let Some(id) = next {
+            next = self.rows.next(BY_NAME, id);
+            if self.rows[id].from == face {
+                self.remove(id);
+                dropped += 1;
+            } else if self.rows[id].sent.face == face {
+                self.rows[id].deadline = Instant::ZERO;
+                self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
+                self.note_deadline();
+            }
+        }
+        dropped
+    }
+
+    /// The row that should make way for an Interest filed under `name` that goes to `upstream`.
+    ///
+    /// Two Interests are compared where their ways part: at the next hop if that differs, or else
+    /// at the first name component that does. The branch with more rows gives way, as long as that
+    /// makes the two more even. So an unanswering prefix can fill the table but never keep it.
+    pub fn displaceable(&self, name: Name, upstream: FaceId, buffer: &mut [u8]) -> Option<Id> {
+        let len = self.rows.occupancy().entries;
+        (0..CANDIDATES)
+            .filter_map(|candidate| {
+                let id = self.rows.nth(BY_NAME, candidate * len / CANDIDATES)?;
+                let [theirs, ours] = if self.rows[id].sent.face == upstream {
+                    let other = key(Interest::parse(self.rows.packet(id, buffer)).ok()?.name);
+                    let pairs = other.components().zip(name.components());
+                    let shared = pairs.take_while(|(a, b)| a == b).count();
+                    [other, name].map(|name| self.branch_size(name, shared))
+                } else {
+                    [self.rows[id].sent.face, upstream].map(|face| {
+                        let compare = |id| self.rows[id].sent.face.cmp(&face);
+                        self.rows.count(BY_UPSTREAM, compare)
+                    })
+                };
+                Some((theirs.checked_sub(ours + 2)?, id))
+            })
+            .max()
+            .map(|(_, id)| id)
+    }
+
+    /// How many rows go the same way as `name` after its first `shared` components.
+    fn branch_size(&self, name: Name, shared: usize) -> usize {
+        if name.len() > shared {
+            self.rows.count_under(name.prefix(shared + 1))
+        } else {
+            self.rows.named(name).count()
+        }
+    }
+}

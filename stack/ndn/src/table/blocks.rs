@@ -1,0 +1,130 @@
+//! Packet memory in small chained blocks, so that a short packet does not cost a long one's room.
+
+use core::cmp::Ordering;
+
+use managed::ManagedSlice;
+
+/// Blocks are numbered from 1, so that zeroed memory links to nothing.
+const NONE: u32 = 0;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    next: u32,
+    bytes: [u8; Block::BYTES],
+}
+
+impl Block {
+    /// How many bytes of a packet one block holds. With its link, a block takes 64.
+    pub const BYTES: usize = 60;
+    pub const EMPTY: Self = Self {
+        next: NONE,
+        bytes: [0; Block::BYTES],
+    };
+}
+
+/// Names the blocks that hold one packet.
+#[derive(Clone, Copy)]
+pub struct Chain {
+    first: u32,
+    len: u16,
+}
+
+impl Chain {
+    pub const EMPTY: Self = Self {
+        first: NONE,
+        len: 0,
+    };
+}
+
+pub struct Blocks<'a> {
+    blocks: ManagedSlice<'a, Block>,
+    /// The head of the list of released blocks.
+    released: u32,
+    /// Blocks above this number have never been used.
+    touched: u32,
+    used: usize,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(blocks: ManagedSlice<'a, Block>) -> Self {
+        Self {
+            blocks,
+            released: NONE,
+            touched: 0,
+            used: 0,
+        }
+    }
+
+    pub fn capacity_bytes(&self) -> usize {
+        self.blocks.len() * Block::BYTES
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.used * Block::BYTES
+    }
+
+    /// The caller has made sure that there is room.
+    pub fn store(&mut self, packet: &[u8]) -> Chain {
+        let mut first = NONE;
+        for chunk in packet.chunks(Block::BYTES).rev() {
+            let number = self.take();
+            let block = self.block_mut(number);
+            block.bytes[..chunk.len()].copy_from_slice(chunk);
+            block.next = core::mem::replace(&mut first, number);
+        }
+        let len = packet.len() as u16;
+        Chain { first, len }
+    }
+
+    pub fn release(&mut self, chain: Chain) {
+        let mut number = chain.first;
+        while number != NONE {
+            let released = core::mem::replace(&mut self.released, number);
+            number = core::mem::replace(&mut self.block_mut(number).next, released);
+            self.used -= 1;
+        }
+    }
+
+    /// `buffer` must be long enough for any packet that was stored.
+    pub fn load<'b>(&self, chain: Chain, buffer: &'b mut [u8]) -> &'b [u8] {
+        let packet = &mut buffer[..chain.len.into()];
+        for (chunk, bytes) in packet.chunks_mut(Block::BYTES).zip(self.walk(chain)) {
+            chunk.copy_from_slice(&bytes[..chunk.len()]);
+        }
+        packet
+    }
+
+    /// Compares the `other.len()` bytes at `offset`, which is within the first block, to `other`.
+    pub fn compare(&self, chain: Chain, mut offset: usize, mut other: &[u8]) -> Ordering {
+        for bytes in self.walk(chain) {
+            let bytes = &bytes[core::mem::take(&mut offset)..];
+            let (head, rest) = other.split_at(other.len().min(bytes.len()));
+            let order = bytes[..head.len()].cmp(head);
+            if order.is_ne() || rest.is_empty() {
+                return order;
+            }
+            other = rest;
+        }
+        Ordering::Less
+    }
+
+    fn walk(&self, chain: Chain) -> impl Iterator<Item = &[u8; Block::BYTES]> {
+        let block = |number: u32| self.blocks.get(number.checked_sub(1)? as usize);
+        core::iter::successors(block(chain.first), move |last| block(last.next)).map(|b| &b.bytes)
+    }
+
+    fn take(&mut self) -> u32 {
+        self.used += 1;
+        let number = self.released;
+        if number == NONE {
+            self.touched += 1;
+            return self.touched;
+        }
+        self.released = self.block_mut(number).next;
+        number
+    }
+
+    fn block_mut(&mut self, number: u32) -> &mut Block {
+        &mut self.blocks[number as usize - 1]
+    }
+}
