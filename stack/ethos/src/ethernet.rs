@@ -71,12 +71,11 @@ impl<'a> Frame<'a> {
         if len > payload.len() {
             return Err(NotNdn::Truncated);
         }
-        let to_group = to[0] & 1 == 1;
         Ok(Self {
             bytes,
             end: HEADER_LEN + len,
             sender: Peer {
-                destination: if to_group { *to } else { *from },
+                destination: if is_group(to) { *to } else { *from },
                 ether_type,
             },
         })
@@ -85,6 +84,12 @@ impl<'a> Frame<'a> {
     /// How to answer: to the same group if the frame went to one, otherwise to its source.
     pub fn sender(&self) -> Peer {
         self.sender
+    }
+
+    /// Whether another station sent it to `station` or to a group.
+    pub fn is_for(&self, station: Address) -> bool {
+        let (to, from) = (&self.bytes[..6], &self.bytes[6..12]);
+        from != station && (to == station || is_group(to))
     }
 
     pub fn packet(&self) -> &'a [u8] {
@@ -99,4 +104,8 @@ impl<'a> Frame<'a> {
     pub(crate) fn padding(&self) -> &'a [u8] {
         &self.bytes[self.end..]
     }
+}
+
+fn is_group(address: &[u8]) -> bool {
+    address[0] & 1 == 1
 }

@@ -1,0 +1,118 @@
+//! An application's face to its forwarder, which stays connected and keeps a prefix registered.
+
+use micros::{Duration, Instant};
+use ndn::management::{Command, Response, Scope, Verb};
+use ndn::{FaceId, Frame, NameBuf, Packet};
+use tracing::{info, warn};
+
+use crate::faces::{Event, Faces, Uri};
+use crate::process::{Clock, random_seed, unix_time};
+
+/// The wait for an answer to a registration.
+const RETRY: Duration = Duration::from_secs(2);
+/// Over UDP or Ethernet, only registering again makes up for a forwarder's restart.
+const REFRESH: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Registration {
+    /// A command has gone out, and the forwarder's answer is not known yet.
+    Asked,
+    Unanswered,
+    Refused,
+    Accepted,
+}
+
+pub struct Client {
+    faces: Faces,
+    face: FaceId,
+    prefix: NameBuf,
+    scope: Scope,
+    registration: Registration,
+    clock: Clock,
+    next_command: Instant,
+}
+
+impl Client {
+    pub fn connect(uri: &Uri, prefix: NameBuf) -> Self {
+        let mut faces = Faces::new();
+        Self {
+            face: faces.connect(uri),
+            faces,
+            prefix,
+            scope: Scope::Localhost,
+            registration: Registration::Asked,
+            clock: Clock::start(),
+            next_command: Instant::NEVER,
+        }
+    }
+
+    /// Queues a packet. False: it was dropped, because there is no connection or it is congested.
+    pub fn send(&self, packet: Vec<u8>) -> bool {
+        self.faces.send(self.face, packet)
+    }
+
+    /// Waits for the next packet. Nothing is lost if the wait is cancelled.
+    pub async fn next(&mut self) -> Vec<u8> {
+        loop {
+            tokio::select! {
+                (_, event) = self.faces.next() => match event {
+                    Event::Up { local } => {
+                        self.scope = if local { Scope::Localhost } else { Scope::Localhop };
+                        self.registration = Registration::Asked;
+                        self.register();
+                    }
+                    Event::Down => self.next_command = Instant::NEVER,
+                    Event::Packet(packet) if self.take_answer(&packet) => {}
+                    Event::Packet(packet) => return packet,
+                },
+                () = self.clock.sleep_until(self.next_command) => {
+                    if self.registration == Registration::Asked {
+                        self.registration = Registration::Unanswered;
+                        warn!("the forwarder has not registered {} yet; asking again", self.prefix);
+                    }
+                    self.register();
+                }
+            }
+        }
+    }
+
+    fn register(&mut self) {
+        let command = Command::new(self.scope, Verb::Register, self.prefix.as_name());
+        let mut buffer = [0; 1024];
+        let wire = command.emit(random_seed(), Some(unix_time().as_millis()), &mut buffer);
+        self.send(wire.expect("a NameBuf is short enough").to_vec());
+        self.next_command = self.clock.now() + RETRY;
+    }
+
+    /// Whether `packet` was the forwarder's answer to a registration.
+    fn take_answer(&mut self, packet: &[u8]) -> bool {
+        let frame = Frame::parse(packet).ok();
+        let Some(frame) = frame.filter(|frame| Command::is_management(frame.packet.name())) else {
+            return false;
+        };
+        if let Packet::Data(data) = frame.packet
+            && let Ok(response) = Response::parse(data.content)
+        {
+            self.note(&response);
+        }
+        true
+    }
+
+    fn note(&mut self, response: &Response) {
+        let outcome = match response.is_ok() {
+            true => Registration::Accepted,
+            false => Registration::Refused,
+        };
+        self.next_command = self.clock.now() + REFRESH;
+        if std::mem::replace(&mut self.registration, outcome) == outcome {
+            return;
+        }
+        match outcome {
+            Registration::Accepted => info!("registered {}", self.prefix),
+            _ => warn!(
+                "the forwarder refused to register {} ({} {:?}); allow that there, or give it a route",
+                self.prefix, response.status, response.text
+            ),
+        }
+    }
+}

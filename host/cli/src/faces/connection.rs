@@ -1,0 +1,138 @@
+//! One socket to one peer.
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use ndn::{FaceId, MAX_PACKET};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{interval, timeout};
+
+use super::{Hub, IDLE, Report, Uri};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Forwarders forget a UDP peer, and its routes, after ten minutes of silence.
+const UDP_KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+pub(super) enum Connection {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    Udp(UdpSocket),
+    #[cfg(target_os = "linux")]
+    Ether(super::ether::Interface),
+}
+
+impl Connection {
+    pub(super) async fn open(uri: &Uri) -> io::Result<Self> {
+        Ok(match uri {
+            Uri::Tcp(address) => {
+                Self::Tcp(timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??)
+            }
+            Uri::Unix(path) => Self::Unix(UnixStream::connect(path).await?),
+            Uri::Udp(address) => Self::Udp(connect_udp(address).await?),
+            #[cfg(target_os = "linux")]
+            Uri::Ether(name) => Self::Ether(super::ether::Interface::open(name)?),
+            #[cfg(not(target_os = "linux"))]
+            Uri::Ether(_) => return Err(io::Error::other("Ethernet faces need Linux")),
+        })
+    }
+
+    /// Carries packets until the connection fails, and says why it did.
+    pub(super) async fn run(self, face: FaceId, hub: &Hub) -> io::Error {
+        let outgoing = hub.open(face, self.is_local()).await;
+        let Err(error) = match self {
+            Self::Tcp(stream) => match stream.set_nodelay(true) {
+                Ok(()) => run_stream(stream, outgoing, face, hub).await,
+                Err(error) => Err(error),
+            },
+            Self::Unix(stream) => run_stream(stream, outgoing, face, hub).await,
+            Self::Udp(socket) => run_udp(socket, outgoing, face, hub).await,
+            #[cfg(target_os = "linux")]
+            Self::Ether(interface) => interface.run(outgoing, face, hub).await,
+        };
+        hub.report(face, Report::Down).await;
+        error
+    }
+
+    fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(stream) => stream.peer_addr().is_ok_and(is_loopback),
+            Self::Udp(socket) => socket.peer_addr().is_ok_and(is_loopback),
+            Self::Unix(_) => true,
+            #[cfg(target_os = "linux")]
+            Self::Ether(_) => false,
+        }
+    }
+}
+
+pub(super) fn is_loopback(peer: SocketAddr) -> bool {
+    peer.ip().to_canonical().is_loopback()
+}
+
+async fn connect_udp(address: &str) -> io::Result<UdpSocket> {
+    let peer = lookup_host(address).await?.next();
+    let peer = peer.ok_or(ErrorKind::AddrNotAvailable)?;
+    let socket = match peer {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
+    };
+    socket.connect(peer).await?;
+    Ok(socket)
+}
+
+async fn run_udp(
+    socket: UdpSocket,
+    mut outgoing: Receiver<Vec<u8>>,
+    face: FaceId,
+    hub: &Hub,
+) -> io::Result<Infallible> {
+    let mut buffer = vec![0; MAX_PACKET];
+    let mut keep_alive = interval(UDP_KEEP_ALIVE);
+    loop {
+        tokio::select! {
+            len = socket.recv(&mut buffer) => hub.deliver(face, &buffer[..len?]).await,
+            Some(packet) = outgoing.recv() => { socket.send(&packet).await?; }
+            _ = keep_alive.tick() => { socket.send(&IDLE).await?; }
+        }
+    }
+}
+
+async fn run_stream(
+    stream: impl AsyncRead + AsyncWrite,
+    mut outgoing: Receiver<Vec<u8>>,
+    face: FaceId,
+    hub: &Hub,
+) -> io::Result<Infallible> {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let read = async {
+        let mut buffer = Vec::with_capacity(2 * MAX_PACKET);
+        while reader.read_buf(&mut buffer).await? > 0 {
+            let mut rest = &buffer[..];
+            while let Some((packet, after)) = split_packet(rest)? {
+                hub.deliver(face, packet).await;
+                rest = after;
+            }
+            buffer.drain(..buffer.len() - rest.len());
+        }
+        Err(io::Error::other("the other end closed it"))
+    };
+    let write = async {
+        while let Some(packet) = outgoing.recv().await {
+            writer.write_all(&packet).await?;
+        }
+        Err(ErrorKind::BrokenPipe.into())
+    };
+    tokio::select! { end = read => end, end = write => end }
+}
+
+/// The packet at the front of `stream`, if it is whole, and what follows it.
+fn split_packet(stream: &[u8]) -> io::Result<Option<(&[u8], &[u8])>> {
+    let len = ndn::tlv::packet_len(stream).map_err(|error| {
+        let cause = format!("the other end does not speak NDN ({error})");
+        io::Error::new(ErrorKind::InvalidData, cause)
+    })?;
+    Ok(len.and_then(|len| stream.split_at_checked(len)))
+}

@@ -1,0 +1,149 @@
+//! Sockets that peers come to.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ndn::{FaceId, MAX_PACKET};
+use tokio::net::{TcpListener, UdpSocket, UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, interval, sleep};
+use tracing::warn;
+
+use super::connection::{Connection, is_loopback};
+use super::{Hub, RETRY, Report, Uri};
+use crate::process::Transient;
+
+/// Peers of one listener. Further connections are closed, further UDP peers ignored.
+const MAX_PEERS: usize = 1000;
+/// How long a silent UDP peer keeps its face, as in NFD.
+const UDP_IDLE: Duration = Duration::from_secs(600);
+
+pub(super) enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, Transient),
+    Udp(UdpSocket),
+}
+
+impl Listener {
+    /// Also gives the URI that was bound, which tells the port if 0 was asked for.
+    pub(super) async fn bind(uri: &Uri) -> io::Result<(Self, Uri)> {
+        match uri {
+            Uri::Tcp(address) => {
+                let listener = TcpListener::bind(address).await?;
+                let bound = Uri::Tcp(listener.local_addr()?.to_string());
+                Ok((Self::Tcp(listener), bound))
+            }
+            Uri::Udp(address) => {
+                let socket = UdpSocket::bind(address).await?;
+                let bound = Uri::Udp(socket.local_addr()?.to_string());
+                Ok((Self::Udp(socket), bound))
+            }
+            Uri::Unix(path) => {
+                if is_abandoned_socket(path).await {
+                    std::fs::remove_file(path)?;
+                }
+                let listener = UnixListener::bind(path)?;
+                Ok((Self::Unix(listener, Transient(path.clone())), uri.clone()))
+            }
+            Uri::Ether(_) => Err(ErrorKind::Unsupported.into()),
+        }
+    }
+
+    pub(super) async fn serve(self, hub: Hub) {
+        match self {
+            Self::Tcp(listener) => {
+                let accept = || async { Ok(Connection::Tcp(listener.accept().await?.0)) };
+                serve_connections(accept, hub).await;
+            }
+            Self::Unix(listener, _file) => {
+                let accept = || async { Ok(Connection::Unix(listener.accept().await?.0)) };
+                serve_connections(accept, hub).await;
+            }
+            Self::Udp(socket) => serve_datagrams(Arc::new(socket), hub).await,
+        }
+    }
+}
+
+/// A process that is killed leaves its socket's file behind.
+async fn is_abandoned_socket(path: &Path) -> bool {
+    let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+    path.metadata()
+        .is_ok_and(|file| file.file_type().is_socket())
+        && UnixStream::connect(path).await.is_err_and(refused)
+}
+
+async fn serve_connections<F>(accept: impl Fn() -> F, hub: Hub)
+where
+    F: Future<Output = io::Result<Connection>>,
+{
+    let mut peers = JoinSet::new();
+    loop {
+        let accepted = accept().await;
+        while peers.try_join_next().is_some() {}
+        match accepted {
+            Ok(_) if peers.len() >= MAX_PEERS => {
+                warn!("refused a connection: {MAX_PEERS} are open already");
+            }
+            Ok(connection) => {
+                let hub = hub.clone();
+                peers.spawn(async move {
+                    let error = connection.run(hub.new_id(), &hub).await;
+                    if error.kind() == ErrorKind::InvalidData {
+                        warn!("closed a connection: {error}");
+                    }
+                });
+            }
+            Err(error) => {
+                warn!("cannot accept a connection: {error}");
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+struct UdpPeer {
+    face: FaceId,
+    heard: Instant,
+}
+
+async fn serve_datagrams(socket: Arc<UdpSocket>, hub: Hub) {
+    let mut peers = HashMap::<SocketAddr, UdpPeer>::new();
+    let mut writers = JoinSet::new();
+    let mut sweep = interval(UDP_IDLE / 10);
+    let mut buffer = vec![0; MAX_PACKET];
+    loop {
+        tokio::select! {
+            Ok((len, from)) = socket.recv_from(&mut buffer) => {
+                let face = match peers.get(&from) {
+                    Some(peer) => peer.face,
+                    None if peers.len() >= MAX_PEERS => continue,
+                    None => {
+                        let (face, socket) = (hub.new_id(), socket.clone());
+                        let mut outgoing = hub.open(face, is_loopback(from)).await;
+                        writers.spawn(async move {
+                            while let Some(packet) = outgoing.recv().await {
+                                // A datagram that cannot be sent is one more that was lost.
+                                let _ = socket.send_to(&packet, from).await;
+                            }
+                        });
+                        face
+                    }
+                };
+                peers.insert(from, UdpPeer { face, heard: Instant::now() });
+                hub.deliver(face, &buffer[..len]).await;
+            }
+            _ = sweep.tick() => {
+                let silent = peers.extract_if(|_, peer| peer.heard.elapsed() > UDP_IDLE);
+                for (_, peer) in Vec::from_iter(silent) {
+                    hub.report(peer.face, Report::Down).await;
+                }
+                while writers.try_join_next().is_some() {}
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What every command needs from the operating system: time, entropy, signals and exit status.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::PathBuf;
+
+use micros::Instant;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// An error in what the user gave us: exit status 2. Any other error gives 1.
+#[derive(Debug)]
+pub struct BadInput(String);
+
+impl Display for BadInput {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+pub fn bad_input(message: impl Display) -> anyhow::Error {
+    BadInput(message.to_string()).into()
+}
+
+/// The monotonic clock, in the form that the protocol cores take.
+#[derive(Clone, Copy)]
+pub struct Clock(tokio::time::Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(tokio::time::Instant::now())
+    }
+
+    pub fn now(self) -> Instant {
+        Instant::ZERO + self.0.elapsed().into()
+    }
+
+    pub async fn sleep_until(self, deadline: Instant) {
+        tokio::time::sleep((deadline - self.now()).into()).await;
+    }
+}
+
+/// Time since 1970.
+pub fn unix_time() -> micros::Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().into()
+}
+
+pub fn random_seed() -> u64 {
+    getrandom::u64().expect("the operating system has entropy")
+}
+
+/// Ctrl-C and SIGTERM, caught from the moment this is made.
+pub struct Stop(Signal, Signal);
+
+impl Stop {
+    pub fn new() -> io::Result<Self> {
+        let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
+        Ok(Self(signal(interrupt)?, signal(terminate)?))
+    }
+
+    /// Nothing is lost if the wait is cancelled.
+    pub async fn requested(&mut self) {
+        tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
+    }
+}
+
+/// A file that is removed when this is dropped.
+pub struct Transient(pub PathBuf);
+
+impl Drop for Transient {
+    fn drop(&mut self) {
+        // Whoever uses the path next replaces a file that is left over.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}

@@ -1,0 +1,156 @@
+//! Serial ports and pseudo-terminals as queues of bytes.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use crate::faces::RETRY;
+use crate::process::Transient;
+
+/// Reads or writes waiting in each direction. Past this, reading pauses and writing drops.
+const QUEUE: usize = 256;
+
+pub enum Event {
+    Opened,
+    Bytes(Vec<u8>),
+}
+
+/// Dropping it closes the port.
+pub struct Port {
+    events: Receiver<Event>,
+    outbox: Sender<Vec<u8>>,
+    task: JoinSet<()>,
+}
+
+/// The task's end of a [`Port`].
+struct Queues {
+    events: Sender<Event>,
+    outgoing: Receiver<Vec<u8>>,
+}
+
+impl Port {
+    /// A device, which is opened again whenever it was unplugged. It must be there now, unless
+    /// `wait` is set.
+    pub fn device(path: &Path, wait: bool) -> io::Result<Self> {
+        let first = match open(path) {
+            Err(error) if !wait => return Err(error),
+            first => first,
+        };
+        let (mut port, queues) = Self::new();
+        port.task.spawn(keep_open(path.into(), first, queues));
+        Ok(port)
+    }
+
+    /// A new pseudo-terminal, for another program to open through the symbolic link `link`.
+    pub fn pseudo(link: &Path) -> io::Result<Self> {
+        let pty = nix::pty::openpty(None, None)?;
+        let mut settings = tcgetattr(&pty.slave)?;
+        cfmakeraw(&mut settings);
+        tcsetattr(&pty.slave, SetArg::TCSANOW, &settings)?;
+        if link.is_symlink() {
+            std::fs::remove_file(link)?;
+        }
+        std::os::unix::fs::symlink(nix::unistd::ttyname(&pty.slave)?, link)?;
+        let link = Transient(link.into());
+        let (mut port, mut queues) = Self::new();
+        port.task.spawn(async move {
+            // Reading fails while nobody has the other side open, so we hold it open ourselves.
+            let _held = (pty.slave, link);
+            let Err(error) = carry(pty.master, &mut queues).await;
+            warn!("the pseudo-terminal failed: {error}");
+        });
+        Ok(port)
+    }
+
+    fn new() -> (Self, Queues) {
+        let (sender, events) = mpsc::channel(QUEUE);
+        let (outbox, outgoing) = mpsc::channel(QUEUE);
+        let port = Self {
+            events,
+            outbox,
+            task: JoinSet::new(),
+        };
+        let queues = Queues {
+            events: sender,
+            outgoing,
+        };
+        (port, queues)
+    }
+
+    /// Nothing is lost if the wait is cancelled.
+    pub async fn next(&mut self) -> Event {
+        match self.events.recv().await {
+            Some(event) => event,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Queues all of `bytes` or, giving false, none.
+    pub fn write(&self, bytes: impl Iterator<Item = u8>) -> bool {
+        self.outbox.try_send(bytes.collect()).is_ok()
+    }
+}
+
+fn open(path: &Path) -> io::Result<OwnedFd> {
+    let port = serial2::SerialPort::open(path, ethos::BAUD)?;
+    // Debug probes pass nothing on until a terminal is ready. Pseudo-terminals have no such line.
+    let _ = port.set_dtr(true);
+    let file = File::from(OwnedFd::from(port));
+    // Two readers would each get part of every frame.
+    let busy = |_| io::Error::new(ErrorKind::ResourceBusy, "another program is using it");
+    file.try_lock().map_err(busy)?;
+    Ok(file.into())
+}
+
+async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Queues) {
+    let name = path.display();
+    if let Err(error) = &opened {
+        warn!("cannot open {name}: {error}; trying again every second");
+    }
+    loop {
+        if let Ok(device) = opened {
+            info!("opened {name}");
+            // What was meant for the board while it was away is stale by now.
+            while queues.outgoing.try_recv().is_ok() {}
+            let Err(error) = carry(device, &mut queues).await;
+            warn!("lost {name}: {error}; waiting for it to come back");
+        }
+        tokio::time::sleep(RETRY).await;
+        opened = open(&path);
+    }
+}
+
+async fn carry(terminal: OwnedFd, queues: &mut Queues) -> io::Result<Infallible> {
+    // tokio has no type for terminals, but reads and writes a pipe in the same way.
+    fcntl(&terminal, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let mut writer = pipe::Sender::from_owned_fd_unchecked(terminal.try_clone()?)?;
+    let mut reader = pipe::Receiver::from_owned_fd_unchecked(terminal)?;
+    let read = async {
+        let mut event = Event::Opened;
+        while queues.events.send(event).await.is_ok() {
+            let mut bytes = Vec::with_capacity(4096);
+            if reader.read_buf(&mut bytes).await? == 0 {
+                break;
+            }
+            event = Event::Bytes(bytes);
+        }
+        Err(io::Error::other("it was unplugged"))
+    };
+    let write = async {
+        while let Some(bytes) = queues.outgoing.recv().await {
+            writer.write_all(&bytes).await?;
+        }
+        Err(ErrorKind::BrokenPipe.into())
+    };
+    tokio::select! { end = read => end, end = write => end }
+}
