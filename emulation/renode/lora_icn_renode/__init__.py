@@ -1,0 +1,7 @@
+"""Runs the firmware's ELF files on emulated boards. docs/emulation.md shows how to use it."""
+
+from .board import Board, BoardSpec, RadioTime, Transmission
+from .emulation import Emulation
+from .renode import EmulationError
+
+__all__ = ["Board", "BoardSpec", "Emulation", "EmulationError", "RadioTime", "Transmission"]

@@ -1,0 +1,38 @@
+"""How much RAM the firmware uses, from its ELF file and a running board."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
+from .board import Board
+
+_RAM = range(0x2000_0000, 0x2004_0000)
+_PAINT = b"\xcc"
+
+
+@dataclass(frozen=True)
+class RamUse:
+    """In bytes."""
+
+    static: int
+    stack_used: int
+    """The deepest that the stack has been since the last reset, when cortex-m-rt painted it."""
+    stack_reserved: int
+
+
+def ram_use(board: Board, firmware: Path) -> RamUse:
+    with firmware.open("rb") as file:
+        elf = ELFFile(file)
+        symbols = elf.get_section_by_name(".symtab")
+        assert isinstance(symbols, SymbolTableSection)
+        address = {symbol.name: symbol["st_value"] for symbol in symbols.iter_symbols()}
+        stack = range(address["_stack_end"], address["_stack_start"])
+        static = sum(
+            section["sh_size"]
+            for section in elf.iter_sections()
+            if section["sh_addr"] in _RAM and section["sh_addr"] not in stack
+        )
+    used = len(board.read(stack.start, len(stack)).lstrip(_PAINT))
+    return RamUse(static, used, len(stack))
