@@ -2,7 +2,7 @@
 
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Scope, Verb};
-use ndn::{FaceId, Frame, NameBuf, Packet};
+use ndn::{Face, FaceId, Frame, NameBuf, Packet};
 use tracing::{info, warn};
 
 use crate::faces::{Event, Faces, Uri};
@@ -10,7 +10,8 @@ use crate::process::{Clock, random_seed, unix_time};
 
 /// The wait for an answer to a registration.
 const RETRY: Duration = Duration::from_secs(2);
-/// Over UDP or Ethernet, only registering again makes up for a forwarder's restart.
+/// The wait after a refusal. Also, over UDP or Ethernet a forwarder's restart goes
+/// unnoticed, so the prefix is registered again this often.
 const REFRESH: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub struct Client {
     faces: Faces,
     face: FaceId,
     prefix: NameBuf,
-    scope: Scope,
+    kind: Face,
     registration: Registration,
     clock: Clock,
     next_command: Instant,
@@ -39,7 +40,7 @@ impl Client {
             face: faces.connect(uri),
             faces,
             prefix,
-            scope: Scope::Localhost,
+            kind: Face::LOCAL,
             registration: Registration::Asked,
             clock: Clock::start(),
             next_command: Instant::NEVER,
@@ -56,8 +57,8 @@ impl Client {
         loop {
             tokio::select! {
                 (_, event) = self.faces.next() => match event {
-                    Event::Up { local } => {
-                        self.scope = if local { Scope::Localhost } else { Scope::Localhop };
+                    Event::Up(kind) => {
+                        self.kind = kind;
                         self.registration = Registration::Asked;
                         self.register();
                     }
@@ -77,7 +78,12 @@ impl Client {
     }
 
     fn register(&mut self) {
-        let command = Command::new(self.scope, Verb::Register, self.prefix.as_name());
+        let scope = if self.kind.local {
+            Scope::Localhost
+        } else {
+            Scope::Localhop
+        };
+        let command = Command::new(scope, Verb::Register, self.prefix.as_name());
         let mut buffer = [0; 1024];
         let wire = command.emit(random_seed(), Some(unix_time().as_millis()), &mut buffer);
         self.send(wire.expect("a NameBuf is short enough").to_vec());
@@ -103,7 +109,10 @@ impl Client {
             true => Registration::Accepted,
             false => Registration::Refused,
         };
-        self.next_command = self.clock.now() + REFRESH;
+        self.next_command = match response.is_ok() && !self.kind.datagram {
+            true => Instant::NEVER,
+            false => self.clock.now() + REFRESH,
+        };
         if std::mem::replace(&mut self.registration, outcome) == outcome {
             return;
         }

@@ -5,9 +5,12 @@
 mod client;
 mod commands;
 mod faces;
+mod flags;
+mod forwarder;
 mod line;
 mod process;
 mod serial;
+mod upstream;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use ndn::{FaceId, MAX_PACKET};
+use ndn::{Face, FaceId, MAX_PACKET};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
 use tokio::sync::mpsc::Receiver;
@@ -42,7 +42,7 @@ impl Connection {
 
     /// Carries packets until the connection fails, and says why it did.
     pub(super) async fn run(self, face: FaceId, hub: &Hub) -> io::Error {
-        let outgoing = hub.open(face, self.is_local()).await;
+        let outgoing = hub.open(face, self.kind()).await;
         let Err(error) = match self {
             Self::Tcp(stream) => match stream.set_nodelay(true) {
                 Ok(()) => run_stream(stream, outgoing, face, hub).await,
@@ -57,19 +57,22 @@ impl Connection {
         error
     }
 
-    fn is_local(&self) -> bool {
+    fn kind(&self) -> Face {
         match self {
-            Self::Tcp(stream) => stream.peer_addr().is_ok_and(is_loopback),
-            Self::Udp(socket) => socket.peer_addr().is_ok_and(is_loopback),
-            Self::Unix(_) => true,
+            Self::Tcp(stream) => face_kind(stream.peer_addr().ok(), false),
+            Self::Udp(socket) => face_kind(socket.peer_addr().ok(), true),
+            Self::Unix(_) => Face::LOCAL,
             #[cfg(target_os = "linux")]
-            Self::Ether(_) => false,
+            Self::Ether(_) => face_kind(None, true),
         }
     }
 }
 
-pub(super) fn is_loopback(peer: SocketAddr) -> bool {
-    peer.ip().to_canonical().is_loopback()
+pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> Face {
+    let local = peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    let mut kind = if local { Face::LOCAL } else { Face::REMOTE };
+    kind.datagram = datagram;
+    kind
 }
 
 async fn connect_udp(address: &str) -> io::Result<UdpSocket> {

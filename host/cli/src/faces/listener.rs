@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 use tracing::warn;
 
-use super::connection::{Connection, is_loopback};
+use super::connection::{Connection, face_kind};
 use super::{Hub, RETRY, Report, Uri};
 use crate::process::Transient;
 
@@ -124,7 +124,7 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, hub: Hub) {
                     None if peers.len() >= MAX_PEERS => continue,
                     None => {
                         let (face, socket) = (hub.new_id(), socket.clone());
-                        let mut outgoing = hub.open(face, is_loopback(from)).await;
+                        let mut outgoing = hub.open(face, face_kind(Some(from), true)).await;
                         writers.spawn(async move {
                             while let Some(packet) = outgoing.recv().await {
                                 // A datagram that cannot be sent is one more that was lost.

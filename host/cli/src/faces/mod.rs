@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use ndn::{FaceId, MAX_PACKET};
+use ndn::{Face, FaceId, MAX_PACKET};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
@@ -29,10 +29,7 @@ const QUEUE: usize = 1024;
 pub const RETRY: Duration = Duration::from_secs(1);
 
 pub enum Event {
-    /// `local`: the peer is on this machine.
-    Up {
-        local: bool,
-    },
+    Up(Face),
     Packet(Vec<u8>),
     /// A face that we connected comes up again under the same id; others are gone for good.
     Down,
@@ -40,10 +37,7 @@ pub enum Event {
 
 /// What a face's task tells [`Faces`].
 enum Report {
-    Up {
-        local: bool,
-        outbox: mpsc::Sender<Vec<u8>>,
-    },
+    Up(Face, mpsc::Sender<Vec<u8>>),
     Packet(Vec<u8>),
     Down,
 }
@@ -72,9 +66,9 @@ impl Hub {
     }
 
     /// Reports a face as up, and gives the packets that are to leave by it.
-    async fn open(&self, face: FaceId, local: bool) -> mpsc::Receiver<Vec<u8>> {
+    async fn open(&self, face: FaceId, kind: Face) -> mpsc::Receiver<Vec<u8>> {
         let (outbox, outgoing) = mpsc::channel(QUEUE);
-        self.report(face, Report::Up { local, outbox }).await;
+        self.report(face, Report::Up(kind, outbox)).await;
         outgoing
     }
 }
@@ -137,9 +131,9 @@ impl Faces {
     pub async fn next(&mut self) -> (FaceId, Event) {
         let (face, report) = self.reports.recv().await.expect("we hold a sender");
         let event = match report {
-            Report::Up { local, outbox } => {
+            Report::Up(kind, outbox) => {
                 self.outboxes.insert(face, outbox);
-                Event::Up { local }
+                Event::Up(kind)
             }
             Report::Packet(packet) => Event::Packet(packet),
             Report::Down => {

@@ -1,0 +1,189 @@
+//! `lora-icn bridge`
+
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use ethos::ethernet::{Address, Frame, HEADER_LEN};
+use nix::sys::signal::{SigSet, Signal};
+use tokio::sync::mpsc;
+use tracing::{info, warn};
+use tun::AbstractDevice;
+
+use crate::faces::{IDLE, RETRY};
+use crate::flags::CountersFile;
+use crate::line::{Heard, Line};
+use crate::process::{Stop, bad_input};
+use crate::serial::Port;
+use crate::upstream::{self, FromUpstream, Upstream};
+
+/// A locally administered MAC address: the line has only two ends.
+const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x01];
+
+/// Join a gateway board on a serial port to an NDN socket or a TAP device, and show its console
+#[derive(clap::Args)]
+#[command(
+    after_help = "Lines that you type go to the board's shell; try `help`. Ctrl-C ends the bridge.
+
+Examples:
+  lora-icn bridge /dev/ttyACM0
+  lora-icn bridge /dev/ttyACM0 --connect unix:///run/nfd/nfd.sock
+  sudo lora-icn bridge /dev/ttyACM0 --tap tap0"
+)]
+pub struct Args {
+    /// The board's serial port; a name under /dev/serial/by-id stays the same after unplugging
+    port: PathBuf,
+    #[command(flatten)]
+    upstream: upstream::Args,
+    /// Pass Ethernet frames to this TAP device instead; making one takes root
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["listen", "connect"])]
+    tap: Option<String>,
+    /// If the port cannot be opened at the start, wait for it instead of failing
+    #[arg(long)]
+    wait: bool,
+    /// Write the line's counters here, as JSON, on Ctrl-C or SIGTERM
+    #[arg(long, value_name = "FILE")]
+    counters: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut stop = Stop::new()?;
+    let port =
+        Port::device(&args.port, args.wait).map_err(|error| cannot_open(&args.port, error))?;
+    let counters = CountersFile::open(args.counters)?;
+    let mut line = Line::new(port, ADDRESS);
+    let mut network = match &args.tap {
+        Some(name) => Network::Tap(open_tap(name)?),
+        None => Network::Sockets(Upstream::open(&args.upstream).await?),
+    };
+    let mut typed = typed_lines();
+    let mut complained = false;
+    loop {
+        tokio::select! {
+            heard = line.next() => match heard {
+                Heard::Packet { packet, frame } => network.send(&packet, &frame).await,
+                Heard::Text(text) => show(&text),
+                Heard::Hello(board) => info!("board {} has started", hex::encode(board)),
+                Heard::HelloReply(board) => info!("board {} answers", hex::encode(board)),
+                Heard::Silence if std::mem::replace(&mut complained, true) => {}
+                Heard::Silence => warn!(
+                    "no answer from {} yet; is that the board with the gateway firmware?",
+                    args.port.display()
+                ),
+            },
+            input = network.next() => pass_to_board(input?, &mut line),
+            Some(text) = typed.recv() => line.send_text(&text),
+            () = stop.requested() => break,
+        }
+    }
+    let summary = Vec::from_iter(
+        line.counters()
+            .map(|(name, count)| format!("{count} {name}")),
+    );
+    info!("on the line: {}", summary.join(", "));
+    counters.write(line.counters())
+}
+
+/// The host's side of the bridge.
+enum Network {
+    Sockets(Upstream),
+    Tap(tun::AsyncDevice),
+}
+
+enum FromNetwork {
+    Upstream(FromUpstream),
+    Frame(Vec<u8>),
+}
+
+impl Network {
+    async fn send(&mut self, packet: &[u8], frame: &[u8]) {
+        match self {
+            Self::Sockets(upstream) => upstream.send(packet),
+            // This fails while the device is down, which is like a cable that is not plugged in.
+            Self::Tap(tap) => _ = tap.send(frame).await,
+        }
+    }
+
+    async fn next(&mut self) -> Result<FromNetwork> {
+        match self {
+            Self::Sockets(upstream) => Ok(FromNetwork::Upstream(upstream.next().await)),
+            Self::Tap(tap) => {
+                let mut frame = vec![0; HEADER_LEN + ndn::MAX_PACKET];
+                let len = tap.recv(&mut frame).await;
+                frame.truncate(len.context("the TAP device is gone; start the bridge again")?);
+                Ok(FromNetwork::Frame(frame))
+            }
+        }
+    }
+}
+
+fn pass_to_board(input: FromNetwork, line: &mut Line) {
+    match input {
+        FromNetwork::Upstream(FromUpstream::Packet(packet)) => line.send(&packet),
+        FromNetwork::Upstream(FromUpstream::Restarted) => line.hello(),
+        FromNetwork::Frame(frame) => match Frame::parse(&frame) {
+            // Our forwarder sends this on opening an interface.
+            Ok(frame) if frame.packet() == IDLE => line.hello(),
+            Ok(frame) => line.relay(&frame),
+            // The gateway ignores other traffic, so it is kept off the slow line.
+            Err(_) => {}
+        },
+    }
+}
+
+fn open_tap(name: &str) -> Result<tun::AsyncDevice> {
+    let mut settings = tun::Configuration::default();
+    settings.tun_name(name).layer(tun::Layer::L2);
+    let mut tap = tun::create_as_async(&settings).map_err(|error| {
+        anyhow!(
+            "cannot open the TAP device {name}: {error}. Run as root, or make it once with `sudo ip \
+             tuntap add {name} mode tap user $USER`, or leave out --tap to use a socket"
+        )
+    })?;
+    if let Err(error) = tap.enabled(true) {
+        warn!("cannot bring {name} up: {error}; if it is down, run `sudo ip link set {name} up`");
+    }
+    info!("passing frames to {name}");
+    Ok(tap)
+}
+
+fn cannot_open(port: &Path, error: io::Error) -> anyhow::Error {
+    let cause = format!("cannot open the serial port {}: {error}", port.display());
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("{cause}. Run `sudo usermod -aG dialout $USER` and log in again")
+        }
+        ErrorKind::ResourceBusy => anyhow!("{cause}. Close the terminal or bridge that has it"),
+        _ => bad_input(format!(
+            "{cause}. Plug the board in and look in /dev/serial/by-id for its port, or add --wait"
+        )),
+    }
+}
+
+fn show(text: &[u8]) {
+    // The bridge's job is the packets, so it goes on even if nobody reads the console.
+    let mut out = io::stdout().lock();
+    let _ = out.write_all(text).and_then(|()| out.flush());
+}
+
+/// The lines of standard input, each with its line feed. Its end is not the bridge's.
+fn typed_lines() -> mpsc::Receiver<Vec<u8>> {
+    let (lines, typed) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        // In a shell's background, reading the terminal then fails instead of stopping the bridge.
+        let _ = SigSet::from(Signal::SIGTTIN).thread_block();
+        let mut input = io::stdin().lock();
+        loop {
+            let mut line = Vec::new();
+            match (&mut input)
+                .take(ethos::MAX_PACKET as u64)
+                .read_until(b'\n', &mut line)
+            {
+                Ok(0) => return,
+                Ok(_) => _ = lines.blocking_send(line),
+                Err(_) => std::thread::sleep(RETRY),
+            }
+        }
+    });
+    typed
+}

@@ -1,0 +1,181 @@
+//! [`ndn::Router`] joined to sockets.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, ErrorKind};
+
+use anyhow::anyhow;
+use micros::count;
+use ndn::management::Verb;
+use ndn::{Capacity, Face, FaceId, NameBuf, Outgoing, Policy, Router};
+use tracing::{info, warn};
+
+use crate::faces::{Event, Faces, Uri};
+use crate::process::{Clock, random_seed};
+
+/// Who may register prefixes.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Registration {
+    /// Programs on this machine
+    Local,
+    /// Any peer, under /localhop; commands are not authenticated
+    Any,
+    /// Nobody: only --route gives routes
+    Off,
+}
+
+pub struct Forwarder {
+    router: Router,
+    clock: Clock,
+    registration: Registration,
+    /// The faces that we connect, with the routes that each has while it is up.
+    outgoing: HashMap<FaceId, (Uri, Vec<NameBuf>)>,
+    exits: Exits,
+}
+
+/// Where the router's packets go.
+struct Exits {
+    faces: Faces,
+    /// The face of the process itself, behind which a gateway can be.
+    inside: FaceId,
+    for_inside: VecDeque<Vec<u8>>,
+    /// Packets dropped because their face was down or congested.
+    unsent: u32,
+}
+
+impl Exits {
+    fn send(&mut self, outgoing: Outgoing) {
+        if outgoing.face == self.inside {
+            self.for_inside.push_back(outgoing.to_vec());
+        } else if !self.faces.send(outgoing.face, outgoing.to_vec()) {
+            count(&mut self.unsent);
+        }
+    }
+}
+
+impl Forwarder {
+    pub fn new(policy: Policy, capacity: Capacity, registration: Registration) -> Self {
+        let faces = Faces::new();
+        let inside = faces.new_id();
+        let mut router = Router::new(policy, capacity, random_seed());
+        router.add_face(inside, Face::LOCAL);
+        Self {
+            router,
+            clock: Clock::start(),
+            registration,
+            outgoing: HashMap::new(),
+            exits: Exits {
+                faces,
+                inside,
+                for_inside: VecDeque::new(),
+                unsent: 0,
+            },
+        }
+    }
+
+    pub async fn listen(&mut self, uris: &[Uri]) -> anyhow::Result<()> {
+        for uri in uris {
+            let listening = self.try_listen(uri).await;
+            listening.map_err(|error| cannot_listen(uri, error))?;
+        }
+        Ok(())
+    }
+
+    /// An Ethernet interface is one face, whoever is on it.
+    pub async fn try_listen(&mut self, uri: &Uri) -> io::Result<()> {
+        if let Uri::Ether(_) = uri {
+            self.routes_to(uri);
+            return Ok(());
+        }
+        self.exits.faces.listen(uri).await
+    }
+
+    pub fn route(&mut self, prefix: NameBuf, uri: &Uri) {
+        self.routes_to(uri).push(prefix);
+    }
+
+    fn routes_to(&mut self, uri: &Uri) -> &mut Vec<NameBuf> {
+        let known = self.outgoing.iter().find(|(_, (to, _))| to == uri);
+        let face = known.map_or_else(|| self.exits.faces.connect(uri), |(&face, _)| face);
+        let entry = self.outgoing.entry(face);
+        &mut entry.or_insert((uri.clone(), Vec::new())).1
+    }
+
+    /// Takes a packet from the process itself.
+    pub fn send(&mut self, packet: &[u8]) {
+        self.handle(self.exits.inside, packet);
+    }
+
+    /// Forwards until there is a packet for the process itself. Nothing is lost if it is cancelled.
+    pub async fn next(&mut self) -> Vec<u8> {
+        loop {
+            let out = &mut |outgoing: Outgoing| self.exits.send(outgoing);
+            let deadline = self.router.poll(self.clock.now(), out);
+            if let Some(packet) = self.exits.for_inside.pop_front() {
+                return packet;
+            }
+            tokio::select! {
+                (face, event) = self.exits.faces.next() => match event {
+                    Event::Up(kind) => self.add_face(face, kind),
+                    Event::Packet(packet) => self.handle(face, &packet),
+                    Event::Down => self.router.remove_face(face),
+                },
+                () = self.clock.sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    fn add_face(&mut self, face: FaceId, mut kind: Face) {
+        match self.registration {
+            Registration::Local => {}
+            Registration::Any => kind.may_register = true,
+            Registration::Off => (kind.local, kind.may_register) = (false, false),
+        }
+        self.router.add_face(face, kind);
+        for prefix in self
+            .outgoing
+            .get(&face)
+            .into_iter()
+            .flat_map(|(_, all)| all)
+        {
+            if !self.router.add_route(prefix.as_name(), face) {
+                warn!("no route for {prefix}: the table is full");
+            }
+        }
+    }
+
+    fn handle(&mut self, from: FaceId, packet: &[u8]) {
+        let out = &mut |outgoing: Outgoing| self.exits.send(outgoing);
+        let change = self.router.handle(self.clock.now(), from, packet, out);
+        if let Some(change) = change {
+            let done = if change.verb == Verb::Register {
+                "registered"
+            } else {
+                "unregistered"
+            };
+            info!("face {} {done} {}", change.face.0, change.prefix);
+        }
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u32)> {
+        let forwarder = self.router.forwarder();
+        let pending = forwarder.pit_occupancy().entries.try_into();
+        (forwarder.counters().named())
+            .chain(self.router.command_counters().named())
+            .chain([("unsent", self.exits.unsent)])
+            .chain([("pit_entries", pending.unwrap_or(u32::MAX))])
+    }
+}
+
+/// Adds the remedy to an error of [`Forwarder::try_listen`].
+pub fn cannot_listen(uri: &Uri, error: io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        ErrorKind::AddrInUse => {
+            "Stop the program that is there (`bridge` and `sim --live` are forwarders too), or give \
+             --listen another address"
+        }
+        _ => {
+            "Give --listen an address of this machine, or a path in a folder that you can write to"
+        }
+    };
+    anyhow!("cannot listen on {uri}: {error}. {remedy}")
+}

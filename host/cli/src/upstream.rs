@@ -1,0 +1,82 @@
+//! How a gateway, real or simulated, reaches the rest of the network.
+
+use std::io::ErrorKind;
+
+use anyhow::Result;
+use ndn::{Capacity, FaceId, Policy};
+use tracing::info;
+
+use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
+use crate::forwarder::{Forwarder, Registration, cannot_listen};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Be the gateway's forwarder, and serve NDN here; may be repeated [default:
+    /// tcp://127.0.0.1:6363; if a forwarder is there already, connect to it]
+    #[arg(long, value_name = "URI")]
+    listen: Vec<Uri>,
+    /// Attach the gateway to a running forwarder instead: ndnd, NFD or `lora-icn forwarder`
+    #[arg(long, value_name = "URI", conflicts_with = "listen")]
+    connect: Option<Uri>,
+}
+
+pub enum FromUpstream {
+    Packet(Vec<u8>),
+    /// The forwarder has no routes to the gateway, which must announce them again.
+    Restarted,
+}
+
+pub enum Upstream {
+    Own(Box<Forwarder>),
+    Other(Faces, FaceId),
+}
+
+impl Upstream {
+    pub async fn open(args: &Args) -> Result<Self> {
+        if let Some(uri) = &args.connect {
+            return Ok(Self::connect(uri));
+        }
+        let mut forwarder = Forwarder::new(Policy::DEFAULT, Capacity::DEFAULT, Registration::Local);
+        if args.listen.is_empty() {
+            let uri = DEFAULT_URI.parse().expect("a constant");
+            match forwarder.try_listen(&uri).await {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    info!("a forwarder is at {uri} already; attaching the gateway to it");
+                    return Ok(Self::connect(&uri));
+                }
+                result => result.map_err(|error| cannot_listen(&uri, error))?,
+            }
+        }
+        forwarder.listen(&args.listen).await?;
+        Ok(Self::Own(Box::new(forwarder)))
+    }
+
+    fn connect(uri: &Uri) -> Self {
+        let mut faces = Faces::new();
+        let face = faces.connect(uri);
+        Self::Other(faces, face)
+    }
+
+    /// A packet is dropped while there is no connection: the gateway repeats what matters.
+    pub fn send(&mut self, packet: &[u8]) {
+        match self {
+            Self::Own(forwarder) => forwarder.send(packet),
+            Self::Other(faces, face) => _ = faces.send(*face, packet.into()),
+        }
+    }
+
+    /// Nothing is lost if the wait is cancelled.
+    pub async fn next(&mut self) -> FromUpstream {
+        match self {
+            Self::Own(forwarder) => FromUpstream::Packet(forwarder.next().await),
+            Self::Other(faces, _) => loop {
+                match faces.next().await.1 {
+                    Event::Up(_) => return FromUpstream::Restarted,
+                    Event::Packet(packet) => return FromUpstream::Packet(packet),
+                    Event::Down => {}
+                }
+            },
+        }
+    }
+}
