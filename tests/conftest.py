@@ -4,9 +4,11 @@ import json
 import socket
 import subprocess
 import tempfile
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from peers import App
 from support import DEADLINE, LORA_ICN, NDND, Process, wait_until
 
 
@@ -92,3 +94,19 @@ class Ndnd:
 @pytest.fixture
 def ndnd(spawn, sockets):
     return Ndnd(spawn, sockets)
+
+
+@pytest.fixture
+def app(spawn):
+    """app(uri) connects a python-ndn application."""
+    with ExitStack() as stack:
+        yield lambda uri: stack.enter_context(closing(App(uri)))
+
+
+@pytest.fixture
+def namespace(spawn):
+    """The start of a command line that runs in a network namespace of the test's own."""
+    script = "ip link set lo up && echo ready && exec sleep infinity"
+    holder = spawn(["unshare", "--map-root-user", "--net", "sh", "-c", script])
+    holder.wait_for("ready")
+    return ["nsenter", f"--target={holder.popen.pid}", "--user", "--net", "--preserve-credentials"]
