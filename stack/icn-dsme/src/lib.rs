@@ -1,1 +1,101 @@
-//! ICN over DSME: compression, fragments and protocol messages.
+//! ICN over DSME: what nodes, gateways and applications say to each other, and how it is made to
+//! fit LoRa frames. It holds formats only, and is the one crate that knows both names and slots.
+//!
+//! `docs/protocol.md` describes every byte.
+#![no_std]
+
+pub mod ask;
+pub mod bytes;
+mod declaration;
+mod format;
+pub mod fragment;
+mod health;
+mod label;
+mod load;
+pub mod lowpan;
+pub mod notice;
+mod profile;
+pub mod push;
+mod reading;
+mod refusal;
+pub mod registration;
+pub mod run;
+mod stamp;
+
+pub use declaration::{Declaration, Declared, StreamId};
+pub use format::{Format, Kind, Unit, UnitError};
+pub use health::{GatewayHealth, Health, ResetCause, StreamHealth};
+pub use label::{Label, LabelError};
+pub use load::{Load, Mode, needs};
+pub use profile::{Mapping, Profile, Wait};
+pub use reading::{Reading, StreamName, Which};
+pub use refusal::Refusal;
+pub use stamp::Stamp;
+
+/// The longest value of a reading, in bytes.
+pub const MAX_VALUE: usize = 1024;
+
+/// The longest Data of a reading, with room for the octets that precede it on the air.
+pub const MAX_PACKET: usize = MAX_VALUE + 224;
+
+/// The longest packet that a gateway sends to a node.
+pub const MAX_DOWNLINK: usize = 256;
+
+/// Streams of one node, besides [`HEALTH`].
+pub const MAX_STREAMS: usize = 3;
+
+/// The stream in which a node reports its [`Health`], and a gateway its [`GatewayHealth`].
+pub const HEALTH: &str = "health";
+
+/// A pull node samples for a number that is less than this far above its next.
+pub const PULL_WINDOW: u32 = 16;
+
+/// ContentTypes of control replies, so that no payload can be taken for one.
+pub mod content_type {
+    pub const WAIT: u64 = 9001;
+    pub const REFUSAL: u64 = 9002;
+    /// The Content is another Data packet.
+    pub const WRAPPED: u64 = 9003;
+    pub const ACKNOWLEDGEMENT: u64 = 9004;
+}
+
+/// Why a message could not be read or written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("the message is malformed")]
+    Malformed,
+    #[error("the message is too long")]
+    TooLong,
+    #[error("the message is from a newer release")]
+    Version,
+    #[error("the packet was compressed against an unknown context")]
+    UnknownContext,
+    #[error("a fragment came before its predecessor")]
+    OutOfOrder,
+}
+
+impl From<ndn::Error> for Error {
+    fn from(error: ndn::Error) -> Self {
+        match error {
+            ndn::Error::TooLong => Self::TooLong,
+            _ => Self::Malformed,
+        }
+    }
+}
+
+/// A name of generic components. Three labels always fit.
+pub fn name_of<const N: usize>(words: &[&str]) -> Result<ndn::NameBuf<N>, Error> {
+    let mut name = ndn::NameBuf::new();
+    for word in words {
+        name.push_generic(word.as_bytes())?;
+    }
+    Ok(name)
+}
+
+/// What follows `words` in `name`, if it starts with them.
+pub fn after<'a>(name: ndn::Name<'a>, words: &[&str]) -> Option<ndn::Name<'a>> {
+    let mut components = name.components();
+    let is_next = |word: &&str| components.next() == Some(ndn::Component::generic(word.as_bytes()));
+    words.iter().all(is_next).then(|| name.suffix(words.len()))
+}

@@ -1,0 +1,132 @@
+//! RFC 4944 fragments, for packets that do not fit a frame. They are sent in order.
+
+use crate::Error;
+use crate::bytes::{Reader, Writer};
+
+const FIRST: u8 = 0b1100_0000;
+const LATER: u8 = 0b1110_0000;
+const DISPATCH_MASK: u8 = 0b1111_1000;
+const HEADER: usize = 5;
+/// Offsets count in this many bytes.
+const UNIT: usize = 8;
+/// The size field has 11 bits.
+const MAX_SIZE: usize = 2047;
+
+fn share(max_payload: usize) -> usize {
+    (max_payload.saturating_sub(HEADER) / UNIT).max(1) * UNIT
+}
+
+/// How many frames a packet takes.
+pub fn count(size: usize, max_payload: usize) -> usize {
+    if size <= max_payload {
+        1
+    } else {
+        size.div_ceil(share(max_payload))
+    }
+}
+
+/// The payload of frame `index` of [`count`]: the packet itself if it fits `frame`, which is as
+/// long as the longest payload.
+pub fn emit<'b>(
+    packet: &[u8],
+    tag: u16,
+    index: usize,
+    frame: &'b mut [u8],
+) -> Result<&'b [u8], Error> {
+    let (max_payload, share) = (frame.len(), share(frame.len()));
+    let mut writer = Writer::new(frame);
+    if packet.len() <= max_payload {
+        writer.put(packet);
+        return writer.finish();
+    }
+    let piece = packet.chunks(share).nth(index);
+    let piece = piece.filter(|_| packet.len() <= MAX_SIZE);
+    let [high, low] = (packet.len() as u16).to_be_bytes();
+    let dispatch = if index == 0 { FIRST } else { LATER };
+    writer.put(&[dispatch | high, low]).put(&tag.to_be_bytes());
+    if index > 0 {
+        writer.byte((index * share / UNIT) as u8);
+    }
+    writer.put(piece.ok_or(Error::TooLong)?);
+    writer.finish()
+}
+
+/// One received fragment.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment<'a> {
+    size: usize,
+    tag: u16,
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Fragment<'a> {
+    /// None if the payload is not a fragment.
+    pub fn parse(payload: &'a [u8]) -> Result<Option<Self>, Error> {
+        let dispatch = payload.first().ok_or(Error::Malformed)? & DISPATCH_MASK;
+        if dispatch != FIRST && dispatch != LATER {
+            return Ok(None);
+        }
+        let mut reader = Reader::new(payload);
+        let size = usize::from(u16::from_be_bytes(reader.array()?)) & MAX_SIZE;
+        let tag = u16::from_be_bytes(reader.array()?);
+        let offset = match dispatch {
+            FIRST => 0,
+            _ => usize::from(reader.byte()?) * UNIT,
+        };
+        let bytes = reader.rest();
+        if bytes.is_empty() || offset + bytes.len() > size {
+            return Err(Error::Malformed);
+        }
+        Ok(Some(Self {
+            size,
+            tag,
+            offset,
+            bytes,
+        }))
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.offset == 0
+    }
+}
+
+/// Puts one sender's fragments together, for packets of at most `N` bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Reassembly<const N: usize> {
+    size: usize,
+    tag: u16,
+    bytes: heapless::Vec<u8, N>,
+}
+
+impl<const N: usize> Reassembly<N> {
+    pub const EMPTY: Self = Self {
+        size: 0,
+        tag: 0,
+        bytes: heapless::Vec::new(),
+    };
+
+    /// Takes a fragment and says whether it ends the packet. A first fragment starts anew, and a
+    /// repeated one is taken again, since its acknowledgement may have been lost.
+    pub fn add(&mut self, fragment: &Fragment<'_>) -> Result<bool, Error> {
+        if fragment.size > N {
+            return Err(Error::TooLong);
+        }
+        if fragment.is_first() {
+            (self.size, self.tag) = (fragment.size, fragment.tag);
+        } else if (self.size, self.tag) != (fragment.size, fragment.tag)
+            || fragment.offset > self.bytes.len()
+        {
+            return Err(Error::OutOfOrder);
+        }
+        self.bytes.truncate(fragment.offset);
+        let added = self.bytes.extend_from_slice(fragment.bytes);
+        added.map_err(|_| Error::TooLong)?;
+        Ok(self.packet().is_some())
+    }
+
+    /// The packet, once it is whole.
+    pub fn packet(&self) -> Option<&[u8]> {
+        (self.bytes.len() == self.size).then_some(&self.bytes)
+    }
+}

@@ -1,0 +1,67 @@
+//! The names that people give to sites, nodes and streams.
+
+use core::fmt;
+use core::ops::Deref;
+use core::str::FromStr;
+
+use crate::Error;
+
+/// One component of a reading's name. Those that start with `_` are kept for the protocol.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Label(heapless::String<{ Label::MAX }, u8>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("use 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit")]
+pub struct LabelError;
+
+impl Label {
+    /// The longest label, in bytes.
+    pub const MAX: usize = 32;
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Reads a label from a packet or record.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        check(bytes)?.parse().map_err(|_| Error::Malformed)
+    }
+}
+
+/// The bytes as text, if they are a label.
+pub(crate) fn check(bytes: &[u8]) -> Result<&str, Error> {
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let good = bytes.len() <= Label::MAX
+        && bytes.first().is_some_and(u8::is_ascii_alphanumeric)
+        && bytes.iter().all(allowed);
+    let text = str::from_utf8(bytes).ok();
+    text.filter(|_| good).ok_or(Error::Malformed)
+}
+
+impl FromStr for Label {
+    type Err = LabelError;
+
+    fn from_str(text: &str) -> Result<Self, LabelError> {
+        check(text.as_bytes()).map_err(|_| LabelError)?;
+        text.try_into().map(Self).map_err(|_| LabelError)
+    }
+}
+
+impl Deref for Label {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Component `index` of a name as text, if it is a label.
+pub(crate) fn at(name: ndn::Name<'_>, index: usize) -> Option<&str> {
+    check(name.get(index)?.as_generic()?).ok()
+}

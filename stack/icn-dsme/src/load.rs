@@ -1,0 +1,127 @@
+//! From what a node will send to the slots that it needs.
+
+use dsme_lora::{Access, Needs, Schedule};
+use micros::Duration;
+
+use crate::{Profile, fragment};
+
+/// The longest wait for a downlink slot, unless the node says otherwise.
+const PULL_DELAY: Duration = Duration::from_secs(31);
+
+/// Readings that share a frame may wait this long for a slot: two cycles of chapter 6.
+/// Raising it fits more fast nodes and delays their readings.
+const BATCH_DELAY: Duration = Duration::from_secs(62);
+
+/// Health reports and repairs never wait longer than this for a slot.
+const LONGEST_GAP: Duration = Duration::from_secs(1800);
+
+/// Bytes besides the value: of a run's first reading, of each further one, and of a whole Data.
+const RUN_OVERHEAD: usize = 16;
+const ENTRY_OVERHEAD: usize = 4;
+const DATA_OVERHEAD: usize = 48;
+const DIGEST: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The node samples by its own clock and sends unasked.
+    Push,
+    /// The node samples when asked.
+    Pull,
+}
+
+/// The traffic of one stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load {
+    pub mode: Mode,
+    /// The mean time between samples, or between requests.
+    pub interval: Duration,
+    /// The longest value, in bytes.
+    pub size: u16,
+}
+
+impl Load {
+    /// About how many frames one reading takes.
+    pub fn frames(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+        let overhead = match (profile.uses_runs(), profile.digest) {
+            (true, _) => RUN_OVERHEAD,
+            (false, true) => DATA_OVERHEAD + DIGEST,
+            (false, false) => DATA_OVERHEAD,
+        };
+        fragment::count(usize::from(self.size) + overhead, schedule.max_payload()) as u64
+    }
+
+    /// The longest gap between uplink slots that carries this stream alone.
+    fn gap(&self, profile: &Profile, schedule: &Schedule) -> Duration {
+        let frames = self.frames(profile, schedule);
+        if frames > 1 {
+            // Each fragment waits for the last one's acknowledgement, so leave time for resends.
+            return self.interval / (2 * frames);
+        }
+        let room = schedule.max_payload().saturating_sub(RUN_OVERHEAD);
+        let per_frame = (room / (usize::from(self.size) + ENTRY_OVERHEAD)) as u64;
+        let batched = (self.interval * per_frame / 2).min(BATCH_DELAY);
+        match profile.uses_runs() {
+            true => self.interval.max(batched),
+            false => self.interval,
+        }
+    }
+}
+
+/// The slots that a gateway leases to a node with these streams.
+pub fn needs(
+    profile: &Profile,
+    schedule: &Schedule,
+    loads: &[Load],
+    max_delay: Option<Duration>,
+    first_slot: Option<u16>,
+) -> Needs {
+    let mapping = &profile.mapping;
+    let in_slot = |access| access == Some(Access::Slot);
+    let produces = !loads.is_empty() || profile.custody;
+    let consumes = mapping.interest_up.is_some();
+    let is_asked = loads.iter().any(|load| load.mode == Mode::Pull)
+        || (produces && mapping.indication.is_some());
+    let sends = (produces && (mapping.data_up == Access::Slot || in_slot(mapping.indication)))
+        || in_slot(mapping.interest_up);
+    let owns_down = (is_asked && mapping.interest_down == Access::Slot)
+        || (consumes && mapping.data_down == Access::Slot && !mapping.broadcast_data);
+
+    if !profile.custody {
+        let cycle = Needs::EVERY_CYCLE;
+        let too_short = max_delay.filter(|&delay| delay < schedule.cycle());
+        return Needs {
+            up: sends.then_some(cycle),
+            down: owns_down.then_some(too_short.unwrap_or(cycle)),
+            spare_up: None,
+            shared_down: false,
+            first: first_slot,
+        };
+    }
+
+    let gaps = loads.iter().map(|load| load.gap(profile, schedule));
+    let gap = gaps
+        .min()
+        .map_or(LONGEST_GAP, |gap| gap / loads.len() as u64);
+    let gap = gap.min(LONGEST_GAP);
+    let shortest = loads.iter().map(|load| load.interval).min();
+    let shortest = shortest.unwrap_or(LONGEST_GAP);
+    if is_asked || consumes {
+        let delay = max_delay.unwrap_or(PULL_DELAY);
+        let delay = delay.min(shortest.max(schedule.cycle()));
+        return Needs {
+            up: sends.then_some(gap.min(delay)),
+            down: owns_down.then_some(delay),
+            spare_up: None,
+            shared_down: false,
+            first: first_slot,
+        };
+    }
+    let delay = max_delay.unwrap_or(shortest.max(PULL_DELAY));
+    Needs {
+        up: sends.then_some(gap),
+        down: (mapping.interest_down == Access::Slot).then_some(delay),
+        spare_up: sends.then_some(gap / 2),
+        shared_down: true,
+        first: first_slot,
+    }
+}

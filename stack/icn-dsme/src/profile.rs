@@ -1,0 +1,98 @@
+//! Profiles: sets of parameter values for one code path.
+
+use dsme_lora::{Access, Params};
+use micros::Duration;
+use ndn::Signer;
+
+/// The time that a WAIT gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Constant(Duration),
+    /// From the schedule, the queue and the duty budget.
+    Estimated,
+}
+
+/// Which part of the superframe each kind of packet uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// Interests to nodes. In the beacon they are broadcast, several at a time.
+    pub interest_down: Access,
+    /// Readings from nodes, pushed or asked for.
+    pub data_up: Access,
+    /// Interests from nodes, if nodes are consumers.
+    pub interest_up: Option<Access>,
+    /// Data to nodes that are consumers.
+    pub data_down: Access,
+    /// Such Data is broadcast, once for all who asked.
+    pub broadcast_data: bool,
+    /// A push node only tells the name of a reading, and the gateway then asks for it.
+    pub indication: Option<Access>,
+}
+
+impl Mapping {
+    /// Everything in slots; nodes are producers only.
+    pub const SLOTS: Self = Self {
+        interest_down: Access::Slot,
+        data_up: Access::Slot,
+        interest_up: None,
+        data_down: Access::Slot,
+        broadcast_data: false,
+        indication: None,
+    };
+}
+
+/// Nodes and their gateway must use the same profile. Start from a constant and change fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Profile {
+    pub mac: Params,
+    /// ICNLoWPAN compression on the air.
+    pub compression: bool,
+    /// Readings carry their time and format, are kept across power cuts and are resent until
+    /// acknowledged, and nodes report their health. Needs `mac.beacon_acks` if they use slots.
+    pub custody: bool,
+    /// Data carries a SHA-256 digest, not an empty signature.
+    pub digest: bool,
+    pub wait: Wait,
+    pub mapping: Mapping,
+}
+
+impl Profile {
+    /// The product.
+    pub const DEFAULT: Self = Self {
+        mac: Params::DEFAULT,
+        compression: true,
+        custody: true,
+        digest: true,
+        wait: Wait::Estimated,
+        mapping: Mapping::SLOTS,
+    };
+
+    /// Chapter 6 as published.
+    pub const PAPER: Self = Self {
+        mac: Params::PAPER,
+        compression: false,
+        custody: false,
+        digest: false,
+        wait: Wait::Constant(Duration::from_secs(32)),
+        mapping: Mapping::SLOTS,
+    };
+
+    pub fn signer(&self) -> Signer<'static> {
+        if self.digest {
+            Signer::Digest
+        } else {
+            Signer::Empty
+        }
+    }
+
+    /// Whether readings travel as [runs](crate::run), not as one Data packet each.
+    pub fn uses_runs(&self) -> bool {
+        self.compression && self.custody
+    }
+
+    /// What must agree for a node and a gateway to build the same Data.
+    pub fn flags(&self) -> u8 {
+        u8::from(self.custody) | u8::from(self.digest) << 1
+    }
+}

@@ -1,0 +1,45 @@
+//! Why a gateway or node says no.
+
+macro_rules! refusals {
+    ($($code:literal $name:ident $text:literal,)*) => {
+        /// The codes are fixed: they travel on the air and on the wire.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        #[non_exhaustive]
+        pub enum Refusal {
+            $(#[error($text)] $name = $code,)*
+        }
+
+        impl Refusal {
+            pub(crate) fn from_code(code: u8) -> Self {
+                match code {
+                    $($code => Self::$name,)*
+                    _ => Self::Other,
+                }
+            }
+        }
+    };
+}
+
+refusals! {
+    0 Other "refused for a reason that this release does not know",
+    1 UnknownNode "the gateway knows no such node: check the name, or wait for the node to join",
+    2 UnknownStream "the node has no such stream: check the name",
+    3 Offline "the node is not registered at present: try again later",
+    4 Busy "too many requests for this node: try again later",
+    5 TooFarAhead "that number is far above the stream's latest: ask for 'next' or 'latest'",
+    6 Gone "neither the gateway nor the node holds that reading",
+    7 SensorFailed "the node's sensor failed",
+    8 Malformed "the request is malformed, or from a newer release",
+    16 WrongSite "the gateway serves another site: set the same site on both",
+    17 NameTaken "the name is in use: choose another, or wait for its registration to expire",
+    18 NoRoom "no slots are free that often: raise interval or max_delay, or change the schedule",
+    19 WrongProfile "the gateway uses another profile: set the same profile on both",
+    20 Full "the gateway's tables or flash are full: start its collector, or add a gateway",
+}
+
+impl Refusal {
+    /// Whether asking again later may succeed.
+    pub fn is_passing(self) -> bool {
+        matches!(self, Self::Offline | Self::Busy)
+    }
+}

@@ -1,0 +1,126 @@
+//! Registration: an Interest and its Data in the CAP, always compressed.
+//!
+//! The request is cut into name components of 15 bytes, the longest that ICNLoWPAN compresses.
+//! As ApplicationParameters it would need a 32-byte digest in the reply's name.
+
+use dsme_lora::Lease;
+use micros::Duration;
+use ndn::{Data, Interest, Name, NameBuf, Signer};
+
+use crate::bytes::{Reader, Writer};
+use crate::lowpan::{self, Contexts};
+use crate::notice::LOCALHOP;
+use crate::{Declaration, Error, Refusal, StreamId, after, name_of};
+
+pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
+const VERSION: u8 = 1;
+const MAX_BYTES: usize = 7 + 5 * StreamId::COUNT + Declaration::MAX;
+
+/// The longest [`Request`], on the air or as an Interest.
+pub const MAX_REQUEST: usize = lowpan::MAX_NAME + 16;
+
+/// Whether `name` belongs to a registration.
+pub fn is_registration(name: Name<'_>) -> bool {
+    after(name, &PREFIX).is_some()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// [`crate::Profile::flags`].
+    pub profile: u8,
+    /// Random, and kept for as long as the node's numbering is.
+    pub log: u32,
+    /// The next number of each stream by [`StreamId`]; none if the node has never registered.
+    pub next: Option<[u32; StreamId::COUNT]>,
+    pub declaration: Declaration,
+}
+
+impl Request {
+    pub fn parse(name: Name<'_>) -> Result<Self, Error> {
+        let mut bytes = [0; MAX_BYTES];
+        let mut writer = Writer::new(&mut bytes);
+        for piece in after(name, &PREFIX).ok_or(Error::Malformed)?.components() {
+            writer.put(piece.value);
+        }
+        let mut reader = Reader::new(writer.finish()?);
+        reader.version(VERSION)?;
+        let (profile, log) = (reader.byte()?, u32::from_be_bytes(reader.array()?));
+        let declaration = Declaration::read(&mut reader)?;
+        let mut next = (reader.byte()? != 0).then_some([0; StreamId::COUNT]);
+        if let Some(next) = &mut next {
+            for id in declaration.ids() {
+                next[id.index()] = reader.number()?;
+            }
+        }
+        Ok(Self {
+            profile,
+            log,
+            next,
+            declaration,
+        })
+    }
+
+    /// Encodes it for the air.
+    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+        let mut writer = Writer::new(buffer);
+        writer
+            .put(&[VERSION, self.profile])
+            .put(&self.log.to_be_bytes());
+        self.declaration.write(&mut writer);
+        writer.byte(self.next.is_some().into());
+        if let Some(next) = &self.next {
+            for id in self.declaration.ids() {
+                writer.number(next[id.index()]);
+            }
+        }
+        let mut name: NameBuf<{ lowpan::MAX_NAME }> = name_of(&PREFIX)?;
+        for piece in writer.finish()?.chunks(lowpan::MAX_COMPONENT) {
+            name.push_generic(piece)?;
+        }
+        lowpan::pack_interest(&Interest::new(name.as_name()), Some(Contexts::None), buffer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// The registration ends this long after the gateway last heard the node.
+    pub lifetime: Duration,
+    /// Where a node that has never registered starts numbering.
+    pub floor: u32,
+    pub lease: Lease,
+}
+
+/// What the gateway replies.
+pub type Reply = Result<Grant, Refusal>;
+
+pub fn parse_reply(data: &Data<'_>) -> Result<Reply, Error> {
+    let mut reader = Reader::new(data.content);
+    reader.version(VERSION)?;
+    if let Some(code) = reader.optional()? {
+        return Ok(Err(Refusal::from_code(code)));
+    }
+    Ok(Ok(Grant {
+        lifetime: Duration::from_secs(reader.number()?),
+        floor: reader.number()?,
+        lease: Lease::from_bytes(reader.counted()?).ok_or(Error::Malformed)?,
+    }))
+}
+
+/// Encodes a reply for the air, where a HopID stands for its name.
+pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+    let mut content = [0; 48];
+    let mut writer = Writer::new(&mut content);
+    writer
+        .byte(VERSION)
+        .optional(reply.err().map(|refusal| refusal as u8));
+    if let Ok(grant) = reply {
+        writer
+            .number(grant.lifetime.as_secs())
+            .number(grant.floor)
+            .counted(&grant.lease.to_bytes());
+    }
+    let name: NameBuf<16> = name_of(&PREFIX)?;
+    let mut wire = [0; 96];
+    let wire = Data::new(name.as_name(), writer.finish()?).emit(Signer::Empty, &mut wire)?;
+    lowpan::pack_data(wire, Some(Contexts::None), buffer)
+}

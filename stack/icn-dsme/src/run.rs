@@ -1,0 +1,147 @@
+//! Runs: readings of one node, with all that its [`Declaration`] already says left out.
+//!
+//! A run fills the rest of a frame. From an entry and the declaration, the gateway builds the same
+//! Data that the node would have, byte for byte.
+
+use crate::bytes::{Reader, Writer};
+use crate::lowpan::PAGE;
+use crate::{Declaration, Error, MAX_VALUE, Stamp, StreamId};
+
+/// A dispatch of page 14 that RFC 9139 leaves unassigned. Another layout would take another.
+const DISPATCH: u8 = 0x80;
+
+/// Bits of an entry's head, above the stream's id. Without them, the number is one more than the
+/// last entry's, the stamp is ticks after the last entry's, and the length is the declared size.
+const HAS_NUMBER: u8 = 1 << 2;
+const HAS_STAMP: u8 = 1 << 3;
+const HAS_LENGTH: u8 = 1 << 4;
+const RESERVED: u8 = 0xE0;
+
+/// One reading of a known node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub stream: StreamId,
+    pub number: u32,
+    pub stamp: Option<Stamp>,
+    pub value: &'a [u8],
+}
+
+fn declared_size(declaration: &Declaration, stream: StreamId) -> Option<usize> {
+    Some(declaration.stream(stream)?.load.size.into())
+}
+
+/// Builds a run.
+#[derive(Debug)]
+pub struct Run<'b> {
+    writer: Writer<'b>,
+    last: Option<(u32, Option<Stamp>)>,
+}
+
+impl<'b> Run<'b> {
+    pub fn new(buffer: &'b mut [u8]) -> Self {
+        let mut writer = Writer::new(buffer);
+        writer.put(&[PAGE, DISPATCH]);
+        Self { writer, last: None }
+    }
+
+    /// Adds a reading, unless it does not fit.
+    pub fn push(&mut self, declaration: &Declaration, entry: &Entry<'_>) -> bool {
+        let follows = self.last.and_then(|(number, _)| number.checked_add(1)) == Some(entry.number);
+        let ticks_later = self.last.and_then(|(_, last)| {
+            let ((last_boot, last), (boot, ticks)) = (last?.split(), entry.stamp?.split());
+            ticks.checked_sub(last).filter(|_| boot == last_boot)
+        });
+        let sized = declared_size(declaration, entry.stream) == Some(entry.value.len());
+        let flag = |is_implied: bool, flag: u8| if is_implied { 0 } else { flag };
+
+        let writer = &mut self.writer;
+        let before = writer.written();
+        writer.byte(
+            entry.stream.index() as u8
+                | flag(follows, HAS_NUMBER)
+                | flag(ticks_later.is_some(), HAS_STAMP)
+                | flag(sized, HAS_LENGTH),
+        );
+        if !follows {
+            writer.number(entry.number);
+        }
+        if let Some(ticks) = ticks_later {
+            writer.number(ticks);
+        } else {
+            Stamp::write(entry.stamp, writer);
+        }
+        if sized {
+            writer.put(entry.value);
+        } else {
+            writer.counted(entry.value);
+        }
+        if !writer.fits() {
+            writer.truncate(before);
+            return false;
+        }
+        self.last = Some((entry.number, entry.stamp));
+        true
+    }
+
+    pub fn finish(self) -> Result<&'b [u8], Error> {
+        self.writer.finish()
+    }
+}
+
+/// The entries of a run, or none if `bytes` is something else. They end at the first error.
+pub fn entries<'a>(
+    bytes: &'a [u8],
+    declaration: &Declaration,
+) -> Option<impl Iterator<Item = Result<Entry<'a>, Error>>> {
+    let mut reader = Reader::new(bytes.strip_prefix(&[PAGE, DISPATCH])?);
+    let mut last = None;
+    Some(core::iter::from_fn(move || {
+        if reader.rest().is_empty() {
+            return None;
+        }
+        let entry = read_entry(&mut reader, declaration, last);
+        last = entry.ok();
+        if entry.is_err() {
+            reader = Reader::new(&[]);
+        }
+        Some(entry)
+    }))
+}
+
+fn read_entry<'a>(
+    reader: &mut Reader<'a>,
+    declaration: &Declaration,
+    last: Option<Entry<'_>>,
+) -> Result<Entry<'a>, Error> {
+    let head = reader.byte()?;
+    let stream = StreamId::from_bits(head);
+    if head & RESERVED != 0 || declaration.stream_name(stream).is_none() {
+        return Err(Error::Malformed);
+    }
+    let number = if head & HAS_NUMBER != 0 {
+        Some(reader.number()?)
+    } else {
+        last.and_then(|last| last.number.checked_add(1))
+    };
+    let stamp = if head & HAS_STAMP != 0 {
+        Stamp::read(reader)?
+    } else {
+        let last = last.and_then(|last| last.stamp).ok_or(Error::Malformed)?;
+        let (boot, ticks) = last.split();
+        Some(Stamp::join(boot, ticks.saturating_add(reader.number()?)))
+    };
+    let value = if head & HAS_LENGTH != 0 {
+        reader.counted()?
+    } else {
+        reader.take(declared_size(declaration, stream).ok_or(Error::Malformed)?)?
+    };
+    if value.len() > MAX_VALUE {
+        return Err(Error::TooLong);
+    }
+    Ok(Entry {
+        stream,
+        number: number.ok_or(Error::Malformed)?,
+        stamp,
+        value,
+    })
+}
