@@ -239,8 +239,11 @@ impl<'a> Pit<'a> {
 
     /// How many rows go the same way as `name` after its first `shared` components.
     fn branch_size(&self, name: Name, shared: usize) -> usize {
-        if name.len() > shared {
-            self.rows.count_under(name.prefix(shared + 1))
+        if shared == 0 && reflexive::prefix_of(name).is_some() {
+            // No two exchanges share a prefix, so they count as one branch, by type and length.
+            self.rows.count_under(&name.as_bytes()[..2])
+        } else if name.len() > shared {
+            self.rows.count_under(name.prefix(shared + 1).as_bytes())
         } else {
             self.rows.named(name).count()
         }

@@ -138,6 +138,7 @@ impl<'a, T> Table<'a, T> {
 
     /// The first row whose key starts with `prefix`, in an order that is sorted by key.
     pub fn first_under(&self, order: Order, prefix: Name) -> Option<Id> {
+        let prefix = prefix.as_bytes();
         let first = self.seek(order, |id| self.compare_start(id, prefix).is_lt());
         first
             .id
@@ -162,8 +163,8 @@ impl<'a, T> Table<'a, T> {
         core::iter::successors(first, move |&id| self.next_named(id, key))
     }
 
-    /// How many rows have a key that starts with `prefix`.
-    pub fn count_under(&self, prefix: Name) -> usize {
+    /// How many rows have a key that starts with these bytes.
+    pub fn count_under(&self, prefix: &[u8]) -> usize {
         self.count(BY_NAME, |id| self.compare_start(id, prefix))
     }
 
@@ -175,12 +176,12 @@ impl<'a, T> Table<'a, T> {
 
     fn compare(&self, id: Id, key: Name) -> Ordering {
         let lengths = usize::from(self.row(id).key_len).cmp(&key.as_bytes().len());
-        self.compare_start(id, key).then(lengths)
+        self.compare_start(id, key.as_bytes()).then(lengths)
     }
 
     /// Like `compare`, but a key that starts with `prefix` is equal to it.
-    fn compare_start(&self, id: Id, prefix: Name) -> Ordering {
-        let (row, prefix) = (self.row(id), prefix.as_bytes());
+    fn compare_start(&self, id: Id, prefix: &[u8]) -> Ordering {
+        let row = self.row(id);
         let shared = prefix.len().min(row.key_len.into());
         self.blocks
             .compare(row.packet, row.key_start.into(), &prefix[..shared])
