@@ -1,1 +1,40 @@
-//! Sans-IO consumer and sink.
+//! The applications at the wired end, without I/O: a consumer, a sink, and what a collector must
+//! remember of each node. The simulator and the command run the same ones.
+
+mod agenda;
+mod clock;
+mod consumer;
+mod inventory;
+mod ranges;
+mod sink;
+
+pub use clock::Clock;
+pub use consumer::{
+    Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,
+};
+pub use icn_dsme::push::Missing;
+pub use inventory::Inventory;
+pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
+
+/// Runs an encoder on a buffer that holds any packet.
+fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Result<Vec<u8>, E> {
+    emit(&mut [0; ndn::MAX_PACKET]).map(<[u8]>::to_vec)
+}
+
+/// The Data in a wrapping reply, if it is undamaged.
+fn unwrap<'a>(data: &ndn::Data<'a>) -> Option<ndn::Data<'a>> {
+    match icn_dsme::ask::Answer::parse(data)? {
+        icn_dsme::ask::Answer::Wrapped(wire) => ndn::Data::parse(wire).ok(),
+        _ => None,
+    }
+    .filter(|inner| !inner.is_damaged())
+}
+
+/// Runs `write` once to learn the size, and once more to fill it.
+fn to_bytes(write: impl Fn(&mut icn_dsme::bytes::Writer<'_>)) -> Vec<u8> {
+    let mut measure = icn_dsme::bytes::Writer::new(&mut []);
+    write(&mut measure);
+    let mut bytes = vec![0; measure.written()];
+    write(&mut icn_dsme::bytes::Writer::new(&mut bytes));
+    bytes
+}

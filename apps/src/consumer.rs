@@ -1,0 +1,355 @@
+//! Fetching Data: plainly, or by asking the gateway first and following its WAIT.
+
+use std::collections::VecDeque;
+
+use icn_dsme::ask::{self, Answer};
+use icn_dsme::{Refusal, StreamName, Which};
+use micros::{Duration, Instant, count};
+use ndn::{Data, Frame, Interest, NackReason, Name, NameBuf, Packet};
+use oorandom::Rand64;
+
+use crate::agenda::Agenda;
+
+/// The pause before asking again after a passing refusal or a Nack.
+const PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumerOptions {
+    /// Ask for readings under a name of the request's own, and follow WAIT.
+    pub delay_aware: bool,
+    /// Of each Interest. A retransmission does not extend an Interest that is still pending.
+    pub lifetime: Duration,
+    pub retransmissions: u32,
+    /// Between retransmissions.
+    pub interval: Duration,
+    /// For how long after the request a failed attempt is followed by another.
+    pub patience: Duration,
+}
+
+impl Default for ConsumerOptions {
+    fn default() -> Self {
+        Self {
+            delay_aware: true,
+            lifetime: Interest::DEFAULT_LIFETIME,
+            retransmissions: 3,
+            interval: Duration::from_secs(1),
+            patience: Duration::from_secs(300),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    #[error("no answer came in time")]
+    Timeout,
+    #[error("the network answered with a Nack: {0}")]
+    Nack(NackReason),
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("the name does not fit a packet")]
+    TooLong,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConsumerEvent {
+    /// The gateway expects to have the reading called `name` by `until`.
+    Wait {
+        id: RequestId,
+        until: Instant,
+        name: Box<NameBuf>,
+    },
+    /// `data` is the whole Data packet. A digest in it has been checked.
+    Done {
+        id: RequestId,
+        data: Vec<u8>,
+    },
+    Failed {
+        id: RequestId,
+        reason: Failure,
+    },
+}
+
+micros::counters! {
+    pub struct ConsumerCounters {
+        /// Interests sent, retransmissions included.
+        interests,
+        malformed,
+        /// Data with a wrong digest.
+        damaged,
+        /// Packets that answer nothing that is pending.
+        unsolicited,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    Ask,
+    Fetch,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Pausing,
+    Pending {
+        name: Vec<u8>,
+        sent: u32,
+        expires: Instant,
+    },
+}
+
+#[derive(Debug)]
+struct Request {
+    /// The name wanted. A WAIT turns `latest` or `next` into a number.
+    target: Vec<u8>,
+    gives_up: Instant,
+    step: Step,
+    phase: Phase,
+    /// The last ask found no route, so a fetch that finds none is final.
+    unrouted: bool,
+}
+
+impl Request {
+    fn target(&self) -> Name<'_> {
+        Name::parse(&self.target).unwrap_or_default()
+    }
+
+    fn reading(&self) -> Option<(StreamName<'_>, Which)> {
+        StreamName::parse_which(self.target())
+    }
+
+    fn is_met_by(&self, name: Name<'_>) -> bool {
+        let (Some(wanted), Some((stream, number))) =
+            (self.reading(), StreamName::parse_number(name))
+        else {
+            return false;
+        };
+        match wanted {
+            (wanted, Which::Number(n)) => (wanted, n) == (stream, number),
+            (wanted, _) => wanted == stream,
+        }
+    }
+}
+
+/// Each request ends in exactly one `Done` or `Failed`.
+#[derive(Debug)]
+pub struct Consumer {
+    options: ConsumerOptions,
+    random: Rand64,
+    requests: Agenda<Request>,
+    issued: u64,
+    packets: VecDeque<Vec<u8>>,
+    events: VecDeque<ConsumerEvent>,
+    counters: ConsumerCounters,
+}
+
+impl Consumer {
+    /// `seed` makes nonces and the names of asks, so it must differ from run to run.
+    pub fn new(options: ConsumerOptions, seed: u64) -> Self {
+        Self {
+            options,
+            random: Rand64::new(seed.into()),
+            requests: Agenda::new(),
+            issued: 0,
+            packets: VecDeque::new(),
+            events: VecDeque::new(),
+            counters: ConsumerCounters::default(),
+        }
+    }
+
+    /// Starts to fetch `/<site>/<node>/<stream>/<n, latest or next>`, or any other name.
+    pub fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
+        self.issued += 1;
+        let asks = self.options.delay_aware && StreamName::parse_which(name).is_some();
+        let request = Request {
+            target: name.as_bytes().to_vec(),
+            gives_up: now + self.options.patience,
+            step: if asks { Step::Ask } else { Step::Fetch },
+            phase: Phase::Pausing,
+            unrouted: false,
+        };
+        self.advance(now, self.issued, request);
+        RequestId(self.issued)
+    }
+
+    pub fn receive(&mut self, now: Instant, wire: &[u8]) {
+        self.poll(now);
+        let Ok(frame) = Frame::parse(wire) else {
+            return count(&mut self.counters.malformed);
+        };
+        let waiting = self.requests.waiting_for(frame.packet.name());
+        match (frame.packet, frame.nack) {
+            (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
+            (Packet::Data(data), _) if !waiting.is_empty() => {
+                waiting.iter().for_each(|&id| self.on_data(now, id, &data));
+            }
+            // A duplicate means that the same Interest is still pending further on.
+            (Packet::Interest(_), Some(NackReason::Duplicate)) => {}
+            (Packet::Interest(_), Some(reason)) if !waiting.is_empty() => {
+                waiting.iter().for_each(|&id| self.on_nack(now, id, reason));
+            }
+            _ => count(&mut self.counters.unsolicited),
+        }
+    }
+
+    /// Does what is due, and says when to call again.
+    pub fn poll(&mut self, now: Instant) -> Instant {
+        while let Some((id, request)) = self.requests.take_due(now) {
+            self.advance(now, id, request);
+        }
+        self.requests.deadline()
+    }
+
+    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+        self.packets.pop_front()
+    }
+
+    pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
+        self.events.pop_front()
+    }
+
+    pub fn counters(&self) -> &ConsumerCounters {
+        &self.counters
+    }
+
+    /// Sends the request's first or next Interest, or ends its attempt.
+    fn advance(&mut self, now: Instant, id: u64, mut request: Request) {
+        let options = self.options;
+        let (name, sent, mut expires) = match request.phase {
+            Phase::Pausing => (self.name_for(&request), 0, now),
+            Phase::Pending { sent, .. } if sent > options.retransmissions => {
+                return self.retry(now, id, request, Failure::Timeout);
+            }
+            Phase::Pending {
+                ref name,
+                sent,
+                expires,
+            } => (name.clone(), sent, expires),
+        };
+        if expires <= now {
+            expires = now + options.lifetime;
+        }
+        let mut interest = Interest::new(Name::parse(&name).unwrap_or_default());
+        interest.nonce = Some((self.random.rand_u64() as u32).to_be_bytes());
+        interest.lifetime = Some(options.lifetime);
+        let Ok(packet) = crate::encode(|buffer| interest.emit(buffer)) else {
+            return self.fail(id, Failure::TooLong);
+        };
+        self.packets.push_back(packet);
+        count(&mut self.counters.interests);
+
+        let sent = sent.saturating_add(1);
+        let due = match sent <= options.retransmissions {
+            true => now + options.interval,
+            false => expires,
+        };
+        let names = vec![name.clone()];
+        request.phase = Phase::Pending {
+            name,
+            sent,
+            expires,
+        };
+        // Even with zero times, a poll must end.
+        let due = due.max(now + Duration::from_millis(1));
+        self.requests.put(id, request, due, names);
+    }
+
+    fn name_for(&mut self, request: &Request) -> Vec<u8> {
+        let reading = request.reading().filter(|_| request.step == Step::Ask);
+        let unique = self.random.rand_u64();
+        match reading.and_then(|(stream, which)| ask::name(stream, which, unique).ok()) {
+            Some(name) => name.as_name().as_bytes().to_vec(),
+            None => request.target.clone(),
+        }
+    }
+
+    fn on_data(&mut self, now: Instant, id: u64, data: &Data<'_>) {
+        let Some(request) = self.requests.get(id) else {
+            return;
+        };
+        if matches!(request.phase, Phase::Pending { expires, .. } if expires <= now) {
+            return count(&mut self.counters.unsolicited);
+        }
+        let wanted = match request.step {
+            Step::Fetch => Some(*data),
+            Step::Ask => crate::unwrap(data).filter(|inner| request.is_met_by(inner.name)),
+        };
+        match (wanted, Answer::parse(data)) {
+            (Some(wanted), _) => {
+                self.requests.take(id);
+                let (id, data) = (RequestId(id), wanted.wire().to_vec());
+                self.events.push_back(ConsumerEvent::Done { id, data });
+            }
+            (_, Some(Answer::Wait { delay, name })) if request.is_met_by(name) => {
+                self.wait(id, now + delay, name);
+            }
+            (_, Some(Answer::Refused(refusal))) => {
+                if let Some(request) = self.requests.take(id) {
+                    self.retry(now, id, request, Failure::Refused(refusal));
+                }
+            }
+            _ => count(&mut self.counters.malformed),
+        }
+    }
+
+    fn wait(&mut self, id: u64, until: Instant, name: Name<'_>) {
+        let (Ok(owned), Some(mut request)) = (name.try_into(), self.requests.take(id)) else {
+            return;
+        };
+        request.target = name.as_bytes().to_vec();
+        request.unrouted = false;
+        self.pause(id, request, Step::Fetch, until);
+        let (id, name) = (RequestId(id), Box::new(owned));
+        let event = ConsumerEvent::Wait { id, until, name };
+        self.events.push_back(event);
+    }
+
+    fn on_nack(&mut self, now: Instant, id: u64, reason: NackReason) {
+        let will_retransmit = |request: &Request| match request.phase {
+            Phase::Pending { sent, .. } => sent <= self.options.retransmissions,
+            Phase::Pausing => false,
+        };
+        if reason == NackReason::Congestion && self.requests.get(id).is_some_and(will_retransmit) {
+            return;
+        }
+        if let Some(request) = self.requests.take(id) {
+            self.retry(now, id, request, Failure::Nack(reason));
+        }
+    }
+
+    /// After a failed attempt, asks and fetches take turns: the producer may know nothing of asks.
+    fn retry(&mut self, now: Instant, id: u64, mut request: Request, reason: Failure) {
+        let which = request.reading().filter(|_| self.options.delay_aware);
+        let step = match (which.map(|(_, which)| which), request.step, reason) {
+            (None, ..) => Step::Fetch,
+            (Some(Which::Number(_)), Step::Ask, Failure::Timeout | Failure::Nack(_)) => Step::Fetch,
+            (Some(_), ..) => Step::Ask,
+        };
+        let unrouted = reason == Failure::Nack(NackReason::NoRoute);
+        let is_final = match reason {
+            Failure::Refused(refusal) => !refusal.is_passing(),
+            _ => unrouted && (request.unrouted || step == request.step),
+        };
+        if is_final || now >= request.gives_up {
+            return self.fail(id, reason);
+        }
+        request.unrouted = unrouted && request.step == Step::Ask;
+        let at_once = unrouted || reason == Failure::Timeout;
+        self.pause(id, request, step, if at_once { now } else { now + PAUSE });
+    }
+
+    fn pause(&mut self, id: u64, mut request: Request, step: Step, until: Instant) {
+        (request.step, request.phase) = (step, Phase::Pausing);
+        self.requests.put(id, request, until, Vec::new());
+    }
+
+    fn fail(&mut self, id: u64, reason: Failure) {
+        let id = RequestId(id);
+        self.events.push_back(ConsumerEvent::Failed { id, reason });
+    }
+}

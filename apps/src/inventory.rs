@@ -1,0 +1,175 @@
+//! Which readings of one node a collector holds, and so which it lacks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::push::Missing;
+use icn_dsme::{Error, HEALTH, Health, Label, Reading};
+
+use crate::ranges::Ranges;
+
+const VERSION: u8 = 1;
+
+/// Ranges kept per stream. Beyond this the oldest gaps are forgotten, and no longer asked for.
+const MAX_RANGES: usize = 1024;
+
+/// Streams followed per node, over all its firmware's changes. Others are never asked for.
+const MAX_STREAMS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Stream {
+    held: Ranges,
+    /// Numbers that the node has said it no longer has.
+    gone: Ranges,
+    /// Nothing is known below this.
+    horizon: u64,
+    /// What the node's log held at its latest report.
+    logged: Option<Range<u64>>,
+}
+
+impl Stream {
+    fn trim(&mut self) {
+        for ranges in [&mut self.held, &mut self.gone] {
+            while ranges.len() > MAX_RANGES {
+                self.horizon = self.horizon.max(ranges.pop_lowest());
+            }
+        }
+    }
+
+    fn unheld(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        self.held.gaps(within.start.max(self.horizon)..within.end)
+    }
+
+    fn missing(&self) -> impl Iterator<Item = Range<u64>> {
+        let used = self.logged.iter();
+        used.flat_map(|logged| self.unheld(logged.start..logged.end.max(self.held.end())))
+            .flat_map(|gap| self.gone.gaps(gap))
+    }
+
+    fn lost(&self) -> impl Iterator<Item = Range<u64>> {
+        self.gone.iter().flat_map(|gone| self.unheld(gone))
+    }
+}
+
+/// A node's health reports say which numbers exist. Without one, nothing counts as missing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    streams: BTreeMap<Label, Stream>,
+    /// The number of the newest health report.
+    report: Option<u32>,
+}
+
+impl Inventory {
+    /// Notes a reading of this node. False if it is known to have come before.
+    pub fn record(&mut self, reading: &Reading<'_>) -> bool {
+        let number = u64::from(reading.number);
+        if let Some(stream) = reading.stream.parse().ok().and_then(|n| self.stream(n)) {
+            if stream.held.contains(number) {
+                return false;
+            }
+            stream.held.insert(number..number + 1);
+            stream.trim();
+        }
+        if reading.stream == HEALTH
+            && let Ok(health) = Health::parse(reading.value)
+        {
+            self.learn(reading.number, health);
+        }
+        true
+    }
+
+    /// The range to ask the node for next.
+    pub fn missing(&self) -> Option<Missing> {
+        self.all_missing().next()
+    }
+
+    /// Every range that the node should still be able to resend.
+    pub fn all_missing(&self) -> impl Iterator<Item = Missing> {
+        let streams = self.streams.iter();
+        streams.flat_map(|(name, stream)| stream.missing().map(|gap| labelled(name, gap)))
+    }
+
+    /// Every range that the node overwrote, or could not find, before it arrived.
+    pub fn lost(&self) -> impl Iterator<Item = Missing> {
+        let streams = self.streams.iter();
+        streams.flat_map(|(name, stream)| stream.lost().map(|gap| labelled(name, gap)))
+    }
+
+    /// A few dozen bytes, unless there are many gaps.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        crate::to_bytes(|writer| self.write(writer))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let reader = &mut Reader::new(bytes);
+        reader.version(VERSION)?;
+        let mut inventory = Self {
+            report: reader.optional()?,
+            ..Self::default()
+        };
+        while !reader.rest().is_empty() {
+            let name = Label::from_bytes(reader.counted()?)?;
+            let stream = Stream {
+                held: Ranges::read(reader)?,
+                gone: Ranges::read(reader)?,
+                horizon: reader.number()?,
+                logged: match reader.optional()? {
+                    Some(start) => Some(start..reader.number()?),
+                    None => None,
+                },
+            };
+            inventory.streams.insert(name, stream);
+        }
+        Ok(inventory)
+    }
+
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.byte(VERSION).optional(self.report);
+        for (name, stream) in &self.streams {
+            writer.counted(name.as_bytes());
+            stream.held.write(writer);
+            stream.gone.write(writer);
+            writer.number(stream.horizon);
+            match &stream.logged {
+                Some(logged) => writer.optional(Some(logged.start)).number(logged.end),
+                None => writer.optional(None::<u64>),
+            };
+        }
+    }
+
+    fn stream(&mut self, name: Label) -> Option<&mut Stream> {
+        let has_room = self.streams.len() < MAX_STREAMS || self.streams.contains_key(&name);
+        has_room.then(|| self.streams.entry(name).or_default())
+    }
+
+    fn learn(&mut self, number: u32, health: Health) {
+        let is_newest = self.report.is_none_or(|report| report < number);
+        if is_newest {
+            self.report = Some(number);
+            self.streams.values_mut().for_each(|s| s.logged = None);
+        }
+        for reported in health.streams {
+            let Some(stream) = self.stream(reported.name) else {
+                continue;
+            };
+            let Range { start, end } = reported.absent;
+            let end = end.min(reported.next);
+            stream.gone.insert(start.into()..end.into());
+            let overwritten = reported.first.into()..reported.oldest.into();
+            stream.gone.insert(overwritten);
+            stream.trim();
+            if is_newest {
+                stream.logged = Some(reported.oldest.into()..reported.next.into());
+            }
+        }
+    }
+}
+
+fn labelled(stream: &Label, gap: Range<u64>) -> Missing {
+    let narrow = |number| u32::try_from(number).unwrap_or(u32::MAX);
+    Missing {
+        stream: stream.clone(),
+        numbers: narrow(gap.start)..narrow(gap.end),
+    }
+}

@@ -1,0 +1,271 @@
+//! The receiving end of reflexive push.
+//!
+//! A trigger says that a gateway holds a reading. The sink fetches it, hands it to its owner, and
+//! answers the trigger only when the owner has stored it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use dsme_lora::radio::Quality;
+use icn_dsme::Label;
+use icn_dsme::push::{self, Acknowledgement, Missing, Trigger};
+use micros::{Duration, Instant, count};
+use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, Signer, reflexive};
+use oorandom::Rand32;
+
+use crate::agenda::Agenda;
+
+/// Exchanges held at once. Further triggers are dropped, and their gateways try again.
+const MAX_EXCHANGES: usize = 16_384;
+
+/// Gateways whose way is remembered. Beyond this, each exchange finds its own.
+const MAX_GATEWAYS: usize = 1024;
+
+/// As in chapter 6: three retransmissions, a second apart, within the trigger's four seconds.
+const ATTEMPTS: u8 = 4;
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long an exchange waits for its owner, or for a repeat of a trigger that it has answered.
+const LINGER: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeliveryId(u64);
+
+/// A pushed reading. It may be one that was delivered before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery {
+    pub id: DeliveryId,
+    /// The whole Data packet. A digest in it has been checked.
+    pub data: Vec<u8>,
+    pub gateway: Label,
+    pub quality: Option<Quality>,
+}
+
+micros::counters! {
+    pub struct SinkCounters {
+        triggers,
+        /// Interests sent for readings, retransmissions included.
+        interests,
+        acknowledgements,
+        /// Triggers whose reading never came.
+        abandoned,
+        /// Triggers dropped because too many exchanges were open.
+        overloaded,
+        malformed,
+        /// Packets with a wrong digest.
+        damaged,
+        /// Packets that belong to no open exchange.
+        unsolicited,
+    }
+}
+
+/// How a gateway's readings are fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    /// Back along the trigger's path, which needs no route.
+    Reflexive,
+    /// By the reading's name, for forwarders that know nothing of reflexive Interests.
+    Named,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Fetching { attempts: u8 },
+    Storing,
+    Answered(Vec<u8>),
+}
+
+#[derive(Debug)]
+struct Exchange {
+    trigger: NameBuf,
+    reflexive: NameBuf,
+    reading: NameBuf,
+    hint: NameBuf,
+    gateway: Label,
+    quality: Option<Quality>,
+    phase: Phase,
+}
+
+impl Exchange {
+    fn open(name: Name<'_>, trigger: &Trigger<'_>) -> Option<Self> {
+        let mut reflexive = NameBuf::new();
+        reflexive.push(reflexive::component(&trigger.prefix)).ok()?;
+        Some(Self {
+            trigger: name.try_into().ok()?,
+            reflexive,
+            reading: trigger.reading.try_into().ok()?,
+            hint: trigger.gateway.try_into().ok()?,
+            gateway: Label::from_bytes(trigger.gateway.last()?.value).ok()?,
+            quality: trigger.quality,
+            phase: Phase::Fetching { attempts: 0 },
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Sink {
+    prefix: NameBuf,
+    random: Rand32,
+    exchanges: Agenda<Exchange>,
+    opened: u64,
+    ways: BTreeMap<NameBuf, Way>,
+    packets: VecDeque<Vec<u8>>,
+    deliveries: VecDeque<Delivery>,
+    counters: SinkCounters,
+}
+
+impl Sink {
+    /// The owner registers `prefix` with its forwarder.
+    pub fn new(prefix: NameBuf, seed: u64) -> Self {
+        Self {
+            prefix,
+            random: Rand32::new(seed),
+            exchanges: Agenda::new(),
+            opened: 0,
+            ways: BTreeMap::new(),
+            packets: VecDeque::new(),
+            deliveries: VecDeque::new(),
+            counters: SinkCounters::default(),
+        }
+    }
+
+    /// Takes a packet. Gateways that ask for the time are told `utc`, in microseconds since 1970.
+    pub fn receive(&mut self, now: Instant, utc: Option<u64>, wire: &[u8]) {
+        let Ok(frame) = Frame::parse(wire) else {
+            return count(&mut self.counters.malformed);
+        };
+        match (frame.packet, frame.nack) {
+            (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
+            (Packet::Data(data), _) => self.on_data(now, &data),
+            (Packet::Interest(asked), None) if asked.is_damaged() => {
+                count(&mut self.counters.damaged);
+            }
+            (Packet::Interest(asked), None) => self.on_interest(now, utc, &asked),
+            // The next attempt is at most a second away, and tries the other way too.
+            (Packet::Interest(_), Some(_)) => {}
+        }
+    }
+
+    /// Does what is due, and says when to call again.
+    pub fn poll(&mut self, now: Instant) -> Instant {
+        while let Some((id, exchange)) = self.exchanges.take_due(now) {
+            match exchange.phase {
+                Phase::Fetching { attempts: ATTEMPTS } => count(&mut self.counters.abandoned),
+                Phase::Fetching { attempts } => self.fetch(now, id, exchange, attempts),
+                Phase::Storing | Phase::Answered(_) => {}
+            }
+        }
+        self.exchanges.deadline()
+    }
+
+    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+        self.packets.pop_front()
+    }
+
+    pub fn pop_delivery(&mut self) -> Option<Delivery> {
+        self.deliveries.pop_front()
+    }
+
+    /// Acknowledges a delivery, which lets the gateway forget it: call this only once it is
+    /// durable. `missing` is what the owner still lacks from the same node.
+    pub fn stored(&mut self, id: DeliveryId, missing: Option<Missing>) {
+        let Some(exchange) = self.exchanges.get_mut(id.0) else {
+            return;
+        };
+        let name = exchange.trigger.as_name();
+        if let Ok(packet) = crate::encode(|b| Acknowledgement { missing }.emit(name, b)) {
+            self.packets.push_back(packet.clone());
+            exchange.phase = Phase::Answered(packet);
+            count(&mut self.counters.acknowledgements);
+        }
+    }
+
+    pub fn counters(&self) -> &SinkCounters {
+        &self.counters
+    }
+
+    fn on_interest(&mut self, now: Instant, utc: Option<u64>, interest: &Interest<'_>) {
+        let prefix = self.prefix.as_name();
+        if push::parse_time_name(interest.name, prefix).is_some() {
+            let reply = |utc: u64| {
+                let content = utc.to_be_bytes();
+                crate::encode(|b| Data::new(interest.name, &content).emit(Signer::Digest, b)).ok()
+            };
+            return self.packets.extend(utc.and_then(reply));
+        }
+        let trigger = Trigger::parse(interest, prefix);
+        let Some(exchange) = trigger.and_then(|t| Exchange::open(interest.name, &t)) else {
+            return count(&mut self.counters.unsolicited);
+        };
+        if let Some(&id) = self.exchanges.waiting_for(interest.name).first() {
+            if let Some(Phase::Answered(packet)) = self.exchanges.get(id).map(|e| &e.phase) {
+                self.packets.push_back(packet.clone());
+                count(&mut self.counters.acknowledgements);
+            }
+        } else if self.exchanges.len() >= MAX_EXCHANGES {
+            count(&mut self.counters.overloaded);
+        } else {
+            count(&mut self.counters.triggers);
+            self.opened += 1;
+            self.fetch(now, self.opened, exchange, 0);
+        }
+    }
+
+    /// Tries the way that worked last, and in the end both.
+    fn fetch(&mut self, now: Instant, id: u64, mut exchange: Exchange, attempts: u8) {
+        let (first, alone) = match self.ways.get(&exchange.hint) {
+            None => (Way::Reflexive, 1),
+            Some(&way) => (way, ATTEMPTS - 1),
+        };
+        for way in [Way::Reflexive, Way::Named] {
+            if way != first && attempts < alone {
+                continue;
+            }
+            let mut interest = Interest::new(exchange.reflexive.as_name());
+            if way == Way::Named {
+                interest.name = exchange.reading.as_name();
+                interest.forwarding_hint = Some(exchange.hint.as_name());
+            }
+            interest.nonce = Some(self.random.rand_u32().to_be_bytes());
+            let packet = crate::encode(|buffer| interest.emit(buffer));
+            self.packets.extend(packet);
+            count(&mut self.counters.interests);
+        }
+        let attempts = attempts + 1;
+        exchange.phase = Phase::Fetching { attempts };
+        let names = [&exchange.trigger, &exchange.reflexive, &exchange.reading];
+        let names = names.map(|name| name.as_name().as_bytes().to_vec());
+        self.exchanges
+            .put(id, exchange, now + INTERVAL, names.into());
+    }
+
+    fn on_data(&mut self, now: Instant, data: &Data<'_>) {
+        let (way, reading) = match reflexive::prefix_of(data.name) {
+            Some(_) => (Way::Reflexive, crate::unwrap(data)),
+            None => (Way::Named, Some(*data)),
+        };
+        let mut waiting = self.exchanges.waiting_for(data.name);
+        let name = reading.map(|reading| reading.name);
+        waiting.retain(|&id| self.exchanges.get(id).map(|e| e.reading.as_name()) == name);
+        let Some(reading) = reading.filter(|_| !waiting.is_empty()) else {
+            return count(&mut self.counters.unsolicited);
+        };
+        for id in waiting {
+            let Some(mut exchange) = self.exchanges.take(id) else {
+                continue;
+            };
+            if self.ways.len() < MAX_GATEWAYS || self.ways.contains_key(&exchange.hint) {
+                self.ways.insert(exchange.hint.clone(), way);
+            }
+            self.deliveries.push_back(Delivery {
+                id: DeliveryId(id),
+                data: reading.wire().to_vec(),
+                gateway: exchange.gateway.clone(),
+                quality: exchange.quality,
+            });
+            exchange.phase = Phase::Storing;
+            let names = vec![exchange.trigger.as_name().as_bytes().to_vec()];
+            self.exchanges.put(id, exchange, now + LINGER, names);
+        }
+    }
+}
