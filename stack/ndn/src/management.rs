@@ -36,7 +36,7 @@ pub mod status {
 pub enum Scope {
     /// `/localhost`: the one on this host.
     Localhost,
-    /// `/localhop`: the one at the other end of the link. Stock forwarders must be told to allow it.
+    /// `/localhop`: the one at the other end of the link. Stock forwarders refuse it by default.
     Localhop,
 }
 

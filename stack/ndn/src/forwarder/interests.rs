@@ -228,8 +228,8 @@ impl<const N: usize> Forwarder<'_, N> {
         match self.route(call, row.from, &interest) {
             Ok(face) => {
                 count(&mut self.counters.retransmitted);
+                self.pit.set_upstream(id, key(interest.name), face);
                 self.pit.update(id, |row| {
-                    row.sent.face = face;
                     row.retransmissions_left = row.retransmissions_left.saturating_sub(1);
                 });
                 // Under its old nonce, stock forwarders would take it for a loop.

@@ -3,6 +3,8 @@
 //!
 //! When it is full, a newcomer displaces a row from a larger share than its own, or is refused.
 
+use core::cmp::Ordering;
+
 use micros::{Duration, Instant};
 
 use super::{FaceId, fingerprint};
@@ -11,6 +13,7 @@ use crate::wire::link::MAX_PIT_TOKEN;
 use crate::{Component, Interest, Name, reflexive};
 
 const BY_DEADLINE: Order = 1;
+/// By next hop, then by key.
 const BY_UPSTREAM: Order = 2;
 /// Triggers only.
 const BY_REFLEXIVE_PREFIX: Order = 3;
@@ -18,8 +21,8 @@ const BY_REFLEXIVE_PREFIX: Order = 3;
 /// A row that outlives its upstream Interest by more than this sends its own. Less would repeat
 /// every aggregated Interest for the sake of its last moments.
 const WORTH_RENEWING: Duration = Duration::from_millis(500);
-/// How many rows are considered for displacement. They are evenly spread in name order, so a
-/// prefix that holds an eighth of the table is always among them.
+/// How many rows are considered for displacement. They are evenly spread by next hop and name, so a
+/// next hop or prefix that holds an eighth of the table is always among them.
 const CANDIDATES: usize = 8;
 
 /// The latest Interest that went upstream on a row's behalf.
@@ -136,6 +139,7 @@ impl<'a> Pit<'a> {
             self.rows
                 .link_by(BY_REFLEXIVE_PREFIX, id, |row| row.reflexive_prefix);
         }
+        self.set_upstream(id, key(interest.name), row.sent.face);
         self.update(id, |_| {});
         Some(id)
     }
@@ -145,7 +149,16 @@ impl<'a> Pit<'a> {
         self.note_deadline();
     }
 
-    /// Changes a row's times or upstream, and keeps it in its place in every order.
+    /// Gives a row, which is filed under `key`, its next hop.
+    pub fn set_upstream(&mut self, id: Id, key: Name, face: FaceId) {
+        self.rows[id].sent.face = face;
+        self.rows.link(BY_UPSTREAM, id, |rows, other| {
+            let by_face = rows[other].sent.face.cmp(&face);
+            by_face.then_with(|| rows.compare(other, key)).is_le()
+        });
+    }
+
+    /// Changes a row's times, and its deadline with them.
     pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Pending)) {
         let row = &mut self.rows[id];
         change(row);
@@ -157,7 +170,6 @@ impl<'a> Pit<'a> {
             row.deadline = row.deadline.min(row.sent.until);
         }
         self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
-        self.rows.link_by(BY_UPSTREAM, id, |row| row.sent.face);
         self.note_deadline();
     }
 
@@ -219,17 +231,15 @@ impl<'a> Pit<'a> {
         let len = self.rows.occupancy().entries;
         (0..CANDIDATES)
             .filter_map(|candidate| {
-                let id = self.rows.nth(BY_NAME, candidate * len / CANDIDATES)?;
+                let id = self.rows.nth(BY_UPSTREAM, candidate * len / CANDIDATES)?;
                 let [theirs, ours] = if self.rows[id].sent.face == upstream {
                     let other = key(Interest::parse(self.rows.packet(id, buffer)).ok()?.name);
                     let pairs = other.components().zip(name.components());
                     let shared = pairs.take_while(|(a, b)| a == b).count();
-                    [other, name].map(|name| self.branch_size(name, shared))
+                    [other, name].map(|name| self.branch_size(upstream, name, shared))
                 } else {
-                    [self.rows[id].sent.face, upstream].map(|face| {
-                        let compare = |id| self.rows[id].sent.face.cmp(&face);
-                        self.rows.count(BY_UPSTREAM, compare)
-                    })
+                    [self.rows[id].sent.face, upstream]
+                        .map(|face| self.count_at(face, |_| Ordering::Equal))
                 };
                 Some((theirs.checked_sub(ours + 2)?, id))
             })
@@ -237,15 +247,23 @@ impl<'a> Pit<'a> {
             .map(|(_, id)| id)
     }
 
-    /// How many rows go the same way as `name` after its first `shared` components.
-    fn branch_size(&self, name: Name, shared: usize) -> usize {
-        if shared == 0 && reflexive::prefix_of(name).is_some() {
+    /// How many rows at `upstream` go the same way as `name` after its first `shared` components.
+    fn branch_size(&self, upstream: FaceId, name: Name, shared: usize) -> usize {
+        let branch = if shared == 0 && reflexive::prefix_of(name).is_some() {
             // No two exchanges share a prefix, so they count as one branch, by type and length.
-            self.rows.count_under(&name.as_bytes()[..2])
+            &name.as_bytes()[..2]
         } else if name.len() > shared {
-            self.rows.count_under(name.prefix(shared + 1).as_bytes())
+            name.prefix(shared + 1).as_bytes()
         } else {
-            self.rows.named(name).count()
-        }
+            return self.count_at(upstream, |id| self.rows.compare(id, name));
+        };
+        self.count_at(upstream, |id| self.rows.compare_start(id, branch))
+    }
+
+    fn count_at(&self, upstream: FaceId, by_name: impl Fn(Id) -> Ordering) -> usize {
+        self.rows.count(BY_UPSTREAM, |id| {
+            let by_face = self.rows[id].sent.face.cmp(&upstream);
+            by_face.then_with(|| by_name(id))
+        })
     }
 }

@@ -163,24 +163,20 @@ impl<'a, T> Table<'a, T> {
         core::iter::successors(first, move |&id| self.next_named(id, key))
     }
 
-    /// How many rows have a key that starts with these bytes.
-    pub fn count_under(&self, prefix: &[u8]) -> usize {
-        self.count(BY_NAME, |id| self.compare_start(id, prefix))
-    }
-
     /// How many rows `compare` as equal, which must agree with how the order is sorted.
     pub fn count(&self, order: Order, compare: impl Fn(Id) -> Ordering) -> usize {
         self.seek(order, |id| compare(id).is_le()).rank
             - self.seek(order, |id| compare(id).is_lt()).rank
     }
 
-    fn compare(&self, id: Id, key: Name) -> Ordering {
+    /// How a row's key sorts against `key`.
+    pub fn compare(&self, id: Id, key: Name) -> Ordering {
         let lengths = usize::from(self.row(id).key_len).cmp(&key.as_bytes().len());
         self.compare_start(id, key.as_bytes()).then(lengths)
     }
 
     /// Like `compare`, but a key that starts with `prefix` is equal to it.
-    fn compare_start(&self, id: Id, prefix: &[u8]) -> Ordering {
+    pub fn compare_start(&self, id: Id, prefix: &[u8]) -> Ordering {
         let row = self.row(id);
         let shared = prefix.len().min(row.key_len.into());
         self.blocks

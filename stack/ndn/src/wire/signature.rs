@@ -127,7 +127,7 @@ impl Signature<'_> {
     }
 }
 
-/// A key that signs at once. For a slow one, see [`Data::emit_unsigned`](crate::Data::emit_unsigned).
+/// A key that signs at once. For a slow one, see [`crate::Data::emit_unsigned`].
 pub trait SigningKey {
     /// The signature type and key locator to put in the packet.
     fn info(&self) -> SignatureInfo<'_>;

@@ -98,7 +98,8 @@ fn a_hundred_abandoned_exchanges_leave_nothing_and_starve_nobody() {
         );
         assert_eq!(bench.send(A, &data(&uri, b"")), [(B, data(&uri, b""))]);
     }
-    assert!(bench.counters().pit_full > 0 && bench.counters().reflexive > 0);
+    let refused = bench.counters().pit_full + bench.counters().displaced;
+    assert_eq!(refused as usize + bench.pending(), 200);
     bench.run_until(6000);
     bench.assert_pit_is_empty();
 }
