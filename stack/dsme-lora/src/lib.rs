@@ -1,8 +1,14 @@
-//! IEEE 802.15.4 DSME over LoRa. It knows nothing of names.
+//! IEEE 802.15.4 DSME over LoRa: a [`Coordinator`] and its [`Device`]s. It knows nothing of names.
+//!
+//! A port drives either through [`radio::Mac`]. The layer above queues payloads and takes events.
+//! `docs/mac.md` has the formats and procedures.
 #![no_std]
-#![allow(dead_code)]
 
+mod agenda;
 mod allocator;
+mod cap;
+mod coordinator;
+mod device;
 mod duty;
 mod lease;
 mod params;
@@ -13,6 +19,10 @@ mod service;
 mod wire;
 
 pub use allocator::fits;
+pub use coordinator::{
+    Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Member, Queued, Receipt,
+};
+pub use device::{Device, DeviceConfig, DeviceEvent, Loss};
 pub use duty::Airtime;
 pub use lease::{Cell, Lease, Needs, NoRoom};
 pub use params::{Allocation, Csma, Params, Windows};

@@ -208,7 +208,7 @@ impl Schedule {
     }
 
     /// The base-2 logarithm of the slots in a cycle.
-    fn cycle_shift(&self) -> u8 {
+    pub(crate) fn cycle_shift(&self) -> u8 {
         4 + self.orders.mo - self.orders.so
     }
 

@@ -5,6 +5,9 @@ use crate::lease::{Cell, Direction};
 use crate::schedule::Schedule;
 use crate::service::Short;
 
+/// The longest frame with a command, FCS included.
+pub const LONGEST_COMMAND: usize = 22;
+
 const DISASSOCIATION: u8 = 0x03;
 const DATA_REQUEST: u8 = 0x04;
 const ASSOCIATION_REQUEST: u8 = 0x13;

@@ -1,0 +1,77 @@
+//! How a coordinator divides its airtime: beacons first, then acknowledgements, then data.
+
+use micros::{Duration, Instant};
+
+use crate::duty::Bucket;
+use crate::phy::Band;
+use crate::schedule::Schedule;
+use crate::wire::DATA_OVERHEAD;
+
+/// Who is asking for airtime. Each must leave enough for those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Beacon,
+    Ack,
+    /// A frame whose slot has been promised.
+    Booked,
+    Data,
+    /// A device that would join, and then need several frames.
+    Newcomer,
+    /// A frame beyond its device's fair share.
+    Surplus,
+}
+
+pub struct Budget {
+    pub bucket: Bucket,
+    beacon: Duration,
+    acks: Duration,
+    joining: Duration,
+    earned_per_beacon: Duration,
+}
+
+impl Budget {
+    pub fn new(schedule: &Schedule, enforced: bool, now: Instant) -> Self {
+        let spreading_factor = schedule.orders().spreading_factor;
+        let bucket = Bucket::new(Band::Common, spreading_factor, enforced, now);
+        Self {
+            beacon: schedule.beacon_airtime(),
+            acks: (schedule.airtime(DATA_OVERHEAD) * 16).min(bucket.size() / 8),
+            joining: (schedule.longest_airtime() * 4).min(bucket.size() / 4),
+            earned_per_beacon: bucket.earned(schedule.beacon_interval()),
+            bucket,
+        }
+    }
+
+    /// What must be left in the bucket after a claim.
+    pub fn reserve(&self, claim: Claim) -> Duration {
+        let data = self.beacon + self.acks;
+        match claim {
+            Claim::Beacon => Duration::ZERO,
+            Claim::Ack => self.beacon,
+            Claim::Booked => self.beacon + self.acks / 2,
+            Claim::Data => data,
+            Claim::Newcomer => data + self.joining,
+            Claim::Surplus => data.max(self.bucket.size() / 2),
+        }
+    }
+
+    pub fn allows(&self, claim: Claim, airtime: Duration, at: Instant) -> bool {
+        self.bucket.holds(airtime + self.reserve(claim), at)
+    }
+
+    #[must_use]
+    pub fn spend(&mut self, claim: Claim, airtime: Duration, at: Instant) -> bool {
+        self.bucket.spend(airtime, self.reserve(claim), at)
+    }
+
+    /// How long it takes to earn `airtime` besides paying for the beacons meanwhile.
+    pub fn time_to_save(&self, airtime: Duration) -> Duration {
+        let left = self.earned_per_beacon - self.beacon;
+        (self.bucket).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
+    }
+
+    /// How long after `now` a claim for `airtime` in all can be met.
+    pub fn wait(&self, claim: Claim, airtime: Duration, now: Instant) -> Duration {
+        self.time_to_save(airtime + self.reserve(claim) - self.bucket.level(now))
+    }
+}

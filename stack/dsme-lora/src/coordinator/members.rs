@@ -1,0 +1,213 @@
+//! The table of associated devices, and their leases.
+
+use managed::ManagedSlice;
+use micros::Duration;
+
+use crate::allocator::Allocator;
+use crate::lease::{Direction, Lease, Needs, NoRoom};
+use crate::schedule::Schedule;
+use crate::service::{Extended, Short};
+
+/// Times of last contact are kept in ticks of 2^26 microseconds, or 67 s.
+const TICK_BITS: u32 = 26;
+/// A device gives its association up two hours after the last acknowledgement. This is that time
+/// on the slowest clock that can keep in sync, and two ticks for rounding.
+const QUARANTINE_TICKS: u16 = 112;
+/// How long a silent device may stay associated without a lease: half an hour.
+const LEASE_TICKS: u16 = 27;
+/// Short addresses from here on have other meanings.
+const MAX_DEVICES: usize = 0xfffd;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Free,
+    /// It has not been given a lease since it associated, so it is using no slots. Those of an
+    /// earlier association are kept for it.
+    Associated,
+    Leased,
+    /// It may not know that it has been expelled, so its address and slots stay out of use.
+    Expelled,
+}
+
+/// One entry of a coordinator's table of devices.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub(super) address: Extended,
+    pub(super) lease: Lease,
+    state: State,
+    /// Of its last CAP data frame.
+    pub(super) last_sequence: Option<u8>,
+    heard: u16,
+    /// When its fair share of the downlink has paid for its frames so far.
+    pub(super) share_paid: u32,
+}
+
+impl Member {
+    pub const EMPTY: Self = Self {
+        address: Extended(0),
+        lease: Lease::NONE,
+        state: State::Free,
+        last_sequence: None,
+        heard: 0,
+        share_paid: 0,
+    };
+
+    fn is_associated(&self) -> bool {
+        matches!(self.state, State::Associated | State::Leased)
+    }
+
+    fn silence(&self, time: Duration) -> u16 {
+        tick(time).wrapping_sub(self.heard)
+    }
+
+    pub(super) fn hear(&mut self, time: Duration) {
+        self.heard = tick(time);
+    }
+
+    pub(super) fn current_lease(&self) -> Option<Lease> {
+        let held = self.state == State::Leased || self.lease != Lease::NONE;
+        (held && self.is_associated()).then_some(self.lease)
+    }
+}
+
+fn tick(time: Duration) -> u16 {
+    (time.as_micros() >> TICK_BITS) as u16
+}
+
+/// Short address n is entry n - 1. When the table is full, association is refused.
+pub(super) struct Members<'a> {
+    table: ManagedSlice<'a, Member>,
+    /// Entries from here on have never been used.
+    used: usize,
+    /// Whether some entry may be waiting for a timeout.
+    watching: bool,
+    pub allocator: Allocator,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(table: ManagedSlice<'a, Member>, schedule: Schedule) -> Self {
+        Self {
+            table,
+            used: 0,
+            watching: false,
+            allocator: Allocator::new(schedule),
+        }
+    }
+
+    fn index(&self, short: Short) -> Option<usize> {
+        let index = usize::from(short.0).checked_sub(1)?;
+        self.table[..self.used]
+            .get(index)?
+            .is_associated()
+            .then_some(index)
+    }
+
+    pub fn get(&self, short: Short) -> Option<&Member> {
+        Some(&self.table[self.index(short)?])
+    }
+
+    pub fn get_mut(&mut self, short: Short) -> Option<&mut Member> {
+        self.index(short).map(|index| &mut self.table[index])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Short, &Member)> {
+        (1..=u16::MAX).map(Short).zip(&self.table[..self.used])
+    }
+
+    /// The entry that is kept for an address, even if it has been expelled.
+    pub fn find(&self, address: Extended) -> Option<Short> {
+        self.iter()
+            .find(|(_, member)| member.state != State::Free && member.address == address)
+            .map(|(short, _)| short)
+    }
+
+    fn vacancy(&mut self) -> Option<Short> {
+        let free = self.iter().find(|(_, member)| member.state == State::Free);
+        if let Some((short, _)) = free {
+            return Some(short);
+        }
+        (self.used < self.table.len().min(MAX_DEVICES)).then(|| {
+            self.table[self.used] = Member::EMPTY;
+            self.used += 1;
+            Short(self.used as u16)
+        })
+    }
+
+    pub fn associate(&mut self, address: Extended, time: Duration) -> Option<Short> {
+        let short = self.find(address).or_else(|| self.vacancy())?;
+        if self.get(short).is_none() {
+            self.free(short);
+        }
+        let member = &mut self.table[usize::from(short.0 - 1)];
+        (member.address, member.state) = (address, State::Associated);
+        member.last_sequence = None;
+        member.hear(time);
+        self.watching = true;
+        Some(short)
+    }
+
+    pub fn lease(&mut self, short: Short, needs: &Needs) -> Result<Lease, NoRoom> {
+        let index = self.index(short).ok_or(NoRoom::Unknown)?;
+        let member = &mut self.table[index];
+        if !self.allocator.satisfies(&member.lease, needs) {
+            if member.state == State::Leased && member.lease != Lease::NONE {
+                return Err(NoRoom::InUse);
+            }
+            self.allocator.release(&mut member.lease, Direction::Up);
+            self.allocator.release(&mut member.lease, Direction::Down);
+            member.lease = self.allocator.allocate(needs)?;
+        }
+        member.state = State::Leased;
+        Ok(member.lease)
+    }
+
+    /// Frees a cell that the device has said it no longer uses.
+    pub fn release(&mut self, short: Short, direction: Direction) {
+        if let Some(index) = self.index(short) {
+            (self.allocator).release(&mut self.table[index].lease, direction);
+        }
+    }
+
+    /// Frees the entry of a device that is known not to use it. `short` is from this table.
+    pub fn free(&mut self, short: Short) {
+        let member = &mut self.table[usize::from(short.0 - 1)];
+        self.allocator.release(&mut member.lease, Direction::Up);
+        self.allocator.release(&mut member.lease, Direction::Down);
+        *member = Member::EMPTY;
+    }
+
+    /// Ends an association, and says whether the device may still believe in it.
+    pub fn expel(&mut self, short: Short, time: Duration) -> bool {
+        let Some(member) = self.get_mut(short) else {
+            return false;
+        };
+        if member.silence(time) >= QUARANTINE_TICKS {
+            self.free(short);
+            return false;
+        }
+        member.state = State::Expelled;
+        self.watching = true;
+        true
+    }
+
+    /// Frees the entries whose quarantine is over, up to the first device that has waited too long
+    /// for a lease.
+    pub fn sweep(&mut self, time: Duration) -> Option<Short> {
+        if !core::mem::take(&mut self.watching) {
+            return None;
+        }
+        for index in 0..self.used {
+            let (member, short) = (self.table[index], Short(index as u16 + 1));
+            match member.state {
+                State::Expelled if member.silence(time) >= QUARANTINE_TICKS => self.free(short),
+                State::Associated if member.silence(time) >= LEASE_TICKS => {
+                    self.watching = true;
+                    return Some(short);
+                }
+                State::Expelled | State::Associated => self.watching = true,
+                State::Free | State::Leased => {}
+            }
+        }
+        None
+    }
+}

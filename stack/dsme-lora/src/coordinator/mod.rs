@@ -1,0 +1,317 @@
+//! The gateway end of a link: it sends the beacons, hands out addresses and leases slots.
+
+mod beacons;
+mod booking;
+mod budget;
+mod contention;
+mod members;
+mod plan;
+mod queue;
+mod receive;
+
+use heapless::Deque;
+use managed::ManagedSlice;
+use micros::{Instant, count};
+use oorandom::Rand32;
+
+use crate::agenda::Radio;
+use crate::cap::Sequences;
+use crate::duty::{Airtime, Bucket};
+use crate::lease::{Lease, Needs, NoRoom};
+use crate::params::Params;
+use crate::phy::Band;
+use crate::radio::{LEAD, Quality};
+use crate::schedule::Schedule;
+use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
+use crate::wire::{Address, Header};
+use beacons::Bulletin;
+pub use beacons::Receipt;
+use budget::Budget;
+use contention::Attempt;
+pub use members::Member;
+use members::Members;
+use plan::Task;
+pub use queue::Queued;
+use queue::{Queue, State};
+
+/// Events that wait to be taken. With no room left, frames are dropped unacknowledged.
+const EVENTS: usize = 8;
+/// How many beacons announce an indirect frame before it is given up.
+const ANNOUNCEMENTS: u8 = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CoordinatorConfig {
+    pub pan: u16,
+    pub address: Extended,
+    pub schedule: Schedule,
+    pub params: Params,
+    /// Must differ from one start to the next.
+    pub epoch: u16,
+    pub seed: u64,
+}
+
+/// A coordinator's memory. Whatever the entries hold is ignored.
+pub struct CoordinatorTables<'a> {
+    /// One entry for each device that can be associated.
+    pub devices: ManagedSlice<'a, Member>,
+    /// One entry for each frame that can wait, the MAC's own included.
+    pub queue: ManagedSlice<'a, Queued>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CoordinatorEvent {
+    /// Also when a device associates again. It then keeps its short address and its lease.
+    Associated { device: Short, address: Extended },
+    /// It disassociated, or was silent for half an hour without having been given a lease.
+    Left { device: Short },
+    Received {
+        from: Short,
+        payload: Payload,
+        access: Access,
+        quality: Quality,
+        /// For [`Coordinator::acknowledge`], if beacons acknowledge this frame.
+        receipt: Option<Receipt>,
+    },
+    Sent {
+        ticket: Ticket,
+        to: Short,
+        delivery: Delivery,
+    },
+}
+
+pub struct Coordinator<'a> {
+    pan: u16,
+    address: Extended,
+    epoch: u16,
+    schedule: Schedule,
+    params: Params,
+    /// When beacon 0 starts.
+    origin: Instant,
+    radio: Radio,
+    random: Rand32,
+    sequences: Sequences,
+    budget: Budget,
+    members: Members<'a>,
+    queue: Queue<'a>,
+    bulletin: Bulletin,
+    attempt: Option<Attempt>,
+    ack_due: Option<(Instant, Header)>,
+    events: Deque<CoordinatorEvent, EVENTS>,
+    running: Option<Task>,
+    /// The latest time that the port has given.
+    polled: Instant,
+    /// Whether the layer above has queued a frame since then.
+    disturbed: bool,
+    counters: Counters,
+}
+
+impl<'a> Coordinator<'a> {
+    /// The first beacon leaves as soon as the duty ledger, which starts empty, can pay for it.
+    pub fn new(config: CoordinatorConfig, tables: CoordinatorTables<'a>, now: Instant) -> Self {
+        let schedule = config.schedule;
+        let budget = Budget::new(&schedule, config.params.duty_limit, now);
+        let mut random = Rand32::new(config.seed);
+        Self {
+            pan: config.pan,
+            address: config.address,
+            epoch: config.epoch,
+            schedule,
+            params: config.params,
+            origin: budget.bucket.ready(schedule.beacon_airtime()) + LEAD,
+            radio: Radio::new(schedule.orders().spreading_factor),
+            sequences: Sequences::new(&mut random),
+            random,
+            budget,
+            members: Members::new(tables.devices, schedule),
+            queue: Queue::new(tables.queue),
+            bulletin: Bulletin::FIRST,
+            attempt: None,
+            ack_due: None,
+            events: Deque::new(),
+            running: None,
+            polled: now,
+            disturbed: false,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn pop_event(&mut self) -> Option<CoordinatorEvent> {
+        let Some((index, delivery)) = self.queue.finished() else {
+            return self.events.pop_front();
+        };
+        let frame = &self.queue.frames()[index];
+        let event = CoordinatorEvent::Sent {
+            ticket: frame.ticket,
+            to: frame.short(),
+            delivery,
+        };
+        self.queue.remove(index);
+        Some(event)
+    }
+
+    /// Gives a device its slots, which it keeps however little it uses them. Needs that its lease
+    /// already meets get that lease again.
+    pub fn lease(&mut self, device: Short, needs: Needs) -> Result<Lease, NoRoom> {
+        let before = self.lease_of(device);
+        let lease = self.members.lease(device, &needs);
+        if self.lease_of(device) != before {
+            self.unbook(device);
+        }
+        lease
+    }
+
+    /// Ends an association, and has beacons tell the device. Its queued frames are reported. Its
+    /// address and slots go to others once it cannot be using them: when it has associated again,
+    /// or two hours after it was last heard.
+    pub fn expel(&mut self, device: Short) {
+        if self.members.get(device).is_some() {
+            self.abandon_frames(device);
+        }
+        if self.members.expel(device, self.polled - self.origin) {
+            self.give_notice(device);
+        }
+    }
+
+    fn abandon_frames(&mut self, device: Short) {
+        (self.queue.waiting(Address::Short(device))).for_each(Queued::abandon);
+    }
+
+    /// Queues a payload, at most 12 for one device. Anything but a slot frame may be for
+    /// [`Short::BROADCAST`]. A CAP frame is given up once its receiver has stopped listening.
+    pub fn send(&mut self, to: Short, access: Access, payload: &[u8]) -> Result<Ticket, SendError> {
+        let member = self.members.get(to);
+        if member.is_none() && to != Short::BROADCAST {
+            return Err(SendError::Unknown);
+        }
+        let state = match access {
+            Access::Slot if member.is_some_and(|it| it.lease.down.is_some()) => State::Unbooked,
+            Access::Slot => return Err(SendError::NoSlot),
+            Access::Cap => State::Cap(None),
+            Access::Beacon => State::Beacon,
+            Access::Indirect => State::Held(ANNOUNCEMENTS),
+        };
+        let payload = (Payload::from_slice(payload).ok())
+            .filter(|payload| payload.len() <= self.max_payload(access))
+            .ok_or(SendError::TooLong)?;
+        let queued = self.queue.push(Queued {
+            to: Address::Short(to),
+            state,
+            payload,
+            ..Queued::EMPTY
+        });
+        match queued {
+            Ok(_) => self.disturbed |= access == Access::Cap,
+            Err(_) => count(&mut self.counters.queue_full),
+        }
+        queued
+    }
+
+    /// The longest payload that an access can carry.
+    pub fn max_payload(&self, access: Access) -> usize {
+        match access {
+            Access::Beacon => self.max_beacon_payload(),
+            _ => self.schedule.max_payload(),
+        }
+    }
+
+    /// Adds bytes to a frame that has not been on the air, if they fit.
+    pub fn append(&mut self, ticket: Ticket, bytes: &[u8]) -> bool {
+        let (beacon, other) = (self.max_beacon_payload(), self.schedule.max_payload());
+        let Some(frame) = self.queue.get_mut(ticket).filter(|it| it.is_unsent()) else {
+            return false;
+        };
+        let limit = match frame.state {
+            State::Beacon => beacon,
+            _ => other,
+        };
+        let added = frame.payload.len() + bytes.len() <= limit
+            && frame.payload.extend_from_slice(bytes).is_ok();
+        if added && frame.is_cap() {
+            // The moment that was drawn for it may now be too close to the end of the CAP.
+            self.attempt.take_if(|attempt| attempt.carries(ticket));
+        }
+        added
+    }
+
+    /// Withdraws a frame that has not been on the air. No event follows.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        let index = self.queue.position(ticket);
+        let unsent = index.filter(|&index| self.queue.frames()[index].is_unsent());
+        unsent.map(|index| self.queue.remove(index)).is_some()
+    }
+
+    /// Has the next beacon acknowledge a frame. Once that beacon has left, it does nothing.
+    pub fn acknowledge(&mut self, receipt: Receipt) {
+        if !self.bulletin.acknowledge(receipt) {
+            count(&mut self.counters.late_receipts);
+        }
+    }
+
+    /// The start of the slot in which a queued frame leaves; for the other accesses, the earliest
+    /// that it can. `None` once it has left.
+    pub fn departure(&mut self, ticket: Ticket, now: Instant) -> Option<Instant> {
+        self.book(now);
+        let (schedule, time) = (&self.schedule, now - self.origin);
+        let beacon = schedule.beacon_start(self.bulletin.number);
+        let departure = match self.queue.get_mut(ticket)?.state {
+            State::Booked { slot, .. } => schedule.slot_start(slot),
+            State::Cap(_) => schedule.after_periods(time, 0),
+            State::Beacon => beacon,
+            State::Held(_) => schedule.after_periods(beacon, 0),
+            State::Unbooked | State::Done(_) => return None,
+        };
+        Some(self.origin + departure)
+    }
+
+    /// The start of a device's first uplink slot after `after`.
+    pub fn next_uplink(&self, device: Short, after: Instant) -> Option<Instant> {
+        let cell = self.members.get(device)?.lease.up?;
+        let from = self.schedule.slot_at(after - self.origin) + 1;
+        Some(self.origin + (self.schedule).slot_start(self.schedule.next_slot(cell, from)))
+    }
+
+    /// Has beacons carry Unix time, which was this many microseconds at that instant.
+    pub fn set_utc(&mut self, utc: Option<(Instant, u64)>) {
+        self.bulletin.utc = utc;
+    }
+
+    pub fn address_of(&self, device: Short) -> Option<Extended> {
+        self.members.get(device).map(|member| member.address)
+    }
+
+    pub fn lease_of(&self, device: Short) -> Option<Lease> {
+        self.members.get(device)?.current_lease()
+    }
+
+    /// Every device that holds a lease.
+    pub fn leases(&self) -> impl Iterator<Item = (Short, Lease)> {
+        (self.members.iter()).filter_map(|(short, member)| Some((short, member.current_lease()?)))
+    }
+
+    pub fn address(&self) -> Extended {
+        self.address
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        self.schedule
+    }
+
+    pub fn params(&self) -> Params {
+        self.params
+    }
+
+    pub fn airtime(&self, band: Band, now: Instant) -> Airtime {
+        match band {
+            Band::Common => self.budget.bucket.report(now),
+            // A coordinator never sends there.
+            Band::Uplink => {
+                Bucket::new(band, self.radio.spreading_factor, true, self.origin).report(now)
+            }
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+}

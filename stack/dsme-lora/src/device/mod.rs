@@ -1,0 +1,267 @@
+//! The battery end of a link. It scans, synchronises and associates unaided.
+
+mod clock;
+mod contention;
+mod link;
+mod mailbox;
+mod plan;
+mod receive;
+mod scan;
+mod tracker;
+
+use micros::{Duration, Instant, count};
+use oorandom::Rand32;
+
+use crate::agenda::Radio;
+use crate::cap::Sequences;
+use crate::duty::{Airtime, Bucket};
+use crate::lease::Lease;
+use crate::params::Params;
+use crate::phy::Band;
+use crate::radio::Quality;
+use crate::schedule::Schedule;
+use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
+use crate::wire::Header;
+use clock::Clock;
+use contention::Attempt;
+use link::{Errand, Link, Membership, Stage};
+use mailbox::Mailbox;
+use plan::Task;
+use scan::Scan;
+use tracker::Tracker;
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceConfig {
+    pub address: Extended,
+    /// 7 to 12. Everything else about the schedule comes from beacons.
+    pub spreading_factor: u8,
+    pub params: Params,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceEvent {
+    /// The device has an address and can use the CAP.
+    Associated,
+    /// The adopted lease is usable. It comes again after each search that finds the same network.
+    Ready,
+    /// The association is gone. Every open ticket has been reported before.
+    Lost(Loss),
+    Received {
+        payload: Payload,
+        access: Access,
+        quality: Quality,
+        broadcast: bool,
+    },
+    Sent {
+        ticket: Ticket,
+        delivery: Delivery,
+    },
+}
+
+/// Why an association ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// The coordinator has restarted or been replaced.
+    Epoch,
+    /// The coordinator has acknowledged nothing for two hours.
+    Sync,
+    Expelled,
+    /// By [`Device::leave`] or [`Device::rejoin`].
+    Left,
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    address: Extended,
+    params: Params,
+    radio: Radio,
+    random: Rand32,
+    sequences: Sequences,
+    common_duty: Bucket,
+    uplink_duty: Bucket,
+    /// The network last heard. It is kept during a search, to tell whether it is found again.
+    tracker: Option<Tracker>,
+    scan: Option<Scan>,
+    utc: Option<Clock>,
+    link: Link,
+    errand: Option<Errand>,
+    /// The backoff periods over which the next errand is spread.
+    spread: u32,
+    attempt: Option<Attempt>,
+    /// Until when the receiver is on in the CAP for a reply, and for an announced broadcast.
+    reply_until: Instant,
+    broadcast_until: Instant,
+    ack_due: Option<(Instant, Header)>,
+    mailbox: Mailbox,
+    running: Option<Task>,
+    /// Whether the layer above has changed something since the last poll.
+    disturbed: bool,
+    counters: Counters,
+}
+
+impl Device {
+    pub fn new(config: DeviceConfig, now: Instant) -> Self {
+        let radio = Radio::new(config.spreading_factor);
+        let bucket =
+            |band| Bucket::new(band, radio.spreading_factor, config.params.duty_limit, now);
+        let mut random = Rand32::new_inc(config.seed, config.address.0);
+        Self {
+            address: config.address,
+            params: config.params,
+            radio,
+            sequences: Sequences::new(&mut random),
+            random,
+            common_duty: bucket(Band::Common),
+            uplink_duty: bucket(Band::Uplink),
+            tracker: None,
+            scan: None,
+            utc: None,
+            link: Link::Joining,
+            errand: None,
+            spread: link::JOIN_SPREAD,
+            attempt: None,
+            reply_until: Instant::ZERO,
+            broadcast_until: Instant::ZERO,
+            ack_due: None,
+            mailbox: Mailbox::new(),
+            running: None,
+            disturbed: false,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn pop_event(&mut self) -> Option<DeviceEvent> {
+        self.mailbox.pop_event()
+    }
+
+    /// Queues a payload for the coordinator. The queue holds four. A slot frame is sent once, and
+    /// frees its place then.
+    pub fn send(&mut self, access: Access, payload: &[u8]) -> Result<Ticket, SendError> {
+        self.enqueue(access, false, payload)
+    }
+
+    /// Sends in the CAP, then listens there until the coordinator has replied, for at most 256
+    /// backoff periods.
+    pub fn request(&mut self, payload: &[u8]) -> Result<Ticket, SendError> {
+        self.enqueue(Access::Cap, true, payload)
+    }
+
+    fn enqueue(
+        &mut self,
+        access: Access,
+        wants_reply: bool,
+        payload: &[u8],
+    ) -> Result<Ticket, SendError> {
+        let (member, tracker) = (self.member().zip(self.tracker.as_ref()))
+            .filter(|(member, _)| member.stage != Stage::Leaving)
+            .ok_or(SendError::Unknown)?;
+        if access != Access::Cap && (access != Access::Slot || member.lease.up.is_none()) {
+            return Err(SendError::NoSlot);
+        }
+        if payload.len() > tracker.schedule.max_payload() {
+            return Err(SendError::TooLong);
+        }
+        let queued = self.mailbox.enqueue(access, wants_reply, payload);
+        match queued {
+            Ok(_) => self.disturbed = true,
+            Err(_) => count(&mut self.counters.queue_full),
+        }
+        queued
+    }
+
+    /// Withdraws a frame that has not been on the air. No event follows.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        let cancelled = self.mailbox.cancel(ticket);
+        if cancelled {
+            self.attempt.take_if(|attempt| attempt.carries(ticket));
+        }
+        cancelled
+    }
+
+    /// Starts to use the lease that the coordinator gave in this association; `Ready` follows.
+    /// The same lease again costs nothing on the air. False if the device is not associated or
+    /// the lease does not fit the schedule.
+    pub fn adopt(&mut self, lease: Lease) -> bool {
+        self.disturbed = true;
+        self.take_lease(lease)
+    }
+
+    /// Forgets the association without a word, sleeps for `pause` and joins again.
+    pub fn rejoin(&mut self, pause: Duration) {
+        self.disturbed = true;
+        self.lose(Loss::Left);
+        self.link = Link::Pausing(pause);
+    }
+
+    /// Releases its slots, disassociates, and stays silent until [`Device::rejoin`].
+    pub fn leave(&mut self) {
+        self.disturbed = true;
+        self.start_leaving();
+    }
+
+    /// The address that the coordinator gave, while associated.
+    pub fn short(&self) -> Option<Short> {
+        self.member().map(|member| member.short)
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        let member = self.member()?;
+        (member.stage != Stage::Unleased).then_some(member.lease)
+    }
+
+    /// The schedule of the network last heard.
+    pub fn schedule(&self) -> Option<Schedule> {
+        self.tracker.as_ref().map(|tracker| tracker.schedule)
+    }
+
+    pub fn params(&self) -> Params {
+        self.params
+    }
+
+    /// Whether it follows the beacons and has measured its clock against them.
+    pub fn is_synchronised(&self) -> bool {
+        (self.tracking()).is_some_and(|tracker| tracker.clock().is_calibrated())
+    }
+
+    /// The start of its first uplink slot after `after`, while it has a usable one. A frame that
+    /// is queued by then leaves in it, if the duty limit allows.
+    pub fn next_uplink(&self, after: Instant) -> Option<Instant> {
+        let (tracker, cell) = self.tracking().zip(self.uplink())?;
+        // Rounding must not turn a slot's own start into a time before it.
+        let from = tracker.slot_at(after + Duration::from_micros(8)) + 1;
+        let slot = tracker.schedule.next_slot(cell, from);
+        Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
+    }
+
+    /// Unix time in microseconds, if beacons have carried it and it is within 0.4 s.
+    pub fn utc(&self, at: Instant) -> Option<u64> {
+        self.utc.as_ref()?.utc(at)
+    }
+
+    pub fn airtime(&self, band: Band, now: Instant) -> Airtime {
+        match band {
+            Band::Common => self.common_duty.report(now),
+            Band::Uplink => self.uplink_duty.report(now),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    fn member(&self) -> Option<&Membership> {
+        match &self.link {
+            Link::Member(member) => Some(member),
+            _ => None,
+        }
+    }
+
+    /// The network, while the device is following its beacons.
+    fn tracking(&self) -> Option<&Tracker> {
+        let following = self.scan.is_none() && self.link.is_awake();
+        self.tracker.as_ref().filter(|_| following)
+    }
+}

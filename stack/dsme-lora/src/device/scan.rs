@@ -1,0 +1,59 @@
+//! Looking for beacons, within an energy budget.
+//!
+//! The device listens for a dwell and then sleeps for a quarter of the time that it has searched
+//! so far. So it finds a coordinator that was away for a time T within about T / 4.
+
+use micros::{Duration, Instant};
+
+use crate::agenda::{Radio, Window};
+use crate::schedule::Schedule;
+
+/// Outlasts a beacon interval of order 7. It doubles for SF11 and again for SF12.
+const FIRST_DWELL: Duration = Duration::from_secs(130);
+/// The longest pause in dwells, which keeps listening to 1 % of the time.
+const MAX_PAUSE: u64 = 100;
+/// After this long, pauses are twice that.
+const PATIENCE: Duration = Duration::from_secs(48 * 3_600);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scan {
+    began: Instant,
+    open: Instant,
+    dwell: Duration,
+}
+
+impl Scan {
+    /// A search for any network.
+    pub fn new(spreading_factor: u8, now: Instant) -> Self {
+        Self {
+            began: now,
+            open: now,
+            dwell: FIRST_DWELL * (1 << spreading_factor.saturating_sub(10)),
+        }
+    }
+
+    /// A search whose dwells each cover two beacons of a known schedule.
+    pub fn after_losing(schedule: &Schedule, now: Instant) -> Self {
+        let interval = schedule.beacon_interval();
+        Self {
+            began: now,
+            open: now,
+            dwell: interval * 2 + interval / 16,
+        }
+    }
+
+    pub fn in_first_dwell(&self) -> bool {
+        self.open == self.began
+    }
+
+    /// The current or next dwell.
+    pub fn window(&mut self, radio: &Radio, now: Instant) -> Window {
+        let window = |open| Window::common(open, open + self.dwell);
+        if radio.entry(window(self.open), now).is_none() {
+            let searched = now - self.began;
+            let longest = self.dwell * (MAX_PAUSE << u8::from(searched > PATIENCE));
+            self.open = now + (searched / 4).min(longest);
+        }
+        window(self.open)
+    }
+}
