@@ -1,0 +1,93 @@
+//! A device's own clock, which starts from zero at each boot and runs fast or slow.
+
+use micros::{Duration, Instant};
+
+use super::random::Random;
+
+/// What is known of a crystal before one is picked.
+#[derive(Clone, Copy, Debug)]
+pub struct Crystal {
+    /// The error is drawn from plus or minus this,
+    pub drift_ppm: f64,
+    /// around this.
+    pub offset_ppm: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    boot: Instant,
+    /// Local seconds gained in a true second.
+    gain: f64,
+}
+
+impl Clock {
+    pub fn new(crystal: Crystal, random: &mut Random) -> Self {
+        let ppm = crystal.offset_ppm + random.between(-crystal.drift_ppm, crystal.drift_ppm);
+        Self {
+            boot: Instant::ZERO,
+            gain: ppm * 1e-6,
+        }
+    }
+
+    pub fn restart(&mut self, now: Instant) {
+        self.boot = now;
+    }
+
+    pub fn local(&self, at: Instant) -> Instant {
+        let elapsed = (at - self.boot).as_micros();
+        Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.gain) as i64))
+    }
+
+    /// The first true instant at which the clock shows `local` or more.
+    pub fn when(&self, local: Instant) -> Instant {
+        // Past this the estimate below is inexact, and no run lasts a hundredth as long.
+        if local.as_micros() >= 1 << 52 {
+            return Instant::NEVER;
+        }
+        let estimate = (local.as_micros() as f64 / (1.0 + self.gain)) as u64;
+        let mut at = self.boot + Duration::from_micros(estimate.saturating_sub(2));
+        while self.local(at) < local {
+            at += Duration::from_micros(1);
+        }
+        at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::random::Purpose;
+    use super::*;
+
+    fn clock(offset_ppm: f64) -> Clock {
+        Clock::new(
+            Crystal {
+                drift_ppm: 0.0,
+                offset_ppm,
+            },
+            &mut Random::new(1, Purpose::Clock, 0),
+        )
+    }
+
+    #[test]
+    fn a_clock_counts_from_its_boot_at_its_own_rate() {
+        let boot = Instant::from_micros(5_000_000);
+        let mut fast = clock(20.0);
+        fast.restart(boot);
+        assert_eq!(fast.local(boot), Instant::ZERO);
+        let gained = fast.local(boot + Duration::from_secs(1000)).as_micros() - 1_000_000_000;
+        assert!(gained.abs_diff(20_000) <= 1);
+    }
+
+    #[test]
+    fn a_deadline_comes_neither_early_nor_late() {
+        let mut random = Random::new(1, Purpose::Clock, 1);
+        for _ in 0..10_000 {
+            let clock = clock(random.between(-20_000.0, 20_000.0));
+            let deadline = Instant::from_micros(1 + random.bits() % (1 << 45));
+            let at = clock.when(deadline);
+            assert!(clock.local(at) >= deadline);
+            assert!(clock.local(at - Duration::from_micros(1)) < deadline);
+        }
+        assert_eq!(clock(-20.0).when(Instant::NEVER), Instant::NEVER);
+    }
+}

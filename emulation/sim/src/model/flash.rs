@@ -1,0 +1,316 @@
+//! NOR flash: writes only clear bits, everything takes time, and a power cut tears what runs.
+
+use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
+use micros::{Duration, Instant};
+use serde::Serialize;
+
+use super::energy::Energy;
+use super::random::Random;
+
+const ERASED: u8 = 0xFF;
+
+/// The shortest part of an erase that is worth starting.
+const SHORTEST_SLICE: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+struct Page {
+    /// Empty while the page is erased, so that unused flash costs no memory.
+    bytes: Vec<u8>,
+    erases: u32,
+}
+
+enum Change {
+    Write { offset: u32, bytes: Vec<u8> },
+    Erase { page: u32 },
+}
+
+struct Job {
+    change: Change,
+    /// Work still to do, not counting the running slice.
+    left: Duration,
+    slice: Option<std::ops::Range<Instant>>,
+}
+
+/// What a chip has been through.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct FlashWear {
+    pub words: u64,
+    pub erases: u64,
+    /// Erases of the page that was erased most.
+    pub worst_page: u32,
+    /// Writes and erases that a power cut interrupted.
+    pub torn: u64,
+    /// Words programmed twice between erases, which the stack must never do.
+    pub overwritten: u64,
+}
+
+pub struct Chip {
+    pages: Vec<Page>,
+    word_time: Duration,
+    erase_time: Duration,
+    job: Option<Job>,
+    pub wear: FlashWear,
+    pub busy: Duration,
+}
+
+impl Chip {
+    pub fn new(pages: u32, energy: &Energy) -> Self {
+        Self {
+            pages: (0..pages).map(|_| Page::default()).collect(),
+            word_time: energy.flash_word,
+            erase_time: energy.flash_erase,
+            job: None,
+            wear: FlashWear::default(),
+            busy: Duration::ZERO,
+        }
+    }
+
+    /// Swaps the chip for a new one.
+    pub fn blank(&mut self) {
+        self.pages.fill_with(Page::default);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.job.is_none()
+    }
+
+    pub fn accept(&mut self, op: FlashOp<'_>) {
+        let (change, left) = match op {
+            FlashOp::Write { offset, bytes } => {
+                let words = bytes.len() as u64 / u64::from(WORD_SIZE);
+                (
+                    Change::Write {
+                        offset,
+                        bytes: bytes.to_vec(),
+                    },
+                    self.word_time * words,
+                )
+            }
+            FlashOp::Erase { page } => (Change::Erase { page }, self.erase_time),
+        };
+        self.job = Some(Job {
+            change,
+            left,
+            slice: None,
+        });
+    }
+
+    /// Goes on with the accepted job. An erase halts the processor, so it runs only as far as
+    /// `may_stall_until`; a write leaves gaps between its words and runs at once.
+    pub fn resume(&mut self, now: Instant, may_stall_until: Instant) {
+        let Some(job) = self.job.as_mut().filter(|job| job.slice.is_none()) else {
+            return;
+        };
+        let length = match job.change {
+            Change::Write { .. } => job.left,
+            Change::Erase { .. } if may_stall_until - now < SHORTEST_SLICE => return,
+            Change::Erase { .. } => job.left.min(may_stall_until - now),
+        };
+        job.left -= length;
+        job.slice = Some(now..now + length);
+    }
+
+    /// When the running slice ends.
+    pub fn next_at(&self) -> Instant {
+        self.job
+            .as_ref()
+            .and_then(|job| job.slice.as_ref())
+            .map_or(Instant::NEVER, |slice| slice.end)
+    }
+
+    pub fn stalls_processor(&self) -> bool {
+        matches!(
+            self.job,
+            Some(Job {
+                change: Change::Erase { .. },
+                slice: Some(_),
+                ..
+            })
+        )
+    }
+
+    /// Ends a slice whose time has come, and says whether that finished the job.
+    pub fn finish(&mut self, now: Instant) -> bool {
+        let Some(slice) = self
+            .job
+            .as_mut()
+            .and_then(|job| job.slice.take_if(|s| s.end <= now))
+        else {
+            return false;
+        };
+        self.busy += slice.end - slice.start;
+        match self
+            .job
+            .take_if(|job| job.left == Duration::ZERO)
+            .map(|job| job.change)
+        {
+            Some(Change::Write { offset, bytes }) => self.program(offset, &bytes),
+            Some(Change::Erase { page }) => self.start_erase(page).clear(),
+            None => return false,
+        }
+        true
+    }
+
+    /// Leaves the job as far as it had come. Of a write, the words before the running one are
+    /// programmed and that one in part; an erase has set a share of the page's bits. Gives the
+    /// bytes of a write that is nonetheless complete.
+    pub fn cut_power(&mut self, now: Instant, random: &mut Random) -> Option<Vec<u8>> {
+        let job = self.job.take()?;
+        let undone = job.left + job.slice.map_or(Duration::ZERO, |slice| slice.end - now);
+        match job.change {
+            Change::Write { offset, bytes } => {
+                let word = WORD_SIZE as usize;
+                let words_undone = undone
+                    .as_micros()
+                    .div_ceil(self.word_time.as_micros().max(1));
+                let whole = bytes.len() - word * words_undone as usize;
+                let mut written = bytes[..bytes.len().min(whole + word)].to_vec();
+                let progress = random.fraction();
+                set_bits(&mut written[whole..], 1.0 - progress, random);
+                self.program(offset, &written);
+                self.wear.torn += 1;
+                return (written == bytes).then_some(bytes);
+            }
+            Change::Erase { .. } if undone == self.erase_time => {}
+            Change::Erase { page } => {
+                let progress = 1.0 - undone.as_secs_f64() / self.erase_time.as_secs_f64();
+                set_bits(self.start_erase(page), progress, random);
+                self.wear.torn += 1;
+            }
+        }
+        None
+    }
+
+    fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
+        let page = &mut self.pages[page as usize];
+        page.erases += 1;
+        self.wear.erases += 1;
+        self.wear.worst_page = self.wear.worst_page.max(page.erases);
+        &mut page.bytes
+    }
+
+    fn program(&mut self, offset: u32, bytes: &[u8]) {
+        let page = &mut self.pages[(offset / PAGE_SIZE) as usize].bytes;
+        page.resize(PAGE_SIZE as usize, ERASED);
+        let cells = &mut page[(offset % PAGE_SIZE) as usize..][..bytes.len()];
+        for (old, new) in cells
+            .chunks_mut(WORD_SIZE as usize)
+            .zip(bytes.chunks(WORD_SIZE as usize))
+        {
+            self.wear.words += 1;
+            self.wear.overwritten += u64::from(old.iter().any(|&byte| byte != ERASED));
+            old.iter_mut().zip(new).for_each(|(old, new)| *old &= new);
+        }
+    }
+}
+
+fn set_bits(bytes: &mut [u8], probability: f64, random: &mut Random) {
+    for byte in bytes {
+        (0..8).for_each(|bit| *byte |= u8::from(random.chance(probability)) << bit);
+    }
+}
+
+impl Flash for Chip {
+    fn pages(&self) -> u32 {
+        self.pages.len() as u32
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        let page = &self.pages[(offset / PAGE_SIZE) as usize].bytes;
+        if page.is_empty() {
+            buffer.fill(ERASED);
+        } else {
+            buffer.copy_from_slice(&page[(offset % PAGE_SIZE) as usize..][..buffer.len()]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::random::Purpose;
+    use super::*;
+
+    fn micros(count: u64) -> Instant {
+        Instant::from_micros(count)
+    }
+
+    fn writing(zeros: usize) -> Chip {
+        let mut chip = Chip::new(2, &Energy::default());
+        chip.accept(FlashOp::Write {
+            offset: PAGE_SIZE,
+            bytes: &vec![0; zeros],
+        });
+        chip.resume(Instant::ZERO, Instant::ZERO);
+        chip
+    }
+
+    fn erasing_zeros() -> Chip {
+        let mut chip = writing(PAGE_SIZE as usize);
+        assert!(chip.finish(chip.next_at()));
+        chip.accept(FlashOp::Erase { page: 1 });
+        chip
+    }
+
+    fn second_page(chip: &Chip) -> Vec<u8> {
+        let mut bytes = vec![0; PAGE_SIZE as usize];
+        chip.read(PAGE_SIZE, &mut bytes);
+        bytes
+    }
+
+    #[test]
+    fn a_write_takes_its_time_and_only_clears_bits() {
+        let mut chip = writing(8);
+        assert!(!chip.finish(micros(81)));
+        assert!(chip.finish(micros(82)));
+        chip.accept(FlashOp::Write {
+            offset: PAGE_SIZE + 4,
+            bytes: &[0x0F; 8],
+        });
+        chip.resume(micros(100), Instant::ZERO);
+        assert!(chip.finish(micros(182)));
+        assert_eq!(
+            second_page(&chip)[6..14],
+            [0, 0, 15, 15, 15, 15, ERASED, ERASED]
+        );
+        assert_eq!((chip.wear.words, chip.wear.overwritten), (4, 1));
+    }
+
+    #[test]
+    fn a_power_cut_leaves_one_word_half_written() {
+        let mut chip = writing(16);
+        chip.cut_power(micros(100), &mut Random::new(1, Purpose::Board, 0));
+        let page = second_page(&chip);
+        assert_eq!(page[..8], [0; 8]);
+        assert!(page[8..12] != [0; 4] && page[8..12] != [ERASED; 4]);
+        assert_eq!(page[12..16], [ERASED; 4]);
+        assert_eq!(chip.wear.torn, 1);
+    }
+
+    #[test]
+    fn an_erase_runs_in_the_slices_that_it_is_given() {
+        let mut chip = erasing_zeros();
+        chip.resume(micros(100_000), micros(101_000));
+        assert!(!chip.stalls_processor());
+        chip.resume(micros(200_000), micros(250_000));
+        assert!(chip.stalls_processor());
+        assert!(!chip.finish(micros(250_000)));
+        chip.resume(micros(300_000), Instant::NEVER);
+        assert_eq!(chip.next_at(), micros(335_000));
+        assert!(chip.finish(micros(335_000)));
+        assert!(second_page(&chip).iter().all(|&byte| byte == ERASED));
+        assert_eq!(chip.wear.worst_page, 1);
+    }
+
+    #[test]
+    fn a_power_cut_leaves_a_page_half_erased() {
+        let mut chip = erasing_zeros();
+        chip.resume(micros(100_000), Instant::NEVER);
+        chip.cut_power(micros(142_500), &mut Random::new(1, Purpose::Board, 0));
+        let set: u32 = second_page(&chip)
+            .iter()
+            .map(|byte| byte.count_ones())
+            .sum();
+        assert!((15_000..18_000).contains(&set), "{set} of 32768 bits");
+    }
+}

@@ -1,0 +1,36 @@
+//! A board's power switch, and the wake-ups of its processor.
+
+use micros::{Duration, Instant};
+
+use super::energy::Usage;
+
+#[derive(Default)]
+pub struct Supply {
+    on_since: Option<Instant>,
+    /// In earlier boots.
+    powered: Duration,
+    last_wake_up: Option<Instant>,
+    wake_ups: u64,
+}
+
+impl Supply {
+    pub fn switch(&mut self, now: Instant, is_on: bool) {
+        self.powered += now - self.on_since.unwrap_or(now);
+        self.on_since = is_on.then_some(now);
+    }
+
+    /// All that the processor does at one instant is one wake-up.
+    pub fn wake(&mut self, at: Instant) {
+        self.wake_ups += u64::from(self.last_wake_up.replace(at) != Some(at));
+    }
+
+    /// Completes the usage of the board's radio.
+    pub fn usage(&self, now: Instant, radio: Usage) -> Usage {
+        Usage {
+            elapsed: now - Instant::ZERO,
+            powered: self.powered + (now - self.on_since.unwrap_or(now)),
+            wake_ups: self.wake_ups,
+            ..radio
+        }
+    }
+}

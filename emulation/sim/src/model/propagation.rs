@@ -1,0 +1,78 @@
+//! How strong one radio is at another, and what a receiver can make of that.
+
+use std::f64::consts::TAU;
+
+use dsme_lora::radio::Quality;
+
+use super::random::Random;
+
+/// Thermal noise in 125 kHz plus a 6 dB noise figure.
+const NOISE_DBM: f64 = -117.0;
+
+/// The SX1276 reports no better ratio however strong the signal.
+const BEST_SNR_DB: f64 = 10.0;
+
+/// The SX1276 at 125 kHz, from SF7 to SF12.
+const SENSITIVITY_DBM: [f64; 6] = [-123.0, -126.0, -129.0, -132.0, -133.0, -136.0];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Propagation {
+    /// The chance that a receiver misses a frame that it could have heard.
+    pub loss: f64,
+    pub tx_power_dbm: f64,
+    /// Overrides the figure of the spreading factor.
+    pub sensitivity_dbm: Option<f64>,
+    /// A frame survives an overlap if it is this much stronger. `None`: it never does.
+    pub capture_db: Option<f64>,
+    /// At 1 km.
+    pub path_loss_db: f64,
+    pub path_loss_exponent: f64,
+}
+
+impl Default for Propagation {
+    fn default() -> Self {
+        Self {
+            loss: 0.0,
+            tx_power_dbm: 13.0,
+            sensitivity_dbm: None,
+            capture_db: Some(6.0),
+            path_loss_db: 129.0,
+            path_loss_exponent: 2.3,
+        }
+    }
+}
+
+/// Metres east and north of the gateway.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place(pub f64, pub f64);
+
+impl Place {
+    /// A point drawn evenly from the ring between two distances.
+    pub fn in_ring([nearest, farthest]: [f64; 2], random: &mut Random) -> Self {
+        let distance = random
+            .between(nearest * nearest, farthest * farthest)
+            .sqrt();
+        let (north, east) = (random.fraction() * TAU).sin_cos();
+        Self(distance * east, distance * north)
+    }
+}
+
+impl Propagation {
+    pub fn power_dbm(&self, from: Place, to: Place) -> f64 {
+        let square_metres = ((from.0 - to.0).powi(2) + (from.1 - to.1).powi(2)).max(1.0);
+        let decades = (square_metres / 1e6).log10() / 2.0;
+        self.tx_power_dbm - self.path_loss_db - 10.0 * self.path_loss_exponent * decades
+    }
+
+    pub fn is_audible(&self, power_dbm: f64, spreading_factor: u8) -> bool {
+        let usual = SENSITIVITY_DBM[usize::from(spreading_factor.clamp(7, 12) - 7)];
+        power_dbm >= self.sensitivity_dbm.unwrap_or(usual)
+    }
+}
+
+pub fn quality(power_dbm: f64) -> Quality {
+    Quality {
+        rssi_dbm: power_dbm.round() as i16,
+        snr_db: (power_dbm - NOISE_DBM).min(BEST_SNR_DB).round() as i8,
+    }
+}

@@ -1,0 +1,84 @@
+//! When readings fall due.
+
+use micros::{Duration, Instant};
+
+use super::random::Random;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub interval: Duration,
+    /// Each reading is moved by up to this much, either way, without moving the later ones.
+    pub jitter: Duration,
+    /// Gaps are exponential, with `interval` as their mean.
+    pub exponential: bool,
+}
+
+pub struct Arrivals {
+    traffic: Traffic,
+    random: Random,
+    /// Of the last reading, before jitter.
+    nominal: Instant,
+    last: Instant,
+}
+
+impl Arrivals {
+    pub fn new(traffic: Traffic, random: Random) -> Self {
+        Self {
+            traffic,
+            random,
+            nominal: Instant::ZERO,
+            last: Instant::ZERO,
+        }
+    }
+
+    /// Counts intervals from `now`, and gives the end of the first.
+    pub fn start(&mut self, now: Instant) -> Instant {
+        (self.nominal, self.last) = (now, now);
+        self.next()
+    }
+
+    /// Starts at a random point of the first interval, and gives that point.
+    pub fn start_anywhere(&mut self, now: Instant) -> Instant {
+        self.nominal = now + self.random.up_to(self.traffic.interval);
+        self.last = self.nominal;
+        self.last
+    }
+
+    pub fn next(&mut self) -> Instant {
+        let Traffic {
+            interval,
+            jitter,
+            exponential,
+        } = self.traffic;
+        self.nominal += if exponential {
+            self.random.exponential(interval)
+        } else {
+            interval
+        };
+        self.last = self
+            .last
+            .max(self.nominal + self.random.up_to(jitter * 2) - jitter);
+        self.last
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::random::Purpose;
+    use super::*;
+
+    #[test]
+    fn jitter_does_not_add_up() {
+        let (interval, jitter) = (Duration::from_secs(60), Duration::from_secs(10));
+        let traffic = Traffic {
+            interval,
+            jitter,
+            exponential: false,
+        };
+        let mut arrivals = Arrivals::new(traffic, Random::new(1, Purpose::Traffic, 0));
+        let offset_ms = |count: i64| arrivals.next().as_micros() as i64 / 1000 - count * 60_000;
+        let offsets: Vec<_> = (1..5000).map(offset_ms).collect();
+        assert!((-10_000..-9_900).contains(offsets.iter().min().unwrap()));
+        assert!((9_900..=10_000).contains(offsets.iter().max().unwrap()));
+    }
+}

@@ -1,0 +1,188 @@
+//! What nodes and the gateway have in common: the hardware, and the port that runs a MAC and a
+//! core on it as the firmware does.
+
+use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
+use journal::flash::FlashOp;
+use micros::Instant;
+
+use crate::model::air::{Air, Ending, Tuning};
+use crate::model::clock::{Clock, Crystal};
+use crate::model::energy::Usage;
+use crate::model::flash::Chip;
+use crate::model::power::Supply;
+use crate::model::random::{Purpose, Random};
+use crate::scenario::Scenario;
+
+/// A MAC and the core above it, from one boot until the power goes.
+pub trait Program {
+    fn mac(&mut self) -> &mut dyn Mac;
+
+    /// Runs the core, and gives its deadline on the board's clock.
+    fn poll(&mut self, now: Instant, board: &mut Board) -> Instant;
+
+    fn flash_op(&self) -> Option<FlashOp<'_>>;
+
+    fn flash_done(&mut self);
+}
+
+pub struct Board {
+    radio: usize,
+    pub clock: Clock,
+    pub chip: Chip,
+    pub random: Random,
+    supply: Supply,
+    /// When the MAC's sleep ends, or `None` while the radio works for it.
+    mac_at: Option<Instant>,
+    core_at: Instant,
+    /// Transmissions that the MAC asked for when their time had passed.
+    pub late_commands: u64,
+}
+
+impl Board {
+    pub fn new(scenario: &Scenario, radio: usize, crystal: Crystal, flash_pages: u32) -> Self {
+        Self {
+            radio,
+            clock: Clock::new(
+                crystal,
+                &mut Random::new(scenario.seed, Purpose::Clock, radio),
+            ),
+            chip: Chip::new(flash_pages, &scenario.energy),
+            random: Random::new(scenario.seed, Purpose::Board, radio),
+            supply: Supply::default(),
+            mac_at: None,
+            core_at: Instant::NEVER,
+            late_commands: 0,
+        }
+    }
+
+    pub fn switch_on(&mut self, now: Instant) {
+        self.supply.switch(now, true);
+        self.clock.restart(now);
+        (self.mac_at, self.core_at) = (Some(now), now);
+    }
+
+    /// Gives the bytes of an interrupted write that went in whole all the same.
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air) -> Option<Vec<u8>> {
+        self.supply.switch(now, false);
+        air.abort(now, self.radio);
+        self.chip.cut_power(now, &mut self.random)
+    }
+
+    /// Has the core run at the next [`Self::run`], since something was handed to it.
+    pub fn rouse(&mut self) {
+        self.core_at = Instant::ZERO;
+    }
+
+    pub fn usage(&self, now: Instant, air: &Air) -> Usage {
+        Usage {
+            flash: self.chip.busy,
+            ..self.supply.usage(now, air.usage(now, self.radio))
+        }
+    }
+
+    pub fn radio_done(&mut self, now: Instant, ending: &Ending, mac: &mut dyn Mac) {
+        let local = self.clock.local(now);
+        let outcome = match ending {
+            Ending::Sent => Outcome::Sent,
+            Ending::Received(frame, quality) => Outcome::Received {
+                frame,
+                end: local,
+                quality: *quality,
+            },
+            Ending::Damaged => Outcome::Damaged,
+            Ending::Silence => Outcome::Silence,
+            Ending::Clear => Outcome::Clear,
+            Ending::Busy => Outcome::Busy,
+        };
+        mac.complete(local, outcome);
+        self.mac_at = Some(now);
+    }
+
+    /// Does what is due, the MAC first, and says when to be called again.
+    pub fn run(&mut self, now: Instant, air: &mut Air, program: &mut impl Program) -> Instant {
+        if self.chip.finish(now) {
+            program.flash_done();
+            self.rouse();
+        }
+        if self.chip.stalls_processor() {
+            return self.chip.next_at();
+        }
+        self.supply.wake(now);
+        if self.mac_at.is_some_and(|at| at <= now) {
+            self.poll_mac(now, air, program.mac());
+        }
+        if self.core_at <= now || program.mac().has_events() {
+            let deadline = program.poll(now, self);
+            self.core_at = self.clock.when(deadline);
+            let mac = program.mac();
+            if self.mac_at.is_none() && mac.wants_radio() && air.interrupt(now, self.radio) {
+                self.radio_done(now, &Ending::Silence, mac);
+            }
+            if self.mac_at.is_some() {
+                self.poll_mac(now, air, mac);
+            }
+            if mac.has_events() {
+                self.rouse();
+            }
+        }
+        if self.chip.is_idle()
+            && let Some(op) = program.flash_op()
+        {
+            self.chip.accept(op);
+        }
+        self.chip.resume(now, self.mac_at.unwrap_or(now));
+        if self.chip.stalls_processor() {
+            return self.chip.next_at();
+        }
+        self.chip
+            .next_at()
+            .min(self.core_at)
+            .min(self.mac_at.unwrap_or(Instant::NEVER))
+    }
+
+    fn poll_mac(&mut self, now: Instant, air: &mut Air, mac: &mut dyn Mac) {
+        let local = self.clock.local(now);
+        self.mac_at = match mac.poll(local) {
+            Step::Sleep { until } => Some(self.clock.when(until)),
+            Step::Run(Command {
+                at,
+                operation: Operation::Transmit(_),
+                ..
+            }) if at < local => {
+                self.late_commands += 1;
+                mac.complete(local, Outcome::Fault);
+                Some(now)
+            }
+            Step::Run(command) => {
+                self.start_radio(now, air, command);
+                None
+            }
+        };
+    }
+
+    fn start_radio(&mut self, now: Instant, air: &mut Air, command: Command) {
+        let Command {
+            at,
+            frequency_hz,
+            spreading_factor,
+            mut operation,
+        } = command;
+        let start = self.clock.when(at).max(now);
+        if let Operation::Receive { window } = &mut operation {
+            *window = self.clock.when(at + *window) - start;
+        }
+        // The processor sleeps between loading the radio and starting it.
+        self.supply.wake(start);
+        air.start(
+            now,
+            self.radio,
+            start,
+            Tuning {
+                frequency_hz,
+                spreading_factor,
+                inverted: false,
+            },
+            operation,
+        );
+    }
+}

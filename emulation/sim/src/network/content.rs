@@ -1,0 +1,47 @@
+//! What nodes fetch when they are the consumers: `/content/<node or all>/<n>`.
+
+use ndn::{Data, Name};
+
+use crate::model::random::{Purpose, Random};
+use crate::model::thermometer::Thermometer;
+use crate::report::readings::Id;
+use crate::scenario::{Role, Scenario};
+
+/// The node whose table says how long the content is. Content for all follows the first.
+fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
+    match scenario.profile.mapping.broadcast_data {
+        true => scenario
+            .nodes
+            .iter()
+            .position(|node| node.role == Role::Fetch),
+        false => node,
+    }
+}
+
+/// The same whenever it is asked for.
+pub fn value(scenario: &Scenario, (node, number): Id) -> Vec<u8> {
+    let owner = owner(scenario, Some(node)).unwrap_or(node);
+    let random = Random::new(
+        scenario.seed ^ u64::from(number) << 32,
+        Purpose::Sensor,
+        owner,
+    );
+    Thermometer::new(scenario.nodes[owner].payload.into(), random).sample()
+}
+
+pub fn number(name: Name<'_>) -> Option<u32> {
+    name.last()?.as_decimal()?.try_into().ok()
+}
+
+/// The producer's answer to an Interest.
+pub fn data(scenario: &Scenario, name: Name<'_>) -> Option<Vec<u8>> {
+    let node = scenario.node_index(str::from_utf8(name.get(1)?.value).ok()?);
+    let value = value(scenario, (owner(scenario, node)?, number(name)?));
+    let mut buffer = [0; icn_dsme::MAX_PACKET];
+    Some(
+        Data::new(name, &value)
+            .emit(scenario.profile.signer(), &mut buffer)
+            .ok()?
+            .to_vec(),
+    )
+}

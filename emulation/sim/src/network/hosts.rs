@@ -1,0 +1,252 @@
+//! The wired side: a forwarder, and beyond it a consumer, a sink and a producer.
+
+use icn_dsme::{Reading, push};
+use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Sink};
+use micros::Instant;
+use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
+
+use super::collector::{Collector, utc};
+use super::content;
+use super::tally::Tally;
+use crate::model::random::{Purpose, Random};
+use crate::model::wire::Wire;
+use crate::report::Record;
+use crate::scenario::{CONTENT, Scenario};
+
+/// The forwarder's faces, each with a wire of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Peer {
+    Gateway,
+    Consumer,
+    Sink,
+    Producer,
+}
+
+const PEERS: [Peer; 4] = [Peer::Gateway, Peer::Consumer, Peer::Sink, Peer::Producer];
+
+pub struct Hosts<'a> {
+    scenario: &'a Scenario,
+    random: Random,
+    /// To the forwarder from each peer, and back.
+    inward: [Wire; PEERS.len()],
+    outward: [Wire; PEERS.len()],
+    /// `None` while a fault holds it down, as is the sink.
+    router: Option<Router>,
+    sink: Option<Sink>,
+    consumer: Consumer,
+    router_at: Instant,
+    sink_at: Instant,
+    consumer_at: Instant,
+    next_at: Instant,
+    pub collector: Collector,
+    tally: Tally,
+}
+
+pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
+    icn_dsme::name_of(&[scenario.site(), push::SINK]).expect("two labels fit a name")
+}
+
+impl<'a> Hosts<'a> {
+    pub fn new(scenario: &'a Scenario, record: &mut Record) -> Self {
+        let wires = |first: usize| {
+            PEERS.map(|peer| {
+                Wire::new(
+                    scenario.wire,
+                    Random::new(scenario.seed, Purpose::Wire, first + peer as usize),
+                )
+            })
+        };
+        let mut random = Random::new(scenario.seed, Purpose::Host, 0);
+        let mut hosts = Self {
+            scenario,
+            inward: wires(0),
+            outward: wires(PEERS.len()),
+            router: None,
+            sink: None,
+            consumer: Consumer::new(scenario.consumer.options, random.bits()),
+            router_at: Instant::NEVER,
+            sink_at: Instant::NEVER,
+            consumer_at: Instant::NEVER,
+            next_at: Instant::NEVER,
+            collector: Collector::new(scenario),
+            tally: Tally::new(sink_prefix(scenario)),
+            random,
+        };
+        hosts.switch_forwarder(true, record);
+        hosts.switch_sink(true, record);
+        hosts
+    }
+
+    pub fn switch_wires(&mut self, is_up: bool) {
+        self.inward
+            .iter_mut()
+            .chain(&mut self.outward)
+            .for_each(|wire| wire.set_up(is_up));
+    }
+
+    /// A forwarder starts with routes to the sink and the producer. The gateway announces its own.
+    pub fn switch_forwarder(&mut self, is_up: bool, record: &mut Record) {
+        if let Some(router) = self.router.take() {
+            record.count("forwarder", router.forwarder().counters().named());
+        }
+        self.router_at = Instant::NEVER;
+        if is_up {
+            let spec = self.scenario.forwarder;
+            let router =
+                self.router
+                    .insert(Router::new(spec.policy, spec.capacity, self.random.bits()));
+            let content: NameBuf = icn_dsme::name_of(&[CONTENT]).expect("one label fits a name");
+            router.add_face(FaceId(Peer::Gateway as u32), Face::LOCAL);
+            router.add_route(
+                sink_prefix(self.scenario).as_name(),
+                FaceId(Peer::Sink as u32),
+            );
+            router.add_route(content.as_name(), FaceId(Peer::Producer as u32));
+        }
+    }
+
+    pub fn switch_sink(&mut self, is_up: bool, record: &mut Record) {
+        if let Some(sink) = self.sink.take() {
+            record.count("sink", sink.counters().named());
+        }
+        self.sink_at = Instant::NEVER;
+        self.sink = is_up.then(|| Sink::new(sink_prefix(self.scenario), self.random.bits()));
+    }
+
+    pub fn receive(&mut self, now: Instant, packet: Vec<u8>, record: &mut Record) {
+        self.send(now, Peer::Gateway, packet, record);
+    }
+
+    pub fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
+        (self.consumer_at, self.next_at) = (now, now);
+        self.consumer.request(now, name)
+    }
+
+    pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
+        self.consumer.pop_event()
+    }
+
+    pub fn next_at(&self) -> Instant {
+        self.next_at
+    }
+
+    /// Does what is due, and gives a packet that has reached the gateway's serial line.
+    pub fn step(&mut self, now: Instant, record: &mut Record) -> Option<Vec<u8>> {
+        self.run_forwarder(now, record);
+        self.run_consumer(now, record);
+        self.run_sink(now, record);
+        self.run_producer(now, record);
+        let packet = self.outward[Peer::Gateway as usize].pop(now);
+        let arrivals = self.inward.iter().chain(&self.outward).map(Wire::next_at);
+        self.next_at = arrivals.fold(
+            self.router_at.min(self.sink_at).min(self.consumer_at),
+            Instant::min,
+        );
+        packet
+    }
+
+    pub fn finish(mut self, record: &mut Record) {
+        if let Some(router) = &self.router {
+            let routes = router.fib().routes().count() as u64;
+            record.count("forwarder", [("routes_at_end", routes)]);
+        }
+        self.switch_forwarder(false, record);
+        self.switch_sink(false, record);
+        record.count("consumer", self.consumer.counters().named());
+        self.collector.finish(record);
+    }
+
+    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut Record) {
+        let sent = &mut record.transmissions;
+        self.tally.count(
+            if peer == Peer::Gateway {
+                &mut sent.gateway
+            } else {
+                &mut sent.consumer
+            },
+            &packet,
+        );
+        let wire = &mut self.inward[peer as usize];
+        wire.send(now, packet);
+        self.next_at = self.next_at.min(wire.next_at());
+    }
+
+    fn run_forwarder(&mut self, now: Instant, record: &mut Record) {
+        let mut out = |outgoing: Outgoing| {
+            let packet = outgoing.to_vec();
+            self.tally
+                .count(&mut record.transmissions.forwarder, &packet);
+            self.outward[outgoing.face.0 as usize].send(now, packet);
+        };
+        for (face, wire) in (0..).map(FaceId).zip(&mut self.inward) {
+            while let Some(packet) = wire.pop(now) {
+                if let Some(router) = &mut self.router {
+                    router.handle(now, face, &packet, &mut out);
+                    self.router_at = now;
+                }
+            }
+        }
+        if let Some(router) = self.router.as_mut().filter(|_| self.router_at <= now) {
+            self.router_at = router.poll(now, &mut out);
+        }
+    }
+
+    fn run_consumer(&mut self, now: Instant, record: &mut Record) {
+        while let Some(packet) = self.outward[Peer::Consumer as usize].pop(now) {
+            let discarded = self.consumer.counters().unsolicited;
+            self.consumer.receive(now, &packet);
+            if self.consumer.counters().unsolicited > discarded {
+                record.readings.redundant += u64::from(self.is_delivered(&packet, record));
+            }
+        }
+        self.consumer_at = self.consumer.poll(now);
+        while let Some(packet) = self.consumer.pop_packet() {
+            self.send(now, Peer::Consumer, packet, record);
+        }
+    }
+
+    fn is_delivered(&self, packet: &[u8], record: &Record) -> bool {
+        let id = Frame::parse(packet)
+            .ok()
+            .filter(|frame| frame.nack.is_none());
+        let id = id.and_then(|frame| self.scenario.reading_id(frame.packet.name()));
+        id.and_then(|id| record.readings.get(id))
+            .is_some_and(|row| row.delivery.is_some())
+    }
+
+    fn run_sink(&mut self, now: Instant, record: &mut Record) {
+        while let Some(packet) = self.outward[Peer::Sink as usize].pop(now) {
+            if let Some(sink) = &mut self.sink {
+                sink.receive(now, Some(utc(now)), &packet);
+            }
+        }
+        let Some(sink) = &mut self.sink else { return };
+        while let Some(delivery) = sink.pop_delivery() {
+            let data = Data::parse(&delivery.data).ok();
+            if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
+                sink.stored(
+                    delivery.id,
+                    self.collector.store(now, &reading, self.scenario, record),
+                );
+            }
+        }
+        self.sink_at = sink.poll(now);
+        while let Some(packet) = self.sink.as_mut().and_then(Sink::pop_packet) {
+            self.send(now, Peer::Sink, packet, record);
+        }
+    }
+
+    fn run_producer(&mut self, now: Instant, record: &mut Record) {
+        while let Some(packet) = self.outward[Peer::Producer as usize].pop(now) {
+            if let Ok(Frame {
+                packet: Packet::Interest(interest),
+                nack: None,
+                ..
+            }) = Frame::parse(&packet)
+                && let Some(data) = content::data(self.scenario, interest.name)
+            {
+                self.send(now, Peer::Producer, data, record);
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Who asks for what, and when: the consumer's requests to pull nodes, and nodes' own fetches.
+
+use std::collections::{BTreeSet, HashMap};
+
+use icn_dsme::Reading;
+use lora_icn_apps::{ConsumerEvent, RequestId};
+use micros::{Duration, Instant};
+use ndn::{Data, NameBuf};
+
+use super::content;
+use super::hosts::Hosts;
+use crate::model::random::{Purpose, Random};
+use crate::model::timers::Timers;
+use crate::model::traffic::Arrivals;
+use crate::report::Record;
+use crate::report::readings::Id;
+use crate::scenario::{Role, Scenario};
+
+/// After a request has failed, a persistent consumer makes it again this much later.
+const PAUSE: Duration = Duration::from_secs(30);
+
+struct Series {
+    arrivals: Arrivals,
+    /// Numbers below this belong to a board that was replaced.
+    first: u32,
+    next: u32,
+    is_started: bool,
+    /// A persistent consumer awaits a reading of this node,
+    is_busy: bool,
+    /// and the next request has fallen due meanwhile.
+    is_overdue: bool,
+}
+
+pub struct Requests<'a> {
+    scenario: &'a Scenario,
+    series: Vec<Series>,
+    due: Timers,
+    /// Requests to make again, with the number of repeats that a node's fetch has had.
+    repeats: BTreeSet<(Instant, Id, u8)>,
+    open: HashMap<RequestId, Id>,
+    /// The times that WAITs gave, and when each requested reading first reached the gateway.
+    promises: Vec<(Id, Instant)>,
+    at_gateway: HashMap<Id, Instant>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let series = |index: usize| Series {
+            arrivals: Arrivals::new(
+                scenario.nodes[index].traffic,
+                Random::new(scenario.seed, Purpose::Traffic, index),
+            ),
+            first: 0,
+            next: 0,
+            is_started: false,
+            is_busy: false,
+            is_overdue: false,
+        };
+        Self {
+            scenario,
+            series: (0..scenario.nodes.len()).map(series).collect(),
+            due: Timers::new(scenario.nodes.len()),
+            repeats: BTreeSet::new(),
+            open: HashMap::new(),
+            promises: Vec::new(),
+            at_gateway: HashMap::new(),
+        }
+    }
+
+    /// A node has registered. Its log starts at number `first`.
+    pub fn registered(&mut self, now: Instant, node: usize, first: u32) {
+        let series = &mut self.series[node];
+        if series.first != first {
+            (series.first, series.next) = (first, first);
+        }
+        if !std::mem::replace(&mut series.is_started, true) {
+            self.due.set(node, series.arrivals.start(now));
+        }
+    }
+
+    pub fn arrived_at_gateway(&mut self, now: Instant, id: Id) {
+        if self.scenario.nodes[id.0].role == Role::Pull {
+            self.at_gateway.entry(id).or_insert(now);
+        }
+    }
+
+    pub fn next_at(&mut self) -> Instant {
+        self.due
+            .next_at()
+            .min(self.repeats.first().map_or(Instant::NEVER, |(at, ..)| *at))
+    }
+
+    /// Makes one request that is due. If it is a node's to make, gives the node and the name.
+    pub fn step(
+        &mut self,
+        now: Instant,
+        hosts: &mut Hosts,
+        record: &mut Record,
+    ) -> Option<(usize, NameBuf)> {
+        if let Some(node) = self.due.pop(now) {
+            if now >= self.scenario.last_reading(node) {
+                return None;
+            }
+            let series = &mut self.series[node];
+            self.due.set(node, series.arrivals.next());
+            if series.is_busy {
+                let was_overdue = std::mem::replace(&mut series.is_overdue, true);
+                record.count("consumer", [("requests_skipped", was_overdue)]);
+            } else {
+                self.open_next(now, node, record);
+            }
+            return None;
+        }
+        let (_, id, repeats) = self.repeats.pop_first()?;
+        let (node, number) = id;
+        let name: NameBuf = format!("{}/{number}", self.scenario.prefix(node))
+            .parse()
+            .ok()?;
+        let spec = &self.scenario.nodes[node];
+        if spec.role == Role::Pull {
+            self.open.insert(hosts.request(now, name.as_name()), id);
+            return None;
+        }
+        let is_wanted = record.readings.get(id)?.delivery.is_none();
+        if is_wanted && repeats < spec.retries {
+            self.repeats
+                .insert((now + spec.retry_interval, id, repeats + 1));
+        }
+        is_wanted.then_some((node, name))
+    }
+
+    fn open_next(&mut self, now: Instant, node: usize, record: &mut Record) {
+        let (spec, series) = (&self.scenario.nodes[node], &mut self.series[node]);
+        if spec.role == Role::Fetch && self.scenario.profile.mapping.broadcast_data {
+            // Nodes that ask within the same interval ask for the same name.
+            series.next = series
+                .next
+                .max((now.as_micros() / spec.traffic.interval.as_micros()) as u32);
+        }
+        let id = (node, series.next);
+        series.next += 1;
+        series.is_busy = spec.role == Role::Pull && self.scenario.consumer.persistent;
+        record.readings.produce(id, now);
+        if spec.role == Role::Fetch {
+            record
+                .readings
+                .sample(id, now, &content::value(self.scenario, id));
+        }
+        self.repeats.insert((now, id, 0));
+    }
+
+    /// Takes what became of the consumer's requests.
+    pub fn settle(&mut self, now: Instant, hosts: &mut Hosts, record: &mut Record) {
+        while let Some(event) = hosts.pop_event() {
+            match event {
+                ConsumerEvent::Wait { id, until, .. } => {
+                    self.promises.push((self.open[&id], until))
+                }
+                ConsumerEvent::Done { id, data } => {
+                    let Some((node, number)) = self.open.remove(&id) else {
+                        continue;
+                    };
+                    let data = Data::parse(&data).ok();
+                    if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
+                        // Under the number that was asked for, whichever the answer bears.
+                        hosts
+                            .collector
+                            .deliver(now, node, &Reading { number, ..reading }, record);
+                    }
+                    self.close(now, node, record);
+                }
+                ConsumerEvent::Failed { id, .. } => {
+                    let Some((node, number)) = self.open.remove(&id) else {
+                        continue;
+                    };
+                    record.count("consumer", [("requests_failed", 1u8)]);
+                    let series = &self.series[node];
+                    match series.is_busy && (series.first..series.next).contains(&number) {
+                        true => drop(self.repeats.insert((now + PAUSE, (node, number), 0))),
+                        false => self.close(now, node, record),
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn close(&mut self, now: Instant, node: usize, record: &mut Record) {
+        let series = &mut self.series[node];
+        series.is_busy = false;
+        if std::mem::take(&mut series.is_overdue) && now < self.scenario.last_reading(node) {
+            self.open_next(now, node, record);
+        }
+    }
+
+    pub fn finish(self, record: &mut Record) {
+        let error_s = |(id, promised): &(Id, Instant)| {
+            let arrived = self.at_gateway.get(id)?;
+            Some((promised.as_micros() as f64 - arrived.as_micros() as f64) / 1e6)
+        };
+        record.wait_errors_s = self.promises.iter().filter_map(error_s).collect();
+    }
+}

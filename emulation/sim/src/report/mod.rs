@@ -1,0 +1,303 @@
+//! What a run leaves behind.
+
+mod files;
+pub(crate) mod readings;
+pub mod summary;
+mod text;
+
+use std::collections::BTreeMap;
+
+use micros::{Duration, Instant};
+
+use self::readings::Readings;
+use self::summary::*;
+use crate::model::air::{Air, Transmission};
+use crate::model::duty::{BANDS, HOUR, Meter};
+use crate::model::energy::Usage;
+use crate::scenario::Scenario;
+
+/// The results of a run. Its `Display` form is a summary for people.
+pub struct Report {
+    pub summary: Summary,
+    readings: Readings,
+    /// Each node's names, without the number.
+    prefixes: Vec<String>,
+    frames: Vec<Transmission>,
+    is_lorawan: bool,
+}
+
+/// What was seen of one node.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NodeRecord {
+    /// When it first registered, and its usage up to then.
+    pub joined: Option<(Instant, Usage)>,
+    /// Its usage up to `duration`.
+    pub usage: Usage,
+    pub wear: FlashWear,
+}
+
+/// What a run has seen, besides the air.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub readings: Readings,
+    pub nodes: Vec<NodeRecord>,
+    pub gateway_wear: FlashWear,
+    pub transmissions: Transmissions,
+    pub wait_errors_s: Vec<f64>,
+    /// How far off the sample times were that nodes gave in UTC, and those worked out later.
+    pub stamp_errors_s: Vec<f64>,
+    pub estimate_errors_s: Vec<f64>,
+    pub counters: BTreeMap<&'static str, Counts>,
+}
+
+impl Record {
+    pub fn new(scenario: &Scenario) -> Self {
+        Self {
+            nodes: vec![NodeRecord::default(); scenario.nodes.len()],
+            ..Self::default()
+        }
+    }
+
+    pub fn count<N: Into<u64>>(
+        &mut self,
+        part: &'static str,
+        named: impl IntoIterator<Item = (&'static str, N)>,
+    ) {
+        let counts = self.counters.entry(part).or_default();
+        for (name, count) in named {
+            *counts.entry(name.into()).or_default() += count.into();
+        }
+    }
+}
+
+/// Figures in ascending order.
+struct Sample(Vec<f64>);
+
+impl Sample {
+    fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values: Vec<_> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        Self(values)
+    }
+
+    fn mean(&self) -> Option<f64> {
+        ratio(self.0.iter().sum(), self.0.len())
+    }
+
+    /// By nearest rank: 0 gives the least, and 100 the greatest.
+    fn percentile(&self, percent: usize) -> Option<f64> {
+        let rank = (self.0.len() * percent).div_ceil(100);
+        self.0.get(rank.saturating_sub(1)).copied().map(rounded)
+    }
+}
+
+fn rounded(figure: f64) -> f64 {
+    (figure * 1e6).round() / 1e6
+}
+
+fn ratio(sum: f64, count: usize) -> Option<f64> {
+    (count > 0).then(|| rounded(sum / count as f64))
+}
+
+impl Report {
+    /// In `air`, node `i` has radio `i`, and the gateway sends with the one after them.
+    pub(crate) fn new(scenario: &Scenario, record: Record, air: Air) -> Self {
+        let readings = &record.readings;
+        let nodes = node_summaries(scenario, &record);
+        let latency = Sample::of(readings.rows.iter().filter_map(|row| row.latency_s()));
+        let waits = Sample::of(record.wait_errors_s.iter().copied());
+        let joins = Sample::of(nodes.iter().filter_map(|node| node.joined_s));
+        let power = Sample::of(
+            nodes
+                .iter()
+                .filter_map(|node| node.joined_s.and(node.power_mw)),
+        );
+        let hosts = record.transmissions.hosts();
+        let packets: u64 = hosts
+            .iter()
+            .map(|(_, sent)| sent.interests + sent.data)
+            .sum();
+        let is_lorawan = scenario.schedule().is_none();
+        let summary = Summary {
+            version: 1,
+            method: if is_lorawan {
+                "a model of LoRaWAN class A, not a LoRaWAN stack; radio and energy are modelled"
+            } else {
+                "the LoRa-ICN stack in virtual time; radio, wires, flash and energy are modelled"
+            },
+            network: if is_lorawan { "lorawan" } else { "lora-icn" },
+            profile: scenario.profile_name,
+            seed: scenario.seed,
+            duration_s: scenario.duration.as_secs_f64(),
+            drain_s: scenario.drain.as_secs_f64(),
+            schedule: scenario.schedule().map(schedule_used),
+            produced: readings.rows.len() as u64,
+            delivered: latency.0.len() as u64,
+            duplicates: readings.duplicates,
+            redundant: readings.redundant,
+            wrong: readings.rows.iter().filter(|row| row.is_wrong()).count() as u64
+                + readings.unexpected,
+            reused_names: readings.reused_names,
+            latency_s: Latency {
+                mean: latency.mean(),
+                p50: latency.percentile(50),
+                p95: latency.percentile(95),
+                max: latency.percentile(100),
+            },
+            wait_error_s: WaitError {
+                count: waits.0.len(),
+                min: waits.percentile(0),
+                p99: waits.percentile(99),
+            },
+            sample_time: sample_time(&record, latency.0.len()),
+            packets_per_item: ratio(packets as f64, readings.rows.len()),
+            transmissions: record.transmissions,
+            joined: joins.0.len(),
+            last_join_s: joins.percentile(100),
+            node_power_mw: Power {
+                mean: power.mean(),
+                max: power.percentile(100),
+            },
+            battery_days: power
+                .mean()
+                .map(|mw| rounded(scenario.energy.battery_days(mw))),
+            air: AirUsed {
+                frames: air.log.len(),
+                collided: air.collided,
+            },
+            duty: duty(&air, nodes.len()),
+            flash: FlashUsed {
+                gateway: record.gateway_wear,
+                nodes: total_wear(&record.nodes),
+            },
+            nodes,
+            counters: record.counters,
+        };
+        Self {
+            summary,
+            readings: record.readings,
+            prefixes: (0..scenario.nodes.len())
+                .map(|node| scenario.prefix(node))
+                .collect(),
+            frames: air.log,
+            is_lorawan,
+        }
+    }
+}
+
+fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
+    let orders = schedule.orders();
+    ScheduleUsed {
+        sf: orders.spreading_factor,
+        so: orders.so,
+        mo: orders.mo,
+        bo: orders.bo,
+        cap_reduction: orders.cap_reduction,
+        symbol_s: orders.symbol.as_secs_f64(),
+        slot_s: schedule.slot().as_secs_f64(),
+        cycle_s: schedule.cycle().as_secs_f64(),
+        beacon_interval_s: schedule.beacon_interval().as_secs_f64(),
+        slots: schedule.gts_count() as usize,
+    }
+}
+
+fn sample_time(record: &Record, delivered: usize) -> SampleTime {
+    let worst = |errors: &[f64]| errors.iter().copied().reduce(f64::max).map(rounded);
+    let (exact, estimated) = (record.stamp_errors_s.len(), record.estimate_errors_s.len());
+    SampleTime {
+        exact,
+        estimated,
+        unknown: delivered.saturating_sub(exact + estimated),
+        max_error_s: worst(&record.stamp_errors_s),
+        max_estimate_error_s: worst(&record.estimate_errors_s),
+    }
+}
+
+fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
+    let places = scenario.places();
+    let summarise = |(index, node): (usize, &NodeRecord)| {
+        let joining = node.joined.map(|(_, usage)| usage);
+        let usage = node.usage - joining.unwrap_or_default();
+        let causes = scenario.energy.breakdown_mw(&usage).into_iter().flatten();
+        let joining = joining.unwrap_or(node.usage);
+        let join_mw = scenario.energy.power_mw(&joining).unwrap_or_default();
+        NodeSummary {
+            name: Scenario::node_name(index),
+            mode: scenario.nodes[index].role.name(),
+            distance_m: places[index].0.hypot(places[index].1).round(),
+            joined_s: node
+                .joined
+                .map(|(at, _)| (at - Instant::ZERO).as_secs_f64()),
+            produced: 0,
+            delivered: 0,
+            window_s: usage.elapsed.as_secs_f64(),
+            transmit_s: usage.transmit.as_secs_f64(),
+            receive_s: usage.receive.as_secs_f64(),
+            standby_s: usage.standby.as_secs_f64(),
+            wake_ups: usage.wake_ups,
+            power_mw: scenario.energy.power_mw(&usage).map(rounded),
+            power_by_cause_mw: causes.map(|(cause, mw)| (cause, rounded(mw))).collect(),
+            join_energy_mj: rounded(join_mw * joining.elapsed.as_secs_f64()),
+            flash_erases: node.wear.erases,
+        }
+    };
+    let mut nodes: Vec<_> = record.nodes.iter().enumerate().map(summarise).collect();
+    for row in &record.readings.rows {
+        nodes[row.id.0].produced += 1;
+        nodes[row.id.0].delivered += u64::from(row.delivery.is_some());
+    }
+    nodes
+}
+
+fn duty(air: &Air, nodes: usize) -> Vec<Duty> {
+    let share = |airtime: Duration| rounded(airtime.as_secs_f64() / HOUR.as_secs_f64());
+    let peaks: Vec<_> = (0..=nodes)
+        .map(|radio| air.meter(radio))
+        .map(Meter::peaks)
+        .collect();
+    let bands = BANDS.iter().enumerate().map(|(index, band)| Duty {
+        band: band.name,
+        limit: share(band.budget),
+        gateway: share(peaks[nodes][index]),
+        busiest_node: share(
+            peaks[..nodes]
+                .iter()
+                .map(|peaks| peaks[index])
+                .max()
+                .unwrap_or_default(),
+        ),
+    });
+    bands
+        .filter(|duty| duty.gateway + duty.busiest_node > 0.0)
+        .collect()
+}
+
+fn total_wear(nodes: &[NodeRecord]) -> FlashWear {
+    nodes
+        .iter()
+        .fold(FlashWear::default(), |sum, NodeRecord { wear, .. }| {
+            FlashWear {
+                words: sum.words + wear.words,
+                erases: sum.erases + wear.erases,
+                worst_page: sum.worst_page.max(wear.worst_page),
+                torn: sum.torn + wear.torn,
+                overwritten: sum.overwritten + wear.overwritten,
+            }
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_go_by_nearest_rank() {
+        let sample = Sample::of((1..=20).rev().map(f64::from));
+        assert_eq!(
+            [0, 50, 95, 99, 100].map(|p| sample.percentile(p).unwrap()),
+            [1.0, 10.0, 19.0, 20.0, 20.0]
+        );
+        assert_eq!(sample.mean(), Some(10.5));
+        assert_eq!(Sample::of([]).percentile(50), None);
+    }
+}

@@ -1,0 +1,111 @@
+//! What was produced and what arrived, recorded outside the stack.
+
+use std::collections::HashMap;
+
+use micros::Instant;
+
+/// A node's index and a reading's number.
+pub type Id = (usize, u32);
+
+pub struct Row {
+    pub id: Id,
+    pub produced: Instant,
+    /// When the sensor gave its value, and the value. A requested reading may never be sampled.
+    pub sample: Option<(Instant, Box<[u8]>)>,
+    pub delivery: Option<(Instant, Box<[u8]>)>,
+}
+
+#[derive(Default)]
+pub struct Readings {
+    pub rows: Vec<Row>,
+    /// The newest row with each name.
+    index: HashMap<Id, usize>,
+    /// Handed to the application again.
+    pub duplicates: u64,
+    /// Discarded by the consumer as known.
+    pub redundant: u64,
+    /// Delivered, but never produced.
+    pub unexpected: u64,
+    /// Samples under a name that already had another value.
+    pub reused_names: u64,
+}
+
+impl Readings {
+    /// Adds a row for a reading that was logged or requested.
+    pub fn produce(&mut self, id: Id, at: Instant) {
+        let earlier = self.index.insert(id, self.rows.len());
+        self.reused_names += u64::from(earlier.is_some());
+        self.rows.push(Row {
+            id,
+            produced: at,
+            sample: None,
+            delivery: None,
+        });
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Row> {
+        self.index.get(&id).map(|&row| &self.rows[row])
+    }
+
+    pub fn sample(&mut self, id: Id, at: Instant, value: &[u8]) {
+        if let Some(&row) = self.index.get(&id) {
+            let earlier = self.rows[row].sample.replace((at, value.into()));
+            self.reused_names += u64::from(earlier.is_some_and(|(_, earlier)| *earlier != *value));
+        }
+    }
+
+    pub fn deliver(&mut self, id: Id, at: Instant, value: &[u8]) {
+        match self.index.get(&id).map(|&row| &mut self.rows[row].delivery) {
+            None => self.unexpected += 1,
+            Some(Some(_)) => self.duplicates += 1,
+            Some(first) => *first = Some((at, value.into())),
+        }
+    }
+}
+
+impl Row {
+    pub fn latency_s(&self) -> Option<f64> {
+        self.delivery
+            .as_ref()
+            .map(|(at, _)| (*at - self.produced).as_secs_f64())
+    }
+
+    /// Whether it arrived with other bytes than the sensor gave.
+    pub fn is_wrong(&self) -> bool {
+        let sampled = self.sample.as_ref().map(|(_, value)| value);
+        self.delivery
+            .as_ref()
+            .is_some_and(|(_, value)| Some(value) != sampled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_of_going_wrong_is_noticed() {
+        let (mut readings, now) = (Readings::default(), Instant::ZERO);
+        for number in 0..3 {
+            readings.produce((0, number), now);
+            readings.sample((0, number), now, b"right");
+        }
+        readings.deliver((0, 0), now, b"right");
+        readings.deliver((0, 0), now, b"right");
+        readings.deliver((0, 1), now, b"wrong");
+        readings.deliver((1, 0), now, b"right");
+        readings.sample((0, 2), now, b"other");
+        assert_eq!(
+            readings.rows.iter().map(Row::is_wrong).collect::<Vec<_>>(),
+            [false, true, false]
+        );
+        assert_eq!(
+            (
+                readings.duplicates,
+                readings.unexpected,
+                readings.reused_names
+            ),
+            (1, 1, 1)
+        );
+    }
+}

@@ -1,0 +1,233 @@
+//! The summary for people.
+
+use std::fmt::{self, Formatter};
+
+use super::Report;
+use super::summary::Summary;
+
+/// Erases that a page of the nRF52840 is rated for.
+const ENDURANCE: f64 = 10_000.0;
+
+const YEAR_S: f64 = 365.25 * 86_400.0;
+
+/// A time, in the unit that suits it.
+fn time(seconds: f64) -> String {
+    match seconds.abs() {
+        ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.1} min", seconds / 60.0),
+        ..259_200.0 => format!("{:.1} h", seconds / 3600.0),
+        ..63_115_200.0 => format!("{:.0} days", seconds / 86_400.0),
+        _ => format!("{:.1} years", seconds / YEAR_S),
+    }
+}
+
+fn maybe_time(seconds: Option<f64>) -> String {
+    seconds.map_or("-".into(), time)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let summary = &self.summary;
+        let length = time(summary.duration_s);
+        if self.is_lorawan {
+            write!(
+                f,
+                "LoRaWAN class A (a model), {length}, seed {}",
+                summary.seed
+            )?;
+        } else {
+            write!(
+                f,
+                "LoRa-ICN, {} profile, {length}, seed {}",
+                summary.profile, summary.seed
+            )?;
+        }
+        let sections = [
+            ("Schedule", schedule(summary)),
+            ("Nodes", nodes(summary)),
+            ("Readings", readings(summary)),
+            ("Latency", latency(summary)),
+            ("WAIT", waits(summary)),
+            ("Sample time", sample_time(summary)),
+            ("Packets", packets(summary)),
+            ("Duty", duty(summary)),
+            ("Power", power(summary)),
+            ("Flash", flash(summary)),
+        ];
+        writeln!(f)?;
+        for (title, lines) in sections {
+            for (index, line) in lines.iter().enumerate() {
+                writeln!(f, "  {:12} {line}", if index == 0 { title } else { "" })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn schedule(summary: &Summary) -> Vec<String> {
+    Vec::from_iter(summary.schedule.map(|s| {
+        let reduction = if s.cap_reduction {
+            ", CAP reduction"
+        } else {
+            ""
+        };
+        format!(
+            "SF{}, SO {}, MO {}, BO {}{reduction}: {} slots of {} s in a cycle of {} s",
+            s.sf, s.so, s.mo, s.bo, s.slots, s.slot_s, s.cycle_s
+        )
+    }))
+}
+
+fn nodes(summary: &Summary) -> Vec<String> {
+    let last = summary
+        .last_join_s
+        .map(|at| format!(", the last after {}", time(at)));
+    let mut lines = vec![format!(
+        "{} of {} joined{}",
+        summary.joined,
+        summary.nodes.len(),
+        last.unwrap_or_default()
+    )];
+    if let Some(node) = summary.nodes.iter().find(|node| node.joined_s.is_none()) {
+        lines.push(format!(
+            "{} did not: it may be out of range ({} m away), or the run too short",
+            node.name, node.distance_m
+        ));
+    }
+    lines
+}
+
+fn readings(summary: &Summary) -> Vec<String> {
+    let Summary {
+        produced,
+        delivered,
+        duplicates,
+        wrong,
+        reused_names,
+        ..
+    } = summary;
+    // Rounded down, so that 100 % means all.
+    let share = (delivered * 10_000).checked_div(*produced);
+    let share = share
+        .map(|share| format!(" ({} %)", share as f64 / 100.0))
+        .unwrap_or_default();
+    let mut lines = vec![format!(
+        "{delivered} of {produced} delivered{share}, {duplicates} duplicates, {wrong} wrong"
+    )];
+    if *reused_names > 0 {
+        lines.push(format!("{reused_names} names were used for a second value"));
+    }
+    lines
+}
+
+fn latency(summary: &Summary) -> Vec<String> {
+    let latency = summary.latency_s;
+    let [p50, p95, max] = [latency.p50, latency.p95, latency.max].map(maybe_time);
+    Vec::from_iter(latency.mean.map(|mean| {
+        format!(
+            "mean {}, median {p50}, 95 % within {p95}, longest {max}",
+            time(mean)
+        )
+    }))
+}
+
+fn waits(summary: &Summary) -> Vec<String> {
+    let waits = summary.wait_error_s;
+    Vec::from_iter(waits.min.zip(waits.p99).map(|(min, p99)| {
+        let early = if min < 0.0 {
+            format!("the earliest by {}", time(-min))
+        } else {
+            "none".into()
+        };
+        format!(
+            "{} replies; 99 % at most {} late; too early: {early}",
+            waits.count,
+            time(p99.max(0.0))
+        )
+    }))
+}
+
+fn sample_time(summary: &Summary) -> Vec<String> {
+    let times = summary.sample_time;
+    let kinds = [
+        times
+            .max_error_s
+            .map(|error| format!("{} within {}", times.exact, time(error))),
+        times
+            .max_estimate_error_s
+            .map(|error| format!("{} estimated, within {}", times.estimated, time(error))),
+        (times.unknown > 0).then(|| format!("{} unknown", times.unknown)),
+    ];
+    let line = kinds.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    Vec::from_iter((times.exact + times.estimated > 0).then_some(line))
+}
+
+fn packets(summary: &Summary) -> Vec<String> {
+    let per_item = summary.packets_per_item.map(|total| {
+        let hosts = summary.transmissions.hosts().map(|(host, sent)| {
+            format!(
+                "{host} {:.1}",
+                (sent.interests + sent.data) as f64 / summary.produced as f64
+            )
+        });
+        format!("{total:.1} a reading: {}", hosts.join(", "))
+    });
+    let air = format!(
+        "{} frames on the air, {} of them in collisions",
+        summary.air.frames, summary.air.collided
+    );
+    per_item.into_iter().chain([air]).collect()
+}
+
+fn duty(summary: &Summary) -> Vec<String> {
+    let line = |duty: &super::Duty| {
+        let verdict = if duty.gateway.max(duty.busiest_node) > duty.limit {
+            "OVER the limit of"
+        } else {
+            "limit"
+        };
+        format!(
+            "{}: gateway {:.2} %, busiest node {:.2} % of an hour ({verdict} {} %)",
+            duty.band,
+            duty.gateway * 100.0,
+            duty.busiest_node * 100.0,
+            duty.limit * 100.0
+        )
+    };
+    summary.duty.iter().map(line).collect()
+}
+
+fn power(summary: &Summary) -> Vec<String> {
+    let power = summary.node_power_mw;
+    let life = maybe_time(summary.battery_days.map(|days| days * 86_400.0));
+    Vec::from_iter(power.mean.zip(power.max).map(|(mean, max)| {
+        format!("mean {mean:.3} mW a node, highest {max:.3} mW; {life} on a battery (modelled)")
+    }))
+}
+
+fn flash(summary: &Summary) -> Vec<String> {
+    let boards = [
+        ("gateway", summary.flash.gateway),
+        ("nodes", summary.flash.nodes),
+    ];
+    let run_s = summary.duration_s + summary.drain_s;
+    let lines = boards
+        .into_iter()
+        .filter(|(_, wear)| wear.erases > 0)
+        .map(|(board, wear)| {
+            let line = format!(
+                "{board}: {} page erases, at most {} of one page",
+                wear.erases, wear.worst_page
+            );
+            // Until the ring has gone round a few times, the worst page says little about the rate.
+            match wear.worst_page {
+                ..3 => line,
+                erases => format!(
+                    "{line}; worn out in {} (modelled)",
+                    time(run_s * ENDURANCE / f64::from(erases))
+                ),
+            }
+        });
+    lines.collect()
+}

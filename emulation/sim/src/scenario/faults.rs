@@ -1,0 +1,136 @@
+//! `[[faults]]`.
+
+use micros::{Duration, Instant};
+
+use super::error::problem;
+use super::keys::Keys;
+use super::values::{at_least, choice, duration, node_list, show};
+use super::{GatewaySpec, NodeSpec};
+use crate::model::outages::{Change, Outages, Part};
+
+/// Over all faults, repeats and nodes.
+const MAX_OUTAGES: u64 = 1_000_000;
+
+/// The part that each kind of fault takes down (`None`: nodes), and whether it is replaced.
+const KINDS: [(&str, (Option<Part>, bool)); 8] = [
+    ("gateway-off", (Some(Part::Gateway), false)),
+    ("gateway-replace", (Some(Part::Gateway), true)),
+    ("node-off", (None, false)),
+    ("node-replace", (None, true)),
+    ("wire-down", (Some(Part::Wire), false)),
+    ("jam", (Some(Part::Air), false)),
+    ("forwarder-off", (Some(Part::Forwarder), false)),
+    ("sink-off", (Some(Part::Sink), false)),
+];
+
+/// The faults, and each board's first start.
+pub fn read(
+    keys: &mut Keys,
+    length: Duration,
+    drain: Duration,
+    gateway: &GatewaySpec,
+    nodes: &[NodeSpec],
+) -> Outages {
+    let at = |time| Instant::ZERO + time;
+    let mut changes = vec![(at(gateway.start), Change::Up, Part::Gateway)];
+    changes.extend(
+        nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| (at(node.start), Change::Up, Part::Node(index))),
+    );
+    let mut outages = 0;
+    keys.list("faults", |keys| {
+        let Some(fault) = read_table(keys, length + drain, nodes.len()) else {
+            return;
+        };
+        let repeats = fault.every.map_or(1, |every| {
+            (length - fault.at)
+                .as_micros()
+                .div_ceil(every.as_micros())
+                .max(1)
+        });
+        outages += repeats * fault.parts.len() as u64;
+        if outages > MAX_OUTAGES {
+            let cause = format!("this makes {outages} outages, and the limit is {MAX_OUTAGES}");
+            return keys.refuse(
+                "every",
+                problem(cause, "repeat it less often, or on fewer nodes"),
+            );
+        }
+        for repeat in 0..repeats {
+            let start = at(fault.at) + fault.every.unwrap_or_default() * repeat;
+            for &part in &fault.parts {
+                changes.extend([
+                    (start, Change::Down, part),
+                    (start + fault.lasts, Change::Up, part),
+                ]);
+                changes.extend(fault.replaces.then_some((start, Change::Replaced, part)));
+            }
+        }
+    });
+    Outages::new(changes)
+}
+
+struct Fault {
+    parts: Vec<Part>,
+    replaces: bool,
+    at: Duration,
+    lasts: Duration,
+    every: Option<Duration>,
+}
+
+fn read_table(keys: &mut Keys, end: Duration, node_count: usize) -> Option<Fault> {
+    let kind = keys.require("kind", "gateway-off", choice(&KINDS));
+    let at = keys.require("at", "2h", duration);
+    let lasts = keys.get("for", duration);
+    let every = keys.get("every", at_least(Duration::from_secs(1)));
+    let nodes = keys.get("nodes", node_list(node_count));
+    let ((part, replaces), at) = (kind?, at?);
+    let lasts = lasts.unwrap_or(if replaces {
+        Duration::ZERO
+    } else {
+        Duration::MAX
+    });
+    if at >= end {
+        keys.refuse(
+            "at",
+            problem(
+                format!("the run is over after {}", show(end)),
+                "give an earlier time, or lengthen `duration`",
+            ),
+        );
+    }
+    if every.is_some_and(|every| every <= lasts) {
+        keys.refuse(
+            "every",
+            problem(
+                "the fault would never end",
+                "give a `for` that is shorter than `every`",
+            ),
+        );
+    }
+    if part.is_some() && nodes.is_some() {
+        keys.refuse(
+            "nodes",
+            problem(
+                "this kind of fault does not strike nodes",
+                "remove it, or use kind = \"node-off\"",
+            ),
+        );
+    }
+    let nodes = || {
+        nodes
+            .unwrap_or_else(|| (0..node_count).collect())
+            .into_iter()
+            .map(Part::Node)
+            .collect()
+    };
+    Some(Fault {
+        parts: part.map_or_else(nodes, |part| vec![part]),
+        replaces,
+        at,
+        lasts,
+        every,
+    })
+}

@@ -1,0 +1,236 @@
+//! A scenario file, read and checked. `docs/simulator.md` lists the keys.
+
+mod document;
+mod error;
+mod faults;
+mod hosts;
+mod keys;
+mod nodes;
+mod physics;
+mod protocol;
+mod schedule;
+mod values;
+
+use std::path::Path;
+
+use dsme_lora::{Needs, Schedule};
+use icn_dsme::{Label, Profile, StreamName};
+use micros::{Duration, Instant};
+
+pub use self::error::ScenarioError;
+use self::error::problem;
+pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
+use self::keys::Keys;
+pub(crate) use self::nodes::{NodeSpec, Role};
+pub(crate) use self::values::show;
+use self::values::{at_least, choice, duration, label, whole};
+use crate::lorawan::Lorawan;
+use crate::model::energy::Energy;
+use crate::model::outages::Outages;
+use crate::model::propagation::{Place, Propagation};
+use crate::model::random::{Purpose, Random};
+use crate::model::wire::Link;
+
+/// The stream of every simulated node.
+pub(crate) const STREAM: &str = "temp";
+
+/// The prefix of the producer that nodes fetch from.
+pub(crate) const CONTENT: &str = "content";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Network {
+    LoraIcn(Schedule),
+    Lorawan,
+}
+
+/// Everything that decides a run.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) network: Network,
+    pub(crate) profile_name: &'static str,
+    pub(crate) profile: Profile,
+    pub(crate) duration: Duration,
+    pub(crate) drain: Duration,
+    pub(crate) seed: u64,
+    pub(crate) site: Label,
+    pub(crate) spreading_factor: u8,
+    pub(crate) propagation: Propagation,
+    pub(crate) wire: Link,
+    pub(crate) energy: Energy,
+    pub(crate) lorawan: Lorawan,
+    pub(crate) consumer: ConsumerSpec,
+    pub(crate) forwarder: ForwarderSpec,
+    pub(crate) gateway: GatewaySpec,
+    /// One for each node, not for each table.
+    pub(crate) nodes: Vec<NodeSpec>,
+    pub(crate) outages: Outages,
+}
+
+impl Scenario {
+    /// Reads a file. Each override is `KEY=VALUE`, as in `wire.loss=0.05` or `nodes.0.count=20`.
+    pub fn load(path: &Path, overrides: &[String]) -> Result<Self, ScenarioError> {
+        Self::parse(&document::read(path)?, overrides)
+    }
+
+    pub fn parse(text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
+        let (mut scenario, given) = keys::read(document::parse(text, overrides)?, read)?;
+        nodes::check_size(&scenario)?;
+        match given {
+            Some(given) => {
+                scenario.network = Network::LoraIcn(schedule::choose(&scenario, &given)?)
+            }
+            None => nodes::check_lorawan(&scenario)?,
+        }
+        Ok(scenario)
+    }
+
+    /// The length of the run: `duration` and `drain`.
+    pub fn end(&self) -> Duration {
+        self.duration + self.drain
+    }
+
+    pub fn site(&self) -> &str {
+        &self.site
+    }
+
+    pub fn node_names(&self) -> Vec<String> {
+        (0..self.nodes.len()).map(Self::node_name).collect()
+    }
+
+    /// A name worth asking for, for each kind of node that has readings.
+    pub fn example_names(&self) -> Vec<String> {
+        let example = |(role, which)| {
+            let node = self.nodes.iter().position(|node| node.role == role)?;
+            Some(format!("{}/{which}", self.prefix(node)))
+        };
+        [(Role::Pull, "next"), (Role::Push, "latest")]
+            .into_iter()
+            .filter_map(example)
+            .collect()
+    }
+
+    /// The schedule: what the scenario gives of it, and the rest chosen to fit the load. LoRaWAN
+    /// has none.
+    pub fn schedule(&self) -> Option<Schedule> {
+        match self.network {
+            Network::LoraIcn(schedule) => Some(schedule),
+            Network::Lorawan => None,
+        }
+    }
+
+    /// The slots that the gateway would lease to each node under a schedule.
+    pub fn needs(&self, schedule: &Schedule) -> Vec<Needs> {
+        let needs = |node: &NodeSpec| {
+            icn_dsme::needs(
+                &self.profile,
+                schedule,
+                node.load().as_slice(),
+                node.max_delay,
+                node.first_slot,
+            )
+        };
+        self.nodes.iter().map(needs).collect()
+    }
+
+    pub(crate) fn node_name(index: usize) -> String {
+        format!("n{}", index + 1)
+    }
+
+    pub(crate) fn node_index(&self, name: &str) -> Option<usize> {
+        nodes::index(name, self.nodes.len())
+    }
+
+    /// The node and number of a reading of this scenario's sensors.
+    pub(crate) fn reading_id(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
+        let (stream, number) =
+            StreamName::parse_number(name).filter(|(name, _)| name.stream == STREAM)?;
+        Some((self.node_index(stream.node)?, number))
+    }
+
+    /// The names that a node produces or fetches, without their number.
+    pub(crate) fn prefix(&self, index: usize) -> String {
+        match self.nodes[index].role {
+            Role::Push | Role::Pull => {
+                format!("/{}/{}/{STREAM}", self.site, Self::node_name(index))
+            }
+            Role::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT}/all"),
+            Role::Fetch => format!("/{CONTENT}/{}", Self::node_name(index)),
+        }
+    }
+
+    pub(crate) fn places(&self) -> Vec<Place> {
+        let place = |(index, node): (usize, &NodeSpec)| {
+            Place::in_ring(
+                node.distance_m,
+                &mut Random::new(self.seed, Purpose::Place, index),
+            )
+        };
+        self.nodes.iter().enumerate().map(place).collect()
+    }
+
+    /// A node's readings are produced or requested before this.
+    pub(crate) fn last_reading(&self, index: usize) -> Instant {
+        Instant::ZERO
+            + self
+                .duration
+                .min(self.nodes[index].leave.unwrap_or(Duration::MAX))
+    }
+}
+
+/// The scenario, short of its schedule, and what the file says of that unless it is for LoRaWAN.
+fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
+    let is_paper = keys
+        .get("profile", choice(&[("default", false), ("paper", true)]))
+        .unwrap_or(false);
+    let is_lorawan = keys
+        .get("network", choice(&[("lora-icn", false), ("lorawan", true)]))
+        .unwrap_or(false);
+    let length = keys
+        .require("duration", "24h", at_least(Duration::from_secs(1)))
+        .unwrap_or(values::LONGEST);
+    let drain = keys
+        .get("drain", duration)
+        .unwrap_or(Duration::from_secs(600));
+    let site = keys
+        .get("site", label)
+        .unwrap_or_else(|| "lora".parse().expect("a valid label"));
+    if site.as_str() == CONTENT || site.as_str().starts_with("localho") {
+        keys.refuse(
+            "site",
+            problem("this name is reserved", "choose another, as in \"lora\""),
+        );
+    }
+    let nodes = nodes::read(keys, length + drain);
+    let profile = protocol::read(
+        keys,
+        if is_paper {
+            Profile::PAPER
+        } else {
+            Profile::DEFAULT
+        },
+        &nodes,
+    );
+    let (spreading_factor, propagation) = keys.section("radio", physics::radio);
+    let gateway = keys.section("gateway", |keys| hosts::gateway(keys, is_paper, &nodes));
+    let given = keys.section("schedule", schedule::read);
+    let scenario = Scenario {
+        network: Network::Lorawan,
+        profile_name: if is_paper { "paper" } else { "default" },
+        profile,
+        duration: length,
+        drain,
+        seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
+        site,
+        spreading_factor,
+        propagation,
+        wire: keys.section("wire", physics::wire),
+        energy: keys.section("energy", physics::energy),
+        lorawan: keys.section("lorawan", protocol::lorawan),
+        consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
+        forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
+        outages: faults::read(keys, length, drain, &gateway, &nodes),
+        gateway,
+        nodes,
+    };
+    (scenario, (!is_lorawan).then_some(given))
+}

@@ -1,0 +1,219 @@
+//! `[[nodes]]`.
+
+use icn_dsme::{Load, MAX_VALUE, Mode};
+use micros::Duration;
+
+use super::error::{ScenarioError, problem};
+use super::keys::Keys;
+use super::values::{at_least, choice, distances, duration, show, whole};
+use super::{Scenario, physics};
+use crate::lorawan;
+use crate::model::clock::Crystal;
+use crate::model::traffic::Traffic;
+
+/// What the gateway's tables hold.
+const MAX_NODES: u16 = 1024;
+
+/// Every reading and frame stays in memory until the run ends.
+const MAX_READINGS: u64 = 10_000_000;
+const MAX_READING_BYTES: u64 = 500_000_000;
+
+/// The longest value that fits, with its Data, in a packet to a node.
+const MAX_FETCHED: u16 = 160;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Push,
+    Pull,
+    /// The node is the consumer, of a producer on the wire.
+    Fetch,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Push => "push",
+            Self::Pull => "pull",
+            Self::Fetch => "fetch",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NodeSpec {
+    /// The index of the table that it comes from.
+    pub table: usize,
+    pub role: Role,
+    pub traffic: Traffic,
+    pub payload: u16,
+    pub crystal: Crystal,
+    pub max_delay: Option<Duration>,
+    pub first_slot: Option<u16>,
+    pub start: Duration,
+    pub leave: Option<Duration>,
+    pub distance_m: [f64; 2],
+    /// How often a node that fetches asks again, and after how long.
+    pub retries: u8,
+    pub retry_interval: Duration,
+}
+
+impl NodeSpec {
+    /// Its stream, if it has one.
+    pub fn load(&self) -> Option<Load> {
+        let mode = match self.role {
+            Role::Push => Mode::Push,
+            Role::Pull => Mode::Pull,
+            Role::Fetch => return None,
+        };
+        Some(Load {
+            mode,
+            interval: self.traffic.interval,
+            size: self.payload,
+        })
+    }
+
+    pub fn key(&self, key: &str) -> String {
+        format!("nodes[{}].{key}", self.table)
+    }
+}
+
+/// The index of the node called `name`, among `count`.
+pub fn index(name: &str, count: usize) -> Option<usize> {
+    let number: usize = name.strip_prefix('n')?.parse().ok()?;
+    number.checked_sub(1).filter(|&index| index < count)
+}
+
+pub fn read(keys: &mut Keys, end: Duration) -> Vec<NodeSpec> {
+    let mut nodes = Vec::new();
+    let mut table = 0;
+    keys.list("nodes", |keys| {
+        let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
+        let spec = read_table(keys, table, end);
+        table += 1;
+        if nodes.len() + count > MAX_NODES.into() {
+            let cause = format!(
+                "this makes {} nodes, and a gateway holds {MAX_NODES}",
+                nodes.len() + count
+            );
+            return keys.refuse("count", problem(cause, "lower the counts"));
+        }
+        nodes.extend(std::iter::repeat_n(spec, count));
+    });
+    if nodes.is_empty() {
+        keys.refuse(
+            "nodes",
+            problem(
+                "there are none",
+                "add a [[nodes]] table with a count of 1 or more",
+            ),
+        );
+    }
+    nodes
+}
+
+fn read_table(keys: &mut Keys, table: usize, end: Duration) -> NodeSpec {
+    let roles = [Role::Push, Role::Pull, Role::Fetch].map(|role| (role.name(), role));
+    let role = keys.get("mode", choice(&roles)).unwrap_or(Role::Push);
+    let longest = if role == Role::Fetch {
+        MAX_FETCHED
+    } else {
+        MAX_VALUE as u16
+    };
+    let spec = NodeSpec {
+        table,
+        role,
+        traffic: read_traffic(keys),
+        payload: keys.get("payload", whole(1..=longest)).unwrap_or(4),
+        crystal: physics::crystal(keys, 20.0),
+        max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
+        first_slot: keys.get("first_slot", whole(0..=u16::MAX)),
+        start: keys.get("start", duration).unwrap_or_default(),
+        leave: keys.get("leave", duration),
+        distance_m: keys.get("distance", distances).unwrap_or([100.0; 2]),
+        retries: keys.get("retries", whole(0..=u8::MAX)).unwrap_or(0),
+        retry_interval: keys
+            .get("retry_interval", at_least(Duration::from_secs(1)))
+            .unwrap_or(Duration::from_secs(120)),
+    };
+    if spec.start >= end {
+        let cause = format!("the run is over after {}", show(end));
+        keys.refuse(
+            "start",
+            problem(cause, "start earlier, or lengthen `duration`"),
+        );
+    }
+    if spec.leave.is_some_and(|leave| leave <= spec.start) {
+        keys.refuse(
+            "leave",
+            problem(
+                "the node has not started by then",
+                "give a time after `start`",
+            ),
+        );
+    }
+    spec
+}
+
+fn read_traffic(keys: &mut Keys) -> Traffic {
+    let traffic = Traffic {
+        interval: keys
+            .get("interval", at_least(Duration::from_secs(1)))
+            .unwrap_or(Duration::from_secs(60)),
+        jitter: keys.get("jitter", duration).unwrap_or_default(),
+        exponential: keys
+            .get(
+                "arrivals",
+                choice(&[("periodic", false), ("exponential", true)]),
+            )
+            .unwrap_or(false),
+    };
+    if traffic.jitter > traffic.interval {
+        let cause = format!(
+            "it is longer than the interval of {}",
+            show(traffic.interval)
+        );
+        keys.refuse(
+            "jitter",
+            problem(cause, "shorten it, or set arrivals = \"exponential\""),
+        );
+    }
+    traffic
+}
+
+pub fn check_size(scenario: &Scenario) -> Result<(), ScenarioError> {
+    let count = |node: &NodeSpec| scenario.duration.as_micros() / node.traffic.interval.as_micros();
+    let readings: u64 = scenario.nodes.iter().map(count).sum();
+    let bytes: u64 = scenario
+        .nodes
+        .iter()
+        .map(|node| count(node) * u64::from(node.payload))
+        .sum();
+    if readings > MAX_READINGS || bytes > MAX_READING_BYTES {
+        let cause = format!(
+            "the run would make {readings} readings of {bytes} bytes in all, and the limits are \
+             {MAX_READINGS} and {MAX_READING_BYTES}"
+        );
+        return Err(
+            problem(cause, "shorten it, or use fewer nodes or longer intervals").at("duration"),
+        );
+    }
+    Ok(())
+}
+
+pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
+    let longest = lorawan::max_payload(scenario.spreading_factor);
+    for node in &scenario.nodes {
+        if node.role != Role::Push {
+            let remedy = "use \"push\", or network = \"lora-icn\"";
+            return Err(problem("LoRaWAN class A nodes can only push", remedy).at(node.key("mode")));
+        }
+        if usize::from(node.payload) > longest {
+            let cause = format!(
+                "the LoRaWAN model carries {longest} bytes at SF{}",
+                scenario.spreading_factor
+            );
+            return Err(problem(cause, "lower it").at(node.key("payload")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! `[protocol]`, `[mapping]` and `[mac]`, which change a profile's values, and `[lorawan]`.
+
+use dsme_lora::{Access, Allocation, Params, Windows};
+use icn_dsme::{Mapping, Profile, Wait};
+
+use super::error::problem;
+use super::keys::Keys;
+use super::nodes::{NodeSpec, Role};
+use super::values::{choice, duration, or_word, switch, whole};
+use crate::lorawan::{CHANNELS_KHZ, Lorawan};
+
+/// The paper calls the slots the contention-free period.
+const UP: [(&str, Access); 3] = [
+    ("slot", Access::Slot),
+    ("cfp", Access::Slot),
+    ("cap", Access::Cap),
+];
+const DOWN: [(&str, Access); 5] = [
+    UP[0],
+    UP[1],
+    UP[2],
+    ("beacon", Access::Beacon),
+    ("indirect", Access::Indirect),
+];
+
+pub fn read(keys: &mut Keys, mut profile: Profile, nodes: &[NodeSpec]) -> Profile {
+    keys.section("protocol", |keys| {
+        keys.set("compression", &mut profile.compression, switch);
+        keys.set("custody", &mut profile.custody, switch);
+        keys.set("digest", &mut profile.digest, switch);
+        if let Some(wait) = keys.get("wait", or_word("estimated", duration)) {
+            profile.wait = wait.map_or(Wait::Estimated, Wait::Constant);
+        }
+    });
+    let nodes_fetch = nodes.iter().any(|node| node.role == Role::Fetch);
+    profile.mapping = keys.section("mapping", |keys| {
+        mapping(keys, profile.mapping, nodes_fetch)
+    });
+    profile.mac = keys.section("mac", |keys| mac(keys, &profile));
+    profile
+}
+
+fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool) -> Mapping {
+    keys.set("interest_down", &mut mapping.interest_down, choice(&DOWN));
+    keys.set("data_up", &mut mapping.data_up, choice(&UP));
+    keys.set(
+        "indication",
+        &mut mapping.indication,
+        or_word("off", choice(&UP)),
+    );
+    let interest_up = keys.get("interest_up", choice(&UP));
+    mapping.interest_up = nodes_fetch.then(|| interest_up.unwrap_or(Access::Slot));
+    keys.set("broadcast_data", &mut mapping.broadcast_data, switch);
+    let usual = if mapping.broadcast_data {
+        Access::Beacon
+    } else {
+        mapping.data_down
+    };
+    mapping.data_down = keys.get("data_down", choice(&DOWN)).unwrap_or(usual);
+    if mapping.broadcast_data && mapping.data_down == Access::Slot {
+        let remedy = "use \"beacon\", \"indirect\" or \"cap\", or set broadcast_data = false";
+        keys.refuse(
+            "data_down",
+            problem("a slot cannot carry a broadcast", remedy),
+        );
+    }
+    mapping
+}
+
+fn mac(keys: &mut Keys, profile: &Profile) -> Params {
+    let (mut mac, mapping) = (profile.mac, profile.mapping);
+    keys.set(
+        "windows",
+        &mut mac.windows,
+        choice(&[
+            ("measured", Windows::Measured),
+            ("whole-slot", Windows::WholeSlot),
+        ]),
+    );
+    let allocations = [
+        ("negotiated", Allocation::Negotiated),
+        ("fixed", Allocation::Fixed),
+    ];
+    keys.set("allocation", &mut mac.allocation, choice(&allocations));
+    keys.set("duty_limit", &mut mac.duty_limit, switch);
+
+    let goes_down = |access| {
+        mapping.interest_down == access
+            || (mapping.interest_up.is_some() && mapping.data_down == access)
+    };
+    for (key, field, is_needed, by) in [
+        (
+            "beacon_acks",
+            &mut mac.beacon_acks,
+            profile.custody && mapping.data_up == Access::Slot,
+            "protocol.custody",
+        ),
+        (
+            "indirect",
+            &mut mac.indirect,
+            goes_down(Access::Beacon) || goes_down(Access::Indirect),
+            "[mapping]",
+        ),
+        (
+            "listen_in_cap",
+            &mut mac.listen_in_cap,
+            goes_down(Access::Cap),
+            "[mapping]",
+        ),
+    ] {
+        *field = keys.get(key, switch).unwrap_or(*field || is_needed);
+        if is_needed && !*field {
+            keys.refuse(
+                key,
+                problem(
+                    format!("{by} needs it"),
+                    format!("remove it, or change {by}"),
+                ),
+            );
+        }
+    }
+
+    let csma = &mut mac.csma;
+    keys.set("min_be", &mut csma.min_be, whole(0..=15));
+    keys.set("max_be", &mut csma.max_be, whole(0..=15));
+    keys.set("max_backoffs", &mut csma.max_backoffs, whole(0..=100));
+    keys.set("max_retries", &mut csma.max_retries, whole(0..=100));
+    keys.set(
+        "contention_window",
+        &mut csma.contention_window,
+        whole(1..=100),
+    );
+    if csma.min_be > csma.max_be {
+        let cause = format!("{} is above max_be, which is {}", csma.min_be, csma.max_be);
+        keys.refuse("min_be", problem(cause, "lower it, or raise max_be"));
+    }
+    mac
+}
+
+pub fn lorawan(keys: &mut Keys) -> Lorawan {
+    let mut lorawan = Lorawan::default();
+    keys.set("confirmed", &mut lorawan.confirmed, switch);
+    lorawan.channels = keys
+        .get("channels", whole(1..=CHANNELS_KHZ.len() as u8))
+        .map_or(lorawan.channels, usize::from);
+    keys.set("attempts", &mut lorawan.attempts, whole(1..=15));
+    keys.set("rx2_sf", &mut lorawan.rx2_spreading_factor, whole(7..=12));
+    lorawan
+}
