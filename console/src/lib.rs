@@ -1,1 +1,16 @@
-//! The serial shell and stored settings of the boards.
+//! The boards' serial shell and stored settings. It knows nothing of the chip.
+//!
+//! [`LineEditor`] turns keystrokes into lines, [`execute`] answers one, and [`store`] keeps the
+//! [`Settings`] in flash. Output lines end in `\n`.
+#![no_std]
+
+mod line;
+mod report;
+mod settings;
+mod shell;
+pub mod store;
+
+pub use line::{Line, LineEditor, MAX_LINE};
+pub use report::Report;
+pub use settings::{Common, GatewaySettings, NodeSettings, SettingError, Settings, Sink};
+pub use shell::{Action, Board, PROMPT, execute};

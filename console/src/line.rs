@@ -1,0 +1,81 @@
+//! From keystrokes to lines.
+
+use core::fmt::Write;
+
+/// The longest line, in characters. A longer one is refused whole.
+pub const MAX_LINE: usize = 120;
+
+const CONTROL_C: u8 = 0x03;
+const BACKSPACE: u8 = 0x08;
+const CONTROL_U: u8 = 0x15;
+const ESCAPE: u8 = 0x1B;
+const DELETE: u8 = 0x7F;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line<'a> {
+    Text(&'a str),
+    TooLong,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Typing,
+    /// The last byte ended a line, which is still in the buffer.
+    Ended(u8),
+    /// Inside what a terminal sends for an arrow or function key.
+    Escape,
+    Sequence,
+}
+
+/// Takes CR, LF or CR LF as a line's end. Backspace erases, and Ctrl-C or Ctrl-U drops the line.
+#[derive(Debug, Default)]
+pub struct LineEditor {
+    text: heapless::String<MAX_LINE, u8>,
+    overflowed: bool,
+    state: State,
+}
+
+impl LineEditor {
+    /// Takes one byte, and writes to `echo` what a terminal should show for it.
+    pub fn push(&mut self, byte: u8, echo: &mut dyn Write) -> Option<Line<'_>> {
+        let previous = core::mem::take(&mut self.state);
+        if matches!(previous, State::Ended(_)) || matches!(byte, CONTROL_C | CONTROL_U) {
+            self.text.clear();
+            self.overflowed = false;
+        }
+        match (previous, byte) {
+            (State::Ended(b'\r'), b'\n') => {}
+            (_, b'\r' | b'\n' | CONTROL_C | CONTROL_U) => {
+                self.state = State::Ended(byte);
+                echo.write_char('\n').ok();
+                return Some(match self.overflowed {
+                    true => Line::TooLong,
+                    false => Line::Text(&self.text),
+                });
+            }
+            (_, ESCAPE) => self.state = State::Escape,
+            (State::Escape, b'[' | b'O') | (State::Sequence, b' '..=b'?') => {
+                self.state = State::Sequence;
+            }
+            (State::Sequence, _) => {}
+            (_, BACKSPACE | DELETE) if !self.text.is_empty() => {
+                self.text.pop();
+                echo.write_str("\x08 \x08").ok();
+            }
+            (_, b' '..=b'~') => self.insert(byte.into(), echo),
+            (_, b'\t') => self.insert(' ', echo),
+            // Dropping these would turn a name with an accent into another name.
+            (_, 0x80..) => self.insert('?', echo),
+            _ => {}
+        }
+        None
+    }
+
+    fn insert(&mut self, character: char, echo: &mut dyn Write) {
+        match self.text.push(character) {
+            Ok(()) => drop(echo.write_char(character)),
+            Err(_) => self.overflowed = true,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Settings, as text: the shell and the store read and write the same lines.
+
+mod gateway;
+mod node;
+
+use core::fmt::Write;
+
+use dsme_lora::ScheduleError;
+use icn_dsme::{Label, LabelError, Profile};
+
+pub use gateway::{GatewaySettings, Sink};
+pub use node::NodeSettings;
+
+use crate::Report;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingError {
+    #[error("no such setting; `help` lists them")]
+    Key,
+    #[error("bad name; {0}")]
+    Label(LabelError),
+    #[error("bad value; use {0}")]
+    Value(&'static str),
+    #[error("{0}, or `set schedule auto`")]
+    Schedule(ScheduleError),
+}
+
+/// The settings of one kind of board.
+pub trait Settings: Clone {
+    /// Tells the two kinds apart in flash.
+    const ROLE: u8;
+    /// What `help` adds for this kind.
+    const HELP: &'static str;
+
+    /// The name is made from `chip_id`, so that boards differ before anyone sets one.
+    fn defaults(chip_id: u64) -> Self;
+
+    /// `key` is in lower case. On an error nothing changes.
+    fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError>;
+
+    /// Whether the values agree with each other.
+    fn check(&self) -> Result<(), SettingError> {
+        Ok(())
+    }
+
+    /// Every setting, in a form that [`Self::set`] takes.
+    fn report(&self, out: &mut Report);
+}
+
+/// What nodes and gateways both have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Common {
+    site: Label,
+    name: Label,
+    paper: bool,
+    spreading_factor: u8,
+}
+
+impl Common {
+    fn defaults(prefix: &str, chip_id: u64) -> Self {
+        let mut name = heapless::String::<{ Label::MAX }, u8>::new();
+        write!(name, "{prefix}-{:08x}", chip_id as u32).ok();
+        let label = |text: &str| text.parse().unwrap_or_else(|_| unreachable!());
+        Self {
+            site: label("lora"),
+            name: label(&name),
+            paper: false,
+            spreading_factor: 7,
+        }
+    }
+
+    pub fn site(&self) -> &Label {
+        &self.site
+    }
+
+    pub fn name(&self) -> &Label {
+        &self.name
+    }
+
+    pub fn profile(&self) -> Profile {
+        if self.paper {
+            Profile::PAPER
+        } else {
+            Profile::DEFAULT
+        }
+    }
+
+    pub fn spreading_factor(&self) -> u8 {
+        self.spreading_factor
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError> {
+        match key {
+            "site" => self.site = value.parse().map_err(SettingError::Label)?,
+            "name" => self.name = value.parse().map_err(SettingError::Label)?,
+            "profile" => {
+                self.paper = match keyword(value).as_str() {
+                    "default" => false,
+                    "paper" => true,
+                    _ => return Err(SettingError::Value("default or paper")),
+                }
+            }
+            "sf" => {
+                self.spreading_factor = match leading_number(value) {
+                    Some((factor @ 7..=12, "")) => factor as u8,
+                    _ => return Err(SettingError::Value("7 to 12")),
+                }
+            }
+            _ => return Err(SettingError::Key),
+        }
+        Ok(())
+    }
+
+    fn report(&self, out: &mut Report) {
+        out.field("site", &self.site);
+        out.field("name", &self.name);
+        out.field("profile", &if self.paper { "paper" } else { "default" });
+        out.number("sf", self.spreading_factor.into());
+    }
+}
+
+type Keyword = heapless::String<15, u8>;
+
+/// A word in lower case. One too long for any keyword becomes `?`, which is none either.
+fn keyword(word: &str) -> Keyword {
+    let mut word = Keyword::try_from(word)
+        .or_else(|_| "?".try_into())
+        .unwrap_or_default();
+    word.make_ascii_lowercase();
+    word
+}
+
+/// The first word in lower case, and the rest. `key value`, `key=value` and `key: value` are alike.
+pub(crate) fn split_word(text: &str) -> (Keyword, &str) {
+    fn is_separator(byte: u8) -> bool {
+        matches!(byte, b' ' | b'=' | b':')
+    }
+    let (word, rest) = split_while(text.trim_ascii(), |byte| !is_separator(byte));
+    (keyword(word), split_while(rest, is_separator).1)
+}
+
+/// The number at the start of `text`, and what follows it and any spaces.
+fn leading_number(text: &str) -> Option<(u32, &str)> {
+    let (digits, rest) = split_while(text, |byte| byte.is_ascii_digit());
+    Some((digits.parse().ok()?, rest.trim_ascii()))
+}
+
+fn split_while(text: &str, belongs: fn(u8) -> bool) -> (&str, &str) {
+    let length = text.bytes().take_while(|&byte| belongs(byte)).count();
+    text.split_at_checked(length).unwrap_or((text, ""))
+}

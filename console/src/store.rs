@@ -1,0 +1,97 @@
+//! Settings in flash. Each change adds a whole copy to a journal and the last whole copy counts,
+//! so a power cut leaves the old settings or the new.
+//!
+//! A record's kind is the role: 1 node, 2 gateway. Its payload is the version, 1, and then the
+//! lines that `settings` prints. A reader passes over keys that it does not know and keeps the
+//! default of those that are missing, so adding a setting needs no new version.
+
+use journal::flash::{Flash, FlashOp};
+use journal::{Journal, Position};
+
+use crate::settings::split_word;
+use crate::{Report, SettingError, Settings};
+
+const VERSION: u8 = 1;
+/// The longest payload that any release may write.
+const MAX_PAYLOAD: usize = 512;
+/// The longest text that this release writes.
+const MAX_TEXT: usize = 240;
+
+type Ring = Journal<{ journal::footprint(1 + MAX_TEXT) }>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error("the settings are from newer firmware; flash that, or flash with ERASE=1")]
+    Newer,
+    #[error("the settings could not be stored; flash with ERASE=1")]
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stored<S> {
+    Found(S),
+    Blank,
+    /// The board was a gateway and is now a node, or the reverse.
+    OtherRole,
+}
+
+pub fn load<S: Settings>(flash: &impl Flash, chip_id: u64) -> Result<Stored<S>, StoreError> {
+    let mut buffer = [0; MAX_PAYLOAD];
+    let mut newest = None;
+    for record in mount(flash)?.records(flash, Position::START) {
+        if record.read(flash, &mut buffer).is_some() {
+            newest = Some(record);
+        }
+    }
+    let Some(record) = newest else {
+        return Ok(Stored::Blank);
+    };
+    if record.kind() != S::ROLE {
+        return Ok(Stored::OtherRole);
+    }
+    let Some([VERSION, text @ ..]) = record.read(flash, &mut buffer) else {
+        return Err(StoreError::Newer);
+    };
+    let mut settings = S::defaults(chip_id);
+    for line in text.split(|&byte| byte == b'\n') {
+        let (key, value) = split_word(str::from_utf8(line).or(Err(StoreError::Newer))?);
+        if !matches!(settings.set(&key, value), Ok(()) | Err(SettingError::Key)) {
+            return Err(StoreError::Newer);
+        }
+    }
+    Ok(Stored::Found(settings))
+}
+
+/// A change on its way into flash.
+pub struct Saving {
+    ring: Ring,
+    position: Position,
+}
+
+impl Saving {
+    pub fn start<S: Settings>(flash: &impl Flash, settings: &S) -> Result<Self, StoreError> {
+        let mut text = heapless::String::<MAX_TEXT>::new();
+        settings.report(&mut Report::new(&mut text));
+        let mut ring = mount(flash)?;
+        let position = ring
+            .append(S::ROLE, &[&[VERSION], text.as_bytes()], false)
+            .or(Err(StoreError::Failed))?;
+        Ok(Self { ring, position })
+    }
+
+    /// What to do to the flash: the same until [`Self::flash_done`], and `None` once saved.
+    pub fn flash_op(&self) -> Option<FlashOp<'_>> {
+        self.ring
+            .flash_op()
+            .filter(|_| self.ring.end() <= self.position)
+    }
+
+    pub fn flash_done(&mut self) {
+        self.ring.flash_done();
+    }
+}
+
+fn mount(flash: &impl Flash) -> Result<Ring, StoreError> {
+    Ring::mount(flash).or(Err(StoreError::Newer))
+}

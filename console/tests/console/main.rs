@@ -1,0 +1,264 @@
+//! The shell as a user types at it.
+
+mod schedule;
+mod store;
+
+use icn_dsme::{Mode, Profile};
+use lora_icn_console::{
+    Action, Board, GatewaySettings, LineEditor, NodeSettings, Report, Settings, Sink, execute,
+};
+use micros::Duration;
+
+const CHIP: u64 = 0x1122_3344_00AB_CDEF;
+
+struct Idle;
+
+impl Board for Idle {
+    fn status(&mut self, out: &mut Report) {
+        out.field("state", &"idle");
+    }
+
+    fn schedule(&mut self, out: &mut Report) {
+        out.millis("slot", Duration::from_micros(480_000));
+    }
+
+    fn counters(&mut self, out: &mut Report) {
+        out.counters("radio", &mut [("late", 0), ("faults", 2)].into_iter());
+    }
+}
+
+struct Terminal<S> {
+    editor: LineEditor,
+    settings: S,
+    echo: String,
+    reboots: u32,
+}
+
+impl<S: Settings> Terminal<S> {
+    fn new() -> Self {
+        Self {
+            editor: LineEditor::default(),
+            settings: S::defaults(CHIP),
+            echo: String::new(),
+            reboots: 0,
+        }
+    }
+
+    /// Types the bytes and returns the replies.
+    fn send(&mut self, bytes: impl AsRef<[u8]>) -> String {
+        let mut replies = String::new();
+        for &byte in bytes.as_ref() {
+            let Some(line) = self.editor.push(byte, &mut self.echo) else {
+                continue;
+            };
+            let out = &mut Report::new(&mut replies);
+            match execute(line, &self.settings, CHIP, &mut Idle, out) {
+                Action::None => {}
+                Action::Save(settings) => self.settings = settings,
+                Action::Reboot => self.reboots += 1,
+            }
+        }
+        replies
+    }
+
+    fn assert_refuses(&mut self, cases: &[(&str, &str)]) {
+        let before = self.send("settings\n");
+        for (line, remedy) in cases {
+            let reply = self.send(format!("{line}\n"));
+            assert!(
+                reply.starts_with("error: ") && reply.contains(remedy),
+                "{line}: {reply}"
+            );
+            assert_eq!(self.send("settings\n"), before, "{line}");
+        }
+    }
+}
+
+type Node = Terminal<NodeSettings>;
+type Gateway = Terminal<GatewaySettings>;
+
+#[test]
+fn a_new_board_is_named_after_its_chip() {
+    assert_eq!(
+        Node::new().send("settings\r"),
+        "site: lora\nname: n-00abcdef\nprofile: default\nsf: 7\n\
+         mode: push\ninterval: 1m\nmax_delay: auto\n"
+    );
+    assert_eq!(
+        Gateway::new().send("settings\r"),
+        "site: lora\nname: gw-00abcdef\nprofile: default\nsf: 7\nschedule: auto\nsink: auto\n"
+    );
+}
+
+#[test]
+fn every_node_setting_can_be_changed_and_restored() {
+    let mut node = Node::new();
+    let replies = node.send(
+        "set site Farm\nset name Barn.2\nset profile paper\nset sf 9\n\
+         set mode pull\nset interval 90m\nset max_delay 8s\n",
+    );
+    assert_eq!(replies, "");
+    let (settings, common) = (&node.settings, node.settings.common());
+    assert_eq!(
+        (common.site().as_str(), common.name().as_str()),
+        ("Farm", "Barn.2")
+    );
+    assert_eq!(
+        (common.profile(), common.spreading_factor()),
+        (Profile::PAPER, 9)
+    );
+    assert_eq!(settings.mode(), Mode::Pull);
+    assert_eq!(settings.interval(), Duration::from_secs(5_400));
+    assert_eq!(settings.max_delay(), Some(Duration::from_secs(8)));
+    node.send("defaults\n");
+    assert_eq!(node.settings, NodeSettings::defaults(CHIP));
+}
+
+#[test]
+fn the_sink_is_the_sites_a_name_or_none() {
+    let mut gateway = Gateway::new();
+    let named = Sink::Named("/Lab/v=2/sink".parse().unwrap());
+    for (value, sink) in [
+        ("/Lab/v=2/sink", named),
+        ("NONE", Sink::None),
+        ("auto", Sink::Site),
+    ] {
+        gateway.send(format!("set sink {value}\n"));
+        assert_eq!(gateway.settings.sink(), sink);
+    }
+}
+
+#[test]
+fn a_line_means_the_same_however_it_is_typed() {
+    for typed in [
+        "set interval 5m\r",
+        "set interval 300s\r\n",
+        "\n\n  SET\tInterval   5 MIN  \n",
+        "set interval=5m\n",
+        "set interval: 5m\n",
+        "set intx\x7ferval 6\x085m\r",
+        "set \x1b[A\x1bOP\x1b[1;5Dinterval 5m\r",
+        "reboot\x03set interval 5m\r",
+    ] {
+        let mut node = Node::new();
+        assert_eq!(node.send(typed), "", "{typed:?}");
+        assert_eq!(
+            node.settings.interval(),
+            Duration::from_secs(300),
+            "{typed:?}"
+        );
+        assert_eq!(node.reboots, 0);
+    }
+}
+
+#[test]
+fn typing_is_echoed_and_cr_lf_ends_one_line() {
+    let mut node = Node::new();
+    node.send("\x7frebooz\x7ft\r\n");
+    assert_eq!(
+        (node.echo.as_str(), node.reboots),
+        ("rebooz\x08 \x08t\n", 1)
+    );
+}
+
+#[test]
+fn reports_come_from_the_board() {
+    assert_eq!(
+        Node::new().send("status\nschedule\ncounters\n"),
+        "state: idle\nslot: 480 ms\nradio.late: 0\nradio.faults: 2\n"
+    );
+}
+
+#[test]
+fn a_bad_line_changes_nothing_and_names_the_remedy() {
+    Node::new().assert_refuses(&[
+        ("stats", "help"),
+        ("reboot later", "help"),
+        ("averyveryverylongcommand", "help"),
+        ("set colour red", "help"),
+        ("set sink /a", "help"),
+        ("set name", "1 to 32"),
+        ("set name two words", "letters"),
+        ("set name caf\u{e9}", "letters"),
+        (&format!("set name {}", "n".repeat(33)), "1 to 32"),
+        (
+            &format!("set name n1{}x", " ".repeat(500)),
+            "120 characters",
+        ),
+        ("set mode both", "push or pull"),
+        ("set profile fast", "default or paper"),
+        ("set sf 6", "7 to 12"),
+        ("set sf 263", "7 to 12"),
+        ("set interval 60", "unit"),
+        ("set interval 1.5h", "whole number"),
+        ("set interval 500ms", "1s to 30d"),
+        ("set interval 0s", "1s to 30d"),
+        ("set interval 4294967295d", "1s to 30d"),
+        ("set max_delay -1s", "1s to 30d"),
+    ]);
+    let mut gateway = Gateway::new();
+    gateway.send("set schedule 2 5 5\n");
+    gateway.assert_refuses(&[
+        ("set mode pull", "help"),
+        ("set schedule 3 5", "SO MO BO"),
+        ("set schedule 3 5 5 please", "SO MO BO"),
+        ("set schedule 5 3 5", "SO <= MO <= BO"),
+        ("set schedule 255 255 255", "SO <= MO <= BO"),
+        ("set sf 12", "set schedule auto"),
+        ("set sink sink", "/lab/sink"),
+        ("set sink /", "/lab/sink"),
+        (&format!("set sink /{}", "s".repeat(96)), "96 characters"),
+    ]);
+}
+
+#[test]
+fn help_has_an_example_that_works_for_every_setting() {
+    fn check<S: Settings>() {
+        let help = Terminal::<S>::new().send("help\n");
+        for setting in Terminal::<S>::new().send("settings\n").lines() {
+            let start = format!("set {} ", setting.split(':').next().unwrap());
+            let line = help
+                .lines()
+                .find(|line| line.starts_with(&start))
+                .expect(setting);
+            let example = line.split("  ").next().unwrap();
+            assert_eq!(Terminal::<S>::new().send(format!("{example}\n")), "");
+        }
+    }
+    check::<NodeSettings>();
+    check::<GatewaySettings>();
+}
+
+#[test]
+fn whatever_is_typed_the_listed_settings_read_back_the_same() {
+    fn check<S: Settings + PartialEq + std::fmt::Debug>(seed: u64) {
+        let words: Vec<_> =
+            "name,sf,schedule,sink,interval,max_delay,auto,/a%20b,3,5,9,2 4 5,7h,=,\x1b"
+                .split(',')
+                .collect();
+        let mut random = oorandom::Rand32::new(seed);
+        let mut terminal = Terminal::<S>::new();
+        for _ in 0..3_000 {
+            terminal.send("set");
+            for _ in 0..random.rand_range(1..4) {
+                match words.get(random.rand_range(0..17) as usize) {
+                    Some(word) => terminal.send(format!(" {word}")),
+                    None => terminal.send(random.rand_u32().to_le_bytes()),
+                };
+            }
+            terminal.send("\n");
+        }
+        assert_ne!(terminal.settings, S::defaults(CHIP));
+        assert_eq!(terminal.settings.check(), Ok(()));
+        let mut copy = S::defaults(0);
+        for line in terminal.send("settings\n").lines() {
+            let (key, value) = line.split_once(": ").unwrap();
+            copy.set(key, value).unwrap();
+        }
+        assert_eq!(copy, terminal.settings);
+    }
+    for seed in 0..10 {
+        check::<NodeSettings>(seed);
+        check::<GatewaySettings>(seed);
+    }
+}

@@ -1,0 +1,58 @@
+//! The schedule that a gateway has unless told otherwise.
+
+use dsme_lora::{MAX_PAYLOAD, Orders, fits};
+use icn_dsme::{Load, Mode, Profile, needs};
+use micros::Duration;
+
+use crate::Gateway;
+
+#[test]
+fn the_default_carries_any_mix_of_50_nodes_a_minute_within_31_seconds() {
+    let schedule = Gateway::new().settings.schedule().unwrap();
+    for pulling in 0..=50 {
+        let nodes = (0..50).map(|node| {
+            let (mode, max_delay) = match node < pulling {
+                true => (Mode::Pull, Some(Duration::from_secs(31))),
+                false => (Mode::Push, None),
+            };
+            let interval = Duration::from_secs(60);
+            let load = Load {
+                mode,
+                interval,
+                size: 2,
+            };
+            needs(&Profile::DEFAULT, &schedule, &[load], max_delay, None)
+        });
+        assert_eq!(fits(&schedule, nodes), Ok(()), "{pulling} pull nodes");
+    }
+}
+
+#[test]
+fn every_profile_and_spreading_factor_has_slots_for_full_frames() {
+    for profile in ["default", "paper"] {
+        for factor in 7..=12 {
+            let mut gateway = Gateway::new();
+            assert_eq!(
+                gateway.send(format!("set profile {profile}\nset sf {factor}\n")),
+                ""
+            );
+            assert_eq!(
+                gateway.settings.schedule().unwrap().max_payload(),
+                MAX_PAYLOAD
+            );
+        }
+    }
+}
+
+#[test]
+fn the_paper_profile_has_the_papers_schedule_and_any_other_can_be_set() {
+    let mut gateway = Gateway::new();
+    gateway.send("set profile paper\n");
+    assert_eq!(gateway.settings.schedule().unwrap().orders(), Orders::PAPER);
+    gateway.send("set schedule 3 4 6 cap-reduction\n");
+    let orders = gateway.settings.schedule().unwrap().orders();
+    assert_eq!(
+        (orders.so, orders.mo, orders.bo, orders.cap_reduction),
+        (3, 4, 6, true)
+    );
+}
