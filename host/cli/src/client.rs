@@ -52,6 +52,11 @@ impl Client {
         self.faces.send(self.face, packet)
     }
 
+    /// Whether it is connected to the forwarder.
+    pub fn is_up(&self) -> bool {
+        self.next_command != Instant::NEVER
+    }
+
     /// Waits for the next packet. Nothing is lost if the wait is cancelled.
     pub async fn next(&mut self) -> Vec<u8> {
         loop {

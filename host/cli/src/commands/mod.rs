@@ -1,12 +1,18 @@
 //! The subcommands, one file each.
 
 mod bridge;
+mod collect;
 mod decode;
+mod export;
 mod forwarder;
+mod status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Bridge(bridge::Args),
+    Collect(collect::Args),
+    Status(status::Args),
+    Export(export::Args),
     Forwarder(forwarder::Args),
     Decode(decode::Args),
 }
@@ -15,6 +21,9 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Bridge(args) => bridge::run(args).await,
+            Self::Collect(args) => collect::run(args).await,
+            Self::Status(args) => status::run(args),
+            Self::Export(args) => export::run(args),
             Self::Forwarder(args) => forwarder::run(args).await,
             Self::Decode(args) => decode::run(args),
         }

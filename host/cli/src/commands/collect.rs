@@ -1,0 +1,219 @@
+//! `lora-icn collect`: the sink that gateways push readings to.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use icn_dsme::Label;
+use icn_dsme::push::{MAX_SINK, SINK};
+use lora_icn_apps::{DeliveryId, Sink};
+use lora_icn_collector::{Arrival, Broker, Collector, Error, Outcome, Receipt, Utc};
+use micros::Duration;
+use ndn::NameBuf;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use crate::client::Client;
+use crate::faces::{DEFAULT_URI, Uri};
+use crate::process::{Clock, Stop, bad_input, random_seed};
+
+/// Where `export` and `status` look unless told otherwise.
+pub const DEFAULT_DATABASE: &str = "readings.db";
+
+/// Arrivals that may wait for the commit under way. More are dropped, and their gateways retry.
+const MOST_WAITING: usize = 1024;
+
+/// Receive the readings that gateways push: print them, and store and serve them if asked to
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn collect                                  only print
+  lora-icn collect --db readings.db --http          store, and serve http://127.0.0.1:8080
+  lora-icn collect --db readings.db --mqtt mqtt://localhost
+  lora-icn collect --db readings.db --site farm --via tcp://barn:6363 --via tcp://field:6363
+
+A gateway forgets a reading once it is acknowledged. With --db that happens after the commit;
+without, after the printing. A ~ marks a sample time that is an estimate.")]
+pub struct Args {
+    /// A forwarder or bridge that leads to gateways; may be repeated
+    #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
+    via: Vec<Uri>,
+    /// Receive what is pushed to /SITE/sink; may be repeated
+    #[arg(long, default_value = "lora")]
+    site: Vec<Label>,
+    /// Receive under this prefix instead, for gateways whose `sink` is set; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "site", value_parser = prefix)]
+    prefix: Vec<NameBuf>,
+    /// Store readings in this SQLite database, which is made if need be
+    #[arg(long, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// Serve the page and /metrics on this PORT of loopback, or at ADDRESS:PORT [default: 8080]
+    #[arg(long, value_name = "PORT", requires = "db", value_parser = address)]
+    #[arg(num_args = 0..=1, default_missing_value = "8080")]
+    http: Option<SocketAddr>,
+    /// Publish to mqtt://[USER@]HOST[:PORT][/TOPIC], with the password in LORA_ICN_MQTT_PASSWORD
+    #[arg(long, value_name = "URL", requires = "db")]
+    mqtt: Option<Broker>,
+    /// Print each reading as a JSON object
+    #[arg(long)]
+    json: bool,
+    /// Do not print readings
+    #[arg(long, requires = "db", conflicts_with = "json")]
+    no_print: bool,
+}
+
+fn prefix(text: &str) -> Result<NameBuf, String> {
+    let name = text.parse::<NameBuf>().map_err(|error| error.to_string())?;
+    match name.as_name().as_bytes().len() {
+        1..=MAX_SINK => Ok(name),
+        _ => Err(format!(
+            "give a name of 1 to {MAX_SINK} bytes, such as /lora/sink"
+        )),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text
+        .strip_prefix("localhost:")
+        .unwrap_or(text)
+        .parse::<u16>();
+    let address = port
+        .map(|port| (Ipv4Addr::LOCALHOST, port).into())
+        .or_else(|_| text.parse());
+    address.map_err(|_| "give a port (8080), or an IP address and a port (0.0.0.0:8080)")
+}
+
+/// Gives each error the exit status that it deserves.
+pub fn database_error(error: Error) -> anyhow::Error {
+    match error {
+        Error::Output(error) => error.into(),
+        error if error.is_bad_input() => bad_input(error),
+        error => error.into(),
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut stop = Stop::new()?;
+    let collector = start(&args).await?;
+    if !Utc::now().is_set() {
+        warn!("this host's clock is not set; until it is, sample times are only estimates");
+    }
+    let mut prefixes = args.prefix;
+    if prefixes.is_empty() {
+        let of_site = |site: &Label| icn_dsme::name_of(&[site, SINK]);
+        prefixes = args.site.iter().map(of_site).collect::<Result<_, _>>()?;
+    }
+    let mut links = JoinSet::new();
+    for uri in &args.via {
+        for prefix in &prefixes {
+            let link = Link {
+                number: links.len(),
+                client: Client::connect(uri, prefix.clone()),
+                sink: Sink::new(prefix.clone(), random_seed()),
+                collector: collector.clone(),
+                print: !args.no_print,
+                json: args.json,
+            };
+            links.spawn(link.serve());
+        }
+    }
+    let ended = tokio::select! {
+        () = stop.requested() => Ok(()),
+        Some(ended) = links.join_next() => ended?,
+    };
+    links.shutdown().await;
+    collector.stop().await?;
+    ended
+}
+
+async fn start(args: &Args) -> anyhow::Result<Collector> {
+    let Some(path) = &args.db else {
+        info!("readings are printed and not kept; --db FILE stores them");
+        return Ok(Collector::without_database());
+    };
+    let (mut http, mut page) = (None, None);
+    if let Some(address) = args.http {
+        let listener = TcpListener::bind(address).await;
+        let listener = listener
+            .with_context(|| format!("cannot serve at {address}; give --http another port"))?;
+        page = Some(listener.local_addr()?);
+        http = Some(listener);
+    }
+    let password = std::env::var("LORA_ICN_MQTT_PASSWORD").unwrap_or_default();
+    let broker = args
+        .mqtt
+        .clone()
+        .map(|broker| broker.with_password(password));
+    let collector = Collector::start(path, http, broker).map_err(database_error)?;
+    info!("storing readings in {}", path.display());
+    if let Some(page) = page {
+        info!("listening on http://{page}");
+    }
+    Ok(collector)
+}
+
+/// One prefix at one forwarder.
+struct Link {
+    number: usize,
+    client: Client,
+    sink: Sink,
+    collector: Collector,
+    print: bool,
+    json: bool,
+}
+
+impl Link {
+    /// Goes on fetching during a commit, so that the next one takes all that came meanwhile.
+    async fn serve(mut self) -> anyhow::Result<()> {
+        let clock = Clock::start();
+        let mut waiting = Vec::new();
+        let mut commit = JoinSet::new();
+        loop {
+            let deadline = self.sink.poll(clock.now());
+            while let Some(packet) = self.sink.pop_packet() {
+                self.client.send(packet);
+            }
+            while let Some(it) = self.sink.pop_delivery() {
+                if waiting.len() < MOST_WAITING {
+                    waiting.push((
+                        it.id,
+                        Arrival::new(it.data, it.gateway, it.quality, Utc::now()),
+                    ));
+                } else {
+                    self.collector.count_unstored(1);
+                }
+            }
+            if commit.is_empty() && !waiting.is_empty() {
+                let (ids, arrivals): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+                let collector = self.collector.clone();
+                commit.spawn(async move { ids.into_iter().zip(collector.keep(arrivals).await) });
+            }
+            self.collector
+                .note_link(self.number, self.client.is_up(), *self.sink.counters());
+            // The client does not say when its link goes up or down, so look each second.
+            let deadline = deadline.min(clock.now() + Duration::from_secs(1));
+            tokio::select! {
+                packet = self.client.next() => {
+                    let utc = Some(Utc::now()).filter(|now| now.is_set());
+                    self.sink.receive(clock.now(), utc.map(Utc::as_micros), &packet);
+                }
+                Some(receipts) = commit.join_next() => {
+                    receipts?.try_for_each(|(id, receipt)| self.answer(id, receipt))?;
+                }
+                () = clock.sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    fn answer(&mut self, id: DeliveryId, receipt: Receipt) -> io::Result<()> {
+        match receipt.outcome {
+            Outcome::Malformed => return Ok(()),
+            Outcome::New(row) if self.json => writeln!(io::stdout(), "{}", row.to_json())?,
+            Outcome::New(row) if self.print => writeln!(io::stdout(), "{row}")?,
+            _ => {}
+        }
+        self.sink.stored(id, receipt.missing);
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+// A gateway's card: its slot schedule and its duty budget.
+
+import { ago, badge, count, facts, findings, html, key, quiet, startFacts } from "./parts.js";
+
+const SLOTS = 16;
+const CONTENTION_SLOTS = 8;
+/** A longer cycle shows only the superframes in which some slot is leased. */
+const MOST_ROWS = 32;
+
+/** For each guaranteed slot that is leased, who holds it, in which direction and in which cycles. */
+function holders(nodes) {
+  const leases = nodes.flatMap((node) =>
+    ["up", "down"].flatMap((way) => (node.health?.[way] ? [{ node, way, ...node.health[way] }] : [])),
+  );
+  return Map.groupBy(leases, (lease) => lease.slot);
+}
+
+function guaranteedSlot(leases, chosen) {
+  if (!leases) return html("span", { class: "slot free", title: "Free" });
+  const own = leases.find((lease) => key(lease.node) === chosen);
+  const { node, way } = own ?? leases[0];
+  const title = leases
+    .map((lease) => `${lease.node.name}: ${lease.way}link${lease.every > 1 ? `, one cycle in ${lease.every}` : ""}`)
+    .join("\n");
+  const label = leases.length > 1 ? `×${leases.length}` : node.name;
+  return html("a", { class: `slot ${way} ${own ? "chosen" : ""}`, href: `#${key(node)}`, title }, label);
+}
+
+function schedule(plan, nodes, chosen) {
+  const leased = holders(nodes);
+  const rows = [];
+  for (let superframe = 0, first = 0; superframe < plan.superframes; superframe++) {
+    const contends = superframe === 0 || !plan.cap_reduction;
+    const slots = Array.from({ length: SLOTS - 1 - (contends ? CONTENTION_SLOTS : 0) }, (_, i) => leased.get(first + i));
+    first += slots.length;
+    if (superframe > 0 && plan.superframes > MOST_ROWS && !slots.some(Boolean)) continue;
+    rows.push(
+      html("span", { class: "row quiet", title: "Superframe" }, `${superframe}`),
+      html("span", { class: "slot", title: "Beacon slot" }, superframe === 0 ? "B" : ""),
+      contends ? html("span", { class: "slot contention" }, "contention: joining and registration") : null,
+      ...slots.map((leases) => guaranteedSlot(leases, chosen)),
+    );
+  }
+  const legend = { "": "B: beacon", up: "uplink", down: "downlink", free: "free" };
+  return html(
+    "div",
+    {},
+    html("h3", {}, "Slot schedule ", quiet(`${plan.slot_s} s slots, ${plan.cycle_s} s cycle, SF${plan.spreading_factor}`)),
+    html("div", { class: "schedule" }, quiet(""), Array.from({ length: SLOTS }, (_, slot) => quiet(`${slot}`)), rows),
+    html(
+      "p",
+      { class: "legend quiet" },
+      Object.entries(legend).map(([kind, text]) => html("span", {}, html("i", { class: `slot ${kind}` }), text)),
+      quiet("×n: shared by n nodes"),
+    ),
+  );
+}
+
+function band(name, { hourly_airtime_s: used, hourly_budget_s: budget }) {
+  const share = Math.min(1, used / budget || 0);
+  const bar = html("div");
+  bar.style.width = `${100 * share}%`;
+  return html(
+    "div",
+    { class: `band ${share <= 0.8 ? "well" : "warning"}` },
+    html("p", {}, name, quiet(`${used.toFixed(1)} of ${budget} s`)),
+    html("div", { class: "bar", role: "meter", "aria-label": name, "aria-valuenow": used, "aria-valuemax": budget }, bar),
+  );
+}
+
+export function gatewayCard(gateway, status, chosen) {
+  const { health } = gateway;
+  const nodes = status.nodes.filter((node) => node.site === gateway.site && node.gateway === gateway.name);
+  const card = html(
+    "section",
+    { class: "card gateway" },
+    html("div", { class: "heading" }, html("h2", {}, `Gateway ${gateway.name} `, badge(gateway.state)), quiet(`heard ${ago(gateway.heard, status.now)}`)),
+    findings(gateway),
+  );
+  if (gateway.state === "unused") return card;
+  if (!health) {
+    card.append(html("p", { class: "quiet" }, "Its schedule and duty budget will show when it has reported its health."));
+    return card;
+  }
+  const about = { "Registered nodes": count(health.nodes), "Readings in custody": count(health.backlog), ...startFacts(health, status.now) };
+  const [busiest] = nodes.filter((node) => node.health).sort((a, b) => b.health.hourly_airtime_s - a.health.hourly_airtime_s);
+  const duty = html(
+    "div",
+    {},
+    html("h3", {}, "Duty budget ", quiet("airtime in an hour")),
+    band("Gateway, 10 % band", health),
+    busiest && band(`Busiest node (${busiest.name}), 1 % band`, busiest.health),
+    html("dl", { class: "facts" }, facts(about)),
+  );
+  card.append(html("div", { class: "parts" }, health.schedule && schedule(health.schedule, nodes, chosen), duty));
+  return card;
+}

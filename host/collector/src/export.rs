@@ -1,0 +1,228 @@
+//! Writes stored readings as CSV or JSON Lines, in constant memory.
+
+use std::io::{self, BufWriter, Write};
+
+use icn_dsme::HEALTH;
+
+use crate::database::all;
+use crate::meaning::Value;
+use crate::row::{self, Row};
+use crate::{Database, Error, Utc};
+
+/// Which readings to export. The default is all of them, without health reports.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Each is `NODE` or `/SITE/NODE`.
+    pub nodes: Vec<String>,
+    pub streams: Vec<String>,
+    /// The earliest sample time.
+    pub from: Option<Utc>,
+    /// The first sample time that is left out.
+    pub to: Option<Utc>,
+    /// Instead of the readings, the arrivals that contradicted one.
+    pub conflicts: bool,
+}
+
+/// The form of an export.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Form {
+    /// With `bom`, the file starts with the mark that Excel needs to take it as UTF-8.
+    Csv {
+        bom: bool,
+    },
+    JsonLines,
+}
+
+const COLUMNS: [&str; 14] = [
+    "name",
+    "site",
+    "node",
+    "stream",
+    "number",
+    "value",
+    "unit",
+    "raw",
+    "sampled",
+    "estimated",
+    "received",
+    "gateway",
+    "rssi_dbm",
+    "snr_db",
+];
+
+/// A selection whose names are all in the database, so that a misspelt one overwrites no file.
+pub struct Export<'a> {
+    database: &'a Database,
+    selection: &'a Selection,
+    streams: Vec<i64>,
+}
+
+impl<'a> Export<'a> {
+    pub fn new(database: &'a Database, selection: &'a Selection) -> Result<Self, Error> {
+        let mut streams: Vec<(i64, String, String, String)> = all(
+            &database.sql,
+            "SELECT streams.id, site || '/' || devices.name, devices.name, streams.name
+             FROM streams JOIN devices ON devices.id = device
+             ORDER BY site, devices.name, streams.name",
+            [],
+        )?;
+        keep_named(
+            &mut streams,
+            "node",
+            &selection.nodes,
+            |(_, full, node, _), name| {
+                [full, node]
+                    .into_iter()
+                    .any(|known| known == name.trim_matches('/'))
+            },
+        )?;
+        keep_named(
+            &mut streams,
+            "stream",
+            &selection.streams,
+            |(.., stream), name| stream == name,
+        )?;
+        if selection.streams.is_empty() && !selection.conflicts {
+            streams.retain(|(.., stream)| stream != HEALTH);
+        }
+        let streams = streams.into_iter().map(|(id, ..)| id).collect();
+        Ok(Self {
+            database,
+            selection,
+            streams,
+        })
+    }
+
+    /// Writes the readings in order of node, stream and sample time, and returns their number.
+    pub fn write(&self, form: Form, mut out: impl Write) -> Result<u64, Error> {
+        let count;
+        match form {
+            Form::Csv { bom } => {
+                if bom {
+                    out.write_all("\u{feff}".as_bytes())?;
+                }
+                let mut csv = csv::Writer::from_writer(out);
+                csv.write_record(COLUMNS).map_err(output_error)?;
+                count = self.each(|row| csv.write_record(cells(row)).map_err(output_error))?;
+                csv.flush()?;
+            }
+            Form::JsonLines => {
+                let mut out = BufWriter::new(out);
+                count = self.each(|row| writeln!(out, "{}", row.to_json()))?;
+                out.flush()?;
+            }
+        }
+        Ok(count)
+    }
+
+    fn each(&self, mut write: impl FnMut(&Row) -> io::Result<()>) -> Result<u64, Error> {
+        let Selection {
+            from,
+            to,
+            conflicts,
+            ..
+        } = *self.selection;
+        let (from, to) = (from.unwrap_or(Utc(i64::MIN)), to.unwrap_or(Utc(i64::MAX)));
+        let mut query = self.database.sql.prepare(&format!(
+            "{} WHERE stream = ? AND sampled_ms >= ? AND sampled_ms < ? ORDER BY sampled_ms, number",
+            row::select(if conflicts { "conflicts" } else { "samples" })
+        ))?;
+        let mut count = 0;
+        for stream in &self.streams {
+            for row in query.query_map((stream, from, to), Row::from_sql)? {
+                write(&row?)?;
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
+}
+
+/// Keeps the items that one of `names` matches, or all if there are no names.
+fn keep_named<T>(
+    items: &mut Vec<T>,
+    what: &'static str,
+    names: &[String],
+    matches: impl Fn(&T, &str) -> bool,
+) -> Result<(), Error> {
+    if let Some(name) = names
+        .iter()
+        .find(|name| !items.iter().any(|item| matches(item, name)))
+    {
+        return Err(Error::Unknown {
+            what,
+            name: name.clone(),
+        });
+    }
+    items.retain(|item| names.is_empty() || names.iter().any(|name| matches(item, name)));
+    Ok(())
+}
+
+/// The `csv` crate's own conversion would hide that the error is a closed pipe.
+fn output_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
+    }
+}
+
+fn cells(row: &Row) -> [String; COLUMNS.len()] {
+    [
+        inert(&row.name),
+        inert(&row.site),
+        inert(&row.node),
+        inert(&row.stream),
+        row.number.to_string(),
+        match &row.meaning.value {
+            Value::Text(text) => inert(text),
+            value => value.to_string(),
+        },
+        row.meaning.unit.as_deref().map(inert).unwrap_or_default(),
+        // Without the prefix a spreadsheet takes 0012 and 1e10 for numbers.
+        format!("0x{}", hex::encode(&row.meaning.raw)),
+        row.sampled.to_string(),
+        row.estimated.to_string(),
+        row.received.to_string(),
+        inert(&row.gateway),
+        row.rssi_dbm
+            .map(|rssi| rssi.to_string())
+            .unwrap_or_default(),
+        row.snr_db.map(|snr| snr.to_string()).unwrap_or_default(),
+    ]
+}
+
+/// Puts an apostrophe before what a spreadsheet would run as a formula: at the start of the cell,
+/// and wherever one that splits at semicolons, tabs or line ends would start another.
+fn inert(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    let mut at_start = true;
+    for character in text.chars() {
+        if at_start && matches!(character, '=' | '+' | '-' | '@') {
+            safe.push('\'');
+        }
+        safe.push(character);
+        at_start = matches!(character, ';' | '\t' | '\r' | '\n')
+            || (at_start && matches!(character, ' ' | '"'));
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_can_start_a_formula() {
+        for (text, cell) in [
+            ("=1+1", "'=1+1"),
+            (" @SUM(A1)", " '@SUM(A1)"),
+            ("-A1", "'-A1"),
+            ("a;=1\n+2\t\"=3", "a;'=1\n'+2\t\"'=3"),
+            ("door-2 = open", "door-2 = open"),
+        ] {
+            assert_eq!(inert(text), cell);
+        }
+    }
+}

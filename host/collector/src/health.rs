@@ -1,0 +1,204 @@
+//! Health reports in the form that users get: named fields with units, as JSON.
+
+use dsme_lora::{Band, Cell};
+use icn_dsme::{GatewayHealth, Health, Mode, ResetCause};
+use micros::Duration;
+use serde::Serialize;
+
+use crate::Utc;
+use crate::time::HOUR;
+
+/// A node reports at least this often.
+pub(crate) const NODE_INTERVAL: i64 = HOUR;
+
+/// A report from either kind of device.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Any {
+    Node(NodeReport),
+    Gateway(GatewayReport),
+}
+
+impl Any {
+    pub(crate) fn parse(raw: &[u8]) -> Option<Self> {
+        NodeReport::parse(raw)
+            .map(Self::Node)
+            .or_else(|| GatewayReport::parse(raw).map(Self::Gateway))
+    }
+}
+
+pub(crate) trait Report: Sized {
+    /// The sub-band that most of the device's airtime falls in.
+    const BAND: Band;
+
+    fn parse(raw: &[u8]) -> Option<Self>;
+
+    fn run(&self) -> &Run;
+}
+
+/// A device's latest report, with what comparing it to earlier ones shows.
+#[derive(Debug, Serialize)]
+pub(crate) struct Latest<T> {
+    pub(crate) time: Utc,
+    #[serde(flatten)]
+    pub(crate) report: T,
+    /// The report of about an hour before, if the device has not restarted since.
+    #[serde(skip)]
+    pub(crate) earlier: Option<T>,
+    /// In the day before the report.
+    pub(crate) restarts: u32,
+    pub(crate) hourly_airtime_s: f64,
+    pub(crate) hourly_budget_s: f64,
+}
+
+impl<T: Report> Latest<T> {
+    pub(crate) fn new(time: Utc, report: T, hour_ago: Option<T>, day_ago: Option<T>) -> Self {
+        let run = report.run();
+        let earlier =
+            hour_ago.filter(|it| it.run().boot == run.boot && it.run().uptime_s < run.uptime_s);
+        let before = earlier.as_ref().map(T::run);
+        let (since_s, spent_s) = before.map_or((0.0, 0.0), |it| (it.uptime_s, it.airtime_s));
+        // A short span is not scaled up: joining is a burst that no whole hour continues.
+        let hours = f64::max(1.0, (run.uptime_s - since_s) / 3600.0);
+        Self {
+            time,
+            restarts: day_ago.map_or(0, |it| run.boot.saturating_sub(it.run().boot)),
+            hourly_airtime_s: ((run.airtime_s - spent_s).max(0.0) / hours * 1e3).round() / 1e3,
+            hourly_budget_s: T::BAND.hourly_limit().as_secs_f64(),
+            report,
+            earlier,
+        }
+    }
+}
+
+/// What both kinds of device report about the time since they last started.
+#[derive(Debug, Serialize)]
+pub(crate) struct Run {
+    pub(crate) boot: u32,
+    pub(crate) uptime_s: f64,
+    pub(crate) reset_cause: &'static str,
+    #[serde(skip)]
+    pub(crate) crashed: bool,
+    pub(crate) airtime_s: f64,
+    pub(crate) backlog: u32,
+}
+
+impl Run {
+    fn new(
+        boot: u32,
+        uptime: Duration,
+        cause: ResetCause,
+        airtime: Duration,
+        backlog: u32,
+    ) -> Self {
+        Self {
+            boot,
+            uptime_s: uptime.as_secs_f64(),
+            reset_cause: cause.as_str(),
+            crashed: matches!(
+                cause,
+                ResetCause::Watchdog | ResetCause::Panic | ResetCause::Lockup
+            ),
+            airtime_s: airtime.as_secs_f64(),
+            backlog,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct NodeReport {
+    #[serde(flatten)]
+    pub(crate) run: Run,
+    pub(crate) supply_mv: Option<u16>,
+    pub(crate) missed_beacons: u32,
+    pub(crate) sensor_failures: u32,
+    /// The shortest interval of its push streams, health among them.
+    pub(crate) push_interval_s: Option<f64>,
+    up: Option<Slot>,
+    down: Option<Slot>,
+}
+
+/// A guaranteed time slot, by its place among those of a cycle, held in one cycle in `every`.
+#[derive(Debug, Serialize)]
+struct Slot {
+    slot: u16,
+    every: u8,
+    phase: u8,
+}
+
+impl Report for NodeReport {
+    const BAND: Band = Band::Uplink;
+
+    fn parse(raw: &[u8]) -> Option<Self> {
+        let it = Health::parse(raw).ok()?;
+        let pushed = it.streams.iter().filter(|stream| stream.mode == Mode::Push);
+        let slot = |cell: Cell| Slot {
+            slot: cell.gts(),
+            every: cell.every(),
+            phase: cell.phase(),
+        };
+        Some(Self {
+            run: Run::new(it.boot, it.uptime, it.reset_cause, it.airtime, it.backlog),
+            supply_mv: it.supply_mv,
+            missed_beacons: it.missed_beacons,
+            sensor_failures: it.sensor_failures,
+            push_interval_s: pushed
+                .map(|stream| stream.interval)
+                .min()
+                .map(Duration::as_secs_f64),
+            up: it.lease.and_then(|lease| lease.up()).map(slot),
+            down: it.lease.and_then(|lease| lease.down()).map(slot),
+        })
+    }
+
+    fn run(&self) -> &Run {
+        &self.run
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct GatewayReport {
+    #[serde(flatten)]
+    pub(crate) run: Run,
+    pub(crate) interval_s: f64,
+    pub(crate) nodes: u32,
+    pub(crate) schedule: Option<Schedule>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Schedule {
+    slot_s: f64,
+    pub(crate) cycle_s: f64,
+    pub(crate) beacon_interval_s: f64,
+    superframes: u64,
+    cap_reduction: bool,
+    pub(crate) spreading_factor: u8,
+}
+
+impl Report for GatewayReport {
+    const BAND: Band = Band::Common;
+
+    fn parse(raw: &[u8]) -> Option<Self> {
+        let it = GatewayHealth::parse(raw).ok()?;
+        let schedule = dsme_lora::Schedule::new(it.orders)
+            .ok()
+            .map(|schedule| Schedule {
+                slot_s: schedule.slot().as_secs_f64(),
+                cycle_s: schedule.cycle().as_secs_f64(),
+                beacon_interval_s: schedule.beacon_interval().as_secs_f64(),
+                superframes: schedule.cycle().as_micros() / schedule.superframe().as_micros(),
+                cap_reduction: it.orders.cap_reduction,
+                spreading_factor: it.orders.spreading_factor,
+            });
+        Some(Self {
+            run: Run::new(it.boot, it.uptime, it.reset_cause, it.airtime, it.backlog),
+            interval_s: it.interval.as_secs_f64(),
+            nodes: it.nodes,
+            schedule,
+        })
+    }
+
+    fn run(&self) -> &Run {
+        &self.run
+    }
+}

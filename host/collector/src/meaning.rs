@@ -1,0 +1,113 @@
+//! What a reading's bytes mean, by the format that its sensor declared.
+
+use std::fmt;
+
+use icn_dsme::{HEALTH, Kind, Reading};
+use rusqlite::types::ValueRef;
+use serde::Serialize;
+
+use crate::health;
+
+/// Up to here a float holds every whole number.
+const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Value {
+    /// Plain bytes, or bytes that do not fit the format.
+    None,
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    /// A health report.
+    Report(serde_json::Value),
+}
+
+impl Value {
+    fn of(reading: &Reading<'_>) -> Option<Self> {
+        if reading.stream == HEALTH {
+            return serde_json::to_value(health::Any::parse(reading.value)?)
+                .ok()
+                .map(Self::Report);
+        }
+        let format = reading.format?;
+        if format.kind == Kind::Text {
+            return Some(Self::Text(str::from_utf8(reading.value).ok()?.into()));
+        }
+        let number = format.value(reading.value)?;
+        let is_whole = number.fract() == 0.0 && number.abs() < EXACT;
+        Some(if is_whole {
+            Self::Integer(number as i64)
+        } else {
+            Self::Real(number)
+        })
+    }
+
+    pub(crate) fn from_sql(value: ValueRef<'_>, stream: &str) -> Self {
+        match value {
+            ValueRef::Null | ValueRef::Blob(_) => Self::None,
+            ValueRef::Integer(number) => Self::Integer(number),
+            ValueRef::Real(number) => Self::Real(number),
+            ValueRef::Text(json) if stream == HEALTH => {
+                serde_json::from_slice(json).map_or(Self::None, Self::Report)
+            }
+            ValueRef::Text(text) => Self::Text(String::from_utf8_lossy(text).into()),
+        }
+    }
+
+    pub(crate) fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Integer(number) => Some(number as f64),
+            Self::Real(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn text(&self) -> Option<String> {
+        matches!(self, Self::Text(_) | Self::Report(_)).then(|| self.to_string())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Integer(number) => number.fmt(f),
+            Self::Real(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::Report(report) => report.fmt(f),
+        }
+    }
+}
+
+/// A reading's value. It serialises as `value`, `unit` and `raw`, and prints as the value with its
+/// unit, or else the bytes, with nothing in it that a terminal would obey.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Meaning {
+    pub(crate) value: Value,
+    pub(crate) unit: Option<String>,
+    #[serde(serialize_with = "hex::serialize")]
+    pub(crate) raw: Vec<u8>,
+}
+
+impl Meaning {
+    pub fn of(reading: &Reading<'_>) -> Self {
+        let unit = reading.format.map(|format| format.unit.to_string());
+        Self {
+            value: Value::of(reading).unwrap_or(Value::None),
+            unit: unit.filter(|unit| !unit.is_empty()),
+            raw: reading.value.into(),
+        }
+    }
+}
+
+impl fmt::Display for Meaning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::None => return write!(f, "0x{}", hex::encode(&self.raw)),
+            Value::Text(text) => write!(f, "{text:?}")?,
+            value => value.fmt(f)?,
+        }
+        self.unit.iter().try_for_each(|unit| write!(f, " {unit}"))
+    }
+}

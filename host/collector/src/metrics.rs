@@ -1,0 +1,274 @@
+//! Metrics in Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use lora_icn_apps::SinkCounters;
+
+use crate::health::{GatewayReport, Latest, NodeReport, Report};
+use crate::status::{Device, Node, State, Status, Stream};
+use crate::time::seconds;
+
+pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// What the running collector knows and the database does not.
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) malformed: AtomicU64,
+    pub(crate) unstored: AtomicU64,
+    pub(crate) mqtt_published: AtomicU64,
+    pub(crate) mqtt_failures: AtomicU64,
+    pub(crate) cannot_store: AtomicBool,
+    links: Mutex<Links>,
+}
+
+/// For each link to a forwarder, whether it is up, and its sink's counters.
+type Links = BTreeMap<usize, (bool, SinkCounters)>;
+
+impl Counters {
+    pub(crate) fn links(&self) -> MutexGuard<'_, Links> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn links_down(&self) -> u32 {
+        self.links().values().filter(|(is_up, _)| !is_up).count() as u32
+    }
+
+    fn of_sinks(&self, count: fn(&SinkCounters) -> u32) -> Option<f64> {
+        Some(
+            self.links()
+                .values()
+                .map(|(_, sink)| f64::from(count(sink)))
+                .sum(),
+        )
+    }
+}
+
+/// A metric's name without the common prefix, its meaning, and how to read it off a `T`.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+const COLLECTOR: &[Metric<Counters>] = &[
+    ("triggers_total", "Readings that gateways offered.", |it| {
+        it.of_sinks(|sink| sink.triggers)
+    }),
+    (
+        "triggers_abandoned_total",
+        "Offers whose reading never came.",
+        |it| it.of_sinks(|sink| sink.abandoned.saturating_add(sink.overloaded)),
+    ),
+    (
+        "bad_packets_total",
+        "Packets that were malformed or had a wrong digest.",
+        |it| it.of_sinks(|sink| sink.malformed.saturating_add(sink.damaged)),
+    ),
+    (
+        "not_readings_total",
+        "Arrivals that were not readings.",
+        |it| Some(it.malformed.load(Relaxed) as f64),
+    ),
+    (
+        "unstored_total",
+        "Arrivals left unacknowledged because they could not be stored.",
+        |it| Some(it.unstored.load(Relaxed) as f64),
+    ),
+    (
+        "store_failing",
+        "1 if the last write to the database failed.",
+        |it| Some(it.cannot_store.load(Relaxed).into()),
+    ),
+    ("links_down", "Forwarders that cannot be reached.", |it| {
+        Some(it.links_down().into())
+    }),
+    (
+        "mqtt_published_total",
+        "Messages that the broker acknowledged.",
+        |it| Some(it.mqtt_published.load(Relaxed) as f64),
+    ),
+    ("mqtt_failures_total", "Failed attempts to publish.", |it| {
+        Some(it.mqtt_failures.load(Relaxed) as f64)
+    }),
+];
+
+const STREAM: &[Metric<Stream>] = &[
+    ("readings_stored_total", "Readings stored.", |it| {
+        Some(it.stored as f64)
+    }),
+    (
+        "readings_redundant_total",
+        "Second arrivals, discarded.",
+        |it| Some(it.redundant as f64),
+    ),
+    (
+        "readings_conflicting_total",
+        "Arrivals that contradict a stored reading.",
+        |it| Some(it.conflicts as f64),
+    ),
+    (
+        "readings_missing",
+        "Readings known to exist that are still to come.",
+        |it| Some(it.missing as f64),
+    ),
+    (
+        "readings_lost",
+        "Readings overwritten on the node before they arrived.",
+        |it| Some(it.lost as f64),
+    ),
+    (
+        "reading_timestamp_seconds",
+        "When the latest reading was sampled.",
+        |it| Some(seconds(it.latest.as_ref()?.sampled.0)),
+    ),
+    (
+        "reading_value",
+        "The latest reading, in its stream's unit.",
+        |it| it.latest.as_ref()?.meaning.value.number(),
+    ),
+];
+
+const DEVICE: &[Metric<Device>] = &[
+    ("silent", "1 if it has not been heard for too long.", |it| {
+        Some((it.verdict.state == State::Silent).into())
+    }),
+    ("warning", "1 if it is heard but needs attention.", |it| {
+        Some((it.verdict.state == State::Warning).into())
+    }),
+    ("heard_timestamp_seconds", "When it was last heard.", |it| {
+        Some(seconds(it.heard.0))
+    }),
+];
+
+const NODE: &[Metric<Node>] = &[
+    ("rssi_dbm", "Signal strength at the gateway.", |it| {
+        it.rssi_dbm.map(f64::from)
+    }),
+    ("snr_db", "Signal-to-noise ratio at the gateway.", |it| {
+        it.snr_db.map(f64::from)
+    }),
+];
+
+const NODE_HEALTH: &[Metric<NodeReport>] = &[
+    ("supply_volts", "Supply voltage.", |it| {
+        Some(f64::from(it.supply_mv?) / 1e3)
+    }),
+    (
+        "missed_beacons_total",
+        "Beacons missed since its last restart.",
+        |it| Some(it.missed_beacons.into()),
+    ),
+    (
+        "sensor_failures_total",
+        "Failed samples since its last restart.",
+        |it| Some(it.sensor_failures.into()),
+    ),
+];
+
+const GATEWAY_HEALTH: &[Metric<GatewayReport>] =
+    &[("nodes", "Registered nodes.", |it| Some(it.nodes.into()))];
+
+fn health<T: Report>() -> [Metric<Latest<T>>; 5] {
+    [
+        ("boots_total", "How often it has started.", |it| {
+            Some(it.report.run().boot.into())
+        }),
+        (
+            "uptime_seconds",
+            "Time since its last restart, at its last report.",
+            |it| Some(it.report.run().uptime_s),
+        ),
+        (
+            "backlog",
+            "Readings that it holds and that are not acknowledged.",
+            |it| Some(it.report.run().backlog.into()),
+        ),
+        (
+            "hourly_airtime_seconds",
+            "Time spent transmitting in an hour.",
+            |it| Some(it.hourly_airtime_s),
+        ),
+        (
+            "hourly_budget_seconds",
+            "The legal limit of that time.",
+            |it| Some(it.hourly_budget_s),
+        ),
+    ]
+}
+
+/// Label values are names of sites, devices and streams, none of which needs escaping.
+pub(crate) fn render(status: &Status, counters: &Counters) -> String {
+    let labels =
+        |kind, device: &Device| format!(r#"site="{}",{kind}="{}""#, device.site, device.name);
+    let nodes = status
+        .nodes
+        .iter()
+        .map(|node| (labels("node", &node.device), node));
+    let gateways = status
+        .gateways
+        .iter()
+        .map(|it| (labels("gateway", &it.device), it));
+    let streams = nodes.clone().flat_map(|(node, it)| {
+        it.readings()
+            .map(move |it| (format!(r#"{node},stream="{}""#, it.name), it))
+    });
+    let node_health = nodes
+        .clone()
+        .filter_map(|(labels, it)| Some((labels, it.health.as_ref()?)));
+    let gateway_health = gateways
+        .clone()
+        .filter_map(|(labels, it)| Some((labels, it.health.as_ref()?)));
+    [
+        families("", COLLECTOR, [(String::new(), counters)]),
+        families("", STREAM, streams),
+        families(
+            "node_",
+            DEVICE,
+            nodes.clone().map(|(labels, it)| (labels, &it.device)),
+        ),
+        families("node_", NODE, nodes),
+        families("node_", &health(), node_health.clone()),
+        families(
+            "node_",
+            NODE_HEALTH,
+            node_health.map(|(labels, it)| (labels, &it.report)),
+        ),
+        families(
+            "gateway_",
+            DEVICE,
+            gateways.map(|(labels, it)| (labels, &it.device)),
+        ),
+        families("gateway_", &health(), gateway_health.clone()),
+        families(
+            "gateway_",
+            GATEWAY_HEALTH,
+            gateway_health.map(|(labels, it)| (labels, &it.report)),
+        ),
+    ]
+    .concat()
+}
+
+fn families<'a, T: 'a>(
+    prefix: &str,
+    metrics: &[Metric<T>],
+    items: impl IntoIterator<Item = (String, &'a T)>,
+) -> String {
+    let items = Vec::from_iter(items);
+    let mut text = String::new();
+    for (name, help, read) in metrics {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let name = format!("lora_icn_{prefix}{name}");
+        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        for (labels, item) in &items {
+            match read(item) {
+                Some(value) if labels.is_empty() => text += &format!("{name} {value}\n"),
+                Some(value) => text += &format!("{name}{{{labels}}} {value}\n"),
+                None => {}
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,40 @@
+//! What stands in for the database when there is none: a memory of the latest arrivals.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+
+use crate::{Arrival, Outcome, Receipt};
+
+/// At least this many are remembered. A second arrival of an older one passes for new.
+const REMEMBERED: usize = 100_000;
+
+#[derive(Default)]
+pub(crate) struct Recent {
+    hasher: RandomState,
+    newer: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl Recent {
+    /// It asks for nothing that is missing: at each start that would be every node's whole log.
+    pub(crate) fn note(&mut self, arrival: &Arrival) -> Receipt {
+        let outcome = arrival
+            .parse()
+            .map_or(Outcome::Malformed, |(reading, row)| {
+                if self.newer.len() >= REMEMBERED {
+                    self.older = std::mem::take(&mut self.newer);
+                }
+                let hash = self.hasher.hash_one(format!("{reading:?}"));
+                let is_new = !self.older.contains(&hash) && self.newer.insert(hash);
+                if is_new {
+                    Outcome::New(row)
+                } else {
+                    Outcome::Redundant
+                }
+            });
+        Receipt {
+            outcome,
+            missing: None,
+        }
+    }
+}

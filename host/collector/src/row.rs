@@ -1,0 +1,155 @@
+//! A reading as users get it: on standard output, in an export, over MQTT and on the page.
+
+use std::fmt;
+
+use dsme_lora::radio::Quality;
+use icn_dsme::{Label, Reading, Stamp};
+use serde::Serialize;
+
+use crate::Utc;
+use crate::meaning::{Meaning, Value};
+use crate::time::SECOND;
+
+/// How far a node's UTC may be ahead of this host's before one of them must be wrong.
+const CLOCK_TOLERANCE: i64 = SECOND;
+
+/// A packet that a gateway has pushed.
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    data: Vec<u8>,
+    gateway: Label,
+    quality: Option<Quality>,
+    received: Utc,
+}
+
+impl Arrival {
+    pub fn new(data: Vec<u8>, gateway: Label, quality: Option<Quality>, received: Utc) -> Self {
+        Self {
+            data,
+            gateway,
+            quality,
+            received,
+        }
+    }
+
+    /// None if the packet is not a reading.
+    pub(crate) fn parse(&self) -> Option<(Reading<'_>, Row)> {
+        let reading = Reading::from_data(&ndn::Data::parse(&self.data).ok()?)?;
+        let believable =
+            |stamp: &Utc| stamp.is_set() && stamp.since(self.received) <= CLOCK_TOLERANCE;
+        let sampled = match reading.stamp {
+            Some(Stamp::Utc(micros)) => Some(Utc::from_micros(micros)).filter(believable),
+            _ => None,
+        };
+        let Reading {
+            site,
+            node,
+            stream,
+            number,
+            ..
+        } = reading;
+        let row = Row {
+            id: 0,
+            name: name(site, node, stream, number),
+            site: site.into(),
+            node: node.into(),
+            stream: stream.into(),
+            number,
+            meaning: Meaning::of(&reading),
+            sampled: sampled.unwrap_or(self.received),
+            estimated: sampled.is_none(),
+            received: self.received,
+            gateway: self.gateway.to_string(),
+            rssi_dbm: self.quality.map(|quality| quality.rssi_dbm),
+            snr_db: self.quality.map(|quality| quality.snr_db),
+        };
+        Some((reading, row))
+    }
+}
+
+fn name(site: &str, node: &str, stream: &str, number: u32) -> String {
+    format!("/{site}/{node}/{stream}/{number}")
+}
+
+/// The columns that [`Row::from_sql`] reads, of `samples` or a table of the same shape.
+pub(crate) fn select(table: &str) -> String {
+    format!(
+        "SELECT samples.rowid, devices.site, devices.name, streams.name, number,
+                coalesce(value, text), unit, raw, sampled_ms, estimated, received_ms,
+                gateways.name, rssi_dbm, snr_db
+         FROM {table} AS samples
+         JOIN streams ON streams.id = samples.stream
+         JOIN devices ON devices.id = streams.device
+         JOIN devices AS gateways ON gateways.id = samples.gateway"
+    )
+}
+
+/// One reading. It prints as a line for people; [`Row::to_json`] is for programs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Row {
+    #[serde(skip)]
+    pub(crate) id: i64,
+    pub(crate) name: String,
+    pub(crate) site: String,
+    pub(crate) node: String,
+    pub(crate) stream: String,
+    pub(crate) number: u32,
+    #[serde(flatten)]
+    pub(crate) meaning: Meaning,
+    pub(crate) sampled: Utc,
+    pub(crate) estimated: bool,
+    pub(crate) received: Utc,
+    pub(crate) gateway: String,
+    pub(crate) rssi_dbm: Option<i16>,
+    pub(crate) snr_db: Option<i8>,
+}
+
+impl Row {
+    pub(crate) fn from_sql(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
+        let (site, node, stream): (String, String, String) =
+            (row.get(1)?, row.get(2)?, row.get(3)?);
+        let number = row.get(4)?;
+        Ok(Self {
+            id: row.get(0)?,
+            name: name(&site, &node, &stream, number),
+            meaning: Meaning {
+                value: Value::from_sql(row.get_ref(5)?, &stream),
+                unit: row.get(6)?,
+                raw: row.get(7)?,
+            },
+            site,
+            node,
+            stream,
+            number,
+            sampled: row.get(8)?,
+            estimated: row.get(9)?,
+            received: row.get(10)?,
+            gateway: row.get(11)?,
+            rssi_dbm: row.get(12)?,
+            snr_db: row.get(13)?,
+        })
+    }
+
+    /// One JSON object, on one line.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a row has only string keys")
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = if self.estimated { '~' } else { ' ' };
+        write!(f, "{}{mark} {}  ", self.sampled, self.name)?;
+        match &self.meaning.value {
+            Value::Report(report) => {
+                write!(f, "boot {}, backlog {}", report["boot"], report["backlog"])?
+            }
+            _ => self.meaning.fmt(f)?,
+        }
+        write!(f, "  via {}", self.gateway)?;
+        if let (Some(rssi), Some(snr)) = (self.rssi_dbm, self.snr_db) {
+            write!(f, ", {rssi} dBm, SNR {snr} dB")?;
+        }
+        Ok(())
+    }
+}

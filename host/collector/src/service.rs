@@ -1,0 +1,161 @@
+//! The running collector: one writer, and the outputs that follow what it writes.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lora_icn_apps::SinkCounters;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::AbortHandle;
+use tracing::{error, info, warn};
+
+use crate::metrics::Counters;
+use crate::mqtt::Publisher;
+use crate::recent::Recent;
+use crate::web::Server;
+use crate::{Arrival, Broker, Database, Error, Outcome, Receipt, Utc};
+
+/// How often the collector notes in the database that it runs.
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(20);
+
+enum Keeper {
+    Database(Database),
+    Recent(Recent),
+}
+
+/// A handle to the collector, for each of its links to a forwarder. It needs a Tokio runtime.
+#[derive(Clone)]
+pub struct Collector {
+    keeper: Arc<Mutex<Keeper>>,
+    counters: Arc<Counters>,
+    /// Tells the MQTT publisher of each commit.
+    news: Option<mpsc::SyncSender<()>>,
+    heartbeat: Option<AbortHandle>,
+}
+
+impl Collector {
+    /// A collector that keeps nothing, and only tells new readings from repeated ones.
+    pub fn without_database() -> Self {
+        Self::new(Keeper::Recent(Recent::default()))
+    }
+
+    /// A collector on the database at `path`, which serves its page and publishes, if asked to.
+    pub fn start(
+        path: &Path,
+        http: Option<TcpListener>,
+        broker: Option<Broker>,
+    ) -> Result<Self, Error> {
+        let mut collector = Self::new(Keeper::Database(Database::create(path)?));
+        if let Some(listener) = http {
+            let server = Server::new(Database::open(path)?, collector.counters.clone());
+            tokio::spawn(server.serve(listener));
+        }
+        if let Some(broker) = broker {
+            let publisher =
+                Publisher::new(Database::create(path)?, broker, collector.counters.clone())?;
+            let (sender, news) = mpsc::sync_channel(1);
+            collector.news = Some(sender);
+            thread::spawn(move || publisher.run(&news));
+        }
+        collector.heartbeat = Some(tokio::spawn(collector.clone().beat()).abort_handle());
+        Ok(collector)
+    }
+
+    fn new(keeper: Keeper) -> Self {
+        Self {
+            keeper: Arc::new(Mutex::new(keeper)),
+            counters: Arc::default(),
+            news: None,
+            heartbeat: None,
+        }
+    }
+
+    /// Gives a receipt for each arrival, or for none if they could not be stored.
+    pub async fn keep(&self, arrivals: Vec<Arrival>) -> Vec<Receipt> {
+        let count = arrivals.len();
+        let kept = self.with_keeper(move |keeper| match keeper {
+            Keeper::Database(database) => database.store(&arrivals),
+            Keeper::Recent(recent) => Ok(arrivals.iter().map(|it| recent.note(it)).collect()),
+        });
+        let kept = kept.await;
+        let failed_before = self.counters.cannot_store.swap(kept.is_err(), Relaxed);
+        match (&kept, failed_before) {
+            (Ok(_), true) => info!("storing readings again"),
+            (Err(error), false) => {
+                error!("{error}. Until then gateways and nodes keep their readings")
+            }
+            _ => {}
+        }
+        let receipts = kept.unwrap_or_default();
+        self.count_unstored(count - receipts.len());
+        for receipt in &receipts {
+            match &receipt.outcome {
+                Outcome::Conflict(row) => warn!(
+                    "{} came again as another reading; `lora-icn export --conflicts` has it",
+                    row.name
+                ),
+                Outcome::Malformed => drop(self.counters.malformed.fetch_add(1, Relaxed)),
+                Outcome::New(_) | Outcome::Redundant => {}
+            }
+        }
+        // A signal that is already waiting does for this one too.
+        let _ = self.news.as_ref().map(|news| news.try_send(()));
+        receipts
+    }
+
+    /// Counts arrivals that were dropped without an acknowledgement.
+    pub fn count_unstored(&self, arrivals: usize) {
+        self.counters.unstored.fetch_add(arrivals as u64, Relaxed);
+    }
+
+    /// Notes the state of one link, for the status and the metrics.
+    pub fn note_link(&self, link: usize, is_up: bool, counters: SinkCounters) {
+        self.counters.links().insert(link, (is_up, counters));
+    }
+
+    /// Notes that the collector has stopped, and leaves everything in the database's main file.
+    pub async fn stop(self) -> Result<(), Error> {
+        self.heartbeat.iter().for_each(AbortHandle::abort);
+        let script = "UPDATE collector SET alive_ms = NULL; PRAGMA wal_checkpoint(TRUNCATE)";
+        let stopped = self.with_keeper(|keeper| match keeper {
+            Keeper::Database(database) => database.sql.execute_batch(script),
+            Keeper::Recent(_) => Ok(()),
+        });
+        Ok(stopped.await?)
+    }
+
+    async fn beat(self) {
+        let started = Utc::now();
+        let mut last: Option<(Instant, u32)> = None;
+        loop {
+            let links_down = self.counters.links_down();
+            if last.is_none_or(|(at, down)| at.elapsed() >= HEARTBEAT || down != links_down) {
+                last = Some((Instant::now(), links_down));
+                let beat = self.with_keeper(move |keeper| {
+                    let Keeper::Database(database) = keeper else {
+                        return;
+                    };
+                    // If this fails the heartbeat stops, which is how `status` learns of it.
+                    let _ = database.sql.execute(
+                        "UPDATE collector SET started_ms = ?, alive_ms = ?, links_down = ?",
+                        (started, Utc::now(), links_down),
+                    );
+                });
+                beat.await;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn with_keeper<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Keeper) -> T + Send + 'static,
+    ) -> T {
+        let mut keeper = self.keeper.clone().lock_owned().await;
+        let done = tokio::task::spawn_blocking(move || work(&mut keeper)).await;
+        done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+}

@@ -1,0 +1,127 @@
+//! A [`Status`] as tables for a terminal.
+
+use std::fmt;
+
+use super::{Device, State, Status, Verdict};
+use crate::time::roughly;
+
+/// A row's cells, and what was found about it.
+type Line<'a, const N: usize> = ([String; N], &'a Verdict);
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for finding in &self.collector.verdict.findings {
+            writeln!(f, "warning: {}\n", finding.text)?;
+        }
+        if self.gateways.is_empty() {
+            return writeln!(f, "Nothing has arrived yet.");
+        }
+        let name = |device: &Device| format!("/{}/{}", device.site, device.name);
+        let heard = |device: &Device| format!("{} ago", roughly(self.now.since(device.heard)));
+        let unknown = || "-".to_owned();
+
+        let gateways = self.gateways.iter().map(|gateway| {
+            let (device, report) = (
+                &gateway.device,
+                gateway.health.as_ref().map(|it| &it.report),
+            );
+            let duty = gateway
+                .health
+                .as_ref()
+                .map(|it| it.hourly_airtime_s / it.hourly_budget_s);
+            let cells = [
+                name(device),
+                device.verdict.state.name().into(),
+                heard(device),
+                report.map_or_else(unknown, |report| report.nodes.to_string()),
+                report.map_or_else(unknown, |report| report.run.backlog.to_string()),
+                duty.map_or_else(unknown, |share| format!("{:.0} %", 100.0 * share)),
+            ];
+            (cells, &device.verdict)
+        });
+        table(
+            f,
+            [
+                "GATEWAY",
+                "STATE",
+                "HEARD",
+                "NODES",
+                "BACKLOG",
+                "DUTY BUDGET USED",
+            ],
+            gateways.collect(),
+        )?;
+
+        let nodes = self.nodes.iter().map(|node| {
+            let supply = node
+                .health
+                .as_ref()
+                .and_then(|health| health.report.supply_mv);
+            let latest = node.readings().find_map(|stream| stream.latest.as_ref());
+            let cells = [
+                name(&node.device),
+                node.device.verdict.state.name().into(),
+                heard(&node.device),
+                node.gateway.clone(),
+                node.rssi_dbm
+                    .map_or_else(unknown, |rssi| format!("{rssi} dBm")),
+                supply.map_or_else(unknown, |mv| format!("{:.2} V", f64::from(mv) / 1e3)),
+                node.total(|stream| stream.stored).to_string(),
+                node.total(|stream| stream.missing).to_string(),
+                node.total(|stream| stream.lost).to_string(),
+                latest.map_or_else(unknown, |row| shortened(row.meaning.to_string())),
+            ];
+            (cells, &node.device.verdict)
+        });
+        let titles = [
+            "NODE", "STATE", "HEARD", "GATEWAY", "SIGNAL", "SUPPLY", "STORED", "TO COME", "LOST",
+            "LATEST",
+        ];
+        table(f, titles, nodes.collect())?;
+
+        let count = |state| {
+            self.nodes
+                .iter()
+                .filter(|node| node.device.verdict.state == state)
+                .count()
+        };
+        let [well, warning, silent] = [State::Well, State::Warning, State::Silent].map(count);
+        writeln!(
+            f,
+            "Nodes: {well} well, {warning} with a warning, {silent} silent."
+        )
+    }
+}
+
+fn shortened(text: String) -> String {
+    match text.char_indices().nth(24) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+fn table<const N: usize>(
+    f: &mut fmt::Formatter<'_>,
+    titles: [&str; N],
+    lines: Vec<Line<'_, N>>,
+) -> fmt::Result {
+    let nothing = Verdict::default();
+    let all = [vec![(titles.map(String::from), &nothing)], lines].concat();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        all.iter()
+            .map(|(cells, _)| cells[column].len())
+            .max()
+            .unwrap_or(0)
+    });
+    for (cells, verdict) in all {
+        let padded = cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        writeln!(f, "{}", padded.collect::<String>().trim_end())?;
+        for finding in &verdict.findings {
+            writeln!(f, "  - {}", finding.text)?;
+        }
+    }
+    writeln!(f)
+}
