@@ -218,3 +218,123 @@ impl Allocator {
         Cell { gts, every, phase }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use oorandom::Rand32;
+
+    use super::*;
+    use crate::schedule::Orders;
+
+    fn paper() -> Schedule {
+        Schedule::new(Orders::PAPER).unwrap()
+    }
+
+    fn pair() -> Needs {
+        let gap = Some(Needs::EVERY_CYCLE);
+        Needs {
+            up: gap,
+            down: gap,
+            ..Needs::default()
+        }
+    }
+
+    #[test]
+    fn each_uplink_slot_follows_its_downlink_slot_until_all_are_taken() {
+        let mut allocator = Allocator::new(paper());
+        for device in 0..14 {
+            let lease = allocator.allocate(&pair()).unwrap();
+            let gts = |cell: Option<Cell>| cell.unwrap().gts();
+            assert_eq!(
+                (gts(lease.down), gts(lease.up)),
+                (2 * device, 2 * device + 1)
+            );
+        }
+        assert_eq!(allocator.allocate(&pair()), Err(NoRoom::Slots));
+    }
+
+    #[test]
+    fn a_gap_shorter_than_the_cycle_is_refused() {
+        let down = Some(Duration::from_secs(30));
+        assert_eq!(
+            fits(&paper(), [Needs { down, ..pair() }].into_iter()),
+            Err(NoRoom::Cycle)
+        );
+    }
+
+    #[test]
+    fn a_thousand_slow_sensors_fit_although_the_first_get_spare_slots() {
+        let schedule = Schedule::new(Orders {
+            so: 2,
+            ..Orders::PAPER
+        })
+        .unwrap();
+        let gap = Some(Duration::from_secs(900));
+        let spare_up = Some(Needs::EVERY_CYCLE);
+        let sensor = Needs {
+            up: gap,
+            down: gap,
+            spare_up,
+            shared_down: true,
+            first: None,
+        };
+        let first = Allocator::new(schedule).allocate(&sensor).unwrap();
+        assert_eq!(first.up.unwrap().every(), 1);
+        assert_eq!(fits(&schedule, core::iter::repeat_n(sensor, 1_000)), Ok(()));
+    }
+
+    #[test]
+    fn leases_never_overlap_and_all_slots_come_back() {
+        let (schedule, mut random) = (paper(), Rand32::new(1));
+        let mut allocator = Allocator::new(schedule);
+        let mut leases: Vec<Lease> = Vec::new();
+        let release = |allocator: &mut Allocator, mut lease| {
+            allocator.release(&mut lease, Direction::Up);
+            allocator.release(&mut lease, Direction::Down);
+        };
+        for _ in 0..3_000 {
+            let mut gap = || {
+                let cycles = [0, 1, 2, 3, 7, 100][random.rand_range(0..6) as usize];
+                (cycles > 0).then(|| schedule.cycle() * cycles)
+            };
+            let needs = Needs {
+                up: gap(),
+                down: gap(),
+                spare_up: gap(),
+                shared_down: gap().is_none(),
+                first: gap().map(|gap| gap.as_secs() as u16),
+            };
+            let Ok(lease) = allocator.allocate(&needs) else {
+                let index = random.rand_range(0..leases.len() as u32) as usize;
+                release(&mut allocator, leases.swap_remove(index));
+                continue;
+            };
+            assert!(allocator.satisfies(&lease, &needs));
+            assert_eq!(Lease::from_bytes(&lease.to_bytes()), Some(lease));
+            let cells = |it: &Lease| {
+                let down = it.down.map(|cell| (cell, it.shared_down));
+                it.up.map(|cell| (cell, false)).into_iter().chain(down)
+            };
+            for (new, shared) in cells(&lease) {
+                for (old, also_shared) in leases.iter().flat_map(cells) {
+                    let interleaved = new.every == old.every && new.phase != old.phase;
+                    assert!(new.gts != old.gts || interleaved || shared && also_shared);
+                }
+            }
+            leases.push(lease);
+        }
+        leases
+            .into_iter()
+            .for_each(|it| release(&mut allocator, it));
+        assert!(
+            allocator
+                .from(0)
+                .all(|(_, it)| (it.users, it.taken) == (0, 0))
+        );
+        assert_eq!(allocator.downlinks(), 0);
+    }
+}

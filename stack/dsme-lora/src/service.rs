@@ -20,7 +20,7 @@ impl Short {
 pub struct Extended(pub u64);
 
 /// How a payload gets on the air.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
     /// In a leased slot.
     Slot,

@@ -7,7 +7,7 @@ use crate::service::{Delivery, Payload, SendError, Short, Ticket};
 use crate::wire::command::{LONGEST_COMMAND, MacCommand};
 use crate::wire::{Address, Body, DATA_OVERHEAD};
 
-/// Frames for one device: enough for the fragments of 1 kB.
+/// Frames for one device, in the CAP and otherwise each: enough for the fragments of 1 kB.
 const PER_DEVICE: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,11 +127,12 @@ impl<'a> Queue<'a> {
         self.len == self.table.len()
     }
 
-    /// The last quarter is kept for the CAP and for devices with nothing queued, so that a few
-    /// busy devices cannot shut the others out.
+    /// The last quarter is kept for the CAP and for devices with nothing queued. Of the rest, a
+    /// device may hold as much as is still free, so busy devices end up with equal parts.
     pub fn push(&mut self, frame: Queued) -> Result<Ticket, SendError> {
-        let ahead = self.waiting(frame.to).count();
-        let crowded = 4 * self.len >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
+        let alike = |it: &&mut Queued| it.is_cap() == frame.is_cap();
+        let ahead = self.waiting(frame.to).filter(alike).count();
+        let crowded = 4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
         if self.is_full() || frame.command.is_none() && (ahead >= PER_DEVICE || crowded) {
             return Err(SendError::Full);
         }

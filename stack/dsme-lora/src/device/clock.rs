@@ -19,6 +19,9 @@ const BASELINE: Duration = Duration::from_secs(20 * 60);
 /// A measurement older than this is of no use. It also bounds the products below.
 const MAX_GAP: Duration = Duration::from_secs(4 * 3_600);
 
+/// More than a time can lose by being converted there and back.
+pub const ROUNDING: Duration = Duration::from_micros(16);
+
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Fix {

@@ -22,7 +22,7 @@ use crate::radio::Quality;
 use crate::schedule::Schedule;
 use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
 use crate::wire::Header;
-use clock::Clock;
+use clock::{Clock, ROUNDING};
 use contention::Attempt;
 use link::{Errand, Link, Membership, Stage};
 use mailbox::Mailbox;
@@ -194,6 +194,9 @@ impl Device {
         self.disturbed = true;
         self.lose(Loss::Left);
         self.link = Link::Pausing(pause);
+        if let Some(tracker) = &mut self.tracker {
+            tracker.trying = None;
+        }
     }
 
     /// Releases its slots, disassociates, and stays silent until [`Device::rejoin`].
@@ -230,8 +233,7 @@ impl Device {
     /// is queued by then leaves in it, if the duty limit allows.
     pub fn next_uplink(&self, after: Instant) -> Option<Instant> {
         let (tracker, cell) = self.tracking().zip(self.uplink())?;
-        // Rounding must not turn a slot's own start into a time before it.
-        let from = tracker.slot_at(after + Duration::from_micros(8)) + 1;
+        let from = tracker.slot_at(after + ROUNDING) + 1;
         let slot = tracker.schedule.next_slot(cell, from);
         Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
     }

@@ -3,6 +3,7 @@
 use micros::{Duration, Instant, count};
 
 use super::Device;
+use super::clock::ROUNDING;
 use super::link::Stage;
 use super::scan::Scan;
 use crate::agenda::{Agenda, Decision, MIN_LEAD, Window, is_late};
@@ -79,7 +80,6 @@ impl Device {
         self.check_ack(now);
         agenda.wake(self.tend_link(now));
         if !self.link.is_awake() {
-            self.scan = None;
             return agenda;
         }
         if self.tracker.is_none() && self.scan.is_none() {
@@ -160,7 +160,7 @@ impl Device {
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
         let affordable = (self.uplink_duty).ready(schedule.payload_airtime(frame.payload.len()));
-        let earliest = clock.remote(affordable.max(now) + MIN_LEAD);
+        let earliest = clock.remote(affordable.max(now) + MIN_LEAD + ROUNDING);
         let slot = schedule.next_slot(cell, schedule.slot_with_frame_after(earliest));
         let at = clock.local(schedule.frame_start(slot));
         // Otherwise a beacon must come first, and it is planned for anyway.

@@ -38,10 +38,13 @@ impl Device {
         if loyal && (self.tracker.as_ref()).is_some_and(|tracker| tracker.pan != beacon.pan) {
             return false;
         }
-        let Ok(schedule) = Schedule::new(Orders {
+        let orders = Orders {
             spreading_factor: self.radio.spreading_factor,
             ..beacon.orders
-        }) else {
+        };
+        // No coordinator lives to see 2^31 cycles, and slot numbers rely on that.
+        let plausible = |_: &Schedule| beacon.number >> (31 - (orders.bo - orders.mo)) == 0;
+        let Some(schedule) = Schedule::new(orders).ok().filter(plausible) else {
             count(&mut self.counters.malformed);
             return false;
         };

@@ -237,3 +237,6 @@ impl Writer {
         self.0
     }
 }
+
+#[cfg(test)]
+mod tests;

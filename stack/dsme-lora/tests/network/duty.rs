@@ -1,0 +1,138 @@
+//! The duty limit, and what is promised and shared under it.
+
+use std::collections::HashMap;
+
+use dsme_lora::{Access, Band, Delivery, Orders, Params, Short};
+use micros::{Duration, Instant};
+
+use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds};
+
+/// Slots enough to break both limits: 28 in 15.36 s.
+const FAST: Orders = Orders {
+    so: 2,
+    mo: 4,
+    bo: 4,
+    ..Orders::PAPER
+};
+
+fn fast(params: Params, count: usize) -> Network {
+    let mut network = Network::new(FAST, params, BOTH_WAYS, count);
+    network.join_within(minutes(15));
+    network
+}
+
+#[test]
+fn a_backlog_drains_at_nearly_one_percent_even_on_a_fast_clock() {
+    let mut network = Network::new(FAST, Params::DEFAULT, BOTH_WAYS, 1);
+    network.ports[1].ppm = 15_000;
+    network.run(minutes(10));
+    network.send_readings(seconds(5), 116);
+    network.run(hours(3));
+    assert!((seconds(34)..=seconds(36)).contains(&network.busiest_hour(1, true)));
+    let slots = network
+        .sent(1, Instant::ZERO)
+        .filter(|it| it.is_uplink_slot());
+    let on_air = slots.fold(Duration::ZERO, |sum, it| sum + (it.end - it.start));
+    let reported = network.nodes[0].mac.airtime(Band::Uplink, Instant::ZERO);
+    assert_eq!(reported.used, on_air);
+    assert_eq!(network.nodes[0].count(Delivery::NotSent), 0);
+}
+
+#[test]
+fn only_the_ledger_keeps_these_slots_within_the_limit() {
+    let mut params = Params::DEFAULT;
+    params.duty_limit = false;
+    let mut network = fast(params, 1);
+    network.send_readings(seconds(5), 116);
+    network.run(hours(1));
+    assert!(network.busiest_hour(1, true) > seconds(45));
+}
+
+#[test]
+fn reboots_gain_no_airtime() {
+    let mut network = fast(Params::PAPER, 14);
+    for _ in 0..12 {
+        network.send_readings(seconds(5), 116);
+        for _ in 0..120 {
+            for short in (1..=14).map(Short) {
+                network.gateway().send(short, Access::Slot, &[0; 116]).ok();
+            }
+            network.run(seconds(10));
+        }
+        network.start_gateway();
+        (0..14).for_each(|node| network.nodes[node] = network.boot(node));
+    }
+    assert!((seconds(280)..=seconds(360)).contains(&network.busiest_hour(0, false)));
+    assert!((1..=14).all(|station| network.busiest_hour(station, true) <= seconds(36)));
+}
+
+#[test]
+fn an_overloaded_downlink_keeps_its_beacons_its_promises_and_a_modest_devices_share() {
+    let mut network = fast(Params::DEFAULT, 14);
+    network.run(minutes(5));
+    let mut promises = HashMap::new();
+    for round in 0..1_440u16 {
+        let now = network.gateway_time();
+        // The last node is asked every two minutes, and the others as often as the queue allows.
+        for node in (0..14).rev().filter(|node| *node < 13 || round % 24 == 0) {
+            let (short, mut payload) = (network.short(node), vec![node as u8]);
+            payload.extend(round.to_le_bytes());
+            payload.resize(116, 0);
+            let gateway = network.gateway();
+            let promised = gateway.next_downlink(short, now, 0, 116).unwrap();
+            let Ok(ticket) = gateway.send(short, Access::Slot, &payload) else {
+                assert!(node < 13);
+                continue;
+            };
+            assert_eq!(gateway.departure(ticket, now), Some(promised));
+            assert!(node < 13 || promised - now < seconds(16));
+            promises.insert(payload, promised);
+        }
+        network.run(seconds(5));
+    }
+    network.run(minutes(20));
+    for (at, _, payload) in network.nodes.iter().flat_map(|node| &node.received) {
+        let promised = promises.remove(payload).unwrap();
+        assert!((promised..promised + network.schedule.slot()).contains(at));
+    }
+    assert!(promises.is_empty());
+    assert!((seconds(310)..=seconds(360)).contains(&network.busiest_hour(0, false)));
+    assert_eq!(network.gateway().counters().missed_beacons, 0);
+    assert!(network.nodes.iter().all(|node| node.losses.is_empty()));
+    let shares = network.nodes[..13].iter().map(|it| it.received.len());
+    let (least, most) = (shares.clone().min().unwrap(), shares.max().unwrap());
+    assert!(4 * most < 5 * least, "{least} to {most}");
+}
+
+#[test]
+fn the_promise_for_a_frame_behind_others_is_kept() {
+    let mut network = fast(Params::DEFAULT, 3);
+    let (short, now) = (network.short(0), network.gateway_time());
+    let gateway = network.gateway();
+    let promised = gateway.next_downlink(short, now, 9, 116).unwrap();
+    let tickets = [(); 10].map(|()| gateway.send(short, Access::Slot, &[0; 116]).unwrap());
+    assert_eq!(gateway.departure(tickets[9], now), Some(promised));
+    network.run(promised + seconds(1) - now);
+    assert_eq!(network.nodes[0].received.len(), 10);
+}
+
+#[test]
+fn a_flood_of_cap_frames_leaves_the_beacons_and_acknowledgements() {
+    let mut params = Params::DEFAULT;
+    params.listen_in_cap = true;
+    let mut network = fast(params, 2);
+    for round in 0..4_000 {
+        while network
+            .gateway()
+            .send(Short::BROADCAST, Access::Cap, &[0; 116])
+            .is_ok()
+        {}
+        if round % 60 == 0 {
+            network.send(0, Access::Cap, 20).unwrap();
+        }
+        network.run(seconds(1));
+    }
+    assert!((seconds(310)..=seconds(360)).contains(&network.busiest_hour(0, false)));
+    assert_eq!(network.gateway().counters().missed_beacons, 0);
+    assert!(network.nodes[0].count(Delivery::Acknowledged) >= 66);
+}
