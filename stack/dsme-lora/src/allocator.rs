@@ -8,6 +8,7 @@ use core::num::NonZeroU8;
 use micros::Duration;
 
 use crate::lease::{Cell, Direction, Lease, Needs, NoRoom};
+use crate::phy::HOPPING_SEQUENCE;
 use crate::schedule::{MAX_GTS, Schedule};
 
 /// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
@@ -153,7 +154,10 @@ impl Allocator {
             return Ok(NonZeroU8::MIN);
         }
         let cycles = gap.as_micros() / self.schedule.cycle().as_micros();
-        NonZeroU8::new(cycles.min(MAX_EVERY) as u8).ok_or(NoRoom::Cycle)
+        let every = cycles.min(MAX_EVERY) as u8;
+        // In step with the hopping sequence, a cell would stay on one channel.
+        let in_step = every > 0 && usize::from(every) % HOPPING_SEQUENCE.len() == 0;
+        NonZeroU8::new(every - u8::from(in_step)).ok_or(NoRoom::Cycle)
     }
 
     /// Spare slots cannot be taken back, so most of the schedule is kept for what devices need.

@@ -8,7 +8,8 @@ use crate::radio::{LOCK_SYMBOLS, PREAMBLE_SYMBOLS};
 pub(crate) const COMMON_HZ: u32 = 869_525_000;
 
 /// The default hopping sequence of IEEE 802.15.4, without the common channel 26.
-const HOPPING_SEQUENCE: [u8; 15] = [16, 17, 23, 18, 15, 25, 22, 19, 11, 12, 13, 24, 14, 20, 21];
+pub(crate) const HOPPING_SEQUENCE: [u8; 15] =
+    [16, 17, 23, 18, 15, 25, 22, 19, 11, 12, 13, 24, 14, 20, 21];
 
 /// A sub-band with a duty limit of its own (ETSI EN 300 220).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

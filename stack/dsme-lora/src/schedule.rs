@@ -297,6 +297,12 @@ impl Schedule {
         cycle as u16 * self.gts_count() + gts
     }
 
+    /// The sequence number of an uplink slot's frame. It helps to tell a device that has not yet
+    /// noticed a restart from the one that has its address now.
+    pub(crate) fn uplink_sequence(&self, slot: u64, epoch: u16) -> u8 {
+        (self.cycle_of(slot) as u8).wrapping_add(epoch as u8)
+    }
+
     /// The frequency of an uplink slot, which is GTS `gts`.
     pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, channel_offset: u16) -> u32 {
         let superframe = (slot >> 4) as u32 & ((1 << (self.orders.bo - self.orders.so)) - 1);

@@ -1,8 +1,8 @@
 //! Gives each downlink frame its slot when it is queued, so that its departure can be promised.
 //!
-//! Half of the airtime is divided equally among the devices with a downlink slot. A frame within
-//! its device's share waits for nobody's surplus. Any other goes when the ledger, less everything
-//! that is booked, is still half full, or when the share has caught up.
+//! Three quarters of the airtime are divided equally among the devices with a downlink slot. A
+//! frame within its device's share waits for nobody's surplus. Any other goes when the ledger, less
+//! everything that is booked, is still half full, or when the share has caught up.
 
 use micros::{Duration, Instant};
 
@@ -77,8 +77,8 @@ impl Coordinator<'_> {
         let fair = turn.max(self.free_slot(line, affordable(Claim::Data, owed_fair)));
         let slot = fair.min(self.free_slot(line, affordable(Claim::Surplus, owed)));
         if slot == fair {
-            let shares = 2 * u64::from(self.members.allocator.downlinks());
-            let paid_in = self.budget.time_to_save(airtime * shares);
+            let devices = u64::from(self.members.allocator.downlinks());
+            let paid_in = self.budget.time_to_save(airtime * devices * 4 / 3);
             line.share_paid = self.schedule.slot_start(slot) + paid_in;
         }
         line.from = slot + 1;

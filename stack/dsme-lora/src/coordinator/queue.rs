@@ -132,7 +132,8 @@ impl<'a> Queue<'a> {
     pub fn push(&mut self, frame: Queued) -> Result<Ticket, SendError> {
         let alike = |it: &&mut Queued| it.is_cap() == frame.is_cap();
         let ahead = self.waiting(frame.to).filter(alike).count();
-        let crowded = 4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
+        let crowded =
+            4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
         if self.is_full() || frame.command.is_none() && (ahead >= PER_DEVICE || crowded) {
             return Err(SendError::Full);
         }

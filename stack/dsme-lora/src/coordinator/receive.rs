@@ -40,6 +40,9 @@ impl Coordinator<'_> {
         let Address::Short(from) = header.from else {
             return count(&mut self.counters.strangers);
         };
+        if header.sequence != self.schedule.uplink_sequence(slot, self.epoch) {
+            return count(&mut self.counters.strangers);
+        }
         if !self.recognise(from, heard.end) {
             return;
         }
@@ -84,7 +87,15 @@ impl Coordinator<'_> {
         };
         if accepted && header.ack_request {
             let at = heard.end + self.schedule.turnaround();
-            self.ack_due = Some((at, header.acknowledgement()));
+            let pending = body == Body::Command(MacCommand::DataRequest)
+                && self.queue.waiting(header.from).any(|frame| frame.is_cap());
+            self.ack_due = Some((
+                at,
+                Header {
+                    pending,
+                    ..header.acknowledgement()
+                },
+            ));
         }
     }
 

@@ -3,6 +3,7 @@
 use micros::{Duration, Instant, count};
 
 use super::mailbox::Note;
+use super::scan::Scan;
 use super::{Device, Loss};
 use crate::cap::REPLY_PERIODS;
 use crate::lease::{Cell, Direction, Lease};
@@ -15,6 +16,9 @@ use crate::wire::command::{Gts, MacCommand};
 const HOLD: Duration = Duration::from_secs(120 * 60);
 /// When a device with nothing to say asks for an acknowledgement. Hourly traffic prevents it.
 const PROBE_AFTER: Duration = Duration::from_secs(75 * 60);
+
+/// How long a device sleeps when the coordinator's table is full.
+const FULL_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 /// The backoff periods over which a first association request is spread.
 pub const JOIN_SPREAD: u32 = 512;
@@ -108,7 +112,7 @@ impl Device {
         }
         match self.link {
             Link::Paused(until) if now < until => return until,
-            Link::Paused(_) => self.link = Link::Joining,
+            Link::Paused(_) => self.resume(now),
             Link::Member(member) if now >= member.confirmed + HOLD => self.lose(Loss::Sync),
             Link::Member(_) if self.is_leaving() && self.scan.is_some() => self.lose(Loss::Left),
             _ => {}
@@ -126,6 +130,29 @@ impl Device {
         let expiry = (self.member()).map_or(Instant::NEVER, |member| member.confirmed + HOLD);
         let errand = self.errand.filter(|errand| !errand.unsent);
         expiry.min(errand.map_or(Instant::NEVER, |errand| errand.answer_until))
+    }
+
+    /// Looks for another network after the first refusal in a row, the second, the fourth and so
+    /// on: a search costs much more than asking again.
+    fn resume(&mut self, now: Instant) {
+        self.link = Link::Joining;
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| self.scan.is_none())
+            && self.refusals.is_power_of_two()
+        {
+            self.scan = Some(Scan::knowing(&tracker.schedule, true, now));
+        }
+    }
+
+    /// Ends the association, if there is one, and sleeps. Without a lease that is a refusal.
+    pub(super) fn pause(&mut self, pause: Duration) {
+        if self.link.is_awake() && self.lease().is_none() {
+            self.refusals = self.refusals.wrapping_add(1);
+        }
+        self.lose(Loss::Left);
+        self.link = Link::Pausing(pause);
+        if let Some(tracker) = &mut self.tracker {
+            tracker.trying = None;
+        }
     }
 
     /// Ends the association, if there is one, and starts over.
@@ -159,6 +186,7 @@ impl Device {
             Stage::Ready if member.lease == lease => self.announce_ready(),
             _ => {
                 (member.lease, member.stage) = (lease, Stage::Allocating);
+                self.refusals = 0;
                 self.negotiate(&[Direction::Down, Direction::Up]);
             }
         }
@@ -288,8 +316,7 @@ impl Device {
             }
             (MacCommand::AssociationRequest, MacCommand::AssociationResponse(None)) => {
                 count(&mut self.counters.refused_associations);
-                self.end_errand();
-                self.spread = MAX_SPREAD;
+                self.pause(FULL_PAUSE);
             }
             (
                 MacCommand::GtsRequest(asked),

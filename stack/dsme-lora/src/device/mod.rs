@@ -87,6 +87,8 @@ pub struct Device {
     scan: Option<Scan>,
     utc: Option<Clock>,
     link: Link,
+    /// Times in a row that it was turned away.
+    refusals: u16,
     errand: Option<Errand>,
     /// The backoff periods over which the next errand is spread.
     spread: u32,
@@ -120,6 +122,7 @@ impl Device {
             scan: None,
             utc: None,
             link: Link::Joining,
+            refusals: 0,
             errand: None,
             spread: link::JOIN_SPREAD,
             attempt: None,
@@ -189,14 +192,11 @@ impl Device {
         self.take_lease(lease)
     }
 
-    /// Forgets the association without a word, sleeps for `pause` and joins again.
+    /// Forgets the association without a word, sleeps for `pause` and joins again. A device that
+    /// had no lease takes this for a refusal, and now and then looks for another network first.
     pub fn rejoin(&mut self, pause: Duration) {
         self.disturbed = true;
-        self.lose(Loss::Left);
-        self.link = Link::Pausing(pause);
-        if let Some(tracker) = &mut self.tracker {
-            tracker.trying = None;
-        }
+        self.pause(pause);
     }
 
     /// Releases its slots, disassociates, and stays silent until [`Device::rejoin`].

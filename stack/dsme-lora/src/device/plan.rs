@@ -113,7 +113,7 @@ impl Device {
             count(&mut self.counters.missed_beacons);
             if tracker.is_lost() {
                 count(&mut self.counters.sync_losses);
-                self.scan = Some(Scan::after_losing(&tracker.schedule, now));
+                self.scan = Some(Scan::knowing(&tracker.schedule, false, now));
             }
         }
         if (self.mailbox.settling()).is_some_and(|beacon| beacon < tracker.upcoming) {
@@ -212,7 +212,10 @@ impl Device {
         let (short, gts) = (self.short()?, self.uplink()?.gts());
         let tracker = self.tracker.as_ref()?;
         let schedule = &tracker.schedule;
-        let (from, sequence) = (Address::Short(short), self.sequences.next(false));
+        let (from, sequence) = (
+            Address::Short(short),
+            schedule.uplink_sequence(slot, tracker.epoch),
+        );
         let header = Header::new(tracker.pan, from, Address::COORDINATOR, sequence);
         let frame = header.emit(Body::Data(&self.mailbox.head(Access::Slot)?.payload));
         if !(self.uplink_duty).spend(schedule.airtime(frame.len()), Duration::ZERO, at) {

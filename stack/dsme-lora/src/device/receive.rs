@@ -33,9 +33,8 @@ impl Device {
 
     /// Sets the clock by a beacon, and says whether it continues those heard before.
     fn synchronise(&mut self, beacon: &Beacon<'_>, len: usize, end: Instant) -> bool {
-        // A neighbouring network is considered only once the device's own seems to be gone.
-        let loyal = self.scan.is_none_or(|scan| scan.in_first_dwell());
-        if loyal && (self.tracker.as_ref()).is_some_and(|tracker| tracker.pan != beacon.pan) {
+        let same_pan = (self.tracker.as_ref()).is_none_or(|tracker| tracker.pan == beacon.pan);
+        if !self.scan.map_or(same_pan, |scan| scan.accepts(same_pan)) {
             return false;
         }
         let orders = Orders {

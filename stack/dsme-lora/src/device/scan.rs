@@ -20,6 +20,8 @@ pub struct Scan {
     began: Instant,
     open: Instant,
     dwell: Duration,
+    /// Whether the first dwell is for any network but the last one, or for that one alone.
+    elsewhere: bool,
 }
 
 impl Scan {
@@ -29,21 +31,24 @@ impl Scan {
             began: now,
             open: now,
             dwell: FIRST_DWELL * (1 << spreading_factor.saturating_sub(10)),
+            elsewhere: false,
         }
     }
 
     /// A search whose dwells each cover two beacons of a known schedule.
-    pub fn after_losing(schedule: &Schedule, now: Instant) -> Self {
+    pub fn knowing(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
         let interval = schedule.beacon_interval();
         Self {
             began: now,
             open: now,
             dwell: interval * 2 + interval / 16,
+            elsewhere,
         }
     }
 
-    pub fn in_first_dwell(&self) -> bool {
-        self.open == self.began
+    /// Whether a beacon ends the search, given whether it is from the network last heard.
+    pub fn accepts(&self, same_network: bool) -> bool {
+        self.open != self.began || same_network != self.elsewhere
     }
 
     /// The current or next dwell.

@@ -21,7 +21,7 @@ const SPARE_BEACONS: u64 = 2;
 #[derive(Clone, Copy, Debug)]
 pub struct Tracker {
     pub pan: u16,
-    epoch: u16,
+    pub epoch: u16,
     pub schedule: Schedule,
     pub channel_offset: u16,
     pub association_permit: bool,

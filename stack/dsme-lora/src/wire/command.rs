@@ -16,8 +16,8 @@ const GTS_REQUEST: u8 = 0x15;
 const GTS_RESPONSE: u8 = 0x16;
 const GTS_NOTIFY: u8 = 0x17;
 
-/// Capability information: a battery device that asks for a short address.
-const ALLOCATE_ADDRESS: u8 = 0x80;
+/// Capability information: a battery device that asks for a short address, without polling for it.
+const CAPABILITY: u8 = 0x90;
 const PAN_AT_CAPACITY: u8 = 1;
 const DEVICE_WISHES_TO_LEAVE: u8 = 2;
 
@@ -117,7 +117,7 @@ impl MacCommand {
     pub(super) fn emit(self, writer: &mut Writer) {
         match self {
             Self::AssociationRequest => {
-                writer.bytes(&[ASSOCIATION_REQUEST, ALLOCATE_ADDRESS, 0, 0, 0]);
+                writer.bytes(&[ASSOCIATION_REQUEST, CAPABILITY, 0, 0, 0]);
             }
             Self::AssociationResponse(short) => {
                 writer.u8(ASSOCIATION_RESPONSE);

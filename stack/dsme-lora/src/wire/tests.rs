@@ -88,7 +88,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         ),
         (
             command(up(eui, true), MacCommand::AssociationRequest),
-            "63e8 09 cdab 0000 7766554433221100 13 80 00 0000",
+            "63e8 09 cdab 0000 7766554433221100 13 90 00 0000",
         ),
         (
             command(

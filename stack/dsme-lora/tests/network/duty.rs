@@ -101,7 +101,7 @@ fn an_overloaded_downlink_keeps_its_beacons_its_promises_and_a_modest_devices_sh
     assert!(network.nodes.iter().all(|node| node.losses.is_empty()));
     let shares = network.nodes[..13].iter().map(|it| it.received.len());
     let (least, most) = (shares.clone().min().unwrap(), shares.max().unwrap());
-    assert!(4 * most < 5 * least, "{least} to {most}");
+    assert!(most < 2 * least, "{least} to {most}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use dsme_lora::{Access, CoordinatorEvent, Delivery, Orders, Params, SendError, Windows};
+use dsme_lora::{Access, CoordinatorEvent, Delivery, Needs, Orders, Params, SendError, Windows};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -194,4 +194,23 @@ fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
         assert!(utc(&network, at).unwrap().abs_diff(UTC + at.as_micros()) < 1_000);
     }
     assert_eq!(utc(&network, network.now + hours(3)), None);
+}
+
+#[test]
+fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
+    for other_pan in [false, true] {
+        let needs = Needs {
+            up: Some(seconds(1)),
+            ..BOTH_WAYS
+        };
+        let mut network = Network::new(Orders::PAPER, Params::DEFAULT, needs, 1);
+        network.run(minutes(3));
+        network.nodes[0].mac.rejoin(seconds(1));
+        (network.pan, network.needs) = (network.pan + u16::from(other_pan), BOTH_WAYS);
+        network.start_gateway();
+        let beacons = network.nodes[0].mac.counters().beacons;
+        network.run(minutes(1));
+        assert_eq!(network.nodes[0].mac.counters().beacons > beacons, other_pan);
+        network.join_within(minutes(3));
+    }
 }

@@ -77,6 +77,7 @@ pub struct Network {
     pub schedule: Schedule,
     pub params: Params,
     pub needs: Needs,
+    pub pan: u16,
     pub table_size: usize,
     /// Whether the gateway stores and acknowledges slot frames.
     pub storing: bool,
@@ -112,6 +113,7 @@ impl Network {
             schedule: Schedule::new(orders).unwrap(),
             params,
             needs,
+            pan: 0xabcd,
             table_size: 1_024,
             storing: true,
             ports: vec![port],
@@ -140,7 +142,7 @@ impl Network {
 
     pub fn start_gateway(&mut self) {
         let config = CoordinatorConfig {
-            pan: 0xabcd,
+            pan: self.pan,
             address: Extended(1),
             schedule: self.schedule,
             params: self.params,
