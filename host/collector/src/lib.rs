@@ -27,3 +27,6 @@ pub use service::Collector;
 pub use status::Status;
 pub use store::{Outcome, Receipt};
 pub use time::{TimeError, Utc};
+
+#[cfg(test)]
+mod tests;

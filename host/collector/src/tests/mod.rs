@@ -1,0 +1,168 @@
+//! Tests that store arrivals at chosen times and look at what comes out.
+
+mod diagnosis;
+mod storage;
+
+use dsme_lora::Orders;
+use dsme_lora::radio::Quality;
+use icn_dsme::{Format, GatewayHealth, HEALTH, Health, Kind, Mode, Reading, Stamp, StreamHealth};
+use micros::Duration;
+
+use crate::time::SECOND;
+use crate::{Arrival, Database, Export, Form, Outcome, Selection, Status, Utc};
+
+/// Tests count seconds from 2026-03-01.
+fn at(seconds: i64) -> Utc {
+    Utc(1_772_323_200_000 + seconds * SECOND)
+}
+
+fn utc(seconds: i64) -> Option<Stamp> {
+    Some(Stamp::Utc(at(seconds).as_micros()))
+}
+
+fn temp(node: &str, number: u32, stamp: Option<Stamp>) -> Reading<'_> {
+    let format = Some(Format {
+        kind: Kind::Unsigned,
+        ..Format::default()
+    });
+    Reading {
+        site: "lora",
+        node,
+        stream: "temp",
+        number,
+        value: &[21],
+        stamp,
+        format,
+    }
+}
+
+/// A well node that samples each minute, and whose log holds `numbers`.
+fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> Health {
+    let stream = StreamHealth {
+        name: "temp".parse().unwrap(),
+        mode: Mode::Push,
+        interval: Duration::from_secs(60),
+        first: numbers.start,
+        oldest: numbers.start,
+        next: numbers.end,
+        absent: 0..0,
+    };
+    Health {
+        boot: 1,
+        uptime: Duration::from_secs(uptime_s),
+        supply_mv: Some(3000),
+        streams: [stream].into_iter().collect(),
+        ..Health::default()
+    }
+}
+
+/// A database, and how the next arrivals come to it.
+struct Site {
+    database: Database,
+    gateway: &'static str,
+    quality: Quality,
+    folder: tempfile::TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::create(&folder.path().join("readings.db")).unwrap();
+        database
+            .sql
+            .pragma_update(None, "synchronous", "OFF")
+            .unwrap();
+        Self {
+            database,
+            gateway: "gw",
+            quality: Quality {
+                rssi_dbm: -90,
+                snr_db: 8,
+            },
+            folder,
+        }
+    }
+
+    fn arrival(&self, seconds: i64, reading: Reading<'_>) -> Arrival {
+        let data = reading
+            .emit(ndn::Signer::Digest, &mut [0; 2000])
+            .unwrap()
+            .to_vec();
+        Arrival::new(
+            data,
+            self.gateway.parse().unwrap(),
+            Some(self.quality),
+            at(seconds),
+        )
+    }
+
+    fn arrive(&mut self, seconds: i64, reading: Reading<'_>) -> Outcome {
+        let arrival = self.arrival(seconds, reading);
+        self.database.store(&[arrival]).unwrap().remove(0).outcome
+    }
+
+    fn report_bytes(&mut self, seconds: i64, device: &str, number: u32, value: &[u8]) {
+        let reading = temp(device, number, utc(seconds));
+        self.arrive(
+            seconds,
+            Reading {
+                stream: HEALTH,
+                value,
+                format: None,
+                ..reading
+            },
+        );
+    }
+
+    fn report(&mut self, seconds: i64, node: &str, number: u32, health: &Health) {
+        self.report_bytes(
+            seconds,
+            node,
+            number,
+            health.emit(&mut [0; Health::MAX]).unwrap(),
+        );
+    }
+
+    /// From a gateway that started at second zero.
+    fn gateway_reports(&mut self, seconds: i64, airtime_s: u64) {
+        let health = GatewayHealth {
+            boot: 1,
+            uptime: Duration::from_secs(seconds as u64),
+            reset_cause: Default::default(),
+            interval: Duration::from_secs(300),
+            nodes: 2,
+            backlog: 0,
+            airtime: Duration::from_secs(airtime_s),
+            orders: Orders::PAPER,
+        };
+        let buffer = &mut [0; GatewayHealth::MAX];
+        self.report_bytes(
+            seconds,
+            self.gateway,
+            seconds as u32,
+            health.emit(buffer).unwrap(),
+        );
+    }
+
+    fn exported(&self) -> Vec<serde_json::Value> {
+        let (selection, mut lines) = (Selection::default(), Vec::new());
+        Export::new(&self.database, &selection)
+            .unwrap()
+            .write(Form::JsonLines, &mut lines)
+            .unwrap();
+        serde_json::Deserializer::from_slice(&lines)
+            .into_iter()
+            .map(Result::unwrap)
+            .collect()
+    }
+
+    /// While a collector runs that started at second zero.
+    fn status(&self, seconds: i64) -> Status {
+        let beat = "UPDATE collector SET started_ms = ?, alive_ms = ?";
+        self.database
+            .sql
+            .execute(beat, (at(0), at(seconds)))
+            .unwrap();
+        Status::read(&self.database, at(seconds)).unwrap()
+    }
+}
