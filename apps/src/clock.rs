@@ -69,6 +69,11 @@ impl Clock {
             .any(|(n, start)| after.get(n).is_some_and(|now| now != start))
     }
 
+    /// Readings with lower numbers are from a node that had the name before: estimate none of them.
+    pub fn first_number(&self) -> u32 {
+        self.log
+    }
+
     /// Microseconds since 1970. For a [`Stamp::Local`] that has been observed, it is an estimate.
     pub fn estimate(&self, stamp: Stamp) -> Option<u64> {
         match stamp {

@@ -1,1 +1,27 @@
-//! The LoRa-ICN sensor node.
+//! A LoRa-ICN sensor node: it registers, samples, logs, and sends until acknowledged.
+//!
+//! It does no I/O and reads no clock. Its port runs a [`dsme_lora::Device`] against the radio,
+//! calls [`Node::poll`] when that has events or a deadline has come, and carries out
+//! [`Node::flash_op`].
+#![no_std]
+
+mod checkpoint;
+mod inbox;
+mod link;
+mod log;
+mod membership;
+mod node;
+mod outbox;
+mod packing;
+mod port;
+mod recorder;
+mod repair;
+mod sampler;
+mod settings;
+
+pub use node::{Counters, FetchError, Node, Status};
+pub use port::{Event, Port, Sensor, SensorError};
+pub use settings::{Settings, SetupError, Stream};
+
+/// The size of the log on a board. It holds about 9,000 readings of up to 4 bytes.
+pub const FLASH_PAGES: u32 = 64;

@@ -99,3 +99,13 @@ pub fn after<'a>(name: ndn::Name<'a>, words: &[&str]) -> Option<ndn::Name<'a>> {
     let is_next = |word: &&str| components.next() == Some(ndn::Component::generic(word.as_bytes()));
     words.iter().all(is_next).then(|| name.suffix(words.len()))
 }
+
+/// FNV-1a of the labels, each behind a slash. Stored formats depend on it.
+pub fn hash(labels: &[&str]) -> u32 {
+    let bytes = labels
+        .iter()
+        .flat_map(|label| "/".bytes().chain(label.bytes()));
+    bytes.fold(0x811C_9DC5, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    })
+}

@@ -5,7 +5,7 @@ use ndn::{Component, Data, Name, NameBuf, Signer, tlv};
 
 use crate::bytes::{Reader, Writer};
 use crate::run::Entry;
-use crate::{Declaration, Error, Format, Profile, Stamp, label, name_of};
+use crate::{Declaration, Error, Format, Profile, Stamp, StreamId, label, name_of};
 
 /// Types in MetaInfo. They are even, so software that does not know them skips them.
 const UTC_MS: u32 = 128;
@@ -54,6 +54,20 @@ pub struct StreamName<'a> {
 }
 
 impl<'a> StreamName<'a> {
+    pub fn of(declaration: &'a Declaration, stream: StreamId) -> Option<Self> {
+        Some(Self {
+            site: &declaration.site,
+            node: &declaration.node,
+            stream: declaration.stream_name(stream)?,
+        })
+    }
+
+    /// None unless it is one of this node's streams.
+    pub fn id_in(&self, declaration: &Declaration) -> Option<StreamId> {
+        let id = declaration.find(self.stream)?;
+        (StreamName::of(declaration, id)? == *self).then_some(id)
+    }
+
     /// Reads the first three components of `name`.
     pub fn parse(name: Name<'a>) -> Option<Self> {
         Some(Self {

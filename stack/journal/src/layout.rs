@@ -54,7 +54,7 @@ pub(crate) const fn footprint(payload: u32) -> u32 {
     payload.next_multiple_of(WORD_SIZE) + 3 * WORD_SIZE
 }
 
-pub(crate) fn word(flash: &impl Flash, address: u32) -> u32 {
+pub(crate) fn word(flash: &dyn Flash, address: u32) -> u32 {
     let mut bytes = [0; WORD_SIZE as usize];
     flash.read(address, &mut bytes);
     u32::from_le_bytes(bytes)
@@ -68,7 +68,7 @@ pub(crate) fn page_header(sequence: u32) -> [u8; PAGE_HEADER as usize] {
 }
 
 /// The version and sequence number of a physical page, if it has a whole header.
-pub(crate) fn read_page_header(flash: &impl Flash, page: u32) -> Option<(u8, u32)> {
+pub(crate) fn read_page_header(flash: &dyn Flash, page: u32) -> Option<(u8, u32)> {
     let [tag, sequence, check] = [0, 1, 2].map(|n| word(flash, page * PAGE_SIZE + n * WORD_SIZE));
     let [b'L', b'J', version, 0] = tag.to_le_bytes() else {
         return None;

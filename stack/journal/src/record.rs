@@ -28,7 +28,7 @@ impl Record {
     }
 
     /// The payload, unless it is torn or longer than `buffer`.
-    pub fn read<'b>(&self, flash: &impl Flash, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+    pub fn read<'b>(&self, flash: &dyn Flash, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         let payload = buffer.get_mut(..self.length.into())?;
         flash.read(self.address + WORD_SIZE, payload);
         let check = layout::word(flash, self.mark_address() - WORD_SIZE);
@@ -36,7 +36,7 @@ impl Record {
     }
 
     /// The payload's first bytes, unchecked: a quick way to pass over records.
-    pub fn peek<const N: usize>(&self, flash: &impl Flash) -> Option<[u8; N]> {
+    pub fn peek<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         (N <= self.length.into()).then(|| {
             flash.read(self.address + WORD_SIZE, &mut bytes);
@@ -45,7 +45,7 @@ impl Record {
     }
 
     /// A mark that was torn counts as made.
-    pub fn is_marked(&self, flash: &impl Flash) -> bool {
+    pub fn is_marked(&self, flash: &dyn Flash) -> bool {
         layout::word(flash, self.mark_address()) != ERASED
     }
 
@@ -64,7 +64,7 @@ pub(crate) fn checksum(kind: u8, payload: &[u8]) -> u32 {
 
 /// The first record of `from`'s page at or after it, or else the offset at which the page's
 /// erased part starts.
-pub(crate) fn seek(flash: &impl Flash, from: Position) -> Result<Record, u32> {
+pub(crate) fn seek(flash: &dyn Flash, from: Position) -> Result<Record, u32> {
     let base = from.page() % flash.pages() * PAGE_SIZE;
     let mut offset = from.offset().max(PAGE_HEADER);
     while offset < PAGE_SIZE {

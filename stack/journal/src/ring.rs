@@ -58,7 +58,7 @@ pub struct Journal<const N: usize> {
 
 impl<const N: usize> Journal<N> {
     /// Finds the records of earlier boots. Pages that hold anything else count as free.
-    pub fn mount(flash: &impl Flash) -> Result<Self, MountError> {
+    pub fn mount(flash: &dyn Flash) -> Result<Self, MountError> {
         let pages = flash.pages();
         if pages < MIN_PAGES {
             return Err(MountError::TooSmall);
@@ -106,20 +106,20 @@ impl<const N: usize> Journal<N> {
     }
 
     /// The records from `from` on, oldest first.
-    pub fn records<'f, F: Flash>(
+    pub fn records<'f>(
         &self,
-        flash: &'f F,
+        flash: &'f dyn Flash,
         from: Position,
-    ) -> impl Iterator<Item = Record> + use<'f, F, N> {
+    ) -> impl Iterator<Item = Record> + use<'f, N> {
         between(flash, from.max(self.start()), self.end())
     }
 
     /// The records of `from`'s page and of earlier ones: the newest page first, each in order.
-    pub fn recent<'f, F: Flash>(
+    pub fn recent<'f>(
         &self,
-        flash: &'f F,
+        flash: &'f dyn Flash,
         from: Position,
-    ) -> impl Iterator<Item = Record> + use<'f, F, N> {
+    ) -> impl Iterator<Item = Record> + use<'f, N> {
         let end = self.end();
         (self.oldest..=from.min(end).page())
             .rev()
@@ -130,7 +130,7 @@ impl<const N: usize> Journal<N> {
     }
 
     /// The record at `position`, unless it has been overwritten or is not yet written.
-    pub fn get(&self, flash: &impl Flash, position: Position) -> Option<Record> {
+    pub fn get(&self, flash: &dyn Flash, position: Position) -> Option<Record> {
         let first = self.records(flash, position).next();
         first.filter(|record| record.position() == position)
     }
@@ -171,7 +171,7 @@ impl<const N: usize> Journal<N> {
     }
 
     /// Starts to mark a record. False if the journal is busy.
-    pub fn mark(&mut self, flash: &impl Flash, position: Position) -> bool {
+    pub fn mark(&mut self, flash: &dyn Flash, position: Position) -> bool {
         if !self.is_idle() {
             return false;
         }
@@ -260,7 +260,7 @@ impl<const N: usize> Journal<N> {
     }
 }
 
-fn used_of(flash: &impl Flash, page: u32) -> u32 {
+fn used_of(flash: &dyn Flash, page: u32) -> u32 {
     let mut from = Position::new(page, 0);
     while from.page() == page {
         match record::seek(flash, from) {
@@ -271,11 +271,7 @@ fn used_of(flash: &impl Flash, page: u32) -> u32 {
     PAGE_SIZE
 }
 
-fn between<F: Flash>(
-    flash: &F,
-    mut from: Position,
-    end: Position,
-) -> impl Iterator<Item = Record> + use<'_, F> {
+fn between(flash: &dyn Flash, mut from: Position, end: Position) -> impl Iterator<Item = Record> {
     core::iter::from_fn(move || {
         while from < end {
             match record::seek(flash, from) {

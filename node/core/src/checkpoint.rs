@@ -1,0 +1,117 @@
+//! What a node must remember besides its readings. Every page of the log gets a copy.
+
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Declaration, Error, StreamId};
+use journal::Position;
+
+use crate::SetupError;
+
+/// The numbers that one stream has used: every one from `first` to before `next`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Numbering {
+    /// A hash of the stream's name, which its records carry. Zero for an unused place.
+    pub tag: u16,
+    pub first: u32,
+    pub next: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Checkpoint {
+    /// A hash of the site's and the node's name.
+    owner: u32,
+    /// Tells this log from others that have had the name.
+    pub id: u32,
+    /// Earlier records were made under another name.
+    pub since: Position,
+    pub boot: u32,
+    /// A gateway has said where numbering starts.
+    pub is_numbered: bool,
+    /// No stream, even one that has been removed, has reached this number.
+    ceiling: u32,
+    pub streams: [Numbering; StreamId::COUNT],
+}
+
+impl Checkpoint {
+    pub(crate) const MAX: usize = 26 + 13 * StreamId::COUNT;
+
+    /// Starts a boot, perhaps with other names than the last.
+    pub(crate) fn begin(
+        &mut self,
+        declaration: &Declaration,
+        fresh_id: u32,
+        end: Position,
+    ) -> Result<(), SetupError> {
+        let owner = icn_dsme::hash(&[&declaration.site, &declaration.node]);
+        if self.boot == 0 || self.owner != owner {
+            *self = Self {
+                owner,
+                id: fresh_id,
+                since: end,
+                boot: self.boot,
+                ..Self::default()
+            };
+        }
+        self.boot = self.boot.saturating_add(1);
+        let before = core::mem::take(&mut self.streams);
+        self.ceiling = before.iter().fold(self.ceiling, |top, s| top.max(s.next));
+        for id in declaration.ids() {
+            let name = declaration.stream_name(id).unwrap_or_default();
+            let tag = (icn_dsme::hash(&[name]) as u16).max(1);
+            if self.find(tag).is_some() {
+                return Err(SetupError::SimilarNames);
+            }
+            let known = before.iter().find(|stream| stream.tag == tag);
+            self.streams[id.index()] = known.copied().unwrap_or(Numbering {
+                tag,
+                first: self.ceiling,
+                next: self.ceiling,
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn find(&self, tag: u16) -> Option<StreamId> {
+        let index = self.streams.iter().position(|s| s.tag == tag && tag != 0)?;
+        Some(StreamId::from_bits(index as u8))
+    }
+
+    pub(crate) fn number_from(&mut self, floor: u32) {
+        self.is_numbered = true;
+        for stream in &mut self.streams {
+            (stream.first, stream.next) = (floor, floor);
+        }
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        let since = self.since.to_bits();
+        for number in [self.owner, self.id, since, self.boot, self.ceiling] {
+            writer.number(number);
+        }
+        writer.byte(self.is_numbered.into());
+        for stream in &self.streams {
+            for number in [stream.tag.into(), stream.first, stream.next] {
+                writer.number(number);
+            }
+        }
+    }
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let mut checkpoint = Self {
+            owner: reader.number()?,
+            id: reader.number()?,
+            since: Position::from_bits(reader.number()?),
+            boot: reader.number()?,
+            ceiling: reader.number()?,
+            is_numbered: reader.byte()? != 0,
+            streams: Default::default(),
+        };
+        for stream in &mut checkpoint.streams {
+            *stream = Numbering {
+                tag: reader.number()?,
+                first: reader.number()?,
+                next: reader.number()?,
+            };
+        }
+        Ok(checkpoint)
+    }
+}

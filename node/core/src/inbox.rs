@@ -1,0 +1,77 @@
+//! Requests for readings: answered from the log, sampled first, or refused.
+
+use icn_dsme::ask::Answer;
+use icn_dsme::{MAX_DOWNLINK, Mode, PULL_WINDOW, Refusal, StreamId, StreamName, lowpan};
+use micros::count;
+use ndn::Signer;
+
+use crate::Counters;
+use crate::link::Context;
+use crate::log::Log;
+use crate::outbox::Outbox;
+use crate::recorder::Recorder;
+
+/// Requests that wait for the flash. A further one is dropped, and the gateway repeats it.
+const REQUESTS: usize = 8;
+
+#[derive(Debug, Default)]
+pub(crate) struct Inbox(heapless::Deque<(StreamId, u32), REQUESTS>);
+
+impl Inbox {
+    pub(crate) fn add(&mut self, stream: StreamId, number: u32, counters: &mut Counters) {
+        count(&mut counters.requests);
+        if self.0.push_back((stream, number)).is_err() {
+            count(&mut counters.dropped_requests);
+        }
+    }
+
+    /// Serves requests in order, until one has to wait for the flash.
+    pub(crate) fn serve(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        recorder: &mut Recorder,
+        outbox: &mut Outbox,
+        counters: &mut Counters,
+    ) {
+        while let Some(&(stream, number)) = self.0.front().filter(|_| !log.is_appending()) {
+            let declared = cx.declaration.stream(stream);
+            let is_pull = declared.is_some_and(|stream| stream.load.mode == Mode::Pull);
+            let found = match number.checked_sub(log.numbering(stream).next) {
+                None => log.find(cx.port, stream, number).ok_or(Refusal::Gone),
+                // Numbers in between are sampled too, so that a gap always means a loss.
+                Some(ahead) if is_pull && ahead < PULL_WINDOW => {
+                    if !log.is_ready() || recorder.sample(cx, log, stream, counters) {
+                        return;
+                    }
+                    Err(Refusal::SensorFailed)
+                }
+                Some(_) => Err(Refusal::TooFarAhead),
+            };
+            self.0.pop_front();
+            let is_answered = match found {
+                Ok(found) => outbox.reply(found),
+                Err(refusal) => {
+                    count(&mut counters.refused_requests);
+                    refuse(cx, stream, number, refusal).is_some()
+                }
+            };
+            if !is_answered {
+                count(&mut counters.dropped_requests);
+            }
+        }
+    }
+}
+
+/// This Data bears the reading's name, so it goes no further than the gateway.
+#[inline(never)]
+fn refuse(cx: &mut Context<'_>, stream: StreamId, number: u32, refusal: Refusal) -> Option<()> {
+    let stream = StreamName::of(cx.declaration, stream)?;
+    let [wire, packet] = &mut [[0; MAX_DOWNLINK]; 2];
+    let name = stream.reading(number).ok()?;
+    let wire = Answer::Refused(refusal).emit(name.as_name(), Signer::Empty, wire);
+    let packet = lowpan::pack_data(wire.ok()?, cx.contexts(), packet).ok()?;
+    let access = cx.profile.mapping.data_up;
+    cx.send_whole(packet, &|mac, payload| mac.send(access, payload))?;
+    Some(())
+}

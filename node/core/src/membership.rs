@@ -1,0 +1,185 @@
+//! Registering with the gateway, and staying registered.
+
+use dsme_lora::{Delivery, Device, Ticket};
+use icn_dsme::registration::{MAX_REQUEST, Reply, Request};
+use micros::{Duration, Instant};
+
+use crate::Event;
+use crate::link::Context;
+use crate::log::Log;
+
+/// Requests without a reply before the node starts over, and the pause before it does.
+const ATTEMPTS: u8 = 10;
+const PAUSE_AFTER_SILENCE: Duration = Duration::from_secs(60);
+
+/// Lowering it lets a refused node in sooner once there is room, at the cost of its battery.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(600);
+
+/// After this many frames in a row without an acknowledgement, the node checks that it is still
+/// registered, though no more often than `DOUBT_PAUSE`: a full gateway is silent too.
+const DOUBT_AFTER: u8 = 12;
+const DOUBT_PAUSE: Duration = Duration::from_secs(1200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    Detached,
+    Joining,
+    /// `granted` is when the last reply came.
+    Registered {
+        lifetime: Duration,
+        granted: Instant,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exchange {
+    /// The next request goes out then.
+    Due(Instant),
+    /// The request's last frame is in the MAC's queue.
+    Queued(Ticket),
+}
+
+#[derive(Debug)]
+pub(crate) struct Membership {
+    standing: Standing,
+    exchange: Exchange,
+    attempts: u8,
+    unacknowledged: u8,
+}
+
+impl Membership {
+    pub(crate) const DETACHED: Self = Self {
+        standing: Standing::Detached,
+        exchange: Exchange::Due(Instant::NEVER),
+        attempts: 0,
+        unacknowledged: 0,
+    };
+
+    pub(crate) fn is_registered(&self) -> bool {
+        matches!(self.standing, Standing::Registered { .. })
+    }
+
+    pub(crate) fn deadline(&self) -> Instant {
+        match self.exchange {
+            Exchange::Due(due) => due,
+            Exchange::Queued(_) => Instant::NEVER,
+        }
+    }
+
+    pub(crate) fn on_associated(&mut self, cx: &mut Context<'_>) {
+        self.detach(cx);
+        self.standing = Standing::Joining;
+        self.exchange = Exchange::Due(cx.now);
+    }
+
+    pub(crate) fn detach(&mut self, cx: &mut Context<'_>) {
+        if core::mem::replace(self, Self::DETACHED).is_registered() {
+            cx.port.event(Event::Lost);
+        }
+    }
+
+    /// True if the frame was the request's.
+    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, ticket: Ticket) -> bool {
+        let is_mine = self.exchange == Exchange::Queued(ticket);
+        if is_mine {
+            self.retry_later(cx);
+        }
+        is_mine
+    }
+
+    /// The gateway acknowledges a slot only for a registered node, and renews it by that frame.
+    pub(crate) fn on_slot_delivery(&mut self, now: Instant, delivery: Delivery) {
+        let (Standing::Registered { lifetime, granted }, 0) = (self.standing, self.attempts) else {
+            return;
+        };
+        if delivery == Delivery::Acknowledged {
+            self.unacknowledged = 0;
+            self.exchange = Exchange::Due(now + refresh_after(lifetime));
+        } else if delivery == Delivery::Unacknowledged {
+            self.unacknowledged = self.unacknowledged.saturating_add(1);
+            if self.unacknowledged >= DOUBT_AFTER {
+                self.exchange = Exchange::Due(self.deadline().min(granted + DOUBT_PAUSE));
+            }
+        }
+    }
+
+    /// Gives the floor for numbering if the node has just become registered.
+    pub(crate) fn on_reply(&mut self, cx: &mut Context<'_>, reply: Reply) -> Option<u32> {
+        if self.attempts == 0 {
+            return None;
+        }
+        let grant = match reply {
+            Ok(grant) => grant,
+            Err(refusal) => {
+                self.start_over(cx, PAUSE_AFTER_REFUSAL);
+                cx.port.event(Event::Refused(refusal));
+                return None;
+            }
+        };
+        if !cx.mac(|mac| mac.adopt(grant.lease)) {
+            return None;
+        }
+        let is_new = !self.is_registered();
+        let refresh = refresh_after(grant.lifetime);
+        *self = Self {
+            standing: Standing::Registered {
+                lifetime: grant.lifetime,
+                granted: cx.now,
+            },
+            exchange: Exchange::Due(cx.now + refresh + up_to(refresh / 8, cx)),
+            ..Self::DETACHED
+        };
+        is_new.then_some(grant.floor)
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &Log) {
+        if cx.now < self.deadline() {
+            return;
+        }
+        if self.attempts >= ATTEMPTS {
+            return self.start_over(cx, PAUSE_AFTER_SILENCE);
+        }
+        self.attempts += 1;
+        match request(cx, log) {
+            Some(ticket) => self.exchange = Exchange::Queued(ticket),
+            None => self.retry_later(cx),
+        }
+    }
+
+    /// Leaves two cycles for the reply, and spreads retries ever wider.
+    fn retry_later(&mut self, cx: &mut Context<'_>) {
+        let schedule = cx.mac(|mac| mac.schedule());
+        let cycle = schedule.map_or(PAUSE_AFTER_SILENCE, |schedule| schedule.cycle());
+        let spread = up_to(cycle * self.attempts.into(), cx);
+        self.exchange = Exchange::Due(cx.now + cycle * 2 + spread);
+    }
+
+    fn start_over(&mut self, cx: &mut Context<'_>, pause: Duration) {
+        self.detach(cx);
+        let pause = pause + up_to(pause / 2, cx);
+        cx.mac(|mac| mac.rejoin(pause));
+    }
+}
+
+/// A little over the hour between health reports, which then make refreshes needless, and early
+/// enough that one whole round of attempts may fail.
+fn refresh_after(lifetime: Duration) -> Duration {
+    (lifetime * 2 / 5).max(PAUSE_AFTER_SILENCE)
+}
+
+fn up_to(limit: Duration, cx: &mut Context<'_>) -> Duration {
+    Duration::from_micros(cx.port.random() % limit.as_micros().max(1))
+}
+
+#[inline(never)]
+fn request(cx: &mut Context<'_>, log: &Log) -> Option<Ticket> {
+    let state = log.state();
+    let request = Request {
+        profile: cx.profile.flags(),
+        log: state.id,
+        next: state.is_numbered.then(|| state.streams.map(|s| s.next)),
+        declaration: cx.declaration.clone(),
+    };
+    let buffer = &mut [0; MAX_REQUEST];
+    cx.send_whole(request.emit(buffer).ok()?, &Device::request)
+}

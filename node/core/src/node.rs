@@ -1,0 +1,351 @@
+//! The node: its parts, and the order in which a poll runs them.
+
+use dsme_lora::radio::Shared;
+use dsme_lora::{Access, Device, DeviceEvent};
+use icn_dsme::fragment::{Fragment, Reassembly};
+use icn_dsme::lowpan::{self, Contexts};
+use icn_dsme::notice::Notice;
+use icn_dsme::{
+    Declaration, Error, MAX_DOWNLINK, MAX_STREAMS, Profile, Refusal, ResetCause, StreamId,
+    StreamName, registration,
+};
+use journal::flash::FlashOp;
+use micros::{Duration, Instant, count};
+use ndn::{Data, Interest, Name, Packet};
+
+use crate::inbox::Inbox;
+use crate::link::{Context, Radio};
+use crate::log::Log;
+use crate::membership::Membership;
+use crate::outbox::Outbox;
+use crate::recorder::Recorder;
+use crate::sampler::Sampler;
+use crate::{Event, Port, Settings, SetupError};
+
+micros::counters! {
+    /// What a node has done since it started.
+    pub struct Counters {
+        sampled,
+        sensor_failures,
+        /// Interests and Data sent, resends included; registration and health aside.
+        air_packets,
+        registrations,
+        requests,
+        refused_requests,
+        /// Requests and refusals for which a queue had no room.
+        dropped_requests,
+        /// Ranges that the collector asked for again.
+        repairs,
+        /// Unsent readings that a full log overwrote.
+        overwritten,
+        /// Readings never sent because, without custody, too many were waiting.
+        queue_overflows,
+        /// Records that a power cut left incomplete.
+        torn_records,
+        /// Payloads that could not be decoded.
+        malformed,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    pub registered: bool,
+    /// Why a gateway last refused the node, unless one has accepted it since.
+    pub refusal: Option<Refusal>,
+    /// How many times the node has started.
+    pub boot: u32,
+    /// Readings that no gateway has acknowledged.
+    pub backlog: u32,
+    /// The next number of each stream; none until the first registration ever.
+    pub next: Option<[u32; MAX_STREAMS]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FetchError {
+    #[error("the profile's mapping has no way for Interests from nodes")]
+    NotAConsumer,
+    #[error("the node is not registered; wait until it is")]
+    Unregistered,
+    #[error("the name is too long, or the queue is full")]
+    NoRoom,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    profile: Profile,
+    declaration: Declaration,
+    parts: Parts,
+}
+
+#[derive(Debug)]
+struct Parts {
+    log: Log,
+    membership: Membership,
+    sampler: Sampler,
+    recorder: Recorder,
+    inbox: Inbox,
+    outbox: Outbox,
+    reassembly: Reassembly<MAX_DOWNLINK>,
+    refusal: Option<Refusal>,
+    counters: Counters,
+}
+
+impl Node {
+    /// Opens the log. Poll next.
+    pub fn new(
+        settings: Settings,
+        reset_cause: ResetCause,
+        port: &mut impl Port,
+        now: Instant,
+    ) -> Result<Self, SetupError> {
+        let declaration = settings.declare(port)?;
+        let log = Log::mount(&declaration, settings.profile.custody, port)?;
+        let mut sampler = Sampler::new(&settings.streams);
+        if log.state().is_numbered {
+            sampler.start(now, port);
+        }
+        Ok(Self {
+            profile: settings.profile,
+            declaration,
+            parts: Parts {
+                log,
+                membership: Membership::DETACHED,
+                sampler,
+                recorder: Recorder::new(now, reset_cause),
+                inbox: Inbox::default(),
+                outbox: Outbox::default(),
+                reassembly: Reassembly::EMPTY,
+                refusal: None,
+                counters: Counters::default(),
+            },
+        })
+    }
+
+    /// Does what is due, and says when to call again. Call it too when the MAC has events and
+    /// after [`Node::flash_done`]. Afterwards, poll the MAC if it sleeps.
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        mac: &mut impl Shared<Device>,
+        port: &mut impl Port,
+    ) -> Instant {
+        let (parts, mut cx) = self.split(now, mac, port);
+        parts.poll(&mut cx)
+    }
+
+    /// The change to flash that the node waits for: the same until [`Node::flash_done`].
+    pub fn flash_op(&self) -> Option<FlashOp<'_>> {
+        self.parts.log.flash_op()
+    }
+
+    pub fn flash_done(&mut self) {
+        self.parts.log.flash_done();
+    }
+
+    /// Sends one Interest. Data comes as [`Event::Fetched`]; retrying is the caller's job.
+    pub fn fetch(
+        &mut self,
+        name: Name<'_>,
+        lifetime: Duration,
+        mac: &mut impl Shared<Device>,
+        port: &mut impl Port,
+    ) -> Result<(), FetchError> {
+        let access = self.profile.mapping.interest_up;
+        let access = access.ok_or(FetchError::NotAConsumer)?;
+        let (parts, mut cx) = self.split(Instant::ZERO, mac, port);
+        if !parts.membership.is_registered() {
+            return Err(FetchError::Unregistered);
+        }
+        let mut interest = Interest::new(name);
+        interest.lifetime = Some(lifetime);
+        let ticket = cx.send_interest(access, interest);
+        ticket.ok_or(FetchError::NoRoom)?;
+        count(&mut parts.counters.air_packets);
+        Ok(())
+    }
+
+    /// Stops sampling, gives up the slots and the name, and stays silent until the next boot.
+    pub fn leave(&mut self, mac: &mut impl Shared<Device>) {
+        self.stop_sampling();
+        self.parts.membership = Membership::DETACHED;
+        mac.with(Device::leave);
+    }
+
+    /// Push streams make no more readings. The backlog still drains, and requests are served.
+    pub fn stop_sampling(&mut self) {
+        self.parts.sampler.stop();
+    }
+
+    pub fn status(&self) -> Status {
+        let state = self.parts.log.state();
+        let next = core::array::from_fn(|index| state.streams[index].next);
+        Status {
+            registered: self.parts.membership.is_registered(),
+            refusal: self.parts.refusal,
+            boot: state.boot,
+            backlog: self.parts.log.backlog(),
+            next: state.is_numbered.then_some(next),
+        }
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.parts.counters
+    }
+
+    fn split<'a>(
+        &'a mut self,
+        now: Instant,
+        radio: &'a mut dyn Radio,
+        port: &'a mut dyn Port,
+    ) -> (&'a mut Parts, Context<'a>) {
+        let context = Context {
+            now,
+            radio,
+            port,
+            profile: &self.profile,
+            declaration: &self.declaration,
+        };
+        (&mut self.parts, context)
+    }
+}
+
+impl Parts {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
+        while let Some(event) = cx.mac(Device::pop_event) {
+            self.on_event(cx, event);
+        }
+        self.follow_log(cx);
+        self.log.keep_checkpoint();
+        self.record(cx);
+        self.outbox.mark(cx.port, &mut self.log);
+        self.membership.poll(cx, &self.log);
+
+        let mut deadline = self.membership.deadline();
+        if self.membership.is_registered() {
+            self.outbox.send(cx, &mut self.log, &mut self.counters);
+            self.outbox.mark(cx.port, &mut self.log);
+            deadline = deadline.min(self.outbox.deadline());
+        }
+        // While the flash is busy, its end brings the next poll.
+        if self.log.is_ready() {
+            deadline = deadline.min(self.sampler.deadline());
+            deadline = deadline.min(self.recorder.report_due(cx));
+        }
+        deadline.max(cx.now)
+    }
+
+    fn follow_log(&mut self, cx: &mut Context<'_>) {
+        if let Some((id, number)) = self.log.take_logged() {
+            self.outbox.wake();
+            if id != StreamId::HEALTH {
+                let stream = id.index();
+                cx.port.event(Event::Logged { stream, number });
+            }
+        }
+        let overwritten = self.log.take_overwritten(cx.port);
+        self.counters.overwritten = self.counters.overwritten.saturating_add(overwritten);
+        if let Some(repair) = self.outbox.take_repaired(cx.port, &self.log) {
+            count(&mut self.counters.repairs);
+            if !repair.found {
+                self.recorder.report_absent(repair.stream, repair.numbers);
+            }
+        }
+    }
+
+    /// Starts at most one reading: a requested one before a scheduled one before a report.
+    fn record(&mut self, cx: &mut Context<'_>) {
+        let (log, recorder, counters) = (&mut self.log, &mut self.recorder, &mut self.counters);
+        self.inbox
+            .serve(cx, log, recorder, &mut self.outbox, counters);
+        while log.is_ready()
+            && let Some(stream) = self.sampler.take_due(cx.now, cx.port)
+        {
+            recorder.sample(cx, log, stream, counters);
+        }
+        if log.is_ready() && recorder.report_due(cx) <= cx.now {
+            recorder.report(cx, log, counters);
+        }
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, event: DeviceEvent) {
+        self.outbox.wake();
+        match event {
+            DeviceEvent::Associated => self.membership.on_associated(cx),
+            DeviceEvent::Lost(_) => self.membership.detach(cx),
+            DeviceEvent::Sent { ticket, delivery } if !self.membership.on_sent(cx, ticket) => {
+                let custody = cx.profile.custody;
+                self.outbox
+                    .on_sent(ticket, delivery, custody, &mut self.counters);
+                if cx.profile.mapping.data_up == Access::Slot && cx.profile.mac.beacon_acks {
+                    self.membership.on_slot_delivery(cx.now, delivery);
+                }
+            }
+            DeviceEvent::Received { payload, .. } if self.on_payload(cx, &payload).is_err() => {
+                count(&mut self.counters.malformed);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(never)]
+    fn on_payload(&mut self, cx: &mut Context<'_>, payload: &[u8]) -> Result<(), Error> {
+        let mut whole = heapless::Vec::<u8, MAX_DOWNLINK>::new();
+        let mut rest = payload;
+        if let Some(fragment) = Fragment::parse(payload)? {
+            self.reassembly.add(&fragment)?;
+            whole.extend(self.reassembly.packet().unwrap_or_default().iter().copied());
+            rest = &whole;
+        }
+        while !rest.is_empty() {
+            let buffer = &mut [0; MAX_DOWNLINK];
+            let wire = lowpan::unpack(&mut rest, Contexts::Node(cx.declaration), buffer)?;
+            match Packet::parse(wire)? {
+                Packet::Interest(interest) => self.on_interest(cx, interest.name),
+                Packet::Data(data) => self.on_data(cx, &data)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// An Interest for another node's name is no fault: it may have been broadcast.
+    fn on_interest(&mut self, cx: &mut Context<'_>, name: Name<'_>) {
+        if !self.membership.is_registered() {
+            return;
+        }
+        if let Some((asked, number)) = StreamName::parse_number(name)
+            && let Some(id) = asked.id_in(cx.declaration)
+        {
+            self.inbox.add(id, number, &mut self.counters);
+        } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name)
+            && let Some(id) = cx.declaration.find(stream)
+        {
+            self.outbox.resend(cx.port, &self.log, id, numbers);
+        }
+    }
+
+    fn on_data(&mut self, cx: &mut Context<'_>, data: &Data<'_>) -> Result<(), Error> {
+        if data.is_damaged() {
+            return Err(Error::Malformed);
+        }
+        if !registration::is_registration(data.name) {
+            let (name, content) = (data.name, data.content);
+            cx.port.event(Event::Fetched { name, content });
+            return Ok(());
+        }
+        let reply = registration::parse_reply(data)?;
+        self.refusal = reply.err();
+        if let Some(floor) = self.membership.on_reply(cx, reply) {
+            if !self.log.state().is_numbered {
+                self.log.number_from(floor);
+                self.sampler.start(cx.now, cx.port);
+            }
+            self.outbox.restart_fragments();
+            self.recorder.report_soon();
+            count(&mut self.counters.registrations);
+            cx.port.event(Event::Registered);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! What a node is told at boot.
+
+use icn_dsme::{Declaration, Declared, Label, Load, MAX_STREAMS, Mode, Profile};
+use micros::Duration;
+
+use crate::Port;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stream {
+    pub name: Label,
+    pub mode: Mode,
+    /// Between samples of a push stream; the expected time between requests for a pull stream.
+    pub interval: Duration,
+    /// Each sample is moved by up to this, either way. The moves do not add up.
+    pub jitter: Duration,
+    /// Sample at random, with `interval` as the mean, in place of `jitter`.
+    pub exponential: bool,
+    /// The longest value, in bytes: at most [`icn_dsme::MAX_VALUE`].
+    pub size: u16,
+}
+
+impl Stream {
+    pub fn new(name: Label, mode: Mode, interval: Duration, size: u16) -> Self {
+        Self {
+            name,
+            mode,
+            interval,
+            jitter: Duration::ZERO,
+            exponential: false,
+            size,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Changing `site` or `name` starts a new log: readings of the old name are not sent.
+    pub site: Label,
+    pub name: Label,
+    pub profile: Profile,
+    pub streams: heapless::Vec<Stream, MAX_STREAMS>,
+    /// The longest wait for a downlink slot, if not the default.
+    pub max_delay: Option<Duration>,
+    /// For fixed schedules: the slot at which the gateway starts to look for room.
+    pub first_slot: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    #[error("give each stream its own name (not 'health'), an interval, and at most 1024 bytes")]
+    Streams,
+    #[error("two stream names have the same hash in the log: rename one")]
+    SimilarNames,
+    #[error(transparent)]
+    Flash(#[from] journal::MountError),
+}
+
+impl Settings {
+    /// The default profile, and no streams yet.
+    pub fn new(site: Label, name: Label) -> Self {
+        Self {
+            site,
+            name,
+            profile: Profile::DEFAULT,
+            streams: heapless::Vec::new(),
+            max_delay: None,
+            first_slot: None,
+        }
+    }
+
+    pub(crate) fn declare(&self, port: &mut dyn Port) -> Result<Declaration, SetupError> {
+        let declare = |(index, stream): (usize, &Stream)| Declared {
+            name: stream.name.clone(),
+            load: Load {
+                mode: stream.mode,
+                interval: stream.interval,
+                size: stream.size,
+            },
+            format: port.sensor(index).format(),
+        };
+        let declaration = Declaration {
+            site: self.site.clone(),
+            node: self.name.clone(),
+            streams: self.streams.iter().enumerate().map(declare).collect(),
+            max_delay: self.max_delay,
+            first_slot: self.first_slot,
+        };
+        let sound = declaration.is_sound();
+        sound.then_some(declaration).ok_or(SetupError::Streams)
+    }
+}
