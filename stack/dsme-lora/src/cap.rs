@@ -49,8 +49,8 @@ impl Schedule {
     /// aUnitBackoffPeriod, stretched where the MAC symbol is much shorter than LoRa's.
     pub fn backoff_period(&self) -> Duration {
         let orders = self.orders();
-        let shortest = Duration::from_millis(1 << (orders.spreading_factor - 7));
-        orders.symbol.max(shortest) * 20
+        let symbol = (orders.symbol.as_micros() as u32).max(1_000 << (orders.spreading_factor - 7));
+        Duration::from_micros((20 * symbol).into())
     }
 
     /// From the end of a frame to the start of its acknowledgement. The radio takes up to a

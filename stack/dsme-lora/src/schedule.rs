@@ -17,7 +17,7 @@ pub(crate) const MAX_GTS: usize = 232;
 pub(crate) const MAX_ACK_BITS: usize = 512;
 const MAX_BEACON_INTERVAL: Duration = Duration::from_secs(1_100);
 /// Covers a device's timing error a whole beacon interval after a beacon.
-const MIN_GUARD: Duration = Duration::from_millis(12);
+const MIN_GUARD_US: u32 = 12_000;
 const FIRST_GTS_SLOT: u32 = 9;
 
 /// What defines a schedule.
@@ -76,6 +76,8 @@ pub enum ScheduleError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
     orders: Orders,
+    /// Kept, because every time on the air is a multiple of it.
+    slot_us: u32,
     max_frame: u8,
 }
 
@@ -92,6 +94,7 @@ impl Schedule {
         }
         let mut schedule = Self {
             orders,
+            slot_us: (orders.symbol.as_micros() as u32 * 60).saturating_mul(1 << orders.so),
             max_frame: MAX_FRAME as u8,
         };
         schedule.check_sizes()?;
@@ -140,7 +143,7 @@ impl Schedule {
     }
 
     pub fn slot(&self) -> Duration {
-        self.orders.symbol * u64::from(60u32 << self.orders.so)
+        Duration::from_micros(self.slot_us.into())
     }
 
     pub fn superframe(&self) -> Duration {
@@ -149,11 +152,11 @@ impl Schedule {
 
     /// A multi-superframe, in which each GTS comes once.
     pub fn cycle(&self) -> Duration {
-        self.orders.symbol * u64::from(960u32 << self.orders.mo)
+        self.slot_start((1u32 << self.cycle_shift()).into())
     }
 
     pub fn beacon_interval(&self) -> Duration {
-        self.orders.symbol * u64::from(960u32 << self.orders.bo)
+        self.slot_start((16u32 << (self.orders.bo - self.orders.so)).into())
     }
 
     /// The guaranteed time slots in a cycle.
@@ -168,7 +171,7 @@ impl Schedule {
 
     /// How long after the start of its slot a frame starts.
     pub fn guard(&self) -> Duration {
-        (self.slot() / 20).max(MIN_GUARD)
+        Duration::from_micros((self.slot_us / 20).max(MIN_GUARD_US).into())
     }
 
     /// The airtime of a slot or CAP frame with a payload of `len` bytes.

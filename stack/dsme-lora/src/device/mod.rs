@@ -74,34 +74,36 @@ pub enum Loss {
 }
 
 #[derive(Clone, Debug)]
+// Keeps the fields in this order: those near the start take shorter instructions to reach.
+#[repr(C)]
 pub struct Device {
-    address: Extended,
     params: Params,
-    radio: Radio,
-    random: Rand32,
+    /// Whether the layer above has changed something since the last poll.
+    disturbed: bool,
+    /// Times in a row that it was turned away.
+    refusals: u16,
+    /// The backoff periods over which the next errand is spread.
+    spread: u32,
     sequences: Sequences,
-    common_duty: Bucket,
-    uplink_duty: Bucket,
+    link: Link,
+    errand: Option<Errand>,
+    running: Option<Task>,
+    attempt: Option<Attempt>,
+    radio: Radio,
     /// The network last heard. It is kept during a search, to tell whether it is found again.
     tracker: Option<Tracker>,
     scan: Option<Scan>,
-    utc: Option<Clock>,
-    link: Link,
-    /// Times in a row that it was turned away.
-    refusals: u16,
-    errand: Option<Errand>,
-    /// The backoff periods over which the next errand is spread.
-    spread: u32,
-    attempt: Option<Attempt>,
     /// Until when the receiver is on in the CAP for a reply, and for an announced broadcast.
     reply_until: Instant,
     broadcast_until: Instant,
     ack_due: Option<(Instant, Header)>,
-    mailbox: Mailbox,
-    running: Option<Task>,
-    /// Whether the layer above has changed something since the last poll.
-    disturbed: bool,
+    address: Extended,
+    random: Rand32,
+    utc: Option<Clock>,
+    common_duty: Bucket,
+    uplink_duty: Bucket,
     counters: Counters,
+    mailbox: Mailbox,
 }
 
 impl Device {

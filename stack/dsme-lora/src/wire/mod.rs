@@ -3,7 +3,7 @@
 pub mod beacon;
 pub mod command;
 
-use crc::{CRC_16_KERMIT, Crc};
+use crc::{CRC_16_KERMIT, Crc, NoTable};
 
 use crate::radio::FrameBytes;
 use crate::service::{Extended, Short};
@@ -15,7 +15,7 @@ pub const DATA_OVERHEAD: usize = 11;
 /// An acknowledgement to an extended address.
 pub const LONGEST_ACK: usize = DATA_OVERHEAD + 6;
 
-const FCS: Crc<u16> = Crc::<u16>::new(&CRC_16_KERMIT);
+const FCS: Crc<u16, NoTable> = Crc::<u16, NoTable>::new(&CRC_16_KERMIT);
 
 // The frame control field.
 const TYPE_MASK: u16 = 0b111;
