@@ -1,1 +1,48 @@
-//! The LoRa-ICN gateway.
+//! A LoRa-ICN gateway: an NDN forwarder beside a DSME coordinator, with four more jobs. It
+//! registers nodes, keeps custody of their readings, answers slow requests with WAIT, and pushes
+//! readings to a sink. It knows nothing of what readings mean.
+//!
+//! It does no I/O and reads no clock. Its port runs a [`dsme_lora::Coordinator`] against the radio,
+//! hands over packets from upstream, calls [`Gateway::poll`], and carries out
+//! [`Gateway::flash_op`].
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+mod admission;
+mod announcer;
+mod context;
+mod downlink;
+mod fetches;
+mod gateway;
+mod intake;
+mod memory;
+mod port;
+mod proxy;
+mod pusher;
+mod records;
+mod registry;
+mod settings;
+mod store;
+mod switch;
+mod upkeep;
+mod utc;
+mod window;
+
+pub use gateway::{Counters, Gateway, NodeStatus, Status};
+pub use memory::{Memory, Tables};
+pub use port::{Event, Port};
+pub use settings::{Settings, SetupError};
+
+/// The size of the store on a board. It holds about 17,000 readings of up to 5 bytes.
+pub const FLASH_PAGES: u32 = 160;
+
+/// Nodes of one gateway: the size of the coordinator's table of devices.
+pub const NODES: usize = 1024;
+
+/// The size of the coordinator's queue.
+pub const DOWNLINK_FRAMES: usize = 64;
+
+/// The longest packet that the gateway takes from upstream or sends there.
+pub const MAX_PACKET: usize = 1496;

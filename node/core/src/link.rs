@@ -20,6 +20,8 @@ impl<S: Shared<Device>> Radio for S {
     }
 }
 
+type Queue<'a> = dyn Fn(&mut Device, &[u8]) -> Result<Ticket, SendError> + 'a;
+
 /// What every step of one poll shares.
 pub(crate) struct Context<'a> {
     pub now: Instant,
@@ -52,11 +54,7 @@ impl<'a> Context<'a> {
     }
 
     /// Queues all of a packet's fragments through `queue`, and gives the last one's ticket.
-    pub(crate) fn send_whole(
-        &mut self,
-        packet: &[u8],
-        queue: &dyn Fn(&mut Device, &[u8]) -> Result<Ticket, SendError>,
-    ) -> Option<Ticket> {
+    pub(crate) fn send_whole(&mut self, packet: &[u8], queue: &Queue<'_>) -> Option<Ticket> {
         let frame = &mut [0; MAX_PAYLOAD][..self.max_payload()];
         let tag = self.port.random() as u16;
         let mut last = None;

@@ -27,8 +27,10 @@ micros::counters! {
     pub struct Counters {
         sampled,
         sensor_failures,
-        /// Interests and Data sent, resends included; registration and health aside.
-        air_packets,
+        /// Interests and indications sent, registration aside.
+        air_interests,
+        /// Readings sent, resends included and health aside.
+        air_data,
         registrations,
         requests,
         refused_requests,
@@ -162,7 +164,7 @@ impl Node {
         interest.lifetime = Some(lifetime);
         let ticket = cx.send_interest(access, interest);
         ticket.ok_or(FetchError::NoRoom)?;
-        count(&mut parts.counters.air_packets);
+        count(&mut parts.counters.air_interests);
         Ok(())
     }
 
@@ -275,9 +277,7 @@ impl Parts {
             DeviceEvent::Associated => self.membership.on_associated(cx),
             DeviceEvent::Lost(_) => self.membership.detach(cx),
             DeviceEvent::Sent { ticket, delivery } if !self.membership.on_sent(cx, ticket) => {
-                let custody = cx.profile.custody;
-                self.outbox
-                    .on_sent(ticket, delivery, custody, &mut self.counters);
+                (self.outbox).on_sent(ticket, delivery, cx.profile, &mut self.counters);
                 if cx.profile.mapping.data_up == Access::Slot && cx.profile.mac.beacon_acks {
                     self.membership.on_slot_delivery(cx.now, delivery);
                 }

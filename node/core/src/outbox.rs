@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use dsme_lora::{Access, Delivery, MAX_PAYLOAD, Ticket};
 use heapless::Vec;
-use icn_dsme::{MAX_PACKET, StreamId, fragment};
+use icn_dsme::{MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
 use crate::link::Context;
@@ -92,14 +92,19 @@ impl Outbox {
         &mut self,
         ticket: Ticket,
         delivery: Delivery,
-        custody: bool,
+        profile: &Profile,
         counters: &mut Counters,
     ) {
+        let custody = profile.custody;
         let mut count_packets = |items: &[Item]| {
-            let sent = items
-                .iter()
-                .filter(|item| !item.is_health && delivery != Delivery::NotSent);
-            sent.for_each(|_| count(&mut counters.air_packets));
+            for item in items.iter().filter(|item| !item.is_health) {
+                let indicated = profile.mapping.indication.is_some();
+                match (delivery, item.source) {
+                    (Delivery::NotSent, _) => {}
+                    (_, Source::Backlog) if indicated => count(&mut counters.air_interests),
+                    _ => count(&mut counters.air_data),
+                }
+            }
         };
         let arrived = matches!(delivery, Delivery::Acknowledged | Delivery::Unconfirmed);
         if let Some(mut large) = self.large.take_if(|large| large.ticket == Some(ticket)) {

@@ -1,6 +1,7 @@
 //! What every core shares: time in 64-bit microseconds, and counters. Nothing here reads a clock.
 //!
-//! All arithmetic saturates, so a time taken from a packet cannot cause a panic.
+//! All arithmetic saturates, so a time taken from a packet cannot cause a panic. On a board it is
+//! not inlined, which saves several kB of ROM.
 #![no_std]
 
 mod counters;
@@ -80,6 +81,7 @@ macro_rules! shifts_by_duration {
     ($type:ty) => {
         impl Add<Duration> for $type {
             type Output = Self;
+            #[cfg_attr(target_os = "none", inline(never))]
             fn add(self, other: Duration) -> Self {
                 Self(self.0.saturating_add(other.0))
             }
@@ -87,6 +89,7 @@ macro_rules! shifts_by_duration {
 
         impl Sub<Duration> for $type {
             type Output = Self;
+            #[cfg_attr(target_os = "none", inline(never))]
             fn sub(self, other: Duration) -> Self {
                 Self(self.0.saturating_sub(other.0))
             }
@@ -112,6 +115,7 @@ shifts_by_duration!(Duration);
 impl Sub for Instant {
     type Output = Duration;
     /// Zero if `earlier` is in fact later.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn sub(self, earlier: Self) -> Duration {
         Duration(self.0.saturating_sub(earlier.0))
     }
@@ -119,6 +123,7 @@ impl Sub for Instant {
 
 impl Mul<u64> for Duration {
     type Output = Self;
+    #[cfg_attr(target_os = "none", inline(never))]
     fn mul(self, factor: u64) -> Self {
         Self(self.0.saturating_mul(factor))
     }
@@ -126,6 +131,7 @@ impl Mul<u64> for Duration {
 
 impl Div<u64> for Duration {
     type Output = Self;
+    #[cfg_attr(target_os = "none", inline(never))]
     fn div(self, divisor: u64) -> Self {
         Self(self.0.checked_div(divisor).unwrap_or(u64::MAX))
     }

@@ -1,0 +1,201 @@
+//! Registration: who may have which name, and when a name is given up.
+
+use dsme_lora::{Access, Extended, Short};
+use icn_dsme::registration::{self, Grant, Request};
+use icn_dsme::{Declaration, Mode, Refusal};
+use micros::{Duration, count};
+use ndn::Name;
+
+use crate::context::Context;
+use crate::gateway::Core;
+use crate::intake::Progress;
+use crate::records::Registration;
+use crate::registry::{Gap, LIFETIME_S, OWN, Route, Standing};
+use crate::switch::face_of;
+use crate::window::Window;
+use crate::{Event, downlink};
+
+/// A blank node that takes over a name starts at a multiple of this, at least `UNSEEN` above what
+/// the gateway has seen: the old node's log may hold readings that never arrived.
+const RANGE: u32 = 1_000_000;
+const UNSEEN: u32 = 100_000;
+
+impl Core<'_> {
+    /// Answers a request, unless it must be written to flash first and then looked at again.
+    pub(crate) fn admit(&mut self, cx: &mut Context<'_>, device: Short, name: Name) -> Progress {
+        let request = Request::parse(name);
+        let decision = match &request {
+            Ok(request) => self.decide(cx, device, request),
+            Err(_) => Err(Refusal::Malformed),
+        };
+        let Some(reply) = decision.transpose() else {
+            return Progress::Waiting;
+        };
+        if let Err(reason) = reply {
+            count(&mut cx.counters.refused_registrations);
+            let node = request.as_ref().map_or("", |r| &r.declaration.node);
+            cx.port.event(Event::Refused { node, reason });
+        }
+        if let Ok(packet) = registration::emit_reply(&reply, &mut [0; 64])
+            && downlink::queue(cx, device, Access::Cap, packet, None).is_none()
+        {
+            count(&mut cx.counters.downlink_full);
+        }
+        Progress::Done
+    }
+
+    fn decide(
+        &mut self,
+        cx: &mut Context<'_>,
+        device: Short,
+        request: &Request,
+    ) -> Result<Option<Grant>, Refusal> {
+        let (settings, declaration) = (cx.settings, &request.declaration);
+        if declaration.site != settings.site {
+            return Err(Refusal::WrongSite);
+        }
+        if request.profile != settings.profile.flags() {
+            return Err(Refusal::WrongProfile);
+        }
+        if !self.store.is_settled() {
+            return Ok(None);
+        }
+        let address = cx.mac(|mac| mac.address_of(device));
+        let address = address.ok_or(Refusal::Offline)?;
+        let known = (self.store).find_node(cx.port, &declaration.site, &declaration.node);
+        let is_anothers = |known: &Registration| {
+            let is_free = self.store.registry[known.owner.index].standing == Standing::Free;
+            known.address != address && !is_free
+        };
+        let node = &declaration.node;
+        if *node == settings.name
+            || settings.is_the_sinks(node)
+            || known.as_ref().is_some_and(is_anothers)
+        {
+            return Err(Refusal::NameTaken);
+        }
+        let wanted = self.record_for(request, address, known.as_ref())?;
+        let is_stored = known.as_ref() == Some(&wanted);
+        if !is_stored && !self.store.has_room_for_registrations() {
+            return Err(Refusal::Full);
+        }
+        let lease = cx.mac(|mac| {
+            let needs = declaration.needs(&settings.profile, &mac.schedule());
+            mac.lease(device, needs).ok()
+        });
+        let lease = lease.ok_or(Refusal::NoRoom)?;
+        if !is_stored {
+            let failed = self.store.is_ready() && !self.store.append_registration(&wanted);
+            return if failed { Err(Refusal::Full) } else { Ok(None) };
+        }
+        self.enrol(cx, device, request, &wanted);
+        Ok(Some(Grant {
+            lifetime: Duration::from_secs(LIFETIME_S.into()),
+            floor: wanted.floor,
+            lease,
+        }))
+    }
+
+    /// The record that this registration needs.
+    fn record_for(
+        &self,
+        request: &Request,
+        address: Extended,
+        known: Option<&Registration>,
+    ) -> Result<Registration, Refusal> {
+        let registry = &self.store.registry;
+        let floor = known.map_or(0, |known| {
+            let windows = registry[known.owner.index].windows;
+            let highest = windows.iter().fold(known.floor, |top, w| top.max(w.next()));
+            match known.log == request.log {
+                true => known.floor,
+                false => (highest.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE),
+            }
+        });
+        // Stored readings are decoded by their owner's streams, so other streams need a new owner.
+        let same = |known: &&Registration| {
+            known.owner.index != OWN && have_same_streams(&known.declaration, &request.declaration)
+        };
+        let owner = match known.filter(same) {
+            Some(known) => known.owner,
+            None => registry.successor(self.store.vacancy().ok_or(Refusal::Full)?),
+        };
+        Ok(Registration {
+            owner,
+            address,
+            log: request.log,
+            floor,
+            declaration: request.declaration.clone(),
+        })
+    }
+
+    fn enrol(&mut self, cx: &mut Context<'_>, device: Short, request: &Request, it: &Registration) {
+        let index = it.owner.index;
+        if self.store.registry.sender(device) == Some(index) {
+            return self.heard(cx, index);
+        }
+        if let Some(old) = self
+            .store
+            .registry
+            .of_device(device)
+            .filter(|&i| i != index)
+        {
+            self.release(cx, old);
+        }
+        let registry = &mut self.store.registry;
+        registry.bind(index, Some(device));
+        let member = &mut registry[index];
+        member.standing = Standing::Registered;
+        member.until = cx.seconds() + LIFETIME_S;
+        for id in it.declaration.ids() {
+            let next = request.next.map_or(it.floor, |next| next[id.index()]);
+            let stream = it.declaration.stream(id);
+            let window = &mut member.windows[id.index()];
+            // A push stream's window stays behind its backlog, where the repeats will be.
+            if window.next() > next {
+                *window = Window::at(next);
+            } else if window.is_empty() || stream.is_some_and(|s| s.load.mode == Mode::Pull) {
+                window.advance_to(next);
+            }
+        }
+        (self.announcer).set_route(&mut self.store, index, Route::ToRegister);
+        count(&mut cx.counters.registrations);
+        let node = &it.declaration.node;
+        cx.port.event(Event::Registered { node });
+    }
+
+    /// A device has associated, perhaps after a reboot: its frames count once it has registered.
+    pub(crate) fn on_associated(&mut self, device: Short) {
+        if let Some(index) = self.store.registry.of_device(device) {
+            self.store.registry[index].standing = Standing::Held;
+        }
+    }
+
+    /// Frees a name and withdraws its route. Its readings stay.
+    pub(crate) fn release(&mut self, cx: &mut Context<'_>, index: u16) {
+        let member = &mut self.store.registry[index];
+        (member.standing, member.gap) = (Standing::Free, Gap::NONE);
+        let device = member.device();
+        self.store.registry.bind(index, None);
+        let Some(old) = self.store.registration(cx.port, index) else {
+            return;
+        };
+        let Declaration { site, node, .. } = &old.declaration;
+        // A node that came back with other streams has the same name in another place.
+        let newest = self.store.find_node(cx.port, site, node);
+        if newest.is_some_and(|newest| newest.owner == old.owner) {
+            (self.announcer).set_route(&mut self.store, index, Route::ToUnregister);
+        }
+        if let Some(device) = device {
+            self.switch.forwarder.remove_face(face_of(device));
+            count(&mut cx.counters.expired);
+            cx.port.event(Event::Expired { node });
+        }
+    }
+}
+
+fn have_same_streams(old: &Declaration, new: &Declaration) -> bool {
+    let mut pairs = old.streams.iter().zip(&new.streams);
+    old.streams.len() == new.streams.len()
+        && pairs.all(|(old, new)| (&old.name, old.format) == (&new.name, new.format))
+}

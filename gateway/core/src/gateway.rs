@@ -1,0 +1,386 @@
+//! The gateway: its parts, where each packet goes, and the order in which a poll runs them.
+
+use dsme_lora::radio::Shared;
+use dsme_lora::{Coordinator, CoordinatorEvent, Extended, Short};
+use icn_dsme::ask::{self, Answer};
+use icn_dsme::push::{self, Acknowledgement};
+use icn_dsme::{Label, ResetCause};
+use journal::flash::FlashOp;
+use micros::{Duration, Instant, count};
+use ndn::management::Command;
+use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
+
+use crate::announcer::Announcer;
+use crate::context::Context;
+use crate::downlink::Downlink;
+use crate::fetches::Fetches;
+use crate::intake::{self, Intake};
+use crate::pusher::Pusher;
+use crate::registry::{LIFETIME_S, Registry};
+use crate::store::Store;
+use crate::switch::{Switch, UPSTREAM};
+use crate::upkeep::Upkeep;
+use crate::utc::Utc;
+use crate::{Port, Settings, SetupError, Tables, proxy};
+
+micros::counters! {
+    /// What a gateway has done since it started, and every reason for which it dropped something.
+    pub struct Counters {
+        registrations,
+        refused_registrations,
+        expired,
+        /// Readings stored.
+        readings,
+        /// Readings that were stored already.
+        repeats,
+        /// Readings left unacknowledged because the store was full.
+        store_full,
+        /// Interests for readings that were queued for nodes.
+        air_interests,
+        /// Data queued for nodes, registration aside.
+        air_data,
+        asks,
+        waits,
+        refused_requests,
+        /// Interests to nodes whose reading did not come in time.
+        unanswered,
+        /// Retransmissions included.
+        triggers,
+        /// Readings that the sink has acknowledged.
+        pushed,
+        /// Offers that the sink did not acknowledge. Each is made again.
+        failed_pushes,
+        resend_requests,
+        announcements,
+        refused_announcements,
+        /// Frames from a device that is not registered.
+        unregistered,
+        /// Data from a node that is not one of its own readings, whole.
+        foreign,
+        /// Frames and packets that could not be decoded.
+        malformed,
+        /// Packets from upstream with a wrong digest.
+        damaged,
+        /// Packets too long for their link.
+        oversized,
+        /// Fragments out of order, or for which there was no room.
+        dropped_fragments,
+        /// Frames dropped while too many waited for the flash.
+        intake_full,
+        /// Packets that the coordinator's queue had no room for.
+        downlink_full,
+        /// Packets that the line upstream had no room for.
+        line_full,
+        /// Records that a power cut left incomplete.
+        torn_records,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How many times the gateway has started.
+    pub boot: u32,
+    /// Nodes that are registered.
+    pub nodes: u32,
+    /// Readings that the sink has not acknowledged.
+    pub backlog: u32,
+    /// Whether it has stopped acknowledging readings.
+    pub is_full: bool,
+    /// Microseconds since 1970, if known.
+    pub utc: Option<u64>,
+    /// Readings that nodes are being asked for.
+    pub fetches: u32,
+    pub pit: ndn::Occupancy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    pub name: Label,
+    pub address: Extended,
+    pub device: Short,
+    /// How long ago it was last heard.
+    pub silence: Duration,
+}
+
+pub struct Gateway<'a> {
+    settings: Settings,
+    counters: Counters,
+    intake: Intake<'a>,
+    core: Core<'a>,
+}
+
+/// The parts that frames and packets act on.
+pub(crate) struct Core<'a> {
+    pub store: Store<'a>,
+    pub switch: Switch<'a>,
+    pub fetches: Fetches,
+    pub pusher: Pusher,
+    pub announcer: Announcer,
+    pub utc: Utc,
+    pub upkeep: Upkeep,
+}
+
+impl<'a> Gateway<'a> {
+    /// Opens the store. Poll next.
+    pub fn new(
+        settings: Settings,
+        tables: Tables<'a>,
+        reset_cause: ResetCause,
+        port: &mut impl Port,
+        now: Instant,
+    ) -> Result<Self, SetupError> {
+        settings.check()?;
+        let registry = Registry::new(tables.members, tables.by_device);
+        let mut store = Store::mount(registry, settings.profile.custody, port)?;
+        if settings.sink.is_none() {
+            store.forget_backlog();
+        }
+        let upkeep = Upkeep::begin(&mut store, &settings, reset_cause, port, now);
+        Ok(Self {
+            counters: Counters::default(),
+            intake: Intake::new(tables.assemblies),
+            core: Core {
+                store,
+                switch: Switch {
+                    forwarder: Forwarder::new(settings.pit, tables.forwarder, port.random()),
+                    downlink: Downlink::default(),
+                },
+                fetches: Fetches::default(),
+                pusher: Pusher::default(),
+                announcer: Announcer::NEW,
+                utc: Utc::default(),
+                upkeep,
+            },
+            settings,
+        })
+    }
+
+    /// Takes one NDN packet from upstream. Poll next.
+    pub fn receive<'m>(
+        &mut self,
+        now: Instant,
+        packet: &[u8],
+        mac: &mut impl Shared<Coordinator<'m>>,
+        port: &mut impl Port,
+    ) {
+        self.run(now, mac, port, |cx, core, _| core.receive(cx, packet));
+    }
+
+    /// Does what is due, and says when to call again. Call it too when the MAC has events and
+    /// after [`Gateway::flash_done`]. Afterwards, poll the MAC if it sleeps.
+    pub fn poll<'m>(
+        &mut self,
+        now: Instant,
+        mac: &mut impl Shared<Coordinator<'m>>,
+        port: &mut impl Port,
+    ) -> Instant {
+        self.run(now, mac, port, |cx, core, intake| core.poll(cx, intake))
+    }
+
+    /// The change to flash that the gateway waits for: the same until [`Gateway::flash_done`].
+    pub fn flash_op(&self) -> Option<FlashOp<'_>> {
+        self.core.store.flash_op()
+    }
+
+    pub fn flash_done(&mut self) {
+        self.core.store.flash_done();
+    }
+
+    /// The forwarder upstream is new, and has none of the gateway's routes. Poll next.
+    pub fn upstream_restarted(&mut self) {
+        self.core.announcer.restart(&mut self.core.store);
+        self.core.pusher.resume();
+    }
+
+    pub fn status(&self, now: Instant) -> Status {
+        let Core { store, switch, .. } = &self.core;
+        Status {
+            boot: self.core.upkeep.boot,
+            nodes: store.registry.registered().count() as u32,
+            backlog: store.backlog(),
+            is_full: !store.has_room_for_readings(),
+            utc: self.core.utc.at(now),
+            fetches: self.core.fetches.len() as u32,
+            pit: switch.forwarder.pit_occupancy(),
+        }
+    }
+
+    /// The nodes that are registered.
+    pub fn nodes(&self, now: Instant, port: &impl Port) -> impl Iterator<Item = NodeStatus> {
+        let store = &self.core.store;
+        store
+            .registry
+            .registered()
+            .filter_map(move |(index, member)| {
+                let registration = store.registration(port, index)?;
+                let heard = Duration::from_secs(member.until.saturating_sub(LIFETIME_S).into());
+                Some(NodeStatus {
+                    name: registration.declaration.node,
+                    address: registration.address,
+                    device: member.device()?,
+                    silence: now - (Instant::ZERO + heard),
+                })
+            })
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn forwarder_counters(&self) -> &ndn::Counters {
+        self.core.switch.forwarder.counters()
+    }
+
+    fn run<'m, R>(
+        &mut self,
+        now: Instant,
+        mac: &mut impl Shared<Coordinator<'m>>,
+        port: &mut dyn Port,
+        call: impl FnOnce(&mut Context<'_>, &mut Core<'a>, &mut Intake<'a>) -> R,
+    ) -> R {
+        let mut context = Context {
+            now,
+            radio: &mut |call| mac.with(|coordinator| call(coordinator)),
+            port,
+            settings: &self.settings,
+            counters: &mut self.counters,
+        };
+        call(&mut context, &mut self.core, &mut self.intake)
+    }
+}
+
+impl Core<'_> {
+    /// The flash goes first to what would be lost, then to frames, then to marks.
+    fn poll(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>) -> Instant {
+        self.store.keep_registrations(cx.port);
+        intake.poll(cx, self);
+        while let Some(event) = cx.mac(|mac| mac.pop_event()) {
+            self.on_event(cx, intake, event);
+            intake.poll(cx, self);
+        }
+        let utc = self.utc.at(cx.now);
+        let deadlines = [
+            self.keep_up(cx),
+            (self.fetches).poll(cx, &self.store, &mut self.switch.downlink),
+            self.switch.poll(cx, &self.store),
+            self.announcer.poll(cx, &mut self.store, utc),
+            self.utc.poll(cx),
+            self.pusher.poll(cx, &mut self.store),
+        ];
+        deadlines.into_iter().fold(Instant::NEVER, Instant::min)
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>, event: CoordinatorEvent) {
+        match event {
+            CoordinatorEvent::Associated { device, .. } => self.on_associated(device),
+            CoordinatorEvent::Left { device } => {
+                if let Some(index) = self.store.registry.of_device(device) {
+                    self.release(cx, index);
+                }
+            }
+            CoordinatorEvent::Sent { ticket, .. } => self.fetches.on_sent(cx, &self.store, ticket),
+            CoordinatorEvent::Received {
+                from,
+                payload,
+                access,
+                quality,
+                receipt,
+            } => {
+                let frame = intake::Frame {
+                    from,
+                    payload,
+                    access,
+                    quality,
+                    receipt,
+                };
+                intake.add(cx, frame);
+            }
+            _ => {}
+        }
+    }
+
+    /// The gateway's own exchanges bypass the PIT, so that no flood of Interests can hold them up.
+    fn receive(&mut self, cx: &mut Context<'_>, wire: &[u8]) {
+        let Ok(frame) = Frame::parse(wire) else {
+            return count(&mut cx.counters.malformed);
+        };
+        let is_own = match (&frame.packet, frame.nack) {
+            (Packet::Data(data), _) if data.is_damaged() => return count(&mut cx.counters.damaged),
+            (Packet::Data(data), _) => self.on_own_data(cx, data),
+            (Packet::Interest(asked), None) => self.on_own_interest(cx, asked, frame.pit_token),
+            (Packet::Interest(asked), Some(_)) => trigger_prefix(cx, asked.name)
+                .inspect(|prefix| self.pusher.on_nack(cx, prefix))
+                .is_some(),
+        };
+        if !is_own
+            && self.switch.handle(cx, &self.store, UPSTREAM, wire)
+            && let Packet::Interest(interest) = &frame.packet
+        {
+            self.serve(cx, interest);
+        }
+    }
+
+    fn on_own_interest(
+        &mut self,
+        cx: &mut Context<'_>,
+        interest: &Interest<'_>,
+        token: Option<&[u8]>,
+    ) -> bool {
+        let name = interest.name;
+        let prefix = reflexive::prefix_of(name);
+        if let Some(position) = prefix.and_then(|prefix| self.pusher.offered(prefix.value)) {
+            let buffer = &mut [0; icn_dsme::MAX_PACKET];
+            if let Some(wire) = (self.store).data(cx.port, &cx.settings.profile, position, buffer) {
+                proxy::reply(cx, name, token, Answer::Wrapped(wire));
+            }
+        } else if ask::is_ask(name) {
+            self.answer_ask(cx, name, token);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn on_own_data(&mut self, cx: &mut Context<'_>, data: &Data<'_>) -> bool {
+        let sink = cx.settings.sink();
+        if Command::is_management(data.name) {
+            self.announcer.on_reply(cx, &mut self.store, data);
+        } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
+            self.utc.on_reply(cx, unique, data.content);
+        } else if let Some(prefix) = trigger_prefix(cx, data.name) {
+            self.on_acknowledgement(cx, prefix, data);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn on_acknowledgement(&mut self, cx: &mut Context<'_>, prefix: &[u8], data: &Data<'_>) {
+        let Some(Acknowledgement { missing }) = Acknowledgement::parse(data) else {
+            return count(&mut cx.counters.malformed);
+        };
+        let Some(position) = self.pusher.on_acknowledgement(prefix) else {
+            return;
+        };
+        count(&mut cx.counters.pushed);
+        self.utc.hurry(cx);
+        let profile = &cx.settings.profile;
+        let owner = (self.store).with_reading(cx.port, profile, position, |_, s| Some(s.owner));
+        if let Some(owner) = owner {
+            self.note_gap(cx, owner.index, missing);
+        }
+    }
+}
+
+/// The reflexive name prefix in the name of a trigger to the sink.
+fn trigger_prefix<'n>(cx: &Context<'_>, name: Name<'n>) -> Option<&'n [u8]> {
+    let (name, _) = name.split_last_of(Component::PARAMETERS_DIGEST);
+    let (_, prefix) = name.split_last_of(reflexive::COMPONENT_TYPE);
+    prefix.filter(|_| {
+        cx.settings
+            .sink()
+            .is_some_and(|sink| name.starts_with(sink))
+    })
+}

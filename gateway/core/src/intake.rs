@@ -1,0 +1,333 @@
+//! Frames from nodes. One is acknowledged only when all its readings are in flash.
+
+use dsme_lora::radio::Quality;
+use dsme_lora::{Access, Payload, Receipt, Short};
+use icn_dsme::ask::Answer;
+use icn_dsme::fragment::{Fragment, Reassembly};
+use icn_dsme::lowpan::{self, Contexts};
+use icn_dsme::notice::Notice;
+use icn_dsme::run::{self, Entry};
+use icn_dsme::{Error, MAX_PACKET, MAX_VALUE, Mode, Reading, StreamName, registration};
+use managed::ManagedSlice;
+use micros::count;
+use ndn::{Data, Interest, Packet};
+
+use crate::Event;
+use crate::context::Context;
+use crate::gateway::Core;
+use crate::proxy::nack_for;
+use crate::records::{Key, Registration, Stored};
+use crate::switch::face_of;
+
+/// Frames that wait for the flash. A further one is dropped, and its node sends it again.
+const FRAMES: usize = 8;
+
+/// A packet whose next fragment is this many seconds late gives way to another node's.
+const STALE_S: u32 = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Done,
+    /// To be tried again when the flash is free.
+    Waiting,
+    /// It is not kept, so its frame must not be acknowledged.
+    Declined,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Assembly {
+    device: Short,
+    touched: u32,
+    reassembly: Reassembly<MAX_PACKET>,
+}
+
+impl Assembly {
+    pub(crate) const EMPTY: Self = Self {
+        device: Short::COORDINATOR,
+        touched: 0,
+        reassembly: Reassembly::EMPTY,
+    };
+}
+
+#[derive(Debug)]
+pub(crate) struct Frame {
+    pub from: Short,
+    pub payload: Payload,
+    pub access: Access,
+    pub quality: Quality,
+    pub receipt: Option<Receipt>,
+}
+
+pub(crate) struct Intake<'a> {
+    frames: heapless::Deque<Frame, FRAMES>,
+    /// How many packets and readings of the first frame have been dealt with.
+    done: usize,
+    declined: bool,
+    assemblies: ManagedSlice<'a, Assembly>,
+}
+
+impl<'a> Intake<'a> {
+    pub(crate) fn new(assemblies: ManagedSlice<'a, Assembly>) -> Self {
+        Self {
+            frames: heapless::Deque::new(),
+            done: 0,
+            declined: false,
+            assemblies,
+        }
+    }
+
+    pub(crate) fn add(&mut self, cx: &mut Context<'_>, frame: Frame) {
+        if self.frames.push_back(frame).is_err() {
+            count(&mut cx.counters.intake_full);
+        }
+    }
+
+    /// Works through the frames until one has to wait for the flash.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, core: &mut Core<'_>) {
+        while core.store.is_settled() && !self.frames.is_empty() {
+            let progress = self.work(cx, core).unwrap_or_else(|_| {
+                count(&mut cx.counters.malformed);
+                Progress::Declined
+            });
+            self.declined |= progress == Progress::Declined;
+            if progress == Progress::Waiting || !core.store.is_settled() {
+                return;
+            }
+            let receipt = self.frames.pop_front().and_then(|frame| frame.receipt);
+            if let Some(receipt) = receipt.filter(|_| !self.declined) {
+                cx.mac(|mac| mac.acknowledge(receipt));
+            }
+            (self.done, self.declined) = (0, false);
+        }
+    }
+
+    /// Takes up the first frame where it was left.
+    fn work(&mut self, cx: &mut Context<'_>, core: &mut Core<'_>) -> Result<Progress, Error> {
+        let Some(frame) = self.frames.front() else {
+            return Ok(Progress::Done);
+        };
+        let index = core.store.registry.sender(frame.from);
+        let sender = index.and_then(|index| core.store.registration(cx.port, index));
+        match index {
+            Some(index) => core.heard(cx, index),
+            None if frame.access == Access::Slot => return Ok(unregistered(cx)),
+            None => {}
+        }
+        let mut rest = &frame.payload[..];
+        if let Some(fragment) = Fragment::parse(rest)? {
+            let Some(assembly) = assembly_for(&mut self.assemblies, cx, frame.from, &fragment)
+            else {
+                count(&mut cx.counters.dropped_fragments);
+                return Ok(Progress::Declined);
+            };
+            if assembly.add(&fragment).is_err() {
+                count(&mut cx.counters.dropped_fragments);
+                return Ok(Progress::Declined);
+            }
+            rest = assembly.packet().unwrap_or_default();
+        }
+
+        let mut seen = 0;
+        // Runs the next piece of work unless it is done already. False if it has to wait.
+        let mut step = |work: &mut dyn FnMut() -> Progress| {
+            seen += 1;
+            if seen > self.done {
+                match work() {
+                    Progress::Waiting => return false,
+                    progress => self.declined |= progress == Progress::Declined,
+                }
+                self.done = seen;
+            }
+            true
+        };
+        while !rest.is_empty() {
+            if let Some(sender) = &sender
+                && let Some(entries) = run::entries(rest, &sender.declaration)
+            {
+                for entry in entries {
+                    let entry = entry?;
+                    if !step(&mut || core.keep(cx, sender, entry, frame.quality)) {
+                        return Ok(Progress::Waiting);
+                    }
+                }
+                break;
+            }
+            let declaration = sender.as_ref().map(|sender| &sender.declaration);
+            let contexts = declaration.map_or(Contexts::None, Contexts::Node);
+            let buffer = &mut [0; MAX_PACKET];
+            let packet = Packet::parse(lowpan::unpack(&mut rest, contexts, buffer)?)?;
+            if !step(&mut || core.on_packet(cx, frame, sender.as_ref(), &packet)) {
+                return Ok(Progress::Waiting);
+            }
+        }
+        Ok(Progress::Done)
+    }
+}
+
+fn unregistered(cx: &mut Context<'_>) -> Progress {
+    count(&mut cx.counters.unregistered);
+    Progress::Declined
+}
+
+/// A finished packet is kept as long as may be, since its last fragment may come again.
+fn assembly_for<'t>(
+    assemblies: &'t mut [Assembly],
+    cx: &Context<'_>,
+    device: Short,
+    fragment: &Fragment<'_>,
+) -> Option<&'t mut Reassembly<MAX_PACKET>> {
+    let is_spare = |a: &Assembly| {
+        fragment.is_first()
+            && (a.reassembly.packet().is_some() || a.touched + STALE_S <= cx.seconds())
+    };
+    let usable = assemblies.iter_mut();
+    let assembly = usable
+        .filter(|assembly| assembly.device == device || is_spare(assembly))
+        .min_by_key(|assembly| (assembly.device != device, assembly.touched))?;
+    (assembly.device, assembly.touched) = (device, cx.seconds());
+    Some(&mut assembly.reassembly)
+}
+
+impl Core<'_> {
+    fn on_packet(
+        &mut self,
+        cx: &mut Context<'_>,
+        frame: &Frame,
+        sender: Option<&Registration>,
+        packet: &Packet<'_>,
+    ) -> Progress {
+        match (packet, sender) {
+            (Packet::Interest(asked), _) if registration::is_registration(asked.name) => {
+                self.admit(cx, frame.from, asked.name)
+            }
+            (_, None) => unregistered(cx),
+            (Packet::Interest(asked), Some(sender)) => {
+                self.on_node_interest(cx, frame.from, sender, asked);
+                Progress::Done
+            }
+            (Packet::Data(data), Some(sender)) => {
+                let progress = self.on_node_data(cx, sender, data, frame.quality);
+                progress.unwrap_or_else(|| {
+                    count(&mut cx.counters.foreign);
+                    Progress::Declined
+                })
+            }
+        }
+    }
+
+    fn on_node_interest(
+        &mut self,
+        cx: &mut Context<'_>,
+        device: Short,
+        sender: &Registration,
+        interest: &Interest<'_>,
+    ) {
+        if let Some(Notice::Have { stream, number }) = Notice::parse(interest.name) {
+            let Some(stream) = sender.declaration.find(stream) else {
+                return count(&mut cx.counters.foreign);
+            };
+            let key = Key {
+                owner: sender.owner,
+                stream,
+                number,
+            };
+            if !self.holds(key) && !self.fetches.contains(key) && !self.fetches.start(key) {
+                count(&mut cx.counters.refused_requests);
+            }
+        } else if (self.switch).handle(cx, &self.store, face_of(device), interest.wire()) {
+            self.serve(cx, interest);
+        }
+    }
+
+    /// None unless the Data is about one of the sender's own readings.
+    fn on_node_data(
+        &mut self,
+        cx: &mut Context<'_>,
+        sender: &Registration,
+        data: &Data<'_>,
+        quality: Quality,
+    ) -> Option<Progress> {
+        let (name, number) = StreamName::parse_number(data.name)?;
+        let stream = name.id_in(&sender.declaration)?;
+        if let Some(Answer::Refused(refusal)) = Answer::parse(data) {
+            let key = Key {
+                owner: sender.owner,
+                stream,
+                number,
+            };
+            self.fetches.on_refusal(cx, key, refusal);
+            (self.switch).reject(cx, &self.store, data.name, nack_for(refusal));
+            return Some(Progress::Done);
+        }
+        let Reading { stamp, value, .. } = Reading::from_data(data)?;
+        let entry = Entry {
+            stream,
+            number,
+            stamp,
+            value,
+        };
+        (value.len() <= MAX_VALUE && !data.is_damaged())
+            .then(|| self.keep(cx, sender, entry, quality))
+    }
+
+    fn holds(&self, key: Key) -> bool {
+        let window = self.store.registry[key.owner.index].windows[key.stream.index()];
+        window.holds(key.number) == Some(true)
+    }
+
+    /// Takes custody of a reading, and answers those who wait for it.
+    fn keep(
+        &mut self,
+        cx: &mut Context<'_>,
+        sender: &Registration,
+        entry: Entry<'_>,
+        quality: Quality,
+    ) -> Progress {
+        let stored = Stored {
+            owner: sender.owner,
+            quality: Some(quality),
+            entry,
+        };
+        let key = stored.key();
+        let gap = self.store.registry[key.owner.index].gap;
+        let is_missed = gap.stream == key.stream && gap.numbers().contains(&key.number);
+        if self.holds(key) && !is_missed && !self.fetches.contains(key) {
+            count(&mut cx.counters.repeats);
+            return Progress::Done;
+        }
+        if !self.store.is_ready() {
+            return Progress::Waiting;
+        }
+        let profile = &cx.settings.profile;
+        let declared = sender.declaration.stream(key.stream);
+        let is_pushed = profile.custody || declared.is_some_and(|s| s.load.mode == Mode::Push);
+        let to_push = is_pushed && cx.settings.sink.is_some();
+        let is_kept =
+            self.store.has_room_for_readings() && self.store.append_reading(&stored, to_push);
+        count(match is_kept {
+            true => &mut cx.counters.readings,
+            false => &mut cx.counters.store_full,
+        });
+
+        let was_fetched = self.fetches.finish(key);
+        if let Some(reading) = Reading::from_entry(&entry, &sender.declaration, profile)
+            && let Ok(name) = reading.name()
+        {
+            let name = name.as_name();
+            cx.port.event(Event::Arrived { name });
+            let forwarder = &self.switch.forwarder;
+            let is_wanted = forwarder.is_pending(name) || forwarder.is_pending(name.prefix(3));
+            // What the store has no room for is served from the cache.
+            if is_wanted || was_fetched {
+                let buffer = &mut [0; MAX_PACKET];
+                let wire = reading.emit(profile.signer(), buffer);
+                (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
+            }
+        }
+        if is_kept {
+            Progress::Done
+        } else {
+            Progress::Declined
+        }
+    }
+}

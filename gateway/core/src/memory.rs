@@ -1,0 +1,79 @@
+//! The gateway's large tables. A simulated gateway has the same sizes as a board.
+
+use managed::ManagedSlice;
+
+use crate::NODES;
+use crate::intake::Assembly;
+use crate::registry::Member;
+
+/// Besides the nodes: the gateway itself, and names that have just been given up.
+const MEMBERS: usize = NODES + 16;
+
+/// Nodes that can be in the middle of a fragmented packet. Others wait, unacknowledged.
+const ASSEMBLIES: usize = 12;
+
+const PIT: usize = 128;
+const PIT_BLOCKS: usize = 160;
+/// Readings are served from flash, so the content store is only for Data from upstream, and for
+/// readings that a full store has turned away.
+const CS: usize = 48;
+const CS_BLOCKS: usize = 96;
+
+pub struct Tables<'a> {
+    pub(crate) members: ManagedSlice<'a, Member>,
+    pub(crate) by_device: ManagedSlice<'a, u16>,
+    pub(crate) assemblies: ManagedSlice<'a, Assembly>,
+    pub(crate) forwarder: ndn::Tables<'a>,
+}
+
+/// The tables, for a static.
+pub struct Memory {
+    members: [Member; MEMBERS],
+    by_device: [u16; NODES + 1],
+    assemblies: [Assembly; ASSEMBLIES],
+    forwarder: ndn::Memory<PIT, CS, PIT_BLOCKS, CS_BLOCKS>,
+}
+
+impl Memory {
+    /// All zeros, so a static takes no ROM.
+    pub const EMPTY: Self = Self {
+        members: [Member::EMPTY; MEMBERS],
+        by_device: [0; NODES + 1],
+        assemblies: [Assembly::EMPTY; ASSEMBLIES],
+        forwarder: ndn::Memory::EMPTY,
+    };
+
+    /// For one gateway: the memory is not cleared.
+    pub fn tables(&mut self) -> Tables<'_> {
+        Tables {
+            members: ManagedSlice::Borrowed(&mut self.members),
+            by_device: ManagedSlice::Borrowed(&mut self.by_device),
+            assemblies: ManagedSlice::Borrowed(&mut self.assemblies),
+            forwarder: self.forwarder.tables(),
+        }
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl Tables<'static> {
+    pub fn allocate() -> Self {
+        const BLOCK: usize = 60;
+        Self::allocate_with(ndn::Capacity {
+            pit_entries: PIT as u16,
+            pit_bytes: PIT_BLOCKS * BLOCK,
+            cs_entries: CS as u16,
+            cs_bytes: CS_BLOCKS * BLOCK,
+        })
+    }
+
+    /// With another PIT and content store than a board has.
+    pub fn allocate_with(forwarder: ndn::Capacity) -> Self {
+        use alloc::vec;
+        Self {
+            members: vec![Member::EMPTY; MEMBERS].into(),
+            by_device: vec![0; NODES + 1].into(),
+            assemblies: vec![Assembly::EMPTY; ASSEMBLIES].into(),
+            forwarder: ndn::Tables::allocate(forwarder),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Answering for the site's names: from the store, with a WAIT, or with a refusal.
+
+use dsme_lora::Access;
+use icn_dsme::ask::{self, Answer};
+use icn_dsme::{Mode, PULL_WINDOW, Refusal, StreamName, Wait, Which};
+use journal::Position;
+use micros::{Duration, Instant, count};
+use ndn::{Frame, Interest, NackReason, Name};
+
+use crate::MAX_PACKET;
+use crate::context::Context;
+use crate::downlink::Peer;
+use crate::fetches::arrival;
+use crate::gateway::Core;
+use crate::records::Key;
+use crate::registry::{LIFETIME_S, OWN};
+
+/// The request budget protects a node's battery: a burst of this many, and then one in
+/// `BUDGET_STEP_S` seconds, or in a quarter of the stream's interval if that is shorter.
+const BUDGET_BURST: u32 = 32;
+const BUDGET_STEP_S: u32 = 15;
+
+enum Found {
+    Stored(Position),
+    Coming { number: u32, by: Instant },
+}
+
+impl Core<'_> {
+    /// Answers an ask at once, so it takes no room in the PIT.
+    pub(crate) fn answer_ask(
+        &mut self,
+        cx: &mut Context<'_>,
+        name: Name<'_>,
+        token: Option<&[u8]>,
+    ) {
+        count(&mut cx.counters.asks);
+        let profile = &cx.settings.profile;
+        let reading;
+        let asked = ask::parse(name).ok_or(Refusal::Malformed);
+        let answer = match asked.and_then(|(s, which)| Ok((s, self.resolve(cx, s, which)?))) {
+            Ok((_, Found::Stored(position))) => {
+                let buffer = &mut [0; icn_dsme::MAX_PACKET];
+                let wire = self.store.data(cx.port, profile, position, buffer);
+                return match wire {
+                    Some(wire) => reply(cx, name, token, Answer::Wrapped(wire)),
+                    None => reply(cx, name, token, Answer::Refused(Refusal::Gone)),
+                };
+            }
+            Ok((stream, Found::Coming { number, by })) => {
+                count(&mut cx.counters.waits);
+                reading = stream.reading(number).unwrap_or_default();
+                let delay = match profile.wait {
+                    Wait::Constant(delay) => delay,
+                    Wait::Estimated => by - cx.now,
+                };
+                Answer::Wait {
+                    delay: delay / cx.settings.scale(),
+                    name: reading.as_name(),
+                }
+            }
+            Err(refusal) => {
+                count(&mut cx.counters.refused_requests);
+                Answer::Refused(refusal)
+            }
+        };
+        reply(cx, name, token, answer);
+    }
+
+    /// Serves a plain Interest that the forwarder holds: with its reading, now or later, or a Nack.
+    pub(crate) fn serve(&mut self, cx: &mut Context<'_>, interest: &Interest<'_>) {
+        let name = interest.name;
+        let exact = StreamName::parse_number(name).map(|(s, number)| (s, Which::Number(number)));
+        let is_discovery = interest.can_be_prefix && name.len() == 3;
+        let latest = StreamName::parse(name).filter(|_| is_discovery);
+        let wanted = exact.or(latest.map(|stream| (stream, Which::Latest)));
+        let wanted = wanted.ok_or(Refusal::UnknownStream);
+        match wanted.and_then(|(stream, which)| self.resolve(cx, stream, which)) {
+            Ok(Found::Coming { .. }) => {}
+            Ok(Found::Stored(position)) => {
+                let buffer = &mut [0; icn_dsme::MAX_PACKET];
+                let wire = (self.store).data(cx.port, &cx.settings.profile, position, buffer);
+                (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
+            }
+            Err(refusal) => {
+                count(&mut cx.counters.refused_requests);
+                (self.switch).reject(cx, &self.store, name, nack_for(refusal));
+            }
+        }
+    }
+
+    /// Finds a reading, or has it sent.
+    fn resolve(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: StreamName<'_>,
+        which: Which,
+    ) -> Result<Found, Refusal> {
+        let found = self.store.find_node(cx.port, stream.site, stream.node);
+        let found = found.ok_or(Refusal::UnknownNode)?;
+        let (owner, declaration) = (found.owner, &found.declaration);
+        let id = stream.id_in(declaration).ok_or(Refusal::UnknownStream)?;
+        let member = self.store.registry[owner.index];
+        let next = member.windows[id.index()].next();
+        let number = match which {
+            Which::Number(number) => number,
+            Which::Latest if next != found.floor => next.saturating_sub(1),
+            Which::Latest | Which::Next => next,
+        };
+        let key = Key {
+            owner,
+            stream: id,
+            number,
+        };
+        if let Some(position) = self.store.find_reading(cx.port, key) {
+            return Ok(Found::Stored(position));
+        }
+        if owner.index == OWN {
+            return Err(Refusal::Gone);
+        }
+        let device = member.reachable().ok_or(Refusal::Offline)?;
+        let peer = Peer {
+            device,
+            declaration,
+        };
+        let load = declaration.stream(id).map(|stream| stream.load);
+        let interval = load.map_or(Duration::from_secs(3600), |load| load.interval);
+        if !self.fetches.contains(key) {
+            match number.checked_sub(next) {
+                Some(PULL_WINDOW..) => return Err(Refusal::TooFarAhead),
+                // A push stream never samples on request: its reading comes by itself.
+                Some(ahead) if load.is_none_or(|load| load.mode == Mode::Push) => {
+                    let heard = Duration::from_secs(member.until.saturating_sub(LIFETIME_S).into());
+                    let sampled = Instant::ZERO + heard + interval * u64::from(ahead + 1);
+                    let by = arrival(cx, peer, key, sampled.max(cx.now));
+                    return Ok(Found::Coming { number, by });
+                }
+                _ => self.start_fetch(cx, peer, key, interval)?,
+            }
+        }
+        let by = self.fetches.outlook(cx, peer, key)?;
+        Ok(Found::Coming { number, by })
+    }
+
+    fn start_fetch(
+        &mut self,
+        cx: &mut Context<'_>,
+        peer: Peer<'_>,
+        key: Key,
+        interval: Duration,
+    ) -> Result<(), Refusal> {
+        let has_slot = cx.mac(|mac| mac.lease_of(peer.device)?.down()).is_some();
+        if !has_slot && cx.settings.profile.mapping.interest_down == Access::Slot {
+            return Err(Refusal::Gone);
+        }
+        let step = (interval.as_secs() / 4).clamp(1, BUDGET_STEP_S.into()) as u32;
+        let budget = &mut self.store.registry[key.owner.index].budget;
+        let whole_at = cx.seconds().max(*budget) + step;
+        if whole_at - cx.seconds() > BUDGET_BURST * step || !self.fetches.start(key) {
+            return Err(Refusal::Busy);
+        }
+        *budget = whole_at;
+        (self.fetches).poll(cx, &self.store, &mut self.switch.downlink);
+        Ok(())
+    }
+}
+
+pub(crate) fn nack_for(refusal: Refusal) -> NackReason {
+    match refusal.is_passing() {
+        true => NackReason::Congestion,
+        false => NackReason::NoRoute,
+    }
+}
+
+/// Sends an answer upstream, in the form that its Interest had.
+pub(crate) fn reply(
+    cx: &mut Context<'_>,
+    name: Name<'_>,
+    token: Option<&[u8]>,
+    answer: Answer<'_>,
+) {
+    let wire = &mut [0; MAX_PACKET];
+    let wire = answer.emit(name, cx.settings.profile.signer(), wire);
+    cx.send(|buffer| Ok::<_, icn_dsme::Error>(Frame::emit(wire?, None, token, buffer)?));
+}

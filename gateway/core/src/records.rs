@@ -1,0 +1,146 @@
+//! The gateway's records in flash. A kind is also a version: another layout takes another kind.
+
+use dsme_lora::Extended;
+use dsme_lora::radio::Quality;
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::run::Entry;
+use icn_dsme::{Declaration, Error, MAX_VALUE, Stamp, StreamId};
+
+/// Marked once the sink has acknowledged it, or at once if it is not to be pushed.
+pub(crate) const READING: u8 = 0;
+pub(crate) const REGISTRATION: u8 = 1;
+
+/// Whose a record is: a place in the registry, and a number that no other holder of it has had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub index: u16,
+    pub key: u32,
+}
+
+impl Owner {
+    fn write(self, writer: &mut Writer<'_>) {
+        let (index, key) = (self.index.to_le_bytes(), self.key.to_le_bytes());
+        writer.put(&index).put(&key);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            index: u16::from_le_bytes(reader.array()?),
+            key: u32::from_le_bytes(reader.array()?),
+        })
+    }
+}
+
+/// Which reading a record holds: its first bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub owner: Owner,
+    pub stream: StreamId,
+    pub number: u32,
+}
+
+impl Key {
+    pub(crate) const LEN: usize = 11;
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            owner: Owner::read(reader)?,
+            stream: StreamId::from_bits(reader.byte()?),
+            number: u32::from_le_bytes(reader.array()?),
+        })
+    }
+}
+
+/// Key, minus RSSI (0 for none), SNR, stamp, value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stored<'a> {
+    pub owner: Owner,
+    pub quality: Option<Quality>,
+    pub entry: Entry<'a>,
+}
+
+impl<'a> Stored<'a> {
+    pub(crate) const HEAD: usize = Key::LEN + 2 + Stamp::MAX;
+    pub(crate) const MAX: usize = Self::HEAD + MAX_VALUE;
+
+    pub(crate) fn key(&self) -> Key {
+        Key {
+            owner: self.owner,
+            stream: self.entry.stream,
+            number: self.entry.number,
+        }
+    }
+
+    /// Writes all but the value.
+    pub(crate) fn write_head(&self, writer: &mut Writer<'_>) {
+        let quality = |q: Quality| {
+            [
+                q.rssi_dbm.clamp(-255, -1).unsigned_abs() as u8,
+                q.snr_db as u8,
+            ]
+        };
+        self.owner.write(writer);
+        writer
+            .byte(self.entry.stream.index() as u8)
+            .put(&self.entry.number.to_le_bytes())
+            .put(&self.quality.map_or([0; 2], quality));
+        Stamp::write(self.entry.stamp, writer);
+    }
+
+    pub(crate) fn read(payload: &'a [u8]) -> Result<Self, Error> {
+        let reader = &mut Reader::new(payload);
+        let key = Key::read(reader)?;
+        let [rssi, snr] = reader.array()?;
+        Ok(Self {
+            owner: key.owner,
+            quality: (rssi != 0).then(|| Quality {
+                rssi_dbm: -i16::from(rssi),
+                snr_db: snr as i8,
+            }),
+            entry: Entry {
+                stream: key.stream,
+                number: key.number,
+                stamp: Stamp::read(reader)?,
+                value: reader.rest(),
+            },
+        })
+    }
+}
+
+/// A later record for the same place replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Registration {
+    pub owner: Owner,
+    pub address: Extended,
+    /// The id of the node's log. The gateway's own record counts boots here.
+    pub log: u32,
+    /// Where a blank node of this name starts numbering.
+    pub floor: u32,
+    pub declaration: Declaration,
+}
+
+impl Registration {
+    pub(crate) const MAX: usize = 32 + Declaration::MAX;
+
+    pub(crate) fn hash(&self) -> u32 {
+        icn_dsme::hash(&[&self.declaration.site, &self.declaration.node])
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        self.owner.write(writer);
+        writer.put(&self.address.0.to_le_bytes());
+        writer.number(self.log).number(self.floor);
+        self.declaration.write(writer);
+    }
+
+    pub(crate) fn read(payload: &[u8]) -> Result<Self, Error> {
+        let reader = &mut Reader::new(payload);
+        Ok(Self {
+            owner: Owner::read(reader)?,
+            address: Extended(u64::from_le_bytes(reader.array()?)),
+            log: reader.number()?,
+            floor: reader.number()?,
+            declaration: Declaration::read(reader)?,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! What a gateway is told at boot.
+
+use icn_dsme::push::{MAX_SINK, SINK};
+use icn_dsme::{Label, Profile, name_of};
+use ndn::{Name, NameBuf, Policy};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub site: Label,
+    /// Each gateway of a site needs its own.
+    pub name: Label,
+    pub profile: Profile,
+    /// Where readings are pushed. A full store then stops acknowledging; with no sink it
+    /// overwrites the oldest readings.
+    pub sink: Option<NameBuf>,
+    pub pit: Policy,
+    /// How many times as fast as the hosts upstream the gateway's clock runs: 1, except in a live
+    /// simulation that is sped up.
+    pub wire_time_scale: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    #[error("the sink's prefix must have 1 to {MAX_SINK} bytes, and not be the site's own")]
+    Sink,
+    #[error("the gateway's name lies under the sink's prefix: choose another")]
+    Name,
+    #[error(transparent)]
+    Flash(#[from] journal::MountError),
+}
+
+impl Settings {
+    /// The default profile, pushing to `/<site>/sink`.
+    pub fn new(site: Label, name: Label) -> Self {
+        Self {
+            sink: name_of(&[&site, SINK]).ok(),
+            site,
+            name,
+            profile: Profile::DEFAULT,
+            pit: Policy::DEFAULT,
+            wire_time_scale: 1,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SetupError> {
+        let Some(sink) = self.sink() else {
+            return Ok(());
+        };
+        let is_site = icn_dsme::after(sink, &[&self.site]).is_some_and(Name::is_empty);
+        if is_site || !(1..=MAX_SINK).contains(&sink.as_bytes().len()) {
+            Err(SetupError::Sink)
+        } else if self.is_the_sinks(&self.name) {
+            Err(SetupError::Name)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn sink(&self) -> Option<Name<'_>> {
+        self.sink.as_ref().map(NameBuf::as_name)
+    }
+
+    /// Whether a node of this name would take the sink's Interests.
+    pub(crate) fn is_the_sinks(&self, node: &str) -> bool {
+        let under = |sink| icn_dsme::after(sink, &[&self.site, node]);
+        self.sink().and_then(under).is_some()
+    }
+
+    pub(crate) fn scale(&self) -> u64 {
+        self.wire_time_scale.max(1).into()
+    }
+}

@@ -1,0 +1,118 @@
+//! The forwarder and its faces: upstream, one for each node, and the proxy that speaks for the
+//! site's names.
+
+use dsme_lora::Short;
+use micros::{Duration, Instant};
+use ndn::{Data, FaceId, Forwarder, NackReason, Name, Outgoing, Packet, Routes};
+
+use crate::context::Context;
+use crate::downlink::{Downlink, Peer};
+use crate::store::Store;
+use crate::{MAX_PACKET, Settings};
+
+/// A node's face is its short address.
+pub(crate) const UPSTREAM: FaceId = FaceId(0x1_0000);
+const PROXY: FaceId = FaceId(0x1_0001);
+
+pub(crate) fn face_of(device: Short) -> FaceId {
+    FaceId(device.0.into())
+}
+
+struct Site<'a>(&'a Settings);
+
+impl Routes for Site<'_> {
+    fn next_hop(&self, name: Name<'_>, _from: FaceId) -> Option<FaceId> {
+        let is_ours = icn_dsme::after(name, &[&self.0.site]).is_some()
+            && !self.0.sink().is_some_and(|sink| name.starts_with(sink));
+        Some(if is_ours { PROXY } else { UPSTREAM })
+    }
+
+    /// ICNLoWPAN has no Nacks.
+    fn accepts_nacks(&self, face: FaceId) -> bool {
+        face == UPSTREAM
+    }
+}
+
+type Inner<'a> = Forwarder<'a, MAX_PACKET>;
+
+pub(crate) struct Switch<'a> {
+    pub forwarder: Inner<'a>,
+    pub downlink: Downlink,
+}
+
+impl<'a> Switch<'a> {
+    /// Takes a packet. True if it is an Interest that the proxy now has to serve.
+    pub(crate) fn handle(
+        &mut self,
+        cx: &mut Context<'_>,
+        store: &Store<'_>,
+        from: FaceId,
+        wire: &[u8],
+    ) -> bool {
+        // Retransmissions that are due must not be taken for this packet.
+        self.poll(cx, store);
+        self.run(cx, store, |forwarder, now, site, mut out| {
+            forwarder.handle(now, from, wire, site, &mut out);
+        })
+    }
+
+    /// Answers the Interests that wait for this Data, and caches it.
+    pub(crate) fn satisfy(&mut self, cx: &mut Context<'_>, store: &Store<'_>, wire: &[u8]) {
+        if let Ok(data) = Data::parse(wire) {
+            self.run(cx, store, |forwarder, now, site, mut out| {
+                forwarder.satisfy(now, &data, site, &mut out);
+            });
+        }
+    }
+
+    pub(crate) fn reject(
+        &mut self,
+        cx: &mut Context<'_>,
+        store: &Store<'_>,
+        name: Name<'_>,
+        reason: NackReason,
+    ) {
+        self.run(cx, store, |forwarder, now, _, mut out| {
+            forwarder.reject(now, name, reason, &mut out);
+        });
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, store: &Store<'_>) -> Instant {
+        let mut deadline = Instant::NEVER;
+        self.run(cx, store, |forwarder, now, site, mut out| {
+            deadline = forwarder.poll(now, site, &mut out);
+        });
+        Instant::ZERO + Duration::from_micros(deadline.as_micros()) * cx.settings.scale()
+    }
+
+    /// Calls the forwarder, which keeps the hosts' time, and sends what it gives.
+    fn run(
+        &mut self,
+        cx: &mut Context<'_>,
+        store: &Store<'_>,
+        call: impl FnOnce(&mut Inner<'a>, Instant, &Site<'_>, &mut dyn FnMut(Outgoing<'_>)),
+    ) -> bool {
+        let now = Instant::from_micros(cx.now.as_micros() / cx.settings.scale());
+        let site = Site(cx.settings);
+        let mut is_for_proxy = false;
+        call(&mut self.forwarder, now, &site, &mut |out| match out.face {
+            UPSTREAM => cx.send(|buffer| out.emit(buffer)),
+            PROXY => is_for_proxy = true,
+            FaceId(device) => {
+                let device = Short(device as u16);
+                let index = store.registry.sender(device);
+                if let Some(found) = index.and_then(|index| store.registration(cx.port, index))
+                    && let Ok(Packet::Data(data)) = Packet::parse(out.packet)
+                {
+                    let declaration = &found.declaration;
+                    let peer = Peer {
+                        device,
+                        declaration,
+                    };
+                    self.downlink.data(cx, peer, &data);
+                }
+            }
+        });
+        is_for_proxy
+    }
+}

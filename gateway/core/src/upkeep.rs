@@ -1,0 +1,202 @@
+//! The slow jobs: expiry, asking nodes for what the sink lacks, and the gateway's own health.
+
+use dsme_lora::{Band, Cell, Extended};
+use icn_dsme::notice::Notice;
+use icn_dsme::push::Missing;
+use icn_dsme::run::Entry;
+use icn_dsme::{Declaration, GatewayHealth, ResetCause, Stamp, StreamId};
+use micros::{Duration, Instant, count};
+
+use crate::context::Context;
+use crate::downlink::Peer;
+use crate::gateway::Core;
+use crate::records::{Registration, Stored};
+use crate::registry::{Gap, LIFETIME_S, OWN, Route, Standing};
+use crate::store::Store;
+use crate::{Port, Settings};
+
+/// Between looks at every node.
+const SWEEP: Duration = Duration::from_secs(30);
+
+/// A node's prefix is announced again when it is heard this many sweeps after the last time.
+const ROUTE_SWEEPS: u8 = 20;
+
+/// After a boot, stored names are kept this many seconds for their nodes.
+const HELD_S: u32 = 1800;
+
+const REPORT_INTERVAL: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub(crate) struct Upkeep {
+    pub boot: u32,
+    booted: Instant,
+    reset_cause: ResetCause,
+    sweep_due: Instant,
+    report_due: Instant,
+}
+
+impl Upkeep {
+    /// Holds the stored names, and starts to record this boot.
+    pub(crate) fn begin(
+        store: &mut Store<'_>,
+        settings: &Settings,
+        reset_cause: ResetCause,
+        port: &dyn Port,
+        now: Instant,
+    ) -> Self {
+        for index in store.registry.nodes() {
+            let member = &mut store.registry[index];
+            member.standing = Standing::Held;
+            member.until = (now - Instant::ZERO).as_secs() as u32 + HELD_S;
+        }
+        let declaration = Declaration {
+            site: settings.site.clone(),
+            node: settings.name.clone(),
+            streams: heapless::Vec::new(),
+            max_delay: None,
+            first_slot: None,
+        };
+        let last = store.registration(port, OWN);
+        let boot = last.as_ref().map_or(0, |last| last.log).saturating_add(1);
+        let same = last.filter(|last| last.declaration == declaration);
+        let own = Registration {
+            owner: same.map_or(store.registry.successor(OWN), |last| last.owner),
+            address: Extended(0),
+            log: boot,
+            floor: 0,
+            declaration,
+        };
+        // A gateway that keeps rebooting must not wear its way through undelivered readings.
+        if store.has_room_for_registrations() {
+            store.append_registration(&own);
+        }
+        Self {
+            boot,
+            booted: now,
+            reset_cause,
+            sweep_due: now + SWEEP,
+            report_due: now,
+        }
+    }
+}
+
+impl Core<'_> {
+    /// Any frame renews a registration.
+    pub(crate) fn heard(&mut self, cx: &Context<'_>, index: u16) {
+        let member = &mut self.store.registry[index];
+        member.until = cx.seconds() + LIFETIME_S;
+        // Only now, or a gateway that a node has left would take its route back.
+        if member.route_age >= ROUTE_SWEEPS {
+            (self.announcer).set_route(&mut self.store, index, Route::ToRegister);
+        }
+    }
+
+    /// Notes what the sink has said it lacks from a node.
+    pub(crate) fn note_gap(&mut self, cx: &Context<'_>, index: u16, missing: Option<Missing>) {
+        let gap = missing.and_then(|Missing { stream, numbers }| {
+            let declaration = self.store.registration(cx.port, index)?.declaration;
+            Some(Gap {
+                first: numbers.start,
+                count: numbers.len().try_into().unwrap_or(u16::MAX),
+                stream: declaration.find(&stream)?,
+                age: 0,
+            })
+        });
+        let old = &mut self.store.registry[index].gap;
+        let mut gap = gap.unwrap_or(Gap::NONE);
+        if (gap.stream, gap.first) == (old.stream, old.first) && old.count > 0 {
+            gap.age = old.age;
+        }
+        *old = gap;
+    }
+
+    /// Says when to call again; the end of a flash operation is another such time.
+    pub(crate) fn keep_up(&mut self, cx: &mut Context<'_>) -> Instant {
+        if self.upkeep.sweep_due <= cx.now {
+            self.upkeep.sweep_due = cx.now + SWEEP;
+            self.store.registry.nodes().for_each(|i| self.sweep(cx, i));
+        }
+        if let Some(utc) = self.utc.at(cx.now)
+            && self.upkeep.report_due <= cx.now
+            && self.store.is_ready()
+        {
+            self.upkeep.report_due = cx.now + REPORT_INTERVAL - SWEEP / 2;
+            self.report(cx, utc);
+        }
+        self.upkeep.sweep_due
+    }
+
+    fn sweep(&mut self, cx: &mut Context<'_>, index: u16) {
+        let member = &mut self.store.registry[index];
+        member.route_age = member.route_age.saturating_add(1);
+        member.gap.age = member.gap.age.saturating_add(1);
+        if member.standing != Standing::Free && member.until <= cx.seconds() {
+            if let Some(device) = member.device() {
+                cx.mac(|mac| mac.expel(device));
+            }
+            self.release(cx, index);
+        } else if member.gap.count > 0 && self.pusher.has_caught_up(&self.store) {
+            self.ask_for_gap(cx, index);
+        }
+    }
+
+    /// Waits until the gap has stood still for two round trips: mostly it fills by itself.
+    fn ask_for_gap(&mut self, cx: &mut Context<'_>, index: u16) -> Option<()> {
+        let member = &self.store.registry[index];
+        let (gap, device) = (member.gap, member.reachable()?);
+        let round_trip = cx.mac(|mac| {
+            let (lease, schedule) = (mac.lease_of(device)?, mac.schedule());
+            let gap = |cell: Option<Cell>| cell.map_or(schedule.cycle(), |c| c.gap(&schedule));
+            Some(gap(lease.up()) + gap(lease.down()))
+        })?;
+        if gap.age < u8::MAX && SWEEP * gap.age.into() < round_trip * 2 + SWEEP {
+            return None;
+        }
+        let declaration = &self.store.registration(cx.port, index)?.declaration;
+        let notice = Notice::Resend {
+            stream: declaration.stream_name(gap.stream)?,
+            numbers: gap.numbers(),
+        };
+        let peer = Peer {
+            device,
+            declaration,
+        };
+        let name = notice.name().ok()?;
+        (self.switch.downlink).interest(cx, peer, name.as_name(), None)?;
+        self.store.registry[index].gap.age = 0;
+        count(&mut cx.counters.resend_requests);
+        Some(())
+    }
+
+    fn report(&mut self, cx: &mut Context<'_>, utc: u64) -> Option<()> {
+        let now = cx.now;
+        let own = self.store.registration(cx.port, OWN)?;
+        let number = u32::try_from(utc / 60_000_000).ok()?;
+        let is_new = number >= self.store.registry[OWN].windows[StreamId::HEALTH.index()].next();
+        let (airtime, orders) =
+            cx.mac(|mac| Some((mac.airtime(Band::Common, now).used, mac.schedule().orders())))?;
+        let health = GatewayHealth {
+            boot: self.upkeep.boot,
+            uptime: now - self.upkeep.booted,
+            reset_cause: self.upkeep.reset_cause,
+            interval: REPORT_INTERVAL,
+            nodes: self.store.registry.registered().count() as u32,
+            backlog: self.store.backlog(),
+            airtime,
+            orders,
+        };
+        let buffer = &mut [0; GatewayHealth::MAX];
+        let stored = Stored {
+            owner: own.owner,
+            quality: None,
+            entry: Entry {
+                stream: StreamId::HEALTH,
+                number,
+                stamp: Some(Stamp::Utc(utc)),
+                value: health.emit(buffer).ok()?,
+            },
+        };
+        (is_new && self.store.has_room_for_readings())
+            .then(|| _ = self.store.append_reading(&stored, true))
+    }
+}

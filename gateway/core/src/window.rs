@@ -1,0 +1,67 @@
+//! Which recent readings of a stream are in the store, so that a repeat costs no search.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    /// One more than the highest number that is known to exist.
+    next: u32,
+    /// Bit `i` stands for `next - 1 - i`.
+    stored: u32,
+}
+
+impl Window {
+    pub(crate) const fn at(next: u32) -> Self {
+        Self { next, stored: 0 }
+    }
+
+    pub(crate) fn next(self) -> u32 {
+        self.next
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.stored == 0
+    }
+
+    pub(crate) fn advance_to(&mut self, next: u32) {
+        if let Some(step) = next.checked_sub(self.next) {
+            (self.next, self.stored) = (next, self.stored.unbounded_shl(step));
+        }
+    }
+
+    pub(crate) fn insert(&mut self, number: u32) {
+        self.advance_to(number.saturating_add(1));
+        self.stored |= self.bit(number).unwrap_or(0);
+    }
+
+    /// None if the number is too old to tell.
+    pub(crate) fn holds(self, number: u32) -> Option<bool> {
+        if number >= self.next {
+            return Some(false);
+        }
+        self.bit(number).map(|bit| self.stored & bit != 0)
+    }
+
+    fn bit(self, number: u32) -> Option<u32> {
+        1u32.checked_shl(self.next.checked_sub(number)?.checked_sub(1)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_exact_for_32_numbers_and_unsure_below() {
+        let mut window = Window::at(0);
+        for number in [0, 40, 9, 8, 38, u32::MAX - 1] {
+            window.insert(number);
+            if number == 38 {
+                let held = (9..50).filter(|&n| window.holds(n) == Some(true));
+                assert!(held.eq([9, 38, 40]));
+                assert_eq!((window.holds(8), window.holds(39)), (None, Some(false)));
+            }
+        }
+        window.insert(u32::MAX);
+        assert_eq!(window.holds(u32::MAX - 1), Some(true));
+        assert_eq!(window.holds(40), None);
+    }
+}
