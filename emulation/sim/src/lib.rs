@@ -6,14 +6,13 @@
 //! ```
 //! use lora_icn_sim::{Scenario, run};
 //!
-//! let scenario = Scenario::parse("network = 'lorawan' \n duration = '1h' \n [[nodes]] \n count = 3", &[])?;
+//! let scenario = Scenario::parse("duration = '1h' \n [[nodes]] \n count = 3", &[])?;
 //! let report = run(&scenario, |_| {})?;
 //! assert_eq!(report.summary.delivered, report.summary.produced);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![allow(dead_code)]
-
+mod live;
 mod lorawan;
 mod model;
 mod network;
@@ -21,6 +20,7 @@ mod report;
 mod run;
 mod scenario;
 
+pub use live::{Live, Notice};
 pub use report::Report;
 pub use report::summary::{self, Summary};
 pub use run::{Progress, RunError, run};

@@ -3,6 +3,7 @@
 use micros::{Duration, Instant};
 
 use crate::lorawan::Baseline;
+use crate::network::Site;
 use crate::report::Report;
 use crate::scenario::{Network, Scenario, show};
 
@@ -44,7 +45,7 @@ pub(crate) trait World {
     /// Called once, at the scenario's `duration`.
     fn stop_producing(&mut self, now: Instant);
 
-    fn report(self) -> Report;
+    fn report(self, now: Instant) -> Report;
 }
 
 pub(crate) struct Runner<W> {
@@ -95,17 +96,16 @@ impl<W: World> Runner<W> {
         if self.stop_at.is_some() {
             self.world.stop_producing(self.now);
         }
-        self.world.report()
+        self.world.report(self.now)
     }
 }
 
 /// Runs a scenario to its end, as fast as it will go.
 pub fn run(scenario: &Scenario, progress: impl FnMut(Progress)) -> Result<Report, RunError> {
     match scenario.network {
-        Network::LoraIcn(_) => Err(RunError::Boot {
-            board: "the gateway".into(),
-            cause: "its core is not part of this build".into(),
-        }),
+        Network::LoraIcn(schedule) => {
+            complete(Site::with_hosts(scenario, schedule), scenario, progress)
+        }
         Network::Lorawan => complete(Baseline::new(scenario), scenario, progress),
     }
 }

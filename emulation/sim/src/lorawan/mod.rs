@@ -270,7 +270,7 @@ impl World for Baseline<'_> {
         }
     }
 
-    fn report(self) -> Report {
+    fn report(self, _now: Instant) -> Report {
         Report::new(self.scenario, self.record, self.air)
     }
 }

@@ -27,6 +27,11 @@ impl Timers {
         }
     }
 
+    /// Brings the owner's deadline forward to `at`, unless it is earlier already.
+    pub fn advance(&mut self, owner: usize, at: Instant) {
+        self.set(owner, at.min(self.due[owner]));
+    }
+
     pub fn next_at(&mut self) -> Instant {
         while let Some(&Reverse((at, owner))) = self.heap.peek() {
             if self.due[owner] == at {

@@ -1,6 +1,7 @@
 //! What nodes and the gateway have in common: the hardware, and the port that runs a MAC and a
 //! core on it as the firmware does.
 
+use dsme_lora::Extended;
 use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
 use journal::flash::FlashOp;
 use micros::Instant;
@@ -27,6 +28,8 @@ pub trait Program {
 
 pub struct Board {
     radio: usize,
+    /// How many boards have had this place before.
+    predecessors: u32,
     pub clock: Clock,
     pub chip: Chip,
     pub random: Random,
@@ -42,6 +45,7 @@ impl Board {
     pub fn new(scenario: &Scenario, radio: usize, crystal: Crystal, flash_pages: u32) -> Self {
         Self {
             radio,
+            predecessors: 0,
             clock: Clock::new(
                 crystal,
                 &mut Random::new(scenario.seed, Purpose::Clock, radio),
@@ -53,6 +57,17 @@ impl Board {
             core_at: Instant::NEVER,
             late_commands: 0,
         }
+    }
+
+    /// A locally administered EUI-64.
+    pub fn address(&self) -> Extended {
+        Extended(0x02 << 56 | u64::from(self.predecessors) << 16 | (self.radio as u64 + 1))
+    }
+
+    /// Puts a blank board in the place of this one, which is off.
+    pub fn replace(&mut self) {
+        self.predecessors += 1;
+        self.chip.blank();
     }
 
     pub fn switch_on(&mut self, now: Instant) {
@@ -80,7 +95,7 @@ impl Board {
         }
     }
 
-    pub fn radio_done(&mut self, now: Instant, ending: &Ending, mac: &mut dyn Mac) {
+    fn radio_done(&mut self, now: Instant, ending: &Ending, mac: &mut dyn Mac) {
         let local = self.clock.local(now);
         let outcome = match ending {
             Ending::Sent => Outcome::Sent,
@@ -99,7 +114,16 @@ impl Board {
     }
 
     /// Does what is due, the MAC first, and says when to be called again.
-    pub fn run(&mut self, now: Instant, air: &mut Air, program: &mut impl Program) -> Instant {
+    pub fn run(
+        &mut self,
+        now: Instant,
+        air: &mut Air,
+        ending: Option<Ending>,
+        program: &mut impl Program,
+    ) -> Instant {
+        if let Some(ending) = &ending {
+            self.radio_done(now, ending, program.mac());
+        }
         if self.chip.finish(now) {
             program.flash_done();
             self.rouse();

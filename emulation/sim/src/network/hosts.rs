@@ -1,5 +1,7 @@
 //! The wired side: a forwarder, and beyond it a consumer, a sink and a producer.
 
+use std::sync::Arc;
+
 use icn_dsme::{Reading, push};
 use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Sink};
 use micros::Instant;
@@ -24,8 +26,8 @@ enum Peer {
 
 const PEERS: [Peer; 4] = [Peer::Gateway, Peer::Consumer, Peer::Sink, Peer::Producer];
 
-pub struct Hosts<'a> {
-    scenario: &'a Scenario,
+pub struct Hosts {
+    scenario: Arc<Scenario>,
     random: Random,
     /// To the forwarder from each peer, and back.
     inward: [Wire; PEERS.len()],
@@ -46,8 +48,8 @@ pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
     icn_dsme::name_of(&[scenario.site(), push::SINK]).expect("two labels fit a name")
 }
 
-impl<'a> Hosts<'a> {
-    pub fn new(scenario: &'a Scenario, record: &mut Record) -> Self {
+impl Hosts {
+    pub fn new(scenario: Arc<Scenario>, record: &mut Record) -> Self {
         let wires = |first: usize| {
             PEERS.map(|peer| {
                 Wire::new(
@@ -58,7 +60,6 @@ impl<'a> Hosts<'a> {
         };
         let mut random = Random::new(scenario.seed, Purpose::Host, 0);
         let mut hosts = Self {
-            scenario,
             inward: wires(0),
             outward: wires(PEERS.len()),
             router: None,
@@ -68,9 +69,10 @@ impl<'a> Hosts<'a> {
             sink_at: Instant::NEVER,
             consumer_at: Instant::NEVER,
             next_at: Instant::NEVER,
-            collector: Collector::new(scenario),
-            tally: Tally::new(sink_prefix(scenario)),
+            collector: Collector::new(&scenario),
+            tally: Tally::new(sink_prefix(&scenario)),
             random,
+            scenario,
         };
         hosts.switch_forwarder(true, record);
         hosts.switch_sink(true, record);
@@ -98,7 +100,7 @@ impl<'a> Hosts<'a> {
             let content: NameBuf = icn_dsme::name_of(&[CONTENT]).expect("one label fits a name");
             router.add_face(FaceId(Peer::Gateway as u32), Face::LOCAL);
             router.add_route(
-                sink_prefix(self.scenario).as_name(),
+                sink_prefix(&self.scenario).as_name(),
                 FaceId(Peer::Sink as u32),
             );
             router.add_route(content.as_name(), FaceId(Peer::Producer as u32));
@@ -110,7 +112,7 @@ impl<'a> Hosts<'a> {
             record.count("sink", sink.counters().named());
         }
         self.sink_at = Instant::NEVER;
-        self.sink = is_up.then(|| Sink::new(sink_prefix(self.scenario), self.random.bits()));
+        self.sink = is_up.then(|| Sink::new(sink_prefix(&self.scenario), self.random.bits()));
     }
 
     pub fn receive(&mut self, now: Instant, packet: Vec<u8>, record: &mut Record) {
@@ -148,7 +150,7 @@ impl<'a> Hosts<'a> {
     pub fn finish(mut self, record: &mut Record) {
         if let Some(router) = &self.router {
             let routes = router.fib().routes().count() as u64;
-            record.count("forwarder", [("routes_at_end", routes)]);
+            record.count("at_end", [("forwarder_routes", routes)]);
         }
         self.switch_forwarder(false, record);
         self.switch_sink(false, record);
@@ -226,7 +228,7 @@ impl<'a> Hosts<'a> {
             if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                 sink.stored(
                     delivery.id,
-                    self.collector.store(now, &reading, self.scenario, record),
+                    self.collector.store(now, &reading, &self.scenario, record),
                 );
             }
         }
@@ -243,7 +245,7 @@ impl<'a> Hosts<'a> {
                 nack: None,
                 ..
             }) = Frame::parse(&packet)
-                && let Some(data) = content::data(self.scenario, interest.name)
+                && let Some(data) = content::data(&self.scenario, interest.name)
             {
                 self.send(now, Peer::Producer, data, record);
             }

@@ -1,6 +1,7 @@
 //! Who asks for what, and when: the consumer's requests to pull nodes, and nodes' own fetches.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use icn_dsme::Reading;
 use lora_icn_apps::{ConsumerEvent, RequestId};
@@ -31,8 +32,8 @@ struct Series {
     is_overdue: bool,
 }
 
-pub struct Requests<'a> {
-    scenario: &'a Scenario,
+pub struct Requests {
+    scenario: Arc<Scenario>,
     series: Vec<Series>,
     due: Timers,
     /// Requests to make again, with the number of repeats that a node's fetch has had.
@@ -43,8 +44,8 @@ pub struct Requests<'a> {
     at_gateway: HashMap<Id, Instant>,
 }
 
-impl<'a> Requests<'a> {
-    pub fn new(scenario: &'a Scenario) -> Self {
+impl Requests {
+    pub fn new(scenario: Arc<Scenario>) -> Self {
         let series = |index: usize| Series {
             arrivals: Arrivals::new(
                 scenario.nodes[index].traffic,
@@ -57,20 +58,20 @@ impl<'a> Requests<'a> {
             is_overdue: false,
         };
         Self {
-            scenario,
             series: (0..scenario.nodes.len()).map(series).collect(),
             due: Timers::new(scenario.nodes.len()),
             repeats: BTreeSet::new(),
             open: HashMap::new(),
             promises: Vec::new(),
             at_gateway: HashMap::new(),
+            scenario,
         }
     }
 
-    /// A node has registered. Its log starts at number `first`.
-    pub fn registered(&mut self, now: Instant, node: usize, first: u32) {
+    /// A node has registered. If its log is new, it starts at number `first`.
+    pub fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
         let series = &mut self.series[node];
-        if series.first != first {
+        if let Some(first) = first.filter(|&first| first != series.first) {
             (series.first, series.next) = (first, first);
         }
         if !std::mem::replace(&mut series.is_started, true) {
@@ -144,7 +145,7 @@ impl<'a> Requests<'a> {
         if spec.role == Role::Fetch {
             record
                 .readings
-                .sample(id, now, &content::value(self.scenario, id));
+                .sample(id, now, &content::value(&self.scenario, id));
         }
         self.repeats.insert((now, id, 0));
     }

@@ -24,6 +24,8 @@ pub struct Report {
     prefixes: Vec<String>,
     frames: Vec<Transmission>,
     is_lorawan: bool,
+    /// The consumers were outside the run.
+    is_live: bool,
 }
 
 /// What was seen of one node.
@@ -181,7 +183,15 @@ impl Report {
                 .collect(),
             frames: air.log,
             is_lorawan,
+            is_live: false,
         }
+    }
+
+    pub(crate) fn without_deliveries(mut self) -> Self {
+        self.is_live = true;
+        self.summary.method = "a live run: deliveries and wired packets are not seen; radio, flash and energy are modelled";
+        self.summary.packets_per_item = None;
+        self
     }
 }
 

@@ -46,7 +46,14 @@ impl fmt::Display for Report {
         let sections = [
             ("Schedule", schedule(summary)),
             ("Nodes", nodes(summary)),
-            ("Readings", readings(summary)),
+            (
+                "Readings",
+                if self.is_live {
+                    vec![format!("{} sampled", summary.produced)]
+                } else {
+                    readings(summary)
+                },
+            ),
             ("Latency", latency(summary)),
             ("WAIT", waits(summary)),
             ("Sample time", sample_time(summary)),

@@ -1,0 +1,111 @@
+//! A site that its owner steps through time, with real hosts beyond the gateway.
+
+use std::fmt;
+
+use icn_dsme::Refusal;
+use micros::{Duration, Instant};
+
+use crate::model::outages::{Change, Part};
+use crate::network::Site;
+use crate::report::Report;
+use crate::run::{RunError, Runner};
+use crate::scenario::Scenario;
+
+/// The nodes and the gateway of a scenario, up to the host's end of the serial line.
+///
+/// Times are virtual, and count from the start of the run. Call [`Live::advance`] at
+/// [`Live::next_deadline`] and before each [`Live::receive`], and then take packets and notices.
+pub struct Live {
+    runner: Runner<Site>,
+    end: Instant,
+}
+
+impl Live {
+    /// `speed` is how many times as fast as real time the owner will advance. The gateway
+    /// lengthens its timeouts on the wire by as much.
+    pub fn new(scenario: &Scenario, speed: u32) -> Result<Self, RunError> {
+        let schedule = scenario.schedule().ok_or(RunError::NotLive)?;
+        let site = Site::without_hosts(scenario, schedule, speed.max(1));
+        Ok(Self {
+            runner: Runner::new(site, scenario),
+            end: Instant::ZERO + scenario.end(),
+        })
+    }
+
+    /// Does all that is due up to `to`, or up to the end of the run. Time never goes back.
+    pub fn advance(&mut self, to: Duration) -> Result<(), RunError> {
+        self.runner.advance(self.end.min(Instant::ZERO + to))
+    }
+
+    pub fn next_deadline(&mut self) -> Duration {
+        self.runner.next_at().min(self.end) - Instant::ZERO
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.runner.now >= self.end
+    }
+
+    /// Sends one NDN packet to the gateway. It is dropped if the gateway is off, the wire is
+    /// down, the serial line is full, or it is longer than ethos carries.
+    pub fn receive(&mut self, packet: &[u8]) {
+        self.runner.world.receive(self.runner.now, packet);
+    }
+
+    /// Tells the gateway that its forwarder is new, so that it announces its prefixes again.
+    pub fn upstream_restarted(&mut self) {
+        self.runner.world.upstream_restarted(self.runner.now);
+    }
+
+    /// Takes an NDN packet from the gateway.
+    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+        self.runner.world.outside()?.packets.pop_front()
+    }
+
+    pub fn pop_notice(&mut self) -> Option<Notice> {
+        self.runner.world.outside()?.notices.pop_front()
+    }
+
+    /// The results so far. They hold what was sampled; what was delivered is known only outside.
+    pub fn finish(self) -> Report {
+        self.runner.finish().without_deliveries()
+    }
+}
+
+/// Something that happened in a live run and is worth telling, such as "n3 registered".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub at: Duration,
+    pub(crate) part: Part,
+    pub(crate) happening: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Happening {
+    Registered,
+    Refused(Refusal),
+    Lost,
+    Changed(Change),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = match self.part {
+            Part::Air => "the radio channel",
+            Part::Wire => "the wire",
+            Part::Forwarder => "the forwarder",
+            Part::Sink => "the sink",
+            Part::Gateway => "the gateway",
+            Part::Node(index) => &Scenario::node_name(index),
+        };
+        match &self.happening {
+            Happening::Registered => write!(f, "{part} registered"),
+            Happening::Refused(refusal) => write!(f, "{part} was refused: {refusal}"),
+            Happening::Lost => write!(f, "{part} is no longer registered"),
+            Happening::Changed(Change::Down) => write!(f, "{part} is down"),
+            Happening::Changed(Change::Replaced) => {
+                write!(f, "{part} is replaced by a blank board")
+            }
+            Happening::Changed(Change::Up) => write!(f, "{part} is up"),
+        }
+    }
+}

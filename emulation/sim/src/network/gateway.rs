@@ -1,0 +1,247 @@
+//! The gateway's board, with the real MAC and gateway core on it, and its serial line.
+
+use std::sync::Arc;
+
+use dsme_lora::radio::Mac;
+use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, Schedule};
+use icn_dsme::ResetCause;
+use journal::flash::{Flash, FlashOp};
+use lora_icn_gateway::{
+    DOWNLINK_FRAMES, Event, FLASH_PAGES, Gateway, NODES, Port, Settings, Tables,
+};
+use micros::Instant;
+
+use super::board::{Board, Program};
+use crate::model::air::{Air, Ending};
+use crate::model::wire::Line;
+use crate::report::Record;
+use crate::report::readings::Id;
+use crate::run::RunError;
+use crate::scenario::Scenario;
+
+const NAME: &str = "gateway";
+const PAN: u16 = 0x1C17;
+
+/// What the simulator attaches to the gateway, and keeps across its boots.
+pub struct Probe {
+    scenario: Arc<Scenario>,
+    /// To and from the host.
+    pub up: Line,
+    pub down: Line,
+    /// Readings that came in by radio.
+    pub arrivals: Vec<Id>,
+}
+
+struct Pins<'a> {
+    now: Instant,
+    board: &'a mut Board,
+    probe: &'a mut Probe,
+}
+
+impl Flash for Pins<'_> {
+    fn pages(&self) -> u32 {
+        self.board.chip.pages()
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        self.board.chip.read(offset, buffer);
+    }
+}
+
+impl Port for Pins<'_> {
+    fn random(&mut self) -> u64 {
+        self.board.random.bits()
+    }
+
+    fn send(&mut self, packet: &[u8]) -> bool {
+        self.probe.up.send(self.now, packet)
+    }
+
+    fn event(&mut self, event: Event<'_>) {
+        if let Event::Arrived { name } = event {
+            self.probe
+                .arrivals
+                .extend(self.probe.scenario.reading_id(name));
+        }
+    }
+}
+
+/// What a power cut loses.
+struct Ram {
+    mac: Coordinator<'static>,
+    core: Gateway<'static>,
+}
+
+struct Running<'a>(&'a mut Ram, &'a mut Probe);
+
+impl Program for Running<'_> {
+    fn mac(&mut self) -> &mut dyn Mac {
+        &mut self.0.mac
+    }
+
+    fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
+        let (Self(Ram { mac, core }, probe), local) = (self, board.clock.local(now));
+        let pins = &mut Pins { now, board, probe };
+        while let Some(packet) = pins.probe.down.pop(now) {
+            core.receive(local, &packet, mac, pins);
+        }
+        core.poll(local, mac, pins)
+    }
+
+    fn flash_op(&self) -> Option<FlashOp<'_>> {
+        self.0.core.flash_op()
+    }
+
+    fn flash_done(&mut self) {
+        self.0.core.flash_done();
+    }
+}
+
+pub struct GatewayBoard {
+    schedule: Schedule,
+    /// How much faster than its host's clock the gateway's runs.
+    speed: u32,
+    pub board: Board,
+    pub probe: Probe,
+    ram: Option<Box<Ram>>,
+}
+
+impl GatewayBoard {
+    pub fn new(scenario: Arc<Scenario>, schedule: Schedule, speed: u32) -> Self {
+        let spec = scenario.gateway;
+        Self {
+            schedule,
+            speed,
+            board: Board::new(&scenario, scenario.nodes.len(), spec.crystal, FLASH_PAGES),
+            probe: Probe {
+                scenario,
+                up: Line::new(spec.serial),
+                down: Line::new(spec.serial),
+                arrivals: Vec::new(),
+            },
+            ram: None,
+        }
+    }
+
+    pub fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
+        let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
+        board.switch_on(now);
+        let config = CoordinatorConfig {
+            pan: PAN,
+            address: board.address(),
+            schedule: self.schedule,
+            params: scenario.profile.mac,
+            epoch: board.random.bits() as u16,
+            seed: board.random.bits(),
+        };
+        let tables = CoordinatorTables {
+            devices: vec![Member::EMPTY; NODES].into(),
+            queue: vec![Queued::EMPTY; DOWNLINK_FRAMES].into(),
+        };
+        let mut settings =
+            Settings::new(scenario.site.clone(), NAME.parse().expect("a valid label"));
+        settings.profile = scenario.profile;
+        settings.pit = scenario.gateway.policy;
+        settings.sink.take_if(|_| !scenario.gateway.pushes);
+        settings.wire_time_scale = self.speed;
+        let pins = &mut Pins {
+            now,
+            board,
+            probe: &mut self.probe,
+        };
+        let core = Gateway::new(
+            settings,
+            Tables::allocate(),
+            ResetCause::PowerOn,
+            pins,
+            Instant::ZERO,
+        )
+        .map_err(|error| RunError::Boot {
+            board: "the gateway".into(),
+            cause: error.to_string(),
+        })?;
+        self.ram = Some(Box::new(Ram {
+            mac: Coordinator::new(config, tables, Instant::ZERO),
+            core,
+        }));
+        Ok(())
+    }
+
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
+        self.board.switch_off(now, air);
+        self.probe.up.clear();
+        self.probe.down.clear();
+        self.retire(record);
+    }
+
+    /// Records what the run leaves in the gateway's tables.
+    pub fn finish(&mut self, now: Instant, record: &mut Record) {
+        if let Some(ram) = &self.ram {
+            let status = ram.core.status(self.board.clock.local(now));
+            let pit = status.pit.entries as u32;
+            record.count(
+                "at_end",
+                [
+                    ("gateway_nodes", status.nodes),
+                    ("gateway_backlog", status.backlog),
+                    ("gateway_fetches", status.fetches),
+                    ("gateway_pit", pit),
+                ],
+            );
+        }
+        record.count(
+            "serial",
+            [
+                ("refused_up", self.probe.up.refused),
+                ("refused_down", self.probe.down.refused),
+            ],
+        );
+        self.retire(record);
+    }
+
+    /// Drops the RAM, and keeps its counters.
+    fn retire(&mut self, record: &mut Record) {
+        record.gateway_wear = self.board.chip.wear;
+        if let Some(ram) = self.ram.take() {
+            record.count("gateway", ram.core.counters().named());
+            record.count("gateway_forwarder", ram.core.forwarder_counters().named());
+            record.count("gateway_mac", ram.mac.counters().named());
+            record.transmissions.gateway.interests += u64::from(ram.core.counters().air_interests);
+            record.transmissions.gateway.data += u64::from(ram.core.counters().air_data);
+        }
+    }
+
+    /// Puts a packet from the host on the serial line, and says when the gateway will have one.
+    pub fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
+        if self.ram.is_some() && packet.len() <= lora_icn_gateway::MAX_PACKET {
+            self.probe.down.send(now, packet);
+        }
+        self.probe.down.next_at()
+    }
+
+    pub fn upstream_restarted(&mut self) {
+        if let Some(ram) = &mut self.ram {
+            ram.core.upstream_restarted();
+            self.board.rouse();
+        }
+    }
+
+    /// Does what is due, and says when to be called again.
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) -> Instant {
+        let Some(ram) = &mut self.ram else {
+            return Instant::NEVER;
+        };
+        if self.probe.down.next_at() <= now {
+            self.board.rouse();
+        }
+        let next = self
+            .board
+            .run(now, air, ending, &mut Running(ram, &mut self.probe));
+        // Packets that arrive during an erase wait in the UART's buffer.
+        if self.board.chip.stalls_processor() {
+            next
+        } else {
+            next.min(self.probe.down.next_at())
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! A node's board, with the real MAC and node core on it.
+
+use dsme_lora::radio::Mac;
+use dsme_lora::{Device, DeviceConfig};
+use icn_dsme::{Format, Kind, Refusal, ResetCause};
+use journal::flash::{Flash, FlashOp};
+use lora_icn_node::{Event, FLASH_PAGES, Node, Port, Sensor, SensorError, Settings, Stream};
+use micros::{Duration, Instant};
+use ndn::Name;
+
+use super::board::{Board, Program};
+use super::content;
+use crate::model::air::{Air, Ending};
+use crate::model::random::{Purpose, Random};
+use crate::model::thermometer::Thermometer;
+use crate::report::Record;
+use crate::run::RunError;
+use crate::scenario::{STREAM, Scenario};
+
+/// As section 5.6 of the paper has it.
+const FETCH_LIFETIME: Duration = Duration::from_secs(600);
+
+/// What a node was seen to do.
+pub enum Sighting {
+    /// With the number that its log starts at, if the log is new.
+    Registered(Option<u32>),
+    Refused(Refusal),
+    Lost,
+    /// A reading is whole in flash.
+    Logged(Sample),
+    Fetched(u32, Vec<u8>),
+}
+
+pub struct Sample {
+    pub number: u32,
+    pub at: Instant,
+    pub value: Vec<u8>,
+}
+
+/// What the simulator attaches to a node, and keeps across its boots.
+struct Probe {
+    thermometer: Thermometer,
+    supply_mv: u16,
+    /// Of the names that it fetches.
+    prefix: ndn::NameBuf,
+    last_value: Vec<u8>,
+    /// Sampled, and not yet known to be in flash.
+    pending: Option<Sample>,
+    sightings: Vec<Sighting>,
+}
+
+impl Sensor for Probe {
+    fn format(&self) -> Format {
+        match (self.thermometer.scale(), "°C".parse()) {
+            (Some(scale), Ok(unit)) => Format {
+                kind: Kind::Signed,
+                scale,
+                unit,
+            },
+            _ => Format::default(),
+        }
+    }
+
+    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
+        self.last_value = self.thermometer.sample();
+        value.copy_from_slice(&self.last_value);
+        Ok(value.len())
+    }
+}
+
+struct Pins<'a> {
+    now: Instant,
+    board: &'a mut Board,
+    probe: &'a mut Probe,
+}
+
+impl Flash for Pins<'_> {
+    fn pages(&self) -> u32 {
+        self.board.chip.pages()
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        self.board.chip.read(offset, buffer);
+    }
+}
+
+impl Port for Pins<'_> {
+    fn sensor(&mut self, _stream: usize) -> &mut dyn Sensor {
+        self.probe
+    }
+
+    fn supply_mv(&mut self) -> Option<u16> {
+        Some(self.probe.supply_mv)
+    }
+
+    fn random(&mut self) -> u64 {
+        self.board.random.bits()
+    }
+
+    fn event(&mut self, event: Event<'_>) {
+        let probe = &mut *self.probe;
+        let sighting = match event {
+            Event::Registered => Some(Sighting::Registered(None)),
+            Event::Refused(refusal) => Some(Sighting::Refused(refusal)),
+            Event::Lost => Some(Sighting::Lost),
+            Event::Sampled { number, .. } => {
+                probe.pending = Some(Sample {
+                    number,
+                    at: self.now,
+                    value: std::mem::take(&mut probe.last_value),
+                });
+                None
+            }
+            Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
+            Event::Fetched { name, content } if name.starts_with(probe.prefix.as_name()) => {
+                content::number(name).map(|number| Sighting::Fetched(number, content.into()))
+            }
+            _ => None,
+        };
+        probe.sightings.extend(sighting);
+    }
+}
+
+/// What a power cut loses.
+struct Ram {
+    mac: Device,
+    core: Node,
+}
+
+struct Running<'a>(&'a mut Ram, &'a mut Probe);
+
+impl Program for Running<'_> {
+    fn mac(&mut self) -> &mut dyn Mac {
+        &mut self.0.mac
+    }
+
+    fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
+        let (Self(Ram { mac, core }, probe), local) = (self, board.clock.local(now));
+        let was_blank = core.status().next.is_none();
+        let deadline = core.poll(local, mac, &mut Pins { now, board, probe });
+        for sighting in probe.sightings.iter_mut().filter(|_| was_blank) {
+            if let Sighting::Registered(first) = sighting {
+                *first = core.status().next.map(|next| next[0]);
+            }
+        }
+        deadline
+    }
+
+    fn flash_op(&self) -> Option<FlashOp<'_>> {
+        self.0.core.flash_op()
+    }
+
+    fn flash_done(&mut self) {
+        self.0.core.flash_done();
+    }
+}
+
+pub struct NodeBoard {
+    index: usize,
+    pub board: Board,
+    probe: Probe,
+    ram: Option<Box<Ram>>,
+}
+
+impl NodeBoard {
+    pub fn new(scenario: &Scenario, index: usize) -> Self {
+        let spec = &scenario.nodes[index];
+        let probe = Probe {
+            thermometer: Thermometer::new(
+                spec.payload.into(),
+                Random::new(scenario.seed, Purpose::Sensor, index),
+            ),
+            supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
+            prefix: scenario.prefix(index).parse().expect("labels make a name"),
+            last_value: Vec::new(),
+            pending: None,
+            sightings: Vec::new(),
+        };
+        Self {
+            index,
+            board: Board::new(scenario, index, spec.crystal, FLASH_PAGES),
+            probe,
+            ram: None,
+        }
+    }
+
+    pub fn switch_on(&mut self, now: Instant, scenario: &Scenario) -> Result<(), RunError> {
+        let board = &mut self.board;
+        board.switch_on(now);
+        let config = DeviceConfig {
+            address: board.address(),
+            spreading_factor: scenario.spreading_factor,
+            params: scenario.profile.mac,
+            seed: board.random.bits(),
+        };
+        let pins = &mut Pins {
+            now,
+            board,
+            probe: &mut self.probe,
+        };
+        let core = Node::new(
+            settings(scenario, self.index),
+            ResetCause::PowerOn,
+            pins,
+            Instant::ZERO,
+        )
+        .map_err(|error| RunError::Boot {
+            board: Scenario::node_name(self.index),
+            cause: error.to_string(),
+        })?;
+        self.ram = Some(Box::new(Ram {
+            mac: Device::new(config, Instant::ZERO),
+            core,
+        }));
+        Ok(())
+    }
+
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
+        // A record can be whole although its write never ended, and the next boot will send it.
+        let written = self.board.switch_off(now, air).unwrap_or_default();
+        let holds = |sample: &Sample| {
+            written
+                .windows(sample.value.len())
+                .any(|bytes| *bytes == sample.value)
+        };
+        self.probe.sightings.extend(
+            self.probe
+                .pending
+                .take()
+                .filter(holds)
+                .map(Sighting::Logged),
+        );
+        self.retire(record);
+    }
+
+    /// Drops the RAM, and keeps its counters.
+    pub fn retire(&mut self, record: &mut Record) {
+        record.nodes[self.index].wear = self.board.chip.wear;
+        if let Some(ram) = self.ram.take() {
+            record.count("node", ram.core.counters().named());
+            record.count("node_mac", ram.mac.counters().named());
+            record.transmissions.node.interests += u64::from(ram.core.counters().air_interests);
+            record.transmissions.node.data += u64::from(ram.core.counters().air_data);
+        }
+    }
+
+    pub fn stop_sampling(&mut self) {
+        if let Some(ram) = &mut self.ram {
+            ram.core.stop_sampling();
+        }
+    }
+
+    pub fn leave(&mut self) {
+        if let Some(ram) = &mut self.ram {
+            ram.core.leave(&mut ram.mac);
+            self.board.rouse();
+        }
+    }
+
+    /// False if the Interest could not be queued.
+    pub fn fetch(&mut self, now: Instant, name: Name<'_>) -> bool {
+        let Some(ram) = &mut self.ram else {
+            return false;
+        };
+        self.board.rouse();
+        let pins = &mut Pins {
+            now,
+            board: &mut self.board,
+            probe: &mut self.probe,
+        };
+        ram.core
+            .fetch(name, FETCH_LIFETIME, &mut ram.mac, pins)
+            .is_ok()
+    }
+
+    /// Does what is due, and says when to be called again.
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) -> Instant {
+        match &mut self.ram {
+            Some(ram) => self
+                .board
+                .run(now, air, ending, &mut Running(ram, &mut self.probe)),
+            None => Instant::NEVER,
+        }
+    }
+
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.probe.sightings)
+    }
+}
+
+fn settings(scenario: &Scenario, index: usize) -> Settings {
+    let spec = &scenario.nodes[index];
+    let label = |text: &str| text.parse().expect("the simulator's own names are labels");
+    let mut settings = Settings::new(scenario.site.clone(), label(&Scenario::node_name(index)));
+    settings.profile = scenario.profile;
+    settings.max_delay = spec.max_delay;
+    settings.first_slot = spec.first_slot;
+    settings.streams.extend(spec.load().map(|load| {
+        let mut stream = Stream::new(label(STREAM), load.mode, load.interval, load.size);
+        stream.jitter = spec.traffic.jitter;
+        stream.exponential = spec.traffic.exponential;
+        stream
+    }));
+    settings
+}
