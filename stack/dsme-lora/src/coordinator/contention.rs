@@ -128,11 +128,15 @@ impl Coordinator<'_> {
         self.set_phase(Phase::Undrawn);
         let (pan, sequence) = (self.pan, self.attempt?.sequence);
         let to = self.attempted()?.to;
+        let from = match to {
+            Address::Extended(_) => Address::Extended(self.address),
+            Address::Short(_) => Address::COORDINATOR,
+        };
         let more = |frame: &&mut Queued| frame.is_cap() && frame.command.is_none();
         let header = Header {
             ack_request: to != Address::BROADCAST,
             pending: self.queue.waiting(to).filter(more).count() > 1,
-            ..Header::new(pan, Address::COORDINATOR, to, sequence)
+            ..Header::new(pan, from, to, sequence)
         };
         let bytes = header.emit(self.attempted()?.body());
         if !(self.budget).spend(Claim::Data, self.schedule.airtime(bytes.len()), at) {

@@ -14,7 +14,9 @@ impl Coordinator<'_> {
     fn addressed<'f>(&self, heard: &Heard<'f>) -> Option<(Header, Body<'f>)> {
         match heard.frame {
             Frame::Addressed(header, body)
-                if (header.pan, header.to) == (self.pan, Address::COORDINATOR) =>
+                if header.pan == self.pan
+                    && [Address::COORDINATOR, Address::Extended(self.address)]
+                        .contains(&header.to) =>
             {
                 Some((header, body))
             }
@@ -93,7 +95,7 @@ impl Coordinator<'_> {
                 at,
                 Header {
                     pending,
-                    ..header.acknowledgement()
+                    ..Header::new(self.pan, Address::COORDINATOR, header.from, header.sequence)
                 },
             ));
         }

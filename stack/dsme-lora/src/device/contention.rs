@@ -176,15 +176,16 @@ impl Device {
     }
 
     fn cap_frame(&mut self, attempt: &Attempt) -> Option<FrameBytes> {
-        let from = match (attempt.job, self.short()) {
-            (Job::Errand(MacCommand::Disassociation), _) | (_, None) => {
-                Address::Extended(self.address)
+        let extended = Address::Extended(self.address);
+        let (from, to) = match (attempt.job, self.member()) {
+            (_, None) => (extended, Address::COORDINATOR),
+            (Job::Errand(MacCommand::Disassociation), Some(member)) => {
+                (extended, member.coordinator)
             }
-            (_, Some(short)) => Address::Short(short),
-        };
-        let to = match attempt.is_broadcast() {
-            true => Address::BROADCAST,
-            false => Address::COORDINATOR,
+            (_, Some(member)) if attempt.is_broadcast() => {
+                (Address::Short(member.short), Address::BROADCAST)
+            }
+            (_, Some(member)) => (Address::Short(member.short), Address::COORDINATOR),
         };
         let header = Header {
             ack_request: !attempt.is_broadcast(),

@@ -9,6 +9,7 @@ use crate::cap::REPLY_PERIODS;
 use crate::lease::{Cell, Direction, Lease};
 use crate::params::Allocation;
 use crate::service::{Delivery, Short};
+use crate::wire::Address;
 use crate::wire::command::{Gts, MacCommand};
 
 /// How long an association lasts without an acknowledgement. The coordinator keeps an expelled
@@ -45,6 +46,8 @@ impl Link {
 #[derive(Clone, Copy, Debug)]
 pub struct Membership {
     pub short: Short,
+    /// The address that the association response came from.
+    pub coordinator: Address,
     /// The coordinator is known to have heard the device at or after this time.
     pub confirmed: Instant,
     pub lease: Lease,
@@ -297,7 +300,7 @@ impl Device {
     }
 
     /// Acts on a command from the coordinator.
-    pub(super) fn answered(&mut self, answer: MacCommand) {
+    pub(super) fn answered(&mut self, answer: MacCommand, from: Address) {
         let Some(errand) = self.errand else { return };
         match (errand.command, answer) {
             // Only an answer to a request of this errand dates the association.
@@ -306,6 +309,7 @@ impl Device {
                 self.end_errand();
                 self.link = Link::Member(Membership {
                     short,
+                    coordinator: from,
                     confirmed: errand.sent_at,
                     lease: Lease::NONE,
                     stage: Stage::Unleased,

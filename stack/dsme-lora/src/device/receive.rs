@@ -12,6 +12,7 @@ use crate::radio::Quality;
 use crate::schedule::{Orders, Schedule};
 use crate::service::{Access, Short};
 use crate::wire::beacon::{Beacon, Element, lists};
+use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
 
 /// An idle device hears a beacon about once for each of its slots, within these bounds. Raising
@@ -115,7 +116,9 @@ impl Device {
         };
         let mine = header.to == Address::Extended(self.address)
             || Some(header.to) == self.short().map(Address::Short);
-        if (header.pan, header.from) != (tracker.pan, Address::COORDINATOR)
+        let response = matches!(body, Body::Command(MacCommand::AssociationResponse(_)));
+        if header.pan != tracker.pan
+            || header.from != Address::COORDINATOR && !response
             || !mine && header.to != Address::BROADCAST
         {
             return;
@@ -129,7 +132,7 @@ impl Device {
         match body {
             Body::Ack if mine => return self.acknowledged(header.sequence, now),
             Body::Ack => return,
-            Body::Command(command) => self.answered(command),
+            Body::Command(command) => self.answered(command, header.from),
             Body::Data(payload) => {
                 if !self.receive_data(&header, payload, access, heard.quality, now) {
                     return;
@@ -137,7 +140,8 @@ impl Device {
             }
         }
         if header.ack_request && may_ack {
-            self.ack_due = Some((ack_at, header.acknowledgement()));
+            let ack = Header::new(header.pan, header.to, Address::COORDINATOR, header.sequence);
+            self.ack_due = Some((ack_at, ack));
         }
     }
 

@@ -6,7 +6,7 @@ use crate::schedule::Schedule;
 use crate::service::Short;
 
 /// The longest frame with a command, FCS included.
-pub const LONGEST_COMMAND: usize = 22;
+pub const LONGEST_COMMAND: usize = 28;
 
 const DISASSOCIATION: u8 = 0x03;
 const DATA_REQUEST: u8 = 0x04;

@@ -69,7 +69,7 @@ impl Address {
     }
 }
 
-/// The header of any frame but a beacon. At least one address is short.
+/// The header of any frame but a beacon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub pan: u16,
@@ -135,11 +135,6 @@ impl Header {
         }
     }
 
-    /// The header of this frame's acknowledgement.
-    pub fn acknowledgement(&self) -> Self {
-        Self::new(self.pan, self.to, self.from, self.sequence)
-    }
-
     fn parse(control: u16, reader: &mut Reader<'_>) -> Option<Self> {
         let header = Self {
             sequence: reader.u8()?,
@@ -149,10 +144,15 @@ impl Header {
             ack_request: control & ACK_REQUEST != 0,
             pending: control & PENDING != 0,
         };
-        // Only then is the one PAN id where it was just read from.
-        let one_pan = control & (PAN_COMPRESSION | IES_PRESENT) == PAN_COMPRESSION
-            && (header.to.mode() == MODE_SHORT || header.from.mode() == MODE_SHORT);
-        one_pan.then_some(header)
+        (control & (PAN_COMPRESSION | IES_PRESENT) == header.compression()).then_some(header)
+    }
+
+    /// The setting of PAN id compression that leaves just the destination's PAN id.
+    fn compression(&self) -> u16 {
+        flag(
+            self.to.mode() == MODE_SHORT || self.from.mode() == MODE_SHORT,
+            PAN_COMPRESSION,
+        )
     }
 
     pub fn emit(&self, body: Body<'_>) -> FrameBytes {
@@ -164,7 +164,7 @@ impl Header {
         let mut writer = Writer::default();
         writer.u16(
             kind | VERSION_2
-                | PAN_COMPRESSION
+                | self.compression()
                 | flag(self.pending, PENDING)
                 | flag(self.ack_request, ACK_REQUEST)
                 | self.to.mode() << DESTINATION_SHIFT

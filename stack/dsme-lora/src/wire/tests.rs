@@ -71,7 +71,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         elements: &[1, 1, 2],
         ..BEACON
     };
-    let eui = Address::Extended(eui);
+    let (eui, gateway) = (Address::Extended(eui), Address::Extended(Extended(1)));
     [
         (
             Frame::Beacon(beacon),
@@ -79,8 +79,8 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
              d1 e803 3412 010000 06 010102",
         ),
         (
-            Frame::Addressed(up(device, false), Body::Data(b"hi")),
-            "41a8 09 cdab 0000 0200 6869",
+            Frame::Addressed(up(device, false), Body::Data(&[0xfe, 0])),
+            "41a8 09 cdab 0000 0200 fe00",
         ),
         (
             Frame::Addressed(down(device, false), Body::Ack),
@@ -92,10 +92,10 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         ),
         (
             command(
-                down(eui, true),
+                header(gateway, eui, true),
                 MacCommand::AssociationResponse(Some(Short(2))),
             ),
-            "63ac 09 cdab 7766554433221100 0000 14 0200 00 00",
+            "23ec 09 cdab 7766554433221100 0100000000000000 14 0200 00 00",
         ),
         (
             command(up(device, true), MacCommand::GtsRequest(gts)),
@@ -117,8 +117,8 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
             "63a8 09 cdab 0000 0200 04",
         ),
         (
-            command(up(eui, true), MacCommand::Disassociation),
-            "63e8 09 cdab 0000 7766554433221100 03 02",
+            command(header(eui, gateway, true), MacCommand::Disassociation),
+            "23ec 09 cdab 0100000000000000 7766554433221100 03 02",
         ),
     ]
 }

@@ -29,8 +29,8 @@ impl Transmission {
 
     /// The id of a MAC command.
     pub fn command(&self) -> Option<u8> {
-        let extended = self.bytes[1] & 0x44 != 0;
-        (self.bytes[0] & 7 == 3).then(|| self.bytes[if extended { 15 } else { 9 }])
+        let extended_addresses = (self.bytes[1] & 0x44).count_ones() as usize;
+        (self.bytes[0] & 7 == 3).then(|| self.bytes[9 + 6 * extended_addresses])
     }
 }
 
