@@ -1,8 +1,8 @@
 //! The shell's output: lines of `key: value`.
 
-use core::fmt::{Arguments, Display, Write};
+use core::fmt::{self, Arguments, Display, Write};
 
-use dsme_lora::Schedule;
+use dsme_lora::{Airtime, Band, Lease, Schedule};
 use micros::Duration;
 
 /// Where a reply goes. A port that fails has nobody to tell, so errors are dropped.
@@ -43,6 +43,17 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// The airtime used and left on each sub-band.
+    pub fn airtime(&mut self, of_band: &mut dyn FnMut(Band) -> Airtime) {
+        for (name, band) in [("common", Band::Common), ("uplink", Band::Uplink)] {
+            let airtime = of_band(band);
+            for (key, time) in [("used", airtime.used), ("available", airtime.available)] {
+                write!(self, "airtime.{name}.");
+                self.millis(key, time);
+            }
+        }
+    }
+
     pub fn schedule(&mut self, schedule: &Schedule) {
         let orders = schedule.orders();
         self.number("sf", orders.spreading_factor.into());
@@ -55,5 +66,22 @@ impl<'a> Report<'a> {
         self.millis("cycle", schedule.cycle());
         self.millis("beacon_interval", schedule.beacon_interval());
         self.number("slots_per_cycle", schedule.gts_count().into());
+    }
+}
+
+/// Shows a lease: `up 12 every 2, down 3 every 1` means slot 12 of every second cycle and slot 3
+/// of each.
+pub struct Slots(pub Lease);
+
+impl Display for Slots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (direction, cell) in [("up ", self.0.up()), (", down ", self.0.down())] {
+            f.write_str(direction)?;
+            match cell.map(|cell| (u32::from(cell.gts()), u32::from(cell.every()))) {
+                Some((slot, every)) => write!(f, "{slot} every {every}")?,
+                None => f.write_str("none")?,
+            }
+        }
+        Ok(())
     }
 }

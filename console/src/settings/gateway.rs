@@ -10,13 +10,13 @@ const MAX_SINK: usize = 96;
 const BAD_SINK: SettingError =
     SettingError::Value("auto, none or a name such as /lab/sink, of at most 96 characters");
 const BAD_SCHEDULE: SettingError =
-    SettingError::Value("auto, or SO MO BO as in `3 5 5` or `2 4 5 cap-reduction`");
+    SettingError::Value("auto, or SO MO BO as in `3 5 5` or `2 4 4 cap-reduction`");
 
 /// SO, MO and BO for spreading factors 7 to 12: the shortest slot that takes a full frame, and a
 /// cycle of at most 30.72 s where that slot allows one. At SF7, 104 slots in 30.72 s carry 50 pull
-/// nodes, and two cycles to a beacon leave twice as much CAP for joining as one would.
+/// nodes, and a cycle of half that leaves twice as much CAP for joining.
 const AUTOMATIC: [[u8; 3]; 6] = [
-    [2, 4, 5],
+    [2, 4, 4],
     [3, 5, 5],
     [4, 5, 5],
     [5, 5, 5],

@@ -1,0 +1,141 @@
+//! What both firmwares need of an nRF52840 and an SX1276. It knows nothing of nodes or gateways.
+//!
+//! Priorities, highest first: the clock and pin interrupts; the radio task; other drivers'
+//! interrupts; and thread mode, where the protocol core and the shell take turns.
+#![no_std]
+
+pub mod clock;
+mod dk;
+pub mod flash;
+pub mod radio;
+mod random;
+mod reset;
+mod sensors;
+pub mod serial;
+mod shell;
+mod stack;
+mod watchdog;
+
+use dsme_lora::Extended;
+use embassy_futures::select::select;
+use embassy_futures::yield_now;
+use embassy_nrf::gpio::{Level, Output, OutputDrive};
+use embassy_nrf::interrupt::{self, InterruptExt, Priority};
+use embassy_nrf::peripherals::{SPI2, UARTE0};
+use embassy_nrf::{buffered_uarte, pac, spim};
+use micros::Instant;
+
+pub use random::Random;
+pub use reset::reboot;
+pub use sensors::Sensors;
+pub use shell::{Identity, Reboot, Shell};
+
+use flash::{Progress, Region};
+use radio::Radio;
+use serial::Serial;
+
+const CLOCK_PRIORITY: Priority = Priority::P1;
+const RADIO_PRIORITY: Priority = Priority::P2;
+const DRIVER_PRIORITY: Priority = Priority::P3;
+
+embassy_nrf::bind_interrupts!(struct Irqs {
+    SPI2 => spim::InterruptHandler<SPI2>;
+    UARTE0 => buffered_uarte::InterruptHandler<UARTE0>;
+});
+
+pub struct Board {
+    pub identity: Identity,
+    pub radio: Radio,
+    pub serial: Serial,
+    pub sensors: Sensors,
+    pub random: Random,
+    pub led: Led,
+    /// The flash for readings.
+    pub log: Region,
+}
+
+impl Board {
+    /// Starts the clocks and the watchdog. Call it once.
+    #[inline(never)]
+    pub fn new<const LOG_PAGES: u32>() -> Self {
+        let (reset_cause, crash) = reset::take_cause();
+        let mut config = dk::chip_config();
+        config.gpiote_interrupt_priority = CLOCK_PRIORITY;
+        config.time_interrupt_priority = CLOCK_PRIORITY;
+        let chip = embassy_nrf::init(config);
+        watchdog::start();
+        for driver in [
+            interrupt::SAADC,
+            interrupt::SPI2,
+            interrupt::TEMP,
+            interrupt::UARTE0,
+        ] {
+            driver.set_priority(DRIVER_PRIORITY);
+        }
+
+        let pins = dk::take_pins!(chip);
+        let id_word = |index| u64::from(pac::FICR.deviceid(index).read());
+        Self {
+            identity: Identity {
+                chip_id: id_word(1) << 32 | id_word(0),
+                reset_cause,
+                crash,
+            },
+            radio: Radio::new(chip.SPI2, pins.radio),
+            serial: Serial {
+                uarte: chip.UARTE0,
+                timer: chip.TIMER1,
+                channels: (chip.PPI_CH0, chip.PPI_CH1),
+                group: chip.PPI_GROUP0,
+                rx: pins.serial_rx,
+                tx: pins.serial_tx,
+                button: pins.button,
+            },
+            sensors: Sensors {
+                thermometer: chip.TEMP,
+                converter: chip.SAADC,
+            },
+            random: Random::new(chip.RNG),
+            led: Led(Output::new(pins.led, Level::High, OutputDrive::Standard)),
+            log: const { Region::log(LOG_PAGES) },
+        }
+    }
+}
+
+impl Identity {
+    /// The chip's random id as an EUI-64: individual and locally administered.
+    pub fn address(&self) -> Extended {
+        Extended(self.chip_id & !(0b01 << 56) | 0b10 << 56)
+    }
+}
+
+pub struct Led(Output<'static>);
+
+impl Led {
+    pub fn set(&mut self, lit: bool) {
+        self.0.set_level((!lit).into());
+    }
+}
+
+/// Runs a protocol core for ever. `turn` polls it and advances its flash operation, if it has one,
+/// and gives the core's deadline and that progress. On a board that could not start a core it
+/// gives `None`, and the board stays up for its shell.
+pub async fn run_core(mut turn: impl FnMut() -> Option<(Instant, Option<Progress>)>) -> ! {
+    loop {
+        let deadline = match turn() {
+            Some((_, Some(Progress::Done | Progress::Partial))) => Instant::ZERO,
+            Some((deadline, _)) => deadline,
+            None => {
+                watchdog::feed();
+                Instant::NEVER
+            }
+        };
+        let now = clock::now();
+        if deadline <= now {
+            yield_now().await;
+        } else {
+            let alarm = clock::until(deadline.min(now + watchdog::HEARTBEAT));
+            select(radio::core_woken(), alarm).await;
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Random numbers: ChaCha20, seeded at each boot from the chip's thermal noise.
+
+use chacha20::ChaCha20Rng;
+use chacha20::rand_core::{Rng as _, SeedableRng};
+use embassy_nrf::Peri;
+use embassy_nrf::peripherals::RNG;
+use embassy_nrf::rng::Rng;
+
+pub struct Random(ChaCha20Rng);
+
+impl Random {
+    pub(crate) fn new(source: Peri<'static, RNG>) -> Self {
+        let mut source = Rng::new_blocking(source);
+        source.set_bias_correction(true);
+        let mut seed = [0; 32];
+        source.blocking_fill_bytes(&mut seed);
+        Self(ChaCha20Rng::from_seed(seed))
+    }
+
+    pub fn next_u64(&mut self) -> u64 {
+        self.0.next_u64()
+    }
+}

@@ -1,0 +1,170 @@
+//! The shell on a board: loading and saving its settings, and the reports that both boards give.
+
+use core::fmt::Write;
+
+use embassy_futures::yield_now;
+use icn_dsme::ResetCause;
+use lora_icn_console::store::{self, Saving, StoreError, Stored};
+use lora_icn_console::{Action, Board, Line, PROMPT, Report, Settings, execute};
+use micros::Duration;
+
+use crate::flash::{Progress, Region};
+use crate::reset::Crash;
+use crate::{clock, radio, stack};
+
+/// How often a save that must erase looks for a gap in the radio's work.
+const RETRY: Duration = Duration::from_millis(20);
+
+/// What the board is, and how it came to start.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub chip_id: u64,
+    pub reset_cause: ResetCause,
+    pub(crate) crash: Option<Crash>,
+}
+
+/// The user has asked for a reboot: send what is waiting, then call [`crate::reboot`].
+#[must_use]
+pub struct Reboot;
+
+pub struct Shell<S> {
+    identity: Identity,
+    flash: Region,
+    stored: S,
+    /// The stored settings are no longer those that the board started with.
+    changed: bool,
+}
+
+impl<S: Settings> Shell<S> {
+    /// Loads the settings, before the radio starts. A board that has changed its role starts
+    /// with an empty log. After an error the shell works, with the defaults.
+    pub fn load(identity: Identity, log: &mut Region) -> (Self, Result<(), StoreError>) {
+        let mut shell = Self {
+            identity,
+            flash: Region::settings(),
+            stored: S::defaults(identity.chip_id),
+            changed: false,
+        };
+        let result = store::load(&shell.flash, identity.chip_id).and_then(|stored| {
+            match stored {
+                Stored::Found(settings) => {
+                    shell.stored = settings;
+                    return Ok(());
+                }
+                Stored::OtherRole => log.clear(),
+                Stored::Blank => {}
+            }
+            // Stored at once, to record the role and so that later releases keep these defaults.
+            let mut saving = Saving::start(&shell.flash, &shell.stored)?;
+            while advance(&mut saving, &mut shell.flash) != Progress::Done {}
+            Ok(())
+        });
+        (shell, result)
+    }
+
+    pub fn settings(&self) -> &S {
+        &self.stored
+    }
+
+    /// Answers a line and writes the prompt.
+    pub async fn answer(
+        &mut self,
+        line: Line<'_>,
+        firmware: &mut dyn Board,
+        out: &mut dyn Write,
+    ) -> Option<Reboot> {
+        let out = &mut Report::new(out);
+        let board = &mut Reports {
+            identity: &self.identity,
+            changed: self.changed,
+            firmware,
+        };
+        match execute(line, &self.stored, self.identity.chip_id, board, out) {
+            Action::None => {}
+            Action::Reboot => {
+                out.text("rebooting\n");
+                return Some(Reboot);
+            }
+            Action::Save(settings) => match self.save(&settings).await {
+                Ok(()) => {
+                    (self.stored, self.changed) = (settings, true);
+                    out.text("saved; `reboot` applies it\n");
+                }
+                Err(error) => out.field("error", &error),
+            },
+        }
+        out.text(PROMPT);
+        None
+    }
+
+    async fn save(&mut self, settings: &S) -> Result<(), StoreError> {
+        let mut saving = Saving::start(&self.flash, settings)?;
+        loop {
+            match advance(&mut saving, &mut self.flash) {
+                Progress::Done => return Ok(()),
+                Progress::Partial => yield_now().await,
+                Progress::Blocked => clock::until(clock::now() + RETRY).await,
+            }
+        }
+    }
+}
+
+/// One step of a save. `Done` means the whole save.
+fn advance(saving: &mut Saving, flash: &mut Region) -> Progress {
+    match saving.flash_op().map(|op| flash.advance(op)) {
+        None => Progress::Done,
+        Some(Progress::Done) => {
+            saving.flash_done();
+            Progress::Partial
+        }
+        Some(other) => other,
+    }
+}
+
+/// A firmware's reports, with the board's added.
+struct Reports<'a> {
+    identity: &'a Identity,
+    changed: bool,
+    firmware: &'a mut dyn Board,
+}
+
+impl Board for Reports<'_> {
+    fn status(&mut self, out: &mut Report) {
+        self.firmware.status(out);
+        let radio = radio::condition();
+        match &radio.failure {
+            Some(failure) => out.field("radio", failure),
+            None => out.field("radio", &"ok"),
+        }
+        if let Some(fault) = &radio.last_fault {
+            out.field("last_radio_fault", fault);
+        }
+        if self.changed {
+            out.field("settings", &"changed; `reboot` applies them");
+        }
+        let (high, low) = (self.identity.chip_id >> 32, self.identity.chip_id);
+        writeln!(out, "chip: {:08x}{:08x}", high as u32, low as u32);
+        out.field("firmware", &env!("CARGO_PKG_VERSION"));
+        let uptime = Duration::from_micros(clock::now().as_micros());
+        writeln!(out, "uptime: {} s", uptime.as_secs() as u32);
+        out.field("reset", &self.identity.reset_cause.as_str());
+        if let Some(crash) = &self.identity.crash {
+            out.field("crash", &crash.place());
+        }
+        let (used, reserved) = stack::usage();
+        writeln!(out, "stack: {used} of {reserved} bytes");
+    }
+
+    fn schedule(&mut self, out: &mut Report) {
+        self.firmware.schedule(out);
+    }
+
+    fn counters(&mut self, out: &mut Report) {
+        self.firmware.counters(out);
+        out.counters("radio", &mut radio::condition().counters.named());
+    }
+
+    fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
+        self.firmware.other(command, argument, out)
+    }
+}

@@ -1,0 +1,67 @@
+# The node and gateway images, and flashing them. docs/hardware.md is the guide.
+
+.PHONY: firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
+
+CHIP := thumbv7em-none-eabihf
+CHIP_OUT := $(or $(CARGO_TARGET_DIR),board/target)/$(CHIP)/release
+FIRMWARE := out/firmware
+FIRMWARE_CRATES := -p lora-icn-board -p node-firmware
+PYOCD_VERSION := 0.47.0
+PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
+
+# Where rustup cannot add the target, conda-forge's Rust builds `core` for it.
+HAS_CHIP_TARGET := test -d "$$(rustc --print target-libdir --target $(CHIP))"
+CHIP_ENV := $(HAS_CHIP_TARGET) || \
+	export PATH="$(TOOLS)/rust/bin:$$PATH" RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=core;
+# An image holds the file name of each possible panic. Short names save ROM, and make the image
+# the same in every folder.
+SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
+	"--remap-path-prefix=$(folder)/=",)
+CHIP_CARGO = $(CHIP_ENV) cd board && cargo $1 --release --workspace \
+	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
+# Every Rust comes with this objcopy, but does not tell it where LLVM is.
+OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
+	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
+SIZES := NR == 1 { file = $$1 } \
+	/^\.(vector_table|text|rodata|data) / { rom += $$2 } \
+	/^\.(data|bss|uninit|stack) / { ram += $$2 } \
+	/^\.stack / { stack = $$2 } \
+	END { printf "%-25s ROM %6d B, RAM %6d B with %d B of stack\n", file, rom, ram, stack }
+
+compile: firmware
+lint: lint-firmware
+format: format-firmware
+
+chip-rust:
+	@$(HAS_CHIP_TARGET) || test -x $(TOOLS)/rust/bin/cargo || rustup target add $(CHIP) || \
+		{ $(MAKE) python && $(PYTHON) tools/conda.py $(TOOLS)/rust rust=1.96 rust-src=1.96; }
+	@$(CHIP_ENV) cd board && cargo fetch --target $(CHIP)
+
+firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and print their sizes
+	@$(call CHIP_CARGO,build)
+	@mkdir -p $(FIRMWARE)
+	@$(CHIP_ENV) for image in node; do \
+		cp $(CHIP_OUT)/$$image $(FIRMWARE)/$$image.elf && \
+		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
+		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \
+	done
+
+lint-firmware: chip-rust
+	cd board && cargo fmt $(FIRMWARE_CRATES) --check
+	@$(call CHIP_CARGO,clippy) -- -D warnings
+
+format-firmware:
+	cd board && cargo fmt $(FIRMWARE_CRATES)
+
+flash-node: ## Flash a node. BOARD=ID chooses a board; ERASE=1 also erases its settings and log
+flash-gateway: ## Flash a gateway, in the same way
+flash-node flash-gateway: flash-%: firmware | $(PYOCD)
+	$(PYOCD) load --target nrf52840 --no-wait --erase $(if $(filter 1,$(ERASE)),chip,sector) \
+		$(if $(BOARD),--uid '$(BOARD)') $(FIRMWARE)/$*.hex
+
+boards: | $(PYOCD) ## List the attached boards and their ids
+	$(PYOCD) list
+
+$(PYOCD):
+	python3 -m venv $(@D)/..
+	$(@D)/pip install --quiet pyocd==$(PYOCD_VERSION)

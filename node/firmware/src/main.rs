@@ -1,0 +1,49 @@
+//! The node's firmware: `lora_icn_node` on a board, with the chip's thermometer as its sensor.
+#![no_std]
+#![no_main]
+
+mod app;
+mod console;
+mod port;
+mod reports;
+
+use core::cell::RefCell;
+
+use embassy_executor::{Executor, Spawner};
+use lora_icn_board::{Board, Shell};
+use lora_icn_console::NodeSettings;
+use static_cell::StaticCell;
+
+use app::{App, Network, Problem};
+use port::Port;
+use reports::Reports;
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    static EXECUTOR: StaticCell<Executor> = StaticCell::new();
+    EXECUTOR.init(Executor::new()).run(start)
+}
+
+/// Not inlined, so that its temporaries leave the stack again.
+#[inline(never)]
+fn start(spawner: Spawner) {
+    static SHELL: StaticCell<Shell<NodeSettings>> = StaticCell::new();
+    static PORT: StaticCell<Port> = StaticCell::new();
+    static APP: StaticCell<RefCell<App>> = StaticCell::new();
+
+    let mut board = Board::new::<{ lora_icn_node::FLASH_PAGES }>();
+    let (shell, loaded) = Shell::load(board.identity, &mut board.log);
+    let shell = SHELL.init(shell);
+    let port = PORT.init(Port::new(board.log, board.sensors, board.random));
+    let network = loaded
+        .map_err(Problem::Settings)
+        .and_then(|()| Network::start(shell.settings(), &board.identity, board.radio, port));
+    let app = APP.init(RefCell::new(App::new(network, port, board.led)));
+    if let (Ok(core), Ok(console)) = (
+        app::run(app),
+        console::run(board.serial, shell, Reports(app)),
+    ) {
+        spawner.spawn(core);
+        spawner.spawn(console);
+    }
+}
