@@ -172,15 +172,14 @@ impl Log {
         core::mem::replace(&mut self.backlog, left).saturating_sub(left)
     }
 
-    /// Starts to mark a reading as sent. False if the flash is busy.
+    /// True once a reading is marked as sent. Until then, starts to mark it if the flash is free.
     pub(crate) fn mark(&mut self, port: &dyn Port, position: Position) -> bool {
         let record = self.journal.get(port, position);
-        let was_unsent = record.is_some_and(|record| !record.is_marked(port));
-        let started = self.journal.mark(port, position);
-        if started && was_unsent && position >= self.backlog_from {
+        let is_unsent = record.is_some_and(|record| !record.is_marked(port));
+        if is_unsent && self.journal.mark(port, position) && position >= self.backlog_from {
             self.backlog = self.backlog.saturating_sub(1);
         }
-        started
+        !is_unsent
     }
 
     /// Moves the start of the backlog past what has been marked.

@@ -137,15 +137,14 @@ impl Outbox {
         }
     }
 
-    /// Starts to mark one reading that needs no more sending, if the flash is free.
+    /// Marks readings that need no more sending. Each stays in its flight until its mark is in
+    /// flash, or it would look unsent.
     pub(crate) fn mark(&mut self, port: &dyn Port, log: &mut Log) {
         while let Some(at) = self.flights.iter().position(|f| f.ticket.is_none()) {
             let items = &mut self.flights[at].items;
             match items.last() {
                 Some(item) if log.mark(port, item.position) => _ = items.pop(),
                 Some(_) => return,
-                // Its last mark must be in flash, or that reading would look unsent.
-                None if log.flash_op().is_some() => return,
                 None => {
                     self.flights.remove(at);
                     self.wake();
