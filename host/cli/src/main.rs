@@ -1,6 +1,4 @@
 //! The `lora-icn` command. It only does I/O: the protocols are in the sans-IO crates.
-// Until every subcommand is here, parts of the face layer have no caller.
-#![allow(dead_code, unused_imports)]
 
 mod client;
 mod commands;
@@ -8,6 +6,7 @@ mod faces;
 mod flags;
 mod forwarder;
 mod line;
+mod live;
 mod process;
 mod serial;
 mod upstream;
@@ -49,7 +48,7 @@ async fn main() -> ExitCode {
         .with_max_level(if cli.quiet { Level::WARN } else { Level::INFO })
         .log_internal_errors(false)
         .init();
-    match cli.command.run().await {
+    match cli.command.run(cli.quiet).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if reader_has_left(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -21,6 +21,7 @@ use crate::process::Transient;
 const QUEUE: usize = 256;
 
 pub enum Event {
+    /// A device has been opened, for the first time or again.
     Opened,
     Bytes(Vec<u8>),
 }
@@ -57,10 +58,15 @@ impl Port {
         let mut settings = tcgetattr(&pty.slave)?;
         cfmakeraw(&mut settings);
         tcsetattr(&pty.slave, SetArg::TCSANOW, &settings)?;
-        if link.is_symlink() {
+        let device = nix::unistd::ttyname(&pty.slave)?;
+        // A run that was killed leaves its link behind. Any other link is not ours to replace.
+        if link
+            .read_link()
+            .is_ok_and(|old| old.parent() == device.parent())
+        {
             std::fs::remove_file(link)?;
         }
-        std::os::unix::fs::symlink(nix::unistd::ttyname(&pty.slave)?, link)?;
+        std::os::unix::fs::symlink(device, link)?;
         let link = Transient(link.into());
         let (mut port, mut queues) = Self::new();
         port.task.spawn(async move {
@@ -122,6 +128,8 @@ async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Q
             info!("opened {name}");
             // What was meant for the board while it was away is stale by now.
             while queues.outgoing.try_recv().is_ok() {}
+            // This fails only once the `Port` is dropped, which ends this task too.
+            let _ = queues.events.send(Event::Opened).await;
             let Err(error) = carry(device, &mut queues).await;
             warn!("lost {name}: {error}; waiting for it to come back");
         }
@@ -136,13 +144,9 @@ async fn carry(terminal: OwnedFd, queues: &mut Queues) -> io::Result<Infallible>
     let mut writer = pipe::Sender::from_owned_fd_unchecked(terminal.try_clone()?)?;
     let mut reader = pipe::Receiver::from_owned_fd_unchecked(terminal)?;
     let read = async {
-        let mut event = Event::Opened;
-        while queues.events.send(event).await.is_ok() {
-            let mut bytes = Vec::with_capacity(4096);
-            if reader.read_buf(&mut bytes).await? == 0 {
-                break;
-            }
-            event = Event::Bytes(bytes);
+        let mut buffer = [0; 4096];
+        while let len @ 1.. = reader.read(&mut buffer).await? {
+            let _ = queues.events.send(Event::Bytes(buffer[..len].into())).await;
         }
         Err(io::Error::other("it was unplugged"))
     };

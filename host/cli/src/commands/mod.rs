@@ -5,10 +5,14 @@ mod collect;
 mod decode;
 mod export;
 mod forwarder;
+mod get;
+mod sim;
 mod status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Sim(sim::Args),
+    Get(get::Args),
     Bridge(bridge::Args),
     Collect(collect::Args),
     Status(status::Args),
@@ -18,8 +22,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self, quiet: bool) -> anyhow::Result<()> {
         match self {
+            Self::Sim(args) => sim::run(args, quiet).await,
+            Self::Get(args) => get::run(args).await,
             Self::Bridge(args) => bridge::run(args).await,
             Self::Collect(args) => collect::run(args).await,
             Self::Status(args) => status::run(args),

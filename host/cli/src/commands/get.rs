@@ -1,0 +1,230 @@
+//! `lora-icn get`
+
+use std::io::{Write, stdout};
+
+use anyhow::{Result, anyhow, bail};
+use icn_dsme::{Reading, Stamp};
+use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure};
+use lora_icn_collector::{Meaning, Utc};
+use micros::{Duration, Instant};
+use ndn::{Data, NackReason, NameBuf};
+use serde_json::{Value, json};
+use tracing::info;
+
+use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
+use crate::flags::{duration, retransmission};
+use crate::process::{Clock, random_seed};
+
+/// A gateway answers at once, so after this long without an answer the user is told.
+const NOTICEABLE: Duration = Duration::from_secs(5);
+
+/// Fetch a reading, following WAIT, or any other named Data
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn get /lora/n1/temp/latest           the newest reading that exists
+  lora-icn get /lora/n1/temp/next             a new one: a pull node samples for it
+  lora-icn get /lora/n1/temp/7 --json --via unix:///run/nfd/nfd.sock")]
+pub struct Args {
+    /// /SITE/NODE/STREAM/WHICH, where WHICH is a number, `latest` or `next`; or any NDN name
+    name: NameBuf,
+    /// The forwarder, bridge or live simulation to ask
+    #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
+    via: Uri,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Write only the content's bytes
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+    /// Give up after this long, even during a WAIT [default: try for 5m, and sit out any WAIT]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Send ordinary Interests for NAME, which never get a WAIT
+    #[arg(long)]
+    plain: bool,
+    /// Fail after one Interest and its retransmissions, instead of starting over
+    #[arg(long)]
+    once: bool,
+    /// The lifetime of each Interest [default: 4s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    lifetime: Option<Duration>,
+    /// Send an unanswered Interest again COUNT times, TIME apart [default: 3:1s]
+    #[arg(long, value_name = "COUNT:TIME", value_parser = retransmission)]
+    retransmit: Option<(u8, Duration)>,
+}
+
+impl Args {
+    fn options(&self) -> ConsumerOptions {
+        let mut options = ConsumerOptions::default();
+        options.delay_aware = !self.plain;
+        options.lifetime = self.lifetime.unwrap_or(options.lifetime);
+        if let Some((count, interval)) = self.retransmit {
+            (options.retransmissions, options.interval) = (count.into(), interval);
+        }
+        options.patience = match self.once {
+            true => Duration::ZERO,
+            false => self.timeout.unwrap_or(options.patience),
+        };
+        options
+    }
+}
+
+struct Fetched {
+    data: Vec<u8>,
+    waits: u32,
+    interests: u32,
+    took: Duration,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let fetched = fetch(&args).await?;
+    let data = Data::parse(&fetched.data)?;
+    if data.content_type == ndn::content_type::NACK {
+        bail!(
+            "the producer of {} says that it has no such data",
+            data.name
+        );
+    }
+    let mut out = stdout().lock();
+    if args.raw {
+        out.write_all(data.content)?;
+    } else if args.json {
+        writeln!(out, "{}", to_json(&data, &fetched)?)?;
+    } else {
+        writeln!(out, "{}  {}", data.name, to_text(&data))?;
+    }
+    Ok(out.flush()?)
+}
+
+async fn fetch(args: &Args) -> Result<Fetched> {
+    let unreachable = |cause: &dyn std::fmt::Display| {
+        anyhow!(
+            "cannot reach {}: {cause}. Start `lora-icn bridge`, `lora-icn sim FILE --live` or a \
+             forwarder there, or give --via its address",
+            args.via
+        )
+    };
+    let mut faces = Faces::new();
+    let mut face = faces
+        .connect_once(&args.via)
+        .await
+        .map_err(|error| unreachable(&error))?;
+    let first_face = face;
+    let (_, _up) = faces.next().await;
+
+    let clock = Clock::start();
+    let gives_up = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
+    let mut remark_at = Instant::ZERO + NOTICEABLE;
+    let mut consumer = Consumer::new(args.options(), random_seed());
+    consumer.request(clock.now(), args.name.as_name());
+    let (mut waits, mut answered) = (0, false);
+    loop {
+        let deadline = consumer.poll(clock.now());
+        while let Some(packet) = consumer.pop_packet() {
+            faces.send(face, packet);
+        }
+        while let Some(event) = consumer.pop_event() {
+            match event {
+                ConsumerEvent::Wait { until, name, .. } => {
+                    let delay = (until - clock.now()).as_secs_f64();
+                    info!("WAIT: {name} is expected in {delay:.1} s");
+                    (waits, remark_at) = (waits + 1, until + NOTICEABLE);
+                }
+                ConsumerEvent::Done { data, .. } => {
+                    let (interests, took) =
+                        (consumer.counters().interests, clock.now() - Instant::ZERO);
+                    return Ok(Fetched {
+                        data,
+                        waits,
+                        interests,
+                        took,
+                    });
+                }
+                ConsumerEvent::Failed { reason, .. } => {
+                    return Err(explain(args, &consumer, reason));
+                }
+                _ => {}
+            }
+        }
+        tokio::select! {
+            (_, event) = faces.next() => match event {
+                Event::Packet(packet) => {
+                    answered = true;
+                    consumer.receive(clock.now(), &packet);
+                }
+                // A UDP socket opens whether or not anything is there.
+                Event::Down if !answered && matches!(args.via, Uri::Udp(_)) => {
+                    return Err(unreachable(&"nothing listens on that port"));
+                }
+                // A forwarder that restarts during a WAIT need not cost the reading.
+                Event::Down if face == first_face => face = faces.connect(&args.via),
+                Event::Down | Event::Up(_) => {}
+            },
+            () = clock.sleep_until(deadline) => {}
+            () = clock.sleep_until(gives_up) => return Err(explain(args, &consumer, Failure::Timeout)),
+            () = clock.sleep_until(remark_at) => {
+                info!("no reading yet; still trying");
+                remark_at = Instant::NEVER;
+            }
+        }
+    }
+}
+
+fn explain(args: &Args, consumer: &Consumer, reason: Failure) -> anyhow::Error {
+    let remedy = match reason {
+        _ if consumer.counters().damaged > 0 => {
+            ". Data came, but with a wrong digest: check the producer and the links to it"
+        }
+        Failure::Timeout => ". Check that the node and its gateway are on, or raise --timeout",
+        Failure::Nack(NackReason::NoRoute) => {
+            ". Check the name (as in /lora/n1/temp/latest), and that the node has joined"
+        }
+        Failure::Nack(_) => ". Try again later",
+        _ => "",
+    };
+    anyhow!("cannot get {}: {reason}{remedy}", args.name)
+}
+
+fn to_text(data: &Data) -> String {
+    let Some(reading) = Reading::from_data(data) else {
+        return match str::from_utf8(data.content) {
+            Ok(text) => format!("{text:?}"),
+            Err(_) => format!("0x{}", hex::encode(data.content)),
+        };
+    };
+    let value = Meaning::of(&reading);
+    match reading.stamp {
+        None => value.to_string(),
+        Some(Stamp::Utc(micros)) => format!("{value}  sampled {}", Utc::from_micros(micros)),
+        Some(Stamp::Local { boot, uptime }) => {
+            let uptime = uptime.as_secs_f64();
+            format!("{value}  sampled {uptime:.2} s after the node's boot {boot}")
+        }
+    }
+}
+
+fn to_json(data: &Data, fetched: &Fetched) -> Result<Value> {
+    let mut json = json!({ "raw": hex::encode(data.content) });
+    if let Some(reading) = Reading::from_data(data) {
+        json = serde_json::to_value(Meaning::of(&reading))?;
+        json["site"] = reading.site.into();
+        json["node"] = reading.node.into();
+        json["stream"] = reading.stream.into();
+        json["number"] = reading.number.into();
+        json["sampled"] = Value::Null;
+        match reading.stamp {
+            None => {}
+            Some(Stamp::Utc(micros)) => json["sampled"] = json!(Utc::from_micros(micros)),
+            Some(Stamp::Local { boot, uptime }) => {
+                json["boot"] = boot.into();
+                json["uptime_s"] = uptime.as_secs_f64().into();
+            }
+        }
+    }
+    json["name"] = data.name.to_string().into();
+    json["digest_checked"] = data.has_valid_digest().into();
+    json["waits"] = fetched.waits.into();
+    json["interests"] = fetched.interests.into();
+    json["latency_s"] = fetched.took.as_secs_f64().into();
+    Ok(json)
+}

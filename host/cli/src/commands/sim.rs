@@ -1,0 +1,125 @@
+//! `lora-icn sim`
+
+use std::io::{Write, stderr, stdout};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use lora_icn_sim::{Report, Scenario};
+
+use crate::live;
+use crate::process::bad_input;
+
+/// Run a scenario in virtual time, or with --live against the clock for real NDN software
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn sim examples/demo.toml --out out/demo
+  lora-icn sim examples/demo.toml --set radio.loss=0.2 --set nodes.0.count=50
+  lora-icn sim examples/live.toml --live --speed 10
+  lora-icn sim examples/live.toml --live --connect unix:///run/nfd/nfd.sock")]
+pub struct Args {
+    /// The scenario, in TOML; docs/simulator.md lists its keys
+    file: PathBuf,
+    /// Write summary.json, readings.csv and air.pcap to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Use this seed instead of the scenario's
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Override a key, as in wire.loss=0.05; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    live: live::Args,
+}
+
+pub async fn run(args: Args, quiet: bool) -> Result<()> {
+    let seed = args.seed.map(|seed| format!("seed={seed}"));
+    let overrides = Vec::from_iter(args.set.iter().cloned().chain(seed));
+    let scenario = Scenario::load(&args.file, &overrides).map_err(bad_input)?;
+    if let Some(out) = &args.out {
+        // Now, so that a wrong path costs no run.
+        std::fs::create_dir_all(out).map_err(|error| {
+            let out = out.display();
+            bad_input(format!(
+                "cannot make the folder {out}: {error}; give --out another"
+            ))
+        })?;
+    }
+    let report = match args.live.live {
+        true => live::run(&scenario, &args.live).await?,
+        false => simulate(&scenario, quiet)?,
+    };
+    if let Some(out) = &args.out {
+        let failed = || format!("cannot write the results to {}", out.display());
+        report.write(out).with_context(failed)?;
+    }
+    if args.json {
+        let summary = serde_json::to_string_pretty(&report.summary)?;
+        return Ok(writeln!(stdout(), "{summary}")?);
+    }
+    writeln!(stdout(), "{}", report.to_string().trim_end())?;
+    if !quiet && !args.live.live {
+        write!(stderr(), "{}", next_steps(&args, &scenario))?;
+    }
+    Ok(())
+}
+
+fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
+    let bar = match quiet {
+        true => ProgressBar::hidden(),
+        false => ProgressBar::new(scenario.end().as_secs()),
+    };
+    let template = "simulating {wide_bar} {percent:>3} %, {eta} left";
+    bar.set_style(ProgressStyle::with_template(template)?);
+    let report = lora_icn_sim::run(scenario, |at| bar.set_position(at.now.as_secs()));
+    bar.finish_and_clear();
+    Ok(report?)
+}
+
+/// Commands that can be pasted into the shell that ran this one.
+fn next_steps(args: &Args, scenario: &Scenario) -> String {
+    let program = quoted(Path::new(&std::env::args_os().next().unwrap_or_default()));
+    let sim = format!("{program} sim {}", quoted(&args.file));
+    let mut steps = vec![match &args.out {
+        Some(out) => (
+            format!(
+                "look at the frames (summary.json and readings.csv are in {} too)",
+                out.display()
+            ),
+            format!("wireshark {}", quoted(&out.join("air.pcap"))),
+        ),
+        None => (
+            "keep every reading and frame".into(),
+            format!("{sim} --out out/run"),
+        ),
+    }];
+    steps.push((
+        "lose a fifth of the frames".into(),
+        format!("{sim} --set radio.loss=0.2"),
+    ));
+    if let Some(name) = scenario.schedule().and(scenario.example_names().first()) {
+        steps.extend([
+            (
+                "serve this network on this machine".into(),
+                format!("{sim} --live --speed 10"),
+            ),
+            (
+                "and, in another terminal, fetch from it".into(),
+                format!("{program} get {name}"),
+            ),
+        ]);
+    }
+    let steps = steps
+        .iter()
+        .map(|(what, command)| format!("  # {what}\n  {command}\n"));
+    format!("\nTry next:\n{}", String::from_iter(steps))
+}
+
+fn quoted(path: &Path) -> String {
+    let quoted = shlex::try_quote(&path.to_string_lossy()).map(String::from);
+    quoted.expect("an argument holds no NUL")
+}

@@ -1,0 +1,141 @@
+//! A simulated site run against the wall clock, with its gateway joined to real sockets.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use ethos::ethernet::Address;
+use lora_icn_sim::{Live, Report, Scenario};
+use micros::{Duration, Instant};
+use tracing::{info, warn};
+
+use crate::line::{Heard, Line};
+use crate::process::{Clock, Stop, bad_input};
+use crate::serial::Port;
+use crate::upstream::{self, FromUpstream, Upstream};
+
+/// The simulated board's MAC address, locally administered.
+const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
+/// The most wall-clock time that one step makes up for, so that sockets are served in between.
+const LONGEST_STEP: Duration = Duration::from_millis(20);
+/// A lag beyond this, in wall-clock time, upsets consumers' timeouts.
+const NOTICEABLE_LAG: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+#[group(id = "live options", requires = "live", args = ["speed", "pty", "listen", "connect"])]
+#[command(next_help_heading = "Live")]
+pub struct Args {
+    /// Run against the wall clock and serve NDN; pull nodes then wait for outside consumers
+    #[arg(long)]
+    pub live: bool,
+    /// Run N times as fast as the wall clock
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    speed: u32,
+    #[command(flatten)]
+    upstream: upstream::Args,
+    /// Offer the gateway as an ethos serial port at PATH instead, as for `lora-icn bridge PATH`
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["listen", "connect"])]
+    pty: Option<PathBuf>,
+}
+
+/// What the gateway's serial line leads to.
+enum Host {
+    Sockets(Upstream),
+    Serial(Box<Line>),
+}
+
+impl Host {
+    async fn open(args: &Args) -> Result<Self> {
+        let Some(path) = &args.pty else {
+            return Ok(Self::Sockets(Upstream::open(&args.upstream).await?));
+        };
+        let name = path.display();
+        let port = Port::pseudo(path).map_err(|error| {
+            anyhow!("cannot make the serial port {name}: {error}; give --pty an unused path")
+        })?;
+        info!("the gateway's serial port is {name}");
+        Ok(Self::Serial(Box::new(Line::new(port, ADDRESS))))
+    }
+
+    fn send(&mut self, packet: &[u8]) {
+        match self {
+            Self::Sockets(upstream) => upstream.send(packet),
+            Self::Serial(line) => line.send(packet),
+        }
+    }
+
+    async fn next(&mut self) -> FromUpstream {
+        match self {
+            Self::Sockets(upstream) => upstream.next().await,
+            Self::Serial(line) => loop {
+                match line.next().await {
+                    Heard::Packet { packet, .. } => return FromUpstream::Packet(packet),
+                    Heard::Hello(_) => return FromUpstream::Restarted,
+                    Heard::Text(_) => line.send_text(b"A simulated gateway has no shell.\n"),
+                    Heard::HelloReply(_) | Heard::Silence => {}
+                }
+            },
+        }
+    }
+}
+
+/// Holds virtual time to the wall clock.
+struct Pace {
+    clock: Clock,
+    speed: u64,
+    has_lagged: bool,
+}
+
+impl Pace {
+    /// The virtual time to advance to, given when the next thing is due.
+    fn target(&mut self, due: Duration) -> Duration {
+        let now = (self.clock.now() - Instant::ZERO) * self.speed;
+        if now - due > NOTICEABLE_LAG * self.speed && !self.has_lagged {
+            self.has_lagged = true;
+            warn!("the simulation has fallen behind the clock; if that lasts, lower --speed");
+        }
+        now.min(due + LONGEST_STEP * self.speed)
+    }
+
+    async fn sleep_until(&self, due: Duration) {
+        self.clock
+            .sleep_until(Instant::ZERO + due / self.speed)
+            .await;
+    }
+}
+
+/// Runs until the scenario ends or the user stops it.
+pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
+    let mut stop = Stop::new()?;
+    let mut site = Live::new(scenario, args.speed).map_err(bad_input)?;
+    let mut host = Host::open(args).await?;
+    for name in scenario.example_names() {
+        info!("once its node has registered, try: lora-icn get {name}");
+    }
+    let mut pace = Pace {
+        clock: Clock::start(),
+        speed: args.speed.into(),
+        has_lagged: false,
+    };
+    while !site.is_over() {
+        let due = site.next_deadline();
+        let input = tokio::select! {
+            input = host.next() => Some(input),
+            () = pace.sleep_until(due) => None,
+            () = stop.requested() => break,
+        };
+        site.advance(pace.target(due))?;
+        match input {
+            Some(FromUpstream::Packet(packet)) => site.receive(&packet),
+            Some(FromUpstream::Restarted) => site.upstream_restarted(),
+            None => {}
+        }
+        while let Some(packet) = site.pop_packet() {
+            host.send(&packet);
+        }
+        while let Some(notice) = site.pop_notice() {
+            info!("at {:.1} s: {notice}", notice.at.as_secs_f64());
+        }
+    }
+    Ok(site.finish())
+}
