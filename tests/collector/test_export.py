@@ -1,8 +1,11 @@
 import csv
 import io
+import json
+import re
 
 import pytest
 from collector.gateway import node_health, reading
+from support import ROOT
 
 MARCH = 1_740_787_200_000  # 2025-03-01
 HOUR = 3_600_000
@@ -64,3 +67,17 @@ def test_a_mistake_gets_its_remedy_and_writes_nothing(lora_icn, db, exported, tm
         assert remedy in result.stderr
     assert not (tmp_path / "new").exists()
     assert len(exported()) == 9
+
+
+def test_the_manuals_query_and_backup_work_while_the_collector_runs(
+    sql, exported, lora_icn, tmp_path
+):
+    query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)[1]
+    query = query.replace("$__from", str(MARCH + HOUR)).replace("$__to", str(MARCH + 13 * HOUR))
+    noon = (MARCH + 12 * HOUR) // 1000
+    assert sorted(sql(query)) == [(noon, "n1", -1.5), (noon, "n2", -1.5)]
+    assert not [step for step in sql(f"EXPLAIN QUERY PLAN {query}") if "SCAN samples" in step[3]]
+
+    sql(f"VACUUM INTO '{tmp_path}/backup.db'")
+    copy = lora_icn("export", "--db", tmp_path / "backup.db", "--format", "jsonl").stdout
+    assert [json.loads(line) for line in copy.splitlines()] == exported()

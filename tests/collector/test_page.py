@@ -60,6 +60,7 @@ def test_the_page_shows_nodes_plots_schedule_and_duty(browser, collector, url, g
         *("n2", "warning", "-3.5 °C"),
         *("n10", "well", f"{MARKUP} <b>x</b>"),
     ]
+    assert texts(browser, "#alerts p") == []
     assert texts(browser, "main img, main b") == []
 
     click("tbody a[href='#lora/n1']")

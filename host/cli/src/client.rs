@@ -28,6 +28,7 @@ pub struct Client {
     face: FaceId,
     prefix: NameBuf,
     kind: Face,
+    is_up: bool,
     registration: Registration,
     clock: Clock,
     next_command: Instant,
@@ -41,6 +42,7 @@ impl Client {
             faces,
             prefix,
             kind: Face::LOCAL,
+            is_up: false,
             registration: Registration::Asked,
             clock: Clock::start(),
             next_command: Instant::NEVER,
@@ -54,7 +56,7 @@ impl Client {
 
     /// Whether it is connected to the forwarder.
     pub fn is_up(&self) -> bool {
-        self.next_command != Instant::NEVER
+        self.is_up
     }
 
     /// Waits for the next packet. Nothing is lost if the wait is cancelled.
@@ -63,11 +65,11 @@ impl Client {
             tokio::select! {
                 (_, event) = self.faces.next() => match event {
                     Event::Up(kind) => {
-                        self.kind = kind;
+                        (self.kind, self.is_up) = (kind, true);
                         self.registration = Registration::Asked;
                         self.register();
                     }
-                    Event::Down => self.next_command = Instant::NEVER,
+                    Event::Down => (self.next_command, self.is_up) = (Instant::NEVER, false),
                     Event::Packet(packet) if self.take_answer(&packet) => {}
                     Event::Packet(packet) => return packet,
                 },

@@ -37,7 +37,7 @@ function schedule(plan, nodes, chosen) {
     rows.push(
       html("span", { class: "row quiet", title: "Superframe" }, `${superframe}`),
       html("span", { class: "slot", title: "Beacon slot" }, superframe === 0 ? "B" : ""),
-      contends ? html("span", { class: "slot contention" }, "contention: joining and registration") : null,
+      contends ? html("span", { class: "slot contention", title: "For joining and registration" }, "contention") : null,
       ...slots.map((leases) => guaranteedSlot(leases, chosen)),
     );
   }
@@ -46,7 +46,7 @@ function schedule(plan, nodes, chosen) {
     "div",
     {},
     html("h3", {}, "Slot schedule ", quiet(`${plan.slot_s} s slots, ${plan.cycle_s} s cycle, SF${plan.spreading_factor}`)),
-    html("div", { class: "schedule" }, quiet(""), Array.from({ length: SLOTS }, (_, slot) => quiet(`${slot}`)), rows),
+    html("div", { class: `schedule ${plan.cap_reduction ? "" : "unreduced"}` }, quiet(""), Array.from({ length: SLOTS }, (_, slot) => quiet(`${slot}`)), rows),
     html(
       "p",
       { class: "legend quiet" },

@@ -14,6 +14,8 @@ const volts = (health) => (health?.supply_mv == null ? null : `${(health.supply_
 
 let status = null;
 let chosenSpan = null;
+/** A thousand rows are slow to draw, and those that need attention come first. */
+let mostRows = 100;
 /** Counts the drawings of plots, so that a slow answer cannot overwrite a later one. */
 let drawing = 0;
 
@@ -35,7 +37,7 @@ function show(selector, children) {
 }
 
 const readingStreams = (node) => node.streams.filter((stream) => stream.name !== "health");
-const chosenNode = () => status.nodes.find((node) => `#${key(node)}` === location.hash) ?? status.nodes[0];
+const chosenNode = (wanted = location.hash.slice(1)) => status.nodes.find((node) => key(node) === wanted) ?? status.nodes[0];
 
 function latest(stream) {
   const reading = stream?.latest;
@@ -57,8 +59,9 @@ function drawTotals() {
 
 function drawNodes(chosen, severalSites) {
   const wanted = find("#filter").value.trim().toLowerCase();
-  const rows = status.nodes
-    .filter((node) => `${key(node)} ${node.state} ${node.gateway}`.toLowerCase().includes(wanted))
+  const matching = status.nodes.filter((node) => `${key(node)} ${node.state} ${node.gateway}`.toLowerCase().includes(wanted));
+  const rows = matching
+    .slice(0, mostRows)
     .map((node) =>
       html(
         "tr",
@@ -72,6 +75,8 @@ function drawNodes(chosen, severalSites) {
       ),
     );
   show("#nodes tbody", rows);
+  find("#more").hidden = rows.length === matching.length;
+  find("#more").textContent = `Show all ${count(matching.length)}`;
   find("#empty").hidden = rows.length > 0;
   find("#empty").textContent = status.nodes.length
     ? "No node matches the filter."
@@ -161,6 +166,10 @@ find("#filter").oninput = window.onhashchange = window.onresize = redraw;
 find("#nodes tbody").onclick = ({ target }) => {
   const link = target.closest("tr")?.querySelector("a");
   if (link) location.hash = link.hash;
+};
+find("#more").onclick = () => {
+  mostRows = Infinity;
+  redraw();
 };
 find("#spans").onclick = ({ target }) => {
   chosenSpan = Number(target.value) || chosenSpan;

@@ -14,7 +14,7 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 export const quiet = (text) => html("span", { class: "quiet" }, text);
 export const badge = (state) => html("span", { class: `badge ${state}` }, state);
-export const count = (number) => number.toLocaleString("en");
+export const count = new Intl.NumberFormat("en").format;
 export const key = (device) => `${device.site}/${device.name}`;
 export const withUnit = (value, unit) => (unit ? `${value} ${unit}` : `${value}`);
 

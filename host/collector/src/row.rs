@@ -17,7 +17,7 @@ const CLOCK_TOLERANCE: i64 = SECOND;
 #[derive(Clone, Debug)]
 pub struct Arrival {
     data: Vec<u8>,
-    gateway: Label,
+    pub(crate) gateway: Label,
     quality: Option<Quality>,
     received: Utc,
 }

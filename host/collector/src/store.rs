@@ -1,6 +1,6 @@
 //! Writes arrivals to the database, a batch in one transaction.
 //!
-//! Nothing is cached between batches, so a failed commit or a kill leaves no state to repair.
+//! Nothing is kept in memory between batches, so a failed commit or a kill leaves no state to repair.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -48,33 +48,44 @@ impl Database {
                 outcomes.push((Outcome::Malformed, None));
                 continue;
             };
-            let gateway = heard(&sql, &row, &row.gateway, None)?;
-            let id = heard(&sql, &row, &row.node, Some(gateway))?;
-            let device = match devices.entry(id) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(Device::load(&sql, id)?),
-            };
-            outcomes.push((device.add(&sql, &reading, row, gateway)?, Some(id)));
+            let gateway = heard(
+                &sql,
+                &mut devices,
+                (reading.site, &arrival.gateway),
+                row.received,
+            )?;
+            gateway.gateway = None;
+            let (gateway, key) = (gateway.id, (reading.site, reading.node));
+            let device = heard(&sql, &mut devices, key, row.received)?;
+            device.gateway = Some(gateway).filter(|&gateway| gateway != device.id);
+            outcomes.push((device.add(&sql, &reading, row, gateway)?, Some(key)));
         }
         devices.values().try_for_each(|device| device.save(&sql))?;
         sql.commit()?;
-        let receipt = |(outcome, id): (_, Option<i64>)| Receipt {
+        let receipt = |(outcome, key): (_, Option<Key<'_>>)| Receipt {
             outcome,
-            missing: id.and_then(|id| devices[&id].inventory.missing()),
+            missing: key.and_then(|key| devices[&key].inventory.missing()),
         };
         Ok(outcomes.into_iter().map(receipt).collect())
     }
 }
 
-/// Notes that a device was heard, through a gateway or as one, and returns its id.
-fn heard(sql: &Connection, row: &Row, name: &str, gateway: Option<i64>) -> Result<i64> {
-    let (id,) = one(
-        sql,
-        "INSERT INTO devices (site, name, gateway, first_heard_ms, heard_ms) VALUES (?1, ?2, ?3, ?4, ?4)
-         ON CONFLICT DO UPDATE SET gateway = nullif(?3, id), heard_ms = ?4 RETURNING id",
-        (&row.site, name, gateway, row.received),
-    )?;
-    Ok(id)
+/// A device's site and name.
+type Key<'a> = (&'a str, &'a str);
+
+/// Notes that a device was heard, and brings it into the batch.
+fn heard<'a, 'b>(
+    sql: &Connection,
+    devices: &'b mut HashMap<Key<'a>, Device>,
+    key: Key<'a>,
+    time: Utc,
+) -> Result<&'b mut Device> {
+    let device = match devices.entry(key) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert(Device::load(sql, key, time)?),
+    };
+    device.heard = time;
+    Ok(device)
 }
 
 /// Reads what [`Inventory::to_bytes`] or [`Clock::to_bytes`] wrote, if anything.
@@ -89,23 +100,53 @@ pub(crate) fn restore<T: Default>(
 /// What is known of one device during a batch.
 struct Device {
     id: i64,
+    gateway: Option<i64>,
+    heard: Utc,
     inventory: Inventory,
     clock: Clock,
     estimates_changed: bool,
+    streams: HashMap<String, Stream>,
+}
+
+/// A stream's id, and what the batch adds to its counts.
+struct Stream {
+    id: i64,
+    stored: u32,
+    redundant: u32,
 }
 
 impl Device {
-    fn load(sql: &Connection, id: i64) -> Result<Self> {
-        let (inventory, clock) = one(
+    fn load(sql: &Connection, (site, name): Key<'_>, heard: Utc) -> Result<Self> {
+        let (id, inventory, clock) = one(
             sql,
-            "SELECT inventory, clock FROM devices WHERE id = ?",
-            [id],
+            "INSERT INTO devices (site, name, first_heard_ms, heard_ms) VALUES (?1, ?2, ?3, ?3)
+             ON CONFLICT DO UPDATE SET heard_ms = ?3 RETURNING id, inventory, clock",
+            (site, name, heard),
         )?;
         Ok(Self {
             id,
+            gateway: None,
+            heard,
             inventory: restore(inventory, Inventory::from_bytes)?,
             clock: restore(clock, Clock::from_bytes)?,
             estimates_changed: false,
+            streams: HashMap::new(),
+        })
+    }
+
+    fn stream(&mut self, sql: &Connection, name: &str) -> Result<&mut Stream> {
+        Ok(match self.streams.entry(name.into()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let find = "INSERT INTO streams (device, name) VALUES (?, ?)
+                            ON CONFLICT DO UPDATE SET stored = stored RETURNING id";
+                let (id,) = one(sql, find, (self.id, name))?;
+                entry.insert(Stream {
+                    id,
+                    stored: 0,
+                    redundant: 0,
+                })
+            }
         })
     }
 
@@ -121,12 +162,8 @@ impl Device {
             Some(Stamp::Utc(micros)) => (None, Some(Utc::from_micros(micros).0)),
             Some(Stamp::Local { boot, uptime }) => (Some(boot), Some(uptime.as_millis() as i64)),
         };
-        let (stream,): (i64,) = one(
-            sql,
-            "INSERT INTO streams (device, name) VALUES (?, ?)
-             ON CONFLICT DO UPDATE SET stored = stored RETURNING id",
-            (self.id, &row.stream),
-        )?;
+        let counts = self.stream(sql, reading.stream)?;
+        let stream = counts.id;
         // Two samples can have the same bytes, so the stamp must agree too, where there is one.
         let (taken, known): (bool, bool) = one(
             sql,
@@ -136,15 +173,13 @@ impl Device {
              )",
             (stream, row.number, reading.value, stamp_ms),
         )?;
-        let count =
-            "UPDATE streams SET stored = stored + ?, redundant = redundant + ? WHERE id = ?";
-        sql.prepare_cached(count)?
-            .execute((!taken, known, stream))?;
+        counts.stored += u32::from(!taken);
+        counts.redundant += u32::from(known);
         if known {
             return Ok(Outcome::Redundant);
         }
         // A gateway numbers its reports by the minute, and what a conflict says is another node's.
-        if !taken && self.id != gateway {
+        if !taken && self.gateway.is_some() {
             self.learn(reading, &mut row);
         }
         let table = if taken { "conflicts" } else { "samples" };
@@ -183,11 +218,15 @@ impl Device {
         let is_local = matches!(reading.stamp, Some(Stamp::Local { .. }));
         // A UTC stamp that is not believed must not date other readings either.
         let stamp = reading.stamp.filter(|_| is_local || !row.estimated);
+        let first = self.clock.first_number();
         let changed = self
             .clock
             .observe(&Reading { stamp, ..*reading }, row.received.as_micros());
-        self.estimates_changed |= changed;
-        if is_local && let Some(estimate) = stamp.and_then(|stamp| self.clock.estimate(stamp)) {
+        self.estimates_changed |= changed || first != self.clock.first_number();
+        if is_local
+            && row.number >= self.clock.first_number()
+            && let Some(estimate) = stamp.and_then(|stamp| self.clock.estimate(stamp))
+        {
             row.sampled = Utc::from_micros(estimate).min(row.received);
         }
     }
@@ -198,17 +237,19 @@ impl Device {
             .lost()
             .filter(|lost| &*lost.stream != icn_dsme::HEALTH);
         let lost: i64 = lost.map(|lost| lost.numbers.len() as i64).sum();
+        let (inventory, clock) = (self.inventory.to_bytes(), self.clock.to_bytes());
         sql.prepare_cached(
-            "UPDATE devices
-             SET inventory = ?1, clock = ?2, lost = ?3, lost_ms = iif(?3 > lost, heard_ms, lost_ms)
-             WHERE id = ?4",
+            "UPDATE devices SET gateway = ?1, heard_ms = ?2, inventory = ?3, clock = ?4,
+                                lost = ?5, lost_ms = iif(?5 > lost, ?2, lost_ms)
+             WHERE id = ?6",
         )?
-        .execute((
-            self.inventory.to_bytes(),
-            self.clock.to_bytes(),
-            lost,
-            self.id,
-        ))?;
+        .execute((self.gateway, self.heard, inventory, clock, lost, self.id))?;
+        let count =
+            "UPDATE streams SET stored = stored + ?, redundant = redundant + ? WHERE id = ?";
+        for it in self.streams.values() {
+            sql.prepare_cached(count)?
+                .execute((it.stored, it.redundant, it.id))?;
+        }
         if self.estimates_changed {
             self.estimate_again(sql)?;
         }
@@ -225,13 +266,18 @@ impl Device {
         )?;
         let mut update = sql.prepare_cached(
             "UPDATE samples INDEXED BY samples_by_boot SET sampled_ms = min(?1 + stamp_ms, received_ms)
-             WHERE stream = ?2 AND boot = ?3
+             WHERE stream = ?2 AND boot = ?3 AND number >= ?4
                AND sampled_ms != min(?1 + stamp_ms, received_ms)",
         )?;
         for (stream, boot) in boots {
             let uptime = micros::Duration::ZERO;
             if let Some(start) = self.clock.estimate(Stamp::Local { boot, uptime }) {
-                update.execute((Utc::from_micros(start), stream, boot))?;
+                update.execute((
+                    Utc::from_micros(start),
+                    stream,
+                    boot,
+                    self.clock.first_number(),
+                ))?;
             }
         }
         Ok(())

@@ -135,5 +135,13 @@ pub(crate) struct Stream {
     pub(crate) lost_ranges: Vec<(u32, u32)>,
     pub(crate) conflicts: i64,
     pub(crate) last_conflict: Option<Utc>,
+    #[serde(skip_serializing_if = "is_health")]
     pub(crate) latest: Option<Row>,
+}
+
+/// The node's `health` already says all that is in it.
+fn is_health(latest: &Option<Row>) -> bool {
+    latest
+        .as_ref()
+        .is_some_and(|row| row.stream == icn_dsme::HEALTH)
 }

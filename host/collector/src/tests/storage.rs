@@ -39,6 +39,19 @@ fn an_estimated_time_improves_after_a_restart_and_stays_marked() {
 }
 
 #[test]
+fn a_node_that_takes_over_a_name_does_not_share_boots_with_the_one_before() {
+    let mut site = Site::new();
+    site.report(1000, "n1", 0, &health(900, 0..2));
+    site.arrive(1000, temp("n1", 0, local(1, 60)));
+
+    site.arrive(9000, temp("n1", 5000, local(1, 60)));
+    site.report(9000, "n1", 5000, &health(500, 5000..5001));
+    assert_times(&site, &[(160, true), (8560, true)]);
+    site.arrive(9100, temp("n1", 1, local(1, 120)));
+    assert_times(&site, &[(160, true), (8560, true), (9100, true)]);
+}
+
+#[test]
 fn a_time_that_cannot_be_right_is_never_given_as_exact() {
     let mut site = Site::new();
     let stamps = [
