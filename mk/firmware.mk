@@ -5,7 +5,7 @@
 CHIP := thumbv7em-none-eabihf
 CHIP_OUT := $(or $(CARGO_TARGET_DIR),board/target)/$(CHIP)/release
 FIRMWARE := out/firmware
-FIRMWARE_CRATES := -p lora-icn-board -p node-firmware
+FIRMWARE_CRATES := -p lora-icn-board -p node-firmware -p gateway-firmware
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
@@ -40,7 +40,7 @@ chip-rust:
 firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and print their sizes
 	@$(call CHIP_CARGO,build)
 	@mkdir -p $(FIRMWARE)
-	@$(CHIP_ENV) for image in node; do \
+	@$(CHIP_ENV) for image in node gateway; do \
 		cp $(CHIP_OUT)/$$image $(FIRMWARE)/$$image.elf && \
 		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
 		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \

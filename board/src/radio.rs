@@ -76,6 +76,11 @@ pub(crate) fn condition() -> Condition {
     CONDITION.lock(Cell::get).unwrap_or_default()
 }
 
+/// False while the chip does not answer. The core is woken when this changes.
+pub fn is_working() -> bool {
+    condition().failure.is_none()
+}
+
 fn note(change: impl FnOnce(&mut Condition)) {
     let mut condition = condition();
     change(&mut condition);

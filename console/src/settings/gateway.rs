@@ -1,6 +1,7 @@
 //! A gateway's settings.
 
 use dsme_lora::{Orders, Schedule};
+use icn_dsme::push;
 use ndn::NameBuf;
 
 use super::{Common, SettingError, Settings, keyword, leading_number};
@@ -8,7 +9,7 @@ use crate::Report;
 
 const MAX_SINK: usize = 96;
 const BAD_SINK: SettingError =
-    SettingError::Value("auto, none or a name such as /lab/sink, of at most 96 characters");
+    SettingError::Value("auto, none or a name such as /lab/sink, of at most 96 bytes");
 const BAD_SCHEDULE: SettingError =
     SettingError::Value("auto, or SO MO BO as in `3 5 5` or `2 4 4 cap-reduction`");
 
@@ -67,6 +68,15 @@ impl GatewaySettings {
             ..Orders::PAPER
         };
         Schedule::new(orders).map_err(SettingError::Schedule)
+    }
+
+    /// The PAN id, from the site and name: a spare of the same name takes over the network, and
+    /// neighbours almost surely differ.
+    pub fn pan(&self) -> u16 {
+        let (site, name) = (self.common.site.bytes(), self.common.name.bytes());
+        let mix = |hash: u32, byte| (hash * 257 + u32::from(byte)) % 65_521;
+        // The prime also keeps it below 0xFFFF, the broadcast id.
+        site.chain([b'/']).chain(name).fold(0, mix) as u16
     }
 
     pub fn sink(&self) -> Sink<NameBuf> {
@@ -169,7 +179,6 @@ fn parse_structure(mut text: &str) -> Option<Structure> {
 fn check_sink(uri: &str) -> Option<heapless::String<MAX_SINK>> {
     let name: NameBuf = uri.parse().ok()?;
     let plain = uri.starts_with('/') && uri.bytes().all(|byte| byte.is_ascii_graphic());
-    uri.try_into()
-        .ok()
-        .filter(|_| plain && name.as_name().last().is_some())
+    let fits = (1..=push::MAX_SINK).contains(&name.as_name().as_bytes().len());
+    uri.try_into().ok().filter(|_| plain && fits)
 }

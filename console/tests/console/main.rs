@@ -207,7 +207,7 @@ fn a_bad_line_changes_nothing_and_names_the_remedy() {
         ("set sf 12", "set schedule auto"),
         ("set sink sink", "/lab/sink"),
         ("set sink /", "/lab/sink"),
-        (&format!("set sink /{}", "s".repeat(96)), "96 characters"),
+        (&format!("set sink /{}", "s".repeat(95)), "96 bytes"),
     ]);
 }
 

@@ -56,3 +56,16 @@ fn the_paper_profile_has_the_papers_schedule_and_any_other_can_be_set() {
         (3, 4, 6, true)
     );
 }
+
+#[test]
+fn the_pan_id_follows_site_and_name_alone() {
+    let pan = |lines: &str| {
+        let mut gateway = Gateway::new();
+        gateway.send(lines);
+        gateway.settings.pan()
+    };
+    let first = pan("set name gw1\n");
+    assert_eq!(pan("set name gw1\nset sf 8\n"), first);
+    assert_ne!(pan("set name gw2\n"), first);
+    assert_ne!(pan("set name gw1\nset site farm\n"), first);
+}

@@ -104,7 +104,7 @@ fn a_power_cut_at_any_point_leaves_the_old_settings_or_the_new() {
 #[test]
 fn the_longest_settings_are_stored_in_full() {
     let mut gateway = Gateway::new();
-    let (label, sink) = ("x".repeat(32), "s".repeat(95));
+    let (label, sink) = ("x".repeat(32), "s".repeat(92) + "%20");
     let replies = gateway.send(format!(
         "set site {label}\nset name {label}\nset sf 12\n\
          set schedule 10 10 10 cap-reduction\nset sink /{sink}\n"

@@ -1,0 +1,128 @@
+//! The task that runs the gateway core.
+
+use core::cell::RefCell;
+
+use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued};
+use lora_icn_board::flash::Progress;
+use lora_icn_board::radio::{self, Handle, Locked, Radio};
+use lora_icn_board::{Identity, Led, clock};
+use lora_icn_console::store::StoreError;
+use lora_icn_console::{GatewaySettings, SettingError, Sink};
+use lora_icn_gateway::{DOWNLINK_FRAMES, Gateway, Memory, NODES, Port as _, Settings, SetupError};
+use micros::Instant;
+use static_cell::{ConstStaticCell, StaticCell};
+
+use crate::port::Port;
+
+/// Why the gateway could not start.
+pub enum Problem {
+    Settings(StoreError),
+    Schedule(SettingError),
+    Setup(SetupError),
+}
+
+pub struct Network {
+    pub gateway: &'static mut Gateway<'static>,
+    pub mac: Handle<Coordinator<'static>>,
+    /// As the gateway started with them.
+    pub settings: GatewaySettings,
+}
+
+impl Network {
+    pub fn start(
+        settings: &GatewaySettings,
+        identity: &Identity,
+        radio: Radio,
+        port: &mut Port,
+    ) -> Result<Self, Problem> {
+        let config = CoordinatorConfig {
+            pan: settings.pan(),
+            address: identity.address(),
+            schedule: settings.schedule().map_err(Problem::Schedule)?,
+            params: settings.common().profile().mac,
+            epoch: port.random() as u16,
+            seed: port.random(),
+        };
+        Ok(Self {
+            gateway: start_gateway(settings, identity, port).map_err(Problem::Setup)?,
+            mac: radio.start(start_mac(config)),
+            settings: settings.clone(),
+        })
+    }
+}
+
+// These two are not inlined, so that their large values are never on the stack together.
+
+#[inline(never)]
+fn start_gateway(
+    stored: &GatewaySettings,
+    identity: &Identity,
+    port: &mut Port,
+) -> Result<&'static mut Gateway<'static>, SetupError> {
+    static MEMORY: ConstStaticCell<Memory> = ConstStaticCell::new(Memory::EMPTY);
+    static GATEWAY: StaticCell<Gateway> = StaticCell::new();
+    let common = stored.common();
+    let mut settings = Settings::new(common.site().clone(), common.name().clone());
+    settings.profile = common.profile();
+    match stored.sink() {
+        Sink::Site => {}
+        Sink::None => settings.sink = None,
+        Sink::Named(name) => settings.sink = Some(name),
+    }
+    let (tables, place) = (MEMORY.take().tables(), GATEWAY.uninit());
+    Gateway::new(settings, tables, identity.reset_cause, port, clock::now())
+        .map(|gateway| place.write(gateway))
+}
+
+#[inline(never)]
+fn start_mac(config: CoordinatorConfig) -> &'static Locked<Coordinator<'static>> {
+    static DEVICES: ConstStaticCell<[Member; NODES]> = ConstStaticCell::new([Member::EMPTY; _]);
+    static QUEUE: ConstStaticCell<[Queued; DOWNLINK_FRAMES]> =
+        ConstStaticCell::new([Queued::EMPTY; _]);
+    static MAC: StaticCell<Locked<Coordinator>> = StaticCell::new();
+    let tables = CoordinatorTables {
+        devices: DEVICES.take().as_mut_slice().into(),
+        queue: QUEUE.take().as_mut_slice().into(),
+    };
+    MAC.init_with(|| Locked::new(Coordinator::new(config, tables, clock::now())))
+}
+
+/// What the core's task and the line's share. Neither keeps it borrowed while it waits.
+pub struct App {
+    pub network: Result<Network, Problem>,
+    pub port: Port,
+    /// Lit while the gateway sends beacons.
+    pub led: Led,
+}
+
+impl App {
+    pub fn receive(&mut self, packet: &[u8]) {
+        if let Ok(Network { gateway, mac, .. }) = &mut self.network {
+            gateway.receive(clock::now(), packet, mac, &mut self.port);
+        }
+    }
+
+    pub fn upstream_restarted(&mut self) {
+        if let Ok(network) = &mut self.network {
+            network.gateway.upstream_restarted();
+        }
+    }
+
+    /// Polls the core and advances its flash operation. `None` if there is no core.
+    fn turn(&mut self) -> Option<(Instant, Option<Progress>)> {
+        let Network { gateway, mac, .. } = self.network.as_mut().ok()?;
+        let deadline = gateway.poll(clock::now(), mac, &mut self.port);
+        mac.resume();
+        self.led.set(radio::is_working());
+        let progress = gateway.flash_op().map(|op| self.port.log.advance(op));
+        if progress == Some(Progress::Done) {
+            gateway.flash_done();
+        }
+        Some((deadline, progress))
+    }
+}
+
+#[embassy_executor::task]
+pub async fn run(app: &'static RefCell<App>) {
+    lora_icn_board::run_core(|| app.borrow_mut().turn()).await
+}

@@ -1,0 +1,50 @@
+//! The gateway's firmware: `lora_icn_gateway` on a board, with ethos to the host.
+#![no_std]
+#![no_main]
+
+mod app;
+mod line;
+mod outbox;
+mod port;
+mod reports;
+
+use core::cell::RefCell;
+
+use embassy_executor::{Executor, Spawner};
+use lora_icn_board::{Board, Shell};
+use lora_icn_console::GatewaySettings;
+use static_cell::StaticCell;
+
+use app::{App, Network, Problem};
+use port::Port;
+use reports::Reports;
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    static EXECUTOR: StaticCell<Executor> = StaticCell::new();
+    EXECUTOR.init(Executor::new()).run(start)
+}
+
+/// Not inlined, so that its temporaries leave the stack again.
+#[inline(never)]
+fn start(spawner: Spawner) {
+    static SHELL: StaticCell<Shell<GatewaySettings>> = StaticCell::new();
+    static APP: StaticCell<RefCell<App>> = StaticCell::new();
+
+    let mut board = Board::new::<{ lora_icn_gateway::FLASH_PAGES }>();
+    let (shell, loaded) = Shell::load(board.identity, &mut board.log);
+    let shell = SHELL.init(shell);
+    let mut port = Port::new(board.log, board.random, &board.identity);
+    let network = loaded
+        .map_err(Problem::Settings)
+        .and_then(|()| Network::start(shell.settings(), &board.identity, board.radio, &mut port));
+    let app = APP.init(RefCell::new(App {
+        network,
+        port,
+        led: board.led,
+    }));
+    if let (Ok(core), Ok(line)) = (app::run(app), line::run(board.serial, shell, Reports(app))) {
+        spawner.spawn(core);
+        spawner.spawn(line);
+    }
+}

@@ -1,0 +1,51 @@
+//! What waits to go to the host. Packets go first, so that console text never holds them up.
+
+use core::fmt;
+
+use embassy_futures::select::{Either, select};
+use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
+use embassy_sync::pipe::Pipe;
+use lora_icn_board::serial::Sender;
+
+/// Whole frames, about 0.7 s of the line. One that does not fit is refused.
+static FRAMES: Pipe<ThreadModeRawMutex, 8192> = Pipe::new();
+/// Holds the longest reply of the shell. Text that does not fit is lost.
+static TEXT: Pipe<ThreadModeRawMutex, 8192> = Pipe::new();
+
+const CHUNK: usize = 128;
+
+/// Queues all of a frame or none of it.
+pub fn frame(mut bytes: impl Iterator<Item = u8> + Clone) -> bool {
+    bytes.clone().count() <= FRAMES.free_capacity()
+        && bytes.all(|byte| FRAMES.try_write(&[byte]).is_ok())
+}
+
+pub struct Text;
+
+impl fmt::Write for Text {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            rest = &rest[TEXT.try_write(rest).or(Err(fmt::Error))?..];
+        }
+        Ok(())
+    }
+}
+
+/// Sends what is queued, for ever.
+pub async fn drain(port: &mut Sender<'_>) -> ! {
+    let (mut frames, mut text) = ([0; CHUNK], [0; CHUNK]);
+    loop {
+        // `select` prefers its first future, so text goes only between frames.
+        match select(FRAMES.read(&mut frames), TEXT.read(&mut text)).await {
+            Either::First(length) => send(port, frames[..length].iter().copied()).await,
+            Either::Second(length) => send(port, ethos::text(&text[..length])).await,
+        }
+    }
+}
+
+async fn send(port: &mut Sender<'_>, bytes: impl Iterator<Item = u8>) {
+    for byte in bytes {
+        port.write(&[byte]).await.ok();
+    }
+}

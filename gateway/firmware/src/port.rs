@@ -1,0 +1,67 @@
+//! The board, as the gateway core sees it.
+
+use ethos::Link;
+use journal::flash::Flash;
+use lora_icn_board::flash::Region;
+use lora_icn_board::{Identity, Random};
+use lora_icn_console::Report;
+use lora_icn_gateway::Event;
+
+use crate::outbox::{self, Text};
+
+micros::counters! {
+    pub struct Counters {
+        /// Times that bytes from the host were lost because the board was too busy to take them.
+        overruns,
+    }
+}
+
+pub struct Port {
+    pub log: Region,
+    pub link: Link,
+    pub counters: Counters,
+    random: Random,
+}
+
+impl Port {
+    pub fn new(log: Region, random: Random, identity: &Identity) -> Self {
+        let [first, _, _, a, b, c, d, e] = identity.address().0.to_be_bytes();
+        Self {
+            log,
+            link: Link::new([first, a, b, c, d, e]),
+            counters: Counters::default(),
+            random,
+        }
+    }
+}
+
+impl Flash for Port {
+    fn pages(&self) -> u32 {
+        self.log.pages()
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        self.log.read(offset, buffer);
+    }
+}
+
+impl lora_icn_gateway::Port for Port {
+    fn random(&mut self) -> u64 {
+        self.random.next_u64()
+    }
+
+    fn send(&mut self, packet: &[u8]) -> bool {
+        self.link.packet(packet).is_ok_and(outbox::frame)
+    }
+
+    fn event(&mut self, event: Event<'_>) {
+        let mut text = Text;
+        let mut out = Report::new(&mut text);
+        match event {
+            Event::Registered { node } => writeln!(out, "{node} registered"),
+            Event::Refused { node, reason } => writeln!(out, "{node} refused: {reason}"),
+            Event::Expired { node } => writeln!(out, "{node} is gone"),
+            _ => {}
+        }
+    }
+}

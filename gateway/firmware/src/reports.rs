@@ -1,0 +1,108 @@
+//! What the shell tells of the gateway.
+
+use core::cell::RefCell;
+
+use dsme_lora::radio::Shared;
+use lora_icn_board::clock;
+use lora_icn_console::{Board, Report, Slots};
+
+use crate::app::{App, Network, Problem};
+use crate::port::Port;
+
+/// Nodes in one reply, which must fit the outbox.
+const PAGE: usize = 50;
+
+pub struct Reports(pub &'static RefCell<App>);
+
+impl Reports {
+    fn of_network(&self, out: &mut Report, report: impl FnOnce(&mut Network, &Port, &mut Report)) {
+        let App { network, port, .. } = &mut *self.0.borrow_mut();
+        match network {
+            Ok(network) => report(network, port, out),
+            Err(Problem::Settings(error)) => out.field("stopped", error),
+            Err(Problem::Schedule(error)) => out.field("stopped", error),
+            Err(Problem::Setup(error)) => out.field("stopped", error),
+        }
+    }
+}
+
+impl Board for Reports {
+    fn status(&mut self, out: &mut Report) {
+        self.of_network(out, status);
+    }
+
+    fn schedule(&mut self, out: &mut Report) {
+        self.of_network(out, |network, _, out| {
+            out.schedule(&network.mac.with(|mac| mac.schedule()));
+        });
+    }
+
+    fn counters(&mut self, out: &mut Report) {
+        self.of_network(out, |Network { gateway, mac, .. }, port, out| {
+            out.counters("gateway", &mut gateway.counters().named());
+            out.counters("forwarder", &mut gateway.forwarder_counters().named());
+            out.counters(
+                "line",
+                &mut port.link.counters().named().chain(port.counters.named()),
+            );
+            out.counters("mac", &mut mac.with(|mac| mac.counters()).named());
+            out.airtime(&mut |band| mac.with(|mac| mac.airtime(band, clock::now())));
+        });
+    }
+
+    fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
+        let skip = if argument.is_empty() {
+            Ok(0)
+        } else {
+            argument.parse()
+        };
+        match (command, skip) {
+            ("nodes", Ok(skip)) => {
+                self.of_network(out, |net, port, out| nodes(net, port, skip, out))
+            }
+            ("nodes", Err(_)) => {
+                out.field("error", &"give the number of nodes to skip: `nodes 50`")
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+fn status(network: &mut Network, _: &Port, out: &mut Report) {
+    let (common, status) = (
+        network.settings.common(),
+        network.gateway.status(clock::now()),
+    );
+    writeln!(out, "prefix: /{}/{}", common.site(), common.name());
+    let state = match status.is_full {
+        true => "full; start `lora-icn collect`, or `set sink none`",
+        false => "running",
+    };
+    out.field("state", &state);
+    out.number("nodes", status.nodes);
+    out.number("backlog", status.backlog);
+    match status.utc {
+        Some(micros) => out.field("unix_time", &(micros / 1_000_000)),
+        None => out.field("unix_time", &"unknown until a collector answers"),
+    }
+    out.number("boot", status.boot);
+}
+
+fn nodes(network: &mut Network, port: &Port, skip: usize, out: &mut Report) {
+    let Network { gateway, mac, .. } = network;
+    let mut nodes = gateway.nodes(clock::now(), port).skip(skip).peekable();
+    if nodes.peek().is_none() {
+        out.text("no nodes\n");
+    }
+    for node in nodes.by_ref().take(PAGE) {
+        write!(out, "{}: heard {} s ago", node.name, node.silence.as_secs());
+        if let Some(lease) = mac.with(|mac| mac.lease_of(node.device)) {
+            write!(out, ", {}", Slots(lease));
+        }
+        out.text("\n");
+    }
+    if nodes.next().is_some() {
+        writeln!(out, "`nodes {}` lists more", skip + PAGE);
+    }
+}
