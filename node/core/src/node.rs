@@ -11,7 +11,7 @@ use icn_dsme::{
 };
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
-use ndn::{Data, Interest, Name, Packet};
+use ndn::{Interest, Name, tlv};
 
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
@@ -301,9 +301,9 @@ impl Parts {
         while !rest.is_empty() {
             let buffer = &mut [0; MAX_DOWNLINK];
             let wire = lowpan::unpack(&mut rest, Contexts::Node(cx.declaration), buffer)?;
-            match Packet::parse(wire)? {
-                Packet::Interest(interest) => self.on_interest(cx, interest.name),
-                Packet::Data(data) => self.on_data(cx, &data)?,
+            match skim(wire)? {
+                (name, None) => self.on_interest(cx, name),
+                (name, Some(content)) => self.on_data(cx, name, content)?,
             }
         }
         Ok(())
@@ -325,16 +325,17 @@ impl Parts {
         }
     }
 
-    fn on_data(&mut self, cx: &mut Context<'_>, data: &Data<'_>) -> Result<(), Error> {
-        if data.is_damaged() {
-            return Err(Error::Malformed);
-        }
-        if !registration::is_registration(data.name) {
-            let (name, content) = (data.name, data.content);
+    fn on_data(
+        &mut self,
+        cx: &mut Context<'_>,
+        name: Name<'_>,
+        content: &[u8],
+    ) -> Result<(), Error> {
+        if !registration::is_registration(name) {
             cx.port.event(Event::Fetched { name, content });
             return Ok(());
         }
-        let reply = registration::parse_reply(data)?;
+        let reply = registration::parse_reply(content)?;
         self.refusal = reply.err();
         if let Some(floor) = self.membership.on_reply(cx, reply) {
             if !self.log.state().is_numbered {
@@ -348,4 +349,18 @@ impl Parts {
         }
         Ok(())
     }
+}
+
+/// A packet's name and, if it is Data, its Content. The gateway has checked the rest, and the whole
+/// parser would take over 2 kB of ROM.
+fn skim(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
+    const DATA: u32 = 6;
+    const NAME: u32 = 7;
+    const CONTENT: u32 = 21;
+    let (kind, body) = tlv::Reader::new(wire).next().ok_or(Error::Malformed)??;
+    let mut fields = tlv::Reader::new(body);
+    let name = Name::parse(fields.expect(NAME)?)?;
+    let content = fields.flatten().find(|&(kind, _)| kind == CONTENT);
+    let content = content.map_or(&[][..], |(_, content)| content);
+    Ok((name, (kind == DATA).then_some(content)))
 }

@@ -93,8 +93,9 @@ pub struct Grant {
 /// What the gateway replies.
 pub type Reply = Result<Grant, Refusal>;
 
-pub fn parse_reply(data: &Data<'_>) -> Result<Reply, Error> {
-    let mut reader = Reader::new(data.content);
+/// Reads the Content of a reply.
+pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
+    let mut reader = Reader::new(content);
     reader.version(VERSION)?;
     if let Some(code) = reader.optional()? {
         return Ok(Err(Refusal::from_code(code)));

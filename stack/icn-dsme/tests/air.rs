@@ -261,7 +261,7 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         let packed = registration::emit_reply(&reply, &mut buffer).unwrap();
         let wire = unpacked(packed, Contexts::None).unwrap();
         assert_eq!(
-            registration::parse_reply(&Data::parse(&wire).unwrap()),
+            registration::parse_reply(Data::parse(&wire).unwrap().content),
             Ok(reply)
         );
     }
