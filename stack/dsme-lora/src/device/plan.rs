@@ -87,6 +87,7 @@ impl Device {
         }
         if let Some(scan) = &mut self.scan {
             agenda.listen(scan.window(&self.radio, now), Task::Listen);
+            self.plan_lost_beacon(&mut agenda);
             return agenda;
         }
         if self.ack_due.take_if(|(at, _)| is_late(*at, now)).is_some() {
@@ -106,7 +107,7 @@ impl Device {
 
     /// Accounts for the beacons that have gone by unheard.
     fn pass_beacons(&mut self, now: Instant) {
-        let Some(tracker) = self.tracker.as_mut().filter(|_| self.scan.is_none()) else {
+        let Some(tracker) = &mut self.tracker else {
             return;
         };
         if tracker.advance(&self.radio, now) {
@@ -136,6 +137,20 @@ impl Device {
         if params.windows == Windows::WholeSlot {
             let rest_of_slot = tracker.beacon_window(number - 1, params.windows);
             agenda.listen(rest_of_slot, Task::Downlink);
+        }
+    }
+
+    /// Between the dwells of a search, the old beacon times cost almost nothing to check. That ends
+    /// the search at once if only the link was down.
+    fn plan_lost_beacon(&self, agenda: &mut Agenda<Task>) {
+        if let Some(tracker) = &self.tracker
+            && tracker.clock().is_calibrated()
+            && self.member().is_some()
+        {
+            agenda.listen(
+                tracker.beacon_window(tracker.upcoming, Windows::Measured),
+                Task::Downlink,
+            );
         }
     }
 

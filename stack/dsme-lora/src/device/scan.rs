@@ -1,7 +1,7 @@
 //! Looking for beacons, within an energy budget.
 //!
-//! The device listens for a dwell and then sleeps for a quarter of the time that it has searched
-//! so far. So it finds a coordinator that was away for a time T within about T / 4.
+//! The device listens for a dwell, which covers one beacon interval, and then sleeps for a quarter
+//! of the time that it has searched so far. So it finds a coordinator that was away for a time T within about T / 4.
 
 use micros::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use crate::schedule::Schedule;
 
 /// Outlasts a beacon interval of order 7. It doubles for SF11 and again for SF12.
 const FIRST_DWELL: Duration = Duration::from_secs(130);
+const MIN_PAUSE: Duration = Duration::from_secs(60);
 /// The longest pause in dwells, which keeps listening to 1 % of the time.
 const MAX_PAUSE: u64 = 100;
 /// After this long, pauses are twice that.
@@ -35,13 +36,13 @@ impl Scan {
         }
     }
 
-    /// A search whose dwells each cover two beacons of a known schedule.
+    /// A search for beacons as far apart as those of a known schedule.
     pub fn knowing(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
         let interval = schedule.beacon_interval();
         Self {
             began: now,
             open: now,
-            dwell: interval * 2 + interval / 16,
+            dwell: interval + interval / 16,
             elsewhere,
         }
     }
@@ -53,12 +54,17 @@ impl Scan {
 
     /// The current or next dwell.
     pub fn window(&mut self, radio: &Radio, now: Instant) -> Window {
-        let window = |open| Window::common(open, open + self.dwell);
-        if radio.entry(window(self.open), now).is_none() {
+        if radio.entry(self.dwell_window(), now).is_none() {
             let searched = now - self.began;
             let longest = self.dwell * (MAX_PAUSE << u8::from(searched > PATIENCE));
-            self.open = now + (searched / 4).min(longest);
+            self.open = now + (searched / 4).max(MIN_PAUSE).min(longest);
         }
-        window(self.open)
+        self.dwell_window()
+    }
+
+    /// The first is twice as long, so that one lost beacon does not hide a coordinator that is there.
+    fn dwell_window(&self) -> Window {
+        let dwells = if self.open == self.began { 2 } else { 1 };
+        Window::common(self.open, self.open + self.dwell * dwells)
     }
 }

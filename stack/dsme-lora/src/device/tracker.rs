@@ -145,7 +145,7 @@ impl Tracker {
         let clock = self.clock();
         let at = clock.local(frame_start);
         // A miss may mean that the rate has changed by more than was allowed for.
-        let widening = if clock.is_calibrated() {
+        let widening = if clock.is_calibrated() && !self.is_lost() {
             1 + self.missed()
         } else {
             1

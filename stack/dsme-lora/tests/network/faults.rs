@@ -281,3 +281,12 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
         }
     }
 }
+
+#[test]
+fn the_first_beacon_after_an_hour_of_jamming_is_heard() {
+    let (mut network, _) = deafened(120);
+    assert!(!network.nodes[0].mac.is_synchronised());
+    network.run(network.schedule.beacon_interval());
+    assert!(network.nodes[0].mac.is_synchronised());
+    assert!(network.ports[1].listened < minutes(9));
+}
