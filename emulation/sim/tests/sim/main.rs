@@ -1,7 +1,11 @@
 //! Whole networks in virtual time, through the crate's public API. They share one binary, which
 //! keeps linking short.
 
+mod faults;
+mod live;
 mod lorawan;
+mod network;
+mod paper;
 mod scenarios;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};
@@ -34,4 +38,66 @@ fn is_legal(summary: &Summary) -> bool {
         .duty
         .iter()
         .all(|band| band.gateway.max(band.busiest_node) <= band.limit)
+}
+
+/// Every reading arrived once, with the right bytes and time, and no rule was broken on the way.
+#[track_caller]
+fn assert_nothing_lost(summary: &Summary, what: &str) {
+    let Summary {
+        produced,
+        delivered,
+        duplicates,
+        wrong,
+        reused_names,
+        flash,
+        sample_time,
+        ..
+    } = summary;
+    let short: Vec<_> = summary
+        .nodes
+        .iter()
+        .filter(|node| node.delivered < node.produced)
+        .map(|node| &node.name)
+        .collect();
+    assert!(
+        *produced > 0 && delivered == produced,
+        "{delivered} of {produced} delivered, short on {short:?}: {what}"
+    );
+    assert_eq!(
+        (duplicates, wrong, reused_names),
+        (&0, &0, &0),
+        "duplicates, wrong, reused: {what}"
+    );
+    assert_eq!(sample_time.unknown, 0, "readings without a time: {what}");
+    assert!(
+        sample_time.max_error_s.is_none_or(|error| error <= 1.0),
+        "{sample_time:?}: {what}"
+    );
+    assert!(is_legal(summary), "{:?}: {what}", summary.duty);
+    assert_eq!(
+        flash.gateway.overwritten + flash.nodes.overwritten,
+        0,
+        "flash written twice: {what}"
+    );
+    assert_eq!(
+        summary.counters["boards"]["late_commands"], 0,
+        "late transmissions: {what}"
+    );
+}
+
+/// The start in seconds and the bytes of each frame in `air.pcap`.
+fn frames(report: &Report) -> Vec<(f64, Vec<u8>)> {
+    let [.., capture] = files(report);
+    let mut rest = &capture[24..];
+    let mut frames = Vec::new();
+    while let Some((header, tail)) = rest.split_first_chunk::<16>() {
+        let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
+        let (record, tail) = tail.split_at(word(2) as usize);
+        frames.push((
+            f64::from(word(0)) + f64::from(word(1)) / 1e6,
+            record[record[2].into()..].to_vec(),
+        ));
+        rest = tail;
+    }
+    frames
 }

@@ -1,0 +1,357 @@
+//! Networks in which things break.
+
+use oorandom::Rand32;
+
+use crate::{assert_nothing_lost, frames, is_legal, report, simulate};
+
+const OUTAGE: &str = include_str!("../../../../examples/outage.toml");
+
+const SMALL: &str = r#"
+    duration = "3h"
+    drain = "1h"
+    nodes = [{ count = 4, jitter = "10s" }, { count = 1, mode = "pull", jitter = "10s" }]
+"#;
+
+const BEACON_INTERVAL_S: f64 = 30.72;
+
+fn is_beacon(frame: &[u8]) -> bool {
+    frame[0] & 7 == 0
+}
+
+#[test]
+fn fifty_nodes_lose_nothing_on_a_bad_day() {
+    let summary = simulate(OUTAGE, &[]);
+    assert_nothing_lost(&summary, "examples/outage.toml");
+    assert!(summary.joined == 50 && summary.produced > 65_000);
+    assert!(
+        summary.counters["node"]["repairs"] > 0,
+        "the old gateway took nothing with it"
+    );
+}
+
+/// Settings for a run with a few faults of any kind that loses no node's log.
+fn random_faults(seed: u64) -> Vec<String> {
+    const KINDS: [&str; 7] = [
+        "gateway-off",
+        "gateway-replace",
+        "node-off",
+        "wire-down",
+        "jam",
+        "forwarder-off",
+        "sink-off",
+    ];
+    let mut random = Rand32::new(seed);
+    let mut below = |limit: u32| random.rand_range(0..limit);
+    let faults = Vec::from_iter((0..2 + below(6)).map(|_| {
+        let kind = KINDS[below(KINDS.len() as u32) as usize];
+        let longest_ms = [1_000, 60_000, 600_000, 2_400_000][below(4) as usize];
+        let mut fault = format!(
+            "kind='{kind}', at='{}ms', for='{}ms'",
+            below(10_800_000),
+            below(longest_ms)
+        );
+        if below(3) == 0 {
+            fault += &format!(
+                ", every='{}ms'",
+                2 * longest_ms + 600_000 + below(3_000_000)
+            );
+        }
+        if kind == "node-off" && below(2) == 0 {
+            fault += &format!(", nodes='n{}'", 1 + below(5));
+        }
+        format!("{{{fault}}}")
+    }));
+    vec![
+        format!("seed={seed}"),
+        "drain=3h".into(),
+        format!("radio.loss={}%", below(21)),
+        format!("wire.loss={}%", below(6)),
+        // Slow flash, so that power cuts meet writes and erases.
+        format!(
+            "energy.flash_word={}",
+            ["41us", "41us", "20ms"][below(3) as usize]
+        ),
+        format!("faults=[{}]", faults.join(", ")),
+    ]
+}
+
+fn survive_random_faults(seeds: std::ops::Range<u64>) {
+    for settings in seeds.map(random_faults) {
+        let summary = simulate(SMALL, &Vec::from_iter(settings.iter().map(String::as_str)));
+        assert_nothing_lost(&summary, &format!("{settings:?}"));
+    }
+}
+
+#[test]
+fn a_hundred_random_fault_schedules_lose_nothing() {
+    survive_random_faults(0..100);
+}
+
+#[test]
+fn a_hundred_more_random_fault_schedules_lose_nothing() {
+    survive_random_faults(100..200);
+}
+
+#[test]
+fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
+    let cuts = "faults=[{kind='node-off', at='20m', for='3s', every='7m 7s'}, {kind='gateway-off', at='30m', for='3s', every='23m 3s'}]";
+    let slow = [
+        "duration=24h",
+        "drain=3h",
+        "energy.flash_word=300ms",
+        "energy.flash_erase=30s",
+        cuts,
+    ];
+    let summary = simulate(SMALL, &slow);
+    assert_nothing_lost(&summary, "torn writes");
+    assert!(
+        summary.flash.nodes.torn > 20 && summary.flash.gateway.torn > 3,
+        "{:?}",
+        summary.flash
+    );
+}
+
+#[test]
+fn nodes_notice_a_restart_between_two_beacons_within_minutes() {
+    let summary = simulate(
+        SMALL,
+        &["faults=[{kind='gateway-off', at='1h 10s', for='1s'}]"],
+    );
+    assert_nothing_lost(&summary, "a short restart");
+    assert!(
+        summary.latency_s.max.unwrap() < 600.0,
+        "{:?}",
+        summary.latency_s
+    );
+}
+
+#[test]
+fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
+    // Listening all the time takes 38 mW.
+    for (start, duration, budget_mw) in [("1h", "4h", 20.0), ("90d", "90d 6h", 0.25)] {
+        let settings = [
+            format!("gateway.start={start}"),
+            format!("duration={duration}"),
+        ];
+        let summary = simulate(SMALL, &[&settings[0], &settings[1], "nodes=[{count=50}]"]);
+        assert_nothing_lost(&summary, start);
+        assert_eq!(summary.joined, 50, "{start}");
+        for node in &summary.nodes {
+            assert!(
+                node.join_energy_mj / node.joined_s.unwrap() < budget_mw,
+                "{node:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn counters_wrap_without_a_trace() {
+    // Past 2^16 readings and beacons, 2^32 ms, and several rounds of both logs.
+    let summary = simulate(SMALL, &["duration=51d", "nodes=[{}]"]);
+    assert_nothing_lost(&summary, "51 days");
+    assert!(
+        summary.produced > 1 << 16
+            && summary.flash.nodes.worst_page > 2
+            && summary.flash.gateway.worst_page > 2
+    );
+    assert!(
+        summary.latency_s.max.unwrap() < 3.0 * BEACON_INTERVAL_S,
+        "{:?}",
+        summary.latency_s
+    );
+    assert_eq!(summary.counters["node_mac"]["missed_beacons"], 0);
+}
+
+#[test]
+fn clocks_at_opposite_ends_of_their_tolerance_keep_their_slots() {
+    let summary = simulate(
+        SMALL,
+        &[
+            "nodes.drift_ppm=0",
+            "nodes.offset_ppm=40",
+            "gateway.offset_ppm=-40",
+        ],
+    );
+    assert_nothing_lost(&summary, "80 ppm apart");
+    assert_eq!(
+        (summary.joined, summary.counters["node_mac"]["sync_losses"]),
+        (5, 0)
+    );
+    assert!(
+        summary.latency_s.max.unwrap() < 3.0 * BEACON_INTERVAL_S,
+        "{:?}",
+        summary.latency_s
+    );
+}
+
+#[test]
+fn a_clock_one_percent_off_never_sends_outside_its_slot() {
+    for offset in [-10_000, 10_000] {
+        let nodes =
+            format!("nodes=[{{count=3}}, {{offset_ppm={offset}}}, {{count=3, start='20m'}}]");
+        let report = report(SMALL, &[&nodes, "gateway.drift_ppm=0"]);
+        assert_nothing_lost(&report.summary, &nodes);
+        assert!(report.summary.joined >= 6);
+        // With a true clock at the gateway, slots lie on a grid from the first beacon.
+        let frames = frames(&report);
+        let mut used = std::collections::HashSet::new();
+        for (start, bytes) in frames.iter().filter(|(_, bytes)| !is_beacon(bytes)) {
+            let slot_at = |time: f64| ((time - frames[0].0) / 0.48) as u64;
+            let slots = [
+                slot_at(*start),
+                slot_at(start + dsme_lora::airtime(7, bytes.len()).as_secs_f64()),
+            ];
+            let is_in_cap = slots.iter().all(|slot| (1..=8).contains(&(slot % 16)));
+            let is_alone_in_slot =
+                slots[0] == slots[1] && slots[0] % 16 > 8 && used.insert(slots[0]);
+            assert!(
+                is_in_cap || is_alone_in_slot,
+                "{nodes}: the frame at {start} s"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_node_rides_out_a_few_missed_beacons_and_falls_silent_after_many() {
+    let run = |beacons: f64| {
+        let jam = format!(
+            "faults=[{{kind='jam', at='1h', for='{}ms'}}]",
+            (beacons * BEACON_INTERVAL_S * 1e3) as u64
+        );
+        let report = report(SMALL, &[&jam, "nodes=[{interval='30s'}]"]);
+        assert_nothing_lost(&report.summary, &jam);
+        report
+    };
+    for beacons in [1.0, 3.0] {
+        let counters = &run(beacons).summary.counters["node_mac"];
+        assert!(
+            counters["missed_beacons"] > 0 && counters["sync_losses"] == 0,
+            "{beacons}: {counters:?}"
+        );
+    }
+    let long = run(20.0);
+    let last_beacons = 3600.0 + 16.0 * BEACON_INTERVAL_S..3600.0 + 20.0 * BEACON_INTERVAL_S;
+    assert!(
+        frames(&long)
+            .iter()
+            .all(|(start, bytes)| is_beacon(bytes) || !last_beacons.contains(start))
+    );
+    assert_eq!(long.summary.counters["node_mac"]["sync_losses"], 1);
+}
+
+#[test]
+fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
+    let nodes = "nodes=[{count=2, mode='pull', interval='2s', max_delay='4s'}, {mode='pull', interval='2m'}]";
+    let summary = simulate(
+        SMALL,
+        &[
+            nodes,
+            "consumer.persistent=false",
+            "schedule.so=2",
+            "schedule.mo=2",
+        ],
+    );
+    assert!(is_legal(&summary), "{:?}", summary.duty);
+    let modest = &summary.nodes[2];
+    assert!(
+        modest.produced > 80 && modest.delivered == modest.produced,
+        "{modest:?}"
+    );
+    assert_eq!((summary.wrong, summary.reused_names), (0, 0));
+}
+
+#[test]
+fn a_blank_node_takes_over_a_name_in_a_new_range_of_numbers() {
+    // The name is free once the old board's registration has run out, after 3 h.
+    let swap = "faults=[{kind='node-replace', at='1h', for='10m', nodes=['n1', 'n5']}]";
+    let summary = simulate(SMALL, &["duration=10h", swap]);
+    assert_eq!(
+        (summary.wrong, summary.reused_names, summary.duplicates),
+        (0, 0, 0)
+    );
+    for node in &summary.nodes {
+        // What the old board had not yet sent is gone with it.
+        assert!(
+            node.delivered > 6 * 60 && node.delivered + 2 >= node.produced,
+            "{node:?}"
+        );
+    }
+    assert_eq!(summary.counters["at_end"]["gateway_nodes"], 5);
+    assert_eq!(
+        summary.counters["at_end"]["forwarder_routes"],
+        simulate(SMALL, &[]).counters["at_end"]["forwarder_routes"]
+    );
+}
+
+#[test]
+fn routes_return_after_the_forwarder_restarts() {
+    let summary = simulate(
+        SMALL,
+        &["faults=[{kind='forwarder-off', at='1h', for='1m'}]"],
+    );
+    assert_nothing_lost(&summary, "a forwarder restart");
+    assert!(
+        summary.latency_s.max.unwrap() < 300.0,
+        "{:?}",
+        summary.latency_s
+    );
+    assert_eq!(
+        summary.counters["at_end"]["forwarder_routes"],
+        simulate(SMALL, &[]).counters["at_end"]["forwarder_routes"]
+    );
+}
+
+#[test]
+fn a_lost_acknowledgement_and_a_restarted_sink_store_one_row() {
+    let summary = simulate(
+        SMALL,
+        &[
+            "duration=12h",
+            "wire.loss=0.2",
+            "faults=[{kind='sink-off', at='1m', for='1s', every='7s'}]",
+        ],
+    );
+    assert_nothing_lost(&summary, "sink restarts");
+    assert!(summary.redundant > 0);
+}
+
+#[test]
+fn nodes_keep_what_a_full_gateway_cannot_take() {
+    // 1.4 MB, and the gateway's flash has 0.65.
+    let nodes = "nodes=[{count=20, payload=40, interval='2m'}]";
+    let summary = simulate(
+        SMALL,
+        &[
+            nodes,
+            "duration=50h",
+            "drain=48h",
+            "faults=[{kind='sink-off', at='1h', for='48h'}]",
+        ],
+    );
+    assert_nothing_lost(&summary, "two days without a sink");
+}
+
+#[test]
+fn a_full_log_drops_its_oldest_readings_and_keeps_4096() {
+    let summary = simulate(
+        SMALL,
+        &[
+            "nodes=[{}]",
+            "duration=10d",
+            "drain=2d",
+            "faults=[{kind='gateway-off', at='1h', for='9d 23h'}]",
+        ],
+    );
+    assert!(
+        (4096 + 60..summary.produced).contains(&summary.delivered),
+        "{} of {}",
+        summary.delivered,
+        summary.produced
+    );
+    // The node's count includes an hourly health report.
+    let lost = summary.produced - summary.delivered;
+    assert!((lost + lost / 60).abs_diff(summary.counters["node"]["overwritten"]) <= 2);
+    assert_eq!((summary.wrong, summary.duplicates), (0, 0));
+}

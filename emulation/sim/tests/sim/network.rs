@@ -1,0 +1,155 @@
+//! Networks in which nothing breaks.
+
+use std::collections::HashSet;
+
+use crate::{assert_nothing_lost, files, report, simulate};
+
+const DEMO: &str = include_str!("../../../../examples/demo.toml");
+
+#[test]
+fn a_mixed_network_delivers_every_reading_of_a_day_exactly_once() {
+    let report = report(DEMO, &["nodes.drift_ppm=20"]);
+    let summary = &report.summary;
+    assert_nothing_lost(summary, "the demo");
+    assert_eq!(summary.joined, 14);
+    for node in &summary.nodes {
+        let minutes = (86_400.0 - node.joined_s.unwrap()) / 60.0;
+        assert!(
+            minutes > 1_420.0 && (node.produced as f64 - minutes).abs() < 2.0,
+            "{node:?}"
+        );
+    }
+    assert!(summary.wait_error_s.min.unwrap() >= 0.0, "a WAIT was early");
+
+    let [_, table, _] = files(&report);
+    let table = String::from_utf8(table).unwrap();
+    assert!(table.starts_with("name,produced_s,delivered_s,produced_hex,delivered_hex"));
+    let mut names = HashSet::new();
+    for row in table.lines().skip(1) {
+        let cells: Vec<_> = row.split(',').collect();
+        assert!(
+            cells[0].starts_with("/lora/n") && names.insert(cells[0]),
+            "{row}"
+        );
+        assert!(
+            cells[1].parse::<f64>().unwrap() < cells[2].parse().unwrap(),
+            "{row}"
+        );
+        assert!(cells[3].len() == 8 && cells[3] == cells[4], "{row}");
+    }
+    assert_eq!(names.len() as u64, summary.produced);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_bytes() {
+    let faults =
+        "faults=[{kind='gateway-off', at='20m', for='5m'}, {kind='node-off', at='40m', for='1m'}]";
+    let run = |seed| {
+        files(&report(
+            DEMO,
+            &[
+                "duration=1h",
+                "radio.loss=0.1",
+                "wire.loss=0.05",
+                faults,
+                seed,
+            ],
+        ))
+    };
+    assert!(run("seed=7") == run("seed=7"));
+    assert!(
+        run("seed=7")
+            .iter()
+            .zip(&run("seed=8"))
+            .all(|(one, other)| one != other)
+    );
+}
+
+#[test]
+fn pull_requests_survive_radio_and_wire_loss() {
+    let summary = simulate(
+        DEMO,
+        &[
+            "duration=6h",
+            "drain=1h",
+            "radio.loss=0.2",
+            "wire.loss=0.05",
+        ],
+    );
+    assert_nothing_lost(&summary, "lossy links");
+    assert!(
+        summary.nodes.iter().all(|node| node.produced > 200),
+        "{:?}",
+        summary.nodes
+    );
+}
+
+#[test]
+fn a_kilobyte_arrives_in_fragments() {
+    let large = [
+        "duration=6h",
+        "drain=2h",
+        "nodes.count=2",
+        "nodes.payload=1024",
+        "nodes.interval=30m",
+    ];
+    for loss in ["radio.loss=0", "radio.loss=0.1"] {
+        assert_nothing_lost(&simulate(DEMO, &[&large[..], &[loss]].concat()), loss);
+    }
+}
+
+#[test]
+fn every_spreading_factor_delivers_within_the_duty_limit() {
+    for sf in 7..=12 {
+        let sf = format!("radio.sf={sf}");
+        let summary = simulate(
+            DEMO,
+            &[
+                &sf,
+                "duration=12h",
+                "drain=2h",
+                "nodes=[{count=5, interval='15m'}]",
+            ],
+        );
+        assert_nothing_lost(&summary, &sf);
+        assert_eq!(summary.joined, 5, "{sf}");
+    }
+}
+
+#[test]
+fn a_node_out_of_range_joins_only_at_a_higher_spreading_factor() {
+    let nodes = "nodes=[{distance='1km', interval='15m'}, {distance='3km', interval='15m'}]";
+    let joined = |sf| simulate(DEMO, &["duration=2h", nodes, sf]).joined;
+    assert_eq!([joined("radio.sf=7"), joined("radio.sf=9")], [1, 2]);
+}
+
+#[test]
+fn a_node_produces_only_between_its_start_and_its_leaving() {
+    let summary = simulate(
+        include_str!("../../../../examples/join-and-leave.toml"),
+        &[],
+    );
+    let visitor = &summary.nodes[3];
+    assert!(visitor.joined_s.unwrap() > 1200.0);
+    assert_eq!(
+        visitor.produced,
+        ((3000.0 - visitor.joined_s.unwrap()) / 60.0) as u64
+    );
+    assert!(visitor.delivered + 1 >= visitor.produced);
+}
+
+#[test]
+fn power_follows_the_constants_that_the_scenario_gives() {
+    let node = |settings: &[&str]| {
+        simulate(DEMO, &[&["duration=1h"], settings].concat())
+            .nodes
+            .remove(0)
+    };
+    let (usual, changed) = (
+        node(&[]),
+        node(&["energy.transmit_ma=58", "energy.sleep_ua=0"]),
+    );
+    let transmit_mw = usual.transmit_s * 29.0 * 3.3 / usual.window_s;
+    let expected_mw = usual.power_mw.unwrap() + transmit_mw - 0.0035 * 3.3;
+    assert!((changed.power_mw.unwrap() - expected_mw).abs() < 1e-5);
+}
