@@ -16,6 +16,12 @@ use crate::wire::{Address, Body, DATA_OVERHEAD, Header};
 /// with the period is then seen even if the two clocks differ by this much.
 const DETECT_SYMBOLS: u16 = 4;
 
+/// For this many periods after an exchange of its own, a device has the floor: other contenders are
+/// still waiting for a clear contention window. Its next command or request then goes with the
+/// least delay, so that the several steps of joining follow one another closely.
+const FLOOR_PERIODS: u32 = 8;
+const FOLLOW_UP_RANGE: u32 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Job {
     /// The oldest CAP frame of the mailbox.
@@ -44,6 +50,8 @@ pub struct Attempt {
     sequence: u8,
     /// The number of backoff periods to draw from.
     range: u32,
+    /// Whether its first backoff is the short one of a device that has the floor.
+    follows_up: bool,
     backoffs: u8,
     transmissions: u8,
 }
@@ -76,7 +84,7 @@ impl Device {
     /// Puts the next step of the current attempt on the agenda, starting one if there is work.
     pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut Agenda<Task>) {
         if self.attempt.is_none() {
-            self.attempt = self.next_attempt();
+            self.attempt = self.next_attempt(now);
         }
         let (Some(attempt), Some(tracker)) = (&mut self.attempt, &self.tracker) else {
             return;
@@ -102,29 +110,37 @@ impl Device {
             }
             let len = usize::from(attempt.len);
             let longest = schedule.exchange_periods(schedule.max_frame());
-            let left = u32::from(self.params.csma.contention_window).clamp(1, longest);
             let affordable = self.common_duty.ready(schedule.airtime(len) * 2);
+            let (range, left) = match core::mem::take(&mut attempt.follows_up) && affordable <= now
+            {
+                true => (FOLLOW_UP_RANGE, 1),
+                false => (
+                    attempt.range,
+                    u32::from(self.params.csma.contention_window).clamp(1, longest),
+                ),
+            };
             let from = schedule.period_after(clock.remote(affordable.max(now + LEAD)));
             let length = left + schedule.exchange_periods(len);
             attempt.phase = Phase::Sensing {
-                period: schedule.back_off(from, attempt.range, length, &mut self.random),
+                period: schedule.back_off(from, range, length, &mut self.random),
                 left: left as u8,
             };
         }
     }
 
-    fn next_attempt(&mut self) -> Option<Attempt> {
+    fn next_attempt(&mut self, now: Instant) -> Option<Attempt> {
         let range = backoff_range(self.params.csma.min_be);
-        let (job, len, range) = match self.errand.filter(|errand| errand.unsent) {
+        let (job, len, range, joining) = match self.errand.filter(|errand| errand.unsent) {
             Some(errand) => (
                 Job::Errand(errand.command),
                 LONGEST_COMMAND,
                 range + self.spread,
+                self.spread == 0,
             ),
             None => {
                 let frame = self.mailbox.head(Access::Cap)?;
                 let len = frame.payload.len() + DATA_OVERHEAD;
-                (Job::Data(frame.ticket), len, range)
+                (Job::Data(frame.ticket), len, range, frame.wants_reply)
             }
         };
         Some(Attempt {
@@ -133,6 +149,7 @@ impl Device {
             len: len as u8,
             sequence: self.sequences.next(matches!(job, Job::Data(_))),
             range,
+            follows_up: joining && now < self.floor_until,
             backoffs: 0,
             transmissions: 0,
         })
@@ -226,7 +243,14 @@ impl Device {
         };
         attempt.phase = Phase::AwaitingAck(tracker.schedule.ack_window(now));
         if attempt.is_broadcast() {
+            self.take_floor(now);
             self.finish_attempt(Delivery::Unconfirmed, now);
+        }
+    }
+
+    pub(super) fn take_floor(&mut self, now: Instant) {
+        if let Some(tracker) = &self.tracker {
+            self.floor_until = tracker.after_periods(now, FLOOR_PERIODS);
         }
     }
 

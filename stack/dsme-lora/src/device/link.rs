@@ -300,7 +300,7 @@ impl Device {
     }
 
     /// Acts on a command from the coordinator.
-    pub(super) fn answered(&mut self, answer: MacCommand, from: Address) {
+    pub(super) fn answered(&mut self, answer: MacCommand, from: Address, now: Instant) {
         let Some(errand) = self.errand else { return };
         match (errand.command, answer) {
             // Only an answer to a request of this errand dates the association.
@@ -331,6 +331,7 @@ impl Device {
                 },
             ) if gts == asked && Some(device) == self.short() => {
                 self.end_errand();
+                self.take_floor(now);
                 match granted {
                     true => self.start_errand(MacCommand::GtsNotify(gts)),
                     false => self.lose(Loss::Expelled),

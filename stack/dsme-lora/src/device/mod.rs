@@ -96,6 +96,8 @@ pub struct Device {
     /// Until when the receiver is on in the CAP for a reply, and for an announced broadcast.
     reply_until: Instant,
     broadcast_until: Instant,
+    /// Until when its last exchange in the CAP keeps other contenders off.
+    floor_until: Instant,
     ack_due: Option<(Instant, Header)>,
     address: Extended,
     random: Rand32,
@@ -130,6 +132,7 @@ impl Device {
             attempt: None,
             reply_until: Instant::ZERO,
             broadcast_until: Instant::ZERO,
+            floor_until: Instant::ZERO,
             ack_due: None,
             mailbox: Mailbox::new(),
             running: None,

@@ -129,10 +129,13 @@ impl Device {
             None => Access::Cap,
         };
         let may_ack = mine && access == Access::Cap && tracker.may_send(ack_at);
+        if may_ack {
+            self.take_floor(now);
+        }
         match body {
             Body::Ack if mine => return self.acknowledged(header.sequence, now),
             Body::Ack => return,
-            Body::Command(command) => self.answered(command, header.from),
+            Body::Command(command) => self.answered(command, header.from, now),
             Body::Data(payload) => {
                 if !self.receive_data(&header, payload, access, heard.quality, now) {
                     return;
