@@ -55,6 +55,14 @@ impl Budget {
         }
     }
 
+    /// What newcomers must also leave, so that a crowd of them does not hold up the downlink of
+    /// the `devices` that have one.
+    pub fn cushion(&self, devices: u32) -> Duration {
+        let size = self.bucket.size();
+        let spare = size * 7 / 8 - self.reserve(Claim::Newcomer);
+        (self.beacon * devices.into()).min(size / 2).min(spare)
+    }
+
     pub fn allows(&self, claim: Claim, airtime: Duration, at: Instant) -> bool {
         self.bucket.holds(airtime + self.reserve(claim), at)
     }

@@ -290,8 +290,8 @@ impl Device {
 
     fn errand_failed(&mut self, command: MacCommand) {
         self.errand = None;
-        // Growing by a quarter settles close to the number of contenders; doubling overshoots.
-        self.spread = (self.spread + self.spread / 4 + 64).min(MAX_SPREAD);
+        // A failure costs little, and slow growth settles close to the number of contenders.
+        self.spread = (self.spread + self.spread / 8 + 16).min(MAX_SPREAD);
         match command {
             MacCommand::GtsRequest(gts) if gts.allocate => self.start_errand(command),
             MacCommand::GtsRequest(gts) => self.negotiate_after(gts),

@@ -214,3 +214,19 @@ fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
         network.join_within(minutes(3));
     }
 }
+
+#[test]
+fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
+    let orders = Orders {
+        so: 2,
+        cap_reduction: true,
+        ..Orders::PAPER
+    };
+    let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 50);
+    network.join_within(hours(1));
+    for (index, node) in network.nodes.iter().enumerate() {
+        let mut frames = network.sent(index + 1, Instant::ZERO);
+        let registration = frames.find(|frame| frame.bytes.len() > 100).unwrap();
+        assert!(node.ready_at.unwrap() - registration.start < minutes(5));
+    }
+}
