@@ -36,9 +36,7 @@ impl Downlink {
     ) -> Option<Ticket> {
         let profile = &cx.settings.profile;
         let access = profile.mapping.interest_down;
-        // A name without the node's prefix would be meant for every node.
-        let broadcast = matches!(access, Access::Beacon | Access::Indirect)
-            && icn_dsme::after(name, &[&cx.settings.site]).is_some();
+        let broadcast = matches!(access, Access::Beacon | Access::Indirect);
         let mut interest = Interest::new(name);
         // One hop has no loops, so only plain NDN has to carry a nonce.
         interest.nonce = (!profile.compression).then(|| cx.nonce());

@@ -2,7 +2,6 @@
 
 use dsme_lora::radio::Quality;
 use dsme_lora::{Access, Payload, Receipt, Short};
-use icn_dsme::ask::Answer;
 use icn_dsme::fragment::{Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
@@ -222,24 +221,42 @@ impl Core<'_> {
         sender: &Registration,
         interest: &Interest<'_>,
     ) {
-        if let Some(Notice::Have { stream, number }) = Notice::parse(interest.name) {
-            let Some(stream) = sender.declaration.find(stream) else {
-                return count(&mut cx.counters.foreign);
-            };
-            let key = Key {
-                owner: sender.owner,
+        let owner = sender.owner;
+        let key = |stream, number| Key {
+            owner,
+            stream,
+            number,
+        };
+        match Notice::parse(interest.name) {
+            Some(Notice::Have { stream, number })
+                if sender.declaration.stream(stream).is_some() =>
+            {
+                let key = key(stream, number);
+                if !self.holds(key) && !self.fetches.contains(key) && !self.fetches.start(key) {
+                    count(&mut cx.counters.refused_requests);
+                }
+            }
+            Some(Notice::Refuse {
                 stream,
                 number,
-            };
-            if !self.holds(key) && !self.fetches.contains(key) && !self.fetches.start(key) {
-                count(&mut cx.counters.refused_requests);
+                reason,
+            }) => {
+                self.fetches.on_refusal(cx, key(stream, number), reason);
+                let stream = StreamName::of(&sender.declaration, stream);
+                if let Some(name) = stream.and_then(|stream| stream.reading(number).ok()) {
+                    (self.switch).reject(cx, &self.store, name.as_name(), nack_for(reason));
+                }
             }
-        } else if (self.switch).handle(cx, &self.store, face_of(device), interest.wire()) {
-            self.serve(cx, interest);
+            Some(_) => count(&mut cx.counters.foreign),
+            None => {
+                if (self.switch).handle(cx, &self.store, face_of(device), interest.wire()) {
+                    self.serve(cx, interest);
+                }
+            }
         }
     }
 
-    /// None unless the Data is about one of the sender's own readings.
+    /// None unless the Data is one of the sender's own readings.
     fn on_node_data(
         &mut self,
         cx: &mut Context<'_>,
@@ -249,16 +266,6 @@ impl Core<'_> {
     ) -> Option<Progress> {
         let (name, number) = StreamName::parse_number(data.name)?;
         let stream = name.id_in(&sender.declaration)?;
-        if let Some(Answer::Refused(refusal)) = Answer::parse(data) {
-            let key = Key {
-                owner: sender.owner,
-                stream,
-                number,
-            };
-            self.fetches.on_refusal(cx, key, refusal);
-            (self.switch).reject(cx, &self.store, data.name, nack_for(refusal));
-            return Some(Progress::Done);
-        }
         let Reading { stamp, value, .. } = Reading::from_data(data)?;
         let entry = Entry {
             stream,

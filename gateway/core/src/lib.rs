@@ -42,7 +42,7 @@ pub const FLASH_PAGES: u32 = 160;
 pub const NODES: usize = 1024;
 
 /// The size of the coordinator's queue.
-pub const DOWNLINK_FRAMES: usize = 64;
+pub const DOWNLINK_FRAMES: usize = 56;
 
 /// The longest packet that the gateway takes from upstream or sends there.
 pub const MAX_PACKET: usize = 1496;

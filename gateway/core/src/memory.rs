@@ -10,14 +10,14 @@ use crate::registry::Member;
 const MEMBERS: usize = NODES + 16;
 
 /// Nodes that can be in the middle of a fragmented packet. Others wait, unacknowledged.
-const ASSEMBLIES: usize = 12;
+const ASSEMBLIES: usize = 8;
 
-const PIT: usize = 128;
-const PIT_BLOCKS: usize = 160;
+const PIT: usize = 96;
+const PIT_BLOCKS: usize = 128;
 /// Readings are served from flash, so the content store is only for Data from upstream, and for
 /// readings that a full store has turned away.
-const CS: usize = 48;
-const CS_BLOCKS: usize = 96;
+const CS: usize = 32;
+const CS_BLOCKS: usize = 64;
 
 pub struct Tables<'a> {
     pub(crate) members: ManagedSlice<'a, Member>,

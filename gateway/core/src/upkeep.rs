@@ -1,14 +1,14 @@
 //! The slow jobs: expiry, asking nodes for what the sink lacks, and the gateway's own health.
 
-use dsme_lora::{Band, Cell, Extended};
-use icn_dsme::notice::Notice;
+use dsme_lora::{Access, Band, Cell, Extended};
+use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::push::Missing;
 use icn_dsme::run::Entry;
 use icn_dsme::{Declaration, GatewayHealth, ResetCause, Stamp, StreamId};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::downlink::Peer;
+use crate::downlink;
 use crate::gateway::Core;
 use crate::records::{Registration, Stored};
 use crate::registry::{Gap, LIFETIME_S, OWN, Route, Standing};
@@ -152,17 +152,15 @@ impl Core<'_> {
         if gap.age < u8::MAX && SWEEP * gap.age.into() < round_trip * 2 + SWEEP {
             return None;
         }
-        let declaration = &self.store.registration(cx.port, index)?.declaration;
-        let notice = Notice::Resend {
-            stream: declaration.stream_name(gap.stream)?,
-            numbers: gap.numbers(),
+        let (stream, numbers) = (gap.stream, gap.numbers());
+        let buffer = &mut [0; MAX_NOTICE];
+        let packet = Notice::Resend { stream, numbers }.emit(buffer).ok()?;
+        // Every node hears a beacon's payload, and a notice does not say whom it is for.
+        let access = match cx.settings.profile.mapping.interest_down {
+            Access::Beacon => Access::Indirect,
+            access => access,
         };
-        let peer = Peer {
-            device,
-            declaration,
-        };
-        let name = notice.name().ok()?;
-        (self.switch.downlink).interest(cx, peer, name.as_name(), None)?;
+        downlink::queue(cx, device, access, packet, None)?;
         self.store.registry[index].gap.age = 0;
         count(&mut cx.counters.resend_requests);
         Some(())

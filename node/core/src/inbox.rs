@@ -1,9 +1,8 @@
 //! Requests for readings: answered from the log, sampled first, or refused.
 
-use icn_dsme::ask::Answer;
-use icn_dsme::{MAX_DOWNLINK, Mode, PULL_WINDOW, Refusal, StreamId, StreamName, lowpan};
+use icn_dsme::notice::Notice;
+use icn_dsme::{Mode, PULL_WINDOW, Refusal, StreamId};
 use micros::count;
-use ndn::Signer;
 
 use crate::Counters;
 use crate::link::Context;
@@ -51,9 +50,14 @@ impl Inbox {
             self.0.pop_front();
             let is_answered = match found {
                 Ok(found) => outbox.reply(found),
-                Err(refusal) => {
+                Err(reason) => {
                     count(&mut counters.refused_requests);
-                    refuse(cx, stream, number, refusal).is_some()
+                    let notice = Notice::Refuse {
+                        stream,
+                        number,
+                        reason,
+                    };
+                    cx.notify(cx.profile.mapping.data_up, &notice).is_some()
                 }
             };
             if !is_answered {
@@ -61,17 +65,4 @@ impl Inbox {
             }
         }
     }
-}
-
-/// This Data bears the reading's name, so it goes no further than the gateway.
-#[inline(never)]
-fn refuse(cx: &mut Context<'_>, stream: StreamId, number: u32, refusal: Refusal) -> Option<()> {
-    let stream = StreamName::of(cx.declaration, stream)?;
-    let [wire, packet] = &mut [[0; MAX_DOWNLINK]; 2];
-    let name = stream.reading(number).ok()?;
-    let wire = Answer::Refused(refusal).emit(name.as_name(), Signer::Empty, wire);
-    let packet = lowpan::pack_data(wire.ok()?, cx.contexts(), packet).ok()?;
-    let access = cx.profile.mapping.data_up;
-    cx.send_whole(packet, &|mac, payload| mac.send(access, payload))?;
-    Some(())
 }

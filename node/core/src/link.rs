@@ -2,10 +2,10 @@
 
 use dsme_lora::radio::Shared;
 use dsme_lora::{Access, Device, MAX_PAYLOAD, SendError, Ticket};
-use icn_dsme::lowpan::{self, Contexts};
-use icn_dsme::{Declaration, MAX_DOWNLINK, Profile, fragment};
+use icn_dsme::lowpan::Contexts;
+use icn_dsme::notice::{MAX_NOTICE, Notice};
+use icn_dsme::{Declaration, Profile, fragment};
 use micros::Instant;
-use ndn::Interest;
 
 use crate::Port;
 
@@ -65,14 +65,7 @@ impl<'a> Context<'a> {
         last
     }
 
-    pub(crate) fn send_interest(
-        &mut self,
-        access: Access,
-        mut interest: Interest,
-    ) -> Option<Ticket> {
-        interest.nonce = Some((self.port.random() as u32).to_be_bytes());
-        let buffer = &mut [0; MAX_DOWNLINK];
-        let packet = lowpan::pack_interest(&interest, self.contexts(), buffer).ok()?;
-        self.send_whole(packet, &|mac, payload| mac.send(access, payload))
+    pub(crate) fn notify(&mut self, access: Access, notice: &Notice) -> Option<Ticket> {
+        self.send(access, notice.emit(&mut [0; MAX_NOTICE]).ok()?)
     }
 }

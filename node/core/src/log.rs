@@ -62,6 +62,7 @@ impl Log {
         Ok(log)
     }
 
+    #[inline(never)]
     fn recover_numbering(&mut self, port: &dyn Port) {
         let buffer = &mut [0; MAX_RECORD];
         let mut from = Position::START;

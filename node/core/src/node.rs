@@ -11,7 +11,7 @@ use icn_dsme::{
 };
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
-use ndn::{Interest, Name, tlv};
+use ndn::{Interest, Name, NameBuf};
 
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
@@ -162,7 +162,11 @@ impl Node {
         }
         let mut interest = Interest::new(name);
         interest.lifetime = Some(lifetime);
-        let ticket = cx.send_interest(access, interest);
+        interest.nonce = Some((cx.port.random() as u32).to_be_bytes());
+        let buffer = &mut [0; MAX_DOWNLINK];
+        let packet = lowpan::pack_interest(&interest, cx.contexts(), buffer).ok();
+        let queue = |mac: &mut Device, payload: &[u8]| mac.send(access, payload);
+        let ticket = packet.and_then(|packet| cx.send_whole(packet, &queue));
         ticket.ok_or(FetchError::NoRoom)?;
         count(&mut parts.counters.air_interests);
         Ok(())
@@ -299,9 +303,8 @@ impl Parts {
             rest = &whole;
         }
         while !rest.is_empty() {
-            let buffer = &mut [0; MAX_DOWNLINK];
-            let wire = lowpan::unpack(&mut rest, Contexts::Node(cx.declaration), buffer)?;
-            match skim(wire)? {
+            let name = &mut NameBuf::new();
+            match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
                 (name, None) => self.on_interest(cx, name),
                 (name, Some(content)) => self.on_data(cx, name, content)?,
             }
@@ -318,10 +321,8 @@ impl Parts {
             && let Some(id) = asked.id_in(cx.declaration)
         {
             self.inbox.add(id, number, &mut self.counters);
-        } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name)
-            && let Some(id) = cx.declaration.find(stream)
-        {
-            self.outbox.resend(cx.port, &self.log, id, numbers);
+        } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name) {
+            self.outbox.resend(cx.port, &self.log, stream, numbers);
         }
     }
 
@@ -349,18 +350,4 @@ impl Parts {
         }
         Ok(())
     }
-}
-
-/// A packet's name and, if it is Data, its Content. The gateway has checked the rest, and the whole
-/// parser would take over 2 kB of ROM.
-fn skim(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
-    const DATA: u32 = 6;
-    const NAME: u32 = 7;
-    const CONTENT: u32 = 21;
-    let (kind, body) = tlv::Reader::new(wire).next().ok_or(Error::Malformed)??;
-    let mut fields = tlv::Reader::new(body);
-    let name = Name::parse(fields.expect(NAME)?)?;
-    let content = fields.flatten().find(|&(kind, _)| kind == CONTENT);
-    let content = content.map_or(&[][..], |(_, content)| content);
-    Ok((name, (kind == DATA).then_some(content)))
 }

@@ -5,7 +5,6 @@ use icn_dsme::notice::Notice;
 use icn_dsme::run::{Entry, Run};
 use icn_dsme::{MAX_PACKET, Mode, Reading, StreamId, lowpan};
 use journal::Position;
-use ndn::Interest;
 
 use crate::link::Context;
 use crate::log::{Found, Log, MAX_RECORD};
@@ -60,10 +59,8 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
                 if taken > 0 {
                     break;
                 }
-                let stream = cx.declaration.stream_name(entry.stream).unwrap_or_default();
-                let number = entry.number;
-                let name = Notice::Have { stream, number }.name().unwrap_or_default();
-                let ticket = cx.send_interest(access, Interest::new(name.as_name()));
+                let Entry { stream, number, .. } = entry;
+                let ticket = cx.notify(access, &Notice::Have { stream, number });
                 return ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, 1));
             }
             (Some(entry), _) if cx.profile.uses_runs() && run.push(cx.declaration, &entry) => {

@@ -87,10 +87,15 @@ impl From<ndn::Error> for Error {
 /// A name of generic components. Three labels always fit.
 pub fn name_of<const N: usize>(words: &[&str]) -> Result<ndn::NameBuf<N>, Error> {
     let mut name = ndn::NameBuf::new();
+    push_words(&mut name, words).map(|()| name)
+}
+
+/// [`name_of`] in place, which spares a node's stack the copies.
+fn push_words<const N: usize>(name: &mut ndn::NameBuf<N>, words: &[&str]) -> Result<(), Error> {
     for word in words {
         name.push_generic(word.as_bytes())?;
     }
-    Ok(name)
+    Ok(())
 }
 
 /// What follows `words` in `name`, if it starts with them.

@@ -1,57 +1,78 @@
-//! Interests that cross one radio hop and get no Data of their own.
+//! Interests that cross one radio hop and get no Data: `/localhop/<verb>/<stream id>/<n>/<more>`.
+//! Like a registration, they are always compressed.
 
 use core::ops::Range;
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, after, label, name_of};
+use crate::{Error, Refusal, StreamId, after, lowpan, push_words};
 
 pub(crate) const LOCALHOP: &str = "localhop";
 const HAVE: &str = "have";
+const REFUSE: &str = "refuse";
 const RESEND: &str = "resend";
+
+/// The longest notice on the air.
+pub const MAX_NOTICE: usize = 48;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Notice<'a> {
-    /// `/localhop/have/<stream>/<n>`, from a node: a Data indication.
-    Have { stream: &'a str, number: u32 },
-    /// `/localhop/resend/<stream>/<first>/<count>`, to a node.
+pub enum Notice {
+    /// From a node: a Data indication.
+    Have { stream: StreamId, number: u32 },
+    /// From a node: it will not send a reading that it was asked for.
+    Refuse {
+        stream: StreamId,
+        number: u32,
+        reason: Refusal,
+    },
+    /// To a node.
     Resend {
-        stream: &'a str,
+        stream: StreamId,
         numbers: Range<u32>,
     },
 }
 
-impl<'a> Notice<'a> {
-    pub fn parse(name: Name<'a>) -> Option<Self> {
-        let name = after(name, &[LOCALHOP])?;
-        let number = |index| u32::try_from(name.get(index)?.as_decimal()?).ok();
-        let (stream, first) = (label::at(name, 1)?, number(2)?);
-        match (label::at(name, 0)?, name.len()) {
-            (HAVE, 3) => Some(Self::Have {
+impl Notice {
+    pub fn parse(name: Name<'_>) -> Option<Self> {
+        let mut components = after(name, &[LOCALHOP])?.components();
+        let verb = components.next()?.value;
+        let mut next = || u32::try_from(components.next()?.as_decimal()?).ok();
+        let id = next().filter(|&id| id < StreamId::COUNT as u32)?;
+        let (stream, number, more) = (StreamId::from_bits(id as u8), next()?, next()?);
+        if verb == HAVE.as_bytes() {
+            Some(Self::Have { stream, number })
+        } else if verb == REFUSE.as_bytes() {
+            let reason = Refusal::from_code(more.try_into().unwrap_or_default());
+            Some(Self::Refuse {
                 stream,
-                number: first,
-            }),
-            (RESEND, 4) => Some(Self::Resend {
-                stream,
-                numbers: first..first.checked_add(number(3)?)?,
-            }),
-            _ => None,
+                number,
+                reason,
+            })
+        } else {
+            let numbers = number..number.checked_add(more)?;
+            (verb == RESEND.as_bytes()).then_some(Self::Resend { stream, numbers })
         }
     }
 
-    pub fn name(&self) -> Result<NameBuf, Error> {
-        let (verb, stream, first, count) = match self {
-            Self::Have { stream, number } => (HAVE, stream, *number, None),
+    /// Encodes it for the air.
+    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+        let (verb, stream, number, more) = match self {
+            Self::Have { stream, number } => (HAVE, stream, *number, 0),
+            Self::Refuse {
+                stream,
+                number,
+                reason,
+            } => (REFUSE, stream, *number, *reason as u32),
             Self::Resend { stream, numbers } => {
-                (RESEND, stream, numbers.start, Some(numbers.len()))
+                (RESEND, stream, numbers.start, numbers.len() as u32)
             }
         };
-        let mut name = name_of(&[LOCALHOP, verb, stream])?;
-        name.push_decimal(first.into())?;
-        if let Some(count) = count {
-            name.push_decimal(count as u64)?;
+        let name: &mut NameBuf = &mut NameBuf::new();
+        push_words(name, &[LOCALHOP, verb])?;
+        for number in [stream.index() as u32, number, more] {
+            name.push_decimal(number.into())?;
         }
-        Ok(name)
+        lowpan::pack_name(name.as_name(), buffer)
     }
 }

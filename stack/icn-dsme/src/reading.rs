@@ -5,7 +5,7 @@ use ndn::{Component, Data, Name, NameBuf, Signer, tlv};
 
 use crate::bytes::{Reader, Writer};
 use crate::run::Entry;
-use crate::{Declaration, Error, Format, Profile, Stamp, StreamId, label, name_of};
+use crate::{Declaration, Error, Format, Profile, Stamp, StreamId, label, push_words};
 
 /// Types in MetaInfo. They are even, so software that does not know them skips them.
 const UTC_MS: u32 = 128;
@@ -93,9 +93,8 @@ impl<'a> StreamName<'a> {
 
     /// The name of reading `number`.
     pub fn reading(&self, number: u32) -> Result<NameBuf, Error> {
-        let mut name = name_of(&[self.site, self.node, self.stream])?;
-        name.push_decimal(number.into())?;
-        Ok(name)
+        let mut name = NameBuf::new();
+        push_reading(&mut name, [self.site, self.node, self.stream], number).map(|()| name)
     }
 }
 
@@ -177,10 +176,16 @@ impl<'a> Reading<'a> {
             format.write(&mut writer);
             meta.put(FORMAT, writer.finish()?);
         }
-        let name = self.name()?;
+        let name = &mut NameBuf::new();
+        push_reading(name, [self.site, self.node, self.stream], self.number)?;
         let mut data = Data::new(name.as_name(), self.value);
         data.app_meta = meta.finish()?;
         data.freshness = self.stamp.map(|_| FRESHNESS);
         Ok(data.emit(signer, buffer)?)
     }
+}
+
+fn push_reading(name: &mut NameBuf, stream: [&str; 3], number: u32) -> Result<(), Error> {
+    push_words(name, &stream)?;
+    Ok(name.push_decimal(number.into())?)
 }

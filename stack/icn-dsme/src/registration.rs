@@ -5,12 +5,12 @@
 
 use dsme_lora::Lease;
 use micros::Duration;
-use ndn::{Data, Interest, Name, NameBuf, Signer};
+use ndn::{Data, Name, NameBuf, Signer};
 
 use crate::bytes::{Reader, Writer};
 use crate::lowpan::{self, Contexts};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, Refusal, StreamId, after, name_of};
+use crate::{Declaration, Error, Refusal, StreamId, after, name_of, push_words};
 
 pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
@@ -73,11 +73,12 @@ impl Request {
                 writer.number(next[id.index()]);
             }
         }
-        let mut name: NameBuf<{ lowpan::MAX_NAME }> = name_of(&PREFIX)?;
+        let name = &mut NameBuf::<{ lowpan::MAX_NAME }>::new();
+        push_words(name, &PREFIX)?;
         for piece in writer.finish()?.chunks(lowpan::MAX_COMPONENT) {
             name.push_generic(piece)?;
         }
-        lowpan::pack_interest(&Interest::new(name.as_name()), Some(Contexts::None), buffer)
+        lowpan::pack_name(name.as_name(), buffer)
     }
 }
 

@@ -5,12 +5,13 @@ mod common;
 use common::{damage, declaration, hex, noise};
 use dsme_lora::Lease;
 use icn_dsme::fragment::{self, Fragment, Reassembly};
-use icn_dsme::lowpan::{Contexts, pack_data, pack_interest, unpack};
+use icn_dsme::lowpan::{Contexts, pack_data, pack_interest, skim, unpack};
+use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::registration::{self, Grant, MAX_REQUEST, Request};
 use icn_dsme::run::{self, Entry, Run};
 use icn_dsme::{Error, MAX_PACKET, Refusal, Stamp, StreamId};
 use micros::Duration;
-use ndn::{Component, Data, HmacKey, Interest, NameBuf, Signer};
+use ndn::{Component, Data, HmacKey, Interest, NameBuf, Packet, Signer};
 use oorandom::Rand32;
 
 fn unpacked(mut bytes: &[u8], contexts: Contexts<'_>) -> Result<Vec<u8>, Error> {
@@ -128,7 +129,16 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
             [wire, b"next"].concat()
         );
 
-        let _ = unpacked(&damage(rng, packed), contexts);
+        let (mut rest, whole) = (&followed[..], Packet::parse(wire).unwrap());
+        let content = Data::parse(wire).ok().map(|data| data.content);
+        let room = &mut NameBuf::new();
+        let (skimmed, found) = skim(&mut rest, contexts, room).unwrap();
+        assert!(whole.name().starts_with(skimmed) && skimmed.starts_with(name.as_name()));
+        assert_eq!((found, rest), (content, &b"next"[..]));
+
+        let odd = damage(rng, packed);
+        let _ = unpacked(&odd, contexts);
+        let _ = skim(&mut &odd[..], contexts, room);
         let odd = damage(rng, wire);
         if let Ok(data) = Data::parse(&odd) {
             let mut buffer = [0; 2000];
@@ -263,6 +273,28 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         assert_eq!(
             registration::parse_reply(Data::parse(&wire).unwrap().content),
             Ok(reply)
+        );
+    }
+}
+
+#[test]
+fn the_longest_notices_cross_the_air() {
+    let (stream, number) = (StreamId::HEALTH, u32::MAX);
+    let reason = Refusal::SensorFailed;
+    let numbers = 2_000_000_000..u32::MAX;
+    for notice in [
+        Notice::Have { stream, number },
+        Notice::Refuse {
+            stream,
+            number,
+            reason,
+        },
+        Notice::Resend { stream, numbers },
+    ] {
+        let wire = unpacked(notice.emit(&mut [0; MAX_NOTICE]).unwrap(), Contexts::None).unwrap();
+        assert_eq!(
+            Notice::parse(Interest::parse(&wire).unwrap().name),
+            Some(notice)
         );
     }
 }

@@ -13,7 +13,13 @@ use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
 pub(crate) const VERSION: u8 = 1;
 pub(crate) const PAGE_HEADER: u32 = 3 * WORD_SIZE;
 pub(crate) const ERASED: u32 = u32::MAX;
-pub(crate) static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+pub(crate) static CRC: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
+
+/// A board has more time to spare than the kilobyte of ROM that a table takes.
+#[cfg(target_os = "none")]
+type Table = crc::NoTable;
+#[cfg(not(target_os = "none"))]
+type Table = crc::Table<1>;
 
 const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 

@@ -1,9 +1,9 @@
 //! Compressed Data (RFC 9139, 5.4.2). It works on the elements themselves, and refuses any that
 //! it could not restore exactly, since a signature covers them.
 
-use ndn::{Name, tlv};
+use ndn::{Name, NameBuf, tlv};
 
-use super::{Contexts, HAS_CONTEXT, flag, name, time, write_header};
+use super::{Contexts, HAS_CONTEXT, MAX_NAME, flag, name, time, write_header};
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
@@ -96,6 +96,33 @@ pub(super) fn compress(
     Ok(())
 }
 
+/// Reads a compressed message from its name to its Content, and gives ContentType and Content.
+pub(super) fn read_front<'a>(
+    dispatch: u16,
+    message: &mut Reader<'a>,
+    final_block: &mut NameBuf<MAX_NAME>,
+) -> Result<(Option<&'a [u8]>, &'a [u8]), Error> {
+    let content_type = (dispatch & HAS_CONTENT_TYPE != 0).then(|| message.counted());
+    if dispatch & HAS_FINAL_BLOCK != 0 {
+        name::expand_onto(final_block, message)?;
+    }
+    Ok((content_type.transpose()?, message.counted()?))
+}
+
+/// An uncompressed packet's name and, if it is Data, its Content.
+pub(super) fn skim_plain(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
+    let (kind, body) = tlv::Reader::new(wire).next().ok_or(Error::Malformed)??;
+    let mut fields = tlv::Reader::new(body);
+    let name = Name::parse(fields.expect(NAME)?)?;
+    let mut content = &[][..];
+    for field in fields {
+        if let (CONTENT, value) = field? {
+            content = value;
+        }
+    }
+    Ok((name, (kind == DATA).then_some(content)))
+}
+
 pub(super) fn expand<'b>(
     dispatch: u16,
     whole: Name<'_>,
@@ -103,11 +130,9 @@ pub(super) fn expand<'b>(
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
     let has = |flag| dispatch & flag != 0;
-    let content_type = has(HAS_CONTENT_TYPE).then(|| message.counted());
-    let content_type = content_type.transpose()?;
-    let final_block = has(HAS_FINAL_BLOCK).then(|| name::expand_other(message));
-    let final_block = final_block.transpose()?;
-    let content = message.counted()?;
+    let final_block = &mut NameBuf::new();
+    let (content_type, content) = read_front(dispatch, message, final_block)?;
+    let final_block = has(HAS_FINAL_BLOCK).then_some(final_block);
     let signature = &mut Reader::new(message.counted()?);
     let info = &mut Reader::new(signature.counted()?);
     let (kind, value) = (info.counted()?, signature.counted()?);

@@ -15,6 +15,9 @@ const HAS_PARAMETERS: u16 = 1 << 8;
 const HAS_DIGEST: u16 = 1 << 7;
 const UNKNOWN: u16 = 0x7F & !HAS_CONTEXT;
 
+/// What an Interest without a HopLimit is given.
+pub(super) const NO_HOP_LIMIT: u8 = u8::MAX;
+
 pub(super) fn compress(
     interest: &Interest<'_>,
     contexts: Contexts<'_>,
@@ -42,7 +45,7 @@ pub(super) fn compress(
         name::compress(hint, writer)?;
         writer.count_since(start);
     }
-    writer.byte(interest.hop_limit.unwrap_or(u8::MAX));
+    writer.byte(interest.hop_limit.unwrap_or(NO_HOP_LIMIT));
     if let Some(parameters) = interest.parameters {
         writer.counted(parameters);
     }
@@ -58,7 +61,7 @@ pub(super) fn compress(
 
 pub(super) fn expand<'b>(
     dispatch: u16,
-    mut name: NameBuf<MAX_NAME>,
+    name: &mut NameBuf<MAX_NAME>,
     message: &mut Reader<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {

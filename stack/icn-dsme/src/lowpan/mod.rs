@@ -5,13 +5,13 @@ mod interest;
 mod name;
 mod time;
 
-use ndn::{Interest, tlv};
+use ndn::{Interest, Name, NameBuf, tlv};
 
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
-pub use name::Contexts;
-pub(crate) use name::{MAX_COMPONENT, MAX_NAME};
+pub(crate) use name::MAX_COMPONENT;
+pub use name::{Contexts, MAX_NAME};
 
 /// The switch to dispatch page 14.
 pub(crate) const PAGE: u8 = 0xFE;
@@ -64,45 +64,96 @@ pub fn pack_data<'b>(
     writer.finish()
 }
 
+/// Compresses an Interest that has a name and nothing else.
+pub(crate) fn pack_name<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+    let mut writer = Writer::new(buffer);
+    let rest = write_header(interest::DISPATCH, name, Contexts::None, &mut writer);
+    let start = writer.written();
+    name::compress(rest, &mut writer)?;
+    writer.byte(interest::NO_HOP_LIMIT).count_since(start);
+    writer.finish()
+}
+
 /// Takes the first packet off `bytes` and gives it as NDN, in `buffer` if it was compressed.
 pub fn unpack<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
+    let name = &mut NameBuf::new();
+    match take(bytes, contexts, name)? {
+        Taken::Plain(wire) => Ok(wire),
+        Taken::Interest(dispatch, mut message) => {
+            interest::expand(dispatch, name, &mut message, buffer)
+        }
+        Taken::Data(dispatch, mut message) => {
+            data::expand(dispatch, name.as_name(), &mut message, buffer)
+        }
+    }
+}
+
+/// Takes the first packet off `bytes` and gives only its name and, if it is Data, its Content.
+/// That is all that a node needs, and it saves the ROM of the whole codec.
+pub fn skim<'a: 'b, 'b>(
+    bytes: &mut &'a [u8],
+    contexts: Contexts<'_>,
+    name: &'b mut NameBuf<MAX_NAME>,
+) -> Result<(Name<'b>, Option<&'b [u8]>), Error> {
+    match take(bytes, contexts, name)? {
+        Taken::Plain(wire) => data::skim_plain(wire),
+        Taken::Interest(..) => Ok((name.as_name(), None)),
+        Taken::Data(dispatch, mut message) => {
+            let content = data::read_front(dispatch, &mut message, &mut NameBuf::new())?.1;
+            Ok((name.as_name(), Some(content)))
+        }
+    }
+}
+
+/// A whole packet, or a compressed one's dispatch and what follows its name.
+enum Taken<'a> {
+    Plain(&'a [u8]),
+    Interest(u16, Reader<'a>),
+    Data(u16, Reader<'a>),
+}
+
+/// Takes the first packet off `bytes`, and expands a compressed one's name into `name`.
+fn take<'a>(
+    bytes: &mut &'a [u8],
+    contexts: Contexts<'_>,
+    name: &mut NameBuf<MAX_NAME>,
+) -> Result<Taken<'a>, Error> {
     let mut reader = Reader::new(bytes);
     let [PAGE, first] = reader.array()? else {
         return Err(Error::Malformed);
     };
-    let packet = if first == PLAIN_INTEREST || first == PLAIN_DATA {
+    let taken = if first == PLAIN_INTEREST || first == PLAIN_DATA {
         let length = tlv::packet_len(reader.rest())?.ok_or(Error::Malformed)?;
-        reader.take(length)?
+        Taken::Plain(reader.take(length)?)
     } else {
         let dispatch = u16::from_be_bytes([first, reader.byte()?]);
-        let is_data = dispatch & KIND == data::DISPATCH;
         let start = match dispatch & HAS_CONTEXT {
             0 => name::Start::Root,
-            _ => name::Start::read(&mut reader, is_data)?,
+            _ => name::Start::read(&mut reader, dispatch & KIND == data::DISPATCH)?,
         };
-        let message = &mut Reader::new(reader.counted()?);
-        let name = name::expand(start, contexts, message)?;
+        let mut message = Reader::new(reader.counted()?);
+        name::expand(start, contexts, &mut message, name)?;
         match dispatch & KIND {
-            interest::DISPATCH => interest::expand(dispatch, name, message, buffer)?,
-            data::DISPATCH => data::expand(dispatch, name.as_name(), message, buffer)?,
+            interest::DISPATCH => Taken::Interest(dispatch, message),
+            data::DISPATCH => Taken::Data(dispatch, message),
             _ => return Err(Error::Malformed),
         }
     };
     *bytes = reader.rest();
-    Ok(packet)
+    Ok(taken)
 }
 
 /// Writes all that precedes a compressed message, and gives what is left of `name` to write.
 fn write_header<'n>(
     dispatch: u16,
-    name: ndn::Name<'n>,
+    name: Name<'n>,
     contexts: Contexts<'_>,
     writer: &mut Writer<'_>,
-) -> ndn::Name<'n> {
+) -> Name<'n> {
     let (start, rest) = name::Start::of(name, contexts, dispatch & KIND == data::DISPATCH);
     let dispatch = dispatch | flag(start != name::Start::Root, HAS_CONTEXT);
     writer.byte(PAGE).put(&dispatch.to_be_bytes());

@@ -4,13 +4,13 @@ use ndn::{Name, NameBuf};
 
 use crate::bytes::{Reader, Writer};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, StreamId, after, name_of, registration};
+use crate::{Declaration, Error, StreamId, after, push_words, registration};
 
 /// A length is one nibble.
 pub(crate) const MAX_COMPONENT: usize = 15;
 
 /// The longest name that is expanded: that of the longest registration.
-pub(crate) const MAX_NAME: usize = 352;
+pub const MAX_NAME: usize = 352;
 
 const SITE: u8 = 1;
 const NODE: u8 = 2;
@@ -124,18 +124,20 @@ pub(super) fn expand(
     start: Start,
     contexts: Contexts<'_>,
     reader: &mut Reader<'_>,
-) -> Result<NameBuf<MAX_NAME>, Error> {
-    let mut name = match start {
-        Start::Root => NameBuf::new(),
-        Start::Context(id) => name_of(&contexts.prefix(id).ok_or(Error::UnknownContext)?)?,
-        Start::Hop => name_of(&registration::PREFIX)?,
+    name: &mut NameBuf<MAX_NAME>,
+) -> Result<(), Error> {
+    let prefix = match start {
+        Start::Root => Some(heapless::Vec::new()),
+        Start::Context(id) => contexts.prefix(id),
+        Start::Hop => contexts.prefix(JOIN),
     };
-    expand_onto(&mut name, reader)?;
-    Ok(name)
+    *name = NameBuf::new();
+    push_words(name, &prefix.ok_or(Error::UnknownContext)?)?;
+    expand_onto(name, reader)
 }
 
-pub(super) fn expand_onto<const N: usize>(
-    name: &mut NameBuf<N>,
+pub(super) fn expand_onto(
+    name: &mut NameBuf<MAX_NAME>,
     reader: &mut Reader<'_>,
 ) -> Result<(), Error> {
     loop {
@@ -149,8 +151,8 @@ pub(super) fn expand_onto<const N: usize>(
     }
 }
 
-/// A name that has no context: a hint, a key's name or a final block's id.
-pub(super) fn expand_other(reader: &mut Reader<'_>) -> Result<NameBuf, Error> {
+/// A name that has no context: a hint, or a key's name.
+pub(super) fn expand_other(reader: &mut Reader<'_>) -> Result<NameBuf<MAX_NAME>, Error> {
     let mut name = NameBuf::new();
     expand_onto(&mut name, reader).map(|()| name)
 }
