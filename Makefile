@@ -29,8 +29,9 @@ build: ## Build target/release/lora-icn
 demo: build ## Simulate a day of a mixed push and pull network
 	$(TARGET)/release/lora-icn sim examples/demo.toml --out out/demo
 
-# Downloads overlap compilation. The tests then have the cores to themselves.
-test: ## Install the test tools, then run lint, type checks and every test
+# Python comes first, since it installs other tools. Then downloads overlap
+# compilation, and the tests have the cores to themselves.
+test: python ## Install the test tools, then run lint, type checks and every test
 	$(MAKE) --jobs=4 --output-sync=target tools compile
 	$(MAKE) lint check
 

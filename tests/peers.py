@@ -56,11 +56,11 @@ class App:
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def fetch(self, name, lifetime=DEADLINE * 1000, **fields):
+    def fetch(self, name, lifetime=DEADLINE * 1000, validator=check_digest, **fields):
         """Return name, content and MetaInfo, or raise InterestNack or InterestTimeout."""
 
         async def express():
-            return await self._app.express(name, check_digest, lifetime=lifetime, **fields)
+            return await self._app.express(name, validator, lifetime=lifetime, **fields)
 
         found, content, context = self._run(express())
         return encoding.Name.to_str(found), bytes(content or b""), context["meta_info"]

@@ -13,6 +13,9 @@ TOOLS = Path(os.environ.get("TOOLS", ROOT / ".tools"))
 LORA_ICN = Path(os.environ.get("LORA_ICN", ROOT / "target/debug/lora-icn"))
 NDND = Path(os.environ.get("NDND", TOOLS / "ndnd-v1.5.2/ndnd"))
 
+# The server then tells its port: see Process.listening.
+ANY_PORT = "tcp://127.0.0.1:0"
+
 # Seconds. Only a failing test waits this long, so it can suit a slow and busy machine.
 DEADLINE = 120
 

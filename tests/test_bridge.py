@@ -5,9 +5,7 @@ import subprocess
 
 import pytest
 from peers import Board, Stream, data, interest, name_of
-from support import LORA_ICN
-
-ANY_PORT = "tcp://127.0.0.1:0"
+from support import ANY_PORT, LORA_ICN
 
 
 @pytest.fixture

@@ -8,9 +8,7 @@ import pytest
 from ndn.encoding import NackReason, parse_lp_packet
 from ndn.types import InterestNack, InterestTimeout
 from peers import Stream, data, interest, name_of
-from support import LORA_ICN, wait_until
-
-ANY_PORT = "tcp://127.0.0.1:0"
+from support import ANY_PORT, LORA_ICN, wait_until
 
 
 def echo(name):

@@ -15,8 +15,8 @@ use crate::upstream::{self, FromUpstream, Upstream};
 
 /// The simulated board's MAC address, locally administered.
 const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
-/// The most wall-clock time that one step makes up for, so that sockets are served in between.
-const LONGEST_STEP: Duration = Duration::from_millis(20);
+/// The most virtual time that one step makes up for, so that sockets are served in between.
+const LONGEST_STEP: Duration = Duration::from_secs(10);
 /// A lag beyond this, in wall-clock time, upsets consumers' timeouts.
 const NOTICEABLE_LAG: Duration = Duration::from_secs(2);
 
@@ -94,13 +94,16 @@ impl Pace {
             self.has_lagged = true;
             warn!("the simulation has fallen behind the clock; if that lasts, lower --speed");
         }
-        now.min(due + LONGEST_STEP * self.speed)
+        now.min(due + LONGEST_STEP)
     }
 
     async fn sleep_until(&self, due: Duration) {
-        self.clock
-            .sleep_until(Instant::ZERO + due / self.speed)
-            .await;
+        let deadline = Instant::ZERO + due / self.speed;
+        // The shortest sleep is a millisecond, which would limit how fast a lag is made up.
+        match deadline <= self.clock.now() {
+            true => tokio::task::yield_now().await,
+            false => self.clock.sleep_until(deadline).await,
+        }
     }
 }
 

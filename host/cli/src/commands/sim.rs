@@ -1,7 +1,8 @@
 //! `lora-icn sim`
 
+use std::ffi::OsStr;
 use std::io::{Write, stderr, stdout};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -63,7 +64,7 @@ pub async fn run(args: Args, quiet: bool) -> Result<()> {
     }
     writeln!(stdout(), "{}", report.to_string().trim_end())?;
     if !quiet && !args.live.live {
-        write!(stderr(), "{}", next_steps(&args, &scenario))?;
+        write!(stderr(), "{}", next_steps(&args, &overrides, &scenario))?;
     }
     Ok(())
 }
@@ -81,45 +82,50 @@ fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
 }
 
 /// Commands that can be pasted into the shell that ran this one.
-fn next_steps(args: &Args, scenario: &Scenario) -> String {
-    let program = quoted(Path::new(&std::env::args_os().next().unwrap_or_default()));
-    let sim = format!("{program} sim {}", quoted(&args.file));
-    let mut steps = vec![match &args.out {
-        Some(out) => (
-            format!(
-                "look at the frames (summary.json and readings.csv are in {} too)",
-                out.display()
-            ),
-            format!("wireshark {}", quoted(&out.join("air.pcap"))),
+fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String {
+    let program = quoted(std::env::args_os().next().unwrap_or_default());
+    let sets = overrides
+        .iter()
+        .map(|set| format!(" --set {}", quoted(set)));
+    let sim = format!(
+        "{program} sim {}{}",
+        quoted(&args.file),
+        String::from_iter(sets)
+    );
+    let mut text = String::from("\nTry next:\n");
+    let mut step = |what: &str, command: String| text += &format!("  # {what}\n  {command}\n");
+    match &args.out {
+        Some(out) => step(
+            "look at the frames; summary.json and readings.csv are beside them",
+            format!("wireshark {}", quoted(out.join("air.pcap"))),
         ),
-        None => (
-            "keep every reading and frame".into(),
+        None => step(
+            "keep every reading and frame",
             format!("{sim} --out out/run"),
         ),
-    }];
-    steps.push((
-        "lose a fifth of the frames".into(),
-        format!("{sim} --set radio.loss=0.2"),
-    ));
-    if let Some(name) = scenario.schedule().and(scenario.example_names().first()) {
-        steps.extend([
-            (
-                "serve this network on this machine".into(),
-                format!("{sim} --live --speed 10"),
-            ),
-            (
-                "and, in another terminal, fetch from it".into(),
-                format!("{program} get {name}"),
-            ),
-        ]);
     }
-    let steps = steps
-        .iter()
-        .map(|(what, command)| format!("  # {what}\n  {command}\n"));
-    format!("\nTry next:\n{}", String::from_iter(steps))
+    step(
+        "lose a fifth of the frames",
+        format!("{sim} --set radio.loss=0.2"),
+    );
+    if let Some(name) = scenario.schedule().and(scenario.example_names().first()) {
+        step(
+            "serve this network on this machine",
+            format!("{sim} --live --speed 10"),
+        );
+        step(
+            "in another terminal, once the nodes have joined",
+            format!("{program} get {name}"),
+        );
+        step(
+            "and watch what they push",
+            format!("{program} collect --site {}", scenario.site()),
+        );
+    }
+    text
 }
 
-fn quoted(path: &Path) -> String {
-    let quoted = shlex::try_quote(&path.to_string_lossy()).map(String::from);
+fn quoted(word: impl AsRef<OsStr>) -> String {
+    let quoted = shlex::try_quote(&word.as_ref().to_string_lossy()).map(String::from);
     quoted.expect("an argument holds no NUL")
 }
