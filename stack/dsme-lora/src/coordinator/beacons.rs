@@ -105,7 +105,7 @@ impl Coordinator<'_> {
     /// A device that heard a beacon before a restart may use the CAP until that interval ends, so
     /// no address is handed out in the first one.
     pub(super) fn admits_newcomers(&self, last_beacon: u32, at: Instant) -> bool {
-        let cushion = self.budget.cushion(self.members.allocator.downlinks());
+        let cushion = self.budget.cushion(self.members.allocator.downlinks(), at);
         last_beacon > 0 && self.budget.allows(Claim::Newcomer, cushion, at)
     }
 

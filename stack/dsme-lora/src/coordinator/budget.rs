@@ -23,6 +23,7 @@ pub enum Claim {
 
 pub struct Budget {
     pub bucket: Bucket,
+    pub last_newcomer: Instant,
     beacon: Duration,
     acks: Duration,
     joining: Duration,
@@ -34,6 +35,7 @@ impl Budget {
         let spreading_factor = schedule.orders().spreading_factor;
         let bucket = Bucket::new(Band::Common, spreading_factor, enforced, now);
         Self {
+            last_newcomer: now,
             beacon: schedule.beacon_airtime(),
             acks: (schedule.airtime(DATA_OVERHEAD) * 16).min(bucket.size() / 8),
             joining: (schedule.longest_airtime() * 4).min(bucket.size() / 4),
@@ -56,8 +58,12 @@ impl Budget {
     }
 
     /// What newcomers must also leave, so that a crowd of them does not hold up the downlink of
-    /// the `devices` that have one.
-    pub fn cushion(&self, devices: u32) -> Duration {
+    /// the `devices` that have one. Now and then one is excused, or a busy downlink would shut them
+    /// all out for good.
+    pub fn cushion(&self, devices: u32, at: Instant) -> Duration {
+        if at - self.last_newcomer > self.time_to_save(self.joining * 8) {
+            return Duration::ZERO;
+        }
         let size = self.bucket.size();
         let spare = size * 7 / 8 - self.reserve(Claim::Newcomer);
         (self.beacon * devices.into()).min(size / 2).min(spare)

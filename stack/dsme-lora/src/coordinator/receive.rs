@@ -174,6 +174,7 @@ impl Coordinator<'_> {
             count(&mut self.counters.refused_associations);
             return false;
         }
+        self.budget.last_newcomer = at;
         let short = self.members.associate(address, at - self.origin);
         match short {
             Some(device) => {

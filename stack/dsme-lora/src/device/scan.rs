@@ -1,7 +1,8 @@
 //! Looking for beacons, within an energy budget.
 //!
 //! The device listens for a dwell, which covers one beacon interval, and then sleeps for a quarter
-//! of the time that it has searched so far. So it finds a coordinator that was away for a time T within about T / 4.
+//! of the time that it has searched so far. So it finds a coordinator that was away for a time T
+//! within about T / 4.
 
 use micros::{Duration, Instant};
 
@@ -62,7 +63,7 @@ impl Scan {
         self.dwell_window()
     }
 
-    /// The first is twice as long, so that one lost beacon does not hide a coordinator that is there.
+    /// The first is twice as long, so that one lost beacon does not hide a coordinator.
     fn dwell_window(&self) -> Window {
         let dwells = if self.open == self.began { 2 } else { 1 };
         Window::common(self.open, self.open + self.dwell * dwells)

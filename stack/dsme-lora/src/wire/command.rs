@@ -59,8 +59,8 @@ impl Gts {
         }
     }
 
-    /// Reads all three commands, which differ only in four bytes between the management field and the
-    /// slot allocation bitmap. Also gives whether the status is success.
+    /// Reads all three commands, which differ only in four bytes between the management field and
+    /// the slot allocation bitmap. Also gives whether the status is success.
     fn parse(mut reader: Reader<'_>) -> Option<(Self, bool)> {
         let management = reader.u8()?;
         reader.bytes(4)?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::{Access, Band, Delivery, Orders, Params, Short};
+use dsme_lora::{Access, Band, Delivery, Needs, Orders, Params, Short};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds};
@@ -135,4 +135,26 @@ fn a_flood_of_cap_frames_leaves_the_beacons_and_acknowledgements() {
     assert!((seconds(310)..=seconds(360)).contains(&network.busiest_hour(0, false)));
     assert_eq!(network.gateway().counters().missed_beacons, 0);
     assert!(network.nodes[0].count(Delivery::Acknowledged) >= 66);
+}
+
+#[test]
+fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
+    let needs = Needs {
+        down: Some(minutes(2)),
+        ..Needs::default()
+    };
+    let mut network = Network::new(FAST, Params::DEFAULT, needs, 120);
+    network.join_within(minutes(30));
+    for round in 0..720 {
+        if round == 600 {
+            network.nodes[0] = network.boot(0);
+        }
+        for step in 0..120 {
+            let short = Short(1 + (7 * round + step) % 120);
+            network.gateway().send(short, Access::Slot, &[0; 116]).ok();
+        }
+        network.run(seconds(5));
+    }
+    assert!(network.busiest_hour(0, false) > seconds(310));
+    assert!(network.all_ready());
 }
