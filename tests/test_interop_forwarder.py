@@ -1,6 +1,7 @@
 """`lora-icn forwarder` between python-ndn applications."""
 
 import json
+import re
 import socket
 import subprocess
 
@@ -85,9 +86,35 @@ def test_a_static_route_returns_after_its_peer_was_killed(start, app, sockets, f
         forwarder.kill()
 
 
-def test_forwarders_meet_over_ethernet(spawn, app, namespace, sockets):
+@pytest.fixture
+def cable(namespace):
+    """The interfaces v0 and v1, joined, in the namespace."""
     script = "ip link add v0 type veth peer name v1 && ip link set v0 up && ip link set v1 up"
     subprocess.run([*namespace, "sh", "-c", script], check=True)
+
+
+def test_a_remote_peer_registers_only_with_leave(spawn, namespace, cable):
+    command = [*namespace, LORA_ICN]
+    for flags, outcome in [
+        ([], "refused to register"),
+        (["--registration=any"], "INFO registered"),
+    ]:
+        forwarder = spawn([*command, "forwarder", "--listen=ether://v0", *flags])
+        forwarder.wait_for("connected to")
+        spawn([*command, "collect", "--via=ether://v1"]).wait_for(f"{outcome} /lora/sink")
+        forwarder.stop()
+        assert ("registered" in forwarder.stderr) == bool(flags)
+
+
+def test_both_ends_of_an_idle_tcp_connection_probe_it(spawn, namespace):
+    spawn([*namespace, LORA_ICN, "forwarder"]).listening()
+    spawn([*namespace, LORA_ICN, "collect"]).wait_for("registered /lora/sink")
+    timers = [*namespace, "ss", "--tcp", "--numeric", "--options"]
+    probing = r"timer:\(keepalive,\d+sec"
+    wait_until(lambda: len(re.findall(probing, subprocess.check_output(timers, text=True))) == 2)
+
+
+def test_forwarders_meet_over_ethernet(spawn, app, namespace, cable, sockets):
     command = [*namespace, LORA_ICN, "forwarder"]
     near = spawn([*command, f"--listen=unix://{sockets}/a", "--route=/shop=ether://v0"])
     far = spawn([*command, f"--listen=unix://{sockets}/b", "--listen=ether://v1"])

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ndn::{Face, FaceId, MAX_PACKET};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
 use tokio::sync::mpsc::Receiver;
@@ -14,8 +15,9 @@ use tokio::time::{interval, timeout};
 use super::{Hub, IDLE, Report, Uri};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Forwarders forget a UDP peer, and its routes, after ten minutes of silence.
-const UDP_KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// Forwarders forget a UDP peer, and its routes, after ten minutes of silence. Over TCP, a sink that
+/// only listens would never learn that its forwarder's host has lost power.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 pub(super) enum Connection {
     Tcp(TcpStream),
@@ -44,7 +46,7 @@ impl Connection {
     pub(super) async fn run(self, face: FaceId, hub: &Hub) -> io::Error {
         let outgoing = hub.open(face, self.kind()).await;
         let Err(error) = match self {
-            Self::Tcp(stream) => match stream.set_nodelay(true) {
+            Self::Tcp(stream) => match tune(&stream) {
                 Ok(()) => run_stream(stream, outgoing, face, hub).await,
                 Err(error) => Err(error),
             },
@@ -75,6 +77,12 @@ pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> Face {
     kind
 }
 
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let probes = TcpKeepalive::new().with_time(KEEP_ALIVE);
+    SockRef::from(stream).set_tcp_keepalive(&probes.with_interval(KEEP_ALIVE))
+}
+
 async fn connect_udp(address: &str) -> io::Result<UdpSocket> {
     let peer = lookup_host(address).await?.next();
     let peer = peer.ok_or(ErrorKind::AddrNotAvailable)?;
@@ -93,7 +101,7 @@ async fn run_udp(
     hub: &Hub,
 ) -> io::Result<Infallible> {
     let mut buffer = vec![0; MAX_PACKET];
-    let mut keep_alive = interval(UDP_KEEP_ALIVE);
+    let mut keep_alive = interval(KEEP_ALIVE);
     loop {
         tokio::select! {
             len = socket.recv(&mut buffer) => hub.deliver(face, &buffer[..len?]).await,
