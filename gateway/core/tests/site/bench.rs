@@ -1,0 +1,379 @@
+//! A gateway, nodes and a sink, joined by a perfect radio and wire. Flash is instant.
+
+use std::collections::BTreeMap;
+
+use dsme_lora::radio::{Mac, Operation, Outcome, Quality, Step};
+use dsme_lora::{
+    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, Extended, Member,
+    Orders, Queued, Schedule, airtime,
+};
+use icn_dsme::{Format, Mode, Profile, Refusal, ResetCause};
+use journal::flash::{Flash, FlashOp, PAGE_SIZE};
+use lora_icn_apps::Sink;
+use lora_icn_gateway::{Gateway, Tables};
+use lora_icn_node::{Node, Sensor, SensorError, Stream};
+use micros::{Duration, Instant};
+use ndn::management::{Command, Response, Verb};
+use ndn::{Data, Interest};
+use oorandom::Rand64;
+
+/// The port of a node or of the gateway.
+pub struct Board {
+    flash: Vec<u8>,
+    random: Rand64,
+    /// Each value is this byte, and then it rises. None is a broken sensor.
+    pub sensor: Option<u8>,
+    upstream: Vec<Vec<u8>>,
+    pub refusals: Vec<Refusal>,
+}
+
+impl Board {
+    pub fn blank(pages: u32, seed: u64) -> Self {
+        Self {
+            flash: vec![0xFF; (pages * PAGE_SIZE) as usize],
+            random: Rand64::new(seed.into()),
+            sensor: Some(0),
+            upstream: Vec::new(),
+            refusals: Vec::new(),
+        }
+    }
+
+    fn apply(&mut self, op: FlashOp<'_>) {
+        match op {
+            FlashOp::Write { offset, bytes } => {
+                self.flash[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            }
+            FlashOp::Erase { page } => {
+                self.flash[(page * PAGE_SIZE) as usize..][..PAGE_SIZE as usize].fill(0xFF);
+            }
+        }
+    }
+}
+
+impl Flash for Board {
+    fn pages(&self) -> u32 {
+        self.flash.len() as u32 / PAGE_SIZE
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        buffer.copy_from_slice(&self.flash[offset as usize..][..buffer.len()]);
+    }
+}
+
+impl Sensor for Board {
+    fn format(&self) -> Format {
+        Format::default()
+    }
+
+    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
+        let byte = self.sensor.as_mut().ok_or(SensorError)?;
+        value.fill(*byte);
+        *byte = byte.wrapping_add(1);
+        Ok(value.len())
+    }
+}
+
+impl lora_icn_node::Port for Board {
+    fn sensor(&mut self, _: usize) -> &mut dyn Sensor {
+        self
+    }
+
+    fn supply_mv(&mut self) -> Option<u16> {
+        None
+    }
+
+    fn random(&mut self) -> u64 {
+        self.random.rand_u64()
+    }
+
+    fn event(&mut self, event: lora_icn_node::Event<'_>) {
+        if let lora_icn_node::Event::Refused(refusal) = event {
+            self.refusals.push(refusal);
+        }
+    }
+}
+
+impl lora_icn_gateway::Port for Board {
+    fn random(&mut self) -> u64 {
+        self.random.rand_u64()
+    }
+
+    fn send(&mut self, packet: &[u8]) -> bool {
+        self.upstream.push(packet.to_vec());
+        true
+    }
+
+    fn event(&mut self, _: lora_icn_gateway::Event<'_>) {}
+}
+
+#[derive(Default)]
+struct Radio {
+    due: Instant,
+    /// None while it sleeps.
+    running: Option<dsme_lora::radio::Command>,
+    heard: Option<Vec<u8>>,
+}
+
+/// A frame's start, end, frequency and bytes.
+type Transmission = (Instant, Instant, u32, Vec<u8>);
+
+impl Radio {
+    fn finish(&mut self, now: Instant, mac: &mut dyn Mac) {
+        let Some(command) = self.running.take_if(|_| self.due <= now) else {
+            return;
+        };
+        let heard = self.heard.take();
+        let (end, quality) = (now, Quality::default());
+        let outcome = match (command.operation, &heard) {
+            (Operation::Transmit(_), _) => Outcome::Sent,
+            (Operation::Detect, _) => Outcome::Clear,
+            (_, Some(frame)) => Outcome::Received {
+                frame,
+                end,
+                quality,
+            },
+            (_, None) => Outcome::Silence,
+        };
+        mac.complete(now, outcome);
+    }
+
+    fn start(&mut self, now: Instant, mac: &mut dyn Mac, air: &mut Vec<Transmission>) {
+        if self.is_listening() && mac.wants_radio() {
+            self.due = now;
+            self.finish(now, mac);
+        }
+        if self.running.is_some() {
+            return;
+        }
+        match mac.poll(now) {
+            Step::Sleep { until } => self.due = until,
+            Step::Run(command) => {
+                self.due = command.at
+                    + match &command.operation {
+                        Operation::Transmit(frame) => airtime(7, frame.len()),
+                        Operation::Receive { window } => *window,
+                        Operation::Detect => Duration::from_millis(2),
+                    };
+                if let Operation::Transmit(frame) = &command.operation {
+                    air.push((command.at, self.due, command.frequency_hz, frame.to_vec()));
+                }
+                self.running = Some(command);
+            }
+        }
+    }
+
+    fn is_listening(&self) -> bool {
+        let operation = self.running.as_ref().map(|command| &command.operation);
+        matches!(operation, Some(Operation::Receive { .. })) && self.heard.is_none()
+    }
+
+    fn hear(&mut self, (start, end, frequency_hz, bytes): &Transmission) {
+        let is_tuned = |c: &dsme_lora::radio::Command| {
+            c.frequency_hz == *frequency_hz && c.at <= *start + Duration::from_millis(3)
+        };
+        if self.is_listening() && self.running.as_ref().is_some_and(is_tuned) && *start < self.due {
+            (self.heard, self.due) = (Some(bytes.clone()), *end);
+        }
+    }
+}
+
+pub struct Station {
+    /// None leaves the MAC to the test.
+    pub node: Option<Node>,
+    pub mac: Device,
+    pub board: Board,
+    radio: Radio,
+    due: Instant,
+}
+
+pub struct Site {
+    pub now: Instant,
+    pub settings: lora_icn_gateway::Settings,
+    pub gateway: Gateway<'static>,
+    pub stations: BTreeMap<u64, Station>,
+    /// Whether the sink answers.
+    pub collecting: bool,
+    /// The Content of each pushed reading, by name.
+    pub collected: BTreeMap<String, Vec<u8>>,
+    pub routes: Vec<String>,
+    /// What the gateway sent upstream, except to the sink and the forwarder.
+    pub replies: Vec<Vec<u8>>,
+    board: Board,
+    mac: Coordinator<'static>,
+    radio: Radio,
+    due: Instant,
+    air: Vec<Transmission>,
+    sink: Sink,
+}
+
+fn boot(
+    settings: &lora_icn_gateway::Settings,
+    board: &mut Board,
+    now: Instant,
+) -> (Gateway<'static>, Coordinator<'static>) {
+    let config = CoordinatorConfig {
+        pan: 1,
+        address: Extended(u64::MAX),
+        schedule: Schedule::new(Orders::PAPER).unwrap(),
+        params: settings.profile.mac,
+        epoch: board.random.rand_u64() as u16,
+        seed: 1,
+    };
+    let tables = CoordinatorTables {
+        devices: vec![Member::EMPTY; 16].into(),
+        queue: vec![Queued::EMPTY; lora_icn_gateway::DOWNLINK_FRAMES].into(),
+    };
+    let cause = ResetCause::PowerOn;
+    let gateway = Gateway::new(settings.clone(), Tables::allocate(), cause, board, now);
+    (gateway.unwrap(), Coordinator::new(config, tables, now))
+}
+
+/// A node of site `lora` whose streams have values of `size` bytes, once a minute.
+pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_node::Settings {
+    let mut settings = lora_icn_node::Settings::new("lora".parse().unwrap(), name.parse().unwrap());
+    let interval = Duration::from_secs(60);
+    let stream = |name: &&str| Stream::new(name.parse().unwrap(), mode, interval, size);
+    settings.streams = streams.iter().map(stream).collect();
+    settings
+}
+
+impl Site {
+    pub fn new(pages: u32, change: impl FnOnce(&mut lora_icn_gateway::Settings)) -> Self {
+        let mut settings =
+            lora_icn_gateway::Settings::new("lora".parse().unwrap(), "gw".parse().unwrap());
+        change(&mut settings);
+        let mut board = Board::blank(pages, 0);
+        let (gateway, mac) = boot(&settings, &mut board, Instant::ZERO);
+        Self {
+            now: Instant::ZERO,
+            settings,
+            gateway,
+            stations: BTreeMap::new(),
+            collecting: true,
+            collected: BTreeMap::new(),
+            routes: Vec::new(),
+            replies: Vec::new(),
+            board,
+            mac,
+            radio: Radio::default(),
+            due: Instant::ZERO,
+            air: Vec::new(),
+            sink: Sink::new("/lora/sink".parse().unwrap(), 1),
+        }
+    }
+
+    pub fn reboot(&mut self) {
+        (self.gateway, self.mac) = boot(&self.settings, &mut self.board, self.now);
+        (self.radio, self.due) = Default::default();
+    }
+
+    /// Starts or restarts the board with this address. Its flash is kept.
+    pub fn switch_on(&mut self, address: u64, settings: lora_icn_node::Settings) {
+        let old = self.stations.remove(&address).map(|station| station.board);
+        let mut board = old.unwrap_or_else(|| Board::blank(8, address));
+        let config = DeviceConfig {
+            address: Extended(address),
+            spreading_factor: 7,
+            params: Profile::DEFAULT.mac,
+            seed: board.random.rand_u64(),
+        };
+        let station = Station {
+            node: Some(Node::new(settings, ResetCause::PowerOn, &mut board, self.now).unwrap()),
+            mac: Device::new(config, self.now),
+            board,
+            radio: Radio::default(),
+            due: Instant::ZERO,
+        };
+        self.stations.insert(address, station);
+    }
+
+    pub fn station(&mut self, address: u64) -> &mut Station {
+        self.stations.get_mut(&address).unwrap()
+    }
+
+    /// Hands the gateway a packet from upstream.
+    pub fn deliver(&mut self, packet: &[u8]) {
+        (self.gateway).receive(self.now, packet, &mut self.mac, &mut self.board);
+        self.due = self.now;
+        self.serve();
+    }
+
+    pub fn run(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        while self.now < end {
+            self.step();
+            let stations = self.stations.values();
+            let dues = stations.flat_map(|station| [station.due, station.radio.due]);
+            let next = dues.fold(end.min(self.due).min(self.radio.due), Instant::min);
+            self.now = self.now.max(next);
+        }
+    }
+
+    fn step(&mut self) {
+        let now = self.now;
+        self.radio.finish(now, &mut self.mac);
+        self.serve();
+        self.radio.start(now, &mut self.mac, &mut self.air);
+        for it in self.stations.values_mut() {
+            it.radio.finish(now, &mut it.mac);
+            if it.due <= now || it.mac.has_events() {
+                it.due = Instant::NEVER;
+                while let Some(node) = &mut it.node {
+                    it.due = node.poll(now, &mut it.mac, &mut it.board);
+                    let Some(op) = node.flash_op() else { break };
+                    it.board.apply(op);
+                    node.flash_done();
+                }
+            }
+            it.radio.start(now, &mut it.mac, &mut self.air);
+        }
+        self.air.retain(|&(_, end, ..)| now < end);
+        let radios = self.stations.values_mut().map(|station| &mut station.radio);
+        for radio in radios.chain([&mut self.radio]) {
+            self.air.iter().for_each(|frame| radio.hear(frame));
+        }
+    }
+
+    /// Runs the gateway and the hosts upstream until they have nothing more to do now.
+    fn serve(&mut self) {
+        while self.due <= self.now || self.mac.has_events() {
+            self.due = self.gateway.poll(self.now, &mut self.mac, &mut self.board);
+            if let Some(op) = self.gateway.flash_op() {
+                self.board.apply(op);
+                self.gateway.flash_done();
+                self.due = self.now;
+            }
+            for packet in std::mem::take(&mut self.board.upstream) {
+                for reply in self.upstream(packet) {
+                    (self.gateway).receive(self.now, &reply, &mut self.mac, &mut self.board);
+                    self.due = self.now;
+                }
+            }
+        }
+    }
+
+    fn upstream(&mut self, packet: Vec<u8>) -> Vec<Vec<u8>> {
+        let name = ndn::Frame::parse(&packet).unwrap().packet.name();
+        if let Ok(command) = Command::parse(name) {
+            let prefix = command.parameters.prefix.unwrap().to_string();
+            self.routes.retain(|route| *route != prefix);
+            (self.routes).extend((command.verb == Verb::Register).then_some(prefix));
+            self.routes.sort();
+            let response = Response::new(200, "OK", command.parameters);
+            return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
+        }
+        if Interest::parse(&packet).is_err() && ndn::reflexive::prefix_of(name).is_none() {
+            self.replies.push(packet);
+        } else if self.collecting {
+            self.sink.poll(self.now);
+            self.sink.receive(self.now, None, &packet);
+        }
+        while let Some(delivery) = self.sink.pop_delivery() {
+            let data = Data::parse(&delivery.data).unwrap();
+            let old = (self.collected).insert(data.name.to_string(), data.content.to_vec());
+            assert!(old.is_none_or(|old| old == data.content), "{}", data.name);
+            self.sink.stored(delivery.id, None);
+        }
+        std::iter::from_fn(|| self.sink.pop_packet()).collect()
+    }
+}

@@ -1,0 +1,167 @@
+use dsme_lora::Access;
+use icn_dsme::{Mode, Refusal, lowpan};
+use ndn::{Data, NameBuf, Signer};
+
+use crate::bench::{Site, node};
+use crate::{Reply, count_up, reading};
+
+#[test]
+fn a_live_name_cannot_be_taken_and_an_expired_one_goes_on_in_a_new_range() {
+    let mut site = Site::standard();
+    site.switch_on(1, node("n1", Mode::Push, &["temp"], 1));
+    site.run(600);
+    site.switch_on(2, node("n1", Mode::Push, &["temp"], 1));
+    site.run(600);
+    site.reboot();
+    site.run(4 * 3600);
+    assert!(site.station(2).board.refusals.len() > 5);
+    assert!(
+        site.station(2)
+            .board
+            .refusals
+            .iter()
+            .all(|r| *r == Refusal::NameTaken)
+    );
+    let old = site.numbers("/lora/n1/temp");
+    assert!(count_up(&old, 0, 250), "{old:?}");
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1"]);
+
+    site.stations.clear();
+    site.run(3 * 3600 + 60);
+    assert_eq!(site.routes, ["/lora", "/lora/gw"]);
+    assert_eq!(
+        site.express("/lora/n1/temp/3"),
+        [reading("/lora/n1/temp/3", &[3])]
+    );
+    assert_eq!(
+        site.express("/lora/n1/_ask/temp/next/1"),
+        [Reply::Refused(Refusal::Offline)]
+    );
+
+    site.switch_on(2, node("n1", Mode::Push, &["temp"], 1));
+    site.run(600);
+    assert!(count_up(
+        &site.numbers("/lora/n1/temp")[old.len()..],
+        1_000_000,
+        5
+    ));
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1"]);
+}
+
+#[test]
+fn a_node_that_does_not_belong_is_told_why() {
+    let mut site = Site::standard();
+    let mut nodes = ["n1", "n2", "gw", "sink", "n5"].map(|name| node(name, Mode::Pull, &["t"], 1));
+    nodes[0].site = "other".parse().unwrap();
+    nodes[1].profile.digest = false;
+    nodes[4].max_delay = Some(micros::Duration::from_secs(5));
+    for (address, settings) in (1..).zip(nodes) {
+        site.switch_on(address, settings);
+        site.run(200);
+    }
+    let reasons = site.stations.values().map(|it| it.board.refusals[0]);
+    let (taken, no_room) = (Refusal::NameTaken, Refusal::NoRoom);
+    assert!(reasons.eq([
+        Refusal::WrongSite,
+        Refusal::WrongProfile,
+        taken,
+        taken,
+        no_room
+    ]));
+    assert_eq!(site.routes, ["/lora", "/lora/gw"]);
+}
+
+#[test]
+fn the_longest_names_register_and_deliver_with_and_without_compression() {
+    let long = |letter: &str| letter.repeat(32);
+    for compression in [true, false] {
+        let mut site = Site::new(32, |settings| settings.profile.compression = compression);
+        let mut settings = node(
+            &long("n"),
+            Mode::Pull,
+            &[&long("a"), &long("b"), &long("c")],
+            4,
+        );
+        settings.profile.compression = compression;
+        settings
+            .streams
+            .iter_mut()
+            .for_each(|s| s.interval = s.interval * 10);
+        site.switch_on(1, settings);
+        site.run(900);
+        let name = format!("/lora/{}/{}/0", long("n"), long("c"));
+        site.express(&name);
+        site.run(300);
+        assert_eq!(site.collected[&name], [0; 4]);
+    }
+}
+
+#[test]
+fn a_node_keeps_its_numbers_and_stored_readings_when_its_streams_change() {
+    let mut site = Site::standard();
+    site.collecting = false;
+    site.switch_on(1, node("n1", Mode::Push, &["temp"], 1));
+    site.run(900);
+    site.switch_on(1, node("n1", Mode::Push, &["wind", "temp"], 1));
+    site.run(900);
+    site.collecting = true;
+    site.run(120);
+    assert!(count_up(&site.numbers("/lora/n1/temp"), 0, 25));
+    let wind = site.numbers("/lora/n1/wind");
+    assert!(count_up(&wind, wind[0], 12) && wind[0] > 10, "{wind:?}");
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1"]);
+
+    site.switch_on(1, node("n2", Mode::Push, &["temp"], 1));
+    site.run(900);
+    assert!(count_up(&site.numbers("/lora/n2/temp"), 0, 10));
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n2"]);
+}
+
+#[test]
+fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
+    let mut site = Site::standard();
+    site.switch_on(1, node("n1", Mode::Push, &["temp"], 1));
+    site.switch_on(2, node("n10", Mode::Pull, &["temp"], 1));
+    site.run(600);
+    site.station(2).node = None;
+    let send = |site: &mut Site, payload: &[u8]| {
+        let mac = &mut site.station(2).mac;
+        while mac.pop_event().is_some() {}
+        mac.send(Access::Slot, payload).unwrap();
+        site.run(62);
+    };
+    let mut packets = Vec::new();
+    for uri in [
+        "/lora/n1/temp/900",
+        "/lora/n10/wind/0",
+        "/other/n10/temp/0",
+        "/lora/n10/temp/0",
+    ] {
+        let (name, buffer) = (uri.parse::<NameBuf>().unwrap(), &mut [0; 99]);
+        let wire = Data::new(name.as_name(), b"x").emit(Signer::Empty, buffer);
+        let contexts = Some(lowpan::Contexts::None);
+        packets.push(
+            lowpan::pack_data(wire.unwrap(), contexts, &mut [0; 99])
+                .unwrap()
+                .to_vec(),
+        );
+        send(&mut site, packets.last().unwrap());
+    }
+    assert_eq!(site.gateway.counters().foreign, 3);
+    assert_eq!(site.collected["/lora/n10/temp/0"], b"x");
+
+    let mut rng = oorandom::Rand32::new(1);
+    site.collected
+        .retain(|name, _| name.starts_with("/lora/n1/"));
+    for _ in 0..300 {
+        let starts: [&[u8]; 5] = [&[], &[0xFE, 0x80], &[0xC0], &[0xE0], &packets[3][..6]];
+        let mut payload = starts[rng.rand_range(0..5) as usize].to_vec();
+        payload.extend((0..rng.rand_range(1..40)).map(|_| rng.rand_u32() as u8 >> 3));
+        send(&mut site, &payload);
+        site.deliver(&payload);
+        site.collected
+            .retain(|name, _| !name.starts_with("/lora/n10/"));
+    }
+    assert!(site.gateway.counters().malformed > 400);
+    assert!(count_up(&site.numbers("/lora/n1/temp"), 0, 300));
+}
