@@ -67,7 +67,8 @@ impl Live {
 
     /// The results so far. They hold what was sampled; what was delivered is known only outside.
     pub fn finish(self) -> Report {
-        self.runner.finish().without_deliveries()
+        let reached = self.runner.now - Instant::ZERO;
+        self.runner.finish().without_deliveries(reached)
     }
 }
 

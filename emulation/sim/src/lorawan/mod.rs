@@ -72,7 +72,11 @@ pub fn max_payload(spreading_factor: u8) -> usize {
 
 /// The MIC is left zero.
 fn frame(header: u8, node: usize, control: u8, counter: u32, payload: &[u8]) -> FrameBytes {
-    let port: &[u8] = if payload.is_empty() { &[] } else { &[1] };
+    let port: &[u8] = if header == UNCONFIRMED_DOWN {
+        &[]
+    } else {
+        &[1]
+    };
     let (address, counter) = ((node as u32).to_le_bytes(), (counter as u16).to_le_bytes());
     let parts = [
         &[header],

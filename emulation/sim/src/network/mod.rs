@@ -310,7 +310,7 @@ impl World for Site {
 
     fn report(mut self, now: Instant) -> Report {
         let record = &mut self.record;
-        self.nodes.iter_mut().for_each(|node| node.retire(record));
+        self.nodes.iter_mut().for_each(|node| node.finish(record));
         self.gateway.finish(now, record);
         let boards = self
             .nodes

@@ -217,24 +217,26 @@ impl NodeBoard {
 
     pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
         // A record can be whole although its write never ended, and the next boot will send it.
-        let written = self.board.switch_off(now, air).unwrap_or_default();
-        let holds = |sample: &Sample| {
-            written
-                .windows(sample.value.len())
-                .any(|bytes| *bytes == sample.value)
+        let written = self.board.switch_off(now, air);
+        let is_written = |sample: &Sample| {
+            let holds =
+                |bytes: &Vec<u8>| (0..bytes.len()).any(|at| bytes[at..].starts_with(&sample.value));
+            written.as_ref().is_some_and(holds)
         };
-        self.probe.sightings.extend(
-            self.probe
-                .pending
-                .take()
-                .filter(holds)
-                .map(Sighting::Logged),
-        );
+        let logged = self.probe.pending.take().filter(is_written);
+        self.probe.sightings.extend(logged.map(Sighting::Logged));
+        self.retire(record);
+    }
+
+    /// Records what the run leaves on the node.
+    pub fn finish(&mut self, record: &mut Record) {
+        let backlog = self.ram.as_ref().map_or(0, |ram| ram.core.status().backlog);
+        record.count("at_end", [("node_backlog", backlog)]);
         self.retire(record);
     }
 
     /// Drops the RAM, and keeps its counters.
-    pub fn retire(&mut self, record: &mut Record) {
+    fn retire(&mut self, record: &mut Record) {
         record.nodes[self.index].wear = self.board.chip.wear;
         if let Some(ram) = self.ram.take() {
             record.count("node", ram.core.counters().named());

@@ -187,7 +187,9 @@ impl Report {
         }
     }
 
-    pub(crate) fn without_deliveries(mut self) -> Self {
+    pub(crate) fn without_deliveries(mut self, reached: Duration) -> Self {
+        self.summary.duration_s = self.summary.duration_s.min(reached.as_secs_f64());
+        self.summary.drain_s = rounded(reached.as_secs_f64() - self.summary.duration_s);
         self.is_live = true;
         self.summary.method = "a live run: deliveries and wired packets are not seen; radio, flash and energy are modelled";
         self.summary.packets_per_item = None;

@@ -122,10 +122,49 @@ fn readings(summary: &Summary) -> Vec<String> {
     let mut lines = vec![format!(
         "{delivered} of {produced} delivered{share}, {duplicates} duplicates, {wrong} wrong"
     )];
+    if delivered < produced {
+        lines.extend(shortfall(summary));
+    }
     if *reused_names > 0 {
         lines.push(format!("{reused_names} names were used for a second value"));
     }
     lines
+}
+
+/// What is known of why readings did not arrive.
+fn shortfall(summary: &Summary) -> Vec<String> {
+    let count = |part, name| {
+        summary
+            .counters
+            .get(part)
+            .and_then(|counts| counts.get(name))
+            .copied()
+            .unwrap_or(0)
+    };
+    let causes = [
+        (
+            count("at_end", "node_backlog") + count("at_end", "gateway_backlog"),
+            "were still in flash at the end, health reports included: lengthen `drain`",
+        ),
+        (
+            count("node", "overwritten")
+                + count("node", "queue_overflows")
+                + count("lorawan", "queue_full"),
+            "found their node's log or queue full",
+        ),
+        (count("consumer", "requests_failed"), "requests failed"),
+    ];
+    let causes = causes
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, cause)| format!("{count} {cause}"));
+    let spent = summary
+        .duty
+        .iter()
+        .find(|duty| (0.9..=1.0).contains(&(duty.gateway.max(duty.busiest_node) / duty.limit)));
+    causes
+        .chain(spent.map(|duty| format!("the duty limit of {} was reached", duty.band)))
+        .collect()
 }
 
 fn latency(summary: &Summary) -> Vec<String> {

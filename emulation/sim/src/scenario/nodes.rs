@@ -123,7 +123,7 @@ fn read_table(keys: &mut Keys, table: usize, end: Duration) -> NodeSpec {
         table,
         role,
         traffic: read_traffic(keys),
-        payload: keys.get("payload", whole(1..=longest)).unwrap_or(4),
+        payload: keys.get("payload", whole(0..=longest)).unwrap_or(4),
         crystal: physics::crystal(keys, 20.0),
         max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
         first_slot: keys.get("first_slot", whole(0..=u16::MAX)),

@@ -1,18 +1,25 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
-use dsme_lora::{MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits};
+use dsme_lora::{Access, MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits};
+use icn_dsme::Load;
 use micros::Duration;
 
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
 use super::values::{duration_in, show, switch, whole};
-use super::{Role, Scenario};
+use super::{NodeSpec, Role, Scenario};
 use crate::model::random::{Purpose, Random};
 
 const MAX_ORDER: u8 = 14;
 
 /// Whether slots suffice can depend on who joins first, so this many random orders must fit too.
 const JOIN_ORDERS: usize = 8;
+
+/// Of the 1 % that the law allows, what the MAC's ledger and the health reports leave.
+const USABLE_DUTY: f64 = 0.009;
+
+/// What a reading adds to a frame that it shares, besides its value.
+const BYTES_PER_SHARER: usize = 4;
 
 pub struct Given {
     symbol: Option<Duration>,
@@ -90,12 +97,21 @@ impl Given {
     }
 }
 
+/// Why a schedule does not do for a node.
+#[derive(Clone, Copy)]
+enum Misfit {
+    Slots,
+    /// No slot can come as often as these needs ask.
+    Cycle(Needs),
+    /// The share of the time for which it would have to send.
+    Duty(f64),
+}
+
 /// The schedule nearest to chapter 6's in which every node gets its slots.
 ///
 /// Slots that hold the longest frame count first, then a cycle in which a pull node can answer
-/// each request, then a CAP in every superframe, which nodes join through, then
-/// a beacon in every cycle. The `paper` profile then holds on to its slot length,
-/// and `default` to its cycle.
+/// each request, then frequent CAPs, which nodes join through, then a beacon in every cycle. The
+/// `paper` profile then holds on to its slot length, and `default` to its cycle.
 pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioError> {
     let remoteness = |orders: &Orders| {
         let (so, mo) = (
@@ -107,8 +123,10 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         } else {
             (mo, so)
         };
+        let cap_rarity = given.cap_reduction.is_none() && orders.cap_reduction;
+        let cap_rarity = cap_rarity.then_some(orders.mo - orders.so);
         (
-            orders.cap_reduction,
+            cap_rarity,
             given.bo.map_or(orders.bo - orders.mo, |_| 0),
             distance,
         )
@@ -134,7 +152,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         )
     });
 
-    let mut best: Option<(usize, NoRoom)> = None;
+    let mut best: Option<(usize, Misfit)> = None;
     for schedule in schedules {
         match admit(scenario, &schedule) {
             Ok(()) => return check_first_slots(scenario, schedule),
@@ -145,7 +163,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         }
     }
     Err(match best {
-        Some((admitted, reason)) => no_room(scenario, given, admitted, reason),
+        Some((admitted, misfit)) => no_room(scenario, given, admitted, misfit),
         None => impossible(
             given,
             Schedule::new(candidates[0])
@@ -156,13 +174,25 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
 }
 
 /// If not all nodes fit, how many do, and why the next does not.
-fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, NoRoom)> {
+fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)> {
     let attempt = |needs: &[Needs]| {
         let mut asked = 0;
-        fits(schedule, needs.iter().copied().inspect(|_| asked += 1))
-            .map_err(|reason| (asked - 1, reason))
+        let outcome = fits(schedule, needs.iter().copied().inspect(|_| asked += 1));
+        outcome.map_err(|reason| match reason {
+            NoRoom::Cycle => (asked - 1, Misfit::Cycle(needs[asked - 1])),
+            _ => (asked - 1, Misfit::Slots),
+        })
     };
     let mut needs = scenario.needs(schedule);
+    let mut duties = scenario
+        .nodes
+        .iter()
+        .map(|node| least_duty(scenario, schedule, node))
+        .enumerate();
+    if let Some((index, duty)) = duties.find(|(_, duty)| *duty > USABLE_DUTY) {
+        attempt(&needs[..index])?;
+        return Err((index, Misfit::Duty(duty)));
+    }
     attempt(&needs)?;
     // Not from the scenario's seed: every seed is to get the same schedule.
     let mut random = Random::new(0, Purpose::Host, 0);
@@ -170,6 +200,32 @@ fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, NoRoom)
         needs.sort_by_cached_key(|_| random.bits());
         attempt(&needs)
     })
+}
+
+/// About the share of the time for which a push node must send in its slots, with every frame
+/// full, if it is to lose nothing. Zero for a node that may fall behind: without custody an
+/// overload is an experiment, and a consumer can be told to wait.
+fn least_duty(scenario: &Scenario, schedule: &Schedule, node: &NodeSpec) -> f64 {
+    let profile = &scenario.profile;
+    let must_keep_up =
+        profile.custody && profile.mac.duty_limit && profile.mapping.data_up == Access::Slot;
+    let Some(load) = node
+        .load()
+        .filter(|_| must_keep_up && node.role == Role::Push)
+    else {
+        return 0.0;
+    };
+    let (size, room) = (usize::from(load.size), schedule.max_payload());
+    let frames = load.frames(profile, schedule) as usize;
+    let fit = |extra: usize| {
+        let size = (size + extra * (size + BYTES_PER_SHARER)) as u16;
+        profile.uses_runs() && Load { size, ..load }.frames(profile, schedule) == 1
+    };
+    let sharers = 1 + (1..).take_while(|&extra| fit(extra)).count();
+    let last = (sharers * (size + BYTES_PER_SHARER)).saturating_sub((frames - 1) * room);
+    let airtime = schedule.payload_airtime(room) * (frames as u64 - 1)
+        + schedule.payload_airtime(last.min(room));
+    airtime.as_secs_f64() / (load.interval * sharers as u64).as_secs_f64()
 }
 
 fn check_first_slots(scenario: &Scenario, schedule: Schedule) -> Result<Schedule, ScenarioError> {
@@ -198,43 +254,58 @@ fn impossible(given: &Given, error: ScheduleError) -> ScenarioError {
     .at(given.keys().join(", "))
 }
 
-fn no_room(scenario: &Scenario, given: &Given, admitted: usize, reason: NoRoom) -> ScenarioError {
+fn no_room(scenario: &Scenario, given: &Given, admitted: usize, misfit: Misfit) -> ScenarioError {
     let (node, sf) = (&scenario.nodes[admitted], scenario.spreading_factor);
-    let (limits, free) = match given.keys().join(", ") {
-        keys if keys.is_empty() => (format!("at SF{sf}"), String::new()),
-        keys => (
-            format!("at SF{sf} with the given {keys}"),
-            format!(", or leave out {keys}"),
-        ),
-    };
-    let lower_sf = if sf > 7 { ", or lower radio.sf" } else { "" };
-    if reason == NoRoom::Slots {
-        let cause = format!(
-            "impossible schedule: only {admitted} of the {} nodes get slots {limits}",
-            scenario.nodes.len()
-        );
-        let remedy = format!(
-            "use fewer nodes, a longer interval or max_delay, or a smaller payload{lower_sf}{free}"
-        );
-        return problem(cause, remedy).at(node.key("count"));
+    let mut limits = format!("at SF{sf}");
+    let mut others = String::from(if sf > 7 { ", or lower radio.sf" } else { "" });
+    if let keys @ [_, ..] = &given.keys()[..] {
+        limits += &format!(" with the given {}", keys.join(", "));
+        others += &format!(", or leave out {}", keys.join(", "));
     }
-    let (key, need) = match node.max_delay {
-        Some(delay) if delay <= node.traffic.interval => {
-            ("max_delay", format!("a slot every {}", show(delay)))
-        }
-        _ => (
+    let load = format!(
+        "{} bytes every {}",
+        node.payload,
+        show(node.traffic.interval)
+    );
+    let (key, cause, remedy) = match misfit {
+        Misfit::Slots => (
+            "count",
+            format!(
+                "only {admitted} of the {} nodes get slots {limits}",
+                scenario.nodes.len()
+            ),
+            "use fewer nodes, a longer interval or max_delay, or a smaller payload",
+        ),
+        Misfit::Cycle(Needs {
+            down: Some(delay),
+            up,
+            ..
+        }) if up.is_none_or(|gap| delay <= gap) => (
+            "max_delay",
+            format!(
+                "no cycle {limits} is short enough for a downlink slot every {}",
+                show(delay)
+            ),
+            "give a longer max_delay",
+        ),
+        Misfit::Cycle(_) => (
+            "interval",
+            format!("no cycle {limits} is short enough for {load}"),
+            "lengthen the interval, or use a smaller payload",
+        ),
+        Misfit::Duty(duty) => (
             "interval",
             format!(
-                "{} bytes every {}",
-                node.payload,
-                show(node.traffic.interval)
+                "{load} need {:.2} % of a node's time {limits}, and its duty limit leaves {:.2} %",
+                duty * 100.0,
+                USABLE_DUTY * 100.0
             ),
+            "lengthen the interval, use a smaller payload, or set mac.duty_limit = false",
         ),
     };
-    let cause = format!("impossible schedule: no cycle {limits} is short enough for {need}");
     problem(
-        cause,
-        format!("lengthen interval and max_delay (31s unless given){lower_sf}{free}"),
+        format!("impossible schedule: {cause}"),
+        format!("{remedy}{others}"),
     )
     .at(node.key(key))
 }
