@@ -1,12 +1,13 @@
 //! Readings that the gateway is asking nodes for. However many want one, it is asked for once.
 
-use dsme_lora::{Access, Coordinator, Short, Ticket};
-use icn_dsme::{Declaration, Load, Profile, Refusal, StreamName};
+use dsme_lora::Ticket;
+use icn_dsme::{Refusal, StreamName};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
 use crate::downlink::{Downlink, Peer};
-use crate::records::Key;
+use crate::forecast;
+use crate::records::{Key, Owner};
 use crate::store::Store;
 
 /// In all, and for one node. Further requests are refused as busy.
@@ -19,16 +20,14 @@ const ATTEMPTS: u8 = 4;
 /// A node's refusal is kept this long, for the consumer that comes back after its WAIT.
 const REFUSAL_KEPT: Duration = Duration::from_secs(15);
 
-/// From the end of a frame until its reading can be served: the flash write, with room to spare.
-const SETTLING: Duration = Duration::from_millis(20);
-
 /// A compressed Interest, for estimates made before there is one.
 const INTEREST_LEN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    /// The coordinator's queue had no room.
     Unsent,
+    /// The coordinator's queue has no room until it has sent something.
+    Blocked,
     Queued(Ticket),
     /// The reading should have arrived by then.
     Awaited(Instant),
@@ -40,6 +39,12 @@ struct Fetch {
     key: Key,
     state: State,
     attempts: u8,
+}
+
+impl Fetch {
+    fn is_open_to(&self, owner: Owner) -> bool {
+        self.key.owner == owner && !matches!(self.state, State::Refused(..))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -56,33 +61,48 @@ impl Fetches {
 
     /// False if there are too many.
     pub(crate) fn start(&mut self, key: Key) -> bool {
-        let is_open = |fetch: &&Fetch| !matches!(fetch.state, State::Refused(..));
-        let open = self.0.iter().filter(is_open);
+        let open = self.0.iter().filter(|fetch| fetch.is_open_to(key.owner));
         let fetch = Fetch {
             key,
             state: State::Unsent,
             attempts: 0,
         };
-        open.filter(|fetch| fetch.key.owner == key.owner).count() < PER_NODE
-            && self.0.push(fetch).is_ok()
+        open.count() < PER_NODE && self.0.push(fetch).is_ok()
     }
 
     /// When a fetch's reading should have arrived, or why it will not.
     pub(crate) fn outlook(
         &self,
         cx: &mut Context<'_>,
-        peer: Peer<'_>,
+        store: &Store<'_>,
         key: Key,
     ) -> Result<Instant, Refusal> {
-        let fetch = self.0.iter().find(|fetch| fetch.key == key);
-        let now = cx.now;
-        let departure = match fetch.ok_or(Refusal::Busy)?.state {
+        let at = self.0.iter().position(|fetch| fetch.key == key);
+        let at = at.ok_or(Refusal::Busy)?;
+        let (now, device) = (cx.now, store.registry[key.owner.index].reachable());
+        let departure = match self.0[at].state {
             State::Refused(refusal, _) => return Err(refusal),
             State::Awaited(by) => return Ok(by),
             State::Queued(ticket) => cx.mac(|mac| mac.departure(ticket, now)),
-            State::Unsent => cx.mac(|mac| mac.next_downlink(peer.device, now, 1, INTEREST_LEN)),
+            State::Unsent | State::Blocked => {
+                cx.mac(|mac| mac.next_downlink(device?, now, 1, INTEREST_LEN))
+            }
         };
-        Ok(arrival(cx, peer, key, departure.unwrap_or(now)))
+        Ok(self.arrival(cx, store, at, departure.unwrap_or(now)))
+    }
+
+    fn arrival(
+        &self,
+        cx: &mut Context<'_>,
+        store: &Store<'_>,
+        at: usize,
+        asked: Instant,
+    ) -> Instant {
+        let Key { owner, stream, .. } = self.0[at].key;
+        let found = store.registration(cx.port, owner.index);
+        let load = found.and_then(|found| Some(found.declaration.stream(stream)?.load));
+        let ahead = self.0[..at].iter().filter(|fetch| fetch.is_open_to(owner));
+        forecast::arrival(cx, &store.registry[owner.index], load, asked, ahead.count())
     }
 
     /// The reading has come. False if it had not been asked for.
@@ -99,20 +119,22 @@ impl Fetches {
     }
 
     pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, store: &Store<'_>, ticket: Ticket) {
-        for fetch in (self.0.iter_mut()).filter(|fetch| fetch.state == State::Queued(ticket)) {
-            let by = with_peer(cx, store, fetch.key, |cx, peer| {
-                Some(arrival(cx, peer, fetch.key, cx.now))
-            });
-            fetch.state = State::Awaited(by.unwrap_or(cx.now));
+        for at in 0..self.0.len() {
+            self.0[at].state = match self.0[at].state {
+                State::Blocked => State::Unsent,
+                State::Queued(t) if t == ticket => {
+                    State::Awaited(self.arrival(cx, store, at, cx.now))
+                }
+                state => state,
+            };
         }
     }
 
-    /// Sends, repeats and gives up, and says when to call again. A full queue ends in a `Sent`
-    /// event, so what is unsent needs no deadline.
+    /// Sends, repeats and gives up, and says when to call again.
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        store: &Store<'_>,
+        store: &mut Store<'_>,
         downlink: &mut Downlink,
     ) -> Instant {
         let attempts = if cx.settings.profile.custody {
@@ -125,6 +147,7 @@ impl Fetches {
             _ if store.registry[fetch.key.owner.index].reachable().is_none() => false,
             State::Awaited(by) if by <= cx.now => {
                 count(&mut cx.counters.unanswered);
+                forecast::assume_spent(cx, &mut store.registry[fetch.key.owner.index]);
                 fetch.state = State::Unsent;
                 fetch.attempts < attempts
             }
@@ -134,7 +157,7 @@ impl Fetches {
         for at in 0..self.0.len() {
             match self.0[at].state {
                 State::Unsent => self.send(cx, store, downlink, at),
-                State::Queued(_) => {}
+                State::Blocked | State::Queued(_) => {}
                 State::Awaited(until) | State::Refused(_, until) => deadline = deadline.min(until),
             }
         }
@@ -147,64 +170,19 @@ impl Fetches {
             State::Queued(ticket) if other.key.owner == key.owner => Some(ticket),
             _ => None,
         });
-        let ticket = with_peer(cx, store, key, |cx, peer| {
+        let mut queue = || {
+            let peer = Peer {
+                device: store.registry[key.owner.index].reachable()?,
+                declaration: &store.registration(cx.port, key.owner.index)?.declaration,
+            };
             let name = StreamName::of(peer.declaration, key.stream)?.reading(key.number);
             link.interest(cx, peer, name.ok()?.as_name(), companion)
-        });
-        if let Some(ticket) = ticket {
+        };
+        self.0[at].state = State::Blocked;
+        if let Some(ticket) = queue() {
             self.0[at].state = State::Queued(ticket);
             self.0[at].attempts += 1;
             count(&mut cx.counters.air_interests);
         }
     }
-}
-
-fn with_peer<R>(
-    cx: &mut Context<'_>,
-    store: &Store<'_>,
-    key: Key,
-    call: impl FnOnce(&mut Context<'_>, Peer<'_>) -> Option<R>,
-) -> Option<R> {
-    let peer = Peer {
-        device: store.registry[key.owner.index].reachable()?,
-        declaration: &store.registration(cx.port, key.owner.index)?.declaration,
-    };
-    call(cx, peer)
-}
-
-/// When the gateway will hold a reading that the node has ready at `ready`.
-pub(crate) fn arrival(cx: &mut Context<'_>, peer: Peer<'_>, key: Key, ready: Instant) -> Instant {
-    let profile = &cx.settings.profile;
-    let load = load_of(peer.declaration, key);
-    cx.mac(|mac| last_frame_end(mac, profile, peer.device, load, ready)) + SETTLING
-}
-
-fn load_of(declaration: &Declaration, key: Key) -> Option<Load> {
-    declaration.stream(key.stream).map(|stream| stream.load)
-}
-
-fn last_frame_end(
-    mac: &Coordinator<'_>,
-    profile: &Profile,
-    device: Short,
-    load: Option<Load>,
-    mut ready: Instant,
-) -> Instant {
-    let schedule = mac.schedule();
-    let frames = load.map_or(1, |load| load.frames(profile, &schedule));
-    if profile.mapping.interest_down != Access::Slot {
-        // Contention may put the Interest off until the next CAP.
-        ready += schedule.superframe();
-    }
-    if profile.mapping.data_up != Access::Slot {
-        return ready + schedule.superframe() * (1 + frames);
-    }
-    // A fragment waits for the beacon that acknowledges the one before.
-    let pause = match profile.mac.beacon_acks {
-        true => schedule.beacon_interval() - schedule.slot(),
-        false => Duration::ZERO,
-    };
-    let slot_after = |after| mac.next_uplink(device, after).unwrap_or(after);
-    let last = (1..frames).fold(slot_after(ready), |slot, _| slot_after(slot + pause));
-    last + schedule.slot()
 }

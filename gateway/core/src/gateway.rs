@@ -263,7 +263,7 @@ impl Core<'_> {
         let utc = self.utc.at(cx.now);
         let deadlines = [
             self.keep_up(cx),
-            (self.fetches).poll(cx, &self.store, &mut self.switch.downlink),
+            (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink),
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
             self.utc.poll(cx),
@@ -295,7 +295,7 @@ impl Core<'_> {
                     quality,
                     receipt,
                 };
-                intake.add(cx, frame);
+                intake.add(cx, self, frame);
             }
             _ => {}
         }

@@ -11,12 +11,12 @@ use managed::ManagedSlice;
 use micros::count;
 use ndn::{Data, Interest, Packet};
 
-use crate::Event;
 use crate::context::Context;
 use crate::gateway::Core;
 use crate::proxy::nack_for;
 use crate::records::{Key, Registration, Stored};
 use crate::switch::face_of;
+use crate::{Event, forecast};
 
 /// Frames that wait for the flash. A further one is dropped, and its node sends it again.
 const FRAMES: usize = 8;
@@ -75,7 +75,12 @@ impl<'a> Intake<'a> {
         }
     }
 
-    pub(crate) fn add(&mut self, cx: &mut Context<'_>, frame: Frame) {
+    pub(crate) fn add(&mut self, cx: &mut Context<'_>, core: &mut Core<'_>, frame: Frame) {
+        if let Some(index) = core.store.registry.of_device(frame.from)
+            && frame.access == Access::Slot
+        {
+            forecast::charge(cx, &mut core.store.registry[index], frame.payload.len());
+        }
         if self.frames.push_back(frame).is_err() {
             count(&mut cx.counters.intake_full);
         }

@@ -15,6 +15,7 @@ mod announcer;
 mod context;
 mod downlink;
 mod fetches;
+mod forecast;
 mod gateway;
 mod intake;
 mod memory;

@@ -1,16 +1,15 @@
 //! Answering for the site's names: from the store, with a WAIT, or with a refusal.
 
-use dsme_lora::Access;
+use dsme_lora::{Access, Short};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::{Mode, PULL_WINDOW, Refusal, StreamName, Wait, Which};
+use icn_dsme::{Mode, Refusal, StreamName, Wait, Which};
 use journal::Position;
 use micros::{Duration, Instant, count};
 use ndn::{Frame, Interest, NackReason, Name};
 
 use crate::MAX_PACKET;
 use crate::context::Context;
-use crate::downlink::Peer;
-use crate::fetches::arrival;
+use crate::forecast::arrival;
 use crate::gateway::Core;
 use crate::records::Key;
 use crate::registry::{LIFETIME_S, OWN};
@@ -118,37 +117,35 @@ impl Core<'_> {
             return Err(Refusal::Gone);
         }
         let device = member.reachable().ok_or(Refusal::Offline)?;
-        let peer = Peer {
-            device,
-            declaration,
-        };
         let load = declaration.stream(id).map(|stream| stream.load);
         let interval = load.map_or(Duration::from_secs(3600), |load| load.interval);
         if !self.fetches.contains(key) {
             match number.checked_sub(next) {
-                Some(PULL_WINDOW..) => return Err(Refusal::TooFarAhead),
+                Some(ahead) if ahead >= cx.settings.profile.pull_reach() => {
+                    return Err(Refusal::TooFarAhead);
+                }
                 // A push stream never samples on request: its reading comes by itself.
                 Some(ahead) if load.is_none_or(|load| load.mode == Mode::Push) => {
                     let heard = Duration::from_secs(member.until.saturating_sub(LIFETIME_S).into());
                     let sampled = Instant::ZERO + heard + interval * u64::from(ahead + 1);
-                    let by = arrival(cx, peer, key, sampled.max(cx.now));
+                    let by = arrival(cx, &member, load, sampled.max(cx.now), 0);
                     return Ok(Found::Coming { number, by });
                 }
-                _ => self.start_fetch(cx, peer, key, interval)?,
+                _ => self.start_fetch(cx, device, key, interval)?,
             }
         }
-        let by = self.fetches.outlook(cx, peer, key)?;
+        let by = self.fetches.outlook(cx, &self.store, key)?;
         Ok(Found::Coming { number, by })
     }
 
     fn start_fetch(
         &mut self,
         cx: &mut Context<'_>,
-        peer: Peer<'_>,
+        device: Short,
         key: Key,
         interval: Duration,
     ) -> Result<(), Refusal> {
-        let has_slot = cx.mac(|mac| mac.lease_of(peer.device)?.down()).is_some();
+        let has_slot = cx.mac(|mac| mac.lease_of(device)?.down()).is_some();
         if !has_slot && cx.settings.profile.mapping.interest_down == Access::Slot {
             return Err(Refusal::Gone);
         }
@@ -159,7 +156,7 @@ impl Core<'_> {
             return Err(Refusal::Busy);
         }
         *budget = whole_at;
-        (self.fetches).poll(cx, &self.store, &mut self.switch.downlink);
+        (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink);
         Ok(())
     }
 }

@@ -84,6 +84,8 @@ pub(crate) struct Member {
     device: u16,
     /// When the node's request budget will be whole again, in seconds.
     pub budget: u32,
+    /// When its duty ledger for uplink slots should be full again, in tenths of a second.
+    pub rested: u32,
     pub route: Route,
     /// Sweeps since its prefix was announced.
     pub route_age: u8,
@@ -101,6 +103,7 @@ impl Member {
         until: 0,
         device: 0,
         budget: 0,
+        rested: 0,
         route: Route::Told,
         route_age: 0,
         gap: Gap::NONE,

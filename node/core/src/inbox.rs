@@ -38,8 +38,11 @@ impl Inbox {
             let is_pull = declared.is_some_and(|stream| stream.load.mode == Mode::Pull);
             let found = match number.checked_sub(log.numbering(stream).next) {
                 None => log.find(cx.port, stream, number).ok_or(Refusal::Gone),
-                // Numbers in between are sampled too, so that a gap always means a loss.
-                Some(ahead) if is_pull && ahead < PULL_WINDOW => {
+                // Numbers in between are sampled too, so that under custody a gap means a loss.
+                Some(ahead) if is_pull && ahead < cx.profile.pull_reach() => {
+                    if ahead >= PULL_WINDOW {
+                        log.skip_to(stream, number);
+                    }
                     if !log.is_ready() || recorder.sample(cx, log, stream, counters) {
                         return;
                     }

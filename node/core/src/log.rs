@@ -94,6 +94,10 @@ impl Log {
         self.checkpoint_page = None;
     }
 
+    pub(crate) fn skip_to(&mut self, stream: StreamId, number: u32) {
+        self.state.streams[stream.index()].next = number;
+    }
+
     /// How many readings await sending.
     pub(crate) fn backlog(&self) -> u32 {
         self.backlog

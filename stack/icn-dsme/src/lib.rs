@@ -47,7 +47,7 @@ pub const MAX_STREAMS: usize = 3;
 /// The stream in which a node reports its [`Health`], and a gateway its [`GatewayHealth`].
 pub const HEALTH: &str = "health";
 
-/// A pull node samples for a number that is less than this far above its next.
+/// Asked for a number less than this far above its next, a pull node samples all up to it.
 pub const PULL_WINDOW: u32 = 16;
 
 /// ContentTypes of control replies, so that no payload can be taken for one.

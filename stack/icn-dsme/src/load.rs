@@ -40,14 +40,30 @@ pub struct Load {
 }
 
 impl Load {
-    /// About how many frames one reading takes.
-    pub fn frames(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+    /// About how many bytes one reading takes on the air, alone.
+    pub fn bytes(&self, profile: &Profile) -> usize {
         let overhead = match (profile.uses_runs(), profile.digest) {
             (true, _) => RUN_OVERHEAD,
             (false, true) => DATA_OVERHEAD + DIGEST,
             (false, false) => DATA_OVERHEAD,
         };
-        fragment::count(usize::from(self.size) + overhead, schedule.max_payload()) as u64
+        usize::from(self.size) + overhead
+    }
+
+    /// About how many frames one reading takes.
+    pub fn frames(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+        fragment::count(self.bytes(profile), schedule.max_payload()) as u64
+    }
+
+    /// About how many readings can share a frame: at least 1.
+    pub fn per_frame(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+        let room = schedule.max_payload().saturating_sub(RUN_OVERHEAD);
+        let fitting = room / (usize::from(self.size) + ENTRY_OVERHEAD);
+        if profile.uses_runs() {
+            fitting.max(1) as u64
+        } else {
+            1
+        }
     }
 
     /// The longest gap between uplink slots that carries this stream alone.
@@ -57,13 +73,8 @@ impl Load {
             // Each fragment waits for the last one's acknowledgement, so leave time for resends.
             return self.interval / (2 * frames);
         }
-        let room = schedule.max_payload().saturating_sub(RUN_OVERHEAD);
-        let per_frame = (room / (usize::from(self.size) + ENTRY_OVERHEAD)) as u64;
-        let batched = (self.interval * per_frame / 2).min(BATCH_DELAY);
-        match profile.uses_runs() {
-            true => self.interval.max(batched),
-            false => self.interval,
-        }
+        let batched = self.interval * self.per_frame(profile, schedule) / 2;
+        self.interval.max(batched.min(BATCH_DELAY))
     }
 }
 

@@ -91,6 +91,16 @@ impl Profile {
         self.compression && self.custody
     }
 
+    /// A pull node refuses a number this far above its next. Without custody nobody looks for gaps,
+    /// so it may skip numbers, and a consumer that has counted on through an outage is served again.
+    pub fn pull_reach(&self) -> u32 {
+        if self.custody {
+            crate::PULL_WINDOW
+        } else {
+            65_536
+        }
+    }
+
     /// What must agree for a node and a gateway to build the same Data.
     pub fn flags(&self) -> u8 {
         u8::from(self.custody) | u8::from(self.digest) << 1

@@ -11,7 +11,7 @@ mod receive;
 
 use heapless::Deque;
 use managed::ManagedSlice;
-use micros::{Instant, count};
+use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
 use crate::agenda::Radio;
@@ -269,6 +269,16 @@ impl<'a> Coordinator<'a> {
         let cell = self.members.get(device)?.lease.up?;
         let from = self.schedule.slot_at(after - self.origin) + 1;
         Some(self.origin + (self.schedule).slot_start(self.schedule.next_slot(cell, from)))
+    }
+
+    /// How long a device takes to earn the airtime of an uplink slot frame with this much payload,
+    /// and to fill its ledger from empty. Both are zero without the duty limit.
+    pub fn uplink_earning(&self, len: usize) -> (Duration, Duration) {
+        let spreading_factor = self.schedule.orders().spreading_factor;
+        let enforced = self.params.duty_limit;
+        let bucket = Bucket::new(Band::Uplink, spreading_factor, enforced, Instant::ZERO);
+        let frame = bucket.time_to_earn(self.schedule.payload_airtime(len));
+        (frame, bucket.time_to_earn(bucket.size()))
     }
 
     /// Has beacons carry Unix time, which was this many microseconds at that instant.
