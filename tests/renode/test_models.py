@@ -244,6 +244,14 @@ def test_flash_only_clears_bits_until_a_full_erase(bench, radios):
         board.write(ERASE_PARTLY, PAGE)
     assert board.read(PAGE, 4096) == b"\xff" * 4096
 
+    # More erasing does no harm, but less than a full erase after a write does.
+    for violations in 0, 1:
+        board.write(NVMC_CONFIG, 2)
+        board.write(ERASE_PARTLY, PAGE)
+        board.write(NVMC_CONFIG, 1)
+        board.write(PAGE, 0)
+        assert len(bench.take_violations()) == violations
+
 
 def test_a_power_cut_tears_the_word_being_written(bench, radios):
     board = radios[1].board

@@ -114,6 +114,7 @@ def main() -> None:
 
     print("Starting Renode...", file=sys.stderr)
     with Emulation.network(args.firmware, args.nodes, args.out) as emulation:
+        emulation.boards["gateway"].set_answer_time(0.5)
         for name in emulation.boards:
             print(f"{name:8} {args.out / name}")
         print(NEXT_STEPS.format(gateway=args.out / "gateway", node=args.out / "n1"))

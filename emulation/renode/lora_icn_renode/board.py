@@ -67,6 +67,13 @@ class Board:
     def set_supply(self, volts: float) -> None:
         self._ask("volts", volts)
 
+    def set_answer_time(self, seconds: float) -> None:
+        """After output on `port`, slows the emulation to real time until the host answers.
+
+        That lasts `seconds` at most. It lets a fast emulation talk to programs in real time.
+        """
+        self._ask("answer-time", round(seconds * 1e6))
+
     def reset(self) -> None:
         """Presses the reset button. RAM and the radio keep their state."""
         self._ask("reset")

@@ -1,4 +1,4 @@
-"""How much RAM the firmware uses, from its ELF file and a running board."""
+"""How much memory the firmware uses, from its ELF file and a running board."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +13,17 @@ _PAINT = b"\xcc"
 
 
 @dataclass(frozen=True)
-class RamUse:
+class MemoryUse:
     """In bytes."""
 
+    rom: int
     static: int
     stack_used: int
     """The deepest that the stack has been since the last reset, when cortex-m-rt painted it."""
     stack_reserved: int
 
 
-def ram_use(board: Board, firmware: Path) -> RamUse:
+def memory_use(board: Board, firmware: Path) -> MemoryUse:
     with firmware.open("rb") as file:
         elf = ELFFile(file)
         symbols = elf.get_section_by_name(".symtab")
@@ -34,5 +35,6 @@ def ram_use(board: Board, firmware: Path) -> RamUse:
             for section in elf.iter_sections()
             if section["sh_addr"] in _RAM and section["sh_addr"] not in stack
         )
+        rom = sum(segment["p_filesz"] for segment in elf.iter_segments("PT_LOAD"))
     used = len(board.read(stack.start, len(stack)).lstrip(_PAINT))
-    return RamUse(static, used, len(stack))
+    return MemoryUse(rom, static, used, len(stack))

@@ -37,6 +37,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
         public double Celsius { get; set; } = 21;
         public double SupplyVolts { get; set; } = 3;
         public double DriftPpm { get; set; }
+        public long AnswerTime { get; set; }
         public bool HasFirmware { get; set; }
         public bool IsPowered { get; private set; }
 

@@ -37,7 +37,9 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 board.Violation($"Flash: a write at offset 0x{offset:X} is unaligned or not enabled in the NVMC");
                 return;
             }
-            if(++writes[offset / 4] > WritesPerErase || erasedFor[offset / PageSize] > 0)
+            var erased = erasedFor[offset / PageSize];
+            erasedFor[offset / PageSize] = 0;
+            if(++writes[offset / 4] > WritesPerErase || (erased > 0 && erased < EraseTime))
             {
                 board.Violation($"Flash: the word at offset 0x{offset:X} needs a full erase before this write");
             }
@@ -59,7 +61,6 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             }
             else
             {
-                erasedFor[page] = 0;
                 Array.Clear(writes, page * PageSize / 4, PageSize / 4);
             }
             Change(page * PageSize, result, duration);
@@ -102,7 +103,10 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
         private readonly Board board;
         private readonly byte[] bytes;
         private readonly byte[] writes;
+
+        /// <summary>For each page, the time for which it has been erased since its last write.</summary>
         private readonly long[] erasedFor;
+
         private readonly Alarm cut = new Alarm();
         private byte[] before;
         private int changedAt;

@@ -106,6 +106,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
         {
             sending.Cancel();
             Board.Report("serial", Convert.ToHexString(outgoing, 0, count));
+            Testbed.AwaitAnswer(Board);
             this[TxdAmount] = (uint)count;
             Raise(TxdRdy);
             Raise(EndTx);

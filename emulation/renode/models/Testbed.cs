@@ -46,6 +46,13 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             ReadCommands(commandPipe);
         }
 
+        /// <summary>
+        /// The board has written to its serial port. Host programs work in real time, so time passes
+        /// no faster than that until one answers, or the board's `AnswerTime` is over.
+        /// </summary>
+        public static void AwaitAnswer(Board board) =>
+            awaitedUntil = Math.Max(awaitedUntil, Timeline.Now + board.AnswerTime);
+
         public static void Send(string kind, long time, string board, params object[] fields) =>
             reports?.WriteLine($"{kind} {time} {board} {string.Join(" ", fields)}");
 
@@ -58,7 +65,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 Obey(command.Split(' '));
             }
             var awake = Board.All.Count(board => board.BeginQuantum()) > 0;
-            var longest = awake ? AwakeQuantum : (long)Math.Min(LongestQuantum, PacedQuantum * speed);
+            var longest = awake ? AwakeQuantum : (long)Math.Min(LongestQuantum, PacedQuantum * Speed);
             return Math.Max(1, Math.Min(longest, Math.Min(Timeline.NextDue, holdAt) - now));
         }
 
@@ -74,13 +81,26 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 isHeld = true;
                 return Timeout.Infinite;
             }
-            if(double.IsInfinity(speed))
+            if(Speed != pacedSpeed)
+            {
+                Repace();
+            }
+            if(double.IsInfinity(Speed))
             {
                 return 0;
             }
-            var allowed = pacedFrom + pace.Elapsed.TotalMilliseconds * 1000 * speed;
+            var allowed = pacedFrom + pace.Elapsed.TotalMilliseconds * 1000 * Speed;
             pacedFrom -= Math.Max(0, allowed - now - CatchUp);
-            return (int)Math.Max(0, (now - allowed) / speed / 1000);
+            return (int)Math.Max(0, (now - allowed) / Speed / 1000);
+        }
+
+        private static double Speed => Timeline.Now < awaitedUntil ? Math.Min(1, speed) : speed;
+
+        private static void Repace()
+        {
+            pacedSpeed = Speed;
+            pacedFrom = Timeline.Now;
+            pace.Restart();
         }
 
         private static void Obey(string[] words)
@@ -88,6 +108,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             if(words[0] == "serial")
             {
                 BoardNamed(words[1]).Find<Uarte>().Feed(Convert.FromHexString(words[2]));
+                awaitedUntil = 0;
                 return;
             }
             var reply = "";
@@ -96,8 +117,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 holdAt = words[1] == "-" ? Timeline.Never : Timeline.Now + long.Parse(words[1]);
                 speed = words[2] == "-" ? double.PositiveInfinity : Number(words[2]);
                 isHeld = false;
-                pacedFrom = Timeline.Now;
-                pace.Restart();
+                Repace();
             }
             else if(words[0] != "time")
             {
@@ -128,6 +148,9 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 break;
             case "reset":
                 board.Reset(ResetCause.Pin);
+                break;
+            case "answer-time":
+                board.AnswerTime = long.Parse(values[0]);
                 break;
             case "celsius":
                 board.Celsius = Number(values[0]);
@@ -172,8 +195,8 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
         private static readonly Stopwatch pace = new Stopwatch();
         private static StreamWriter reports;
         private static double speed = double.PositiveInfinity;
-        private static double pacedFrom;
-        private static long holdAt;
+        private static double pacedSpeed, pacedFrom;
+        private static long holdAt, awaitedUntil;
         private static bool isHeld;
     }
 }

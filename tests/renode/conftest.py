@@ -1,0 +1,129 @@
+"""One emulated site for all the firmware tests, with the bridge and the collector on its host."""
+
+import json
+import re
+from contextlib import ExitStack, closing
+
+import pytest
+from lora_icn_renode import Emulation
+from lora_icn_renode.memory import memory_use
+from peers import App
+from support import LORA_ICN, ROOT, Process
+
+FIRMWARE = ROOT / "out/firmware"
+SETTINGS = {
+    "gateway": {"name": "gw"},
+    "n1": {"name": "n1", "mode": "push", "interval": "30s"},
+    "n2": {"name": "n2", "mode": "pull", "interval": "60s"},
+}
+# In virtual seconds. Only a failing test waits this long.
+PATIENCE = 1500
+
+
+class Site:
+    """`n1` pushes its temperature, and `n2` samples when asked."""
+
+    def __init__(self, emulation, folder, stack):
+        self.emulation = emulation
+        self.boards = emulation.boards
+        self.database = folder / "readings.db"
+        self.memory = {}
+        self.leases = []
+        self._stack = stack
+        self.bridge = self._start(
+            "bridge", self.boards["gateway"].port, "--listen", "tcp://127.0.0.1:0"
+        )
+        self.uri = self.bridge.listening()
+        self.collector = self._start("collect", "--via", self.uri, "--db", self.database, "--json")
+        self.collector.wait_for("registered /lora/sink")
+        self.app = stack.enter_context(closing(App(self.uri)))
+        self.boards["gateway"].set_answer_time(0.3)
+
+    def _start(self, *args):
+        process = Process([LORA_ICN, *args])
+        self._stack.callback(process.kill)
+        return process
+
+    def until(self, condition, what, step=5.0):
+        return self.emulation.run_until(condition, what, PATIENCE, step=step)
+
+    def shell(self, name, command):
+        """Type a command, at the bridge or a node's shell, and return the reply's fields."""
+        if name == "gateway":
+            with self.emulation.running():
+                # The bridge passes on whole lines only, so a second command marks the reply's end.
+                start, ends = len(self.bridge.stdout), self.bridge.stdout.count("slots_per_cycle")
+                self.bridge.type(f"{command}\nschedule")
+                self.bridge.wait_for("slots_per_cycle", ends + 1 + (command == "schedule"))
+            reply = self.bridge.stdout[start:]
+        else:
+            self._type(name, "")
+            reply = self._type(name, command)
+        assert "error: " not in reply
+        return dict(re.findall(r"^(?:> )*([\w.-]+): (.*?)\r?$", reply, re.MULTILINE))
+
+    def _type(self, name, line):
+        board = self.boards[name]
+        board.output.clear()
+        board.send(line.encode() + b"\r")
+        self.until(lambda: board.output.endswith(b"\n> "), f"{name}'s prompt", step=0.05)
+        return board.output.decode()
+
+    def await_registration(self, *names):
+        """Wait until both ends agree that the nodes are registered, and note their slots."""
+        for name in names or ("n1", "n2"):
+            self.until(lambda name=name: self._is_registered(name), f"{name} to register", step=15)
+            self.leases.append((self.emulation.now(), name, self.shell(name, "schedule")["slots"]))
+
+    def _is_registered(self, name):
+        since = self.boards["gateway"].boots[-1][0]
+        return (
+            any(sent.board == name and sent.start > since for sent in self.emulation.transmissions)
+            and self.shell(name, "status")["state"] == "registered"
+        )
+
+    def collected(self, node):
+        """The temperatures that the collector has printed for a node, as JSON objects."""
+        readings = map(json.loads, self.collector.stdout.splitlines())
+        return [each for each in readings if (each["node"], each["stream"]) == (node, "temp")]
+
+    def note_memory(self):
+        """A reset paints the stack anew, so call this before each."""
+        for name, board in self.boards.items():
+            use = memory_use(board, FIRMWARE / f"{'gateway' if name == 'gateway' else 'node'}.elf")
+            if board.is_powered and use.stack_used >= self.memory.get(name, use).stack_used:
+                self.memory[name] = use
+
+
+@pytest.fixture(scope="session")
+def firmware():
+    return FIRMWARE
+
+
+@pytest.fixture(scope="module")
+def running_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    with ExitStack() as stack:
+        emulation = stack.enter_context(Emulation.network(FIRMWARE, 2, folder))
+        emulation.run_for(1)
+        site = Site(emulation, folder, stack)
+        for name, settings in SETTINGS.items():
+            for key, value in settings.items():
+                site.shell(name, f"set {key} {value}")
+        site.note_memory()
+        for board in site.boards.values():
+            board.reset()
+        emulation.run_for(1)
+        yield site
+
+
+@pytest.fixture
+def site(running_site):
+    """The site. A violation, a panic or a watchdog reset during the test fails it."""
+    started = running_site.emulation.now()
+    yield running_site
+    print(running_site.bridge.output[-4000:], running_site.collector.stderr[-2000:])
+    assert running_site.emulation.take_violations() == []
+    for board in running_site.boards.values():
+        causes = {cause for time, cause in board.boots if time > started}
+        assert causes <= {"Pin", "PowerOn"}, f"{board.name} restarted by itself"

@@ -1,0 +1,249 @@
+"""The release ELF files as a gateway and two nodes. The tests share one run, in this order."""
+
+import json
+import re
+import secrets
+
+import pytest
+from ndn import encoding
+
+BEACON, DATA, ACKNOWLEDGEMENT, COMMAND = range(4)
+WAIT = 9001
+RTC_WRAP = 512
+RADIO_WINDOW = 600
+
+
+class Wait(encoding.TlvModel):
+    name = encoding.NameField()
+    delay_ms = encoding.UintField(128)
+
+
+def kind(sent):
+    return sent.frame[0] & 7
+
+
+def celsius(content):
+    return int.from_bytes(content, signed=True) / 100
+
+
+def pull(site, temperature):
+    """python-ndn asks n2 for a new reading, follows the WAIT, and returns the reading's number."""
+    site.boards["n2"].set_temperature(temperature)
+    before = len(site.emulation.transmissions)
+    with site.emulation.running():
+        _, content, meta = site.app.fetch(f"/lora/n2/_ask/temp/next/{secrets.randbits(60)}")
+    assert meta.content_type == WAIT, content
+    wait = Wait.parse(content)
+    site.emulation.run_for(wait.delay_ms / 1000)
+    answers = [sent for sent in site.emulation.transmissions[before:] if sent.board == "n2"]
+    with site.emulation.running():
+        name, content, _ = site.app.fetch(wait.name)
+    assert celsius(content) == temperature
+    assert answers, "the WAIT ended before the answer came"
+    return int(name.removeprefix("/lora/n2/temp/"))
+
+
+def push(site, temperature):
+    """Return the first reading of a new temperature that n1 gets to the collector."""
+    site.boards["n1"].set_temperature(temperature)
+    return site.until(
+        lambda: [each for each in site.collected("n1") if each["value"] == temperature],
+        f"{temperature} °C at the collector",
+    )[0]
+
+
+@pytest.fixture(scope="module")
+def first_registration(running_site):
+    """When n1 acknowledges the answer to its first Interest, and its radio time until then."""
+
+    def is_registered():
+        kinds = [kind(sent) for sent in running_site.emulation.transmissions if sent.board == "n1"]
+        return DATA in kinds and ACKNOWLEDGEMENT in kinds[kinds.index(DATA) :]
+
+    running_site.until(is_registered, "n1 to register", step=0.25)
+    moment = running_site.emulation.now(), running_site.boards["n1"].radio_time()
+    running_site.await_registration()
+    return moment
+
+
+pytestmark = pytest.mark.usefixtures("first_registration")
+
+
+def test_the_nodes_join_and_register(site):
+    assert {"n1", "n2"} <= site.shell("gateway", "nodes").keys()
+
+
+def test_python_ndn_follows_a_wait_to_the_sensors_value(site):
+    assert pull(site, -12.25) + 1 == pull(site, 37.5)
+
+
+def test_a_pushed_reading_reaches_the_sink(site, lora_icn):
+    reading = push(site, 22.75)
+    assert (reading["unit"], reading["gateway"]) == ("°C", "gw")
+    assert (reading["rssi_dbm"], reading["snr_db"]) == (pytest.approx(-80, abs=1), 9)
+    with site.emulation.running():
+        result = lora_icn("get", "/lora/n1/temp/latest", "--via", site.uri, "--json")
+    assert json.loads(result.stdout)["value"] == 22.75
+
+
+def test_radio_on_time_is_the_simulators(site, first_registration, lora_icn, tmp_path, capsys):
+    since, before = first_registration
+    site.emulation.run_for(max(0, since + RADIO_WINDOW - site.emulation.now()))
+    window, after = site.emulation.now() - since, site.boards["n1"].radio_time()
+    emulated = after.transmit + after.receive - before.transmit - before.receive
+
+    orders, node = site.shell("gateway", "schedule"), site.shell("n1", "settings")
+    scenario = tmp_path / "same.toml"
+    scenario.write_text(f"""
+        duration = "1h"
+        [schedule]
+        so = {orders["so"]}
+        mo = {orders["mo"]}
+        bo = {orders["bo"]}
+        cap_reduction = {json.dumps(orders["cap_reduction"] == "yes")}
+        [[nodes]]
+        mode = "{node["mode"]}"
+        interval = "{node["interval"]}"
+        payload = 2
+        drift_ppm = 20
+    """)
+
+    def simulate(*options):
+        result = lora_icn("sim", scenario, "--out", tmp_path, *options)
+        assert result.returncode == 0, result.stderr
+        return json.loads((tmp_path / "summary.json").read_text())["nodes"][0]
+
+    summary = simulate("--set", f"duration={simulate()['joined_s'] + window:.0f}s")
+    assert summary["window_s"] == pytest.approx(window, abs=1)
+    simulated = summary["transmit_s"] + summary["receive_s"]
+    with capsys.disabled():
+        print(
+            f"\nradio on in {window:.0f} s: {emulated:.3f} s emulated, {simulated:.3f} s simulated"
+        )
+    assert emulated == pytest.approx(simulated, rel=0.15)
+
+
+def test_readings_flow_past_the_rtc_wrap(site):
+    wrapped = max(board.boots[-1][0] for board in site.boards.values()) + RTC_WRAP + 1
+    site.emulation.run_for(max(0, wrapped - site.emulation.now()))
+    push(site, 23.5)
+    pull(site, 5.25)
+    for name in "n1", "n2":
+        counters = site.shell(name, "counters")
+        assert (counters["mac.associations"], counters["mac.missed_beacons"]) == ("1", "0")
+
+
+def test_settings_and_numbering_survive_a_reset_of_the_nodes(site):
+    settings = {name: site.shell(name, "settings") for name in ("n1", "n2")}
+    pulled, pushed = pull(site, 6), push(site, 24)["number"]
+    site.note_memory()
+    for name in settings:
+        site.boards[name].reset()
+    site.emulation.run_for(1)
+    site.await_registration()
+
+    assert {name: site.shell(name, "settings") for name in settings} == settings
+    assert "pin" in site.shell("n1", "status")["reset"]
+    assert pull(site, 7) == pulled + 1
+    assert push(site, 24.5)["number"] > pushed
+
+
+def test_readings_flow_after_a_reset_of_the_gateway(site):
+    site.note_memory()
+    site.boards["gateway"].reset()
+    site.emulation.run_for(1)
+    site.await_registration()
+    assert push(site, 25)["gateway"] == "gw"
+    pull(site, 8)
+
+
+@pytest.mark.parametrize(("name", "temperature"), [("n1", 26), ("gateway", 28)])
+def test_each_reading_is_stored_once_across_a_power_cut(site, lora_icn, name, temperature):
+    board = site.boards[name]
+    site.note_memory()
+    site.boards["n1"].set_temperature(temperature)
+    site.emulation.run_for(35)
+    board.power_off_in_write(2)
+    site.until(lambda: not board.is_powered, f"{name} to write to its flash")
+    site.emulation.run_for(100)
+    board.power_on()
+    site.emulation.run_for(1)
+    site.await_registration()
+    push(site, temperature + 1)
+
+    logged = int(site.shell("n1", "status")["next_reading"])
+    site.until(
+        lambda: {each["number"] for each in site.collected("n1")} >= set(range(logged)),
+        f"all {logged} readings",
+    )
+    exported = lora_icn("export", "--db", site.database, "--format", "jsonl").stdout.splitlines()
+    rows = [json.loads(line) for line in exported]
+    stored = sorted(
+        (row["number"], row["value"])
+        for row in rows
+        if (row["node"], row["stream"]) == ("n1", "temp")
+    )[:logged]
+    assert [number for number, _ in stored] == list(range(logged))
+    # n1 has only ever been made warmer.
+    values = [value for _, value in stored]
+    assert values == sorted(values) and temperature in values
+    printed = [each["number"] for each in site.collected("n1")]
+    assert len(printed) == len(set(printed))
+
+
+def leased(site, node, direction, time):
+    """The node's slot, as its shell showed it last before a time and first after it."""
+    noted = [(when, slots) for when, name, slots in site.leases if name == node]
+    around = [slots for when, slots in noted if when <= time][-1:]
+    around += [slots for when, slots in noted if when > time][:1]
+    return set(map(int, re.findall(rf"{direction} (\d+)", " ".join(around))))
+
+
+def test_every_transmission_lies_inside_its_slot(site):
+    """Lays the superframe of IEEE 802.15.4 over the radio models' log, from the beacons."""
+    orders = site.shell("gateway", "schedule")
+    slot, interval = (int(orders[key].split()[0]) / 1000 for key in ("slot", "beacon_interval"))
+    assert (orders["cap_reduction"], orders["mo"]) == ("yes", orders["bo"])
+    slots = range(round(interval / slot))
+    guaranteed = [index for index in slots if index > 8 and index % 16]
+
+    # Each start of the gateway begins a new grid, and a node moves to it by associating.
+    origins, seen = {}, set()
+    boots = [time for time, _ in site.boards["gateway"].boots]
+    for sent in sorted(site.emulation.transmissions, key=lambda sent: sent.start):
+        if kind(sent) == BEACON and boots and boots[0] < sent.start:
+            boots = [time for time in boots if time > sent.start]
+            origins["gateway"] = sent.start
+        if kind(sent) == COMMAND and sent.frame[1] >> 6 == 3:
+            origins[sent.board] = origins["gateway"]
+        start = (sent.start - origins[sent.board]) % interval
+        index, end = int(start / slot), start + sent.end - sent.start
+
+        if kind(sent) == BEACON:
+            seen.add("beacon")
+            assert min(start, interval - start) < 0.001 and sent.end - sent.start < slot, sent
+        elif 1 <= index <= 8:
+            seen.add("contention")
+            assert end <= 9 * slot, sent
+        else:
+            direction = "down" if sent.board == "gateway" else "up"
+            owners = ["n1", "n2"] if direction == "down" else [sent.board]
+            own = {
+                guaranteed[n] for node in owners for n in leased(site, node, direction, sent.start)
+            }
+            seen.add(direction)
+            assert index in own and end <= (index + 1) * slot, sent
+    assert seen == {"beacon", "contention", "up", "down"}
+
+
+def test_the_stack_stays_within_its_reservation(site, capsys):
+    site.note_memory()
+    with capsys.disabled():
+        for name, use in site.memory.items():
+            print(
+                f"\n{name}: ROM {use.rom} B, RAM {use.static + use.stack_used} B, which is "
+                f"{use.static} static and {use.stack_used} of the stack's {use.stack_reserved}",
+                end="",
+            )
+    for use in site.memory.values():
+        assert 0 < use.stack_used < use.stack_reserved
