@@ -1,4 +1,4 @@
-"""The gateway's side of reflexive push, written from docs/protocol.md and sharing no code with it.
+"""The gateway's side of reflexive push (docs/protocol.md), sharing no code with the product.
 
 It can push faster than any radio, lose what a test tells it to, and say anything of its health.
 """

@@ -74,7 +74,7 @@ export function gatewayCard(gateway, status, chosen) {
   const card = html(
     "section",
     { class: "card gateway" },
-    html("div", { class: "heading" }, html("h2", {}, `Gateway ${gateway.name} `, badge(gateway.state)), quiet(`heard ${ago(gateway.heard, status.now)}`)),
+    html("div", { class: "heading" }, html("h2", {}, quiet("Gateway "), `/${key(gateway)} `, badge(gateway.state)), quiet(`heard ${ago(gateway.heard, status.now)}`)),
     findings(gateway),
   );
   if (gateway.state === "unused") return card;
@@ -82,7 +82,7 @@ export function gatewayCard(gateway, status, chosen) {
     card.append(html("p", { class: "quiet" }, "Its schedule and duty budget will show when it has reported its health."));
     return card;
   }
-  const about = { "Registered nodes": count(health.nodes), "Readings in custody": count(health.backlog), ...startFacts(health, status.now) };
+  const about = { ...startFacts(health, status.now), "Nodes registered then": count(health.nodes), "Readings held then": count(health.backlog) };
   const [busiest] = nodes.filter((node) => node.health).sort((a, b) => b.health.hourly_airtime_s - a.health.hourly_airtime_s);
   const duty = html(
     "div",

@@ -115,10 +115,10 @@ async function drawNode(node) {
     Signal: node.rssi_dbm == null ? null : `${node.rssi_dbm} dBm, SNR ${node.snr_db} dB`,
     "Expected every": roughly(node.interval_s),
     ...(health && {
-      "Waiting on the node": count(health.backlog),
-      "Missed beacons": count(health.missed_beacons),
-      "Airtime in an hour": `${health.hourly_airtime_s.toFixed(1)} of ${health.hourly_budget_s} s`,
       ...startFacts(health, status.now),
+      "Readings held then": count(health.backlog),
+      "Beacons missed by then": count(health.missed_beacons),
+      "Airtime in an hour": `${health.hourly_airtime_s.toFixed(1)} of ${health.hourly_budget_s} s`,
     }),
   }));
   const width = find("#plots").clientWidth;

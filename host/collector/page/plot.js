@@ -75,7 +75,7 @@ export function plot({ title, unit, series, width, height, notes }) {
   const centre = (point) => ({ cx: x(point.time_ms), cy: y(point.mean) });
 
   const total = points.reduce((sum, point) => sum + point.count, 0);
-  const summary = `${count(total)} ${total === 1 ? "reading" : "readings"}, ${withUnit(`${tidy(low)} to ${tidy(high)}`, unit)}`;
+  const summary = `${count(total)} ${total === 1 ? "reading" : "readings"}, ${withUnit(low === high ? tidy(low) : `${tidy(low)} to ${tidy(high)}`, unit)}`;
   const cursor = svg("circle", { class: "cursor", r: 4 });
   const picture = svg(
     "svg",

@@ -114,15 +114,15 @@ pub(crate) struct NodeReport {
     pub(crate) sensor_failures: u32,
     /// The shortest interval of its push streams, health among them.
     pub(crate) push_interval_s: Option<f64>,
-    up: Option<Slot>,
+    pub(crate) up: Option<Slot>,
     down: Option<Slot>,
 }
 
 /// A guaranteed time slot, by its place among those of a cycle, held in one cycle in `every`.
 #[derive(Debug, Serialize)]
-struct Slot {
+pub(crate) struct Slot {
     slot: u16,
-    every: u8,
+    pub(crate) every: u8,
     phase: u8,
 }
 

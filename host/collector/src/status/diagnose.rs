@@ -72,13 +72,24 @@ pub(super) fn judge(status: &mut Status) {
         .max();
     for gateway in gateways {
         let key = (gateway.device.site.clone(), gateway.device.name.clone());
-        let nodes = behind.remove(&key).unwrap_or_default();
+        let mut nodes = behind.remove(&key).unwrap_or_default();
+        for node in &mut nodes {
+            node.interval_s = node
+                .interval_s
+                .max(slot_gap_s(node, gateway).unwrap_or(0.0));
+        }
         let replaced = nodes.is_empty() && last_in_use > Some(gateway.device.heard);
         gateway.device.verdict = judge_gateway(gateway, &nodes, replaced, outage.as_ref(), *now);
         for node in nodes {
             node.device.verdict = judge_node(node, gateway, outage.as_ref(), *now);
         }
     }
+}
+
+/// However often a node samples, it is heard no more often than its slot comes.
+fn slot_gap_s(node: &Node, gateway: &Gateway) -> Option<f64> {
+    let every = node.health.as_ref()?.report.up.as_ref()?.every;
+    Some(f64::from(every) * gateway.schedule()?.cycle_s)
 }
 
 fn judge_collector(collector: &Collector) -> Verdict {
@@ -166,10 +177,7 @@ fn judge_gateway(
 
 fn judge_node(node: &Node, gateway: &Gateway, outage: Option<&Finding>, now: Utc) -> Verdict {
     let silent = node.is_overdue(now);
-    let schedule = gateway
-        .health
-        .as_ref()
-        .and_then(|health| health.report.schedule.as_ref());
+    let schedule = gateway.schedule();
     let health = node.health.as_ref();
     let mut findings = Vec::new();
     let gateway_silent = gateway.device.verdict.state == State::Silent;

@@ -7,7 +7,7 @@ mod text;
 use serde::Serialize;
 
 use crate::Utc;
-use crate::health::{GatewayReport, Latest, NodeReport};
+use crate::health::{GatewayReport, Latest, NodeReport, Schedule};
 use crate::row::Row;
 
 /// The state of a site at one time. It prints as tables, and serialises as documented JSON.
@@ -92,6 +92,12 @@ pub(crate) struct Gateway {
     #[serde(flatten)]
     pub(crate) device: Device,
     pub(crate) health: Option<Latest<GatewayReport>>,
+}
+
+impl Gateway {
+    fn schedule(&self) -> Option<&Schedule> {
+        self.health.as_ref()?.report.schedule.as_ref()
+    }
 }
 
 #[derive(Debug, Serialize)]

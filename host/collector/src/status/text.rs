@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Device, State, Status, Verdict};
+use super::{Device, Node, State, Status, Verdict};
 use crate::time::roughly;
 
 /// A row's cells, and what was found about it.
@@ -25,6 +25,7 @@ impl fmt::Display for Status {
                 &gateway.device,
                 gateway.health.as_ref().map(|it| &it.report),
             );
+            let is_behind = |it: &&Node| it.device.site == device.site && it.gateway == device.name;
             let duty = gateway
                 .health
                 .as_ref()
@@ -33,7 +34,7 @@ impl fmt::Display for Status {
                 name(device),
                 device.verdict.state.name().into(),
                 heard(device),
-                report.map_or_else(unknown, |report| report.nodes.to_string()),
+                self.nodes.iter().filter(is_behind).count().to_string(),
                 report.map_or_else(unknown, |report| report.run.backlog.to_string()),
                 duty.map_or_else(unknown, |share| format!("{:.0} %", 100.0 * share)),
             ];

@@ -161,3 +161,13 @@ fn a_node_without_health_reports_is_judged_by_its_own_pace() {
         "n1 silent gateway_unheard"
     );
 }
+
+#[test]
+fn a_node_is_not_silent_while_it_waits_for_a_rare_slot() {
+    let (mut site, mut last) = (site(), health(3600, 0..0));
+    // One cycle in 20 is a slot every 614 s.
+    last.lease = dsme_lora::Lease::from_bytes(&[0x10, 3, 20, 0, 0, 0, 0]);
+    site.report(HOUR, "n2", 1, &last);
+    assert_eq!(verdicts(&site.status(HOUR + 1950))[1], "n2 well");
+    assert!(verdicts(&site.status(HOUR + 1970))[1].starts_with("n2 silent"));
+}
