@@ -60,6 +60,7 @@ def test_a_mistake_gets_its_remedy_and_writes_nothing(lora_icn, db, exported, tm
         (["--db", db, "--from", "01/03/2025"], "write a day (2026-03-01)"),
         (["--db", db, "--from", "2025-03-01", "--to", "2025-03-01"], "give the next as --to"),
         (["--db", db, "--out", db], "choose another name"),
+        (["--db", tmp_path], "name another file"),
         (["--db", tmp_path / "new"], "makes one"),
     ]:
         result = lora_icn("export", *args)

@@ -33,7 +33,7 @@ pub enum Error {
     Newer { path: PathBuf, found: u32 },
     #[error("no {what} \"{name}\" in the database; `lora-icn status` lists what it holds")]
     Unknown { what: &'static str, name: String },
-    #[error("database: {0}{remedy}", remedy = remedy(.0))]
+    #[error("SQLite: {0}{remedy}", remedy = remedy(.0))]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
     Output(#[from] std::io::Error),
@@ -42,7 +42,11 @@ pub enum Error {
 impl Error {
     /// Whether the user named the wrong thing, as opposed to something having failed.
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self, Self::Sqlite(_) | Self::Output(_))
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code() == Some(ErrorCode::CannotOpen),
+            Self::Output(_) => false,
+            _ => true,
+        }
     }
 }
 
@@ -101,6 +105,9 @@ impl Database {
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<(Self, usize), Error> {
+        if path.is_dir() {
+            return Err(Error::Foreign(path.into()));
+        }
         // SQLite gives "", ":memory:" and "file:..." meanings of their own, some of which keep nothing.
         let plain = Path::new(".").join(path);
         let sql = Connection::open_with_flags(plain, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
