@@ -166,8 +166,9 @@ impl Chip {
                     .div_ceil(self.word_time.as_micros().max(1));
                 let whole = bytes.len() - word * words_undone as usize;
                 let mut written = bytes[..bytes.len().min(whole + word)].to_vec();
-                let progress = random.fraction();
-                set_bits(&mut written[whole..], 1.0 - progress, random);
+                let word_undone = undone - self.word_time * words_undone.saturating_sub(1);
+                let unprogrammed = word_undone.as_secs_f64() / self.word_time.as_secs_f64();
+                set_bits(&mut written[whole..], unprogrammed, random);
                 self.program(offset, &written);
                 self.wear.torn += 1;
                 return (written == bytes).then_some(bytes);

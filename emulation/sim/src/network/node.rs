@@ -224,6 +224,7 @@ impl NodeBoard {
             written.as_ref().is_some_and(holds)
         };
         let logged = self.probe.pending.take().filter(is_written);
+        record.count("boards", [("logged_at_power_cut", logged.is_some())]);
         self.probe.sightings.extend(logged.map(Sighting::Logged));
         self.retire(record);
     }

@@ -152,6 +152,10 @@ fn shortfall(summary: &Summary) -> Vec<String> {
                 + count("lorawan", "queue_full"),
             "found their node's log or queue full",
         ),
+        (
+            count("gateway", "dropped_fragments"),
+            "fragments were dropped by the gateway",
+        ),
         (count("consumer", "requests_failed"), "requests failed"),
     ];
     let causes = causes

@@ -64,6 +64,8 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> ScenarioError {
     let line: String = line.chars().filter(|c| !c.is_control()).take(60).collect();
     let remedy = if error.message().contains("duplicate") {
         "give each key and each [section] once"
+    } else if line.split('#').next().is_some_and(|code| !code.is_ascii()) {
+        "retype the line: it has a curly quote, a no-break space or another such character"
     } else {
         "write one `key = value` to a line, with a point in numbers and straight quotes around \
          words and durations, as in interval = \"60s\""

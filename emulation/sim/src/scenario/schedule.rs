@@ -1,7 +1,7 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
 use dsme_lora::{Access, MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits};
-use icn_dsme::Load;
+use icn_dsme::{Load, Wait};
 use micros::Duration;
 
 use super::error::{ScenarioError, problem};
@@ -109,8 +109,8 @@ enum Misfit {
 
 /// The schedule nearest to chapter 6's in which every node gets its slots.
 ///
-/// Slots that hold the longest frame count first, then a cycle in which a pull node can answer
-/// each request, then frequent CAPs, which nodes join through, then a beacon in every cycle. The
+/// Slots that hold the longest frame count first, then a cycle in which a pull node answers in
+/// time, then frequent CAPs, which nodes join through, then a beacon in every cycle. The
 /// `paper` profile then holds on to its slot length, and `default` to its cycle.
 pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioError> {
     let remoteness = |orders: &Orders| {
@@ -137,14 +137,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         .iter()
         .filter_map(|&orders| Schedule::new(orders).ok())
         .collect();
-    let pulled = scenario
-        .nodes
-        .iter()
-        .filter(|node| node.role == Role::Pull && scenario.profile.custody);
-    let request_gap = pulled
-        .map(|node| node.traffic.interval)
-        .min()
-        .unwrap_or(Duration::MAX);
+    let request_gap = longest_pull_cycle(scenario);
     schedules.sort_by_key(|schedule| {
         (
             MAX_PAYLOAD - schedule.max_payload(),
@@ -171,6 +164,20 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
                 .unwrap_or(ScheduleError::Orders),
         ),
     })
+}
+
+/// The longest cycle in which pull nodes answer each request, and within a constant WAIT.
+fn longest_pull_cycle(scenario: &Scenario) -> Duration {
+    let wait = match scenario.profile.wait {
+        Wait::Constant(wait) if scenario.consumer.options.delay_aware => wait,
+        _ => Duration::MAX,
+    };
+    let cycle = |node: &NodeSpec| match scenario.profile.custody {
+        true => node.traffic.interval.min(wait),
+        false => wait,
+    };
+    let pulled = scenario.nodes.iter().filter(|node| node.role == Role::Pull);
+    pulled.map(cycle).min().unwrap_or(Duration::MAX)
 }
 
 /// If not all nodes fit, how many do, and why the next does not.

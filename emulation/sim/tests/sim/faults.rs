@@ -2,7 +2,7 @@
 
 use oorandom::Rand32;
 
-use crate::{assert_nothing_lost, frames, is_legal, report, simulate};
+use crate::{assert_nothing_lost, files, frames, is_legal, report, simulate};
 
 const OUTAGE: &str = include_str!("../../../../examples/outage.toml");
 
@@ -109,6 +109,31 @@ fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
         "{:?}",
         summary.flash
     );
+}
+
+#[test]
+fn a_record_that_is_whole_when_the_power_fails_is_produced_and_delivered() {
+    let slow = ["duration=30m", "energy.flash_word=100ms", "nodes=[{}]"];
+    let [_, table, _] = files(&report(SMALL, &slow));
+    let tenth_row = str::from_utf8(&table).unwrap().lines().nth(10).unwrap();
+    let sampled_us: u64 = tenth_row
+        .split(',')
+        .nth(1)
+        .unwrap()
+        .replace('.', "")
+        .parse()
+        .unwrap();
+    // The power fails just before the end of each word in turn.
+    let logged_at_cut = |words: u64| {
+        let cut = format!(
+            "faults=[{{kind='node-off', at='{}us', for='1s'}}]",
+            sampled_us + words * 100_000 - 1
+        );
+        let summary = simulate(SMALL, &[&slow[..], &[&cut]].concat());
+        assert_nothing_lost(&summary, &cut);
+        summary.counters["boards"]["logged_at_power_cut"]
+    };
+    assert_eq!((1..=12).map(logged_at_cut).sum::<u64>(), 1);
 }
 
 #[test]

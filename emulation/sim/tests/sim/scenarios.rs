@@ -80,6 +80,8 @@ fn bad_syntax_is_reported_with_its_line() {
     let error = parse("duration = '1h'\n[[nodes]]\ninterval = 60s\n", &[]).unwrap_err();
     assert_eq!(error.key, "line 3 `interval = 60s`");
     assert!(error.remedy.contains("quotes"));
+    let pasted = parse("duration =\u{a0}'1h'", &[]).unwrap_err();
+    assert!(pasted.remedy.contains("no-break space"));
 }
 
 #[test]
@@ -137,6 +139,10 @@ fn schedules_are_chosen_to_fit_the_load() {
     assert_eq!(
         orders(&["profile=paper", "nodes.count=112", "schedule.bo=7"]),
         (3, 7, 7)
+    );
+    assert_eq!(
+        orders(&["profile=paper", "nodes.mode=pull", "nodes.count=25"]),
+        (2, 5, 5)
     );
     assert_eq!(orders(&["nodes.count=14"]), (3, 5, 5));
     assert_eq!(
