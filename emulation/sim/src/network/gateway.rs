@@ -213,7 +213,9 @@ impl GatewayBoard {
 
     /// Puts a packet from the host on the serial line, and says when the gateway will have one.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
-        if self.ram.is_some() && packet.len() <= lora_icn_gateway::MAX_PACKET {
+        if packet.len() > lora_icn_gateway::MAX_PACKET {
+            self.probe.down.refused += 1;
+        } else if self.ram.is_some() {
             self.probe.down.send(now, packet);
         }
         self.probe.down.next_at()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use icn_dsme::Reading;
+use icn_dsme::{PULL_WINDOW, Reading};
 use lora_icn_apps::{ConsumerEvent, RequestId};
 use micros::{Duration, Instant};
 use ndn::{Data, NameBuf};
@@ -25,6 +25,8 @@ struct Series {
     /// Numbers below this belong to a board that was replaced.
     first: u32,
     next: u32,
+    /// The node is known to have sampled every number below this.
+    served: u32,
     is_started: bool,
     /// A persistent consumer awaits a reading of this node,
     is_busy: bool,
@@ -53,6 +55,7 @@ impl Requests {
             ),
             first: 0,
             next: 0,
+            served: 0,
             is_started: false,
             is_busy: false,
             is_overdue: false,
@@ -72,7 +75,7 @@ impl Requests {
     pub fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
         let series = &mut self.series[node];
         if let Some(first) = first.filter(|&first| first != series.first) {
-            (series.first, series.next) = (first, first);
+            (series.first, series.next, series.served) = (first, first, first);
         }
         if !std::mem::replace(&mut series.is_started, true) {
             self.due.set(node, series.arrivals.start(now));
@@ -138,6 +141,15 @@ impl Requests {
                 .next
                 .max((now.as_micros() / spec.traffic.interval.as_micros()) as u32);
         }
+        let has_window = spec.role == Role::Pull && self.scenario.profile.custody;
+        if has_window && series.next.saturating_sub(series.served) >= PULL_WINDOW {
+            // The node would refuse a further number, so keep asking for the newest.
+            let newest = (node, series.next - 1);
+            if !self.open.values().any(|id| *id == newest) {
+                self.repeats.insert((now, newest, 0));
+            }
+            return record.count("consumer", [("requests_skipped", 1u8)]);
+        }
         let id = (node, series.next);
         series.next += 1;
         series.is_busy = spec.role == Role::Pull && self.scenario.consumer.persistent;
@@ -161,6 +173,8 @@ impl Requests {
                     let Some((node, number)) = self.open.remove(&id) else {
                         continue;
                     };
+                    let series = &mut self.series[node];
+                    series.served = series.served.max(number + 1);
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                         // Under the number that was asked for, whichever the answer bears.

@@ -288,6 +288,61 @@ fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
 }
 
 #[test]
+fn waits_allow_for_a_node_that_is_at_its_duty_limit() {
+    let nodes = "nodes=[{count=3, mode='pull', interval='10s', payload=80}]";
+    let summary = simulate(SMALL, &[nodes, "duration=80m"]);
+    assert_nothing_lost(&summary, "at the duty limit");
+    assert!(
+        summary
+            .duty
+            .iter()
+            .any(|band| band.busiest_node > 0.85 * band.limit),
+        "{:?}",
+        summary.duty
+    );
+    let gateway = &summary.counters["gateway"];
+    assert!(
+        gateway["unanswered"] * 100 < gateway["waits"],
+        "{gateway:?}"
+    );
+}
+
+#[test]
+fn a_consumer_that_gives_up_on_requests_is_served_again_after_an_outage() {
+    for profile in ["profile=paper", "profile=default"] {
+        let outage = "faults=[{kind='wire-down', at='1h', for='30m'}]";
+        let report = report(
+            SMALL,
+            &[
+                profile,
+                outage,
+                "nodes=[{mode='pull'}]",
+                "consumer.persistent=false",
+            ],
+        );
+        let [_, table, _] = files(&report);
+        let rows = str::from_utf8(&table)
+            .unwrap()
+            .lines()
+            .skip(1)
+            .map(|row| Vec::from_iter(row.split(',')));
+        let later =
+            Vec::from_iter(rows.filter(|cells| cells[1].parse::<f64>().unwrap() > 95.0 * 60.0));
+        assert!(later.len() >= 84, "{profile}: {} requests", later.len());
+        assert!(
+            later
+                .iter()
+                .all(|cells| !cells[2].is_empty() && cells[3] == cells[4]),
+            "{profile}: {later:?}"
+        );
+        assert_eq!(
+            (report.summary.duplicates, report.summary.reused_names),
+            (0, 0)
+        );
+    }
+}
+
+#[test]
 fn a_blank_node_takes_over_a_name_in_a_new_range_of_numbers() {
     // The name is free once the old board's registration has run out, after 3 h.
     let swap = "faults=[{kind='node-replace', at='1h', for='10m', nodes=['n1', 'n5']}]";
