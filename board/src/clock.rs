@@ -16,6 +16,7 @@ pub fn now() -> Instant {
 }
 
 /// Completes at the first tick that is not before `deadline`.
+#[inline(never)]
 pub fn until(deadline: Instant) -> Timer {
     let ticks = deadline.as_micros().saturating_mul(TICKS).div_ceil(MICROS);
     Timer::at(embassy_time::Instant::from_ticks(ticks))

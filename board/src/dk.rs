@@ -10,11 +10,15 @@ pub const AMPLIFIER: Amplifier = Amplifier::Rfo { dbm: 13 };
 
 pub type Pin = Peri<'static, AnyPin>;
 
-pub struct RadioPins {
+pub struct SpiPins {
     pub nss: Pin,
     pub mosi: Pin,
     pub miso: Pin,
     pub sck: Pin,
+}
+
+pub struct RadioPins {
+    pub spi: SpiPins,
     pub reset: Pin,
     pub dio0: Pin,
     pub dio1: Pin,
@@ -37,10 +41,12 @@ macro_rules! take_pins {
     ($chip:ident) => {
         $crate::dk::Pins {
             radio: $crate::dk::RadioPins {
-                nss: $chip.P1_12.into(),           // D10
-                mosi: $chip.P1_13.into(),          // D11
-                miso: $chip.P1_14.into(),          // D12
-                sck: $chip.P1_15.into(),           // D13
+                spi: $crate::dk::SpiPins {
+                    nss: $chip.P1_12.into(),  // D10
+                    mosi: $chip.P1_13.into(), // D11
+                    miso: $chip.P1_14.into(), // D12
+                    sck: $chip.P1_15.into(),  // D13
+                },
                 reset: $chip.P0_03.into(),         // A0
                 dio0: $chip.P1_03.into(),          // D2
                 dio1: $chip.P1_04.into(),          // D3

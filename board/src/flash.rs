@@ -16,7 +16,7 @@ const SETTINGS_PAGES: u32 = 4;
 /// Keys will lie between this and the settings.
 const LOG_END: u32 = 0xF_8000;
 /// The end of the image, as in `memory.x`.
-const IMAGE_END: u32 = 0x4_0000;
+pub(crate) const IMAGE_END: u32 = 0x4_0000;
 
 /// tERASEPAGE. An erase stops the processor, so it is done in slices that add up to this.
 const ERASE_MS: u32 = 85;

@@ -7,12 +7,14 @@
 pub mod clock;
 mod dk;
 pub mod flash;
+mod memory;
 pub mod radio;
 mod random;
 mod reset;
 mod sensors;
 pub mod serial;
 mod shell;
+mod spi;
 mod stack;
 mod watchdog;
 
@@ -26,7 +28,7 @@ use embassy_nrf::{buffered_uarte, pac, spim};
 use micros::Instant;
 
 pub use random::Random;
-pub use reset::reboot;
+pub use reset::{crash_with_location, crash_with_trace, reboot};
 pub use sensors::Sensors;
 pub use shell::{Identity, Reboot, Shell};
 

@@ -10,29 +10,28 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use dsme_lora::radio::{self as port, Command, Mac, Operation, Outcome, Quality, Shared, Step};
 use embassy_executor::InterruptExecutor;
 use embassy_futures::select::{Either, select};
-use embassy_nrf::gpio::{Input, Level, Output, OutputDrive, Pin as _, Pull};
+use embassy_nrf::Peri;
+use embassy_nrf::gpio::{Input, Level, Output, OutputDrive, Pull};
 use embassy_nrf::interrupt::{self, InterruptExt};
 use embassy_nrf::peripherals::SPI2;
-use embassy_nrf::spim::{self, Spim};
-use embassy_nrf::{Peri, pac};
 use embassy_sync::blocking_mutex::CriticalSectionMutex;
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
 use embassy_sync::mutex::Mutex;
 use embassy_sync::signal::Signal;
-use embedded_hal_bus::spi::{ExclusiveDevice, NoDelay};
 use micros::{Duration, Instant, count};
+use static_cell::StaticCell;
 use sx1276::{Channel, Error, Sx1276, Wiring};
 
 use crate::clock::{self, Rtc};
 use crate::dk::{AMPLIFIER, RadioPins};
-use crate::{Irqs, flash, watchdog};
+use crate::spi::Spi;
+use crate::{flash, watchdog};
 
 /// A transmission or detection that would start later than this is dropped.
 const MAX_LATENESS: Duration = Duration::from_millis(2);
 /// How often a radio that does not answer is tried again.
 const RETRY: Duration = Duration::from_secs(10);
 
-type Spi = ExclusiveDevice<Spim<'static>, Output<'static>, NoDelay>;
 type Driver = Sx1276<Spi, Output<'static>, Input<'static>, Rtc>;
 
 /// A MAC, ready to be shared with the radio task.
@@ -105,25 +104,17 @@ pub(crate) fn core_woken() -> impl Future<Output = ()> {
 }
 
 /// The radio, before it has a MAC.
-pub struct Radio(Driver);
+pub struct Radio(&'static mut Driver);
 
 impl Radio {
     pub(crate) fn new(spi: Peri<'static, SPI2>, pins: RadioPins) -> Self {
-        let miso = (pins.miso.port(), usize::from(pins.miso.pin()));
-        let mut bus = spim::Config::default();
-        bus.frequency = spim::Frequency::M4;
-        let bus = Spim::new(spi, Irqs, pins.sck, pins.miso, pins.mosi, bus);
-        // MISO floats between transfers, which would draw current.
-        let port = [pac::P0, pac::P1][miso.0 as usize];
-        port.pin_cnf(miso.1)
-            .modify(|w| w.set_pull(pac::gpio::vals::Pull::Pulldown));
-
-        let output = |pin, level| Output::new(pin, level, OutputDrive::Standard);
-        let Ok(spi) = ExclusiveDevice::new_no_delay(bus, output(pins.nss, Level::High));
-        let wiring = Wiring {
-            spi,
+        static DRIVER: StaticCell<Driver> = StaticCell::new();
+let wiring = Wiring {
+            spi: Spi::new(spi, pins.spi),
             reset: Output::new(pins.reset, Level::High, OutputDrive::Standard0Disconnect1),
-            antenna: pins.antenna.map(|pin| output(pin, Level::Low)),
+            antenna: pins
+                .antenna
+                .map(|pin| Output::new(pin, Level::Low, OutputDrive::Standard)),
             dio0: Input::new(pins.dio0, Pull::None),
             dio1: Input::new(pins.dio1, Pull::None),
         };
@@ -131,7 +122,7 @@ impl Radio {
         config.sync_word = port::SYNC_WORD;
         config.preamble_symbols = port::PREAMBLE_SYMBOLS;
         config.max_frame = port::MAX_FRAME as u8;
-        Self(Sx1276::new(wiring, Rtc, config))
+        Self(DRIVER.init(Sx1276::new(wiring, Rtc, config)))
     }
 
     /// Starts the radio task.
@@ -169,7 +160,7 @@ impl<M> Shared<M> for Handle<M> {
 type AnyMac = Locked<dyn Mac + Send>;
 
 #[embassy_executor::task]
-async fn radio_task(mut driver: Driver, mac: &'static AnyMac) {
+async fn radio_task(driver: &'static mut Driver, mac: &'static AnyMac) {
     loop {
         let failure = driver.reset().await.err();
         if failure != condition().failure {
@@ -183,7 +174,7 @@ async fn radio_task(mut driver: Driver, mac: &'static AnyMac) {
             }
             continue;
         }
-        let Err(error) = serve(&mut driver, mac).await;
+        let Err(error) = serve(driver, mac).await;
         note(|condition| {
             condition.last_fault = Some(error);
             count(&mut condition.counters.faults);

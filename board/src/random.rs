@@ -5,16 +5,18 @@ use chacha20::rand_core::{Rng as _, SeedableRng};
 use embassy_nrf::Peri;
 use embassy_nrf::peripherals::RNG;
 use embassy_nrf::rng::Rng;
+use static_cell::StaticCell;
 
-pub struct Random(ChaCha20Rng);
+pub struct Random(&'static mut ChaCha20Rng);
 
 impl Random {
     pub(crate) fn new(source: Peri<'static, RNG>) -> Self {
-        let mut source = Rng::new_blocking(source);
+        static GENERATOR: StaticCell<ChaCha20Rng> = StaticCell::new();
+let mut source = Rng::new_blocking(source);
         source.set_bias_correction(true);
         let mut seed = [0; 32];
         source.blocking_fill_bytes(&mut seed);
-        Self(ChaCha20Rng::from_seed(seed))
+        Self(GENERATOR.init_with(|| ChaCha20Rng::from_seed(seed)))
     }
 
     pub fn next_u64(&mut self) -> u64 {

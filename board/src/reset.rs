@@ -1,6 +1,5 @@
 //! Resets: causing them, and telling afterwards why one happened.
 
-use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
 use core::panic::PanicInfo;
 
@@ -8,16 +7,24 @@ use cortex_m::peripheral::SCB;
 use cortex_m_rt::{ExceptionFrame, exception};
 use embassy_nrf::pac::POWER;
 use icn_dsme::ResetCause;
+use lora_icn_console::Report;
+
+use crate::{flash, stack};
 
 const MAGIC: u32 = 0xDEAD_10CA;
+const TEXT_LEN: usize = 44;
+/// As many addresses as the text holds.
+const TRACE_DEPTH: usize = 7;
+/// From a return address back into its call instruction.
+const THUMB_CALL: u32 = 3;
 
-/// Where the firmware crashed: a file and line, or the address of a fault.
+/// Where the firmware crashed: a file and line, or code addresses, innermost first.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Crash {
     magic: u32,
     /// The text's end, padded on the left with spaces.
-    text: [u8; 44],
+    text: [u8; TEXT_LEN],
 }
 
 /// RAM keeps this across a reset.
@@ -30,39 +37,57 @@ impl Crash {
     }
 }
 
-impl Write for Crash {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for mut carried in text.bytes() {
-            for byte in self.text.iter_mut().rev() {
-                core::mem::swap(byte, &mut carried);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn crash(place: fmt::Arguments<'_>) -> ! {
+fn crash(describe: &dyn Fn(&mut Report)) -> ! {
     cortex_m::interrupt::disable();
-    let mut crash = Crash {
-        magic: MAGIC,
-        text: [b' '; _],
-    };
-    crash.write_fmt(place).ok();
+    let mut text = [b' '; _];
+    describe(&mut Report::new(&mut |part| {
+        for byte in part.bytes() {
+            text.copy_within(1.., 0);
+            text[TEXT_LEN - 1] = byte;
+        }
+    }));
+    let crash = Crash { magic: MAGIC, text };
     // SAFETY: nothing else runs from here until the reset.
     unsafe { (&raw mut CRASH).cast::<Crash>().write_volatile(crash) };
     reboot()
 }
 
-// The message is left out: formatting it would link in the `Debug` code of every type.
-#[panic_handler]
-fn panic(info: &PanicInfo) -> ! {
-    let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
-    crash(format_args!("{file}:{line}"))
+/// For a panic handler: resets, leaving the file and line.
+pub fn crash_with_location(info: &PanicInfo) -> ! {
+    crash(&|out| {
+        if let Some(location) = info.location() {
+            out.text(location.file()).text(":").decimal(location.line());
+        }
+    })
+}
+
+/// For a panic handler: resets, leaving the addresses of the innermost calls. The files and lines
+/// of all possible panics, 5 kB in all, then stay out of ROM.
+#[inline(never)]
+pub fn crash_with_trace() -> ! {
+    let mut frame: usize;
+    // SAFETY: this only reads a register.
+    unsafe { core::arch::asm!("mov {}, r7", out(reg) frame) };
+    let mut calls = [u32::MAX; TRACE_DEPTH];
+    // On this target r7 always points to the caller's r7 and the return address.
+    for call in &mut calls {
+        let (Some(outer), Some(address)) = (stack::word(frame), stack::word(frame + 4)) else {
+            break;
+        };
+        (*call, frame) = (address.saturating_sub(THUMB_CALL), outer as usize);
+    }
+    crash_at(&calls)
 }
 
 #[exception]
 unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
-    crash(format_args!("fault at 0x{:x}", frame.pc()))
+    crash_at(&[frame.pc(), frame.lr().saturating_sub(THUMB_CALL)])
+}
+
+fn crash_at(addresses: &[u32]) -> ! {
+    crash(&|out| {
+        for &address in addresses { if address < flash::IMAGE_END { out.text(" ").digits(address, 16, 1); } }
+    })
 }
 
 pub fn reboot() -> ! {

@@ -1,6 +1,6 @@
 //! The shell on a board: loading and saving its settings, and the reports that both boards give.
 
-use core::fmt::Write;
+use core::mem::MaybeUninit;
 
 use embassy_futures::yield_now;
 use icn_dsme::ResetCause;
@@ -38,13 +38,12 @@ pub struct Shell<S> {
 impl<S: Settings> Shell<S> {
     /// Loads the settings, before the radio starts. A board that has changed its role starts
     /// with an empty log. After an error the shell works, with the defaults.
-    pub fn load(identity: Identity, log: &mut Region) -> (Self, Result<(), StoreError>) {
-        let mut shell = Self {
+    #[inline(never)]
+    pub fn load(place: &'static mut MaybeUninit<Self>, identity: Identity, log: &mut Region) -> (&'static mut Self, Result<(), StoreError>) { let shell = place.write(Self {
             identity,
             flash: Region::settings(),
             stored: S::defaults(identity.chip_id),
-            changed: false,
-        };
+            changed: false, });
         let result = store::load(&shell.flash, identity.chip_id).and_then(|stored| {
             match stored {
                 Stored::Found(settings) => {
@@ -71,9 +70,8 @@ impl<S: Settings> Shell<S> {
         &mut self,
         line: Line<'_>,
         firmware: &mut dyn Board,
-        out: &mut dyn Write,
+        out: &mut Report<'_>,
     ) -> Option<Reboot> {
-        let out = &mut Report::new(out);
         let board = &mut Reports {
             identity: &self.identity,
             changed: self.changed,
@@ -90,7 +88,7 @@ impl<S: Settings> Shell<S> {
                     (self.stored, self.changed) = (settings, true);
                     out.text("saved; `reboot` applies it\n");
                 }
-                Err(error) => out.field("error", &error),
+                Err(error) => out.message("error", &error),
             },
         }
         out.text(PROMPT);
@@ -133,26 +131,35 @@ impl Board for Reports<'_> {
         self.firmware.status(out);
         let radio = radio::condition();
         match &radio.failure {
-            Some(failure) => out.field("radio", failure),
-            None => out.field("radio", &"ok"),
+            Some(failure) => out.message("radio", failure),
+            None => out.field("radio", "ok"),
         }
         if let Some(fault) = &radio.last_fault {
-            out.field("last_radio_fault", fault);
+            out.message("last_radio_fault", fault);
         }
         if self.changed {
-            out.field("settings", &"changed; `reboot` applies them");
+            out.field("settings", "changed; `reboot` applies them");
         }
         let (high, low) = (self.identity.chip_id >> 32, self.identity.chip_id);
-        writeln!(out, "chip: {:08x}{:08x}", high as u32, low as u32);
-        out.field("firmware", &env!("CARGO_PKG_VERSION"));
+        out.key("chip")
+            .digits(high as u32, 16, 8)
+            .digits(low as u32, 16, 8)
+            .text("\n");
+        out.field("firmware", env!("CARGO_PKG_VERSION"));
         let uptime = Duration::from_micros(clock::now().as_micros());
-        writeln!(out, "uptime: {} s", uptime.as_secs() as u32);
-        out.field("reset", &self.identity.reset_cause.as_str());
+        out.key("uptime")
+            .decimal(uptime.as_secs() as u32)
+            .text(" s\n");
+        out.field("reset", self.identity.reset_cause.as_str());
         if let Some(crash) = &self.identity.crash {
-            out.field("crash", &crash.place());
+            out.field("crash", crash.place());
         }
         let (used, reserved) = stack::usage();
-        writeln!(out, "stack: {used} of {reserved} bytes");
+        out.key("stack")
+            .decimal(used)
+            .text(" of ")
+            .decimal(reserved)
+            .text(" bytes\n");
     }
 
     fn schedule(&mut self, out: &mut Report) {
@@ -161,7 +168,7 @@ impl Board for Reports<'_> {
 
     fn counters(&mut self, out: &mut Report) {
         self.firmware.counters(out);
-        out.counters("radio", &mut radio::condition().counters.named());
+        out.counters("radio", radio::condition().counters.named());
     }
 
     fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {

@@ -11,6 +11,6 @@ mod shell;
 pub mod store;
 
 pub use line::{Line, LineEditor, MAX_LINE};
-pub use report::{Report, Slots};
+pub use report::Report;
 pub use settings::{Common, GatewaySettings, NodeSettings, SettingError, Settings, Sink};
 pub use shell::{Action, Board, PROMPT, execute};

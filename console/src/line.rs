@@ -1,6 +1,6 @@
 //! From keystrokes to lines.
 
-use core::fmt::Write;
+use crate::Report;
 
 /// The longest line, in characters. A longer one is refused whole.
 pub const MAX_LINE: usize = 120;
@@ -31,14 +31,14 @@ enum State {
 /// Takes CR, LF or CR LF as a line's end. Backspace erases, and Ctrl-C or Ctrl-U drops the line.
 #[derive(Debug, Default)]
 pub struct LineEditor {
-    text: heapless::String<MAX_LINE, u8>,
+    text: heapless::Vec<u8, MAX_LINE, u8>,
     overflowed: bool,
     state: State,
 }
 
 impl LineEditor {
     /// Takes one byte, and writes to `echo` what a terminal should show for it.
-    pub fn push(&mut self, byte: u8, echo: &mut dyn Write) -> Option<Line<'_>> {
+    pub fn push(&mut self, byte: u8, echo: &mut Report) -> Option<Line<'_>> {
         let previous = core::mem::take(&mut self.state);
         if matches!(previous, State::Ended(_)) || matches!(byte, CONTROL_C | CONTROL_U) {
             self.text.clear();
@@ -48,10 +48,10 @@ impl LineEditor {
             (State::Ended(b'\r'), b'\n') => {}
             (_, b'\r' | b'\n' | CONTROL_C | CONTROL_U) => {
                 self.state = State::Ended(byte);
-                echo.write_char('\n').ok();
+                echo.text("\n");
                 return Some(match self.overflowed {
                     true => Line::TooLong,
-                    false => Line::Text(&self.text),
+                    false => Line::Text(ascii(&self.text)),
                 });
             }
             (_, ESCAPE) => self.state = State::Escape,
@@ -61,21 +61,26 @@ impl LineEditor {
             (State::Sequence, _) => {}
             (_, BACKSPACE | DELETE) if !self.text.is_empty() => {
                 self.text.pop();
-                echo.write_str("\x08 \x08").ok();
+                echo.text("\x08 \x08");
             }
-            (_, b' '..=b'~') => self.insert(byte.into(), echo),
-            (_, b'\t') => self.insert(' ', echo),
+            (_, b' '..=b'~') => self.insert(byte, echo),
+            (_, b'\t') => self.insert(b' ', echo),
             // Dropping these would turn a name with an accent into another name.
-            (_, 0x80..) => self.insert('?', echo),
+            (_, 0x80..) => self.insert(b'?', echo),
             _ => {}
         }
         None
     }
 
-    fn insert(&mut self, character: char, echo: &mut dyn Write) {
-        match self.text.push(character) {
-            Ok(()) => drop(echo.write_char(character)),
-            Err(_) => self.overflowed = true,
+    fn insert(&mut self, byte: u8, echo: &mut Report) {
+        if self.text.push(byte).is_ok() {
+            echo.text(ascii(&[byte]));
+        } else {
+            self.overflowed = true;
         }
     }
+}
+
+fn ascii(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap_or_default()
 }

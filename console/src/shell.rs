@@ -47,19 +47,16 @@ pub fn execute<S: Settings>(
     out: &mut Report,
 ) -> Action<S> {
     let Line::Text(line) = line else {
-        writeln!(
-            out,
-            "error: a line has at most {} characters",
-            MAX_LINE as u32
-        );
+        out.text("error: a line has at most ")
+            .decimal(MAX_LINE as u32)
+            .text(" characters\n");
         return Action::None;
     };
     let (command, rest) = split_word(line);
     match (command.as_str(), rest) {
         ("", "") => {}
         ("help", _) => {
-            out.text(HELP);
-            out.text(S::HELP);
+            out.text(HELP).text(S::HELP);
         }
         ("status", "") => board.status(out),
         ("schedule", "") => board.schedule(out),
@@ -68,15 +65,16 @@ pub fn execute<S: Settings>(
         ("set", _) => {
             let (key, value) = split_word(rest);
             let mut changed = stored.clone();
-            match changed.set(&key, value).and_then(|()| changed.check()) {
-                Ok(()) => return Action::Save(changed),
-                Err(error) => out.field("error", &error),
+            match changed.set(&key, value) {
+                Ok(()) if changed.check(out) => return Action::Save(changed),
+                Ok(()) => {}
+                Err(error) => out.message("error", &error),
             }
         }
         ("defaults", "") => return Action::Save(S::defaults(chip_id)),
         ("reboot", "") => return Action::Reboot,
         _ if board.other(&command, rest, out) => {}
-        _ => out.field("error", &"no such command; `help` lists them"),
+        _ => out.field("error", "no such command; `help` lists them"),
     }
     Action::None
 }

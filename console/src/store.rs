@@ -36,7 +36,7 @@ pub enum Stored<S> {
     OtherRole,
 }
 
-pub fn load<S: Settings>(flash: &impl Flash, chip_id: u64) -> Result<Stored<S>, StoreError> {
+pub fn load<S: Settings>(flash: &dyn Flash, chip_id: u64) -> Result<Stored<S>, StoreError> {
     let mut buffer = [0; MAX_PAYLOAD];
     let mut newest = None;
     for record in mount(flash)?.records(flash, Position::START) {
@@ -70,9 +70,15 @@ pub struct Saving {
 }
 
 impl Saving {
-    pub fn start<S: Settings>(flash: &impl Flash, settings: &S) -> Result<Self, StoreError> {
+    pub fn start<S: Settings>(flash: &dyn Flash, settings: &S) -> Result<Self, StoreError> {
         let mut text = heapless::String::<MAX_TEXT>::new();
-        settings.report(&mut Report::new(&mut text));
+        let mut whole = true;
+        settings.report(&mut Report::new(&mut |part| {
+            whole &= text.push_str(part).is_ok()
+        }));
+        if !whole {
+            return Err(StoreError::Failed);
+        }
         let mut ring = mount(flash)?;
         let position = ring
             .append(S::ROLE, &[&[VERSION], text.as_bytes()], false)
@@ -92,6 +98,6 @@ impl Saving {
     }
 }
 
-fn mount(flash: &impl Flash) -> Result<Ring, StoreError> {
+fn mount(flash: &dyn Flash) -> Result<Ring, StoreError> {
     Ring::mount(flash).or(Err(StoreError::Newer))
 }

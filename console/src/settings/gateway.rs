@@ -1,6 +1,6 @@
 //! A gateway's settings.
 
-use dsme_lora::{Orders, Schedule};
+use dsme_lora::{Orders, Schedule, ScheduleError};
 use icn_dsme::push;
 use ndn::NameBuf;
 
@@ -54,7 +54,7 @@ impl GatewaySettings {
         &self.common
     }
 
-    pub fn schedule(&self) -> Result<Schedule, SettingError> {
+    pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
         let Structure {
             orders: [so, mo, bo],
             cap_reduction,
@@ -67,7 +67,7 @@ impl GatewaySettings {
             spreading_factor: self.common.spreading_factor,
             ..Orders::PAPER
         };
-        Schedule::new(orders).map_err(SettingError::Schedule)
+        Schedule::new(orders)
     }
 
     /// The PAN id, from the site and name: a spare of the same name takes over the network, and
@@ -102,7 +102,7 @@ impl GatewaySettings {
 impl Settings for GatewaySettings {
     const ROLE: u8 = 2;
     const HELP: &'static str = "\
-nodes [SKIP]   the registered nodes, 50 at a time
+nodes [SKIP]   the registered nodes, 30 at a time
 
 set name gw1        the gateway's own prefix is /SITE/NAME
 set site lora       as on the nodes
@@ -114,7 +114,7 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
 
     fn defaults(chip_id: u64) -> Self {
         Self {
-            common: Common::defaults("gw", chip_id),
+            common: Common::defaults("gw-", chip_id),
             structure: None,
             sink: Sink::Site,
         }
@@ -132,14 +132,15 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
         Ok(())
     }
 
-    fn check(&self) -> Result<(), SettingError> {
-        self.schedule().map(drop)
+    fn check(&self, out: &mut Report) -> bool {
+        let complain = |error: &_| writeln!(out, "error: {error}, or `set schedule auto`");
+        self.schedule().inspect_err(complain).is_ok()
     }
 
     fn report(&self, out: &mut Report) {
         self.common.report(out);
         match self.structure {
-            None => out.field("schedule", &"auto"),
+            None => out.field("schedule", "auto"),
             Some(structure) => {
                 let [so, mo, bo] = structure.orders;
                 let reduction = if structure.cap_reduction {
@@ -147,7 +148,7 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
                 } else {
                     ""
                 };
-                out.field("schedule", &format_args!("{so} {mo} {bo}{reduction}"));
+                writeln!(out.key("schedule"), "{so} {mo} {bo}{reduction}");
             }
         }
         let sink = match &self.sink {
@@ -155,7 +156,7 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
             Sink::None => "none",
             Sink::Named(uri) => uri,
         };
-        out.field("sink", &sink);
+        out.field("sink", sink);
     }
 }
 

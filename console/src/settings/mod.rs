@@ -3,9 +3,8 @@
 mod gateway;
 mod node;
 
-use core::fmt::Write;
+use core::fmt;
 
-use dsme_lora::ScheduleError;
 use icn_dsme::{Label, LabelError, Profile};
 
 pub use gateway::{GatewaySettings, Sink};
@@ -13,18 +12,28 @@ pub use node::NodeSettings;
 
 use crate::Report;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SettingError {
-    #[error("no such setting; `help` lists them")]
     Key,
-    #[error("bad name; {0}")]
     Label(LabelError),
-    #[error("bad value; use {0}")]
+    /// With what to use instead.
     Value(&'static str),
-    #[error("{0}, or `set schedule auto`")]
-    Schedule(ScheduleError),
 }
+
+impl fmt::Display for SettingError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key => f.write_str("no such setting; `help` lists them"),
+            Self::Label(error) => f.write_str("bad name; ").and_then(|()| error.fmt(f)),
+            Self::Value(remedy) => f
+                .write_str("bad value; use ")
+                .and_then(|()| f.write_str(remedy)),
+        }
+    }
+}
+
+impl core::error::Error for SettingError {}
 
 /// The settings of one kind of board.
 pub trait Settings: Clone {
@@ -39,9 +48,9 @@ pub trait Settings: Clone {
     /// `key` is in lower case. On an error nothing changes.
     fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError>;
 
-    /// Whether the values agree with each other.
-    fn check(&self) -> Result<(), SettingError> {
-        Ok(())
+    /// Whether the values agree with each other. If not, it writes an error.
+    fn check(&self, _out: &mut Report) -> bool {
+        true
     }
 
     /// Every setting, in a form that [`Self::set`] takes.
@@ -60,7 +69,10 @@ pub struct Common {
 impl Common {
     fn defaults(prefix: &str, chip_id: u64) -> Self {
         let mut name = heapless::String::<{ Label::MAX }, u8>::new();
-        write!(name, "{prefix}-{:08x}", chip_id as u32).ok();
+        let append = &mut |part: &str| name.push_str(part).unwrap_or_default();
+        Report::new(append)
+            .text(prefix)
+            .digits(chip_id as u32, 16, 8);
         let label = |text: &str| text.parse().unwrap_or_else(|_| unreachable!());
         Self {
             site: label("lora"),
@@ -115,7 +127,7 @@ impl Common {
     fn report(&self, out: &mut Report) {
         out.field("site", &self.site);
         out.field("name", &self.name);
-        out.field("profile", &if self.paper { "paper" } else { "default" });
+        out.field("profile", if self.paper { "paper" } else { "default" });
         out.number("sf", self.spreading_factor.into());
     }
 }
@@ -147,6 +159,6 @@ fn leading_number(text: &str) -> Option<(u32, &str)> {
 }
 
 fn split_while(text: &str, belongs: fn(u8) -> bool) -> (&str, &str) {
-    let length = text.bytes().take_while(|&byte| belongs(byte)).count();
+    let length = text.bytes().position(|byte| !belongs(byte)).unwrap_or(text.len());
     text.split_at_checked(length).unwrap_or((text, ""))
 }

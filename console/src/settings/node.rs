@@ -53,7 +53,7 @@ set max_delay 16s   or auto; the longest wait for a request to arrive
 
     fn defaults(chip_id: u64) -> Self {
         Self {
-            common: Common::defaults("n", chip_id),
+            common: Common::defaults("n-", chip_id),
             mode: Mode::Push,
             interval_s: 60,
             max_delay_s: None,
@@ -80,11 +80,11 @@ set max_delay 16s   or auto; the longest wait for a request to arrive
         } else {
             "pull"
         };
-        out.field("mode", &mode);
+        out.field("mode", mode);
         report_seconds(out, "interval", self.interval_s);
         match self.max_delay_s {
             Some(seconds) => report_seconds(out, "max_delay", seconds),
-            None => out.field("max_delay", &"auto"),
+            None => out.field("max_delay", "auto"),
         }
     }
 }
@@ -99,6 +99,6 @@ fn parse_seconds(text: &str) -> Option<u32> {
 
 fn report_seconds(out: &mut Report, key: &str, total: u32) {
     if let Some((unit, seconds)) = UNITS.iter().find(|unit| total.is_multiple_of(unit.1)) {
-        out.field(key, &format_args!("{}{unit}", total / seconds));
+        out.key(key).decimal(total / seconds).text(unit).text("\n");
     }
 }

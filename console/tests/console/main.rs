@@ -15,7 +15,7 @@ struct Idle;
 
 impl Board for Idle {
     fn status(&mut self, out: &mut Report) {
-        out.field("state", &"idle");
+        out.field("state", "idle");
     }
 
     fn schedule(&mut self, out: &mut Report) {
@@ -23,7 +23,7 @@ impl Board for Idle {
     }
 
     fn counters(&mut self, out: &mut Report) {
-        out.counters("radio", &mut [("late", 0), ("faults", 2)].into_iter());
+        out.counters("radio", [("late", 0), ("faults", 2)].into_iter());
     }
 }
 
@@ -48,10 +48,12 @@ impl<S: Settings> Terminal<S> {
     fn send(&mut self, bytes: impl AsRef<[u8]>) -> String {
         let mut replies = String::new();
         for &byte in bytes.as_ref() {
-            let Some(line) = self.editor.push(byte, &mut self.echo) else {
+            let echo = &mut |text: &str| self.echo.push_str(text);
+            let Some(line) = self.editor.push(byte, &mut Report::new(echo)) else {
                 continue;
             };
-            let out = &mut Report::new(&mut replies);
+            let reply = &mut |text: &str| replies.push_str(text);
+            let out = &mut Report::new(reply);
             match execute(line, &self.settings, CHIP, &mut Idle, out) {
                 Action::None => {}
                 Action::Save(settings) => self.settings = settings,
@@ -249,7 +251,7 @@ fn whatever_is_typed_the_listed_settings_read_back_the_same() {
             terminal.send("\n");
         }
         assert_ne!(terminal.settings, S::defaults(CHIP));
-        assert_eq!(terminal.settings.check(), Ok(()));
+        assert!(terminal.settings.check(&mut Report::new(&mut |_| ())));
         let mut copy = S::defaults(0);
         for line in terminal.send("settings\n").lines() {
             let (key, value) = line.split_once(": ").unwrap();

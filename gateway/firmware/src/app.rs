@@ -2,12 +2,12 @@
 
 use core::cell::RefCell;
 
-use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued};
+use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, ScheduleError};
 use lora_icn_board::flash::Progress;
 use lora_icn_board::radio::{self, Handle, Locked, Radio};
 use lora_icn_board::{Identity, Led, clock};
 use lora_icn_console::store::StoreError;
-use lora_icn_console::{GatewaySettings, SettingError, Sink};
+use lora_icn_console::{GatewaySettings, Sink};
 use lora_icn_gateway::{DOWNLINK_FRAMES, Gateway, Memory, NODES, Port as _, Settings, SetupError};
 use micros::Instant;
 use static_cell::{ConstStaticCell, StaticCell};
@@ -17,7 +17,7 @@ use crate::port::Port;
 /// Why the gateway could not start.
 pub enum Problem {
     Settings(StoreError),
-    Schedule(SettingError),
+    Schedule(ScheduleError),
     Setup(SetupError),
 }
 

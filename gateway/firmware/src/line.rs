@@ -1,21 +1,19 @@
 //! The serial line to the host: ethos frames that carry NDN packets and the shell.
 
-use core::fmt::Write;
-
 use embassy_futures::select::select;
 use embassy_futures::yield_now;
 use ethos::Event;
 use lora_icn_board::serial::{Receiver, Serial};
 use lora_icn_board::{Reboot, Shell, clock, radio};
-use lora_icn_console::{GatewaySettings, Line, LineEditor};
+use lora_icn_console::{GatewaySettings, LineEditor, Report};
 use micros::{Duration, count};
 
-use crate::outbox::{self, Text};
+use crate::outbox;
 use crate::reports::Reports;
 
-/// Half of it, 0.35 s of the line, can wait while the core or a flash erase has the processor.
-const RECEIVE_BUFFER: usize = 8192;
-const SEND_BUFFER: usize = 256;
+/// Half of it, 130 ms of the line, can wait while the core or a flash erase has the processor.
+const RECEIVE_BUFFER: usize = 3072;
+const SEND_BUFFER: usize = 128;
 /// For the last words to reach the host.
 const BEFORE_REBOOT: Duration = Duration::from_millis(100);
 
@@ -35,13 +33,9 @@ pub async fn run(mut serial: Serial, shell: &'static mut Shell<GatewaySettings>,
         reports,
     };
     outbox::frame(app.borrow().port.link.hello());
-    Text.write_str("\nLoRa-ICN gateway; `help` lists the commands\n")
-        .ok();
+    outbox::text("\nLoRa-ICN gateway; `help` lists the commands\n");
     // What a user needs first is why the gateway may not be working.
-    let _ = console
-        .shell
-        .answer(Line::Text("status"), &mut console.reports, &mut Text)
-        .await;
+    console.take(b"status\n").await;
     loop {
         let mut port = serial.open(&mut received, &mut sending);
         select(
@@ -99,11 +93,13 @@ fn sort<const N: usize>(
 
 impl Console {
     async fn take(&mut self, text: &[u8]) {
+        let replies = &mut outbox::text;
+        let out = &mut Report::new(replies);
         for &byte in text {
             // The host's terminal shows what is typed, so the echo goes nowhere.
-            let no_echo = &mut heapless::String::<0>::new();
-            if let Some(line) = self.editor.push(byte, no_echo)
-                && let Some(Reboot) = self.shell.answer(line, &mut self.reports, &mut Text).await
+            let line = self.editor.push(byte, &mut Report::new(&mut |_| ()));
+            if let Some(line) = line
+                && let Some(Reboot) = self.shell.answer(line, &mut self.reports, out).await
             {
                 clock::until(clock::now() + BEFORE_REBOOT).await;
                 lora_icn_board::reboot();

@@ -19,6 +19,11 @@ use app::{App, Network, Problem};
 use port::Port;
 use reports::Reports;
 
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    lora_icn_board::crash_with_location(info)
+}
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
     static EXECUTOR: StaticCell<Executor> = StaticCell::new();
@@ -32,8 +37,7 @@ fn start(spawner: Spawner) {
     static APP: StaticCell<RefCell<App>> = StaticCell::new();
 
     let mut board = Board::new::<{ lora_icn_gateway::FLASH_PAGES }>();
-    let (shell, loaded) = Shell::load(board.identity, &mut board.log);
-    let shell = SHELL.init(shell);
+    let (shell, loaded) = Shell::load(SHELL.uninit(), board.identity, &mut board.log);
     let mut port = Port::new(board.log, board.random, &board.identity);
     let network = loaded
         .map_err(Problem::Settings)

@@ -1,16 +1,14 @@
 //! What waits to go to the host. Packets go first, so that console text never holds them up.
 
-use core::fmt;
-
 use embassy_futures::select::{Either, select};
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::pipe::Pipe;
 use lora_icn_board::serial::Sender;
 
-/// Whole frames, about 0.7 s of the line. One that does not fit is refused.
-static FRAMES: Pipe<ThreadModeRawMutex, 8192> = Pipe::new();
+/// Whole frames, about 0.35 s of the line. One that does not fit is refused.
+static FRAMES: Pipe<ThreadModeRawMutex, 4096> = Pipe::new();
 /// Holds the longest reply of the shell. Text that does not fit is lost.
-static TEXT: Pipe<ThreadModeRawMutex, 8192> = Pipe::new();
+static TEXT: Pipe<ThreadModeRawMutex, 3072> = Pipe::new();
 
 const CHUNK: usize = 128;
 
@@ -20,15 +18,10 @@ pub fn frame(mut bytes: impl Iterator<Item = u8> + Clone) -> bool {
         && bytes.all(|byte| FRAMES.try_write(&[byte]).is_ok())
 }
 
-pub struct Text;
-
-impl fmt::Write for Text {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            rest = &rest[TEXT.try_write(rest).or(Err(fmt::Error))?..];
-        }
-        Ok(())
+pub fn text(text: &str) {
+    let mut rest = text.as_bytes();
+    while let Ok(taken @ 1..) = TEXT.try_write(rest) {
+        rest = &rest[taken..];
     }
 }
 

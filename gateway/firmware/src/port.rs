@@ -7,7 +7,7 @@ use lora_icn_board::{Identity, Random};
 use lora_icn_console::Report;
 use lora_icn_gateway::Event;
 
-use crate::outbox::{self, Text};
+use crate::outbox;
 
 micros::counters! {
     pub struct Counters {
@@ -55,8 +55,8 @@ impl lora_icn_gateway::Port for Port {
     }
 
     fn event(&mut self, event: Event<'_>) {
-        let mut text = Text;
-        let mut out = Report::new(&mut text);
+        let console = &mut outbox::text;
+        let mut out = Report::new(console);
         match event {
             Event::Registered { node } => writeln!(out, "{node} registered"),
             Event::Refused { node, reason } => writeln!(out, "{node} refused: {reason}"),

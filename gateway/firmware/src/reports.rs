@@ -4,13 +4,13 @@ use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
 use lora_icn_board::clock;
-use lora_icn_console::{Board, Report, Slots};
+use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};
 use crate::port::Port;
 
 /// Nodes in one reply, which must fit the outbox.
-const PAGE: usize = 50;
+const PAGE: usize = 30;
 
 pub struct Reports(pub &'static RefCell<App>);
 
@@ -19,9 +19,9 @@ impl Reports {
         let App { network, port, .. } = &mut *self.0.borrow_mut();
         match network {
             Ok(network) => report(network, port, out),
-            Err(Problem::Settings(error)) => out.field("stopped", error),
-            Err(Problem::Schedule(error)) => out.field("stopped", error),
-            Err(Problem::Setup(error)) => out.field("stopped", error),
+            Err(Problem::Settings(error)) => out.message("stopped", error),
+            Err(Problem::Schedule(error)) => out.message("stopped", error),
+            Err(Problem::Setup(error)) => out.message("stopped", error),
         }
     }
 }
@@ -39,14 +39,14 @@ impl Board for Reports {
 
     fn counters(&mut self, out: &mut Report) {
         self.of_network(out, |Network { gateway, mac, .. }, port, out| {
-            out.counters("gateway", &mut gateway.counters().named());
-            out.counters("forwarder", &mut gateway.forwarder_counters().named());
+            out.counters("gateway", gateway.counters().named());
+            out.counters("forwarder", gateway.forwarder_counters().named());
             out.counters(
                 "line",
-                &mut port.link.counters().named().chain(port.counters.named()),
+                port.link.counters().named().chain(port.counters.named()),
             );
-            out.counters("mac", &mut mac.with(|mac| mac.counters()).named());
-            out.airtime(&mut |band| mac.with(|mac| mac.airtime(band, clock::now())));
+            out.counters("mac", mac.with(|mac| mac.counters()).named());
+            out.airtime(|band| mac.with(|mac| mac.airtime(band, clock::now())));
         });
     }
 
@@ -60,9 +60,7 @@ impl Board for Reports {
             ("nodes", Ok(skip)) => {
                 self.of_network(out, |net, port, out| nodes(net, port, skip, out))
             }
-            ("nodes", Err(_)) => {
-                out.field("error", &"give the number of nodes to skip: `nodes 50`")
-            }
+            ("nodes", Err(_)) => out.field("error", "give the number of nodes to skip: `nodes 30`"),
             _ => return false,
         }
         true
@@ -79,12 +77,12 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",
     };
-    out.field("state", &state);
+    out.field("state", state);
     out.number("nodes", status.nodes);
     out.number("backlog", status.backlog);
     match status.utc {
-        Some(micros) => out.field("unix_time", &(micros / 1_000_000)),
-        None => out.field("unix_time", &"unknown until a collector answers"),
+        Some(micros) => out.message("unix_time", &(micros / 1_000_000)),
+        None => out.field("unix_time", "unknown until a collector answers"),
     }
     out.number("boot", status.boot);
 }
@@ -98,7 +96,7 @@ fn nodes(network: &mut Network, port: &Port, skip: usize, out: &mut Report) {
     for node in nodes.by_ref().take(PAGE) {
         write!(out, "{}: heard {} s ago", node.name, node.silence.as_secs());
         if let Some(lease) = mac.with(|mac| mac.lease_of(node.device)) {
-            write!(out, ", {}", Slots(lease));
+            out.text(", ").lease(lease);
         }
         out.text("\n");
     }

@@ -56,7 +56,7 @@ fn start_node(
     identity: &Identity,
     port: &mut Port,
 ) -> Result<&'static mut Node, SetupError> {
-    static NODE: StaticCell<Node> = StaticCell::new();
+    static NODE: StaticCell<Result<Node, SetupError>> = StaticCell::new();
     let common = stored.common();
     let name = STREAM.parse().or(Err(SetupError::Streams))?;
     let stream = Stream::new(name, stored.mode(), stored.interval(), VALUE_SIZE);
@@ -64,8 +64,8 @@ fn start_node(
     settings.profile = common.profile();
     settings.max_delay = stored.max_delay();
     settings.streams.push(stream).or(Err(SetupError::Streams))?;
-    let place = NODE.uninit();
-    Node::new(settings, identity.reset_cause, port, clock::now()).map(|node| place.write(node))
+    let node = NODE.init_with(|| Node::new(settings, identity.reset_cause, port, clock::now()));
+    node.as_mut().map_err(|error| *error)
 }
 
 #[inline(never)]

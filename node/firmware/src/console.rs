@@ -1,8 +1,5 @@
 //! The shell on the serial port, which is closed while nobody types.
 
-use core::fmt::{self, Write};
-
-use embassy_futures::block_on;
 use embassy_futures::select::{Either3, select, select3};
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::signal::Signal;
@@ -36,7 +33,7 @@ pub async fn run(mut serial: Serial, shell: &'static mut Shell<NodeSettings>, mu
             Ending::Overrun => "\nerror: input was lost; send fewer lines at once\n",
             Ending::Reboot => "",
         };
-        Terminal(&mut port.sender).write_str(farewell).ok();
+        send(&mut port.sender, farewell);
         port.sender.flush().await.ok();
         drop(port);
         match ending {
@@ -61,10 +58,11 @@ async fn converse(
     node: &mut Reports,
     greeting: &str,
 ) -> Ending {
-    let out = &mut Terminal(&mut port.sender);
+    let terminal = &mut |text: &str| send(&mut port.sender, text);
+    let out = &mut Report::new(terminal);
     let mut editor = LineEditor::default();
     let mut line = Some(Line::Text(greeting));
-    Report::new(out).text("\nLoRa-ICN node; `help` lists the commands\n");
+    out.text("\nLoRa-ICN node; `help` lists the commands\n");
     let mut deadline = clock::now() + AWAKE;
     loop {
         if let Some(line) = line
@@ -82,7 +80,7 @@ async fn converse(
             }
             Either3::First(Err(_)) => return Ending::Overrun,
             Either3::Second(news) => {
-                write!(Report::new(out), "{news}\n{PROMPT}");
+                out.text(news).text("\n").text(PROMPT);
                 None
             }
             Either3::Third(()) => return Ending::Idle,
@@ -98,16 +96,11 @@ async fn await_silence(serial: &mut Serial) {
 }
 
 /// Waits for the line instead of buffering a reply. The radio task pre-empts the wait.
-struct Terminal<'a, 'd>(&'a mut Sender<'d>);
-
-impl Write for Terminal<'_, '_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for byte in text.bytes() {
-            if byte == b'\n' {
-                self.write_str("\r")?;
-            }
-            block_on(self.0.write(&[byte])).or(Err(fmt::Error))?;
+fn send(port: &mut Sender<'_>, text: &str) {
+    for byte in text.bytes() {
+        if byte == b'\n' {
+            send(port, "\r");
         }
-        Ok(())
+        while port.try_write(&[byte]) == Ok(0) {}
     }
 }

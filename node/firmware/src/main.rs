@@ -18,6 +18,11 @@ use app::{App, Network, Problem};
 use port::Port;
 use reports::Reports;
 
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    lora_icn_board::crash_with_trace()
+}
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
     static EXECUTOR: StaticCell<Executor> = StaticCell::new();
@@ -32,17 +37,14 @@ fn start(spawner: Spawner) {
     static APP: StaticCell<RefCell<App>> = StaticCell::new();
 
     let mut board = Board::new::<{ lora_icn_node::FLASH_PAGES }>();
-    let (shell, loaded) = Shell::load(board.identity, &mut board.log);
-    let shell = SHELL.init(shell);
+    let (shell, loaded) = Shell::load(SHELL.uninit(), board.identity, &mut board.log);
     let port = PORT.init(Port::new(board.log, board.sensors, board.random));
     let network = loaded
         .map_err(Problem::Settings)
         .and_then(|()| Network::start(shell.settings(), &board.identity, board.radio, port));
     let app = APP.init(RefCell::new(App::new(network, port, board.led)));
-    if let (Ok(core), Ok(console)) = (
-        app::run(app),
-        console::run(board.serial, shell, Reports(app)),
-    ) {
+    let console = console::run(board.serial, shell, Reports(app));
+    if let (Ok(core), Ok(console)) = (app::run(app), console) {
         spawner.spawn(core);
         spawner.spawn(console);
     }

@@ -19,8 +19,8 @@ impl Reports {
     fn of_network(&self, out: &mut Report, report: fn(&mut Network, &mut Report)) {
         match &mut self.0.borrow_mut().network {
             Ok(network) => report(network, out),
-            Err(Problem::Settings(error)) => out.field("stopped", error),
-            Err(Problem::Setup(error)) => out.field("stopped", error),
+            Err(Problem::Settings(error)) => out.message("stopped", error),
+            Err(Problem::Setup(error)) => out.message("stopped", error),
         }
     }
 }
@@ -32,8 +32,11 @@ impl Board for Reports {
         let temperature = sensors.centidegrees();
         let sign = if temperature < 0 { "-" } else { "" };
         let size = u32::from(temperature.unsigned_abs());
-        writeln!(out, "temperature: {sign}{}.{:02} C", size / 100, size % 100);
-        writeln!(out, "supply: {} mV", u32::from(sensors.supply_mv()));
+        out.key("temperature").text(sign).decimal(size / 100);
+        out.text(".").digits(size % 100, 10, 2).text(" C\n");
+        out.key("supply")
+            .decimal(sensors.supply_mv().into())
+            .text(" mV\n");
     }
 
     fn schedule(&mut self, out: &mut Report) {
@@ -42,24 +45,28 @@ impl Board for Reports {
 
     fn counters(&mut self, out: &mut Report) {
         self.of_network(out, |network, out| {
-            out.counters("node", &mut network.node.counters().named());
-            out.counters("mac", &mut network.mac.with(|mac| mac.counters()).named());
-            out.airtime(&mut |band| network.mac.with(|mac| mac.airtime(band, clock::now())));
+            out.counters("node", network.node.counters().named());
+            out.counters("mac", network.mac.with(|mac| mac.counters()).named());
+            out.airtime(|band| network.mac.with(|mac| mac.airtime(band, clock::now())));
         });
     }
 }
 
 fn status(network: &mut Network, out: &mut Report) {
     let (common, status) = (network.settings.common(), network.node.status());
-    writeln!(out, "stream: /{}/{}/{STREAM}", common.site(), common.name());
+    out.key("stream");
+    for component in [common.site().as_str(), common.name(), STREAM] {
+        out.text("/").text(component);
+    }
+    out.text("\n");
     let state = match network.mac.with(|mac| mac.is_synchronised()) {
         false => "searching",
         true if status.registered => "registered",
         true => "joining",
     };
-    out.field("state", &state);
+    out.field("state", state);
     if let Some(refusal) = &status.refusal {
-        out.field("refused", refusal);
+        out.message("refused", refusal);
     }
     if let Some([next, ..]) = status.next {
         out.number("next_reading", next);
@@ -70,10 +77,10 @@ fn status(network: &mut Network, out: &mut Report) {
 
 fn schedule(network: &mut Network, out: &mut Report) {
     let (Some(schedule), lease) = network.mac.with(|mac| (mac.schedule(), mac.lease())) else {
-        return out.field("schedule", &"none until a beacon is heard");
+        return out.field("schedule", "none until a beacon is heard");
     };
     out.schedule(&schedule);
     if let Some(lease) = lease {
-        out.field("slots", &lora_icn_console::Slots(lease));
+        out.key("slots").lease(lease).text("\n");
     }
 }

@@ -13,9 +13,9 @@ const MIN_PAGES: u32 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum MountError {
-    #[error("the flash holds a newer journal (version {0}): use newer firmware, or erase it")]
+    #[error("the flash holds a newer journal: use newer firmware, or erase it")]
     Version(u8),
-    #[error("a journal needs at least {MIN_PAGES} pages of flash")]
+    #[error("a journal needs at least 3 pages of flash")]
     TooSmall,
 }
 

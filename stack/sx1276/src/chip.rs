@@ -6,6 +6,24 @@ use crate::Error;
 use crate::config::{Config, Spreading, frequency_registers};
 use crate::registers::{self as reg, Mode};
 
+/// The part of the set-up that no setting changes.
+const FIXED: &[(u8, u8)] = &[
+    // The LoRa bit changes only in sleep.
+    (reg::OP_MODE, Mode::Sleep as u8),
+    (reg::OP_MODE, reg::LORA | Mode::Sleep as u8),
+    (reg::PA_RAMP, reg::PA_RAMP_40_US),
+    (reg::LNA, reg::LNA_MAX_GAIN_BOOSTED),
+    (reg::FIFO_TX_BASE_ADDR, 0),
+    (reg::FIFO_RX_BASE_ADDR, 0),
+    (reg::MODEM_CONFIG_1, reg::BW_125_CR_4_5_EXPLICIT),
+    // Errata 2.1, sensitivity: the value for bandwidths below 500 kHz.
+    (reg::HIGH_BW_OPTIMIZE_1, 0x03),
+    // Errata 2.3, spurious reception: a fixed intermediate frequency at 125 kHz.
+    (reg::DETECT_OPTIMIZE, reg::SF7_TO_12_WITHOUT_AUTOMATIC_IF),
+    (reg::IF_FREQ_2, 0x40),
+    (reg::IF_FREQ_1, 0x00),
+];
+
 pub(crate) struct Chip<Spi>(pub Spi);
 
 impl<Spi: SpiDevice> Chip<Spi> {
@@ -62,29 +80,16 @@ impl<Spi: SpiDevice> Chip<Spi> {
     pub fn configure(&mut self, config: &Config) -> Result<(), Error> {
         let power = config.amplifier.registers()?;
         let [preamble_msb, preamble_lsb] = config.preamble_symbols.to_be_bytes();
-        // The LoRa bit changes only in sleep.
-        self.write(reg::OP_MODE, Mode::Sleep as u8)?;
-        self.set_mode(Mode::Sleep)?;
-        let detect = self.read(reg::DETECT_OPTIMIZE)?;
+
+        self.write_each(FIXED)?;
         self.write_each(&[
             (reg::PA_CONFIG, power.config),
             (reg::PA_DAC, power.dac),
             (reg::OCP, power.ocp),
-            (reg::PA_RAMP, reg::PA_RAMP_40_US),
-            (reg::LNA, reg::LNA_MAX_GAIN_BOOSTED),
-            (reg::FIFO_TX_BASE_ADDR, 0),
-            (reg::FIFO_RX_BASE_ADDR, 0),
-            (reg::MODEM_CONFIG_1, reg::BW_125_CR_4_5_EXPLICIT),
             (reg::PREAMBLE_MSB, preamble_msb),
             (reg::PREAMBLE_LSB, preamble_lsb),
             (reg::MAX_PAYLOAD_LENGTH, config.max_frame),
             (reg::SYNC_WORD, config.sync_word),
-            // Errata 2.1, sensitivity: the value for bandwidths below 500 kHz.
-            (reg::HIGH_BW_OPTIMIZE_1, 0x03),
-            // Errata 2.3, spurious reception: a fixed intermediate frequency at 125 kHz.
-            (reg::DETECT_OPTIMIZE, detect & !reg::AUTOMATIC_IF_ON),
-            (reg::IF_FREQ_2, 0x40),
-            (reg::IF_FREQ_1, 0x00),
         ])
     }
 

@@ -109,11 +109,17 @@ impl Spreading {
     }
 
     pub fn symbols(self, count: u32) -> Duration {
-        Duration::from_micros(u64::from(count) << (self.0 + 3))
+        Duration::from_micros(u64::from(count) * u64::from(self.symbol_micros()))
     }
 
-    pub fn symbols_covering(self, time: Duration) -> u64 {
-        time.as_micros().div_ceil(1 << (self.0 + 3))
+    /// `None` for over 71 minutes.
+    pub fn symbols_covering(self, time: Duration) -> Option<u32> {
+        let micros = u32::try_from(time.as_micros()).ok()?;
+        Some(micros.div_ceil(self.symbol_micros()))
+    }
+
+    fn symbol_micros(self) -> u32 {
+        8 << self.0
     }
 
     /// A few symbols more than a frame of `length` bytes takes (section 4.1.1.7).

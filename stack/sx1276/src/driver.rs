@@ -20,7 +20,7 @@ const CALIBRATION: Duration = Duration::from_millis(20);
 const CRYSTAL_START: Duration = Duration::from_micros(500);
 /// The range of the chip's own receive timeout. A longer window is timed here.
 const MIN_TIMEOUT_SYMBOLS: u16 = 4;
-const MAX_TIMEOUT_SYMBOLS: u16 = 1023;
+const MAX_TIMEOUT_SYMBOLS: u32 = 1023;
 /// How long the chip may overrun its receive timeout, and how long a detection may take.
 const GRACE_SYMBOLS: u32 = 4;
 
@@ -81,9 +81,8 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
         self.pause(RESET_PULSE).await;
         self.reset.set_high().or(Err(Error::Bus))?;
         self.pause(RESET_RECOVERY).await;
-        match self.chip.read(reg::VERSION)? {
-            reg::SX1276_VERSION => {}
-            other => return Err(Error::Missing(other)),
+        if self.chip.read(reg::VERSION)? != reg::SX1276_VERSION {
+            return Err(Error::Missing);
         }
 
         // The chip calibrates itself for 434 MHz only, and only FSK standby can repeat that.
@@ -186,9 +185,9 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
                 Ok(length @ 1..) => (Mode::Transmit, self.frame_limit(spreading, length)),
                 _ => return Err(Error::Unsupported),
             },
-            Operation::Receive { window } => match spreading.symbols_covering(window).try_into() {
-                Ok(symbols @ ..=MAX_TIMEOUT_SYMBOLS) => {
-                    timeout = timeout.max(symbols);
+            Operation::Receive { window } => match spreading.symbols_covering(window) {
+                Some(symbols @ ..=MAX_TIMEOUT_SYMBOLS) => {
+                    timeout = timeout.max(symbols as u16);
                     let limit = spreading.symbols(u32::from(timeout) + GRACE_SYMBOLS);
                     (Mode::ReceiveSingle, limit)
                 }

@@ -72,8 +72,8 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("no SX1276 answers (version {0}, not 18); check that the shield is seated")]
-    Missing(u8),
+    #[error("no SX1276 answers; check that the shield is seated")]
+    Missing,
     #[error("the SX1276 lost its settings; check its supply and the SPI wires")]
     Lost,
     #[error("the SX1276 missed a deadline; check its supply")]

@@ -79,8 +79,8 @@ pub const RX_PAYLOAD_CRC_ON: u8 = 0x04;
 pub const LOW_DATA_RATE_OPTIMIZE: u8 = 0x08;
 pub const AGC_AUTO_ON: u8 = 0x04;
 
-// DETECT_OPTIMIZE
-pub const AUTOMATIC_IF_ON: u8 = 0x80;
+/// DETECT_OPTIMIZE: its value after a reset, less bit 7.
+pub const SF7_TO_12_WITHOUT_AUTOMATIC_IF: u8 = 0x43;
 
 // IMAGE_CAL
 pub const IMAGE_CAL_START: u8 = 0x40;

@@ -128,7 +128,7 @@ fn a_missing_shield_is_named() {
         rig.bench.model().absent = Some(level);
         assert_eq!(rig.prepare(HELLO), Err(Error::Lost));
         let error = rig.reset().unwrap_err();
-        assert_eq!(error, Error::Missing(level));
+        assert_eq!(error, Error::Missing);
         assert!(error.to_string().contains("shield"));
         assert_eq!(rig.prepare(HELLO), Err(Error::Order));
     }

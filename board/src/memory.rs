@@ -1,0 +1,55 @@
+//! The compiler's copy and fill routines (Arm run-time ABI, 4.3.4), in under 100 bytes. Those
+//! that come with Rust are unrolled and take 4 kB of the node's 80.
+//!
+//! A Cortex-M4 loads and stores words at any address, so one loop serves every alignment.
+
+core::arch::global_asm!(
+    ".section .text.memory, \"ax\"",
+    ".macro entry names:vararg",
+    ".irp name, \\names",
+    ".global __aeabi_\\name",
+    ".type __aeabi_\\name, %function",
+    ".thumb_func",
+    "__aeabi_\\name:",
+    ".endr",
+    ".endm",
+    // (to, from, length): backwards if `to` lies inside the source, otherwise as a copy.
+    "entry memmove, memmove4, memmove8",
+    "    subs r3, r0, r1",
+    "    cmp r3, r2",
+    "    bhs 2f",
+    "1:  subs r2, #1",
+    "    ldrb r3, [r1, r2]",
+    "    strb r3, [r0, r2]",
+    "    bne 1b",
+    "    bx lr",
+    // (to, from, length): whole words, then the last bytes.
+    "1:  ldr r3, [r1], #4",
+    "    str r3, [r0], #4",
+    "entry memcpy, memcpy4, memcpy8",
+    "2:  subs r2, #4",
+    "    bhs 1b",
+    "    adds r2, #4",
+    "    beq 4f",
+    "3:  ldrb r3, [r1], #1",
+    "    strb r3, [r0], #1",
+    "    subs r2, #1",
+    "    bne 3b",
+    "4:  bx lr",
+    // (to, length) and (to, length, value), in the same way.
+    "entry memclr, memclr4, memclr8",
+    "    movs r2, #0",
+    "entry memset, memset4, memset8",
+    "    bfi r2, r2, #8, #8",
+    "    bfi r2, r2, #16, #16",
+    "    b 2f",
+    "1:  str r2, [r0], #4",
+    "2:  subs r1, #4",
+    "    bhs 1b",
+    "    adds r1, #4",
+    "    beq 4f",
+    "3:  strb r2, [r0], #1",
+    "    subs r1, #1",
+    "    bne 3b",
+    "4:  bx lr",
+);
