@@ -4,10 +4,12 @@
 //! interrupts; and thread mode, where the protocol core and the shell take turns.
 #![no_std]
 
+mod bell;
+mod builtins;
 pub mod clock;
 mod dk;
 pub mod flash;
-mod memory;
+
 pub mod radio;
 mod random;
 mod reset;

@@ -17,11 +17,11 @@ use embassy_nrf::peripherals::SPI2;
 use embassy_sync::blocking_mutex::CriticalSectionMutex;
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
 use embassy_sync::mutex::Mutex;
-use embassy_sync::signal::Signal;
 use micros::{Duration, Instant, count};
 use static_cell::StaticCell;
 use sx1276::{Channel, Error, Sx1276, Wiring};
 
+use crate::bell::Bell;
 use crate::clock::{self, Rtc};
 use crate::dk::{AMPLIFIER, RadioPins};
 use crate::spi::Spi;
@@ -62,8 +62,8 @@ static CONDITION: CriticalSectionMutex<Cell<Option<Condition>>> =
 static QUIET_UNTIL: CriticalSectionMutex<Cell<Instant>> =
     CriticalSectionMutex::new(Cell::new(Instant::NEVER));
 static REPORT_SLEEP: AtomicBool = AtomicBool::new(false);
-static WAKE_RADIO: Signal<CriticalSectionRawMutex, ()> = Signal::new();
-static WAKE_CORE: Signal<CriticalSectionRawMutex, ()> = Signal::new();
+static WAKE_RADIO: Bell = Bell::new();
+static WAKE_CORE: Bell = Bell::new();
 
 #[embassy_nrf::interrupt]
 unsafe fn EGU1_SWI1() {
@@ -96,11 +96,11 @@ pub(crate) fn report_next_sleep() {
 
 /// Asks for the protocol core to be polled.
 pub fn wake_core() {
-    WAKE_CORE.signal(());
+    WAKE_CORE.ring();
 }
 
 pub(crate) fn core_woken() -> impl Future<Output = ()> {
-    WAKE_CORE.wait()
+    WAKE_CORE.heard()
 }
 
 /// The radio, before it has a MAC.
@@ -109,7 +109,7 @@ pub struct Radio(&'static mut Driver);
 impl Radio {
     pub(crate) fn new(spi: Peri<'static, SPI2>, pins: RadioPins) -> Self {
         static DRIVER: StaticCell<Driver> = StaticCell::new();
-let wiring = Wiring {
+        let wiring = Wiring {
             spi: Spi::new(spi, pins.spi),
             reset: Output::new(pins.reset, Level::High, OutputDrive::Standard0Disconnect1),
             antenna: pins
@@ -143,7 +143,7 @@ impl<M> Handle<M> {
     /// Lets the radio task act on what the core has queued. This also feeds the watchdog, by way
     /// of that task, so that either one hanging resets the board.
     pub fn resume(&self) {
-        WAKE_RADIO.signal(());
+        WAKE_RADIO.ring();
     }
 }
 
@@ -186,7 +186,7 @@ async fn radio_task(driver: &'static mut Driver, mac: &'static AnyMac) {
 async fn serve(driver: &mut Driver, mac: &AnyMac) -> Result<core::convert::Infallible, Error> {
     let mut buffer = [0; port::MAX_FRAME];
     loop {
-        if WAKE_RADIO.try_take().is_some() {
+        if WAKE_RADIO.take() {
             watchdog::feed();
         }
         let step = next_step(&mut *mac.lock().await);
@@ -225,7 +225,7 @@ async fn rest(deadline: Instant) {
     if deadline - clock::now() > flash::MIN_GAP && REPORT_SLEEP.swap(false, Ordering::Relaxed) {
         wake_core();
     }
-    if let Either::First(()) = select(WAKE_RADIO.wait(), clock::until(deadline)).await {
+    if let Either::First(()) = select(WAKE_RADIO.heard(), clock::until(deadline)).await {
         watchdog::feed();
     }
     QUIET_UNTIL.lock(|quiet| quiet.set(Instant::ZERO));
@@ -258,7 +258,7 @@ async fn run(
     }
     driver.fire()?;
     loop {
-        if let Either::First(result) = select(driver.finish(buffer), WAKE_RADIO.wait()).await {
+        if let Either::First(result) = select(driver.finish(buffer), WAKE_RADIO.heard()).await {
             return result.map(Some);
         }
         watchdog::feed();

@@ -12,7 +12,7 @@ pub struct Random(&'static mut ChaCha20Rng);
 impl Random {
     pub(crate) fn new(source: Peri<'static, RNG>) -> Self {
         static GENERATOR: StaticCell<ChaCha20Rng> = StaticCell::new();
-let mut source = Rng::new_blocking(source);
+        let mut source = Rng::new_blocking(source);
         source.set_bias_correction(true);
         let mut seed = [0; 32];
         source.blocking_fill_bytes(&mut seed);

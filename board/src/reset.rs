@@ -86,7 +86,11 @@ unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
 
 fn crash_at(addresses: &[u32]) -> ! {
     crash(&|out| {
-        for &address in addresses { if address < flash::IMAGE_END { out.text(" ").digits(address, 16, 1); } }
+        for &address in addresses {
+            if address < flash::IMAGE_END {
+                out.text(" ").digits(address, 16, 1);
+            }
+        }
     })
 }
 

@@ -39,11 +39,17 @@ impl<S: Settings> Shell<S> {
     /// Loads the settings, before the radio starts. A board that has changed its role starts
     /// with an empty log. After an error the shell works, with the defaults.
     #[inline(never)]
-    pub fn load(place: &'static mut MaybeUninit<Self>, identity: Identity, log: &mut Region) -> (&'static mut Self, Result<(), StoreError>) { let shell = place.write(Self {
+    pub fn load(
+        place: &'static mut MaybeUninit<Self>,
+        identity: Identity,
+        log: &mut Region,
+    ) -> (&'static mut Self, Result<(), StoreError>) {
+        let shell = place.write(Self {
             identity,
             flash: Region::settings(),
             stored: S::defaults(identity.chip_id),
-            changed: false, });
+            changed: false,
+        });
         let result = store::load(&shell.flash, identity.chip_id).and_then(|stored| {
             match stored {
                 Stored::Found(settings) => {

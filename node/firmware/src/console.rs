@@ -1,6 +1,6 @@
 //! The shell on the serial port, which is closed while nobody types.
 
-use embassy_futures::select::{Either3, select, select3};
+use embassy_futures::select::{Either3, select3};
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::signal::Signal;
 use lora_icn_board::serial::{Open, Sender, Serial};
@@ -38,7 +38,7 @@ pub async fn run(mut serial: Serial, shell: &'static mut Shell<NodeSettings>, mu
         drop(port);
         match ending {
             Ending::Idle => serial.activity().await,
-            Ending::Overrun => await_silence(&mut serial).await,
+            Ending::Overrun => {}
             Ending::Reboot => lora_icn_board::reboot(),
         }
         NEWS.reset();
@@ -86,13 +86,6 @@ async fn converse(
             Either3::Third(()) => return Ending::Idle,
         };
     }
-}
-
-/// Lets the rest of a paste go by, since the tail of a line could be taken for a command.
-async fn await_silence(serial: &mut Serial) {
-    const SILENCE: Duration = Duration::from_millis(200);
-    let quiet = || clock::until(clock::now() + SILENCE);
-    while select(serial.activity(), quiet()).await.is_first() {}
 }
 
 /// Waits for the line instead of buffering a reply. The radio task pre-empts the wait.

@@ -15,7 +15,8 @@ macro_rules! counters {
             /// Each counter with its name.
             pub fn named(&self) -> impl Iterator<Item = (&'static str, u32)> + use<> {
                 const NAMES: &[&str] = &[$(stringify!($field)),*];
-                NAMES.iter().copied().zip([$(self.$field),*])
+                let counts = [$(self.$field),*];
+                (0..NAMES.len()).map(move |index| (NAMES[index], counts[index]))
             }
         }
     };

@@ -201,6 +201,7 @@ impl<'a> Reader<'a> {
         Some(bytes.fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn u8(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()
     }
