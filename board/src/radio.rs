@@ -61,6 +61,7 @@ static CONDITION: CriticalSectionMutex<Cell<Option<Condition>>> =
 /// When the radio task next has work, while it sleeps. Before it starts it has none.
 static QUIET_UNTIL: CriticalSectionMutex<Cell<Instant>> =
     CriticalSectionMutex::new(Cell::new(Instant::NEVER));
+static STARTING: AtomicBool = AtomicBool::new(false);
 static REPORT_SLEEP: AtomicBool = AtomicBool::new(false);
 static WAKE_RADIO: Bell = Bell::new();
 static WAKE_CORE: Bell = Bell::new();
@@ -75,9 +76,14 @@ pub(crate) fn condition() -> Condition {
     CONDITION.lock(Cell::get).unwrap_or_default()
 }
 
-/// False while the chip does not answer. The core is woken when this changes.
-pub fn is_working() -> bool {
-    condition().failure.is_none()
+/// Why the radio is out of use. The core is woken when this changes.
+pub fn failure() -> Option<Error> {
+    condition().failure
+}
+
+/// Whether it is too early to tell if there is a radio.
+pub(crate) fn is_starting() -> bool {
+    STARTING.load(Ordering::Relaxed)
 }
 
 fn note(change: impl FnOnce(&mut Condition)) {
@@ -128,6 +134,7 @@ impl Radio {
     /// Starts the radio task.
     pub fn start<M: Mac + Send>(self, mac: &'static Locked<M>) -> Handle<M> {
         QUIET_UNTIL.lock(|quiet| quiet.set(Instant::ZERO));
+        STARTING.store(true, Ordering::Relaxed);
         interrupt::EGU1_SWI1.set_priority(crate::RADIO_PRIORITY);
         if let Ok(task) = radio_task(self.0, mac) {
             EXECUTOR.start(interrupt::EGU1_SWI1).spawn(task);
@@ -167,6 +174,7 @@ async fn radio_task(driver: &'static mut Driver, mac: &'static AnyMac) {
             note(|condition| condition.failure = failure);
             wake_core();
         }
+        STARTING.store(false, Ordering::Relaxed);
         if failure.is_some() {
             let retry = clock::now() + RETRY;
             while clock::now() < retry {

@@ -78,6 +78,9 @@ impl<S: Settings> Shell<S> {
         firmware: &mut dyn Board,
         out: &mut Report<'_>,
     ) -> Option<Reboot> {
+        while radio::is_starting() {
+            yield_now().await;
+        }
         let board = &mut Reports {
             identity: &self.identity,
             changed: self.changed,

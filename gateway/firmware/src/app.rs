@@ -7,11 +7,12 @@ use lora_icn_board::flash::Progress;
 use lora_icn_board::radio::{self, Handle, Locked, Radio};
 use lora_icn_board::{Identity, Led, clock};
 use lora_icn_console::store::StoreError;
-use lora_icn_console::{GatewaySettings, Sink};
+use lora_icn_console::{GatewaySettings, Report, Sink};
 use lora_icn_gateway::{DOWNLINK_FRAMES, Gateway, Memory, NODES, Port as _, Settings, SetupError};
 use micros::Instant;
 use static_cell::{ConstStaticCell, StaticCell};
 
+use crate::outbox;
 use crate::port::Port;
 
 /// Why the gateway could not start.
@@ -91,8 +92,10 @@ fn start_mac(config: CoordinatorConfig) -> &'static Locked<Coordinator<'static>>
 pub struct App {
     pub network: Result<Network, Problem>,
     pub port: Port,
-    /// Lit while the gateway sends beacons.
+    /// Lit while the radio works.
     pub led: Led,
+    /// What the console was last told.
+    pub radio_failing: bool,
 }
 
 impl App {
@@ -113,7 +116,14 @@ impl App {
         let Network { gateway, mac, .. } = self.network.as_mut().ok()?;
         let deadline = gateway.poll(clock::now(), mac, &mut self.port);
         mac.resume();
-        self.led.set(radio::is_working());
+        let failure = radio::failure();
+        self.led.set(failure.is_none());
+        let was_failing = core::mem::replace(&mut self.radio_failing, failure.is_some());
+        match failure {
+            Some(error) if !was_failing => Report::new(&mut outbox::text).message("radio", &error),
+            None if was_failing => outbox::text("radio: ok\n"),
+            _ => {}
+        }
         let progress = gateway.flash_op().map(|op| self.port.log.advance(op));
         if progress == Some(Progress::Done) {
             gateway.flash_done();

@@ -46,6 +46,7 @@ fn start(spawner: Spawner) {
         network,
         port,
         led: board.led,
+        radio_failing: false,
     }));
     if let (Ok(core), Ok(line)) = (app::run(app), line::run(board.serial, shell, Reports(app))) {
         spawner.spawn(core);

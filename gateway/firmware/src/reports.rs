@@ -3,7 +3,7 @@
 use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
-use lora_icn_board::clock;
+use lora_icn_board::{clock, radio};
 use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};
@@ -74,6 +74,7 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     );
     writeln!(out, "prefix: /{}/{}", common.site(), common.name());
     let state = match status.is_full {
+        _ if radio::failure().is_some() => "no radio",
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",
     };

@@ -25,3 +25,6 @@ pub use settings::{Settings, SetupError, Stream};
 
 /// The size of the log on a board. It holds about 9,000 readings of up to 4 bytes.
 pub const FLASH_PAGES: u32 = 64;
+
+/// Without it, code that only experiments reach is left out, and settings that need it are refused.
+const VARIANTS: bool = cfg!(feature = "variants");

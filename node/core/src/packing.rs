@@ -3,9 +3,10 @@
 use dsme_lora::{MAX_PAYLOAD, Ticket};
 use icn_dsme::notice::Notice;
 use icn_dsme::run::{Entry, Run};
-use icn_dsme::{MAX_PACKET, Mode, Reading, StreamId, lowpan};
+use icn_dsme::{MAX_PACKET, Mode, Profile, Reading, StreamId, lowpan};
 use journal::Position;
 
+use crate::VARIANTS;
 use crate::link::Context;
 use crate::log::{Found, Log, MAX_RECORD};
 
@@ -54,7 +55,7 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let mut taken = 0;
     for item in items {
         let entry = log.read(cx.port, item.position, record);
-        match (entry, cx.profile.mapping.indication) {
+        match (entry, cx.profile.mapping.indication.filter(|_| VARIANTS)) {
             (Some(entry), Some(access)) if is_pushed(cx, item, &entry) => {
                 if taken > 0 {
                     break;
@@ -95,7 +96,11 @@ pub(crate) fn encode<'b>(
             .push(cx.declaration, &entry)
             .then(|| run.finish().ok())?;
     }
-    let reading = Reading::from_entry(&entry, cx.declaration, cx.profile)?;
-    let wire = reading.emit(cx.profile.signer(), second).ok()?;
-    lowpan::pack_data(wire, cx.contexts(), first).ok()
+    let (profile, contexts) = match VARIANTS {
+        true => (cx.profile, cx.contexts()),
+        false => (&Profile::PAPER, None),
+    };
+    let reading = Reading::from_entry(&entry, cx.declaration, profile)?;
+    let wire = reading.emit(profile.signer(), second).ok()?;
+    lowpan::pack_data(wire, contexts, first).ok()
 }

@@ -18,7 +18,7 @@ struct Timer {
 
 impl Timer {
     fn advance(&mut self, now: Instant, random: u64) {
-        if self.exponential {
+        if crate::VARIANTS && self.exponential {
             self.base += exponential(self.interval, random as u32);
             self.due = self.base;
         } else {

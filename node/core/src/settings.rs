@@ -54,6 +54,8 @@ pub enum SetupError {
     Streams,
     #[error("two stream names have the same hash in the log: rename one")]
     SimilarNames,
+    #[error("these settings need the `variants` feature")]
+    Variant,
     #[error(transparent)]
     Flash(#[from] journal::MountError),
 }
@@ -71,7 +73,18 @@ impl Settings {
         }
     }
 
+    fn is_standard(&self) -> bool {
+        let profile = &self.profile;
+        let switches = (profile.custody, profile.digest);
+        switches == (profile.compression, profile.compression)
+            && profile.mapping.indication.is_none()
+            && !self.streams.iter().any(|stream| stream.exponential)
+    }
+
     pub(crate) fn declare(&self, port: &mut dyn Port) -> Result<Declaration, SetupError> {
+        if !crate::VARIANTS && !self.is_standard() {
+            return Err(SetupError::Variant);
+        }
         let declare = |(index, stream): (usize, &Stream)| Declared {
             name: stream.name.clone(),
             load: Load {
