@@ -170,7 +170,10 @@ impl Outbox {
         }
         let mapping = cx.profile.mapping;
         let uses_slots = mapping.indication.unwrap_or(mapping.data_up) == Access::Slot;
-        if let Some(at) = self.flights.iter().rposition(|f| f.ticket.is_some()) {
+        // A reply that goes another way than indications neither waits for one nor displaces it.
+        let goes_apart = mapping.indication.is_some_and(|way| way != mapping.data_up);
+        let queued = self.flights.iter().rposition(|f| f.ticket.is_some());
+        if let Some(at) = queued.filter(|_| !goes_apart || self.replies.is_empty()) {
             if !uses_slots {
                 return;
             }
