@@ -95,6 +95,10 @@ impl Baseline<'_> {
             return;
         }
         let node = &mut self.nodes[index];
+        self.samples.set(index, node.arrivals.next());
+        if now < self.scenario.first_reading {
+            return;
+        }
         node.supply.wake(now);
         let (id, value) = ((index, node.next_number), node.sensor.sample());
         self.record.readings.produce(id, now);
@@ -105,7 +109,6 @@ impl Baseline<'_> {
         }
         node.queue.push_back((node.next_number, value));
         node.next_number += 1;
-        self.samples.set(index, node.arrivals.next());
         if node.phase == Phase::Idle {
             self.send(now, index);
         }

@@ -43,6 +43,9 @@ struct Probe {
     supply_mv: u16,
     /// Of the names that it fetches.
     prefix: ndn::NameBuf,
+    /// The sensor gives no value before the scenario's warm-up is over.
+    first_reading: Instant,
+    is_warm: bool,
     last_value: Vec<u8>,
     /// Sampled, and not yet known to be in flash.
     pending: Option<Sample>,
@@ -62,6 +65,9 @@ impl Sensor for Probe {
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
+        if !self.is_warm {
+            return Err(SensorError);
+        }
         self.last_value = self.thermometer.sample();
         value.copy_from_slice(&self.last_value);
         Ok(value.len())
@@ -86,6 +92,7 @@ impl Flash for Pins<'_> {
 
 impl Port for Pins<'_> {
     fn sensor(&mut self, _stream: usize) -> &mut dyn Sensor {
+        self.probe.is_warm = self.now >= self.probe.first_reading;
         self.probe
     }
 
@@ -172,6 +179,8 @@ impl NodeBoard {
             ),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
             prefix: scenario.prefix(index).parse().expect("labels make a name"),
+            first_reading: scenario.first_reading,
+            is_warm: false,
             last_value: Vec::new(),
             pending: None,
             sightings: Vec::new(),

@@ -107,6 +107,9 @@ impl Requests {
             }
             let series = &mut self.series[node];
             self.due.set(node, series.arrivals.next());
+            if now < self.scenario.first_reading {
+                return None;
+            }
             if series.is_busy {
                 let was_overdue = std::mem::replace(&mut series.is_overdue, true);
                 record.count("consumer", [("requests_skipped", was_overdue)]);

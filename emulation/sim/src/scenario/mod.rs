@@ -51,6 +51,8 @@ pub struct Scenario {
     pub(crate) profile: Profile,
     pub(crate) duration: Duration,
     pub(crate) drain: Duration,
+    /// Readings that fall due before this are left out.
+    pub(crate) first_reading: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
     pub(crate) spreading_factor: u8,
@@ -191,6 +193,11 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
     let drain = keys
         .get("drain", duration)
         .unwrap_or(Duration::from_secs(600));
+    let warm_up = keys.get("warm_up", duration).unwrap_or_default();
+    if warm_up >= length {
+        let remedy = "shorten it, or lengthen `duration`, which includes it";
+        keys.refuse("warm_up", problem("it leaves no time for readings", remedy));
+    }
     let site = keys
         .get("site", label)
         .unwrap_or_else(|| "lora".parse().expect("a valid label"));
@@ -219,6 +226,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         profile,
         duration: length,
         drain,
+        first_reading: Instant::ZERO + warm_up,
         seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
         site,
         spreading_factor,

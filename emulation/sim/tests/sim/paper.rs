@@ -99,6 +99,29 @@ fn every_mapping_of_chapter_5_carries_readings() {
 }
 
 #[test]
+fn a_reply_in_the_cap_leaves_the_slot_to_the_next_indication() {
+    let settings = [
+        "duration=3h",
+        "nodes=[{interval='40s'}]",
+        "mapping.indication=slot",
+        "mapping.data_up=cap",
+    ];
+    let summary = simulate(PAPER, &settings);
+    assert_eq!(summary.delivered, summary.produced);
+    // One cycle until the indication's slot, and one until the Interest's.
+    assert!(summary.latency_s.max.unwrap() < 70.0);
+}
+
+#[test]
+fn nothing_is_produced_during_the_warm_up() {
+    for kind in ["nodes.mode=push", "nodes.mode=pull", "network=lorawan"] {
+        let settings = ["duration=1h", "warm_up=40m", "nodes=[{}]", kind];
+        let summary = simulate(PAPER, &settings);
+        assert_eq!((summary.produced, summary.delivered), (20, 20), "{kind}");
+    }
+}
+
+#[test]
 fn nodes_fetch_by_unicast_or_share_a_broadcast() {
     for interest in ["mapping.interest_up=cap", "mapping.interest_up=slot"] {
         let unicast = simulate(FETCH, &[interest, "duration=4h"]);
