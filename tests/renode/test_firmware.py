@@ -36,10 +36,10 @@ def pull(site, temperature):
     wait = Wait.parse(content)
     site.emulation.run_for(wait.delay_ms / 1000)
     answers = [sent for sent in site.emulation.transmissions[before:] if sent.board == "n2"]
-    with site.emulation.running():
+    with site.emulation.running(speed=10):
         name, content, _ = site.app.fetch(wait.name)
     assert celsius(content) == temperature
-    assert answers, "the WAIT ended before the answer came"
+    assert any(content in sent.frame for sent in answers), "the WAIT ended before the answer came"
     return int(name.removeprefix("/lora/n2/temp/"))
 
 

@@ -4,7 +4,7 @@ The boards have no firmware. The tests play the driver, with numbers from the da
 """
 
 import pytest
-from lora_icn_renode import BoardSpec, Emulation
+from lora_icn_renode import BoardSpec, Emulation, EmulationError
 
 SLEEP, STANDBY, TRANSMIT, LISTEN, LISTEN_ONCE, DETECT = 0x80, 0x81, 0x83, 0x85, 0x86, 0x87
 TIMEOUT, RX_DONE, CRC_ERROR, HEADER, TX_DONE, CAD_DONE, CAD_BUSY = 128, 64, 32, 16, 8, 4, 1
@@ -266,3 +266,10 @@ def test_a_power_cut_tears_the_word_being_written(bench, radios):
 def test_an_address_without_a_model_is_reported(bench, radios):
     radios[0].board.write(0x40027500, 1)
     assert "40027500" in bench.run_until(bench.take_violations, "Renode's log", 600, speed=10)[0]
+
+
+def test_a_second_emulation_cannot_take_the_ports_of_the_first(bench):
+    port = bench.boards["a"].port
+    with pytest.raises(EmulationError, match="another emulation"):
+        Emulation([BoardSpec("a", None)], port.parent)
+    assert port.exists()

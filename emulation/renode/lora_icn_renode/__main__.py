@@ -23,9 +23,9 @@ NEXT_STEPS = """
 In other terminals:
 
   target/release/lora-icn bridge {gateway} --listen tcp://127.0.0.1:6363
-      joins the gateway to NDN and shows its console; type `nodes` there for the nodes' names
+      joins the gateway to NDN and shows its console; wait a minute or two for `NAME registered`
   target/release/lora-icn get /lora/NAME/temp/latest --via tcp://127.0.0.1:6363
-      fetches a node's temperature, once it has registered and pushed its first reading
+      fetches that node's temperature
   screen {node} 115200
       opens a node's shell; press Enter to wake it, then type `help`
 

@@ -1,6 +1,7 @@
 """Boards that share the air and a virtual clock."""
 
 import contextlib
+import fcntl
 import os
 import select
 import threading
@@ -31,7 +32,13 @@ class Emulation:
         self._violations: list[str] = []
 
         with contextlib.ExitStack() as stack:
-            self._events = stack.enter_context((folder / "events.log").open("w", buffering=1))
+            self._events = stack.enter_context((folder / "events.log").open("a", buffering=1))
+            try:
+                fcntl.flock(self._events, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message = f"another emulation uses {folder}: end it, or choose another folder"
+                raise EmulationError(message) from None
+            self._events.truncate(0)
             self.boards: dict[str, Board] = {}
             stack.callback(self._close_ports)
             firmware = {spec.name: spec.firmware for spec in specs}
