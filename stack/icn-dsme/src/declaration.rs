@@ -105,7 +105,7 @@ impl Declaration {
         let mut declaration = Self {
             site: Label::from_bytes(reader.counted()?)?,
             node: Label::from_bytes(reader.counted()?)?,
-            max_delay: reader.optional()?.map(Duration::from_millis),
+            max_delay: reader.optional()?.map(duration).transpose()?,
             first_slot: reader.optional()?,
             streams: heapless::Vec::new(),
         };
@@ -114,7 +114,7 @@ impl Declaration {
                 name: Label::from_bytes(reader.counted()?)?,
                 load: Load {
                     mode: Mode::read(reader)?,
-                    interval: Duration::from_millis(reader.number()?),
+                    interval: duration(reader.number()?)?,
                     size: reader.number()?,
                 },
                 format: Format::read(reader)?,
@@ -125,6 +125,12 @@ impl Declaration {
         let sound = declaration.is_sound();
         sound.then_some(declaration).ok_or(Error::Malformed)
     }
+}
+
+/// A gateway compares a request with its record in flash, so what is read must be written the same.
+fn duration(millis: u64) -> Result<Duration, Error> {
+    let micros = millis.checked_mul(1000).ok_or(Error::Malformed)?;
+    Ok(Duration::from_micros(micros))
 }
 
 impl Mode {

@@ -66,15 +66,15 @@ impl Load {
         }
     }
 
-    /// The longest gap between uplink slots that carries this stream alone.
-    fn gap(&self, profile: &Profile, schedule: &Schedule) -> Duration {
-        let frames = self.frames(profile, schedule);
+    /// The longest gap between uplink slots that carries this many streams like it.
+    fn gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
+        let (frames, interval) = (self.frames(profile, schedule), self.interval / streams);
         if frames > 1 {
             // Each fragment waits for the last one's acknowledgement, so leave time for resends.
-            return self.interval / (2 * frames);
+            return interval / (2 * frames);
         }
-        let batched = self.interval * self.per_frame(profile, schedule) / 2;
-        self.interval.max(batched.min(BATCH_DELAY))
+        let batched = interval * self.per_frame(profile, schedule) / 2;
+        interval.max(batched.min(BATCH_DELAY))
     }
 }
 
@@ -109,11 +109,9 @@ pub fn needs(
         };
     }
 
-    let gaps = loads.iter().map(|load| load.gap(profile, schedule));
-    let gap = gaps
-        .min()
-        .map_or(LONGEST_GAP, |gap| gap / loads.len() as u64);
-    let gap = gap.min(LONGEST_GAP);
+    let streams = loads.len() as u64;
+    let gaps = loads.iter().map(|it| it.gap(profile, schedule, streams));
+    let gap = gaps.fold(LONGEST_GAP, Duration::min);
     let shortest = loads.iter().map(|load| load.interval).min();
     let shortest = shortest.unwrap_or(LONGEST_GAP);
     if is_asked || consumes {
