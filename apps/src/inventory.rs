@@ -17,6 +17,9 @@ const MAX_RANGES: usize = 1024;
 /// Streams followed per node, over all its firmware's changes. Others are never asked for.
 const MAX_STREAMS: usize = 64;
 
+/// A reading this far past a node's latest report is from another board that has had the name.
+const OTHER_LOG: u64 = 100_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Stream {
     held: Ranges,
@@ -42,8 +45,13 @@ impl Stream {
     }
 
     fn missing(&self) -> impl Iterator<Item = Range<u64>> {
-        let used = self.logged.iter();
-        used.flat_map(|logged| self.unheld(logged.start..logged.end.max(self.held.end())))
+        let used = self.logged.iter().map(|logged| {
+            let since = self
+                .held
+                .end_from_below(logged.end.saturating_add(OTHER_LOG));
+            logged.start..logged.end.max(since)
+        });
+        used.flat_map(|used| self.unheld(used))
             .flat_map(|gap| self.gone.gaps(gap))
     }
 
@@ -58,6 +66,8 @@ pub struct Inventory {
     streams: BTreeMap<Label, Stream>,
     /// The number of the newest health report.
     report: Option<u32>,
+    /// The first number of that report's log.
+    log: u32,
 }
 
 impl Inventory {
@@ -106,6 +116,7 @@ impl Inventory {
         reader.version(VERSION)?;
         let mut inventory = Self {
             report: reader.optional()?,
+            log: reader.number()?,
             ..Self::default()
         };
         while !reader.rest().is_empty() {
@@ -125,7 +136,7 @@ impl Inventory {
     }
 
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.byte(VERSION).optional(self.report);
+        writer.byte(VERSION).optional(self.report).number(self.log);
         for (name, stream) in &self.streams {
             writer.counted(name.as_bytes());
             stream.held.write(writer);
@@ -144,9 +155,11 @@ impl Inventory {
     }
 
     fn learn(&mut self, number: u32, health: Health) {
-        let is_newest = self.report.is_none_or(|report| report < number);
+        // Numbers order the reports of one log only: a board may come back after its spare.
+        let log = health.streams.last().map_or(0, |stream| stream.first);
+        let is_newest = log != self.log || self.report.is_none_or(|report| report < number);
         if is_newest {
-            self.report = Some(number);
+            (self.report, self.log) = (Some(number), log);
             self.streams.values_mut().for_each(|s| s.logged = None);
         }
         for reported in health.streams {

@@ -14,9 +14,9 @@ impl Ranges {
         self.0.len()
     }
 
-    /// One more than the highest number.
-    pub(crate) fn end(&self) -> u64 {
-        self.0.last_key_value().map_or(0, |(_, &end)| end)
+    /// The end of the last range that starts below `limit`.
+    pub(crate) fn end_from_below(&self, limit: u64) -> u64 {
+        self.0.range(..limit).next_back().map_or(0, |(_, &end)| end)
     }
 
     pub(crate) fn contains(&self, number: u64) -> bool {

@@ -9,7 +9,8 @@ use crate::SetupError;
 /// The numbers that one stream has used: every one from `first` to before `next`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Numbering {
-    /// A hash of the stream's name, which its records carry. Zero for an unused place.
+    /// A hash of the stream's name and format, which its records carry: a value logged in one
+    /// format must never be sent as another. Zero for an unused place.
     pub tag: u16,
     pub first: u32,
     pub next: u32,
@@ -56,7 +57,12 @@ impl Checkpoint {
         self.ceiling = before.iter().fold(self.ceiling, |top, s| top.max(s.next));
         for id in declaration.ids() {
             let name = declaration.stream_name(id).unwrap_or_default();
-            let tag = (icn_dsme::hash(&[name]) as u16).max(1);
+            let (unit, scale) = declaration.stream(id).map_or(("", 0), |stream| {
+                let format = &stream.format;
+                let scale = u16::from_le_bytes([format.scale as u8, format.kind as u8]);
+                (format.unit.as_str(), scale)
+            });
+            let tag = (icn_dsme::hash(&[name, unit]) as u16 ^ scale).max(1);
             if self.find(tag).is_some() {
                 return Err(SetupError::SimilarNames);
             }

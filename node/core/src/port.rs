@@ -9,7 +9,7 @@ pub struct SensorError;
 
 /// The source of one stream.
 pub trait Sensor {
-    /// What its values mean. Asked once, at boot.
+    /// What its values mean. Asked once, at boot. After a change, older readings are not sent.
     fn format(&self) -> Format;
 
     /// Writes a value and gives its length. `value` is as long as the stream's `size`.

@@ -14,20 +14,29 @@ pub(crate) struct Repair {
     pub numbers: Range<u32>,
     /// The readings before this have been handed to the MAC.
     pub cursor: Position,
+    /// The last record of the range.
+    last: Position,
     /// Whether any was whole.
     pub found: bool,
 }
 
 impl Repair {
+    /// A torn record can seem to have any number, so numbers cannot say where the range ends.
     pub(crate) fn new(port: &dyn Port, log: &Log, stream: StreamId, numbers: Range<u32>) -> Self {
-        let wanted = |found: &Found| found.stream == stream && numbers.contains(&found.number);
-        let first = log.readings(port, Position::START).find(wanted);
-        Self {
+        let mut repair = Self {
             stream,
             numbers,
-            cursor: first.map_or(Position::from_bits(u32::MAX), |f| f.record.position()),
+            cursor: Position::from_bits(u32::MAX),
+            last: Position::START,
             found: false,
+        };
+        for found in log.readings(port, Position::START) {
+            if repair.wants(&found) {
+                repair.last = found.record.position();
+                repair.cursor = repair.cursor.min(repair.last);
+            }
         }
+        repair
     }
 
     /// The readings still to send.
@@ -36,9 +45,12 @@ impl Repair {
         port: &'a dyn Port,
         log: &'a Log,
     ) -> impl Iterator<Item = Found> {
-        // A torn record's number may end this early. The collector then asks for the remainder.
         log.readings(port, self.cursor)
-            .filter(|found| found.stream == self.stream)
-            .take_while(|found| found.number < self.numbers.end)
+            .take_while(|found| found.record.position() <= self.last)
+            .filter(|found| self.wants(found))
+    }
+
+    fn wants(&self, found: &Found) -> bool {
+        found.stream == self.stream && self.numbers.contains(&found.number)
     }
 }
