@@ -15,11 +15,6 @@ use crate::switch::face_of;
 use crate::window::Window;
 use crate::{Event, downlink};
 
-/// A blank node that takes over a name starts at a multiple of this, at least `UNSEEN` above what
-/// the gateway has seen: the old node's log may hold readings that never arrived.
-const RANGE: u32 = 1_000_000;
-const UNSEEN: u32 = 100_000;
-
 impl Core<'_> {
     /// Answers a request, unless it must be written to flash first and then looked at again.
     pub(crate) fn admit(&mut self, cx: &mut Context<'_>, device: Short, name: Name) -> Progress {
@@ -104,12 +99,12 @@ impl Core<'_> {
         known: Option<&Registration>,
     ) -> Result<Registration, Refusal> {
         let registry = &self.store.registry;
-        let floor = known.map_or(0, |known| {
-            let windows = registry[known.owner.index].windows;
-            let highest = windows.iter().fold(known.floor, |top, w| top.max(w.next()));
+        let (floor, next_floor) = known.map_or((0, 0), |known| {
+            let mut known = known.clone();
+            known.clear_of(registry[known.owner.index].windows.map(Window::next));
             match known.log == request.log {
-                true => known.floor,
-                false => (highest.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE),
+                true => (known.floor, known.next_floor),
+                false => (known.next_floor, known.next_floor),
             }
         });
         // Stored readings are decoded by their owner's streams, so other streams need a new owner.
@@ -120,13 +115,16 @@ impl Core<'_> {
             Some(known) => known.owner,
             None => registry.successor(self.store.vacancy().ok_or(Refusal::Full)?),
         };
-        Ok(Registration {
+        let mut record = Registration {
             owner,
             address,
             log: request.log,
             floor,
+            next_floor,
             declaration: request.declaration.clone(),
-        })
+        };
+        record.clear_of(request.next.unwrap_or_default());
+        Ok(record)
     }
 
     fn enrol(&mut self, cx: &mut Context<'_>, device: Short, request: &Request, it: &Registration) {

@@ -19,6 +19,10 @@ const REFRESH: Duration = Duration::from_secs(60);
 /// A forwarder with static routes may never answer.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// A prefix that is refused after this many failures, which is two tries in each scope, is left
+/// until its next refresh, so that it holds up no other.
+const GIVE_UP_AFTER: u8 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Subject {
     Site,
@@ -77,12 +81,16 @@ impl Announcer {
             return;
         }
         // A route that is already gone may be reported as an error.
-        if verb == Verb::Register && !Response::parse(data.content).is_ok_and(|r| r.is_ok()) {
-            return count(&mut cx.counters.refused_announcements);
+        if verb != Verb::Register || Response::parse(data.content).is_ok_and(|r| r.is_ok()) {
+            count(&mut cx.counters.announcements);
+            self.scope = command.scope;
+        } else {
+            count(&mut cx.counters.refused_announcements);
+            if self.failures < GIVE_UP_AFTER {
+                return;
+            }
         }
-        count(&mut cx.counters.announcements);
         (self.open, self.due, self.failures) = (None, cx.now, 0);
-        self.scope = command.scope;
         match subject {
             Subject::Site => {
                 self.site_due = cx.after_wire_time(REFRESH);

@@ -330,10 +330,18 @@ impl Core<'_> {
     ) -> bool {
         let name = interest.name;
         let prefix = reflexive::prefix_of(name);
-        if let Some(position) = prefix.and_then(|prefix| self.pusher.offered(prefix.value)) {
+        let offered = match prefix {
+            Some(prefix) => self.pusher.offered(prefix.value),
+            None => self.pusher.named(cx, &self.store, name),
+        };
+        if let Some(position) = offered {
             let buffer = &mut [0; icn_dsme::MAX_PACKET];
-            if let Some(wire) = (self.store).data(cx.port, &cx.settings.profile, position, buffer) {
-                proxy::reply(cx, name, token, Answer::Wrapped(wire));
+            match (self.store).data(cx.port, &cx.settings.profile, position, buffer) {
+                Some(wire) if prefix.is_some() => {
+                    proxy::reply(cx, name, token, Answer::Wrapped(wire));
+                }
+                Some(wire) => cx.send(|buffer| Frame::emit(wire, None, token, buffer)),
+                None => {}
             }
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);

@@ -21,8 +21,10 @@ use crate::{Event, forecast};
 /// Frames that wait for the flash. A further one is dropped, and its node sends it again.
 const FRAMES: usize = 8;
 
-/// A packet whose next fragment is this many seconds late gives way to another node's.
+/// A packet gives way to another node's once it has stood still for this many seconds, and for
+/// this many of its node's slots. Any sooner, and slow nodes would undo each other's work for ever.
 const STALE_S: u32 = 300;
+const STALE_SLOTS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -35,15 +37,17 @@ pub(crate) enum Progress {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Assembly {
-    device: Short,
-    touched: u32,
+    /// The device, and whether the fragments come in slots.
+    source: (Short, bool),
+    /// When it gives way, in seconds.
+    stale_at: u32,
     reassembly: Reassembly<MAX_PACKET>,
 }
 
 impl Assembly {
     pub(crate) const EMPTY: Self = Self {
-        device: Short::COORDINATOR,
-        touched: 0,
+        source: (Short::COORDINATOR, false),
+        stale_at: 0,
         reassembly: Reassembly::EMPTY,
     };
 }
@@ -119,8 +123,7 @@ impl<'a> Intake<'a> {
         }
         let mut rest = &frame.payload[..];
         if let Some(fragment) = Fragment::parse(rest)? {
-            let Some(assembly) = assembly_for(&mut self.assemblies, cx, frame.from, &fragment)
-            else {
+            let Some(assembly) = assembly_for(&mut self.assemblies, cx, frame, &fragment) else {
                 count(&mut cx.counters.dropped_fragments);
                 return Ok(Progress::Declined);
             };
@@ -173,22 +176,27 @@ fn unregistered(cx: &mut Context<'_>) -> Progress {
     Progress::Declined
 }
 
-/// A finished packet is kept as long as may be, since its last fragment may come again.
+/// A finished packet is kept as long as may be, since its last fragment may come again. Slots leave
+/// one place to the CAP, so that long readings cannot keep a long registration out.
 fn assembly_for<'t>(
     assemblies: &'t mut [Assembly],
-    cx: &Context<'_>,
-    device: Short,
+    cx: &mut Context<'_>,
+    frame: &Frame,
     fragment: &Fragment<'_>,
 ) -> Option<&'t mut Reassembly<MAX_PACKET>> {
+    let (in_slot, now) = (frame.access == Access::Slot, cx.seconds());
+    let source = (frame.from, in_slot);
     let is_spare = |a: &Assembly| {
-        fragment.is_first()
-            && (a.reassembly.packet().is_some() || a.touched + STALE_S <= cx.seconds())
+        fragment.is_first() && (a.reassembly.packet().is_some() || a.stale_at <= now)
     };
-    let usable = assemblies.iter_mut();
+    let usable = assemblies.iter_mut().skip(in_slot.into());
     let assembly = usable
-        .filter(|assembly| assembly.device == device || is_spare(assembly))
-        .min_by_key(|assembly| (assembly.device != device, assembly.touched))?;
-    (assembly.device, assembly.touched) = (device, cx.seconds());
+        .filter(|assembly| assembly.source == source || is_spare(assembly))
+        .min_by_key(|assembly| (assembly.source != source, assembly.stale_at))?;
+    let gap = cx.mac(|mac| Some(mac.lease_of(frame.from)?.up()?.gap(&mac.schedule())));
+    let slots = gap.filter(|_| in_slot).unwrap_or_default() * STALE_SLOTS;
+    assembly.source = source;
+    assembly.stale_at = now + STALE_S.max(slots.as_secs() as u32);
     Some(&mut assembly.reassembly)
 }
 

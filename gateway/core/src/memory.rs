@@ -57,18 +57,14 @@ impl Memory {
 #[cfg(feature = "alloc")]
 impl Tables<'static> {
     pub fn allocate() -> Self {
+        use alloc::vec;
         const BLOCK: usize = 60;
-        Self::allocate_with(ndn::Capacity {
+        let forwarder = ndn::Capacity {
             pit_entries: PIT as u16,
             pit_bytes: PIT_BLOCKS * BLOCK,
             cs_entries: CS as u16,
             cs_bytes: CS_BLOCKS * BLOCK,
-        })
-    }
-
-    /// With another PIT and content store than a board has.
-    pub fn allocate_with(forwarder: ndn::Capacity) -> Self {
-        use alloc::vec;
+        };
         Self {
             members: vec![Member::EMPTY; MEMBERS].into(),
             by_device: vec![0; NODES + 1].into(),

@@ -1,7 +1,7 @@
 //! Reflexive push: offering stored readings to the sink, oldest first, until it acknowledges them.
 
-use icn_dsme::name_of;
 use icn_dsme::push::Trigger;
+use icn_dsme::{StreamName, name_of};
 use journal::Position;
 use micros::{Duration, Instant, count};
 use ndn::{Name, NameBuf, reflexive};
@@ -34,6 +34,8 @@ enum State {
 #[derive(Clone, Copy, Debug)]
 struct Push {
     position: Position,
+    /// The reading's number, once it has been offered.
+    number: Option<u32>,
     /// Of the latest offer. A late acknowledgement of it still counts.
     prefix: Option<reflexive::Prefix>,
     state: State,
@@ -58,6 +60,26 @@ impl Pusher {
     /// The reading that is on offer under a reflexive name prefix.
     pub(crate) fn offered(&self, prefix: &[u8]) -> Option<Position> {
         Some(self.pushes[self.find(prefix)?].position)
+    }
+
+    /// The reading that is on offer under its own name. A search by name may miss it: its node may
+    /// have other streams or numbers by now, or the gateway another site.
+    pub(crate) fn named(
+        &self,
+        cx: &Context<'_>,
+        store: &Store<'_>,
+        name: Name,
+    ) -> Option<Position> {
+        let (_, number) = StreamName::parse_number(name)?;
+        let has_the_name = |&position: &Position| {
+            let found =
+                store.with_reading(cx.port, &cx.settings.profile, position, |reading, _| {
+                    reading.name().ok()
+                });
+            found.is_some_and(|found| found.as_name() == name)
+        };
+        let alike = self.pushes.iter().filter(|p| p.number == Some(number));
+        alike.map(|push| push.position).find(has_the_name)
     }
 
     /// Gives the reading that the sink has stored.
@@ -90,6 +112,7 @@ impl Pusher {
                     self.cursor = record.end();
                     self.pushes.extend([Push {
                         position: record.position(),
+                        number: None,
                         prefix: None,
                         state: State::Waiting,
                     }]);
@@ -131,13 +154,14 @@ impl Pusher {
         let push = &mut self.pushes[at];
         let settings = cx.settings;
         let found = store.with_reading(cx.port, &settings.profile, push.position, |r, stored| {
-            Some((r.name().ok()?, stored.quality))
+            Some((r.name().ok()?, r.number, stored.quality))
         });
-        let Some((reading, quality)) = found else {
+        let Some((reading, number, quality)) = found else {
             count(&mut cx.counters.torn_records);
             push.state = State::Delivered;
             return;
         };
+        push.number = Some(number);
         let mut fresh = || u128::from(cx.port.random()) << 64 | u128::from(cx.port.random());
         let prefix = push.prefix.filter(|_| tries > 0);
         let prefix = *push

@@ -107,6 +107,11 @@ impl<'a> Stored<'a> {
     }
 }
 
+/// A blank node that takes over a name starts at a multiple of this, over `UNSEEN` above what the
+/// gateway has seen: the old node's log may hold readings that never arrived.
+const RANGE: u32 = 1_000_000;
+const UNSEEN: u32 = 100_000;
+
 /// A later record for the same place replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
@@ -114,8 +119,10 @@ pub(crate) struct Registration {
     pub address: Extended,
     /// The id of the node's log. The gateway's own record counts boots here.
     pub log: u32,
-    /// Where a blank node of this name starts numbering.
+    /// Where that log starts numbering, if it is blank.
     pub floor: u32,
+    /// Where the next blank log will. It outlives the readings that raised it.
+    pub next_floor: u32,
     pub declaration: Declaration,
 }
 
@@ -126,10 +133,19 @@ impl Registration {
         icn_dsme::hash(&[&self.declaration.site, &self.declaration.node])
     }
 
+    /// Keeps the next blank log clear of numbers that have been used.
+    pub(crate) fn clear_of(&mut self, numbers: impl IntoIterator<Item = u32>) {
+        let highest = numbers.into_iter().fold(self.floor, u32::max);
+        let above = (highest.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE);
+        self.next_floor = self.next_floor.max(above);
+    }
+
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
         self.owner.write(writer);
         writer.put(&self.address.0.to_le_bytes());
-        writer.number(self.log).number(self.floor);
+        for number in [self.log, self.floor, self.next_floor] {
+            writer.number(number);
+        }
         self.declaration.write(writer);
     }
 
@@ -140,6 +156,7 @@ impl Registration {
             address: Extended(u64::from_le_bytes(reader.array()?)),
             log: reader.number()?,
             floor: reader.number()?,
+            next_floor: reader.number()?,
             declaration: Declaration::read(reader)?,
         })
     }

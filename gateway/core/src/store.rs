@@ -11,6 +11,7 @@ use journal::{Journal, MountError, Position, Record};
 use crate::Port;
 use crate::records::{Key, Owner, READING, REGISTRATION, Registration, Stored};
 use crate::registry::Registry;
+use crate::window::Window;
 
 /// A registration is written again when fewer pages than this are left before its own is erased.
 const COPY_AT: u32 = 4;
@@ -175,7 +176,12 @@ impl<'a> Store<'a> {
             })
             .min_by_key(|(position, _)| *position);
         match endangered {
-            Some((_, registration)) => _ = self.append_registration(&registration),
+            Some((_, mut registration)) => {
+                // The readings before the copy are about to go too.
+                let windows = self.registry[registration.owner.index].windows;
+                registration.clear_of(windows.map(Window::next));
+                self.append_registration(&registration);
+            }
             None => self.checked_page = page,
         }
     }

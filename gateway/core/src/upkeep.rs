@@ -64,6 +64,7 @@ impl Upkeep {
             address: Extended(0),
             log: boot,
             floor: 0,
+            next_floor: 0,
             declaration,
         };
         // A gateway that keeps rebooting must not wear its way through undelivered readings.

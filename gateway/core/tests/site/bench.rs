@@ -7,9 +7,9 @@ use dsme_lora::{
     Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, Extended, Member,
     Orders, Queued, Schedule, airtime,
 };
-use icn_dsme::{Format, Mode, Profile, Refusal, ResetCause};
+use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
-use lora_icn_apps::Sink;
+use lora_icn_apps::{Inventory, Sink};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};
@@ -23,6 +23,9 @@ pub struct Board {
     random: Rand64,
     /// Each value is this byte, and then it rises. None is a broken sensor.
     pub sensor: Option<u8>,
+    pub format: Format,
+    /// The power fails after this many bytes of a node's next short reading.
+    pub cut_after: Option<usize>,
     upstream: Vec<Vec<u8>>,
     pub refusals: Vec<Refusal>,
 }
@@ -33,18 +36,30 @@ impl Board {
             flash: vec![0xFF; (pages * PAGE_SIZE) as usize],
             random: Rand64::new(seed.into()),
             sensor: Some(0),
+            format: Format::default(),
+            cut_after: None,
             upstream: Vec::new(),
             refusals: Vec::new(),
         }
     }
 
-    fn apply(&mut self, op: FlashOp<'_>) {
+    pub fn erase(&mut self) {
+        self.flash.fill(0xFF);
+    }
+
+    /// False if the power has failed.
+    fn apply(&mut self, op: FlashOp<'_>) -> bool {
         match op {
             FlashOp::Write { offset, bytes } => {
+                let is_short_reading = matches!(bytes, [1..=20, 0, ..]);
+                let cut = self.cut_after.take_if(|_| is_short_reading);
+                let bytes = &bytes[..cut.unwrap_or(bytes.len())];
                 self.flash[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+                cut.is_none()
             }
             FlashOp::Erase { page } => {
                 self.flash[(page * PAGE_SIZE) as usize..][..PAGE_SIZE as usize].fill(0xFF);
+                true
             }
         }
     }
@@ -62,7 +77,7 @@ impl Flash for Board {
 
 impl Sensor for Board {
     fn format(&self) -> Format {
-        Format::default()
+        self.format
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
@@ -193,9 +208,15 @@ pub struct Site {
     pub stations: BTreeMap<u64, Station>,
     /// Whether the sink answers.
     pub collecting: bool,
+    /// Whether the forwarder is a stock one, which drops reflexive Interests.
+    pub is_stock: bool,
     /// The Content of each pushed reading, by name.
     pub collected: BTreeMap<String, Vec<u8>>,
+    pub formats: BTreeMap<String, Option<Format>>,
+    pub inventories: BTreeMap<String, Inventory>,
     pub routes: Vec<String>,
+    /// Prefixes that the forwarder refuses.
+    pub forbidden: &'static [&'static str],
     /// What the gateway sent upstream, except to the sink and the forwarder.
     pub replies: Vec<Vec<u8>>,
     board: Board,
@@ -220,7 +241,7 @@ fn boot(
         seed: 1,
     };
     let tables = CoordinatorTables {
-        devices: vec![Member::EMPTY; 16].into(),
+        devices: vec![Member::EMPTY; 64].into(),
         queue: vec![Queued::EMPTY; lora_icn_gateway::DOWNLINK_FRAMES].into(),
     };
     let cause = ResetCause::PowerOn;
@@ -251,7 +272,11 @@ impl Site {
             stations: BTreeMap::new(),
             collecting: true,
             collected: BTreeMap::new(),
+            is_stock: false,
+            formats: BTreeMap::new(),
+            inventories: BTreeMap::new(),
             routes: Vec::new(),
+            forbidden: &[],
             replies: Vec::new(),
             board,
             mac,
@@ -265,6 +290,11 @@ impl Site {
     pub fn reboot(&mut self) {
         (self.gateway, self.mac) = boot(&self.settings, &mut self.board, self.now);
         (self.radio, self.due) = Default::default();
+    }
+
+    pub fn replace_gateway(&mut self) {
+        self.board.erase();
+        self.reboot();
     }
 
     /// Starts or restarts the board with this address. Its flash is kept.
@@ -321,8 +351,10 @@ impl Site {
                 while let Some(node) = &mut it.node {
                     it.due = node.poll(now, &mut it.mac, &mut it.board);
                     let Some(op) = node.flash_op() else { break };
-                    it.board.apply(op);
-                    node.flash_done();
+                    match it.board.apply(op) {
+                        true => node.flash_done(),
+                        false => it.node = None,
+                    }
                 }
             }
             it.radio.start(now, &mut it.mac, &mut self.air);
@@ -336,7 +368,9 @@ impl Site {
 
     /// Runs the gateway and the hosts upstream until they have nothing more to do now.
     fn serve(&mut self) {
+        let mut polls = 0..100_000;
         while self.due <= self.now || self.mac.has_events() {
+            polls.next().expect("the gateway spins");
             self.due = self.gateway.poll(self.now, &mut self.mac, &mut self.board);
             if let Some(op) = self.gateway.flash_op() {
                 self.board.apply(op);
@@ -357,12 +391,15 @@ impl Site {
         if let Ok(command) = Command::parse(name) {
             let prefix = command.parameters.prefix.unwrap().to_string();
             self.routes.retain(|route| *route != prefix);
-            (self.routes).extend((command.verb == Verb::Register).then_some(prefix));
+            let is_allowed = !self.forbidden.contains(&prefix.as_str());
+            (self.routes).extend((command.verb == Verb::Register && is_allowed).then_some(prefix));
             self.routes.sort();
-            let response = Response::new(200, "OK", command.parameters);
+            let response =
+                Response::new(if is_allowed { 200 } else { 403 }, "", command.parameters);
             return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
         }
-        if Interest::parse(&packet).is_err() && ndn::reflexive::prefix_of(name).is_none() {
+        let is_reply = Interest::parse(&packet).is_err() && !is_reflexive(&packet);
+        if is_reply && !self.is_stock {
             self.replies.push(packet);
         } else if self.collecting {
             self.sink.poll(self.now);
@@ -372,8 +409,19 @@ impl Site {
             let data = Data::parse(&delivery.data).unwrap();
             let old = (self.collected).insert(data.name.to_string(), data.content.to_vec());
             assert!(old.is_none_or(|old| old == data.content), "{}", data.name);
-            self.sink.stored(delivery.id, None);
+            let reading = Reading::from_data(&data).unwrap();
+            self.formats.insert(data.name.to_string(), reading.format);
+            let inventory = self.inventories.entry(reading.node.into()).or_default();
+            inventory.record(&reading);
+            self.sink.stored(delivery.id, inventory.missing());
         }
-        std::iter::from_fn(|| self.sink.pop_packet()).collect()
+        let packets = std::iter::from_fn(|| self.sink.pop_packet());
+        let is_routed = |packet: &Vec<u8>| !(self.is_stock && is_reflexive(packet));
+        packets.filter(is_routed).collect()
     }
+}
+
+fn is_reflexive(packet: &[u8]) -> bool {
+    let first = ndn::Frame::parse(packet).unwrap().packet.name().get(0);
+    first.is_some_and(|first| first.kind == ndn::reflexive::COMPONENT_TYPE)
 }

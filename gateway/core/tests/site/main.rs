@@ -2,6 +2,7 @@
 
 mod bench;
 mod custody;
+mod recovery;
 mod registration;
 mod retrieval;
 

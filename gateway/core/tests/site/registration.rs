@@ -165,3 +165,28 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
     assert!(site.gateway.counters().malformed > 400);
     assert!(count_up(&site.numbers("/lora/n1/temp"), 0, 300));
 }
+
+#[test]
+fn a_prefix_that_the_forwarder_refuses_holds_up_no_other() {
+    let mut site = Site::standard();
+    site.forbidden = &["/lora", "/lora/n1"];
+    for address in [1, 2] {
+        site.switch_on(address, node(&format!("n{address}"), Mode::Push, &["t"], 1));
+        site.run(300);
+    }
+    assert_eq!(site.routes, ["/lora/gw", "/lora/n2"]);
+    site.forbidden = &[];
+    site.run(900);
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1", "/lora/n2"]);
+}
+
+#[test]
+fn three_streams_a_minute_share_the_frames_of_one_slot() {
+    let mut site = Site::standard();
+    site.switch_on(1, node("n1", Mode::Push, &["a", "b", "c"], 4));
+    site.run(3600);
+    assert_eq!(site.station(1).board.refusals, []);
+    for stream in ["/lora/n1/a", "/lora/n1/b", "/lora/n1/c"] {
+        assert!(count_up(&site.numbers(stream), 0, 55));
+    }
+}
