@@ -102,7 +102,7 @@ impl GatewaySettings {
 impl Settings for GatewaySettings {
     const ROLE: u8 = 2;
     const HELP: &'static str = "\
-nodes [SKIP]   the registered nodes, 30 at a time
+nodes [SKIP]   the registered nodes, 25 at a time
 
 set name gw1        the gateway's own prefix is /SITE/NAME
 set site lora       as on the nodes

@@ -11,8 +11,8 @@ use micros::{Duration, count};
 use crate::outbox;
 use crate::reports::Reports;
 
-/// Half of it, 130 ms of the line, can wait while the core or a flash erase has the processor.
-const RECEIVE_BUFFER: usize = 3072;
+/// Half of it, 110 ms of the line, can wait while the core or a flash erase has the processor.
+const RECEIVE_BUFFER: usize = 2560;
 const SEND_BUFFER: usize = 128;
 /// For the last words to reach the host.
 const BEFORE_REBOOT: Duration = Duration::from_millis(100);

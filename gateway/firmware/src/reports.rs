@@ -10,7 +10,7 @@ use crate::app::{App, Network, Problem};
 use crate::port::Port;
 
 /// Nodes in one reply, which must fit the outbox.
-const PAGE: usize = 30;
+const PAGE: usize = 25;
 
 pub struct Reports(pub &'static RefCell<App>);
 
@@ -60,7 +60,7 @@ impl Board for Reports {
             ("nodes", Ok(skip)) => {
                 self.of_network(out, |net, port, out| nodes(net, port, skip, out))
             }
-            ("nodes", Err(_)) => out.field("error", "give the number of nodes to skip: `nodes 30`"),
+            ("nodes", Err(_)) => out.field("error", "give the number of nodes to skip: `nodes 25`"),
             _ => return false,
         }
         true
