@@ -31,8 +31,9 @@ demo: build ## Simulate a day of a mixed push and pull network
 
 # Python comes first, since it installs other tools. Then downloads overlap
 # compilation, and the tests have the cores to themselves.
+# A number of jobs would start a job server, which cargo warns that it cannot reach.
 test: python ## Install the test tools, then run lint, type checks and every test
-	$(MAKE) --jobs=4 --output-sync=target tools compile
+	$(MAKE) --jobs --output-sync=target tools compile
 	$(MAKE) lint check
 
 tools: python ndnd debian ## Install the test tools under .tools/ (Debian packages need root)
