@@ -21,6 +21,8 @@ mod run;
 mod scenario;
 
 pub use live::{Live, Notice};
+#[doc(hidden)]
+pub use network::replay;
 pub use report::Report;
 pub use report::summary::{self, Summary};
 pub use run::{Progress, RunError, run};

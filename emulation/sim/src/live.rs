@@ -7,6 +7,7 @@ use micros::{Duration, Instant};
 
 use crate::model::outages::{Change, Part};
 use crate::network::Site;
+use crate::network::replay::Observed;
 use crate::report::Report;
 use crate::run::{RunError, Runner};
 use crate::scenario::Scenario;
@@ -69,6 +70,12 @@ impl Live {
     pub fn finish(self) -> Report {
         let reached = self.runner.now - Instant::ZERO;
         self.runner.finish().without_deliveries(reached)
+    }
+
+    /// The whole results, given what the hosts outside have seen.
+    #[doc(hidden)]
+    pub fn finish_with(self, observed: Observed) -> Report {
+        observed.with_site(self.runner)
     }
 }
 

@@ -72,6 +72,10 @@ impl Forwarder {
         }
     }
 
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
     pub async fn listen(&mut self, uris: &[Uri]) -> anyhow::Result<()> {
         for uri in uris {
             let listening = self.try_listen(uri).await;

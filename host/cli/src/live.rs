@@ -14,7 +14,7 @@ use crate::serial::Port;
 use crate::upstream::{self, FromUpstream, Upstream};
 
 /// The simulated board's MAC address, locally administered.
-const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
+pub const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
 /// The most virtual time that one step makes up for, so that sockets are served in between.
 const LONGEST_STEP: Duration = Duration::from_secs(10);
 /// A lag beyond this, in wall-clock time, upsets consumers' timeouts.

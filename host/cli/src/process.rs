@@ -25,19 +25,35 @@ pub fn bad_input(message: impl Display) -> anyhow::Error {
 
 /// The monotonic clock, in the form that the protocol cores take.
 #[derive(Clone, Copy)]
-pub struct Clock(tokio::time::Instant);
+pub struct Clock {
+    zero: tokio::time::Instant,
+    speed: u64,
+}
 
 impl Clock {
     pub fn start() -> Self {
-        Self(tokio::time::Instant::now())
+        Self {
+            zero: tokio::time::Instant::now(),
+            speed: 1,
+        }
+    }
+
+    /// A clock that other processes have too. It was at zero at `start`, a time since 1970 that
+    /// has passed, and runs `speed` times as fast as the wall clock.
+    pub fn shared(start: micros::Duration, speed: u32) -> Self {
+        let (elapsed, now) = (unix_time() - start, tokio::time::Instant::now());
+        Self {
+            zero: now.checked_sub(elapsed.into()).unwrap_or(now),
+            speed: speed.max(1).into(),
+        }
     }
 
     pub fn now(self) -> Instant {
-        Instant::ZERO + self.0.elapsed().into()
+        Instant::ZERO + micros::Duration::from(self.zero.elapsed()) * self.speed
     }
 
     pub async fn sleep_until(self, deadline: Instant) {
-        tokio::time::sleep((deadline - self.now()).into()).await;
+        tokio::time::sleep(((deadline - self.now()) / self.speed).into()).await;
     }
 }
 

@@ -79,6 +79,26 @@ impl Hosts {
         hosts
     }
 
+    /// The hosts beyond a forwarder that runs elsewhere. The scenario's wires must take no time.
+    pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut Record) -> Self {
+        let mut hosts = Self::new(scenario, record);
+        hosts.router = None;
+        hosts
+    }
+
+    /// The consumer and the sink share one face there, so each sees the other's packets.
+    pub fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
+        for peer in [Peer::Consumer, Peer::Sink] {
+            self.outward[peer as usize].send(now, packet.to_vec());
+        }
+        self.next_at = now;
+    }
+
+    /// Call it after each step.
+    pub fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
+        (self.inward.iter_mut()).flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
+    }
+
     pub fn switch_wires(&mut self, is_up: bool) {
         self.inward
             .iter_mut()

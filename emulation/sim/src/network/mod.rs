@@ -6,10 +6,11 @@ mod content;
 mod gateway;
 mod hosts;
 mod node;
+pub mod replay;
 mod requests;
 mod tally;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use dsme_lora::Schedule;
@@ -24,6 +25,7 @@ use crate::model::air::{Air, Ending};
 use crate::model::outages::{Change, Outages, Part};
 use crate::model::propagation::Place;
 use crate::model::timers::Timers;
+use crate::report::readings::Id;
 use crate::report::{Record, Report};
 use crate::run::{RunError, World};
 use crate::scenario::{Role, Scenario};
@@ -40,6 +42,8 @@ enum Upstream {
 #[derive(Default)]
 pub struct Outside {
     is_cut_off: bool,
+    /// When each reading first reached the gateway.
+    arrivals: HashMap<Id, Instant>,
     pub packets: VecDeque<Vec<u8>>,
     pub notices: VecDeque<Notice>,
 }
@@ -142,8 +146,9 @@ impl Site {
             self.boards
                 .set(board, self.gateway.run(now, &mut self.air, ending));
             for id in self.gateway.probe.arrivals.drain(..) {
-                if let Upstream::Simulated(_, requests) = &mut self.upstream {
-                    requests.arrived_at_gateway(now, id);
+                match &mut self.upstream {
+                    Upstream::Simulated(_, requests) => requests.arrived_at_gateway(now, id),
+                    Upstream::Outside(outside) => _ = outside.arrivals.entry(id).or_insert(now),
                 }
             }
             return;

@@ -42,7 +42,7 @@ pub struct Requests {
     repeats: BTreeSet<(Instant, Id, u8)>,
     open: HashMap<RequestId, Id>,
     /// The times that WAITs gave, and when each requested reading first reached the gateway.
-    promises: Vec<(Id, Instant)>,
+    pub promises: Vec<(Id, Instant)>,
     at_gateway: HashMap<Id, Instant>,
 }
 

@@ -56,7 +56,10 @@ impl Report {
             let (node, number) = row.id;
             table.write_record([
                 format!("{}/{number}", self.prefixes[node]),
-                seconds(row.produced),
+                Some(row.produced)
+                    .filter(|&at| at != Instant::NEVER)
+                    .map(seconds)
+                    .unwrap_or_default(),
                 row.delivery
                     .as_ref()
                     .map(|(at, _)| seconds(*at))

@@ -138,7 +138,7 @@ impl Report {
             duplicates: readings.duplicates,
             redundant: readings.redundant,
             wrong: readings.rows.iter().filter(|row| row.is_wrong()).count() as u64
-                + readings.unexpected,
+                + readings.unexpected.len() as u64,
             reused_names: readings.reused_names,
             latency_s: Latency {
                 mean: latency.mean(),

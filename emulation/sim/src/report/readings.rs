@@ -9,6 +9,7 @@ pub type Id = (usize, u32);
 
 pub struct Row {
     pub id: Id,
+    /// `Instant::NEVER` if a real board pushed it, at a time that nobody saw.
     pub produced: Instant,
     /// When the sensor gave its value, and the value. A requested reading may never be sampled.
     pub sample: Option<(Instant, Box<[u8]>)>,
@@ -20,12 +21,14 @@ pub struct Readings {
     pub rows: Vec<Row>,
     /// The newest row with each name.
     index: HashMap<Id, usize>,
+    /// Rows that have a delivery.
+    pub delivered: usize,
     /// Handed to the application again.
     pub duplicates: u64,
     /// Discarded by the consumer as known.
     pub redundant: u64,
     /// Delivered, but never produced.
-    pub unexpected: u64,
+    pub unexpected: Vec<(Id, Instant, Box<[u8]>)>,
     /// Samples under a name that already had another value.
     pub reused_names: u64,
 }
@@ -56,9 +59,12 @@ impl Readings {
 
     pub fn deliver(&mut self, id: Id, at: Instant, value: &[u8]) {
         match self.index.get(&id).map(|&row| &mut self.rows[row].delivery) {
-            None => self.unexpected += 1,
+            None => self.unexpected.push((id, at, value.into())),
             Some(Some(_)) => self.duplicates += 1,
-            Some(first) => *first = Some((at, value.into())),
+            Some(first) => {
+                *first = Some((at, value.into()));
+                self.delivered += 1;
+            }
         }
     }
 }
@@ -102,7 +108,7 @@ mod tests {
         assert_eq!(
             (
                 readings.duplicates,
-                readings.unexpected,
+                readings.unexpected.len(),
                 readings.reused_names
             ),
             (1, 1, 1)

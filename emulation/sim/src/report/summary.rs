@@ -69,7 +69,7 @@ pub struct ScheduleUsed {
     pub slots: usize,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Latency {
     pub mean: Option<f64>,

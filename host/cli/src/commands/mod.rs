@@ -6,6 +6,7 @@ mod decode;
 mod export;
 mod forwarder;
 mod get;
+mod replay;
 mod sim;
 mod status;
 
@@ -19,6 +20,8 @@ pub enum Command {
     Export(export::Args),
     Forwarder(forwarder::Args),
     Decode(decode::Args),
+    #[command(hide = true)]
+    Replay(replay::Args),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
             Self::Export(args) => export::run(args),
             Self::Forwarder(args) => forwarder::run(args).await,
             Self::Decode(args) => decode::run(args),
+            Self::Replay(args) => replay::run(args).await,
         }
     }
 }

@@ -1,0 +1,229 @@
+//! `lora-icn replay`: the processes that `make mininet` starts. They are no interface for users.
+//!
+//! Each but `describe` prints `ready`, and then reads the run's start from standard input, in
+//! microseconds since 1970. All keep the scenario's own times, on one clock that may be sped up.
+
+use std::io::{Write, stdin, stdout};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use ethos::ethernet::{Address, Frame};
+use lora_icn_sim::replay::{self, Layout, Player, Sender};
+use lora_icn_sim::{Live, Report, Scenario};
+use micros::{Duration, Instant};
+use tracing::info;
+
+use crate::faces::{Event, Faces, Uri};
+use crate::forwarder::{Forwarder, Registration};
+use crate::line::{Heard, Line};
+use crate::live;
+use crate::process::{Clock, Stop, bad_input, random_seed};
+use crate::serial::Port;
+
+/// In `--out`, from the consumer to the site.
+const OBSERVED: &str = "observed.json";
+
+/// Be one host of a scenario, for `make mininet`
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    /// Override a key, as for `sim`; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Run N times as fast as the wall clock
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    speed: u32,
+    /// The gateway and nodes are boards, so there is no `site`
+    #[arg(long)]
+    boards: bool,
+    /// The folder for the results
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    #[command(subcommand)]
+    role: Role,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    /// Print the links and the boards' settings as JSON
+    Describe {
+        /// Choose the duration that gives the first node this many
+        #[arg(long, value_name = "N")]
+        transactions: Option<u32>,
+    },
+    /// Simulate the gateway and its nodes; once stopped, after the consumer, write the results
+    Site {
+        /// Where to offer the gateway's serial port
+        pty: PathBuf,
+    },
+    /// Forward between two faces until stopped, then print the counters
+    Forwarder { consumer: Uri, gateway: Uri },
+    /// Make the scenario's requests and be its sink, printing the count of readings as it rises
+    Consumer(ConsumerArgs),
+}
+
+#[derive(clap::Args)]
+struct ConsumerArgs {
+    via: Uri,
+    /// A pcap file of all that was put on the links, in which packets are counted at the end
+    capture: PathBuf,
+    /// The source of the consumer's frames there
+    #[arg(value_parser = address)]
+    consumer: Address,
+    /// The source of the forwarder's. Any other is the gateway's
+    #[arg(value_parser = address)]
+    forwarder: Address,
+}
+
+fn address(text: &str) -> Result<Address, hex::FromHexError> {
+    hex::FromHex::from_hex(text.replace(':', ""))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let scenario = Scenario::load(&args.file, &args.set).map_err(bad_input)?;
+    match &args.role {
+        Role::Describe { transactions } => describe(&args, scenario, *transactions),
+        Role::Site { pty } => site(&args, &scenario, pty).await,
+        Role::Forwarder { consumer, gateway } => {
+            forward(&args, &scenario, [gateway, consumer]).await
+        }
+        Role::Consumer(consumer) => consume(&args, &scenario, consumer).await,
+    }
+}
+
+fn describe(args: &Args, scenario: Scenario, transactions: Option<u32>) -> Result<()> {
+    let mut layout = Layout::of(&scenario).map_err(bad_input)?;
+    if let Some(count) = transactions {
+        let duration = replay::duration_for(&scenario, count, args.boards).map_err(bad_input)?;
+        let set = [
+            &args.set[..],
+            &[format!("duration={}s", duration.as_secs())],
+        ]
+        .concat();
+        layout = Layout::of(&Scenario::load(&args.file, &set).map_err(bad_input)?)?;
+    }
+    Ok(writeln!(stdout(), "{}", serde_json::to_string(&layout)?)?)
+}
+
+fn await_start(args: &Args) -> Result<(Clock, Stop)> {
+    let stop = Stop::new()?;
+    writeln!(stdout(), "ready")?;
+    let mut line = String::new();
+    stdin().read_line(&mut line)?;
+    let start = line.trim().parse().context("no start time was given")?;
+    let clock = Clock::shared(Duration::from_micros(start), args.speed);
+    Ok((clock, stop))
+}
+
+async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
+    // The hosts are as fast as the site, so the gateway has nothing to make up for.
+    let mut site = Live::new(scenario, 1).map_err(bad_input)?;
+    let port = Port::pseudo(pty).context("cannot make the gateway's serial port")?;
+    let mut line = Line::new(port, live::ADDRESS);
+    let (clock, mut stop) = await_start(args)?;
+    loop {
+        let due = Instant::ZERO + site.next_deadline();
+        let heard = tokio::select! {
+            heard = line.next() => Some(heard),
+            () = clock.sleep_until(due), if !site.is_over() => None,
+            () = stop.requested() => break,
+        };
+        site.advance(clock.now() - Instant::ZERO)?;
+        match heard {
+            Some(Heard::Packet { packet, .. }) => site.receive(&packet),
+            Some(Heard::Hello(_)) => site.upstream_restarted(),
+            _ => {}
+        }
+        while let Some(packet) = site.pop_packet() {
+            line.send(&packet);
+        }
+        while let Some(notice) = site.pop_notice() {
+            info!("at {:.1} s: {notice}", notice.at.as_secs_f64());
+        }
+    }
+    let path = args.out.join(OBSERVED);
+    let observed = std::fs::read(&path).context("the consumer has left no results")?;
+    std::fs::remove_file(path)?;
+    write(&site.finish_with(serde_json::from_slice(&observed)?), args)
+}
+
+async fn forward(args: &Args, scenario: &Scenario, faces: [&Uri; 2]) -> Result<()> {
+    let (clock, mut stop) = await_start(args)?;
+    let (policy, capacity) = replay::forwarder(scenario);
+    let mut forwarder = Forwarder::new(policy, capacity, Registration::Any).with_clock(clock);
+    for (prefix, uri) in replay::routes(scenario).into_iter().zip(faces) {
+        forwarder.route(prefix, uri);
+    }
+    loop {
+        tokio::select! {
+            _ = forwarder.next() => {}
+            () = stop.requested() => break,
+        }
+    }
+    let counters = serde_json::Value::from_iter(forwarder.counters());
+    Ok(writeln!(stdout(), "{counters}")?)
+}
+
+async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result<()> {
+    let mut faces = Faces::new();
+    let face = faces.connect_once(&own.via).await;
+    let face = face.with_context(|| format!("cannot open {}", own.via))?;
+    faces.next().await;
+    let mut player = Player::new(scenario, args.boards, random_seed());
+    let (clock, mut stop) = await_start(args)?;
+    let mut delivered = 0;
+    let is_complete = loop {
+        let due = player.poll(clock.now())?;
+        while let Some(packet) = player.pop_packet() {
+            faces.send(face, packet);
+        }
+        if std::mem::replace(&mut delivered, player.delivered()) != delivered {
+            writeln!(stdout(), "{delivered}")?;
+        }
+        if due == Instant::NEVER {
+            break true;
+        }
+        tokio::select! {
+            (_, event) = faces.next() => match event {
+                Event::Packet(packet) => player.receive(clock.now(), &packet),
+                Event::Down => anyhow::bail!("{} has gone down", own.via),
+                Event::Up(_) => {}
+            },
+            () = clock.sleep_until(due) => {}
+            () = stop.requested() => break false,
+        }
+    };
+    let capture = std::fs::read(&own.capture).context("cannot read the links' capture")?;
+    let sent = records(&capture).filter_map(|bytes| {
+        let packet = Frame::parse(bytes).ok()?.packet();
+        Some(match &bytes[6..12] {
+            source if source == own.consumer => (Sender::Consumer, packet),
+            source if source == own.forwarder => (Sender::Forwarder, packet),
+            _ => (Sender::Gateway, packet),
+        })
+    });
+    let observed = player.finish(sent, is_complete);
+    if args.boards {
+        return write(&observed.without_site(scenario), args);
+    }
+    let handed = std::fs::write(args.out.join(OBSERVED), serde_json::to_vec(&observed)?);
+    handed.context("cannot write the consumer's results")
+}
+
+/// The frames of a little-endian pcap file, which may end in the middle of one.
+fn records(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    const FILE_HEADER: usize = 24;
+    let mut rest = file.get(FILE_HEADER..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (header, after) = rest.split_first_chunk::<16>()?;
+        let length = u32::from_le_bytes(*header[8..].first_chunk()?);
+        let frame;
+        (frame, rest) = after.split_at_checked(length as usize)?;
+        Some(frame)
+    })
+}
+
+fn write(report: &Report, args: &Args) -> Result<()> {
+    let failed = || format!("cannot write the results to {}", args.out.display());
+    report.write(&args.out).with_context(failed)
+}
