@@ -1,0 +1,1 @@
+"""Scenario files run on Mininet hosts. docs/mininet.md is the guide."""

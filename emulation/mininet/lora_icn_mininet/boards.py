@@ -1,0 +1,57 @@
+"""The firmware as a scenario's gateway and nodes."""
+
+import re
+
+from lora_icn_renode import Board, Emulation
+
+from .job import Job, Layout, RunError
+
+_JOIN_S = 1800
+
+
+def settings(layout: Layout) -> dict[str, list[str]]:
+    """What to type into each board's shell."""
+    common = {"site": layout["site"], "profile": layout["profile"], "sf": layout["sf"]}
+    schedule = [*map(str, layout["orders"]), *["cap-reduction"] * layout["cap_reduction"]]
+    sink = "auto" if layout["pushes"] else "none"
+    boards = {"gateway": {**common, "schedule": " ".join(schedule), "sink": sink}}
+    for node in layout["nodes"]:
+        boards[node["name"]] = {
+            **common,
+            "name": node["name"],
+            "mode": node["mode"],
+            "interval": f"{node['interval_s']:.0f}s",
+            "max_delay": f"{node['max_delay_s']:.0f}s" if node["max_delay_s"] else "auto",
+        }
+    return {
+        board: [*(f"set {key} {value}" for key, value in keys.items()), "reboot"]
+        for board, keys in boards.items()
+    }
+
+
+def bring_up(emulation: Emulation, job: Job) -> None:
+    """Sets the boards up, and runs them as fast as they go until every node has registered."""
+    emulation.run_for(1)
+    for name, lines in settings(job.layout).items():
+        for line in lines:
+            reply = _type(emulation, emulation.boards[name], line)
+            if refusal := re.search(r"error: ([ -|]*)", reply):
+                raise RunError(f"the board {name} refuses `{line}`: {refusal[1]}")
+    for node in job.layout["nodes"]:
+        _await_registration(emulation, emulation.boards[node["name"]])
+
+
+def _await_registration(emulation: Emulation, node: Board) -> None:
+    def is_registered() -> bool:
+        return "state: registered" in _type(emulation, node, "status")
+
+    emulation.run_until(is_registered, f"{node.name} to register", _JOIN_S, step=4)
+
+
+def _type(emulation: Emulation, board: Board, line: str) -> str:
+    text = line.encode() + b"\n"
+    board.output.clear()
+    # The gateway's shell is in ethos text frames.
+    board.send(b"\x7e\x7d\x21" + text + b"\x7e" if board.name == "gateway" else text)
+    emulation.run_for(1)
+    return board.output.decode(errors="replace")

@@ -1,0 +1,138 @@
+"""Starts runs side by side, each in namespaces of its own, and sees them end."""
+
+import contextlib
+import fcntl
+import os
+import pickle
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+
+from .job import INCOMPLETE, BadInput, Job
+
+# What a run writes. Anything else in its folder is the user's.
+_RESULTS = """summary.json readings.csv air.pcap wires.pcap mininet.json observed.json ndnd.yml
+    gateway.pty bridge.log consumer.log forwarder.log site.log""".split()  # noqa: SIM905
+
+_GRACE_S = 30
+_PROGRESS_S = 10
+
+
+def claim(job: Job, stack: contextlib.ExitStack) -> int:
+    """Locks the run's folder, and gives the lock."""
+    try:
+        job.out.mkdir(parents=True, exist_ok=True)
+        lock = os.open(job.out, os.O_RDONLY)
+        stack.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BadInput(f"another run is writing to {job.out}; give --out another folder") from None
+    except OSError as error:
+        raise BadInput(f"cannot use {job.out}: {error.strerror}; give --out another") from None
+    return lock
+
+
+def _clear(job: Job) -> None:
+    (job.out / INCOMPLETE).write_text("it has not come to its end\n")
+    for name in _RESULTS:
+        (job.out / name).unlink(missing_ok=True)
+    shutil.rmtree(job.out / "renode", ignore_errors=True)
+
+
+def isolated(module: str, *arguments: object) -> list[str]:
+    """The command that runs a Python module as the first process of new namespaces."""
+    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    spaces = ["--net", "--pid", "--mount-proc", "--kill-child"]
+    return ["unshare", *user, *spaces, sys.executable, "-m", module, *map(str, arguments)]
+
+
+class _Running:
+    def __init__(self, job: Job, lock: int) -> None:
+        self.job = job
+        self.state = "starting"
+        their_orders, orders = os.pipe()
+        self._states, their_states = os.pipe()
+        self._process = subprocess.Popen(
+            isolated(f"{__package__}.run", their_orders, their_states),
+            pass_fds=[their_orders, their_states, lock],
+            stdin=None if job.prompt else subprocess.DEVNULL,
+            start_new_session=not job.prompt,
+        )
+        os.close(their_orders)
+        os.close(their_states)
+        self._orders = os.fdopen(orders, "wb", buffering=0)
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump(job, self._orders)
+
+    def fileno(self) -> int:
+        return self._states
+
+    def listen(self) -> bool:
+        """Gives False once it has ended."""
+        lines = os.read(self._states, 65536).decode().splitlines()
+        self.state = lines[-1] if lines else self.state
+        return bool(lines)
+
+    def stop(self) -> None:
+        self._orders.close()
+
+    def reap(self) -> None:
+        try:
+            self._process.wait(_GRACE_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._orders.close()
+        os.close(self._states)
+        if self.state == "starting" and (self.job.out / INCOMPLETE).exists():
+            (self.job.out / INCOMPLETE).write_text(
+                "it did not start; run as root if this machine allows no user namespaces\n"
+            )
+
+
+def launch(jobs: list[Job], at_once: int) -> None:
+    """Ctrl-C, SIGTERM and SIGHUP stop the runs, which then write what they have."""
+    signals: list[int] = []
+    for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(ending, lambda number, _: signals.append(number))
+    if jobs[0].prompt:
+        signal.signal(signal.SIGINT, lambda *_: None)
+    with contextlib.ExitStack() as stack:
+        waiting = deque([(job, claim(job, stack)) for job in jobs])
+        for job in jobs:
+            _clear(job)
+        running: list[_Running] = []
+        shown = time.monotonic()
+        try:
+            while (waiting or running) and not signals:
+                # Links are measured for one run at a time, since that takes a whole core.
+                is_calm = all(run.state.isdigit() for run in running)
+                if waiting and len(running) < at_once and is_calm:
+                    running.append(_Running(*waiting.popleft()))
+                for run in select.select(running, [], [], 0.2)[0]:
+                    if not run.listen():
+                        running.remove(run)
+                        run.reap()
+                if time.monotonic() > shown + _PROGRESS_S and not jobs[0].prompt:
+                    shown = time.monotonic()
+                    _show(running, len(waiting))
+        finally:
+            for run in running:
+                run.stop()
+            for run in running:
+                run.reap()
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(ending, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _show(running: list[_Running], waiting: int) -> None:
+    counts = [int(run.state) for run in running if run.state.isdigit()]
+    parts = [f"{len(counts)} running, with {sum(counts)} readings delivered"]
+    parts += [f"{run.job.out.name}: {run.state}" for run in running if not run.state.isdigit()]
+    parts += [f"{waiting} waiting"] * bool(waiting)
+    print("; ".join(parts), file=sys.stderr)

@@ -1,0 +1,66 @@
+"""ndnd as the forwarder. It has no Ethernet face, so each interface is passed on by UDP."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import threading
+from pathlib import Path
+
+from mininet.node import Host
+
+from .job import ROOT, Job
+from .programs import Program
+from .topology import FORWARDER_PORTS, inside
+from .wires import ETHER_TYPE, LONGEST_FRAME, NDN, Port
+
+NDND = Path(os.environ.get("NDND", ROOT / ".tools/ndnd-v1.5.2/ndnd")).resolve()
+
+_ADDRESS = "127.0.0.1", 6363
+_NDN_GROUP = bytes.fromhex("01005e0017aa")
+_SETTINGS = {
+    "faces": {
+        "udp": {"enabled_unicast": True, "enabled_multicast": False},
+        "tcp": {"enabled": True},
+        "unix": {"enabled": False},
+        "websocket": {"enabled": False},
+    },
+    "fw": {"threads": 1},
+}
+
+
+def start(host: Host, job: Job) -> tuple[Program, threading.Thread]:
+    """Gives ndnd, with its routes, and the thread that passes its frames."""
+    settings = job.out / "ndnd.yml"
+    settings.write_text(json.dumps(_SETTINGS))
+    ndnd = Program(host, [NDND, "fw", "run", settings], job.out / "forwarder.log", talks=False)
+    faces: dict[Port, socket.socket] = {}
+    prefixes = job.layout["sink"], f"/{job.layout['site']}"
+    for interface, prefix in zip(FORWARDER_PORTS, prefixes, strict=True):
+        with inside(host):
+            face = faces[Port(interface)] = socket.socket(type=socket.SOCK_DGRAM)
+        face.connect(_ADDRESS)
+        _add_route(host, ndnd, prefix, "udp://{}:{}".format(*face.getsockname()))
+    thread = threading.Thread(target=_pass_frames, args=[faces], daemon=True)
+    thread.start()
+    return ndnd, thread
+
+
+def _add_route(host: Host, ndnd: Program, prefix: str, face: str) -> None:
+    transport = "NDN_CLIENT_TRANSPORT=tcp://{}:{}".format(*_ADDRESS)
+    command = ["env", transport, str(NDND), "fw", "route-add", f"prefix={prefix}", f"face={face}"]
+    ndnd.await_that(lambda: host.pexec(command)[2] == 0, f"ndnd to take a route for {prefix}")
+
+
+def _pass_frames(faces: dict[Port, socket.socket]) -> None:
+    while True:
+        select.select([*faces, *faces.values()], [], [])
+        for port, face in faces.items():
+            # Either there is nothing more to read, or ndnd has ended, which the run notices.
+            with contextlib.suppress(OSError):
+                for _, frame in port.take():
+                    if frame[ETHER_TYPE] == NDN:
+                        face.send(frame[ETHER_TYPE.stop :])
+                while packet := face.recv(LONGEST_FRAME, socket.MSG_DONTWAIT):
+                    port.send(_NDN_GROUP + port.address + NDN + packet)

@@ -1,0 +1,253 @@
+"""One run, as the first process of new namespaces: when it ends, all that it made goes too.
+
+Its arguments are two pipes. The first brings the Job, and is closed to stop the run. The second
+takes a line for each change of state.
+"""
+
+import contextlib
+import json
+import os
+import pickle
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+from lora_icn_renode import Emulation, EmulationError
+from mininet.cli import CLI
+from mininet.log import setLogLevel
+
+from . import boards, ndnd
+from .job import INCOMPLETE, LORA_ICN, RENODE, SIMULATED, Job, RunError
+from .programs import DEADLINE_S, Program
+from .topology import (
+    CONSUMER_ADDRESS,
+    CONSUMER_PORT,
+    FORWARDER_ADDRESS,
+    FORWARDER_PORTS,
+    TAP,
+    Topology,
+)
+from .wires import Link
+
+STALL_S = 0.5
+"""Of the scenario's time. It is half of the shortest timer of Table 6.1."""
+
+PROMPT_HINT = """\
+The forwarder and the gateway are running, and their logs are in {out}.
+Once the node has registered, about {join:.0f} s from now, try one of these. Ctrl-D ends it all.
+
+  consumer lora-icn get /{site}/n1/temp/next --via ether://{port}
+  consumer lora-icn collect --site {site} --via ether://{port} --db {out}/readings.db
+"""
+
+
+class Stopped(BaseException):
+    pass
+
+
+class Run:
+    def __init__(self, job: Job, stack: contextlib.ExitStack, say: Callable[[str], None]) -> None:
+        self._job, self._stack, self._say = job, stack, say
+        self._emulation: Emulation | None = None
+        self._site: Program | None = None
+        self._on_the_clock: list[Program] = []
+
+        say("measuring the links")
+        link = Link(job.layout["delay_s"] / job.speed, job.layout["loss"])
+        self._capture = job.out / "wires.pcap"
+        self._net = Topology(link, job.layout["seed"], self._capture.open("wb", buffering=0))
+        self._links = self._net.verify(link)
+        self._threads = [self._net.wires.thread]
+
+        port = self._start_gateway()
+        self._is_real_time = _hurry(0)
+        self._bridge = Program(
+            self._net.gateway,
+            [LORA_ICN, "bridge", port, "--tap", TAP],
+            job.out / "bridge.log",
+            talks=False,
+        )
+        self._bridge.await_that(self._net.tap_is_ready, "the TAP device")
+        self._forwarder = self._start_forwarder()
+        self._servers = [self._bridge, self._forwarder, *filter(None, [self._site])]
+
+    def prompt(self) -> None:
+        self._start_clock()
+        job = self._job
+        join_s = (0 if job.has_boards else 100) / job.speed
+        site = job.layout["site"]
+        print(PROMPT_HINT.format(out=job.out, join=join_s, site=site, port=CONSUMER_PORT))
+        setLogLevel("output")
+        # The prompt's history is not kept, since that would be a file in the user's home.
+        CLI.readlineInited = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        CLI(self._net.net)
+
+    def play(self) -> bool:
+        """Writes the results, and gives whether they are complete."""
+        job = self._job
+        role = f"ether://{CONSUMER_PORT}", self._capture, CONSUMER_ADDRESS, FORWARDER_ADDRESS
+        consumer = self._start(self._net.consumer, "consumer", *role)
+        lags = self._net.wires.watch_lags(STALL_S / job.speed)
+        started = self._start_clock()
+        try:
+            self._say("0")
+            self._follow(consumer)
+            is_complete = True
+        except Stopped:
+            is_complete = False
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        record: dict[str, Any] = {
+            "version": 1,
+            "complete": is_complete,
+            "scenario": str(job.file),
+            "set": job.overrides,
+            "speed": job.speed,
+            "gateway": job.gateway,
+            "forwarder": "ndnd" if job.ndnd else "lora-icn",
+            "links": [asdict(link) for link in self._links],
+            "real_time_priority": self._is_real_time,
+            "stalls": len(lags),
+            "longest_stall_s": max(lags, default=0) * job.speed,
+            "boards_behind_s": self._boards_behind_s(started),
+        }
+        if not is_complete:
+            consumer.stop()
+        if self._site:
+            self._site.stop()
+        else:
+            (job.out / "air.pcap").unlink()
+        if not job.ndnd:
+            self._forwarder.stop()
+            record["forwarder_counters"] = json.loads(self._forwarder.hear())
+        (job.out / "mininet.json").write_text(json.dumps(record, indent=2) + "\n")
+        return is_complete
+
+    def _start(self, host: Any, *role: object) -> Program:
+        program = Program(host, self._job.replay(*role), self._job.out / f"{role[0]}.log")
+        program.await_ready()
+        self._on_the_clock.append(program)
+        return program
+
+    def _start_gateway(self) -> object:
+        """Gives its serial port."""
+        job = self._job
+        if job.gateway == SIMULATED:
+            port = job.out / "gateway.pty"
+            self._stack.callback(port.unlink, missing_ok=True)
+            self._site = self._start(self._net.gateway, "site", port)
+            return port
+        if job.gateway != RENODE:
+            return job.gateway
+        self._say("starting Renode")
+        nodes, seed = len(job.layout["nodes"]), job.layout["seed"] % 1_000_000
+        emulation = Emulation.network(job.firmware, nodes, job.out / "renode", seed)
+        self._emulation = self._stack.enter_context(emulation)
+        boards.bring_up(emulation, job)
+        return emulation.boards["gateway"].port
+
+    def _start_forwarder(self) -> Program:
+        if self._job.ndnd:
+            forwarder, thread = ndnd.start(self._net.forwarder, self._job)
+            self._threads.append(thread)
+            return forwarder
+        faces = (f"ether://{port}" for port in FORWARDER_PORTS)
+        return self._start(self._net.forwarder, "forwarder", *faces)
+
+    def _start_clock(self) -> float:
+        """Gives the wall clock's time at which Renode's would have been zero."""
+        for thread in self._threads:
+            _hurry(thread.native_id or 0)
+        if self._site:
+            _hurry(self._site.process.pid)
+        virtual_s = 0.0
+        if self._emulation:
+            virtual_s = self._emulation.now()
+            self._stack.enter_context(self._emulation.running(self._job.speed))
+        now = time.time()
+        for program in self._on_the_clock:
+            program.tell(int(now * 1e6))
+        return now - virtual_s / self._job.speed
+
+    def _follow(self, consumer: Program) -> None:
+        assert consumer.process.stdout
+        output = consumer.process.stdout.fileno()
+        while True:
+            for server in self._servers:
+                server.check()
+            if not all(thread.is_alive() for thread in self._threads):
+                raise RunError("the links have stopped; see whether the disk is full")
+            if select.select([output], [], [], 0.5)[0]:
+                counts = os.read(output, 4096).split()
+                if not counts:
+                    break
+                self._say(counts[-1].decode())
+        if consumer.process.wait(DEADLINE_S) != 0:
+            raise consumer.failure()
+
+    def _boards_behind_s(self, started: float) -> float | None:
+        if self._emulation is None:
+            return None
+        if violations := self._emulation.take_violations():
+            raise RunError(f"the firmware broke a rule of the chips: {violations[0]}")
+        return max(0, (time.time() - started) * self._job.speed - self._emulation.now())
+
+
+def _hurry(thread: int) -> bool:
+    """Asks for real-time priority, so that other work on the machine does not stretch timers."""
+    try:
+        os.sched_setscheduler(thread, os.SCHED_RR, os.sched_param(1))
+    except PermissionError:
+        return False
+    return True
+
+
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise Stopped
+
+
+def _stop_when_closed(pipe: BinaryIO) -> None:
+    pipe.read()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def main() -> int:
+    orders, states = map(int, sys.argv[1:])
+    for pipe in orders, states:
+        os.set_inheritable(pipe, False)
+
+    def say(line: str) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(states, line.encode() + b"\n")
+
+    with open(orders, "rb", closefd=False) as file:
+        job: Job = pickle.load(file)
+    marker = job.out / INCOMPLETE
+    os.environ["PATH"] = f"{LORA_ICN.parent}:{os.environ['PATH']}"
+    try:
+        signal.signal(signal.SIGTERM, _stop)
+        lifeline = open(orders, "rb", buffering=0)  # noqa: SIM115
+        threading.Thread(target=_stop_when_closed, args=[lifeline], daemon=True).start()
+        with contextlib.ExitStack() as stack:
+            run = Run(job, stack, say)
+            if job.prompt:
+                run.prompt()
+            elif not run.play():
+                raise Stopped
+        marker.unlink()
+        return 0
+    except Stopped:
+        marker.write_text("it was interrupted\n")
+    except (RunError, EmulationError, OSError) as error:
+        marker.write_text(f"{error}\n")
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
