@@ -103,7 +103,7 @@ def plan(args: argparse.Namespace) -> list[Job]:
             if has_boards and layout["profile"] != "paper":
                 raise BadInput(
                     "the sink here has the scenario's clock, which boards would take for UTC; "
-                    "use a scenario with profile = \"paper\""
+                    'use a scenario with profile = "paper"'
                 )
             if count:
                 overrides.append(f"duration={layout['duration_s']:.0f}s")

@@ -89,7 +89,9 @@ def write(rows: list[Row], path: Path) -> None:
         writer.writerow(["experiment", "loss", "transactions", *columns])
         for row in rows:
             cells = [(one.measured, one.mean, one.deviation) for one in row.figures]
-            rounded = [None if cell is None else round(cell, 4) for three in cells for cell in three]
+            rounded = [
+                None if cell is None else round(cell, 4) for three in cells for cell in three
+            ]
             # A file's name is the user's text, which a spreadsheet must not take for a formula.
             name = f"'{row.name}" if row.name[:1] in "=+-@" else row.name
             writer.writerow([name, row.loss, row.transactions, *rounded])

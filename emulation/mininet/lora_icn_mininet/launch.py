@@ -43,11 +43,11 @@ def _clear(job: Job) -> None:
     shutil.rmtree(job.out / "renode", ignore_errors=True)
 
 
-def isolated(module: str, *arguments: object) -> list[str]:
-    """The command that runs a Python module as the first process of new namespaces."""
+def isolated(*arguments: object) -> list[str]:
+    """The command that runs Python as the first process of new namespaces."""
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     spaces = ["--net", "--pid", "--mount-proc", "--kill-child"]
-    return ["unshare", *user, *spaces, sys.executable, "-m", module, *map(str, arguments)]
+    return ["unshare", *user, *spaces, sys.executable, *map(str, arguments)]
 
 
 class _Running:
@@ -57,7 +57,7 @@ class _Running:
         their_orders, orders = os.pipe()
         self._states, their_states = os.pipe()
         self._process = subprocess.Popen(
-            isolated(f"{__package__}.run", their_orders, their_states),
+            isolated("-m", f"{__package__}.run", their_orders, their_states),
             pass_fds=[their_orders, their_states, lock],
             stdin=None if job.prompt else subprocess.DEVNULL,
             start_new_session=not job.prompt,

@@ -54,8 +54,9 @@ def _add_route(host: Host, ndnd: Program, prefix: str, face: str) -> None:
 
 
 def _pass_frames(faces: dict[Port, socket.socket]) -> None:
+    ends = [end for port, face in faces.items() for end in (port.fileno(), face.fileno())]
     while True:
-        select.select([*faces, *faces.values()], [], [])
+        select.select(ends, [], [])
         for port, face in faces.items():
             # Either there is nothing more to read, or ndnd has ended, which the run notices.
             with contextlib.suppress(OSError):

@@ -72,8 +72,8 @@ impl Forwarder {
         }
     }
 
-    pub fn with_clock(self, clock: Clock) -> Self {
-        Self { clock, ..self }
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.clock = clock;
     }
 
     pub async fn listen(&mut self, uris: &[Uri]) -> anyhow::Result<()> {

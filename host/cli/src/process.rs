@@ -25,14 +25,18 @@ pub fn bad_input(message: impl Display) -> anyhow::Error {
 
 /// The monotonic clock, in the form that the protocol cores take.
 #[derive(Clone, Copy)]
-pub struct Clock {
-    zero: tokio::time::Instant,
-    speed: u64,
+pub enum Clock {
+    Running {
+        zero: tokio::time::Instant,
+        speed: u64,
+    },
+    /// At the time that an emulator has reached.
+    Held(Instant),
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self {
+        Self::Running {
             zero: tokio::time::Instant::now(),
             speed: 1,
         }
@@ -42,18 +46,29 @@ impl Clock {
     /// has passed, and runs `speed` times as fast as the wall clock.
     pub fn shared(start: micros::Duration, speed: u32) -> Self {
         let (elapsed, now) = (unix_time() - start, tokio::time::Instant::now());
-        Self {
+        Self::Running {
             zero: now.checked_sub(elapsed.into()).unwrap_or(now),
             speed: speed.max(1).into(),
         }
     }
 
     pub fn now(self) -> Instant {
-        Instant::ZERO + micros::Duration::from(self.zero.elapsed()) * self.speed
+        match self {
+            Self::Running { zero, speed } => {
+                Instant::ZERO + micros::Duration::from(zero.elapsed()) * speed
+            }
+            Self::Held(now) => now,
+        }
     }
 
     pub async fn sleep_until(self, deadline: Instant) {
-        tokio::time::sleep(((deadline - self.now()) / self.speed).into()).await;
+        match self {
+            Self::Running { speed, .. } => {
+                tokio::time::sleep(((deadline - self.now()) / speed).into()).await
+            }
+            Self::Held(now) if deadline <= now => tokio::task::yield_now().await,
+            Self::Held(_) => std::future::pending().await,
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod live;
 mod lorawan;
 mod network;
 mod paper;
+mod replay;
 mod scenarios;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};

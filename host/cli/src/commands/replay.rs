@@ -1,7 +1,8 @@
 //! `lora-icn replay`: the processes that `make mininet` starts. They are no interface for users.
 //!
-//! Each but `describe` prints `ready`, and then reads the run's start from standard input, in
-//! microseconds since 1970. All keep the scenario's own times, on one clock that may be sped up.
+//! Each but `describe` prints `ready`, and then takes its clock from standard input. `start N`
+//! runs it at `--speed` from N microseconds after 1970. `hold N`, which may be repeated, holds it
+//! at N microseconds of the scenario. So all keep the scenario's own times, on one clock.
 
 use std::io::{Write, stdin, stdout};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use ethos::ethernet::{Address, Frame};
 use lora_icn_sim::replay::{self, Layout, Player, Sender};
 use lora_icn_sim::{Live, Report, Scenario};
 use micros::{Duration, Instant};
+use tokio::sync::mpsc::{self, Receiver};
 use tracing::info;
 
 use crate::faces::{Event, Faces, Uri};
@@ -105,14 +107,25 @@ fn describe(args: &Args, scenario: Scenario, transactions: Option<u32>) -> Resul
     Ok(writeln!(stdout(), "{}", serde_json::to_string(&layout)?)?)
 }
 
-fn await_start(args: &Args) -> Result<(Clock, Stop)> {
-    let stop = Stop::new()?;
+/// Gives the first clock, and those that take its place.
+async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, Stop)> {
+    let (stop, speed) = (Stop::new()?, args.speed);
+    let parse = move |line: String| match line.split_once(' ')? {
+        ("start", at) => Some(Clock::shared(
+            Duration::from_micros(at.parse().ok()?),
+            speed,
+        )),
+        ("hold", at) => Some(Clock::Held(Instant::from_micros(at.parse().ok()?))),
+        _ => None,
+    };
+    let (sender, mut clocks) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let mut given = stdin().lines().map_while(Result::ok).map_while(parse);
+        given.try_for_each(|clock| sender.blocking_send(clock))
+    });
     writeln!(stdout(), "ready")?;
-    let mut line = String::new();
-    stdin().read_line(&mut line)?;
-    let start = line.trim().parse().context("no start time was given")?;
-    let clock = Clock::shared(Duration::from_micros(start), args.speed);
-    Ok((clock, stop))
+    let first = clocks.recv().await.context("no start was given")?;
+    Ok((first, clocks, stop))
 }
 
 async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
@@ -120,7 +133,7 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
     let mut site = Live::new(scenario, 1).map_err(bad_input)?;
     let port = Port::pseudo(pty).context("cannot make the gateway's serial port")?;
     let mut line = Line::new(port, live::ADDRESS);
-    let (clock, mut stop) = await_start(args)?;
+    let (clock, _, mut stop) = await_start(args).await?;
     loop {
         let due = Instant::ZERO + site.next_deadline();
         let heard = tokio::select! {
@@ -148,15 +161,17 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
 }
 
 async fn forward(args: &Args, scenario: &Scenario, faces: [&Uri; 2]) -> Result<()> {
-    let (clock, mut stop) = await_start(args)?;
+    let (clock, mut clocks, mut stop) = await_start(args).await?;
     let (policy, capacity) = replay::forwarder(scenario);
-    let mut forwarder = Forwarder::new(policy, capacity, Registration::Any).with_clock(clock);
+    let mut forwarder = Forwarder::new(policy, capacity, Registration::Any);
+    forwarder.set_clock(clock);
     for (prefix, uri) in replay::routes(scenario).into_iter().zip(faces) {
         forwarder.route(prefix, uri);
     }
     loop {
         tokio::select! {
             _ = forwarder.next() => {}
+            Some(clock) = clocks.recv() => forwarder.set_clock(clock),
             () = stop.requested() => break,
         }
     }
@@ -170,7 +185,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     let face = face.with_context(|| format!("cannot open {}", own.via))?;
     faces.next().await;
     let mut player = Player::new(scenario, args.boards, random_seed());
-    let (clock, mut stop) = await_start(args)?;
+    let (mut clock, mut clocks, mut stop) = await_start(args).await?;
     let mut delivered = 0;
     let is_complete = loop {
         let due = player.poll(clock.now())?;
@@ -190,6 +205,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
                 Event::Up(_) => {}
             },
             () = clock.sleep_until(due) => {}
+            Some(next) = clocks.recv() => clock = next,
             () = stop.requested() => break false,
         }
     };

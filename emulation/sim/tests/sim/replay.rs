@@ -1,0 +1,68 @@
+//! The consumer's host of Mininet, joined straight to a live site that stands for boards.
+
+use lora_icn_sim::replay::{self, Player, Unanswered};
+use lora_icn_sim::{Live, Report, Scenario};
+use micros::{Duration, Instant};
+
+const PAPER: &str = include_str!("../../../../examples/paper.toml");
+
+/// Five transactions with boards that have run for ten minutes. `lose` is asked about each packet.
+fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, Unanswered> {
+    let mut set = Vec::from_iter(set.iter().map(|key| key.to_string()));
+    let whole = Scenario::parse(PAPER, &set).unwrap();
+    let duration = replay::duration_for(&whole, 5, true).unwrap();
+    set.extend([
+        format!("duration={}s", duration.as_secs()),
+        "drain=40s".into(),
+    ]);
+    let scenario = Scenario::parse(PAPER, &set).unwrap();
+    let (mut site, lead) = (Live::new(&whole, 1).unwrap(), Duration::from_secs(600));
+    site.advance(lead).unwrap();
+    while site.pop_packet().is_some() {}
+    let (mut player, mut now) = (Player::new(&scenario, true, 1), Instant::ZERO);
+    loop {
+        site.advance(now - Instant::ZERO + lead).unwrap();
+        while let Some(packet) = site.pop_packet() {
+            if !lose(&packet) {
+                player.receive(now, &packet);
+            }
+        }
+        let due = player.poll(now)?;
+        if due == Instant::NEVER {
+            return Ok(player.finish([], true).without_site(&scenario));
+        }
+        while let Some(packet) = player.pop_packet() {
+            site.receive(&packet);
+        }
+        now = due.min(Instant::ZERO + (site.next_deadline() - lead));
+    }
+}
+
+#[test]
+fn requests_to_a_board_start_once_it_has_answered() {
+    let summary = play(&["nodes.start=15m"], |_| false).unwrap().summary;
+    assert_eq!((summary.produced, summary.delivered), (5, 5));
+    assert!((32.0..32.5).contains(&summary.latency_s.mean.unwrap()));
+}
+
+#[test]
+fn a_board_that_never_answers_is_named() {
+    let error = play(&["nodes.start=2h"], |_| false).err().unwrap();
+    assert!(
+        error
+            .to_string()
+            .starts_with("/lora/n1/temp gave no reading")
+    );
+}
+
+#[test]
+fn a_gap_in_a_boards_pushes_counts_as_a_loss_and_no_time_is_made_up() {
+    let is_eleventh = |packet: &[u8]| packet.windows(8).any(|part| part == b"temp\x08\x0211");
+    let report = play(&["nodes.mode=push"], is_eleventh).unwrap();
+    assert_eq!(report.summary.produced, report.summary.delivered + 1);
+    assert_eq!(report.summary.latency_s.mean, None);
+    let folder = tempfile::tempdir().unwrap();
+    report.write(folder.path()).unwrap();
+    let table = std::fs::read_to_string(folder.path().join("readings.csv")).unwrap();
+    assert!(table.contains("/lora/n1/temp/11,,,,,n1"), "{table}");
+}
