@@ -78,8 +78,8 @@ def test_pushes_and_waits_get_through_ndnd(play):
 
 
 def test_the_firmware_in_renode_answers_with_wait_and_then_the_temperature(mininet, results):
-    # The consumer is patient, since a busy machine makes the boards fall behind its clock.
-    patient = "--set consumer.patience=10m --set drain=10m"
+    # On a busy machine, a host can miss its turn while the boards go on.
+    patient = "--set consumer.patience=2m --set drain=3m --speed 20"
     process = mininet(f"delay-tolerant --gateway renode --loss 0 --transactions 1 {patient}")
     assert process.wait(timeout=600) == 0, process.stderr
     run = results("delay-tolerant-loss-0")
@@ -95,9 +95,9 @@ def test_the_prompt_reaches_the_node_from_the_consumer_host(mininet):
     process = mininet("delay-tolerant --prompt --speed 20 --set protocol.wait=1s")
     get = "lora-icn get /lora/n1/temp/0 --json --via ether://consumer-eth0"
     process.type(f"consumer until {get}; do sleep 1; done")
-    process.type("exit")
+    process.wait_for('"name":"/lora/n1/temp/0"')
+    process.popen.stdin.close()
     assert process.wait() == 0, process.stderr
-    assert '"name":"/lora/n1/temp/0"' in process.stdout.replace(" ", "")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_the_prompt_reaches_the_node_from_the_consumer_host(mininet):
         ("vanilla-4", "one of delay-tolerant, reflexive-push, vanilla-1-cr"),
         ("delay-tolerant --loss 5", "wire.loss"),
         ("delay-tolerant --speed 0", "from 1 to 100"),
-        ("delay-tolerant --gateway README.nd", "is no serial port"),
+        ("delay-tolerant --gateway README.md", "is no serial port"),
         ("delay-tolerant --gateway /dev/null --speed 2", "keeps real time"),
         ("--prompt", "name one experiment"),
         ("examples/outage.toml", "only the simulator has faults"),

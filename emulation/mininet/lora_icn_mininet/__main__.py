@@ -8,7 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import boards, compare
-from .job import INCOMPLETE, LORA_ICN, RENODE, ROOT, SIMULATED, BadInput, Job, RunError, describe
+from .job import (
+    COMPARISON,
+    INCOMPLETE,
+    LORA_ICN,
+    RENODE,
+    ROOT,
+    SIMULATED,
+    BadInput,
+    Job,
+    RunError,
+    describe,
+)
 from .launch import launch
 from .ndnd import NDND
 
@@ -145,21 +156,21 @@ def report(jobs: list[Job], out: Path) -> bool:
             warn(f"error: {os.path.relpath(job.out)} is incomplete: {cause}")
         elif not job.prompt:
             complete.append(job)
-            record = job.read("mininet.json")
-            lag_s = max(record["longest_stall_s"], record["boards_behind_s"] or 0)
-            if lag_s > 1:
+            if lag_s := job.read("mininet.json")["longest_stall_s"]:
                 warn(
                     f"warning: {job.out.name} fell up to {lag_s:.1f} s behind the scenario's "
                     "time, which can change its results; lower --speed or --jobs"
                 )
     if complete:
         rows = [compare.compare(job) for job in complete]
-        compare.write(rows, out / "comparison.csv")
-        print(compare.table(rows))
-        warn(
-            f"\nThe simulator's figures are the mean and two standard deviations of "
-            f"{len(compare.SEEDS)} runs of the same length.\nThe results are in {out}."
-        )
+        compare.write(rows, out / COMPARISON)
+        print(compare.table(rows), flush=True)
+        if complete[0].has_twin:
+            warn(
+                f"The simulator's figures are the mean and two standard deviations of "
+                f"{len(compare.SEEDS)} runs of the same length."
+            )
+        warn(f"The results are in {out}.")
     return not any((job.out / INCOMPLETE).exists() for job in jobs)
 
 

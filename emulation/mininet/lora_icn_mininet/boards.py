@@ -1,12 +1,19 @@
 """The firmware as a scenario's gateway and nodes."""
 
+import contextlib
+import os
 import re
+import termios
+import threading
+import time
+from collections.abc import Callable, Iterator
 
 from lora_icn_renode import Board, Emulation
 
 from .job import Job, Layout, RunError
 
 _JOIN_S = 1800
+_STEP_S = 0.1
 
 
 def settings(layout: Layout) -> dict[str, list[str]]:
@@ -39,6 +46,39 @@ def bring_up(emulation: Emulation, job: Job) -> None:
                 raise RunError(f"the board {name} refuses `{line}`: {refusal[1]}")
     for node in job.layout["nodes"]:
         _await_registration(emulation, emulation.boards[node["name"]])
+    # What the gateway has sent so far was for a forwarder that was not there.
+    port = os.open(emulation.boards["gateway"].port, os.O_RDONLY | os.O_NOCTTY)
+    termios.tcflush(port, termios.TCIFLUSH)
+    os.close(port)
+
+
+@contextlib.contextmanager
+def stepping(
+    emulation: Emulation, speed: int, reached: Callable[[float], None]
+) -> Iterator[threading.Thread]:
+    """Runs the boards in short steps, and tells the time after each.
+
+    Renode is slow while a board is awake. Hosts that went by the wall clock would retransmit
+    meanwhile, and so keep it awake.
+    """
+    stop = threading.Event()
+
+    def run() -> None:
+        steps = 0
+        while not stop.is_set():
+            began = time.monotonic()
+            reached(steps * _STEP_S)
+            emulation.run_for(_STEP_S)
+            steps += 1
+            stop.wait(began + _STEP_S / speed - time.monotonic())
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        stop.set()
+        thread.join()
 
 
 def _await_registration(emulation: Emulation, node: Board) -> None:

@@ -53,8 +53,7 @@ def compare(job: Job) -> Row:
         scenario = scenario_arguments(job.file, job.overrides)
         return _figures(ask("sim", *scenario, "--quiet", "--json", f"--seed={seed}"))
 
-    # The simulator has no boards and no ndnd to set beside the real ones.
-    seeds = [] if job.has_boards or job.ndnd else SEEDS
+    seeds = SEEDS if job.has_twin else []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         simulated = list(pool.map(simulate, seeds))
     summary = job.read("summary.json")

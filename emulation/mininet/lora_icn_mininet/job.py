@@ -13,6 +13,7 @@ LORA_ICN = Path(os.environ.get("LORA_ICN", ROOT / "target/release/lora-icn")).re
 SIMULATED = "simulated"
 RENODE = "renode"
 
+COMPARISON = "comparison.csv"
 INCOMPLETE = "INCOMPLETE"
 """A file in a run's folder, from before its first result until after its last."""
 
@@ -68,6 +69,11 @@ class Job:
     @property
     def has_boards(self) -> bool:
         return self.gateway != SIMULATED
+
+    @property
+    def has_twin(self) -> bool:
+        """Whether the simulator can run the same experiment."""
+        return not (self.has_boards or self.ndnd)
 
     def replay(self, *role: object) -> list[object]:
         """The command for one of the run's processes."""

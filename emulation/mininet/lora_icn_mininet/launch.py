@@ -12,10 +12,10 @@ import sys
 import time
 from collections import deque
 
-from .job import INCOMPLETE, BadInput, Job
+from .job import COMPARISON, INCOMPLETE, BadInput, Job
 
 # What a run writes. Anything else in its folder is the user's.
-_RESULTS = """summary.json readings.csv air.pcap wires.pcap mininet.json observed.json ndnd.yml
+_RESULTS = """summary.json readings.csv air.pcap wires.pcap mininet.json observed.json
     gateway.pty bridge.log consumer.log forwarder.log site.log""".split()  # noqa: SIM905
 
 _GRACE_S = 30
@@ -38,6 +38,7 @@ def claim(job: Job, stack: contextlib.ExitStack) -> int:
 
 def _clear(job: Job) -> None:
     (job.out / INCOMPLETE).write_text("it has not come to its end\n")
+    (job.out.parent / COMPARISON).unlink(missing_ok=True)
     for name in _RESULTS:
         (job.out / name).unlink(missing_ok=True)
     shutil.rmtree(job.out / "renode", ignore_errors=True)

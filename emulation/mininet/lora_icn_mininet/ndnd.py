@@ -19,21 +19,18 @@ NDND = Path(os.environ.get("NDND", ROOT / ".tools/ndnd-v1.5.2/ndnd")).resolve()
 
 _ADDRESS = "127.0.0.1", 6363
 _NDN_GROUP = bytes.fromhex("01005e0017aa")
-_SETTINGS = {
-    "faces": {
-        "udp": {"enabled_unicast": True, "enabled_multicast": False},
-        "tcp": {"enabled": True},
-        "unix": {"enabled": False},
-        "websocket": {"enabled": False},
-    },
-    "fw": {"threads": 1},
-}
 
 
-def start(host: Host, job: Job) -> tuple[Program, threading.Thread]:
+def start(host: Host, job: Job, scratch: Path) -> tuple[Program, threading.Thread]:
     """Gives ndnd, with its routes, and the thread that passes its frames."""
-    settings = job.out / "ndnd.yml"
-    settings.write_text(json.dumps(_SETTINGS))
+    settings, control = scratch / "ndnd.yml", scratch / "ndnd.sock"
+    kinds = {
+        "udp": {"enabled_unicast": True, "enabled_multicast": False},
+        "unix": {"enabled": True, "socket_path": str(control)},
+        "tcp": {"enabled": False},
+        "websocket": {"enabled": False},
+    }
+    settings.write_text(json.dumps({"faces": kinds, "fw": {"threads": 1}}))
     ndnd = Program(host, [NDND, "fw", "run", settings], job.out / "forwarder.log", talks=False)
     faces: dict[Port, socket.socket] = {}
     prefixes = job.layout["sink"], f"/{job.layout['site']}"
@@ -41,14 +38,14 @@ def start(host: Host, job: Job) -> tuple[Program, threading.Thread]:
         with inside(host):
             face = faces[Port(interface)] = socket.socket(type=socket.SOCK_DGRAM)
         face.connect(_ADDRESS)
-        _add_route(host, ndnd, prefix, "udp://{}:{}".format(*face.getsockname()))
+        _add_route(host, ndnd, control, prefix, "udp://{}:{}".format(*face.getsockname()))
     thread = threading.Thread(target=_pass_frames, args=[faces], daemon=True)
     thread.start()
     return ndnd, thread
 
 
-def _add_route(host: Host, ndnd: Program, prefix: str, face: str) -> None:
-    transport = "NDN_CLIENT_TRANSPORT=tcp://{}:{}".format(*_ADDRESS)
+def _add_route(host: Host, ndnd: Program, control: Path, prefix: str, face: str) -> None:
+    transport = f"NDN_CLIENT_TRANSPORT=unix://{control}"
     command = ["env", transport, str(NDND), "fw", "route-add", f"prefix={prefix}", f"face={face}"]
     ndnd.await_that(lambda: host.pexec(command)[2] == 0, f"ndnd to take a route for {prefix}")
 

@@ -1,5 +1,7 @@
 """The programs on the hosts."""
 
+import contextlib
+import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -36,8 +38,11 @@ class Program:
         if self.hear() != "ready":
             raise self.failure()
 
-    def tell(self, line: object) -> None:
-        print(line, file=self.process.stdin, flush=True)
+    def tell(self, line: str) -> None:
+        """A program that has ended is told nothing, and is left for `check` to find."""
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.process.stdin.fileno(), line.encode() + b"\n")
 
     def check(self) -> None:
         """Fails unless it still runs."""

@@ -11,10 +11,12 @@ import pickle
 import select
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from lora_icn_renode import Emulation, EmulationError
@@ -39,7 +41,7 @@ STALL_S = 0.5
 
 PROMPT_HINT = """\
 The forwarder and the gateway are running, and their logs are in {out}.
-Once the node has registered, about {join:.0f} s from now, try one of these. Ctrl-D ends it all.
+A node takes a minute or two to register. Then try one of these; Ctrl-D ends it all.
 
   consumer lora-icn get /{site}/n1/temp/next --via ether://{port}
   consumer lora-icn collect --site {site} --via ether://{port} --db {out}/readings.db
@@ -79,9 +81,7 @@ class Run:
     def prompt(self) -> None:
         self._start_clock()
         job = self._job
-        join_s = (0 if job.has_boards else 100) / job.speed
-        site = job.layout["site"]
-        print(PROMPT_HINT.format(out=job.out, join=join_s, site=site, port=CONSUMER_PORT))
+        print(PROMPT_HINT.format(out=job.out, site=job.layout["site"], port=CONSUMER_PORT))
         setLogLevel("output")
         # The prompt's history is not kept, since that would be a file in the user's home.
         CLI.readlineInited = True
@@ -93,8 +93,9 @@ class Run:
         job = self._job
         role = f"ether://{CONSUMER_PORT}", self._capture, CONSUMER_ADDRESS, FORWARDER_ADDRESS
         consumer = self._start(self._net.consumer, "consumer", *role)
-        lags = self._net.wires.watch_lags(STALL_S / job.speed)
-        started = self._start_clock()
+        # Renode's time stands still while the machine does.
+        lags = [] if self._emulation else self._net.wires.watch_lags(STALL_S / job.speed)
+        self._start_clock()
         try:
             self._say("0")
             self._follow(consumer)
@@ -114,10 +115,11 @@ class Run:
             "real_time_priority": self._is_real_time,
             "stalls": len(lags),
             "longest_stall_s": max(lags, default=0) * job.speed,
-            "boards_behind_s": self._boards_behind_s(started),
         }
         if not is_complete:
             consumer.stop()
+        if self._emulation and (violations := self._emulation.take_violations()):
+            raise RunError(f"the firmware broke a rule of the chips: {violations[0]}")
         if self._site:
             self._site.stop()
         else:
@@ -153,26 +155,30 @@ class Run:
 
     def _start_forwarder(self) -> Program:
         if self._job.ndnd:
-            forwarder, thread = ndnd.start(self._net.forwarder, self._job)
+            scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+            forwarder, thread = ndnd.start(self._net.forwarder, self._job, scratch)
             self._threads.append(thread)
             return forwarder
         faces = (f"ether://{port}" for port in FORWARDER_PORTS)
         return self._start(self._net.forwarder, "forwarder", *faces)
 
-    def _start_clock(self) -> float:
-        """Gives the wall clock's time at which Renode's would have been zero."""
+    def _start_clock(self) -> None:
         for thread in self._threads:
             _hurry(thread.native_id or 0)
         if self._site:
             _hurry(self._site.process.pid)
-        virtual_s = 0.0
         if self._emulation:
-            virtual_s = self._emulation.now()
-            self._stack.enter_context(self._emulation.running(self._job.speed))
-        now = time.time()
+            stepping = boards.stepping(self._emulation, self._job.speed, self._hold_clock)
+            self._threads.append(self._stack.enter_context(stepping))
+        else:
+            self._tell(f"start {time.time() * 1e6:.0f}")
+
+    def _hold_clock(self, seconds: float) -> None:
+        self._tell(f"hold {seconds * 1e6:.0f}")
+
+    def _tell(self, line: str) -> None:
         for program in self._on_the_clock:
-            program.tell(int(now * 1e6))
-        return now - virtual_s / self._job.speed
+            program.tell(line)
 
     def _follow(self, consumer: Program) -> None:
         assert consumer.process.stdout
@@ -181,7 +187,7 @@ class Run:
             for server in self._servers:
                 server.check()
             if not all(thread.is_alive() for thread in self._threads):
-                raise RunError("the links have stopped; see whether the disk is full")
+                raise RunError("the links or Renode have stopped, for the cause given above")
             if select.select([output], [], [], 0.5)[0]:
                 counts = os.read(output, 4096).split()
                 if not counts:
@@ -189,13 +195,6 @@ class Run:
                 self._say(counts[-1].decode())
         if consumer.process.wait(DEADLINE_S) != 0:
             raise consumer.failure()
-
-    def _boards_behind_s(self, started: float) -> float | None:
-        if self._emulation is None:
-            return None
-        if violations := self._emulation.take_violations():
-            raise RunError(f"the firmware broke a rule of the chips: {violations[0]}")
-        return max(0, (time.time() - started) * self._job.speed - self._emulation.now())
 
 
 def _hurry(thread: int) -> bool:
