@@ -44,10 +44,15 @@ def bring_up(emulation: Emulation, job: Job) -> None:
             reply = _type(emulation, emulation.boards[name], line)
             if refusal := re.search(r"error: ([ -|]*)", reply):
                 raise RunError(f"the board {name} refuses `{line}`: {refusal[1]}")
-    for node in job.layout["nodes"]:
-        _await_registration(emulation, emulation.boards[node["name"]])
+    gateway = emulation.boards["gateway"]
+    notices = [f"{node['name']} registered".encode() for node in job.layout["nodes"]]
+    emulation.run_until(
+        lambda: all(notice in gateway.output for notice in notices),
+        "the nodes to register",
+        _JOIN_S,
+    )
     # What the gateway has sent so far was for a forwarder that was not there.
-    port = os.open(emulation.boards["gateway"].port, os.O_RDONLY | os.O_NOCTTY)
+    port = os.open(gateway.port, os.O_RDONLY | os.O_NOCTTY)
     termios.tcflush(port, termios.TCIFLUSH)
     os.close(port)
 
@@ -79,13 +84,6 @@ def stepping(
     finally:
         stop.set()
         thread.join()
-
-
-def _await_registration(emulation: Emulation, node: Board) -> None:
-    def is_registered() -> bool:
-        return "state: registered" in _type(emulation, node, "status")
-
-    emulation.run_until(is_registered, f"{node.name} to register", _JOIN_S, step=4)
 
 
 def _type(emulation: Emulation, board: Board, line: str) -> str:
