@@ -14,6 +14,10 @@ const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
 /// How long a write waits for another program's write to end.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
+/// For each connection; a collector has up to three. An export goes through a day's pages once for
+/// each node, so it is much faster if they fit.
+const CACHE_KIB: i32 = 18_000;
+
 /// Why the database cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -84,8 +88,7 @@ impl Database {
             "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;
-             PRAGMA journal_size_limit = 16000000;
-             PRAGMA cache_size = -16000;",
+             PRAGMA journal_size_limit = 16000000;",
         )?;
         if version < MIGRATIONS.len() {
             database.migrate(path)?;
@@ -114,6 +117,7 @@ impl Database {
         sql.busy_timeout(LOCK_PATIENCE)?;
         sql.set_prepared_statement_cache_capacity(32);
         let version = version(&sql, path)?;
+        sql.pragma_update(None, "cache_size", -CACHE_KIB)?;
         Ok((Self { sql }, version))
     }
 
