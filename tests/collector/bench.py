@@ -9,12 +9,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from collector.browser import chromium, texts
+from collector.browser import chromium
 from collector.gateway import Gateway, reading
-from support import LORA_ICN, ROOT, Process, wait_until
+from support import LORA_ICN, ROOT, Process
 
 RUNS = 5
 PUSHED = 20_000
+UNTIL_DRAWN = """
+const [span, done] = arguments, find = (selector) => document.querySelector(selector);
+const look = () => find("polyline") && find("#spans [aria-pressed=true]").textContent === span
+    && requestAnimationFrame(() => setTimeout(done));
+new MutationObserver(look).observe(document.body, { childList: true, subtree: true });
+look();
+"""
 
 
 def median_seconds(action):
@@ -31,21 +38,17 @@ def command(*args):
 
 
 def time_page(url):
-    def draws(span, first):
-        browser.execute_script(first)
-        pressed = "#spans [aria-pressed=true]"
-        wait_until(lambda: texts(browser, pressed) == [span] and texts(browser, "polyline"), span)
-
     def load():
-        browser.get("about:blank")
-        browser.get(f"{url}/#lora/n1")
-        draws("day", "")
+        browser.refresh()
+        browser.execute_async_script(UNTIL_DRAWN, "day")
 
     def whole_history():
         forget = "document.querySelector('#plots').replaceChildren();"
-        draws("year", forget + "document.querySelector('#spans :last-child').click()")
+        choose = "document.querySelector('#spans :last-child').click();"
+        browser.execute_async_script(forget + choose + UNTIL_DRAWN, "year")
 
     with chromium() as browser:
+        browser.get(f"{url}/#lora/n1")
         yield "page, loaded and drawn", median_seconds(load), "s", 1
         yield "page, a node's whole history", median_seconds(whole_history), "s", 1
 
