@@ -4,7 +4,7 @@ use micros::{Duration, Instant};
 
 use super::error::problem;
 use super::keys::Keys;
-use super::values::{at_least, choice, duration, node_list, show};
+use super::values::{at_least, choice, duration, node_list};
 use super::{GatewaySpec, NodeSpec};
 use crate::model::outages::{Change, Outages, Part};
 
@@ -27,7 +27,6 @@ const KINDS: [(&str, (Option<Part>, bool)); 8] = [
 pub fn read(
     keys: &mut Keys,
     length: Duration,
-    drain: Duration,
     gateway: &GatewaySpec,
     nodes: &[NodeSpec],
 ) -> Outages {
@@ -41,9 +40,10 @@ pub fn read(
     );
     let mut outages = 0;
     keys.list("faults", |keys| {
-        let Some(fault) = read_table(keys, length + drain, nodes.len()) else {
+        let Some(fault) = read_table(keys, nodes.len()) else {
             return;
         };
+        // One that starts after `duration` happens once, if the run lasts that long.
         let repeats = fault.every.map_or(1, |every| {
             (length - fault.at)
                 .as_micros()
@@ -80,7 +80,7 @@ struct Fault {
     every: Option<Duration>,
 }
 
-fn read_table(keys: &mut Keys, end: Duration, node_count: usize) -> Option<Fault> {
+fn read_table(keys: &mut Keys, node_count: usize) -> Option<Fault> {
     let kind = keys.require("kind", "gateway-off", choice(&KINDS));
     let at = keys.require("at", "2h", duration);
     let lasts = keys.get("for", duration);
@@ -92,15 +92,6 @@ fn read_table(keys: &mut Keys, end: Duration, node_count: usize) -> Option<Fault
     } else {
         Duration::MAX
     });
-    if at >= end {
-        keys.refuse(
-            "at",
-            problem(
-                format!("the run is over after {}", show(end)),
-                "give an earlier time, or lengthen `duration`",
-            ),
-        );
-    }
     if every.is_some_and(|every| every <= lasts) {
         keys.refuse(
             "every",

@@ -207,7 +207,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
             problem("this name is reserved", "choose another, as in \"lora\""),
         );
     }
-    let nodes = nodes::read(keys, length + drain);
+    let nodes = nodes::read(keys);
     let profile = protocol::read(
         keys,
         if is_paper {
@@ -236,7 +236,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         lorawan: keys.section("lorawan", protocol::lorawan),
         consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
         forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
-        outages: faults::read(keys, length, drain, &gateway, &nodes),
+        outages: faults::read(keys, length, &gateway, &nodes),
         gateway,
         nodes,
     };

@@ -83,12 +83,12 @@ pub fn index(name: &str, count: usize) -> Option<usize> {
     number.checked_sub(1).filter(|&index| index < count)
 }
 
-pub fn read(keys: &mut Keys, end: Duration) -> Vec<NodeSpec> {
+pub fn read(keys: &mut Keys) -> Vec<NodeSpec> {
     let mut nodes = Vec::new();
     let mut table = 0;
     keys.list("nodes", |keys| {
         let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
-        let spec = read_table(keys, table, end);
+        let spec = read_table(keys, table);
         table += 1;
         if nodes.len() + count > MAX_NODES.into() {
             let cause = format!(
@@ -111,7 +111,7 @@ pub fn read(keys: &mut Keys, end: Duration) -> Vec<NodeSpec> {
     nodes
 }
 
-fn read_table(keys: &mut Keys, table: usize, end: Duration) -> NodeSpec {
+fn read_table(keys: &mut Keys, table: usize) -> NodeSpec {
     let roles = [Role::Push, Role::Pull, Role::Fetch].map(|role| (role.name(), role));
     let role = keys.get("mode", choice(&roles)).unwrap_or(Role::Push);
     let longest = if role == Role::Fetch {
@@ -135,13 +135,6 @@ fn read_table(keys: &mut Keys, table: usize, end: Duration) -> NodeSpec {
             .get("retry_interval", at_least(Duration::from_secs(1)))
             .unwrap_or(Duration::from_secs(120)),
     };
-    if spec.start >= end {
-        let cause = format!("the run is over after {}", show(end));
-        keys.refuse(
-            "start",
-            problem(cause, "start earlier, or lengthen `duration`"),
-        );
-    }
     if spec.leave.is_some_and(|leave| leave <= spec.start) {
         keys.refuse(
             "leave",

@@ -8,8 +8,15 @@ mod network;
 mod paper;
 mod replay;
 mod scenarios;
+mod timing;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};
+
+const SMALL: &str = r#"
+    duration = "3h"
+    drain = "1h"
+    nodes = [{ count = 4, jitter = "10s" }, { count = 1, mode = "pull", jitter = "10s" }]
+"#;
 
 fn parse(text: &str, settings: &[&str]) -> Result<Scenario, ScenarioError> {
     Scenario::parse(

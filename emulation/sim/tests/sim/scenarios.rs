@@ -42,7 +42,6 @@ fn an_error_names_the_key_the_cause_and_the_remedy() {
         (&["site=my site"], "site", "not a name", "letters"),
         (&["wire.loss"], "wire.loss", "not a setting", "KEY=VALUE"),
         (&["faults.kind=jam"], "faults[0].at", "missing", "at = "),
-        (&["faults=[{kind='jam', at='2h'}]"], "faults[0].at", "over after", "earlier"),
         (&["faults=[{kind='jam', at='1m', for='5m', every='5m'}]"], "faults[0].every", "never end", "shorter"),
         (&["faults=[{kind='node-off', at='1m', nodes=['n2']}]"], "faults[0].nodes", "no node", "\"n1\""),
         (&["mac.beacon_acks=false"], "mac.beacon_acks", "custody", "remove"),
