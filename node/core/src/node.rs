@@ -15,7 +15,7 @@ use ndn::{Interest, Name, NameBuf};
 
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
-use crate::log::Log;
+use crate::log::{Found, Log};
 use crate::membership::Membership;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
@@ -344,7 +344,11 @@ impl Parts {
                 self.sampler.start(cx.now, cx.port);
             }
             self.outbox.restart_fragments();
-            self.recorder.report_soon();
+            // A report that still waits will do. More would only keep readings from their slots.
+            let is_report = |found: Found| found.stream == StreamId::HEALTH;
+            if self.counters.registrations == 0 || !self.log.unsent(cx.port).any(is_report) {
+                self.recorder.report_soon();
+            }
             count(&mut self.counters.registrations);
             cx.port.event(Event::Registered);
         }

@@ -221,3 +221,22 @@ fn many_slow_nodes_with_long_readings_take_turns_to_be_reassembled() {
     let firsts = site.collected.keys().filter(|n| n.ends_with("/image/0"));
     assert_eq!(firsts.count(), 60);
 }
+
+#[test]
+fn a_gateway_that_keeps_restarting_does_not_bury_a_slow_node_in_its_own_reports() {
+    let mut site = Site::standard();
+    let mut settings = n1();
+    settings.streams[0].interval = Duration::from_secs(3600);
+    site.switch_on(1, settings);
+    site.run(3600);
+    for _ in 0..12 {
+        site.reboot();
+        while site.gateway.counters().registrations == 0 {
+            site.run(10);
+        }
+        site.run(30);
+    }
+    let node = site.station(1).node.as_ref().unwrap();
+    assert!(node.counters().registrations > 10);
+    assert!(node.status().backlog <= 3);
+}
