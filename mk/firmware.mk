@@ -10,9 +10,10 @@ PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
 # Where rustup cannot add the target, conda-forge's Rust builds `core` for it.
+CONDA_RUST := $(TOOLS)/rust-1.96
 HAS_CHIP_TARGET := test -d "$$(rustc --print target-libdir --target $(CHIP))"
 CHIP_ENV := $(HAS_CHIP_TARGET) || \
-	export PATH="$(TOOLS)/rust/bin:$$PATH" RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=core;
+	export PATH="$(CONDA_RUST)/bin:$$PATH" RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=core;
 # An image holds the file name of each possible panic. Short names save ROM, and make the image
 # the same in every folder.
 SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
@@ -33,9 +34,16 @@ lint: lint-firmware
 format: format-firmware
 
 chip-rust:
-	@$(HAS_CHIP_TARGET) || test -x $(TOOLS)/rust/bin/cargo || rustup target add $(CHIP) || \
-		{ $(MAKE) python && $(PYTHON) tools/conda.py $(TOOLS)/rust rust=1.96 rust-src=1.96; }
+	@$(HAS_CHIP_TARGET) || test -f $(CONDA_RUST)/installed || rustup target add $(CHIP) || \
+		$(MAKE) $(CONDA_RUST)/installed
 	@$(CHIP_ENV) cd board && cargo fetch --target $(CHIP)
+
+# The installer has a venv of its own, since `make test` may be filling the shared one meanwhile.
+$(CONDA_RUST)/installed:
+	python3 -m venv $(CONDA_RUST)-installer
+	$(CONDA_RUST)-installer/bin/pip install --quiet --constraint tools/requirements.txt py-rattler
+	$(CONDA_RUST)-installer/bin/python tools/conda.py $(CONDA_RUST) rust=1.96 rust-src=1.96
+	touch $@
 
 firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and print their sizes
 	@$(call CHIP_CARGO,build)

@@ -15,7 +15,7 @@ use static_cell::StaticCell;
 
 use crate::port::{Port, STREAM, VALUE_SIZE};
 
-/// How long the LED shows sync after a reset, a keystroke or the button. It draws a hundred times
+/// How long the LED shows sync after a reset, a keystroke or the button. It draws many times
 /// as much as the rest of the node.
 const LED_TIME: Duration = Duration::from_secs(600);
 
