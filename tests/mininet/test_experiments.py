@@ -100,6 +100,12 @@ def test_the_prompt_reaches_the_node_from_the_consumer_host(mininet):
     assert process.wait() == 0, process.stderr
 
 
+def test_a_run_without_a_transaction_fails(mininet):
+    process = mininet("reflexive-push --loss 0 --set duration=5s --set drain=1s")
+    assert process.wait() == 1
+    assert "is incomplete: no reading was asked for or pushed" in process.stderr
+
+
 @pytest.mark.parametrize(
     "options, cause",
     [

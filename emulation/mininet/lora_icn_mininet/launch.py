@@ -133,7 +133,7 @@ def launch(jobs: list[Job], at_once: int) -> None:
 
 def _show(running: list[_Running], waiting: int) -> None:
     counts = [int(run.state) for run in running if run.state.isdigit()]
-    parts = [f"{len(counts)} running, with {sum(counts)} readings delivered"]
+    parts = [f"{len(counts)} running, with {sum(counts)} readings delivered"] * bool(counts)
     parts += [f"{run.job.out.name}: {run.state}" for run in running if not run.state.isdigit()]
     parts += [f"{waiting} waiting"] * bool(waiting)
     print("; ".join(parts), file=sys.stderr)

@@ -128,6 +128,11 @@ class Run:
             self._forwarder.stop()
             record["forwarder_counters"] = json.loads(self._forwarder.hear())
         (job.out / "mininet.json").write_text(json.dumps(record, indent=2) + "\n")
+        if is_complete and job.read("summary.json")["produced"] == 0:
+            raise RunError(
+                "no reading was asked for or pushed; see in site.log or bridge.log whether a node "
+                "registered before the end of `duration`"
+            )
         return is_complete
 
     def _start(self, host: Any, *role: object) -> Program:
