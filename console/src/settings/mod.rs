@@ -159,6 +159,9 @@ fn leading_number(text: &str) -> Option<(u32, &str)> {
 }
 
 fn split_while(text: &str, belongs: fn(u8) -> bool) -> (&str, &str) {
-    let length = text.bytes().position(|byte| !belongs(byte)).unwrap_or(text.len());
+    let length = text
+        .bytes()
+        .position(|byte| !belongs(byte))
+        .unwrap_or(text.len());
     text.split_at_checked(length).unwrap_or((text, ""))
 }
