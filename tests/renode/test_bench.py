@@ -1,22 +1,73 @@
-"""What a user meets first: `make emulate`, and a board without its shield."""
+"""Boards on their own: a missing shield, a crash, reflashing, and `make emulate`."""
 
 import os
 import sys
 
-from lora_icn_renode import BoardSpec, Emulation
+import pytest
+from lora_icn_renode import Board, BoardSpec, Emulation
 from support import ROOT, wait_until
 
+UNUSED_RAM = 0x2003FF00
+SLEEP_FOR_EVER = 0xE7FD_BF30  # wfi, and a branch back to it
 
-def test_a_missing_shield_is_named(firmware, tmp_path):
-    specs = [BoardSpec(name, firmware / f"{name}.elf", shield=False) for name in ["node"]]
-    with Emulation(specs, tmp_path) as emulation:
-        # Longer than the watchdog's period: the boards must stay up to be asked.
-        emulation.run_for(150)
-        for board in emulation.boards.values():
-            text = board.output.replace(b"~~}!", b"").decode(errors="replace")
-            assert "no SX1276 answers" in text and "check that the shield is seated" in text
-            assert board.boots[-1][0] < 1
+
+@pytest.fixture(scope="module")
+def bench(firmware, tmp_path_factory):
+    specs = [
+        BoardSpec("bare-node", firmware / "node.elf", shield=False),
+        BoardSpec("bare-gateway", firmware / "gateway.elf", shield=False),
+        BoardSpec("node", firmware / "node.elf"),
+    ]
+    with Emulation(specs, tmp_path_factory.mktemp("bench")) as emulation:
+        emulation.run_for(2)
+        yield emulation
         assert emulation.take_violations() == []
+
+
+def console(board):
+    """The board's output, with the gateway's consecutive text frames joined."""
+    return board.output.replace(b"~~}!", b"").decode(errors="replace")
+
+
+def banner_after(bench, action, seconds=2):
+    board = bench.boards["node"]
+    board.output.clear()
+    action(board)
+    bench.run_for(seconds)
+    return console(board)
+
+
+@pytest.mark.parametrize("name", ["bare-node", "bare-gateway"])
+def test_a_missing_shield_is_named(bench, name):
+    board = bench.boards[name]
+    # Longer than the watchdog's period: the board must stay up to be asked.
+    bench.run_for(max(0, 150 - bench.now()))
+    assert "no SX1276 answers; check that the shield is seated" in console(board)
+    assert board.boots[-1][0] < 1
+
+
+def test_a_crash_resets_the_board_and_leaves_its_reason(bench):
+    banner = banner_after(bench, Board.fault)
+    assert "reset: panic" in banner and "crash: " in banner
+
+
+def test_the_watchdog_resets_a_board_whose_core_hangs(bench):
+    def hang(board):
+        board.write(UNUSED_RAM, SLEEP_FOR_EVER)
+        board.jump(UNUSED_RAM)
+
+    assert "reset: watchdog" in banner_after(bench, hang, 125)
+
+
+def test_settings_survive_reflashing_but_not_a_change_of_role(bench, firmware):
+    def flash(image):
+        return banner_after(bench, lambda board: board.flash(firmware / f"{image}.elf"), 20)
+
+    banner_after(bench, Board.reset)
+    assert "saved" in banner_after(bench, lambda board: board.send(b"set name kept\r"))
+    assert "stream: /lora/kept/temp" in flash("node")
+    assert "prefix: /lora/gw-" in flash("gateway")
+    assert "stream: /lora/n-" in flash("node")
 
 
 def test_make_emulate_gives_serial_ports_and_removes_them(firmware, spawn, tmp_path):

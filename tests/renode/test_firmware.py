@@ -133,6 +133,16 @@ def test_readings_flow_past_the_rtc_wrap(site):
         assert (counters["mac.associations"], counters["mac.missed_beacons"]) == ("1", "0")
 
 
+def test_flash_erases_make_no_slot_late(site):
+    # Enough saves to fill pages of the settings' flash, spread over several cycles.
+    for save in range(100):
+        site.shell("n1", f"set max_delay {31 + save}s")
+        site.emulation.run_for(0.6)
+    site.shell("n1", "set max_delay auto")
+    counters = site.shell("n1", "counters")
+    assert [counters[key] for key in ("radio.late", "mac.late", "mac.missed_beacons")] == ["0"] * 3
+
+
 def test_settings_and_numbering_survive_a_reset_of_the_nodes(site):
     settings = {name: site.shell(name, "settings") for name in ("n1", "n2")}
     pulled, pushed = pull(site, 6), push(site, 24)["number"]
@@ -247,3 +257,11 @@ def test_the_stack_stays_within_its_reservation(site, capsys):
             )
     for use in site.memory.values():
         assert 0 < use.stack_used < use.stack_reserved
+
+
+def test_the_images_keep_to_their_memory_budgets(site):
+    site.note_memory()
+    node, gateway = site.memory["n1"], site.memory["gateway"]
+    assert node.rom <= 80 * 1024
+    assert node.static + node.stack_reserved <= 16 * 1024
+    assert gateway.static + gateway.stack_reserved <= 200 * 1024

@@ -78,6 +78,10 @@ class Board:
         """Presses the reset button. RAM and the radio keep their state."""
         self._ask("reset")
 
+    def flash(self, firmware: Path) -> None:
+        """Writes another ELF file over the code, and resets. Stored data stays."""
+        self._ask("flash", firmware.resolve())
+
     def power_off(self) -> None:
         """Cuts the power. Only flash is kept, and a write or erase in progress is torn."""
         self._ask("off")
@@ -108,6 +112,14 @@ class Board:
 
     def write(self, address: int, word: int) -> None:
         self._ask("write", address, word)
+
+    def jump(self, address: int) -> None:
+        """Sets the program counter. A sleeping processor goes there after its next interrupt."""
+        self._ask("jump", address)
+
+    def fault(self) -> None:
+        """Raises a HardFault."""
+        self._ask("fault")
 
     def spi(self, data: bytes) -> bytes:
         """Runs one SPI transaction with the radio, past the processor."""

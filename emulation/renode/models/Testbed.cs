@@ -8,6 +8,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
     using System.Linq;
     using System.Threading;
     using Antmicro.Renode.Core;
+    using Antmicro.Renode.Core.Extensions;
     using Antmicro.Renode.Time;
 
     /// <summary>
@@ -30,6 +31,9 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
 
         /// <summary>How much lost time a limited speed may make up by running faster.</summary>
         private const long CatchUp = 500000;
+
+        private const ulong ThumbBit = 1;
+        private const int HardFault = 3;
 
         public static bool IsRunning { get; private set; }
 
@@ -148,6 +152,20 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 break;
             case "reset":
                 board.Reset(ResetCause.Pin);
+                break;
+            case "flash":
+                using(board.Machine.ObtainPausedState(true))
+                {
+                    bus.LoadELF(string.Join(" ", values));
+                }
+                board.Reset(ResetCause.Pin);
+                break;
+            case "jump":
+                board.Find<CPU.CortexM>().PC = ulong.Parse(values[0]) | ThumbBit;
+                break;
+            case "fault":
+                board.Find<IRQControllers.NVIC>().SetPendingIRQ(HardFault);
+                board.Wake();
                 break;
             case "answer-time":
                 board.AnswerTime = long.Parse(values[0]);
