@@ -1,6 +1,7 @@
 """The collector with ten million stored readings. `make bench-collector` runs this."""
 
 import contextlib
+import os
 import re
 import statistics
 import subprocess
@@ -24,17 +25,34 @@ look();
 """
 
 
-def median_seconds(action):
-    def once():
-        start = time.monotonic()
-        action()
-        return time.monotonic() - start
+def processor_seconds(pid="self"):
+    """The processor time of a process and all its descendants, living or ended."""
+    try:
+        ticks = sum(map(int, Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[11:15]))
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    return ticks / os.sysconf("SC_CLK_TCK") + sum(map(processor_seconds, " ".join(lists).split()))
 
-    return statistics.median(once() for _ in range(RUNS))
+
+def timed(what, action, target=None):
+    """Rows for the median elapsed time and processor time. A busy machine stretches the first."""
+
+    def once():
+        used, start = processor_seconds(), time.monotonic()
+        action()
+        return time.monotonic() - start, processor_seconds() - used
+
+    elapsed, used = map(statistics.median, zip(*(once() for _ in range(RUNS)), strict=True))
+    return [(what, elapsed, "s", target), ("  processor time", used, "s", None)]
 
 
 def command(*args):
-    return subprocess.run([LORA_ICN, "-q", *args], stdout=subprocess.PIPE, check=True).stdout
+    """Return a file that holds the command's output."""
+    output = tempfile.TemporaryFile()  # noqa: SIM115
+    subprocess.run([LORA_ICN, "-q", *args], stdout=output, check=True)
+    output.seek(0)
+    return output
 
 
 def time_page(url):
@@ -49,17 +67,17 @@ def time_page(url):
 
     with chromium() as browser:
         browser.get(f"{url}/#lora/n1")
-        yield "page, loaded and drawn", median_seconds(load), "s", 1
-        yield "page, a node's whole history", median_seconds(whole_history), "s", 1
+        yield from timed("page, loaded and drawn", load, 1)
+        yield from timed("page, a node's whole history", whole_history, 1)
 
 
 def measure(db):
     day = ["export", "--db", db, "--from", "2d", "--to", "1d"]
-    rows = command(*day).count(b"\n") - 1
+    rows = command(*day).read().count(b"\n") - 1
     for form in ("csv", "jsonl"):
-        seconds = median_seconds(lambda form=form: command(*day, "--format", form))
-        yield f"export of one day ({rows:,} readings), {form}", seconds, "s", 1
-    yield "status", median_seconds(lambda: command("status", "--db", db)), "s", None
+        what = f"export of one day ({rows:,} readings), {form}"
+        yield from timed(what, lambda form=form: command(*day, "--format", form), 1)
+    yield from timed("status", lambda: command("status", "--db", db))
 
     with contextlib.ExitStack() as cleanup:
         gateway = cleanup.enter_context(contextlib.closing(Gateway()))

@@ -61,6 +61,9 @@ impl From<rusqlite::Error> for Error {
 }
 
 fn remedy(error: &rusqlite::Error) -> &'static str {
+    if matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) {
+        return "; the database is damaged or from a later release: restore a backup, or upgrade";
+    }
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => "; free some space on its disk",
         Some(ErrorCode::SystemIoFailure) => "; check that its disk works and has space",
