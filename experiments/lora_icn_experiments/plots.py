@@ -24,6 +24,8 @@ SOURCES: dict[str, dict[str, Any]] = {
     "ideal": {"marker": "o", "color": "black", "markerfacecolor": "white"},
 }
 WIDTH_IN = 11
+# That fit across a plot. A legend's symbol takes the room of seven.
+LEGEND_LETTERS = 170
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -53,7 +55,9 @@ def caption(headings: list[str], labels: tuple[str, ...]) -> str:
         name, _, unit = heading.removesuffix(")").partition(" (")
         if not label[:1].isdigit():
             return label
-        return f"{name} {label} {unit}" if unit else f"{label} {name}"
+        if unit:
+            return f"{name} {label} {unit}"
+        return f"{label} {name.removesuffix('s') if label == '1' else name}"
 
     return ", ".join(map(phrase, headings, labels))
 
@@ -80,6 +84,12 @@ def log_scale(axes: Axes, which: str) -> None:
     axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
+
+
+def log_scale_from_zero(axes: Axes, which: str, linear_below: float) -> None:
+    getattr(axes, f"set_{which}scale")("symlog", linthresh=linear_below, linscale=0.5)
+    getattr(axes, f"{which}axis").set_major_formatter("{x:g}")
+    axes.set(**{f"{which}lim": (-0.15 * linear_below, None)})
 
 
 def columns_of(rows: list[Row], name: str) -> tuple[list[float], list[float]]:
@@ -116,7 +126,9 @@ def lines(canvas: Canvas, table: Table) -> None:
             axes.set(xlabel=table.headings[-1], ylabel=metric(name).heading)
             axes.set_title(caption(table.headings, sheet))
             axes.grid()
-            if name in figure.log:
+            if name in figure.log and any(row.ours[name].mean == 0 for row in rows):
+                log_scale_from_zero(axes, "y", 0.1)
+            elif name in figure.log:
                 log_scale(axes, "y")
             if table.headings[-1] in figure.log:
                 log_scale(axes, "x")
@@ -142,7 +154,7 @@ def bars(canvas: Canvas, table: Table) -> None:
         mark_published(axes, table.rows, name, None)
         axes.set_xlabel(metric(name).heading)
         if name in table.figure.log:
-            log_scale(axes, "x")
+            log_scale_from_zero(axes, "x", 1)
 
 
 def stacks(canvas: Canvas, table: Table) -> None:
@@ -243,7 +255,7 @@ def draw(table: Table) -> bytes:
             for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
         }
         if keys:
-            columns = math.ceil(len(keys) / math.ceil(sum(len(key) + 9 for key in keys) / 150))
+            columns = max(1, LEGEND_LETTERS // (max(map(len, keys)) + 7))
             canvas.legend(
                 keys.values(), keys, loc="outside upper center", ncols=columns, frameon=False
             )
