@@ -9,9 +9,14 @@ use ndn::{Data, Frame, Interest, NackReason, Name, NameBuf, Packet};
 use oorandom::Rand64;
 
 use crate::agenda::Agenda;
+use crate::verifier::{Distrust, Trust, Verdict, Verifier};
 
 /// The pause before asking again after a passing refusal or a Nack.
 const PAUSE: Duration = Duration::from_secs(5);
+
+/// A request fails at this many refused Data. A false one in a cache accounts for four, and the
+/// ask that follows goes past it.
+const MAX_REFUSED: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,6 +58,8 @@ pub enum Failure {
     Refused(Refusal),
     #[error("the name does not fit a packet")]
     TooLong,
+    #[error("{0}")]
+    Unauthentic(Distrust),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +71,7 @@ pub enum ConsumerEvent {
         until: Instant,
         name: Box<NameBuf>,
     },
-    /// `data` is the whole Data packet. A digest in it has been checked.
+    /// `data` is the whole Data packet. Its signature has been checked.
     Done {
         id: RequestId,
         data: Vec<u8>,
@@ -84,6 +91,8 @@ micros::counters! {
         damaged,
         /// Packets that answer nothing that is pending.
         unsolicited,
+        /// Data whose signature was missing or wrong.
+        unauthentic,
     }
 }
 
@@ -112,6 +121,8 @@ struct Request {
     phase: Phase,
     /// The last ask found no route, so a fetch that finds none is final.
     unrouted: bool,
+    /// How many Data have been refused, and why the last was.
+    refused: Option<(u8, Distrust)>,
 }
 
 impl Request {
@@ -140,6 +151,7 @@ impl Request {
 #[derive(Debug)]
 pub struct Consumer {
     options: ConsumerOptions,
+    verifier: Verifier,
     random: Rand64,
     requests: Agenda<Request>,
     issued: u64,
@@ -150,9 +162,10 @@ pub struct Consumer {
 
 impl Consumer {
     /// `seed` makes nonces and the names of asks, so it must differ from run to run.
-    pub fn new(options: ConsumerOptions, seed: u64) -> Self {
+    pub fn new(options: ConsumerOptions, trust: Trust, seed: u64) -> Self {
         Self {
             options,
+            verifier: Verifier::new(trust, seed),
             random: Rand64::new(seed.into()),
             requests: Agenda::new(),
             issued: 0,
@@ -172,6 +185,7 @@ impl Consumer {
             step: if asks { Step::Ask } else { Step::Fetch },
             phase: Phase::Pausing,
             unrouted: false,
+            refused: None,
         };
         self.advance(now, self.issued, request);
         RequestId(self.issued)
@@ -183,10 +197,26 @@ impl Consumer {
             return count(&mut self.counters.malformed);
         };
         let waiting = self.requests.waiting_for(frame.packet.name());
+        if let Packet::Data(data) = &frame.packet
+            && let Some(held) = self.verifier.learn(data)
+        {
+            held.iter().for_each(|wire| self.receive(now, wire));
+            if waiting.is_empty() {
+                return;
+            }
+        }
         match (frame.packet, frame.nack) {
             (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
             (Packet::Data(data), _) if !waiting.is_empty() => {
-                waiting.iter().for_each(|&id| self.on_data(now, id, &data));
+                let signed = crate::unwrap(&data).unwrap_or(data);
+                let verdict = self.verifier.check(now, &signed, data.wire());
+                for id in waiting {
+                    match verdict {
+                        Verdict::Genuine => self.on_data(now, id, &data),
+                        Verdict::Refused(reason) => self.refuse(id, reason),
+                        Verdict::Held => {}
+                    }
+                }
             }
             // A duplicate means that the same Interest is still pending further on.
             (Packet::Interest(_), Some(NackReason::Duplicate)) => {}
@@ -206,7 +236,9 @@ impl Consumer {
     }
 
     pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
-        self.packets.pop_front()
+        self.packets
+            .pop_front()
+            .or_else(|| self.verifier.pop_packet())
     }
 
     pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
@@ -223,7 +255,10 @@ impl Consumer {
         let (name, sent, mut expires) = match request.phase {
             Phase::Pausing => (self.name_for(&request), 0, now),
             Phase::Pending { sent, .. } if sent > options.retransmissions => {
-                return self.retry(now, id, request, Failure::Timeout);
+                let failure = request
+                    .refused
+                    .map_or(Failure::Timeout, |(_, why)| Failure::Unauthentic(why));
+                return self.retry(now, id, request, failure);
             }
             Phase::Pending {
                 ref name,
@@ -276,6 +311,8 @@ impl Consumer {
             return count(&mut self.counters.unsolicited);
         }
         let wanted = match request.step {
+            // A wrapper has no signature of its own, so it is never the result.
+            Step::Fetch if crate::unwrap(data).is_some() => None,
             Step::Fetch => Some(*data),
             Step::Ask => crate::unwrap(data).filter(|inner| request.is_met_by(inner.name)),
         };
@@ -294,6 +331,19 @@ impl Consumer {
                 }
             }
             _ => count(&mut self.counters.malformed),
+        }
+    }
+
+    fn refuse(&mut self, id: u64, reason: Distrust) {
+        count(&mut self.counters.unauthentic);
+        let Some(request) = self.requests.get_mut(id) else {
+            return;
+        };
+        let times = request.refused.map_or(1, |(times, _)| times + 1);
+        request.refused = Some((times, reason));
+        if times >= MAX_REFUSED {
+            self.requests.take(id);
+            self.fail(id, Failure::Unauthentic(reason));
         }
     }
 

@@ -1,12 +1,15 @@
-//! The applications at the wired end, without I/O: a consumer, a sink, and what a collector must
-//! remember of each node. The simulator and the command run the same ones.
+//! The applications at the wired end, without I/O: a consumer, a sink, what a collector must
+//! remember of each node, and the managing of a site. The simulator and the command run the same ones.
 
 mod agenda;
 mod clock;
 mod consumer;
 mod inventory;
+mod manager;
 mod ranges;
+mod roster;
 mod sink;
+mod verifier;
 
 pub use clock::Clock;
 pub use consumer::{
@@ -14,7 +17,10 @@ pub use consumer::{
 };
 pub use icn_dsme::push::Missing;
 pub use inventory::Inventory;
+pub use manager::{Job, ManageError, Manager, Outcome};
+pub use roster::{Listed, Roster, RosterError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
+pub use verifier::{Distrust, Trust};
 
 /// Runs an encoder on a buffer that holds any packet.
 fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Result<Vec<u8>, E> {

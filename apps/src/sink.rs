@@ -11,8 +11,10 @@ use icn_dsme::push::{self, Acknowledgement, Missing, Trigger};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, Signer, reflexive};
 use oorandom::Rand32;
+use trust::SinkKey;
 
 use crate::agenda::Agenda;
+use crate::verifier::{Distrust, Trust, Verdict, Verifier};
 
 /// Exchanges held at once. Further triggers are dropped, and their gateways try again.
 const MAX_EXCHANGES: usize = 16_384;
@@ -35,7 +37,7 @@ pub struct DeliveryId(u64);
 #[non_exhaustive]
 pub struct Delivery {
     pub id: DeliveryId,
-    /// The whole Data packet. A digest in it has been checked.
+    /// The whole Data packet. Its signature has been checked.
     pub data: Vec<u8>,
     pub gateway: Label,
     pub quality: Option<Quality>,
@@ -56,6 +58,11 @@ micros::counters! {
         damaged,
         /// Packets that belong to no open exchange.
         unsolicited,
+        /// Triggers and readings whose signature was missing or wrong.
+        unauthentic,
+        /// Readings that a gateway signed in place of their node. They are acknowledged and not
+        /// stored, so that the node is asked for them again.
+        overruled,
     }
 }
 
@@ -105,6 +112,8 @@ impl Exchange {
 #[derive(Debug)]
 pub struct Sink {
     prefix: NameBuf,
+    key: Option<SinkKey>,
+    verifier: Verifier,
     random: Rand32,
     exchanges: Agenda<Exchange>,
     opened: u64,
@@ -115,10 +124,13 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// The owner registers `prefix` with its forwarder.
-    pub fn new(prefix: NameBuf, seed: u64) -> Self {
+    /// The owner registers `prefix` with its forwarder. Without `key`, only a gateway whose profile
+    /// is not secured believes its acknowledgements.
+    pub fn new(prefix: NameBuf, trust: Trust, key: Option<SinkKey>, seed: u64) -> Self {
         Self {
             prefix,
+            key,
+            verifier: Verifier::new(trust, seed),
             random: Rand32::new(seed),
             exchanges: Agenda::new(),
             opened: 0,
@@ -136,7 +148,10 @@ impl Sink {
         };
         match (frame.packet, frame.nack) {
             (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
-            (Packet::Data(data), _) => self.on_data(now, &data),
+            (Packet::Data(data), _) => match self.verifier.learn(&data) {
+                Some(held) => held.iter().for_each(|wire| self.receive(now, utc, wire)),
+                None => self.on_data(now, &data),
+            },
             (Packet::Interest(asked), None) if asked.is_damaged() => {
                 count(&mut self.counters.damaged);
             }
@@ -159,7 +174,9 @@ impl Sink {
     }
 
     pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
-        self.packets.pop_front()
+        self.packets
+            .pop_front()
+            .or_else(|| self.verifier.pop_packet())
     }
 
     pub fn pop_delivery(&mut self) -> Option<Delivery> {
@@ -173,7 +190,10 @@ impl Sink {
             return;
         };
         let name = exchange.trigger.as_name();
-        if let Ok(packet) = crate::encode(|b| Acknowledgement { missing }.emit(name, b)) {
+        let acknowledgement = Acknowledgement { missing };
+        if let Some(packet) = sign(&self.key, |signer, b| {
+            acknowledgement.emit(name, signer, b).ok()
+        }) {
             self.packets.push_back(packet.clone());
             exchange.phase = Phase::Answered(packet);
             count(&mut self.counters.acknowledgements);
@@ -189,7 +209,9 @@ impl Sink {
         if push::parse_time_name(interest.name, prefix).is_some() {
             let reply = |utc: u64| {
                 let content = utc.to_be_bytes();
-                crate::encode(|b| Data::new(interest.name, &content).emit(Signer::Digest, b)).ok()
+                sign(&self.key, |signer, b| {
+                    Data::new(interest.name, &content).emit(signer, b).ok()
+                })
             };
             return self.packets.extend(utc.and_then(reply));
         }
@@ -197,6 +219,11 @@ impl Sink {
         let Some(exchange) = trigger.and_then(|t| Exchange::open(interest.name, &t)) else {
             return count(&mut self.counters.unsolicited);
         };
+        // Or a stranger could have the sink acknowledge, under a gateway's prefix, another reading.
+        let is_signed = |key: &SinkKey| interest.signature().is_some_and(|it| key.has_signed(&it));
+        if !self.key.as_ref().is_none_or(is_signed) {
+            return count(&mut self.counters.unauthentic);
+        }
         if let Some(&id) = self.exchanges.waiting_for(interest.name).first() {
             if let Some(Phase::Answered(packet)) = self.exchanges.get(id).map(|e| &e.phase) {
                 self.packets.push_back(packet.clone());
@@ -250,6 +277,12 @@ impl Sink {
         let Some(reading) = reading.filter(|_| !waiting.is_empty()) else {
             return count(&mut self.counters.unsolicited);
         };
+        let is_overruled = match self.verifier.check(now, &reading, data.wire()) {
+            Verdict::Genuine => false,
+            Verdict::Refused(Distrust::NotTheNodes) => true,
+            Verdict::Refused(_) => return count(&mut self.counters.unauthentic),
+            Verdict::Held => return,
+        };
         for id in waiting {
             let Some(mut exchange) = self.exchanges.take(id) else {
                 continue;
@@ -257,15 +290,28 @@ impl Sink {
             if self.ways.len() < MAX_GATEWAYS || self.ways.contains_key(&exchange.hint) {
                 self.ways.insert(exchange.hint.clone(), way);
             }
-            self.deliveries.push_back(Delivery {
+            self.deliveries.extend((!is_overruled).then(|| Delivery {
                 id: DeliveryId(id),
                 data: reading.wire().to_vec(),
                 gateway: exchange.gateway.clone(),
                 quality: exchange.quality,
-            });
+            }));
             exchange.phase = Phase::Storing;
             let names = vec![exchange.trigger.as_name().as_bytes().to_vec()];
             self.exchanges.put(id, exchange, now + LINGER, names);
+            if is_overruled {
+                count(&mut self.counters.overruled);
+                self.stored(DeliveryId(id), None);
+            }
         }
     }
+}
+
+fn sign(
+    key: &Option<SinkKey>,
+    emit: impl for<'b> FnOnce(Signer<'_>, &'b mut [u8]) -> Option<&'b [u8]>,
+) -> Option<Vec<u8>> {
+    let hmac = key.as_ref().map(SinkKey::hmac);
+    let signer = hmac.as_ref().map_or(Signer::Digest, |key| Signer::Key(key));
+    crate::encode(|buffer| emit(signer, buffer).ok_or(())).ok()
 }

@@ -26,4 +26,4 @@ pub use network::replay;
 pub use report::Report;
 pub use report::summary::{self, Summary};
 pub use run::{Progress, RunError, run};
-pub use scenario::{Scenario, ScenarioError};
+pub use scenario::{SITE_KEY, Scenario, ScenarioError};

@@ -5,6 +5,7 @@ use icn_dsme::registration::{self, Grant, Request};
 use icn_dsme::{Declaration, Mode, Refusal};
 use micros::{Duration, count};
 use ndn::Name;
+use trust::charter::Entry;
 
 use crate::context::Context;
 use crate::gateway::Core;
@@ -31,7 +32,7 @@ impl Core<'_> {
             let node = request.as_ref().map_or("", |r| &r.declaration.node);
             cx.port.event(Event::Refused { node, reason });
         }
-        if let Ok(packet) = registration::emit_reply(&reply, &mut [0; 64])
+        if let Ok(packet) = registration::emit_reply(&reply, &mut [0; 80])
             && downlink::queue(cx, device, Access::Cap, packet, None).is_none()
         {
             count(&mut cx.counters.downlink_full);
@@ -57,10 +58,23 @@ impl Core<'_> {
         }
         let address = cx.mac(|mac| mac.address_of(device));
         let address = address.ok_or(Refusal::Offline)?;
+        let signs = match cx.listing(address) {
+            _ if cx.office.is_none() => false,
+            Some(Entry::Node {
+                name, certified, ..
+            }) if name == declaration.node => certified.is_some(),
+            Some(Entry::Node { .. }) => return Err(Refusal::WrongName),
+            Some(Entry::Revoked(_)) => return Err(Refusal::Revoked),
+            None => return Err(Refusal::Unlisted),
+        };
+        if signs && !settings.profile.uses_runs() {
+            return Err(Refusal::WrongProfile);
+        }
         let known = (self.store).find_node(cx.port, &declaration.site, &declaration.node);
         let is_anothers = |known: &Registration| {
             let is_free = self.store.registry[known.owner.index].standing == Standing::Free;
-            known.address != address && !is_free
+            // Where there is a charter, it says whose a name is.
+            known.address != address && !is_free && cx.office.is_none()
         };
         let node = &declaration.node;
         if *node == settings.name
@@ -74,8 +88,12 @@ impl Core<'_> {
         if !is_stored && !self.store.has_room_for_registrations() {
             return Err(Refusal::Full);
         }
+        let mut sent = declaration.clone();
+        for stream in sent.streams.iter_mut().filter(|_| signs) {
+            stream.load = stream.load.signed();
+        }
         let lease = cx.mac(|mac| {
-            let needs = declaration.needs(&settings.profile, &mac.schedule());
+            let needs = sent.needs(&settings.profile, &mac.schedule());
             mac.lease(device, needs).ok()
         });
         let lease = lease.ok_or(Refusal::NoRoom)?;
@@ -84,7 +102,10 @@ impl Core<'_> {
             return if failed { Err(Refusal::Full) } else { Ok(None) };
         }
         self.enrol(cx, device, request, &wanted);
+        self.store.registry[wanted.owner.index].signs = signs;
         Ok(Some(Grant {
+            signs,
+            next_key: cx.mac(|mac| mac.next_group_key()),
             lifetime: Duration::from_secs(LIFETIME_S.into()),
             floor: wanted.floor,
             lease,

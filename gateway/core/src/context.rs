@@ -3,6 +3,7 @@
 use dsme_lora::Coordinator;
 use micros::{Duration, Instant, count};
 
+use crate::signing::Office;
 use crate::{Counters, MAX_PACKET, Port, Settings};
 
 /// Runs a closure on the coordinator, which may be at a higher priority.
@@ -14,6 +15,8 @@ pub(crate) struct Context<'a> {
     pub port: &'a mut dyn Port,
     pub settings: &'a Settings,
     pub counters: &'a mut Counters,
+    /// None unless the profile is secured.
+    pub office: &'a mut Option<Office>,
 }
 
 impl Context<'_> {

@@ -9,14 +9,18 @@ use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::management::Command;
 use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
+use trust::manage;
 
 use crate::announcer::Announcer;
+use crate::charter::Banks;
 use crate::context::Context;
+use crate::doorkeeper::Doorkeeper;
 use crate::downlink::Downlink;
 use crate::fetches::Fetches;
 use crate::intake::{self, Intake};
 use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
+use crate::signing::Office;
 use crate::store::Store;
 use crate::switch::{Switch, UPSTREAM};
 use crate::upkeep::Upkeep;
@@ -73,6 +77,20 @@ micros::counters! {
         line_full,
         /// Records that a power cut left incomplete.
         torn_records,
+        /// EDHOC handshakes that ended in keys.
+        handshakes,
+        /// Link keys made from the bond of an earlier handshake.
+        resumptions,
+        /// Steps of handshakes that were malformed or false, or for which there was no room.
+        failed_handshakes,
+        /// Handshakes with a node that is unlisted or revoked.
+        refused_nodes,
+        /// Readings that lacked the right signature of a node that is listed as signing.
+        unsigned_readings,
+        /// Acknowledgements and times that the sink had not signed.
+        unauthentic,
+        /// Management commands that were not carried out.
+        refused_commands,
     }
 }
 
@@ -89,6 +107,10 @@ pub struct Status {
     pub is_full: bool,
     /// Microseconds since 1970, if known.
     pub utc: Option<u64>,
+    /// Whether the profile is secured and the gateway has no charter, so that it admits nobody.
+    pub needs_charter: bool,
+    /// Unlisted nodes that have asked to join.
+    pub waiting: u32,
     /// Readings that nodes are being asked for.
     pub fetches: u32,
     pub pit: ndn::Occupancy,
@@ -107,6 +129,9 @@ pub struct NodeStatus {
 pub struct Gateway<'a> {
     settings: Settings,
     counters: Counters,
+    office: Option<Office>,
+    /// Whether the flash is working for the charter, and the store has to wait.
+    charter_has_flash: bool,
     intake: Intake<'a>,
     core: Core<'a>,
 }
@@ -120,6 +145,10 @@ pub(crate) struct Core<'a> {
     pub announcer: Announcer,
     pub utc: Utc,
     pub upkeep: Upkeep,
+    pub doorkeeper: Doorkeeper,
+    pub banks: Banks,
+    /// What the next management command must carry.
+    pub sequence: u64,
 }
 
 impl<'a> Gateway<'a> {
@@ -138,8 +167,30 @@ impl<'a> Gateway<'a> {
             store.forget_backlog();
         }
         let upkeep = Upkeep::begin(&mut store, &settings, reset_cause, port, now);
+        let (banks, mut counters) = (Banks::mount(port), Counters::default());
+        let mut office = None;
+        if settings.profile.secured {
+            let key = settings
+                .credentials
+                .as_ref()
+                .and_then(|own| port.crypto().public_key(&own.secret));
+            let key = key.ok_or(SetupError::Uncertified)?;
+            office = Some(Office { key, mandate: None });
+            let cx = Context {
+                now,
+                radio: &mut |_| {},
+                port,
+                settings: &settings,
+                counters: &mut counters,
+                office: &mut office,
+            };
+            let mandate = banks.newest.and_then(|charter| cx.examine(charter));
+            office = Some(Office { key, mandate });
+        }
         Ok(Self {
-            counters: Counters::default(),
+            counters,
+            office,
+            charter_has_flash: false,
             intake: Intake::new(tables.assemblies),
             core: Core {
                 store,
@@ -152,6 +203,9 @@ impl<'a> Gateway<'a> {
                 announcer: Announcer::NEW,
                 utc: Utc::default(),
                 upkeep,
+                doorkeeper: Doorkeeper::default(),
+                banks,
+                sequence: port.random(),
             },
             settings,
         })
@@ -176,16 +230,25 @@ impl<'a> Gateway<'a> {
         mac: &mut impl Shared<Coordinator<'m>>,
         port: &mut impl Port,
     ) -> Instant {
-        self.run(now, mac, port, |cx, core, intake| core.poll(cx, intake))
+        let deadline = self.run(now, mac, port, |cx, core, intake| core.poll(cx, intake));
+        self.charter_has_flash |=
+            self.core.store.flash_op().is_none() && self.core.banks.flash_op().is_some();
+        deadline
     }
 
     /// The change to flash that the gateway waits for: the same until [`Gateway::flash_done`].
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
-        self.core.store.flash_op()
+        match self.charter_has_flash {
+            true => self.core.banks.flash_op(),
+            false => self.core.store.flash_op(),
+        }
     }
 
     pub fn flash_done(&mut self) {
-        self.core.store.flash_done();
+        match core::mem::take(&mut self.charter_has_flash) {
+            true => self.core.banks.flash_done(),
+            false => self.core.store.flash_done(),
+        }
     }
 
     /// The forwarder upstream is new, and has none of the gateway's routes. Poll next.
@@ -202,6 +265,8 @@ impl<'a> Gateway<'a> {
             backlog: store.backlog(),
             is_full: !store.has_room_for_readings(),
             utc: self.core.utc.at(now),
+            needs_charter: self.office.as_ref().is_some_and(|it| it.mandate.is_none()),
+            waiting: self.core.doorkeeper.waiting.len() as u32,
             fetches: self.core.fetches.len() as u32,
             pit: switch.forwarder.pit_occupancy(),
         }
@@ -246,6 +311,7 @@ impl<'a> Gateway<'a> {
             port,
             settings: &self.settings,
             counters: &mut self.counters,
+            office: &mut self.office,
         };
         call(&mut context, &mut self.core, &mut self.intake)
     }
@@ -255,6 +321,7 @@ impl Core<'_> {
     /// The flash goes first to what would be lost, then to frames, then to marks.
     fn poll(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>) -> Instant {
         self.store.keep_registrations(cx.port);
+        self.follow_charter(cx);
         intake.poll(cx, self);
         while let Some(event) = cx.mac(|mac| mac.pop_event()) {
             self.on_event(cx, intake, event);
@@ -275,6 +342,11 @@ impl Core<'_> {
     fn on_event(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>, event: CoordinatorEvent) {
         match event {
             CoordinatorEvent::Associated { device, .. } => self.on_associated(device),
+            CoordinatorEvent::Open {
+                from,
+                address,
+                payload,
+            } => self.doorkeeper.receive(cx, from, address, &payload),
             CoordinatorEvent::Left { device } => {
                 if let Some(index) = self.store.registry.of_device(device) {
                     self.release(cx, index);
@@ -335,8 +407,8 @@ impl Core<'_> {
             None => self.pusher.named(cx, &self.store, name),
         };
         if let Some(position) = offered {
-            let buffer = &mut [0; icn_dsme::MAX_PACKET];
-            match (self.store).data(cx.port, &cx.settings.profile, position, buffer) {
+            let buffer = &mut [0; icn_dsme::MAX_SIGNED];
+            match self.store.data(cx, position, buffer) {
                 Some(wire) if prefix.is_some() => {
                     proxy::reply(cx, name, token, Answer::Wrapped(wire));
                 }
@@ -345,6 +417,8 @@ impl Core<'_> {
             }
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);
+        } else if manage::is_management(name) && cx.office.is_some() && is_own_prefix(cx, name) {
+            self.manage(cx, interest, token);
         } else {
             return false;
         }
@@ -355,6 +429,8 @@ impl Core<'_> {
         let sink = cx.settings.sink();
         if Command::is_management(data.name) {
             self.announcer.on_reply(cx, &mut self.store, data);
+        } else if is_sinks_answer(cx, data.name) && !cx.is_from_sink(data) {
+            count(&mut cx.counters.unauthentic);
         } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
             self.utc.on_reply(cx, unique, data.content);
         } else if let Some(prefix) = trigger_prefix(cx, data.name) {
@@ -380,6 +456,18 @@ impl Core<'_> {
             self.note_gap(cx, owner.index, missing);
         }
     }
+}
+
+fn is_own_prefix(cx: &Context<'_>, name: Name<'_>) -> bool {
+    icn_dsme::after(name, &[&cx.settings.site, &cx.settings.name]).is_some()
+}
+
+fn is_sinks_answer(cx: &Context<'_>, name: Name<'_>) -> bool {
+    let time = cx
+        .settings
+        .sink()
+        .and_then(|sink| push::parse_time_name(name, sink));
+    time.is_some() || trigger_prefix(cx, name).is_some()
 }
 
 /// The reflexive name prefix in the name of a trigger to the sink.

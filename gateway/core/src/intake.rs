@@ -6,7 +6,7 @@ use icn_dsme::fragment::{Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
 use icn_dsme::run::{self, Entry};
-use icn_dsme::{Error, MAX_PACKET, MAX_VALUE, Mode, Reading, StreamName, registration};
+use icn_dsme::{Error, MAX_PACKET, MAX_SIGNED, MAX_VALUE, Mode, Reading, StreamName, registration};
 use managed::ManagedSlice;
 use micros::count;
 use ndn::{Data, Interest, Packet};
@@ -285,6 +285,7 @@ impl Core<'_> {
             number,
             stamp,
             value,
+            signature: None,
         };
         (value.len() <= MAX_VALUE && !data.is_damaged())
             .then(|| self.keep(cx, sender, entry, quality))
@@ -303,7 +304,8 @@ impl Core<'_> {
         entry: Entry<'_>,
         quality: Quality,
     ) -> Progress {
-        let stored = Stored {
+        let mut stored = Stored {
+            signer: None,
             owner: sender.owner,
             quality: Some(quality),
             entry,
@@ -319,6 +321,14 @@ impl Core<'_> {
             return Progress::Waiting;
         }
         let profile = &cx.settings.profile;
+        let reading = Reading::from_entry(&entry, &sender.declaration, profile);
+        if self.store.registry[key.owner.index].signs {
+            stored.signer = reading.and_then(|it| cx.check_signature(sender.address, &it, &entry));
+            if stored.signer.is_none() {
+                count(&mut cx.counters.unsigned_readings);
+                return Progress::Declined;
+            }
+        }
         let declared = sender.declaration.stream(key.stream);
         let is_pushed = profile.custody || declared.is_some_and(|s| s.load.mode == Mode::Push);
         let to_push = is_pushed && cx.settings.sink.is_some();
@@ -330,7 +340,7 @@ impl Core<'_> {
         });
 
         let was_fetched = self.fetches.finish(key);
-        if let Some(reading) = Reading::from_entry(&entry, &sender.declaration, profile)
+        if let Some(reading) = reading
             && let Ok(name) = reading.name()
         {
             let name = name.as_name();
@@ -339,8 +349,8 @@ impl Core<'_> {
             let is_wanted = forwarder.is_pending(name) || forwarder.is_pending(name.prefix(3));
             // What the store has no room for is served from the cache.
             if is_wanted || was_fetched {
-                let buffer = &mut [0; MAX_PACKET];
-                let wire = reading.emit(profile.signer(), buffer);
+                let buffer = &mut [0; MAX_SIGNED];
+                let wire = cx.emit_reading(&reading, &stored, buffer);
                 (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
             }
         }

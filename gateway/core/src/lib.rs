@@ -12,12 +12,15 @@ extern crate alloc;
 
 mod admission;
 mod announcer;
+mod charter;
 mod context;
+mod doorkeeper;
 mod downlink;
 mod fetches;
 mod forecast;
 mod gateway;
 mod intake;
+mod management;
 mod memory;
 mod port;
 mod proxy;
@@ -25,6 +28,7 @@ mod pusher;
 mod records;
 mod registry;
 mod settings;
+mod signing;
 mod store;
 mod switch;
 mod upkeep;
@@ -36,8 +40,9 @@ pub use memory::{Memory, Tables};
 pub use port::{Event, Port};
 pub use settings::{Settings, SetupError};
 
-/// The size of the store on a board. It holds about 17,000 readings of up to 5 bytes.
-pub const FLASH_PAGES: u32 = 160;
+/// The size of the flash region on a board: a store of about 17,000 readings of up to 5 bytes, and
+/// then the charter.
+pub const FLASH_PAGES: u32 = 160 + charter::PAGES;
 
 /// Nodes of one gateway: the size of the coordinator's table of devices.
 pub const NODES: usize = 1024;

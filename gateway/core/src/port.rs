@@ -18,6 +18,8 @@ pub enum Event<'a> {
     Expired {
         node: &'a str,
     },
+    /// A new charter is in force.
+    Chartered,
     /// A reading has come by radio, and is not a known repeat.
     Arrived {
         name: Name<'a>,
@@ -27,6 +29,8 @@ pub enum Event<'a> {
 pub trait Port: journal::flash::Flash {
     /// Must be unpredictable, and differ from boot to boot.
     fn random(&mut self) -> u64;
+
+    fn crypto(&self) -> &dyn trust::Crypto;
 
     /// Queues an NDN packet for upstream. False if the line has no room for it.
     fn send(&mut self, packet: &[u8]) -> bool;

@@ -2,10 +2,10 @@
 
 use dsme_lora::{Access, Short};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::{Mode, Refusal, StreamName, Wait, Which};
+use icn_dsme::{MAX_SIGNED, Mode, Refusal, StreamName, Wait, Which};
 use journal::Position;
 use micros::{Duration, Instant, count};
-use ndn::{Frame, Interest, NackReason, Name};
+use ndn::{Data, Frame, Interest, NackReason, Name};
 
 use crate::MAX_PACKET;
 use crate::context::Context;
@@ -18,6 +18,9 @@ use crate::registry::{LIFETIME_S, OWN};
 /// `BUDGET_STEP_S` seconds, or in a quarter of the stream's interval if that is shorter.
 const BUDGET_BURST: u32 = 32;
 const BUDGET_STEP_S: u32 = 15;
+
+/// What wrapping adds at most, besides the name: headers, a digest and a PIT token.
+const WRAPPING: usize = 104;
 
 enum Found {
     Stored(Position),
@@ -38,9 +41,21 @@ impl Core<'_> {
         let asked = ask::parse(name).ok_or(Refusal::Malformed);
         let answer = match asked.and_then(|(s, which)| Ok((s, self.resolve(cx, s, which)?))) {
             Ok((_, Found::Stored(position))) => {
-                let buffer = &mut [0; icn_dsme::MAX_PACKET];
-                let wire = self.store.data(cx.port, profile, position, buffer);
-                return match wire {
+                let buffer = &mut [0; MAX_SIGNED];
+                return match self.store.data(cx, position, buffer) {
+                    // The longest values under the longest names are fetched by their own name.
+                    Some(wire) if wire.len() + name.as_bytes().len() + WRAPPING > MAX_PACKET => {
+                        let (delay, own) = (Duration::ZERO, Data::parse(wire).unwrap_or_default());
+                        reply(
+                            cx,
+                            name,
+                            token,
+                            Answer::Wait {
+                                delay,
+                                name: own.name,
+                            },
+                        );
+                    }
                     Some(wire) => reply(cx, name, token, Answer::Wrapped(wire)),
                     None => reply(cx, name, token, Answer::Refused(Refusal::Gone)),
                 };
@@ -67,6 +82,10 @@ impl Core<'_> {
 
     /// Serves a plain Interest that the forwarder holds: with its reading, now or later, or a Nack.
     pub(crate) fn serve(&mut self, cx: &mut Context<'_>, interest: &Interest<'_>) {
+        let buffer = &mut [0; MAX_SIGNED];
+        if let Some(wire) = cx.certificate(interest, buffer) {
+            return self.switch.satisfy(cx, &self.store, wire);
+        }
         let name = interest.name;
         let exact = StreamName::parse_number(name).map(|(s, number)| (s, Which::Number(number)));
         let is_discovery = interest.can_be_prefix && name.len() == 3;
@@ -76,8 +95,7 @@ impl Core<'_> {
         match wanted.and_then(|(stream, which)| self.resolve(cx, stream, which)) {
             Ok(Found::Coming { .. }) => {}
             Ok(Found::Stored(position)) => {
-                let buffer = &mut [0; icn_dsme::MAX_PACKET];
-                let wire = (self.store).data(cx.port, &cx.settings.profile, position, buffer);
+                let wire = self.store.data(cx, position, buffer);
                 (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
             }
             Err(refusal) => {
@@ -176,6 +194,10 @@ pub(crate) fn reply(
     answer: Answer<'_>,
 ) {
     let wire = &mut [0; MAX_PACKET];
-    let wire = answer.emit(name, cx.settings.profile.signer(), wire);
+    let wire = match answer {
+        // The reading inside has a signature of its own.
+        Answer::Wrapped(_) => answer.emit(name, cx.settings.profile.signer(), wire),
+        _ => cx.signed(|signer| answer.emit(name, signer, wire)),
+    };
     cx.send(|buffer| Ok::<_, icn_dsme::Error>(Frame::emit(wire?, None, token, buffer)?));
 }

@@ -5,6 +5,7 @@ use icn_dsme::{StreamName, name_of};
 use journal::Position;
 use micros::{Duration, Instant, count};
 use ndn::{Name, NameBuf, reflexive};
+use trust::SinkKey;
 
 use crate::context::{Context, backoff};
 use crate::store::Store;
@@ -103,7 +104,7 @@ impl Pusher {
 
     /// Says when to call again; the end of a flash operation is another such time.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) -> Instant {
-        let Some(sink) = cx.settings.sink() else {
+        let Some(sink) = cx.settings.sink().filter(|_| cx.can_reach_sink()) else {
             return Instant::NEVER;
         };
         while !self.pushes.is_full() {
@@ -175,7 +176,9 @@ impl Pusher {
             quality,
         };
         let nonce = u32::from_be_bytes(cx.nonce());
-        cx.send(|buffer| trigger.emit(sink, nonce, buffer));
+        let key = cx.sink_key();
+        let key = key.as_ref().map(SinkKey::hmac);
+        cx.send(|buffer| trigger.emit(sink, nonce, key.as_ref().map(|key| key as _), buffer));
         count(&mut cx.counters.triggers);
         push.state = State::Offered {
             tries: tries + 1,

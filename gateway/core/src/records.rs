@@ -3,12 +3,15 @@
 use dsme_lora::Extended;
 use dsme_lora::radio::Quality;
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::run::Entry;
+use icn_dsme::run::{Entry, SIGNATURE};
 use icn_dsme::{Declaration, Error, MAX_VALUE, Stamp, StreamId};
+use trust::KeyId;
 
 /// Marked once the sink has acknowledged it, or at once if it is not to be pushed.
 pub(crate) const READING: u8 = 0;
 pub(crate) const REGISTRATION: u8 = 1;
+/// A reading with the id of its node's key, and the node's signature, before the value.
+pub(crate) const SIGNED_READING: u8 = 2;
 
 /// Whose a record is: a place in the registry, and a number that no other holder of it has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,10 +60,12 @@ pub(crate) struct Stored<'a> {
     pub owner: Owner,
     pub quality: Option<Quality>,
     pub entry: Entry<'a>,
+    /// The key that made the entry's signature. Without it the signature is not kept.
+    pub signer: Option<KeyId>,
 }
 
 impl<'a> Stored<'a> {
-    pub(crate) const HEAD: usize = Key::LEN + 2 + Stamp::MAX;
+    pub(crate) const HEAD: usize = Key::LEN + 2 + Stamp::MAX + size_of::<KeyId>() + SIGNATURE;
     pub(crate) const MAX: usize = Self::HEAD + MAX_VALUE;
 
     pub(crate) fn key(&self) -> Key {
@@ -71,8 +76,8 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// Writes all but the value.
-    pub(crate) fn write_head(&self, writer: &mut Writer<'_>) {
+    /// Writes all but the value, and gives the kind of record.
+    pub(crate) fn write_head(&self, writer: &mut Writer<'_>) -> u8 {
         let quality = |q: Quality| {
             [
                 q.rssi_dbm.clamp(-255, -1).unsigned_abs() as u8,
@@ -85,14 +90,26 @@ impl<'a> Stored<'a> {
             .put(&self.entry.number.to_le_bytes())
             .put(&self.quality.map_or([0; 2], quality));
         Stamp::write(self.entry.stamp, writer);
+        let Some((id, signature)) = self.signer.zip(self.entry.signature) else {
+            return READING;
+        };
+        writer.put(&id).put(signature);
+        SIGNED_READING
     }
 
-    pub(crate) fn read(payload: &'a [u8]) -> Result<Self, Error> {
+    pub(crate) fn read(kind: u8, payload: &'a [u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(payload);
         let key = Key::read(reader)?;
         let [rssi, snr] = reader.array()?;
+        let stamp = Stamp::read(reader)?;
+        let (signer, signature) = match kind {
+            READING => (None, None),
+            SIGNED_READING => (Some(reader.array()?), reader.take(SIGNATURE)?.first_chunk()),
+            _ => return Err(Error::Version),
+        };
         Ok(Self {
             owner: key.owner,
+            signer,
             quality: (rssi != 0).then(|| Quality {
                 rssi_dbm: -i16::from(rssi),
                 snr_db: snr as i8,
@@ -100,7 +117,8 @@ impl<'a> Stored<'a> {
             entry: Entry {
                 stream: key.stream,
                 number: key.number,
-                stamp: Stamp::read(reader)?,
+                stamp,
+                signature,
                 value: reader.rest(),
             },
         })

@@ -90,6 +90,8 @@ pub(crate) struct Member {
     /// Sweeps since its prefix was announced.
     pub route_age: u8,
     pub gap: Gap,
+    /// Whether its readings must bear its signature.
+    pub signs: bool,
 }
 
 impl Member {
@@ -107,6 +109,7 @@ impl Member {
         route: Route::Told,
         route_age: 0,
         gap: Gap::NONE,
+        signs: false,
     };
 
     pub(crate) fn device(&self) -> Option<Short> {

@@ -3,6 +3,7 @@
 use icn_dsme::push::{MAX_SINK, SINK};
 use icn_dsme::{Label, Profile, name_of};
 use ndn::{Name, NameBuf, Policy};
+use trust::Credentials;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -11,6 +12,8 @@ pub struct Settings {
     /// Each gateway of a site needs its own.
     pub name: Label,
     pub profile: Profile,
+    /// A secured profile needs them.
+    pub credentials: Option<Credentials>,
     /// Where readings are pushed. A full store then stops acknowledging; with no sink it
     /// overwrites the oldest readings.
     pub sink: Option<NameBuf>,
@@ -27,6 +30,8 @@ pub enum SetupError {
     Sink,
     #[error("the gateway's name lies under the sink's prefix: choose another")]
     Name,
+    #[error("the gateway belongs to no site yet: certify it with `lora-icn site`")]
+    Uncertified,
     #[error(transparent)]
     Flash(#[from] journal::MountError),
 }
@@ -39,6 +44,7 @@ impl Settings {
             site,
             name,
             profile: Profile::DEFAULT,
+            credentials: None,
             pit: Policy::DEFAULT,
             wire_time_scale: 1,
         }

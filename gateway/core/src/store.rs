@@ -9,7 +9,9 @@ use journal::flash::{FlashOp, PAGE_SIZE};
 use journal::{Journal, MountError, Position, Record};
 
 use crate::Port;
-use crate::records::{Key, Owner, READING, REGISTRATION, Registration, Stored};
+use crate::charter::JournalPart;
+use crate::context::Context;
+use crate::records::{Key, Owner, READING, REGISTRATION, Registration, SIGNED_READING, Stored};
 use crate::registry::Registry;
 use crate::window::Window;
 
@@ -47,7 +49,7 @@ impl<'a> Store<'a> {
         custody: bool,
         port: &dyn Port,
     ) -> Result<Self, MountError> {
-        let journal = Journal::mount(port)?;
+        let journal = Journal::mount(&JournalPart(port))?;
         let horizon = if custody {
             journal.start()
         } else {
@@ -131,9 +133,9 @@ impl<'a> Store<'a> {
     pub(crate) fn append_reading(&mut self, stored: &Stored<'_>, to_push: bool) -> bool {
         let mut head = [0; Stored::HEAD];
         let mut writer = Writer::new(&mut head);
-        stored.write_head(&mut writer);
+        let kind = stored.write_head(&mut writer);
         let parts = [writer.finish().unwrap_or_default(), stored.entry.value];
-        let Ok(position) = self.journal.append(READING, &parts, !to_push) else {
+        let Ok(position) = self.journal.append(kind, &parts, !to_push) else {
             return false;
         };
         if self.backlog == 0 {
@@ -260,14 +262,16 @@ impl<'a> Store<'a> {
     /// The Data of a stored reading.
     pub(crate) fn data<'b>(
         &self,
-        port: &dyn Port,
-        profile: &Profile,
+        cx: &Context<'_>,
         position: Position,
         buffer: &'b mut [u8],
     ) -> Option<&'b [u8]> {
-        self.with_reading(port, profile, position, |reading, _| {
-            reading.emit(profile.signer(), buffer).ok()
-        })
+        self.with_reading(
+            cx.port,
+            &cx.settings.profile,
+            position,
+            |reading, stored| cx.emit_reading(reading, stored, buffer),
+        )
     }
 
     fn decode<'b>(
@@ -276,10 +280,10 @@ impl<'a> Store<'a> {
         record: Record,
         buffer: &'b mut [u8],
     ) -> Option<Stored<'b>> {
-        if record.kind() != READING || record.position() < self.horizon {
+        if !is_reading(&record) || record.position() < self.horizon {
             return None;
         }
-        let stored = Stored::read(record.read(port, buffer)?).ok()?;
+        let stored = Stored::read(record.kind(), record.read(port, buffer)?).ok()?;
         self.registry.is_current(stored.owner).then_some(stored)
     }
 
@@ -315,7 +319,11 @@ impl<'a> Store<'a> {
     }
 }
 
+fn is_reading(record: &Record) -> bool {
+    matches!(record.kind(), READING | SIGNED_READING)
+}
+
 /// A torn record counts too, until the pusher finds it unreadable and marks it.
 fn awaits_sink(port: &dyn Port, record: &Record) -> bool {
-    record.kind() == READING && !record.is_marked(port)
+    is_reading(record) && !record.is_marked(port)
 }

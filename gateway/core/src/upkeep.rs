@@ -188,11 +188,13 @@ impl Core<'_> {
         let stored = Stored {
             owner: own.owner,
             quality: None,
+            signer: None,
             entry: Entry {
                 stream: StreamId::HEALTH,
                 number,
                 stamp: Some(Stamp::Utc(utc)),
                 value: health.emit(buffer).ok()?,
+                signature: None,
             },
         };
         (is_new && self.store.has_room_for_readings())

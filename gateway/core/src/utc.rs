@@ -75,7 +75,11 @@ impl Utc {
 
     /// Says when to call again.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
-        let Some(sink) = cx.settings.sink().filter(|_| cx.settings.profile.custody) else {
+        let Some(sink) = cx
+            .settings
+            .sink()
+            .filter(|_| cx.settings.profile.custody && cx.can_reach_sink())
+        else {
             return Instant::NEVER;
         };
         if self

@@ -3,6 +3,8 @@
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Declaration, Error, StreamId};
 use journal::Position;
+use trust::handshake::Bond;
+use trust::{KeyId, PublicKey};
 
 use crate::SetupError;
 
@@ -30,10 +32,12 @@ pub(crate) struct Checkpoint {
     /// No stream, even one that has been removed, has reached this number.
     ceiling: u32,
     pub streams: [Numbering; StreamId::COUNT],
+    /// With the last gateway, and the id of the site key that vouched for it.
+    pub bond: Option<(Bond, KeyId)>,
 }
 
 impl Checkpoint {
-    pub(crate) const MAX: usize = 26 + 13 * StreamId::COUNT;
+    pub(crate) const MAX: usize = 51 + 13 * StreamId::COUNT;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -76,6 +80,12 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// A bond counts only while the node trusts the same site key.
+    pub(crate) fn bond_under(&self, anchor: &PublicKey) -> Option<Bond> {
+        let (bond, id) = self.bond?;
+        (id == anchor.identity().key_id()).then_some(bond)
+    }
+
     pub(crate) fn find(&self, tag: u16) -> Option<StreamId> {
         let index = self.streams.iter().position(|s| s.tag == tag && tag != 0)?;
         Some(StreamId::from_bits(index as u8))
@@ -99,6 +109,10 @@ impl Checkpoint {
                 writer.number(number);
             }
         }
+        writer.byte(self.bond.is_some().into());
+        if let Some((bond, id)) = &self.bond {
+            writer.put(&bond.0).put(id);
+        }
     }
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -109,7 +123,7 @@ impl Checkpoint {
             boot: reader.number()?,
             ceiling: reader.number()?,
             is_numbered: reader.byte()? != 0,
-            streams: Default::default(),
+            ..Self::default()
         };
         for stream in &mut checkpoint.streams {
             *stream = Numbering {
@@ -117,6 +131,9 @@ impl Checkpoint {
                 first: reader.number()?,
                 next: reader.number()?,
             };
+        }
+        if reader.byte()? != 0 {
+            checkpoint.bond = Some((Bond(reader.array()?), reader.array()?));
         }
         Ok(checkpoint)
     }

@@ -6,6 +6,7 @@
 #![no_std]
 
 mod checkpoint;
+mod handshake;
 mod inbox;
 mod link;
 mod log;

@@ -6,6 +6,7 @@ use icn_dsme::lowpan::Contexts;
 use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::{Declaration, Profile, fragment};
 use micros::Instant;
+use trust::{Credentials, KeyId};
 
 use crate::Port;
 
@@ -29,6 +30,10 @@ pub(crate) struct Context<'a> {
     pub port: &'a mut dyn Port,
     pub profile: &'a Profile,
     pub declaration: &'a Declaration,
+    /// None unless the profile is secured.
+    pub credentials: Option<&'a Credentials>,
+    /// The id of the node's key, while the gateway wants readings signed with it.
+    pub signs_as: &'a mut Option<KeyId>,
 }
 
 impl<'a> Context<'a> {

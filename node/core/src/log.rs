@@ -7,6 +7,8 @@ use icn_dsme::run::Entry;
 use icn_dsme::{Declaration, MAX_VALUE, Stamp, StreamId};
 use journal::flash::FlashOp;
 use journal::{Journal, Position, Record};
+use trust::PublicKey;
+use trust::handshake::Bond;
 
 use crate::checkpoint::{Checkpoint, Numbering};
 use crate::{Port, SetupError};
@@ -91,6 +93,11 @@ impl Log {
 
     pub(crate) fn number_from(&mut self, floor: u32) {
         self.state.number_from(floor);
+        self.checkpoint_page = None;
+    }
+
+    pub(crate) fn keep_bond(&mut self, bond: Bond, anchor: &PublicKey) {
+        self.state.bond = Some((bond, anchor.identity().key_id()));
         self.checkpoint_page = None;
     }
 
@@ -252,6 +259,7 @@ impl Log {
         let Found { stream, number, .. } = self.identify(port, record)?;
         let mut reader = Reader::new(record.read(port, buffer)?.get(KEY..)?);
         Some(Entry {
+            signature: None,
             stream,
             number,
             stamp: Stamp::read(&mut reader).ok()?,

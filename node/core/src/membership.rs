@@ -1,12 +1,15 @@
-//! Registering with the gateway, and staying registered.
+//! Joining a gateway step by step, and staying registered.
 
 use dsme_lora::{Delivery, Device, Ticket};
+use icn_dsme::Refusal;
 use icn_dsme::registration::{MAX_REQUEST, Reply, Request};
-use micros::{Duration, Instant};
+use micros::{Duration, Instant, count};
+use trust::handshake::Bond;
 
-use crate::Event;
+use crate::handshake::{Handshake, Step};
 use crate::link::Context;
 use crate::log::Log;
+use crate::{Counters, Event};
 
 /// Requests without a reply before the node starts over, and the pause before it does.
 const ATTEMPTS: u8 = 10;
@@ -14,6 +17,9 @@ const PAUSE_AFTER_SILENCE: Duration = Duration::from_secs(60);
 
 /// Lowering it lets a refused node in sooner once there is room, at the cost of its battery.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(600);
+
+/// A revoked node can only be told so again.
+const PAUSE_AFTER_REVOCATION: Duration = Duration::from_secs(6 * 3600);
 
 /// After this many frames in a row without an acknowledgement, the node checks that it is still
 /// registered, though no more often than `DOUBT_PAUSE`: a full gateway is silent too.
@@ -23,6 +29,10 @@ const DOUBT_PAUSE: Duration = Duration::from_secs(1200);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
     Detached,
+    /// It has no link keys yet. After a message that fails its checks, it tries no more.
+    Proving {
+        distrusts: bool,
+    },
     Joining,
     /// `granted` is when the last reply came.
     Registered {
@@ -45,6 +55,9 @@ pub(crate) struct Membership {
     exchange: Exchange,
     attempts: u8,
     unacknowledged: u8,
+    /// The next request fetches a group key, so traffic does not put it off.
+    needs_key: bool,
+    handshake: Handshake,
 }
 
 impl Membership {
@@ -53,6 +66,8 @@ impl Membership {
         exchange: Exchange::Due(Instant::NEVER),
         attempts: 0,
         unacknowledged: 0,
+        needs_key: false,
+        handshake: Handshake::NEW,
     };
 
     pub(crate) fn is_registered(&self) -> bool {
@@ -68,8 +83,72 @@ impl Membership {
 
     pub(crate) fn on_associated(&mut self, cx: &mut Context<'_>) {
         self.detach(cx);
-        self.standing = Standing::Joining;
+        self.standing = match cx.credentials {
+            Some(_) => Standing::Proving { distrusts: false },
+            None => Standing::Joining,
+        };
         self.exchange = Exchange::Due(cx.now);
+    }
+
+    /// Takes a message of the handshake, and gives the gateway's reason if it ends in a refusal.
+    pub(crate) fn on_handshake(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        message: &[u8],
+        counters: &mut Counters,
+    ) -> Option<Refusal> {
+        let (Standing::Proving { distrusts }, Some(own)) = (&mut self.standing, cx.credentials)
+        else {
+            return None;
+        };
+        match self.handshake.receive(cx, bond(cx, log), message) {
+            Step::Ignore => {}
+            Step::Distrust => {
+                *distrusts = true;
+                count(&mut counters.false_gateways);
+            }
+            Step::StartOver => self.exchange = Exchange::Due(cx.now),
+            Step::Send(message) => {
+                *distrusts = false;
+                let ticket = cx.send_whole(&message, &Device::request);
+                self.await_reply(cx, ticket);
+            }
+            Step::Keys(keys, bond) => {
+                if let Some(bond) = bond {
+                    log.keep_bond(bond, &own.anchor);
+                    count(&mut counters.handshakes);
+                }
+                cx.mac(|mac| mac.secure(keys));
+                *self = Self {
+                    standing: Standing::Joining,
+                    exchange: Exchange::Due(cx.now),
+                    ..Self::DETACHED
+                };
+            }
+            Step::Refused(refusal) => {
+                self.refused(cx, refusal);
+                return Some(refusal);
+            }
+        }
+        None
+    }
+
+    /// Registers again in the first half of the time that is left, for the reply's sake.
+    pub(crate) fn on_stale_key(&mut self, cx: &mut Context<'_>, within: Duration) {
+        self.needs_key = true;
+        if self.is_registered() && self.attempts == 0 {
+            self.exchange = Exchange::Due(self.deadline().min(cx.now + up_to(within / 2, cx)));
+        }
+    }
+
+    fn refused(&mut self, cx: &mut Context<'_>, refusal: Refusal) {
+        let pause = match refusal {
+            Refusal::Revoked => PAUSE_AFTER_REVOCATION,
+            _ => PAUSE_AFTER_REFUSAL,
+        };
+        self.start_over(cx, pause);
+        cx.port.event(Event::Refused(refusal));
     }
 
     pub(crate) fn detach(&mut self, cx: &mut Context<'_>) {
@@ -94,7 +173,9 @@ impl Membership {
         };
         if delivery == Delivery::Acknowledged {
             self.unacknowledged = 0;
-            self.exchange = Exchange::Due(now + refresh_after(lifetime));
+            if !self.needs_key {
+                self.exchange = Exchange::Due(now + refresh_after(lifetime));
+            }
         } else if delivery == Delivery::Unacknowledged {
             self.unacknowledged = self.unacknowledged.saturating_add(1);
             if self.unacknowledged >= DOUBT_AFTER {
@@ -111,13 +192,20 @@ impl Membership {
         let grant = match reply {
             Ok(grant) => grant,
             Err(refusal) => {
-                self.start_over(cx, PAUSE_AFTER_REFUSAL);
-                cx.port.event(Event::Refused(refusal));
+                self.refused(cx, refusal);
                 return None;
             }
         };
         if !cx.mac(|mac| mac.adopt(grant.lease)) {
             return None;
+        }
+        if let Some(key) = grant.next_key {
+            cx.mac(|mac| mac.rekey(key));
+        }
+        if grant.signs != cx.signs_as.is_some() {
+            let own = cx.credentials.filter(|_| grant.signs);
+            let key = own.and_then(|own| cx.port.crypto().public_key(&own.secret));
+            *cx.signs_as = key.map(|key| key.identity().key_id());
         }
         let is_new = !self.is_registered();
         let refresh = refresh_after(grant.lifetime);
@@ -136,11 +224,22 @@ impl Membership {
         if cx.now < self.deadline() {
             return;
         }
-        if self.attempts >= ATTEMPTS {
+        if self.attempts >= ATTEMPTS || self.standing == (Standing::Proving { distrusts: true }) {
             return self.start_over(cx, PAUSE_AFTER_SILENCE);
         }
         self.attempts += 1;
-        match request(cx, log) {
+        let ticket = match self.standing {
+            Standing::Proving { .. } => {
+                let message = self.handshake.start(cx, bond(cx, log));
+                message.and_then(|message| cx.send_whole(&message, &Device::request))
+            }
+            _ => request(cx, log),
+        };
+        self.await_reply(cx, ticket);
+    }
+
+    fn await_reply(&mut self, cx: &mut Context<'_>, ticket: Option<Ticket>) {
+        match ticket {
             Some(ticket) => self.exchange = Exchange::Queued(ticket),
             None => self.retry_later(cx),
         }
@@ -165,6 +264,10 @@ impl Membership {
 /// enough that one whole round of attempts may fail.
 fn refresh_after(lifetime: Duration) -> Duration {
     (lifetime * 2 / 5).max(PAUSE_AFTER_SILENCE)
+}
+
+fn bond(cx: &Context<'_>, log: &Log) -> Option<Bond> {
+    log.state().bond_under(&cx.credentials?.anchor)
 }
 
 fn up_to(limit: Duration, cx: &mut Context<'_>) -> Duration {

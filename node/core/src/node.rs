@@ -12,6 +12,7 @@ use icn_dsme::{
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::{Interest, Name, NameBuf};
+use trust::{Credentials, KeyId};
 
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
@@ -32,6 +33,10 @@ micros::counters! {
         /// Readings sent, resends included and health aside.
         air_data,
         registrations,
+        /// EDHOC handshakes that ended in keys.
+        handshakes,
+        /// Messages of a handshake that did not prove to be from a gateway of the site.
+        false_gateways,
         requests,
         refused_requests,
         /// Requests and refusals for which a queue had no room.
@@ -78,6 +83,8 @@ pub enum FetchError {
 pub struct Node {
     profile: Profile,
     declaration: Declaration,
+    credentials: Option<Credentials>,
+    signs_as: Option<KeyId>,
     parts: Parts,
 }
 
@@ -90,6 +97,7 @@ struct Parts {
     inbox: Inbox,
     outbox: Outbox,
     reassembly: Reassembly<MAX_DOWNLINK>,
+    reassembling_open: bool,
     refusal: Option<Refusal>,
     counters: Counters,
 }
@@ -103,6 +111,10 @@ impl Node {
         now: Instant,
     ) -> Result<Self, SetupError> {
         let declaration = settings.declare(port)?;
+        let credentials = match settings.profile.secured {
+            true => Some(settings.credentials.ok_or(SetupError::Unprovisioned)?),
+            false => None,
+        };
         let log = Log::mount(&declaration, settings.profile.custody, port)?;
         let mut sampler = Sampler::new(&settings.streams);
         if log.state().is_numbered {
@@ -111,6 +123,8 @@ impl Node {
         Ok(Self {
             profile: settings.profile,
             declaration,
+            credentials,
+            signs_as: None,
             parts: Parts {
                 log,
                 membership: Membership::DETACHED,
@@ -119,6 +133,7 @@ impl Node {
                 inbox: Inbox::default(),
                 outbox: Outbox::default(),
                 reassembly: Reassembly::EMPTY,
+                reassembling_open: false,
                 refusal: None,
                 counters: Counters::default(),
             },
@@ -212,6 +227,8 @@ impl Node {
             port,
             profile: &self.profile,
             declaration: &self.declaration,
+            credentials: self.credentials.as_ref(),
+            signs_as: &mut self.signs_as,
         };
         (&mut self.parts, context)
     }
@@ -286,7 +303,13 @@ impl Parts {
                     self.membership.on_slot_delivery(cx.now, delivery);
                 }
             }
-            DeviceEvent::Received { payload, .. } if self.on_payload(cx, &payload).is_err() => {
+            DeviceEvent::StaleKey { within } => self.membership.on_stale_key(cx, within),
+            DeviceEvent::Open(payload) if self.on_payload(cx, &payload, true).is_err() => {
+                count(&mut self.counters.malformed);
+            }
+            DeviceEvent::Received { payload, .. }
+                if self.on_payload(cx, &payload, false).is_err() =>
+            {
                 count(&mut self.counters.malformed);
             }
             _ => {}
@@ -294,13 +317,28 @@ impl Parts {
     }
 
     #[inline(never)]
-    fn on_payload(&mut self, cx: &mut Context<'_>, payload: &[u8]) -> Result<(), Error> {
+    fn on_payload(
+        &mut self,
+        cx: &mut Context<'_>,
+        payload: &[u8],
+        open: bool,
+    ) -> Result<(), Error> {
+        // No fragment that anybody could have sent may become part of a protected packet.
+        if core::mem::replace(&mut self.reassembling_open, open) != open {
+            self.reassembly = Reassembly::EMPTY;
+        }
         let mut whole = heapless::Vec::<u8, MAX_DOWNLINK>::new();
         let mut rest = payload;
         if let Some(fragment) = Fragment::parse(payload)? {
             self.reassembly.add(&fragment)?;
             whole.extend(self.reassembly.packet().unwrap_or_default().iter().copied());
             rest = &whole;
+        }
+        if open {
+            let refusal =
+                (self.membership).on_handshake(cx, &mut self.log, rest, &mut self.counters);
+            self.refusal = refusal.or(self.refusal);
+            return Ok(());
         }
         while !rest.is_empty() {
             let name = &mut NameBuf::new();

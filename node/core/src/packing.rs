@@ -3,8 +3,10 @@
 use dsme_lora::{MAX_PAYLOAD, Ticket};
 use icn_dsme::notice::Notice;
 use icn_dsme::run::{Entry, Run};
-use icn_dsme::{MAX_PACKET, Mode, Profile, Reading, StreamId, lowpan};
+use icn_dsme::{MAX_PACKET, MAX_SIGNED, Mode, Profile, Reading, StreamId, lowpan};
 use journal::Position;
+use ndn::Signer;
+use trust::{Role, Signatory, Signature};
 
 use crate::VARIANTS;
 use crate::link::Context;
@@ -64,7 +66,9 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
                 let ticket = cx.notify(access, &Notice::Have { stream, number });
                 return ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, 1));
             }
-            (Some(entry), _) if cx.profile.uses_runs() && run.push(cx.declaration, &entry) => {
+            // Two signatures never fit one frame.
+            _ if taken > 0 && cx.signs_as.is_some() => break,
+            (Some(entry), _) if cx.profile.uses_runs() && push(cx, &mut run, entry) => {
                 taken += 1;
             }
             _ if taken > 0 => break,
@@ -75,6 +79,26 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let payload = run.finish().ok();
     let ticket = payload.and_then(|payload| cx.send(cx.profile.mapping.data_up, payload));
     ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, taken))
+}
+
+/// Adds a reading to a run, with the node's signature if the gateway wants one.
+fn push(cx: &Context<'_>, run: &mut Run<'_>, entry: Entry<'_>) -> bool {
+    let signature = cx.signs_as.and_then(|_| sign(cx, &entry));
+    let signature = signature.as_ref().map(|it| &it.0);
+    run.push(cx.declaration, &Entry { signature, ..entry })
+}
+
+#[inline(never)]
+fn sign(cx: &Context<'_>, entry: &Entry<'_>) -> Option<Signature> {
+    let reading = Reading::from_entry(entry, cx.declaration, cx.profile)?;
+    let locator = Role::Node(reading.node)
+        .locator(reading.site, &(*cx.signs_as)?)
+        .ok()?;
+    let signatory = Signatory::new(cx.port.crypto(), &cx.credentials?.secret, locator);
+    reading
+        .emit(Signer::Key(&signatory), &mut [0; MAX_SIGNED])
+        .ok()?;
+    signatory.last()
 }
 
 fn is_pushed(cx: &Context<'_>, item: &Item, entry: &Entry<'_>) -> bool {
@@ -92,9 +116,7 @@ pub(crate) fn encode<'b>(
     let entry = log.read(cx.port, position, first)?;
     if cx.profile.uses_runs() {
         let mut run = Run::new(second);
-        return run
-            .push(cx.declaration, &entry)
-            .then(|| run.finish().ok())?;
+        return push(cx, &mut run, entry).then(|| run.finish().ok())?;
     }
     let (profile, contexts) = match VARIANTS {
         true => (cx.profile, cx.contexts()),

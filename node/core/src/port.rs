@@ -52,8 +52,10 @@ pub trait Port: journal::flash::Flash {
 
     fn supply_mv(&mut self) -> Option<u16>;
 
-    /// Must differ from boot to boot and from board to board.
+    /// Must be unpredictable, and differ from boot to boot and from board to board.
     fn random(&mut self) -> u64;
+
+    fn crypto(&self) -> &dyn trust::Crypto;
 
     fn event(&mut self, event: Event<'_>);
 }

@@ -2,6 +2,7 @@
 
 use icn_dsme::{Declaration, Declared, Label, Load, MAX_STREAMS, Mode, Profile};
 use micros::Duration;
+use trust::Credentials;
 
 use crate::Port;
 
@@ -40,6 +41,8 @@ pub struct Settings {
     pub site: Label,
     pub name: Label,
     pub profile: Profile,
+    /// A secured profile needs them. The MAC must then have the address of the key's identity.
+    pub credentials: Option<Credentials>,
     pub streams: heapless::Vec<Stream, MAX_STREAMS>,
     /// The longest wait for a downlink slot, if not the default.
     pub max_delay: Option<Duration>,
@@ -56,6 +59,8 @@ pub enum SetupError {
     SimilarNames,
     #[error("these settings need the `variants` feature")]
     Variant,
+    #[error("the node belongs to no site yet: provision it with `lora-icn site`")]
+    Unprovisioned,
     #[error(transparent)]
     Flash(#[from] journal::MountError),
 }
@@ -67,6 +72,7 @@ impl Settings {
             site,
             name,
             profile: Profile::DEFAULT,
+            credentials: None,
             streams: heapless::Vec::new(),
             max_delay: None,
             first_slot: None,

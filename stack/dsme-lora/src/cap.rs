@@ -10,7 +10,8 @@ use oorandom::Rand32;
 use crate::agenda::{MARGIN, Window};
 use crate::phy::{lock_time, symbols};
 use crate::schedule::Schedule;
-use crate::wire::LONGEST_ACK;
+use crate::wire::security::{GROUP_OVERHEAD, LINK_OVERHEAD};
+use crate::wire::{Header, LONGEST_ACK};
 
 /// How many backoff periods a device listens for a reply, and the coordinator tries to give one.
 /// Raising it lets replies survive a busier CAP, and costs that much listening when none comes.
@@ -19,6 +20,14 @@ pub(crate) const REPLY_PERIODS: u32 = 256;
 /// The number of backoffs that an exponent allows.
 pub(crate) fn backoff_range(exponent: u8) -> u32 {
     1 << exponent.min(15)
+}
+
+/// An acknowledgement that is about to be sent. It is protected if its frame was.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AckDue {
+    pub at: Instant,
+    pub header: Header,
+    pub open: bool,
 }
 
 /// The sequence numbers of one sender.
@@ -66,9 +75,12 @@ impl Schedule {
         Window::common(start - MARGIN, start + MARGIN * 2 + lock)
     }
 
-    /// The backoff periods that a frame and its acknowledgement take.
+    /// The backoff periods that a frame and its acknowledgement take. The length is without
+    /// protection.
     pub(crate) fn exchange_periods(&self, frame_len: usize) -> u32 {
-        let exchange = self.airtime(frame_len) + self.turnaround() + self.airtime(LONGEST_ACK);
+        let frame_len = (frame_len + self.if_secured(GROUP_OVERHEAD)).min(self.max_frame());
+        let ack = self.airtime(LONGEST_ACK + self.if_secured(LINK_OVERHEAD));
+        let exchange = self.airtime(frame_len) + self.turnaround() + ack;
         (exchange.as_micros() as u32).div_ceil(self.backoff_period().as_micros() as u32)
     }
 

@@ -7,6 +7,7 @@
 mod agenda;
 mod allocator;
 mod cap;
+mod cipher;
 mod coordinator;
 mod device;
 mod duty;
@@ -19,6 +20,7 @@ mod service;
 mod wire;
 
 pub use allocator::fits;
+pub use cipher::{Aes, Cipher, Key, software_aes};
 pub use coordinator::{
     Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Member, Queued, Receipt,
 };
@@ -29,5 +31,6 @@ pub use params::{Allocation, Csma, Params, Windows};
 pub use phy::{Band, airtime};
 pub use schedule::{Orders, Schedule, ScheduleError};
 pub use service::{
-    Access, Counters, Delivery, Extended, MAX_PAYLOAD, Payload, SendError, Short, Ticket,
+    Access, Counters, Delivery, Extended, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,
+    Short, Ticket,
 };

@@ -9,6 +9,7 @@ use crate::duty::Bucket;
 use crate::lease::Cell;
 use crate::phy::{Band, airtime, hop_hz};
 use crate::radio::MAX_FRAME;
+use crate::wire::security::{GROUP_OVERHEAD, LINK_OVERHEAD};
 use crate::wire::{DATA_OVERHEAD, beacon};
 
 /// The most guaranteed time slots (GTS) in a cycle.
@@ -34,6 +35,8 @@ pub struct Orders {
     /// Whether only the first superframe of a cycle has a CAP.
     pub cap_reduction: bool,
     pub spreading_factor: u8,
+    /// Whether frames are authenticated and encrypted, which makes them longer.
+    pub secured: bool,
 }
 
 impl Orders {
@@ -45,6 +48,7 @@ impl Orders {
         bo: 5,
         cap_reduction: false,
         spreading_factor: 7,
+        secured: false,
     };
 }
 
@@ -166,7 +170,7 @@ impl Schedule {
 
     /// The longest payload of a slot or CAP frame.
     pub fn max_payload(&self) -> usize {
-        self.max_frame() - DATA_OVERHEAD
+        self.max_frame() - DATA_OVERHEAD - self.if_secured(GROUP_OVERHEAD)
     }
 
     /// How long after the start of its slot a frame starts.
@@ -176,17 +180,26 @@ impl Schedule {
 
     /// The airtime of a slot or CAP frame with a payload of `len` bytes.
     pub fn payload_airtime(&self, len: usize) -> Duration {
-        self.airtime(len.saturating_add(DATA_OVERHEAD))
+        self.airtime(len.saturating_add(DATA_OVERHEAD + self.if_secured(LINK_OVERHEAD)))
     }
 
-    /// The airtime of a beacon that acknowledges every slot and expels one device.
+    /// The airtime of a beacon that acknowledges every slot, expels one device and announces a key.
     pub fn beacon_airtime(&self) -> Duration {
-        self.airtime(beacon::essential_len(self.ack_bits()))
+        self.airtime(self.essential_beacon())
     }
 
     /// How long after the start of its cycle a GTS starts.
     pub fn gts_offset(&self, gts: u16) -> Duration {
         self.slot() * self.slot_in_cycle(gts.into()).into()
+    }
+
+    pub(crate) fn essential_beacon(&self) -> usize {
+        beacon::essential_len(self.ack_bits()) + self.if_secured(GROUP_OVERHEAD + beacon::REKEY_LEN)
+    }
+
+    /// So many bytes if frames are secured, else none.
+    pub(crate) fn if_secured(&self, len: usize) -> usize {
+        usize::from(self.orders.secured) * len
     }
 
     pub(crate) fn max_frame(&self) -> usize {

@@ -1,5 +1,7 @@
 //! The words that both ends of a link use with the layer above.
 
+use crate::cipher::Key;
+
 /// The longest payload of any schedule. [`Schedule::max_payload`](crate::Schedule::max_payload)
 /// gives the limit in force.
 pub const MAX_PAYLOAD: usize = 116;
@@ -18,6 +20,22 @@ impl Short {
 /// A radio's own EUI-64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Extended(pub u64);
+
+/// The key of beacons and broadcasts, which every device of a network has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupKey {
+    pub index: u8,
+    pub key: Key,
+}
+
+/// What a handshake hands to a device, for one association.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkKeys {
+    pub link: Key,
+    pub group: GroupKey,
+    /// The coordinator's next frame counter.
+    pub counter: u32,
+}
 
 /// How a payload gets on the air.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,5 +132,11 @@ micros::counters! {
         /// Receive windows in which nothing came.
         empty_windows,
         radio_faults,
+        /// Frames with a wrong tag, or without one where one is needed.
+        unauthentic,
+        /// Genuine frames that had been sent before.
+        replays,
+        /// Steps of handshakes turned down for lack of airtime or queue room.
+        refused_handshakes,
     }
 }

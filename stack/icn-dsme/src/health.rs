@@ -184,6 +184,7 @@ impl GatewayHealth {
                 bo: reader.byte()?,
                 cap_reduction: reader.byte()? != 0,
                 spreading_factor: reader.byte()?,
+                secured: reader.byte()? != 0,
             },
         })
     }
@@ -202,7 +203,8 @@ impl GatewayHealth {
             .number(self.airtime.as_millis())
             .number(orders.symbol.as_micros())
             .put(&[orders.so, orders.mo, orders.bo])
-            .put(&[orders.cap_reduction.into(), orders.spreading_factor]);
+            .put(&[orders.cap_reduction.into(), orders.spreading_factor])
+            .byte(orders.secured.into());
         writer.finish()
     }
 }

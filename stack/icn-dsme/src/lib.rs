@@ -38,6 +38,9 @@ pub const MAX_VALUE: usize = 1024;
 /// The longest Data of a reading, with room for the octets that precede it on the air.
 pub const MAX_PACKET: usize = MAX_VALUE + 224;
 
+/// The longest Data of a reading that a key has signed.
+pub const MAX_SIGNED: usize = MAX_VALUE + 352;
+
 /// The longest packet that a gateway sends to a node.
 pub const MAX_DOWNLINK: usize = 256;
 

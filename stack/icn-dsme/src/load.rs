@@ -40,6 +40,12 @@ pub struct Load {
 }
 
 impl Load {
+    /// The same stream from a node that signs its readings.
+    pub fn signed(self) -> Self {
+        let size = self.size.saturating_add(crate::run::SIGNATURE as u16);
+        Self { size, ..self }
+    }
+
     /// About how many bytes one reading takes on the air, alone.
     pub fn bytes(&self, profile: &Profile) -> usize {
         let overhead = match (profile.uses_runs(), profile.digest) {

@@ -53,6 +53,8 @@ pub struct Profile {
     pub custody: bool,
     /// Data carries a SHA-256 digest, not an empty signature.
     pub digest: bool,
+    /// Nodes and gateway prove who they are, frames are encrypted, and Data is signed with a key.
+    pub secured: bool,
     pub wait: Wait,
     pub mapping: Mapping,
 }
@@ -64,6 +66,7 @@ impl Profile {
         compression: true,
         custody: true,
         digest: true,
+        secured: true,
         wait: Wait::Estimated,
         mapping: Mapping::SLOTS,
     };
@@ -74,10 +77,12 @@ impl Profile {
         compression: false,
         custody: false,
         digest: false,
+        secured: false,
         wait: Wait::Constant(Duration::from_secs(32)),
         mapping: Mapping::SLOTS,
     };
 
+    /// For Data that no key signs.
     pub fn signer(&self) -> Signer<'static> {
         if self.digest {
             Signer::Digest

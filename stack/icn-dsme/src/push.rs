@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use dsme_lora::radio::Quality;
-use ndn::{Data, Interest, Name, NameBuf, Signer, reflexive, tlv};
+use ndn::{Data, Interest, Name, NameBuf, Signer, SigningKey, reflexive, tlv};
 
 use crate::{Error, Label, after, content_type};
 
@@ -55,10 +55,12 @@ impl<'a> Trigger<'a> {
         })
     }
 
+    /// In a secured site, `key` is the one that the gateway shares with the sink.
     pub fn emit<'b>(
         &self,
         sink: Name<'_>,
         nonce: u32,
+        key: Option<&dyn SigningKey>,
         buffer: &'b mut [u8],
     ) -> Result<&'b [u8], Error> {
         let mut name = NameBuf::<160>::try_from(sink)?;
@@ -75,7 +77,10 @@ impl<'a> Trigger<'a> {
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
         interest.parameters = Some(writer.finish()?);
-        Ok(interest.emit(buffer)?)
+        Ok(match key {
+            Some(key) => interest.emit_signed(Signer::Key(key), &key.info(), buffer)?,
+            None => interest.emit(buffer)?,
+        })
     }
 }
 
@@ -108,7 +113,12 @@ impl Acknowledgement {
     }
 
     /// Encodes the reply to the trigger called `name`.
-    pub fn emit<'b>(&self, name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+    pub fn emit<'b>(
+        &self,
+        name: Name<'_>,
+        signer: Signer<'_>,
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], Error> {
         let mut content = [0; 48];
         let mut writer = tlv::Writer::new(&mut content);
         if let Some(Missing { stream, numbers }) = &self.missing {
@@ -118,7 +128,7 @@ impl Acknowledgement {
         }
         let mut data = Data::new(name, writer.finish()?);
         data.content_type = content_type::ACKNOWLEDGEMENT;
-        Ok(data.emit(Signer::Digest, buffer)?)
+        Ok(data.emit(signer, buffer)?)
     }
 }
 

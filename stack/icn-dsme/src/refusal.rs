@@ -10,7 +10,8 @@ macro_rules! refusals {
         }
 
         impl Refusal {
-            pub(crate) fn from_code(code: u8) -> Self {
+            /// [`Refusal::Other`] for a code that this release does not know.
+            pub fn from_code(code: u8) -> Self {
                 match code {
                     $($code => Self::$name,)*
                     _ => Self::Other,
@@ -35,6 +36,9 @@ refusals! {
     18 NoRoom "no slots are free that often: raise interval or max_delay, or change the schedule",
     19 WrongProfile "the gateway uses another profile: set the same profile on both",
     20 Full "the gateway's tables or flash are full: start its collector, or add a gateway",
+    21 Unlisted "the node is not on the site's list: admit it with `lora-icn site`",
+    22 Revoked "the node has been revoked: erase it, so that it makes a new key, and admit that",
+    23 WrongName "the site's list gives this node another name: set that name, or change the list",
 }
 
 impl Refusal {

@@ -3,7 +3,7 @@
 //! The request is cut into name components of 15 bytes, the longest that ICNLoWPAN compresses.
 //! As ApplicationParameters it would need a 32-byte digest in the reply's name.
 
-use dsme_lora::Lease;
+use dsme_lora::{GroupKey, Lease};
 use micros::Duration;
 use ndn::{Data, Name, NameBuf, Signer};
 
@@ -89,6 +89,10 @@ pub struct Grant {
     /// Where a node that has never registered starts numbering.
     pub floor: u32,
     pub lease: Lease,
+    /// Whether the node is to sign its readings.
+    pub signs: bool,
+    /// The group key that beacons have announced.
+    pub next_key: Option<GroupKey>,
 }
 
 /// What the gateway replies.
@@ -105,12 +109,20 @@ pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
         lifetime: Duration::from_secs(reader.number()?),
         floor: reader.number()?,
         lease: Lease::from_bytes(reader.counted()?).ok_or(Error::Malformed)?,
+        signs: reader.byte()? != 0,
+        next_key: match reader.byte()? {
+            0 => None,
+            index => Some(GroupKey {
+                index,
+                key: reader.array()?,
+            }),
+        },
     }))
 }
 
 /// Encodes a reply for the air, where a HopID stands for its name.
 pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-    let mut content = [0; 48];
+    let mut content = [0; 64];
     let mut writer = Writer::new(&mut content);
     writer
         .byte(VERSION)
@@ -119,10 +131,15 @@ pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], E
         writer
             .number(grant.lifetime.as_secs())
             .number(grant.floor)
-            .counted(&grant.lease.to_bytes());
+            .counted(&grant.lease.to_bytes())
+            .byte(grant.signs.into());
+        match grant.next_key {
+            Some(next) => writer.byte(next.index).put(&next.key),
+            None => writer.byte(0),
+        };
     }
     let name: NameBuf<16> = name_of(&PREFIX)?;
-    let mut wire = [0; 96];
+    let mut wire = [0; 112];
     let wire = Data::new(name.as_name(), writer.finish()?).emit(Signer::Empty, &mut wire)?;
     lowpan::pack_data(wire, Some(Contexts::None), buffer)
 }

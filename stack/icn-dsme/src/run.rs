@@ -15,7 +15,12 @@ const DISPATCH: u8 = 0x80;
 const HAS_NUMBER: u8 = 1 << 2;
 const HAS_STAMP: u8 = 1 << 3;
 const HAS_LENGTH: u8 = 1 << 4;
-const RESERVED: u8 = 0xE0;
+/// The node's signature follows the value.
+const IS_SIGNED: u8 = 1 << 5;
+const RESERVED: u8 = 0xC0;
+
+/// The length of a node's signature.
+pub const SIGNATURE: usize = 64;
 
 /// One reading of a known node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +29,8 @@ pub struct Entry<'a> {
     pub number: u32,
     pub stamp: Option<Stamp>,
     pub value: &'a [u8],
+    /// Of the reading's Data, if the node signs.
+    pub signature: Option<&'a [u8; SIGNATURE]>,
 }
 
 fn declared_size(declaration: &Declaration, stream: StreamId) -> Option<usize> {
@@ -60,7 +67,8 @@ impl<'b> Run<'b> {
             entry.stream.index() as u8
                 | flag(follows, HAS_NUMBER)
                 | flag(ticks_later.is_some(), HAS_STAMP)
-                | flag(sized, HAS_LENGTH),
+                | flag(sized, HAS_LENGTH)
+                | flag(entry.signature.is_none(), IS_SIGNED),
         );
         if !follows {
             writer.number(entry.number);
@@ -75,6 +83,7 @@ impl<'b> Run<'b> {
         } else {
             writer.counted(entry.value);
         }
+        writer.put(entry.signature.map_or(&[], |signature| signature));
         if !writer.fits() {
             writer.truncate(before);
             return false;
@@ -143,5 +152,9 @@ fn read_entry<'a>(
         number: number.ok_or(Error::Malformed)?,
         stamp,
         value,
+        signature: match head & IS_SIGNED {
+            0 => None,
+            _ => reader.take(SIGNATURE)?.first_chunk(),
+        },
     })
 }

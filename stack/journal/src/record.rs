@@ -64,8 +64,8 @@ pub(crate) fn checksum(kind: u8, payload: &[u8]) -> u32 {
 
 /// The first record of `from`'s page at or after it, or else the offset at which the page's
 /// erased part starts.
-pub(crate) fn seek(flash: &dyn Flash, from: Position) -> Result<Record, u32> {
-    let base = from.page() % flash.pages() * PAGE_SIZE;
+pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Record, u32> {
+    let base = from.page() % pages * PAGE_SIZE;
     let mut offset = from.offset().max(PAGE_HEADER);
     while offset < PAGE_SIZE {
         let word = layout::word(flash, base + offset);

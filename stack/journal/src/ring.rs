@@ -58,6 +58,7 @@ pub struct Journal<const N: usize> {
 
 impl<const N: usize> Journal<N> {
     /// Finds the records of earlier boots. Pages that hold anything else count as free.
+    /// The region keeps the size that it has now, so later calls may be given a longer one.
     pub fn mount(flash: &dyn Flash) -> Result<Self, MountError> {
         let pages = flash.pages();
         if pages < MIN_PAGES {
@@ -111,7 +112,7 @@ impl<const N: usize> Journal<N> {
         flash: &'f dyn Flash,
         from: Position,
     ) -> impl Iterator<Item = Record> + use<'f, N> {
-        between(flash, from.max(self.start()), self.end())
+        between(flash, self.pages, from.max(self.start()), self.end())
     }
 
     /// The records of `from`'s page and of earlier ones: the newest page first, each in order.
@@ -120,12 +121,13 @@ impl<const N: usize> Journal<N> {
         flash: &'f dyn Flash,
         from: Position,
     ) -> impl Iterator<Item = Record> + use<'f, N> {
+        let pages = self.pages;
         let end = self.end();
         (self.oldest..=from.min(end).page())
             .rev()
             .flat_map(move |page| {
                 let stop = Position::new(page + 1, 0).min(end);
-                between(flash, Position::new(page, 0), stop)
+                between(flash, pages, Position::new(page, 0), stop)
             })
     }
 
@@ -263,7 +265,7 @@ impl<const N: usize> Journal<N> {
 fn used_of(flash: &dyn Flash, page: u32) -> u32 {
     let mut from = Position::new(page, 0);
     while from.page() == page {
-        match record::seek(flash, from) {
+        match record::seek(flash, flash.pages(), from) {
             Ok(record) => from = record.end(),
             Err(offset) => return offset,
         }
@@ -271,10 +273,15 @@ fn used_of(flash: &dyn Flash, page: u32) -> u32 {
     PAGE_SIZE
 }
 
-fn between(flash: &dyn Flash, mut from: Position, end: Position) -> impl Iterator<Item = Record> {
+fn between(
+    flash: &dyn Flash,
+    pages: u32,
+    mut from: Position,
+    end: Position,
+) -> impl Iterator<Item = Record> {
     core::iter::from_fn(move || {
         while from < end {
-            match record::seek(flash, from) {
+            match record::seek(flash, pages, from) {
                 Ok(record) => {
                     from = record.end();
                     return Some(record).filter(|record| record.position() < end);

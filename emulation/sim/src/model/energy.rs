@@ -18,6 +18,16 @@ pub struct Energy {
     pub wake_up: Duration,
     pub flash_word: Duration,
     pub flash_erase: Duration,
+    pub keys: KeyTimes,
+}
+
+/// How long the processor takes for each operation on P-256.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyTimes {
+    pub public_key: Duration,
+    pub agree: Duration,
+    pub sign: Duration,
+    pub verify: Duration,
 }
 
 impl Default for Energy {
@@ -34,6 +44,12 @@ impl Default for Energy {
             wake_up: Duration::from_millis(1),
             flash_word: Duration::from_micros(41),
             flash_erase: Duration::from_millis(85),
+            keys: KeyTimes {
+                public_key: Duration::from_millis(6),
+                agree: Duration::from_millis(16),
+                sign: Duration::from_millis(7),
+                verify: Duration::from_millis(17),
+            },
         }
     }
 }
@@ -49,6 +65,8 @@ pub struct Usage {
     pub receive: Duration,
     pub standby: Duration,
     pub flash: Duration,
+    /// Public-key work.
+    pub keys: Duration,
     pub wake_ups: u64,
 }
 
@@ -62,6 +80,7 @@ impl Sub for Usage {
             receive: self.receive - earlier.receive,
             standby: self.standby - earlier.standby,
             flash: self.flash - earlier.flash,
+            keys: self.keys - earlier.keys,
             wake_ups: self.wake_ups.saturating_sub(earlier.wake_ups),
         }
     }
@@ -74,7 +93,11 @@ impl Energy {
             ("transmit", usage.transmit, self.transmit_ma),
             ("receive", usage.receive, self.receive_ma),
             ("standby", usage.standby, self.standby_ma),
-            ("mcu", self.wake_up * usage.wake_ups, self.mcu_ma),
+            (
+                "mcu",
+                self.wake_up * usage.wake_ups + usage.keys,
+                self.mcu_ma,
+            ),
             ("flash", usage.flash, self.mcu_ma),
             ("sleep", usage.powered, self.sleep_ua / 1e3),
         ];
@@ -108,7 +131,8 @@ mod tests {
             receive: Duration::from_millis(200),
             standby: Duration::from_millis(10),
             flash: Duration::from_millis(85),
-            wake_ups: 15,
+            keys: Duration::from_millis(5),
+            wake_ups: 10,
         };
         // 2.9 + 2.3 + 0.016 + 0.33 + 0.35 mC, at 3.3 V, in 100 s.
         let power = Energy::default().power_mw(&usage).unwrap();

@@ -10,6 +10,7 @@ pub mod energy;
 pub mod flash;
 pub mod outages;
 pub mod power;
+pub mod processor;
 pub mod propagation;
 pub mod random;
 pub mod thermometer;

@@ -14,6 +14,8 @@ pub enum Purpose {
     Board,
     Traffic,
     Host,
+    Key,
+    Operator,
 }
 
 #[derive(Clone)]

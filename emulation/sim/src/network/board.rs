@@ -5,12 +5,14 @@ use dsme_lora::Extended;
 use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
 use journal::flash::FlashOp;
 use micros::Instant;
+use trust::{SecretKey, Software};
 
 use crate::model::air::{Air, Ending, Tuning};
 use crate::model::clock::{Clock, Crystal};
 use crate::model::energy::Usage;
 use crate::model::flash::Chip;
 use crate::model::power::Supply;
+use crate::model::processor::Processor;
 use crate::model::random::{Purpose, Random};
 use crate::scenario::Scenario;
 
@@ -28,8 +30,12 @@ pub trait Program {
 
 pub struct Board {
     radio: usize,
-    /// How many boards have had this place before.
-    predecessors: u32,
+    /// The key that the board made at its first boot, and the address that follows from it.
+    pub secret: SecretKey,
+    pub address: Extended,
+    /// Of this board's key and of its replacements'.
+    keys: Random,
+    pub processor: Processor,
     pub clock: Clock,
     pub chip: Chip,
     pub random: Random,
@@ -41,11 +47,21 @@ pub struct Board {
     pub late_commands: u64,
 }
 
+fn new_identity(random: &mut Random) -> (SecretKey, Extended) {
+    let (secret, public) = SecretKey::generate(&Software, &mut || random.bits());
+    (secret, public.identity().address())
+}
+
 impl Board {
     pub fn new(scenario: &Scenario, radio: usize, crystal: Crystal, flash_pages: u32) -> Self {
+        let mut keys = Random::new(scenario.seed, Purpose::Key, radio);
+        let (secret, address) = new_identity(&mut keys);
         Self {
             radio,
-            predecessors: 0,
+            secret,
+            address,
+            keys,
+            processor: Processor::new(scenario.energy.keys),
             clock: Clock::new(
                 crystal,
                 &mut Random::new(scenario.seed, Purpose::Clock, radio),
@@ -59,14 +75,9 @@ impl Board {
         }
     }
 
-    /// A locally administered EUI-64.
-    pub fn address(&self) -> Extended {
-        Extended(0x02 << 56 | u64::from(self.predecessors) << 16 | (self.radio as u64 + 1))
-    }
-
     /// Puts a blank board in the place of this one, which is off.
     pub fn replace(&mut self) {
-        self.predecessors += 1;
+        (self.secret, self.address) = new_identity(&mut self.keys);
         self.chip.blank();
     }
 
@@ -91,6 +102,7 @@ impl Board {
     pub fn usage(&self, now: Instant, air: &Air) -> Usage {
         Usage {
             flash: self.chip.busy,
+            keys: self.processor.busy(),
             ..self.supply.usage(now, air.usage(now, self.radio))
         }
     }

@@ -12,14 +12,14 @@ use lora_icn_gateway::{
 use micros::Instant;
 
 use super::board::{Board, Program};
+use super::operator::Operator;
 use crate::model::air::{Air, Ending};
 use crate::model::wire::Line;
 use crate::report::Record;
 use crate::report::readings::Id;
 use crate::run::RunError;
-use crate::scenario::Scenario;
+use crate::scenario::{GATEWAY, Scenario};
 
-const NAME: &str = "gateway";
 const PAN: u16 = 0x1C17;
 
 /// What the simulator attaches to the gateway, and keeps across its boots.
@@ -51,6 +51,10 @@ impl Flash for Pins<'_> {
 impl Port for Pins<'_> {
     fn random(&mut self) -> u64 {
         self.board.random.bits()
+    }
+
+    fn crypto(&self) -> &dyn trust::Crypto {
+        &self.board.processor
     }
 
     fn send(&mut self, packet: &[u8]) -> bool {
@@ -103,6 +107,7 @@ pub struct GatewayBoard {
     speed: u32,
     pub board: Board,
     pub probe: Probe,
+    pub operator: Operator,
     ram: Option<Box<Ram>>,
 }
 
@@ -113,6 +118,7 @@ impl GatewayBoard {
             schedule,
             speed,
             board: Board::new(&scenario, scenario.nodes.len(), spec.crystal, FLASH_PAGES),
+            operator: Operator::new(scenario.clone()),
             probe: Probe {
                 scenario,
                 up: Line::new(spec.serial),
@@ -128,19 +134,25 @@ impl GatewayBoard {
         board.switch_on(now);
         let config = CoordinatorConfig {
             pan: PAN,
-            address: board.address(),
+            address: board.address,
             schedule: self.schedule,
             params: scenario.profile.mac,
             epoch: board.random.bits() as u16,
             seed: board.random.bits(),
+            secret: (u128::from(board.random.bits()) << 64 | u128::from(board.random.bits()))
+                .to_le_bytes(),
+            aes: dsme_lora::software_aes,
         };
         let tables = CoordinatorTables {
             devices: vec![Member::EMPTY; NODES].into(),
             queue: vec![Queued::EMPTY; DOWNLINK_FRAMES].into(),
         };
-        let mut settings =
-            Settings::new(scenario.site.clone(), NAME.parse().expect("a valid label"));
+        let mut settings = Settings::new(
+            scenario.site.clone(),
+            GATEWAY.parse().expect("a valid label"),
+        );
         settings.profile = scenario.profile;
+        settings.credentials = scenario.credentials(&board.secret);
         settings.pit = scenario.gateway.policy;
         settings.sink.take_if(|_| !scenario.gateway.pushes);
         settings.wire_time_scale = self.speed;
@@ -160,6 +172,8 @@ impl GatewayBoard {
             board: "the gateway".into(),
             cause: error.to_string(),
         })?;
+        let needs_charter = core.status(Instant::ZERO).needs_charter;
+        self.operator.gateway_on(&self.board.secret, needs_charter);
         self.ram = Some(Box::new(Ram {
             mac: Coordinator::new(config, tables, Instant::ZERO),
             core,
@@ -169,6 +183,7 @@ impl GatewayBoard {
 
     pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
         self.board.switch_off(now, air);
+        self.operator.gateway_off();
         self.probe.up.clear();
         self.probe.down.clear();
         self.retire(record);

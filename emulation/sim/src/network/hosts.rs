@@ -64,7 +64,7 @@ impl Hosts {
             outward: wires(PEERS.len()),
             router: None,
             sink: None,
-            consumer: Consumer::new(scenario.consumer.options, random.bits()),
+            consumer: Consumer::new(scenario.consumer.options, scenario.trust(), random.bits()),
             router_at: Instant::NEVER,
             sink_at: Instant::NEVER,
             consumer_at: Instant::NEVER,
@@ -132,7 +132,15 @@ impl Hosts {
             record.count("sink", sink.counters().named());
         }
         self.sink_at = Instant::NEVER;
-        self.sink = is_up.then(|| Sink::new(sink_prefix(&self.scenario), self.random.bits()));
+        let scenario = &self.scenario;
+        self.sink = is_up.then(|| {
+            Sink::new(
+                sink_prefix(scenario),
+                scenario.trust(),
+                scenario.sink_key(),
+                self.random.bits(),
+            )
+        });
     }
 
     pub fn receive(&mut self, now: Instant, packet: Vec<u8>, record: &mut Record) {

@@ -6,6 +6,7 @@ mod content;
 mod gateway;
 mod hosts;
 mod node;
+mod operator;
 pub mod replay;
 mod requests;
 mod tally;
@@ -64,6 +65,7 @@ pub struct Site {
     gateway: GatewayBoard,
     boards: Timers,
     departures: Timers,
+    operator_at: Instant,
     upstream: Upstream,
     record: Record,
 }
@@ -88,6 +90,13 @@ impl Site {
                     .map_or(Instant::NEVER, |leave| Instant::ZERO + leave),
             );
         }
+        let nodes: Vec<_> = (0..count)
+            .map(|index| NodeBoard::new(&scenario, index))
+            .collect();
+        let mut gateway = GatewayBoard::new(scenario.clone(), schedule, speed);
+        for (index, node) in nodes.iter().enumerate() {
+            gateway.operator.admit(index, &node.board.secret);
+        }
         Self {
             air: Air::new(
                 scenario.propagation,
@@ -96,10 +105,9 @@ impl Site {
                 scenario.seed,
             ),
             outages: scenario.outages.clone(),
-            nodes: (0..count)
-                .map(|index| NodeBoard::new(&scenario, index))
-                .collect(),
-            gateway: GatewayBoard::new(scenario.clone(), schedule, speed),
+            nodes,
+            gateway,
+            operator_at: Instant::NEVER,
             boards: Timers::new(count + 1),
             departures,
             upstream: Upstream::Outside(Outside::default()),
@@ -224,6 +232,7 @@ impl Site {
             Change::Replaced => self.gateway.board.replace(),
             Change::Up => self.gateway.switch_on(now)?,
         }
+        self.operator_at = now;
         self.run_board(now, self.nodes.len(), None);
         Ok(())
     }
@@ -235,7 +244,11 @@ impl Site {
             .is_some_and(|leave| Instant::ZERO + leave <= now);
         match change {
             Change::Down => node.switch_off(now, &mut self.air, &mut self.record),
-            Change::Replaced => node.board.replace(),
+            Change::Replaced => {
+                node.board.replace();
+                self.gateway.operator.admit(index, &node.board.secret);
+                self.operator_at = now;
+            }
             Change::Up if has_left => {}
             Change::Up => node.switch_on(now, &self.scenario)?,
         }
@@ -246,9 +259,21 @@ impl Site {
         Ok(())
     }
 
+    fn run_operator(&mut self, now: Instant) {
+        let (packet, due) = self.gateway.operator.poll(now);
+        self.operator_at = due;
+        if let Some(packet) = packet {
+            let arrival = self.gateway.receive(now, &packet);
+            self.boards.advance(self.nodes.len(), arrival);
+        }
+    }
+
     /// Moves things on beyond the gateway's board.
     fn run_upstream(&mut self, now: Instant) {
         let packet = self.gateway.probe.up.pop(now);
+        if (packet.as_ref()).is_some_and(|packet| self.gateway.operator.receive(now, packet)) {
+            return self.run_operator(now);
+        }
         let (hosts, requests) = match &mut self.upstream {
             Upstream::Simulated(hosts, requests) => (hosts, requests),
             Upstream::Outside(outside) => {
@@ -285,6 +310,7 @@ impl World for Site {
         radios
             .min(plans)
             .min(upstream)
+            .min(self.operator_at)
             .min(self.gateway.probe.up.next_at())
     }
 
@@ -300,6 +326,8 @@ impl World for Site {
         } else if let Some(node) = self.departures.pop(now) {
             self.nodes[node].leave();
             self.run_board(now, node, None);
+        } else if self.operator_at <= now {
+            self.run_operator(now);
         } else {
             self.run_upstream(now);
         }

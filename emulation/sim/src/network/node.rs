@@ -104,6 +104,10 @@ impl Port for Pins<'_> {
         self.board.random.bits()
     }
 
+    fn crypto(&self) -> &dyn trust::Crypto {
+        &self.board.processor
+    }
+
     fn event(&mut self, event: Event<'_>) {
         let probe = &mut *self.probe;
         let sighting = match event {
@@ -197,26 +201,27 @@ impl NodeBoard {
         let board = &mut self.board;
         board.switch_on(now);
         let config = DeviceConfig {
-            address: board.address(),
+            address: board.address,
             spreading_factor: scenario.spreading_factor,
             params: scenario.profile.mac,
             seed: board.random.bits(),
+            secured: scenario.profile.secured,
+            aes: dsme_lora::software_aes,
         };
+        let mut settings = settings(scenario, self.index);
+        settings.credentials = scenario.credentials(&board.secret);
         let pins = &mut Pins {
             now,
             board,
             probe: &mut self.probe,
         };
-        let core = Node::new(
-            settings(scenario, self.index),
-            ResetCause::PowerOn,
-            pins,
-            Instant::ZERO,
-        )
-        .map_err(|error| RunError::Boot {
-            board: Scenario::node_name(self.index),
-            cause: error.to_string(),
-        })?;
+        let core =
+            Node::new(settings, ResetCause::PowerOn, pins, Instant::ZERO).map_err(|error| {
+                RunError::Boot {
+                    board: Scenario::node_name(self.index),
+                    cause: error.to_string(),
+                }
+            })?;
         self.ram = Some(Box::new(Ram {
             mac: Device::new(config, Instant::ZERO),
             core,

@@ -15,7 +15,9 @@ use std::path::Path;
 
 use dsme_lora::{Needs, Schedule};
 use icn_dsme::{Label, Profile, StreamName};
+use lora_icn_apps::Trust;
 use micros::{Duration, Instant};
+use trust::{Authority, Credentials, SecretKey, SinkKey, Software};
 
 pub use self::error::ScenarioError;
 use self::error::problem;
@@ -33,6 +35,11 @@ use crate::model::wire::Link;
 
 /// The stream of every simulated node.
 pub(crate) const STREAM: &str = "temp";
+
+pub(crate) const GATEWAY: &str = "gateway";
+
+/// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
+pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
 
 /// The prefix of the producer that nodes fetch from.
 pub(crate) const CONTENT: &str = "content";
@@ -55,6 +62,7 @@ pub struct Scenario {
     pub(crate) first_reading: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
+    pub(crate) site_key: SecretKey,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
     pub(crate) wire: Link,
@@ -95,6 +103,32 @@ impl Scenario {
         &self.site
     }
 
+    /// What a consumer of this site demands of its Data.
+    pub fn trust(&self) -> Trust {
+        let mut trust = Trust::default();
+        trust.anchor = self.profile.secured.then(|| self.authority().anchor());
+        let signing = (0..self.nodes.len()).filter(|&index| self.nodes[index].signs);
+        trust.signing_nodes = signing.map(Self::node_name).collect();
+        trust
+    }
+
+    /// What a sink of this site acknowledges with, if the profile is secured.
+    pub fn sink_key(&self) -> Option<SinkKey> {
+        self.profile.secured.then(|| self.authority().sink_key())
+    }
+
+    pub(crate) fn authority(&self) -> Authority<'_> {
+        Authority::new(&Software, &self.site, &self.site_key).expect("a site's key is valid")
+    }
+
+    /// What provisioning leaves on a board with this key.
+    pub(crate) fn credentials(&self, secret: &SecretKey) -> Option<Credentials> {
+        self.profile.secured.then(|| Credentials {
+            secret: secret.clone(),
+            anchor: self.authority().anchor(),
+        })
+    }
+
     pub fn node_names(&self) -> Vec<String> {
         (0..self.nodes.len()).map(Self::node_name).collect()
     }
@@ -126,7 +160,7 @@ impl Scenario {
             icn_dsme::needs(
                 &self.profile,
                 schedule,
-                node.load().as_slice(),
+                node.sent().as_slice(),
                 node.max_delay,
                 node.first_slot,
             )
@@ -229,6 +263,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         first_reading: Instant::ZERO + warm_up,
         seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
         site,
+        site_key: SITE_KEY,
         spreading_factor,
         propagation,
         wire: keys.section("wire", physics::wire),

@@ -46,6 +46,8 @@ pub struct NodeSpec {
     pub role: Role,
     pub traffic: Traffic,
     pub payload: u16,
+    /// Whether it signs its own readings.
+    pub signs: bool,
     pub crystal: Crystal,
     pub max_delay: Option<Duration>,
     pub first_slot: Option<u16>,
@@ -70,6 +72,12 @@ impl NodeSpec {
             interval: self.traffic.interval,
             size: self.payload,
         })
+    }
+
+    /// Its stream as it goes on the air.
+    pub fn sent(&self) -> Option<Load> {
+        self.load()
+            .map(|load| if self.signs { load.signed() } else { load })
     }
 
     pub fn key(&self, key: &str) -> String {
@@ -124,6 +132,9 @@ fn read_table(keys: &mut Keys, table: usize) -> NodeSpec {
         role,
         traffic: read_traffic(keys),
         payload: keys.get("payload", whole(0..=longest)).unwrap_or(4),
+        signs: keys
+            .get("sign", choice(&[("gateway", false), ("node", true)]))
+            .unwrap_or(false),
         crystal: physics::crystal(keys, 20.0),
         max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
         first_slot: keys.get("first_slot", whole(0..=u16::MAX)),

@@ -62,6 +62,10 @@ pub fn energy(keys: &mut Keys) -> Energy {
         ("wake_up", &mut energy.wake_up),
         ("flash_word", &mut energy.flash_word),
         ("flash_erase", &mut energy.flash_erase),
+        ("public_key", &mut energy.keys.public_key),
+        ("key_agreement", &mut energy.keys.agree),
+        ("signing", &mut energy.keys.sign),
+        ("verifying", &mut energy.keys.verify),
     ] {
         keys.set(
             key,

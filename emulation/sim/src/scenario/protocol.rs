@@ -28,10 +28,21 @@ pub fn read(keys: &mut Keys, mut profile: Profile, nodes: &[NodeSpec]) -> Profil
         keys.set("compression", &mut profile.compression, switch);
         keys.set("custody", &mut profile.custody, switch);
         keys.set("digest", &mut profile.digest, switch);
+        keys.set("security", &mut profile.secured, switch);
         if let Some(wait) = keys.get("wait", or_word("estimated", duration)) {
             profile.wait = wait.map_or(Wait::Estimated, Wait::Constant);
         }
     });
+    if let Some(node) = nodes
+        .iter()
+        .find(|node| node.signs && !(profile.secured && profile.uses_runs()))
+    {
+        let cause = "a node signs only with protocol.security, custody and compression on";
+        keys.refuse(
+            &node.key("sign"),
+            problem(cause, "use the default profile, or remove it"),
+        );
+    }
     let nodes_fetch = nodes.iter().any(|node| node.role == Role::Fetch);
     profile.mapping = keys.section("mapping", |keys| {
         mapping(keys, profile.mapping, nodes_fetch)

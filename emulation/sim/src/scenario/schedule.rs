@@ -58,7 +58,7 @@ pub fn read(keys: &mut Keys) -> Given {
 
 impl Given {
     /// Every set of orders that agrees with what was given.
-    fn candidates(&self, spreading_factor: u8) -> Vec<Orders> {
+    fn candidates(&self, spreading_factor: u8, secured: bool) -> Vec<Orders> {
         let from = |given: Option<u8>, least| {
             (least..=MAX_ORDER).filter(move |order| given.is_none_or(|given| given == *order))
         };
@@ -77,6 +77,7 @@ impl Given {
                         bo,
                         cap_reduction,
                         spreading_factor,
+                        secured,
                     };
                     candidates.extend(from(self.bo, mo).map(orders));
                 }
@@ -131,7 +132,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
             distance,
         )
     };
-    let mut candidates = given.candidates(scenario.spreading_factor);
+    let mut candidates = given.candidates(scenario.spreading_factor, scenario.profile.secured);
     candidates.sort_by_key(remoteness);
     let mut schedules: Vec<_> = candidates
         .iter()
@@ -217,7 +218,7 @@ fn least_duty(scenario: &Scenario, schedule: &Schedule, node: &NodeSpec) -> f64 
     let must_keep_up =
         profile.custody && profile.mac.duty_limit && profile.mapping.data_up == Access::Slot;
     let Some(load) = node
-        .load()
+        .sent()
         .filter(|_| must_keep_up && node.role == Role::Push)
     else {
         return 0.0;

@@ -110,7 +110,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             let link = Link {
                 number: links.len(),
                 client: Client::connect(uri, prefix.clone()),
-                sink: Sink::new(prefix.clone(), random_seed()),
+                sink: Sink::new(prefix.clone(), Default::default(), None, random_seed()),
                 collector: collector.clone(),
                 print: !args.no_print,
                 json: args.json,

@@ -115,7 +115,7 @@ async fn fetch(args: &Args) -> Result<Fetched> {
     let clock = Clock::start();
     let gives_up = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
     let mut remark_at = Instant::ZERO + NOTICEABLE;
-    let mut consumer = Consumer::new(args.options(), random_seed());
+    let mut consumer = Consumer::new(args.options(), Default::default(), random_seed());
     consumer.request(clock.now(), args.name.as_name());
     let (mut waits, mut answered) = (0, false);
     loop {

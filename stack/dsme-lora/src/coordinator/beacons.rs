@@ -9,9 +9,11 @@ use super::queue::State;
 use crate::radio::FrameBytes;
 use crate::schedule::MAX_ACK_BITS;
 use crate::service::{Delivery, Short};
+use crate::wire::Address;
 use crate::wire::beacon::{
-    BASE_LEN, Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, essential_len, lists,
+    BASE_LEN, Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, REKEY_LEN, lists,
 };
+use crate::wire::security::GROUP_OVERHEAD;
 
 /// Expelled devices that beacons name at a time. A further one pushes the oldest out, which is
 /// named again when it is next heard.
@@ -99,7 +101,8 @@ impl Coordinator<'_> {
             true => ELEMENT_HEADER + self.schedule.ack_bits().div_ceil(8),
             false => 0,
         };
-        self.schedule.max_frame() - BASE_LEN - acks - PAYLOAD_OVERHEAD
+        let security = self.schedule.if_secured(GROUP_OVERHEAD + REKEY_LEN);
+        self.schedule.max_frame() - BASE_LEN - security - acks - PAYLOAD_OVERHEAD
     }
 
     /// A device that heard a beacon before a restart may use the CAP until that interval ends, so
@@ -115,10 +118,13 @@ impl Coordinator<'_> {
         let rich = (self.budget).allows(Claim::Data, self.schedule.longest_airtime(), at);
         let longest = match rich {
             true => self.schedule.max_frame(),
-            false => essential_len(self.schedule.ack_bits()),
+            false => self.schedule.essential_beacon(),
         };
-        let room = longest - BASE_LEN;
+        let room = longest - BASE_LEN - self.schedule.if_secured(GROUP_OVERHEAD);
         let mut elements = FrameBytes::new();
+        if let Some(rotation) = self.keys.rotation(number) {
+            rotation.append(&mut elements, room);
+        }
         self.bulletin.append(&mut elements, room);
         let (pending, broadcast_pending) = self.announce_held(room - elements.len());
         self.load_payloads(&mut elements, room - pending.len());
@@ -136,6 +142,7 @@ impl Coordinator<'_> {
         }
         .emit();
         self.bulletin.advance_to(number.saturating_add(1));
+        let frame = self.seal(frame, Address::BROADCAST)?;
         if !(self.budget).spend(Claim::Beacon, self.schedule.airtime(frame.len()), at) {
             count(&mut self.counters.missed_beacons);
             return None;

@@ -33,7 +33,7 @@ impl Coordinator<'_> {
             let State::Booked { slot, fair } = frame.state else {
                 return None;
             };
-            let airtime = self.schedule.airtime(frame.frame_len());
+            let airtime = self.schedule.payload_airtime(frame.payload.len());
             Some((slot, fair, frame.to, airtime))
         })
     }
@@ -92,7 +92,10 @@ impl Coordinator<'_> {
             if frame.state != State::Unbooked {
                 continue;
             }
-            let (to, airtime) = (frame.short(), self.schedule.airtime(frame.frame_len()));
+            let (to, airtime) = (
+                frame.short(),
+                self.schedule.payload_airtime(frame.payload.len()),
+            );
             let Some(mut line) = self.line(to, now) else {
                 self.queue.frames_mut()[index].abandon();
                 continue;

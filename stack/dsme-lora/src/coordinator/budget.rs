@@ -5,7 +5,6 @@ use micros::{Duration, Instant};
 use crate::duty::Bucket;
 use crate::phy::Band;
 use crate::schedule::Schedule;
-use crate::wire::DATA_OVERHEAD;
 
 /// Who is asking for airtime. Each must leave enough for those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +14,8 @@ pub enum Claim {
     /// A frame whose slot has been promised.
     Booked,
     Data,
+    /// A device that has an address, and has yet to prove who it is.
+    Handshake,
     /// A device that would join, and then need several frames.
     Newcomer,
     /// A frame beyond its device's fair share.
@@ -34,11 +35,12 @@ impl Budget {
     pub fn new(schedule: &Schedule, enforced: bool, now: Instant) -> Self {
         let spreading_factor = schedule.orders().spreading_factor;
         let bucket = Bucket::new(Band::Common, spreading_factor, enforced, now);
+        let frames_to_join = if schedule.orders().secured { 12 } else { 4 };
         Self {
             last_newcomer: now,
             beacon: schedule.beacon_airtime(),
-            acks: (schedule.airtime(DATA_OVERHEAD) * 16).min(bucket.size() / 8),
-            joining: (schedule.longest_airtime() * 4).min(bucket.size() / 4),
+            acks: (schedule.payload_airtime(0) * 16).min(bucket.size() / 8),
+            joining: (schedule.longest_airtime() * frames_to_join).min(bucket.size() / 4),
             earned_per_beacon: bucket.earned(schedule.beacon_interval()),
             bucket,
         }
@@ -52,6 +54,7 @@ impl Budget {
             Claim::Ack => self.beacon,
             Claim::Booked => self.beacon + self.acks / 2,
             Claim::Data => data,
+            Claim::Handshake => data + self.joining / 4,
             Claim::Newcomer => data + self.joining,
             Claim::Surplus => data.max(self.bucket.size() / 2),
         }

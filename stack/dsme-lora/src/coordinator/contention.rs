@@ -14,6 +14,7 @@ use crate::agenda::{Agenda, Window, is_late};
 use crate::cap::{REPLY_PERIODS, backoff_range};
 use crate::radio::{FrameBytes, LEAD};
 use crate::service::{Delivery, Ticket};
+use crate::wire::security::GROUP_OVERHEAD;
 use crate::wire::{Address, Header};
 
 /// The coordinator's first backoff exponent at most: a device is paying to listen meanwhile.
@@ -110,7 +111,8 @@ impl Coordinator<'_> {
 
     fn back_off(&mut self, len: usize, transmissions: u8, now: Instant) -> Instant {
         let (schedule, csma) = (&self.schedule, self.params.csma);
-        let wait = self.budget.wait(Claim::Data, schedule.airtime(len), now);
+        let airtime = schedule.airtime(len + schedule.if_secured(GROUP_OVERHEAD));
+        let wait = self.budget.wait(Claim::Data, airtime, now);
         let from = schedule.period_after(now + wait + LEAD - self.origin);
         let exponent = csma
             .min_be
@@ -127,18 +129,27 @@ impl Coordinator<'_> {
     pub(super) fn contend(&mut self, at: Instant) -> Option<FrameBytes> {
         self.set_phase(Phase::Undrawn);
         let (pan, sequence) = (self.pan, self.attempt?.sequence);
-        let to = self.attempted()?.to;
+        let (to, open) = self.attempted().map(|it| (it.to, it.open))?;
         let from = match to {
             Address::Extended(_) => Address::Extended(self.address),
             Address::Short(_) => Address::COORDINATOR,
         };
-        let more = |frame: &&mut Queued| frame.is_cap() && frame.command.is_none();
+        let more =
+            |frame: &&mut Queued| frame.is_cap() && frame.command.is_none() && frame.open == open;
         let header = Header {
             ack_request: to != Address::BROADCAST,
             pending: self.queue.waiting(to).filter(more).count() > 1,
             ..Header::new(pan, from, to, sequence)
         };
-        let bytes = header.emit(self.attempted()?.body());
+        let plain = header.emit(self.attempted()?.body());
+        let Some(bytes) = (if open {
+            Some(plain)
+        } else {
+            self.seal(plain, to)
+        }) else {
+            self.attempted()?.abandon();
+            return None;
+        };
         if !(self.budget).spend(Claim::Data, self.schedule.airtime(bytes.len()), at) {
             count(&mut self.counters.duty_deferrals);
             return None;
@@ -158,11 +169,15 @@ impl Coordinator<'_> {
         }
     }
 
-    pub(super) fn acknowledged(&mut self, header: &Header) {
+    pub(super) fn acknowledged(&mut self, header: &Header, open: bool) {
         let awaited = self.attempt.is_some_and(|attempt| {
             matches!(attempt.phase, Phase::AwaitingAck(_)) && attempt.sequence == header.sequence
         });
-        if awaited && self.attempted().is_some_and(|it| it.to == header.from) {
+        if awaited
+            && self
+                .attempted()
+                .is_some_and(|it| (it.to, it.open) == (header.from, open))
+        {
             self.finish_attempt(Delivery::Acknowledged);
         }
     }

@@ -7,6 +7,7 @@ use crate::allocator::Allocator;
 use crate::lease::{Direction, Lease, Needs, NoRoom};
 use crate::schedule::Schedule;
 use crate::service::{Extended, Short};
+use crate::wire::Address;
 
 /// Times of last contact are kept in ticks of 2^26 microseconds, or 67 s.
 const TICK_BITS: u32 = 26;
@@ -21,6 +22,8 @@ const MAX_DEVICES: usize = 0xfffd;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Free,
+    /// It has an address, but no keys. It gives way to a newcomer when the table is full.
+    Unproven,
     /// It has not been given a lease since it associated, so it is using no slots. Those of an
     /// earlier association are kept for it.
     Associated,
@@ -40,6 +43,15 @@ pub struct Member {
     heard: u16,
     /// When its fair share of the downlink has paid for its frames so far.
     pub(super) share_paid: u32,
+    /// Counts the link keys made for this entry, whoever had it.
+    pub(super) generation: u16,
+    /// Whether the newest key waits for its first frame.
+    pub(super) granted: bool,
+    /// The generation of the key in use, and the counter of the last frame under it.
+    pub(super) session: u16,
+    pub(super) counter: u32,
+    /// The sequence number of the last open data frame.
+    pub(super) last_open: Option<u8>,
 }
 
 impl Member {
@@ -50,9 +62,14 @@ impl Member {
         last_sequence: None,
         heard: 0,
         share_paid: 0,
+        generation: 0,
+        granted: false,
+        session: 0,
+        counter: 0,
+        last_open: None,
     };
 
-    fn is_associated(&self) -> bool {
+    pub(super) fn is_associated(&self) -> bool {
         matches!(self.state, State::Associated | State::Leased)
     }
 
@@ -110,6 +127,24 @@ impl<'a> Members<'a> {
         self.index(short).map(|index| &mut self.table[index])
     }
 
+    /// A device that is associated, or may become so by a handshake.
+    pub fn candidate(&self, short: Short) -> Option<&Member> {
+        let member = self.table[..self.used].get(usize::from(short.0).checked_sub(1)?)?;
+        (member.is_associated() || member.state == State::Unproven).then_some(member)
+    }
+
+    pub fn candidate_mut(&mut self, short: Short) -> Option<&mut Member> {
+        self.candidate(short)?;
+        Some(&mut self.table[usize::from(short.0 - 1)])
+    }
+
+    pub fn resolve(&self, address: Address) -> Option<Short> {
+        match address {
+            Address::Short(short) => Some(short),
+            Address::Extended(address) => self.find(address),
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Short, &Member)> {
         (1..=u16::MAX).map(Short).zip(&self.table[..self.used])
     }
@@ -133,17 +168,34 @@ impl<'a> Members<'a> {
         })
     }
 
-    pub fn associate(&mut self, address: Extended, time: Duration) -> Option<Short> {
-        let short = self.find(address).or_else(|| self.vacancy())?;
+    fn oldest_unproven(&self, time: Duration) -> Option<Short> {
+        let unproven = self.iter().filter(|(_, it)| it.state == State::Unproven);
+        Some(unproven.max_by_key(|(_, member)| member.silence(time))?.0)
+    }
+
+    /// Finds an entry for a device, and changes nothing for one that is associated.
+    pub fn reserve(&mut self, address: Extended, time: Duration) -> Option<Short> {
+        let short = (self.find(address))
+            .or_else(|| self.vacancy())
+            .or_else(|| self.oldest_unproven(time))?;
         if self.get(short).is_none() {
             self.free(short);
+            let member = &mut self.table[usize::from(short.0 - 1)];
+            (member.address, member.state) = (address, State::Unproven);
+            member.hear(time);
+            self.watching = true;
         }
+        self.table[usize::from(short.0 - 1)].last_open = None;
+        Some(short)
+    }
+
+    /// Starts an association, under the newest key. `short` is from this table.
+    pub fn promote(&mut self, short: Short, time: Duration) {
         let member = &mut self.table[usize::from(short.0 - 1)];
-        (member.address, member.state) = (address, State::Associated);
-        member.last_sequence = None;
+        (member.state, member.last_sequence) = (State::Associated, None);
+        (member.session, member.granted) = (member.generation, false);
         member.hear(time);
         self.watching = true;
-        Some(short)
     }
 
     pub fn lease(&mut self, short: Short, needs: &Needs) -> Result<Lease, NoRoom> {
@@ -173,15 +225,18 @@ impl<'a> Members<'a> {
         let member = &mut self.table[usize::from(short.0 - 1)];
         self.allocator.release(&mut member.lease, Direction::Up);
         self.allocator.release(&mut member.lease, Direction::Down);
-        *member = Member::EMPTY;
+        *member = Member {
+            generation: member.generation,
+            ..Member::EMPTY
+        };
     }
 
     /// Ends an association, and says whether the device may still believe in it.
     pub fn expel(&mut self, short: Short, time: Duration) -> bool {
-        let Some(member) = self.get_mut(short) else {
+        let Some(member) = self.candidate_mut(short) else {
             return false;
         };
-        if member.silence(time) >= QUARANTINE_TICKS {
+        if member.state == State::Unproven || member.silence(time) >= QUARANTINE_TICKS {
             self.free(short);
             return false;
         }
@@ -204,7 +259,8 @@ impl<'a> Members<'a> {
                     self.watching = true;
                     return Some(short);
                 }
-                State::Expelled | State::Associated => self.watching = true,
+                State::Unproven if member.silence(time) >= LEASE_TICKS => self.free(short),
+                State::Expelled | State::Associated | State::Unproven => self.watching = true,
                 State::Free | State::Leased => {}
             }
         }

@@ -4,6 +4,7 @@ mod beacons;
 mod booking;
 mod budget;
 mod contention;
+mod keys;
 mod members;
 mod plan;
 mod queue;
@@ -15,7 +16,8 @@ use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
 use crate::agenda::Radio;
-use crate::cap::Sequences;
+use crate::cap::{AckDue, Sequences};
+use crate::cipher::{Aes, Key};
 use crate::duty::{Airtime, Bucket};
 use crate::lease::{Lease, Needs, NoRoom};
 use crate::params::Params;
@@ -23,11 +25,12 @@ use crate::phy::Band;
 use crate::radio::{LEAD, Quality};
 use crate::schedule::Schedule;
 use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
-use crate::wire::{Address, Header};
+use crate::wire::Address;
 use beacons::Bulletin;
 pub use beacons::Receipt;
 use budget::Budget;
 use contention::Attempt;
+use keys::Keys;
 pub use members::Member;
 use members::Members;
 use plan::Task;
@@ -48,6 +51,9 @@ pub struct CoordinatorConfig {
     /// Must differ from one start to the next.
     pub epoch: u16,
     pub seed: u64,
+    /// The source of every key of a secured schedule. Must be random, and new at each start.
+    pub secret: Key,
+    pub aes: Aes,
 }
 
 /// A coordinator's memory. Whatever the entries hold is ignored.
@@ -61,7 +67,8 @@ pub struct CoordinatorTables<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CoordinatorEvent {
-    /// Also when a device associates again. It then keeps its short address and its lease.
+    /// Also when a device associates again. It then keeps its short address and its lease. With a
+    /// secured schedule it comes once the device has used the keys of a [`Coordinator::grant`].
     Associated { device: Short, address: Extended },
     /// It disassociated, or was silent for half an hour without having been given a lease.
     Left { device: Short },
@@ -72,6 +79,12 @@ pub enum CoordinatorEvent {
         quality: Quality,
         /// For [`Coordinator::acknowledge`], if beacons acknowledge this frame.
         receipt: Option<Receipt>,
+    },
+    /// A step of a handshake, which anybody can have sent. Only with a secured schedule.
+    Open {
+        from: Short,
+        address: Extended,
+        payload: Payload,
     },
     Sent {
         ticket: Ticket,
@@ -92,11 +105,12 @@ pub struct Coordinator<'a> {
     random: Rand32,
     sequences: Sequences,
     budget: Budget,
+    keys: Keys,
     members: Members<'a>,
     queue: Queue<'a>,
     bulletin: Bulletin,
     attempt: Option<Attempt>,
-    ack_due: Option<(Instant, Header)>,
+    ack_due: Option<AckDue>,
     events: Deque<CoordinatorEvent, EVENTS>,
     running: Option<Task>,
     /// The latest time that the port has given.
@@ -123,6 +137,7 @@ impl<'a> Coordinator<'a> {
             sequences: Sequences::new(&mut random),
             random,
             budget,
+            keys: Keys::new(config.aes, config.secret),
             members: Members::new(tables.devices, schedule),
             queue: Queue::new(tables.queue),
             bulletin: Bulletin::FIRST,
@@ -165,7 +180,7 @@ impl<'a> Coordinator<'a> {
     /// address and slots go to others once it cannot be using them: when it has associated again,
     /// or two hours after it was last heard.
     pub fn expel(&mut self, device: Short) {
-        if self.members.get(device).is_some() {
+        if self.members.candidate(device).is_some() {
             self.abandon_frames(device);
         }
         if self.members.expel(device, self.polled - self.origin) {
@@ -191,17 +206,29 @@ impl<'a> Coordinator<'a> {
             Access::Beacon => State::Beacon,
             Access::Indirect => State::Held(ANNOUNCEMENTS),
         };
+        self.enqueue(to, state, payload, false)
+    }
+
+    fn enqueue(
+        &mut self,
+        to: Short,
+        state: State,
+        payload: &[u8],
+        open: bool,
+    ) -> Result<Ticket, SendError> {
+        let limit = self.payload_limit(state);
         let payload = (Payload::from_slice(payload).ok())
-            .filter(|payload| payload.len() <= self.max_payload(access))
+            .filter(|payload| payload.len() <= limit)
             .ok_or(SendError::TooLong)?;
         let queued = self.queue.push(Queued {
             to: Address::Short(to),
             state,
             payload,
+            open,
             ..Queued::EMPTY
         });
         match queued {
-            Ok(_) => self.disturbed |= access == Access::Cap,
+            Ok(_) => self.disturbed |= matches!(state, State::Cap(_)),
             Err(_) => count(&mut self.counters.queue_full),
         }
         queued
@@ -213,6 +240,13 @@ impl<'a> Coordinator<'a> {
             Access::Beacon => self.max_beacon_payload(),
             _ => self.schedule.max_payload(),
         }
+    }
+
+    fn payload_limit(&self, state: State) -> usize {
+        self.max_payload(match state {
+            State::Beacon => Access::Beacon,
+            _ => Access::Cap,
+        })
     }
 
     /// Adds bytes to a frame that has not been on the air, if they fit.
@@ -288,6 +322,11 @@ impl<'a> Coordinator<'a> {
 
     pub fn address_of(&self, device: Short) -> Option<Extended> {
         self.members.get(device).map(|member| member.address)
+    }
+
+    /// The short address that is kept for a device, even if it has no keys yet.
+    pub fn short_of(&self, address: Extended) -> Option<Short> {
+        self.members.find(address)
     }
 
     pub fn lease_of(&self, device: Short) -> Option<Lease> {

@@ -75,11 +75,11 @@ impl Coordinator<'_> {
     fn agenda(&mut self, now: Instant) -> Agenda<Task> {
         let mut agenda = Agenda::new(self.radio, now);
         self.plan_beacon(now, &mut agenda);
-        if self.ack_due.take_if(|(at, _)| is_late(*at, now)).is_some() {
+        if self.ack_due.take_if(|ack| is_late(ack.at, now)).is_some() {
             count(&mut self.counters.late);
         }
-        if let Some((at, _)) = self.ack_due {
-            agenda.act(at, Task::SendAck);
+        if let Some(ack) = self.ack_due {
+            agenda.act(ack.at, Task::SendAck);
             return agenda;
         }
         let awaiting_ack = self.plan_contention(now, &mut agenda);
@@ -153,7 +153,11 @@ impl Coordinator<'_> {
     }
 
     fn send_ack(&mut self, at: Instant) -> Option<FrameBytes> {
-        let frame = self.ack_due.take()?.1.emit(Body::Ack);
+        let ack = self.ack_due.take()?;
+        let mut frame = ack.header.emit(Body::Ack);
+        if !ack.open {
+            frame = self.seal(frame, ack.header.to)?;
+        }
         let paid = (self.budget).spend(Claim::Ack, self.schedule.airtime(frame.len()), at);
         if !paid {
             count(&mut self.counters.duty_deferrals);
@@ -163,7 +167,11 @@ impl Coordinator<'_> {
 
     fn send_in_slot(&mut self, at: Instant, index: usize) -> Option<FrameBytes> {
         let frame = &mut self.queue.frames_mut()[index];
-        if !(self.budget).spend(Claim::Booked, self.schedule.airtime(frame.frame_len()), at) {
+        if !(self.budget).spend(
+            Claim::Booked,
+            self.schedule.payload_airtime(frame.payload.len()),
+            at,
+        ) {
             count(&mut self.counters.duty_deferrals);
             let to = frame.short();
             self.unbook(to);
@@ -171,7 +179,9 @@ impl Coordinator<'_> {
         }
         frame.state = State::Done(Delivery::Unconfirmed);
         let sequence = self.sequences.next(false);
-        Some(Header::new(self.pan, Address::COORDINATOR, frame.to, sequence).emit(frame.body()))
+        let header = Header::new(self.pan, Address::COORDINATOR, frame.to, sequence);
+        let plain = header.emit(frame.body());
+        self.seal(plain, header.to)
     }
 
     /// Expels the devices that associated but never got a lease, as far as events can say so.

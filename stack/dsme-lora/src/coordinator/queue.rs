@@ -9,6 +9,8 @@ use crate::wire::{Address, Body, DATA_OVERHEAD};
 
 /// Frames for one device, in the CAP and otherwise each: enough for the fragments of 1 kB.
 const PER_DEVICE: usize = 12;
+/// With this many open frames queued, further handshakes have to wait.
+const OPEN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -38,6 +40,8 @@ pub struct Queued {
     pub(super) command: Option<MacCommand>,
     pub(super) payload: Payload,
     pub(super) transmissions: u8,
+    /// Whether it is part of a handshake: without protection, and without an event.
+    pub(super) open: bool,
 }
 
 impl Queued {
@@ -48,12 +52,18 @@ impl Queued {
         command: None,
         payload: Payload::new(),
         transmissions: 0,
+        open: false,
     };
 
     pub(super) fn body(&self) -> Body<'_> {
         (self.command).map_or(Body::Data(&self.payload), Body::Command)
     }
 
+    fn is_reported(&self) -> bool {
+        self.command.is_none() && !self.open
+    }
+
+    /// Without protection.
     pub(super) fn frame_len(&self) -> usize {
         (self.command).map_or(self.payload.len() + DATA_OVERHEAD, |_| LONGEST_COMMAND)
     }
@@ -127,10 +137,14 @@ impl<'a> Queue<'a> {
         self.len == self.table.len()
     }
 
+    pub fn is_busy_with_open(&self) -> bool {
+        self.frames().iter().filter(|it| it.open).count() >= OPEN
+    }
+
     /// The last quarter is kept for the CAP and for devices with nothing queued. Of the rest, a
     /// device may hold as much as is still free, so busy devices end up with equal parts.
     pub fn push(&mut self, frame: Queued) -> Result<Ticket, SendError> {
-        let alike = |it: &&mut Queued| it.is_cap() == frame.is_cap();
+        let alike = |it: &&mut Queued| (it.is_cap(), it.open) == (frame.is_cap(), frame.open);
         let ahead = self.waiting(frame.to).filter(alike).count();
         let crowded =
             4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
@@ -152,7 +166,7 @@ impl<'a> Queue<'a> {
 
     /// Removes the MAC's own frames that are done with.
     pub fn tidy(&mut self) {
-        let spent = |it: &Queued| it.is_done() && it.command.is_some();
+        let spent = |it: &Queued| it.is_done() && !it.is_reported();
         while let Some(index) = self.frames().iter().position(spent) {
             self.remove(index);
         }
@@ -161,7 +175,7 @@ impl<'a> Queue<'a> {
     /// The oldest frame whose outcome is to be reported.
     pub fn finished(&self) -> Option<(usize, Delivery)> {
         (self.frames().iter().enumerate()).find_map(|(index, frame)| match frame.state {
-            State::Done(delivery) if frame.command.is_none() => Some((index, delivery)),
+            State::Done(delivery) if frame.is_reported() => Some((index, delivery)),
             _ => None,
         })
     }

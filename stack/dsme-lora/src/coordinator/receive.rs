@@ -5,22 +5,40 @@ use micros::{Instant, count};
 use super::queue::{Queued, State};
 use super::{Coordinator, CoordinatorEvent, Receipt};
 use crate::agenda::Heard;
-use crate::radio::Quality;
+use crate::cap::AckDue;
+use crate::radio::{FrameBytes, Quality};
 use crate::service::{Access, Extended, Payload, Short};
 use crate::wire::command::{Gts, MacCommand};
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Coordinator<'_> {
-    fn addressed<'f>(&self, heard: &Heard<'f>) -> Option<(Header, Body<'f>)> {
+    /// A frame for this coordinator, and whether it is open in a secured network.
+    fn addressed<'f>(
+        &mut self,
+        heard: &Heard<'f>,
+        buffer: &'f mut FrameBytes,
+    ) -> Option<(Header, Body<'f>, bool)> {
+        let own = [Address::COORDINATOR, Address::Extended(self.address)];
+        let mine = |header: &Header| header.pan == self.pan && own.contains(&header.to);
+        let secured = self.schedule.orders().secured;
         match heard.frame {
-            Frame::Addressed(header, body)
-                if header.pan == self.pan
-                    && [Address::COORDINATOR, Address::Extended(self.address)]
-                        .contains(&header.to) =>
-            {
-                Some((header, body))
+            Frame::Addressed(header, body) if mine(&header) => Some((header, body, secured)),
+            Frame::Sealed(sealed) if secured => {
+                let header = sealed.header().filter(mine)?;
+                Some((
+                    header,
+                    self.unseal(&header, &sealed, heard.end, buffer)?,
+                    false,
+                ))
             }
             _ => None,
+        }
+    }
+
+    pub(super) fn turn_away(&mut self, stranger: Address) {
+        count(&mut self.counters.strangers);
+        if let Address::Short(short) = stranger {
+            self.give_notice(short);
         }
     }
 
@@ -30,15 +48,18 @@ impl Coordinator<'_> {
             member.hear(at - self.origin);
             return true;
         }
-        count(&mut self.counters.strangers);
-        self.give_notice(short);
+        self.turn_away(Address::Short(short));
         false
     }
 
     pub(super) fn receive_in_slot(&mut self, heard: &Heard<'_>, slot: u64, gts: u16) {
-        let Some((header, Body::Data(payload))) = self.addressed(heard) else {
+        let buffer = &mut FrameBytes::new();
+        let Some((header, Body::Data(payload), open)) = self.addressed(heard, buffer) else {
             return;
         };
+        if open {
+            return count(&mut self.counters.unauthentic);
+        }
         let Address::Short(from) = header.from else {
             return count(&mut self.counters.strangers);
         };
@@ -60,14 +81,19 @@ impl Coordinator<'_> {
     }
 
     pub(super) fn receive_in_cap(&mut self, heard: &Heard<'_>) {
-        let Some((header, body)) = self.addressed(heard) else {
+        let buffer = &mut FrameBytes::new();
+        let Some((header, body, open)) = self.addressed(heard, buffer) else {
             return;
         };
         let accepted = match (header.from, body) {
-            (_, Body::Ack) => return self.acknowledged(&header),
+            (_, Body::Ack) => return self.acknowledged(&header, open),
             (Address::Extended(address), Body::Command(MacCommand::AssociationRequest)) => {
                 self.associate(address, heard.end)
             }
+            (Address::Short(from), Body::Data(payload)) if open => {
+                self.receive_open(from, header.sequence, payload, heard.end)
+            }
+            _ if open => return count(&mut self.counters.unauthentic),
             (Address::Extended(address), Body::Command(MacCommand::Disassociation)) => {
                 self.disassociate(address)
             }
@@ -91,13 +117,12 @@ impl Coordinator<'_> {
             let at = heard.end + self.schedule.turnaround();
             let pending = body == Body::Command(MacCommand::DataRequest)
                 && self.queue.waiting(header.from).any(|frame| frame.is_cap());
-            self.ack_due = Some((
-                at,
-                Header {
-                    pending,
-                    ..Header::new(self.pan, Address::COORDINATOR, header.from, header.sequence)
-                },
-            ));
+            // A device that has left has no key here any more, and goes whether it is answered or not.
+            let header = Header {
+                pending,
+                ..Header::new(self.pan, Address::COORDINATOR, header.from, header.sequence)
+            };
+            self.ack_due = Some(AckDue { at, header, open });
         }
     }
 
@@ -162,6 +187,7 @@ impl Coordinator<'_> {
             to,
             command,
             state: State::Cap(None),
+            open: self.schedule.orders().secured && to != Address::BROADCAST,
             ..Queued::EMPTY
         };
         self.queue.push(frame).is_ok()
@@ -175,15 +201,12 @@ impl Coordinator<'_> {
             return false;
         }
         self.budget.last_newcomer = at;
-        let short = self.members.associate(address, at - self.origin);
+        let short = self.members.reserve(address, at - self.origin);
         match short {
+            Some(_) if self.schedule.orders().secured => {}
             Some(device) => {
-                // What was meant for the CAP was meant for the association that has just ended.
-                let stale = self.queue.waiting(Address::Short(device));
-                stale.filter(|it| it.is_cap()).for_each(Queued::abandon);
-                self.bulletin.withdraw_notice(device);
-                count(&mut self.counters.associations);
-                self.report(CoordinatorEvent::Associated { device, address });
+                self.members.promote(device, at - self.origin);
+                self.welcome(device, address);
             }
             None => count(&mut self.counters.refused_associations),
         }

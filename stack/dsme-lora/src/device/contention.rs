@@ -10,6 +10,7 @@ use crate::phy::symbols;
 use crate::radio::{FrameBytes, LEAD, Operation};
 use crate::service::{Access, Delivery, Ticket};
 use crate::wire::command::{LONGEST_COMMAND, MacCommand};
+use crate::wire::security::LINK_OVERHEAD;
 use crate::wire::{Address, Body, DATA_OVERHEAD, Header};
 
 /// How far into a backoff period the channel is assessed, in LoRa symbols. A preamble that starts
@@ -110,7 +111,9 @@ impl Device {
             }
             let len = usize::from(attempt.len);
             let longest = schedule.exchange_periods(schedule.max_frame());
-            let affordable = self.common_duty.ready(schedule.airtime(len) * 2);
+            let affordable = self
+                .common_duty
+                .ready(schedule.airtime(len + schedule.if_secured(LINK_OVERHEAD)) * 2);
             let (range, left) = match core::mem::take(&mut attempt.follows_up) && affordable <= now
             {
                 true => (FOLLOW_UP_RANGE, 1),
@@ -208,10 +211,11 @@ impl Device {
             ack_request: !attempt.is_broadcast(),
             ..Header::new(self.tracker.as_ref()?.pan, from, to, attempt.sequence)
         };
-        Some(header.emit(match attempt.job {
+        let plain = header.emit(match attempt.job {
             Job::Errand(command) => Body::Command(command),
             Job::Data(_) => Body::Data(&self.mailbox.head(Access::Cap)?.payload),
-        }))
+        });
+        self.seal(plain)
     }
 
     pub(super) fn assessed(&mut self, clear: bool, now: Instant) {

@@ -2,6 +2,7 @@
 
 use micros::{Duration, Instant, count};
 
+use super::keys::Keys;
 use super::mailbox::Note;
 use super::scan::Scan;
 use super::{Device, Loss};
@@ -174,6 +175,7 @@ impl Device {
         (self.errand, self.attempt, self.ack_due) = (None, None, None);
         (self.reply_until, self.broadcast_until) = (Instant::ZERO, Instant::ZERO);
         self.spread = JOIN_SPREAD;
+        self.keys = Keys::NONE;
     }
 
     pub(super) fn take_lease(&mut self, lease: Lease) -> bool {

@@ -1,7 +1,7 @@
 //! The frames that wait to be sent or acknowledged, and the events that wait to be taken.
 
 use heapless::{Deque, Vec};
-use micros::count;
+use micros::{Duration, count};
 
 use super::{DeviceEvent, Loss};
 use crate::radio::Quality;
@@ -30,6 +30,10 @@ pub enum Note {
     Associated,
     Ready,
     Lost(Loss),
+    /// Within so many seconds.
+    StaleKey(u32),
+    /// With a payload of this length.
+    Open(u8),
     Received {
         len: u8,
         access: Access,
@@ -181,6 +185,16 @@ impl Mailbox {
         quality: Quality,
         counters: &mut Counters,
     ) -> bool {
+        let note = Note::Received {
+            len: payload.len() as u8,
+            access,
+            broadcast,
+            quality,
+        };
+        self.keep(note, payload, counters)
+    }
+
+    pub fn keep(&mut self, note: Note, payload: &[u8], counters: &mut Counters) -> bool {
         if !self.has_room(SPARE_NOTES)
             || self.received.len() + payload.len() > self.received.capacity()
         {
@@ -188,12 +202,6 @@ impl Mailbox {
             return false;
         }
         self.received.extend(payload);
-        let note = Note::Received {
-            len: payload.len() as u8,
-            access,
-            broadcast,
-            quality,
-        };
         self.note(note, counters);
         count(&mut counters.frames_received);
         true
@@ -203,11 +211,19 @@ impl Mailbox {
         !self.notes.is_empty()
     }
 
+    fn payload(&mut self, len: u8) -> Payload {
+        (0..len).filter_map(|_| self.received.pop_front()).collect()
+    }
+
     pub fn pop_event(&mut self) -> Option<DeviceEvent> {
         Some(match self.notes.pop_front()? {
             Note::Associated => DeviceEvent::Associated,
             Note::Ready => DeviceEvent::Ready,
             Note::Lost(loss) => DeviceEvent::Lost(loss),
+            Note::StaleKey(seconds) => DeviceEvent::StaleKey {
+                within: Duration::from_secs(seconds.into()),
+            },
+            Note::Open(len) => DeviceEvent::Open(self.payload(len)),
             Note::Sent(ticket, delivery) => DeviceEvent::Sent { ticket, delivery },
             Note::Received {
                 len,
@@ -215,7 +231,7 @@ impl Mailbox {
                 broadcast,
                 quality,
             } => DeviceEvent::Received {
-                payload: (0..len).filter_map(|_| self.received.pop_front()).collect(),
+                payload: self.payload(len),
                 access,
                 quality,
                 broadcast,

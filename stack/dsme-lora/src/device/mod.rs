@@ -2,6 +2,7 @@
 
 mod clock;
 mod contention;
+mod keys;
 mod link;
 mod mailbox;
 mod plan;
@@ -13,7 +14,8 @@ use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
 use crate::agenda::Radio;
-use crate::cap::Sequences;
+use crate::cap::{AckDue, Sequences};
+use crate::cipher::Aes;
 use crate::duty::{Airtime, Bucket};
 use crate::lease::Lease;
 use crate::params::Params;
@@ -21,9 +23,9 @@ use crate::phy::Band;
 use crate::radio::Quality;
 use crate::schedule::Schedule;
 use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
-use crate::wire::Header;
 use clock::{Clock, ROUNDING};
 use contention::Attempt;
+use keys::Keys;
 use link::{Errand, Link, Membership, Stage};
 use mailbox::Mailbox;
 use plan::Task;
@@ -37,13 +39,23 @@ pub struct DeviceConfig {
     pub spreading_factor: u8,
     pub params: Params,
     pub seed: u64,
+    /// Whether it joins secured networks alone, or open ones alone.
+    pub secured: bool,
+    pub aes: Aes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceEvent {
-    /// The device has an address and can use the CAP.
+    /// The device has an address and can use the CAP. In a secured network its frames are open
+    /// until [`Device::secure`].
     Associated,
+    /// A step of a handshake, which anybody can have sent.
+    Open(Payload),
+    /// The group key changes within this time: fetch the next for [`Device::rekey`].
+    StaleKey {
+        within: Duration,
+    },
     /// The adopted lease is usable. It comes again after each search that finds the same network.
     Ready,
     /// The association is gone. Every open ticket has been reported before.
@@ -78,6 +90,7 @@ pub enum Loss {
 #[repr(C)]
 pub struct Device {
     params: Params,
+    secured: bool,
     /// Whether the layer above has changed something since the last poll.
     disturbed: bool,
     /// Times in a row that it was turned away.
@@ -98,13 +111,15 @@ pub struct Device {
     broadcast_until: Instant,
     /// Until when its last exchange in the CAP keeps other contenders off.
     floor_until: Instant,
-    ack_due: Option<(Instant, Header)>,
+    ack_due: Option<AckDue>,
     address: Extended,
     random: Rand32,
     utc: Option<Clock>,
     common_duty: Bucket,
     uplink_duty: Bucket,
     counters: Counters,
+    aes: Aes,
+    keys: Keys,
     mailbox: Mailbox,
 }
 
@@ -117,6 +132,9 @@ impl Device {
         Self {
             address: config.address,
             params: config.params,
+            secured: config.secured,
+            aes: config.aes,
+            keys: Keys::NONE,
             radio,
             sequences: Sequences::new(&mut random),
             random,

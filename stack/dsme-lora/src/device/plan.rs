@@ -9,7 +9,7 @@ use super::scan::Scan;
 use crate::agenda::{Agenda, Decision, MIN_LEAD, Window, is_late};
 use crate::params::Windows;
 use crate::phy::COMMON_HZ;
-use crate::radio::{Command, Mac, Operation, Outcome, Step};
+use crate::radio::{Command, FrameBytes, Mac, Operation, Outcome, Step};
 use crate::service::{Access, Delivery};
 use crate::wire::{Address, Body, Header};
 
@@ -90,11 +90,11 @@ impl Device {
             self.plan_lost_beacon(&mut agenda);
             return agenda;
         }
-        if self.ack_due.take_if(|(at, _)| is_late(*at, now)).is_some() {
+        if self.ack_due.take_if(|ack| is_late(ack.at, now)).is_some() {
             count(&mut self.counters.late);
         }
-        if let Some((at, _)) = self.ack_due {
-            agenda.act(at, Task::SendAck);
+        if let Some(ack) = self.ack_due {
+            agenda.act(ack.at, Task::SendAck);
             return agenda;
         }
         self.plan_contention(now, &mut agenda);
@@ -214,7 +214,11 @@ impl Device {
     }
 
     fn send_ack(&mut self, at: Instant) -> Option<Operation> {
-        let frame = self.ack_due.take()?.1.emit(Body::Ack);
+        let ack = self.ack_due.take()?;
+        let mut frame = ack.header.emit(Body::Ack);
+        if !ack.open {
+            frame = self.seal(frame)?;
+        }
         let airtime = self.tracker.as_ref()?.schedule.airtime(frame.len());
         if !self.common_duty.spend(airtime, Duration::ZERO, at) {
             count(&mut self.counters.duty_deferrals);
@@ -226,26 +230,30 @@ impl Device {
     fn send_in_slot(&mut self, at: Instant, slot: u64) -> Option<Command> {
         let (short, gts) = (self.short()?, self.uplink()?.gts());
         let tracker = self.tracker.as_ref()?;
-        let schedule = &tracker.schedule;
+        let (schedule, channel_offset) = (tracker.schedule, tracker.channel_offset);
         let (from, sequence) = (
             Address::Short(short),
             schedule.uplink_sequence(slot, tracker.epoch),
         );
         let header = Header::new(tracker.pan, from, Address::COORDINATOR, sequence);
         let frame = header.emit(Body::Data(&self.mailbox.head(Access::Slot)?.payload));
-        if !(self.uplink_duty).spend(schedule.airtime(frame.len()), Duration::ZERO, at) {
+        let sealed = self.seal(frame);
+        let paid = |frame: &FrameBytes| {
+            (self.uplink_duty).spend(schedule.airtime(frame.len()), Duration::ZERO, at)
+        };
+        let Some(frame) = sealed.filter(paid) else {
             // The slot was chosen to be affordable; a refusal must still not be planned again.
             count(&mut self.counters.duty_deferrals);
             self.mailbox.finish(Access::Slot, Delivery::NotSent);
             return None;
-        }
+        };
         if self.params.beacon_acks {
             let beacon = schedule.beacon_of(slot).wrapping_add(1);
             self.mailbox.await_bit(beacon, schedule.ack_bit(slot, gts));
         } else {
             self.mailbox.finish(Access::Slot, Delivery::Unconfirmed);
         }
-        let frequency_hz = schedule.uplink_hz(slot, gts, tracker.channel_offset);
+        let frequency_hz = schedule.uplink_hz(slot, gts, channel_offset);
         Some((self.radio).command(at, frequency_hz, Operation::Transmit(frame)))
     }
 }

@@ -48,9 +48,15 @@ impl Scan {
         }
     }
 
-    /// Whether a beacon ends the search, given whether it is from the network last heard.
-    pub fn accepts(&self, same_network: bool) -> bool {
-        self.open != self.began || same_network != self.elsewhere
+    /// Whether a beacon ends the search, given whether it has the PAN id and the epoch of the
+    /// network last heard.
+    pub fn accepts(&self, same_pan: bool, same_epoch: bool) -> bool {
+        self.open != self.began
+            || if self.elsewhere {
+                !(same_pan && same_epoch)
+            } else {
+                same_pan
+            }
     }
 
     /// The current or next dwell.

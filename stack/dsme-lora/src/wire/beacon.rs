@@ -16,6 +16,8 @@ pub const BASE_LEN: usize = 44;
 pub const ELEMENT_HEADER: usize = 2;
 /// What a payload costs beyond its own bytes.
 pub const PAYLOAD_OVERHEAD: usize = ELEMENT_HEADER + 2;
+/// The announcement of a new group key.
+pub const REKEY_LEN: usize = ELEMENT_HEADER + 3;
 pub const MAX_PENDING: usize = 7;
 
 /// Version 1 of the payload. The high half keeps it apart from ZigBee's and Thread's beacons.
@@ -35,8 +37,9 @@ const CAP_REDUCTION: u8 = 1 << 6;
 const ACKS: u8 = 1;
 const EXPELLED: u8 = 2;
 const PAYLOAD: u8 = 3;
+const REKEY: u8 = 4;
 
-/// The length of a beacon with a full bitmap of `ack_bits` and one expelled device.
+/// The length of an open beacon with a full bitmap of `ack_bits` and one expelled device.
 pub const fn essential_len(ack_bits: usize) -> usize {
     BASE_LEN + ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
 }
@@ -47,7 +50,7 @@ pub struct Beacon<'a> {
     pub epoch: u16,
     /// Counts beacon intervals from the coordinator's start.
     pub number: u32,
-    /// The orders. The spreading factor is not sent, and reads as 0.
+    /// The orders. The spreading factor and `secured` are not sent, and read as 0 and false.
     pub orders: Orders,
     pub channel_offset: u16,
     pub association_permit: bool,
@@ -67,18 +70,27 @@ pub enum Element<'a> {
     /// Short addresses that are no longer associated.
     Expelled(&'a [u8]),
     Payload(Short, &'a [u8]),
+    /// The group key with this index comes into force so many beacons from now.
+    Rekey {
+        index: u8,
+        beacons: u16,
+    },
 }
 
 impl Element<'_> {
     /// Appends the element if `elements` then holds at most `room` bytes.
     pub fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
-        let address;
+        let (address, rekey);
         let (kind, head, value): (_, &[u8], _) = match self {
             Self::Acks(bitmap) => (ACKS, &[], bitmap),
             Self::Expelled(addresses) => (EXPELLED, &[], addresses),
             Self::Payload(to, payload) => {
                 address = to.0.to_le_bytes();
                 (PAYLOAD, &address, payload)
+            }
+            Self::Rekey { index, beacons } => {
+                rekey = [index, beacons as u8, (beacons >> 8) as u8];
+                (REKEY, &[], &rekey[..])
             }
         };
         let len = head.len() + value.len();
@@ -125,6 +137,7 @@ impl<'a> Beacon<'a> {
                 bo: superframe as u8 & 0xf,
                 cap_reduction: dsme & CAP_REDUCTION != 0,
                 spreading_factor: 0,
+                secured: false,
             },
             epoch: reader.u16()?,
             number: (reader.uint(3)? as u32) << 8 | u32::from(sequence),
@@ -183,6 +196,10 @@ impl<'a> Beacon<'a> {
                 ACKS => Some(Element::Acks(value.0)),
                 EXPELLED => Some(Element::Expelled(value.0)),
                 PAYLOAD => Some(Element::Payload(Short(value.u16()?), value.0)),
+                REKEY => Some(Element::Rekey {
+                    index: value.u8()?,
+                    beacons: value.u16()?,
+                }),
                 _ => None,
             }
         })

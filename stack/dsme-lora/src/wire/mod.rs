@@ -2,6 +2,7 @@
 
 pub mod beacon;
 pub mod command;
+pub mod security;
 
 use crc::{CRC_16_KERMIT, Crc, NoTable};
 
@@ -9,10 +10,11 @@ use crate::radio::FrameBytes;
 use crate::service::{Extended, Short};
 use beacon::Beacon;
 use command::MacCommand;
+use security::Sealed;
 
 /// Header and FCS of a frame between short addresses. An acknowledgement has nothing more.
 pub const DATA_OVERHEAD: usize = 11;
-/// An acknowledgement to an extended address.
+/// An open acknowledgement to an extended address.
 pub const LONGEST_ACK: usize = DATA_OVERHEAD + 6;
 
 const FCS: Crc<u16, NoTable> = Crc::<u16, NoTable>::new(&CRC_16_KERMIT);
@@ -92,6 +94,7 @@ pub enum Body<'a> {
 pub enum Frame<'a> {
     Beacon(Beacon<'a>),
     Addressed(Header, Body<'a>),
+    Sealed(Sealed<'a>),
 }
 
 impl<'a> Frame<'a> {
@@ -105,9 +108,16 @@ impl<'a> Frame<'a> {
         }
         let mut reader = Reader(covered);
         let control = reader.u16()?;
-        if control & (VERSION_MASK | SECURITY | SEQUENCE_SUPPRESSION) != VERSION_2 {
+        if control & (VERSION_MASK | SEQUENCE_SUPPRESSION) != VERSION_2 {
             return None;
         }
+        match control & SECURITY {
+            0 => Self::parse_plain(control, reader),
+            _ => Sealed::parse(covered).map(Self::Sealed),
+        }
+    }
+
+    fn parse_plain(control: u16, mut reader: Reader<'a>) -> Option<Self> {
         if control & TYPE_MASK == TYPE_BEACON {
             return Beacon::parse(control, reader).map(Self::Beacon);
         }

@@ -37,6 +37,8 @@ pub struct SignatureInfo<'a> {
     pub time_ms: Option<u64>,
     /// Interests only.
     pub sequence: Option<u64>,
+    /// Certificates only: the value of the ValidityPeriod.
+    pub validity: Option<&'a [u8]>,
 }
 
 impl<'a> SignatureInfo<'a> {
@@ -57,7 +59,7 @@ impl<'a> SignatureInfo<'a> {
             types::SIGNATURE_SEQ_NUM,
             types::VALIDITY_PERIOD,
         ];
-        let [kind, key, nonce, time, sequence, _] = tlv::fields(bytes, &ORDER)?;
+        let [kind, key, nonce, time, sequence, validity] = tlv::fields(bytes, &ORDER)?;
         let key = match key.and_then(|key| Reader::new(key).next()).transpose()? {
             None => None,
             Some((types::NAME, name)) => Some(KeyLocator::Name(Name::parse(name)?)),
@@ -70,6 +72,7 @@ impl<'a> SignatureInfo<'a> {
             nonce,
             time_ms: tlv::optional_uint(time)?,
             sequence: tlv::optional_uint(sequence)?,
+            validity,
         })
     }
 
@@ -88,6 +91,9 @@ impl<'a> SignatureInfo<'a> {
             }
             writer.put_optional_uint(types::SIGNATURE_TIME, self.time_ms);
             writer.put_optional_uint(types::SIGNATURE_SEQ_NUM, self.sequence);
+            if let Some(validity) = self.validity {
+                writer.put(types::VALIDITY_PERIOD, validity);
+            }
         });
     }
 }

@@ -84,7 +84,7 @@ impl Player {
         let pulled = (0..scenario.nodes.len()).filter(|&n| scenario.nodes[n].role == Role::Pull);
         Self {
             roll_call: RollCall {
-                consumer: Consumer::new(options, seed),
+                consumer: Consumer::new(options, scenario.trust(), seed),
                 due: pulled.map(|node| (Instant::ZERO, node)).collect(),
                 open: BTreeMap::new(),
                 names: HashSet::new(),

@@ -1,0 +1,218 @@
+//! Checking the signatures of Data, and fetching the certificates that this takes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use icn_dsme::StreamName;
+use micros::{Duration, Instant};
+use ndn::{Data, Interest, KeyLocator, Name, NameBuf, signature_type};
+use oorandom::Rand32;
+use trust::{Certificate, PublicKey, Role, Software};
+
+/// Packets that wait for a certificate. A further one pushes the oldest out.
+const MAX_HELD: usize = 256;
+
+/// Certificates remembered. Past this all are forgotten, and fetched again when needed.
+const MAX_KEYS: usize = 65_536;
+
+/// The least time between Interests for one certificate.
+const ASK_INTERVAL: Duration = Duration::from_millis(900);
+
+/// What Data must prove. The default accepts Data that no key has signed, and takes the word of
+/// the network for a site's key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trust {
+    /// The site's key. With it, all Data needs a signature that leads to it.
+    pub anchor: Option<PublicKey>,
+    /// The nodes whose readings no gateway may sign.
+    pub signing_nodes: BTreeSet<String>,
+}
+
+impl Trust {
+    pub fn anchored(anchor: PublicKey) -> Self {
+        Self {
+            anchor: Some(anchor),
+            ..Self::default()
+        }
+    }
+}
+
+/// Why Data was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Distrust {
+    #[error("no key has signed the Data: the gateway may be false, or use the paper profile")]
+    Unsigned,
+    #[error("the Data's signature is wrong: it was altered on the way")]
+    Altered,
+    #[error("the Data's certificate does not lead to the site's key: check which site is given")]
+    OtherSite,
+    #[error("the key that signed the Data may not sign that name")]
+    Unentitled,
+    #[error("a gateway signed the reading, but the site's list says that its node signs")]
+    NotTheNodes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    Genuine,
+    Refused(Distrust),
+    /// Its packet comes back from [`Verifier::learn`].
+    Held,
+}
+
+#[derive(Debug)]
+struct Held {
+    certificate: NameBuf,
+    asked: Instant,
+    packet: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Verifier {
+    trust: Trust,
+    /// By the name of their certificates, which have been checked.
+    keys: BTreeMap<NameBuf, PublicKey>,
+    /// Certificates whose last copy was refused. The next Data under one is refused too.
+    doubted: BTreeSet<NameBuf>,
+    held: VecDeque<Held>,
+    packets: VecDeque<Vec<u8>>,
+    random: Rand32,
+    now: Instant,
+}
+
+fn locator<'a>(data: &Data<'a>) -> Option<Name<'a>> {
+    match data.signature().info.key? {
+        KeyLocator::Name(name) => Some(name),
+        KeyLocator::Digest(_) => None,
+    }
+}
+
+impl Verifier {
+    pub(crate) fn new(trust: Trust, seed: u64) -> Self {
+        Self {
+            trust,
+            keys: BTreeMap::new(),
+            doubted: BTreeSet::new(),
+            held: VecDeque::new(),
+            packets: VecDeque::new(),
+            random: Rand32::new(!seed),
+            now: Instant::ZERO,
+        }
+    }
+
+    pub(crate) fn pop_packet(&mut self) -> Option<Vec<u8>> {
+        self.packets.pop_front()
+    }
+
+    /// Judges `data`, which came in `packet`.
+    pub(crate) fn check(&mut self, now: Instant, data: &Data<'_>, packet: &[u8]) -> Verdict {
+        self.now = now;
+        let is_ecdsa = data.signature().info.kind == signature_type::ECDSA_SHA256;
+        let signer = locator(data).filter(|_| is_ecdsa);
+        let Some((name, (site, role, _))) = signer.and_then(|it| Some((it, Role::parse(it)?)))
+        else {
+            return match self.trust.anchor {
+                Some(_) => Verdict::Refused(Distrust::Unsigned),
+                None => Verdict::Genuine,
+            };
+        };
+        let node = StreamName::parse_number(data.name).map(|(stream, _)| stream.node);
+        let is_certificate = Role::parse(data.name).is_some();
+        let is_entitled = match role {
+            Role::Site => is_certificate,
+            Role::Gateway(_) => !is_certificate,
+            Role::Node(own) => node == Some(own),
+        };
+        if !is_entitled || icn_dsme::after(data.name, &[site]).is_none() {
+            return Verdict::Refused(Distrust::Unentitled);
+        }
+        let name = NameBuf::try_from(name).unwrap_or_default();
+        let anchor = self.trust.anchor.filter(|_| role == Role::Site);
+        let own = Certificate::parse(data)
+            .filter(|_| data.name == name.as_name())
+            .map(|it| it.key);
+        let Some(key) = anchor.or(own).or(self.keys.get(&name).copied()) else {
+            return match self.doubted.remove(&name) {
+                true => Verdict::Refused(Distrust::OtherSite),
+                false => self.hold(name, packet),
+            };
+        };
+        let must_sign = node.is_some_and(|node| self.trust.signing_nodes.contains(node));
+        match (key.has_signed(&Software, data.signature()), role) {
+            (false, _) => Verdict::Refused(Distrust::Altered),
+            (true, Role::Gateway(_)) if must_sign => Verdict::Refused(Distrust::NotTheNodes),
+            (true, _) => Verdict::Genuine,
+        }
+    }
+
+    fn hold(&mut self, certificate: NameBuf, packet: &[u8]) -> Verdict {
+        let earlier = self
+            .held
+            .iter()
+            .rfind(|held| held.certificate == certificate);
+        let recent = earlier
+            .map(|held| held.asked)
+            .filter(|&at| self.now - at < ASK_INTERVAL);
+        if recent.is_none() {
+            let mut interest = Interest::new(certificate.as_name());
+            interest.must_be_fresh = true;
+            interest.nonce = Some(self.random.rand_u32().to_be_bytes());
+            self.packets
+                .extend(crate::encode(|buffer| interest.emit(buffer)));
+        }
+        if self.held.len() == MAX_HELD {
+            self.held.pop_front();
+        }
+        let (asked, packet) = (recent.unwrap_or(self.now), packet.to_vec());
+        self.held.push_back(Held {
+            certificate,
+            asked,
+            packet,
+        });
+        Verdict::Held
+    }
+
+    /// Takes a certificate that was asked for, and gives the packets that can now be judged. None
+    /// if the Data is something else.
+    pub(crate) fn learn(&mut self, data: &Data<'_>) -> Option<Vec<Vec<u8>>> {
+        let held = self
+            .held
+            .iter()
+            .find(|held| held.certificate.as_name() == data.name)?;
+        let name = held.certificate.clone();
+        if self.keys.len() + self.doubted.len() >= MAX_KEYS {
+            self.keys.clear();
+            self.doubted.clear();
+        }
+        match (
+            Certificate::parse(data),
+            self.check(self.now, data, data.wire()),
+        ) {
+            (_, Verdict::Held) => return Some(Vec::new()),
+            (Some(certificate), Verdict::Genuine)
+                if locator(data).and_then(Role::parse).is_some() =>
+            {
+                self.keys.insert(name.clone(), certificate.key);
+            }
+            _ => _ = self.doubted.insert(name.clone()),
+        }
+        let (ready, rest): (Vec<_>, _) = self.held.drain(..).partition(|it| it.certificate == name);
+        self.held = rest.into();
+        // One refusal is enough, and the others would only have the certificate fetched again.
+        let wanted = if self.doubted.contains(&name) {
+            1
+        } else {
+            ready.len()
+        };
+        Some(
+            ready
+                .into_iter()
+                .rev()
+                .take(wanted)
+                .rev()
+                .map(|held| held.packet)
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,60 @@
+//! Public-key work, and how long it would keep a board's processor awake.
+
+use std::cell::Cell;
+
+use dsme_lora::Aes;
+use micros::Duration;
+use trust::{Crypto, PublicKey, SecretKey, Signature, Software};
+
+use super::energy::KeyTimes;
+
+/// The time counts towards energy, and delays nothing: on a board the radio pre-empts this work.
+pub struct Processor {
+    times: KeyTimes,
+    busy: Cell<Duration>,
+}
+
+impl Processor {
+    pub fn new(times: KeyTimes) -> Self {
+        Self {
+            times,
+            busy: Cell::default(),
+        }
+    }
+
+    pub fn busy(&self) -> Duration {
+        self.busy.get()
+    }
+
+    fn spend(&self, time: Duration) -> Software {
+        self.busy.update(|busy| busy + time);
+        Software
+    }
+}
+
+impl Crypto for Processor {
+    fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
+        self.spend(self.times.public_key).public_key(secret)
+    }
+
+    /// Only a gateway does this, and its energy is not modelled.
+    fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
+        Software.decompress(key)
+    }
+
+    fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
+        self.spend(self.times.agree).agree(secret, x)
+    }
+
+    fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
+        self.spend(self.times.sign).sign(secret, parts)
+    }
+
+    fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
+        self.spend(self.times.verify).verify(key, parts, signature)
+    }
+
+    fn aes(&self) -> Aes {
+        Software.aes()
+    }
+}

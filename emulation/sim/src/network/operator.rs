@@ -1,0 +1,105 @@
+//! The site's operator, who keeps the list of nodes and brings it to the gateway over its serial
+//! line, with the code that `lora-icn site` runs.
+
+use std::sync::Arc;
+
+use icn_dsme::Label;
+use lora_icn_apps::{Job, Listed, Manager, Roster};
+use micros::Instant;
+use trust::{Crypto, PublicKey, SecretKey, Software};
+
+use crate::model::random::{Purpose, Random};
+use crate::scenario::{GATEWAY, Scenario};
+
+pub struct Operator {
+    scenario: Arc<Scenario>,
+    roster: Roster,
+    random: Random,
+    /// The key of the gateway, while that is on.
+    gateway: Option<PublicKey>,
+    /// Whether the gateway has the list as it is now.
+    is_current: bool,
+    manager: Option<Manager>,
+}
+
+fn public(secret: &SecretKey) -> PublicKey {
+    Software.public_key(secret).expect("a board's key is valid")
+}
+
+fn label(name: &str) -> Label {
+    name.parse().expect("the simulator's own names are labels")
+}
+
+impl Operator {
+    pub fn new(scenario: Arc<Scenario>) -> Self {
+        Self {
+            random: Random::new(scenario.seed, Purpose::Operator, 0),
+            is_current: true,
+            scenario,
+            roster: Roster::default(),
+            gateway: None,
+            manager: None,
+        }
+    }
+
+    /// Lists the board that has a node's place. One that had it before is revoked.
+    pub fn admit(&mut self, node: usize, secret: &SecretKey) {
+        self.revoke(node);
+        let (key, signs) = (public(secret), self.scenario.nodes[node].signs);
+        let listed = Listed {
+            identity: key.identity(),
+            key: Some(key),
+            signs,
+        };
+        (self.roster.admit(label(&Scenario::node_name(node)), listed)).expect("the name is free");
+    }
+
+    pub fn revoke(&mut self, node: usize) {
+        if let Some(old) = self.roster.nodes().get(&label(&Scenario::node_name(node))) {
+            self.roster.revoke(old.identity);
+        }
+        (self.is_current, self.manager) = (false, None);
+    }
+
+    pub fn gateway_on(&mut self, secret: &SecretKey, needs_charter: bool) {
+        self.gateway = Some(public(secret));
+        self.is_current &= !needs_charter;
+    }
+
+    pub fn gateway_off(&mut self) {
+        (self.gateway, self.manager) = (None, None);
+    }
+
+    /// Whether a packet from the gateway was for the operator.
+    pub fn receive(&mut self, now: Instant, packet: &[u8]) -> bool {
+        self.manager
+            .as_mut()
+            .is_some_and(|manager| manager.receive(now, packet))
+    }
+
+    /// Gives a packet for the gateway, and says when to be called again.
+    pub fn poll(&mut self, now: Instant) -> (Option<Vec<u8>>, Instant) {
+        if let Some(result) = self.manager.as_mut().and_then(Manager::take_result) {
+            (self.is_current, self.manager) = (result.is_ok(), None);
+        }
+        let scenario = &self.scenario;
+        let Some(key) = self
+            .gateway
+            .filter(|_| scenario.profile.secured && !self.is_current)
+        else {
+            return (None, Instant::NEVER);
+        };
+        let manager = self.manager.get_or_insert_with(|| {
+            let charter = self.roster.charter(&scenario.authority(), GATEWAY, key);
+            // A list that no gateway can hold admits nobody, and the summary shows that.
+            let job = charter.map_or(Job::Status, Job::Install);
+            let (site, secret) = (scenario.site.clone(), scenario.site_key.clone());
+            Manager::new(site, secret, (label(GATEWAY), key), job, self.random.bits())
+        });
+        let due = manager.poll(now);
+        (
+            manager.pop_packet(),
+            if due == Instant::NEVER { now } else { due },
+        )
+    }
+}

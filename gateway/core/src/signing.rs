@@ -1,0 +1,207 @@
+//! The gateway's standing in its site, and the signatures and certificates that follow from it.
+
+use dsme_lora::Extended;
+use icn_dsme::run::Entry as RunEntry;
+use icn_dsme::{Label, MAX_SIGNED, Reading};
+use ndn::{Data, Interest, Signer};
+use trust::charter::{Entry, Header};
+use trust::{Certificate, KeyId, Presigned, PublicKey, Role, Signatory, Signature, SinkKey};
+
+use crate::charter::Charter;
+use crate::context::Context;
+use crate::records::Stored;
+
+/// What a gateway of a secured site knows about itself.
+pub(crate) struct Office {
+    pub key: PublicKey,
+    /// Without one it admits nobody and pushes nothing.
+    pub mandate: Option<Mandate>,
+}
+
+/// A charter that the site has made for this gateway.
+pub(crate) struct Mandate {
+    pub charter: Charter,
+    pub revocations: u32,
+    pub sink_key: SinkKey,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn mandate(&self) -> Option<&Mandate> {
+        self.office.as_ref()?.mandate.as_ref()
+    }
+
+    pub(crate) fn sink_key(&self) -> Option<SinkKey> {
+        self.mandate().map(|mandate| mandate.sink_key.clone())
+    }
+
+    /// Whether the gateway has what it needs to talk to a sink.
+    pub(crate) fn can_reach_sink(&self) -> bool {
+        self.office.is_none() || self.mandate().is_some()
+    }
+
+    /// Whether Data is the sink's, as far as the profile can tell.
+    pub(crate) fn is_from_sink(&self, data: &Data<'_>) -> bool {
+        self.office.is_none()
+            || self
+                .sink_key()
+                .is_some_and(|key| key.has_signed(data.signature()))
+    }
+
+    /// What the charter says about a device.
+    pub(crate) fn listing(&self, address: Extended) -> Option<Entry> {
+        self.mandate()?.charter.find(self.port, address)
+    }
+
+    /// None unless a charter is for this gateway's site, name and key.
+    pub(crate) fn examine(&self, charter: Charter) -> Option<Mandate> {
+        let (own, header) = (
+            self.settings.credentials.as_ref()?,
+            charter.header(self.port)?,
+        );
+        let buffer = &mut [0; Certificate::MAX];
+        let wire = self.own_certificate(&header, buffer)?;
+        let crypto = self.port.crypto();
+        own.anchor
+            .has_signed(crypto, Data::parse(wire).ok()?.signature())
+            .then_some(Mandate {
+                charter,
+                revocations: header.revocations,
+                sink_key: header.sink_key(crypto, own)?,
+            })
+    }
+
+    /// Runs `call` with the signer of what the gateway itself says.
+    pub(crate) fn signed<R>(&self, call: impl FnOnce(Signer<'_>) -> R) -> R {
+        let Some((office, own)) = self.office.as_ref().zip(self.settings.credentials.as_ref())
+        else {
+            return call(self.settings.profile.signer());
+        };
+        let (site, role) = (&self.settings.site, Role::Gateway(&self.settings.name));
+        let locator = role
+            .locator(site, &office.key.identity().key_id())
+            .unwrap_or_default();
+        call(Signer::Key(&Signatory::new(
+            self.port.crypto(),
+            &own.secret,
+            locator,
+        )))
+    }
+
+    /// The Data of a reading, under its node's signature or else the gateway's.
+    pub(crate) fn emit_reading<'b>(
+        &self,
+        reading: &Reading<'_>,
+        stored: &Stored<'_>,
+        buffer: &'b mut [u8],
+    ) -> Option<&'b [u8]> {
+        // Once a node's key has left the charter, nobody could fetch its certificate.
+        let is_certified = |id: &KeyId| {
+            self.signing_nodes()
+                .any(|(_, key, _)| key.identity().key_id() == *id)
+        };
+        let Some((id, signature)) = stored
+            .signer
+            .filter(is_certified)
+            .zip(stored.entry.signature)
+        else {
+            return self.signed(|signer| reading.emit(signer, buffer).ok());
+        };
+        let presigned = Presigned {
+            locator: Role::Node(reading.node).locator(reading.site, &id).ok()?,
+            signature: Signature(*signature),
+        };
+        reading.emit(Signer::Key(&presigned), buffer).ok()
+    }
+
+    /// The id of a node's key, if the reading bears its signature.
+    #[inline(never)]
+    pub(crate) fn check_signature(
+        &self,
+        address: Extended,
+        reading: &Reading<'_>,
+        entry: &RunEntry<'_>,
+    ) -> Option<KeyId> {
+        let Entry::Node {
+            identity,
+            certified: Some((key, _)),
+            ..
+        } = self.listing(address)?
+        else {
+            return None;
+        };
+        let presigned = Presigned {
+            locator: Role::Node(reading.node)
+                .locator(reading.site, &identity.key_id())
+                .ok()?,
+            signature: Signature(*entry.signature?),
+        };
+        let buffer = &mut [0; MAX_SIGNED];
+        let data = Data::parse(reading.emit(Signer::Key(&presigned), buffer).ok()?).ok()?;
+        key.has_signed(self.port.crypto(), data.signature())
+            .then(|| identity.key_id())
+    }
+
+    /// The certificate that answers an Interest: the site's, the gateway's or a signing node's.
+    pub(crate) fn certificate<'b>(
+        &self,
+        interest: &Interest<'_>,
+        buffer: &'b mut [u8],
+    ) -> Option<&'b [u8]> {
+        let holder = Role::holder_in(interest.name)?;
+        let (charter, own) = (self.mandate()?.charter, self.settings.credentials.as_ref()?);
+        let header = charter.header(self.port)?;
+        let wire = match self
+            .signing_nodes()
+            .find(|(name, ..)| name.as_bytes() == holder)
+        {
+            Some((name, key, signature)) => self.rebuild(Role::Node(&name), key, signature, buffer),
+            None if holder == self.settings.name.as_bytes() => {
+                self.own_certificate(&header, buffer)
+            }
+            None => self.rebuild(Role::Site, own.anchor, header.site_signature, buffer),
+        }?;
+        interest.matches(&Data::parse(wire).ok()?).then_some(wire)
+    }
+
+    /// Each one's name, key and the signature of its certificate.
+    fn signing_nodes(&self) -> impl Iterator<Item = (Label, PublicKey, Signature)> {
+        let entries = self
+            .mandate()
+            .into_iter()
+            .flat_map(|it| it.charter.entries(self.port));
+        entries.map_while(|entry| match entry {
+            Entry::Node {
+                name,
+                certified: Some((key, signature)),
+                ..
+            } => Some((name, key, signature)),
+            _ => None,
+        })
+    }
+
+    fn own_certificate<'b>(&self, header: &Header, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+        let (role, key) = (
+            Role::Gateway(&self.settings.name),
+            self.office.as_ref()?.key,
+        );
+        self.rebuild(role, key, header.gateway_signature, buffer)
+    }
+
+    fn rebuild<'b>(
+        &self,
+        role: Role<'_>,
+        key: PublicKey,
+        signature: Signature,
+        buffer: &'b mut [u8],
+    ) -> Option<&'b [u8]> {
+        let (site, anchor) = (
+            &self.settings.site,
+            self.settings.credentials.as_ref()?.anchor,
+        );
+        let locator = Role::Site.locator(site, &anchor.identity().key_id()).ok()?;
+        let issuer = Presigned { locator, signature };
+        Certificate { site, role, key }
+            .emit(self.port.crypto(), &issuer, buffer)
+            .ok()
+    }
+}

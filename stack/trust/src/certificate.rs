@@ -1,0 +1,128 @@
+//! NDN certificates. The site's key signs all of them, itself included.
+//!
+//! One follows from its subject, key and signature alone, so a gateway stores just those.
+
+use icn_dsme::{Error, name_of};
+use micros::Duration;
+use ndn::{Component, Data, Name, SignatureInfo, Signer, SigningKey, content_type};
+
+use crate::{Crypto, KeyId, Locator, PublicKey};
+
+const KEY: &str = "KEY";
+/// The component `v=1`.
+const VERSION: Component<'static> = Component {
+    kind: 54,
+    value: &[1],
+};
+const FRESHNESS: Duration = Duration::from_secs(3600);
+
+/// NotBefore and NotAfter. A board may not know the date, so certificates are revoked and never
+/// expire.
+const VALIDITY: &[u8] = b"\xfd\x00\xfe\x0f19700101T000000\xfd\x00\xff\x0f99991231T235959";
+
+/// A SubjectPublicKeyInfo for P-256 (RFC 5480), up to the coordinates.
+const KEY_INFO: &[u8; 27] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+    \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00\x04";
+
+/// What a key may sign, and whose it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role<'a> {
+    /// Certificates and management commands.
+    Site,
+    /// Readings, WAITs and refusals of the whole site.
+    Gateway(&'a str),
+    /// That node's readings.
+    Node(&'a str),
+}
+
+impl<'a> Role<'a> {
+    /// `/<site>/KEY/<id>/self/v=1`, or `/<site>/<name>/KEY/<id>/<gateway or node>/v=1`.
+    pub fn locator(self, site: &str, id: &KeyId) -> Result<Locator, Error> {
+        let (mut name, issuer): (Locator, _) = match self {
+            Self::Site => (name_of(&[site, KEY])?, "self"),
+            Self::Gateway(name) => (name_of(&[site, name, KEY])?, "gateway"),
+            Self::Node(name) => (name_of(&[site, name, KEY])?, "node"),
+        };
+        name.push_generic(id)?;
+        name.push_generic(issuer.as_bytes())?;
+        name.push(VERSION)?;
+        Ok(name)
+    }
+
+    /// The site, role and key id in the name of a certificate.
+    pub fn parse(name: Name<'a>) -> Option<(&'a str, Self, KeyId)> {
+        let text = |at| str::from_utf8(name.get(at)?.as_generic()?).ok();
+        let issuer = name.len().checked_sub(2)?;
+        let role = match text(issuer)? {
+            "self" => Self::Site,
+            "gateway" => Self::Gateway(text(1)?),
+            _ => Self::Node(text(1)?),
+        };
+        let (site, id) = (
+            text(0)?,
+            name.get(issuer.checked_sub(1)?)?.value.try_into().ok()?,
+        );
+        (role.locator(site, &id).ok()?.as_name() == name).then_some((site, role, id))
+    }
+
+    /// The second component of a name under which certificates are found: `KEY` for the site's.
+    pub fn holder_in(name: Name<'a>) -> Option<&'a [u8]> {
+        let is_key = |at| name.get(at) == Some(Component::generic(KEY.as_bytes()));
+        name.get(1)?.as_generic().filter(|_| is_key(1) || is_key(2))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Certificate<'a> {
+    pub site: &'a str,
+    pub role: Role<'a>,
+    pub key: PublicKey,
+}
+
+impl<'a> Certificate<'a> {
+    /// The longest that is emitted.
+    pub const MAX: usize = 448;
+
+    pub fn name(&self) -> Result<Locator, Error> {
+        self.role.locator(self.site, &self.key.identity().key_id())
+    }
+
+    /// What a Data packet certifies. The caller checks its signature against the site's key.
+    pub fn parse(data: &Data<'a>) -> Option<Self> {
+        let (site, role, id) = Role::parse(data.name)?;
+        let (x, y) = data.content.strip_prefix(KEY_INFO)?.split_first_chunk()?;
+        let key = PublicKey::from_x(x, y.last()? & 1 == 1);
+        let sound = data.content_type == content_type::KEY && y.len() == 32;
+        (sound && key.identity().key_id() == id).then_some(Self { site, role, key })
+    }
+
+    pub fn emit<'b>(
+        &self,
+        crypto: &dyn Crypto,
+        issuer: &dyn SigningKey,
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], Error> {
+        let mut content = [0; KEY_INFO.len() + 64];
+        let (head, point) = content.split_at_mut(KEY_INFO.len());
+        head.copy_from_slice(KEY_INFO);
+        point.copy_from_slice(&crypto.decompress(&self.key).ok_or(Error::Malformed)?);
+        let name = self.name()?;
+        let mut data = Data::new(name.as_name(), &content);
+        (data.content_type, data.freshness) = (content_type::KEY, Some(FRESHNESS));
+        Ok(data.emit(Signer::Key(&WithValidity(issuer)), buffer)?)
+    }
+}
+
+struct WithValidity<'a>(&'a dyn SigningKey);
+
+impl SigningKey for WithValidity<'_> {
+    fn info(&self) -> SignatureInfo<'_> {
+        let mut info = self.0.info();
+        info.validity = Some(VALIDITY);
+        info
+    }
+
+    fn sign(&self, parts: &[&[u8]], signature: &mut [u8]) -> Option<usize> {
+        self.0.sign(parts, signature)
+    }
+}

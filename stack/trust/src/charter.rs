@@ -1,0 +1,154 @@
+//! A charter: all that a site tells one gateway. It is a [`Header`], then [`Entry`]s.
+//!
+//! A gateway reads it piece by piece from flash. It holds no key in the clear, and no counter.
+
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Error, Label};
+
+use crate::crypto::{Envelope, TAG, derive};
+use crate::{Credentials, Crypto, Identity, PublicKey, SecretKey, Signature, SinkKey};
+
+const VERSION: u8 = 1;
+
+/// The longest charter: 1,024 nodes with names of 29 letters, or 370 that sign for themselves.
+pub const MAX: usize = 12 * 4096 - 512;
+
+/// The x coordinate of an ephemeral key, then the sink's key under AES-CCM.
+type Wrapped = [u8; 32 + 32 + TAG];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// How many nodes the site has ever revoked. A gateway refuses a charter that knows of fewer.
+    pub revocations: u32,
+    /// Of the site's own certificate, and of the gateway's.
+    pub site_signature: Signature,
+    pub gateway_signature: Signature,
+    /// What the gateway shows to nodes, being much shorter than its certificate.
+    pub voucher: Signature,
+    pub(crate) sink_key: Wrapped,
+}
+
+impl Header {
+    pub const LEN: usize = 1 + 4 + 3 * 64 + size_of::<Wrapped>();
+
+    pub fn write(&self, writer: &mut Writer<'_>) {
+        writer.byte(VERSION).put(&self.revocations.to_be_bytes());
+        for signature in [self.site_signature, self.gateway_signature, self.voucher] {
+            writer.put(&signature.0);
+        }
+        writer.put(&self.sink_key);
+    }
+
+    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        reader.version(VERSION)?;
+        Ok(Self {
+            revocations: u32::from_be_bytes(reader.array()?),
+            site_signature: Signature(reader.array()?),
+            gateway_signature: Signature(reader.array()?),
+            voucher: Signature(reader.array()?),
+            sink_key: reader.array()?,
+        })
+    }
+
+    /// None if the charter was made for another gateway's key.
+    pub fn sink_key(&self, crypto: &dyn Crypto, gateway: &Credentials) -> Option<SinkKey> {
+        let mut wrapped = self.sink_key;
+        let (x, sealed) = wrapped.split_first_chunk_mut()?;
+        let key = wrapping_key(crypto.agree(&gateway.secret, x)?, x);
+        envelope(crypto, &key)
+            .open(sealed)?
+            .try_into()
+            .ok()
+            .map(SinkKey)
+    }
+}
+
+/// ECIES, as in SEC 1 but with HKDF and an AEAD.
+pub(crate) fn wrap(
+    crypto: &dyn Crypto,
+    ephemeral: &SecretKey,
+    gateway: &PublicKey,
+    sink_key: &SinkKey,
+) -> Option<Wrapped> {
+    let x = *crypto.public_key(ephemeral)?.x();
+    let mut wrapped = [0; _];
+    Writer::new(&mut wrapped).put(&x).put(&sink_key.0);
+    let key = wrapping_key(crypto.agree(ephemeral, gateway.x())?, &x);
+    envelope(crypto, &key).seal(&mut wrapped[32..])?;
+    Some(wrapped)
+}
+
+fn wrapping_key(shared: [u8; 32], x: &[u8; 32]) -> [u8; 16] {
+    derive(&shared, &[b"LoRa-ICN wrapped key 1", x])
+}
+
+/// The key is used for one message only, so the nonce is fixed.
+fn envelope<'a>(crypto: &dyn Crypto, key: &'a [u8; 16]) -> Envelope<'a> {
+    Envelope {
+        aes: crypto.aes(),
+        key,
+        nonce: [0; 13],
+        associated: &[],
+    }
+}
+
+const REVOKED: u8 = 0;
+const NODE: u8 = 1;
+const SIGNING: u8 = 2;
+
+/// Nodes that sign come first, since the gateway looks one up for each of its readings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Node {
+        identity: Identity,
+        name: Label,
+        /// If it signs its own readings: its key, and the signature of its certificate.
+        certified: Option<(PublicKey, Signature)>,
+    },
+    Revoked(Identity),
+}
+
+impl Entry {
+    pub const MAX: usize = 1 + 16 + 1 + Label::MAX + 33 + 64;
+
+    pub fn identity(&self) -> Identity {
+        match self {
+            Self::Node { identity, .. } | Self::Revoked(identity) => *identity,
+        }
+    }
+
+    pub fn write(&self, writer: &mut Writer<'_>) {
+        let Self::Node {
+            identity,
+            name,
+            certified,
+        } = self
+        else {
+            writer.byte(REVOKED).put(&self.identity().0);
+            return;
+        };
+        writer.byte(certified.map_or(NODE, |_| SIGNING));
+        writer.put(&identity.0).counted(name.as_bytes());
+        if let Some((key, signature)) = certified {
+            writer.put(&key.0).put(&signature.0);
+        }
+    }
+
+    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let (kind, identity) = (reader.byte()?, Identity(reader.array()?));
+        if kind == REVOKED {
+            return Ok(Self::Revoked(identity));
+        }
+        let name = Label::from_bytes(reader.counted()?)?;
+        let certified = match kind {
+            NODE => None,
+            SIGNING => Some((PublicKey(reader.array()?), Signature(reader.array()?))),
+            _ => return Err(Error::Version),
+        };
+        Ok(Self::Node {
+            identity,
+            name,
+            certified,
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! EDHOC (RFC 9528) with static Diffie-Hellman keys on both sides (method 3) and cipher suite 2.
+//!
+//! Credentials go by value. Message 2 carries the site's voucher for the gateway, message 3 the
+//! node's name, and message 4 the gateway's [`Verdict`]. lakers trusts lengths in its input, so
+//! they are checked here first.
+
+use dsme_lora::LinkKeys;
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Label, Refusal};
+use lakers::{
+    ConnId, Credential, CredentialTransfer, EADItem, EDHOC_METHOD, EdhocBuffer, EdhocMessageBuffer,
+    IdCred, InitiatorStart, ResponderStart, WaitM2, WaitM3, WaitM4,
+};
+
+use super::primitives::Primitives;
+use super::{Bond, KEYS_LEN, Kind, Message, read_keys, voucher_text, write_keys};
+use crate::manage::Applicant;
+use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature};
+
+const SUITE: u8 = 2;
+
+/// Labels of external authorization data. They are not registered, and mean something on this
+/// link only.
+const VOUCHER: u8 = 21;
+const NAME: u8 = 22;
+const VERDICT: u8 = 23;
+
+/// A CWT claims set with a confirmation key of type EC2 on P-256, up to its x coordinate.
+const CLAIMS: [u8; 12] = [0xA1, 8, 0xA1, 1, 0xA4, 1, 2, 0x20, 1, 0x21, 0x58, 32];
+/// After x comes the label of y, and its sign as a CBOR boolean.
+const Y: u8 = 0x22;
+const FALSE: u8 = 0xF4;
+/// A map with the header parameter `kccs`.
+const BY_VALUE: [u8; 2] = [0xA1, 14];
+
+/// CBOR's heads of a byte string: with the length in its low bits, and in the next byte.
+const SHORT_STRING: u8 = 0x40;
+const LONG_STRING: u8 = 0x58;
+
+/// The gateway's answer to a node that has proved who it is.
+pub type Verdict = Result<(Bond, LinkKeys), Refusal>;
+
+fn credential(key: &PublicKey) -> Option<Credential> {
+    let mut claims = [0; CLAIMS.len() + 34];
+    let sign = FALSE + (key.0[0] & 1);
+    Writer::new(&mut claims)
+        .put(&CLAIMS)
+        .put(key.x())
+        .put(&[Y, sign]);
+    Some(Credential::new_ccs(
+        EdhocBuffer::new_from_slice(&claims).ok()?,
+        *key.x(),
+    ))
+}
+
+fn key_of(id: &IdCred) -> Option<PublicKey> {
+    let key = id
+        .as_full_value()
+        .strip_prefix(&BY_VALUE)?
+        .strip_prefix(&CLAIMS)?;
+    match key.split_first_chunk()? {
+        (x, &[Y, sign]) if sign & !1 == FALSE => Some(PublicKey::from_x(x, sign != FALSE)),
+        _ => None,
+    }
+}
+
+/// The contents of what must be exactly one CBOR byte string.
+fn string(encoded: &[u8]) -> Option<&[u8]> {
+    let (len, rest) = match encoded {
+        [head @ SHORT_STRING..LONG_STRING, rest @ ..] => (head - SHORT_STRING, rest),
+        [LONG_STRING, len @ 24..=255, rest @ ..] => (*len, rest),
+        _ => return None,
+    };
+    (rest.len() == usize::from(len)).then_some(rest)
+}
+
+fn item(label: u8, bytes: &[u8]) -> Option<EADItem> {
+    let head: &[u8] = match bytes.len() as u8 {
+        len @ ..24 => &[SHORT_STRING + len],
+        len => &[LONG_STRING, len],
+    };
+    let mut value = EdhocMessageBuffer::new_from_slice(head).ok()?;
+    value.extend_from_slice(bytes).ok()?;
+    Some(EADItem {
+        label: label.into(),
+        is_critical: true,
+        value: Some(value),
+    })
+}
+
+fn value_of(item: &Option<EADItem>, label: u8) -> Option<&[u8]> {
+    let item = item.as_ref().filter(|item| item.label == label.into())?;
+    string(item.value.as_ref()?.as_slice())
+}
+
+/// Messages 2, 3 and 4 are one byte string each.
+fn buffer(body: &[u8]) -> Option<EdhocMessageBuffer> {
+    string(body)?;
+    EdhocMessageBuffer::new_from_slice(body).ok()
+}
+
+/// The MAC address tells handshakes apart, so connection identifiers are constant.
+fn connection(id: u8) -> Option<ConnId> {
+    ConnId::from_slice(&[id])
+}
+
+/// A node that has sent message 1.
+#[derive(Debug)]
+pub struct Opening(WaitM2);
+
+/// A node that has sent message 3.
+#[derive(Debug)]
+pub struct Closing(WaitM4);
+
+impl Opening {
+    #[inline(never)]
+    pub fn new(crypto: &dyn Crypto, ephemeral: SecretKey) -> Option<(Self, Message)> {
+        let start = InitiatorStart {
+            suites_i: EdhocBuffer::new_from_slice(&[SUITE]).ok()?,
+            method: EDHOC_METHOD,
+            x: ephemeral.0,
+            g_x: *crypto.public_key(&ephemeral)?.x(),
+        };
+        let id = connection(0)?;
+        let (state, message) = Primitives::run(crypto, |it| {
+            lakers::i_prepare_message_1(&start, it, id, &None)
+        })?;
+        Some((Self(state), Kind::Edhoc1.message(message.as_slice())?))
+    }
+
+    /// Takes message 2, and makes message 3 if it is from a gateway of the site.
+    #[inline(never)]
+    pub fn proceed(
+        &self,
+        crypto: &dyn Crypto,
+        own: &Credentials,
+        [site, node]: [&str; 2],
+        body: &[u8],
+    ) -> Option<(Closing, Message)> {
+        let verified = self.verify(crypto, own, site, body)?;
+        let (credential, name) = (
+            credential(&crypto.public_key(&own.secret)?)?,
+            item(NAME, node.as_bytes()),
+        );
+        let (state, message, _) = Primitives::run(crypto, |it| {
+            lakers::i_prepare_message_3(
+                &verified,
+                it,
+                credential,
+                CredentialTransfer::ByValue,
+                &name,
+            )
+        })?;
+        Some((Closing(state), Kind::Edhoc3.message(message.as_slice())?))
+    }
+
+    #[inline(never)]
+    fn verify(
+        &self,
+        crypto: &dyn Crypto,
+        own: &Credentials,
+        site: &str,
+        body: &[u8],
+    ) -> Option<lakers::ProcessedM2> {
+        let message = buffer(body)?;
+        let (state, ..) = Primitives::run(crypto, |it| {
+            lakers::i_parse_message_2(&self.0, it, &message)
+        })?;
+        let gateway = key_of(&state.id_cred_r)?;
+        let voucher = Signature(value_of(&state.ead_2, VOUCHER)?.try_into().ok()?);
+        if !crypto.verify(&own.anchor, &voucher_text(site, &gateway), &voucher) {
+            return None;
+        }
+        let credential = credential(&gateway)?;
+        Primitives::run(crypto, |it| {
+            lakers::i_verify_message_2(&state, it, credential, &own.secret.0)
+        })
+    }
+}
+
+impl Closing {
+    /// Takes message 4.
+    #[inline(never)]
+    pub fn finish(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<Verdict> {
+        let message = buffer(body)?;
+        let (_, item) = Primitives::run(crypto, |it| {
+            lakers::i_process_message_4(&mut self.0, it, &message)
+        })?;
+        let mut reader = Reader::new(value_of(&item, VERDICT)?);
+        Some(match reader.optional().ok()? {
+            Some(code) => Err(Refusal::from_code(code)),
+            None => Ok((Bond(reader.array().ok()?), read_keys(&mut reader).ok()?)),
+        })
+    }
+}
+
+/// A gateway that has sent message 2.
+#[derive(Debug)]
+pub struct Answering(WaitM3);
+
+/// A gateway that knows whom it is talking to.
+#[derive(Debug)]
+pub struct Deciding(lakers::ProcessedM3);
+
+impl Answering {
+    /// Takes message 1, and makes message 2.
+    #[inline(never)]
+    pub fn new(
+        crypto: &dyn Crypto,
+        (secret, key): (&SecretKey, &PublicKey),
+        voucher: &Signature,
+        ephemeral: SecretKey,
+        body: &[u8],
+    ) -> Option<(Self, Message)> {
+        let message = EdhocMessageBuffer::new_from_slice(body).ok()?;
+        let start = ResponderStart {
+            method: EDHOC_METHOD,
+            y: ephemeral.0,
+            g_y: *crypto.public_key(&ephemeral)?.x(),
+        };
+        let (state, _, extra) = Primitives::run(crypto, |it| {
+            lakers::r_process_message_1(&start, it, &message)
+        })?;
+        if extra.is_some_and(|item| item.is_critical) {
+            return None;
+        }
+        let (credential, id, voucher) =
+            (credential(key)?, connection(1)?, item(VOUCHER, &voucher.0));
+        let (state, message) = Primitives::run(crypto, |it| {
+            let transfer = CredentialTransfer::ByValue;
+            lakers::r_prepare_message_2(&state, it, credential, &secret.0, id, transfer, &voucher)
+        })?;
+        Some((Self(state), Kind::Edhoc2.message(message.as_slice())?))
+    }
+
+    /// Takes message 3, and gives the node if it holds the key that it shows.
+    #[inline(never)]
+    pub fn verify(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<(Deciding, Applicant)> {
+        let message = buffer(body)?;
+        let (mut state, ..) = Primitives::run(crypto, |it| {
+            lakers::r_parse_message_3(&mut self.0, it, &message)
+        })?;
+        let key = key_of(&state.id_cred_i)?;
+        let name = Label::from_bytes(value_of(&state.ead_3, NAME)?).ok()?;
+        let credential = credential(&key)?;
+        let (state, _) = Primitives::run(crypto, |it| {
+            lakers::r_verify_message_3(&mut state, it, credential)
+        })?;
+        Some((Deciding(state), Applicant { key, name }))
+    }
+}
+
+impl Deciding {
+    /// Makes message 4.
+    #[inline(never)]
+    pub fn conclude(self, crypto: &dyn Crypto, verdict: &Verdict) -> Option<Message> {
+        let mut bytes = [0; 1 + 16 + KEYS_LEN];
+        let mut writer = Writer::new(&mut bytes);
+        writer.optional(verdict.err().map(|refusal| refusal as u8));
+        if let Ok((bond, keys)) = verdict {
+            write_keys(keys, writer.put(&bond.0));
+        }
+        let item = item(VERDICT, writer.finish().ok()?);
+        let (_, message) =
+            Primitives::run(crypto, |it| lakers::r_prepare_message_4(&self.0, it, &item))?;
+        Kind::Edhoc4.message(message.as_slice())
+    }
+}

@@ -1,0 +1,130 @@
+//! New link keys from a [`Bond`], in one round trip. Each message has a random nonce.
+
+use dsme_lora::{Aes, Extended, LinkKeys, Short};
+use icn_dsme::bytes::{Reader, Writer};
+
+use super::{Bond, KEYS_LEN, Kind, Message, read_keys, write_keys};
+use crate::crypto::{Envelope, TAG};
+use crate::keys::random_bytes;
+
+const NONCE: usize = 12;
+
+/// A node's request. The reply is bound to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    nonce: [u8; NONCE],
+    /// What the node takes [`dsme_lora::Coordinator::challenge`] to be.
+    pub challenge: u16,
+}
+
+/// The association that a request is for, and the only one in which it is valid.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub coordinator: Extended,
+    pub epoch: u16,
+    pub short: Short,
+}
+
+impl Place {
+    fn to_bytes(self) -> [u8; 16] {
+        let Self {
+            coordinator,
+            epoch,
+            short,
+        } = self;
+        (u128::from(coordinator.0) << 32 | u128::from(epoch) << 16 | u128::from(short.0))
+            .to_be_bytes()
+    }
+}
+
+/// A bond, ready for use.
+pub struct Channel<'a> {
+    pub aes: Aes,
+    pub bond: &'a Bond,
+}
+
+impl Channel<'_> {
+    fn envelope<'a>(
+        &'a self,
+        kind: Kind,
+        random: &[u8; NONCE],
+        associated: &'a [u8],
+    ) -> Envelope<'a> {
+        let mut nonce = [kind as u8; 13];
+        nonce[1..].copy_from_slice(random);
+        Envelope {
+            aes: self.aes,
+            key: &self.bond.0,
+            nonce,
+            associated,
+        }
+    }
+
+    fn seal(
+        &self,
+        kind: Kind,
+        nonce: &[u8; NONCE],
+        associated: &[u8],
+        text: &[u8],
+    ) -> Option<Message> {
+        let mut message = kind.message(nonce)?;
+        let start = message.len();
+        message.extend_from_slice(text).ok()?;
+        message.extend_from_slice(&[0; TAG]).ok()?;
+        self.envelope(kind, nonce, associated)
+            .seal(&mut message[start..])?;
+        Some(message)
+    }
+
+    fn open<const N: usize>(
+        &self,
+        kind: Kind,
+        associated: &[u8],
+        body: &[u8],
+    ) -> Option<([u8; NONCE], [u8; N])> {
+        let (nonce, sealed) = body.split_first_chunk()?;
+        let mut sealed = Message::from_slice(sealed).ok()?;
+        let text = self.envelope(kind, nonce, associated).open(&mut sealed)?;
+        Some((*nonce, text.try_into().ok()?))
+    }
+
+    pub fn request(
+        &self,
+        place: Place,
+        challenge: u16,
+        random: &mut dyn FnMut() -> u64,
+    ) -> Option<(Request, Message)> {
+        let nonce = random_bytes(random);
+        let message = self.seal(
+            Kind::Resume,
+            &nonce,
+            &place.to_bytes(),
+            &challenge.to_be_bytes(),
+        );
+        Some((Request { nonce, challenge }, message?))
+    }
+
+    pub fn read_request(&self, place: Place, body: &[u8]) -> Option<Request> {
+        let (nonce, challenge) = self.open(Kind::Resume, &place.to_bytes(), body)?;
+        Some(Request {
+            nonce,
+            challenge: u16::from_be_bytes(challenge),
+        })
+    }
+
+    pub fn reply(
+        &self,
+        request: &Request,
+        keys: &LinkKeys,
+        random: &mut dyn FnMut() -> u64,
+    ) -> Option<Message> {
+        let mut text = [0; KEYS_LEN];
+        write_keys(keys, &mut Writer::new(&mut text));
+        self.seal(Kind::Resumed, &random_bytes(random), &request.nonce, &text)
+    }
+
+    pub fn read_reply(&self, request: &Request, body: &[u8]) -> Option<LinkKeys> {
+        let (_, text) = self.open::<KEYS_LEN>(Kind::Resumed, &request.nonce, body)?;
+        read_keys(&mut Reader::new(&text)).ok()
+    }
+}

@@ -1,0 +1,27 @@
+//! Who belongs to a site, and how that is proved: identities, certificates, the gateway's charter,
+//! the joining handshake and management commands. It holds formats and computations only.
+//!
+//! `docs/security.md` says what they promise, and `docs/protocol.md` describes every byte.
+#![no_std]
+
+#[cfg(feature = "software")]
+extern crate alloc;
+
+mod authority;
+mod certificate;
+pub mod charter;
+mod crypto;
+pub mod handshake;
+mod keys;
+pub mod manage;
+mod signing;
+#[cfg(feature = "software")]
+mod software;
+
+pub use authority::Authority;
+pub use certificate::{Certificate, Role};
+pub use crypto::{Crypto, sha256};
+pub use keys::{Credentials, Identity, KeyId, ParseError, PublicKey, SecretKey, Signature};
+pub use signing::{Locator, Presigned, Signatory, SinkKey};
+#[cfg(feature = "software")]
+pub use software::Software;

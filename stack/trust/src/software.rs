@@ -1,0 +1,56 @@
+//! [`Crypto`] for hosts. `p256` signs, since `ring` cannot do so deterministically, and `ring`
+//! verifies, since it is several times faster.
+
+use dsme_lora::{Aes, software_aes};
+use p256::ecdsa::signature::hazmat::PrehashSigner;
+use p256::elliptic_curve::sec1::ToSec1Point;
+use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+
+use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Software;
+
+fn scalar(secret: &SecretKey) -> Option<p256::SecretKey> {
+    p256::SecretKey::from_slice(&secret.0).ok()
+}
+
+fn point(key: &PublicKey) -> Option<p256::PublicKey> {
+    p256::PublicKey::from_sec1_bytes(&key.0).ok()
+}
+
+impl Crypto for Software {
+    fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
+        let point = scalar(secret)?.public_key().to_sec1_point(true);
+        point.as_bytes().try_into().ok().map(PublicKey)
+    }
+
+    fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
+        point(key)?.to_sec1_point(false).as_bytes()[1..]
+            .try_into()
+            .ok()
+    }
+
+    fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
+        let (secret, point) = (scalar(secret)?, point(&PublicKey::from_x(x, false))?);
+        let shared = p256::ecdh::diffie_hellman(secret.to_nonzero_scalar(), point.as_affine());
+        Some((*shared.raw_secret_bytes()).into())
+    }
+
+    fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
+        let key = p256::ecdsa::SigningKey::from(scalar(secret)?);
+        let signature: p256::ecdsa::Signature = key.sign_prehash(&sha256(parts)).ok()?;
+        Some(Signature(signature.to_bytes().into()))
+    }
+
+    fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
+        point(key).is_some_and(|point| {
+            let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point.to_sec1_point(false));
+            key.verify(&parts.concat(), &signature.0).is_ok()
+        })
+    }
+
+    fn aes(&self) -> Aes {
+        software_aes
+    }
+}
