@@ -6,6 +6,7 @@
 use micros::{Duration, Instant, count};
 
 use super::budget::Claim;
+use super::members::Lane;
 use super::queue::{Queued, State};
 use super::{Coordinator, CoordinatorEvent};
 use crate::cipher::{Aes, Key};
@@ -87,7 +88,6 @@ impl Coordinator<'_> {
     pub fn grant(&mut self, device: Short) -> Option<LinkKeys> {
         let member = self.members.candidate_mut(device)?;
         member.generation = member.generation.checked_add(1)?;
-        member.granted = true;
         let link = (self.keys).derive(LINK, member.address, device, member.generation);
         self.bulletin.withdraw_notice(device);
         Some(LinkKeys {
@@ -163,7 +163,7 @@ impl Coordinator<'_> {
             let lock = Lock { aes, key, sender };
             sealed.open(Some(lock), &mut FrameBytes::new()).is_some()
         };
-        let fresh = member.granted && fits(&key(member.generation));
+        let fresh = member.is_granted() && fits(&key(member.generation));
         let key = &key(if fresh {
             member.generation
         } else {
@@ -203,7 +203,7 @@ impl Coordinator<'_> {
             count(&mut self.counters.strangers);
             return false;
         };
-        if member.last_open == Some(sequence) {
+        if member.repeats.is_last(Lane::Open, sequence) {
             count(&mut self.counters.duplicates);
             return true;
         }
@@ -222,7 +222,7 @@ impl Coordinator<'_> {
             })
         });
         if let Some(member) = self.members.candidate_mut(from).filter(|_| taken) {
-            member.last_open = Some(sequence);
+            member.repeats.note(Lane::Open, sequence);
         }
         taken
     }

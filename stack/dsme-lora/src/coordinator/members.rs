@@ -9,13 +9,14 @@ use crate::schedule::Schedule;
 use crate::service::{Extended, Short};
 use crate::wire::Address;
 
-/// Times of last contact are kept in ticks of 2^26 microseconds, or 67 s.
+/// Times of last contact are kept in ticks of 2^26 microseconds, or 67 s. They wrap after 4.8 hours,
+/// which only a device with a lease can reach. At worst its quarantine then lasts longer than needed.
 const TICK_BITS: u32 = 26;
 /// A device gives its association up two hours after the last acknowledgement. This is that time
 /// on the slowest clock that can keep in sync, and two ticks for rounding.
-const QUARANTINE_TICKS: u16 = 112;
+const QUARANTINE_TICKS: u8 = 112;
 /// How long a silent device may stay associated without a lease: half an hour.
-const LEASE_TICKS: u16 = 27;
+const LEASE_TICKS: u8 = 27;
 /// Short addresses from here on have other meanings.
 const MAX_DEVICES: usize = 0xfffd;
 
@@ -32,48 +33,84 @@ enum State {
     Expelled,
 }
 
+/// The two kinds of data frame in the CAP. Open ones must not affect the others.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Data,
+    Open,
+}
+
+/// The sequence number of the last frame in each lane.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Repeats {
+    last: [u8; 2],
+    /// A bit for each lane that has had a frame.
+    known: u8,
+}
+
+impl Repeats {
+    const NONE: Self = Self {
+        last: [0; 2],
+        known: 0,
+    };
+
+    pub fn is_last(self, lane: Lane, sequence: u8) -> bool {
+        self.known & 1 << lane as u8 != 0 && self.last[lane as usize] == sequence
+    }
+
+    pub fn note(&mut self, lane: Lane, sequence: u8) {
+        self.known |= 1 << lane as u8;
+        self.last[lane as usize] = sequence;
+    }
+
+    fn forget(&mut self, lane: Lane) {
+        self.known &= !(1 << lane as u8);
+    }
+}
+
 /// One entry of a coordinator's table of devices.
 #[derive(Clone, Copy, Debug)]
 pub struct Member {
     pub(super) address: Extended,
     pub(super) lease: Lease,
     state: State,
-    /// Of its last CAP data frame.
-    pub(super) last_sequence: Option<u8>,
-    heard: u16,
+    pub(super) repeats: Repeats,
+    heard: u8,
     /// When its fair share of the downlink has paid for its frames so far.
     pub(super) share_paid: u32,
     /// Counts the link keys made for this entry, whoever had it.
     pub(super) generation: u16,
-    /// Whether the newest key waits for its first frame.
-    pub(super) granted: bool,
     /// The generation of the key in use, and the counter of the last frame under it.
     pub(super) session: u16,
     pub(super) counter: u32,
-    /// The sequence number of the last open data frame.
-    pub(super) last_open: Option<u8>,
 }
+
+// A gateway's RAM has room for 1,024 of these, and one more byte would be padded to eight.
+const _: () = assert!(size_of::<Member>() <= 32);
 
 impl Member {
     pub const EMPTY: Self = Self {
         address: Extended(0),
         lease: Lease::NONE,
         state: State::Free,
-        last_sequence: None,
+        repeats: Repeats::NONE,
         heard: 0,
         share_paid: 0,
         generation: 0,
-        granted: false,
         session: 0,
         counter: 0,
-        last_open: None,
     };
 
     pub(super) fn is_associated(&self) -> bool {
         matches!(self.state, State::Associated | State::Leased)
     }
 
-    fn silence(&self, time: Duration) -> u16 {
+    /// Whether the newest key waits for its first frame.
+    pub(super) fn is_granted(&self) -> bool {
+        self.generation != self.session
+    }
+
+    fn silence(&self, time: Duration) -> u8 {
         tick(time).wrapping_sub(self.heard)
     }
 
@@ -87,8 +124,8 @@ impl Member {
     }
 }
 
-fn tick(time: Duration) -> u16 {
-    (time.as_micros() >> TICK_BITS) as u16
+fn tick(time: Duration) -> u8 {
+    (time.as_micros() >> TICK_BITS) as u8
 }
 
 /// Short address n is entry n - 1. When the table is full, association is refused.
@@ -185,15 +222,17 @@ impl<'a> Members<'a> {
             member.hear(time);
             self.watching = true;
         }
-        self.table[usize::from(short.0 - 1)].last_open = None;
+        self.table[usize::from(short.0 - 1)]
+            .repeats
+            .forget(Lane::Open);
         Some(short)
     }
 
     /// Starts an association, under the newest key. `short` is from this table.
     pub fn promote(&mut self, short: Short, time: Duration) {
         let member = &mut self.table[usize::from(short.0 - 1)];
-        (member.state, member.last_sequence) = (State::Associated, None);
-        (member.session, member.granted) = (member.generation, false);
+        (member.state, member.session) = (State::Associated, member.generation);
+        member.repeats.forget(Lane::Data);
         member.hear(time);
         self.watching = true;
     }
@@ -227,6 +266,7 @@ impl<'a> Members<'a> {
         self.allocator.release(&mut member.lease, Direction::Down);
         *member = Member {
             generation: member.generation,
+            session: member.generation,
             ..Member::EMPTY
         };
     }

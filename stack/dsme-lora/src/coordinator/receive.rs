@@ -2,6 +2,7 @@
 
 use micros::{Instant, count};
 
+use super::members::Lane;
 use super::queue::{Queued, State};
 use super::{Coordinator, CoordinatorEvent, Receipt};
 use crate::agenda::Heard;
@@ -134,13 +135,15 @@ impl Coordinator<'_> {
         payload: &[u8],
         quality: Quality,
     ) -> bool {
-        if (self.members.get(from)).is_some_and(|member| member.last_sequence == Some(sequence)) {
+        if (self.members.get(from))
+            .is_some_and(|member| member.repeats.is_last(Lane::Data, sequence))
+        {
             count(&mut self.counters.duplicates);
             return true;
         }
         let delivered = self.deliver(from, payload, Access::Cap, quality, None);
         if let Some(member) = self.members.get_mut(from).filter(|_| delivered) {
-            member.last_sequence = Some(sequence);
+            member.repeats.note(Lane::Data, sequence);
         }
         delivered
     }
