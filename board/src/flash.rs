@@ -13,8 +13,12 @@ use crate::{clock, radio};
 
 const SETTINGS_START: u32 = 0xF_C000;
 const SETTINGS_PAGES: u32 = 4;
-/// Keys will lie between this and the settings.
-const LOG_END: u32 = 0xF_8000;
+const KEYS_START: u32 = 0xF_8000;
+const KEYS_PAGES: u32 = 4;
+const LOG_END: u32 = KEYS_START;
+/// A log's first pages, up to this many, end at `LOG_END`. Further ones lie below them, so that a
+/// log can grow from one release to the next without moving what it holds.
+const LOG_TOP_PAGES: u32 = 160;
 /// The end of the image, as in `memory.x`.
 pub(crate) const IMAGE_END: u32 = 0x4_0000;
 
@@ -39,10 +43,12 @@ pub enum Progress {
     Blocked,
 }
 
-/// Consecutive pages of flash, for use in thread mode.
+/// Pages of flash, for use in thread mode.
 pub struct Region {
     start: u32,
     pages: u32,
+    /// How many of its last pages lie before its first.
+    wrapped: u32,
     /// The page being erased, and for how many milliseconds it has been.
     erasing: (u32, u32),
 }
@@ -53,6 +59,7 @@ impl Region {
         Self {
             start,
             pages,
+            wrapped: 0,
             erasing: (0, 0),
         }
     }
@@ -61,8 +68,15 @@ impl Region {
         Self::new(SETTINGS_START, SETTINGS_PAGES)
     }
 
+    pub(crate) const fn keys() -> Self {
+        Self::new(KEYS_START, KEYS_PAGES)
+    }
+
     pub(crate) const fn log(pages: u32) -> Self {
-        Self::new(LOG_END - pages * PAGE_SIZE, pages)
+        Self {
+            wrapped: pages.saturating_sub(LOG_TOP_PAGES),
+            ..Self::new(LOG_END - pages * PAGE_SIZE, pages)
+        }
     }
 
     /// Does as much of `op` as the radio has time for. A write delays interrupts by only one
@@ -125,9 +139,10 @@ impl Region {
     }
 
     fn address(&self, offset: u32, length: usize) -> *mut u8 {
-        let room = (self.pages * PAGE_SIZE).checked_sub(offset);
-        assert!(room.is_some_and(|room| length <= room as usize));
-        ptr::with_exposed_provenance_mut((self.start + offset) as usize)
+        let size = self.pages * PAGE_SIZE;
+        let place = (offset + self.wrapped * PAGE_SIZE) % size;
+        assert!(offset <= size && length <= (size - offset.max(place)) as usize);
+        ptr::with_exposed_provenance_mut((self.start + place) as usize)
     }
 }
 

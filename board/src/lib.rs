@@ -7,9 +7,10 @@
 mod bell;
 mod builtins;
 pub mod clock;
+mod crypto;
 mod dk;
 pub mod flash;
-
+mod keys;
 pub mod radio;
 mod random;
 mod reset;
@@ -20,19 +21,21 @@ mod spi;
 mod stack;
 mod watchdog;
 
-use dsme_lora::Extended;
 use embassy_futures::select::select;
 use embassy_futures::yield_now;
 use embassy_nrf::gpio::{Level, Output, OutputDrive};
 use embassy_nrf::interrupt::{self, InterruptExt, Priority};
 use embassy_nrf::peripherals::{SPI2, UARTE0};
 use embassy_nrf::{buffered_uarte, pac, spim};
+use lora_icn_console::key::KeyError;
 use micros::Instant;
 
+pub use crypto::Engine;
+pub use keys::Keys;
 pub use random::Random;
 pub use reset::{crash_with_location, crash_with_trace, reboot};
 pub use sensors::Sensors;
-pub use shell::{Identity, Reboot, Shell};
+pub use shell::{Nameplate, Reboot, Shell};
 
 use flash::{Progress, Region};
 use radio::Radio;
@@ -48,7 +51,8 @@ embassy_nrf::bind_interrupts!(struct Irqs {
 });
 
 pub struct Board {
-    pub identity: Identity,
+    pub nameplate: Nameplate,
+    pub keys: Result<Keys, KeyError>,
     pub radio: Radio,
     pub serial: Serial,
     pub sensors: Sensors,
@@ -59,7 +63,7 @@ pub struct Board {
 }
 
 impl Board {
-    /// Starts the clocks and the watchdog. Call it once.
+    /// Starts the clocks and the watchdog, and loads or makes the key. Call it once.
     #[inline(never)]
     pub fn new<const LOG_PAGES: u32>() -> Self {
         let (reset_cause, crash) = reset::take_cause();
@@ -79,12 +83,19 @@ impl Board {
 
         let pins = dk::take_pins!(chip);
         let id_word = |index| u64::from(pac::FICR.deviceid(index).read());
+        let mut random = Random::new(chip.RNG);
+        let keys = Keys::load(&mut random);
         Self {
-            identity: Identity {
+            nameplate: Nameplate {
                 chip_id: id_word(1) << 32 | id_word(0),
                 reset_cause,
                 crash,
+                key: keys
+                    .as_ref()
+                    .map(|keys| keys.public)
+                    .map_err(|error| *error),
             },
+            keys,
             radio: Radio::new(chip.SPI2, pins.radio),
             serial: Serial {
                 uarte: chip.UARTE0,
@@ -99,17 +110,10 @@ impl Board {
                 thermometer: chip.TEMP,
                 converter: chip.SAADC,
             },
-            random: Random::new(chip.RNG),
+            random,
             led: Led(Output::new(pins.led, Level::High, OutputDrive::Standard)),
             log: const { Region::log(LOG_PAGES) },
         }
-    }
-}
-
-impl Identity {
-    /// The chip's random id as an EUI-64: individual and locally administered.
-    pub fn address(&self) -> Extended {
-        Extended(self.chip_id & !(0b01 << 56) | 0b10 << 56)
     }
 }
 

@@ -4,9 +4,11 @@ use core::mem::MaybeUninit;
 
 use embassy_futures::yield_now;
 use icn_dsme::ResetCause;
+use lora_icn_console::key::KeyError;
 use lora_icn_console::store::{self, Saving, StoreError, Stored};
 use lora_icn_console::{Action, Board, Line, PROMPT, Report, Settings, execute};
 use micros::Duration;
+use trust::PublicKey;
 
 use crate::flash::{Progress, Region};
 use crate::reset::Crash;
@@ -17,10 +19,11 @@ const RETRY: Duration = Duration::from_millis(20);
 
 /// What the board is, and how it came to start.
 #[derive(Clone, Copy)]
-pub struct Identity {
+pub struct Nameplate {
     pub chip_id: u64,
     pub reset_cause: ResetCause,
     pub(crate) crash: Option<Crash>,
+    pub(crate) key: Result<PublicKey, KeyError>,
 }
 
 /// The user has asked for a reboot: send what is waiting, then call [`crate::reboot`].
@@ -28,7 +31,7 @@ pub struct Identity {
 pub struct Reboot;
 
 pub struct Shell<S> {
-    identity: Identity,
+    nameplate: Nameplate,
     flash: Region,
     stored: S,
     /// The stored settings are no longer those that the board started with.
@@ -41,16 +44,16 @@ impl<S: Settings> Shell<S> {
     #[inline(never)]
     pub fn load(
         place: &'static mut MaybeUninit<Self>,
-        identity: Identity,
+        nameplate: Nameplate,
         log: &mut Region,
     ) -> (&'static mut Self, Result<(), StoreError>) {
         let shell = place.write(Self {
-            identity,
+            nameplate,
             flash: Region::settings(),
-            stored: S::defaults(identity.chip_id),
+            stored: S::defaults(nameplate.chip_id),
             changed: false,
         });
-        let result = store::load(&shell.flash, identity.chip_id).and_then(|stored| {
+        let result = store::load(&shell.flash, nameplate.chip_id).and_then(|stored| {
             match stored {
                 Stored::Found(settings) => {
                     shell.stored = settings;
@@ -82,11 +85,11 @@ impl<S: Settings> Shell<S> {
             yield_now().await;
         }
         let board = &mut Reports {
-            identity: &self.identity,
+            nameplate: &self.nameplate,
             changed: self.changed,
             firmware,
         };
-        match execute(line, &self.stored, self.identity.chip_id, board, out) {
+        match execute(line, &self.stored, self.nameplate.chip_id, board, out) {
             Action::None => {}
             Action::Reboot => {
                 out.text("rebooting\n");
@@ -130,7 +133,7 @@ fn advance(saving: &mut Saving, flash: &mut Region) -> Progress {
 
 /// A firmware's reports, with the board's added.
 struct Reports<'a> {
-    identity: &'a Identity,
+    nameplate: &'a Nameplate,
     changed: bool,
     firmware: &'a mut dyn Board,
 }
@@ -149,7 +152,10 @@ impl Board for Reports<'_> {
         if self.changed {
             out.field("settings", "changed; `reboot` applies them");
         }
-        let (high, low) = (self.identity.chip_id >> 32, self.identity.chip_id);
+        if let Ok(key) = &self.nameplate.key {
+            out.message("identity", &key.identity());
+        }
+        let (high, low) = (self.nameplate.chip_id >> 32, self.nameplate.chip_id);
         out.key("chip")
             .digits(high as u32, 16, 8)
             .digits(low as u32, 16, 8)
@@ -159,8 +165,8 @@ impl Board for Reports<'_> {
         out.key("uptime")
             .decimal(uptime.as_secs() as u32)
             .text(" s\n");
-        out.field("reset", self.identity.reset_cause.as_str());
-        if let Some(crash) = &self.identity.crash {
+        out.field("reset", self.nameplate.reset_cause.as_str());
+        if let Some(crash) = &self.nameplate.crash {
             out.field("crash", crash.place());
         }
         let (used, reserved) = stack::usage();
@@ -181,6 +187,11 @@ impl Board for Reports<'_> {
     }
 
     fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
-        self.firmware.other(command, argument, out)
+        match (command, argument, &self.nameplate.key) {
+            ("identity", "", Ok(key)) => out.identity(key),
+            ("identity", "", Err(error)) => out.message("error", error),
+            _ => return self.firmware.other(command, argument, out),
+        }
+        true
     }
 }

@@ -1,9 +1,10 @@
-//! The boards' serial shell and stored settings. It knows nothing of the chip.
+//! The boards' serial shell, stored settings and stored key. It knows nothing of the chip.
 //!
 //! [`LineEditor`] turns keystrokes into lines, [`execute`] answers one, and [`store`] keeps the
 //! [`Settings`] in flash. Output lines end in `\n`.
 #![no_std]
 
+pub mod key;
 mod line;
 mod report;
 mod settings;

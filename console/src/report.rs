@@ -4,11 +4,9 @@ use core::fmt::{self, Arguments, Display};
 
 use dsme_lora::{Airtime, Band, Lease, Schedule};
 use micros::Duration;
+use trust::PublicKey;
 
 /// Where a reply goes.
-///
-/// `write!` works on it, but a node must keep to the other methods: formatting a single string or
-/// number links in 2 kB of `core::fmt`.
 pub struct Report<'a>(&'a mut dyn FnMut(&str));
 
 impl<'a> Report<'a> {
@@ -59,6 +57,11 @@ impl<'a> Report<'a> {
     pub fn millis(&mut self, key: &str, time: Duration) {
         let millis = u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
         self.key(key).decimal(millis).text(" ms\n");
+    }
+
+    /// The reply to `identity`, which `lora-icn site` reads.
+    pub fn identity(&mut self, key: &PublicKey) {
+        writeln!(self, "identity {}\nkey {key}", key.identity());
     }
 
     /// A group of counters, as `group.name: count`.

@@ -8,6 +8,7 @@ pub const PROMPT: &str = "> ";
 
 const HELP: &str = "\
 status         what this board is doing
+identity       its identity and public key
 settings       the stored settings
 set KEY VALUE  store one; `reboot` applies it
 defaults       store the default settings

@@ -65,6 +65,7 @@ impl GatewaySettings {
             bo,
             cap_reduction,
             spreading_factor: self.common.spreading_factor,
+            secured: self.common.profile().secured,
             ..Orders::PAPER
         };
         Schedule::new(orders)
@@ -106,6 +107,7 @@ nodes [SKIP]   the registered nodes, 25 at a time
 
 set name gw1        the gateway's own prefix is /SITE/NAME
 set site lora       as on the nodes
+set anchor none     or the site's public key; `lora-icn site` sets it
 set profile paper   or default; as on the nodes
 set sf 9            7 to 12; as on the nodes
 set schedule 3 5 5  SO MO BO, then optionally cap-reduction; or auto

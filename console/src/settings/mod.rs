@@ -6,11 +6,16 @@ mod node;
 use core::fmt;
 
 use icn_dsme::{Label, LabelError, Profile};
+use trust::PublicKey;
 
 pub use gateway::{GatewaySettings, Sink};
 pub use node::NodeSettings;
 
 use crate::Report;
+
+const BAD_ANCHOR: SettingError = SettingError::Value(
+    "none, or the site's public key: 66 hexadecimal digits that start with 02 or 03",
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,6 +67,7 @@ pub trait Settings: Clone {
 pub struct Common {
     site: Label,
     name: Label,
+    anchor: Option<PublicKey>,
     paper: bool,
     spreading_factor: u8,
 }
@@ -77,6 +83,7 @@ impl Common {
         Self {
             site: label("lora"),
             name: label(&name),
+            anchor: None,
             paper: false,
             spreading_factor: 7,
         }
@@ -88,6 +95,11 @@ impl Common {
 
     pub fn name(&self) -> &Label {
         &self.name
+    }
+
+    /// The site's public key.
+    pub fn anchor(&self) -> Option<PublicKey> {
+        self.anchor
     }
 
     pub fn profile(&self) -> Profile {
@@ -106,6 +118,8 @@ impl Common {
         match key {
             "site" => self.site = value.parse().map_err(SettingError::Label)?,
             "name" => self.name = value.parse().map_err(SettingError::Label)?,
+            "anchor" if keyword(value) == "none" => self.anchor = None,
+            "anchor" => self.anchor = Some(value.parse().or(Err(BAD_ANCHOR))?),
             "profile" => {
                 self.paper = match keyword(value).as_str() {
                     "default" => false,
@@ -127,6 +141,10 @@ impl Common {
     fn report(&self, out: &mut Report) {
         out.field("site", &self.site);
         out.field("name", &self.name);
+        match &self.anchor {
+            Some(key) => out.message("anchor", key),
+            None => out.field("anchor", "none"),
+        }
         out.field("profile", if self.paper { "paper" } else { "default" });
         out.number("sf", self.spreading_factor.into());
     }

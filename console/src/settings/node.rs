@@ -44,6 +44,7 @@ impl Settings for NodeSettings {
     const HELP: &'static str = "
 set name n1         readings are /SITE/NAME/temp/NUMBER
 set site lora       as on the gateway
+set anchor none     or the site's public key; `lora-icn site` sets it
 set profile paper   or default; as on the gateway
 set sf 9            7 to 12; as on the gateway
 set mode pull       or push

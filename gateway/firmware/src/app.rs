@@ -3,9 +3,11 @@
 use core::cell::RefCell;
 
 use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, ScheduleError};
+use icn_dsme::ResetCause;
 use lora_icn_board::flash::Progress;
 use lora_icn_board::radio::{self, Handle, Locked, Radio};
-use lora_icn_board::{Identity, Led, clock};
+use lora_icn_board::{Keys, Led, clock};
+use lora_icn_console::key::KeyError;
 use lora_icn_console::store::StoreError;
 use lora_icn_console::{GatewaySettings, Report, Sink};
 use lora_icn_gateway::{DOWNLINK_FRAMES, Gateway, Memory, NODES, Port as _, Settings, SetupError};
@@ -17,6 +19,7 @@ use crate::port::Port;
 
 /// Why the gateway could not start.
 pub enum Problem {
+    Key(KeyError),
     Settings(StoreError),
     Schedule(ScheduleError),
     Setup(SetupError),
@@ -32,20 +35,23 @@ pub struct Network {
 impl Network {
     pub fn start(
         settings: &GatewaySettings,
-        identity: &Identity,
+        keys: &Keys,
+        reset_cause: ResetCause,
         radio: Radio,
         port: &mut Port,
     ) -> Result<Self, Problem> {
         let config = CoordinatorConfig {
             pan: settings.pan(),
-            address: identity.address(),
+            address: keys.public.identity().address(),
             schedule: settings.schedule().map_err(Problem::Schedule)?,
             params: settings.common().profile().mac,
             epoch: port.random() as u16,
             seed: port.random(),
+            secret: (u128::from(port.random()) << 64 | u128::from(port.random())).to_le_bytes(),
+            aes: port.crypto().aes(),
         };
         Ok(Self {
-            gateway: start_gateway(settings, identity, port).map_err(Problem::Setup)?,
+            gateway: start_gateway(settings, keys, reset_cause, port).map_err(Problem::Setup)?,
             mac: radio.start(start_mac(config)),
             settings: settings.clone(),
         })
@@ -57,7 +63,8 @@ impl Network {
 #[inline(never)]
 fn start_gateway(
     stored: &GatewaySettings,
-    identity: &Identity,
+    keys: &Keys,
+    reset_cause: ResetCause,
     port: &mut Port,
 ) -> Result<&'static mut Gateway<'static>, SetupError> {
     static MEMORY: ConstStaticCell<Memory> = ConstStaticCell::new(Memory::EMPTY);
@@ -65,13 +72,14 @@ fn start_gateway(
     let common = stored.common();
     let mut settings = Settings::new(common.site().clone(), common.name().clone());
     settings.profile = common.profile();
+    settings.credentials = keys.credentials(common.anchor());
     match stored.sink() {
         Sink::Site => {}
         Sink::None => settings.sink = None,
         Sink::Named(name) => settings.sink = Some(name),
     }
     let (tables, place) = (MEMORY.take().tables(), GATEWAY.uninit());
-    Gateway::new(settings, tables, identity.reset_cause, port, clock::now())
+    Gateway::new(settings, tables, reset_cause, port, clock::now())
         .map(|gateway| place.write(gateway))
 }
 

@@ -37,11 +37,15 @@ fn start(spawner: Spawner) {
     static APP: StaticCell<RefCell<App>> = StaticCell::new();
 
     let mut board = Board::new::<{ lora_icn_gateway::FLASH_PAGES }>();
-    let (shell, loaded) = Shell::load(SHELL.uninit(), board.identity, &mut board.log);
-    let mut port = Port::new(board.log, board.random, &board.identity);
-    let network = loaded
-        .map_err(Problem::Settings)
-        .and_then(|()| Network::start(shell.settings(), &board.identity, board.radio, &mut port));
+    let (shell, loaded) = Shell::load(SHELL.uninit(), board.nameplate, &mut board.log);
+    let mut port = Port::new(board.log, board.random, board.nameplate.chip_id);
+    let network = loaded.map_err(Problem::Settings).and_then(|()| {
+        let (keys, cause) = (
+            board.keys.map_err(Problem::Key)?,
+            board.nameplate.reset_cause,
+        );
+        Network::start(shell.settings(), &keys, cause, board.radio, &mut port)
+    });
     let app = APP.init(RefCell::new(App {
         network,
         port,

@@ -3,7 +3,7 @@
 use ethos::Link;
 use journal::flash::Flash;
 use lora_icn_board::flash::Region;
-use lora_icn_board::{Identity, Random};
+use lora_icn_board::{Engine, Random};
 use lora_icn_console::Report;
 use lora_icn_gateway::Event;
 
@@ -24,11 +24,12 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(log: Region, random: Random, identity: &Identity) -> Self {
-        let [first, _, _, a, b, c, d, e] = identity.address().0.to_be_bytes();
+    pub fn new(log: Region, random: Random, chip_id: u64) -> Self {
+        let [first, _, _, a, b, c, d, e] = chip_id.to_be_bytes();
         Self {
             log,
-            link: Link::new([first, a, b, c, d, e]),
+            // An individual, locally administered address.
+            link: Link::new([first & !0b01 | 0b10, a, b, c, d, e]),
             counters: Counters::default(),
             random,
         }
@@ -50,6 +51,10 @@ impl lora_icn_gateway::Port for Port {
         self.random.next_u64()
     }
 
+    fn crypto(&self) -> &dyn trust::Crypto {
+        &Engine
+    }
+
     fn send(&mut self, packet: &[u8]) -> bool {
         self.link.packet(packet).is_ok_and(outbox::frame)
     }
@@ -61,6 +66,7 @@ impl lora_icn_gateway::Port for Port {
             Event::Registered { node } => writeln!(out, "{node} registered"),
             Event::Refused { node, reason } => writeln!(out, "{node} refused: {reason}"),
             Event::Expired { node } => writeln!(out, "{node} is gone"),
+            Event::Chartered => writeln!(out, "a new charter is in force"),
             _ => {}
         }
     }

@@ -19,6 +19,7 @@ impl Reports {
         let App { network, port, .. } = &mut *self.0.borrow_mut();
         match network {
             Ok(network) => report(network, port, out),
+            Err(Problem::Key(error)) => out.message("stopped", error),
             Err(Problem::Settings(error)) => out.message("stopped", error),
             Err(Problem::Schedule(error)) => out.message("stopped", error),
             Err(Problem::Setup(error)) => out.message("stopped", error),
@@ -75,11 +76,13 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     writeln!(out, "prefix: /{}/{}", common.site(), common.name());
     let state = match status.is_full {
         _ if radio::failure().is_some() => "no radio",
+        _ if status.needs_charter => "needs a charter; run `lora-icn site sync`",
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",
     };
     out.field("state", state);
     out.number("nodes", status.nodes);
+    out.number("waiting", status.waiting);
     out.number("backlog", status.backlog);
     match status.utc {
         Some(micros) => out.message("unix_time", &(micros / 1_000_000)),

@@ -4,10 +4,12 @@ use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
 use dsme_lora::{Device, DeviceConfig};
+use icn_dsme::ResetCause;
 use lora_icn_board::flash::Progress;
 use lora_icn_board::radio::{self, Handle, Locked, Radio};
-use lora_icn_board::{Identity, Led, clock};
+use lora_icn_board::{Keys, Led, clock};
 use lora_icn_console::NodeSettings;
+use lora_icn_console::key::KeyError;
 use lora_icn_console::store::StoreError;
 use lora_icn_node::{Node, Port as _, Settings, SetupError, Stream};
 use micros::{Duration, Instant};
@@ -21,6 +23,7 @@ const LED_TIME: Duration = Duration::from_secs(600);
 
 /// Why the node could not start.
 pub enum Problem {
+    Key(KeyError),
     Settings(StoreError),
     Setup(SetupError),
 }
@@ -35,14 +38,15 @@ pub struct Network {
 impl Network {
     pub fn start(
         settings: &NodeSettings,
-        identity: &Identity,
+        keys: &Keys,
+        reset_cause: ResetCause,
         radio: Radio,
         port: &mut Port,
     ) -> Result<Self, Problem> {
-        let node = start_node(settings, identity, port).map_err(Problem::Setup)?;
+        let node = start_node(settings, keys, reset_cause, port).map_err(Problem::Setup)?;
         Ok(Self {
             node,
-            mac: radio.start(start_mac(settings, identity, port)),
+            mac: radio.start(start_mac(settings, keys, port)),
             settings: settings.clone(),
         })
     }
@@ -53,7 +57,8 @@ impl Network {
 #[inline(never)]
 fn start_node(
     stored: &NodeSettings,
-    identity: &Identity,
+    keys: &Keys,
+    reset_cause: ResetCause,
     port: &mut Port,
 ) -> Result<&'static mut Node, SetupError> {
     static NODE: StaticCell<Result<Node, SetupError>> = StaticCell::new();
@@ -62,24 +67,24 @@ fn start_node(
     let stream = Stream::new(name, stored.mode(), stored.interval(), VALUE_SIZE);
     let mut settings = Settings::new(common.site().clone(), common.name().clone());
     settings.profile = common.profile();
+    settings.credentials = keys.credentials(common.anchor());
     settings.max_delay = stored.max_delay();
     settings.streams.push(stream).or(Err(SetupError::Streams))?;
-    let node = NODE.init_with(|| Node::new(settings, identity.reset_cause, port, clock::now()));
+    let node = NODE.init_with(|| Node::new(settings, reset_cause, port, clock::now()));
     node.as_mut().map_err(|error| *error)
 }
 
 #[inline(never)]
-fn start_mac(
-    stored: &NodeSettings,
-    identity: &Identity,
-    port: &mut Port,
-) -> &'static Locked<Device> {
+fn start_mac(stored: &NodeSettings, keys: &Keys, port: &mut Port) -> &'static Locked<Device> {
     static MAC: StaticCell<Locked<Device>> = StaticCell::new();
+    let profile = stored.common().profile();
     let config = DeviceConfig {
-        address: identity.address(),
+        address: keys.public.identity().address(),
         spreading_factor: stored.common().spreading_factor(),
-        params: stored.common().profile().mac,
+        params: profile.mac,
         seed: port.random(),
+        secured: profile.secured,
+        aes: port.crypto().aes(),
     };
     MAC.init_with(|| Locked::new(Device::new(config, clock::now())))
 }

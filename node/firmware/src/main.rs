@@ -37,11 +37,15 @@ fn start(spawner: Spawner) {
     static APP: StaticCell<RefCell<App>> = StaticCell::new();
 
     let mut board = Board::new::<{ lora_icn_node::FLASH_PAGES }>();
-    let (shell, loaded) = Shell::load(SHELL.uninit(), board.identity, &mut board.log);
+    let (shell, loaded) = Shell::load(SHELL.uninit(), board.nameplate, &mut board.log);
     let port = PORT.init(Port::new(board.log, board.sensors, board.random));
-    let network = loaded
-        .map_err(Problem::Settings)
-        .and_then(|()| Network::start(shell.settings(), &board.identity, board.radio, port));
+    let network = loaded.map_err(Problem::Settings).and_then(|()| {
+        let (keys, cause) = (
+            board.keys.map_err(Problem::Key)?,
+            board.nameplate.reset_cause,
+        );
+        Network::start(shell.settings(), &keys, cause, board.radio, port)
+    });
     let app = APP.init(RefCell::new(App::new(network, port, board.led)));
     let console = console::run(board.serial, shell, Reports(app));
     if let (Ok(core), Ok(console)) = (app::run(app), console) {

@@ -3,7 +3,7 @@
 use icn_dsme::{Format, Kind};
 use journal::flash::Flash;
 use lora_icn_board::flash::Region;
-use lora_icn_board::{Random, Sensors};
+use lora_icn_board::{Engine, Random, Sensors};
 use lora_icn_node::{Event, Sensor, SensorError};
 
 use crate::console::NEWS;
@@ -64,6 +64,10 @@ impl lora_icn_node::Port for Port {
 
     fn random(&mut self) -> u64 {
         self.random.next_u64()
+    }
+
+    fn crypto(&self) -> &dyn trust::Crypto {
+        &Engine
     }
 
     fn event(&mut self, event: Event<'_>) {

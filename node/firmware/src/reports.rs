@@ -19,6 +19,7 @@ impl Reports {
     fn of_network(&self, out: &mut Report, report: fn(&mut Network, &mut Report)) {
         match &mut self.0.borrow_mut().network {
             Ok(network) => report(network, out),
+            Err(Problem::Key(error)) => out.message("stopped", error),
             Err(Problem::Settings(error)) => out.message("stopped", error),
             Err(Problem::Setup(error)) => out.message("stopped", error),
         }
@@ -67,6 +68,12 @@ fn status(network: &mut Network, out: &mut Report) {
     out.field("state", state);
     if let Some(refusal) = &status.refusal {
         out.message("refused", refusal);
+    }
+    if !status.registered && network.node.counters().false_gateways > 0 {
+        out.field(
+            "distrusted",
+            "a gateway without this site's certificate; compare `site` and `anchor`",
+        );
     }
     if let Some([next, ..]) = status.next {
         out.number("next_reading", next);

@@ -1,0 +1,113 @@
+//! P-256 from `p256-cm4`, and AES from the chip's ECB peripheral.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use dsme_lora::{Aes, Key};
+use embassy_nrf::pac::ECB;
+use rfc6979::KGenerator;
+use rfc6979::bigint::U256;
+use sha2::Sha256;
+use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
+
+/// The order of P-256's group (FIPS 186-4, D.1.2.3).
+const ORDER: U256 =
+    U256::from_be_hex("ffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551");
+
+/// A number as `p256-cm4` takes it: the least significant word first.
+type Words = [u32; 8];
+
+/// The board's [`Crypto`].
+pub struct Engine;
+
+fn words(big_endian: &[u8]) -> Words {
+    let chunks = big_endian.as_chunks().0;
+    core::array::from_fn(|at| u32::from_be_bytes(chunks[7 - at]))
+}
+
+fn join(first: &Words, second: &Words) -> [u8; 64] {
+    let mut bytes = [0; 64];
+    for (chunk, word) in bytes.rchunks_mut(4).zip(second.iter().chain(first)) {
+        chunk.copy_from_slice(&word.to_be_bytes());
+    }
+    bytes
+}
+
+fn scalar(secret: &SecretKey) -> Option<Words> {
+    Some(words(&secret.0)).filter(p256_cm4::check_range_n)
+}
+
+fn point(key: &PublicKey) -> Option<(Words, Words)> {
+    let (mut x, mut y) = Default::default();
+    p256_cm4::octet_string_to_point(&mut x, &mut y, &key.0).then_some((x, y))
+}
+
+/// The nonce of RFC 6979. Not inlined, so that its hashes leave the stack before the curve's work.
+#[inline(never)]
+fn nonce(secret: &SecretKey, hash: &[u8; 32]) -> Words {
+    let mut nonce = [0; 32];
+    KGenerator::<Sha256, U256>::new(&secret.0, hash, &[], &ORDER).fill_next_k(&mut nonce);
+    words(&nonce)
+}
+
+// None of these is inlined: their tables would stay on the callers' stacks, and the emulator times
+// them by their symbols.
+impl Crypto for Engine {
+    #[inline(never)]
+    fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
+        let (mut x, mut y) = Default::default();
+        p256_cm4::keygen(&mut x, &mut y, &words(&secret.0)).then(|| {
+            let mut key = [0; _];
+            p256_cm4::point_to_octet_string_compressed(&mut key, &x, &y);
+            PublicKey(key)
+        })
+    }
+
+    #[inline(never)]
+    fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
+        point(key).map(|(x, y)| join(&x, &y))
+    }
+
+    #[inline(never)]
+    fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
+        let (x, y) = point(&PublicKey::from_x(x, false))?;
+        let mut shared = [0; _];
+        p256_cm4::ecdh_calc_shared_secret(&mut shared, &scalar(secret)?, &x, &y).then_some(shared)
+    }
+
+    #[inline(never)]
+    fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
+        let (key, hash) = (scalar(secret)?, sha256(parts));
+        let (mut r, mut s) = Default::default();
+        p256_cm4::sign(&mut r, &mut s, &hash, &key, &nonce(secret, &hash))
+            .then(|| Signature(join(&r, &s)))
+    }
+
+    #[inline(never)]
+    fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
+        let (r, s) = signature.0.split_at(32);
+        point(key)
+            .is_some_and(|(x, y)| p256_cm4::verify(&x, &y, &sha256(parts), &words(r), &words(s)))
+    }
+
+    fn aes(&self) -> Aes {
+        encrypt_block
+    }
+}
+
+/// The radio task and thread mode share the peripheral, so interrupts wait for the block's 7 us.
+fn encrypt_block(key: &Key, block: &mut [u8; 16]) {
+    // Key, cleartext and ciphertext.
+    let mut data = [*key, *block, [0; 16]];
+    let address = data.as_mut_ptr().expose_provenance();
+    cortex_m::interrupt::free(|_| {
+        ECB.ecbdataptr().write_value(address as u32);
+        ECB.events_endecb().write_value(0);
+        compiler_fence(Ordering::SeqCst);
+        ECB.tasks_startecb().write_value(1);
+        // Only the chip's own radio, which is never used, can abort it.
+        while ECB.events_endecb().read() == 0 {}
+        compiler_fence(Ordering::SeqCst);
+    });
+    // SAFETY: it is a local value. The read is volatile because DMA has written it.
+    *block = unsafe { (&raw const data[2]).read_volatile() };
+}
