@@ -113,6 +113,7 @@ impl Exchange {
 pub struct Sink {
     prefix: NameBuf,
     key: Option<SinkKey>,
+    takes_unsigned: bool,
     verifier: Verifier,
     random: Rand32,
     exchanges: Agenda<Exchange>,
@@ -130,6 +131,7 @@ impl Sink {
         Self {
             prefix,
             key,
+            takes_unsigned: false,
             verifier: Verifier::new(trust, seed),
             random: Rand32::new(seed),
             exchanges: Agenda::new(),
@@ -139,6 +141,13 @@ impl Sink {
             deliveries: VecDeque::new(),
             counters: SinkCounters::default(),
         }
+    }
+
+    /// Also serves gateways whose profile is not secured. Anybody can then have a reading
+    /// acknowledged, so this is only for a key that is no secret.
+    pub fn with_unsigned_triggers(mut self) -> Self {
+        self.takes_unsigned = true;
+        self
     }
 
     /// Takes a packet. Gateways that ask for the time are told `utc`, in microseconds since 1970.
@@ -220,7 +229,10 @@ impl Sink {
             return count(&mut self.counters.unsolicited);
         };
         // Or a stranger could have the sink acknowledge, under a gateway's prefix, another reading.
-        let is_signed = |key: &SinkKey| interest.signature().is_some_and(|it| key.has_signed(&it));
+        let is_signed = |key: &SinkKey| match interest.signature() {
+            Some(signature) => key.has_signed(&signature),
+            None => self.takes_unsigned,
+        };
         if !self.key.as_ref().is_none_or(is_signed) {
             return count(&mut self.counters.unauthentic);
         }

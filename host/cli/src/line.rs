@@ -9,6 +9,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::serial::{self, Port};
 
+/// The host's MAC address, locally administered: the line has only two ends.
+pub const HOST: Address = [0x02, 0, 0, 0, 0, 0x01];
+
 /// How often a hello is repeated until it is answered: the line may damage either.
 const HELLO_INTERVAL: Duration = Duration::from_secs(2);
 

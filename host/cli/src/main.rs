@@ -9,6 +9,7 @@ mod line;
 mod live;
 mod process;
 mod serial;
+mod site;
 mod upstream;
 
 use std::io::{self, ErrorKind, Write};

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use anyhow::anyhow;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,7 +16,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use crate::faces::RETRY;
-use crate::process::Transient;
+use crate::process::{Transient, bad_input};
 
 /// Reads or writes waiting in each direction. Past this, reading pauses and writing drops.
 const QUEUE: usize = 256;
@@ -104,6 +105,20 @@ impl Port {
     /// Queues all of `bytes` or, giving false, none.
     pub fn write(&self, bytes: impl Iterator<Item = u8>) -> bool {
         self.outbox.try_send(bytes.collect()).is_ok()
+    }
+}
+
+/// `otherwise` ends the advice for a port that is not there.
+pub fn cannot_open(port: &Path, error: io::Error, otherwise: &str) -> anyhow::Error {
+    let cause = format!("cannot open the serial port {}: {error}", port.display());
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("{cause}. Run `sudo usermod -aG dialout $USER` and log in again")
+        }
+        ErrorKind::ResourceBusy => anyhow!("{cause}. Close the terminal or bridge that has it"),
+        _ => bad_input(format!(
+            "{cause}. Plug the board in and look in /dev/serial/by-id for its port{otherwise}"
+        )),
     }
 }
 

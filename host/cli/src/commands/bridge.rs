@@ -1,10 +1,10 @@
 //! `lora-icn bridge`
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use ethos::ethernet::{Address, Frame, HEADER_LEN};
+use ethos::ethernet::{Frame, HEADER_LEN};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -12,13 +12,10 @@ use tun::AbstractDevice;
 
 use crate::faces::{IDLE, RETRY};
 use crate::flags::CountersFile;
-use crate::line::{Heard, Line};
-use crate::process::{Stop, bad_input};
-use crate::serial::Port;
+use crate::line::{HOST, Heard, Line};
+use crate::process::Stop;
+use crate::serial::{Port, cannot_open};
 use crate::upstream::{self, FromUpstream, Upstream};
-
-/// A locally administered MAC address: the line has only two ends.
-const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x01];
 
 /// Join a gateway board on a serial port to an NDN socket or a TAP device, and show its console
 #[derive(clap::Args)]
@@ -48,10 +45,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut stop = Stop::new()?;
-    let port =
-        Port::device(&args.port, args.wait).map_err(|error| cannot_open(&args.port, error))?;
+    let port = Port::device(&args.port, args.wait)
+        .map_err(|error| cannot_open(&args.port, error, ", or add --wait"))?;
     let counters = CountersFile::open(args.counters)?;
-    let mut line = Line::new(port, ADDRESS);
+    let mut line = Line::new(port, HOST);
     let mut network = match &args.tap {
         Some(name) => Network::Tap(open_tap(name)?),
         None => Network::Sockets(Upstream::open(&args.upstream).await?),
@@ -145,19 +142,6 @@ fn open_tap(name: &str) -> Result<tun::AsyncDevice> {
     }
     info!("passing frames to {name}");
     Ok(tap)
-}
-
-fn cannot_open(port: &Path, error: io::Error) -> anyhow::Error {
-    let cause = format!("cannot open the serial port {}: {error}", port.display());
-    match error.kind() {
-        ErrorKind::PermissionDenied => {
-            anyhow!("{cause}. Run `sudo usermod -aG dialout $USER` and log in again")
-        }
-        ErrorKind::ResourceBusy => anyhow!("{cause}. Close the terminal or bridge that has it"),
-        _ => bad_input(format!(
-            "{cause}. Plug the board in and look in /dev/serial/by-id for its port, or add --wait"
-        )),
-    }
 }
 
 fn show(text: &[u8]) {

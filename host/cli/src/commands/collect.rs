@@ -7,17 +7,20 @@ use std::path::PathBuf;
 use anyhow::Context;
 use icn_dsme::Label;
 use icn_dsme::push::{MAX_SINK, SINK};
-use lora_icn_apps::{DeliveryId, Sink};
+use lora_icn_apps::{DeliveryId, Sink, Trust};
 use lora_icn_collector::{Arrival, Broker, Collector, Error, Outcome, Receipt, Utc};
+use lora_icn_sim::SITE_KEY;
 use micros::Duration;
 use ndn::NameBuf;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
+use trust::{Authority, Software};
 
 use crate::client::Client;
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::process::{Clock, Stop, bad_input, random_seed};
+use crate::site::Trusted;
 
 /// Where `export` and `status` look unless told otherwise.
 pub const DEFAULT_DATABASE: &str = "readings.db";
@@ -31,7 +34,7 @@ const MOST_WAITING: usize = 1024;
   lora-icn collect                                  only print
   lora-icn collect --db readings.db --http          store, and serve http://127.0.0.1:8080
   lora-icn collect --db readings.db --mqtt mqtt://localhost
-  lora-icn collect --db readings.db --site farm --via tcp://barn:6363 --via tcp://field:6363
+  lora-icn collect --db readings.db --trust farm --via tcp://barn:6363 --via tcp://field:6363
 
 A gateway forgets a reading once it is acknowledged. With --db that happens after the commit;
 without, after the printing. A ~ marks a sample time that is an estimate.")]
@@ -39,7 +42,10 @@ pub struct Args {
     /// A forwarder or bridge that leads to gateways; may be repeated
     #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
     via: Vec<Uri>,
-    /// Receive what is pushed to /SITE/sink; may be repeated
+    /// Collect for the site in this folder, and refuse what it has not signed; may be repeated
+    #[arg(long, value_name = "DIR", conflicts_with = "site")]
+    trust: Vec<PathBuf>,
+    /// Without --trust: collect for this simulated or unsecured site; may be repeated
     #[arg(long, default_value = "lora")]
     site: Vec<Label>,
     /// Receive under this prefix instead, for gateways whose `sink` is set; may be repeated
@@ -95,22 +101,18 @@ pub fn database_error(error: Error) -> anyhow::Error {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = Stop::new()?;
+    let sinks = sinks(&args)?;
     let collector = start(&args).await?;
     if !Utc::now().is_set() {
         warn!("this host's clock is not set; until it is, sample times are only estimates");
     }
-    let mut prefixes = args.prefix;
-    if prefixes.is_empty() {
-        let of_site = |site: &Label| icn_dsme::name_of(&[site, SINK]);
-        prefixes = args.site.iter().map(of_site).collect::<Result<_, _>>()?;
-    }
     let mut links = JoinSet::new();
     for uri in &args.via {
-        for prefix in &prefixes {
+        for (prefix, site) in &sinks {
             let link = Link {
                 number: links.len(),
                 client: Client::connect(uri, prefix.clone()),
-                sink: Sink::new(prefix.clone(), Default::default(), None, random_seed()),
+                sink: new_sink(prefix.clone(), site.as_ref())?,
                 collector: collector.clone(),
                 print: !args.no_print,
                 json: args.json,
@@ -125,6 +127,43 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     links.shutdown().await;
     collector.stop().await?;
     ended
+}
+
+/// Each prefix to receive under, and the site that must have signed what comes there.
+fn sinks(args: &Args) -> anyhow::Result<Vec<(NameBuf, Option<Trusted>)>> {
+    let read = args.trust.iter().map(|dir| Trusted::read(dir));
+    let sites = read.collect::<Result<Vec<_>, _>>()?;
+    let of_site = |site: &Label| icn_dsme::name_of(&[site, SINK]);
+    if sites.is_empty() {
+        warn!(
+            "without --trust, readings can be forged, and only simulated gateways and those of the \
+             paper profile are served; give --trust the folder of a real site"
+        );
+    }
+    match (&args.prefix[..], &sites[..]) {
+        ([], []) => (args.site.iter().map(|site| Ok((of_site(site)?, None)))).collect(),
+        ([], _) => (sites
+            .into_iter()
+            .map(|it| Ok((of_site(it.site())?, Some(it)))))
+        .collect(),
+        (prefixes, [] | [_]) => {
+            let with_site = |prefix: &NameBuf| (prefix.clone(), sites.first().cloned());
+            Ok(prefixes.iter().map(with_site).collect())
+        }
+        _ => Err(bad_input(
+            "--prefix does not say which site is meant: give one --trust with it",
+        )),
+    }
+}
+
+fn new_sink(prefix: NameBuf, site: Option<&Trusted>) -> anyhow::Result<Sink> {
+    if let Some(site) = site {
+        let key = Some(site.sink_key()?);
+        return Ok(Sink::new(prefix, site.trust(), key, random_seed()));
+    }
+    // The sink's key does not depend on the site's name.
+    let key = Authority::new(&Software, "", &SITE_KEY).map(|site| site.sink_key());
+    Ok(Sink::new(prefix, Trust::default(), key, random_seed()).with_unsigned_triggers())
 }
 
 async fn start(args: &Args) -> anyhow::Result<Collector> {
@@ -169,8 +208,15 @@ impl Link {
         let clock = Clock::start();
         let mut waiting = Vec::new();
         let mut commit = JoinSet::new();
+        let mut has_warned = false;
         loop {
             let deadline = self.sink.poll(clock.now());
+            if self.sink.counters().unauthentic > 0 && !std::mem::replace(&mut has_warned, true) {
+                warn!(
+                    "refused a push whose signature is missing or wrong, and will only count \
+                     others; check that --trust names the gateway's site"
+                );
+            }
             while let Some(packet) = self.sink.pop_packet() {
                 self.client.send(packet);
             }

@@ -1,19 +1,22 @@
 //! `lora-icn get`
 
 use std::io::{Write, stdout};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::{Reading, Stamp};
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure};
+use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure, Trust};
 use lora_icn_collector::{Meaning, Utc};
 use micros::{Duration, Instant};
-use ndn::{Data, NackReason, NameBuf};
+use ndn::{Data, KeyLocator, NackReason, Name, NameBuf, signature_type};
 use serde_json::{Value, json};
-use tracing::info;
+use tracing::{info, warn};
+use trust::Role;
 
 use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
 use crate::flags::{duration, retransmission};
 use crate::process::{Clock, random_seed};
+use crate::site::Trusted;
 
 /// A gateway answers at once, so after this long without an answer the user is told.
 const NOTICEABLE: Duration = Duration::from_secs(5);
@@ -23,6 +26,7 @@ const NOTICEABLE: Duration = Duration::from_secs(5);
 #[command(after_help = "Examples:
   lora-icn get /lora/n1/temp/latest           the newest reading that exists
   lora-icn get /lora/n1/temp/next             a new one: a pull node samples for it
+  lora-icn get /farm/n1/temp/7 --trust farm   only if the site in the folder farm vouches for it
   lora-icn get /lora/n1/temp/7 --json --via unix:///run/nfd/nfd.sock")]
 pub struct Args {
     /// /SITE/NODE/STREAM/WHICH, where WHICH is a number, `latest` or `next`; or any NDN name
@@ -30,6 +34,9 @@ pub struct Args {
     /// The forwarder, bridge or live simulation to ask
     #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
     via: Uri,
+    /// Accept only Data whose signature leads to the key of the site in this folder
+    #[arg(long, value_name = "DIR")]
+    trust: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -77,8 +84,13 @@ struct Fetched {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let fetched = fetch(&args).await?;
+    let trusted = args.trust.as_deref().map(Trusted::read).transpose()?;
+    let trust = trusted.as_ref().map(Trusted::trust).unwrap_or_default();
+    let fetched = fetch(&args, trust).await?;
     let data = Data::parse(&fetched.data)?;
+    if trusted.is_none() {
+        warn_unpinned(&data);
+    }
     if data.content_type == ndn::content_type::NACK {
         bail!(
             "the producer of {} says that it has no such data",
@@ -89,14 +101,35 @@ pub async fn run(args: Args) -> Result<()> {
     if args.raw {
         out.write_all(data.content)?;
     } else if args.json {
-        writeln!(out, "{}", to_json(&data, &fetched)?)?;
+        writeln!(out, "{}", to_json(&data, &fetched, trusted.is_some())?)?;
     } else {
         writeln!(out, "{}  {}", data.name, to_text(&data))?;
     }
     Ok(out.flush()?)
 }
 
-async fn fetch(args: &Args) -> Result<Fetched> {
+/// The certificate of the key that signed, if it is a site's. Only such signatures are checked.
+fn signer<'a>(data: &Data<'a>) -> Option<Name<'a>> {
+    let info = data.signature().info;
+    match info
+        .key
+        .filter(|_| info.kind == signature_type::ECDSA_SHA256)?
+    {
+        KeyLocator::Name(name) => Role::parse(name).map(|_| name),
+        KeyLocator::Digest(_) => None,
+    }
+}
+
+fn warn_unpinned(data: &Data) {
+    match signer(data) {
+        Some(_) => warn!(
+            "the site's key came from the network and is not pinned; give --trust the site's folder"
+        ),
+        None => warn!("no site's key has signed this Data; --trust would refuse it"),
+    }
+}
+
+async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
     let unreachable = |cause: &dyn std::fmt::Display| {
         anyhow!(
             "cannot reach {}: {cause}. Start `lora-icn bridge`, `lora-icn sim FILE --live` or a \
@@ -115,7 +148,7 @@ async fn fetch(args: &Args) -> Result<Fetched> {
     let clock = Clock::start();
     let gives_up = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
     let mut remark_at = Instant::ZERO + NOTICEABLE;
-    let mut consumer = Consumer::new(args.options(), Default::default(), random_seed());
+    let mut consumer = Consumer::new(args.options(), trust, random_seed());
     consumer.request(clock.now(), args.name.as_name());
     let (mut waits, mut answered) = (0, false);
     loop {
@@ -172,6 +205,7 @@ async fn fetch(args: &Args) -> Result<Fetched> {
 
 fn explain(args: &Args, consumer: &Consumer, reason: Failure) -> anyhow::Error {
     let remedy = match reason {
+        Failure::Unauthentic(_) => "",
         _ if consumer.counters().damaged > 0 => {
             ". Data came, but with a wrong digest: check the producer and the links to it"
         }
@@ -203,7 +237,7 @@ fn to_text(data: &Data) -> String {
     }
 }
 
-fn to_json(data: &Data, fetched: &Fetched) -> Result<Value> {
+fn to_json(data: &Data, fetched: &Fetched, is_trusted: bool) -> Result<Value> {
     let mut json = json!({ "raw": hex::encode(data.content) });
     if let Some(reading) = Reading::from_data(data) {
         json = serde_json::to_value(Meaning::of(&reading))?;
@@ -223,6 +257,8 @@ fn to_json(data: &Data, fetched: &Fetched) -> Result<Value> {
     }
     json["name"] = data.name.to_string().into();
     json["digest_checked"] = data.has_valid_digest().into();
+    json["signer"] = json!(signer(data).map(|name| name.to_string()));
+    json["trusted"] = is_trusted.into();
     json["waits"] = fetched.waits.into();
     json["interests"] = fetched.interests.into();
     json["latency_s"] = fetched.took.as_secs_f64().into();

@@ -8,12 +8,14 @@ mod forwarder;
 mod get;
 mod replay;
 mod sim;
+mod site;
 mod status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Sim(sim::Args),
     Get(get::Args),
+    Site(site::Args),
     Bridge(bridge::Args),
     Collect(collect::Args),
     Status(status::Args),
@@ -29,6 +31,7 @@ impl Command {
         match self {
             Self::Sim(args) => sim::run(args, quiet).await,
             Self::Get(args) => get::run(args).await,
+            Self::Site(args) => site::run(args).await,
             Self::Bridge(args) => bridge::run(args).await,
             Self::Collect(args) => collect::run(args).await,
             Self::Status(args) => status::run(args),

@@ -1,0 +1,96 @@
+//! `site certify` and `site provision`: boards on a serial port.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use icn_dsme::Label;
+
+use super::{Delivery, Dir};
+use crate::site::{self, Shell, Sign};
+
+/// Make the gateway on a serial port one of the site's, and give it the list
+#[derive(clap::Args)]
+pub struct Certify {
+    /// The gateway's serial port, which no bridge may hold
+    port: PathBuf,
+    #[command(flatten)]
+    dir: Dir,
+    /// Its name; a spare takes that of the gateway it replaces [default: the name that it has]
+    #[arg(long)]
+    name: Option<Label>,
+}
+
+impl Certify {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        folder.check_current()?;
+        let mut shell = Shell::of_gateway(&self.port).await?;
+        let board = shell.examine().await?;
+        let identity = board.key.identity();
+        let known = folder.site.gateway_with(&identity).cloned();
+        let name = self.name.or(known).unwrap_or(board.name);
+        let replaced = folder.site.certify(&name, board.key)?;
+        shell.enrol(&folder.site, &name, board.key).await?;
+        folder.save()?;
+        let mut way = shell.into_way().expect("it is a gateway's shell");
+        let synced = site::sync(&mut folder, &mut way, std::slice::from_ref(&name)).await;
+        synced.context("the gateway has no list yet, so certify it again")?;
+        writeln!(
+            stdout(),
+            "certified /{}/{name} {identity}",
+            folder.site.name
+        )?;
+        if let Some(old) = replaced {
+            writeln!(
+                stdout(),
+                "it replaces {}, which must stay off",
+                old.identity()
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Make the node on a serial port one of the site's, and tell the gateways
+#[derive(clap::Args)]
+pub struct Provision {
+    /// The node's serial port
+    port: PathBuf,
+    #[command(flatten)]
+    dir: Dir,
+    /// Its readings are /SITE/NAME/...; a listed node is renamed
+    #[arg(long)]
+    name: Label,
+    /// Who signs its readings [default: as listed, or else the gateway]
+    #[arg(long, value_name = "WHO")]
+    sign: Option<Sign>,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+impl Provision {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        let mut shell = Shell::of_node(&self.port)?;
+        let key = shell.examine().await?.key;
+        let (site, name, identity) = (&mut folder.site, &self.name, key.identity());
+        let signed = site.roster.remove(&identity).is_some_and(|old| old.signs);
+        site.admit(
+            name,
+            identity,
+            Some(key),
+            self.sign.or(signed.then_some(Sign::Node)),
+        )?;
+        site.check_size()?;
+        shell.enrol(site, name, key).await?;
+        drop(shell);
+        folder.save()?;
+        self.delivery.attempt(&mut folder).await;
+        Ok(writeln!(
+            stdout(),
+            "provisioned /{}/{name} {identity}",
+            folder.site.name
+        )?)
+    }
+}

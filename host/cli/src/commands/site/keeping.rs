@@ -1,0 +1,120 @@
+//! `site init`, `site backup` and `site restore`: the folder as a whole.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use icn_dsme::Label;
+use tracing::warn;
+use trust::{SecretKey, Software};
+
+use super::Dir;
+use crate::faces::Uri;
+use crate::process::{bad_input, random_seed};
+use crate::site::{Folder, Site, read_backup, read_revocations, write_backup};
+
+/// Create a site, with a new key
+#[derive(clap::Args)]
+pub struct Init {
+    /// The folder to keep it in, which is made if need be
+    dir: PathBuf,
+    /// The first component of all the site's names
+    #[arg(long, value_name = "SITE")]
+    name: Label,
+}
+
+impl Init {
+    pub fn run(self) -> Result<()> {
+        if ["localhost", "localhop"].contains(&self.name.as_str()) {
+            return Err(bad_input(
+                "forwarders keep this name for themselves: choose another",
+            ));
+        }
+        let (secret, anchor) = SecretKey::generate(&Software, &mut random_seed);
+        Folder::create(&self.dir, Site::new(self.name.clone(), secret)?)?;
+        Ok(writeln!(
+            stdout(),
+            "created the site {} in {}\nanchor {anchor}\n\
+             its key cannot be made again: keep a copy with `lora-icn site backup`",
+            self.name,
+            self.dir.display()
+        )?)
+    }
+}
+
+/// Write the site, its secret key included, to one file
+#[derive(clap::Args)]
+pub struct Backup {
+    /// A new file, or an earlier backup of this site
+    file: PathBuf,
+    #[command(flatten)]
+    dir: Dir,
+}
+
+impl Backup {
+    pub fn run(self) -> Result<()> {
+        write_backup(&self.file, &self.dir.open()?.site)?;
+        let file = self.file.display();
+        Ok(writeln!(
+            stdout(),
+            "wrote {file}; it holds the site's key, so keep it secret"
+        )?)
+    }
+}
+
+/// Make a site's folder from a backup, and add the revocations made since
+#[derive(clap::Args)]
+#[command(
+    after_help = "No gateway can be certified from the folder until it has those revocations. \
+What is left of the site in DIR is kept, so this can be run again with another source."
+)]
+pub struct Restore {
+    /// What `backup` wrote
+    file: PathBuf,
+    #[command(flatten)]
+    dir: Dir,
+    /// Take them from a kept revoked.txt, or from the old folder; may be repeated
+    #[arg(long, value_name = "PATH")]
+    revocations: Vec<PathBuf>,
+    /// Take them, and newer nodes, from the gateways that answer here; may be repeated
+    #[arg(long, value_name = "URI")]
+    via: Vec<Uri>,
+    /// State that no node has been revoked since the backup
+    #[arg(long, conflicts_with = "revocations")]
+    no_revocations: bool,
+}
+
+impl Restore {
+    pub async fn run(self) -> Result<()> {
+        let mut backup = read_backup(&self.file)?;
+        for path in &self.revocations {
+            for identity in read_revocations(path, &backup)? {
+                backup.roster.revoke(identity);
+            }
+        }
+        let mut folder = Folder::restore(&self.dir.dir, backup)?;
+        if !self.via.is_empty()
+            && let Err(error) = super::sync(&mut folder, &self.via).await
+        {
+            warn!("{error:#}");
+        }
+        // The folder's own file came from the backup, and proves nothing.
+        let own = folder.revocations_file().canonicalize()?;
+        let is_other = |path: &PathBuf| {
+            path.canonicalize()
+                .is_ok_and(|path| path != own && Some(&*path) != own.parent())
+        };
+        folder.site.is_stale &= !(self.no_revocations || self.revocations.iter().any(is_other));
+        folder.save()?;
+        let site = &folder.site;
+        writeln!(
+            stdout(),
+            "restored the site {}: {} gateways, {} nodes, {} revoked",
+            site.name,
+            site.gateways.len(),
+            site.roster.nodes().len(),
+            site.roster.revoked().len()
+        )?;
+        folder.check_current()
+    }
+}

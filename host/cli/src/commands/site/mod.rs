@@ -1,0 +1,121 @@
+//! `lora-icn site`
+
+mod boards;
+mod keeping;
+mod nodes;
+mod show;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tracing::warn;
+
+use crate::faces::{DEFAULT_URI, Uri};
+use crate::site::{self, Folder, Way};
+
+/// Keep a site's key and its list of nodes, and bring them to its boards
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site init farm --name farm
+  lora-icn site certify /dev/ttyACM0 --dir farm --name barn
+  lora-icn site provision /dev/ttyACM1 --dir farm --name n1
+  lora-icn collect --trust farm")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Init(keeping::Init),
+    Certify(boards::Certify),
+    Provision(boards::Provision),
+    Import(nodes::Import),
+    Admit(nodes::Admit),
+    Revoke(nodes::Revoke),
+    Sync(Sync),
+    List(show::List),
+    Waiting(show::Waiting),
+    Backup(keeping::Backup),
+    Restore(keeping::Restore),
+}
+
+#[derive(clap::Args)]
+struct Dir {
+    /// The site's folder
+    #[arg(long, value_name = "DIR")]
+    dir: PathBuf,
+}
+
+impl Dir {
+    fn open(&self) -> Result<Folder> {
+        Folder::open(&self.dir)
+    }
+}
+
+#[derive(clap::Args)]
+struct Via {
+    /// A forwarder or bridge that leads to gateways; may be repeated
+    #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
+    via: Vec<Uri>,
+}
+
+/// How a change reaches the gateways.
+#[derive(clap::Args)]
+struct Delivery {
+    #[command(flatten)]
+    via: Via,
+    /// Only change the folder, and leave the gateways to a later `sync`
+    #[arg(long, conflicts_with = "via")]
+    offline: bool,
+}
+
+impl Delivery {
+    async fn deliver(&self, folder: &mut Folder) -> Result<()> {
+        match self.offline {
+            true => Ok(()),
+            false => sync(folder, &self.via.via).await,
+        }
+    }
+
+    /// For a change that does no harm by arriving late.
+    async fn attempt(&self, folder: &mut Folder) {
+        if let Err(error) = self.deliver(folder).await {
+            warn!("{error:#}. The folder has the change: run `lora-icn site sync` later");
+        }
+    }
+}
+
+/// Bring the list to the gateways, after adding what they know and the folder lacks
+#[derive(clap::Args)]
+struct Sync {
+    #[command(flatten)]
+    dir: Dir,
+    #[command(flatten)]
+    via: Via,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    match args.command {
+        Command::Init(args) => args.run(),
+        Command::Certify(args) => args.run().await,
+        Command::Provision(args) => args.run().await,
+        Command::Import(args) => args.run().await,
+        Command::Admit(args) => args.run().await,
+        Command::Revoke(args) => args.run().await,
+        Command::Sync(args) => sync(&mut args.dir.open()?, &args.via.via).await,
+        Command::List(args) => args.run(),
+        Command::Waiting(args) => args.run().await,
+        Command::Backup(args) => args.run(),
+        Command::Restore(args) => args.run().await,
+    }
+}
+
+async fn sync(folder: &mut Folder, via: &[Uri]) -> Result<()> {
+    let gateways = Vec::from_iter(folder.site.gateways.keys().cloned());
+    if gateways.is_empty() {
+        warn!("the site has no gateway yet; `lora-icn site certify` gives one the list");
+        return folder.save();
+    }
+    site::sync(folder, &mut Way::connect(via).await?, &gateways).await
+}

@@ -1,0 +1,171 @@
+//! `site import`, `site admit` and `site revoke`: changes to the list, with no board at hand.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use icn_dsme::Label;
+use tracing::warn;
+use trust::Identity;
+
+use super::{Delivery, Dir};
+use crate::process::bad_input;
+use crate::site::{Sign, Site, read_sheet};
+
+/// How many wrong rows an error shows.
+const MOST_SHOWN: usize = 20;
+
+/// List the nodes in a CSV file: all of them or, if a row is wrong, none
+#[derive(clap::Args)]
+pub struct Import {
+    /// With the columns `identity` and `name`, and optionally `sign` and `key`
+    file: PathBuf,
+    #[command(flatten)]
+    dir: Dir,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+impl Import {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        let before = folder.site.roster.clone();
+        let (mut seen, mut wrong, mut revoked) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (number, row) in read_sheet(&self.file)? {
+            let listed = row.and_then(|row| {
+                // The sheet of an earlier import must stay usable after a revocation.
+                if before.revoked().contains(&row.identity) {
+                    revoked.push((number, row.name));
+                    return Ok(());
+                }
+                let site = &mut folder.site;
+                (site.admit(&row.name, row.identity, row.key, row.sign))
+                    .map_err(|error| error.to_string())?;
+                let (first, sign) = seen.entry(row.name).or_insert((number, row.sign));
+                match *sign == row.sign {
+                    true => Ok(()),
+                    false => Err(format!("row {first} gives this node another signer")),
+                }
+            });
+            wrong.extend(
+                listed
+                    .err()
+                    .map(|cause| format!("\n  row {number}: {cause}")),
+            );
+        }
+        if !wrong.is_empty() {
+            if wrong.len() > MOST_SHOWN {
+                let more = wrong.split_off(MOST_SHOWN).len();
+                wrong.push(format!("\n  and {more} more"));
+            }
+            let (file, wrong) = (self.file.display(), wrong.concat());
+            return Err(bad_input(format!(
+                "nothing was imported from {file}:{wrong}"
+            )));
+        }
+        folder.site.check_size()?;
+        folder.save()?;
+        for (number, name) in revoked {
+            warn!("row {number} is left out: {name} has been revoked");
+        }
+        let (old, now) = (before.nodes(), folder.site.roster.nodes());
+        let new = now.len() - old.len();
+        let same = seen
+            .keys()
+            .filter(|name| old.get(*name) == now.get(*name))
+            .count();
+        let changed = seen.len() - new - same;
+        self.delivery.attempt(&mut folder).await;
+        Ok(writeln!(
+            stdout(),
+            "{new} new, {changed} changed, {same} listed already"
+        )?)
+    }
+}
+
+/// List one node, such as one that `waiting` shows
+#[derive(clap::Args)]
+pub struct Admit {
+    /// As the node's `identity` command shows it
+    identity: Identity,
+    #[command(flatten)]
+    dir: Dir,
+    /// The name that is set on the node
+    #[arg(long)]
+    name: Label,
+    /// Who signs its readings [default: as listed, or else the gateway]
+    #[arg(long, value_name = "WHO")]
+    sign: Option<Sign>,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+impl Admit {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        folder
+            .site
+            .admit(&self.name, self.identity, None, self.sign)?;
+        folder.site.check_size()?;
+        folder.save()?;
+        self.delivery.attempt(&mut folder).await;
+        Ok(writeln!(
+            stdout(),
+            "listed /{}/{} {}",
+            folder.site.name,
+            self.name,
+            self.identity
+        )?)
+    }
+}
+
+/// Shut a node out for good
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// Its name or its identity
+    node: String,
+    #[command(flatten)]
+    dir: Dir,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+impl Revoke {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        let identity = find(&folder.site, &self.node)?;
+        let roster = &mut folder.site.roster;
+        if roster.name_of(&identity).is_none() && !roster.revoked().contains(&identity) {
+            warn!("no listed node has this identity; it is revoked all the same");
+        }
+        roster.revoke(identity);
+        folder.save()?;
+        // A closed pipe must not keep the revocation from the gateways.
+        let _ = writeln!(
+            stdout(),
+            "revoked {identity}\nkeep a copy of {} beside your backup: a spare gateway needs it",
+            folder.revocations_file().display()
+        );
+        let delivered = self.delivery.deliver(&mut folder).await;
+        delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
+    }
+}
+
+fn find(site: &Site, text: &str) -> Result<Identity> {
+    let name = text.parse::<Label>().ok();
+    let node = name.as_ref().and_then(|name| site.roster.nodes().get(name));
+    let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
+    let known = node
+        .map(|it| it.identity)
+        .or(gateway.map(|key| key.identity()));
+    match known.or(text.parse().ok()) {
+        Some(identity) if site.gateway_with(&identity).is_some() => Err(bad_input(format!(
+            "{text} is a gateway, and only nodes can be revoked: certify a spare under its name"
+        ))),
+        Some(identity) => Ok(identity),
+        None => Err(bad_input(format!(
+            "{text} is neither a listed name nor an identity: see `lora-icn site list`"
+        ))),
+    }
+}

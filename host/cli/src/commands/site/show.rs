@@ -1,0 +1,136 @@
+//! `site list` and `site waiting`
+
+use std::io::{Write, stdout};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::{Dir, Via};
+use crate::site::{self, Way};
+
+/// Show the gateways, the nodes and the revoked identities
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    dir: Dir,
+    /// Print each row as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self) -> Result<()> {
+        let folder = self.dir.open()?;
+        let site = &folder.site;
+        if let Err(error) = folder.check_current() {
+            warn!("{error}");
+        }
+        let mut rows = Vec::new();
+        for (name, key) in &site.gateways {
+            let (name, identity) = (name.as_str(), key.identity().to_string());
+            rows.push(json!({"kind": "gateway", "name": name, "identity": identity, "key": key.to_string()}));
+        }
+        for (name, node) in site.roster.nodes() {
+            rows.push(json!({
+                "kind": "node",
+                "name": name.as_str(),
+                "identity": node.identity.to_string(),
+                "key": node.key.map(|key| key.to_string()),
+                "sign": if node.signs { "node" } else { "gateway" },
+                "note": (node.signs && node.key.is_none()).then_some("waits for its key"),
+            }));
+        }
+        for identity in site.roster.revoked() {
+            rows.push(json!({"kind": "revoked", "identity": identity.to_string()}));
+        }
+        if !self.json {
+            writeln!(stdout(), "site {}, anchor {}", site.name, site.anchor())?;
+        }
+        print(
+            &rows,
+            &["kind", "name", "identity", "sign", "note"],
+            self.json,
+        )
+    }
+}
+
+/// Show the nodes that have asked a gateway to join, and that it does not list
+#[derive(clap::Args)]
+pub struct Waiting {
+    #[command(flatten)]
+    dir: Dir,
+    #[command(flatten)]
+    via: Via,
+    /// Print each row as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Waiting {
+    pub async fn run(self) -> Result<()> {
+        let site = self.dir.open()?.site;
+        if site.gateways.is_empty() {
+            bail!("the site has no gateway yet: run `lora-icn site certify`");
+        }
+        let mut way = Way::connect(&self.via.via).await?;
+        let (mut rows, mut failures) = (Vec::new(), Vec::new());
+        for gateway in site.gateways.keys() {
+            let applicants = site::waiting(&site, &mut way, gateway).await;
+            let failed = |error| failures.push(format!("{gateway}: {error}"));
+            for applicant in applicants.map_err(failed).unwrap_or_default() {
+                let identity = applicant.key.identity();
+                let note = match site.roster.name_of(&identity) {
+                    Some(name) => Some(format!("listed as {name}: run `sync`")),
+                    None if site.roster.revoked().contains(&identity) => Some("revoked".into()),
+                    None => None,
+                };
+                rows.push(json!({
+                    "gateway": gateway.as_str(),
+                    "name": applicant.name.as_str(),
+                    "identity": identity.to_string(),
+                    "key": applicant.key.to_string(),
+                    "note": note,
+                }));
+            }
+        }
+        print(&rows, &["gateway", "name", "identity", "note"], self.json)?;
+        if !failures.is_empty() {
+            bail!("{}", failures.join("; "));
+        } else if rows.is_empty() {
+            info!("no node is waiting");
+        }
+        Ok(())
+    }
+}
+
+fn print(rows: &[Value], columns: &[&str], json: bool) -> Result<()> {
+    let mut out = stdout().lock();
+    if json || rows.is_empty() {
+        return Ok(rows.iter().try_for_each(|row| writeln!(out, "{row}"))?);
+    }
+    let mut table = vec![columns.to_vec()];
+    for row in rows {
+        table.push(Vec::from_iter(
+            columns
+                .iter()
+                .map(|key| row[key].as_str().unwrap_or_default()),
+        ));
+    }
+    let width = |at: usize| {
+        table
+            .iter()
+            .map(|row| row[at].len())
+            .max()
+            .unwrap_or_default()
+    };
+    let widths = Vec::from_iter((0..columns.len()).map(width));
+    for row in &table {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        writeln!(out, "{}", String::from_iter(cells).trim_end())?;
+    }
+    Ok(())
+}

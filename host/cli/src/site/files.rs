@@ -1,0 +1,97 @@
+//! Versioned TOML files that only their owner can read, and that are replaced whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::process::bad_input;
+
+pub const VERSION: u32 = 1;
+
+/// Many times the longest list that a gateway holds.
+const MAX_BYTES: u64 = 4 << 20;
+
+/// A file as text, in the encoding that its byte order mark gives, or else UTF-8.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let name = path.display();
+    match read {
+        Err(error) => Err(bad_input(format!("cannot read {name}: {error}"))),
+        Ok(len) if len as u64 > MAX_BYTES => Err(bad_input(format!(
+            "{name} is larger than {} MiB: is it the right file?",
+            MAX_BYTES >> 20
+        ))),
+        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+    }
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let (text, name) = (read_text(path)?, path.display());
+    // The error's own text would quote the line, which may hold a secret.
+    let damaged = |error: toml::de::Error| {
+        let before = text
+            .as_bytes()
+            .iter()
+            .take(error.span().map_or(0, |span| span.start));
+        bad_input(format!(
+            "{name} is damaged, or another kind of file: line {}: {}",
+            1 + before.filter(|&&byte| byte == b'\n').count(),
+            error.message()
+        ))
+    };
+    match toml::from_str::<Versioned>(&text).map_err(damaged)?.version {
+        VERSION => toml::from_str(&text).map_err(damaged),
+        other => Err(bad_input(format!(
+            "{name} has version {other}, and this release reads version {VERSION}: update lora-icn"
+        ))),
+    }
+}
+
+/// `comment` is the file's first line.
+pub fn write(path: &Path, comment: &str, value: &impl Serialize) -> Result<()> {
+    write_text(path, &format!("# {comment}\n{}", toml::to_string(value)?))
+}
+
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    replace(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let parent = path.parent().filter(|parent| *parent != Path::new(""));
+    let parent = parent.unwrap_or(Path::new("."));
+    // It is made with mode 0600.
+    let mut file = tempfile::NamedTempFile::new_in(parent)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(parent)?.sync_all()
+}
+
+/// A value that is stored as it is shown.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Text<T>(pub T);
+
+impl<T: std::fmt::Display> Serialize for Text<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de, T: std::str::FromStr<Err: std::fmt::Display>> Deserialize<'de> for Text<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parsed = String::deserialize(deserializer)?.parse();
+        parsed.map(Self).map_err(serde::de::Error::custom)
+    }
+}

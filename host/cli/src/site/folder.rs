@@ -1,0 +1,181 @@
+//! A site's folder, which one command at a time may open.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use lora_icn_apps::Roster;
+use lora_icn_collector::Utc;
+use serde::{Deserialize, Serialize};
+use trust::SecretKey;
+
+use super::files::{self, VERSION};
+use super::list::List;
+use super::{Site, Trusted, read_revocations, revocations};
+use crate::process::bad_input;
+
+const KEY: &str = "site.key";
+const LIST: &str = "site.toml";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyFile {
+    version: u32,
+    #[serde(with = "hex")]
+    secret: [u8; 32],
+}
+
+pub struct Folder {
+    dir: PathBuf,
+    pub site: Site,
+    /// The list as it was last saved, for the names of nodes that have been revoked since.
+    saved: Roster,
+    _lock: File,
+}
+
+impl Folder {
+    /// Starts a site in a folder that holds none.
+    pub fn create(dir: &Path, site: Site) -> Result<Self> {
+        let lock = make_and_lock(dir)?;
+        if dir.join(KEY).exists() || dir.join(LIST).exists() {
+            return Err(bad_input(format!(
+                "{} holds a site already: give another folder",
+                dir.display()
+            )));
+        }
+        Self::fill(dir, site, lock)
+    }
+
+    pub fn open(dir: &Path) -> Result<Self> {
+        if !dir.join(KEY).exists() {
+            return Err(bad_input(format!(
+                "{} holds no {KEY}: give the folder that `lora-icn site init` made, or run \
+                 `lora-icn site restore`",
+                dir.display()
+            )));
+        }
+        let lock = lock(dir)?;
+        let mut site = files::read::<List>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
+        for identity in read_revocations(dir, &site)? {
+            site.roster.revoke(identity);
+        }
+        Ok(Self::new(dir, site, lock))
+    }
+
+    /// Puts a backup into a folder. Whatever is left there of the same site is kept, and is taken
+    /// to be newer.
+    pub fn restore(dir: &Path, mut backup: Site) -> Result<Self> {
+        let lock = make_and_lock(dir)?;
+        if dir.join(KEY).exists() && read_key(dir)? != backup.secret {
+            return Err(bad_input(format!(
+                "{} holds another site: give --dir another folder",
+                dir.display()
+            )));
+        }
+        let has_revocations = dir.join(revocations::FILE).exists();
+        if has_revocations {
+            for identity in read_revocations(dir, &backup)? {
+                backup.roster.revoke(identity);
+            }
+        }
+        if !dir.join(LIST).exists() {
+            backup.is_stale = !has_revocations;
+            return Self::fill(dir, backup, lock);
+        }
+        let mut site = files::read::<List>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
+        let is_stale = std::mem::take(&mut site.is_stale) || !has_revocations;
+        site.merge(&backup.roster)
+            .context("cannot merge the backup")?;
+        site.is_stale = is_stale;
+        for (name, key) in backup.gateways {
+            if site.gateway_with(&key.identity()).is_none() {
+                site.gateways.entry(name).or_insert(key);
+            }
+        }
+        Self::fill(dir, site, lock)
+    }
+
+    fn new(dir: &Path, site: Site, lock: File) -> Self {
+        Self {
+            dir: dir.into(),
+            saved: site.roster.clone(),
+            site,
+            _lock: lock,
+        }
+    }
+
+    fn fill(dir: &Path, site: Site, lock: File) -> Result<Self> {
+        if dir.join(revocations::FILE).exists() {
+            read_revocations(dir, &site)?;
+        }
+        // First, so that a cut cannot leave a backup's revocations to pass for the current ones.
+        write_list(dir, &site)?;
+        let key = KeyFile {
+            version: VERSION,
+            secret: site.secret.0,
+        };
+        let comment = "The site's secret key. Whoever reads it controls the site.";
+        files::write(&dir.join(KEY), comment, &key)?;
+        let mut folder = Self::new(dir, site, lock);
+        folder.save()?;
+        Ok(folder)
+    }
+
+    /// Revocations go first, and overrule the list, so a cut between two files loses none.
+    pub fn save(&mut self) -> Result<()> {
+        revocations::append(&self.dir, &self.site, |identity| {
+            let name = self.saved.name_of(identity);
+            format!("{} {}", Utc::now(), name.map_or("-", |name| name.as_str()))
+        })?;
+        write_list(&self.dir, &self.site)?;
+        self.saved = self.site.roster.clone();
+        Trusted::write(&self.dir, &self.site)
+    }
+
+    pub fn revocations_file(&self) -> PathBuf {
+        self.dir.join(revocations::FILE)
+    }
+
+    /// Fails while a node that was revoked since the backup could be let in again.
+    pub fn check_current(&self) -> Result<()> {
+        if self.site.is_stale {
+            bail!(
+                "{} was restored from a backup, and may lack later revocations. Run `lora-icn site \
+                 restore` again with --revocations and the kept {}, with --via and the way to a \
+                 gateway that still answers, or with --no-revocations if there were none",
+                self.dir.display(),
+                revocations::FILE
+            );
+        }
+        Ok(())
+    }
+}
+
+fn write_list(dir: &Path, site: &Site) -> Result<()> {
+    let comment = "The site's gateways and nodes. `lora-icn site` rewrites this file.";
+    files::write(&dir.join(LIST), comment, &List::of(site))
+}
+
+fn read_key(dir: &Path) -> Result<SecretKey> {
+    Ok(SecretKey(files::read::<KeyFile>(&dir.join(KEY))?.secret))
+}
+
+fn make_and_lock(dir: &Path) -> Result<File> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.map_err(|error| bad_input(format!("cannot make the folder {}: {error}", dir.display())))?;
+    lock(dir)
+}
+
+/// The lock is on the folder itself, and ends with the process.
+fn lock(dir: &Path) -> Result<File> {
+    let name = dir.display();
+    let folder = File::open(dir).with_context(|| format!("cannot open {name}"))?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another command is using {name}: try again when it has ended")
+        }
+        Err(TryLockError::Error(error)) => bail!("cannot lock {name}: {error}"),
+    }
+}

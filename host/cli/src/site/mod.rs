@@ -1,0 +1,163 @@
+//! A site as its operator keeps it: the key, the lists, and how they reach boards.
+
+mod backup;
+mod files;
+mod folder;
+mod gateways;
+mod list;
+mod revocations;
+mod sheet;
+mod shell;
+mod trusted;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use icn_dsme::Label;
+use lora_icn_apps::{Listed, Roster, RosterError};
+use trust::{Authority, Identity, PublicKey, SecretKey, Software};
+
+pub use backup::{read_backup, write_backup};
+pub use folder::Folder;
+pub use gateways::{Way, sync, waiting};
+pub use revocations::read_revocations;
+pub use sheet::read_sheet;
+pub use shell::Shell;
+pub use trusted::Trusted;
+
+use crate::process::bad_input;
+
+/// Names under a site's prefix that the protocol uses.
+const RESERVED: [&str; 2] = [icn_dsme::push::SINK, "KEY"];
+
+/// Who signs a node's readings.
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Sign {
+    #[default]
+    Gateway,
+    Node,
+}
+
+pub struct Site {
+    pub name: Label,
+    secret: SecretKey,
+    pub gateways: BTreeMap<Label, PublicKey>,
+    pub roster: Roster,
+    /// Restored from a backup, and not yet told of the revocations since.
+    pub is_stale: bool,
+}
+
+impl Site {
+    pub fn new(name: Label, secret: SecretKey) -> Result<Self> {
+        if Authority::new(&Software, &name, &secret).is_none() {
+            return Err(bad_input("the site's key is not valid: restore a backup"));
+        }
+        Ok(Self {
+            name,
+            secret,
+            gateways: BTreeMap::new(),
+            roster: Roster::default(),
+            is_stale: false,
+        })
+    }
+
+    fn authority(&self) -> Authority<'_> {
+        Authority::new(&Software, &self.name, &self.secret).expect("`new` has checked the key")
+    }
+
+    pub fn anchor(&self) -> PublicKey {
+        self.authority().anchor()
+    }
+
+    /// Lists a node, and says whether that changed anything. Without `sign`, a listed node keeps
+    /// its signer.
+    pub fn admit(
+        &mut self,
+        name: &Label,
+        identity: Identity,
+        key: Option<PublicKey>,
+        sign: Option<Sign>,
+    ) -> Result<bool> {
+        check_unreserved(name)?;
+        if self.gateways.contains_key(name) {
+            return Err(bad_input(format!(
+                "{name} is the name of a gateway: choose another"
+            )));
+        }
+        if let Some(gateway) = self.gateway_with(&identity) {
+            return Err(bad_input(format!(
+                "{identity} is the gateway {gateway}, and no node"
+            )));
+        }
+        let signed = self.roster.nodes().get(name).is_some_and(|old| old.signs);
+        let node = Listed {
+            identity,
+            key,
+            signs: sign.map_or(signed, |sign| sign == Sign::Node),
+        };
+        self.roster.admit(name.clone(), node).map_err(bad_input)
+    }
+
+    /// Records a gateway, and gives the key of the one that it replaces.
+    pub fn certify(&mut self, name: &Label, key: PublicKey) -> Result<Option<PublicKey>> {
+        check_unreserved(name)?;
+        if self.roster.nodes().contains_key(name) {
+            return Err(bad_input(format!(
+                "{name} is the name of a node: choose another"
+            )));
+        }
+        self.roster.charter(&self.authority(), name, key)?;
+        self.gateways.retain(|_, other| *other != key);
+        Ok(self.gateways.insert(name.clone(), key))
+    }
+
+    pub fn gateway_with(&self, identity: &Identity) -> Option<&Label> {
+        let mut gateways = self.gateways.iter();
+        gateways.find_map(|(name, key)| (key.identity() == *identity).then_some(name))
+    }
+
+    /// Fails if no gateway could hold the list.
+    pub fn check_size(&self) -> Result<()> {
+        let charter = self.roster.charter(&self.authority(), "any", self.anchor());
+        charter.map(drop).map_err(bad_input)
+    }
+
+    /// Adds what another copy of the list knows and this one lacks. Where both list a node, this
+    /// one is right, unless it is stale. If one name stands for two nodes, the rest is still added.
+    pub fn merge(&mut self, other: &Roster) -> Result<()> {
+        for identity in other.revoked() {
+            self.roster.revoke(*identity);
+        }
+        let mut nodes = other.nodes().clone();
+        for node in nodes.values_mut().filter(|_| self.is_stale) {
+            node.key = node
+                .key
+                .or(self.roster.remove(&node.identity).and_then(|old| old.key));
+        }
+        let mut outcome = Ok(());
+        for (name, node) in nodes {
+            if self.roster.name_of(&node.identity).is_none()
+                && let Err(RosterError::NameTaken(name)) = self.roster.admit(name, node)
+            {
+                outcome = Err(anyhow!(
+                    "it lists {name} as {}, and the folder as {}: revoke one of the two",
+                    node.identity,
+                    self.roster.nodes()[&name].identity
+                ));
+            }
+        }
+        outcome
+    }
+}
+
+fn check_unreserved(name: &Label) -> Result<()> {
+    match RESERVED.contains(&name.as_str()) {
+        true => Err(bad_input(format!(
+            "the name {name} is reserved: choose another"
+        ))),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,159 @@
+//! A list of nodes, as a spreadsheet saves it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use icn_dsme::Label;
+use trust::{Identity, PublicKey};
+
+use super::{Sign, files};
+use crate::process::bad_input;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+pub struct Row {
+    pub name: Label,
+    pub identity: Identity,
+    pub key: Option<PublicKey>,
+    pub sign: Option<Sign>,
+}
+
+/// A row's number, as a spreadsheet shows it, and its cells.
+type Cells = (usize, Vec<String>);
+
+/// Where each value is in a row.
+struct Columns {
+    identity: usize,
+    name: usize,
+    sign: Option<usize>,
+    key: Option<usize>,
+}
+
+/// Each row below the headings that is not empty, with its number: a node, or what is wrong.
+pub fn read_sheet(path: &Path) -> Result<Vec<(usize, Result<Row, String>)>> {
+    let text = files::read_text(path)?
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
+    let tables = SEPARATORS.map(|separator| split(&text, separator));
+    let with_headings = tables.iter().find_map(|rows| {
+        let at = rows.iter().position(|(_, cells)| is_headings(cells))?;
+        let (number, cells) = &rows[at];
+        let columns = Columns::named(cells).map_err(|cause| format!("row {number}: {cause}"));
+        Some((columns, &rows[at + 1..]))
+    });
+    let bare = || {
+        tables
+            .iter()
+            .find_map(|rows| Some((Ok(Columns::bare(&rows.first()?.1)?), &rows[..])))
+    };
+    let missing = "no row has the headings `identity` and `name`: add them above the nodes, and \
+                   save the sheet as CSV";
+    let (columns, rows) = with_headings
+        .or_else(bare)
+        .unwrap_or((Err(missing.into()), &[]));
+    let columns = columns.map_err(|cause| bad_input(format!("{}: {cause}", path.display())))?;
+    let rows = rows.iter().filter(|(_, cells)| !is_headings(cells));
+    Ok(rows
+        .map(|(number, cells)| (*number, columns.read(cells)))
+        .collect())
+}
+
+/// The rows that are not empty.
+fn split(text: &str, separator: u8) -> Vec<Cells> {
+    // The reader would skip empty lines, which a spreadsheet counts as rows.
+    let text = String::from_iter(
+        text.lines()
+            .flat_map(|line| [line, if line.is_empty() { " \n" } else { "\n" }]),
+    );
+    let mut reader = csv::ReaderBuilder::new();
+    reader
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true);
+    let records = reader.from_reader(text.as_bytes()).into_records();
+    // Text in memory, with rows of any length, leaves the reader no way to fail.
+    let cells = records
+        .flatten()
+        .map(|record| Vec::from_iter(record.iter().map(clean)));
+    (1..)
+        .zip(cells)
+        .filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+        .collect()
+}
+
+/// A quote after a space is left in the cell by the reader, and no value has one of its own.
+fn clean(cell: &str) -> String {
+    let is_padding = |it: char| it.is_whitespace() || "\"'\u{feff}\u{200b}".contains(it);
+    cell.trim_matches(is_padding).into()
+}
+
+/// Which column a heading names, whatever its case and punctuation.
+fn heading(cell: &str) -> Option<&'static str> {
+    let letters = cell.chars().filter(|it| it.is_alphanumeric());
+    match String::from_iter(letters).to_lowercase().as_str() {
+        "identity" | "nodeidentity" => Some("identity"),
+        "name" | "nodename" => Some("name"),
+        "sign" | "signs" | "signer" | "signedby" => Some("sign"),
+        "key" | "publickey" => Some("key"),
+        _ => None,
+    }
+}
+
+fn is_headings(cells: &[String]) -> bool {
+    let has = |wanted| cells.iter().any(|cell| heading(cell) == Some(wanted));
+    has("identity") && has("name")
+}
+
+impl Columns {
+    fn named(cells: &[String]) -> Result<Self, String> {
+        let find = |wanted| {
+            let mut found = (0..cells.len()).filter(|&at| heading(&cells[at]) == Some(wanted));
+            match (found.next(), found.next()) {
+                (first, None) => Ok(first),
+                _ => Err(format!("two columns are headed `{wanted}`: rename one")),
+            }
+        };
+        Ok(Self {
+            identity: find("identity")?.unwrap_or_default(),
+            name: find("name")?.unwrap_or_default(),
+            sign: find("sign")?,
+            key: find("key")?,
+        })
+    }
+
+    /// Without headings the order is fixed, and the first row must show that.
+    fn bare(first: &[String]) -> Option<Self> {
+        matches!(first, [identity, _, ..] if identity.parse::<Identity>().is_ok()).then_some(Self {
+            identity: 0,
+            name: 1,
+            sign: Some(2),
+            key: Some(3),
+        })
+    }
+
+    fn read(&self, cells: &[String]) -> Result<Row, String> {
+        let cell = |at: Option<usize>| cells.get(at?).filter(|cell| !cell.is_empty());
+        let required = |at, what| cell(Some(at)).ok_or(format!("it has no {what}"));
+        let sign = |text: &String| match text.to_lowercase().as_str() {
+            "node" | "yes" | "true" => Ok(Sign::Node),
+            "gateway" | "no" | "false" => Ok(Sign::Gateway),
+            _ => Err(format!(
+                "{text:?} is no signer: write node or gateway, or leave it empty"
+            )),
+        };
+        Ok(Row {
+            identity: parse(required(self.identity, "identity")?, "identity")?,
+            name: parse(required(self.name, "name")?, "name")?,
+            sign: cell(self.sign).map(sign).transpose()?,
+            key: cell(self.key).map(|text| parse(text, "key")).transpose()?,
+        })
+    }
+}
+
+fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+    what: &str,
+) -> Result<T, String> {
+    text.parse()
+        .map_err(|error| format!("{:?} is no {what}: {error}", format!("{text:.80}")))
+}

@@ -1,0 +1,208 @@
+//! Typing at a board's shell, as an operator would.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use icn_dsme::Label;
+use tokio::time::{Instant, timeout, timeout_at};
+use trust::{Crypto, PublicKey, Software};
+
+use super::{Site, Way};
+use crate::line::{HOST, Heard, Line};
+use crate::serial::{self, Port, cannot_open};
+
+/// The longest wait for a reply. It covers a first boot, and an emulator that runs slowly.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A node's shell sleeps, and loses the keystrokes that wake it. So does a board that is starting.
+const REPEAT: Duration = Duration::from_secs(1);
+/// Drops whatever has been typed on the line so far.
+const CONTROL_U: char = '\x15';
+/// Output kept while no line ends. Past this the oldest is dropped.
+const MAX_UNREAD: usize = 8192;
+
+enum Terminal {
+    Node(Port),
+    Gateway(Box<Line>),
+}
+
+pub struct Shell {
+    path: PathBuf,
+    terminal: Terminal,
+    unread: VecDeque<u8>,
+}
+
+/// What a board says of itself.
+pub struct Board {
+    pub key: PublicKey,
+    pub name: Label,
+}
+
+impl Shell {
+    pub fn of_node(path: &Path) -> Result<Self> {
+        Ok(Self::new(path, Terminal::Node(open(path)?)))
+    }
+
+    /// Waits for an ethos hello, so that nothing is ever typed at a node.
+    pub async fn of_gateway(path: &Path) -> Result<Self> {
+        let mut line = Box::new(Line::new(open(path)?, HOST));
+        let hello =
+            async { while !matches!(line.next().await, Heard::Hello(_) | Heard::HelloReply(_)) {} };
+        match timeout(PATIENCE, hello).await {
+            Ok(()) => Ok(Self::new(path, Terminal::Gateway(line))),
+            Err(_) => bail!(
+                "no answer from {}: is that the board with the gateway firmware?",
+                path.display()
+            ),
+        }
+    }
+
+    fn new(path: &Path, terminal: Terminal) -> Self {
+        Self {
+            path: path.into(),
+            terminal,
+            unread: VecDeque::new(),
+        }
+    }
+
+    /// The serial line, if this is a gateway's.
+    pub fn into_way(self) -> Option<Way> {
+        match self.terminal {
+            Terminal::Node(_) => None,
+            Terminal::Gateway(line) => Some(Way::Serial(line)),
+        }
+    }
+
+    pub async fn examine(&mut self) -> Result<Board> {
+        let key = self.key().await?;
+        let name = self.ask("settings", "name: ").await?;
+        if self.reply("settings", "profile: ").await? == "paper" {
+            bail!(
+                "the board has the paper profile, which has no security: type `set profile \
+                 default` at its shell"
+            );
+        }
+        let name = name.parse().map_err(|_| self.garbled("name"))?;
+        Ok(Board { key, name })
+    }
+
+    /// Makes the board one of the site's, and waits until it has restarted as such.
+    pub async fn enrol(&mut self, site: &Site, name: &Label, key: PublicKey) -> Result<()> {
+        self.ask(&format!("set site {}", site.name), "saved")
+            .await?;
+        self.ask(&format!("set name {name}"), "saved").await?;
+        self.ask(&format!("set anchor {}", site.anchor()), "saved")
+            .await?;
+        self.ask("reboot", "rebooting").await?;
+        if self.key().await? != key {
+            bail!("the board has another key after its restart: its flash may be worn out");
+        }
+        // A node's line has no checksum.
+        for (setting, value) in [
+            ("site", site.name.to_string()),
+            ("name", name.to_string()),
+            ("anchor", site.anchor().to_string()),
+        ] {
+            if self.ask("settings", &format!("{setting}: ")).await? != value {
+                return Err(self.garbled(setting));
+            }
+        }
+        Ok(())
+    }
+
+    async fn key(&mut self) -> Result<PublicKey> {
+        let gives_up = Instant::now() + PATIENCE;
+        let mut identity = None;
+        while Instant::now() < gives_up {
+            self.type_line(&format!("{CONTROL_U}identity"));
+            let repeat_at = Instant::now() + REPEAT;
+            while let Ok(line) = timeout_at(repeat_at, self.line()).await {
+                match line.split_once(' ') {
+                    Some(("identity", text)) => identity = text.parse().ok(),
+                    Some(("key", text)) => {
+                        let key = text.parse().ok().filter(|key: &PublicKey| {
+                            Some(key.identity()) == identity && Software.decompress(key).is_some()
+                        });
+                        if let Some(key) = key {
+                            return Ok(key);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let kind = match self.terminal {
+            Terminal::Node(_) => "node",
+            Terminal::Gateway(_) => "gateway",
+        };
+        bail!(
+            "{} does not tell its identity: is that a board with this release's {kind} firmware?",
+            self.path.display()
+        )
+    }
+
+    async fn ask(&mut self, command: &str, start: &str) -> Result<String> {
+        self.type_line(command);
+        self.reply(command, start).await
+    }
+
+    /// The rest of the next line that begins with `start`.
+    async fn reply(&mut self, command: &str, start: &str) -> Result<String> {
+        let gives_up = Instant::now() + PATIENCE;
+        while let Ok(line) = timeout_at(gives_up, self.line()).await {
+            if let Some(rest) = line.strip_prefix(start) {
+                return Ok(rest.into());
+            } else if let Some(cause) = line.strip_prefix("error: ") {
+                bail!("the board refused `{command}`: {cause}");
+            }
+        }
+        let path = self.path.display();
+        bail!("{path} does not answer `{command}`: check its cable, and try again")
+    }
+
+    fn garbled(&self, setting: &str) -> anyhow::Error {
+        let path = self.path.display();
+        anyhow!("{path} shows a wrong {setting}: check its cable, and try again")
+    }
+
+    fn type_line(&mut self, line: &str) {
+        let line = format!("{line}\n");
+        match &mut self.terminal {
+            Terminal::Node(port) => _ = port.write(line.bytes()),
+            Terminal::Gateway(link) => link.send_text(line.as_bytes()),
+        }
+    }
+
+    /// The next line, without prompts. Nothing is lost if the wait is cancelled.
+    async fn line(&mut self) -> String {
+        loop {
+            if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
+                let bytes = self
+                    .unread
+                    .drain(..=end)
+                    .filter(|byte| matches!(byte, b' '..=b'~'));
+                let line = String::from_iter(bytes.map(char::from));
+                return line.trim_start_matches(['>', ' ']).trim_end().into();
+            }
+            self.unread
+                .drain(..self.unread.len().saturating_sub(MAX_UNREAD));
+            match &mut self.terminal {
+                Terminal::Node(port) => {
+                    if let serial::Event::Bytes(bytes) = port.next().await {
+                        self.unread.extend(bytes);
+                    }
+                }
+                Terminal::Gateway(link) => {
+                    if let Heard::Text(bytes) = link.next().await {
+                        self.unread.extend(bytes);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn open(path: &Path) -> Result<Port> {
+    Port::device(path, false).map_err(|error| cannot_open(path, error, ""))
+}

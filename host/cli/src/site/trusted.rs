@@ -1,0 +1,77 @@
+//! The part of a site's folder that consumers and collectors need. The site's key is not in it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use icn_dsme::Label;
+use lora_icn_apps::Trust;
+use serde::{Deserialize, Serialize};
+use trust::{PublicKey, SinkKey};
+
+use super::Site;
+use super::files::{self, Text, VERSION};
+use crate::process::bad_input;
+
+const FILE: &str = "trust.toml";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trusted {
+    version: u32,
+    site: Text<Label>,
+    anchor: Text<PublicKey>,
+    /// Only a collector needs it.
+    sink_key: Option<Secret>,
+    signing_nodes: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Secret(#[serde(with = "hex")] [u8; 32]);
+
+impl Trusted {
+    pub fn read(dir: &Path) -> Result<Self> {
+        if !dir.join(FILE).exists() {
+            return Err(bad_input(format!(
+                "{} is no folder with a {FILE}: give --trust the one that `lora-icn site init` \
+                 made, or one with a copy of that file",
+                dir.display()
+            )));
+        }
+        files::read(&dir.join(FILE))
+    }
+
+    pub(super) fn write(dir: &Path, site: &Site) -> Result<()> {
+        let signing = site.roster.nodes().iter().filter(|(_, node)| node.signs);
+        let trusted = Self {
+            version: VERSION,
+            site: Text(site.name.clone()),
+            anchor: Text(site.anchor()),
+            sink_key: Some(Secret(site.authority().sink_key().0)),
+            signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
+        };
+        let comment =
+            "For --trust. sink_key is a secret: leave it out of a copy that only `get` uses.";
+        files::write(&dir.join(FILE), comment, &trusted)
+    }
+
+    pub fn site(&self) -> &Label {
+        &self.site.0
+    }
+
+    pub fn trust(&self) -> Trust {
+        let mut trust = Trust::anchored(self.anchor.0);
+        trust.signing_nodes = self.signing_nodes.clone();
+        trust
+    }
+
+    pub fn sink_key(&self) -> Result<SinkKey> {
+        let key = self.sink_key.as_ref().map(|key| SinkKey(key.0));
+        key.ok_or_else(|| {
+            bad_input(format!(
+                "the {FILE} of {} has no sink_key, which a collector needs: copy the whole file",
+                self.site()
+            ))
+        })
+    }
+}
