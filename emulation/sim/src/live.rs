@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use icn_dsme::Refusal;
+use icn_dsme::{Label, Refusal};
+use lora_icn_apps::Roster;
 use micros::{Duration, Instant};
+use trust::PublicKey;
 
 use crate::model::outages::{Change, Part};
 use crate::network::Site;
@@ -40,6 +42,11 @@ impl Live {
 
     pub fn next_deadline(&mut self) -> Duration {
         self.runner.next_at().min(self.end) - Instant::ZERO
+    }
+
+    /// What the site's operator has on record: the gateway's name and key, and the nodes.
+    pub fn records(&self) -> (Label, PublicKey, Roster) {
+        self.runner.world.records()
     }
 
     pub fn is_over(&self) -> bool {

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use ethos::ethernet::Address;
-use lora_icn_sim::{Live, Report, Scenario};
+use lora_icn_sim::{Live, Report, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
 use tracing::{info, warn};
 
 use crate::line::{Heard, Line};
 use crate::process::{Clock, Stop, bad_input};
 use crate::serial::Port;
+use crate::site::{Folder, Site};
 use crate::upstream::{self, FromUpstream, Upstream};
 
 /// The simulated board's MAC address, locally administered.
@@ -21,7 +22,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(10);
 const NOTICEABLE_LAG: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-#[group(id = "live options", requires = "live", args = ["speed", "pty", "listen", "connect"])]
+#[group(id = "live options", requires = "live", args = ["speed", "pty", "listen", "connect", "trust", "site_dir"])]
 #[command(next_help_heading = "Live")]
 pub struct Args {
     /// Run against the wall clock and serve NDN; pull nodes then wait for outside consumers
@@ -36,6 +37,12 @@ pub struct Args {
     /// Offer the gateway as an ethos serial port at PATH instead, as for `lora-icn bridge PATH`
     #[arg(long, value_name = "PATH", conflicts_with_all = ["listen", "connect"])]
     pty: Option<PathBuf>,
+    /// Run under the name and key of the site in this folder, which is not changed
+    #[arg(long, value_name = "DIR")]
+    pub trust: Option<PathBuf>,
+    /// Write the simulated site's folder here, for `lora-icn site` and --trust; its key is public
+    #[arg(long, value_name = "DIR", conflicts_with = "trust")]
+    site_dir: Option<PathBuf>,
 }
 
 /// What the gateway's serial line leads to.
@@ -111,6 +118,17 @@ impl Pace {
 pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     let mut stop = Stop::new()?;
     let mut site = Live::new(scenario, args.speed).map_err(bad_input)?;
+    if (args.trust.is_some() || args.site_dir.is_some()) && scenario.sink_key().is_none() {
+        return Err(bad_input(
+            "this scenario has no security, so its site has no key: use the default profile",
+        ));
+    }
+    if let Some(dir) = &args.site_dir {
+        let (gateway, key, roster) = site.records();
+        let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
+        (records.gateways, records.roster) = ([(gateway, key)].into(), roster);
+        Folder::start_over(dir, records)?;
+    }
     let mut host = Host::open(args).await?;
     for name in scenario.example_names() {
         info!("once its node has registered, try: lora-icn get {name}");

@@ -27,6 +27,7 @@ use process::BadInput;
     after_help = "Examples:
   lora-icn sim examples/demo.toml           simulate a day of a network
   lora-icn sim examples/live.toml --live    serve a simulated network on this machine
+  lora-icn site init farm --name farm       create a real site, and its key
   lora-icn bridge /dev/ttyACM0              serve a real gateway's network instead
   lora-icn get /lora/n1/temp/latest         fetch a reading from either
 

@@ -64,6 +64,16 @@ const COLLECTOR: &[Metric<Counters>] = &[
         |it| it.of_sinks(|sink| sink.malformed.saturating_add(sink.damaged)),
     ),
     (
+        "unauthentic_total",
+        "Offers and readings refused because their signature was missing or wrong.",
+        |it| it.of_sinks(|sink| sink.unauthentic),
+    ),
+    (
+        "overruled_total",
+        "Readings refused because a gateway signed in place of their node.",
+        |it| it.of_sinks(|sink| sink.overruled),
+    ),
+    (
         "not_readings_total",
         "Arrivals that were not readings.",
         |it| Some(it.malformed.load(Relaxed) as f64),

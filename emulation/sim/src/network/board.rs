@@ -5,7 +5,7 @@ use dsme_lora::Extended;
 use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
 use journal::flash::FlashOp;
 use micros::Instant;
-use trust::{SecretKey, Software};
+use trust::{SecretKey, Software, sha256};
 
 use crate::model::air::{Air, Ending, Tuning};
 use crate::model::clock::{Clock, Crystal};
@@ -14,7 +14,7 @@ use crate::model::flash::Chip;
 use crate::model::power::Supply;
 use crate::model::processor::Processor;
 use crate::model::random::{Purpose, Random};
-use crate::scenario::Scenario;
+use crate::scenario::{SITE_KEY, Scenario};
 
 /// A MAC and the core above it, from one boot until the power goes.
 pub trait Program {
@@ -35,6 +35,7 @@ pub struct Board {
     pub address: Extended,
     /// Of this board's key and of its replacements'.
     keys: Random,
+    site_key: SecretKey,
     pub processor: Processor,
     pub clock: Clock,
     pub chip: Chip,
@@ -47,20 +48,26 @@ pub struct Board {
     pub late_commands: u64,
 }
 
-fn new_identity(random: &mut Random) -> (SecretKey, Extended) {
-    let (secret, public) = SecretKey::generate(&Software, &mut || random.bits());
+fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, Extended) {
+    // A real site's key must not certify a key that anybody can work out from the seed.
+    let hide = |bits: u64| match sha256(&[b"simulated board", &site_key.0, &bits.to_le_bytes()]) {
+        _ if *site_key == SITE_KEY => bits,
+        hash => u64::from_le_bytes(std::array::from_fn(|at| hash[at])),
+    };
+    let (secret, public) = SecretKey::generate(&Software, &mut || hide(random.bits()));
     (secret, public.identity().address())
 }
 
 impl Board {
     pub fn new(scenario: &Scenario, radio: usize, crystal: Crystal, flash_pages: u32) -> Self {
         let mut keys = Random::new(scenario.seed, Purpose::Key, radio);
-        let (secret, address) = new_identity(&mut keys);
+        let (secret, address) = new_identity(&mut keys, &scenario.site_key);
         Self {
             radio,
             secret,
             address,
             keys,
+            site_key: scenario.site_key.clone(),
             processor: Processor::new(scenario.energy.keys),
             clock: Clock::new(
                 crystal,
@@ -77,7 +84,7 @@ impl Board {
 
     /// Puts a blank board in the place of this one, which is off.
     pub fn replace(&mut self) {
-        (self.secret, self.address) = new_identity(&mut self.keys);
+        (self.secret, self.address) = new_identity(&mut self.keys, &self.site_key);
         self.chip.blank();
     }
 

@@ -116,6 +116,10 @@ impl Site {
         }
     }
 
+    pub fn records(&self) -> (icn_dsme::Label, trust::PublicKey, lora_icn_apps::Roster) {
+        self.gateway.operator.records(&self.gateway.board.secret)
+    }
+
     pub fn outside(&mut self) -> Option<&mut Outside> {
         match &mut self.upstream {
             Upstream::Outside(outside) => Some(outside),

@@ -61,6 +61,11 @@ impl Operator {
         (self.is_current, self.manager) = (false, None);
     }
 
+    /// The gateway's name and key, and the list.
+    pub fn records(&self, gateway: &SecretKey) -> (Label, PublicKey, Roster) {
+        (label(GATEWAY), public(gateway), self.roster.clone())
+    }
+
     pub fn gateway_on(&mut self, secret: &SecretKey, needs_charter: bool) {
         self.gateway = Some(public(secret));
         self.is_current &= !needs_charter;

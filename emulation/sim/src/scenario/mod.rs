@@ -103,6 +103,13 @@ impl Scenario {
         &self.site
     }
 
+    /// Runs the site under this key instead of [`SITE_KEY`]. None if it is not a valid one.
+    pub fn with_site_key(mut self, key: SecretKey) -> Option<Self> {
+        Authority::new(&Software, &self.site, &key)?;
+        self.site_key = key;
+        Some(self)
+    }
+
     /// What a consumer of this site demands of its Data.
     pub fn trust(&self) -> Trust {
         let mut trust = Trust::default();

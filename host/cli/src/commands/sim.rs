@@ -10,6 +10,7 @@ use lora_icn_sim::{Report, Scenario};
 
 use crate::live;
 use crate::process::bad_input;
+use crate::site::Folder;
 
 /// Run a scenario in virtual time, or with --live against the clock for real NDN software
 #[derive(clap::Args)]
@@ -40,7 +41,7 @@ pub struct Args {
 pub async fn run(args: Args, quiet: bool) -> Result<()> {
     let seed = args.seed.map(|seed| format!("seed={seed}"));
     let overrides = Vec::from_iter(args.set.iter().cloned().chain(seed));
-    let scenario = Scenario::load(&args.file, &overrides).map_err(bad_input)?;
+    let scenario = load(&args, &overrides)?;
     if let Some(out) = &args.out {
         // Now, so that a wrong path costs no run.
         std::fs::create_dir_all(out).map_err(|error| {
@@ -67,6 +68,16 @@ pub async fn run(args: Args, quiet: bool) -> Result<()> {
         write!(stderr(), "{}", next_steps(&args, &overrides, &scenario))?;
     }
     Ok(())
+}
+
+fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
+    let Some(dir) = &args.live.trust else {
+        return Scenario::load(&args.file, overrides).map_err(bad_input);
+    };
+    let site = Folder::open(dir)?.site;
+    let overrides = [overrides, &[format!("site=\"{}\"", site.name)]].concat();
+    let scenario = Scenario::load(&args.file, &overrides).map_err(bad_input)?;
+    (scenario.with_site_key(site.into_secret())).context("the site's key is not valid")
 }
 
 fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {

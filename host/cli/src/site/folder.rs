@@ -47,6 +47,18 @@ impl Folder {
         Self::fill(dir, site, lock)
     }
 
+    /// Like [`Self::create`], but discards an earlier site that has the same key.
+    pub fn start_over(dir: &Path, site: Site) -> Result<Self> {
+        if !read_key(dir).is_ok_and(|key| key == site.secret) {
+            return Self::create(dir, site);
+        }
+        let (lock, path) = (lock(dir)?, dir.join(revocations::FILE));
+        if path.exists() {
+            std::fs::remove_file(path).context("cannot discard the last run's revocations")?;
+        }
+        Self::fill(dir, site, lock)
+    }
+
     pub fn open(dir: &Path) -> Result<Self> {
         if !dir.join(KEY).exists() {
             return Err(bad_input(format!(

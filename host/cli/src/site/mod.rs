@@ -72,6 +72,10 @@ impl Site {
         self.authority().anchor()
     }
 
+    pub fn into_secret(self) -> SecretKey {
+        self.secret
+    }
+
     /// Lists a node, and says whether that changed anything. Without `sign`, a listed node keeps
     /// its signer.
     pub fn admit(

@@ -89,6 +89,9 @@ impl Shell {
 
     /// Makes the board one of the site's, and waits until it has restarted as such.
     pub async fn enrol(&mut self, site: &Site, name: &Label, key: PublicKey) -> Result<()> {
+        if site.secret == lora_icn_sim::SITE_KEY {
+            tracing::warn!("this is a simulated site, whose key is public: it protects nothing");
+        }
         self.ask(&format!("set site {}", site.name), "saved")
             .await?;
         self.ask(&format!("set name {name}"), "saved").await?;
