@@ -47,7 +47,7 @@ fn fetch(
     uri: &str,
     mut network: impl FnMut(u64, &Interest<'_>) -> Option<Vec<u8>>,
 ) -> Trace {
-    let mut consumer = Consumer::new(options, 1);
+    let mut consumer = Consumer::new(options, Default::default(), 1);
     let (mut now, mut sent) = (Instant::ZERO, Vec::new());
     consumer.request(now, name(uri).as_name());
     for _ in 0..1000 {

@@ -1,6 +1,6 @@
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Missing, Trigger};
-use lora_icn_apps::Sink;
+use lora_icn_apps::{Sink, Trust};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer, reflexive};
 
@@ -28,7 +28,7 @@ fn trigger(number: u8) -> Vec<u8> {
         gateway: gateway.as_name(),
         quality: None,
     };
-    let wire = trigger.emit(name("/lora/sink").as_name(), 1, buffer);
+    let wire = trigger.emit(name("/lora/sink").as_name(), 1, None, buffer);
     wire.unwrap().to_vec()
 }
 
@@ -44,7 +44,7 @@ fn sent(sink: &mut Sink) -> Vec<Vec<u8>> {
 
 #[test]
 fn a_trigger_is_answered_only_after_the_reading_is_stored() {
-    let sink = &mut Sink::new(name("/lora/sink"), 1);
+    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
     sink.receive(at(0), None, &trigger(1));
     let [interest] = sent(sink).try_into().unwrap();
     sink.receive(at(0), None, &wrap(&interest, &reading(2).1));
@@ -69,7 +69,7 @@ fn a_trigger_is_answered_only_after_the_reading_is_stored() {
 
 #[test]
 fn behind_stock_forwarders_it_learns_to_fetch_by_name() {
-    let sink = &mut Sink::new(name("/lora/sink"), 1);
+    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
     let is_reflexive =
         |wire: &Vec<u8>| reflexive::prefix_of(Interest::parse(wire).unwrap().name).is_some();
     sink.receive(at(0), None, &trigger(1));
@@ -87,7 +87,7 @@ fn behind_stock_forwarders_it_learns_to_fetch_by_name() {
 
 #[test]
 fn abandoned_exchanges_leave_nothing_behind() {
-    let sink = &mut Sink::new(name("/lora/sink"), 1);
+    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
     (0..100).for_each(|number| sink.receive(at(0), None, &trigger(number)));
     let deadlines: Vec<_> = (1..=4).map(|secs| sink.poll(at(secs))).collect();
     assert_eq!(deadlines, [at(2), at(3), at(4), Instant::NEVER]);

@@ -16,6 +16,7 @@ mod live;
 mod lorawan;
 mod model;
 mod network;
+mod plan;
 mod report;
 mod run;
 mod scenario;
@@ -23,6 +24,7 @@ mod scenario;
 pub use live::{Live, Notice};
 #[doc(hidden)]
 pub use network::replay;
+pub use plan::{Plan, PlanError};
 pub use report::Report;
 pub use report::summary::{self, Summary};
 pub use run::{Progress, RunError, run};

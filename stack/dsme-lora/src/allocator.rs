@@ -14,15 +14,20 @@ use crate::schedule::{MAX_GTS, Schedule};
 /// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
 const MAX_EVERY: u64 = 64;
 /// Devices for each shared downlink slot. Raising it saves slots and lengthens their queues.
-const SHARERS: u16 = 16;
+pub(crate) const SHARERS: u16 = 16;
 
 /// Whether devices with these needs, joining in this order, all get their slots.
 pub fn fits(schedule: &Schedule, needs: impl Iterator<Item = Needs>) -> Result<(), NoRoom> {
+    leases(schedule, needs).try_for_each(|lease| lease.map(drop))
+}
+
+/// What each of them gets.
+pub fn leases(
+    schedule: &Schedule,
+    needs: impl Iterator<Item = Needs>,
+) -> impl Iterator<Item = Result<Lease, NoRoom>> {
     let mut allocator = Allocator::new(*schedule);
-    for needs in needs {
-        allocator.allocate(&needs)?;
-    }
-    Ok(())
+    needs.map(move |needs| allocator.allocate(&needs))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

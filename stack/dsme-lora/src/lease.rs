@@ -116,6 +116,17 @@ impl Lease {
         self.shared_down
     }
 
+    /// How many GTS it takes up, on average over the cycles.
+    pub fn share(&self) -> f64 {
+        let share = |cell: Option<Cell>| cell.map_or(0.0, |cell| 1.0 / f64::from(cell.every()));
+        let sharers = if self.shared_down {
+            crate::allocator::SHARERS
+        } else {
+            1
+        };
+        share(self.up) + share(self.down) / f64::from(sharers)
+    }
+
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         let mut bytes = [Self::VERSION | u8::from(self.shared_down); Self::LEN];
         bytes[1..4].copy_from_slice(&Cell::to_bytes(self.up));

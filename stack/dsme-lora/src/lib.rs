@@ -19,12 +19,12 @@ mod schedule;
 mod service;
 mod wire;
 
-pub use allocator::fits;
+pub use allocator::{fits, leases};
 pub use cipher::{Aes, Cipher, Key, software_aes};
 pub use coordinator::{
     Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Member, Queued, Receipt,
 };
-pub use device::{Device, DeviceConfig, DeviceEvent, Loss};
+pub use device::{Device, DeviceConfig, DeviceEvent, Habits, Loss};
 pub use duty::Airtime;
 pub use lease::{Cell, Lease, Needs, NoRoom};
 pub use params::{Allocation, Csma, Params, Windows};

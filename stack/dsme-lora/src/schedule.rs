@@ -194,7 +194,13 @@ impl Schedule {
     }
 
     pub(crate) fn essential_beacon(&self) -> usize {
-        beacon::essential_len(self.ack_bits()) + self.if_secured(GROUP_OVERHEAD + beacon::REKEY_LEN)
+        self.bare_beacon()
+            + beacon::essential_len(self.ack_bits())
+            + self.if_secured(beacon::REKEY_LEN)
+    }
+
+    pub(crate) fn bare_beacon(&self) -> usize {
+        beacon::base_len(&self.orders) + self.if_secured(GROUP_OVERHEAD)
     }
 
     /// So many bytes if frames are secured, else none.

@@ -16,7 +16,7 @@ const BATCH_DELAY: Duration = Duration::from_secs(62);
 const LONGEST_GAP: Duration = Duration::from_secs(1800);
 
 /// Bytes besides the value: of a run's first reading, of each further one, and of a whole Data.
-const RUN_OVERHEAD: usize = 16;
+const RUN_OVERHEAD: usize = 13;
 const ENTRY_OVERHEAD: usize = 4;
 const DATA_OVERHEAD: usize = 48;
 const DIGEST: usize = 32;

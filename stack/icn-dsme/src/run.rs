@@ -1,17 +1,15 @@
 //! Runs: readings of one node, with all that its [`Declaration`] already says left out.
 //!
 //! A run fills the rest of a frame. From an entry and the declaration, the gateway builds the same
-//! Data that the node would have, byte for byte.
+//! Data that the node would have, byte for byte. The first entry's head is the dispatch too: it lies
+//! in the range that RFC 4944 leaves to other protocols.
 
 use crate::bytes::{Reader, Writer};
-use crate::lowpan::PAGE;
 use crate::{Declaration, Error, MAX_VALUE, Stamp, StreamId};
-
-/// A dispatch of page 14 that RFC 9139 leaves unassigned. Another layout would take another.
-const DISPATCH: u8 = 0x80;
 
 /// Bits of an entry's head, above the stream's id. Without them, the number is one more than the
 /// last entry's, the stamp is ticks after the last entry's, and the length is the declared size.
+/// The first entry always has a number, and its stamp without `HAS_STAMP` is bare UTC.
 const HAS_NUMBER: u8 = 1 << 2;
 const HAS_STAMP: u8 = 1 << 3;
 const HAS_LENGTH: u8 = 1 << 4;
@@ -46,8 +44,7 @@ pub struct Run<'b> {
 
 impl<'b> Run<'b> {
     pub fn new(buffer: &'b mut [u8]) -> Self {
-        let mut writer = Writer::new(buffer);
-        writer.put(&[PAGE, DISPATCH]);
+        let writer = Writer::new(buffer);
         Self { writer, last: None }
     }
 
@@ -58,6 +55,10 @@ impl<'b> Run<'b> {
             let ((last_boot, last), (boot, ticks)) = (last?.split(), entry.stamp?.split());
             ticks.checked_sub(last).filter(|_| boot == last_boot)
         });
+        let bare_utc = entry
+            .stamp
+            .and_then(Stamp::to_bare)
+            .filter(|_| self.last.is_none());
         let sized = declared_size(declaration, entry.stream) == Some(entry.value.len());
         let flag = |is_implied: bool, flag: u8| if is_implied { 0 } else { flag };
 
@@ -66,7 +67,7 @@ impl<'b> Run<'b> {
         writer.byte(
             entry.stream.index() as u8
                 | flag(follows, HAS_NUMBER)
-                | flag(ticks_later.is_some(), HAS_STAMP)
+                | flag(ticks_later.is_some() || bare_utc.is_some(), HAS_STAMP)
                 | flag(sized, HAS_LENGTH)
                 | flag(entry.signature.is_none(), IS_SIGNED),
         );
@@ -75,6 +76,8 @@ impl<'b> Run<'b> {
         }
         if let Some(ticks) = ticks_later {
             writer.number(ticks);
+        } else if let Some(utc) = bare_utc {
+            writer.put(&utc);
         } else {
             Stamp::write(entry.stamp, writer);
         }
@@ -102,7 +105,10 @@ pub fn entries<'a>(
     bytes: &'a [u8],
     declaration: &Declaration,
 ) -> Option<impl Iterator<Item = Result<Entry<'a>, Error>>> {
-    let mut reader = Reader::new(bytes.strip_prefix(&[PAGE, DISPATCH])?);
+    bytes
+        .first()
+        .filter(|&head| head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)?;
+    let mut reader = Reader::new(bytes);
     let mut last = None;
     Some(core::iter::from_fn(move || {
         if reader.rest().is_empty() {
@@ -134,10 +140,11 @@ fn read_entry<'a>(
     };
     let stamp = if head & HAS_STAMP != 0 {
         Stamp::read(reader)?
-    } else {
-        let last = last.and_then(|last| last.stamp).ok_or(Error::Malformed)?;
-        let (boot, ticks) = last.split();
+    } else if let Some(last) = last {
+        let (boot, ticks) = last.stamp.ok_or(Error::Malformed)?.split();
         Some(Stamp::join(boot, ticks.saturating_add(reader.number()?)))
+    } else {
+        Some(Stamp::from_bare(reader.array()?))
     };
     let value = if head & HAS_LENGTH != 0 {
         reader.counted()?

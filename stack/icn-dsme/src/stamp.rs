@@ -37,6 +37,20 @@ impl Stamp {
         }
     }
 
+    /// The ticks of a stamp in UTC.
+    pub(crate) fn to_bare(self) -> Option<[u8; 5]> {
+        let (boot, ticks) = self.split();
+        ticks
+            .to_be_bytes()
+            .last_chunk()
+            .copied()
+            .filter(|_| boot.is_none())
+    }
+
+    pub(crate) fn from_bare([a, b, c, d, e]: [u8; 5]) -> Self {
+        Self::join(None, u64::from_be_bytes([0, 0, 0, a, b, c, d, e]))
+    }
+
     /// Writes 0 for none; 1 and five octets of ticks for UTC; else the boot plus 2, and the ticks.
     pub fn write(stamp: Option<Self>, writer: &mut Writer<'_>) {
         match stamp.map(Self::split) {
@@ -49,13 +63,7 @@ impl Stamp {
     pub fn read(reader: &mut Reader<'_>) -> Result<Option<Self>, Error> {
         Ok(match reader.number::<u64>()? {
             0 => None,
-            1 => {
-                let [a, b, c, d, e] = reader.array()?;
-                Some(Self::join(
-                    None,
-                    u64::from_be_bytes([0, 0, 0, a, b, c, d, e]),
-                ))
-            }
+            1 => Some(Self::from_bare(reader.array()?)),
             tag => {
                 let boot = (tag - 2).try_into().map_err(|_| Error::Malformed)?;
                 Some(Self::join(Some(boot), reader.number()?))

@@ -160,12 +160,13 @@ fn a_run_leaves_out_what_follows_from_the_last_entry() {
             number,
             stamp: Some(Stamp::Utc(secs * 1_000_000)),
             value: &[0x08, 0x66],
+            signature: None,
         };
         assert!(run.push(&node, &entry));
     }
     assert_eq!(
         run.finish().unwrap(),
-        hex("fe80 0c 822c 01 29e8d60800 0866 00 ae70 0866")
+        hex("04 822c 29e8d60800 0866 00 ae70 0866")
     );
 }
 
@@ -183,6 +184,7 @@ fn a_run_gives_back_the_entries_that_fitted() {
             let entry = Entry {
                 stream: StreamId::from_bits(rng.rand_u32() as u8),
                 number: rng.rand_range(0..4).wrapping_sub(2),
+                signature: (rng.rand_range(0..8) == 0).then_some(&[7; 64]),
                 stamp: match rng.rand_range(0..4) {
                     0 => None,
                     1 => Some(Stamp::Utc(uptime.as_micros())),
@@ -265,9 +267,20 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         lifetime: Duration::from_secs(10_800),
         floor: 1_000_000,
         lease: Lease::NONE,
+        signs: false,
+        next_key: None,
     };
-    for reply in [Ok(grant), Err(Refusal::NameTaken)] {
-        let mut buffer = [0; 64];
+    let next_key = Some(dsme_lora::GroupKey {
+        index: 255,
+        key: [9; 16],
+    });
+    let fuller = Grant {
+        signs: true,
+        next_key,
+        ..grant
+    };
+    for reply in [Ok(grant), Ok(fuller), Err(Refusal::NameTaken)] {
+        let mut buffer = [0; 80];
         let packed = registration::emit_reply(&reply, &mut buffer).unwrap();
         let wire = unpacked(packed, Contexts::None).unwrap();
         assert_eq!(

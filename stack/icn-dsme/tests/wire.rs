@@ -26,6 +26,7 @@ fn entry(number: u32, stamp: Stamp, value: &[u8]) -> Entry<'_> {
         number,
         stamp: Some(stamp),
         value,
+        signature: None,
     }
 }
 
@@ -117,7 +118,8 @@ fn a_trigger_and_its_acknowledgement_read_back() {
         }),
     };
     let mut buffer = [0; 300];
-    let interest = Interest::parse(trigger.emit(sink.as_name(), 1, &mut buffer).unwrap()).unwrap();
+    let interest =
+        Interest::parse(trigger.emit(sink.as_name(), 1, None, &mut buffer).unwrap()).unwrap();
     assert_eq!(Trigger::parse(&interest, sink.as_name()), Some(trigger));
     assert_eq!(Trigger::parse(&interest, gateway.as_name()), None);
     let missing = Missing {
@@ -127,7 +129,11 @@ fn a_trigger_and_its_acknowledgement_read_back() {
     for missing in [None, Some(missing)] {
         let sent = Acknowledgement { missing };
         let mut buffer = [0; 300];
-        let data = Data::parse(sent.emit(interest.name, &mut buffer).unwrap()).unwrap();
+        let data = Data::parse(
+            sent.emit(interest.name, ndn::Signer::Digest, &mut buffer)
+                .unwrap(),
+        )
+        .unwrap();
         assert_eq!(Acknowledgement::parse(&data), Some(sent));
     }
 }

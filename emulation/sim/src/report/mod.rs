@@ -3,7 +3,7 @@
 mod files;
 pub(crate) mod readings;
 pub mod summary;
-mod text;
+pub(crate) mod text;
 
 use std::collections::BTreeMap;
 
@@ -197,7 +197,7 @@ impl Report {
     }
 }
 
-fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
+pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
     let orders = schedule.orders();
     ScheduleUsed {
         sf: orders.spreading_factor,

@@ -11,7 +11,7 @@ const ENDURANCE: f64 = 10_000.0;
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
 /// A time, in the unit that suits it.
-fn time(seconds: f64) -> String {
+pub(crate) fn time(seconds: f64) -> String {
     match seconds.abs() {
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
         ..120.0 => format!("{seconds:.1} s"),
@@ -73,17 +73,19 @@ impl fmt::Display for Report {
 }
 
 fn schedule(summary: &Summary) -> Vec<String> {
-    Vec::from_iter(summary.schedule.map(|s| {
-        let reduction = if s.cap_reduction {
-            ", CAP reduction"
-        } else {
-            ""
-        };
-        format!(
-            "SF{}, SO {}, MO {}, BO {}{reduction}: {} slots of {} s in a cycle of {} s",
-            s.sf, s.so, s.mo, s.bo, s.slots, s.slot_s, s.cycle_s
-        )
-    }))
+    Vec::from_iter(summary.schedule.as_ref().map(schedule_line))
+}
+
+pub(crate) fn schedule_line(s: &super::summary::ScheduleUsed) -> String {
+    let reduction = if s.cap_reduction {
+        ", CAP reduction"
+    } else {
+        ""
+    };
+    format!(
+        "SF{}, SO {}, MO {}, BO {}{reduction}: {} slots of {} s in a cycle of {} s",
+        s.sf, s.so, s.mo, s.bo, s.slots, s.slot_s, s.cycle_s
+    )
 }
 
 fn nodes(summary: &Summary) -> Vec<String> {

@@ -9,13 +9,34 @@ use dsme_lora::{
 };
 use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
-use lora_icn_apps::{Inventory, Sink};
+use lora_icn_apps::{Inventory, Sink, Trust};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Verb};
 use ndn::{Data, Interest};
 use oorandom::Rand64;
+use trust::{Authority, Credentials, Crypto, PublicKey, SecretKey, Software};
+
+pub const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
+
+/// The gateway's board is number 0.
+pub fn key_of(board: u64) -> (SecretKey, PublicKey) {
+    let secret = SecretKey([board as u8 + 1; 32]);
+    let public = Software.public_key(&secret).unwrap();
+    (secret, public)
+}
+
+pub fn authority() -> Authority<'static> {
+    Authority::new(&Software, "lora", &SITE_KEY).unwrap()
+}
+
+fn credentials(board: u64) -> Option<Credentials> {
+    let (secret, anchor) = (key_of(board).0, authority().anchor());
+    Some(Credentials { secret, anchor })
+}
+
+const CHARTER_PAGES: u32 = 24;
 
 /// The port of a node or of the gateway.
 pub struct Board {
@@ -26,6 +47,8 @@ pub struct Board {
     pub format: Format,
     /// The power fails after this many bytes of a node's next short reading.
     pub cut_after: Option<usize>,
+    /// The gateway's flash stops after so many more operations, in the middle of the next.
+    pub operations_left: usize,
     upstream: Vec<Vec<u8>>,
     pub refusals: Vec<Refusal>,
 }
@@ -38,6 +61,7 @@ impl Board {
             sensor: Some(0),
             format: Format::default(),
             cut_after: None,
+            operations_left: usize::MAX,
             upstream: Vec::new(),
             refusals: Vec::new(),
         }
@@ -101,6 +125,10 @@ impl lora_icn_node::Port for Board {
         self.random.rand_u64()
     }
 
+    fn crypto(&self) -> &dyn Crypto {
+        &Software
+    }
+
     fn event(&mut self, event: lora_icn_node::Event<'_>) {
         if let lora_icn_node::Event::Refused(refusal) = event {
             self.refusals.push(refusal);
@@ -111,6 +139,10 @@ impl lora_icn_node::Port for Board {
 impl lora_icn_gateway::Port for Board {
     fn random(&mut self) -> u64 {
         self.random.rand_u64()
+    }
+
+    fn crypto(&self) -> &dyn Crypto {
+        &Software
     }
 
     fn send(&mut self, packet: &[u8]) -> bool {
@@ -219,7 +251,7 @@ pub struct Site {
     pub forbidden: &'static [&'static str],
     /// What the gateway sent upstream, except to the sink and the forwarder.
     pub replies: Vec<Vec<u8>>,
-    board: Board,
+    pub board: Board,
     mac: Coordinator<'static>,
     radio: Radio,
     due: Instant,
@@ -235,10 +267,16 @@ fn boot(
     let config = CoordinatorConfig {
         pan: 1,
         address: Extended(u64::MAX),
-        schedule: Schedule::new(Orders::PAPER).unwrap(),
+        schedule: Schedule::new(Orders {
+            secured: settings.profile.secured,
+            ..Orders::PAPER
+        })
+        .unwrap(),
         params: settings.profile.mac,
         epoch: board.random.rand_u64() as u16,
         seed: 1,
+        secret: u128::from(board.random.rand_u64()).to_le_bytes(),
+        aes: Software.aes(),
     };
     let tables = CoordinatorTables {
         devices: vec![Member::EMPTY; 64].into(),
@@ -259,11 +297,15 @@ pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_nod
 }
 
 impl Site {
+    /// With a store of so many pages. Security is off, unless `change` turns it on.
     pub fn new(pages: u32, change: impl FnOnce(&mut lora_icn_gateway::Settings)) -> Self {
         let mut settings =
             lora_icn_gateway::Settings::new("lora".parse().unwrap(), "gw".parse().unwrap());
+        (settings.profile.secured, settings.credentials) = (false, credentials(0));
         change(&mut settings);
-        let mut board = Board::blank(pages, 0);
+        let mut board = Board::blank(pages + CHARTER_PAGES, 0);
+        let key = settings.profile.secured.then(|| authority().sink_key());
+        let trust = key.as_ref().map(|_| Trust::anchored(authority().anchor()));
         let (gateway, mac) = boot(&settings, &mut board, Instant::ZERO);
         Self {
             now: Instant::ZERO,
@@ -283,7 +325,12 @@ impl Site {
             radio: Radio::default(),
             due: Instant::ZERO,
             air: Vec::new(),
-            sink: Sink::new("/lora/sink".parse().unwrap(), 1),
+            sink: Sink::new(
+                "/lora/sink".parse().unwrap(),
+                trust.unwrap_or_default(),
+                key,
+                1,
+            ),
         }
     }
 
@@ -298,11 +345,15 @@ impl Site {
     }
 
     /// Starts or restarts the board with this address. Its flash is kept.
-    pub fn switch_on(&mut self, address: u64, settings: lora_icn_node::Settings) {
+    pub fn switch_on(&mut self, address: u64, mut settings: lora_icn_node::Settings) {
+        let secured = self.settings.profile.secured;
+        (settings.profile.secured, settings.credentials) = (secured, credentials(address));
         let old = self.stations.remove(&address).map(|station| station.board);
         let mut board = old.unwrap_or_else(|| Board::blank(8, address));
         let config = DeviceConfig {
-            address: Extended(address),
+            address: key_of(address).1.identity().address(),
+            secured,
+            aes: Software.aes(),
             spreading_factor: 7,
             params: Profile::DEFAULT.mac,
             seed: board.random.rand_u64(),
@@ -372,10 +423,18 @@ impl Site {
         while self.due <= self.now || self.mac.has_events() {
             polls.next().expect("the gateway spins");
             self.due = self.gateway.poll(self.now, &mut self.mac, &mut self.board);
-            if let Some(op) = self.gateway.flash_op() {
-                self.board.apply(op);
-                self.gateway.flash_done();
-                self.due = self.now;
+            match (self.gateway.flash_op(), self.board.operations_left) {
+                (Some(FlashOp::Write { offset, bytes }), 0) => {
+                    let bytes = &bytes[..bytes.len() / 2];
+                    self.board.apply(FlashOp::Write { offset, bytes });
+                }
+                (Some(op), 1..) => {
+                    self.board.apply(op);
+                    self.board.operations_left -= 1;
+                    self.gateway.flash_done();
+                    self.due = self.now;
+                }
+                _ => {}
             }
             for packet in std::mem::take(&mut self.board.upstream) {
                 for reply in self.upstream(packet) {
@@ -399,6 +458,7 @@ impl Site {
             return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
         }
         let is_reply = Interest::parse(&packet).is_err() && !is_reflexive(&packet);
+        let is_reply = is_reply && trust::Role::parse(name).is_none();
         if is_reply && !self.is_stock {
             self.replies.push(packet);
         } else if self.collecting {

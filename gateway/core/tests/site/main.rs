@@ -5,6 +5,7 @@ mod custody;
 mod recovery;
 mod registration;
 mod retrieval;
+mod security;
 
 use bench::Site;
 use icn_dsme::Refusal;
@@ -26,7 +27,7 @@ fn reading(name: &str, value: &[u8]) -> Reply {
 
 impl Site {
     fn standard() -> Self {
-        Self::new(lora_icn_gateway::FLASH_PAGES, |_| {})
+        Self::new(160, |_| {})
     }
 
     /// Sends an Interest that lasts a minute, and gives the replies so far.

@@ -69,9 +69,7 @@ fn a_spare_starts_above_the_numbers_of_a_node_that_has_run_for_years() {
     site.run(600);
     let buffer = &mut [0; 16];
     let mut run = Writer::new(buffer);
-    run.put(&[0xFE, 0x80, 0x0C])
-        .number(1_200_000u32)
-        .put(&[0, 7]);
+    run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
     send(&mut site, 1, Access::Slot, run.finish().unwrap());
     assert!(site.numbers(TEMP).contains(&1_200_000));
     assert_eq!(first_number_of_a_late_spare(&mut site), 2_000_000);

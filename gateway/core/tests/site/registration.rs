@@ -154,7 +154,7 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
     site.collected
         .retain(|name, _| name.starts_with("/lora/n1/"));
     for _ in 0..300 {
-        let starts: [&[u8]; 5] = [&[], &[0xFE, 0x80], &[0xC0], &[0xE0], &packets[3][..6]];
+        let starts: [&[u8]; 5] = [&[], &[0x0C], &[0xC0], &[0xE0], &packets[3][..6]];
         let mut payload = starts[rng.rand_range(0..5) as usize].to_vec();
         payload.extend((0..rng.rand_range(1..40)).map(|_| rng.rand_u32() as u8 >> 3));
         send(&mut site, &payload);

@@ -6,6 +6,7 @@ mod decode;
 mod export;
 mod forwarder;
 mod get;
+mod plan;
 mod replay;
 mod sim;
 mod site;
@@ -14,6 +15,7 @@ mod status;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Sim(sim::Args),
+    Plan(plan::Args),
     Get(get::Args),
     Site(site::Args),
     Bridge(bridge::Args),
@@ -30,6 +32,7 @@ impl Command {
     pub async fn run(self, quiet: bool) -> anyhow::Result<()> {
         match self {
             Self::Sim(args) => sim::run(args, quiet).await,
+            Self::Plan(args) => plan::run(args).await,
             Self::Get(args) => get::run(args).await,
             Self::Site(args) => site::run(args).await,
             Self::Bridge(args) => bridge::run(args).await,

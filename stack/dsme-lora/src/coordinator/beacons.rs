@@ -11,9 +11,8 @@ use crate::schedule::MAX_ACK_BITS;
 use crate::service::{Delivery, Short};
 use crate::wire::Address;
 use crate::wire::beacon::{
-    BASE_LEN, Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, REKEY_LEN, lists,
+    Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, REKEY_LEN, lists,
 };
-use crate::wire::security::GROUP_OVERHEAD;
 
 /// Expelled devices that beacons name at a time. A further one pushes the oldest out, which is
 /// named again when it is next heard.
@@ -101,8 +100,8 @@ impl Coordinator<'_> {
             true => ELEMENT_HEADER + self.schedule.ack_bits().div_ceil(8),
             false => 0,
         };
-        let security = self.schedule.if_secured(GROUP_OVERHEAD + REKEY_LEN);
-        self.schedule.max_frame() - BASE_LEN - security - acks - PAYLOAD_OVERHEAD
+        let fixed = self.schedule.bare_beacon() + self.schedule.if_secured(REKEY_LEN);
+        self.schedule.max_frame() - fixed - acks - PAYLOAD_OVERHEAD
     }
 
     /// A device that heard a beacon before a restart may use the CAP until that interval ends, so
@@ -120,7 +119,7 @@ impl Coordinator<'_> {
             true => self.schedule.max_frame(),
             false => self.schedule.essential_beacon(),
         };
-        let room = longest - BASE_LEN - self.schedule.if_secured(GROUP_OVERHEAD);
+        let room = longest - self.schedule.bare_beacon();
         let mut elements = FrameBytes::new();
         if let Some(rotation) = self.keys.rotation(number) {
             rotation.append(&mut elements, room);
@@ -156,7 +155,7 @@ impl Coordinator<'_> {
             (Duration::from_micros(utc) + (at - then) - (then - at)).as_micros()
         });
         let network_time = (at - self.origin).as_micros() & ((1 << 48) - 1);
-        (utc.filter(|utc| (1 << 48..1 << 56).contains(utc))).unwrap_or(network_time)
+        (utc.filter(|utc| (1 << 48..1 << 55).contains(utc))).unwrap_or(network_time)
     }
 
     /// Lists the devices for which frames are held, and lets held broadcasts go.

@@ -61,6 +61,17 @@ fn rate(part: Duration, whole: Duration) -> i32 {
 }
 
 impl Clock {
+    /// A clock as good as one that has followed beacons for long, and heard one at time zero.
+    pub fn settled() -> Self {
+        let mut clock = Estimator::new(Fix {
+            local: Instant::ZERO,
+            remote: Duration::ZERO,
+        })
+        .clock;
+        clock.doubt = rate(MARGIN, BASELINE) as u32 + WANDER;
+        clock
+    }
+
     pub fn local(&self, remote: Duration) -> Instant {
         let (from, to) = (self.anchor.remote.as_micros(), self.anchor.local);
         Instant::from_micros(project(

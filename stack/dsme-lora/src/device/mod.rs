@@ -2,6 +2,7 @@
 
 mod clock;
 mod contention;
+mod habits;
 mod keys;
 mod link;
 mod mailbox;
@@ -25,6 +26,7 @@ use crate::schedule::Schedule;
 use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
 use clock::{Clock, ROUNDING};
 use contention::Attempt;
+pub use habits::Habits;
 use keys::Keys;
 use link::{Errand, Link, Membership, Stage};
 use mailbox::Mailbox;

@@ -1,6 +1,6 @@
 //! What a device does with the frames that it hears.
 
-use micros::{Duration, Instant, count};
+use micros::{Instant, count};
 
 use super::clock::Fix;
 use super::keys::Keys;
@@ -11,17 +11,13 @@ use super::tracker::Tracker;
 use super::{Device, Loss};
 use crate::agenda::Heard;
 use crate::cap::{AckDue, REPLY_PERIODS};
+use crate::lease::Lease;
 use crate::radio::{FrameBytes, Quality};
 use crate::schedule::{Orders, Schedule};
 use crate::service::{Access, Short};
 use crate::wire::beacon::{Beacon, Element, lists};
 use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
-
-/// An idle device hears a beacon about once for each of its slots, within these bounds. Raising
-/// them saves energy, and a restarted coordinator goes unnoticed for longer.
-const MIN_REST: Duration = Duration::from_secs(2 * 60);
-const MAX_REST: Duration = Duration::from_secs(16 * 60);
 
 impl Device {
     pub(super) fn receive(&mut self, heard: Heard<'_>, now: Instant) {
@@ -104,9 +100,7 @@ impl Device {
             return;
         };
         let (schedule, clock) = (tracker.schedule, *tracker.clock());
-        let cell = lease.and_then(|lease| lease.down.or(lease.up));
-        let gap = cell.map_or(Duration::ZERO, |cell| cell.gap(&schedule));
-        tracker.rest(gap.clamp(MIN_REST, MAX_REST) + schedule.beacon_interval());
+        tracker.rest(lease.unwrap_or(Lease::NONE));
         if beacon.broadcast_pending && self.params.indirect {
             self.broadcast_until = tracker.after_periods(now, REPLY_PERIODS);
         }

@@ -3,7 +3,9 @@
 use micros::{Duration, Instant};
 
 use super::clock::{Clock, Estimator, Fix};
+use super::habits::beacons_per_rest;
 use crate::agenda::{MIN_LEAD, Radio, Window};
+use crate::lease::Lease;
 use crate::params::Windows;
 use crate::phy::lock_time;
 use crate::radio::LEAD;
@@ -15,8 +17,6 @@ const MAX_MISSED: u32 = 4;
 /// Each of the last 32 beacons that was missed earlier allows one more, up to this many: on a
 /// lossy link a run of misses is no sign that the coordinator has gone.
 const MAX_EXTRA_MISSED: u32 = 3;
-/// Beacons that may be lost after a rest before the clock is too uncertain to send by.
-const SPARE_BEACONS: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tracker {
@@ -76,13 +76,10 @@ impl Tracker {
         same
     }
 
-    /// Lets an idle device sleep through the beacons of the next `longest`, or for as long as its
-    /// clock stays good enough to send by.
-    pub fn rest(&mut self, longest: Duration) {
-        let interval = self.schedule.beacon_interval();
-        let holdover = self.clock().holdover(self.schedule.guard()) - interval * SPARE_BEACONS;
-        let beacons = holdover.min(longest) / interval.as_micros();
-        self.rest_until = self.last.saturating_add(beacons.as_micros() as u32);
+    /// Lets an idle device sleep through the next beacons.
+    pub fn rest(&mut self, lease: Lease) {
+        let beacons = beacons_per_rest(&self.schedule, lease, self.clock());
+        self.rest_until = self.last.saturating_add(beacons);
     }
 
     /// Makes the next beacon one that the device needs.

@@ -10,8 +10,11 @@ use crate::radio::FrameBytes;
 use crate::schedule::Orders;
 use crate::service::Short;
 
-/// A beacon without pending addresses and elements, FCS included.
-pub const BASE_LEN: usize = 44;
+/// An open beacon without pending addresses and elements, FCS included.
+pub fn base_len(orders: &Orders) -> usize {
+    42 + 2 * usize::from(orders.symbol != USUAL_SYMBOL)
+}
+
 /// The type and length of an element.
 pub const ELEMENT_HEADER: usize = 2;
 /// What a payload costs beyond its own bytes.
@@ -34,14 +37,18 @@ const ASSOCIATION_PERMIT: u16 = 1 << 15;
 const HOPPING: u8 = 1 << 4;
 const CAP_REDUCTION: u8 = 1 << 6;
 
+/// Any other symbol follows the timestamp's top byte, which then has this bit set.
+const USUAL_SYMBOL: Duration = Duration::from_millis(1);
+const HAS_SYMBOL: u8 = 1 << 7;
+
 const ACKS: u8 = 1;
 const EXPELLED: u8 = 2;
 const PAYLOAD: u8 = 3;
 const REKEY: u8 = 4;
 
-/// The length of an open beacon with a full bitmap of `ack_bits` and one expelled device.
+/// The length of the elements for a full bitmap of `ack_bits` and one expelled device.
 pub const fn essential_len(ack_bits: usize) -> usize {
-    BASE_LEN + ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
+    ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,10 +135,14 @@ impl<'a> Beacon<'a> {
             && (beacon_slot, hopping_sequence) == (0, 0)
             && reader.u16()? == TERMINATION_IE
             && reader.u8()? == FORMAT;
+        let (epoch, number, top) = (reader.u16()?, reader.uint(3)? as u32, reader.u8()?);
         let beacon = Self {
             pan,
             orders: Orders {
-                symbol: Duration::from_micros(reader.uint(2)?),
+                symbol: match top & HAS_SYMBOL {
+                    0 => USUAL_SYMBOL,
+                    _ => Duration::from_micros(reader.uint(2)?),
+                },
                 so: superframe as u8 >> 4,
                 mo: dsme & 0xf,
                 bo: superframe as u8 & 0xf,
@@ -139,9 +150,9 @@ impl<'a> Beacon<'a> {
                 spreading_factor: 0,
                 secured: false,
             },
-            epoch: reader.u16()?,
-            number: (reader.uint(3)? as u32) << 8 | u32::from(sequence),
-            timestamp: reader.uint(1)? << 48 | timestamp,
+            epoch,
+            number: number << 8 | u32::from(sequence),
+            timestamp: u64::from(top & !HAS_SYMBOL) << 48 | timestamp,
             channel_offset,
             association_permit: superframe & ASSOCIATION_PERMIT != 0,
             broadcast_pending: control & PENDING != 0,
@@ -176,10 +187,11 @@ impl<'a> Beacon<'a> {
         writer.u8(0);
         writer.u16(TERMINATION_IE);
         writer.u8(FORMAT);
-        writer.uint(self.orders.symbol.as_micros(), 2);
         writer.u16(self.epoch);
         writer.uint(u64::from(self.number >> 8), 3);
-        writer.uint(self.timestamp >> 48, 1);
+        let has_symbol = self.orders.symbol != USUAL_SYMBOL;
+        writer.u8((self.timestamp >> 48) as u8 | (u8::from(has_symbol) * HAS_SYMBOL));
+        writer.uint(self.orders.symbol.as_micros(), 2 * usize::from(has_symbol));
         writer.bytes(self.elements);
         writer.finish()
     }

@@ -6,8 +6,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::beacon::{BASE_LEN, Element, essential_len};
+use super::beacon::{Element, base_len, essential_len};
 use super::command::{Gts, LONGEST_COMMAND};
+use super::security::Lock;
 use super::*;
 use crate::lease::Direction;
 use crate::schedule::Orders;
@@ -43,6 +44,7 @@ fn emit(frame: &Frame<'_>) -> FrameBytes {
     match frame {
         Frame::Beacon(beacon) => beacon.emit(),
         Frame::Addressed(header, body) => header.emit(*body),
+        Frame::Sealed(frame) => sealed(frame.bytes.to_vec()).into_iter().collect(),
     }
 }
 
@@ -76,7 +78,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         (
             Frame::Beacon(beacon),
             "00a2 07 cdab 0000 160e 35c8 00 15 4d3c2b1a9c5d 0000 0000 0100 01 00 07 0000 00 803f \
-             d1 e803 3412 010000 06 010102",
+             d1 3412 010000 06 010102",
         ),
         (
             Frame::Addressed(up(device, false), Body::Data(&[0xfe, 0])),
@@ -141,9 +143,14 @@ fn the_fcs_is_that_of_ieee_802_15_4() {
 
 #[test]
 fn beacon_lengths_are_as_the_schedule_assumes() {
-    assert_eq!(BEACON.emit().len(), BASE_LEN);
+    for micros in [1_000, 999] {
+        let mut beacon = BEACON;
+        beacon.orders.symbol = micros::Duration::from_micros(micros);
+        assert_eq!(beacon.emit().len(), base_len(&beacon.orders));
+        assert_eq!(Frame::parse(&beacon.emit()), Some(Frame::Beacon(beacon)));
+    }
     let mut elements = FrameBytes::new();
-    let room = essential_len(28) - BASE_LEN;
+    let room = essential_len(28);
     assert!(Element::Acks(&[0xff; 4]).append(&mut elements, room));
     assert!(Element::Expelled(&[1, 0]).append(&mut elements, room));
     assert_eq!(elements.len(), room);
@@ -169,7 +176,54 @@ fn a_secured_frame_is_not_taken_for_a_plain_one() {
     let secured = sealed(hex(
         "69a8 01 cdab 0000 0200 0d 01000000 01 51d5b591bf 3a325a1b",
     ));
-    assert_eq!(Frame::parse(&secured), None);
+    let Some(Frame::Sealed(frame)) = Frame::parse(&secured) else {
+        panic!("not sealed");
+    };
+    assert_eq!((frame.counter, frame.key_index), (1, Some(1)));
+    assert_eq!(frame.open(None, &mut FrameBytes::new()), None);
+}
+
+#[test]
+fn a_sealed_frame_opens_only_unchanged_and_under_its_key_and_sender() {
+    let lock = Lock {
+        aes: crate::software_aes,
+        key: &[7; 16],
+        sender: Extended(5),
+    };
+    let opens = |bytes: &[u8], lock: Lock<'_>, frame: &Frame<'_>| {
+        let buffer = &mut FrameBytes::new();
+        let opened = Sealed::parse(bytes).and_then(|it| it.open(Some(lock), buffer));
+        assert!(opened.is_none_or(|opened| opened == *frame));
+        opened.is_some()
+    };
+    for (frame, _) in examples() {
+        for index in [None, Some(3)] {
+            let whole = lock.seal(&emit(&frame), 0x0102_0304, index).unwrap();
+            let bytes = &whole[..whole.len() - 2];
+            assert!(opens(bytes, lock, &frame));
+            assert!(!opens(
+                bytes,
+                Lock {
+                    key: &[8; 16],
+                    ..lock
+                },
+                &frame
+            ));
+            assert!(!opens(
+                bytes,
+                Lock {
+                    sender: Extended(6),
+                    ..lock
+                },
+                &frame
+            ));
+            for bit in 0..8 * bytes.len() {
+                let mut changed = bytes.to_vec();
+                changed[bit / 8] ^= 1 << (bit % 8);
+                assert!(!opens(&changed, lock, &frame));
+            }
+        }
+    }
 }
 
 #[test]

@@ -207,7 +207,9 @@ fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
         network.run(minutes(3));
         network.nodes[0].mac.rejoin(seconds(1));
         (network.pan, network.needs) = (network.pan + u16::from(other_pan), BOTH_WAYS);
-        network.start_gateway();
+        if other_pan {
+            network.start_gateway();
+        }
         let beacons = network.nodes[0].mac.counters().beacons;
         network.run(minutes(1));
         assert_eq!(network.nodes[0].mac.counters().beacons > beacons, other_pan);

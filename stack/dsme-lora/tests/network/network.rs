@@ -146,6 +146,8 @@ impl Network {
             address: Extended(1),
             schedule: self.schedule,
             params: self.params,
+            secret: [0; 16],
+            aes: dsme_lora::software_aes,
             epoch: self.air.random.rand_u32() as u16,
             seed: self.air.random.rand_u32().into(),
         };
@@ -179,6 +181,8 @@ impl Network {
         port.reset(self.now);
         let config = DeviceConfig {
             address: address(index),
+            secured: false,
+            aes: dsme_lora::software_aes,
             spreading_factor: self.schedule.orders().spreading_factor,
             params: self.params,
             seed: self.air.random.rand_u32().into(),

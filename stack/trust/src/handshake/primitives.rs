@@ -116,3 +116,53 @@ impl lakers::CryptoTrait for Primitives<'_> {
         Default::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lakers::{Credential, EdhocBuffer, WaitM2, WaitM4};
+
+    use super::*;
+    use crate::Software;
+
+    fn bytes(text: &str) -> EdhocMessageBuffer {
+        EdhocMessageBuffer::from_hex(text)
+    }
+
+    fn array(text: &str) -> [u8; 32] {
+        bytes(text).as_slice().try_into().unwrap()
+    }
+
+    /// The trace of RFC 9529, section 3, which uses every primitive.
+    #[test]
+    fn the_published_trace_is_accepted() {
+        let first =
+            bytes("0382060258208af6f430ebe18d34184017a9a11bf511c8dff8f834730b96c1b7c8dbca2fc3b637");
+        let second = bytes(
+            "582b419701d7f00a26c2dc587a36dd752549f33763c893422c8ea0f955a13a4ff5d59862a1eef9e0e7e1886fcd",
+        );
+        let claims = bytes(
+            "a2026b6578616d706c652e65647508a101a501020241322001215820bbc34960526ea4d32e940cad2a234148\
+             ddc21791a12afbcbac93622046dd44f02258204519e257236b2a0ce2023f0931f1f386ca7afda64fcde0108c\
+             224c51eabf6072",
+        );
+        let own = array("fb13adeb6518cee5f88417660841142e830a81fe334380a953406a1305e8706b");
+        let waiting = WaitM2 {
+            x: array("368ec1f69aeb659ba37d5a8d45b21bdc0299dceaa8ef235f3ca42ce3530f9525"),
+            h_message_1: sha256(&[first.as_slice()]),
+        };
+        let finished = Primitives::run(&Software, |it| {
+            let key = claims.as_slice()[28..60].try_into().unwrap();
+            let credential =
+                Credential::new_ccs(EdhocBuffer::new_from_slice(claims.as_slice()).unwrap(), key);
+            let (state, ..) = lakers::i_parse_message_2(&waiting, it, &second)?;
+            let mut closing = WaitM4 {
+                prk_4e3m: lakers::i_verify_message_2(&state, it, credential, &own)?.prk_4e3m,
+                th_4: array("c902b1e3a4326c93c5551f5f3aa6c5ecc0246806765612e52b5d99e6059d6b6e"),
+                prk_out: [0; 32],
+                prk_exporter: [0; 32],
+            };
+            lakers::i_process_message_4(&mut closing, it, &bytes("4828c966b7ca304f83"))
+        });
+        assert!(finished.is_some());
+    }
+}

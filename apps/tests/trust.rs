@@ -1,0 +1,184 @@
+//! What a consumer and a sink believe.
+
+use icn_dsme::ask::Answer;
+use icn_dsme::push::{Acknowledgement, Trigger};
+use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Distrust, Failure, Sink, Trust};
+use micros::{Duration, Instant};
+use ndn::{Data, Interest, NameBuf, Signer};
+use trust::{Authority, Certificate, Crypto, Role, SecretKey, Signatory, SinkKey, Software};
+
+const SITE: SecretKey = SecretKey([1; 32]);
+const OTHER_SITE: SecretKey = SecretKey([2; 32]);
+const HOLDER: SecretKey = SecretKey([3; 32]);
+const READING: &str = "/lora/n1/temp/7";
+
+fn name(uri: &str) -> NameBuf {
+    uri.parse().unwrap()
+}
+
+/// A reading, and the certificates that lead from it to a site's key.
+fn published(site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
+    let authority = Authority::new(&Software, "lora", site_key).unwrap();
+    let key = Software.public_key(&HOLDER).unwrap();
+    let certificates =
+        [(role, key), (Role::Site, authority.anchor())].map(|(role, key)| Certificate {
+            site: "lora",
+            role,
+            key,
+        });
+    let signatory = Signatory::new(&Software, &HOLDER, certificates[0].name().unwrap());
+    let buffer = &mut [0; 999];
+    let mut packets = vec![
+        Data::new(name(READING).as_name(), b"21")
+            .emit(Signer::Key(&signatory), buffer)
+            .unwrap()
+            .to_vec(),
+    ];
+    for certificate in certificates {
+        let wire = certificate.emit(&Software, &authority.signatory().unwrap(), buffer);
+        packets.push(wire.unwrap().to_vec());
+    }
+    packets
+}
+
+fn answer<'p>(packets: &'p [Vec<u8>], interest: &[u8]) -> Option<&'p Vec<u8>> {
+    let interest = Interest::parse(interest).ok()?;
+    packets
+        .iter()
+        .find(|wire| interest.matches(&Data::parse(wire).unwrap()))
+}
+
+fn trusting(signing_nodes: &[&str]) -> Trust {
+    let mut trust = Trust::anchored(Software.public_key(&SITE).unwrap());
+    trust.signing_nodes = signing_nodes.iter().map(|it| it.to_string()).collect();
+    trust
+}
+
+fn fetch(trust: Trust, packets: &[Vec<u8>]) -> Result<(), Failure> {
+    let mut options = ConsumerOptions::default();
+    (options.delay_aware, options.patience) = (false, Duration::ZERO);
+    let (mut consumer, mut now) = (Consumer::new(options, trust, 1), Instant::ZERO);
+    consumer.request(now, name(READING).as_name());
+    loop {
+        while let Some(interest) = consumer.pop_packet() {
+            answer(packets, &interest).inspect(|wire| consumer.receive(now, wire));
+        }
+        match consumer.pop_event() {
+            Some(ConsumerEvent::Done { .. }) => return Ok(()),
+            Some(ConsumerEvent::Failed { reason, .. }) => return Err(reason),
+            _ => now = consumer.poll(now),
+        }
+        consumer.poll(now);
+    }
+}
+
+#[test]
+fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
+    let refused = |why| Err(Failure::Unauthentic(why));
+    for (site, role, signing, expected) in [
+        (SITE, Role::Gateway("gw"), &[][..], Ok(())),
+        (SITE, Role::Node("n1"), &["n1"], Ok(())),
+        (
+            SITE,
+            Role::Gateway("gw"),
+            &["n1"],
+            refused(Distrust::NotTheNodes),
+        ),
+        (SITE, Role::Node("n2"), &[], refused(Distrust::Unentitled)),
+        (
+            OTHER_SITE,
+            Role::Gateway("gw"),
+            &[],
+            refused(Distrust::OtherSite),
+        ),
+    ] {
+        assert_eq!(
+            fetch(trusting(signing), &published(&site, role)),
+            expected,
+            "{role:?}"
+        );
+    }
+    let unsigned = Data::new(name(READING).as_name(), b"21")
+        .emit(Signer::Digest, &mut [0; 99])
+        .unwrap()
+        .to_vec();
+    assert_eq!(
+        fetch(trusting(&[]), &[unsigned]),
+        refused(Distrust::Unsigned)
+    );
+}
+
+#[test]
+fn a_change_anywhere_in_the_chain_is_refused_with_or_without_an_anchor() {
+    let genuine = published(&SITE, Role::Gateway("gw"));
+    assert_eq!(fetch(Trust::default(), &genuine), Ok(()));
+    for (packet, trust) in [
+        (0, trusting(&[])),
+        (1, trusting(&[])),
+        (2, Trust::default()),
+    ] {
+        let mut packets = genuine.clone();
+        *packets[packet].last_mut().unwrap() ^= 1;
+        assert!(
+            matches!(fetch(trust, &packets), Err(Failure::Unauthentic(_))),
+            "{packet}"
+        );
+    }
+}
+
+/// Whether the sink stores the reading, and whether it acknowledges it under its key.
+fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (bool, bool) {
+    let (key, prefix, now) = (SinkKey([4; 32]), name("/lora/sink"), Instant::ZERO);
+    let mut sink = Sink::new(prefix.clone(), trust, Some(key.clone()), 1);
+    let (reading, gateway, buffer) = (name(READING), name("/lora/gw"), &mut [0; 999]);
+    let trigger = Trigger {
+        prefix: [5; 16],
+        reading: reading.as_name(),
+        gateway: gateway.as_name(),
+        quality: None,
+    };
+    let hmac = trigger_key.as_ref().map(SinkKey::hmac);
+    sink.receive(
+        now,
+        None,
+        trigger
+            .emit(prefix.as_name(), 1, hmac.as_ref().map(|it| it as _), buffer)
+            .unwrap(),
+    );
+    let (mut stored, mut acknowledged) = (false, false);
+    while let Some(packet) = sink.pop_packet() {
+        if let Ok(data) = Data::parse(&packet) {
+            acknowledged =
+                Acknowledgement::parse(&data).is_some() && key.has_signed(data.signature());
+        } else if let Some(certificate) = answer(packets, &packet) {
+            sink.receive(now, None, certificate);
+        } else {
+            let asked = Interest::parse(&packet).unwrap().name;
+            sink.receive(
+                now,
+                None,
+                Answer::Wrapped(&packets[0])
+                    .emit(asked, Signer::Digest, buffer)
+                    .unwrap(),
+            );
+        }
+        if let Some(delivery) = sink.pop_delivery() {
+            stored = true;
+            sink.stored(delivery.id, None);
+        }
+    }
+    (stored, acknowledged)
+}
+
+#[test]
+fn a_sink_stores_what_its_gateways_offer_and_its_site_has_signed() {
+    let key = |byte| Some(SinkKey([byte; 32]));
+    let genuine = published(&SITE, Role::Gateway("gw"));
+    assert_eq!(push(key(4), trusting(&[]), &genuine), (true, true));
+    assert_eq!(push(key(4), trusting(&["n1"]), &genuine), (false, true));
+    for trigger_key in [None, key(9)] {
+        assert_eq!(push(trigger_key, trusting(&[]), &genuine), (false, false));
+    }
+    let foreign = published(&OTHER_SITE, Role::Gateway("gw"));
+    assert_eq!(push(key(4), trusting(&[]), &foreign), (false, false));
+}

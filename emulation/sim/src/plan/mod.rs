@@ -1,0 +1,241 @@
+//! What a scenario will cost, by arithmetic: no run, and no protocol code but the slot allocator.
+
+mod node;
+mod text;
+
+use dsme_lora::{Band, Habits, Lease};
+use icn_dsme::Mapping;
+use serde::Serialize;
+
+use self::node::{Activity, Node};
+use crate::report::schedule_used;
+use crate::scenario::{Role, Scenario};
+use crate::summary::ScheduleUsed;
+
+/// What the gateway sends up its serial line to push a reading, besides the value, if Data is
+/// signed and if not.
+const PUSH_BYTES: [f64; 2] = [560.0, 300.0];
+
+/// The long-run figures of a scenario, leaving out joining and faults. Its `Display` form is for
+/// people. `docs/performance.md` defines each field.
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    version: u32,
+    method: &'static str,
+    site: String,
+    profile: &'static str,
+    schedule: ScheduleUsed,
+    worst_delay_s: Option<f64>,
+    node_power_mw: Spread,
+    /// At the mean power, and at the highest.
+    battery_days: f64,
+    shortest_battery_days: f64,
+    duty: [Duty; 2],
+    /// The fullest first: it is the one that binds as the load grows.
+    limits: Vec<Limit>,
+    groups: Vec<Group>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Spread {
+    mean: f64,
+    max: f64,
+}
+
+impl Spread {
+    fn of(values: impl ExactSizeIterator<Item = f64>) -> Self {
+        let count = values.len().max(1) as f64;
+        let (sum, max) = values.fold((0.0, 0.0), |(sum, max), it| (sum + it, it.max(max)));
+        Self {
+            mean: sum / count,
+            max,
+        }
+    }
+}
+
+/// Shares of the time.
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Duty {
+    band: &'static str,
+    limit: f64,
+    gateway: f64,
+    busiest_node: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Limit {
+    name: &'static str,
+    /// 1 is full.
+    used: f64,
+}
+
+/// The nodes of one `[[nodes]]` table.
+#[derive(Clone, Debug, Serialize)]
+struct Group {
+    count: usize,
+    mode: &'static str,
+    interval_s: f64,
+    worst_delay_s: Option<f64>,
+    power_mw: Spread,
+    battery_days: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    #[error("network: LoRaWAN has no schedule to plan; use `lora-icn sim`")]
+    Lorawan,
+    #[error("mapping: a plan covers nodes that push or are pulled in slots; use `lora-icn sim`")]
+    Mapping,
+}
+
+impl Plan {
+    pub fn new(scenario: &Scenario) -> Result<Self, PlanError> {
+        let schedule = scenario.schedule().ok_or(PlanError::Lorawan)?;
+        let (profile, energy) = (&scenario.profile, &scenario.energy);
+        if profile.mapping != Mapping::SLOTS || profile.mac.listen_in_cap || profile.mac.indirect {
+            return Err(PlanError::Mapping);
+        }
+        let leases = dsme_lora::leases(&schedule, scenario.needs(&schedule).into_iter());
+        let node = |(spec, lease): (_, Result<_, _>)| Node {
+            scenario,
+            schedule,
+            spec,
+            lease: lease.unwrap_or(Lease::NONE),
+        };
+        let nodes: Vec<_> = scenario.nodes.iter().zip(leases).map(node).collect();
+        let highest_gts = nodes
+            .iter()
+            .filter_map(|it| Some(it.lease.up()?.gts()))
+            .max();
+        let activities: Vec<_> = nodes.iter().map(|it| it.activity(highest_gts)).collect();
+        let power = |(node, activity): (&Node<'_>, _)| {
+            energy.power_mw(&node.usage(activity)).unwrap_or_default()
+        };
+        let powers: Vec<_> = nodes.iter().zip(&activities).map(power).collect();
+
+        let mut first = 0;
+        let group = |nodes: &[Node<'_>]| {
+            let power_mw = Spread::of(powers[first..][..nodes.len()].iter().copied());
+            first += nodes.len();
+            Group {
+                count: nodes.len(),
+                mode: nodes[0].spec.role.name(),
+                interval_s: nodes[0].spec.traffic.interval.as_secs_f64(),
+                worst_delay_s: nodes.iter().filter_map(Node::worst_delay).reduce(f64::max),
+                power_mw,
+                battery_days: energy.battery_days(power_mw.mean),
+            }
+        };
+        let groups: Vec<_> = nodes
+            .chunk_by(|a, b| a.spec.table == b.spec.table)
+            .map(group)
+            .collect();
+
+        let beacon = Habits::new(schedule, Lease::NONE)
+            .beacon(highest_gts.filter(|_| profile.mac.beacon_acks));
+        let beacons = beacon.as_secs_f64() / schedule.beacon_interval().as_secs_f64();
+        let [uplink, _, common, _] = crate::model::duty::BANDS.map(|band| band.name);
+        let limit = |band: Band| band.hourly_limit().as_secs_f64() / 3600.0;
+        let duty = [
+            Duty {
+                band: uplink,
+                limit: limit(Band::Uplink),
+                gateway: 0.0,
+                busiest_node: Spread::of(activities.iter().map(|it| it.transmit)).max,
+            },
+            Duty {
+                band: common,
+                limit: limit(Band::Common),
+                gateway: beacons + activities.iter().map(|it| it.downlink).sum::<f64>(),
+                busiest_node: 0.0,
+            },
+        ];
+        let node_power_mw = Spread::of(powers.iter().copied());
+        Ok(Self {
+            version: 1,
+            method: "arithmetic on the schedule; energy is modelled",
+            site: scenario.site().into(),
+            profile: scenario.profile_name,
+            schedule: schedule_used(schedule),
+            worst_delay_s: groups
+                .iter()
+                .filter_map(|it| it.worst_delay_s)
+                .reduce(f64::max),
+            node_power_mw,
+            battery_days: energy.battery_days(node_power_mw.mean),
+            shortest_battery_days: energy.battery_days(node_power_mw.max),
+            limits: limits(scenario, &nodes, &activities, &duty),
+            duty,
+            groups,
+        })
+    }
+
+    /// The lines that give a gateway's shell this site and schedule, or else what a board lacks.
+    pub fn gateway_settings(&self) -> Result<Vec<String>, &'static str> {
+        let ScheduleUsed {
+            sf,
+            so,
+            mo,
+            bo,
+            cap_reduction,
+            symbol_s,
+            ..
+        } = self.schedule;
+        if symbol_s != dsme_lora::Orders::PAPER.symbol.as_secs_f64() {
+            return Err("schedule.symbol: a board's symbol is always 1ms; leave it out");
+        }
+        let reduction = if cap_reduction { " cap-reduction" } else { "" };
+        Ok(vec![
+            format!("set site {}", self.site),
+            format!("set profile {}", self.profile),
+            format!("set sf {sf}"),
+            format!("set schedule {so} {mo} {bo}{reduction}"),
+        ])
+    }
+}
+
+fn limits(
+    scenario: &Scenario,
+    nodes: &[Node<'_>],
+    activities: &[Activity],
+    duty: &[Duty; 2],
+) -> Vec<Limit> {
+    let slots = nodes
+        .iter()
+        .map(|it| it.lease.share() / f64::from(it.schedule.gts_count()));
+    let pushed = |(node, activity): (&Node<'_>, &Activity)| {
+        let exchanges = if node.spec.role == Role::Pull {
+            2.0
+        } else {
+            1.0
+        };
+        let bytes =
+            PUSH_BYTES[usize::from(!scenario.profile.secured)] + f64::from(node.spec.payload);
+        activity.readings * exchanges * bytes
+    };
+    let serial_bits = 10.0 * nodes.iter().zip(activities).map(pushed).sum::<f64>();
+    let mut limits = [
+        ("slots of this schedule", slots.sum()),
+        (
+            "duty limit of the busiest node",
+            duty[0].busiest_node / duty[0].limit,
+        ),
+        ("duty limit of the gateway", duty[1].gateway / duty[1].limit),
+        (
+            "gateway's table of nodes",
+            nodes.len() as f64 / lora_icn_gateway::NODES as f64,
+        ),
+        (
+            "gateway's serial line",
+            scenario
+                .gateway
+                .serial
+                .baud
+                .map_or(0.0, |baud| serial_bits / f64::from(baud)),
+        ),
+    ]
+    .map(|(name, used)| Limit { name, used });
+    limits.sort_by(|a, b| b.used.total_cmp(&a.used));
+    limits.into()
+}

@@ -1,0 +1,197 @@
+use dsme_lora::Access;
+use icn_dsme::{Mode, Refusal};
+use lora_icn_apps::{Job, Listed, ManageError, Manager, Outcome, Roster};
+use micros::Instant;
+use trust::manage::Failure;
+use trust::{Identity, SecretKey};
+
+use crate::bench::{SITE_KEY, Site, authority, key_of, node};
+use crate::{Reply, count_up};
+
+fn roster(nodes: &[(u64, &str, bool)]) -> Roster {
+    let mut roster = Roster::default();
+    for &(board, name, signs) in nodes {
+        let key = key_of(board).1;
+        let listed = Listed {
+            identity: key.identity(),
+            key: Some(key),
+            signs,
+        };
+        roster.admit(name.parse().unwrap(), listed).unwrap();
+    }
+    roster
+}
+
+fn charter(roster: &Roster) -> Vec<u8> {
+    roster.charter(&authority(), "gw", key_of(0).1).unwrap()
+}
+
+impl Site {
+    fn secured(roster: &Roster) -> Self {
+        let mut site = Self::new(32, |settings| settings.profile.secured = true);
+        assert_eq!(
+            site.install(roster),
+            Ok(Outcome::Installed { changed: true })
+        );
+        site
+    }
+
+    fn install(&mut self, roster: &Roster) -> Result<Outcome, ManageError> {
+        self.manage(SITE_KEY, Job::Install(charter(roster))).0
+    }
+
+    /// Also gives the Interests that were sent.
+    fn manage(&mut self, key: SecretKey, job: Job) -> (Result<Outcome, ManageError>, Vec<Vec<u8>>) {
+        let gateway = ("gw".parse().unwrap(), key_of(0).1);
+        let mut manager = Manager::new("lora".parse().unwrap(), key, gateway, job, 1);
+        let (mut now, mut sent) = (Instant::ZERO, Vec::new());
+        loop {
+            let due = manager.poll(now);
+            if let Some(result) = manager.take_result() {
+                return (result, sent);
+            }
+            let Some(packet) = manager.pop_packet() else {
+                now = due;
+                continue;
+            };
+            self.deliver(&packet);
+            sent.push(packet);
+            self.replies
+                .drain(..)
+                .for_each(|reply| _ = manager.receive(now, &reply));
+        }
+    }
+
+    fn listed(&mut self) -> Roster {
+        let Ok(Outcome::Charter(Some(bytes))) = self.manage(SITE_KEY, Job::Read).0 else {
+            panic!("no charter");
+        };
+        Roster::from_charter(&bytes).unwrap()
+    }
+}
+
+#[test]
+fn a_node_waits_until_it_is_listed_and_keeps_to_the_listed_name() {
+    let mut site = Site::secured(&roster(&[(2, "n2", false)]));
+    site.switch_on(1, node("n1", Mode::Push, &["t"], 1));
+    site.run(300);
+    site.switch_on(2, node("n1", Mode::Push, &["t"], 1));
+    site.run(300);
+    assert_eq!(site.station(1).board.refusals, [Refusal::Unlisted]);
+    assert_eq!(site.station(2).board.refusals, [Refusal::WrongName]);
+    let Ok(Outcome::Waiting(waiting)) = site.manage(SITE_KEY, Job::Waiting).0 else {
+        panic!("no list");
+    };
+    assert!(
+        waiting
+            .iter()
+            .map(|it| (it.key, &*it.name))
+            .eq([(key_of(1).1, "n1")])
+    );
+    assert!(site.collected.is_empty());
+
+    site.install(&roster(&[(1, "n1", false), (2, "n2", false)]))
+        .unwrap();
+    site.run(1800);
+    assert!(count_up(&site.numbers("/lora/n1/t"), 0, 15));
+    assert_eq!(site.gateway.status(site.now).waiting, 0);
+}
+
+#[test]
+fn only_a_fresh_command_from_the_site_key_with_a_current_charter_has_effect() {
+    let old = roster(&[(1, "n1", false)]);
+    let mut site = Site::secured(&Roster::default());
+    let (_, recorded) = site.manage(SITE_KEY, Job::Install(charter(&old)));
+    let new = roster(&[(2, "n2", true)]);
+    site.install(&new).unwrap();
+    for _ in 0..2 {
+        recorded.iter().for_each(|packet| site.deliver(packet));
+        assert_eq!(site.gateway.counters().refused_commands, 2);
+        site.reboot();
+    }
+    let refused = |failure| Err(ManageError::Refused(failure));
+    let stranger = site.manage(key_of(9).0, Job::Install(charter(&old))).0;
+    assert_eq!(stranger, refused(Failure::Unauthorised));
+    for (name, board) in [("other", 0), ("gw", 9)] {
+        let foreign = old.charter(&authority(), name, key_of(board).1).unwrap();
+        assert_eq!(
+            site.manage(SITE_KEY, Job::Install(foreign)).0,
+            refused(Failure::Foreign)
+        );
+    }
+    assert_eq!(site.listed(), new);
+    assert_eq!(
+        site.install(&new),
+        Ok(Outcome::Installed { changed: false })
+    );
+
+    let mut revoking = new.clone();
+    revoking.revoke(key_of(1).1.identity());
+    site.install(&revoking).unwrap();
+    site.reboot();
+    assert_eq!(site.install(&old), refused(Failure::Outdated));
+}
+
+#[test]
+fn a_power_cut_at_any_point_leaves_the_old_charter_or_the_new() {
+    let old = roster(&[(1, "n1", true)]);
+    let mut new = old.clone();
+    (0..250).for_each(|n| _ = new.revoke(Identity([n; 16])));
+    for operations in 0.. {
+        let mut site = Site::secured(&Roster::default());
+        site.install(&old).unwrap();
+        site.board.operations_left = operations;
+        let is_installed = site.install(&new).is_ok();
+        site.board.operations_left = usize::MAX;
+        site.reboot();
+        assert_eq!(&site.listed(), if is_installed { &new } else { &old });
+        if is_installed {
+            return assert!(operations > 10);
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_listed_as_signing_must_sign() {
+    let mut site = Site::secured(&roster(&[(1, "n1", false)]));
+    site.switch_on(1, node("n1", Mode::Push, &["t"], 1));
+    site.run(600);
+    site.install(&roster(&[(1, "n1", true)])).unwrap();
+    site.run(1200);
+    assert!(count_up(&site.numbers("/lora/n1/t"), 0, 25));
+    site.deliver(
+        ndn::Interest::new("/lora/n1/t/20".parse::<ndn::NameBuf>().unwrap().as_name())
+            .emit(&mut [0; 99])
+            .unwrap(),
+    );
+    let reply = site.replies.pop().unwrap();
+    let data = ndn::Data::parse(&reply).unwrap();
+    assert!(key_of(1).1.has_signed(&trust::Software, data.signature()));
+
+    // Reading 99 of the first stream, with no stamp: without a signature, and with a wrong one.
+    site.station(1).node = None;
+    for run in [
+        vec![0x0C, 99, 0, 7],
+        [vec![0x2C, 99, 0, 7], vec![1; 64]].concat(),
+    ] {
+        site.station(1).mac.send(Access::Slot, &run).unwrap();
+        site.run(124);
+    }
+    assert_eq!(site.gateway.counters().unsigned_readings, 2);
+    assert!(!site.collected.contains_key("/lora/n1/t/99"));
+}
+
+#[test]
+fn the_longest_value_under_the_longest_names_is_signed_and_served() {
+    let (name, stream) = ("n".repeat(32), "s".repeat(32));
+    let mut site = Site::secured(&roster(&[(1, &name, true)]));
+    let mut settings = node(&name, Mode::Push, &[&stream], 1024);
+    settings.streams[0].interval = micros::Duration::from_secs(1800);
+    site.switch_on(1, settings);
+    site.run(4000);
+    let reading = format!("/lora/{name}/{stream}/0");
+    assert_eq!(site.collected[&reading], [0; 1024]);
+    let replies = site.express(&format!("/lora/{name}/_ask/{stream}/0/{}", u64::MAX));
+    let is_offered = |reply: &Reply| matches!(reply, Reply::Reading(name, _) | Reply::Wait(name, _) if *name == reading);
+    assert!(replies.iter().any(is_offered), "{replies:?}");
+}

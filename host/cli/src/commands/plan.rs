@@ -1,0 +1,35 @@
+//! `lora-icn plan`
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use lora_icn_sim::{Plan, Scenario};
+
+use crate::process::bad_input;
+
+/// Give a scenario's schedule, worst delay, airtime and battery life without running it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn plan examples/demo.toml
+  lora-icn plan examples/demo.toml --set nodes.0.count=200 --json")]
+pub struct Args {
+    /// The scenario, in TOML; docs/simulator.md lists its keys
+    file: PathBuf,
+    /// Override a key, as in radio.sf=9; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let scenario = Scenario::load(&args.file, &args.set).map_err(bad_input)?;
+    let plan = Plan::new(&scenario).map_err(bad_input)?;
+    match args.json {
+        true => writeln!(stdout(), "{}", serde_json::to_string_pretty(&plan)?)?,
+        false => write!(stdout(), "{plan}")?,
+    }
+    Ok(())
+}

@@ -1,0 +1,6 @@
+# The table of performance figures. docs/performance.md has the method.
+
+.PHONY: bench
+
+bench: build ## Print each performance figure beside its target; ONLY=Pull chooses rows
+	python3 benchmarks/bench.py $(TARGET)/release/lora-icn --only '$(ONLY)'

@@ -1,0 +1,63 @@
+//! How much a device listens when all goes well.
+
+use micros::{Duration, Instant};
+
+use super::clock::Clock;
+use crate::lease::Lease;
+use crate::phy::lock_time;
+use crate::schedule::Schedule;
+use crate::wire::beacon::ELEMENT_HEADER;
+
+/// An idle device hears a beacon about once for each of its slots, within these bounds. Raising
+/// them saves energy, and a restarted coordinator goes unnoticed for longer.
+const MIN_REST: Duration = Duration::from_secs(2 * 60);
+const MAX_REST: Duration = Duration::from_secs(16 * 60);
+
+/// Beacons that may be lost after a rest before the clock is too uncertain to send by.
+const SPARE_BEACONS: u64 = 2;
+
+/// From one beacon that an idle device hears to the next, while its clock stays good enough.
+pub(super) fn beacons_per_rest(schedule: &Schedule, lease: Lease, clock: &Clock) -> u32 {
+    let interval = schedule.beacon_interval();
+    let gap = (lease.down.or(lease.up)).map_or(Duration::ZERO, |cell| cell.gap(schedule));
+    let longest = gap.clamp(MIN_REST, MAX_REST) + interval;
+    let holdover = clock.holdover(schedule.guard()) - interval * SPARE_BEACONS;
+    (holdover.min(longest) / interval.as_micros()).as_micros() as u32
+}
+
+/// For estimates of energy: a device with measured windows, long after it has joined.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    schedule: Schedule,
+    lease: Lease,
+}
+
+impl Habits {
+    pub fn new(schedule: Schedule, lease: Lease) -> Self {
+        Self { schedule, lease }
+    }
+
+    /// The longest time between beacons that it hears.
+    pub fn rest(&self) -> Duration {
+        let beacons = beacons_per_rest(&self.schedule, self.lease, &Clock::settled());
+        self.schedule.beacon_interval() * beacons.max(1).into()
+    }
+
+    /// How long before a frame its receiver is on, this long after a beacon.
+    pub fn lead(&self, since_beacon: Duration) -> Duration {
+        Clock::settled().uncertainty(Instant::ZERO + since_beacon)
+    }
+
+    /// How long its receiver is on for a frame that does not come.
+    pub fn empty_window(&self, since_beacon: Duration) -> Duration {
+        self.lead(since_beacon) * 2 + lock_time(self.schedule.orders().spreading_factor)
+    }
+
+    /// The airtime of a beacon that acknowledges slots up to this GTS of its last cycle, or none.
+    pub fn beacon(&self, highest_gts: Option<u16>) -> Duration {
+        let schedule = &self.schedule;
+        let earlier = schedule.ack_bits() - usize::from(schedule.gts_count());
+        let acks = highest_gts.map(|gts| ELEMENT_HEADER + (earlier + usize::from(gts)) / 8 + 1);
+        schedule.airtime(schedule.bare_beacon() + acks.unwrap_or(0))
+    }
+}
