@@ -81,7 +81,7 @@ def test_packets_in_chapter_6_are_within_a_tenth_and_add_up_over_hosts(quick):
 def test_the_wait_for_a_slot_and_aloha_follow_their_theories(quick):
     queue = rows(quick, "section-5.3.1")[1]
     assert float(queue["mean_s"]) == pytest.approx(float(queue["queue_wait_s"]), rel=0.08)
-    for row in rows(quick, "aloha"):
+    for row in rows(quick, "lorawan-aloha"):
         assert float(row["delivered_pct"]) == pytest.approx(float(row["aloha_pct"]), abs=2)
 
 
