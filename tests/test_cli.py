@@ -97,9 +97,10 @@ def test_a_closed_pipe_is_no_error():
         (SCENARIO + 'intervall = "1s"', "seed=1", ["intervall", "interval"]),
         (SCENARIO, "wire.los=0.05", ["wire.los", "loss"]),
         (SCENARIO.replace("60s", "60kg"), "seed=1", ["interval", "60kg"]),
-        (SCENARIO.replace("60s", "1s"), "nodes.0.count=900", ["count", "interval"]),
+        (SCENARIO.replace("60s", "5s"), "nodes.0.count=900", ["count", "interval"]),
+        (SCENARIO.replace("60s", "1s"), "seed=1", ["interval", "duty limit", "lengthen"]),
     ],
-    ids=["top key", "node key", "overridden key", "unit", "impossible schedule"],
+    ids=["top key", "node key", "overridden key", "unit", "too many nodes", "over the duty limit"],
 )
 def test_a_wrong_scenario_exits_with_2_and_names_the_key(lora_icn, scenario, text, override, words):
     scenario.write_text(text)
