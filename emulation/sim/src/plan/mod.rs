@@ -171,7 +171,7 @@ impl Plan {
         })
     }
 
-    /// The lines that give a gateway's shell this site and schedule, or else what a board lacks.
+    /// The lines that give a gateway's shell this profile and schedule, or else what a board lacks.
     pub fn gateway_settings(&self) -> Result<Vec<String>, &'static str> {
         let ScheduleUsed {
             sf,
@@ -187,7 +187,6 @@ impl Plan {
         }
         let reduction = if cap_reduction { " cap-reduction" } else { "" };
         Ok(vec![
-            format!("set site {}", self.site),
             format!("set profile {}", self.profile),
             format!("set sf {sf}"),
             format!("set schedule {so} {mo} {bo}{reduction}"),

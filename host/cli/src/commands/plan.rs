@@ -7,12 +7,14 @@ use anyhow::Result;
 use lora_icn_sim::{Plan, Scenario};
 
 use crate::process::bad_input;
+use crate::site::Shell;
 
 /// Give a scenario's schedule, worst delay, airtime and battery life without running it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn plan examples/demo.toml
-  lora-icn plan examples/demo.toml --set nodes.0.count=200 --json")]
+  lora-icn plan examples/demo.toml --set nodes.0.count=200 --json
+  lora-icn plan site.toml --configure /dev/ttyACM0")]
 pub struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys
     file: PathBuf,
@@ -22,6 +24,9 @@ pub struct Args {
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
+    /// Give the gateway on this serial port the profile and schedule, and restart it
+    #[arg(long, value_name = "PORT")]
+    configure: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -30,6 +35,11 @@ pub async fn run(args: Args) -> Result<()> {
     match args.json {
         true => writeln!(stdout(), "{}", serde_json::to_string_pretty(&plan)?)?,
         false => write!(stdout(), "{plan}")?,
+    }
+    if let Some(port) = &args.configure {
+        let lines = plan.gateway_settings().map_err(bad_input)?;
+        Shell::of_gateway(port).await?.configure(&lines).await?;
+        tracing::info!("the gateway restarts with these settings");
     }
     Ok(())
 }

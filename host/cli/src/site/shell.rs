@@ -114,6 +114,16 @@ impl Shell {
         Ok(())
     }
 
+    /// Types lines that change settings, and restarts the board with them.
+    pub async fn configure(&mut self, lines: &[String]) -> Result<()> {
+        // Any spreading factor suits this schedule, so no step on the way is refused.
+        self.ask("set schedule auto", "saved").await?;
+        for line in lines {
+            self.ask(line, "saved").await?;
+        }
+        self.ask("reboot", "rebooting").await.map(drop)
+    }
+
     async fn key(&mut self) -> Result<PublicKey> {
         let gives_up = Instant::now() + PATIENCE;
         let mut identity = None;
