@@ -1,0 +1,266 @@
+//! What arrives by radio.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use dsme_lora::{GroupKey, Lease};
+use icn_dsme::bytes::Reader;
+use icn_dsme::fragment::{self, Fragment, Reassembly};
+use icn_dsme::lowpan::{self, Contexts};
+use icn_dsme::notice::Notice;
+use icn_dsme::registration::{self, Grant, Request};
+use icn_dsme::run::{self, Entry, Run};
+use icn_dsme::{
+    Declaration, Declared, Format, GatewayHealth, HEALTH, Health, Load, MAX_PACKET, Mode, Profile,
+    Reading, Refusal, Stamp, StreamId,
+};
+use lora_icn_fuzz::crypto::{NODE, SITE};
+use lora_icn_fuzz::site::{self, PULLED, PUSHED, Reception, SETUPS, Site};
+use lora_icn_fuzz::{assert_settles, encode, join, pieces, radio, written};
+use micros::Duration;
+use ndn::{Data, NameBuf, Packet, Signer};
+
+lora_icn_fuzz::target! {
+    site::tap_air => site::air_seeds,
+    frame => frames,
+    compressed => compressed_packets,
+    fragments => fragmented_packets,
+    run => runs,
+    declaration => || vec![written(|writer| DECLARATION.write(writer))],
+    reply => replies,
+    health => reports,
+}
+
+static RECEPTIONS: LazyLock<Vec<Reception>> = LazyLock::new(|| {
+    let runs = SETUPS.iter().filter_map(|it| Site::record(it).receptions);
+    runs.flatten().collect()
+});
+
+static DECLARATION: LazyLock<Declaration> = LazyLock::new(|| {
+    let declare = |name: &str, mode, size| Declared {
+        name: name.parse().unwrap(),
+        load: Load {
+            mode,
+            interval: Duration::from_secs(60),
+            size,
+        },
+        format: Format::default(),
+    };
+    let streams = [
+        declare(PUSHED, Mode::Push, 2),
+        declare(PULLED, Mode::Pull, 120),
+    ];
+    Declaration {
+        site: SITE.parse().unwrap(),
+        node: NODE.parse().unwrap(),
+        streams: streams.into_iter().collect(),
+        max_delay: Some(Duration::from_secs(16)),
+        first_slot: Some(3),
+    }
+});
+
+/// One frame for a device, in the state that the first byte picks. A whole site is far slower.
+fn frame(input: &[u8]) {
+    if let [state, bytes @ ..] = input {
+        let (device, end, _) = &RECEPTIONS[usize::from(*state) % RECEPTIONS.len()];
+        radio::deliver(&mut device.clone(), *end, &radio::with_fcs(bytes));
+    }
+}
+
+fn frames() -> Vec<Vec<u8>> {
+    let seed =
+        |(state, (.., frame)): (u8, &Reception)| [&[state], &frame[..frame.len() - 2]].concat();
+    (0..=u8::MAX).zip(RECEPTIONS.iter()).map(seed).collect()
+}
+
+fn compressed(input: &[u8]) {
+    let contexts = Contexts::Node(&DECLARATION);
+    let (mut rest, buffer) = (input, &mut [0; MAX_PACKET]);
+    while let Ok(wire) = lowpan::unpack(&mut rest, contexts, buffer) {
+        _ = Packet::parse(wire);
+    }
+    let (mut rest, name) = (input, &mut NameBuf::new());
+    while let Ok((name, _)) = lowpan::skim(&mut rest, contexts, name) {
+        if let Some(notice) = Notice::parse(name) {
+            let again = read_back(|buffer| notice.emit(buffer));
+            assert_eq!(Notice::parse(again.as_name()), Some(notice));
+        }
+        if let Ok(request) = Request::parse(name) {
+            let again = read_back(|buffer| request.emit(buffer));
+            assert_eq!(Request::parse(again.as_name()), Ok(request));
+        }
+    }
+}
+
+/// The name of an Interest that `emit` writes for the air.
+fn read_back(
+    emit: impl FnOnce(&mut [u8]) -> Result<&[u8], icn_dsme::Error>,
+) -> NameBuf<{ lowpan::MAX_NAME }> {
+    let (packet, mut name) = (encode(emit).unwrap(), NameBuf::new());
+    lowpan::skim(&mut &packet[..], Contexts::None, &mut name).unwrap();
+    name
+}
+
+fn compressed_packets() -> Vec<Vec<u8>> {
+    let (stream, number, reason) = (StreamId::from_bits(1), 5, Refusal::Gone);
+    let notices = [
+        Notice::Have { stream, number },
+        Notice::Refuse {
+            stream,
+            number,
+            reason,
+        },
+        Notice::Resend {
+            stream,
+            numbers: 5..9,
+        },
+    ];
+    let request = Request {
+        profile: Profile::DEFAULT.flags(),
+        log: 7,
+        next: Some([1, 2, 0, 3]),
+        declaration: DECLARATION.clone(),
+    };
+    let mut seeds = Vec::from_iter(encode(|buffer| request.emit(buffer)));
+    seeds.extend(
+        notices
+            .iter()
+            .filter_map(|it| encode(|buffer| it.emit(buffer))),
+    );
+    let contexts = Some(Contexts::Node(&DECLARATION));
+    seeds.extend(site::packets().iter().filter_map(|wire| {
+        encode(|buffer| match Packet::parse(wire)? {
+            Packet::Interest(interest) => lowpan::pack_interest(&interest, contexts, buffer),
+            Packet::Data(_) => lowpan::pack_data(wire, contexts, buffer),
+        })
+    }));
+    seeds
+}
+
+fn fragments(input: &[u8]) {
+    let mut reassembly = Reassembly::<256>::EMPTY;
+    for payload in pieces(input) {
+        if let Ok(Some(fragment)) = Fragment::parse(payload)
+            && let Ok(is_whole) = reassembly.add(&fragment)
+        {
+            assert_eq!(reassembly.packet().is_some(), is_whole);
+        }
+    }
+}
+
+fn fragmented_packets() -> Vec<Vec<u8>> {
+    let fragment = |index| encode(|buffer| fragment::emit(&[1; 60], 2, index, &mut buffer[..30]));
+    vec![join(&Vec::from_iter((0..).map_while(fragment)))]
+}
+
+fn run(input: &[u8]) {
+    for entry in run::entries(input, &DECLARATION)
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let reading = Reading::from_entry(&entry, &DECLARATION, &Profile::DEFAULT).unwrap();
+        let buffer = &mut [0; MAX_PACKET];
+        let data = Data::parse(reading.emit(Signer::Empty, buffer).unwrap()).unwrap();
+        let again = Reading::from_data(&data).unwrap();
+        assert_eq!((again.number, again.value), (entry.number, entry.value));
+    }
+}
+
+fn runs() -> Vec<Vec<u8>> {
+    let uptime = Duration::from_secs(9);
+    let stamps = [
+        None,
+        Some(Stamp::Utc(1 << 50)),
+        Some(Stamp::Local { boot: 1, uptime }),
+    ];
+    let run = |stamp| {
+        encode(|buffer| {
+            let mut run = Run::new(buffer);
+            for (number, stream) in (0..).zip([0, 0, 1, 3]) {
+                let entry = Entry {
+                    stream: StreamId::from_bits(stream),
+                    number,
+                    stamp,
+                    value: &[1, 2],
+                    signature: (stream == 1).then_some(&[3; run::SIGNATURE]),
+                };
+                run.push(&DECLARATION, &entry);
+            }
+            run.finish()
+        })
+    };
+    stamps.into_iter().filter_map(run).collect()
+}
+
+/// A gateway works out slots from whatever a node declares.
+fn declaration(input: &[u8]) {
+    let Ok(declaration) = Declaration::read(&mut Reader::new(input)) else {
+        return;
+    };
+    let again = written(|writer| declaration.write(writer));
+    assert!(again.len() <= Declaration::MAX);
+    assert_eq!(
+        Declaration::read(&mut Reader::new(&again)).as_ref(),
+        Ok(&declaration)
+    );
+    let schedule = dsme_lora::Schedule::new(dsme_lora::Orders::PAPER).unwrap();
+    for profile in [Profile::DEFAULT, Profile::PAPER] {
+        _ = dsme_lora::fits(
+            &schedule,
+            std::iter::once(declaration.needs(&profile, &schedule)),
+        );
+    }
+}
+
+fn reply(input: &[u8]) {
+    assert_settles(input, |content| {
+        reply_content(&registration::parse_reply(content).ok()?)
+    });
+}
+
+fn reply_content(reply: &registration::Reply) -> Option<Vec<u8>> {
+    let (packet, name) = (
+        encode(|it| registration::emit_reply(reply, it))?,
+        &mut NameBuf::new(),
+    );
+    let (_, content) = lowpan::skim(&mut &packet[..], Contexts::None, name).ok()?;
+    content.map(<[u8]>::to_vec)
+}
+
+fn replies() -> Vec<Vec<u8>> {
+    let grant = Grant {
+        lifetime: Duration::from_secs(600),
+        floor: 1000,
+        lease: Lease::NONE,
+        signs: true,
+        next_key: Some(GroupKey {
+            index: 2,
+            key: [3; 16],
+        }),
+    };
+    [Ok(grant), Err(Refusal::NoRoom)]
+        .iter()
+        .filter_map(reply_content)
+        .collect()
+}
+
+fn health(input: &[u8]) {
+    assert_settles(input, |value| {
+        let health = Health::parse(value).ok()?;
+        Some(health.emit(&mut [0; Health::MAX]).unwrap().to_vec())
+    });
+    assert_settles(input, |value| {
+        let health = GatewayHealth::parse(value).ok()?;
+        _ = dsme_lora::Schedule::new(health.orders);
+        encode(|buffer| health.emit(buffer))
+    });
+}
+
+fn reports() -> Vec<Vec<u8>> {
+    let report = |wire: &Vec<u8>| {
+        let reading = Reading::from_data(&Data::parse(wire).ok()?)?;
+        (reading.stream == HEALTH).then(|| reading.value.to_vec())
+    };
+    site::readings().iter().filter_map(report).collect()
+}

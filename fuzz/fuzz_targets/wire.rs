@@ -1,0 +1,303 @@
+//! What arrives from an NDN network.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use icn_dsme::ask::{self, Answer};
+use icn_dsme::bytes::Reader;
+use icn_dsme::lowpan::{self, Contexts};
+use icn_dsme::push::{self, Acknowledgement, Trigger};
+use icn_dsme::{Reading, Refusal, StreamName, Which, registration};
+use lora_icn_apps::{Clock, Consumer, ConsumerOptions, Inventory, Roster, Sink, Trust};
+use lora_icn_fuzz::crypto::{
+    GATEWAY, GATEWAY_KEY, NODE, NODE_KEY, SITE, SITE_KEY, Transparent, public,
+};
+use lora_icn_fuzz::site::{self, PUSHED, SETUPS, Setup, Site};
+use lora_icn_fuzz::{assert_settles, encode, join, pieces, texts, written};
+use micros::{Duration, Instant};
+use ndn::management::{self, Response};
+use ndn::{
+    Capacity, Data, Face, FaceId, Frame, Interest, NackReason, Name, NameBuf, Outgoing, Packet,
+    Policy, Router, Signer,
+};
+use trust::manage::{self, Applicant, Command, Reply, Status};
+use trust::{Authority, Certificate, Crypto, Role, Signatory, Software};
+
+lora_icn_fuzz::target! {
+    site::tap_wire => site::wire_seeds,
+    packet => packets,
+    uri => uris,
+    router => conversations,
+    applications => exchanges,
+    management => management_messages,
+    roster => charters,
+    charter => charters,
+}
+
+static SINK: LazyLock<NameBuf> = LazyLock::new(|| icn_dsme::name_of(&[SITE, push::SINK]).unwrap());
+const STREAM: StreamName<'_> = StreamName {
+    site: SITE,
+    node: NODE,
+    stream: PUSHED,
+};
+
+fn packet(input: &[u8]) {
+    let len = ndn::tlv::packet_len(input);
+    let Ok(frame) = Frame::parse(input) else {
+        return;
+    };
+    assert!(matches!(len, Ok(Some(len)) if len >= frame.wire.len()));
+    name(frame.packet.name());
+    match frame.packet {
+        Packet::Interest(it) => interest(&it),
+        Packet::Data(it) => data(&it),
+    }
+}
+
+fn name(name: Name<'_>) {
+    let again: NameBuf<{ ndn::MAX_PACKET }> = name.to_string().parse().unwrap();
+    assert_eq!(again.as_name(), name);
+    _ = management::Command::parse(name);
+    ask::parse(name);
+    StreamName::parse_which(name);
+    push::parse_time_name(name, SINK.as_name());
+    Role::parse(name);
+    Role::holder_in(name);
+    manage::is_status(name);
+}
+
+fn interest(interest: &Interest<'_>) {
+    interest.is_damaged();
+    interest.forwarding_hints().for_each(name);
+    Trigger::parse(interest, SINK.as_name());
+    if let Some(signature) = interest.signature() {
+        public(&SITE_KEY).has_signed(&Transparent, &signature);
+    }
+    assert_settles(interest.wire(), |wire| {
+        encode(|buffer| Interest::parse(wire)?.emit(buffer))
+    });
+    _ = encode(|buffer| lowpan::pack_interest(interest, Some(Contexts::Site(SITE)), buffer));
+}
+
+fn data(data: &Data<'_>) {
+    data.is_damaged();
+    data.has_valid_hmac(b"key");
+    public(&SITE_KEY).has_signed(&Transparent, data.signature());
+    _ = Response::parse(data.content);
+    Answer::parse(data);
+    Acknowledgement::parse(data);
+    Certificate::parse(data);
+    if let Some(reading) = Reading::from_data(data) {
+        reading.format.map(|format| format.value(reading.value));
+        Inventory::default().record(&reading);
+        Clock::default().observe(&reading, 1 << 50);
+    }
+    assert_settles(data.wire(), |wire| {
+        encode(|it| Data::parse(wire)?.emit(Signer::Empty, it))
+    });
+
+    // Compression keeps every byte, but for the name of a registration's reply.
+    let contexts = Contexts::Site(SITE);
+    let packed = encode(|buffer| lowpan::pack_data(data.wire(), Some(contexts), buffer)).unwrap();
+    match lowpan::unpack(&mut &packed[..], contexts, &mut [0; ndn::MAX_PACKET]) {
+        Ok(wire) => assert!(wire == data.wire() || registration::is_registration(data.name)),
+        Err(error) => assert_eq!(error, icn_dsme::Error::TooLong),
+    }
+}
+
+fn packets() -> Vec<Vec<u8>> {
+    let mut packets = [site::packets(), site::readings()].concat();
+    let nack = Some(NackReason::NoRoute);
+    packets.extend(encode(|buffer| {
+        Frame::emit(&packets[0], nack, Some(b"token"), buffer)
+    }));
+    packets
+}
+
+fn uri(input: &[u8]) {
+    if let Ok(parsed) = String::from_utf8_lossy(input).parse::<NameBuf>() {
+        name(parsed.as_name());
+    }
+}
+
+fn uris() -> Vec<Vec<u8>> {
+    let digests = format!("/sha256digest={0}/params-sha256={0}", "0f".repeat(32));
+    texts(&[
+        "ndn:/lora/n1/temp/7/",
+        "a/%00%fF/..../240=x",
+        "/seg=1/off=256/v=2/t=3/seq=4",
+        &digests,
+    ])
+}
+
+/// Each piece is a face, and a packet from it.
+fn router(input: &[u8]) {
+    let capacity = Capacity {
+        pit_entries: 4,
+        pit_bytes: 1024,
+        cs_entries: 2,
+        cs_bytes: 1024,
+    };
+    let mut router = Router::new(Policy::DEFAULT, capacity, 1);
+    let mut datagram = Face::REMOTE;
+    (datagram.datagram, datagram.may_register) = (true, true);
+    for (id, face) in (0..).zip([Face::LOCAL, Face::LOCAL, datagram]) {
+        router.add_face(FaceId(id), face);
+    }
+    router.add_route(Name::ROOT, FaceId(1));
+    let out = &mut |it: Outgoing<'_>| _ = Packet::parse(it.packet).unwrap();
+    let mut now = Instant::ZERO;
+    for (head, wire) in pieces(input).filter_map(<[u8]>::split_first) {
+        now += Duration::from_millis(u64::from(head >> 2) * 100);
+        router.handle(now, FaceId((head & 3).into()), wire, out);
+        router.poll(now, out);
+    }
+    router.poll(now + Duration::from_secs(60), out);
+}
+
+fn conversations() -> Vec<Vec<u8>> {
+    let packets = packets();
+    let conversation = |wire: &Vec<u8>| {
+        let asked = Interest::parse(wire).ok()?;
+        let answer = packets
+            .iter()
+            .find(|it| Data::parse(it).is_ok_and(|it| asked.matches(&it)));
+        let turns = [(0, wire), (2, wire), (1, answer?), (2, wire)];
+        Some(join(
+            &turns.map(|(face, wire)| [&[face], &wire[..]].concat()),
+        ))
+    };
+    packets.iter().filter_map(conversation).collect()
+}
+
+fn consumer() -> Consumer {
+    let mut consumer = Consumer::new(ConsumerOptions::default(), Trust::default(), 1);
+    consumer.request(Instant::ZERO, STREAM.reading(0).unwrap().as_name());
+    consumer
+}
+
+/// Each piece is a packet for a consumer with one request, and for a sink.
+fn applications(input: &[u8]) {
+    let (mut consumer, mut sink) = (
+        consumer(),
+        Sink::new(SINK.clone(), Trust::default(), None, 1),
+    );
+    let mut now = Instant::ZERO;
+    for wire in pieces(input) {
+        now += Duration::from_millis(300);
+        consumer.receive(now, wire);
+        sink.receive(now, Some(1 << 50), wire);
+        sink.poll(now);
+        while let Some(delivery) = sink.pop_delivery() {
+            sink.stored(delivery.id, None);
+        }
+    }
+    consumer.poll(now + Duration::from_secs(60));
+}
+
+/// These check signatures with the real primitives, so their seeds are really signed.
+fn exchanges() -> Vec<Vec<u8>> {
+    let issuer = Authority::new(&Software, SITE, &SITE_KEY)
+        .unwrap()
+        .signatory()
+        .unwrap();
+    let [own, anchor] = [
+        (Role::Gateway(GATEWAY), GATEWAY_KEY),
+        (Role::Site, SITE_KEY),
+    ]
+    .map(|(role, secret)| Certificate {
+        site: SITE,
+        role,
+        key: Software.public_key(&secret).unwrap(),
+    });
+    let chain =
+        [own, anchor].map(|it| encode(|buffer| it.emit(&Software, &issuer, buffer)).unwrap());
+    let gateway = Signatory::new(&Software, &GATEWAY_KEY, own.name().unwrap());
+
+    let name = STREAM.reading(0).unwrap();
+    let trigger = Trigger {
+        prefix: [1; 16],
+        reading: name.as_name(),
+        gateway: SINK.as_name(),
+        quality: None,
+    };
+    let trigger = encode(|buffer| trigger.emit(SINK.as_name(), 1, None, buffer)).unwrap();
+    let asked = consumer().pop_packet().unwrap();
+    let ask = Interest::parse(&asked).unwrap().name;
+    assert_eq!(ask::parse(ask), Some((STREAM, Which::Number(0))));
+
+    let mut seeds = Vec::from_iter(encode(|it| {
+        Frame::emit(&asked, Some(NackReason::NoRoute), None, it)
+    }));
+    for signer in [Signer::Empty, Signer::Key(&gateway)] {
+        let reading =
+            encode(|buffer| Data::new(name.as_name(), b"21").emit(signer, buffer)).unwrap();
+        let wait = Answer::Wait {
+            delay: Duration::from_millis(100),
+            name: name.as_name(),
+        };
+        for answer in [
+            wait,
+            Answer::Refused(Refusal::Busy),
+            Answer::Wrapped(&reading),
+        ] {
+            let answer = encode(|buffer| answer.emit(ask, signer, buffer)).unwrap();
+            let start = [trigger.clone(), answer, reading.clone()];
+            seeds.push(join(&[&start[..], &chain].concat()));
+        }
+    }
+    seeds
+}
+
+fn management(input: &[u8]) {
+    _ = Command::parse(input);
+    assert_settles(input, |content| {
+        let reply = Reply::parse(content).ok()?;
+        Some(written(|writer| reply.write(writer)))
+    });
+    assert_settles(input, |body| {
+        let status = Status::parse(body).ok()?;
+        Some(written(|writer| status.write(writer)))
+    });
+    assert_settles(input, |body| {
+        let applicant = Applicant::read(&mut Reader::new(body)).ok()?;
+        Some(written(|writer| applicant.write(writer)))
+    });
+}
+
+fn management_messages() -> Vec<Vec<u8>> {
+    let applicant = Applicant {
+        key: public(&NODE_KEY),
+        name: NODE.parse().unwrap(),
+    };
+    let mut seeds = vec![written(|writer| applicant.write(writer))];
+    for wire in site::packets() {
+        match Packet::parse(&wire) {
+            Ok(it) if !manage::is_management(it.name()) => {}
+            Ok(Packet::Interest(it)) => seeds.extend(it.parameters.map(<[u8]>::to_vec)),
+            Ok(Packet::Data(it)) => {
+                let body = Reply::parse(it.content).unwrap().outcome.unwrap();
+                seeds.extend([it.content.to_vec(), body.to_vec()]);
+            }
+            Err(_) => {}
+        }
+    }
+    seeds
+}
+
+fn roster(input: &[u8]) {
+    _ = Roster::from_charter(input);
+}
+
+/// A charter is installed in a gateway, and then a node tries to join.
+fn charter(input: &[u8]) {
+    let setup = Setup {
+        charter: Some(input.to_vec()),
+        ..SETUPS[0].clone()
+    };
+    Site::boot(&setup).unwrap().run(Duration::from_secs(50));
+}
+
+fn charters() -> Vec<Vec<u8>> {
+    vec![site::charter(false), site::charter(true)]
+}

@@ -1,0 +1,67 @@
+//! Primitives that protect nothing, so that changed input gets past every tag and signature, fast.
+
+use dsme_lora::{Aes, Key};
+use trust::{Authority, Credentials, Crypto, PublicKey, SecretKey, Signature};
+
+pub const SITE: &str = "lora";
+pub const GATEWAY: &str = "gw";
+pub const NODE: &str = "n1";
+pub const SITE_KEY: SecretKey = SecretKey([1; 32]);
+pub const GATEWAY_KEY: SecretKey = SecretKey([2; 32]);
+pub const NODE_KEY: SecretKey = SecretKey([3; 32]);
+
+/// Under it, CCM leaves the text as it is and makes a tag of zeros.
+pub fn null_aes(_: &Key, block: &mut [u8; 16]) {
+    *block = [0; 16];
+}
+
+/// A public key is its secret key, and every signature is the same.
+pub struct Transparent;
+
+const SIGNATURE: Signature = Signature([0x55; 64]);
+
+/// Stands for being a point of the curve.
+fn is_valid(x: &[u8; 32]) -> bool {
+    x[..2] != [0xFF; 2]
+}
+
+impl Crypto for Transparent {
+    fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
+        Some(public(secret))
+    }
+
+    fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
+        let mut point = [key.0[0]; 64];
+        point[..32].copy_from_slice(key.x());
+        is_valid(key.x()).then_some(point)
+    }
+
+    fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
+        is_valid(x).then(|| std::array::from_fn(|at| secret.0[at] ^ x[at]))
+    }
+
+    fn sign(&self, _: &SecretKey, _: &[&[u8]]) -> Option<Signature> {
+        Some(SIGNATURE)
+    }
+
+    fn verify(&self, key: &PublicKey, _: &[&[u8]], signature: &Signature) -> bool {
+        is_valid(key.x()) && *signature == SIGNATURE
+    }
+
+    fn aes(&self) -> Aes {
+        null_aes
+    }
+}
+
+pub fn public(secret: &SecretKey) -> PublicKey {
+    PublicKey::from_x(&secret.0, false)
+}
+
+pub fn credentials(secret: SecretKey) -> Credentials {
+    let anchor = public(&SITE_KEY);
+    Credentials { secret, anchor }
+}
+
+pub fn authority() -> Authority<'static> {
+    Authority::new(&Transparent, SITE, &SITE_KEY).unwrap()
+}

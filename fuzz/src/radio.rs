@@ -1,0 +1,125 @@
+//! A radio that loses nothing, on a channel that is always clear.
+
+use dsme_lora::airtime;
+use dsme_lora::radio::{Command, LEAD, MAX_FRAME, Mac, Operation, Outcome, Quality, Step};
+use micros::{Duration, Instant};
+
+static FCS: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_KERMIT);
+
+pub fn with_fcs(bytes: &[u8]) -> Vec<u8> {
+    let covered = &bytes[..bytes.len().min(MAX_FRAME - 2)];
+    [covered, &FCS.checksum(covered).to_le_bytes()].concat()
+}
+
+pub(crate) struct Transmission {
+    start: Instant,
+    frequency_hz: u32,
+    /// Without the FCS.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Radio {
+    pub due: Instant,
+    /// None while it sleeps.
+    running: Option<Command>,
+    /// The other end's last frame, until it is heard.
+    pub on_air: Option<Transmission>,
+    heard: Option<Vec<u8>>,
+}
+
+impl Radio {
+    /// The frame that has just been received whole.
+    pub fn arrival(&self, now: Instant) -> Option<&[u8]> {
+        self.heard.as_deref().filter(|_| self.due <= now)
+    }
+
+    pub fn finish(&mut self, now: Instant, mac: &mut dyn Mac) {
+        let Some(command) = self.running.take_if(|_| self.due <= now) else {
+            return;
+        };
+        let heard = self.heard.take();
+        let outcome = match (command.operation, &heard) {
+            (Operation::Transmit(_), _) => Outcome::Sent,
+            (Operation::Detect, _) => Outcome::Clear,
+            (_, Some(frame)) => received(frame, now),
+            (_, None) => Outcome::Silence,
+        };
+        mac.complete(now, outcome);
+    }
+
+    /// Starts the next operation if none runs, and gives the frame if it is a transmission.
+    pub fn start(&mut self, now: Instant, mac: &mut dyn Mac) -> Option<Transmission> {
+        if self.is_listening() && mac.wants_radio() {
+            self.due = now;
+            self.finish(now, mac);
+        }
+        if self.running.is_some() {
+            return None;
+        }
+        let command = match mac.poll(now) {
+            Step::Run(command) => self.running.insert(command),
+            Step::Sleep { until } => {
+                self.due = until;
+                return None;
+            }
+        };
+        self.due = command.at
+            + match &command.operation {
+                Operation::Transmit(frame) => airtime(7, frame.len()),
+                Operation::Receive { window } => *window,
+                Operation::Detect => Duration::from_millis(2),
+            };
+        let Operation::Transmit(frame) = &command.operation else {
+            return None;
+        };
+        Some(Transmission {
+            start: command.at,
+            frequency_hz: command.frequency_hz,
+            bytes: frame[..frame.len() - 2].to_vec(),
+        })
+    }
+
+    pub fn listen(&mut self) {
+        let Some(command) = self.running.as_ref().filter(|_| self.is_listening()) else {
+            return;
+        };
+        let is_caught = |it: &mut Transmission| {
+            it.frequency_hz == command.frequency_hz
+                && command.at <= it.start + LEAD
+                && it.start < self.due
+        };
+        if let Some(transmission) = self.on_air.take_if(is_caught) {
+            let frame = self.heard.insert(with_fcs(&transmission.bytes));
+            self.due = transmission.start + airtime(7, frame.len());
+        }
+    }
+
+    fn is_listening(&self) -> bool {
+        let operation = self.running.as_ref().map(|command| &command.operation);
+        matches!(operation, Some(Operation::Receive { .. })) && self.heard.is_none()
+    }
+}
+
+fn received(frame: &[u8], end: Instant) -> Outcome<'_> {
+    let quality = Quality::default();
+    Outcome::Received {
+        frame,
+        end,
+        quality,
+    }
+}
+
+/// Ends a MAC's running reception with this frame, and lets it act on that in an empty ether.
+pub fn deliver(mac: &mut dyn Mac, end: Instant, frame: &[u8]) {
+    mac.complete(end, received(frame, end));
+    let (mut radio, mut now) = (Radio::default(), end);
+    for _ in 0..6 {
+        radio.start(now, mac);
+        if radio.due == Instant::NEVER {
+            return;
+        }
+        now = now.max(radio.due);
+        radio.finish(now, mac);
+    }
+}

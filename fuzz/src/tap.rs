@@ -1,0 +1,48 @@
+//! Replacing some of the messages on one medium.
+
+use std::collections::VecDeque;
+
+/// Each piece of its input says how many messages to let pass, and what replaces the next.
+#[derive(Default)]
+pub struct Tap<'a> {
+    edits: VecDeque<(u8, &'a [u8])>,
+    /// Every message, as it was sent.
+    pub seen: Vec<Vec<u8>>,
+}
+
+impl<'a> Tap<'a> {
+    pub fn new(input: &'a [u8]) -> Self {
+        let edits = crate::pieces(input).filter_map(|it| Some((*it.first()?, &it[1..])));
+        Self {
+            edits: edits.collect(),
+            seen: Vec::new(),
+        }
+    }
+
+    pub fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
+    }
+
+    pub fn pass(&mut self, message: &mut Vec<u8>) {
+        self.seen.push(message.clone());
+        match self.edits.front_mut() {
+            Some((0, replacement)) => {
+                *message = replacement.to_vec();
+                self.edits.pop_front();
+            }
+            Some((ahead, _)) => *ahead -= 1,
+            None => {}
+        }
+    }
+
+    /// Inputs that replace one message with itself, and two in a row.
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        let edit = |ahead: u8, message: &[u8]| [&[ahead], message].concat();
+        let pairs = (0..=u8::MAX).zip(self.seen.array_windows());
+        let seeds = pairs.flat_map(|(at, [first, second])| {
+            let both = crate::join(&[edit(at, first), edit(0, second)]);
+            [edit(at, first), both]
+        });
+        seeds.collect()
+    }
+}
