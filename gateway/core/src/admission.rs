@@ -11,13 +11,14 @@ use crate::context::Context;
 use crate::gateway::Core;
 use crate::intake::Progress;
 use crate::records::Registration;
-use crate::registry::{Gap, LIFETIME_S, OWN, Route, Standing};
+use crate::registry::{LIFETIME_S, OWN, Route, Standing};
 use crate::switch::face_of;
 use crate::window::Window;
 use crate::{Event, downlink};
 
 impl Core<'_> {
     /// Answers a request, unless it must be written to flash first and then looked at again.
+    #[inline(never)]
     pub(crate) fn admit(&mut self, cx: &mut Context<'_>, device: Short, name: Name) -> Progress {
         let request = Request::parse(name);
         let decision = match &request {
@@ -193,7 +194,8 @@ impl Core<'_> {
     /// Frees a name and withdraws its route. Its readings stay.
     pub(crate) fn release(&mut self, cx: &mut Context<'_>, index: u16) {
         let member = &mut self.store.registry[index];
-        (member.standing, member.gap) = (Standing::Free, Gap::NONE);
+        member.standing = Standing::Free;
+        self.gaps.remove(index);
         let device = member.device();
         self.store.registry.bind(index, None);
         let Some(old) = self.store.registration(cx.port, index) else {

@@ -104,6 +104,7 @@ impl Announcer {
     }
 
     /// `utc` is in microseconds. Says when to call again.
+    #[inline(never)]
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,

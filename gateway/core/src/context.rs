@@ -40,7 +40,9 @@ impl Context<'_> {
         (self.port.random() as u32).to_be_bytes()
     }
 
-    /// Sends upstream what `emit` writes.
+    /// Sends upstream what `emit` writes. Not inlined, like every function here that has a large
+    /// buffer: on a board, the buffer would stay on the stack under whatever its caller calls next.
+    #[inline(never)]
     pub(crate) fn send<E>(&mut self, emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) {
         match emit(&mut [0; MAX_PACKET]) {
             Ok(packet) if self.port.send(packet) => {}

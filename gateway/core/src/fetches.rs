@@ -131,6 +131,7 @@ impl Fetches {
     }
 
     /// Sends, repeats and gives up, and says when to call again.
+    #[inline(never)]
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,

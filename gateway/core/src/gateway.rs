@@ -17,6 +17,7 @@ use crate::context::Context;
 use crate::doorkeeper::Doorkeeper;
 use crate::downlink::Downlink;
 use crate::fetches::Fetches;
+use crate::gaps::Gaps;
 use crate::intake::{self, Intake};
 use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
@@ -141,6 +142,7 @@ pub(crate) struct Core<'a> {
     pub store: Store<'a>,
     pub switch: Switch<'a>,
     pub fetches: Fetches,
+    pub gaps: Gaps,
     pub pusher: Pusher,
     pub announcer: Announcer,
     pub utc: Utc,
@@ -199,6 +201,7 @@ impl<'a> Gateway<'a> {
                     downlink: Downlink::default(),
                 },
                 fetches: Fetches::default(),
+                gaps: Gaps::default(),
                 pusher: Pusher::default(),
                 announcer: Announcer::NEW,
                 utc: Utc::default(),
@@ -339,6 +342,7 @@ impl Core<'_> {
         deadlines.into_iter().fold(Instant::NEVER, Instant::min)
     }
 
+    #[inline(never)]
     fn on_event(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>, event: CoordinatorEvent) {
         match event {
             CoordinatorEvent::Associated { device, .. } => self.on_associated(device),
@@ -407,14 +411,7 @@ impl Core<'_> {
             None => self.pusher.named(cx, &self.store, name),
         };
         if let Some(position) = offered {
-            let buffer = &mut [0; icn_dsme::MAX_SIGNED];
-            match self.store.data(cx, position, buffer) {
-                Some(wire) if prefix.is_some() => {
-                    proxy::reply(cx, name, token, Answer::Wrapped(wire));
-                }
-                Some(wire) => cx.send(|buffer| Frame::emit(wire, None, token, buffer)),
-                None => {}
-            }
+            self.hand_over(cx, position, prefix.map(|_| name), token);
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);
         } else if manage::is_management(name) && cx.office.is_some() && is_own_prefix(cx, name) {
@@ -425,6 +422,24 @@ impl Core<'_> {
         true
     }
 
+    /// Sends an offered reading, wrapped in Data of another name if there is one.
+    #[inline(never)]
+    fn hand_over(
+        &self,
+        cx: &mut Context<'_>,
+        position: journal::Position,
+        wrapper: Option<Name<'_>>,
+        token: Option<&[u8]>,
+    ) {
+        let buffer = &mut [0; icn_dsme::MAX_SIGNED];
+        match (self.store.data(cx, position, buffer), wrapper) {
+            (Some(wire), Some(name)) => proxy::reply(cx, name, token, Answer::Wrapped(wire)),
+            (Some(wire), None) => cx.send(|buffer| Frame::emit(wire, None, token, buffer)),
+            (None, _) => {}
+        }
+    }
+
+    #[inline(never)]
     fn on_own_data(&mut self, cx: &mut Context<'_>, data: &Data<'_>) -> bool {
         let sink = cx.settings.sink();
         if Command::is_management(data.name) {
@@ -441,6 +456,7 @@ impl Core<'_> {
         true
     }
 
+    #[inline(never)]
     fn on_acknowledgement(&mut self, cx: &mut Context<'_>, prefix: &[u8], data: &Data<'_>) {
         let Some(Acknowledgement { missing }) = Acknowledgement::parse(data) else {
             return count(&mut cx.counters.malformed);

@@ -79,6 +79,7 @@ impl<'a> Intake<'a> {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn add(&mut self, cx: &mut Context<'_>, core: &mut Core<'_>, frame: Frame) {
         if let Some(index) = core.store.registry.of_device(frame.from)
             && frame.access == Access::Slot
@@ -178,6 +179,7 @@ fn unregistered(cx: &mut Context<'_>) -> Progress {
 
 /// A finished packet is kept as long as may be, since its last fragment may come again. Slots leave
 /// one place to the CAP, so that long readings cannot keep a long registration out.
+#[inline(never)]
 fn assembly_for<'t>(
     assemblies: &'t mut [Assembly],
     cx: &mut Context<'_>,
@@ -201,6 +203,7 @@ fn assembly_for<'t>(
 }
 
 impl Core<'_> {
+    #[inline(never)]
     fn on_packet(
         &mut self,
         cx: &mut Context<'_>,
@@ -227,6 +230,7 @@ impl Core<'_> {
         }
     }
 
+    #[inline(never)]
     fn on_node_interest(
         &mut self,
         cx: &mut Context<'_>,
@@ -270,6 +274,7 @@ impl Core<'_> {
     }
 
     /// None unless the Data is one of the sender's own readings.
+    #[inline(never)]
     fn on_node_data(
         &mut self,
         cx: &mut Context<'_>,
@@ -311,8 +316,8 @@ impl Core<'_> {
             entry,
         };
         let key = stored.key();
-        let gap = self.store.registry[key.owner.index].gap;
-        let is_missed = gap.stream == key.stream && gap.numbers().contains(&key.number);
+        let is_missed = (self.gaps.of(key.owner.index))
+            .is_some_and(|gap| gap.stream == key.stream && gap.numbers().contains(&key.number));
         if self.holds(key) && !is_missed && !self.fetches.contains(key) {
             count(&mut cx.counters.repeats);
             return Progress::Done;
@@ -349,9 +354,7 @@ impl Core<'_> {
             let is_wanted = forwarder.is_pending(name) || forwarder.is_pending(name.prefix(3));
             // What the store has no room for is served from the cache.
             if is_wanted || was_fetched {
-                let buffer = &mut [0; MAX_SIGNED];
-                let wire = cx.emit_reading(&reading, &stored, buffer);
-                (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
+                self.publish(cx, &reading, &stored);
             }
         }
         if is_kept {
@@ -359,5 +362,12 @@ impl Core<'_> {
         } else {
             Progress::Declined
         }
+    }
+
+    #[inline(never)]
+    fn publish(&mut self, cx: &mut Context<'_>, reading: &Reading<'_>, stored: &Stored<'_>) {
+        let buffer = &mut [0; MAX_SIGNED];
+        let wire = cx.emit_reading(reading, stored, buffer);
+        (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
     }
 }

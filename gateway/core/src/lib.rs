@@ -18,6 +18,7 @@ mod doorkeeper;
 mod downlink;
 mod fetches;
 mod forecast;
+mod gaps;
 mod gateway;
 mod intake;
 mod management;

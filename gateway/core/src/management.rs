@@ -3,7 +3,7 @@
 use dsme_lora::Short;
 use icn_dsme::bytes::Writer;
 use micros::{Duration, count};
-use ndn::{Data, Frame, Interest};
+use ndn::{Data, Frame, Interest, Name};
 use trust::charter::Entry;
 use trust::manage::{self, CHUNK, Command, Failure, Reply, Status, Summary};
 
@@ -37,15 +37,10 @@ impl Core<'_> {
             sequence: self.sequence,
             outcome: outcome.map(|()| writer.finish().unwrap_or_default()),
         };
-        let content = &mut [0; Reply::MAX];
-        let mut writer = Writer::new(content);
-        reply.write(&mut writer);
-        let data = Data::new(interest.name, writer.finish().unwrap_or_default());
-        let wire = &mut [0; MAX_PACKET];
-        let wire = cx.signed(|signer| data.emit(signer, wire));
-        cx.send(|buffer| Frame::emit(wire?, None, token, buffer));
+        send_reply(cx, interest.name, token, &reply);
     }
 
+    #[inline(never)]
     fn obey(
         &mut self,
         cx: &Context<'_>,
@@ -97,6 +92,7 @@ impl Core<'_> {
     }
 
     /// Acts on a charter that has just reached the flash.
+    #[inline(never)]
     pub(crate) fn follow_charter(&mut self, cx: &mut Context<'_>) {
         let Some(new) = self
             .banks
@@ -151,6 +147,17 @@ impl Core<'_> {
         self.pusher.resume();
         cx.port.event(Event::Chartered);
     }
+}
+
+#[inline(never)]
+fn send_reply(cx: &mut Context<'_>, name: Name<'_>, token: Option<&[u8]>, reply: &Reply<'_>) {
+    let content = &mut [0; Reply::MAX];
+    let mut writer = Writer::new(content);
+    reply.write(&mut writer);
+    let data = Data::new(name, writer.finish().unwrap_or_default());
+    let wire = &mut [0; MAX_PACKET];
+    let wire = cx.signed(|signer| data.emit(signer, wire));
+    cx.send(|buffer| Frame::emit(wire?, None, token, buffer));
 }
 
 fn status(cx: &Context<'_>, body: &mut Writer<'_>) -> Result<(), Failure> {

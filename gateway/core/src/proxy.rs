@@ -29,6 +29,7 @@ enum Found {
 
 impl Core<'_> {
     /// Answers an ask at once, so it takes no room in the PIT.
+    #[inline(never)]
     pub(crate) fn answer_ask(
         &mut self,
         cx: &mut Context<'_>,
@@ -156,6 +157,7 @@ impl Core<'_> {
         Ok(Found::Coming { number, by })
     }
 
+    #[inline(never)]
     fn start_fetch(
         &mut self,
         cx: &mut Context<'_>,

@@ -103,6 +103,7 @@ impl Pusher {
     }
 
     /// Says when to call again; the end of a flash operation is another such time.
+    #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) -> Instant {
         let Some(sink) = cx.settings.sink().filter(|_| cx.can_reach_sink()) else {
             return Instant::NEVER;

@@ -147,8 +147,8 @@ pub(crate) struct Registration {
 impl Registration {
     pub(crate) const MAX: usize = 32 + Declaration::MAX;
 
-    pub(crate) fn hash(&self) -> u32 {
-        icn_dsme::hash(&[&self.declaration.site, &self.declaration.node])
+    pub(crate) fn hash(&self) -> u16 {
+        name_hash(&self.declaration.site, &self.declaration.node)
     }
 
     /// Keeps the next blank log clear of numbers that have been used.
@@ -178,4 +178,9 @@ impl Registration {
             declaration: Declaration::read(reader)?,
         })
     }
+}
+
+pub(crate) fn name_hash(site: &str, node: &str) -> u16 {
+    let hash = icn_dsme::hash(&[site, node]);
+    (hash >> 16 ^ hash) as u16
 }

@@ -45,35 +45,12 @@ impl Route {
     }
 }
 
-/// Readings that the sink lacks.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Gap {
-    pub first: u32,
-    pub count: u16,
-    pub stream: StreamId,
-    /// Sweeps since it last moved or was asked for.
-    pub age: u8,
-}
-
-impl Gap {
-    pub(crate) const NONE: Self = Self {
-        first: 0,
-        count: 0,
-        stream: StreamId::from_bits(0),
-        age: 0,
-    };
-
-    pub(crate) fn numbers(self) -> Range<u32> {
-        self.first..self.first.saturating_add(self.count.into())
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Member {
     /// Zero for a place that has never been used.
     pub key: u32,
-    /// Of the site's and the node's name.
-    pub hash: u32,
+    /// Of the site's and the node's name. A match is confirmed in flash.
+    pub hash: u16,
     pub registration: Position,
     pub last_reading: Position,
     pub windows: [Window; StreamId::COUNT],
@@ -89,10 +66,12 @@ pub(crate) struct Member {
     pub route: Route,
     /// Sweeps since its prefix was announced.
     pub route_age: u8,
-    pub gap: Gap,
     /// Whether its readings must bear its signature.
     pub signs: bool,
 }
+
+// On a board, every four bytes more take 4 kB of RAM.
+const _: () = assert!(size_of::<Member>() <= 64);
 
 impl Member {
     pub(crate) const EMPTY: Self = Self {
@@ -108,7 +87,6 @@ impl Member {
         rested: 0,
         route: Route::Told,
         route_age: 0,
-        gap: Gap::NONE,
         signs: false,
     };
 
@@ -179,7 +157,7 @@ impl<'a> Registry<'a> {
     }
 
     /// Notes a registration record that is in flash.
-    pub(crate) fn record(&mut self, owner: Owner, hash: u32, position: Position) {
+    pub(crate) fn record(&mut self, owner: Owner, hash: u16, position: Position) {
         let Some(member) = self.members.get_mut(usize::from(owner.index)) else {
             return;
         };

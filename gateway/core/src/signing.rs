@@ -142,6 +142,7 @@ impl<'a> Context<'a> {
     }
 
     /// The certificate that answers an Interest: the site's, the gateway's or a signing node's.
+    #[inline(never)]
     pub(crate) fn certificate<'b>(
         &self,
         interest: &Interest<'_>,

@@ -23,7 +23,7 @@ const REGISTRATION_PAGES: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 enum Pending {
-    Registration { owner: Owner, hash: u32 },
+    Registration { owner: Owner, hash: u16 },
     Reading(Key),
 }
 
@@ -165,6 +165,7 @@ impl<'a> Store<'a> {
 
     /// Starts to copy one registration that the ring is about to overwrite. Call it before any
     /// other change.
+    #[inline(never)]
     pub(crate) fn keep_registrations(&mut self, port: &dyn Port) {
         let page = Some(self.journal.end().page());
         if !self.is_ready() || self.checked_page == page {
@@ -220,12 +221,16 @@ impl<'a> Store<'a> {
         site: &str,
         node: &str,
     ) -> Option<Registration> {
-        let hash = icn_dsme::hash(&[site, node]);
-        (self.registry.all())
-            .filter(|(_, member)| member.hash == hash)
-            .filter_map(|(index, _)| self.registration(port, index))
-            .filter(|found| (&*found.declaration.site, &*found.declaration.node) == (site, node))
-            .max_by_key(|found| found.owner.key)
+        let hash = crate::records::name_hash(site, node);
+        let has_name = |index| {
+            matches!(&self.registration(port, index),
+                Some(it) if (&*it.declaration.site, &*it.declaration.node) == (site, node))
+        };
+        // Places are compared, since each registration in hand takes 340 bytes of stack.
+        let (index, _) = (self.registry.all())
+            .filter(|&(index, member)| member.hash == hash && has_name(index))
+            .max_by_key(|(_, member)| member.key)?;
+        self.registration(port, index)
     }
 
     pub(crate) fn find_reading(&self, port: &dyn Port, key: Key) -> Option<Position> {
@@ -245,6 +250,7 @@ impl<'a> Store<'a> {
     }
 
     /// Runs `call` on a stored reading, unless it is torn or gone.
+    #[inline(never)]
     pub(crate) fn with_reading<R>(
         &self,
         port: &dyn Port,

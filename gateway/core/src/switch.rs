@@ -86,6 +86,7 @@ impl<'a> Switch<'a> {
     }
 
     /// Calls the forwarder, which keeps the hosts' time, and sends what it gives.
+    #[inline(never)]
     fn run(
         &mut self,
         cx: &mut Context<'_>,

@@ -9,9 +9,10 @@ use micros::{Duration, Instant, count};
 
 use crate::context::Context;
 use crate::downlink;
+use crate::gaps::Gap;
 use crate::gateway::Core;
 use crate::records::{Registration, Stored};
-use crate::registry::{Gap, LIFETIME_S, OWN, Route, Standing};
+use crate::registry::{LIFETIME_S, OWN, Route, Standing};
 use crate::store::Store;
 use crate::{Port, Settings};
 
@@ -97,21 +98,21 @@ impl Core<'_> {
         let gap = missing.and_then(|Missing { stream, numbers }| {
             let declaration = self.store.registration(cx.port, index)?.declaration;
             Some(Gap {
+                index,
                 first: numbers.start,
                 count: numbers.len().try_into().unwrap_or(u16::MAX),
                 stream: declaration.find(&stream)?,
                 age: 0,
             })
         });
-        let old = &mut self.store.registry[index].gap;
-        let mut gap = gap.unwrap_or(Gap::NONE);
-        if (gap.stream, gap.first) == (old.stream, old.first) && old.count > 0 {
-            gap.age = old.age;
+        match gap {
+            Some(gap) => self.gaps.note(gap),
+            None => drop(self.gaps.remove(index)),
         }
-        *old = gap;
     }
 
     /// Says when to call again; the end of a flash operation is another such time.
+    #[inline(never)]
     pub(crate) fn keep_up(&mut self, cx: &mut Context<'_>) -> Instant {
         if self.upkeep.sweep_due <= cx.now {
             self.upkeep.sweep_due = cx.now + SWEEP;
@@ -130,13 +131,13 @@ impl Core<'_> {
     fn sweep(&mut self, cx: &mut Context<'_>, index: u16) {
         let member = &mut self.store.registry[index];
         member.route_age = member.route_age.saturating_add(1);
-        member.gap.age = member.gap.age.saturating_add(1);
+        let aged = (self.gaps.of(index)).map(|gap| gap.age = gap.age.saturating_add(1));
         if member.standing != Standing::Free && member.until <= cx.seconds() {
             if let Some(device) = member.device() {
                 cx.mac(|mac| mac.expel(device));
             }
             self.release(cx, index);
-        } else if member.gap.count > 0 && self.pusher.has_caught_up(&self.store) {
+        } else if aged.is_some() && self.pusher.has_caught_up(&self.store) {
             self.ask_for_gap(cx, index);
         }
     }
@@ -144,7 +145,7 @@ impl Core<'_> {
     /// Waits until the gap has stood still for two round trips: mostly it fills by itself.
     fn ask_for_gap(&mut self, cx: &mut Context<'_>, index: u16) -> Option<()> {
         let member = &self.store.registry[index];
-        let (gap, device) = (member.gap, member.reachable()?);
+        let (gap, device) = (*self.gaps.of(index)?, member.reachable()?);
         let round_trip = cx.mac(|mac| {
             let (lease, schedule) = (mac.lease_of(device)?, mac.schedule());
             let gap = |cell: Option<Cell>| cell.map_or(schedule.cycle(), |c| c.gap(&schedule));
@@ -162,7 +163,7 @@ impl Core<'_> {
             access => access,
         };
         downlink::queue(cx, device, access, packet, None)?;
-        self.store.registry[index].gap.age = 0;
+        self.gaps.of(index)?.age = 0;
         count(&mut cx.counters.resend_requests);
         Some(())
     }

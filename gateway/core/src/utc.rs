@@ -74,6 +74,7 @@ impl Utc {
     }
 
     /// Says when to call again.
+    #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         let Some(sink) = cx
             .settings

@@ -220,6 +220,7 @@ impl Membership {
         is_new.then_some(grant.floor)
     }
 
+    #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &Log) {
         if cx.now < self.deadline() {
             return;

@@ -278,6 +278,7 @@ impl Parts {
     }
 
     /// Starts at most one reading: a requested one before a scheduled one before a report.
+    #[inline(never)]
     fn record(&mut self, cx: &mut Context<'_>) {
         let (log, recorder, counters) = (&mut self.log, &mut self.recorder, &mut self.counters);
         self.inbox
@@ -327,19 +328,31 @@ impl Parts {
         if core::mem::replace(&mut self.reassembling_open, open) != open {
             self.reassembly = Reassembly::EMPTY;
         }
-        let mut whole = heapless::Vec::<u8, MAX_DOWNLINK>::new();
-        let mut rest = payload;
-        if let Some(fragment) = Fragment::parse(payload)? {
-            self.reassembly.add(&fragment)?;
-            whole.extend(self.reassembly.packet().unwrap_or_default().iter().copied());
-            rest = &whole;
+        let unfragmented = match Fragment::parse(payload)? {
+            Some(fragment) => self.reassembly.add(&fragment).map(|_| None)?,
+            None => Some(payload),
+        };
+        if !open {
+            return self.on_packets(cx, unfragmented);
         }
-        if open {
-            let refusal =
-                (self.membership).on_handshake(cx, &mut self.log, rest, &mut self.counters);
-            self.refusal = refusal.or(self.refusal);
-            return Ok(());
-        }
+        let message = unfragmented
+            .or(self.reassembly.packet())
+            .unwrap_or_default();
+        let refusal =
+            (self.membership).on_handshake(cx, &mut self.log, message, &mut self.counters);
+        self.refusal = refusal.or(self.refusal);
+        Ok(())
+    }
+
+    /// Not inlined, so that its buffers are not on the stack under a handshake's.
+    #[inline(never)]
+    fn on_packets(
+        &mut self,
+        cx: &mut Context<'_>,
+        unfragmented: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        let whole = self.reassembly.clone();
+        let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
         while !rest.is_empty() {
             let name = &mut NameBuf::new();
             match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {

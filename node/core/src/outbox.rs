@@ -154,6 +154,7 @@ impl Outbox {
     }
 
     /// Queues the next frame, if it is time to.
+    #[inline(never)]
     pub(crate) fn send(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &mut Counters) {
         if self.due.take_if(|due| *due <= cx.now).is_none() {
             return;

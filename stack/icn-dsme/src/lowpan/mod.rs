@@ -75,6 +75,7 @@ pub(crate) fn pack_name<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b 
 }
 
 /// Takes the first packet off `bytes` and gives it as NDN, in `buffer` if it was compressed.
+#[inline(never)]
 pub fn unpack<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,

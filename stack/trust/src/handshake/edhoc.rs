@@ -8,8 +8,8 @@ use dsme_lora::LinkKeys;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Label, Refusal};
 use lakers::{
-    ConnId, Credential, CredentialTransfer, EADItem, EDHOC_METHOD, EdhocBuffer, EdhocMessageBuffer,
-    IdCred, InitiatorStart, ResponderStart, WaitM2, WaitM3, WaitM4,
+    ConnId, Credential, CredentialTransfer, EADItem, EDHOC_METHOD, EDHOCError, EdhocBuffer,
+    EdhocMessageBuffer, IdCred, InitiatorStart, ResponderStart, WaitM2, WaitM3, WaitM4,
 };
 
 use super::primitives::Primitives;
@@ -137,21 +137,7 @@ impl Opening {
         [site, node]: [&str; 2],
         body: &[u8],
     ) -> Option<(Closing, Message)> {
-        let verified = self.verify(crypto, own, site, body)?;
-        let (credential, name) = (
-            credential(&crypto.public_key(&own.secret)?)?,
-            item(NAME, node.as_bytes()),
-        );
-        let (state, message, _) = Primitives::run(crypto, |it| {
-            lakers::i_prepare_message_3(
-                &verified,
-                it,
-                credential,
-                CredentialTransfer::ByValue,
-                &name,
-            )
-        })?;
-        Some((Closing(state), Kind::Edhoc3.message(message.as_slice())?))
+        introduce(crypto, own, node, &self.verify(crypto, own, site, body)?)
     }
 
     #[inline(never)]
@@ -162,20 +148,41 @@ impl Opening {
         site: &str,
         body: &[u8],
     ) -> Option<lakers::ProcessedM2> {
-        let message = buffer(body)?;
-        let (state, ..) = Primitives::run(crypto, |it| {
-            lakers::i_parse_message_2(&self.0, it, &message)
-        })?;
+        let message = buffer(body);
+        let message = message.as_ref()?;
+        // Large values are borrowed where they are, since each move costs their size in stack.
+        let state = Primitives::run(crypto, |it| {
+            lakers::i_parse_message_2(&self.0, it, message).map(|parsed| parsed.0)
+        });
+        let state = state.as_ref()?;
         let gateway = key_of(&state.id_cred_r)?;
         let voucher = Signature(value_of(&state.ead_2, VOUCHER)?.try_into().ok()?);
         if !crypto.verify(&own.anchor, &voucher_text(site, &gateway), &voucher) {
             return None;
         }
-        let credential = credential(&gateway)?;
         Primitives::run(crypto, |it| {
-            lakers::i_verify_message_2(&state, it, credential, &own.secret.0)
+            let credential = credential(&gateway).ok_or(EDHOCError::ParsingError)?;
+            lakers::i_verify_message_2(state, it, credential, &own.secret.0)
         })
     }
+}
+
+/// Makes message 3.
+#[inline(never)]
+fn introduce(
+    crypto: &dyn Crypto,
+    own: &Credentials,
+    node: &str,
+    verified: &lakers::ProcessedM2,
+) -> Option<(Closing, Message)> {
+    let (credential, name) = (
+        credential(&crypto.public_key(&own.secret)?)?,
+        item(NAME, node.as_bytes()),
+    );
+    let (state, message, _) = Primitives::run(crypto, |it| {
+        lakers::i_prepare_message_3(verified, it, credential, CredentialTransfer::ByValue, &name)
+    })?;
+    Some((Closing(state), Kind::Edhoc3.message(message.as_slice())?))
 }
 
 impl Closing {
@@ -237,14 +244,15 @@ impl Answering {
     #[inline(never)]
     pub fn verify(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<(Deciding, Applicant)> {
         let message = buffer(body)?;
-        let (mut state, ..) = Primitives::run(crypto, |it| {
-            lakers::r_parse_message_3(&mut self.0, it, &message)
-        })?;
+        let mut state = Primitives::run(crypto, |it| {
+            lakers::r_parse_message_3(&mut self.0, it, &message).map(|parsed| parsed.0)
+        });
+        let state = state.as_mut()?;
         let key = key_of(&state.id_cred_i)?;
         let name = Label::from_bytes(value_of(&state.ead_3, NAME)?).ok()?;
         let credential = credential(&key)?;
         let (state, _) = Primitives::run(crypto, |it| {
-            lakers::r_verify_message_3(&mut state, it, credential)
+            lakers::r_verify_message_3(state, it, credential)
         })?;
         Some((Deciding(state), Applicant { key, name }))
     }

@@ -15,6 +15,8 @@ pub struct Primitives<'a> {
 
 impl<'a> Primitives<'a> {
     /// Runs a step of lakers, whose result counts only if every primitive succeeded.
+    /// A step takes kilobytes of stack, so no two may be inlined into one frame.
+    #[inline(never)]
     pub fn run<T>(
         crypto: &'a dyn Crypto,
         step: impl FnOnce(&mut Self) -> Result<T, EDHOCError>,
@@ -41,6 +43,12 @@ impl<'a> Primitives<'a> {
     }
 }
 
+/// Not inlined: making the key is the deepest point of a node's stack, and this need not be under it.
+#[inline(never)]
+fn expand(hkdf: &Hkdf<Sha256>, info: &[u8], output: &mut [u8]) -> bool {
+    hkdf.expand(info, output).is_ok()
+}
+
 impl core::fmt::Debug for Primitives<'_> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.write_str("Primitives")
@@ -52,6 +60,7 @@ impl lakers::CryptoTrait for Primitives<'_> {
         sha256(&[&message[..len]])
     }
 
+    #[inline(never)]
     fn hkdf_expand(
         &mut self,
         prk: &[u8; 32],
@@ -61,15 +70,18 @@ impl lakers::CryptoTrait for Primitives<'_> {
     ) -> BytesMaxBuffer {
         let mut output = [0; _];
         let hkdf = Hkdf::<Sha256>::from_prk(prk);
-        self.failed |=
-            !hkdf.is_ok_and(|it| it.expand(&info[..info_len], &mut output[..len]).is_ok());
+        self.failed |= !hkdf
+            .as_ref()
+            .is_ok_and(|it| expand(it, &info[..info_len], &mut output[..len]));
         output
     }
 
+    #[inline(never)]
     fn hkdf_extract(&mut self, salt: &[u8; 32], secret: &[u8; 32]) -> [u8; 32] {
         Hkdf::<Sha256>::extract(Some(salt), secret).0.into()
     }
 
+    #[inline(never)]
     fn aes_ccm_encrypt_tag_8(
         &mut self,
         key: &[u8; 16],
@@ -84,6 +96,7 @@ impl lakers::CryptoTrait for Primitives<'_> {
         message
     }
 
+    #[inline(never)]
     fn aes_ccm_decrypt_tag_8(
         &mut self,
         key: &[u8; 16],
