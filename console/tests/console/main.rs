@@ -1,5 +1,6 @@
 //! The shell as a user types at it.
 
+mod key;
 mod schedule;
 mod store;
 
@@ -10,6 +11,9 @@ use lora_icn_console::{
 use micros::Duration;
 
 const CHIP: u64 = 0x1122_3344_00AB_CDEF;
+
+/// The base point of P-256.
+const ANCHOR: &str = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296";
 
 struct Idle;
 
@@ -83,12 +87,12 @@ type Gateway = Terminal<GatewaySettings>;
 fn a_new_board_is_named_after_its_chip() {
     assert_eq!(
         Node::new().send("settings\r"),
-        "site: lora\nname: n-00abcdef\nprofile: default\nsf: 7\n\
+        "site: lora\nname: n-00abcdef\nanchor: none\nprofile: default\nsf: 7\n\
          mode: push\ninterval: 1m\nmax_delay: auto\n"
     );
     assert_eq!(
         Gateway::new().send("settings\r"),
-        "site: lora\nname: gw-00abcdef\nprofile: default\nsf: 7\nschedule: auto\nsink: auto\n"
+        "site: lora\nname: gw-00abcdef\nanchor: none\nprofile: default\nsf: 7\nschedule: auto\nsink: auto\n"
     );
 }
 
@@ -114,6 +118,19 @@ fn every_node_setting_can_be_changed_and_restored() {
     assert_eq!(settings.max_delay(), Some(Duration::from_secs(8)));
     node.send("defaults\n");
     assert_eq!(node.settings, NodeSettings::defaults(CHIP));
+}
+
+#[test]
+fn the_anchor_is_a_key_in_either_case_or_none() {
+    let mut node = Node::new();
+    node.send(format!("set anchor {}\n", ANCHOR.to_uppercase()));
+    assert_eq!(node.settings.common().anchor(), ANCHOR.parse().ok());
+    assert!(
+        node.send("settings\n")
+            .contains(&format!("anchor: {ANCHOR}\n"))
+    );
+    node.send("set anchor none\n");
+    assert_eq!(node.settings.common().anchor(), None);
 }
 
 #[test]
@@ -189,6 +206,9 @@ fn a_bad_line_changes_nothing_and_names_the_remedy() {
         ),
         ("set mode both", "push or pull"),
         ("set profile fast", "default or paper"),
+        (&format!("set anchor {}", &ANCHOR[..64]), "66 hexadecimal"),
+        (&format!("set anchor 04{}", &ANCHOR[2..]), "02 or 03"),
+        ("set anchor", "66 hexadecimal"),
         ("set sf 6", "7 to 12"),
         ("set sf 263", "7 to 12"),
         ("set interval 60", "unit"),

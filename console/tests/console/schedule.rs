@@ -1,6 +1,6 @@
 //! The schedule that a gateway has unless told otherwise.
 
-use dsme_lora::{MAX_PAYLOAD, Orders, fits};
+use dsme_lora::{Orders, Schedule, fits};
 use icn_dsme::{Load, Mode, Profile, needs};
 use micros::Duration;
 
@@ -36,10 +36,16 @@ fn every_profile_and_spreading_factor_has_slots_for_full_frames() {
                 gateway.send(format!("set profile {profile}\nset sf {factor}\n")),
                 ""
             );
-            assert_eq!(
-                gateway.settings.schedule().unwrap().max_payload(),
-                MAX_PAYLOAD
-            );
+            let schedule = gateway.settings.schedule().unwrap();
+            let orders = schedule.orders();
+            assert_eq!(orders.secured, profile == "default");
+            let roomy = Schedule::new(Orders {
+                so: 8,
+                mo: 8,
+                bo: 8,
+                ..orders
+            });
+            assert_eq!(schedule.max_payload(), roomy.unwrap().max_payload());
         }
     }
 }

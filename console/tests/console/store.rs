@@ -5,12 +5,12 @@ use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use lora_icn_console::store::{Saving, StoreError, Stored, load};
 use lora_icn_console::{GatewaySettings, NodeSettings, Settings};
 
-use crate::{CHIP, Gateway, Node};
+use crate::{ANCHOR, CHIP, Gateway, Node};
 
 const PAGE: usize = PAGE_SIZE as usize;
 
 #[derive(Clone)]
-struct Memory(Vec<u8>);
+pub struct Memory(Vec<u8>);
 
 impl Flash for Memory {
     fn pages(&self) -> u32 {
@@ -23,12 +23,12 @@ impl Flash for Memory {
 }
 
 impl Memory {
-    fn blank() -> Self {
+    pub fn blank() -> Self {
         Self(vec![0xFF; 4 * PAGE])
     }
 
     /// Does `op` for as long as `power` lasts: one unit a written byte, or a quarter page erased.
-    fn apply(&mut self, op: FlashOp, power: &mut usize) -> bool {
+    pub fn apply(&mut self, op: FlashOp, power: &mut usize) -> bool {
         let (start, unit, units) = match op {
             FlashOp::Write { offset, bytes } => (offset as usize, 1, bytes.len()),
             FlashOp::Erase { page } => (page as usize * PAGE, PAGE / 4, 4),
@@ -56,7 +56,7 @@ impl Memory {
     }
 
     /// A node's record as another release wrote it.
-    fn with_record(payload: &[u8]) -> Self {
+    pub fn with_record(payload: &[u8]) -> Self {
         let mut flash = Self::blank();
         let mut journal = Journal::<1024>::mount(&flash).unwrap();
         journal.append(1, &[payload], false).unwrap();
@@ -106,7 +106,7 @@ fn the_longest_settings_are_stored_in_full() {
     let mut gateway = Gateway::new();
     let (label, sink) = ("x".repeat(32), "s".repeat(92) + "%20");
     let replies = gateway.send(format!(
-        "set site {label}\nset name {label}\nset sf 12\n\
+        "set site {label}\nset name {label}\nset anchor {ANCHOR}\nset sf 12\n\
          set schedule 10 10 10 cap-reduction\nset sink /{sink}\n"
     ));
     assert_eq!(replies, "");

@@ -99,7 +99,7 @@ fn start_mac(config: CoordinatorConfig) -> &'static Locked<Coordinator<'static>>
 /// What the core's task and the line's share. Neither keeps it borrowed while it waits.
 pub struct App {
     pub network: Result<Network, Problem>,
-    pub port: Port,
+    pub port: &'static mut Port,
     /// Lit while the radio works.
     pub led: Led,
     /// What the console was last told.
@@ -107,9 +107,10 @@ pub struct App {
 }
 
 impl App {
+    #[inline(never)]
     pub fn receive(&mut self, packet: &[u8]) {
         if let Ok(Network { gateway, mac, .. }) = &mut self.network {
-            gateway.receive(clock::now(), packet, mac, &mut self.port);
+            gateway.receive(clock::now(), packet, mac, self.port);
         }
     }
 
@@ -122,7 +123,7 @@ impl App {
     /// Polls the core and advances its flash operation. `None` if there is no core.
     fn turn(&mut self) -> Option<(Instant, Option<Progress>)> {
         let Network { gateway, mac, .. } = self.network.as_mut().ok()?;
-        let deadline = gateway.poll(clock::now(), mac, &mut self.port);
+        let deadline = gateway.poll(clock::now(), mac, self.port);
         mac.resume();
         let failure = radio::failure();
         self.led.set(failure.is_none());

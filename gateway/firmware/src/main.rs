@@ -11,6 +11,7 @@ mod reports;
 use core::cell::RefCell;
 
 use embassy_executor::{Executor, Spawner};
+use lora_icn_board::serial::Serial;
 use lora_icn_board::{Board, Shell};
 use lora_icn_console::GatewaySettings;
 use static_cell::StaticCell;
@@ -38,13 +39,13 @@ fn start(spawner: Spawner) {
 
     let mut board = Board::new::<{ lora_icn_gateway::FLASH_PAGES }>();
     let (shell, loaded) = Shell::load(SHELL.uninit(), board.nameplate, &mut board.log);
-    let mut port = Port::new(board.log, board.random, board.nameplate.chip_id);
+    let port = Port::take(board.log, board.random, board.nameplate.chip_id);
     let network = loaded.map_err(Problem::Settings).and_then(|()| {
         let (keys, cause) = (
             board.keys.map_err(Problem::Key)?,
             board.nameplate.reset_cause,
         );
-        Network::start(shell.settings(), &keys, cause, board.radio, &mut port)
+        Network::start(shell.settings(), &keys, cause, board.radio, port)
     });
     let app = APP.init(RefCell::new(App {
         network,
@@ -52,7 +53,18 @@ fn start(spawner: Spawner) {
         led: board.led,
         radio_failing: false,
     }));
-    if let (Ok(core), Ok(line)) = (app::run(app), line::run(board.serial, shell, Reports(app))) {
+    spawn(spawner, app, board.serial, shell);
+}
+
+/// Not inlined, so that the tasks are not on the stack while the gateway starts.
+#[inline(never)]
+fn spawn(
+    spawner: Spawner,
+    app: &'static RefCell<App>,
+    serial: Serial,
+    shell: &'static mut Shell<GatewaySettings>,
+) {
+    if let (Ok(core), Ok(line)) = (app::run(app), line::run(serial, shell, Reports(app))) {
         spawner.spawn(core);
         spawner.spawn(line);
     }

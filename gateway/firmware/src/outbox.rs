@@ -8,7 +8,7 @@ use lora_icn_board::serial::Sender;
 /// Whole frames, about 0.3 s of the line. One that does not fit is refused.
 static FRAMES: Pipe<ThreadModeRawMutex, 3584> = Pipe::new();
 /// Holds the longest reply of the shell. Text that does not fit is lost.
-static TEXT: Pipe<ThreadModeRawMutex, 2816> = Pipe::new();
+static TEXT: Pipe<ThreadModeRawMutex, 3072> = Pipe::new();
 
 const CHUNK: usize = 128;
 

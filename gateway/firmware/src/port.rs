@@ -6,6 +6,7 @@ use lora_icn_board::flash::Region;
 use lora_icn_board::{Engine, Random};
 use lora_icn_console::Report;
 use lora_icn_gateway::Event;
+use static_cell::StaticCell;
 
 use crate::outbox;
 
@@ -24,15 +25,18 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(log: Region, random: Random, chip_id: u64) -> Self {
+    /// Call it once.
+    #[inline(never)]
+    pub fn take(log: Region, random: Random, chip_id: u64) -> &'static mut Self {
+        static PORT: StaticCell<Port> = StaticCell::new();
         let [first, _, _, a, b, c, d, e] = chip_id.to_be_bytes();
-        Self {
+        PORT.init(Self {
             log,
             // An individual, locally administered address.
             link: Link::new([first & !0b01 | 0b10, a, b, c, d, e]),
             counters: Counters::default(),
             random,
-        }
+        })
     }
 }
 

@@ -76,11 +76,16 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     writeln!(out, "prefix: /{}/{}", common.site(), common.name());
     let state = match status.is_full {
         _ if radio::failure().is_some() => "no radio",
-        _ if status.needs_charter => "needs a charter; run `lora-icn site sync`",
+        _ if status.needs_charter => "admits nobody",
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",
     };
     out.field("state", state);
+    if status.needs_charter {
+        out.field("charter", "none; `lora-icn site certify` installs one");
+    } else if common.profile().secured {
+        out.field("charter", "in force");
+    }
     out.number("nodes", status.nodes);
     out.number("waiting", status.waiting);
     out.number("backlog", status.backlog);
