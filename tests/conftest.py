@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from peers import App
-from support import DEADLINE, LORA_ICN, NDND, Process, wait_until
+from support import ANY_PORT, DEADLINE, LORA_ICN, NDND, Process, wait_until
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +43,28 @@ def spawn():
 def start(spawn):
     """start("forwarder", ...) starts the command as a Process."""
     return lambda *args, **options: spawn([LORA_ICN, *args], **options)
+
+
+@pytest.fixture
+def farm(lora_icn, tmp_path):
+    """The folder of a new site called farm."""
+    assert lora_icn("site", "init", tmp_path / "farm", "--name", "farm").returncode == 0
+    return tmp_path / "farm"
+
+
+@pytest.fixture
+def simulate(start, tmp_path):
+    """simulate(nodes, ...) starts a live site, and returns once n1 has registered."""
+
+    def run(nodes, *flags):
+        scenario = tmp_path / "live.toml"
+        scenario.write_text(f'duration = "30d"\nnodes = {nodes}\n')
+        face = [] if "--pty" in flags else ["--listen", ANY_PORT]
+        process = start("sim", scenario, "--live", "--speed", 100, *face, *flags)
+        process.wait_for("n1 registered")
+        return process
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ def scenario(tmp_path):
 def test_every_command_has_help_with_examples(lora_icn):
     listed = lora_icn("--help").stdout.split("Commands:")[1].split("Options:")[0]
     commands = set(re.findall(r"^  (\w+)", listed, re.MULTILINE)) - {"help"}
-    assert commands >= {"sim", "get", "decode", "forwarder", "bridge", "collect"}
+    assert commands >= {"sim", "get", "decode", "forwarder", "bridge", "collect", "site"}
     for command in commands:
         assert re.search(rf"Examples:\n.*lora-icn {command}", lora_icn(command, "--help").stdout)
 
@@ -97,7 +97,7 @@ def test_a_closed_pipe_is_no_error():
         (SCENARIO + 'intervall = "1s"', "seed=1", ["intervall", "interval"]),
         (SCENARIO, "wire.los=0.05", ["wire.los", "loss"]),
         (SCENARIO.replace("60s", "60kg"), "seed=1", ["interval", "60kg"]),
-        (SCENARIO.replace("60s", "1s"), "nodes.0.count=900", ["count", "interval"]),
+        (SCENARIO.replace("60s", "5s"), "nodes.0.count=900", ["count", "interval"]),
     ],
     ids=["top key", "node key", "overridden key", "unit", "impossible schedule"],
 )

@@ -9,7 +9,6 @@ import pytest
 from ndn.appv2 import pass_all
 from ndn.encoding import NackReason
 from ndn.types import InterestNack, InterestTimeout
-from peers import check_digest
 from support import ANY_PORT, LORA_ICN, wait_until
 
 # n1 and n2 push, n3 waits to be asked.
@@ -62,12 +61,12 @@ def get(lora_icn):
     return lambda name, via: json.loads(wait_until(lambda: attempt(name, via), name))
 
 
-def fetch(consumer, name, **options):
+def fetch(consumer, name):
     """A plain Interest. It is repeated, since a route or the reading may not be there yet."""
 
     def attempt():
         try:
-            return consumer.fetch(name, lifetime=30_000, **options)
+            return consumer.fetch(name, lifetime=30_000, validator=pass_all)
         except (InterestNack, InterestTimeout):
             return None
 
@@ -99,10 +98,8 @@ def test_python_ndn_fetches_pushed_and_pulled_readings(site, app, request, throu
         site = site("--listen", f"{through}://127.0.0.1:0", "--set", f"profile={profile}")
         uri = site.process.listening(through)
     consumer = app(uri)
-    # The paper's Data has an empty signature.
-    validator = pass_all if profile == "paper" else check_digest
     names = ["/lora/n1/temp/0", "/lora/n3/temp/0"]
-    fetched = {name: fetch(consumer, name, validator=validator) for name in names}
+    fetched = {name: fetch(consumer, name) for name in names}
     assert fetched.items() <= site.sampled().items()
 
 
@@ -111,9 +108,9 @@ def test_through_ndnd_get_follows_a_wait_and_a_plain_interest_gets_the_reading(
 ):
     site = site("--connect", ndnd.uri)
     reading = get("/lora/n3/temp/0", ndnd.uri)
-    assert reading["waits"] >= 1 and reading["digest_checked"]
+    assert reading["waits"] >= 1 and reading["signer"].startswith("/lora/gateway/KEY/")
     # At the first attempt: ndnd has cached the WAIT too, but under another name.
-    name, content, meta = app(ndnd.uri).fetch("/lora/n3/temp/0")
+    name, content, meta = app(ndnd.uri).fetch("/lora/n3/temp/0", validator=pass_all)
     assert not meta.content_type
     assert content == bytes.fromhex(reading["raw"]) == site.sampled()[name]
 
@@ -135,6 +132,14 @@ def test_get_finds_the_next_and_the_latest_and_says_what_is_unknown(site, get, l
 def test_pushed_readings_reach_collect_behind_ndnd(site, ndnd, start):
     collector = start("collect", "--via", ndnd.uri, "--json")
     assert_collected(collector, site("--connect", ndnd.uri))
+
+
+def test_collect_without_trust_serves_a_gateway_of_the_paper_profile(site, start):
+    site = site("--listen", ANY_PORT, "--set", "profile=paper")
+    collector = start("collect", "--via", site.process.listening(), "--json")
+    reading = json.loads(collector.wait_for(r'^.*"name":"/lora/n1/temp/.*$')[0])
+    assert bytes.fromhex(reading["raw"]) == site.sampled()[reading["name"]]
+    assert "readings can be forged" in collector.stderr
 
 
 def test_push_crosses_two_forwarders_that_have_no_route_to_the_gateway(site, start, app):

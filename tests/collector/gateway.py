@@ -83,7 +83,7 @@ def gateway_health(prefix, nodes, airtime_s):
     """After its first hour, with the paper's schedule."""
     name = f"{prefix}/health/{now_ms() // 60_000}"
     report = b"\x81" + sdnv(1, 3_600_000, POWER_ON, 300_000, nodes, 0, 1000 * airtime_s)
-    report += sdnv(1000) + bytes([3, 5, 5, 0, 7])
+    report += sdnv(1000) + bytes([3, 5, 5, 0, 7, 0])
     return name, data(components(name), report, tlv(128, now_ms()))
 
 

@@ -184,3 +184,12 @@ def test_a_file_that_is_not_ours_to_use_is_refused_untouched(lora_icn, gateway, 
     sql(f"PRAGMA application_id = {int.from_bytes(b'LICN')}")
     sql("PRAGMA user_version = 99")
     assert "schema version 99" in refusal()
+
+
+def test_with_trust_an_unsigned_offer_is_neither_fetched_nor_acknowledged(collect, gateway, farm):
+    gateway.prefix = "/farm/gw"
+    gateway.offer([reading("/farm/n1/temp/0", 2150)])
+    collector = collect("--trust", farm)
+    collector.wait_for("signature is missing or wrong")
+    assert collector.stop() == 0
+    assert (gateway.fetches, gateway.acknowledged, collector.stdout) == (0, [], "")

@@ -118,12 +118,11 @@ impl Pace {
 pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     let mut stop = Stop::new()?;
     let mut site = Live::new(scenario, args.speed).map_err(bad_input)?;
-    if (args.trust.is_some() || args.site_dir.is_some()) && scenario.sink_key().is_none() {
-        return Err(bad_input(
-            "this scenario has no security, so its site has no key: use the default profile",
-        ));
+    let is_secured = scenario.sink_key().is_some();
+    if !is_secured && (args.trust.is_some() || args.site_dir.is_some()) {
+        warn!("this scenario has no security, so its site has no key and no folder");
     }
-    if let Some(dir) = &args.site_dir {
+    if let Some(dir) = args.site_dir.as_ref().filter(|_| is_secured) {
         let (gateway, key, roster) = site.records();
         let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
         (records.gateways, records.roster) = ([(gateway, key)].into(), roster);

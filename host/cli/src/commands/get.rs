@@ -206,6 +206,9 @@ async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
 fn explain(args: &Args, consumer: &Consumer, reason: Failure) -> anyhow::Error {
     let remedy = match reason {
         Failure::Unauthentic(_) => "",
+        _ if consumer.counters().unauthentic > 0 => {
+            ". Data came, but its signature was refused: check --trust, and the links on the way"
+        }
         _ if consumer.counters().damaged > 0 => {
             ". Data came, but with a wrong digest: check the producer and the links to it"
         }

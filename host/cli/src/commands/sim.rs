@@ -18,6 +18,7 @@ use crate::site::Folder;
   lora-icn sim examples/demo.toml --out out/demo
   lora-icn sim examples/demo.toml --set radio.loss=0.2 --set nodes.0.count=50
   lora-icn sim examples/live.toml --live --speed 10
+  lora-icn sim examples/live.toml --live --site-dir out/site
   lora-icn sim examples/live.toml --live --connect unix:///run/nfd/nfd.sock")]
 pub struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys

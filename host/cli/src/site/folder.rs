@@ -80,10 +80,7 @@ impl Folder {
     pub fn restore(dir: &Path, mut backup: Site) -> Result<Self> {
         let lock = make_and_lock(dir)?;
         if dir.join(KEY).exists() && read_key(dir)? != backup.secret {
-            return Err(bad_input(format!(
-                "{} holds another site: give --dir another folder",
-                dir.display()
-            )));
+            return Err(bad_input(format!("{} holds another site", dir.display())));
         }
         let has_revocations = dir.join(revocations::FILE).exists();
         if has_revocations {

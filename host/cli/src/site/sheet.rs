@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
+use tracing::info;
 use trust::{Identity, PublicKey};
 
 use super::{Sign, files};
@@ -87,13 +88,19 @@ fn clean(cell: &str) -> String {
     cell.trim_matches(is_padding).into()
 }
 
+fn hides_a_row(cell: &str) -> bool {
+    let below = cell.split_once('\n').unwrap_or_default().1;
+    let mut parts = below.split(|it| it == '\n' || SEPARATORS.map(char::from).contains(&it));
+    parts.any(|part| clean(part).parse::<Identity>().is_ok())
+}
+
 /// Which column a heading names, whatever its case and punctuation.
 fn heading(cell: &str) -> Option<&'static str> {
     let letters = cell.chars().filter(|it| it.is_alphanumeric());
     match String::from_iter(letters).to_lowercase().as_str() {
         "identity" | "nodeidentity" => Some("identity"),
         "name" | "nodename" => Some("name"),
-        "sign" | "signs" | "signer" | "signedby" => Some("sign"),
+        "sign" | "signs" | "signing" | "signer" | "signedby" => Some("sign"),
         "key" | "publickey" => Some("key"),
         _ => None,
     }
@@ -106,6 +113,12 @@ fn is_headings(cells: &[String]) -> bool {
 
 impl Columns {
     fn named(cells: &[String]) -> Result<Self, String> {
+        for cell in cells
+            .iter()
+            .filter(|cell| !cell.is_empty() && heading(cell).is_none())
+        {
+            info!("the column {cell:?} is not used");
+        }
         let find = |wanted| {
             let mut found = (0..cells.len()).filter(|&at| heading(&cells[at]) == Some(wanted));
             match (found.next(), found.next()) {
@@ -132,6 +145,9 @@ impl Columns {
     }
 
     fn read(&self, cells: &[String]) -> Result<Row, String> {
+        if cells.iter().any(|cell| hides_a_row(cell)) {
+            return Err("a quote is not closed, and takes in the rows below".into());
+        }
         let cell = |at: Option<usize>| cells.get(at?).filter(|cell| !cell.is_empty());
         let required = |at, what| cell(Some(at)).ok_or(format!("it has no {what}"));
         let sign = |text: &String| match text.to_lowercase().as_str() {

@@ -1,4 +1,4 @@
-//! `site certify` and `site provision`: boards on a serial port.
+//! `site certify`, `site retire` and `site provision`: the boards of a site.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use icn_dsme::Label;
 
 use super::{Delivery, Dir};
+use crate::process::bad_input;
 use crate::site::{self, Shell, Sign};
 
 /// Make the gateway on a serial port one of the site's, and give it the list
@@ -49,6 +50,31 @@ impl Certify {
             )?;
         }
         Ok(())
+    }
+}
+
+/// Stop managing a gateway that is gone for good; its certificate stays valid
+#[derive(clap::Args)]
+pub struct Retire {
+    /// The gateway's name
+    name: Label,
+    #[command(flatten)]
+    dir: Dir,
+}
+
+impl Retire {
+    pub fn run(self) -> Result<()> {
+        let (mut folder, name) = (self.dir.open()?, self.name);
+        if folder.site.gateways.remove(&name).is_none() {
+            return Err(bad_input(format!(
+                "{name} is no gateway: see `lora-icn site list`"
+            )));
+        }
+        folder.save()?;
+        Ok(writeln!(
+            stdout(),
+            "retired {name}; it hears of no more revocations, so it must stay off"
+        )?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use icn_dsme::Label;
 use tracing::warn;
 use trust::{SecretKey, Software};
@@ -92,19 +92,18 @@ impl Restore {
                 backup.roster.revoke(identity);
             }
         }
-        let mut folder = Folder::restore(&self.dir.dir, backup)?;
+        let mut folder = Folder::restore(&self.dir.dir, backup).with_context(|| {
+            format!(
+                "cannot restore into {}, so try a new folder",
+                self.dir.dir.display()
+            )
+        })?;
         if !self.via.is_empty()
             && let Err(error) = super::sync(&mut folder, &self.via).await
         {
             warn!("{error:#}");
         }
-        // The folder's own file came from the backup, and proves nothing.
-        let own = folder.revocations_file().canonicalize()?;
-        let is_other = |path: &PathBuf| {
-            path.canonicalize()
-                .is_ok_and(|path| path != own && Some(&*path) != own.parent())
-        };
-        folder.site.is_stale &= !(self.no_revocations || self.revocations.iter().any(is_other));
+        folder.site.is_stale &= !self.no_revocations && self.revocations.is_empty();
         folder.save()?;
         let site = &folder.site;
         writeln!(

@@ -29,6 +29,7 @@ pub struct Args {
 enum Command {
     Init(keeping::Init),
     Certify(boards::Certify),
+    Retire(boards::Retire),
     Provision(boards::Provision),
     Import(nodes::Import),
     Admit(nodes::Admit),
@@ -99,6 +100,7 @@ pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Init(args) => args.run(),
         Command::Certify(args) => args.run().await,
+        Command::Retire(args) => args.run(),
         Command::Provision(args) => args.run().await,
         Command::Import(args) => args.run().await,
         Command::Admit(args) => args.run().await,
