@@ -27,7 +27,7 @@ def scenario(tmp_path):
 def test_every_command_has_help_with_examples(lora_icn):
     listed = lora_icn("--help").stdout.split("Commands:")[1].split("Options:")[0]
     commands = set(re.findall(r"^  (\w+)", listed, re.MULTILINE)) - {"help"}
-    assert commands >= {"sim", "get", "decode", "forwarder", "bridge", "collect"}
+    assert commands >= {"sim", "get", "decode", "forwarder", "bridge", "collect", "site"}
     for command in commands:
         assert re.search(rf"Examples:\n.*lora-icn {command}", lora_icn(command, "--help").stdout)
 
