@@ -2,9 +2,11 @@
 //! verifies, since it is several times faster.
 
 use dsme_lora::{Aes, software_aes};
-use p256::ecdsa::signature::hazmat::PrehashSigner;
+use ecdsa::hazmat::sign_prehashed_rfc6979;
+use p256::NistP256;
 use p256::elliptic_curve::sec1::ToSec1Point;
 use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+use sha2::Sha256;
 
 use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
@@ -38,8 +40,9 @@ impl Crypto for Software {
     }
 
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
-        let key = p256::ecdsa::SigningKey::from(scalar(secret)?);
-        let signature: p256::ecdsa::Signature = key.sign_prehash(&sha256(parts)).ok()?;
+        // A `SigningKey` would work out its public key first, which doubles the time.
+        let key = scalar(secret)?.to_nonzero_scalar();
+        let (signature, _) = sign_prehashed_rfc6979::<NistP256, Sha256>(&key, &sha256(parts), &[]);
         Some(Signature(signature.to_bytes().into()))
     }
 
