@@ -155,11 +155,7 @@ impl Verifier {
             .map(|held| held.asked)
             .filter(|&at| self.now - at < ASK_INTERVAL);
         if recent.is_none() {
-            let mut interest = Interest::new(certificate.as_name());
-            interest.must_be_fresh = true;
-            interest.nonce = Some(self.random.rand_u32().to_be_bytes());
-            self.packets
-                .extend(crate::encode(|buffer| interest.emit(buffer)));
+            self.ask(certificate.as_name());
         }
         if self.held.len() == MAX_HELD {
             self.held.pop_front();
@@ -173,14 +169,35 @@ impl Verifier {
         Verdict::Held
     }
 
+    fn ask(&mut self, name: Name<'_>) {
+        let mut interest = Interest::new(name);
+        interest.must_be_fresh = true;
+        interest.nonce = Some(self.random.rand_u32().to_be_bytes());
+        self.packets
+            .extend(crate::encode(|buffer| interest.emit(buffer)));
+    }
+
+    /// Forwarders check no signatures, so a false certificate can stay in their caches for as long
+    /// as it claims to be fresh.
+    fn ask_past_caches(&mut self, mut certificate: NameBuf) {
+        let unique = self.random.rand_u32().into();
+        if self.trust.anchor.is_some() && certificate.push_decimal(unique).is_ok() {
+            self.ask(certificate.as_name());
+        }
+    }
+
     /// Takes a certificate that was asked for, and gives the packets that can now be judged. None
     /// if the Data is something else.
     pub(crate) fn learn(&mut self, data: &Data<'_>) -> Option<Vec<Vec<u8>>> {
-        let held = self
-            .held
-            .iter()
-            .find(|held| held.certificate.as_name() == data.name)?;
-        let name = held.certificate.clone();
+        let uncached = Role::uncached(data.name).filter(|_| self.trust.anchor.is_some());
+        let data = &match uncached {
+            Some(name) => crate::unwrap(data).filter(|inner| inner.name == name)?,
+            None => {
+                let is_awaited = |held: &Held| held.certificate.as_name() == data.name;
+                self.held.iter().any(is_awaited).then_some(*data)?
+            }
+        };
+        let name = NameBuf::try_from(data.name).ok()?;
         if self.keys.len() + self.doubted.len() >= MAX_KEYS {
             self.keys.clear();
             self.doubted.clear();
@@ -193,9 +210,14 @@ impl Verifier {
             (Some(certificate), Verdict::Genuine)
                 if locator(data).and_then(Role::parse).is_some() =>
             {
+                self.doubted.remove(&name);
                 self.keys.insert(name.clone(), certificate.key);
             }
-            _ => _ = self.doubted.insert(name.clone()),
+            _ if uncached.is_some() => return Some(Vec::new()),
+            _ => {
+                self.doubted.insert(name.clone());
+                self.ask_past_caches(name.clone());
+            }
         }
         let (ready, rest): (Vec<_>, _) = self.held.drain(..).partition(|it| it.certificate == name);
         self.held = rest.into();

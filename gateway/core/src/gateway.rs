@@ -414,6 +414,12 @@ impl Core<'_> {
             self.hand_over(cx, position, prefix.map(|_| name), token);
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);
+        } else if let Some(certificate) = trust::Role::uncached(name) {
+            let buffer = &mut [0; trust::Certificate::MAX];
+            let Some(wire) = cx.certificate(&Interest::new(certificate), buffer) else {
+                return false;
+            };
+            proxy::reply(cx, name, token, Answer::Wrapped(wire));
         } else if manage::is_management(name) && cx.office.is_some() && is_own_prefix(cx, name) {
             self.manage(cx, interest, token);
         } else {

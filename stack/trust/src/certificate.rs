@@ -65,6 +65,13 @@ impl<'a> Role<'a> {
         (role.locator(site, &id).ok()?.as_name() == name).then_some((site, role, id))
     }
 
+    /// The certificate that `<its name>/<unique>` asks for. No cache can answer that name, and a
+    /// gateway answers it with the certificate in a wrapper.
+    pub fn uncached(name: Name<'a>) -> Option<Name<'a>> {
+        let certificate = name.prefix(name.len().checked_sub(1)?);
+        Self::parse(certificate).map(|_| certificate)
+    }
+
     /// The second component of a name under which certificates are found: `KEY` for the site's.
     pub fn holder_in(name: Name<'a>) -> Option<&'a [u8]> {
         let is_key = |at| name.get(at) == Some(Component::generic(KEY.as_bytes()));
