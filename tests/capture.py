@@ -1,6 +1,8 @@
 """Reads air.pcap with tshark. Nothing here comes from the simulator or the MAC's own code."""
 
+import csv
 import math
+import os
 import subprocess
 from dataclasses import dataclass
 
@@ -23,6 +25,8 @@ FIELDS = [
     "data.data",
     "wpan.fcs_ok",
     "_ws.expert.message",
+    "wpan.aux_sec.frame_counter",
+    "wpan.key_number",
 ]
 
 
@@ -49,6 +53,10 @@ class Frame:
     payload: bytes
     fcs_ok: bool
     complaints: tuple[str, ...]
+    # Of a secured frame: its counter, and if its tag is right, the key and the sender's EUI-64.
+    counter: int | None
+    key: str | None
+    sender: str
 
     @property
     def end(self):
@@ -58,18 +66,39 @@ class Frame:
         return f"<type {self.kind} from {self.source} at {self.start:.3f} s on {self.khz} kHz>"
 
 
-def read(path, sf=7):
-    """The frames in order of their start. A capture does not record the spreading factor."""
-    argv = ["tshark", "-r", path, "--disable-protocol", "6lowpan", "-T", "fields"]
-    argv += ["-E", "aggregator=|", *(f"-e{field}" for field in FIELDS)]
-    output = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
-    frames = [_frame(line.split("\t"), sf) for line in output.splitlines()]
+def read(path, sf=7, keys=True):
+    """The frames in order of their start. A capture does not record the spreading factor.
+
+    With `keys`, each is read under the first of the Wireshark profiles beside it that decrypts it.
+    """
+    folder = path.parent / "wireshark"
+    profiles = [folder, *folder.glob("profiles/*")] if keys and folder.exists() else [None]
+    readings = zip(*(_read(path, sf, profile) for profile in profiles), strict=True)
+    frames = [next((frame for frame in same if frame.key), same[0]) for same in readings]
     return sorted(frames, key=lambda frame: frame.start)
 
 
-def _frame(row, sf):
+def _read(path, sf, profile):
+    argv = ["tshark", "-r", path, "-T", "fields", "-E", "aggregator=|"]
+    argv += [f"-e{field}" for field in FIELDS]
+    keys, folder = [], profile or path.parent / "no-configuration"
+    if profile:
+        keys = [
+            row[0] for row in csv.reader((profile / "ieee802154_keys").read_text().splitlines())
+        ]
+    else:
+        argv += ["--disable-protocol", "6lowpan"]
+    if folder.parent.name == "profiles":
+        argv += ["-C", folder.name]
+        folder = folder.parent.parent
+    env = os.environ | {"WIRESHARK_CONFIG_DIR": str(folder)}
+    output = subprocess.run(argv, capture_output=True, text=True, check=True, env=env).stdout
+    return [_frame(line.split("\t"), sf, keys) for line in output.splitlines()]
+
+
+def _frame(row, sf, keys):
     time, khz, length, kind, sequence, src16, src64, dst16, dst64, command, *rest = row
-    descriptor, payload, fcs_ok, complaints = rest
+    descriptor, payload, fcs_ok, complaints, counter, key = rest
     return Frame(
         start=float(time),
         airtime=airtime(int(length), sf),
@@ -84,6 +113,9 @@ def _frame(row, sf):
         payload=_bytes(payload),
         fcs_ok=fcs_ok in ("1", "True"),
         complaints=tuple(filter(None, complaints.split("|"))),
+        counter=_number(counter),
+        key=keys[int(key)] if key else None,
+        sender=src64,
     )
 
 

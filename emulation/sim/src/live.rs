@@ -120,6 +120,7 @@ impl fmt::Display for Notice {
             Happening::Changed(Change::Replaced) => {
                 write!(f, "{part} is replaced by a blank board")
             }
+            Happening::Changed(Change::Revoked) => write!(f, "{part} is revoked"),
             Happening::Changed(Change::Up) => write!(f, "{part} is up"),
         }
     }

@@ -44,6 +44,7 @@ pub enum Ending {
 
 /// A frame that was put on the air.
 pub struct Transmission {
+    pub sender: usize,
     pub start: Instant,
     pub tuning: Tuning,
     pub bytes: Box<[u8]>,
@@ -80,6 +81,7 @@ enum State {
 
 struct Radio {
     place: Place,
+    gain_db: f64,
     random: Random,
     tuning: Tuning,
     state: State,
@@ -134,28 +136,40 @@ impl Air {
         places: &[Place],
         seed: u64,
     ) -> Self {
-        let radio = |(index, &place)| Radio {
+        let mut air = Self {
+            propagation,
+            radio_start,
+            radios: Vec::new(),
+            listeners: Vec::new(),
+            frames: Vec::new(),
+            timers: Timers::new(0),
+            endings: VecDeque::new(),
+            jammed: false,
+            log: Vec::new(),
+            collided: 0,
+        };
+        for &place in places {
+            air.add_radio(place, 0.0, seed);
+        }
+        air
+    }
+
+    /// Gives the number of a further radio, which sends `gain_db` louder than is usual.
+    pub fn add_radio(&mut self, place: Place, gain_db: f64, seed: u64) -> usize {
+        let id = self.radios.len();
+        self.timers.add_owner();
+        self.radios.push(Radio {
             place,
-            random: Random::new(seed, Purpose::RadioLoss, index),
+            gain_db,
+            random: Random::new(seed, Purpose::RadioLoss, id),
             tuning: Tuning::default(),
             state: State::Idle,
             since: None,
             seat: 0,
             usage: Usage::default(),
             meter: Meter::default(),
-        };
-        Self {
-            propagation,
-            radio_start,
-            radios: places.iter().enumerate().map(radio).collect(),
-            listeners: Vec::new(),
-            frames: Vec::new(),
-            timers: Timers::new(places.len()),
-            endings: VecDeque::new(),
-            jammed: false,
-            log: Vec::new(),
-            collided: 0,
-        }
+        });
+        id
     }
 
     /// Wakes an idle radio, which stands by until `at` and then does the operation.
@@ -286,6 +300,7 @@ impl Air {
         let end = start + airtime(tuning.spreading_factor, bytes.len());
         self.enter(start, sender, State::Transmitting, end);
         self.log.push(Transmission {
+            sender,
             start,
             tuning,
             bytes: bytes[..].into(),
@@ -315,8 +330,8 @@ impl Air {
     }
 
     fn power_dbm(&self, from: usize, to: usize) -> f64 {
-        self.propagation
-            .power_dbm(self.radios[from].place, self.radios[to].place)
+        let (from, to) = (&self.radios[from], &self.radios[to]);
+        self.propagation.power_dbm(from.place, to.place) + from.gain_db
     }
 
     /// A receiver follows a frame if it hears enough of the preamble before its window closes.

@@ -20,6 +20,8 @@ pub enum Change {
     /// The board, which is down, is swapped for a blank one.
     Replaced,
     Up,
+    /// The node's key is shut out of the site, whether the node is up or down.
+    Revoked,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,11 +38,16 @@ impl Outages {
             let holds = holds.entry(part).or_insert(u32::from(is_board));
             match change {
                 Change::Down => std::mem::replace(holds, *holds + 1) == 0,
-                Change::Replaced => true,
+                Change::Replaced | Change::Revoked => true,
                 Change::Up => std::mem::replace(holds, *holds - 1) == 1,
             }
         });
         Self(changes.into())
+    }
+
+    /// Whether they include a revocation.
+    pub fn revoke(&self) -> bool {
+        (self.0.iter()).any(|(_, change, _)| *change == Change::Revoked)
     }
 
     pub fn next_at(&self) -> Instant {

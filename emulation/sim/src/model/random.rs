@@ -16,6 +16,7 @@ pub enum Purpose {
     Host,
     Key,
     Operator,
+    Intruder,
 }
 
 #[derive(Clone)]

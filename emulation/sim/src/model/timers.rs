@@ -20,6 +20,10 @@ impl Timers {
         }
     }
 
+    pub fn add_owner(&mut self) {
+        self.due.push(Instant::NEVER);
+    }
+
     /// Replaces the owner's deadline. [`Instant::NEVER`] cancels it.
     pub fn set(&mut self, owner: usize, at: Instant) {
         if std::mem::replace(&mut self.due[owner], at) != at && at != Instant::NEVER {

@@ -20,7 +20,7 @@ use crate::report::readings::Id;
 use crate::run::RunError;
 use crate::scenario::{GATEWAY, Scenario};
 
-const PAN: u16 = 0x1C17;
+pub const PAN: u16 = 0x1C17;
 
 /// What the simulator attaches to the gateway, and keeps across its boots.
 pub struct Probe {
@@ -112,12 +112,12 @@ pub struct GatewayBoard {
 }
 
 impl GatewayBoard {
-    pub fn new(scenario: Arc<Scenario>, schedule: Schedule, speed: u32) -> Self {
+    pub fn new(scenario: Arc<Scenario>, radio: usize, schedule: Schedule, speed: u32) -> Self {
         let spec = scenario.gateway;
         Self {
             schedule,
             speed,
-            board: Board::new(&scenario, scenario.nodes.len(), spec.crystal, FLASH_PAGES),
+            board: Board::new(&scenario, radio, spec.crystal, FLASH_PAGES),
             operator: Operator::new(scenario.clone()),
             probe: Probe {
                 scenario,

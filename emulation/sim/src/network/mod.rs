@@ -5,6 +5,7 @@ mod collector;
 mod content;
 mod gateway;
 mod hosts;
+mod intruders;
 mod node;
 mod operator;
 pub mod replay;
@@ -19,6 +20,7 @@ use micros::Instant;
 
 use self::gateway::GatewayBoard;
 use self::hosts::Hosts;
+use self::intruders::{Intruders, Tapped};
 use self::node::{NodeBoard, Sighting};
 use self::requests::Requests;
 use crate::live::{Happening, Notice};
@@ -56,13 +58,15 @@ fn enqueue<T>(queue: &mut VecDeque<T>, item: T) {
     queue.push_back(item);
 }
 
-/// Boards are numbered as their radios are: the nodes, and then the gateway.
+/// Boards are numbered as their radios are: the nodes, and then the gateway. Intruders' radios
+/// come last.
 pub struct Site {
     scenario: Arc<Scenario>,
     air: Air,
     outages: Outages,
     nodes: Vec<NodeBoard>,
     gateway: GatewayBoard,
+    intruders: Intruders,
     boards: Timers,
     departures: Timers,
     operator_at: Instant,
@@ -93,17 +97,21 @@ impl Site {
         let nodes: Vec<_> = (0..count)
             .map(|index| NodeBoard::new(&scenario, index))
             .collect();
-        let mut gateway = GatewayBoard::new(scenario.clone(), schedule, speed);
+        let mut gateway = GatewayBoard::new(scenario.clone(), count, schedule, speed);
         for (index, node) in nodes.iter().enumerate() {
-            gateway.operator.admit(index, &node.board.secret);
+            if scenario.nodes[index].is_listed {
+                gateway.operator.admit(index, &node.board.secret);
+            }
         }
+        let mut air = Air::new(
+            scenario.propagation,
+            scenario.energy.radio_start,
+            &places,
+            scenario.seed,
+        );
         Self {
-            air: Air::new(
-                scenario.propagation,
-                scenario.energy.radio_start,
-                &places,
-                scenario.seed,
-            ),
+            intruders: Intruders::new(&scenario, schedule, &nodes, &mut air),
+            air,
             outages: scenario.outages.clone(),
             nodes,
             gateway,
@@ -177,6 +185,7 @@ impl Site {
             Sighting::Registered(first) => {
                 let usage = self.nodes[node].board.usage(now, &self.air);
                 self.record.nodes[node].joined.get_or_insert((now, usage));
+                self.record.nodes[node].refusal = None;
                 if let (Upstream::Simulated(_, requests), Role::Pull | Role::Fetch) =
                     (&mut self.upstream, role)
                 {
@@ -186,9 +195,11 @@ impl Site {
             }
             Sighting::Refused(refusal) => {
                 self.record.count("node", [("refusals", 1u8)]);
+                self.record.nodes[node].refusal = Some(refusal);
                 self.notify(now, Part::Node(node), Happening::Refused(refusal));
             }
             Sighting::Lost => self.notify(now, Part::Node(node), Happening::Lost),
+            Sighting::Keyed(session) => self.record.sessions.push(session),
             Sighting::Logged(sample) => {
                 let id = (node, sample.number);
                 if role == Role::Push || readings.get(id).is_none() {
@@ -235,6 +246,7 @@ impl Site {
                 .switch_off(now, &mut self.air, &mut self.record),
             Change::Replaced => self.gateway.board.replace(),
             Change::Up => self.gateway.switch_on(now)?,
+            Change::Revoked => {}
         }
         self.operator_at = now;
         self.run_board(now, self.nodes.len(), None);
@@ -249,8 +261,15 @@ impl Site {
         match change {
             Change::Down => node.switch_off(now, &mut self.air, &mut self.record),
             Change::Replaced => {
+                self.gateway.operator.revoke(&node.board.secret);
                 node.board.replace();
-                self.gateway.operator.admit(index, &node.board.secret);
+                if self.scenario.nodes[index].is_listed {
+                    self.gateway.operator.admit(index, &node.board.secret);
+                }
+                self.operator_at = now;
+            }
+            Change::Revoked => {
+                self.gateway.operator.revoke(&node.board.secret);
                 self.operator_at = now;
             }
             Change::Up if has_left => {}
@@ -278,6 +297,11 @@ impl Site {
         if (packet.as_ref()).is_some_and(|packet| self.gateway.operator.receive(now, packet)) {
             return self.run_operator(now);
         }
+        let packet = match packet.map(|packet| self.intruders.tap(now, packet)) {
+            Some(Tapped::Back(packet)) => return self.receive(now, &packet),
+            Some(Tapped::Onward(packet)) => Some(packet),
+            None => None,
+        };
         let (hosts, requests) = match &mut self.upstream {
             Upstream::Simulated(hosts, requests) => (hosts, requests),
             Upstream::Outside(outside) => {
@@ -315,14 +339,22 @@ impl World for Site {
             .min(plans)
             .min(upstream)
             .min(self.operator_at)
+            .min(self.intruders.next_at())
             .min(self.gateway.probe.up.next_at())
     }
 
     fn step(&mut self, now: Instant) -> Result<(), RunError> {
         if self.air.next_at() <= now {
-            if let Some((board, ending)) = self.air.pop(now) {
-                self.run_board(now, board, Some(ending));
+            match self.air.pop(now) {
+                Some((radio, ending)) if radio > self.nodes.len() => {
+                    self.intruders.ended(now, radio, ending, &mut self.air);
+                }
+                Some((board, ending)) => self.run_board(now, board, Some(ending)),
+                None => {}
             }
+            self.intruders.overhear(&self.air);
+        } else if self.intruders.next_at() <= now {
+            self.intruders.step(now, &mut self.air)?;
         } else if let Some(board) = self.boards.pop(now) {
             self.run_board(now, board, None);
         } else if let Some((part, change)) = self.outages.pop(now) {
@@ -349,6 +381,7 @@ impl World for Site {
         let record = &mut self.record;
         self.nodes.iter_mut().for_each(|node| node.finish(record));
         self.gateway.finish(now, record);
+        self.intruders.finish(now, record);
         let boards = self
             .nodes
             .iter()

@@ -1,7 +1,7 @@
 //! A node's board, with the real MAC and node core on it.
 
 use dsme_lora::radio::Mac;
-use dsme_lora::{Device, DeviceConfig};
+use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Kind, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp};
 use lora_icn_node::{Event, FLASH_PAGES, Node, Port, Sensor, SensorError, Settings, Stream};
@@ -10,10 +10,12 @@ use ndn::Name;
 
 use super::board::{Board, Program};
 use super::content;
+use super::gateway::PAN;
 use crate::model::air::{Air, Ending};
 use crate::model::random::{Purpose, Random};
 use crate::model::thermometer::Thermometer;
 use crate::report::Record;
+use crate::report::wireshark::Session;
 use crate::run::RunError;
 use crate::scenario::{STREAM, Scenario};
 
@@ -26,6 +28,8 @@ pub enum Sighting {
     Registered(Option<u32>),
     Refused(Refusal),
     Lost,
+    /// Its MAC has other keys than before.
+    Keyed(Session),
     /// A reading is whole in flash.
     Logged(Sample),
     Fetched(u32, Vec<u8>),
@@ -49,6 +53,7 @@ struct Probe {
     last_value: Vec<u8>,
     /// Sampled, and not yet known to be in flash.
     pending: Option<Sample>,
+    keys: Option<(Key, GroupKey)>,
     sightings: Vec<Sighting>,
 }
 
@@ -187,6 +192,7 @@ impl NodeBoard {
             is_warm: false,
             last_value: Vec::new(),
             pending: None,
+            keys: None,
             sightings: Vec::new(),
         };
         Self {
@@ -292,12 +298,16 @@ impl NodeBoard {
 
     /// Does what is due, and says when to be called again.
     pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) -> Instant {
-        match &mut self.ram {
-            Some(ram) => self
-                .board
-                .run(now, air, ending, &mut Running(ram, &mut self.probe)),
-            None => Instant::NEVER,
+        let Some(ram) = &mut self.ram else {
+            return Instant::NEVER;
+        };
+        let next = (self.board).run(now, air, ending, &mut Running(ram, &mut self.probe));
+        let keys = ram.mac.keys();
+        if std::mem::replace(&mut self.probe.keys, keys) != keys {
+            let session = session(now, &ram.mac, &self.board);
+            self.probe.sightings.extend(session.map(Sighting::Keyed));
         }
+        next
     }
 
     pub fn take_sightings(&mut self) -> Vec<Sighting> {
@@ -305,10 +315,25 @@ impl NodeBoard {
     }
 }
 
+fn session(now: Instant, mac: &Device, board: &Board) -> Option<Session> {
+    let (link, group) = mac.keys()?;
+    Some(Session {
+        from: now,
+        pan: PAN,
+        gateway: mac.coordinator()?,
+        epoch: mac.epoch()?,
+        node: board.address,
+        short: mac.short()?,
+        link,
+        group,
+    })
+}
+
 fn settings(scenario: &Scenario, index: usize) -> Settings {
     let spec = &scenario.nodes[index];
     let label = |text: &str| text.parse().expect("the simulator's own names are labels");
-    let mut settings = Settings::new(scenario.site.clone(), label(&Scenario::node_name(index)));
+    let name = Scenario::node_name(spec.claims.unwrap_or(index));
+    let mut settings = Settings::new(scenario.site.clone(), label(&name));
     settings.profile = scenario.profile;
     settings.max_delay = spec.max_delay;
     settings.first_slot = spec.first_slot;

@@ -42,9 +42,8 @@ impl Operator {
         }
     }
 
-    /// Lists the board that has a node's place. One that had it before is revoked.
+    /// Lists the board that has a node's place. One that had it before must be revoked first.
     pub fn admit(&mut self, node: usize, secret: &SecretKey) {
-        self.revoke(node);
         let (key, signs) = (public(secret), self.scenario.nodes[node].signs);
         let listed = Listed {
             identity: key.identity(),
@@ -52,12 +51,11 @@ impl Operator {
             signs,
         };
         (self.roster.admit(label(&Scenario::node_name(node)), listed)).expect("the name is free");
+        (self.is_current, self.manager) = (false, None);
     }
 
-    pub fn revoke(&mut self, node: usize) {
-        if let Some(old) = self.roster.nodes().get(&label(&Scenario::node_name(node))) {
-            self.roster.revoke(old.identity);
-        }
+    pub fn revoke(&mut self, secret: &SecretKey) {
+        self.roster.revoke(public(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 

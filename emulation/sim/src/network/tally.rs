@@ -53,7 +53,7 @@ impl Tally {
             .components()
             .filter_map(|part| reflexive::Prefix::try_from(part.value).ok());
         Command::is_management(name)
-            || trust::Role::parse(name).is_some()
+            || trust::Role::holder_in(name).is_some()
             || is_health(name)
             || push::parse_time_name(name, self.sink.as_name()).is_some()
             || prefixes.any(|prefix| self.health_pushes.iter().any(|set| set.contains(&prefix)))

@@ -18,6 +18,7 @@ const LINK_WPAN_TAP: u32 = 283;
 
 impl Report {
     /// Writes `summary.json`, `readings.csv` and `air.pcap` into `folder`, which is made if need be.
+    /// The keys of a secured site go into `wireshark` there.
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         std::fs::create_dir_all(folder)?;
         // The summary goes first and comes last, so that it never stands beside partial files.
@@ -27,6 +28,7 @@ impl Report {
             self.write_readings(file)
         })?;
         write_file(&folder.join("air.pcap"), |file| self.write_air(file))?;
+        super::wireshark::write(&self.sessions, &folder.join("wireshark"))?;
         write_file(&summary, |file| {
             serde_json::to_writer_pretty(&mut *file, &self.summary)?;
             writeln!(file)

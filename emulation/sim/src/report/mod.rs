@@ -4,13 +4,16 @@ mod files;
 pub(crate) mod readings;
 pub mod summary;
 mod text;
+pub(crate) mod wireshark;
 
 use std::collections::BTreeMap;
 
+use icn_dsme::Refusal;
 use micros::{Duration, Instant};
 
 use self::readings::Readings;
 use self::summary::*;
+use self::wireshark::Session;
 use crate::model::air::{Air, Transmission};
 use crate::model::duty::{BANDS, HOUR, Meter};
 use crate::model::energy::Usage;
@@ -23,6 +26,7 @@ pub struct Report {
     /// Each node's names, without the number.
     prefixes: Vec<String>,
     frames: Vec<Transmission>,
+    sessions: Vec<Session>,
     is_lorawan: bool,
     /// The consumers were outside the run.
     is_live: bool,
@@ -33,6 +37,8 @@ pub struct Report {
 pub(crate) struct NodeRecord {
     /// When it first registered, and its usage up to then.
     pub joined: Option<(Instant, Usage)>,
+    /// The last, unless it has registered since.
+    pub refusal: Option<Refusal>,
     /// Its usage up to `duration`.
     pub usage: Usage,
     pub wear: FlashWear,
@@ -43,6 +49,7 @@ pub(crate) struct NodeRecord {
 pub(crate) struct Record {
     pub readings: Readings,
     pub nodes: Vec<NodeRecord>,
+    pub sessions: Vec<Session>,
     pub gateway_wear: FlashWear,
     pub transmissions: Transmissions,
     pub wait_errors_s: Vec<f64>,
@@ -182,6 +189,7 @@ impl Report {
                 .map(|node| scenario.prefix(node))
                 .collect(),
             frames: air.log,
+            sessions: record.sessions,
             is_lorawan,
             is_live: false,
         }
@@ -240,6 +248,7 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
             joined_s: node
                 .joined
                 .map(|(at, _)| (at - Instant::ZERO).as_secs_f64()),
+            refusal: node.refusal.map(|refusal| refusal.to_string()),
             produced: 0,
             delivered: 0,
             window_s: usage.elapsed.as_secs_f64(),

@@ -159,6 +159,8 @@ pub struct NodeSummary {
     pub mode: &'static str,
     pub distance_m: f64,
     pub joined_s: Option<f64>,
+    /// Why it was last refused, unless it has registered since.
+    pub refusal: Option<String>,
     pub produced: u64,
     pub delivered: u64,
     pub window_s: f64,

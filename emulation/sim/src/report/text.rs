@@ -54,6 +54,7 @@ impl fmt::Display for Report {
                     readings(summary)
                 },
             ),
+            ("Intruders", intruders(summary)),
             ("Latency", latency(summary)),
             ("WAIT", waits(summary)),
             ("Sample time", sample_time(summary)),
@@ -96,7 +97,17 @@ fn nodes(summary: &Summary) -> Vec<String> {
         summary.nodes.len(),
         last.unwrap_or_default()
     )];
-    if let Some(node) = summary.nodes.iter().find(|node| node.joined_s.is_none()) {
+    let refusals = summary
+        .nodes
+        .iter()
+        .filter_map(|node| Some((&node.name, node.refusal.as_ref()?)));
+    lines.extend(
+        refusals
+            .take(3)
+            .map(|(name, why)| format!("{name} was refused: {why}")),
+    );
+    let mut unrefused = summary.nodes.iter().filter(|node| node.refusal.is_none());
+    if let Some(node) = unrefused.find(|node| node.joined_s.is_none()) {
         lines.push(format!(
             "{} did not: it may be out of range ({} m away), or the run too short",
             node.name, node.distance_m
@@ -131,16 +142,45 @@ fn readings(summary: &Summary) -> Vec<String> {
     lines
 }
 
+fn counter(summary: &Summary, part: &str, name: &str) -> u64 {
+    let count = summary
+        .counters
+        .get(part)
+        .and_then(|counts| counts.get(name));
+    count.copied().unwrap_or(0)
+}
+
+fn intruders(summary: &Summary) -> Vec<String> {
+    if !summary.counters.contains_key("intruders") {
+        return Vec::new();
+    }
+    let sum = |parts: &[&str], name| -> u64 {
+        parts.iter().map(|part| counter(summary, part, name)).sum()
+    };
+    let macs = &["gateway_mac", "node_mac"];
+    vec![
+        format!(
+            "sent {} frames and {} packets",
+            sum(&["intruders"], "frames"),
+            sum(&["intruders"], "packets")
+        ),
+        format!(
+            "refusals: {} unauthentic frames, {} replays, {} unauthentic packets, {} steps of \
+             joining, {} false gateways",
+            sum(macs, "unauthentic"),
+            sum(macs, "replays"),
+            sum(&["gateway", "sink", "consumer"], "unauthentic"),
+            sum(&macs[..1], "refused_associations")
+                + sum(macs, "refused_handshakes")
+                + sum(&["gateway"], "failed_handshakes"),
+            sum(&["node"], "false_gateways")
+        ),
+    ]
+}
+
 /// What is known of why readings did not arrive.
 fn shortfall(summary: &Summary) -> Vec<String> {
-    let count = |part, name| {
-        summary
-            .counters
-            .get(part)
-            .and_then(|counts| counts.get(name))
-            .copied()
-            .unwrap_or(0)
-    };
+    let count = |part, name| counter(summary, part, name);
     let causes = [
         (
             count("at_end", "node_backlog") + count("at_end", "gateway_backlog"),

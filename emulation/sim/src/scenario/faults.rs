@@ -11,16 +11,24 @@ use crate::model::outages::{Change, Outages, Part};
 /// Over all faults, repeats and nodes.
 const MAX_OUTAGES: u64 = 1_000_000;
 
-/// The part that each kind of fault takes down (`None`: nodes), and whether it is replaced.
-const KINDS: [(&str, (Option<Part>, bool)); 8] = [
-    ("gateway-off", (Some(Part::Gateway), false)),
-    ("gateway-replace", (Some(Part::Gateway), true)),
-    ("node-off", (None, false)),
-    ("node-replace", (None, true)),
-    ("wire-down", (Some(Part::Wire), false)),
-    ("jam", (Some(Part::Air), false)),
-    ("forwarder-off", (Some(Part::Forwarder), false)),
-    ("sink-off", (Some(Part::Sink), false)),
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Off,
+    Replace,
+    Revoke,
+}
+
+/// The part that each kind of fault strikes (`None`: nodes), and how.
+const KINDS: [(&str, (Option<Part>, Effect)); 9] = [
+    ("gateway-off", (Some(Part::Gateway), Effect::Off)),
+    ("gateway-replace", (Some(Part::Gateway), Effect::Replace)),
+    ("node-off", (None, Effect::Off)),
+    ("node-replace", (None, Effect::Replace)),
+    ("revoke", (None, Effect::Revoke)),
+    ("wire-down", (Some(Part::Wire), Effect::Off)),
+    ("jam", (Some(Part::Air), Effect::Off)),
+    ("forwarder-off", (Some(Part::Forwarder), Effect::Off)),
+    ("sink-off", (Some(Part::Sink), Effect::Off)),
 ];
 
 /// The faults, and each board's first start.
@@ -61,11 +69,16 @@ pub fn read(
         for repeat in 0..repeats {
             let start = at(fault.at) + fault.every.unwrap_or_default() * repeat;
             for &part in &fault.parts {
+                if fault.effect == Effect::Revoke {
+                    changes.push((start, Change::Revoked, part));
+                    continue;
+                }
                 changes.extend([
                     (start, Change::Down, part),
                     (start + fault.lasts, Change::Up, part),
                 ]);
-                changes.extend(fault.replaces.then_some((start, Change::Replaced, part)));
+                let replaces = fault.effect == Effect::Replace;
+                changes.extend(replaces.then_some((start, Change::Replaced, part)));
             }
         }
     });
@@ -74,7 +87,7 @@ pub fn read(
 
 struct Fault {
     parts: Vec<Part>,
-    replaces: bool,
+    effect: Effect,
     at: Duration,
     lasts: Duration,
     every: Option<Duration>,
@@ -86,8 +99,13 @@ fn read_table(keys: &mut Keys, node_count: usize) -> Option<Fault> {
     let lasts = keys.get("for", duration);
     let every = keys.get("every", at_least(Duration::from_secs(1)));
     let nodes = keys.get("nodes", node_list(node_count));
-    let ((part, replaces), at) = (kind?, at?);
-    let lasts = lasts.unwrap_or(if replaces {
+    let ((part, effect), at) = (kind?, at?);
+    if let Some(key) = (lasts.and(Some("for")).or(every.and(Some("every"))))
+        && effect == Effect::Revoke
+    {
+        keys.refuse(key, problem("a revocation is for good", "remove it"));
+    }
+    let lasts = lasts.unwrap_or(if effect == Effect::Replace {
         Duration::ZERO
     } else {
         Duration::MAX
@@ -119,7 +137,7 @@ fn read_table(keys: &mut Keys, node_count: usize) -> Option<Fault> {
     };
     Some(Fault {
         parts: part.map_or_else(nodes, |part| vec![part]),
-        replaces,
+        effect,
         at,
         lasts,
         every,

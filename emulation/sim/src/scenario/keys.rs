@@ -56,7 +56,7 @@ impl Findings {
         let homes: Vec<_> = (self.known.iter().filter(|known| known.1 == key))
             .map(|(home, _)| match *home {
                 "" => "at the top of the file, before any [section]".into(),
-                "nodes" | "faults" => format!("in [[{home}]]"),
+                "nodes" | "faults" | "intruders" => format!("in [[{home}]]"),
                 home => format!("in [{home}]"),
             })
             .collect();

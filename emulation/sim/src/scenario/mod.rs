@@ -4,6 +4,7 @@ mod document;
 mod error;
 mod faults;
 mod hosts;
+mod intruders;
 mod keys;
 mod nodes;
 mod physics;
@@ -22,6 +23,7 @@ use trust::{Authority, Credentials, SecretKey, SinkKey, Software};
 pub use self::error::ScenarioError;
 use self::error::problem;
 pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
+pub(crate) use self::intruders::{IntruderSpec, Method, OnAir, OnWire};
 use self::keys::Keys;
 pub(crate) use self::nodes::{NodeSpec, Role};
 pub(crate) use self::values::show;
@@ -74,6 +76,7 @@ pub struct Scenario {
     /// One for each node, not for each table.
     pub(crate) nodes: Vec<NodeSpec>,
     pub(crate) outages: Outages,
+    pub(crate) intruders: Vec<IntruderSpec>,
 }
 
 impl Scenario {
@@ -88,6 +91,11 @@ impl Scenario {
         match given {
             Some(given) => {
                 scenario.network = Network::LoraIcn(schedule::choose(&scenario, &given)?)
+            }
+            None if scenario.has_outsiders() => {
+                let cause = "the LoRaWAN model has no list of nodes and no keys";
+                let remedy = "remove [[intruders]], `listed`, `claims` and faults that revoke";
+                return Err(problem(cause, remedy).at("network"));
             }
             None => nodes::check_lorawan(&scenario)?,
         }
@@ -134,6 +142,12 @@ impl Scenario {
             secret: secret.clone(),
             anchor: self.authority().anchor(),
         })
+    }
+
+    /// Whether the site has anybody to keep out.
+    pub(crate) fn has_outsiders(&self) -> bool {
+        let is_outsider = |node: &NodeSpec| !node.is_listed || node.claims.is_some();
+        !self.intruders.is_empty() || self.nodes.iter().any(is_outsider) || self.outages.revoke()
     }
 
     pub fn node_names(&self) -> Vec<String> {
@@ -279,6 +293,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
         forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
         outages: faults::read(keys, length, &gateway, &nodes),
+        intruders: intruders::read(keys, length + drain),
         gateway,
         nodes,
     };

@@ -5,7 +5,7 @@ use micros::Duration;
 
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
-use super::values::{at_least, choice, distances, duration, show, whole};
+use super::values::{at_least, choice, distances, duration, node_name, show, switch, whole};
 use super::{Scenario, physics};
 use crate::lorawan;
 use crate::model::clock::Crystal;
@@ -48,6 +48,10 @@ pub struct NodeSpec {
     pub payload: u16,
     /// Whether it signs its own readings.
     pub signs: bool,
+    /// Whether the site's operator lists it, under its own name.
+    pub is_listed: bool,
+    /// The node whose name it uses in place of its own.
+    pub claims: Option<usize>,
     pub crystal: Crystal,
     pub max_delay: Option<Duration>,
     pub first_slot: Option<u16>,
@@ -116,6 +120,14 @@ pub fn read(keys: &mut Keys) -> Vec<NodeSpec> {
             ),
         );
     }
+    let count = nodes.len();
+    if let Some(node) = nodes.iter().find(|node| node.claims >= Some(count)) {
+        let remedy = format!("give a name from \"n1\" to \"n{count}\"");
+        keys.refuse(
+            &node.key("claims"),
+            problem("there is no such node", remedy),
+        );
+    }
     nodes
 }
 
@@ -135,6 +147,8 @@ fn read_table(keys: &mut Keys, table: usize) -> NodeSpec {
         signs: keys
             .get("sign", choice(&[("gateway", false), ("node", true)]))
             .unwrap_or(false),
+        is_listed: keys.get("listed", switch).unwrap_or(true),
+        claims: keys.get("claims", node_name),
         crystal: physics::crystal(keys, 20.0),
         max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
         first_slot: keys.get("first_slot", whole(0..=u16::MAX)),

@@ -212,6 +212,16 @@ pub fn label(value: &Value) -> Result<Label, Problem> {
         .map_err(|remedy| problem(format!("{} is not a name", shown(value)), remedy))
 }
 
+/// The index of a node, whether or not there are so many.
+pub fn node_name(value: &Value) -> Result<usize, Problem> {
+    super::nodes::index(&spelling(&text(value)), usize::MAX).ok_or_else(|| {
+        problem(
+            format!("{} is not the name of a node", shown(value)),
+            "give one name, as in \"n1\"",
+        )
+    })
+}
+
 /// Indices of nodes, from one name or a list of them.
 pub fn node_list(count: usize) -> impl Fn(&Value) -> Result<Vec<usize>, Problem> {
     let index = move |name: &Value| {

@@ -22,13 +22,14 @@ struct Host {
 impl Host {
     /// After half an hour, in which nobody answered the gateway.
     fn new(settings: &[&str]) -> Self {
-        let mut live = Live::new(&parse(SITE, settings).unwrap(), 1).unwrap();
+        let scenario = parse(SITE, settings).unwrap();
+        let mut live = Live::new(&scenario, 1).unwrap();
         let now = Duration::from_secs(1800);
         live.advance(now).unwrap();
         while live.pop_packet().is_some() {}
         Self {
             live,
-            consumer: Consumer::new(ConsumerOptions::default(), 1),
+            consumer: Consumer::new(ConsumerOptions::default(), scenario.trust(), 1),
             now,
             nacks: 0,
         }

@@ -8,6 +8,7 @@ mod network;
 mod paper;
 mod replay;
 mod scenarios;
+mod security;
 mod timing;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{Write, stderr, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -23,7 +23,7 @@ use crate::site::Folder;
 pub struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys
     file: PathBuf,
-    /// Write summary.json, readings.csv and air.pcap to this folder
+    /// Write summary.json, readings.csv, air.pcap and its keys to this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Use this seed instead of the scenario's
@@ -93,6 +93,14 @@ fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
     Ok(report?)
 }
 
+fn wireshark(out: &Path) -> String {
+    let (keys, capture) = (out.join("wireshark"), quoted(out.join("air.pcap")));
+    match keys.is_dir() {
+        true => format!("WIRESHARK_CONFIG_DIR={} wireshark {capture}", quoted(keys)),
+        false => format!("wireshark {capture}"),
+    }
+}
+
 /// Commands that can be pasted into the shell that ran this one.
 fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String {
     let program = quoted(std::env::args_os().next().unwrap_or_default());
@@ -109,7 +117,7 @@ fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String 
     match &args.out {
         Some(out) => step(
             "look at the frames; summary.json and readings.csv are beside them",
-            format!("wireshark {}", quoted(out.join("air.pcap"))),
+            wireshark(out),
         ),
         None => step(
             "keep every reading and frame",

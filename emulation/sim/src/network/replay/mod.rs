@@ -26,6 +26,10 @@ const LONGEST_JOIN: Duration = Duration::from_secs(6 * 3600);
 pub enum Unplayable {
     #[error("only the simulator has faults; take them out with --set 'faults=[]'")]
     Faults,
+    #[error(
+        "only the simulator has intruders, and nodes that are unlisted or claim a name; take them out"
+    )]
+    Outsiders,
     #[error("only the simulator has nodes that fetch; set nodes.mode to pull or push")]
     Fetches,
     #[error(
@@ -72,6 +76,9 @@ impl Layout {
         let mut outages = scenario.outages.clone();
         if std::iter::from_fn(|| outages.pop(outages.next_at())).any(|(_, to)| to != Change::Up) {
             return Err(Unplayable::Faults);
+        }
+        if scenario.has_outsiders() {
+            return Err(Unplayable::Outsiders);
         }
         if scenario.nodes.iter().any(|node| node.role == Role::Fetch) {
             return Err(Unplayable::Fetches);

@@ -1,0 +1,108 @@
+//! A real gateway with the site's name, PAN id and schedule, under another site key. Its operator
+//! lists every node of the site, and nothing else is on its wire.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use dsme_lora::Schedule;
+use micros::Instant;
+use trust::{SecretKey, Software};
+
+use crate::model::air::{Air, Ending};
+use crate::model::random::Random;
+use crate::network::gateway::GatewayBoard;
+use crate::network::node::NodeBoard;
+use crate::report::Record;
+use crate::run::RunError;
+use crate::scenario::Scenario;
+
+pub struct FalseGateway {
+    pub radio: usize,
+    gateway: GatewayBoard,
+    /// When it is switched on and off, until that has happened.
+    on_at: Instant,
+    off_at: Instant,
+    operator_at: Instant,
+    board_at: Instant,
+    /// Apart from the site's.
+    record: Record,
+}
+
+impl FalseGateway {
+    pub fn new(
+        radio: usize,
+        active: Range<Instant>,
+        scenario: &Scenario,
+        schedule: Schedule,
+        nodes: &[NodeBoard],
+        mut random: Random,
+    ) -> Self {
+        let scenario = Scenario {
+            site_key: SecretKey::generate(&Software, &mut || random.bits()).0,
+            ..scenario.clone()
+        };
+        let mut gateway = GatewayBoard::new(Arc::new(scenario), radio, schedule, 1);
+        for (index, node) in nodes.iter().enumerate() {
+            gateway.operator.admit(index, &node.board.secret);
+        }
+        Self {
+            radio,
+            gateway,
+            on_at: active.start,
+            off_at: active.end,
+            operator_at: Instant::NEVER,
+            board_at: Instant::NEVER,
+            record: Record::default(),
+        }
+    }
+
+    pub fn next_at(&self) -> Instant {
+        let wire = self.operator_at.min(self.gateway.probe.up.next_at());
+        self.on_at.min(self.off_at).min(self.board_at).min(wire)
+    }
+
+    pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
+        let gateway = &mut self.gateway;
+        if self.on_at <= now {
+            (self.on_at, self.operator_at) = (Instant::NEVER, now);
+            gateway.switch_on(now)?;
+        }
+        if self.off_at <= now {
+            self.off_at = Instant::NEVER;
+            gateway.switch_off(now, air, &mut self.record);
+        }
+        while let Some(packet) = gateway.probe.up.pop(now) {
+            if gateway.operator.receive(now, &packet) {
+                self.operator_at = now;
+            }
+        }
+        if self.operator_at <= now {
+            let packet;
+            (packet, self.operator_at) = gateway.operator.poll(now);
+            if let Some(packet) = packet {
+                gateway.receive(now, &packet);
+            }
+        }
+        self.run(now, air, None);
+        Ok(())
+    }
+
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) {
+        self.board_at = self.gateway.run(now, air, ending);
+        self.gateway.probe.arrivals.clear();
+    }
+
+    pub fn finish(mut self, now: Instant, record: &mut Record) {
+        self.gateway.finish(now, &mut self.record);
+        let counts = [
+            ("gateway_mac", "frames_sent", "frames"),
+            ("gateway", "registrations", "registrations"),
+            ("gateway", "readings", "readings"),
+        ];
+        let own = |(part, name, shown): (_, &str, _)| {
+            let counts = self.record.counters.get(part);
+            (shown, counts.map_or(0, |counts| counts[name]))
+        };
+        record.count("intruders", counts.map(own));
+    }
+}

@@ -1,0 +1,201 @@
+//! Frames as an outsider takes them apart and makes them up. The layouts are those of
+//! `docs/mac.md`, and share no code with the MAC.
+
+use crc::{CRC_16_KERMIT, Crc};
+use dsme_lora::radio::FrameBytes;
+
+const FCS: Crc<u16> = Crc::<u16>::new(&CRC_16_KERMIT);
+
+pub const BEACON: u16 = 0;
+pub const DATA: u16 = 1;
+pub const ACK: u16 = 2;
+pub const COMMAND: u16 = 3;
+
+const SECURITY: u16 = 1 << 3;
+const ACK_REQUEST: u16 = 1 << 5;
+const PAN_COMPRESSION: u16 = 1 << 6;
+const VERSION_2: u16 = 2 << 12;
+/// In the security control field.
+const HAS_KEY_INDEX: u8 = 1 << 3;
+
+const GATEWAY: [u8; 2] = [0, 0];
+pub const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
+const ASSOCIATION_RESPONSE: u8 = 0x14;
+
+/// Between a beacon's PAN descriptor and its elements.
+const BEACON_FIELDS: usize = 2 + 9;
+const ACKS_ELEMENT: u8 = 1;
+
+/// A frame without its FCS.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    control: u16,
+    pub sequence: u8,
+    pub pan: [u8; 2],
+    pub to: &'a [u8],
+    pub from: &'a [u8],
+    /// Empty in an open frame, as is the tag.
+    security: &'a [u8],
+    body: &'a [u8],
+    tag: &'a [u8],
+}
+
+/// A security header and a tag, made without the key.
+pub struct FalseSeal {
+    header: Vec<u8>,
+    tag: [u8; 4],
+}
+
+impl<'a> Parts<'a> {
+    pub fn parse(frame: &'a [u8]) -> Option<Self> {
+        let (&[low, high, sequence, pan @ ..], mut rest) =
+            without_fcs(frame).split_first_chunk::<5>()?;
+        let control = u16::from_le_bytes([low, high]);
+        let mut address =
+            |shift: u16| rest.split_off(..[0, 0, 2, 8][usize::from(control >> shift & 3)]);
+        let (to, from) = (address(10)?, address(14)?);
+        let (security, tag) = match control & SECURITY {
+            0 => (0, 0),
+            _ => (5 + usize::from(rest.first()? & HAS_KEY_INDEX != 0), 4),
+        };
+        let security = rest.split_off(..security)?;
+        let (body, tag) = rest.split_at(rest.len().checked_sub(tag)?);
+        Some(Self {
+            control,
+            sequence,
+            pan,
+            to,
+            from,
+            security,
+            body,
+            tag,
+        })
+    }
+
+    /// An open frame to the gateway, which asks for an acknowledgement.
+    pub fn for_gateway(
+        kind: u16,
+        pan: [u8; 2],
+        from: &'a [u8],
+        sequence: u8,
+        body: &'a [u8],
+    ) -> Self {
+        Self {
+            control: control(kind, &GATEWAY, from) | ACK_REQUEST,
+            sequence,
+            pan,
+            to: &GATEWAY,
+            from,
+            security: &[],
+            body,
+            tag: &[],
+        }
+    }
+
+    pub fn kind(&self) -> u16 {
+        self.control & 7
+    }
+
+    pub fn wants_ack(&self) -> bool {
+        self.control & ACK_REQUEST != 0
+    }
+
+    /// The short address that an association response grants.
+    pub fn granted_address(&self) -> Option<[u8; 2]> {
+        match (self.kind(), self.security, self.body) {
+            (COMMAND, [], &[ASSOCIATION_RESPONSE, low, high, 0, ..]) => Some([low, high]),
+            _ => None,
+        }
+    }
+
+    /// A seal like this frame's, if it has one. Its frame counter is so high that a receiver which
+    /// believed it would refuse every true frame after it.
+    pub fn imitate_seal(&self, tag: u32) -> Option<FalseSeal> {
+        let mut header = self.security.to_vec();
+        header
+            .get_mut(1..5)?
+            .copy_from_slice(&(u32::MAX - 1).to_le_bytes());
+        let tag = tag.to_le_bytes();
+        Some(FalseSeal { header, tag })
+    }
+
+    /// The gateway's acknowledgement of this frame.
+    pub fn acknowledgement(&self, seal: Option<&FalseSeal>) -> Option<FrameBytes> {
+        let ack = Parts {
+            control: control(ACK, self.from, &GATEWAY),
+            to: self.from,
+            from: &GATEWAY,
+            body: &[],
+            ..*self
+        };
+        ack.under(seal).emit()
+    }
+
+    /// This beacon, with nothing to say but that all of so many slots were received.
+    pub fn acknowledging_all(&self, slots: usize, seal: Option<&FalseSeal>) -> Option<FrameBytes> {
+        let descriptor = 2 + usize::from(self.body.first()? & 0x7f);
+        let mut body = self.body.get(..descriptor + BEACON_FIELDS)?.to_vec();
+        let bytes = slots.div_ceil(8);
+        body.extend([ACKS_ELEMENT, bytes as u8]);
+        body.resize(body.len() + bytes, 0xff);
+        let body = &body;
+        Parts { body, ..*self }.under(seal).emit()
+    }
+
+    fn under(self, seal: Option<&'a FalseSeal>) -> Self {
+        Self {
+            control: self.control & !SECURITY | seal.map_or(0, |_| SECURITY),
+            security: seal.map_or(&[], |seal| &seal.header),
+            tag: seal.map_or(&[], |seal| &seal.tag),
+            ..self
+        }
+    }
+
+    /// `None` if it is too long.
+    pub fn emit(&self) -> Option<FrameBytes> {
+        let start = [&self.control.to_le_bytes()[..], &[self.sequence], &self.pan].concat();
+        with_fcs(
+            &[
+                &start,
+                self.to,
+                self.from,
+                self.security,
+                self.body,
+                self.tag,
+            ]
+            .concat(),
+        )
+    }
+}
+
+fn control(kind: u16, to: &[u8], from: &[u8]) -> u16 {
+    let mode = |address: &[u8]| if address.len() == 2 { 2 } else { 3 };
+    kind | VERSION_2 | PAN_COMPRESSION | mode(to) << 10 | mode(from) << 14
+}
+
+fn without_fcs(frame: &[u8]) -> &[u8] {
+    &frame[..frame.len().saturating_sub(2)]
+}
+
+fn with_fcs(covered: &[u8]) -> Option<FrameBytes> {
+    FrameBytes::from_slice(&[covered, &FCS.checksum(covered).to_le_bytes()].concat()).ok()
+}
+
+/// Flips one bit, which `choice` picks.
+pub fn flip(bytes: &mut [u8], choice: u64) -> Option<()> {
+    let bit = choice.checked_rem(8 * bytes.len() as u64)?;
+    bytes[bit as usize / 8] ^= 1 << (bit % 8);
+    Some(())
+}
+
+/// The frame with one bit flipped, and an FCS that fits.
+pub fn altered(frame: &[u8], choice: u64) -> Option<FrameBytes> {
+    let mut covered = without_fcs(frame).to_vec();
+    flip(&mut covered, choice)?;
+    with_fcs(&covered)
+}
+
+/// As long as the frame, and nothing that a receiver can read.
+pub fn noise(frame: &[u8]) -> Option<FrameBytes> {
+    FrameBytes::from_slice(&vec![0xff; frame.len()]).ok()
+}

@@ -1,0 +1,124 @@
+//! Those who do not belong to the site: radios on its air, and taps on its gateway's wire. They
+//! hold none of its keys.
+
+mod false_gateway;
+mod forgery;
+mod radio;
+mod tap;
+
+use std::sync::Arc;
+
+use dsme_lora::Schedule;
+use micros::Instant;
+
+use self::false_gateway::FalseGateway;
+use self::radio::Radio;
+use self::tap::Tap;
+pub use self::tap::Tapped;
+use super::node::NodeBoard;
+use crate::model::air::{Air, Ending};
+use crate::model::propagation::Place;
+use crate::model::random::{Purpose, Random};
+use crate::report::Record;
+use crate::run::RunError;
+use crate::scenario::{Method, Scenario};
+
+#[derive(Default)]
+pub struct Intruders {
+    radios: Vec<Radio>,
+    gateways: Vec<FalseGateway>,
+    taps: Vec<Tap>,
+    /// The site's gateway has this radio, and its nodes those before it.
+    gateway_radio: usize,
+    /// How much of the air's log they have heard.
+    heard: usize,
+}
+
+impl Intruders {
+    /// Adds their radios to the air.
+    pub fn new(
+        scenario: &Arc<Scenario>,
+        schedule: Schedule,
+        nodes: &[NodeBoard],
+        air: &mut Air,
+    ) -> Self {
+        let mut all = Self {
+            gateway_radio: nodes.len(),
+            ..Self::default()
+        };
+        for (index, spec) in scenario.intruders.iter().cloned().enumerate() {
+            let mut random = Random::new(scenario.seed, Purpose::Intruder, index);
+            let place = Place::in_ring(spec.distance_m, &mut random);
+            let gain_db = spec.tx_power_dbm - scenario.propagation.tx_power_dbm;
+            let mut radio = || air.add_radio(place, gain_db, scenario.seed);
+            match spec.method {
+                Method::Air(method) => {
+                    (all.radios).push(Radio::new(radio(), method, spec, schedule, random));
+                }
+                Method::Wire(method) => all.taps.push(Tap::new(method, spec, scenario, random)),
+                Method::FalseGateway => all.gateways.push(FalseGateway::new(
+                    radio(),
+                    spec.active,
+                    scenario,
+                    schedule,
+                    nodes,
+                    random,
+                )),
+            }
+        }
+        all
+    }
+
+    pub fn next_at(&self) -> Instant {
+        let radios = self.radios.iter().map(Radio::next_at);
+        let gateways = self.gateways.iter().map(FalseGateway::next_at);
+        radios.chain(gateways).min().unwrap_or(Instant::NEVER)
+    }
+
+    /// Does what is due.
+    pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
+        self.radios.iter_mut().for_each(|it| it.step(now, air));
+        let mut due = self.gateways.iter_mut().filter(|it| it.next_at() <= now);
+        due.try_for_each(|gateway| gateway.step(now, air))
+    }
+
+    /// An operation of one of their radios has ended.
+    pub fn ended(&mut self, now: Instant, radio: usize, ending: Ending, air: &mut Air) {
+        if let Some(intruder) = self.radios.iter_mut().find(|it| it.id == radio) {
+            intruder.sent();
+        } else if let Some(gateway) = self.gateways.iter_mut().find(|it| it.radio == radio) {
+            gateway.run(now, air, Some(ending));
+        }
+    }
+
+    /// Shows them the site's frames that have just begun.
+    pub fn overhear(&mut self, air: &Air) {
+        let new = &air.log[std::mem::replace(&mut self.heard, air.log.len())..];
+        for frame in new.iter().filter(|it| it.sender <= self.gateway_radio) {
+            for radio in &mut self.radios {
+                radio.overhear(frame, frame.sender == self.gateway_radio);
+            }
+        }
+    }
+
+    /// Passes a packet of the gateway's through each tap in turn.
+    pub fn tap(&mut self, now: Instant, packet: Vec<u8>) -> Tapped {
+        let pass = |tapped, tap: &mut Tap| match tapped {
+            Tapped::Onward(packet) => tap.pass(now, packet),
+            back => back,
+        };
+        self.taps.iter_mut().fold(Tapped::Onward(packet), pass)
+    }
+
+    pub fn finish(self, now: Instant, record: &mut Record) {
+        for radio in self.radios {
+            record.count("intruders", [("frames", radio.frames)]);
+        }
+        for tap in self.taps {
+            record.count("intruders", [("packets", tap.packets)]);
+        }
+        for gateway in self.gateways {
+            gateway.finish(now, record);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! An intruder with one transmitter, who keeps to no duty limit and assesses no channel.
+//!
+//! It hears every frame on every channel, and knows the whole of it as it starts. So it can send
+//! another in its place, which is more than a real radio could.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use dsme_lora::radio::{FrameBytes, Operation};
+use dsme_lora::{Schedule, airtime};
+use micros::{Duration, Instant};
+use trust::handshake::edhoc::Opening;
+use trust::{SecretKey, Software};
+
+use super::forgery::{self, ACK, ASSOCIATION_REQUEST, BEACON, COMMAND, DATA, FalseSeal, Parts};
+use crate::model::air::{Air, Transmission, Tuning};
+use crate::model::random::Random;
+use crate::scenario::{IntruderSpec, OnAir};
+
+/// Frames remembered in each collection. One more pushes out the oldest.
+const REMEMBERED: usize = 64;
+
+/// A CAP follows the first slot of its superframe. A frame that starts in one of these fits in it.
+const CAP_SLOTS: u64 = 7;
+
+/// A frame's type, destination and source.
+type Flow = (u16, Vec<u8>, Vec<u8>);
+
+pub struct Radio {
+    pub id: usize,
+    method: OnAir,
+    spec: IntruderSpec,
+    schedule: Schedule,
+    random: Random,
+    /// A frame that falls due while another is being sent is left out.
+    plan: BTreeMap<Instant, (Tuning, FrameBytes)>,
+    is_sending: bool,
+    /// The start and tuning of the last beacon.
+    beacon: (Instant, Tuning),
+    flows: BTreeMap<Flow, VecDeque<FrameBytes>>,
+    /// What nodes have sent in the CAP.
+    contended: VecDeque<FrameBytes>,
+    /// The end of the last frame that asked for an acknowledgement, and how soon those come.
+    asked: Instant,
+    turnaround: Option<Duration>,
+    /// The addresses of a flood's last beacon interval.
+    aliases: BTreeSet<[u8; 8]>,
+    pub frames: u64,
+}
+
+fn remember(collection: &mut VecDeque<FrameBytes>, frame: &[u8]) {
+    if collection.len() == REMEMBERED {
+        collection.pop_front();
+    }
+    collection.extend(FrameBytes::from_slice(frame));
+}
+
+fn recall(collection: &VecDeque<FrameBytes>, random: &mut Random) -> Option<FrameBytes> {
+    let index = random.bits().checked_rem(collection.len() as u64)?;
+    collection.get(index as usize).cloned()
+}
+
+fn end_of(frame: &Transmission) -> Instant {
+    frame.start + airtime(frame.tuning.spreading_factor, frame.bytes.len())
+}
+
+impl Radio {
+    pub fn new(
+        id: usize,
+        method: OnAir,
+        spec: IntruderSpec,
+        schedule: Schedule,
+        random: Random,
+    ) -> Self {
+        Self {
+            id,
+            method,
+            spec,
+            schedule,
+            random,
+            plan: BTreeMap::new(),
+            is_sending: false,
+            beacon: Default::default(),
+            flows: BTreeMap::new(),
+            contended: VecDeque::new(),
+            asked: Instant::ZERO,
+            turnaround: None,
+            aliases: BTreeSet::new(),
+            frames: 0,
+        }
+    }
+
+    pub fn next_at(&self) -> Instant {
+        (self.plan.first_key_value()).map_or(Instant::NEVER, |(at, _)| *at)
+    }
+
+    pub fn step(&mut self, now: Instant, air: &mut Air) {
+        let due = self.plan.first_entry().filter(|first| *first.key() <= now);
+        if let Some((tuning, frame)) = due.map(|first| first.remove())
+            && !std::mem::replace(&mut self.is_sending, true)
+        {
+            self.frames += 1;
+            air.start(now, self.id, now, tuning, Operation::Transmit(frame));
+        }
+    }
+
+    pub fn sent(&mut self) {
+        self.is_sending = false;
+    }
+
+    /// Takes a frame of the site's as it starts. It listens from the start of the run.
+    pub fn overhear(&mut self, frame: &Transmission, is_gateways: bool) {
+        let Some(parts) = Parts::parse(&frame.bytes) else {
+            return;
+        };
+        if parts.kind() == BEACON {
+            self.beacon = (frame.start, frame.tuning);
+        }
+        let strikes = self.random.chance(self.spec.chance);
+        let substitute = match self.method {
+            OnAir::Replay => self.replay(frame, &parts, is_gateways),
+            OnAir::Alter => forgery::altered(&frame.bytes, self.random.bits()),
+            OnAir::ForgeBeacon => self.forge_beacon(&parts),
+            OnAir::ForgeAck => self.forge_ack(frame, &parts, strikes && !is_gateways),
+            OnAir::JoinFlood(interval) => return self.flood(frame, &parts, interval),
+        };
+        self.send(frame.start, frame.tuning, substitute.filter(|_| strikes));
+    }
+
+    fn send(&mut self, at: Instant, tuning: Tuning, frame: Option<FrameBytes>) {
+        if let Some(frame) = frame.filter(|_| self.spec.active.contains(&at)) {
+            self.plan.insert(at, (tuning, frame));
+        }
+    }
+
+    /// From the start of one CAP to that of the next.
+    fn cap_period(&self) -> Duration {
+        match self.schedule.orders().cap_reduction {
+            true => self.schedule.cycle(),
+            false => self.schedule.superframe(),
+        }
+    }
+
+    /// Sends at any time of the CAP with this number since the last beacon.
+    fn send_in_cap(&mut self, cap: u64, frame: Option<FrameBytes>) {
+        let ((beacon, tuning), slot) = (self.beacon, self.schedule.slot());
+        let offset = slot + self.random.up_to(slot * CAP_SLOTS);
+        self.send(beacon + self.cap_period() * cap + offset, tuning, frame);
+    }
+
+    fn any_cap(&mut self) -> u64 {
+        let caps = self.schedule.beacon_interval().as_micros() / self.cap_period().as_micros();
+        self.random.bits() % caps
+    }
+
+    /// Half of the forgeries of a secured frame bear a seal, and the others none.
+    fn seal_like(&mut self, parts: &Parts<'_>) -> Option<FalseSeal> {
+        let seal = parts.imitate_seal(self.random.bits() as u32);
+        seal.filter(|_| self.random.chance(0.5))
+    }
+
+    /// Gives an earlier frame between the same two. A beacon also brings back a frame of the CAP.
+    fn replay(
+        &mut self,
+        frame: &Transmission,
+        parts: &Parts<'_>,
+        is_gateways: bool,
+    ) -> Option<FrameBytes> {
+        if parts.kind() == BEACON {
+            let (cap, old) = (self.any_cap(), recall(&self.contended, &mut self.random));
+            self.send_in_cap(cap, old);
+        } else if !is_gateways && frame.tuning == self.beacon.1 {
+            remember(&mut self.contended, &frame.bytes);
+        }
+        let flow = (parts.kind(), parts.to.to_vec(), parts.from.to_vec());
+        let earlier = self.flows.entry(flow).or_default();
+        let old = recall(earlier, &mut self.random);
+        remember(earlier, &frame.bytes);
+        old
+    }
+
+    fn forge_beacon(&mut self, parts: &Parts<'_>) -> Option<FrameBytes> {
+        if parts.kind() != BEACON {
+            return None;
+        }
+        let orders = self.schedule.orders();
+        let slots = usize::from(self.schedule.gts_count()) << (orders.bo - orders.mo);
+        parts.acknowledging_all(slots, self.seal_like(parts).as_ref())
+    }
+
+    /// Drowns a frame, and acknowledges it when the gateway would have.
+    fn forge_ack(
+        &mut self,
+        frame: &Transmission,
+        parts: &Parts<'_>,
+        strikes: bool,
+    ) -> Option<FrameBytes> {
+        if parts.kind() == ACK {
+            self.turnaround.get_or_insert(frame.start - self.asked);
+        }
+        if !parts.wants_ack() {
+            return None;
+        }
+        self.asked = end_of(frame);
+        let at = self.asked + self.turnaround.filter(|_| strikes)?;
+        let ack = parts.acknowledgement(self.seal_like(parts).as_ref());
+        self.send(at, frame.tuning, ack);
+        forgery::noise(&frame.bytes)
+    }
+
+    /// Asks to associate under ever new addresses, and opens a handshake wherever that is granted.
+    /// It acknowledges nothing, so the gateway repeats its answers.
+    fn flood(&mut self, frame: &Transmission, parts: &Parts<'_>, interval: Duration) {
+        let sequence = self.random.bits() as u8;
+        if parts.kind() == BEACON {
+            self.aliases.clear();
+            let mut elapsed = self.random.exponential(interval);
+            while elapsed < self.schedule.beacon_interval() {
+                elapsed += self.random.exponential(interval);
+                let (alias, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
+                let request =
+                    Parts::for_gateway(COMMAND, parts.pan, &alias, sequence, &ASSOCIATION_REQUEST);
+                self.send_in_cap(cap, request.emit());
+                self.aliases.insert(alias);
+            }
+        } else if let Some(short) = parts.granted_address()
+            && self.aliases.remove(parts.to)
+        {
+            let ephemeral = SecretKey::draw(&mut || self.random.bits());
+            let opening = Opening::new(&Software, ephemeral).and_then(|(_, message)| {
+                Parts::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
+            });
+            let cap = (frame.start - self.beacon.0).as_micros() / self.cap_period().as_micros();
+            self.send_in_cap(cap + 1, opening);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! An intruder on the wire between the gateway and its forwarder.
+
+use icn_dsme::push::{Acknowledgement, Trigger};
+use micros::{Duration, Instant};
+use ndn::{Data, Frame, NameBuf, Packet, Signer, signature_type};
+use trust::SinkKey;
+
+use super::forgery::flip;
+use crate::model::random::Random;
+use crate::network::hosts::sink_prefix;
+use crate::scenario::{IntruderSpec, OnWire, Scenario};
+
+/// Room for any packet of a gateway's.
+const LONGEST: usize = 2 * lora_icn_gateway::MAX_PACKET;
+
+/// What altered Data claims, so that caches keep it.
+const FRESHNESS: Duration = Duration::from_secs(365 * 86_400);
+
+/// What comes out of a tap.
+pub enum Tapped {
+    Onward(Vec<u8>),
+    /// To the gateway. Its own packet goes no further.
+    Back(Vec<u8>),
+}
+
+pub struct Tap {
+    method: OnWire,
+    spec: IntruderSpec,
+    sink: NameBuf,
+    random: Random,
+    pub packets: u64,
+}
+
+impl Tap {
+    pub fn new(method: OnWire, spec: IntruderSpec, scenario: &Scenario, random: Random) -> Self {
+        Self {
+            method,
+            spec,
+            sink: sink_prefix(scenario),
+            random,
+            packets: 0,
+        }
+    }
+
+    pub fn pass(&mut self, now: Instant, packet: Vec<u8>) -> Tapped {
+        let strikes = self.spec.active.contains(&now) && self.random.chance(self.spec.chance);
+        let forged = strikes.then(|| self.forge(&packet)).flatten();
+        self.packets += u64::from(forged.is_some());
+        forged.unwrap_or(Tapped::Onward(packet))
+    }
+
+    fn forge(&mut self, packet: &[u8]) -> Option<Tapped> {
+        let frame = Frame::parse(packet).ok().filter(|it| it.nack.is_none())?;
+        let buffer = &mut [0; LONGEST];
+        match (self.method, frame.packet) {
+            (OnWire::AlterData, Packet::Data(data)) => {
+                let wire = self.alter(&data)?;
+                let packet = Frame::emit(&wire, None, frame.pit_token, buffer).ok()?;
+                Some(Tapped::Onward(packet.into()))
+            }
+            (OnWire::ForgeAck, Packet::Interest(interest)) => {
+                Trigger::parse(&interest, self.sink.as_name())?;
+                let guess = SinkKey(std::array::from_fn(|_| self.random.bits() as u8));
+                let hmac = guess.hmac();
+                let signer = match self.random.chance(0.5) {
+                    true => Signer::Key(&hmac),
+                    false => Signer::Digest,
+                };
+                let ack = Acknowledgement { missing: None }.emit(interest.name, signer, buffer);
+                Some(Tapped::Back(ack.ok()?.into()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Flips a bit of the innermost Content, and repairs every digest. A key's signature is kept
+    /// half of the time, and otherwise gives way to a digest.
+    fn alter(&mut self, data: &Data<'_>) -> Option<Vec<u8>> {
+        let mut content = data.content.to_vec();
+        match Data::parse(data.content) {
+            Ok(inner) => content = self.alter(&inner)?,
+            Err(_) => flip(&mut content, self.random.bits())?,
+        }
+        let has_key = data.signature().info.kind != signature_type::DIGEST_SHA256;
+        if has_key && content.len() == data.content.len() && self.random.chance(0.5) {
+            let at = data.content.as_ptr().addr() - data.wire().as_ptr().addr();
+            let mut wire = data.wire().to_vec();
+            wire[at..at + content.len()].copy_from_slice(&content);
+            return Some(wire);
+        }
+        let mut copy = *data;
+        (copy.content, copy.freshness) = (&content, Some(FRESHNESS));
+        let buffer = &mut [0; LONGEST];
+        copy.emit(Signer::Digest, buffer).ok().map(Vec::from)
+    }
+}
