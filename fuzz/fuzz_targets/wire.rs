@@ -8,7 +8,9 @@ use icn_dsme::bytes::Reader;
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::push::{self, Acknowledgement, Trigger};
 use icn_dsme::{Reading, Refusal, StreamName, Which, registration};
-use lora_icn_apps::{Clock, Consumer, ConsumerOptions, Inventory, Roster, Sink, Trust};
+use lora_icn_apps::{
+    Clock, Consumer, ConsumerOptions, Inventory, Job, Manager, Roster, Sink, Trust,
+};
 use lora_icn_fuzz::crypto::{
     GATEWAY, GATEWAY_KEY, NODE, NODE_KEY, SITE, SITE_KEY, Transparent, public,
 };
@@ -20,8 +22,8 @@ use ndn::{
     Capacity, Data, Face, FaceId, Frame, Interest, NackReason, Name, NameBuf, Outgoing, Packet,
     Policy, Router, Signer,
 };
-use trust::manage::{self, Applicant, Command, Reply, Status};
-use trust::{Authority, Certificate, Crypto, Role, Signatory, Software};
+use trust::manage::{self, Applicant, Command, Reply, Status, Summary};
+use trust::{Authority, Certificate, Crypto, PublicKey, Role, Signatory, Software};
 
 lora_icn_fuzz::target! {
     site::tap_wire => site::wire_seeds,
@@ -30,6 +32,7 @@ lora_icn_fuzz::target! {
     router => conversations,
     applications => exchanges,
     management => management_messages,
+    manager => manager_replies,
     roster => charters,
     charter => charters,
 }
@@ -265,12 +268,16 @@ fn management(input: &[u8]) {
     });
 }
 
-fn management_messages() -> Vec<Vec<u8>> {
+fn applicant() -> Vec<u8> {
     let applicant = Applicant {
         key: public(&NODE_KEY),
         name: NODE.parse().unwrap(),
     };
-    let mut seeds = vec![written(|writer| applicant.write(writer))];
+    written(|writer| applicant.write(writer))
+}
+
+fn management_messages() -> Vec<Vec<u8>> {
+    let mut seeds = vec![applicant()];
     for wire in site::packets() {
         match Packet::parse(&wire) {
             Ok(it) if !manage::is_management(it.name()) => {}
@@ -283,6 +290,67 @@ fn management_messages() -> Vec<Vec<u8>> {
         }
     }
     seeds
+}
+
+/// The first byte picks a job. Each piece of the rest is the content of a reply, really signed.
+fn manager(input: &[u8]) {
+    static KEY: LazyLock<PublicKey> = LazyLock::new(|| Software.public_key(&GATEWAY_KEY).unwrap());
+    let [job, replies @ ..] = input else { return };
+    let jobs = [
+        Job::Install(site::charter(true)),
+        Job::Read,
+        Job::Waiting,
+        Job::Status,
+    ];
+    let job = jobs[usize::from(*job) % jobs.len()].clone();
+    let gateway = (GATEWAY.parse().unwrap(), *KEY);
+    let mut manager = Manager::new(SITE.parse().unwrap(), SITE_KEY, gateway, job, 1);
+    let key = Signatory::new(&Software, &GATEWAY_KEY, NameBuf::new());
+    for (second, content) in (0..8).zip(pieces(replies)) {
+        let now = Instant::ZERO + Duration::from_secs(second);
+        manager.poll(now);
+        let Some(asked) = manager.pop_packet() else {
+            return;
+        };
+        let reply = Data::new(Interest::parse(&asked).unwrap().name, content);
+        let reply = encode(|buffer| reply.emit(Signer::Key(&key), buffer)).unwrap();
+        assert!(manager.receive(now, &reply));
+    }
+}
+
+fn manager_replies() -> Vec<Vec<u8>> {
+    let charter = site::charter(false);
+    let summary = Summary {
+        len: charter.len() as u32,
+        digest: trust::sha256(&[&charter]),
+        revocations: 1,
+    };
+    let status = Status {
+        key: public(&GATEWAY_KEY),
+        charter: Some(summary),
+    };
+    let status = written(|writer| status.write(writer));
+    let reply = |body: &[u8]| {
+        written(|writer| {
+            Reply {
+                sequence: 1,
+                outcome: Ok(body),
+            }
+            .write(writer)
+        })
+    };
+    let seed = |job: u8, bodies: &[&[u8]]| {
+        [
+            vec![job],
+            join(&Vec::from_iter(bodies.iter().map(|it| reply(it)))),
+        ]
+        .concat()
+    };
+    vec![
+        seed(0, &[&status, &[], &[], &status]),
+        seed(1, &[&status, &charter]),
+        seed(2, &[&status, &applicant()]),
+    ]
 }
 
 fn roster(input: &[u8]) {
