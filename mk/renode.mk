@@ -12,4 +12,5 @@ $(RENODE): | python
 	$(PYTHON) tools/conda.py $(TOOLS)/renode-$(RENODE_VERSION) renode-cli=$(RENODE_VERSION) dotnet=10.0.100
 
 emulate: build firmware renode python ## Run the firmware on emulated boards; EMULATE='--nodes 2' passes options
-	@PYTHONPATH=emulation/renode $(PYTHON) -m lora_icn_renode $(EMULATE)
+	@PYTHONPATH=emulation/renode $(PYTHON) -m lora_icn_renode \
+		--program $(patsubst $(CURDIR)/%,%,$(TARGET))/release/lora-icn $(EMULATE)

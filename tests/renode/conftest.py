@@ -5,23 +5,31 @@ import re
 from contextlib import ExitStack, closing
 
 import pytest
-from lora_icn_renode import Emulation
+from lora_icn_renode import Emulation, Operator
 from lora_icn_renode.memory import memory_use
+from lora_icn_renode.symbols import addresses
 from peers import App
 from support import LORA_ICN, ROOT, Process
 
 FIRMWARE = ROOT / "out/firmware"
 SETTINGS = {
-    "gateway": {"name": "gw"},
-    "n1": {"name": "n1", "mode": "push", "interval": "30s"},
-    "n2": {"name": "n2", "mode": "pull", "interval": "60s"},
+    "n1": {"mode": "push", "interval": "30s"},
+    "n2": {"mode": "pull", "interval": "60s"},
 }
+KEY_OPERATIONS = ("public_key", "agree", "sign", "verify")
 # In virtual seconds. Only a failing test waits this long.
 PATIENCE = 1500
 
 
+def image(board):
+    return FIRMWARE / ("gateway.elf" if board == "gateway" else "node.elf")
+
+
 class Site:
-    """`n1` pushes its temperature, and `n2` samples when asked."""
+    """`n1` pushes its temperature, and `n2` samples when asked and signs for itself.
+
+    The boards are set up as docs/hardware.md says.
+    """
 
     def __init__(self, emulation, folder, stack):
         self.emulation = emulation
@@ -30,14 +38,37 @@ class Site:
         self.memory = {}
         self.leases = []
         self._stack = stack
+        self._timed = {name: self._time_key_operations(name) for name in self.boards}
+        self.operator = Operator(emulation, LORA_ICN, folder / "site", "lora")
+        self.operator.run("certify", self.boards["gateway"].port, "--name", "gw")
         self.bridge = self._start(
             "bridge", self.boards["gateway"].port, "--listen", "tcp://127.0.0.1:0"
         )
         self.uri = self.bridge.listening()
-        self.collector = self._start("collect", "--via", self.uri, "--db", self.database, "--json")
+        self.client = ("--via", self.uri, "--trust", self.operator.folder)
+        self.collector = self._start("collect", *self.client, "--db", self.database, "--json")
         self.collector.wait_for("registered /lora/sink")
         self.app = stack.enter_context(closing(App(self.uri)))
         self.boards["gateway"].set_answer_time(0.3)
+
+    def provision(self, name, *options):
+        for key, value in SETTINGS[name].items():
+            self.shell(name, f"set {key} {value}")
+        port = self.boards[name].port
+        self.operator.run("provision", port, "--name", name, "--via", self.uri, *options)
+
+    def _time_key_operations(self, name):
+        symbols = addresses(image(name))
+        timed = {}
+        for operation in KEY_OPERATIONS:
+            method = re.compile(rf"Engine.*Crypto.*{len(operation)}{operation}(17h|$)")
+            [timed[operation]] = (symbols[each] for each in symbols if method.search(each))
+            self.boards[name].time_calls(timed[operation])
+        return timed
+
+    def key_times(self, name, operation):
+        """The seconds that each call of an operation on P-256 has taken on a board."""
+        return self.boards[name].calls[self._timed[name][operation]]
 
     def _start(self, *args):
         process = Process([LORA_ICN, *args])
@@ -60,7 +91,7 @@ class Site:
             self._type(name, "")
             reply = self._type(name, command)
         assert "error: " not in reply
-        return dict(re.findall(r"^(?:> )*([\w.-]+): (.*?)\r?$", reply, re.MULTILINE))
+        return dict(re.findall(r"^(?:> )*([\w.-]+):? (.*?)\r?$", reply, re.MULTILINE))
 
     def _type(self, name, line):
         board = self.boards[name]
@@ -90,7 +121,7 @@ class Site:
     def note_memory(self):
         """A reset paints the stack anew, so call this before each."""
         for name, board in self.boards.items():
-            use = memory_use(board, FIRMWARE / f"{'gateway' if name == 'gateway' else 'node'}.elf")
+            use = memory_use(board, image(name))
             if board.is_powered and use.stack_used >= self.memory.get(name, use).stack_used:
                 self.memory[name] = use
 
@@ -107,13 +138,9 @@ def running_site(tmp_path_factory):
         emulation = stack.enter_context(Emulation.network(FIRMWARE, 2, folder))
         emulation.run_for(1)
         site = Site(emulation, folder, stack)
-        for name, settings in SETTINGS.items():
-            for key, value in settings.items():
-                site.shell(name, f"set {key} {value}")
         site.note_memory()
-        for board in site.boards.values():
-            board.reset()
-        emulation.run_for(1)
+        site.provision("n2", "--sign", "node")
+        site.provision("n1")
         yield site
 
 

@@ -3,14 +3,20 @@
 import json
 import re
 import secrets
+import statistics
 
 import pytest
-from ndn import encoding
+from Cryptodome.Hash import SHA256
+from Cryptodome.PublicKey import ECC
+from Cryptodome.Signature import DSS
+from ndn import encoding, types
 
 BEACON, DATA, ACKNOWLEDGEMENT, COMMAND = range(4)
 WAIT = 9001
 RTC_WRAP = 512
 RADIO_WINDOW = 600
+# After the headers of the page and the record, and the version.
+SECRET_KEY = 0xF8000 + 12 + 4 + 1
 
 
 class Wait(encoding.TlvModel):
@@ -22,6 +28,31 @@ def kind(sent):
     return sent.frame[0] & 7
 
 
+def is_secured(sent):
+    return sent.frame[0] & 8 != 0
+
+
+def signed_by(board):
+    """A validator that wants the very signature of RFC 6979, under the key that a debugger reads."""
+    key = ECC.construct(curve="P-256", d=int.from_bytes(board.read(SECRET_KEY, 32)))
+    signer = DSS.new(key, "deterministic-rfc6979", "der")
+
+    async def validate(_name, signature, _context):
+        expected = signer.sign(SHA256.new(b"".join(signature.signature_covered_part)))
+        valid = expected == bytes(signature.signature_value_buf)
+        return types.ValidResult.PASS if valid else types.ValidResult.FAIL
+
+    return validate
+
+
+def handshakes(site):
+    """EDHOC handshakes since each board's last start."""
+    return [
+        int(site.shell(name, "counters")[f"{role}.handshakes"])
+        for name, role in [("gateway", "gateway"), ("n1", "node"), ("n2", "node")]
+    ]
+
+
 def celsius(content):
     return int.from_bytes(content, signed=True) / 100
 
@@ -30,16 +61,17 @@ def pull(site, temperature):
     """python-ndn asks n2 for a new reading, follows the WAIT, and returns the reading's number."""
     site.boards["n2"].set_temperature(temperature)
     before = len(site.emulation.transmissions)
+    ask = f"/lora/n2/_ask/temp/next/{secrets.randbits(60)}"
     with site.emulation.running():
-        _, content, meta = site.app.fetch(f"/lora/n2/_ask/temp/next/{secrets.randbits(60)}")
+        _, content, meta = site.app.fetch(ask, validator=signed_by(site.boards["gateway"]))
     assert meta.content_type == WAIT, content
     wait = Wait.parse(content)
     site.emulation.run_for(wait.delay_ms / 1000)
     answers = [sent for sent in site.emulation.transmissions[before:] if sent.board == "n2"]
     with site.emulation.running(speed=10):
-        name, content, _ = site.app.fetch(wait.name)
+        name, content, _ = site.app.fetch(wait.name, validator=signed_by(site.boards["n2"]))
     assert celsius(content) == temperature
-    assert any(content in sent.frame for sent in answers), "the WAIT ended before the answer came"
+    assert DATA in map(kind, answers), "the WAIT ended before the answer came"
     return int(name.removeprefix("/lora/n2/temp/"))
 
 
@@ -57,8 +89,9 @@ def first_registration(running_site):
     """When n1 acknowledges the answer to its first Interest, and its radio time until then."""
 
     def is_registered():
-        kinds = [kind(sent) for sent in running_site.emulation.transmissions if sent.board == "n1"]
-        return DATA in kinds and ACKNOWLEDGEMENT in kinds[kinds.index(DATA) :]
+        sent = [each for each in running_site.emulation.transmissions if each.board == "n1"]
+        sealed = [at for at, each in enumerate(sent) if kind(each) == DATA and is_secured(each)]
+        return sealed and ACKNOWLEDGEMENT in map(kind, sent[sealed[0] :])
 
     running_site.until(is_registered, "n1 to register", step=0.25)
     moment = running_site.emulation.now(), running_site.boards["n1"].radio_time()
@@ -69,8 +102,28 @@ def first_registration(running_site):
 pytestmark = pytest.mark.usefixtures("first_registration")
 
 
-def test_the_nodes_join_and_register(site):
+def test_the_nodes_join_securely_and_register(site):
     assert {"n1", "n2"} <= site.shell("gateway", "nodes").keys()
+    assert handshakes(site) == [2, 1, 1]
+    status = site.shell("gateway", "status")
+    assert (status["state"], status["waiting"]) == ("running", "0")
+    # A registration carries the stream's name.
+    assert not any(b"temp" in sent.frame for sent in site.emulation.transmissions)
+
+
+def test_each_board_has_its_own_key_and_shows_only_the_public_half(site, firmware):
+    images = b"".join(path.read_bytes() for path in firmware.glob("*.elf"))
+    keys = set()
+    for name, board in site.boards.items():
+        secret, shown = board.read(SECRET_KEY, 32), site.shell(name, "identity")
+        key = ECC.construct(curve="P-256", d=int.from_bytes(secret)).public_key()
+        public = key.export_key(format="SEC1", compress=True)
+        assert shown["key"] == public.hex()
+        assert shown["identity"].replace("-", "") == SHA256.new(public).hexdigest()[:32]
+        assert site.shell(name, "status")["identity"] == shown["identity"]
+        assert secret not in images
+        keys.add(public)
+    assert len(keys) == 3
 
 
 def test_python_ndn_follows_a_wait_to_the_sensors_value(site):
@@ -82,7 +135,7 @@ def test_a_pushed_reading_reaches_the_sink(site, lora_icn):
     assert (reading["unit"], reading["gateway"]) == ("°C", "gw")
     assert (reading["rssi_dbm"], reading["snr_db"]) == (pytest.approx(-80, abs=1), 9)
     with site.emulation.running():
-        result = lora_icn("get", "/lora/n1/temp/latest", "--via", site.uri, "--json")
+        result = lora_icn("get", "/lora/n1/temp/latest", *site.client, "--json")
     assert json.loads(result.stdout)["value"] == 22.75
 
 
@@ -153,6 +206,7 @@ def test_settings_and_numbering_survive_a_reset_of_the_nodes(site):
     site.await_registration()
 
     assert {name: site.shell(name, "settings") for name in settings} == settings
+    assert handshakes(site) == [2, 0, 0]
     assert "pin" in site.shell("n1", "status")["reset"]
     assert pull(site, 7) == pulled + 1
     assert push(site, 24.5)["number"] > pushed
@@ -163,6 +217,7 @@ def test_readings_flow_after_a_reset_of_the_gateway(site):
     site.boards["gateway"].reset()
     site.emulation.run_for(1)
     site.await_registration()
+    assert handshakes(site) == [0, 0, 0]
     assert push(site, 25)["gateway"] == "gw"
     pull(site, 8)
 
@@ -246,6 +301,28 @@ def test_every_transmission_lies_inside_its_slot(site):
     assert seen == {"beacon", "contention", "up", "down"}
 
 
+def test_public_key_work_is_shorter_than_the_serial_buffer(site, capsys):
+    """The gateway's buffer holds 110 ms of the line, and its longest step is three operations."""
+    for operation in "public_key", "agree", "sign", "verify":
+        times = [time for name in site.boards for time in site.key_times(name, operation)]
+        median = statistics.median(times)
+        with capsys.disabled():
+            print(f"\n{operation}: {median * 1000:.2f} ms, median of {len(times)} calls", end="")
+        assert 0 < median < 0.110 / 3
+
+
+def test_the_paper_profile_runs_open_on_the_same_images(site):
+    site.note_memory()
+    for name, board in site.boards.items():
+        site.shell(name, "set profile paper")
+        site.shell(name, "set anchor none")
+        board.reset()
+    site.emulation.run_for(1)
+    before = len(site.emulation.transmissions)
+    site.await_registration()
+    assert not any(map(is_secured, site.emulation.transmissions[before:]))
+
+
 def test_the_stack_stays_within_its_reservation(site, capsys):
     site.note_memory()
     with capsys.disabled():
@@ -262,6 +339,6 @@ def test_the_stack_stays_within_its_reservation(site, capsys):
 def test_the_images_keep_to_their_memory_budgets(site):
     site.note_memory()
     node, gateway = site.memory["n1"], site.memory["gateway"]
-    assert node.rom <= 80 * 1024
-    assert node.static + node.stack_reserved <= 16 * 1024
+    assert node.rom <= 128 * 1024
+    assert node.static + node.stack_reserved <= 20 * 1024
     assert gateway.static + gateway.stack_reserved <= 200 * 1024

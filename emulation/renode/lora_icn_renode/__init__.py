@@ -3,5 +3,6 @@
 from .board import Board, BoardSpec, RadioTime, Transmission
 from .emulation import Emulation
 from .renode import EmulationError
+from .site import Operator
 
-__all__ = ["Board", "BoardSpec", "Emulation", "EmulationError", "RadioTime", "Transmission"]
+__all__ = ["Board", "BoardSpec", "Emulation", "EmulationError", "Operator", "RadioTime", "Transmission"]

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from . import Board, Emulation, EmulationError
+from . import Board, Emulation, EmulationError, Operator
 
 COMMANDS = """\
   temperature BOARD CELSIUS   set a chip's temperature
@@ -22,12 +22,18 @@ COMMANDS = """\
 NEXT_STEPS = """
 In other terminals:
 
-  target/release/lora-icn bridge {gateway} --listen tcp://127.0.0.1:6363
-      joins the gateway to NDN and shows its console; wait a minute or two for `NAME registered`
-  target/release/lora-icn get /lora/NAME/temp/latest --via tcp://127.0.0.1:6363
-      fetches that node's temperature
+  {program} bridge {gateway} --listen tcp://127.0.0.1:6363
+      joins the gateway to NDN and shows its console; wait a few minutes for `n1 registered`
+  {program} get /lora/n1/temp/latest --trust {site} --via tcp://127.0.0.1:6363
+      fetches that node's temperature, and verifies it
   screen {node} 115200
       opens a node's shell; press Enter to wake it, then type `help`
+
+Here:
+"""
+
+BLANK_STEPS = """
+The boards belong to no site. Go on as docs/hardware.md does after flashing, with these ports.
 
 Here:
 """
@@ -56,7 +62,9 @@ def options() -> argparse.Namespace:
     add("--nodes", type=int, choices=range(1, 33), metavar="N", default=1, help="1 to 32 (1)")
     add("--speed", type=number(0.1, 1000), default=1, help="times real time, at most (1)")
     add("--firmware", type=Path, default=Path("out/firmware"), help="folder of the ELF files")
-    add("--out", type=Path, default=Path("out/emulate"), help="folder for the ports and logs")
+    add("--out", type=Path, default=Path("out/emulate"), help="folder for ports, logs and site")
+    add("--program", type=Path, default=Path("target/release/lora-icn"), help="the command")
+    add("--blank", action="store_true", help="leave the boards as they are after flashing")
     return parser.parse_args()
 
 
@@ -115,9 +123,15 @@ def main() -> None:
     print("Starting Renode...", file=sys.stderr)
     with Emulation.network(args.firmware, args.nodes, args.out) as emulation:
         emulation.boards["gateway"].set_answer_time(0.5)
+        places = {"gateway": args.out / "gateway", "node": args.out / "n1"}
+        site = args.out / "site"
+        if not args.blank:
+            print(f"Provisioning the boards from {site}...", file=sys.stderr)
+            Operator(emulation, args.program, site, "lora").enrol_all()
         for name in emulation.boards:
             print(f"{name:8} {args.out / name}")
-        print(NEXT_STEPS.format(gateway=args.out / "gateway", node=args.out / "n1"))
+        steps = BLANK_STEPS if args.blank else NEXT_STEPS
+        print(steps.format(program=args.program, site=site, **places))
         print(COMMANDS, flush=True)
         with emulation.running(args.speed):
             threading.Thread(target=read_commands, args=[emulation, stop], daemon=True).start()

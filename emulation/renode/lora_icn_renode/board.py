@@ -50,6 +50,8 @@ class Board:
         """The last megabyte or so that the board has sent on its serial port."""
         self.boots: list[tuple[float, str]] = []
         """The time of each start, and its cause: PowerOn, Pin, Watchdog or Software."""
+        self.calls: dict[int, list[float]] = {}
+        """For each address given to `time_calls`, the seconds that each call has taken."""
         self.is_powered = False
         self._renode = renode
 
@@ -116,6 +118,11 @@ class Board:
     def jump(self, address: int) -> None:
         """Sets the program counter. A sleeping processor goes there after its next interrupt."""
         self._ask("jump", address)
+
+    def time_calls(self, address: int) -> None:
+        """Notes in `calls` how long a function takes. It must not be re-entered."""
+        self.calls[address] = []
+        self._ask("time-calls", address)
 
     def fault(self) -> None:
         """Raises a HardFault."""

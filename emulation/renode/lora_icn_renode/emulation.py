@@ -123,6 +123,9 @@ class Emulation:
             )
         elif kind == "boot":
             board.boots.append((time, text))
+        elif kind == "call":
+            address, micros = map(int, text.split())
+            board.calls[address].append(micros / 1e6)
         elif kind == "off":
             board.is_powered = False
         else:

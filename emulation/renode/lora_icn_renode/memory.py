@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
 
 from .board import Board
+from .symbols import addresses
 
 _RAM = range(0x2000_0000, 0x2004_0000)
 _PAINT = b"\xcc"
@@ -26,9 +26,7 @@ class MemoryUse:
 def memory_use(board: Board, firmware: Path) -> MemoryUse:
     with firmware.open("rb") as file:
         elf = ELFFile(file)
-        symbols = elf.get_section_by_name(".symtab")
-        assert isinstance(symbols, SymbolTableSection)
-        address = {symbol.name: symbol["st_value"] for symbol in symbols.iter_symbols()}
+        address = addresses(firmware)
         stack = range(address["_stack_end"], address["_stack_start"])
         static = sum(
             section["sh_size"]

@@ -163,6 +163,9 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             case "jump":
                 board.Find<CPU.CortexM>().PC = ulong.Parse(values[0]) | ThumbBit;
                 break;
+            case "time-calls":
+                new CallTimer(board, ulong.Parse(values[0]));
+                break;
             case "fault":
                 board.Find<IRQControllers.NVIC>().SetPendingIRQ(HardFault);
                 board.Wake();

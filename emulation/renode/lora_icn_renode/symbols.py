@@ -1,0 +1,17 @@
+"""The symbols of a firmware's ELF file."""
+
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
+
+def addresses(firmware: Path) -> dict[str, int]:
+    """By name, as the linker has it. A function's address is that of its first instruction."""
+    with firmware.open("rb") as file:
+        table = ELFFile(file).get_section_by_name(".symtab")
+        assert isinstance(table, SymbolTableSection)
+        return {
+            symbol.name: symbol["st_value"] & ~(symbol["st_info"]["type"] == "STT_FUNC")
+            for symbol in table.iter_symbols()
+        }
