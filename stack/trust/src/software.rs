@@ -3,8 +3,10 @@
 
 use dsme_lora::{Aes, software_aes};
 use ecdsa::hazmat::sign_prehashed_rfc6979;
+use p256::NistP256;
 use p256::elliptic_curve::sec1::ToSec1Point;
 use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+use sha2::Sha256;
 
 use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
@@ -39,9 +41,8 @@ impl Crypto for Software {
 
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
         // A `SigningKey` would work out its public key first, which doubles the time.
-        let (scalar, hash) = (scalar(secret)?.to_nonzero_scalar(), sha256(parts));
-        let (signature, _) =
-            sign_prehashed_rfc6979::<p256::NistP256, sha2::Sha256>(&scalar, &hash, &[]);
+        let key = scalar(secret)?.to_nonzero_scalar();
+        let (signature, _) = sign_prehashed_rfc6979::<NistP256, Sha256>(&key, &sha256(parts), &[]);
         Some(Signature(signature.to_bytes().into()))
     }
 
