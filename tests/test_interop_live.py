@@ -142,12 +142,18 @@ def test_collect_without_trust_serves_a_gateway_of_the_paper_profile(site, start
     assert "readings can be forged" in collector.stderr
 
 
-def test_push_crosses_two_forwarders_that_have_no_route_to_the_gateway(site, start, app):
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_push_crosses_two_forwarders_that_have_no_route_to_the_gateway(
+    site, start, app, lora_icn, tmp_path, is_pinned
+):
+    lora_icn("site", "init", tmp_path / "lora", "--name", "lora")
+    trust = ["--trust", tmp_path / "lora"] * is_pinned
     far = start("forwarder", "--listen", ANY_PORT).listening()
     flags = ["--listen", ANY_PORT, "--registration", "off", "--route", f"/lora/sink={far}"]
     near = start("forwarder", *flags).listening()
-    collector = start("collect", "--via", far, "--json")
-    site = site("--connect", near)
+    collector = start("collect", "--via", far, "--json", *trust)
+    signer = "node" if is_pinned else "gateway"
+    site = site("--connect", near, "--set", f"nodes.0.sign={signer}", *trust)
     collected(collector, "/lora/n1/temp/0")
     for forwarder in near, far:
         with pytest.raises(InterestNack) as nack:

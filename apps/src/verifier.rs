@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use icn_dsme::StreamName;
 use micros::{Duration, Instant};
-use ndn::{Data, Interest, KeyLocator, Name, NameBuf, signature_type};
+use ndn::{Data, Interest, KeyLocator, Name, NameBuf, reflexive, signature_type};
 use oorandom::Rand32;
 use trust::{Certificate, PublicKey, Role, Software};
 
@@ -88,6 +88,18 @@ fn locator<'a>(data: &Data<'a>) -> Option<Name<'a>> {
     }
 }
 
+/// A certificate's name under the reflexive prefix that `packet` came by, once its own name has
+/// been tried in vain: push must work where no route leads to the gateway.
+fn way_back(packet: &[u8], certificate: Name<'_>, was_asked: bool) -> Option<NameBuf> {
+    let came_by = Data::parse(packet).ok()?.name;
+    let prefix = reflexive::prefix_of(came_by).filter(|_| was_asked || came_by.len() > 1)?;
+    let mut name = NameBuf::new();
+    name.push(prefix)
+        .and_then(|()| name.extend(certificate))
+        .ok()?;
+    Some(name)
+}
+
 impl Verifier {
     pub(crate) fn new(trust: Trust, seed: u64) -> Self {
         Self {
@@ -156,6 +168,9 @@ impl Verifier {
             .filter(|&at| self.now - at < ASK_INTERVAL);
         if recent.is_none() {
             self.ask(certificate.as_name());
+            if let Some(name) = way_back(packet, certificate.as_name(), earlier.is_some()) {
+                self.ask(name.as_name());
+            }
         }
         if self.held.len() == MAX_HELD {
             self.held.pop_front();
@@ -189,12 +204,15 @@ impl Verifier {
     /// Takes a certificate that was asked for, and gives the packets that can now be judged. None
     /// if the Data is something else.
     pub(crate) fn learn(&mut self, data: &Data<'_>) -> Option<Vec<Vec<u8>>> {
+        let packet = data.wire();
         let uncached = Role::uncached(data.name).filter(|_| self.trust.anchor.is_some());
         let data = &match uncached {
             Some(name) => crate::unwrap(data).filter(|inner| inner.name == name)?,
             None => {
+                let wrapped = reflexive::prefix_of(data.name).and_then(|_| crate::unwrap(data));
+                let data = wrapped.unwrap_or(*data);
                 let is_awaited = |held: &Held| held.certificate.as_name() == data.name;
-                self.held.iter().any(is_awaited).then_some(*data)?
+                self.held.iter().any(is_awaited).then_some(data)?
             }
         };
         let name = NameBuf::try_from(data.name).ok()?;
@@ -202,10 +220,7 @@ impl Verifier {
             self.keys.clear();
             self.doubted.clear();
         }
-        match (
-            Certificate::parse(data),
-            self.check(self.now, data, data.wire()),
-        ) {
+        match (Certificate::parse(data), self.check(self.now, data, packet)) {
             (_, Verdict::Held) => return Some(Vec::new()),
             (Some(certificate), Verdict::Genuine)
                 if locator(data).and_then(Role::parse).is_some() =>

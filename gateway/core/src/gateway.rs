@@ -9,7 +9,7 @@ use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::management::Command;
 use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
-use trust::manage;
+use trust::{Role, manage};
 
 use crate::announcer::Announcer;
 use crate::charter::Banks;
@@ -438,7 +438,14 @@ impl Core<'_> {
         token: Option<&[u8]>,
     ) {
         let buffer = &mut [0; icn_dsme::MAX_SIGNED];
-        match (self.store.data(cx, position, buffer), wrapper) {
+        let wire = match wrapper.map(|name| name.suffix(1)) {
+            // A sink that has no route to us gets the reading's certificates this way too.
+            Some(name) if Role::holder_in(name).is_some() => {
+                cx.certificate(&Interest::new(name), buffer)
+            }
+            _ => self.store.data(cx, position, buffer),
+        };
+        match (wire, wrapper) {
             (Some(wire), Some(name)) => proxy::reply(cx, name, token, Answer::Wrapped(wire)),
             (Some(wire), None) => cx.send(|buffer| Frame::emit(wire, None, token, buffer)),
             (None, _) => {}
