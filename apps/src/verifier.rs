@@ -159,13 +159,10 @@ impl Verifier {
     }
 
     fn hold(&mut self, certificate: NameBuf, packet: &[u8]) -> Verdict {
-        let earlier = self
-            .held
-            .iter()
-            .rfind(|held| held.certificate == certificate);
-        let recent = earlier
-            .map(|held| held.asked)
-            .filter(|&at| self.now - at < ASK_INTERVAL);
+        let earlier = (self.held.iter())
+            .rfind(|held| held.certificate == certificate)
+            .map(|held| held.asked);
+        let recent = earlier.filter(|&at| self.now - at < ASK_INTERVAL);
         if recent.is_none() {
             self.ask(certificate.as_name());
             if let Some(name) = way_back(packet, certificate.as_name(), earlier.is_some()) {
