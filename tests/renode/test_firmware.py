@@ -33,7 +33,7 @@ def is_secured(sent):
 
 
 def signed_by(board):
-    """A validator that wants the very signature of RFC 6979, under the key that a debugger reads."""
+    """A validator that wants the very signature of RFC 6979, under the key a debugger reads."""
     key = ECC.construct(curve="P-256", d=int.from_bytes(board.read(SECRET_KEY, 32)))
     signer = DSS.new(key, "deterministic-rfc6979", "der")
 

@@ -5,4 +5,12 @@ from .emulation import Emulation
 from .renode import EmulationError
 from .site import Operator
 
-__all__ = ["Board", "BoardSpec", "Emulation", "EmulationError", "Operator", "RadioTime", "Transmission"]
+__all__ = [
+    "Board",
+    "BoardSpec",
+    "Emulation",
+    "EmulationError",
+    "Operator",
+    "RadioTime",
+    "Transmission",
+]
