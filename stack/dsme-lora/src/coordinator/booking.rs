@@ -74,7 +74,8 @@ impl Coordinator<'_> {
             }
         }
         let affordable = |claim, owed| now + self.budget.wait(claim, owed, now) - self.origin;
-        let fair = turn.max(self.free_slot(line, affordable(Claim::Data, owed_fair)));
+        let share = self.budget.share(now);
+        let fair = turn.max(self.free_slot(line, affordable(share, owed_fair)));
         let slot = fair.min(self.free_slot(line, affordable(Claim::Surplus, owed)));
         if slot == fair {
             let devices = u64::from(self.members.allocator.downlinks());

@@ -18,6 +18,8 @@ pub enum Claim {
     Handshake,
     /// A device that would join, and then need several frames.
     Newcomer,
+    /// A frame within its device's share, when it is booked and a newcomer's turn has come.
+    Share,
     /// A frame beyond its device's fair share.
     Surplus,
 }
@@ -56,7 +58,21 @@ impl Budget {
             Claim::Data => data,
             Claim::Handshake => data + self.joining / 4,
             Claim::Newcomer => data + self.joining,
+            Claim::Share => data.max(self.bucket.size() * 3 / 8),
             Claim::Surplus => data.max(self.bucket.size() / 2),
+        }
+    }
+
+    fn is_newcomers_turn(&self, at: Instant) -> bool {
+        at - self.last_newcomer > self.time_to_save(self.joining * 8)
+    }
+
+    /// The claim for booking a frame within its device's share. Bookings cannot foresee the CAP's
+    /// traffic, and the two together would keep the bucket too low for anybody to join.
+    pub fn share(&self, at: Instant) -> Claim {
+        match self.is_newcomers_turn(at) {
+            true => Claim::Share,
+            false => Claim::Data,
         }
     }
 
@@ -64,7 +80,7 @@ impl Budget {
     /// the `devices` that have one. Now and then one is excused, or a busy downlink would shut them
     /// all out for good.
     pub fn cushion(&self, devices: u32, at: Instant) -> Duration {
-        if at - self.last_newcomer > self.time_to_save(self.joining * 8) {
+        if self.is_newcomers_turn(at) {
             return Duration::ZERO;
         }
         let size = self.bucket.size();

@@ -143,18 +143,23 @@ fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
         down: Some(minutes(2)),
         ..Needs::default()
     };
-    let mut network = Network::new(FAST, Params::DEFAULT, needs, 120);
-    network.join_within(minutes(30));
-    for round in 0..720 {
-        if round == 600 {
-            network.nodes[0] = network.boot(0);
+    // Before and during the wave of hourly registrations, which also takes airtime.
+    for reboot in [540, 600, 630, 660] {
+        let mut network = Network::new(FAST, Params::DEFAULT, needs, 120);
+        network.join_within(minutes(30));
+        for round in 0..=720.max(reboot + 120) {
+            if round == reboot {
+                network.nodes[0] = network.boot(0);
+            }
+            if round == reboot + 120 {
+                assert!(network.all_ready(), "{reboot}");
+            }
+            for step in 0..120 {
+                let short = Short(1 + (7 * round + step) % 120);
+                network.gateway().send(short, Access::Slot, &[0; 116]).ok();
+            }
+            network.run(seconds(5));
         }
-        for step in 0..120 {
-            let short = Short(1 + (7 * round + step) % 120);
-            network.gateway().send(short, Access::Slot, &[0; 116]).ok();
-        }
-        network.run(seconds(5));
+        assert!(network.busiest_hour(0, false) > seconds(310));
     }
-    assert!(network.busiest_hour(0, false) > seconds(310));
-    assert!(network.all_ready());
 }
