@@ -36,6 +36,7 @@ const KEYS: LinkKeys = LinkKeys {
         key: [7; 16],
     },
     counter: 9,
+    beacon: 10,
 };
 const CHANNEL: Channel<'_> = Channel {
     aes: null_aes,

@@ -35,6 +35,8 @@ pub struct LinkKeys {
     pub group: GroupKey,
     /// The coordinator's next frame counter.
     pub counter: u32,
+    /// The number of its next beacon.
+    pub beacon: u32,
 }
 
 /// How a payload gets on the air.

@@ -15,6 +15,7 @@ const KEYS: LinkKeys = LinkKeys {
         key: [3; 16],
     },
     counter: 4,
+    beacon: 5,
 };
 
 fn pair(byte: u8) -> (SecretKey, PublicKey) {

@@ -94,6 +94,7 @@ impl Coordinator<'_> {
             link,
             group: self.keys.group_key(self.keys.group),
             counter: self.keys.counter,
+            beacon: self.bulletin.number,
         })
     }
 

@@ -10,6 +10,9 @@ use crate::service::{Extended, GroupKey, LinkKeys};
 use crate::wire::security::{Lock, Sealed};
 use crate::wire::{Address, Frame};
 
+/// How long a device sleeps when it finds that it has followed recorded beacons.
+const MISLED_PAUSE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug)]
 pub enum Keys {
     /// None yet. The last beacon is kept, to be checked when they come.
@@ -63,7 +66,14 @@ impl Session {
 
 impl Device {
     /// Starts to use the keys of a handshake. Frames that wait to be sent are given up.
+    ///
+    /// If they show that the beacons so far were recorded ones, the association ends instead: those
+    /// have good tags, and their acknowledgements and times would be believed.
     pub fn secure(&mut self, keys: LinkKeys) {
+        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming < keys.beacon) {
+            count(&mut self.counters.replays);
+            return self.pause(MISLED_PAUSE);
+        }
         let (Keys::Awaited(beacon), Some(sender)) = (&self.keys, self.coordinator()) else {
             return;
         };

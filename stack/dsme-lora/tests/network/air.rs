@@ -44,6 +44,8 @@ pub struct Air {
     pub garbling: f32,
     /// The most by which a port is late with a wake-up, a start or a timestamp.
     pub lateness_us: u32,
+    /// In place of each beacon, receivers get the one that was sent this many before it.
+    pub beacon_lag: usize,
     pub random: Rand32,
 }
 
@@ -59,7 +61,12 @@ impl Air {
     }
 
     fn copy(&mut self, index: usize) -> Vec<u8> {
-        let mut bytes = self.frames[index].bytes.clone();
+        let mut frame = &self.frames[index];
+        if frame.is_beacon() {
+            let mut beacons = self.frames[..=index].iter().filter(|it| it.is_beacon());
+            frame = beacons.nth_back(self.beacon_lag).unwrap_or(frame);
+        }
+        let mut bytes = frame.bytes.clone();
         if self.garbling > 0.0 && self.random.rand_float() < self.garbling {
             bytes.truncate(bytes.len() - 2);
             for _ in 0..self.random.rand_range(1..4) {

@@ -232,3 +232,24 @@ fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
         assert!(node.ready_at.unwrap() - registration.start < minutes(5));
     }
 }
+
+#[test]
+fn a_device_that_was_led_in_by_recorded_beacons_takes_no_keys() {
+    let orders = Orders {
+        secured: true,
+        ..Orders::PAPER
+    };
+    for lag in [0, 1, 20] {
+        let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 0);
+        network.run(minutes(15));
+        network.air.beacon_lag = lag;
+        network.add_nodes(1);
+        network.run(minutes(3));
+        let short = network.short(0);
+        let keys = network.gateway().grant(short).unwrap();
+        let device = &mut network.nodes[0].mac;
+        device.secure(keys);
+        assert_eq!(device.keys().is_some(), lag == 0, "{lag}");
+        assert_eq!(device.counters().replays, u32::from(lag > 0));
+    }
+}

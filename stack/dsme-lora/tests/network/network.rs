@@ -108,6 +108,7 @@ impl Network {
                 faults: 0.0,
                 garbling: 0.0,
                 lateness_us: 0,
+                beacon_lag: 0,
                 random: Rand32::new(seed),
             },
             schedule: Schedule::new(orders).unwrap(),
@@ -181,7 +182,7 @@ impl Network {
         port.reset(self.now);
         let config = DeviceConfig {
             address: address(index),
-            secured: false,
+            secured: self.schedule.orders().secured,
             aes: dsme_lora::software_aes,
             spreading_factor: self.schedule.orders().spreading_factor,
             params: self.params,

@@ -80,7 +80,7 @@ pub(crate) fn voucher_text<'a>(site: &'a str, gateway: &'a PublicKey) -> [&'a [u
     [b"LoRa-ICN gateway 1", &gateway.0, site.as_bytes()]
 }
 
-const KEYS_LEN: usize = 16 + 1 + 16 + 4;
+const KEYS_LEN: usize = 16 + 1 + 16 + 4 + 4;
 
 fn write_keys(keys: &LinkKeys, writer: &mut Writer<'_>) {
     writer
@@ -88,6 +88,7 @@ fn write_keys(keys: &LinkKeys, writer: &mut Writer<'_>) {
         .byte(keys.group.index)
         .put(&keys.group.key);
     writer.put(&keys.counter.to_be_bytes());
+    writer.put(&keys.beacon.to_be_bytes());
 }
 
 fn read_keys(reader: &mut Reader<'_>) -> Result<LinkKeys, Error> {
@@ -98,5 +99,6 @@ fn read_keys(reader: &mut Reader<'_>) -> Result<LinkKeys, Error> {
             key: reader.array()?,
         },
         counter: u32::from_be_bytes(reader.array()?),
+        beacon: u32::from_be_bytes(reader.array()?),
     })
 }
