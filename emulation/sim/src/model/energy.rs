@@ -45,10 +45,10 @@ impl Default for Energy {
             flash_word: Duration::from_micros(41),
             flash_erase: Duration::from_millis(85),
             keys: KeyTimes {
-                public_key: Duration::from_millis(6),
-                agree: Duration::from_millis(16),
-                sign: Duration::from_millis(7),
-                verify: Duration::from_millis(17),
+                public_key: Duration::from_micros(4_800),
+                agree: Duration::from_micros(14_600),
+                sign: Duration::from_micros(8_900),
+                verify: Duration::from_micros(15_500),
             },
         }
     }
