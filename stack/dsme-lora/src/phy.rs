@@ -47,6 +47,11 @@ pub(crate) fn lock_time(spreading_factor: u8) -> Duration {
     symbols(spreading_factor, LOCK_SYMBOLS + 1)
 }
 
+/// The start of a preamble, which a receiver can sleep through and still have its [`lock_time`].
+pub(crate) fn spare_preamble(spreading_factor: u8) -> Duration {
+    symbols(spreading_factor, PREAMBLE_SYMBOLS) - lock_time(spreading_factor)
+}
+
 /// How long a frame of `frame_len` bytes, FCS included, is on the air (SX1276 datasheet,
 /// section 4.1.1.7). The spreading factor is held to 7..=12 and the length to 255.
 pub fn airtime(spreading_factor: u8, frame_len: usize) -> Duration {

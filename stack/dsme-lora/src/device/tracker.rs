@@ -4,10 +4,10 @@ use micros::{Duration, Instant};
 
 use super::clock::{Clock, Estimator, Fix};
 use super::habits::beacons_per_rest;
-use crate::agenda::{MIN_LEAD, Radio, Window};
+use crate::agenda::{MARGIN, MIN_LEAD, Radio, Window};
 use crate::lease::Lease;
 use crate::params::Windows;
-use crate::phy::lock_time;
+use crate::phy::{lock_time, spare_preamble};
 use crate::radio::LEAD;
 use crate::schedule::Schedule;
 use crate::wire::beacon::Beacon;
@@ -149,12 +149,16 @@ impl Tracker {
         };
         let margin = clock.uncertainty(at) * widening.into();
         let margin = margin.min(self.schedule.beacon_interval() / 2);
-        let lock = lock_time(self.schedule.orders().spreading_factor);
-        let mut window = Window::common(at - margin, at + margin + lock);
+        let factor = self.schedule.orders().spreading_factor;
+        let mut window = Window::common(at - margin, at + margin + lock_time(factor));
         if windows == Windows::WholeSlot {
             let end = clock.local(slot_start + self.schedule.slot());
             window.open = window.open.min(clock.local(slot_start));
             window.close = window.close.max(end - LEAD - MIN_LEAD);
+        } else {
+            window.open += spare_preamble(factor);
+            // It stays longer than a lock takes, so that a late poll can still enter it.
+            window.close = window.close.max(window.open + lock_time(factor) + MARGIN);
         }
         window
     }

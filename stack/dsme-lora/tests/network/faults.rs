@@ -173,7 +173,8 @@ fn radio_faults_are_counted_and_later_slots_work() {
     let mut network = Network::new(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 5);
     network.air.faults = 0.1;
     network.join_within(minutes(30));
-    network.send_readings(seconds(31), 20);
+    // Faster than the cycle, so that every slot has a frame.
+    network.send_readings(seconds(30), 20);
     network.run(hours(1));
     network.air.faults = 1.0;
     network.run(minutes(1));
