@@ -1,13 +1,19 @@
 //! What a scenario will cost, by arithmetic: no run, and no protocol code but the slot allocator.
 
+mod chance;
 mod node;
 mod text;
+mod uplink;
 
+use std::collections::BTreeMap;
+
+use dsme_lora::radio::MAX_FRAME;
 use dsme_lora::{Band, Habits, Lease};
 use icn_dsme::Mapping;
 use serde::Serialize;
 
-use self::node::{Activity, Node};
+use self::node::{Activity, Neighbours, Node};
+use self::uplink::{REASSEMBLIES, Sending};
 use crate::report::schedule_used;
 use crate::scenario::{Role, Scenario};
 use crate::summary::ScheduleUsed;
@@ -15,6 +21,10 @@ use crate::summary::ScheduleUsed;
 /// What the gateway sends up its serial line to push a reading, besides the value, if Data is
 /// signed and if not.
 const PUSH_BYTES: [f64; 2] = [560.0, 300.0];
+
+/// The gateway's frames for one node that joins, in an open and in a secured network: how many have
+/// a payload, its mean length, and how many are acknowledgements.
+const JOINING: [(f64, usize, f64); 2] = [(3.0, 15, 4.0), (6.0, 55, 8.0)];
 
 /// The long-run figures of a scenario, leaving out joining and faults. Its `Display` form is for
 /// people. `docs/performance.md` defines each field.
@@ -77,6 +87,8 @@ struct Group {
     interval_s: f64,
     worst_delay_s: Option<f64>,
     power_mw: Spread,
+    /// Of the mean.
+    power_by_cause_mw: BTreeMap<&'static str, f64>,
     battery_days: f64,
 }
 
@@ -107,16 +119,43 @@ impl Plan {
         let highest_gts = nodes
             .iter()
             .filter_map(|it| Some(it.lease.up()?.gts()))
-            .max();
-        let activities: Vec<_> = nodes.iter().map(|it| it.activity(highest_gts)).collect();
-        let power = |(node, activity): (&Node<'_>, _)| {
-            energy.power_mw(&node.usage(activity)).unwrap_or_default()
+            .max()
+            .filter(|_| profile.mac.beacon_acks);
+        let beacon = Habits::new(schedule, Lease::NONE).beacon(highest_gts);
+        let beacons = beacon.as_secs_f64() / schedule.beacon_interval().as_secs_f64();
+        let spare = budget(scenario, Band::Common) - beacons;
+        let (answers, bytes, acks) = JOINING[usize::from(profile.secured)];
+        let airtime = |len| schedule.payload_airtime(len).as_secs_f64();
+        let joining = (answers * airtime(bytes) + acks * airtime(0)) / spare;
+        let is_cut = |packet: &Sending| packet.frames > 1.0;
+        let fragmenting = [Node::reading, Node::report]
+            .map(|packet| nodes.iter().map(packet).filter(is_cut).count());
+        let activities = |served| {
+            let neighbours = Neighbours {
+                highest_gts,
+                served,
+                fragmenting,
+                joining,
+            };
+            Vec::from_iter(nodes.iter().map(|it| it.activity(neighbours)))
         };
-        let powers: Vec<_> = nodes.iter().zip(&activities).map(power).collect();
+        let requests: f64 = activities(1.0).iter().map(|it| it.downlink).sum();
+        let activities = activities((spare / requests).min(1.0));
+        let causes = |(node, activity): (&Node<'_>, _)| {
+            (energy.breakdown_mw(&node.usage(activity))).unwrap_or_default()
+        };
+        let causes: Vec<_> = nodes.iter().zip(&activities).map(causes).collect();
+        let powers: Vec<f64> = (causes.iter())
+            .map(|it| it.iter().map(|(_, mw)| mw).sum())
+            .collect();
 
         let mut first = 0;
         let group = |nodes: &[Node<'_>]| {
             let power_mw = Spread::of(powers[first..][..nodes.len()].iter().copied());
+            let mut power_by_cause_mw = BTreeMap::new();
+            for (cause, mw) in causes[first..][..nodes.len()].iter().flatten() {
+                *power_by_cause_mw.entry(*cause).or_default() += mw / nodes.len() as f64;
+            }
             first += nodes.len();
             Group {
                 count: nodes.len(),
@@ -124,6 +163,7 @@ impl Plan {
                 interval_s: nodes[0].spec.traffic.interval.as_secs_f64(),
                 worst_delay_s: nodes.iter().filter_map(Node::worst_delay).reduce(f64::max),
                 power_mw,
+                power_by_cause_mw,
                 battery_days: energy.battery_days(power_mw.mean),
             }
         };
@@ -132,9 +172,6 @@ impl Plan {
             .map(group)
             .collect();
 
-        let beacon = Habits::new(schedule, Lease::NONE)
-            .beacon(highest_gts.filter(|_| profile.mac.beacon_acks));
-        let beacons = beacon.as_secs_f64() / schedule.beacon_interval().as_secs_f64();
         let [uplink, _, common, _] = crate::model::duty::BANDS.map(|band| band.name);
         let limit = |band: Band| band.hourly_limit().as_secs_f64() / 3600.0;
         let duty = [
@@ -142,12 +179,12 @@ impl Plan {
                 band: uplink,
                 limit: limit(Band::Uplink),
                 gateway: 0.0,
-                busiest_node: Spread::of(activities.iter().map(|it| it.transmit)).max,
+                busiest_node: Spread::of(activities.iter().map(|it| it.uplink.airtime)).max,
             },
             Duty {
                 band: common,
                 limit: limit(Band::Common),
-                gateway: beacons + activities.iter().map(|it| it.downlink).sum::<f64>(),
+                gateway: beacons + requests,
                 busiest_node: 0.0,
             },
         ];
@@ -194,6 +231,16 @@ impl Plan {
     }
 }
 
+/// The share of the time that the duty ledger of `docs/mac.md` lets a radio send for.
+fn budget(scenario: &Scenario, band: Band) -> f64 {
+    if !scenario.profile.mac.duty_limit {
+        return 1.0;
+    }
+    let limit = band.hourly_limit();
+    let bucket = (limit / 16).max(dsme_lora::airtime(scenario.spreading_factor, MAX_FRAME));
+    (limit - limit / 50 - bucket).as_secs_f64() / 3600.0
+}
+
 fn limits(
     scenario: &Scenario,
     nodes: &[Node<'_>],
@@ -214,13 +261,25 @@ fn limits(
         activity.readings * exchanges * bytes
     };
     let serial_bits = 10.0 * nodes.iter().zip(activities).map(pushed).sum::<f64>();
+    let usable = |band: Band, duty: &Duty| budget(scenario, band).min(duty.limit);
     let mut limits = [
+        (
+            "slots of the busiest node",
+            Spread::of(activities.iter().map(|it| it.slot_load)).max,
+        ),
+        (
+            "gateway's buffers for fragments",
+            activities.iter().map(|it| it.reassembly).sum::<f64>() / REASSEMBLIES as f64,
+        ),
         ("slots of this schedule", slots.sum()),
         (
             "duty limit of the busiest node",
-            duty[0].busiest_node / duty[0].limit,
+            duty[0].busiest_node / usable(Band::Uplink, &duty[0]),
         ),
-        ("duty limit of the gateway", duty[1].gateway / duty[1].limit),
+        (
+            "duty limit of the gateway",
+            duty[1].gateway / usable(Band::Common, &duty[1]),
+        ),
         (
             "gateway's table of nodes",
             nodes.len() as f64 / lora_icn_gateway::NODES as f64,

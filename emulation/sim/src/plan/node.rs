@@ -1,22 +1,16 @@
 //! What one node does in the long run, worked out from its lease and its traffic.
 
 use dsme_lora::radio::LEAD;
-use dsme_lora::{Cell, Habits, Lease, Schedule, Windows};
+use dsme_lora::{Band, Cell, Habits, Lease, Schedule, Windows};
 use micros::Duration;
 
+use super::chance::{between, loses_sync, over_spans};
+use super::uplink::{REPORT_INTERVAL, Sending};
 use crate::model::energy::Usage;
-use crate::model::traffic::Traffic;
 use crate::scenario::{NodeSpec, Role, Scenario};
 
-/// Bytes on the air besides a value: of a run's first reading, of each further one, and of a whole
-/// Data under the paper profile. Then those of an Interest, compressed and not, and of a health
-/// report.
-const FIRST: f64 = 8.0;
-const FURTHER: f64 = 3.0;
-const DATA: f64 = 36.0;
+/// Bytes of an Interest, compressed and not.
 const INTEREST: [usize; 2] = [10, 32];
-const HEALTH: f64 = 56.0;
-const HEALTH_INTERVAL_S: f64 = 3600.0;
 
 /// The processor wakes to load the radio, to start it and at its end; and for a sample, its flash
 /// write and its mark.
@@ -30,13 +24,27 @@ const RECORD_BYTES: f64 = 24.0;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     pub readings: f64,
-    /// Uplink slots in which it sends.
-    pub frames: f64,
-    pub transmit: f64,
+    pub uplink: Sending,
     /// The gateway's airtime for it.
     pub downlink: f64,
+    /// Of its own slots, and of one of the gateway's reassembly buffers.
+    pub slot_load: f64,
+    pub reassembly: f64,
     receive: f64,
-    radio_operations: f64,
+    windows: f64,
+}
+
+/// What the other nodes mean for one.
+#[derive(Clone, Copy, Debug)]
+pub struct Neighbours {
+    /// The last GTS that a beacon usually acknowledges.
+    pub highest_gts: Option<u16>,
+    /// The share of requests that the gateway has airtime for.
+    pub served: f64,
+    /// How many nodes send their readings in fragments, and how many their reports.
+    pub fragmenting: [usize; 2],
+    /// The seconds from one node's registration to the next, when many are switched on.
+    pub joining: f64,
 }
 
 pub struct Node<'a> {
@@ -44,18 +52,6 @@ pub struct Node<'a> {
     pub schedule: Schedule,
     pub spec: &'a NodeSpec,
     pub lease: Lease,
-}
-
-/// The share of readings that get a slot frame of their own: the mean of the time from one reading
-/// to the next in slot gaps, each counted as at most one.
-fn share_alone(traffic: Traffic, gap: f64) -> f64 {
-    let (interval, jitter) = (traffic.interval.as_secs_f64(), traffic.jitter.as_secs_f64());
-    if traffic.exponential {
-        return interval / gap * (1.0 - (-gap / interval).exp());
-    }
-    let moves = || (0..20).map(|step| jitter * (f64::from(step) + 0.5 - 10.0) / 10.0);
-    let spans = moves().flat_map(|first| moves().map(move |second| interval + second - first));
-    spans.map(|span| (span.abs() / gap).min(1.0)).sum::<f64>() / 400.0
 }
 
 fn seconds(seconds: f64) -> Duration {
@@ -67,118 +63,136 @@ impl Node<'_> {
         cell.map(|cell| cell.gap(&self.schedule).as_secs_f64())
     }
 
-    fn value_bytes(&self) -> f64 {
-        self.spec.sent().map_or(0.0, |load| load.size.into())
+    /// The chance that a frame arrives.
+    pub fn heard(&self) -> f64 {
+        (1.0 - self.scenario.propagation.loss).max(0.01)
     }
 
-    /// The frames and the airtime of a packet. Lengths between whole bytes are interpolated.
-    fn packet(&self, bytes: f64) -> (f64, f64) {
-        let airtime = |len: f64| self.schedule.payload_airtime(len as usize).as_secs_f64();
-        let room = self.schedule.max_payload();
-        let frames = icn_dsme::fragment::count(bytes as usize, room) as f64;
-        let each = if frames > 1.0 {
-            (bytes / frames + 5.0).min(room as f64)
-        } else {
-            bytes
+    /// From the start of an Interest's slot until the gateway has the reading, without loss.
+    fn exchange(&self) -> Option<f64> {
+        let (schedule, up) = (&self.schedule, self.lease.up()?);
+        let down = self.lease.down().filter(|_| self.spec.role == Role::Pull)?;
+        let gap = self.gap(Some(up))?;
+        let start = |cell: Cell| {
+            (schedule.cycle() * cell.phase().into() + schedule.gts_offset(cell.gts())).as_secs_f64()
         };
-        let one = airtime(each) + each.fract() * (airtime(each + 1.0) - airtime(each));
-        (frames, frames * one)
+        let turn = match down.every() == up.every() {
+            true => (start(up) - start(down)).rem_euclid(gap),
+            false => gap,
+        };
+        Some(turn + self.transfer(gap))
     }
 
-    fn reading_bytes(&self) -> f64 {
-        self.value_bytes()
-            + if self.scenario.profile.uses_runs() {
-                FIRST
-            } else {
-                DATA
-            }
+    /// From the start of a reading's first slot to the end of its last.
+    fn transfer(&self, gap: f64) -> f64 {
+        (self.reading().frames - 1.0) * self.step(gap) + self.schedule.slot().as_secs_f64()
     }
 
-    /// Frames and airtime a second.
-    fn uplink(&self, gap: f64, readings: f64) -> (f64, f64) {
-        let (profile, loss) = (&self.scenario.profile, self.scenario.propagation.loss);
-        let (frames, airtime) = self.packet(self.reading_bytes());
-        if !profile.custody {
-            let sent = (readings * frames).min(1.0 / gap);
-            return (sent, sent * airtime / frames);
+    /// From a sample or a request until the gateway has the reading, without loss or a queue.
+    pub fn worst_delay(&self) -> Option<f64> {
+        let gap = self.gap(self.lease.up())?;
+        Some(match self.exchange() {
+            Some(exchange) => self.gap(self.lease.down())? + exchange,
+            None => gap + self.transfer(gap),
+        })
+    }
+
+    /// The readings and the Interests of a second. A pull node that cannot keep up is asked less.
+    fn demand(&self, served: f64) -> (f64, f64) {
+        let wanted = self.spec.traffic.interval.as_secs_f64().recip();
+        let (Some(exchange), Some(up), Some(down)) = (
+            self.exchange(),
+            self.gap(self.lease.up()),
+            self.gap(self.lease.down()),
+        ) else {
+            return (wanted, 0.0);
+        };
+        let heard = self.heard();
+        if !self.scenario.profile.custody {
+            let interests = wanted.min(down.recip()) * served;
+            return (interests * heard, interests);
         }
-        // A frame is sent again unless both it and its beacon arrive.
-        let success = (1.0 - loss).powi(2).max(0.01);
-        let (_, report) = self.packet(HEALTH + self.value_bytes() - f64::from(self.spec.payload));
-        let reports = 1.0 / HEALTH_INTERVAL_S / success;
-        if frames > 1.0 || self.spec.signs || !profile.uses_runs() {
-            let tries = readings / success;
-            return (tries * frames + reports, tries * airtime + reports * report);
+        let reading = self.reading();
+        let mut period = down / heard;
+        if self.scenario.consumer.persistent {
+            let resent = (reading.frames - 1.0) * (self.tries() - 1.0) + (heard.recip() - 1.0);
+            period += (exchange / down).floor() * down + resent * self.step(up);
         }
-        let fresh = readings * gap * share_alone(self.spec.traffic, gap);
-        let used = fresh / (1.0 - (1.0 - fresh) * (1.0 - success));
-        let sharers = readings * gap / (used * success);
-        let bytes =
-            self.reading_bytes() + (sharers - 1.0).max(0.0) * (self.value_bytes() + FURTHER);
-        let (_, airtime) = self.packet(bytes.min(self.schedule.max_payload() as f64));
-        let added = report - used * self.packet(0.0).1;
-        (
-            used / gap + reports * (1.0 - used),
-            used / gap * airtime + reports * added,
-        )
+        let affordable =
+            super::budget(self.scenario, Band::Uplink) / (reading.airtime * self.tries());
+        // With room for one request to wait, random ones are skipped sooner: a queue M/D/1/2.
+        let asked = match self.spec.traffic.exponential && self.scenario.consumer.persistent {
+            true => wanted / ((-wanted * period).exp() + wanted * period),
+            false => wanted.min(period.recip()),
+        };
+        let readings = asked.min(affordable) * served;
+        // The gateway asks again when the Interest or the reply is lost.
+        (readings, (readings * self.tries()).min(down.recip()))
     }
 
-    /// `highest_gts` is the last that a beacon usually acknowledges.
-    pub fn activity(&self, highest_gts: Option<u16>) -> Activity {
-        let (profile, schedule) = (&self.scenario.profile, &self.schedule);
-        let heard = (1.0 - self.scenario.propagation.loss).max(0.01);
-        let readings = 1.0 / self.spec.traffic.interval.as_secs_f64();
-        let uplink = self
-            .gap(self.lease.up())
-            .map(|gap| self.uplink(gap, readings));
-        let (frames, transmit) = uplink.unwrap_or_default();
+    /// The beacons that it hears in a second: the first that arrives after each of its frames, and
+    /// one after each whole rest.
+    fn beacons(&self, habits: &Habits, frames: f64, readings: f64) -> f64 {
+        let interval = self.schedule.beacon_interval().as_secs_f64();
+        let rest = (habits.rest().as_secs_f64() / interval).round();
+        let acknowledged = self.scenario.profile.mac.beacon_acks && frames > 0.0;
+        let Some(gap) = self.gap(self.lease.up()).filter(|_| acknowledged) else {
+            return (rest * interval).recip();
+        };
+        let step = self.step(gap);
+        let rests = |steps: f64| ((steps * step / interval / rest - 1e-9).ceil() - 1.0).max(0.0);
+        let rests_in = |span: f64| between((span / step).max(0.0), rests);
+        let occasions = readings.max(REPORT_INTERVAL.recip());
+        let followers = (frames / occasions - 1.0).max(0.0);
+        let idle = |span: f64| followers * rests(1.0) + rests_in(span - followers * step);
+        let rested = match readings < occasions {
+            true => idle(REPORT_INTERVAL),
+            false => over_spans(self.spec.traffic, idle),
+        };
+        let answered = 1.0 - (1.0 - self.heard()).powf(step / interval);
+        (frames * answered + occasions * rested).min(self.heard() / interval)
+    }
+
+    pub fn activity(&self, neighbours: Neighbours) -> Activity {
+        let (profile, schedule, heard) = (&self.scenario.profile, &self.schedule, self.heard());
+        let (readings, interests) = self.demand(neighbours.served);
+        let uplink = (self.gap(self.lease.up()))
+            .map(|gap| self.uplink(gap, readings, neighbours))
+            .unwrap_or_default();
         let downlink_slots = self.gap(self.lease.down()).map_or(0.0, f64::recip);
-        let asked = if self.spec.role == Role::Pull {
-            readings
-        } else {
-            0.0
-        };
-        let interests = (asked / if profile.custody { heard } else { 1.0 }).min(downlink_slots);
-        let interest = schedule
-            .payload_airtime(INTEREST[usize::from(!profile.compression)])
-            .as_secs_f64();
-        let all_beacons = schedule.beacon_interval().as_secs_f64().recip();
+        let interest = INTEREST[usize::from(!profile.compression)];
+        let interest = schedule.payload_airtime(interest);
+        let interval = schedule.beacon_interval().as_secs_f64();
 
-        let (windows, receive) = if profile.mac.windows == Windows::WholeSlot {
-            let windows = all_beacons + downlink_slots;
-            (windows, windows * schedule.slot().as_secs_f64())
+        let (beacons, windows, receive) = if profile.mac.windows == Windows::WholeSlot {
+            let windows = interval.recip() + downlink_slots;
+            let receive = windows * schedule.slot().as_secs_f64();
+            (heard / interval, windows, receive)
         } else {
             let habits = Habits::new(*schedule, self.lease);
-            let rest = habits.rest().as_secs_f64();
-            let awaited = if profile.mac.beacon_acks {
-                frames.min(all_beacons)
-            } else {
-                0.0
-            };
-            // Between two readings it hears a further beacon after each whole rest.
-            let sends = readings.min(awaited).max(1.0 / HEALTH_INTERVAL_S);
-            let between = ((1.0 / sends / rest).ceil() - 1.0).max(0.0) * sends;
-            let beacons = (awaited.max(sends) + between).min(all_beacons * heard);
+            let beacons = self.beacons(&habits, uplink.frames, readings);
             let age = seconds(beacons.recip());
-            let (lead, empty) = (
-                habits.lead(age).as_secs_f64(),
-                habits.empty_window(age / 2).as_secs_f64(),
-            );
-            let beacon = habits
-                .beacon(highest_gts.filter(|_| profile.mac.beacon_acks))
-                .as_secs_f64();
+            let reception = |airtime| habits.reception(airtime, age).as_secs_f64();
+            let empty = habits.empty_window(age / 2).as_secs_f64();
+            let beacon = reception(habits.beacon(neighbours.highest_gts));
             let windows = beacons / heard + downlink_slots;
-            let frames_heard = beacons + interests * heard;
-            let listening = beacons * beacon + interests * heard * interest + frames_heard * lead;
-            (windows, listening + (windows - frames_heard) * empty)
+            let frames = beacons + interests * heard;
+            let receiving = beacons * beacon + interests * heard * reception(interest);
+            (beacons, windows, receiving + (windows - frames) * empty)
         };
+        // A search listens until the next beacon and, if that is lost too, until the one after.
+        let searching = beacons * loses_sync(1.0 - heard) * interval * (2.0 - heard);
+        let gap = self.gap(self.lease.up()).unwrap_or(interval);
+        let wanted = self.spec.traffic.interval.as_secs_f64().recip();
         Activity {
             readings,
-            frames,
-            transmit,
-            downlink: interests * interest,
-            receive,
-            radio_operations: frames + windows,
+            uplink,
+            slot_load: self.slot_load(gap, wanted),
+            reassembly: readings * self.reassembly(self.reading(), gap)
+                + self.reassembly(self.report(), gap) / REPORT_INTERVAL,
+            downlink: interests * interest.as_secs_f64(),
+            receive: receive + searching,
+            windows,
         }
     }
 
@@ -189,47 +203,19 @@ impl Node<'_> {
         let words = activity.readings * (RECORD_BYTES + f64::from(self.spec.payload)) / 4.0;
         let flash_word =
             energy.flash_word.as_secs_f64() + energy.flash_erase.as_secs_f64() / 1024.0;
-        let signatures = if self.spec.signs {
-            activity.frames
-        } else {
-            0.0
-        };
-        let wake_ups = activity.radio_operations * WAKE_UPS_PER_OPERATION
-            + activity.readings * WAKE_UPS_PER_READING;
+        let signatures = activity.uplink.frames * f64::from(u8::from(self.spec.signs));
+        let operations = activity.uplink.frames + activity.windows;
+        let wake_ups =
+            operations * WAKE_UPS_PER_OPERATION + activity.readings * WAKE_UPS_PER_READING;
         Usage {
             elapsed: day,
             powered: day,
-            transmit: daily(activity.transmit),
+            transmit: daily(activity.uplink.airtime),
             receive: daily(activity.receive),
-            standby: daily(activity.radio_operations * (LEAD + energy.radio_start).as_secs_f64()),
+            standby: daily(operations * (LEAD + energy.radio_start).as_secs_f64()),
             flash: daily(words * flash_word),
             keys: daily(signatures * energy.keys.sign.as_secs_f64()),
             wake_ups: daily(wake_ups).as_secs(),
         }
-    }
-
-    /// From a sample or a request until the gateway has the reading, without loss or a queue.
-    pub fn worst_delay(&self) -> Option<f64> {
-        let (schedule, up) = (&self.schedule, self.lease.up()?);
-        let (gap, slot) = (self.gap(Some(up))?, schedule.slot().as_secs_f64());
-        // A fragment waits for the beacon that acknowledges the one before.
-        let settling = schedule.beacon_interval().as_secs_f64() + slot;
-        let step = if self.scenario.profile.mac.beacon_acks {
-            ((settling / gap).ceil() - 1.0).max(1.0) * gap
-        } else {
-            gap
-        };
-        let fragments = (self.packet(self.reading_bytes()).0 - 1.0) * step;
-        let Some(down) = self.lease.down().filter(|_| self.spec.role == Role::Pull) else {
-            return Some(gap + slot + fragments);
-        };
-        let start = |cell: Cell| {
-            (schedule.cycle() * cell.phase().into() + schedule.gts_offset(cell.gts())).as_secs_f64()
-        };
-        let turn = match down.every() == up.every() {
-            true => (start(up) - start(down)).rem_euclid(gap),
-            false => gap,
-        };
-        Some(self.gap(Some(down))? + turn + slot + fragments)
     }
 }

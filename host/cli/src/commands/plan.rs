@@ -13,7 +13,7 @@ use crate::site::Shell;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn plan examples/demo.toml
-  lora-icn plan examples/demo.toml --set nodes.0.count=200 --json
+  lora-icn plan examples/demo.toml --set nodes.0.count=150 --json
   lora-icn plan site.toml --configure /dev/ttyACM0")]
 pub struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys

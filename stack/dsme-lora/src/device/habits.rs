@@ -3,8 +3,9 @@
 use micros::{Duration, Instant};
 
 use super::clock::Clock;
+use crate::agenda::MARGIN;
 use crate::lease::Lease;
-use crate::phy::lock_time;
+use crate::phy::{lock_time, spare_preamble};
 use crate::schedule::Schedule;
 use crate::wire::beacon::ELEMENT_HEADER;
 
@@ -43,14 +44,17 @@ impl Habits {
         self.schedule.beacon_interval() * beacons.max(1).into()
     }
 
-    /// How long before a frame its receiver is on, this long after a beacon.
-    pub fn lead(&self, since_beacon: Duration) -> Duration {
-        Clock::settled().uncertainty(Instant::ZERO + since_beacon)
+    /// How long its receiver is on for a frame of this airtime, this long after a beacon.
+    pub fn reception(&self, airtime: Duration, since_beacon: Duration) -> Duration {
+        let uncertainty = Clock::settled().uncertainty(Instant::ZERO + since_beacon);
+        uncertainty + airtime - spare_preamble(self.schedule.orders().spreading_factor)
     }
 
     /// How long its receiver is on for a frame that does not come.
     pub fn empty_window(&self, since_beacon: Duration) -> Duration {
-        self.lead(since_beacon) * 2 + lock_time(self.schedule.orders().spreading_factor)
+        let lock = lock_time(self.schedule.orders().spreading_factor);
+        let uncertainty = Clock::settled().uncertainty(Instant::ZERO + since_beacon);
+        (self.reception(uncertainty + lock, since_beacon)).max(lock + MARGIN)
     }
 
     /// The airtime of a beacon that acknowledges slots up to this GTS of its last cycle, or none.
