@@ -1,6 +1,7 @@
 """Prints each performance figure beside its target. docs/performance.md has the method."""
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,26 @@ BAD_INPUT = 2
 # Figures that say nothing about a network, so only the default profile has them.
 OWN = {"processor_s", "memory_mb", "times_as_long", "plan_error_pct"}
 
+# The overrides of the columns beside the default profile's.
+OTHERS = (["profile=paper"], ["network=lorawan"], ["network=lorawan", "lorawan.confirmed=true"])
+
 # The energy model's defaults, in mW.
 TRANSMIT_MW = 29 * 3.3
 SLEEP_MW = 0.0035 * 3.3
 # What a gateway must send to a new node, in bytes: messages 2 and 4 of EDHOC.
 HANDSHAKE = (159, 66)
+# The bytes of a reading in every scenario here, and the legal shares of the time.
+VALUE = 4
+NODE_DUTY, GATEWAY_DUTY = 0.01, 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     summary: dict[str, Any]
     processor_s: float
     memory_mb: float
     plan: dict[str, Any] | None = None
-    previous: "Run | None" = None
+    baseline: "Run | None" = None
 
 
 def late(run: Run, which: str, sign: int) -> float | None:
@@ -42,7 +49,15 @@ def late(run: Run, which: str, sign: int) -> float | None:
 
 def plan_error(run: Run) -> float | None:
     measured = run.summary["node_power_mw"]["mean"]
-    return run.plan and 100 * abs(run.plan["node_power_mw"]["mean"] / measured - 1) or None
+    if run.plan is None or measured is None:
+        return None
+    return float(100 * abs(run.plan["node_power_mw"]["mean"] / measured - 1))
+
+
+def last_join(run: Run) -> float | None:
+    """The model of LoRaWAN has no joining."""
+    seconds = run.summary["last_join_s"]
+    return None if seconds is None or run.summary["schedule"] is None else seconds / 60
 
 
 def duty_used(run: Run) -> float:
@@ -62,38 +77,45 @@ FIGURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
         lambda run: 100 * (1 - run.summary["delivered"] / max(1, run.summary["produced"])),
     ),
     "unjoined": ("nodes not joined", lambda run: len(run.summary["nodes"]) - run.summary["joined"]),
-    "last_join_min": ("last join, min", lambda run: (run.summary["last_join_s"] or 0) / 60 or None),
+    "last_join_min": ("last join, min", last_join),
     "duty_used_pct": ("duty limit used, %", duty_used),
     "processor_s": ("processor time, s", lambda run: run.processor_s),
     "memory_mb": ("memory, MB", lambda run: run.memory_mb),
     "times_as_long": (
         "times as long",
-        lambda run: run.processor_s / run.previous.processor_s if run.previous else None,
+        lambda run: run.processor_s / run.baseline.processor_s if run.baseline else None,
     ),
     "plan_error_pct": ("plan's power off by, %", plan_error),
 }
 
 
-def airtime_s(size: int) -> float:
-    """Of a LoRa packet at SF7 with a header and a CRC (SX1276 datasheet, 4.1.1.7)."""
-    return (20.25 + 5 * math.ceil((8 * size + 16) / 28)) * 0.001024
+def airtime_s(size: int, sf: int) -> float:
+    """Of a LoRa packet with a header and a CRC (SX1276 datasheet, 4.1.1.7)."""
+    bits_per_block = 4 * (sf - 2 if sf >= 11 else sf)
+    blocks = math.ceil((8 * size - 4 * sf + 44) / bits_per_block)
+    return (20.25 + 5 * blocks) * (1 << sf) / 125_000
 
 
 def floor(figure: str, run: Run) -> float | None:
-    """What no protocol could beat at SF7: the bare value is sent at once, and nothing else."""
+    """What no protocol could beat: the bare value is sent at once, and nothing else."""
     if run.plan is None:
         return None
-    group = run.plan["groups"][0]
+    group, sf = run.plan["groups"][0], run.plan["schedule"]["sf"]
+    value_s = airtime_s(VALUE, sf)
     if figure == "power_mw":
-        return float(SLEEP_MW + TRANSMIT_MW * airtime_s(4) / group["interval_s"])
+        return float(SLEEP_MW + TRANSMIT_MW * value_s / group["interval_s"])
     if figure in ("mean_s", "p95_s", "max_s"):
-        return airtime_s(4) * (2 if group["mode"] == "pull" else 1)
+        return value_s + (airtime_s(0, sf) if group["mode"] == "pull" else 0)
+    if figure == "duty_used_pct":
+        return float(100 * value_s / group["interval_s"] / NODE_DUTY)
     if figure == "last_join_min":
-        return float(group["count"] * sum(map(airtime_s, HANDSHAKE)) / 0.1 / 60)
+        each_s = sum(airtime_s(size, sf) for size in HANDSHAKE)
+        return float(group["count"] * each_s / GATEWAY_DUTY / 60)
     return None
 
 
-def call(command: list[str]) -> Run | None:
+@functools.cache
+def call(*command: str) -> Run | None:
     """None if the scenario is refused: that network cannot do this work."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, stdout=output, stderr=errors)
@@ -111,42 +133,61 @@ def call(command: list[str]) -> Run | None:
 
 def measure(program: str, row: dict[str, Any], verb: str, *more: str) -> Run | None:
     sets = [f"--set={it}" for it in (*row.get("set", []), *more)]
-    return call([program, "--quiet", verb, str(HERE / row["scenario"]), "--json", *sets])
+    return call(program, "--quiet", verb, str(HERE / row["scenario"]), "--json", *sets)
 
 
-def line(*cells: str | float | None) -> None:
-    texts = ["-" if it is None else it if isinstance(it, str) else f"{it:.3g}" for it in cells]
-    print(f"  {texts[0]:<26}" + "".join(f"{text:>10}" for text in texts[1:]), flush=True)
+def show(cell: str | float | None) -> str:
+    if cell is None or isinstance(cell, str):
+        return "-" if cell is None else cell
+    return f"{cell:.0f}" if cell >= 100 else f"{cell:.3g}"
+
+
+def line(title: str, *cells: str | float | None) -> None:
+    print(f"  {title:<26}" + "".join(f"{show(cell):>10}" for cell in cells), flush=True)
+
+
+def report(program: str, row: dict[str, Any], given: list[str]) -> int:
+    """Prints a row's figures, and says how many miss their targets."""
+    print(row["work"], flush=True)
+    ours = measure(program, row, "sim", *given) or sys.exit("`lora-icn sim` refuses this scenario")
+    plan = measure(program, row, "plan", *given)
+    baseline = measure(
+        program, row | {"set": row.get("baseline", row.get("set", []))}, "sim", *given
+    )
+    ours = replace(ours, plan=plan.summary if plan else None, baseline=baseline)
+    others = [
+        measure(program, row, "sim", *given, *sets) if row["figures"].keys() - OWN else None
+        for sets in OTHERS
+    ]
+    missed = 0
+    for figure, target in row["figures"].items():
+        title, of = FIGURES[figure]
+        value = of(ours)
+        is_met = value is not None and value <= target
+        missed += not is_met
+        beside = [of(run) if run and figure not in OWN else None for run in others]
+        published = row.get("published", {}).get(figure)
+        verdict = "met" if is_met else "MISSED"
+        line(title, value, target, verdict, published, *beside, floor(figure, ours))
+    return missed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", help="the lora-icn command, built for release")
     parser.add_argument("--only", default="", help="run the rows whose title has this text")
+    parser.add_argument(
+        "--set", action="append", default=[], help="override a key in every run, as in seed=2"
+    )
     args = parser.parse_args()
     rows = tomllib.loads((HERE / "targets.toml").read_text())["row"]
-    print("All figures are modelled. A target is the most that its figure may be.")
+    rows = [row for row in rows if args.only in row["work"]]
+    if not rows:
+        parser.error(f"no row of targets.toml has {args.only!r} in its title")
+    print("The networks are modelled. A target is the most that its figure may be.")
+    print("A dash: that network cannot do the work, or has no such figure.")
     line("", "default", "target", "", "published", "paper", "LoRaWAN", "confirmed", "floor")
-    missed, previous = 0, None
-    for row in (row for row in rows if args.only in row["work"]):
-        print(row["work"], flush=True)
-        ours = measure(args.program, row, "sim") or sys.exit("the scenario is refused")
-        plan = measure(args.program, row, "plan")
-        ours.plan, ours.previous, previous = plan.summary if plan else None, previous, ours
-        lorawan = "network=lorawan"
-        others = [
-            measure(args.program, row, "sim", *sets) if row["figures"].keys() - OWN else None
-            for sets in (["profile=paper"], [lorawan], [lorawan, "lorawan.confirmed=true"])
-        ]
-        for figure, target in row["figures"].items():
-            title, of = FIGURES[figure]
-            value = of(ours)
-            is_met = value is not None and value <= target
-            missed += not is_met
-            beside = [of(run) if run and figure not in OWN else None for run in others]
-            published = row.get("published", {}).get(figure)
-            verdict = "met" if is_met else "MISSED"
-            line(title, value, target, verdict, published, *beside, floor(figure, ours))
+    missed = sum(report(args.program, row, args.set) for row in rows)
     sys.exit(f"{missed} missed" if missed else 0)
 
 
