@@ -1,6 +1,10 @@
 //! [`Crypto`] for hosts. `p256` signs, since `ring` cannot do so deterministically, and `ring`
 //! verifies, since it is several times faster.
 
+extern crate std;
+
+use core::cell::Cell;
+
 use dsme_lora::{Aes, software_aes};
 use ecdsa::hazmat::sign_prehashed_rfc6979;
 use p256::NistP256;
@@ -21,6 +25,22 @@ fn point(key: &PublicKey) -> Option<p256::PublicKey> {
     p256::PublicKey::from_sec1_bytes(&key.0).ok()
 }
 
+/// Decompression takes a square root, and nearly all that a host verifies is under one gateway's
+/// key, so the last is kept.
+fn uncompressed(key: &PublicKey) -> Option<[u8; 65]> {
+    std::thread_local!(static LAST: Cell<Option<(PublicKey, [u8; 65])>> = const { Cell::new(None) });
+    if let Some((_, bytes)) = LAST.get().filter(|(last, _)| last == key) {
+        return Some(bytes);
+    }
+    let bytes = point(key)?
+        .to_sec1_point(false)
+        .as_bytes()
+        .try_into()
+        .ok()?;
+    LAST.set(Some((*key, bytes)));
+    Some(bytes)
+}
+
 impl Crypto for Software {
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
         let point = scalar(secret)?.public_key().to_sec1_point(true);
@@ -28,9 +48,7 @@ impl Crypto for Software {
     }
 
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
-        point(key)?.to_sec1_point(false).as_bytes()[1..]
-            .try_into()
-            .ok()
+        uncompressed(key)?[1..].try_into().ok()
     }
 
     fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
@@ -47,8 +65,8 @@ impl Crypto for Software {
     }
 
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
-        point(key).is_some_and(|point| {
-            let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point.to_sec1_point(false));
+        uncompressed(key).is_some_and(|point| {
+            let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point);
             key.verify(&parts.concat(), &signature.0).is_ok()
         })
     }
