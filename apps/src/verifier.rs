@@ -129,7 +129,7 @@ impl Verifier {
                 None => Verdict::Genuine,
             };
         };
-        let node = StreamName::parse_number(data.name).map(|(stream, _)| stream.node);
+        let node = StreamName::parse_which(data.name).map(|(stream, _)| stream.node);
         let is_certificate = Role::parse(data.name).is_some();
         let is_entitled = match role {
             Role::Site => is_certificate,

@@ -18,6 +18,10 @@ fn name(uri: &str) -> NameBuf {
 
 /// A reading, and the certificates that lead from it to a site's key.
 fn published(site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
+    published_as(READING, site_key, role)
+}
+
+fn published_as(uri: &str, site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
     let authority = Authority::new(&Software, "lora", site_key).unwrap();
     let key = Software.public_key(&HOLDER).unwrap();
     let certificates =
@@ -29,7 +33,7 @@ fn published(site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
     let signatory = Signatory::new(&Software, &HOLDER, certificates[0].name().unwrap());
     let buffer = &mut [0; 999];
     let mut packets = vec![
-        Data::new(name(READING).as_name(), b"21")
+        Data::new(name(uri).as_name(), b"21")
             .emit(Signer::Key(&signatory), buffer)
             .unwrap()
             .to_vec(),
@@ -58,7 +62,7 @@ fn fetch(trust: Trust, packets: &[Vec<u8>]) -> Result<(), Failure> {
     let mut options = ConsumerOptions::default();
     (options.delay_aware, options.patience) = (false, Duration::ZERO);
     let (mut consumer, mut now) = (Consumer::new(options, trust, 1), Instant::ZERO);
-    consumer.request(now, name(READING).as_name());
+    consumer.request(now, Data::parse(&packets[0]).unwrap().name);
     loop {
         while let Some(interest) = consumer.pop_packet() {
             answer(packets, &interest).inspect(|wire| consumer.receive(now, wire));
@@ -106,6 +110,19 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
         fetch(trusting(&[]), &[unsigned]),
         refused(Distrust::Unsigned)
     );
+}
+
+#[test]
+fn a_gateway_cannot_stand_in_for_a_signing_node_under_a_name_without_a_number() {
+    for uri in ["/lora/n1/temp/latest", "/lora/n1/temp/next"] {
+        assert_eq!(
+            fetch(
+                trusting(&["n1"]),
+                &published_as(uri, &SITE, Role::Gateway("gw"))
+            ),
+            Err(Failure::Unauthentic(Distrust::NotTheNodes))
+        );
+    }
 }
 
 #[test]
