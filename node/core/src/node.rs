@@ -97,7 +97,7 @@ struct Parts {
     inbox: Inbox,
     outbox: Outbox,
     reassembly: Reassembly<MAX_DOWNLINK>,
-    reassembling_open: bool,
+    reassembling: Sender,
     refusal: Option<Refusal>,
     counters: Counters,
 }
@@ -133,7 +133,7 @@ impl Node {
                 inbox: Inbox::default(),
                 outbox: Outbox::default(),
                 reassembly: Reassembly::EMPTY,
-                reassembling_open: false,
+                reassembling: Sender::Anybody,
                 refusal: None,
                 counters: Counters::default(),
             },
@@ -234,6 +234,14 @@ impl Node {
     }
 }
 
+/// Who can have sent a payload, as far as the key of its frame shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sender {
+    Anybody,
+    AnyMember,
+    Gateway,
+}
+
 impl Parts {
     fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         while let Some(event) = cx.mac(Device::pop_event) {
@@ -305,15 +313,23 @@ impl Parts {
                 }
             }
             DeviceEvent::StaleKey { within } => self.membership.on_stale_key(cx, within),
-            DeviceEvent::Open(payload) if self.on_payload(cx, &payload, true).is_err() => {
-                count(&mut self.counters.malformed);
-            }
-            DeviceEvent::Received { payload, .. }
-                if self.on_payload(cx, &payload, false).is_err() =>
-            {
-                count(&mut self.counters.malformed);
-            }
+            DeviceEvent::Open(payload) => self.receive(cx, &payload, Sender::Anybody),
+            DeviceEvent::Received {
+                payload,
+                access,
+                broadcast,
+                ..
+            } => match broadcast || access == Access::Beacon {
+                true => self.receive(cx, &payload, Sender::AnyMember),
+                false => self.receive(cx, &payload, Sender::Gateway),
+            },
             _ => {}
+        }
+    }
+
+    fn receive(&mut self, cx: &mut Context<'_>, payload: &[u8], sender: Sender) {
+        if self.on_payload(cx, payload, sender).is_err() {
+            count(&mut self.counters.malformed);
         }
     }
 
@@ -322,18 +338,20 @@ impl Parts {
         &mut self,
         cx: &mut Context<'_>,
         payload: &[u8],
-        open: bool,
+        sender: Sender,
     ) -> Result<(), Error> {
-        // No fragment that anybody could have sent may become part of a protected packet.
-        if core::mem::replace(&mut self.reassembling_open, open) != open {
-            self.reassembly = Reassembly::EMPTY;
-        }
         let unfragmented = match Fragment::parse(payload)? {
-            Some(fragment) => self.reassembly.add(&fragment).map(|_| None)?,
+            Some(fragment) => {
+                // No fragment may become part of a packet that is better protected.
+                if core::mem::replace(&mut self.reassembling, sender) != sender {
+                    self.reassembly = Reassembly::EMPTY;
+                }
+                self.reassembly.add(&fragment).map(|_| None)?
+            }
             None => Some(payload),
         };
-        if !open {
-            return self.on_packets(cx, unfragmented);
+        if sender != Sender::Anybody {
+            return self.on_packets(cx, unfragmented, sender);
         }
         let message = unfragmented
             .or(self.reassembly.packet())
@@ -350,6 +368,7 @@ impl Parts {
         &mut self,
         cx: &mut Context<'_>,
         unfragmented: Option<&[u8]>,
+        sender: Sender,
     ) -> Result<(), Error> {
         let whole = self.reassembly.clone();
         let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
@@ -357,7 +376,7 @@ impl Parts {
             let name = &mut NameBuf::new();
             match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
                 (name, None) => self.on_interest(cx, name),
-                (name, Some(content)) => self.on_data(cx, name, content)?,
+                (name, Some(content)) => self.on_data(cx, name, content, sender)?,
             }
         }
         Ok(())
@@ -382,10 +401,15 @@ impl Parts {
         cx: &mut Context<'_>,
         name: Name<'_>,
         content: &[u8],
+        sender: Sender,
     ) -> Result<(), Error> {
         if !registration::is_registration(name) {
             cx.port.event(Event::Fetched { name, content });
             return Ok(());
+        }
+        // It can carry the next group key, which a stolen node must not be able to choose.
+        if sender != Sender::Gateway {
+            return Err(Error::Malformed);
         }
         let reply = registration::parse_reply(content)?;
         self.refusal = reply.err();

@@ -252,7 +252,7 @@ pub struct Site {
     /// What the gateway sent upstream, except to the sink and the forwarder.
     pub replies: Vec<Vec<u8>>,
     pub board: Board,
-    mac: Coordinator<'static>,
+    pub mac: Coordinator<'static>,
     radio: Radio,
     due: Instant,
     air: Vec<Transmission>,

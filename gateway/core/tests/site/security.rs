@@ -1,5 +1,5 @@
-use dsme_lora::Access;
-use icn_dsme::{Mode, Refusal};
+use dsme_lora::{Access, Short};
+use icn_dsme::{Mode, Refusal, registration};
 use lora_icn_apps::{Job, Listed, ManageError, Manager, Outcome, Roster};
 use micros::Instant;
 use trust::manage::Failure;
@@ -179,6 +179,29 @@ fn a_node_that_is_listed_as_signing_must_sign() {
     }
     assert_eq!(site.gateway.counters().unsigned_readings, 2);
     assert!(!site.collected.contains_key("/lora/n1/t/99"));
+}
+
+#[test]
+fn a_reply_to_a_registration_counts_only_under_the_nodes_own_key() {
+    let mut site = Site::secured(&roster(&[(1, "n1", false)]));
+    site.switch_on(1, node("n1", Mode::Push, &["t"], 1));
+    site.run(300);
+    let buffer = &mut [0; 80];
+    let reply = registration::emit_reply(&Err(Refusal::Revoked), buffer).unwrap();
+    for (to, access, believed) in [
+        (Short::BROADCAST, Access::Beacon, None),
+        (Short(1), Access::Beacon, None),
+        (Short(1), Access::Slot, Some(Refusal::Revoked)),
+    ] {
+        // An idle node sleeps through some beacons.
+        for _ in 0..4 {
+            site.mac.send(to, access, reply).unwrap();
+            site.run(31);
+        }
+        let node = site.station(1).node.as_ref().unwrap();
+        assert_eq!(node.status().refusal, believed);
+        assert!(node.counters().malformed > 0);
+    }
 }
 
 #[test]
