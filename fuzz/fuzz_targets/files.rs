@@ -9,9 +9,9 @@ use std::path::Path;
 use std::str::FromStr;
 
 use icn_dsme::{Label, Reading, Unit};
-use lora_icn_apps::{Clock, Inventory};
+use lora_icn_apps::{Clock, Inventory, Roster};
 use lora_icn_collector::{Broker, Meaning, Utc};
-use lora_icn_fuzz::crypto::{NODE_KEY, public};
+use lora_icn_fuzz::crypto::{GATEWAY, GATEWAY_KEY, NODE_KEY, SITE, SITE_KEY, public};
 use lora_icn_fuzz::{assert_settles, pieces, site, texts};
 use lora_icn_sim::Scenario;
 use ndn::Data;
@@ -20,12 +20,14 @@ use trust::{Identity, PublicKey};
 
 // The command's files look for `bad_input` in `crate::process`.
 use command as process;
-use command::{Site, face, flags, revocations, sheet};
+use command::{Site, backup, face, flags, revocations, sheet};
 
 lora_icn_fuzz::target! {
     scenario => scenarios,
     |input| _ = sheet::read_sheet(file(input).path()) => sheets,
-    |input| _ = revocations::read_revocations(file(input).path(), &Site::default()) => revoked,
+    |input| _ = revocations::read_revocations(file(input).path(), &new_site()) => revoked,
+    |input| _ = backup::read_backup(file(input).path()) => backups,
+    |input| _ = command::read_trusted(file(input).path()).map(|it| it.trust()) => trusted,
     argument => arguments,
     meaning => site::readings,
     bookkeeping => books,
@@ -90,8 +92,33 @@ fn sheets() -> Vec<Vec<u8>> {
     seeds
 }
 
+fn new_site() -> Site {
+    Site::new(SITE.parse().unwrap(), SITE_KEY).unwrap()
+}
+
+/// A backup holds all that `site.toml` does.
+fn backups() -> Vec<Vec<u8>> {
+    let (mut site, folder) = (new_site(), tempfile::tempdir().unwrap());
+    site.roster = Roster::from_charter(&site::charter(true)).unwrap();
+    site.roster.revoke(Identity([1; 16]));
+    (site.gateways).insert(GATEWAY.parse().unwrap(), public(&GATEWAY_KEY));
+    let path = folder.path().join("backup");
+    backup::write_backup(&path, &site).unwrap();
+    assert_eq!(backup::read_backup(&path).unwrap().roster, site.roster);
+    vec![std::fs::read(path).unwrap()]
+}
+
+fn trusted() -> Vec<Vec<u8>> {
+    let (anchor, key) = (new_site().anchor(), "5a".repeat(32));
+    let text = format!(
+        "version = 1\nsite = '{SITE}'\nanchor = '{anchor}'\nsink_key = '{key}'\nsigning_nodes = ['n1']"
+    );
+    command::read_trusted(file(text.as_bytes()).path()).unwrap();
+    vec![text.into_bytes()]
+}
+
 fn revoked() -> Vec<Vec<u8>> {
-    let (site, identity) = (Site::default(), public(&NODE_KEY).identity());
+    let (site, identity) = (new_site(), public(&NODE_KEY).identity());
     let text = format!("lora-icn revocations 1 {}\n{identity} n1\n", site.anchor());
     revocations::read_revocations(file(text.as_bytes()).path(), &site).unwrap();
     vec![text.into_bytes()]

@@ -1,33 +1,71 @@
 //! The parsers of `lora-icn`, which is no library, with the little that they use of the rest of it.
 #![allow(dead_code)]
 
+#[path = "../../../host/cli/src/site/backup.rs"]
+pub mod backup;
 #[path = "../../../host/cli/src/faces/uri.rs"]
 pub mod face;
 #[path = "../../../host/cli/src/site/files.rs"]
 mod files;
 #[path = "../../../host/cli/src/flags.rs"]
 pub mod flags;
+#[path = "../../../host/cli/src/site/list.rs"]
+mod list;
 #[path = "../../../host/cli/src/site/revocations.rs"]
 pub mod revocations;
 #[path = "../../../host/cli/src/site/sheet.rs"]
 pub mod sheet;
+#[path = "../../../host/cli/src/site/trusted.rs"]
+mod trusted;
 
-use lora_icn_fuzz::crypto::authority;
+use std::collections::BTreeMap;
+use std::path::Path;
 
+use anyhow::{Context, Result};
+use icn_dsme::Label;
+use lora_icn_apps::Roster;
+use lora_icn_fuzz::crypto::Transparent;
+use trust::{Authority, PublicKey, SecretKey};
+
+#[derive(Default, serde::Serialize, serde::Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
 pub enum Sign {
+    #[default]
     Gateway,
     Node,
 }
 
-#[derive(Default)]
 pub struct Site {
-    roster: lora_icn_apps::Roster,
+    name: Label,
+    secret: SecretKey,
+    pub gateways: BTreeMap<Label, PublicKey>,
+    pub roster: Roster,
+    is_stale: bool,
 }
 
 impl Site {
-    pub fn anchor(&self) -> trust::PublicKey {
-        authority().anchor()
+    pub fn new(name: Label, secret: SecretKey) -> Result<Self> {
+        Authority::new(&Transparent, &name, &secret).context("no key")?;
+        Ok(Self {
+            name,
+            secret,
+            gateways: BTreeMap::new(),
+            roster: Roster::default(),
+            is_stale: false,
+        })
     }
+
+    fn authority(&self) -> Authority<'_> {
+        Authority::new(&Transparent, &self.name, &self.secret).unwrap()
+    }
+
+    pub fn anchor(&self) -> PublicKey {
+        self.authority().anchor()
+    }
+}
+
+pub fn read_trusted(path: &Path) -> Result<trusted::Trusted> {
+    files::read(path)
 }
 
 pub fn bad_input(message: impl std::fmt::Display) -> anyhow::Error {
