@@ -6,6 +6,7 @@ mod live;
 mod lorawan;
 mod network;
 mod paper;
+mod plan;
 mod replay;
 mod scenarios;
 mod security;
