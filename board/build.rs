@@ -1,6 +1,6 @@
-//! Lets the linker find `memory.x`.
+//! Lets the linker find `stack.x`.
 
 fn main() {
     println!("cargo::rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
-    println!("cargo::rerun-if-changed=memory.x");
+    println!("cargo::rerun-if-changed=stack.x");
 }

@@ -5,7 +5,9 @@
 CHIP := thumbv7em-none-eabihf
 CHIP_OUT := $(or $(CARGO_TARGET_DIR),board/target)/$(CHIP)/release
 FIRMWARE := out/firmware
-FIRMWARE_CRATES := -p lora-icn-board -p node-firmware -p gateway-firmware
+FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gateway-firmware
+# The node image's version, from the command line only. node/firmware/build.rs has the default.
+VERSION :=
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
@@ -18,13 +20,13 @@ CHIP_ENV := $(HAS_CHIP_TARGET) || \
 # the same in every folder.
 SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
 	"--remap-path-prefix=$(folder)/=",)
-CHIP_CARGO = $(CHIP_ENV) cd board && cargo $1 --release --workspace \
+CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release --workspace \
 	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
 # Every Rust comes with this objcopy, but does not tell it where LLVM is.
 OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
 	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
 SIZES := NR == 1 { file = $$1 } \
-	/^\.(vector_table|text|rodata|data) / { rom += $$2 } \
+	/^\.(vector_table|image_header|text|rodata|data) / { rom += $$2 } \
 	/^\.(data|bss|uninit|stack) / { ram += $$2 } \
 	/^\.stack / { stack = $$2 } \
 	END { printf "%-25s ROM %6d B, RAM %6d B with %d B of stack\n", file, rom, ram, stack }
@@ -48,11 +50,15 @@ $(CONDA_RUST)/installed:
 	$(CONDA_RUST)-installer/bin/python tools/conda.py $(CONDA_RUST) rust=1.96 rust-src=1.96
 	touch $@
 
-firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and print their sizes
+# The node's .elf and .hex hold the bootloader too. node.bin, for `lora-icn update`, does not.
+firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; VERSION=2 numbers that
 	@$(call CHIP_CARGO,build)
 	@mkdir -p $(FIRMWARE)
+	@cp $(CHIP_OUT)/gateway $(FIRMWARE)/gateway.elf
+	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
+		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(CHIP_OUT)/node $(FIRMWARE)/node.elf && \
+		$(OBJCOPY) -O binary -R .bootloader -R .boot_state $(CHIP_OUT)/node $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \
-		cp $(CHIP_OUT)/$$image $(FIRMWARE)/$$image.elf && \
 		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
 		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \
 	done

@@ -32,6 +32,7 @@ pub struct Pins {
     pub serial_tx: Pin,
     /// Lit when low.
     pub led: Pin,
+    pub second_led: Pin,
     /// Low when pressed.
     pub button: Pin,
 }
@@ -54,8 +55,9 @@ macro_rules! take_pins {
             },
             serial_rx: $chip.P0_08.into(),
             serial_tx: $chip.P0_06.into(),
-            led: $chip.P0_13.into(),    // LED 1
-            button: $chip.P0_11.into(), // Button 1
+            led: $chip.P0_13.into(),        // LED 1
+            second_led: $chip.P0_14.into(), // LED 2
+            button: $chip.P0_11.into(),     // Button 1
         }
     };
 }

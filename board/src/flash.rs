@@ -4,9 +4,8 @@
 
 use core::ptr;
 
-use embassy_nrf::pac::NVMC;
-use embassy_nrf::pac::nvmc::vals::Wen;
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
+use lora_icn_boot::{ACTIVE, SPARE, nvmc};
 use micros::Duration;
 
 use crate::{clock, radio};
@@ -19,8 +18,9 @@ const LOG_END: u32 = KEYS_START;
 /// A log's first pages, up to this many, end at `LOG_END`. Further ones lie below them, so that a
 /// log can grow from one release to the next without moving what it holds.
 const LOG_TOP_PAGES: u32 = 160;
-/// The end of the image, as in `memory.x`.
-pub(crate) const IMAGE_END: u32 = 0x4_0000;
+/// Half as much again as the largest image, for an update's repair blocks.
+const STAGING_PAGES: u32 = 96;
+pub(crate) const IMAGE_END: u32 = ACTIVE.end;
 
 /// tERASEPAGE. An erase stops the processor, so it is done in slices that add up to this.
 const ERASE_MS: u32 = 85;
@@ -72,6 +72,11 @@ impl Region {
         Self::new(KEYS_START, KEYS_PAGES)
     }
 
+    /// Where a node receives an update. A gateway's log lies here.
+    pub const fn staging() -> Self {
+        Self::new(SPARE.start, STAGING_PAGES)
+    }
+
     pub(crate) const fn log(pages: u32) -> Self {
         Self {
             wrapped: pages.saturating_sub(LOG_TOP_PAGES),
@@ -85,13 +90,11 @@ impl Region {
         match op {
             FlashOp::Write { offset, bytes } => {
                 let words = bytes.as_chunks().0.iter().map(|&w| u32::from_le_bytes(w));
-                let start = self.address(offset, bytes.len()).cast::<u32>();
+                let start = self.address(offset, bytes.len()).addr() as u32;
                 assert!(offset.is_multiple_of(WORD_SIZE));
-                for (index, word) in words.enumerate() {
+                for (address, word) in (start..).step_by(WORD_SIZE as usize).zip(words) {
                     // SAFETY: the word is aligned and in this region, which no reference covers.
-                    change(Wen::Wen, || unsafe {
-                        start.add(index).write_volatile(word)
-                    });
+                    unsafe { nvmc::write(address, word) };
                 }
                 Progress::Done
             }
@@ -124,11 +127,8 @@ impl Region {
         if slice < MIN_SLICE_MS {
             return Progress::Blocked;
         }
-        NVMC.erasepagepartialcfg()
-            .write(|w| w.set_duration(slice as u8));
-        change(Wen::Een, || {
-            NVMC.erasepagepartial().write_value(address as u32)
-        });
+        // SAFETY: the page is in this region.
+        unsafe { nvmc::erase_partly(address as u32, slice as u8) };
         let finished = done + slice >= ERASE_MS;
         self.erasing = (page, if finished { 0 } else { done + slice });
         if finished {
@@ -156,14 +156,4 @@ impl Flash for Region {
         // SAFETY: the range is inside this region, and flash is mapped into memory.
         unsafe { ptr::copy_nonoverlapping(source, buffer.as_mut_ptr(), buffer.len()) }
     }
-}
-
-/// Embassy's driver has no partial erase.
-fn change(mode: Wen, action: impl FnOnce()) {
-    NVMC.config().write(|w| w.set_wen(mode));
-    cortex_m::asm::dsb();
-    action();
-    cortex_m::asm::dsb();
-    while !NVMC.ready().read().ready() {}
-    NVMC.config().write(|w| w.set_wen(Wen::Ren));
 }

@@ -19,7 +19,7 @@ pub mod serial;
 mod shell;
 mod spi;
 mod stack;
-mod watchdog;
+pub mod update;
 
 use embassy_futures::select::select;
 use embassy_futures::yield_now;
@@ -27,8 +27,9 @@ use embassy_nrf::gpio::{Level, Output, OutputDrive};
 use embassy_nrf::interrupt::{self, InterruptExt, Priority};
 use embassy_nrf::peripherals::{SPI2, UARTE0};
 use embassy_nrf::{buffered_uarte, pac, spim};
+use lora_icn_boot::watchdog;
 use lora_icn_console::key::KeyError;
-use micros::Instant;
+use micros::{Duration, Instant};
 
 pub use crypto::Engine;
 pub use keys::Keys;
@@ -40,6 +41,9 @@ pub use shell::{Nameplate, Reboot, Shell};
 use flash::{Progress, Region};
 use radio::Radio;
 use serial::Serial;
+
+/// The longest that the core sleeps, well within the watchdog's period. Lowering it costs wake-ups.
+const HEARTBEAT: Duration = Duration::from_secs(30);
 
 const CLOCK_PRIORITY: Priority = Priority::P1;
 const RADIO_PRIORITY: Priority = Priority::P2;
@@ -58,6 +62,8 @@ pub struct Board {
     pub sensors: Sensors,
     pub random: Random,
     pub led: Led,
+    /// For the application.
+    pub second_led: Led,
     /// The flash for readings.
     pub log: Region,
 }
@@ -111,7 +117,8 @@ impl Board {
                 converter: chip.SAADC,
             },
             random,
-            led: Led(Output::new(pins.led, Level::High, OutputDrive::Standard)),
+            led: Led::new(pins.led),
+            second_led: Led::new(pins.second_led),
             log: const { Region::log(LOG_PAGES) },
         }
     }
@@ -120,6 +127,10 @@ impl Board {
 pub struct Led(Output<'static>);
 
 impl Led {
+    fn new(pin: dk::Pin) -> Self {
+        Self(Output::new(pin, Level::High, OutputDrive::Standard))
+    }
+
     pub fn set(&mut self, lit: bool) {
         self.0.set_level((!lit).into());
     }
@@ -142,7 +153,7 @@ pub async fn run_core(mut turn: impl FnMut() -> Option<(Instant, Option<Progress
         if deadline <= now {
             yield_now().await;
         } else {
-            let alarm = clock::until(deadline.min(now + watchdog::HEARTBEAT));
+            let alarm = clock::until(deadline.min(now + HEARTBEAT));
             select(radio::core_woken(), alarm).await;
         }
     }

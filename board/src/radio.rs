@@ -17,6 +17,7 @@ use embassy_nrf::peripherals::SPI2;
 use embassy_sync::blocking_mutex::CriticalSectionMutex;
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
 use embassy_sync::mutex::Mutex;
+use lora_icn_boot::watchdog;
 use micros::{Duration, Instant, count};
 use static_cell::StaticCell;
 use sx1276::{Channel, Error, Sx1276, Wiring};
@@ -24,8 +25,8 @@ use sx1276::{Channel, Error, Sx1276, Wiring};
 use crate::bell::Bell;
 use crate::clock::{self, Rtc};
 use crate::dk::{AMPLIFIER, RadioPins};
+use crate::flash;
 use crate::spi::Spi;
-use crate::{flash, watchdog};
 
 /// A transmission or detection that would start later than this is dropped.
 const MAX_LATENESS: Duration = Duration::from_millis(2);

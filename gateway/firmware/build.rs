@@ -1,5 +1,6 @@
-//! Reserves the stack. The shell's `status` shows how much of it has been used.
+//! Lets the linker find `memory.x`.
 
 fn main() {
-    println!("cargo::rustc-link-arg=--defsym=STACK_BYTES=15360");
+    println!("cargo::rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
+    println!("cargo::rerun-if-changed=memory.x");
 }

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 from lora_icn_renode import Board, BoardSpec, Emulation
+from lora_icn_renode.images import SLEEP_FOR_EVER
 from lora_icn_renode.symbols import addresses
 from support import LORA_ICN, ROOT, wait_until
 
 ANCHOR = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296"
 UNUSED_RAM = 0x2003FF00
-SLEEP_FOR_EVER = 0xE7FD_BF30  # wfi, and a branch back to it
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,14 @@
 import contextlib
 import os
 import tty
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from .renode import Renode
+from .symbols import segments
+
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,21 @@ class Board:
         self._ask("reset")
 
     def flash(self, firmware: Path) -> None:
-        """Writes another ELF file over the code, and resets. Stored data stays."""
-        self._ask("flash", firmware.resolve())
+        """Programs an ELF file, and resets. Stored data stays."""
+        self.program(segments(firmware))
+        self.reset()
+
+    def program(self, contents: Mapping[int, bytes]) -> None:
+        """Puts bytes at addresses in flash as a debug probe does, erasing each page it touches."""
+        pages: dict[int, bytearray] = {}
+        for start, data in contents.items():
+            for page in range(start - start % _PAGE, start + len(data), _PAGE):
+                part = data[max(0, page - start) : page + _PAGE - start]
+                offset = max(0, start - page)
+                filled = pages.setdefault(page, bytearray(b"\xff" * _PAGE))
+                filled[offset : offset + len(part)] = part
+        for page, filled in pages.items():
+            self._ask("program", page, filled.hex())
 
     def power_off(self) -> None:
         """Cuts the power. Only flash is kept, and a write or erase in progress is torn."""

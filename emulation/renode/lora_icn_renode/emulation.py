@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 
 from .board import Board, BoardSpec, Transmission
 from .renode import EmulationError, Renode
+from .symbols import segments
 
 T = TypeVar("T")
 
@@ -41,14 +42,15 @@ class Emulation:
             self._events.truncate(0)
             self.boards: dict[str, Board] = {}
             stack.callback(self._close_ports)
-            firmware = {spec.name: spec.firmware for spec in specs}
-            self._renode = Renode(firmware, folder, self._record)
+            self._renode = Renode([spec.name for spec in specs], folder, self._record)
             stack.callback(self._renode.close)
             self._renode.wait_until_held()
             for index, spec in enumerate(specs):
                 board = self.boards[spec.name] = Board(spec.name, self._renode, folder)
                 has_firmware = spec.firmware is not None
                 board._ask("fit", has_firmware, spec.shield, spec.drift_ppm, seed * 1000 + index)
+                if spec.firmware is not None:
+                    board.program(segments(spec.firmware))
                 board.power_on()
             stack.enter_context(self._relaying())
             self._resources = stack.pop_all()

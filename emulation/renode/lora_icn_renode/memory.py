@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from .board import Board
@@ -17,6 +18,7 @@ class MemoryUse:
     """In bytes."""
 
     rom: int
+    """Without the bootloader."""
     static: int
     stack_used: int
     """The deepest that the stack has been since the last reset, when cortex-m-rt painted it."""
@@ -33,6 +35,10 @@ def memory_use(board: Board, firmware: Path) -> MemoryUse:
             for section in elf.iter_sections()
             if section["sh_addr"] in _RAM and section["sh_addr"] not in stack
         )
-        rom = sum(segment["p_filesz"] for segment in elf.iter_segments("PT_LOAD"))
+        rom = sum(
+            section["sh_size"]
+            for section in elf.iter_sections("SHT_PROGBITS")
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and not section.name.startswith(".boot")
+        )
     used = len(board.read(stack.start, len(stack)).lstrip(_PAINT))
     return MemoryUse(rom, static, used, len(stack))

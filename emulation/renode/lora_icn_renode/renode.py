@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 VERSION = "1.16.1"
@@ -27,7 +27,7 @@ class Renode:
 
     def __init__(
         self,
-        firmware: Mapping[str, Path | None],
+        boards: Sequence[str],
         folder: Path,
         on_report: Callable[[str, float, str, str], None],
     ) -> None:
@@ -48,7 +48,7 @@ class Renode:
         self._commands = os.fdopen(commands, "w")
         self._scratch = tempfile.TemporaryDirectory(prefix="lora-icn-renode-")
         scratch = Path(self._scratch.name)
-        script = _write_script(firmware, scratch, their_commands, their_reports)
+        script = _write_script(boards, scratch, their_commands, their_reports)
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
                 [prefix / "bin/renode", "--console", "--disable-gui", "--plain", "-e", script],
@@ -128,24 +128,20 @@ class Renode:
             answers.put(None)
 
 
-def _write_script(
-    firmware: Mapping[str, Path | None], folder: Path, commands: int, reports: int
-) -> str:
+def _write_script(boards: Sequence[str], folder: Path, commands: int, reports: int) -> str:
     # Renode compiles each included file on its own, which is slow and hides it from the others.
     sources = sorted((HOME / "models").glob("*.cs"))
     models = "".join(f'#line 1 "{path.name}"\n{path.read_text()}' for path in sources)
     (folder / "models.cs").write_text(models)
 
     lines = ["logLevel 2", "include @models.cs"]
-    for name, elf in firmware.items():
+    for name in boards:
         lines += [
             f'mach create "{name}"',
             f'machine LoadPlatformDescription "{HOME / "nrf52840dk.repl"}"',
             "cpu IsHalted true",
             'macro reset "cpu VectorTableOffset 0"',
         ]
-        if elf is not None:
-            lines.append(f'sysbus LoadELF "{elf.resolve()}"')
     lines += [
         "emulation SetGlobalSerialExecution true",
         "emulation SetGlobalAdvanceImmediately true",

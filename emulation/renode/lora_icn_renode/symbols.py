@@ -1,4 +1,4 @@
-"""The symbols of a firmware's ELF file."""
+"""The symbols and contents of a firmware's ELF file."""
 
 from pathlib import Path
 
@@ -15,3 +15,10 @@ def addresses(firmware: Path) -> dict[str, int]:
             symbol.name: symbol["st_value"] & ~(symbol["st_info"]["type"] == "STT_FUNC")
             for symbol in table.iter_symbols()
         }
+
+
+def segments(firmware: Path) -> dict[int, bytes]:
+    """What flashing writes, by address."""
+    with firmware.open("rb") as file:
+        loaded = ELFFile(file).iter_segments("PT_LOAD")
+        return {segment["p_paddr"]: segment.data() for segment in loaded if segment["p_filesz"]}

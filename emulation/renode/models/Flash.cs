@@ -66,6 +66,17 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             Change(page * PageSize, result, duration);
         }
 
+        /// <summary>Erases a page and fills it at once, as a debug probe does.</summary>
+        public void Program(int page, byte[] contents)
+        {
+            contents.CopyTo(bytes, page * PageSize);
+            erasedFor[page] = 0;
+            for(var word = page * PageSize / 4; word < (page + 1) * PageSize / 4; word++)
+            {
+                writes[word] = (byte)(ReadDoubleWord(word * 4) == uint.MaxValue ? 0 : 1);
+            }
+        }
+
         /// <summary>Cuts the board's power while this many-th word from now is being written.</summary>
         public void CutPowerInWord(int count) => wordsUntilCut = count;
 
@@ -122,6 +133,22 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
         public Flash Flash { get; }
         public bool AllowsWrite => this[Config] == WriteEnabled;
 
+        /// <summary>Plain memory starts as zeros, and a new chip's flash as ones.</summary>
+        public void EraseCode() => Program(0, Enumerable.Repeat((byte)0xFF, (int)CodeEnd).ToArray());
+
+        /// <summary>Erases the page at an address and fills it at once, as a debug probe does.</summary>
+        public void Program(uint address, byte[] contents)
+        {
+            if(address < CodeEnd)
+            {
+                Board.Machine.SystemBus.WriteBytes(contents, address);
+            }
+            else
+            {
+                Flash.Program((int)(address - CodeEnd) / Flash.PageSize, contents);
+            }
+        }
+
         public override void Reset()
         {
             base.Reset();
@@ -147,14 +174,27 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
 
         private void Erase(uint address, long duration)
         {
-            var offset = address - (FlashEnd - Flash.Size);
-            if(this[Config] != EraseEnabled || offset < 0 || address >= FlashEnd || address % Flash.PageSize != 0)
+            if(this[Config] != EraseEnabled || address >= FlashEnd || address % Flash.PageSize != 0)
             {
-                Violation($"erasing 0x{address:X} is not enabled, or that is not the start of a data page");
-                return;
+                Violation($"erasing 0x{address:X} is not enabled, or that is not the start of a page");
             }
-            Flash.Erase((int)offset / Flash.PageSize, duration);
+            else if(address >= CodeEnd)
+            {
+                Flash.Erase((int)(address - CodeEnd) / Flash.PageSize, duration);
+            }
+            else if(duration < Flash.EraseTime)
+            {
+                Violation("a partial erase of code is not modelled");
+            }
+            else
+            {
+                Program(address, Enumerable.Repeat((byte)0xFF, Flash.PageSize).ToArray());
+                Board.Stall(duration);
+            }
         }
+
+        /// <summary>Code lies below this, in plain memory.</summary>
+        private long CodeEnd => FlashEnd - Flash.Size;
 
         private const uint WriteEnabled = 1, EraseEnabled = 2;
         private const long FlashEnd = 0x100000;

@@ -140,6 +140,7 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
                 board.Find<Shield>().IsFitted = bool.Parse(values[1]);
                 board.DriftPpm = Number(values[2]);
                 board.Random = new Random(int.Parse(values[3]));
+                board.Find<Nvmc>().EraseCode();
                 break;
             case "on":
                 board.PowerOn();
@@ -153,12 +154,8 @@ namespace Antmicro.Renode.Peripherals.LoRaIcn
             case "reset":
                 board.Reset(ResetCause.Pin);
                 break;
-            case "flash":
-                using(board.Machine.ObtainPausedState(true))
-                {
-                    bus.LoadELF(string.Join(" ", values));
-                }
-                board.Reset(ResetCause.Pin);
+            case "program":
+                board.Find<Nvmc>().Program(uint.Parse(values[0]), Convert.FromHexString(values[1]));
                 break;
             case "jump":
                 board.Find<CPU.CortexM>().PC = ulong.Parse(values[0]) | ThumbBit;

@@ -4,6 +4,7 @@ use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
 use lora_icn_board::clock;
+use lora_icn_board::update::{self, Standing};
 use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};
@@ -38,6 +39,12 @@ impl Board for Reports {
         out.key("supply")
             .decimal(sensors.supply_mv().into())
             .text(" mV\n");
+        out.number("version", update::version());
+        match update::standing() {
+            Standing::Settled => {}
+            Standing::OnTrial => out.field("update", "on trial until the node registers"),
+            Standing::RolledBack => out.field("update", "rolled back"),
+        }
     }
 
     fn schedule(&mut self, out: &mut Report) {

@@ -1,15 +1,12 @@
 //! The watchdog. It runs on in sleep, so a task that never wakes resets the board too.
 
-use embassy_nrf::pac::WDT;
-use embassy_nrf::pac::wdt::vals::{Halt, Rr, Sleep};
-use micros::Duration;
+use nrf_pac::WDT;
+use nrf_pac::wdt::vals::{Halt, Rr, Sleep};
 
-/// The longest that the core sleeps. Lowering it costs wake-ups.
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(30);
 const TIMEOUT_TICKS: u32 = 120 * 32_768;
 
 /// A software reset leaves the watchdog running, and its settings locked.
-pub(crate) fn start() {
+pub fn start() {
     if !WDT.runstatus().read().runstatus() {
         WDT.config().write(|w| {
             w.set_sleep(Sleep::Run);
@@ -21,6 +18,6 @@ pub(crate) fn start() {
     feed();
 }
 
-pub(crate) fn feed() {
+pub fn feed() {
     WDT.rr(0).write(|w| w.set_rr(Rr::Reload));
 }

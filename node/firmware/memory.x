@@ -1,0 +1,38 @@
+/* The addresses are those of board/bootloader. board/src/flash.rs has the rest of the map. */
+MEMORY
+{
+  BOOTLOADER : ORIGIN = 0x00000000, LENGTH = 8K
+  FLASH : ORIGIN = 0x00002000, LENGTH = 248K
+  BOOT_STATE : ORIGIN = 0x00040000, LENGTH = 4K
+  RAM : ORIGIN = 0x20000000, LENGTH = 256K
+}
+
+STACK_BYTES = 11648;
+INCLUDE stack.x
+
+_stext = ORIGIN(FLASH) + 0x110;
+
+SECTIONS
+{
+  /* `make firmware` puts the bootloader here, so that one file sets up a whole board. */
+  .bootloader :
+  {
+    LONG(0)
+    . = LENGTH(BOOTLOADER);
+  } > BOOTLOADER
+
+  /* After the vector table: "LICNnode", and the version from build.rs. */
+  .image_header ORIGIN(FLASH) + 0x100 :
+  {
+    QUAD(0x65646F6E4E43494C)
+    _image_version = .;
+    LONG(IMAGE_VERSION)
+    LONG(0)
+  } > FLASH
+
+  /* Flashing this word erases its page, and so ends any update that was under way. */
+  .boot_state :
+  {
+    LONG(0)
+  } > BOOT_STATE
+} INSERT AFTER .vector_table
