@@ -25,6 +25,9 @@ CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $
 # Every Rust comes with this objcopy, but does not tell it where LLVM is.
 OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
 	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
+# `lora-icn update` knows a damaged file by this.
+APPEND_DIGEST := python3 -c 'import hashlib, pathlib, sys; file = pathlib.Path(sys.argv[1]); \
+	image = file.read_bytes(); file.write_bytes(image + hashlib.sha256(image).digest())'
 SIZES := NR == 1 { file = $$1 } \
 	/^\.(vector_table|image_header|text|rodata|data) / { rom += $$2 } \
 	/^\.(data|bss|uninit|stack) / { ram += $$2 } \
@@ -58,6 +61,7 @@ firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the updat
 	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
 		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(CHIP_OUT)/node $(FIRMWARE)/node.elf && \
 		$(OBJCOPY) -O binary -R .bootloader -R .boot_state $(CHIP_OUT)/node $(FIRMWARE)/node.bin
+	@$(APPEND_DIGEST) $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \
 		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
 		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \

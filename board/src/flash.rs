@@ -18,8 +18,6 @@ const LOG_END: u32 = KEYS_START;
 /// A log's first pages, up to this many, end at `LOG_END`. Further ones lie below them, so that a
 /// log can grow from one release to the next without moving what it holds.
 const LOG_TOP_PAGES: u32 = 160;
-/// Half as much again as the largest image, for an update's repair blocks.
-const STAGING_PAGES: u32 = 96;
 pub(crate) const IMAGE_END: u32 = ACTIVE.end;
 
 /// tERASEPAGE. An erase stops the processor, so it is done in slices that add up to this.
@@ -72,9 +70,12 @@ impl Region {
         Self::new(KEYS_START, KEYS_PAGES)
     }
 
-    /// Where a node receives an update. A gateway's log lies here.
-    pub const fn staging() -> Self {
-        Self::new(SPARE.start, STAGING_PAGES)
+    /// Where a node with a log of `log_pages` receives files and updates. The bootloader takes a new
+    /// image from its start.
+    pub const fn staging(pages: u32, log_pages: u32) -> Self {
+        let (end, log) = (SPARE.start + pages * PAGE_SIZE, Self::log(log_pages));
+        assert!(SPARE.end <= log.start && end <= log.start);
+        Self::new(SPARE.start, pages)
     }
 
     pub(crate) const fn log(pages: u32) -> Self {

@@ -134,6 +134,10 @@ impl Led {
     pub fn set(&mut self, lit: bool) {
         self.0.set_level((!lit).into());
     }
+
+    pub fn is_lit(&self) -> bool {
+        self.0.is_set_low()
+    }
 }
 
 /// Runs a protocol core for ever. `turn` polls it and advances its flash operation, if it has one,

@@ -107,6 +107,15 @@ impl<S: Settings> Shell<S> {
         None
     }
 
+    /// Stores a change that is already in force.
+    pub async fn adopt(&mut self, change: impl FnOnce(&mut S)) -> Result<(), StoreError> {
+        let mut settings = self.stored.clone();
+        change(&mut settings);
+        self.save(&settings).await?;
+        self.stored = settings;
+        Ok(())
+    }
+
     async fn save(&mut self, settings: &S) -> Result<(), StoreError> {
         let mut saving = Saving::start(&self.flash, settings)?;
         loop {

@@ -3,7 +3,7 @@
 //! The state page's format is that of `embassy-boot` 0.7. It is written here and not through that
 //! crate, because a board keeps its bootloader while its images, and their crates, move on.
 
-use lora_icn_boot::{STATE, nvmc};
+use lora_icn_boot::{ACTIVE, STATE, nvmc};
 
 /// The page's first word.
 const SWAP: u32 = 0xF0F0_F0F0;
@@ -13,46 +13,57 @@ const SETTLED: u32 = 0;
 /// The second word. Unless it is blank, the bootloader swaps nothing, whatever the first says.
 const PROGRESS_VOID: u32 = STATE.start + 4;
 
+/// Where the node's `memory.x` puts an image's version.
+const VERSION: u32 = ACTIVE.start + 0x108;
+
 /// How the running image came to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
-    /// It was flashed, or has been confirmed.
+    /// It was flashed, or has been kept.
     Settled,
-    /// It has just been installed, and any reset before [`confirm`] brings the former image back.
+    /// It has just been installed, and any reset before [`Bootloader::keep`] brings the former
+    /// image back.
     OnTrial,
     /// It is that former image.
     RolledBack,
 }
 
-pub fn standing() -> Standing {
-    match nvmc::read(STATE.start) {
-        SWAP => Standing::OnTrial,
-        REVERTED => Standing::RolledBack,
-        _ => Standing::Settled,
-    }
-}
+pub struct Bootloader(Standing);
 
-/// The version in the running image's header.
-pub fn version() -> u32 {
-    unsafe extern "C" {
-        static _image_version: u32;
+impl Bootloader {
+    /// Call it once, at the start: later the same word may mean that an image waits.
+    pub fn take() -> Self {
+        Self(match nvmc::read(STATE.start) {
+            SWAP => Standing::OnTrial,
+            REVERTED => Standing::RolledBack,
+            _ => Standing::Settled,
+        })
     }
-    nvmc::read((&raw const _image_version).addr() as u32)
-}
 
-/// Keeps an image that is on trial. It takes one write, so it delays no slot and cannot be torn.
-pub fn confirm() {
-    if standing() == Standing::OnTrial {
-        // SAFETY: the word is the state page's.
-        unsafe { nvmc::write(STATE.start, SETTLED) };
+    pub fn standing(&self) -> Standing {
+        self.0
     }
-}
 
-/// Restarts into the image at the start of the staging region. On trial that region holds the
-/// former image, and this only restarts.
-pub fn install() -> ! {
-    cortex_m::interrupt::disable();
-    if standing() != Standing::OnTrial {
+    /// The running image's.
+    pub fn version(&self) -> u32 {
+        nvmc::read(VERSION)
+    }
+
+    /// Ends a trial. It takes one write, so it delays no slot, and a power cut leaves either outcome.
+    pub fn keep(&mut self) {
+        if self.0 == Standing::OnTrial {
+            // SAFETY: the word is the state page's.
+            unsafe { nvmc::write(STATE.start, SETTLED) };
+            self.0 = Standing::Settled;
+        }
+    }
+
+    /// Has the next start swap in the image in the staging region. False if that is too long, and
+    /// on trial, when the region holds the former image. The radio may miss a slot meanwhile.
+    pub fn try_staged(&mut self, length: u32) -> bool {
+        if self.0 == Standing::OnTrial || length as usize > ACTIVE.len() {
+            return false;
+        }
         // SAFETY: the page is the state page.
         unsafe {
             // An erase that is cut short may leave any value in the first word.
@@ -62,6 +73,6 @@ pub fn install() -> ! {
             nvmc::erase(STATE.start);
             nvmc::write(STATE.start, SWAP);
         }
+        true
     }
-    crate::reboot()
 }

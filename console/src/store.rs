@@ -15,7 +15,7 @@ const VERSION: u8 = 1;
 /// The longest payload that any release may write.
 const MAX_PAYLOAD: usize = 512;
 /// The longest text that this release writes.
-const MAX_TEXT: usize = 315;
+const MAX_TEXT: usize = 367;
 
 type Ring = Journal<{ journal::footprint(1 + MAX_TEXT) }>;
 

@@ -25,7 +25,6 @@ SECTIONS
   .image_header ORIGIN(FLASH) + 0x100 :
   {
     QUAD(0x65646F6E4E43494C)
-    _image_version = .;
     LONG(IMAGE_VERSION)
     LONG(0)
   } > FLASH

@@ -5,9 +5,10 @@ import struct
 
 import pytest
 from lora_icn_renode import BoardSpec, Emulation
-from lora_icn_renode.images import ACTIVE, STAGING, STATE, hanging, numbered
+from lora_icn_renode.images import ACTIVE, STAGING, STATE, contents, hanging, numbered, sealed
 from lora_icn_renode.symbols import segments
 
+ANCHOR = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296"
 SWAP = b"\xf0" * 4
 
 
@@ -27,8 +28,13 @@ def node(emulation, firmware):
 
 
 @pytest.fixture(scope="module")
-def image(firmware):
+def update(firmware):
     return (firmware / "node.bin").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def image(update):
+    return contents(update)
 
 
 def greeting(emulation, node):
@@ -36,6 +42,11 @@ def greeting(emulation, node):
     node.output.clear()
     emulation.run_until(lambda: node.output.endswith(b"\n> "), "the node to start", 200)
     return dict(re.findall(r"^(\w+): (.*)\r$", node.output.decode(), re.MULTILINE))
+
+
+def set_anchor(emulation, node, anchor):
+    node.send(f"set anchor {anchor}\r".encode())
+    emulation.run_until(lambda: b"saved" in node.output, "the anchor to be saved", 60)
 
 
 def install(node, image):
@@ -56,7 +67,8 @@ def cut_power_again_and_again(emulation, node):
         node.power_on()
 
 
-def test_the_update_file_is_the_flashed_image_and_states_its_version(emulation, node, image):
+def test_the_update_file_is_the_flashed_image_and_states_its_version(emulation, node, update, image):
+    assert update == sealed(image)
     status = greeting(emulation, node)
     assert node.read(ACTIVE, len(image)) == image
     at = image.index(b"LICNnode", 0, 1024)
@@ -83,10 +95,11 @@ def test_the_hex_file_holds_the_bootloader_too(firmware):
     assert {0, ACTIVE, STATE} <= written.keys()
 
 
-def test_power_cuts_stop_neither_a_swap_nor_its_undoing(emulation, node, image):
+def test_power_cuts_stop_neither_a_swap_nor_its_undoing(emulation, node, update, image):
     before = greeting(emulation, node)
+    set_anchor(emulation, node, ANCHOR)
     # It reaches the last word that an image may use.
-    newer = numbered(image, 7000).ljust(STATE - ACTIVE - 4, b"\xff") + b"last"
+    newer = numbered(update, 7000).ljust(STATE - ACTIVE - 4, b"\xff") + b"last"
     node.output.clear()
     install(node, newer)
     cut_power_again_and_again(emulation, node)
@@ -109,6 +122,14 @@ def test_an_image_that_hangs_at_once_is_rolled_back(emulation, node):
     after = greeting(emulation, node)
     assert (after["version"], after["update"]) == (before["version"], "rolled back")
     assert node.boots[-1][1] == "Watchdog"
+
+
+def test_an_image_that_cannot_start_its_core_is_rolled_back(emulation, node, update):
+    before = greeting(emulation, node)
+    set_anchor(emulation, node, "none")
+    install(node, numbered(update, 7000))
+    after = greeting(emulation, node)
+    assert (after["version"], after["update"]) == (before["version"], "rolled back")
 
 
 def test_reflashing_in_the_middle_of_a_swap_ends_the_update(emulation, node, firmware, image):

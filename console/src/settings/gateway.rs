@@ -1,6 +1,6 @@
 //! A gateway's settings.
 
-use dsme_lora::{Orders, Schedule, ScheduleError};
+use dsme_lora::{Orders, Placement, Schedule, ScheduleError};
 use icn_dsme::push;
 use ndn::NameBuf;
 
@@ -12,6 +12,13 @@ const BAD_SINK: SettingError =
     SettingError::Value("auto, none or a name such as /lab/sink, of at most 96 bytes");
 const BAD_SCHEDULE: SettingError =
     SettingError::Value("auto, or SO MO BO as in `3 5 5` or `2 4 4 cap-reduction`");
+const BAD_PAN: SettingError = SettingError::Value("auto, or 0 to 65534 (0xfffe)");
+const BAD_BEACON_SLOT: SettingError =
+    SettingError::Value("alone, or SLOT/GATEWAYS as in `0/2` and `1/2`, for at most 8 gateways");
+const BAD_CHANNEL_OFFSET: SettingError = SettingError::Value("0 to 14");
+
+/// The beacon slot, and the number of gateways, of one that has no neighbours.
+const ALONE: (u8, u8) = (0, 1);
 
 /// SO, MO and BO for spreading factors 7 to 12: the shortest slot that takes a full frame, and a
 /// cycle of at most 30.72 s where that slot allows one. At SF7, 104 slots in 30.72 s carry 50 pull
@@ -45,6 +52,9 @@ struct Structure {
 pub struct GatewaySettings {
     common: Common,
     structure: Option<Structure>,
+    pan: Option<u16>,
+    beacon_slot: (u8, u8),
+    channel_offset: u8,
     /// As typed, since escaping could make it longer.
     sink: Sink<heapless::String<MAX_SINK>>,
 }
@@ -71,13 +81,19 @@ impl GatewaySettings {
         Schedule::new(orders)
     }
 
-    /// The PAN id, from the site and name: a spare of the same name takes over the network, and
-    /// neighbours almost surely differ.
+    pub fn placement(&self) -> Placement {
+        let (slot, gateways) = self.beacon_slot;
+        Placement::new(slot, gateways, self.channel_offset).unwrap_or(Placement::ALONE)
+    }
+
+    /// The PAN id. Unless it is set it comes from the site and name: a spare of the same name takes
+    /// over the network, and neighbours almost surely differ.
     pub fn pan(&self) -> u16 {
         let (site, name) = (self.common.site.bytes(), self.common.name.bytes());
         let mix = |hash: u32, byte| (hash * 257 + u32::from(byte)) % 65_521;
         // The prime also keeps it below 0xFFFF, the broadcast id.
-        site.chain([b'/']).chain(name).fold(0, mix) as u16
+        let automatic = site.chain([b'/']).chain(name).fold(0, mix) as u16;
+        self.pan.unwrap_or(automatic)
     }
 
     pub fn sink(&self) -> Sink<NameBuf> {
@@ -112,12 +128,18 @@ set profile paper   or default; as on the nodes
 set sf 9            7 to 12; as on the nodes
 set schedule 3 5 5  SO MO BO, then optionally cap-reduction; or auto
 set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
+set pan 0x1a2b      or auto; different on gateways in range of each other
+set beacon_slot 1/2  the second of two such gateways; or alone
+set channel_offset 7  0 to 14; different on such gateways
 ";
 
     fn defaults(chip_id: u64) -> Self {
         Self {
             common: Common::defaults("gw-", chip_id),
             structure: None,
+            pan: None,
+            beacon_slot: ALONE,
+            channel_offset: 0,
             sink: Sink::Site,
         }
     }
@@ -129,6 +151,15 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
             ("sink", "auto") => self.sink = Sink::Site,
             ("sink", "none") => self.sink = Sink::None,
             ("sink", _) => self.sink = Sink::Named(check_sink(value).ok_or(BAD_SINK)?),
+            ("pan", "auto") => self.pan = None,
+            ("pan", number) => self.pan = Some(parse_pan(number).ok_or(BAD_PAN)?),
+            ("beacon_slot", "alone") => self.beacon_slot = ALONE,
+            ("beacon_slot", _) => self.beacon_slot = parse_slot(value).ok_or(BAD_BEACON_SLOT)?,
+            ("channel_offset", number) => {
+                let is_sound = |&offset: &u8| Placement::new(0, 1, offset).is_some();
+                self.channel_offset =
+                    (number.parse().ok().filter(is_sound)).ok_or(BAD_CHANNEL_OFFSET)?;
+            }
             _ => self.common.set(key, value)?,
         }
         Ok(())
@@ -136,7 +167,15 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
 
     fn check(&self, out: &mut Report) -> bool {
         let complain = |error: &_| writeln!(out, "error: {error}, or `set schedule auto`");
-        self.schedule().inspect_err(complain).is_ok()
+        let Ok(schedule) = self.schedule().inspect_err(complain) else {
+            return false;
+        };
+        let fits = self.placement().fits(&schedule);
+        if !fits {
+            out.text("error: a cycle needs a superframe for each gateway; ")
+                .text("raise MO above SO with `set schedule`, or `set beacon_slot alone`\n");
+        }
+        fits
     }
 
     fn report(&self, out: &mut Report) {
@@ -159,6 +198,15 @@ set sink /lab/sink  where readings are pushed; or auto (/SITE/sink) or none
             Sink::Named(uri) => uri,
         };
         out.field("sink", sink);
+        match self.pan {
+            Some(pan) => writeln!(out, "pan: {pan:#06x}"),
+            None => out.field("pan", "auto"),
+        }
+        match self.beacon_slot {
+            ALONE => out.field("beacon_slot", "alone"),
+            (slot, gateways) => writeln!(out, "beacon_slot: {slot}/{gateways}"),
+        }
+        out.number("channel_offset", self.channel_offset.into());
     }
 }
 
@@ -177,6 +225,23 @@ fn parse_structure(mut text: &str) -> Option<Structure> {
         orders,
         cap_reduction,
     })
+}
+
+/// 0xFFFF is the broadcast id.
+fn parse_pan(text: &str) -> Option<u16> {
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |it| (it, 16));
+    u16::from_str_radix(digits, radix)
+        .ok()
+        .filter(|&pan| pan != u16::MAX)
+}
+
+fn parse_slot(text: &str) -> Option<(u8, u8)> {
+    let (slot, gateways) = text.split_once('/')?;
+    let (slot, gateways) = (
+        slot.trim_ascii().parse().ok()?,
+        gateways.trim_ascii().parse().ok()?,
+    );
+    Placement::new(slot, gateways, 0).map(|_| (slot, gateways))
 }
 
 fn check_sink(uri: &str) -> Option<heapless::String<MAX_SINK>> {

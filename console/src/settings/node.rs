@@ -37,6 +37,12 @@ impl NodeSettings {
     pub fn max_delay(&self) -> Option<Duration> {
         self.max_delay_s.map(|s| Duration::from_secs(s.into()))
     }
+
+    /// Takes over what a command has set, as nearly as `set` could.
+    pub fn retime(&mut self, interval: Duration, max_delay: Option<Duration>) {
+        let seconds = |time: Duration| time.as_secs().clamp(1, MAX_SECONDS.into()) as u32;
+        (self.interval_s, self.max_delay_s) = (seconds(interval), max_delay.map(seconds));
+    }
 }
 
 impl Settings for NodeSettings {

@@ -4,6 +4,7 @@ mod key;
 mod schedule;
 mod store;
 
+use dsme_lora::Placement;
 use icn_dsme::{Mode, Profile};
 use lora_icn_console::{
     Action, Board, GatewaySettings, LineEditor, NodeSettings, Report, Settings, Sink, execute,
@@ -92,7 +93,8 @@ fn a_new_board_is_named_after_its_chip() {
     );
     assert_eq!(
         Gateway::new().send("settings\r"),
-        "site: lora\nname: gw-00abcdef\nanchor: none\nprofile: default\nsf: 7\nschedule: auto\nsink: auto\n"
+        "site: lora\nname: gw-00abcdef\nanchor: none\nprofile: default\nsf: 7\n\
+         schedule: auto\nsink: auto\npan: auto\nbeacon_slot: alone\nchannel_offset: 0\n"
     );
 }
 
@@ -145,6 +147,32 @@ fn the_sink_is_the_sites_a_name_or_none() {
         gateway.send(format!("set sink {value}\n"));
         assert_eq!(gateway.settings.sink(), sink);
     }
+}
+
+#[test]
+fn neighbours_get_a_place_only_in_a_cycle_that_has_room() {
+    let mut gateway = Gateway::new();
+    let replies = gateway.send("set pan 0x1A2B\nset beacon_slot 3 / 4\nset channel_offset 14\n");
+    assert_eq!(replies, "");
+    assert_eq!(gateway.settings.pan(), 6699);
+    assert_eq!(Some(gateway.settings.placement()), Placement::new(3, 4, 14));
+    gateway.assert_refuses(&[
+        ("set beacon_slot 3/5", "a superframe for each gateway"),
+        ("set schedule 3 4 4", "a superframe for each gateway"),
+    ]);
+    gateway.send("set pan auto\nset beacon_slot alone\nset channel_offset 0\n");
+    assert_eq!(gateway.settings, GatewaySettings::defaults(CHIP));
+}
+
+#[test]
+fn what_a_command_has_set_shows_in_the_settings() {
+    let mut node = Node::new();
+    let seconds = Duration::from_secs;
+    node.settings.retime(seconds(300), Some(seconds(16)));
+    assert!(
+        node.send("settings\n")
+            .ends_with("interval: 5m\nmax_delay: 16s\n")
+    );
 }
 
 #[test]
@@ -227,6 +255,12 @@ fn a_bad_line_changes_nothing_and_names_the_remedy() {
         ("set schedule 5 3 5", "SO <= MO <= BO"),
         ("set schedule 255 255 255", "SO <= MO <= BO"),
         ("set sf 12", "set schedule auto"),
+        ("set pan 0xffff", "0 to 65534"),
+        ("set pan 1a2b", "0 to 65534"),
+        ("set beacon_slot 1", "SLOT/GATEWAYS"),
+        ("set beacon_slot 2/2", "SLOT/GATEWAYS"),
+        ("set beacon_slot 0/9", "at most 8"),
+        ("set channel_offset 15", "0 to 14"),
         ("set sink sink", "/lab/sink"),
         ("set sink /", "/lab/sink"),
         (&format!("set sink /{}", "s".repeat(95)), "96 bytes"),
@@ -255,7 +289,7 @@ fn help_has_an_example_that_works_for_every_setting() {
 fn whatever_is_typed_the_listed_settings_read_back_the_same() {
     fn check<S: Settings + PartialEq + std::fmt::Debug>(seed: u64) {
         let words: Vec<_> =
-            "name,sf,schedule,sink,interval,max_delay,auto,/a%20b,3,5,9,2 4 5,7h,=,\x1b"
+            "name,sf,schedule,sink,pan,beacon_slot,1/2,interval,max_delay,auto,/a%20b,3,5,9,2 4 5,7h,=,\x1b"
                 .split(',')
                 .collect();
         let mut random = oorandom::Rand32::new(seed);
@@ -263,7 +297,7 @@ fn whatever_is_typed_the_listed_settings_read_back_the_same() {
         for _ in 0..3_000 {
             terminal.send("set");
             for _ in 0..random.rand_range(1..4) {
-                match words.get(random.rand_range(0..17) as usize) {
+                match words.get(random.rand_range(0..20) as usize) {
                     Some(word) => terminal.send(format!(" {word}")),
                     None => terminal.send(random.rand_u32().to_le_bytes()),
                 };

@@ -107,7 +107,8 @@ fn the_longest_settings_are_stored_in_full() {
     let (label, sink) = ("x".repeat(32), "s".repeat(92) + "%20");
     let replies = gateway.send(format!(
         "set site {label}\nset name {label}\nset anchor {ANCHOR}\nset sf 12\n\
-         set schedule 10 10 10 cap-reduction\nset sink /{sink}\n"
+         set schedule 10 10 10 cap-reduction\nset sink /{sink}\n\
+         set pan 65534\nset channel_offset 14\n"
     ));
     assert_eq!(replies, "");
     let mut flash = Memory::blank();

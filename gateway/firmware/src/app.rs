@@ -44,6 +44,7 @@ impl Network {
             pan: settings.pan(),
             address: keys.public.identity().address(),
             schedule: settings.schedule().map_err(Problem::Schedule)?,
+            placement: settings.placement(),
             params: settings.common().profile().mac,
             epoch: port.random() as u16,
             seed: port.random(),

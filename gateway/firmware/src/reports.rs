@@ -35,6 +35,7 @@ impl Board for Reports {
     fn schedule(&mut self, out: &mut Report) {
         self.of_network(out, |network, _, out| {
             out.schedule(&network.mac.with(|mac| mac.schedule()));
+            writeln!(out, "pan: {:#06x}", network.settings.pan());
         });
     }
 

@@ -21,6 +21,9 @@ use crate::port::{Port, STREAM, VALUE_SIZE};
 /// as much as the rest of the node.
 const LED_TIME: Duration = Duration::from_secs(600);
 
+/// How long the method `fetch` tries.
+const FETCH_TIME: Duration = Duration::from_secs(600);
+
 /// Why the node could not start.
 pub enum Problem {
     Key(KeyError),
@@ -117,11 +120,17 @@ impl App {
     fn turn(&mut self) -> Option<(Instant, Option<Progress>)> {
         let Network { node, mac, .. } = self.network.as_mut().ok()?;
         let now = clock::now();
-        let deadline = node.poll(now, mac, self.port);
+        let mut deadline = node.poll(now, mac, self.port);
+        if let Some(name) = self.port.methods.take_fetch() {
+            deadline = now;
+            if (node.fetch(now, name.as_name(), FETCH_TIME, mac, self.port)).is_err() {
+                self.port.methods.end_fetch(None);
+            }
+        }
         self.led
             .set(now < self.led_until && mac.with(|mac| mac.is_synchronised()));
         mac.resume();
-        let progress = node.flash_op().map(|op| self.port.log.advance(op));
+        let progress = node.flash_op().map(|op| self.port.advance(op));
         if progress == Some(Progress::Done) {
             node.flash_done();
         }

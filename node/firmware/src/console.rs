@@ -1,11 +1,12 @@
 //! The shell on the serial port, which is closed while nobody types.
 
-use embassy_futures::select::{Either3, select3};
+use embassy_futures::select::{Either, Either4, select, select4};
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::signal::Signal;
 use lora_icn_board::serial::{Open, Sender, Serial};
 use lora_icn_board::{Reboot, Shell, clock};
 use lora_icn_console::{Line, LineEditor, NodeSettings, PROMPT, Report};
+use lora_icn_node::Event;
 use micros::Duration;
 
 use crate::reports::Reports;
@@ -16,8 +17,41 @@ const AWAKE: Duration = Duration::from_secs(60);
 const RECEIVE_BUFFER: usize = 384;
 const SEND_BUFFER: usize = 32;
 
+/// A longer line of news is cut.
+type News = heapless::String<72, u8>;
+
 /// The latest news, for a user who is watching.
-pub static NEWS: Signal<ThreadModeRawMutex, &'static str> = Signal::new();
+static NEWS: Signal<ThreadModeRawMutex, News> = Signal::new();
+/// The interval and `max_delay` that `lora-icn set` has put in force. The shell's task stores them.
+pub static CONFIGURED: Signal<ThreadModeRawMutex, Timing> = Signal::new();
+
+type Timing = (Duration, Option<Duration>);
+
+pub fn announce(event: &Event<'_>) {
+    let mut news = News::new();
+    let append = &mut |text: &str| text.chars().for_each(|it| _ = news.push(it));
+    let out = &mut Report::new(append);
+    match *event {
+        Event::Registered => out.text("registered"),
+        Event::Refused(_) => out.text("refused; `status` says why"),
+        Event::Lost => out.text("lost the gateway"),
+        Event::Fetched { name, .. } => {
+            write!(out, "fetched {name}");
+            out
+        }
+        Event::Unanswered => out.text("a fetch got no answer"),
+        Event::Received { name, len, .. } => {
+            (out.text("received ").text(name).text(", ").decimal(len)).text(" bytes")
+        }
+        _ => return,
+    };
+    NEWS.signal(news);
+}
+
+/// If the store fails the core's log still has the values, and only `settings` is behind.
+async fn store(shell: &mut Shell<NodeSettings>, (interval, max_delay): Timing) {
+    shell.adopt(|it| it.retime(interval, max_delay)).await.ok();
+}
 
 #[embassy_executor::task]
 pub async fn run(mut serial: Serial, shell: &'static mut Shell<NodeSettings>, mut node: Reports) {
@@ -37,7 +71,13 @@ pub async fn run(mut serial: Serial, shell: &'static mut Shell<NodeSettings>, mu
         port.sender.flush().await.ok();
         drop(port);
         match ending {
-            Ending::Idle => serial.activity().await,
+            Ending::Idle => {
+                while let Either::Second(timing) =
+                    select(serial.activity(), CONFIGURED.wait()).await
+                {
+                    store(shell, timing).await;
+                }
+            }
             Ending::Overrun => {}
             Ending::Reboot => lora_icn_board::reboot(),
         }
@@ -72,18 +112,29 @@ async fn converse(
         }
         let mut byte = [0];
         let input = port.receiver.read(&mut byte);
-        line = match select3(input, NEWS.wait(), clock::until(deadline)).await {
-            Either3::First(Ok(_)) => {
+        line = match select4(
+            input,
+            NEWS.wait(),
+            CONFIGURED.wait(),
+            clock::until(deadline),
+        )
+        .await
+        {
+            Either4::First(Ok(_)) => {
                 deadline = clock::now() + AWAKE;
                 node.attend();
                 editor.push(byte[0], out)
             }
-            Either3::First(Err(_)) => return Ending::Overrun,
-            Either3::Second(news) => {
-                out.text(news).text("\n").text(PROMPT);
+            Either4::First(Err(_)) => return Ending::Overrun,
+            Either4::Second(news) => {
+                out.text(&news).text("\n").text(PROMPT);
                 None
             }
-            Either3::Third(()) => return Ending::Idle,
+            Either4::Third(timing) => {
+                store(shell, timing).await;
+                None
+            }
+            Either4::Fourth(()) => return Ending::Idle,
         };
     }
 }

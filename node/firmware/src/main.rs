@@ -4,12 +4,14 @@
 
 mod app;
 mod console;
+mod methods;
 mod port;
 mod reports;
 
 use core::cell::RefCell;
 
 use embassy_executor::{Executor, Spawner};
+use lora_icn_board::update::Standing;
 use lora_icn_board::{Board, Shell};
 use lora_icn_console::NodeSettings;
 use static_cell::StaticCell;
@@ -38,7 +40,12 @@ fn start(spawner: Spawner) {
 
     let mut board = Board::new::<{ lora_icn_node::FLASH_PAGES }>();
     let (shell, loaded) = Shell::load(SHELL.uninit(), board.nameplate, &mut board.log);
-    let port = PORT.init(Port::new(board.log, board.sensors, board.random));
+    let port = PORT.init(Port::new(
+        board.log,
+        board.sensors,
+        board.random,
+        board.second_led,
+    ));
     let network = loaded.map_err(Problem::Settings).and_then(|()| {
         let (keys, cause) = (
             board.keys.map_err(Problem::Key)?,
@@ -46,6 +53,9 @@ fn start(spawner: Spawner) {
         );
         Network::start(shell.settings(), &keys, cause, board.radio, port)
     });
+    if network.is_err() && port.bootloader.standing() == Standing::OnTrial {
+        lora_icn_board::reboot();
+    }
     let app = APP.init(RefCell::new(App::new(network, port, board.led)));
     let console = console::run(board.serial, shell, Reports(app));
     if let (Ok(core), Ok(console)) = (app::run(app), console) {

@@ -1,29 +1,55 @@
 //! The board, as the node core sees it. Another sensor goes here.
 
 use icn_dsme::{Format, Kind};
-use journal::flash::Flash;
-use lora_icn_board::flash::Region;
-use lora_icn_board::{Engine, Random, Sensors};
-use lora_icn_node::{Event, Sensor, SensorError};
+use journal::flash::{Flash, FlashOp, PAGE_SIZE};
+use lora_icn_board::flash::{Progress, Region};
+use lora_icn_board::update::{Bootloader, Standing};
+use lora_icn_board::{Engine, Led, Random, Sensors};
+use lora_icn_node::{
+    Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor, SensorError,
+};
 
-use crate::console::NEWS;
+use crate::console::{self, CONFIGURED};
+use crate::methods::Methods;
 
 pub const STREAM: &str = "temp";
 pub const VALUE_SIZE: u16 = size_of::<i16>() as u16;
 
+/// The core sees one flash: the log, then the staging region.
+const LOG_SIZE: u32 = FLASH_PAGES * PAGE_SIZE;
+
 pub struct Port {
-    pub log: Region,
+    log: Region,
+    staging: Region,
     pub sensors: Sensors,
+    pub methods: Methods,
+    pub bootloader: Bootloader,
     random: Random,
 }
 
 impl Port {
-    pub fn new(log: Region, sensors: Sensors, random: Random) -> Self {
+    pub fn new(log: Region, sensors: Sensors, random: Random, led: Led) -> Self {
         Self {
             log,
+            staging: const { Region::staging(STAGING_PAGES, FLASH_PAGES) },
             sensors,
+            methods: Methods::new(led),
+            bootloader: Bootloader::take(),
             random,
         }
+    }
+
+    /// As [`Region::advance`].
+    pub fn advance(&mut self, mut op: FlashOp<'_>) -> Progress {
+        let (place, log_end) = match &mut op {
+            FlashOp::Write { offset, .. } => (offset, LOG_SIZE),
+            FlashOp::Erase { page } => (page, FLASH_PAGES),
+        };
+        if *place < log_end {
+            return self.log.advance(op);
+        }
+        *place -= log_end;
+        self.staging.advance(op)
     }
 }
 
@@ -45,11 +71,14 @@ impl Sensor for Port {
 
 impl Flash for Port {
     fn pages(&self) -> u32 {
-        self.log.pages()
+        FLASH_PAGES + STAGING_PAGES
     }
 
     fn read(&self, offset: u32, buffer: &mut [u8]) {
-        self.log.read(offset, buffer);
+        match offset.checked_sub(LOG_SIZE) {
+            None => self.log.read(offset, buffer),
+            Some(offset) => self.staging.read(offset, buffer),
+        }
     }
 }
 
@@ -71,11 +100,46 @@ impl lora_icn_node::Port for Port {
     }
 
     fn event(&mut self, event: Event<'_>) {
-        NEWS.signal(match event {
-            Event::Registered => "registered",
-            Event::Refused(_) => "refused; `status` says why",
-            Event::Lost => "lost the gateway",
-            _ => return,
-        });
+        match event {
+            Event::Fetched { content, .. } => self.methods.end_fetch(Some(content)),
+            Event::Unanswered => self.methods.end_fetch(None),
+            Event::Configured {
+                interval: Some(interval),
+                max_delay,
+            } => CONFIGURED.signal((interval, max_delay)),
+            _ => {}
+        }
+        console::announce(&event);
+    }
+
+    fn call(
+        &mut self,
+        method: &str,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<usize, CallError> {
+        let answer = self.methods.call(method, argument)?;
+        let place = result.get_mut(..answer.len()).ok_or(CallError::Failed)?;
+        place.copy_from_slice(answer);
+        Ok(answer.len())
+    }
+
+    fn firmware(&self) -> Option<Firmware> {
+        Some(Firmware {
+            version: self.bootloader.version(),
+            is_on_trial: self.bootloader.standing() == Standing::OnTrial,
+        })
+    }
+
+    fn boot(&mut self, request: Boot) -> bool {
+        match request {
+            Boot::Try { len } => self.bootloader.try_staged(len),
+            Boot::Keep => {
+                self.bootloader.keep();
+                true
+            }
+            Boot::Restart => lora_icn_board::reboot(),
+            _ => false,
+        }
     }
 }

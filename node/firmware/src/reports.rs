@@ -4,11 +4,11 @@ use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
 use lora_icn_board::clock;
-use lora_icn_board::update::{self, Standing};
+use lora_icn_board::update::Standing;
 use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};
-use crate::port::STREAM;
+use crate::port::{Port, STREAM};
 
 pub struct Reports(pub &'static RefCell<App>);
 
@@ -30,7 +30,11 @@ impl Reports {
 impl Board for Reports {
     fn status(&mut self, out: &mut Report) {
         self.of_network(out, status);
-        let sensors = &mut self.0.borrow_mut().port.sensors;
+        let Port {
+            sensors,
+            bootloader,
+            ..
+        } = &mut self.0.borrow_mut().port;
         let temperature = sensors.centidegrees();
         let sign = if temperature < 0 { "-" } else { "" };
         let size = u32::from(temperature.unsigned_abs());
@@ -39,8 +43,8 @@ impl Board for Reports {
         out.key("supply")
             .decimal(sensors.supply_mv().into())
             .text(" mV\n");
-        out.number("version", update::version());
-        match update::standing() {
+        out.number("version", bootloader.version());
+        match bootloader.standing() {
             Standing::Settled => {}
             Standing::OnTrial => out.field("update", "on trial until the node registers"),
             Standing::RolledBack => out.field("update", "rolled back"),
@@ -84,6 +88,9 @@ fn status(network: &mut Network, out: &mut Report) {
     }
     if let Some([next, ..]) = status.next {
         out.number("next_reading", next);
+    }
+    if status.is_downloading {
+        out.field("download", "under way");
     }
     out.number("backlog", status.backlog);
     out.number("boot", status.boot);
