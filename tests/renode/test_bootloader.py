@@ -132,6 +132,18 @@ def test_an_image_that_cannot_start_its_core_is_rolled_back(emulation, node, upd
     assert (after["version"], after["update"]) == (before["version"], "rolled back")
 
 
+def test_an_image_that_finds_no_gateway_is_rolled_back_after_an_hour(emulation, node, update):
+    before = greeting(emulation, node)
+    set_anchor(emulation, node, ANCHOR)
+    install(node, numbered(update, 7000))
+    assert greeting(emulation, node)["version"] == "7000"
+    boots = len(node.boots)
+    emulation.run_for(3595)
+    assert len(node.boots) == boots
+    after = greeting(emulation, node)
+    assert (after["version"], after["update"]) == (before["version"], "rolled back")
+
+
 def test_reflashing_in_the_middle_of_a_swap_ends_the_update(emulation, node, firmware, image):
     install(node, hanging(7000))
     emulation.run_for(3)
