@@ -60,7 +60,7 @@ firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the updat
 	@cp $(CHIP_OUT)/gateway $(FIRMWARE)/gateway.elf
 	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
 		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(CHIP_OUT)/node $(FIRMWARE)/node.elf && \
-		$(OBJCOPY) -O binary -R .bootloader -R .boot_state $(CHIP_OUT)/node $(FIRMWARE)/node.bin
+		$(OBJCOPY) -O binary --gap-fill 0xff -R .bootloader -R .boot_state $(CHIP_OUT)/node $(FIRMWARE)/node.bin
 	@$(APPEND_DIGEST) $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \
 		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \

@@ -67,7 +67,9 @@ def cut_power_again_and_again(emulation, node):
         node.power_on()
 
 
-def test_the_update_file_is_the_flashed_image_and_states_its_version(emulation, node, update, image):
+def test_the_update_file_is_the_flashed_image_and_states_its_version(
+    emulation, node, update, image
+):
     assert update == sealed(image)
     status = greeting(emulation, node)
     assert node.read(ACTIVE, len(image)) == image
