@@ -1,16 +1,19 @@
 //! The applications at the wired end, without I/O: a consumer, a sink, what a collector must
-//! remember of each node, and the managing of a site. The simulator and the command run the same ones.
+//! remember of each node, commands and objects for nodes, and the managing of a site. The simulator and the command run the same ones.
 
 mod agenda;
+mod caller;
 mod clock;
 mod consumer;
 mod inventory;
 mod manager;
+mod publisher;
 mod ranges;
 mod roster;
 mod sink;
 mod verifier;
 
+pub use caller::{CallEvent, CallFailure, Caller, Order};
 pub use clock::Clock;
 pub use consumer::{
     Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,
@@ -18,6 +21,7 @@ pub use consumer::{
 pub use icn_dsme::push::Missing;
 pub use inventory::Inventory;
 pub use manager::{Job, ManageError, Manager, Outcome};
+pub use publisher::{Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher};
 pub use roster::{Listed, Roster, RosterError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
 pub use verifier::{Distrust, Trust};

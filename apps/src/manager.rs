@@ -28,6 +28,14 @@ pub enum Job {
     /// Reads the charter in force.
     Read,
     Waiting,
+    /// The commands of a [`crate::Publisher`], which give a [`Outcome::Reply`].
+    Nodes {
+        from: u16,
+    },
+    Feed {
+        announcement: Vec<u8>,
+        frames: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +45,7 @@ pub enum Outcome {
     Installed { changed: bool },
     Charter(Option<Vec<u8>>),
     Waiting(Vec<Applicant>),
+    Reply(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,6 +120,13 @@ impl Manager {
             packet: None,
             result: None,
         }
+    }
+
+    /// Starts a job of one command at `at`, with the sequence number of the last reply.
+    pub(crate) fn go_on(&mut self, job: Job, at: Instant) {
+        (self.job, self.step, self.due) = (job, Step::Work(0), at);
+        (self.tries, self.setbacks) = (0, 0);
+        self.asked.clear();
     }
 
     /// Does what is due, and says when to call again.
@@ -189,6 +205,14 @@ impl Manager {
                 offset: offset as u32,
             },
             Job::Waiting | Job::Status => Command::Waiting,
+            &Job::Nodes { from } => Command::Nodes { from },
+            Job::Feed {
+                announcement,
+                frames,
+            } => Command::Feed {
+                announcement,
+                frames,
+            },
         };
         let key = Authority::new(&Software, &self.site, &self.secret)?.signatory()?;
         let names = [self.site.as_str(), &self.gateway];
@@ -275,6 +299,7 @@ impl Manager {
                 }
                 return self.set_back(now, Step::Status, Failure::Incomplete);
             }
+            Job::Nodes { .. } | Job::Feed { .. } => return Ok(Some(Outcome::Reply(body.into()))),
             Job::Waiting | Job::Status => {
                 let reader = &mut Reader::new(body);
                 let waiting = std::iter::from_fn(|| Applicant::read(reader).ok());

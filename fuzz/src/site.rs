@@ -281,6 +281,7 @@ fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'
         ..Orders::PAPER
     };
     let config = CoordinatorConfig {
+        placement: dsme_lora::Placement::ALONE,
         pan: 1,
         address: Extended(2),
         schedule: Schedule::new(orders).unwrap(),

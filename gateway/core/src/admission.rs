@@ -89,12 +89,13 @@ impl Core<'_> {
         if !is_stored && !self.store.has_room_for_registrations() {
             return Err(Refusal::Full);
         }
-        let mut sent = declaration.clone();
-        for stream in sent.streams.iter_mut().filter(|_| signs) {
-            stream.load = stream.load.signed();
-        }
+        let sent = declaration.as_sent(signs);
+        let has_changed = known.is_some_and(|known| known.declaration != *declaration);
         let lease = cx.mac(|mac| {
             let needs = sent.needs(&settings.profile, &mac.schedule());
+            if has_changed {
+                mac.vacate(device, needs);
+            }
             mac.lease(device, needs).ok()
         });
         let lease = lease.ok_or(Refusal::NoRoom)?;

@@ -40,7 +40,7 @@ impl Downlink {
         let mut interest = Interest::new(name);
         // One hop has no loops, so only plain NDN has to carry a nonce.
         interest.nonce = (!profile.compression).then(|| cx.nonce());
-        let buffer = &mut [0; MAX_DOWNLINK];
+        let buffer = &mut [0; 160];
         let packet =
             lowpan::pack_interest(&interest, contexts(cx, peer, broadcast), buffer).ok()?;
         match broadcast {
@@ -52,6 +52,7 @@ impl Downlink {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn data(&mut self, cx: &mut Context<'_>, peer: Peer<'_>, data: &Data<'_>) {
         let mapping = cx.settings.profile.mapping;
         let contexts = contexts(cx, peer, mapping.broadcast_data);
@@ -69,7 +70,9 @@ impl Downlink {
             }
             self.broadcast(cx, mapping.data_down, packet, digest)
         } else {
-            queue(cx, peer.device, mapping.data_down, packet, None)
+            // A node that fetches on demand listens in the CAP after its Interest.
+            let access = mapping.interest_up.map_or(Access::Cap, |_| mapping.data_down);
+            queue(cx, peer.device, access, packet, None)
         };
         match ticket {
             Some(_) => count(&mut cx.counters.air_data),

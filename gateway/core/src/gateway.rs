@@ -12,6 +12,7 @@ use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
 use trust::{Role, manage};
 
 use crate::announcer::Announcer;
+use crate::calls::Calls;
 use crate::charter::Banks;
 use crate::context::Context;
 use crate::doorkeeper::Doorkeeper;
@@ -21,6 +22,7 @@ use crate::gaps::Gaps;
 use crate::intake::{self, Intake};
 use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
+use crate::relay::Relay;
 use crate::signing::Office;
 use crate::store::Store;
 use crate::switch::{Switch, UPSTREAM};
@@ -90,8 +92,16 @@ micros::counters! {
         unsigned_readings,
         /// Acknowledgements and times that the sink had not signed.
         unauthentic,
-        /// Management commands that were not carried out.
+        /// Management commands that were not carried out, and calls that the site had not signed.
         refused_commands,
+        /// Calls queued for nodes, repeats included; those fetched reflexively; those withdrawn.
+        calls,
+        deferred_calls,
+        expired_calls,
+        /// Frames queued for the feed.
+        fed_frames,
+        /// Nodes' reports on an object that its sender did not collect in time.
+        dropped_reports,
     }
 }
 
@@ -143,6 +153,8 @@ pub(crate) struct Core<'a> {
     pub switch: Switch<'a>,
     pub fetches: Fetches,
     pub gaps: Gaps,
+    pub calls: Calls,
+    pub relay: Relay,
     pub pusher: Pusher,
     pub announcer: Announcer,
     pub utc: Utc,
@@ -202,6 +214,8 @@ impl<'a> Gateway<'a> {
                 },
                 fetches: Fetches::default(),
                 gaps: Gaps::default(),
+                calls: Calls::default(),
+                relay: Relay::default(),
                 pusher: Pusher::default(),
                 announcer: Announcer::NEW,
                 utc: Utc::default(),
@@ -330,9 +344,11 @@ impl Core<'_> {
             self.on_event(cx, intake, event);
             intake.poll(cx, self);
         }
+        self.relay.poll(cx);
         let utc = self.utc.at(cx.now);
         let deadlines = [
             self.keep_up(cx),
+            self.calls.poll(cx),
             (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink),
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
@@ -356,7 +372,11 @@ impl Core<'_> {
                     self.release(cx, index);
                 }
             }
-            CoordinatorEvent::Sent { ticket, .. } => self.fetches.on_sent(cx, &self.store, ticket),
+            CoordinatorEvent::Sent { ticket, .. } => {
+                self.fetches.on_sent(cx, &self.store, ticket);
+                self.calls.on_sent(cx, ticket);
+                self.relay.on_sent(ticket);
+            }
             CoordinatorEvent::Received {
                 from,
                 payload,
@@ -423,7 +443,7 @@ impl Core<'_> {
         } else if manage::is_management(name) && cx.office.is_some() && is_own_prefix(cx, name) {
             self.manage(cx, interest, token);
         } else {
-            return false;
+            return self.on_call_interest(cx, interest, token);
         }
         true
     }
@@ -464,7 +484,7 @@ impl Core<'_> {
         } else if let Some(prefix) = trigger_prefix(cx, data.name) {
             self.on_acknowledgement(cx, prefix, data);
         } else {
-            return false;
+            return self.on_call_data(cx, data);
         }
         true
     }

@@ -1,5 +1,6 @@
 //! Frames from nodes. One is acknowledged only when all its readings are in flash.
 
+use control::Message;
 use dsme_lora::radio::Quality;
 use dsme_lora::{Access, Payload, Receipt, Short};
 use icn_dsme::fragment::{Fragment, Reassembly};
@@ -135,6 +136,17 @@ impl<'a> Intake<'a> {
             rest = assembly.packet().unwrap_or_default();
         }
 
+        if let Some(message) = Message::parse(rest) {
+            match (message?, index) {
+                (_, None) => return Ok(unregistered(cx)),
+                (Message::Return(answer), Some(index)) => core.calls.on_return(index, answer),
+                (Message::Claim, Some(index)) => core.calls.on_claim(cx, index, frame.from),
+                (Message::Report(report), Some(index)) => core.relay.on_report(cx, index, report),
+                _ => count(&mut cx.counters.foreign),
+            }
+            return Ok(Progress::Done);
+        }
+
         let mut seen = 0;
         // Runs the next piece of work unless it is done already. False if it has to wait.
         let mut step = |work: &mut dyn FnMut() -> Progress| {
@@ -265,6 +277,11 @@ impl Core<'_> {
                 }
             }
             Some(_) => count(&mut cx.counters.foreign),
+            None if cx.settings.profile.mapping.interest_up.is_none()
+                && !self.store.registry[owner.index].spend(cx.seconds(), None) =>
+            {
+                count(&mut cx.counters.refused_requests);
+            }
             None => {
                 if (self.switch).handle(cx, &self.store, face_of(device), interest.wire()) {
                     self.serve(cx, interest);

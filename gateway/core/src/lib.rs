@@ -12,6 +12,7 @@ extern crate alloc;
 
 mod admission;
 mod announcer;
+mod calls;
 mod charter;
 mod context;
 mod doorkeeper;
@@ -28,6 +29,7 @@ mod proxy;
 mod pusher;
 mod records;
 mod registry;
+mod relay;
 mod settings;
 mod signing;
 mod store;

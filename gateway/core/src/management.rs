@@ -9,7 +9,7 @@ use trust::manage::{self, CHUNK, Command, Failure, Reply, Status, Summary};
 
 use crate::context::Context;
 use crate::gateway::Core;
-use crate::{Event, MAX_PACKET, NODES};
+use crate::{Event, MAX_PACKET, NODES, relay};
 
 /// After a revocation the group key changes this much later, and so much more for each node. Every
 /// node must hear a beacon and fetch the new key meanwhile, or it has to join again.
@@ -43,7 +43,7 @@ impl Core<'_> {
     #[inline(never)]
     fn obey(
         &mut self,
-        cx: &Context<'_>,
+        cx: &mut Context<'_>,
         interest: &Interest<'_>,
         body: &mut Writer<'_>,
     ) -> Result<(), Failure> {
@@ -67,6 +67,11 @@ impl Core<'_> {
                 body.put(charter.read(cx.port, offset, &mut [0; CHUNK]));
             }
             Ok(Command::Waiting) => self.doorkeeper.waiting.iter().for_each(|it| it.write(body)),
+            Ok(Command::Nodes { from }) => relay::survey(cx, &self.store, from, body),
+            Ok(Command::Feed {
+                announcement,
+                frames,
+            }) => (self.relay).feed(cx, &self.store, (announcement, frames), body)?,
             _ => return Err(Failure::Malformed),
         }
         Ok(())

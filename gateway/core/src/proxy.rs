@@ -14,11 +14,6 @@ use crate::gateway::Core;
 use crate::records::Key;
 use crate::registry::{LIFETIME_S, OWN};
 
-/// The request budget protects a node's battery: a burst of this many, and then one in
-/// `BUDGET_STEP_S` seconds, or in a quarter of the stream's interval if that is shorter.
-const BUDGET_BURST: u32 = 32;
-const BUDGET_STEP_S: u32 = 15;
-
 /// What wrapping adds at most, besides the name: headers, a digest and a PIT token.
 const WRAPPING: usize = 104;
 
@@ -169,13 +164,11 @@ impl Core<'_> {
         if !has_slot && cx.settings.profile.mapping.interest_down == Access::Slot {
             return Err(Refusal::Gone);
         }
-        let step = (interval.as_secs() / 4).clamp(1, BUDGET_STEP_S.into()) as u32;
-        let budget = &mut self.store.registry[key.owner.index].budget;
-        let whole_at = cx.seconds().max(*budget) + step;
-        if whole_at - cx.seconds() > BUDGET_BURST * step || !self.fetches.start(key) {
+        let mut member = self.store.registry[key.owner.index];
+        if !member.spend(cx.seconds(), Some(interval)) || !self.fetches.start(key) {
             return Err(Refusal::Busy);
         }
-        *budget = whole_at;
+        self.store.registry[key.owner.index] = member;
         (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink);
         Ok(())
     }

@@ -6,6 +6,7 @@ use dsme_lora::Short;
 use icn_dsme::StreamId;
 use journal::Position;
 use managed::ManagedSlice;
+use micros::Duration;
 use ndn::management::Verb;
 
 use crate::records::Owner;
@@ -17,6 +18,12 @@ pub(crate) const OWN: u16 = 0;
 /// A registration ends this many seconds after its node was last heard. Raising it keeps a dead
 /// node's name and slots from others for longer; lowering it makes nodes refresh more often.
 pub(crate) const LIFETIME_S: u32 = 3 * 3600;
+
+/// The request budget protects a node's battery and the gateway's airtime: a burst of this many,
+/// and then one in `BUDGET_STEP_S` seconds, or in a quarter of the stream's interval if that is
+/// shorter.
+const BUDGET_BURST: u32 = 32;
+const BUDGET_STEP_S: u32 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -60,7 +67,7 @@ pub(crate) struct Member {
     /// Zero if the coordinator does not know the node.
     device: u16,
     /// When the node's request budget will be whole again, in seconds.
-    pub budget: u32,
+    budget: u32,
     /// When its duty ledger for uplink slots should be full again, in tenths of a second.
     pub rested: u32,
     pub route: Route,
@@ -92,6 +99,18 @@ impl Member {
 
     pub(crate) fn device(&self) -> Option<Short> {
         (self.device != 0).then_some(Short(self.device))
+    }
+
+    /// Charges the budget with a request to or from the node, if it has one left.
+    pub(crate) fn spend(&mut self, now_s: u32, interval: Option<Duration>) -> bool {
+        let quarter = interval.unwrap_or(Duration::MAX).as_secs() / 4;
+        let step = quarter.clamp(1, BUDGET_STEP_S.into()) as u32;
+        let whole_at = now_s.max(self.budget) + step;
+        let is_allowed = whole_at - now_s <= BUDGET_BURST * step;
+        if is_allowed {
+            self.budget = whole_at;
+        }
+        is_allowed
     }
 
     /// Its address, while it is registered.

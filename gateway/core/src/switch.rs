@@ -2,11 +2,13 @@
 //! site's names.
 
 use dsme_lora::Short;
+use icn_dsme::StreamName;
 use micros::{Duration, Instant};
 use ndn::{Data, FaceId, Forwarder, NackReason, Name, Outgoing, Packet, Routes};
 
 use crate::context::Context;
 use crate::downlink::{Downlink, Peer};
+use crate::registry::OWN;
 use crate::store::Store;
 use crate::{MAX_PACKET, Settings};
 
@@ -18,12 +20,17 @@ pub(crate) fn face_of(device: Short) -> FaceId {
     FaceId(device.0.into())
 }
 
-struct Site<'a>(&'a Settings);
+struct Site<'a> {
+    settings: &'a Settings,
+    /// The packet is from a node, and names something of the site that is not registered here.
+    is_elsewhere: bool,
+}
 
 impl Routes for Site<'_> {
     fn next_hop(&self, name: Name<'_>, _from: FaceId) -> Option<FaceId> {
-        let is_ours = icn_dsme::after(name, &[&self.0.site]).is_some()
-            && !self.0.sink().is_some_and(|sink| name.starts_with(sink));
+        let is_ours = icn_dsme::after(name, &[&self.settings.site]).is_some()
+            && !(self.settings.sink()).is_some_and(|sink| name.starts_with(sink))
+            && !self.is_elsewhere;
         Some(if is_ours { PROXY } else { UPSTREAM })
     }
 
@@ -31,6 +38,13 @@ impl Routes for Site<'_> {
     fn accepts_nacks(&self, face: FaceId) -> bool {
         face == UPSTREAM
     }
+}
+
+#[inline(never)]
+fn is_elsewhere(cx: &Context<'_>, store: &Store<'_>, wire: &[u8]) -> bool {
+    let stream = Packet::parse(wire).ok().and_then(|it| StreamName::parse(it.name()));
+    let found = stream.and_then(|it| store.find_node(cx.port, it.site, it.node));
+    found.is_none_or(|it| it.owner.index != OWN && store.registry[it.owner.index].reachable().is_none())
 }
 
 type Inner<'a> = Forwarder<'a, MAX_PACKET>;
@@ -51,8 +65,13 @@ impl<'a> Switch<'a> {
     ) -> bool {
         // Retransmissions that are due must not be taken for this packet.
         self.poll(cx, store);
+        let is_elsewhere = from != UPSTREAM && is_elsewhere(cx, store, wire);
         self.run(cx, store, |forwarder, now, site, mut out| {
-            forwarder.handle(now, from, wire, site, &mut out);
+            let site = Site {
+                is_elsewhere,
+                ..*site
+            };
+            forwarder.handle(now, from, wire, &site, &mut out);
         })
     }
 
@@ -94,7 +113,10 @@ impl<'a> Switch<'a> {
         call: impl FnOnce(&mut Inner<'a>, Instant, &Site<'_>, &mut dyn FnMut(Outgoing<'_>)),
     ) -> bool {
         let now = Instant::from_micros(cx.now.as_micros() / cx.settings.scale());
-        let site = Site(cx.settings);
+        let site = Site {
+            settings: cx.settings,
+            is_elsewhere: false,
+        };
         let mut is_for_proxy = false;
         call(&mut self.forwarder, now, &site, &mut |out| match out.face {
             UPSTREAM => cx.send(|buffer| out.emit(buffer)),

@@ -1,5 +1,6 @@
 //! What a node must remember besides its readings. Every page of the log gets a copy.
 
+use control::Return;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Declaration, Error, StreamId};
 use journal::Position;
@@ -7,6 +8,8 @@ use trust::handshake::Bond;
 use trust::{KeyId, PublicKey};
 
 use crate::SetupError;
+use crate::download::Ending;
+use crate::tuning::Tuning;
 
 /// The numbers that one stream has used: every one from `first` to before `next`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,10 +37,14 @@ pub(crate) struct Checkpoint {
     pub streams: [Numbering; StreamId::COUNT],
     /// With the last gateway, and the id of the site key that vouched for it.
     pub bond: Option<(Bond, KeyId)>,
+    /// The last command that was taken up.
+    pub called: Return,
+    pub tuning: Tuning,
+    pub download: Ending,
 }
 
 impl Checkpoint {
-    pub(crate) const MAX: usize = 51 + 13 * StreamId::COUNT;
+    pub(crate) const MAX: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -53,10 +60,14 @@ impl Checkpoint {
                 id: fresh_id,
                 since: end,
                 boot: self.boot,
+                // Or a new name would let old commands and files be played again.
+                called: core::mem::take(&mut self.called),
+                download: self.download,
                 ..Self::default()
             };
         }
         self.boot = self.boot.saturating_add(1);
+        self.tuning.begin(declaration);
         let before = core::mem::take(&mut self.streams);
         self.ceiling = before.iter().fold(self.ceiling, |top, s| top.max(s.next));
         for id in declaration.ids() {
@@ -113,6 +124,9 @@ impl Checkpoint {
         if let Some((bond, id)) = &self.bond {
             writer.put(&bond.0).put(id);
         }
+        self.called.write(writer);
+        self.tuning.write(writer);
+        self.download.write(writer);
     }
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -135,6 +149,9 @@ impl Checkpoint {
         if reader.byte()? != 0 {
             checkpoint.bond = Some((Bond(reader.array()?), reader.array()?));
         }
+        checkpoint.called = Return::read(reader)?;
+        checkpoint.tuning = Tuning::read(reader)?;
+        checkpoint.download = Ending::read(reader)?;
         Ok(checkpoint)
     }
 }

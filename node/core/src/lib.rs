@@ -6,6 +6,8 @@
 #![no_std]
 
 mod checkpoint;
+mod commands;
+mod download;
 mod handshake;
 mod inbox;
 mod link;
@@ -17,15 +19,21 @@ mod packing;
 mod port;
 mod recorder;
 mod repair;
+mod retrieval;
 mod sampler;
 mod settings;
+mod staging;
+mod tuning;
 
 pub use node::{Counters, FetchError, Node, Status};
-pub use port::{Event, Port, Sensor, SensorError};
+pub use port::{Boot, CallError, Event, Firmware, Port, Sensor, SensorError};
 pub use settings::{Settings, SetupError, Stream};
 
 /// The size of the log on a board. It holds about 9,000 readings of up to 4 bytes.
 pub const FLASH_PAGES: u32 = 64;
+
+/// Pages behind the log, which hold the longest object that can be sent to nodes.
+pub const STAGING_PAGES: u32 = 80;
 
 /// Without it, code that only experiments reach is left out, and settings that need it are refused.
 const VARIANTS: bool = cfg!(feature = "variants");

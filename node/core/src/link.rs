@@ -5,7 +5,7 @@ use dsme_lora::{Access, Device, MAX_PAYLOAD, SendError, Ticket};
 use icn_dsme::lowpan::Contexts;
 use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::{Declaration, Profile, fragment};
-use micros::Instant;
+use micros::{Duration, Instant};
 use trust::{Credentials, KeyId};
 
 use crate::Port;
@@ -21,7 +21,7 @@ impl<S: Shared<Device>> Radio for S {
     }
 }
 
-type Queue<'a> = dyn Fn(&mut Device, &[u8]) -> Result<Ticket, SendError> + 'a;
+pub(crate) type Queue<'a> = dyn Fn(&mut Device, &[u8]) -> Result<Ticket, SendError> + 'a;
 
 /// What every step of one poll shares.
 pub(crate) struct Context<'a> {
@@ -47,6 +47,11 @@ impl<'a> Context<'a> {
     pub(crate) fn contexts(&self) -> Option<Contexts<'a>> {
         let contexts = Contexts::Node(self.declaration);
         self.profile.compression.then_some(contexts)
+    }
+
+    /// A random time below `limit`.
+    pub(crate) fn up_to(&mut self, limit: Duration) -> Duration {
+        Duration::from_micros(self.port.random() % limit.as_micros().max(1))
     }
 
     pub(crate) fn max_payload(&mut self) -> usize {

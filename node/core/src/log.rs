@@ -5,7 +5,7 @@
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::run::Entry;
 use icn_dsme::{Declaration, MAX_VALUE, Stamp, StreamId};
-use journal::flash::FlashOp;
+use journal::flash::{Flash, FlashOp};
 use journal::{Journal, Position, Record};
 use trust::PublicKey;
 use trust::handshake::Bond;
@@ -26,6 +26,19 @@ pub(crate) struct Found {
     pub record: Record,
     pub stream: StreamId,
     pub number: u32,
+}
+
+/// A port's flash without the pages for staging.
+struct LogPart<'a>(&'a dyn Port);
+
+impl Flash for LogPart<'_> {
+    fn pages(&self) -> u32 {
+        self.0.pages().min(crate::FLASH_PAGES)
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        self.0.read(offset, buffer);
+    }
 }
 
 #[derive(Debug)]
@@ -49,7 +62,7 @@ impl Log {
         port: &mut dyn Port,
     ) -> Result<Self, SetupError> {
         let mut log = Self {
-            journal: Journal::mount(port)?,
+            journal: Journal::mount(&LogPart(port))?,
             state: Checkpoint::default(),
             checkpoint_page: None,
             appending: None,
@@ -91,14 +104,23 @@ impl Log {
         self.state.streams[stream.index()]
     }
 
-    pub(crate) fn number_from(&mut self, floor: u32) {
-        self.state.number_from(floor);
+    /// A checkpoint follows.
+    pub(crate) fn change(&mut self) -> &mut Checkpoint {
         self.checkpoint_page = None;
+        &mut self.state
+    }
+
+    /// Whether every change is in flash, and the journal is at rest.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.checkpoint_page.is_some() && self.journal.is_idle()
+    }
+
+    pub(crate) fn number_from(&mut self, floor: u32) {
+        self.change().number_from(floor);
     }
 
     pub(crate) fn keep_bond(&mut self, bond: Bond, anchor: &PublicKey) {
-        self.state.bond = Some((bond, anchor.identity().key_id()));
-        self.checkpoint_page = None;
+        self.change().bond = Some((bond, anchor.identity().key_id()));
     }
 
     pub(crate) fn skip_to(&mut self, stream: StreamId, number: u32) {

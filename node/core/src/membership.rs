@@ -138,7 +138,7 @@ impl Membership {
     pub(crate) fn on_stale_key(&mut self, cx: &mut Context<'_>, within: Duration) {
         self.needs_key = true;
         if self.is_registered() && self.attempts == 0 {
-            self.exchange = Exchange::Due(self.deadline().min(cx.now + up_to(within / 2, cx)));
+            self.exchange = Exchange::Due(self.deadline().min(cx.now + cx.up_to(within / 2)));
         }
     }
 
@@ -214,7 +214,7 @@ impl Membership {
                 lifetime: grant.lifetime,
                 granted: cx.now,
             },
-            exchange: Exchange::Due(cx.now + refresh + up_to(refresh / 8, cx)),
+            exchange: Exchange::Due(cx.now + refresh + cx.up_to(refresh / 8)),
             ..Self::DETACHED
         };
         is_new.then_some(grant.floor)
@@ -250,13 +250,13 @@ impl Membership {
     fn retry_later(&mut self, cx: &mut Context<'_>) {
         let schedule = cx.mac(|mac| mac.schedule());
         let cycle = schedule.map_or(PAUSE_AFTER_SILENCE, |schedule| schedule.cycle());
-        let spread = up_to(cycle * self.attempts.into(), cx);
+        let spread = cx.up_to(cycle * self.attempts.into());
         self.exchange = Exchange::Due(cx.now + cycle * 2 + spread);
     }
 
-    fn start_over(&mut self, cx: &mut Context<'_>, pause: Duration) {
+    pub(crate) fn start_over(&mut self, cx: &mut Context<'_>, pause: Duration) {
         self.detach(cx);
-        let pause = pause + up_to(pause / 2, cx);
+        let pause = pause + cx.up_to(pause / 2);
         cx.mac(|mac| mac.rejoin(pause));
     }
 }
@@ -269,10 +269,6 @@ fn refresh_after(lifetime: Duration) -> Duration {
 
 fn bond(cx: &Context<'_>, log: &Log) -> Option<Bond> {
     log.state().bond_under(&cx.credentials?.anchor)
-}
-
-fn up_to(limit: Duration, cx: &mut Context<'_>) -> Duration {
-    Duration::from_micros(cx.port.random() % limit.as_micros().max(1))
 }
 
 #[inline(never)]

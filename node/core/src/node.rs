@@ -1,5 +1,6 @@
 //! The node: its parts, and the order in which a poll runs them.
 
+use control::Message;
 use dsme_lora::radio::Shared;
 use dsme_lora::{Access, Device, DeviceEvent};
 use icn_dsme::fragment::{Fragment, Reassembly};
@@ -14,13 +15,17 @@ use micros::{Duration, Instant, count};
 use ndn::{Interest, Name, NameBuf};
 use trust::{Credentials, KeyId};
 
+use crate::commands::Commands;
+use crate::download::Download;
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
 use crate::log::{Found, Log};
 use crate::membership::Membership;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
+use crate::retrieval::{self, Retrieval};
 use crate::sampler::Sampler;
+use crate::tuning::Local;
 use crate::{Event, Port, Settings, SetupError};
 
 micros::counters! {
@@ -51,6 +56,14 @@ micros::counters! {
         torn_records,
         /// Payloads that could not be decoded.
         malformed,
+        /// Commands taken up; those that came again; those that were old or not the site's.
+        commands,
+        repeated_commands,
+        refused_commands,
+        /// Files and images that were old, damaged, too large or not the site's.
+        refused_objects,
+        /// Blocks of an object that came while the flash was busy.
+        dropped_blocks,
     }
 }
 
@@ -66,16 +79,16 @@ pub struct Status {
     pub backlog: u32,
     /// The next number of each stream; none until the first registration ever.
     pub next: Option<[u32; MAX_STREAMS]>,
+    /// Whether it listens for a file or image.
+    pub is_downloading: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FetchError {
-    #[error("the profile's mapping has no way for Interests from nodes")]
-    NotAConsumer,
     #[error("the node is not registered; wait until it is")]
     Unregistered,
-    #[error("the name is too long, or the queue is full")]
+    #[error("the name is too long, or an earlier fetch is still under way")]
     NoRoom,
 }
 
@@ -83,6 +96,9 @@ pub enum FetchError {
 pub struct Node {
     profile: Profile,
     declaration: Declaration,
+    local: Local,
+    /// Whether the flash is working for a download, and the log has to wait.
+    download_has_flash: bool,
     credentials: Option<Credentials>,
     signs_as: Option<KeyId>,
     parts: Parts,
@@ -96,6 +112,9 @@ struct Parts {
     recorder: Recorder,
     inbox: Inbox,
     outbox: Outbox,
+    commands: Commands,
+    retrieval: Retrieval,
+    download: Download,
     reassembly: Reassembly<MAX_DOWNLINK>,
     reassembling_open: bool,
     refusal: Option<Refusal>,
@@ -110,19 +129,24 @@ impl Node {
         port: &mut impl Port,
         now: Instant,
     ) -> Result<Self, SetupError> {
-        let declaration = settings.declare(port)?;
+        let mut declaration = settings.declare(port)?;
         let credentials = match settings.profile.secured {
             true => Some(settings.credentials.ok_or(SetupError::Unprovisioned)?),
             false => None,
         };
         let log = Log::mount(&declaration, settings.profile.custody, port)?;
+        let local = Local::of(&declaration);
+        local.tune(&mut declaration, &log.state().tuning);
         let mut sampler = Sampler::new(&settings.streams);
+        sampler.retime(&declaration, now, port);
         if log.state().is_numbered {
             sampler.start(now, port);
         }
         Ok(Self {
             profile: settings.profile,
             declaration,
+            local,
+            download_has_flash: false,
             credentials,
             signs_as: None,
             parts: Parts {
@@ -132,6 +156,9 @@ impl Node {
                 recorder: Recorder::new(now, reset_cause),
                 inbox: Inbox::default(),
                 outbox: Outbox::default(),
+                commands: Commands::default(),
+                retrieval: Retrieval::default(),
+                download: Download::new(now + settings.trial),
                 reassembly: Reassembly::EMPTY,
                 reassembling_open: false,
                 refusal: None,
@@ -149,40 +176,59 @@ impl Node {
         port: &mut impl Port,
     ) -> Instant {
         let (parts, mut cx) = self.split(now, mac, port);
-        parts.poll(&mut cx)
+        let mut deadline = parts.poll(&mut cx);
+        if parts.commands.take_retuning() {
+            // Other slots take a new association.
+            parts.membership.start_over(&mut cx, Duration::ZERO);
+            let Parts { log, sampler, .. } = &mut self.parts;
+            self.local.tune(&mut self.declaration, &log.state().tuning);
+            sampler.retime(&self.declaration, now, port);
+            deadline = now;
+        }
+        let Parts { log, download, .. } = &self.parts;
+        self.download_has_flash |= log.flash_op().is_none() && download.flash_op().is_some();
+        deadline
     }
 
     /// The change to flash that the node waits for: the same until [`Node::flash_done`].
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
-        self.parts.log.flash_op()
+        match self.download_has_flash {
+            true => self.parts.download.flash_op(),
+            false => self.parts.log.flash_op(),
+        }
     }
 
     pub fn flash_done(&mut self) {
-        self.parts.log.flash_done();
+        match core::mem::take(&mut self.download_has_flash) {
+            true => self.parts.download.flash_done(),
+            false => self.parts.log.flash_done(),
+        }
     }
 
-    /// Sends one Interest. Data comes as [`Event::Fetched`]; retrying is the caller's job.
+    /// Fetches a name, which may be a stream's `latest`, and ends in [`Event::Fetched`] or
+    /// [`Event::Unanswered`]. Poll next.
+    ///
+    /// If the profile's mapping has an `interest_up`, it sends just one Interest that way, and
+    /// retrying is the caller's job.
     pub fn fetch(
         &mut self,
+        now: Instant,
         name: Name<'_>,
         lifetime: Duration,
         mac: &mut impl Shared<Device>,
         port: &mut impl Port,
     ) -> Result<(), FetchError> {
-        let access = self.profile.mapping.interest_up;
-        let access = access.ok_or(FetchError::NotAConsumer)?;
-        let (parts, mut cx) = self.split(Instant::ZERO, mac, port);
+        let Some(access) = self.profile.mapping.interest_up else {
+            return self.parts.retrieval.start(name, now, lifetime);
+        };
+        let (parts, mut cx) = self.split(now, mac, port);
         if !parts.membership.is_registered() {
             return Err(FetchError::Unregistered);
         }
         let mut interest = Interest::new(name);
         interest.lifetime = Some(lifetime);
-        interest.nonce = Some((cx.port.random() as u32).to_be_bytes());
-        let buffer = &mut [0; MAX_DOWNLINK];
-        let packet = lowpan::pack_interest(&interest, cx.contexts(), buffer).ok();
         let queue = |mac: &mut Device, payload: &[u8]| mac.send(access, payload);
-        let ticket = packet.and_then(|packet| cx.send_whole(packet, &queue));
-        ticket.ok_or(FetchError::NoRoom)?;
+        retrieval::express(&mut cx, interest, &queue).ok_or(FetchError::NoRoom)?;
         count(&mut parts.counters.air_interests);
         Ok(())
     }
@@ -208,6 +254,7 @@ impl Node {
             boot: state.boot,
             backlog: self.parts.log.backlog(),
             next: state.is_numbered.then_some(next),
+            is_downloading: self.parts.download.is_listening() && self.parts.membership.is_registered(),
         }
     }
 
@@ -240,13 +287,17 @@ impl Parts {
             self.on_event(cx, event);
         }
         self.follow_log(cx);
+        self.commands.poll(cx, &mut self.log);
+        let download = self.download.poll(cx, &mut self.log, &mut self.counters);
         self.log.keep_checkpoint();
         self.record(cx);
         self.outbox.mark(cx.port, &mut self.log);
         self.membership.poll(cx, &self.log);
 
-        let mut deadline = self.membership.deadline();
-        if self.membership.is_registered() {
+        let is_registered = self.membership.is_registered();
+        let retrieval = self.retrieval.poll(cx, is_registered, &mut self.counters);
+        let mut deadline = self.membership.deadline().min(download).min(retrieval);
+        if is_registered {
             self.outbox.send(cx, &mut self.log, &mut self.counters);
             self.outbox.mark(cx.port, &mut self.log);
             deadline = deadline.min(self.outbox.deadline());
@@ -299,6 +350,8 @@ impl Parts {
             DeviceEvent::Associated => self.membership.on_associated(cx),
             DeviceEvent::Lost(_) => self.membership.detach(cx),
             DeviceEvent::Sent { ticket, delivery } if !self.membership.on_sent(cx, ticket) => {
+                self.commands.on_sent(ticket);
+                self.retrieval.on_sent(cx.now, ticket);
                 (self.outbox).on_sent(ticket, delivery, cx.profile, &mut self.counters);
                 if cx.profile.mapping.data_up == Access::Slot && cx.profile.mac.beacon_acks {
                     self.membership.on_slot_delivery(cx.now, delivery);
@@ -353,6 +406,9 @@ impl Parts {
     ) -> Result<(), Error> {
         let whole = self.reassembly.clone();
         let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
+        if let Some(message) = Message::parse(rest) {
+            return message.map(|message| self.on_control(cx, &message));
+        }
         while !rest.is_empty() {
             let name = &mut NameBuf::new();
             match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
@@ -361,6 +417,20 @@ impl Parts {
             }
         }
         Ok(())
+    }
+
+    fn on_control(&mut self, cx: &mut Context<'_>, message: &Message<'_>) {
+        let (log, counters) = (&mut self.log, &mut self.counters);
+        match message {
+            _ if !self.membership.is_registered() => {}
+            Message::Call(call) => self.commands.on_call(cx, log, call, counters),
+            Message::Summons => {
+                let claim = &mut [0; 2];
+                let claim = Message::Claim.emit(claim).unwrap_or_default();
+                cx.send_whole(claim, &Device::request);
+            }
+            _ => self.download.on_message(cx, log, message, counters),
+        }
     }
 
     /// An Interest for another node's name is no fault: it may have been broadcast.
@@ -384,12 +454,19 @@ impl Parts {
         content: &[u8],
     ) -> Result<(), Error> {
         if !registration::is_registration(name) {
-            cx.port.event(Event::Fetched { name, content });
+            if self.retrieval.on_data(name) || cx.profile.mapping.interest_up.is_some() {
+                cx.port.event(Event::Fetched { name, content });
+            }
             return Ok(());
         }
         let reply = registration::parse_reply(content)?;
         self.refusal = reply.err();
-        if let Some(floor) = self.membership.on_reply(cx, reply) {
+        let floor = self.membership.on_reply(cx, reply);
+        if floor.is_some() || self.refusal.is_some() {
+            (self.commands).on_registration(cx, &mut self.log, self.refusal);
+        }
+        if let Some(floor) = floor {
+            self.download.on_registered(cx);
             if !self.log.state().is_numbered {
                 self.log.number_from(floor);
                 self.sampler.start(cx.now, cx.port);

@@ -1,6 +1,7 @@
 //! What a node needs from the board or simulator that it runs on.
 
 use icn_dsme::{Format, Refusal};
+use micros::Duration;
 use ndn::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,8 +45,51 @@ pub enum Event<'a> {
         name: Name<'a>,
         content: &'a [u8],
     },
+    /// The lifetime of a [`crate::Node::fetch`] has passed. Only where the node repeats it.
+    Unanswered,
+    /// A command has changed the settings, and a gateway has accepted them. The log keeps them
+    /// until the node is started with other settings than before.
+    Configured {
+        /// Of the first stream.
+        interval: Option<Duration>,
+        max_delay: Option<Duration>,
+    },
+    /// A published file lies in the port's flash, until the next object comes.
+    Received { name: &'a str, offset: u32, len: u32 },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallError {
+    #[error("there is no such method")]
+    UnknownMethod,
+    #[error("the method does not take that argument")]
+    BadArgument,
+    #[error("the method failed")]
+    Failed,
+}
+
+/// The image that is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Firmware {
+    pub version: u32,
+    /// Until [`Boot::Keep`], the next start brings the old image back.
+    pub is_on_trial: bool,
+}
+
+/// What a node asks of its bootloader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Boot {
+    /// At the next start, swap in on trial the image that lies behind the log.
+    Try { len: u32 },
+    Keep,
+    /// Start again now. No flash operation is under way.
+    Restart,
+}
+
+/// The first [`crate::FLASH_PAGES`] of its flash are the log. Files and firmware that are sent to
+/// the node need further pages: see [`crate::STAGING_PAGES`].
 pub trait Port: journal::flash::Flash {
     /// The sensor of `settings.streams[stream]`.
     fn sensor(&mut self, stream: usize) -> &mut dyn Sensor;
@@ -58,4 +102,22 @@ pub trait Port: journal::flash::Flash {
     fn crypto(&self) -> &dyn trust::Crypto;
 
     fn event(&mut self, event: Event<'_>);
+
+    /// Runs a method of the application, at most once for each command, and gives the length of
+    /// its result. `result` has 32 bytes.
+    fn call(&mut self, method: &str, argument: &[u8], result: &mut [u8]) -> Result<usize, CallError> {
+        let _ = (method, argument, result);
+        Err(CallError::UnknownMethod)
+    }
+
+    /// None if the board cannot be updated.
+    fn firmware(&self) -> Option<Firmware> {
+        None
+    }
+
+    /// False if that cannot be done.
+    fn boot(&mut self, request: Boot) -> bool {
+        let _ = request;
+        false
+    }
 }

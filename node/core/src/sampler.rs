@@ -1,6 +1,6 @@
 //! When each push stream samples.
 
-use icn_dsme::{MAX_STREAMS, Mode, StreamId};
+use icn_dsme::{Declaration, MAX_STREAMS, Mode, StreamId};
 use micros::{Duration, Instant};
 
 use crate::{Port, Stream};
@@ -52,6 +52,21 @@ impl Sampler {
         for timer in &mut self.0 {
             timer.base = now;
             timer.advance(now, port.random());
+        }
+    }
+
+    /// Takes the intervals of a declaration. A new one counts from now.
+    pub(crate) fn retime(&mut self, declaration: &Declaration, now: Instant, port: &mut dyn Port) {
+        for timer in &mut self.0 {
+            let stream = declaration.stream(timer.stream);
+            let interval = stream.map_or(timer.interval, |stream| stream.load.interval);
+            if core::mem::replace(&mut timer.interval, interval) != interval {
+                timer.jitter = timer.jitter.min(interval);
+                if timer.due != Instant::NEVER {
+                    timer.base = now;
+                    timer.advance(now, port.random());
+                }
+            }
         }
     }
 

@@ -48,6 +48,8 @@ pub struct Settings {
     pub max_delay: Option<Duration>,
     /// For fixed schedules: the slot at which the gateway starts to look for room.
     pub first_slot: Option<u16>,
+    /// How long an image on trial has to register, before the node goes back to the old one.
+    pub trial: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,6 +78,7 @@ impl Settings {
             streams: heapless::Vec::new(),
             max_delay: None,
             first_slot: None,
+            trial: Duration::from_secs(3600),
         }
     }
 

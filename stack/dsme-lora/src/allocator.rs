@@ -9,6 +9,7 @@ use micros::Duration;
 
 use crate::lease::{Cell, Direction, Lease, Needs, NoRoom};
 use crate::phy::HOPPING_SEQUENCE;
+use crate::placement::Placement;
 use crate::schedule::{MAX_GTS, Schedule};
 
 /// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
@@ -18,7 +19,17 @@ pub(crate) const SHARERS: u16 = 16;
 
 /// Whether devices with these needs, joining in this order, all get their slots.
 pub fn fits(schedule: &Schedule, needs: impl Iterator<Item = Needs>) -> Result<(), NoRoom> {
-    leases(schedule, needs).try_for_each(|lease| lease.map(drop))
+    fits_at(Placement::ALONE, schedule, needs)
+}
+
+/// The same for a coordinator that may have neighbours.
+pub fn fits_at(
+    placement: Placement,
+    schedule: &Schedule,
+    mut needs: impl Iterator<Item = Needs>,
+) -> Result<(), NoRoom> {
+    let mut allocator = Allocator::at(*schedule, placement);
+    needs.try_for_each(|needs| allocator.allocate(&needs).map(drop))
 }
 
 /// What each of them gets.
@@ -71,11 +82,18 @@ pub(crate) struct Allocator {
     schedule: Schedule,
     columns: [Column; MAX_GTS],
     downlinks: u32,
+    /// Downlink cells lie below this GTS.
+    downlink_gts: u16,
 }
 
 impl Allocator {
     pub fn new(schedule: Schedule) -> Self {
+        Self::at(schedule, Placement::ALONE)
+    }
+
+    pub fn at(schedule: Schedule, placement: Placement) -> Self {
         Self {
+            downlink_gts: placement.downlink_gts(&schedule),
             schedule,
             columns: [Column::FREE; MAX_GTS],
             downlinks: 0,
@@ -106,9 +124,11 @@ impl Allocator {
         }
         if let Some(every) = up {
             let request = lease.exclusive(Direction::Down);
+            // Where downlinks are confined, uplinks take their GTS last.
+            let beyond = self.downlink_gts % self.schedule.gts_count();
             let Some(gts) = request
-                .and_then(|down| self.nearest(every, down.gts() + 1))
-                .or_else(|| self.tightest(Purpose::Up, every, first))
+                .and_then(|down| self.nearest(every, beyond.max(down.gts() + 1)))
+                .or_else(|| self.tightest(Purpose::Up, every, beyond.max(first)))
             else {
                 self.release(&mut lease, Direction::Down);
                 return Err(NoRoom::Slots);
@@ -117,6 +137,25 @@ impl Allocator {
             lease.up = Some(self.take(gts, Purpose::Up, every, phase));
         }
         Ok(lease)
+    }
+
+    /// Whether `needs` could be met if `lease` were given up. It changes nothing.
+    pub fn would_fit(&mut self, mut lease: Lease, needs: &Needs) -> bool {
+        let place = |cell: Cell| usize::from(cell.gts);
+        let saved = [lease.up, lease.down].map(|cell| cell.map(place));
+        let saved = saved.map(|at| at.map(|at| (at, self.columns[at])));
+        let downlinks = self.downlinks;
+        self.release(&mut lease, Direction::Up);
+        self.release(&mut lease, Direction::Down);
+        let outcome = self.allocate(needs);
+        lease = outcome.unwrap_or(Lease::NONE);
+        self.release(&mut lease, Direction::Up);
+        self.release(&mut lease, Direction::Down);
+        for (at, column) in saved.into_iter().flatten() {
+            self.columns[at] = column;
+        }
+        self.downlinks = downlinks;
+        outcome.is_ok()
     }
 
     /// Whether a lease gives all that `needs` asks for and no other slot.
@@ -197,6 +236,7 @@ impl Allocator {
     /// A GTS that has this rhythm already, else a free one, else the slowest that is fast enough.
     fn tightest(&self, purpose: Purpose, every: NonZeroU8, first: u16) -> Option<u8> {
         self.from(first)
+            .filter(|(gts, _)| purpose == Purpose::Up || u16::from(*gts) < self.downlink_gts)
             .filter(|(_, column)| {
                 column.users == 0 || column.admits(purpose) && column.every <= every
             })
@@ -317,6 +357,12 @@ mod tests {
                 shared_down: gap().is_none(),
                 first: gap().map(|gap| gap.as_secs() as u16),
             };
+            if let Some(&held) = leases.last() {
+                let mut without = allocator.clone();
+                release(&mut without, held);
+                let fits = without.allocate(&needs).is_ok();
+                assert_eq!(allocator.would_fit(held, &needs), fits);
+            }
             let Ok(lease) = allocator.allocate(&needs) else {
                 let index = random.rand_range(0..leases.len() as u32) as usize;
                 release(&mut allocator, leases.swap_remove(index));

@@ -84,7 +84,7 @@ impl Schedule {
         (exchange.as_micros() as u32).div_ceil(self.backoff_period().as_micros() as u32)
     }
 
-    fn periods_per_cap(&self) -> u64 {
+    pub(crate) fn periods_per_cap(&self) -> u64 {
         let usable = (self.slot() * 8 - self.guard()).as_micros() as u32;
         (usable / self.backoff_period().as_micros() as u32).into()
     }
@@ -95,6 +95,11 @@ impl Schedule {
             true => self.cycle_shift(),
             false => 4,
         }
+    }
+
+    /// From one CAP to the next.
+    pub(crate) fn cap_spacing(&self) -> Duration {
+        self.slot_start(1 << self.cap_shift())
     }
 
     fn cap(&self, number: u64) -> Range<Duration> {

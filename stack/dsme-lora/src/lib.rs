@@ -11,15 +11,17 @@ mod cipher;
 mod coordinator;
 mod device;
 mod duty;
+mod feed;
 mod lease;
 mod params;
 mod phy;
+mod placement;
 pub mod radio;
 mod schedule;
 mod service;
 mod wire;
 
-pub use allocator::{fits, leases};
+pub use allocator::{fits, fits_at, leases};
 pub use cipher::{Aes, Cipher, Key, software_aes};
 pub use coordinator::{
     Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Member, Queued, Receipt,
@@ -29,6 +31,7 @@ pub use duty::Airtime;
 pub use lease::{Cell, Lease, Needs, NoRoom};
 pub use params::{Allocation, Csma, Params, Windows};
 pub use phy::{Band, airtime};
+pub use placement::Placement;
 pub use schedule::{Orders, Schedule, ScheduleError};
 pub use service::{
     Access, Counters, Delivery, Extended, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,

@@ -8,6 +8,7 @@ use micros::Duration;
 use crate::duty::Bucket;
 use crate::lease::Cell;
 use crate::phy::{Band, airtime, hop_hz};
+use crate::placement::Hopping;
 use crate::radio::MAX_FRAME;
 use crate::wire::security::{GROUP_OVERHEAD, LINK_OVERHEAD};
 use crate::wire::{DATA_OVERHEAD, beacon};
@@ -220,9 +221,18 @@ impl Schedule {
         self.airtime(self.max_frame())
     }
 
+    /// In a cycle.
+    pub(crate) fn superframes(&self) -> u32 {
+        1 << (self.orders.mo - self.orders.so)
+    }
+
+    /// The GTS in so many superframes from the start of a cycle: at least one.
+    pub(crate) fn gts_in(&self, superframes: u32) -> u32 {
+        7 + (superframes - 1) * if self.orders.cap_reduction { 15 } else { 7 }
+    }
+
     fn gts_per_cycle(&self) -> u32 {
-        let later_superframes = (1 << (self.orders.mo - self.orders.so)) - 1;
-        7 + later_superframes * if self.orders.cap_reduction { 15 } else { 7 }
+        self.gts_in(self.superframes())
     }
 
     pub(crate) fn ack_bits(&self) -> usize {
@@ -326,12 +336,13 @@ impl Schedule {
     }
 
     /// The frequency of an uplink slot, which is GTS `gts`.
-    pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, channel_offset: u16) -> u32 {
+    pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, hopping: Hopping) -> u32 {
+        let slot = slot + 16 * u64::from(hopping.beacon_slot);
         let superframe = (slot >> 4) as u32 & ((1 << (self.orders.bo - self.orders.so)) - 1);
         let stride = if self.orders.cap_reduction { 15 } else { 7 };
         let (_, id) = self.locate(gts.into());
-        let sequence = self.beacon_of(slot) & 0xff;
-        hop_hz(superframe * stride + id + u32::from(channel_offset) + sequence)
+        let sequence = (self.beacon_of(slot) as u8).wrapping_add(hopping.bsn_lead);
+        hop_hz(superframe * stride + id + u32::from(hopping.offset) + u32::from(sequence))
     }
 }
 

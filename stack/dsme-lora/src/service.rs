@@ -138,5 +138,9 @@ micros::counters! {
         replays,
         /// Steps of handshakes turned down for lack of airtime or queue room.
         refused_handshakes,
+        /// Beacons that a coordinator heard from others that have their own places.
+        neighbour_beacons,
+        /// Those with another schedule, or with its own PAN id, beacon slot or channel offset.
+        clashing_neighbours,
     }
 }

@@ -78,6 +78,15 @@ impl Declaration {
         })
     }
 
+    /// With each stream as it goes on the air, where a node that signs adds its signature.
+    pub fn as_sent(&self, signs: bool) -> Self {
+        let mut sent = self.clone();
+        for stream in sent.streams.iter_mut().filter(|_| signs) {
+            stream.load = stream.load.signed();
+        }
+        sent
+    }
+
     pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Needs {
         let loads: heapless::Vec<Load, MAX_STREAMS> =
             self.streams.iter().map(|stream| stream.load).collect();

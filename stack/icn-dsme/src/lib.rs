@@ -42,7 +42,7 @@ pub const MAX_PACKET: usize = MAX_VALUE + 224;
 pub const MAX_SIGNED: usize = MAX_VALUE + 352;
 
 /// The longest packet that a gateway sends to a node.
-pub const MAX_DOWNLINK: usize = 256;
+pub const MAX_DOWNLINK: usize = 768;
 
 /// Streams of one node, besides [`HEALTH`].
 pub const MAX_STREAMS: usize = 3;
@@ -60,6 +60,10 @@ pub mod content_type {
     /// The Content is another Data packet.
     pub const WRAPPED: u64 = 9003;
     pub const ACKNOWLEDGEMENT: u64 = 9004;
+    /// A node's EUI-64, for signing a command.
+    pub const ADDRESS: u64 = 9005;
+    /// What became of a command.
+    pub const RETURN: u64 = 9006;
 }
 
 /// Why a message could not be read or written.

@@ -40,6 +40,9 @@ pub struct Load {
 }
 
 impl Load {
+    /// Of the 1 % that the law allows, what the MAC's ledger and the health reports leave.
+    pub const USABLE_DUTY_PPM: u64 = 9_000;
+
     /// The same stream from a node that signs its readings.
     pub fn signed(self) -> Self {
         let size = self.size.saturating_add(crate::run::SIGNATURE as u16);
@@ -70,6 +73,22 @@ impl Load {
         } else {
             1
         }
+    }
+
+    /// About the share of the time, in parts per million, for which a node must send this stream
+    /// in its slots, with every frame full, if it is to lose nothing.
+    pub fn duty_ppm(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+        let (size, room) = (usize::from(self.size), schedule.max_payload());
+        let frames = self.frames(profile, schedule);
+        let fit = |extra: &usize| {
+            let size = (size + extra * (size + ENTRY_OVERHEAD)) as u16;
+            profile.uses_runs() && Self { size, ..*self }.frames(profile, schedule) == 1
+        };
+        let sharers = 1 + (1..).take_while(fit).count();
+        let last = (sharers * (size + ENTRY_OVERHEAD)).saturating_sub((frames as usize - 1) * room);
+        let airtime =
+            schedule.payload_airtime(room) * (frames - 1) + schedule.payload_airtime(last.min(room));
+        (airtime * 1_000_000 / (self.interval * sharers as u64).as_micros()).as_micros()
     }
 
     /// The longest gap between uplink slots that carries this many streams like it.

@@ -39,6 +39,8 @@ refusals! {
     21 Unlisted "the node is not on the site's list: admit it with `lora-icn site`",
     22 Revoked "the node has been revoked: erase it, so that it makes a new key, and admit that",
     23 WrongName "the site's list gives this node another name: set that name, or change the list",
+    24 OverDuty "the node's duty limit cannot carry readings that often: give a longer interval",
+    25 Unauthorised "the site's key has not signed this for the node: give the right site's folder",
 }
 
 impl Refusal {

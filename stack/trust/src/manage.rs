@@ -49,6 +49,14 @@ pub enum Command<'a> {
     Read { offset: u32 },
     /// The nodes that asked to join and are not listed, as [`Applicant`]s.
     Waiting,
+    /// The registered nodes from this short address on, as many as fit the reply.
+    Nodes { from: u16 },
+    /// Frames to broadcast, each behind its length, and what beacons are to carry for the next
+    /// minute. An empty announcement ends that.
+    Feed {
+        announcement: &'a [u8],
+        frames: &'a [u8],
+    },
 }
 
 impl<'a> Command<'a> {
@@ -69,6 +77,13 @@ impl<'a> Command<'a> {
                 offset: reader.number()?,
             },
             3 => Self::Waiting,
+            4 => Self::Nodes {
+                from: reader.number()?,
+            },
+            5 => Self::Feed {
+                announcement: reader.counted()?,
+                frames: reader.rest(),
+            },
             _ => return Err(Error::Version),
         })
     }
@@ -90,6 +105,11 @@ impl<'a> Command<'a> {
             Self::Commit { len, digest } => writer.byte(1).number(len).put(&digest),
             Self::Read { offset } => writer.byte(2).number(offset),
             Self::Waiting => writer.byte(3),
+            Self::Nodes { from } => writer.byte(4).number(from),
+            Self::Feed {
+                announcement,
+                frames,
+            } => writer.byte(5).counted(announcement).put(frames),
         };
         let name: NameBuf = name_of(&[site, gateway, MANAGE, COMMAND])?;
         let mut interest = Interest::new(name.as_name());
@@ -121,6 +141,8 @@ pub enum Failure {
     Outdated = 6,
     #[error("the command is malformed, or from a newer release: update the gateway")]
     Malformed = 7,
+    #[error("the gateway is sending another object: wait until a minute after that has ended")]
+    Occupied = 8,
 }
 
 /// The Content of every reply. The gateway's key signs it.
@@ -146,6 +168,7 @@ impl<'a> Reply<'a> {
             4 => Err(Failure::Incomplete),
             5 => Err(Failure::Foreign),
             6 => Err(Failure::Outdated),
+            8 => Err(Failure::Occupied),
             _ => Err(Failure::Malformed),
         };
         Ok(Self { sequence, outcome })

@@ -265,6 +265,7 @@ fn boot(
     now: Instant,
 ) -> (Gateway<'static>, Coordinator<'static>) {
     let config = CoordinatorConfig {
+        placement: dsme_lora::Placement::ALONE,
         pan: 1,
         address: Extended(u64::MAX),
         schedule: Schedule::new(Orders {

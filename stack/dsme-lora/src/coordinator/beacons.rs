@@ -132,7 +132,7 @@ impl Coordinator<'_> {
             epoch: self.epoch,
             number,
             orders: self.schedule.orders(),
-            channel_offset: 0,
+            hopping: self.neighbours.hopping,
             association_permit: self.admits_newcomers(number, at),
             broadcast_pending,
             timestamp: self.timestamp(at),

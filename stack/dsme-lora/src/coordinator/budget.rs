@@ -67,6 +67,10 @@ impl Budget {
         if at - self.last_newcomer > self.time_to_save(self.joining * 8) {
             return Duration::ZERO;
         }
+        self.full_cushion(devices)
+    }
+
+    pub fn full_cushion(&self, devices: u32) -> Duration {
         let size = self.bucket.size();
         let spare = size * 7 / 8 - self.reserve(Claim::Newcomer);
         (self.beacon * devices.into()).min(size / 2).min(spare)

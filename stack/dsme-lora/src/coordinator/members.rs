@@ -5,6 +5,7 @@ use micros::Duration;
 
 use crate::allocator::Allocator;
 use crate::lease::{Direction, Lease, Needs, NoRoom};
+use crate::placement::Placement;
 use crate::schedule::Schedule;
 use crate::service::{Extended, Short};
 use crate::wire::Address;
@@ -139,12 +140,12 @@ pub(super) struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    pub fn new(table: ManagedSlice<'a, Member>, schedule: Schedule) -> Self {
+    pub fn new(table: ManagedSlice<'a, Member>, schedule: Schedule, placement: Placement) -> Self {
         Self {
             table,
             used: 0,
             watching: false,
-            allocator: Allocator::new(schedule),
+            allocator: Allocator::at(schedule, placement),
         }
     }
 
@@ -250,6 +251,16 @@ impl<'a> Members<'a> {
         }
         member.state = State::Leased;
         Ok(member.lease)
+    }
+
+    /// Frees a device's cells, unless it may be using them.
+    pub fn vacate(&mut self, short: Short) -> bool {
+        let is_unused = self.get(short).is_some_and(|it| it.state == State::Associated);
+        if is_unused {
+            self.release(short, Direction::Up);
+            self.release(short, Direction::Down);
+        }
+        is_unused
     }
 
     /// Frees a cell that the device has said it no longer uses.

@@ -4,8 +4,11 @@ mod beacons;
 mod booking;
 mod budget;
 mod contention;
+mod feeding;
 mod keys;
 mod members;
+mod neighbours;
+mod origin;
 mod plan;
 mod queue;
 mod receive;
@@ -22,6 +25,7 @@ use crate::duty::{Airtime, Bucket};
 use crate::lease::{Lease, Needs, NoRoom};
 use crate::params::Params;
 use crate::phy::Band;
+use crate::placement::Placement;
 use crate::radio::{LEAD, Quality};
 use crate::schedule::Schedule;
 use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
@@ -33,6 +37,8 @@ use contention::Attempt;
 use keys::Keys;
 pub use members::Member;
 use members::Members;
+use neighbours::Neighbours;
+use origin::Origin;
 use plan::Task;
 pub use queue::Queued;
 use queue::{Queue, State};
@@ -48,6 +54,8 @@ pub struct CoordinatorConfig {
     pub address: Extended,
     pub schedule: Schedule,
     pub params: Params,
+    /// It must [fit](Placement::fits) the schedule.
+    pub placement: Placement,
     /// Must differ from one start to the next.
     pub epoch: u16,
     pub seed: u64,
@@ -99,8 +107,8 @@ pub struct Coordinator<'a> {
     epoch: u16,
     schedule: Schedule,
     params: Params,
-    /// When beacon 0 starts.
-    origin: Instant,
+    origin: Origin,
+    neighbours: Neighbours,
     radio: Radio,
     random: Rand32,
     sequences: Sequences,
@@ -121,24 +129,28 @@ pub struct Coordinator<'a> {
 }
 
 impl<'a> Coordinator<'a> {
-    /// The first beacon leaves as soon as the duty ledger, which starts empty, can pay for it.
+    /// The first beacon leaves as soon as the duty ledger, which starts empty, can pay for it. A
+    /// coordinator with neighbours first listens for them, for some beacon intervals.
     pub fn new(config: CoordinatorConfig, tables: CoordinatorTables<'a>, now: Instant) -> Self {
         let schedule = config.schedule;
         let budget = Budget::new(&schedule, config.params.duty_limit, now);
         let mut random = Rand32::new(config.seed);
+        let neighbours = Neighbours::new(config.placement, &schedule, now);
+        let affordable = budget.bucket.ready(schedule.beacon_airtime()) + LEAD;
         Self {
             pan: config.pan,
             address: config.address,
             epoch: config.epoch,
             schedule,
             params: config.params,
-            origin: budget.bucket.ready(schedule.beacon_airtime()) + LEAD,
+            origin: Origin::at(affordable + neighbours.survey(&schedule)),
+            neighbours,
             radio: Radio::new(schedule.orders().spreading_factor),
             sequences: Sequences::new(&mut random),
             random,
             budget,
             keys: Keys::new(config.aes, config.secret),
-            members: Members::new(tables.devices, schedule),
+            members: Members::new(tables.devices, schedule, config.placement),
             queue: Queue::new(tables.queue),
             bulletin: Bulletin::FIRST,
             attempt: None,
@@ -174,6 +186,20 @@ impl<'a> Coordinator<'a> {
             self.unbook(device);
         }
         lease
+    }
+
+    /// Whether a device would get these slots if it gave its own up.
+    pub fn could_lease(&mut self, device: Short, needs: Needs) -> bool {
+        let lease = self.lease_of(device).unwrap_or(Lease::NONE);
+        self.members.allocator.would_fit(lease, &needs)
+    }
+
+    /// Frees the slots that are kept for a device from an earlier association, if `needs` can then
+    /// be met. Its next lease is then made to measure, and not merely good enough.
+    pub fn vacate(&mut self, device: Short, needs: Needs) {
+        if self.could_lease(device, needs) && self.members.vacate(device) {
+            self.unbook(device);
+        }
     }
 
     /// Ends an association, and has beacons tell the device. Its queued frames are reported. Its
@@ -292,6 +318,7 @@ impl<'a> Coordinator<'a> {
             State::Booked { slot, .. } => schedule.slot_start(slot),
             State::Cap(_) => schedule.after_periods(time, 0),
             State::Beacon => beacon,
+            State::Feed => schedule.feed_after(time),
             State::Held(_) => schedule.after_periods(beacon, 0),
             State::Unbooked | State::Done(_) => return None,
         };
@@ -346,6 +373,10 @@ impl<'a> Coordinator<'a> {
         self.schedule
     }
 
+    pub fn has_neighbours(&self) -> bool {
+        self.neighbours.placement.of > 1
+    }
+
     pub fn params(&self) -> Params {
         self.params
     }
@@ -355,7 +386,7 @@ impl<'a> Coordinator<'a> {
             Band::Common => self.budget.bucket.report(now),
             // A coordinator never sends there.
             Band::Uplink => {
-                Bucket::new(band, self.radio.spreading_factor, true, self.origin).report(now)
+                Bucket::new(band, self.radio.spreading_factor, true, Instant::ZERO).report(now)
             }
         }
     }

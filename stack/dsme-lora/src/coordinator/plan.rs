@@ -28,6 +28,9 @@ pub(super) enum Task {
     },
     /// Sending the frame at this place in the queue.
     Downlink(usize),
+    Feed,
+    /// Listening for another coordinator's beacon.
+    Neighbour,
 }
 
 impl Mac for Coordinator<'_> {
@@ -51,14 +54,19 @@ impl Mac for Coordinator<'_> {
     fn complete(&mut self, now: Instant, outcome: Outcome<'_>) {
         self.polled = now;
         let heard = self.radio.ended(now, outcome, &mut self.counters);
-        match (self.running.take(), heard) {
+        let task = self.running.take();
+        match (task, heard) {
             (Some(Task::Beacon), _) => self.drop_unleased(now),
             (Some(Task::Contend), _) => self.transmitted(now),
             (Some(Task::Uplink { slot, gts }), Some(heard)) => {
                 self.receive_in_slot(&heard, slot, gts)
             }
             (Some(Task::Listen | Task::Ack), Some(heard)) => self.receive_in_cap(&heard),
+            (Some(Task::Neighbour), Some(heard)) => self.hear_neighbour(&heard, now),
             _ => {}
+        }
+        if task == Some(Task::Listen) {
+            self.steer(now);
         }
     }
 
@@ -89,7 +97,9 @@ impl Coordinator<'_> {
         if !awaiting_ack {
             let window = Window::common(self.origin + cap.start, self.origin + cap.end);
             agenda.listen(window, Task::Listen);
+            self.plan_feed(now, &mut agenda);
         }
+        self.plan_neighbours(now, &mut agenda);
         self.plan_uplink(now, self.schedule.slot_at(cap.start), &mut agenda);
         agenda
     }
@@ -135,7 +145,7 @@ impl Coordinator<'_> {
             let window = Window {
                 open,
                 close: open + length,
-                frequency_hz: schedule.uplink_hz(slot, gts, 0),
+                frequency_hz: schedule.uplink_hz(slot, gts, self.neighbours.hopping),
             };
             if self.radio.entry(window, now).is_some() {
                 return agenda.listen(window, Task::Uplink { slot, gts });
@@ -148,6 +158,7 @@ impl Coordinator<'_> {
             Task::Beacon => self.compose_beacon(at),
             Task::SendAck => self.send_ack(at),
             Task::Downlink(index) => self.send_in_slot(at, index),
+            Task::Feed => self.send_feed(at),
             _ => self.contend(at),
         }
     }

@@ -24,6 +24,7 @@ pub(super) enum State {
     /// For the CAP, until this network time. It is set by the first poll that sees the frame.
     Cap(Option<Duration>),
     Beacon,
+    Feed,
     /// To be announced by this many more beacons.
     Held(u8),
     /// Its `Sent` event has not been taken yet.

@@ -175,7 +175,7 @@ impl Device {
         (self.errand, self.attempt, self.ack_due) = (None, None, None);
         (self.reply_until, self.broadcast_until) = (Instant::ZERO, Instant::ZERO);
         self.spread = JOIN_SPREAD;
-        self.keys = Keys::NONE;
+        (self.keys, self.follows_feed) = (Keys::NONE, false);
     }
 
     pub(super) fn take_lease(&mut self, lease: Lease) -> bool {

@@ -95,6 +95,7 @@ pub struct Device {
     secured: bool,
     /// Whether the layer above has changed something since the last poll.
     disturbed: bool,
+    follows_feed: bool,
     /// Times in a row that it was turned away.
     refusals: u16,
     /// The backoff periods over which the next errand is spread.
@@ -157,6 +158,7 @@ impl Device {
             mailbox: Mailbox::new(),
             running: None,
             disturbed: false,
+            follows_feed: false,
             counters: Counters::default(),
         }
     }
@@ -228,6 +230,16 @@ impl Device {
     pub fn leave(&mut self) {
         self.disturbed = true;
         self.start_leaving();
+    }
+
+    /// Listens for the broadcasts of [`crate::Coordinator::feed`], and to every beacon, until told
+    /// otherwise or the association ends.
+    pub fn follow_feed(&mut self, follows: bool) {
+        self.follows_feed = follows && self.member().is_some();
+    }
+
+    pub fn address(&self) -> Extended {
+        self.address
     }
 
     /// The address that the coordinator gave, while associated.

@@ -102,6 +102,7 @@ impl Device {
         self.plan_downlink(now, &mut agenda);
         self.plan_uplink(now, &mut agenda);
         self.plan_cap_listening(now, &mut agenda);
+        self.plan_feed(now, &mut agenda);
         agenda
     }
 
@@ -129,6 +130,7 @@ impl Device {
             && !params.indirect
             && !params.listen_in_cap
             && (self.member()).is_some_and(|member| member.stage == Stage::Ready)
+            && !self.follows_feed
             && self.attempt.is_none()
             && self.mailbox.settling().is_none();
         let number = tracker.next_beacon(idle);
@@ -204,6 +206,14 @@ impl Device {
         }
     }
 
+    fn plan_feed(&self, now: Instant, agenda: &mut Agenda<Task>) {
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| self.follows_feed)
+            && !self.attempt.is_some_and(|attempt| attempt.awaits_ack())
+        {
+            agenda.listen(tracker.feed_window(now), Task::Downlink);
+        }
+    }
+
     fn act(&mut self, at: Instant, task: Task) -> Option<(Command, Task)> {
         let (operation, task) = match task {
             Task::Uplink(slot) => return Some((self.send_in_slot(at, slot)?, task)),
@@ -230,7 +240,7 @@ impl Device {
     fn send_in_slot(&mut self, at: Instant, slot: u64) -> Option<Command> {
         let (short, gts) = (self.short()?, self.uplink()?.gts());
         let tracker = self.tracker.as_ref()?;
-        let (schedule, channel_offset) = (tracker.schedule, tracker.channel_offset);
+        let (schedule, hopping) = (tracker.schedule, tracker.hopping);
         let (from, sequence) = (
             Address::Short(short),
             schedule.uplink_sequence(slot, tracker.epoch),
@@ -253,7 +263,7 @@ impl Device {
         } else {
             self.mailbox.finish(Access::Slot, Delivery::Unconfirmed);
         }
-        let frequency_hz = schedule.uplink_hz(slot, gts, channel_offset);
+        let frequency_hz = schedule.uplink_hz(slot, gts, hopping);
         Some((self.radio).command(at, frequency_hz, Operation::Transmit(frame)))
     }
 }

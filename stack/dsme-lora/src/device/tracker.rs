@@ -8,6 +8,7 @@ use crate::agenda::{MIN_LEAD, Radio, Window};
 use crate::lease::Lease;
 use crate::params::Windows;
 use crate::phy::lock_time;
+use crate::placement::Hopping;
 use crate::radio::LEAD;
 use crate::schedule::Schedule;
 use crate::wire::beacon::Beacon;
@@ -23,7 +24,7 @@ pub struct Tracker {
     pub pan: u16,
     pub epoch: u16,
     pub schedule: Schedule,
-    pub channel_offset: u16,
+    pub hopping: Hopping,
     pub association_permit: bool,
     estimator: Estimator,
     /// The last beacon heard.
@@ -44,7 +45,7 @@ impl Tracker {
             pan: beacon.pan,
             epoch: beacon.epoch,
             schedule,
-            channel_offset: beacon.channel_offset,
+            hopping: beacon.hopping,
             association_permit: false,
             estimator: Estimator::new(fix),
             last: beacon.number,
@@ -136,6 +137,12 @@ impl Tracker {
             schedule.frame_start(slot),
             windows,
         )
+    }
+
+    /// For the first frame of the feed that can still be caught.
+    pub fn feed_window(&self, now: Instant) -> Window {
+        let start = self.schedule.feed_after(self.clock().remote(now));
+        self.window(start, start, Windows::Measured)
     }
 
     fn window(&self, slot_start: Duration, frame_start: Duration, windows: Windows) -> Window {

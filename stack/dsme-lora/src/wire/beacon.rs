@@ -6,6 +6,7 @@ use super::{
     DESTINATION_SHIFT, IES_PRESENT, MODE_SHORT, PAN_COMPRESSION, PENDING, Reader, SOURCE_SHIFT,
     TYPE_BEACON, VERSION_2, Writer, flag,
 };
+use crate::placement::Hopping;
 use crate::radio::FrameBytes;
 use crate::schedule::Orders;
 use crate::service::Short;
@@ -59,7 +60,7 @@ pub struct Beacon<'a> {
     pub number: u32,
     /// The orders. The spreading factor and `secured` are not sent, and read as 0 and false.
     pub orders: Orders,
-    pub channel_offset: u16,
+    pub hopping: Hopping,
     pub association_permit: bool,
     /// A broadcast follows in the CAP.
     pub broadcast_pending: bool,
@@ -126,13 +127,14 @@ impl<'a> Beacon<'a> {
         let (timestamp, _offset) = (descriptor.uint(6)?, descriptor.u16()?);
         let (beacon_slot, bitmap_len) = (descriptor.u16()?, descriptor.u16()?);
         descriptor.bytes(bitmap_len.into())?;
-        let (hopping_sequence, _bsn) = (descriptor.u8()?, descriptor.u8()?);
+        let (hopping_sequence, bsn) = (descriptor.u8()?, descriptor.u8()?);
         let channel_offset = descriptor.u16()?;
         let understood = control & LAYOUT_MASK == CONTROL & LAYOUT_MASK
             && source == Short::COORDINATOR.0
             && ie & !0x7f == DESCRIPTOR_IE
             && dsme & HOPPING != 0
-            && (beacon_slot, hopping_sequence) == (0, 0)
+            && beacon_slot <= Hopping::MAX_BEACON_SLOT
+            && hopping_sequence == 0
             && reader.u16()? == TERMINATION_IE
             && reader.u8()? == FORMAT;
         let (epoch, number, top) = (reader.u16()?, reader.uint(3)? as u32, reader.u8()?);
@@ -153,7 +155,11 @@ impl<'a> Beacon<'a> {
             epoch,
             number: number << 8 | u32::from(sequence),
             timestamp: u64::from(top & !HAS_SYMBOL) << 48 | timestamp,
-            channel_offset,
+            hopping: Hopping {
+                offset: channel_offset,
+                beacon_slot: beacon_slot as u8,
+                bsn_lead: bsn.wrapping_sub(sequence),
+            },
             association_permit: superframe & ASSOCIATION_PERMIT != 0,
             broadcast_pending: control & PENDING != 0,
             pending,
@@ -179,10 +185,11 @@ impl<'a> Beacon<'a> {
         writer.bytes(self.pending);
         writer.u8(mo | HOPPING | (u8::from(self.orders.cap_reduction) * CAP_REDUCTION));
         writer.uint(self.timestamp, 6);
-        // No offset; beacon slot 0, and a bitmap of one byte in which that slot is taken.
-        writer.bytes(&[0, 0, 0, 0, 1, 0, 1]);
-        writer.bytes(&[0, self.number as u8]);
-        writer.u16(self.channel_offset);
+        // No offset; the beacon slot, and a bitmap of one byte in which that slot is taken.
+        let slot = self.hopping.beacon_slot;
+        writer.bytes(&[0, 0, slot, 0, 1, 0, 1 << slot]);
+        writer.bytes(&[0, (self.number as u8).wrapping_add(self.hopping.bsn_lead)]);
+        writer.u16(self.hopping.offset);
         // No bitmap of channel offsets.
         writer.u8(0);
         writer.u16(TERMINATION_IE);

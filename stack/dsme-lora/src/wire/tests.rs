@@ -21,7 +21,11 @@ const BEACON: Beacon<'static> = Beacon {
         spreading_factor: 0,
         ..Orders::PAPER
     },
-    channel_offset: 0,
+    hopping: crate::placement::Hopping {
+        offset: 0,
+        beacon_slot: 0,
+        bsn_lead: 0,
+    },
     association_permit: true,
     broadcast_pending: false,
     timestamp: 0x0006_5d9c_1a2b_3c4d,

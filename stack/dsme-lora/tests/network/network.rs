@@ -142,6 +142,7 @@ impl Network {
 
     pub fn start_gateway(&mut self) {
         let config = CoordinatorConfig {
+            placement: dsme_lora::Placement::ALONE,
             pan: self.pan,
             address: Extended(1),
             schedule: self.schedule,

@@ -1,0 +1,287 @@
+//! One object in the flash behind the log, from its first block until it is whole.
+//!
+//! The object lies at the start, each block in its place, and repair blocks follow in the order of
+//! their arrival. The last two pages hold the manifest and a mark for each block that is whole.
+//! Flash alone says what has arrived, so a power cut costs at most one block.
+
+use control::Manifest;
+use control::erasure::{self, BLOCK, Block, GENERATION, Layout, MAX_GENERATIONS};
+use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
+use sha2::{Digest, Sha256};
+
+use crate::FLASH_PAGES;
+
+pub(crate) const START: u32 = FLASH_PAGES * PAGE_SIZE;
+
+/// A repair block, then its index and that index's complement.
+const REPAIR: u32 = BLOCK as u32 + WORD_SIZE;
+
+/// In the last two pages: the manifest, which is also the format's version, a word that is written
+/// once the object must not be taken up again, and the marks.
+const HEAD_PAGES: u32 = 2;
+const CLOSED: u32 = Manifest::LEN as u32;
+const MARKS: u32 = CLOSED + WORD_SIZE;
+
+const ERASED: [u8; 4] = [0xFF; 4];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Job {
+    Idle,
+    /// This many pages are erased. The manifest is written when all are.
+    Erase(u32),
+    /// `bytes` from `done` on go to `offset`; then the mark at `then`, if there is one.
+    Write {
+        offset: u32,
+        done: u32,
+        then: Option<u32>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Staging {
+    pub manifest: Manifest,
+    layout: Layout,
+    /// Where the last two pages start.
+    head: u32,
+    /// Places for repair blocks, and those in use or spoilt.
+    capacity: u32,
+    repairs: u32,
+    /// The blocks that each generation still needs.
+    deficits: [u8; MAX_GENERATIONS],
+    /// Every block before this is in its place.
+    restored: u16,
+    job: Job,
+    bytes: heapless::Vec<u8, { REPAIR as usize }>,
+}
+
+/// Reads across the ends of pages.
+pub(crate) fn read(flash: &dyn Flash, offset: u32, buffer: &mut [u8]) {
+    let in_page = buffer.len().min((PAGE_SIZE - offset % PAGE_SIZE) as usize);
+    let (first, rest) = buffer.split_at_mut(in_page);
+    flash.read(offset, first);
+    if !rest.is_empty() {
+        flash.read(offset + in_page as u32, rest);
+    }
+}
+
+fn word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
+    let mut word = [0; 4];
+    flash.read(offset, &mut word);
+    word
+}
+
+fn place(index: u16) -> u32 {
+    START + u32::from(index) * BLOCK as u32
+}
+
+impl Staging {
+    /// Takes up what flash holds of this object, or starts to make room. None if there is not
+    /// enough for it and a quarter more.
+    #[inline(never)]
+    pub(crate) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
+        let layout = Layout::of(manifest.len);
+        let head = flash.pages().checked_sub(HEAD_PAGES)? * PAGE_SIZE;
+        let room = head.checked_sub(place(layout.blocks))? / REPAIR;
+        let mut it = Self {
+            manifest,
+            layout,
+            head,
+            capacity: room.min(layout.blocks.into()),
+            repairs: 0,
+            deficits: [0; _],
+            restored: 0,
+            job: Job::Erase(0),
+            bytes: heapless::Vec::new(),
+        };
+        for generation in 0..layout.generations {
+            it.deficits[usize::from(generation)] = layout.sources(generation).len() as u8;
+        }
+        let mut stored = [0; Manifest::LEN];
+        flash.read(head, &mut stored);
+        if stored == manifest.to_bytes() && word(flash, head + CLOSED) == ERASED {
+            it.resume(flash);
+        }
+        (room >= u32::from(layout.blocks) / 4).then_some(it)
+    }
+
+    fn resume(&mut self, flash: &dyn Flash) {
+        self.job = Job::Idle;
+        for index in 0..self.layout.blocks {
+            if self.has_source(flash, index) {
+                self.count(index);
+            }
+        }
+        for at in 0..self.capacity {
+            let record = &mut [0; REPAIR as usize];
+            read(flash, self.repair_place(at), record);
+            if record.iter().any(|&byte| byte != 0xFF) {
+                self.repairs = at + 1;
+            }
+            if let Some(index) = self.repair_index(flash, at) {
+                self.count(index);
+            }
+        }
+    }
+
+    fn count(&mut self, index: u16) {
+        let deficit = &mut self.deficits[usize::from(self.layout.generation(index))];
+        *deficit = deficit.saturating_sub(1);
+    }
+
+    fn mark_place(&self, index: u16) -> u32 {
+        self.head + MARKS + u32::from(index) * WORD_SIZE
+    }
+
+    /// A torn mark counts: its block was whole before it was begun.
+    fn has_source(&self, flash: &dyn Flash, index: u16) -> bool {
+        word(flash, self.mark_place(index)) != ERASED
+    }
+
+    fn repair_place(&self, at: u32) -> u32 {
+        place(self.layout.blocks) + at * REPAIR
+    }
+
+    fn repair_index(&self, flash: &dyn Flash, at: u32) -> Option<u16> {
+        let trailer = u32::from_le_bytes(word(flash, self.repair_place(at) + BLOCK as u32));
+        (trailer as u16 == !(trailer >> 16) as u16).then_some(trailer as u16)
+    }
+
+    /// The blocks still needed: in all, and in the worst generation.
+    pub(crate) fn missing(&self) -> (u16, u8) {
+        let deficits = self.deficits.iter().copied();
+        (deficits.clone().map(u16::from).sum(), deficits.max().unwrap_or(0))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.job == Job::Idle
+    }
+
+    pub(crate) fn is_erasing(&self) -> bool {
+        matches!(self.job, Job::Erase(_))
+    }
+
+    /// Starts to store a block, if it is of use. The flash must be idle.
+    pub(crate) fn add(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
+        let deficit = self.deficits[usize::from(self.layout.generation(index))];
+        if index < self.layout.blocks {
+            if self.has_source(flash, index) {
+                return;
+            }
+            self.write_source(flash, index, block);
+        } else {
+            let is_known = |at| self.repair_index(flash, at) == Some(index);
+            if deficit == 0
+                || index >= self.layout.indices()
+                || self.repairs == self.capacity
+                || (0..self.repairs).any(is_known)
+            {
+                return;
+            }
+            self.write(self.repair_place(self.repairs), block, None);
+            let trailer = u32::from(!index) << 16 | u32::from(index);
+            self.bytes.extend(trailer.to_le_bytes());
+            self.repairs += 1;
+        }
+        self.count(index);
+    }
+
+    fn write(&mut self, offset: u32, bytes: &[u8], then: Option<u32>) {
+        self.bytes = heapless::Vec::from_slice(bytes).unwrap_or_default();
+        self.job = Job::Write {
+            offset,
+            done: 0,
+            then,
+        };
+    }
+
+    /// A write that a power cut ended goes on at its torn word, which the chip allows once.
+    fn write_source(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
+        let (words, _) = block.as_chunks::<4>();
+        let is_there = |(at, it): &(u32, &[u8; 4])| word(flash, place(index) + at * 4) == **it;
+        let whole = (0..).zip(words).take_while(is_there).count() * 4;
+        match &block[whole..] {
+            [] => self.write(self.mark_place(index), &[0; 4], None),
+            rest => self.write(place(index) + whole as u32, rest, Some(self.mark_place(index))),
+        }
+    }
+
+    /// Starts to put one lost block in its place. False if none is left. Nothing may be missing,
+    /// and the flash must be idle.
+    #[inline(never)]
+    pub(crate) fn restore(&mut self, flash: &dyn Flash) -> bool {
+        let layout = self.layout;
+        let Some(lost) = (self.restored..layout.blocks).find(|&it| !self.has_source(flash, it))
+        else {
+            return false;
+        };
+        self.restored = lost;
+        let generation = layout.generation(lost);
+        let sources = layout.sources(generation);
+        let needed = sources.len();
+        let sources = sources.filter(|&index| self.has_source(flash, index));
+        let repairs = (0..self.repairs).filter_map(|at| {
+            let index = self.repair_index(flash, at)?;
+            (layout.generation(index) == generation).then(|| (index, self.repair_place(at)))
+        });
+        let (mut points, mut places) = ([0; GENERATION], [START; GENERATION]);
+        let known = sources.map(|index| (index, place(index))).chain(repairs);
+        for (at, (index, place)) in known.take(needed).enumerate() {
+            (points[at], places[at]) = (layout.point(index), place);
+        }
+        let fill = &mut |at: usize, block: &mut Block| read(flash, places[at], block);
+        let block = erasure::interpolate(&points[..needed], layout.point(lost), fill);
+        self.write_source(flash, lost, &block);
+        true
+    }
+
+    #[inline(never)]
+    pub(crate) fn matches_manifest(&self, flash: &dyn Flash) -> bool {
+        let (mut hash, buffer) = (Sha256::new(), &mut [0; 64]);
+        for offset in (0..self.manifest.len).step_by(buffer.len()) {
+            let piece = &mut buffer[..(self.manifest.len - offset).min(64) as usize];
+            flash.read(START + offset, piece);
+            hash.update(piece);
+        }
+        hash.finalize().starts_with(&self.manifest.digest)
+    }
+
+    /// Starts to note that the same manifest must begin afresh. The flash must be idle.
+    pub(crate) fn close(&mut self) {
+        self.write(self.head + CLOSED, &[0; 4], None);
+    }
+
+    pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
+        match self.job {
+            Job::Idle => None,
+            // The old manifest goes first.
+            Job::Erase(done) => Some(FlashOp::Erase {
+                page: match done.checked_sub(HEAD_PAGES) {
+                    None => self.head / PAGE_SIZE + done,
+                    Some(later) => FLASH_PAGES + later,
+                },
+            }),
+            Job::Write { offset, done, .. } => {
+                let (offset, rest) = (offset + done, &self.bytes[done as usize..]);
+                let bytes = &rest[..rest.len().min((PAGE_SIZE - offset % PAGE_SIZE) as usize)];
+                Some(FlashOp::Write { offset, bytes })
+            }
+        }
+    }
+
+    pub(crate) fn flash_done(&mut self) {
+        let pages = HEAD_PAGES + (self.repair_place(self.capacity) - START).div_ceil(PAGE_SIZE);
+        let written = match self.flash_op() {
+            Some(FlashOp::Write { bytes, .. }) => bytes.len() as u32,
+            _ => 0,
+        };
+        match &mut self.job {
+            Job::Erase(done) if *done + 1 < pages => *done += 1,
+            Job::Erase(_) => self.write(self.head, &self.manifest.to_bytes(), None),
+            Job::Write { done, .. } if *done + written < self.bytes.len() as u32 => *done += written,
+            &mut Job::Write {
+                then: Some(mark), ..
+            } => self.write(mark, &[0; 4], None),
+            _ => self.job = Job::Idle,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The argument of the method `set`, which every node has.
+
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Declaration, Error};
+use micros::Duration;
+
+/// New values for some of a node's settings, in seconds up to [`Change::LONGEST_S`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    /// Of every stream. At least 1.
+    pub interval_s: Option<u32>,
+    /// Zero leaves it to the gateway.
+    pub max_delay_s: Option<u32>,
+}
+
+impl Change {
+    pub const METHOD: &'static str = "set";
+    pub const LONGEST_S: u32 = 30 * 86_400;
+    pub const MAX: usize = 8;
+
+    /// Reads a whole argument. More fields would be a later release's, and none may be ignored.
+    pub fn parse(argument: &[u8]) -> Result<Self, Error> {
+        let reader = &mut Reader::new(argument);
+        let change = Self::read(reader)?;
+        reader.rest().is_empty().then_some(change).ok_or(Error::Version)
+    }
+
+    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let (interval_s, max_delay_s) = (reader.optional()?, reader.optional()?);
+        let is_sound = interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::LONGEST_S);
+        let change = Self {
+            interval_s,
+            max_delay_s,
+        };
+        is_sound.then_some(change).ok_or(Error::Malformed)
+    }
+
+    pub fn write(&self, writer: &mut Writer<'_>) {
+        writer.optional(self.interval_s).optional(self.max_delay_s);
+    }
+
+    /// This change made after an earlier one.
+    pub fn after(self, earlier: Self) -> Self {
+        Self {
+            interval_s: self.interval_s.or(earlier.interval_s),
+            max_delay_s: self.max_delay_s.or(earlier.max_delay_s),
+        }
+    }
+
+    pub fn apply(&self, declaration: &mut Declaration) {
+        let time = |seconds: u32| Duration::from_secs(seconds.into());
+        for stream in &mut declaration.streams {
+            stream.load.interval = self.interval_s.map_or(stream.load.interval, time);
+        }
+        if let Some(seconds) = self.max_delay_s {
+            declaration.max_delay = (seconds > 0).then(|| time(seconds));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Talking back to nodes: commands, and objects that go to many at once. It holds formats and
+//! computations only.
+//!
+//! `docs/control.md` describes every byte.
+#![no_std]
+
+mod call;
+mod change;
+pub mod erasure;
+pub mod feed;
+pub mod image;
+pub mod invocation;
+mod manifest;
+mod message;
+
+pub use call::{Call, MAX_ARGUMENT, MAX_RESULT, Outcome, Return};
+pub use change::Change;
+pub use manifest::{Kind, MAX_OBJECT, Manifest};
+pub use message::Message;
+
+/// Declares an enum whose codes travel on the air. An unknown code reads as the first variant.
+macro_rules! codes {
+    ($(#[$doc:meta])* $type:ident { $first:ident $first_text:literal, $($code:literal $name:ident $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
+        #[non_exhaustive]
+        pub enum $type {
+            #[default]
+            #[error($first_text)]
+            $first = 0,
+            $(#[error($text)] $name = $code,)*
+        }
+
+        impl $type {
+            pub fn from_code(code: u8) -> Self {
+                match code {
+                    $($code => Self::$name,)*
+                    _ => Self::$first,
+                }
+            }
+        }
+    };
+}
+use codes;

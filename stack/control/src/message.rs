@@ -1,0 +1,113 @@
+//! This crate's messages on the air. Each is a whole payload, or a whole reassembled packet.
+
+use icn_dsme::Error;
+use icn_dsme::bytes::{Reader, Writer};
+
+use crate::erasure::Block;
+use crate::feed::{Report, Roll};
+use crate::{Call, Manifest, Return};
+
+/// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
+/// another version of a message would take another.
+const PAGE: u8 = 0xFE;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Message<'a> {
+    Call(Call<'a>),
+    /// A call is too long for a slot, and waits to be claimed.
+    Summons,
+    /// From a node, in the CAP: the reply is the call.
+    Claim,
+    Return(Return),
+    /// In beacons: an object is going out.
+    Announcement { session: u16 },
+    Roll(Roll<'a>),
+    Manifest { session: u16, manifest: Manifest },
+    Block { tag: u16, index: u16, bytes: &'a Block },
+    Report(Report),
+}
+
+impl<'a> Message<'a> {
+    /// The longest of the feed.
+    pub const MAX_FEED: usize = 6 + crate::erasure::BLOCK;
+
+    /// None if the payload is something else.
+    pub fn parse(payload: &'a [u8]) -> Option<Result<Self, Error>> {
+        let [PAGE, dispatch @ 0xA0..=0xAF, body @ ..] = payload else {
+            return None;
+        };
+        Some(Self::read(*dispatch, &mut Reader::new(body)))
+    }
+
+    fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<Self, Error> {
+        let short = |reader: &mut Reader<'_>| reader.array().map(u16::from_be_bytes);
+        Ok(match dispatch {
+            0xA0 => Self::Call(Call::read(reader)?),
+            0xA1 => Self::Summons,
+            0xA2 => Self::Claim,
+            0xA3 => Self::Return(Return::read(reader)?),
+            0xA8 => Self::Announcement {
+                session: short(reader)?,
+            },
+            0xA9 => Self::Roll(Roll {
+                session: short(reader)?,
+                spread_s: short(reader)?,
+                restart_s: short(reader)?,
+                first: short(reader)?,
+                bits: reader.rest(),
+            }),
+            0xAA => Self::Manifest {
+                session: short(reader)?,
+                manifest: Manifest::read(reader)?,
+            },
+            0xAB => Self::Block {
+                tag: short(reader)?,
+                index: short(reader)?,
+                bytes: reader.rest().try_into().or(Err(Error::Malformed))?,
+            },
+            0xAC => Self::Report(Report::read(reader)?),
+            _ => return Err(Error::Version),
+        })
+    }
+
+    /// Always inlined, so that a board holds only the code for what it sends.
+    #[inline(always)]
+    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+        let mut writer = Writer::new(buffer);
+        let mut start = |dispatch: u8, shorts: &[u16]| {
+            writer.put(&[PAGE, dispatch]);
+            shorts.iter().for_each(|it| _ = writer.put(&it.to_be_bytes()));
+        };
+        match self {
+            Self::Call(call) => {
+                start(0xA0, &[]);
+                call.write(&mut writer);
+            }
+            Self::Summons => start(0xA1, &[]),
+            Self::Claim => start(0xA2, &[]),
+            Self::Return(answer) => {
+                start(0xA3, &[]);
+                answer.write(&mut writer);
+            }
+            Self::Announcement { session } => start(0xA8, &[*session]),
+            Self::Roll(it) => {
+                start(0xA9, &[it.session, it.spread_s, it.restart_s, it.first]);
+                writer.put(it.bits);
+            }
+            Self::Manifest { session, manifest } => {
+                start(0xAA, &[*session]);
+                writer.put(&manifest.to_bytes());
+            }
+            Self::Block { tag, index, bytes } => {
+                start(0xAB, &[*tag, *index]);
+                writer.put(*bytes);
+            }
+            Self::Report(report) => {
+                start(0xAC, &[]);
+                report.write(&mut writer);
+            }
+        }
+        writer.finish()
+    }
+}
