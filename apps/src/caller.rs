@@ -43,7 +43,9 @@ impl Order {
     pub fn call(method: &str, argument: Vec<u8>) -> Result<Self, String> {
         let method: Label = (method.parse()).map_err(|error| format!("the method: {error}"))?;
         if method.as_str() == Change::METHOD {
-            return Self::set(&Vec::from_iter(String::from_utf8_lossy(&argument).split(',')));
+            return Self::set(&Vec::from_iter(
+                String::from_utf8_lossy(&argument).split(','),
+            ));
         }
         match argument.len() {
             ..=MAX_ARGUMENT => Ok(Self { method, argument }),
@@ -63,7 +65,11 @@ impl Order {
                 ("interval", time) => change.interval_s = Some(seconds(time)?),
                 ("max_delay", "auto") => change.max_delay_s = Some(0),
                 ("max_delay", time) => change.max_delay_s = Some(seconds(time)?),
-                _ => return Err(format!("{key:?} is no setting: give interval=5m or max_delay=30s")),
+                _ => {
+                    return Err(format!(
+                        "{key:?} is no setting: give interval=5m or max_delay=30s"
+                    ));
+                }
             }
         }
         Ok(Self {
@@ -89,7 +95,9 @@ fn seconds(text: &str) -> Result<u32, String> {
 #[non_exhaustive]
 pub enum CallEvent {
     /// It waits for the node's slot, again after each loss.
-    Queued { delay: Duration },
+    Queued {
+        delay: Duration,
+    },
     Sent,
     /// With the method's result.
     Finished(Result<Vec<u8>, CallFailure>),
@@ -178,7 +186,11 @@ impl Caller {
         if self.due != Instant::NEVER && end <= now {
             // Without the gateway's word, a command that was queued may have left.
             let is_unsure = self.stage.is_some();
-            self.finish(Err(if is_unsure { CallFailure::Unanswered } else { self.failure }));
+            self.finish(Err(if is_unsure {
+                CallFailure::Unanswered
+            } else {
+                self.failure
+            }));
         } else if self.due <= now {
             self.due = now + INTERVAL;
             let packet = match self.stage {
@@ -188,7 +200,11 @@ impl Caller {
             self.unanswered = self.unanswered.saturating_add(1);
             self.packets.extend(packet);
         }
-        if self.due == Instant::NEVER { self.due } else { self.due.min(end) }
+        if self.due == Instant::NEVER {
+            self.due
+        } else {
+            self.due.min(end)
+        }
     }
 
     pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
@@ -218,7 +234,14 @@ impl Caller {
 
     fn call(&self) -> Option<Call<'_>> {
         let Order { method, argument } = &self.order;
-        Call::sign(&Software, &self.secret, self.address?, self.sequence, method.clone(), argument)
+        Call::sign(
+            &Software,
+            &self.secret,
+            self.address?,
+            self.sequence,
+            method.clone(),
+            argument,
+        )
     }
 
     fn result_name(&self) -> NameBuf {
@@ -254,7 +277,11 @@ impl Caller {
     }
 
     fn is_ours(&self, component: Option<ndn::Component<'_>>) -> bool {
-        component.is_some_and(|it| self.prefixes.iter().any(|own| it == reflexive::component(own)))
+        component.is_some_and(|it| {
+            self.prefixes
+                .iter()
+                .any(|own| it == reflexive::component(own))
+        })
     }
 
     /// Answers the gateway's reflexive Interest. The call inside has the site's signature.
@@ -302,7 +329,8 @@ impl Caller {
             Reply::Refused(Refusal::Gone) => self.finish(Err(self.failure)),
             // A node may be on its way to another gateway, which has not heard of it yet.
             Reply::Refused(refusal)
-                if refusal.is_passing() || refusal == Refusal::UnknownNode && self.stage.is_some() =>
+                if refusal.is_passing()
+                    || refusal == Refusal::UnknownNode && self.stage.is_some() =>
             {
                 if self.stage.is_none() {
                     self.failure = CallFailure::Expired(refusal);
@@ -310,13 +338,15 @@ impl Caller {
                 self.due = now + PAUSE;
             }
             Reply::Refused(refusal) => self.finish(Err(CallFailure::Gateway(refusal))),
-            Reply::Return(answer) => self.finish(match (answer.outcome, answer.result.first_chunk()) {
-                (Outcome::Applied, _) => Ok(answer.result.to_vec()),
-                (Outcome::Superseded, Some(later)) => {
-                    Err(CallFailure::Superseded(u64::from_be_bytes(*later)))
-                }
-                (outcome, _) => Err(CallFailure::Node(outcome)),
-            }),
+            Reply::Return(answer) => {
+                self.finish(match (answer.outcome, answer.result.first_chunk()) {
+                    (Outcome::Applied, _) => Ok(answer.result.to_vec()),
+                    (Outcome::Superseded, Some(later)) => {
+                        Err(CallFailure::Superseded(u64::from_be_bytes(*later)))
+                    }
+                    (outcome, _) => Err(CallFailure::Node(outcome)),
+                })
+            }
             _ => {}
         }
     }

@@ -21,7 +21,9 @@ pub use consumer::{
 pub use icn_dsme::push::Missing;
 pub use inventory::Inventory;
 pub use manager::{Job, ManageError, Manager, Outcome};
-pub use publisher::{Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher};
+pub use publisher::{
+    Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher,
+};
 pub use roster::{Listed, Roster, RosterError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
 pub use verifier::{Distrust, Trust};

@@ -18,7 +18,9 @@ const SILENCE_ON_TRIAL: Duration = Duration::from_secs(2 * 3600);
 #[non_exhaustive]
 pub enum Progress {
     Invited,
-    Receiving { percent: u8 },
+    Receiving {
+        percent: u8,
+    },
     /// Its own word.
     Said(State),
     /// It is registered with none of the gateways.
@@ -48,7 +50,10 @@ impl std::fmt::Display for Progress {
             Self::Invited => write!(f, "invited"),
             Self::Receiving { percent } => write!(f, "has {percent} %"),
             Self::Said(state) => write!(f, "{state}"),
-            Self::Absent => write!(f, "is not registered: check its name, and `lora-icn status`"),
+            Self::Absent => write!(
+                f,
+                "is not registered: check its name, and `lora-icn status`"
+            ),
             Self::Silent => write!(f, "fell silent: check `lora-icn status`, and send it again"),
             Self::Incomplete => write!(f, "lost too many frames: send it again"),
         }
@@ -91,7 +96,8 @@ impl Audience {
         // A node that restarts is asked until it is back.
         target.awaited = (progress == Progress::Said(State::Installing)).then_some(self.elapsed);
         if std::mem::replace(&mut target.progress, progress) != progress {
-            self.events.push_back(PublishEvent::Node(node.clone(), progress));
+            self.events
+                .push_back(PublishEvent::Node(node.clone(), progress));
         }
     }
 
@@ -105,10 +111,13 @@ impl Audience {
             target.loss = Some(1.0 - f64::from(has) / f64::from(last + 1));
         }
         let percent = (100 * has / u32::from(layout.blocks)) as u8;
-        self.set(node, match report.state {
-            State::Receiving => Progress::Receiving { percent },
-            state => Progress::Said(state),
-        });
+        self.set(
+            node,
+            match report.state {
+                State::Receiving => Progress::Receiving { percent },
+                state => Progress::Said(state),
+            },
+        );
         true
     }
 

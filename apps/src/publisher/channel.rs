@@ -46,7 +46,10 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    fn members<'a>(&'a self, audience: &'a Audience) -> impl Iterator<Item = (&'a Listener, &'a Target)> {
+    fn members<'a>(
+        &'a self,
+        audience: &'a Audience,
+    ) -> impl Iterator<Item = (&'a Listener, &'a Target)> {
         let present = self.present.values();
         let targets = present.filter_map(|it| Some((it, audience.targets.get(&it.node)?)));
         targets.filter(|(_, target)| target.progress.is_open())
@@ -58,7 +61,10 @@ impl Channel {
 
     /// Holds the blocks back until the nodes listen: at the start, and after the gateway's restart.
     pub fn invite(&mut self, audience: &mut Audience, object: &Object) {
-        let waiting = audience.targets.values().filter(|it| it.progress.wants_blocks());
+        let waiting = audience
+            .targets
+            .values()
+            .filter(|it| it.progress.wants_blocks());
         let rest = waiting.clone().map(|it| it.rest).max().unwrap_or_default();
         let period = self.roll_period(waiting.count() as u64);
         self.inviting_until = Some(audience.elapsed + rest + period * 2);
@@ -99,7 +105,8 @@ impl Channel {
         let rows = (deficit / (1.0 - loss) + (deficit * loss).sqrt()).ceil() as u32;
         let wanted = heard + rows * u32::from(layout.generations);
         // Even a report that older frames should have met gets a row, so that it is asked again.
-        let least = self.cursor + u32::from(layout.generations) * u32::from(self.cursor == self.end);
+        let least =
+            self.cursor + u32::from(layout.generations) * u32::from(self.cursor == self.end);
         self.end = self.end.max(wanted).max(least);
     }
 
@@ -116,7 +123,9 @@ impl Channel {
             wants_manifest |= target.progress.wants_blocks();
         }
         let manifest = object.manifest;
-        let pieces = (0..).step_by(Roll::ADDRESSES).zip(bits.chunks(Roll::ADDRESSES / 4));
+        let pieces = (0..)
+            .step_by(Roll::ADDRESSES)
+            .zip(bits.chunks(Roll::ADDRESSES / 4));
         let rolls = pieces.map(|(first, bits)| {
             Message::Roll(Roll {
                 session,
@@ -127,7 +136,8 @@ impl Channel {
             })
         });
         let manifest = wants_manifest.then_some(Message::Manifest { session, manifest });
-        self.frames.extend(rolls.chain(manifest).map(|it| frame(&it)));
+        self.frames
+            .extend(rolls.chain(manifest).map(|it| frame(&it)));
         let is_joining = audience.targets.values().any(|it| it.awaited.is_some());
         self.roll_due = audience.elapsed
             + match awaited > 0 || is_joining {
@@ -145,7 +155,8 @@ impl Channel {
         let blocks = u32::from(layout.blocks);
         if self.cursor > MOST_TIMES * blocks + 64 {
             let members = self.members(audience);
-            let needy = members.filter(|(_, it)| it.progress.wants_blocks() && it.awaited.is_none());
+            let needy =
+                members.filter(|(_, it)| it.progress.wants_blocks() && it.awaited.is_none());
             for node in Vec::from_iter(needy.map(|(it, _)| it.node.clone())) {
                 audience.set(&node, Progress::Incomplete);
             }
@@ -164,7 +175,8 @@ impl Channel {
             }));
             self.cursor += 1;
             let part = blocks.div_ceil(PARTS);
-            let ends_part = self.cursor < blocks && part >= LEAST_PART && self.cursor.is_multiple_of(part);
+            let ends_part =
+                self.cursor < blocks && part >= LEAST_PART && self.cursor.is_multiple_of(part);
             if ends_part || self.cursor == self.end || self.cursor > MOST_TIMES * blocks + 64 {
                 self.ask(audience);
             }

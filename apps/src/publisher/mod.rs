@@ -97,7 +97,13 @@ impl Publisher {
         let session = random.rand_u64() as u16;
         let link = |gateway: (Label, PublicKey)| Link {
             name: gateway.0.clone(),
-            manager: Manager::new(site.clone(), secret.clone(), gateway, Job::Nodes { from: 0 }, random.rand_u64()),
+            manager: Manager::new(
+                site.clone(),
+                secret.clone(),
+                gateway,
+                Job::Nodes { from: 0 },
+                random.rand_u64(),
+            ),
             step: Step::Listing(BTreeMap::new()),
             channel: Channel::default(),
             uptime: None,
@@ -139,7 +145,9 @@ impl Publisher {
             let nodes = targets.map(|(node, it)| (node.clone(), it.progress));
             let error = (self.error).or((!self.has_started).then_some(PublishError::Nobody));
             let result = error.map_or(Ok(nodes.collect()), Err);
-            self.audience.events.push_back(PublishEvent::Finished(result));
+            self.audience
+                .events
+                .push_back(PublishEvent::Finished(result));
             self.is_over = true;
         } else if all(|step| matches!(step, Step::Listed | Step::Over)) && !self.is_over {
             self.start(now);
@@ -170,7 +178,13 @@ impl Publisher {
                 link.end();
             } else if link.step != Step::Over {
                 let (announcement, frames) = (Vec::new(), Vec::new());
-                link.manager.go_on(Job::Feed { announcement, frames }, now);
+                link.manager.go_on(
+                    Job::Feed {
+                        announcement,
+                        frames,
+                    },
+                    now,
+                );
                 link.step = Step::Closing;
             }
         }
@@ -185,15 +199,19 @@ impl Publisher {
     fn start(&mut self, now: Instant) {
         let mut estimate = Estimate::default();
         for link in self.links.iter().filter(|link| link.step == Step::Listed) {
-            let Channel { survey, present, .. } = &link.channel;
+            let Channel {
+                survey, present, ..
+            } = &link.channel;
             if usize::from(survey.max_payload) < Message::MAX_FEED {
                 return self.fail(now, PublishError::ShortFrames);
             }
-            let is_wanted = |it: &&Listener| self.wanted.is_empty() || self.wanted.contains(&it.node);
+            let is_wanted =
+                |it: &&Listener| self.wanted.is_empty() || self.wanted.contains(&it.node);
             let mut longest = None;
             for listener in present.values().filter(is_wanted) {
                 let rest = Duration::from_secs(listener.rest_s.into());
-                self.audience.invite(listener.node.clone(), Progress::Invited, rest);
+                self.audience
+                    .invite(listener.node.clone(), Progress::Invited, rest);
                 longest = longest.max(Some(rest));
             }
             longest.inspect(|&rest| estimate.add(&self.object, survey, rest));
@@ -208,10 +226,14 @@ impl Publisher {
             }
         }
         (self.has_started, self.error) = (true, None);
-        self.audience.events.push_back(PublishEvent::Estimated(estimate));
+        self.audience
+            .events
+            .push_back(PublishEvent::Estimated(estimate));
         for at in 0..self.links.len() {
             if self.links[at].step == Step::Listed {
-                self.links[at].channel.invite(&mut self.audience, &self.object);
+                self.links[at]
+                    .channel
+                    .invite(&mut self.audience, &self.object);
                 self.go_on(at, now);
             }
         }
@@ -220,7 +242,9 @@ impl Publisher {
     fn on_result(&mut self, now: Instant, at: usize, result: Result<Outcome, ManageError>) {
         let malformed = ManageError::Refused(trust::manage::Failure::Malformed);
         let outcome = result.and_then(|outcome| match outcome {
-            Outcome::Reply(body) => (self.on_reply(now, at, &mut Reader::new(&body))).or(Err(malformed)),
+            Outcome::Reply(body) => {
+                (self.on_reply(now, at, &mut Reader::new(&body))).or(Err(malformed))
+            }
             _ => Err(malformed),
         });
         let link = &mut self.links[at];
@@ -266,7 +290,9 @@ impl Publisher {
             }
             Step::Feeding => {
                 let fed = Fed::read(body)?;
-                channel.frames.drain(..channel.frames.len().min(fed.taken.into()));
+                channel
+                    .frames
+                    .drain(..channel.frames.len().min(fed.taken.into()));
                 let before = link.uptime.replace(fed.uptime).unwrap_or(fed.uptime);
                 link.elapsed += fed.uptime - before;
                 audience.elapsed = audience.elapsed.max(link.elapsed);
@@ -275,7 +301,9 @@ impl Publisher {
                     channel.invite(audience, &self.object);
                 }
                 while let Ok(Relayed { node, report }) = Relayed::read(body) {
-                    if report.session == self.session && audience.on_report(&node, &report, self.object.layout()) {
+                    if report.session == self.session
+                        && audience.on_report(&node, &report, self.object.layout())
+                    {
                         channel.on_report(audience, &report, &self.object);
                     }
                 }
@@ -289,7 +317,12 @@ impl Publisher {
 
     /// Gives a gateway its next command.
     fn go_on(&mut self, at: usize, when: Instant) {
-        if !self.audience.targets.values().any(|it| it.progress.is_open()) {
+        if !self
+            .audience
+            .targets
+            .values()
+            .any(|it| it.progress.is_open())
+        {
             return self.stop(when);
         }
         // Neighbours' feeds have the same times, so they take turns.
@@ -300,7 +333,8 @@ impl Publisher {
         let may_stream = !self.links[at].channel.survey.has_neighbours
             || !self.links[..at].iter().any(blocks_others);
         let link = &mut self.links[at];
-        link.channel.fill(&mut self.audience, &self.object, may_stream);
+        link.channel
+            .fill(&mut self.audience, &self.object, may_stream);
         let is_roll_due = link.channel.roll_due <= self.audience.elapsed;
         let job = if is_roll_due && link.channel.frames.is_empty() {
             link.step = Step::Listing(BTreeMap::new());
@@ -308,7 +342,9 @@ impl Publisher {
         } else {
             link.step = Step::Feeding;
             Job::Feed {
-                announcement: channel::frame(&Message::Announcement { session: self.session }),
+                announcement: channel::frame(&Message::Announcement {
+                    session: self.session,
+                }),
                 frames: link.channel.batch(),
             }
         };

@@ -28,7 +28,12 @@ pub struct Object {
 
 impl Object {
     /// `version` must be above that of every file that the nodes have had.
-    pub fn file(secret: &SecretKey, name: &Label, content: &[u8], version: u32) -> Result<Self, ObjectError> {
+    pub fn file(
+        secret: &SecretKey,
+        name: &Label,
+        content: &[u8],
+        version: u32,
+    ) -> Result<Self, ObjectError> {
         let bytes = [content, name.as_bytes(), &[name.len() as u8]].concat();
         Self::sign(secret, Kind::File, version, bytes)
     }
@@ -37,7 +42,12 @@ impl Object {
         Self::sign(secret, Kind::Firmware, image::check(file)?, file.into())
     }
 
-    fn sign(secret: &SecretKey, kind: Kind, version: u32, bytes: Vec<u8>) -> Result<Self, ObjectError> {
+    fn sign(
+        secret: &SecretKey,
+        kind: Kind,
+        version: u32,
+        bytes: Vec<u8>,
+    ) -> Result<Self, ObjectError> {
         let manifest = Manifest::sign(&Software, secret, kind, version, &bytes);
         let manifest = manifest.ok_or(ObjectError::TooLong(bytes.len()))?;
         Ok(Self { manifest, bytes })

@@ -14,7 +14,8 @@ use crate::report::Report;
 use crate::run::{RunError, Runner};
 use crate::scenario::Scenario;
 
-/// The nodes and the gateway of a scenario, up to the host's end of the serial line.
+/// The nodes and the gateway of a scenario, up to the host's end of the serial line. Several
+/// gateways are joined by a forwarder of their own, and look like one.
 ///
 /// Times are virtual, and count from the start of the run. Call [`Live::advance`] at
 /// [`Live::next_deadline`] and before each [`Live::receive`], and then take packets and notices.
@@ -44,8 +45,8 @@ impl Live {
         self.runner.next_at().min(self.end) - Instant::ZERO
     }
 
-    /// What the site's operator has on record: the gateway's name and key, and the nodes.
-    pub fn records(&self) -> (Label, PublicKey, Roster) {
+    /// What the site's operator has on record: the gateways' names and keys, and the nodes.
+    pub fn records(&self) -> (Vec<(Label, PublicKey)>, Roster) {
         self.runner.world.records()
     }
 
@@ -56,7 +57,7 @@ impl Live {
     /// Sends one NDN packet to the gateway. It is dropped if the gateway is off, the wire is
     /// down, the serial line is full, or it is longer than ethos carries.
     pub fn receive(&mut self, packet: &[u8]) {
-        self.runner.world.receive(self.runner.now, packet);
+        self.runner.world.pass(self.runner.now, None, packet.into());
     }
 
     /// Tells the gateway that its forwarder is new, so that it announces its prefixes again.
@@ -100,6 +101,8 @@ pub(crate) enum Happening {
     Refused(Refusal),
     Lost,
     Changed(Change),
+    /// In words that follow the part's name.
+    Did(String),
 }
 
 impl fmt::Display for Notice {
@@ -109,12 +112,14 @@ impl fmt::Display for Notice {
             Part::Wire => "the wire",
             Part::Forwarder => "the forwarder",
             Part::Sink => "the sink",
-            Part::Gateway => "the gateway",
+            Part::Gateway(0) => "the gateway",
+            Part::Gateway(index) => &format!("gateway{}", index + 1),
             Part::Node(index) => &Scenario::node_name(index),
         };
         match &self.happening {
             Happening::Registered => write!(f, "{part} registered"),
             Happening::Refused(refusal) => write!(f, "{part} was refused: {refusal}"),
+            Happening::Did(what) => write!(f, "{part} {what}"),
             Happening::Lost => write!(f, "{part} is no longer registered"),
             Happening::Changed(Change::Down) => write!(f, "{part} is down"),
             Happening::Changed(Change::Replaced) => {

@@ -271,7 +271,8 @@ impl Core<'_> {
         let buffer = &mut [0; Call::MAX];
         let mut packet = (Message::Call(call.clone()).emit(buffer)).or(Err(Refusal::Malformed))?;
         let is_long = packet.len() > cx.mac(|mac| mac.max_payload(Access::Slot));
-        let is_taken = (calls.find(calls.long_for)).is_some_and(|it| is_open(it) && cx.now < it.expires);
+        let is_taken =
+            (calls.find(calls.long_for)).is_some_and(|it| is_open(it) && cx.now < it.expires);
         if calls.entries.is_full() || is_long && is_taken || !member.spend(cx.seconds(), None) {
             return Err(Refusal::Busy);
         }

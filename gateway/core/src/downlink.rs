@@ -71,7 +71,9 @@ impl Downlink {
             self.broadcast(cx, mapping.data_down, packet, digest)
         } else {
             // A node that fetches on demand listens in the CAP after its Interest.
-            let access = mapping.interest_up.map_or(Access::Cap, |_| mapping.data_down);
+            let access = mapping
+                .interest_up
+                .map_or(Access::Cap, |_| mapping.data_down);
             queue(cx, peer.device, access, packet, None)
         };
         match ticket {

@@ -88,7 +88,10 @@ impl Relay {
         };
         fed.write(body);
         while let Some((index, report)) = self.reports.pop_front() {
-            if let Some(node) = store.registration(cx.port, index).map(|it| it.declaration.node) {
+            if let Some(node) = store
+                .registration(cx.port, index)
+                .map(|it| it.declaration.node)
+            {
                 Relayed { node, report }.write(body);
             }
         }

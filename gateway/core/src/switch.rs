@@ -42,9 +42,13 @@ impl Routes for Site<'_> {
 
 #[inline(never)]
 fn is_elsewhere(cx: &Context<'_>, store: &Store<'_>, wire: &[u8]) -> bool {
-    let stream = Packet::parse(wire).ok().and_then(|it| StreamName::parse(it.name()));
+    let stream = Packet::parse(wire)
+        .ok()
+        .and_then(|it| StreamName::parse(it.name()));
     let found = stream.and_then(|it| store.find_node(cx.port, it.site, it.node));
-    found.is_none_or(|it| it.owner.index != OWN && store.registry[it.owner.index].reachable().is_none())
+    found.is_none_or(|it| {
+        it.owner.index != OWN && store.registry[it.owner.index].reachable().is_none()
+    })
 }
 
 type Inner<'a> = Forwarder<'a, MAX_PACKET>;

@@ -19,6 +19,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// For people: to the second, or from ten minutes on to the minute.
+pub fn rounded(time: Duration) -> impl std::fmt::Display {
+    let step = if time.as_secs() < 600 { 1000 } else { 60_000 };
+    humantime::format_duration(
+        Duration::from_millis((time.as_millis() + step / 2) / step * step).into(),
+    )
+}
+
 pub fn retransmission(text: &str) -> Result<(u8, Duration), String> {
     let form = "use COUNT:TIME with a count up to 255, as in 3:1s";
     let (count, time) = text.split_once(':').ok_or(form)?;

@@ -123,9 +123,9 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         warn!("this scenario has no security, so its site has no key and no folder");
     }
     if let Some(dir) = args.site_dir.as_ref().filter(|_| is_secured) {
-        let (gateway, key, roster) = site.records();
+        let (gateways, roster) = site.records();
         let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
-        (records.gateways, records.roster) = ([(gateway, key)].into(), roster);
+        (records.gateways, records.roster) = (gateways.into_iter().collect(), roster);
         Folder::start_over(dir, records)?;
     }
     let mut host = Host::open(args).await?;

@@ -44,7 +44,8 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) const MAX: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
+    pub(crate) const MAX: usize =
+        51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(

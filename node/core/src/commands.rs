@@ -44,18 +44,18 @@ impl Commands {
         };
         let address = cx.mac(|mac| Some(mac.address()));
         let (sequence, last) = (call.sequence, &log.state().called);
-        let refusal = if !address.is_some_and(|it| call.is_signed(cx.port.crypto(), &own.anchor, it))
-        {
-            Return::new(sequence, Outcome::Unauthorised, &[])
-        } else if sequence < last.sequence {
-            Return::new(sequence, Outcome::Superseded, &last.sequence.to_be_bytes())
-        } else if sequence == last.sequence {
-            answer(cx, last);
-            return count(&mut counters.repeated_commands);
-        } else {
-            count(&mut counters.commands);
-            return self.note(log, call);
-        };
+        let refusal =
+            if !address.is_some_and(|it| call.is_signed(cx.port.crypto(), &own.anchor, it)) {
+                Return::new(sequence, Outcome::Unauthorised, &[])
+            } else if sequence < last.sequence {
+                Return::new(sequence, Outcome::Superseded, &last.sequence.to_be_bytes())
+            } else if sequence == last.sequence {
+                answer(cx, last);
+                return count(&mut counters.repeated_commands);
+            } else {
+                count(&mut counters.commands);
+                return self.note(log, call);
+            };
         count(&mut counters.refused_commands);
         answer(cx, &refusal);
     }
@@ -111,7 +111,12 @@ impl Commands {
 
     /// A gateway has answered a registration. It checked a new setting before it sent it, but
     /// another node may have taken the slots since.
-    pub(crate) fn on_registration(&mut self, cx: &mut Context<'_>, log: &mut Log, refusal: Option<Refusal>) {
+    pub(crate) fn on_registration(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        refusal: Option<Refusal>,
+    ) {
         let tuning = log.state().tuning;
         if tuning.wanted == tuning.accepted || self.phase != Phase::Idle {
             return;

@@ -51,7 +51,10 @@ impl Ending {
 enum Step {
     Receiving,
     /// The image is whole. Nodes restart at different times, since all then have to join.
-    Waiting { until: Instant, has_reported: bool },
+    Waiting {
+        until: Instant,
+        has_reported: bool,
+    },
     /// Staging is being closed; then the object ends in this state.
     Closing(State),
     /// The ending is on the way to flash.
@@ -153,7 +156,10 @@ impl Download {
         session.until = (session.snubs < SNUBS).then_some(until);
         let follows = session.until.is_some();
         cx.mac(|mac| mac.follow_feed(follows));
-        if let Message::Manifest { session: id, manifest } = message
+        if let Message::Manifest {
+            session: id,
+            manifest,
+        } = message
             && session.is_member
             && *id == session.id
         {
@@ -178,8 +184,10 @@ impl Download {
                 return;
             }
         }
-        let (Some(own), false) = (cx.credentials, ending.session == Some(id) || is_on_trial(cx))
-        else {
+        let (Some(own), false) = (
+            cx.credentials,
+            ending.session == Some(id) || is_on_trial(cx),
+        ) else {
             return;
         };
         let held = match manifest.kind {
@@ -202,7 +210,12 @@ impl Download {
 
     /// Says when to call again; the end of a flash operation is another such time.
     #[inline(never)]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &mut Counters) -> Instant {
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        counters: &mut Counters,
+    ) -> Instant {
         let mut deadline = self.advance(cx, log, counters);
         if is_on_trial(cx) && cx.now < self.trial_ends {
             deadline = deadline.min(self.trial_ends);
@@ -261,7 +274,11 @@ impl Download {
                 *step = Step::Restarting;
             }
             Step::Closing(state) => {
-                let state = if state == State::Damaged { state } else { State::Unfit };
+                let state = if state == State::Damaged {
+                    state
+                } else {
+                    State::Unfit
+                };
                 end(log, *id, state, manifest, counters);
                 self.object = None;
             }
@@ -295,7 +312,8 @@ impl Download {
             None => State::RolledBack,
         };
         let buffer = &mut [0; 16];
-        cx.send(Access::Cap, Message::Report(report).emit(buffer).ok()?).map(drop)
+        cx.send(Access::Cap, Message::Report(report).emit(buffer).ok()?)
+            .map(drop)
     }
 }
 

@@ -254,7 +254,8 @@ impl Node {
             boot: state.boot,
             backlog: self.parts.log.backlog(),
             next: state.is_numbered.then_some(next),
-            is_downloading: self.parts.download.is_listening() && self.parts.membership.is_registered(),
+            is_downloading: self.parts.download.is_listening()
+                && self.parts.membership.is_registered(),
         }
     }
 

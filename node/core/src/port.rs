@@ -55,7 +55,11 @@ pub enum Event<'a> {
         max_delay: Option<Duration>,
     },
     /// A published file lies in the port's flash, until the next object comes.
-    Received { name: &'a str, offset: u32, len: u32 },
+    Received {
+        name: &'a str,
+        offset: u32,
+        len: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,7 +86,9 @@ pub struct Firmware {
 #[non_exhaustive]
 pub enum Boot {
     /// At the next start, swap in on trial the image that lies behind the log.
-    Try { len: u32 },
+    Try {
+        len: u32,
+    },
     Keep,
     /// Start again now. No flash operation is under way.
     Restart,
@@ -105,7 +111,12 @@ pub trait Port: journal::flash::Flash {
 
     /// Runs a method of the application, at most once for each command, and gives the length of
     /// its result. `result` has 32 bytes.
-    fn call(&mut self, method: &str, argument: &[u8], result: &mut [u8]) -> Result<usize, CallError> {
+    fn call(
+        &mut self,
+        method: &str,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<usize, CallError> {
         let _ = (method, argument, result);
         Err(CallError::UnknownMethod)
     }

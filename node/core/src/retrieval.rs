@@ -34,7 +34,12 @@ struct Wanted {
 pub(crate) struct Retrieval(Option<Wanted>);
 
 impl Retrieval {
-    pub(crate) fn start(&mut self, name: Name<'_>, now: Instant, lifetime: Duration) -> Result<(), FetchError> {
+    pub(crate) fn start(
+        &mut self,
+        name: Name<'_>,
+        now: Instant,
+        lifetime: Duration,
+    ) -> Result<(), FetchError> {
         let is_prefix = name.len() == 4 && name.last().is_some_and(|it| it.value == LATEST);
         let name = name.prefix(name.len() - usize::from(is_prefix));
         let (Ok(name), None) = (name.try_into(), &self.0) else {
@@ -68,7 +73,12 @@ impl Retrieval {
 
     /// Says when to call again.
     #[inline(never)]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, is_registered: bool, counters: &mut Counters) -> Instant {
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_registered: bool,
+        counters: &mut Counters,
+    ) -> Instant {
         if self.0.take_if(|it| it.until <= cx.now).is_some() {
             cx.port.event(Event::Unanswered);
         }
@@ -98,7 +108,11 @@ impl Wanted {
 
 /// Queues an Interest, with a fresh nonce.
 #[inline(never)]
-pub(crate) fn express(cx: &mut Context<'_>, mut interest: Interest<'_>, queue: &crate::link::Queue<'_>) -> Option<Ticket> {
+pub(crate) fn express(
+    cx: &mut Context<'_>,
+    mut interest: Interest<'_>,
+    queue: &crate::link::Queue<'_>,
+) -> Option<Ticket> {
     interest.nonce = Some((cx.port.random() as u32).to_be_bytes());
     let buffer = &mut [0; 256];
     let packet = lowpan::pack_interest(&interest, cx.contexts(), buffer).ok()?;

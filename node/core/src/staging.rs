@@ -149,7 +149,10 @@ impl Staging {
     /// The blocks still needed: in all, and in the worst generation.
     pub(crate) fn missing(&self) -> (u16, u8) {
         let deficits = self.deficits.iter().copied();
-        (deficits.clone().map(u16::from).sum(), deficits.max().unwrap_or(0))
+        (
+            deficits.clone().map(u16::from).sum(),
+            deficits.max().unwrap_or(0),
+        )
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -201,7 +204,11 @@ impl Staging {
         let whole = (0..).zip(words).take_while(is_there).count() * 4;
         match &block[whole..] {
             [] => self.write(self.mark_place(index), &[0; 4], None),
-            rest => self.write(place(index) + whole as u32, rest, Some(self.mark_place(index))),
+            rest => self.write(
+                place(index) + whole as u32,
+                rest,
+                Some(self.mark_place(index)),
+            ),
         }
     }
 
@@ -277,7 +284,9 @@ impl Staging {
         match &mut self.job {
             Job::Erase(done) if *done + 1 < pages => *done += 1,
             Job::Erase(_) => self.write(self.head, &self.manifest.to_bytes(), None),
-            Job::Write { done, .. } if *done + written < self.bytes.len() as u32 => *done += written,
+            Job::Write { done, .. } if *done + written < self.bytes.len() as u32 => {
+                *done += written
+            }
             &mut Job::Write {
                 then: Some(mark), ..
             } => self.write(mark, &[0; 4], None),

@@ -23,12 +23,17 @@ impl Change {
     pub fn parse(argument: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(argument);
         let change = Self::read(reader)?;
-        reader.rest().is_empty().then_some(change).ok_or(Error::Version)
+        reader
+            .rest()
+            .is_empty()
+            .then_some(change)
+            .ok_or(Error::Version)
     }
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let (interval_s, max_delay_s) = (reader.optional()?, reader.optional()?);
-        let is_sound = interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::LONGEST_S);
+        let is_sound =
+            interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::LONGEST_S);
         let change = Self {
             interval_s,
             max_delay_s,

@@ -155,7 +155,11 @@ pub struct Survey {
 
 impl Survey {
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        let mut time = || reader.number().map(|us: u32| Duration::from_micros(us.into()));
+        let mut time = || {
+            reader
+                .number()
+                .map(|us: u32| Duration::from_micros(us.into()))
+        };
         Ok(Self {
             airtime: time()?,
             pace: time()?,

@@ -35,7 +35,9 @@ pub enum Subject<'a> {
     Who,
     Call(Call<'a>),
     /// The gateway is to fetch the call as `/<RNP>`, whose Content is its [`crate::Message`].
-    Deferred { sequence: u64 },
+    Deferred {
+        sequence: u64,
+    },
 }
 
 fn node_of(name: Name<'_>, word: &str) -> Option<[Label; 2]> {

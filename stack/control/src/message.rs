@@ -21,10 +21,19 @@ pub enum Message<'a> {
     Claim,
     Return(Return),
     /// In beacons: an object is going out.
-    Announcement { session: u16 },
+    Announcement {
+        session: u16,
+    },
     Roll(Roll<'a>),
-    Manifest { session: u16, manifest: Manifest },
-    Block { tag: u16, index: u16, bytes: &'a Block },
+    Manifest {
+        session: u16,
+        manifest: Manifest,
+    },
+    Block {
+        tag: u16,
+        index: u16,
+        bytes: &'a Block,
+    },
     Report(Report),
 }
 
@@ -77,7 +86,9 @@ impl<'a> Message<'a> {
         let mut writer = Writer::new(buffer);
         let mut start = |dispatch: u8, shorts: &[u16]| {
             writer.put(&[PAGE, dispatch]);
-            shorts.iter().for_each(|it| _ = writer.put(&it.to_be_bytes()));
+            shorts
+                .iter()
+                .for_each(|it| _ = writer.put(&it.to_be_bytes()));
         };
         match self {
             Self::Call(call) => {

@@ -14,7 +14,9 @@ impl Schedule {
     /// Backoff periods from one frame of a burst to the next.
     fn feed_pitch(&self) -> u64 {
         let frame = self.longest_airtime() + self.guard();
-        frame.as_micros().div_ceil(self.backoff_period().as_micros())
+        frame
+            .as_micros()
+            .div_ceil(self.backoff_period().as_micros())
     }
 
     /// The frames in a burst, which leaves at least half of the CAP.

@@ -86,8 +86,8 @@ impl Load {
         };
         let sharers = 1 + (1..).take_while(fit).count();
         let last = (sharers * (size + ENTRY_OVERHEAD)).saturating_sub((frames as usize - 1) * room);
-        let airtime =
-            schedule.payload_airtime(room) * (frames - 1) + schedule.payload_airtime(last.min(room));
+        let airtime = schedule.payload_airtime(room) * (frames - 1)
+            + schedule.payload_airtime(last.min(room));
         (airtime * 1_000_000 / (self.interval * sharers as u64).as_micros()).as_micros()
     }
 

@@ -193,7 +193,7 @@ impl<'a> Baseline<'a> {
             Part::Wire => self.wires.iter_mut().for_each(|wire| wire.set_up(is_up)),
             Part::Forwarder => self.hosts_are_up[0] = is_up,
             Part::Sink => self.hosts_are_up[1] = is_up,
-            Part::Gateway => {
+            Part::Gateway(_) => {
                 self.gateway_is_on = is_up;
                 self.downlinks.clear();
                 self.air.abort(now, self.nodes.len());

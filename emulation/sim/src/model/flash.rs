@@ -17,6 +17,8 @@ struct Page {
     /// Empty while the page is erased, so that unused flash costs no memory.
     bytes: Vec<u8>,
     erases: u32,
+    /// The offsets of words that a power cut tore, which may be written once more.
+    torn: Vec<u32>,
 }
 
 enum Change {
@@ -41,7 +43,7 @@ pub struct FlashWear {
     pub worst_page: u32,
     /// Writes and erases that a power cut interrupted.
     pub torn: u64,
-    /// Words programmed twice between erases, which the stack must never do.
+    /// Words programmed twice between erases, which the stack must do only to finish a torn one.
     pub overwritten: u64,
 }
 
@@ -170,6 +172,8 @@ impl Chip {
                 let unprogrammed = word_undone.as_secs_f64() / self.word_time.as_secs_f64();
                 set_bits(&mut written[whole..], unprogrammed, random);
                 self.program(offset, &written);
+                let torn = &mut self.pages[(offset / PAGE_SIZE) as usize].torn;
+                torn.push(offset + whole as u32);
                 self.wear.torn += 1;
                 return (written == bytes).then_some(bytes);
             }
@@ -186,21 +190,26 @@ impl Chip {
     fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
         let page = &mut self.pages[page as usize];
         page.erases += 1;
+        page.torn.clear();
         self.wear.erases += 1;
         self.wear.worst_page = self.wear.worst_page.max(page.erases);
         &mut page.bytes
     }
 
     fn program(&mut self, offset: u32, bytes: &[u8]) {
-        let page = &mut self.pages[(offset / PAGE_SIZE) as usize].bytes;
+        let Page {
+            bytes: page, torn, ..
+        } = &mut self.pages[(offset / PAGE_SIZE) as usize];
         page.resize(PAGE_SIZE as usize, ERASED);
+        let mut is_torn = torn.extract_if(.., |at| *at == offset).count() > 0;
         let cells = &mut page[(offset % PAGE_SIZE) as usize..][..bytes.len()];
         for (old, new) in cells
             .chunks_mut(WORD_SIZE as usize)
             .zip(bytes.chunks(WORD_SIZE as usize))
         {
             self.wear.words += 1;
-            self.wear.overwritten += u64::from(old.iter().any(|&byte| byte != ERASED));
+            self.wear.overwritten += u64::from(!is_torn && old.iter().any(|&byte| byte != ERASED));
+            is_torn = false;
             old.iter_mut().zip(new).for_each(|(old, new)| *old &= new);
         }
     }

@@ -10,7 +10,7 @@ pub enum Part {
     Wire,
     Forwarder,
     Sink,
-    Gateway,
+    Gateway(usize),
     Node(usize),
 }
 
@@ -34,7 +34,7 @@ impl Outages {
         changes.sort();
         let mut holds = BTreeMap::new();
         changes.retain(|&(_, change, part)| {
-            let is_board = matches!(part, Part::Gateway | Part::Node(_));
+            let is_board = matches!(part, Part::Gateway(_) | Part::Node(_));
             let holds = holds.entry(part).or_insert(u32::from(is_board));
             match change {
                 Change::Down => std::mem::replace(holds, *holds + 1) == 0,
@@ -71,7 +71,7 @@ mod tests {
         let timeline = |changes: &[(u64, Change)]| -> Vec<_> {
             changes
                 .iter()
-                .map(|&(at, change)| (Instant::from_micros(at), change, Part::Gateway))
+                .map(|&(at, change)| (Instant::from_micros(at), change, Part::Gateway(0)))
                 .collect()
         };
         let faults = timeline(&[

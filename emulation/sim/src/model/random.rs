@@ -17,6 +17,7 @@ pub enum Purpose {
     Key,
     Operator,
     Intruder,
+    Errand,
 }
 
 #[derive(Clone)]

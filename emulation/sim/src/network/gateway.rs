@@ -18,9 +18,7 @@ use crate::model::wire::Line;
 use crate::report::Record;
 use crate::report::readings::Id;
 use crate::run::RunError;
-use crate::scenario::{GATEWAY, Scenario};
-
-pub const PAN: u16 = 0x1C17;
+use crate::scenario::Scenario;
 
 /// What the simulator attaches to the gateway, and keeps across its boots.
 pub struct Probe {
@@ -102,6 +100,8 @@ impl Program for Running<'_> {
 }
 
 pub struct GatewayBoard {
+    /// Among the scenario's gateways.
+    index: usize,
     schedule: Schedule,
     /// How much faster than its host's clock the gateway's runs.
     speed: u32,
@@ -112,13 +112,19 @@ pub struct GatewayBoard {
 }
 
 impl GatewayBoard {
-    pub fn new(scenario: Arc<Scenario>, radio: usize, schedule: Schedule, speed: u32) -> Self {
+    pub fn new(
+        scenario: Arc<Scenario>,
+        (index, radio): (usize, usize),
+        schedule: Schedule,
+        speed: u32,
+    ) -> Self {
         let spec = scenario.gateway;
         Self {
+            index,
             schedule,
             speed,
             board: Board::new(&scenario, radio, spec.crystal, FLASH_PAGES),
-            operator: Operator::new(scenario.clone()),
+            operator: Operator::new(scenario.clone(), index),
             probe: Probe {
                 scenario,
                 up: Line::new(spec.serial),
@@ -132,8 +138,10 @@ impl GatewayBoard {
     pub fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
         let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
         board.switch_on(now);
+        let station = &scenario.stations[self.index];
         let config = CoordinatorConfig {
-            pan: PAN,
+            pan: station.pan,
+            placement: station.placement,
             address: board.address,
             schedule: self.schedule,
             params: scenario.profile.mac,
@@ -147,10 +155,7 @@ impl GatewayBoard {
             devices: vec![Member::EMPTY; NODES].into(),
             queue: vec![Queued::EMPTY; DOWNLINK_FRAMES].into(),
         };
-        let mut settings = Settings::new(
-            scenario.site.clone(),
-            GATEWAY.parse().expect("a valid label"),
-        );
+        let mut settings = Settings::new(scenario.site.clone(), station.name.clone());
         settings.profile = scenario.profile;
         settings.credentials = scenario.credentials(&board.secret);
         settings.pit = scenario.gateway.policy;
@@ -216,7 +221,7 @@ impl GatewayBoard {
 
     /// Drops the RAM, and keeps its counters.
     fn retire(&mut self, record: &mut Record) {
-        record.gateway_wear = self.board.chip.wear;
+        record.gateway_wear.insert(self.index, self.board.chip.wear);
         if let Some(ram) = self.ram.take() {
             record.count("gateway", ram.core.counters().named());
             record.count("gateway_forwarder", ram.core.forwarder_counters().named());

@@ -1,4 +1,4 @@
-//! The wired side: a forwarder, and beyond it a consumer, a sink and a producer.
+//! The wired side: a forwarder, and beyond it a consumer, a sink, a producer and the operator.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 
 use super::collector::{Collector, utc};
 use super::content;
+use super::errands::Errands;
 use super::tally::Tally;
 use crate::model::random::{Purpose, Random};
 use crate::model::wire::Wire;
@@ -18,20 +19,32 @@ use crate::scenario::{CONTENT, Scenario};
 /// The forwarder's faces, each with a wire of its own.
 #[derive(Clone, Copy, PartialEq)]
 enum Peer {
-    Gateway,
+    Gateway(usize),
     Consumer,
     Sink,
     Producer,
+    Operator,
 }
 
-const PEERS: [Peer; 4] = [Peer::Gateway, Peer::Consumer, Peer::Sink, Peer::Producer];
+impl Peer {
+    fn face(self) -> usize {
+        match self {
+            Self::Gateway(0) => 0,
+            Self::Consumer => 1,
+            Self::Sink => 2,
+            Self::Producer => 3,
+            Self::Operator => 4,
+            Self::Gateway(index) => 4 + index,
+        }
+    }
+}
 
 pub struct Hosts {
     scenario: Arc<Scenario>,
     random: Random,
     /// To the forwarder from each peer, and back.
-    inward: [Wire; PEERS.len()],
-    outward: [Wire; PEERS.len()],
+    inward: Vec<Wire>,
+    outward: Vec<Wire>,
     /// `None` while a fault holds it down, as is the sink.
     router: Option<Router>,
     sink: Option<Sink>,
@@ -39,7 +52,9 @@ pub struct Hosts {
     router_at: Instant,
     sink_at: Instant,
     consumer_at: Instant,
+    errands_at: Instant,
     next_at: Instant,
+    pub errands: Errands,
     pub collector: Collector,
     tally: Tally,
 }
@@ -50,25 +65,25 @@ pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
 
 impl Hosts {
     pub fn new(scenario: Arc<Scenario>, record: &mut Record) -> Self {
-        let wires = |first: usize| {
-            PEERS.map(|peer| {
-                Wire::new(
-                    scenario.wire,
-                    Random::new(scenario.seed, Purpose::Wire, first + peer as usize),
-                )
-            })
+        let wires = |way: usize| {
+            let stream = |face: usize| face / 4 * 8 + way * 4 + face % 4;
+            let random = |face| Random::new(scenario.seed, Purpose::Wire, stream(face));
+            let faces = 0..Peer::Operator.face() + scenario.stations.len();
+            Vec::from_iter(faces.map(|face| Wire::new(scenario.wire, random(face))))
         };
         let mut random = Random::new(scenario.seed, Purpose::Host, 0);
         let mut hosts = Self {
             inward: wires(0),
-            outward: wires(PEERS.len()),
+            outward: wires(1),
             router: None,
             sink: None,
             consumer: Consumer::new(scenario.consumer.options, scenario.trust(), random.bits()),
             router_at: Instant::NEVER,
             sink_at: Instant::NEVER,
             consumer_at: Instant::NEVER,
-            next_at: Instant::NEVER,
+            errands_at: Instant::ZERO,
+            next_at: Instant::ZERO,
+            errands: Errands::new(scenario.clone()),
             collector: Collector::new(&scenario),
             tally: Tally::new(sink_prefix(&scenario)),
             random,
@@ -82,14 +97,14 @@ impl Hosts {
     /// The hosts beyond a forwarder that runs elsewhere. The scenario's wires must take no time.
     pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut Record) -> Self {
         let mut hosts = Self::new(scenario, record);
-        hosts.router = None;
+        (hosts.router, hosts.errands_at) = (None, Instant::NEVER);
         hosts
     }
 
     /// The consumer and the sink share one face there, so each sees the other's packets.
     pub fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
-            self.outward[peer as usize].send(now, packet.to_vec());
+            self.outward[peer.face()].send(now, packet.to_vec());
         }
         self.next_at = now;
     }
@@ -118,12 +133,14 @@ impl Hosts {
                 self.router
                     .insert(Router::new(spec.policy, spec.capacity, self.random.bits()));
             let content: NameBuf = icn_dsme::name_of(&[CONTENT]).expect("one label fits a name");
-            router.add_face(FaceId(Peer::Gateway as u32), Face::LOCAL);
+            for gateway in (0..self.scenario.stations.len()).map(Peer::Gateway) {
+                router.add_face(FaceId(gateway.face() as u32), Face::LOCAL);
+            }
             router.add_route(
                 sink_prefix(&self.scenario).as_name(),
-                FaceId(Peer::Sink as u32),
+                FaceId(Peer::Sink.face() as u32),
             );
-            router.add_route(content.as_name(), FaceId(Peer::Producer as u32));
+            router.add_route(content.as_name(), FaceId(Peer::Producer.face() as u32));
         }
     }
 
@@ -143,8 +160,8 @@ impl Hosts {
         });
     }
 
-    pub fn receive(&mut self, now: Instant, packet: Vec<u8>, record: &mut Record) {
-        self.send(now, Peer::Gateway, packet, record);
+    pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut Record) {
+        self.send(now, Peer::Gateway(gateway), packet, record);
     }
 
     pub fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
@@ -160,16 +177,21 @@ impl Hosts {
         self.next_at
     }
 
-    /// Does what is due, and gives a packet that has reached the gateway's serial line.
-    pub fn step(&mut self, now: Instant, record: &mut Record) -> Option<Vec<u8>> {
+    /// Does what is due, and gives a packet that has reached a gateway's serial line.
+    pub fn step(&mut self, now: Instant, record: &mut Record) -> Option<(usize, Vec<u8>)> {
         self.run_forwarder(now, record);
         self.run_consumer(now, record);
         self.run_sink(now, record);
         self.run_producer(now, record);
-        let packet = self.outward[Peer::Gateway as usize].pop(now);
+        self.run_errands(now, record);
+        let packet = (0..self.scenario.stations.len())
+            .find_map(|index| Some((index, self.outward[Peer::Gateway(index).face()].pop(now)?)));
         let arrivals = self.inward.iter().chain(&self.outward).map(Wire::next_at);
         self.next_at = arrivals.fold(
-            self.router_at.min(self.sink_at).min(self.consumer_at),
+            self.router_at
+                .min(self.sink_at)
+                .min(self.consumer_at)
+                .min(self.errands_at),
             Instant::min,
         );
         packet
@@ -189,14 +211,14 @@ impl Hosts {
     fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut Record) {
         let sent = &mut record.transmissions;
         self.tally.count(
-            if peer == Peer::Gateway {
+            if matches!(peer, Peer::Gateway(_)) {
                 &mut sent.gateway
             } else {
                 &mut sent.consumer
             },
             &packet,
         );
-        let wire = &mut self.inward[peer as usize];
+        let wire = &mut self.inward[peer.face()];
         wire.send(now, packet);
         self.next_at = self.next_at.min(wire.next_at());
     }
@@ -222,7 +244,7 @@ impl Hosts {
     }
 
     fn run_consumer(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Consumer as usize].pop(now) {
+        while let Some(packet) = self.outward[Peer::Consumer.face()].pop(now) {
             let discarded = self.consumer.counters().unsolicited;
             self.consumer.receive(now, &packet);
             if self.consumer.counters().unsolicited > discarded {
@@ -245,7 +267,7 @@ impl Hosts {
     }
 
     fn run_sink(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Sink as usize].pop(now) {
+        while let Some(packet) = self.outward[Peer::Sink.face()].pop(now) {
             if let Some(sink) = &mut self.sink {
                 sink.receive(now, Some(utc(now)), &packet);
             }
@@ -266,8 +288,22 @@ impl Hosts {
         }
     }
 
+    fn run_errands(&mut self, now: Instant, record: &mut Record) {
+        while let Some(packet) = self.outward[Peer::Operator.face()].pop(now) {
+            self.errands.receive(now, &packet);
+            self.errands_at = now;
+        }
+        if self.errands_at <= now {
+            let packets;
+            (packets, self.errands_at) = self.errands.poll(now, record);
+            for packet in packets {
+                self.send(now, Peer::Operator, packet, record);
+            }
+        }
+    }
+
     fn run_producer(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Producer as usize].pop(now) {
+        while let Some(packet) = self.outward[Peer::Producer.face()].pop(now) {
             if let Ok(Frame {
                 packet: Packet::Interest(interest),
                 nack: None,

@@ -1,27 +1,33 @@
 //! A LoRa-ICN site: the real cores on modelled boards, and the hosts beyond the gateway.
 
+mod application;
 mod board;
 mod collector;
 mod content;
+mod errands;
 mod gateway;
 mod hosts;
+mod hub;
 mod intruders;
 mod node;
 mod operator;
 pub mod replay;
 mod requests;
+mod sightings;
 mod tally;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use dsme_lora::Schedule;
+use icn_dsme::{Label, ResetCause};
 use micros::Instant;
 
 use self::gateway::GatewayBoard;
 use self::hosts::Hosts;
+use self::hub::Hub;
 use self::intruders::{Intruders, Tapped};
-use self::node::{NodeBoard, Sighting};
+use self::node::NodeBoard;
 use self::requests::Requests;
 use crate::live::{Happening, Notice};
 use crate::model::air::{Air, Ending};
@@ -31,7 +37,7 @@ use crate::model::timers::Timers;
 use crate::report::readings::Id;
 use crate::report::{Record, Report};
 use crate::run::{RunError, World};
-use crate::scenario::{Role, Scenario};
+use crate::scenario::Scenario;
 
 /// Packets and notices that wait for the owner of a live run. One more pushes out the oldest.
 const OUTSIDE_QUEUE: usize = 4096;
@@ -45,6 +51,8 @@ enum Upstream {
 #[derive(Default)]
 pub struct Outside {
     is_cut_off: bool,
+    /// Only where there are several gateways.
+    hub: Option<Box<Hub>>,
     /// When each reading first reached the gateway.
     arrivals: HashMap<Id, Instant>,
     pub packets: VecDeque<Vec<u8>>,
@@ -58,18 +66,21 @@ fn enqueue<T>(queue: &mut VecDeque<T>, item: T) {
     queue.push_back(item);
 }
 
-/// Boards are numbered as their radios are: the nodes, and then the gateway. Intruders' radios
-/// come last.
+/// Boards are numbered as their radios are: the nodes, and then the gateways. Intruders'
+/// radios come last.
 pub struct Site {
     scenario: Arc<Scenario>,
     air: Air,
     outages: Outages,
     nodes: Vec<NodeBoard>,
-    gateway: GatewayBoard,
+    gateways: Vec<GatewayBoard>,
     intruders: Intruders,
     boards: Timers,
     departures: Timers,
-    operator_at: Instant,
+    /// Of nodes that have reset themselves.
+    restarts: Timers,
+    /// One for each gateway.
+    operators: Timers,
     upstream: Upstream,
     record: Record,
 }
@@ -85,7 +96,8 @@ impl Site {
     pub fn without_hosts(scenario: &Scenario, schedule: Schedule, speed: u32) -> Self {
         let scenario = Arc::new(scenario.clone());
         let count = scenario.nodes.len();
-        let places = [scenario.places(), vec![Place::default()]].concat();
+        let mut places = scenario.places();
+        places.extend(scenario.stations.iter().map(|it| Place(it.position_m, 0.0)));
         let mut departures = Timers::new(count);
         for (index, node) in scenario.nodes.iter().enumerate() {
             departures.set(
@@ -97,12 +109,19 @@ impl Site {
         let nodes: Vec<_> = (0..count)
             .map(|index| NodeBoard::new(&scenario, index))
             .collect();
-        let mut gateway = GatewayBoard::new(scenario.clone(), count, schedule, speed);
-        for (index, node) in nodes.iter().enumerate() {
-            if scenario.nodes[index].is_listed {
-                gateway.operator.admit(index, &node.board.secret);
+        let gateway = |index| {
+            let mut gateway =
+                GatewayBoard::new(scenario.clone(), (index, count + index), schedule, speed);
+            for (index, node) in nodes.iter().enumerate() {
+                if scenario.nodes[index].is_listed {
+                    gateway.operator.admit(index, &node.board.secret);
+                }
             }
-        }
+            gateway
+        };
+        let gateways = Vec::from_iter((0..scenario.stations.len()).map(gateway));
+        let hub =
+            (gateways.len() > 1).then(|| Box::new(Hub::new(gateways.len(), speed, scenario.seed)));
         let mut air = Air::new(
             scenario.propagation,
             scenario.energy.radio_start,
@@ -114,18 +133,26 @@ impl Site {
             air,
             outages: scenario.outages.clone(),
             nodes,
-            gateway,
-            operator_at: Instant::NEVER,
-            boards: Timers::new(count + 1),
+            operators: Timers::new(gateways.len()),
+            boards: Timers::new(places.len()),
+            gateways,
+            restarts: Timers::new(count),
             departures,
-            upstream: Upstream::Outside(Outside::default()),
+            upstream: Upstream::Outside(Outside {
+                hub,
+                ..Outside::default()
+            }),
             record: Record::new(&scenario),
             scenario,
         }
     }
 
-    pub fn records(&self) -> (icn_dsme::Label, trust::PublicKey, lora_icn_apps::Roster) {
-        self.gateway.operator.records(&self.gateway.board.secret)
+    pub fn records(&self) -> (Vec<(Label, trust::PublicKey)>, lora_icn_apps::Roster) {
+        let gateways = self
+            .gateways
+            .iter()
+            .map(|it| it.operator.record(&it.board.secret));
+        (gateways.collect(), self.gateways[0].operator.roster.clone())
     }
 
     pub fn outside(&mut self) -> Option<&mut Outside> {
@@ -135,17 +162,35 @@ impl Site {
         }
     }
 
-    /// A packet from the host has reached the gateway's serial line.
-    pub fn receive(&mut self, now: Instant, packet: &[u8]) {
-        if !self.outside().is_some_and(|outside| outside.is_cut_off) {
-            let arrival = self.gateway.receive(now, packet);
-            self.boards.advance(self.nodes.len(), arrival);
+    /// Takes a packet from outside, or from a gateway for there.
+    pub fn pass(&mut self, now: Instant, from: Option<usize>, packet: Vec<u8>) {
+        let Some(outside) = self.outside().filter(|outside| !outside.is_cut_off) else {
+            return;
+        };
+        let passed = match &mut outside.hub {
+            Some(hub) => hub.pass(now, from, packet),
+            None => vec![(from.xor(Some(0)), packet)],
+        };
+        for (to, packet) in passed {
+            match (to, self.outside()) {
+                (Some(gateway), _) => self.receive(now, gateway, &packet),
+                (None, Some(outside)) => enqueue(&mut outside.packets, packet),
+                (None, None) => {}
+            }
         }
     }
 
+    /// A packet from the host has reached a gateway's serial line.
+    fn receive(&mut self, now: Instant, gateway: usize, packet: &[u8]) {
+        let arrival = self.gateways[gateway].receive(now, packet);
+        self.boards.advance(self.nodes.len() + gateway, arrival);
+    }
+
     pub fn upstream_restarted(&mut self, now: Instant) {
-        self.gateway.upstream_restarted();
-        self.boards.advance(self.nodes.len(), now);
+        for (board, gateway) in (self.nodes.len()..).zip(&mut self.gateways) {
+            gateway.upstream_restarted();
+            self.boards.advance(board, now);
+        }
     }
 
     fn notify(&mut self, now: Instant, part: Part, happening: Happening) {
@@ -163,9 +208,10 @@ impl Site {
 
     fn run_board(&mut self, now: Instant, board: usize, ending: Option<Ending>) {
         let Some(node) = self.nodes.get_mut(board) else {
+            let gateway = &mut self.gateways[board - self.nodes.len()];
             self.boards
-                .set(board, self.gateway.run(now, &mut self.air, ending));
-            for id in self.gateway.probe.arrivals.drain(..) {
+                .set(board, gateway.run(now, &mut self.air, ending));
+            for id in gateway.probe.arrivals.drain(..) {
                 match &mut self.upstream {
                     Upstream::Simulated(_, requests) => requests.arrived_at_gateway(now, id),
                     Upstream::Outside(outside) => _ = outside.arrivals.entry(id).or_insert(now),
@@ -179,49 +225,12 @@ impl Site {
         }
     }
 
-    fn observe(&mut self, now: Instant, node: usize, sighting: Sighting) {
-        let (role, readings) = (self.scenario.nodes[node].role, &mut self.record.readings);
-        match sighting {
-            Sighting::Registered(first) => {
-                let usage = self.nodes[node].board.usage(now, &self.air);
-                self.record.nodes[node].joined.get_or_insert((now, usage));
-                self.record.nodes[node].refusal = None;
-                if let (Upstream::Simulated(_, requests), Role::Pull | Role::Fetch) =
-                    (&mut self.upstream, role)
-                {
-                    requests.registered(now, node, first.filter(|_| role == Role::Pull));
-                }
-                self.notify(now, Part::Node(node), Happening::Registered);
-            }
-            Sighting::Refused(refusal) => {
-                self.record.count("node", [("refusals", 1u8)]);
-                self.record.nodes[node].refusal = Some(refusal);
-                self.notify(now, Part::Node(node), Happening::Refused(refusal));
-            }
-            Sighting::Lost => self.notify(now, Part::Node(node), Happening::Lost),
-            Sighting::Keyed(session) => self.record.sessions.push(session),
-            Sighting::Logged(sample) => {
-                let id = (node, sample.number);
-                if role == Role::Push || readings.get(id).is_none() {
-                    readings.produce(id, sample.at);
-                }
-                readings.sample(id, sample.at, &sample.value);
-            }
-            // A node also hears the broadcasts that only others asked for.
-            Sighting::Fetched(number, value) => match readings.get((node, number)) {
-                Some(row) if row.delivery.is_some() => readings.redundant += 1,
-                Some(_) => readings.deliver((node, number), now, &value),
-                None => {}
-            },
-        }
-    }
-
     fn apply(&mut self, now: Instant, part: Part, change: Change) -> Result<(), RunError> {
         let (is_up, record) = (change == Change::Up, &mut self.record);
         match (part, &mut self.upstream) {
             (Part::Air, _) => self.air.set_jammed(!is_up),
-            (Part::Gateway, _) => self.switch_gateway(now, change)?,
-            (Part::Node(node), _) => self.switch_node(now, node, change)?,
+            (Part::Gateway(index), _) => self.switch_gateway(now, index, change)?,
+            (Part::Node(node), _) => self.switch_node(now, node, change, ResetCause::PowerOn)?,
             (Part::Wire, Upstream::Outside(outside)) => outside.is_cut_off = !is_up,
             (_, Upstream::Outside(_)) => return Ok(()),
             (Part::Wire, Upstream::Simulated(hosts, _)) => hosts.switch_wires(is_up),
@@ -239,41 +248,59 @@ impl Site {
         Ok(())
     }
 
-    fn switch_gateway(&mut self, now: Instant, change: Change) -> Result<(), RunError> {
+    fn switch_gateway(
+        &mut self,
+        now: Instant,
+        index: usize,
+        change: Change,
+    ) -> Result<(), RunError> {
+        let gateway = &mut self.gateways[index];
         match change {
-            Change::Down => self
-                .gateway
-                .switch_off(now, &mut self.air, &mut self.record),
-            Change::Replaced => self.gateway.board.replace(),
-            Change::Up => self.gateway.switch_on(now)?,
+            Change::Down => gateway.switch_off(now, &mut self.air, &mut self.record),
+            Change::Replaced => gateway.board.replace(),
+            Change::Up => gateway.switch_on(now)?,
             Change::Revoked => {}
         }
-        self.operator_at = now;
-        self.run_board(now, self.nodes.len(), None);
+        if let Upstream::Simulated(hosts, _) = &mut self.upstream {
+            hosts.errands.gateway_keys[index] =
+                Some(gateway.operator.record(&gateway.board.secret).1);
+        }
+        self.operators.set(index, now);
+        self.run_board(now, self.nodes.len() + index, None);
         Ok(())
     }
 
-    fn switch_node(&mut self, now: Instant, index: usize, change: Change) -> Result<(), RunError> {
+    fn switch_node(
+        &mut self,
+        now: Instant,
+        index: usize,
+        change: Change,
+        cause: ResetCause,
+    ) -> Result<(), RunError> {
         let node = &mut self.nodes[index];
         let has_left = self.scenario.nodes[index]
             .leave
             .is_some_and(|leave| Instant::ZERO + leave <= now);
         match change {
-            Change::Down => node.switch_off(now, &mut self.air, &mut self.record),
-            Change::Replaced => {
-                self.gateway.operator.revoke(&node.board.secret);
-                node.board.replace();
-                if self.scenario.nodes[index].is_listed {
-                    self.gateway.operator.admit(index, &node.board.secret);
-                }
-                self.operator_at = now;
+            Change::Down => {
+                node.switch_off(now, &mut self.air, &mut self.record);
+                self.restarts.set(index, Instant::NEVER);
             }
-            Change::Revoked => {
-                self.gateway.operator.revoke(&node.board.secret);
-                self.operator_at = now;
+            Change::Replaced | Change::Revoked => {
+                let (old, is_replaced) = (node.board.secret.clone(), change == Change::Replaced);
+                if is_replaced {
+                    node.replace();
+                }
+                for (at, gateway) in self.gateways.iter_mut().enumerate() {
+                    gateway.operator.revoke(&old);
+                    if is_replaced && self.scenario.nodes[index].is_listed {
+                        gateway.operator.admit(index, &node.board.secret);
+                    }
+                    self.operators.set(at, now);
+                }
             }
             Change::Up if has_left => {}
-            Change::Up => node.switch_on(now, &self.scenario)?,
+            Change::Up => node.switch_on(now, &self.scenario, cause)?,
         }
         if now >= self.scenario.last_reading(index) {
             node.stop_sampling();
@@ -282,42 +309,44 @@ impl Site {
         Ok(())
     }
 
-    fn run_operator(&mut self, now: Instant) {
-        let (packet, due) = self.gateway.operator.poll(now);
-        self.operator_at = due;
+    fn run_operator(&mut self, now: Instant, gateway: usize) {
+        let (packet, due) = self.gateways[gateway].operator.poll(now);
+        self.operators.set(gateway, due);
         if let Some(packet) = packet {
-            let arrival = self.gateway.receive(now, &packet);
-            self.boards.advance(self.nodes.len(), arrival);
+            self.receive(now, gateway, &packet);
         }
     }
 
-    /// Moves things on beyond the gateway's board.
-    fn run_upstream(&mut self, now: Instant) {
-        let packet = self.gateway.probe.up.pop(now);
-        if (packet.as_ref()).is_some_and(|packet| self.gateway.operator.receive(now, packet)) {
-            return self.run_operator(now);
+    /// A packet has come up a gateway's serial line.
+    fn send_up(&mut self, now: Instant, gateway: usize, packet: Vec<u8>) {
+        if self.gateways[gateway].operator.receive(now, &packet) {
+            return self.run_operator(now, gateway);
         }
-        let packet = match packet.map(|packet| self.intruders.tap(now, packet)) {
-            Some(Tapped::Back(packet)) => return self.receive(now, &packet),
-            Some(Tapped::Onward(packet)) => Some(packet),
-            None => None,
-        };
-        let (hosts, requests) = match &mut self.upstream {
-            Upstream::Simulated(hosts, requests) => (hosts, requests),
-            Upstream::Outside(outside) => {
-                if let Some(packet) = packet.filter(|_| !outside.is_cut_off) {
-                    enqueue(&mut outside.packets, packet);
-                }
-                return;
+        match (self.intruders.tap(now, packet), &mut self.upstream) {
+            (Tapped::Back(packet), _) => self.receive(now, gateway, &packet),
+            (Tapped::Onward(packet), Upstream::Simulated(hosts, _)) => {
+                hosts.receive(now, gateway, packet, &mut self.record);
             }
+            (Tapped::Onward(packet), Upstream::Outside(_)) => self.pass(now, Some(gateway), packet),
+        }
+    }
+
+    /// Moves things on beyond the gateways' boards.
+    fn run_upstream(&mut self, now: Instant) {
+        let mut lines = self.gateways.iter_mut().enumerate();
+        if let Some((gateway, packet)) =
+            lines.find_map(|(at, it)| Some((at, it.probe.up.pop(now)?)))
+        {
+            return self.send_up(now, gateway, packet);
+        }
+        let Upstream::Simulated(hosts, requests) = &mut self.upstream else {
+            return;
         };
-        if let Some(packet) = packet {
-            hosts.receive(now, packet, &mut self.record);
-        } else if hosts.next_at() <= now {
+        if hosts.next_at() <= now {
             let packet = hosts.step(now, &mut self.record);
             requests.settle(now, hosts, &mut self.record);
-            if let Some(packet) = packet {
-                self.receive(now, &packet);
+            if let Some((gateway, packet)) = packet {
+                self.receive(now, gateway, &packet);
             }
         } else if let Some((node, name)) = requests.step(now, hosts, &mut self.record) {
             let is_sent = self.nodes[node].fetch(now, name.as_name());
@@ -335,18 +364,20 @@ impl World for Site {
         };
         let radios = self.air.next_at().min(self.boards.next_at());
         let plans = self.outages.next_at().min(self.departures.next_at());
-        radios
+        let lines = self.gateways.iter().map(|it| it.probe.up.next_at());
+        lines
+            .fold(radios, Instant::min)
             .min(plans)
             .min(upstream)
-            .min(self.operator_at)
+            .min(self.restarts.next_at())
+            .min(self.operators.next_at())
             .min(self.intruders.next_at())
-            .min(self.gateway.probe.up.next_at())
     }
 
     fn step(&mut self, now: Instant) -> Result<(), RunError> {
         if self.air.next_at() <= now {
             match self.air.pop(now) {
-                Some((radio, ending)) if radio > self.nodes.len() => {
+                Some((radio, ending)) if radio >= self.nodes.len() + self.gateways.len() => {
                     self.intruders.ended(now, radio, ending, &mut self.air);
                 }
                 Some((board, ending)) => self.run_board(now, board, Some(ending)),
@@ -362,8 +393,10 @@ impl World for Site {
         } else if let Some(node) = self.departures.pop(now) {
             self.nodes[node].leave();
             self.run_board(now, node, None);
-        } else if self.operator_at <= now {
-            self.run_operator(now);
+        } else if let Some(node) = self.restarts.pop(now) {
+            self.switch_node(now, node, Change::Up, ResetCause::Software)?;
+        } else if let Some(gateway) = self.operators.pop(now) {
+            self.run_operator(now, gateway);
         } else {
             self.run_upstream(now);
         }
@@ -380,13 +413,15 @@ impl World for Site {
     fn report(mut self, now: Instant) -> Report {
         let record = &mut self.record;
         self.nodes.iter_mut().for_each(|node| node.finish(record));
-        self.gateway.finish(now, record);
+        self.gateways
+            .iter_mut()
+            .for_each(|it| it.finish(now, record));
         self.intruders.finish(now, record);
         let boards = self
             .nodes
             .iter()
             .map(|node| &node.board)
-            .chain([&self.gateway.board]);
+            .chain(self.gateways.iter().map(|gateway| &gateway.board));
         record.count(
             "boards",
             boards.map(|board| ("late_commands", board.late_commands)),

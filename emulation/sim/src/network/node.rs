@@ -3,14 +3,17 @@
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Kind, Refusal, ResetCause};
-use journal::flash::{Flash, FlashOp};
-use lora_icn_node::{Event, FLASH_PAGES, Node, Port, Sensor, SensorError, Settings, Stream};
+use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
+use lora_icn_node::{
+    Boot, CallError, Event, FLASH_PAGES, Firmware, Node, Port, STAGING_PAGES, Sensor, SensorError,
+    Settings, Stream,
+};
 use micros::{Duration, Instant};
 use ndn::Name;
 
+use super::application::{Bootloader, Methods, staged};
 use super::board::{Board, Program};
 use super::content;
-use super::gateway::PAN;
 use crate::model::air::{Air, Ending};
 use crate::model::random::{Purpose, Random};
 use crate::model::thermometer::Thermometer;
@@ -33,6 +36,18 @@ pub enum Sighting {
     /// A reading is whole in flash.
     Logged(Sample),
     Fetched(u32, Vec<u8>),
+    /// The end of a fetch that the method `fetch` began: the Data's name and content.
+    Retrieved(Option<(String, Vec<u8>)>),
+    /// It has taken up a command.
+    Commanded,
+    Ran(String),
+    Configured,
+    /// It has begun or ceased to follow the feed.
+    Downloading,
+    /// The bytes that its application or its bootloader has been handed.
+    Staged(Vec<u8>),
+    /// It asks to be started again, which takes this long.
+    Restart(Duration),
 }
 
 pub struct Sample {
@@ -54,6 +69,14 @@ struct Probe {
     /// Sampled, and not yet known to be in flash.
     pending: Option<Sample>,
     keys: Option<(Key, GroupKey)>,
+    methods: Methods,
+    is_retrieving: bool,
+    bootloader: Bootloader,
+    /// To erase and write one page.
+    page_time: Duration,
+    /// As they were after the last run.
+    commands: u32,
+    is_downloading: bool,
     sightings: Vec<Sighting>,
 }
 
@@ -128,12 +151,56 @@ impl Port for Pins<'_> {
                 None
             }
             Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
+            Event::Fetched { name, content } if std::mem::take(&mut probe.is_retrieving) => {
+                probe.methods.fetched = Some(content.into());
+                Some(Sighting::Retrieved(Some((
+                    name.to_string(),
+                    content.into(),
+                ))))
+            }
+            Event::Unanswered if std::mem::take(&mut probe.is_retrieving) => {
+                Some(Sighting::Retrieved(None))
+            }
+            Event::Configured { .. } => Some(Sighting::Configured),
+            Event::Received { len, .. } => Some(Sighting::Staged(staged(&self.board.chip, len))),
             Event::Fetched { name, content } if name.starts_with(probe.prefix.as_name()) => {
                 content::number(name).map(|number| Sighting::Fetched(number, content.into()))
             }
             _ => None,
         };
         probe.sightings.extend(sighting);
+    }
+
+    fn call(
+        &mut self,
+        method: &str,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<usize, CallError> {
+        self.probe.sightings.push(Sighting::Ran(method.into()));
+        self.probe.methods.call(method, argument, result)
+    }
+
+    fn firmware(&self) -> Option<Firmware> {
+        Some(self.probe.bootloader.firmware())
+    }
+
+    fn boot(&mut self, request: Boot) -> bool {
+        let probe = &mut *self.probe;
+        match request {
+            Boot::Try { len } => {
+                let image = staged(&self.board.chip, len);
+                let is_taken = probe.bootloader.try_image(&image);
+                probe.sightings.push(Sighting::Staged(image));
+                return is_taken;
+            }
+            Boot::Keep => probe.bootloader.keep(),
+            _ => {
+                let swap = probe.page_time * probe.bootloader.pages_to_swap().into();
+                probe.sightings.push(Sighting::Restart(swap));
+            }
+        }
+        true
     }
 }
 
@@ -153,7 +220,16 @@ impl Program for Running<'_> {
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
         let (Self(Ram { mac, core }, probe), local) = (self, board.clock.local(now));
         let was_blank = core.status().next.is_none();
-        let deadline = core.poll(local, mac, &mut Pins { now, board, probe });
+        let pins = &mut Pins { now, board, probe };
+        let mut deadline = core.poll(local, mac, pins);
+        if let Some(name) = pins.probe.methods.wanted.take() {
+            let outcome = core.fetch(local, name.as_name(), FETCH_LIFETIME, mac, pins);
+            probe.is_retrieving |= outcome.is_ok();
+            probe
+                .sightings
+                .extend(outcome.err().map(|_| Sighting::Retrieved(None)));
+            deadline = local;
+        }
         for sighting in probe.sightings.iter_mut().filter(|_| was_blank) {
             if let Sighting::Registered(first) = sighting {
                 *first = core.status().next.map(|next| next[0]);
@@ -193,22 +269,50 @@ impl NodeBoard {
             last_value: Vec::new(),
             pending: None,
             keys: None,
+            methods: Methods::default(),
+            is_retrieving: false,
+            bootloader: Bootloader::FLASHED,
+            page_time: scenario.energy.flash_erase
+                + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
+            commands: 0,
+            is_downloading: false,
             sightings: Vec::new(),
         };
         Self {
             index,
-            board: Board::new(scenario, index, spec.crystal, FLASH_PAGES),
+            board: Board::new(scenario, index, spec.crystal, FLASH_PAGES + STAGING_PAGES),
             probe,
             ram: None,
         }
     }
 
-    pub fn switch_on(&mut self, now: Instant, scenario: &Scenario) -> Result<(), RunError> {
-        let board = &mut self.board;
+    /// Puts a newly flashed board in the place of this one, which is off.
+    pub fn replace(&mut self) {
+        self.board.replace();
+        self.probe.bootloader = Bootloader::FLASHED;
+    }
+
+    pub fn pan(&self) -> Option<u16> {
+        self.ram.as_ref()?.mac.pan()
+    }
+
+    pub fn switch_on(
+        &mut self,
+        now: Instant,
+        scenario: &Scenario,
+        cause: ResetCause,
+    ) -> Result<(), RunError> {
+        let (board, probe) = (&mut self.board, &mut self.probe);
         board.switch_on(now);
+        board.chip.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
+        probe.bootloader.start();
+        (probe.methods, probe.is_retrieving, probe.commands) = (Methods::default(), false, 0);
+        let is_bad =
+            scenario.nodes[self.index].bad_version == Some(probe.bootloader.firmware().version);
         let config = DeviceConfig {
             address: board.address,
-            spreading_factor: scenario.spreading_factor,
+            // A bad image listens for the wrong spreading factor.
+            spreading_factor: 7 + (scenario.spreading_factor - 7 + u8::from(is_bad)) % 6,
             params: scenario.profile.mac,
             seed: board.random.bits(),
             secured: scenario.profile.secured,
@@ -222,11 +326,9 @@ impl NodeBoard {
             probe: &mut self.probe,
         };
         let core =
-            Node::new(settings, ResetCause::PowerOn, pins, Instant::ZERO).map_err(|error| {
-                RunError::Boot {
-                    board: Scenario::node_name(self.index),
-                    cause: error.to_string(),
-                }
+            Node::new(settings, cause, pins, Instant::ZERO).map_err(|error| RunError::Boot {
+                board: Scenario::node_name(self.index),
+                cause: error.to_string(),
             })?;
         self.ram = Some(Box::new(Ram {
             mac: Device::new(config, Instant::ZERO),
@@ -246,6 +348,10 @@ impl NodeBoard {
         let logged = self.probe.pending.take().filter(is_written);
         record.count("boards", [("logged_at_power_cut", logged.is_some())]);
         self.probe.sightings.extend(logged.map(Sighting::Logged));
+        let was_downloading = std::mem::take(&mut self.probe.is_downloading);
+        self.probe
+            .sightings
+            .extend(was_downloading.then_some(Sighting::Downloading));
         self.retire(record);
     }
 
@@ -259,6 +365,7 @@ impl NodeBoard {
     /// Drops the RAM, and keeps its counters.
     fn retire(&mut self, record: &mut Record) {
         record.nodes[self.index].wear = self.board.chip.wear;
+        record.nodes[self.index].firmware = Some(self.probe.bootloader.firmware().version);
         if let Some(ram) = self.ram.take() {
             record.count("node", ram.core.counters().named());
             record.count("node_mac", ram.mac.counters().named());
@@ -286,13 +393,14 @@ impl NodeBoard {
             return false;
         };
         self.board.rouse();
+        let local = self.board.clock.local(now);
         let pins = &mut Pins {
             now,
             board: &mut self.board,
             probe: &mut self.probe,
         };
         ram.core
-            .fetch(name, FETCH_LIFETIME, &mut ram.mac, pins)
+            .fetch(local, name, FETCH_LIFETIME, &mut ram.mac, pins)
             .is_ok()
     }
 
@@ -302,6 +410,14 @@ impl NodeBoard {
             return Instant::NEVER;
         };
         let next = (self.board).run(now, air, ending, &mut Running(ram, &mut self.probe));
+        let (probe, commands) = (&mut self.probe, ram.core.counters().commands);
+        if std::mem::replace(&mut probe.commands, commands) != commands {
+            probe.sightings.push(Sighting::Commanded);
+        }
+        if probe.is_downloading != ram.core.status().is_downloading {
+            probe.is_downloading ^= true;
+            probe.sightings.push(Sighting::Downloading);
+        }
         let keys = ram.mac.keys();
         if std::mem::replace(&mut self.probe.keys, keys) != keys {
             let session = session(now, &ram.mac, &self.board);
@@ -319,7 +435,7 @@ fn session(now: Instant, mac: &Device, board: &Board) -> Option<Session> {
     let (link, group) = mac.keys()?;
     Some(Session {
         from: now,
-        pan: PAN,
+        pan: mac.pan()?,
         gateway: mac.coordinator()?,
         epoch: mac.epoch()?,
         node: board.address,

@@ -1,4 +1,4 @@
-//! The site's operator, who keeps the list of nodes and brings it to the gateway over its serial
+//! The site's operator, who keeps the list of nodes and brings it to one gateway over its serial
 //! line, with the code that `lora-icn site` runs.
 
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use micros::Instant;
 use trust::{Crypto, PublicKey, SecretKey, Software};
 
 use crate::model::random::{Purpose, Random};
-use crate::scenario::{GATEWAY, Scenario};
+use crate::scenario::Scenario;
 
 pub struct Operator {
     scenario: Arc<Scenario>,
-    roster: Roster,
+    name: Label,
+    pub roster: Roster,
     random: Random,
     /// The key of the gateway, while that is on.
     gateway: Option<PublicKey>,
@@ -31,9 +32,10 @@ fn label(name: &str) -> Label {
 }
 
 impl Operator {
-    pub fn new(scenario: Arc<Scenario>) -> Self {
+    pub fn new(scenario: Arc<Scenario>, gateway: usize) -> Self {
         Self {
-            random: Random::new(scenario.seed, Purpose::Operator, 0),
+            name: scenario.stations[gateway].name.clone(),
+            random: Random::new(scenario.seed, Purpose::Operator, gateway),
             is_current: true,
             scenario,
             roster: Roster::default(),
@@ -59,9 +61,9 @@ impl Operator {
         (self.is_current, self.manager) = (false, None);
     }
 
-    /// The gateway's name and key, and the list.
-    pub fn records(&self, gateway: &SecretKey) -> (Label, PublicKey, Roster) {
-        (label(GATEWAY), public(gateway), self.roster.clone())
+    /// The gateway's name and key.
+    pub fn record(&self, gateway: &SecretKey) -> (Label, PublicKey) {
+        (self.name.clone(), public(gateway))
     }
 
     pub fn gateway_on(&mut self, secret: &SecretKey, needs_charter: bool) {
@@ -93,11 +95,17 @@ impl Operator {
             return (None, Instant::NEVER);
         };
         let manager = self.manager.get_or_insert_with(|| {
-            let charter = self.roster.charter(&scenario.authority(), GATEWAY, key);
+            let charter = self.roster.charter(&scenario.authority(), &self.name, key);
             // A list that no gateway can hold admits nobody, and the summary shows that.
             let job = charter.map_or(Job::Status, Job::Install);
             let (site, secret) = (scenario.site.clone(), scenario.site_key.clone());
-            Manager::new(site, secret, (label(GATEWAY), key), job, self.random.bits())
+            Manager::new(
+                site,
+                secret,
+                (self.name.clone(), key),
+                job,
+                self.random.bits(),
+            )
         });
         let due = manager.poll(now);
         (

@@ -26,7 +26,7 @@ impl Tally {
         }
     }
 
-    /// Adds a packet to its sender's count, unless it is about routes, keys, the time or health.
+    /// Adds a packet to its sender's count, unless it is about routes, keys, commands, time or health.
     pub fn count(&mut self, sent: &mut Sent, wire: &[u8]) {
         let Ok(frame) = Frame::parse(wire) else {
             return;
@@ -54,6 +54,9 @@ impl Tally {
             .filter_map(|part| reflexive::Prefix::try_from(part.value).ok());
         Command::is_management(name)
             || trust::Role::holder_in(name).is_some()
+            || trust::manage::is_management(name)
+            || control::invocation::callee(name).is_some()
+            || control::invocation::parse_result_name(name).is_some()
             || is_health(name)
             || push::parse_time_name(name, self.sink.as_name()).is_some()
             || prefixes.any(|prefix| self.health_pushes.iter().any(|set| set.contains(&prefix)))

@@ -1,5 +1,6 @@
 //! What a run leaves behind.
 
+pub(crate) mod errands;
 mod files;
 pub(crate) mod readings;
 pub mod summary;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use icn_dsme::Refusal;
 use micros::{Duration, Instant};
 
+use self::errands::UpdateRecord;
 use self::readings::Readings;
 use self::summary::*;
 use self::wireshark::Session;
@@ -33,7 +35,7 @@ pub struct Report {
 }
 
 /// What was seen of one node.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct NodeRecord {
     /// When it first registered, and its usage up to then.
     pub joined: Option<(Instant, Usage)>,
@@ -42,6 +44,11 @@ pub(crate) struct NodeRecord {
     /// Its usage up to `duration`.
     pub usage: Usage,
     pub wear: FlashWear,
+    /// When it began to follow the feed, when it stopped, and so on.
+    pub downloading: Vec<Instant>,
+    pub firmware: Option<u32>,
+    pub methods_run: u64,
+    pub gateway: Option<usize>,
 }
 
 /// What a run has seen, besides the air.
@@ -50,7 +57,10 @@ pub(crate) struct Record {
     pub readings: Readings,
     pub nodes: Vec<NodeRecord>,
     pub sessions: Vec<Session>,
-    pub gateway_wear: FlashWear,
+    pub gateway_wear: BTreeMap<usize, FlashWear>,
+    pub commands: Vec<CommandSummary>,
+    pub fetches: Vec<FetchSummary>,
+    pub updates: Vec<UpdateRecord>,
     pub transmissions: Transmissions,
     pub wait_errors_s: Vec<f64>,
     /// How far off the sample times were that nodes gave in UTC, and those worked out later.
@@ -109,7 +119,7 @@ fn ratio(sum: f64, count: usize) -> Option<f64> {
 }
 
 impl Report {
-    /// In `air`, node `i` has radio `i`, and the gateway sends with the one after them.
+    /// In `air`, node `i` has radio `i`, and the gateways have those after them.
     pub(crate) fn new(scenario: &Scenario, record: Record, air: Air) -> Self {
         let readings = &record.readings;
         let nodes = node_summaries(scenario, &record);
@@ -174,11 +184,16 @@ impl Report {
                 frames: air.log.len(),
                 collided: air.collided,
             },
-            duty: duty(&air, nodes.len()),
+            duty: duty(&air, nodes.len(), scenario.stations.len()),
             flash: FlashUsed {
-                gateway: record.gateway_wear,
-                nodes: total_wear(&record.nodes),
+                gateway: total_wear(record.gateway_wear.values()),
+                nodes: total_wear(record.nodes.iter().map(|node| &node.wear)),
             },
+            updates: (record.updates.iter())
+                .map(|it| it.summary(scenario.spreading_factor, &record.nodes, &air.log))
+                .collect(),
+            commands: record.commands,
+            fetches: record.fetches,
             nodes,
             counters: record.counters,
         };
@@ -241,10 +256,11 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
         let causes = scenario.energy.breakdown_mw(&usage).into_iter().flatten();
         let joining = joining.unwrap_or(node.usage);
         let join_mw = scenario.energy.power_mw(&joining).unwrap_or_default();
+        let centre = scenario.stations[scenario.nodes[index].near].position_m;
         NodeSummary {
             name: Scenario::node_name(index),
             mode: scenario.nodes[index].role.name(),
-            distance_m: places[index].0.hypot(places[index].1).round(),
+            distance_m: (places[index].0 - centre).hypot(places[index].1).round(),
             joined_s: node
                 .joined
                 .map(|(at, _)| (at - Instant::ZERO).as_secs_f64()),
@@ -260,6 +276,11 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
             power_by_cause_mw: causes.map(|(cause, mw)| (cause, rounded(mw))).collect(),
             join_energy_mj: rounded(join_mw * joining.elapsed.as_secs_f64()),
             flash_erases: node.wear.erases,
+            gateway: node
+                .gateway
+                .map(|index| scenario.stations[index].name.to_string()),
+            firmware: node.firmware,
+            methods_run: node.methods_run,
         }
     };
     let mut nodes: Vec<_> = record.nodes.iter().enumerate().map(summarise).collect();
@@ -270,41 +291,40 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
     nodes
 }
 
-fn duty(air: &Air, nodes: usize) -> Vec<Duty> {
+fn duty(air: &Air, nodes: usize, gateways: usize) -> Vec<Duty> {
     let share = |airtime: Duration| rounded(airtime.as_secs_f64() / HOUR.as_secs_f64());
-    let peaks: Vec<_> = (0..=nodes)
+    let peaks: Vec<_> = (0..nodes + gateways)
         .map(|radio| air.meter(radio))
         .map(Meter::peaks)
         .collect();
+    let busiest = |peaks: &[[Duration; _]], band: usize| {
+        share(
+            peaks
+                .iter()
+                .map(|peaks| peaks[band])
+                .max()
+                .unwrap_or_default(),
+        )
+    };
     let bands = BANDS.iter().enumerate().map(|(index, band)| Duty {
         band: band.name,
         limit: share(band.budget),
-        gateway: share(peaks[nodes][index]),
-        busiest_node: share(
-            peaks[..nodes]
-                .iter()
-                .map(|peaks| peaks[index])
-                .max()
-                .unwrap_or_default(),
-        ),
+        gateway: busiest(&peaks[nodes..], index),
+        busiest_node: busiest(&peaks[..nodes], index),
     });
     bands
         .filter(|duty| duty.gateway + duty.busiest_node > 0.0)
         .collect()
 }
 
-fn total_wear(nodes: &[NodeRecord]) -> FlashWear {
-    nodes
-        .iter()
-        .fold(FlashWear::default(), |sum, NodeRecord { wear, .. }| {
-            FlashWear {
-                words: sum.words + wear.words,
-                erases: sum.erases + wear.erases,
-                worst_page: sum.worst_page.max(wear.worst_page),
-                torn: sum.torn + wear.torn,
-                overwritten: sum.overwritten + wear.overwritten,
-            }
-        })
+fn total_wear<'a>(chips: impl Iterator<Item = &'a FlashWear>) -> FlashWear {
+    chips.fold(FlashWear::default(), |sum, wear| FlashWear {
+        words: sum.words + wear.words,
+        erases: sum.erases + wear.erases,
+        worst_page: sum.worst_page.max(wear.worst_page),
+        torn: sum.torn + wear.torn,
+        overwritten: sum.overwritten + wear.overwritten,
+    })
 }
 
 #[cfg(test)]

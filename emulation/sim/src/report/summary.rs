@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub use super::errands::{CommandSummary, FetchSummary, UpdateSummary};
 pub use crate::model::flash::FlashWear;
 
 /// Counters by name.
@@ -48,6 +49,9 @@ pub struct Summary {
     pub air: AirUsed,
     pub duty: Vec<Duty>,
     pub flash: FlashUsed,
+    pub commands: Vec<CommandSummary>,
+    pub fetches: Vec<FetchSummary>,
+    pub updates: Vec<UpdateSummary>,
     pub nodes: Vec<NodeSummary>,
     /// The stack's own counters, summed over boots and over nodes, by part.
     pub counters: BTreeMap<&'static str, Counts>,
@@ -174,6 +178,12 @@ pub struct NodeSummary {
     /// Spent before the first registration.
     pub join_energy_mj: f64,
     pub flash_erases: u64,
+    /// Where it last registered.
+    pub gateway: Option<String>,
+    /// The version that it last ran.
+    pub firmware: Option<u32>,
+    /// Calls of its application's methods.
+    pub methods_run: u64,
 }
 
 impl Transmissions {

@@ -54,6 +54,8 @@ impl fmt::Display for Report {
                     readings(summary)
                 },
             ),
+            ("Commands", super::errands::command_lines(summary)),
+            ("Updates", super::errands::update_lines(summary)),
             ("Intruders", intruders(summary)),
             ("Latency", latency(summary)),
             ("WAIT", waits(summary)),

@@ -5,7 +5,7 @@ use micros::{Duration, Instant};
 use super::error::problem;
 use super::keys::Keys;
 use super::values::{at_least, choice, duration, node_list};
-use super::{GatewaySpec, NodeSpec};
+use super::{GatewaySpec, NodeSpec, Station, gateways};
 use crate::model::outages::{Change, Outages, Part};
 
 /// Over all faults, repeats and nodes.
@@ -20,8 +20,8 @@ enum Effect {
 
 /// The part that each kind of fault strikes (`None`: nodes), and how.
 const KINDS: [(&str, (Option<Part>, Effect)); 9] = [
-    ("gateway-off", (Some(Part::Gateway), Effect::Off)),
-    ("gateway-replace", (Some(Part::Gateway), Effect::Replace)),
+    ("gateway-off", (Some(Part::Gateway(0)), Effect::Off)),
+    ("gateway-replace", (Some(Part::Gateway(0)), Effect::Replace)),
     ("node-off", (None, Effect::Off)),
     ("node-replace", (None, Effect::Replace)),
     ("revoke", (None, Effect::Revoke)),
@@ -35,11 +35,17 @@ const KINDS: [(&str, (Option<Part>, Effect)); 9] = [
 pub fn read(
     keys: &mut Keys,
     length: Duration,
-    gateway: &GatewaySpec,
+    (gateway, stations): (&GatewaySpec, &[Station]),
     nodes: &[NodeSpec],
 ) -> Outages {
     let at = |time| Instant::ZERO + time;
-    let mut changes = vec![(at(gateway.start), Change::Up, Part::Gateway)];
+    let mut changes = Vec::from_iter(stations.iter().enumerate().map(|(index, station)| {
+        (
+            at(station.start.unwrap_or(gateway.start)),
+            Change::Up,
+            Part::Gateway(index),
+        )
+    }));
     changes.extend(
         nodes
             .iter()
@@ -48,7 +54,7 @@ pub fn read(
     );
     let mut outages = 0;
     keys.list("faults", |keys| {
-        let Some(fault) = read_table(keys, nodes.len()) else {
+        let Some(fault) = read_table(keys, nodes.len(), stations.len()) else {
             return;
         };
         // One that starts after `duration` happens once, if the run lasts that long.
@@ -93,12 +99,13 @@ struct Fault {
     every: Option<Duration>,
 }
 
-fn read_table(keys: &mut Keys, node_count: usize) -> Option<Fault> {
+fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Option<Fault> {
     let kind = keys.require("kind", "gateway-off", choice(&KINDS));
     let at = keys.require("at", "2h", duration);
     let lasts = keys.get("for", duration);
     let every = keys.get("every", at_least(Duration::from_secs(1)));
     let nodes = keys.get("nodes", node_list(node_count));
+    let gateways = keys.get("gateways", gateways::list(gateway_count));
     let ((part, effect), at) = (kind?, at?);
     if let Some(key) = (lasts.and(Some("for")).or(every.and(Some("every"))))
         && effect == Effect::Revoke
@@ -128,15 +135,23 @@ fn read_table(keys: &mut Keys, node_count: usize) -> Option<Fault> {
             ),
         );
     }
-    let nodes = || {
-        nodes
-            .unwrap_or_else(|| (0..node_count).collect())
-            .into_iter()
-            .map(Part::Node)
-            .collect()
+    if gateways.is_some() && part != Some(Part::Gateway(0)) {
+        let remedy = "remove it, or use kind = \"gateway-off\"";
+        keys.refuse(
+            "gateways",
+            problem("this kind of fault does not strike gateways", remedy),
+        );
+    }
+    let boards = |chosen: Option<Vec<usize>>, count, part: fn(usize) -> Part| {
+        let chosen = chosen.unwrap_or_else(|| (0..count).collect());
+        chosen.into_iter().map(part).collect()
     };
     Some(Fault {
-        parts: part.map_or_else(nodes, |part| vec![part]),
+        parts: match part {
+            None => boards(nodes, node_count, Part::Node),
+            Some(Part::Gateway(_)) => boards(gateways, gateway_count, Part::Gateway),
+            Some(part) => vec![part],
+        },
         effect,
         at,
         lasts,

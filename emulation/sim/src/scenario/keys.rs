@@ -56,7 +56,9 @@ impl Findings {
         let homes: Vec<_> = (self.known.iter().filter(|known| known.1 == key))
             .map(|(home, _)| match *home {
                 "" => "at the top of the file, before any [section]".into(),
-                "nodes" | "faults" | "intruders" => format!("in [[{home}]]"),
+                "nodes" | "gateways" | "faults" | "intruders" | "commands" | "updates" => {
+                    format!("in [[{home}]]")
+                }
                 home => format!("in [{home}]"),
             })
             .collect();

@@ -1,8 +1,10 @@
 //! A scenario file, read and checked. `docs/simulator.md` lists the keys.
 
 mod document;
+mod errands;
 mod error;
 mod faults;
+mod gateways;
 mod hosts;
 mod intruders;
 mod keys;
@@ -20,8 +22,10 @@ use lora_icn_apps::Trust;
 use micros::{Duration, Instant};
 use trust::{Authority, Credentials, SecretKey, SinkKey, Software};
 
+pub(crate) use self::errands::{CommandSpec, Flaw, UpdateSpec};
 pub use self::error::ScenarioError;
 use self::error::problem;
+pub(crate) use self::gateways::Station;
 pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
 pub(crate) use self::intruders::{IntruderSpec, Method, OnAir, OnWire};
 use self::keys::Keys;
@@ -37,8 +41,6 @@ use crate::model::wire::Link;
 
 /// The stream of every simulated node.
 pub(crate) const STREAM: &str = "temp";
-
-pub(crate) const GATEWAY: &str = "gateway";
 
 /// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
@@ -73,6 +75,9 @@ pub struct Scenario {
     pub(crate) consumer: ConsumerSpec,
     pub(crate) forwarder: ForwarderSpec,
     pub(crate) gateway: GatewaySpec,
+    pub(crate) stations: Vec<Station>,
+    pub(crate) commands: Vec<CommandSpec>,
+    pub(crate) updates: Vec<UpdateSpec>,
     /// One for each node, not for each table.
     pub(crate) nodes: Vec<NodeSpec>,
     pub(crate) outages: Outages,
@@ -88,6 +93,16 @@ impl Scenario {
     pub fn parse(text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
         let (mut scenario, given) = keys::read(document::parse(text, overrides)?, read)?;
         nodes::check_size(&scenario)?;
+        let errand = [
+            ("commands", scenario.commands.len()),
+            ("updates", scenario.updates.len()),
+        ];
+        if let Some((key, _)) = errand.into_iter().find(|(_, count)| *count > 0)
+            && !(given.is_some() && scenario.profile.secured && scenario.profile.custody)
+        {
+            let remedy = "remove them, or use the default network and profile";
+            return Err(problem("they need a site's key, and custody", remedy).at(key));
+        }
         match given {
             Some(given) => {
                 scenario.network = Network::LoraIcn(schedule::choose(&scenario, &given)?)
@@ -217,10 +232,9 @@ impl Scenario {
 
     pub(crate) fn places(&self) -> Vec<Place> {
         let place = |(index, node): (usize, &NodeSpec)| {
-            Place::in_ring(
-                node.distance_m,
-                &mut Random::new(self.seed, Purpose::Place, index),
-            )
+            let random = &mut Random::new(self.seed, Purpose::Place, index);
+            let Place(east, north) = Place::in_ring(node.distance_m, random);
+            Place(east + self.stations[node.near].position_m, north)
         };
         self.nodes.iter().enumerate().map(place).collect()
     }
@@ -262,7 +276,8 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
             problem("this name is reserved", "choose another, as in \"lora\""),
         );
     }
-    let nodes = nodes::read(keys);
+    let stations = gateways::read(keys);
+    let nodes = nodes::read(keys, stations.len());
     let profile = protocol::read(
         keys,
         if is_paper {
@@ -292,9 +307,12 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         lorawan: keys.section("lorawan", protocol::lorawan),
         consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
         forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
-        outages: faults::read(keys, length, &gateway, &nodes),
+        outages: faults::read(keys, length, (&gateway, &stations), &nodes),
         intruders: intruders::read(keys, length + drain),
+        commands: errands::commands(keys, length, nodes.len()),
+        updates: errands::updates(keys, nodes.len()),
         gateway,
+        stations,
         nodes,
     };
     (scenario, (!is_lorawan).then_some(given))

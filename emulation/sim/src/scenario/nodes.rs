@@ -57,7 +57,11 @@ pub struct NodeSpec {
     pub first_slot: Option<u16>,
     pub start: Duration,
     pub leave: Option<Duration>,
+    /// From the gateway that it is `near`.
     pub distance_m: [f64; 2],
+    pub near: usize,
+    /// An image of this version cannot hear a gateway.
+    pub bad_version: Option<u32>,
     /// How often a node that fetches asks again, and after how long.
     pub retries: u8,
     pub retry_interval: Duration,
@@ -95,12 +99,12 @@ pub fn index(name: &str, count: usize) -> Option<usize> {
     number.checked_sub(1).filter(|&index| index < count)
 }
 
-pub fn read(keys: &mut Keys) -> Vec<NodeSpec> {
+pub fn read(keys: &mut Keys, gateways: usize) -> Vec<NodeSpec> {
     let mut nodes = Vec::new();
     let mut table = 0;
     keys.list("nodes", |keys| {
         let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
-        let spec = read_table(keys, table);
+        let spec = read_table(keys, table, gateways);
         table += 1;
         if nodes.len() + count > MAX_NODES.into() {
             let cause = format!(
@@ -131,7 +135,7 @@ pub fn read(keys: &mut Keys) -> Vec<NodeSpec> {
     nodes
 }
 
-fn read_table(keys: &mut Keys, table: usize) -> NodeSpec {
+fn read_table(keys: &mut Keys, table: usize, gateways: usize) -> NodeSpec {
     let roles = [Role::Push, Role::Pull, Role::Fetch].map(|role| (role.name(), role));
     let role = keys.get("mode", choice(&roles)).unwrap_or(Role::Push);
     let longest = if role == Role::Fetch {
@@ -155,6 +159,10 @@ fn read_table(keys: &mut Keys, table: usize) -> NodeSpec {
         start: keys.get("start", duration).unwrap_or_default(),
         leave: keys.get("leave", duration),
         distance_m: keys.get("distance", distances).unwrap_or([100.0; 2]),
+        near: keys
+            .get("near", super::gateways::by_name(gateways))
+            .unwrap_or(0),
+        bad_version: keys.get("bad_version", whole(2..=u32::MAX)),
         retries: keys.get("retries", whole(0..=u8::MAX)).unwrap_or(0),
         retry_interval: keys
             .get("retry_interval", at_least(Duration::from_secs(1)))
@@ -220,6 +228,10 @@ pub fn check_size(scenario: &Scenario) -> Result<(), ScenarioError> {
 
 pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
     let longest = lorawan::max_payload(scenario.spreading_factor);
+    if scenario.stations.len() > 1 {
+        let remedy = "keep one [[gateways]] table, or use network = \"lora-icn\"";
+        return Err(problem("the LoRaWAN model has one gateway", remedy).at("gateways"));
+    }
     for node in &scenario.nodes {
         if node.role != Role::Push {
             let remedy = "use \"push\", or network = \"lora-icn\"";

@@ -45,13 +45,13 @@ pub fn read(keys: &mut Keys, mut profile: Profile, nodes: &[NodeSpec]) -> Profil
     }
     let nodes_fetch = nodes.iter().any(|node| node.role == Role::Fetch);
     profile.mapping = keys.section("mapping", |keys| {
-        mapping(keys, profile.mapping, nodes_fetch)
+        mapping(keys, profile.mapping, nodes_fetch, profile.custody)
     });
     profile.mac = keys.section("mac", |keys| mac(keys, &profile));
     profile
 }
 
-fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool) -> Mapping {
+fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool, custody: bool) -> Mapping {
     keys.set("interest_down", &mut mapping.interest_down, choice(&DOWN));
     keys.set("data_up", &mut mapping.data_up, choice(&UP));
     keys.set(
@@ -60,14 +60,17 @@ fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool) -> Mapping 
         or_word("off", choice(&UP)),
     );
     let interest_up = keys.get("interest_up", choice(&UP));
-    mapping.interest_up = nodes_fetch.then(|| interest_up.unwrap_or(Access::Slot));
     keys.set("broadcast_data", &mut mapping.broadcast_data, switch);
     let usual = if mapping.broadcast_data {
         Access::Beacon
     } else {
         mapping.data_down
     };
-    mapping.data_down = keys.get("data_down", choice(&DOWN)).unwrap_or(usual);
+    let data_down = keys.get("data_down", choice(&DOWN));
+    mapping.data_down = data_down.unwrap_or(usual);
+    // The product fetches on demand, unless one of chapter 5's mappings is asked for.
+    let is_mapped = !custody || interest_up.or(data_down).is_some() || mapping.broadcast_data;
+    mapping.interest_up = (nodes_fetch && is_mapped).then(|| interest_up.unwrap_or(Access::Slot));
     if mapping.broadcast_data && mapping.data_down == Access::Slot {
         let remedy = "use \"beacon\", \"indirect\" or \"cap\", or set broadcast_data = false";
         keys.refuse(

@@ -1,6 +1,6 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
-use dsme_lora::{Access, MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits};
+use dsme_lora::{Access, MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits_at};
 use icn_dsme::{Load, Wait};
 use micros::Duration;
 
@@ -15,11 +15,7 @@ const MAX_ORDER: u8 = 14;
 /// Whether slots suffice can depend on who joins first, so this many random orders must fit too.
 const JOIN_ORDERS: usize = 8;
 
-/// Of the 1 % that the law allows, what the MAC's ledger and the health reports leave.
-const USABLE_DUTY: f64 = 0.009;
-
-/// What a reading adds to a frame that it shares, besides its value.
-const BYTES_PER_SHARER: usize = 4;
+const USABLE_DUTY: f64 = Load::USABLE_DUTY_PPM as f64 / 1e6;
 
 pub struct Given {
     symbol: Option<Duration>,
@@ -138,6 +134,18 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         .iter()
         .filter_map(|&orders| Schedule::new(orders).ok())
         .collect();
+    let has_any = !schedules.is_empty();
+    schedules.retain(|schedule| {
+        scenario
+            .stations
+            .iter()
+            .all(|it| it.placement.fits(schedule))
+    });
+    if has_any && schedules.is_empty() {
+        let cause =
+            "impossible schedule: a cycle has fewer superframes than there are beacon slots";
+        return Err(problem(cause, "raise schedule.mo, or lower schedule.so").at("gateways"));
+    }
     let request_gap = longest_pull_cycle(scenario);
     schedules.sort_by_key(|schedule| {
         (
@@ -184,8 +192,16 @@ fn longest_pull_cycle(scenario: &Scenario) -> Duration {
 /// If not all nodes fit, how many do, and why the next does not.
 fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)> {
     let attempt = |needs: &[Needs]| {
+        // Any one gateway may have to carry them all.
         let mut asked = 0;
-        let outcome = fits(schedule, needs.iter().copied().inspect(|_| asked += 1));
+        let outcome = scenario.stations.iter().try_for_each(|station| {
+            asked = 0;
+            fits_at(
+                station.placement,
+                schedule,
+                needs.iter().copied().inspect(|_| asked += 1),
+            )
+        });
         outcome.map_err(|reason| match reason {
             NoRoom::Cycle => (asked - 1, Misfit::Cycle(needs[asked - 1])),
             _ => (asked - 1, Misfit::Slots),
@@ -223,17 +239,7 @@ fn least_duty(scenario: &Scenario, schedule: &Schedule, node: &NodeSpec) -> f64 
     else {
         return 0.0;
     };
-    let (size, room) = (usize::from(load.size), schedule.max_payload());
-    let frames = load.frames(profile, schedule) as usize;
-    let fit = |extra: usize| {
-        let size = (size + extra * (size + BYTES_PER_SHARER)) as u16;
-        profile.uses_runs() && Load { size, ..load }.frames(profile, schedule) == 1
-    };
-    let sharers = 1 + (1..).take_while(|&extra| fit(extra)).count();
-    let last = (sharers * (size + BYTES_PER_SHARER)).saturating_sub((frames - 1) * room);
-    let airtime = schedule.payload_airtime(room) * (frames as u64 - 1)
-        + schedule.payload_airtime(last.min(room));
-    airtime.as_secs_f64() / (load.interval * sharers as u64).as_secs_f64()
+    load.duty_ppm(profile, schedule) as f64 / 1e6
 }
 
 fn check_first_slots(scenario: &Scenario, schedule: Schedule) -> Result<Schedule, ScenarioError> {

@@ -14,7 +14,7 @@ use super::error::{Problem, problem};
 pub const LONGEST: Duration = Duration::from_secs(400 * 86_400);
 
 /// A value as text, whether or not it was quoted.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value
         .as_str()
         .map_or_else(|| value.to_string(), |text| text.trim().into())
@@ -232,12 +232,18 @@ pub fn node_list(count: usize) -> impl Fn(&Value) -> Result<Vec<usize>, Problem>
             )
         })
     };
+    one_or_many(index)
+}
+
+pub fn one_or_many<T>(
+    parse: impl Fn(&Value) -> Result<T, Problem>,
+) -> impl Fn(&Value) -> Result<Vec<T>, Problem> {
     move |value| {
         value
             .as_array()
             .map_or(std::slice::from_ref(value), Vec::as_slice)
             .iter()
-            .map(index)
+            .map(&parse)
             .collect()
     }
 }

@@ -1,12 +1,14 @@
 //! The subcommands, one file each.
 
 mod bridge;
+mod call;
 mod collect;
 mod decode;
 mod export;
 mod forwarder;
 mod get;
 mod plan;
+mod publish;
 mod replay;
 mod sim;
 mod site;
@@ -17,6 +19,10 @@ pub enum Command {
     Sim(sim::Args),
     Plan(plan::Args),
     Get(get::Args),
+    Set(call::Set),
+    Call(call::Call),
+    Publish(publish::Publish),
+    Update(publish::Update),
     Site(site::Args),
     Bridge(bridge::Args),
     Collect(collect::Args),
@@ -34,6 +40,10 @@ impl Command {
             Self::Sim(args) => sim::run(args, quiet).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Get(args) => get::run(args).await,
+            Self::Set(args) => args.run().await,
+            Self::Call(args) => args.run().await,
+            Self::Publish(args) => args.run(quiet).await,
+            Self::Update(args) => args.run(quiet).await,
             Self::Site(args) => site::run(args).await,
             Self::Bridge(args) => bridge::run(args).await,
             Self::Collect(args) => collect::run(args).await,

@@ -41,7 +41,7 @@ impl Way {
         Ok(Self::Network(faces, ids))
     }
 
-    fn send(&mut self, packet: &[u8]) {
+    pub fn send(&mut self, packet: &[u8]) {
         match self {
             Self::Network(faces, ids) => {
                 ids.iter().for_each(|&id| _ = faces.send(id, packet.into()))
@@ -51,7 +51,7 @@ impl Way {
     }
 
     /// Nothing is lost if the wait is cancelled.
-    async fn next(&mut self) -> Vec<u8> {
+    pub async fn next(&mut self) -> Vec<u8> {
         loop {
             match self {
                 Self::Network(faces, _) => {

@@ -53,8 +53,11 @@ impl Coordinator<'_> {
             return;
         };
         let (budget, devices) = (&self.budget, self.members.allocator.downlinks());
-        let wait = (budget.wait(Claim::Surplus, airtime * 2, now))
-            .max(budget.wait(Claim::Newcomer, airtime + budget.full_cushion(devices), now));
+        let wait = (budget.wait(Claim::Surplus, airtime * 2, now)).max(budget.wait(
+            Claim::Newcomer,
+            airtime + budget.full_cushion(devices),
+            now,
+        ));
         let earliest = now + wait.max(MIN_LEAD) - self.origin;
         agenda.act(self.origin + self.schedule.feed_after(earliest), Task::Feed);
     }

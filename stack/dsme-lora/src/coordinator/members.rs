@@ -255,7 +255,9 @@ impl<'a> Members<'a> {
 
     /// Frees a device's cells, unless it may be using them.
     pub fn vacate(&mut self, short: Short) -> bool {
-        let is_unused = self.get(short).is_some_and(|it| it.state == State::Associated);
+        let is_unused = self
+            .get(short)
+            .is_some_and(|it| it.state == State::Associated);
         if is_unused {
             self.release(short, Direction::Up);
             self.release(short, Direction::Down);

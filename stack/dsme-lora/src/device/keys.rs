@@ -111,6 +111,11 @@ impl Device {
         }
     }
 
+    /// The PAN id of the network last heard.
+    pub fn pan(&self) -> Option<u16> {
+        self.tracker.as_ref().map(|tracker| tracker.pan)
+    }
+
     /// The epoch of the network last heard.
     pub fn epoch(&self) -> Option<u16> {
         self.tracker.as_ref().map(|tracker| tracker.epoch)

@@ -41,7 +41,7 @@ impl FalseGateway {
             site_key: SecretKey::generate(&Software, &mut || random.bits()).0,
             ..scenario.clone()
         };
-        let mut gateway = GatewayBoard::new(Arc::new(scenario), radio, schedule, 1);
+        let mut gateway = GatewayBoard::new(Arc::new(scenario), (0, radio), schedule, 1);
         for (index, node) in nodes.iter().enumerate() {
             gateway.operator.admit(index, &node.board.secret);
         }

@@ -28,8 +28,8 @@ pub struct Intruders {
     radios: Vec<Radio>,
     gateways: Vec<FalseGateway>,
     taps: Vec<Tap>,
-    /// The site's gateway has this radio, and its nodes those before it.
-    gateway_radio: usize,
+    /// The site's gateways have these radios, and its nodes those before them.
+    gateway_radios: std::ops::Range<usize>,
     /// How much of the air's log they have heard.
     heard: usize,
 }
@@ -43,7 +43,7 @@ impl Intruders {
         air: &mut Air,
     ) -> Self {
         let mut all = Self {
-            gateway_radio: nodes.len(),
+            gateway_radios: nodes.len()..nodes.len() + scenario.stations.len(),
             ..Self::default()
         };
         for (index, spec) in scenario.intruders.iter().cloned().enumerate() {
@@ -94,9 +94,9 @@ impl Intruders {
     /// Shows them the site's frames that have just begun.
     pub fn overhear(&mut self, air: &Air) {
         let new = &air.log[std::mem::replace(&mut self.heard, air.log.len())..];
-        for frame in new.iter().filter(|it| it.sender <= self.gateway_radio) {
+        for frame in new.iter().filter(|it| it.sender < self.gateway_radios.end) {
             for radio in &mut self.radios {
-                radio.overhear(frame, frame.sender == self.gateway_radio);
+                radio.overhear(frame, self.gateway_radios.contains(&frame.sender));
             }
         }
     }

@@ -1,0 +1,105 @@
+//! What a simulated node runs besides the core: the firmware's methods, and its bootloader.
+
+use control::image;
+use journal::flash::{Flash, PAGE_SIZE};
+use lora_icn_node::{CallError, FLASH_PAGES, Firmware};
+use ndn::NameBuf;
+
+/// The version that a node is flashed with.
+const FIRST_VERSION: u32 = 1;
+
+/// What a restart loses.
+#[derive(Default)]
+pub struct Methods {
+    led: bool,
+    /// To be fetched once the core has been polled.
+    pub wanted: Option<NameBuf>,
+    pub fetched: Option<Vec<u8>>,
+}
+
+impl Methods {
+    pub fn call(
+        &mut self,
+        method: &str,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<usize, CallError> {
+        let answer: &[u8] = match (method, argument) {
+            ("led", b"on" | b"off" | b"") => {
+                self.led = if argument.is_empty() {
+                    self.led
+                } else {
+                    argument == b"on"
+                };
+                if self.led { b"on" } else { b"off" }
+            }
+            ("led", _) => return Err(CallError::BadArgument),
+            ("fetch", _) => {
+                let name = str::from_utf8(argument)
+                    .ok()
+                    .and_then(|name| name.parse().ok());
+                (self.wanted, self.fetched) = (Some(name.ok_or(CallError::BadArgument)?), None);
+                b""
+            }
+            ("fetched", _) => self.fetched.as_ref().ok_or(CallError::Failed)?,
+            _ => return Err(CallError::UnknownMethod),
+        };
+        let len = answer.len().min(result.len());
+        result[..len].copy_from_slice(&answer[..len]);
+        Ok(len)
+    }
+}
+
+/// Swaps images at a start, as `embassy-boot` does. It keeps only their versions.
+pub struct Bootloader {
+    running: u32,
+    /// The image for the next start, and its length.
+    next: Option<(u32, u32)>,
+    is_on_trial: bool,
+}
+
+impl Bootloader {
+    pub const FLASHED: Self = Self {
+        running: FIRST_VERSION,
+        next: None,
+        is_on_trial: false,
+    };
+
+    pub fn firmware(&self) -> Firmware {
+        Firmware {
+            version: self.running,
+            is_on_trial: self.is_on_trial,
+        }
+    }
+
+    pub fn try_image(&mut self, image: &[u8]) -> bool {
+        self.next = image::version(image).map(|version| (version, image.len() as u32));
+        self.next.is_some()
+    }
+
+    pub fn keep(&mut self) {
+        (self.next, self.is_on_trial) = (None, false);
+    }
+
+    /// The pages that the next start erases and writes.
+    pub fn pages_to_swap(&self) -> u32 {
+        self.next.map_or(0, |(_, len)| 2 * len.div_ceil(PAGE_SIZE))
+    }
+
+    pub fn start(&mut self) {
+        if let Some((version, len)) = self.next.take() {
+            let old = std::mem::replace(&mut self.running, version);
+            self.is_on_trial = !self.is_on_trial;
+            self.next = self.is_on_trial.then_some((old, len));
+        }
+    }
+}
+
+/// The first bytes of a node's staging region.
+pub fn staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
+    let mut bytes = vec![0; len as usize];
+    for (page, piece) in (FLASH_PAGES..).zip(bytes.chunks_mut(PAGE_SIZE as usize)) {
+        flash.read(page * PAGE_SIZE, piece);
+    }
+    bytes
+}

@@ -1,0 +1,100 @@
+//! What the record, and the owner of a live run, learn from watching the nodes.
+
+use micros::Instant;
+
+use super::node::Sighting;
+use super::{Site, Upstream};
+use crate::live::Happening;
+use crate::model::outages::Part;
+use crate::report::errands::{FetchSummary, seconds};
+use crate::scenario::{Role, Scenario};
+
+impl Site {
+    pub(super) fn observe(&mut self, now: Instant, node: usize, sighting: Sighting) {
+        let (role, readings) = (self.scenario.nodes[node].role, &mut self.record.readings);
+        match sighting {
+            Sighting::Registered(first) => {
+                let usage = self.nodes[node].board.usage(now, &self.air);
+                self.record.nodes[node].joined.get_or_insert((now, usage));
+                self.record.nodes[node].refusal = None;
+                let (pan, mut stations) = (self.nodes[node].pan(), self.scenario.stations.iter());
+                self.record.nodes[node].gateway = stations.position(|it| Some(it.pan) == pan);
+                if let (Upstream::Simulated(_, requests), Role::Pull | Role::Fetch) =
+                    (&mut self.upstream, role)
+                {
+                    requests.registered(now, node, first.filter(|_| role == Role::Pull));
+                }
+                self.notify(now, Part::Node(node), Happening::Registered);
+            }
+            Sighting::Refused(refusal) => {
+                self.record.count("node", [("refusals", 1u8)]);
+                self.record.nodes[node].refusal = Some(refusal);
+                self.notify(now, Part::Node(node), Happening::Refused(refusal));
+            }
+            Sighting::Lost => self.notify(now, Part::Node(node), Happening::Lost),
+            Sighting::Keyed(session) => self.record.sessions.push(session),
+            Sighting::Logged(sample) => {
+                let id = (node, sample.number);
+                if role == Role::Push || readings.get(id).is_none() {
+                    readings.produce(id, sample.at);
+                }
+                readings.sample(id, sample.at, &sample.value);
+            }
+            // A node also hears the broadcasts that only others asked for.
+            Sighting::Fetched(number, value) => match readings.get((node, number)) {
+                Some(row) if row.delivery.is_some() => readings.redundant += 1,
+                Some(_) => readings.deliver((node, number), now, &value),
+                None => {}
+            },
+            Sighting::Retrieved(data) => {
+                let (name, content_hex) = data.map(|(name, it)| (name, hex::encode(it))).unzip();
+                let what = match name.as_ref().zip(content_hex.as_ref()) {
+                    Some((name, content)) => format!("fetched {name}: {content}"),
+                    None => "fetched nothing".into(),
+                };
+                self.notify(now, Part::Node(node), Happening::Did(what));
+                self.record.fetches.push(FetchSummary {
+                    node: Scenario::node_name(node),
+                    at_s: seconds(now),
+                    name,
+                    content_hex,
+                });
+            }
+            Sighting::Commanded => {
+                let name = Scenario::node_name(node);
+                let mut open =
+                    (self.record.commands.iter_mut()).filter(|it| it.finished_s.is_none());
+                if let Some(command) = open.find(|it| it.node == name && it.reached_s.is_none()) {
+                    command.reached_s = Some(seconds(now));
+                }
+            }
+            Sighting::Ran(method) => {
+                self.record.nodes[node].methods_run += 1;
+                self.notify(
+                    now,
+                    Part::Node(node),
+                    Happening::Did(format!("ran {method}")),
+                );
+            }
+            Sighting::Configured => {
+                let what = "has its new settings in force".into();
+                self.notify(now, Part::Node(node), Happening::Did(what));
+            }
+            Sighting::Downloading => self.record.nodes[node].downloading.push(now),
+            Sighting::Staged(bytes) => {
+                if let Some(update) = self.record.updates.last_mut() {
+                    update.staged(now, node, &bytes);
+                }
+                let digest = hex::encode(trust::sha256(&[&bytes]));
+                let what = format!("holds {} bytes with the SHA-256 {digest}", bytes.len());
+                self.notify(now, Part::Node(node), Happening::Did(what));
+            }
+            Sighting::Restart(takes) => {
+                self.nodes[node].switch_off(now, &mut self.air, &mut self.record);
+                self.restarts.set(node, now + takes);
+                self.notify(now, Part::Node(node), Happening::Did("restarts".into()));
+                self.run_board(now, node, None);
+            }
+        }
+    }
+}

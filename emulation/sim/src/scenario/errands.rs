@@ -1,0 +1,101 @@
+//! `[[commands]]` and `[[updates]]`: what the operator sends to nodes, and when.
+
+use lora_icn_apps::Order;
+use micros::{Duration, Instant};
+
+use super::error::problem;
+use super::keys::Keys;
+use super::values::{at_least, choice, duration, node_list, one_or_many, text, whole};
+
+/// Over all tables, repeats and nodes.
+const MAX_COMMANDS: usize = 100_000;
+
+/// An image's marker, version and checksum must fit.
+const SMALLEST: u32 = 64;
+
+#[derive(Clone, Debug)]
+pub struct CommandSpec {
+    pub at: Instant,
+    pub node: usize,
+    pub order: Order,
+    pub lifetime: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// Another key has signed the manifest.
+    Signature,
+    /// A byte was changed after the manifest was signed.
+    Content,
+}
+
+#[derive(Clone, Debug)]
+pub struct UpdateSpec {
+    pub at: Instant,
+    pub is_firmware: bool,
+    pub size: u32,
+    pub version: u32,
+    /// Empty: all that are registered then.
+    pub nodes: Vec<usize>,
+    pub flaw: Option<Flaw>,
+}
+
+/// In the order of their times.
+pub fn commands(keys: &mut Keys, length: Duration, node_count: usize) -> Vec<CommandSpec> {
+    let mut commands = Vec::new();
+    keys.list("commands", |keys| {
+        let at = keys.require("at", "1h", duration).unwrap_or_default();
+        let every = keys.get("every", at_least(Duration::from_secs(1)));
+        let nodes = keys.get("nodes", node_list(node_count));
+        let nodes = nodes.unwrap_or_else(|| (0..node_count).collect());
+        let lifetime = keys.get("lifetime", at_least(Duration::from_secs(1)));
+        let word = |value: &_| Ok(text(value));
+        let argument = keys.get("argument", word).unwrap_or_default();
+        let (key, order) = match (keys.get("set", one_or_many(word)), keys.get("call", word)) {
+            (Some(settings), None) => ("set", Order::set(&settings)),
+            (None, Some(method)) => ("call", Order::call(&method, argument.into())),
+            _ => (
+                "call",
+                Err("give either `set` or `call`: as in call = \"led\"".into()),
+            ),
+        };
+        let order = match order {
+            Ok(order) => order,
+            Err(error) => {
+                let (cause, remedy) = error.rsplit_once(": ").unwrap_or((&error, "change it"));
+                return keys.refuse(key, problem(cause, remedy));
+            }
+        };
+        let next = |at: &Duration| every.map(|every| *at + every).filter(|&at| at < length);
+        for at in std::iter::successors(Some(at), next) {
+            if commands.len() + nodes.len().max(1) > MAX_COMMANDS {
+                let cause = format!("this makes over {MAX_COMMANDS} commands");
+                return keys.refuse("every", problem(cause, "repeat it less often"));
+            }
+            commands.extend(nodes.iter().map(|&node| CommandSpec {
+                at: Instant::ZERO + at,
+                node,
+                order: order.clone(),
+                lifetime: lifetime.unwrap_or(Duration::from_secs(3600)),
+            }));
+        }
+    });
+    commands.sort_by_key(|command| command.at);
+    commands
+}
+
+/// In the order of their times.
+pub fn updates(keys: &mut Keys, node_count: usize) -> Vec<UpdateSpec> {
+    let flaws = [("signature", Flaw::Signature), ("content", Flaw::Content)];
+    let mut updates = keys.list("updates", |keys| UpdateSpec {
+        at: Instant::ZERO + keys.require("at", "1h", duration).unwrap_or_default(),
+        is_firmware: (keys.get("kind", choice(&[("firmware", true), ("file", false)])))
+            .unwrap_or(true),
+        size: (keys.get("size", whole(SMALLEST..=control::MAX_OBJECT))).unwrap_or(128 * 1024),
+        version: keys.get("version", whole(0..=u32::MAX)).unwrap_or(2),
+        nodes: keys.get("nodes", node_list(node_count)).unwrap_or_default(),
+        flaw: keys.get("flaw", choice(&flaws)),
+    });
+    updates.sort_by_key(|update| update.at);
+    updates
+}

@@ -1,0 +1,131 @@
+//! `lora-icn set` and `lora-icn call`
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use icn_dsme::Label;
+use lora_icn_apps::{CallEvent, Caller, Order};
+use micros::Duration;
+
+use crate::faces::{DEFAULT_URI, Uri};
+use crate::flags::{duration, rounded};
+use crate::process::{Clock, bad_input, random_seed, unix_time};
+use crate::site::{Folder, Way};
+
+/// Change a node's settings over the air; they last across restarts
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn set n1 interval=5m --dir farm
+  lora-icn set n1 interval=1h max_delay=2m --dir farm")]
+pub struct Set {
+    node: Label,
+    /// interval=TIME or max_delay=TIME; max_delay=auto leaves it to the gateway
+    #[arg(required = true, value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+/// Run a method of a node's application, once, and print its result
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn call n1 led on --dir farm
+  lora-icn call n1 fetch /farm/n2/temp/latest --dir farm
+  lora-icn call n1 calibrate 00ff12 --hex --dir farm")]
+pub struct Call {
+    node: Label,
+    method: String,
+    /// Up to 512 bytes
+    #[arg(default_value = "", hide_default_value = true)]
+    arg: String,
+    /// ARG is in hexadecimal, and so is the result
+    #[arg(long)]
+    hex: bool,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+#[derive(clap::Args)]
+struct Delivery {
+    /// The site's folder, whose key signs the command
+    #[arg(long, value_name = "DIR")]
+    dir: PathBuf,
+    /// A forwarder, bridge or live simulation that leads to the node's gateway
+    #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
+    via: Uri,
+    /// Withdraw the command if it has not been delivered after this long
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    lifetime: Duration,
+    /// A number above that of every earlier command for the node [default: ms since 1970]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    sequence: Option<u64>,
+}
+
+impl Set {
+    pub async fn run(self) -> Result<()> {
+        let order = Order::set(&self.settings).map_err(bad_input)?;
+        self.delivery.send(self.node, order).await?;
+        Ok(writeln!(stdout(), "applied")?)
+    }
+}
+
+impl Call {
+    pub async fn run(self) -> Result<()> {
+        let argument = match self.hex {
+            true => (hex::decode(&self.arg)).map_err(|error| {
+                bad_input(format!("ARG: {error}; give pairs of hexadecimal digits"))
+            })?,
+            false => self.arg.into_bytes(),
+        };
+        let order = Order::call(&self.method, argument).map_err(bad_input)?;
+        let result = self.delivery.send(self.node, order).await?;
+        let text = str::from_utf8(&result)
+            .ok()
+            .filter(|it| !self.hex && !it.contains(char::is_control));
+        Ok(match text {
+            Some("") => writeln!(stdout(), "applied"),
+            Some(text) => writeln!(stdout(), "applied: {text}"),
+            None => writeln!(stdout(), "applied: 0x{}", hex::encode(result)),
+        }?)
+    }
+}
+
+impl Delivery {
+    async fn send(self, node: Label, order: Order) -> Result<Vec<u8>> {
+        let site = Folder::open(&self.dir)?.site;
+        let mut way = Way::connect(&[self.via]).await?;
+        let (clock, sequence) = (
+            Clock::start(),
+            self.sequence.unwrap_or(unix_time().as_millis()),
+        );
+        let (names, expires) = ((site.name.clone(), node), clock.now() + self.lifetime);
+        let caller = Caller::new(
+            names,
+            site.into_secret(),
+            (order, sequence),
+            expires,
+            random_seed(),
+        );
+        let mut caller = caller.context("the site's key is not valid")?;
+        loop {
+            let due = caller.poll(clock.now());
+            while let Some(packet) = caller.pop_packet() {
+                way.send(&packet);
+            }
+            while let Some(event) = caller.pop_event() {
+                match event {
+                    CallEvent::Queued { delay } => {
+                        tracing::info!("queued; the node's slot comes in {}", rounded(delay))
+                    }
+                    CallEvent::Finished(result) => return Ok(result?),
+                    _ => tracing::info!("sent"),
+                }
+            }
+            tokio::select! {
+                packet = way.next() => caller.receive(clock.now(), &packet),
+                () = clock.sleep_until(due) => {}
+            }
+        }
+    }
+}
