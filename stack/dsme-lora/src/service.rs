@@ -35,6 +35,8 @@ pub struct LinkKeys {
     pub group: GroupKey,
     /// The coordinator's next frame counter.
     pub counter: u32,
+    /// The number of its next beacon.
+    pub beacon: u32,
 }
 
 /// How a payload gets on the air.
@@ -138,5 +140,9 @@ micros::counters! {
         replays,
         /// Steps of handshakes turned down for lack of airtime or queue room.
         refused_handshakes,
+        /// Beacons that a coordinator heard from others that have their own places.
+        neighbour_beacons,
+        /// Those with another schedule, or with its own PAN id, beacon slot or channel offset.
+        clashing_neighbours,
     }
 }
