@@ -19,6 +19,8 @@ SETTINGS = {
 KEY_OPERATIONS = ("public_key", "agree", "sign", "verify")
 # In virtual seconds. Only a failing test waits this long.
 PATIENCE = 1500
+# Subcommands pace themselves by the host's clock, and fall behind boards that run faster than this.
+COMMAND_SPEED = 30
 
 
 def image(board):
@@ -37,6 +39,7 @@ class Site:
         self.database = folder / "readings.db"
         self.memory = {}
         self.leases = []
+        self.expected_resets = set()
         self._stack = stack
         self._timed = {name: self._time_key_operations(name) for name in self.boards}
         self.operator = Operator(emulation, LORA_ICN, folder / "site", "lora")
@@ -74,6 +77,18 @@ class Site:
         process = Process([LORA_ICN, *args])
         self._stack.callback(process.kill)
         return process
+
+    def command(self, *args):
+        """Start a subcommand that acts on the site's nodes."""
+        return self._start(*args, "--dir", self.operator.folder, "--via", self.uri)
+
+    def finish(self, process, within=PATIENCE):
+        """Let time pass until a subcommand ends, and return its exit status."""
+        self.emulation.run_until(
+            lambda: process.popen.poll() is not None, process.argv[1], within, COMMAND_SPEED
+        )
+        print(process.output)
+        return process.wait()
 
     def until(self, condition, what, step=5.0):
         return self.emulation.run_until(condition, what, PATIENCE, step=step)
@@ -118,9 +133,19 @@ class Site:
         readings = map(json.loads, self.collector.stdout.splitlines())
         return [each for each in readings if (each["node"], each["stream"]) == (node, "temp")]
 
-    def note_memory(self):
+    def await_every_reading(self):
+        """Wait until the collector has all that n1 has logged, and return how many that is."""
+        logged = int(self.shell("n1", "status")["next_reading"])
+        self.until(
+            lambda: {each["number"] for each in self.collected("n1")} >= set(range(logged)),
+            f"all {logged} readings",
+        )
+        return logged
+
+    def note_memory(self, *names):
         """A reset paints the stack anew, so call this before each."""
-        for name, board in self.boards.items():
+        for name in names or self.boards:
+            board = self.boards[name]
             use = memory_use(board, image(name))
             if board.is_powered and use.stack_used >= self.memory.get(name, use).stack_used:
                 self.memory[name] = use
@@ -148,9 +173,10 @@ def running_site(tmp_path_factory):
 def site(running_site):
     """The site. A violation, a panic or a watchdog reset during the test fails it."""
     started = running_site.emulation.now()
+    running_site.expected_resets = {"Pin", "PowerOn"}
     yield running_site
     print(running_site.bridge.output[-4000:], running_site.collector.stderr[-2000:])
     assert running_site.emulation.take_violations() == []
     for board in running_site.boards.values():
         causes = {cause for time, cause in board.boots if time > started}
-        assert causes <= {"Pin", "PowerOn"}, f"{board.name} restarted by itself"
+        assert causes <= running_site.expected_resets, f"{board.name} restarted by itself"

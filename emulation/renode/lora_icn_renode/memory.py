@@ -1,5 +1,6 @@
 """How much memory the firmware uses, from its ELF file and a running board."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,13 @@ class MemoryUse:
 
 
 def memory_use(board: Board, firmware: Path) -> MemoryUse:
+    rom, static, stack = _layout(firmware)
+    used = len(board.read(stack.start, len(stack)).lstrip(_PAINT))
+    return MemoryUse(rom, static, used, len(stack))
+
+
+@functools.cache
+def _layout(firmware: Path) -> tuple[int, int, range]:
     with firmware.open("rb") as file:
         elf = ELFFile(file)
         address = addresses(firmware)
@@ -40,5 +48,4 @@ def memory_use(board: Board, firmware: Path) -> MemoryUse:
             for section in elf.iter_sections("SHT_PROGBITS")
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and not section.name.startswith(".boot")
         )
-    used = len(board.read(stack.start, len(stack)).lstrip(_PAINT))
-    return MemoryUse(rom, static, used, len(stack))
+    return rom, static, stack
