@@ -65,6 +65,10 @@ def duty_used(run: Run) -> float:
     return float(100 * max(max(it["gateway"], it["busiest_node"]) / it["limit"] for it in bands))
 
 
+def of_update(of: Callable[[dict[str, Any]], float | None]) -> Callable[[Run], float | None]:
+    return lambda run: of(run.summary["updates"][0])
+
+
 FIGURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
     "power_mw": ("power, mW", lambda run: run.summary["node_power_mw"]["mean"]),
     "mean_s": ("mean latency, s", lambda run: run.summary["latency_s"]["mean"]),
@@ -79,6 +83,15 @@ FIGURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
     "unjoined": ("nodes not joined", lambda run: len(run.summary["nodes"]) - run.summary["joined"]),
     "last_join_min": ("last join, min", last_join),
     "duty_used_pct": ("duty limit used, %", duty_used),
+    "update_min": (
+        "last node has it, min",
+        of_update(lambda it: it["received_s"] and it["received_s"] / 60),
+    ),
+    "update_airtime": ("airtime, times once", of_update(lambda it: it["airtime_s"] / it["once_s"])),
+    "not_updated": (
+        "nodes not updated",
+        lambda run: len(run.summary["nodes"]) - run.summary["updates"][0]["succeeded"],
+    ),
     "processor_s": ("processor time, s", lambda run: run.processor_s),
     "memory_mb": ("memory, MB", lambda run: run.memory_mb),
     "times_as_long": (
@@ -108,6 +121,8 @@ def floor(figure: str, run: Run) -> float | None:
         return value_s + (airtime_s(0, sf) if group["mode"] == "pull" else 0)
     if figure == "duty_used_pct":
         return float(100 * value_s / group["interval_s"] / NODE_DUTY)
+    if figure == "update_min":
+        return float(run.summary["updates"][0]["once_s"] / GATEWAY_DUTY / 60)
     if figure == "last_join_min":
         each_s = sum(airtime_s(size, sf) for size in HANDSHAKE)
         return float(group["count"] * each_s / GATEWAY_DUTY / 60)

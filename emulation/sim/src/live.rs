@@ -29,7 +29,12 @@ impl Live {
     /// lengthens its timeouts on the wire by as much.
     pub fn new(scenario: &Scenario, speed: u32) -> Result<Self, RunError> {
         let schedule = scenario.schedule().ok_or(RunError::NotLive)?;
-        let site = Site::without_hosts(scenario, schedule, speed.max(1));
+        let mut site = Site::without_hosts(scenario, schedule, speed.max(1));
+        if !scenario.commands.is_empty() || !scenario.updates.is_empty() {
+            let what = "is real, so [[commands]] and [[updates]] are left out: \
+                        use `lora-icn set`, `call`, `publish` or `update`";
+            site.notify(Instant::ZERO, Part::Wire, Happening::Did(what.into()));
+        }
         Ok(Self {
             runner: Runner::new(site, scenario),
             end: Instant::ZERO + scenario.end(),

@@ -48,6 +48,9 @@ pub struct Settings {
     pub max_delay: Option<Duration>,
     /// For fixed schedules: the slot at which the gateway starts to look for room.
     pub first_slot: Option<u16>,
+    /// Any number that changes whenever the user stores settings. What commands have set gives way
+    /// to other intervals or another `max_delay`, and with this also to the old ones typed again.
+    pub revision: u32,
     /// How long an image on trial has to register, before the node goes back to the old one.
     pub trial: Duration,
 }
@@ -78,6 +81,7 @@ impl Settings {
             streams: heapless::Vec::new(),
             max_delay: None,
             first_slot: None,
+            revision: 0,
             trial: Duration::from_secs(3600),
         }
     }

@@ -193,7 +193,7 @@ impl Site {
         }
     }
 
-    fn notify(&mut self, now: Instant, part: Part, happening: Happening) {
+    pub(crate) fn notify(&mut self, now: Instant, part: Part, happening: Happening) {
         if let Some(outside) = self.outside() {
             enqueue(
                 &mut outside.notices,

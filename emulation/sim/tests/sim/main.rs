@@ -1,7 +1,9 @@
 //! Whole networks in virtual time, through the crate's public API. They share one binary, which
 //! keeps linking short.
 
+mod commands;
 mod faults;
+mod gateways;
 mod live;
 mod lorawan;
 mod network;
@@ -11,6 +13,7 @@ mod replay;
 mod scenarios;
 mod security;
 mod timing;
+mod updates;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};
 

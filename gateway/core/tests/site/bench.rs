@@ -11,7 +11,7 @@ use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use lora_icn_apps::{Inventory, Sink, Trust};
 use lora_icn_gateway::{Gateway, Tables};
-use lora_icn_node::{Node, Sensor, SensorError, Stream};
+use lora_icn_node::{CallError, Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Verb};
 use ndn::{Data, Interest};
@@ -51,6 +51,8 @@ pub struct Board {
     pub operations_left: usize,
     upstream: Vec<Vec<u8>>,
     pub refusals: Vec<Refusal>,
+    /// Of a node's methods.
+    pub calls: usize,
 }
 
 impl Board {
@@ -64,6 +66,7 @@ impl Board {
             operations_left: usize::MAX,
             upstream: Vec::new(),
             refusals: Vec::new(),
+            calls: 0,
         }
     }
 
@@ -133,6 +136,11 @@ impl lora_icn_node::Port for Board {
         if let lora_icn_node::Event::Refused(refusal) = event {
             self.refusals.push(refusal);
         }
+    }
+
+    fn call(&mut self, _: &str, _: &[u8], _: &mut [u8]) -> Result<usize, CallError> {
+        self.calls += 1;
+        Ok(0)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The gateway with real nodes, in cases that a scenario file cannot set up.
 
 mod bench;
+mod commands;
 mod custody;
 mod recovery;
 mod registration;

@@ -8,7 +8,7 @@ use trust::{Identity, SecretKey};
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::{Reply, count_up};
 
-fn roster(nodes: &[(u64, &str, bool)]) -> Roster {
+pub fn roster(nodes: &[(u64, &str, bool)]) -> Roster {
     let mut roster = Roster::default();
     for &(board, name, signs) in nodes {
         let key = key_of(board).1;
@@ -27,7 +27,7 @@ fn charter(roster: &Roster) -> Vec<u8> {
 }
 
 impl Site {
-    fn secured(roster: &Roster) -> Self {
+    pub fn secured(roster: &Roster) -> Self {
         let mut site = Self::new(32, |settings| settings.profile.secured = true);
         assert_eq!(
             site.install(roster),

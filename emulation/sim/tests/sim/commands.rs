@@ -1,0 +1,292 @@
+//! Commands to nodes, and the names that nodes fetch.
+
+use lora_icn_sim::Summary;
+use lora_icn_sim::summary::CommandSummary;
+
+use crate::{assert_nothing_lost, parse, simulate};
+
+const SITE: &str = "duration = '2h'\ndrain = '1h'\nnodes = [{ count = 3 }]";
+
+fn commanded(commands: &str, settings: &[&str]) -> Summary {
+    simulate(&format!("{SITE}\ncommands = [{commands}]"), settings)
+}
+
+fn outcome(command: &CommandSummary) -> &str {
+    command.outcome.as_deref().unwrap_or("unfinished")
+}
+
+/// Each outcome has the words that are given for it.
+#[track_caller]
+fn assert_outcomes(summary: &Summary, expected: &[&str]) {
+    let found = Vec::from_iter(summary.commands.iter().map(outcome));
+    let agree = (found.iter().zip(expected)).all(|(found, words)| found.contains(words));
+    assert!(agree && found.len() == expected.len(), "{found:#?}");
+}
+
+fn methods_run(summary: &Summary) -> usize {
+    summary.nodes.iter().map(|it| it.methods_run as usize).sum()
+}
+
+#[test]
+fn without_loss_a_command_reaches_its_node_within_max_delay() {
+    for (mode, max_delay) in [("pull", 8), ("pull", 16), ("push", 31), ("push", 300)] {
+        let summary = commanded(
+            "{ at = '30m', every = '317s', nodes = 'n2', call = 'led', argument = 'on' }",
+            &[
+                &format!("nodes.mode={mode}"),
+                &format!("nodes.max_delay={max_delay}s"),
+            ],
+        );
+        assert_outcomes(&summary, &["applied"; 18]);
+        for it in &summary.commands {
+            let delay = it.reached_s.unwrap() - it.at_s;
+            assert!(delay <= max_delay.into(), "{delay} s to a {mode} node");
+            assert_eq!(it.result_hex, Some(hex::encode("on")));
+        }
+        assert_nothing_lost(&summary, mode);
+    }
+}
+
+#[test]
+fn a_command_runs_once_despite_loss_caches_and_resets() {
+    let faults = "faults=[
+        { kind = 'node-off', at = '20m 20s', for = '3s', every = '20m 7s' },
+        { kind = 'gateway-off', at = '50m 25s', for = '5s', every = '60m 11s' },
+        { kind = 'forwarder-off', at = '20m 1s', for = '2s', every = '10m 3s' }]";
+    let mut repeats = 0;
+    for seed in 1..=4 {
+        let summary = commanded(
+            "{ at = '20m', every = '30m', call = 'led', argument = 'on' }",
+            &[
+                faults,
+                "duration=4h",
+                "radio.loss=0.25",
+                "wire.loss=0.1",
+                "forwarder.retransmissions=3",
+                &format!("seed={seed}"),
+            ],
+        );
+        assert_outcomes(&summary, &["applied"; 24]);
+        assert_eq!(methods_run(&summary), 24, "seed {seed}");
+        repeats += summary.counters["node"]["repeated_commands"];
+    }
+    assert!(repeats > 0, "no command came twice, so nothing was shown");
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_a_command_never_runs_it_twice() {
+    let command = "{ at = '20m', nodes = 'n1', call = 'led' }";
+    let short = ["duration=25m", "drain=15m", "nodes.count=1"];
+    let reached = commanded(command, &short).commands[0].reached_s.unwrap();
+    let mut interrupted = 0;
+    for after_us in (0..4000).step_by(250).chain([100_000, 5_000_000]) {
+        let at = (reached * 1e6) as u64 + after_us;
+        let fault = format!("faults=[{{ kind = 'node-off', at = '{at}us', for = '1s' }}]");
+        let summary = commanded(command, &[&short[..], &[&fault]].concat());
+        let runs = methods_run(&summary);
+        if outcome(&summary.commands[0]) == "applied" {
+            assert_eq!(runs, 1, "{fault}");
+        } else {
+            assert_outcomes(&summary, &["restarted while it ran"]);
+            assert!(runs <= 1, "{fault}");
+            interrupted += 1;
+        }
+    }
+    assert!(interrupted > 0, "no cut fell between the two records");
+}
+
+#[test]
+fn a_new_interval_takes_effect_and_outlasts_power_cuts() {
+    let summary = commanded(
+        "{ at = '20m', nodes = 'n1', set = 'interval=10m' },
+         { at = '25m', nodes = 'n1', set = 'max_delay=31s' },
+         { at = '100m', nodes = 'n1', call = 'led' }",
+        &["faults=[{ kind = 'node-off', at = '41m', for = '1s' },
+                   { kind = 'gateway-replace', at = '60m' }]"],
+    );
+    assert_outcomes(&summary, &["applied"; 3]);
+    let (node, last) = (&summary.nodes[0], &summary.commands[2]);
+    let before = (summary.commands[0].reached_s.unwrap() - node.joined_s.unwrap()) / 60.0;
+    assert_eq!(node.produced, before as u64 + 2 + 7);
+    assert!(last.reached_s.unwrap() - last.at_s <= 31.0);
+    assert_nothing_lost(&summary, "a new interval");
+}
+
+#[test]
+fn a_setting_that_cannot_be_carried_is_refused_and_changes_nothing() {
+    let settings = ["nodes.payload=40", "nodes.count=1"];
+    let summary = commanded(
+        "{ at = '20m', set = 'interval=2s' }, { at = '25m', set = 'max_delay=1s' }",
+        &settings,
+    );
+    assert_outcomes(&summary, &["duty limit", "no slots are free"]);
+    assert_eq!(summary.counters["node"]["commands"], 0);
+    assert_eq!(summary.produced, simulate(SITE, &settings).produced);
+}
+
+#[test]
+fn a_node_goes_back_if_others_have_taken_the_slots_for_its_setting() {
+    let summary = commanded(
+        "{ at = '60m', set = 'interval=31s' }",
+        &[
+            "nodes=[{ count = 12, interval = '10m', payload = 60 }]",
+            "schedule={ so = 5, mo = 5, bo = 5 }",
+            "duration=4h",
+        ],
+    );
+    assert!(summary.counters["node"]["refusals"] > 0);
+    assert!(summary.nodes.iter().all(|node| node.refusal.is_none()));
+    assert_nothing_lost(&summary, "too many new intervals");
+}
+
+#[test]
+fn a_node_refuses_an_unknown_method_and_a_bad_argument() {
+    let summary = commanded(
+        "{ at = '20m', nodes = 'n1', call = 'dance' },
+         { at = '20m', nodes = 'n2', call = 'led', argument = 'blue' },
+         { at = '20m', nodes = 'n3', call = 'fetched' }",
+        &["duration=30m", "drain=0"],
+    );
+    assert_outcomes(&summary, &["no such method", "that argument", "failed"]);
+}
+
+#[test]
+fn an_expired_command_never_runs_and_says_so_only_when_that_is_sure() {
+    let slow = ["nodes.count=1", "nodes.max_delay=20m"];
+    let command =
+        |lifetime: &str| format!("{{ at = '30m', call = 'led', lifetime = '{lifetime}' }}");
+    let summary = commanded(&command("5s"), &slow);
+    assert_outcomes(&summary, &["will not run"]);
+    assert_eq!(summary.counters["gateway"]["expired_calls"], 1);
+    assert_eq!(methods_run(&summary), 0);
+
+    let with = |lifetime: &str, fault: String| {
+        let fault = format!("faults=[{{ {fault} }}]");
+        commanded(&command(lifetime), &[slow[0], slow[1], &fault])
+    };
+    let summary = with("10m", "kind = 'gateway-off', at = '29m'".into());
+    assert_outcomes(&summary, &["no gateway answered"]);
+
+    // The gateway sends it and restarts, while the caller sleeps until its last word.
+    let reached = commanded(&command("1h"), &slow).commands[0].reached_s;
+    let ms = (reached.unwrap() * 1e3) as u64;
+    let summary = with(
+        &format!("{}ms", ms - 1_800_000 + 20_000),
+        format!("kind = 'gateway-off', at = '{}ms', for = '1s'", ms + 10),
+    );
+    assert_eq!(methods_run(&summary), 1);
+    assert_outcomes(&summary, &["may have run"]);
+}
+
+#[test]
+fn long_arguments_are_fetched_reflexively_and_arrive_whole() {
+    let name = format!("/content/n1/{}/7", "x".repeat(100));
+    let summary = commanded(
+        &format!(
+            "{{ at = '20m', call = 'led', argument = '{}' }},
+             {{ at = '60m', nodes = 'n1', call = 'fetch', argument = '{name}' }}",
+            "y".repeat(512)
+        ),
+        &["radio.loss=0.1"],
+    );
+    let refused = "that argument";
+    assert_outcomes(&summary, &[refused, refused, refused, "applied"]);
+    assert!(summary.counters["gateway"]["deferred_calls"] >= 4);
+    assert_eq!(methods_run(&summary), 4);
+    assert_eq!(summary.fetches[0].name, Some(name));
+}
+
+#[test]
+fn commands_for_dead_nodes_do_not_keep_others_waiting_for_their_lifetime() {
+    let dead = Vec::from_iter((1..=18).map(|number| format!("n{number}")));
+    let long = "z".repeat(100);
+    let summary = commanded(
+        &format!(
+            "{{ at = '30m', nodes = 'n1', call = 'led', argument = '{long}' }},
+             {{ at = '30m 5s', nodes = {:?}, call = 'led' }},
+             {{ at = '31m', nodes = 'n19', call = 'led', lifetime = '20m' }},
+             {{ at = '31m', nodes = 'n20', call = 'a', argument = '{long}', lifetime = '20m' }}",
+            &dead[1..]
+        ),
+        &[
+            "nodes.count=20",
+            "duration=52m",
+            "drain=0",
+            &format!("faults=[{{ kind = 'node-off', at = '29m', nodes = {dead:?} }}]"),
+        ],
+    );
+    assert_eq!(outcome(&summary.commands[18]), "applied");
+    assert!(outcome(&summary.commands[19]).contains("no such method"));
+}
+
+#[test]
+fn a_node_fetches_from_the_internet_and_from_nodes_of_any_gateway() {
+    let names = [
+        "/content/n1/5",
+        "/lora/n2/temp/3",
+        "/lora/n3/temp/3",
+        "/lora/n3/temp/latest",
+        "/lora/n4/temp/latest",
+        "/lora/n9/temp/0",
+    ];
+    let commands = (2..).zip(names).map(|(turn, name)| {
+        format!(
+            "{{ at = '{}m', nodes = 'n1', call = 'fetch', argument = '{name}' }},",
+            15 * turn
+        )
+    });
+    let text = format!(
+        "duration = '2h'
+         radio.loss = 0.1
+         gateways = [{{}}, {{ position = '50km' }}]
+         nodes = [{{ count = 2 }}, {{ near = 'gateway2' }}, {{ near = 'gateway2', mode = 'pull' }}]
+         commands = [{}]",
+        String::from_iter(commands)
+    );
+    let report = crate::report(&text, &[]);
+    let [_, readings, _] = crate::files(&report).map(String::from_utf8);
+    let (readings, summary) = (readings.unwrap(), &report.summary);
+    let gateways = summary
+        .nodes
+        .iter()
+        .map(|it| it.gateway.as_deref().unwrap());
+    assert!(gateways.eq(["gateway", "gateway", "gateway2", "gateway2"]));
+    let [internet, fetched @ .., missing] = &summary.fetches[..] else {
+        panic!("{:?}", summary.fetches);
+    };
+    assert_eq!(internet.name.as_deref(), Some(names[0]));
+    assert_eq!((fetched.len(), &missing.name), (4, &None));
+    for (fetch, asked) in fetched.iter().zip(&names[1..]) {
+        let name = fetch.name.as_deref().expect(asked);
+        assert!(name.starts_with(asked.trim_end_matches("latest")), "{name}");
+        let row = readings
+            .lines()
+            .find(|row| row.starts_with(&format!("{name},")));
+        let row = Vec::from_iter(row.unwrap().split(','));
+        assert_eq!(Some(row[3]), fetch.content_hex.as_deref());
+        let age = fetch.at_s - row[1].parse::<f64>().unwrap();
+        assert!(name == *asked || age < 300.0, "{name} is {age} s old");
+    }
+}
+
+#[test]
+fn bad_commands_and_gateways_are_refused_with_a_remedy() {
+    for (setting, words) in [
+        ("commands=[{ at = '1m' }]", "call = \"led\""),
+        (
+            "commands=[{ at = '1m', set = 'colour=red' }]",
+            "interval=5m",
+        ),
+        ("commands=[{ at = '1m', set = 'interval=0s' }]", "as in 5m"),
+        ("commands=[{ at = '1m', set = [] }]", "interval=5m"),
+        ("commands=[{ at = '1m', call = 'a', nodes = 'n4' }]", "n3"),
+        ("updates=[{ at = '1m', size = 200000 }]", "196608"),
+        ("gateways=[{ pan = 1 }, { pan = 1 }]", "give each its own"),
+        ("nodes.near=gateway2", "\"gateway\""),
+    ] {
+        let error = parse(SITE, &[setting]).expect_err(setting).to_string();
+        assert!(error.contains(words), "{error}");
+    }
+    let open = parse(SITE, &["profile=paper", "updates.0.at=1m"]).unwrap_err();
+    assert!(open.to_string().contains("site's key"), "{open}");
+}

@@ -1,0 +1,65 @@
+//! Several gateways of one site.
+
+use crate::{assert_nothing_lost, simulate};
+
+/// Nodes in the middle hear both gateways. Those at the ends hear one, and disturb the other's.
+const PAIR: &str = "
+    duration = '5h'
+    drain = '2h'
+    gateways = [{}, { position = '1500m' }]
+    nodes = [{ count = 4, distance = ['100m', '400m'] }, { count = 4, near = 'gateway2' }]
+";
+
+#[test]
+fn neighbours_keep_their_beacons_apart_while_their_clocks_drift() {
+    for (count, seed) in [(2, 1), (2, 2), (3, 3), (4, 4)] {
+        let gateways = (0..count).map(|at| format!("{{ position = '{}m' }},", 300 * at));
+        let summary = simulate(
+            PAIR,
+            &[
+                &format!("gateways=[{}]", String::from_iter(gateways)),
+                "gateway.drift_ppm=50",
+                "faults=[{ kind = 'gateway-off', gateways = 'gateway', at = '2h', for = '7s' }]",
+                "drain=0",
+                "duration=8h",
+                "nodes.interval=5m",
+                &format!("seed={seed}"),
+            ],
+        );
+        let (mac, schedule) = (&summary.counters["gateway_mac"], summary.schedule.unwrap());
+        // Each listens for the others only in their slots, which an hour's drift would leave.
+        let all = f64::from(count * (count - 1)) * summary.duration_s / schedule.beacon_interval_s;
+        let heard = mac["neighbour_beacons"] as f64;
+        assert!(heard > 0.95 * all, "{heard} of {all}, seed {seed}");
+        assert_eq!(mac["clashing_neighbours"], 0);
+        assert!(summary.produced - summary.delivered <= 8, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_gateway_that_dies_in_the_middle_of_a_backlog_loses_nothing_and_names_still_resolve() {
+    let errands = "
+        faults = [{ kind = 'sink-off', at = '1h', for = '1h' },
+                  { kind = 'gateway-off', gateways = 'gateway', at = '2h 10s' }]
+        commands = [{ at = '2h 1m', nodes = 'n1', call = 'led' },
+                    { at = '4h', nodes = 'n8', call = 'fetch', argument = '/lora/n2/temp/5' }]";
+    for seed in 1..=3 {
+        let summary = simulate(
+            &format!("{PAIR}{errands}"),
+            &[
+                "gateways.1.start=30m",
+                "nodes.2.mode=pull",
+                "radio.loss=0.1",
+                &format!("seed={seed}"),
+            ],
+        );
+        assert_nothing_lost(&summary, &format!("seed {seed}"));
+        assert!(summary.counters["node"]["repairs"] > 0);
+        for node in &summary.nodes {
+            assert_eq!(node.gateway.as_deref(), Some("gateway2"));
+        }
+        assert!(summary.nodes[8].delivered > 240, "{:?}", summary.nodes[8]);
+        assert_eq!(summary.commands[0].outcome.as_deref(), Some("applied"));
+        assert_eq!(summary.fetches[0].name.as_deref(), Some("/lora/n2/temp/5"));
+    }
+}

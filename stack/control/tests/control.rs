@@ -1,0 +1,284 @@
+//! Every format reads back as it was written, and takes any bytes without a panic.
+
+use control::erasure::{self, BLOCK, GENERATION, Layout};
+use control::feed::{Fed, Listener, Relayed, Report, Roll, State, Survey};
+use control::image::{self, ImageError};
+use control::invocation::{self, Invocation, Reply, Stage, Subject};
+use control::{
+    Call, Change, Kind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, Outcome, Return,
+};
+use dsme_lora::{Extended, Short};
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Error, Label, Refusal, content_type};
+use micros::Duration;
+use ndn::{Data, Interest, Name, Signer};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use trust::{Crypto, PublicKey, SecretKey, Signature, Software, sha256};
+
+const KEY: SecretKey = SecretKey([7; 32]);
+const NODE: Extended = Extended(0x0211_2233_4455_6677);
+
+fn anchor() -> PublicKey {
+    Software.public_key(&KEY).unwrap()
+}
+
+fn written(write: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
+    let buffer = &mut [0; 1024];
+    let mut writer = Writer::new(buffer);
+    write(&mut writer);
+    writer.finish().unwrap().to_vec()
+}
+
+fn emitted(message: &Message<'_>) -> Vec<u8> {
+    message.emit(&mut [0; Call::MAX]).unwrap().to_vec()
+}
+
+fn label() -> impl Strategy<Value = Label> {
+    vec(b'a'..=b'z', 1..=Label::MAX).prop_map(|it| Label::from_bytes(&it).unwrap())
+}
+
+fn answer() -> impl Strategy<Value = Return> {
+    (any::<u64>(), 0..8u8, vec(any::<u8>(), 0..=MAX_RESULT))
+        .prop_map(|(sequence, code, it)| Return::new(sequence, Outcome::from_code(code), &it))
+}
+
+fn report() -> impl Strategy<Value = Report> {
+    (any::<(u16, u16, u8, Option<u16>)>(), 0..11u8).prop_map(
+        |((session, missing, deficit, last), code)| Report {
+            session,
+            state: State::from_code(code),
+            missing,
+            deficit,
+            last,
+        },
+    )
+}
+
+fn unsigned(sequence: u64, method: Label, argument: &[u8]) -> Call<'_> {
+    Call {
+        sequence,
+        method,
+        argument,
+        signature: Signature([0x55; 64]),
+    }
+}
+
+fn image_of(version: u32, at: usize) -> Vec<u8> {
+    let body = [&vec![0; at], &image::MARKER[..], &version.to_le_bytes()].concat();
+    [&body[..], &sha256(&[&body])].concat()
+}
+
+#[test]
+fn the_examples_in_the_protocol_are_exact() {
+    let mut change = Change::default();
+    change.interval_s = Some(300);
+    assert_eq!(written(|it| change.write(it)), [0x82, 0x2D, 0]);
+    let applied = Message::Return(Return::new(300, Outcome::Applied, b"on"));
+    assert_eq!(emitted(&applied), b"\xFE\xA3\x82\x2C\x01\x02on");
+    // The line through (0, 1) and (1, 0x81) is 1 + 0x80 x, and 2 * 0x80 is 0x1D.
+    let object = [[1; BLOCK], [0x81; BLOCK]].concat();
+    assert_eq!(erasure::encode(&object, 2), [0x1C; BLOCK]);
+}
+
+#[test]
+fn what_is_past_a_limit_or_from_a_later_release_is_refused() {
+    let long = unsigned(1, "a".parse().unwrap(), &[0; MAX_ARGUMENT + 1]);
+    let parsed = |bytes: &[u8]| Message::parse(bytes).map(Result::err);
+    assert_eq!(
+        parsed(&emitted(&Message::Call(long))),
+        Some(Some(Error::TooLong))
+    );
+    assert_eq!(parsed(&[0xFE, 0xAF]), Some(Some(Error::Version)));
+    assert_eq!(parsed(&[0xFE, 0x10]), None);
+    assert_eq!(Change::parse(&[2, 0, 0]), Err(Error::Version));
+    for times in [[Some(0), None], [None, Some(Change::LONGEST_S + 1)]] {
+        let bytes = written(|it| _ = it.optional(times[0]).optional(times[1]));
+        assert_eq!(Change::parse(&bytes), Err(Error::Malformed));
+    }
+    for len in [0, MAX_OBJECT as usize + 1] {
+        let manifest = Manifest::sign(&Software, &KEY, Kind::File, 1, &vec![0; len]);
+        assert_eq!(manifest, None);
+    }
+    let late = image_of(2, image::HEAD);
+    assert_eq!(image::check(&late), Err(ImageError::Foreign));
+}
+
+#[test]
+fn every_length_has_a_layout_that_holds_each_block_once() {
+    for len in (1..=MAX_OBJECT).step_by(BLOCK - 1).chain([MAX_OBJECT]) {
+        let layout = Layout::of(len);
+        let sizes = Vec::from_iter((0..layout.generations).map(|it| layout.sources(it).len()));
+        assert!(sizes.len() <= erasure::MAX_GENERATIONS);
+        assert!(sizes.iter().all(|size| (1..=GENERATION).contains(size)));
+        assert_eq!(sizes.iter().sum::<usize>(), (len as usize).div_ceil(BLOCK));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn messages_read_back_and_fit_their_buffers(
+        (sequence, [a, b, c, d], bytes) in any::<(u64, [u16; 4], [u8; BLOCK])>(),
+        (method, answer, report) in (label(), answer(), report()),
+        argument in vec(any::<u8>(), 0..=MAX_ARGUMENT),
+    ) {
+        let manifest = Manifest::sign(&Software, &KEY, Kind::Firmware, a.into(), &bytes).unwrap();
+        let bits = &bytes[..Roll::ADDRESSES / 4];
+        let roll = Roll { session: a, spread_s: b, restart_s: c, first: d, bits };
+        for (message, longest) in [
+            (Message::Call(unsigned(sequence, method, &argument)), Call::MAX),
+            (Message::Summons, 2),
+            (Message::Claim, 2),
+            (Message::Return(answer), 2 + Return::MAX),
+            (Message::Announcement { session: a }, 4),
+            (Message::Roll(roll), Message::MAX_FEED),
+            (Message::Manifest { session: a, manifest }, Message::MAX_FEED),
+            (Message::Block { tag: a, index: b, bytes: &bytes }, Message::MAX_FEED),
+            (Message::Report(report), 16),
+        ] {
+            let wire = emitted(&message);
+            prop_assert!(wire.len() <= longest);
+            prop_assert_eq!(Message::parse(&wire), Some(Ok(message)));
+        }
+    }
+
+    #[test]
+    fn replies_to_the_sender_read_back_and_fit_their_room(
+        (node, report) in (label(), report()),
+        (times, [device, rest_s], byte, flag) in any::<([u32; 3], [u16; 2], u8, bool)>(),
+    ) {
+        let [airtime, pace, beacon_interval] = times.map(|it| Duration::from_micros(it.into()));
+        let survey =
+            Survey { airtime, pace, beacon_interval, max_payload: byte, has_neighbours: flag };
+        let fed = Fed { taken: byte, uptime: airtime * 1000, pause: pace };
+        let listener = Listener { device: Short(device), node: node.clone(), rest_s };
+        let relayed = Relayed { node, report };
+        prop_assert!(written(|it| listener.write(it)).len() <= Listener::MAX);
+        prop_assert!(written(|it| relayed.write(it)).len() <= Relayed::MAX);
+        let bytes = written(|it| {
+            survey.write(it);
+            listener.write(it);
+            fed.write(it);
+            relayed.write(it);
+        });
+        let reader = &mut Reader::new(&bytes);
+        prop_assert_eq!(Survey::read(reader), Ok(survey));
+        prop_assert_eq!(Listener::read(reader), Ok(listener));
+        prop_assert_eq!(Fed::read(reader), Ok(fed));
+        prop_assert_eq!(Relayed::read(reader), Ok(relayed));
+    }
+
+    #[test]
+    fn invocations_and_their_replies_read_back_under_any_names(
+        (site, node, method, answer) in (label(), label(), label(), answer()),
+        (prefix, sequence, ms) in any::<([u8; 16], u64, u32)>(),
+        argument in vec(any::<u8>(), 0..=MAX_ARGUMENT),
+    ) {
+        let (buffer, time) = (&mut [0; 1024], Duration::from_millis(ms.into()));
+        let names = [site.clone(), node.clone()];
+        let call = Subject::Call(unsigned(sequence, method, &argument));
+        for subject in [Subject::Who, call, Subject::Deferred { sequence }] {
+            let sent = Invocation { prefix, lifetime: time, subject };
+            let interest = Interest::parse(sent.emit([&site, &node], 1, buffer)?).unwrap();
+            prop_assert_eq!(invocation::callee(interest.name), Some(names.clone()));
+            prop_assert_eq!(Invocation::parse(&interest), Ok(sent));
+        }
+        let result = invocation::result_name(&site, &node, sequence)?;
+        let result = result.as_name();
+        prop_assert_eq!(invocation::parse_result_name(result), Some((names, sequence)));
+        let waits = [Stage::Queued, Stage::Sent, Stage::Answered]
+            .map(|stage| Reply::Wait { stage, delay: time, result });
+        let others = [Reply::Address(NODE), Reply::Refused(Refusal::OverDuty), Reply::Return(answer)];
+        for reply in waits.into_iter().chain(others) {
+            let data = Data::parse(reply.emit(result, Signer::Digest, buffer)?).unwrap();
+            prop_assert_eq!(Reply::parse(&data), Some(reply));
+        }
+    }
+
+    #[test]
+    fn whatever_is_read_from_noise_is_written_and_read_again(
+        noise in vec(prop_oneof![0..4u8, any::<u8>()], 0..140),
+        device: u16,
+    ) {
+        for dispatch in 0xA0..=0xAF {
+            let payload = [&[0xFE, dispatch], &noise[..]].concat();
+            if let Ok(message) = Message::parse(&payload).unwrap() {
+                if let Message::Roll(roll) = message {
+                    prop_assert!(roll.of(Short(device)) <= Some(3));
+                }
+                let wire = emitted(&message);
+                prop_assert_eq!(Message::parse(&wire), Some(Ok(message)));
+            }
+        }
+        if let Ok(change) = Change::read(&mut Reader::new(&noise)) {
+            let bytes = written(|it| change.write(it));
+            prop_assert!(bytes.len() <= Change::MAX);
+            prop_assert_eq!(Change::parse(&bytes), Ok(change));
+        }
+        let reader = || Reader::new(&noise);
+        _ = (Fed::read(&mut reader()), Relayed::read(&mut reader()));
+        _ = (Survey::read(&mut reader()), Listener::read(&mut reader()));
+        let mut data = Data::new(Name::ROOT, &noise);
+        for kind in content_type::WAIT..=content_type::RETURN {
+            data.content_type = kind;
+            Reply::parse(&data);
+        }
+        let who = Invocation { prefix: [0; 16], lifetime: Duration::ZERO, subject: Subject::Who };
+        let buffer = &mut [0; 256];
+        let mut interest = Interest::parse(who.emit(["a", "b"], 1, buffer)?).unwrap();
+        interest.parameters = Some(&noise);
+        prop_assert!(Invocation::parse(&interest).is_err() || noise[0] == 1);
+    }
+
+    #[test]
+    fn no_bit_of_a_call_a_manifest_or_an_image_can_change(at: prop::sample::Index, bit in 0..8) {
+        let flipped = |mut bytes: Vec<u8>, from: usize| {
+            *at.get_mut(&mut bytes[from..]) ^= 1 << bit;
+            bytes
+        };
+        let is_signed = |wire: &[u8], node| match Message::parse(wire) {
+            Some(Ok(Message::Call(call))) => call.is_signed(&Software, &anchor(), node),
+            Some(Ok(Message::Manifest { manifest, .. })) => manifest.is_signed(&Software, &anchor()),
+            _ => false,
+        };
+        let call = Call::sign(&Software, &KEY, NODE, 300, "led".parse()?, b"on").unwrap();
+        let call = emitted(&Message::Call(call));
+        prop_assert!(is_signed(&call, NODE) && !is_signed(&call, Extended(NODE.0 ^ 1 << bit)));
+        prop_assert!(!is_signed(&flipped(call, 2), NODE));
+
+        let file = image_of(9, 4 * at.index(250));
+        let manifest = Manifest::sign(&Software, &KEY, Kind::Firmware, 9, &file).unwrap();
+        let manifest = emitted(&Message::Manifest { session: 1, manifest });
+        prop_assert!(is_signed(&manifest, NODE) && !is_signed(&flipped(manifest, 4), NODE));
+        prop_assert_eq!(image::check(&file), Ok(9));
+        prop_assert!(image::check(&file[..at.index(file.len())]).is_err());
+        prop_assert!(image::check(&flipped(file, 0)).is_err());
+    }
+
+    #[test]
+    fn any_blocks_of_a_generation_give_the_others_if_they_are_as_many(
+        len in prop_oneof![1..400u32, 1..=MAX_OBJECT, Just((BLOCK * GENERATION) as u32)],
+        mut points in Just(Vec::from_iter(0..=255u8)).prop_shuffle(),
+        (generation, lost, salt) in any::<(u16, prop::sample::Index, u32)>(),
+    ) {
+        let object = Vec::from_iter((0..len).map(|at| ((at ^ salt).wrapping_pow(3) >> 9) as u8));
+        let layout = Layout::of(len);
+        let generation = layout.generation(generation);
+        let index = |point: u8| u16::from(point) * layout.generations + generation;
+        let lost = lost.index(layout.sources(generation).len()) as u8;
+        points.retain(|&point| point != lost);
+        points.truncate(layout.sources(generation).len());
+        let read = &mut |at: usize, block: &mut _| *block = erasure::encode(&object, index(points[at]));
+        let mut original = object.chunks(BLOCK).nth(index(lost).into()).unwrap().to_vec();
+        original.resize(BLOCK, 0);
+        prop_assert_eq!(erasure::interpolate(&points, lost, read).to_vec(), original);
+    }
+}
