@@ -72,6 +72,9 @@ impl Order {
                 }
             }
         }
+        if settings.is_empty() {
+            return Err("there is no setting: give interval=5m or max_delay=30s".into());
+        }
         Ok(Self {
             method: Change::METHOD.parse().expect("a valid label"),
             argument: crate::to_bytes(|writer| change.write(writer)),
@@ -111,8 +114,9 @@ pub enum CallFailure {
     #[error("refused by the node: {0}")]
     Node(Outcome),
     #[error(
-        "refused by the node: it has obeyed the later command {0}. If none was given meanwhile, \
-         set this machine's clock, or give this one a higher sequence number"
+        "refused by the node: it has obeyed the later command {0}. If that was given meanwhile, \
+         this one may have run before it. If not, set this machine's clock, or give a higher \
+         sequence number"
     )]
     Superseded(u64),
     #[error("expired before it was sent: {0}")]
@@ -139,7 +143,7 @@ pub struct Caller {
     stage: Option<Stage>,
     /// What its end would be, if it came now.
     failure: CallFailure,
-    /// Deferred invocations in a row without a reply.
+    /// Interests in a row without a reply.
     unanswered: u8,
     prefixes: VecDeque<reflexive::Prefix>,
     due: Instant,
@@ -185,7 +189,7 @@ impl Caller {
         let end = self.expires + GRACE * u64::from(self.stage.is_some());
         if self.due != Instant::NEVER && end <= now {
             // Without the gateway's word, a command that was queued may have left.
-            let is_unsure = self.stage.is_some();
+            let is_unsure = self.stage.is_some() || self.address.is_some() && self.unanswered > 1;
             self.finish(Err(if is_unsure {
                 CallFailure::Unanswered
             } else {
@@ -319,7 +323,9 @@ impl Caller {
                 } else if stage > Stage::Queued && before < Some(Stage::Sent) {
                     self.events.push_back(CallEvent::Sent);
                 }
-                self.failure = match was_sent || stage > Stage::Queued {
+                // A slot within the lifetime may be used unseen, if the gateway then restarts.
+                let may_leave = stage > Stage::Queued || now + delay <= self.expires;
+                self.failure = match was_sent || may_leave {
                     true => CallFailure::Unanswered,
                     false => CallFailure::Late,
                 };
@@ -335,7 +341,7 @@ impl Caller {
                 if self.stage.is_none() {
                     self.failure = CallFailure::Expired(refusal);
                 }
-                self.due = now + PAUSE;
+                (self.due, self.unanswered) = (now + PAUSE, 0);
             }
             Reply::Refused(refusal) => self.finish(Err(CallFailure::Gateway(refusal))),
             Reply::Return(answer) => {

@@ -8,6 +8,7 @@ use icn_dsme::Label;
 use micros::Duration;
 
 use super::PublishEvent;
+use super::channel::PER_RESTART;
 
 /// A node that is asked and says nothing is given up after this time and two of its rests. One
 /// that has restarted into an image gets longer than its trial and a second joining.
@@ -129,12 +130,14 @@ impl Audience {
     }
 
     pub fn give_up_on_the_silent(&mut self) {
+        // A crowd's reports and restarts are spread out.
+        let spread = PER_RESTART * self.targets.len() as u64;
         let is_silent = |target: &Target| {
             let limit = match target.progress.wants_blocks() {
                 true => SILENCE + target.rest * 2,
                 false => SILENCE_ON_TRIAL,
             };
-            (target.awaited).is_some_and(|since| self.elapsed - since > limit)
+            (target.awaited).is_some_and(|since| self.elapsed - since > limit + spread)
         };
         let silent = self.targets.iter().filter(|(_, target)| is_silent(target));
         for node in Vec::from_iter(silent.map(|(node, _)| node.clone())) {

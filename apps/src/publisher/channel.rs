@@ -19,7 +19,7 @@ const ROLL_INTERVAL: Duration = Duration::from_secs(240);
 
 /// The CAP's time for one node's report, and for its joining after a restart.
 const PER_REPORT: Duration = Duration::from_secs(2);
-const PER_RESTART: Duration = Duration::from_secs(4);
+pub(super) const PER_RESTART: Duration = Duration::from_secs(4);
 
 /// Nodes are asked how far they are this many times while the object itself goes out, unless that
 /// would be less than so many blocks apart.
@@ -114,13 +114,12 @@ impl Channel {
     pub fn call_roll(&mut self, audience: &Audience, object: &Object, session: u16) {
         let highest = self.present.values().map(|it| it.device.0).max();
         let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
-        let (mut members, mut awaited, mut wants_manifest) = (0, 0, false);
+        let (mut members, mut awaited) = (0, 0);
         for (listener, target) in self.members(audience) {
             let at = usize::from(listener.device.0);
             let is_awaited = target.awaited.is_some();
             bits[at / 4] |= (Roll::MEMBER | (Roll::AWAITED * u8::from(is_awaited))) << (at % 4 * 2);
             (members, awaited) = (members + 1, awaited + u64::from(is_awaited));
-            wants_manifest |= target.progress.wants_blocks();
         }
         let manifest = object.manifest;
         let pieces = (0..)
@@ -135,7 +134,8 @@ impl Channel {
                 bits,
             })
         });
-        let manifest = wants_manifest.then_some(Message::Manifest { session, manifest });
+        // Even a node that has said that it holds the image forgets so in a power cut.
+        let manifest = (members > 0).then_some(Message::Manifest { session, manifest });
         self.frames
             .extend(rolls.chain(manifest).map(|it| frame(&it)));
         let is_joining = audience.targets.values().any(|it| it.awaited.is_some());

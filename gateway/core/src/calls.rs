@@ -15,7 +15,7 @@ use crate::downlink;
 use crate::gateway::Core;
 use crate::records::Registration;
 
-/// An answered command gives way to a new one. Past that, invocations are refused as busy.
+/// A command that is answered or overdue gives way to a new one. Past that, invocations are refused as busy.
 const CALLS: usize = 16;
 
 /// On the hosts' clock: how long a command is remembered after its lifetime, and how long a
@@ -39,6 +39,15 @@ struct Entry {
     state: State,
     /// It must not leave after this.
     expires: Instant,
+    /// It has joined an Interest's frame, so as not to miss that slot, and cannot be withdrawn.
+    is_passenger: bool,
+}
+
+impl Entry {
+    /// Whether its answer should have come. Its caller's next invocation then sends it again.
+    fn is_overdue(&self, now: Instant) -> bool {
+        matches!(self.state, State::Sent(by) if by <= now)
+    }
 }
 
 /// An invocation whose call is being fetched from the caller.
@@ -92,6 +101,7 @@ impl Calls {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         let (mut deadline, kept) = (Instant::NEVER, cx.after_wire_time(KEPT) - cx.now);
         self.entries.retain(|entry| match entry.state {
+            State::Queued(_) if entry.is_passenger => true,
             State::Queued(ticket) if entry.expires <= cx.now => {
                 count(&mut cx.counters.expired_calls);
                 cx.mac(|mac| mac.cancel(ticket));
@@ -187,7 +197,7 @@ impl Core<'_> {
             }
         };
         let key = (callee.owner.index, sequence);
-        let is_overdue = |it: &mut Entry| matches!(it.state, State::Sent(by) if by <= cx.now);
+        let is_overdue = |it: &mut Entry| it.is_overdue(cx.now);
         if self.calls.find(key).is_none_or(is_overdue) && invocation.lifetime > Duration::ZERO {
             match &invocation.subject {
                 Subject::Call(call) => self.forward(cx, &callee, call, invocation.lifetime)?,
@@ -262,7 +272,8 @@ impl Core<'_> {
         }
         let key = (index, call.sequence);
         calls.entries.retain(|it| (it.index, it.sequence) != key);
-        let is_open = |it: &Entry| !matches!(it.state, State::Answered(_));
+        let now = cx.now;
+        let is_open = |it: &Entry| !matches!(it.state, State::Answered(_)) && !it.is_overdue(now);
         if let Some(at) = calls.entries.iter().position(|it| !is_open(it))
             && calls.entries.is_full()
         {
@@ -282,12 +293,19 @@ impl Core<'_> {
             calls.long_for = key;
             packet = Message::Summons.emit(summons).unwrap_or_default();
         }
-        let ticket = downlink::queue(cx, device, Access::Slot, packet, None);
+        let expires = cx.after_wire_time(lifetime);
+        let is_in_time = |&ticket: &Ticket| {
+            cx.settings.profile.mapping.interest_down == Access::Slot
+                && (cx.mac(|mac| mac.departure(ticket, now))).is_some_and(|at| at < expires)
+        };
+        let companion = self.fetches.last_frame(callee.owner).filter(is_in_time);
+        let ticket = downlink::queue(cx, device, Access::Slot, packet, companion);
         calls.entries.extend([Entry {
             index,
             sequence: call.sequence,
             state: State::Queued(ticket.ok_or(Refusal::Busy)?),
-            expires: cx.after_wire_time(lifetime),
+            expires,
+            is_passenger: ticket == companion,
         }]);
         count(&mut cx.counters.calls);
         Ok(())

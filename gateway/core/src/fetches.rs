@@ -59,6 +59,14 @@ impl Fetches {
         self.0.iter().any(|fetch| fetch.key == key)
     }
 
+    /// The last frame that waits with an Interest for a node.
+    pub(crate) fn last_frame(&self, owner: Owner) -> Option<Ticket> {
+        self.0.iter().rev().find_map(|fetch| match fetch.state {
+            State::Queued(ticket) if fetch.key.owner == owner => Some(ticket),
+            _ => None,
+        })
+    }
+
     /// False if there are too many.
     pub(crate) fn start(&mut self, key: Key) -> bool {
         let open = self.0.iter().filter(|fetch| fetch.is_open_to(key.owner));
@@ -167,10 +175,7 @@ impl Fetches {
 
     fn send(&mut self, cx: &mut Context<'_>, store: &Store<'_>, link: &mut Downlink, at: usize) {
         let key = self.0[at].key;
-        let companion = self.0.iter().rev().find_map(|other| match other.state {
-            State::Queued(ticket) if other.key.owner == key.owner => Some(ticket),
-            _ => None,
-        });
+        let companion = self.last_frame(key.owner);
         let mut queue = || {
             let peer = Peer {
                 device: store.registry[key.owner.index].reachable()?,

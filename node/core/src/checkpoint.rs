@@ -68,7 +68,6 @@ impl Checkpoint {
             };
         }
         self.boot = self.boot.saturating_add(1);
-        self.tuning.begin(declaration);
         let before = core::mem::take(&mut self.streams);
         self.ceiling = before.iter().fold(self.ceiling, |top, s| top.max(s.next));
         for id in declaration.ids() {

@@ -134,9 +134,8 @@ impl Node {
             true => Some(settings.credentials.ok_or(SetupError::Unprovisioned)?),
             false => None,
         };
-        let log = Log::mount(&declaration, settings.profile.custody, port)?;
-        let local = Local::of(&declaration);
-        local.tune(&mut declaration, &log.state().tuning);
+        let mut log = Log::mount(&declaration, settings.profile.custody, port)?;
+        let local = (log.change().tuning).begin(&mut declaration, settings.revision);
         let mut sampler = Sampler::new(&settings.streams);
         sampler.retime(&declaration, now, port);
         if log.state().is_numbered {
@@ -426,10 +425,11 @@ impl Parts {
     ) -> Result<(), Error> {
         let whole = self.reassembly.clone();
         let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
-        if let Some(message) = Message::parse(rest) {
-            return message.map(|message| self.on_control(cx, &message));
-        }
         while !rest.is_empty() {
+            if let Some(message) = Message::take(&mut rest) {
+                self.on_control(cx, &message?);
+                continue;
+            }
             let name = &mut NameBuf::new();
             match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
                 (name, None) => self.on_interest(cx, name),

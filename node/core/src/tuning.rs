@@ -13,7 +13,7 @@ pub(crate) struct Local {
 }
 
 impl Local {
-    pub(crate) fn of(declaration: &Declaration) -> Self {
+    fn of(declaration: &Declaration) -> Self {
         let mut intervals = [Duration::ZERO; MAX_STREAMS];
         for (interval, stream) in intervals.iter_mut().zip(&declaration.streams) {
             *interval = stream.load.interval;
@@ -33,9 +33,9 @@ impl Local {
         tuning.wanted.apply(declaration);
     }
 
-    fn hash(&self) -> u32 {
+    fn hash(&self, revision: u32) -> u32 {
         let times = self.intervals.iter().chain(&self.max_delay);
-        times.fold(0, |hash: u32, time| {
+        times.fold(revision, |hash: u32, time| {
             (hash ^ time.as_millis() as u32).wrapping_mul(0x0100_0193)
         })
     }
@@ -53,14 +53,19 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) const MAX: usize = 5 + 2 * Change::MAX;
 
-    pub(crate) fn begin(&mut self, declaration: &Declaration) {
-        let base = Local::of(declaration).hash();
-        if self.base != base {
-            *self = Self {
-                base,
-                ..Self::default()
-            };
+    /// Settings that hold what was accepted are the port's own copy of it, and end no later change.
+    pub(crate) fn begin(&mut self, declaration: &mut Declaration, revision: u32) -> Local {
+        let local = Local::of(declaration);
+        let base = local.hash(revision);
+        self.accepted.apply(declaration);
+        let is_copy =
+            self.accepted != Change::default() && Local::of(declaration).hash(revision) == base;
+        if self.base != base && !is_copy {
+            *self = Self::default();
         }
+        self.base = base;
+        local.tune(declaration, self);
+        local
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {

@@ -21,7 +21,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// The longest as a [`crate::Message`].
-    pub const MAX: usize = 2 + 10 + 1 + Label::MAX + 64 + MAX_ARGUMENT;
+    pub const MAX: usize = 2 + 10 + 1 + Label::MAX + 64 + 2 + MAX_ARGUMENT;
 
     pub fn sign(
         crypto: &dyn Crypto,
@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
             sequence: reader.number()?,
             method: Label::from_bytes(reader.counted()?)?,
             signature: Signature(reader.array()?),
-            argument: reader.rest(),
+            argument: reader.counted()?,
         };
         (call.argument.len() <= MAX_ARGUMENT)
             .then_some(call)
@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
             .number(self.sequence)
             .counted(self.method.as_bytes())
             .put(&self.signature.0)
-            .put(self.argument);
+            .counted(self.argument);
     }
 }
 

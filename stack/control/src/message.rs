@@ -1,9 +1,10 @@
-//! This crate's messages on the air. Each is a whole payload, or a whole reassembled packet.
+//! This crate's messages on the air. Each is a whole payload or reassembled packet, except that a
+//! call or a summons may share its frame with Interests.
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
-use crate::erasure::Block;
+use crate::erasure::{BLOCK, Block};
 use crate::feed::{Report, Roll};
 use crate::{Call, Manifest, Return};
 
@@ -39,14 +40,22 @@ pub enum Message<'a> {
 
 impl<'a> Message<'a> {
     /// The longest of the feed.
-    pub const MAX_FEED: usize = 6 + crate::erasure::BLOCK;
+    pub const MAX_FEED: usize = 6 + BLOCK;
 
     /// None if the payload is something else.
-    pub fn parse(payload: &'a [u8]) -> Option<Result<Self, Error>> {
-        let [PAGE, dispatch @ 0xA0..=0xAF, body @ ..] = payload else {
+    pub fn parse(mut payload: &'a [u8]) -> Option<Result<Self, Error>> {
+        Self::take(&mut payload)
+    }
+
+    /// Takes a message from the front of a payload, unless that starts with something else.
+    pub fn take(payload: &mut &'a [u8]) -> Option<Result<Self, Error>> {
+        let [PAGE, dispatch @ 0xA0..=0xAF, body @ ..] = *payload else {
             return None;
         };
-        Some(Self::read(*dispatch, &mut Reader::new(body)))
+        let reader = &mut Reader::new(body);
+        let message = Self::read(*dispatch, reader);
+        *payload = reader.rest();
+        Some(message)
     }
 
     fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<Self, Error> {
@@ -64,7 +73,7 @@ impl<'a> Message<'a> {
                 spread_s: short(reader)?,
                 restart_s: short(reader)?,
                 first: short(reader)?,
-                bits: reader.rest(),
+                bits: reader.take(reader.rest().len())?,
             }),
             0xAA => Self::Manifest {
                 session: short(reader)?,
@@ -73,7 +82,7 @@ impl<'a> Message<'a> {
             0xAB => Self::Block {
                 tag: short(reader)?,
                 index: short(reader)?,
-                bytes: reader.rest().try_into().or(Err(Error::Malformed))?,
+                bytes: reader.take(BLOCK)?.try_into().or(Err(Error::Malformed))?,
             },
             0xAC => Self::Report(Report::read(reader)?),
             _ => return Err(Error::Version),

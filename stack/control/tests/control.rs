@@ -239,7 +239,7 @@ proptest! {
     }
 
     #[test]
-    fn no_bit_of_a_call_a_manifest_or_an_image_can_change(at: prop::sample::Index, bit in 0..8) {
+    fn no_bit_of_a_call_a_manifest_or_an_image_can_change(at: prop::sample::Index, bit in 0..8u8) {
         let flipped = |mut bytes: Vec<u8>, from: usize| {
             *at.get_mut(&mut bytes[from..]) ^= 1 << bit;
             bytes

@@ -14,6 +14,7 @@ pub struct Methods {
     led: bool,
     /// To be fetched once the core has been polled.
     pub wanted: Option<NameBuf>,
+    pub is_fetching: bool,
     pub fetched: Option<Vec<u8>>,
 }
 
@@ -33,7 +34,7 @@ impl Methods {
                 };
                 if self.led { b"on" } else { b"off" }
             }
-            ("led", _) => return Err(CallError::BadArgument),
+            ("fetch", _) if self.is_fetching => return Err(CallError::Failed),
             ("fetch", _) => {
                 let name = str::from_utf8(argument)
                     .ok()
@@ -41,7 +42,8 @@ impl Methods {
                 (self.wanted, self.fetched) = (Some(name.ok_or(CallError::BadArgument)?), None);
                 b""
             }
-            ("fetched", _) => self.fetched.as_ref().ok_or(CallError::Failed)?,
+            ("fetched", b"") => self.fetched.as_ref().ok_or(CallError::Failed)?,
+            ("led" | "fetched", _) => return Err(CallError::BadArgument),
             _ => return Err(CallError::UnknownMethod),
         };
         let len = answer.len().min(result.len());

@@ -70,7 +70,6 @@ struct Probe {
     pending: Option<Sample>,
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
-    is_retrieving: bool,
     bootloader: Bootloader,
     /// To erase and write one page.
     page_time: Duration,
@@ -151,14 +150,14 @@ impl Port for Pins<'_> {
                 None
             }
             Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
-            Event::Fetched { name, content } if std::mem::take(&mut probe.is_retrieving) => {
+            Event::Fetched { name, content } if std::mem::take(&mut probe.methods.is_fetching) => {
                 probe.methods.fetched = Some(content.into());
                 Some(Sighting::Retrieved(Some((
                     name.to_string(),
                     content.into(),
                 ))))
             }
-            Event::Unanswered if std::mem::take(&mut probe.is_retrieving) => {
+            Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
                 Some(Sighting::Retrieved(None))
             }
             Event::Configured { .. } => Some(Sighting::Configured),
@@ -224,7 +223,7 @@ impl Program for Running<'_> {
         let mut deadline = core.poll(local, mac, pins);
         if let Some(name) = pins.probe.methods.wanted.take() {
             let outcome = core.fetch(local, name.as_name(), FETCH_LIFETIME, mac, pins);
-            probe.is_retrieving |= outcome.is_ok();
+            probe.methods.is_fetching |= outcome.is_ok();
             probe
                 .sightings
                 .extend(outcome.err().map(|_| Sighting::Retrieved(None)));
@@ -270,7 +269,6 @@ impl NodeBoard {
             pending: None,
             keys: None,
             methods: Methods::default(),
-            is_retrieving: false,
             bootloader: Bootloader::FLASHED,
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
@@ -306,7 +304,7 @@ impl NodeBoard {
         board.switch_on(now);
         board.chip.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
         probe.bootloader.start();
-        (probe.methods, probe.is_retrieving, probe.commands) = (Methods::default(), false, 0);
+        (probe.methods, probe.commands) = (Methods::default(), 0);
         let is_bad =
             scenario.nodes[self.index].bad_version == Some(probe.bootloader.firmware().version);
         let config = DeviceConfig {

@@ -11,7 +11,14 @@ use super::error::{Problem, ScenarioError, problem};
 const MAX_BYTES: usize = 2 << 20;
 
 /// The keys that hold a list of tables.
-const LISTS: [&str; 3] = ["nodes", "faults", "intruders"];
+const LISTS: [&str; 6] = [
+    "nodes",
+    "gateways",
+    "faults",
+    "intruders",
+    "commands",
+    "updates",
+];
 
 pub fn read(path: &Path) -> Result<String, ScenarioError> {
     let mut bytes = Vec::new();

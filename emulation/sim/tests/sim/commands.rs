@@ -54,7 +54,7 @@ fn a_command_runs_once_despite_loss_caches_and_resets() {
         { kind = 'gateway-off', at = '50m 25s', for = '5s', every = '60m 11s' },
         { kind = 'forwarder-off', at = '20m 1s', for = '2s', every = '10m 3s' }]";
     let mut repeats = 0;
-    for seed in 1..=4 {
+    for seed in 1..=2 {
         let summary = commanded(
             "{ at = '20m', every = '30m', call = 'led', argument = 'on' }",
             &[

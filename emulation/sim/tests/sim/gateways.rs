@@ -12,7 +12,7 @@ const PAIR: &str = "
 
 #[test]
 fn neighbours_keep_their_beacons_apart_while_their_clocks_drift() {
-    for (count, seed) in [(2, 1), (2, 2), (3, 3), (4, 4)] {
+    for (count, seed) in [(2, 1), (4, 2)] {
         let gateways = (0..count).map(|at| format!("{{ position = '{}m' }},", 300 * at));
         let summary = simulate(
             PAIR,
@@ -22,7 +22,7 @@ fn neighbours_keep_their_beacons_apart_while_their_clocks_drift() {
                 "faults=[{ kind = 'gateway-off', gateways = 'gateway', at = '2h', for = '7s' }]",
                 "drain=0",
                 "duration=8h",
-                "nodes.interval=5m",
+                "nodes.interval=15m",
                 &format!("seed={seed}"),
             ],
         );

@@ -31,7 +31,7 @@ fn versions(summary: &Summary) -> Vec<u32> {
 fn keys_settings_and_the_backlog_survive_an_update() {
     let settings = [
         "commands=[{ at = '20m', nodes = 'n1', set = 'interval=10m' }]",
-        "nodes.1={ interval = '5s', sign = 'gateway' }",
+        "nodes.1.interval=10s",
     ];
     let summary = simulate(SITE, &settings);
     assert_words(&summary.updates[0], &[INSTALLED; 4]);
@@ -78,7 +78,7 @@ fn older_damaged_and_wrongly_signed_images_are_refused_and_a_sound_one_still_tak
 
 #[test]
 fn an_image_that_cannot_rejoin_is_rolled_back_with_no_reading_lost() {
-    let summary = simulate(SITE, &["nodes.1={ bad_version = 2 }"]);
+    let summary = simulate(SITE, &["nodes.1.bad_version=2"]);
     let words = [INSTALLED, INSTALLED, INSTALLED, "went back"];
     assert_words(&summary.updates[0], &words);
     assert_eq!(versions(&summary), [2, 2, 2, 1]);
@@ -134,7 +134,7 @@ fn after_a_power_cut_at_any_step_a_node_runs_the_image_that_the_sender_is_told()
 #[test]
 fn dead_nodes_are_named_and_hold_nobody_up() {
     let settings = [
-        "nodes.1={ start = '3h' }",
+        "nodes.1.start=3h",
         "updates.0.nodes=['n1', 'n2', 'n4']",
         "faults=[{ kind = 'node-off', at = '35m', nodes = 'n2' }]",
     ];
@@ -148,7 +148,8 @@ fn dead_nodes_are_named_and_hold_nobody_up() {
 fn an_update_goes_through_neighbours_and_follows_nodes_whose_gateway_dies() {
     let site = [
         "gateways=[{}, { position = '1800m' }]",
-        "nodes.1={ count = 2, near = 'gateway2' }",
+        "nodes.1.count=2",
+        "nodes.1.near=gateway2",
         "duration=3h",
     ];
     let dies = "faults=[{ kind = 'gateway-off', gateways = 'gateway', at = '38m' }]";
@@ -160,13 +161,19 @@ fn an_update_goes_through_neighbours_and_follows_nodes_whose_gateway_dies() {
 }
 
 #[test]
-fn an_image_reaches_fifty_nodes_for_less_airtime_than_resending_what_each_missed() {
-    let example = include_str!("../../../../examples/update.toml");
-    let summary = simulate(example, &["duration=150m", "drain=30m"]);
+fn repair_costs_far_less_than_resending_what_each_missed_and_the_estimate_holds() {
+    let settings = [
+        "nodes.count=20",
+        "nodes.interval=15m",
+        "updates.size=60000",
+        "drain=30m",
+    ];
+    let summary = simulate(SITE, &settings);
     let update = &summary.updates[0];
-    assert_words(update, &[INSTALLED; 50]);
-    assert!(update.airtime_s < 2.0 * update.once_s, "{update:?}");
+    assert_words(update, &[INSTALLED; 20]);
+    // Until all of 20 nodes have it, a block would be sent 2.07 times on average.
+    assert!(update.airtime_s < 1.7 * update.once_s, "{update:?}");
     let error = update.estimated_s.unwrap() / update.received_s.unwrap() - 1.0;
     assert!(error.abs() < 0.2, "{update:?}");
-    assert_nothing_lost(&summary, "update.toml");
+    assert_nothing_lost(&summary, "20 nodes");
 }
