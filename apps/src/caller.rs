@@ -13,7 +13,7 @@ use trust::{Authority, SecretKey, Software};
 
 use crate::verifier::{Distrust, Trust, Verdict, Verifier};
 
-/// Between Interests that get no answer, and after a refusal that may pass.
+/// Between Interests that get no answer, and at most after a refusal that may pass.
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(5);
 
@@ -341,7 +341,7 @@ impl Caller {
                 if self.stage.is_none() {
                     self.failure = CallFailure::Expired(refusal);
                 }
-                (self.due, self.unanswered) = (now + PAUSE, 0);
+                (self.due, self.unanswered) = (now + self.pause(), 0);
             }
             Reply::Refused(refusal) => self.finish(Err(CallFailure::Gateway(refusal))),
             Reply::Return(answer) => {
@@ -355,6 +355,15 @@ impl Caller {
             }
             _ => {}
         }
+    }
+
+    /// At a busy gateway, commands that have had no turn yet come back soonest.
+    fn pause(&mut self) -> Duration {
+        let longest = match self.stage {
+            None => PAUSE,
+            Some(_) => LONGEST_WAIT,
+        };
+        longest / 2 + Duration::from_micros(self.random.rand_range(0..longest.as_micros() / 2))
     }
 
     fn finish(&mut self, result: Result<Vec<u8>, CallFailure>) {

@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use control::Kind;
 use control::erasure::Layout;
 use control::feed::{Report, State};
 use icn_dsme::Label;
 use micros::Duration;
 
 use super::PublishEvent;
-use super::channel::PER_RESTART;
 
 /// A node that is asked and says nothing is given up after this time and two of its rests. One
-/// that has restarted into an image gets longer than its trial and a second joining.
+/// that may have restarted into an image gets longer than its trial and a second joining: it need
+/// not have been asked since its last block.
 const SILENCE: Duration = Duration::from_secs(30 * 60);
 const SILENCE_ON_TRIAL: Duration = Duration::from_secs(2 * 3600);
+
+/// Both grow by this many rounds, for crowds and for slow spreading factors.
+const ROUNDS: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -77,6 +81,8 @@ pub(super) struct Audience {
     pub events: VecDeque<PublishEvent>,
     /// The time since the start, by the gateways' clocks.
     pub elapsed: Duration,
+    /// The time that it takes to ask all nodes once.
+    pub round: Duration,
 }
 
 impl Audience {
@@ -129,15 +135,13 @@ impl Audience {
         (losses.get(losses.len() / 2)).map_or(0.0, |loss| loss.clamp(0.0, 0.5))
     }
 
-    pub fn give_up_on_the_silent(&mut self) {
-        // A crowd's reports and restarts are spread out.
-        let spread = PER_RESTART * self.targets.len() as u64;
+    pub fn give_up_on_the_silent(&mut self, kind: Kind) {
         let is_silent = |target: &Target| {
-            let limit = match target.progress.wants_blocks() {
+            let limit = match kind == Kind::File || target.progress == Progress::Invited {
                 true => SILENCE + target.rest * 2,
                 false => SILENCE_ON_TRIAL,
             };
-            (target.awaited).is_some_and(|since| self.elapsed - since > limit + spread)
+            (target.awaited).is_some_and(|since| self.elapsed - since > limit + self.round * ROUNDS)
         };
         let silent = self.targets.iter().filter(|(_, target)| is_silent(target));
         for node in Vec::from_iter(silent.map(|(node, _)| node.clone())) {

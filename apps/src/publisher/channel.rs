@@ -14,12 +14,14 @@ use micros::Duration;
 use super::audience::{Audience, Progress, Target};
 use super::object::Object;
 
-/// A node that has restarted needs a roll and the manifest to go on, so they come this often.
-const ROLL_INTERVAL: Duration = Duration::from_secs(240);
+/// A node that has restarted needs a roll and the manifest to go on, so they come once in so many
+/// frames of the feed. While reports are awaited they come more often, up to the second figure.
+const ROLL_INTERVAL: u64 = 96;
+const LEAST_ROLL_INTERVAL: u64 = 8;
 
-/// The CAP's time for one node's report, and for its joining after a restart.
-const PER_REPORT: Duration = Duration::from_secs(2);
-pub(super) const PER_RESTART: Duration = Duration::from_secs(4);
+/// The CAP's time for one node's report, and for its joining after a restart, in full frames.
+const PER_REPORT: u64 = 10;
+const PER_RESTART: u64 = 20;
 
 /// Nodes are asked how far they are this many times while the object itself goes out, unless that
 /// would be less than so many blocks apart.
@@ -56,7 +58,9 @@ impl Channel {
     }
 
     fn roll_period(&self, awaited: u64) -> Duration {
-        PER_REPORT * awaited + self.survey.beacon_interval * 2
+        let reporting =
+            self.survey.airtime * PER_REPORT * awaited + self.survey.beacon_interval * 2;
+        reporting.max(self.survey.pace * LEAST_ROLL_INTERVAL)
     }
 
     /// Holds the blocks back until the nodes listen: at the start, and after the gateway's restart.
@@ -67,6 +71,7 @@ impl Channel {
             .filter(|it| it.progress.wants_blocks());
         let rest = waiting.clone().map(|it| it.rest).max().unwrap_or_default();
         let period = self.roll_period(waiting.count() as u64);
+        audience.round = audience.round.max(period);
         self.inviting_until = Some(audience.elapsed + rest + period * 2);
         self.end = self.end.max(object.layout().blocks.into());
         self.ask(audience);
@@ -125,11 +130,16 @@ impl Channel {
         let pieces = (0..)
             .step_by(Roll::ADDRESSES)
             .zip(bits.chunks(Roll::ADDRESSES / 4));
+        let seconds = |frames| {
+            (self.survey.airtime * frames)
+                .as_secs()
+                .min(u16::MAX.into()) as u16
+        };
         let rolls = pieces.map(|(first, bits)| {
             Message::Roll(Roll {
                 session,
-                spread_s: (PER_REPORT * awaited).as_secs() as u16,
-                restart_s: (PER_RESTART * members).as_secs() as u16,
+                spread_s: seconds(PER_REPORT * awaited),
+                restart_s: seconds(PER_RESTART * members),
                 first,
                 bits,
             })
@@ -139,10 +149,11 @@ impl Channel {
         self.frames
             .extend(rolls.chain(manifest).map(|it| frame(&it)));
         let is_joining = audience.targets.values().any(|it| it.awaited.is_some());
+        let longest = self.survey.pace * ROLL_INTERVAL;
         self.roll_due = audience.elapsed
             + match awaited > 0 || is_joining {
-                true => self.roll_period(awaited).min(ROLL_INTERVAL),
-                false => ROLL_INTERVAL,
+                true => self.roll_period(awaited).min(longest),
+                false => longest,
             };
     }
 

@@ -307,7 +307,7 @@ impl Publisher {
                         channel.on_report(audience, &report, &self.object);
                     }
                 }
-                audience.give_up_on_the_silent();
+                audience.give_up_on_the_silent(self.object.manifest.kind);
                 self.go_on(at, now + fed.pause);
             }
             _ => link.end(),

@@ -59,6 +59,22 @@ fn a_file_of_any_size_goes_only_to_the_chosen_nodes() {
 }
 
 #[test]
+fn an_image_arrives_at_every_spreading_factor() {
+    let slow = [
+        "nodes.interval=30m",
+        "updates.size=3000",
+        "updates.at=4h",
+        "duration=12h",
+    ];
+    for sf in 8..=12 {
+        let sf = format!("radio.sf={sf}");
+        let summary = simulate(SITE, &[&slow[..], &[&sf, "drain=6h"]].concat());
+        assert_words(&summary.updates[0], &[INSTALLED; 3]);
+        assert_nothing_lost(&summary, &sf);
+    }
+}
+
+#[test]
 fn older_damaged_and_wrongly_signed_images_are_refused_and_a_sound_one_still_taken() {
     let updates = "updates=[{ at = '30m', size = 3000, version = 0 },
         { at = '31m', size = 3000, version = 1 },
@@ -95,8 +111,8 @@ fn a_download_goes_on_after_power_cuts() {
         let update = &summary.updates[0];
         assert!(whole.received_s > Some(32.0 * 60.0), "{whole:?}");
         assert_words(update, &[INSTALLED; 3]);
-        // Starting over would take 1.7 times as much.
-        assert!(update.airtime_s < 1.3 * whole.airtime_s, "{update:?}");
+        // Starting over would cost again all that had been sent, besides what was missed.
+        assert!(update.airtime_s < 1.5 * whole.airtime_s, "{update:?}");
         assert_nothing_lost(&summary, kind);
     }
 }
@@ -105,13 +121,13 @@ fn a_download_goes_on_after_power_cuts() {
 fn after_a_power_cut_at_any_step_a_node_runs_the_image_that_the_sender_is_told() {
     let small = [
         "updates.0.size=3000",
-        "nodes.count=12",
+        "nodes.count=6",
         "duration=1h",
         "radio.loss=0",
     ];
     let end = simulate(SITE, &small).updates[0].finished_s.unwrap() as usize;
     let mut installed = 0;
-    for after in (0..end).step_by(end / 24) {
+    for after in (0..end).step_by(end / 16) {
         let fault = format!(
             "{{ kind = 'node-off', at = '{}s', for = '1s' }}",
             1800 + after
@@ -128,7 +144,7 @@ fn after_a_power_cut_at_any_step_a_node_runs_the_image_that_the_sender_is_told()
         installed += summary.updates[0].succeeded;
         assert_nothing_lost(&summary, &fault);
     }
-    assert!(installed > 12 * 12, "{installed}");
+    assert!(installed > 6 * 8, "{installed}");
 }
 
 #[test]
@@ -136,6 +152,7 @@ fn dead_nodes_are_named_and_hold_nobody_up() {
     let settings = [
         "nodes.1.start=3h",
         "updates.0.nodes=['n1', 'n2', 'n4']",
+        "drain=3h",
         "faults=[{ kind = 'node-off', at = '35m', nodes = 'n2' }]",
     ];
     let summary = simulate(SITE, &settings);

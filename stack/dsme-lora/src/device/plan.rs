@@ -210,7 +210,9 @@ impl Device {
         if let Some(tracker) = self.tracker.as_ref().filter(|_| self.follows_feed)
             && !self.attempt.is_some_and(|attempt| attempt.awaits_ack())
         {
-            agenda.listen(tracker.feed_window(now), Task::Downlink);
+            for window in tracker.feed_windows(now) {
+                agenda.listen(window, Task::Downlink);
+            }
         }
     }
 

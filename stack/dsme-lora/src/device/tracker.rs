@@ -139,10 +139,18 @@ impl Tracker {
         )
     }
 
-    /// For the first frame of the feed that can still be caught.
-    pub fn feed_window(&self, now: Instant) -> Window {
-        let start = self.schedule.feed_after(self.clock().remote(now));
-        self.window(start, start, Windows::Measured)
+    /// For a frame of the feed that has just begun, since a window opens within the preamble, and
+    /// for the next.
+    pub fn feed_windows(&self, now: Instant) -> [Window; 2] {
+        let time = self.clock().remote(now);
+        [
+            time - lock_time(self.schedule.orders().spreading_factor),
+            time,
+        ]
+        .map(|after| {
+            let start = self.schedule.feed_after(after);
+            self.window(start, start, Windows::Measured)
+        })
     }
 
     fn window(&self, slot_start: Duration, frame_start: Duration, windows: Windows) -> Window {
