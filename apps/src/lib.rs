@@ -10,6 +10,8 @@ mod manager;
 mod publisher;
 mod ranges;
 mod roster;
+#[doc(hidden)]
+pub mod sheet;
 mod sink;
 mod verifier;
 

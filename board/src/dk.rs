@@ -3,6 +3,7 @@
 use embassy_nrf::Peri;
 use embassy_nrf::config::{Config, LfclkSource};
 use embassy_nrf::gpio::AnyPin;
+use embassy_nrf::peripherals::{P0_04, P0_28, P0_31, SPI3, TWISPI0, UARTE1};
 use sx1276::Amplifier;
 
 /// The shield's antenna is on RFO. RFM95 modules and the SX1276MB1LAS use `Amplifier::Boost`.
@@ -26,7 +27,23 @@ pub struct RadioPins {
     pub antenna: Option<Pin>,
 }
 
+/// What is left for a sensor: three serial engines, and the header's pins that the shield leaves free.
+#[non_exhaustive]
+pub struct Spare {
+    pub twispi0: Peri<'static, TWISPI0>,
+    pub spi3: Peri<'static, SPI3>,
+    pub uarte1: Peri<'static, UARTE1>,
+    pub sda: Pin,
+    pub scl: Pin,
+    pub d6: Pin,
+    pub d7: Pin,
+    pub a1: Peri<'static, P0_04>,
+    pub a2: Peri<'static, P0_28>,
+    pub a5: Peri<'static, P0_31>,
+}
+
 pub struct Pins {
+    pub spare: Spare,
     pub radio: RadioPins,
     pub serial_rx: Pin,
     pub serial_tx: Pin,
@@ -41,6 +58,18 @@ pub struct Pins {
 macro_rules! take_pins {
     ($chip:ident) => {
         $crate::dk::Pins {
+            spare: $crate::dk::Spare {
+                twispi0: $chip.TWISPI0,
+                spi3: $chip.SPI3,
+                uarte1: $chip.UARTE1,
+                sda: $chip.P0_26.into(),
+                scl: $chip.P0_27.into(),
+                d6: $chip.P1_07.into(),
+                d7: $chip.P1_08.into(),
+                a1: $chip.P0_04,
+                a2: $chip.P0_28,
+                a5: $chip.P0_31,
+            },
             radio: $crate::dk::RadioPins {
                 spi: $crate::dk::SpiPins {
                     nss: $chip.P1_12.into(),  // D10

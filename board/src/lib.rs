@@ -14,7 +14,7 @@ mod keys;
 pub mod radio;
 mod random;
 mod reset;
-mod sensors;
+pub mod sensors;
 pub mod serial;
 mod shell;
 mod spi;
@@ -32,10 +32,10 @@ use lora_icn_console::key::KeyError;
 use micros::{Duration, Instant};
 
 pub use crypto::Engine;
+pub use dk::Spare;
 pub use keys::Keys;
 pub use random::Random;
 pub use reset::{crash_with_location, crash_with_trace, reboot};
-pub use sensors::Sensors;
 pub use shell::{Nameplate, Reboot, Shell};
 
 use flash::{Progress, Region};
@@ -59,7 +59,7 @@ pub struct Board {
     pub keys: Result<Keys, KeyError>,
     pub radio: Radio,
     pub serial: Serial,
-    pub sensors: Sensors,
+    pub spare: Spare,
     pub random: Random,
     pub led: Led,
     /// For the application.
@@ -83,6 +83,9 @@ impl Board {
             interrupt::SPI2,
             interrupt::TEMP,
             interrupt::UARTE0,
+            interrupt::TWISPI0,
+            interrupt::SPIM3,
+            interrupt::UARTE1,
         ] {
             driver.set_priority(DRIVER_PRIORITY);
         }
@@ -112,10 +115,7 @@ impl Board {
                 tx: pins.serial_tx,
                 button: pins.button,
             },
-            sensors: Sensors {
-                thermometer: chip.TEMP,
-                converter: chip.SAADC,
-            },
+            spare: pins.spare,
             random,
             led: Led::new(pins.led),
             second_led: Led::new(pins.second_led),

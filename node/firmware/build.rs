@@ -1,6 +1,6 @@
 //! Gives the linker `memory.x` and the image's version.
 
-use std::env;
+use std::{env, fs};
 
 const VARIABLE: &str = "LORA_ICN_IMAGE_VERSION";
 
@@ -8,10 +8,14 @@ fn main() {
     println!("cargo::rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
     println!("cargo::rerun-if-changed=memory.x");
     println!("cargo::rerun-if-env-changed={VARIABLE}");
-    match version() {
-        Some(version) => println!("cargo::rustc-link-arg=--defsym=IMAGE_VERSION={version}"),
-        None => println!("cargo::error=VERSION must be a whole number from 1 to 4294967294"),
-    }
+    let Some(version) = version() else {
+        return println!("cargo::error=VERSION must be a whole number from 1 to 4294967294");
+    };
+    // Unlike a linker argument, a search path reaches the crates that use this one.
+    let folder = env::var("OUT_DIR").expect("cargo sets it");
+    let script = format!("IMAGE_VERSION = {version};\n");
+    fs::write(format!("{folder}/version.x"), script).expect("OUT_DIR can be written");
+    println!("cargo::rustc-link-search={folder}");
 }
 
 /// The one that was asked for, or 1000 times the crate's major version plus its minor version.

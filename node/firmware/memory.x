@@ -9,6 +9,7 @@ MEMORY
 
 STACK_BYTES = 14336;
 INCLUDE stack.x
+INCLUDE version.x
 
 _stext = ORIGIN(FLASH) + 0x110;
 

@@ -48,7 +48,7 @@ impl NodeSettings {
 impl Settings for NodeSettings {
     const ROLE: u8 = 1;
     const HELP: &'static str = "
-set name n1         readings are /SITE/NAME/temp/NUMBER
+set name n1         readings are /SITE/NAME/STREAM/NUMBER
 set site lora       as on the gateway
 set anchor none     or the site's public key; `lora-icn site` sets it
 set profile paper   or default; as on the gateway

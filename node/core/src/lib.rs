@@ -25,6 +25,7 @@ mod settings;
 mod staging;
 mod tuning;
 
+pub use icn_dsme::{Format, Kind};
 pub use node::{Counters, FetchError, Node, Status};
 pub use port::{Boot, CallError, Event, Firmware, Port, Sensor, SensorError};
 pub use settings::{Settings, SetupError, Stream};

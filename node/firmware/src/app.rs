@@ -15,7 +15,7 @@ use lora_icn_node::{Node, Port as _, Settings, SetupError, Stream};
 use micros::{Duration, Instant};
 use static_cell::StaticCell;
 
-use crate::port::{Port, STREAM, VALUE_SIZE};
+use crate::port::Port;
 
 /// How long the LED shows sync after a reset, a keystroke or the button. It draws many times
 /// as much as the rest of the node.
@@ -36,6 +36,7 @@ pub struct Network {
     pub mac: Handle<Device>,
     /// As the node started with them.
     pub settings: NodeSettings,
+    pub stream: &'static str,
 }
 
 impl Network {
@@ -51,6 +52,7 @@ impl Network {
             node,
             mac: radio.start(start_mac(settings, keys, port)),
             settings: settings.clone(),
+            stream: port.attached.stream,
         })
     }
 }
@@ -66,8 +68,8 @@ fn start_node(
 ) -> Result<&'static mut Node, SetupError> {
     static NODE: StaticCell<Result<Node, SetupError>> = StaticCell::new();
     let common = stored.common();
-    let name = STREAM.parse().or(Err(SetupError::Streams))?;
-    let stream = Stream::new(name, stored.mode(), stored.interval(), VALUE_SIZE);
+    let name = port.attached.stream.parse().or(Err(SetupError::Streams))?;
+    let stream = Stream::new(name, stored.mode(), stored.interval(), port.attached.size);
     let mut settings = Settings::new(common.site().clone(), common.name().clone());
     settings.profile = common.profile();
     settings.credentials = keys.credentials(common.anchor());

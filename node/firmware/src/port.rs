@@ -1,38 +1,40 @@
-//! The board, as the node core sees it. Another sensor goes here.
+//! The board, as the node core sees it.
 
-use icn_dsme::{Format, Kind};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use lora_icn_board::flash::{Progress, Region};
 use lora_icn_board::update::{Bootloader, Standing};
-use lora_icn_board::{Engine, Led, Random, Sensors};
+use lora_icn_board::{Engine, Led, Random, sensors};
 use lora_icn_node::{
-    Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor, SensorError,
+    Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor,
 };
 
 use crate::console::{self, CONFIGURED};
 use crate::methods::Methods;
 
-pub const STREAM: &str = "temp";
-pub const VALUE_SIZE: u16 = size_of::<i16>() as u16;
-
 /// The core sees one flash: the log, then the staging region.
 const LOG_SIZE: u32 = FLASH_PAGES * PAGE_SIZE;
+
+pub struct Attached {
+    pub stream: &'static str,
+    pub size: u16,
+    pub sensor: &'static mut dyn Sensor,
+}
 
 pub struct Port {
     log: Region,
     staging: Region,
-    pub sensors: Sensors,
+    pub attached: Attached,
     pub methods: Methods,
     pub bootloader: Bootloader,
     random: Random,
 }
 
 impl Port {
-    pub fn new(log: Region, sensors: Sensors, random: Random, led: Led) -> Self {
+    pub fn new(log: Region, attached: Attached, random: Random, led: Led) -> Self {
         Self {
             log,
             staging: const { Region::staging(STAGING_PAGES, FLASH_PAGES) },
-            sensors,
+            attached,
             methods: Methods::new(led),
             bootloader: Bootloader::take(),
             random,
@@ -53,22 +55,6 @@ impl Port {
     }
 }
 
-impl Sensor for Port {
-    fn format(&self) -> Format {
-        Format {
-            kind: Kind::Signed,
-            scale: -2,
-            unit: "°C".parse().unwrap_or_default(),
-        }
-    }
-
-    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
-        let value = value.first_chunk_mut().ok_or(SensorError)?;
-        *value = self.sensors.centidegrees().to_be_bytes();
-        Ok(value.len())
-    }
-}
-
 impl Flash for Port {
     fn pages(&self) -> u32 {
         FLASH_PAGES + STAGING_PAGES
@@ -84,11 +70,11 @@ impl Flash for Port {
 
 impl lora_icn_node::Port for Port {
     fn sensor(&mut self, _stream: usize) -> &mut dyn Sensor {
-        self
+        self.attached.sensor
     }
 
     fn supply_mv(&mut self) -> Option<u16> {
-        Some(self.sensors.supply_mv())
+        Some(sensors::supply_mv())
     }
 
     fn random(&mut self) -> u64 {

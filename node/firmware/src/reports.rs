@@ -3,12 +3,11 @@
 use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
-use lora_icn_board::clock;
+use lora_icn_board::{clock, sensors};
 use lora_icn_board::update::Standing;
 use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};
-use crate::port::{Port, STREAM};
 
 pub struct Reports(pub &'static RefCell<App>);
 
@@ -30,18 +29,14 @@ impl Reports {
 impl Board for Reports {
     fn status(&mut self, out: &mut Report) {
         self.of_network(out, status);
-        let Port {
-            sensors,
-            bootloader,
-            ..
-        } = &mut self.0.borrow_mut().port;
-        let temperature = sensors.centidegrees();
+        let bootloader = &self.0.borrow().port.bootloader;
+        let temperature = sensors::centidegrees();
         let sign = if temperature < 0 { "-" } else { "" };
         let size = u32::from(temperature.unsigned_abs());
         out.key("temperature").text(sign).decimal(size / 100);
         out.text(".").digits(size % 100, 10, 2).text(" C\n");
         out.key("supply")
-            .decimal(sensors.supply_mv().into())
+            .decimal(sensors::supply_mv().into())
             .text(" mV\n");
         out.number("version", bootloader.version());
         match bootloader.standing() {
@@ -67,7 +62,7 @@ impl Board for Reports {
 fn status(network: &mut Network, out: &mut Report) {
     let (common, status) = (network.settings.common(), network.node.status());
     out.key("stream");
-    for component in [common.site().as_str(), common.name(), STREAM] {
+    for component in [common.site().as_str(), common.name(), network.stream] {
         out.text("/").text(component);
     }
     out.text("\n");

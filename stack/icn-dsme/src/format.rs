@@ -68,6 +68,12 @@ pub struct Format {
 }
 
 impl Format {
+    /// A `unit` that is no [`Unit`] is left out.
+    pub fn new(kind: Kind, scale: i8, unit: &str) -> Self {
+        let unit = unit.parse().unwrap_or_default();
+        Self { kind, scale, unit }
+    }
+
     /// The quantity that `value` stands for, if it is an integer of this format.
     pub fn value(&self, value: &[u8]) -> Option<f64> {
         let negative = match self.kind {

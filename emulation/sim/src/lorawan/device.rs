@@ -10,7 +10,7 @@ use super::{Baseline, CONFIRMED_UP, Lorawan, RECEIVE_DELAY, UNCONFIRMED_UP, addr
 use crate::model::air::{Ending, Tuning};
 use crate::model::power::Supply;
 use crate::model::random::{Purpose, Random};
-use crate::model::thermometer::Thermometer;
+use crate::model::sensors::{self, AnySensor};
 use crate::model::traffic::Arrivals;
 use crate::scenario::Scenario;
 
@@ -44,7 +44,7 @@ enum Phase {
 
 pub struct Node {
     pub supply: Supply,
-    sensor: Thermometer,
+    sensor: AnySensor,
     arrivals: Arrivals,
     random: Random,
     phase: Phase,
@@ -61,7 +61,7 @@ impl Node {
         let random = |purpose| Random::new(scenario.seed, purpose, index);
         Self {
             supply: Supply::default(),
-            sensor: Thermometer::new(spec.payload.into(), random(Purpose::Sensor)),
+            sensor: scenario.sensor(index),
             arrivals: Arrivals::new(spec.traffic, random(Purpose::Traffic)),
             random: random(Purpose::Board),
             phase: Phase::Idle,
@@ -100,7 +100,11 @@ impl Baseline<'_> {
             return;
         }
         node.supply.wake(now);
-        let (id, value) = ((index, node.next_number), node.sensor.sample());
+        let size = self.scenario.nodes[index].payload.into();
+        let Ok(value) = sensors::take(&mut *node.sensor, size) else {
+            return self.record.count("node", [("sensor_failures", 1u8)]);
+        };
+        let id = (index, node.next_number);
         self.record.readings.produce(id, now);
         self.record.readings.sample(id, now, &value);
         if node.queue.len() == QUEUE {

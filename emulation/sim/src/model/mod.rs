@@ -13,6 +13,7 @@ pub mod power;
 pub mod processor;
 pub mod propagation;
 pub mod random;
+pub mod sensors;
 pub mod thermometer;
 pub mod timers;
 pub mod traffic;

@@ -1,5 +1,8 @@
 //! The values that simulated nodes measure.
 
+use icn_dsme::{Format, Kind};
+use lora_icn_node::{Sensor, SensorError};
+
 use super::random::Random;
 
 /// A temperature that wanders about a level of its own, as a signed big-endian integer. Its low
@@ -24,7 +27,7 @@ impl Thermometer {
     }
 
     /// The power of ten that turns a value into degrees Celsius, if values are numbers.
-    pub fn scale(&self) -> Option<i8> {
+    fn scale(&self) -> Option<i8> {
         match self.size {
             1 => Some(0),
             2..=3 => Some(-2),
@@ -33,12 +36,24 @@ impl Thermometer {
         }
     }
 
-    pub fn sample(&mut self) -> Vec<u8> {
+    pub fn measure(&mut self) -> Vec<u8> {
         let Some(scale) = self.scale() else {
             return (0..self.size).map(|_| self.random.bits() as u8).collect();
         };
         self.celsius += (self.level - self.celsius) / 100.0 + self.random.between(-0.3, 0.3);
         let value = (self.celsius * 10f64.powi(-i32::from(scale))) as i64;
         value.to_be_bytes()[8 - self.size..].to_vec()
+    }
+}
+
+impl Sensor for Thermometer {
+    fn format(&self) -> Format {
+        let celsius = |scale| Format::new(Kind::Signed, scale, "°C");
+        self.scale().map(celsius).unwrap_or_default()
+    }
+
+    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
+        value.copy_from_slice(&self.measure());
+        Ok(value.len())
     }
 }

@@ -6,7 +6,7 @@ use micros::Instant;
 
 use crate::report::Record;
 use crate::report::readings::Id;
-use crate::scenario::{Role, STREAM, Scenario};
+use crate::scenario::{Role, Scenario};
 
 /// Every run starts at 2026-01-01 00:00 UTC.
 const START_UTC_MICROS: u64 = 1_767_225_600_000_000;
@@ -45,7 +45,7 @@ impl Collector {
         let is_new = inventory.record(reading);
         let missing = inventory.missing();
         // A pulled reading is pushed too, but it is delivered when its own consumer has it.
-        if reading.stream == STREAM && scenario.nodes[node].role == Role::Push {
+        if reading.stream == scenario.stream.as_str() && scenario.nodes[node].role == Role::Push {
             match is_new {
                 true => self.deliver(now, node, reading, record),
                 false => record.readings.redundant += 1,

@@ -26,7 +26,7 @@ pub fn value(scenario: &Scenario, (node, number): Id) -> Vec<u8> {
         Purpose::Sensor,
         owner,
     );
-    Thermometer::new(scenario.nodes[owner].payload.into(), random).sample()
+    Thermometer::new(scenario.nodes[owner].payload.into(), random).measure()
 }
 
 pub fn number(name: Name<'_>) -> Option<u32> {

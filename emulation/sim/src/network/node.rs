@@ -2,7 +2,7 @@
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
-use icn_dsme::{Format, Kind, Refusal, ResetCause};
+use icn_dsme::{Format, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use lora_icn_node::{
     Boot, CallError, Event, FLASH_PAGES, Firmware, Node, Port, STAGING_PAGES, Sensor, SensorError,
@@ -15,12 +15,11 @@ use super::application::{Bootloader, Methods, staged};
 use super::board::{Board, Program};
 use super::content;
 use crate::model::air::{Air, Ending};
-use crate::model::random::{Purpose, Random};
-use crate::model::thermometer::Thermometer;
+use crate::model::sensors::{self, AnySensor};
 use crate::report::Record;
 use crate::report::wireshark::Session;
 use crate::run::RunError;
-use crate::scenario::{STREAM, Scenario};
+use crate::scenario::Scenario;
 
 /// As section 5.6 of the paper has it.
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
@@ -58,7 +57,7 @@ pub struct Sample {
 
 /// What the simulator attaches to a node, and keeps across its boots.
 struct Probe {
-    thermometer: Thermometer,
+    sensor: AnySensor,
     supply_mv: u16,
     /// Of the names that it fetches.
     prefix: ndn::NameBuf,
@@ -82,23 +81,16 @@ struct Probe {
 
 impl Sensor for Probe {
     fn format(&self) -> Format {
-        match (self.thermometer.scale(), "°C".parse()) {
-            (Some(scale), Ok(unit)) => Format {
-                kind: Kind::Signed,
-                scale,
-                unit,
-            },
-            _ => Format::default(),
-        }
+        self.sensor.format()
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
         if !self.is_warm {
             return Err(SensorError);
         }
-        self.last_value = self.thermometer.sample();
-        value.copy_from_slice(&self.last_value);
-        Ok(value.len())
+        self.last_value = sensors::take(&mut *self.sensor, value.len())?;
+        value[..self.last_value.len()].copy_from_slice(&self.last_value);
+        Ok(self.last_value.len())
     }
 }
 
@@ -258,10 +250,7 @@ impl NodeBoard {
     pub fn new(scenario: &Scenario, index: usize) -> Self {
         let spec = &scenario.nodes[index];
         let probe = Probe {
-            thermometer: Thermometer::new(
-                spec.payload.into(),
-                Random::new(scenario.seed, Purpose::Sensor, index),
-            ),
+            sensor: scenario.sensor(index),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
             prefix: scenario.prefix(index).parse().expect("labels make a name"),
             first_reading: scenario.first_reading,
@@ -454,7 +443,7 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
     settings.max_delay = spec.max_delay;
     settings.first_slot = spec.first_slot;
     settings.streams.extend(spec.load().map(|load| {
-        let mut stream = Stream::new(label(STREAM), load.mode, load.interval, load.size);
+        let mut stream = Stream::new(scenario.stream.clone(), load.mode, load.interval, load.size);
         stream.jitter = spec.traffic.jitter;
         stream.exponential = spec.traffic.exponential;
         stream

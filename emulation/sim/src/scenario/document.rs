@@ -13,33 +13,33 @@ const MAX_BYTES: usize = 2 << 20;
 /// The keys that hold a list of tables.
 const LISTS: [&str; 3] = ["nodes", "faults", "intruders"];
 
-pub fn read(path: &Path) -> Result<String, ScenarioError> {
+/// None if the file has more than `limit` bytes.
+pub fn read_text(path: &Path, limit: usize) -> std::io::Result<Option<String>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            problem(
-                error,
-                "give the path of a scenario file, such as examples/demo.toml",
-            )
-        })
-        .and_then(check_size)
-        .map_err(|problem| problem.at(path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    let file = std::fs::File::open(path)?;
+    let size = file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok((size <= limit).then(|| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
-fn check_size(bytes: usize) -> Result<(), Problem> {
-    if bytes > MAX_BYTES {
-        return Err(problem(
-            format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20),
-            "describe like nodes in one table with `count`, and repeated faults with `every`",
-        ));
-    }
-    Ok(())
+pub fn read(path: &Path) -> Result<String, ScenarioError> {
+    let remedy = "give the path of a scenario file, such as examples/demo.toml";
+    read_text(path, MAX_BYTES)
+        .map_err(|error| problem(error, remedy))
+        .and_then(|text| text.ok_or_else(too_large))
+        .map_err(|problem| problem.at(path.display()))
+}
+
+fn too_large() -> Problem {
+    problem(
+        format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20),
+        "describe like nodes in one table with `count`, and repeated faults with `every`",
+    )
 }
 
 pub fn parse(text: &str, overrides: &[impl AsRef<str>]) -> Result<Table, ScenarioError> {
-    check_size(text.len()).map_err(|problem| problem.at("scenario"))?;
+    if text.len() > MAX_BYTES {
+        return Err(too_large().at("scenario"));
+    }
     let mut table = respell(text.parse().map_err(|error| syntax_error(text, &error))?)?;
     for key in LISTS {
         // `[nodes]` for `[[nodes]]` can mean only one thing.

@@ -9,16 +9,20 @@ mod hosts;
 mod intruders;
 mod keys;
 mod nodes;
+mod numbers;
 mod physics;
 mod protocol;
+mod recording;
 mod schedule;
 mod values;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use dsme_lora::{Needs, Schedule};
 use icn_dsme::{Label, Profile, StreamName};
 use lora_icn_apps::Trust;
+use lora_icn_node::Sensor;
 use micros::{Duration, Instant};
 use trust::{Authority, Credentials, SecretKey, SinkKey, Software};
 
@@ -37,10 +41,9 @@ use crate::model::energy::Energy;
 use crate::model::outages::Outages;
 use crate::model::propagation::{Place, Propagation};
 use crate::model::random::{Purpose, Random};
+use crate::model::sensors::{AnySensor, Maker, Recording, Replay};
+use crate::model::thermometer::Thermometer;
 use crate::model::wire::Link;
-
-/// The stream of every simulated node.
-pub(crate) const STREAM: &str = "temp";
 
 /// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
@@ -66,6 +69,7 @@ pub struct Scenario {
     pub(crate) first_reading: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
+    pub(crate) stream: Label,
     pub(crate) site_key: SecretKey,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
@@ -80,6 +84,9 @@ pub struct Scenario {
     pub(crate) updates: Vec<UpdateSpec>,
     /// One for each node, not for each table.
     pub(crate) nodes: Vec<NodeSpec>,
+    /// One for each table.
+    recordings: Vec<Option<Arc<Recording>>>,
+    sensors: Option<Maker>,
     pub(crate) outages: Outages,
     pub(crate) intruders: Vec<IntruderSpec>,
 }
@@ -87,11 +94,18 @@ pub struct Scenario {
 impl Scenario {
     /// Reads a file. Each override is `KEY=VALUE`, as in `wire.loss=0.05` or `nodes.0.count=20`.
     pub fn load(path: &Path, overrides: &[String]) -> Result<Self, ScenarioError> {
-        Self::parse(&document::read(path)?, overrides)
+        let folder = path.parent().unwrap_or(path);
+        Self::parse_in(folder, &document::read(path)?, overrides)
     }
 
+    /// The files that it names are looked for from the current folder.
     pub fn parse(text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
-        let (mut scenario, given) = keys::read(document::parse(text, overrides)?, read)?;
+        Self::parse_in(Path::new(""), text, overrides)
+    }
+
+    fn parse_in(folder: &Path, text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
+        let table = document::parse(text, overrides)?;
+        let (mut scenario, given) = keys::read(table, |keys| read(keys, folder))?;
         nodes::check_size(&scenario)?;
         let errand = [
             ("commands", scenario.commands.len()),
@@ -131,6 +145,28 @@ impl Scenario {
         Authority::new(&Software, &self.site, &key)?;
         self.site_key = key;
         Some(self)
+    }
+
+    /// Gives each node the sensor that `make` returns for its name. A sensor lasts through its
+    /// node's power cuts, and its values have up to `payload` bytes.
+    pub fn with_sensors<S: Sensor + Send + 'static>(
+        mut self,
+        make: impl Fn(&str) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.sensors = Some(Maker(Arc::new(move |node| Box::new(make(node)))));
+        self
+    }
+
+    pub(crate) fn sensor(&self, index: usize) -> AnySensor {
+        let spec = &self.nodes[index];
+        match (&self.sensors, &self.recordings[spec.table]) {
+            (Some(Maker(make)), _) => make(&Self::node_name(index)),
+            (None, Some(recording)) => Box::new(Replay::new(recording.clone())),
+            (None, None) => {
+                let random = Random::new(self.seed, Purpose::Sensor, index);
+                Box::new(Thermometer::new(spec.payload.into(), random))
+            }
+        }
     }
 
     /// What a consumer of this site demands of its Data.
@@ -215,7 +251,7 @@ impl Scenario {
     /// The node and number of a reading of this scenario's sensors.
     pub(crate) fn reading_id(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
         let (stream, number) =
-            StreamName::parse_number(name).filter(|(name, _)| name.stream == STREAM)?;
+            StreamName::parse_number(name).filter(|(name, _)| name.stream == self.stream.as_str())?;
         Some((self.node_index(stream.node)?, number))
     }
 
@@ -223,7 +259,7 @@ impl Scenario {
     pub(crate) fn prefix(&self, index: usize) -> String {
         match self.nodes[index].role {
             Role::Push | Role::Pull => {
-                format!("/{}/{}/{STREAM}", self.site, Self::node_name(index))
+                format!("/{}/{}/{}", self.site, Self::node_name(index), self.stream)
             }
             Role::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT}/all"),
             Role::Fetch => format!("/{CONTENT}/{}", Self::node_name(index)),
@@ -249,7 +285,7 @@ impl Scenario {
 }
 
 /// The scenario, short of its schedule, and what the file says of that unless it is for LoRaWAN.
-fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
+fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
     let is_paper = keys
         .get("profile", choice(&[("default", false), ("paper", true)]))
         .unwrap_or(false);
@@ -276,8 +312,15 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
             problem("this name is reserved", "choose another, as in \"lora\""),
         );
     }
+    let stream = keys
+        .get("stream", label)
+        .unwrap_or_else(|| "temp".parse().expect("a valid label"));
+    if stream.as_str() == icn_dsme::HEALTH {
+        let remedy = "choose another, as in \"temp\"";
+        keys.refuse("stream", problem("nodes report on themselves there", remedy));
+    }
     let stations = gateways::read(keys);
-    let nodes = nodes::read(keys, stations.len());
+    let (nodes, recordings) = nodes::read(keys, stations.len(), folder);
     let profile = protocol::read(
         keys,
         if is_paper {
@@ -299,6 +342,7 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         first_reading: Instant::ZERO + warm_up,
         seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
         site,
+        stream,
         site_key: SITE_KEY,
         spreading_factor,
         propagation,
@@ -314,6 +358,8 @@ fn read(keys: &mut Keys) -> (Scenario, Option<schedule::Given>) {
         gateway,
         stations,
         nodes,
+        recordings,
+        sensors: None,
     };
     (scenario, (!is_lorawan).then_some(given))
 }

@@ -1,14 +1,19 @@
 //! `[[nodes]]`.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use icn_dsme::{Load, MAX_VALUE, Mode};
 use micros::Duration;
 
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
+use super::recording::Sheets;
 use super::values::{at_least, choice, distances, duration, node_name, show, switch, whole};
 use super::{Scenario, physics};
 use crate::lorawan;
 use crate::model::clock::Crystal;
+use crate::model::sensors::Recording;
 use crate::model::traffic::Traffic;
 
 /// What the gateway's tables hold.
@@ -99,13 +104,23 @@ pub fn index(name: &str, count: usize) -> Option<usize> {
     number.checked_sub(1).filter(|&index| index < count)
 }
 
-pub fn read(keys: &mut Keys, gateways: usize) -> Vec<NodeSpec> {
-    let mut nodes = Vec::new();
-    let mut table = 0;
+/// Each node, and what each table's nodes replay.
+pub fn read(
+    keys: &mut Keys,
+    gateways: usize,
+    folder: &Path,
+) -> (Vec<NodeSpec>, Vec<Option<Arc<Recording>>>) {
+    let (mut nodes, mut recordings) = (Vec::new(), Vec::new());
+    let mut sheets = Sheets::new(folder);
     keys.list("nodes", |keys| {
         let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
-        let spec = read_table(keys, table, gateways);
-        table += 1;
+        let spec = read_table(keys, recordings.len(), gateways);
+        let recording = sheets.read(keys, spec.payload);
+        if recording.is_some() && spec.role == Role::Fetch {
+            let remedy = "remove it, or use mode = \"push\" or \"pull\"";
+            keys.refuse("values", problem("a node that fetches has no sensor", remedy));
+        }
+        recordings.push(recording);
         if nodes.len() + count > MAX_NODES.into() {
             let cause = format!(
                 "this makes {} nodes, and a gateway holds {MAX_NODES}",
@@ -132,7 +147,7 @@ pub fn read(keys: &mut Keys, gateways: usize) -> Vec<NodeSpec> {
             problem("there is no such node", remedy),
         );
     }
-    nodes
+    (nodes, recordings)
 }
 
 fn read_table(keys: &mut Keys, table: usize, gateways: usize) -> NodeSpec {

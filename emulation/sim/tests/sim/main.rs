@@ -7,6 +7,7 @@ mod lorawan;
 mod network;
 mod paper;
 mod plan;
+mod recordings;
 mod replay;
 mod scenarios;
 mod security;

@@ -4,13 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
+use lora_icn_apps::sheet::{SEPARATORS, clean, split};
 use tracing::info;
 use trust::{Identity, PublicKey};
 
 use super::{Sign, files};
 use crate::process::bad_input;
-
-const SEPARATORS: [u8; 4] = *b",;\t|";
 
 pub struct Row {
     pub name: Label,
@@ -18,9 +17,6 @@ pub struct Row {
     pub key: Option<PublicKey>,
     pub sign: Option<Sign>,
 }
-
-/// A row's number, as a spreadsheet shows it, and its cells.
-type Cells = (usize, Vec<String>);
 
 /// Where each value is in a row.
 struct Columns {
@@ -32,9 +28,7 @@ struct Columns {
 
 /// Each row below the headings that is not empty, with its number: a node, or what is wrong.
 pub fn read_sheet(path: &Path) -> Result<Vec<(usize, Result<Row, String>)>> {
-    let text = files::read_text(path)?
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
+    let text = files::read_text(path)?;
     let tables = SEPARATORS.map(|separator| split(&text, separator));
     let with_headings = tables.iter().find_map(|rows| {
         let at = rows.iter().position(|(_, cells)| is_headings(cells))?;
@@ -57,35 +51,6 @@ pub fn read_sheet(path: &Path) -> Result<Vec<(usize, Result<Row, String>)>> {
     Ok(rows
         .map(|(number, cells)| (*number, columns.read(cells)))
         .collect())
-}
-
-/// The rows that are not empty.
-fn split(text: &str, separator: u8) -> Vec<Cells> {
-    // The reader would skip empty lines, which a spreadsheet counts as rows.
-    let text = String::from_iter(
-        text.lines()
-            .flat_map(|line| [line, if line.is_empty() { " \n" } else { "\n" }]),
-    );
-    let mut reader = csv::ReaderBuilder::new();
-    reader
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true);
-    let records = reader.from_reader(text.as_bytes()).into_records();
-    // Text in memory, with rows of any length, leaves the reader no way to fail.
-    let cells = records
-        .flatten()
-        .map(|record| Vec::from_iter(record.iter().map(clean)));
-    (1..)
-        .zip(cells)
-        .filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
-        .collect()
-}
-
-/// A quote after a space is left in the cell by the reader, and no value has one of its own.
-fn clean(cell: &str) -> String {
-    let is_padding = |it: char| it.is_whitespace() || "\"'\u{feff}\u{200b}".contains(it);
-    cell.trim_matches(is_padding).into()
 }
 
 fn hides_a_row(cell: &str) -> bool {

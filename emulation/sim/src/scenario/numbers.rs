@@ -1,0 +1,128 @@
+//! Numbers as spreadsheets write them, read exactly.
+
+use super::error::{Problem, problem};
+
+/// What may stand between groups of three digits, besides the other decimal mark.
+const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
+
+/// Digits past this many are a float's noise, as in 0.30000000000000004.
+const SIGNIFICANT: u32 = 15;
+
+/// `digits` times ten to the `exponent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decimal {
+    digits: i128,
+    exponent: i8,
+}
+
+impl Decimal {
+    pub fn parse(cell: &str, point: char) -> Option<Self> {
+        let cell = cell.replace('−', "-");
+        let (number, power) = cell.split_once(['e', 'E']).unwrap_or((&cell, "0"));
+        let (whole, fraction) = number.split_once(point).unwrap_or((number, ""));
+        let (sign, whole) = whole.split_at(usize::from(whole.starts_with(['+', '-'])));
+        let groups = Vec::from_iter(whole.split(|it| ".,".contains(it) || SPACES.contains(&it)));
+        let is_grouped = matches!(groups[0].len(), 1..=3)
+            && !whole.starts_with('0')
+            && groups[1..].iter().all(|group| group.len() == 3);
+        let digits = groups.concat() + fraction;
+        if (groups.len() > 1 && !is_grouped) || !digits.bytes().all(|it| it.is_ascii_digit()) {
+            return None;
+        }
+        let mut digits: i128 = format!("{sign}{digits}").parse().ok()?;
+        let mut exponent = power.parse::<i8>().ok()?;
+        exponent = exponent.checked_sub(fraction.len().try_into().ok()?)?;
+        while exponent < 0 && (digits % 10 == 0 || digits.unsigned_abs() >= 10u128.pow(SIGNIFICANT)) {
+            (digits, exponent) = (digits / 10 + digits % 10 / 5, exponent + 1);
+        }
+        (exponent > i8::MIN).then_some(Self { digits, exponent })
+    }
+
+    /// The coarsest power of ten, up to 1, of which it is a whole multiple.
+    pub fn scale(self) -> i8 {
+        self.exponent.min(0)
+    }
+
+    pub fn at_scale(self, scale: i8) -> Option<i128> {
+        let steps = (i32::from(self.exponent) - i32::from(scale)).try_into();
+        self.digits.checked_mul(10i128.checked_pow(steps.ok()?)?)
+    }
+}
+
+pub fn is_number(cell: &str) -> bool {
+    ['.', ','].iter().any(|&it| Decimal::parse(cell, it).is_some())
+}
+
+/// The mark of the first cell that can be read in one way only.
+pub fn decimal_mark(cells: &[(usize, &str)], separator: u8) -> Result<char, Problem> {
+    let mut doubtful = None;
+    for &(row, cell) in cells {
+        match ['.', ','].map(|point| Decimal::parse(cell, point)) {
+            [Some(_), None] => return Ok('.'),
+            [None, Some(_)] => return Ok(','),
+            // Where commas part the cells, a point does not part thousands.
+            [a, b] if a != b && (separator != b',' || cell.contains(',')) => {
+                doubtful.get_or_insert((row, cell));
+            }
+            _ => {}
+        }
+    }
+    doubtful.map_or(Ok('.'), |(row, cell)| {
+        let cause = format!("{cell:?} in row {row} may have decimals or thousands");
+        Err(problem(cause, "set decimal = \".\" or decimal = \",\""))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn hundredths(cell: &str, point: char) -> Option<i128> {
+        Decimal::parse(cell, point)?.at_scale(-2)
+    }
+
+    #[test]
+    fn each_spelling_gives_its_exact_value() {
+        for (cell, point, value) in [
+            ("21.5", '.', 2150),
+            ("+21,50", ',', 2150),
+            ("−.5", '.', -50),
+            ("1,234.5", '.', 123_450),
+            ("1.234,5", ',', 123_450),
+            ("1\u{a0}234", ',', 123_400),
+            ("2.15E+01", '.', 2150),
+            ("0.30000000000000004", '.', 30),
+            ("-0.7999999999999999", '.', -80),
+            ("0.000", '.', 0),
+        ] {
+            assert_eq!(hundredths(cell, point), Some(value), "{cell}");
+        }
+        for cell in ["", "-", ".", "21,5", "0,123", "1.2.3", "--1", "1.-5", "21.5 C", "inf", "1e"] {
+            assert_eq!(Decimal::parse(cell, '.'), None, "{cell}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+
+        #[test]
+        fn a_printed_number_is_read_back(value in -1_000_000_000i32..1_000_000_000) {
+            let text = format!("{:.2}", f64::from(value) / 100.0);
+            prop_assert_eq!(hundredths(&text, '.'), Some(value.into()));
+            prop_assert_eq!(hundredths(&text.replace('.', ","), ','), Some(value.into()));
+        }
+
+        #[test]
+        fn what_is_read_is_what_a_float_parser_reads(cell in "[-+]?[0-9.e-]{0,24}") {
+            if let Some(Decimal { digits, exponent }) = Decimal::parse(&cell, '.') {
+                let (ours, theirs) = (format!("{digits}e{exponent}"), cell.parse::<f64>().unwrap());
+                prop_assert!((ours.parse::<f64>().unwrap() - theirs).abs() <= theirs.abs() * 1e-13);
+            }
+        }
+    }
+}
