@@ -1,13 +1,14 @@
 # The node and gateway images, and flashing them. docs/hardware.md is the guide.
 
-.PHONY: firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
+.PHONY: firmware door-firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
 
 CHIP := thumbv7em-none-eabihf
 CHIP_OUT := $(or $(CARGO_TARGET_DIR),board/target)/$(CHIP)/release
 FIRMWARE := out/firmware
-FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gateway-firmware
+FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gateway-firmware -p door-firmware
 # The node image's version, from the command line only. node/firmware/build.rs has the default.
 VERSION :=
+NODE :=
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
@@ -20,8 +21,11 @@ CHIP_ENV := $(HAS_CHIP_TARGET) || \
 # the same in every folder.
 SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
 	"--remap-path-prefix=$(folder)/=",)
-CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release --workspace \
+CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release \
 	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
+OWN_NODE = program=$$($(call CHIP_CARGO,build) --manifest-path '$(abspath $(NODE))/Cargo.toml' \
+	--message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') && \
+	test -n "$$program" && cp "$$program" $(FIRMWARE)/node.elf
 # Every Rust comes with this objcopy, but does not tell it where LLVM is.
 OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
 	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
@@ -37,7 +41,7 @@ SIZES := NR == 1 { file = $$1 } \
 # A running board keeps its identity here, as text. Reading it must never unlock, and so erase, a chip.
 IDENTITY_ADDRESS := $$3 == "BOARD_IDENTITY" { print $$1 }
 
-compile: firmware
+compile: door-firmware
 lint: lint-firmware
 format: format-firmware
 
@@ -54,22 +58,26 @@ $(CONDA_RUST)/installed:
 	touch $@
 
 # The node's .elf and .hex hold the bootloader too. node.bin, for `lora-icn update`, does not.
-firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; VERSION=2 numbers that
-	@$(call CHIP_CARGO,build)
+firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; VERSION=2 numbers that, NODE=FOLDER builds your own node
+	@$(call CHIP_CARGO,build) --workspace --exclude door-firmware
 	@mkdir -p $(FIRMWARE)
+	@$(if $(NODE),$(OWN_NODE),cp $(CHIP_OUT)/node $(FIRMWARE)/node.elf)
 	@cp $(CHIP_OUT)/gateway $(FIRMWARE)/gateway.elf
 	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
-		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(CHIP_OUT)/node $(FIRMWARE)/node.elf && \
-		$(OBJCOPY) -O binary --gap-fill 0xff -R .bootloader -R .boot_state $(CHIP_OUT)/node $(FIRMWARE)/node.bin
+		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(FIRMWARE)/node.elf && \
+		$(OBJCOPY) -O binary --gap-fill 0xff -R .bootloader -R .boot_state $(FIRMWARE)/node.elf $(FIRMWARE)/node.bin
 	@$(APPEND_DIGEST) $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \
 		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
 		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \
 	done
 
+door-firmware: firmware
+	@$(call CHIP_CARGO,build) --workspace
+
 lint-firmware: chip-rust
 	cd board && cargo fmt $(FIRMWARE_CRATES) --check
-	@$(call CHIP_CARGO,clippy) -- -D warnings
+	@$(call CHIP_CARGO,clippy) --workspace -- -D warnings
 
 format-firmware:
 	cd board && cargo fmt $(FIRMWARE_CRATES)

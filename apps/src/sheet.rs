@@ -35,4 +35,3 @@ pub fn clean(cell: &str) -> String {
     let is_padding = |it: char| it.is_whitespace() || "\"'\u{feff}\u{200b}".contains(it);
     cell.trim_matches(is_padding).into()
 }
-

@@ -2,9 +2,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let scenario = lora_icn_sim::Scenario::parse(include_str!("../door.toml"), &[])?;
     let scenario = scenario.with_sensors(|_node| {
         // Shut, open, and a cut cable.
-        let mut wires = [[false, true], [true, false], [false, false]].iter().cycle();
+        let mut wires = [[false, true], [true, false], [false, false]]
+            .iter()
+            .cycle();
         door::Door(move || *wires.next().unwrap())
     });
-    print!("{}", lora_icn_sim::run(&scenario, |_| {})?.summary);
+    print!("{}", lora_icn_sim::run(&scenario, |_| {})?);
     Ok(())
 }

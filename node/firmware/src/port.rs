@@ -4,9 +4,7 @@ use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use lora_icn_board::flash::{Progress, Region};
 use lora_icn_board::update::{Bootloader, Standing};
 use lora_icn_board::{Engine, Led, Random, sensors};
-use lora_icn_node::{
-    Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor,
-};
+use lora_icn_node::{Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor};
 
 use crate::console::{self, CONFIGURED};
 use crate::methods::Methods;

@@ -3,8 +3,8 @@
 use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
-use lora_icn_board::{clock, sensors};
 use lora_icn_board::update::Standing;
+use lora_icn_board::{clock, sensors};
 use lora_icn_console::{Board, Report};
 
 use crate::app::{App, Network, Problem};

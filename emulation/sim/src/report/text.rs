@@ -54,6 +54,7 @@ impl fmt::Display for Report {
                     readings(summary)
                 },
             ),
+            ("Sensors", sensors(summary)),
             ("Commands", super::errands::command_lines(summary)),
             ("Updates", super::errands::update_lines(summary)),
             ("Intruders", intruders(summary)),
@@ -152,6 +153,12 @@ fn counter(summary: &Summary, part: &str, name: &str) -> u64 {
         .get(part)
         .and_then(|counts| counts.get(name));
     count.copied().unwrap_or(0)
+}
+
+fn sensors(summary: &Summary) -> Vec<String> {
+    let failures = (summary.counters.get("node")).and_then(|node| node.get("sensor_failures"));
+    let line = |count| format!("{count} samples gave no value");
+    Vec::from_iter(failures.filter(|count| **count > 0).map(line))
 }
 
 fn intruders(summary: &Summary) -> Vec<String> {

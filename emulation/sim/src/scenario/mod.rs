@@ -250,8 +250,8 @@ impl Scenario {
 
     /// The node and number of a reading of this scenario's sensors.
     pub(crate) fn reading_id(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
-        let (stream, number) =
-            StreamName::parse_number(name).filter(|(name, _)| name.stream == self.stream.as_str())?;
+        let (stream, number) = StreamName::parse_number(name)
+            .filter(|(name, _)| name.stream == self.stream.as_str())?;
         Some((self.node_index(stream.node)?, number))
     }
 
@@ -317,7 +317,10 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         .unwrap_or_else(|| "temp".parse().expect("a valid label"));
     if stream.as_str() == icn_dsme::HEALTH {
         let remedy = "choose another, as in \"temp\"";
-        keys.refuse("stream", problem("nodes report on themselves there", remedy));
+        keys.refuse(
+            "stream",
+            problem("nodes report on themselves there", remedy),
+        );
     }
     let stations = gateways::read(keys);
     let (nodes, recordings) = nodes::read(keys, stations.len(), folder);

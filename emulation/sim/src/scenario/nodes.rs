@@ -118,7 +118,10 @@ pub fn read(
         let recording = sheets.read(keys, spec.payload);
         if recording.is_some() && spec.role == Role::Fetch {
             let remedy = "remove it, or use mode = \"push\" or \"pull\"";
-            keys.refuse("values", problem("a node that fetches has no sensor", remedy));
+            keys.refuse(
+                "values",
+                problem("a node that fetches has no sensor", remedy),
+            );
         }
         recordings.push(recording);
         if nodes.len() + count > MAX_NODES.into() {

@@ -32,7 +32,8 @@ impl Decimal {
         let mut digits: i128 = format!("{sign}{digits}").parse().ok()?;
         let mut exponent = power.parse::<i8>().ok()?;
         exponent = exponent.checked_sub(fraction.len().try_into().ok()?)?;
-        while exponent < 0 && (digits % 10 == 0 || digits.unsigned_abs() >= 10u128.pow(SIGNIFICANT)) {
+        while exponent < 0 && (digits % 10 == 0 || digits.unsigned_abs() >= 10u128.pow(SIGNIFICANT))
+        {
             (digits, exponent) = (digits / 10 + digits % 10 / 5, exponent + 1);
         }
         (exponent > i8::MIN).then_some(Self { digits, exponent })
@@ -50,7 +51,9 @@ impl Decimal {
 }
 
 pub fn is_number(cell: &str) -> bool {
-    ['.', ','].iter().any(|&it| Decimal::parse(cell, it).is_some())
+    ['.', ',']
+        .iter()
+        .any(|&it| Decimal::parse(cell, it).is_some())
 }
 
 /// The mark of the first cell that can be read in one way only.
@@ -99,7 +102,9 @@ mod tests {
         ] {
             assert_eq!(hundredths(cell, point), Some(value), "{cell}");
         }
-        for cell in ["", "-", ".", "21,5", "0,123", "1.2.3", "--1", "1.-5", "21.5 C", "inf", "1e"] {
+        for cell in [
+            "", "-", ".", "21,5", "0,123", "1.2.3", "--1", "1.-5", "21.5 C", "inf", "1e",
+        ] {
             assert_eq!(Decimal::parse(cell, '.'), None, "{cell}");
         }
     }

@@ -1,5 +1,6 @@
 //! `values` of `[[nodes]]`: a column of a user's CSV file, for sensors to replay.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,7 +27,15 @@ const GAPS: [&str; 12] = [
 ];
 
 /// What starts a row that a spreadsheet has worked out from those above it.
-const TOTALS: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "avg", "mean"];
+const TOTALS: [&str; 7] = [
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "average",
+    "avg",
+    "mean",
+];
 
 /// The files read so far. Many tables may take their columns from one.
 pub struct Sheets<'a> {
@@ -106,11 +115,11 @@ impl Sheet {
     fn column(&mut self, heading: Option<&str>) -> Result<(u8, Vec<(usize, &str)>), Problem> {
         let wanted = heading.map(plain).filter(|it| !it.is_empty());
         let is_wanted = |cell: &String| Some(plain(cell)) == wanted;
-        // A title may repeat the heading, and the row of headings is the wider or the later one.
+        // A title may repeat the heading, and the row of headings is the wider one.
         let found = (SEPARATORS.into_iter().zip(&self.tops).rev())
             .flat_map(|(separator, rows)| rows.iter().map(move |row| (separator, row)))
             .filter(|(_, (_, cells))| cells.iter().any(is_wanted))
-            .max_by_key(|(_, (number, cells))| (width(cells), std::cmp::Reverse(*number)));
+            .max_by_key(|(_, (number, cells))| (width(cells), cells.len(), Reverse(*number)));
         let Some((separator, (first, headings))) = found else {
             return Err(self.no_heading(heading));
         };
@@ -133,7 +142,8 @@ impl Sheet {
                 continue;
             }
             if width(cells) > width(headings) || cells.iter().any(|it| hides_rows(it, separator)) {
-                let remedy = "put quotes around cells that hold the separator, and close each quote";
+                let remedy =
+                    "put quotes around cells that hold the separator, and close each quote";
                 let cause = format!("row {number} does not fit the headings in row {first}");
                 return Err(problem(cause, remedy));
             }
@@ -197,7 +207,10 @@ fn record(
     };
     let numbers = cells.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     let Some(scale) = numbers.iter().flatten().map(|(_, it)| it.scale()).min() else {
-        return Err(problem("the column has no numbers", "choose another `column`"));
+        return Err(problem(
+            "the column has no numbers",
+            "choose another `column`",
+        ));
     };
     let limit = 1i128 << (8 * size - 1);
     let integer = |&(row, number): &(usize, Decimal)| {
@@ -211,7 +224,9 @@ fn record(
             problem(cause, "raise `payload`, or round the column")
         })
     };
-    let values = numbers.iter().map(|it| it.as_ref().map(integer).transpose());
+    let values = numbers
+        .iter()
+        .map(|it| it.as_ref().map(integer).transpose());
     let kind = Kind::Signed;
     Ok(Recording {
         format: Format { kind, scale, unit },

@@ -23,7 +23,10 @@ fn replay(csv: impl AsRef<[u8]>, settings: &[&str]) -> Result<Vec<i16>, String> 
     let scenario = Scenario::load(&path, &settings).map_err(|error| error.to_string())?;
     let [_, rows, _] = files(&run(&scenario, |_| {}).unwrap());
     let rows = String::from_utf8(rows).unwrap();
-    let values = rows.lines().skip(1).map(|row| row.split(',').nth(4).unwrap());
+    let values = rows
+        .lines()
+        .skip(1)
+        .map(|row| row.split(',').nth(4).unwrap());
     let values = values.filter_map(|it| u16::from_str_radix(it, 16).ok());
     Ok(values.map(|it| it as i16).take(4).collect())
 }
