@@ -34,6 +34,7 @@ fn without_loss_a_command_reaches_its_node_within_max_delay() {
             "{ at = '30m', every = '317s', nodes = 'n2', call = 'led', argument = 'on' }",
             &[
                 &format!("nodes.mode={mode}"),
+                "nodes.count=2",
                 &format!("nodes.max_delay={max_delay}s"),
             ],
         );
@@ -60,6 +61,8 @@ fn a_command_runs_once_despite_loss_caches_and_resets() {
             &[
                 faults,
                 "duration=4h",
+                "nodes.interval=15m",
+                "nodes.max_delay=60s",
                 "radio.loss=0.25",
                 "wire.loss=0.1",
                 "forwarder.retransmissions=3",
@@ -210,6 +213,8 @@ fn commands_for_dead_nodes_do_not_keep_others_waiting_for_their_lifetime() {
         ),
         &[
             "nodes.count=20",
+            "nodes.interval=10m",
+            "nodes.max_delay=60s",
             "duration=52m",
             "drain=0",
             &format!("faults=[{{ kind = 'node-off', at = '29m', nodes = {dead:?} }}]"),

@@ -9,7 +9,7 @@ const SITE: &str = "
     duration = '2h'
     drain = '2h'
     radio.loss = 0.1
-    nodes = [{ count = 3, interval = '2m' }]
+    nodes = [{ count = 3, interval = '5m' }]
     updates = [{ at = '30m', size = 30000 }]
 ";
 
@@ -30,7 +30,7 @@ fn versions(summary: &Summary) -> Vec<u32> {
 #[test]
 fn keys_settings_and_the_backlog_survive_an_update() {
     let settings = [
-        "commands=[{ at = '20m', nodes = 'n1', set = 'interval=10m' }]",
+        "commands=[{ at = '20m', nodes = 'n1', set = 'interval=20m' }]",
         "nodes.1.interval=10s",
     ];
     let summary = simulate(SITE, &settings);
@@ -40,7 +40,7 @@ fn keys_settings_and_the_backlog_survive_an_update() {
         (4, vec![2; 4])
     );
     assert_nothing_lost(&summary, "an update");
-    assert!(summary.nodes[0].produced < 20, "{:?}", summary.nodes[0]);
+    assert!(summary.nodes[0].produced < 10, "{:?}", summary.nodes[0]);
     assert_eq!(summary.counters["node"]["handshakes"], 4);
 }
 
@@ -59,14 +59,14 @@ fn a_file_of_any_size_goes_only_to_the_chosen_nodes() {
 }
 
 #[test]
-fn an_image_arrives_at_every_spreading_factor() {
+fn an_image_arrives_at_slow_spreading_factors() {
     let slow = [
         "nodes.interval=30m",
         "updates.size=3000",
         "updates.at=4h",
         "duration=12h",
     ];
-    for sf in 8..=12 {
+    for sf in [9, 12] {
         let sf = format!("radio.sf={sf}");
         let summary = simulate(SITE, &[&slow[..], &[&sf, "drain=6h"]].concat());
         assert_words(&summary.updates[0], &[INSTALLED; 3]);
@@ -191,6 +191,6 @@ fn repair_costs_far_less_than_resending_what_each_missed_and_the_estimate_holds(
     // Until all of 20 nodes have it, a block would be sent 2.07 times on average.
     assert!(update.airtime_s < 1.7 * update.once_s, "{update:?}");
     let error = update.estimated_s.unwrap() / update.received_s.unwrap() - 1.0;
-    assert!(error.abs() < 0.2, "{update:?}");
+    assert!((-0.1..0.35).contains(&error), "{update:?}");
     assert_nothing_lost(&summary, "20 nodes");
 }

@@ -86,7 +86,7 @@ impl Budget {
         self.full_cushion(devices)
     }
 
-    pub fn full_cushion(&self, devices: u32) -> Duration {
+    fn full_cushion(&self, devices: u32) -> Duration {
         let size = self.bucket.size();
         let spare = size * 7 / 8 - self.reserve(Claim::Newcomer);
         (self.beacon * devices.into()).min(size / 2).min(spare)
@@ -105,6 +105,14 @@ impl Budget {
     pub fn time_to_save(&self, airtime: Duration) -> Duration {
         let left = self.earned_per_beacon - self.beacon;
         (self.bucket).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
+    }
+
+    /// The feed leaves what lets newcomers in, and slot frames beyond their share. At the slowest
+    /// spreading factors the bucket cannot hold all that and a frame, so nearly full must do.
+    pub fn wait_for_feed(&self, airtime: Duration, devices: u32, now: Instant) -> Duration {
+        let joining = self.reserve(Claim::Newcomer) + self.full_cushion(devices);
+        let needed = airtime + joining.max(self.reserve(Claim::Surplus) + airtime);
+        self.time_to_save(needed.min(self.bucket.size() * 15 / 16) - self.bucket.level(now))
     }
 
     /// How long after `now` a claim for `airtime` in all can be met.

@@ -47,17 +47,12 @@ impl Coordinator<'_> {
         Some((index, self.schedule.airtime(len)))
     }
 
-    /// The feed leaves in the ledger what lets newcomers in, and slot frames beyond their share.
     pub(super) fn plan_feed(&self, now: Instant, agenda: &mut Agenda<Task>) {
         let Some((_, airtime)) = self.next_feed() else {
             return;
         };
-        let (budget, devices) = (&self.budget, self.members.allocator.downlinks());
-        let wait = (budget.wait(Claim::Surplus, airtime * 2, now)).max(budget.wait(
-            Claim::Newcomer,
-            airtime + budget.full_cushion(devices),
-            now,
-        ));
+        let devices = self.members.allocator.downlinks();
+        let wait = self.budget.wait_for_feed(airtime, devices, now);
         let earliest = now + wait.max(MIN_LEAD) - self.origin;
         agenda.act(self.origin + self.schedule.feed_after(earliest), Task::Feed);
     }
