@@ -13,10 +13,10 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Interests in a row without a reply.
 const TRIES: u8 = 10;
 
-/// The pause while the gateway's flash is at work.
+/// The first pause while the gateway's flash is at work. Later ones are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Replies in a row that bring the job no further: half a minute of a busy flash.
+/// Replies in a row that bring the job no further: some minutes of a busy flash.
 const SETBACKS: u16 = 600;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -244,7 +244,8 @@ impl Manager {
         failure: Failure,
     ) -> Result<Option<Outcome>, Failure> {
         self.setbacks += if step == self.step { 1 } else { SETBACKS / 4 };
-        (self.step, self.due) = (step, now + BUSY_PAUSE);
+        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % (SETBACKS / 4) / 8);
+        (self.step, self.due) = (step, now + pause);
         if self.setbacks > SETBACKS {
             Err(failure)
         } else {

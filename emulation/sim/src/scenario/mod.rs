@@ -85,8 +85,8 @@ pub struct Scenario {
     /// One for each node, not for each table.
     pub(crate) nodes: Vec<NodeSpec>,
     /// One for each table.
-    recordings: Vec<Option<Arc<Recording>>>,
-    sensors: Option<Maker>,
+    pub(crate) recordings: Vec<Option<Arc<Recording>>>,
+    pub(crate) sensors: Option<Maker>,
     pub(crate) outages: Outages,
     pub(crate) intruders: Vec<IntruderSpec>,
 }
