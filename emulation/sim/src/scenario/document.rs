@@ -11,7 +11,14 @@ use super::error::{Problem, ScenarioError, problem};
 const MAX_BYTES: usize = 2 << 20;
 
 /// The keys that hold a list of tables.
-const LISTS: [&str; 3] = ["nodes", "faults", "intruders"];
+const LISTS: [&str; 6] = [
+    "nodes",
+    "gateways",
+    "faults",
+    "intruders",
+    "commands",
+    "updates",
+];
 
 /// None if the file has more than `limit` bytes.
 pub fn read_text(path: &Path, limit: usize) -> std::io::Result<Option<String>> {
