@@ -99,6 +99,8 @@ pub enum PlanError {
     Lorawan,
     #[error("mapping: a plan covers nodes that push or are pulled in slots; use `lora-icn sim`")]
     Mapping,
+    #[error("radio.loss: a plan covers losses of up to 50 %; use `lora-icn sim`")]
+    Loss,
 }
 
 impl Plan {
@@ -107,6 +109,9 @@ impl Plan {
         let (profile, energy) = (&scenario.profile, &scenario.energy);
         if profile.mapping != Mapping::SLOTS || profile.mac.listen_in_cap || profile.mac.indirect {
             return Err(PlanError::Mapping);
+        }
+        if scenario.propagation.loss > 0.5 {
+            return Err(PlanError::Loss);
         }
         let leases = dsme_lora::leases(&schedule, scenario.needs(&schedule).into_iter());
         let node = |(spec, lease): (_, Result<_, _>)| Node {

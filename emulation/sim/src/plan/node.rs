@@ -65,7 +65,7 @@ impl Node<'_> {
 
     /// The chance that a frame arrives.
     pub fn heard(&self) -> f64 {
-        (1.0 - self.scenario.propagation.loss).max(0.01)
+        1.0 - self.scenario.propagation.loss
     }
 
     /// From the start of an Interest's slot until the gateway has the reading, without loss.
@@ -191,7 +191,7 @@ impl Node<'_> {
             reassembly: readings * self.reassembly(self.reading(), gap)
                 + self.reassembly(self.report(), gap) / REPORT_INTERVAL,
             downlink: interests * interest.as_secs_f64(),
-            receive: receive + searching,
+            receive: (receive + searching).min(1.0 - uplink.airtime),
             windows,
         }
     }

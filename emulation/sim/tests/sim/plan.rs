@@ -104,6 +104,7 @@ fn the_fullest_limit_comes_first() {
 #[test]
 fn what_has_no_slots_has_no_plan() {
     for (settings, error) in [
+        ("radio.loss=1", PlanError::Loss),
         ("network=lorawan", PlanError::Lorawan),
         ("profile=paper mapping.data_up=cap", PlanError::Mapping),
         ("profile=paper nodes.mode=fetch", PlanError::Mapping),
@@ -127,7 +128,7 @@ proptest! {
         mode in "push|pull",
         arrivals in "periodic|exponential",
         sf in 7..=12,
-        loss in "0|0\\.3|1",
+        loss in "0|0\\.3|0\\.5",
         interval in "1s|45s|10m|1h|30d",
         payload in "0|4|98|99|1024",
     ) {

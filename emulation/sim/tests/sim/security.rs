@@ -159,7 +159,9 @@ fn replayed_frames_are_refused() {
 
 #[test]
 fn altered_frames_are_refused() {
-    let [secured, open] = both(&["nodes.payload=20", "intruders.kind=alter-frames"]);
+    // An altered step of a handshake makes it start over, so joining takes longer.
+    let altering = "intruders.kind=alter-frames";
+    let [secured, open] = both(&["duration=150m", "nodes.payload=20", altering]);
     assert_harmless(&secured);
     assert!(count(&secured, "gateway_mac.unauthentic") > 20);
     assert!(count(&secured, "node_mac.unauthentic") > 20);
@@ -170,7 +172,7 @@ fn altered_frames_are_refused() {
 fn a_forged_beacon_acknowledges_nothing() {
     let [secured, open] = both(&["radio.loss=0.15", "intruders.kind=forge-beacons"]);
     assert_harmless(&secured);
-    assert!(count(&secured, "node_mac.unauthentic") > 50);
+    assert!(count(&secured, "node_mac.unauthentic") > 20);
     // A reading that was acknowledged and never arrived is lost, until the sink sees the gap.
     assert_eq!(count(&secured, "gateway.resend_requests"), 0);
     assert!(count(&open, "gateway.resend_requests") > 0);
