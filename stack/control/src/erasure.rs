@@ -58,7 +58,7 @@ static TABLES: ([u8; 255], [u8; 256]) = {
     let (mut exponent, mut power) = (0, 1usize);
     while exponent < 255 {
         (powers[exponent], logs[power]) = (power as u8, exponent as u8);
-        power = power << 1 ^ (power >> 7) * 0x11D;
+        power = (power << 1) ^ ((power >> 7) * 0x11D);
         exponent += 1;
     }
     (powers, logs)

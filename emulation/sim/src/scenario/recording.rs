@@ -44,6 +44,9 @@ pub struct Sheets<'a> {
     files: HashMap<PathBuf, Sheet>,
 }
 
+/// Cells, with their rows' numbers.
+type Column<'a> = Vec<(usize, &'a str)>;
+
 struct Sheet {
     text: String,
     /// The first lines, and all of them, under each separator.
@@ -111,8 +114,8 @@ fn plain(heading: &str) -> String {
 }
 
 impl Sheet {
-    /// The separator, and the cells below a heading with their rows' numbers.
-    fn column(&mut self, heading: Option<&str>) -> Result<(u8, Vec<(usize, &str)>), Problem> {
+    /// The separator, and what is below a heading.
+    fn column(&mut self, heading: Option<&str>) -> Result<(u8, Column<'_>), Problem> {
         let wanted = heading.map(plain).filter(|it| !it.is_empty());
         let is_wanted = |cell: &String| Some(plain(cell)) == wanted;
         // A title may repeat the heading, and the row of headings is the wider one.
