@@ -6,7 +6,7 @@ use icn_dsme::StreamId;
 
 /// Nodes whose gaps are followed at one time. A further gap is passed over until there is room:
 /// the sink names it again with each of that node's readings.
-const GAPS: usize = 160;
+const GAPS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gap {

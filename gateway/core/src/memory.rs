@@ -16,8 +16,8 @@ const PIT: usize = 96;
 const PIT_BLOCKS: usize = 128;
 /// Readings are served from flash, so the content store is only for Data from upstream, and for
 /// readings that a full store has turned away.
-const CS: usize = 20;
-const CS_BLOCKS: usize = 44;
+const CS: usize = 12;
+const CS_BLOCKS: usize = 32;
 
 pub struct Tables<'a> {
     pub(crate) members: ManagedSlice<'a, Member>,
