@@ -34,9 +34,6 @@ SIZES := NR == 1 { file = $$1 } \
 	/^\.stack / { stack = $$2 } \
 	END { printf "%-25s ROM %6d B, RAM %6d B with %d B of stack\n", file, rom, ram, stack }
 
-# A running board keeps its identity here, as text. Reading it must never unlock, and so erase, a chip.
-IDENTITY_ADDRESS := $$3 == "BOARD_IDENTITY" { print $$1 }
-
 compile: firmware
 lint: lint-firmware
 format: format-firmware
@@ -76,15 +73,9 @@ format-firmware:
 
 flash-node: ## Flash a node and show its identity. BOARD=ID chooses a board; ERASE=1 also erases its key, settings and log
 flash-gateway: ## Flash a gateway, in the same way
-flash-node flash-gateway: flash-%: firmware | $(PYOCD)
-	$(PYOCD) load --target nrf52840 --no-wait --erase $(if $(filter 1,$(ERASE)),chip,sector) \
-		$(if $(BOARD),--uid '$(BOARD)') $(FIRMWARE)/$*.hex
-	@rm -f $(FIRMWARE)/identity
-	@$(PYOCD) commander --target nrf52840 --no-wait --connect attach -O auto_unlock=false \
-		$(if $(BOARD),--uid '$(BOARD)') -c 'sleep 2000' \
-		-c "savemem 0x$$(nm $(FIRMWARE)/$*.elf | awk '$(IDENTITY_ADDRESS)') 35 $(FIRMWARE)/identity"; \
-	grep -saEx '[0-9a-f-]{35}' $(FIRMWARE)/identity | sed 's/^/identity /' | grep . || \
-		echo 'The board is flashed, but its identity could not be read: type `identity` at its shell.'
+flash-node flash-gateway: flash-%: build firmware | $(PYOCD)
+	$(TARGET)/release/lora-icn flash $* --firmware $(FIRMWARE) --pyocd $(PYOCD) \
+		$(if $(filter 1,$(ERASE)),--erase) $(if $(BOARD),--board '$(BOARD)')
 
 boards: | $(PYOCD) ## List the attached boards and their ids
 	$(PYOCD) list

@@ -1,8 +1,11 @@
 """`lora-icn bridge` with a scripted board on a pseudo-terminal."""
 
 import json
+import struct
 import subprocess
+import time
 
+import capture
 import pytest
 from peers import Board, Stream, data, interest, name_of
 from support import ANY_PORT, LORA_ICN
@@ -142,3 +145,36 @@ def test_a_second_bridge_on_one_port_is_refused(bridge, board, lora_icn):
     second = lora_icn("bridge", board.port, "--listen", ANY_PORT)
     assert second.returncode == 1 and "another program is using it" in second.stderr
     exchange(Stream(bridge.listening()), board, "/lora/1")
+
+
+def test_a_capture_has_the_gateways_own_times_and_counts_lost_copies(start, board, tmp_path):
+    def send(kind, micros, rest=b"", epoch=7):
+        board.send(struct.pack(">BBHQ", 1, kind, epoch, micros) + rest, ether_type=b"\x88\xb5")
+
+    def await_request():
+        assert board.receive()[12:16] == b"\x88\xb5\x01\x00"
+
+    ack = bytes.fromhex("42a8 09 cdab 0200 0000 fcca")
+    file, began = tmp_path / "air.pcap", time.time()
+    bridge = start("bridge", board.port, "--listen", ANY_PORT, "--capture", file)
+    board.answer_hello()
+    await_request()
+    send(1, 500_000_000)
+    send(2, 501_000_000, struct.pack(">HI", 65535, 869_525_000) + ack)
+    send(3, 503_000_250, struct.pack(">HIh", 2, 865_100_000, -97) + ack)
+    # A restart: the clock and the serial numbers begin anew.
+    board.write(Board.framed(Board.ADDRESS, Board.HELLO))
+    board.receive(Board.HELLO_REPLY)
+    await_request()
+    send(2, 1000, struct.pack(">HI", 1, 869_525_000) + ack, epoch=8)
+    bridge.wait_for("capturing to", count=2)
+    assert bridge.stop() == 0 and "captured 3 frames, and missed 2" in bridge.stderr
+    frames = capture.read(file)
+    assert all(frame.fcs_ok and began <= frame.start <= time.time() + 4 for frame in frames)
+    [received] = (frame for frame in frames if frame.khz == 865_100)
+    assert pytest.approx(2.00025, abs=1e-6) in [received.start - it.start for it in frames]
+
+
+def test_a_capture_that_cannot_be_written_is_refused_at_once(lora_icn, board, tmp_path):
+    result = lora_icn("bridge", board.port, "--listen", ANY_PORT, "--capture", tmp_path / "no/file")
+    assert result.returncode == 2 and "give --capture a file" in result.stderr

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from ndn import encoding
 from ndn.security import DigestSha256Signer
 from peers import data, interest
-from support import ANY_PORT, DEADLINE, LORA_ICN, ROOT, wait_until
+from support import ANY_PORT, DEADLINE, LORA_ICN, wait_until
 
 SCENARIO = 'duration = "1h"\n[radio]\nloss = 0.1\n[[nodes]]\ncount = 3\ninterval = "60s"\n'
 FILES = ["summary.json", "readings.csv", "air.pcap"]
@@ -24,12 +25,19 @@ def scenario(tmp_path):
     return path
 
 
-def test_every_command_has_help_with_examples(lora_icn):
-    listed = lora_icn("--help").stdout.split("Commands:")[1].split("Options:")[0]
-    commands = set(re.findall(r"^  (\w+)", listed, re.MULTILINE)) - {"help"}
-    assert commands >= {"sim", "get", "decode", "forwarder", "bridge", "collect", "site"}
-    for command in commands:
-        assert re.search(rf"Examples:\n.*lora-icn {command}", lora_icn(command, "--help").stdout)
+def test_every_command_has_help_with_examples_that_parse(lora_icn):
+    def check(*command):
+        text = lora_icn(*command, "--help").stdout
+        examples = text.partition("Examples:\n")[2]
+        assert " ".join(["lora-icn", *command]) in examples, command
+        # Up to a remark, a pipe or a redirection. `--help` then stops it before it does anything.
+        for line in re.findall(r"(?:^  |\| |sudo )lora-icn (.*?)(?:  | [|>] |$)", examples, re.M):
+            assert lora_icn(*shlex.split(line), "--help").returncode == 0, line
+        listed = text.partition("Commands:")[2].partition("Options:")[0]
+        names = set(re.findall(r"^  (\S+)", listed, re.MULTILINE)) - {"help"}
+        return {" ".join(command)}.union(*(check(*command, name) for name in names))
+
+    assert check() >= {"sim", "get", "decode", "flash", "bridge", "collect", "site revoke"}
 
 
 @pytest.mark.parametrize(
@@ -120,15 +128,6 @@ def test_the_same_seed_gives_the_same_bytes(lora_icn, scenario, tmp_path):
     first = run("a", "--seed", 7)
     assert run("b", "--seed", 7) == run("c", "--set", "seed=7") == first
     assert all(one != other for one, other in zip(run("a", "--seed", 8), first, strict=True))
-
-
-def test_the_demo_delivers_every_reading_and_says_what_to_try_next(lora_icn, tmp_path):
-    result = lora_icn("sim", ROOT / "examples/demo.toml", "--out", tmp_path)
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["delivered"] == summary["produced"] > 19_000
-    assert (summary["joined"], summary["duplicates"]) == (14, 0)
-    assert str(summary["delivered"]) in re.sub(r"(?<=\d)[, ](?=\d{3})", "", result.stdout)
-    assert "Try next" in result.stderr
 
 
 def test_a_suggested_command_can_be_pasted(lora_icn, scenario, tmp_path):

@@ -9,7 +9,7 @@ use trust::{Credentials, Crypto, PublicKey, SecretKey};
 use crate::flash::{Progress, Region};
 use crate::{Engine, Random};
 
-/// The identity as text, which `make flash-node` and `make flash-gateway` read through the debugger.
+/// The identity as text, which `lora-icn flash` reads through the debugger.
 #[unsafe(no_mangle)]
 #[used]
 static BOARD_IDENTITY: [AtomicU8; 35] = [const { AtomicU8::new(0) }; _];

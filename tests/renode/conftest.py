@@ -37,6 +37,7 @@ class Site:
         self.emulation = emulation
         self.boards = emulation.boards
         self.database = folder / "readings.db"
+        self.capture = folder / "air.pcap"
         self.memory = {}
         self.leases = []
         self.expected_resets = set()
@@ -44,9 +45,8 @@ class Site:
         self._timed = {name: self._time_key_operations(name) for name in self.boards}
         self.operator = Operator(emulation, LORA_ICN, folder / "site", "lora")
         self.operator.run("certify", self.boards["gateway"].port, "--name", "gw")
-        self.bridge = self._start(
-            "bridge", self.boards["gateway"].port, "--listen", "tcp://127.0.0.1:0"
-        )
+        flags = ["--listen", "tcp://127.0.0.1:0", "--capture", self.capture]
+        self.bridge = self._start("bridge", self.boards["gateway"].port, *flags)
         self.uri = self.bridge.listening()
         self.client = ("--via", self.uri, "--trust", self.operator.folder)
         self.collector = self._start("collect", *self.client, "--db", self.database, "--json")

@@ -5,6 +5,7 @@ import re
 import secrets
 import statistics
 
+import capture
 import pytest
 from Cryptodome.Hash import SHA256
 from Cryptodome.PublicKey import ECC
@@ -111,6 +112,27 @@ def test_the_nodes_join_securely_and_register(site):
     assert (status["state"], status["waiting"]) == ("running", "0")
     # A registration carries the stream's name.
     assert not any(b"temp" in sent.frame for sent in site.emulation.transmissions)
+
+
+def test_the_bridge_captures_the_frames_that_the_radio_model_saw(site, lora_icn, tmp_path):
+    copy = tmp_path / "air.pcap"
+    copy.write_bytes(site.capture.read_bytes())
+    frames, raw = capture.read(copy), copy.read_bytes()
+    on_air = [sent for sent in site.emulation.transmissions if sent.complete]
+    # The gateway never sends a frame twice, so its last gives the offset between the clocks.
+    ours = [sent for sent in on_air if sent.board == "gateway" and sent.frame in raw]
+    offset = [it for it in frames if it.source == capture.GATEWAY][-1].start - ours[-1].start
+    for frame in frames:
+        sent = min(on_air, key=lambda sent: abs(sent.start + offset - frame.start))
+        assert sent.start + offset == pytest.approx(frame.start, abs=0.02)
+        assert (len(sent.frame), sent.frequency_hz // 1000) == (frame.length, frame.khz)
+        assert sent.frame in raw and frame.fcs_ok
+    window = [sent for sent in on_air if ours[0].start <= sent.start <= ours[-1].start]
+    assert [sent for sent in window if sent.board == "gateway"] == ours
+    shown = [json.loads(line) for line in lora_icn("decode", copy, "--json").stdout.splitlines()]
+    steps = [each.get("step") for frame in shown for each in frame["messages"]]
+    assert min(steps.count(f"edhoc-{step}") for step in range(1, 5)) >= 2
+    assert {frame["rssi_dbm"] for frame in shown if frame["from"] == "0x0001"} <= {-81, -80, -79}
 
 
 def test_each_board_has_its_own_key_and_shows_only_the_public_half(site, firmware):

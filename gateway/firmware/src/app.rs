@@ -5,7 +5,7 @@ use core::cell::RefCell;
 use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, ScheduleError};
 use icn_dsme::ResetCause;
 use lora_icn_board::flash::Progress;
-use lora_icn_board::radio::{self, Handle, Locked, Radio};
+use lora_icn_board::radio::{self, Locked, Radio};
 use lora_icn_board::{Keys, Led, clock};
 use lora_icn_console::key::KeyError;
 use lora_icn_console::store::StoreError;
@@ -16,6 +16,7 @@ use static_cell::{ConstStaticCell, StaticCell};
 
 use crate::outbox;
 use crate::port::Port;
+use crate::tap::{Tap, Tapped};
 
 /// Why the gateway could not start.
 pub enum Problem {
@@ -27,7 +28,7 @@ pub enum Problem {
 
 pub struct Network {
     pub gateway: &'static mut Gateway<'static>,
-    pub mac: Handle<Coordinator<'static>>,
+    pub mac: Tapped,
     /// As the gateway started with them.
     pub settings: GatewaySettings,
 }
@@ -53,7 +54,7 @@ impl Network {
         };
         Ok(Self {
             gateway: start_gateway(settings, keys, reset_cause, port).map_err(Problem::Setup)?,
-            mac: radio.start(start_mac(config)),
+            mac: Tapped(radio.start(start_mac(config))),
             settings: settings.clone(),
         })
     }
@@ -85,16 +86,16 @@ fn start_gateway(
 }
 
 #[inline(never)]
-fn start_mac(config: CoordinatorConfig) -> &'static Locked<Coordinator<'static>> {
+fn start_mac(config: CoordinatorConfig) -> &'static Locked<Tap> {
     static DEVICES: ConstStaticCell<[Member; NODES]> = ConstStaticCell::new([Member::EMPTY; _]);
     static QUEUE: ConstStaticCell<[Queued; DOWNLINK_FRAMES]> =
         ConstStaticCell::new([Queued::EMPTY; _]);
-    static MAC: StaticCell<Locked<Coordinator>> = StaticCell::new();
+    static MAC: StaticCell<Locked<Tap>> = StaticCell::new();
     let tables = CoordinatorTables {
         devices: DEVICES.take().as_mut_slice().into(),
         queue: QUEUE.take().as_mut_slice().into(),
     };
-    MAC.init_with(|| Locked::new(Coordinator::new(config, tables, clock::now())))
+    MAC.init_with(|| Locked::new(Tap::new(Coordinator::new(config, tables, clock::now()))))
 }
 
 /// What the core's task and the line's share. Neither keeps it borrowed while it waits.
@@ -118,6 +119,13 @@ impl App {
     pub fn upstream_restarted(&mut self) {
         if let Ok(network) = &mut self.network {
             network.gateway.upstream_restarted();
+            network.mac.stop_copying();
+        }
+    }
+
+    pub fn start_copying(&mut self) {
+        if let Ok(network) = &mut self.network {
+            network.mac.start_copying(&self.port.link);
         }
     }
 
@@ -125,7 +133,8 @@ impl App {
     fn turn(&mut self) -> Option<(Instant, Option<Progress>)> {
         let Network { gateway, mac, .. } = self.network.as_mut().ok()?;
         let deadline = gateway.poll(clock::now(), mac, self.port);
-        mac.resume();
+        mac.0.resume();
+        mac.pass_copies_on(&self.port.link);
         let failure = radio::failure();
         self.led.set(failure.is_none());
         let was_failing = core::mem::replace(&mut self.radio_failing, failure.is_some());

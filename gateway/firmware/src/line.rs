@@ -3,6 +3,7 @@
 use embassy_futures::select::select;
 use embassy_futures::yield_now;
 use ethos::Event;
+use ethos::capture::Message;
 use lora_icn_board::serial::{Receiver, Serial};
 use lora_icn_board::{Reboot, Shell, clock, radio};
 use lora_icn_console::{GatewaySettings, LineEditor, Report};
@@ -58,6 +59,7 @@ async fn listen(port: &mut Receiver<'_>, console: &mut Console) {
             None => continue,
             Some(Kind::Packet) => app.borrow_mut().receive(&arrived),
             Some(Kind::Hello) => app.borrow_mut().upstream_restarted(),
+            Some(Kind::CaptureRequest) => app.borrow_mut().start_copying(),
             Some(Kind::Text) => console.take(&arrived).await,
         }
         radio::wake_core();
@@ -69,6 +71,7 @@ enum Kind {
     Packet,
     Text,
     Hello,
+    CaptureRequest,
 }
 
 /// Feeds the link a byte. What that completes is copied out, since answering it needs the link.
@@ -83,6 +86,9 @@ fn sort<const N: usize>(
         Event::Hello(_) => {
             outbox::frame(link.hello_reply());
             return Some(Kind::Hello);
+        }
+        Event::Capture(message) if Message::parse(message) == Some(Message::Request) => {
+            return Some(Kind::CaptureRequest);
         }
         _ => return None,
     };

@@ -7,6 +7,7 @@ mod line;
 mod outbox;
 mod port;
 mod reports;
+mod tap;
 
 use core::cell::RefCell;
 

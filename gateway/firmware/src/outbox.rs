@@ -18,6 +18,11 @@ pub fn frame(mut bytes: impl Iterator<Item = u8> + Clone) -> bool {
         && bytes.all(|byte| FRAMES.try_write(&[byte]).is_ok())
 }
 
+/// Whether the longest packet would still fit after a short frame that matters less.
+pub fn has_room_to_spare() -> bool {
+    FRAMES.len() < FRAMES.capacity() / 3
+}
+
 pub fn text(text: &str) {
     let mut rest = text.as_bytes();
     while let Ok(taken @ 1..) = TEXT.try_write(rest) {

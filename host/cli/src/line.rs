@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ethos::capture::Message;
 use ethos::ethernet::{Address, Frame};
 use ethos::{Link, TooLong};
 use micros::count;
@@ -25,6 +26,8 @@ pub enum Heard {
     /// The other end has started afresh, and has had our reply.
     Hello(Address),
     HelloReply(Address),
+    /// The bytes of a [`Message`] of a capture.
+    Capture(Vec<u8>),
     /// Our hello has had no reply in time, and was sent again.
     Silence,
 }
@@ -34,6 +37,7 @@ pub struct Line {
     link: Link,
     unread: std::vec::IntoIter<u8>,
     next_hello: Option<Instant>,
+    wants_copies: bool,
     /// Packets dropped because they were too long, or the line was full.
     unsent: u32,
 }
@@ -45,6 +49,7 @@ impl Line {
             link: Link::new(address),
             unread: Vec::new().into_iter(),
             next_hello: None,
+            wants_copies: false,
             unsent: 0,
         }
     }
@@ -88,12 +93,14 @@ impl Line {
             ethos::Event::Hello(address) => {
                 self.next_hello = None;
                 self.port.write(self.link.hello_reply());
+                self.repeat_request();
                 Heard::Hello(address)
             }
             ethos::Event::HelloReply(address) => {
                 self.next_hello = None;
                 Heard::HelloReply(address)
             }
+            ethos::Event::Capture(message) => Heard::Capture(message.into()),
             _ => return None,
         })
     }
@@ -102,6 +109,21 @@ impl Line {
     pub fn hello(&mut self) {
         self.port.write(self.link.hello());
         self.next_hello = Some(Instant::now() + HELLO_INTERVAL);
+        self.repeat_request();
+    }
+
+    /// Asks a gateway for copies of its radio's frames: now, and after each hello, which ends them.
+    pub fn request_copies(&mut self) {
+        self.wants_copies = true;
+        self.repeat_request();
+    }
+
+    fn repeat_request(&mut self) {
+        if self.wants_copies {
+            let mut request = Vec::new();
+            Message::Request.emit(&mut |piece| request.extend(piece));
+            self.write(self.link.capture(&request));
+        }
     }
 
     pub fn send(&mut self, packet: &[u8]) {

@@ -79,7 +79,7 @@ impl Host {
                     Heard::Packet { packet, .. } => return FromUpstream::Packet(packet),
                     Heard::Hello(_) => return FromUpstream::Restarted,
                     Heard::Text(_) => line.send_text(b"A simulated gateway has no shell.\n"),
-                    Heard::HelloReply(_) | Heard::Silence => {}
+                    Heard::HelloReply(_) | Heard::Capture(_) | Heard::Silence => {}
                 }
             },
         }

@@ -2,12 +2,16 @@
 
 mod client;
 mod commands;
+mod dissect;
+mod embedded;
 mod faces;
+mod firmware;
 mod flags;
 mod forwarder;
 mod line;
 mod live;
 mod process;
+mod recorder;
 mod serial;
 mod site;
 mod upstream;
@@ -23,10 +27,13 @@ use process::BadInput;
 /// Named-data networking for battery LoRa sensors
 #[derive(Parser)]
 #[command(
+    name = "lora-icn",
     version,
     after_help = "Examples:
-  lora-icn sim examples/demo.toml           simulate a day of a network
+  lora-icn demo                             simulate a day of a network
+  lora-icn examples                         write example scenarios to examples/
   lora-icn sim examples/live.toml --live    serve a simulated network on this machine
+  lora-icn flash gateway                    put the firmware on a board
   lora-icn site init farm --name farm       create a real site, and its key
   lora-icn bridge /dev/ttyACM0              serve a real gateway's network instead
   lora-icn get /lora/n1/temp/latest         fetch a reading from either

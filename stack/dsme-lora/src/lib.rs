@@ -19,7 +19,9 @@ mod placement;
 pub mod radio;
 mod schedule;
 mod service;
-mod wire;
+// For `lora-icn decode`, and no part of the stable interface.
+#[doc(hidden)]
+pub mod wire;
 
 pub use allocator::{fits, fits_at, leases};
 pub use cipher::{Aes, Cipher, Key, software_aes};

@@ -55,7 +55,7 @@ impl Placement {
 
 /// What a beacon says of the uplink channels. Neighbours agree on all but the offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Hopping {
+pub struct Hopping {
     pub offset: u16,
     /// The superframe of the neighbourhood's beacon interval that this beacon starts.
     pub beacon_slot: u8,

@@ -16,6 +16,7 @@
 //! ```
 #![no_std]
 
+pub mod capture;
 pub mod ethernet;
 mod framing;
 mod link;

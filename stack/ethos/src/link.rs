@@ -8,9 +8,9 @@
 use crc::{CRC_32_ISO_HDLC, Crc};
 use micros::count;
 
-use crate::MAX_PACKET;
 use crate::ethernet::{Address, Frame, HEADER_LEN, NotNdn, Peer};
 use crate::framing::{Decoder, Kind, encode, flush};
+use crate::{MAX_PACKET, capture};
 
 pub(crate) const TRAILER_LEN: usize = 4;
 static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
@@ -39,6 +39,8 @@ pub enum Event<'a> {
     Hello(Address),
     /// The answer to [`Link::hello`].
     HelloReply(Address),
+    /// The bytes of a [`capture::Message`].
+    Capture(&'a [u8]),
     /// An Ethernet frame that is not NDN, or bytes outside any frame.
     Foreign(&'a [u8]),
 }
@@ -81,6 +83,9 @@ impl Link {
             Ok((Kind::Text, text)) => Some(Event::Text(text)),
             Ok((Kind::Hello, address)) => address.try_into().ok().map(Event::Hello),
             Ok((Kind::HelloReply, address)) => address.try_into().ok().map(Event::HelloReply),
+            Ok((Kind::Ethernet, bytes)) if capture::is_in(bytes) => {
+                checked_payload(bytes).map(Event::Capture)
+            }
             Ok((Kind::Ethernet, bytes)) => match Frame::parse(bytes) {
                 Ok(frame) if is_intact(&frame, &mut self.peer_checksums) => {
                     self.peer = frame.sender();
@@ -101,7 +106,7 @@ impl Link {
                 self.peer = Peer::UNKNOWN;
                 self.peer_checksums = false;
             }
-            Some(Event::Text(_)) => {}
+            Some(Event::Text(_) | Event::Capture(_)) => {}
         }
         event
     }
@@ -121,6 +126,14 @@ impl Link {
         packet: &'a [u8],
     ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
         checksummed(self.peer.header(self.address), packet)
+    }
+
+    /// The bytes of a [`capture::Message`].
+    pub fn capture<'a>(
+        &self,
+        message: &'a [u8],
+    ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
+        checksummed(capture::header(self.address), message)
     }
 
     /// The NDN packet of a frame from elsewhere, under that frame's own header.
@@ -152,6 +165,13 @@ fn checksummed(
     let frame = header.into_iter().chain(packet.iter().copied());
     let trailer = digest.finalize().to_le_bytes();
     Ok(encode(Kind::Ethernet, frame.chain(trailer)))
+}
+
+/// Of a frame that must end in its trailer.
+fn checked_payload(frame: &[u8]) -> Option<&[u8]> {
+    let (covered, trailer) = frame.split_last_chunk()?;
+    let is_right = CRC.checksum(covered).to_le_bytes() == *trailer;
+    covered.get(HEADER_LEN..).filter(|_| is_right)
 }
 
 fn is_intact(frame: &Frame, peer_checksums: &mut bool) -> bool {

@@ -1,5 +1,6 @@
 //! Two ends of a line, and what can go wrong between them.
 
+use ethos::capture::{Copied, Message, OVERHEAD, Time};
 use ethos::ethernet::{Frame, GROUP};
 use ethos::{Event, Link, MAX_PACKET, TooLong};
 use oorandom::Rand32;
@@ -164,5 +165,45 @@ fn no_noise_hides_the_frame_after_it() {
         let noise = Vec::from_iter((0..len).map(|_| random.rand_range(values.clone()) as u8));
         let arrived = packets(&mut host, &[noise, on_line(&sent)].concat());
         assert_eq!(arrived, std::slice::from_ref(&sent));
+    }
+}
+
+#[test]
+fn copies_of_radio_frames_arrive_whole_or_not_at_all() {
+    let start = Time {
+        epoch: 0x7e7d,
+        at: micros::Instant::from_micros(1 << 40),
+    };
+    let copy = |rssi_dbm| Copied {
+        start,
+        serial: 65_535,
+        frequency_hz: 869_525_000,
+        rssi_dbm,
+        frame: &[0x7e, 0, 0x7d],
+    };
+    let [sent, received] = [None, Some(-120)].map(copy).map(Message::Frame);
+    for message in [Message::Request, Message::Clock(start), sent, received] {
+        let mut bytes = Vec::new();
+        message.emit(&mut |piece| bytes.extend(piece));
+        assert!(bytes.len() <= OVERHEAD + 3);
+        let line = Vec::from_iter(Link::new(BOARD).capture(&bytes).unwrap());
+        let arrivals = |line: &[u8]| {
+            let mut host = Link::new(HOST);
+            let arrives = |byte: &&u8| match host.receive(**byte) {
+                Some(Event::Capture(arrived)) => {
+                    assert_eq!(Message::parse(arrived), Some(message));
+                    true
+                }
+                _ => false,
+            };
+            line.iter().filter(arrives).count()
+        };
+        assert_eq!(arrivals(&line), 1);
+        for at in 1..line.len() - 1 {
+            let mut damaged = line.clone();
+            damaged[at] ^= 4;
+            assert_eq!(arrivals(&damaged), 0);
+            assert_eq!(arrivals(&[&line[..at], &[0x7e]].concat()), 0);
+        }
     }
 }

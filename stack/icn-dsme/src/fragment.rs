@@ -10,7 +10,7 @@ const HEADER: usize = 5;
 /// Offsets count in this many bytes.
 const UNIT: usize = 8;
 /// The size field has 11 bits.
-const MAX_SIZE: usize = 2047;
+pub const MAX_SIZE: usize = 2047;
 
 fn share(max_payload: usize) -> usize {
     (max_payload.saturating_sub(HEADER) / UNIT).max(1) * UNIT
@@ -53,11 +53,13 @@ pub fn emit<'b>(
 
 /// One received fragment.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Fragment<'a> {
-    size: usize,
-    tag: u16,
-    offset: usize,
-    bytes: &'a [u8],
+    /// Of the whole packet.
+    pub size: usize,
+    pub tag: u16,
+    pub offset: usize,
+    pub bytes: &'a [u8],
 }
 
 impl<'a> Fragment<'a> {

@@ -100,14 +100,17 @@ impl<'b> Run<'b> {
     }
 }
 
+/// Whether `bytes` starts with a run's dispatch.
+pub fn is_run(bytes: &[u8]) -> bool {
+    matches!(bytes, [head, ..] if head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)
+}
+
 /// The entries of a run, or none if `bytes` is something else. They end at the first error.
 pub fn entries<'a>(
     bytes: &'a [u8],
     declaration: &Declaration,
 ) -> Option<impl Iterator<Item = Result<Entry<'a>, Error>>> {
-    bytes
-        .first()
-        .filter(|&head| head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)?;
+    is_run(bytes).then_some(())?;
     let mut reader = Reader::new(bytes);
     let mut last = None;
     Some(core::iter::from_fn(move || {

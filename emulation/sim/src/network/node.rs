@@ -4,6 +4,7 @@ use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Kind, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
+use lora_icn_capture::keys::Session;
 use lora_icn_node::{
     Boot, CallError, Event, FLASH_PAGES, Firmware, Node, Port, STAGING_PAGES, Sensor, SensorError,
     Settings, Stream,
@@ -18,7 +19,6 @@ use crate::model::air::{Air, Ending};
 use crate::model::random::{Purpose, Random};
 use crate::model::thermometer::Thermometer;
 use crate::report::Record;
-use crate::report::wireshark::Session;
 use crate::run::RunError;
 use crate::scenario::{STREAM, Scenario};
 

@@ -4,17 +4,10 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use lora_icn_capture::{Record, Writer, keys};
 use micros::Instant;
 
 use super::Report;
-use crate::model::air::Tuning;
-
-/// A pcap file with times in microseconds, of version 2.4.
-const PCAP_MAGIC: u32 = 0xA1B2_C3D4;
-const PCAP_VERSION: u32 = 4 << 16 | 2;
-const PCAP_LONGEST: u32 = 65_535;
-const LINK_LORA_TAP: u32 = 270;
-const LINK_WPAN_TAP: u32 = 283;
 
 impl Report {
     /// Writes `summary.json`, `readings.csv` and `air.pcap` into `folder`, which is made if need be.
@@ -28,7 +21,7 @@ impl Report {
             self.write_readings(file)
         })?;
         write_file(&folder.join("air.pcap"), |file| self.write_air(file))?;
-        super::wireshark::write(&self.sessions, &folder.join("wireshark"))?;
+        keys::write(&self.sessions, &folder.join(keys::FOLDER))?;
         write_file(&summary, |file| {
             serde_json::to_writer_pretty(&mut *file, &self.summary)?;
             writeln!(file)
@@ -74,26 +67,23 @@ impl Report {
         table.flush()
     }
 
-    fn write_air(&self, mut file: impl Write) -> io::Result<()> {
-        let (link_type, header): (_, fn(Tuning) -> Vec<u8>) = match self.is_lorawan {
-            true => (LINK_LORA_TAP, lora_tap),
-            false => (LINK_WPAN_TAP, wpan_tap),
+    fn write_air(&self, file: impl Write) -> io::Result<()> {
+        let mut capture = match self.is_lorawan {
+            true => Writer::lorawan(file)?,
+            false => Writer::new(file)?,
         };
-        let words = [PCAP_MAGIC, PCAP_VERSION, 0, 0, PCAP_LONGEST, link_type];
-        file.write_all(words.map(u32::to_le_bytes).as_flattened())?;
-        for frame in &self.frames {
-            let record = [&header(frame.tuning), &frame.bytes[..]].concat();
-            let (start, length) = (frame.start.as_micros(), record.len() as u32);
-            let words = [
-                (start / 1_000_000) as u32,
-                (start % 1_000_000) as u32,
-                length,
-                length,
-            ];
-            file.write_all(words.map(u32::to_le_bytes).as_flattened())?;
-            file.write_all(&record)?;
-        }
-        Ok(())
+        self.frames.iter().try_for_each(|frame| {
+            let record = Record {
+                start: frame.start - Instant::ZERO,
+                frequency_hz: frame.tuning.frequency_hz,
+                rssi_dbm: None,
+                frame: &frame.bytes,
+            };
+            match self.is_lorawan {
+                true => capture.write_lorawan(record, frame.tuning.spreading_factor),
+                false => capture.write(record),
+            }
+        })
     }
 }
 
@@ -104,36 +94,4 @@ fn write_file(
     let mut file = BufWriter::new(File::create(path)?);
     fill(&mut file)?;
     file.flush()
-}
-
-/// The IEEE 802.15.4 TAP header: version 0 and its length, then TLVs padded to four bytes.
-fn wpan_tap(tuning: Tuning) -> Vec<u8> {
-    const START: [u8; 4] = [0, 0, 20, 0];
-    const FCS_IS_CRC16: [u8; 8] = [0, 0, 1, 0, 1, 0, 0, 0];
-    const FREQUENCY_KHZ: [u8; 4] = [11, 0, 4, 0];
-    let khz = (f64::from(tuning.frequency_hz) / 1e3) as f32;
-    [
-        &START[..],
-        &FCS_IS_CRC16,
-        &FREQUENCY_KHZ,
-        &khz.to_le_bytes(),
-    ]
-    .concat()
-}
-
-/// The LoRaTap header, version 0. A capture at the senders has no signal strengths.
-fn lora_tap(tuning: Tuning) -> Vec<u8> {
-    const START: [u8; 4] = [0, 0, 0, 15];
-    const BANDWIDTH_125_KHZ: u8 = 1;
-    const PUBLIC_SYNC_WORD: u8 = 0x34;
-    let modem = [
-        BANDWIDTH_125_KHZ,
-        tuning.spreading_factor,
-        0,
-        0,
-        0,
-        0,
-        PUBLIC_SYNC_WORD,
-    ];
-    [&START[..], &tuning.frequency_hz.to_be_bytes(), &modem].concat()
 }

@@ -5,17 +5,16 @@ mod files;
 pub(crate) mod readings;
 pub mod summary;
 pub(crate) mod text;
-pub(crate) mod wireshark;
 
 use std::collections::BTreeMap;
 
 use icn_dsme::Refusal;
+use lora_icn_capture::keys::Session;
 use micros::{Duration, Instant};
 
 use self::errands::UpdateRecord;
 use self::readings::Readings;
 use self::summary::*;
-use self::wireshark::Session;
 use crate::model::air::{Air, Transmission};
 use crate::model::duty::{BANDS, HOUR, Meter};
 use crate::model::energy::Usage;

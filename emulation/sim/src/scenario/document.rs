@@ -20,7 +20,7 @@ pub fn read(path: &Path) -> Result<String, ScenarioError> {
         .map_err(|error| {
             problem(
                 error,
-                "give the path of a scenario file, such as examples/demo.toml",
+                "give the path of a scenario file, such as examples/demo.toml, which `lora-icn examples` writes",
             )
         })
         .and_then(check_size)

@@ -14,6 +14,7 @@ use crate::faces::{IDLE, RETRY};
 use crate::flags::CountersFile;
 use crate::line::{HOST, Heard, Line};
 use crate::process::Stop;
+use crate::recorder::{REMINDER, Recorder};
 use crate::serial::{Port, cannot_open};
 use crate::upstream::{self, FromUpstream, Upstream};
 
@@ -25,6 +26,7 @@ use crate::upstream::{self, FromUpstream, Upstream};
 Examples:
   lora-icn bridge /dev/ttyACM0
   lora-icn bridge /dev/ttyACM0 --connect unix:///run/nfd/nfd.sock
+  lora-icn bridge /dev/ttyACM0 --capture air.pcap
   sudo lora-icn bridge /dev/ttyACM0 --tap tap0"
 )]
 pub struct Args {
@@ -41,6 +43,9 @@ pub struct Args {
     /// Write the line's counters here, as JSON, on Ctrl-C or SIGTERM
     #[arg(long, value_name = "FILE")]
     counters: Option<PathBuf>,
+    /// Write the frames that the gateway's radio sends and receives here, for `decode` or Wireshark
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -53,6 +58,12 @@ pub async fn run(args: Args) -> Result<()> {
         Some(name) => Network::Tap(open_tap(name)?),
         None => Network::Sockets(Upstream::open(&args.upstream).await?),
     };
+    let mut recorder = args.capture.as_deref().map(Recorder::create).transpose()?;
+    if recorder.is_some() {
+        line.request_copies();
+    }
+    let mut reminders = tokio::time::interval(REMINDER);
+    reminders.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut typed = typed_lines();
     let mut complained = false;
     loop {
@@ -62,6 +73,7 @@ pub async fn run(args: Args) -> Result<()> {
                 Heard::Text(text) => show(&text),
                 Heard::Hello(board) => info!("board {} has started", hex::encode(board)),
                 Heard::HelloReply(board) => info!("board {} answers", hex::encode(board)),
+                Heard::Capture(message) => recorder.iter_mut().for_each(|it| it.take(&message)),
                 Heard::Silence if std::mem::replace(&mut complained, true) => {}
                 Heard::Silence => warn!(
                     "no answer from {} yet; is that the board with the gateway firmware?",
@@ -70,6 +82,10 @@ pub async fn run(args: Args) -> Result<()> {
             },
             input = network.next() => pass_to_board(input?, &mut line),
             Some(text) = typed.recv() => line.send_text(&text),
+            _ = reminders.tick(), if recorder.is_some() => {
+                recorder.iter_mut().for_each(Recorder::note_request);
+                line.request_copies();
+            }
             () = stop.requested() => break,
         }
     }
@@ -78,7 +94,8 @@ pub async fn run(args: Args) -> Result<()> {
             .map(|(name, count)| format!("{count} {name}")),
     );
     info!("on the line: {}", summary.join(", "));
-    counters.write(line.counters())
+    counters.write(line.counters())?;
+    recorder.map_or(Ok(()), Recorder::finish)
 }
 
 /// The host's side of the bridge.

@@ -1,35 +1,106 @@
 //! `lora-icn decode`
 
-use std::io::{Read, Write, stdin, stdout};
+use std::fs::File;
+use std::io::{BufWriter, Read, Write, stdin, stdout};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ndn::{Data, Frame, Interest, KeyLocator, Packet, Signature, signature_type};
-use serde_json::{Map, Value, json};
+use lora_icn_capture::keys::{self, Keyring};
+use lora_icn_capture::{ReadError, Reader};
+use ndn::Frame;
+use serde_json::{Value, json};
+use tracing::{info, warn};
 
+use crate::dissect::{Dissector, Fields, Tally, object, packet_fields};
 use crate::process::bad_input;
 
 /// Room for the longest packet with a separator after each byte, several times over.
 const MAX_TEXT: u64 = 100_000;
 
-/// Show the fields of one NDN packet
+/// Show every frame of a capture, or the fields of one NDN packet
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  lora-icn decode out/demo/air.pcap | less
+  lora-icn decode out/demo/air.pcap --json | jq 'select(.node == \"n1\")'
   lora-icn decode 050a07080803786964080131
   xxd -p packet.bin | lora-icn decode - --json")]
 pub struct Args {
-    /// The packet in hexadecimal, or - to read that from standard input; spaces and colons are ignored
-    #[arg(required = true)]
-    hex: Vec<String>,
-    /// Print one JSON object
+    /// A capture of `sim --out` or `bridge --capture`. Or a packet in hexadecimal, with any spaces
+    /// and colons, or - to read that from standard input
+    #[arg(required = true, value_name = "FILE|HEX")]
+    input: Vec<PathBuf>,
+    /// Print one JSON object: for the packet, or on a line for each frame
     #[arg(long)]
     json: bool,
+    /// Decrypt a capture with the keys in this folder [default: `wireshark` beside it, if it is there]
+    #[arg(long, value_name = "DIR")]
+    keys: Option<PathBuf>,
 }
 
-/// In the order of the packet. A field that the packet lacks is null, and is not printed.
-type Fields = Vec<(&'static str, Value)>;
-
 pub fn run(args: Args) -> Result<()> {
-    let mut text = args.hex.join(" ");
+    let words = Vec::from_iter(args.input.iter().map(|word| word.to_string_lossy()));
+    let text = words.join(" ");
+    let is_path = |path: &Path| path.exists() || text.contains(['.', '/']);
+    match &args.input[..] {
+        [path] if text != "-" && from_hex(&text).is_err() && is_path(path) => capture(path, &args),
+        _ if args.keys.is_some() => Err(bad_input(
+            "--keys is for a capture; leave it out, or give one file",
+        )),
+        _ => packet(text, &args),
+    }
+}
+
+fn capture(path: &Path, args: &Args) -> Result<()> {
+    let unreadable =
+        |place: &str, error| bad_input(format!("cannot read {}{place}: {error}", path.display()));
+    let opened = File::open(path)
+        .map_err(ReadError::Io)
+        .and_then(Reader::new);
+    let mut reader = opened.map_err(|error| unreadable("", error))?;
+    let mut dissector = Dissector::new(keyring(path, args)?);
+    let mut out = BufWriter::new(stdout().lock());
+    let end = loop {
+        match reader.read() {
+            Ok(Some(record)) if args.json => {
+                writeln!(out, "{}", dissector.dissect(record).into_json())?
+            }
+            Ok(Some(record)) => write!(out, "{}", dissector.dissect(record))?,
+            end => break end.map(drop),
+        }
+    };
+    out.flush()?;
+    let Tally {
+        frames,
+        locked,
+        unreadable: malformed,
+    } = dissector.tally();
+    info!("{frames} frames");
+    if locked > 0 {
+        warn!(
+            "{locked} of them are encrypted under no key at hand. If they were simulated, give --keys \
+             that run's `wireshark` folder; a real gateway's keys never leave it"
+        );
+    }
+    if malformed > 0 {
+        warn!("{malformed} of them are wholly or partly `unreadable`; each says why");
+    }
+    end.map_err(|error| unreadable(&format!(" after frame {frames}"), error))
+}
+
+fn keyring(capture: &Path, args: &Args) -> Result<Keyring> {
+    let beside = Some(capture.with_file_name(keys::FOLDER)).filter(|it| it.is_dir());
+    let Some(folder) = args.keys.clone().or(beside) else {
+        return Ok(Keyring::default());
+    };
+    Keyring::read(&folder).map_err(|error| {
+        bad_input(format!(
+            "cannot read the keys in {error}; give --keys a `wireshark` folder as `lora-icn sim \
+             --out` wrote it"
+        ))
+    })
+}
+
+fn packet(mut text: String, args: &Args) -> Result<()> {
     if text == "-" {
         text.clear();
         let read = stdin().take(MAX_TEXT).read_to_string(&mut text);
@@ -39,8 +110,7 @@ pub fn run(args: Args) -> Result<()> {
     fields.retain(|(key, value)| *key == "name" || !value.is_null());
     let mut out = stdout().lock();
     if args.json {
-        let object = Map::from_iter(fields.into_iter().map(|(key, value)| (key.into(), value)));
-        return Ok(writeln!(out, "{}", Value::Object(object))?);
+        return Ok(writeln!(out, "{}", object(fields))?);
     }
     for (key, value) in fields {
         match value {
@@ -57,7 +127,7 @@ fn from_hex(text: &str) -> Result<Vec<u8>> {
     let digits = String::from_iter(words.map(|word| word.trim_start_matches("0x")));
     hex::decode(digits).map_err(|error| {
         bad_input(format!(
-            "this is not hexadecimal ({error}); give two digits for each byte, as in 050a07..."
+            "this is not hexadecimal ({error}); give two digits for each byte, as in 050a07..., or the path of one capture"
         ))
     })
 }
@@ -75,71 +145,5 @@ fn describe(bytes: &[u8]) -> Result<Fields> {
             )));
         }
     };
-    let (kind, inner) = match frame.packet {
-        Packet::Interest(interest) => ("Interest", interest_fields(&interest)),
-        Packet::Data(data) => ("Data", data_fields(&data)),
-    };
-    let mut fields = vec![
-        ("type", json!(if frame.wrapped { "LpPacket" } else { kind })),
-        ("pit_token_hex", json!(frame.pit_token.map(hex::encode))),
-        ("nack_reason", json!(frame.nack.map(|nack| nack.code()))),
-        ("inner_type", json!(frame.wrapped.then_some(kind))),
-        ("name", json!(frame.packet.name().to_string())),
-    ];
-    fields.extend(inner);
-    Ok(fields)
-}
-
-fn interest_fields(interest: &Interest) -> Fields {
-    let hint = interest.forwarding_hint.map(|hint| hint.to_string());
-    let lifetime = interest.lifetime.map(|lifetime| lifetime.as_millis());
-    let intact = interest.parameters.map(|_| !interest.is_damaged());
-    let mut fields = vec![
-        ("can_be_prefix", json!(interest.can_be_prefix)),
-        ("must_be_fresh", json!(interest.must_be_fresh)),
-        ("forwarding_hint", json!(hint)),
-        ("nonce_hex", json!(interest.nonce.map(hex::encode))),
-        ("lifetime_ms", json!(lifetime)),
-        ("hop_limit", json!(interest.hop_limit)),
-        (
-            "app_params_hex",
-            json!(interest.parameters.map(hex::encode)),
-        ),
-        ("params_digest_ok", json!(intact)),
-    ];
-    fields.extend(interest.signature().iter().flat_map(signature_fields));
-    fields
-}
-
-fn data_fields(data: &Data) -> Fields {
-    let freshness = data.freshness.map(|freshness| freshness.as_millis());
-    let final_block = data.final_block_id.map(|id| id.to_string());
-    let app_meta = (!data.app_meta.is_empty()).then(|| hex::encode(data.app_meta));
-    let mut fields = vec![
-        ("content_type", json!(data.content_type)),
-        ("freshness_ms", json!(freshness)),
-        ("final_block_id", json!(final_block)),
-        ("app_meta_hex", json!(app_meta)),
-        ("content_hex", json!(hex::encode(data.content))),
-    ];
-    fields.extend(signature_fields(data.signature()));
-    fields
-}
-
-fn signature_fields(signature: &Signature) -> Fields {
-    let info = signature.info;
-    let key = info.key.map(|key| match key {
-        KeyLocator::Name(name) => name.to_string(),
-        KeyLocator::Digest(digest) => hex::encode(digest),
-    });
-    let is_digest = info.kind == signature_type::DIGEST_SHA256 && !signature.is_empty();
-    let intact = is_digest.then(|| signature.is_valid_digest());
-    vec![
-        ("signature_type", json!(info.kind)),
-        ("key_locator", json!(key)),
-        ("signature_nonce_hex", json!(info.nonce.map(hex::encode))),
-        ("signature_time_ms", json!(info.time_ms)),
-        ("signature_value_hex", json!(hex::encode(signature.value))),
-        ("digest_ok", json!(intact)),
-    ]
+    Ok(packet_fields(&frame))
 }

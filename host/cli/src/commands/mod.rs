@@ -3,8 +3,13 @@
 mod bridge;
 mod call;
 mod collect;
+mod completions;
 mod decode;
+mod demo;
+mod examples;
 mod export;
+mod firmware;
+mod flash;
 mod forwarder;
 mod get;
 mod plan;
@@ -16,6 +21,8 @@ mod status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Args),
+    Examples(examples::Args),
     Sim(sim::Args),
     Plan(plan::Args),
     Get(get::Args),
@@ -23,6 +30,8 @@ pub enum Command {
     Call(call::Call),
     Publish(publish::Publish),
     Update(publish::Update),
+    Flash(flash::Args),
+    Firmware(firmware::Args),
     Site(site::Args),
     Bridge(bridge::Args),
     Collect(collect::Args),
@@ -30,6 +39,7 @@ pub enum Command {
     Export(export::Args),
     Forwarder(forwarder::Args),
     Decode(decode::Args),
+    Completions(completions::Args),
     #[command(hide = true)]
     Replay(replay::Args),
 }
@@ -37,6 +47,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self, quiet: bool) -> anyhow::Result<()> {
         match self {
+            Self::Demo(args) => demo::run(args, quiet).await,
+            Self::Examples(args) => examples::run(args),
+            Self::Flash(args) => flash::run(args),
+            Self::Firmware(args) => firmware::run(args),
+            Self::Completions(args) => completions::run(args),
             Self::Sim(args) => sim::run(args, quiet).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Get(args) => get::run(args).await,

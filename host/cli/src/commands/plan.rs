@@ -11,10 +11,14 @@ use crate::site::Shell;
 
 /// Give a scenario's schedule, worst delay, airtime and battery life without running it
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    after_help = "`lora-icn examples` writes the file that the first two use.
+
+Examples:
   lora-icn plan examples/demo.toml
   lora-icn plan examples/demo.toml --set nodes.0.count=150 --json
-  lora-icn plan site.toml --configure /dev/ttyACM0")]
+  lora-icn plan site.toml --configure /dev/ttyACM0"
+)]
 pub struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys
     file: PathBuf,

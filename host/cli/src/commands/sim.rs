@@ -13,8 +13,10 @@ use crate::process::bad_input;
 use crate::site::Folder;
 
 /// Run a scenario in virtual time, or with --live against the clock for real NDN software
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[derive(clap::Parser)]
+#[command(after_help = "`lora-icn examples` writes the files that these use.
+
+Examples:
   lora-icn sim examples/demo.toml --out out/demo
   lora-icn sim examples/demo.toml --set radio.loss=0.2 --set nodes.0.count=50
   lora-icn sim examples/live.toml --live --speed 10
@@ -94,7 +96,10 @@ fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
 }
 
 fn wireshark(out: &Path) -> String {
-    let (keys, capture) = (out.join("wireshark"), quoted(out.join("air.pcap")));
+    let (keys, capture) = (
+        out.join(lora_icn_capture::keys::FOLDER),
+        quoted(out.join("air.pcap")),
+    );
     match keys.is_dir() {
         true => format!("WIRESHARK_CONFIG_DIR={} wireshark {capture}", quoted(keys)),
         false => format!("wireshark {capture}"),
@@ -115,10 +120,19 @@ fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String 
     let mut text = String::from("\nTry next:\n");
     let mut step = |what: &str, command: String| text += &format!("  # {what}\n  {command}\n");
     match &args.out {
-        Some(out) => step(
-            "look at the frames; summary.json and readings.csv are beside them",
-            wireshark(out),
-        ),
+        Some(out) => {
+            if scenario.schedule().is_some() {
+                let capture = quoted(out.join("air.pcap"));
+                step(
+                    "read the frames",
+                    format!("{program} decode {capture} | less"),
+                );
+            }
+            step(
+                "open them in Wireshark; summary.json and readings.csv are beside them",
+                wireshark(out),
+            );
+        }
         None => step(
             "keep every reading and frame",
             format!("{sim} --out out/run"),

@@ -1,7 +1,8 @@
 //! MAC commands.
 
 use super::{Reader, Writer};
-use crate::lease::{Cell, Direction};
+use crate::lease::Cell;
+pub use crate::lease::Direction;
 use crate::schedule::Schedule;
 use crate::service::Short;
 

@@ -12,6 +12,8 @@ use crate::site::{self, Shell, Sign};
 
 /// Make the gateway on a serial port one of the site's, and give it the list
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site certify /dev/ttyACM0 --dir farm --name barn")]
 pub struct Certify {
     /// The gateway's serial port, which no bridge may hold
     port: PathBuf,
@@ -55,6 +57,8 @@ impl Certify {
 
 /// Stop managing a gateway that is gone for good; its certificate stays valid
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site retire barn --dir farm")]
 pub struct Retire {
     /// The gateway's name
     name: Label,
@@ -80,6 +84,9 @@ impl Retire {
 
 /// Make the node on a serial port one of the site's, and tell the gateways
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site provision /dev/ttyACM1 --dir farm --name n1
+  lora-icn site provision /dev/ttyACM1 --dir farm --name n2 --sign node --offline")]
 pub struct Provision {
     /// The node's serial port
     port: PathBuf,

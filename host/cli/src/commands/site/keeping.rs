@@ -15,6 +15,8 @@ use crate::site::{Folder, Site, read_backup, read_revocations, write_backup};
 
 /// Create a site, with a new key
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site init farm --name farm")]
 pub struct Init {
     /// The folder to keep it in, which is made if need be
     dir: PathBuf,
@@ -44,6 +46,8 @@ impl Init {
 
 /// Write the site, its secret key included, to one file
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site backup /media/stick/farm.backup --dir farm")]
 pub struct Backup {
     /// A new file, or an earlier backup of this site
     file: PathBuf,
@@ -66,7 +70,11 @@ impl Backup {
 #[derive(clap::Args)]
 #[command(
     after_help = "No gateway can be certified from the folder until it has those revocations. \
-What is left of the site in DIR is kept, so this can be run again with another source."
+What is left of the site in DIR is kept, so this can be run again with another source.
+
+Examples:
+  lora-icn site restore farm.backup --dir farm --via tcp://127.0.0.1:6363
+  lora-icn site restore farm.backup --dir farm --revocations revoked.txt"
 )]
 pub struct Restore {
     /// What `backup` wrote

@@ -89,6 +89,9 @@ impl Delivery {
 
 /// Bring the list to the gateways, after adding what they know and the folder lacks
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site sync --dir farm
+  lora-icn site sync --dir farm --via tcp://127.0.0.1:6363 --via tcp://127.0.0.1:6364")]
 struct Sync {
     #[command(flatten)]
     dir: Dir,

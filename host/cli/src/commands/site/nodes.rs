@@ -18,6 +18,9 @@ const MOST_SHOWN: usize = 20;
 
 /// List the nodes in a CSV file: all of them or, if a row is wrong, none
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site import nodes.csv --dir farm
+  lora-icn site import nodes.csv --dir farm --offline")]
 pub struct Import {
     /// With the columns `identity` and `name`, and optionally `sign` and `key`
     file: PathBuf,
@@ -86,6 +89,8 @@ impl Import {
 
 /// List one node, such as one that `waiting` shows
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site admit 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm --name n3")]
 pub struct Admit {
     /// As the node's `identity` command shows it
     identity: Identity,
@@ -122,6 +127,9 @@ impl Admit {
 
 /// Shut a node out for good
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site revoke n1 --dir farm
+  lora-icn site revoke 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm")]
 pub struct Revoke {
     /// Its name or its identity
     node: String,

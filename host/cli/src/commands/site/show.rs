@@ -11,6 +11,9 @@ use crate::site::{self, Way};
 
 /// Show the gateways, the nodes and the revoked identities
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site list --dir farm
+  lora-icn site list --dir farm --json")]
 pub struct List {
     #[command(flatten)]
     dir: Dir,
@@ -57,6 +60,8 @@ impl List {
 
 /// Show the nodes that have asked a gateway to join, and that it does not list
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn site waiting --dir farm")]
 pub struct Waiting {
     #[command(flatten)]
     dir: Dir,

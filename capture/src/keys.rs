@@ -4,14 +4,24 @@
 //! fixed table. A gateway gives those out anew at each start, so each start needs a profile.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::{fs, io};
 
 use dsme_lora::{Extended, GroupKey, Key, Short};
 use micros::Instant;
 
+/// The folder's name, beside its capture.
+pub const FOLDER: &str = "wireshark";
+
+const KEYS: &str = "ieee802154_keys";
+const ADDRESSES: &str = "802154_addresses";
+const PROFILES: &str = "profiles";
 /// The start of the names of our profiles.
 const PROFILE: &str = "from-";
+/// The largest table that is read: some 300,000 keys.
+const MAX_TABLE: u64 = 16 << 20;
 
 /// The keys that a node held from some time on.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +76,7 @@ fn profiles(sessions: &[Session]) -> Vec<Profile> {
 
 /// Writes nothing if no node had keys. Profiles of an earlier run are removed.
 pub fn write(sessions: &[Session], folder: &Path) -> io::Result<()> {
-    let later = folder.join("profiles");
+    let later = folder.join(PROFILES);
     for entry in fs::read_dir(&later).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(PROFILE) {
             fs::remove_dir_all(entry.path())?;
@@ -91,12 +101,71 @@ impl Profile {
             format!("\"{short:#06x}\",\"{pan:#06x}\",{eui:016x}\n")
         });
         fs::create_dir_all(folder)?;
-        fs::write(folder.join("ieee802154_keys"), String::from_iter(keys))?;
-        fs::write(
-            folder.join("802154_addresses"),
-            String::from_iter(addresses),
-        )?;
+        fs::write(folder.join(KEYS), String::from_iter(keys))?;
+        fs::write(folder.join(ADDRESSES), String::from_iter(addresses))?;
         // It would take our payloads for its own, and call them malformed.
         fs::write(folder.join("disabled_protos"), "6lowpan\n")
     }
+}
+
+/// All that a folder and its profiles hold.
+#[derive(Debug, Default)]
+pub struct Keyring {
+    /// With their indices, where 0 stands for a link key.
+    pub keys: BTreeSet<(u8, Key)>,
+    /// Who has had each short address, by PAN id.
+    pub addresses: BTreeMap<(u16, Short), BTreeSet<Extended>>,
+}
+
+impl Keyring {
+    /// An error names the file, and the line if that is at fault.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let later = fs::read_dir(folder.join(PROFILES)).into_iter().flatten();
+        let later = later.flatten().map(|entry| entry.path());
+        let mut keyring = Self::default();
+        keyring.add(folder)?;
+        // Users may have made profiles of their own there.
+        for profile in later.filter(|profile| profile.join(KEYS).exists()) {
+            keyring.add(&profile)?;
+        }
+        Ok(keyring)
+    }
+
+    fn add(&mut self, profile: &Path) -> io::Result<()> {
+        read_table(&profile.join(KEYS), |[key, index, _]| {
+            let key = hex::decode(key).ok()?.try_into().ok()?;
+            self.keys.insert((index.parse().ok()?, key));
+            Some(())
+        })?;
+        read_table(&profile.join(ADDRESSES), |row| {
+            let [short, pan, eui] =
+                row.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());
+            let place = (pan?.try_into().ok()?, Short(short?.try_into().ok()?));
+            self.addresses
+                .entry(place)
+                .or_default()
+                .insert(Extended(eui?));
+            Some(())
+        })
+    }
+}
+
+/// Reads a table as we or Wireshark save it. `take` refuses a row with `None`.
+fn read_table(path: &Path, mut take: impl FnMut([&str; 3]) -> Option<()>) -> io::Result<()> {
+    let fault =
+        |cause: &dyn std::fmt::Display| io::Error::other(format!("{}: {cause}", path.display()));
+    let mut text = String::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_TABLE).read_to_string(&mut text));
+    if read.map_err(|error| fault(&error))? as u64 == MAX_TABLE {
+        return Err(fault(&"it is over the limit of 16 MiB"));
+    }
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    for (number, line) in (1..).zip(lines) {
+        let cells = Vec::from_iter(line.split(',').map(|it| it.trim().trim_matches('"')));
+        let is_blank = line.is_empty() || line.starts_with('#');
+        if !is_blank && cells.try_into().ok().and_then(&mut take).is_none() {
+            return Err(fault(&format_args!("line {number} is malformed")));
+        }
+    }
+    Ok(())
 }

@@ -1,0 +1,133 @@
+//! Reading pcap files, and the pcapng files that Wireshark saves.
+
+use std::io::{self, Chain, Cursor, ErrorKind, Read};
+
+use pcap_file::DataLink;
+use pcap_file::pcap::{PcapReadError, PcapReader};
+use pcap_file::pcapng::blocks::block_common::Block;
+use pcap_file::pcapng::{PcapNgReadError, PcapNgReader};
+
+use crate::Record;
+
+const PCAPNG_MAGIC: [u8; 4] = [0x0A, 0x0D, 0x0D, 0x0A];
+/// The longest record or block that is read. A longer one counts as cut short.
+const BUFFER: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    #[error(
+        "it is not a pcap or pcapng file; give the air.pcap of `lora-icn sim --out`, or a file of \
+         `lora-icn bridge --capture`, and unpack it first if it is compressed"
+    )]
+    Foreign,
+    #[error("it holds LoRaWAN frames; open it in Wireshark, which knows those")]
+    LoRaWan,
+    #[error("its link type is {0}, not 283 (IEEE 802.15.4 TAP); open it in Wireshark")]
+    LinkType(u32),
+    #[error("it is cut short; copy it again once its writer has ended")]
+    CutShort,
+    #[error("it is damaged, and the next frame cannot be found; copy or capture it again")]
+    Damaged,
+    #[error("{0}; give a capture file that you can read")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => Self::CutShort,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<PcapReadError> for ReadError {
+    fn from(error: PcapReadError) -> Self {
+        match error {
+            PcapReadError::Io(error) => error.into(),
+            PcapReadError::Validation(_) => Self::Damaged,
+        }
+    }
+}
+
+impl From<PcapNgReadError> for ReadError {
+    fn from(error: PcapNgReadError) -> Self {
+        match error {
+            PcapNgReadError::Io(error) => error.into(),
+            _ => Self::Damaged,
+        }
+    }
+}
+
+enum Format<R: Read> {
+    Pcap(PcapReader<R>),
+    PcapNg(PcapNgReader<R>),
+}
+
+/// Reads IEEE 802.15.4 frames one at a time, so a capture may have any size, or be a pipe.
+pub struct Reader<R: Read> {
+    format: Format<Chain<Cursor<[u8; 4]>, R>>,
+    bytes: Vec<u8>,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(mut file: R) -> Result<Self, ReadError> {
+        let foreign = |error: ReadError| match error {
+            ReadError::Io(_) => error,
+            _ => ReadError::Foreign,
+        };
+        let mut magic = [0; 4];
+        (file.read_exact(&mut magic)).map_err(|error| foreign(error.into()))?;
+        let file = Cursor::new(magic).chain(file);
+        let format = if magic == PCAPNG_MAGIC {
+            Format::PcapNg(PcapNgReader::with_capacity(file, BUFFER)?)
+        } else {
+            let reader = PcapReader::with_capacity(file, BUFFER);
+            let reader = reader.map_err(|error| foreign(error.into()))?;
+            check(reader.header().datalink)?;
+            Format::Pcap(reader)
+        };
+        let bytes = Vec::new();
+        Ok(Self { format, bytes })
+    }
+
+    /// `None` at the end. A record whose TAP header is damaged is given with an empty frame.
+    pub fn read(&mut self) -> Result<Option<Record<'_>>, ReadError> {
+        let start = loop {
+            let (start, bytes) = match &mut self.format {
+                Format::Pcap(reader) => match reader.next_packet().transpose()? {
+                    Some(packet) => (packet.timestamp(), packet.into_data()),
+                    None => return Ok(None),
+                },
+                Format::PcapNg(reader) => match reader.next_block().transpose()? {
+                    Some((Block::EnhancedPacket(packet), _)) => (packet.timestamp, packet.data),
+                    Some((Block::InterfaceDescription(interface), _)) => {
+                        check(interface.linktype)?;
+                        continue;
+                    }
+                    Some(_) => continue,
+                    None => return Ok(None),
+                },
+            };
+            self.bytes = bytes.into_owned();
+            break start.into();
+        };
+        let empty = Record {
+            start,
+            frequency_hz: 0,
+            rssi_dbm: None,
+            frame: &[],
+        };
+        let record = Record::from_wpan_tap(start, &self.bytes);
+        Ok(Some(record.unwrap_or(empty)))
+    }
+}
+
+fn check(link: DataLink) -> Result<(), ReadError> {
+    match link {
+        DataLink::IEEE802_15_4_TAP => Ok(()),
+        DataLink::LORATAP => Err(ReadError::LoRaWan),
+        other => Err(ReadError::LinkType(other.into())),
+    }
+}

@@ -1,0 +1,59 @@
+//! Writing pcap files, little-endian and in microseconds on every machine.
+
+use std::io::{self, Write};
+
+use micros::Duration;
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriteError, PcapWriter};
+use pcap_file::{DataLink, Endianness};
+
+use crate::Record;
+
+pub struct Writer<W: Write>(PcapWriter<W>);
+
+impl<W: Write> Writer<W> {
+    /// Starts a capture of IEEE 802.15.4 frames, for [`Writer::write`].
+    pub fn new(file: W) -> io::Result<Self> {
+        Self::start(file, DataLink::IEEE802_15_4_TAP)
+    }
+
+    /// Starts one of LoRaWAN frames, for [`Writer::write_lorawan`].
+    pub fn lorawan(file: W) -> io::Result<Self> {
+        Self::start(file, DataLink::LORATAP)
+    }
+
+    fn start(file: W, datalink: DataLink) -> io::Result<Self> {
+        let header = PcapHeader {
+            datalink,
+            endianness: Endianness::Little,
+            ..PcapHeader::default()
+        };
+        PcapWriter::with_header(file, header)
+            .map(Self)
+            .map_err(cause)
+    }
+
+    pub fn write(&mut self, record: Record<'_>) -> io::Result<()> {
+        self.put(record.start, record.to_wpan_tap())
+    }
+
+    pub fn write_lorawan(&mut self, record: Record<'_>, spreading_factor: u8) -> io::Result<()> {
+        self.put(record.start, record.to_lora_tap(spreading_factor))
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map_err(cause)
+    }
+
+    fn put(&mut self, start: Duration, bytes: Vec<u8>) -> io::Result<()> {
+        let packet = PcapPacket::new(start.into(), bytes.len() as u32, bytes);
+        let written = self.0.write_packet(&packet.map_err(io::Error::other)?);
+        written.map(drop).map_err(cause)
+    }
+}
+
+fn cause(error: PcapWriteError) -> io::Error {
+    match error {
+        PcapWriteError::Io(error) | PcapWriteError::FieldWriteFailed(_, error) => error,
+        other => io::Error::other(other),
+    }
+}

@@ -1,0 +1,29 @@
+//! `lora-icn completions`
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+/// Print the script with which a shell completes this command
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn completions bash > ~/.local/share/bash-completion/completions/lora-icn
+  lora-icn completions zsh > ~/.zfunc/_lora-icn
+  lora-icn completions fish > ~/.config/fish/completions/lora-icn.fish")]
+pub struct Args {
+    shell: Shell,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    // The generator panics if a write fails, so it gets none that can.
+    let mut script = Vec::new();
+    clap_complete::generate(
+        args.shell,
+        &mut crate::Cli::command(),
+        "lora-icn",
+        &mut script,
+    );
+    Ok(stdout().write_all(&script)?)
+}

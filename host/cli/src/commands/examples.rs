@@ -1,0 +1,27 @@
+//! `lora-icn examples`
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::embedded::EXAMPLES;
+
+/// Write the example scenarios to a folder; a file that is there already is kept
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lora-icn examples
+  lora-icn examples ~/scenarios")]
+pub struct Args {
+    /// The folder, which is made if need be
+    #[arg(default_value = "examples")]
+    dir: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let paths = EXAMPLES.iter().map(|file| file.offer(&args.dir));
+    for path in paths.collect::<Result<Vec<_>>>()? {
+        writeln!(stdout(), "{}", path.display())?;
+    }
+    Ok(())
+}

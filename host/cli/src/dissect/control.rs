@@ -1,0 +1,76 @@
+//! The fields of commands to nodes, and of objects that go to many.
+
+use control::feed::Roll;
+use control::{Change, Kind, Message as Control};
+use dsme_lora::Short;
+
+use super::Message;
+use super::mac::word;
+
+pub fn message(message: &Control<'_>) -> Message {
+    let (kind, fields) = match message {
+        Control::Call(call) => {
+            let is_change = call.method.as_str() == Change::METHOD;
+            let change = Change::parse(call.argument).ok().filter(|_| is_change);
+            let fields = fields![
+                "sequence": call.sequence,
+                "method": call.method.as_str(),
+                "argument_hex": hex::encode(call.argument),
+                "interval_s": change.and_then(|it| it.interval_s),
+                "max_delay_s": change.and_then(|it| it.max_delay_s),
+            ];
+            ("call", fields)
+        }
+        Control::Summons => ("summons", Vec::new()),
+        Control::Claim => ("claim", Vec::new()),
+        Control::Return(answer) => (
+            "return",
+            fields![
+                "sequence": answer.sequence,
+                "outcome": answer.outcome.to_string(),
+                "result_hex": hex::encode(&answer.result),
+            ],
+        ),
+        Control::Announcement { session } => ("announcement", fields!["session": session]),
+        Control::Roll(roll) => (
+            "roll",
+            fields![
+                "session": roll.session,
+                "spread_s": roll.spread_s,
+                "restart_s": roll.restart_s,
+                "members": marked(roll, Roll::MEMBER),
+                "awaited": marked(roll, Roll::AWAITED),
+            ],
+        ),
+        Control::Manifest { session, manifest } => (
+            "manifest",
+            fields![
+                "session": session,
+                "kind": if manifest.kind == Kind::Firmware { "firmware" } else { "file" },
+                "version": manifest.version,
+                "length": manifest.len,
+                "tag": word(manifest.tag()),
+                "digest_hex": hex::encode(manifest.digest),
+            ],
+        ),
+        Control::Block { tag, index, .. } => ("block", fields!["tag": word(*tag), "index": index]),
+        Control::Report(report) => (
+            "report",
+            fields![
+                "session": report.session,
+                "state": report.state.to_string(),
+                "missing": report.missing,
+                "deficit": report.deficit,
+                "last": report.last,
+            ],
+        ),
+        other => ("control", fields!["message": format!("{other:?}")]),
+    };
+    Message::new(kind, fields)
+}
+
+fn marked(roll: &Roll<'_>, mark: u8) -> Vec<String> {
+    let marks = (roll.first..=u16::MAX).map_while(|at| Some((at, roll.of(Short(at))?)));
+    let marked = marks.filter(|(_, marks)| marks & mark != 0);
+    marked.map(|(at, _)| word(at)).collect()
+}

@@ -1,0 +1,155 @@
+//! The fields of the MAC: headers, beacons, commands and slots.
+
+use dsme_lora::wire::beacon::{Beacon, Element};
+use dsme_lora::wire::command::{Direction, Gts, MacCommand};
+use dsme_lora::wire::{Address, Header};
+use dsme_lora::{Extended, Orders, Schedule, Short};
+use lora_icn_collector::Utc;
+use micros::Duration;
+
+use super::{Fields, Message};
+
+/// As Wireshark writes it.
+pub fn address(address: Address) -> String {
+    match address {
+        Address::Short(Short(short)) => word(short),
+        Address::Extended(Extended(eui)) => {
+            let bytes = eui.to_be_bytes().map(|byte| format!("{byte:02x}"));
+            bytes.join(":")
+        }
+    }
+}
+
+pub fn word(word: u16) -> String {
+    format!("{word:#06x}")
+}
+
+fn addresses(list: &[u8]) -> Vec<String> {
+    let shorts = list.as_chunks().0.iter().copied().map(u16::from_le_bytes);
+    shorts.map(word).collect()
+}
+
+pub fn header(header: &Header) -> Fields {
+    fields![
+        "pan": word(header.pan),
+        "sequence": header.sequence,
+        "ack_request": header.ack_request,
+        "pending": header.pending,
+    ]
+}
+
+pub fn beacon(beacon: &Beacon<'_>) -> Fields {
+    let (orders, utc) = (beacon.orders, beacon.utc());
+    let network_time = Duration::from_micros(beacon.timestamp).as_secs_f64();
+    let mut fields = fields![
+        "pan": word(beacon.pan),
+        "epoch": word(beacon.epoch),
+        "number": beacon.number,
+        "so": orders.so,
+        "mo": orders.mo,
+        "bo": orders.bo,
+        "cap_reduction": orders.cap_reduction,
+        "symbol_us": orders.symbol.as_micros(),
+        "beacon_slot": beacon.hopping.beacon_slot,
+        "channel_offset": beacon.hopping.offset,
+        "association_permit": beacon.association_permit,
+        "pending": beacon.broadcast_pending,
+        "pending_for": addresses(beacon.pending),
+        "utc": utc.map(Utc::from_micros),
+        "network_time_s": utc.is_none().then_some(network_time),
+    ];
+    for element in beacon.elements() {
+        fields.extend(match element {
+            Element::Acks(bitmap) => {
+                let is_set = |bit: &usize| bitmap[bit / 8] >> (bit % 8) & 1 == 1;
+                fields!["acks": Vec::from_iter((0..8 * bitmap.len()).filter(is_set))]
+            }
+            Element::Expelled(list) => fields!["expelled": addresses(list)],
+            Element::Rekey { index, beacons } => {
+                fields!["next_key_index": index, "next_key_in_beacons": beacons]
+            }
+            Element::Payload(..) => Fields::new(),
+        });
+    }
+    fields
+}
+
+pub fn given_address(command: MacCommand) -> Option<Short> {
+    match command {
+        MacCommand::AssociationResponse(short) => short,
+        _ => None,
+    }
+}
+
+pub fn command(command: MacCommand) -> Message {
+    let slot = |gts: Gts| {
+        fields![
+            "action": if gts.allocate { "allocate" } else { "deallocate" },
+            "direction": if gts.direction == Direction::Up { "up" } else { "down" },
+            "superframe": gts.superframe,
+            "id": gts.id,
+        ]
+    };
+    let (kind, fields) = match command {
+        MacCommand::AssociationRequest => ("association-request", Fields::new()),
+        MacCommand::AssociationResponse(short) => (
+            "association-response",
+            fields!["address": short.map(|it| word(it.0)), "refused": short.is_none()],
+        ),
+        MacCommand::Disassociation => ("disassociation", Fields::new()),
+        MacCommand::DataRequest => ("data-request", Fields::new()),
+        MacCommand::GtsRequest(gts) => ("gts-request", slot(gts)),
+        MacCommand::GtsResponse {
+            device,
+            gts,
+            granted,
+        } => {
+            let answer = fields!["address": word(device.0), "refused": !granted];
+            ("gts-response", [slot(gts), answer].concat())
+        }
+        MacCommand::GtsNotify(gts) => ("gts-notify", slot(gts)),
+    };
+    Message::new(kind, fields)
+}
+
+/// The beacon interval that a network's latest beacon has started.
+pub struct Slots {
+    epoch: u16,
+    number: u32,
+    start: Duration,
+    schedule: Schedule,
+}
+
+impl Slots {
+    pub fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
+        // Beacons do not say the spreading factor. The lowest suits every schedule that another does.
+        let orders = Orders {
+            spreading_factor: 7,
+            ..beacon.orders
+        };
+        Some(Self {
+            epoch: beacon.epoch,
+            number: beacon.number,
+            start,
+            schedule: Schedule::new(orders).ok()?,
+        })
+    }
+
+    /// A beacon that somebody has played back says nothing of the time.
+    pub fn has_seen(&self, beacon: &Beacon<'_>) -> bool {
+        self.epoch == beacon.epoch && self.number >= beacon.number
+    }
+
+    /// The GTS that a time lies in, counted through the interval as the next beacon's `acks` are.
+    pub fn at(&self, time: Duration) -> Option<u64> {
+        let (schedule, since) = (&self.schedule, (time - self.start).as_micros());
+        let cycle = schedule.cycle().as_micros();
+        let within = Duration::from_micros(since % cycle);
+        let gts = (0..schedule.gts_count()).find(|&gts| {
+            let start = schedule.gts_offset(gts);
+            (start..start + schedule.slot()).contains(&within)
+        });
+        let gts = gts.filter(|_| since < schedule.beacon_interval().as_micros())?;
+        Some(since / cycle * u64::from(schedule.gts_count()) + u64::from(gts))
+    }
+}

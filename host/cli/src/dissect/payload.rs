@@ -1,0 +1,153 @@
+//! From a frame's payload to messages: fragments, handshakes, ICNLoWPAN and runs.
+
+use std::collections::HashMap;
+
+use dsme_lora::{Key, Short};
+use icn_dsme::fragment::{Fragment, MAX_SIZE, Reassembly};
+use icn_dsme::lowpan::{self, Contexts};
+use icn_dsme::{Declaration, Error, Label, run};
+use ndn::Frame;
+use trust::handshake::Kind;
+
+use super::{Message, control, icn};
+
+/// Senders whose fragments are kept, at 2 kB each. Past this, all start afresh.
+const ASSEMBLIES: usize = 16_384;
+
+const UNREGISTERED: &str = "it is compressed against a registration that is not in the capture";
+
+/// Frames whose fragments follow one another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Flow {
+    pub pan: u16,
+    /// The end that is not the gateway.
+    pub device: Short,
+    pub is_up: bool,
+    /// It tells a device's frames in the CAP from those in its slots.
+    pub is_acknowledged: bool,
+    pub key: Option<Key>,
+}
+
+#[derive(Default)]
+pub struct Payloads {
+    assemblies: HashMap<Flow, Box<Reassembly<MAX_SIZE>>>,
+    /// What the holder of each short address last declared, by PAN id.
+    declarations: HashMap<(u16, Short), Declaration>,
+    /// The same by link key, which stays right for a frame that is played back later.
+    by_key: HashMap<Key, Declaration>,
+    sites: HashMap<u16, Label>,
+}
+
+impl Payloads {
+    pub fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
+        match &flow.key {
+            Some(key) => self.by_key.get(key),
+            None => self.declarations.get(&(flow.pan, flow.device)),
+        }
+    }
+
+    /// The address may have passed to another node, which will register.
+    pub fn forget(&mut self, pan: u16, device: Short) {
+        self.declarations.remove(&(pan, device));
+    }
+
+    pub fn read(&mut self, flow: Flow, payload: &[u8]) -> Vec<Message> {
+        let fragment = match Fragment::parse(payload) {
+            Ok(Some(fragment)) => fragment,
+            Ok(None) => return self.read_whole(flow, payload),
+            Err(error) => return vec![Message::unreadable(error, payload)],
+        };
+        if self.assemblies.len() == ASSEMBLIES {
+            self.assemblies.clear();
+        }
+        let assembly = self.assemblies.entry(flow).or_default();
+        let added = assembly.add(&fragment);
+        let whole = assembly.packet().filter(|_| added.is_ok()).map(Vec::from);
+        let fields = fields![
+            "tag": fragment.tag,
+            "offset": fragment.offset,
+            "length": fragment.bytes.len(),
+            "size": fragment.size,
+            "completes": whole.is_some(),
+            "out_of_order": added.is_err(),
+        ];
+        let mut messages = vec![Message::new("fragment", fields)];
+        messages.extend(whole.iter().flat_map(|whole| self.read_whole(flow, whole)));
+        messages
+    }
+
+    fn read_whole(&mut self, flow: Flow, mut rest: &[u8]) -> Vec<Message> {
+        if let Some((step, body)) = Kind::parse(rest) {
+            return vec![handshake(step, body)];
+        }
+        match ::control::Message::parse(rest) {
+            Some(Ok(message)) => return vec![control::message(&message)],
+            Some(Err(error)) => return vec![Message::unreadable(error, rest)],
+            None => {}
+        }
+        let mut messages = Vec::new();
+        while !rest.is_empty() {
+            let bytes = rest;
+            let read = match run::is_run(rest) {
+                true => self.read_run(flow, std::mem::take(&mut rest), &mut messages),
+                false => self
+                    .read_packet(flow, &mut rest)
+                    .map(|it| messages.push(it)),
+            };
+            match read {
+                Ok(()) => continue,
+                Err(Error::UnknownContext) => {
+                    messages.push(Message::unreadable(UNREGISTERED, bytes))
+                }
+                Err(error) => messages.push(Message::unreadable(error, bytes)),
+            }
+            break;
+        }
+        messages
+    }
+
+    fn read_run(&self, flow: Flow, bytes: &[u8], messages: &mut Vec<Message>) -> Result<(), Error> {
+        let declaration = self.declaration(&flow).ok_or(Error::UnknownContext)?;
+        for entry in run::entries(bytes, declaration).into_iter().flatten() {
+            messages.push(icn::entry(&entry?, declaration)?);
+        }
+        Ok(())
+    }
+
+    fn read_packet(&mut self, flow: Flow, rest: &mut &[u8]) -> Result<Message, Error> {
+        let site = self.sites.get(&flow.pan);
+        let declaration = self.declaration(&flow);
+        let contexts = declaration.map(Contexts::Node);
+        let contexts = contexts.or(site.map(|site| Contexts::Site(site)));
+        let (bytes, buffer) = (*rest, &mut [0; 2 * MAX_SIZE]);
+        let wire = lowpan::unpack(rest, contexts.unwrap_or(Contexts::None), buffer)?;
+        let packet = Frame::parse(wire)?;
+        let (mut message, declared) = icn::packet(&packet, declaration)?;
+        message.fields.extend(fields![
+            "air_bytes": bytes.len() - rest.len(),
+            "ndn_bytes": wire.len(),
+        ]);
+        if let Some(declared) = declared {
+            self.sites.insert(flow.pan, declared.site.clone());
+            self.by_key
+                .extend(flow.key.map(|key| (key, declared.clone())));
+            self.declarations.insert((flow.pan, flow.device), declared);
+        }
+        Ok(message)
+    }
+}
+
+/// What follows the first message is encrypted, under keys that no capture has.
+fn handshake(step: Kind, body: &[u8]) -> Message {
+    let step = match step {
+        Kind::Edhoc1 => "edhoc-1",
+        Kind::Edhoc2 => "edhoc-2",
+        Kind::Edhoc3 => "edhoc-3",
+        Kind::Edhoc4 => "edhoc-4",
+        Kind::Resume => "resume",
+        Kind::Resumed => "resumed",
+        Kind::Retry => "retry",
+        Kind::Unknown => "no-bond",
+    };
+    Message::new("handshake", fields!["step": step, "length": body.len()])
+}

@@ -1,0 +1,91 @@
+//! Where an installed command finds this release's firmware files.
+//!
+//! A release archive has them beside the command. `cargo install` installs nothing but the command,
+//! so that carries their source, and runs `make firmware` on it once.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Result, bail};
+use tracing::info;
+
+use crate::embedded::FIRMWARE_SOURCE;
+
+/// From the folder above the command's. `mk/dist.mk` puts them there.
+const SHIPPED: &str = "share/lora-icn/firmware";
+/// Settings that are meant for another build, and would misdirect this one.
+const FOREIGN: [&str; 5] = [
+    "CARGO_BUILD_TARGET",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "CARGO_TARGET_DIR",
+    "MAKEFLAGS",
+    "RUSTFLAGS",
+];
+const REMEDY: &str = "It needs Rust from rustup, a C compiler with binutils, make, Python 3 and the \
+    network. Or take the files from a release archive: `lora-icn flash --firmware DIR` flashes those";
+
+/// The folder with the files, which are built first if need be.
+pub fn folder() -> Result<PathBuf> {
+    let program = env::current_exe()?.canonicalize()?;
+    let shipped = program
+        .ancestors()
+        .nth(2)
+        .map(|prefix| prefix.join(SHIPPED));
+    match shipped.filter(|folder| folder.is_dir()) {
+        Some(folder) => Ok(folder),
+        None => build(&cache()?),
+    }
+}
+
+/// Named by the source, so that no other release's files are ever taken for this one's.
+fn cache() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let usual = || Some(env::home_dir()?.join(".cache"));
+    let base = chosen.filter(|path| path.is_absolute()).or_else(usual);
+    let base =
+        base.context("there is no home folder to build the firmware in; set XDG_CACHE_HOME")?;
+    let parts = FIRMWARE_SOURCE
+        .iter()
+        .flat_map(|file| [file.name.as_bytes(), file.bytes]);
+    let digest = hex::encode(&trust::sha256(&Vec::from_iter(parts))[..6]);
+    Ok(base.join(format!("lora-icn/{}-{digest}", env!("CARGO_PKG_VERSION"))))
+}
+
+fn build(tree: &Path) -> Result<PathBuf> {
+    let (built, place) = (tree.join("built"), tree.display());
+    let cannot_write = || format!("cannot write to {place}; set XDG_CACHE_HOME to another folder");
+    let _lock = lock(tree).with_context(cannot_write)?;
+    if !built.exists() {
+        info!("building the firmware in {place}, which takes some minutes this once");
+        unpack(tree).with_context(cannot_write)?;
+        let mut make = Command::new("make");
+        make.arg("firmware")
+            .current_dir(tree)
+            .stdin(Stdio::null())
+            .stdout(io::stderr());
+        FOREIGN.iter().for_each(|name| _ = make.env_remove(name));
+        match make.status() {
+            Ok(status) if status.success() => fs::write(built, "").with_context(cannot_write)?,
+            Ok(_) => bail!("building the firmware failed, as shown above. {REMEDY}"),
+            Err(error) => bail!("cannot run make to build the firmware: {error}. {REMEDY}"),
+        }
+    }
+    Ok(tree.join("out/firmware"))
+}
+
+/// Waits for another command that is building there.
+fn lock(tree: &Path) -> io::Result<File> {
+    fs::create_dir_all(tree)?;
+    let file = File::create(tree.join("lock"))?;
+    file.lock().map(|()| file)
+}
+
+fn unpack(tree: &Path) -> io::Result<()> {
+    FIRMWARE_SOURCE.iter().try_for_each(|file| {
+        let path = tree.join(file.name);
+        fs::create_dir_all(path.parent().unwrap_or(tree))?;
+        fs::write(path, file.bytes)
+    })
+}

@@ -1,0 +1,128 @@
+//! The file of `bridge --capture`, made from the copies that a gateway sends of its radio's frames.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use ethos::capture::{Copied, Message, Time};
+use lora_icn_capture::{Record, Writer};
+use micros::Duration;
+use tracing::{info, warn};
+
+use crate::process::{bad_input, unix_time};
+
+/// How often the request is repeated, since the line may damage it.
+pub const REMINDER: std::time::Duration = std::time::Duration::from_secs(2);
+/// Requests in a row without an answer, at which the user is told.
+const PATIENCE: u64 = 4;
+
+/// One start of the gateway. Its clock is compared with ours only once, so that the times between
+/// frames are the gateway's own, without the line's delays.
+struct Start {
+    epoch: u16,
+    /// Our time since 1970 when its clock was at zero.
+    zero: Duration,
+    serial: Option<u16>,
+}
+
+pub struct Recorder {
+    path: PathBuf,
+    /// None once writing has failed. The bridge's job is the packets, so it goes on.
+    file: Option<Writer<BufWriter<File>>>,
+    start: Option<Start>,
+    frames: u64,
+    missed: u64,
+    unanswered: u64,
+}
+
+impl Recorder {
+    pub fn create(path: &Path) -> Result<Self> {
+        let begin = || {
+            let mut file = Writer::new(BufWriter::new(File::create(path)?))?;
+            file.flush().map(|()| file)
+        };
+        let file = begin().map_err(|error: io::Error| {
+            bad_input(format!(
+                "cannot write {}: {error}; give --capture a file in a folder that you can write to",
+                path.display()
+            ))
+        })?;
+        Ok(Self {
+            path: path.into(),
+            file: Some(file),
+            start: None,
+            frames: 0,
+            missed: 0,
+            unanswered: 0,
+        })
+    }
+
+    pub fn note_request(&mut self) {
+        self.unanswered += 1;
+        if self.unanswered == PATIENCE {
+            warn!(
+                "the gateway sends nothing for --capture. Type `status` to see whether it has \
+                 stopped; if not, give it this release with `lora-icn flash gateway`"
+            );
+        }
+    }
+
+    pub fn take(&mut self, message: &[u8]) {
+        match Message::parse(message) {
+            Some(Message::Clock(now)) => _ = self.start_of(now),
+            Some(Message::Frame(copy)) => self.record(copy),
+            Some(Message::Request) | None => return,
+        }
+        self.unanswered = 0;
+    }
+
+    fn start_of(&mut self, time: Time) -> &mut Start {
+        self.start.take_if(|start| start.epoch != time.epoch);
+        self.start.get_or_insert_with(|| {
+            info!("capturing to {}", self.path.display());
+            Start {
+                epoch: time.epoch,
+                zero: unix_time() - Duration::from_micros(time.at.as_micros()),
+                serial: None,
+            }
+        })
+    }
+
+    fn record(&mut self, copy: Copied<'_>) {
+        let start = self.start_of(copy.start);
+        let last = start.serial.replace(copy.serial);
+        let record = Record {
+            start: start.zero + Duration::from_micros(copy.start.at.as_micros()),
+            frequency_hz: copy.frequency_hz,
+            rssi_dbm: copy.rssi_dbm,
+            frame: copy.frame,
+        };
+        let step = last.map_or(1, |last| copy.serial.wrapping_sub(last));
+        self.missed += u64::from(step.saturating_sub(1));
+        let Some(file) = &mut self.file else { return };
+        // Each frame is flushed, so that the file can be read while it grows.
+        match file.write(record).and_then(|()| file.flush()) {
+            Ok(()) => self.frames += 1,
+            Err(error) => {
+                let path = self.path.display();
+                warn!(
+                    "cannot write {path}: {error}; the capture ends here, and the bridge goes on"
+                );
+                self.file = None;
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        info!(
+            "captured {} frames, and missed {}",
+            self.frames, self.missed
+        );
+        if self.file.is_none() {
+            let path = self.path.display();
+            bail!("{path} is incomplete; give --capture a file on a disk with room");
+        }
+        Ok(())
+    }
+}
