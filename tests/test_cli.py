@@ -31,7 +31,7 @@ def test_every_command_has_help_with_examples_that_parse(lora_icn):
         examples = text.partition("Examples:\n")[2]
         assert " ".join(["lora-icn", *command]) in examples, command
         # Up to a remark, a pipe or a redirection. `--help` then stops it before it does anything.
-        for line in re.findall(r"(?:^  |\| |sudo )lora-icn (.*?)(?:  | [|>] |$)", examples, re.M):
+        for line in re.findall(r"(?:^  |\| |sudo )lora-icn (.*?)(?:  | [|>]|$)", examples, re.M):
             assert lora_icn(*shlex.split(line), "--help").returncode == 0, line
         listed = text.partition("Commands:")[2].partition("Options:")[0]
         names = set(re.findall(r"^  (\S+)", listed, re.MULTILINE)) - {"help"}

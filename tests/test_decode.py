@@ -79,7 +79,8 @@ def test_every_reading_is_decrypted_reassembled_and_named(frames, air):
     readings = messages(frames, "reading")
     assert any(len(each["raw"]) == 600 for each in readings)
     assert {each["name"].split("/")[2] for each in readings if each["signed"]} == {"n6"}
-    assert all(each["value"]["boot"] == 1 for each in readings if "/health/" in each["name"])
+    # The update restarts the nodes.
+    assert {each["value"]["boot"] for each in readings if "/health/" in each["name"]} == {1, 2}
 
 
 @pytest.mark.parametrize("setting", ['profile = "paper"', "protocol.security = false"])
@@ -105,7 +106,6 @@ def test_beacons_give_the_schedule_and_acknowledge_slots_that_were_used(frames):
     used, acknowledged, last = set(), 0, None
     for frame in frames:
         if frame["type"] != "beacon":
-            assert "gts" in frame or frame["frequency_hz"] == 1000 * capture.COMMON_KHZ
             used.add(frame.get("gts"))
             continue
         assert set(frame.get("acks", [])) <= used

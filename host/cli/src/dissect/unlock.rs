@@ -1,17 +1,20 @@
 //! Finding the key of a secured frame, by trying those at hand until its tag is right.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use dsme_lora::radio::FrameBytes;
 use dsme_lora::wire::security::{Lock, Sealed};
 use dsme_lora::wire::{Address, Frame};
-use dsme_lora::{Key, Short, software_aes};
+use dsme_lora::{Extended, Key, Short, software_aes};
 use lora_icn_capture::keys::Keyring;
+
+/// The PAN id, and the short addresses of sender and receiver.
+type Link = (u16, Option<Short>, Option<Short>);
 
 pub struct Unlocker {
     keyring: Keyring,
-    /// The key that last fitted, by PAN id and device. A large site has thousands to try.
-    recent: HashMap<(u16, Option<Short>), Key>,
+    /// The key and the sender that last fitted. A large site has thousands to try.
+    recent: HashMap<Link, (Key, Extended)>,
 }
 
 impl Unlocker {
@@ -28,35 +31,31 @@ impl Unlocker {
             }
             (header, _) => header.map(|it| (it.pan, it.from, it.to))?,
         };
-        let senders = match from {
-            Address::Extended(sender) => vec![sender],
-            Address::Short(short) => {
-                Vec::from_iter(self.keyring.addresses.get(&(pan, short))?.iter().copied())
-            }
-        };
-        let device = match if from == Address::COORDINATOR {
-            to
-        } else {
-            from
-        } {
-            Address::Short(device) => Some(device),
+        let short = |address| match address {
+            Address::Short(short) => Some(short),
             Address::Extended(_) => None,
         };
+        let mut fits = |&(ref key, sender): &(Key, Extended)| {
+            let aes = software_aes;
+            let lock = Lock { aes, key, sender };
+            sealed.open(Some(lock), buffer).is_some()
+        };
+        let link = (pan, short(from), short(to));
+        if let Some((key, _)) = self.recent.get(&link).copied().filter(&mut fits) {
+            return Some(key);
+        }
+        let senders = match from {
+            Address::Extended(sender) => &BTreeSet::from([sender]),
+            Address::Short(short) => self.keyring.addresses.get(&(pan, short))?,
+        };
         let index = sealed.key_index.unwrap_or(0);
-        let all = self
+        let keys = self
             .keyring
             .keys
             .range((index, [0; 16])..=(index, [0xff; 16]));
-        let recent = self.recent.get(&(pan, device));
-        let key = *(recent.into_iter().chain(all.map(|(_, key)| key))).find(|key| {
-            senders.iter().any(|&sender| {
-                let aes = software_aes;
-                sealed
-                    .open(Some(Lock { aes, key, sender }), buffer)
-                    .is_some()
-            })
-        })?;
-        self.recent.insert((pan, device), key);
-        Some(key)
+        let mut pairs = keys.flat_map(|&(_, key)| senders.iter().map(move |&sender| (key, sender)));
+        let found = pairs.find(fits)?;
+        self.recent.insert(link, found);
+        Some(found.0)
     }
 }
