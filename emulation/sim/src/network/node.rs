@@ -2,7 +2,7 @@
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
-use icn_dsme::{Format, Kind, Refusal, ResetCause};
+use icn_dsme::{Format, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use lora_icn_capture::keys::Session;
 use lora_icn_node::{
@@ -16,11 +16,10 @@ use super::application::{Bootloader, Methods, staged};
 use super::board::{Board, Program};
 use super::content;
 use crate::model::air::{Air, Ending};
-use crate::model::random::{Purpose, Random};
-use crate::model::thermometer::Thermometer;
+use crate::model::sensors::{self, AnySensor};
 use crate::report::Record;
 use crate::run::RunError;
-use crate::scenario::{STREAM, Scenario};
+use crate::scenario::Scenario;
 
 /// As section 5.6 of the paper has it.
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
@@ -58,7 +57,7 @@ pub struct Sample {
 
 /// What the simulator attaches to a node, and keeps across its boots.
 struct Probe {
-    thermometer: Thermometer,
+    sensor: AnySensor,
     supply_mv: u16,
     /// Of the names that it fetches.
     prefix: ndn::NameBuf,
@@ -70,7 +69,6 @@ struct Probe {
     pending: Option<Sample>,
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
-    is_retrieving: bool,
     bootloader: Bootloader,
     /// To erase and write one page.
     page_time: Duration,
@@ -82,23 +80,16 @@ struct Probe {
 
 impl Sensor for Probe {
     fn format(&self) -> Format {
-        match (self.thermometer.scale(), "°C".parse()) {
-            (Some(scale), Ok(unit)) => Format {
-                kind: Kind::Signed,
-                scale,
-                unit,
-            },
-            _ => Format::default(),
-        }
+        self.sensor.format()
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
         if !self.is_warm {
             return Err(SensorError);
         }
-        self.last_value = self.thermometer.sample();
-        value.copy_from_slice(&self.last_value);
-        Ok(value.len())
+        self.last_value = sensors::take(&mut *self.sensor, value.len())?;
+        value[..self.last_value.len()].copy_from_slice(&self.last_value);
+        Ok(self.last_value.len())
     }
 }
 
@@ -151,14 +142,14 @@ impl Port for Pins<'_> {
                 None
             }
             Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
-            Event::Fetched { name, content } if std::mem::take(&mut probe.is_retrieving) => {
+            Event::Fetched { name, content } if std::mem::take(&mut probe.methods.is_fetching) => {
                 probe.methods.fetched = Some(content.into());
                 Some(Sighting::Retrieved(Some((
                     name.to_string(),
                     content.into(),
                 ))))
             }
-            Event::Unanswered if std::mem::take(&mut probe.is_retrieving) => {
+            Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
                 Some(Sighting::Retrieved(None))
             }
             Event::Configured { .. } => Some(Sighting::Configured),
@@ -224,7 +215,7 @@ impl Program for Running<'_> {
         let mut deadline = core.poll(local, mac, pins);
         if let Some(name) = pins.probe.methods.wanted.take() {
             let outcome = core.fetch(local, name.as_name(), FETCH_LIFETIME, mac, pins);
-            probe.is_retrieving |= outcome.is_ok();
+            probe.methods.is_fetching |= outcome.is_ok();
             probe
                 .sightings
                 .extend(outcome.err().map(|_| Sighting::Retrieved(None)));
@@ -258,10 +249,7 @@ impl NodeBoard {
     pub fn new(scenario: &Scenario, index: usize) -> Self {
         let spec = &scenario.nodes[index];
         let probe = Probe {
-            thermometer: Thermometer::new(
-                spec.payload.into(),
-                Random::new(scenario.seed, Purpose::Sensor, index),
-            ),
+            sensor: scenario.sensor(index),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
             prefix: scenario.prefix(index).parse().expect("labels make a name"),
             first_reading: scenario.first_reading,
@@ -270,7 +258,6 @@ impl NodeBoard {
             pending: None,
             keys: None,
             methods: Methods::default(),
-            is_retrieving: false,
             bootloader: Bootloader::FLASHED,
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
@@ -306,7 +293,7 @@ impl NodeBoard {
         board.switch_on(now);
         board.chip.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
         probe.bootloader.start();
-        (probe.methods, probe.is_retrieving, probe.commands) = (Methods::default(), false, 0);
+        (probe.methods, probe.commands) = (Methods::default(), 0);
         let is_bad =
             scenario.nodes[self.index].bad_version == Some(probe.bootloader.firmware().version);
         let config = DeviceConfig {
@@ -454,7 +441,7 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
     settings.max_delay = spec.max_delay;
     settings.first_slot = spec.first_slot;
     settings.streams.extend(spec.load().map(|load| {
-        let mut stream = Stream::new(label(STREAM), load.mode, load.interval, load.size);
+        let mut stream = Stream::new(scenario.stream.clone(), load.mode, load.interval, load.size);
         stream.jitter = spec.traffic.jitter;
         stream.exponential = spec.traffic.exponential;
         stream
