@@ -1,5 +1,5 @@
 //! Short versions of routines that the compiler calls by itself. Those that come with Rust are
-//! built for speed, and take 5 kB.
+//! built for speed, and take 5 kB. The C library compiles this file too.
 
 // Copying and filling (Arm run-time ABI, 4.3.4). A Cortex-M4 loads and stores words at any
 // address, so one loop serves every alignment.

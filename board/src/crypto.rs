@@ -1,9 +1,6 @@
-//! P-256 from `p256-cm4`, and AES from the chip's ECB peripheral.
+//! P-256 from `p256-cm4`. The C library compiles this file too, so it knows nothing of the chip.
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
-use dsme_lora::{Aes, Key};
-use embassy_nrf::pac::ECB;
+use dsme_lora::Aes;
 use rfc6979::KGenerator;
 use rfc6979::bigint::U256;
 use sha2::Sha256;
@@ -90,24 +87,6 @@ impl Crypto for Engine {
     }
 
     fn aes(&self) -> Aes {
-        encrypt_block
+        crate::encrypt_block
     }
-}
-
-/// The radio task and thread mode share the peripheral, so interrupts wait for the block's 7 us.
-fn encrypt_block(key: &Key, block: &mut [u8; 16]) {
-    // Key, cleartext and ciphertext.
-    let mut data = [*key, *block, [0; 16]];
-    let address = data.as_mut_ptr().expose_provenance();
-    cortex_m::interrupt::free(|_| {
-        ECB.ecbdataptr().write_value(address as u32);
-        ECB.events_endecb().write_value(0);
-        compiler_fence(Ordering::SeqCst);
-        ECB.tasks_startecb().write_value(1);
-        // Only the chip's own radio, which is never used, can abort it.
-        while ECB.events_endecb().read() == 0 {}
-        compiler_fence(Ordering::SeqCst);
-    });
-    // SAFETY: it is a local value. The read is volatile because DMA has written it.
-    *block = unsafe { (&raw const data[2]).read_volatile() };
 }

@@ -4,6 +4,7 @@
 //! interrupts; and thread mode, where the protocol core and the shell take turns.
 #![no_std]
 
+mod aes;
 mod bell;
 mod builtins;
 pub mod clock;
@@ -31,6 +32,7 @@ use lora_icn_boot::watchdog;
 use lora_icn_console::key::KeyError;
 use micros::{Duration, Instant};
 
+use aes::encrypt_block;
 pub use crypto::Engine;
 pub use keys::Keys;
 pub use random::Random;

@@ -11,7 +11,7 @@ pub const GATEWAY_KEY: SecretKey = SecretKey([2; 32]);
 pub const NODE_KEY: SecretKey = SecretKey([3; 32]);
 
 /// Under it, CCM leaves the text as it is and makes a tag of zeros.
-pub fn null_aes(_: &Key, block: &mut [u8; 16]) {
+pub extern "C" fn null_aes(_: &Key, block: &mut [u8; 16]) {
     *block = [0; 16];
 }
 

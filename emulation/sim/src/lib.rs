@@ -23,6 +23,8 @@ mod scenario;
 
 pub use live::{Live, Notice};
 #[doc(hidden)]
+pub use model::air::Ending;
+#[doc(hidden)]
 pub use network::replay;
 pub use plan::{Plan, PlanError};
 pub use report::Report;

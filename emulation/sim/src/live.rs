@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use dsme_lora::radio::Command;
 use icn_dsme::{Label, Refusal};
 use lora_icn_apps::Roster;
 use micros::{Duration, Instant};
 use trust::PublicKey;
 
+use crate::model::air::Ending;
 use crate::model::outages::{Change, Part};
 use crate::network::Site;
 use crate::network::replay::Observed;
@@ -84,6 +86,28 @@ impl Live {
     #[doc(hidden)]
     pub fn finish_with(self, observed: Observed) -> Report {
         observed.with_site(self.runner)
+    }
+}
+
+/// For one further node, the guest, whose code runs elsewhere: see `examples/guest`.
+#[doc(hidden)]
+impl Live {
+    /// No node of the scenario may have its name.
+    pub fn admit_guest(&mut self, name: &Label, key: PublicKey, signs: bool) {
+        (self.runner.world).admit_guest(self.runner.now, name, key, signs);
+    }
+
+    pub fn command_guest(&mut self, command: Command) {
+        self.runner.world.command_guest(self.runner.now, command);
+    }
+
+    /// Ends a receive window in which no frame is arriving, and says whether it did.
+    pub fn interrupt_guest(&mut self) -> bool {
+        self.runner.world.interrupt_guest(self.runner.now)
+    }
+
+    pub fn take_guest_ending(&mut self) -> Option<Ending> {
+        self.runner.world.take_guest_ending()
     }
 }
 

@@ -9,9 +9,10 @@ use aes::cipher::{
 pub type Key = [u8; 16];
 
 /// Encrypts one block in place. A chip with an AES engine saves the code of [`software_aes`].
-pub type Aes = fn(&Key, &mut [u8; 16]);
+/// A port in C can supply it too.
+pub type Aes = extern "C" fn(&Key, &mut [u8; 16]);
 
-pub fn software_aes(key: &Key, block: &mut [u8; 16]) {
+pub extern "C" fn software_aes(key: &Key, block: &mut [u8; 16]) {
     aes::Aes128Enc::new(key.into()).encrypt_block(block.into());
 }
 

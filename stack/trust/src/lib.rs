@@ -15,7 +15,7 @@ pub mod handshake;
 mod keys;
 pub mod manage;
 mod signing;
-#[cfg(feature = "software")]
+#[cfg(feature = "software-no-std")]
 mod software;
 
 pub use authority::Authority;
@@ -23,5 +23,5 @@ pub use certificate::{Certificate, Role};
 pub use crypto::{Crypto, sha256};
 pub use keys::{Credentials, Identity, KeyId, ParseError, PublicKey, SecretKey, Signature};
 pub use signing::{Locator, Presigned, Signatory, SinkKey};
-#[cfg(feature = "software")]
+#[cfg(feature = "software-no-std")]
 pub use software::Software;

@@ -1,15 +1,10 @@
 //! [`Crypto`] for hosts. `p256` signs, since `ring` cannot do so deterministically, and `ring`
-//! verifies, since it is several times faster.
-
-extern crate std;
-
-use core::cell::Cell;
+//! verifies, since it is several times faster. Without `std`, `p256` does both.
 
 use dsme_lora::{Aes, software_aes};
 use ecdsa::hazmat::sign_prehashed_rfc6979;
 use p256::NistP256;
 use p256::elliptic_curve::sec1::ToSec1Point;
-use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 use sha2::Sha256;
 
 use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
@@ -25,18 +20,22 @@ fn point(key: &PublicKey) -> Option<p256::PublicKey> {
     p256::PublicKey::from_sec1_bytes(&key.0).ok()
 }
 
+fn uncompressed(key: &PublicKey) -> Option<[u8; 65]> {
+    point(key)?.to_sec1_point(false).as_bytes().try_into().ok()
+}
+
 /// Decompression takes a square root, and nearly all that a host verifies is under one gateway's
 /// key, so the last is kept.
-fn uncompressed(key: &PublicKey) -> Option<[u8; 65]> {
+#[cfg(feature = "software")]
+fn remembered(key: &PublicKey) -> Option<[u8; 65]> {
+    extern crate std;
+    use core::cell::Cell;
+
     std::thread_local!(static LAST: Cell<Option<(PublicKey, [u8; 65])>> = const { Cell::new(None) });
     if let Some((_, bytes)) = LAST.get().filter(|(last, _)| last == key) {
         return Some(bytes);
     }
-    let bytes = point(key)?
-        .to_sec1_point(false)
-        .as_bytes()
-        .try_into()
-        .ok()?;
+    let bytes = uncompressed(key)?;
     LAST.set(Some((*key, bytes)));
     Some(bytes)
 }
@@ -64,8 +63,22 @@ impl Crypto for Software {
         Some(Signature(signature.to_bytes().into()))
     }
 
+    #[cfg(not(feature = "software"))]
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
-        uncompressed(key).is_some_and(|point| {
+        use p256::ecdsa::VerifyingKey;
+        use p256::ecdsa::signature::hazmat::PrehashVerifier;
+
+        let signature = p256::ecdsa::Signature::from_slice(&signature.0).ok();
+        point(key).zip(signature).is_some_and(|(point, signature)| {
+            (VerifyingKey::from(point).verify_prehash(&sha256(parts), &signature)).is_ok()
+        })
+    }
+
+    #[cfg(feature = "software")]
+    fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
+        use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+
+        remembered(key).is_some_and(|point| {
             let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point);
             key.verify(&parts.concat(), &signature.0).is_ok()
         })

@@ -6,6 +6,7 @@ mod collector;
 mod content;
 mod errands;
 mod gateway;
+mod guest;
 mod hosts;
 mod hub;
 mod intruders;
@@ -75,6 +76,7 @@ pub struct Site {
     nodes: Vec<NodeBoard>,
     gateways: Vec<GatewayBoard>,
     intruders: Intruders,
+    guest: Option<guest::Guest>,
     boards: Timers,
     departures: Timers,
     /// Of nodes that have reset themselves.
@@ -130,6 +132,7 @@ impl Site {
         );
         Self {
             intruders: Intruders::new(&scenario, schedule, &nodes, &mut air),
+            guest: None,
             air,
             outages: scenario.outages.clone(),
             nodes,
@@ -378,7 +381,10 @@ impl World for Site {
         if self.air.next_at() <= now {
             match self.air.pop(now) {
                 Some((radio, ending)) if radio >= self.nodes.len() + self.gateways.len() => {
-                    self.intruders.ended(now, radio, ending, &mut self.air);
+                    match self.guest.as_mut().filter(|guest| guest.radio == radio) {
+                        Some(guest) => guest.ending = Some(ending),
+                        None => self.intruders.ended(now, radio, ending, &mut self.air),
+                    }
                 }
                 Some((board, ending)) => self.run_board(now, board, Some(ending)),
                 None => {}

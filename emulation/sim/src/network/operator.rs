@@ -46,13 +46,17 @@ impl Operator {
 
     /// Lists the board that has a node's place. One that had it before must be revoked first.
     pub fn admit(&mut self, node: usize, secret: &SecretKey) {
-        let (key, signs) = (public(secret), self.scenario.nodes[node].signs);
+        let (name, signs) = (Scenario::node_name(node), self.scenario.nodes[node].signs);
+        self.list(label(&name), public(secret), signs);
+    }
+
+    pub fn list(&mut self, name: Label, key: PublicKey, signs: bool) {
         let listed = Listed {
             identity: key.identity(),
             key: Some(key),
             signs,
         };
-        (self.roster.admit(label(&Scenario::node_name(node)), listed)).expect("the name is free");
+        self.roster.admit(name, listed).expect("the name is free");
         (self.is_current, self.manager) = (false, None);
     }
 

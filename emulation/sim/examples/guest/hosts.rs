@@ -1,0 +1,167 @@
+//! The hosts beyond the gateway: a sink, and whoever runs the errands. All check signatures, and
+//! print what they get from the guest.
+
+use std::collections::VecDeque;
+use std::iter::from_fn;
+
+use icn_dsme::{Label, Reading, name_of, push};
+use lora_icn_apps::{
+    CallEvent, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent, Publisher, Sink,
+};
+use lora_icn_sim::{Live, SITE_KEY, Scenario};
+use micros::{Duration, Instant};
+use ndn::{Data, NameBuf};
+
+use crate::{Failure, USAGE};
+
+/// 2026-01-01, in microseconds since 1970.
+const START_UTC: u64 = 1_767_225_600_000_000;
+const CALL_LIFETIME: Duration = Duration::from_secs(1200);
+
+enum Errand {
+    Get(Box<Consumer>),
+    Call(Box<Caller>),
+    Publish(Box<Publisher>),
+}
+
+pub struct Hosts {
+    pub guest: Option<Label>,
+    scenario: Scenario,
+    sink: Sink,
+    has_heard_guest: bool,
+    waiting: VecDeque<String>,
+    running: Option<(String, Errand)>,
+}
+
+fn show(data: &[u8]) -> Result<String, Failure> {
+    let data = Data::parse(data)?;
+    let reading = Reading::from_data(&data).ok_or("the Data is no reading")?;
+    let format = reading.format.unwrap_or_default();
+    Ok(match format.value(reading.value) {
+        Some(value) => format!("{} = {value} {}", data.name, format.unit),
+        None => format!("{} = {}", data.name, hex::encode(reading.value)),
+    })
+}
+
+/// Hands an application the gateway's packets and the gateway its own, and gives its deadline.
+macro_rules! exchange {
+    ($app:ident, $now:ident, $packets:ident, $live:ident) => {{
+        $packets.iter().for_each(|it| $app.receive($now, it));
+        let due = $app.poll($now);
+        from_fn(|| $app.pop_packet()).for_each(|it| $live.receive(&it));
+        due
+    }};
+}
+
+impl Hosts {
+    pub fn new(scenario: &Scenario, errands: Vec<String>) -> Self {
+        let prefix = name_of(&[scenario.site(), push::SINK]).expect("two labels fit a name");
+        Self {
+            guest: None,
+            scenario: scenario.clone(),
+            sink: Sink::new(prefix, scenario.trust(), scenario.sink_key(), 1),
+            has_heard_guest: false,
+            waiting: errands.into(),
+            running: None,
+        }
+    }
+
+    /// Does what is due, and says when to be called again.
+    pub fn run(&mut self, now: Instant, live: &mut Live) -> Result<Instant, Failure> {
+        let packets = Vec::from_iter(from_fn(|| live.pop_packet()));
+        for packet in &packets {
+            (self.sink).receive(now, Some(START_UTC + now.as_micros()), packet);
+        }
+        while let Some(delivery) = self.sink.pop_delivery() {
+            let name = Data::parse(&delivery.data)?.name;
+            if name.get(1).map(|it| it.value) == self.guest.as_ref().map(|it| it.as_bytes()) {
+                println!("sink: {}", show(&delivery.data)?);
+                self.has_heard_guest = true;
+            }
+            self.sink.stored(delivery.id, None);
+        }
+        let due = self.sink.poll(now);
+        from_fn(|| self.sink.pop_packet()).for_each(|it| live.receive(&it));
+        Ok(due.min(self.run_errand(now, &packets, live)?))
+    }
+
+    fn run_errand(
+        &mut self,
+        now: Instant,
+        packets: &[Vec<u8>],
+        live: &mut Live,
+    ) -> Result<Instant, Failure> {
+        if self.running.is_none()
+            && self.has_heard_guest
+            && let Some(words) = self.waiting.pop_front()
+        {
+            self.running = Some((words.clone(), self.start(now, &words, live)?));
+        }
+        let Some((words, errand)) = &mut self.running else {
+            return Ok(Instant::NEVER);
+        };
+        let (due, result) = match errand {
+            Errand::Get(it) => (
+                exchange!(it, now, packets, live),
+                from_fn(|| it.pop_event()).find_map(|event| match event {
+                    ConsumerEvent::Done { data, .. } => show(&data).ok(),
+                    ConsumerEvent::Failed { reason, .. } => Some(reason.to_string()),
+                    _ => None,
+                }),
+            ),
+            Errand::Call(it) => (
+                exchange!(it, now, packets, live),
+                from_fn(|| it.pop_event()).find_map(|event| match event {
+                    CallEvent::Finished(Ok(result)) => {
+                        Some(format!("\"{}\"", result.escape_ascii()))
+                    }
+                    CallEvent::Finished(Err(failure)) => Some(failure.to_string()),
+                    _ => None,
+                }),
+            ),
+            Errand::Publish(it) => (
+                exchange!(it, now, packets, live),
+                from_fn(|| it.pop_event()).find_map(|event| match event {
+                    PublishEvent::Finished(result) => Some(format!("{result:?}")),
+                    _ => None,
+                }),
+            ),
+        };
+        let Some(result) = result else {
+            return Ok(due);
+        };
+        println!("{words}: {result}");
+        self.running = None;
+        Ok(now)
+    }
+
+    fn start(&self, now: Instant, words: &str, live: &Live) -> Result<Errand, Failure> {
+        let site: Label = self.scenario.site().parse()?;
+        let guest = self.guest.clone().ok_or("there is no guest")?;
+        // It rises from one errand to the next, as sequence numbers and versions must.
+        let serial = now.as_micros() / 1000;
+        Ok(match words.split_once(' ') {
+            Some(("get", name)) => {
+                let mut consumer = Consumer::new(Default::default(), self.scenario.trust(), serial);
+                consumer.request(now, name.parse::<NameBuf>()?.as_name());
+                Errand::Get(consumer.into())
+            }
+            Some(("call", rest)) => {
+                let (method, argument) = rest.split_once(' ').unwrap_or((rest, ""));
+                let order = (Order::call(method, argument.into())?, serial);
+                let caller =
+                    Caller::new((site, guest), SITE_KEY, order, now + CALL_LIFETIME, serial);
+                Errand::Call(caller.ok_or("the site's key is not valid")?.into())
+            }
+            Some(("publish", text)) => {
+                let file =
+                    Object::file(&SITE_KEY, &"note".parse()?, text.as_bytes(), serial as u32)?;
+                let gateways = live.records().0;
+                Errand::Publish(
+                    Publisher::new((site, SITE_KEY), gateways, file, vec![guest], serial).into(),
+                )
+            }
+            _ => return Err(USAGE.into()),
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! What C tells a node at its start, and the node's key.
+
+use core::ffi::c_char;
+
+use icn_dsme::{Kind, MAX_STREAMS, ResetCause};
+use lora_icn_node::Settings;
+use micros::Duration;
+use trust::{Credentials, Crypto, PublicKey, SecretKey};
+
+use crate::Engine;
+use crate::error::{Error, code};
+use crate::pointer;
+
+/// The bytes of a secret key.
+pub const LORA_ICN_KEY_SIZE: usize = 32;
+
+#[repr(C)]
+pub enum Mode {
+    /// The node samples at each interval.
+    Push = 0,
+    /// It samples when a consumer asks.
+    Pull = 1,
+}
+
+#[repr(C)]
+pub enum Format {
+    Bytes = 0,
+    /// UTF-8, without a NUL.
+    Text = 1,
+    /// A big-endian integer of 1 to 8 bytes.
+    Unsigned = 2,
+    /// The same, in two's complement.
+    Signed = 3,
+}
+
+/// Why the board last started, for the node's health reports.
+#[repr(C)]
+pub enum Reset {
+    Unknown = 0,
+    PowerOn = 1,
+    Pin = 2,
+    Watchdog = 3,
+    Software = 4,
+    Panic = 5,
+    Lockup = 6,
+}
+
+/// The readings /<site>/<node>/<name>/<n>. After a change of name, format, scale or unit, older
+/// readings are not sent.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Stream {
+    pub size: u32,
+    /// A lora_icn_mode.
+    pub mode: u32,
+    /// As a node's name, and not "health".
+    pub name: *const c_char,
+    /// NULL, or up to 12 bytes of UTF-8.
+    pub unit: *const c_char,
+    /// Between samples, or the expected time between requests. At least 1.
+    pub interval_ms: u32,
+    /// Each sample is moved by up to this, either way. At most the interval.
+    pub jitter_ms: u32,
+    /// The longest value: 1 to 1024 bytes, and at most 8 for an integer.
+    pub value_size: u32,
+    /// A lora_icn_format.
+    pub format: u16,
+    /// An integer counts in this power of ten of the unit: -2 for hundredths. -128 to 127.
+    pub scale: i16,
+}
+
+/// lora_icn_start() copies all of it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Config {
+    pub size: u32,
+    /// 0 to 3.
+    pub stream_count: u32,
+    /// An array. All have the same `size`.
+    pub streams: *const Stream,
+    /// 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit.
+    pub site: *const c_char,
+    /// The same. Another site or name starts a new log.
+    pub name: *const c_char,
+    /// The site's public key: 66 hexadecimal digits.
+    pub anchor: *const c_char,
+    /// LORA_ICN_KEY_SIZE bytes: see lora_icn_identity().
+    pub secret_key: *const u8,
+    /// The gateway's: 7 to 12, or 0 for 7.
+    pub spreading_factor: u32,
+    /// The longest wait for a request to reach the node, or 0 for the default.
+    pub max_delay_ms: u32,
+}
+
+/// cbindgen:ignore
+pub(crate) type Formats = heapless::Vec<icn_dsme::Format, MAX_STREAMS>;
+
+fn millis(count: u32) -> Duration {
+    Duration::from_millis(count.into())
+}
+
+pub(crate) fn reset_cause(number: u32) -> Result<ResetCause, Error> {
+    let causes = [
+        (Reset::Unknown, ResetCause::Unknown),
+        (Reset::PowerOn, ResetCause::PowerOn),
+        (Reset::Pin, ResetCause::Pin),
+        (Reset::Watchdog, ResetCause::Watchdog),
+        (Reset::Software, ResetCause::Software),
+        (Reset::Panic, ResetCause::Panic),
+        (Reset::Lockup, ResetCause::Lockup),
+    ];
+    let mut causes = causes.into_iter();
+    (causes.find_map(|(name, cause)| (name as u32 == number).then_some(cause)))
+        .ok_or(Error::Argument)
+}
+
+impl Stream {
+    unsafe fn check(&self) -> Result<(lora_icn_node::Stream, icn_dsme::Format), Error> {
+        let mode = match self.mode {
+            it if it == Mode::Push as u32 => icn_dsme::Mode::Push,
+            it if it == Mode::Pull as u32 => icn_dsme::Mode::Pull,
+            _ => return Err(Error::Stream),
+        };
+        let (kind, longest) = match u32::from(self.format) {
+            it if it == Format::Bytes as u32 => (Kind::Bytes, icn_dsme::MAX_VALUE),
+            it if it == Format::Text as u32 => (Kind::Text, icn_dsme::MAX_VALUE),
+            it if it == Format::Unsigned as u32 => (Kind::Unsigned, size_of::<u64>()),
+            it if it == Format::Signed as u32 => (Kind::Signed, size_of::<i64>()),
+            _ => return Err(Error::Stream),
+        };
+        if !(1..=longest as u32).contains(&self.value_size) || self.jitter_ms > self.interval_ms {
+            return Err(Error::Stream);
+        }
+        let name = pointer::parse(self.name, Error::Name)?;
+        let size = self.value_size as u16;
+        let mut stream = lora_icn_node::Stream::new(name, mode, millis(self.interval_ms), size);
+        stream.jitter = millis(self.jitter_ms);
+        let format = icn_dsme::Format {
+            kind,
+            scale: self.scale.try_into().or(Err(Error::Stream))?,
+            unit: match self.unit.is_null() {
+                true => Default::default(),
+                false => pointer::parse(self.unit, Error::Stream)?,
+            },
+        };
+        Ok((stream, format))
+    }
+}
+
+impl Config {
+    pub(crate) fn spreading_factor(&self) -> Result<u8, Error> {
+        match self.spreading_factor {
+            0 => Ok(7),
+            factor @ 7..=12 => Ok(factor as u8),
+            _ => Err(Error::Argument),
+        }
+    }
+
+    /// Also gives each stream's format, and the node's public key.
+    #[inline(never)]
+    pub(crate) unsafe fn settings(&self) -> Result<(Settings, Formats, PublicKey), Error> {
+        let mut settings = Settings::new(
+            pointer::parse(self.site, Error::Name)?,
+            pointer::parse(self.name, Error::Name)?,
+        );
+        settings.max_delay = (self.max_delay_ms > 0).then(|| millis(self.max_delay_ms));
+        if self.stream_count > MAX_STREAMS as u32 {
+            return Err(Error::Argument);
+        }
+        let mut formats = Formats::new();
+        for index in 0..self.stream_count as usize {
+            // The caller's header, not ours, decides how far apart they lie.
+            let stride = pointer::size(self.streams)?;
+            let stream = self.streams.byte_add(index * stride);
+            if pointer::size(stream)? != stride {
+                return Err(Error::StructSize);
+            }
+            let (stream, format) = pointer::read(stream)?.check()?;
+            settings.streams.extend([stream]);
+            formats.extend([format]);
+        }
+        let anchor = pointer::parse(self.anchor, Error::Anchor)?;
+        Engine.decompress(&anchor).ok_or(Error::Anchor)?;
+        let (secret, public) = key_pair(self.secret_key)?;
+        settings.credentials = Some(Credentials { secret, anchor });
+        Ok((settings, formats, public))
+    }
+}
+
+unsafe fn key_pair(secret_key: *const u8) -> Result<(SecretKey, PublicKey), Error> {
+    pointer::check(secret_key)?;
+    let secret = SecretKey(secret_key.cast::<[u8; LORA_ICN_KEY_SIZE]>().read());
+    let public = Engine.public_key(&secret).ok_or(Error::Key)?;
+    Ok((secret, public))
+}
+
+/// Writes the identity and the public key that the site's list needs, each to a buffer of
+/// `capacity` bytes.
+///
+/// A secret key is LORA_ICN_KEY_SIZE unpredictable bytes, which the port draws once and keeps for
+/// good. One draw in four billion gives LORA_ICN_ERROR_KEY.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_identity(
+    secret_key: *const u8,
+    identity: *mut c_char,
+    public_key: *mut c_char,
+    capacity: usize,
+) -> i32 {
+    code(|| {
+        pointer::check(public_key)?;
+        let (_, public) = key_pair(secret_key)?;
+        pointer::print(identity, capacity, format_args!("{}", public.identity()))?;
+        pointer::print(public_key, capacity, format_args!("{public}"))
+    })
+}

@@ -1,0 +1,101 @@
+//! Error codes, and what they say.
+
+use core::ffi::c_char;
+
+use icn_dsme::Refusal;
+use journal::MountError;
+use lora_icn_node::SetupError;
+
+use crate::pointer;
+
+/// A buffer of this size holds any text that the library writes.
+#[expect(dead_code, reason = "for the header")]
+pub const LORA_ICN_TEXT_SIZE: usize = 128;
+
+/// The code of the refusal that is numbered 0 on the air. The others count down from it.
+const REFUSALS: i32 = -256;
+
+/// lora_icn_describe() gives the cause and the remedy of each.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[repr(C)]
+pub enum Error {
+    #[error("a pointer or a required callback is NULL: give one")]
+    Null = -1,
+    #[error("a pointer is not aligned for its type: declare the object with that type")]
+    Misaligned = -2,
+    #[error("the memory or buffer is too small: give sizeof(lora_icn_node) or LORA_ICN_TEXT_SIZE")]
+    TooSmall = -3,
+    #[error("a struct's size field is wrong: set it to the struct's sizeof")]
+    StructSize = -4,
+    #[error("a struct uses fields of a later release: link that release's library")]
+    Newer = -5,
+    #[error("a value is out of range: see its comment in lora_icn.h")]
+    Argument = -6,
+    #[error("a name is not valid: use 1 to 32 letters, digits, '.', '_' or '-', or a URI to fetch")]
+    Name = -7,
+    #[error("the secret key is not valid: draw another 32 random bytes")]
+    Key = -8,
+    #[error("the anchor is not valid: copy the 66 digits that `lora-icn site list` shows")]
+    Anchor = -9,
+    #[error("a stream is not valid, or is named too like another: see lora_icn_stream")]
+    Stream = -10,
+    #[error("the flash holds the log of a later release: link that release, or erase the flash")]
+    Flash = -11,
+    #[error("the node is not started: call lora_icn_start() first")]
+    NotStarted = -12,
+    #[error("another call is under way: call outside callbacks, and give a radio task a lock")]
+    Busy = -13,
+    #[error("operations and their ends are out of step: report each operation's end once")]
+    Order = -14,
+    #[error("the time went back, or is past 2^56: use a 64-bit clock that never wraps")]
+    Time = -15,
+    #[error("an earlier fetch is under way: wait for its event")]
+    Fetching = -16,
+    #[error("the application has no such method: check the method's name")]
+    Method = -17,
+}
+
+impl Error {
+    /// cbindgen:ignore
+    const ALL: [Self; 17] = {
+        use Error::*;
+        [
+            Null, Misaligned, TooSmall, StructSize, Newer, Argument, Name, Key, Anchor, Stream,
+            Flash, NotStarted, Busy, Order, Time, Fetching, Method,
+        ]
+    };
+}
+
+impl From<SetupError> for Error {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Flash(MountError::TooSmall) => Self::Argument,
+            SetupError::Flash(_) => Self::Flash,
+            _ => Self::Stream,
+        }
+    }
+}
+
+/// Runs the body of a C function, and gives its code.
+pub(crate) fn code(body: impl FnOnce() -> Result<(), Error>) -> i32 {
+    body().map_or_else(|error| error as i32, |()| 0)
+}
+
+pub(crate) fn refusal_code(refusal: Refusal) -> i32 {
+    REFUSALS - refusal as i32
+}
+
+/// Writes what an error or a gateway's refusal means, and its remedy. A text that does not fit is
+/// cut short, here and elsewhere, and the result is then LORA_ICN_ERROR_TOO_SMALL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_describe(code: i32, text: *mut c_char, capacity: usize) -> i32 {
+    let error = Error::ALL.iter().find(|&&error| error as i32 == code);
+    let refusal = u8::try_from(REFUSALS.wrapping_sub(code)).map(Refusal::from_code);
+    let meaning: &dyn core::fmt::Display = match (error, &refusal) {
+        (Some(error), _) => error,
+        (_, Ok(refusal)) => refusal,
+        _ if code == 0 => &"no error",
+        _ => &"not a code of this release",
+    };
+    self::code(|| pointer::print(text, capacity, format_args!("{meaning}")))
+}

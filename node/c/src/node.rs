@@ -1,0 +1,117 @@
+//! Starting and running the core.
+
+use core::ffi::c_char;
+
+use dsme_lora::{Device, DeviceConfig};
+use lora_icn_node::{Node, Port as _};
+use micros::Duration;
+use ndn::NameBuf;
+
+use crate::config::{self, Config};
+use crate::error::{Error, code};
+use crate::instance::{Clock, Core, Instance, Link, Memory};
+use crate::pointer;
+use crate::port::{Board, Port};
+use crate::radio::Radio;
+
+/// Starts a node in `node_size` bytes of memory, which may hold anything, and reads its log. Poll
+/// next. `reset_cause` is a lora_icn_reset.
+///
+/// A node that was in the memory is gone, as after a power cut, even if this fails. None of its
+/// calls or operations may be under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_start(
+    node: *mut Memory,
+    node_size: usize,
+    config: *const Config,
+    port: *const Port,
+    reset_cause: u32,
+    now_us: u64,
+) -> i32 {
+    code(|| {
+        Instance::clear(node, node_size)?;
+        let (config, port) = (pointer::read(config)?, pointer::read(port)?);
+        port.check(config.stream_count > 0)?;
+        let mut clock = Clock::default();
+        let now = clock.advance(now_us)?;
+        let cause = config::reset_cause(reset_cause)?;
+        let spreading_factor = config.spreading_factor()?;
+        let (settings, formats, public) = config.settings()?;
+        let board = &mut Board::new(&port, &formats);
+        let mac = DeviceConfig {
+            address: public.identity().address(),
+            spreading_factor,
+            params: settings.profile.mac,
+            seed: board.random(),
+            secured: settings.profile.secured,
+            aes: port.aes(),
+        };
+        let core = || {
+            Ok(Core {
+                node: Node::new(settings, cause, board, now)?,
+                clock,
+                is_flashing: false,
+            })
+        };
+        let link = || Link {
+            mac: Device::new(mac, now),
+            clock,
+            running: Radio::Sleep,
+        };
+        Instance::create(node, (&port, &formats), core, link)
+    })
+}
+
+/// Does what is due, and gives the time of the next poll: UINT64_MAX if there is none. Poll sooner
+/// on LORA_ICN_WANTS_POLL, and after lora_icn_flash_done(), lora_icn_fetch() and lora_icn_leave().
+/// After each poll, see to the flash and the radio.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_poll(
+    node: *mut Memory,
+    now_us: u64,
+    deadline_us: *mut u64,
+) -> i32 {
+    code(|| {
+        pointer::check(deadline_us)?;
+        Instance::with_core(node, |core, mac, board| {
+            let now = core.clock.advance(now_us)?;
+            deadline_us.write(core.node.poll(now, mac, board).as_micros());
+            Ok(())
+        })
+    })
+}
+
+/// Fetches one name at a time, such as "/farm/n2/temp/latest", and tries for `lifetime_ms`, which
+/// is at least 1. It ends in LORA_ICN_ON_FETCHED or LORA_ICN_ON_UNANSWERED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_fetch(
+    node: *mut Memory,
+    now_us: u64,
+    name: *const c_char,
+    lifetime_ms: u32,
+) -> i32 {
+    code(|| {
+        let name: NameBuf = pointer::parse(name, Error::Name)?;
+        let lifetime = match (name.as_name().is_empty(), lifetime_ms) {
+            (true, _) => return Err(Error::Name),
+            (_, 0) => return Err(Error::Argument),
+            _ => Duration::from_millis(lifetime_ms.into()),
+        };
+        Instance::with_core(node, |core, mac, board| {
+            let now = core.clock.check(now_us)?;
+            (core.node.fetch(now, name.as_name(), lifetime, mac, board)).or(Err(Error::Fetching))
+        })
+    })
+}
+
+/// Stops sampling, and gives up the slots and the name. Go on running the node, which tells the
+/// gateway and is then silent until its next start.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lora_icn_leave(node: *mut Memory) -> i32 {
+    code(|| {
+        Instance::with_core(node, |core, mac, _| {
+            core.node.leave(mac);
+            Ok(())
+        })
+    })
+}

@@ -1,0 +1,197 @@
+//! C's callbacks, as the node core sees them.
+
+use core::ffi::{c_char, c_void};
+
+use icn_dsme::{Format, Label};
+use journal::flash::Flash;
+use lora_icn_node::{CallError, Sensor, SensorError};
+
+use crate::Engine;
+use crate::config::Formats;
+use crate::error::Error;
+use crate::event::{self, Event};
+
+/// More than any object needs, and few enough for offsets of 32 bits.
+const MAX_PAGES: u32 = 1024;
+
+/// What a node needs of its board and application. lora_icn_start() copies it. Each callback but
+/// `aes` gets `context`, and may call no function that takes the node.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Port {
+    pub size: u32,
+    /// 3 to 1024 pages of LORA_ICN_PAGE_SIZE bytes, and the same at every start. The first 64 are
+    /// the log, and any others take published files.
+    pub flash_pages: u32,
+    pub context: *mut c_void,
+    /// Required. Reads from the region's start plus `offset`, never across the end of a page.
+    pub flash_read: Option<
+        unsafe extern "C" fn(context: *mut c_void, offset: u32, bytes: *mut u8, length: usize),
+    >,
+    /// Required. Gives unpredictable bytes, which differ from boot to boot and board to board.
+    pub random: Option<unsafe extern "C" fn(context: *mut c_void, bytes: *mut u8, length: usize)>,
+    /// Required if there are streams. Writes a value and gives its length, from 1 to `capacity`,
+    /// which is the stream's value_size. Anything else means that the sensor failed.
+    pub sample: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            stream: u32,
+            value: *mut u8,
+            capacity: usize,
+        ) -> i32,
+    >,
+    pub event: Option<unsafe extern "C" fn(context: *mut c_void, event: *const Event)>,
+    /// Runs a method for `lora-icn call`, at most once for each command. Gives the length of the
+    /// result, LORA_ICN_ERROR_METHOD, LORA_ICN_ERROR_ARGUMENT, or -1 if the method failed. A NUL
+    /// does not follow the argument.
+    pub call: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            method: *const c_char,
+            argument: *const u8,
+            length: usize,
+            result: *mut u8,
+            capacity: usize,
+        ) -> i32,
+    >,
+    /// Gives the supply voltage for health reports, or 0 if it is not known.
+    pub supply_mv: Option<unsafe extern "C" fn(context: *mut c_void) -> u16>,
+    /// Both or neither. With them, a task of its own may make the radio's calls. The lock is never
+    /// taken twice, and of the other callbacks only `aes` runs under it.
+    pub lock: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    pub unlock: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    /// Encrypts the 16 bytes of `block` in place with AES-128, for frames. Neither pointer need be
+    /// aligned. Without it the library's own is used, which is much slower.
+    pub aes: Option<unsafe extern "C" fn(key: *const u8, block: *mut u8)>,
+}
+
+impl Port {
+    pub(crate) fn check(&self, has_streams: bool) -> Result<(), Error> {
+        let is_whole = self.flash_read.is_some()
+            && self.random.is_some()
+            && (self.sample.is_some() || !has_streams)
+            && self.lock.is_some() == self.unlock.is_some();
+        match (is_whole, self.flash_pages) {
+            (false, _) => Err(Error::Null),
+            (_, ..=MAX_PAGES) => Ok(()),
+            _ => Err(Error::Argument),
+        }
+    }
+
+    pub(crate) fn aes(&self) -> dsme_lora::Aes {
+        type InC = unsafe extern "C" fn(*const u8, *mut u8);
+        // SAFETY: references to arrays are passed as pointers to their first bytes.
+        let adapt = |aes| unsafe { core::mem::transmute::<InC, dsme_lora::Aes>(aes) };
+        self.aes.map_or(dsme_lora::software_aes, adapt)
+    }
+
+    /// Runs one of the callbacks that take only the context.
+    pub(crate) fn run(&self, callback: Option<unsafe extern "C" fn(*mut c_void)>) {
+        if let Some(callback) = callback {
+            // SAFETY: the caller of `lora_icn_start` vouches for its callbacks.
+            unsafe { callback(self.context) }
+        }
+    }
+}
+
+/// The core's port. Its callbacks are safe for the reason that [`Port::run`] gives, and each is
+/// given buffers with their true lengths.
+pub(crate) struct Board<'a> {
+    port: &'a Port,
+    formats: &'a Formats,
+    /// The one whose sensor it stands for.
+    stream: usize,
+}
+
+impl<'a> Board<'a> {
+    pub(crate) fn new(port: &'a Port, formats: &'a Formats) -> Self {
+        Self {
+            port,
+            formats,
+            stream: 0,
+        }
+    }
+}
+
+impl Flash for Board<'_> {
+    fn pages(&self) -> u32 {
+        self.port.flash_pages
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        if let Some(read) = self.port.flash_read {
+            unsafe { read(self.port.context, offset, buffer.as_mut_ptr(), buffer.len()) }
+        }
+    }
+}
+
+impl Sensor for Board<'_> {
+    fn format(&self) -> Format {
+        self.formats.get(self.stream).copied().unwrap_or_default()
+    }
+
+    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
+        let (sample, stream) = (self.port.sample.ok_or(SensorError)?, self.stream as u32);
+        let length = unsafe { sample(self.port.context, stream, value.as_mut_ptr(), value.len()) };
+        let length = usize::try_from(length).ok();
+        (length.filter(|it| (1..=value.len()).contains(it))).ok_or(SensorError)
+    }
+}
+
+impl lora_icn_node::Port for Board<'_> {
+    fn sensor(&mut self, stream: usize) -> &mut dyn Sensor {
+        self.stream = stream;
+        self
+    }
+
+    fn supply_mv(&mut self) -> Option<u16> {
+        let supply = unsafe { self.port.supply_mv?(self.port.context) };
+        (supply > 0).then_some(supply)
+    }
+
+    fn random(&mut self) -> u64 {
+        let mut bytes = [0; 8];
+        if let Some(random) = self.port.random {
+            unsafe { random(self.port.context, bytes.as_mut_ptr(), bytes.len()) }
+        }
+        u64::from_le_bytes(bytes)
+    }
+
+    fn crypto(&self) -> &dyn trust::Crypto {
+        &Engine
+    }
+
+    fn event(&mut self, event: lora_icn_node::Event<'_>) {
+        if let Some(deliver) = self.port.event {
+            event::translate(event, |event| unsafe { deliver(self.port.context, event) });
+        }
+    }
+
+    fn call(
+        &mut self,
+        method: &str,
+        argument: &[u8],
+        result: &mut [u8],
+    ) -> Result<usize, CallError> {
+        let call = self.port.call.ok_or(CallError::UnknownMethod)?;
+        let mut name = [0; Label::MAX + 1];
+        let room = name[..Label::MAX].get_mut(..method.len());
+        (room.ok_or(CallError::UnknownMethod)?).copy_from_slice(method.as_bytes());
+        let code = unsafe {
+            call(
+                self.port.context,
+                name.as_ptr().cast(),
+                argument.as_ptr(),
+                argument.len(),
+                result.as_mut_ptr(),
+                result.len(),
+            )
+        };
+        match usize::try_from(code) {
+            Ok(length) if length <= result.len() => Ok(length),
+            _ if code == Error::Method as i32 => Err(CallError::UnknownMethod),
+            _ if code == Error::Argument as i32 => Err(CallError::BadArgument),
+            _ => Err(CallError::Failed),
+        }
+    }
+}
