@@ -27,6 +27,10 @@ QEMU = [
     *["qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"],
     *["-nic", "none", "-semihosting", "-icount", "shift=0,sleep=off", "-kernel"],
 ]
+# `ldm.w r4, {r6}` in p256-cm4, which QEMU 7.2 refuses, and `ldr.w r6, [r4]`: see docs/porting.md.
+ONE_REGISTER_LDM, SAME_AS_LDR = bytes.fromhex("94e84000"), bytes.fromhex("d4f80060")
+# Signed readings need more slots than the site's usual schedule has.
+SIGNING = ["--signs", "schedule.mo=4"]
 ERRANDS = ["get /lora/c1/level/next", "call led on", "call fetch /lora/n1/temp/latest"]
 
 
@@ -47,7 +51,10 @@ def build(folder, cpu, *arguments):
     program, is_host = folder / f"{cpu}.elf", cpu == "host"
     flags = [*STRICT, "-std=c99", "-Wl,--fatal-warnings", *([] if is_host else FOR_QEMU)]
     run(*COMPILERS[cpu], *flags, *arguments, archive(cpu), "-o", program)
-    return [program] if is_host else [*QEMU, program]
+    if is_host:
+        return [program]
+    program.write_bytes(program.read_bytes().replace(ONE_REGISTER_LDM, SAME_AS_LDR))
+    return [*QEMU, program]
 
 
 def around_example(name):
@@ -187,7 +194,7 @@ def test_a_failed_sensor_gives_no_reading(trial):
 
 
 def test_a_node_can_sign_its_own_readings(trial):
-    assert (5, 2155) in pushed(trial("plain", "--signs"))
+    assert (5, 2155) in pushed(trial("plain", *SIGNING))
 
 
 def test_commands_files_and_fetches_reach_the_application(trial):
@@ -217,7 +224,7 @@ def test_a_node_that_has_left_is_silent(trial):
 def test_figures_are_measured_over_a_handshake_signed_readings_and_a_file(has_aes, tmp_path):
     """`make c-figures` shows what this prints."""
     sources = [*around_example("figures.c"), f"-DHAS_AES={has_aes}", "-Wno-format"]
-    site = [GUEST, "--signs", *ERRANDS, "publish a file", "duration=30m"]
+    site = [GUEST, *SIGNING, *ERRANDS, "publish a file", "duration=30m"]
     output = run(*site, "--", *build(tmp_path, "cortex-m4f", *sources))
     assert (5, 2155) in pushed(output)
     figures = re.findall(r"^lora_icn_.*", output, re.MULTILINE)

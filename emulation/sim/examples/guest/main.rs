@@ -20,10 +20,10 @@ const USAGE: &str = "usage: guest [--signs] [KEY=VALUE | ERRAND]... -- PROGRAM [
               node's first reading on.";
 
 /// Its nodes give the guest names to fetch, and company on the air. The schedule is chosen for
-/// them, so one signs, to make the slots long enough for a guest that does.
+/// them alone.
 const SITE: &str = "duration = '20m'
 drain = '0s'
-nodes = [{ mode = 'push' }, { mode = 'pull', sign = 'node' }]";
+nodes = [{ mode = 'push' }, { mode = 'pull' }]";
 
 type Failure = Box<dyn Error>;
 
