@@ -29,7 +29,8 @@ pub fn read_text(path: &Path, limit: usize) -> std::io::Result<Option<String>> {
 }
 
 pub fn read(path: &Path) -> Result<String, ScenarioError> {
-    let remedy = "give the path of a scenario file, such as examples/demo.toml";
+    let remedy =
+        "give the path of a scenario file, such as examples/demo.toml of `lora-icn examples`";
     read_text(path, MAX_BYTES)
         .map_err(|error| problem(error, remedy))
         .and_then(|text| text.ok_or_else(too_large))

@@ -1,0 +1,61 @@
+//! Finding the key of a secured frame, by trying those at hand until its tag is right.
+
+use std::collections::{BTreeSet, HashMap};
+
+use dsme_lora::radio::FrameBytes;
+use dsme_lora::wire::security::{Lock, Sealed};
+use dsme_lora::wire::{Address, Frame};
+use dsme_lora::{Extended, Key, Short, software_aes};
+use lora_icn_capture::keys::Keyring;
+
+/// The PAN id, and the short addresses of sender and receiver.
+type Link = (u16, Option<Short>, Option<Short>);
+
+pub struct Unlocker {
+    keyring: Keyring,
+    /// The key and the sender that last fitted. A large site has thousands to try.
+    recent: HashMap<Link, (Key, Extended)>,
+}
+
+impl Unlocker {
+    pub fn new(keyring: Keyring) -> Self {
+        let recent = HashMap::new();
+        Self { keyring, recent }
+    }
+
+    /// Gives the key that fits, and leaves the frame in `buffer` for [`Sealed::opened`].
+    pub fn open(&mut self, sealed: &Sealed<'_>, buffer: &mut FrameBytes) -> Option<Key> {
+        let (pan, from, to) = match (sealed.header(), sealed.open(None, buffer)) {
+            (_, Some(Frame::Beacon(beacon))) => {
+                (beacon.pan, Address::COORDINATOR, Address::BROADCAST)
+            }
+            (header, _) => header.map(|it| (it.pan, it.from, it.to))?,
+        };
+        let short = |address| match address {
+            Address::Short(short) => Some(short),
+            Address::Extended(_) => None,
+        };
+        let mut fits = |&(ref key, sender): &(Key, Extended)| {
+            let aes = software_aes;
+            let lock = Lock { aes, key, sender };
+            sealed.open(Some(lock), buffer).is_some()
+        };
+        let link = (pan, short(from), short(to));
+        if let Some((key, _)) = self.recent.get(&link).copied().filter(&mut fits) {
+            return Some(key);
+        }
+        let senders = match from {
+            Address::Extended(sender) => &BTreeSet::from([sender]),
+            Address::Short(short) => self.keyring.addresses.get(&(pan, short))?,
+        };
+        let index = sealed.key_index.unwrap_or(0);
+        let keys = self
+            .keyring
+            .keys
+            .range((index, [0; 16])..=(index, [0xff; 16]));
+        let mut pairs = keys.flat_map(|&(_, key)| senders.iter().map(move |&sender| (key, sender)));
+        let found = pairs.find(fits)?;
+        self.recent.insert(link, found);
+        Some(found.0)
+    }
+}
