@@ -14,12 +14,14 @@ use micros::Duration;
 use super::audience::{Audience, Progress, Target};
 use super::object::Object;
 
-/// A node that has restarted needs a roll and the manifest to go on, so they come this often.
-const ROLL_INTERVAL: Duration = Duration::from_secs(240);
+/// A node that has restarted needs a roll and the manifest to go on, so they come once in so many
+/// frames of the feed. While reports are awaited they come more often, up to the second figure.
+const ROLL_INTERVAL: u64 = 96;
+const LEAST_ROLL_INTERVAL: u64 = 8;
 
-/// The CAP's time for one node's report, and for its joining after a restart.
-const PER_REPORT: Duration = Duration::from_secs(2);
-const PER_RESTART: Duration = Duration::from_secs(4);
+/// The CAP's time for one node's report, and for its joining after a restart, in full frames.
+const PER_REPORT: u64 = 10;
+const PER_RESTART: u64 = 20;
 
 /// Nodes are asked how far they are this many times while the object itself goes out, unless that
 /// would be less than so many blocks apart.
@@ -56,7 +58,9 @@ impl Channel {
     }
 
     fn roll_period(&self, awaited: u64) -> Duration {
-        PER_REPORT * awaited + self.survey.beacon_interval * 2
+        let reporting =
+            self.survey.airtime * PER_REPORT * awaited + self.survey.beacon_interval * 2;
+        reporting.max(self.survey.pace * LEAST_ROLL_INTERVAL)
     }
 
     /// Holds the blocks back until the nodes listen: at the start, and after the gateway's restart.
@@ -67,6 +71,7 @@ impl Channel {
             .filter(|it| it.progress.wants_blocks());
         let rest = waiting.clone().map(|it| it.rest).max().unwrap_or_default();
         let period = self.roll_period(waiting.count() as u64);
+        audience.round = audience.round.max(period);
         self.inviting_until = Some(audience.elapsed + rest + period * 2);
         self.end = self.end.max(object.layout().blocks.into());
         self.ask(audience);
@@ -114,35 +119,41 @@ impl Channel {
     pub fn call_roll(&mut self, audience: &Audience, object: &Object, session: u16) {
         let highest = self.present.values().map(|it| it.device.0).max();
         let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
-        let (mut members, mut awaited, mut wants_manifest) = (0, 0, false);
+        let (mut members, mut awaited) = (0, 0);
         for (listener, target) in self.members(audience) {
             let at = usize::from(listener.device.0);
             let is_awaited = target.awaited.is_some();
             bits[at / 4] |= (Roll::MEMBER | (Roll::AWAITED * u8::from(is_awaited))) << (at % 4 * 2);
             (members, awaited) = (members + 1, awaited + u64::from(is_awaited));
-            wants_manifest |= target.progress.wants_blocks();
         }
         let manifest = object.manifest;
         let pieces = (0..)
             .step_by(Roll::ADDRESSES)
             .zip(bits.chunks(Roll::ADDRESSES / 4));
+        let seconds = |frames| {
+            (self.survey.airtime * frames)
+                .as_secs()
+                .min(u16::MAX.into()) as u16
+        };
         let rolls = pieces.map(|(first, bits)| {
             Message::Roll(Roll {
                 session,
-                spread_s: (PER_REPORT * awaited).as_secs() as u16,
-                restart_s: (PER_RESTART * members).as_secs() as u16,
+                spread_s: seconds(PER_REPORT * awaited),
+                restart_s: seconds(PER_RESTART * members),
                 first,
                 bits,
             })
         });
-        let manifest = wants_manifest.then_some(Message::Manifest { session, manifest });
+        // Even a node that has said that it holds the image forgets so in a power cut.
+        let manifest = (members > 0).then_some(Message::Manifest { session, manifest });
         self.frames
             .extend(rolls.chain(manifest).map(|it| frame(&it)));
         let is_joining = audience.targets.values().any(|it| it.awaited.is_some());
+        let longest = self.survey.pace * ROLL_INTERVAL;
         self.roll_due = audience.elapsed
             + match awaited > 0 || is_joining {
-                true => self.roll_period(awaited).min(ROLL_INTERVAL),
-                false => ROLL_INTERVAL,
+                true => self.roll_period(awaited).min(longest),
+                false => longest,
             };
     }
 
