@@ -83,7 +83,8 @@ class User:
             assert self.run("flash", role).stdout == f"identity {IDENTITY}\n"
             load, commander = self.pyocd_calls()
             image = folder / f"{role}.hex"
-            assert load == [*"load --target nrf52840 --no-wait --erase sector".split(), str(image)]
+            assert " ".join(load[:-1]) == "load --target nrf52840 --no-wait --erase sector"
+            assert load[-1] == str(image)
             assert image.read_text().split()[-1] == ":00000001FF"
             address = addresses(image.with_suffix(".elf"))["BOARD_IDENTITY"]
             assert shlex.split(commander[-1])[:3] == ["savemem", hex(address), "35"]
