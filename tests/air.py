@@ -36,7 +36,7 @@ class Timetable:
         after_pending = fields[3 + 2 * (fields[2] & 7) :]
         hopping = after_pending[13 + little(after_pending[11:13]) :]
         so, mo = fields[0] >> 4, after_pending[0] & 15
-        symbol = little(beacon.payload[1:3]) / 1e6
+        symbol = little(beacon.payload[7:9]) / 1e6 if beacon.payload[6] & 0x80 else 0.001
         self.start = beacon.start
         self.slot = 60 * 2**so * symbol
         self.backoff_period = 20 * symbol

@@ -10,6 +10,9 @@ BEACON, DATA, ACK, COMMAND = range(4)
 GATEWAY = "0x0000"
 COMMON_KHZ = 869_525
 
+# Dissectors that guess whether a payload is theirs.
+GUESSERS = ["6lowpan", "lwm", "zbee_nwk", "zbee_nwk_gp"]
+
 FIELDS = [
     "frame.time_epoch",
     "wpan-tap.ch_freq",
@@ -87,7 +90,7 @@ def _read(path, sf, profile):
             row[0] for row in csv.reader((profile / "ieee802154_keys").read_text().splitlines())
         ]
     else:
-        argv += ["--disable-protocol", "6lowpan"]
+        argv += [f"--disable-protocol={name}" for name in GUESSERS]
     if folder.parent.name == "profiles":
         argv += ["-C", folder.name]
         folder = folder.parent.parent

@@ -103,8 +103,9 @@ impl Profile {
         fs::create_dir_all(folder)?;
         fs::write(folder.join(KEYS), String::from_iter(keys))?;
         fs::write(folder.join(ADDRESSES), String::from_iter(addresses))?;
-        // It would take our payloads for its own, and call them malformed.
-        fs::write(folder.join("disabled_protos"), "6lowpan\n")
+        // They would take our payloads for their own, and call them malformed.
+        let others = "6lowpan\nlwm\nzbee_nwk\nzbee_nwk_gp\n";
+        fs::write(folder.join("disabled_protos"), others)
     }
 }
 

@@ -176,6 +176,7 @@ fn a_forged_beacon_acknowledges_nothing() {
     // A reading that was acknowledged and never arrived is lost, until the sink sees the gap.
     assert_eq!(count(&secured, "gateway.resend_requests"), 0);
     assert!(count(&open, "gateway.resend_requests") > 0);
+    assert_eq!(count(&open, "node_mac.malformed"), 0);
 }
 
 #[test]

@@ -22,8 +22,9 @@ const GATEWAY: [u8; 2] = [0, 0];
 pub const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
 const ASSOCIATION_RESPONSE: u8 = 0x14;
 
-/// Between a beacon's PAN descriptor and its elements.
-const BEACON_FIELDS: usize = 2 + 9;
+/// Between a beacon's PAN descriptor and its elements. The last says whether a symbol follows.
+const BEACON_FIELDS: usize = 2 + 7;
+const HAS_SYMBOL: u8 = 0x80;
 const ACKS_ELEMENT: u8 = 1;
 
 /// A frame without its FCS.
@@ -134,7 +135,9 @@ impl<'a> Parts<'a> {
     /// This beacon, with nothing to say but that all of so many slots were received.
     pub fn acknowledging_all(&self, slots: usize, seal: Option<&FalseSeal>) -> Option<FrameBytes> {
         let descriptor = 2 + usize::from(self.body.first()? & 0x7f);
-        let mut body = self.body.get(..descriptor + BEACON_FIELDS)?.to_vec();
+        let fields = descriptor + BEACON_FIELDS;
+        let symbol = 2 * usize::from(self.body.get(fields - 1)? & HAS_SYMBOL != 0);
+        let mut body = self.body.get(..fields + symbol)?.to_vec();
         let bytes = slots.div_ceil(8);
         body.extend([ACKS_ELEMENT, bytes as u8]);
         body.resize(body.len() + bytes, 0xff);
