@@ -9,7 +9,7 @@ use ndn::management::{Command, Response, Scope, Verb};
 use ndn::{Data, NameBuf};
 
 use crate::context::{Context, backoff};
-use crate::registry::{OWN, Route};
+use crate::registry::Route;
 use crate::store::Store;
 
 /// A forwarder may restart without the gateway's hearing of it. The site's prefix is then back
@@ -26,6 +26,8 @@ const GIVE_UP_AFTER: u8 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Subject {
     Site,
+    /// The gateway's own prefix. A forwarder may answer before a blank gateway has its own record.
+    Own,
     Member(u16),
 }
 
@@ -38,6 +40,7 @@ pub(crate) struct Announcer {
     /// Whether this face counts as local upstream is found by trying.
     scope: Scope,
     site_due: Instant,
+    is_own_due: bool,
     /// Whether a member's route may have changed.
     has_news: bool,
 }
@@ -49,6 +52,7 @@ impl Announcer {
         failures: 0,
         scope: Scope::Localhost,
         site_due: Instant::ZERO,
+        is_own_due: false,
         has_news: false,
     };
 
@@ -94,8 +98,9 @@ impl Announcer {
         match subject {
             Subject::Site => {
                 self.site_due = cx.after_wire_time(REFRESH);
-                self.set_route(store, OWN, Route::ToRegister);
+                self.is_own_due = true;
             }
+            Subject::Own => self.is_own_due = false,
             Subject::Member(index) if store.registry[index].route.verb() == Some(verb) => {
                 store.registry[index].route = Route::Told;
             }
@@ -146,6 +151,9 @@ impl Announcer {
         if self.site_due <= cx.now {
             return Some((Subject::Site, Verb::Register));
         }
+        if self.is_own_due {
+            return Some((Subject::Own, Verb::Register));
+        }
         let mut members = store.registry.all().take_while(|_| self.has_news);
         let next = members.find_map(|(index, m)| Some((Subject::Member(index), m.route.verb()?)));
         self.has_news = next.is_some();
@@ -157,7 +165,7 @@ fn prefix(cx: &Context<'_>, store: &Store<'_>, subject: Subject) -> Option<NameB
     let settings = cx.settings;
     match subject {
         Subject::Site => name_of(&[&settings.site]),
-        Subject::Member(OWN) => name_of(&[&settings.site, &settings.name]),
+        Subject::Own => name_of(&[&settings.site, &settings.name]),
         Subject::Member(index) => {
             let declaration = store.registration(cx.port, index)?.declaration;
             name_of(&[&declaration.site, &declaration.node])

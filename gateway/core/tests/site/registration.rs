@@ -167,6 +167,14 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
 }
 
 #[test]
+fn a_blank_gateway_announces_itself_without_waiting_for_its_flash() {
+    let mut site = Site::standard();
+    site.board.operations_left = 0;
+    site.run(1);
+    assert_eq!(site.routes, ["/lora", "/lora/gw"]);
+}
+
+#[test]
 fn a_prefix_that_the_forwarder_refuses_holds_up_no_other() {
     let mut site = Site::standard();
     site.forbidden = &["/lora", "/lora/n1"];
