@@ -8,6 +8,7 @@ use micros::{Duration, Instant};
 
 use super::{Baseline, CONFIRMED_UP, Lorawan, RECEIVE_DELAY, UNCONFIRMED_UP, address, frame};
 use crate::model::air::{Ending, Tuning};
+use crate::model::clock::Clock;
 use crate::model::power::Supply;
 use crate::model::random::{Purpose, Random};
 use crate::model::sensors::{self, AnySensor};
@@ -45,7 +46,9 @@ enum Phase {
 pub struct Node {
     pub supply: Supply,
     sensor: AnySensor,
+    /// By its own clock, so two nodes that sample in step drift apart again.
     arrivals: Arrivals,
+    clock: Clock,
     random: Random,
     phase: Phase,
     queue: VecDeque<(u32, Vec<u8>)>,
@@ -63,6 +66,7 @@ impl Node {
             supply: Supply::default(),
             sensor: scenario.sensor(index),
             arrivals: Arrivals::new(spec.traffic, random(Purpose::Traffic)),
+            clock: Clock::new(spec.crystal, &mut random(Purpose::Clock)),
             random: random(Purpose::Board),
             phase: Phase::Idle,
             queue: VecDeque::new(),
@@ -85,8 +89,8 @@ impl Baseline<'_> {
             let usage = node.supply.usage(now, self.air.usage(now, index));
             self.record.nodes[index].joined.get_or_insert((now, usage));
             // Nodes that sampled in step from a common start would collide for ever.
-            let first = node.arrivals.start_anywhere(now);
-            self.samples.set(index, first);
+            let first = node.arrivals.start_anywhere(node.clock.local(now));
+            self.samples.set(index, node.clock.when(first).max(now));
         }
     }
 
@@ -95,7 +99,7 @@ impl Baseline<'_> {
             return;
         }
         let node = &mut self.nodes[index];
-        self.samples.set(index, node.arrivals.next());
+        (self.samples).set(index, node.clock.when(node.arrivals.next()));
         if now < self.scenario.first_reading {
             return;
         }
