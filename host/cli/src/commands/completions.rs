@@ -25,5 +25,7 @@ pub fn run(args: Args) -> Result<()> {
         "lora-icn",
         &mut script,
     );
-    Ok(stdout().write_all(&script)?)
+    // For bash, it spells our name's hyphen in two ways, and then finds no subcommand's flags.
+    let script = String::from_utf8(script)?.replace("lora__subcmd__icn", "lora__icn");
+    Ok(stdout().write_all(script.as_bytes())?)
 }
