@@ -125,7 +125,7 @@ def test_the_bridge_captures_the_frames_that_the_radio_model_saw(site, lora_icn,
     for frame in frames:
         sent = min(on_air, key=lambda sent: abs(sent.start + offset - frame.start))
         assert sent.start + offset == pytest.approx(frame.start, abs=0.02)
-        assert (len(sent.frame), sent.frequency_hz // 1000) == (frame.length, frame.khz)
+        assert (len(sent.frame), round(sent.frequency_hz / 1000)) == (frame.length, frame.khz)
         assert sent.frame in raw and frame.fcs_ok
     window = [sent for sent in on_air if ours[0].start <= sent.start <= ours[-1].start]
     assert [sent for sent in window if sent.board == "gateway"] == ours
@@ -377,7 +377,7 @@ def test_a_good_update_stays_and_a_bad_one_rolls_back(site, firmware, tmp_path):
     assert n1.read(STAGING, len(tiny.read_bytes())) == tiny.read_bytes()
     n1.program({STAGING: numbered((firmware / "node.bin").read_bytes(), version)})
     assert site.finish(update, 3000) == 1
-    assert re.search(r"^n1 installed.*\nn2 rolled back", update.stdout, re.MULTILINE)
+    assert re.search(r"^n1 runs the new image\nn2 went back", update.stdout, re.MULTILINE)
     assert site.boards["n2"].boots[-1][1] == "Watchdog"
 
     n1.reset()

@@ -20,23 +20,23 @@ def test_a_door_is_sampled_and_a_cut_cable_gives_no_reading(firmware, tmp_path):
         node.program({start: data for start, data in door.items() if start >= ACTIVE})
         node.reset()
 
-        def shell(name, *lines):
-            board = emulation.boards[name]
+        def shell(*lines):
             for line in ("", *lines):
-                board.output.clear()
-                board.send(line.encode() + b"\r")
+                node.output.clear()
+                node.send(line.encode() + b"\r")
                 emulation.run_for(1)
-            return dict(re.findall(r"^([\w.]+):? (.*?)\r$", board.output.decode(), re.MULTILINE))
+            return dict(re.findall(r"^([\w.]+):? (.*?)\r$", node.output.decode(), re.MULTILINE))
 
         def samples(seconds):
             emulation.run_for(seconds)
-            counters = shell("n1", "counters")
+            counters = shell("counters")
             return [int(counters.get(f"node.{it}", 0)) for it in ("sampled", "sensor_failures")]
 
         emulation.run_for(1)
-        shell("gateway", "set profile paper", "reboot")
-        shell("n1", "set profile paper", "set interval 40s", "reboot")
-        assert shell("n1", "status")["stream"].endswith("/door")
+        # In an ethos text frame.
+        emulation.boards["gateway"].send(b"~}!set profile paper\nreboot\n~")
+        shell("set profile paper", "set interval 40s", "reboot")
+        assert shell("status")["stream"].endswith("/door")
         emulation.run_until(lambda: samples(30)[1], "a sample with both wires open", 900, step=0)
         assert samples(0)[0] == 0
 
