@@ -21,6 +21,9 @@ const MAX_BYTES: usize = 32 << 20;
 /// The headings are within this many lines of the top.
 const TITLE_LINES: usize = 100;
 
+/// Some loggers put a row of units and one of methods below the headings.
+const UNIT_ROWS: usize = 2;
+
 /// What loggers and spreadsheets write where they have no value, besides nothing.
 const GAPS: [&str; 12] = [
     "", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "err", "error",
@@ -138,7 +141,12 @@ impl Sheet {
             let cell = cells.get(at).map_or("", String::as_str);
             let label = cells.iter().find(|it| !it.is_empty()).map_or("", |it| it);
             let label = label.trim_end_matches(':').to_lowercase();
+            // Units below the headings, or a remark that does not reach this column.
+            let may_be_units =
+                *number <= first + UNIT_ROWS && column.is_empty() && !is_gap_word(cell);
+            let is_remark = may_be_units || cells.len() <= at;
             if cells.get(at).is_some_and(is_wanted)
+                || (is_remark && !cells.iter().any(|it| starts_with_digit(it)))
                 || TOTALS.contains(&label.as_str())
                 || (label.starts_with('#') && label != "#n/a")
             {
@@ -173,6 +181,15 @@ impl Sheet {
             None => problem("no column is chosen", remedy),
         }
     }
+}
+
+fn is_gap_word(cell: &str) -> bool {
+    cell.contains(char::is_alphabetic) && GAPS.contains(&cell.to_lowercase().as_str())
+}
+
+/// As a value or a time does, after any sign.
+fn starts_with_digit(cell: &str) -> bool {
+    (cell.chars().find(|it| it.is_alphanumeric())).is_some_and(|it| it.is_ascii_digit())
 }
 
 fn short(cell: &str) -> String {

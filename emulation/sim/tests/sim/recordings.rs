@@ -57,6 +57,19 @@ fn a_file_as_people_save_it_gives_the_same_values() {
 }
 
 #[test]
+fn units_and_remarks_are_neither_values_nor_failed_samples() {
+    let four_samples = ["nodes.interval=6m"];
+    for (csv, values) in [
+        ("t,Temp (C)\nTS,°C\n,Avg\n1,1\n2,2\n", &[1, 2, 1, 2][..]),
+        ("t,Temp (C)\ns,-\n1,1\n2,2\nEnd of file\n", &[1, 2, 1, 2]),
+        ("t,Temp (C)\n1,1\n2,2\n3\n", &[1, 2, 1]),
+        ("Temp (C)\nNA\n1\n2\n", &[1, 2]),
+    ] {
+        assert_eq!(replay(csv, &four_samples).unwrap(), values, "{csv}");
+    }
+}
+
+#[test]
 fn a_doubtful_file_is_refused_with_the_cause() {
     for (csv, message) in [
         ("t;Temp (C)\n1;1.234\n2;5\n", "\"1.234\" in row 2 may have"),
