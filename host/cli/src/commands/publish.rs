@@ -108,8 +108,9 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn cost(bytes: u32, estimate: &Estimate) -> String {
     let charge_mah = estimate.airtime.as_secs_f64() * RECEIVE_MA / 3600.0;
+    let noun = if estimate.nodes == 1 { "node" } else { "nodes" };
     format!(
-        "{bytes} bytes for {} nodes: about {}, and {charge_mah:.3} mAh from each ({:.4} % of \
+        "{bytes} bytes for {} {noun}: about {}, and {charge_mah:.3} mAh from each ({:.4} % of \
          {BATTERY_MAH} mAh); modelled, with a tenth of the frames lost",
         estimate.nodes,
         rounded(estimate.time),
