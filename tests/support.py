@@ -1,11 +1,13 @@
 """What the outside-in tests share. conftest.py makes fixtures of it."""
 
+import fcntl
 import os
 import re
 import signal
 import subprocess
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,6 +29,17 @@ def wait_until(condition, what="a condition", timeout=DEADLINE):
         assert time.monotonic() < end, f"waited {timeout} s in vain for {what}"
         time.sleep(0.02)
     return value
+
+
+@contextmanager
+def locked(folder):
+    """Hold a site's folder as a command that changes it does."""
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 class Process:

@@ -9,7 +9,7 @@ import struct
 import pytest
 from ndn.encoding import MetaInfo, make_data
 from ndn.security import DigestSha256Signer
-from support import ANY_PORT
+from support import ANY_PORT, locked
 
 # n3 is far from the others, at a gateway of its own.
 SCENARIO = """
@@ -74,6 +74,20 @@ def test_a_setting_is_applied_or_refused_and_a_late_command_expires(site):
     site.run("call", "n1", "led")
     late = site.run("call", "n1", "led", "on", "--lifetime", "1s", status=1)
     assert "expired before the node's slot came" in late.stderr
+
+
+def test_commands_run_side_by_side_even_while_the_folder_is_being_changed(site, start, tmp_path):
+    (tmp_path / "limits.cfg").write_text("20")
+    commands = [
+        ["call", "n1", "led", "on"],
+        ["set", "n2", "interval=5m"],
+        ["publish", tmp_path / "limits.cfg", "--node", "n3"],
+    ]
+    with locked(site.dir):
+        running = [start(*command, "--dir", site.dir, "--via", site.uri) for command in commands]
+        assert [command.wait() for command in running] == [0, 0, 0]
+    last_lines = [command.stdout.splitlines()[-1] for command in running]
+    assert last_lines == ["applied: on", "applied", "n3 received"]
 
 
 def test_a_node_fetches_from_outside_and_from_other_nodes(site, app):

@@ -1,16 +1,15 @@
 """`lora-icn site`: its folder, sheets, boards on a serial port, and a live gateway."""
 
-import fcntl
 import json
-import os
 import re
 import shutil
+import signal
 import tomllib
 from contextlib import ExitStack, closing
 
 import pytest
 from shells import Gateway, Node, identity_of, new_key
-from support import wait_until
+from support import ANY_PORT, locked, wait_until
 
 KEY = new_key()
 A, B, C = identity_of(KEY), "0a0b0c0d-00000000-12345678-000000e1", "cc" * 4 + "-cccccccc" * 3
@@ -85,12 +84,38 @@ def test_a_new_site_is_private_and_is_never_overwritten(lora_icn, farm, site, tm
     assert contents(farm) == before
 
 
-def test_one_command_at_a_time_uses_a_folder(farm, site):
-    folder = os.open(farm, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    assert "another command" in site(farm, "revoke", A, "--offline", status=1)
-    os.close(folder)
-    site(farm, "revoke", A, "--offline")
+def test_changes_to_a_folder_wait_their_turn_and_none_is_lost(farm, start, listed):
+    changes = [["admit", A, "--name", "a"], ["admit", B, "--name", "b"], ["revoke", C]]
+    with locked(farm):
+        commands = [start("site", *change, "--dir", farm, "--offline") for change in changes]
+        for command in commands:
+            command.wait_for("waiting for another command")
+        assert listed(farm) == {}
+    assert [command.wait() for command in commands] == [0, 0, 0]
+    assert listed(farm).keys() == {"a", "b", C}
+
+
+def test_a_command_that_waits_for_a_folder_can_be_interrupted(farm, start, tmp_path):
+    before = contents(farm)
+    (scenario := tmp_path / "live.toml").write_text(f'duration = "1h"\nnodes = {THREE}\n')
+    with locked(farm):
+        for command in (
+            start("site", "revoke", A, "--dir", farm, "--offline"),
+            start("sim", scenario, "--live", "--listen", ANY_PORT, "--site-dir", farm),
+        ):
+            command.wait_for("waiting for another command")
+            assert command.stop() == -signal.SIGTERM
+    assert contents(farm) == before
+
+
+def test_a_folder_is_read_while_another_command_changes_it(farm, site, load, simulate, tmp_path):
+    load(SHEET)
+    with locked(farm):
+        assert A in site(farm, "list")
+        site(farm, "backup", tmp_path / "backup")
+        assert "no gateway yet" in site(farm, "waiting", status=1)
+        simulate(THREE, "--trust", farm)
+    assert A in (tmp_path / "backup").read_text()
 
 
 @pytest.mark.parametrize(

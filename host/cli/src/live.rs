@@ -116,7 +116,6 @@ impl Pace {
 
 /// Runs until the scenario ends or the user stops it.
 pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
-    let mut stop = Stop::new()?;
     let mut site = Live::new(scenario, args.speed).map_err(bad_input)?;
     let is_secured = scenario.sink_key().is_some();
     if !is_secured && (args.trust.is_some() || args.site_dir.is_some()) {
@@ -128,6 +127,8 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         (records.gateways, records.roster) = (gateways.into_iter().collect(), roster);
         Folder::start_over(dir, records)?;
     }
+    // No sooner, so that a signal can end a wait for the folder.
+    let mut stop = Stop::new()?;
     let mut host = Host::open(args).await?;
     for name in scenario.example_names() {
         info!("once its node has registered, try: lora-icn get {name}");

@@ -11,7 +11,7 @@ use micros::Duration;
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{duration, rounded};
 use crate::process::{Clock, bad_input, random_seed, unix_time};
-use crate::site::{Folder, Way};
+use crate::site::{Way, read_site};
 
 /// Change a node's settings over the air; they last across restarts
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ impl Call {
 
 impl Delivery {
     async fn send(self, node: Label, order: Order) -> Result<Vec<u8>> {
-        let site = Folder::open(&self.dir)?.site;
+        let site = read_site(&self.dir)?;
         let mut way = Way::connect(&[self.via]).await?;
         let (clock, sequence) = (
             Clock::start(),

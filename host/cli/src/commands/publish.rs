@@ -14,7 +14,7 @@ use trust::SecretKey;
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::rounded;
 use crate::process::{Clock, Stop, bad_input, random_seed, unix_time};
-use crate::site::{Folder, Way};
+use crate::site::{Way, read_site};
 
 /// As in the simulator's energy model.
 const RECEIVE_MA: f64 = 11.5;
@@ -125,7 +125,7 @@ impl Delivery {
         sign: impl FnOnce(&SecretKey, &[u8]) -> Result<Object, ObjectError>,
         quiet: bool,
     ) -> Result<()> {
-        let site = Folder::open(&self.dir)?.site;
+        let site = read_site(&self.dir)?;
         let (name, gateways, key) = (site.name.clone(), site.gateways.clone(), site.into_secret());
         let object = sign(&key, &read(path)?);
         let object = object.map_err(|error| bad_input(format!("{}: {error}", path.display())))?;

@@ -10,7 +10,7 @@ use lora_icn_sim::{Report, Scenario};
 
 use crate::live;
 use crate::process::bad_input;
-use crate::site::Folder;
+use crate::site::read_site;
 
 /// Run a scenario in virtual time, or with --live against the clock for real NDN software
 #[derive(clap::Parser)]
@@ -77,7 +77,7 @@ fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
     let Some(dir) = &args.live.trust else {
         return Scenario::load(&args.file, overrides).map_err(bad_input);
     };
-    let site = Folder::open(dir)?.site;
+    let site = read_site(dir)?;
     let overrides = [overrides, &[format!("site=\"{}\"", site.name)]].concat();
     let scenario = Scenario::load(&args.file, &overrides).map_err(bad_input)?;
     (scenario.with_site_key(site.into_secret())).context("the site's key is not valid")

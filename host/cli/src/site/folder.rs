@@ -1,4 +1,4 @@
-//! A site's folder, which one command at a time may open.
+//! A site's folder, which any number of commands may read, and one at a time may change.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use lora_icn_apps::Roster;
 use lora_icn_collector::Utc;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 use trust::SecretKey;
 
 use super::files::{self, VERSION};
@@ -26,6 +27,7 @@ struct KeyFile {
     secret: [u8; 32],
 }
 
+/// Holds the folder's lock. A command that changes nothing uses [`read_site`].
 pub struct Folder {
     dir: PathBuf,
     pub site: Site,
@@ -60,19 +62,9 @@ impl Folder {
     }
 
     pub fn open(dir: &Path) -> Result<Self> {
-        if !dir.join(KEY).exists() {
-            return Err(bad_input(format!(
-                "{} holds no {KEY}: give the folder that `lora-icn site init` made, or run \
-                 `lora-icn site restore`",
-                dir.display()
-            )));
-        }
+        check_is_site(dir)?;
         let lock = lock(dir)?;
-        let mut site = files::read::<List>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
-        for identity in read_revocations(dir, &site)? {
-            site.roster.revoke(identity);
-        }
-        Ok(Self::new(dir, site, lock))
+        Ok(Self::new(dir, read_site(dir)?, lock))
     }
 
     /// Puts a backup into a folder. Whatever is left there of the same site is kept, and is taken
@@ -146,19 +138,45 @@ impl Folder {
         self.dir.join(revocations::FILE)
     }
 
-    /// Fails while a node that was revoked since the backup could be let in again.
     pub fn check_current(&self) -> Result<()> {
-        if self.site.is_stale {
-            bail!(
-                "{} was restored from a backup, and may lack later revocations. Run `lora-icn site \
-                 restore` again with --revocations and the kept {}, with --via and the way to a \
-                 gateway that still answers, or with --no-revocations if there were none",
-                self.dir.display(),
-                revocations::FILE
-            );
-        }
-        Ok(())
+        check_current(&self.dir, &self.site)
     }
+}
+
+/// The site as it was last saved. This needs no lock: each file is replaced whole, and they are
+/// read in the opposite order to [`Folder::save`], so the revocations are no older than the list.
+pub fn read_site(dir: &Path) -> Result<Site> {
+    check_is_site(dir)?;
+    let mut site = files::read::<List>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
+    for identity in read_revocations(dir, &site)? {
+        site.roster.revoke(identity);
+    }
+    Ok(site)
+}
+
+/// Fails while a node that was revoked since the backup could be let in again.
+pub fn check_current(dir: &Path, site: &Site) -> Result<()> {
+    if site.is_stale {
+        bail!(
+            "{} was restored from a backup, and may lack later revocations. Run `lora-icn site \
+             restore` again with --revocations and the kept {}, with --via and the way to a \
+             gateway that still answers, or with --no-revocations if there were none",
+            dir.display(),
+            revocations::FILE
+        );
+    }
+    Ok(())
+}
+
+fn check_is_site(dir: &Path) -> Result<()> {
+    if !dir.join(KEY).exists() {
+        return Err(bad_input(format!(
+            "{} holds no {KEY}: give the folder that `lora-icn site init` made, or run \
+             `lora-icn site restore`",
+            dir.display()
+        )));
+    }
+    Ok(())
 }
 
 fn write_list(dir: &Path, site: &Site) -> Result<()> {
@@ -180,11 +198,13 @@ fn make_and_lock(dir: &Path) -> Result<File> {
 fn lock(dir: &Path) -> Result<File> {
     let name = dir.display();
     let folder = File::open(dir).with_context(|| format!("cannot open {name}"))?;
-    match folder.try_lock() {
-        Ok(()) => Ok(folder),
+    let locked = match folder.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            bail!("another command is using {name}: try again when it has ended")
+            warn!("waiting for another command that is changing {name}");
+            folder.lock()
         }
-        Err(TryLockError::Error(error)) => bail!("cannot lock {name}: {error}"),
-    }
+        other => other.map_err(Into::into),
+    };
+    locked.with_context(|| format!("cannot lock {name}"))?;
+    Ok(folder)
 }

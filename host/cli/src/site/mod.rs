@@ -18,7 +18,7 @@ use lora_icn_apps::{Listed, Roster, RosterError};
 use trust::{Authority, Identity, PublicKey, SecretKey, Software};
 
 pub use backup::{read_backup, write_backup};
-pub use folder::Folder;
+pub use folder::{Folder, check_current, read_site};
 pub use gateways::{Way, sync, waiting};
 pub use revocations::read_revocations;
 pub use sheet::read_sheet;

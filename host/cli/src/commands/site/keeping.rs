@@ -57,7 +57,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        write_backup(&self.file, &self.dir.open()?.site)?;
+        write_backup(&self.file, &self.dir.read()?)?;
         let file = self.file.display();
         Ok(writeln!(
             stdout(),

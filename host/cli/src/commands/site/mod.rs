@@ -11,7 +11,7 @@ use anyhow::Result;
 use tracing::warn;
 
 use crate::faces::{DEFAULT_URI, Uri};
-use crate::site::{self, Folder, Way};
+use crate::site::{self, Folder, Site, Way};
 
 /// Keep a site's key and its list of nodes, and bring them to its boards
 #[derive(clap::Args)]
@@ -51,6 +51,10 @@ struct Dir {
 impl Dir {
     fn open(&self) -> Result<Folder> {
         Folder::open(&self.dir)
+    }
+
+    fn read(&self) -> Result<Site> {
+        site::read_site(&self.dir)
     }
 }
 

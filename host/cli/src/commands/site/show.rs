@@ -24,9 +24,8 @@ pub struct List {
 
 impl List {
     pub fn run(self) -> Result<()> {
-        let folder = self.dir.open()?;
-        let site = &folder.site;
-        if let Err(error) = folder.check_current() {
+        let site = self.dir.read()?;
+        if let Err(error) = site::check_current(&self.dir.dir, &site) {
             warn!("{error}");
         }
         let mut rows = Vec::new();
@@ -74,7 +73,7 @@ pub struct Waiting {
 
 impl Waiting {
     pub async fn run(self) -> Result<()> {
-        let site = self.dir.open()?.site;
+        let site = self.dir.read()?;
         if site.gateways.is_empty() {
             bail!("the site has no gateway yet: run `lora-icn site certify`");
         }
