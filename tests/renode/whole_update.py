@@ -27,12 +27,15 @@ def test_a_whole_image_reaches_both_nodes_across_a_power_cut(site, firmware, tmp
     site.until(lambda: not n1.is_powered, "n1 to write to its flash")
     boots = len(n1.boots)
     n1.power_on()
-    site.until(lambda: len(n1.boots) > boots, "n1 to start", step=0.1)
+    site.until(lambda: len(n1.boots) > boots, "n1 to start", step=1)
+    site.emulation.run_for(1)
 
     # Repair and the last checks are the deepest work, and the restart paints the stack anew.
     def has_restarted():
+        if n1.boots[-1][1] == "Software":
+            return True
         site.note_memory("n1")
-        return n1.boots[-1][1] == "Software" or update.popen.poll() is not None
+        return update.popen.poll() is not None
 
     run_until(has_restarted, "n1 to restart", 4 * 3600, SPEED, 5)
     assert site.finish(update, 3600) == 0
