@@ -1,127 +1,240 @@
-//! Estimating UTC for readings that one node sampled before it knew the time.
+//! Estimates when a node sampled the readings that bear no believable UTC stamp.
+//!
+//! Such a reading says in which boot it was sampled, and how long after that boot began. So the
+//! task is to find out when each boot began. All times are microseconds, since 1970 or since a boot.
+
+mod boots;
 
 use std::collections::BTreeMap;
 
-use icn_dsme::bytes::Reader;
-use icn_dsme::{Error, HEALTH, Health, Reading, Stamp};
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Error, HEALTH, Health, Label, Reading, Stamp};
 
-const VERSION: u8 = 1;
+use self::boots::{Boots, TOLERANCE};
 
-/// Boots remembered. A reading of an older one has no estimate.
-const MAX_BOOTS: usize = 256;
+const VERSION: u8 = 2;
 
+/// A clock that shows a time before 2025 has not been set.
+const EARLIEST_SET_TIME: u64 = 1_735_689_600_000_000;
+
+/// Logs remembered for one name. One more pushes out the lowest, whose stored estimates stay.
+const MAX_LOGS: usize = 16;
+
+/// A reading this far past all numbers of a log is from another board that has had the name.
+const OTHER_LOG: u32 = 100_000;
+
+/// When a reading was sampled, in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Boot {
-    /// When it began, in microseconds since 1970: at the latest, unless it is `known`.
-    start: u64,
-    known: bool,
-    /// It lasted at least this many microseconds.
-    length: u64,
+pub struct TimeEstimate {
+    /// The best guess. Where power cuts have left only bounds, it is near the latest.
+    pub time: u64,
+    /// The reading was sampled no earlier than this, if anything is known about that.
+    pub earliest: Option<u64>,
+    /// It was sampled no later than this. None only while the host's clock is not set.
+    pub latest: Option<u64>,
 }
 
-/// Works out when each boot began: from a health report of that boot that has UTC, or else from
-/// the fact that a reading is sampled before it arrives, and before the next boot.
+impl TimeEstimate {
+    /// Bounds that are at most this far apart are not worth working out again.
+    pub const NARROW: u64 = 4 * TOLERANCE;
+
+    /// All that the time of its arrival says about a reading.
+    pub fn on_arrival(received: u64) -> Self {
+        Self {
+            time: received,
+            earliest: None,
+            latest: Some(received).filter(|&it| it >= EARLIEST_SET_TIME),
+        }
+    }
+
+    /// Whether it should replace a stored estimate. A [`Clock`] forgets old boots, and then knows
+    /// less than it did.
+    pub fn is_better_than(&self, stored: &Self) -> bool {
+        self.width() < stored.width()
+    }
+
+    /// The microseconds between its bounds. A bound that is not known is at the end of time.
+    pub fn width(&self) -> u64 {
+        (self.latest.unwrap_or(u64::MAX)).saturating_sub(self.earliest.unwrap_or(0))
+    }
+}
+
+/// Whether a UTC stamp can be true of a reading that arrived at `received`. A stamp from the
+/// future shows that the host's clock has been set back since the node learnt the time.
+pub fn is_believable(stamp: u64, received: u64) -> bool {
+    stamp >= EARLIEST_SET_TIME
+        && (stamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
+}
+
+/// One board's use of a name. Each board counts its boots from 1, in its own range of numbers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Log {
+    /// The highest number that it is known to have reached.
+    top: u32,
+    /// Whether a health report has said where it starts. Until then it starts at the lowest
+    /// number that has arrived.
+    is_reported: bool,
+    boots: Boots,
+    /// The stream, number and time of the last reading that came with a UTC stamp.
+    last_exact: Option<(Label, u32, u64)>,
+}
+
+/// What is known of the boots of every board that has had one node's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Clock {
-    boots: BTreeMap<u32, Boot>,
-    /// The first number of the node's log. A node that takes over the name counts boots anew.
-    log: u32,
+    /// By their first numbers.
+    logs: BTreeMap<u32, Log>,
+    /// Whether anything has been learnt that could improve earlier estimates.
+    has_news: bool,
 }
 
 impl Clock {
-    /// Learns from a reading that arrived at `received`, in microseconds since 1970. True if
-    /// earlier estimates may have changed.
+    /// Learns from a reading that arrived at `received`. True if earlier estimates should now be
+    /// worked out again. That waits for a health report, since a backlog of thousands of readings
+    /// would otherwise cause it thousands of times.
     pub fn observe(&mut self, reading: &Reading<'_>, received: u64) -> bool {
         let health = Health::parse(reading.value).ok();
         let health = health.filter(|_| reading.stream == HEALTH);
-        let log = health.as_ref().and_then(|h| Some(h.streams.last()?.first));
-        if let Some(log) = log.filter(|&log| log > self.log) {
-            *self = Self {
-                log,
-                ..Self::default()
-            };
-        }
-        let (boot, length, latest, known) = match (reading.stamp, health) {
-            _ if reading.number < self.log => return false,
-            (Some(Stamp::Local { boot, uptime }), _) => (boot, uptime, received, false),
-            (Some(Stamp::Utc(utc)), Some(health)) => (health.boot, health.uptime, utc, true),
-            _ => return false,
+        let first = self.place(reading.number, health.as_ref());
+        let Some(log) = self.logs.get_mut(&first) else {
+            return false;
         };
-        let length = length.as_micros();
-        let seen = Boot {
-            start: latest.saturating_sub(length),
-            known,
-            length,
-        };
-        let before = self.starts();
-        let boot = self.boots.entry(boot).or_insert(seen);
-        boot.length = boot.length.max(length);
-        // The first report with UTC is the nearest to the readings without, so drift matters least.
-        if !boot.known && (known || seen.start < boot.start) {
-            (boot.start, boot.known) = (seen.start, known);
-        }
-        if self.boots.len() > MAX_BOOTS {
-            self.boots.pop_first();
-        }
-        let after = self.starts();
-        before
-            .iter()
-            .any(|(n, start)| after.get(n).is_some_and(|now| now != start))
-    }
-
-    /// Readings with lower numbers are from a node that had the name before: estimate none of them.
-    pub fn first_number(&self) -> u32 {
-        self.log
-    }
-
-    /// Microseconds since 1970. For a [`Stamp::Local`] that has been observed, it is an estimate.
-    pub fn estimate(&self, stamp: Stamp) -> Option<u64> {
-        match stamp {
-            Stamp::Utc(utc) => Some(utc),
-            Stamp::Local { boot, uptime } => {
-                Some(self.starts().get(&boot)?.saturating_add(uptime.as_micros()))
+        match (reading.stamp, &health) {
+            (Some(Stamp::Local { boot, uptime }), _) => {
+                let earlier = log.last_exact.as_ref().filter(|(stream, number, _)| {
+                    stream.as_str() == reading.stream && *number < reading.number
+                });
+                let after = earlier.map(|&(.., time)| time);
+                let before = TimeEstimate::on_arrival(received).latest;
+                self.has_news |= log.boots.bound(boot, uptime.as_micros(), after, before);
             }
+            (Some(Stamp::Utc(utc)), _) if !is_believable(utc, received) => {}
+            (Some(Stamp::Utc(utc)), Some(health)) => {
+                self.has_news |= log.boots.fix(health.boot, health.uptime.as_micros(), utc);
+            }
+            (Some(Stamp::Utc(utc)), None) => {
+                let stream = reading.stream.parse().ok();
+                log.last_exact = stream.map(|stream| (stream, reading.number, utc));
+            }
+            (None, _) => {}
         }
+        health.is_some() && std::mem::take(&mut self.has_news)
     }
 
+    /// When reading `number` was sampled, given its stamp and the time of its arrival. None if
+    /// the stamp is in UTC and believable, so that it needs no estimate.
+    pub fn estimate(
+        &self,
+        number: u32,
+        stamp: Option<Stamp>,
+        received: u64,
+    ) -> Option<TimeEstimate> {
+        let arrival = TimeEstimate::on_arrival(received);
+        let (boot, uptime) = match stamp {
+            Some(Stamp::Utc(utc)) if is_believable(utc, received) => return None,
+            Some(Stamp::Local { boot, uptime }) => (boot, uptime.as_micros()),
+            _ => return Some(arrival),
+        };
+        let log = self.logs.range(..=number).next_back();
+        let log = log.filter(|(_, log)| number <= log.top);
+        let Some(mut estimate) = log.and_then(|(_, log)| log.boots.estimate(boot, uptime)) else {
+            return Some(arrival);
+        };
+        // An arrival before the earliest possible time was dated by a wrong clock.
+        if let Some(received) = arrival.latest.filter(|&it| Some(it) >= estimate.earliest) {
+            estimate.time = estimate.time.min(received);
+            estimate.latest = estimate.latest.min(Some(received));
+        }
+        Some(estimate)
+    }
+
+    /// Finds or starts the log that a reading belongs to, and gives its first number.
+    fn place(&mut self, number: u32, health: Option<&Health>) -> u32 {
+        let streams = health.map_or(&[][..], |health| &health.streams);
+        let reported = streams.last().map(|it| it.first.min(number));
+        let below = self.logs.range(..=number).next_back();
+        let below = below.filter(|(_, log)| number <= log.top.saturating_add(OTHER_LOG));
+        let first = reported.or(below.map(|(&first, _)| first));
+        let first = first.unwrap_or(number);
+
+        let mut log = self.logs.remove(&first).unwrap_or_default();
+        log.is_reported |= reported.is_some();
+        log.top = (streams.iter().map(|it| it.next)).fold(log.top.max(number), u32::max);
+        // Readings that came before their log's first report have started logs of their own.
+        while let Some((&next, later)) = self.logs.range(first..).next()
+            && !later.is_reported
+            && next <= log.top.saturating_add(OTHER_LOG)
+            && let Some(later) = self.logs.remove(&next)
+        {
+            log.top = log.top.max(later.top);
+            log.boots.merge(later.boots);
+            self.has_news = true;
+        }
+        self.logs.insert(first, log);
+        if self.logs.len() > MAX_LOGS {
+            self.logs.pop_first();
+        }
+        first
+    }
+
+    /// The form in which a database keeps it: some tens of bytes for each boot.
     pub fn to_bytes(&self) -> Vec<u8> {
         crate::to_bytes(|writer| {
-            writer.byte(VERSION).number(self.log);
-            for (&number, boot) in &self.boots {
-                writer.number(number).number(boot.start);
-                writer.byte(boot.known.into()).number(boot.length);
+            writer.byte(VERSION).byte(self.has_news.into());
+            for (&first, log) in &self.logs {
+                log.write(writer.number(first));
             }
         })
     }
 
+    /// Reads what [`Clock::to_bytes`] wrote, in this release or an earlier one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let mut reader = Reader::new(bytes);
-        reader.version(VERSION)?;
-        let mut clock = Self {
-            log: reader.number()?,
-            ..Self::default()
-        };
-        while !reader.rest().is_empty() {
-            let number = reader.number()?;
-            let boot = Boot {
-                start: reader.number()?,
-                known: reader.byte()? != 0,
-                length: reader.number()?,
+        let (mut clock, reader) = (Self::default(), &mut Reader::new(bytes));
+        if bytes.first() == Some(&1) {
+            reader.version(1)?;
+            let first = reader.number()?;
+            let log = Log {
+                top: first,
+                is_reported: true,
+                boots: Boots::read_version_1(reader)?,
+                last_exact: None,
             };
-            clock.boots.insert(number, boot);
+            // Its estimates were stored without bounds.
+            clock.has_news = true;
+            clock.logs.insert(first, log);
+            return Ok(clock);
+        }
+        reader.version(VERSION)?;
+        clock.has_news = reader.byte()? != 0;
+        while !reader.rest().is_empty() {
+            clock.logs.insert(reader.number()?, Log::read(reader)?);
         }
         Ok(clock)
     }
+}
 
-    fn starts(&self) -> BTreeMap<u32, u64> {
-        let newest_first = self.boots.iter().rev();
-        let starts = newest_first.scan(u64::MAX, |next, (&number, boot)| {
-            *next = match boot.known {
-                true => boot.start,
-                false => boot.start.min(next.saturating_sub(boot.length)),
-            };
-            Some((number, *next))
-        });
-        starts.collect()
+impl Log {
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.number(self.top).byte(self.is_reported.into());
+        writer.optional(self.last_exact.as_ref().map(|&(_, number, _)| number));
+        if let Some((stream, _, time)) = &self.last_exact {
+            writer.counted(stream.as_bytes()).number(*time);
+        }
+        self.boots.write(writer);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            top: reader.number()?,
+            is_reported: reader.byte()? != 0,
+            last_exact: match reader.optional()? {
+                Some(number) => {
+                    let stream = Label::from_bytes(reader.counted()?)?;
+                    Some((stream, number, reader.number()?))
+                }
+                None => None,
+            },
+            boots: Boots::read(reader)?,
+        })
     }
 }

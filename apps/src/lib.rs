@@ -16,7 +16,7 @@ mod sink;
 mod verifier;
 
 pub use caller::{CallEvent, CallFailure, Caller, Order};
-pub use clock::Clock;
+pub use clock::{Clock, TimeEstimate, is_believable};
 pub use consumer::{
     Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,
 };

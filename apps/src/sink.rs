@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use dsme_lora::radio::Quality;
 use icn_dsme::Label;
-use icn_dsme::push::{self, Acknowledgement, Missing, Trigger};
+use icn_dsme::push::{self, Acknowledgement, Missing, Time, Trigger};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, Signer, reflexive};
 use oorandom::Rand32;
@@ -114,6 +114,7 @@ pub struct Sink {
     prefix: NameBuf,
     key: Option<SinkKey>,
     takes_unsigned: bool,
+    next_report: u32,
     verifier: Verifier,
     random: Rand32,
     exchanges: Agenda<Exchange>,
@@ -132,6 +133,7 @@ impl Sink {
             prefix,
             key,
             takes_unsigned: false,
+            next_report: 0,
             verifier: Verifier::new(trust, seed),
             random: Rand32::new(seed),
             exchanges: Agenda::new(),
@@ -148,6 +150,12 @@ impl Sink {
     pub fn with_unsigned_triggers(mut self) -> Self {
         self.takes_unsigned = true;
         self
+    }
+
+    /// Sets what gateways are told with the time: one more than the highest number of any
+    /// gateway's health report that the owner has stored.
+    pub fn set_next_report(&mut self, number: u32) {
+        self.next_report = number;
     }
 
     /// Takes a packet. Gateways that ask for the time are told `utc`, in microseconds since 1970.
@@ -217,7 +225,8 @@ impl Sink {
         let prefix = self.prefix.as_name();
         if push::parse_time_name(interest.name, prefix).is_some() {
             let reply = |utc: u64| {
-                let content = utc.to_be_bytes();
+                let next_report = self.next_report;
+                let content = Time { utc, next_report }.to_bytes();
                 sign(&self.key, |signer, b| {
                     Data::new(interest.name, &content).emit(signer, b).ok()
                 })

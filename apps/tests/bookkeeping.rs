@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use icn_dsme::bytes::Writer;
 use icn_dsme::{Health, Mode, Reading, Stamp, StreamHealth};
 use lora_icn_apps::{Clock, Inventory, Missing};
 use micros::Duration;
@@ -93,22 +94,113 @@ fn endless_gaps_take_bounded_room() {
     assert!(inventory.to_bytes().len() < 5000);
 }
 
+/// A report of the log that starts at `first`.
+fn report(clock: &mut Clock, first: u32, (boot, uptime_s): (u32, u64), utc_s: u64) -> bool {
+    let value = health(boot, uptime_s, [first; 3], 0..0);
+    let stamp = Some(Stamp::Utc(at(utc_s)));
+    clock.observe(&reading("health", first, stamp, &value), at(utc_s + 9000))
+}
+
+/// Seconds after the start of 2026.
+fn at(secs: u64) -> u64 {
+    (1_767_225_600 + secs) * SECOND
+}
+
+/// The earliest time, the estimate and the latest time, to the nearest second.
+fn dated(clock: &Clock, number: u32, stamp: Stamp, received_s: u64) -> [Option<u64>; 3] {
+    let estimate = clock.estimate(number, Some(stamp), at(received_s)).unwrap();
+    let times = [estimate.earliest, Some(estimate.time), estimate.latest];
+    times.map(|time| Some((time? + SECOND / 2 - at(0)) / SECOND))
+}
+
 #[test]
 fn an_estimate_improves_from_the_arrival_to_the_next_boot_to_a_report() {
-    let mut clock = Clock::default();
-    let stamp = local(1, 60);
-    assert_eq!(clock.estimate(stamp), None);
-    clock.observe(&reading("temp", 0, Some(stamp), &[]), 9000 * SECOND);
-    assert_eq!(clock.estimate(stamp), Some(9000 * SECOND));
+    let (mut clock, stamp) = (Clock::default(), local(1, 60));
+    clock.observe(&reading("temp", 0, Some(stamp), &[]), at(9000));
+    assert_eq!(
+        dated(&clock, 0, stamp, 9000),
+        [None, Some(9000), Some(9000)]
+    );
 
-    let utc = |secs| Some(Stamp::Utc(secs * SECOND));
-    let report = health(2, 500, [0; 3], 0..0);
-    assert!(clock.observe(&reading("health", 1, utc(5500), &report), 9001 * SECOND));
-    assert_eq!(clock.estimate(stamp), Some(5000 * SECOND));
+    assert!(report(&mut clock, 0, (2, 500), 5500));
+    assert_eq!(
+        dated(&clock, 0, stamp, 9000),
+        [None, Some(5000), Some(5001)]
+    );
 
-    let report = health(1, 100, [0; 3], 0..0);
-    assert!(clock.observe(&reading("health", 0, utc(1100), &report), 9002 * SECOND));
-    assert!(!clock.observe(&reading("temp", 1, Some(local(1, 90)), &[]), 9003 * SECOND));
-    assert_eq!(clock.estimate(stamp), Some(1060 * SECOND));
+    assert!(report(&mut clock, 0, (1, 100), 1100));
+    assert_eq!(dated(&clock, 0, stamp, 9000), [1059, 1060, 1061].map(Some));
     assert_eq!(Clock::from_bytes(&clock.to_bytes()), Ok(clock));
+}
+
+#[test]
+fn a_boot_that_never_knew_the_time_lies_between_its_neighbours() {
+    let mut clock = Clock::default();
+    report(&mut clock, 0, (1, 100), 1100);
+    clock.observe(
+        &reading("temp", 7, Some(Stamp::Utc(at(1500))), &[]),
+        at(1510),
+    );
+    for (number, uptime_s) in [(8, 60), (9, 120)] {
+        clock.observe(
+            &reading("temp", number, Some(local(2, uptime_s)), &[]),
+            at(9000),
+        );
+    }
+    assert!(report(&mut clock, 0, (3, 500), 5500));
+    assert_eq!(
+        dated(&clock, 8, local(2, 60), 9000),
+        [1499, 4940, 4941].map(Some)
+    );
+}
+
+#[test]
+fn each_board_that_has_had_a_name_keeps_its_own_boots() {
+    let (mut clock, stamp, spare) = (Clock::default(), local(1, 60), 1_000_000);
+    report(&mut clock, 0, (1, 100), 1100);
+    // The spare's first reading comes before its first report.
+    clock.observe(&reading("temp", spare + 1, Some(stamp), &[]), at(9000));
+    assert_eq!(dated(&clock, spare + 1, stamp, 9000)[1], Some(9000));
+    assert!(report(&mut clock, spare, (1, 100), 7100));
+    assert_eq!(dated(&clock, spare + 1, stamp, 9000)[1], Some(7060));
+    assert_eq!(dated(&clock, 0, stamp, 9000)[1], Some(1060));
+}
+
+#[test]
+fn a_long_boot_is_dated_by_its_nearest_report() {
+    // The node's clock loses 20 ppm, which is 173 s in 100 days.
+    let (mut clock, late) = (Clock::default(), 100 * 86_400);
+    report(&mut clock, 0, (1, 100), 1100);
+    report(&mut clock, 0, (1, late), 1000 + late + 173);
+    assert_eq!(dated(&clock, 0, local(1, 60), 2 * late)[1], Some(1060));
+    assert_eq!(
+        dated(&clock, 0, local(1, late - 60), 2 * late)[1],
+        Some(late + 1113)
+    );
+}
+
+#[test]
+fn a_stamp_from_the_future_is_not_believed_unless_the_hosts_clock_is_unset() {
+    let (clock, stamp) = (Clock::default(), Stamp::Utc(at(86_400)));
+    assert_eq!(dated(&clock, 0, stamp, 100), [None, Some(100), Some(100)]);
+    assert_eq!(clock.estimate(0, Some(stamp), 100 * SECOND), None);
+}
+
+#[test]
+fn boots_that_version_1_stored_still_date_readings() {
+    // The log from number 0, and boot 3: its start, which a report gave, and its length.
+    let buffer = &mut [0; 32];
+    let mut writer = Writer::new(buffer);
+    writer
+        .byte(1)
+        .number(0u8)
+        .number(3u8)
+        .number(at(1000))
+        .byte(1)
+        .number(90 * SECOND);
+    let clock = Clock::from_bytes(writer.finish().unwrap()).unwrap();
+    assert_eq!(
+        dated(&clock, 0, local(3, 60), 9000),
+        [1059, 1060, 1061].map(Some)
+    );
 }

@@ -171,8 +171,10 @@ impl Core<'_> {
     fn report(&mut self, cx: &mut Context<'_>, utc: u64) -> Option<()> {
         let now = cx.now;
         let own = self.store.registration(cx.port, OWN)?;
+        // The minute since 1970, unless a clock that was ahead has used that number already.
+        let unused = self.store.registry[OWN].windows[StreamId::HEALTH.index()].next();
         let number = u32::try_from(utc / 60_000_000).ok()?;
-        let is_new = number >= self.store.registry[OWN].windows[StreamId::HEALTH.index()].next();
+        let number = number.max(unused).max(self.utc.first_report());
         let (airtime, orders) =
             cx.mac(|mac| Some((mac.airtime(Band::Common, now).used, mac.schedule().orders())))?;
         let health = GatewayHealth {
@@ -198,7 +200,6 @@ impl Core<'_> {
                 signature: None,
             },
         };
-        (is_new && self.store.has_room_for_readings())
-            .then(|| _ = self.store.append_reading(&stored, true))
+        (self.store.has_room_for_readings()).then(|| _ = self.store.append_reading(&stored, true))
     }
 }

@@ -4,14 +4,11 @@ use std::fmt;
 
 use dsme_lora::radio::Quality;
 use icn_dsme::{Label, Reading, Stamp};
+use lora_icn_apps::is_believable;
 use serde::Serialize;
 
 use crate::Utc;
 use crate::meaning::{Meaning, Value};
-use crate::time::SECOND;
-
-/// How far a node's UTC may be ahead of this host's before one of them must be wrong.
-const CLOCK_TOLERANCE: i64 = SECOND;
 
 /// A packet that a gateway has pushed.
 #[derive(Clone, Debug)]
@@ -35,10 +32,10 @@ impl Arrival {
     /// None if the packet is not a reading.
     pub(crate) fn parse(&self) -> Option<(Reading<'_>, Row)> {
         let reading = Reading::from_data(&ndn::Data::parse(&self.data).ok()?)?;
-        let believable =
-            |stamp: &Utc| stamp.is_set() && stamp.since(self.received) <= CLOCK_TOLERANCE;
         let sampled = match reading.stamp {
-            Some(Stamp::Utc(micros)) => Some(Utc::from_micros(micros)).filter(believable),
+            Some(Stamp::Utc(utc)) if is_believable(utc, self.received.as_micros()) => {
+                Some(Utc::from_micros(utc))
+            }
             _ => None,
         };
         let Reading {

@@ -215,19 +215,10 @@ impl Device {
     /// Notes a new reading, and gives it the best sample time known so far.
     fn learn(&mut self, reading: &Reading<'_>, row: &mut Row) {
         self.inventory.record(reading);
-        let is_local = matches!(reading.stamp, Some(Stamp::Local { .. }));
-        // A UTC stamp that is not believed must not date other readings either.
-        let stamp = reading.stamp.filter(|_| is_local || !row.estimated);
-        let first = self.clock.first_number();
-        let changed = self
-            .clock
-            .observe(&Reading { stamp, ..*reading }, row.received.as_micros());
-        self.estimates_changed |= changed || first != self.clock.first_number();
-        if is_local
-            && row.number >= self.clock.first_number()
-            && let Some(estimate) = stamp.and_then(|stamp| self.clock.estimate(stamp))
-        {
-            row.sampled = Utc::from_micros(estimate).min(row.received);
+        let received = row.received.as_micros();
+        self.estimates_changed |= self.clock.observe(reading, received);
+        if let Some(estimate) = self.clock.estimate(row.number, reading.stamp, received) {
+            row.sampled = Utc::from_micros(estimate.time);
         }
     }
 
@@ -258,26 +249,19 @@ impl Device {
 
     /// Dates anew the readings that this node sampled without knowing UTC.
     fn estimate_again(&self, sql: &Connection) -> Result<()> {
-        let boots: Vec<(i64, u32)> = all(
+        let rows: Vec<(i64, u32, u32, i64, Utc)> = all(
             sql,
-            "SELECT DISTINCT stream, boot FROM samples INDEXED BY samples_by_boot
+            "SELECT id, number, boot, stamp_ms, received_ms FROM samples INDEXED BY samples_by_boot
              WHERE stream IN (SELECT id FROM streams WHERE device = ?) AND boot IS NOT NULL",
             [self.id],
         )?;
-        let mut update = sql.prepare_cached(
-            "UPDATE samples INDEXED BY samples_by_boot SET sampled_ms = min(?1 + stamp_ms, received_ms)
-             WHERE stream = ?2 AND boot = ?3 AND number >= ?4
-               AND sampled_ms != min(?1 + stamp_ms, received_ms)",
-        )?;
-        for (stream, boot) in boots {
-            let uptime = micros::Duration::ZERO;
-            if let Some(start) = self.clock.estimate(Stamp::Local { boot, uptime }) {
-                update.execute((
-                    Utc::from_micros(start),
-                    stream,
-                    boot,
-                    self.clock.first_number(),
-                ))?;
+        let mut update = sql.prepare_cached("UPDATE samples SET sampled_ms = ? WHERE id = ?")?;
+        for (id, number, boot, uptime, received) in rows {
+            let uptime = micros::Duration::from_millis(uptime.unsigned_abs());
+            let stamp = Some(Stamp::Local { boot, uptime });
+            let estimate = self.clock.estimate(number, stamp, received.as_micros());
+            if let Some(estimate) = estimate.filter(|it| it.time != received.as_micros()) {
+                update.execute((Utc::from_micros(estimate.time), id))?;
             }
         }
         Ok(())

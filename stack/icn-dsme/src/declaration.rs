@@ -4,7 +4,7 @@ use dsme_lora::{Needs, Schedule};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Format, HEALTH, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal};
+use crate::{Error, Format, HEALTH, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile};
 
 /// A stream by its place in a [`Declaration`], or the health stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,15 +87,10 @@ impl Declaration {
         sent
     }
 
-    /// The slots that the node needs, unless its duty limit could not carry its streams.
-    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Result<Needs, Refusal> {
+    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Needs {
         let loads: heapless::Vec<Load, MAX_STREAMS> =
             self.streams.iter().map(|stream| stream.load).collect();
-        Load::check_duty(&loads, profile, schedule).map_err(|_| Refusal::OverDuty)?;
-        let (max_delay, first_slot) = (self.max_delay, self.first_slot);
-        Ok(crate::needs(
-            profile, schedule, &loads, max_delay, first_slot,
-        ))
+        crate::needs(profile, schedule, &loads, self.max_delay, self.first_slot)
     }
 
     pub fn write(&self, writer: &mut Writer<'_>) {

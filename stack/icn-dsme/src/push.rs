@@ -132,7 +132,36 @@ impl Acknowledgement {
     }
 }
 
-/// `/<sink>/time/<unique>`, whose Content is microseconds since 1970 as 8 big-endian octets.
+/// The Content of the sink's reply to a [`time_name`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time {
+    /// Microseconds since 1970.
+    pub utc: u64,
+    /// The sink has no gateway's health report with this number or a higher one. Those numbers
+    /// follow the clock, so a gateway that starts needs this in case the clock has been set back.
+    pub next_report: u32,
+}
+
+impl Time {
+    /// Both fields in order, big-endian.
+    pub fn to_bytes(self) -> [u8; 12] {
+        let mut bytes = [0; 12];
+        bytes[..8].copy_from_slice(&self.utc.to_be_bytes());
+        bytes[8..].copy_from_slice(&self.next_report.to_be_bytes());
+        bytes
+    }
+
+    /// A sink that keeps no reports may leave out the second field.
+    pub fn parse(content: &[u8]) -> Option<Self> {
+        let (utc, rest) = content.split_first_chunk()?;
+        Some(Self {
+            utc: u64::from_be_bytes(*utc),
+            next_report: rest.first_chunk().map_or(0, |it| u32::from_be_bytes(*it)),
+        })
+    }
+}
+
+/// `/<sink>/time/<unique>`, whose Content is a [`Time`].
 pub fn time_name(sink: Name<'_>, unique: u64) -> Result<NameBuf, Error> {
     let mut name = NameBuf::try_from(sink)?;
     name.push_generic(TIME.as_bytes())?;

@@ -17,4 +17,5 @@ pub mod sensors;
 pub mod thermometer;
 pub mod timers;
 pub mod traffic;
+pub mod wall_clock;
 pub mod wire;

@@ -65,8 +65,19 @@ impl Propagation {
     }
 
     pub fn is_audible(&self, power_dbm: f64, spreading_factor: u8) -> bool {
+        power_dbm >= self.sensitivity_at(spreading_factor)
+    }
+
+    /// How many dB a frame from `from` has to spare at the best placed of `receivers`. Below zero,
+    /// none of them hears it.
+    pub fn margin_db(&self, from: Place, receivers: &[Place], spreading_factor: u8) -> f64 {
+        let powers = receivers.iter().map(|&to| self.power_dbm(from, to));
+        powers.fold(f64::NEG_INFINITY, f64::max) - self.sensitivity_at(spreading_factor)
+    }
+
+    fn sensitivity_at(&self, spreading_factor: u8) -> f64 {
         let usual = SENSITIVITY_DBM[usize::from(spreading_factor.clamp(7, 12) - 7)];
-        power_dbm >= self.sensitivity_dbm.unwrap_or(usual)
+        self.sensitivity_dbm.unwrap_or(usual)
     }
 }
 

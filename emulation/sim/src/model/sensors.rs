@@ -25,6 +25,8 @@ impl fmt::Debug for Maker {
 pub struct Recording {
     pub format: Format,
     pub values: Vec<Option<i64>>,
+    /// Whether the file had more decimals than the values have room for.
+    pub is_rounded: bool,
 }
 
 /// Gives a recording's values in turn, and starts over after the last.

@@ -1,34 +1,51 @@
-//! The owner of the sink: it stores each reading once, and knows what is missing.
+//! The owner of the sink: it stores each reading once, dates it, and knows what is missing.
 
-use icn_dsme::{Reading, Stamp};
-use lora_icn_apps::{Clock, Inventory, Missing};
+use std::collections::HashMap;
+
+use icn_dsme::{GatewayHealth, HEALTH, Reading, Stamp};
+use lora_icn_apps::{Clock, Inventory, Missing, TimeEstimate};
 use micros::Instant;
 
 use crate::report::Record;
 use crate::report::readings::Id;
+use crate::report::times::Dated;
 use crate::scenario::{Role, Scenario};
 
-/// Every run starts at 2026-01-01 00:00 UTC.
-const START_UTC_MICROS: u64 = 1_767_225_600_000_000;
+/// A delivered reading whose sample time is an estimate, which later reports can improve.
+struct Estimated {
+    id: Id,
+    stamp: Option<Stamp>,
+    received: u64,
+    estimate: TimeEstimate,
+}
 
-/// Microseconds since 1970.
-pub fn utc(at: Instant) -> u64 {
-    START_UTC_MICROS + at.as_micros()
+#[derive(Default)]
+struct Device {
+    inventory: Inventory,
+    clock: Clock,
+    estimated: Vec<Estimated>,
 }
 
 /// What it holds stands for a database, and so outlives the sink's restarts.
 pub struct Collector {
-    nodes: Vec<(Inventory, Clock)>,
-    /// Delivered readings whose time only the end of the run settles.
-    local_stamps: Vec<(Id, Stamp)>,
+    nodes: Vec<Device>,
+    /// The health reports of gateways, by gateway and number.
+    gateway_reports: HashMap<(String, u32), Box<[u8]>>,
+    next_report: u32,
 }
 
 impl Collector {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
-            nodes: scenario.nodes.iter().map(|_| Default::default()).collect(),
-            local_stamps: Vec::new(),
+            nodes: scenario.nodes.iter().map(|_| Device::default()).collect(),
+            gateway_reports: HashMap::new(),
+            next_report: 0,
         }
+    }
+
+    /// One more than the highest number of any gateway's health report.
+    pub fn next_report(&self) -> u32 {
+        self.next_report
     }
 
     /// Stores a pushed reading, and gives what its node should send again.
@@ -39,19 +56,32 @@ impl Collector {
         scenario: &Scenario,
         record: &mut Record,
     ) -> Option<Missing> {
+        if reading.stream == HEALTH && GatewayHealth::parse(reading.value).is_ok() {
+            self.store_gateway_report(reading, record);
+            return None;
+        }
         let node = scenario.node_index(reading.node)?;
-        let (inventory, clock) = &mut self.nodes[node];
-        clock.observe(reading, utc(now));
-        let is_new = inventory.record(reading);
-        let missing = inventory.missing();
+        let device = &mut self.nodes[node];
+        let is_new = device.inventory.record(reading);
+        let missing = device.inventory.missing();
         // A pulled reading is pushed too, but it is delivered when its own consumer has it.
-        if reading.stream == scenario.stream.as_str() && scenario.nodes[node].role == Role::Push {
-            match is_new {
-                true => self.deliver(now, node, reading, record),
-                false => record.readings.redundant += 1,
-            }
+        let is_pushed =
+            reading.stream == scenario.stream.as_str() && scenario.nodes[node].role == Role::Push;
+        match (is_new, is_pushed) {
+            (true, true) => self.deliver(now, node, reading, scenario, record),
+            (true, false) => device.observe(reading, scenario.clocks.collector.utc(now)),
+            (false, _) => record.readings.redundant += u64::from(is_pushed),
         }
         missing
+    }
+
+    fn store_gateway_report(&mut self, reading: &Reading<'_>, record: &mut Record) {
+        let name = (reading.node.into(), reading.number);
+        match self.gateway_reports.insert(name, reading.value.into()) {
+            Some(earlier) => record.readings.reused_names += u64::from(*earlier != *reading.value),
+            None => record.count("sink", [("gateway_reports", 1u8)]),
+        }
+        self.next_report = self.next_report.max(reading.number.saturating_add(1));
     }
 
     pub fn deliver(
@@ -59,28 +89,39 @@ impl Collector {
         now: Instant,
         node: usize,
         reading: &Reading<'_>,
+        scenario: &Scenario,
         record: &mut Record,
     ) {
-        let id = (node, reading.number);
+        let (id, stamp, device) = ((node, reading.number), reading.stamp, &mut self.nodes[node]);
+        let received = scenario.clocks.collector.utc(now);
         record.readings.deliver(id, now, reading.value);
-        match reading.stamp {
-            Some(Stamp::Utc(time)) => record.stamp_errors_s.extend(error_s(record, id, time)),
-            Some(local) => self.local_stamps.push((id, local)),
-            None => {}
+        device.observe(reading, received);
+        match (stamp, device.clock.estimate(id.1, stamp, received)) {
+            (None, _) => {}
+            (Some(Stamp::Utc(time)), None) => record.dated.push((id, Dated::Exact(time))),
+            (_, estimate) => device.estimated.extend(estimate.map(|estimate| Estimated {
+                id,
+                stamp,
+                received,
+                estimate,
+            })),
         }
     }
 
     pub fn finish(self, record: &mut Record) {
-        for (id, stamp) in self.local_stamps {
-            let estimate = self.nodes[id.0].1.estimate(stamp);
-            record
-                .estimate_errors_s
-                .extend(estimate.and_then(|time| error_s(record, id, time)));
-        }
+        let estimated = self.nodes.into_iter().flat_map(|device| device.estimated);
+        (record.dated).extend(estimated.map(|it| (it.id, Dated::Estimated(it.estimate))));
     }
 }
 
-fn error_s(record: &Record, id: Id, time: u64) -> Option<f64> {
-    let (sampled, _) = record.readings.get(id)?.sample.as_ref()?;
-    Some(time.abs_diff(utc(*sampled)) as f64 / 1e6)
+impl Device {
+    fn observe(&mut self, reading: &Reading<'_>, received: u64) {
+        if self.clock.observe(reading, received) {
+            for it in &mut self.estimated {
+                let again = self.clock.estimate(it.id.1, it.stamp, it.received);
+                let better = again.filter(|again| again.is_better_than(&it.estimate));
+                it.estimate = better.unwrap_or(it.estimate);
+            }
+        }
+    }
 }

@@ -9,7 +9,6 @@ use lora_icn_apps::{CallEvent, Caller, Object, PublishEvent, Publisher};
 use micros::Instant;
 use trust::{PublicKey, SecretKey, Software, sha256};
 
-use super::collector::utc;
 use crate::model::random::{Purpose, Random};
 use crate::report::Record;
 use crate::report::errands::{CommandSummary, UpdateRecord, seconds};
@@ -55,7 +54,10 @@ impl Errands {
         let next_command = |record: &Record| scenario.commands.get(record.commands.len());
         while let Some(spec) = next_command(record).filter(|spec| spec.at <= now) {
             let (at, node) = (record.commands.len(), Scenario::node_name(spec.node));
-            let order = (spec.order.clone(), utc(now) / 1000 + at as u64);
+            let order = (
+                spec.order.clone(),
+                scenario.clocks.operator.utc(now) / 1000 + at as u64,
+            );
             let (names, key) = (
                 (scenario.site.clone(), label(&node)),
                 scenario.site_key.clone(),

@@ -7,7 +7,7 @@ use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Sink};
 use micros::Instant;
 use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 
-use super::collector::{Collector, utc};
+use super::collector::Collector;
 use super::content;
 use super::errands::Errands;
 use super::tally::Tally;
@@ -269,7 +269,9 @@ impl Hosts {
     fn run_sink(&mut self, now: Instant, record: &mut Record) {
         while let Some(packet) = self.outward[Peer::Sink.face()].pop(now) {
             if let Some(sink) = &mut self.sink {
-                sink.receive(now, Some(utc(now)), &packet);
+                let utc = self.scenario.clocks.collector.utc(now);
+                sink.set_next_report(self.collector.next_report());
+                sink.receive(now, Some(utc), &packet);
             }
         }
         let Some(sink) = &mut self.sink else { return };

@@ -112,7 +112,7 @@ impl Requests {
             }
             if series.is_busy {
                 let was_overdue = std::mem::replace(&mut series.is_overdue, true);
-                record.count("consumer", [("requests_skipped", was_overdue)]);
+                record.skip_request(node, was_overdue);
             } else {
                 self.open_next(now, node, record);
             }
@@ -151,7 +151,7 @@ impl Requests {
             if !self.open.values().any(|id| *id == newest) {
                 self.repeats.insert((now, newest, 0));
             }
-            return record.count("consumer", [("requests_skipped", 1u8)]);
+            return record.skip_request(node, true);
         }
         let id = (node, series.next);
         series.next += 1;
@@ -181,9 +181,8 @@ impl Requests {
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                         // Under the number that was asked for, whichever the answer bears.
-                        hosts
-                            .collector
-                            .deliver(now, node, &Reading { number, ..reading }, record);
+                        let reading = Reading { number, ..reading };
+                        (hosts.collector).deliver(now, node, &reading, &self.scenario, record);
                     }
                     self.close(now, node, record);
                 }
@@ -212,6 +211,9 @@ impl Requests {
     }
 
     pub fn finish(self, record: &mut Record) {
+        for (node, _) in (self.series.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
+            record.skip_request(node, true);
+        }
         let error_s = |(id, promised): &(Id, Instant)| {
             let arrived = self.at_gateway.get(id)?;
             Some((promised.as_micros() as f64 - arrived.as_micros() as f64) / 1e6)

@@ -1,6 +1,7 @@
 //! What a scenario will cost, by arithmetic: no run, and no protocol code but the slot allocator.
 
 mod chance;
+mod link;
 mod node;
 mod text;
 mod uplink;
@@ -85,6 +86,8 @@ struct Group {
     count: usize,
     mode: &'static str,
     interval_s: f64,
+    /// Above the sensitivity of the receiver, at the worst place that the table allows.
+    margin_db: f64,
     worst_delay_s: Option<f64>,
     power_mw: Spread,
     /// Of the mean.
@@ -92,7 +95,7 @@ struct Group {
     battery_days: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlanError {
     #[error("network: LoRaWAN has no schedule to plan; use `lora-icn sim`")]
@@ -101,6 +104,9 @@ pub enum PlanError {
     Mapping,
     #[error("radio.loss: a plan covers losses of up to 50 %; use `lora-icn sim`")]
     Loss,
+    /// A line for each group that no gateway is sure to hear.
+    #[error("{0}")]
+    OutOfRange(String),
 }
 
 impl Plan {
@@ -113,6 +119,7 @@ impl Plan {
         if scenario.propagation.loss > 0.5 {
             return Err(PlanError::Loss);
         }
+        link::check(scenario)?;
         let leases = dsme_lora::leases(&schedule, scenario.needs(&schedule).into_iter());
         let node = |(spec, lease): (_, Result<_, _>)| Node {
             scenario,
@@ -166,6 +173,7 @@ impl Plan {
                 count: nodes.len(),
                 mode: nodes[0].spec.role.name(),
                 interval_s: nodes[0].spec.traffic.interval.as_secs_f64(),
+                margin_db: link::margin_db(scenario, nodes[0].spec, scenario.spreading_factor),
                 worst_delay_s: nodes.iter().filter_map(Node::worst_delay).reduce(f64::max),
                 power_mw,
                 power_by_cause_mw,

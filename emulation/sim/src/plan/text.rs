@@ -18,10 +18,11 @@ impl Display for Plan {
         let groups = self.groups.iter().map(|group| {
             let delay = group.worst_delay_s.map_or("none".into(), time);
             format!(
-                "{} {} every {}: worst delay {delay}, {:.3} mW, {:.1} years on a battery (modelled)",
+                "{} {} every {}: link margin {:.0} dB, worst delay {delay}, {:.3} mW, {:.1} years on a battery (modelled)",
                 group.count,
                 group.mode,
                 time(group.interval_s),
+                group.margin_db,
                 group.power_mw.mean,
                 group.battery_days / 365.25
             )

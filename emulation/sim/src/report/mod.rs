@@ -1,10 +1,12 @@
 //! What a run leaves behind.
 
+mod absences;
 pub(crate) mod errands;
 mod files;
 pub(crate) mod readings;
 pub mod summary;
 pub(crate) mod text;
+pub(crate) mod times;
 
 use std::collections::BTreeMap;
 
@@ -13,8 +15,9 @@ use lora_icn_capture::keys::Session;
 use micros::{Duration, Instant};
 
 use self::errands::UpdateRecord;
-use self::readings::Readings;
+use self::readings::{Id, Readings};
 use self::summary::*;
+use self::times::Dated;
 use crate::model::air::{Air, Transmission};
 use crate::model::duty::{BANDS, HOUR, Meter};
 use crate::model::energy::Usage;
@@ -28,6 +31,8 @@ pub struct Report {
     prefixes: Vec<String>,
     frames: Vec<Transmission>,
     sessions: Vec<Session>,
+    /// A sentence for each replayed column that had to be rounded.
+    roundings: Vec<String>,
     is_lorawan: bool,
     /// The consumers were outside the run.
     is_live: bool,
@@ -47,6 +52,7 @@ pub(crate) struct NodeRecord {
     pub downloading: Vec<Instant>,
     pub firmware: Option<u32>,
     pub methods_run: u64,
+    pub skipped: u64,
     pub gateway: Option<usize>,
 }
 
@@ -62,9 +68,8 @@ pub(crate) struct Record {
     pub updates: Vec<UpdateRecord>,
     pub transmissions: Transmissions,
     pub wait_errors_s: Vec<f64>,
-    /// How far off the sample times were that nodes gave in UTC, and those worked out later.
-    pub stamp_errors_s: Vec<f64>,
-    pub estimate_errors_s: Vec<f64>,
+    /// The sample times that delivered readings were given.
+    pub dated: Vec<(Id, Dated)>,
     pub counters: BTreeMap<&'static str, Counts>,
 }
 
@@ -74,6 +79,12 @@ impl Record {
             nodes: vec![NodeRecord::default(); scenario.nodes.len()],
             ..Self::default()
         }
+    }
+
+    /// Counts a request to a node that fell due, if it was skipped.
+    pub fn skip_request(&mut self, node: usize, is_skipped: bool) {
+        self.nodes[node].skipped += u64::from(is_skipped);
+        self.count("consumer", [("requests_skipped", is_skipped)]);
     }
 
     pub fn count<N: Into<u64>>(
@@ -151,6 +162,9 @@ impl Report {
             schedule: scenario.schedule().map(schedule_used),
             produced: readings.rows.len() as u64,
             delivered: latency.0.len() as u64,
+            skipped: (record.counters.get("consumer"))
+                .and_then(|counts| counts.get("requests_skipped").copied())
+                .unwrap_or(0),
             duplicates: readings.duplicates,
             redundant: readings.redundant,
             wrong: readings.rows.iter().filter(|row| row.is_wrong()).count() as u64
@@ -167,10 +181,11 @@ impl Report {
                 min: waits.percentile(0),
                 p99: waits.percentile(99),
             },
-            sample_time: sample_time(&record, latency.0.len()),
+            sample_time: times::judge(&record, &scenario.clocks.collector, latency.0.len()),
             packets_per_item: ratio(packets as f64, readings.rows.len()),
             transmissions: record.transmissions,
             joined: joins.0.len(),
+            unjoined: nodes.len() - joins.0.len(),
             last_join_s: joins.percentile(100),
             node_power_mw: Power {
                 mean: power.mean(),
@@ -204,6 +219,7 @@ impl Report {
                 .collect(),
             frames: air.log,
             sessions: record.sessions,
+            roundings: roundings(scenario),
             is_lorawan,
             is_live: false,
         }
@@ -235,16 +251,15 @@ pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
     }
 }
 
-fn sample_time(record: &Record, delivered: usize) -> SampleTime {
-    let worst = |errors: &[f64]| errors.iter().copied().reduce(f64::max).map(rounded);
-    let (exact, estimated) = (record.stamp_errors_s.len(), record.estimate_errors_s.len());
-    SampleTime {
-        exact,
-        estimated,
-        unknown: delivered.saturating_sub(exact + estimated),
-        max_error_s: worst(&record.stamp_errors_s),
-        max_estimate_error_s: worst(&record.estimate_errors_s),
-    }
+fn roundings(scenario: &Scenario) -> Vec<String> {
+    let tables = scenario.recordings.iter().enumerate();
+    let rounded = tables.filter_map(|(table, recording)| {
+        let decimals = -recording.as_ref().filter(|it| it.is_rounded)?.format.scale;
+        Some(format!(
+            "nodes[{table}].values are rounded to {decimals} decimals, to fit `payload`"
+        ))
+    });
+    rounded.collect()
 }
 
 fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
@@ -264,8 +279,11 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
                 .joined
                 .map(|(at, _)| (at - Instant::ZERO).as_secs_f64()),
             refusal: node.refusal.map(|refusal| refusal.to_string()),
+            unjoined_cause: (node.joined.is_none())
+                .then(|| absences::cause(scenario, index, node, places[index])),
             produced: 0,
             delivered: 0,
+            skipped: node.skipped,
             window_s: usage.elapsed.as_secs_f64(),
             transmit_s: usage.transmit.as_secs_f64(),
             receive_s: usage.receive.as_secs_f64(),

@@ -28,6 +28,8 @@ pub struct Summary {
     pub produced: u64,
     /// Distinct ones that reached the consumer.
     pub delivered: u64,
+    /// Requests that fell due and were never made, because the node had not answered earlier ones.
+    pub skipped: u64,
     /// Stored or handed to the application again.
     pub duplicates: u64,
     /// Arrivals that the consumer discarded as known.
@@ -42,6 +44,8 @@ pub struct Summary {
     pub packets_per_item: Option<f64>,
     pub transmissions: Transmissions,
     pub joined: usize,
+    /// Nodes that never registered, and so produced nothing.
+    pub unjoined: usize,
     pub last_join_s: Option<f64>,
     pub node_power_mw: Power,
     /// At the mean power.
@@ -92,12 +96,17 @@ pub struct WaitError {
 }
 
 /// Delivered readings by what their consumer knows of when they were sampled.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SampleTime {
     pub exact: usize,
     pub estimated: usize,
     pub unknown: usize,
+    /// Estimates whose bounds are over a minute apart, as power cuts can leave them.
+    pub bounded: usize,
+    /// Exact times that are over a second off the collector's clock, and estimates whose bounds
+    /// leave out the true time.
+    pub wrong: usize,
     pub max_error_s: Option<f64>,
     pub max_estimate_error_s: Option<f64>,
 }
@@ -165,8 +174,11 @@ pub struct NodeSummary {
     pub joined_s: Option<f64>,
     /// Why it was last refused, unless it has registered since.
     pub refusal: Option<String>,
+    /// Why it never joined.
+    pub unjoined_cause: Option<String>,
     pub produced: u64,
     pub delivered: u64,
+    pub skipped: u64,
     pub window_s: f64,
     pub transmit_s: f64,
     /// Channel activity detection included.

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Formatter};
 
-use super::Report;
 use super::summary::Summary;
+use super::{Report, absences};
 
 /// Erases that a page of the nRF52840 is rated for.
 const ENDURANCE: f64 = 10_000.0;
@@ -54,7 +54,7 @@ impl fmt::Display for Report {
                     readings(summary)
                 },
             ),
-            ("Sensors", sensors(summary)),
+            ("Sensors", [&self.roundings[..], &sensors(summary)].concat()),
             ("Commands", super::errands::command_lines(summary)),
             ("Updates", super::errands::update_lines(summary)),
             ("Intruders", intruders(summary)),
@@ -66,7 +66,7 @@ impl fmt::Display for Report {
             ("Power", power(summary)),
             ("Flash", flash(summary)),
         ];
-        writeln!(f)?;
+        writeln!(f, "{}", absences::headline(summary))?;
         for (title, lines) in sections {
             for (index, line) in lines.iter().enumerate() {
                 writeln!(f, "  {:12} {line}", if index == 0 { title } else { "" })?;
@@ -102,22 +102,7 @@ fn nodes(summary: &Summary) -> Vec<String> {
         summary.nodes.len(),
         last.unwrap_or_default()
     )];
-    let refusals = summary
-        .nodes
-        .iter()
-        .filter_map(|node| Some((&node.name, node.refusal.as_ref()?)));
-    lines.extend(
-        refusals
-            .take(3)
-            .map(|(name, why)| format!("{name} was refused: {why}")),
-    );
-    let mut unrefused = summary.nodes.iter().filter(|node| node.refusal.is_none());
-    if let Some(node) = unrefused.find(|node| node.joined_s.is_none()) {
-        lines.push(format!(
-            "{} did not: it may be out of range ({} m away), or the run too short",
-            node.name, node.distance_m
-        ));
-    }
+    lines.extend(absences::lines(summary));
     lines
 }
 
@@ -130,15 +115,11 @@ fn readings(summary: &Summary) -> Vec<String> {
         reused_names,
         ..
     } = summary;
-    // Rounded down, so that 100 % means all.
-    let share = (delivered * 10_000).checked_div(*produced);
-    let share = share
-        .map(|share| format!(" ({} %)", share as f64 / 100.0))
-        .unwrap_or_default();
+    let delivery = absences::delivery(summary);
     let mut lines = vec![format!(
-        "{delivered} of {produced} delivered{share}, {duplicates} duplicates, {wrong} wrong"
+        "{delivery}, {duplicates} duplicates, {wrong} wrong"
     )];
-    if delivered < produced {
+    if delivered < produced || summary.skipped > 0 {
         lines.extend(shortfall(summary));
     }
     if *reused_names > 0 {
@@ -208,6 +189,10 @@ fn shortfall(summary: &Summary) -> Vec<String> {
             "fragments were dropped by the gateway",
         ),
         (count("consumer", "requests_failed"), "requests failed"),
+        (
+            summary.skipped,
+            "requests were skipped while an earlier one was unanswered",
+        ),
     ];
     let causes = causes
         .into_iter()
@@ -258,6 +243,8 @@ fn sample_time(summary: &Summary) -> Vec<String> {
         times
             .max_estimate_error_s
             .map(|error| format!("{} estimated, within {}", times.estimated, time(error))),
+        (times.bounded > 0).then(|| format!("{} of those only between wide bounds", times.bounded)),
+        (times.wrong > 0).then(|| format!("{} WRONG", times.wrong)),
         (times.unknown > 0).then(|| format!("{} unknown", times.unknown)),
     ];
     let line = kinds.into_iter().flatten().collect::<Vec<_>>().join("; ");

@@ -21,20 +21,43 @@ const LISTS: [&str; 6] = [
 ];
 
 /// None if the file has more than `limit` bytes.
-pub fn read_text(path: &Path, limit: usize) -> std::io::Result<Option<String>> {
+pub fn read_bytes(path: &Path, limit: usize) -> std::io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path)?;
     let size = file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    Ok((size <= limit).then(|| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    Ok((size <= limit).then_some(bytes))
 }
 
 pub fn read(path: &Path) -> Result<String, ScenarioError> {
     let remedy =
         "give the path of a scenario file, such as examples/demo.toml of `lora-icn examples`";
-    read_text(path, MAX_BYTES)
+    read_bytes(path, MAX_BYTES)
         .map_err(|error| problem(error, remedy))
-        .and_then(|text| text.ok_or_else(too_large))
+        .and_then(|bytes| decode(&bytes.ok_or_else(too_large)?))
         .map_err(|problem| problem.at(path.display()))
+}
+
+/// TOML is UTF-8. A letter in another encoding is refused unless it is in a comment.
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let is_mangled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+    let is_comment = |line: &str| line.trim_start().starts_with('#');
+    let line = text
+        .lines()
+        .position(|line| is_mangled(line) && !is_comment(line));
+    match line.filter(|_| {
+        text.parse::<Table>()
+            .is_ok_and(|table| is_mangled(&table.to_string()))
+    }) {
+        Some(index) => Err(problem(
+            format!(
+                "line {} has a letter that is not in UTF-8, perhaps in Latin-1",
+                index + 1
+            ),
+            "save the file as UTF-8",
+        )),
+        None => Ok(text.into()),
+    }
 }
 
 fn too_large() -> Problem {

@@ -1,12 +1,14 @@
 //! `[[faults]]`.
 
 use micros::{Duration, Instant};
+use toml::Value;
 
-use super::error::problem;
+use super::error::{Problem, problem};
 use super::keys::Keys;
-use super::values::{at_least, choice, duration, node_list};
+use super::values::{at_least, choice, duration, node_list, text};
 use super::{GatewaySpec, NodeSpec, Station, gateways};
 use crate::model::outages::{Change, Outages, Part};
+use crate::model::wall_clock::{WallClock, WallClocks};
 
 /// Over all faults, repeats and nodes.
 const MAX_OUTAGES: u64 = 1_000_000;
@@ -16,10 +18,20 @@ enum Effect {
     Off,
     Replace,
     Revoke,
+    StepClock,
 }
 
+/// A host whose clock can step.
+#[derive(Clone, Copy)]
+enum Host {
+    Collector,
+    Operator,
+}
+
+const HOSTS: [(&str, Host); 2] = [("collector", Host::Collector), ("operator", Host::Operator)];
+
 /// The part that each kind of fault strikes (`None`: nodes), and how.
-const KINDS: [(&str, (Option<Part>, Effect)); 9] = [
+const KINDS: &[(&str, (Option<Part>, Effect))] = &[
     ("gateway-off", (Some(Part::Gateway(0)), Effect::Off)),
     ("gateway-replace", (Some(Part::Gateway(0)), Effect::Replace)),
     ("node-off", (None, Effect::Off)),
@@ -29,6 +41,7 @@ const KINDS: [(&str, (Option<Part>, Effect)); 9] = [
     ("jam", (Some(Part::Air), Effect::Off)),
     ("forwarder-off", (Some(Part::Forwarder), Effect::Off)),
     ("sink-off", (Some(Part::Sink), Effect::Off)),
+    ("clock-step", (Some(Part::Sink), Effect::StepClock)),
 ];
 
 /// The faults, and each board's first start.
@@ -37,7 +50,7 @@ pub fn read(
     length: Duration,
     (gateway, stations): (&GatewaySpec, &[Station]),
     nodes: &[NodeSpec],
-) -> Outages {
+) -> (Outages, WallClocks) {
     let at = |time| Instant::ZERO + time;
     let mut changes = Vec::from_iter(stations.iter().enumerate().map(|(index, station)| {
         (
@@ -52,7 +65,7 @@ pub fn read(
             .enumerate()
             .map(|(index, node)| (at(node.start), Change::Up, Part::Node(index))),
     );
-    let mut outages = 0;
+    let (mut outages, mut steps) = (0, [Vec::new(), Vec::new()]);
     keys.list("faults", |keys| {
         let Some(fault) = read_table(keys, nodes.len(), stations.len()) else {
             return;
@@ -74,6 +87,10 @@ pub fn read(
         }
         for repeat in 0..repeats {
             let start = at(fault.at) + fault.every.unwrap_or_default() * repeat;
+            if let Some((host, by)) = fault.step {
+                steps[host as usize].extend([(start, by), (start + fault.lasts, -by)]);
+                continue;
+            }
             for &part in &fault.parts {
                 if fault.effect == Effect::Revoke {
                     changes.push((start, Change::Revoked, part));
@@ -88,7 +105,12 @@ pub fn read(
             }
         }
     });
-    Outages::new(changes)
+    let [collector, operator] = steps.map(WallClock::new);
+    let clocks = WallClocks {
+        collector,
+        operator,
+    };
+    (Outages::new(changes), clocks)
 }
 
 struct Fault {
@@ -97,15 +119,30 @@ struct Fault {
     at: Duration,
     lasts: Duration,
     every: Option<Duration>,
+    /// Whose clock jumps, and by how many microseconds ahead.
+    step: Option<(Host, i64)>,
+}
+
+/// A duration that may have a sign, in microseconds.
+fn signed_duration(value: &Value) -> Result<i64, Problem> {
+    let text = text(value);
+    let size = duration(&text.trim_start_matches(['+', '-']).into())?.as_micros() as i64;
+    Ok(if text.starts_with('-') { -size } else { size })
 }
 
 fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Option<Fault> {
-    let kind = keys.require("kind", "gateway-off", choice(&KINDS));
+    let kind = keys.require("kind", "gateway-off", choice(KINDS));
     let at = keys.require("at", "2h", duration);
     let lasts = keys.get("for", duration);
     let every = keys.get("every", at_least(Duration::from_secs(1)));
     let nodes = keys.get("nodes", node_list(node_count));
     let gateways = keys.get("gateways", gateways::list(gateway_count));
+    let step = kind
+        .filter(|&(_, effect)| effect == Effect::StepClock)
+        .and_then(|_| {
+            let host = keys.get("host", choice(&HOSTS)).unwrap_or(Host::Collector);
+            Some((host, keys.require("by", "-1d", signed_duration)?))
+        });
     let ((part, effect), at) = (kind?, at?);
     if let Some(key) = (lasts.and(Some("for")).or(every.and(Some("every"))))
         && effect == Effect::Revoke
@@ -156,5 +193,6 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
         at,
         lasts,
         every,
+        step,
     })
 }

@@ -71,7 +71,8 @@ pub fn read(keys: &mut Keys) -> Vec<Station> {
             ),
             ("channel_offset", taken.iter().any(|it| it.2 == offset)),
         ] {
-            if is_taken {
+            // Past the limit every default is taken, and the limit is what to report.
+            if is_taken && taken.len() < MAX_GATEWAYS.into() {
                 keys.refuse(
                     key,
                     problem("an earlier gateway has it", "give each its own"),
@@ -85,10 +86,16 @@ pub fn read(keys: &mut Keys) -> Vec<Station> {
         )
     });
     if tables.len() > MAX_GATEWAYS.into() {
-        let remedy = format!("use at most {MAX_GATEWAYS}");
+        let remedy = "run the others in a scenario of their own";
         keys.refuse(
             "gateways",
-            problem(format!("there are {}", tables.len()), remedy),
+            problem(
+                format!(
+                    "there are {}, and the limit is {MAX_GATEWAYS}",
+                    tables.len()
+                ),
+                remedy,
+            ),
         );
     }
     if tables.is_empty() {

@@ -1,5 +1,6 @@
 //! A scenario file, read and checked. `docs/simulator.md` lists the keys.
 
+mod column;
 mod document;
 mod errands;
 mod error;
@@ -13,6 +14,7 @@ mod numbers;
 mod physics;
 mod protocol;
 mod recording;
+mod rows;
 mod schedule;
 mod values;
 
@@ -43,6 +45,7 @@ use crate::model::propagation::{Place, Propagation};
 use crate::model::random::{Purpose, Random};
 use crate::model::sensors::{AnySensor, Maker, Recording, Replay};
 use crate::model::thermometer::Thermometer;
+use crate::model::wall_clock::WallClocks;
 use crate::model::wire::Link;
 
 /// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
@@ -88,6 +91,7 @@ pub struct Scenario {
     pub(crate) recordings: Vec<Option<Arc<Recording>>>,
     pub(crate) sensors: Option<Maker>,
     pub(crate) outages: Outages,
+    pub(crate) clocks: WallClocks,
     pub(crate) intruders: Vec<IntruderSpec>,
 }
 
@@ -157,7 +161,9 @@ impl Scenario {
         self
     }
 
-    pub(crate) fn sensor(&self, index: usize) -> AnySensor {
+    /// A new sensor for a node, as a run would give it.
+    #[doc(hidden)]
+    pub fn sensor(&self, index: usize) -> AnySensor {
         let spec = &self.nodes[index];
         match (&self.sensors, &self.recordings[spec.table]) {
             (Some(Maker(make)), _) => make(&Self::node_name(index)),
@@ -266,6 +272,10 @@ impl Scenario {
         }
     }
 
+    pub(crate) fn gateway_places(&self) -> Vec<Place> {
+        Vec::from_iter(self.stations.iter().map(|it| Place(it.position_m, 0.0)))
+    }
+
     pub(crate) fn places(&self) -> Vec<Place> {
         let place = |(index, node): (usize, &NodeSpec)| {
             let random = &mut Random::new(self.seed, Purpose::Place, index);
@@ -336,6 +346,7 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
     let (spreading_factor, propagation) = keys.section("radio", physics::radio);
     let gateway = keys.section("gateway", |keys| hosts::gateway(keys, is_paper, &nodes));
     let given = keys.section("schedule", schedule::read);
+    let (outages, clocks) = faults::read(keys, length, (&gateway, &stations), &nodes);
     let scenario = Scenario {
         network: Network::Lorawan,
         profile_name: if is_paper { "paper" } else { "default" },
@@ -354,7 +365,8 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         lorawan: keys.section("lorawan", protocol::lorawan),
         consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
         forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
-        outages: faults::read(keys, length, (&gateway, &stations), &nodes),
+        outages,
+        clocks,
         intruders: intruders::read(keys, length + drain),
         commands: errands::commands(keys, length, nodes.len()),
         updates: errands::updates(keys, nodes.len()),

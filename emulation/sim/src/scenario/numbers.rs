@@ -44,10 +44,57 @@ impl Decimal {
         self.exponent.min(0)
     }
 
+    /// The nearest count of ten to the `scale`. None if that is too large.
     pub fn at_scale(self, scale: i8) -> Option<i128> {
-        let steps = (i32::from(self.exponent) - i32::from(scale)).try_into();
-        self.digits.checked_mul(10i128.checked_pow(steps.ok()?)?)
+        let steps = i32::from(self.exponent) - i32::from(scale);
+        match 10i128.checked_pow(steps.unsigned_abs()) {
+            factor if steps >= 0 && self.digits != 0 => self.digits.checked_mul(factor?),
+            Some(divisor) => Some(
+                (self
+                    .digits
+                    .saturating_add(self.digits.signum() * (divisor / 2)))
+                    / divisor,
+            ),
+            None => Some(0),
+        }
     }
+
+    /// How far [`Decimal::at_scale`] moves it, in units of that scale: from 0 to 0.5.
+    pub fn rounding_error(self, scale: i8) -> f64 {
+        let units = self.digits as f64 * 10f64.powi(i32::from(self.exponent) - i32::from(scale));
+        match self.exponent >= scale {
+            true => 0.0,
+            false => (units - units.round()).abs(),
+        }
+    }
+
+    /// 1204.31 for 1204.31005859375, which is how the 32-bit float nearest to 1204.31 prints in
+    /// full. A number that is no such float stays as it is.
+    pub fn without_float_noise(self) -> Self {
+        let Ok(float) = format!("{}e{}", self.digits, self.exponent).parse::<f32>() else {
+            return self;
+        };
+        let decimals = usize::from(self.scale().unsigned_abs());
+        let printed = Self::parse(&format!("{float:.decimals$}"), '.');
+        let shortest = Self::parse(&format!("{float:e}"), '.');
+        shortest
+            .filter(|_| printed == Some(self) && decimals > 0)
+            .unwrap_or(self)
+    }
+}
+
+/// Parts `21.5 °C` into its number and its unit, which is empty if it has none.
+pub fn split_unit(cell: &str) -> (&str, &str) {
+    let is_unit = |it: char| it.is_alphabetic() || "°%‰".contains(it);
+    let is_exponent = |at: usize| {
+        let rest = cell[at..].strip_prefix(['e', 'E']);
+        rest.is_some_and(|rest| rest.replace('−', "-").parse::<i8>().is_ok())
+    };
+    let start = cell
+        .char_indices()
+        .find(|&(at, it)| is_unit(it) && !is_exponent(at));
+    let (number, unit) = cell.split_at(start.map_or(cell.len(), |(at, _)| at));
+    (number.trim_end(), unit)
 }
 
 pub fn is_number(cell: &str) -> bool {
@@ -106,6 +153,20 @@ mod tests {
             "", "-", ".", "21,5", "0,123", "1.2.3", "--1", "1.-5", "21.5 C", "inf", "1e",
         ] {
             assert_eq!(Decimal::parse(cell, '.'), None, "{cell}");
+        }
+    }
+
+    #[test]
+    fn only_a_printed_float_loses_digits() {
+        let parse = |cell| Decimal::parse(cell, '.').unwrap();
+        for (cell, meant) in [
+            ("1204.31005859375", "1204.31"),
+            ("-0.10000000149011612", "-0.1"),
+            ("21.1000004", "21.1"),
+            ("1204.31005", "1204.31005"),
+            ("16777217", "16777217"),
+        ] {
+            assert_eq!(parse(cell).without_float_noise(), parse(meant), "{cell}");
         }
     }
 

@@ -1,60 +1,33 @@
 //! `values` of `[[nodes]]`: a column of a user's CSV file, for sensors to replay.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use icn_dsme::{Format, Kind, Unit};
-use lora_icn_apps::sheet::{self, Cells, SEPARATORS};
 
+use super::column::{Column, Sheet};
 use super::document;
 use super::error::{Problem, problem};
 use super::keys::Keys;
 use super::numbers::{self, Decimal};
-use super::values::{choice, closest, text};
+use super::rows::is_gap;
+use super::values::{choice, text};
 use crate::model::sensors::Recording;
 
 /// About a million rows.
 const MAX_BYTES: usize = 32 << 20;
 
-/// The headings are within this many lines of the top.
-const TITLE_LINES: usize = 100;
-
-/// Some loggers put a row of units and one of methods below the headings.
-const UNIT_ROWS: usize = 2;
-
-/// What loggers and spreadsheets write where they have no value, besides nothing.
-const GAPS: [&str; 12] = [
-    "", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "err", "error",
-];
-
-/// What starts a row that a spreadsheet has worked out from those above it.
-const TOTALS: [&str; 7] = [
-    "total",
-    "totals",
-    "grand total",
-    "sum",
-    "average",
-    "avg",
-    "mean",
-];
+/// Values are rounded to fit `payload` only if none moves by more than the largest divided by
+/// this. That is about the precision of the 32-bit floats that loggers calculate with.
+const PRECISION: f64 = 1e6;
 
 /// The files read so far. Many tables may take their columns from one.
 pub struct Sheets<'a> {
     /// The scenario file's.
     folder: &'a Path,
     files: HashMap<PathBuf, Sheet>,
-}
-
-/// Cells, with their rows' numbers.
-type Column<'a> = Vec<(usize, &'a str)>;
-
-struct Sheet {
-    text: String,
-    /// The first lines, and all of them, under each separator.
-    tops: [Vec<Cells>; SEPARATORS.len()],
-    rows: HashMap<u8, Vec<Cells>>,
 }
 
 impl<'a> Sheets<'a> {
@@ -79,7 +52,8 @@ impl<'a> Sheets<'a> {
             return None;
         };
         let recording = self.open(&path).and_then(|sheet| {
-            let (separator, cells) = sheet.column(heading.as_deref())?;
+            let Column { separator, cells } = sheet.column(heading.as_deref())?;
+            let cells = without_unit(cells)?;
             let point = match point {
                 Some(point) => point,
                 None => numbers::decimal_mark(&cells, separator)?,
@@ -94,117 +68,49 @@ impl<'a> Sheets<'a> {
     fn open(&mut self, path: &Path) -> Result<&mut Sheet, Problem> {
         if !self.files.contains_key(path) {
             let remedy = "give the path of a CSV file, from the scenario file's folder";
-            let text = document::read_text(path, MAX_BYTES)
+            let bytes = document::read_bytes(path, MAX_BYTES)
                 .map_err(|error| problem(error, remedy))?
                 .ok_or_else(|| {
                     let cause = format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20);
                     problem(cause, "keep only the rows and columns that you need")
                 })?;
-            let lines = text.split_inclusive(['\n', '\r']).take(2 * TITLE_LINES);
-            let top = String::from_iter(lines);
-            let tops = SEPARATORS.map(|separator| sheet::split(&top, separator));
-            let rows = HashMap::new();
-            self.files.insert(path.into(), Sheet { text, tops, rows });
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            detector.feed(&bytes, true);
+            let (text, ..) = detector.guess(None, Utf8Detection::Allow).decode(&bytes);
+            self.files.insert(path.into(), Sheet::new(text.into()));
         }
         Ok(self.files.get_mut(path).expect("it was just put there"))
     }
-}
-
-/// Letter case, spaces and punctuation make no difference in a heading.
-fn plain(heading: &str) -> String {
-    let letters = heading.chars().filter(|it| it.is_alphanumeric());
-    String::from_iter(letters).to_lowercase()
-}
-
-impl Sheet {
-    /// The separator, and what is below a heading.
-    fn column(&mut self, heading: Option<&str>) -> Result<(u8, Column<'_>), Problem> {
-        let wanted = heading.map(plain).filter(|it| !it.is_empty());
-        let is_wanted = |cell: &String| Some(plain(cell)) == wanted;
-        // A title may repeat the heading, and the row of headings is the wider one.
-        let found = (SEPARATORS.into_iter().zip(&self.tops).rev())
-            .flat_map(|(separator, rows)| rows.iter().map(move |row| (separator, row)))
-            .filter(|(_, (_, cells))| cells.iter().any(is_wanted))
-            .max_by_key(|(_, (number, cells))| (width(cells), cells.len(), Reverse(*number)));
-        let Some((separator, (first, headings))) = found else {
-            return Err(self.no_heading(heading));
-        };
-        let mut places = (0..headings.len()).filter(|&at| is_wanted(&headings[at]));
-        let (Some(at), None) = (places.next(), places.next()) else {
-            let cause = format!("row {first} has two columns of that name");
-            return Err(problem(cause, "rename one"));
-        };
-        let rows = self.rows.entry(separator);
-        let rows = rows.or_insert_with(|| sheet::split(&self.text, separator));
-        let mut column = Vec::new();
-        for (number, cells) in rows.iter().filter(|(number, _)| number > first) {
-            let cell = cells.get(at).map_or("", String::as_str);
-            let label = cells.iter().find(|it| !it.is_empty()).map_or("", |it| it);
-            let label = label.trim_end_matches(':').to_lowercase();
-            // Units below the headings, or a remark that does not reach this column.
-            let may_be_units =
-                *number <= first + UNIT_ROWS && column.is_empty() && !is_gap_word(cell);
-            let is_remark = may_be_units || cells.len() <= at;
-            if cells.get(at).is_some_and(is_wanted)
-                || (is_remark && !cells.iter().any(|it| starts_with_digit(it)))
-                || TOTALS.contains(&label.as_str())
-                || (label.starts_with('#') && label != "#n/a")
-            {
-                continue;
-            }
-            if width(cells) > width(headings) || cells.iter().any(|it| hides_rows(it, separator)) {
-                let remedy =
-                    "put quotes around cells that hold the separator, and close each quote";
-                let cause = format!("row {number} does not fit the headings in row {first}");
-                return Err(problem(cause, remedy));
-            }
-            column.push((*number, cell));
-        }
-        Ok((separator, column))
-    }
-
-    fn no_heading(&self, heading: Option<&str>) -> Problem {
-        let is_words = |cells: &&Vec<String>| !cells.iter().any(|it| numbers::is_number(it));
-        let rows = self.tops.iter().flatten().map(|(_, cells)| cells);
-        let Some(headings) = rows.filter(is_words).max_by_key(|cells| width(cells)) else {
-            let remedy = "put one above the values, give it as `column`, and save the file as CSV";
-            return problem("no row has headings", remedy);
-        };
-        let headings = || headings.iter().filter(|it| !it.is_empty());
-        let list = Vec::from_iter(headings().take(12).map(|it| format!("{:?}", short(it))));
-        let remedy = match heading.and_then(|it| closest(it, headings().map(String::as_str))) {
-            Some(similar) => format!("did you mean column = {:?}?", short(similar)),
-            None => format!("set `column` to one of {}", list.join(", ")),
-        };
-        match heading {
-            Some(heading) => problem(format!("no column is headed {heading:?}"), remedy),
-            None => problem("no column is chosen", remedy),
-        }
-    }
-}
-
-fn is_gap_word(cell: &str) -> bool {
-    cell.contains(char::is_alphabetic) && GAPS.contains(&cell.to_lowercase().as_str())
-}
-
-/// As a value or a time does, after any sign.
-fn starts_with_digit(cell: &str) -> bool {
-    (cell.chars().find(|it| it.is_alphanumeric())).is_some_and(|it| it.is_ascii_digit())
 }
 
 fn short(cell: &str) -> String {
     format!("{cell:.40}")
 }
 
-/// Up to the last cell that is not empty.
-fn width(cells: &[String]) -> usize {
-    cells.len() - cells.iter().rev().take_while(|it| it.is_empty()).count()
-}
-
-/// A quote that is never closed takes in the rest of the file.
-fn hides_rows(cell: &str, separator: u8) -> bool {
-    let mut below = cell.lines().skip(1);
-    below.any(|line| line.split(char::from(separator)).any(numbers::is_number))
+/// Leaves each cell's number. A dashboard writes the unit behind it, and changes to kW from W
+/// where values grow, so all must have the same.
+fn without_unit(mut cells: Vec<(usize, &str)>) -> Result<Vec<(usize, &str)>, Problem> {
+    let mut first = None;
+    for (row, cell) in cells.iter_mut().filter(|(_, cell)| !is_gap(cell)) {
+        let (number, unit) = numbers::split_unit(cell);
+        if !numbers::is_number(number) {
+            continue;
+        }
+        let &mut (first_row, first_cell, first_unit) = first.get_or_insert((*row, *cell, unit));
+        if unit != first_unit {
+            let cause = format!(
+                "row {row} has {:?}, with another unit than {:?} in row {first_row}",
+                short(cell),
+                short(first_cell)
+            );
+            return Err(problem(
+                cause,
+                "export the values unformatted, or in one unit",
+            ));
+        }
+        *cell = number;
+    }
+    Ok(cells)
 }
 
 /// The values as integers, at the finest scale that they use and that `size` bytes allow.
@@ -215,41 +121,91 @@ fn record(
     unit: Unit,
 ) -> Result<Recording, Problem> {
     if !(1..=8).contains(&size) {
-        return Err(problem("a number has 1 to 8 bytes", "change `payload`"));
+        return Err(problem("a number has 1 to 8 bytes", "set payload = 4"));
     }
     let parse = |&(row, cell): &(usize, &str)| match Decimal::parse(cell, point) {
-        Some(number) => Ok(Some((row, number))),
-        None if GAPS.contains(&cell.to_lowercase().as_str()) => Ok(None),
+        Some(number) => Ok(Some(number)),
+        None if is_gap(cell) => Ok(None),
         None => Err(problem(
             format!("row {row} has {:?}, which is no number", short(cell)),
-            format!("write a number as in 21{point}5, with no unit, or NA for a failed sample"),
+            format!("write a number as in 21{point}5, or NA for a failed sample"),
         )),
     };
     let numbers = cells.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let Some(scale) = numbers.iter().flatten().map(|(_, it)| it.scale()).min() else {
+    if numbers.iter().all(Option::is_none) {
         return Err(problem(
             "the column has no numbers",
             "choose another `column`",
         ));
+    }
+    let Some(fit) = Fit::of(&numbers, size) else {
+        let remedy = match (size..=8).find(|&size| Fit::of(&numbers, size).is_some()) {
+            Some(size) => format!("set payload = {size}, or round the column"),
+            None => "divide the column by a power of ten".into(),
+        };
+        let cause = format!("with their decimals, the values need more than {size} bytes");
+        return Err(problem(cause, remedy));
     };
-    let limit = 1i128 << (8 * size - 1);
-    let integer = |&(row, number): &(usize, Decimal)| {
-        let integer = number.at_scale(scale);
-        let fitting = integer.filter(|it| (-limit..limit).contains(it));
-        fitting.map(|it| it as i64).ok_or_else(|| {
-            let cause = format!(
-                "with the column's {} decimals, the value in row {row} needs more than {size} bytes",
-                -scale
-            );
-            problem(cause, "raise `payload`, or round the column")
-        })
-    };
-    let values = numbers
-        .iter()
-        .map(|it| it.as_ref().map(integer).transpose());
-    let kind = Kind::Signed;
+    let (kind, scale) = (Kind::Signed, fit.scale);
     Ok(Recording {
         format: Format { kind, scale, unit },
-        values: values.collect::<Result<_, _>>()?,
+        values: fit.values,
+        is_rounded: fit.is_rounded,
     })
+}
+
+/// A column as integers that count a power of ten.
+struct Fit {
+    scale: i8,
+    values: Vec<Option<i64>>,
+    is_rounded: bool,
+}
+
+impl Fit {
+    /// The exact values if `size` bytes hold them. Otherwise the values without the digits that
+    /// only come from printing a float, and rounded within [`PRECISION`] if that is not enough.
+    fn of(numbers: &[Option<Decimal>], size: u16) -> Option<Self> {
+        let finest =
+            |numbers: &[Option<Decimal>]| numbers.iter().flatten().map(|it| it.scale()).min();
+        if let Some(exact) = Self::at(numbers, finest(numbers)?, size) {
+            return Some(exact);
+        }
+        let meant = Vec::from_iter(
+            numbers
+                .iter()
+                .map(|it| it.map(Decimal::without_float_noise)),
+        );
+        let finest = finest(&meant)?;
+        let mut fit = (finest..=0).find_map(|scale| Self::at(&meant, scale, size))?;
+        fit.is_rounded = true;
+        let largest = fit
+            .values
+            .iter()
+            .flatten()
+            .map(|it| i128::from(*it).abs())
+            .max()?;
+        let is_close = |number: &Decimal| {
+            let error = number.rounding_error(fit.scale);
+            error * PRECISION <= largest as f64
+        };
+        meant.iter().flatten().all(is_close).then_some(fit)
+    }
+
+    fn at(numbers: &[Option<Decimal>], scale: i8, size: u16) -> Option<Self> {
+        let limit = 1i128 << (8 * size - 1);
+        let integer = |number: &Option<Decimal>| match number {
+            Some(number) => {
+                let integer = number.at_scale(scale);
+                integer
+                    .filter(|it| (-limit..limit).contains(it))
+                    .map(|it| Some(it as i64))
+            }
+            None => Some(None),
+        };
+        Some(Self {
+            scale,
+            values: numbers.iter().map(integer).collect::<Option<_>>()?,
+            is_rounded: false,
+        })
+    }
 }

@@ -13,6 +13,7 @@ mod recordings;
 mod replay;
 mod scenarios;
 mod security;
+mod times;
 mod timing;
 mod updates;
 
@@ -83,6 +84,7 @@ fn assert_nothing_lost(summary: &Summary, what: &str) {
         "duplicates, wrong, reused: {what}"
     );
     assert_eq!(sample_time.unknown, 0, "readings without a time: {what}");
+    assert_eq!(sample_time.wrong, 0, "{sample_time:?}: {what}");
     assert!(
         sample_time.max_error_s.is_none_or(|error| error <= 1.0),
         "{sample_time:?}: {what}"

@@ -153,3 +153,65 @@ fn power_follows_the_constants_that_the_scenario_gives() {
     let expected_mw = usual.power_mw.unwrap() + transmit_mw - 0.0035 * 3.3;
     assert!((changed.power_mw.unwrap() - expected_mw).abs() < 1e-5);
 }
+
+const OUT_OF_RANGE: &str = "
+    duration = '1h'
+    nodes = [{ count = 2 }, { count = 3, distance = '50km' }, { count = 20, listed = false }]
+";
+
+#[test]
+fn the_summary_names_every_node_that_never_joined_with_its_cause() {
+    let report = crate::report(OUT_OF_RANGE, &["nodes.2.count=1"]);
+    let text = report.to_string();
+    let headline = text.lines().next().unwrap();
+    assert!(
+        headline.ends_with("4 of 6 nodes never joined (n3, n4, n5, n6)"),
+        "{text}"
+    );
+    assert!(
+        text.contains("3 never joined, out of range") && !text.contains("100 %"),
+        "{text}"
+    );
+    assert!(text.contains("1 never joined, refused"), "{text}");
+    assert_eq!(report.summary.unjoined, 4);
+
+    let text = crate::report(OUT_OF_RANGE, &[]).to_string();
+    let words = Vec::from_iter(text.split([' ', ',', '\n']));
+    assert!(
+        (3..=25).all(|node| words.contains(&&*format!("n{node}"))),
+        "{text}"
+    );
+}
+
+#[test]
+fn requests_that_a_dead_pull_node_leaves_unmade_count_against_delivery() {
+    let settings = [
+        "nodes=[{mode='pull'}]",
+        "duration=2h",
+        "faults=[{kind='node-off', at='1h'}]",
+    ];
+    for persistent in ["consumer.persistent=true", "consumer.persistent=false"] {
+        let report = crate::report(crate::SMALL, &[&settings[..], &[persistent]].concat());
+        let (summary, text) = (&report.summary, report.to_string());
+        let due = summary.produced + summary.skipped;
+        assert!(
+            (117..=120).contains(&due) && summary.delivered < 60,
+            "{text}"
+        );
+        assert!(
+            text.contains(&format!("{} of {due} delivered (4", summary.delivered)),
+            "{text}"
+        );
+        assert_eq!(summary.nodes[0].skipped, summary.skipped);
+    }
+}
+
+#[test]
+fn a_ninth_gateway_is_refused_with_the_limit() {
+    let nine = format!("gateways=[{}]", "{},".repeat(9));
+    let error = crate::parse(crate::SMALL, &[&nine]).unwrap_err();
+    assert!(
+        error.key == "gateways" && error.cause.contains("the limit is 8"),
+        "{error}"
+    );
+}

@@ -114,6 +114,36 @@ fn what_has_no_slots_has_no_plan() {
     }
 }
 
+#[test]
+fn a_plan_refuses_exactly_the_nodes_that_cannot_join() {
+    let refusal = |settings: &str| Plan::new(&parse(SITE, &words(settings)).unwrap()).err();
+    for (settings, message) in [
+        (
+            "nodes.1.count=3 nodes.1.distance=50km",
+            "n3, n4, n5 would be out of range",
+        ),
+        ("nodes.distance=2.1km", "SF8 reaches that far"),
+        (
+            "nodes.distance=3km gateways.0.position=0m gateways.1.position=9km",
+            "n1, n2",
+        ),
+        ("nodes.distance=1.9km", ""),
+        ("nodes.distance=2.1km radio.sf=8", ""),
+    ] {
+        let refusal = refusal(settings)
+            .map(|it| it.to_string())
+            .unwrap_or_default();
+        let run = simulate(SITE, &words(&format!("{settings} duration=30m")));
+        assert!(refusal.contains(message), "{refusal}");
+        assert_eq!(refusal.is_empty(), run.unjoined == 0, "{settings}");
+    }
+    assert!(refusal("nodes.distance=['100m','2.1km']").is_some());
+    assert_eq!(
+        number(&plan("nodes.distance=1km")["groups"][0]["margin_db"]).round(),
+        7.0
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 64,

@@ -7,5 +7,4 @@ mod packets;
 mod pending;
 mod reflexive;
 mod registration;
-mod round_trip;
 mod support;

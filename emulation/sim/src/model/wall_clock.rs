@@ -1,0 +1,74 @@
+//! The time of day on a host, which is true until somebody sets it wrong.
+
+use micros::Instant;
+
+/// Every run starts at 2026-01-01 00:00 UTC.
+const START_UTC_MICROS: u64 = 1_767_225_600_000_000;
+
+/// The true time of day, in microseconds since 1970.
+pub fn true_utc(at: Instant) -> u64 {
+    START_UTC_MICROS + at.as_micros()
+}
+
+/// A host's clock. Its steps change the time of day, and leave the host's timers alone.
+#[derive(Clone, Debug, Default)]
+pub struct WallClock {
+    /// Each step's time, and the clock's error in microseconds from then on, in order of time.
+    errors: Vec<(Instant, i64)>,
+}
+
+/// The clocks of the hosts that tell the time to a site.
+#[derive(Clone, Debug, Default)]
+pub struct WallClocks {
+    /// Gateways learn the time from it, and it dates arrivals.
+    pub collector: WallClock,
+    /// Commands and updates are given by it.
+    pub operator: WallClock,
+}
+
+impl WallClock {
+    /// Each step is its time and the microseconds by which the clock jumps ahead.
+    pub fn new(mut steps: Vec<(Instant, i64)>) -> Self {
+        steps.sort_unstable();
+        let mut error = 0i64;
+        for (_, step) in &mut steps {
+            error = error.saturating_add(*step);
+            *step = error;
+        }
+        Self { errors: steps }
+    }
+
+    /// What the clock shows, in microseconds since 1970.
+    pub fn utc(&self, now: Instant) -> u64 {
+        true_utc(now).saturating_add_signed(self.error(now))
+    }
+
+    /// Every error, in microseconds, that the clock has at some time from `from` to `to`.
+    pub fn errors(&self, from: Instant, to: Instant) -> impl Iterator<Item = i64> {
+        let later = &self.errors[self.steps_until(from)..self.steps_until(to.max(from))];
+        std::iter::once(self.error(from)).chain(later.iter().map(|&(_, error)| error))
+    }
+
+    fn error(&self, now: Instant) -> i64 {
+        let taken = &self.errors[..self.steps_until(now)];
+        taken.last().map_or(0, |&(_, error)| error)
+    }
+
+    fn steps_until(&self, now: Instant) -> usize {
+        self.errors.partition_point(|&(at, _)| at <= now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_add_up_in_order_of_time() {
+        let at = Instant::from_micros;
+        let clock = WallClock::new(vec![(at(30), -7), (at(10), 5), (at(20), 2)]);
+        let error = |time| clock.utc(at(time)) as i64 - true_utc(at(time)) as i64;
+        assert_eq!([9, 10, 25, 30].map(error), [0, 5, 7, 0]);
+        assert!(clock.errors(at(15), at(25)).eq([5, 7]));
+    }
+}
