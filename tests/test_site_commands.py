@@ -121,7 +121,7 @@ def test_a_folder_is_read_while_another_command_changes_it(farm, site, load, sim
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("site.toml", "version = 1", "version = 2", "update lora-icn"),
+        ("site.toml", "version = 2", "version = 3", "update lora-icn"),
         ("site.toml", "[nodes]", "[nodes", "site.toml is damaged"),
         ("site.key", 'secret = "', 'secret = "00', "site.key is damaged"),
         ("revoked.txt", "\n", "\n0a0b\n", "line 2"),
@@ -177,7 +177,7 @@ def test_wrong_rows_are_all_named_and_nothing_is_imported(farm, load):
     assert "headings" in load("serial,label\n1,a\n", status=2)
     assert "row 2: a quote" in load(f'identity,name,note\n{A},a,"roof\n{B},b,\n', status=2)
     assert "two columns" in load("identity,name,Name\n", status=2)
-    many = "".join(f"{number:032x},{number:032}\n" for number in range(1000))
+    many = "".join(f"{number:032x},{number:032}\n" for number in range(12_000))
     assert "a gateway holds" in load(many, status=2)
     assert contents(farm) == before
 

@@ -26,7 +26,7 @@ pub use manager::{Job, ManageError, Manager, Outcome};
 pub use publisher::{
     Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher,
 };
-pub use roster::{Listed, Roster, RosterError};
+pub use roster::{Excerpt, FormerName, Listed, Roster, RosterError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
 pub use verifier::{Distrust, Trust};
 

@@ -1,11 +1,16 @@
-//! A site's list of nodes, and the charter that tells a gateway of it.
+//! A site's list of nodes. It outlives every board, so it also records which boards have had each
+//! name, and gives each of them a range of reading numbers of its own.
+
+mod charter;
+mod merge;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use icn_dsme::Label;
-use icn_dsme::bytes::Reader;
-use trust::charter::{self, Entry, Header};
-use trust::{Authority, Identity, PublicKey, Role};
+use trust::charter::NumberRange;
+use trust::{Identity, PublicKey};
+
+pub use self::charter::Excerpt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listed {
@@ -14,6 +19,14 @@ pub struct Listed {
     pub key: Option<PublicKey>,
     /// Whether it signs its own readings. It is admitted only once its key is known.
     pub signs: bool,
+}
+
+/// A name that a board had until it was renamed or revoked, and its numbers under that name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FormerName {
+    pub name: Label,
+    pub identity: Identity,
+    pub range: NumberRange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,10 +40,20 @@ pub enum RosterError {
     Revoked,
     #[error("the key does not belong to the identity, or is not valid: copy both again")]
     Key,
-    #[error("the list takes {0} bytes and a gateway holds {max}: use shorter names or fewer signing nodes", max = charter::MAX)]
+    #[error("the name {0} has had so many boards that no reading numbers are left: choose another")]
+    NoNumbers(Label),
+    #[error(
+        "the list takes {0} bytes and a gateway holds {max}, in which a node takes about 5 and one \
+         that signs about 125: let fewer nodes sign, or divide the site",
+        max = trust::charter::MAX
+    )]
     TooLong(usize),
     #[error("the gateway's list is damaged, or from a newer release")]
     Unreadable,
+    #[error("the site's key has not signed the gateway's list")]
+    Unsigned,
+    #[error("it lists {0} as {1}, and the folder as {2}: revoke one of the two")]
+    Conflict(Label, Identity, Identity),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +61,14 @@ pub struct Roster {
     nodes: BTreeMap<Label, Listed>,
     names: BTreeMap<Identity, Label>,
     revoked: BTreeSet<Identity>,
+    /// The highest range that each name has been given. That of a listed name is its board's.
+    ranges: BTreeMap<Label, NumberRange>,
+    /// Oldest first, and the same again for searching.
+    former: Vec<FormerName>,
+    sorted_former: BTreeSet<FormerName>,
+    /// How many ranges each new board skips. A list that was restored from a backup may not know
+    /// of a name's last board, so each such restoring adds one.
+    pub skipped_ranges: u16,
 }
 
 impl Roster {
@@ -53,8 +84,32 @@ impl Roster {
         &self.revoked
     }
 
+    /// The names that boards have given up, oldest first.
+    pub fn former_names(&self) -> &[FormerName] {
+        &self.former
+    }
+
+    /// The range of a name's latest board.
+    pub fn range_of(&self, name: &Label) -> NumberRange {
+        self.ranges.get(name).copied().unwrap_or_default()
+    }
+
     /// Lists a node, or changes who signs for it. False if that changes nothing.
-    pub fn admit(&mut self, name: Label, mut node: Listed) -> Result<bool, RosterError> {
+    pub fn admit(&mut self, name: Label, node: Listed) -> Result<bool, RosterError> {
+        let range = self.range_to_give(&name);
+        if range.0 >= NumberRange::COUNT {
+            return Err(RosterError::NoNumbers(name));
+        }
+        self.admit_in(name, node, range)
+    }
+
+    /// Lists a node with the range that a stored list gives it, unless another board has had that.
+    pub fn admit_in(
+        &mut self,
+        name: Label,
+        mut node: Listed,
+        range: NumberRange,
+    ) -> Result<bool, RosterError> {
         let old = self.nodes.get(&name).copied();
         if node.key.is_some_and(|key| key.identity() != node.identity) {
             return Err(RosterError::Key);
@@ -66,13 +121,22 @@ impl Roster {
             return Err(RosterError::NameTaken(name));
         }
         node.key = node.key.or(old.and_then(|old| old.key));
+        let lowest = old.map_or(self.unused_range(&name), |_| self.range_of(&name));
+        self.ranges.insert(name.clone(), range.max(lowest));
         self.names.insert(node.identity, name.clone());
         Ok(self.nodes.insert(name, node) != Some(node))
     }
 
     /// Takes a node off the list, so that it can be listed under another name.
     pub fn remove(&mut self, identity: &Identity) -> Option<Listed> {
-        self.nodes.remove(&self.names.remove(identity)?)
+        let (name, identity) = (self.names.remove(identity)?, *identity);
+        let (node, range) = (self.nodes.remove(&name), self.range_of(&name));
+        self.add_former(FormerName {
+            name,
+            identity,
+            range,
+        });
+        node
     }
 
     /// Shuts a node out for good, listed or not. False if it was revoked already.
@@ -81,77 +145,54 @@ impl Roster {
         self.revoked.insert(identity)
     }
 
-    /// The same list always gives the same bytes.
-    pub fn charter(
-        &self,
-        authority: &Authority<'_>,
-        gateway: &str,
-        key: PublicKey,
-    ) -> Result<Vec<u8>, RosterError> {
-        let header = authority
-            .header(gateway, key, self.revoked.len() as u32)
-            .ok_or(RosterError::Key)?;
-        let mut entries = Vec::new();
-        for (name, node) in self
-            .nodes
-            .iter()
-            .filter(|(_, it)| !it.signs || it.key.is_some())
-        {
-            let certify = |key| Some((key, authority.certify(Role::Node(name), key)?));
-            let certified = node
-                .key
-                .filter(|_| node.signs)
-                .map(|key| certify(key).ok_or(RosterError::Key));
-            entries.push(Entry::Node {
-                identity: node.identity,
-                name: name.clone(),
-                certified: certified.transpose()?,
+    /// Notes that a revoked board had a name, where its range is not on record.
+    pub fn add_revoked_name(&mut self, name: Label, identity: Identity) {
+        if self.last_former_range(&name, identity).is_none() {
+            let range = self.range_to_give(&name);
+            self.add_former(FormerName {
+                name,
+                identity,
+                range,
             });
-        }
-        entries.sort_by_key(|entry| {
-            !matches!(
-                entry,
-                Entry::Node {
-                    certified: Some(_),
-                    ..
-                }
-            )
-        });
-        entries.extend(self.revoked.iter().copied().map(Entry::Revoked));
-        let bytes = crate::to_bytes(|writer| {
-            header.write(writer);
-            entries.iter().for_each(|entry| entry.write(writer));
-        });
-        match bytes.len() {
-            ..=charter::MAX => Ok(bytes),
-            len => Err(RosterError::TooLong(len)),
         }
     }
 
-    /// The list in a charter that a gateway has sent back.
-    pub fn from_charter(bytes: &[u8]) -> Result<Self, RosterError> {
-        let (mut roster, reader) = (Self::default(), &mut Reader::new(bytes));
-        Header::read(reader).map_err(|_| RosterError::Unreadable)?;
-        while !reader.rest().is_empty() {
-            match Entry::read(reader).map_err(|_| RosterError::Unreadable)? {
-                Entry::Revoked(identity) => roster.revoke(identity),
-                Entry::Node {
-                    identity,
-                    name,
-                    certified,
-                } => {
-                    let key = certified.map(|(key, _)| key);
-                    roster.admit(
-                        name,
-                        Listed {
-                            identity,
-                            key,
-                            signs: key.is_some(),
-                        },
-                    )?
-                }
-            };
+    /// Notes that a board had a name. The board that has it now moves above that range if need be,
+    /// which matters only if that board is still blank.
+    pub fn add_former(&mut self, former: FormerName) {
+        let highest = self.ranges.entry(former.name.clone()).or_default();
+        *highest = (*highest).max(match self.nodes.contains_key(&former.name) {
+            true => former.range.next(),
+            false => former.range,
+        });
+        if self.sorted_former.insert(former.clone()) {
+            self.former.push(former);
         }
-        Ok(roster)
+    }
+
+    fn last_former_range(&self, name: &Label, identity: Identity) -> Option<NumberRange> {
+        let with_range = |range| FormerName {
+            name: name.clone(),
+            identity,
+            range: NumberRange(range),
+        };
+        let mut found = (self.sorted_former).range(with_range(0)..=with_range(u16::MAX));
+        found.next_back().map(|former| former.range)
+    }
+
+    fn unused_range(&self, name: &Label) -> NumberRange {
+        (self.ranges.get(name)).map_or(NumberRange(0), |range| range.next())
+    }
+
+    /// The range of the board that has a name, or else of the next that takes it.
+    fn range_to_give(&self, name: &Label) -> NumberRange {
+        match self.nodes.contains_key(name) {
+            true => self.range_of(name),
+            false => NumberRange(
+                self.unused_range(name)
+                    .0
+                    .saturating_add(self.skipped_ranges),
+            ),
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use icn_dsme::{Label, Reading, Unit};
-use lora_icn_apps::{Clock, Inventory, Roster};
+use lora_icn_apps::{Clock, Excerpt, Inventory};
 use lora_icn_collector::{Broker, Meaning, Utc};
 use lora_icn_fuzz::crypto::{GATEWAY, GATEWAY_KEY, NODE_KEY, SITE, SITE_KEY, public};
 use lora_icn_fuzz::{assert_settles, pieces, site, texts};
@@ -99,7 +99,7 @@ fn new_site() -> Site {
 /// A backup holds all that `site.toml` does.
 fn backups() -> Vec<Vec<u8>> {
     let (mut site, folder) = (new_site(), tempfile::tempdir().unwrap());
-    site.roster = Roster::from_charter(&site::charter(true)).unwrap();
+    site.roster = Excerpt::unverified(&site::charter(true)).unwrap();
     site.roster.revoke(Identity([1; 16]));
     (site.gateways).insert(GATEWAY.parse().unwrap(), public(&GATEWAY_KEY));
     let path = folder.path().join("backup");

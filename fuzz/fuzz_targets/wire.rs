@@ -9,7 +9,7 @@ use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::push::{self, Acknowledgement, Trigger};
 use icn_dsme::{Reading, Refusal, StreamName, Which, registration};
 use lora_icn_apps::{
-    Clock, Consumer, ConsumerOptions, Inventory, Job, Manager, Roster, Sink, Trust,
+    Clock, Consumer, ConsumerOptions, Excerpt, Inventory, Job, Manager, Sink, Trust,
 };
 use lora_icn_fuzz::crypto::{
     GATEWAY, GATEWAY_KEY, NODE, NODE_KEY, SITE, SITE_KEY, Transparent, public,
@@ -354,7 +354,7 @@ fn manager_replies() -> Vec<Vec<u8>> {
 }
 
 fn roster(input: &[u8]) {
-    _ = Roster::from_charter(input);
+    _ = Excerpt::unverified(input);
 }
 
 /// A charter is installed in a gateway, and then a node tries to join.

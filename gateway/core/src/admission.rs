@@ -5,11 +5,11 @@ use icn_dsme::registration::{self, Grant, Request};
 use icn_dsme::{Declaration, Mode, Refusal};
 use micros::{Duration, count};
 use ndn::Name;
-use trust::charter::Entry;
 
 use crate::context::Context;
 use crate::gateway::Core;
 use crate::intake::Progress;
+use crate::listing::Permit;
 use crate::records::Registration;
 use crate::registry::{LIFETIME_S, OWN, Route, Standing};
 use crate::switch::face_of;
@@ -59,15 +59,7 @@ impl Core<'_> {
         }
         let address = cx.mac(|mac| mac.address_of(device));
         let address = address.ok_or(Refusal::Offline)?;
-        let signs = match cx.listing(address) {
-            _ if cx.office.is_none() => false,
-            Some(Entry::Node {
-                name, certified, ..
-            }) if name == declaration.node => certified.is_some(),
-            Some(Entry::Node { .. }) => return Err(Refusal::WrongName),
-            Some(Entry::Revoked(_)) => return Err(Refusal::Revoked),
-            None => return Err(Refusal::Unlisted),
-        };
+        let Permit { signs, first } = cx.permit(address, &declaration.node)?;
         if signs && !settings.profile.uses_runs() {
             return Err(Refusal::WrongProfile);
         }
@@ -84,7 +76,7 @@ impl Core<'_> {
         {
             return Err(Refusal::NameTaken);
         }
-        let wanted = self.record_for(request, address, known.as_ref())?;
+        let wanted = self.record_for(request, address, first, known.as_ref())?;
         let is_stored = known.as_ref() == Some(&wanted);
         if !is_stored && !self.store.has_room_for_registrations() {
             return Err(Refusal::Full);
@@ -114,11 +106,12 @@ impl Core<'_> {
         }))
     }
 
-    /// The record that this registration needs.
+    /// The record that this registration needs. A blank node starts no lower than `first`.
     fn record_for(
         &self,
         request: &Request,
         address: Extended,
+        first: u32,
         known: Option<&Registration>,
     ) -> Result<Registration, Refusal> {
         let registry = &self.store.registry;
@@ -142,7 +135,7 @@ impl Core<'_> {
             owner,
             address,
             log: request.log,
-            floor,
+            floor: floor.max(first),
             next_floor,
             declaration: request.declaration.clone(),
         };

@@ -3,6 +3,8 @@
 //! A bank ends in a seal, which is erased first and written last. So a power cut leaves the old
 //! charter in force or the new one, whole.
 
+use core::ops::Range;
+
 use dsme_lora::Extended;
 use icn_dsme::bytes::{Reader, Writer};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
@@ -88,33 +90,46 @@ impl Charter {
         Header::read(&mut Reader::new(self.read(flash, 0, &mut [0; Header::LEN]))).ok()
     }
 
-    /// Each entry, and where the next starts. They end at the first that cannot be read.
-    fn walk<'f>(self, flash: &'f dyn Flash) -> impl Iterator<Item = (Entry, u32)> + 'f {
-        let mut offset = Header::LEN as u32;
+    /// Each entry and its offsets, from the first or from the one at `start`. They end at the first
+    /// that cannot be read.
+    pub(crate) fn walk<'f>(
+        self,
+        flash: &'f dyn Flash,
+        start: Option<u32>,
+    ) -> impl Iterator<Item = (Entry, Range<u32>)> + 'f {
+        let mut offset = start.unwrap_or(Header::LEN as u32);
         core::iter::from_fn(move || {
-            let buffer = &mut [0; Entry::MAX];
-            let bytes = self.read(flash, offset, buffer);
-            let reader = &mut Reader::new(bytes);
-            let entry = Entry::read(reader).ok()?;
-            offset += (bytes.len() - reader.rest().len()) as u32;
-            Some((entry, offset))
+            let (entry, end) = self.entry_at(flash, offset)?;
+            Some((entry, core::mem::replace(&mut offset, end)..end))
         })
     }
 
+    /// An entry, and where the next starts.
+    #[inline(never)]
+    fn entry_at(&self, flash: &dyn Flash, offset: u32) -> Option<(Entry, u32)> {
+        let buffer = &mut [0; Entry::MAX];
+        let bytes = self.read(flash, offset, buffer);
+        let reader = &mut Reader::new(bytes);
+        let entry = Entry::read(reader).ok()?;
+        Some((entry, offset + (bytes.len() - reader.rest().len()) as u32))
+    }
+
+    /// The entries before the digests.
     pub(crate) fn entries<'f>(self, flash: &'f dyn Flash) -> impl Iterator<Item = Entry> + 'f {
-        self.walk(flash).map(|(entry, _)| entry)
+        let entries = self.walk(flash, None).map(|(entry, _)| entry);
+        entries.take_while(|entry| !matches!(entry, Entry::Digests { .. }))
     }
 
     pub(crate) fn find(self, flash: &dyn Flash, address: Extended) -> Option<Entry> {
         self.entries(flash)
-            .find(|entry| entry.identity().address() == address)
+            .find(|entry| entry.identity().is_some_and(|it| it.address() == address))
     }
 
     fn is_readable(self, flash: &dyn Flash) -> bool {
         let end = self
-            .walk(flash)
+            .walk(flash, None)
             .last()
-            .map_or(Header::LEN as u32, |(_, end)| end);
+            .map_or(Header::LEN as u32, |(_, offsets)| offsets.end);
         end == self.len && self.header(flash).is_some()
     }
 }

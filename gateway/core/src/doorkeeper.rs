@@ -5,7 +5,6 @@ use icn_dsme::Refusal;
 use icn_dsme::fragment::{self, Fragment, Reassembly};
 use micros::{Duration, Instant, count};
 use trust::SecretKey;
-use trust::charter::Entry;
 use trust::handshake::edhoc::Answering;
 use trust::handshake::resume::{Channel, Place};
 use trust::handshake::{Bond, Kind, MAX_MESSAGE, Message};
@@ -123,14 +122,13 @@ impl Doorkeeper {
         self.visits.remove(at);
         let identity = Some(applicant.key.identity()).filter(|it| it.address() == address)?;
         self.waiting.retain(|other| other.key != applicant.key);
-        let verdict = match cx.listing(address).filter(|it| it.identity() == identity) {
-            Some(Entry::Node { .. }) => {
-                let bond = Bond::between(&cx.settings.credentials.as_ref()?.secret, &identity);
+        let verdict = match cx.recognise(identity, &applicant.name) {
+            Ok(input) => {
+                let bond = Bond::between(&cx.settings.credentials.as_ref()?.secret, &input);
                 count(&mut cx.counters.handshakes);
                 Ok((bond, cx.mac(|mac| mac.grant(device))?))
             }
-            Some(Entry::Revoked(_)) => Err(Refusal::Revoked),
-            None => Err(Refusal::Unlisted),
+            Err(reason) => Err(reason),
         };
         if let Err(reason) = verdict {
             count(&mut cx.counters.refused_nodes);
@@ -150,14 +148,10 @@ impl Doorkeeper {
 }
 
 fn resume(cx: &mut Context<'_>, device: Short, address: Extended, body: &[u8]) -> Option<Message> {
-    let Some(Entry::Node { identity, .. }) = cx.listing(address) else {
-        return Kind::Unknown.message(&[]);
-    };
-    let bond = Bond::between(&cx.settings.credentials.as_ref()?.secret, &identity);
-    let channel = Channel {
-        aes: cx.port.crypto().aes(),
-        bond: &bond,
-    };
+    let (secret, aes) = (
+        &cx.settings.credentials.as_ref()?.secret,
+        cx.port.crypto().aes(),
+    );
     let (place, challenge) = cx.mac(|mac| {
         let place = Place {
             coordinator: mac.address(),
@@ -166,15 +160,22 @@ fn resume(cx: &mut Context<'_>, device: Short, address: Extended, body: &[u8]) -
         };
         Some((place, mac.challenge(device)?))
     })?;
-    match channel.read_request(place, body) {
+    let mut found = None;
+    cx.find_bond(address, &mut |input| {
+        let bond = Bond::between(secret, &input);
+        let request = Channel { aes, bond: &bond }.read_request(place, body);
+        found = request.map(|request| (bond, request));
+        found.is_some()
+    });
+    match found {
         None => Kind::Unknown.message(&[]),
-        Some(request) if request.challenge != challenge => {
+        Some((_, request)) if request.challenge != challenge => {
             Kind::Retry.message(&challenge.to_be_bytes())
         }
-        Some(request) => {
+        Some((bond, request)) => {
             let keys = cx.mac(|mac| mac.grant(device))?;
             count(&mut cx.counters.resumptions);
-            channel.reply(&request, &keys, &mut || cx.port.random())
+            Channel { aes, bond: &bond }.reply(&request, &keys, &mut || cx.port.random())
         }
     }
 }

@@ -22,6 +22,7 @@ mod forecast;
 mod gaps;
 mod gateway;
 mod intake;
+mod listing;
 mod management;
 mod memory;
 mod port;

@@ -117,11 +117,12 @@ impl Core<'_> {
         for entry in charter.entries(cx.port) {
             self.doorkeeper
                 .waiting
-                .retain(|it| it.key.identity() != entry.identity());
+                .retain(|it| Some(it.key.identity()) != entry.identity());
             let Entry::Node {
                 identity,
                 name,
                 certified,
+                ..
             } = entry
             else {
                 continue;
@@ -138,8 +139,15 @@ impl Core<'_> {
                 *bits |= u8::from(is_unchanged) << (device.0 % 8);
             }
         }
+        (self.doorkeeper.waiting).retain(|it| {
+            cx.recognise_by_digest(it.key.identity(), &it.name)
+                .is_none()
+        });
         let unwelcome = (1..=NODES).filter(|at| is_welcome[at / 8] >> (at % 8) & 1 == 0);
         for device in unwelcome.map(|at| Short(at as u16)) {
+            if self.is_listed_by_digest(cx, device) {
+                continue;
+            }
             cx.mac(|mac| mac.expel(device));
             if let Some(index) = self.store.registry.of_device(device) {
                 self.release(cx, index);
@@ -151,6 +159,17 @@ impl Core<'_> {
         }
         self.pusher.resume();
         cx.port.event(Event::Chartered);
+    }
+
+    /// Whether a digest lists a device just as it has registered.
+    #[inline(never)]
+    fn is_listed_by_digest(&self, cx: &Context<'_>, device: Short) -> bool {
+        let registry = &self.store.registry;
+        let index = registry.of_device(device).filter(|&it| !registry[it].signs);
+        index
+            .and_then(|index| self.store.registration(cx.port, index))
+            .and_then(|it| cx.range_by_digest(it.address, &it.declaration.node))
+            .is_some()
     }
 }
 

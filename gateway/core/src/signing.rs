@@ -9,6 +9,7 @@ use trust::{Certificate, KeyId, Presigned, PublicKey, Role, Signatory, Signature
 
 use crate::charter::Charter;
 use crate::context::Context;
+use crate::listing::DigestIndex;
 use crate::records::Stored;
 
 /// What a gateway of a secured site knows about itself.
@@ -23,6 +24,7 @@ pub(crate) struct Mandate {
     pub charter: Charter,
     pub revocations: u32,
     pub sink_key: SinkKey,
+    pub digests: Option<DigestIndex>,
 }
 
 impl<'a> Context<'a> {
@@ -47,7 +49,7 @@ impl<'a> Context<'a> {
                 .is_some_and(|key| key.has_signed(data.signature()))
     }
 
-    /// What the charter says about a device.
+    /// The entry that lists or revokes a device in full.
     pub(crate) fn listing(&self, address: Extended) -> Option<Entry> {
         self.mandate()?.charter.find(self.port, address)
     }
@@ -66,6 +68,7 @@ impl<'a> Context<'a> {
             .then_some(Mandate {
                 charter,
                 revocations: header.revocations,
+                digests: DigestIndex::of(charter, self.port, own),
                 sink_key: header.sink_key(crypto, own)?,
             })
     }

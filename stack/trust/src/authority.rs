@@ -1,6 +1,6 @@
 //! What the holder of a site's key does with it.
 
-use crate::charter::Header;
+use crate::charter::{DigestKey, Header, signed_text};
 use crate::crypto::derive;
 use crate::handshake::voucher_text;
 use crate::{Certificate, Crypto, PublicKey, Role, SecretKey, Signatory, Signature, SinkKey};
@@ -44,6 +44,16 @@ impl<'a> Authority<'a> {
         let certificate = Certificate { site, role, key };
         (certificate.emit(self.crypto, &signatory, &mut [0; Certificate::MAX])).ok()?;
         signatory.last()
+    }
+
+    /// The key of the digests in the charter of the gateway that has this key.
+    pub fn digest_key(&self, gateway: &PublicKey) -> Option<DigestKey> {
+        DigestKey::agree(self.crypto, self.secret, gateway)
+    }
+
+    /// The signature that ends a charter, given all that comes before it.
+    pub fn sign_charter(&self, unsigned: &[u8]) -> Option<Signature> {
+        self.crypto.sign(self.secret, &signed_text(unsigned))
     }
 
     /// The start of a gateway's charter.

@@ -2,15 +2,22 @@
 //!
 //! A gateway reads it piece by piece from flash. It holds no key in the clear, and no counter.
 
-use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label};
+mod digest;
+mod entry;
+mod range;
 
+use icn_dsme::Error;
+use icn_dsme::bytes::{Reader, Writer};
+
+pub use self::digest::{Digest, DigestKey, bucket_of};
+pub use self::entry::{DIGESTS_PER_ENTRY, Entry, Extent, signed_text};
+pub use self::range::NumberRange;
 use crate::crypto::{Envelope, TAG, derive};
-use crate::{Credentials, Crypto, Identity, PublicKey, SecretKey, Signature, SinkKey};
+use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature, SinkKey};
 
 const VERSION: u8 = 1;
 
-/// The longest charter: 1,024 nodes with names of 29 letters, or 370 that sign for themselves.
+/// The longest charter. It holds about 9,000 nodes as digests, or 370 that sign for themselves.
 pub const MAX: usize = 12 * 4096 - 512;
 
 /// The x coordinate of an ephemeral key, then the sink's key under AES-CCM.
@@ -89,66 +96,5 @@ fn envelope<'a>(crypto: &dyn Crypto, key: &'a [u8; 16]) -> Envelope<'a> {
         key,
         nonce: [0; 13],
         associated: &[],
-    }
-}
-
-const REVOKED: u8 = 0;
-const NODE: u8 = 1;
-const SIGNING: u8 = 2;
-
-/// Nodes that sign come first, since the gateway looks one up for each of its readings.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
-    Node {
-        identity: Identity,
-        name: Label,
-        /// If it signs its own readings: its key, and the signature of its certificate.
-        certified: Option<(PublicKey, Signature)>,
-    },
-    Revoked(Identity),
-}
-
-impl Entry {
-    pub const MAX: usize = 1 + 16 + 1 + Label::MAX + 33 + 64;
-
-    pub fn identity(&self) -> Identity {
-        match self {
-            Self::Node { identity, .. } | Self::Revoked(identity) => *identity,
-        }
-    }
-
-    pub fn write(&self, writer: &mut Writer<'_>) {
-        let Self::Node {
-            identity,
-            name,
-            certified,
-        } = self
-        else {
-            writer.byte(REVOKED).put(&self.identity().0);
-            return;
-        };
-        writer.byte(certified.map_or(NODE, |_| SIGNING));
-        writer.put(&identity.0).counted(name.as_bytes());
-        if let Some((key, signature)) = certified {
-            writer.put(&key.0).put(&signature.0);
-        }
-    }
-
-    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        let (kind, identity) = (reader.byte()?, Identity(reader.array()?));
-        if kind == REVOKED {
-            return Ok(Self::Revoked(identity));
-        }
-        let name = Label::from_bytes(reader.counted()?)?;
-        let certified = match kind {
-            NODE => None,
-            SIGNING => Some((PublicKey(reader.array()?), Signature(reader.array()?))),
-            _ => return Err(Error::Version),
-        };
-        Ok(Self::Node {
-            identity,
-            name,
-            certified,
-        })
     }
 }

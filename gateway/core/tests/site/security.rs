@@ -1,6 +1,6 @@
 use dsme_lora::{Access, Short};
 use icn_dsme::{Mode, Refusal, registration};
-use lora_icn_apps::{Job, Listed, ManageError, Manager, Outcome, Roster};
+use lora_icn_apps::{Excerpt, Job, Listed, ManageError, Manager, Outcome, Roster};
 use micros::Instant;
 use trust::manage::Failure;
 use trust::{Identity, SecretKey};
@@ -66,7 +66,9 @@ impl Site {
         let Ok(Outcome::Charter(Some(bytes))) = self.manage(SITE_KEY, Job::Read).0 else {
             panic!("no charter");
         };
-        Roster::from_charter(&bytes).unwrap()
+        Excerpt::verified(&bytes, &authority().anchor())
+            .unwrap()
+            .roster
     }
 }
 

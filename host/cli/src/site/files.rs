@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::process::bad_input;
 
-pub const VERSION: u32 = 1;
+/// Version 1 is read too. It lacks some keys, which all have a default.
+pub const VERSION: u32 = 2;
 
-/// Many times the longest list that a gateway holds.
-const MAX_BYTES: u64 = 4 << 20;
+/// The longest list that a gateway holds takes 2 MiB, which leaves room for its former names.
+const MAX_BYTES: u64 = 16 << 20;
 
 /// A file as text, in the encoding that its byte order mark gives, or else UTF-8.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -49,9 +50,9 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
         ))
     };
     match toml::from_str::<Versioned>(&text).map_err(damaged)?.version {
-        VERSION => toml::from_str(&text).map_err(damaged),
+        1..=VERSION => toml::from_str(&text).map_err(damaged),
         other => Err(bad_input(format!(
-            "{name} has version {other}, and this release reads version {VERSION}: update lora-icn"
+            "{name} has version {other}, and this release reads up to version {VERSION}: update lora-icn"
         ))),
     }
 }

@@ -1,11 +1,12 @@
 //! A site's folder, which any number of commands may read, and one at a time may change.
 
+use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use lora_icn_apps::Roster;
+use lora_icn_apps::FormerName;
 use lora_icn_collector::Utc;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -13,7 +14,8 @@ use trust::SecretKey;
 
 use super::files::{self, VERSION};
 use super::list::List;
-use super::{Site, Trusted, read_revocations, revocations};
+use super::revocations::{self, apply_revocations, read_revocations};
+use super::{Site, Trusted};
 use crate::process::bad_input;
 
 const KEY: &str = "site.key";
@@ -31,8 +33,6 @@ struct KeyFile {
 pub struct Folder {
     dir: PathBuf,
     pub site: Site,
-    /// The list as it was last saved, for the names of nodes that have been revoked since.
-    saved: Roster,
     _lock: File,
 }
 
@@ -76,19 +76,16 @@ impl Folder {
         }
         let has_revocations = dir.join(revocations::FILE).exists();
         if has_revocations {
-            for identity in read_revocations(dir, &backup)? {
-                backup.roster.revoke(identity);
-            }
+            apply_revocations(dir, &mut backup)?;
         }
         if !dir.join(LIST).exists() {
             backup.is_stale = !has_revocations;
+            backup.roster.skipped_ranges = backup.roster.skipped_ranges.saturating_add(1);
             return Self::fill(dir, backup, lock);
         }
         let mut site = files::read::<List>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
-        let is_stale = std::mem::take(&mut site.is_stale) || !has_revocations;
-        site.merge(&backup.roster)
-            .context("cannot merge the backup")?;
-        site.is_stale = is_stale;
+        site.is_stale |= !has_revocations;
+        (site.roster.merge(&backup.roster, false)).context("cannot merge the backup")?;
         for (name, key) in backup.gateways {
             if site.gateway_with(&key.identity()).is_none() {
                 site.gateways.entry(name).or_insert(key);
@@ -100,7 +97,6 @@ impl Folder {
     fn new(dir: &Path, site: Site, lock: File) -> Self {
         Self {
             dir: dir.into(),
-            saved: site.roster.clone(),
             site,
             _lock: lock,
         }
@@ -125,12 +121,14 @@ impl Folder {
 
     /// Revocations go first, and overrule the list, so a cut between two files loses none.
     pub fn save(&mut self) -> Result<()> {
+        let former = self.site.roster.former_names().iter();
+        let last_names =
+            BTreeMap::from_iter(former.map(|FormerName { name, identity, .. }| (identity, name)));
         revocations::append(&self.dir, &self.site, |identity| {
-            let name = self.saved.name_of(identity);
+            let name = last_names.get(identity);
             format!("{} {}", Utc::now(), name.map_or("-", |name| name.as_str()))
         })?;
         write_list(&self.dir, &self.site)?;
-        self.saved = self.site.roster.clone();
         Trusted::write(&self.dir, &self.site)
     }
 
@@ -148,9 +146,7 @@ impl Folder {
 pub fn read_site(dir: &Path) -> Result<Site> {
     check_is_site(dir)?;
     let mut site = files::read::<List>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
-    for identity in read_revocations(dir, &site)? {
-        site.roster.revoke(identity);
-    }
+    apply_revocations(dir, &mut site)?;
     Ok(site)
 }
 
@@ -159,8 +155,8 @@ pub fn check_current(dir: &Path, site: &Site) -> Result<()> {
     if site.is_stale {
         bail!(
             "{} was restored from a backup, and may lack later revocations. Run `lora-icn site \
-             restore` again with --revocations and the kept {}, with --via and the way to a \
-             gateway that still answers, or with --no-revocations if there were none",
+             restore` again with --revocations and the kept {}, with --via and the way to every \
+             gateway (`site retire` one that is gone), or with --no-revocations if there were none",
             dir.display(),
             revocations::FILE
         );

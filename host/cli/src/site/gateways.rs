@@ -1,15 +1,14 @@
 //! Managing a site's gateways, through forwarders or over a serial line.
 
-use std::io::{Write, stdout};
-
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
-use lora_icn_apps::{Job, Listed, Manager, Outcome, Roster};
+use lora_icn_apps::{Job, ManageError, Manager, Outcome};
+use micros::Instant;
 use ndn::FaceId;
-use tracing::{info, warn};
+use tracing::warn;
 use trust::manage::Applicant;
 
-use super::{Folder, Site};
+use super::Site;
 use crate::faces::{Event, Faces, Uri};
 use crate::line::{Heard, Line};
 use crate::process::{Clock, random_seed};
@@ -52,129 +51,93 @@ impl Way {
 
     /// Nothing is lost if the wait is cancelled.
     pub async fn next(&mut self) -> Vec<u8> {
+        self.next_with_face().await.1
+    }
+
+    async fn next_with_face(&mut self) -> (Option<FaceId>, Vec<u8>) {
         loop {
             match self {
                 Self::Network(faces, _) => {
-                    if let (_, Event::Packet(packet)) = faces.next().await {
-                        return packet;
+                    if let (face, Event::Packet(packet)) = faces.next().await {
+                        return (Some(face), packet);
                     }
                 }
                 Self::Serial(line) => {
                     if let Heard::Packet { packet, .. } = line.next().await {
-                        return packet;
+                        return (None, packet);
                     }
                 }
             }
         }
     }
 
-    async fn run(&mut self, site: &Site, gateway: &Label, job: Job) -> Result<Outcome> {
-        let gateway = (gateway.clone(), site.gateways[gateway]);
-        let (name, secret) = (site.name.clone(), site.secret.clone());
-        let mut manager = Manager::new(name, secret, gateway, job, random_seed());
+    /// Runs a job at each of these gateways, all at the same time, and gives the results in order.
+    pub(super) async fn run(
+        &mut self,
+        site: &Site,
+        jobs: impl IntoIterator<Item = (Label, Job)>,
+    ) -> Vec<(Label, Result<Outcome, ManageError>)> {
+        let mut runs = Vec::from_iter(jobs.into_iter().map(|job| Run::new(site, job)));
         let clock = Clock::start();
         loop {
-            let due = manager.poll(clock.now());
-            if let Some(result) = manager.take_result() {
-                return Ok(result?);
+            let mut due = Instant::NEVER;
+            for run in runs.iter_mut().filter(|run| run.result.is_none()) {
+                due = due.min(run.manager.poll(clock.now()));
+                run.result = run.manager.take_result();
+                let Some(packet) = run.manager.pop_packet() else {
+                    continue;
+                };
+                match (&mut *self, run.face.take()) {
+                    (Self::Network(faces, _), Some(face)) => _ = faces.send(face, packet),
+                    _ => self.send(&packet),
+                }
             }
-            if let Some(packet) = manager.pop_packet() {
-                self.send(&packet);
+            if runs.iter().all(|run| run.result.is_some()) {
+                let results = runs.into_iter();
+                return Vec::from_iter(results.filter_map(|run| Some((run.gateway, run.result?))));
             }
             tokio::select! {
-                packet = self.next() => { manager.receive(clock.now(), &packet); }
+                (face, packet) = self.next_with_face() => {
+                    for run in &mut runs {
+                        if run.manager.receive(clock.now(), &packet) {
+                            run.face = face;
+                        }
+                    }
+                }
                 () = clock.sleep_until(due) => {}
             }
         }
     }
 }
 
+/// One gateway's job, while it runs.
+struct Run {
+    gateway: Label,
+    manager: Manager,
+    /// Where the last reply came from. The next Interest goes there alone, so that it does not fill
+    /// the other gateways' serial lines. If that gets no reply, the repeat goes everywhere.
+    face: Option<FaceId>,
+    result: Option<Result<Outcome, ManageError>>,
+}
+
+impl Run {
+    fn new(site: &Site, (gateway, job): (Label, Job)) -> Self {
+        let (name, secret) = (site.name.clone(), site.secret.clone());
+        let record = (gateway.clone(), site.gateways[&gateway]);
+        Self {
+            gateway,
+            manager: Manager::new(name, secret, record, job, random_seed()),
+            face: None,
+            result: None,
+        }
+    }
+}
+
 /// The nodes that have asked a gateway to join, and that its list lacks.
 pub async fn waiting(site: &Site, way: &mut Way, gateway: &Label) -> Result<Vec<Applicant>> {
-    match way.run(site, gateway, Job::Waiting).await? {
-        Outcome::Waiting(applicants) => Ok(applicants),
+    match way.run(site, [(gateway.clone(), Job::Waiting)]).await.pop() {
+        Some((_, Ok(Outcome::Waiting(applicants)))) => Ok(applicants),
+        Some((_, Err(error))) => Err(error.into()),
         other => Err(anyhow!("it answered with {other:?}")),
     }
-}
-
-/// Learns what these gateways know, and then gives each the whole list. Fails if any is left
-/// without it, once the others have it.
-pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Result<()> {
-    let (mut answering, mut failures) = (Vec::new(), Vec::new());
-    let mut has_read = false;
-    for gateway in gateways {
-        match learn(&mut folder.site, way, gateway).await {
-            Ok(has_list) => {
-                has_read |= has_list;
-                answering.push(gateway);
-            }
-            Err(error) => failures.push(format!("{gateway}: {error}")),
-        }
-    }
-    folder.site.is_stale &= !has_read;
-    folder.save()?;
-    for gateway in answering {
-        folder.check_current()?;
-        match install(&folder.site, way, gateway).await {
-            Ok(true) => writeln!(stdout(), "{gateway} has the new list")?,
-            Ok(false) => writeln!(stdout(), "{gateway} is up to date")?,
-            Err(error) => failures.push(format!("{gateway}: {error}")),
-        }
-    }
-    for (name, _) in keyless(&folder.site) {
-        warn!(
-            "{name} is to sign, and is admitted once its key is known: run `lora-icn site sync` \
-             when it has asked to join"
-        );
-    }
-    match failures.is_empty() {
-        true => Ok(()),
-        false => Err(anyhow!("{}", failures.join("; "))),
-    }
-}
-
-fn keyless(site: &Site) -> Vec<(Label, Listed)> {
-    let nodes = site.roster.nodes().clone().into_iter();
-    nodes
-        .filter(|(_, node)| node.signs && node.key.is_none())
-        .collect()
-}
-
-/// False if the gateway has no list.
-async fn learn(site: &mut Site, way: &mut Way, gateway: &Label) -> Result<bool> {
-    let Outcome::Charter(Some(charter)) = way.run(site, gateway, Job::Read).await? else {
-        return Ok(false);
-    };
-    let (before, theirs) = (site.roster.clone(), Roster::from_charter(&charter)?);
-    let merged = site.merge(&theirs);
-    for identity in site.roster.revoked().difference(before.revoked()) {
-        info!("{gateway} knows that {identity} was revoked");
-    }
-    for (name, node) in site.roster.nodes() {
-        if before.name_of(&node.identity).is_none() {
-            info!("{gateway} knows {name}, which is now listed here too");
-        }
-    }
-    merged?;
-    let keyless = keyless(site);
-    if !keyless.is_empty() {
-        let applicants = waiting(site, way, gateway).await?;
-        let mut keys = Vec::from_iter(applicants.iter().map(|it| it.key));
-        keys.extend(theirs.nodes().values().filter_map(|node| node.key));
-        for (name, mut node) in keyless {
-            node.key = keys
-                .iter()
-                .copied()
-                .find(|key| key.identity() == node.identity);
-            site.roster.admit(name, node)?;
-        }
-    }
-    Ok(true)
-}
-
-/// False if the gateway had this list already.
-async fn install(site: &Site, way: &mut Way, gateway: &Label) -> Result<bool> {
-    let charter = (site.roster).charter(&site.authority(), gateway, site.gateways[gateway])?;
-    let outcome = way.run(site, gateway, Job::Install(charter)).await?;
-    Ok(outcome == Outcome::Installed { changed: true })
 }

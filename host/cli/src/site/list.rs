@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_apps::Listed;
+use lora_icn_apps::{FormerName, Listed};
 use serde::{Deserialize, Serialize};
+use trust::charter::NumberRange;
 use trust::{Identity, PublicKey, SecretKey};
 
 use super::files::{Text, VERSION};
@@ -20,8 +21,12 @@ pub struct List {
     anchor: Text<PublicKey>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     awaits_revocations: bool,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    skipped_ranges: u16,
     gateways: BTreeMap<Text<Label>, Text<PublicKey>>,
     nodes: BTreeMap<Text<Label>, Node>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former: Vec<Former>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,20 @@ struct Node {
     key: Option<Text<PublicKey>>,
     #[serde(default)]
     sign: Sign,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    range: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Former {
+    name: Text<Label>,
+    identity: Text<Identity>,
+    range: u16,
+}
+
+fn is_zero(number: &u16) -> bool {
+    *number == 0
 }
 
 impl List {
@@ -45,8 +64,14 @@ impl List {
                 } else {
                     Sign::Gateway
                 },
+                range: site.roster.range_of(name).0,
             };
             (Text(name.clone()), node)
+        };
+        let former = |former: &FormerName| Former {
+            name: Text(former.name.clone()),
+            identity: Text(former.identity),
+            range: former.range.0,
         };
         Self {
             version: VERSION,
@@ -55,6 +80,8 @@ impl List {
             awaits_revocations: site.is_stale,
             gateways: site.gateways.iter().map(gateway).collect(),
             nodes: site.roster.nodes().iter().map(node).collect(),
+            former: site.roster.former_names().iter().map(former).collect(),
+            skipped_ranges: site.roster.skipped_ranges,
         }
     }
 
@@ -68,14 +95,23 @@ impl List {
         site.is_stale = self.awaits_revocations;
         site.gateways = (self.gateways.into_iter().map(|(name, key)| (name.0, key.0))).collect();
         for (Text(name), node) in self.nodes {
+            let range = NumberRange(node.range);
             let node = Listed {
                 identity: node.identity.0,
                 key: node.key.map(|key| key.0),
                 signs: node.sign == Sign::Node,
             };
-            let listed = site.roster.admit(name.clone(), node);
+            let listed = site.roster.admit_in(name.clone(), node, range);
             listed.map_err(|error| bad_input(format!("the list is damaged at {name}: {error}")))?;
         }
+        for former in self.former {
+            site.roster.add_former(FormerName {
+                name: former.name.0,
+                identity: former.identity.0,
+                range: NumberRange(former.range),
+            });
+        }
+        site.roster.skipped_ranges = self.skipped_ranges;
         Ok(site)
     }
 }

@@ -8,21 +8,23 @@ mod list;
 mod revocations;
 mod sheet;
 mod shell;
+mod sync;
 mod trusted;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use icn_dsme::Label;
 use lora_icn_apps::{Listed, Roster, RosterError};
 use trust::{Authority, Identity, PublicKey, SecretKey, Software};
 
 pub use backup::{read_backup, write_backup};
 pub use folder::{Folder, check_current, read_site};
-pub use gateways::{Way, sync, waiting};
-pub use revocations::read_revocations;
+pub use gateways::{Way, waiting};
+pub use revocations::apply_revocations;
 pub use sheet::read_sheet;
 pub use shell::Shell;
+pub use sync::sync;
 pub use trusted::Trusted;
 
 use crate::process::bad_input;
@@ -129,31 +131,9 @@ impl Site {
         charter.map(drop).map_err(bad_input)
     }
 
-    /// Adds what another copy of the list knows and this one lacks. Where both list a node, this
-    /// one is right, unless it is stale. If one name stands for two nodes, the rest is still added.
-    pub fn merge(&mut self, other: &Roster) -> Result<()> {
-        for identity in other.revoked() {
-            self.roster.revoke(*identity);
-        }
-        let mut nodes = other.nodes().clone();
-        for node in nodes.values_mut().filter(|_| self.is_stale) {
-            node.key = node
-                .key
-                .or(self.roster.remove(&node.identity).and_then(|old| old.key));
-        }
-        let mut outcome = Ok(());
-        for (name, node) in nodes {
-            if self.roster.name_of(&node.identity).is_none()
-                && let Err(RosterError::NameTaken(name)) = self.roster.admit(name, node)
-            {
-                outcome = Err(anyhow!(
-                    "it lists {name} as {}, and the folder as {}: revoke one of the two",
-                    node.identity,
-                    self.roster.nodes()[&name].identity
-                ));
-            }
-        }
-        outcome
+    /// The charter of one of the site's gateways.
+    fn charter(&self, gateway: &Label) -> Result<Vec<u8>, RosterError> {
+        (self.roster).charter(&self.authority(), gateway, self.gateways[gateway])
     }
 }
 

@@ -6,21 +6,37 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use icn_dsme::Label;
 use trust::Identity;
 
 use super::Site;
-use super::files::{self, VERSION};
+use super::files;
 use crate::process::bad_input;
 
 pub const FILE: &str = "revoked.txt";
 const TITLE: &str = "lora-icn revocations";
+const VERSION: u32 = 1;
+
+/// A revoked identity, and the name that it had if the line gives one.
+type Revocation = (Identity, Option<Label>);
 
 fn heading(site: &Site) -> String {
     format!("{TITLE} {VERSION} {}", site.anchor())
 }
 
-/// Reads a site's revocations from a file, or from the folder that holds it.
-pub fn read_revocations(path: &Path, site: &Site) -> Result<BTreeSet<Identity>> {
+/// Adds to a site the revocations in a file, or in the folder that holds it. Their names tell of
+/// boards that the list may not know, whose numbers no later board may have.
+pub fn apply_revocations(path: &Path, site: &mut Site) -> Result<()> {
+    for (identity, name) in read_revocations(path, site)? {
+        site.roster.revoke(identity);
+        if let Some(name) = name {
+            site.roster.add_revoked_name(name, identity);
+        }
+    }
+    Ok(())
+}
+
+pub fn read_revocations(path: &Path, site: &Site) -> Result<Vec<Revocation>> {
     let path = if path.is_dir() {
         &path.join(FILE)
     } else {
@@ -30,7 +46,7 @@ pub fn read_revocations(path: &Path, site: &Site) -> Result<BTreeSet<Identity>> 
         .map_err(|cause| bad_input(format!("{}: {cause}", path.display())))
 }
 
-fn parse(text: &str, site: &Site) -> Result<BTreeSet<Identity>, String> {
+fn parse(text: &str, site: &Site) -> Result<Vec<Revocation>, String> {
     let mut lines = (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty());
@@ -44,13 +60,14 @@ fn parse(text: &str, site: &Site) -> Result<BTreeSet<Identity>, String> {
             Some(_) => "it is from a newer release: update lora-icn".into(),
         });
     }
-    let identity = |(number, line): (u32, &str)| {
-        let word = line.split_whitespace().next().unwrap_or_default();
-        word.parse().map_err(|_| {
+    let revocation = |(number, line): (u32, &str)| {
+        let mut words = line.split_whitespace();
+        let identity = words.next().unwrap_or_default().parse().map_err(|_| {
             format!("line {number} does not start with an identity: mend it from another copy")
-        })
+        })?;
+        Ok((identity, words.nth(1).and_then(|name| name.parse().ok())))
     };
-    lines.map(identity).collect()
+    lines.map(revocation).collect()
 }
 
 /// Adds the revocations that the file lacks. `remark` says what is known of each.
@@ -58,8 +75,9 @@ pub fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> String) -> 
     let path = dir.join(FILE);
     let (known, mut text) = match path.exists() {
         true => (read_revocations(&path, site)?, files::read_text(&path)?),
-        false => (BTreeSet::new(), heading(site)),
+        false => (Vec::new(), heading(site)),
     };
+    let known = BTreeSet::from_iter(known.into_iter().map(|(identity, _)| identity));
     if !text.ends_with('\n') {
         text.push('\n');
     }

@@ -32,7 +32,18 @@ impl Certify {
         let board = shell.examine().await?;
         let identity = board.key.identity();
         let known = folder.site.gateway_with(&identity).cloned();
-        let name = self.name.or(known).unwrap_or(board.name);
+        let name = match self.name.or(known) {
+            Some(name) => name,
+            // Only the operator may say that one gateway replaces another.
+            None if folder.site.gateways.contains_key(&board.name) => {
+                return Err(bad_input(format!(
+                    "the board calls itself {0}, which is another gateway's name: give --name {0} \
+                     to replace that one, or --name and a new name to add this one",
+                    board.name
+                )));
+            }
+            None => board.name,
+        };
         let replaced = folder.site.certify(&name, board.key)?;
         shell.enrol(&folder.site, &name, board.key).await?;
         folder.save()?;
@@ -108,7 +119,8 @@ impl Provision {
         let mut shell = Shell::of_node(&self.port)?;
         let key = shell.examine().await?.key;
         let (site, name, identity) = (&mut folder.site, &self.name, key.identity());
-        let signed = site.roster.remove(&identity).is_some_and(|old| old.signs);
+        let is_renamed = site.roster.name_of(&identity) != Some(name);
+        let signed = is_renamed && site.roster.remove(&identity).is_some_and(|old| old.signs);
         site.admit(
             name,
             identity,

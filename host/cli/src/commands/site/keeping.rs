@@ -11,7 +11,7 @@ use trust::{SecretKey, Software};
 use super::Dir;
 use crate::faces::Uri;
 use crate::process::{bad_input, random_seed};
-use crate::site::{Folder, Site, read_backup, read_revocations, write_backup};
+use crate::site::{Folder, Site, apply_revocations, read_backup, write_backup};
 
 /// Create a site, with a new key
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ pub struct Restore {
     /// Take them from a kept revoked.txt, or from the old folder; may be repeated
     #[arg(long, value_name = "PATH")]
     revocations: Vec<PathBuf>,
-    /// Take them, and newer nodes, from the gateways that answer here; may be repeated
+    /// Take them, and newer nodes, from the gateways, which must all answer; may be repeated
     #[arg(long, value_name = "URI")]
     via: Vec<Uri>,
     /// State that no node has been revoked since the backup
@@ -96,9 +96,7 @@ impl Restore {
     pub async fn run(self) -> Result<()> {
         let mut backup = read_backup(&self.file)?;
         for path in &self.revocations {
-            for identity in read_revocations(path, &backup)? {
-                backup.roster.revoke(identity);
-            }
+            apply_revocations(path, &mut backup)?;
         }
         let mut folder = Folder::restore(&self.dir.dir, backup).with_context(|| {
             format!(

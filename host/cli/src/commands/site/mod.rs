@@ -91,7 +91,7 @@ impl Delivery {
     }
 }
 
-/// Bring the list to the gateways, after adding what they know and the folder lacks
+/// Bring the list to the gateways, after adding what the site has signed for them and the folder lacks
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site sync --dir farm
