@@ -208,7 +208,7 @@ fn declaration(input: &[u8]) {
     for profile in [Profile::DEFAULT, Profile::PAPER] {
         _ = dsme_lora::fits(
             &schedule,
-            std::iter::once(declaration.needs(&profile, &schedule)),
+            declaration.needs(&profile, &schedule).into_iter(),
         );
     }
 }

@@ -81,10 +81,10 @@ impl Core<'_> {
         if !is_stored && !self.store.has_room_for_registrations() {
             return Err(Refusal::Full);
         }
-        let sent = declaration.as_sent(signs);
+        let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
+        let needs = (declaration.as_sent(signs)).needs(&settings.profile, &schedule)?;
         let has_changed = known.is_some_and(|known| known.declaration != *declaration);
         let lease = cx.mac(|mac| {
-            let needs = sent.needs(&settings.profile, &mac.schedule());
             if has_changed {
                 mac.vacate(device, needs);
             }

@@ -6,7 +6,7 @@
 use control::invocation::{self, Invocation, Reply, Stage, Subject};
 use control::{Call, Change, Message, Return};
 use dsme_lora::{Access, Short, Ticket};
-use icn_dsme::{Label, Load, Mode, Refusal};
+use icn_dsme::{Label, Refusal};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Frame, Interest, Name, NameBuf, reflexive};
 
@@ -324,12 +324,7 @@ fn check(
     let (profile, mut sent) = (&cx.settings.profile, callee.declaration.as_sent(signs));
     change.apply(&mut sent);
     let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
-    let pushed = sent.streams.iter().filter(|it| it.load.mode == Mode::Push);
-    let duty: u64 = pushed.map(|it| it.load.duty_ppm(profile, &schedule)).sum();
-    if profile.mac.duty_limit && duty > Load::USABLE_DUTY_PPM {
-        return Err(Refusal::OverDuty);
-    }
-    let needs = sent.needs(profile, &schedule);
+    let needs = sent.needs(profile, &schedule)?;
     (cx.mac(|mac| mac.could_lease(device, needs)).then_some(())).ok_or(Refusal::NoRoom)
 }
 

@@ -1,4 +1,8 @@
 //! What a node must remember besides its readings. Every page of the log gets a copy.
+//!
+//! The fixed fields are followed by optional ones, each a `byte` id and a `counted` value. A reader
+//! skips the ids that it does not know, so an older image can take over the log after a failed
+//! update. That image writes its checkpoints without them, so any optional field may be absent.
 
 use control::Return;
 use icn_dsme::bytes::{Reader, Writer};
@@ -10,6 +14,12 @@ use trust::{KeyId, PublicKey};
 use crate::SetupError;
 use crate::download::Ending;
 use crate::tuning::Tuning;
+
+/// The ids of the optional fields. An id is never given another meaning.
+mod field {
+    /// The names and formats that the node was started with.
+    pub(super) const DECLARATION: u8 = 1;
+}
 
 /// The numbers that one stream has used: every one from `first` to before `next`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,8 +54,10 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) const MAX: usize =
-        51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
+    pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
+    const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
+    /// Each optional field takes its value and up to 3 bytes more.
+    const MAX_OPTIONAL: usize = 3 + Declaration::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -56,16 +68,10 @@ impl Checkpoint {
     ) -> Result<(), SetupError> {
         let owner = icn_dsme::hash(&[&declaration.site, &declaration.node]);
         if self.boot == 0 || self.owner != owner {
-            *self = Self {
-                owner,
-                id: fresh_id,
-                since: end,
-                boot: self.boot,
-                // Or a new name would let old commands and files be played again.
-                called: core::mem::take(&mut self.called),
-                download: self.download,
-                ..Self::default()
-            };
+            // Only the numbering belongs to a name. The other fields belong to the board.
+            (self.owner, self.id, self.since) = (owner, fresh_id, end);
+            (self.is_numbered, self.ceiling) = (false, 0);
+            self.streams = Default::default();
         }
         self.boot = self.boot.saturating_add(1);
         let before = core::mem::take(&mut self.streams);
@@ -109,7 +115,7 @@ impl Checkpoint {
         }
     }
 
-    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+    pub(crate) fn write(&self, declaration: &Declaration, writer: &mut Writer<'_>) {
         let since = self.since.to_bits();
         for number in [self.owner, self.id, since, self.boot, self.ceiling] {
             writer.number(number);
@@ -127,6 +133,7 @@ impl Checkpoint {
         self.called.write(writer);
         self.tuning.write(writer);
         self.download.write(writer);
+        write_field(writer, field::DECLARATION, &|it| declaration.write(it));
     }
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -152,6 +159,25 @@ impl Checkpoint {
         checkpoint.called = Return::read(reader)?;
         checkpoint.tuning = Tuning::read(reader)?;
         checkpoint.download = Ending::read(reader)?;
+        while !reader.rest().is_empty() {
+            let (id, value) = (reader.byte()?, &mut Reader::new(reader.counted()?));
+            checkpoint.read_field(id, value)?;
+        }
         Ok(checkpoint)
     }
+
+    fn read_field(&mut self, id: u8, value: &mut Reader<'_>) -> Result<(), Error> {
+        #[allow(clippy::single_match)]
+        match id {
+            field::DECLARATION => _ = Declaration::read(value)?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn write_field(writer: &mut Writer<'_>, id: u8, write_value: &dyn Fn(&mut Writer<'_>)) {
+    let start = writer.byte(id).written();
+    write_value(writer);
+    writer.count_since(start);
 }

@@ -130,7 +130,7 @@ impl Commands {
                 interval,
                 max_delay,
             });
-        } else if refusal == Some(Refusal::NoRoom) {
+        } else if matches!(refusal, Some(Refusal::NoRoom | Refusal::OverDuty)) {
             log.change().tuning.wanted = tuning.accepted;
             self.phase = Phase::Retuning;
         }

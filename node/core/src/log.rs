@@ -141,14 +141,14 @@ impl Log {
     }
 
     /// Writes a checkpoint if one is due. Call it before any other change.
-    pub(crate) fn keep_checkpoint(&mut self) {
+    pub(crate) fn keep_checkpoint(&mut self, declaration: &Declaration) {
         let page = self.journal.end().page();
         if !self.journal.is_idle() || self.checkpoint_page.is_some_and(|last| last >= page) {
             return;
         }
         let mut payload = [0; Checkpoint::MAX];
         let mut writer = Writer::new(&mut payload);
-        self.state.write(&mut writer);
+        self.state.write(declaration, &mut writer);
         let payload = writer.finish().unwrap_or_default();
         let position = self.journal.append(CHECKPOINT, &[payload], false);
         self.checkpoint_page = position.ok().map(Position::page);

@@ -297,7 +297,7 @@ impl Parts {
         self.follow_log(cx);
         self.commands.poll(cx, &mut self.log);
         let download = self.download.poll(cx, &mut self.log, &mut self.counters);
-        self.log.keep_checkpoint();
+        self.log.keep_checkpoint(cx.declaration);
         self.record(cx);
         self.outbox.mark(cx.port, &mut self.log);
         self.membership.poll(cx, &self.log);

@@ -4,7 +4,7 @@ use dsme_lora::{Needs, Schedule};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Format, HEALTH, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile};
+use crate::{Error, Format, HEALTH, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal};
 
 /// A stream by its place in a [`Declaration`], or the health stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,10 +87,15 @@ impl Declaration {
         sent
     }
 
-    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Needs {
+    /// The slots that the node needs, unless its duty limit could not carry its streams.
+    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Result<Needs, Refusal> {
         let loads: heapless::Vec<Load, MAX_STREAMS> =
             self.streams.iter().map(|stream| stream.load).collect();
-        crate::needs(profile, schedule, &loads, self.max_delay, self.first_slot)
+        Load::check_duty(&loads, profile, schedule).map_err(|_| Refusal::OverDuty)?;
+        let (max_delay, first_slot) = (self.max_delay, self.first_slot);
+        Ok(crate::needs(
+            profile, schedule, &loads, max_delay, first_slot,
+        ))
     }
 
     pub fn write(&self, writer: &mut Writer<'_>) {

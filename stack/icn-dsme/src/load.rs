@@ -75,9 +75,24 @@ impl Load {
         }
     }
 
+    /// Checks that a node's duty limit can carry these streams. If it cannot, gives the share of the
+    /// time, in parts per million, for which the node would have to send.
+    ///
+    /// Only a node that must keep up can fail. Without custody an overload is an experiment, and
+    /// the consumer of a pull stream can be told to wait.
+    pub fn check_duty(loads: &[Self], profile: &Profile, schedule: &Schedule) -> Result<(), u64> {
+        let must_keep_up =
+            profile.custody && profile.mac.duty_limit && profile.mapping.data_up == Access::Slot;
+        let duty = (loads.iter())
+            .filter(|load| must_keep_up && load.mode == Mode::Push)
+            .map(|load| load.duty_ppm(profile, schedule))
+            .fold(0, u64::saturating_add);
+        (duty <= Self::USABLE_DUTY_PPM).then_some(()).ok_or(duty)
+    }
+
     /// About the share of the time, in parts per million, for which a node must send this stream
     /// in its slots, with every frame full, if it is to lose nothing.
-    pub fn duty_ppm(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+    fn duty_ppm(&self, profile: &Profile, schedule: &Schedule) -> u64 {
         let (size, room) = (usize::from(self.size), schedule.max_payload());
         let frames = self.frames(profile, schedule);
         let fit = |extra: &usize| {

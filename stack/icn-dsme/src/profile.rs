@@ -55,6 +55,9 @@ pub struct Profile {
     pub digest: bool,
     /// Nodes and gateway prove who they are, frames are encrypted, and Data is signed with a key.
     pub secured: bool,
+    /// The gateway's timers and windows on the wire follow the round trips that it measures.
+    /// Otherwise they are the fixed ones of chapter 6.
+    pub adaptive_timers: bool,
     pub wait: Wait,
     pub mapping: Mapping,
 }
@@ -67,6 +70,7 @@ impl Profile {
         custody: true,
         digest: true,
         secured: true,
+        adaptive_timers: true,
         wait: Wait::Estimated,
         mapping: Mapping::SLOTS,
     };
@@ -78,6 +82,7 @@ impl Profile {
         custody: false,
         digest: false,
         secured: false,
+        adaptive_timers: false,
         wait: Wait::Constant(Duration::from_secs(32)),
         mapping: Mapping::SLOTS,
     };

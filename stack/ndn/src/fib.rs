@@ -109,11 +109,19 @@ impl Fib {
 }
 
 impl Routes for Fib {
+    /// A face that sends an Interest under a prefix of its own does not have that name, and its
+    /// peers under the same prefix are no likelier to. So a shorter prefix comes before them. Every
+    /// gateway registers its site's prefix, and would otherwise take the others' Interests for the
+    /// sink away from a default route.
     fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId> {
         let best = |prefix: Name| {
             let mut faces = self.routes.get(prefix.as_bytes())?.iter().map(|r| r.face);
-            faces.find(|&face| face != from)
+            let is_foreign = faces.clone().all(|face| face != from);
+            Some((is_foreign, faces.find(|&face| face != from)?))
         };
-        name.prefixes().filter_map(best).last()
+        // Of equals, the last is taken, which is the longest prefix.
+        let routes = name.prefixes().filter_map(best);
+        let (_, face) = routes.max_by_key(|&(is_foreign, _)| is_foreign)?;
+        Some(face)
     }
 }

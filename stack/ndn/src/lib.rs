@@ -25,6 +25,7 @@ mod fib;
 mod forwarder;
 pub mod management;
 pub mod reflexive;
+mod round_trip;
 #[cfg(feature = "alloc")]
 mod router;
 mod table;
@@ -35,6 +36,7 @@ pub use fib::{Fib, Route};
 pub use forwarder::{
     Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, Memory, Outgoing, Policy, Routes, Tables,
 };
+pub use round_trip::RoundTrip;
 #[cfg(feature = "alloc")]
 pub use router::{CommandCounters, Face, Registration, Router};
 pub use table::Occupancy;

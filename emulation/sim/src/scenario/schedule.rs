@@ -1,6 +1,6 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
-use dsme_lora::{Access, MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits_at};
+use dsme_lora::{MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits_at};
 use icn_dsme::{Load, Wait};
 use micros::Duration;
 
@@ -208,12 +208,11 @@ fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)
         })
     };
     let mut needs = scenario.needs(schedule);
-    let mut duties = scenario
-        .nodes
-        .iter()
-        .map(|node| least_duty(scenario, schedule, node))
-        .enumerate();
-    if let Some((index, duty)) = duties.find(|(_, duty)| *duty > USABLE_DUTY) {
+    let over_duty = |(index, node): (usize, &NodeSpec)| {
+        let ppm = Load::check_duty(node.sent().as_slice(), &scenario.profile, schedule).err()?;
+        Some((index, ppm as f64 / 1e6))
+    };
+    if let Some((index, duty)) = scenario.nodes.iter().enumerate().find_map(over_duty) {
         attempt(&needs[..index])?;
         return Err((index, Misfit::Duty(duty)));
     }
@@ -224,22 +223,6 @@ fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)
         needs.sort_by_cached_key(|_| random.bits());
         attempt(&needs)
     })
-}
-
-/// About the share of the time for which a push node must send in its slots, with every frame
-/// full, if it is to lose nothing. Zero for a node that may fall behind: without custody an
-/// overload is an experiment, and a consumer can be told to wait.
-fn least_duty(scenario: &Scenario, schedule: &Schedule, node: &NodeSpec) -> f64 {
-    let profile = &scenario.profile;
-    let must_keep_up =
-        profile.custody && profile.mac.duty_limit && profile.mapping.data_up == Access::Slot;
-    let Some(load) = node
-        .sent()
-        .filter(|_| must_keep_up && node.role == Role::Push)
-    else {
-        return 0.0;
-    };
-    load.duty_ppm(profile, schedule) as f64 / 1e6
 }
 
 fn check_first_slots(scenario: &Scenario, schedule: Schedule) -> Result<Schedule, ScenarioError> {

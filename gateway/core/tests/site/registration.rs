@@ -72,6 +72,33 @@ fn a_node_that_does_not_belong_is_told_why() {
 }
 
 #[test]
+fn a_node_whose_duty_limit_cannot_carry_its_streams_is_refused_and_says_so() {
+    let mut site = Site::standard();
+    // Each of the third node's streams would be admitted alone, as the fourth node shows.
+    let loads: [(_, &[_], _); 4] = [
+        (Mode::Push, &["a"], 16),
+        (Mode::Pull, &["a"], 64),
+        (Mode::Push, &["a", "b", "c"], 62),
+        (Mode::Push, &["a"], 62),
+    ];
+    for (address, (mode, streams, seconds)) in (1..).zip(loads) {
+        let mut settings = node(&format!("n{address}"), mode, streams, 90);
+        for stream in &mut settings.streams {
+            stream.interval = micros::Duration::from_secs(seconds);
+        }
+        site.switch_on(address, settings);
+        site.run(200);
+    }
+    let status = |it: &crate::bench::Station| it.node.as_ref().unwrap().status().refusal;
+    let over = Some(Refusal::OverDuty);
+    assert_eq!(
+        Vec::from_iter(site.stations.values().map(status)),
+        [over, None, over, None]
+    );
+    assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n2", "/lora/n4"]);
+}
+
+#[test]
 fn the_longest_names_register_and_deliver_with_and_without_compression() {
     let long = |letter: &str| letter.repeat(32);
     for compression in [true, false] {

@@ -7,4 +7,5 @@ mod packets;
 mod pending;
 mod reflexive;
 mod registration;
+mod round_trip;
 mod support;

@@ -86,6 +86,24 @@ fn the_longest_prefix_is_used() {
 }
 
 #[test]
+fn faces_that_share_a_prefix_reach_the_default_route_and_each_others_longer_prefixes() {
+    let mut bench = empty();
+    for (face, prefix) in [(A, "/lora"), (B, "/lora"), (B, "/lora/n1")] {
+        bench.send(face, &register(prefix));
+    }
+    assert_eq!(faces(&bench.send(A, &interest("/lora/sink/0", 1))), [B]);
+    bench.route("/", UP);
+    for (from, uri, to) in [
+        (A, "/lora/sink/1", UP),
+        (B, "/lora/sink/2", UP),
+        (A, "/lora/n1/temp", B),
+        (UP, "/lora/n2/temp", B),
+    ] {
+        assert_eq!(faces(&bench.send(from, &interest(uri, 1))), [to], "{uri}");
+    }
+}
+
+#[test]
 fn a_prefix_that_moves_has_one_route_to_the_live_face() {
     let mut bench = empty();
     for (nonce, face) in [(1, UP), (2, OTHER), (3, UP)] {
