@@ -37,5 +37,5 @@ pub use placement::Placement;
 pub use schedule::{Orders, Schedule, ScheduleError};
 pub use service::{
     Access, Counters, Delivery, Extended, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,
-    Short, Ticket,
+    Short, SiteStatus, Ticket,
 };

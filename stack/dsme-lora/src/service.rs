@@ -63,6 +63,20 @@ impl Ticket {
     }
 }
 
+/// What a coordinator's beacons say about its place in the site. The default is not sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SiteStatus {
+    /// The site epoch: how many gateways the site has revoked, as far as the coordinator knows.
+    pub epoch: u16,
+    /// Whether what the coordinator acknowledges has long failed to get any further.
+    pub backhaul_down: bool,
+}
+
+impl SiteStatus {
+    /// The highest site epoch that a beacon can carry.
+    pub const MAX_EPOCH: u16 = 0x7fff;
+}
+
 /// What became of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
@@ -144,5 +158,11 @@ micros::counters! {
         neighbour_beacons,
         /// Those with another schedule, or with its own PAN id, beacon slot or channel offset.
         clashing_neighbours,
+        /// Times that a device listened for other coordinators in vain while the backhaul was down.
+        neighbour_scans,
+        /// Times that it heard one with a newer site epoch, and left its own.
+        handovers,
+        /// Beacons that a device ignored because their site epoch is older than the one it knows.
+        outdated_beacons,
     }
 }

@@ -68,6 +68,9 @@ pub fn beacon(beacon: &Beacon<'_>) -> Fields {
             Element::Rekey { index, beacons } => {
                 fields!["next_key_index": index, "next_key_in_beacons": beacons]
             }
+            Element::SiteStatus(status) => {
+                fields!["site_epoch": status.epoch, "backhaul_down": status.backhaul_down]
+            }
             Element::Payload(..) => Fields::new(),
         });
     }

@@ -8,7 +8,7 @@ use super::budget::Claim;
 use super::queue::State;
 use crate::radio::FrameBytes;
 use crate::schedule::MAX_ACK_BITS;
-use crate::service::{Delivery, Short};
+use crate::service::{Delivery, Short, SiteStatus};
 use crate::wire::Address;
 use crate::wire::beacon::{
     Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, REKEY_LEN, lists,
@@ -36,6 +36,7 @@ pub(super) struct Bulletin {
     /// Expelled devices, each with the last beacon that names it.
     notices: Vec<(Short, u32), NOTICES>,
     pub utc: Option<(Instant, u64)>,
+    pub site_status: SiteStatus,
 }
 
 impl Bulletin {
@@ -44,6 +45,10 @@ impl Bulletin {
         acks: [0; _],
         notices: Vec::new(),
         utc: None,
+        site_status: SiteStatus {
+            epoch: 0,
+            backhaul_down: false,
+        },
     };
 
     pub fn acknowledge(&mut self, receipt: Receipt) -> bool {
@@ -65,7 +70,8 @@ impl Bulletin {
         self.notices.retain(|(_, last)| *last >= number);
     }
 
-    /// Appends the bitmap and as many notices as fit, starting with a different one each time.
+    /// Appends the bitmap, as many notices as fit, starting with a different one each time, and the
+    /// site status if there is still room.
     fn append(&self, elements: &mut FrameBytes, room: usize) {
         if let Some(last) = self.acks.iter().rposition(|&byte| byte != 0) {
             Element::Acks(&self.acks[..=last]).append(elements, room);
@@ -78,6 +84,9 @@ impl Bulletin {
             .collect();
         if !named.is_empty() {
             Element::Expelled(&named).append(elements, room);
+        }
+        if self.site_status != SiteStatus::default() {
+            Element::SiteStatus(self.site_status).append(elements, room);
         }
     }
 }

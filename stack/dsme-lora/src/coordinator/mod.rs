@@ -347,6 +347,11 @@ impl<'a> Coordinator<'a> {
         self.bulletin.utc = utc;
     }
 
+    /// Has the beacons carry this status from now on.
+    pub fn set_site_status(&mut self, status: crate::SiteStatus) {
+        self.bulletin.site_status = status;
+    }
+
     pub fn address_of(&self, device: Short) -> Option<Extended> {
         self.members.get(device).map(|member| member.address)
     }

@@ -6,6 +6,7 @@ mod habits;
 mod keys;
 mod link;
 mod mailbox;
+mod neighbour_scan;
 mod plan;
 mod receive;
 mod scan;
@@ -30,6 +31,7 @@ pub use habits::Habits;
 use keys::Keys;
 use link::{Errand, Link, Membership, Stage};
 use mailbox::Mailbox;
+use neighbour_scan::NeighbourScan;
 use plan::Task;
 use scan::Scan;
 use tracker::Tracker;
@@ -85,6 +87,8 @@ pub enum Loss {
     Expelled,
     /// By [`Device::leave`] or [`Device::rejoin`].
     Left,
+    /// The coordinator's backhaul is down, and another coordinator has a newer site epoch.
+    Handover,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +113,11 @@ pub struct Device {
     /// The network last heard. It is kept during a search, to tell whether it is found again.
     tracker: Option<Tracker>,
     scan: Option<Scan>,
+    /// Set while the coordinator's backhaul is down. It outlasts an association, so that a device
+    /// which comes back from a false coordinator does not leave again at once.
+    neighbour_scan: Option<NeighbourScan>,
+    /// The oldest site epoch that the device accepts.
+    site_epoch: u16,
     /// Until when the receiver is on in the CAP for a reply, and for an announced broadcast.
     reply_until: Instant,
     broadcast_until: Instant,
@@ -145,6 +154,8 @@ impl Device {
             uplink_duty: bucket(Band::Uplink),
             tracker: None,
             scan: None,
+            neighbour_scan: None,
+            site_epoch: 0,
             utc: None,
             link: Link::Joining,
             refusals: 0,

@@ -103,6 +103,7 @@ impl Device {
         self.plan_uplink(now, &mut agenda);
         self.plan_cap_listening(now, &mut agenda);
         self.plan_feed(now, &mut agenda);
+        self.plan_neighbour_scan(now, &mut agenda);
         agenda
     }
 

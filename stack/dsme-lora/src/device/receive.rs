@@ -21,6 +21,7 @@ use crate::wire::{Address, Body, Frame, Header};
 
 impl Device {
     pub(super) fn receive(&mut self, heard: Heard<'_>, now: Instant) {
+        self.prefer_newer_site_epoch(&heard, now);
         let buffer = &mut FrameBytes::new();
         let (frame, proven) = match (heard.frame, self.secured) {
             (Frame::Sealed(sealed), true) => match self.unseal(&sealed, buffer) {
@@ -53,6 +54,12 @@ impl Device {
         let same_start = tracked.is_none_or(|tracker| tracker.epoch == beacon.epoch);
         let accepted = |scan: Scan| scan.accepts(same_pan, same_start);
         if !self.scan.map_or(same_pan, accepted) {
+            return false;
+        }
+        // A crowded beacon may lack the site epoch, so only a new network has to show it.
+        let is_tracked = tracked.is_some() && same_pan && same_start;
+        if !is_tracked && beacon.site_status().epoch < self.site_epoch {
+            count(&mut self.counters.outdated_beacons);
             return false;
         }
         let orders = Orders {
@@ -124,6 +131,7 @@ impl Device {
                 _ => {}
             }
         }
+        self.follow_site_status(beacon.site_status(), schedule.beacon_interval(), now);
         if self.mailbox.settle(acks, &mut self.counters) {
             self.confirm(clock.local(start - schedule.beacon_interval()));
         }

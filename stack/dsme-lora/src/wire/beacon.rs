@@ -9,7 +9,7 @@ use super::{
 use crate::placement::Hopping;
 use crate::radio::FrameBytes;
 use crate::schedule::Orders;
-use crate::service::Short;
+use crate::service::{Short, SiteStatus};
 
 /// An open beacon without pending addresses and elements, FCS included.
 pub fn base_len(orders: &Orders) -> usize {
@@ -46,6 +46,7 @@ const ACKS: u8 = 1;
 const EXPELLED: u8 = 2;
 const PAYLOAD: u8 = 3;
 const REKEY: u8 = 4;
+const SITE_STATUS: u8 = 5;
 
 /// The length of the elements for a full bitmap of `ack_bits` and one expelled device.
 pub const fn essential_len(ack_bits: usize) -> usize {
@@ -83,12 +84,13 @@ pub enum Element<'a> {
         index: u8,
         beacons: u16,
     },
+    SiteStatus(SiteStatus),
 }
 
 impl Element<'_> {
     /// Appends the element if `elements` then holds at most `room` bytes.
     pub fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
-        let (address, rekey);
+        let (address, rekey, bits);
         let (kind, head, value): (_, &[u8], _) = match self {
             Self::Acks(bitmap) => (ACKS, &[], bitmap),
             Self::Expelled(addresses) => (EXPELLED, &[], addresses),
@@ -99,6 +101,10 @@ impl Element<'_> {
             Self::Rekey { index, beacons } => {
                 rekey = [index, beacons as u8, (beacons >> 8) as u8];
                 (REKEY, &[], &rekey[..])
+            }
+            Self::SiteStatus(status) => {
+                bits = (status.epoch << 1 | u16::from(status.backhaul_down)).to_le_bytes();
+                (SITE_STATUS, &[], &bits[..1 + usize::from(bits[1] != 0)])
             }
         };
         let len = head.len() + value.len();
@@ -207,6 +213,15 @@ impl<'a> Beacon<'a> {
         (self.timestamp >> 48 != 0).then_some(self.timestamp)
     }
 
+    /// The default, if the beacon has no such element.
+    pub fn site_status(&self) -> SiteStatus {
+        let status = self.elements().find_map(|element| match element {
+            Element::SiteStatus(status) => Some(status),
+            _ => None,
+        });
+        status.unwrap_or_default()
+    }
+
     /// The elements of known types.
     pub fn elements(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
         let mut reader = Reader(self.elements);
@@ -219,6 +234,13 @@ impl<'a> Beacon<'a> {
                     index: value.u8()?,
                     beacons: value.u16()?,
                 }),
+                SITE_STATUS => {
+                    let bits = u16::from_le_bytes([value.u8()?, value.u8().unwrap_or(0)]);
+                    Some(Element::SiteStatus(SiteStatus {
+                        epoch: bits >> 1,
+                        backhaul_down: bits & 1 == 1,
+                    }))
+                }
                 _ => None,
             }
         })
