@@ -65,6 +65,13 @@ def duty_used(run: Run) -> float:
     return float(100 * max(max(it["gateway"], it["busiest_node"]) / it["limit"] for it in bands))
 
 
+def lost(run: Run) -> float:
+    """A node that never joined counts as having lost its share of the readings."""
+    summary = run.summary
+    delivered = summary["delivered"] / max(1, summary["produced"] + summary["skipped"])
+    return float(100 * (1 - delivered * summary["joined"] / len(summary["nodes"])))
+
+
 def of_update(of: Callable[[dict[str, Any]], float | None]) -> Callable[[Run], float | None]:
     return lambda run: of(run.summary["updates"][0])
 
@@ -76,11 +83,8 @@ FIGURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
     "max_s": ("longest latency, s", lambda run: run.summary["latency_s"]["max"]),
     "wait_early_s": ("earliest WAIT, s early", lambda run: late(run, "min", -1)),
     "wait_late_s": ("p99 of WAIT, s late", lambda run: late(run, "p99", 1)),
-    "lost": (
-        "not delivered, %",
-        lambda run: 100 * (1 - run.summary["delivered"] / max(1, run.summary["produced"])),
-    ),
-    "unjoined": ("nodes not joined", lambda run: len(run.summary["nodes"]) - run.summary["joined"]),
+    "lost": ("not delivered, %", lost),
+    "unjoined": ("nodes not joined", lambda run: run.summary["unjoined"]),
     "last_join_min": ("last join, min", last_join),
     "duty_used_pct": ("duty limit used, %", duty_used),
     "update_min": (

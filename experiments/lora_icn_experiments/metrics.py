@@ -122,6 +122,8 @@ POWER = from_summary("node power, modelled (mW)", "node_power_mw.mean")
 METRICS = {
     "delivered_pct": Metric("delivered (%)", Sample.delivered_pct),
     "loss_pct": Metric("loss (%)", lambda sample: 100 - sample.delivered_pct()),
+    "unjoined": from_summary("nodes that never joined", "unjoined"),
+    "skipped": from_summary("requests skipped", "skipped"),
     "mean_s": Metric("mean delay (s)", lambda sample: sample.delay(np.mean)),
     "median_s": Metric("median delay (s)", lambda sample: sample.delay(np.median)),
     "max_s": Metric("longest delay (s)", lambda sample: sample.delay(np.max)),

@@ -11,6 +11,8 @@ from .figures import Case, Figure, Span, references
 from .metrics import Estimate, Sample, metric
 from .runs import Floats, Result, Run
 
+ABSENCES = ["unjoined", "skipped"]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -107,6 +109,11 @@ def tabulate(
     results: dict[Run, Result | None],
 ) -> Table:
     published = references()
+    if {"delivered_pct", "loss_pct"} & set(metrics):
+        # A share of the readings says nothing of those that were never made, so show them too.
+        runs = [results[run] for case in cases for run in Run.of(figure, case)]
+        absences = [name for name in ABSENCES if any(run and run.summary[name] for run in runs)]
+        metrics = list(dict.fromkeys(metrics + absences))
 
     def sample(case: Case, result: Result) -> Sample:
         end_s = result.summary["duration_s"] - figure.skip_last_s

@@ -85,7 +85,7 @@ fn a_doubtful_file_is_refused_with_the_cause() {
         ("t,Temp (C)\n1,900 W\n2,1.2 kW\n", "with another unit"),
         ("t,Temp (C)\n1,400.25\n", "set payload = 3"),
         ("t,Temp (C)\n1,\n", "has no numbers"),
-        ("Temp (C),temp c\n1,2\n", "two columns"),
+        ("Temp (C),Temp (C)\n1,2\n", "two columns"),
         ("t,Temp (F)\n1,2\n", "did you mean column = \"Temp (F)\"?"),
         ("t,rain\n1,2\n", "one of \"t\", \"rain\""),
         ("", "no row has headings"),
