@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rusqlite::backup::Backup;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, TransactionBehavior};
+
+use crate::OriginError;
 
 /// "LICN", in the file's header, so that another program's database is never written to.
 const APPLICATION_ID: u32 = 0x4c49_434e;
 
 /// Step `n` takes the schema from version `n` to `n + 1`. A released step never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// How long a write waits for another program's write to end.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -23,8 +26,9 @@ const CACHE_KIB: i32 = 18_000;
 #[non_exhaustive]
 pub enum Error {
     #[error(
-        "there is no database at {0}; `lora-icn collect --db {0}` makes one, \
-         or name yours with --db"
+        "there is no database at {0}; `lora-icn collect --db {word}` makes one, \
+         or name yours with --db",
+        word = shell_word(.0)
     )]
     Absent(PathBuf),
     #[error("{0} is not a database of `lora-icn collect`; name another file with --db")]
@@ -35,8 +39,35 @@ pub enum Error {
         known = MIGRATIONS.len()
     )]
     Newer { path: PathBuf, found: u32 },
-    #[error("no {what} \"{name}\" in the database; `lora-icn status` lists what it holds")]
-    Unknown { what: &'static str, name: String },
+    #[error(
+        "no {what} \"{name}\" in the database; `lora-icn status` lists what it holds, \
+         so run `lora-icn status --db {word}`",
+        word = shell_word(.path)
+    )]
+    Unknown {
+        what: &'static str,
+        name: String,
+        path: PathBuf,
+    },
+    #[error("another collector is using {0}; stop it first, or give it a further --via")]
+    InUse(PathBuf),
+    #[error(
+        "{path} is damaged ({fault}); move it away with its -wal and -shm files, and restore a \
+         backup or start anew. The nodes then resend what their logs still hold"
+    )]
+    Damaged { path: PathBuf, fault: String },
+    #[error(
+        "{0} was deleted, moved or replaced while the collector ran. Gateways and nodes keep their \
+         readings until a collector is started again"
+    )]
+    Replaced(PathBuf),
+    #[error("cannot use {path}: {cause}; check that this user may write in its folder")]
+    File {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
+    #[error("{path} {reason}")]
+    Origin { path: PathBuf, reason: OriginError },
     #[error("SQLite: {0}{remedy}", remedy = remedy(.0))]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
@@ -48,7 +79,7 @@ impl Error {
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Sqlite(error) => error.sqlite_error_code() == Some(ErrorCode::CannotOpen),
-            Self::Output(_) => false,
+            Self::Output(_) | Self::Replaced(_) => false,
             _ => true,
         }
     }
@@ -58,6 +89,13 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         Self::Sqlite(error)
     }
+}
+
+/// A path as it must be typed in a command that a message suggests.
+pub(crate) fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let folder = if text.starts_with('-') { "./" } else { "" };
+    format!("{folder}{}", shlex::try_quote(&text).unwrap_or_default())
 }
 
 fn remedy(error: &rusqlite::Error) -> &'static str {
@@ -79,24 +117,36 @@ fn remedy(error: &rusqlite::Error) -> &'static str {
 /// One connection to the collector's database. Any number may be open at once.
 pub struct Database {
     pub(crate) sql: Connection,
+    pub(crate) path: PathBuf,
 }
 
 impl Database {
     /// Opens a database for writing, making it if there is none. A commit is on the disk before it
     /// returns.
     pub fn create(path: &Path) -> Result<Self, Error> {
+        let mut database = Self::connect_for_writing(path)?;
+        database.prepare_for_writing(|_| Ok(()))?;
+        Ok(database)
+    }
+
+    /// The first half of [`Database::create`], which changes nothing in an existing file.
+    pub(crate) fn connect_for_writing(path: &Path) -> Result<Self, Error> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-        let (mut database, version) = Self::connect(path, flags)?;
-        database.sql.execute_batch(
+        Ok(Self::connect(path, flags)?.0)
+    }
+
+    /// The second half. `then` runs in the transaction that migrates, so its error undoes that too.
+    pub(crate) fn prepare_for_writing(
+        &mut self,
+        then: impl FnOnce(&Connection) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.sql.execute_batch(
             "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;
              PRAGMA journal_size_limit = 16000000;",
         )?;
-        if version < MIGRATIONS.len() {
-            database.migrate(path)?;
-        }
-        Ok(database)
+        self.migrate(then)
     }
 
     /// Opens a database for reading, also while a collector writes to it.
@@ -106,8 +156,24 @@ impl Database {
         }
         match Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? {
             (_, 0) => Err(Error::Foreign(path.into())),
+            (database, version) if version < MIGRATIONS.len() => database.migrated_copy(),
             (database, _) => Ok(database),
         }
+    }
+
+    /// A temporary copy with the current schema. A reader must leave the file as it is: it may be a
+    /// backup, or in use by a collector of an earlier release.
+    fn migrated_copy(self) -> Result<Self, Error> {
+        // SQLite deletes a database without a name when it is closed.
+        let mut sql = Connection::open("")?;
+        let pause_if_busy = Duration::from_millis(10);
+        Backup::new(&self.sql, &mut sql)?.run_to_completion(i32::MAX, pause_if_busy, None)?;
+        let mut copy = Self {
+            sql,
+            path: self.path,
+        };
+        copy.migrate(|_| Ok(()))?;
+        Ok(copy)
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<(Self, usize), Error> {
@@ -121,18 +187,27 @@ impl Database {
         sql.set_prepared_statement_cache_capacity(32);
         let version = version(&sql, path)?;
         sql.pragma_update(None, "cache_size", -CACHE_KIB)?;
-        Ok((Self { sql }, version))
+        let path = path.into();
+        Ok((Self { sql, path }, version))
     }
 
-    fn migrate(&mut self, path: &Path) -> Result<(), Error> {
+    fn migrate(
+        &mut self,
+        then: impl FnOnce(&Connection) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let transaction = self
             .sql
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for step in &MIGRATIONS[version(&transaction, path)?..] {
+        for (step, done) in MIGRATIONS
+            .iter()
+            .zip(1_u32..)
+            .skip(version(&transaction, &self.path)?)
+        {
             transaction.execute_batch(step)?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", done)?;
         }
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+        then(&transaction)?;
         Ok(transaction.commit()?)
     }
 }
@@ -145,7 +220,7 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
         [],
         |row| <(i64, u32, u32)>::try_from(row),
     );
-    let path = path.into();
+    let path = path.to_owned();
     match header {
         Ok((0, 0, 0)) => Ok(0),
         Ok((id, ..)) if id != i64::from(APPLICATION_ID) => Err(Error::Foreign(path)),
@@ -154,7 +229,18 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
             Err(Error::Foreign(path))
         }
-        Err(error) => Err(error.into()),
+        Err(error) => Err(damage_or_failure(error, &path)),
+    }
+}
+
+/// Tells a damaged file from other failures, which have other remedies.
+pub(crate) fn damage_or_failure(error: rusqlite::Error, path: &Path) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Damaged {
+            path: path.into(),
+            fault: error.to_string(),
+        },
+        _ => error.into(),
     }
 }
 

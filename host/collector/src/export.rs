@@ -35,7 +35,7 @@ pub enum Form {
     JsonLines,
 }
 
-const COLUMNS: [&str; 14] = [
+const COLUMNS: [&str; 16] = [
     "name",
     "site",
     "node",
@@ -50,6 +50,8 @@ const COLUMNS: [&str; 14] = [
     "gateway",
     "rssi_dbm",
     "snr_db",
+    "sampled_earliest",
+    "sampled_latest",
 ];
 
 /// A selection whose names are all in the database, so that a misspelt one overwrites no file.
@@ -69,6 +71,7 @@ impl<'a> Export<'a> {
             [],
         )?;
         keep_named(
+            database,
             &mut streams,
             "node",
             &selection.nodes,
@@ -79,6 +82,7 @@ impl<'a> Export<'a> {
             },
         )?;
         keep_named(
+            database,
             &mut streams,
             "stream",
             &selection.streams,
@@ -142,6 +146,7 @@ impl<'a> Export<'a> {
 
 /// Keeps the items that one of `names` matches, or all if there are no names.
 fn keep_named<T>(
+    database: &Database,
     items: &mut Vec<T>,
     what: &'static str,
     names: &[String],
@@ -154,6 +159,7 @@ fn keep_named<T>(
         return Err(Error::Unknown {
             what,
             name: name.clone(),
+            path: database.path.clone(),
         });
     }
     items.retain(|item| names.is_empty() || names.iter().any(|name| matches(item, name)));
@@ -186,11 +192,15 @@ fn cells(row: &Row) -> [String; COLUMNS.len()] {
         row.estimated.to_string(),
         row.received.to_string(),
         inert(&row.gateway),
-        row.rssi_dbm
-            .map(|rssi| rssi.to_string())
-            .unwrap_or_default(),
-        row.snr_db.map(|snr| snr.to_string()).unwrap_or_default(),
+        or_empty(row.rssi_dbm),
+        or_empty(row.snr_db),
+        or_empty(row.sampled_earliest),
+        or_empty(row.sampled_latest),
     ]
+}
+
+fn or_empty(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 /// Puts an apostrophe before what a spreadsheet would run as a formula: at the start of the cell,

@@ -3,12 +3,15 @@
 //! It knows what a reading is, and nothing of faces or forwarders. `docs/operations.md` describes
 //! the schema and every output.
 
+mod broker;
 mod database;
 mod export;
 mod health;
 mod meaning;
 mod metrics;
 mod mqtt;
+mod origin;
+mod output;
 mod recent;
 mod row;
 mod series;
@@ -17,11 +20,13 @@ mod status;
 mod store;
 mod time;
 mod web;
+mod writer;
 
+pub use broker::{Broker, BrokerError};
 pub use database::{Database, Error};
 pub use export::{Export, Form, Selection};
 pub use meaning::Meaning;
-pub use mqtt::{Broker, BrokerError};
+pub use origin::{Origin, OriginError};
 pub use row::{Arrival, Row};
 pub use service::Collector;
 pub use status::Status;

@@ -1,21 +1,25 @@
 //! Publishes stored readings to an MQTT broker, at least once each.
 //!
-//! The database is the queue: a cursor in it moves only when the broker has acknowledged a whole
-//! batch. So an outage of any length costs no memory, and repeats one batch at most.
+//! The output's cursor moves only when the broker has accepted a whole batch, so a failure repeats
+//! one batch at most. The protocol is MQTT 5, because in earlier versions a broker acknowledges
+//! even a message that it refuses.
 
-use std::str::FromStr;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use hyper::Uri;
-use rumqttc::{Client, Connection, Event, MqttOptions, Outgoing, Packet, QoS};
+use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, Packet, PubAckReason};
+use rumqttc::v5::{Client, ClientError, Connection, ConnectionError, Event, MqttOptions};
+use rumqttc::{NetworkOptions, Outgoing};
 
 use crate::metrics::Counters;
-use crate::row::{self, Row};
-use crate::{Database, Error};
+use crate::output::Output;
+use crate::{Broker, Error, Row};
 
 /// Messages in flight. Mosquitto's own default limit is the same.
 const BATCH: u16 = 20;
@@ -25,86 +29,37 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Above the JSON of the largest NDN packet, with every byte of it escaped.
-const LONGEST_MESSAGE: usize = 128 * 1024;
-
-/// Where to publish: `mqtt://[USER@]HOST[:PORT][/TOPIC]`.
-#[derive(Clone)]
-pub struct Broker {
-    host: String,
-    port: u16,
-    topic: String,
-    user: Option<String>,
-    password: String,
-}
-
-/// Text that does not name a broker.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BrokerError {
-    #[error("write mqtt://[USER@]HOST[:PORT][/TOPIC], such as mqtt://localhost")]
-    Form,
-    #[error("TLS is not built in; publish to a mosquitto on this host, and let it bridge over TLS")]
-    Tls,
-    #[error("other users can read a command line; put the password in LORA_ICN_MQTT_PASSWORD")]
-    Password,
-    #[error("a topic to publish under may not hold +, # or ?, nor begin with $")]
-    Topic,
-}
-
-impl FromStr for Broker {
-    type Err = BrokerError;
-
-    fn from_str(text: &str) -> Result<Self, BrokerError> {
-        let uri: Uri = text.parse().map_err(|_| BrokerError::Form)?;
-        let authority = match (
-            uri.scheme_str().map(str::to_lowercase).as_deref(),
-            uri.authority(),
-        ) {
-            (Some("mqtt" | "tcp"), Some(authority)) if !authority.host().is_empty() => authority,
-            (Some("mqtts" | "ssl"), _) => return Err(BrokerError::Tls),
-            _ => return Err(BrokerError::Form),
-        };
-        let user = authority.as_str().rsplit_once('@').map(|(user, _)| user);
-        if user.is_some_and(|user| user.contains(':')) {
-            return Err(BrokerError::Password);
-        }
-        let topic = uri.path().trim_matches('/');
-        if text.contains(['#', '?']) || topic.contains('+') || topic.starts_with('$') {
-            return Err(BrokerError::Topic);
-        }
-        let port = match authority.port_u16() {
-            Some(port) => port,
-            None if authority.as_str().ends_with(authority.host()) => 1883,
-            None => return Err(BrokerError::Form),
-        };
-        Ok(Self {
-            host: authority.host().into(),
-            port,
-            topic: if topic.is_empty() { "lora-icn" } else { topic }.into(),
-            user: user.map(String::from),
-            password: String::new(),
-        })
-    }
-}
-
-impl Broker {
-    /// Sets the password that goes with the user's name.
-    pub fn with_password(self, password: String) -> Self {
-        Self { password, ..self }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
+    #[error("the broker refused the login ({0:?}); check the user and LORA_ICN_MQTT_PASSWORD")]
+    Login(ConnectReturnCode),
+    #[error(
+        "the broker refused a message (NotAuthorized); let this user publish to {0}/# in its access list"
+    )]
+    Denied(String),
+    #[error("the broker refused a message ({0:?})")]
+    Refused(PubAckReason),
+    #[error("{0}; check that the broker runs and speaks MQTT 5")]
+    Connection(Box<ConnectionError>),
     #[error(transparent)]
-    Connection(#[from] Box<rumqttc::ConnectionError>),
-    #[error(transparent)]
-    Client(#[from] rumqttc::ClientError),
+    Client(#[from] Box<ClientError>),
     #[error("no answer for {} s", PATIENCE.as_secs())]
     Silence,
     #[error(transparent)]
     Database(#[from] Error),
+}
+
+impl From<ConnectionError> for Failure {
+    fn from(error: ConnectionError) -> Self {
+        use ConnectReturnCode::{BadUserNamePassword, Banned, NotAuthorized};
+        match error {
+            ConnectionError::ConnectionRefused(
+                code @ (BadUserNamePassword | Banned | NotAuthorized),
+            ) => Self::Login(code),
+            error => Self::Connection(error.into()),
+        }
+    }
 }
 
 struct Session {
@@ -113,171 +68,145 @@ struct Session {
 }
 
 impl Session {
-    fn new(broker: &Broker, client_id: &str) -> Self {
-        let mut options = MqttOptions::new(client_id, &broker.host, broker.port);
+    /// Returns once the broker has accepted the login.
+    fn connect(broker: &Broker) -> Result<Self, Failure> {
+        // A broker drops a client when another connects under the same id. So the id is random, and
+        // not kept in the database, whose copies would share it.
+        let id = format!("loraicn{:016x}", RandomState::new().hash_one(()));
+        let mut network = NetworkOptions::new();
+        network.set_tcp_nodelay(true);
+        let mut options = MqttOptions::new(id, &broker.host, broker.port);
         options
-            .set_inflight(BATCH)
-            .set_max_packet_size(LONGEST_MESSAGE, LONGEST_MESSAGE);
+            .set_outgoing_inflight_upper_limit(BATCH)
+            .set_connection_timeout(2 * PATIENCE.as_secs())
+            .set_network_options(network);
         if let Some(user) = &broker.user {
-            options.set_credentials(user, &broker.password);
+            options.set_credentials(user, broker.password.clone().unwrap_or_default());
         }
-        let (client, mut connection) = Client::new(options, BATCH.into());
-        connection.eventloop.network_options.set_tcp_nodelay(true);
-        Self { client, connection }
+        let (client, connection) = Client::new(options, BATCH.into());
+        let mut session = Self { client, connection };
+        while !matches!(session.event()?, Event::Incoming(Packet::ConnAck(_))) {}
+        Ok(session)
     }
 
+    /// Succeeds only if the broker has accepted every row.
     fn publish(&mut self, topic: &str, rows: &[Row]) -> Result<(), Failure> {
         for row in rows {
             let topic = format!("{topic}/{}/{}/{}", row.site, row.node, row.stream);
             self.client
-                .try_publish(topic, QoS::AtLeastOnce, false, row.to_json())?;
+                .try_publish(topic, QoS::AtLeastOnce, false, row.to_json())
+                .map_err(Box::new)?;
         }
-        for _ in rows {
-            while !matches!(self.event()?, Event::Incoming(Packet::PubAck(_))) {}
+        let mut awaited = rows.len();
+        while awaited > 0 {
+            if let Event::Incoming(Packet::PubAck(answer)) = self.event()? {
+                match answer.reason {
+                    PubAckReason::Success | PubAckReason::NoMatchingSubscribers => awaited -= 1,
+                    PubAckReason::NotAuthorized => return Err(Failure::Denied(topic.into())),
+                    reason => return Err(Failure::Refused(reason)),
+                }
+            }
         }
         Ok(())
     }
 
     fn close(mut self) -> Result<(), Failure> {
-        self.client.try_disconnect()?;
+        self.client.try_disconnect().map_err(Box::new)?;
         while self.event()? != Event::Outgoing(Outgoing::Disconnect) {}
         Ok(())
     }
 
     fn event(&mut self) -> Result<Event, Failure> {
         let event = self.connection.recv_timeout(PATIENCE);
-        Ok(event.map_err(|_| Failure::Silence)?.map_err(Box::new)?)
+        Ok(event.map_err(|_| Failure::Silence)??)
     }
 }
 
 pub(crate) struct Publisher {
-    database: Database,
+    output: Output,
     broker: Broker,
-    client_id: String,
-    /// The last row that the broker has acknowledged.
+    /// The last row that the broker has accepted.
     cursor: i64,
+    /// The last row that has been sent. After a failure, the rows up to it go one at a time, so
+    /// that a message which the broker keeps refusing does not make its whole batch repeat.
+    sent: i64,
     session: Option<Session>,
+    /// Why the last attempt failed, as it was logged.
+    failure: Option<String>,
     counters: Arc<Counters>,
 }
 
 impl Publisher {
-    pub(crate) fn new(
-        database: Database,
-        broker: Broker,
-        counters: Arc<Counters>,
-    ) -> Result<Self, Error> {
-        // A cursor that is lost in a power cut only repeats some messages.
-        database.sql.pragma_update(None, "synchronous", "NORMAL")?;
-        let (client_id, cursor) = database.sql.query_row(
-            "SELECT 'loraicn' || id, mqtt_cursor FROM collector",
-            [],
-            |row| row.try_into(),
-        )?;
+    pub(crate) fn new(path: &Path, broker: Broker, counters: Arc<Counters>) -> Result<Self, Error> {
+        let output = Output::start(path, "mqtt", &broker.target(), broker.from)?;
         Ok(Self {
-            database,
+            cursor: output.cursor()?,
+            sent: 0,
+            output,
             broker,
-            client_id,
-            cursor,
             session: None,
+            failure: None,
             counters,
         })
     }
 
     /// Publishes until the sender of `news`, which signals each commit, is dropped.
     pub(crate) fn run(mut self, news: &Receiver<()>) {
-        let mut pause = FIRST_PAUSE;
+        // The login is tried even with nothing to publish, so that a wrong one shows at once.
+        let (mut pause, mut must_connect) = (FIRST_PAUSE, true);
         loop {
-            if let Err(failure) = self.catch_up(&mut pause) {
-                self.counters.mqtt_failures.fetch_add(1, Relaxed);
-                if pause == FIRST_PAUSE {
-                    let Broker { host, port, .. } = &self.broker;
-                    tracing::warn!(
-                        "cannot publish to {host}:{port}: {failure}; \
-                         readings wait in the database until the broker takes them"
-                    );
+            match self.publish_batch(must_connect) {
+                Err(failure) => {
+                    self.note_failure(&failure);
+                    thread::sleep(pause);
+                    (pause, must_connect) = (LONGEST_PAUSE.min(2 * pause), true);
                 }
-                self.session = None;
-                thread::sleep(pause);
-                pause = LONGEST_PAUSE.min(2 * pause);
-                continue;
-            }
-            match news.recv_timeout(LINGER) {
-                Ok(()) => {}
-                // Nothing is in flight, so a failure to say goodbye loses nothing.
-                Err(RecvTimeoutError::Timeout) => drop(self.session.take().map(Session::close)),
-                Err(RecvTimeoutError::Disconnected) => return,
+                Ok(true) => (pause, must_connect) = (FIRST_PAUSE, false),
+                Ok(false) => match news.recv_timeout(LINGER) {
+                    Ok(()) => {}
+                    // Nothing is in flight, so a failure to say goodbye loses nothing.
+                    Err(RecvTimeoutError::Timeout) => drop(self.session.take().map(Session::close)),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                },
             }
         }
     }
 
-    fn catch_up(&mut self, pause: &mut Duration) -> Result<(), Failure> {
-        loop {
-            let rows = self.next_batch()?;
-            let Some(last) = rows.last() else {
-                return Ok(());
-            };
-            let connect = || Session::new(&self.broker, &self.client_id);
-            self.session
-                .get_or_insert_with(connect)
-                .publish(&self.broker.topic, &rows)?;
-            self.cursor = last.id;
-            self.counters
-                .mqtt_published
-                .fetch_add(rows.len() as u64, Relaxed);
-            let save = "UPDATE collector SET mqtt_cursor = ?";
-            self.database
-                .sql
-                .execute(save, [self.cursor])
-                .map_err(Error::from)?;
-            if std::mem::replace(pause, FIRST_PAUSE) != FIRST_PAUSE {
-                tracing::info!("publishing to the broker again");
-            }
+    /// False if there was nothing to do.
+    fn publish_batch(&mut self, must_connect: bool) -> Result<bool, Failure> {
+        let limit = if self.cursor < self.sent { 1 } else { BATCH };
+        let rows = self.output.rows_after(self.cursor, limit)?;
+        if rows.is_empty() && !must_connect {
+            return Ok(false);
         }
-    }
-
-    fn next_batch(&self) -> Result<Vec<Row>, Error> {
-        let query = format!(
-            "{} WHERE samples.id > ? ORDER BY samples.id LIMIT ?",
-            row::select("samples")
-        );
-        let mut query = self.database.sql.prepare_cached(&query)?;
-        let rows = query.query_map((self.cursor, BATCH), Row::from_sql)?;
-        Ok(rows.collect::<Result<_, _>>()?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_broker_address_has_defaults_for_all_but_the_host() {
-        let parts = |text: &str| {
-            let broker: Broker = text.parse().unwrap();
-            format!(
-                "{:?} {} {} {}",
-                broker.user, broker.host, broker.port, broker.topic
-            )
-        };
-        assert_eq!(parts("mqtt://localhost"), "None localhost 1883 lora-icn");
-        assert_eq!(
-            parts("MQTT://me@[::1]:18/a/b/"),
-            "Some(\"me\") [::1] 18 a/b"
-        );
-    }
-
-    #[test]
-    fn a_bad_broker_address_is_refused_with_the_remedy() {
-        for (text, remedy) in [
-            ("localhost", "write mqtt://"),
-            ("mqtt://localhost:99999", "write mqtt://"),
-            ("mqtts://localhost", "bridge over TLS"),
-            ("mqtt://me:secret@localhost", "LORA_ICN_MQTT_PASSWORD"),
-            ("mqtt://localhost/a/#", "may not hold"),
-            ("mqtt://localhost/+/a", "may not hold"),
-        ] {
-            let error = text.parse::<Broker>().err().unwrap().to_string();
-            assert!(error.contains(remedy), "{text}: {error}");
+        // A failure drops the session, and the next attempt makes a new one.
+        let session = self.session.take();
+        let mut session = session.map_or_else(|| Session::connect(&self.broker), Ok)?;
+        let last = rows.last().map_or(self.cursor, |row| row.id);
+        self.sent = self.sent.max(last);
+        session.publish(&self.broker.topic, &rows)?;
+        (self.session, self.cursor) = (Some(session), last);
+        let published = &self.counters.mqtt_published;
+        published.fetch_add(rows.len() as u64, Relaxed);
+        self.output.record_success(self.cursor)?;
+        if self.failure.take().is_some() {
+            tracing::info!("publishing to the broker again");
         }
+        Ok(true)
+    }
+
+    fn note_failure(&mut self, failure: &Failure) {
+        self.counters.mqtt_failures.fetch_add(1, Relaxed);
+        let text = failure.to_string();
+        // If the database cannot be written, the writer reports that, and the next attempt retries.
+        let _ = self.output.record_failure(&text);
+        if self.failure.as_ref() != Some(&text) {
+            tracing::warn!(
+                "cannot publish to {}: {text}. Readings wait in the database until the broker \
+                 takes them",
+                self.broker.target()
+            );
+        }
+        self.failure = Some(text);
     }
 }

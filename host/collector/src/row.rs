@@ -13,7 +13,7 @@ use crate::meaning::{Meaning, Value};
 /// A packet that a gateway has pushed.
 #[derive(Clone, Debug)]
 pub struct Arrival {
-    data: Vec<u8>,
+    pub(crate) data: Vec<u8>,
     pub(crate) gateway: Label,
     quality: Option<Quality>,
     received: Utc,
@@ -59,6 +59,8 @@ impl Arrival {
             gateway: self.gateway.to_string(),
             rssi_dbm: self.quality.map(|quality| quality.rssi_dbm),
             snr_db: self.quality.map(|quality| quality.snr_db),
+            sampled_earliest: None,
+            sampled_latest: None,
         };
         Some((reading, row))
     }
@@ -73,7 +75,7 @@ pub(crate) fn select(table: &str) -> String {
     format!(
         "SELECT samples.rowid, devices.site, devices.name, streams.name, number,
                 coalesce(value, text), unit, raw, sampled_ms, estimated, received_ms,
-                gateways.name, rssi_dbm, snr_db
+                gateways.name, rssi_dbm, snr_db, sampled_earliest_ms, sampled_latest_ms
          FROM {table} AS samples
          JOIN streams ON streams.id = samples.stream
          JOIN devices ON devices.id = streams.device
@@ -99,6 +101,9 @@ pub struct Row {
     pub(crate) gateway: String,
     pub(crate) rssi_dbm: Option<i16>,
     pub(crate) snr_db: Option<i8>,
+    /// The known bounds of a sample time that is an estimate.
+    pub(crate) sampled_earliest: Option<Utc>,
+    pub(crate) sampled_latest: Option<Utc>,
 }
 
 impl Row {
@@ -124,6 +129,8 @@ impl Row {
             gateway: row.get(11)?,
             rssi_dbm: row.get(12)?,
             snr_db: row.get(13)?,
+            sampled_earliest: row.get(14)?,
+            sampled_latest: row.get(15)?,
         })
     }
 

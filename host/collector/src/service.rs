@@ -10,19 +10,23 @@ use lora_icn_apps::SinkCounters;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 use crate::metrics::Counters;
 use crate::mqtt::Publisher;
 use crate::recent::Recent;
 use crate::web::Server;
-use crate::{Arrival, Broker, Database, Error, Outcome, Receipt, Utc};
+use crate::writer::Writer;
+use crate::{Arrival, Broker, Database, Error, Origin, Outcome, Receipt, Utc};
 
 /// How often the collector notes in the database that it runs.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(20);
 
+/// How often the collector checks that the database's files are still in place.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
 enum Keeper {
-    Database(Database),
+    Database(Box<Writer>),
     Recent(Recent),
 }
 
@@ -43,19 +47,22 @@ impl Collector {
     }
 
     /// A collector on the database at `path`, which serves its page and publishes, if asked to.
+    /// It refuses a database whose readings have another origin, unless it is to `adopt` that.
     pub fn start(
         path: &Path,
+        (origin, adopt): (&Origin, bool),
         http: Option<TcpListener>,
         broker: Option<Broker>,
     ) -> Result<Self, Error> {
-        let mut collector = Self::new(Keeper::Database(Database::create(path)?));
+        let mut writer = Writer::open(path, origin, adopt)?;
+        writer.write(Database::switch_outputs_off)?;
+        let mut collector = Self::new(Keeper::Database(writer.into()));
         if let Some(listener) = http {
             let server = Server::new(Database::open(path)?, collector.counters.clone());
             tokio::spawn(server.serve(listener));
         }
         if let Some(broker) = broker {
-            let publisher =
-                Publisher::new(Database::create(path)?, broker, collector.counters.clone())?;
+            let publisher = Publisher::new(path, broker, collector.counters.clone())?;
             let (sender, news) = mpsc::sync_channel(1);
             collector.news = Some(sender);
             thread::spawn(move || publisher.run(&news));
@@ -77,7 +84,7 @@ impl Collector {
     pub async fn keep(&self, arrivals: Vec<Arrival>) -> Vec<Receipt> {
         let count = arrivals.len();
         let kept = self.with_keeper(move |keeper| match keeper {
-            Keeper::Database(database) => database.store(&arrivals),
+            Keeper::Database(writer) => writer.store(&arrivals),
             Keeper::Recent(recent) => Ok(arrivals.iter().map(|it| recent.note(it)).collect()),
         });
         let kept = kept.await;
@@ -93,17 +100,27 @@ impl Collector {
         self.count_unstored(count - receipts.len());
         for receipt in &receipts {
             match &receipt.outcome {
-                Outcome::Conflict(row) => warn!(
-                    "{} came again as another reading; `lora-icn export --conflicts` has it",
-                    row.name
-                ),
                 Outcome::Malformed => drop(self.counters.malformed.fetch_add(1, Relaxed)),
-                Outcome::New(_) | Outcome::Redundant => {}
+                Outcome::New(_) | Outcome::Redundant | Outcome::Conflict(_) => {}
             }
         }
         // A signal that is already waiting does for this one too.
         let _ = self.news.as_ref().map(|news| news.try_send(()));
         receipts
+    }
+
+    /// Waits until the database has been deleted, replaced or damaged. The collector must then end.
+    pub async fn database_lost(&self) -> Error {
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let checked = self.with_keeper(|keeper| match keeper {
+                Keeper::Database(writer) => writer.check_files(),
+                Keeper::Recent(_) => Ok(()),
+            });
+            if let Err(error @ (Error::Replaced(_) | Error::Damaged { .. })) = checked.await {
+                return error;
+            }
+        }
     }
 
     /// Counts arrivals that were dropped without an acknowledgement.
@@ -121,10 +138,10 @@ impl Collector {
         self.heartbeat.iter().for_each(AbortHandle::abort);
         let script = "UPDATE collector SET alive_ms = NULL; PRAGMA wal_checkpoint(TRUNCATE)";
         let stopped = self.with_keeper(|keeper| match keeper {
-            Keeper::Database(database) => database.sql.execute_batch(script),
+            Keeper::Database(writer) => writer.write(|it| Ok(it.sql.execute_batch(script)?)),
             Keeper::Recent(_) => Ok(()),
         });
-        Ok(stopped.await?)
+        stopped.await
     }
 
     async fn beat(self) {
@@ -135,14 +152,13 @@ impl Collector {
             if last.is_none_or(|(at, down)| at.elapsed() >= HEARTBEAT || down != links_down) {
                 last = Some((Instant::now(), links_down));
                 let beat = self.with_keeper(move |keeper| {
-                    let Keeper::Database(database) = keeper else {
+                    let Keeper::Database(writer) = keeper else {
                         return;
                     };
                     // If this fails the heartbeat stops, which is how `status` learns of it.
-                    let _ = database.sql.execute(
-                        "UPDATE collector SET started_ms = ?, alive_ms = ?, links_down = ?",
-                        (started, Utc::now(), links_down),
-                    );
+                    let beat = "UPDATE collector SET started_ms = ?, alive_ms = ?, links_down = ?";
+                    let values = (started, Utc::now(), links_down);
+                    let _ = writer.write(|it| Ok(it.sql.execute(beat, values)?));
                 });
                 beat.await;
             }

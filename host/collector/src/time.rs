@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
+use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat};
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use serde::{Serialize, Serializer};
 
@@ -78,25 +78,78 @@ pub struct TimeError;
 impl FromStr for Utc {
     type Err = TimeError;
 
+    /// Reads ISO 8601 and its usual variants, the output of `date -u` and `date -R`, and `@` with
+    /// seconds since 1970. A time without an offset is in UTC.
     fn from_str(text: &str) -> Result<Self, TimeError> {
-        let text = text.trim().to_uppercase().replacen(' ', "T", 1);
-        let in_utc = text.strip_suffix('Z').unwrap_or(&text);
-        DateTime::parse_from_rfc3339(&text)
-            .or_else(|_| DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M%:z"))
-            .map(|time| time.naive_utc())
-            .or_else(|_| in_utc.parse())
-            .or_else(|_| NaiveDateTime::parse_from_str(in_utc, "%Y-%m-%dT%H:%M"))
-            .or_else(|_| {
-                in_utc
-                    .parse()
-                    .map(|day: NaiveDate| day.and_time(NaiveTime::MIN))
-            })
-            .map(|time| Self(time.and_utc().timestamp_millis()))
-            .ok()
+        let text = text.trim().to_uppercase().replace('\u{2212}', "-");
+        let seconds = |digits: &str| DateTime::from_timestamp(digits.parse().ok()?, 0);
+        let spelled_out = DateTime::parse_from_rfc2822(&text).or_else(|_| {
+            DateTime::parse_from_str(&text.replace("UTC", "+0000"), "%a %b %e %T %z %Y")
+        });
+        (spelled_out.ok().map(|time| time.to_utc()))
+            .or_else(|| seconds(text.strip_prefix('@')?))
+            .map(|time| time.timestamp_millis())
+            .or_else(|| year_first(&text.replace(',', ".")))
             // 01-03-26 would pass for a day in the year 1.
-            .filter(|time| time.0 >= 0)
+            .filter(|&millis| millis >= 0)
+            .map(Self)
             .ok_or(TimeError)
     }
+}
+
+/// Milliseconds since 1970, from a day that may be followed by a time of day and by an offset.
+fn year_first(text: &str) -> Option<i64> {
+    let (day, rest) = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"]
+        .iter()
+        .find_map(|form| NaiveDate::parse_and_remainder(text, form).ok())?;
+    let (time, rest) =
+        (rest.strip_prefix(['T', ' ']).and_then(time_of_day)).unwrap_or((NaiveTime::MIN, rest));
+    Some(day.and_time(time).and_utc().timestamp_millis() - offset(rest.trim())?)
+}
+
+/// The time of day at the start of `text`, and what follows it.
+fn time_of_day(text: &str) -> Option<(NaiveTime, &str)> {
+    let forms = [
+        "%I:%M:%S%.f %p",
+        "%I:%M %p",
+        "%H:%M:%S%.f",
+        "%H:%M",
+        "%H%M%S%.f",
+        "%H%M",
+    ];
+    let hour_alone = || {
+        let (hour, rest) = text.split_at_checked(2)?;
+        Some((NaiveTime::from_hms_opt(number(hour)?.into(), 0, 0)?, rest))
+    };
+    (forms.iter())
+        .find_map(|form| NaiveTime::parse_and_remainder(text, form).ok())
+        .or_else(hour_alone)
+}
+
+/// Milliseconds ahead of UTC. The names of other zones are refused, since many stand for several.
+fn offset(text: &str) -> Option<i64> {
+    let after_name = ["UTC", "GMT", "Z"]
+        .iter()
+        .find_map(|name| text.strip_prefix(name));
+    let (sign, digits) = match after_name.unwrap_or(text) {
+        "" => return Some(0),
+        text => (text.strip_prefix('+').map(|digits| (1, digits)))
+            .or(text.strip_prefix('-').map(|digits| (-1, digits)))?,
+    };
+    let (hours, minutes) = match digits.split_once(':') {
+        Some(parts) => parts,
+        None if digits.len() == 4 => digits.split_at_checked(2)?,
+        None => (digits, "00"),
+    };
+    let (hours, minutes) = (number(hours)?, number(minutes)?);
+    (hours < 24 && minutes < 60)
+        .then(|| sign * (i64::from(hours) * HOUR + i64::from(minutes) * MINUTE))
+}
+
+/// One or two digits, without the sign that `parse` alone would accept.
+fn number(digits: &str) -> Option<u8> {
+    let is_plain = digits.len() <= 2 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_plain)
 }
 
 impl Serialize for Utc {
@@ -131,6 +184,8 @@ pub(crate) fn roughly(millis: i64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -143,6 +198,27 @@ mod tests {
             "2026-03-01 00:00:00.000Z",
             "2026-03-01T01:00+01:00",
             "2026-02-28T18:30:00-05:30",
+            "2026-03-01T01:00+0100",
+            "2026-03-01T01:00:00+01",
+            "2026-03-01 01:00:00.000000+01",
+            "2026-03-01 01:00:00 +0100",
+            "2026-03-01T05:45:00,000000000+05:45",
+            "2026-02-28T19:00\u{2212}05:00",
+            "2026-03-01 01:00 UTC+1",
+            "2026-03-01 05:30 GMT+5:30",
+            "2026-03-01 00:00:00 UTC",
+            "2026-03-01T01+01",
+            "2026-03-01+00:00",
+            "2026-03-01Z",
+            "2026-3-1 0:00",
+            "2026/03/01 12:00:00 AM",
+            "2026-02-28 7:00 pm -05",
+            "20260301",
+            "20260301T010000+0100",
+            "20260301T0000Z",
+            "Sun, 01 Mar 2026 01:00:00 +0100",
+            "Sun Mar  1 00:00:00 UTC 2026",
+            "@1772323200",
         ] {
             assert_eq!(text.parse().ok(), Some(Utc(1_772_323_200_000)), "{text}");
         }
@@ -157,12 +233,33 @@ mod tests {
             "2026-02-30",
             "14:30",
             "1772323200",
+            "2001011200",
+            "2026-03-01T25:00",
+            "2026-03-01T01:00 CST",
+            "2026-03-01T01:00 01:00",
+            "2026-03-01T01:00+24",
+            "2026-03-01T01:00+01:60",
+            "2026-03-01T01:00+100",
+            "2026-03-01T01:00+-1",
+            "2026-03-01T01:00+",
+            "@99999999999999999",
         ] {
             assert!(text.parse::<Utc>().is_err(), "{text}");
         }
     }
 
     proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn any_text_after_a_day_gives_a_time_nearby_or_an_error(rest in proptest::collection::vec(
+            proptest::sample::select(Vec::from_iter("0129:+-.,TZ é".chars())), 0..8,
+        )) {
+            if let Ok(time) = format!("2026-03-01T{}", String::from_iter(rest)).parse::<Utc>() {
+                assert!((time.0 - 1_772_323_200_000).abs() <= 2 * DAY);
+            }
+        }
+
         #[test]
         fn a_printed_time_reads_back(millis in 0..250_000_000_000_000_i64) {
             assert_eq!(Utc(millis).to_string().parse().ok(), Some(Utc(millis)));

@@ -8,7 +8,7 @@ use anyhow::Context;
 use icn_dsme::Label;
 use icn_dsme::push::{MAX_SINK, SINK};
 use lora_icn_apps::{DeliveryId, Sink, Trust};
-use lora_icn_collector::{Arrival, Broker, Collector, Error, Outcome, Receipt, Utc};
+use lora_icn_collector::{Arrival, Broker, Collector, Error, Origin, Outcome, Receipt, Utc};
 use lora_icn_sim::SITE_KEY;
 use micros::Duration;
 use ndn::NameBuf;
@@ -54,6 +54,9 @@ pub struct Args {
     /// Store readings in this SQLite database, which is made if need be
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
+    /// Take over a database that holds a trial's or another site's readings; needed only once
+    #[arg(long, requires = "db")]
+    adopt: bool,
     /// Serve the page and /metrics on this PORT of loopback, or at ADDRESS:PORT [default: 8080]
     #[arg(long, value_name = "PORT", requires = "db", value_parser = address)]
     #[arg(num_args = 0..=1, default_missing_value = "8080")]
@@ -61,6 +64,9 @@ pub struct Args {
     /// Publish to mqtt://[USER@]HOST[:PORT][/TOPIC], with the password in LORA_ICN_MQTT_PASSWORD
     #[arg(long, value_name = "URL", requires = "db")]
     mqtt: Option<Broker>,
+    /// Publish again what was received since TIME (as for `export --from`), or `all`
+    #[arg(long, value_name = "TIME", requires = "mqtt", value_parser = history)]
+    mqtt_from: Option<Utc>,
     /// Print each reading as a JSON object
     #[arg(long)]
     json: bool,
@@ -76,6 +82,13 @@ fn prefix(text: &str) -> Result<NameBuf, String> {
         _ => Err(format!(
             "give a name of 1 to {MAX_SINK} bytes, such as /lora/sink"
         )),
+    }
+}
+
+fn history(text: &str) -> Result<Utc, String> {
+    match text {
+        "all" => Ok(Utc::from_micros(0)),
+        _ => super::export::time(text),
     }
 }
 
@@ -102,7 +115,7 @@ pub fn database_error(error: Error) -> anyhow::Error {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = Stop::new()?;
     let sinks = sinks(&args)?;
-    let collector = start(&args).await?;
+    let collector = start(&args, &sinks).await?;
     if !Utc::now().is_set() {
         warn!("this host's clock is not set; until it is, sample times are only estimates");
     }
@@ -123,6 +136,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let ended = tokio::select! {
         () = stop.requested() => Ok(()),
         Some(ended) = links.join_next() => ended?,
+        error = collector.database_lost() => return Err(error.into()),
     };
     links.shutdown().await;
     collector.stop().await?;
@@ -166,7 +180,7 @@ fn new_sink(prefix: NameBuf, site: Option<&Trusted>) -> anyhow::Result<Sink> {
     Ok(Sink::new(prefix, Trust::default(), key, random_seed()).with_unsigned_triggers())
 }
 
-async fn start(args: &Args) -> anyhow::Result<Collector> {
+async fn start(args: &Args, sinks: &[(NameBuf, Option<Trusted>)]) -> anyhow::Result<Collector> {
     let Some(path) = &args.db else {
         info!("readings are printed and not kept; --db FILE stores them");
         return Ok(Collector::without_database());
@@ -179,17 +193,42 @@ async fn start(args: &Args) -> anyhow::Result<Collector> {
         page = Some(listener.local_addr()?);
         http = Some(listener);
     }
-    let password = std::env::var("LORA_ICN_MQTT_PASSWORD").unwrap_or_default();
-    let broker = args
-        .mqtt
-        .clone()
-        .map(|broker| broker.with_password(password));
-    let collector = Collector::start(path, http, broker).map_err(database_error)?;
+    let origin = origin(sinks.iter().filter_map(|(_, site)| site.as_ref()))?;
+    let collector = Collector::start(path, (&origin, args.adopt), http, broker(args))
+        .map_err(database_error)?;
     info!("storing readings in {}", path.display());
     if let Some(page) = page {
         info!("listening on http://{page}");
     }
     Ok(collector)
+}
+
+/// Anybody can sign for a simulated site, whose key is public, so collecting for one is a trial.
+fn origin<'a>(sites: impl Iterator<Item = &'a Trusted>) -> anyhow::Result<Origin> {
+    let simulators = Authority::new(&Software, "", &SITE_KEY).map(|site| site.anchor());
+    let anchors = sites.filter_map(|it| Some((it.site().to_string(), it.trust().anchor?)));
+    let (simulated, real): (Vec<_>, Vec<_>) =
+        anchors.partition(|(_, key)| Some(*key) == simulators);
+    match (simulated.first(), real.first()) {
+        (_, None) => Ok(Origin::Trial),
+        (None, Some(_)) => {
+            let as_text = real.into_iter().map(|(name, key)| (name, key.to_string()));
+            Ok(Origin::Real(as_text.collect()))
+        }
+        (Some((simulated, _)), Some((real, _))) => Err(bad_input(format!(
+            "the site {simulated} is simulated and {real} is real: give each a collector and a \
+             database of its own"
+        ))),
+    }
+}
+
+fn broker(args: &Args) -> Option<Broker> {
+    let broker = args.mqtt.clone()?.replaying_from(args.mqtt_from);
+    if broker.has_password() {
+        warn!("other users can read a command line; put the password in LORA_ICN_MQTT_PASSWORD");
+        return Some(broker);
+    }
+    Some(broker.with_password(std::env::var("LORA_ICN_MQTT_PASSWORD").unwrap_or_default()))
 }
 
 /// One prefix at one forwarder.

@@ -20,7 +20,7 @@ use crate::process::bad_input;
   lora-icn export --stream health --format jsonl   what nodes and gateways say of themselves
 
 A TIME is a day (2026-03-01), a time in UTC (2026-03-01T14:30), a time with its offset
-(2026-03-01T15:30+01:00), or how long ago (90min, 6h, 7d).")]
+(2026-03-01T15:30+01:00, +0100 or +01), or how long ago (90min, 6h, 7d).")]
 pub struct Args {
     /// The database of `lora-icn collect`
     #[arg(long, value_name = "FILE", default_value = DEFAULT_DATABASE)]
@@ -32,10 +32,10 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     stream: Vec<String>,
     /// Only readings sampled at or after this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
     from: Option<Utc>,
     /// Only readings sampled before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
     to: Option<Utc>,
     /// [default: jsonl if --out ends in .jsonl, .ndjson or .json, otherwise csv]
     #[arg(long, ignore_case = true)]
@@ -58,9 +58,16 @@ enum Format {
     Jsonl,
 }
 
-fn time(text: &str) -> Result<Utc, String> {
-    match humantime::parse_duration(text) {
+/// A TIME, as the help text describes it.
+pub fn time(text: &str) -> Result<Utc, String> {
+    // Grafana writes now-6h, and journalctl -6h or 6h ago.
+    let ago = text
+        .trim()
+        .trim_start_matches("now")
+        .trim_start_matches('-');
+    match humantime::parse_duration(ago.trim_end_matches("ago").trim()) {
         Ok(ago) => Ok(Utc::now() - ago),
+        Err(_) if text.trim() == "now" => Ok(Utc::now()),
         Err(_) => text
             .parse()
             .map_err(|error| format!("{error}, or say how long ago (6h)")),

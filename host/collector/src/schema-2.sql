@@ -1,0 +1,71 @@
+-- The bounds between which a reading is known to have been sampled, where sampled_ms is an estimate.
+-- A bound that is not known is NULL.
+ALTER TABLE samples ADD COLUMN sampled_earliest_ms INTEGER;
+ALTER TABLE samples ADD COLUMN sampled_latest_ms INTEGER;
+ALTER TABLE conflicts ADD COLUMN sampled_earliest_ms INTEGER;
+ALTER TABLE conflicts ADD COLUMN sampled_latest_ms INTEGER;
+
+DROP VIEW readings;
+CREATE VIEW readings AS
+SELECT devices.site, devices.name AS node, streams.name AS stream, number,
+       coalesce(value, text) AS value, unit, raw,
+       strftime('%Y-%m-%dT%H:%M:%fZ', sampled_ms / 1000.0, 'unixepoch') AS sampled,
+       sampled_ms, estimated, received_ms, gateways.name AS gateway, rssi_dbm, snr_db,
+       sampled_earliest_ms, sampled_latest_ms
+FROM devices
+CROSS JOIN streams ON streams.device = devices.id
+CROSS JOIN samples ON samples.stream = streams.id
+CROSS JOIN devices AS gateways ON gateways.id = samples.gateway
+WHERE streams.name != 'health';
+
+-- Where the collector passes readings on to.
+CREATE TABLE outputs (
+    name     TEXT PRIMARY KEY, -- such as 'mqtt'
+    target   TEXT,             -- the server's host and port
+    cursor   INTEGER NOT NULL, -- the last samples.id that the server has accepted
+    state    TEXT NOT NULL,    -- 'starting', 'well', 'failing', or 'off' if the collector runs without it
+    error    TEXT,             -- why it is failing
+    since_ms INTEGER           -- when it entered that state
+);
+INSERT INTO outputs (name, cursor, state)
+SELECT 'mqtt', mqtt_cursor, 'off' FROM collector WHERE mqtt_cursor > 0;
+
+-- One row, about the collector itself.
+CREATE TABLE new_collector (
+    started_ms INTEGER,
+    alive_ms   INTEGER,                    -- renewed while it runs, NULL once it has stopped
+    links_down INTEGER NOT NULL DEFAULT 0, -- forwarders that it cannot reach
+    -- 'real' if the database belongs to the sites in the next table, and 'trial' if it takes
+    -- readings that anybody could have made. It is NULL until a collector has started on it.
+    origin     TEXT
+);
+INSERT INTO new_collector SELECT started_ms, alive_ms, links_down, NULL FROM collector;
+DROP TABLE collector;
+-- Otherwise the renaming would fail on a user's own view of this table.
+PRAGMA legacy_alter_table = ON;
+ALTER TABLE new_collector RENAME TO collector;
+PRAGMA legacy_alter_table = OFF;
+
+-- The real sites whose readings the database holds.
+CREATE TABLE sites (
+    name   TEXT PRIMARY KEY,
+    anchor TEXT NOT NULL -- the site's public key, as in trust.toml
+);
+
+-- Readings with a valid signature by a key that trust.toml does not allow to sign them. They move to
+-- samples if the file comes to allow it.
+CREATE TABLE quarantine (
+    id          INTEGER PRIMARY KEY,
+    site        TEXT NOT NULL,
+    node        TEXT NOT NULL,
+    stream      TEXT NOT NULL,
+    number      INTEGER NOT NULL,
+    raw         BLOB NOT NULL,
+    packet      BLOB NOT NULL, -- the whole Data packet, with its signature
+    reason      TEXT NOT NULL,
+    received_ms INTEGER NOT NULL,
+    gateway     TEXT NOT NULL,
+    rssi_dbm    INTEGER,
+    snr_db      INTEGER,
+    UNIQUE (site, node, stream, number, gateway, raw)
+);

@@ -1,0 +1,194 @@
+//! The collector's exclusive hold on its database.
+//!
+//! SQLite goes on writing to a file that has been deleted or replaced. So a write counts as done
+//! only if, after it, the database's path still leads to the files that were written.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use rusqlite::config::DbConfig;
+use tracing::warn;
+
+use crate::database::{damage_or_failure, one, shell_word};
+use crate::{Arrival, Database, Error, Origin, Outcome, Receipt};
+
+/// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A file's device and inode. It is None if there is no such file.
+type FileId = Option<(u64, u64)>;
+
+/// A file's length and the time of its last change.
+type FileVersion = Option<(u64, SystemTime)>;
+
+/// The one connection that stores readings in a database.
+pub(crate) struct Writer {
+    database: Database,
+    /// The main file, the write-ahead log and the lock file, as they were at the start.
+    files: [(PathBuf, FileId); 3],
+    /// The main file after this writer's last write.
+    version: FileVersion,
+    /// The last sample's id at that time.
+    last_id: i64,
+    _lock: File,
+}
+
+impl Writer {
+    /// Fails if the database is in use, damaged, or of another origin and not to be adopted.
+    pub(crate) fn open(path: &Path, origin: &Origin, adopt: bool) -> Result<Self, Error> {
+        let mut database = Database::connect_for_writing(path)?;
+        let lock = lock(path)?;
+        check(&database, "PRAGMA quick_check(1)")?;
+        database.prepare_for_writing(|sql| origin.claim(sql, path, adopt))?;
+        let files = [path.into(), beside(path, "-wal"), lock_path(path)];
+        Ok(Self {
+            files: files.map(|path| (path.clone(), file_id(&path))),
+            version: file_version(path),
+            last_id: last_id(&database)?,
+            database,
+            _lock: lock,
+        })
+    }
+
+    /// Stores arrivals, and gives receipts only once they are in the database at the given path.
+    pub(crate) fn store(&mut self, arrivals: &[Arrival]) -> Result<Vec<Receipt>, Error> {
+        let receipts = self.write(|database| database.store(arrivals))?;
+        for receipt in &receipts {
+            if let Outcome::Conflict(row) = &receipt.outcome {
+                warn!(
+                    "{} came again as another reading; `lora-icn export --conflicts --db {}` has it",
+                    row.name,
+                    shell_word(&self.database.path)
+                );
+            }
+        }
+        Ok(receipts)
+    }
+
+    /// Runs `work`, and checks the files before and after it.
+    pub(crate) fn write<T>(
+        &mut self,
+        work: impl FnOnce(&mut Database) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.check_files()?;
+        let done = work(&mut self.database);
+        self.check_paths()?;
+        self.version = file_version(&self.database.path);
+        self.last_id = last_id(&self.database)?;
+        done
+    }
+
+    /// Fails if the database has been deleted, moved, replaced or overwritten.
+    pub(crate) fn check_files(&mut self) -> Result<(), Error> {
+        self.check_paths()?;
+        let version = file_version(&self.database.path);
+        if version != self.version {
+            // If the file was overwritten, the log belongs to the old contents and must stay out.
+            let sql = &self.database.sql;
+            sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            self.check_contents(version)?;
+            sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+            self.version = version;
+        }
+        Ok(())
+    }
+
+    fn check_paths(&self) -> Result<(), Error> {
+        let Some((path, _)) = self.files.iter().find(|(path, id)| file_id(path) != *id) else {
+            return Ok(());
+        };
+        // This completes the old main file, wherever it now is. It also empties the log, which
+        // would otherwise be applied to the file that has taken its place. A failure changes nothing.
+        let _ = (self.database.sql).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        Err(Error::Replaced(path.clone()))
+    }
+
+    /// Another program has written to the main file. That is harmless if it did so through SQLite,
+    /// as when it deletes old rows, and not if it copied something over the file.
+    fn check_contents(&self, version: FileVersion) -> Result<(), Error> {
+        let replaced = || Error::Replaced(self.database.path.clone());
+        version
+            .filter(|&(length, _)| length > 0)
+            .ok_or_else(replaced)?;
+        self.database.sql.execute_batch("PRAGMA shrink_memory")?;
+        check(&self.database, "PRAGMA integrity_check(1)")?;
+        let is_whole = last_id(&self.database).is_ok_and(|id| id >= self.last_id);
+        is_whole.then_some(()).ok_or_else(replaced)
+    }
+}
+
+/// The file that a running collector keeps locked.
+pub(crate) fn lock_path(database: &Path) -> PathBuf {
+    beside(database, ".lock")
+}
+
+/// Symbolic links are followed, as SQLite does when it names the write-ahead log.
+fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = fs::canonicalize(database)
+        .unwrap_or(database.into())
+        .into_os_string();
+    name.push(suffix);
+    name.into()
+}
+
+/// The system releases the lock when the process ends, however it ends.
+fn lock(database: &Path) -> Result<File, Error> {
+    let (path, start) = (lock_path(database), Instant::now());
+    let failed = |cause: io::Error| Error::File {
+        path: path.clone(),
+        cause,
+    };
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(&path);
+    let file = file.map_err(failed)?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+            Err(TryLockError::WouldBlock) if start.elapsed() >= LOCK_PATIENCE => {
+                return Err(Error::InUse(database.into()));
+            }
+            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PATIENCE / 20),
+        }
+    }
+}
+
+/// Runs one of SQLite's checks of the whole database.
+fn check(database: &Database, pragma: &str) -> Result<(), Error> {
+    let path = &database.path;
+    let verdict = database
+        .sql
+        .query_row(pragma, [], |row| row.get::<_, String>(0));
+    match verdict
+        .map_err(|error| damage_or_failure(error, path))?
+        .as_str()
+    {
+        "ok" => Ok(()),
+        fault => Err(Error::Damaged {
+            path: path.clone(),
+            fault: fault.lines().last().unwrap_or_default().into(),
+        }),
+    }
+}
+
+/// The highest id that a sample has ever had. Deleting rows does not lower it.
+fn last_id(database: &Database) -> rusqlite::Result<i64> {
+    let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'samples'";
+    one(&database.sql, query, []).map(|(id,)| id)
+}
+
+fn file_id(path: &Path) -> FileId {
+    fs::metadata(path).ok().map(|it| (it.dev(), it.ino()))
+}
+
+fn file_version(path: &Path) -> FileVersion {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
