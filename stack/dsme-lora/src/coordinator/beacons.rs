@@ -92,6 +92,11 @@ impl Bulletin {
 }
 
 impl Coordinator<'_> {
+    /// When the next beacon starts. It is put together a few milliseconds before that.
+    pub fn next_beacon(&self) -> Instant {
+        self.origin + self.schedule.beacon_start(self.bulletin.number)
+    }
+
     /// Has the coming beacons tell a device that it is not associated.
     pub(super) fn give_notice(&mut self, short: Short) {
         let beacons = NOTICE_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
