@@ -64,7 +64,7 @@ impl<S: Settings> Shell<S> {
             }
             // Stored at once, to record the role and so that later releases keep these defaults.
             let mut saving = Saving::start(&shell.flash, &shell.stored)?;
-            while advance(&mut saving, &mut shell.flash) != Progress::Done {}
+            while advance(&mut saving, &mut shell.flash)? != Progress::Done {}
             Ok(())
         });
         (shell, result)
@@ -119,7 +119,7 @@ impl<S: Settings> Shell<S> {
     async fn save(&mut self, settings: &S) -> Result<(), StoreError> {
         let mut saving = Saving::start(&self.flash, settings)?;
         loop {
-            match advance(&mut saving, &mut self.flash) {
+            match advance(&mut saving, &mut self.flash)? {
                 Progress::Done => return Ok(()),
                 Progress::Partial => yield_now().await,
                 Progress::Blocked => clock::until(clock::now() + RETRY).await,
@@ -129,14 +129,11 @@ impl<S: Settings> Shell<S> {
 }
 
 /// One step of a save. `Done` means the whole save.
-fn advance(saving: &mut Saving, flash: &mut Region) -> Progress {
+fn advance(saving: &mut Saving, flash: &mut Region) -> Result<Progress, StoreError> {
     match saving.flash_op().map(|op| flash.advance(op)) {
-        None => Progress::Done,
-        Some(Progress::Done) => {
-            saving.flash_done();
-            Progress::Partial
-        }
-        Some(other) => other,
+        None => Ok(Progress::Done),
+        Some(Progress::Done) => saving.flash_done(flash).map(|()| Progress::Partial),
+        Some(other) => Ok(other),
     }
 }
 

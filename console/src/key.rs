@@ -1,4 +1,4 @@
-//! The board's own key in flash. It is written once, as a journal's only whole record, so a power
+//! The board's own key in flash. It is written once, as a journal's first whole record, so a power
 //! cut leaves no key or all of it.
 //!
 //! The record's payload is the version, 1, and then the scalar, big-endian.
@@ -39,6 +39,7 @@ pub fn load_or_make<F: Flash>(
     while let Some(op) = ring.flash_op() {
         apply(flash, op);
         ring.flash_done();
+        ring.verify(flash);
     }
     find(&ring, flash).unwrap_or(Err(KeyError::Failed))
 }

@@ -66,7 +66,7 @@ pub fn load<S: Settings>(flash: &dyn Flash, chip_id: u64) -> Result<Stored<S>, S
 /// A change on its way into flash.
 pub struct Saving {
     ring: Ring,
-    position: Position,
+    is_saved: bool,
 }
 
 impl Saving {
@@ -80,21 +80,25 @@ impl Saving {
             return Err(StoreError::Failed);
         }
         let mut ring = mount(flash)?;
-        let position = ring
-            .append(S::ROLE, &[&[VERSION], text.as_bytes()], false)
+        ring.append(S::ROLE, &[&[VERSION], text.as_bytes()], false)
             .or(Err(StoreError::Failed))?;
-        Ok(Self { ring, position })
+        let is_saved = false;
+        Ok(Self { ring, is_saved })
     }
 
-    /// What to do to the flash: the same until [`Self::flash_done`], and `None` once saved.
+    /// What to do to the flash: the same until [`Self::flash_done`], and `None` at the end.
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
-        self.ring
-            .flash_op()
-            .filter(|_| self.ring.end() <= self.position)
+        self.ring.flash_op().filter(|_| !self.is_saved)
     }
 
-    pub fn flash_done(&mut self) {
+    /// Reads back what has been done. It fails once no place is left that might take the settings.
+    pub fn flash_done(&mut self, flash: &dyn Flash) -> Result<(), StoreError> {
         self.ring.flash_done();
+        self.ring.verify(flash);
+        self.is_saved |= self.ring.take_appended().is_some();
+        (!self.ring.has_failed())
+            .then_some(())
+            .ok_or(StoreError::Failed)
     }
 }
 

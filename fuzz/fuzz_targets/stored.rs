@@ -42,6 +42,7 @@ fn pages(input: &[u8]) {
     for record in journal.records(&flash, Position::START) {
         record.read(&flash, buffer);
         record.peek::<8>(&flash);
+        record.head::<8>(&flash);
         record.is_marked(&flash);
         assert!(record.position() < journal.end());
         journal.room(record.position());
@@ -52,6 +53,7 @@ fn pages(input: &[u8]) {
         while let Some(op) = journal.flash_op() {
             flash.apply(op);
             journal.flash_done();
+            journal.verify(&flash);
         }
     }
 }
@@ -138,7 +140,7 @@ fn shell<S: Settings + Debug + PartialEq>(keys: &[u8]) -> Memory {
             let mut saving = Saving::start(&flash, &changed).unwrap();
             while let Some(op) = saving.flash_op() {
                 flash.apply(op);
-                saving.flash_done();
+                saving.flash_done(&flash).unwrap();
             }
             settings = changed;
             assert_eq!(

@@ -43,6 +43,7 @@ impl Memory {
             while let Some(op) = journal.flash_op() {
                 memory.apply(op);
                 journal.flash_done();
+                journal.verify(&memory);
             }
         }
         memory

@@ -50,7 +50,7 @@ impl Memory {
             if !self.apply(op, &mut power) {
                 return false;
             }
-            saving.flash_done();
+            saving.flash_done(self).unwrap();
         }
         true
     }
@@ -63,6 +63,7 @@ impl Memory {
         while let Some(op) = journal.flash_op() {
             flash.apply(op, &mut (2 * PAGE));
             journal.flash_done();
+            journal.verify(&flash);
         }
         flash
     }
@@ -99,6 +100,34 @@ fn a_power_cut_at_any_point_leaves_the_old_settings_or_the_new() {
         flash.save(&new, usize::MAX);
         old = Stored::Found(new);
     }
+}
+
+#[test]
+fn a_bad_bit_anywhere_in_the_settings_is_corrected() {
+    let (mut flash, settings) = (Memory::blank(), node("set name n7\n"));
+    flash.save(&settings, usize::MAX);
+    let written = flash.0.iter().rposition(|&byte| byte != 0xFF).unwrap();
+    for bit in 0..8 * (written + 9) {
+        flash.0[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(flash.node(), Ok(Stored::Found(settings.clone())), "{bit}");
+        flash.0[bit / 8] ^= 1 << (bit % 8);
+    }
+}
+
+#[test]
+fn a_flash_that_takes_no_write_is_reported_and_keeps_the_old_settings() {
+    let (mut flash, old) = (Memory::blank(), node("set name n7\n"));
+    flash.save(&old, usize::MAX);
+    let mut saving = Saving::start(&flash, &node("set name n8\n")).unwrap();
+    let mut outcome = Ok(());
+    while let Some(op) = saving.flash_op() {
+        if let FlashOp::Erase { .. } = op {
+            flash.apply(op, &mut (2 * PAGE));
+        }
+        outcome = saving.flash_done(&flash);
+    }
+    assert_eq!(outcome, Err(StoreError::Failed));
+    assert_eq!(flash.node(), Ok(Stored::Found(old)));
 }
 
 #[test]

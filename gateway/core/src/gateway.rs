@@ -78,8 +78,10 @@ micros::counters! {
         downlink_full,
         /// Packets that the line upstream had no room for.
         line_full,
-        /// Records that a power cut left incomplete.
+        /// Records that a power cut left incomplete, or that have several bad bits.
         torn_records,
+        /// Writes and erases that did not read back, and bad bits that were corrected.
+        flash_faults,
         /// EDHOC handshakes that ended in keys.
         handshakes,
         /// Link keys made from the bond of an earlier handshake.
@@ -116,6 +118,8 @@ pub struct Status {
     pub backlog: u32,
     /// Whether it has stopped acknowledging readings.
     pub is_full: bool,
+    /// The flash takes no more records, so the gateway stores no reading or registration.
+    pub flash_has_failed: bool,
     /// Microseconds since 1970, if known.
     pub utc: Option<u64>,
     /// Whether the profile is secured and the gateway has no charter, so that it admits nobody.
@@ -261,6 +265,7 @@ impl<'a> Gateway<'a> {
         }
     }
 
+    /// Poll next, which reads the change back.
     pub fn flash_done(&mut self) {
         match core::mem::take(&mut self.charter_has_flash) {
             true => self.core.banks.flash_done(),
@@ -281,6 +286,7 @@ impl<'a> Gateway<'a> {
             nodes: store.registry.registered().count() as u32,
             backlog: store.backlog(),
             is_full: !store.has_room_for_readings(),
+            flash_has_failed: store.has_failed(),
             utc: self.core.utc.at(now),
             needs_charter: self.office.as_ref().is_some_and(|it| it.mandate.is_none()),
             waiting: self.core.doorkeeper.waiting.len() as u32,
@@ -337,6 +343,8 @@ impl<'a> Gateway<'a> {
 impl Core<'_> {
     /// The flash goes first to what would be lost, then to frames, then to marks.
     fn poll(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>) -> Instant {
+        self.store.verify(cx.port);
+        cx.counters.flash_faults = self.store.flash_faults();
         self.store.keep_registrations(cx.port);
         self.follow_charter(cx);
         intake.poll(cx, self);

@@ -30,7 +30,7 @@ enum Pending {
 pub(crate) struct Store<'a> {
     pub registry: Registry<'a>,
     journal: Journal<{ journal::footprint(Stored::MAX) }>,
-    pending: Option<(Position, Pending)>,
+    pending: Option<Pending>,
     /// Readings before this are ignored.
     horizon: Position,
     /// No reading before this awaits the sink.
@@ -95,10 +95,24 @@ impl<'a> Store<'a> {
 
     pub(crate) fn flash_done(&mut self) {
         self.journal.flash_done();
-        let end = self.journal.end();
-        if let Some((position, pending)) = self.pending.take_if(|(at, _)| *at < end) {
+    }
+
+    /// Reads back what the port has done to the flash, and indexes a record that is now durable.
+    pub(crate) fn verify(&mut self, port: &dyn Port) {
+        self.journal.verify(port);
+        if let Some(position) = self.journal.take_appended()
+            && let Some(pending) = self.pending.take()
+        {
             self.apply(position, pending);
         }
+    }
+
+    pub(crate) fn flash_faults(&self) -> u32 {
+        self.journal.faults()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.journal.has_failed()
     }
 
     /// Whether everything that has been appended is durable.
@@ -135,14 +149,14 @@ impl<'a> Store<'a> {
         let mut writer = Writer::new(&mut head);
         let kind = stored.write_head(&mut writer);
         let parts = [writer.finish().unwrap_or_default(), stored.entry.value];
-        let Ok(position) = self.journal.append(kind, &parts, !to_push) else {
+        if self.journal.append(kind, &parts, !to_push).is_err() {
             return false;
-        };
+        }
         if self.backlog == 0 {
-            self.delivered = position;
+            self.delivered = self.journal.end();
         }
         self.backlog += u32::from(to_push);
-        self.pending = Some((position, Pending::Reading(stored.key())));
+        self.pending = Some(Pending::Reading(stored.key()));
         true
     }
 
@@ -154,12 +168,12 @@ impl<'a> Store<'a> {
         let Ok(payload) = writer.finish() else {
             return false;
         };
-        let Ok(position) = self.journal.append(REGISTRATION, &[payload], false) else {
+        if (self.journal.append(REGISTRATION, &[payload], false)).is_err() {
             return false;
-        };
+        }
         self.note_size(payload);
         let (owner, hash) = (registration.owner, registration.hash());
-        self.pending = Some((position, Pending::Registration { owner, hash }));
+        self.pending = Some(Pending::Registration { owner, hash });
         true
     }
 
@@ -191,6 +205,10 @@ impl<'a> Store<'a> {
 
     /// The first reading at or after `from` that awaits the sink, or else where to look next.
     pub(crate) fn next_to_push(&self, port: &dyn Port, from: Position) -> Result<Record, Position> {
+        // A write that has failed leaves a copy behind, which is unmarked for a moment.
+        if self.journal.is_rewriting() {
+            return Err(from);
+        }
         let mut records = self.journal.records(port, from.max(self.delivered));
         let next = records.find(|record| awaits_sink(port, record));
         next.ok_or(self.journal.end())

@@ -48,7 +48,7 @@ pub(crate) struct Log {
     /// The page that has this boot's latest checkpoint, unless the state has changed since.
     checkpoint_page: Option<u32>,
     /// The reading that is being written.
-    appending: Option<(Position, StreamId, u32)>,
+    appending: Option<(StreamId, u32)>,
     /// No unmarked reading lies before this.
     backlog_from: Position,
     backlog: u32,
@@ -150,8 +150,8 @@ impl Log {
         let mut writer = Writer::new(&mut payload);
         self.state.write(declaration, &mut writer);
         let payload = writer.finish().unwrap_or_default();
-        let position = self.journal.append(CHECKPOINT, &[payload], false);
-        self.checkpoint_page = position.ok().map(Position::page);
+        let started = self.journal.append(CHECKPOINT, &[payload], false);
+        self.checkpoint_page = started.ok().map(|()| page);
     }
 
     /// Whether a reading can be appended now.
@@ -177,8 +177,8 @@ impl Log {
         writer.put(&tag.to_le_bytes()).put(&next.to_le_bytes());
         Stamp::write(stamp, &mut writer);
         let parts = [writer.finish().ok()?, value];
-        let position = self.journal.append(READING, &parts, !to_send).ok()?;
-        self.appending = Some((position, stream, next));
+        self.journal.append(READING, &parts, !to_send).ok()?;
+        self.appending = Some((stream, next));
         self.state.streams[stream.index()].next = after;
         self.backlog += u32::from(to_send);
         Some(next)
@@ -189,11 +189,22 @@ impl Log {
         self.appending.is_some()
     }
 
-    /// The reading that has become durable since the last call.
-    pub(crate) fn take_logged(&mut self) -> Option<(StreamId, u32)> {
-        let end = self.journal.end();
-        let logged = self.appending.take_if(|(position, ..)| *position < end);
-        logged.map(|(_, stream, number)| (stream, number))
+    /// Reads back what the port has done to the flash. Gives the reading that has become durable.
+    pub(crate) fn verify(&mut self, port: &dyn Port) -> Option<(StreamId, u32)> {
+        self.journal.verify(port);
+        let page = self.journal.take_appended()?.page();
+        if self.appending.is_none() {
+            self.checkpoint_page = self.checkpoint_page.and(Some(page));
+        }
+        self.appending.take()
+    }
+
+    pub(crate) fn flash_faults(&self) -> u32 {
+        self.journal.faults()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.journal.has_failed()
     }
 
     /// How many unsent readings the log has overwritten since the last call.

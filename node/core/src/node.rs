@@ -52,8 +52,10 @@ micros::counters! {
         overwritten,
         /// Readings never sent because, without custody, too many were waiting.
         queue_overflows,
-        /// Records that a power cut left incomplete.
+        /// Records that a power cut left incomplete, or that have several bad bits.
         torn_records,
+        /// Writes and erases that did not read back, and bad bits that were corrected.
+        flash_faults,
         /// Payloads that could not be decoded.
         malformed,
         /// Commands taken up; those that came again; those that were old or not the site's.
@@ -81,6 +83,8 @@ pub struct Status {
     pub next: Option<[u32; MAX_STREAMS]>,
     /// Whether it listens for a file or image.
     pub is_downloading: bool,
+    /// The flash takes no more records, so the node samples nothing.
+    pub flash_has_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -197,6 +201,7 @@ impl Node {
         }
     }
 
+    /// Poll next, which reads the change back.
     pub fn flash_done(&mut self) {
         match core::mem::take(&mut self.download_has_flash) {
             true => self.parts.download.flash_done(),
@@ -253,6 +258,7 @@ impl Node {
             boot: state.boot,
             backlog: self.parts.log.backlog(),
             next: state.is_numbered.then_some(next),
+            flash_has_failed: self.parts.log.has_failed(),
             is_downloading: self.parts.download.is_listening()
                 && self.parts.membership.is_registered(),
         }
@@ -319,7 +325,9 @@ impl Parts {
     }
 
     fn follow_log(&mut self, cx: &mut Context<'_>) {
-        if let Some((id, number)) = self.log.take_logged() {
+        let logged = self.log.verify(cx.port);
+        self.counters.flash_faults = self.log.flash_faults();
+        if let Some((id, number)) = logged {
             self.outbox.wake();
             if id != StreamId::HEALTH {
                 let stream = id.index();

@@ -60,6 +60,8 @@ pub struct Settings {
 pub enum SetupError {
     #[error("give each stream its own name (not 'health'), an interval, and at most 1024 bytes")]
     Streams,
+    #[error("a sensor's unit is not at most 12 bytes of printable text: shorten it")]
+    Unit,
     #[error("two stream names have the same hash in the log: rename one")]
     SimilarNames,
     #[error("these settings need the `variants` feature")]
@@ -114,6 +116,9 @@ impl Settings {
             max_delay: self.max_delay,
             first_slot: self.first_slot,
         };
+        if (declaration.streams.iter()).any(|stream| !stream.format.unit.is_valid()) {
+            return Err(SetupError::Unit);
+        }
         let sound = declaration.is_sound();
         sound.then_some(declaration).ok_or(SetupError::Streams)
     }

@@ -32,8 +32,20 @@ pub struct Unit {
 pub struct UnitError;
 
 impl Unit {
+    /// What [`Format::new`] makes of text that is no unit.
+    const INVALID: Self = Self {
+        bytes: [0; 12],
+        length: u8::MAX,
+    };
+
+    /// False only for a unit that [`Format::new`] could not take.
+    pub fn is_valid(&self) -> bool {
+        *self != Self::INVALID
+    }
+
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.bytes[..self.length.into()]).unwrap_or_default()
+        let bytes = self.bytes.get(..self.length.into());
+        str::from_utf8(bytes.unwrap_or_default()).unwrap_or_default()
     }
 }
 
@@ -68,9 +80,9 @@ pub struct Format {
 }
 
 impl Format {
-    /// A `unit` that is no [`Unit`] is left out.
+    /// `unit` is at most 12 bytes of printable text. With any other, a node refuses to start.
     pub fn new(kind: Kind, scale: i8, unit: &str) -> Self {
-        let unit = unit.parse().unwrap_or_default();
+        let unit = unit.parse().unwrap_or(Unit::INVALID);
         Self { kind, scale, unit }
     }
 

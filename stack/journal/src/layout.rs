@@ -7,19 +7,14 @@
 //!
 //! A page lies at its sequence number modulo the page count. Words are written in rising order,
 //! so a torn header is followed by nothing and is skipped alone, and a torn payload fails the CRC.
+//!
+//! A later version must differ from this one in at least two bits, or it would pass for a bad bit.
 
 use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
 
 pub(crate) const VERSION: u8 = 1;
 pub(crate) const PAGE_HEADER: u32 = 3 * WORD_SIZE;
 pub(crate) const ERASED: u32 = u32::MAX;
-pub(crate) static CRC: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
-
-/// A board has more time to spare than the kilobyte of ROM that a table takes.
-#[cfg(target_os = "none")]
-type Table = crc::NoTable;
-#[cfg(not(target_os = "none"))]
-type Table = crc::Table<1>;
 
 const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 
@@ -73,22 +68,33 @@ pub(crate) fn page_header(sequence: u32) -> [u8; PAGE_HEADER as usize] {
     header
 }
 
+/// How many bits from `address` on differ from `expected`, which is whole words.
+pub(crate) fn bad_bits(flash: &dyn Flash, address: u32, expected: &[u8]) -> u32 {
+    let addresses = (address..).step_by(WORD_SIZE as usize);
+    let words = expected.as_chunks().0.iter().zip(addresses);
+    words
+        .map(|(bytes, at)| (word(flash, at) ^ u32::from_le_bytes(*bytes)).count_ones())
+        .sum()
+}
+
+/// Whether the page with this sequence number has its header, with at most one bad bit.
+pub(crate) fn is_open(flash: &dyn Flash, pages: u32, sequence: u32) -> bool {
+    bad_bits(flash, sequence % pages * PAGE_SIZE, &page_header(sequence)) <= 1
+}
+
 /// The version and sequence number of a physical page, if it has a whole header.
 pub(crate) fn read_page_header(flash: &dyn Flash, page: u32) -> Option<(u8, u32)> {
     let [tag, sequence, check] = [0, 1, 2].map(|n| word(flash, page * PAGE_SIZE + n * WORD_SIZE));
-    let [b'L', b'J', version, 0] = tag.to_le_bytes() else {
-        return None;
-    };
-    (sequence == !check && sequence < SEQUENCES && sequence % flash.pages() == page)
-        .then_some((version, sequence))
+    let is_whole = sequence == !check && sequence < SEQUENCES && sequence % flash.pages() == page;
+    match tag.to_le_bytes() {
+        _ if !is_whole => None,
+        _ if is_open(flash, flash.pages(), sequence) => Some((VERSION, sequence)),
+        [b'L', b'J', version, 0] => Some((version, sequence)),
+        _ => None,
+    }
 }
 
 pub(crate) fn record_header(kind: u8, length: u32) -> u32 {
     let half = length | u32::from(kind & 0xF) << 12;
     half | !half << 16
-}
-
-/// The kind and payload length in a record's first word, if it is whole.
-pub(crate) fn parse_record_header(word: u32) -> Option<(u8, u32)> {
-    (word & 0xFFFF == !word >> 16).then_some(((word >> 12) as u8 & 0xF, word & 0xFFF))
 }

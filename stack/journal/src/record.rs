@@ -1,7 +1,8 @@
 //! Reading records.
 
+use crate::checksum::{Checksum, Condition};
 use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
-use crate::layout::{self, CRC, ERASED, PAGE_HEADER, Position};
+use crate::layout::{self, ERASED, PAGE_HEADER, Position};
 
 /// A record whose header is whole. Only [`Record::read`] shows that the rest is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +28,20 @@ impl Record {
         self.kind
     }
 
-    /// The payload, unless it is torn or longer than `buffer`.
+    /// The payload, with one bad bit corrected. None if it is torn, has more bad bits, or is longer
+    /// than `buffer`.
     pub fn read<'b>(&self, flash: &dyn Flash, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         let payload = buffer.get_mut(..self.length.into())?;
         flash.read(self.address + WORD_SIZE, payload);
-        let check = layout::word(flash, self.mark_address() - WORD_SIZE);
-        (check == checksum(self.kind, payload)).then_some(payload)
+        self.condition(flash).correct(payload)?;
+        Some(payload)
+    }
+
+    /// The payload's first bytes, as [`Self::read`] would give them.
+    pub fn head<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
+        let mut bytes = self.peek(flash)?;
+        self.condition(flash).correct(&mut bytes)?;
+        Some(bytes)
     }
 
     /// The payload's first bytes, unchecked: a quick way to pass over records.
@@ -44,45 +53,81 @@ impl Record {
         })
     }
 
-    /// A mark that was torn counts as made.
+    /// A mark that was torn counts as made. A single cleared bit does not, since it may be a bad one.
     pub fn is_marked(&self, flash: &dyn Flash) -> bool {
-        layout::word(flash, self.mark_address()) != ERASED
+        layout::word(flash, self.mark_address()).count_zeros() > 1
+    }
+
+    /// Whether it can be read only because a bad bit is corrected.
+    pub(crate) fn is_corrected(&self, flash: &dyn Flash) -> bool {
+        let header = layout::record_header(self.kind, self.length.into());
+        match self.condition(flash) {
+            Condition::Intact => layout::word(flash, self.address) != header,
+            Condition::BadCheckBit | Condition::BadBit(_) => true,
+            Condition::Unreadable => false,
+        }
+    }
+
+    /// Whether its payload and checksum agree without correction.
+    pub(crate) fn is_intact(&self, flash: &dyn Flash) -> bool {
+        self.condition(flash) == Condition::Intact
     }
 
     pub(crate) fn mark_address(&self) -> u32 {
         self.address + layout::footprint(self.length.into()) - WORD_SIZE
     }
-}
 
-/// Never the erased value, which is what an unwritten check reads as.
-pub(crate) fn checksum(kind: u8, payload: &[u8]) -> u32 {
-    let mut digest = CRC.digest();
-    digest.update(&[kind]);
-    digest.update(payload);
-    digest.finalize().min(ERASED - 1)
+    fn condition(&self, flash: &dyn Flash) -> Condition {
+        const PIECE: usize = 32;
+        let (mut checksum, length) = (Checksum::new(self.kind), usize::from(self.length));
+        for done in (0..length).step_by(PIECE) {
+            let piece = &mut [0; PIECE][..PIECE.min(length - done)];
+            flash.read(self.address + WORD_SIZE + done as u32, piece);
+            checksum.add(piece);
+        }
+        let stored = layout::word(flash, self.mark_address() - WORD_SIZE);
+        Condition::of(checksum.finish(), stored, length)
+    }
+
+    /// The record whose first word, at `address`, is `header`.
+    fn parse(flash: &dyn Flash, position: Position, address: u32, header: u32) -> Option<Self> {
+        let with = |half: u16| {
+            let (kind, length) = ((half >> 12) as u8, half & 0xFFF);
+            let fits = position.offset() + layout::footprint(length.into()) <= PAGE_SIZE;
+            fits.then_some(Self {
+                position,
+                address,
+                length,
+                kind,
+            })
+        };
+        let halves = [header as u16, !(header >> 16) as u16];
+        match (halves[0] ^ halves[1]).count_ones() {
+            0 => with(halves[0]),
+            // The checksum shows which half has the bad bit.
+            1 => (halves.into_iter().filter_map(with)).find(|record| record.is_intact(flash)),
+            _ => None,
+        }
+    }
 }
 
 /// The first record of `from`'s page at or after it, or else the offset at which the page's
 /// erased part starts.
 pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Record, u32> {
     let base = from.page() % pages * PAGE_SIZE;
-    let mut offset = from.offset().max(PAGE_HEADER);
-    while offset < PAGE_SIZE {
-        let word = layout::word(flash, base + offset);
-        if word == ERASED {
-            break;
+    let start = from.offset().max(PAGE_HEADER);
+    let mut erased_from = start;
+    for offset in (start..PAGE_SIZE).step_by(WORD_SIZE as usize) {
+        let (position, address) = (Position::new(from.page(), offset), base + offset);
+        match layout::word(flash, address) {
+            ERASED if offset == start => break,
+            // Behind a header that cannot be read, an erased word may be just that record's mark.
+            ERASED => {}
+            header => match Record::parse(flash, position, address, header) {
+                Some(record) => return Ok(record),
+                None => erased_from = offset + WORD_SIZE,
+            },
         }
-        if let Some((kind, length)) = layout::parse_record_header(word)
-            && offset + layout::footprint(length) <= PAGE_SIZE
-        {
-            return Ok(Record {
-                position: Position::new(from.page(), offset),
-                address: base + offset,
-                length: length as u16,
-                kind,
-            });
-        }
-        offset += WORD_SIZE;
     }
-    Err(offset)
+    Err(erased_from)
 }

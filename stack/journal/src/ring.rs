@@ -1,14 +1,26 @@
 //! The ring: finding its ends after a boot, and the flash operations that extend it.
 
+use crate::checksum::Checksum;
 use crate::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use crate::layout::{self, ERASED, PAGE_HEADER, Position, SEQUENCES, VERSION};
 use crate::record::{self, Record};
 
 /// Once a page is this full, the next is erased, so that an append seldom waits for an erase.
-/// Lowering it makes reboots cost erases, since an earlier boot's erase may have been torn.
+/// Only the append that passes this point does so. An earlier boot's erase may have been torn and
+/// has to be repeated, which a board in a restart loop would otherwise do at every start.
 const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
 
 const MIN_PAGES: u32 = 3;
+
+/// An erased page with up to this many stuck bits is still used: records are written around them.
+const STUCK_BITS: u32 = 16;
+
+/// A record that fails this often in one page moves on to the next.
+const TRIES_PER_PAGE: u8 = 8;
+
+/// The most pages that are started for one record. After that the journal stops until the next
+/// boot, so that a flash which takes no write does not have all its records erased.
+const PAGES_PER_RECORD: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -36,7 +48,18 @@ enum Work {
     Erase,
     Open([u8; PAGE_HEADER as usize]),
     Append,
-    Mark { address: u32 },
+    Mark(Record),
+    /// The flash takes no more records.
+    Failed,
+}
+
+/// What is known of the page to open next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Spare {
+    Unerased,
+    Erased,
+    /// An erase has left too much in it, so it is passed over.
+    Bad,
 }
 
 /// A journal whose records take at most `N` bytes of flash each (see [`crate::footprint`]).
@@ -48,12 +71,21 @@ pub struct Journal<const N: usize> {
     oldest: u32,
     /// Sequence number of the page to open next. The one before it is being filled.
     spare: u32,
-    spare_is_erased: bool,
+    spare_state: Spare,
     /// Bytes used of the page being filled.
     used: u32,
     /// The record being appended, as it will lie in flash.
     staged: heapless::Vec<u8, N>,
+    /// Its failed writes in this page, and the pages that have been started for it.
+    tries: u8,
+    pages_started: u32,
     work: Work,
+    /// The port has done the work, and it has yet to be read back.
+    is_unverified: bool,
+    appended: Option<Position>,
+    /// The last record whose mark the flash did not take.
+    unmarkable: Option<Position>,
+    faults: u32,
 }
 
 impl<const N: usize> Journal<N> {
@@ -67,24 +99,34 @@ impl<const N: usize> Journal<N> {
         let headers = || (0..pages).filter_map(|page| layout::read_page_header(flash, page));
         // A torn erase can spoil the oldest page's version, so only the newest page's counts.
         let newest = headers().max_by_key(|&(_, sequence)| sequence);
-        let (spare, used) = match newest {
-            Some((VERSION, sequence)) => (sequence + 1, used_of(flash, sequence)),
+        let mut spare = match newest {
+            Some((VERSION, sequence)) => sequence + 1,
             Some((version, _)) => return Err(MountError::Version(version)),
-            None => (0, PAGE_SIZE),
+            None => 0,
         };
-        let is_whole = |sequence: &u32| {
-            layout::read_page_header(flash, sequence % pages) == Some((VERSION, *sequence))
-        };
+        // A bad bit may hide a newer page's number, and a page that was passed over may lie between.
+        let first = spare;
+        for sequence in first..first + PAGES_PER_RECORD {
+            if has_been_started(flash, sequence, sequence == spare) {
+                spare = sequence + 1;
+            }
+        }
         Ok(Self {
             pages,
             oldest: (spare.saturating_sub(pages)..spare)
-                .find(is_whole)
+                .find(|&sequence| layout::is_open(flash, pages, sequence))
                 .unwrap_or(spare),
             spare,
-            spare_is_erased: false,
-            used,
+            spare_state: Spare::Unerased,
+            used: (spare.checked_sub(1)).map_or(PAGE_SIZE, |page| used_of(flash, page)),
             staged: heapless::Vec::new(),
+            tries: 0,
+            pages_started: 0,
             work: Work::Idle,
+            is_unverified: false,
+            appended: None,
+            unmarkable: None,
+            faults: 0,
         })
     }
 
@@ -142,14 +184,34 @@ impl<const N: usize> Journal<N> {
         matches!(self.work, Work::Idle)
     }
 
+    /// Whether the flash takes no more records. The journal is then never idle again.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.work, Work::Failed)
+    }
+
+    /// Whether a record is being written again. Its bad copy may not be marked yet.
+    pub fn is_rewriting(&self) -> bool {
+        matches!(self.work, Work::Mark(_)) && !self.staged.is_empty()
+    }
+
+    /// Since the mount: writes and erases that did not read back, and records that had a bad bit
+    /// when they came to be marked.
+    pub fn faults(&self) -> u32 {
+        self.faults
+    }
+
+    /// Whether a record with this much payload can be added without erasing a page.
+    pub fn fits_without_erase(&self, payload: usize) -> bool {
+        let limit = match self.used {
+            ..ERASE_AHEAD_AT => ERASE_AHEAD_AT - 1,
+            _ => PAGE_SIZE,
+        };
+        self.used as usize + crate::footprint(payload) <= limit as usize
+    }
+
     /// Starts to add a record of `kind` (0 to 15) whose payload is `parts`, joined. It is durable
-    /// once [`Self::end`] has passed the position returned.
-    pub fn append(
-        &mut self,
-        kind: u8,
-        parts: &[&[u8]],
-        marked: bool,
-    ) -> Result<Position, AppendError> {
+    /// once [`Self::take_appended`] gives its position.
+    pub fn append(&mut self, kind: u8, parts: &[&[u8]], marked: bool) -> Result<(), AppendError> {
         if !self.is_idle() {
             return Err(AppendError::Busy);
         }
@@ -163,13 +225,14 @@ impl<const N: usize> Journal<N> {
         }
         self.stage(kind & 0xF, parts, length, marked)
             .map_err(|_| AppendError::TooLong)?;
-        let position = if self.staged_fits() {
-            self.end()
-        } else {
-            Position::new(self.spare, PAGE_HEADER)
-        };
+        (self.tries, self.pages_started, self.appended) = (0, 0, None);
         self.plan();
-        Ok(position)
+        Ok(())
+    }
+
+    /// Where the last record has been written and read back, if that was since the last call.
+    pub fn take_appended(&mut self) -> Option<Position> {
+        self.appended.take()
     }
 
     /// Starts to mark a record. False if the journal is busy.
@@ -180,49 +243,112 @@ impl<const N: usize> Journal<N> {
         if let Some(record) = self.get(flash, position)
             && !record.is_marked(flash)
         {
-            let address = record.mark_address();
-            self.work = Work::Mark { address };
+            self.count_fault(record.is_corrected(flash));
+            self.work = Work::Mark(record);
         }
         true
+    }
+
+    /// Whether this record's mark has been written and does not show, so that trying again is futile.
+    pub fn is_unmarkable(&self, position: Position) -> bool {
+        self.unmarkable == Some(position)
     }
 
     /// What the port is to do: the same until it calls [`Self::flash_done`].
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
         let spare = self.spare % self.pages;
         let (offset, bytes): (u32, &[u8]) = match &self.work {
-            Work::Idle => return None,
+            _ if self.is_unverified => return None,
+            Work::Idle | Work::Failed => return None,
             Work::Erase => return Some(FlashOp::Erase { page: spare }),
             Work::Open(header) => (spare * PAGE_SIZE, header),
             Work::Append => {
-                let page = (self.spare - 1) % self.pages;
                 // An unset mark stays unwritten, since a word is written only once.
                 let unmarked = self.staged.strip_suffix(&ERASED.to_le_bytes());
-                (
-                    page * PAGE_SIZE + self.used,
-                    unmarked.unwrap_or(&self.staged),
-                )
+                (self.end_address(), unmarked.unwrap_or(&self.staged))
             }
-            Work::Mark { address } => (*address, &[0; WORD_SIZE as usize]),
+            Work::Mark(record) => (record.mark_address(), &[0; WORD_SIZE as usize]),
         };
         Some(FlashOp::Write { offset, bytes })
     }
 
+    /// Notes that the port has done the operation. Nothing more happens until [`Self::verify`].
     pub fn flash_done(&mut self) {
+        self.is_unverified |= self.flash_op().is_some();
+    }
+
+    /// Reads back the operation that the port has done, if there is one, and plans the next.
+    pub fn verify(&mut self, flash: &dyn Flash) {
+        if !core::mem::take(&mut self.is_unverified) {
+            return;
+        }
+        let spare = self.spare % self.pages * PAGE_SIZE;
         match self.work {
-            Work::Idle => return,
-            Work::Mark { .. } => {}
-            Work::Erase => self.spare_is_erased = true,
-            Work::Open(_) => {
-                self.spare += 1;
-                self.spare_is_erased = false;
-                self.used = PAGE_HEADER;
+            Work::Idle | Work::Failed => return,
+            Work::Append => return self.verify_append(flash),
+            Work::Mark(record) => {
+                self.count_fault(layout::word(flash, record.mark_address()) != 0);
+                if !record.is_marked(flash) {
+                    self.unmarkable = Some(record.position());
+                }
             }
-            Work::Append => {
-                self.used += self.staged.len() as u32;
-                self.staged.clear();
+            Work::Erase => {
+                let words = (spare..spare + PAGE_SIZE).step_by(WORD_SIZE as usize);
+                let stuck: u32 = words.map(|at| layout::word(flash, at).count_zeros()).sum();
+                self.count_fault(stuck > 0);
+                self.spare_state = match stuck {
+                    ..=STUCK_BITS => Spare::Erased,
+                    _ => Spare::Bad,
+                };
+            }
+            Work::Open(header) => {
+                let is_bad = layout::bad_bits(flash, spare, &header) > 0;
+                self.count_fault(is_bad);
+                self.start_page(if is_bad { PAGE_SIZE } else { PAGE_HEADER });
             }
         }
         self.plan();
+    }
+
+    fn verify_append(&mut self, flash: &dyn Flash) {
+        let (position, address, before) = (self.end(), self.end_address(), self.used);
+        self.used += self.staged.len() as u32;
+        if layout::bad_bits(flash, address, &self.staged) == 0 {
+            self.appended = Some(position);
+            self.staged.clear();
+            return match before < ERASE_AHEAD_AT && self.used >= ERASE_AHEAD_AT {
+                true => self.erase_spare(),
+                false => self.plan(),
+            };
+        }
+        self.count_fault(true);
+        self.tries += 1;
+        // Only an intact header is sure to lead a reader to the records behind it.
+        let header = &self.staged[..WORD_SIZE as usize];
+        if self.tries == TRIES_PER_PAGE || layout::bad_bits(flash, address, header) > 0 {
+            self.used = PAGE_SIZE;
+        }
+        // The bad copy may still be readable, so it is marked as one that needs no attention.
+        match self.get(flash, position).filter(|it| !it.is_marked(flash)) {
+            Some(record) => self.work = Work::Mark(record),
+            None => self.plan(),
+        }
+    }
+
+    fn count_fault(&mut self, is_fault: bool) {
+        self.faults = self.faults.saturating_add(is_fault.into());
+    }
+
+    /// Where in the region the next record goes.
+    fn end_address(&self) -> u32 {
+        (self.spare - 1) % self.pages * PAGE_SIZE + self.used
+    }
+
+    /// Makes the spare page the one being filled. One that counts as full is passed over.
+    fn start_page(&mut self, used: u32) {
+        (self.spare, self.spare_state) = (self.spare + 1, Spare::Unerased);
+        (self.used, self.tries) = (used, 0);
+        self.pages_started += 1;
     }
 
     fn stage(
@@ -237,29 +363,53 @@ impl<const N: usize> Journal<N> {
         for part in parts {
             staged.extend_from_slice(part)?;
         }
-        let check = record::checksum(kind, &staged[WORD_SIZE as usize..]);
+        let mut check = Checksum::new(kind);
+        check.add(&staged[WORD_SIZE as usize..]);
         staged.resize(staged.len().next_multiple_of(WORD_SIZE as usize), 0)?;
-        staged.extend_from_slice(&check.to_le_bytes())?;
+        staged.extend_from_slice(&check.finish().to_le_bytes())?;
         staged.extend_from_slice(&if marked { 0 } else { ERASED }.to_le_bytes())
     }
 
-    fn staged_fits(&self) -> bool {
-        self.used + self.staged.len() as u32 <= PAGE_SIZE
+    fn plan(&mut self) {
+        if self.staged.is_empty() {
+            self.work = Work::Idle;
+        } else if self.used + self.staged.len() as u32 <= PAGE_SIZE {
+            self.work = Work::Append;
+        } else if self.pages_started >= PAGES_PER_RECORD.min(self.pages - 1) {
+            self.work = Work::Failed;
+        } else {
+            match self.spare_state {
+                Spare::Unerased => self.erase_spare(),
+                Spare::Erased => self.work = Work::Open(layout::page_header(self.spare)),
+                Spare::Bad => {
+                    self.start_page(PAGE_SIZE);
+                    self.plan();
+                }
+            }
+        }
     }
 
-    fn plan(&mut self) {
-        let waiting = !self.staged.is_empty();
-        self.work = if waiting && self.staged_fits() {
-            Work::Append
-        } else if waiting && self.spare_is_erased {
-            Work::Open(layout::page_header(self.spare))
-        } else if !self.spare_is_erased && (waiting || self.used >= ERASE_AHEAD_AT) {
-            self.oldest = self.oldest.max((self.spare + 1).saturating_sub(self.pages));
-            Work::Erase
-        } else {
-            Work::Idle
-        };
+    fn erase_spare(&mut self) {
+        self.oldest = self.oldest.max((self.spare + 1).saturating_sub(self.pages));
+        self.work = Work::Erase;
     }
+}
+
+/// Whether a page has been in use under this sequence number, though its header has a bad bit.
+fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> bool {
+    let pages = flash.pages();
+    // A header without records may be a torn one, and then the page is better erased again.
+    if !layout::is_open(flash, pages, sequence) || used_of(flash, sequence) == PAGE_HEADER {
+        return false;
+    }
+    if sequence < pages || !layout::is_open(flash, pages, sequence - pages) {
+        return true;
+    }
+    // The header is as near to that of the last time round. A new page follows one that has been
+    // filled, and an old one whose erase was torn has damage in many records.
+    let [start, end] = [sequence, sequence + 1].map(|page| Position::new(page, 0));
+    let damaged = between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
+    follows_newest && used_of(flash, sequence - 1) >= ERASE_AHEAD_AT && damaged.count() <= 2
 }
 
 fn used_of(flash: &dyn Flash, page: u32) -> u32 {
@@ -281,12 +431,14 @@ fn between(
 ) -> impl Iterator<Item = Record> {
     core::iter::from_fn(move || {
         while from < end {
-            match record::seek(flash, pages, from) {
-                Ok(record) => {
+            // A page that was passed over may still hold records from the last time round.
+            let is_open = from.offset() > PAGE_HEADER || layout::is_open(flash, pages, from.page());
+            match is_open.then(|| record::seek(flash, pages, from)) {
+                Some(Ok(record)) => {
                     from = record.end();
                     return Some(record).filter(|record| record.position() < end);
                 }
-                Err(_) => from = Position::new(from.page() + 1, 0),
+                _ => from = Position::new(from.page() + 1, 0),
             }
         }
         None
