@@ -24,7 +24,7 @@ pub use icn_dsme::push::Missing;
 pub use inventory::Inventory;
 pub use manager::{Job, ManageError, Manager, Outcome};
 pub use publisher::{
-    Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher,
+    Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher, Recipients,
 };
 pub use roster::{Excerpt, FormerName, Listed, Roster, RosterError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};

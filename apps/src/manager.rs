@@ -13,6 +13,10 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Interests in a row without a reply.
 const TRIES: u8 = 10;
 
+/// The same for a [`crate::Publisher`], which has to keep going over the slowest link that carries
+/// readings.
+const PUBLISHER_TRIES: u8 = 15;
+
 /// The first pause while the gateway's flash is at work. Later ones are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -81,8 +85,8 @@ pub struct Manager {
     sequence: u64,
     in_force: Option<Summary>,
     read: Vec<u8>,
-    /// The name of the last Interest.
-    asked: Vec<u8>,
+    /// The names of the Interests since the last reply. On a slow link an earlier one is answered.
+    asked: Vec<Vec<u8>>,
     due: Instant,
     tries: u8,
     setbacks: u16,
@@ -125,13 +129,17 @@ impl Manager {
     /// Starts a job of one command at `at`, with the sequence number of the last reply.
     pub(crate) fn go_on(&mut self, job: Job, at: Instant) {
         (self.job, self.step, self.due) = (job, Step::Work(0), at);
-        (self.tries, self.setbacks) = (0, 0);
+        (self.tries, self.setbacks, self.silence) = (0, 0, ManageError::Silent);
         self.asked.clear();
     }
 
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
-        if self.due <= now && self.tries == TRIES {
+        let tries = match self.job {
+            Job::Nodes { .. } | Job::Feed { .. } => PUBLISHER_TRIES,
+            _ => TRIES,
+        };
+        if self.due <= now && self.tries == tries {
             self.finish(Err(self.silence));
         } else if self.due <= now {
             self.packet = self.interest();
@@ -139,9 +147,8 @@ impl Manager {
                 .packet
                 .as_deref()
                 .and_then(|wire| Interest::parse(wire).ok());
-            self.asked = sent
-                .map(|it| it.name.as_bytes().to_vec())
-                .unwrap_or_default();
+            self.asked
+                .extend(sent.map(|it| it.name.as_bytes().to_vec()));
             (self.tries, self.due) = (self.tries + 1, now + INTERVAL);
         }
         self.due
@@ -164,7 +171,8 @@ impl Manager {
         else {
             return false;
         };
-        let is_awaited = data.name.as_bytes() == self.asked && self.due != Instant::NEVER;
+        let was_asked = self.asked.iter().any(|name| name == data.name.as_bytes());
+        let is_awaited = was_asked && self.due != Instant::NEVER;
         if is_awaited && !self.gateway_key.has_signed(&Software, data.signature()) {
             self.silence = ManageError::Unauthentic;
         } else if is_awaited {
@@ -227,6 +235,9 @@ impl Manager {
             (Ok(body), _) => {
                 self.on_status(now, Status::parse(body).map_err(|_| Failure::Malformed)?)
             }
+            // The frames may have been queued already, or be meant for a gateway that has since
+            // restarted. Only the publisher knows which of them may be sent again.
+            (Err(Failure::Stale), _) if matches!(self.job, Job::Feed { .. }) => Err(Failure::Stale),
             (Err(failure @ (Failure::Stale | Failure::Busy)), step) => {
                 self.set_back(now, step, failure)
             }

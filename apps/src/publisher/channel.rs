@@ -5,14 +5,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use control::Message;
-use control::erasure;
-use control::feed::{Listener, Report, Roll, State, Survey};
+use control::feed::{Fed, Format, Listener, Report, Roll, State, Survey};
+use control::{Manifest, Message, erasure};
 use icn_dsme::Label;
 use micros::Duration;
 
-use super::audience::{Audience, Progress, Target};
+use super::audience::{Audience, Recipient};
 use super::object::Object;
+use super::progress::Progress;
+use super::rollout::Rollout;
 
 /// A node that has restarted needs a roll and the manifest to go on, so they come once in so many
 /// frames of the feed. While reports are awaited they come more often, up to the second figure.
@@ -28,14 +29,30 @@ const PER_RESTART: u64 = 20;
 const PARTS: u32 = 3;
 const LEAST_PART: u32 = 100;
 
-/// Sending ends at this many times the object's blocks, and a few.
+/// A node that listens without a break is sent at most this many times the object's blocks, and a
+/// few.
 const MOST_TIMES: u32 = 4;
+
+/// It is given up once it has then reported missing blocks this often. The first of those reports
+/// may have been made before the last blocks.
+const FINAL_REPORTS: u8 = 2;
+
+/// Manifests that replace a file, after one roll. Further ones take turns.
+const REPLACEMENTS: usize = 4;
 
 /// Frames in one command.
 const BATCH: usize = 4;
 
+#[derive(Debug)]
+struct Frame {
+    bytes: Vec<u8>,
+    is_block: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Channel {
+    /// The gateway's place among the publisher's.
+    gateway: usize,
     pub survey: Survey,
     pub present: BTreeMap<Label, Listener>,
     /// Blocks made so far, and how many are to be.
@@ -44,17 +61,41 @@ pub(super) struct Channel {
     /// Blocks wait for the nodes' first reports, at most until then.
     inviting_until: Option<Duration>,
     pub roll_due: Duration,
-    pub frames: VecDeque<Vec<u8>>,
+    rolls: usize,
+    frames: VecDeque<Frame>,
+    /// While the last roll may still be queued at the gateway: how many blocks are behind it.
+    ///
+    /// The next roll waits for it. A node stops listening after two rolls that leave it out, so no
+    /// two may go on the air that were both made before it had registered.
+    behind_roll: Option<u32>,
 }
 
 impl Channel {
+    pub fn new(gateway: usize) -> Self {
+        Self {
+            gateway,
+            ..Self::default()
+        }
+    }
+
     fn members<'a>(
         &'a self,
         audience: &'a Audience,
-    ) -> impl Iterator<Item = (&'a Listener, &'a Target)> {
+    ) -> impl Iterator<Item = (&'a Listener, &'a Recipient)> {
         let present = self.present.values();
-        let targets = present.filter_map(|it| Some((it, audience.targets.get(&it.node)?)));
-        targets.filter(|(_, target)| target.progress.is_open())
+        let known = present.filter_map(|it| Some((it, audience.recipients.get(&it.node)?)));
+        known.filter(|(_, recipient)| recipient.progress.is_open())
+    }
+
+    /// The nodes that take part and are listed here, unless they have last reported elsewhere.
+    pub fn own<'a>(&self, audience: &'a mut Audience) -> impl Iterator<Item = &'a mut Recipient> {
+        let is_here = |node: &Label, it: &Recipient| match it.gateway {
+            Some(gateway) => gateway == self.gateway,
+            None => self.present.contains_key(node),
+        };
+        (audience.recipients.iter_mut())
+            .filter(move |(node, it)| it.progress.is_open() && is_here(node, it))
+            .map(|(_, it)| it)
     }
 
     fn roll_period(&self, awaited: u64) -> Duration {
@@ -63,44 +104,110 @@ impl Channel {
         reporting.max(self.survey.pace * LEAST_ROLL_INTERVAL)
     }
 
-    /// Holds the blocks back until the nodes listen: at the start, and after the gateway's restart.
-    pub fn invite(&mut self, audience: &mut Audience, object: &Object) {
-        let waiting = audience
-            .targets
-            .values()
-            .filter(|it| it.progress.wants_blocks());
+    /// Holds the blocks back until the nodes listen: at the start, after an outage, and for a new
+    /// session. Gives the longest rest of those nodes.
+    pub fn invite(&mut self, audience: &mut Audience, object: &Object) -> Duration {
+        let waiting = (audience.recipients.values()).filter(|it| it.progress.wants_blocks());
         let rest = waiting.clone().map(|it| it.rest).max().unwrap_or_default();
         let period = self.roll_period(waiting.count() as u64);
         audience.round = audience.round.max(period);
         self.inviting_until = Some(audience.elapsed + rest + period * 2);
         self.end = self.end.max(object.layout().blocks.into());
         self.ask(audience);
+        rest
     }
 
     /// Asks each node here that lacks blocks for a report.
     fn ask(&mut self, audience: &mut Audience) {
-        for node in self.present.keys() {
-            if let Some(target) = audience.targets.get_mut(node)
-                && target.progress.wants_blocks()
-            {
-                target.awaited.get_or_insert(audience.elapsed);
+        let now = audience.elapsed;
+        for it in self.own(audience).filter(|it| it.progress.wants_blocks()) {
+            it.awaited.get_or_insert(now);
+        }
+        self.roll_due = now;
+    }
+
+    /// Takes the gateway's list of its nodes. One that has left is asked wherever it turns up.
+    pub fn on_listing(&mut self, audience: &mut Audience, present: BTreeMap<Label, Listener>) {
+        self.present = present;
+        for (node, it) in &mut audience.recipients {
+            if it.gateway == Some(self.gateway) && !self.present.contains_key(node) {
+                it.lose_track(audience.elapsed);
             }
         }
-        self.roll_due = audience.elapsed;
+    }
+
+    /// Drops the rolls that the gateway has not confirmed. They may have been queued all the same,
+    /// and after a restart their addresses would mean other nodes.
+    pub fn drop_rolls(&mut self) {
+        if self.frames.iter().any(|frame| !frame.is_block) {
+            self.frames.retain(|frame| frame.is_block);
+            self.behind_roll = Some(0);
+        }
+        self.roll_due = Duration::ZERO;
+    }
+
+    pub fn on_fed(&mut self, fed: &Fed) {
+        for frame in (self.frames).drain(..self.frames.len().min(fed.taken.into())) {
+            self.behind_roll = match frame.is_block {
+                true => self.behind_roll.map(|blocks| blocks + 1),
+                false => Some(0),
+            };
+        }
+        (self.behind_roll).take_if(|blocks| u32::from(fed.backlog) <= *blocks);
+    }
+
+    fn is_roll_due(&self, audience: &Audience) -> bool {
+        self.roll_due <= audience.elapsed && self.behind_roll.is_none()
+    }
+
+    /// Whether the next command should list the nodes, for a new roll.
+    pub fn needs_listing(&self, audience: &Audience) -> bool {
+        self.is_roll_due(audience) && self.frames.is_empty()
+    }
+
+    /// Whether a node listens here, and has not had all the blocks that one node may have.
+    fn is_served(&self, audience: &Audience, it: &Recipient, object: &Object) -> bool {
+        it.gateway == Some(self.gateway)
+            && matches!(it.progress, Progress::Receiving { .. })
+            && !audience.is_overdue(it)
+            && !is_exhausted(it, object)
     }
 
     /// Whether it has blocks to send now.
-    pub fn is_streaming(&self, audience: &Audience) -> bool {
-        let mut members = self.members(audience);
+    pub fn is_streaming(&self, audience: &Audience, object: &Object) -> bool {
         self.cursor < self.end
             && self.inviting_until.is_none()
-            && members.any(|(_, it)| matches!(it.progress, Progress::Receiving { .. }))
+            && (audience.recipients.values()).any(|it| self.is_served(audience, it, object))
     }
 
-    pub fn on_report(&mut self, audience: &Audience, report: &Report, object: &Object) {
+    pub fn on_report(
+        &mut self,
+        audience: &mut Audience,
+        node: &Label,
+        report: &Report,
+        object: &Object,
+    ) {
         let layout = object.layout();
         let (blocks, indices) = (u32::from(layout.blocks), u32::from(layout.indices()));
-        if report.state != State::Receiving || self.cursor < blocks {
+        let is_streaming = self.is_streaming(audience, object);
+        let Some(it) = audience.recipients.get_mut(node) else {
+            return;
+        };
+        if report.state != State::Receiving {
+            return;
+        }
+        if is_exhausted(it, object) {
+            it.final_reports += u8::from(!is_streaming && report.missing > 0);
+            if it.final_reports >= FINAL_REPORTS {
+                audience.set(node, Progress::Incomplete);
+            }
+            return;
+        }
+        // The object's own blocks serve a node that has none better than repair does.
+        if report.missing == layout.blocks && report.last.is_none() && self.cursor >= self.end {
+            (self.cursor, self.end) = (0, blocks);
+        }
+        if self.cursor < blocks {
             return;
         }
         // Indices come round again, and the report is of the latest time.
@@ -115,93 +222,160 @@ impl Channel {
         self.end = self.end.max(wanted).max(least);
     }
 
-    /// Queues the rolls and the manifest. `present` must be fresh.
-    pub fn call_roll(&mut self, audience: &Audience, object: &Object, session: u16) {
-        let highest = self.present.values().map(|it| it.device.0).max();
-        let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
-        let (mut members, mut awaited) = (0, 0);
-        for (listener, target) in self.members(audience) {
-            let at = usize::from(listener.device.0);
-            let is_awaited = target.awaited.is_some();
-            bits[at / 4] |= (Roll::MEMBER | (Roll::AWAITED * u8::from(is_awaited))) << (at % 4 * 2);
-            (members, awaited) = (members + 1, awaited + u64::from(is_awaited));
+    /// Queues the rolls and the manifests, if they are due. `present` must be fresh.
+    pub fn call_roll(
+        &mut self,
+        audience: &Audience,
+        rollout: &Rollout,
+        object: &Object,
+        session: u16,
+    ) {
+        if !self.needs_listing(audience) {
+            return;
         }
-        let manifest = object.manifest;
-        let pieces = (0..)
-            .step_by(Roll::ADDRESSES)
-            .zip(bits.chunks(Roll::ADDRESSES / 4));
+        let members = Vec::from_iter(self.members(audience));
+        let awaited = members.iter().filter(|(_, it)| it.awaited.is_some());
+        let awaited = awaited.count() as u64;
+        let mut installers = (members.iter()).filter(|(it, _)| rollout.may_install(&it.node));
         let seconds = |frames| {
             (self.survey.airtime * frames)
                 .as_secs()
                 .min(u16::MAX.into()) as u16
         };
-        let rolls = pieces.map(|(first, bits)| {
-            Message::Roll(Roll {
-                session,
-                spread_s: seconds(PER_REPORT * awaited),
-                restart_s: seconds(PER_RESTART * members),
-                first,
-                bits,
-            })
-        });
-        // Even a node that has said that it holds the image forgets so in a power cut.
-        let manifest = (members > 0).then_some(Message::Manifest { session, manifest });
-        self.frames
-            .extend(rolls.chain(manifest).map(|it| frame(&it)));
-        let is_joining = audience.targets.values().any(|it| it.awaited.is_some());
+        let roll = Roll {
+            format: Format::V2,
+            session,
+            spread_s: seconds(PER_REPORT * awaited),
+            restart_s: seconds(PER_RESTART * installers.clone().count() as u64),
+            installer: match rollout {
+                Rollout::Open => Roll::EVERYBODY,
+                _ => (installers.next()).map_or(Roll::NOBODY, |(it, _)| it.device.0),
+            },
+            first: 0,
+            bits: &[],
+        };
+        let mut manifests = self.replacements(&members);
+        manifests.push(object.manifest);
+        let mut frames = self.roll_frames(roll, &members, &manifests);
+
+        // Nodes that the object is not for need this roll too, or they would listen throughout.
+        let is_v2 =
+            |node| (audience.recipients.get(node)).and_then(|it| it.format) == Some(Format::V2);
+        if !self.present.keys().all(is_v2) {
+            let members = self.members(audience);
+            let members =
+                members.filter(|(it, _)| !is_v2(&it.node) && rollout.may_offer_v1(&it.node));
+            let roll = Roll {
+                format: Format::V1,
+                ..roll
+            };
+            frames.extend(self.roll_frames(roll, &Vec::from_iter(members), &[object.manifest_v1]));
+        }
+        self.frames.extend(frames);
+        self.rolls += 1;
+        let is_anybody_awaited = audience.recipients.values().any(|it| it.awaited.is_some());
         let longest = self.survey.pace * ROLL_INTERVAL;
         self.roll_due = audience.elapsed
-            + match awaited > 0 || is_joining {
+            + match is_anybody_awaited {
                 true => self.roll_period(awaited).min(longest),
                 false => longest,
             };
     }
 
+    /// This roll's share of the manifests that replace a file.
+    fn replacements(&self, members: &[(&Listener, &Recipient)]) -> Vec<Manifest> {
+        let mut all = Vec::from_iter(members.iter().filter_map(|(_, it)| it.replacement));
+        all.sort_by_key(|it| it.signature.0);
+        all.dedup();
+        let turn = self.rolls % all.len().div_ceil(REPLACEMENTS).max(1);
+        all.chunks(REPLACEMENTS)
+            .nth(turn)
+            .unwrap_or_default()
+            .into()
+    }
+
+    /// A roll of these members, in as many pieces as the addresses take, and then the manifests.
+    fn roll_frames(
+        &self,
+        roll: Roll<'_>,
+        members: &[(&Listener, &Recipient)],
+        manifests: &[Manifest],
+    ) -> Vec<Frame> {
+        let highest = self.present.values().map(|it| it.device.0).max();
+        let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
+        for (listener, it) in members {
+            let at = usize::from(listener.device.0);
+            let marks = Roll::MEMBER | (Roll::AWAITED * u8::from(it.awaited.is_some()));
+            bits[at / 4] |= marks << (at % 4 * 2);
+        }
+        let firsts = (0..=u16::MAX).step_by(Roll::ADDRESSES);
+        let rolls = (firsts.zip(bits.chunks(Roll::ADDRESSES / 4))).map(|(first, bits)| {
+            Message::Roll(Roll {
+                first,
+                bits,
+                ..roll
+            })
+        });
+        // Even a node that has said that it holds the image forgets so in a power cut.
+        let manifests = manifests.iter().filter(|_| !members.is_empty());
+        let session = roll.session;
+        let manifests = manifests.map(|&manifest| Message::Manifest { session, manifest });
+        Vec::from_iter(rolls.chain(manifests).map(|message| Frame {
+            bytes: encode(&message),
+            is_block: false,
+        }))
+    }
+
     /// Tops the frames up with blocks.
     pub fn fill(&mut self, audience: &mut Audience, object: &Object, may_stream: bool) {
-        let is_awaited = |it: &Target| it.awaited.is_some() && it.progress.wants_blocks();
-        let all_listen = !audience.targets.values().any(is_awaited);
+        let is_awaited = |it: &Recipient| it.awaited.is_some() && it.progress.wants_blocks();
+        let all_listen = !audience.recipients.values().any(is_awaited);
         (self.inviting_until).take_if(|until| all_listen || *until <= audience.elapsed);
         let layout = object.layout();
         let blocks = u32::from(layout.blocks);
-        if self.cursor > MOST_TIMES * blocks + 64 {
-            let members = self.members(audience);
-            let needy =
-                members.filter(|(_, it)| it.progress.wants_blocks() && it.awaited.is_none());
-            for node in Vec::from_iter(needy.map(|(it, _)| it.node.clone())) {
-                audience.set(&node, Progress::Incomplete);
-            }
-            return;
-        }
         while may_stream
             && self.frames.len() < BATCH
-            && self.roll_due > audience.elapsed
-            && self.is_streaming(audience)
+            && !self.is_roll_due(audience)
+            && self.is_streaming(audience, object)
         {
             let index = (self.cursor % u32::from(layout.indices())) as u16;
-            self.frames.push_back(frame(&Message::Block {
+            let bytes = encode(&Message::Block {
                 tag: object.manifest.tag(),
                 index,
                 bytes: &erasure::encode(&object.bytes, index),
-            }));
+            });
+            self.frames.push_back(Frame {
+                bytes,
+                is_block: true,
+            });
             self.cursor += 1;
+            self.own(audience).for_each(|it| it.blocks_sent += 1);
             let part = blocks.div_ceil(PARTS);
             let ends_part =
                 self.cursor < blocks && part >= LEAST_PART && self.cursor.is_multiple_of(part);
-            if ends_part || self.cursor == self.end || self.cursor > MOST_TIMES * blocks + 64 {
+            if ends_part || self.cursor == self.end {
                 self.ask(audience);
             }
+        }
+        // A node that waits for blocks which are not coming must not be forgotten.
+        let is_idle = self.inviting_until.is_none() && !self.is_streaming(audience, object);
+        if is_idle && (self.own(audience)).any(|it| it.progress.wants_blocks() && !is_awaited(it)) {
+            self.ask(audience);
         }
     }
 
     /// The first frames, each behind its length.
     pub fn batch(&self) -> Vec<u8> {
         crate::to_bytes(|writer| {
-            (self.frames.iter().take(BATCH)).for_each(|frame| _ = writer.counted(frame))
+            (self.frames.iter().take(BATCH)).for_each(|frame| _ = writer.counted(&frame.bytes))
         })
     }
 }
 
-pub(super) fn frame(message: &Message<'_>) -> Vec<u8> {
+fn is_exhausted(recipient: &Recipient, object: &Object) -> bool {
+    recipient.blocks_sent > MOST_TIMES * u32::from(object.layout().blocks) + 64
+}
+
+pub(super) fn encode(message: &Message<'_>) -> Vec<u8> {
     crate::encode(|buffer| message.emit(buffer)).expect("a message of the feed is short")
 }

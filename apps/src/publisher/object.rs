@@ -1,8 +1,8 @@
 //! What is sent to nodes, and what that is expected to cost.
 
 use control::erasure::Layout;
-use control::feed::Survey;
-use control::image::{self, ImageError};
+use control::feed::{Format, HeldFile, Survey};
+use control::image::{self, Header, ImageError};
 use control::{Kind, MAX_OBJECT, Manifest};
 use icn_dsme::Label;
 use micros::Duration;
@@ -23,23 +23,39 @@ pub enum ObjectError {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub manifest: Manifest,
+    /// The same for nodes of release 0.1.
+    pub(super) manifest_v1: Manifest,
     pub bytes: Vec<u8>,
+    /// An image's header.
+    pub header: Option<Header>,
+    /// For a file, the host's clock when it was made, in seconds since 1970.
+    pub(super) made_at_s: u64,
 }
 
 impl Object {
-    /// `version` must be above that of every file that the nodes have had.
+    /// A node keeps its last file if that has a higher version than this one, unless that version
+    /// is above `now_s`, the time in seconds since 1970, and so must have been a mistake.
     pub fn file(
         secret: &SecretKey,
         name: &Label,
         content: &[u8],
         version: u32,
+        now_s: u64,
     ) -> Result<Self, ObjectError> {
         let bytes = [content, name.as_bytes(), &[name.len() as u8]].concat();
-        Self::sign(secret, Kind::File, version, bytes)
+        Ok(Self {
+            made_at_s: now_s,
+            ..Self::sign(secret, Kind::File { replaces: None }, version, bytes)?
+        })
     }
 
     pub fn firmware(secret: &SecretKey, file: &[u8]) -> Result<Self, ObjectError> {
-        Self::sign(secret, Kind::Firmware, image::check(file)?, file.into())
+        let header = image::check(file)?;
+        let (target, version) = (header.target(), header.version);
+        Ok(Self {
+            header: Some(header),
+            ..Self::sign(secret, Kind::Firmware { target }, version, file.into())?
+        })
     }
 
     fn sign(
@@ -48,9 +64,42 @@ impl Object {
         version: u32,
         bytes: Vec<u8>,
     ) -> Result<Self, ObjectError> {
-        let manifest = Manifest::sign(&Software, secret, kind, version, &bytes);
-        let manifest = manifest.ok_or(ObjectError::TooLong(bytes.len()))?;
-        Ok(Self { manifest, bytes })
+        let too_long = ObjectError::TooLong(bytes.len());
+        let manifest = Manifest::sign(&Software, secret, kind, version, &bytes).ok_or(too_long)?;
+        let manifest_v1 = Manifest {
+            format: Format::V1,
+            ..manifest
+        };
+        Ok(Self {
+            manifest,
+            manifest_v1: manifest_v1.signed_anew(&Software, secret).ok_or(too_long)?,
+            bytes,
+            header: None,
+            made_at_s: 0,
+        })
+    }
+
+    /// A manifest of this file for a node that has refused it because of `held`. None if that
+    /// file is really the newer one, `since` the object was made, or if this is an image.
+    pub(super) fn replacing(
+        &self,
+        secret: &SecretKey,
+        held: HeldFile,
+        since: Duration,
+    ) -> Option<Manifest> {
+        let now_s = self.made_at_s + since.as_secs();
+        let is_newer = held.version > self.manifest.version && u64::from(held.version) <= now_s;
+        if is_newer || self.manifest.kind.is_firmware() {
+            return None;
+        }
+        let kind = Kind::File {
+            replaces: Some(held.id),
+        };
+        Manifest {
+            kind,
+            ..self.manifest
+        }
+        .signed_anew(&Software, secret)
     }
 
     pub(super) fn layout(&self) -> Layout {

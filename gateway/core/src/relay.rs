@@ -1,7 +1,7 @@
 //! The gateway's share in sending an object: it puts the sender's frames in the feed, announces
 //! them in its beacons, and passes the nodes' reports back.
 
-use control::feed::{Fed, Listener, Relayed, Report, Survey};
+use control::feed::{Fed, Listener, Relayed, Report, Reservation, Survey};
 use dsme_lora::{Access, Habits, Short, Ticket};
 use icn_dsme::bytes::{Reader, Writer};
 use micros::{Duration, Instant, count};
@@ -27,6 +27,9 @@ const _: () = assert!(32 + REPORTS * Relayed::MAX <= BODY);
 
 #[derive(Debug, Default)]
 pub(crate) struct Relay {
+    /// The sender that holds the feed until `until`, and whether it lets another take over.
+    sender: u32,
+    yields: bool,
     announcement: heapless::Vec<u8, 8, u8>,
     until: Instant,
     /// The announcement that waits for the next beacon.
@@ -59,14 +62,18 @@ impl Relay {
         &mut self,
         cx: &mut Context<'_>,
         store: &Store<'_>,
-        (announcement, frames): (&[u8], &[u8]),
+        (reservation, frames): (&[u8], &[u8]),
         body: &mut Writer<'_>,
     ) -> Result<(), Failure> {
-        let is_anothers = !announcement.is_empty() && self.announcement != *announcement;
-        if is_anothers && cx.now < self.until && !self.announcement.is_empty() {
+        let wanted = Reservation::parse(reservation).or(Err(Failure::Malformed))?;
+        let is_held = cx.now < self.until && !self.announcement.is_empty();
+        let takes_over = self.yields && !wanted.announcement.is_empty();
+        if is_held && wanted.sender != self.sender && !takes_over {
             return Err(Failure::Occupied);
         }
-        self.announcement = heapless::Vec::from_slice(announcement).or(Err(Failure::Malformed))?;
+        self.announcement =
+            heapless::Vec::from_slice(wanted.announcement).or(Err(Failure::Malformed))?;
+        (self.sender, self.yields) = (wanted.sender, wanted.yields);
         self.until = cx.after_wire_time(ANNOUNCED);
         self.poll(cx);
         let (mut taken, frames) = (0, &mut Reader::new(frames));
@@ -83,6 +90,7 @@ impl Relay {
         };
         let fed = Fed {
             taken,
+            backlog: backlog as u8,
             uptime: cx.now - Instant::ZERO,
             pause: pause / cx.settings.scale(),
         };
@@ -102,7 +110,9 @@ impl Relay {
 /// Describes the feed, and lists the registered nodes from one address on.
 #[inline(never)]
 pub(crate) fn survey(cx: &mut Context<'_>, store: &Store<'_>, from: u16, body: &mut Writer<'_>) {
+    let uptime = cx.now - Instant::ZERO;
     let survey = cx.mac(|mac| Survey {
+        uptime,
         airtime: mac.feed_pace().0,
         pace: mac.feed_pace().1,
         beacon_interval: mac.schedule().beacon_interval(),

@@ -12,13 +12,15 @@ use trust::handshake::Bond;
 use trust::{KeyId, PublicKey};
 
 use crate::SetupError;
-use crate::download::Ending;
+use crate::download::{Ending, LastFile};
 use crate::tuning::Tuning;
 
 /// The ids of the optional fields. An id is never given another meaning.
 mod field {
     /// The names and formats that the node was started with.
     pub(super) const DECLARATION: u8 = 1;
+    /// The last file that the node took, once it has taken one.
+    pub(super) const LAST_FILE: u8 = 2;
 }
 
 /// The numbers that one stream has used: every one from `first` to before `next`.
@@ -57,7 +59,7 @@ impl Checkpoint {
     pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
     const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
     /// Each optional field takes its value and up to 3 bytes more.
-    const MAX_OPTIONAL: usize = 3 + Declaration::MAX;
+    const MAX_OPTIONAL: usize = 3 + Declaration::MAX + 3 + LastFile::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -134,6 +136,10 @@ impl Checkpoint {
         self.tuning.write(writer);
         self.download.write(writer);
         write_field(writer, field::DECLARATION, &|it| declaration.write(it));
+        let last_file = &self.download.last_file;
+        if *last_file != LastFile::default() {
+            write_field(writer, field::LAST_FILE, &|it| last_file.write(it));
+        }
     }
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -167,9 +173,9 @@ impl Checkpoint {
     }
 
     fn read_field(&mut self, id: u8, value: &mut Reader<'_>) -> Result<(), Error> {
-        #[allow(clippy::single_match)]
         match id {
             field::DECLARATION => _ = Declaration::read(value)?,
+            field::LAST_FILE => self.download.last_file = LastFile::read(value)?,
             _ => {}
         }
         Ok(())

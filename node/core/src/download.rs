@@ -1,10 +1,10 @@
 //! Taking part in the sending of an object: listening, reporting, and trying a new image.
 
-use control::feed::{Report, Roll, State};
-use control::{Kind, Manifest, Message};
+use control::feed::{Format, HeldFile, Report, Roll, State};
+use control::{Kind, Manifest, Message, Mismatch};
 use dsme_lora::Access;
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label};
+use icn_dsme::{Error, Label, ResetCause};
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 
@@ -24,9 +24,36 @@ const SNUBS: u8 = 2;
 pub(crate) struct Ending {
     session: Option<u16>,
     state: State,
-    /// Of that object, and of the last file that arrived.
+    /// That object's version.
     version: u32,
+    /// The highest version of any file so far. It never falls, so no manifest can be replayed.
     file_version: u32,
+    pub last_file: LastFile,
+}
+
+/// The last file that the node took, which may have replaced one of a higher version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LastFile {
+    held: HeldFile,
+    /// The start of its SHA-256.
+    digest: [u8; 8],
+}
+
+impl LastFile {
+    pub(crate) const MAX: usize = 18;
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        writer.number(self.held.version).number(self.held.id);
+        writer.put(&self.digest);
+    }
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let (version, id) = (reader.number()?, reader.number()?);
+        Ok(Self {
+            held: HeldFile { version, id },
+            digest: reader.array()?,
+        })
+    }
 }
 
 impl Ending {
@@ -38,19 +65,54 @@ impl Ending {
     }
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        Ok(Self {
+        let mut ending = Self {
             session: reader.optional()?,
             state: State::from_code(reader.byte()?),
             version: reader.number()?,
             file_version: reader.number()?,
-        })
+            last_file: LastFile::default(),
+        };
+        // This holds unless the checkpoint goes on to describe the last file.
+        ending.last_file.held = HeldFile {
+            version: ending.file_version,
+            id: ending.file_version,
+        };
+        Ok(ending)
+    }
+
+    /// Why the node will not take a file, if it will not.
+    fn check_file(&self, manifest: &Manifest, replaces: Option<u32>) -> Result<(), State> {
+        let LastFile { held, digest } = self.last_file;
+        if manifest.version == held.version && manifest.digest.starts_with(&digest) {
+            Err(State::Current)
+        } else if manifest.version > self.file_version || replaces == Some(held.id) {
+            Ok(())
+        } else {
+            Err(State::Older)
+        }
+    }
+
+    fn take_file(&mut self, manifest: &Manifest) {
+        let (version, [a, b, c, d, ..]) = (manifest.version, manifest.signature.0);
+        // A replacement's signature covers the id before, so an id never comes round again.
+        let id = match version > self.file_version {
+            true => version,
+            false => u32::from_be_bytes([a, b, c, d]),
+        };
+        self.file_version = self.file_version.max(version);
+        self.last_file = LastFile {
+            held: HeldFile { version, id },
+            digest: manifest.digest.first_chunk().copied().unwrap_or_default(),
+        };
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
     Receiving,
-    /// The image is whole. Nodes restart at different times, since all then have to join.
+    /// The image is whole, and no roll has allowed this node to install it yet.
+    Staged,
+    /// The image may be installed. Nodes restart at different times, since all then have to join.
     Waiting {
         until: Instant,
         has_reported: bool,
@@ -68,6 +130,7 @@ struct Session {
     /// While it follows the feed: until when.
     until: Option<Instant>,
     is_member: bool,
+    may_install: bool,
     snubs: u8,
     report_due: Option<Instant>,
     restart_spread: Duration,
@@ -81,14 +144,17 @@ pub(crate) struct Download {
     object: Option<(u16, Step, Staging)>,
     /// When an image on trial gives up.
     trial_ends: Instant,
+    /// Whether this boot followed a power cut, which also ends the trial of a sound image.
+    lost_power: bool,
 }
 
 impl Download {
-    pub(crate) fn new(trial_ends: Instant) -> Self {
+    pub(crate) fn new(trial_ends: Instant, reset_cause: ResetCause) -> Self {
         Self {
             session: None,
             object: None,
             trial_ends,
+            lost_power: reset_cause == ResetCause::PowerOn,
         }
     }
 
@@ -127,6 +193,7 @@ impl Download {
                 id,
                 until: None,
                 is_member: false,
+                may_install: false,
                 snubs: 0,
                 report_due: None,
                 restart_spread: Duration::ZERO,
@@ -137,7 +204,9 @@ impl Download {
             return;
         };
         match *message {
-            Message::Roll(roll) if roll.session == session.id => session.on_roll(cx, &roll),
+            Message::Roll(roll) if (roll.format, roll.session) == (Format::V2, session.id) => {
+                session.on_roll(cx, &roll)
+            }
             Message::Block { tag, index, bytes } => {
                 session.last_block = Some(index);
                 if let Some((_, Step::Receiving, staging)) = &mut self.object
@@ -161,7 +230,7 @@ impl Download {
             manifest,
         } = message
             && session.is_member
-            && *id == session.id
+            && (manifest.format, *id) == (Format::V2, session.id)
         {
             self.on_manifest(cx, log, *id, manifest, counters);
         }
@@ -177,35 +246,33 @@ impl Download {
     ) {
         let ending = log.state().download;
         if let Some((session, step, staging)) = &mut self.object {
-            if staging.manifest == *manifest {
+            let identity = |it: &Manifest| (it.version, it.digest, it.kind.is_firmware());
+            if identity(&staging.manifest) == identity(manifest) {
                 return *session = id;
             }
-            if *step != Step::Receiving || !staging.is_idle() {
+            if !matches!(step, Step::Receiving | Step::Staged) || !staging.is_idle() {
                 return;
             }
         }
+        // A file that was refused for its version may come again, as the last one's replacement.
+        let replaces = Some(ending.last_file.held.id);
+        let is_second_try =
+            ending.state == State::Older && manifest.kind == Kind::File { replaces };
+        let has_ended = (ending.session, ending.version) == (Some(id), manifest.version);
         let (Some(own), false) = (
             cx.credentials,
-            ending.session == Some(id) || is_on_trial(cx),
+            (has_ended && !is_second_try) || is_on_trial(cx),
         ) else {
             return;
         };
-        let held = match manifest.kind {
-            Kind::Firmware => cx.port.firmware().map(|it| it.version),
-            _ => Some(ending.file_version),
+        let verdict = match manifest.is_signed(cx.port.crypto(), &own.anchor) {
+            true => check(cx, &ending, manifest),
+            false => Err(State::Unauthorised),
         };
-        let state = if !manifest.is_signed(cx.port.crypto(), &own.anchor) {
-            State::Unauthorised
-        } else if held > Some(manifest.version) {
-            State::Older
-        } else if held == Some(manifest.version) {
-            State::Current
-        } else if let Some(staging) = held.and_then(|_| Staging::open(cx.port, *manifest)) {
-            return self.object = Some((id, Step::Receiving, staging));
-        } else {
-            State::Unfit
-        };
-        end(log, id, state, manifest, counters);
+        match verdict.and_then(|()| Staging::open(cx.port, *manifest).ok_or(State::Unfit)) {
+            Ok(staging) => self.object = Some((id, Step::Receiving, staging)),
+            Err(state) => end(log, id, state, manifest, counters),
+        }
     }
 
     /// Says when to call again; the end of a flash operation is another such time.
@@ -250,16 +317,19 @@ impl Download {
                 staging.close();
                 *step = Step::Closing(State::Damaged);
             }
-            Step::Receiving if manifest.kind == Kind::Firmware => {
-                let spread = self.session.map(|it| it.restart_spread).unwrap_or_default();
-                let until = cx.now + cx.up_to(spread);
+            Step::Receiving | Step::Staged if manifest.kind.is_firmware() => {
+                *step = Step::Staged;
+                let Some(session) = self.session.filter(|it| it.id == *id && it.may_install) else {
+                    return Instant::NEVER;
+                };
+                let until = cx.now + cx.up_to(session.restart_spread);
                 *step = Step::Waiting {
                     until,
                     has_reported: false,
                 };
                 return until;
             }
-            Step::Receiving => {
+            Step::Receiving | Step::Staged => {
                 hand_over(cx, manifest.len);
                 end(log, *id, State::Received, manifest, counters);
                 self.object = None;
@@ -302,6 +372,7 @@ impl Download {
                 (report.missing, report.deficit) = staging.missing();
                 State::Receiving
             }
+            Some((_, Step::Staged, _)) => State::Staged,
             Some((_, Step::Waiting { has_reported, .. }, _)) => {
                 (!core::mem::replace(has_reported, true)).then_some(State::Installing)?
             }
@@ -309,9 +380,11 @@ impl Download {
             None if ending.session != Some(session.id) => return None,
             None if ending.state != State::Installing => ending.state,
             None if running?.version == ending.version => State::Installed,
+            None if self.lost_power => State::Interrupted,
             None => State::RolledBack,
         };
-        let buffer = &mut [0; 16];
+        report.held = (report.state == State::Older).then_some(ending.last_file.held);
+        let buffer = &mut [0; 2 + Report::MAX];
         cx.send(Access::Cap, Message::Report(report).emit(buffer).ok()?)
             .map(drop)
     }
@@ -319,11 +392,13 @@ impl Download {
 
 impl Session {
     fn on_roll(&mut self, cx: &mut Context<'_>, roll: &Roll<'_>) {
-        let Some(bits) = cx.mac(|mac| roll.of(mac.short()?)) else {
+        let address = cx.mac(|mac| mac.short());
+        let Some((address, bits)) = address.and_then(|it| Some((it, roll.of(it)?))) else {
             return;
         };
         let seconds = |count: u16| Duration::from_secs(count.into());
         self.is_member = bits & Roll::MEMBER != 0;
+        self.may_install = self.is_member && [Roll::EVERYBODY, address.0].contains(&roll.installer);
         self.snubs = if self.is_member { 0 } else { self.snubs + 1 };
         self.restart_spread = seconds(roll.restart_s);
         if bits & Roll::AWAITED == 0 {
@@ -337,6 +412,22 @@ impl Session {
     }
 }
 
+/// Why the node will not take a signed object, if it will not.
+fn check(cx: &Context<'_>, ending: &Ending, manifest: &Manifest) -> Result<(), State> {
+    let target = match manifest.kind {
+        Kind::File { replaces } => return ending.check_file(manifest, replaces),
+        Kind::Firmware { target } => target,
+    };
+    let running = cx.port.firmware().ok_or(State::Unfit)?.version;
+    match cx.port.check_target(target) {
+        Err(Mismatch::Product) => Err(State::OtherProduct),
+        Err(Mismatch::Board) => Err(State::OtherBoard),
+        Ok(()) if manifest.version < running => Err(State::Older),
+        Ok(()) if manifest.version == running => Err(State::Current),
+        Ok(()) => Ok(()),
+    }
+}
+
 fn is_on_trial(cx: &Context<'_>) -> bool {
     cx.port.firmware().is_some_and(|it| it.is_on_trial)
 }
@@ -345,7 +436,7 @@ fn end(log: &mut Log, id: u16, state: State, manifest: &Manifest, counters: &mut
     let ending = &mut log.change().download;
     (ending.session, ending.state, ending.version) = (Some(id), state, manifest.version);
     match state {
-        State::Received => ending.file_version = manifest.version,
+        State::Received => ending.take_file(manifest),
         State::Installing | State::Current => {}
         _ => count(&mut counters.refused_objects),
     }

@@ -25,6 +25,8 @@ mod settings;
 mod staging;
 mod tuning;
 
+pub use control::image::Header as ImageHeader;
+pub use control::{Mismatch, Target};
 pub use icn_dsme::{Format, Kind};
 pub use node::{Counters, FetchError, Node, Status};
 pub use port::{Boot, CallError, Event, Firmware, Port, Sensor, SensorError};

@@ -62,7 +62,7 @@ micros::counters! {
         commands,
         repeated_commands,
         refused_commands,
-        /// Files and images that were old, damaged, too large or not the site's.
+        /// Files and images that were old, damaged, too large, for another target or not the site's.
         refused_objects,
         /// Blocks of an object that came while the flash was busy.
         dropped_blocks,
@@ -161,7 +161,7 @@ impl Node {
                 outbox: Outbox::default(),
                 commands: Commands::default(),
                 retrieval: Retrieval::default(),
-                download: Download::new(now + settings.trial),
+                download: Download::new(now + settings.trial, reset_cause),
                 reassembly: Reassembly::EMPTY,
                 reassembling: Sender::Anybody,
                 refusal: None,

@@ -1,5 +1,6 @@
 //! What a node needs from the board or simulator that it runs on.
 
+use control::{Mismatch, Target};
 use icn_dsme::{Format, Refusal};
 use micros::Duration;
 use ndn::Name;
@@ -124,6 +125,12 @@ pub trait Port: journal::flash::Flash {
     /// None if the board cannot be updated.
     fn firmware(&self) -> Option<Firmware> {
         None
+    }
+
+    /// Whether the board can run an image that is made for `target`. Compare it with the
+    /// [`crate::ImageHeader`] of the running image. The default takes only images that name none.
+    fn check_target(&self, target: Target) -> Result<(), Mismatch> {
+        Target::UNNAMED.check(target)
     }
 
     /// False if that cannot be done.

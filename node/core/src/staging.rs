@@ -1,7 +1,7 @@
 //! One object in the flash behind the log, from its first block until it is whole.
 //!
 //! The object lies at the start, each block in its place, and repair blocks follow in the order of
-//! their arrival. The last two pages hold the manifest and a mark for each block that is whole.
+//! their arrival. The last two pages say which object it is, and hold a mark for each block that is whole.
 //! Flash alone says what has arrived, so a power cut costs at most one block.
 
 use control::Manifest;
@@ -16,10 +16,11 @@ pub(crate) const START: u32 = FLASH_PAGES * PAGE_SIZE;
 /// A repair block, then its index and that index's complement.
 const REPAIR: u32 = BLOCK as u32 + WORD_SIZE;
 
-/// In the last two pages: the manifest, which is also the format's version, a word that is written
-/// once the object must not be taken up again, and the marks.
+/// In the last two pages: the object's [`identity`], a word that is written once the object must
+/// not be taken up again, and the marks.
 const HEAD_PAGES: u32 = 2;
-const CLOSED: u32 = Manifest::LEN as u32;
+const IDENTITY: usize = 28;
+const CLOSED: u32 = IDENTITY as u32;
 const MARKS: u32 = CLOSED + WORD_SIZE;
 
 const ERASED: [u8; 4] = [0xFF; 4];
@@ -27,7 +28,7 @@ const ERASED: [u8; 4] = [0xFF; 4];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Job {
     Idle,
-    /// This many pages are erased. The manifest is written when all are.
+    /// This many pages are erased. The identity is written when all are.
     Erase(u32),
     /// `bytes` from `done` on go to `offset`; then the mark at `then`, if there is one.
     Write {
@@ -70,6 +71,15 @@ fn word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
     word
 }
 
+/// The object's digest and length. The same bytes under another version need no second download.
+fn identity(manifest: &Manifest) -> [u8; IDENTITY] {
+    let mut bytes = [0; IDENTITY];
+    let (digest, len) = bytes.split_at_mut(manifest.digest.len());
+    digest.copy_from_slice(&manifest.digest);
+    len.copy_from_slice(&manifest.len.to_le_bytes());
+    bytes
+}
+
 fn place(index: u16) -> u32 {
     START + u32::from(index) * BLOCK as u32
 }
@@ -96,9 +106,9 @@ impl Staging {
         for generation in 0..layout.generations {
             it.deficits[usize::from(generation)] = layout.sources(generation).len() as u8;
         }
-        let mut stored = [0; Manifest::LEN];
+        let mut stored = [0; IDENTITY];
         flash.read(head, &mut stored);
-        if stored == manifest.to_bytes() && word(flash, head + CLOSED) == ERASED {
+        if stored == identity(&manifest) && word(flash, head + CLOSED) == ERASED {
             it.resume(flash);
         }
         (room >= u32::from(layout.blocks) / 4).then_some(it)
@@ -252,7 +262,7 @@ impl Staging {
         hash.finalize().starts_with(&self.manifest.digest)
     }
 
-    /// Starts to note that the same manifest must begin afresh. The flash must be idle.
+    /// Starts to note that the same object must begin afresh. The flash must be idle.
     pub(crate) fn close(&mut self) {
         self.write(self.head + CLOSED, &[0; 4], None);
     }
@@ -260,7 +270,7 @@ impl Staging {
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
         match self.job {
             Job::Idle => None,
-            // The old manifest goes first.
+            // The old identity goes first.
             Job::Erase(done) => Some(FlashOp::Erase {
                 page: match done.checked_sub(HEAD_PAGES) {
                     None => self.head / PAGE_SIZE + done,
@@ -283,7 +293,7 @@ impl Staging {
         };
         match &mut self.job {
             Job::Erase(done) if *done + 1 < pages => *done += 1,
-            Job::Erase(_) => self.write(self.head, &self.manifest.to_bytes(), None),
+            Job::Erase(_) => self.write(self.head, &identity(&self.manifest), None),
             Job::Write { done, .. } if *done + written < self.bytes.len() as u32 => {
                 *done += written
             }

@@ -8,14 +8,28 @@ use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label};
 use micros::Duration;
 
+/// The format of rolls, manifests and reports. A node reads one and ignores the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// That of release 0.1, whose nodes install any signed image as soon as they have it. The
+    /// sender still speaks it, since that is how those nodes are upgraded.
+    V1,
+    #[default]
+    V2,
+}
+
 /// Tells some of a gateway's addresses whether the object is for them, and whether to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Roll<'a> {
+    pub format: Format,
     pub session: u16,
     /// Reports are spread over this many seconds.
     pub spread_s: u16,
     /// Restarts into new firmware are spread over this many.
     pub restart_s: u16,
+    /// The address of the one node that may install the image, [`Roll::EVERYBODY`] or
+    /// [`Roll::NOBODY`]. The others keep the image and wait. [`Format::V1`] has no such field.
+    pub installer: u16,
     /// The address of the first two bits.
     pub first: u16,
     /// Two bits for each address, lowest first: [`Roll::MEMBER`] and [`Roll::AWAITED`].
@@ -26,7 +40,9 @@ impl Roll<'_> {
     pub const MEMBER: u8 = 1;
     pub const AWAITED: u8 = 2;
     /// The addresses of a roll that fills a frame.
-    pub const ADDRESSES: usize = 4 * 96;
+    pub const ADDRESSES: usize = 4 * 94;
+    pub const EVERYBODY: u16 = u16::MAX;
+    pub const NOBODY: u16 = 0;
 
     /// None if the roll is of other addresses.
     pub fn of(&self, device: Short) -> Option<u8> {
@@ -48,7 +64,11 @@ crate::codes! {
         7 Unauthorised "refused it, since its site's key has not signed it: provision the node again",
         8 Damaged "refused it, since it does not match its manifest: send it again",
         9 Unfit "has no room for it, or no bootloader: flash the node by cable",
-        10 RolledBack "went back to its old image, since the new one did not rejoin or lost power on trial",
+        10 RolledBack "went back to its old image, since the new one crashed, did not rejoin or was interrupted on trial",
+        11 OtherProduct "refused it, since the node runs another product: build the node's own, or leave the node out",
+        12 OtherBoard "refused it, since the node is another board: build the image for that, or leave the node out",
+        13 Staged "has the image, and waits for its turn to install it",
+        14 Interrupted "went back to its old image, since it lost power while the new one was on trial: send it again",
     }
 }
 
@@ -58,8 +78,18 @@ impl State {
     }
 }
 
+/// The last file that a node took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeldFile {
+    pub version: u32,
+    /// Changes with each file, so a manifest that names it is valid for one replacement only.
+    pub id: u32,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
+    /// The one that the node reads.
+    pub format: Format,
     pub session: u16,
     pub state: State,
     /// The blocks that it still needs: in all, and in its worst generation.
@@ -67,28 +97,82 @@ pub struct Report {
     pub deficit: u8,
     /// The index of the last block that it heard.
     pub last: Option<u16>,
+    /// With [`State::Older`], so that the sender can replace a file whose version was a mistake.
+    pub held: Option<HeldFile>,
 }
 
 impl Report {
-    pub(crate) const MAX: usize = 10;
+    pub const MAX: usize = 18;
+
+    /// Bits of the byte that also holds the state.
+    const IS_V2: u8 = 0x80;
+    const HAS_FILE: u8 = 0x40;
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let (session, code) = (u16::from_be_bytes(reader.array()?), reader.byte()?);
         Ok(Self {
-            session: u16::from_be_bytes(reader.array()?),
-            state: State::from_code(reader.byte()?),
+            format: match code & Self::IS_V2 {
+                0 => Format::V1,
+                _ => Format::V2,
+            },
+            session,
+            state: State::from_code(code & !(Self::IS_V2 | Self::HAS_FILE)),
             missing: reader.number()?,
             deficit: reader.byte()?,
             last: reader.optional()?,
+            held: match code & Self::HAS_FILE {
+                0 => None,
+                _ => Some(HeldFile {
+                    version: u32::from_be_bytes(reader.array()?),
+                    id: u32::from_be_bytes(reader.array()?),
+                }),
+            },
         })
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        let format = Self::IS_V2 * u8::from(self.format == Format::V2);
+        let has_file = Self::HAS_FILE * u8::from(self.held.is_some());
         writer
             .put(&self.session.to_be_bytes())
-            .byte(self.state as u8)
+            .byte(self.state as u8 | format | has_file)
             .number(self.missing)
             .byte(self.deficit)
             .optional(self.last);
+        if let Some(HeldFile { version, id }) = self.held {
+            writer.put(&version.to_be_bytes()).put(&id.to_be_bytes());
+        }
+    }
+}
+
+/// The announcement field of [`trust::manage::Command::Feed`], by which one sender at a time holds
+/// a gateway's feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reservation<'a> {
+    /// Random for each run of a sender.
+    pub sender: u32,
+    /// The sender only waits for silent nodes, so another may take the feed over.
+    pub yields: bool,
+    /// What beacons are to carry. Empty to give the feed up.
+    pub announcement: &'a [u8],
+}
+
+impl<'a> Reservation<'a> {
+    const VERSION: u8 = 2;
+
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut reader = Reader::new(bytes);
+        reader.version(Self::VERSION)?;
+        Ok(Self {
+            sender: u32::from_be_bytes(reader.array()?),
+            yields: reader.byte()? != 0,
+            announcement: reader.rest(),
+        })
+    }
+
+    pub fn write(&self, writer: &mut Writer<'_>) {
+        writer.byte(Self::VERSION).put(&self.sender.to_be_bytes());
+        writer.byte(self.yields.into()).put(self.announcement);
     }
 }
 
@@ -97,6 +181,8 @@ impl Report {
 pub struct Fed {
     /// How many of the frames it has queued.
     pub taken: u8,
+    /// How many frames now wait for the air, those included.
+    pub backlog: u8,
     /// On the gateway's clock, which is faster than its host's in a simulation that is sped up.
     pub uptime: Duration,
     /// When to come back, on the host's clock.
@@ -107,6 +193,7 @@ impl Fed {
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             taken: reader.byte()?,
+            backlog: reader.byte()?,
             uptime: Duration::from_millis(reader.number()?),
             pause: Duration::from_micros(reader.number()?),
         })
@@ -114,7 +201,7 @@ impl Fed {
 
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
-            .byte(self.taken)
+            .put(&[self.taken, self.backlog])
             .number(self.uptime.as_millis())
             .number(self.pause.as_micros());
     }
@@ -151,21 +238,32 @@ pub struct Survey {
     pub max_payload: u8,
     /// Whether another gateway's feed would collide with this one's.
     pub has_neighbours: bool,
+    pub uptime: Duration,
 }
 
 impl Survey {
+    /// Bits of the flags. A gateway of release 0.1 lacks the second, and cannot serve this sender.
+    const HAS_NEIGHBOURS: u8 = 1;
+    const TAKES_RESERVATIONS: u8 = 2;
+
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut time = || {
             reader
                 .number()
                 .map(|us: u32| Duration::from_micros(us.into()))
         };
+        let (airtime, pace, beacon_interval) = (time()?, time()?, time()?);
+        let [max_payload, flags] = reader.array()?;
+        if flags & Self::TAKES_RESERVATIONS == 0 {
+            return Err(Error::Version);
+        }
         Ok(Self {
-            airtime: time()?,
-            pace: time()?,
-            beacon_interval: time()?,
-            max_payload: reader.byte()?,
-            has_neighbours: reader.byte()? != 0,
+            airtime,
+            pace,
+            beacon_interval,
+            max_payload,
+            has_neighbours: flags & Self::HAS_NEIGHBOURS != 0,
+            uptime: Duration::from_millis(reader.number()?),
         })
     }
 
@@ -173,7 +271,10 @@ impl Survey {
         for time in [self.airtime, self.pace, self.beacon_interval] {
             writer.number(time.as_micros());
         }
-        writer.put(&[self.max_payload, self.has_neighbours.into()]);
+        let neighbours = Self::HAS_NEIGHBOURS * u8::from(self.has_neighbours);
+        writer
+            .put(&[self.max_payload, Self::TAKES_RESERVATIONS | neighbours])
+            .number(self.uptime.as_millis());
     }
 }
 

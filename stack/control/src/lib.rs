@@ -12,11 +12,13 @@ pub mod image;
 pub mod invocation;
 mod manifest;
 mod message;
+mod target;
 
 pub use call::{Call, MAX_ARGUMENT, MAX_RESULT, Outcome, Return};
 pub use change::Change;
 pub use manifest::{Kind, MAX_OBJECT, Manifest};
 pub use message::Message;
+pub use target::{Mismatch, Target};
 
 /// Declares an enum whose codes travel on the air. An unknown code reads as the first variant.
 macro_rules! codes {

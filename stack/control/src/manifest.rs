@@ -1,24 +1,41 @@
-//! The site's word on an object.
+//! The site's signed description of an object.
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
+use crate::Target;
+use crate::feed::Format;
+
 /// The longest object, in bytes.
 pub const MAX_OBJECT: u32 = 192 * 1024;
 
+/// What an object is, and which nodes may take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Kind {
     /// For the node's application: the file, its name, and a byte with the name's length.
-    File,
-    Firmware,
+    File {
+        /// A node whose [`HeldFile`](crate::feed::HeldFile) has this id takes the file whatever
+        /// its version.
+        replaces: Option<u32>,
+    },
+    Firmware {
+        target: Target,
+    },
+}
+
+impl Kind {
+    pub fn is_firmware(self) -> bool {
+        matches!(self, Self::Firmware { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Manifest {
+    /// [`Format::V1`] has no room for the fields of `kind`, and reads them as absent.
+    pub format: Format,
     pub kind: Kind,
-    /// A node takes only a version above its last of that kind.
+    /// A node takes only a version above its highest of that kind.
     pub version: u32,
     pub len: u32,
     /// The start of the object's SHA-256: as much as leaves the manifest within one frame.
@@ -27,8 +44,8 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub const LEN: usize = 96;
-    const SIGNED: usize = Self::LEN - 64;
+    /// The most bytes before the signature.
+    const SIGNED: usize = 38;
 
     /// None if the object is empty or too long, or the key is not valid.
     pub fn sign(
@@ -39,19 +56,25 @@ impl Manifest {
         object: &[u8],
     ) -> Option<Self> {
         let len = u32::try_from(object.len()).ok();
-        let mut manifest = Self {
+        let manifest = Self {
+            format: Format::V2,
             kind,
             version,
             len: len.filter(|len| (1..=MAX_OBJECT).contains(len))?,
             digest: *sha256(&[object]).first_chunk()?,
             signature: Signature([0; 64]),
         };
-        manifest.signature = crypto.sign(secret, &text(&manifest.to_bytes()))?;
-        Some(manifest)
+        manifest.signed_anew(crypto, secret)
+    }
+
+    /// The same fields under a new signature. None if the key is not valid.
+    pub fn signed_anew(mut self, crypto: &dyn Crypto, secret: &SecretKey) -> Option<Self> {
+        self.signature = crypto.sign(secret, &self.text(&mut [0; _]))?;
+        Some(self)
     }
 
     pub fn is_signed(&self, crypto: &dyn Crypto, anchor: &PublicKey) -> bool {
-        crypto.verify(anchor, &text(&self.to_bytes()), &self.signature)
+        crypto.verify(anchor, &self.text(&mut [0; _]), &self.signature)
     }
 
     /// What tells the object's blocks from those of another.
@@ -59,34 +82,62 @@ impl Manifest {
         u16::from_be_bytes([self.digest[0], self.digest[1]])
     }
 
-    pub fn to_bytes(&self) -> [u8; Self::LEN] {
-        let mut bytes = [0; Self::LEN];
-        Writer::new(&mut bytes)
-            .put(&((self.kind as u32) << 24 | self.len).to_be_bytes())
-            .put(&self.version.to_be_bytes())
-            .put(&self.digest)
-            .put(&self.signature.0);
-        bytes
+    /// The bytes that the signature covers.
+    fn text<'b>(&self, buffer: &'b mut [u8; Self::SIGNED]) -> [&'b [u8]; 2] {
+        let mut writer = Writer::new(buffer);
+        self.write_fields(&mut writer);
+        let context = match self.format {
+            Format::V1 => b"LoRa-ICN manifest 1",
+            Format::V2 => b"LoRa-ICN manifest 2",
+        };
+        [context, writer.finish().unwrap_or_default()]
     }
 
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+    fn write_fields(&self, writer: &mut Writer<'_>) {
+        writer
+            .put(&(u32::from(self.kind.is_firmware()) << 24 | self.len).to_be_bytes())
+            .put(&self.version.to_be_bytes())
+            .put(&self.digest);
+        match (self.format, self.kind) {
+            (Format::V1, _) => writer,
+            (Format::V2, Kind::File { replaces }) => writer.optional(replaces),
+            (Format::V2, Kind::Firmware { target }) => {
+                writer.put(&target.product).put(&target.board)
+            }
+        };
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        self.write_fields(writer);
+        writer.put(&self.signature.0);
+    }
+
+    pub(crate) fn read(format: Format, reader: &mut Reader<'_>) -> Result<Self, Error> {
         let [kind, high, middle, low] = reader.array()?;
         let manifest = Self {
-            kind: match kind {
-                0 => Kind::File,
-                1 => Kind::Firmware,
-                _ => return Err(Error::Version),
-            },
+            format,
             len: u32::from_be_bytes([0, high, middle, low]),
             version: u32::from_be_bytes(reader.array()?),
             digest: reader.array()?,
+            kind: match (kind, format) {
+                (0, Format::V1) => Kind::File { replaces: None },
+                (0, Format::V2) => Kind::File {
+                    replaces: reader.optional()?,
+                },
+                (1, Format::V1) => Kind::Firmware {
+                    target: Target::UNNAMED,
+                },
+                (1, Format::V2) => Kind::Firmware {
+                    target: Target {
+                        product: reader.array()?,
+                        board: reader.array()?,
+                    },
+                },
+                _ => return Err(Error::Version),
+            },
             signature: Signature(reader.array()?),
         };
         let fits = (1..=MAX_OBJECT).contains(&manifest.len);
         fits.then_some(manifest).ok_or(Error::TooLong)
     }
-}
-
-fn text(bytes: &[u8; Manifest::LEN]) -> [&[u8]; 2] {
-    [b"LoRa-ICN manifest 1", &bytes[..Manifest::SIGNED]]
 }

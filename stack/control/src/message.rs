@@ -5,7 +5,7 @@ use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
 use crate::erasure::{BLOCK, Block};
-use crate::feed::{Report, Roll};
+use crate::feed::{Format, Report, Roll};
 use crate::{Call, Manifest, Return};
 
 /// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
@@ -60,6 +60,10 @@ impl<'a> Message<'a> {
 
     fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<Self, Error> {
         let short = |reader: &mut Reader<'_>| reader.array().map(u16::from_be_bytes);
+        let format = match dispatch {
+            0xA9 | 0xAA => Format::V1,
+            _ => Format::V2,
+        };
         Ok(match dispatch {
             0xA0 => Self::Call(Call::read(reader)?),
             0xA1 => Self::Summons,
@@ -68,16 +72,21 @@ impl<'a> Message<'a> {
             0xA8 => Self::Announcement {
                 session: short(reader)?,
             },
-            0xA9 => Self::Roll(Roll {
+            0xA9 | 0xAD => Self::Roll(Roll {
+                format,
                 session: short(reader)?,
                 spread_s: short(reader)?,
                 restart_s: short(reader)?,
                 first: short(reader)?,
+                installer: match format {
+                    Format::V1 => Roll::EVERYBODY,
+                    Format::V2 => short(reader)?,
+                },
                 bits: reader.take(reader.rest().len())?,
             }),
-            0xAA => Self::Manifest {
+            0xAA | 0xAE => Self::Manifest {
                 session: short(reader)?,
-                manifest: Manifest::read(reader)?,
+                manifest: Manifest::read(format, reader)?,
             },
             0xAB => Self::Block {
                 tag: short(reader)?,
@@ -112,12 +121,25 @@ impl<'a> Message<'a> {
             }
             Self::Announcement { session } => start(0xA8, &[*session]),
             Self::Roll(it) => {
-                start(0xA9, &[it.session, it.spread_s, it.restart_s, it.first]);
+                let fields = [
+                    it.session,
+                    it.spread_s,
+                    it.restart_s,
+                    it.first,
+                    it.installer,
+                ];
+                match it.format {
+                    Format::V1 => start(0xA9, &fields[..4]),
+                    Format::V2 => start(0xAD, &fields),
+                }
                 writer.put(it.bits);
             }
             Self::Manifest { session, manifest } => {
-                start(0xAA, &[*session]);
-                writer.put(&manifest.to_bytes());
+                match manifest.format {
+                    Format::V1 => start(0xAA, &[*session]),
+                    Format::V2 => start(0xAE, &[*session]),
+                }
+                manifest.write(&mut writer);
             }
             Self::Block { tag, index, bytes } => {
                 start(0xAB, &[*tag, *index]);

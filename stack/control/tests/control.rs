@@ -1,11 +1,14 @@
 //! Every format reads back as it was written, and takes any bytes without a panic.
 
 use control::erasure::{self, BLOCK, GENERATION, Layout};
-use control::feed::{Fed, Listener, Relayed, Report, Roll, State, Survey};
-use control::image::{self, ImageError};
+use control::feed::{
+    Fed, Format, HeldFile, Listener, Relayed, Report, Reservation, Roll, State, Survey,
+};
+use control::image::{self, Header, ImageError};
 use control::invocation::{self, Invocation, Reply, Stage, Subject};
 use control::{
-    Call, Change, Kind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, Outcome, Return,
+    Call, Change, Kind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, Mismatch, Outcome,
+    Return, Target,
 };
 use dsme_lora::{Extended, Short};
 use icn_dsme::bytes::{Reader, Writer};
@@ -44,16 +47,33 @@ fn answer() -> impl Strategy<Value = Return> {
         .prop_map(|(sequence, code, it)| Return::new(sequence, Outcome::from_code(code), &it))
 }
 
+fn format() -> impl Strategy<Value = Format> {
+    prop_oneof![Just(Format::V1), Just(Format::V2)]
+}
+
+fn firmware(product: &str, board: &str) -> Kind {
+    let target = Target::of(product, board);
+    Kind::Firmware { target }
+}
+
 fn report() -> impl Strategy<Value = Report> {
-    (any::<(u16, u16, u8, Option<u16>)>(), 0..11u8).prop_map(
-        |((session, missing, deficit, last), code)| Report {
-            session,
-            state: State::from_code(code),
-            missing,
-            deficit,
-            last,
-        },
+    (
+        any::<(u16, u16, u8, Option<u16>)>(),
+        0..15u8,
+        format(),
+        any::<Option<(u32, u32)>>(),
     )
+        .prop_map(
+            |((session, missing, deficit, last), code, format, held)| Report {
+                format,
+                held: held.map(|(version, id)| HeldFile { version, id }),
+                session,
+                state: State::from_code(code),
+                missing,
+                deficit,
+                last,
+            },
+        )
 }
 
 fn unsigned(sequence: u64, method: Label, argument: &[u8]) -> Call<'_> {
@@ -98,11 +118,75 @@ fn what_is_past_a_limit_or_from_a_later_release_is_refused() {
         assert_eq!(Change::parse(&bytes), Err(Error::Malformed));
     }
     for len in [0, MAX_OBJECT as usize + 1] {
-        let manifest = Manifest::sign(&Software, &KEY, Kind::File, 1, &vec![0; len]);
+        let manifest = Manifest::sign(
+            &Software,
+            &KEY,
+            Kind::File { replaces: None },
+            1,
+            &vec![0; len],
+        );
         assert_eq!(manifest, None);
     }
     let late = image_of(2, image::HEAD);
     assert_eq!(image::check(&late), Err(ImageError::Foreign));
+}
+
+#[test]
+fn an_image_names_its_product_and_board_and_no_other_target_accepts_it() {
+    let header = Header {
+        version: 7,
+        names: Some(["door", &"b".repeat(Label::MAX)].map(|name| name.parse().unwrap())),
+    };
+    let body = [&[0; 256][..], &header.to_bytes()].concat();
+    let found = image::check(&[&body[..], &sha256(&[&body])].concat());
+    assert_eq!(found.as_ref(), Ok(&header));
+
+    let unnamed = image::check(&image_of(7, 256)).unwrap().target();
+    let door = Target::of("door", "kit");
+    assert_eq!(door.check(Target::of("door", "kit")), Ok(()));
+    assert_eq!(
+        door.check(Target::of("gate", "kit")),
+        Err(Mismatch::Product)
+    );
+    assert_eq!(door.check(header.target()), Err(Mismatch::Board));
+    assert_eq!(door.check(unnamed), Err(Mismatch::Product));
+}
+
+/// Nodes of release 0.1 read exactly these bytes, and are upgraded by them.
+#[test]
+fn the_first_format_of_rolls_and_manifests_is_unchanged() {
+    let manifest = Manifest {
+        format: Format::V1,
+        ..Manifest::sign(&Software, &KEY, firmware("door", "kit"), 2, b"abc").unwrap()
+    };
+    let manifest = manifest.signed_anew(&Software, &KEY).unwrap();
+    let fields = [&[1, 0, 0, 3, 0, 0, 0, 2], &sha256(&[b"abc"])[..24]].concat();
+    let signature = Software
+        .sign(&KEY, &[b"LoRa-ICN manifest 1", &fields])
+        .unwrap();
+    let session = 0x1234;
+    assert_eq!(
+        emitted(&Message::Manifest { session, manifest }),
+        [b"\xFE\xAA\x12\x34", &fields[..], &signature.0].concat()
+    );
+    let roll = Roll {
+        format: Format::V1,
+        session,
+        spread_s: 1,
+        restart_s: 2,
+        installer: Roll::NOBODY,
+        first: 3,
+        bits: &[0x0C],
+    };
+    let expected = b"\xFE\xA9\x12\x34\0\x01\0\x02\0\x03\x0C";
+    assert_eq!(emitted(&Message::Roll(roll)), expected);
+    let Some(Ok(Message::Report(report))) = Message::parse(b"\xFE\xAC\x12\x34\x04\0\0\0") else {
+        panic!("it is a report");
+    };
+    assert_eq!(
+        (report.format, report.state),
+        (Format::V1, State::Installed)
+    );
 }
 
 #[test]
@@ -130,9 +214,14 @@ proptest! {
         (method, answer, report) in (label(), answer(), report()),
         argument in vec(any::<u8>(), 0..=MAX_ARGUMENT),
     ) {
-        let manifest = Manifest::sign(&Software, &KEY, Kind::Firmware, a.into(), &bytes).unwrap();
+        let sign = |kind| Manifest::sign(&Software, &KEY, kind, a.into(), &bytes).unwrap();
+        let manifest = sign(firmware("door", "kit"));
+        let file = sign(Kind::File { replaces: Some(sequence as u32) });
         let bits = &bytes[..Roll::ADDRESSES / 4];
-        let roll = Roll { session: a, spread_s: b, restart_s: c, first: d, bits };
+        let roll = Roll {
+            format: Format::V2, session: a, spread_s: b, restart_s: c, installer: !a, first: d, bits,
+        };
+        let roll_v1 = Roll { format: Format::V1, installer: Roll::EVERYBODY, ..roll };
         for (message, longest) in [
             (Message::Call(unsigned(sequence, method, &argument)), Call::MAX),
             (Message::Summons, 2),
@@ -140,9 +229,11 @@ proptest! {
             (Message::Return(answer), 2 + Return::MAX),
             (Message::Announcement { session: a }, 4),
             (Message::Roll(roll), Message::MAX_FEED),
+            (Message::Roll(roll_v1), Message::MAX_FEED),
+            (Message::Manifest { session: a, manifest: file }, Message::MAX_FEED),
             (Message::Manifest { session: a, manifest }, Message::MAX_FEED),
             (Message::Block { tag: a, index: b, bytes: &bytes }, Message::MAX_FEED),
-            (Message::Report(report), 16),
+            (Message::Report(report), 2 + Report::MAX),
         ] {
             let wire = emitted(&message);
             prop_assert!(wire.len() <= longest);
@@ -156,9 +247,13 @@ proptest! {
         (times, [device, rest_s], byte, flag) in any::<([u32; 3], [u16; 2], u8, bool)>(),
     ) {
         let [airtime, pace, beacon_interval] = times.map(|it| Duration::from_micros(it.into()));
+        let uptime = airtime * 1000;
         let survey =
-            Survey { airtime, pace, beacon_interval, max_payload: byte, has_neighbours: flag };
-        let fed = Fed { taken: byte, uptime: airtime * 1000, pause: pace };
+            Survey { airtime, pace, beacon_interval, max_payload: byte, has_neighbours: flag, uptime };
+        let fed = Fed { taken: byte, backlog: !byte, uptime, pause: pace };
+        let reservation = Reservation { sender: device.into(), yields: flag, announcement: &[byte] };
+        let bytes = written(|it| reservation.write(it));
+        prop_assert_eq!(Reservation::parse(&bytes), Ok(reservation));
         let listener = Listener { device: Short(device), node: node.clone(), rest_s };
         let relayed = Relayed { node, report };
         prop_assert!(written(|it| listener.write(it)).len() <= Listener::MAX);
@@ -226,6 +321,7 @@ proptest! {
         let reader = || Reader::new(&noise);
         _ = (Fed::read(&mut reader()), Relayed::read(&mut reader()));
         _ = (Survey::read(&mut reader()), Listener::read(&mut reader()));
+        _ = (Reservation::parse(&noise), Header::find(&[image::MARKER, &noise[..]].concat()));
         let mut data = Data::new(Name::ROOT, &noise);
         for kind in content_type::WAIT..=content_type::RETURN {
             data.content_type = kind;
@@ -255,10 +351,10 @@ proptest! {
         prop_assert!(!is_signed(&flipped(call, 2), NODE));
 
         let file = image_of(9, 4 * at.index(250));
-        let manifest = Manifest::sign(&Software, &KEY, Kind::Firmware, 9, &file).unwrap();
+        let manifest = Manifest::sign(&Software, &KEY, firmware("door", "kit"), 9, &file).unwrap();
         let manifest = emitted(&Message::Manifest { session: 1, manifest });
         prop_assert!(is_signed(&manifest, NODE) && !is_signed(&flipped(manifest, 4), NODE));
-        prop_assert_eq!(image::check(&file), Ok(9));
+        prop_assert_eq!(image::check(&file).map(|it| it.version), Ok(9));
         prop_assert!(image::check(&file[..at.index(file.len())]).is_err());
         prop_assert!(image::check(&flipped(file, 0)).is_err());
     }

@@ -6,7 +6,8 @@ use std::iter::from_fn;
 
 use icn_dsme::{Label, Reading, name_of, push};
 use lora_icn_apps::{
-    CallEvent, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent, Publisher, Sink,
+    CallEvent, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent, Publisher, Recipients,
+    Sink,
 };
 use lora_icn_sim::{Live, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
@@ -121,10 +122,12 @@ impl Hosts {
             ),
             Errand::Publish(it) => (
                 exchange!(it, now, packets, live),
-                from_fn(|| it.pop_event()).find_map(|event| match event {
-                    PublishEvent::Finished(result) => Some(format!("{result:?}")),
-                    _ => None,
-                }),
+                from_fn(|| it.pop_event())
+                    .find_map(|event| match event {
+                        PublishEvent::Finished(result) => Some(result),
+                        _ => None,
+                    })
+                    .map(|result| format!("{:?}", result.map(|()| it.nodes()))),
             ),
         };
         let Some(result) = result else {
@@ -154,11 +157,15 @@ impl Hosts {
                 Errand::Call(caller.ok_or("the site's key is not valid")?.into())
             }
             Some(("publish", text)) => {
-                let file =
-                    Object::file(&SITE_KEY, &"note".parse()?, text.as_bytes(), serial as u32)?;
+                let (name, version) = ("note".parse()?, serial as u32);
+                let file = Object::file(&SITE_KEY, &name, text.as_bytes(), version, serial)?;
+                let recipients = Recipients {
+                    named: vec![guest],
+                    ..Recipients::default()
+                };
                 let gateways = live.records().0;
                 Errand::Publish(
-                    Publisher::new((site, SITE_KEY), gateways, file, vec![guest], serial).into(),
+                    Publisher::new((site, SITE_KEY), gateways, file, recipients, serial).into(),
                 )
             }
             _ => return Err(USAGE.into()),

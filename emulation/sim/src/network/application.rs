@@ -1,8 +1,8 @@
 //! What a simulated node runs besides the core: the firmware's methods, and its bootloader.
 
-use control::image;
+use control::image::{Header, STOCK_BOARD, STOCK_PRODUCT};
 use journal::flash::{Flash, PAGE_SIZE};
-use lora_icn_node::{CallError, FLASH_PAGES, Firmware};
+use lora_icn_node::{CallError, FLASH_PAGES, Firmware, Mismatch, Target};
 use ndn::NameBuf;
 
 /// The version that a node is flashed with.
@@ -75,7 +75,7 @@ impl Bootloader {
     }
 
     pub fn try_image(&mut self, image: &[u8]) -> bool {
-        self.next = image::version(image).map(|version| (version, image.len() as u32));
+        self.next = Header::find(image).map(|header| (header.version, image.len() as u32));
         self.next.is_some()
     }
 
@@ -94,6 +94,16 @@ impl Bootloader {
             self.is_on_trial = !self.is_on_trial;
             self.next = self.is_on_trial.then_some((old, len));
         }
+    }
+}
+
+/// A node that the scenario gives no product or board stands for the stock one of any release, so
+/// it also takes an image that names neither.
+pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), Mismatch> {
+    match own {
+        Some(own) => own.check(offered),
+        None if offered == Target::UNNAMED => Ok(()),
+        None => Target::of(STOCK_PRODUCT, STOCK_BOARD).check(offered),
     }
 }
 

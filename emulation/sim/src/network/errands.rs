@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use control::{Manifest, image};
+use control::image::Header;
 use icn_dsme::Label;
-use lora_icn_apps::{CallEvent, Caller, Object, PublishEvent, Publisher};
-use micros::Instant;
+use lora_icn_apps::{CallEvent, Caller, Object, PublishEvent, Publisher, Recipients};
+use micros::{Duration, Instant};
 use trust::{PublicKey, SecretKey, Software, sha256};
 
 use crate::model::random::{Purpose, Random};
@@ -17,6 +17,9 @@ use crate::scenario::{Flaw, Scenario, UpdateSpec};
 /// The name of a published file.
 const FILE: &str = "file";
 
+/// A publisher learns of new gateways at least this often.
+const REREAD: Duration = Duration::from_secs(60);
+
 pub struct Errands {
     scenario: Arc<Scenario>,
     random: Random,
@@ -24,8 +27,8 @@ pub struct Errands {
     pub gateway_keys: Vec<Option<PublicKey>>,
     /// Each with its place in the record.
     callers: Vec<(usize, Caller)>,
-    /// Updates go one at a time.
-    publisher: Option<Publisher>,
+    /// The same. An update starts when the earlier ones have ended or only wait for silent nodes.
+    publishers: Vec<(usize, Publisher)>,
 }
 
 fn label(name: &str) -> Label {
@@ -38,14 +41,14 @@ impl Errands {
             random: Random::new(scenario.seed, Purpose::Errand, 0),
             gateway_keys: vec![None; scenario.stations.len()],
             callers: Vec::new(),
-            publisher: None,
+            publishers: Vec::new(),
             scenario,
         }
     }
 
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
         (self.callers.iter_mut()).for_each(|(_, caller)| caller.receive(now, packet));
-        (self.publisher.iter_mut()).for_each(|publisher| publisher.receive(now, packet));
+        (self.publishers.iter_mut()).for_each(|(_, publisher)| publisher.receive(now, packet));
     }
 
     /// Gives packets for the forwarder, and says when to be called again.
@@ -96,76 +99,98 @@ impl Errands {
         record: &mut Record,
         packets: &mut Vec<Vec<u8>>,
     ) -> Instant {
-        let Some((publisher, update)) = self.publisher.as_mut().zip(record.updates.last_mut())
-        else {
-            let Some(spec) = self.scenario.updates.get(record.updates.len()).cloned() else {
-                return Instant::NEVER;
-            };
-            if spec.at <= now {
-                self.start(now, &spec, record);
-            }
-            return spec.at;
-        };
-        let deadline = publisher.poll(now);
-        packets.extend(std::iter::from_fn(|| publisher.pop_packet()));
-        while let Some(event) = publisher.pop_event() {
-            match event {
-                PublishEvent::Estimated(estimate) => update.estimate = Some(estimate),
-                PublishEvent::Node(node, progress) => _ = update.nodes.insert(node, progress),
-                PublishEvent::Finished(result) => {
-                    update.error = result.as_ref().err().map(ToString::to_string);
-                    update.nodes.extend(result.unwrap_or_default());
-                    (update.finished, self.publisher) = (Some(now), None);
-                    return now;
+        let (scenario, gateways) = (self.scenario.clone(), self.gateways());
+        let mut deadline = Instant::NEVER;
+        self.publishers.retain_mut(|(at, publisher)| {
+            publisher.set_gateways(gateways.clone());
+            deadline = deadline.min(publisher.poll(now)).min(now + REREAD);
+            packets.extend(std::iter::from_fn(|| publisher.pop_packet()));
+            while let Some(event) = publisher.pop_event() {
+                let mut words = Vec::new();
+                match event {
+                    PublishEvent::Estimated(estimate) => {
+                        record.updates[*at].estimate = Some(estimate);
+                        words.extend(publisher.nodes());
+                    }
+                    PublishEvent::Node(node, progress) => words.push((node, progress)),
+                    PublishEvent::Finished(result) => {
+                        record.updates[*at].error = result.err().map(|it| it.to_string());
+                        record.updates[*at].finished = Some(now);
+                        words.extend(publisher.nodes());
+                    }
+                    _ => {}
                 }
-                _ => {}
+                for (node, progress) in words {
+                    if let Some(index) = scenario.node_index(&node) {
+                        record.note_progress(*at, (index, node), progress);
+                    }
+                }
             }
+            record.updates[*at].finished.is_none()
+        });
+        let may_start = self.publishers.iter().all(|(_, it)| it.is_waiting());
+        match scenario.updates.get(record.updates.len()) {
+            Some(spec) if may_start && spec.at <= now => {
+                self.start(now, spec, record);
+                now
+            }
+            Some(spec) if may_start => deadline.min(spec.at),
+            _ => deadline,
         }
-        deadline
+    }
+
+    /// The gateways as the site's folder has them.
+    fn gateways(&self) -> Vec<(Label, PublicKey)> {
+        let keys = self.scenario.stations.iter().zip(&self.gateway_keys);
+        (keys.filter_map(|(station, key)| Some((station.name.clone(), (*key)?)))).collect()
     }
 
     fn start(&mut self, now: Instant, spec: &UpdateSpec, record: &mut Record) {
-        let mut object = self.object(spec);
-        record.updates.push(UpdateRecord::new(now, &object));
-        let Manifest { kind, version, .. } = object.manifest;
-        match spec.flaw {
-            Some(Flaw::Content) => object.bytes[spec.size as usize / 2] ^= 1,
-            Some(Flaw::Signature) => {
-                let (other, _) = SecretKey::generate(&Software, &mut || self.random.bits());
-                let manifest = Manifest::sign(&Software, &other, kind, version, &object.bytes);
-                object.manifest = manifest.expect("it has been signed once");
-            }
-            None => {}
-        }
-        let scenario = &self.scenario;
-        let keys = scenario.stations.iter().zip(&self.gateway_keys);
-        self.publisher = Some(Publisher::new(
-            (scenario.site.clone(), scenario.site_key.clone()),
-            keys.filter_map(|(station, key)| Some((station.name.clone(), (*key)?))),
-            object,
-            (spec
-                .nodes
-                .iter()
-                .map(|&node| label(&Scenario::node_name(node))))
-            .collect(),
-            self.random.bits(),
-        ));
-    }
-
-    /// Random bytes, the same for each version, in the form of an image or a file.
-    fn object(&self, spec: &UpdateSpec) -> Object {
-        let mut random = Random::new(spec.version.into(), Purpose::Errand, 1);
-        let mut bytes = Vec::from_iter((0..spec.size).map(|_| random.bits() as u8));
-        let key = &self.scenario.site_key;
-        let object = if spec.is_firmware {
-            bytes[..12]
-                .copy_from_slice(&[&image::MARKER[..], &spec.version.to_le_bytes()].concat());
-            let (image, checksum) = bytes.split_last_chunk_mut().expect("it has a least size");
-            *checksum = sha256(&[image]);
-            Object::firmware(key, &bytes)
-        } else {
-            Object::file(key, &label(FILE), &bytes[FILE.len() + 1..], spec.version)
+        let scenario = self.scenario.clone();
+        let key = match spec.flaw {
+            Some(Flaw::Signature) => SecretKey::generate(&Software, &mut || self.random.bits()).0,
+            _ => scenario.site_key.clone(),
         };
-        object.expect("the scenario's size is within the limit")
+        let mut object = object(spec, &key, scenario.clocks.operator.utc(now) / 1_000_000);
+        record.updates.push(UpdateRecord::new(now, &object));
+        if spec.flaw == Some(Flaw::Content) {
+            object.bytes[spec.size as usize / 2] ^= 1;
+        }
+        let name = |node| label(&Scenario::node_name(node));
+        let listed = (0..scenario.nodes.len()).filter(|&node| scenario.nodes[node].is_listed);
+        let recipients = Recipients {
+            named: spec.nodes.iter().copied().map(name).collect(),
+            listed: listed.map(name).collect(),
+        };
+        let site = (scenario.site.clone(), scenario.site_key.clone());
+        let publisher = Publisher::new(
+            site,
+            self.gateways(),
+            object,
+            recipients,
+            self.random.bits(),
+        );
+        self.publishers.push((record.updates.len() - 1, publisher));
     }
+}
+
+/// Random bytes, the same for each version, in the form of an image or a file.
+fn object(spec: &UpdateSpec, key: &SecretKey, now_s: u64) -> Object {
+    let mut random = Random::new(spec.version.into(), Purpose::Errand, 1);
+    let mut bytes = Vec::from_iter((0..spec.size).map(|_| random.bits() as u8));
+    let object = if spec.is_firmware {
+        let header = Header {
+            version: spec.version,
+            names: spec.names.clone(),
+        };
+        let (image, checksum) = bytes.split_last_chunk_mut().expect("it has a least size");
+        let len = image.len().min(Header::LEN);
+        image[..len].copy_from_slice(&header.to_bytes()[..len]);
+        *checksum = sha256(&[image]);
+        Object::firmware(key, &bytes)
+    } else {
+        let content = &bytes[FILE.len() + 1..];
+        Object::file(key, &label(FILE), content, spec.version, now_s)
+    };
+    object.expect("the scenario's size is within the limit")
 }

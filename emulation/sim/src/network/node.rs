@@ -6,13 +6,13 @@ use icn_dsme::{Format, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use lora_icn_capture::keys::Session;
 use lora_icn_node::{
-    Boot, CallError, Event, FLASH_PAGES, Firmware, Node, Port, STAGING_PAGES, Sensor, SensorError,
-    Settings, Stream,
+    Boot, CallError, Event, FLASH_PAGES, Firmware, Mismatch, Node, Port, STAGING_PAGES, Sensor,
+    SensorError, Settings, Stream, Target,
 };
 use micros::{Duration, Instant};
 use ndn::Name;
 
-use super::application::{Bootloader, Methods, staged};
+use super::application::{Bootloader, Methods, check_target, staged};
 use super::board::{Board, Program};
 use super::content;
 use crate::model::air::{Air, Ending};
@@ -70,6 +70,7 @@ struct Probe {
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
     bootloader: Bootloader,
+    target: Option<Target>,
     /// To erase and write one page.
     page_time: Duration,
     /// As they were after the last run.
@@ -176,6 +177,10 @@ impl Port for Pins<'_> {
         Some(self.probe.bootloader.firmware())
     }
 
+    fn check_target(&self, target: Target) -> Result<(), Mismatch> {
+        check_target(self.probe.target, target)
+    }
+
     fn boot(&mut self, request: Boot) -> bool {
         let probe = &mut *self.probe;
         match request {
@@ -259,6 +264,7 @@ impl NodeBoard {
             keys: None,
             methods: Methods::default(),
             bootloader: Bootloader::FLASHED,
+            target: spec.target,
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
             commands: 0,
@@ -277,6 +283,11 @@ impl NodeBoard {
     pub fn replace(&mut self) {
         self.board.replace();
         self.probe.bootloader = Bootloader::FLASHED;
+    }
+
+    /// The version of the image that it runs.
+    pub fn firmware(&self) -> u32 {
+        self.probe.bootloader.firmware().version
     }
 
     pub fn pan(&self) -> Option<u16> {
@@ -352,7 +363,7 @@ impl NodeBoard {
     /// Drops the RAM, and keeps its counters.
     fn retire(&mut self, record: &mut Record) {
         record.nodes[self.index].wear = self.board.chip.wear;
-        record.nodes[self.index].firmware = Some(self.probe.bootloader.firmware().version);
+        record.nodes[self.index].firmware = Some(self.firmware());
         if let Some(ram) = self.ram.take() {
             record.count("node", ram.core.counters().named());
             record.count("node_mac", ram.mac.counters().named());

@@ -17,6 +17,9 @@ impl Site {
                 let usage = self.nodes[node].board.usage(now, &self.air);
                 self.record.nodes[node].joined.get_or_insert((now, usage));
                 self.record.nodes[node].refusal = None;
+                let version = self.nodes[node].firmware();
+                self.record.nodes[node].firmware = Some(version);
+                (self.record.updates.iter_mut()).for_each(|it| it.registered(node, version));
                 let (pan, mut stations) = (self.nodes[node].pan(), self.scenario.stations.iter());
                 self.record.nodes[node].gateway = stations.position(|it| Some(it.pan) == pan);
                 if let (Upstream::Simulated(_, requests), Role::Pull | Role::Fetch) =
@@ -82,8 +85,10 @@ impl Site {
             }
             Sighting::Downloading => self.record.nodes[node].downloading.push(now),
             Sighting::Staged(bytes) => {
-                if let Some(update) = self.record.updates.last_mut() {
-                    update.staged(now, node, &bytes);
+                // Of several updates with these bytes, the last one that is still under way.
+                let updates = self.record.updates.iter_mut().filter(|it| it.is_of(&bytes));
+                if let Some(update) = updates.max_by_key(|it| it.finished.is_none()) {
+                    update.staged(now, node);
                 }
                 let digest = hex::encode(trust::sha256(&[&bytes]));
                 let what = format!("holds {} bytes with the SHA-256 {digest}", bytes.len());

@@ -1,9 +1,8 @@
 //! What became of commands, updates and nodes' own fetches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use control::Kind;
 use control::erasure::Layout;
 use dsme_lora::radio::MAX_FRAME;
 use icn_dsme::Label;
@@ -12,8 +11,9 @@ use micros::{Duration, Instant};
 use serde::Serialize;
 
 use super::text::time;
-use super::{NodeRecord, Summary, rounded};
+use super::{NodeRecord, Record, Summary, rounded};
 use crate::model::air::Transmission;
+use crate::scenario::Scenario;
 
 /// The channel of beacons, CAP and downlink.
 const COMMON_HZ: u32 = 869_525_000;
@@ -80,18 +80,43 @@ pub struct UpdateSummary {
     pub received: usize,
     pub succeeded: usize,
     pub nodes: BTreeMap<String, String>,
+    /// For each node that the sender has named or that took the object.
+    pub results: BTreeMap<String, UpdateResult>,
     pub error: Option<String>,
     /// Of all its frames in both directions, and of each block once.
     pub airtime_s: f64,
     pub once_s: f64,
 }
 
+/// What the sender said about a node, beside what the simulator saw.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct UpdateResult {
+    /// The sender's last line, unless it never named the node.
+    pub word: Option<String>,
+    /// What that line claims: true for success, false for failure, and none if it says that the
+    /// result is unknown or the update had not come to an end for this node.
+    pub reported: Option<bool>,
+    /// When the line was given: the version that the node ran, and whether that was the image's
+    /// version or its last file was this one.
+    pub firmware: Option<u32>,
+    pub had_it: bool,
+    /// Whether this update gave the file to the node's application, or the node registered with
+    /// this update's image, at any time in the run.
+    pub took_it: bool,
+}
+
 pub struct UpdateRecord {
     at: Instant,
     object: Object,
     pub estimate: Option<Estimate>,
-    pub nodes: BTreeMap<Label, Progress>,
+    nodes: BTreeMap<Label, Progress>,
+    /// By node, without `took_it`.
+    results: BTreeMap<usize, UpdateResult>,
     received: BTreeMap<usize, Instant>,
+    /// Nodes that have yet to register after handing the image to their bootloader.
+    on_trial: BTreeSet<usize>,
+    took_it: BTreeSet<usize>,
     pub finished: Option<Instant>,
     pub error: Option<String>,
 }
@@ -103,20 +128,43 @@ impl UpdateRecord {
             object: object.clone(),
             estimate: None,
             nodes: BTreeMap::new(),
+            results: BTreeMap::new(),
             received: BTreeMap::new(),
+            on_trial: BTreeSet::new(),
+            took_it: BTreeSet::new(),
             finished: None,
             error: None,
         }
     }
 
-    /// A node has handed an image to its bootloader, or a file to its application.
-    pub fn staged(&mut self, now: Instant, node: usize, bytes: &[u8]) {
+    /// Whether these bytes are its image, or its file without the name.
+    pub fn is_of(&self, bytes: &[u8]) -> bool {
         let rest = self.object.bytes.strip_prefix(bytes);
-        if rest.is_some_and(|rest| {
-            rest.last()
-                .is_none_or(|&name| rest.len() == usize::from(name) + 1)
-        }) {
-            self.received.entry(node).or_insert(now);
+        rest.is_some_and(|rest| {
+            (rest.last()).is_none_or(|&name| rest.len() == usize::from(name) + 1)
+        })
+    }
+
+    /// A node has handed the image to its bootloader, or the file to its application.
+    pub fn staged(&mut self, now: Instant, node: usize) {
+        self.received.entry(node).or_insert(now);
+        match self.object.manifest.kind.is_firmware() {
+            true => self.on_trial.insert(node),
+            false => self.took_it.insert(node),
+        };
+    }
+
+    /// A node has registered, and so keeps the image of this version.
+    pub fn registered(&mut self, node: usize, version: u32) {
+        if self.on_trial.remove(&node) && version == self.object.manifest.version {
+            self.took_it.insert(node);
+        }
+    }
+
+    fn result(&self, node: usize) -> UpdateResult {
+        UpdateResult {
+            took_it: self.took_it.contains(&node),
+            ..self.results.get(&node).cloned().unwrap_or_default()
         }
     }
 
@@ -133,10 +181,9 @@ impl UpdateRecord {
         let once = dsme_lora::airtime(spreading_factor, MAX_FRAME)
             * Layout::of(manifest.len).blocks.into();
         UpdateSummary {
-            kind: if manifest.kind == Kind::File {
-                "file"
-            } else {
-                "firmware"
+            kind: match manifest.kind.is_firmware() {
+                true => "firmware",
+                false => "file",
             },
             bytes: manifest.len,
             at_s: seconds(self.at),
@@ -150,9 +197,42 @@ impl UpdateRecord {
                 .iter()
                 .map(|(node, it)| (node.to_string(), it.to_string())))
             .collect(),
+            results: (self.results.keys().chain(&self.took_it))
+                .map(|&node| (Scenario::node_name(node), self.result(node)))
+                .collect(),
             error: self.error.clone(),
             airtime_s: rounded(airtime(&during, nodes, frames).as_secs_f64()),
             once_s: rounded(once.as_secs_f64()),
+        }
+    }
+}
+
+impl Record {
+    /// Notes the sender's word on a node in an update, and how the node really stands.
+    pub fn note_progress(&mut self, update: usize, (index, node): (usize, Label), word: Progress) {
+        let (manifest, firmware) = (
+            self.updates[update].object.manifest,
+            self.nodes[index].firmware,
+        );
+        let files = (self.updates.iter()).filter(|it| !it.object.manifest.kind.is_firmware());
+        let received =
+            files.filter_map(|it| Some((*it.received.get(&index)?, it.object.manifest.digest)));
+        let had_it = match manifest.kind.is_firmware() {
+            true => firmware == Some(manifest.version),
+            false => received
+                .max()
+                .is_some_and(|(_, last)| last == manifest.digest),
+        };
+        let update = &mut self.updates[update];
+        if update.nodes.insert(node, word) != Some(word) {
+            let result = UpdateResult {
+                word: Some(word.to_string()),
+                reported: word.is_known().then(|| word.is_success()),
+                firmware,
+                had_it,
+                took_it: false,
+            };
+            update.results.insert(index, result);
         }
     }
 }

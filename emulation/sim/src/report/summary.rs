@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use super::errands::{CommandSummary, FetchSummary, UpdateSummary};
+pub use super::errands::{CommandSummary, FetchSummary, UpdateResult, UpdateSummary};
 pub use crate::model::flash::FlashWear;
 
 /// Counters by name.

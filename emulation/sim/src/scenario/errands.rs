@@ -1,17 +1,22 @@
 //! `[[commands]]` and `[[updates]]`: what the operator sends to nodes, and when.
 
+use control::image::{Header, STOCK_BOARD, STOCK_PRODUCT};
+use icn_dsme::Label;
 use lora_icn_apps::Order;
 use micros::{Duration, Instant};
 
 use super::error::problem;
 use super::keys::Keys;
-use super::values::{at_least, choice, duration, node_list, one_or_many, text, whole};
+use super::values::{at_least, choice, duration, label, node_list, one_or_many, text, whole};
 
 /// Over all tables, repeats and nodes.
 const MAX_COMMANDS: usize = 100_000;
 
 /// An image's marker, version and checksum must fit.
 const SMALLEST: u32 = 64;
+
+/// The same for an image that names its product and board.
+const SMALLEST_NAMED: u32 = Header::LEN as u32 + 32;
 
 #[derive(Clone, Debug)]
 pub struct CommandSpec {
@@ -35,6 +40,9 @@ pub struct UpdateSpec {
     pub is_firmware: bool,
     pub size: u32,
     pub version: u32,
+    /// An image's product and board. They are the stock ones unless given, or none if the image
+    /// is too small to hold them.
+    pub names: Option<[Label; 2]>,
     /// Empty: all that are registered then.
     pub nodes: Vec<usize>,
     pub flaw: Option<Flaw>,
@@ -87,15 +95,42 @@ pub fn commands(keys: &mut Keys, length: Duration, node_count: usize) -> Vec<Com
 /// In the order of their times.
 pub fn updates(keys: &mut Keys, node_count: usize) -> Vec<UpdateSpec> {
     let flaws = [("signature", Flaw::Signature), ("content", Flaw::Content)];
-    let mut updates = keys.list("updates", |keys| UpdateSpec {
+    let spec = |keys: &mut Keys| UpdateSpec {
         at: Instant::ZERO + keys.require("at", "1h", duration).unwrap_or_default(),
         is_firmware: (keys.get("kind", choice(&[("firmware", true), ("file", false)])))
             .unwrap_or(true),
         size: (keys.get("size", whole(SMALLEST..=control::MAX_OBJECT))).unwrap_or(128 * 1024),
         version: keys.get("version", whole(0..=u32::MAX)).unwrap_or(2),
         nodes: keys.get("nodes", node_list(node_count)).unwrap_or_default(),
+        names: image_names(keys),
         flaw: keys.get("flaw", choice(&flaws)),
+    };
+    let mut updates = keys.list("updates", |keys| {
+        let mut update = spec(keys);
+        if update.names.is_some() && update.size < SMALLEST_NAMED {
+            let remedy = format!("give at least {SMALLEST_NAMED}");
+            keys.refuse("size", problem("the image's names do not fit", remedy));
+        } else if update.size >= SMALLEST_NAMED {
+            update.names.get_or_insert_with(stock_names);
+        }
+        update
     });
     updates.sort_by_key(|update| update.at);
     updates
+}
+
+fn stock_names() -> [Label; 2] {
+    [STOCK_PRODUCT, STOCK_BOARD].map(|name| name.parse().expect("the stock names are labels"))
+}
+
+/// `product` and `board`, if either is given. The other is then the stock one.
+pub fn image_names(keys: &mut Keys) -> Option<[Label; 2]> {
+    let [stock_product, stock_board] = stock_names();
+    match (keys.get("product", label), keys.get("board", label)) {
+        (None, None) => None,
+        (product, board) => Some([
+            product.unwrap_or(stock_product),
+            board.unwrap_or(stock_board),
+        ]),
+    }
 }

@@ -67,6 +67,8 @@ pub struct NodeSpec {
     pub near: usize,
     /// An image of this version cannot hear a gateway.
     pub bad_version: Option<u32>,
+    /// The product and board of its image, if the scenario gives either.
+    pub target: Option<control::Target>,
     /// How often a node that fetches asks again, and after how long.
     pub retries: u8,
     pub retry_interval: Duration,
@@ -181,6 +183,8 @@ fn read_table(keys: &mut Keys, table: usize, gateways: usize) -> NodeSpec {
             .get("near", super::gateways::by_name(gateways))
             .unwrap_or(0),
         bad_version: keys.get("bad_version", whole(2..=u32::MAX)),
+        target: super::errands::image_names(keys)
+            .map(|[product, board]| control::Target::of(&product, &board)),
         retries: keys.get("retries", whole(0..=u8::MAX)).unwrap_or(0),
         retry_interval: keys
             .get("retry_interval", at_least(Duration::from_secs(1)))

@@ -1,13 +1,17 @@
 //! `lora-icn publish` and `lora-icn update`
 
 use std::fs::File;
-use std::io::{Read, Write, stdout};
+use std::io::{IsTerminal, Read, Write, stderr, stdin, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use control::image::Header;
 use icn_dsme::Label;
 use indicatif::{ProgressBar, ProgressStyle};
-use lora_icn_apps::{Estimate, Object, ObjectError, PublishEvent, Publisher};
+use lora_icn_apps::{
+    Estimate, Object, ObjectError, PublishError, PublishEvent, Publisher, Recipients,
+};
+use micros::{Duration, Instant};
 use tracing::{info, warn};
 use trust::SecretKey;
 
@@ -20,6 +24,9 @@ use crate::site::{Way, read_site};
 const RECEIVE_MA: f64 = 11.5;
 const BATTERY_MAH: f64 = 2800.0;
 
+/// How often the site's folder is read again, for gateways that have been certified or revoked.
+const REREAD: Duration = Duration::from_secs(5);
+
 /// Send a file to many nodes at once, for their applications
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,7 +38,8 @@ pub struct Publish {
     /// What the nodes' applications are told that it is called [default: the file's name]
     #[arg(long)]
     name: Option<Label>,
-    /// A number above that of every earlier file [default: seconds since 1970]
+    /// The file's version. A node keeps a file of a higher one, unless that is above the
+    /// present time in seconds [default: seconds since 1970]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     sequence: Option<u32>,
     #[command(flatten)]
@@ -42,11 +50,17 @@ pub struct Publish {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn update out/firmware/node.bin --dir farm --dry-run    only show the time and the cost
-  lora-icn update out/firmware/node.bin --dir farm --node n1    try it on one node first
-  lora-icn update out/firmware/node.bin --dir farm")]
+  lora-icn update out/firmware/node.bin --dir farm --node n1    only this node
+  lora-icn update out/firmware/node.bin --dir farm              the whole site, once you confirm
+  lora-icn update out/firmware/node.bin --dir farm --all        the same without a question
+
+The whole site gets the image together, but one node installs it first. If that fails, no other does.")]
 pub struct Update {
     /// The node.bin of `make firmware`, with a higher VERSION than the nodes run
     image: PathBuf,
+    /// Update the whole site without asking
+    #[arg(long, conflicts_with = "node")]
+    all: bool,
     #[command(flatten)]
     delivery: Delivery,
 }
@@ -75,17 +89,20 @@ impl Publish {
                 "{own:?} will not do as a name ({error}); give --name"
             ))
         })?;
-        let version = self.sequence.unwrap_or(unix_time().as_secs() as u32);
-        let sign = |key: &_, bytes: &_| Object::file(key, &name, bytes, version);
-        self.delivery.send(&self.file, sign, quiet).await
+        let now_s = unix_time().as_secs();
+        let version = self.sequence.unwrap_or(now_s as u32);
+        let sign = |key: &_, bytes: &_| Object::file(key, &name, bytes, version, now_s);
+        self.delivery.send(&self.file, sign, false, quiet).await
     }
 }
 
 impl Update {
     pub async fn run(self, quiet: bool) -> Result<()> {
-        self.delivery
-            .send(&self.image, Object::firmware, quiet)
-            .await
+        let must_ask = !self.all && self.delivery.node.is_empty() && !self.delivery.dry_run;
+        (self
+            .delivery
+            .send(&self.image, Object::firmware, must_ask, quiet))
+        .await
     }
 }
 
@@ -118,14 +135,45 @@ fn cost(bytes: u32, estimate: &Estimate) -> String {
     )
 }
 
+fn describe(header: &Header) -> String {
+    let version = header.version;
+    match &header.names {
+        Some([product, board]) => format!("version {version} of {product}, for the board {board}"),
+        None => format!(
+            "version {version}, which names no product or board: only nodes whose own image names \
+             none take it"
+        ),
+    }
+}
+
+/// Asks on the terminal. Ctrl-C counts as no.
+async fn confirm(question: &str, stop: &mut Stop) -> Result<bool> {
+    write!(stderr(), "{question} [y/N] ")?;
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    // A thread of the runtime's own would keep the process alive until a line is typed.
+    std::thread::spawn(|| sender.send(stdin().lines().next()));
+    tokio::select! {
+        line = answer => {
+            let line = line?.transpose()?.unwrap_or_default();
+            Ok(["y", "yes"].contains(&line.trim().to_lowercase().as_str()))
+        }
+        () = stop.requested() => Ok(false),
+    }
+}
+
 impl Delivery {
     async fn send(
         self,
         path: &Path,
         sign: impl FnOnce(&SecretKey, &[u8]) -> Result<Object, ObjectError>,
+        must_ask: bool,
         quiet: bool,
     ) -> Result<()> {
         let site = read_site(&self.dir)?;
+        let recipients = Recipients {
+            named: self.node,
+            listed: site.roster.nodes().keys().cloned().collect(),
+        };
         let (name, gateways, key) = (site.name.clone(), site.gateways.clone(), site.into_secret());
         let object = sign(&key, &read(path)?);
         let object = object.map_err(|error| bad_input(format!("{}: {error}", path.display())))?;
@@ -133,8 +181,19 @@ impl Delivery {
             !gateways.is_empty(),
             bad_input("the site has no gateway: `lora-icn site certify` adds one")
         );
+        ensure!(
+            !must_ask || stdin().is_terminal(),
+            bad_input(
+                "this would update the whole site, and there is no terminal to confirm that on: \
+                 give --all, or choose nodes with --node"
+            )
+        );
+        if let Some(header) = &object.header {
+            info!("{} is {}", path.display(), describe(header));
+        }
         let (len, mut way) = (object.manifest.len, Way::connect(&self.via).await?);
-        let mut publisher = Publisher::new((name, key), gateways, object, self.node, random_seed());
+        let mut publisher =
+            Publisher::new((name, key), gateways, object, recipients, random_seed());
         let bar = if quiet {
             ProgressBar::hidden()
         } else {
@@ -144,7 +203,8 @@ impl Delivery {
             "sending {wide_bar} {pos} of {len} blocks",
         )?);
         let (clock, mut stop) = (Clock::start(), Stop::new()?);
-        let nodes = 'sending: loop {
+        let mut reread_at = Instant::ZERO + REREAD;
+        let result = 'sending: loop {
             let due = publisher.poll(clock.now());
             while let Some(event) = publisher.pop_event() {
                 match event {
@@ -153,14 +213,26 @@ impl Delivery {
                         if self.dry_run {
                             return Ok(());
                         }
+                        if must_ask && !confirm("Update the whole site?", &mut stop).await? {
+                            bail!("nothing was sent");
+                        }
                     }
+                    PublishEvent::Canary(node) => bar.suspend(|| {
+                        info!(
+                            "{node} tries the image first; the others install it if that succeeds"
+                        )
+                    }),
+                    PublishEvent::Occupied(gateway) => {
+                        bar.suspend(|| info!("{gateway} is sending another object; waiting for it"))
+                    }
+                    PublishEvent::Unreachable(error) => bail!(PublishError::from(error)),
                     PublishEvent::Node(node, progress) => {
                         bar.suspend(|| info!("{node} {progress}"))
                     }
                     PublishEvent::Trouble(gateway, error) => {
                         bar.suspend(|| warn!("{gateway}: {error}"))
                     }
-                    PublishEvent::Finished(nodes) => break 'sending nodes,
+                    PublishEvent::Finished(result) => break 'sending result,
                     _ => {}
                 }
             }
@@ -174,20 +246,36 @@ impl Delivery {
             tokio::select! {
                 packet = way.next() => publisher.receive(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
+                () = clock.sleep_until(reread_at) => {
+                    // A folder that cannot be read at the moment changes nothing.
+                    if let Ok(site) = read_site(&self.dir) {
+                        publisher.set_gateways(site.gateways);
+                    }
+                    reread_at = clock.now() + REREAD;
+                }
                 () = stop.requested() => publisher.stop(clock.now()),
             }
         };
         bar.finish_and_clear();
-        let nodes = nodes?;
+        let nodes = publisher.nodes();
         for (node, progress) in &nodes {
             writeln!(stdout(), "{node} {progress}")?;
         }
-        let failed = nodes.values().filter(|it| !it.is_success()).count();
-        ensure!(
-            failed == 0,
-            "{failed} of {} nodes did not take it, as listed above",
-            nodes.len()
-        );
+        result?;
+        let unknown = nodes.values().filter(|it| !it.is_known()).count();
+        let failed = nodes.values().filter(|it| !it.is_success()).count() - unknown;
+        let all = nodes.len();
+        match (failed, unknown) {
+            (0, 0) => {}
+            (_, 0) => bail!("{failed} of {all} nodes did not take it, as listed above"),
+            (0, _) => {
+                bail!("the result is not known for {unknown} of {all} nodes, as listed above")
+            }
+            _ => bail!(
+                "{failed} of {all} nodes did not take it, and the result is not known for \
+                 {unknown} more, as listed above"
+            ),
+        }
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The fields of commands to nodes, and of objects that go to many.
 
-use control::feed::Roll;
-use control::{Change, Kind, Message as Control};
+use control::feed::{Format, Roll};
+use control::{Change, Kind, Manifest, Message as Control, Target};
 use dsme_lora::Short;
 
 use super::Message;
@@ -37,7 +37,9 @@ pub fn message(message: &Control<'_>) -> Message {
             fields![
                 "session": roll.session,
                 "spread_s": roll.spread_s,
+                "format": number(roll.format),
                 "restart_s": roll.restart_s,
+                "installer": word(roll.installer),
                 "members": marked(roll, Roll::MEMBER),
                 "awaited": marked(roll, Roll::AWAITED),
             ],
@@ -46,7 +48,10 @@ pub fn message(message: &Control<'_>) -> Message {
             "manifest",
             fields![
                 "session": session,
-                "kind": if manifest.kind == Kind::Firmware { "firmware" } else { "file" },
+                "kind": if manifest.kind.is_firmware() { "firmware" } else { "file" },
+                "format": number(manifest.format),
+                "product_hex": target(manifest).map(|it| hex::encode(it.product)),
+                "board_hex": target(manifest).map(|it| hex::encode(it.board)),
                 "version": manifest.version,
                 "length": manifest.len,
                 "tag": word(manifest.tag()),
@@ -67,6 +72,20 @@ pub fn message(message: &Control<'_>) -> Message {
         other => ("control", fields!["message": format!("{other:?}")]),
     };
     Message::new(kind, fields)
+}
+
+fn number(format: Format) -> u8 {
+    match format {
+        Format::V1 => 1,
+        Format::V2 => 2,
+    }
+}
+
+fn target(manifest: &Manifest) -> Option<Target> {
+    match manifest.kind {
+        Kind::Firmware { target } if target != Target::UNNAMED => Some(target),
+        _ => None,
+    }
 }
 
 fn marked(roll: &Roll<'_>, mark: u8) -> Vec<String> {

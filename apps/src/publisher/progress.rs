@@ -1,0 +1,65 @@
+//! What the operator is told about each node.
+
+use control::feed::State;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    Invited,
+    Receiving {
+        percent: u8,
+    },
+    /// Its own word.
+    Said(State),
+    /// It is registered with none of the gateways, so it has been sent nothing.
+    Absent,
+    /// It has stopped answering. It may have taken the object all the same.
+    Silent,
+    /// It lost too much. Sending the same object again adds to what it has.
+    Incomplete,
+    /// It was never allowed to install the image, because the first node's trial failed.
+    Withheld,
+    /// Sending was stopped before its last word. It may have taken the object all the same.
+    Unfinished,
+}
+
+impl Progress {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Said(state) if state.is_success())
+    }
+
+    /// Whether the node is known either to have taken the object or not to have.
+    pub fn is_known(self) -> bool {
+        !self.is_open() && !matches!(self, Self::Silent | Self::Unfinished)
+    }
+
+    /// Whether the node takes part in the sending.
+    pub(super) fn is_open(self) -> bool {
+        self.wants_blocks() || matches!(self, Self::Said(State::Staged | State::Installing))
+    }
+
+    pub(super) fn wants_blocks(self) -> bool {
+        matches!(self, Self::Invited | Self::Receiving { .. })
+    }
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Receiving { percent } => return write!(f, "has {percent} %"),
+            Self::Said(state) => return write!(f, "{state}"),
+            Self::Invited => "invited",
+            Self::Absent => "is not registered: check its name, and `lora-icn status`",
+            Self::Silent => {
+                "fell silent, so it is not known whether it took it: check `lora-icn status`, and \
+                 send it again"
+            }
+            Self::Incomplete => "lost too many frames: send it again",
+            Self::Withheld => "keeps its old image, since the new one failed on the first node",
+            Self::Unfinished => {
+                "had not finished when sending stopped, so it is not known whether it took it: \
+                 send it again"
+            }
+        })
+    }
+}
