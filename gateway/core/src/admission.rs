@@ -28,10 +28,14 @@ impl Core<'_> {
         let Some(reply) = decision.transpose() else {
             return Progress::Waiting;
         };
+        let address = cx.mac(|mac| mac.address_of(device)).unwrap_or(Extended(0));
         if let Err(reason) = reply {
             count(&mut cx.counters.refused_registrations);
             let node = request.as_ref().map_or("", |r| &r.declaration.node);
             cx.port.event(Event::Refused { node, reason });
+            self.doorkeeper.refused.push(address, reason, node);
+        } else {
+            (self.doorkeeper.waiting).retain(|it| it.key.identity().address() != address);
         }
         if let Ok(packet) = registration::emit_reply(&reply, &mut [0; 80])
             && downlink::queue(cx, device, Access::Cap, packet, None).is_none()

@@ -1,8 +1,8 @@
 //! The gateway's side of the handshakes: link keys for the nodes that the charter lists.
 
 use dsme_lora::{Extended, MAX_PAYLOAD, Short};
-use icn_dsme::Refusal;
 use icn_dsme::fragment::{self, Fragment, Reassembly};
+use icn_dsme::{Refusal, RefusedNodes};
 use micros::{Duration, Instant, count};
 use trust::SecretKey;
 use trust::handshake::edhoc::Answering;
@@ -29,8 +29,10 @@ struct Visit {
 #[derive(Default)]
 pub(crate) struct Doorkeeper {
     visits: heapless::Vec<Visit, VISITS>,
-    /// Oldest first.
+    /// The nodes that the charter lacks, or lists under another name than they claim. Oldest first.
     pub waiting: heapless::Vec<Applicant, WAITING>,
+    /// The refusals for the next health report.
+    pub refused: RefusedNodes,
 }
 
 impl Doorkeeper {
@@ -136,12 +138,14 @@ impl Doorkeeper {
                 node: &applicant.name,
                 reason,
             });
-            if reason == Refusal::Unlisted {
-                if self.waiting.is_full() {
-                    self.waiting.remove(0);
-                }
-                self.waiting.extend([applicant]);
+            self.refused.push(address, reason, &applicant.name);
+        }
+        let permit = cx.permit(address, &applicant.name);
+        if let Err(Refusal::Unlisted | Refusal::WrongName) = permit {
+            if self.waiting.is_full() {
+                self.waiting.remove(0);
             }
+            self.waiting.extend([applicant]);
         }
         deciding.conclude(cx.port.crypto(), &verdict)
     }

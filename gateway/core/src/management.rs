@@ -115,9 +115,10 @@ impl Core<'_> {
         }
         let mut is_welcome = [0u8; NODES / 8 + 1];
         for entry in charter.entries(cx.port) {
-            self.doorkeeper
-                .waiting
-                .retain(|it| Some(it.key.identity()) != entry.identity());
+            self.doorkeeper.waiting.retain(|it| {
+                Some(it.key.identity()) != entry.identity()
+                    || matches!(&entry, Entry::Node { name, .. } if *name != it.name)
+            });
             let Entry::Node {
                 identity,
                 name,

@@ -186,6 +186,7 @@ impl Core<'_> {
             backlog: self.store.backlog(),
             airtime,
             orders,
+            refused: core::mem::take(&mut self.doorkeeper.refused),
         };
         let buffer = &mut [0; GatewayHealth::MAX];
         let stored = Stored {

@@ -1,6 +1,7 @@
 // A gateway's card: its slot schedule and its duty budget.
 
-import { ago, badge, count, facts, findings, html, key, quiet, startFacts } from "./parts.js";
+import { age, aged, startFacts } from "./clock.js";
+import { badge, count, facts, findings, html, key, quiet } from "./parts.js";
 
 const SLOTS = 16;
 const CONTENTION_SLOTS = 8;
@@ -56,33 +57,37 @@ function schedule(plan, nodes, chosen) {
   );
 }
 
-function band(name, { hourly_airtime_s: used, hourly_budget_s: budget }) {
+function band(name, { hourly_airtime_s: used, hourly_budget_s: budget, time }) {
   const share = Math.min(1, used / budget || 0);
   const bar = html("div");
   bar.style.width = `${100 * share}%`;
   return html(
     "div",
     { class: `band ${share <= 0.8 ? "well" : "warning"}` },
-    html("p", {}, name, quiet(`${used.toFixed(1)} of ${budget} s`)),
+    html("p", {}, name, html("span", {}, aged(quiet(`${used.toFixed(1)} of ${budget} s`), time))),
     html("div", { class: "bar", role: "meter", "aria-label": name, "aria-valuenow": used, "aria-valuemax": budget }, bar),
   );
 }
 
 export function gatewayCard(gateway, status, chosen) {
   const { health } = gateway;
-  const nodes = status.nodes.filter((node) => node.site === gateway.site && node.gateway === gateway.name);
+  const nodes = status.nodes.filter((node) => node.site === gateway.site && node.gateway === gateway.name && node.state !== "unused");
   const card = html(
     "section",
     { class: "card gateway" },
-    html("div", { class: "heading" }, html("h2", {}, quiet("Gateway "), `/${key(gateway)} `, badge(gateway.state)), quiet(`heard ${ago(gateway.heard, status.now)}`)),
+    html("div", { class: "heading" }, html("h2", {}, quiet("Gateway "), `/${key(gateway)} `, badge(gateway.state)), quiet(gateway.heard ? ["heard ", age(gateway.heard)] : "never heard")),
     findings(gateway),
   );
-  if (gateway.state === "unused") return card;
+  if (gateway.state === "unused" || !gateway.heard) return card;
   if (!health) {
     card.append(html("p", { class: "quiet" }, "Its schedule and duty budget will show when it has reported its health."));
     return card;
   }
-  const about = { ...startFacts(health, status.now), "Nodes registered then": count(health.nodes), "Readings held then": count(health.backlog) };
+  const about = {
+    ...startFacts(health),
+    "Nodes registered": aged(count(health.nodes), health.time),
+    "Readings held": aged(count(health.backlog), health.time),
+  };
   const [busiest] = nodes.filter((node) => node.health).sort((a, b) => b.health.hourly_airtime_s - a.health.hourly_airtime_s);
   const duty = html(
     "div",

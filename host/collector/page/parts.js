@@ -32,12 +32,3 @@ export function roughly(seconds) {
   const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
-
-export const ago = (time, now) =>
-  `${roughly(Math.max(0, Date.parse(now) - Date.parse(time)) / 1000)} ago`;
-
-/** What nodes and gateways both report about their last start. */
-export const startFacts = (health, now) => ({
-  "Last start": `${roughly((Date.parse(now) - Date.parse(health.time)) / 1000 + health.uptime_s)} ago, ${health.reset_cause}`,
-  "Health report": ago(health.time, now),
-});

@@ -1,12 +1,12 @@
 //! Health reports in the form that users get: named fields with units, as JSON.
 
-use dsme_lora::{Band, Cell};
-use icn_dsme::{GatewayHealth, Health, Mode, ResetCause};
+use dsme_lora::{Band, Cell, Extended};
+use icn_dsme::{GatewayHealth, Health, Mode, Refusal, ResetCause};
 use micros::Duration;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::Utc;
-use crate::time::HOUR;
+use crate::time::{HOUR, millis};
 
 /// A node reports at least this often.
 pub(crate) const NODE_INTERVAL: i64 = HOUR;
@@ -163,6 +163,30 @@ pub(crate) struct GatewayReport {
     pub(crate) interval_s: f64,
     pub(crate) nodes: u32,
     pub(crate) schedule: Option<Schedule>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) refused: Vec<RefusedNode>,
+}
+
+impl GatewayReport {
+    /// The time between reports, in milliseconds.
+    pub(crate) fn interval(&self) -> i64 {
+        millis(self.interval_s)
+    }
+}
+
+/// A node that the gateway has refused since its previous report.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct RefusedNode {
+    #[serde(skip)]
+    pub(crate) address: Extended,
+    /// The name that it gave itself.
+    pub(crate) claims: String,
+    #[serde(serialize_with = "as_text")]
+    pub(crate) reason: Refusal,
+}
+
+fn as_text<S: Serializer>(reason: &Refusal, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(reason)
 }
 
 #[derive(Debug, Serialize)]
@@ -195,6 +219,11 @@ impl Report for GatewayReport {
             interval_s: it.interval.as_secs_f64(),
             nodes: it.nodes,
             schedule,
+            refused: Vec::from_iter(it.refused.iter().map(|node| RefusedNode {
+                address: node.address,
+                claims: node.claims.to_string(),
+                reason: node.reason,
+            })),
         })
     }
 

@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use lora_icn_apps::SinkCounters;
 
 use crate::health::{GatewayReport, Latest, NodeReport, Report};
-use crate::status::{Device, Node, State, Status, Stream};
+use crate::heartbeat::Condition;
+use crate::status::{Device, Node, Output, State, Status, Stream};
 use crate::time::seconds;
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -32,7 +33,15 @@ impl Counters {
         self.links.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn links_down(&self) -> u32 {
+    pub(crate) fn condition(&self) -> Condition {
+        Condition {
+            links_down: self.links_down(),
+            cannot_store: self.cannot_store.load(Relaxed),
+            refused: self.of_sinks(|sink| sink.unauthentic).unwrap_or(0.0) as u64,
+        }
+    }
+
+    fn links_down(&self) -> u32 {
         self.links().values().filter(|(is_up, _)| !is_up).count() as u32
     }
 
@@ -101,6 +110,22 @@ const COLLECTOR: &[Metric<Counters>] = &[
     }),
 ];
 
+const OUTPUT: &[Metric<Output>] = &[
+    ("up", "1 if it takes what the collector sends.", |it| {
+        Some((it.state == "well").into())
+    }),
+    (
+        "failing",
+        "1 if the last attempt to send to it failed.",
+        |it| Some((it.state == "failing").into()),
+    ),
+    (
+        "waiting",
+        "Readings and reports that it has still to take.",
+        |it| Some(it.waiting as f64),
+    ),
+];
+
 const STREAM: &[Metric<Stream>] = &[
     ("readings_stored_total", "Readings stored.", |it| {
         Some(it.stored as f64)
@@ -128,7 +153,7 @@ const STREAM: &[Metric<Stream>] = &[
     (
         "reading_timestamp_seconds",
         "When the latest reading was sampled.",
-        |it| Some(seconds(it.latest.as_ref()?.sampled.0)),
+        |it| Some(seconds(it.latest_time?.0)),
     ),
     (
         "reading_value",
@@ -138,14 +163,19 @@ const STREAM: &[Metric<Stream>] = &[
 ];
 
 const DEVICE: &[Metric<Device>] = &[
-    ("silent", "1 if it has not been heard for too long.", |it| {
-        Some((it.verdict.state == State::Silent).into())
-    }),
+    (
+        "silent",
+        "1 if it has not been heard for too long, or is listed and has never been heard.",
+        |it| Some((it.verdict.state == State::Silent).into()),
+    ),
     ("warning", "1 if it is heard but needs attention.", |it| {
         Some((it.verdict.state == State::Warning).into())
     }),
     ("heard_timestamp_seconds", "When it was last heard.", |it| {
-        Some(seconds(it.heard.0))
+        Some(seconds(it.heard?.0))
+    }),
+    ("unused", "1 if it is out of service on purpose.", |it| {
+        Some((it.verdict.state == State::Unused).into())
     }),
 ];
 
@@ -156,6 +186,11 @@ const NODE: &[Metric<Node>] = &[
     ("snr_db", "Signal-to-noise ratio at the gateway.", |it| {
         it.snr_db.map(f64::from)
     }),
+    (
+        "readings_quarantined",
+        "Readings set aside because trust.toml objects to them.",
+        |it| Some(it.quarantined as f64),
+    ),
 ];
 
 const NODE_HEALTH: &[Metric<NodeReport>] = &[
@@ -205,7 +240,7 @@ fn health<T: Report>() -> [Metric<Latest<T>>; 5] {
     ]
 }
 
-/// Label values are names of sites, devices and streams, none of which needs escaping.
+/// Label values are names of sites, devices, streams and outputs, none of which needs escaping.
 pub(crate) fn render(status: &Status, counters: &Counters) -> String {
     let labels =
         |kind, device: &Device| format!(r#"site="{}",{kind}="{}""#, device.site, device.name);
@@ -227,7 +262,10 @@ pub(crate) fn render(status: &Status, counters: &Counters) -> String {
     let gateway_health = gateways
         .clone()
         .filter_map(|(labels, it)| Some((labels, it.health.as_ref()?)));
+    let outputs = status.outputs.iter().filter(|it| it.state != "off");
+    let outputs = outputs.map(|it| (format!(r#"output="{}""#, it.name), it));
     [
+        families("output_", OUTPUT, outputs),
         families("", COLLECTOR, [(String::new(), counters)]),
         families("", STREAM, streams),
         families(

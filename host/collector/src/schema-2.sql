@@ -37,9 +37,12 @@ CREATE TABLE new_collector (
     links_down INTEGER NOT NULL DEFAULT 0, -- forwarders that it cannot reach
     -- 'real' if the database belongs to the sites in the next table, and 'trial' if it takes
     -- readings that anybody could have made. It is NULL until a collector has started on it.
-    origin     TEXT
+    origin     TEXT,
+    resumed_ms INTEGER,                    -- when it last became able to receive
+    refused_ms INTEGER                     -- when it last refused a push for its signature
 );
-INSERT INTO new_collector SELECT started_ms, alive_ms, links_down, NULL FROM collector;
+INSERT INTO new_collector (started_ms, alive_ms, links_down)
+SELECT started_ms, alive_ms, links_down FROM collector;
 DROP TABLE collector;
 -- Otherwise the renaming would fail on a user's own view of this table.
 PRAGMA legacy_alter_table = ON;
@@ -68,4 +71,24 @@ CREATE TABLE quarantine (
     rssi_dbm    INTEGER,
     snr_db      INTEGER,
     UNIQUE (site, node, stream, number, gateway, raw)
+);
+
+-- A copy of each site's list, from trust.toml.
+CREATE TABLE lists (
+    site       TEXT PRIMARY KEY,
+    changed_ms INTEGER NOT NULL
+);
+CREATE TABLE listed (
+    site    TEXT NOT NULL,
+    name    TEXT NOT NULL,
+    address INTEGER, -- the EUI-64 of a node's board; NULL for a gateway
+    PRIMARY KEY (site, name)
+) WITHOUT ROWID;
+
+-- The id of each stream's latest sample, and when that arrived. The time follows any later step of
+-- the host's clock, as do the times in the tables collector, devices, lists and outputs.
+ALTER TABLE streams ADD COLUMN latest INTEGER;
+ALTER TABLE streams ADD COLUMN latest_ms INTEGER;
+UPDATE streams SET (latest, latest_ms) = (
+    SELECT id, received_ms FROM samples WHERE stream = streams.id ORDER BY number DESC LIMIT 1
 );

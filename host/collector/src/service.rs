@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lora_icn_apps::SinkCounters;
 use tokio::net::TcpListener;
@@ -17,10 +17,7 @@ use crate::mqtt::Publisher;
 use crate::recent::Recent;
 use crate::web::Server;
 use crate::writer::Writer;
-use crate::{Arrival, Broker, Database, Error, Origin, Outcome, Receipt, Utc};
-
-/// How often the collector notes in the database that it runs.
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(20);
+use crate::{Arrival, Broker, Database, Error, Origin, Outcome, Receipt, SiteList};
 
 /// How often the collector checks that the database's files are still in place.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -82,9 +79,9 @@ impl Collector {
 
     /// Gives a receipt for each arrival, or for none if they could not be stored.
     pub async fn keep(&self, arrivals: Vec<Arrival>) -> Vec<Receipt> {
-        let count = arrivals.len();
+        let (count, condition) = (arrivals.len(), self.counters.condition());
         let kept = self.with_keeper(move |keeper| match keeper {
-            Keeper::Database(writer) => writer.store(&arrivals),
+            Keeper::Database(writer) => writer.store(&arrivals, condition),
             Keeper::Recent(recent) => Ok(arrivals.iter().map(|it| recent.note(it)).collect()),
         });
         let kept = kept.await;
@@ -123,6 +120,19 @@ impl Collector {
         }
     }
 
+    /// Tells status which devices a site has in service, or with `None` that this is not known.
+    pub async fn follow_list(&self, site: &str, list: Option<SiteList>) {
+        let (site, condition) = (site.to_owned(), self.counters.condition());
+        let stored = self.with_keeper(move |keeper| {
+            if let Keeper::Database(writer) = keeper {
+                writer.new_lists.insert(site, list);
+                // After a failure the next heartbeat tries again.
+                let _ = writer.beat(condition);
+            }
+        });
+        stored.await;
+    }
+
     /// Counts arrivals that were dropped without an acknowledgement.
     pub fn count_unstored(&self, arrivals: usize) {
         self.counters.unstored.fetch_add(arrivals as u64, Relaxed);
@@ -145,23 +155,15 @@ impl Collector {
     }
 
     async fn beat(self) {
-        let started = Utc::now();
-        let mut last: Option<(Instant, u32)> = None;
         loop {
-            let links_down = self.counters.links_down();
-            if last.is_none_or(|(at, down)| at.elapsed() >= HEARTBEAT || down != links_down) {
-                last = Some((Instant::now(), links_down));
-                let beat = self.with_keeper(move |keeper| {
-                    let Keeper::Database(writer) = keeper else {
-                        return;
-                    };
-                    // If this fails the heartbeat stops, which is how `status` learns of it.
-                    let beat = "UPDATE collector SET started_ms = ?, alive_ms = ?, links_down = ?";
-                    let values = (started, Utc::now(), links_down);
-                    let _ = writer.write(|it| Ok(it.sql.execute(beat, values)?));
-                });
-                beat.await;
-            }
+            let condition = self.counters.condition();
+            let beat = self.with_keeper(move |keeper| {
+                if let Keeper::Database(writer) = keeper {
+                    // The writer tells `status` of a failure.
+                    let _ = writer.beat(condition);
+                }
+            });
+            beat.await;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

@@ -11,7 +11,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Result, TransactionBehavior, named_params};
 
 use crate::database::{all, one};
-use crate::{Arrival, Database, Error, Row, Utc};
+use crate::{Arrival, Database, Error, Row, Utc, latest};
 
 /// What became of an arrival.
 #[derive(Clone, Debug, PartialEq)]
@@ -208,6 +208,7 @@ impl Device {
         Ok(if taken {
             Outcome::Conflict(row)
         } else {
+            latest::note(sql, stream, &row)?;
             Outcome::New(row)
         })
     }

@@ -44,6 +44,10 @@ impl Utc {
         self.0.saturating_sub(earlier.0).max(0)
     }
 
+    pub(crate) fn plus(self, millis: i64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+
     pub(crate) fn minus(self, millis: i64) -> Self {
         Self(self.0.saturating_sub(millis))
     }
@@ -172,6 +176,10 @@ impl FromSql for Utc {
 
 pub(crate) fn seconds(millis: i64) -> f64 {
     millis as f64 / 1e3
+}
+
+pub(crate) fn millis(seconds: f64) -> i64 {
+    (seconds * 1e3).round() as i64
 }
 
 /// A length of time in the one unit that a person would use for it.

@@ -44,6 +44,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ),
     ("/page.js", SCRIPT, include_str!("../page/page.js")),
     ("/parts.js", SCRIPT, include_str!("../page/parts.js")),
+    ("/clock.js", SCRIPT, include_str!("../page/clock.js")),
     ("/gateway.js", SCRIPT, include_str!("../page/gateway.js")),
     ("/plot.js", SCRIPT, include_str!("../page/plot.js")),
 ];
@@ -122,7 +123,7 @@ impl Server {
 
 fn query(database: &Database, counters: &Counters, path: &str) -> Result<Response<String>, Error> {
     let now = Utc::now();
-    let status = || Status::read_from(database, now, Some(counters));
+    let status = || Status::read(database, now);
     let found = match path.split('/').collect::<Vec<_>>()[..] {
         ["", "metrics"] => {
             let text = metrics::render(&status()?, counters);

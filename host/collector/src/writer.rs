@@ -3,6 +3,7 @@
 //! SQLite goes on writing to a file that has been deleted or replaced. So a write counts as done
 //! only if, after it, the database's path still leads to the files that were written.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,9 @@ use rusqlite::config::DbConfig;
 use tracing::warn;
 
 use crate::database::{damage_or_failure, one, shell_word};
-use crate::{Arrival, Database, Error, Origin, Outcome, Receipt};
+use crate::heartbeat::{Condition, Heartbeat, Moment};
+use crate::presence::leave_note;
+use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, SiteList};
 
 /// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -33,7 +36,14 @@ pub(crate) struct Writer {
     version: FileVersion,
     /// The last sample's id at that time.
     last_id: i64,
-    _lock: File,
+    lock: File,
+    heartbeat: Heartbeat,
+    /// The sites' lists that the next heartbeat is to store.
+    pub(crate) new_lists: BTreeMap<String, Option<SiteList>>,
+    /// Why the last batch failed, and why the last heartbeat did. On a disk that is nearly full,
+    /// one may succeed while the other does not.
+    batch_error: Option<String>,
+    beat_error: Option<String>,
 }
 
 impl Writer {
@@ -41,6 +51,7 @@ impl Writer {
     pub(crate) fn open(path: &Path, origin: &Origin, adopt: bool) -> Result<Self, Error> {
         let mut database = Database::connect_for_writing(path)?;
         let lock = lock(path)?;
+        leave_note(&lock, "");
         check(&database, "PRAGMA quick_check(1)")?;
         database.prepare_for_writing(|sql| origin.claim(sql, path, adopt))?;
         let files = [path.into(), beside(path, "-wal"), lock_path(path)];
@@ -49,13 +60,24 @@ impl Writer {
             version: file_version(path),
             last_id: last_id(&database)?,
             database,
-            _lock: lock,
+            lock,
+            heartbeat: Heartbeat::default(),
+            new_lists: BTreeMap::new(),
+            batch_error: None,
+            beat_error: None,
         })
     }
 
     /// Stores arrivals, and gives receipts only once they are in the database at the given path.
-    pub(crate) fn store(&mut self, arrivals: &[Arrival]) -> Result<Vec<Receipt>, Error> {
-        let receipts = self.write(|database| database.store(arrivals))?;
+    pub(crate) fn store(
+        &mut self,
+        arrivals: &[Arrival],
+        condition: Condition,
+    ) -> Result<Vec<Receipt>, Error> {
+        self.beat(condition)?;
+        let stored = self.write(|database| database.store(arrivals));
+        self.note_errors(stored.as_ref().err().map(Error::to_string), None);
+        let receipts = stored?;
         for receipt in &receipts {
             if let Outcome::Conflict(row) = &receipt.outcome {
                 warn!(
@@ -66,6 +88,37 @@ impl Writer {
             }
         }
         Ok(receipts)
+    }
+
+    /// Brings the heartbeat and the sites' lists in the database up to date, if they are not.
+    pub(crate) fn beat(&mut self, condition: Condition) -> Result<(), Error> {
+        let (now, mut heartbeat) = (Moment::now(), self.heartbeat);
+        if !heartbeat.is_due(now, condition) && self.new_lists.is_empty() {
+            return Ok(());
+        }
+        let mut lists = std::mem::take(&mut self.new_lists);
+        let done = self.write(|database| {
+            heartbeat.write(database, now, condition)?;
+            while let Some(entry) = lists.first_entry() {
+                database.store_list(entry.key(), entry.get().as_ref(), now.utc)?;
+                entry.remove();
+            }
+            Ok(())
+        });
+        (self.heartbeat, self.new_lists) = (heartbeat, lists);
+        self.note_errors(
+            self.batch_error.clone(),
+            done.as_ref().err().map(Error::to_string),
+        );
+        done
+    }
+
+    fn note_errors(&mut self, of_batch: Option<String>, of_beat: Option<String>) {
+        if (&of_batch, &of_beat) != (&self.batch_error, &self.beat_error) {
+            let note = of_beat.as_ref().or(of_batch.as_ref());
+            leave_note(&self.lock, note.map_or("", String::as_str));
+            (self.batch_error, self.beat_error) = (of_batch, of_beat);
+        }
     }
 
     /// Runs `work`, and checks the files before and after it.

@@ -6,7 +6,7 @@ use dsme_lora::{Lease, Orders};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Label, Mode, StreamId};
+use crate::{Error, Label, Mode, RefusedNodes, StreamId};
 
 /// The first octet tells the two reports apart, and is their version.
 const NODE_V1: u8 = 0x01;
@@ -160,11 +160,13 @@ pub struct GatewayHealth {
     /// Time spent transmitting since the boot, all of it in the 10 % sub-band.
     pub airtime: Duration,
     pub orders: Orders,
+    /// The nodes that it has refused since its previous report.
+    pub refused: RefusedNodes,
 }
 
 impl GatewayHealth {
     /// The most that [`GatewayHealth::emit`] writes.
-    pub const MAX: usize = 64;
+    pub const MAX: usize = 66 + RefusedNodes::MAX;
 
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(value);
@@ -186,6 +188,7 @@ impl GatewayHealth {
                 spreading_factor: reader.byte()?,
                 secured: reader.byte()? != 0,
             },
+            refused: RefusedNodes::read(reader)?,
         })
     }
 
@@ -205,6 +208,9 @@ impl GatewayHealth {
             .put(&[orders.so, orders.mo, orders.bo])
             .put(&[orders.cap_reduction.into(), orders.spreading_factor])
             .byte(orders.secured.into());
+        if !self.refused.as_bytes().is_empty() {
+            writer.counted(self.refused.as_bytes());
+        }
         writer.finish()
     }
 }

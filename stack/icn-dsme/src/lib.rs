@@ -18,6 +18,7 @@ mod profile;
 pub mod push;
 mod reading;
 mod refusal;
+mod refused_nodes;
 pub mod registration;
 pub mod run;
 mod stamp;
@@ -30,6 +31,7 @@ pub use load::{Load, Mode, needs};
 pub use profile::{Mapping, Profile, Wait};
 pub use reading::{Reading, StreamName, Which};
 pub use refusal::Refusal;
+pub use refused_nodes::{RefusedNode, RefusedNodes};
 pub use stamp::Stamp;
 
 /// The longest value of a reading, in bytes.

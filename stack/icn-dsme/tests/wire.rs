@@ -162,6 +162,14 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         lease: Some(Lease::NONE),
         streams: std::iter::repeat_n(stream, 4).collect(),
     };
+    let mut refused = icn_dsme::RefusedNodes::default();
+    for address in 0..20 {
+        refused.push(
+            dsme_lora::Extended(address),
+            icn_dsme::Refusal::NoRoom,
+            "n1",
+        );
+    }
     let gateway = GatewayHealth {
         boot: most,
         uptime: age,
@@ -171,6 +179,7 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         backlog: most - 2,
         airtime: age / 2,
         orders: Orders::PAPER,
+        refused,
     };
     let of_node = node.emit(&mut [0; Health::MAX]).unwrap().to_vec();
     let of_gateway = gateway.emit(&mut [0; GatewayHealth::MAX]).unwrap().to_vec();
@@ -180,6 +189,7 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
     let rng = &mut Rand32::new(1);
     for _ in 0..2000 {
         let _ = Health::parse(&damage(rng, &of_node));
+        let _ = GatewayHealth::parse(&damage(rng, &of_gateway)).map(|it| it.refused.iter().count());
         let _ = GatewayHealth::parse(&[&of_gateway[..1], &noise(rng, 40)].concat());
     }
 }

@@ -119,6 +119,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if !Utc::now().is_set() {
         warn!("this host's clock is not set; until it is, sample times are only estimates");
     }
+    for site in sinks.iter().filter_map(|(_, site)| site.as_ref()) {
+        collector.follow_list(site.site(), site.list()).await;
+    }
     let mut links = JoinSet::new();
     for uri in &args.via {
         for (prefix, site) in &sinks {

@@ -1,6 +1,7 @@
 //! A site as its operator keeps it: the key, the lists, and how they reach boards.
 
 mod backup;
+mod claims;
 mod files;
 mod folder;
 mod gateways;
@@ -19,6 +20,7 @@ use lora_icn_apps::{Listed, Roster, RosterError};
 use trust::{Authority, Identity, PublicKey, SecretKey, Software};
 
 pub use backup::{read_backup, write_backup};
+pub use claims::{claimed_names, warn_of_misnamed};
 pub use folder::{Folder, check_current, read_site};
 pub use gateways::{Way, waiting};
 pub use revocations::apply_revocations;

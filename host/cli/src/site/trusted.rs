@@ -1,13 +1,14 @@
 //! The part of a site's folder that consumers and collectors need. The site's key is not in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
 use lora_icn_apps::Trust;
+use lora_icn_collector::SiteList;
 use serde::{Deserialize, Serialize};
-use trust::{PublicKey, SinkKey};
+use trust::{Identity, PublicKey, SinkKey};
 
 use super::Site;
 use super::files::{self, Text, VERSION};
@@ -24,6 +25,15 @@ pub struct Trusted {
     /// Only a collector needs it.
     sink_key: Option<Secret>,
     signing_nodes: BTreeSet<String>,
+    /// The devices that `status` expects. A file of version 1 lacks this.
+    list: Option<InService>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct InService {
+    gateways: BTreeSet<String>,
+    nodes: BTreeMap<String, Text<Identity>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +59,12 @@ impl Trusted {
             anchor: Text(site.anchor()),
             sink_key: Some(Secret(site.authority().sink_key().0)),
             signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
+            list: Some(InService {
+                gateways: site.gateways.keys().map(Label::to_string).collect(),
+                nodes: (site.roster.nodes().iter())
+                    .map(|(name, node)| (name.to_string(), Text(node.identity)))
+                    .collect(),
+            }),
         };
         let comment =
             "For --trust. sink_key is a secret: leave it out of a copy that only `get` uses.";
@@ -57,6 +73,15 @@ impl Trusted {
 
     pub fn site(&self) -> &Label {
         &self.site.0
+    }
+
+    pub fn list(&self) -> Option<SiteList> {
+        let InService { gateways, nodes } = self.list.clone()?;
+        let nodes = nodes.into_iter().map(|(name, it)| (name, it.0.address()));
+        Some(SiteList {
+            gateways,
+            nodes: nodes.collect(),
+        })
     }
 
     pub fn trust(&self) -> Trust {

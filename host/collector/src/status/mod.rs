@@ -1,20 +1,31 @@
 //! Whether each node and gateway is well. `lora-icn status`, the page and the metrics all show this.
 
 mod diagnose;
+mod history;
 mod read;
+mod shared_outage;
+mod silence;
+mod symptoms;
 mod text;
 
+use std::ops::RangeInclusive;
+
+use dsme_lora::Extended;
 use serde::Serialize;
 
+use self::history::History;
 use crate::Utc;
 use crate::health::{GatewayReport, Latest, NodeReport, Schedule};
+use crate::latest::Newest;
 use crate::row::Row;
+use crate::time::{SECOND, millis};
 
 /// The state of a site at one time. It prints as tables, and serialises as documented JSON.
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub(crate) now: Utc,
     pub(crate) collector: Collector,
+    pub(crate) outputs: Vec<Output>,
     pub(crate) gateways: Vec<Gateway>,
     pub(crate) nodes: Vec<Node>,
 }
@@ -26,6 +37,7 @@ impl Status {
         let nodes = self.nodes.iter().map(|node| &node.device.verdict);
         let mut verdicts = gateways.chain(nodes).chain([&self.collector.verdict]);
         verdicts.all(|verdict| matches!(verdict.state, State::Well | State::Unused))
+            && self.outputs.iter().all(|output| output.findings.is_empty())
     }
 }
 
@@ -36,7 +48,7 @@ pub(crate) enum State {
     Well,
     Warning,
     Silent,
-    /// A silent gateway that no node depends on, such as one that has been replaced.
+    /// A device that is out of service on purpose, so that its silence raises no alarm.
     Unused,
 }
 
@@ -65,6 +77,18 @@ pub(crate) struct Finding {
     pub(crate) text: String,
 }
 
+fn finding(code: &'static str, text: impl Into<String>) -> Finding {
+    Finding {
+        code,
+        text: text.into(),
+    }
+}
+
+/// How long a device may go unheard. One lost frame and its resend must not count as silence.
+fn patience(interval_s: f64) -> i64 {
+    millis(3.0 * interval_s).saturating_add(120 * SECOND)
+}
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Collector {
     #[serde(flatten)]
@@ -73,7 +97,44 @@ pub(crate) struct Collector {
     pub(crate) started: Option<Utc>,
     pub(crate) links_down: u32,
     #[serde(skip)]
-    pub(crate) cannot_store: bool,
+    store_error: Option<String>,
+    /// When it last became able to receive.
+    #[serde(skip)]
+    resumed: Option<Utc>,
+    /// When it last refused a push for its signature.
+    #[serde(skip)]
+    refused: Option<Utc>,
+    /// The age of its heartbeat in milliseconds, if that is overdue.
+    #[serde(skip)]
+    unresponsive_for: Option<i64>,
+    /// By how many milliseconds the reader's clock is behind the database, if it is.
+    #[serde(skip)]
+    clock_behind: Option<i64>,
+}
+
+/// Somewhere that the collector sends readings on to, such as an MQTT broker.
+#[derive(Debug, Serialize)]
+pub(crate) struct Output {
+    pub(crate) name: String,
+    pub(crate) target: Option<String>,
+    /// `starting`, `well`, `failing`, or `off` if no collector runs with it.
+    pub(crate) state: String,
+    pub(crate) findings: Vec<Finding>,
+    /// When it entered that state, if that is known.
+    pub(crate) since: Option<Utc>,
+    /// The readings and reports that it has still to take.
+    pub(crate) waiting: i64,
+}
+
+/// Whether the site's list has a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Listing {
+    /// The collector has been given no list for its site.
+    NoList,
+    Listed,
+    Unlisted {
+        list_changed: Utc,
+    },
 }
 
 /// What nodes and gateways have in common.
@@ -83,8 +144,11 @@ pub(crate) struct Device {
     pub(crate) name: String,
     #[serde(flatten)]
     pub(crate) verdict: Verdict,
-    pub(crate) first_heard: Utc,
-    pub(crate) heard: Utc,
+    /// Both are `None` for a listed device that has never been heard.
+    pub(crate) first_heard: Option<Utc>,
+    pub(crate) heard: Option<Utc>,
+    #[serde(skip)]
+    listing: Listing,
 }
 
 #[derive(Debug, Serialize)]
@@ -92,6 +156,10 @@ pub(crate) struct Gateway {
     #[serde(flatten)]
     pub(crate) device: Device,
     pub(crate) health: Option<Latest<GatewayReport>>,
+    #[serde(skip)]
+    history: History,
+    #[serde(skip)]
+    health_stream: Option<i64>,
 }
 
 impl Gateway {
@@ -104,18 +172,50 @@ impl Gateway {
 pub(crate) struct Node {
     #[serde(flatten)]
     pub(crate) device: Device,
-    pub(crate) gateway: String,
+    /// Through which it was last heard.
+    pub(crate) gateway: Option<String>,
     /// How often something is expected from it.
     pub(crate) interval_s: f64,
     /// The means over its last few readings.
     pub(crate) rssi_dbm: Option<i16>,
     pub(crate) snr_db: Option<i16>,
+    /// When the last of those readings was sampled.
+    signal_time: Option<Utc>,
     pub(crate) health: Option<Latest<NodeReport>>,
     pub(crate) last_loss: Option<Utc>,
     pub(crate) streams: Vec<Stream>,
+    /// Readings that the collector has set aside because `trust.toml` objects to them.
+    pub(crate) quarantined: i64,
+    #[serde(skip)]
+    quarantine_reason: Option<String>,
+    /// Its board's address, if the site's list has it.
+    #[serde(skip)]
+    address: Option<Extended>,
+    /// If the gateway's other nodes fell silent when this one did, when some of them came back.
+    #[serde(skip)]
+    others_returned: Option<RangeInclusive<Utc>>,
 }
 
 impl Node {
+    fn patience(&self) -> i64 {
+        patience(self.interval_s)
+    }
+
+    fn is_overdue(&self, at: Utc) -> bool {
+        (self.device.heard).is_none_or(|heard| at.since(heard) > self.patience())
+    }
+
+    /// Whether it is silent now, and was not yet at `time`.
+    fn fell_silent_after(&self, time: Option<Utc>, now: Utc) -> bool {
+        let is_expected = !matches!(self.device.listing, Listing::Unlisted { .. });
+        is_expected && self.is_overdue(now) && time.is_some_and(|time| !self.is_overdue(time))
+    }
+
+    /// The sample time of its newest reading or report.
+    fn last_sampled(&self) -> Option<Utc> {
+        self.streams.iter().filter_map(|it| it.latest_time).max()
+    }
+
     /// The streams of its sensors.
     pub(crate) fn readings(&self) -> impl Iterator<Item = &Stream> {
         self.streams
@@ -143,6 +243,11 @@ pub(crate) struct Stream {
     pub(crate) last_conflict: Option<Utc>,
     #[serde(skip_serializing_if = "is_health")]
     pub(crate) latest: Option<Row>,
+    /// The time from which the age of `latest` counts: its sample time, moved along with any step
+    /// that the host's clock has made since.
+    pub(crate) latest_time: Option<Utc>,
+    #[serde(skip)]
+    newest: Option<Newest>,
 }
 
 /// The node's `health` already says all that is in it.

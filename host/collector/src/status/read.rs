@@ -1,17 +1,21 @@
 //! Gathers a [`Status`] with a few index look-ups for each device, however many readings there are.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use icn_dsme::HEALTH;
 use lora_icn_apps::{Inventory, Missing};
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use super::{Collector, Device, Gateway, Node, Status, Stream, Verdict, diagnose};
+use super::history::History;
+use super::{Collector, Device, Gateway, Listing, Node, Output, Status, Stream, Verdict};
+use super::{diagnose, finding, shared_outage};
 use crate::database::{all, one};
-use crate::health::{Latest, NODE_INTERVAL, NodeReport, Report};
-use crate::metrics::Counters;
+use crate::health::{GatewayReport, Latest, NODE_INTERVAL, NodeReport, Report};
+use crate::heartbeat::{self, HEARTBEAT, SMALLEST_STEP};
+use crate::latest::Newest;
+use crate::list::{self, StoredList};
+use crate::presence::Presence;
 use crate::row::{self, Row};
-use crate::service::HEARTBEAT;
 use crate::store::restore;
 use crate::time::{DAY, MINUTE, seconds};
 use crate::{Database, Error, Utc};
@@ -19,147 +23,330 @@ use crate::{Database, Error, Utc};
 /// How many readings a node's signal and pace are judged by.
 const RECENT: u32 = 8;
 const SHOWN_RANGES: usize = 10;
+/// How many of a gateway's reports its history is drawn from, which is about a day's.
+const GATEWAY_REPORTS: u32 = 300;
+
+type Lists = BTreeMap<String, StoredList>;
 
 impl Status {
     /// The state of everything in the database at `now`.
     pub fn read(database: &Database, now: Utc) -> Result<Self, Error> {
-        Self::read_from(database, now, None)
+        Self::read_with(database, now, database.presence()?)
     }
 
-    /// The collector itself knows, by `inside`, what it may have been unable to write down.
-    pub(crate) fn read_from(
+    pub(crate) fn read_with(
         database: &Database,
-        now: Utc,
-        inside: Option<&Counters>,
+        clock: Utc,
+        presence: Presence,
     ) -> Result<Self, Error> {
         let sql = &database.sql.unchecked_transaction()?;
-        let collector = collector(sql, now, inside)?;
+        // No age is counted from the future, whatever the reader's clock says.
+        let now = heartbeat::last_entry(sql)?.map_or(clock, |last| last.max(clock));
+        let collector = collector(sql, now, clock, presence)?;
         let mut status = Self {
             now,
+            outputs: outputs(sql, collector.running)?,
             collector,
             gateways: Vec::new(),
             nodes: Vec::new(),
         };
-        let devices: Vec<(i64, String, String, Utc, Utc, Option<String>)> = all(
+        let lists = list::read(sql)?;
+        status.add_heard(sql, &lists)?;
+        status.add_never_heard(&lists);
+        status.add_quarantined(sql)?;
+        (status.gateways).sort_by(|a, b| order(&a.device).cmp(&order(&b.device)));
+        (status.nodes).sort_by(|a, b| order(&a.device).cmp(&order(&b.device)));
+        for gateway in &status.gateways {
+            let mut nodes = Vec::from_iter(status.nodes.iter_mut().filter(|node| {
+                let device = &gateway.device;
+                node.device.site == device.site && node.gateway.as_ref() == Some(&device.name)
+            }));
+            for node in &mut nodes {
+                node.interval_s = (node.interval_s).max(slot_gap_s(node, gateway).unwrap_or(0.0));
+            }
+            shared_outage::note(sql, gateway, &mut nodes, now)?;
+        }
+        diagnose::judge(&mut status);
+        Ok(status)
+    }
+
+    fn add_heard(&mut self, sql: &Connection, lists: &Lists) -> Result<()> {
+        let devices: Vec<(i64, String, String, _, _, Option<String>)> = all(
             sql,
             "SELECT it.id, it.site, it.name, it.first_heard_ms, it.heard_ms, gateways.name
-             FROM devices AS it LEFT JOIN devices AS gateways ON gateways.id = it.gateway
-             -- n2 comes before n10.
-             ORDER BY it.site, rtrim(it.name, '0123456789'), length(it.name), it.name",
+             FROM devices AS it LEFT JOIN devices AS gateways ON gateways.id = it.gateway",
             [],
         )?;
         for (id, site, name, first_heard, heard, gateway) in devices {
+            let list = lists.get(&site);
+            let address = list.and_then(|list| list.names.nodes.get(&name)).copied();
+            let listing = match list {
+                None => Listing::NoList,
+                Some(list) if address.is_some() || list.names.gateways.contains(&name) => {
+                    Listing::Listed
+                }
+                Some(list) => Listing::Unlisted {
+                    list_changed: list.changed,
+                },
+            };
             let device = Device {
                 site,
                 name,
                 verdict: Verdict::default(),
                 first_heard,
                 heard,
+                listing,
             };
-            match gateway {
-                None => status.gateways.push(Gateway {
-                    device,
-                    health: health(sql, id)?,
-                }),
-                Some(gateway) => status.nodes.push(node(sql, id, device, gateway)?),
+            if gateway.is_none() {
+                self.gateways.push(self::gateway(sql, id, device)?);
+            } else {
+                self.nodes.push(Node {
+                    gateway,
+                    address,
+                    ..node(sql, id, device, self.now)?
+                });
             }
         }
-        diagnose::judge(&mut status);
-        Ok(status)
+        Ok(())
+    }
+
+    fn add_never_heard(&mut self, lists: &Lists) {
+        let gateways = self.gateways.iter().map(|gateway| &gateway.device);
+        let devices = gateways.chain(self.nodes.iter().map(|node| &node.device));
+        let heard: HashSet<_> = devices
+            .map(|it| (it.site.clone(), it.name.clone()))
+            .collect();
+        for (site, list) in lists {
+            let unheard = |name: &String| {
+                (!heard.contains(&(site.clone(), name.clone()))).then(|| Device {
+                    site: site.clone(),
+                    name: name.clone(),
+                    verdict: Verdict::default(),
+                    first_heard: None,
+                    heard: None,
+                    listing: Listing::Listed,
+                })
+            };
+            for device in list.names.gateways.iter().filter_map(unheard) {
+                self.gateways.push(Gateway {
+                    device,
+                    health: None,
+                    history: History::default(),
+                    health_stream: None,
+                });
+            }
+            for (name, &address) in &list.names.nodes {
+                self.nodes.extend(unheard(name).map(|device| Node {
+                    address: Some(address),
+                    ..blank_node(device)
+                }));
+            }
+        }
+    }
+
+    fn add_quarantined(&mut self, sql: &Connection) -> Result<()> {
+        let rows: Vec<(String, String, i64, String)> = all(
+            sql,
+            "SELECT site, node, count(*), max(reason) FROM quarantine GROUP BY site, node",
+            [],
+        )?;
+        let mut by_node = HashMap::new();
+        for (site, node, count, reason) in &rows {
+            by_node.insert((site, node), (*count, reason));
+        }
+        for node in &mut self.nodes {
+            if let Some(&(count, reason)) = by_node.get(&(&node.device.site, &node.device.name)) {
+                (node.quarantined, node.quarantine_reason) = (count, Some(reason.clone()));
+            }
+        }
+        Ok(())
     }
 }
 
-fn collector(sql: &Connection, now: Utc, inside: Option<&Counters>) -> Result<Collector> {
-    let (started, alive, links_down): (_, Option<Utc>, _) = one(
+/// Puts n2 before n10.
+fn order(device: &Device) -> (&str, &str, usize, &str) {
+    let stem = device.name.trim_end_matches(|it: char| it.is_ascii_digit());
+    (&device.site, stem, device.name.len(), &device.name)
+}
+
+/// However often a node samples, it is heard no more often than its slot comes.
+fn slot_gap_s(node: &Node, gateway: &Gateway) -> Option<f64> {
+    let every = node.health.as_ref()?.report.up.as_ref()?.every;
+    Some(f64::from(every) * gateway.schedule()?.cycle_s)
+}
+
+fn collector(sql: &Connection, now: Utc, clock: Utc, presence: Presence) -> Result<Collector> {
+    let (started, alive, links_down, resumed, refused): (_, Option<Utc>, _, _, _) = one(
         sql,
-        "SELECT started_ms, alive_ms, links_down FROM collector",
+        "SELECT started_ms, alive_ms, links_down, resumed_ms, refused_ms FROM collector",
         [],
     )?;
-    let beating = alive.is_some_and(|alive| now.since(alive) < 3 * HEARTBEAT.as_millis() as i64);
+    let quiet = alive.map(|alive| now.since(alive));
     Ok(Collector {
         verdict: Verdict::default(),
-        running: inside.is_some() || beating,
+        running: presence.running,
         started,
-        links_down: inside.map_or(links_down, Counters::links_down),
-        cannot_store: inside.is_some_and(|inside| inside.cannot_store.load(Relaxed)),
+        links_down,
+        store_error: presence.store_error,
+        // It has no heartbeat yet while it checks the database at its start.
+        resumed: if alive.is_some() { resumed } else { Some(now) },
+        refused,
+        unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT),
+        // Entries that are written while status reads are a little ahead of its clock too.
+        clock_behind: Some(now.since(clock)).filter(|&behind| behind > HEARTBEAT + SMALLEST_STEP),
     })
 }
 
-fn node(sql: &Connection, id: i64, device: Device, gateway: String) -> Result<Node> {
-    let health = health::<NodeReport>(sql, id)?;
-    let (inventory, last_loss) = one(
+fn outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<Output>> {
+    let rows: Vec<(_, _, String, Option<String>, _, _)> = all(
+        sql,
+        "SELECT name, target, state, error, since_ms,
+                max(0, (SELECT coalesce(max(id), 0) FROM samples) - cursor)
+         FROM outputs ORDER BY name",
+        [],
+    )?;
+    let output = |(name, target, state, error, since, waiting): (_, _, String, Option<_>, _, _)| {
+        let (state, since) = match collector_runs {
+            true => (state, since),
+            false => ("off".into(), None),
+        };
+        let failure = (state == "failing").then(|| error.unwrap_or_else(|| state.clone()));
+        Output {
+            name,
+            target,
+            state,
+            findings: Vec::from_iter(failure.map(|text| finding("output_failing", text))),
+            since,
+            waiting,
+        }
+    };
+    Ok(rows.into_iter().map(output).collect())
+}
+
+fn gateway(sql: &Connection, id: i64, device: Device) -> Result<Gateway> {
+    let mut reports = Vec::new();
+    let stream = health_stream(sql, id)?;
+    if let Some((stream, newest)) = stream {
+        let rows: Vec<(Utc, Vec<u8>)> = all(
+            sql,
+            "SELECT sampled_ms, raw FROM (
+                 SELECT id, sampled_ms, raw FROM samples WHERE stream = ? AND sampled_ms <= ?
+                 ORDER BY sampled_ms DESC LIMIT ?
+             ) ORDER BY id",
+            (stream, newest.stored_time, GATEWAY_REPORTS),
+        )?;
+        reports.extend(rows.into_iter().filter_map(|(time, raw)| {
+            let time = newest.time.minus(newest.stored_time.since(time));
+            Some((time, GatewayReport::parse(&raw)?))
+        }));
+    }
+    Ok(Gateway {
+        device,
+        health: health(sql, stream)?,
+        history: History::new(&reports),
+        health_stream: stream.map(|(stream, _)| stream),
+    })
+}
+
+fn blank_node(device: Device) -> Node {
+    Node {
+        device,
+        gateway: None,
+        interval_s: seconds(NODE_INTERVAL),
+        rssi_dbm: None,
+        snr_db: None,
+        signal_time: None,
+        health: None,
+        last_loss: None,
+        streams: Vec::new(),
+        quarantined: 0,
+        quarantine_reason: None,
+        address: None,
+        others_returned: None,
+    }
+}
+
+fn node(sql: &Connection, id: i64, device: Device, now: Utc) -> Result<Node> {
+    let mut node = blank_node(device);
+    let inventory;
+    (inventory, node.last_loss) = one(
         sql,
         "SELECT inventory, lost_ms FROM devices WHERE id = ?",
         [id],
     )?;
-    let streams = streams(sql, id, &restore(inventory, Inventory::from_bytes)?)?;
-    let latest_arrival = |stream: &&Stream| stream.latest.as_ref().map(|row| row.received);
-    let (rssi_dbm, snr_db, pace): (_, _, Option<f64>) = one(
-        sql,
-        "SELECT CAST(round(avg(rssi_dbm)) AS INTEGER), CAST(round(avg(snr_db)) AS INTEGER),
-                nullif(max(sampled_ms) - min(sampled_ms), 0) / (count(*) - 1.0)
-         FROM (SELECT * FROM samples WHERE stream = ? ORDER BY sampled_ms DESC LIMIT ?)",
-        (
-            streams
-                .iter()
-                .max_by_key(latest_arrival)
-                .and_then(|stream| stream.id),
-            RECENT,
-        ),
-    )?;
-    let hourly = seconds(NODE_INTERVAL);
-    let interval_s = match &health {
-        Some(health) => health
-            .report
-            .push_interval_s
-            .map_or(hourly, |push| push.min(hourly)),
-        None => pace.map_or(hourly, |pace| seconds(pace as i64).ceil()),
-    };
-    Ok(Node {
-        device,
-        gateway,
-        interval_s,
-        rssi_dbm,
-        snr_db,
-        health,
-        last_loss,
-        streams,
-    })
+    node.streams = streams(sql, id, &restore(inventory, Inventory::from_bytes)?, now)?;
+    let with_newest = |stream: &Stream| stream.id.zip(stream.newest);
+    let reports = node.streams.iter().find(|stream| stream.name == HEALTH);
+    node.health = health::<NodeReport>(sql, reports.and_then(with_newest))?;
+    let last_to_arrive = node.streams.iter().filter_map(with_newest);
+    if let Some((stream, newest)) = last_to_arrive.max_by_key(|(_, newest)| newest.id) {
+        let recent: Vec<(Utc, Option<i16>, Option<i16>)> = all(
+            sql,
+            "SELECT sampled_ms, rssi_dbm, snr_db FROM samples WHERE stream = ? AND number <= ?
+             ORDER BY number DESC LIMIT ?",
+            (stream, newest.number, RECENT),
+        )?;
+        node.rssi_dbm = mean(recent.iter().filter_map(|row| row.1));
+        node.snr_db = mean(recent.iter().filter_map(|row| row.2));
+        node.signal_time = node.rssi_dbm.map(|_| newest.time);
+        let gaps = recent.windows(2).map(|pair| pair[0].0.since(pair[1].0));
+        node.interval_s = match &node.health {
+            Some(health) => (health.report.push_interval_s)
+                .map_or(node.interval_s, |push| push.min(node.interval_s)),
+            None => pace_s(gaps.collect()).unwrap_or(node.interval_s),
+        };
+    }
+    Ok(node)
 }
 
-/// A device's latest health report.
-fn health<T: Report>(sql: &Connection, device: i64) -> Result<Option<Latest<T>>> {
-    let find = |which: &str, time: Utc| -> Result<Option<(Utc, T)>> {
-        let query = format!(
-            "SELECT sampled_ms, raw FROM samples
-             WHERE stream = (SELECT id FROM streams WHERE device = ? AND name = ?) AND {which} LIMIT 1"
-        );
-        let found: Option<(Utc, Vec<u8>)> = one(sql, &query, (device, HEALTH, time)).optional()?;
-        Ok(found.and_then(|(time, raw)| Some((time, T::parse(&raw)?))))
-    };
-    let last_until = |time| {
-        find(
-            "sampled_ms <= ? ORDER BY sampled_ms DESC, number DESC",
-            time,
-        )
-    };
-    let Some((time, report)) = last_until(Utc(i64::MAX))? else {
+fn mean(values: impl Iterator<Item = i16>) -> Option<i16> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, n), it| (sum + f64::from(it), n + 1.0));
+    (count > 0.0).then(|| (sum / count).round() as i16)
+}
+
+/// The mean of the gaps between readings, apart from those that an outage or a clock step has made.
+fn pace_s(mut gaps: Vec<i64>) -> Option<f64> {
+    gaps.retain(|&gap| gap > 0);
+    gaps.sort_unstable();
+    let median = *gaps.get(gaps.len().saturating_sub(1) / 2)?;
+    gaps.retain(|&gap| gap / 20 < median.max(MINUTE));
+    Some(seconds(gaps.iter().sum::<i64>() / gaps.len() as i64).ceil())
+}
+
+fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, Newest)>> {
+    let query = "SELECT id FROM streams WHERE device = ? AND name = ?";
+    let Some((stream,)) = one(sql, query, (device, HEALTH)).optional()? else {
         return Ok(None);
     };
-    let hour_ago = last_until(time.minus(50 * MINUTE))?;
-    let day_ago = find(
-        "sampled_ms >= ? ORDER BY sampled_ms, number",
-        time.minus(DAY),
-    )?;
-    let [hour_ago, day_ago] = [hour_ago, day_ago].map(|found| found.map(|(_, report)| report));
-    Ok(Some(Latest::new(time, report, hour_ago, day_ago)))
+    Ok(Newest::of(sql, stream)?.map(|newest| (stream, newest)))
 }
 
-fn streams(sql: &Connection, device: i64, inventory: &Inventory) -> Result<Vec<Stream>> {
-    let latest = format!(
-        "{} WHERE stream = ? ORDER BY sampled_ms DESC, number DESC LIMIT 1",
-        row::select("samples")
-    );
+/// The latest report in a health stream.
+fn health<T: Report>(sql: &Connection, stream: Option<(i64, Newest)>) -> Result<Option<Latest<T>>> {
+    let Some((stream, newest)) = stream else {
+        return Ok(None);
+    };
+    let find = |which: &str, value: i64| -> Result<Option<T>> {
+        let query = format!("SELECT raw FROM samples WHERE stream = ? AND {which} LIMIT 1");
+        let found: Option<(Vec<u8>,)> = one(sql, &query, (stream, value)).optional()?;
+        Ok(found.and_then(|(raw,)| T::parse(&raw)))
+    };
+    let Some(report) = find("id = ?", newest.id)? else {
+        return Ok(None);
+    };
+    let hour_ago = find(
+        "sampled_ms <= ? ORDER BY sampled_ms DESC, number DESC",
+        newest.stored_time.minus(50 * MINUTE).0,
+    )?;
+    let day_ago = find(
+        "sampled_ms >= ? ORDER BY sampled_ms, number",
+        newest.stored_time.minus(DAY).0,
+    )?;
+    Ok(Some(Latest::new(newest.time, report, hour_ago, day_ago)))
+}
+
+fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
+    let by_id = format!("{} WHERE samples.id = ?", row::select("samples"));
     let mut listed: Vec<(Option<i64>, String, i64, i64)> = all(
         sql,
         "SELECT id, name, stored, redundant FROM streams WHERE device = ?",
@@ -172,14 +359,21 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory) -> Result<Vec<S
         }
     }
     listed.sort_by(|a, b| a.1.cmp(&b.1));
-    let complete = |(id, name, stored, redundant): (_, String, _, _)| {
+    let complete = |(id, name, stored, redundant): (Option<i64>, String, _, _)| {
         let (missing, missing_ranges) = gaps(inventory.all_missing(), &name);
         let (lost, lost_ranges) = gaps(inventory.lost(), &name);
+        // A conflict that a wrong clock dated in the future would count as recent until then.
         let (conflicts, last_conflict) = one(
             sql,
-            "SELECT count(*), max(received_ms) FROM conflicts WHERE stream = ?",
-            [id],
+            "SELECT count(*), max(received_ms) FILTER (WHERE received_ms <= ?2)
+             FROM conflicts WHERE stream = ?1",
+            (id, now),
         )?;
+        let newest = id.map(|id| Newest::of(sql, id)).transpose()?.flatten();
+        let row = |newest: Newest| {
+            sql.prepare_cached(&by_id)?
+                .query_row([newest.id], Row::from_sql)
+        };
         Ok(Stream {
             id,
             name,
@@ -191,10 +385,9 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory) -> Result<Vec<S
             lost_ranges,
             conflicts,
             last_conflict,
-            latest: sql
-                .prepare_cached(&latest)?
-                .query_row([id], Row::from_sql)
-                .optional()?,
+            latest: newest.map(row).transpose()?,
+            latest_time: newest.map(|newest| newest.time),
+            newest,
         })
     };
     listed.into_iter().map(complete).collect()

@@ -1,12 +1,13 @@
 use icn_dsme::ResetCause;
 
 use super::*;
+use crate::SiteList;
 use crate::status::Device;
 
 const HOUR: i64 = 3600;
 
 /// The state and the findings' codes of each device, gateways first.
-fn verdicts(status: &Status) -> Vec<String> {
+pub(super) fn verdicts(status: &Status) -> Vec<String> {
     let gateways = status.gateways.iter().map(|gateway| &gateway.device);
     let line = |Device { name, verdict, .. }: &Device| {
         let codes = verdict
@@ -26,7 +27,7 @@ fn verdicts(status: &Status) -> Vec<String> {
 }
 
 /// A gateway and two nodes, all of which report after one hour.
-fn site() -> Site {
+pub(super) fn site() -> Site {
     let mut site = Site::new();
     site.gateway_reports(HOUR, 30);
     site.report(HOUR, "n2", 0, &health(3600, 0..0));
@@ -43,11 +44,11 @@ fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
         (|it, _| it.boot = 4, "resets"),
         (|it, _| it.boot = 3, "unexplained"),
         (|it, _| it.reset_cause = ResetCause::Watchdog, "resets"),
-        (|it, _| it.sensor_failures = 5, "sensor"),
-        (|_, it| it.snr_db = -18, "weak_signal"),
-        (|it, _| it.missed_beacons = 40, "missed_beacons"),
+        (|it, _| it.sensor_failures = 5, "unexplained sensor"),
+        (|_, it| it.snr_db = -18, "unexplained weak_signal"),
+        (|it, _| it.missed_beacons = 40, "unexplained missed_beacons"),
         (|it, _| it.missed_beacons = 20, "unexplained"),
-        (|it, _| it.backlog = 50, "backlog"),
+        (|it, _| it.backlog = 50, "unexplained backlog"),
     ];
     for (change, code) in cases {
         let (mut site, mut last) = (site(), health(7200, 0..0));
@@ -71,6 +72,14 @@ fn nodes_that_fall_silent_together_point_at_their_gateway() {
     assert_eq!(
         verdicts(&site.status(HOUR + 301)),
         [
+            "gw well",
+            "n2 silent gateway_unheard",
+            "n10 silent gateway_unheard"
+        ]
+    );
+    assert_eq!(
+        verdicts(&site.status(HOUR + 361)),
+        [
             "gw silent gateway_silent",
             "n2 silent gateway_silent",
             "n10 silent gateway_silent"
@@ -82,6 +91,7 @@ fn nodes_that_fall_silent_together_point_at_their_gateway() {
 fn a_node_that_fell_silent_before_its_gateway_is_not_excused_by_it() {
     let mut site = site();
     site.arrive(2 * HOUR, temp("n10", 0, utc(2 * HOUR)));
+    site.gateway_reports(2 * HOUR + 100, 60);
     assert_eq!(
         verdicts(&site.status(2 * HOUR + 400)),
         [
@@ -102,11 +112,34 @@ fn a_node_that_fell_silent_before_its_gateway_is_not_excused_by_it() {
 
 #[test]
 fn a_fault_at_the_collector_is_not_blamed_on_the_network() {
-    for (fault, code) in [
-        ("alive_ms = NULL", "collector_stopped"),
-        ("alive_ms = alive_ms - 60000", "collector_stopped"),
-        ("links_down = 1", "wire_down"),
-        ("started_ms = alive_ms - 5000", "collector_starting"),
+    let locked = "SQLite: database is locked";
+    for (fault, running, store_error, code) in [
+        ("alive_ms = NULL", false, None, "collector_stopped"),
+        (
+            "alive_ms = alive_ms + 86400000",
+            false,
+            None,
+            "collector_stopped",
+        ),
+        (
+            "alive_ms = alive_ms - 60000",
+            true,
+            None,
+            "collector_unresponsive",
+        ),
+        (
+            "alive_ms = alive_ms - 60000",
+            true,
+            Some(locked),
+            "cannot_store",
+        ),
+        ("links_down = 1", true, None, "wire_down"),
+        (
+            "resumed_ms = alive_ms - 5000",
+            true,
+            None,
+            "collector_starting",
+        ),
     ] {
         let site = site();
         site.status(2 * HOUR);
@@ -114,7 +147,11 @@ fn a_fault_at_the_collector_is_not_blamed_on_the_network() {
             .sql
             .execute(&format!("UPDATE collector SET {fault}"), [])
             .unwrap();
-        let status = Status::read(&site.database, at(2 * HOUR)).unwrap();
+        let presence = Presence {
+            running,
+            store_error: store_error.map(String::from),
+        };
+        let status = Status::read_with(&site.database, at(2 * HOUR), presence).unwrap();
         assert_eq!(
             verdicts(&status),
             ["gw", "n2", "n10"].map(|it| format!("{it} silent {code}"))
@@ -170,4 +207,99 @@ fn a_node_is_not_silent_while_it_waits_for_a_rare_slot() {
     site.report(HOUR, "n2", 1, &last);
     assert_eq!(verdicts(&site.status(HOUR + 1950))[1], "n2 well");
     assert!(verdicts(&site.status(HOUR + 1970))[1].starts_with("n2 silent"));
+}
+
+impl Site {
+    fn list(&mut self, seconds: i64, gateways: &[&str], nodes: &[&str]) {
+        let addresses = (1..).map(dsme_lora::Extended);
+        let list = SiteList {
+            gateways: gateways.iter().map(|it| it.to_string()).collect(),
+            nodes: nodes
+                .iter()
+                .map(|it| it.to_string())
+                .zip(addresses)
+                .collect(),
+        };
+        let stored = self.database.store_list("lora", Some(&list), at(seconds));
+        stored.unwrap();
+    }
+}
+
+#[test]
+fn a_listed_device_that_was_never_heard_raises_an_alarm() {
+    let mut site = site();
+    site.list(0, &["gw", "spare"], &["n2", "n3", "n10"]);
+    let status = site.status(HOUR);
+    assert_eq!(
+        verdicts(&status),
+        [
+            "gw well",
+            "spare silent never_heard",
+            "n2 well",
+            "n3 silent never_heard",
+            "n10 well"
+        ]
+    );
+    assert!(!status.is_well());
+}
+
+#[test]
+fn a_node_that_has_left_the_list_raises_no_alarm() {
+    let mut site = site();
+    site.list(0, &["gw"], &["n2", "n10"]);
+    // n2 is renamed to n5, and n10 is revoked.
+    site.list(HOUR + 10, &["gw"], &["n5"]);
+    for (number, time) in (0..).zip([HOUR + 20, 30 * HOUR]) {
+        site.gateway_reports(time, 30);
+        site.arrive(time, temp("n5", number, utc(time)));
+        let status = site.status(time);
+        let found = verdicts(&status);
+        assert_eq!(
+            [&found[1], &found[3]],
+            ["n2 unused retired", "n10 unused retired"]
+        );
+        assert!(status.is_well(), "{status}");
+    }
+}
+
+#[test]
+fn a_node_that_an_old_copy_of_the_list_lacks_is_not_passed_over() {
+    let mut site = site();
+    site.list(0, &["gw"], &["n2"]);
+    assert_eq!(verdicts(&site.status(HOUR))[2], "n10 warning unlisted");
+}
+
+#[test]
+fn only_retiring_a_listed_gateway_ends_its_alarm() {
+    let mut site = site();
+    site.list(0, &["gw", "spare"], &["n2", "n10"]);
+    site.gateway = "spare";
+    site.arrive(2 * HOUR, temp("n2", 0, utc(2 * HOUR)));
+    assert_eq!(
+        verdicts(&site.status(2 * HOUR))[0],
+        "gw silent gateway_silent"
+    );
+    site.list(2 * HOUR, &["spare"], &["n2", "n10"]);
+    assert_eq!(
+        verdicts(&site.status(2 * HOUR)),
+        [
+            "gw unused retired",
+            "spare well",
+            "n2 well",
+            "n10 silent gateway_retired"
+        ]
+    );
+}
+
+#[test]
+fn a_list_of_eight_full_gateways_is_followed() {
+    let mut site = site();
+    let names = Vec::from_iter((1..=8192).map(|n| format!("n{n}")));
+    site.list(
+        0,
+        &["gw"],
+        &Vec::from_iter(names.iter().map(String::as_str)),
+    );
+    let text = site.status(HOUR).to_string();
+    assert!(text.ends_with("Nodes: 2 well, 0 with a warning, 8190 silent.\n"));
 }

@@ -1,6 +1,8 @@
 //! Tests that store arrivals at chosen times and look at what comes out.
 
+mod clock_steps;
 mod diagnosis;
+mod simulated;
 mod storage;
 
 use dsme_lora::Orders;
@@ -8,8 +10,15 @@ use dsme_lora::radio::Quality;
 use icn_dsme::{Format, GatewayHealth, HEALTH, Health, Kind, Mode, Reading, Stamp, StreamHealth};
 use micros::Duration;
 
+use crate::heartbeat::{Condition, Heartbeat, Moment};
+use crate::presence::Presence;
 use crate::time::SECOND;
 use crate::{Arrival, Database, Export, Form, Outcome, Selection, Status, Utc};
+
+const RUNNING: Presence = Presence {
+    running: true,
+    store_error: None,
+};
 
 /// Tests count seconds from 2026-03-01.
 fn at(seconds: i64) -> Utc {
@@ -53,6 +62,27 @@ fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> Health {
         supply_mv: Some(3000),
         streams: [stream].into_iter().collect(),
         ..Health::default()
+    }
+}
+
+fn gateway_health(uptime_s: i64, airtime_s: u64) -> GatewayHealth {
+    GatewayHealth {
+        boot: 1,
+        uptime: Duration::from_secs(uptime_s as u64),
+        reset_cause: Default::default(),
+        interval: Duration::from_secs(300),
+        nodes: 2,
+        backlog: 0,
+        airtime: Duration::from_secs(airtime_s),
+        orders: Orders::PAPER,
+        refused: Default::default(),
+    }
+}
+
+/// What a collector that is well does each second, and before each batch.
+fn beat(heartbeat: &mut Heartbeat, database: &mut Database, now: Moment) {
+    if heartbeat.is_due(now, Condition::default()) {
+        (heartbeat.write(database, now, Condition::default())).unwrap();
     }
 }
 
@@ -125,16 +155,7 @@ impl Site {
 
     /// From a gateway that started at second zero.
     fn gateway_reports(&mut self, seconds: i64, airtime_s: u64) {
-        let health = GatewayHealth {
-            boot: 1,
-            uptime: Duration::from_secs(seconds as u64),
-            reset_cause: Default::default(),
-            interval: Duration::from_secs(300),
-            nodes: 2,
-            backlog: 0,
-            airtime: Duration::from_secs(airtime_s),
-            orders: Orders::PAPER,
-        };
+        let health = gateway_health(seconds, airtime_s);
         let buffer = &mut [0; GatewayHealth::MAX];
         self.report_bytes(
             seconds,
@@ -158,11 +179,11 @@ impl Site {
 
     /// While a collector runs that started at second zero.
     fn status(&self, seconds: i64) -> Status {
-        let beat = "UPDATE collector SET started_ms = ?, alive_ms = ?";
+        let beat = "UPDATE collector SET started_ms = ?1, resumed_ms = ?1, alive_ms = ?2";
         self.database
             .sql
             .execute(beat, (at(0), at(seconds)))
             .unwrap();
-        Status::read(&self.database, at(seconds)).unwrap()
+        Status::read_with(&self.database, at(seconds), RUNNING).unwrap()
     }
 }

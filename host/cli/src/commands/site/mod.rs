@@ -76,17 +76,25 @@ struct Delivery {
 }
 
 impl Delivery {
-    async fn deliver(&self, folder: &mut Folder) -> Result<()> {
+    async fn deliver(&self, folder: &mut Folder) -> Result<Option<Way>> {
         match self.offline {
-            true => Ok(()),
+            true => Ok(None),
             false => sync(folder, &self.via.via).await,
         }
     }
 
     /// For a change that does no harm by arriving late.
-    async fn attempt(&self, folder: &mut Folder) {
-        if let Err(error) = self.deliver(folder).await {
+    async fn attempt(&self, folder: &mut Folder) -> Option<Way> {
+        self.deliver(folder).await.unwrap_or_else(|error| {
             warn!("{error:#}. The folder has the change: run `lora-icn site sync` later");
+            None
+        })
+    }
+
+    /// For a change that names nodes without a look at their boards.
+    async fn attempt_and_check_names(&self, folder: &mut Folder) {
+        if let Some(way) = &mut self.attempt(folder).await {
+            site::warn_of_misnamed(&folder.site, way).await;
         }
     }
 }
@@ -103,6 +111,16 @@ struct Sync {
     via: Via,
 }
 
+impl Sync {
+    async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        if let Some(way) = &mut sync(&mut folder, &self.via.via).await? {
+            site::warn_of_misnamed(&folder.site, way).await;
+        }
+        Ok(())
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Init(args) => args.run(),
@@ -112,7 +130,7 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Import(args) => args.run().await,
         Command::Admit(args) => args.run().await,
         Command::Revoke(args) => args.run().await,
-        Command::Sync(args) => sync(&mut args.dir.open()?, &args.via.via).await,
+        Command::Sync(args) => args.run().await,
         Command::List(args) => args.run(),
         Command::Waiting(args) => args.run().await,
         Command::Backup(args) => args.run(),
@@ -120,11 +138,14 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-async fn sync(folder: &mut Folder, via: &[Uri]) -> Result<()> {
+/// Gives the way to the gateways, if the site has any.
+async fn sync(folder: &mut Folder, via: &[Uri]) -> Result<Option<Way>> {
     let gateways = Vec::from_iter(folder.site.gateways.keys().cloned());
     if gateways.is_empty() {
         warn!("the site has no gateway yet; `lora-icn site certify` gives one the list");
-        return folder.save();
+        return folder.save().map(|()| None);
     }
-    site::sync(folder, &mut Way::connect(via).await?, &gateways).await
+    let mut way = Way::connect(via).await?;
+    site::sync(folder, &mut way, &gateways).await?;
+    Ok(Some(way))
 }

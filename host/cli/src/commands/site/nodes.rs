@@ -11,7 +11,7 @@ use trust::Identity;
 
 use super::{Delivery, Dir};
 use crate::process::bad_input;
-use crate::site::{Sign, Site, read_sheet};
+use crate::site::{Sign, Site, Way, claimed_names, read_sheet};
 
 /// How many wrong rows an error shows.
 const MOST_SHOWN: usize = 20;
@@ -79,7 +79,7 @@ impl Import {
             .filter(|name| old.get(*name) == now.get(*name))
             .count();
         let changed = seen.len() - new - same;
-        self.delivery.attempt(&mut folder).await;
+        self.delivery.attempt_and_check_names(&mut folder).await;
         Ok(writeln!(
             stdout(),
             "{new} new, {changed} changed, {same} listed already"
@@ -107,14 +107,31 @@ pub struct Admit {
 }
 
 impl Admit {
+    /// Whether the node is listed under another name, and waits at a gateway under this one. Any
+    /// other change of its name would shut a working node out.
+    async fn corrects_its_name(&self, site: &Site) -> bool {
+        let listed = site.roster.name_of(&self.identity);
+        if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {
+            return false;
+        }
+        let Ok(mut way) = Way::connect(&self.delivery.via.via).await else {
+            return false;
+        };
+        claimed_names(site, &mut way).await.get(&self.identity) == Some(&self.name)
+    }
+
     pub async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
-        folder
-            .site
-            .admit(&self.name, self.identity, None, self.sign)?;
+        let (mut key, mut sign) = (None, self.sign);
+        if self.corrects_its_name(&folder.site).await
+            && let Some(old) = folder.site.roster.remove(&self.identity)
+        {
+            (key, sign) = (old.key, sign.or(old.signs.then_some(Sign::Node)));
+        }
+        folder.site.admit(&self.name, self.identity, key, sign)?;
         folder.site.check_size()?;
         folder.save()?;
-        self.delivery.attempt(&mut folder).await;
+        self.delivery.attempt_and_check_names(&mut folder).await;
         Ok(writeln!(
             stdout(),
             "listed /{}/{} {}",
@@ -156,7 +173,9 @@ impl Revoke {
             folder.revocations_file().display()
         );
         let delivered = self.delivery.deliver(&mut folder).await;
-        delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
+        delivered
+            .map(drop)
+            .context("not every gateway knows of it yet, so run `lora-icn site sync`")
     }
 }
 

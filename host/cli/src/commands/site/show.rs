@@ -57,7 +57,7 @@ impl List {
     }
 }
 
-/// Show the nodes that have asked a gateway to join, and that it does not list
+/// Show the nodes that have asked a gateway to join, and that it does not list under the name that they claim
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site waiting --dir farm")]
@@ -85,6 +85,10 @@ impl Waiting {
             for applicant in applicants.map_err(failed).unwrap_or_default() {
                 let identity = applicant.key.identity();
                 let note = match site.roster.name_of(&identity) {
+                    Some(name) if *name != applicant.name => Some(format!(
+                        "listed as {name}, but calls itself {}",
+                        applicant.name
+                    )),
                     Some(name) => Some(format!("listed as {name}: run `sync`")),
                     None if site.roster.revoked().contains(&identity) => Some("revoked".into()),
                     None => None,

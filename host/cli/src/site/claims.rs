@@ -1,0 +1,40 @@
+//! Nodes that call themselves by another name than the list gives them, and so cannot join.
+//!
+//! Only the gateways know what a node calls itself, and nothing is listed on their word alone.
+
+use std::collections::BTreeMap;
+
+use icn_dsme::Label;
+use lora_icn_apps::{Job, Outcome};
+use tracing::warn;
+use trust::Identity;
+
+use super::{Site, Way};
+
+/// The name that each waiting node gave itself. A gateway that does not answer adds none.
+pub async fn claimed_names(site: &Site, way: &mut Way) -> BTreeMap<Identity, Label> {
+    let jobs = site.gateways.keys().map(|it| (it.clone(), Job::Waiting));
+    let mut claims = BTreeMap::new();
+    for (_, outcome) in way.run(site, jobs).await {
+        if let Ok(Outcome::Waiting(applicants)) = outcome {
+            claims.extend(
+                applicants
+                    .into_iter()
+                    .map(|it| (it.key.identity(), it.name)),
+            );
+        }
+    }
+    claims
+}
+
+pub async fn warn_of_misnamed(site: &Site, way: &mut Way) {
+    for (identity, claim) in claimed_names(site, way).await {
+        if let Some(name) = site.roster.name_of(&identity).filter(|it| **it != claim) {
+            warn!(
+                "{name} calls itself {claim}, and cannot join until the two names agree. Either \
+                 give it the listed name with `lora-icn site provision`, or list {identity} as \
+                 {claim} with `lora-icn site admit`"
+            );
+        }
+    }
+}

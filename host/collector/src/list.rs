@@ -1,0 +1,72 @@
+//! The site's list of gateways and nodes. The database keeps a copy, so that `status` knows which
+//! devices to expect without the site's folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dsme_lora::Extended;
+use rusqlite::{Connection, Result, TransactionBehavior};
+
+use crate::database::all;
+use crate::{Database, Utc};
+
+/// The devices that a site has in service, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SiteList {
+    pub gateways: BTreeSet<String>,
+    /// Each has its board's address, by which a gateway tells of a node that it has refused.
+    pub nodes: BTreeMap<String, Extended>,
+}
+
+/// A site's list as the database has it.
+pub(crate) struct StoredList {
+    pub(crate) names: SiteList,
+    /// When the collector last saw it change.
+    pub(crate) changed: Utc,
+}
+
+impl Database {
+    /// Replaces a site's list. Without one, status expects every device that it has ever heard.
+    pub(crate) fn store_list(
+        &mut self,
+        site: &str,
+        list: Option<&SiteList>,
+        now: Utc,
+    ) -> Result<()> {
+        let sql = self
+            .sql
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if read(&sql)?.get(site).map(|stored| &stored.names) == list {
+            return Ok(());
+        }
+        sql.execute("DELETE FROM listed WHERE site = ?", [site])?;
+        sql.execute("DELETE FROM lists WHERE site = ?", [site])?;
+        if let Some(list) = list {
+            sql.execute("INSERT INTO lists VALUES (?, ?)", (site, now))?;
+            let mut insert = sql.prepare("INSERT INTO listed VALUES (?, ?, ?)")?;
+            for name in &list.gateways {
+                insert.execute((site, name, None::<i64>))?;
+            }
+            for (name, address) in &list.nodes {
+                insert.execute((site, name, address.0.cast_signed()))?;
+            }
+        }
+        sql.commit()
+    }
+}
+
+/// The list of each site that has one.
+pub(crate) fn read(sql: &Connection) -> Result<BTreeMap<String, StoredList>> {
+    let sites: Vec<(String, Utc)> = all(sql, "SELECT site, changed_ms FROM lists", [])?;
+    let with_names = |(site, changed): (String, Utc)| {
+        let query = "SELECT name, address FROM listed WHERE site = ?";
+        let mut names = SiteList::default();
+        for (name, address) in all::<(String, Option<i64>)>(sql, query, [&site])? {
+            match address {
+                None => _ = names.gateways.insert(name),
+                Some(address) => _ = names.nodes.insert(name, Extended(address.cast_unsigned())),
+            }
+        }
+        Ok((site, StoredList { names, changed }))
+    };
+    sites.into_iter().map(with_names).collect()
+}

@@ -1,0 +1,89 @@
+//! Finds out whether a silent node's neighbours fell silent with it and have since come back, as
+//! they do after interference or after the failure of a supply that they share.
+
+use std::ops::RangeInclusive;
+
+use rusqlite::{Connection, OptionalExtension, Result};
+
+use super::{Gateway, Node};
+use crate::Utc;
+use crate::database::one;
+use crate::time::{MINUTE, SECOND, millis};
+
+/// How many neighbours are looked at. Those that send most often show an outage best.
+const NEIGHBOURS: usize = 8;
+
+/// A gateway's report that takes longer than this to arrive was held up on the wire.
+const PROMPT: i64 = 2 * MINUTE;
+
+struct Neighbour {
+    stream: i64,
+    interval: i64,
+    first_heard: Option<Utc>,
+}
+
+/// Sets `others_returned` for each silent node among those behind a gateway.
+pub(super) fn note(
+    sql: &Connection,
+    gateway: &Gateway,
+    nodes: &mut [&mut Node],
+    now: Utc,
+) -> Result<()> {
+    let heard = nodes.iter().filter(|node| !node.is_overdue(now));
+    let mut neighbours = Vec::from_iter(heard.filter_map(|node| {
+        Some(Neighbour {
+            stream: node.streams.iter().max_by_key(|it| it.stored)?.id?,
+            interval: millis(node.interval_s),
+            first_heard: node.device.first_heard,
+        })
+    }));
+    neighbours.sort_by_key(|it| (it.interval, it.first_heard));
+    neighbours.truncate(NEIGHBOURS);
+    for node in nodes.iter_mut().filter(|node| node.is_overdue(now)) {
+        let Some(heard) = node.device.heard else {
+            continue;
+        };
+        let missed = heard.plus(millis(node.interval_s));
+        let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
+        let returns = returns(sql, present, missed, now)?;
+        if returns.is_some() && !was_cut_off(sql, gateway, missed)? {
+            node.others_returned = returns;
+        }
+    }
+    Ok(())
+}
+
+/// When the first and the last of the neighbours delivered again, if none did so soon after `time`.
+fn returns<'a>(
+    sql: &Connection,
+    neighbours: impl Iterator<Item = &'a Neighbour>,
+    time: Utc,
+    now: Utc,
+) -> Result<Option<RangeInclusive<Utc>>> {
+    let (mut arrivals, mut soon) = (Vec::new(), None);
+    for neighbour in neighbours {
+        // It takes up to an interval to sample, and up to another to get its slot.
+        let soon = *soon.get_or_insert(time.plus(2 * neighbour.interval + 30 * SECOND));
+        match first_after(sql, neighbour.stream, time)? {
+            Some((_, received)) if received <= soon => return Ok(None),
+            Some((_, received)) if received <= now => arrivals.push(received),
+            _ => {}
+        }
+    }
+    let ends = arrivals.iter().min().zip(arrivals.iter().max());
+    Ok(ends.map(|(&first, &last)| first..=last))
+}
+
+/// Whether the gateway's own reports were held up at that time. The nodes then never lost it.
+fn was_cut_off(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
+    let report = gateway.health_stream.map(|it| first_after(sql, it, time));
+    let report = report.transpose()?.flatten();
+    Ok(report.is_some_and(|(sampled, received)| received.since(sampled) > PROMPT))
+}
+
+/// The times at which a stream's first reading after `time` was sampled and received.
+fn first_after(sql: &Connection, stream: i64, time: Utc) -> Result<Option<(Utc, Utc)>> {
+    let query = "SELECT sampled_ms, received_ms FROM samples WHERE stream = ? AND sampled_ms > ?
+                 ORDER BY sampled_ms LIMIT 1";
+    one(sql, query, (stream, time)).optional()
+}

@@ -1,0 +1,232 @@
+//! Why a node is silent. Causes are tried from the collector outwards, since a fault nearer to it
+//! silences everything beyond. The node itself is blamed only once it has had the chance to be
+//! heard, and where the evidence fits several causes, the finding names them all.
+
+use icn_dsme::Refusal;
+
+use super::history::{Boot, Rejoining};
+use super::{Finding, Gateway, Node, State, finding, symptoms};
+use crate::Utc;
+use crate::health::NODE_INTERVAL;
+use crate::time::{MINUTE, roughly};
+
+/// A gateway whose newest readings take longer than this to arrive is working off a backlog.
+const LONGEST_DELIVERY: i64 = 2 * MINUTE;
+
+/// What all nodes behind one gateway have in common.
+pub(super) struct Surroundings<'a> {
+    gateway: &'a Gateway,
+    /// Why the collector might not hear a gateway that is well.
+    outage: Option<&'a Finding>,
+    now: Utc,
+    /// A gateway pushes in order, so whatever it had received by this time has arrived.
+    complete_until: Utc,
+    last_node_heard: Option<Utc>,
+    /// How many nodes were still on time when the last of them was heard, and are silent now.
+    silent_together: usize,
+}
+
+impl<'a> Surroundings<'a> {
+    pub(super) fn new(
+        gateway: &'a Gateway,
+        nodes: &[&mut Node],
+        outage: Option<&'a Finding>,
+        now: Utc,
+    ) -> Self {
+        let last_node_heard = nodes.iter().filter_map(|node| node.device.heard).max();
+        let sampled = nodes.iter().filter_map(|node| node.last_sampled());
+        let complete_until = match &gateway.health {
+            Some(health) => sampled.fold(health.time, Utc::max),
+            None => gateway.device.heard.unwrap_or(now),
+        };
+        let together = nodes
+            .iter()
+            .filter(|node| node.fell_silent_after(last_node_heard, now));
+        Self {
+            gateway,
+            outage,
+            now,
+            complete_until,
+            last_node_heard,
+            silent_together: together.count(),
+        }
+    }
+
+    /// The findings for a silent node that was last heard through this gateway.
+    pub(super) fn explain(&self, node: &Node) -> Vec<Finding> {
+        let power = symptoms::of_power(node);
+        let link = symptoms::of_link(node, self.gateway.schedule());
+        let cause = if !self.has_had_its_chance(node) {
+            Some(self.obstacle(node))
+        } else if let Some(outage) = self.shared_radio_outage(node) {
+            Some(outage)
+        } else if self.silent_together >= 2
+            && node.fell_silent_after(self.last_node_heard, self.now)
+        {
+            Some(self.all_nodes_silent())
+        } else {
+            power.is_empty().then(|| self.own_fault(node, &link))
+        };
+        let readings = symptoms::of_readings(node, true);
+        [Vec::from_iter(cause), power, link, readings].concat()
+    }
+
+    /// Whether the gateway was working, and being heard, at a time when the node was overdue and
+    /// had no reason to be still searching for it.
+    fn has_had_its_chance(&self, node: &Node) -> bool {
+        let gave_chance = |boot: &Boot, until: Utc| {
+            let had_joined = node.last_sampled() >= Some(boot.started);
+            node.is_overdue(until) && (had_joined || until >= boot.settled)
+        };
+        match self.gateway.history.boots.split_last() {
+            None => node.is_overdue(self.complete_until),
+            Some((current, earlier)) => {
+                gave_chance(current, self.complete_until)
+                    || earlier.iter().any(|boot| gave_chance(boot, boot.until))
+            }
+        }
+    }
+
+    /// What stands between the collector and a node that may be well.
+    fn obstacle(&self, node: &Node) -> Finding {
+        let device = &self.gateway.device;
+        let name = &device.name;
+        let heard = device.heard.unwrap_or(self.now);
+        let current = self.gateway.history.boots.last();
+        let restart = current.filter(|boot| node.last_sampled() < Some(boot.started));
+        if let Some(outage) = self.outage {
+            outage.clone()
+        } else if device.verdict.state == State::Unused {
+            let text = format!(
+                "gateway {name} has left the site's list, and it has not been heard through \
+                 another; check that one is within its range"
+            );
+            finding("gateway_retired", text)
+        } else if device.verdict.state == State::Silent {
+            let text = format!("gateway {name}, or the wire to it, is silent too");
+            finding("gateway_silent", text)
+        } else if let Some(boot) = restart {
+            let text = format!(
+                "gateway {name} restarted {} ago, and its nodes are still rejoining; {}",
+                roughly(self.now.since(boot.started)),
+                self.advice_to_wait(boot.settled)
+            );
+            finding("rejoining", text)
+        } else if self.now.since(heard) < MINUTE
+            && heard.since(self.complete_until) > LONGEST_DELIVERY
+        {
+            let text = format!(
+                "gateway {name} is still delivering readings from {} ago, and its newer ones may \
+                 be among those that wait",
+                roughly(self.now.since(self.complete_until))
+            );
+            finding("catching_up", text)
+        } else {
+            let text = format!(
+                "gateway {name} has not reported since it became overdue, so it is too early to \
+                 tell whether the node, the gateway or the wire is at fault"
+            );
+            finding("gateway_unheard", text)
+        }
+    }
+
+    /// After interference, or a failure of a supply that they share, nodes return one by one.
+    fn shared_radio_outage(&self, node: &Node) -> Option<Finding> {
+        let returns = node.others_returned.as_ref()?;
+        let outage = returns.start().since(node.device.heard?);
+        let rejoining = Rejoining::after(outage, self.gateway.schedule());
+        let over =
+            (rejoining.over(*returns.start())).max(rejoining.over_after_return(*returns.end()));
+        let text = || {
+            format!(
+                "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
+                self.advice_to_wait(over)
+            )
+        };
+        (self.complete_until < over).then(|| finding("rejoining", text()))
+    }
+
+    fn advice_to_wait(&self, until: Utc) -> String {
+        format!(
+            "whether it has a fault of its own cannot be told for about {}",
+            roughly(until.since(self.now).max(2 * MINUTE))
+        )
+    }
+
+    fn all_nodes_silent(&self) -> Finding {
+        let text = format!(
+            "gateway {} still reports, but {} of its nodes fell silent together and it has heard \
+             none since; the reports cannot tell whether they have lost power, its antenna or \
+             radio has failed, or there is interference",
+            self.gateway.device.name, self.silent_together
+        );
+        finding("all_nodes_silent", text)
+    }
+
+    /// A node cannot report that it loses power, so that is possible whatever else is known of it.
+    fn own_fault(&self, node: &Node, link: &[Finding]) -> Finding {
+        let mut text = String::from(match link {
+            [] => {
+                "its gateway is heard and its signal was good; it has probably lost power, been \
+                 damaged or been moved"
+            }
+            _ => {
+                "its gateway is heard; the reports cannot tell whether it has lost power or its \
+                 poor radio link has failed, so check its power as well as its antenna"
+            }
+        });
+        // A node whose sensor fails sends nothing but its hourly report.
+        let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_INTERVAL));
+        let patience = node.patience();
+        if report_due.is_some_and(|due| self.complete_until < due.plus(patience)) {
+            text += "; until its next health report, a failed sensor would look the same";
+        }
+        finding("unexplained", text)
+    }
+}
+
+/// Why a gateway turns the node away, if one has done so since the node was last heard.
+pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Finding> {
+    let name = &node.device.name;
+    let of_site = gateways
+        .iter()
+        .filter(|gateway| gateway.device.site == node.device.site);
+    let refusals = of_site.filter_map(|gateway| {
+        let refusals = &gateway.history.refusals;
+        let (time, refused) = match node.address {
+            Some(address) => refusals.get(&address)?,
+            None => refusals.values().find(|(_, it)| it.claims == *name)?,
+        };
+        let interval = gateway.health.as_ref()?.report.interval();
+        // The refusal may be as old as the report before the one that tells of it.
+        let is_newer = node.device.heard < Some(time.minus(interval));
+        is_newer.then_some((*time, &gateway.device.name, refused))
+    });
+    let (time, gateway, refused) = refusals.max_by_key(|(time, ..)| *time)?;
+    let claims = &refused.claims;
+    let start = format!(
+        "gateway {gateway} refused it {} ago",
+        roughly(now.since(time))
+    );
+    Some(match refused.reason {
+        _ if claims != name => finding(
+            "wrong_name",
+            format!(
+                "{start}, because it calls itself {claims} and is listed as {name}; give it that \
+                 name with `lora-icn site provision`, or list it as {claims} with `lora-icn site \
+                 admit`"
+            ),
+        ),
+        Refusal::Unlisted | Refusal::WrongName => finding(
+            "refused",
+            format!("{start}, because the gateway's list is out of date; run `lora-icn site sync`"),
+        ),
+        reason => finding("refused", format!("{start}: {reason}")),
+    })
+}
+
+pub(super) fn never_heard() -> Finding {
+    let text = "it is on the site's list and has never been heard; check that it is on and within \
+                range of a gateway, and see `lora-icn site waiting`";
+    finding("never_heard", text)
+}

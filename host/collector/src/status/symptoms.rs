@@ -1,0 +1,155 @@
+//! Findings that a device's own reports and readings support, whether or not it is still heard.
+
+use super::{Finding, Node, finding};
+use crate::Utc;
+use crate::health::{GatewayReport, Latest, NodeReport, Report, Schedule};
+use crate::time::{DAY, seconds};
+
+/// Two alkaline cells are nearly empty here, and a transmission pulls them toward the radio's 1.8 V.
+const LOW_SUPPLY_MV: u16 = 2_300;
+const MANY_RESTARTS: u32 = 3;
+/// With less than this above the receiver's limits, ordinary fading loses frames.
+const FADING_MARGIN_DB: f64 = 5.0;
+const MANY_MISSED_BEACONS: f64 = 0.25;
+/// Fewer beacons than this say too little about the share that is missed.
+const ENOUGH_BEACONS: f64 = 20.0;
+/// A few readings are on their way at any time.
+const LONG_BACKLOG: i64 = 10;
+const MOST_OF_THE_DUTY: f64 = 0.8;
+
+/// Signs that a node is about to stop.
+pub(super) fn of_power(node: &Node) -> Vec<Finding> {
+    let health = node.health.as_ref();
+    let supply = health.and_then(|health| low_supply(health.report.supply_mv?));
+    supply
+        .into_iter()
+        .chain(health.and_then(restarts))
+        .collect()
+}
+
+/// Signs that a node's radio link is poor.
+pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> {
+    let beacons = (node.health.as_ref()).and_then(|health| missed_beacons(health, schedule?));
+    weak_signal(node, schedule)
+        .into_iter()
+        .chain(beacons)
+        .collect()
+}
+
+/// Signs that a node's readings are not being taken or sent.
+pub(super) fn of_readings(node: &Node, silent: bool) -> Vec<Finding> {
+    let sensor = node.health.as_ref().and_then(sensor_failures);
+    sensor.into_iter().chain(backlog(node, silent)).collect()
+}
+
+pub(super) fn duty(health: &Latest<GatewayReport>) -> Option<Finding> {
+    let (used, budget) = (health.hourly_airtime_s, health.hourly_budget_s);
+    let text = || {
+        format!(
+            "it transmits for {used:.0} of its {budget} s an hour; fetch less often, or add a gateway"
+        )
+    };
+    (used > MOST_OF_THE_DUTY * budget).then(|| finding("duty", text()))
+}
+
+fn low_supply(millivolts: u16) -> Option<Finding> {
+    let volts = f64::from(millivolts) / 1e3;
+    let text = || format!("its supply is down to {volts:.2} V; change the battery");
+    (millivolts < LOW_SUPPLY_MV).then(|| finding("low_supply", text()))
+}
+
+pub(super) fn restarts(health: &Latest<impl Report>) -> Option<Finding> {
+    let (run, times) = (health.report.run(), health.restarts);
+    let cause = run.reset_cause;
+    let text = if times >= MANY_RESTARTS {
+        format!("it restarted {times} times in a day (last cause: {cause}); check its supply")
+    } else if run.crashed && run.uptime_s < seconds(DAY) {
+        format!("it crashed within a day (cause: {cause}); look at `status` on its console")
+    } else {
+        return None;
+    };
+    Some(finding("resets", text))
+}
+
+fn sensor_failures(health: &Latest<NodeReport>) -> Option<Finding> {
+    let before = health
+        .earlier
+        .as_ref()
+        .map_or(0, |earlier| earlier.sensor_failures);
+    let failures = health.report.sensor_failures.saturating_sub(before);
+    let text =
+        || format!("a sensor failed {failures} times before its last report; check its wiring");
+    (failures > 0).then(|| finding("sensor", text()))
+}
+
+fn weak_signal(node: &Node, schedule: Option<&Schedule>) -> Option<Finding> {
+    let (rssi, snr) = (node.rssi_dbm?, node.snr_db?);
+    // The SX1276 at 125 kHz: each step of the spreading factor gains about 2.5 dB.
+    let gain = 2.5 * (schedule.map_or(7.0, |schedule| schedule.spreading_factor.into()) - 7.0);
+    let margin = f64::min(f64::from(rssi) + 123.0, f64::from(snr) + 7.5) + gain;
+    let text = || {
+        format!(
+            "its signal is weak ({rssi} dBm, SNR {snr} dB); raise or move an antenna, or raise the spreading factor"
+        )
+    };
+    (margin < FADING_MARGIN_DB).then(|| finding("weak_signal", text()))
+}
+
+fn missed_beacons(health: &Latest<NodeReport>, schedule: &Schedule) -> Option<Finding> {
+    let earlier = health.earlier.as_ref();
+    let (since_s, before) = earlier.map_or((0.0, 0), |it| (it.run.uptime_s, it.missed_beacons));
+    let sent = (health.report.run.uptime_s - since_s) / schedule.beacon_interval_s;
+    let missed = health.report.missed_beacons.saturating_sub(before);
+    let text = || {
+        format!(
+            "it missed {missed} of about {sent:.0} beacons; look for interference or an obstacle near it"
+        )
+    };
+    (sent >= ENOUGH_BEACONS && f64::from(missed) > MANY_MISSED_BEACONS * sent)
+        .then(|| finding("missed_beacons", text()))
+}
+
+fn backlog(node: &Node, silent: bool) -> Option<Finding> {
+    // A report's backlog may have drained since, which only a node that is still heard can show.
+    let reported = node
+        .health
+        .as_ref()
+        .filter(|_| silent)
+        .map_or(0, |health| health.report.run.backlog);
+    let waiting = node.total(|stream| stream.missing).max(reported.into());
+    let text =
+        || format!("{waiting} of its readings were still on their way when it was last heard");
+    (waiting >= LONG_BACKLOG).then(|| finding("backlog", text()))
+}
+
+/// What went wrong with its readings within the last day.
+pub(super) fn damage(node: &Node, now: Utc) -> Vec<Finding> {
+    let recent = |time: Option<Utc>| time.is_some_and(|time| now.since(time) < DAY);
+    let mut findings = Vec::new();
+    let lost = node.total(|stream| stream.lost);
+    if lost > 0 && recent(node.last_loss) {
+        let text =
+            format!("its log overwrote readings before they arrived; {lost} are lost in all");
+        findings.push(finding("lost", text));
+    }
+    if let Some(reason) = &node.quarantine_reason {
+        let text = format!(
+            "{} of its readings are set aside ({reason}); the collector's trust.toml may be out \
+             of date, so copy it again",
+            node.quarantined
+        );
+        findings.push(finding("quarantined", text));
+    }
+    for stream in &node.streams {
+        let name = &stream.name;
+        if recent(stream.last_conflict) {
+            let text = format!(
+                "other readings came under {} of the names in {name}; do two nodes share its name? \
+                 `lora-icn export --conflicts` has them",
+                stream.conflicts
+            );
+            findings.push(finding("conflict", text));
+        }
+    }
+    findings
+}

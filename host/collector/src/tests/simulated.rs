@@ -1,0 +1,274 @@
+//! The diagnosis against the simulator, which knows the true cause. A simulated site pushes to the
+//! real sink and store in virtual time, and the status is checked throughout the run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lora_icn_apps::Sink;
+use lora_icn_sim::{Live, Scenario};
+use micros::Instant;
+
+use super::*;
+use crate::SiteList;
+use crate::status::State;
+
+const MINUTE: u64 = 60;
+const CHECK_EVERY: Duration = Duration::from_secs(45);
+
+/// The findings that blame nobody, because the evidence is not yet in.
+const UNDECIDED: [&str; 4] = [
+    "gateway_unheard",
+    "catching_up",
+    "rejoining",
+    "collector_starting",
+];
+
+/// What status said of each device: every first finding while it was silent, and its last verdict.
+#[derive(Debug, Default)]
+struct Said {
+    causes: BTreeSet<&'static str>,
+    last: String,
+    last_text: String,
+}
+
+struct Run {
+    live: Live,
+    sink: Sink,
+    site: Site,
+    heartbeat: Heartbeat,
+    said: BTreeMap<String, Said>,
+    /// The seconds for which the collector is stopped.
+    stopped: std::ops::Range<u64>,
+}
+
+impl Run {
+    fn new(scenario: &str, seed: u64) -> Self {
+        let text = format!("seed = {seed}\nduration = '30d'\n{scenario}");
+        let scenario = Scenario::parse(&text, &[]).unwrap();
+        let live = Live::new(&scenario, 1).unwrap();
+        let (gateways, roster) = live.records();
+        let nodes = roster.nodes().iter();
+        let list = SiteList {
+            gateways: gateways.iter().map(|(name, _)| name.to_string()).collect(),
+            nodes: (nodes.map(|(name, node)| (name.to_string(), node.identity.address())))
+                .collect(),
+        };
+        let mut site = Site::new();
+        site.database
+            .store_list("lora", Some(&list), at(0))
+            .unwrap();
+        let prefix = "/lora/sink".parse().unwrap();
+        Self {
+            live,
+            sink: Sink::new(prefix, scenario.trust(), scenario.sink_key(), seed),
+            site,
+            heartbeat: Heartbeat::default(),
+            said: BTreeMap::new(),
+            stopped: 0..0,
+        }
+    }
+
+    fn until(mut self, minutes: u64) -> Self {
+        let (mut now, mut check) = (Duration::ZERO, CHECK_EVERY);
+        while now < Duration::from_secs(minutes * MINUTE) {
+            self.live.advance(now).unwrap();
+            let running = !self.stopped.contains(&now.as_secs());
+            let utc = at(0).plus(now.as_millis() as i64);
+            let mut due = Instant::NEVER;
+            if running {
+                due = self.collect(Instant::ZERO + now, utc);
+            } else {
+                self.heartbeat = Heartbeat::default();
+                while self.live.pop_packet().is_some() {}
+            }
+            if now >= check {
+                check += CHECK_EVERY;
+                self.check(utc, running);
+            }
+            now = (self.live.next_deadline().min(check)).min(due - Instant::ZERO);
+        }
+        self
+    }
+
+    fn collect(&mut self, now: Instant, utc: Utc) -> Instant {
+        let database = &mut self.site.database;
+        let steady_ms = (now - Instant::ZERO).as_millis() as i64;
+        beat(&mut self.heartbeat, database, Moment { utc, steady_ms });
+        while let Some(packet) = self.live.pop_packet() {
+            self.sink.receive(now, Some(utc.as_micros()), &packet);
+        }
+        while let Some(it) = self.sink.pop_delivery() {
+            let arrival = Arrival::new(it.data, it.gateway, it.quality, utc);
+            let receipt = database.store(&[arrival]).unwrap().remove(0);
+            self.sink.stored(it.id, receipt.missing);
+        }
+        let due = self.sink.poll(now);
+        while let Some(packet) = self.sink.pop_packet() {
+            self.live.receive(&packet);
+        }
+        due
+    }
+
+    fn check(&mut self, utc: Utc, running: bool) {
+        let presence = Presence { running, ..RUNNING };
+        let status = Status::read_with(&self.site.database, utc, presence).unwrap();
+        let gateways = status.gateways.iter().map(|gateway| &gateway.device);
+        for device in gateways.chain(status.nodes.iter().map(|node| &node.device)) {
+            let said = self.said.entry(device.name.clone()).or_default();
+            let first = device.verdict.findings.first();
+            let cause = first.filter(|_| device.verdict.state == State::Silent);
+            said.causes
+                .extend(cause.filter(|_| device.heard.is_some()).map(|it| it.code));
+            said.last = cause.map_or("heard", |it| it.code).into();
+            said.last_text = first.map(|it| it.text.clone()).unwrap_or_default();
+        }
+    }
+
+    /// Checks that these devices were never given a cause but the `true_causes`, and that the last
+    /// word on them was `last`.
+    #[track_caller]
+    fn assert_blames(&self, devices: &str, true_causes: &[&str], last: &str) -> &Self {
+        let is_meant = |name: &str| match devices {
+            "nodes" => name.starts_with('n'),
+            _ => devices.split(' ').any(|it| it == name),
+        };
+        let meant = Vec::from_iter(self.said.iter().filter(|(name, _)| is_meant(name)));
+        assert!(!meant.is_empty(), "no {devices}");
+        for (name, said) in meant {
+            let is_true = |code| true_causes.contains(code) || UNDECIDED.contains(code);
+            assert!(said.causes.iter().all(is_true), "{name}: {said:?}");
+            assert_eq!(said.last, last, "{name}: {said:?}");
+        }
+        self
+    }
+
+    fn has_said(&self, code: &str) -> bool {
+        self.said.values().any(|said| said.causes.contains(code))
+    }
+}
+
+/// Three nodes that send each minute, with one fault.
+fn three_nodes(fault: &str, seed: u64) -> Run {
+    Run::new(
+        &format!("nodes = [{{ count = 3 }}]\nfaults = [{{ {fault} }}]"),
+        seed,
+    )
+}
+
+fn nodes_that_rejoin_are_not_blamed(seed: u64) {
+    for fault in ["gateway-off", "gateway-replace"] {
+        let run =
+            three_nodes(&format!("kind = '{fault}', at = '20m', for = '40m'"), seed).until(95);
+        run.assert_blames("nodes", &["gateway_silent"], "heard")
+            .assert_blames("gateway", &["gateway_silent"], "heard");
+        assert!(run.has_said("gateway_silent"));
+    }
+}
+
+fn a_node_that_dies_in_its_gateways_outage_is_found_out(seed: u64) {
+    let faults = "kind = 'gateway-off', at = '20m', for = '10m' }, \
+                  { kind = 'node-off', at = '25m', nodes = 'n2'";
+    let run = three_nodes(faults, seed).until(75);
+    run.assert_blames("n1 n3", &["gateway_silent"], "heard")
+        .assert_blames("n2", &["gateway_silent", "unexplained"], "unexplained");
+    assert!(run.said["n2"].causes.contains("rejoining"));
+}
+
+fn power_is_suspected_whatever_the_signal(seed: u64) {
+    let site = "nodes = [{}, { distance = '1.7km' }, {}]\n\
+                faults = [{ kind = 'node-off', at = '20m', nodes = ['n1', 'n2'] }]";
+    let run = Run::new(site, seed).until(35);
+    run.assert_blames("n1 n2", &["unexplained"], "unexplained")
+        .assert_blames("n3 gateway", &[], "heard");
+    assert!(run.said["n1"].last_text.contains("probably lost power"));
+    let weak = &run.said["n2"].last_text;
+    assert!(weak.contains("cannot tell whether it has lost power or its poor radio link"));
+}
+
+fn a_gateway_that_reports_is_not_blamed_for_its_nodes(seed: u64) {
+    // Nothing that reaches the collector tells these two apart, and the finding names both.
+    for (fault, cause) in [("node-off", "lost power"), ("jam", "interference")] {
+        let run = three_nodes(
+            &format!("kind = '{fault}', at = '{}m'", 20 + seed % 5),
+            seed,
+        )
+        .until(40);
+        run.assert_blames("gateway", &[], "heard").assert_blames(
+            "nodes",
+            &["all_nodes_silent"],
+            "all_nodes_silent",
+        );
+        assert!(run.said["n1"].last_text.contains(cause));
+    }
+}
+
+fn nodes_that_return_after_interference_are_not_blamed(seed: u64) {
+    three_nodes("kind = 'jam', at = '20m', for = '40m'", seed)
+        .until(95)
+        .assert_blames("gateway", &[], "heard")
+        .assert_blames("nodes", &["all_nodes_silent"], "heard");
+}
+
+fn a_fault_on_the_wire_or_at_the_collector_is_not_blamed_on_nodes(seed: u64) {
+    let run = three_nodes("kind = 'wire-down', at = '20m', for = '20m'", seed).until(45);
+    run.assert_blames("gateway n1 n2 n3", &["gateway_silent"], "heard");
+    assert!(run.has_said("gateway_silent"));
+
+    let mut run = three_nodes("kind = 'node-off', at = '25m', nodes = 'n2'", seed);
+    run.stopped = 20 * MINUTE..40 * MINUTE;
+    run.until(47)
+        .assert_blames("gateway n1 n3", &["collector_stopped"], "heard")
+        .assert_blames("n2", &["collector_stopped", "unexplained"], "unexplained");
+}
+
+fn a_node_that_never_joins_is_given_its_cause(seed: u64) {
+    let site = "nodes = [{}, { claims = 'n1' }, { distance = '50km' }]";
+    let run = Run::new(site, seed).until(20);
+    run.assert_blames("n1 gateway", &[], "heard")
+        .assert_blames("n2", &[], "wrong_name")
+        .assert_blames("n3", &[], "never_heard");
+    assert!(
+        run.said["n2"]
+            .last_text
+            .contains("calls itself n1 and is listed as n2")
+    );
+}
+
+macro_rules! with_seeds {
+    ($($case:ident,)*) => {
+        mod one_seed {
+            $(#[test] fn $case() { super::$case(1) })*
+        }
+
+        mod more_seeds {
+            $(#[test] #[ignore = "long"] fn $case() { (2..10).for_each(super::$case) })*
+        }
+    };
+}
+
+with_seeds! {
+    nodes_that_rejoin_are_not_blamed,
+    a_node_that_dies_in_its_gateways_outage_is_found_out,
+    power_is_suspected_whatever_the_signal,
+    a_gateway_that_reports_is_not_blamed_for_its_nodes,
+    nodes_that_return_after_interference_are_not_blamed,
+    a_fault_on_the_wire_or_at_the_collector_is_not_blamed_on_nodes,
+    a_node_that_never_joins_is_given_its_cause,
+}
+
+#[test]
+#[ignore = "long"]
+fn a_large_and_lossy_site_that_rejoins_slowly_is_not_blamed() {
+    let nodes = "radio.loss = 0.1\nnodes = [{ count = 60, interval = '5m' }, \
+                 { count = 10, interval = '15m' }, { count = 5, mode = 'pull' }]";
+    for (fault, true_cause) in [
+        ("kind = 'gateway-off', for = '1m'", "gateway_silent"),
+        ("kind = 'gateway-off', for = '6h'", "gateway_silent"),
+        ("kind = 'gateway-replace', for = '2h'", "gateway_silent"),
+        ("kind = 'wire-down', for = '6h'", "gateway_silent"),
+        ("kind = 'jam', for = '3h'", "all_nodes_silent"),
+    ] {
+        Run::new(&format!("{nodes}\nfaults = [{{ at = '2h', {fault} }}]"), 1)
+            .until(13 * 60)
+            .assert_blames("nodes", &[true_cause], "heard");
+    }
+}
