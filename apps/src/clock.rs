@@ -23,6 +23,10 @@ const MAX_LOGS: usize = 16;
 /// A reading this far past all numbers of a log is from another board that has had the name.
 const OTHER_LOG: u32 = 100_000;
 
+/// Each reading of a backlog narrows the bounds of all those before it. Past this many, they are
+/// worked out again only at health reports, or the work would grow with the square of the backlog.
+const FEW_ESTIMATES: u32 = 64;
+
 /// When a reading was sampled, in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeEstimate {
@@ -86,12 +90,13 @@ pub struct Clock {
     logs: BTreeMap<u32, Log>,
     /// Whether anything has been learnt that could improve earlier estimates.
     has_news: bool,
+    /// Readings that have come since the last health report with UTC, and have only bounds.
+    bounded: u32,
 }
 
 impl Clock {
     /// Learns from a reading that arrived at `received`. True if earlier estimates should now be
-    /// worked out again. That waits for a health report, since a backlog of thousands of readings
-    /// would otherwise cause it thousands of times.
+    /// worked out again.
     pub fn observe(&mut self, reading: &Reading<'_>, received: u64) -> bool {
         let health = Health::parse(reading.value).ok();
         let health = health.filter(|_| reading.stream == HEALTH);
@@ -106,11 +111,14 @@ impl Clock {
                 });
                 let after = earlier.map(|&(.., time)| time);
                 let before = TimeEstimate::on_arrival(received).latest;
-                self.has_news |= log.boots.bound(boot, uptime.as_micros(), after, before);
+                let is_news = log.boots.bound(boot, uptime.as_micros(), after, before);
+                self.has_news |= is_news;
+                self.bounded = self.bounded.saturating_add(is_news.into());
             }
             (Some(Stamp::Utc(utc)), _) if !is_believable(utc, received) => {}
             (Some(Stamp::Utc(utc)), Some(health)) => {
                 self.has_news |= log.boots.fix(health.boot, health.uptime.as_micros(), utc);
+                self.bounded = 0;
             }
             (Some(Stamp::Utc(utc)), None) => {
                 let stream = reading.stream.parse().ok();
@@ -118,7 +126,7 @@ impl Clock {
             }
             (None, _) => {}
         }
-        health.is_some() && std::mem::take(&mut self.has_news)
+        (health.is_some() || self.bounded <= FEW_ESTIMATES) && std::mem::take(&mut self.has_news)
     }
 
     /// When reading `number` was sampled, given its stamp and the time of its arrival. None if
@@ -180,7 +188,10 @@ impl Clock {
     /// The form in which a database keeps it: some tens of bytes for each boot.
     pub fn to_bytes(&self) -> Vec<u8> {
         crate::to_bytes(|writer| {
-            writer.byte(VERSION).byte(self.has_news.into());
+            writer
+                .byte(VERSION)
+                .byte(self.has_news.into())
+                .number(self.bounded);
             for (&first, log) in &self.logs {
                 log.write(writer.number(first));
             }
@@ -205,7 +216,7 @@ impl Clock {
             return Ok(clock);
         }
         reader.version(VERSION)?;
-        clock.has_news = reader.byte()? != 0;
+        (clock.has_news, clock.bounded) = (reader.byte()? != 0, reader.number()?);
         while !reader.rest().is_empty() {
             clock.logs.insert(reader.number()?, Log::read(reader)?);
         }

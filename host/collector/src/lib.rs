@@ -5,6 +5,7 @@
 
 mod broker;
 mod database;
+mod estimates;
 mod export;
 mod health;
 mod heartbeat;

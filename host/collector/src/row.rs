@@ -4,7 +4,7 @@ use std::fmt;
 
 use dsme_lora::radio::Quality;
 use icn_dsme::{Label, Reading, Stamp};
-use lora_icn_apps::is_believable;
+use lora_icn_apps::{TimeEstimate, is_believable};
 use serde::Serialize;
 
 use crate::Utc;
@@ -45,7 +45,7 @@ impl Arrival {
             number,
             ..
         } = reading;
-        let row = Row {
+        let mut row = Row {
             id: 0,
             name: name(site, node, stream, number),
             site: site.into(),
@@ -62,6 +62,9 @@ impl Arrival {
             sampled_earliest: None,
             sampled_latest: None,
         };
+        if row.estimated {
+            row.date(TimeEstimate::on_arrival(self.received.as_micros()));
+        }
         Some((reading, row))
     }
 }
@@ -132,6 +135,13 @@ impl Row {
             sampled_earliest: row.get(14)?,
             sampled_latest: row.get(15)?,
         })
+    }
+
+    /// Gives it an estimated sample time.
+    pub(crate) fn date(&mut self, estimate: TimeEstimate) {
+        self.sampled = Utc::from_micros(estimate.time);
+        self.sampled_earliest = estimate.earliest.map(Utc::from_micros);
+        self.sampled_latest = estimate.latest.map(Utc::from_micros);
     }
 
     /// One JSON object, on one line.

@@ -1,6 +1,7 @@
 //! The running collector: one writer, and the outputs that follow what it writes.
 
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -35,6 +36,7 @@ pub struct Collector {
     /// Tells the MQTT publisher of each commit.
     news: Option<mpsc::SyncSender<()>>,
     heartbeat: Option<AbortHandle>,
+    next_report: Arc<AtomicU32>,
 }
 
 impl Collector {
@@ -53,7 +55,9 @@ impl Collector {
     ) -> Result<Self, Error> {
         let mut writer = Writer::open(path, origin, adopt)?;
         writer.write(Database::switch_outputs_off)?;
+        let next_report = writer.write(|database| database.next_report())?;
         let mut collector = Self::new(Keeper::Database(writer.into()));
+        collector.next_report.store(next_report, Relaxed);
         if let Some(listener) = http {
             let server = Server::new(Database::open(path)?, collector.counters.clone());
             tokio::spawn(server.serve(listener));
@@ -74,6 +78,7 @@ impl Collector {
             counters: Arc::default(),
             news: None,
             heartbeat: None,
+            next_report: Arc::default(),
         }
     }
 
@@ -98,12 +103,22 @@ impl Collector {
         for receipt in &receipts {
             match &receipt.outcome {
                 Outcome::Malformed => drop(self.counters.malformed.fetch_add(1, Relaxed)),
+                Outcome::New(row) if row.node == row.gateway => {
+                    self.next_report
+                        .fetch_max(row.number.saturating_add(1), Relaxed);
+                }
                 Outcome::New(_) | Outcome::Redundant | Outcome::Conflict(_) => {}
             }
         }
         // A signal that is already waiting does for this one too.
         let _ = self.news.as_ref().map(|news| news.try_send(()));
         receipts
+    }
+
+    /// One more than the highest number of any gateway's health report. Gateways are told it with
+    /// the time, so that a clock that has been set back makes them repeat no number.
+    pub fn next_report(&self) -> u32 {
+        self.next_report.load(Relaxed)
     }
 
     /// Waits until the database has been deleted, replaced or damaged. The collector must then end.

@@ -10,7 +10,7 @@ use lora_icn_apps::{Clock, Inventory, Missing};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, TransactionBehavior, named_params};
 
-use crate::database::{all, one};
+use crate::database::one;
 use crate::{Arrival, Database, Error, Row, Utc, latest};
 
 /// What became of an arrival.
@@ -67,6 +67,15 @@ impl Database {
             missing: key.and_then(|key| devices[&key].inventory.missing()),
         };
         Ok(outcomes.into_iter().map(receipt).collect())
+    }
+
+    /// One more than the highest number of any gateway's health report.
+    pub(crate) fn next_report(&self) -> Result<u32, Error> {
+        let highest = "SELECT max((SELECT max(number) FROM samples WHERE stream = streams.id))
+                       FROM devices JOIN streams ON streams.device = devices.id
+                       WHERE devices.gateway IS NULL";
+        let (highest,): (Option<u32>,) = one(&self.sql, highest, [])?;
+        Ok(highest.map_or(0, |number| number.saturating_add(1)))
     }
 }
 
@@ -185,9 +194,10 @@ impl Device {
         let table = if taken { "conflicts" } else { "samples" };
         sql.prepare_cached(&format!(
             "INSERT INTO {table} (stream, number, raw, value, text, unit, sampled_ms, estimated,
-                                  boot, stamp_ms, received_ms, gateway, rssi_dbm, snr_db)
+                                  boot, stamp_ms, received_ms, gateway, rssi_dbm, snr_db,
+                                  sampled_earliest_ms, sampled_latest_ms)
              VALUES (:stream, :number, :raw, :value, :text, :unit, :sampled, :estimated,
-                     :boot, :stamp, :received, :gateway, :rssi, :snr)"
+                     :boot, :stamp, :received, :gateway, :rssi, :snr, :earliest, :latest)"
         ))?
         .execute(named_params! {
             ":stream": stream,
@@ -204,6 +214,8 @@ impl Device {
             ":gateway": gateway,
             ":rssi": row.rssi_dbm,
             ":snr": row.snr_db,
+            ":earliest": row.sampled_earliest,
+            ":latest": row.sampled_latest,
         })?;
         Ok(if taken {
             Outcome::Conflict(row)
@@ -219,7 +231,7 @@ impl Device {
         let received = row.received.as_micros();
         self.estimates_changed |= self.clock.observe(reading, received);
         if let Some(estimate) = self.clock.estimate(row.number, reading.stamp, received) {
-            row.sampled = Utc::from_micros(estimate.time);
+            row.date(estimate);
         }
     }
 
@@ -243,27 +255,7 @@ impl Device {
                 .execute((it.stored, it.redundant, it.id))?;
         }
         if self.estimates_changed {
-            self.estimate_again(sql)?;
-        }
-        Ok(())
-    }
-
-    /// Dates anew the readings that this node sampled without knowing UTC.
-    fn estimate_again(&self, sql: &Connection) -> Result<()> {
-        let rows: Vec<(i64, u32, u32, i64, Utc)> = all(
-            sql,
-            "SELECT id, number, boot, stamp_ms, received_ms FROM samples INDEXED BY samples_by_boot
-             WHERE stream IN (SELECT id FROM streams WHERE device = ?) AND boot IS NOT NULL",
-            [self.id],
-        )?;
-        let mut update = sql.prepare_cached("UPDATE samples SET sampled_ms = ? WHERE id = ?")?;
-        for (id, number, boot, uptime, received) in rows {
-            let uptime = micros::Duration::from_millis(uptime.unsigned_abs());
-            let stamp = Some(Stamp::Local { boot, uptime });
-            let estimate = self.clock.estimate(number, stamp, received.as_micros());
-            if let Some(estimate) = estimate.filter(|it| it.time != received.as_micros()) {
-                update.execute((Utc::from_micros(estimate.time), id))?;
-            }
+            crate::estimates::improve(sql, self.id, &self.clock)?;
         }
         Ok(())
     }

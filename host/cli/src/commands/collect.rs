@@ -284,6 +284,7 @@ impl Link {
             tokio::select! {
                 packet = self.client.next() => {
                     let utc = Some(Utc::now()).filter(|now| now.is_set());
+                    self.sink.set_next_report(self.collector.next_report());
                     self.sink.receive(clock.now(), utc.map(Utc::as_micros), &packet);
                 }
                 Some(receipts) = commit.join_next() => {

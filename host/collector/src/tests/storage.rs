@@ -44,11 +44,45 @@ fn a_node_that_takes_over_a_name_does_not_share_boots_with_the_one_before() {
     site.report(1000, "n1", 0, &health(900, 0..2));
     site.arrive(1000, temp("n1", 0, local(1, 60)));
 
-    site.arrive(9000, temp("n1", 5000, local(1, 60)));
-    site.report(9000, "n1", 5000, &health(500, 5000..5001));
+    site.arrive(9000, temp("n1", 1_000_000, local(1, 60)));
+    site.report(9000, "n1", 1_000_000, &health(500, 1_000_000..1_000_001));
     assert_times(&site, &[(160, true), (8560, true)]);
     site.arrive(9100, temp("n1", 1, local(1, 120)));
-    assert_times(&site, &[(160, true), (8560, true), (9100, true)]);
+    assert_times(&site, &[(160, true), (220, true), (8560, true)]);
+}
+
+#[test]
+fn an_estimate_is_stored_with_the_bounds_that_power_cuts_leave() {
+    let bounds = |site: &Site, number: u32| {
+        let row = site
+            .exported()
+            .into_iter()
+            .find(|row| row["number"] == number);
+        let time = |key: &str| Some(row.as_ref()?[key].as_str()?.parse::<Utc>().unwrap());
+        ["sampled_earliest", "sampled_latest"]
+            .map(|key| Some((time(key)?.0 - at(0).0 + 500) / 1000))
+    };
+    let mut site = Site::new();
+    site.arrive(1000, temp("n1", 0, utc(990)));
+    site.arrive(9000, temp("n1", 1, local(2, 60)));
+    assert_eq!(bounds(&site, 0), [None, None]);
+    assert_eq!(bounds(&site, 1), [Some(989), Some(9000)]);
+    let later_boot = Health {
+        boot: 3,
+        ..health(4000, 0..2)
+    };
+    site.report(9000, "n1", 0, &later_boot);
+    assert_eq!(bounds(&site, 1), [Some(989), Some(5001)]);
+}
+
+#[test]
+fn the_next_number_for_a_gateways_report_is_past_all_that_are_stored() {
+    let mut site = Site::new();
+    assert_eq!(site.database.next_report().unwrap(), 0);
+    site.gateway_reports(600, 1);
+    site.gateway_reports(300, 1);
+    site.report(700, "n1", 1_000_000, &health(1, 0..1));
+    assert_eq!(site.database.next_report().unwrap(), 601);
 }
 
 #[test]
