@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use icn_dsme::ask::{self, Answer};
 use icn_dsme::{Refusal, StreamName, Which};
 use micros::{Duration, Instant, count};
-use ndn::{Data, Frame, Interest, NackReason, Name, NameBuf, Packet};
+use ndn::{Data, Frame, Interest, NackReason, Name, NameBuf, Packet, RoundTrip};
 use oorandom::Rand64;
 
 use crate::agenda::Agenda;
@@ -17,6 +17,9 @@ const PAUSE: Duration = Duration::from_secs(5);
 /// A request fails at this many refused Data. A false one in a cache accounts for four, and the
 /// ask that follows goes past it.
 const MAX_REFUSED: u8 = 8;
+
+/// Unanswered attempts double the interval between retransmissions up to this.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -30,6 +33,8 @@ pub struct ConsumerOptions {
     pub interval: Duration,
     /// For how long after the request a failed attempt is followed by another.
     pub patience: Duration,
+    /// Lengthen `lifetime` and `interval` when asks take longer than a second or go unanswered.
+    pub adaptive: bool,
 }
 
 impl Default for ConsumerOptions {
@@ -40,6 +45,7 @@ impl Default for ConsumerOptions {
             retransmissions: 3,
             interval: Duration::from_secs(1),
             patience: Duration::from_secs(300),
+            adaptive: true,
         }
     }
 }
@@ -123,6 +129,10 @@ struct Request {
     unrouted: bool,
     /// How many Data have been refused, and why the last was.
     refused: Option<(u8, Distrust)>,
+    /// When this attempt's first Interest was sent, until a reply has come.
+    unanswered_since: Option<Instant>,
+    /// Attempts in a row that had no reply, though none needed to wait for the radio.
+    timeouts: u8,
 }
 
 impl Request {
@@ -153,6 +163,8 @@ pub struct Consumer {
     options: ConsumerOptions,
     verifier: Verifier,
     random: Rand64,
+    /// Of asks, which a gateway answers at once.
+    round_trip: RoundTrip,
     requests: Agenda<Request>,
     issued: u64,
     packets: VecDeque<Vec<u8>>,
@@ -167,6 +179,7 @@ impl Consumer {
             options,
             verifier: Verifier::new(trust, seed),
             random: Rand64::new(seed.into()),
+            round_trip: RoundTrip::default(),
             requests: Agenda::new(),
             issued: 0,
             packets: VecDeque::new(),
@@ -186,6 +199,8 @@ impl Consumer {
             phase: Phase::Pausing,
             unrouted: false,
             refused: None,
+            unanswered_since: None,
+            timeouts: 0,
         };
         self.advance(now, self.issued, request);
         RequestId(self.issued)
@@ -211,6 +226,7 @@ impl Consumer {
                 let signed = crate::unwrap(&data).unwrap_or(data);
                 let verdict = self.verifier.check(now, &signed, data.wire());
                 for id in waiting {
+                    self.note_reply(now, id);
                     match verdict {
                         Verdict::Genuine => self.on_data(now, id, &data),
                         Verdict::Refused(reason) => self.refuse(id, reason),
@@ -251,10 +267,18 @@ impl Consumer {
 
     /// Sends the request's first or next Interest, or ends its attempt.
     fn advance(&mut self, now: Instant, id: u64, mut request: Request) {
-        let options = self.options;
+        let options = self.options_for(&request);
         let (name, sent, mut expires) = match request.phase {
-            Phase::Pausing => (self.name_for(&request), 0, now),
+            Phase::Pausing => {
+                request.unanswered_since = Some(now);
+                (self.name_for(&request), 0, now)
+            }
             Phase::Pending { sent, .. } if sent > options.retransmissions => {
+                // Where there are asks, they alone tell of the path.
+                let has_asks = options.delay_aware && request.reading().is_some();
+                if request.unanswered_since.is_some() && (request.step == Step::Ask || !has_asks) {
+                    request.timeouts = request.timeouts.saturating_add(1);
+                }
                 let failure = request
                     .refused
                     .map_or(Failure::Timeout, |(_, why)| Failure::Unauthentic(why));
@@ -277,6 +301,9 @@ impl Consumer {
         };
         self.packets.push_back(packet);
         count(&mut self.counters.interests);
+        if options.adaptive {
+            self.verifier.ask_again(now);
+        }
 
         let sent = sent.saturating_add(1);
         let due = match sent <= options.retransmissions {
@@ -292,6 +319,30 @@ impl Consumer {
         // Even with zero times, a poll must end.
         let due = due.max(now + Duration::from_millis(1));
         self.requests.put(id, request, due, names);
+    }
+
+    /// The options, with a lifetime and an interval that suit the path.
+    fn options_for(&self, request: &Request) -> ConsumerOptions {
+        let (mut options, timeout) = (self.options, self.round_trip.timeout());
+        let doubled = (timeout * (1 << request.timeouts.min(8))).min(LONGEST_INTERVAL);
+        let interval = timeout.max(doubled);
+        if options.adaptive && interval > RoundTrip::default().timeout() {
+            options.interval = options.interval.max(interval);
+            let attempt = interval * (u64::from(options.retransmissions) + 1);
+            options.lifetime = options.lifetime.max(attempt);
+        }
+        options
+    }
+
+    /// Measures the round trip at an attempt's first reply, before any wait for certificates.
+    fn note_reply(&mut self, now: Instant, id: u64) {
+        if let Some(request) = self.requests.get_mut(id)
+            && let Some(first) = request.unanswered_since.take()
+            && let (Step::Ask, Phase::Pending { sent, .. }) = (request.step, &request.phase)
+        {
+            self.round_trip.on_answer(now - first, *sent);
+            request.timeouts = 0;
+        }
     }
 
     fn name_for(&mut self, request: &Request) -> Vec<u8> {

@@ -9,7 +9,7 @@ use dsme_lora::radio::Quality;
 use icn_dsme::Label;
 use icn_dsme::push::{self, Acknowledgement, Missing, Time, Trigger};
 use micros::{Duration, Instant, count};
-use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, Signer, reflexive};
+use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, RoundTrip, Signer, reflexive};
 use oorandom::Rand32;
 use trust::SinkKey;
 
@@ -19,15 +19,23 @@ use crate::verifier::{Distrust, Trust, Verdict, Verifier};
 /// Exchanges held at once. Further triggers are dropped, and their gateways try again.
 const MAX_EXCHANGES: usize = 16_384;
 
-/// Gateways whose way is remembered. Beyond this, each exchange finds its own.
+/// Gateways whose [`Path`] is remembered. Beyond this, each exchange finds its own.
 const MAX_GATEWAYS: usize = 1024;
 
-/// As in chapter 6: three retransmissions, a second apart, within the trigger's four seconds.
+/// For a gateway with the fixed timers of chapter 6: three retransmissions, a second apart, within
+/// the trigger's four seconds.
 const ATTEMPTS: u8 = 4;
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long an exchange waits for its owner, or for a repeat of a trigger that it has answered.
 const LINGER: Duration = Duration::from_secs(8);
+
+/// With a gateway whose timers adapt, an exchange ends this many timeouts after its last packet.
+const PATIENCE_TIMEOUTS: u64 = 16;
+
+/// A reading that came and was refused counts as this many attempts, so that one which is refused
+/// every time is soon asked for only seldom.
+const REFUSAL_ATTEMPTS: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeliveryId(u64);
@@ -75,6 +83,14 @@ enum Way {
     Named,
 }
 
+/// What earlier exchanges have shown of the path to one gateway.
+#[derive(Clone, Copy, Debug, Default)]
+struct Path {
+    /// The way that worked last.
+    way: Option<Way>,
+    round_trip: RoundTrip,
+}
+
 #[derive(Debug)]
 enum Phase {
     Fetching { attempts: u8 },
@@ -91,10 +107,16 @@ struct Exchange {
     gateway: Label,
     quality: Option<Quality>,
     phase: Phase,
+    /// Whether the gateway's timers adapt, as the sink's then do.
+    adapts: bool,
+    /// When the first Interest was sent, until a reply to any has come.
+    unanswered_since: Option<Instant>,
+    /// When the last trigger or the reading came.
+    heard: Instant,
 }
 
 impl Exchange {
-    fn open(name: Name<'_>, trigger: &Trigger<'_>) -> Option<Self> {
+    fn open(now: Instant, name: Name<'_>, trigger: &Trigger<'_>) -> Option<Self> {
         let mut reflexive = NameBuf::new();
         reflexive.push(reflexive::component(&trigger.prefix)).ok()?;
         Some(Self {
@@ -105,6 +127,9 @@ impl Exchange {
             gateway: Label::from_bytes(trigger.gateway.last()?.value).ok()?,
             quality: trigger.quality,
             phase: Phase::Fetching { attempts: 0 },
+            adapts: trigger.lifetime > Some(Interest::DEFAULT_LIFETIME),
+            unanswered_since: Some(now),
+            heard: now,
         })
     }
 }
@@ -119,7 +144,7 @@ pub struct Sink {
     random: Rand32,
     exchanges: Agenda<Exchange>,
     opened: u64,
-    ways: BTreeMap<NameBuf, Way>,
+    paths: BTreeMap<NameBuf, Path>,
     packets: VecDeque<Vec<u8>>,
     deliveries: VecDeque<Delivery>,
     counters: SinkCounters,
@@ -138,7 +163,7 @@ impl Sink {
             random: Rand32::new(seed),
             exchanges: Agenda::new(),
             opened: 0,
-            ways: BTreeMap::new(),
+            paths: BTreeMap::new(),
             packets: VecDeque::new(),
             deliveries: VecDeque::new(),
             counters: SinkCounters::default(),
@@ -173,7 +198,7 @@ impl Sink {
                 count(&mut self.counters.damaged);
             }
             (Packet::Interest(asked), None) => self.on_interest(now, utc, &asked),
-            // The next attempt is at most a second away, and tries the other way too.
+            // A later attempt tries the other way too.
             (Packet::Interest(_), Some(_)) => {}
         }
     }
@@ -181,9 +206,17 @@ impl Sink {
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         while let Some((id, exchange)) = self.exchanges.take_due(now) {
+            let patience = self.path(&exchange).round_trip.timeout() * PATIENCE_TIMEOUTS;
+            let end = exchange.heard + patience;
+            let is_over = match exchange.phase {
+                _ if exchange.adapts => end <= now,
+                Phase::Fetching { attempts } => attempts >= ATTEMPTS,
+                Phase::Storing | Phase::Answered(_) => true,
+            };
             match exchange.phase {
-                Phase::Fetching { attempts: ATTEMPTS } => count(&mut self.counters.abandoned),
+                Phase::Fetching { .. } if is_over => count(&mut self.counters.abandoned),
                 Phase::Fetching { attempts } => self.fetch(now, id, exchange, attempts),
+                Phase::Answered(_) if !is_over => self.linger(id, exchange, end),
                 Phase::Storing | Phase::Answered(_) => {}
             }
         }
@@ -234,7 +267,7 @@ impl Sink {
             return self.packets.extend(utc.and_then(reply));
         }
         let trigger = Trigger::parse(interest, prefix);
-        let Some(exchange) = trigger.and_then(|t| Exchange::open(interest.name, &t)) else {
+        let Some(exchange) = trigger.and_then(|t| Exchange::open(now, interest.name, &t)) else {
             return count(&mut self.counters.unsolicited);
         };
         // Or a stranger could have the sink acknowledge, under a gateway's prefix, another reading.
@@ -246,7 +279,11 @@ impl Sink {
             return count(&mut self.counters.unauthentic);
         }
         if let Some(&id) = self.exchanges.waiting_for(interest.name).first() {
-            if let Some(Phase::Answered(packet)) = self.exchanges.get(id).map(|e| &e.phase) {
+            let Some(exchange) = self.exchanges.get_mut(id) else {
+                return;
+            };
+            exchange.heard = now;
+            if let Phase::Answered(packet) = &exchange.phase {
                 self.packets.push_back(packet.clone());
                 count(&mut self.counters.acknowledgements);
             }
@@ -261,9 +298,10 @@ impl Sink {
 
     /// Tries the way that worked last, and in the end both.
     fn fetch(&mut self, now: Instant, id: u64, mut exchange: Exchange, attempts: u8) {
-        let (first, alone) = match self.ways.get(&exchange.hint) {
+        let path = self.path(&exchange);
+        let (first, alone) = match path.way {
             None => (Way::Reflexive, 1),
-            Some(&way) => (way, ATTEMPTS - 1),
+            Some(way) => (way, ATTEMPTS - 1),
         };
         for way in [Way::Reflexive, Way::Named] {
             if way != first && attempts < alone {
@@ -275,16 +313,59 @@ impl Sink {
                 interest.forwarding_hint = Some(exchange.hint.as_name());
             }
             interest.nonce = Some(self.random.rand_u32().to_be_bytes());
+            interest.lifetime = exchange.adapts.then_some(RoundTrip::LIFETIME);
             let packet = crate::encode(|buffer| interest.emit(buffer));
             self.packets.extend(packet);
             count(&mut self.counters.interests);
         }
-        let attempts = attempts + 1;
+        let attempts = attempts.saturating_add(1);
+        let mut interval = INTERVAL;
+        if exchange.adapts {
+            interval = path.round_trip.interval(attempts.into());
+            self.verifier.ask_again(now);
+        }
         exchange.phase = Phase::Fetching { attempts };
         let names = [&exchange.trigger, &exchange.reflexive, &exchange.reading];
         let names = names.map(|name| name.as_name().as_bytes().to_vec());
         self.exchanges
-            .put(id, exchange, now + INTERVAL, names.into());
+            .put(id, exchange, now + interval, names.into());
+    }
+
+    /// Keeps an exchange whose reading has come, for repeats of its trigger.
+    fn linger(&mut self, id: u64, exchange: Exchange, until: Instant) {
+        let names = vec![exchange.trigger.as_name().as_bytes().to_vec()];
+        self.exchanges.put(id, exchange, until, names);
+    }
+
+    fn path(&self, exchange: &Exchange) -> Path {
+        self.paths.get(&exchange.hint).copied().unwrap_or_default()
+    }
+
+    fn change_path(&mut self, gateway: NameBuf, change: impl FnOnce(&mut Path)) {
+        if self.paths.len() < MAX_GATEWAYS || self.paths.contains_key(&gateway) {
+            change(self.paths.entry(gateway).or_default());
+        }
+    }
+
+    /// Measures the round trip at an exchange's first reply, before any wait for certificates.
+    fn note_reply(&mut self, now: Instant, id: u64, is_refused: bool) {
+        let Some(exchange) = self.exchanges.get_mut(id).filter(|it| it.adapts) else {
+            return;
+        };
+        let Phase::Fetching { attempts } = &mut exchange.phase else {
+            return;
+        };
+        let tries = u32::from(*attempts);
+        if is_refused {
+            *attempts = attempts.saturating_add(REFUSAL_ATTEMPTS);
+        }
+        exchange.heard = now;
+        if let Some(first) = exchange.unanswered_since.take() {
+            let gateway = exchange.hint.clone();
+            self.change_path(gateway, |it| {
+                _ = it.round_trip.on_answer(now - first, tries)
+            });
+        }
     }
 
     fn on_data(&mut self, now: Instant, data: &Data<'_>) {
@@ -298,7 +379,11 @@ impl Sink {
         let Some(reading) = reading.filter(|_| !waiting.is_empty()) else {
             return count(&mut self.counters.unsolicited);
         };
-        let is_overruled = match self.verifier.check(now, &reading, data.wire()) {
+        let verdict = self.verifier.check(now, &reading, data.wire());
+        for &id in &waiting {
+            self.note_reply(now, id, matches!(verdict, Verdict::Refused(_)));
+        }
+        let is_overruled = match verdict {
             Verdict::Genuine => false,
             Verdict::Refused(Distrust::NotTheNodes) => true,
             Verdict::Refused(_) => return count(&mut self.counters.unauthentic),
@@ -308,9 +393,7 @@ impl Sink {
             let Some(mut exchange) = self.exchanges.take(id) else {
                 continue;
             };
-            if self.ways.len() < MAX_GATEWAYS || self.ways.contains_key(&exchange.hint) {
-                self.ways.insert(exchange.hint.clone(), way);
-            }
+            self.change_path(exchange.hint.clone(), |path| path.way = Some(way));
             self.deliveries.extend((!is_overruled).then(|| Delivery {
                 id: DeliveryId(id),
                 data: reading.wire().to_vec(),
@@ -318,8 +401,7 @@ impl Sink {
                 quality: exchange.quality,
             }));
             exchange.phase = Phase::Storing;
-            let names = vec![exchange.trigger.as_name().as_bytes().to_vec()];
-            self.exchanges.put(id, exchange, now + LINGER, names);
+            self.linger(id, exchange, now + LINGER);
             if is_overruled {
                 count(&mut self.counters.overruled);
                 self.stored(DeliveryId(id), None);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use icn_dsme::StreamName;
 use micros::{Duration, Instant};
-use ndn::{Data, Interest, KeyLocator, Name, NameBuf, reflexive, signature_type};
+use ndn::{Data, Interest, KeyLocator, Name, NameBuf, RoundTrip, reflexive, signature_type};
 use oorandom::Rand32;
 use trust::{Certificate, PublicKey, Role, Software};
 
@@ -64,6 +64,7 @@ pub(crate) enum Verdict {
 #[derive(Debug)]
 struct Held {
     certificate: NameBuf,
+    came: Instant,
     asked: Instant,
     packet: Vec<u8>,
 }
@@ -175,15 +176,31 @@ impl Verifier {
         let (asked, packet) = (recent.unwrap_or(self.now), packet.to_vec());
         self.held.push_back(Held {
             certificate,
+            came: self.now,
             asked,
             packet,
         });
         Verdict::Held
     }
 
+    /// Repeats the Interests for the certificate that was last wanted, unless that is long ago.
+    /// Call it with each retransmission, or a lossy path would have to bring the Data again first.
+    pub(crate) fn ask_again(&mut self, now: Instant) {
+        let is_due =
+            |it: &&mut Held| now - it.asked >= ASK_INTERVAL && now - it.came < RoundTrip::LIFETIME;
+        if let Some(held) = self.held.back_mut().filter(is_due) {
+            held.asked = now;
+            let back = way_back(&held.packet, held.certificate.as_name(), true);
+            for name in [held.certificate.clone()].into_iter().chain(back) {
+                self.ask(name.as_name());
+            }
+        }
+    }
+
     fn ask(&mut self, name: Name<'_>) {
         let mut interest = Interest::new(name);
         interest.must_be_fresh = true;
+        interest.lifetime = Some(RoundTrip::LIFETIME);
         interest.nonce = Some(self.random.rand_u32().to_be_bytes());
         self.packets
             .extend(crate::encode(|buffer| interest.emit(buffer)));

@@ -27,6 +27,7 @@ fn trigger(number: u8) -> Vec<u8> {
         reading: reading.as_name(),
         gateway: gateway.as_name(),
         quality: None,
+        lifetime: None,
     };
     let wire = trigger.emit(name("/lora/sink").as_name(), 1, None, buffer);
     wire.unwrap().to_vec()

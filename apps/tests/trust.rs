@@ -153,6 +153,7 @@ fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (boo
         reading: reading.as_name(),
         gateway: gateway.as_name(),
         quality: None,
+        lifetime: None,
     };
     let hmac = trigger_key.as_ref().map(SinkKey::hmac);
     sink.receive(

@@ -223,6 +223,7 @@ fn exchanges() -> Vec<Vec<u8>> {
         reading: name.as_name(),
         gateway: SINK.as_name(),
         quality: None,
+        lifetime: None,
     };
     let trigger = encode(|buffer| trigger.emit(SINK.as_name(), 1, None, buffer)).unwrap();
     let asked = consumer().pop_packet().unwrap();

@@ -167,12 +167,13 @@ impl Core<'_> {
         member.until = cx.seconds() + LIFETIME_S;
         for id in it.declaration.ids() {
             let next = request.next.map_or(it.floor, |next| next[id.index()]);
-            let stream = it.declaration.stream(id);
+            let is_pulled = (it.declaration.stream(id)).is_some_and(|s| s.load.mode == Mode::Pull);
             let window = &mut member.windows[id.index()];
-            // A push stream's window stays behind its backlog, where the repeats will be.
+            // Under custody the node knows best which reading is the latest: a restart of the
+            // gateway forgets those that went to the sink from RAM.
             if window.next() > next {
                 *window = Window::at(next);
-            } else if window.is_empty() || stream.is_some_and(|s| s.load.mode == Mode::Pull) {
+            } else if window.is_empty() || is_pulled || cx.settings.profile.custody {
                 window.advance_to(next);
             }
         }

@@ -1,4 +1,4 @@
-//! Telling the forwarder upstream which prefixes lead here, one NFD command at a time.
+//! Telling the forwarder upstream which prefixes lead here, with NFD's commands.
 //!
 //! These are the site's, the gateway's own and each registered node's. The site's keeps custody
 //! reachable after a node has gone, and brings Interests for unknown nodes here to be refused.
@@ -6,7 +6,7 @@
 use icn_dsme::name_of;
 use micros::{Duration, Instant, count};
 use ndn::management::{Command, Response, Scope, Verb};
-use ndn::{Data, NameBuf};
+use ndn::{Data, NameBuf, RoundTrip};
 
 use crate::context::{Context, backoff};
 use crate::registry::Route;
@@ -23,6 +23,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// until its next refresh, so that it holds up no other.
 const GIVE_UP_AFTER: u8 = 3;
 
+/// Commands sent together while the forwarder answers, so that a long round trip does not limit
+/// how many nodes can keep their routes. Further ones wait for the next round.
+const BATCH: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Subject {
     Site,
@@ -33,10 +37,15 @@ enum Subject {
 
 #[derive(Debug)]
 pub(crate) struct Announcer {
-    /// The command that awaits its reply.
-    open: Option<(Subject, Verb)>,
+    /// The commands of this round that await their replies.
+    open: heapless::Vec<(Subject, Verb), BATCH>,
+    /// While no command of this round is settled, when the first such round in a row began.
+    unanswered_since: Option<Instant>,
     due: Instant,
+    /// Rounds in a row that settled no command.
     failures: u8,
+    /// To the forwarder and back, in the hosts' time.
+    round_trip: RoundTrip,
     /// Whether this face counts as local upstream is found by trying.
     scope: Scope,
     site_due: Instant,
@@ -46,15 +55,19 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
-    pub(crate) const NEW: Self = Self {
-        open: None,
-        due: Instant::ZERO,
-        failures: 0,
-        scope: Scope::Localhost,
-        site_due: Instant::ZERO,
-        is_own_due: false,
-        has_news: false,
-    };
+    pub(crate) fn new(scope: Scope) -> Self {
+        Self {
+            open: heapless::Vec::new(),
+            unanswered_since: None,
+            due: Instant::ZERO,
+            failures: 0,
+            round_trip: RoundTrip::default(),
+            scope,
+            site_due: Instant::ZERO,
+            is_own_due: false,
+            has_news: false,
+        }
+    }
 
     pub(crate) fn set_route(&mut self, store: &mut Store<'_>, index: u16, route: Route) {
         let member = &mut store.registry[index];
@@ -63,10 +76,7 @@ impl Announcer {
     }
 
     pub(crate) fn restart(&mut self, store: &mut Store<'_>) {
-        *self = Self {
-            scope: self.scope,
-            ..Self::NEW
-        };
+        *self = Self::new(self.scope);
         for index in store.registry.nodes() {
             if store.registry[index].reachable().is_some() {
                 self.set_route(store, index, Route::ToRegister);
@@ -75,15 +85,18 @@ impl Announcer {
     }
 
     pub(crate) fn on_reply(&mut self, cx: &mut Context<'_>, store: &mut Store, data: &Data<'_>) {
-        let (Some((subject, verb)), Ok(command)) = (self.open, Command::parse(data.name)) else {
+        let Ok(command) = Command::parse(data.name) else {
             return;
         };
-        let prefix = prefix(cx, store, subject);
-        let is_it = command.verb == verb
-            && command.parameters.prefix == prefix.as_ref().map(NameBuf::as_name);
-        if !is_it {
+        let is_it = |&(subject, verb): &(Subject, Verb)| {
+            let prefix = prefix(cx, store, subject);
+            command.verb == verb
+                && command.parameters.prefix == prefix.as_ref().map(NameBuf::as_name)
+        };
+        let Some(at) = self.open.iter().position(is_it) else {
             return;
-        }
+        };
+        let (subject, verb) = self.open[at];
         // A route that is already gone may be reported as an error.
         if verb != Verb::Register || Response::parse(data.content).is_ok_and(|r| r.is_ok()) {
             count(&mut cx.counters.announcements);
@@ -94,7 +107,17 @@ impl Announcer {
                 return;
             }
         }
-        (self.open, self.due, self.failures) = (None, cx.now, 0);
+        if let Some(since) = self.unanswered_since.take()
+            && cx.settings.profile.adaptive_timers
+        {
+            let elapsed = (cx.now - since) / cx.settings.scale();
+            (self.round_trip).on_answer(elapsed, u32::from(self.failures) + 1);
+        }
+        self.open.swap_remove(at);
+        self.failures = 0;
+        if self.open.is_empty() {
+            self.due = cx.now;
+        }
         match subject {
             Subject::Site => {
                 self.site_due = cx.after_wire_time(REFRESH);
@@ -120,7 +143,8 @@ impl Announcer {
             return self.due;
         }
         let mut scope = self.scope;
-        if self.open.take().is_some() {
+        self.open.clear();
+        if self.unanswered_since.is_some() {
             self.failures = self.failures.wrapping_add(1).max(1);
             if self.failures % 2 == 1 {
                 scope = match scope {
@@ -129,7 +153,10 @@ impl Announcer {
                 };
             }
         }
-        while let Some((subject, verb)) = self.next(cx, store) {
+        let is_answering = cx.settings.profile.adaptive_timers && self.failures == 0;
+        while self.open.len() < if is_answering { BATCH } else { 1 }
+            && let Some((subject, verb)) = self.next(cx, store)
+        {
             let Some(prefix) = prefix(cx, store, subject) else {
                 if let Subject::Member(index) = subject {
                     store.registry[index].route = Route::Told;
@@ -139,24 +166,37 @@ impl Announcer {
             let random = cx.port.random();
             let command = Command::new(scope, verb, prefix.as_name());
             cx.send(|buffer| command.emit(random, utc.map(|utc| utc / 1000), buffer));
-            self.open = Some((subject, verb));
-            // Both scopes get a quick try before the pauses grow.
-            self.due = cx.after_wire_time(backoff(self.failures / 2, LONGEST_PAUSE));
-            return self.due;
+            self.open.extend([(subject, verb)]);
         }
-        self.site_due
+        if self.open.is_empty() {
+            self.unanswered_since = None;
+            return self.site_due;
+        }
+        self.unanswered_since.get_or_insert(cx.now);
+        // Both scopes get a quick try before the pauses grow.
+        let pause = backoff(self.failures / 2, LONGEST_PAUSE).max(self.round_trip.timeout());
+        self.due = cx.after_wire_time(pause);
+        self.due
     }
 
+    /// The next command that is not part of this round already.
     fn next(&mut self, cx: &Context<'_>, store: &Store<'_>) -> Option<(Subject, Verb)> {
-        if self.site_due <= cx.now {
-            return Some((Subject::Site, Verb::Register));
+        let is_new = |command: &(Subject, Verb)| !self.open.contains(command);
+        let (site, own) = (
+            (Subject::Site, Verb::Register),
+            (Subject::Own, Verb::Register),
+        );
+        if self.site_due <= cx.now && is_new(&site) {
+            return Some(site);
         }
-        if self.is_own_due {
-            return Some((Subject::Own, Verb::Register));
+        if self.is_own_due && is_new(&own) {
+            return Some(own);
         }
-        let mut members = store.registry.all().take_while(|_| self.has_news);
-        let next = members.find_map(|(index, m)| Some((Subject::Member(index), m.route.verb()?)));
-        self.has_news = next.is_some();
+        let members = store.registry.all().take_while(|_| self.has_news);
+        let next = members
+            .filter_map(|(index, m)| Some((Subject::Member(index), m.route.verb()?)))
+            .find(is_new);
+        self.has_news &= next.is_some() || !self.open.is_empty();
         next
     }
 }

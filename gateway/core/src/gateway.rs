@@ -7,7 +7,7 @@ use icn_dsme::push::{self, Acknowledgement};
 use icn_dsme::{Label, ResetCause};
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
-use ndn::management::Command;
+use ndn::management::{Command, Scope};
 use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
 use trust::{Role, manage};
 
@@ -24,7 +24,7 @@ use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
 use crate::relay::Relay;
 use crate::signing::Office;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::switch::{Switch, UPSTREAM};
 use crate::upkeep::Upkeep;
 use crate::utc::Utc;
@@ -55,6 +55,8 @@ micros::counters! {
         triggers,
         /// Readings that the sink has acknowledged.
         pushed,
+        /// Those of them that it acknowledged before they had to go to flash.
+        pushed_from_ram,
         /// Offers that the sink did not acknowledge. Each is made again.
         failed_pushes,
         resend_requests,
@@ -159,7 +161,7 @@ pub(crate) struct Core<'a> {
     pub gaps: Gaps,
     pub calls: Calls,
     pub relay: Relay,
-    pub pusher: Pusher,
+    pub pusher: Pusher<'a>,
     pub announcer: Announcer,
     pub utc: Utc,
     pub upkeep: Upkeep,
@@ -180,7 +182,7 @@ impl<'a> Gateway<'a> {
     ) -> Result<Self, SetupError> {
         settings.check()?;
         let registry = Registry::new(tables.members, tables.by_device);
-        let mut store = Store::mount(registry, settings.profile.custody, port)?;
+        let mut store = Store::mount(registry, tables.recent, settings.profile.custody, port)?;
         if settings.sink.is_none() {
             store.forget_backlog();
         }
@@ -220,8 +222,8 @@ impl<'a> Gateway<'a> {
                 gaps: Gaps::default(),
                 calls: Calls::default(),
                 relay: Relay::default(),
-                pusher: Pusher::default(),
-                announcer: Announcer::NEW,
+                pusher: Pusher::new(tables.pushes),
+                announcer: Announcer::new(Scope::Localhost),
                 utc: Utc::default(),
                 upkeep,
                 doorkeeper: Doorkeeper::default(),
@@ -346,6 +348,7 @@ impl Core<'_> {
         self.store.verify(cx.port);
         cx.counters.flash_faults = self.store.flash_faults();
         self.store.keep_registrations(cx.port);
+        self.pusher.write_held(cx, &mut self.store);
         self.follow_charter(cx);
         intake.poll(cx, self);
         while let Some(event) = cx.mac(|mac| mac.pop_event()) {
@@ -433,13 +436,9 @@ impl Core<'_> {
         token: Option<&[u8]>,
     ) -> bool {
         let name = interest.name;
-        let prefix = reflexive::prefix_of(name);
-        let offered = match prefix {
-            Some(prefix) => self.pusher.offered(prefix.value),
-            None => self.pusher.named(cx, &self.store, name),
-        };
-        if let Some(position) = offered {
-            self.hand_over(cx, position, prefix.map(|_| name), token);
+        if let Some(location) = self.pusher.on_interest(cx, &self.store, name) {
+            let wrapper = reflexive::prefix_of(name).map(|_| name);
+            self.hand_over(cx, location, wrapper, token);
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);
         } else if let Some(certificate) = trust::Role::uncached(name) {
@@ -461,7 +460,7 @@ impl Core<'_> {
     fn hand_over(
         &self,
         cx: &mut Context<'_>,
-        position: journal::Position,
+        location: Location,
         wrapper: Option<Name<'_>>,
         token: Option<&[u8]>,
     ) {
@@ -471,7 +470,7 @@ impl Core<'_> {
             Some(name) if Role::holder_in(name).is_some() => {
                 cx.certificate(&Interest::new(name), buffer)
             }
-            _ => self.store.data(cx, position, buffer),
+            _ => self.store.data(cx, location, buffer),
         };
         match (wire, wrapper) {
             (Some(wire), Some(name)) => proxy::reply(cx, name, token, Answer::Wrapped(wire)),
@@ -502,13 +501,13 @@ impl Core<'_> {
         let Some(Acknowledgement { missing }) = Acknowledgement::parse(data) else {
             return count(&mut cx.counters.malformed);
         };
-        let Some(position) = self.pusher.on_acknowledgement(prefix) else {
+        let Some(location) = self.pusher.on_acknowledgement(cx, &mut self.store, prefix) else {
             return;
         };
         count(&mut cx.counters.pushed);
         self.utc.hurry(cx);
         let profile = &cx.settings.profile;
-        let owner = (self.store).with_reading(cx.port, profile, position, |_, s| Some(s.owner));
+        let owner = (self.store).with_reading(cx.port, profile, location, |_, s| Some(s.owner));
         if let Some(owner) = owner {
             self.note_gap(cx, owner.index, missing);
         }

@@ -1,4 +1,5 @@
-//! Frames from nodes. One is acknowledged only when all its readings are in flash.
+//! Frames from nodes. One is acknowledged only when each of its readings is in flash, or the sink
+//! has stored it.
 
 use control::Message;
 use dsme_lora::radio::Quality;
@@ -104,9 +105,7 @@ impl<'a> Intake<'a> {
                 return;
             }
             let receipt = self.frames.pop_front().and_then(|frame| frame.receipt);
-            if let Some(receipt) = receipt.filter(|_| !self.declined) {
-                cx.mac(|mac| mac.acknowledge(receipt));
-            }
+            (core.pusher).close_frame(cx, receipt.filter(|_| !self.declined));
             (self.done, self.declined) = (0, false);
         }
     }
@@ -339,6 +338,11 @@ impl Core<'_> {
             count(&mut cx.counters.repeats);
             return Progress::Done;
         }
+        // The first copy is still not safe, so this frame cannot be acknowledged either.
+        if self.pusher.is_holding(key) {
+            count(&mut cx.counters.repeats);
+            return Progress::Declined;
+        }
         if !self.store.is_ready() {
             return Progress::Waiting;
         }
@@ -354,8 +358,9 @@ impl Core<'_> {
         let declared = sender.declaration.stream(key.stream);
         let is_pushed = profile.custody || declared.is_some_and(|s| s.load.mode == Mode::Push);
         let to_push = is_pushed && cx.settings.sink.is_some();
-        let is_kept =
-            self.store.has_room_for_readings() && self.store.append_reading(&stored, to_push);
+        let is_kept = self.store.has_room_for_readings()
+            && (to_push && self.pusher.hold(cx, &mut self.store, &stored)
+                || self.store.append_reading(&stored, to_push));
         count(match is_kept {
             true => &mut cx.counters.readings,
             false => &mut cx.counters.store_full,

@@ -28,6 +28,7 @@ mod memory;
 mod port;
 mod proxy;
 mod pusher;
+mod recent;
 mod records;
 mod registry;
 mod relay;
@@ -42,11 +43,15 @@ mod window;
 pub use gateway::{Counters, Gateway, NodeStatus, Status};
 pub use memory::{Memory, Tables};
 pub use port::{Event, Port};
+pub use pusher::{MOST_OFFERS, WRITE_LEAD};
 pub use settings::{Settings, SetupError};
+pub use store::WRITE_BUDGET;
 
-/// The size of the flash region on a board: a store of about 17,000 readings of up to 5 bytes, and
-/// then the charter.
-pub const FLASH_PAGES: u32 = 160 + charter::PAGES;
+/// The pages of a board's journal, which hold about 17,000 readings of up to 5 bytes.
+pub const JOURNAL_PAGES: u32 = 160;
+
+/// The size of the flash region on a board: the journal, and then the charter.
+pub const FLASH_PAGES: u32 = JOURNAL_PAGES + charter::PAGES;
 
 /// Nodes of one gateway: the size of the coordinator's table of devices.
 pub const NODES: usize = 1024;

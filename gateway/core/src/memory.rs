@@ -1,9 +1,11 @@
 //! The gateway's large tables. A simulated gateway has the same sizes as a board.
 
-use managed::ManagedSlice;
+use managed::{Managed, ManagedSlice};
 
 use crate::NODES;
 use crate::intake::Assembly;
+use crate::pusher::Pushes;
+use crate::recent::Recent;
 use crate::registry::Member;
 
 /// Besides the nodes: the gateway itself, and names that have just been given up.
@@ -14,7 +16,7 @@ const ASSEMBLIES: usize = 8;
 
 const PIT: usize = 96;
 const PIT_BLOCKS: usize = 128;
-/// Readings are served from flash, so the content store is only for Data from upstream, and for
+/// Readings are served from the store, so the content store is only for Data from upstream, and for
 /// readings that a full store has turned away.
 const CS: usize = 12;
 const CS_BLOCKS: usize = 32;
@@ -23,6 +25,8 @@ pub struct Tables<'a> {
     pub(crate) members: ManagedSlice<'a, Member>,
     pub(crate) by_device: ManagedSlice<'a, u16>,
     pub(crate) assemblies: ManagedSlice<'a, Assembly>,
+    pub(crate) pushes: Managed<'a, Pushes>,
+    pub(crate) recent: Managed<'a, Recent>,
     pub(crate) forwarder: ndn::Tables<'a>,
 }
 
@@ -31,6 +35,8 @@ pub struct Memory {
     members: [Member; MEMBERS],
     by_device: [u16; NODES + 1],
     assemblies: [Assembly; ASSEMBLIES],
+    pushes: Pushes,
+    recent: Recent,
     forwarder: ndn::Memory<PIT, CS, PIT_BLOCKS, CS_BLOCKS>,
 }
 
@@ -40,6 +46,8 @@ impl Memory {
         members: [Member::EMPTY; MEMBERS],
         by_device: [0; NODES + 1],
         assemblies: [Assembly::EMPTY; ASSEMBLIES],
+        pushes: Pushes::new(),
+        recent: Recent::EMPTY,
         forwarder: ndn::Memory::EMPTY,
     };
 
@@ -49,6 +57,8 @@ impl Memory {
             members: ManagedSlice::Borrowed(&mut self.members),
             by_device: ManagedSlice::Borrowed(&mut self.by_device),
             assemblies: ManagedSlice::Borrowed(&mut self.assemblies),
+            pushes: Managed::Borrowed(&mut self.pushes),
+            recent: Managed::Borrowed(&mut self.recent),
             forwarder: self.forwarder.tables(),
         }
     }
@@ -57,6 +67,7 @@ impl Memory {
 #[cfg(feature = "alloc")]
 impl Tables<'static> {
     pub fn allocate() -> Self {
+        use alloc::boxed::Box;
         use alloc::vec;
         const BLOCK: usize = 60;
         let forwarder = ndn::Capacity {
@@ -69,6 +80,8 @@ impl Tables<'static> {
             members: vec![Member::EMPTY; MEMBERS].into(),
             by_device: vec![0; NODES + 1].into(),
             assemblies: vec![Assembly::EMPTY; ASSEMBLIES].into(),
+            pushes: Box::new(Pushes::new()).into(),
+            recent: Box::new(Recent::EMPTY).into(),
             forwarder: ndn::Tables::allocate(forwarder),
         }
     }

@@ -3,7 +3,6 @@
 use dsme_lora::{Access, Short};
 use icn_dsme::ask::{self, Answer};
 use icn_dsme::{MAX_SIGNED, Mode, Refusal, StreamName, Wait, Which};
-use journal::Position;
 use micros::{Duration, Instant, count};
 use ndn::{Data, Frame, Interest, NackReason, Name};
 
@@ -13,12 +12,13 @@ use crate::forecast::arrival;
 use crate::gateway::Core;
 use crate::records::Key;
 use crate::registry::{LIFETIME_S, OWN};
+use crate::store::Location;
 
 /// What wrapping adds at most, besides the name: headers, a digest and a PIT token.
 const WRAPPING: usize = 104;
 
 enum Found {
-    Stored(Position),
+    Stored(Location),
     Coming { number: u32, by: Instant },
 }
 
@@ -36,9 +36,9 @@ impl Core<'_> {
         let reading;
         let asked = ask::parse(name).ok_or(Refusal::Malformed);
         let answer = match asked.and_then(|(s, which)| Ok((s, self.resolve(cx, s, which)?))) {
-            Ok((_, Found::Stored(position))) => {
+            Ok((_, Found::Stored(location))) => {
                 let buffer = &mut [0; MAX_SIGNED];
-                return match self.store.data(cx, position, buffer) {
+                return match self.store.data(cx, location, buffer) {
                     // The longest values under the longest names are fetched by their own name.
                     Some(wire) if wire.len() + name.as_bytes().len() + WRAPPING > MAX_PACKET => {
                         let (delay, own) = (Duration::ZERO, Data::parse(wire).unwrap_or_default());
@@ -90,8 +90,8 @@ impl Core<'_> {
         let wanted = wanted.ok_or(Refusal::UnknownStream);
         match wanted.and_then(|(stream, which)| self.resolve(cx, stream, which)) {
             Ok(Found::Coming { .. }) => {}
-            Ok(Found::Stored(position)) => {
-                let wire = self.store.data(cx, position, buffer);
+            Ok(Found::Stored(location)) => {
+                let wire = self.store.data(cx, location, buffer);
                 (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
             }
             Err(refusal) => {
@@ -124,8 +124,8 @@ impl Core<'_> {
             stream: id,
             number,
         };
-        if let Some(position) = self.store.find_reading(cx.port, key) {
-            return Ok(Found::Stored(position));
+        if let Some(location) = self.store.find_reading(cx.port, key) {
+            return Ok(Found::Stored(location));
         }
         if owner.index == OWN {
             return Err(Refusal::Gone);

@@ -1,94 +1,178 @@
-//! Reflexive push: offering stored readings to the sink, oldest first, until it acknowledges them.
+//! Reflexive push: offering readings to the sink, oldest first, until it acknowledges them.
+
+mod held;
+mod pacing;
 
 use icn_dsme::push::Trigger;
 use icn_dsme::{StreamName, name_of};
 use journal::Position;
+use managed::Managed;
 use micros::{Duration, Instant, count};
 use ndn::{Name, NameBuf, reflexive};
 use trust::SinkKey;
 
+use self::held::Awaited;
+pub use self::held::WRITE_LEAD;
+pub use self::pacing::MOST_OFFERS;
+use self::pacing::Pacing;
 use crate::context::{Context, backoff};
-use crate::store::Store;
-
-/// Readings on offer at once. Raising it drains a backlog faster over a long wire, and needs a
-/// longer queue for the serial line.
-const WINDOW: usize = 8;
-
-/// As in chapter 6: three retransmissions, a second apart, within the trigger's four seconds.
-const TRIES: u8 = 4;
-const INTERVAL: Duration = Duration::from_secs(1);
+use crate::recent::Id;
+use crate::store::{Location, Store};
 
 /// While the sink is silent, one reading at a time is offered, with at most this pause.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
+/// Bytes that the serial line adds to a packet.
+const FRAMING: usize = 20;
+
+/// A wrapped reading has the same names as its trigger. Besides its value, it is about this many
+/// bytes longer.
+const WRAPPING: usize = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Waiting,
-    Offered {
-        tries: u8,
-        due: Instant,
-    },
+    Offered,
     /// It only remains to mark the record.
     Delivered,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Push {
-    position: Position,
-    /// The reading's number, once it has been offered.
-    number: Option<u32>,
-    /// Of the latest offer. A late acknowledgement of it still counts.
-    prefix: Option<reflexive::Prefix>,
+pub(crate) struct Push {
+    location: Location,
+    awaited: Awaited,
     state: State,
+    /// Of the latest offer, as are the fields below. A late acknowledgement of it still counts.
+    prefix: Option<reflexive::Prefix>,
+    number: u32,
+    /// About how many bytes the reading takes on the serial line.
+    size: u16,
+    /// When its first trigger was sent, how many have been, and when the next is due.
+    first: Instant,
+    tries: u8,
+    due: Instant,
+    /// Whether the sink has asked for the reading.
+    is_fetched: bool,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Pusher {
-    pushes: heapless::Vec<Push, WINDOW>,
-    /// Readings before this are delivered or in the window.
+impl Push {
+    fn new(location: Location, awaited: Awaited) -> Self {
+        Self {
+            location,
+            awaited,
+            state: State::Waiting,
+            prefix: None,
+            number: 0,
+            size: 0,
+            first: Instant::ZERO,
+            tries: 0,
+            due: Instant::ZERO,
+            is_fetched: false,
+        }
+    }
+
+    fn held(&self) -> Option<Id> {
+        match self.location {
+            Location::Ram(id) => Some(id),
+            Location::Flash(_) => None,
+        }
+    }
+
+    fn position(&self) -> Option<Position> {
+        match self.location {
+            Location::Flash(position) => Some(position),
+            Location::Ram(_) => None,
+        }
+    }
+}
+
+/// The readings in the window. Further ones wait in flash.
+pub(crate) type Pushes = heapless::Vec<Push, MOST_OFFERS>;
+
+pub(crate) struct Pusher<'a> {
+    pushes: Managed<'a, Pushes>,
+    pacing: Pacing,
+    /// Readings in flash before this are delivered or in the window.
     cursor: Position,
+    /// The record that was marked last, whose mark may not be in flash yet.
+    marked: Option<Position>,
+    /// The held reading that is being written, and where its node's last reading lay before.
+    writing: Option<(Id, Position)>,
     /// Offers in a row that came to nothing.
     failures: u8,
     paused_until: Instant,
 }
 
-impl Pusher {
+impl<'a> Pusher<'a> {
+    pub(crate) fn new(pushes: Managed<'a, Pushes>) -> Self {
+        Self {
+            pushes,
+            pacing: Pacing::default(),
+            cursor: Position::START,
+            marked: None,
+            writing: None,
+            failures: 0,
+            paused_until: Instant::ZERO,
+        }
+    }
+
     /// Whether every reading that awaits the sink is on offer.
     pub(crate) fn has_caught_up(&self, store: &Store<'_>) -> bool {
-        self.failures == 0 && store.backlog() as usize <= WINDOW
+        self.failures == 0 && store.backlog() as usize <= self.pacing.window()
     }
 
-    /// The reading that is on offer under a reflexive name prefix.
-    pub(crate) fn offered(&self, prefix: &[u8]) -> Option<Position> {
-        Some(self.pushes[self.find(prefix)?].position)
-    }
-
-    /// The reading that is on offer under its own name. A search by name may miss it: its node may
-    /// have other streams or numbers by now, or the gateway another site.
-    pub(crate) fn named(
-        &self,
+    /// Takes an Interest, and gives the reading on offer that it asks for: by a reflexive name
+    /// prefix, or by the reading's own name.
+    #[inline(never)]
+    pub(crate) fn on_interest(
+        &mut self,
         cx: &Context<'_>,
         store: &Store<'_>,
-        name: Name,
-    ) -> Option<Position> {
+        name: Name<'_>,
+    ) -> Option<Location> {
+        let at = match reflexive::prefix_of(name) {
+            Some(prefix) => self.find(prefix.value)?,
+            None => self.named(cx, store, name)?,
+        };
+        let push = &mut self.pushes[at];
+        match core::mem::replace(&mut push.is_fetched, true) {
+            false => self.pacing.measure(cx, push.first, push.tries),
+            true => self.pacing.book_line(cx, push.size.into()),
+        }
+        push.due = self.pacing.after_fetch(cx, push.first).unwrap_or(push.due);
+        Some(push.location)
+    }
+
+    /// The store's search by name may miss a reading on offer: its node may have other streams or
+    /// numbers by now, or the gateway another site.
+    fn named(&self, cx: &Context<'_>, store: &Store<'_>, name: Name<'_>) -> Option<usize> {
         let (_, number) = StreamName::parse_number(name)?;
-        let has_the_name = |&position: &Position| {
-            let found =
-                store.with_reading(cx.port, &cx.settings.profile, position, |reading, _| {
-                    reading.name().ok()
-                });
+        let has_the_name = |push: &Push| {
+            let profile = &cx.settings.profile;
+            let found = store.with_reading(cx.port, profile, push.location, |r, _| r.name().ok());
             found.is_some_and(|found| found.as_name() == name)
         };
-        let alike = self.pushes.iter().filter(|p| p.number == Some(number));
-        alike.map(|push| push.position).find(has_the_name)
+        (self.pushes.iter())
+            .position(|push| push.prefix.is_some() && push.number == number && has_the_name(push))
     }
 
     /// Gives the reading that the sink has stored.
-    pub(crate) fn on_acknowledgement(&mut self, prefix: &[u8]) -> Option<Position> {
+    pub(crate) fn on_acknowledgement(
+        &mut self,
+        cx: &mut Context<'_>,
+        store: &mut Store<'_>,
+        prefix: &[u8],
+    ) -> Option<Location> {
         let at = self.find(prefix)?;
         self.pushes[at].state = State::Delivered;
+        if let Some(id) = self.pushes[at].held() {
+            store.deliver_held(id);
+            count(&mut cx.counters.pushed_from_ram);
+        }
+        self.on_safe(cx, at);
+        self.pacing.on_acknowledgement(cx);
         self.resume();
-        Some(self.pushes[at].position)
+        Some(self.pushes[at].location)
     }
 
     pub(crate) fn on_nack(&mut self, cx: &mut Context<'_>, prefix: &[u8]) {
@@ -105,91 +189,105 @@ impl Pusher {
     /// Says when to call again; the end of a flash operation is another such time.
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) -> Instant {
+        let write_at = self.write_held(cx, store);
         let Some(sink) = cx.settings.sink().filter(|_| cx.can_reach_sink()) else {
-            return Instant::NEVER;
+            return write_at;
         };
-        while !self.pushes.is_full() {
-            match store.next_to_push(cx.port, self.cursor) {
-                Ok(record) => {
-                    self.cursor = record.end();
-                    self.pushes.extend([Push {
-                        position: record.position(),
-                        number: None,
-                        prefix: None,
-                        state: State::Waiting,
-                    }]);
-                }
-                Err(end) => {
-                    self.cursor = end;
-                    break;
-                }
-            }
-        }
+        self.fill_window(cx, store);
         while let Some(at) = self.next_due(cx.now) {
-            match self.pushes[at].state {
-                State::Offered { tries: TRIES, .. } => self.fail(cx, at),
-                State::Offered { tries, .. } => self.offer(cx, store, sink, at, tries),
-                _ => self.offer(cx, store, sink, at, 0),
+            let push = &self.pushes[at];
+            match push.state == State::Offered && self.pacing.has_failed(cx, push.first, push.tries)
+            {
+                true => self.fail(cx, at),
+                false => self.offer(cx, store, sink, at),
             }
         }
         self.mark(cx, store);
-        let due = self.pushes.iter().map(|push| self.due(push));
-        due.min().unwrap_or(Instant::NEVER)
+        self.deadlines().fold(write_at, Instant::min)
     }
 
-    fn due(&self, push: &Push) -> Instant {
-        let is_offered = |push: &Push| matches!(push.state, State::Offered { .. });
-        match push.state {
-            State::Offered { due, .. } => due,
-            State::Waiting if self.failures == 0 || !self.pushes.iter().any(is_offered) => {
-                self.paused_until
+    fn fill_window(&mut self, cx: &Context<'_>, store: &Store<'_>) {
+        while self.pushes.len() < self.pacing.window() {
+            let record = match store.next_to_push(cx.port, self.cursor) {
+                Ok(record) => record,
+                Err(end) => return self.cursor = end,
+            };
+            self.cursor = record.end();
+            // A reading that was held first is in the window already, or has just left it.
+            let position = Some(record.position());
+            if position != self.marked && self.pushes.iter().all(|it| it.position() != position) {
+                let location = Location::Flash(record.position());
+                self.pushes.extend([Push::new(location, Awaited::ByNone)]);
             }
-            State::Waiting | State::Delivered => Instant::NEVER,
         }
     }
 
-    fn next_due(&self, now: Instant) -> Option<usize> {
-        self.pushes.iter().position(|push| self.due(push) <= now)
+    /// When each reading in the window next needs a trigger.
+    fn deadlines(&self) -> impl Iterator<Item = Instant> {
+        let is_offered = |push: &Push| push.state == State::Offered;
+        let may_offer = self.failures == 0 || !self.pushes.iter().any(is_offered);
+        let not_before = self.pacing.not_before();
+        self.pushes.iter().map(move |push| match push.state {
+            State::Offered => push.due.max(not_before),
+            State::Waiting if may_offer => self.paused_until.max(not_before),
+            State::Waiting | State::Delivered => Instant::NEVER,
+        })
     }
 
-    fn offer(&mut self, cx: &mut Context<'_>, store: &Store<'_>, sink: Name, at: usize, tries: u8) {
+    fn next_due(&self, now: Instant) -> Option<usize> {
+        self.deadlines().position(|due| due <= now)
+    }
+
+    fn offer(&mut self, cx: &mut Context<'_>, store: &Store<'_>, sink: Name, at: usize) {
         let push = &mut self.pushes[at];
         let settings = cx.settings;
-        let found = store.with_reading(cx.port, &settings.profile, push.position, |r, stored| {
-            Some((r.name().ok()?, r.number, stored.quality))
+        let found = store.with_reading(cx.port, &settings.profile, push.location, |r, stored| {
+            Some((r.name().ok()?, r.number, r.value.len(), stored.quality))
         });
-        let Some((reading, number, quality)) = found else {
+        let Some((reading, number, length, quality)) = found else {
             count(&mut cx.counters.torn_records);
-            push.state = State::Delivered;
-            return;
+            // A held reading must not count as safe before it is in flash.
+            return match push.held() {
+                Some(_) => self.fail(cx, at),
+                None => push.state = State::Delivered,
+            };
         };
-        push.number = Some(number);
+        if push.state == State::Waiting {
+            (push.prefix, push.number, push.first) = (None, number, cx.now);
+            (push.state, push.tries, push.is_fetched) = (State::Offered, 0, false);
+        }
         let mut fresh = || u128::from(cx.port.random()) << 64 | u128::from(cx.port.random());
-        let prefix = push.prefix.filter(|_| tries > 0);
-        let prefix = *push
-            .prefix
-            .insert(prefix.unwrap_or_else(|| fresh().to_be_bytes()));
+        let prefix = *push.prefix.get_or_insert_with(|| fresh().to_be_bytes());
         let own: NameBuf = name_of(&[&settings.site, &settings.name]).unwrap_or_default();
         let trigger = Trigger {
             prefix,
             reading: reading.as_name(),
             gateway: own.as_name(),
             quality,
+            lifetime: Pacing::lifetime(cx),
         };
         let nonce = u32::from_be_bytes(cx.nonce());
         let key = cx.sink_key();
         let key = key.as_ref().map(SinkKey::hmac);
-        cx.send(|buffer| trigger.emit(sink, nonce, key.as_ref().map(|key| key as _), buffer));
+        let mut sent = FRAMING;
+        cx.send(|buffer| {
+            let wire = trigger.emit(sink, nonce, key.as_ref().map(|key| key as _), buffer);
+            wire.inspect(|wire| sent += wire.len())
+        });
         count(&mut cx.counters.triggers);
-        push.state = State::Offered {
-            tries: tries + 1,
-            due: cx.after_wire_time(INTERVAL),
-        };
+        if push.tries == 0 {
+            push.size = (sent + WRAPPING + length) as u16;
+            sent += usize::from(push.size);
+        }
+        push.tries = push.tries.saturating_add(1);
+        push.due = self.pacing.next_try(cx, push.tries);
+        self.pacing.book_line(cx, sent);
     }
 
     /// The reading goes to the back, so that one which the sink cannot take holds up no other.
     fn fail(&mut self, cx: &mut Context<'_>, at: usize) {
         count(&mut cx.counters.failed_pushes);
+        self.pacing.on_failure(cx, self.pushes[at].first);
         self.pushes[at].state = State::Waiting;
         self.pushes[at..].rotate_left(1);
         if self.paused_until <= cx.now {
@@ -199,13 +297,14 @@ impl Pusher {
     }
 
     fn mark(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) {
-        let is_delivered = |push: &Push| push.state == State::Delivered;
+        let is_delivered = |push: &Push| push.state == State::Delivered && push.held().is_none();
         if let Some(at) = self.pushes.iter().position(is_delivered)
             && store.is_ready()
+            && let Some(position) = self.pushes.remove(at).position()
         {
-            let position = self.pushes.remove(at).position;
-            let left = self.pushes.iter().map(|push| push.position);
+            let left = self.pushes.iter().filter_map(Push::position);
             store.deliver(cx.port, position, left.fold(self.cursor, Position::min));
+            self.marked = Some(position);
         }
     }
 

@@ -78,17 +78,22 @@ impl<'a> Stored<'a> {
 
     /// Writes all but the value, and gives the kind of record.
     pub(crate) fn write_head(&self, writer: &mut Writer<'_>) -> u8 {
+        self.owner.write(writer);
+        writer
+            .byte(self.entry.stream.index() as u8)
+            .put(&self.entry.number.to_le_bytes());
+        self.write_details(writer)
+    }
+
+    /// Writes what lies between the key and the value, and gives the kind of record.
+    pub(crate) fn write_details(&self, writer: &mut Writer<'_>) -> u8 {
         let quality = |q: Quality| {
             [
                 q.rssi_dbm.clamp(-255, -1).unsigned_abs() as u8,
                 q.snr_db as u8,
             ]
         };
-        self.owner.write(writer);
-        writer
-            .byte(self.entry.stream.index() as u8)
-            .put(&self.entry.number.to_le_bytes())
-            .put(&self.quality.map_or([0; 2], quality));
+        writer.put(&self.quality.map_or([0; 2], quality));
         Stamp::write(self.entry.stamp, writer);
         let Some((id, signature)) = self.signer.zip(self.entry.signature) else {
             return READING;
@@ -99,7 +104,12 @@ impl<'a> Stored<'a> {
 
     pub(crate) fn read(kind: u8, payload: &'a [u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(payload);
-        let key = Key::read(reader)?;
+        Self::read_details(Key::read(reader)?, kind, reader.rest())
+    }
+
+    /// Reads what follows the key, the value included.
+    pub(crate) fn read_details(key: Key, kind: u8, details: &'a [u8]) -> Result<Self, Error> {
+        let reader = &mut Reader::new(details);
         let [rssi, snr] = reader.array()?;
         let stamp = Stamp::read(reader)?;
         let (signer, signature) = match kind {

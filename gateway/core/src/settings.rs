@@ -18,6 +18,8 @@ pub struct Settings {
     /// overwrites the oldest readings.
     pub sink: Option<NameBuf>,
     pub pit: Policy,
+    /// The speed of the serial line upstream, which pushing keeps within. None if it has no limit.
+    pub baud: Option<u32>,
     /// How many times as fast as the hosts upstream the gateway's clock runs: 1, except in a live
     /// simulation that is sped up.
     pub wire_time_scale: u32,
@@ -46,6 +48,7 @@ impl Settings {
             profile: Profile::DEFAULT,
             credentials: None,
             pit: Policy::DEFAULT,
+            baud: Some(115_200),
             wire_time_scale: 1,
         }
     }

@@ -1,16 +1,19 @@
-//! Readings and registrations in flash, with the registry as their index.
+//! Readings and registrations in flash, with the registry as their index. A busy gateway keeps most
+//! readings in RAM instead.
 //!
-//! The registry changes only once a record is durable, so it never promises more than a reboot
-//! would find.
+//! The registry counts a reading as stored only once the flash or the sink has it, so it never
+//! promises more than a reboot would leave.
 
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Profile, Reading};
 use journal::flash::{FlashOp, PAGE_SIZE};
 use journal::{Journal, MountError, Position, Record};
+use managed::Managed;
 
 use crate::Port;
 use crate::charter::JournalPart;
 use crate::context::Context;
+use crate::recent::{Id, Recent};
 use crate::records::{Key, Owner, READING, REGISTRATION, Registration, SIGNED_READING, Stored};
 use crate::registry::Registry;
 use crate::window::Window;
@@ -21,6 +24,25 @@ const COPY_AT: u32 = 4;
 /// Readings stop this many pages before new registrations do.
 const REGISTRATION_PAGES: u32 = 2;
 
+/// While readings take no more flash than this, in bytes a second, each is written at once and so
+/// outlives a restart. That is about 16 short readings a minute, and half the rate that wears out a
+/// board's journal in ten years. Beyond it they are held in RAM for the sink, if that can be done.
+pub const WRITE_BUDGET: u32 = 10;
+
+/// By how many bytes the writes may run ahead of the budget.
+const WRITE_BURST: u64 = 2 * PAGE_SIZE as u64;
+
+/// A reading that takes its stream past a multiple of this is always written. A spare's first number
+/// depends only on the hundred thousands of the highest number seen, so a restart does not change it.
+const NUMBERS_PER_WRITE: u32 = 1000;
+
+/// Where the store has a reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Location {
+    Flash(Position),
+    Ram(Id),
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Pending {
     Registration { owner: Owner, hash: u16 },
@@ -29,6 +51,7 @@ enum Pending {
 
 pub(crate) struct Store<'a> {
     pub registry: Registry<'a>,
+    pub recent: Managed<'a, Recent>,
     journal: Journal<{ journal::footprint(Stored::MAX) }>,
     pending: Option<Pending>,
     /// Readings before this are ignored.
@@ -36,6 +59,8 @@ pub(crate) struct Store<'a> {
     /// No reading before this awaits the sink.
     delivered: Position,
     backlog: u32,
+    /// Bytes of the write budget that readings have used, or that have lapsed, since the start.
+    spent: u64,
     /// The most flash that one registration takes.
     largest_registration: u32,
     /// Registrations were all safe while this was the last page.
@@ -46,6 +71,7 @@ impl<'a> Store<'a> {
     /// Without custody, the readings of earlier boots are forgotten, as if they had been in RAM.
     pub(crate) fn mount(
         registry: Registry<'a>,
+        recent: Managed<'a, Recent>,
         custody: bool,
         port: &dyn Port,
     ) -> Result<Self, MountError> {
@@ -57,11 +83,13 @@ impl<'a> Store<'a> {
         };
         let mut store = Self {
             registry,
+            recent,
             journal,
             pending: None,
             horizon,
             delivered: horizon,
             backlog: 0,
+            spent: 0,
             largest_registration: 0,
             checked_page: None,
         };
@@ -140,7 +168,8 @@ impl<'a> Store<'a> {
 
     /// A place in the registry for a new name.
     pub(crate) fn vacancy(&self) -> Option<u16> {
-        self.registry.vacancy(self.oldest_needed())
+        let index = self.registry.vacancy(self.oldest_needed());
+        index.filter(|&index| !self.recent.holds_any_of(index))
     }
 
     /// The store must be ready.
@@ -156,8 +185,42 @@ impl<'a> Store<'a> {
             self.delivered = self.journal.end();
         }
         self.backlog += u32::from(to_push);
+        self.spent += journal::footprint(parts[0].len() + parts[1].len()) as u64;
         self.pending = Some(Pending::Reading(stored.key()));
         true
+    }
+
+    /// Puts a reading into RAM, if the flash is over its budget and can do without it.
+    pub(crate) fn hold(&mut self, now_s: u32, stored: &Stored<'_>) -> bool {
+        let earned = u64::from(now_s) * u64::from(WRITE_BUDGET);
+        self.spent = self.spent.max(earned);
+        let (id, next) = (
+            Id::from(stored.key()),
+            stored.entry.number.saturating_add(1),
+        );
+        let is_held = self.spent > earned + WRITE_BURST
+            && next / NUMBERS_PER_WRITE <= self.window(id).next() / NUMBERS_PER_WRITE
+            && self.recent.hold(&self.registry, stored);
+        if is_held {
+            self.window(id).advance_to(next);
+        }
+        is_held
+    }
+
+    /// Starts to write a held reading to flash, unless the flash is busy or full.
+    #[inline(never)]
+    pub(crate) fn append_held(&mut self, id: Id) -> bool {
+        let can_write = self.is_ready() && self.has_room_for_readings();
+        let buffer = &mut [0; Stored::MAX];
+        can_write
+            && (self.recent.copy(&self.registry, id, buffer))
+                .is_some_and(|stored| self.append_reading(&stored, true))
+    }
+
+    /// The sink has stored a held reading.
+    pub(crate) fn deliver_held(&mut self, id: Id) {
+        self.recent.release(id);
+        self.window(id).insert(id.number);
     }
 
     /// The store must be ready.
@@ -251,7 +314,10 @@ impl<'a> Store<'a> {
         self.registration(port, index)
     }
 
-    pub(crate) fn find_reading(&self, port: &dyn Port, key: Key) -> Option<Position> {
+    pub(crate) fn find_reading(&self, port: &dyn Port, key: Key) -> Option<Location> {
+        if self.recent.contains(key.into()) {
+            return Some(Location::Ram(key.into()));
+        }
         let member = &self.registry[key.owner.index];
         if member.windows[key.stream.index()].holds(key.number) == Some(false) {
             return None;
@@ -264,7 +330,7 @@ impl<'a> Store<'a> {
         (self.journal.recent(port, member.last_reading))
             .filter(is_it)
             .find(|&record| self.decode(port, record, buffer).is_some())
-            .map(|record| record.position())
+            .map(|record| Location::Flash(record.position()))
     }
 
     /// Runs `call` on a stored reading, unless it is torn or gone.
@@ -273,11 +339,11 @@ impl<'a> Store<'a> {
         &self,
         port: &dyn Port,
         profile: &Profile,
-        position: Position,
+        location: Location,
         call: impl FnOnce(&Reading<'_>, &Stored<'_>) -> Option<R>,
     ) -> Option<R> {
         let buffer = &mut [0; Stored::MAX];
-        let stored = self.decode(port, self.journal.get(port, position)?, buffer)?;
+        let stored = self.load(port, location, buffer)?;
         let declaration = self.registration(port, stored.owner.index)?.declaration;
         let reading = Reading::from_entry(&stored.entry, &declaration, profile)?;
         call(&reading, &stored)
@@ -287,15 +353,32 @@ impl<'a> Store<'a> {
     pub(crate) fn data<'b>(
         &self,
         cx: &Context<'_>,
-        position: Position,
+        location: Location,
         buffer: &'b mut [u8],
     ) -> Option<&'b [u8]> {
         self.with_reading(
             cx.port,
             &cx.settings.profile,
-            position,
+            location,
             |reading, stored| cx.emit_reading(reading, stored, buffer),
         )
+    }
+
+    fn window(&mut self, id: Id) -> &mut Window {
+        &mut self.registry[id.index].windows[id.stream.index()]
+    }
+
+    #[inline(never)]
+    fn load<'b>(
+        &self,
+        port: &dyn Port,
+        location: Location,
+        buffer: &'b mut [u8],
+    ) -> Option<Stored<'b>> {
+        match location {
+            Location::Flash(at) => self.decode(port, self.journal.get(port, at)?, buffer),
+            Location::Ram(id) => self.recent.copy(&self.registry, id, buffer),
+        }
     }
 
     fn decode<'b>(
@@ -313,7 +396,12 @@ impl<'a> Store<'a> {
 
     fn apply(&mut self, position: Position, pending: Pending) {
         match pending {
-            Pending::Registration { owner, hash } => self.registry.record(owner, hash, position),
+            Pending::Registration { owner, hash } => {
+                if !self.registry.is_current(owner) {
+                    self.recent.clear(owner.index);
+                }
+                self.registry.record(owner, hash, position);
+            }
             Pending::Reading(key) => {
                 let member = &mut self.registry[key.owner.index];
                 member.windows[key.stream.index()].insert(key.number);

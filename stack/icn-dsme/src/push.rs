@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use dsme_lora::radio::Quality;
+use micros::Duration;
 use ndn::{Data, Interest, Name, NameBuf, Signer, SigningKey, reflexive, tlv};
 
 use crate::{Error, Label, after, content_type};
@@ -33,6 +34,9 @@ pub struct Trigger<'a> {
     pub gateway: Name<'a>,
     /// How the gateway heard the reading, if it came by radio.
     pub quality: Option<Quality>,
+    /// The Interest's lifetime. A gateway whose timers adapt gives one that is longer than the
+    /// default, and the sink then adapts its own.
+    pub lifetime: Option<Duration>,
 }
 
 impl<'a> Trigger<'a> {
@@ -52,6 +56,7 @@ impl<'a> Trigger<'a> {
                 }),
                 _ => None,
             },
+            lifetime: interest.lifetime,
         })
     }
 
@@ -76,6 +81,7 @@ impl<'a> Trigger<'a> {
         }
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
+        interest.lifetime = self.lifetime;
         interest.parameters = Some(writer.finish()?);
         Ok(match key {
             Some(key) => interest.emit_signed(Signer::Key(key), &key.info(), buffer)?,

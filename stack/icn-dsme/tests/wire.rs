@@ -116,6 +116,7 @@ fn a_trigger_and_its_acknowledgement_read_back() {
             rssi_dbm: -131,
             snr_db: -7,
         }),
+        lifetime: Some(micros::Duration::from_secs(60)),
     };
     let mut buffer = [0; 300];
     let interest =

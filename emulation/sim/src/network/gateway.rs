@@ -159,6 +159,7 @@ impl GatewayBoard {
         settings.profile = scenario.profile;
         settings.credentials = scenario.credentials(&board.secret);
         settings.pit = scenario.gateway.policy;
+        settings.baud = scenario.gateway.serial.baud;
         settings.sink.take_if(|_| !scenario.gateway.pushes);
         settings.wire_time_scale = self.speed;
         let pins = &mut Pins {

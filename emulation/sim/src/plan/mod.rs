@@ -1,6 +1,7 @@
 //! What a scenario will cost, by arithmetic: no run, and no protocol code but the slot allocator.
 
 mod chance;
+mod flash;
 mod link;
 mod node;
 mod text;
@@ -41,6 +42,8 @@ pub struct Plan {
     /// At the mean power, and at the highest.
     battery_days: f64,
     shortest_battery_days: f64,
+    /// Until the gateway's journal is worn out, while its collector is connected.
+    gateway_flash_years: f64,
     duty: [Duty; 2],
     /// The fullest first: it is the one that binds as the load grows.
     limits: Vec<Limit>,
@@ -107,6 +110,13 @@ pub enum PlanError {
     /// A line for each group that no gateway is sure to hear.
     #[error("{0}")]
     OutOfRange(String),
+    /// The years that the gateway's journal would last.
+    #[error(
+        "nodes: these readings would wear out the gateway's flash in {0} years, and it must last \
+         {least}; use fewer nodes, a longer interval or max_delay, or a smaller payload",
+        least = flash::LEAST_YEARS
+    )]
+    Wear(String),
 }
 
 impl Plan {
@@ -215,6 +225,7 @@ impl Plan {
             node_power_mw,
             battery_days: energy.battery_days(node_power_mw.mean),
             shortest_battery_days: energy.battery_days(node_power_mw.max),
+            gateway_flash_years: flash::years(scenario, &nodes, &activities)?,
             limits: limits(scenario, &nodes, &activities, &duty),
             duty,
             groups,
@@ -254,6 +265,11 @@ fn budget(scenario: &Scenario, band: Band) -> f64 {
     (limit - limit / 50 - bucket).as_secs_f64() / 3600.0
 }
 
+/// What the gateway sends up its serial line to push a value of this length.
+fn push_bytes(scenario: &Scenario, value: usize) -> f64 {
+    PUSH_BYTES[usize::from(!scenario.profile.secured)] + value as f64
+}
+
 fn limits(
     scenario: &Scenario,
     nodes: &[Node<'_>],
@@ -269,9 +285,7 @@ fn limits(
         } else {
             1.0
         };
-        let bytes =
-            PUSH_BYTES[usize::from(!scenario.profile.secured)] + f64::from(node.spec.payload);
-        activity.readings * exchanges * bytes
+        activity.readings * exchanges * push_bytes(scenario, node.spec.payload.into())
     };
     let serial_bits = 10.0 * nodes.iter().zip(activities).map(pushed).sum::<f64>();
     let usable = |band: Band, duty: &Duty| budget(scenario, band).min(duty.limit);

@@ -42,6 +42,9 @@ impl Display for Plan {
             format!("{:>3.0} % of the {}{first}", limit.used * 100.0, limit.name)
         });
         section("Limits", limits.collect())?;
+        let years = self.gateway_flash_years;
+        let flash = format!("the gateway's lasts {years:.1} years (modelled)");
+        section("Flash", vec![flash])?;
         section(
             "Gateway",
             self.gateway_settings()

@@ -20,7 +20,7 @@ const BATCH: f64 = 20.0;
 pub const REASSEMBLIES: usize = 7;
 
 /// The value of a health report with one stream, and the seconds between reports.
-const REPORT: f64 = 56.0;
+pub const REPORT: f64 = 56.0;
 pub const REPORT_INTERVAL: f64 = 3600.0;
 
 /// Frames and the seconds that they take: of one packet, or in each second.

@@ -6,7 +6,7 @@ use super::summary::Summary;
 use super::{Report, absences};
 
 /// Erases that a page of the nRF52840 is rated for.
-const ENDURANCE: f64 = 10_000.0;
+pub const ENDURANCE: f64 = 10_000.0;
 
 const YEAR_S: f64 = 365.25 * 86_400.0;
 

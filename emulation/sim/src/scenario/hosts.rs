@@ -40,7 +40,7 @@ pub struct GatewaySpec {
 pub fn consumer(keys: &mut Keys, is_paper: bool) -> ConsumerSpec {
     let mut options = ConsumerOptions::default();
     if is_paper {
-        options.patience = Duration::ZERO;
+        (options.patience, options.adaptive) = (Duration::ZERO, false);
     }
     keys.set(
         "kind",

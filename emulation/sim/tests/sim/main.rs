@@ -16,6 +16,8 @@ mod security;
 mod times;
 mod timing;
 mod updates;
+mod uplink;
+mod wear;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};
 

@@ -76,6 +76,32 @@ fn a_spare_starts_above_the_numbers_of_a_node_that_has_run_for_years() {
 }
 
 #[test]
+fn a_spare_starts_above_numbers_that_a_busy_gateway_had_only_in_ram() {
+    let mut site = Site::standard();
+    site.switch_on(1, n1());
+    for address in 2..8 {
+        let mut settings = node(&format!("n{address}"), Mode::Push, &["temp"], 1);
+        settings.streams[0].interval = Duration::from_secs(4);
+        site.switch_on(address, settings);
+    }
+    site.run(1200);
+    assert!(site.gateway.counters().pushed_from_ram > 0);
+    let buffer = &mut [0; 16];
+    let mut run = Writer::new(buffer);
+    run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
+    send(&mut site, 1, Access::Slot, run.finish().unwrap());
+    assert!(site.numbers(TEMP).contains(&1_200_000));
+    site.stations.clear();
+    site.collecting = false;
+    site.reboot();
+    site.run(1900);
+    site.switch_on(9, n1());
+    site.run(600);
+    let status = site.station(9).node.as_ref().unwrap().status();
+    assert!(status.next.unwrap()[0] >= 2_000_000);
+}
+
+#[test]
 fn behind_a_stock_forwarder_the_readings_of_a_dropped_stream_still_reach_the_sink() {
     let mut site = Site::standard();
     (site.is_stock, site.collecting) = (true, false);

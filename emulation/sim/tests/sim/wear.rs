@@ -1,0 +1,107 @@
+//! A gateway with more readings than its flash could take for ten years.
+
+use lora_icn_sim::{Plan, PlanError, Summary};
+
+use crate::{assert_nothing_lost, parse, simulate};
+
+/// Written one by one, these readings would wear out the journal in 1.5 years. Nothing is signed,
+/// which keeps the runs short.
+const BUSY: &str = r#"
+    duration = "1h"
+    drain = "2m"
+    protocol.security = false
+    nodes = [{ count = 16, interval = "4s" }]
+"#;
+
+fn planned_years(settings: &[&str]) -> Result<f64, PlanError> {
+    let plan = serde_json::to_value(Plan::new(&parse(BUSY, settings).unwrap())?).unwrap();
+    Ok(plan["gateway_flash_years"].as_f64().unwrap())
+}
+
+/// The years until each of the journal's 160 pages has been erased 10,000 times, from the erases
+/// that a run adds when it lasts `hours` longer than its first hour.
+fn measured_years(settings: &[&str], hours: u32) -> f64 {
+    let erases = |hours| {
+        let duration = format!("duration={hours}h");
+        let summary = simulate(BUSY, &[settings, &[&duration]].concat());
+        assert_nothing_lost(&summary, &settings.join(" "));
+        summary.flash.gateway.erases as f64
+    };
+    let hourly = (erases(1 + hours) - erases(1)) / f64::from(hours);
+    160.0 * 10_000.0 / hourly / (24.0 * 365.25)
+}
+
+fn gateway(summary: &Summary, counter: &str) -> u64 {
+    summary.counters["gateway"][counter]
+}
+
+#[test]
+fn a_busy_gateways_journal_lasts_ten_years_and_costs_its_nodes_no_repeats() {
+    let summary = simulate(BUSY, &[]);
+    assert_nothing_lost(&summary, "a busy site");
+    let yearly = summary.flash.gateway.erases as f64 * 24.0 * 365.25;
+    assert!(10.0 * yearly < 160.0 * 10_000.0, "{:?}", summary.flash);
+    assert_eq!(gateway(&summary, "repeats"), 0);
+}
+
+#[test]
+#[ignore = "long"]
+fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
+    for load in [
+        "nodes.interval=30s",
+        "nodes.interval=8s",
+        "nodes.interval=3s",
+        "nodes.interval=30s nodes.payload=90",
+        "nodes.interval=30s nodes.sign=node",
+        "nodes.interval=15m nodes.payload=1024",
+    ] {
+        let accepted = |count| {
+            let settings = format!("{load} protocol.security=true nodes.count={count}");
+            let scenario = parse(BUSY, &Vec::from_iter(settings.split(' '))).ok()?;
+            Plan::new(&scenario).ok().map(|_| settings)
+        };
+        let settings = (1..=300).rev().find_map(accepted).unwrap() + " drain=2h";
+        let years = measured_years(&Vec::from_iter(settings.split(' ')), 4);
+        println!("{settings}: {years:.1} years");
+        assert!(years >= 10.0, "{years} years: {settings}");
+    }
+}
+
+#[test]
+fn a_plan_refuses_a_load_that_wears_the_journal_out_and_tells_what_a_slow_uplink_costs() {
+    let overload = ["nodes.count=53", "nodes.interval=3s", "gateway.baud=38400"];
+    assert!(matches!(planned_years(&overload), Err(PlanError::Wear(_))));
+    assert!(planned_years(&[]).unwrap() >= 10.0);
+    let slow = ["wire.delay=1s"];
+    let (planned, measured) = (planned_years(&slow).unwrap(), measured_years(&slow, 1));
+    assert!(planned < 10.0, "{planned}");
+    assert!(
+        (0.7..1.1).contains(&(planned / measured)),
+        "{planned} {measured}"
+    );
+}
+
+#[test]
+fn a_reading_that_is_only_in_ram_is_never_acknowledged_to_its_node() {
+    // The collector goes away, and then the gateway loses power at all points of the cycle.
+    let faults = "faults=[{kind='sink-off', at='10m', for='70s', every='301s'}, \
+                  {kind='gateway-off', at='10m 3s', for='2s', every='307s'}]";
+    let summary = simulate(BUSY, &[faults, "drain=30m", "nodes.count=8"]);
+    assert_nothing_lost(&summary, faults);
+    assert!(gateway(&summary, "pushed_from_ram") > 1000);
+    // A reading that the gateway had acknowledged and lost would have to be asked for again.
+    assert_eq!(gateway(&summary, "resend_requests"), 0);
+}
+
+#[test]
+fn a_busy_gateway_loses_nothing_when_radio_and_wire_lose_packets() {
+    let settings = [
+        "radio.loss=0.1",
+        "wire.loss=0.1",
+        "nodes.interval=8s",
+        "drain=10m",
+    ];
+    let summary = simulate(BUSY, &settings);
+    assert_nothing_lost(&summary, "loss everywhere");
+    assert!(gateway(&summary, "pushed_from_ram") > 1000);
+}
