@@ -129,8 +129,8 @@ def test_get_finds_the_next_and_the_latest_and_says_what_is_unknown(site, get, l
     assert lora_icn("get", "/lora/n9/temp/latest", "--via", uri).returncode == 1
 
 
-def test_pushed_readings_reach_collect_behind_ndnd(site, ndnd, start):
-    collector = start("collect", "--via", ndnd.uri, "--json")
+def test_pushed_readings_reach_collect_behind_ndnd(site, ndnd, start, tmp_path):
+    collector = start("collect", "--via", ndnd.uri, "--json", "--db", tmp_path / "db")
     assert_collected(collector, site("--connect", ndnd.uri))
 
 
@@ -148,10 +148,13 @@ def test_push_crosses_two_forwarders_that_have_no_route_to_the_gateway(
 ):
     lora_icn("site", "init", tmp_path / "lora", "--name", "lora")
     trust = ["--trust", tmp_path / "lora"] * is_pinned
+    sink = "/lora/_simulation" if is_pinned else "/lora/sink"
     far = start("forwarder", "--listen", ANY_PORT).listening()
-    flags = ["--listen", ANY_PORT, "--registration", "off", "--route", f"/lora/sink={far}"]
+    flags = ["--listen", ANY_PORT, "--registration", "off", "--route", f"{sink}={far}"]
     near = start("forwarder", *flags).listening()
-    collector = start("collect", "--via", far, "--json", *trust)
+    collector = start(
+        "collect", "--via", far, "--json", "--db", tmp_path / "db", "--prefix", sink, *trust
+    )
     signer = "node" if is_pinned else "gateway"
     site = site("--connect", near, "--set", f"nodes.0.sign={signer}", *trust)
     collected(collector, "/lora/n1/temp/0")
@@ -169,7 +172,7 @@ def test_routes_and_push_return_after_ndnd_was_killed(site, ndnd, start, get, tm
     else:
         start("bridge", tmp_path / "tty", "--wait", "--connect", ndnd.uri)
         site = site("--pty", tmp_path / "tty")
-    collector = start("collect", "--via", ndnd.uri, "--json")
+    collector = start("collect", "--via", ndnd.uri, "--json", "--db", tmp_path / "db")
     before = get("/lora/n3/temp/next", ndnd.uri)
     ndnd.process.kill()
     ndnd.start()

@@ -21,6 +21,8 @@ from support import wait_until
 
 # n1's readings are signed by the gateway, and n2's by n2.
 NODES = "[{ interval = '60s' }, { interval = '60s', sign = 'node' }]"
+# Where a simulation under the farm's key pushes.
+SIMULATION = "/farm/_simulation"
 UNAUTHORISED, STALE = 1, 2
 # `get` gives up after eight refusals.
 HURRIED = ["--retransmit", "255:100ms"]
@@ -159,7 +161,7 @@ def test_collect_refuses_altered_readings_and_gets_them_later(
     part = tmp_path / "part"
     part.mkdir()
     shutil.copy(farm / "trust.toml", part)
-    flags = ["--db", tmp_path / "db", "--http", 0, "--json"]
+    flags = ["--db", tmp_path / "db", "--http", 0, "--json", "--prefix", SIMULATION]
     collector = start("collect", "--via", relay.uri, "--trust", part, *flags)
     wait_until(lambda: metric(collector, "unauthentic_total") >= 2, "refusals")
     assert "/temp/" not in collector.stdout
@@ -169,10 +171,21 @@ def test_collect_refuses_altered_readings_and_gets_them_later(
         assert stored["raw"] == bytes(parse_data(fetch(uri, interest(name)))[2]).hex()
 
 
-def test_collect_without_trust_takes_nothing_from_a_real_site(start, uri):
-    collector = start("collect", "--via", uri, "--site", "farm")
+def test_collect_without_trust_takes_nothing_that_a_real_sites_key_protects(start, uri, tmp_path):
+    collector = start("collect", "--via", uri, "--prefix", SIMULATION, "--db", tmp_path / "db")
     collector.wait_for("check that --trust names")
     assert collector.stdout == ""
+
+
+def test_a_simulation_under_a_real_key_offers_the_sites_collector_nothing(
+    start, uri, farm, tmp_path
+):
+    flags = ["collect", "--via", uri, "--trust", farm]
+    real = start(*flags, "--db", tmp_path / "real.db", "--http", 0)
+    real.wait_for("registered /farm/sink")
+    trial = start(*flags, "--db", tmp_path / "trial.db", "--prefix", SIMULATION)
+    trial.wait_for("/farm/n1/temp/", count=3)
+    assert (metric(real, "triggers_total"), real.stdout) == (0, "")
 
 
 class CommandSigner(Sha256WithEcdsaSigner):

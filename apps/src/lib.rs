@@ -5,6 +5,7 @@ mod agenda;
 mod caller;
 mod clock;
 mod consumer;
+mod follower;
 mod inventory;
 mod manager;
 mod publisher;
@@ -20,6 +21,7 @@ pub use clock::{Clock, TimeEstimate, is_believable};
 pub use consumer::{
     Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,
 };
+pub use follower::{Follower, FollowerCounters};
 pub use icn_dsme::push::Missing;
 pub use inventory::Inventory;
 pub use manager::{Job, ManageError, Manager, Outcome};

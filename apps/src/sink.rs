@@ -68,8 +68,7 @@ micros::counters! {
         unsolicited,
         /// Triggers and readings whose signature was missing or wrong.
         unauthentic,
-        /// Readings that a gateway signed in place of their node. They are acknowledged and not
-        /// stored, so that the node is asked for them again.
+        /// Readings with a valid signature to which [`Trust::objection`] objects.
         overruled,
     }
 }
@@ -139,6 +138,7 @@ pub struct Sink {
     prefix: NameBuf,
     key: Option<SinkKey>,
     takes_unsigned: bool,
+    delivers_overruled: bool,
     next_report: u32,
     verifier: Verifier,
     random: Rand32,
@@ -158,6 +158,7 @@ impl Sink {
             prefix,
             key,
             takes_unsigned: false,
+            delivers_overruled: false,
             next_report: 0,
             verifier: Verifier::new(trust, seed),
             random: Rand32::new(seed),
@@ -175,6 +176,19 @@ impl Sink {
     pub fn with_unsigned_triggers(mut self) -> Self {
         self.takes_unsigned = true;
         self
+    }
+
+    /// Also delivers the readings to which [`Trust::objection`] objects, for the owner to keep apart.
+    /// Otherwise they stay unacknowledged, and take up places among their gateway's offers.
+    pub fn with_overruled_deliveries(mut self) -> Self {
+        self.delivers_overruled = true;
+        self
+    }
+
+    /// Changes what readings must prove, and the key that is shared with gateways.
+    pub fn set_trust(&mut self, trust: Trust, key: Option<SinkKey>) {
+        self.verifier = Verifier::new(trust, self.random.rand_u32().into());
+        self.key = key;
     }
 
     /// Sets what gateways are told with the time: one more than the highest number of any
@@ -394,7 +408,8 @@ impl Sink {
                 continue;
             };
             self.change_path(exchange.hint.clone(), |path| path.way = Some(way));
-            self.deliveries.extend((!is_overruled).then(|| Delivery {
+            let is_wanted = self.delivers_overruled || !is_overruled;
+            self.deliveries.extend(is_wanted.then(|| Delivery {
                 id: DeliveryId(id),
                 data: reading.wire().to_vec(),
                 gateway: exchange.gateway.clone(),
@@ -404,7 +419,6 @@ impl Sink {
             self.linger(id, exchange, now + LINGER);
             if is_overruled {
                 count(&mut self.counters.overruled);
-                self.stored(DeliveryId(id), None);
             }
         }
     }

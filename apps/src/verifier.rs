@@ -35,6 +35,15 @@ impl Trust {
             ..Self::default()
         }
     }
+
+    /// Why the site's lists do not allow a reading from the key that signed it. The signature
+    /// itself is not checked. The answer can change with the lists, unlike other reasons to refuse.
+    pub fn objection(&self, data: &Data<'_>) -> Option<Distrust> {
+        let (_, role, _) = Role::parse(locator(data)?)?;
+        let (stream, _) = StreamName::parse_which(data.name)?;
+        let must_sign = self.signing_nodes.contains(stream.node);
+        (must_sign && matches!(role, Role::Gateway(_))).then_some(Distrust::NotTheNodes)
+    }
 }
 
 /// Why Data was refused.
@@ -151,12 +160,12 @@ impl Verifier {
                 false => self.hold(name, packet),
             };
         };
-        let must_sign = node.is_some_and(|node| self.trust.signing_nodes.contains(node));
-        match (key.has_signed(&Software, data.signature()), role) {
-            (false, _) => Verdict::Refused(Distrust::Altered),
-            (true, Role::Gateway(_)) if must_sign => Verdict::Refused(Distrust::NotTheNodes),
-            (true, _) => Verdict::Genuine,
+        if !key.has_signed(&Software, data.signature()) {
+            return Verdict::Refused(Distrust::Altered);
         }
+        self.trust
+            .objection(data)
+            .map_or(Verdict::Genuine, Verdict::Refused)
     }
 
     fn hold(&mut self, certificate: NameBuf, packet: &[u8]) -> Verdict {

@@ -18,18 +18,6 @@ def millis(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
-def test_without_a_database_each_reading_is_printed_once(start, gateway):
-    collector = start("collect", "--via", gateway.uri)
-    first = reading("/lora/n1/temp/0", 2153, 1_750_000_000_120)
-    gateway.push(first)
-    gateway.push(first, reading("/lora/n1/note/0", "\x1b[2Jopen", 1_750_000_001_000, unit=""))
-    assert collector.stop() == 0
-    assert collector.stdout.splitlines() == [
-        "2025-06-15T15:06:40.120Z  /lora/n1/temp/0  21.53 °C  via gw, -87 dBm, SNR 9 dB",
-        '2025-06-15T15:06:41.000Z  /lora/n1/note/0  "\\u{1b}[2Jopen"  via gw, -87 dBm, SNR 9 dB',
-    ]
-
-
 def test_a_row_holds_everything_known_about_a_reading(collect, gateway, exported, sql):
     collector, before = collect("--json"), now_ms()
     gateway.push(reading("/lora/n1/temp/7", -1205, 1_750_000_000_120), rssi=-101, snr=-3)
@@ -50,6 +38,8 @@ def test_a_row_holds_everything_known_about_a_reading(collect, gateway, exported
         "gateway": "gw",
         "rssi_dbm": -101,
         "snr_db": -3,
+        "sampled_earliest": None,
+        "sampled_latest": None,
     }
     view = sql("SELECT node, value, unit, raw, sampled FROM readings")
     assert view == [("n1", -12.05, "°C", b"\xfb\x4b", "2025-06-15T15:06:40.120Z")]

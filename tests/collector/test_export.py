@@ -36,6 +36,10 @@ def test_readings_are_chosen_by_node_stream_and_time(exported):
         "n1/temp/3",
         "n2/temp/3",
     ]
+    for offset in "+0100", "+01", " +01:00":
+        assert names("--node", "n1", "--to", f"2025-03-01 13:00{offset}") == ["n1/temp/0"]
+    for ago in "-6h", "6h ago", "now-6h":
+        assert names("--from", ago, "--to", "now") == ["n3/note/0"]
     assert names("--from", "6h") == names("--stream", "note") == ["n3/note/0"]
     [health] = exported("--stream", "health")
     assert health["value"]["supply_mv"] == 2950

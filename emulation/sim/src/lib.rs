@@ -30,4 +30,4 @@ pub use plan::{Plan, PlanError};
 pub use report::Report;
 pub use report::summary::{self, Summary};
 pub use run::{Progress, RunError, run};
-pub use scenario::{SITE_KEY, Scenario, ScenarioError};
+pub use scenario::{SIMULATION_SINK, SITE_KEY, Scenario, ScenarioError};

@@ -28,7 +28,7 @@ use crate::store::{Location, Store};
 use crate::switch::{Switch, UPSTREAM};
 use crate::upkeep::Upkeep;
 use crate::utc::Utc;
-use crate::{Port, Settings, SetupError, Tables, proxy};
+use crate::{Port, Settings, SetupError, Tables, proxy, stream_list};
 
 micros::counters! {
     /// What a gateway has done since it started, and every reason for which it dropped something.
@@ -441,6 +441,8 @@ impl Core<'_> {
             self.hand_over(cx, location, wrapper, token);
         } else if ask::is_ask(name) {
             self.answer_ask(cx, name, token);
+        } else if let Some(page) = stream_list::requested_page(cx, name) {
+            stream_list::answer(cx, &self.store, (name, token), page);
         } else if let Some(certificate) = trust::Role::uncached(name) {
             let buffer = &mut [0; trust::Certificate::MAX];
             let Some(wire) = cx.certificate(&Interest::new(certificate), buffer) else {

@@ -35,6 +35,7 @@ mod relay;
 mod settings;
 mod signing;
 mod store;
+mod stream_list;
 mod switch;
 mod upkeep;
 mod utc;

@@ -17,6 +17,11 @@ impl Window {
         self.next
     }
 
+    /// Bit `i` is set if the reading `next - 1 - i` is stored.
+    pub(crate) fn bits(self) -> u32 {
+        self.stored
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.stored == 0
     }

@@ -27,6 +27,7 @@ pub struct Client {
     faces: Faces,
     face: FaceId,
     prefix: NameBuf,
+    cost: Option<u64>,
     kind: Face,
     is_up: bool,
     registration: Registration,
@@ -41,12 +42,19 @@ impl Client {
             face: faces.connect(uri),
             faces,
             prefix,
+            cost: None,
             kind: Face::LOCAL,
             is_up: false,
             registration: Registration::Asked,
             clock: Clock::start(),
             next_command: Instant::NEVER,
         }
+    }
+
+    /// Registers the prefix at this cost. A forwarder prefers any cheaper route.
+    pub fn with_cost(self, cost: u64) -> Self {
+        let cost = Some(cost);
+        Self { cost, ..self }
     }
 
     /// Queues a packet. False: it was dropped, because there is no connection or it is congested.
@@ -90,7 +98,8 @@ impl Client {
         } else {
             Scope::Localhop
         };
-        let command = Command::new(scope, Verb::Register, self.prefix.as_name());
+        let mut command = Command::new(scope, Verb::Register, self.prefix.as_name());
+        command.parameters.cost = self.cost;
         let mut buffer = [0; 1024];
         let wire = command.emit(random_seed(), Some(unix_time().as_millis()), &mut buffer);
         self.send(wire.expect("a NameBuf is short enough").to_vec());

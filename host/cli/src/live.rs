@@ -37,12 +37,19 @@ pub struct Args {
     /// Offer the gateway as an ethos serial port at PATH instead, as for `lora-icn bridge PATH`
     #[arg(long, value_name = "PATH", conflicts_with_all = ["listen", "connect"])]
     pty: Option<PathBuf>,
-    /// Run under the name and key of the site in this folder, which is not changed
+    /// Run under the name and key of the site in this folder, but push nothing to its collector
     #[arg(long, value_name = "DIR")]
     pub trust: Option<PathBuf>,
     /// Write the simulated site's folder here, for `lora-icn site` and --trust; its key is public
     #[arg(long, value_name = "DIR", conflicts_with = "trust")]
     site_dir: Option<PathBuf>,
+}
+
+impl Args {
+    /// Whether the gateway would attach itself to a forwarder that runs already.
+    pub fn may_join_forwarder(&self) -> bool {
+        self.pty.is_none() && self.upstream.listen.is_empty()
+    }
 }
 
 /// What the gateway's serial line leads to.
@@ -130,6 +137,12 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     // No sooner, so that a signal can end a wait for the folder.
     let mut stop = Stop::new()?;
     let mut host = Host::open(args).await?;
+    if let Some(prefix) = scenario.simulation_sink() {
+        info!(
+            "the site's own collector is offered nothing; to store the simulated readings, give \
+             `lora-icn collect` another --db and --prefix {prefix}"
+        );
+    }
     for name in scenario.example_names() {
         info!("once its node has registered, try: lora-icn get {name}");
     }

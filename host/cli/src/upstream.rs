@@ -15,7 +15,7 @@ pub struct Args {
     /// Be the gateway's forwarder, and serve NDN here; may be repeated [default:
     /// tcp://127.0.0.1:6363; if a forwarder is there already, connect to it]
     #[arg(long, value_name = "URI")]
-    listen: Vec<Uri>,
+    pub listen: Vec<Uri>,
     /// Attach the gateway to a running forwarder instead: ndnd, NFD or `lora-icn forwarder`
     #[arg(long, value_name = "URI", conflicts_with = "listen")]
     connect: Option<Uri>,

@@ -17,6 +17,7 @@ mod mqtt;
 mod origin;
 mod output;
 mod presence;
+mod quarantine;
 mod recent;
 mod row;
 mod series;

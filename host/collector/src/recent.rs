@@ -25,7 +25,8 @@ impl Recent {
                     self.older = std::mem::take(&mut self.newer);
                 }
                 let hash = self.hasher.hash_one(format!("{reading:?}"));
-                let is_new = !self.older.contains(&hash) && self.newer.insert(hash);
+                // A repeat is remembered anew, since a gateway offers the same readings for ever.
+                let is_new = self.newer.insert(hash) && !self.older.contains(&hash);
                 if is_new {
                     Outcome::New(row)
                 } else {

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use lora_icn_apps::SinkCounters;
+use lora_icn_apps::{SinkCounters, Trust};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
@@ -36,6 +36,7 @@ pub struct Collector {
     /// Tells the MQTT publisher of each commit.
     news: Option<mpsc::SyncSender<()>>,
     heartbeat: Option<AbortHandle>,
+    has_database: bool,
     next_report: Arc<AtomicU32>,
 }
 
@@ -74,12 +75,18 @@ impl Collector {
 
     fn new(keeper: Keeper) -> Self {
         Self {
+            has_database: matches!(keeper, Keeper::Database(_)),
             keeper: Arc::new(Mutex::new(keeper)),
             counters: Arc::default(),
             news: None,
             heartbeat: None,
             next_report: Arc::default(),
         }
+    }
+
+    /// Without a database nothing is stored, so no receipt may lead to an acknowledgement.
+    pub fn has_database(&self) -> bool {
+        self.has_database
     }
 
     /// Gives a receipt for each arrival, or for none if they could not be stored.
@@ -107,7 +114,7 @@ impl Collector {
                     self.next_report
                         .fetch_max(row.number.saturating_add(1), Relaxed);
                 }
-                Outcome::New(_) | Outcome::Redundant | Outcome::Conflict(_) => {}
+                _ => {}
             }
         }
         // A signal that is already waiting does for this one too.
@@ -133,6 +140,30 @@ impl Collector {
                 return error;
             }
         }
+    }
+
+    /// Sets the rules by which a site's readings are stored or put in quarantine. Call
+    /// [`Collector::review_quarantine`] next.
+    pub async fn set_trust(&self, site: &str, trust: Trust) {
+        let site = site.to_owned();
+        let set = self.with_keeper(move |keeper| {
+            if let Keeper::Database(writer) = keeper {
+                writer.quarantine.set_trust(site, trust);
+            }
+        });
+        set.await;
+    }
+
+    /// Stores some of the quarantined readings that the rules now allow, and gives their receipts.
+    /// None if there is no more to be done for the moment.
+    pub async fn review_quarantine(&self) -> Option<Vec<Receipt>> {
+        let receipts = self.with_keeper(|keeper| match keeper {
+            Keeper::Database(writer) => writer.review_quarantine(),
+            Keeper::Recent(_) => None,
+        });
+        let receipts = receipts.await?;
+        let _ = self.news.as_ref().map(|news| news.try_send(()));
+        Some(receipts)
     }
 
     /// Tells status which devices a site has in service, or with `None` that this is not known.

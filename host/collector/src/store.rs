@@ -22,6 +22,8 @@ pub enum Outcome {
     Redundant,
     /// Another reading is stored under its name, so it was kept apart.
     Conflict(Row),
+    /// The site's trust rules object to its signer, so it is kept until they no longer do.
+    Quarantined,
     /// It is not a reading, and must not be acknowledged.
     Malformed,
 }

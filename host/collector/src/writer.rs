@@ -16,6 +16,7 @@ use tracing::warn;
 use crate::database::{damage_or_failure, one, shell_word};
 use crate::heartbeat::{Condition, Heartbeat, Moment};
 use crate::presence::leave_note;
+use crate::quarantine::Quarantine;
 use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, SiteList};
 
 /// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
@@ -38,6 +39,7 @@ pub(crate) struct Writer {
     last_id: i64,
     lock: File,
     heartbeat: Heartbeat,
+    pub(crate) quarantine: Quarantine,
     /// The sites' lists that the next heartbeat is to store.
     pub(crate) new_lists: BTreeMap<String, Option<SiteList>>,
     /// Why the last batch failed, and why the last heartbeat did. On a disk that is nearly full,
@@ -62,6 +64,7 @@ impl Writer {
             database,
             lock,
             heartbeat: Heartbeat::default(),
+            quarantine: Quarantine::default(),
             new_lists: BTreeMap::new(),
             batch_error: None,
             beat_error: None,
@@ -75,7 +78,7 @@ impl Writer {
         condition: Condition,
     ) -> Result<Vec<Receipt>, Error> {
         self.beat(condition)?;
-        let stored = self.write(|database| database.store(arrivals));
+        let stored = self.with_quarantine(|it, database| it.store(database, arrivals));
         self.note_errors(stored.as_ref().err().map(Error::to_string), None);
         let receipts = stored?;
         for receipt in &receipts {
@@ -88,6 +91,23 @@ impl Writer {
             }
         }
         Ok(receipts)
+    }
+
+    /// Takes one step of the quarantine's review. None if there is no review, or the step failed
+    /// and must be tried again.
+    pub(crate) fn review_quarantine(&mut self) -> Option<Vec<Receipt>> {
+        let is_due = self.quarantine.is_reviewing();
+        is_due.then(|| self.with_quarantine(Quarantine::review).ok())?
+    }
+
+    fn with_quarantine(
+        &mut self,
+        work: impl FnOnce(&mut Quarantine, &mut Database) -> Result<Vec<Receipt>, Error>,
+    ) -> Result<Vec<Receipt>, Error> {
+        let mut quarantine = std::mem::take(&mut self.quarantine);
+        let done = self.write(|database| work(&mut quarantine, database));
+        self.quarantine = quarantine;
+        done
     }
 
     /// Brings the heartbeat and the sites' lists in the database up to date, if they are not.

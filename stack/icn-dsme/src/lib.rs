@@ -22,6 +22,7 @@ mod refused_nodes;
 pub mod registration;
 pub mod run;
 mod stamp;
+pub mod stream_list;
 
 pub use declaration::{Declaration, Declared, StreamId};
 pub use format::{Format, Kind, Unit, UnitError};

@@ -160,6 +160,7 @@ impl GatewayBoard {
         settings.credentials = scenario.credentials(&board.secret);
         settings.pit = scenario.gateway.policy;
         settings.baud = scenario.gateway.serial.baud;
+        settings.sink = scenario.simulation_sink().or(settings.sink);
         settings.sink.take_if(|_| !scenario.gateway.pushes);
         settings.wire_time_scale = self.speed;
         let pins = &mut Pins {

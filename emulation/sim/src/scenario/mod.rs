@@ -51,6 +51,9 @@ use crate::model::wire::Link;
 /// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
 
+/// The last component of [`Scenario::simulation_sink`]. No node or gateway can have this name.
+pub const SIMULATION_SINK: &str = "_simulation";
+
 /// The prefix of the producer that nodes fetch from.
 pub(crate) const CONTENT: &str = "content";
 
@@ -149,6 +152,13 @@ impl Scenario {
         Authority::new(&Software, &self.site, &key)?;
         self.site_key = key;
         Some(self)
+    }
+
+    /// Under a real site's key, gateways push to this prefix in place of the usual one. The site's
+    /// collector does not receive there, so it is never offered a simulated reading.
+    pub fn simulation_sink(&self) -> Option<ndn::NameBuf> {
+        let prefix = icn_dsme::name_of(&[&self.site, SIMULATION_SINK]).ok();
+        prefix.filter(|_| self.site_key != SITE_KEY)
     }
 
     /// Gives each node the sensor that `make` returns for its name. A sensor lasts through its

@@ -1,32 +1,29 @@
 //! `lora-icn collect`: the sink that gateways push readings to.
 
-use std::io::{self, Write};
+mod link;
+mod trust_files;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use icn_dsme::Label;
 use icn_dsme::push::{MAX_SINK, SINK};
-use lora_icn_apps::{DeliveryId, Sink, Trust};
-use lora_icn_collector::{Arrival, Broker, Collector, Error, Origin, Outcome, Receipt, Utc};
-use lora_icn_sim::SITE_KEY;
-use micros::Duration;
+use lora_icn_collector::{Broker, Collector, Error, Origin, Utc};
+use lora_icn_sim::{SIMULATION_SINK, SITE_KEY};
 use ndn::NameBuf;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 use trust::{Authority, Software};
 
-use crate::client::Client;
+use self::link::{Link, Printer, Source};
+use self::trust_files::TrustFile;
 use crate::faces::{DEFAULT_URI, Uri};
-use crate::process::{Clock, Stop, bad_input, random_seed};
-use crate::site::Trusted;
+use crate::process::{Stop, bad_input};
 
 /// Where `export` and `status` look unless told otherwise.
 pub const DEFAULT_DATABASE: &str = "readings.db";
-
-/// Arrivals that may wait for the commit under way. More are dropped, and their gateways retry.
-const MOST_WAITING: usize = 1024;
 
 /// Receive the readings that gateways push: print them, and store and serve them if asked to
 #[derive(clap::Args)]
@@ -36,8 +33,8 @@ const MOST_WAITING: usize = 1024;
   lora-icn collect --db readings.db --mqtt mqtt://localhost
   lora-icn collect --db readings.db --trust farm --via tcp://barn:6363 --via tcp://field:6363
 
-A gateway forgets a reading once it is acknowledged. With --db that happens after the commit;
-without, after the printing. A ~ marks a sample time that is an estimate.")]
+With --db, each reading is acknowledged after its commit, and its gateway then forgets it.
+Without, nothing is acknowledged. A ~ marks a sample time that is an estimate.")]
 pub struct Args {
     /// A forwarder or bridge that leads to gateways; may be repeated
     #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
@@ -51,6 +48,14 @@ pub struct Args {
     /// Receive under this prefix instead, for gateways whose `sink` is set; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with = "site", value_parser = prefix)]
     prefix: Vec<NameBuf>,
+    /// Without --db: also follow this gateway, if its offers go to another collector; may be repeated
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "gateway",
+        conflicts_with = "db"
+    )]
+    gateway: Vec<Label>,
     /// Store readings in this SQLite database, which is made if need be
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
@@ -114,78 +119,74 @@ pub fn database_error(error: Error) -> anyhow::Error {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = Stop::new()?;
-    let sinks = sinks(&args)?;
-    let collector = start(&args, &sinks).await?;
+    let files = args.trust.iter().map(|dir| TrustFile::open(dir));
+    let files = files.collect::<Result<Vec<_>, _>>()?;
+    let sources = sources(&args, &files)?;
+    let collector = start(&args, &sources).await?;
     if !Utc::now().is_set() {
         warn!("this host's clock is not set; until it is, sample times are only estimates");
     }
-    for site in sinks.iter().filter_map(|(_, site)| site.as_ref()) {
-        collector.follow_list(site.site(), site.list()).await;
+    let printer = match (args.no_print, args.json) {
+        (true, _) => Printer::Silent,
+        (_, true) => Printer::Json,
+        _ => Printer::Text,
+    };
+    let mut tasks = JoinSet::new();
+    for file in files {
+        trust_files::apply(&file.current(), &collector).await;
+        tasks.spawn(file.follow(collector.clone(), printer));
     }
-    let mut links = JoinSet::new();
     for uri in &args.via {
-        for (prefix, site) in &sinks {
-            let link = Link {
-                number: links.len(),
-                client: Client::connect(uri, prefix.clone()),
-                sink: new_sink(prefix.clone(), site.as_ref())?,
-                collector: collector.clone(),
-                print: !args.no_print,
-                json: args.json,
-            };
-            links.spawn(link.serve());
+        for source in &sources {
+            let (place, collector) = ((uri, source.clone()), collector.clone());
+            tasks.spawn(Link::new(tasks.len(), place, collector, printer, &args.gateway)?.serve());
         }
     }
     let ended = tokio::select! {
         () = stop.requested() => Ok(()),
-        Some(ended) = links.join_next() => ended?,
+        Some(ended) = tasks.join_next() => ended?,
         error = collector.database_lost() => return Err(error.into()),
     };
-    links.shutdown().await;
+    tasks.shutdown().await;
     collector.stop().await?;
     ended
 }
 
-/// Each prefix to receive under, and the site that must have signed what comes there.
-fn sinks(args: &Args) -> anyhow::Result<Vec<(NameBuf, Option<Trusted>)>> {
-    let read = args.trust.iter().map(|dir| Trusted::read(dir));
-    let sites = read.collect::<Result<Vec<_>, _>>()?;
-    let of_site = |site: &Label| icn_dsme::name_of(&[site, SINK]);
+fn sources(args: &Args, files: &[TrustFile]) -> anyhow::Result<Vec<Source>> {
+    let trusted = |file: &TrustFile| (file.current().site().clone(), Some(file.subscribe()));
+    let mut sites = Vec::from_iter(files.iter().map(trusted));
     if sites.is_empty() {
         warn!(
             "without --trust, readings can be forged, and only simulated gateways and those of the \
              paper profile are served; give --trust the folder of a real site"
         );
+        sites.extend(args.site.iter().map(|site| (site.clone(), None)));
     }
-    match (&args.prefix[..], &sites[..]) {
-        ([], []) => (args.site.iter().map(|site| Ok((of_site(site)?, None)))).collect(),
-        ([], _) => (sites
-            .into_iter()
-            .map(|it| Ok((of_site(it.site())?, Some(it)))))
-        .collect(),
-        (prefixes, [] | [_]) => {
-            let with_site = |prefix: &NameBuf| (prefix.clone(), sites.first().cloned());
-            Ok(prefixes.iter().map(with_site).collect())
-        }
-        _ => Err(bad_input(
+    if sites.len() > 1 && !args.prefix.is_empty() {
+        return Err(bad_input(
             "--prefix does not say which site is meant: give one --trust with it",
-        )),
+        ));
     }
+    let mut sources = Vec::new();
+    for (site, trusted) in sites {
+        let usual = [icn_dsme::name_of(&[&site, SINK])?];
+        let prefixes = if args.prefix.is_empty() {
+            &usual[..]
+        } else {
+            &args.prefix
+        };
+        sources.extend(prefixes.iter().map(|prefix| Source {
+            prefix: prefix.clone(),
+            site: site.clone(),
+            trusted: trusted.clone(),
+        }));
+    }
+    Ok(sources)
 }
 
-fn new_sink(prefix: NameBuf, site: Option<&Trusted>) -> anyhow::Result<Sink> {
-    if let Some(site) = site {
-        let key = Some(site.sink_key()?);
-        return Ok(Sink::new(prefix, site.trust(), key, random_seed()));
-    }
-    // The sink's key does not depend on the site's name.
-    let key = Authority::new(&Software, "", &SITE_KEY).map(|site| site.sink_key());
-    Ok(Sink::new(prefix, Trust::default(), key, random_seed()).with_unsigned_triggers())
-}
-
-async fn start(args: &Args, sinks: &[(NameBuf, Option<Trusted>)]) -> anyhow::Result<Collector> {
+async fn start(args: &Args, sources: &[Source]) -> anyhow::Result<Collector> {
     let Some(path) = &args.db else {
-        info!("readings are printed and not kept; --db FILE stores them");
+        info!("readings are only printed, and stay on their gateways; --db FILE stores them");
         return Ok(Collector::without_database());
     };
     let (mut http, mut page) = (None, None);
@@ -196,7 +197,7 @@ async fn start(args: &Args, sinks: &[(NameBuf, Option<Trusted>)]) -> anyhow::Res
         page = Some(listener.local_addr()?);
         http = Some(listener);
     }
-    let origin = origin(sinks.iter().filter_map(|(_, site)| site.as_ref()))?;
+    let origin = origin(sources)?;
     let collector = Collector::start(path, (&origin, args.adopt), http, broker(args))
         .map_err(database_error)?;
     info!("storing readings in {}", path.display());
@@ -206,21 +207,30 @@ async fn start(args: &Args, sinks: &[(NameBuf, Option<Trusted>)]) -> anyhow::Res
     Ok(collector)
 }
 
-/// Anybody can sign for a simulated site, whose key is public, so collecting for one is a trial.
-fn origin<'a>(sites: impl Iterator<Item = &'a Trusted>) -> anyhow::Result<Origin> {
-    let simulators = Authority::new(&Software, "", &SITE_KEY).map(|site| site.anchor());
-    let anchors = sites.filter_map(|it| Some((it.site().to_string(), it.trust().anchor?)));
-    let (simulated, real): (Vec<_>, Vec<_>) =
-        anchors.partition(|(_, key)| Some(*key) == simulators);
-    match (simulated.first(), real.first()) {
-        (_, None) => Ok(Origin::Trial),
-        (None, Some(_)) => {
-            let as_text = real.into_iter().map(|(name, key)| (name, key.to_string()));
-            Ok(Origin::Real(as_text.collect()))
+/// Readings are real if they must lead to a secret key, and come where only boards push.
+fn origin(sources: &[Source]) -> anyhow::Result<Origin> {
+    let public = Authority::new(&Software, "", &SITE_KEY).map(|site| site.anchor());
+    let (mut real, mut simulated) = (Vec::new(), None);
+    for Source {
+        prefix,
+        site,
+        trusted,
+    } in sources
+    {
+        let is_simulated = icn_dsme::after(prefix.as_name(), &[site, SIMULATION_SINK]).is_some();
+        match trusted.as_ref().and_then(|it| it.borrow().trust().anchor) {
+            Some(key) if Some(key) != public && !is_simulated => {
+                real.push((site.to_string(), key.to_string()))
+            }
+            _ => simulated = Some(prefix),
         }
-        (Some((simulated, _)), Some((real, _))) => Err(bad_input(format!(
-            "the site {simulated} is simulated and {real} is real: give each a collector and a \
-             database of its own"
+    }
+    match (simulated, real.first()) {
+        (_, None) => Ok(Origin::Trial),
+        (None, Some(_)) => Ok(Origin::Real(real)),
+        (Some(prefix), Some((site, _))) => Err(bad_input(format!(
+            "what comes to {prefix} is simulated, and the site {site} is real: give each a \
+             collector and a database of its own"
         ))),
     }
 }
@@ -232,77 +242,4 @@ fn broker(args: &Args) -> Option<Broker> {
         return Some(broker);
     }
     Some(broker.with_password(std::env::var("LORA_ICN_MQTT_PASSWORD").unwrap_or_default()))
-}
-
-/// One prefix at one forwarder.
-struct Link {
-    number: usize,
-    client: Client,
-    sink: Sink,
-    collector: Collector,
-    print: bool,
-    json: bool,
-}
-
-impl Link {
-    /// Goes on fetching during a commit, so that the next one takes all that came meanwhile.
-    async fn serve(mut self) -> anyhow::Result<()> {
-        let clock = Clock::start();
-        let mut waiting = Vec::new();
-        let mut commit = JoinSet::new();
-        let mut has_warned = false;
-        loop {
-            let deadline = self.sink.poll(clock.now());
-            if self.sink.counters().unauthentic > 0 && !std::mem::replace(&mut has_warned, true) {
-                warn!(
-                    "refused a push whose signature is missing or wrong, and will only count \
-                     others; check that --trust names the gateway's site"
-                );
-            }
-            while let Some(packet) = self.sink.pop_packet() {
-                self.client.send(packet);
-            }
-            while let Some(it) = self.sink.pop_delivery() {
-                if waiting.len() < MOST_WAITING {
-                    waiting.push((
-                        it.id,
-                        Arrival::new(it.data, it.gateway, it.quality, Utc::now()),
-                    ));
-                } else {
-                    self.collector.count_unstored(1);
-                }
-            }
-            if commit.is_empty() && !waiting.is_empty() {
-                let (ids, arrivals): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-                let collector = self.collector.clone();
-                commit.spawn(async move { ids.into_iter().zip(collector.keep(arrivals).await) });
-            }
-            self.collector
-                .note_link(self.number, self.client.is_up(), *self.sink.counters());
-            // The client does not say when its link goes up or down, so look each second.
-            let deadline = deadline.min(clock.now() + Duration::from_secs(1));
-            tokio::select! {
-                packet = self.client.next() => {
-                    let utc = Some(Utc::now()).filter(|now| now.is_set());
-                    self.sink.set_next_report(self.collector.next_report());
-                    self.sink.receive(clock.now(), utc.map(Utc::as_micros), &packet);
-                }
-                Some(receipts) = commit.join_next() => {
-                    receipts?.try_for_each(|(id, receipt)| self.answer(id, receipt))?;
-                }
-                () = clock.sleep_until(deadline) => {}
-            }
-        }
-    }
-
-    fn answer(&mut self, id: DeliveryId, receipt: Receipt) -> io::Result<()> {
-        match receipt.outcome {
-            Outcome::Malformed => return Ok(()),
-            Outcome::New(row) if self.json => writeln!(io::stdout(), "{}", row.to_json())?,
-            Outcome::New(row) if self.print => writeln!(io::stdout(), "{row}")?,
-            _ => {}
-        }
-        self.sink.stored(id, receipt.missing);
-        Ok(())
-    }
 }

@@ -78,6 +78,14 @@ fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
         return Scenario::load(&args.file, overrides).map_err(bad_input);
     };
     let site = read_site(dir)?;
+    // On the site's own forwarder it would answer, with valid signatures, for real nodes' names.
+    if args.live.may_join_forwarder() && !site.gateways.is_empty() {
+        return Err(bad_input(format!(
+            "the site {} has real gateways, so a simulation under its key must not join a \
+             forwarder: leave out --connect, or use --site-dir in place of --trust",
+            site.name
+        )));
+    }
     let overrides = [overrides, &[format!("site=\"{}\"", site.name)]].concat();
     let scenario = Scenario::load(&args.file, &overrides).map_err(bad_input)?;
     (scenario.with_site_key(site.into_secret())).context("the site's key is not valid")

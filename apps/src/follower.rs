@@ -1,0 +1,240 @@
+//! Follows gateways' new readings by name, and takes custody of none.
+//!
+//! A gateway offers a sink only its oldest unacknowledged readings, so an application that does not
+//! acknowledge would never see a new one. The follower reads each gateway's list of streams instead.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use icn_dsme::bytes::Reader;
+use icn_dsme::stream_list::{self, Entry, Header};
+use icn_dsme::{Error, Label, StreamName};
+use micros::{Duration, Instant, count};
+use ndn::{Frame, Interest, NameBuf, Packet};
+use oorandom::Rand64;
+
+use crate::{Consumer, ConsumerEvent, ConsumerOptions, RequestId, Trust};
+
+/// Gateways that are followed. Further ones are ignored.
+const MAX_GATEWAYS: usize = 64;
+
+/// Streams that are remembered for one gateway. Past this, it is followed as if it were new.
+const MAX_STREAMS: usize = 8192;
+
+/// Readings that wait to be fetched. A further one pushes the oldest out.
+const MAX_WANTED: usize = 8192;
+
+/// Readings that are fetched at once. A gateway's serial line has a short queue.
+const IN_FLIGHT: usize = 4;
+
+/// Attempts to fetch one reading, each after another page has come. Its route may lag behind it.
+const ATTEMPTS: u8 = 4;
+
+/// Of the readings that a gateway held before it was followed, about this many are fetched from
+/// each kind of stream, and at least the newest of every stream.
+const HISTORY: usize = 256;
+
+/// The pause between pages. A shorter one shows readings sooner, and loads the serial line more.
+const PAUSE: Duration = Duration::from_millis(400);
+
+/// The time after which an unanswered request for a page is repeated.
+const RETRY: Duration = Duration::from_secs(1);
+
+micros::counters! {
+    pub struct FollowerCounters {
+        /// Pages that could not be read.
+        malformed,
+        /// Readings that were listed and could not be fetched, or for which there was no room.
+        skipped,
+    }
+}
+
+#[derive(Debug)]
+struct Gateway {
+    /// The request for the next page.
+    request: NameBuf,
+    due: Instant,
+    /// False until every page has been read once.
+    is_known: bool,
+    /// By node and stream, the numbers that the list last showed.
+    seen: BTreeMap<(String, String), Vec<u32>>,
+}
+
+#[derive(Debug)]
+struct Wanted {
+    name: NameBuf,
+    gateway: Label,
+    attempts: u8,
+}
+
+/// Fetches each reading that a gateway lists. It misses some of a stream only if that gains more
+/// than 32 readings during one pass over the list.
+#[derive(Debug)]
+pub struct Follower {
+    consumer: Consumer,
+    random: Rand64,
+    /// By site and name.
+    gateways: BTreeMap<(Label, Label), Gateway>,
+    wanted: VecDeque<Wanted>,
+    fetching: BTreeMap<RequestId, Wanted>,
+    failed: Vec<Wanted>,
+    packets: VecDeque<Vec<u8>>,
+    readings: VecDeque<(Label, Vec<u8>)>,
+    counters: FollowerCounters,
+}
+
+impl Follower {
+    /// `seed` makes nonces and the names of requests, so it must differ from run to run.
+    pub fn new(trust: Trust, seed: u64) -> Self {
+        let options = ConsumerOptions {
+            delay_aware: false,
+            patience: Duration::from_secs(10),
+            ..ConsumerOptions::default()
+        };
+        Self {
+            consumer: Consumer::new(options, trust, seed),
+            random: Rand64::new((!seed).into()),
+            gateways: BTreeMap::new(),
+            wanted: VecDeque::new(),
+            fetching: BTreeMap::new(),
+            failed: Vec::new(),
+            packets: VecDeque::new(),
+            readings: VecDeque::new(),
+            counters: FollowerCounters::default(),
+        }
+    }
+
+    /// Starts to follow a gateway, unless it is followed already.
+    pub fn follow(&mut self, site: Label, name: Label) {
+        if self.gateways.len() < MAX_GATEWAYS {
+            let request = stream_list::name(&site, &name, 0, self.random.rand_u64());
+            self.gateways.entry((site, name)).or_insert(Gateway {
+                request: request.unwrap_or_default(),
+                due: Instant::ZERO,
+                is_known: false,
+                seen: BTreeMap::new(),
+            });
+        }
+    }
+
+    /// Takes a packet. Poll next.
+    pub fn receive(&mut self, now: Instant, wire: &[u8]) {
+        if let Ok(Packet::Data(data)) = Frame::parse(wire).map(|frame| frame.packet)
+            && let Some((key, _)) =
+                (self.gateways.iter()).find(|(_, it)| it.request.as_name() == data.name)
+        {
+            let page = Some(data.content).filter(|_| !data.is_damaged());
+            if self
+                .on_page(now, &key.clone(), page.unwrap_or_default())
+                .is_err()
+            {
+                count(&mut self.counters.malformed);
+            }
+        } else {
+            self.consumer.receive(now, wire);
+        }
+    }
+
+    /// Does what is due, and says when to call again.
+    pub fn poll(&mut self, now: Instant) -> Instant {
+        self.consumer.poll(now);
+        while let Some(event) = self.consumer.pop_event() {
+            self.on_event(event);
+        }
+        while self.fetching.len() < IN_FLIGHT
+            && let Some(wanted) = self.wanted.pop_front()
+        {
+            let id = self.consumer.request(now, wanted.name.as_name());
+            self.fetching.insert(id, wanted);
+        }
+        let mut deadline = self.consumer.poll(now);
+        for gateway in self.gateways.values_mut() {
+            if gateway.due <= now {
+                gateway.due = now + RETRY;
+                let mut interest = Interest::new(gateway.request.as_name());
+                interest.nonce = Some((self.random.rand_u64() as u32).to_be_bytes());
+                self.packets
+                    .extend(crate::encode(|buffer| interest.emit(buffer)));
+            }
+            deadline = deadline.min(gateway.due);
+        }
+        deadline
+    }
+
+    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+        self.packets
+            .pop_front()
+            .or_else(|| self.consumer.pop_packet())
+    }
+
+    /// A gateway's name, and the Data of one of its readings. The signature has been checked.
+    pub fn pop_reading(&mut self) -> Option<(Label, Vec<u8>)> {
+        self.readings.pop_front()
+    }
+
+    pub fn counters(&self) -> &FollowerCounters {
+        &self.counters
+    }
+
+    fn on_event(&mut self, event: ConsumerEvent) {
+        match event {
+            ConsumerEvent::Done { id, data } => {
+                let wanted = self.fetching.remove(&id);
+                self.readings
+                    .extend(wanted.map(|wanted| (wanted.gateway, data)));
+            }
+            ConsumerEvent::Failed { id, .. } => match self.fetching.remove(&id) {
+                Some(wanted) if wanted.attempts < ATTEMPTS => self.failed.push(Wanted {
+                    attempts: wanted.attempts + 1,
+                    ..wanted
+                }),
+                _ => count(&mut self.counters.skipped),
+            },
+            _ => {}
+        }
+    }
+
+    fn on_page(&mut self, now: Instant, key: &(Label, Label), page: &[u8]) -> Result<(), Error> {
+        let (site, name) = key;
+        let gateway = self.gateways.get_mut(key).ok_or(Error::Malformed)?;
+        let reader = &mut Reader::new(page);
+        let header = Header::read(reader);
+        // Even a bad answer needs a new name next, or a cache would repeat it.
+        let next_page = header.map_or(0, |header| header.next_page);
+        gateway.request = stream_list::name(site, name, next_page, self.random.rand_u64())?;
+        gateway.due = now + PAUSE;
+        if gateway.seen.len() > MAX_STREAMS {
+            gateway.seen.clear();
+            gateway.is_known = false;
+        }
+        let depth = match gateway.is_known {
+            true => usize::MAX,
+            false => HISTORY.div_ceil(header?.nodes.max(1).into()),
+        };
+        gateway.is_known |= header?.next_page == 0;
+        self.wanted.extend(self.failed.drain(..));
+        while !reader.rest().is_empty() {
+            let entry = Entry::read(reader)?;
+            let Entry { node, stream, .. } = entry;
+            let numbers = Vec::from_iter(entry.numbers());
+            let before = gateway
+                .seen
+                .insert((node.into(), stream.into()), numbers.clone());
+            let is_new = |number: &&u32| before.as_ref().is_none_or(|it| !it.contains(number));
+            for &number in numbers[numbers.len().saturating_sub(depth)..]
+                .iter()
+                .filter(is_new)
+            {
+                if self.wanted.len() >= MAX_WANTED {
+                    self.wanted.pop_front();
+                    count(&mut self.counters.skipped);
+                }
+                self.wanted.push_back(Wanted {
+                    name: StreamName { site, node, stream }.reading(number)?,
+                    gateway: name.clone(),
+                    attempts: 1,
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! One sink prefix at one forwarder: from the packets that come there to the collector.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use icn_dsme::{Label, Reading};
+use lora_icn_apps::{Delivery, DeliveryId, Follower, Sink, Trust};
+use lora_icn_collector::{Arrival, Collector, Outcome, Receipt, Utc};
+use lora_icn_sim::SITE_KEY;
+use micros::{Duration, Instant};
+use ndn::{Data, NameBuf};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::warn;
+use trust::{Authority, Software};
+
+use crate::client::Client;
+use crate::faces::Uri;
+use crate::process::{Clock, random_seed};
+use crate::site::Trusted;
+
+/// Arrivals that may wait for the commit under way. More are dropped, and their gateways retry.
+const MOST_WAITING: usize = 1024;
+
+/// The cost of a route to a collector that only prints. Forwarders use the cheapest route, so a
+/// collector that stores, at cost 0, keeps getting every offer.
+const PRINTING_COST: u64 = 1000;
+
+/// How new readings are shown.
+#[derive(Clone, Copy)]
+pub enum Printer {
+    Silent,
+    Text,
+    Json,
+}
+
+impl Printer {
+    pub fn print(self, receipt: &Receipt) -> io::Result<()> {
+        match (self, &receipt.outcome) {
+            (Self::Text, Outcome::New(row)) => writeln!(io::stdout(), "{row}"),
+            (Self::Json, Outcome::New(row)) => writeln!(io::stdout(), "{}", row.to_json()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A prefix to receive under, and the site whose readings come there.
+#[derive(Clone)]
+pub struct Source {
+    pub prefix: NameBuf,
+    pub site: Label,
+    /// What the readings must prove. It is None in a trial.
+    pub trusted: Option<watch::Receiver<Trusted>>,
+}
+
+impl Source {
+    fn trust(&self) -> Trust {
+        let trust = self.trusted.as_ref().map(|it| it.borrow().trust());
+        trust.unwrap_or_default()
+    }
+
+    fn sink(&self) -> Result<Sink> {
+        let (prefix, trust) = (self.prefix.clone(), self.trust());
+        if let Some(trusted) = &self.trusted {
+            let key = Some(trusted.borrow().sink_key()?);
+            return Ok(Sink::new(prefix, trust, key, random_seed()));
+        }
+        // The sink's key does not depend on the site's name.
+        let key = Authority::new(&Software, "", &SITE_KEY).map(|site| site.sink_key());
+        Ok(Sink::new(prefix, trust, key, random_seed()).with_unsigned_triggers())
+    }
+
+    /// Waits for a change of the site's `trust.toml`. Nothing is lost if the wait is cancelled.
+    async fn changed(&mut self) -> Trusted {
+        if let Some(trusted) = &mut self.trusted
+            && trusted.changed().await.is_ok()
+        {
+            return trusted.borrow().clone();
+        }
+        std::future::pending().await
+    }
+
+    fn follower(&self, gateways: &[Label]) -> Follower {
+        let mut follower = Follower::new(self.trust(), random_seed());
+        for gateway in gateways {
+            follower.follow(self.site.clone(), gateway.clone());
+        }
+        follower
+    }
+}
+
+/// What a link does with readings.
+enum Mode {
+    /// It acknowledges each one once it is in the database.
+    Store,
+    /// It acknowledges nothing, and follows these gateways and any that makes it an offer.
+    Print(Box<Follower>, Vec<Label>),
+}
+
+pub struct Link {
+    number: usize,
+    source: Source,
+    client: Client,
+    sink: Sink,
+    mode: Mode,
+    collector: Collector,
+    printer: Printer,
+    /// Arrivals for the next commit, each with the offer to acknowledge after it.
+    waiting: Vec<(Option<DeliveryId>, Arrival)>,
+    has_warned: [bool; 2],
+}
+
+impl Link {
+    /// `gateways` are the ones to follow if the collector has no database.
+    pub fn new(
+        number: usize,
+        (uri, source): (&Uri, Source),
+        collector: Collector,
+        printer: Printer,
+        gateways: &[Label],
+    ) -> Result<Self> {
+        let (client, sink) = (Client::connect(uri, source.prefix.clone()), source.sink()?);
+        let (client, sink, mode) = match collector.has_database() {
+            true => (client, sink.with_overruled_deliveries(), Mode::Store),
+            false => {
+                let mode = Mode::Print(source.follower(gateways).into(), gateways.into());
+                (client.with_cost(PRINTING_COST), sink, mode)
+            }
+        };
+        Ok(Self {
+            number,
+            source,
+            client,
+            sink,
+            mode,
+            collector,
+            printer,
+            waiting: Vec::new(),
+            has_warned: [false; 2],
+        })
+    }
+
+    /// Goes on fetching during a commit, so that the next one takes all that came meanwhile.
+    pub async fn serve(mut self) -> Result<()> {
+        let clock = Clock::start();
+        let mut commit = JoinSet::new();
+        loop {
+            let deadline = self.poll(clock.now());
+            if commit.is_empty() && !self.waiting.is_empty() {
+                let (ids, arrivals): (Vec<_>, Vec<_>) = self.waiting.drain(..).unzip();
+                let collector = self.collector.clone();
+                commit.spawn(async move { ids.into_iter().zip(collector.keep(arrivals).await) });
+            }
+            self.warn_of_refusals();
+            self.collector
+                .note_link(self.number, self.client.is_up(), *self.sink.counters());
+            // The client does not say when its link goes up or down, so look each second.
+            let deadline = deadline.min(clock.now() + Duration::from_secs(1));
+            tokio::select! {
+                packet = self.client.next() => self.receive(clock.now(), &packet),
+                Some(receipts) = commit.join_next() => {
+                    receipts?.try_for_each(|(id, receipt)| self.answer(id, receipt))?;
+                }
+                trusted = self.source.changed() => self.set_trust(&trusted)?,
+                () = clock.sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    fn receive(&mut self, now: Instant, packet: &[u8]) {
+        let utc = Some(Utc::now()).filter(|now| now.is_set());
+        self.sink.set_next_report(self.collector.next_report());
+        self.sink.receive(now, utc.map(Utc::as_micros), packet);
+        if let Mode::Print(follower, _) = &mut self.mode {
+            follower.receive(now, packet);
+        }
+    }
+
+    /// Sends what is due, queues what has arrived, and says when to call again.
+    fn poll(&mut self, now: Instant) -> Instant {
+        let mut deadline = self.sink.poll(now);
+        while let Some(packet) = self.sink.pop_packet() {
+            self.client.send(packet);
+        }
+        while let Some(it) = self.sink.pop_delivery() {
+            let id = match &mut self.mode {
+                Mode::Store => Some(it.id),
+                Mode::Print(follower, _) => {
+                    if let Some(site) = site_of(&it) {
+                        follower.follow(site, it.gateway.clone());
+                    }
+                    None
+                }
+            };
+            let arrival = Arrival::new(it.data, it.gateway, it.quality, Utc::now());
+            self.waiting.push((id, arrival));
+        }
+        if let Mode::Print(follower, _) = &mut self.mode {
+            deadline = deadline.min(follower.poll(now));
+            while let Some(packet) = follower.pop_packet() {
+                self.client.send(packet);
+            }
+            while let Some((gateway, data)) = follower.pop_reading() {
+                self.waiting
+                    .push((None, Arrival::new(data, gateway, None, Utc::now())));
+            }
+        }
+        self.collector
+            .count_unstored(self.waiting.len().saturating_sub(MOST_WAITING));
+        self.waiting.truncate(MOST_WAITING);
+        deadline
+    }
+
+    fn answer(&mut self, id: Option<DeliveryId>, receipt: Receipt) -> io::Result<()> {
+        self.printer.print(&receipt)?;
+        if let Some(id) = id.filter(|_| receipt.outcome != Outcome::Malformed) {
+            self.sink.stored(id, receipt.missing);
+        }
+        Ok(())
+    }
+
+    fn set_trust(&mut self, trusted: &Trusted) -> Result<()> {
+        self.sink
+            .set_trust(trusted.trust(), Some(trusted.sink_key()?));
+        if let Mode::Print(follower, gateways) = &mut self.mode {
+            **follower = self.source.follower(gateways);
+        }
+        Ok(())
+    }
+
+    fn warn_of_refusals(&mut self) {
+        let counters = self.sink.counters();
+        let [of_unauthentic, of_overruled] = &mut self.has_warned;
+        if counters.unauthentic > 0 && !std::mem::replace(of_unauthentic, true) {
+            warn!(
+                "refused a push whose signature is missing or wrong, and will only count others; \
+                 check that --trust names the gateway's site, and that its trust.toml is current"
+            );
+        }
+        if counters.overruled > 0 && !std::mem::replace(of_overruled, true) {
+            warn!(
+                "trust.toml does not allow the key that signed a reading, so such readings are \
+                 held back; if the file is out of date, replace it and they will follow"
+            );
+        }
+    }
+}
+
+fn site_of(delivery: &Delivery) -> Option<Label> {
+    let data = Data::parse(&delivery.data).ok()?;
+    Reading::from_data(&data)?.site.parse().ok()
+}

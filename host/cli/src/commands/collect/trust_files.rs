@@ -1,0 +1,97 @@
+//! Follows a site's `trust.toml` while the collector runs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use lora_icn_collector::Collector;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::link::Printer;
+use crate::site::Trusted;
+
+/// How often the file is read. A change counts once two reads in a row agree, so that a file which
+/// is being written is not taken for a shorter one.
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// One `--trust` folder, and the last valid contents of its file.
+pub struct TrustFile {
+    dir: PathBuf,
+    current: watch::Sender<Trusted>,
+    /// The bytes that were last parsed, or None if the file could not be read.
+    parsed: Option<Vec<u8>>,
+}
+
+impl TrustFile {
+    pub fn open(dir: &Path) -> Result<Self> {
+        Ok(Self {
+            dir: dir.into(),
+            parsed: bytes(dir),
+            current: watch::Sender::new(read(dir)?),
+        })
+    }
+
+    pub fn current(&self) -> Trusted {
+        self.current.borrow().clone()
+    }
+
+    /// Gives the current contents, and tells of each change.
+    pub fn subscribe(&self) -> watch::Receiver<Trusted> {
+        self.current.subscribe()
+    }
+
+    /// Returns only if the file comes to describe another site.
+    pub async fn follow(mut self, collector: Collector, printer: Printer) -> Result<()> {
+        let mut previous = self.parsed.clone();
+        loop {
+            while let Some(receipts) = collector.review_quarantine().await {
+                receipts.iter().try_for_each(|it| printer.print(it))?;
+            }
+            tokio::time::sleep(INTERVAL).await;
+            let now = bytes(&self.dir);
+            if now == previous && now != self.parsed {
+                self.parsed.clone_from(&now);
+                self.reload(&collector).await?;
+            }
+            previous = now;
+        }
+    }
+
+    async fn reload(&self, collector: &Collector) -> Result<()> {
+        let (dir, old) = (self.dir.display(), self.current());
+        match read(&self.dir) {
+            Err(error) => warn!("{error}. Until it is valid, its last contents stay in force"),
+            Ok(new) if (new.site(), new.trust().anchor) != (old.site(), old.trust().anchor) => {
+                bail!(
+                    "the trust.toml in {dir} is now another site's; put the right file back, or \
+                     start the collector again for that site"
+                )
+            }
+            Ok(new) => {
+                // The database first: the links deliver by the new rules as soon as they have them.
+                apply(&new, collector).await;
+                self.current.send_replace(new);
+                info!("read the changed trust.toml in {dir}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Has the collector judge a site's readings and devices by these contents.
+pub async fn apply(trusted: &Trusted, collector: &Collector) {
+    collector.set_trust(trusted.site(), trusted.trust()).await;
+    collector.follow_list(trusted.site(), trusted.list()).await;
+}
+
+fn bytes(dir: &Path) -> Option<Vec<u8>> {
+    std::fs::read(dir.join("trust.toml")).ok()
+}
+
+/// Reads the file, which for a collector must hold the sink key.
+fn read(dir: &Path) -> Result<Trusted> {
+    let trusted = Trusted::read(dir)?;
+    trusted.sink_key()?;
+    Ok(trusted)
+}
