@@ -9,6 +9,11 @@ FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gatewa
 # The node image's version, from the command line only. node/firmware/build.rs has the default.
 VERSION :=
 NODE :=
+# A node takes only an image of its own product and board. Your own node's product is the name of
+# its program, unless PRODUCT gives another. stack/control/src/image.rs has the stock names too.
+PRODUCT :=
+STOCK_PRODUCT := lora-icn-node
+IMAGE_BOARD := nrf52840dk-sx1276
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
@@ -25,7 +30,12 @@ CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $
 	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
 OWN_NODE = program=$$($(call CHIP_CARGO,build) --manifest-path '$(abspath $(NODE))/Cargo.toml' \
 	--message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') && \
-	test -n "$$program" && cp "$$program" $(FIRMWARE)/node.elf
+	test -n "$$program" && cp "$$program" $(FIRMWARE)/node.elf && product=$$(basename "$$program")
+STOCK_NODE = cp $(CHIP_OUT)/node $(FIRMWARE)/node.elf && product=$(STOCK_PRODUCT)
+WRITE_NAMES := python3 -c 'import pathlib, re, sys; file, *names = sys.argv[1:]; \
+	all(re.fullmatch("[A-Za-z0-9][A-Za-z0-9._-]{0,31}", name) for name in names) or \
+	sys.exit("give PRODUCT up to 32 of A-Z a-z 0-9 . _ -, starting with a letter or digit"); \
+	pathlib.Path(file).write_bytes(b"".join(name.encode().ljust(32, bytes(1)) for name in names))'
 # Every Rust comes with this objcopy, but does not tell it where LLVM is.
 OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
 	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
@@ -33,7 +43,7 @@ OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$
 APPEND_DIGEST := python3 -c 'import hashlib, pathlib, sys; file = pathlib.Path(sys.argv[1]); \
 	image = file.read_bytes(); file.write_bytes(image + hashlib.sha256(image).digest())'
 SIZES := NR == 1 { file = $$1 } \
-	/^\.(vector_table|image_header|text|rodata|data) / { rom += $$2 } \
+	/^\.(vector_table|image_header|image_names|text|rodata|data) / { rom += $$2 } \
 	/^\.(data|bss|uninit|stack) / { ram += $$2 } \
 	/^\.stack / { stack = $$2 } \
 	END { printf "%-25s ROM %6d B, RAM %6d B with %d B of stack\n", file, rom, ram, stack }
@@ -58,10 +68,12 @@ $(CONDA_RUST)/installed:
 firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; VERSION=2 numbers that, NODE=FOLDER builds your own node
 	@$(call CHIP_CARGO,build) --workspace --exclude door-firmware
 	@mkdir -p $(FIRMWARE)
-	@$(if $(NODE),$(OWN_NODE),cp $(CHIP_OUT)/node $(FIRMWARE)/node.elf)
+	@$(if $(NODE),$(OWN_NODE),$(STOCK_NODE)) && \
+		$(WRITE_NAMES) $(CHIP_OUT)/names.bin "$(or $(PRODUCT),$$product)" $(IMAGE_BOARD)
 	@cp $(CHIP_OUT)/gateway $(FIRMWARE)/gateway.elf
 	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
-		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin $(FIRMWARE)/node.elf && \
+		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin \
+			--update-section .image_names=$(CHIP_OUT)/names.bin $(FIRMWARE)/node.elf && \
 		$(OBJCOPY) -O binary --gap-fill 0xff -R .bootloader -R .boot_state $(FIRMWARE)/node.elf $(FIRMWARE)/node.bin
 	@$(APPEND_DIGEST) $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \

@@ -224,7 +224,11 @@ impl Consumer {
             (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
             (Packet::Data(data), _) if !waiting.is_empty() => {
                 let signed = crate::unwrap(&data).unwrap_or(data);
-                let verdict = self.verifier.check(now, &signed, data.wire());
+                let mut verdict = self.verifier.check(now, &signed, data.wire());
+                // An old reading is genuine too, so the gateway must vouch for the answer itself.
+                if matches!(verdict, Verdict::Genuine) && ask::needs_signed_answer(data.name) {
+                    verdict = self.verifier.check(now, &data, data.wire());
+                }
                 for id in waiting {
                     self.note_reply(now, id);
                     match verdict {
@@ -362,7 +366,7 @@ impl Consumer {
             return count(&mut self.counters.unsolicited);
         }
         let wanted = match request.step {
-            // A wrapper has no signature of its own, so it is never the result.
+            // A wrapper need have no signature of its own, so it is never the result.
             Step::Fetch if crate::unwrap(data).is_some() => None,
             Step::Fetch => Some(*data),
             Step::Ask => crate::unwrap(data).filter(|inner| request.is_met_by(inner.name)),

@@ -13,8 +13,9 @@ const SETTLED: u32 = 0;
 /// The second word. Unless it is blank, the bootloader swaps nothing, whatever the first says.
 const PROGRESS_VOID: u32 = STATE.start + 4;
 
-/// Where the node's `memory.x` puts an image's version.
-const VERSION: u32 = ACTIVE.start + 0x108;
+/// Where the node's `memory.x` puts an image's header, and the version in it.
+const HEADER: u32 = ACTIVE.start + 0x100;
+const VERSION: u32 = HEADER + 8;
 
 /// How the running image came to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,15 @@ impl Bootloader {
     /// The running image's.
     pub fn version(&self) -> u32 {
         nvmc::read(VERSION)
+    }
+
+    /// The first `N` bytes of the running image's header. `N` is a multiple of 4.
+    pub fn header<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        for (at, word) in (HEADER..).step_by(4).zip(bytes.as_chunks_mut().0) {
+            *word = nvmc::read(at).to_le_bytes();
+        }
+        bytes
     }
 
     /// Ends a trial. It takes one write, so it delays no slot, and a power cut leaves either outcome.

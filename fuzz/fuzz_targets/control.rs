@@ -2,9 +2,9 @@
 #![no_main]
 
 use control::erasure::BLOCK;
-use control::feed::{Fed, Listener, Relayed, Report, Roll, Survey};
+use control::feed::{Fed, Format, Listener, Relayed, Report, Roll, Survey};
 use control::invocation::{self, Invocation, Reply, Stage, Subject};
-use control::{Call, Change, Kind, Manifest, Message, Outcome, Return, image};
+use control::{Call, Change, Kind, Manifest, Message, Outcome, Return, Target, image};
 use dsme_lora::{Extended, Short};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::Reader;
@@ -51,7 +51,10 @@ fn message(input: &[u8]) -> Option<Vec<u8>> {
 
 fn messages() -> Vec<Vec<u8>> {
     let manifest = Manifest {
-        kind: Kind::Firmware,
+        format: Format::V2,
+        kind: Kind::Firmware {
+            target: Target::of("door", "kit"),
+        },
         version: 2,
         len: 1000,
         digest: [2; 24],
@@ -65,6 +68,8 @@ fn messages() -> Vec<Vec<u8>> {
         Message::Return(answer()),
         Message::Announcement { session },
         Message::Roll(Roll {
+            format: Format::V2,
+            installer: Roll::EVERYBODY,
             session,
             spread_s: 100,
             restart_s: 200,
@@ -143,7 +148,7 @@ fn fed(input: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn feds() -> Vec<Vec<u8>> {
-    vec![b"\x04\x87\x68\x10\x02n1\x00\x07\x01\x05\x02\x0A".to_vec()]
+    vec![b"\x04\x06\x87\x68\x10\x02n1\x00\x07\x01\x05\x02\x0A".to_vec()]
 }
 
 fn survey(input: &[u8]) -> Option<Vec<u8>> {

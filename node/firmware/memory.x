@@ -11,7 +11,7 @@ STACK_BYTES = 14336;
 INCLUDE stack.x
 INCLUDE version.x
 
-_stext = ORIGIN(FLASH) + 0x110;
+_stext = ORIGIN(FLASH) + 0x150;
 
 SECTIONS
 {
@@ -22,12 +22,19 @@ SECTIONS
     . = LENGTH(BOOTLOADER);
   } > BOOTLOADER
 
-  /* After the vector table: "LICNnode", and the version from build.rs. */
+  /* After the vector table: "LICNnode", the version from build.rs, and "NAME". */
   .image_header ORIGIN(FLASH) + 0x100 :
   {
     QUAD(0x65646F6E4E43494C)
     LONG(IMAGE_VERSION)
+    LONG(0x454D414E)
+  } > FLASH
+
+  /* `make firmware` puts the names of the product and the board here, in 32 bytes each. */
+  .image_names ORIGIN(FLASH) + 0x110 :
+  {
     LONG(0)
+    . = 64;
   } > FLASH
 
   /* Flashing this word erases its page, and so ends any update that was under way. */

@@ -5,7 +5,17 @@ import struct
 
 import pytest
 from lora_icn_renode import BoardSpec, Emulation
-from lora_icn_renode.images import ACTIVE, STAGING, STATE, contents, hanging, numbered, sealed
+from lora_icn_renode.images import (
+    ACTIVE,
+    STAGING,
+    STATE,
+    STOCK_BOARD,
+    STOCK_PRODUCT,
+    contents,
+    hanging,
+    numbered,
+    sealed,
+)
 from lora_icn_renode.symbols import segments
 
 ANCHOR = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296"
@@ -76,6 +86,11 @@ def test_the_update_file_is_the_flashed_image_and_states_its_version(
     at = image.index(b"LICNnode", 0, 1024)
     assert at % 4 == 0
     assert struct.unpack_from("<I", image, at + 8) == (int(status["version"]),)
+    names = STOCK_PRODUCT, STOCK_BOARD
+    assert (status["product"], status["board"]) == names
+    assert image[at + 12 : at + 80] == b"NAME" + b"".join(
+        n.encode().ljust(32, b"\0") for n in names
+    )
     assert "update" not in status
 
 

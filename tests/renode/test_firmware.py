@@ -371,7 +371,7 @@ def test_a_good_update_stays_and_a_bad_one_rolls_back(site, firmware, tmp_path):
             site.note_memory("n1")
         return restarted
 
-    update = site.command("update", tiny)
+    update = site.command("update", tiny, "--node", "n1", "--node", "n2")
     site.emulation.run_until(has_restarted, "n1 to restart", 3000, speed=30, step=2)
     # The swap starts with the last page, and is still among blank ones.
     assert n1.read(STAGING, len(tiny.read_bytes())) == tiny.read_bytes()

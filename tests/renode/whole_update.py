@@ -17,7 +17,7 @@ def test_a_whole_image_reaches_both_nodes_across_a_power_cut(site, firmware, tmp
     (tmp_path / "node.bin").write_bytes(image)
     site.expected_resets.add("Software")
     started = site.emulation.now()
-    update = site.command("update", tmp_path / "node.bin")
+    update = site.command("update", tmp_path / "node.bin", "--all")
 
     # The cut tears a block, and n1 misses those that are sent until it has joined again.
     n1 = site.boards["n1"]

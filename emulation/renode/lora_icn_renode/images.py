@@ -5,6 +5,7 @@ import struct
 
 ACTIVE, STATE, STAGING = 0x2000, 0x40000, 0x41000
 MAGIC = b"LICNnode"
+STOCK_PRODUCT, STOCK_BOARD = "lora-icn-node", "nrf52840dk-sx1276"
 SLEEP_FOR_EVER = 0xE7FD_BF30  # wfi, and a branch back to it
 
 
@@ -26,5 +27,9 @@ def numbered(update: bytes, version: int) -> bytes:
 
 def hanging(version: int) -> bytes:
     """A stack pointer, a reset vector, the header, and code that does nothing."""
-    reset = ACTIVE + 20 + 1
-    return sealed(struct.pack("<II8sII", 0x2000_1000, reset, MAGIC, version, SLEEP_FOR_EVER))
+    header = struct.pack(
+        "<8sI4s32s32s", MAGIC, version, b"NAME", STOCK_PRODUCT.encode(), STOCK_BOARD.encode()
+    )
+    reset = ACTIVE + 8 + len(header) + 1
+    vectors = struct.pack("<II", 0x2000_1000, reset)
+    return sealed(vectors + header + struct.pack("<I", SLEEP_FOR_EVER))

@@ -4,7 +4,7 @@ use dsme_lora::{Access, Short};
 use icn_dsme::ask::{self, Answer};
 use icn_dsme::{MAX_SIGNED, Mode, Refusal, StreamName, Wait, Which};
 use micros::{Duration, Instant, count};
-use ndn::{Data, Frame, Interest, NackReason, Name};
+use ndn::{Frame, Interest, NackReason, Name, NameBuf};
 
 use crate::MAX_PACKET;
 use crate::context::Context;
@@ -17,8 +17,11 @@ use crate::store::Location;
 /// What wrapping adds at most, besides the name: headers, a digest and a PIT token.
 const WRAPPING: usize = 104;
 
+/// What the gateway's signature and its KeyLocator take at most, beyond a digest.
+const SIGNING: usize = 152;
+
 enum Found {
-    Stored(Location),
+    Stored { number: u32, location: Location },
     Coming { number: u32, by: Instant },
 }
 
@@ -31,49 +34,65 @@ impl Core<'_> {
         name: Name<'_>,
         token: Option<&[u8]>,
     ) {
+        let (reading, buffer) = (&mut NameBuf::new(), &mut [0; MAX_SIGNED]);
+        let answer = self.answer_to(cx, name, reading, Some(buffer));
+        reply(cx, name, token, answer);
+    }
+
+    /// Answers a node's ask, which the forwarder holds.
+    #[inline(never)]
+    fn serve_ask(&mut self, cx: &mut Context<'_>, name: Name<'_>, buffer: &mut [u8]) {
+        let reading = &mut NameBuf::new();
+        let answer = self.answer_to(cx, name, reading, None);
+        let wire = cx.signed(|signer| answer.emit(name, signer, buffer));
+        (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
+    }
+
+    /// The answer to an ask. Its bytes are in `reading` if it is a WAIT, and in `buffer` if it is
+    /// the reading itself. Without a buffer it is never that.
+    #[inline(never)]
+    fn answer_to<'b>(
+        &mut self,
+        cx: &mut Context<'_>,
+        name: Name<'_>,
+        reading: &'b mut NameBuf,
+        buffer: Option<&'b mut [u8]>,
+    ) -> Answer<'b> {
         count(&mut cx.counters.asks);
-        let profile = &cx.settings.profile;
-        let reading;
         let asked = ask::parse(name).ok_or(Refusal::Malformed);
-        let answer = match asked.and_then(|(s, which)| Ok((s, self.resolve(cx, s, which)?))) {
-            Ok((_, Found::Stored(location))) => {
-                let buffer = &mut [0; MAX_SIGNED];
-                return match self.store.data(cx, location, buffer) {
+        let found = asked.and_then(|(it, which)| Ok((it, self.resolve(cx, it, which)?)));
+        let (stream, number, delay) = match found {
+            Ok((stream, Found::Stored { number, location })) => {
+                if let Some(buffer) = buffer.filter(|_| !ask::is_name_only(name)) {
+                    let Some(wire) = self.store.data(cx, location, buffer) else {
+                        return Answer::Refused(Refusal::Gone);
+                    };
                     // The longest values under the longest names are fetched by their own name.
-                    Some(wire) if wire.len() + name.as_bytes().len() + WRAPPING > MAX_PACKET => {
-                        let (delay, own) = (Duration::ZERO, Data::parse(wire).unwrap_or_default());
-                        reply(
-                            cx,
-                            name,
-                            token,
-                            Answer::Wait {
-                                delay,
-                                name: own.name,
-                            },
-                        );
+                    let signing = SIGNING * usize::from(ask::needs_signed_answer(name));
+                    if wire.len() + name.as_bytes().len() + WRAPPING + signing <= MAX_PACKET {
+                        return Answer::Wrapped(wire);
                     }
-                    Some(wire) => reply(cx, name, token, Answer::Wrapped(wire)),
-                    None => reply(cx, name, token, Answer::Refused(Refusal::Gone)),
-                };
+                }
+                (stream, number, Duration::ZERO)
             }
             Ok((stream, Found::Coming { number, by })) => {
                 count(&mut cx.counters.waits);
-                reading = stream.reading(number).unwrap_or_default();
-                let delay = match profile.wait {
+                let delay = match cx.settings.profile.wait {
                     Wait::Constant(delay) => delay,
                     Wait::Estimated => by - cx.now,
                 };
-                Answer::Wait {
-                    delay: delay / cx.settings.scale(),
-                    name: reading.as_name(),
-                }
+                (stream, number, delay / cx.settings.scale())
             }
             Err(refusal) => {
                 count(&mut cx.counters.refused_requests);
-                Answer::Refused(refusal)
+                return Answer::Refused(refusal);
             }
         };
-        reply(cx, name, token, answer);
+        *reading = stream.reading(number).unwrap_or_default();
+        Answer::Wait {
+            delay,
+            name: reading.as_name(),
+        }
     }
 
     /// Serves a plain Interest that the forwarder holds: with its reading, now or later, or a Nack.
@@ -83,6 +102,9 @@ impl Core<'_> {
             return self.switch.satisfy(cx, &self.store, wire);
         }
         let name = interest.name;
+        if ask::is_ask(name) {
+            return self.serve_ask(cx, name, buffer);
+        }
         let exact = StreamName::parse_number(name).map(|(s, number)| (s, Which::Number(number)));
         let is_discovery = interest.can_be_prefix && name.len() == 3;
         let latest = StreamName::parse(name).filter(|_| is_discovery);
@@ -90,7 +112,7 @@ impl Core<'_> {
         let wanted = wanted.ok_or(Refusal::UnknownStream);
         match wanted.and_then(|(stream, which)| self.resolve(cx, stream, which)) {
             Ok(Found::Coming { .. }) => {}
-            Ok(Found::Stored(location)) => {
+            Ok(Found::Stored { location, .. }) => {
                 let wire = self.store.data(cx, location, buffer);
                 (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
             }
@@ -125,7 +147,7 @@ impl Core<'_> {
             number,
         };
         if let Some(location) = self.store.find_reading(cx.port, key) {
-            return Ok(Found::Stored(location));
+            return Ok(Found::Stored { number, location });
         }
         if owner.index == OWN {
             return Err(Refusal::Gone);
@@ -191,7 +213,9 @@ pub(crate) fn reply(
     let wire = &mut [0; MAX_PACKET];
     let wire = match answer {
         // The reading inside has a signature of its own.
-        Answer::Wrapped(_) => answer.emit(name, cx.settings.profile.signer(), wire),
+        Answer::Wrapped(_) if !ask::needs_signed_answer(name) => {
+            answer.emit(name, cx.settings.profile.signer(), wire)
+        }
         _ => cx.signed(|signer| answer.emit(name, signer, wire)),
     };
     cx.send(|buffer| Ok::<_, icn_dsme::Error>(Frame::emit(wire?, None, token, buffer)?));

@@ -2,7 +2,7 @@
 //! site's names.
 
 use dsme_lora::Short;
-use icn_dsme::StreamName;
+use icn_dsme::{StreamName, ask};
 use micros::{Duration, Instant};
 use ndn::{Data, FaceId, Forwarder, NackReason, Name, Outgoing, Packet, Routes};
 
@@ -42,12 +42,24 @@ impl Routes for Site<'_> {
 
 #[inline(never)]
 fn is_elsewhere(cx: &Context<'_>, store: &Store<'_>, wire: &[u8]) -> bool {
-    let stream = Packet::parse(wire)
-        .ok()
-        .and_then(|it| StreamName::parse(it.name()));
+    let name = Packet::parse(wire).map(|it| it.name()).unwrap_or_default();
+    let stream = ask::parse(name).map_or(StreamName::parse(name), |(stream, _)| Some(stream));
     let found = stream.and_then(|it| store.find_node(cx.port, it.site, it.node));
     found.is_none_or(|it| {
         it.owner.index != OWN && store.registry[it.owner.index].reachable().is_none()
+    })
+}
+
+/// Whether this names a reading, and the gateway knows of no later one in its stream.
+#[inline(never)]
+fn is_latest(cx: &Context<'_>, store: &Store<'_>, name: Name<'_>) -> bool {
+    StreamName::parse_number(name).is_some_and(|(stream, number)| {
+        let found = store.find_node(cx.port, stream.site, stream.node);
+        let next = found.and_then(|it| {
+            let id = stream.id_in(&it.declaration)?;
+            Some(store.registry[it.owner.index].windows[id.index()].next())
+        });
+        next.is_none_or(|next| number >= next.saturating_sub(1))
     })
 }
 
@@ -82,8 +94,9 @@ impl<'a> Switch<'a> {
     /// Answers the Interests that wait for this Data, and caches it.
     pub(crate) fn satisfy(&mut self, cx: &mut Context<'_>, store: &Store<'_>, wire: &[u8]) {
         if let Ok(data) = Data::parse(wire) {
+            let is_latest = is_latest(cx, store, data.name);
             self.run(cx, store, |forwarder, now, site, mut out| {
-                forwarder.satisfy(now, &data, site, &mut out);
+                forwarder.satisfy(now, &data, is_latest, site, &mut out);
             });
         }
     }

@@ -47,7 +47,8 @@ static void on_event(void *context, const lora_icn_event *event)
     else if (event->kind == LORA_ICN_ON_REFUSED)
         say(event->refusal);
     else if (event->kind == LORA_ICN_ON_FETCHED)
-        fprintf(stderr, "node: fetched %s, %u bytes\n", event->name, (unsigned)event->length);
+        fprintf(stderr, "node: fetched %s, %u bytes, %s\n", event->name, (unsigned)event->length,
+                event->verified ? "verified" : "unverified");
 }
 
 static int32_t on_call(void *context, const char *method, const uint8_t *argument, size_t length,

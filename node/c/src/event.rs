@@ -24,7 +24,7 @@ pub enum EventKind {
     Logged = 4,
     /// `stream`. No number is used.
     SensorFailed = 5,
-    /// `name`, `content` and `length`: the answer to lora_icn_fetch().
+    /// `name`, `content`, `length` and `verified`: the answer to lora_icn_fetch().
     Fetched = 6,
     /// The lifetime of a fetch has passed.
     Unanswered = 7,
@@ -53,6 +53,9 @@ pub struct Event {
     /// A code for lora_icn_describe().
     pub refusal: i32,
     pub interval_ms: u32,
+    /// 1 if the signature leads to the site's key, as it must for a name under the site's. 0 for
+    /// any other name, whose content anybody may have made.
+    pub verified: u32,
 }
 
 /// Hands over the event as C knows it, if it does.
@@ -75,6 +78,7 @@ pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
         number: 0,
         refusal: 0,
         interval_ms: 0,
+        verified: 0,
     };
     let kind = match event {
         Core::Registered => EventKind::Registered,
@@ -91,9 +95,13 @@ pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
             it.stream = stream as u32;
             EventKind::SensorFailed
         }
-        Core::Fetched { name, content } => {
+        Core::Fetched {
+            name,
+            content,
+            is_verified,
+        } => {
             (it.name, it.content) = (print(&name), content.as_ptr());
-            it.length = content.len() as u32;
+            (it.length, it.verified) = (content.len() as u32, is_verified.into());
             EventKind::Fetched
         }
         Core::Unanswered => EventKind::Unanswered,

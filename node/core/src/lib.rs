@@ -24,6 +24,7 @@ mod sampler;
 mod settings;
 mod staging;
 mod tuning;
+mod verifier;
 
 pub use control::image::Header as ImageHeader;
 pub use control::{Mismatch, Target};

@@ -23,7 +23,7 @@ use crate::log::{Found, Log};
 use crate::membership::Membership;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
-use crate::retrieval::{self, Retrieval};
+use crate::retrieval::{self, Arrival, Retrieval};
 use crate::sampler::Sampler;
 use crate::tuning::Local;
 use crate::{Event, Port, Settings, SetupError};
@@ -66,6 +66,11 @@ micros::counters! {
         refused_objects,
         /// Blocks of an object that came while the flash was busy.
         dropped_blocks,
+        /// Data that answers no fetch.
+        unsolicited_data,
+        /// Fetched Data of the site whose signature does not lead to the site's key, and any that
+        /// did not come under the node's link key.
+        unauthentic_data,
     }
 }
 
@@ -209,7 +214,7 @@ impl Node {
         }
     }
 
-    /// Fetches a name, which may be a stream's `latest`, and ends in [`Event::Fetched`] or
+    /// Fetches a name, which may be a stream's `latest` or `next`, and ends in [`Event::Fetched`] or
     /// [`Event::Unanswered`]. Poll next.
     ///
     /// If the profile's mapping has an `interest_up`, it sends just one Interest that way, and
@@ -223,7 +228,7 @@ impl Node {
         port: &mut impl Port,
     ) -> Result<(), FetchError> {
         let Some(access) = self.profile.mapping.interest_up else {
-            return self.parts.retrieval.start(name, now, lifetime);
+            return (self.parts.retrieval).start(&self.declaration.site, name, now, lifetime);
         };
         let (parts, mut cx) = self.split(now, mac, port);
         if !parts.membership.is_registered() {
@@ -438,10 +443,17 @@ impl Parts {
                 self.on_control(cx, &message?);
                 continue;
             }
-            let name = &mut NameBuf::new();
+            let (name, wire) = (&mut NameBuf::new(), lowpan::uncompressed_data(rest));
             match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
                 (name, None) => self.on_interest(cx, name),
-                (name, Some(content)) => self.on_data(cx, name, content, sender)?,
+                (name, Some(content)) => {
+                    let arrival = Arrival {
+                        name,
+                        content,
+                        wire,
+                    };
+                    self.on_data(cx, arrival, sender)?
+                }
             }
         }
         Ok(())
@@ -478,13 +490,22 @@ impl Parts {
     fn on_data(
         &mut self,
         cx: &mut Context<'_>,
-        name: Name<'_>,
-        content: &[u8],
+        arrival: Arrival<'_>,
         sender: Sender,
     ) -> Result<(), Error> {
+        let Arrival { name, content, .. } = arrival;
         if !registration::is_registration(name) {
-            if self.retrieval.on_data(name) || cx.profile.mapping.interest_up.is_some() {
-                cx.port.event(Event::Fetched { name, content });
+            let mapping = &cx.profile.mapping;
+            if mapping.interest_up.is_some() {
+                cx.port.event(Event::Fetched {
+                    name,
+                    content,
+                    is_verified: false,
+                });
+            } else if sender == Sender::Gateway || mapping.broadcast_data {
+                self.retrieval.on_data(cx, arrival, &mut self.counters);
+            } else {
+                count(&mut self.counters.unauthentic_data);
             }
             return Ok(());
         }

@@ -45,6 +45,9 @@ pub enum Event<'a> {
     Fetched {
         name: Name<'a>,
         content: &'a [u8],
+        /// Whether its signature leads to the site's key. In a secured site that is so for every
+        /// name under the site's, since other such Data is refused. Anybody may have made the rest.
+        is_verified: bool,
     },
     /// The lifetime of a [`crate::Node::fetch`] has passed. Only where the node repeats it.
     Unanswered,

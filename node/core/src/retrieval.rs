@@ -2,27 +2,56 @@
 //!
 //! The node listens only for some seconds after each Interest. Data that takes longer, such as a
 //! reading of another sleeping node, is with its gateway or in a cache by the next try.
+//!
+//! A fetch in the node's own site can take three kinds of Interest. For `latest` and `next`, an
+//! ask learns the reading's number. Data from an unknown signer is dropped, the signer's
+//! certificate is fetched, and then the Data again, so that no packet has to be kept.
 
 use dsme_lora::{Device, Ticket};
-use icn_dsme::lowpan;
+use icn_dsme::ask::{self, Answer};
+use icn_dsme::{StreamName, Which, lowpan};
 use micros::{Duration, Instant, count};
-use ndn::{Interest, Name, NameBuf};
+use ndn::{Data, Interest, Name, NameBuf};
+use trust::Locator;
 
 use crate::link::Context;
+use crate::verifier::{Verdict, Verifier};
 use crate::{Counters, Event, FetchError};
 
 /// From one Interest's departure to the next. It doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
-/// The last component of a name that stands for a stream's latest reading.
-const LATEST: &[u8] = b"latest";
+/// An ask's number stays below this, since a component of over 15 digits cannot be compressed.
+const UNIQUE_LIMIT: u64 = 10u64.pow(15);
+
+/// Data that has come down.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival<'a> {
+    pub name: Name<'a>,
+    pub content: &'a [u8],
+    /// The packet from its start, unless it was compressed. What a site's key has certified never is,
+    /// because its KeyLocator has a typed component.
+    pub wire: Option<&'a [u8]>,
+}
+
+/// How the wanted name is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Exact,
+    /// `latest` outside the site: any fresh Data under the rest of the name will do.
+    Prefix,
+    /// `latest` or `next` in the site. The number is drawn when the ask is first sent, so only an
+    /// answer that was made for this fetch has its name.
+    Ask(Option<u64>),
+}
 
 #[derive(Debug)]
 struct Wanted {
     name: NameBuf,
-    /// Whether any fresh Data under the name will do.
-    is_prefix: bool,
+    form: Form,
+    /// The certificate that has to be fetched first.
+    certificate: Option<Locator>,
     until: Instant,
     pause: Duration,
     /// `None` while an Interest is in the MAC's queue.
@@ -31,23 +60,35 @@ struct Wanted {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Retrieval(Option<Wanted>);
+pub(crate) struct Retrieval {
+    wanted: Option<Wanted>,
+    verifier: Verifier,
+}
 
 impl Retrieval {
     pub(crate) fn start(
         &mut self,
+        site: &str,
         name: Name<'_>,
         now: Instant,
         lifetime: Duration,
     ) -> Result<(), FetchError> {
-        let is_prefix = name.len() == 4 && name.last().is_some_and(|it| it.value == LATEST);
-        let name = name.prefix(name.len() - usize::from(is_prefix));
-        let (Ok(name), None) = (name.try_into(), &self.0) else {
+        let is_latest =
+            name.len() == 4 && name.last().and_then(Which::parse) == Some(Which::Latest);
+        let (form, name) = match StreamName::parse_which(name) {
+            Some((stream, Which::Latest | Which::Next)) if stream.site == site => {
+                (Form::Ask(None), name)
+            }
+            _ if is_latest => (Form::Prefix, name.prefix(3)),
+            _ => (Form::Exact, name),
+        };
+        let (Ok(name), None) = (name.try_into(), &self.wanted) else {
             return Err(FetchError::NoRoom);
         };
-        self.0 = Some(Wanted {
+        self.wanted = Some(Wanted {
             name,
-            is_prefix,
+            form,
+            certificate: None,
             until: now + lifetime,
             pause: FIRST_PAUSE,
             due: Some(now),
@@ -56,17 +97,50 @@ impl Retrieval {
         Ok(())
     }
 
-    /// Whether the Data is what was wanted.
-    pub(crate) fn on_data(&mut self, name: Name<'_>) -> bool {
-        let answers = |it: &mut Wanted| match it.is_prefix {
-            true => name.starts_with(it.name.as_name()),
-            false => name == it.name.as_name(),
+    /// Takes Data from the gateway. Data that is refused leaves the fetch going, since a genuine
+    /// answer may still come.
+    #[inline(never)]
+    pub(crate) fn on_data(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: Arrival<'_>,
+        counters: &mut Counters,
+    ) {
+        let (name, mut content) = (arrival.name, arrival.content);
+        let Some(wanted) = self.wanted.as_mut().filter(|it| it.is_answered_by(name)) else {
+            return count(&mut counters.unsolicited_data);
         };
-        self.0.take_if(answers).is_some()
+        let is_of_site = icn_dsme::after(name, &[&cx.declaration.site]).is_some();
+        let own = cx.credentials.filter(|_| is_of_site);
+        if let Some(own) = own {
+            let data = arrival.wire.and_then(|wire| Data::parse(wire).ok());
+            content = data.map_or(&[], |data| data.content);
+            let check = |data| self.verifier.check(cx.port.crypto(), &own.anchor, &data);
+            match data.map_or(Verdict::Refused, check) {
+                Verdict::Genuine => {}
+                Verdict::Refused => return count(&mut counters.unauthentic_data),
+                Verdict::NeedsCertificate(locator) => {
+                    wanted.certificate = Some(locator);
+                    return wanted.go_on(cx.now);
+                }
+            }
+        }
+        if wanted.certificate.take().is_some() {
+            wanted.go_on(cx.now);
+        } else if let Form::Ask(_) = wanted.form {
+            wanted.on_answer(cx.now, content);
+        } else {
+            self.wanted = None;
+            cx.port.event(Event::Fetched {
+                name,
+                content,
+                is_verified: own.is_some(),
+            });
+        }
     }
 
     pub(crate) fn on_sent(&mut self, now: Instant, ticket: Ticket) {
-        if let Some(wanted) = self.0.as_mut().filter(|it| it.ticket == Some(ticket)) {
+        if let Some(wanted) = self.wanted.as_mut().filter(|it| it.ticket == Some(ticket)) {
             wanted.back_off(now);
         }
     }
@@ -79,16 +153,24 @@ impl Retrieval {
         is_registered: bool,
         counters: &mut Counters,
     ) -> Instant {
-        if self.0.take_if(|it| it.until <= cx.now).is_some() {
+        if self.wanted.take_if(|it| it.until <= cx.now).is_some() {
             cx.port.event(Event::Unanswered);
         }
-        let Some(wanted) = &mut self.0 else {
+        let Some(wanted) = &mut self.wanted else {
             return Instant::NEVER;
         };
         if is_registered && wanted.due.take_if(|due| *due <= cx.now).is_some() {
-            let mut interest = Interest::new(wanted.name.as_name());
-            (interest.can_be_prefix, interest.must_be_fresh) = (wanted.is_prefix, wanted.is_prefix);
-            wanted.ticket = express(cx, interest, &Device::request);
+            // False Data can name a certificate that does not exist.
+            (wanted.certificate).take_if(|_| wanted.pause == LONGEST_PAUSE);
+            if wanted.form == Form::Ask(None) {
+                wanted.form = Form::Ask(Some(cx.port.random() % UNIQUE_LIMIT));
+            }
+            wanted.ticket = wanted.interest_name().and_then(|name| {
+                let mut interest = Interest::new(name.as_name());
+                interest.can_be_prefix = wanted.is_prefix();
+                interest.must_be_fresh = wanted.is_prefix();
+                express(cx, interest, &Device::request)
+            });
             match wanted.ticket {
                 Some(_) => count(&mut counters.air_interests),
                 None => wanted.back_off(cx.now),
@@ -100,6 +182,47 @@ impl Retrieval {
 }
 
 impl Wanted {
+    fn interest_name(&self) -> Option<NameBuf> {
+        match (&self.certificate, self.form) {
+            (Some(certificate), _) => certificate.as_name().try_into().ok(),
+            (None, Form::Ask(unique)) => {
+                let (stream, which) = StreamName::parse_which(self.name.as_name())?;
+                ask::name_only(stream, which, unique?).ok()
+            }
+            (None, _) => Some(self.name.clone()),
+        }
+    }
+
+    fn is_prefix(&self) -> bool {
+        self.form == Form::Prefix && self.certificate.is_none()
+    }
+
+    fn is_answered_by(&self, name: Name<'_>) -> bool {
+        self.interest_name()
+            .is_some_and(|asked| match self.is_prefix() {
+                true => name.starts_with(asked.as_name()),
+                false => name == asked.as_name(),
+            })
+    }
+
+    /// Follows the answer to an ask. After a refusal the next ask has a new name, since caches
+    /// would repeat the refusal.
+    fn on_answer(&mut self, now: Instant, content: &[u8]) {
+        self.form = Form::Ask(None);
+        if let Some(Answer::Wait { delay, name }) = Answer::parse_wait(content)
+            && name.prefix(3) == self.name.as_name().prefix(3)
+            && let Ok(name) = name.try_into()
+        {
+            (self.name, self.form) = (name, Form::Exact);
+            self.go_on(now + delay);
+        }
+    }
+
+    /// One step has succeeded, and the next Interest is due then.
+    fn go_on(&mut self, at: Instant) {
+        (self.due, self.ticket, self.pause) = (Some(at), None, FIRST_PAUSE);
+    }
+
     fn back_off(&mut self, now: Instant) {
         self.due = Some(now + self.pause);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);

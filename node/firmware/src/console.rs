@@ -35,9 +35,11 @@ pub fn announce(event: &Event<'_>) {
         Event::Registered => out.text("registered"),
         Event::Refused(_) => out.text("refused; `status` says why"),
         Event::Lost => out.text("lost the gateway"),
-        Event::Fetched { name, .. } => {
+        Event::Fetched {
+            name, is_verified, ..
+        } => {
             write!(out, "fetched {name}");
-            out
+            out.text(if is_verified { "" } else { " (unverified)" })
         }
         Event::Unanswered => out.text("a fetch got no answer"),
         Event::Received { name, len, .. } => {

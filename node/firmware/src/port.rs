@@ -4,7 +4,10 @@ use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use lora_icn_board::flash::{Progress, Region};
 use lora_icn_board::update::{Bootloader, Standing};
 use lora_icn_board::{Engine, Led, Random, sensors};
-use lora_icn_node::{Boot, CallError, Event, FLASH_PAGES, Firmware, STAGING_PAGES, Sensor};
+use lora_icn_node::{
+    Boot, CallError, Event, FLASH_PAGES, Firmware, ImageHeader, Mismatch, STAGING_PAGES, Sensor,
+    Target,
+};
 
 use crate::console::{self, CONFIGURED};
 use crate::methods::Methods;
@@ -37,6 +40,11 @@ impl Port {
             bootloader: Bootloader::take(),
             random,
         }
+    }
+
+    /// The running image's.
+    pub fn header(&self) -> Option<ImageHeader> {
+        ImageHeader::find(&self.bootloader.header::<{ ImageHeader::LEN }>())
     }
 
     /// As [`Region::advance`].
@@ -113,6 +121,10 @@ impl lora_icn_node::Port for Port {
             version: self.bootloader.version(),
             is_on_trial: self.bootloader.standing() == Standing::OnTrial,
         })
+    }
+
+    fn check_target(&self, target: Target) -> Result<(), Mismatch> {
+        (self.header().map_or(Target::UNNAMED, |it| it.target())).check(target)
     }
 
     fn boot(&mut self, request: Boot) -> bool {

@@ -38,6 +38,10 @@ impl Board for Reports {
         out.key("supply")
             .decimal(sensors::supply_mv().into())
             .text(" mV\n");
+        if let Some([product, board]) = self.0.borrow().port.header().and_then(|it| it.names) {
+            out.field("product", &product);
+            out.field("board", &board);
+        }
         out.number("version", bootloader.version());
         match bootloader.standing() {
             Standing::Settled => {}

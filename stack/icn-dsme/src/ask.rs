@@ -9,6 +9,7 @@ use ndn::{Data, Name, NameBuf, Signer, tlv};
 use crate::{Error, Refusal, StreamName, Which, content_type, label, name_of};
 
 const ASK: &str = "_ask";
+const NAME_ONLY: &str = "name";
 const NAME: u32 = 7;
 const DELAY_MS: u32 = 128;
 const REASON: u32 = 130;
@@ -19,6 +20,25 @@ pub fn name(stream: StreamName<'_>, which: Which, unique: u64) -> Result<NameBuf
     which.push_to(&mut name)?;
     name.push_decimal(unique)?;
     Ok(name)
+}
+
+/// The name of an ask that is never answered with the reading itself, but with a WAIT that names
+/// it. A node has no room for a reading and its wrapper.
+pub fn name_only(stream: StreamName<'_>, which: Which, unique: u64) -> Result<NameBuf, Error> {
+    let mut name = name(stream, which, unique)?;
+    name.push_generic(NAME_ONLY.as_bytes())?;
+    Ok(name)
+}
+
+/// Whether the name of an ask is one from [`name_only`].
+pub fn is_name_only(name: Name<'_>) -> bool {
+    crate::after(name.suffix(6), &[NAME_ONLY]).is_some_and(Name::is_empty)
+}
+
+/// Whether this is an ask for `latest` or `next`. The reading's own signature cannot show that it
+/// is the right answer to those, so the gateway signs the answer under the ask's name.
+pub fn needs_signed_answer(name: Name<'_>) -> bool {
+    matches!(parse(name), Some((_, Which::Latest | Which::Next)))
 }
 
 /// Whether `name` is meant as an ask, well formed or not.
@@ -33,7 +53,7 @@ pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Which)> {
         stream: label::at(name, 3)?,
     };
     let which = Which::parse(name.get(4)?)?;
-    (is_ask(name) && name.len() == 6).then_some((stream, which))
+    (is_ask(name) && (name.len() == 6 || is_name_only(name))).then_some((stream, which))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,26 +69,32 @@ pub enum Answer<'a> {
     Wrapped(&'a [u8]),
 }
 
+fn fields(content: &[u8]) -> Option<[Option<&[u8]>; 3]> {
+    tlv::fields(content, &[NAME, DELAY_MS, REASON]).ok()
+}
+
 impl<'a> Answer<'a> {
     /// None if the Data is no answer.
     pub fn parse(data: &Data<'a>) -> Option<Self> {
-        let fields = || tlv::fields(data.content, &[NAME, DELAY_MS, REASON]).ok();
-        let uint = |field: Option<&[u8]>| tlv::uint(field?).ok();
         match data.content_type {
             content_type::WRAPPED => Some(Self::Wrapped(data.content)),
-            content_type::WAIT => {
-                let [name, delay, _] = fields()?;
-                Some(Self::Wait {
-                    delay: Duration::from_millis(uint(delay)?),
-                    name: Name::parse(name?).ok()?,
-                })
-            }
+            content_type::WAIT => Self::parse_wait(data.content),
             content_type::REFUSAL => {
-                let code = uint(fields()?[2])?.try_into().unwrap_or_default();
+                let [.., reason] = fields(data.content)?;
+                let code = tlv::uint(reason?).ok()?.try_into().unwrap_or_default();
                 Some(Self::Refused(Refusal::from_code(code)))
             }
             _ => None,
         }
+    }
+
+    /// None unless this is the Content of a WAIT.
+    pub fn parse_wait(content: &'a [u8]) -> Option<Self> {
+        let [name, delay, _] = fields(content)?;
+        Some(Self::Wait {
+            delay: Duration::from_millis(tlv::uint(delay?).ok()?),
+            name: Name::parse(name?).ok()?,
+        })
     }
 
     /// Encodes it as Data called `name`, which is never fresh.

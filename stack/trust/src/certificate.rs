@@ -2,7 +2,7 @@
 //!
 //! One follows from its subject, key and signature alone, so a gateway stores just those.
 
-use icn_dsme::{Error, name_of};
+use icn_dsme::{Error, StreamName, name_of};
 use micros::Duration;
 use ndn::{Component, Data, Name, SignatureInfo, Signer, SigningKey, content_type};
 
@@ -63,6 +63,16 @@ impl<'a> Role<'a> {
             name.get(issuer.checked_sub(1)?)?.value.try_into().ok()?,
         );
         (role.locator(site, &id).ok()?.as_name() == name).then_some((site, role, id))
+    }
+
+    /// Whether a key of this role may sign Data of this name in its own site.
+    pub fn may_sign(self, name: Name<'_>) -> bool {
+        let is_certificate = Role::parse(name).is_some();
+        match self {
+            Self::Site => is_certificate,
+            Self::Gateway(_) => !is_certificate,
+            Self::Node(own) => StreamName::parse_which(name).is_some_and(|(it, _)| it.node == own),
+        }
     }
 
     /// The certificate that `<its name>/<unique>` asks for. No cache can answer that name, and a

@@ -35,8 +35,9 @@ pub enum Sighting {
     /// A reading is whole in flash.
     Logged(Sample),
     Fetched(u32, Vec<u8>),
-    /// The end of a fetch that the method `fetch` began: the Data's name and content.
-    Retrieved(Option<(String, Vec<u8>)>),
+    /// The end of a fetch that the method `fetch` began: the Data's name and content, and whether
+    /// the node has verified it.
+    Retrieved(Option<(String, Vec<u8>, bool)>),
     /// It has taken up a command.
     Commanded,
     Ran(String),
@@ -143,11 +144,16 @@ impl Port for Pins<'_> {
                 None
             }
             Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
-            Event::Fetched { name, content } if std::mem::take(&mut probe.methods.is_fetching) => {
+            Event::Fetched {
+                name,
+                content,
+                is_verified,
+            } if std::mem::take(&mut probe.methods.is_fetching) => {
                 probe.methods.fetched = Some(content.into());
                 Some(Sighting::Retrieved(Some((
                     name.to_string(),
                     content.into(),
+                    is_verified,
                 ))))
             }
             Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
@@ -155,7 +161,7 @@ impl Port for Pins<'_> {
             }
             Event::Configured { .. } => Some(Sighting::Configured),
             Event::Received { len, .. } => Some(Sighting::Staged(staged(&self.board.chip, len))),
-            Event::Fetched { name, content } if name.starts_with(probe.prefix.as_name()) => {
+            Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
                 content::number(name).map(|number| Sighting::Fetched(number, content.into()))
             }
             _ => None,

@@ -50,8 +50,12 @@ impl Site {
                 None => {}
             },
             Sighting::Retrieved(data) => {
-                let (name, content_hex) = data.map(|(name, it)| (name, hex::encode(it))).unzip();
+                let verified = data.as_ref().map(|(.., is_verified)| *is_verified);
+                let (name, content_hex) = data.map(|(name, it, _)| (name, hex::encode(it))).unzip();
                 let what = match name.as_ref().zip(content_hex.as_ref()) {
+                    Some((name, content)) if verified == Some(false) => {
+                        format!("fetched {name}: {content} (unverified)")
+                    }
                     Some((name, content)) => format!("fetched {name}: {content}"),
                     None => "fetched nothing".into(),
                 };
@@ -61,6 +65,7 @@ impl Site {
                     at_s: seconds(now),
                     name,
                     content_hex,
+                    verified,
                 });
             }
             Sighting::Commanded => {

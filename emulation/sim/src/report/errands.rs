@@ -63,6 +63,8 @@ pub struct FetchSummary {
     /// Of the Data, if any came.
     pub name: Option<String>,
     pub content_hex: Option<String>,
+    /// Whether the node has checked its signature up to the site's key.
+    pub verified: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize)]

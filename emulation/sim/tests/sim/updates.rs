@@ -2,6 +2,7 @@
 
 use lora_icn_sim::Summary;
 use lora_icn_sim::summary::UpdateSummary;
+use oorandom::Rand32;
 
 use crate::{assert_nothing_lost, simulate};
 
@@ -21,6 +22,20 @@ fn assert_words(update: &UpdateSummary, expected: &[&str]) {
     let agree = (update.nodes.values().zip(expected)).all(|(word, it)| word.contains(it));
     let is_whole = update.nodes.len() == expected.len() && update.finished_s.is_some();
     assert!(agree && is_whole, "{update:#?}");
+    assert_true(update, "");
+}
+
+/// What the sender said of each node is what happened to it.
+#[track_caller]
+fn assert_true(update: &UpdateSummary, what: &str) {
+    for (node, it) in &update.results {
+        let is_true = match it.reported {
+            Some(true) => it.had_it,
+            Some(false) => !it.took_it,
+            None => it.word.is_some(),
+        };
+        assert!(is_true, "{node}: {it:?}: {what}");
+    }
 }
 
 fn versions(summary: &Summary) -> Vec<u32> {
@@ -118,7 +133,7 @@ fn a_download_goes_on_after_power_cuts() {
 }
 
 #[test]
-fn after_a_power_cut_at_any_step_a_node_runs_the_image_that_the_sender_is_told() {
+fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
     let small = [
         "updates.0.size=3000",
         "nodes.count=6",
@@ -126,25 +141,16 @@ fn after_a_power_cut_at_any_step_a_node_runs_the_image_that_the_sender_is_told()
         "radio.loss=0",
     ];
     let end = simulate(SITE, &small).updates[0].finished_s.unwrap() as usize;
-    let mut installed = 0;
     for after in (0..end).step_by(end / 16) {
         let fault = format!(
             "{{ kind = 'node-off', at = '{}s', for = '1s' }}",
             1800 + after
         );
         let faults = format!("faults=[{fault}]");
-        let summary = simulate(SITE, &[&small[..], &["drain=20m", &faults]].concat());
-        for node in &summary.nodes {
-            let word = &summary.updates[0].nodes[&node.name];
-            match node.firmware {
-                Some(2) => assert!(word == INSTALLED, "{word}: {fault}"),
-                _ => assert!(word.contains("went back"), "{word}: {fault}"),
-            }
-        }
-        installed += summary.updates[0].succeeded;
+        let summary = simulate(SITE, &[&small[..], &["drain=40m", &faults]].concat());
+        assert_words(&summary.updates[0], &[INSTALLED; 6]);
         assert_nothing_lost(&summary, &fault);
     }
-    assert!(installed > 6 * 8, "{installed}");
 }
 
 #[test]
@@ -193,4 +199,180 @@ fn repair_costs_far_less_than_resending_what_each_missed_and_the_estimate_holds(
     let error = update.estimated_s.unwrap() / update.received_s.unwrap() - 1.0;
     assert!((-0.1..0.35).contains(&error), "{update:?}");
     assert_nothing_lost(&summary, "20 nodes");
+}
+
+#[test]
+fn a_node_refuses_an_image_for_another_product_or_board() {
+    let nodes = "nodes=[{}, { product = 'door' }, { product = 'door', board = 'xiao' }]";
+    let updates = "updates=[{ at = '30m', size = 3000 },
+        { at = '60m', size = 3000, product = 'door' }]";
+    let summary = simulate(SITE, &[nodes, updates, "drain=20m"]);
+    let (product, board) = ("runs another product", "is another board");
+    assert_words(&summary.updates[0], &[INSTALLED, product, product]);
+    assert_words(&summary.updates[1], &[product, INSTALLED, board]);
+    assert_eq!(versions(&summary), [2, 2, 1]);
+}
+
+#[test]
+fn an_image_that_fails_on_the_first_node_is_installed_on_no_other() {
+    let summary = simulate(SITE, &["nodes.0.bad_version=2", "updates.0.size=3000"]);
+    let withheld = "keeps its old image";
+    assert_words(&summary.updates[0], &["went back", withheld, withheld]);
+    assert_eq!(summary.updates[0].received, 1);
+    assert_nothing_lost(&summary, "a failed first trial");
+}
+
+#[test]
+fn a_dead_node_is_not_the_one_that_the_others_wait_for() {
+    for at in ["29m", "38m"] {
+        let fault = format!("faults=[{{ kind = 'node-off', at = '{at}', nodes = 'n1' }}]");
+        let update = &simulate(SITE, &[&fault]).updates[0];
+        assert_words(update, &["not known", INSTALLED, INSTALLED]);
+        assert!(update.received_s < Some(45.0 * 60.0), "{update:?}");
+    }
+}
+
+#[test]
+fn an_update_for_a_dead_node_lets_another_go_first_and_ends_when_the_node_is_back() {
+    let settings = [
+        "updates=[{ at = '30m', size = 3000, nodes = 'n1' },
+            { at = '31m', size = 3000, kind = 'file', nodes = 'n2' }]",
+        "faults=[{ kind = 'node-off', at = '29m', for = '30m', nodes = 'n1' }]",
+        "drain=0",
+    ];
+    let summary = simulate(SITE, &settings);
+    let [first, second] = &summary.updates[..] else {
+        panic!("{:?}", summary.updates);
+    };
+    assert_words(first, &[INSTALLED]);
+    assert_words(second, &["received"]);
+    assert!(
+        second.at_s + second.received_s.unwrap() < 55.0 * 60.0,
+        "{second:?}"
+    );
+}
+
+#[test]
+fn a_node_gets_the_image_soon_after_its_gateway_is_back() {
+    let site = "
+        duration = '2h'
+        drain = '2h'
+        nodes = [{ count = 1 }]
+        updates = [{ at = '30m', size = 16000 }]
+    ";
+    for (kind, at, minutes) in [
+        ("gateway-off", "32m", 1),
+        ("gateway-off", "29m", 5),
+        ("gateway-off", "35m", 150),
+        ("gateway-replace", "33m", 10),
+    ] {
+        let fault = format!("faults=[{{ kind = '{kind}', at = '{at}', for = '{minutes}m' }}]");
+        let update = &simulate(site, &[&fault]).updates[0];
+        assert_words(update, &[INSTALLED]);
+        let limit = f64::from(minutes + 35) * 60.0;
+        assert!(update.finished_s < Some(limit), "{fault}: {update:?}");
+    }
+}
+
+#[test]
+fn a_trial_that_a_gateways_outage_spoils_is_repeated() {
+    let small = ["updates.0.size=3000", "nodes.count=1", "drain=1h"];
+    let restarts_s = 1800.0 + simulate(SITE, &small).updates[0].received_s.unwrap();
+    let fault =
+        format!("faults=[{{ kind = 'gateway-off', at = '{restarts_s:.0}s', for = '70m' }}]");
+    let summary = simulate(SITE, &[&small[..], &[&fault]].concat());
+    assert_words(&summary.updates[0], &[INSTALLED]);
+}
+
+#[test]
+fn an_update_gets_through_a_slow_or_lossy_wire() {
+    for wire in ["wire.delay=2s", "wire.loss=0.2"] {
+        let summary = simulate(SITE, &["updates.0.size=3000", "drain=0", wire]);
+        assert_words(&summary.updates[0], &[INSTALLED; 3]);
+    }
+}
+
+#[test]
+fn a_far_ahead_version_locks_no_node_out_of_files() {
+    let file = |(turn, (version, nodes)): (u32, (u32, &str))| {
+        let (at, size) = (30 + 20 * turn, 300 + turn);
+        format!("{{ at = '{at}m', kind = 'file', size = {size}, version = {version}, {nodes} }},")
+    };
+    let files = [
+        (u32::MAX, "nodes = ['n1', 'n2']"),
+        (5, "nodes = 'n1'"),
+        (6, "nodes = ['n1', 'n2', 'n3']"),
+        (6, "nodes = ['n1', 'n2', 'n3']"),
+        (4, "nodes = ['n1', 'n2', 'n3']"),
+    ];
+    let updates = format!(
+        "updates=[{}]",
+        String::from_iter((0..).zip(files).map(file))
+    );
+    let restart = "faults=[{ kind = 'node-off', at = '65m', for = '1s' }]";
+    let summary = simulate(SITE, &[&updates, restart, "drain=20m"]);
+    let words: [&[&str]; 5] = [
+        &["received"; 2],
+        &["received"],
+        &["received"; 3],
+        &["received"; 3],
+        &["newer version"; 3],
+    ];
+    for (update, words) in summary.updates.iter().zip(words) {
+        assert_words(update, words);
+    }
+}
+
+/// Two gateways in range of each other, and restarts and replacements at random times.
+fn update_under_faults(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
+        let mut random = Rand32::new(seed);
+        let mut faults = String::new();
+        for turn in 0..3 {
+            let (at, length) = (
+                1800 + 600 * turn + random.rand_range(0..290),
+                random.rand_range(1..300),
+            );
+            let (gateway, node) = (random.rand_range(0..2), random.rand_range(1..5));
+            let gateway = ["gateway", "gateway2"][gateway as usize];
+            let what = match random.rand_range(0..3) {
+                0 => format!("kind = 'gateway-off', gateways = '{gateway}'"),
+                1 => format!("kind = 'gateway-replace', gateways = '{gateway}'"),
+                _ => format!("kind = 'node-off', nodes = 'n{node}'"),
+            };
+            faults += &format!("{{ {what}, at = '{at}s', for = '{length}s' }},");
+        }
+        let chosen = ["", ", nodes = ['n1', 'n4']"][(seed % 2) as usize];
+        let text = format!(
+            "seed = {seed}
+             duration = '150m'
+             drain = '0s'
+             radio.loss = 0.1
+             gateways = [{{}}, {{ position = '1800m' }}]
+             nodes = [{{ count = 2, interval = '2m' }}, {{ count = 2, near = 'gateway2' }}]
+             updates = [{{ at = '30m', size = 8000{chosen} }}]
+             faults = [{faults}]"
+        );
+        let summary = simulate(&text, &[]);
+        let update = &summary.updates[0];
+        assert_true(update, &text);
+        let expected = if chosen.is_empty() {
+            [2; 4]
+        } else {
+            [2, 1, 1, 2]
+        };
+        assert_eq!(versions(&summary), expected, "{text}\n{update:#?}");
+        assert_eq!(update.succeeded, update.nodes.len(), "{text}\n{update:#?}");
+    }
+}
+
+#[test]
+fn an_update_survives_restarts_and_replacements_and_reaches_only_its_nodes() {
+    update_under_faults(0..8);
+}
+
+#[test]
+#[ignore = "long"]
+fn an_update_survives_many_schedules_of_restarts_and_replacements() {
+    update_under_faults(8..400);
 }

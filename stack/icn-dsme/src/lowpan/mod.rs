@@ -110,6 +110,11 @@ pub fn skim<'a: 'b, 'b>(
     }
 }
 
+/// The Data at the start of `bytes` and whatever follows it, if that Data is not compressed.
+pub fn uncompressed_data(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.strip_prefix(&[PAGE, PLAIN_DATA])
+}
+
 /// A whole packet, or a compressed one's dispatch and what follows its name.
 enum Taken<'a> {
     Plain(&'a [u8]),

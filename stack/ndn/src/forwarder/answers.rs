@@ -3,14 +3,15 @@
 use micros::{Instant, count};
 
 use super::pit::{Pending, key};
-use super::{Call, Counters, FaceId, Forwarder, Out, Outgoing};
+use super::{Call, Counters, FaceId, Forwarder, Out, Outgoing, stream_of};
 use crate::management::Scope;
 use crate::{Data, Interest, NackReason, Name};
 
 impl<const N: usize> Forwarder<'_, N> {
     pub(super) fn on_data(&mut self, call: &mut Call, from: FaceId, data: &Data, no_cache: bool) {
         count(&mut self.counters.data_in);
-        if !self.answer(call, Some(from), data) {
+        let by_number = self.pit.find(data.name, |row| row.sent.face == from);
+        if !self.answer(call, Some(from), data, by_number.is_none()) {
             count(&mut self.counters.unsolicited);
         } else if !no_cache {
             self.cache(call.now, data);
@@ -18,10 +19,17 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// Sends `data` to every row that it answers, and says whether there were any.
-    pub(super) fn answer(&mut self, call: &mut Call, from: Option<FaceId>, data: &Data) -> bool {
+    pub(super) fn answer(
+        &mut self,
+        call: &mut Call,
+        from: Option<FaceId>,
+        data: &Data,
+        is_latest: bool,
+    ) -> bool {
+        let passed_over = stream_of(data.name).filter(|_| !is_latest);
         let stays_on_host = Scope::of(data.name) == Some(Scope::Localhost);
         let mut answered = false;
-        for prefix in data.name.prefixes() {
+        for prefix in (data.name.prefixes()).filter(|&it| Some(it) != passed_over) {
             self.pit.for_each(prefix, |pit, id| {
                 let row = &pit.rows[id];
                 let matches = if row.has_digest {

@@ -23,6 +23,16 @@ use store::Store;
 /// The most components that a forwarded name may have. A Data costs one lookup for each.
 pub const MAX_COMPONENTS: usize = 128;
 
+/// The stream of a name that has a reading's form, `/<site>/<node>/<stream>/<number>`.
+///
+/// An Interest for the stream with CanBePrefix means its latest reading, which only the producer
+/// knows. Freshness does not help, since it counts from when a reading was last fetched. So neither
+/// the content store nor Data that was fetched by its number answers such an Interest.
+fn stream_of(name: Name<'_>) -> Option<Name<'_>> {
+    let is_numbered = name.len() == 4 && name.last()?.as_decimal().is_some();
+    is_numbered.then(|| name.prefix(3))
+}
+
 /// Names a link or an application. The forwarder's owner chooses the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FaceId(pub u32);
@@ -173,11 +183,13 @@ impl<'a, const N: usize> Forwarder<'a, N> {
     }
 
     /// Caches a parsed Data of the owner's own, and answers the Interests that wait for it,
-    /// wherever they were sent. Says whether there were any.
+    /// wherever they were sent. Says whether there were any. A reading answers Interests for its
+    /// stream only if it `is_latest`.
     pub fn satisfy(
         &mut self,
         now: Instant,
         data: &Data,
+        is_latest: bool,
         routes: &impl Routes,
         out: &mut impl FnMut(Outgoing),
     ) -> bool {
@@ -186,7 +198,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
             return false;
         }
         self.cache(now, data);
-        self.answer(&mut Call { now, routes, out }, None, data)
+        self.answer(&mut Call { now, routes, out }, None, data, is_latest)
     }
 
     /// Answers with a Nack every Interest that waits for exactly `name`.

@@ -2,6 +2,7 @@
 
 use micros::Instant;
 
+use super::stream_of;
 use crate::management::Scope;
 use crate::table::{BY_NAME, Order, Table};
 use crate::{Component, Data, Interest, content_type, reflexive};
@@ -50,7 +51,8 @@ impl Store<'_> {
         evicted
     }
 
-    /// Of the Data that answer `interest`, the first in name order.
+    /// Of the Data that answer `interest`, the first in name order. A reading does not answer for
+    /// its stream.
     pub fn find<'b>(
         &mut self,
         now: Instant,
@@ -71,6 +73,9 @@ impl Store<'_> {
         };
         let wire = self.0.packet(id, buffer);
         if digest.is_some() && !interest.matches(&Data::parse(wire).ok()?) {
+            return None;
+        }
+        if interest.can_be_prefix && stream_of(Data::parse(wire).ok()?.name) == Some(name) {
             return None;
         }
         self.0.link(BY_USE, id, |_, _| true);

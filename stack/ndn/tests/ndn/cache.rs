@@ -51,6 +51,24 @@ fn must_be_fresh_passes_over_stale_data() {
 }
 
 #[test]
+fn a_reading_that_was_fetched_by_number_is_not_taken_for_the_latest() {
+    let mut bench = Bench::new(Policy::DEFAULT);
+    let [old, older, newest] = [2, 1, 95].map(|number| {
+        let uri = format!("/lora/n1/temp/{number}");
+        data_with(&uri, b"", |data| data.freshness = Some(secs(1)))
+    });
+    bench.fetch(&old);
+    let latest = interest_with("/lora/n1/temp", 1, |i| {
+        (i.can_be_prefix, i.must_be_fresh) = (true, true)
+    });
+    assert_eq!(faces(&bench.send(A, &latest)), [UP]);
+    bench.send(B, &interest("/lora/n1/temp/1", 2));
+    assert_eq!(bench.send(UP, &older), [(B, older.clone())]);
+    assert_eq!(bench.send(UP, &newest), [(A, newest.clone())]);
+    assert_eq!(bench.send(B, &interest("/lora/n1/temp/2", 3)), [(B, old)]);
+}
+
+#[test]
 fn an_implicit_digest_picks_exactly_one_packet() {
     let mut bench = Bench::new(Policy::DEFAULT);
     let (wanted, other) = (data("/a", b"this"), data("/a", b"that"));
@@ -135,7 +153,7 @@ fn an_owner_with_fixed_memory_can_answer_or_refuse_what_is_pending() {
         forwarder.handle(now, A, wire, &fib, &mut |_| {});
     }
     let parsed = Data::parse(&answer).unwrap();
-    assert!(forwarder.satisfy(now, &parsed, &fib, &mut collect(&mut sent)));
+    assert!(forwarder.satisfy(now, &parsed, true, &fib, &mut collect(&mut sent)));
     let refused = Interest::parse(&second).unwrap().name;
     forwarder.reject(now, refused, NackReason::NoRoute, &mut collect(&mut sent));
     assert_eq!(
