@@ -36,7 +36,7 @@ pub enum RosterError {
     NameTaken(Label),
     #[error("this node is listed as {0} already: a node has one name")]
     Listed(Label),
-    #[error("this node has been revoked: erase it, so that it makes a new key")]
+    #[error("this board has been revoked: erase it, so that it makes a new key")]
     Revoked,
     #[error("the key does not belong to the identity, or is not valid: copy both again")]
     Key,
@@ -60,7 +60,9 @@ pub enum RosterError {
 pub struct Roster {
     nodes: BTreeMap<Label, Listed>,
     names: BTreeMap<Identity, Label>,
+    /// Every revoked board, and those of them that were gateways.
     revoked: BTreeSet<Identity>,
+    revoked_gateways: BTreeSet<Identity>,
     /// The highest range that each name has been given. That of a listed name is its board's.
     ranges: BTreeMap<Label, NumberRange>,
     /// Oldest first, and the same again for searching.
@@ -82,6 +84,11 @@ impl Roster {
 
     pub fn revoked(&self) -> &BTreeSet<Identity> {
         &self.revoked
+    }
+
+    /// The part of [`Self::revoked`] from which the site epoch and the sink key follow.
+    pub fn revoked_gateways(&self) -> &BTreeSet<Identity> {
+        &self.revoked_gateways
     }
 
     /// The names that boards have given up, oldest first.
@@ -143,6 +150,12 @@ impl Roster {
     pub fn revoke(&mut self, identity: Identity) -> bool {
         self.remove(&identity);
         self.revoked.insert(identity)
+    }
+
+    /// Shuts a gateway out for good, which starts a new site epoch. False if that was done already.
+    pub fn revoke_gateway(&mut self, identity: Identity) -> bool {
+        self.revoke(identity);
+        self.revoked_gateways.insert(identity)
     }
 
     /// Notes that a revoked board had a name, where its range is not on record.

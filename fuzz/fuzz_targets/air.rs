@@ -120,6 +120,7 @@ fn compressed_packets() -> Vec<Vec<u8>> {
         log: 7,
         next: Some([1, 2, 0, 3]),
         declaration: DECLARATION.clone(),
+        site_epoch: 1,
     };
     let mut seeds = Vec::from_iter(encode(|buffer| request.emit(buffer)));
     seeds.extend(
@@ -237,6 +238,10 @@ fn replies() -> Vec<Vec<u8>> {
         next_key: Some(GroupKey {
             index: 2,
             key: [3; 16],
+        }),
+        epoch_notice: Some(registration::EpochNotice {
+            epoch: 1,
+            signature: [4; 64],
         }),
     };
     [Ok(grant), Err(Refusal::NoRoom)]

@@ -12,7 +12,7 @@ use sha2::Sha256;
 use trust::handshake::edhoc::{Answering, Closing, Opening, Verdict};
 use trust::handshake::resume::{Channel, Place, Request};
 use trust::handshake::{Bond, Kind, Message};
-use trust::{Crypto, SecretKey, Signature, sha256};
+use trust::{Crypto, SecretKey, sha256};
 
 lora_icn_fuzz::target! {
     |message| _ = Kind::parse(message) => || vec![opening().1.to_vec()],
@@ -51,11 +51,10 @@ const TAG: [u8; 8] = [0; 8];
 /// CBOR's head of a byte string whose length is in the next byte.
 const LONG_STRING: u8 = 0x58;
 
-static VOUCHER: std::sync::LazyLock<Signature> = std::sync::LazyLock::new(|| {
+static HEADER: std::sync::LazyLock<trust::charter::Header> = std::sync::LazyLock::new(|| {
     authority()
         .header(GATEWAY, public(&GATEWAY_KEY), 0)
         .unwrap()
-        .voucher
 });
 
 fn body(message: &Message) -> Vec<u8> {
@@ -86,11 +85,11 @@ fn conclusions() -> [Message; 2] {
 
 fn message_1(body: &[u8]) -> Option<(Answering, Message)> {
     let own = (&GATEWAY_KEY, &public(&GATEWAY_KEY));
-    Answering::new(&Transparent, own, &VOUCHER, GATEWAY_EPHEMERAL, body)
+    Answering::new(&Transparent, own, &HEADER, GATEWAY_EPHEMERAL, body)
 }
 
 fn message_2(body: &[u8]) -> Option<(Closing, Message)> {
-    (opening().0).proceed(&Transparent, &credentials(NODE_KEY), [SITE, NODE], body)
+    (opening().0).proceed(&Transparent, &credentials(NODE_KEY), [SITE, NODE], 0, body)
 }
 
 fn message_3(body: &[u8]) {
@@ -151,7 +150,7 @@ fn plaintexts_2() -> Vec<Vec<u8>> {
     const START: usize = 2 + 32;
     let plaintext = encrypt_2(&body(&answering().1)[START..]).split_off(START);
     // Only the right keystream reveals the voucher.
-    assert!(plaintext.ends_with(&VOUCHER.0));
+    assert!(plaintext.ends_with(&HEADER.voucher.0));
     vec![plaintext]
 }
 

@@ -75,6 +75,7 @@ impl Excerpt {
                     };
                     excerpt.roster.admit_in(name, node, range)?;
                 }
+                Entry::RevokedGateway(identity) => _ = excerpt.roster.revoke_gateway(identity),
                 Entry::Revoked(identity) => _ = excerpt.roster.revoke(identity),
                 Entry::Former {
                     identity,
@@ -98,7 +99,8 @@ impl Excerpt {
 }
 
 impl Roster {
-    /// The same list always gives the same bytes.
+    /// The same list always gives the same bytes. A revoked gateway gets none, since a charter
+    /// holds the sink key.
     ///
     /// If the list does not fit in full, digests stand for the nodes that do not sign. The room
     /// that is left goes first to the former names of listed nodes, then to revocations, and then
@@ -109,13 +111,20 @@ impl Roster {
         gateway: &str,
         key: PublicKey,
     ) -> Result<Vec<u8>, RosterError> {
+        if self.revoked.contains(&key.identity()) {
+            return Err(RosterError::Revoked);
+        }
         let header = authority
+            .after_revoking(&self.revoked_gateways)
             .header(gateway, key, self.revoked.len() as u32)
             .ok_or(RosterError::Key)?;
         let mut bytes = crate::to_bytes(|writer| header.write(writer));
         bytes.extend(self.node_entries(authority, true)?);
+        let gateways = self.revoked_gateways.iter();
+        bytes.extend(gateways.flat_map(|&it| encode(Entry::RevokedGateway(it))));
         let mut nodes = self.node_entries(authority, false)?;
-        let mut revoked = Vec::from_iter(self.revoked.iter().map(|&it| encode(Entry::Revoked(it))));
+        let revoked = self.revoked.difference(&self.revoked_gateways);
+        let mut revoked = Vec::from_iter(revoked.map(|&it| encode(Entry::Revoked(it))));
         let mut former = Vec::from_iter(self.former.iter().map(FormerName::encode));
         let (mut extent, mut digests) = (Extent::Whole, Vec::new());
 

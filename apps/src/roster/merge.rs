@@ -17,6 +17,7 @@ impl Roster {
         for identity in &other.revoked {
             self.revoke(*identity);
         }
+        self.revoked_gateways.extend(&other.revoked_gateways);
         let mut nodes = other.nodes.clone();
         for (name, node) in &mut nodes {
             let Some(own_name) = self.name_of(&node.identity).cloned() else {

@@ -37,7 +37,7 @@ impl Core<'_> {
         } else {
             (self.doorkeeper.waiting).retain(|it| it.key.identity().address() != address);
         }
-        if let Ok(packet) = registration::emit_reply(&reply, &mut [0; 80])
+        if let Ok(packet) = registration::emit_reply(&reply, &mut [0; registration::MAX_REPLY])
             && downlink::queue(cx, device, Access::Cap, packet, None).is_none()
         {
             count(&mut cx.counters.downlink_full);
@@ -104,6 +104,8 @@ impl Core<'_> {
         Ok(Some(Grant {
             signs,
             next_key: cx.mac(|mac| mac.next_group_key()),
+            epoch_notice: (cx.mandate().and_then(|mandate| mandate.epoch_notice))
+                .filter(|notice| notice.epoch > request.site_epoch),
             lifetime: Duration::from_secs(LIFETIME_S.into()),
             floor: wanted.floor,
             lease,

@@ -87,7 +87,13 @@ impl Charter {
     }
 
     pub(crate) fn header(&self, flash: &dyn Flash) -> Option<Header> {
-        Header::read(&mut Reader::new(self.read(flash, 0, &mut [0; Header::LEN]))).ok()
+        Header::read(&mut Reader::new(self.read(flash, 0, &mut [0; Header::MAX]))).ok()
+    }
+
+    fn header_len(&self, flash: &dyn Flash) -> u32 {
+        let mut version = [0];
+        self.read(flash, 0, &mut version);
+        Header::len_for(version[0]) as u32
     }
 
     /// Each entry and its offsets, from the first or from the one at `start`. They end at the first
@@ -97,7 +103,7 @@ impl Charter {
         flash: &'f dyn Flash,
         start: Option<u32>,
     ) -> impl Iterator<Item = (Entry, Range<u32>)> + 'f {
-        let mut offset = start.unwrap_or(Header::LEN as u32);
+        let mut offset = start.unwrap_or_else(|| self.header_len(flash));
         core::iter::from_fn(move || {
             let (entry, end) = self.entry_at(flash, offset)?;
             Some((entry, core::mem::replace(&mut offset, end)..end))
@@ -129,7 +135,7 @@ impl Charter {
         let end = self
             .walk(flash, None)
             .last()
-            .map_or(Header::LEN as u32, |(_, offsets)| offsets.end);
+            .map_or(self.header_len(flash), |(_, offsets)| offsets.end);
         end == self.len && self.header(flash).is_some()
     }
 }

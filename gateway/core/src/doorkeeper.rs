@@ -93,12 +93,12 @@ impl Doorkeeper {
             self.visits.remove(given_up);
         }
         let ephemeral = SecretKey::draw(&mut || cx.port.random());
-        let voucher = cx.mandate()?.charter.header(cx.port)?.voucher;
+        let header = cx.mandate()?.charter.header(cx.port)?;
         let own = (
             &cx.settings.credentials.as_ref()?.secret,
             &cx.office.as_ref()?.key,
         );
-        let (state, message) = Answering::new(cx.port.crypto(), own, &voucher, ephemeral, body)?;
+        let (state, message) = Answering::new(cx.port.crypto(), own, &header, ephemeral, body)?;
         let patience: Duration = cx.mac(|mac| mac.schedule().cycle() * PATIENCE_CYCLES);
         self.visits.extend([Visit {
             device,

@@ -24,6 +24,7 @@ use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
 use crate::relay::Relay;
 use crate::signing::Office;
+use crate::site_status::BackhaulWatch;
 use crate::store::{Location, Store};
 use crate::switch::{Switch, UPSTREAM};
 use crate::upkeep::Upkeep;
@@ -167,6 +168,7 @@ pub(crate) struct Core<'a> {
     pub upkeep: Upkeep,
     pub doorkeeper: Doorkeeper,
     pub banks: Banks,
+    backhaul: BackhaulWatch,
     /// What the next management command must carry.
     pub sequence: u64,
 }
@@ -228,6 +230,7 @@ impl<'a> Gateway<'a> {
                 upkeep,
                 doorkeeper: Doorkeeper::default(),
                 banks,
+                backhaul: BackhaulWatch::default(),
                 sequence: port.random(),
             },
             settings,
@@ -356,6 +359,7 @@ impl Core<'_> {
             intake.poll(cx, self);
         }
         self.relay.poll(cx);
+        self.backhaul.poll(cx, self.store.backlog());
         let utc = self.utc.at(cx.now);
         let deadlines = [
             self.keep_up(cx),

@@ -34,6 +34,7 @@ mod registry;
 mod relay;
 mod settings;
 mod signing;
+mod site_status;
 mod store;
 mod stream_list;
 mod switch;

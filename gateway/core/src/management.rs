@@ -86,10 +86,7 @@ impl Core<'_> {
             .draft(cx.port, len, digest)
             .ok_or(Failure::Incomplete)?;
         let new = cx.examine(draft).ok_or(Failure::Foreign)?;
-        if cx
-            .mandate()
-            .is_some_and(|old| old.revocations > new.revocations)
-        {
+        if cx.mandate().is_some_and(|old| old.revokes_more_than(&new)) {
             return Err(Failure::Outdated);
         }
         self.banks.seal(draft);
@@ -106,9 +103,7 @@ impl Core<'_> {
         else {
             return;
         };
-        let has_revoked = cx
-            .mandate()
-            .is_some_and(|old| old.revocations < new.revocations);
+        let has_revoked = cx.mandate().is_some_and(|old| new.revokes_more_than(old));
         let charter = new.charter;
         if let Some(office) = cx.office.as_mut() {
             office.mandate = Some(new);

@@ -1,6 +1,7 @@
 //! The gateway's standing in its site, and the signatures and certificates that follow from it.
 
 use dsme_lora::Extended;
+use icn_dsme::registration::EpochNotice;
 use icn_dsme::run::Entry as RunEntry;
 use icn_dsme::{Label, MAX_SIGNED, Reading};
 use ndn::{Data, Interest, Signer};
@@ -23,8 +24,21 @@ pub(crate) struct Office {
 pub(crate) struct Mandate {
     pub charter: Charter,
     pub revocations: u32,
+    /// None until the site has revoked a gateway.
+    pub epoch_notice: Option<EpochNotice>,
     pub sink_key: SinkKey,
     pub digests: Option<DigestIndex>,
+}
+
+impl Mandate {
+    pub(crate) fn site_epoch(&self) -> u16 {
+        self.epoch_notice.as_ref().map_or(0, |notice| notice.epoch)
+    }
+
+    /// Whether this charter has a revocation that the other lacks.
+    pub(crate) fn revokes_more_than(&self, other: &Self) -> bool {
+        self.revocations > other.revocations || self.site_epoch() > other.site_epoch()
+    }
 }
 
 impl<'a> Context<'a> {
@@ -68,6 +82,7 @@ impl<'a> Context<'a> {
             .then_some(Mandate {
                 charter,
                 revocations: header.revocations,
+                epoch_notice: header.epoch.map(|epoch| epoch.notice),
                 digests: DigestIndex::of(charter, self.port, own),
                 sink_key: header.sink_key(crypto, own)?,
             })

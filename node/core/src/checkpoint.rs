@@ -13,12 +13,15 @@ use trust::{KeyId, PublicKey};
 
 use crate::SetupError;
 use crate::download::{Ending, LastFile};
+use crate::site_epoch::KnownEpoch;
 use crate::tuning::Tuning;
 
 /// The ids of the optional fields. An id is never given another meaning.
 mod field {
     /// The names and formats that the node was started with.
     pub(super) const DECLARATION: u8 = 1;
+    /// The newest site epoch that the node knows of.
+    pub(super) const SITE_EPOCH: u8 = 6;
     /// The last file that the node took, once it has taken one.
     pub(super) const LAST_FILE: u8 = 2;
 }
@@ -53,13 +56,14 @@ pub(crate) struct Checkpoint {
     pub called: Return,
     pub tuning: Tuning,
     pub download: Ending,
+    pub site_epoch: Option<KnownEpoch>,
 }
 
 impl Checkpoint {
     pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
     const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
     /// Each optional field takes its value and up to 3 bytes more.
-    const MAX_OPTIONAL: usize = 3 + Declaration::MAX + 3 + LastFile::MAX;
+    const MAX_OPTIONAL: usize = 3 + KnownEpoch::LEN + 3 + Declaration::MAX + 3 + LastFile::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -135,6 +139,9 @@ impl Checkpoint {
         self.called.write(writer);
         self.tuning.write(writer);
         self.download.write(writer);
+        if let Some(known) = &self.site_epoch {
+            write_field(writer, field::SITE_EPOCH, &|it| known.write(it));
+        }
         write_field(writer, field::DECLARATION, &|it| declaration.write(it));
         let last_file = &self.download.last_file;
         if *last_file != LastFile::default() {
@@ -174,6 +181,7 @@ impl Checkpoint {
 
     fn read_field(&mut self, id: u8, value: &mut Reader<'_>) -> Result<(), Error> {
         match id {
+            field::SITE_EPOCH => self.site_epoch = Some(KnownEpoch::read(value)?),
             field::DECLARATION => _ = Declaration::read(value)?,
             field::LAST_FILE => self.download.last_file = LastFile::read(value)?,
             _ => {}

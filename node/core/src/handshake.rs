@@ -23,7 +23,8 @@ pub(crate) enum Step {
     /// It does not prove that it is from a gateway of the site.
     Distrust,
     StartOver,
-    Send(Message),
+    /// The gateway has shown a voucher for this site epoch.
+    Send(Message, u16),
     Keys(LinkKeys, Option<Bond>),
     Refused(Refusal),
 }
@@ -74,7 +75,13 @@ impl Handshake {
     }
 
     #[inline(never)]
-    pub(crate) fn receive(&mut self, cx: &Context<'_>, bond: Option<Bond>, message: &[u8]) -> Step {
+    pub(crate) fn receive(
+        &mut self,
+        cx: &Context<'_>,
+        bond: Option<Bond>,
+        oldest_epoch: u16,
+        message: &[u8],
+    ) -> Step {
         let (Some((kind, body)), Some(own)) = (Kind::parse(message), cx.credentials) else {
             return Step::Ignore;
         };
@@ -100,10 +107,11 @@ impl Handshake {
             (Stage::Edhoc2(opening), Kind::Edhoc2, _) => {
                 let names = [&cx.declaration.site, &cx.declaration.node].map(|name| name.as_str());
                 opening
-                    .proceed(crypto, own, names, body)
+                    .proceed(crypto, own, names, oldest_epoch, body)
                     .map(|(closing, message)| {
+                        let site_epoch = closing.site_epoch;
                         self.stage = Stage::Edhoc4(closing);
-                        Step::Send(message)
+                        Step::Send(message, site_epoch)
                     })
             }
             (Stage::Edhoc4(closing), Kind::Edhoc4, _) => {

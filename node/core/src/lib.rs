@@ -22,6 +22,7 @@ mod repair;
 mod retrieval;
 mod sampler;
 mod settings;
+mod site_epoch;
 mod staging;
 mod tuning;
 mod verifier;

@@ -9,7 +9,7 @@ use trust::handshake::Bond;
 use crate::handshake::{Handshake, Step};
 use crate::link::Context;
 use crate::log::Log;
-use crate::{Counters, Event};
+use crate::{Counters, Event, site_epoch};
 
 /// Requests without a reply before the node starts over, and the pause before it does.
 const ATTEMPTS: u8 = 10;
@@ -102,14 +102,19 @@ impl Membership {
         else {
             return None;
         };
-        match self.handshake.receive(cx, bond(cx, log), message) {
+        let oldest_epoch = site_epoch::known(cx, log);
+        match self
+            .handshake
+            .receive(cx, bond(cx, log), oldest_epoch, message)
+        {
             Step::Ignore => {}
             Step::Distrust => {
                 *distrusts = true;
                 count(&mut counters.false_gateways);
             }
             Step::StartOver => self.exchange = Exchange::Due(cx.now),
-            Step::Send(message) => {
+            Step::Send(message, epoch) => {
+                site_epoch::on_voucher(cx, log, epoch);
                 *distrusts = false;
                 let ticket = cx.send_whole(&message, &Device::request);
                 self.await_reply(cx, ticket);
@@ -222,6 +227,8 @@ impl Membership {
 
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &Log) {
+        let oldest_epoch = site_epoch::known(cx, log);
+        cx.mac(|mac| mac.require_site_epoch(oldest_epoch));
         if cx.now < self.deadline() {
             return;
         }
@@ -279,6 +286,7 @@ fn request(cx: &mut Context<'_>, log: &Log) -> Option<Ticket> {
         log: state.id,
         next: state.is_numbered.then(|| state.streams.map(|s| s.next)),
         declaration: cx.declaration.clone(),
+        site_epoch: site_epoch::known(cx, log),
     };
     let buffer = &mut [0; MAX_REQUEST];
     cx.send_whole(request.emit(buffer).ok()?, &Device::request)

@@ -515,6 +515,9 @@ impl Parts {
         }
         let reply = registration::parse_reply(content)?;
         self.refusal = reply.err();
+        if let Some(notice) = reply.as_ref().ok().and_then(|it| it.epoch_notice.as_ref()) {
+            crate::site_epoch::on_notice(cx, &mut self.log, notice, &mut self.counters);
+        }
         let floor = self.membership.on_reply(cx, reply);
         if floor.is_some() || self.refusal.is_some() {
             (self.commands).on_registration(cx, &mut self.log, self.refusal);

@@ -14,10 +14,13 @@ use crate::{Declaration, Error, Refusal, StreamId, after, name_of, push_words};
 
 pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
-const MAX_BYTES: usize = 7 + 5 * StreamId::COUNT + Declaration::MAX;
+const MAX_BYTES: usize = 10 + 5 * StreamId::COUNT + Declaration::MAX;
 
 /// The longest [`Request`], on the air or as an Interest.
 pub const MAX_REQUEST: usize = lowpan::MAX_NAME + 16;
+
+/// The longest reply, on the air.
+pub const MAX_REPLY: usize = 144;
 
 /// Whether `name` belongs to a registration.
 pub fn is_registration(name: Name<'_>) -> bool {
@@ -33,6 +36,8 @@ pub struct Request {
     /// The next number of each stream by [`StreamId`]; none if the node has never registered.
     pub next: Option<[u32; StreamId::COUNT]>,
     pub declaration: Declaration,
+    /// The newest site epoch that the node knows of.
+    pub site_epoch: u16,
 }
 
 impl Request {
@@ -57,6 +62,10 @@ impl Request {
             log,
             next,
             declaration,
+            site_epoch: match reader.rest() {
+                [] => 0,
+                _ => reader.number()?,
+            },
         })
     }
 
@@ -72,6 +81,9 @@ impl Request {
             for id in self.declaration.ids() {
                 writer.number(next[id.index()]);
             }
+        }
+        if self.site_epoch != 0 {
+            writer.number(self.site_epoch);
         }
         let name = &mut NameBuf::<{ lowpan::MAX_NAME }>::new();
         push_words(name, &PREFIX)?;
@@ -93,6 +105,29 @@ pub struct Grant {
     pub signs: bool,
     /// The group key that beacons have announced.
     pub next_key: Option<GroupKey>,
+    /// Set if the request gave an older site epoch than the gateway's.
+    pub epoch_notice: Option<EpochNotice>,
+}
+
+/// The site's word that it has revoked so many gateways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EpochNotice {
+    pub epoch: u16,
+    /// The r and s of the site key's ECDSA.
+    pub signature: [u8; 64],
+}
+
+impl EpochNotice {
+    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            epoch: u16::from_be_bytes(reader.array()?),
+            signature: reader.array()?,
+        })
+    }
+
+    pub fn write(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.epoch.to_be_bytes()).put(&self.signature);
+    }
 }
 
 /// What the gateway replies.
@@ -117,12 +152,16 @@ pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
                 key: reader.array()?,
             }),
         },
+        epoch_notice: match reader.rest() {
+            [] => None,
+            _ => Some(EpochNotice::read(&mut reader)?),
+        },
     }))
 }
 
 /// Encodes a reply for the air, where a HopID stands for its name.
 pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-    let mut content = [0; 64];
+    let mut content = [0; 128];
     let mut writer = Writer::new(&mut content);
     writer
         .byte(VERSION)
@@ -137,9 +176,12 @@ pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], E
             Some(next) => writer.byte(next.index).put(&next.key),
             None => writer.byte(0),
         };
+        if let Some(notice) = &grant.epoch_notice {
+            notice.write(&mut writer);
+        }
     }
     let name: NameBuf<16> = name_of(&PREFIX)?;
-    let mut wire = [0; 112];
+    let mut wire = [0; 176];
     let wire = Data::new(name.as_name(), writer.finish()?).emit(Signer::Empty, &mut wire)?;
     lowpan::pack_data(wire, Some(Contexts::None), buffer)
 }

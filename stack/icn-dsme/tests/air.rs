@@ -251,6 +251,7 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         log: 7,
         next: Some([u32::MAX; 4]),
         declaration: node,
+        site_epoch: u16::MAX,
     };
     let packed = request.emit(&mut [0; MAX_REQUEST]).unwrap().to_vec();
     let parse =
@@ -269,6 +270,7 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         lease: Lease::NONE,
         signs: false,
         next_key: None,
+        epoch_notice: None,
     };
     let next_key = Some(dsme_lora::GroupKey {
         index: 255,
@@ -277,10 +279,14 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
     let fuller = Grant {
         signs: true,
         next_key,
+        epoch_notice: Some(registration::EpochNotice {
+            epoch: 300,
+            signature: [5; 64],
+        }),
         ..grant
     };
     for reply in [Ok(grant), Ok(fuller), Err(Refusal::NameTaken)] {
-        let mut buffer = [0; 80];
+        let mut buffer = [0; registration::MAX_REPLY];
         let packed = registration::emit_reply(&reply, &mut buffer).unwrap();
         let wire = unpacked(packed, Contexts::None).unwrap();
         assert_eq!(

@@ -8,14 +8,18 @@ mod range;
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::registration::EpochNotice;
 
 pub use self::digest::{Digest, DigestKey, bucket_of};
 pub use self::entry::{DIGESTS_PER_ENTRY, Entry, Extent, signed_text};
 pub use self::range::NumberRange;
 use crate::crypto::{Envelope, TAG, derive};
+use crate::epoch::SiteEpoch;
 use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature, SinkKey};
 
+/// The version of a header without a site epoch, and of one that ends in it.
 const VERSION: u8 = 1;
+const VERSION_WITH_EPOCH: u8 = 2;
 
 /// The longest charter. It holds about 9,000 nodes as digests, or 370 that sign for themselves.
 pub const MAX: usize = 12 * 4096 - 512;
@@ -25,35 +29,60 @@ type Wrapped = [u8; 32 + 32 + TAG];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// How many nodes the site has ever revoked. A gateway refuses a charter that knows of fewer.
+    /// How many boards the site has ever revoked. A gateway refuses a charter that knows of fewer.
     pub revocations: u32,
     /// Of the site's own certificate, and of the gateway's.
     pub site_signature: Signature,
     pub gateway_signature: Signature,
-    /// What the gateway shows to nodes, being much shorter than its certificate.
+    /// What the gateway shows to nodes, being much shorter than its certificate. This one is for
+    /// epoch 0, which is the only one that the first release's nodes know.
     pub voucher: Signature,
+    /// None until the site has revoked a gateway.
+    pub epoch: Option<SiteEpoch>,
     pub(crate) sink_key: Wrapped,
 }
 
 impl Header {
-    pub const LEN: usize = 1 + 4 + 3 * 64 + size_of::<Wrapped>();
+    const MIN: usize = 1 + 4 + 3 * 64 + size_of::<Wrapped>();
+    pub const MAX: usize = Self::MIN + 2 + 2 * 64;
+
+    /// The length of a header whose first octet is `version`.
+    pub fn len_for(version: u8) -> usize {
+        match version {
+            VERSION_WITH_EPOCH => Self::MAX,
+            _ => Self::MIN,
+        }
+    }
 
     pub fn write(&self, writer: &mut Writer<'_>) {
-        writer.byte(VERSION).put(&self.revocations.to_be_bytes());
+        let version = self.epoch.map_or(VERSION, |_| VERSION_WITH_EPOCH);
+        writer.byte(version).put(&self.revocations.to_be_bytes());
         for signature in [self.site_signature, self.gateway_signature, self.voucher] {
             writer.put(&signature.0);
         }
         writer.put(&self.sink_key);
+        if let Some(epoch) = &self.epoch {
+            epoch.notice.write(writer);
+            writer.put(&epoch.voucher.0);
+        }
     }
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        reader.version(VERSION)?;
+        let version = reader.byte()?;
         Ok(Self {
             revocations: u32::from_be_bytes(reader.array()?),
             site_signature: Signature(reader.array()?),
             gateway_signature: Signature(reader.array()?),
             voucher: Signature(reader.array()?),
             sink_key: reader.array()?,
+            epoch: match version {
+                VERSION => None,
+                VERSION_WITH_EPOCH => Some(SiteEpoch {
+                    notice: EpochNotice::read(reader)?,
+                    voucher: Signature(reader.array()?),
+                }),
+                _ => return Err(Error::Version),
+            },
         })
     }
 

@@ -11,6 +11,7 @@ mod authority;
 mod certificate;
 pub mod charter;
 mod crypto;
+pub mod epoch;
 pub mod handshake;
 mod keys;
 pub mod manage;

@@ -1,8 +1,11 @@
 use dsme_lora::{Extended, GroupKey, LinkKeys, Short};
 use icn_dsme::Refusal;
+use icn_dsme::bytes::{Reader, Writer};
 use ndn::{Data, NameBuf, Signer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use trust::charter::Header;
+use trust::epoch;
 use trust::handshake::edhoc::{Answering, Opening, Verdict};
 use trust::handshake::resume::{Channel, Place};
 use trust::handshake::{Bond, Kind, Message};
@@ -32,11 +35,21 @@ fn body(message: &Message) -> &[u8] {
 fn handshake(
     (site, site_key): (&str, u8),
     verdict: Verdict,
-    mut meddle: impl FnMut(usize, &mut Vec<u8>),
+    meddle: impl FnMut(usize, &mut Vec<u8>),
 ) -> Option<Verdict> {
-    let (gateway, node, name) = (pair(2), pair(3), "n".repeat(32));
     let secret = pair(site_key).0;
-    let header = Authority::new(&Software, site, &secret)?.header("gw", gateway.1, 0)?;
+    let header = Authority::new(&Software, site, &secret)?.header("gw", pair(2).1, 0)?;
+    Some(handshake_under(&header, 0, verdict, meddle)?.0)
+}
+
+/// The verdict of the gateway with key 2, and the site epoch that it has proved.
+fn handshake_under(
+    header: &Header,
+    oldest_epoch: u16,
+    verdict: Verdict,
+    mut meddle: impl FnMut(usize, &mut Vec<u8>),
+) -> Option<(Verdict, u16)> {
+    let (gateway, node, name) = (pair(2), pair(3), "n".repeat(32));
     let own = Credentials {
         secret: node.0,
         anchor: pair(1).1,
@@ -49,12 +62,89 @@ fn handshake(
     let (opening, first) = Opening::new(&Software, pair(4).0)?;
     let keys = (&gateway.0, &gateway.1);
     let (mut answering, second) =
-        Answering::new(&Software, keys, &header.voucher, pair(5).0, &pass(1, first))?;
-    let (mut closing, third) =
-        opening.proceed(&Software, &own, ["lora", &name], &pass(2, second))?;
+        Answering::new(&Software, keys, header, pair(5).0, &pass(1, first))?;
+    let (mut closing, third) = opening.proceed(
+        &Software,
+        &own,
+        ["lora", &name],
+        oldest_epoch,
+        &pass(2, second),
+    )?;
     let (deciding, applicant) = answering.verify(&Software, &pass(3, third))?;
     assert_eq!((applicant.key, &*applicant.name), (node.1, &*name));
-    closing.finish(&Software, &pass(4, deciding.conclude(&Software, &verdict)?))
+    let verdict = closing.finish(&Software, &pass(4, deciding.conclude(&Software, &verdict)?));
+    Some((verdict?, closing.site_epoch))
+}
+
+/// The header for a gateway of site "lora", once the gateways with these keys are revoked.
+fn header_after(revoked: &[u8], gateway: u8) -> Header {
+    let revoked = Vec::from_iter(revoked.iter().map(|&key| pair(key).1.identity()));
+    let secret = pair(1).0;
+    let authority = Authority::new(&Software, "lora", &secret).unwrap();
+    let authority = authority.after_revoking(&revoked);
+    authority.header("gw", pair(gateway).1, 0).unwrap()
+}
+
+#[test]
+fn a_node_accepts_no_voucher_from_before_the_site_epoch_that_it_knows() {
+    let proved = |header: &Header, oldest| {
+        handshake_under(header, oldest, Err(Refusal::Revoked), |_, _| {}).map(|it| it.1)
+    };
+    for (epoch, revoked) in (0..).zip([&[][..], &[7], &[7, 8]]) {
+        for oldest in 0..3 {
+            let wanted = (epoch >= oldest).then_some(epoch);
+            assert_eq!(proved(&header_after(revoked, 2), oldest), wanted);
+        }
+    }
+    // A revoked gateway can use neither another gateway's voucher nor its own with a new number.
+    let (mut borrowed, mut renumbered) = (header_after(&[], 2), header_after(&[7], 2));
+    borrowed.epoch = header_after(&[2], 6).epoch;
+    renumbered.epoch.as_mut().unwrap().notice.epoch = 2;
+    assert_eq!((proved(&borrowed, 0), proved(&renumbered, 0)), (None, None));
+}
+
+#[test]
+fn a_node_that_knows_no_epochs_gets_the_same_voucher_after_a_revocation() {
+    let (gateway, first) = (pair(2), Opening::new(&Software, pair(4).0).unwrap().1);
+    let (_, without_ead) = body(&first).split_last().unwrap();
+    let answer = |revoked| {
+        let (keys, header) = ((&gateway.0, &gateway.1), header_after(revoked, 2));
+        let answered = Answering::new(&Software, keys, &header, pair(5).0, without_ead);
+        answered.unwrap().1
+    };
+    assert_eq!(answer(&[]), answer(&[7]));
+}
+
+#[test]
+fn only_the_site_can_announce_an_epoch() {
+    let notice = header_after(&[7], 2).epoch.unwrap().notice;
+    let is_authentic =
+        |notice, key, site| epoch::is_authentic(notice, &Software, &pair(key).1, site);
+    let mut later = notice;
+    later.epoch += 1;
+    assert!(is_authentic(&notice, 1, "lora"));
+    assert!(!is_authentic(&later, 1, "lora"));
+    assert!(!is_authentic(&notice, 9, "lora") && !is_authentic(&notice, 1, "other"));
+}
+
+#[test]
+fn each_set_of_revoked_gateways_has_a_sink_key_and_a_wrapping_of_its_own() {
+    let gateway = Credentials {
+        secret: pair(2).0,
+        anchor: pair(1).1,
+    };
+    let mut seen = std::collections::BTreeSet::new();
+    for revoked in [&[][..], &[7], &[8], &[7, 8]] {
+        let (header, buffer) = (header_after(revoked, 2), &mut [0; Header::MAX]);
+        let mut writer = Writer::new(buffer);
+        header.write(&mut writer);
+        let bytes = writer.finish().unwrap();
+        assert_eq!(bytes.len(), Header::len_for(bytes[0]));
+        assert_eq!(Header::read(&mut Reader::new(bytes)).as_ref(), Ok(&header));
+        let ephemeral = &bytes[1 + 4 + 3 * 64..][..32];
+        assert!(seen.insert(ephemeral.to_vec()));
+        assert!(seen.insert(header.sink_key(&Software, &gateway).unwrap().0.to_vec()));
+    }
 }
 
 #[test]

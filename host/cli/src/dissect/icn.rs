@@ -109,6 +109,7 @@ fn reply(content: &[u8]) -> Result<Message, Error> {
                 "shares_down": grant.lease.shares_down(),
                 "signs": grant.signs,
                 "next_key_index": grant.next_key.map(|key| key.index),
+                "site_epoch": grant.epoch_notice.map(|notice| notice.epoch),
             ];
             Message::new("grant", fields)
         }

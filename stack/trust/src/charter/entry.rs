@@ -13,6 +13,7 @@ const SIGNING: u8 = 2;
 const FORMER: u8 = 3;
 const DIGESTS: u8 = 4;
 const END: u8 = 5;
+const REVOKED_GATEWAY: u8 = 6;
 
 /// Added to the kind of an entry whose range is not 0. The range then follows the kind.
 const HAS_RANGE: u8 = 0x10;
@@ -41,6 +42,9 @@ pub enum Entry {
         /// If it signs its own readings: its key, and the signature of its certificate.
         certified: Option<(PublicKey, Signature)>,
     },
+    /// These come right after the nodes that sign. None is ever left out, since the site epoch and
+    /// the sink key follow from them.
+    RevokedGateway(Identity),
     Revoked(Identity),
     /// A board that used to have a name. If it is still listed, it may deliver what it sampled then.
     Former {
@@ -74,7 +78,9 @@ impl Entry {
     /// The board that this entry lists or revokes.
     pub fn identity(&self) -> Option<Identity> {
         match self {
-            Self::Node { identity, .. } | Self::Revoked(identity) => Some(*identity),
+            Self::Node { identity, .. }
+            | Self::Revoked(identity)
+            | Self::RevokedGateway(identity) => Some(*identity),
             _ => None,
         }
     }
@@ -97,6 +103,7 @@ impl Entry {
                     writer.put(&key.0).put(&signature.0);
                 }
             }
+            Self::RevokedGateway(identity) => _ = writer.byte(REVOKED_GATEWAY).put(&identity.0),
             Self::Revoked(identity) => _ = writer.byte(REVOKED).put(&identity.0),
             Self::Former {
                 identity,
@@ -128,6 +135,7 @@ impl Entry {
             _ => reader.number()?,
         });
         Ok(match first & !HAS_RANGE {
+            REVOKED_GATEWAY => Self::RevokedGateway(Identity(reader.array()?)),
             REVOKED => Self::Revoked(Identity(reader.array()?)),
             kind @ (NODE | SIGNING | FORMER) => {
                 let identity = Identity(reader.array()?);

@@ -1,8 +1,8 @@
 //! EDHOC (RFC 9528) with static Diffie-Hellman keys on both sides (method 3) and cipher suite 2.
 //!
-//! Credentials go by value. Message 2 carries the site's voucher for the gateway, message 3 the
-//! node's name, and message 4 the gateway's [`Verdict`]. lakers trusts lengths in its input, so
-//! they are checked here first.
+//! Credentials go by value. Message 1 says that the node knows of [site epochs](crate::epoch).
+//! Message 2 carries the site's voucher for the gateway, message 3 the node's name, and message 4
+//! the gateway's [`Verdict`]. lakers trusts lengths in its input, so they are checked here first.
 
 use dsme_lora::LinkKeys;
 use icn_dsme::bytes::{Reader, Writer};
@@ -13,7 +13,9 @@ use lakers::{
 };
 
 use super::primitives::Primitives;
-use super::{Bond, KEYS_LEN, Kind, Message, read_keys, voucher_text, write_keys};
+use super::{Bond, KEYS_LEN, Kind, Message, read_keys, write_keys};
+use crate::charter::Header;
+use crate::epoch::voucher_text;
 use crate::manage::Applicant;
 use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature};
 
@@ -21,6 +23,7 @@ const SUITE: u8 = 2;
 
 /// Labels of external authorization data. They are not registered, and mean something on this
 /// link only.
+const KNOWS_EPOCHS: u8 = 20;
 const VOUCHER: u8 = 21;
 const NAME: u8 = 22;
 const VERDICT: u8 = 23;
@@ -110,7 +113,11 @@ pub struct Opening(WaitM2);
 
 /// A node that has sent message 3.
 #[derive(Debug)]
-pub struct Closing(WaitM4);
+pub struct Closing {
+    state: WaitM4,
+    /// The site epoch of the voucher that the gateway has shown.
+    pub site_epoch: u16,
+}
 
 impl Opening {
     #[inline(never)]
@@ -122,22 +129,31 @@ impl Opening {
             g_x: *crypto.public_key(&ephemeral)?.x(),
         };
         let id = connection(0)?;
+        let knows_epochs = Some(EADItem {
+            label: KNOWS_EPOCHS.into(),
+            is_critical: false,
+            value: None,
+        });
         let (state, message) = Primitives::run(crypto, |it| {
-            lakers::i_prepare_message_1(&start, it, id, &None)
+            lakers::i_prepare_message_1(&start, it, id, &knows_epochs)
         })?;
         Some((Self(state), Kind::Edhoc1.message(message.as_slice())?))
     }
 
-    /// Takes message 2, and makes message 3 if it is from a gateway of the site.
+    /// Takes message 2, and makes message 3 if it is from a gateway of the site, with a voucher for
+    /// `oldest_epoch` or a later one.
     #[inline(never)]
     pub fn proceed(
         &self,
         crypto: &dyn Crypto,
         own: &Credentials,
         [site, node]: [&str; 2],
+        oldest_epoch: u16,
         body: &[u8],
     ) -> Option<(Closing, Message)> {
-        introduce(crypto, own, node, &self.verify(crypto, own, site, body)?)
+        let verified = self.verify(crypto, own, site, body);
+        let (state, site_epoch) = verified.as_ref().filter(|it| it.1 >= oldest_epoch)?;
+        introduce(crypto, own, node, state, *site_epoch)
     }
 
     #[inline(never)]
@@ -147,7 +163,7 @@ impl Opening {
         own: &Credentials,
         site: &str,
         body: &[u8],
-    ) -> Option<lakers::ProcessedM2> {
+    ) -> Option<(lakers::ProcessedM2, u16)> {
         let message = buffer(body);
         let message = message.as_ref()?;
         // Large values are borrowed where they are, since each move costs their size in stack.
@@ -156,13 +172,19 @@ impl Opening {
         });
         let state = state.as_ref()?;
         let gateway = key_of(&state.id_cred_r)?;
-        let voucher = Signature(value_of(&state.ead_2, VOUCHER)?.try_into().ok()?);
-        if !crypto.verify(&own.anchor, &voucher_text(site, &gateway), &voucher) {
+        let (voucher, epoch) = value_of(&state.ead_2, VOUCHER)?.split_first_chunk()?;
+        let site_epoch = match epoch {
+            [] => 0,
+            _ => u16::from_be_bytes(epoch.try_into().ok()?),
+        };
+        let text = voucher_text(site, &gateway, epoch);
+        if !crypto.verify(&own.anchor, &text, &Signature(*voucher)) {
             return None;
         }
         Primitives::run(crypto, |it| {
             let credential = credential(&gateway).ok_or(EDHOCError::ParsingError)?;
-            lakers::i_verify_message_2(state, it, credential, &own.secret.0)
+            let verified = lakers::i_verify_message_2(state, it, credential, &own.secret.0);
+            verified.map(|state| (state, site_epoch))
         })
     }
 }
@@ -174,6 +196,7 @@ fn introduce(
     own: &Credentials,
     node: &str,
     verified: &lakers::ProcessedM2,
+    site_epoch: u16,
 ) -> Option<(Closing, Message)> {
     let (credential, name) = (
         credential(&crypto.public_key(&own.secret)?)?,
@@ -182,7 +205,10 @@ fn introduce(
     let (state, message, _) = Primitives::run(crypto, |it| {
         lakers::i_prepare_message_3(verified, it, credential, CredentialTransfer::ByValue, &name)
     })?;
-    Some((Closing(state), Kind::Edhoc3.message(message.as_slice())?))
+    Some((
+        Closing { state, site_epoch },
+        Kind::Edhoc3.message(message.as_slice())?,
+    ))
 }
 
 impl Closing {
@@ -191,7 +217,7 @@ impl Closing {
     pub fn finish(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<Verdict> {
         let message = buffer(body)?;
         let (_, item) = Primitives::run(crypto, |it| {
-            lakers::i_process_message_4(&mut self.0, it, &message)
+            lakers::i_process_message_4(&mut self.state, it, &message)
         })?;
         let mut reader = Reader::new(value_of(&item, VERDICT)?);
         Some(match reader.optional().ok()? {
@@ -215,7 +241,7 @@ impl Answering {
     pub fn new(
         crypto: &dyn Crypto,
         (secret, key): (&SecretKey, &PublicKey),
-        voucher: &Signature,
+        header: &Header,
         ephemeral: SecretKey,
         body: &[u8],
     ) -> Option<(Self, Message)> {
@@ -228,11 +254,24 @@ impl Answering {
         let (state, _, extra) = Primitives::run(crypto, |it| {
             lakers::r_process_message_1(&start, it, &message)
         })?;
-        if extra.is_some_and(|item| item.is_critical) {
-            return None;
-        }
-        let (credential, id, voucher) =
-            (credential(key)?, connection(1)?, item(VOUCHER, &voucher.0));
+        let knows_epochs = match extra {
+            Some(item) if item.is_critical => return None,
+            Some(item) => item.label == KNOWS_EPOCHS.into(),
+            None => false,
+        };
+        let voucher = &mut [0; size_of::<Signature>() + 2];
+        let mut voucher = Writer::new(voucher);
+        match header.epoch.as_ref().filter(|_| knows_epochs) {
+            Some(it) => voucher
+                .put(&it.voucher.0)
+                .put(&it.notice.epoch.to_be_bytes()),
+            None => voucher.put(&header.voucher.0),
+        };
+        let (credential, id, voucher) = (
+            credential(key)?,
+            connection(1)?,
+            item(VOUCHER, voucher.finish().ok()?),
+        );
         let (state, message) = Primitives::run(crypto, |it| {
             let transfer = CredentialTransfer::ByValue;
             lakers::r_prepare_message_2(&state, it, credential, &secret.0, id, transfer, &voucher)

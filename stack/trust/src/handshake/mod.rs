@@ -10,7 +10,7 @@ use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
 use crate::crypto::derive;
-use crate::{Identity, PublicKey, SecretKey};
+use crate::{Identity, SecretKey};
 
 /// The longest message, with its dispatch.
 pub const MAX_MESSAGE: usize = 168;
@@ -73,11 +73,6 @@ impl core::fmt::Debug for Bond {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.write_str("Bond")
     }
-}
-
-/// What a site signs to tell its nodes that a key is a gateway's. No NDN packet starts like it.
-pub(crate) fn voucher_text<'a>(site: &'a str, gateway: &'a PublicKey) -> [&'a [u8]; 3] {
-    [b"LoRa-ICN gateway 1", &gateway.0, site.as_bytes()]
 }
 
 const KEYS_LEN: usize = 16 + 1 + 16 + 4 + 4;
