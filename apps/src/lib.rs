@@ -16,7 +16,7 @@ pub mod sheet;
 mod sink;
 mod verifier;
 
-pub use caller::{CallEvent, CallFailure, Caller, Order};
+pub use caller::{CallEvent, CallFailure, CallRequest, Caller, Order};
 pub use clock::{Clock, TimeEstimate, is_believable};
 pub use consumer::{
     Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,

@@ -116,6 +116,7 @@ fn compressed_packets() -> Vec<Vec<u8>> {
         },
     ];
     let request = Request {
+        commands: Some(0),
         profile: Profile::DEFAULT.flags(),
         log: 7,
         next: Some([1, 2, 0, 3]),

@@ -3,8 +3,11 @@
 
 use control::erasure::BLOCK;
 use control::feed::{Fed, Format, Listener, Relayed, Report, Roll, Survey};
-use control::invocation::{self, Invocation, Reply, Stage, Subject};
-use control::{Call, Change, Kind, Manifest, Message, Outcome, Return, Target, image};
+use control::invocation::{self, Invocation, Progress, Reply, Stage, Subject};
+use control::{
+    Call, Change, Kind, Manifest, Message, Outcome, Recipient, Response, Return, Target, Validity,
+    image,
+};
 use dsme_lora::{Extended, Short};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::Reader;
@@ -27,10 +30,16 @@ lora_icn_fuzz::target! {
 
 const SIGNATURE: Signature = Signature([1; 64]);
 const TIME: Duration = Duration::from_secs(30);
+const VALIDITY: Validity = Validity {
+    nonce: 9,
+    count: 3,
+    deadline_s: 1000,
+};
 
 fn call() -> Call<'static> {
     Call {
         sequence: 1 << 40,
+        validity: VALIDITY,
         method: "led".parse().unwrap(),
         argument: b"on",
         signature: SIGNATURE,
@@ -63,9 +72,13 @@ fn messages() -> Vec<Vec<u8>> {
     let (session, bytes) = (7, &[3; BLOCK]);
     let messages = [
         Message::Call(call()),
-        Message::Summons,
+        Message::Summons(Short(1)),
         Message::Claim,
-        Message::Return(answer()),
+        Message::Response(Response {
+            validity: VALIDITY,
+            count: 4,
+            answer: answer(),
+        }),
         Message::Announcement { session },
         Message::Roll(Roll {
             format: Format::V2,
@@ -95,27 +108,31 @@ fn change(input: &[u8]) -> Option<Vec<u8>> {
 
 fn invocation(input: &[u8]) -> Option<Vec<u8>> {
     let interest = Interest::parse(input).ok()?;
-    invocation::parse_result_name(interest.name);
     let [site, node] = invocation::callee(interest.name)?;
     let invocation = Invocation::parse(&interest).ok()?;
     encode(|buffer| invocation.emit([&site, &node], 1, buffer))
 }
 
 fn invocations() -> Vec<Vec<u8>> {
-    let deferred = Subject::Deferred { sequence: 1 };
     let emitted = |subject| {
         let invocation = Invocation {
             prefix: [4; 16],
-            lifetime: TIME,
+            handle: 5,
+            age: TIME,
             subject,
         };
         encode(|buffer| invocation.emit(["lora", "n1"], 1, buffer))
     };
-    let subjects = [Subject::Who, Subject::Call(call()), deferred];
+    let subjects = [
+        Subject::Status,
+        Subject::Call(call()),
+        Subject::Deferred,
+        Subject::Withdraw,
+    ];
     subjects.into_iter().filter_map(emitted).collect()
 }
 
-fn emitted(reply: &Reply<'_>) -> Option<Vec<u8>> {
+fn emitted(reply: &Reply) -> Option<Vec<u8>> {
     encode(|buffer| reply.emit(Name::ROOT, Signer::Empty, buffer))
 }
 
@@ -124,16 +141,22 @@ fn reply(input: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn replies() -> Vec<Vec<u8>> {
-    let result = invocation::result_name("lora", "n1", 1).unwrap();
     let replies = [
-        Reply::Address(Extended(1)),
         Reply::Refused(Refusal::OverDuty),
         Reply::Return(answer()),
-        Reply::Wait {
+        Reply::Progress(Progress {
             stage: Stage::Sent,
+            was_sent: true,
+            recipient: Recipient {
+                node: Extended(1),
+                epoch: 2,
+            },
+            validity: VALIDITY,
+            network_time: TIME,
             delay: TIME,
-            result: result.as_name(),
-        },
+            lifetime: TIME,
+            speed: 1,
+        }),
     ];
     replies.iter().filter_map(emitted).collect()
 }

@@ -100,7 +100,10 @@ impl Core<'_> {
             return if failed { Err(Refusal::Full) } else { Ok(None) };
         }
         self.enrol(cx, device, request, &wanted);
-        self.store.registry[wanted.owner.index].signs = signs;
+        let member = &mut self.store.registry[wanted.owner.index];
+        (member.signs, member.is_silent) = (signs, false);
+        member.counts_commands = request.commands.is_some();
+        member.commands = request.commands.unwrap_or_default();
         Ok(Some(Grant {
             signs,
             next_key: cx.mac(|mac| mac.next_group_key()),

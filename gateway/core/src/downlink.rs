@@ -3,7 +3,7 @@
 use dsme_lora::{Access, MAX_PAYLOAD, Short, Ticket};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::{Declaration, MAX_DOWNLINK, fragment};
-use micros::count;
+use micros::{Duration, count};
 use ndn::{Data, Interest, Name};
 
 use crate::context::Context;
@@ -11,6 +11,12 @@ use crate::context::Context;
 /// Broadcasts remembered, so that Data which many nodes ask for goes out once. Past this, it may
 /// go out twice.
 const BROADCASTS: usize = 16;
+
+/// Commands, and requests to silent nodes, may each have this many frames waiting in the
+/// coordinator's queue. Further frames are queued only this long before their slots, so that dead
+/// nodes cannot fill the queue.
+pub(crate) const EARLY_FRAMES: usize = 16;
+pub(crate) const JUST_IN_TIME: Duration = Duration::from_secs(2);
 
 /// A registered node.
 #[derive(Clone, Copy, Debug)]

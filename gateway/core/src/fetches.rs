@@ -1,11 +1,11 @@
 //! Readings that the gateway is asking nodes for. However many want one, it is asked for once.
 
-use dsme_lora::Ticket;
+use dsme_lora::{Access, Ticket};
 use icn_dsme::{Refusal, StreamName};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::downlink::{Downlink, Peer};
+use crate::downlink::{Downlink, EARLY_FRAMES, JUST_IN_TIME, Peer};
 use crate::forecast;
 use crate::records::{Key, Owner};
 use crate::store::Store;
@@ -13,6 +13,9 @@ use crate::store::Store;
 /// In all, and for one node. Further requests are refused as busy.
 const FETCHES: usize = 160;
 const PER_NODE: usize = 4;
+
+/// Requests to silent nodes are dropped to keep this many places free for the others.
+const RESERVED: usize = 16;
 
 /// Interests sent for one fetch, under custody. A consumer that asks again starts another.
 const ATTEMPTS: u8 = 4;
@@ -28,6 +31,8 @@ enum State {
     Unsent,
     /// The coordinator's queue has no room until it has sent something.
     Blocked,
+    /// The node is silent, so it gets only a slot that is still free at this time.
+    Postponed(Instant),
     Queued(Ticket),
     /// The reading should have arrived by then.
     Awaited(Instant),
@@ -92,7 +97,7 @@ impl Fetches {
             State::Refused(refusal, _) => return Err(refusal),
             State::Awaited(by) => return Ok(by),
             State::Queued(ticket) => cx.mac(|mac| mac.departure(ticket, now)),
-            State::Unsent | State::Blocked => {
+            State::Unsent | State::Blocked | State::Postponed(_) => {
                 cx.mac(|mac| mac.next_downlink(device?, now, 1, INTEREST_LEN))
             }
         };
@@ -151,26 +156,69 @@ impl Fetches {
         } else {
             1
         };
+        let is_crowded = self.0.len() + RESERVED > FETCHES;
         self.0.retain_mut(|fetch| match fetch.state {
             State::Refused(_, until) => cx.now < until,
             _ if store.registry[fetch.key.owner.index].reachable().is_none() => false,
             State::Awaited(by) if by <= cx.now => {
                 count(&mut cx.counters.unanswered);
-                forecast::assume_spent(cx, &mut store.registry[fetch.key.owner.index]);
+                let member = &mut store.registry[fetch.key.owner.index];
+                forecast::assume_spent(cx, member);
+                member.is_silent = cx.settings.profile.custody;
                 fetch.state = State::Unsent;
                 fetch.attempts < attempts
+            }
+            State::Queued(_) => true,
+            _ if is_crowded && store.registry[fetch.key.owner.index].is_silent => {
+                count(&mut cx.counters.displaced_requests);
+                false
+            }
+            State::Postponed(until)
+                if until <= cx.now || !store.registry[fetch.key.owner.index].is_silent =>
+            {
+                fetch.state = State::Unsent;
+                true
             }
             _ => true,
         });
         let mut deadline = Instant::NEVER;
         for at in 0..self.0.len() {
-            match self.0[at].state {
-                State::Unsent => self.send(cx, store, downlink, at),
-                State::Blocked | State::Queued(_) => {}
-                State::Awaited(until) | State::Refused(_, until) => deadline = deadline.min(until),
+            if self.0[at].state == State::Unsent {
+                match self.postponement(cx, store, self.0[at].key.owner) {
+                    Some(until) => self.0[at].state = State::Postponed(until),
+                    None => self.send(cx, store, downlink, at),
+                }
+            }
+            if let State::Postponed(until) | State::Awaited(until) | State::Refused(_, until) =
+                self.0[at].state
+            {
+                deadline = deadline.min(until);
             }
         }
         deadline
+    }
+
+    /// Until when an Interest for a silent node waits, so that it takes neither a shared slot nor
+    /// room in the coordinator's queue from another node.
+    fn postponement(
+        &self,
+        cx: &mut Context<'_>,
+        store: &Store<'_>,
+        owner: Owner,
+    ) -> Option<Instant> {
+        let (member, now) = (&store.registry[owner.index], cx.now);
+        let uses_slots = cx.settings.profile.mapping.interest_down == Access::Slot;
+        let device = (member.reachable())
+            .filter(|_| member.is_silent && uses_slots && self.last_frame(owner).is_none())?;
+        let is_early = |it: &&Fetch| {
+            matches!(it.state, State::Queued(_)) && store.registry[it.key.owner.index].is_silent
+        };
+        let is_crowded = self.0.iter().filter(is_early).count() >= EARLY_FRAMES;
+        let slot = cx.mac(|mac| {
+            (is_crowded || mac.lease_of(device)?.shares_down()).then_some(())?;
+            mac.next_downlink(device, now, 0, INTEREST_LEN)
+        })?;
+        Some(slot - JUST_IN_TIME).filter(|&until| now < until)
     }
 
     fn send(&mut self, cx: &mut Context<'_>, store: &Store<'_>, link: &mut Downlink, at: usize) {

@@ -17,6 +17,8 @@ pub(crate) struct Gap {
     pub stream: StreamId,
     /// Sweeps since it last moved or was asked for.
     pub age: u8,
+    /// Whether it has been asked for since the sink last named it, as it does with each reading.
+    pub is_asked: bool,
 }
 
 impl Gap {
@@ -63,6 +65,7 @@ mod tests {
             count: 2,
             stream: StreamId::from_bits(0),
             age: 0,
+            is_asked: false,
         };
         let (mut gaps, extra) = (Gaps::default(), GAPS as u16);
         (0..=extra).for_each(|index| gaps.note(gap(index, 7)));

@@ -99,10 +99,14 @@ micros::counters! {
         unauthentic,
         /// Management commands that were not carried out, and calls that the site had not signed.
         refused_commands,
-        /// Calls queued for nodes, repeats included; those fetched reflexively; those withdrawn.
+        /// Calls and summonses queued for nodes, repeats included; calls fetched reflexively;
+        /// commands that expired or were withdrawn unsent.
         calls,
         deferred_calls,
         expired_calls,
+        /// Commands and requests that gave way to more urgent ones in a full table.
+        displaced_calls,
+        displaced_requests,
         /// Frames queued for the feed.
         fed_frames,
         /// Nodes' reports on an object that its sender did not collect in time.
@@ -160,7 +164,7 @@ pub(crate) struct Core<'a> {
     pub switch: Switch<'a>,
     pub fetches: Fetches,
     pub gaps: Gaps,
-    pub calls: Calls,
+    pub calls: Calls<'a>,
     pub relay: Relay,
     pub pusher: Pusher<'a>,
     pub announcer: Announcer,
@@ -222,7 +226,7 @@ impl<'a> Gateway<'a> {
                 },
                 fetches: Fetches::default(),
                 gaps: Gaps::default(),
-                calls: Calls::default(),
+                calls: Calls::new(tables.calls),
                 relay: Relay::default(),
                 pusher: Pusher::new(tables.pushes),
                 announcer: Announcer::new(Scope::Localhost),
@@ -363,7 +367,7 @@ impl Core<'_> {
         let utc = self.utc.at(cx.now);
         let deadlines = [
             self.keep_up(cx),
-            self.calls.poll(cx),
+            (self.calls).poll(cx, &mut self.store.registry, &self.fetches),
             (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink),
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
@@ -387,9 +391,11 @@ impl Core<'_> {
                     self.release(cx, index);
                 }
             }
-            CoordinatorEvent::Sent { ticket, .. } => {
+            CoordinatorEvent::Sent {
+                ticket, delivery, ..
+            } => {
                 self.fetches.on_sent(cx, &self.store, ticket);
-                self.calls.on_sent(cx, ticket);
+                self.calls.on_sent(cx, ticket, delivery);
                 self.relay.on_sent(ticket);
             }
             CoordinatorEvent::Received {

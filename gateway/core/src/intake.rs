@@ -138,7 +138,7 @@ impl<'a> Intake<'a> {
         if let Some(message) = Message::parse(rest) {
             match (message?, index) {
                 (_, None) => return Ok(unregistered(cx)),
-                (Message::Return(answer), Some(index)) => core.calls.on_return(index, answer),
+                (Message::Response(it), Some(index)) => core.on_response(cx, index, &it),
                 (Message::Claim, Some(index)) => core.calls.on_claim(cx, index, frame.from),
                 (Message::Report(report), Some(index)) => core.relay.on_report(cx, index, report),
                 _ => count(&mut cx.counters.foreign),

@@ -3,6 +3,7 @@
 use managed::{Managed, ManagedSlice};
 
 use crate::NODES;
+use crate::calls;
 use crate::intake::Assembly;
 use crate::pusher::Pushes;
 use crate::recent::Recent;
@@ -27,6 +28,7 @@ pub struct Tables<'a> {
     pub(crate) assemblies: ManagedSlice<'a, Assembly>,
     pub(crate) pushes: Managed<'a, Pushes>,
     pub(crate) recent: Managed<'a, Recent>,
+    pub(crate) calls: Managed<'a, calls::Table>,
     pub(crate) forwarder: ndn::Tables<'a>,
 }
 
@@ -37,6 +39,7 @@ pub struct Memory {
     assemblies: [Assembly; ASSEMBLIES],
     pushes: Pushes,
     recent: Recent,
+    calls: calls::Table,
     forwarder: ndn::Memory<PIT, CS, PIT_BLOCKS, CS_BLOCKS>,
 }
 
@@ -48,6 +51,7 @@ impl Memory {
         assemblies: [Assembly::EMPTY; ASSEMBLIES],
         pushes: Pushes::new(),
         recent: Recent::EMPTY,
+        calls: calls::Table::EMPTY,
         forwarder: ndn::Memory::EMPTY,
     };
 
@@ -59,6 +63,7 @@ impl Memory {
             assemblies: ManagedSlice::Borrowed(&mut self.assemblies),
             pushes: Managed::Borrowed(&mut self.pushes),
             recent: Managed::Borrowed(&mut self.recent),
+            calls: Managed::Borrowed(&mut self.calls),
             forwarder: self.forwarder.tables(),
         }
     }
@@ -82,6 +87,7 @@ impl Tables<'static> {
             assemblies: vec![Assembly::EMPTY; ASSEMBLIES].into(),
             pushes: Box::new(Pushes::new()).into(),
             recent: Box::new(Recent::EMPTY).into(),
+            calls: alloc::boxed::Box::new(calls::Table::EMPTY).into(),
             forwarder: ndn::Tables::allocate(forwarder),
         }
     }

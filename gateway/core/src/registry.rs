@@ -75,10 +75,15 @@ pub(crate) struct Member {
     pub route_age: u8,
     /// Whether its readings must bear its signature.
     pub signs: bool,
+    /// Whether it has left a command or a request unanswered, and has not been heard since.
+    pub is_silent: bool,
+    /// Whether its firmware says how many commands it has taken, and the last such count.
+    pub counts_commands: bool,
+    pub commands: u16,
 }
 
 // On a board, every four bytes more take 4 kB of RAM.
-const _: () = assert!(size_of::<Member>() <= 64);
+const _: () = assert!(size_of::<Member>() <= 68);
 
 impl Member {
     pub(crate) const EMPTY: Self = Self {
@@ -95,6 +100,9 @@ impl Member {
         route: Route::Told,
         route_age: 0,
         signs: false,
+        is_silent: false,
+        counts_commands: false,
+        commands: 0,
     };
 
     pub(crate) fn device(&self) -> Option<Short> {

@@ -87,6 +87,7 @@ impl Core<'_> {
     pub(crate) fn heard(&mut self, cx: &Context<'_>, index: u16) {
         let member = &mut self.store.registry[index];
         member.until = cx.seconds() + LIFETIME_S;
+        member.is_silent = false;
         // Only now, or a gateway that a node has left would take its route back.
         if member.route_age >= ROUTE_SWEEPS {
             (self.announcer).set_route(&mut self.store, index, Route::ToRegister);
@@ -103,6 +104,7 @@ impl Core<'_> {
                 count: numbers.len().try_into().unwrap_or(u16::MAX),
                 stream: declaration.find(&stream)?,
                 age: 0,
+                is_asked: false,
             })
         });
         match gap {
@@ -146,10 +148,12 @@ impl Core<'_> {
     fn ask_for_gap(&mut self, cx: &mut Context<'_>, index: u16) -> Option<()> {
         let member = &self.store.registry[index];
         let (gap, device) = (*self.gaps.of(index)?, member.reachable()?);
+        let is_asked = gap.is_asked;
         let round_trip = cx.mac(|mac| {
             let (lease, schedule) = (mac.lease_of(device)?, mac.schedule());
             let gap = |cell: Option<Cell>| cell.map_or(schedule.cycle(), |c| c.gap(&schedule));
-            Some(gap(lease.up()) + gap(lease.down()))
+            // A dead node must not keep taking a slot that others share.
+            (!is_asked || !lease.shares_down()).then(|| gap(lease.up()) + gap(lease.down()))
         })?;
         if gap.age < u8::MAX && SWEEP * gap.age.into() < round_trip * 2 + SWEEP {
             return None;
@@ -163,7 +167,8 @@ impl Core<'_> {
             access => access,
         };
         downlink::queue(cx, device, access, packet, None)?;
-        self.gaps.of(index)?.age = 0;
+        let gap = self.gaps.of(index)?;
+        (gap.age, gap.is_asked) = (0, true);
         count(&mut cx.counters.resend_requests);
         Some(())
     }

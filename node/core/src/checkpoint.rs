@@ -12,6 +12,7 @@ use trust::handshake::Bond;
 use trust::{KeyId, PublicKey};
 
 use crate::SetupError;
+use crate::command_history::History;
 use crate::download::{Ending, LastFile};
 use crate::site_epoch::KnownEpoch;
 use crate::tuning::Tuning;
@@ -24,6 +25,8 @@ mod field {
     pub(super) const SITE_EPOCH: u8 = 6;
     /// The last file that the node took, once it has taken one.
     pub(super) const LAST_FILE: u8 = 2;
+    /// The last commands that the node took, once it has taken one.
+    pub(super) const HISTORY: u8 = 3;
 }
 
 /// The numbers that one stream has used: every one from `first` to before `next`.
@@ -52,8 +55,10 @@ pub(crate) struct Checkpoint {
     pub streams: [Numbering; StreamId::COUNT],
     /// With the last gateway, and the id of the site key that vouched for it.
     pub bond: Option<(Bond, KeyId)>,
-    /// The last command that was taken up.
+    /// The last command that the firmware of release 0.1 took. It stays for that firmware, which a
+    /// failed update can bring back.
     pub called: Return,
+    pub history: History,
     pub tuning: Tuning,
     pub download: Ending,
     pub site_epoch: Option<KnownEpoch>,
@@ -63,7 +68,8 @@ impl Checkpoint {
     pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
     const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
     /// Each optional field takes its value and up to 3 bytes more.
-    const MAX_OPTIONAL: usize = 3 + KnownEpoch::LEN + 3 + Declaration::MAX + 3 + LastFile::MAX;
+    const MAX_OPTIONAL: usize =
+        3 + KnownEpoch::LEN + 3 + Declaration::MAX + 3 + LastFile::MAX + 3 + History::MAX;
 
     /// Starts a boot, perhaps with other names than the last.
     pub(crate) fn begin(
@@ -143,6 +149,9 @@ impl Checkpoint {
             write_field(writer, field::SITE_EPOCH, &|it| known.write(it));
         }
         write_field(writer, field::DECLARATION, &|it| declaration.write(it));
+        if !self.history.is_empty() {
+            write_field(writer, field::HISTORY, &|it| self.history.write(it));
+        }
         let last_file = &self.download.last_file;
         if *last_file != LastFile::default() {
             write_field(writer, field::LAST_FILE, &|it| last_file.write(it));
@@ -183,6 +192,7 @@ impl Checkpoint {
         match id {
             field::SITE_EPOCH => self.site_epoch = Some(KnownEpoch::read(value)?),
             field::DECLARATION => _ = Declaration::read(value)?,
+            field::HISTORY => self.history = History::read(value)?,
             field::LAST_FILE => self.download.last_file = LastFile::read(value)?,
             _ => {}
         }

@@ -1,33 +1,55 @@
-//! Obeying the site's commands, each at most once.
+//! Obeying the site's commands, each at most once and only within its lifetime.
 //!
-//! A command's number is in flash before its method runs. A new setting goes to flash in the same
-//! record as that number, so it takes effect exactly once.
+//! A command is in the history in flash before its method runs. A new setting goes to flash in the
+//! same record, so it takes effect exactly once. It is answered when a gateway has accepted it.
 
-use control::{Call, Change, MAX_ARGUMENT, MAX_RESULT, Message, Outcome, Return};
-use dsme_lora::{Access, Ticket};
+use control::{
+    Call, Change, MAX_ARGUMENT, MAX_RESULT, Message, Outcome, Recipient, Response, Return, Validity,
+};
+use dsme_lora::{Access, Delivery, Device, Short, Ticket};
 use icn_dsme::{Label, Refusal};
-use micros::{Duration, count};
+use micros::{Duration, Instant, count};
 
 use crate::link::Context;
 use crate::log::Log;
 use crate::{CallError, Counters, Event};
 
+/// How often a claim or a response is sent. After that the gateway's next attempt has to make it
+/// good, which takes a downlink slot.
+const ATTEMPTS: u8 = 4;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
     Idle,
-    /// Its number is on the way to flash. A command that comes meanwhile is repeated later.
+    /// The command is on the way to flash. One that comes meanwhile is repeated later.
     Noted(Label),
-    /// The answer to a new setting is in the MAC's queue, which joining anew would empty.
-    Answering(Ticket),
     /// The node is to join anew, with the settings that the log holds.
     Retuning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Transmission {
+    Due(Instant),
+    Queued(Ticket),
+}
+
+/// The one message that the node has for its gateway. A newer one takes its place.
+#[derive(Debug)]
+struct Outgoing {
+    /// The call that is answered, and the answer. Without it, the message is a claim.
+    response: Option<(Validity, Return)>,
+    transmission: Transmission,
+    attempts: u8,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Commands {
     phase: Phase,
     argument: heapless::Vec<u8, MAX_ARGUMENT>,
+    /// That of the call that was taken and has yet to be answered.
+    unanswered: Option<Validity>,
+    outgoing: Option<Outgoing>,
 }
 
 impl Commands {
@@ -42,22 +64,49 @@ impl Commands {
         let (Phase::Idle, Some(own)) = (&self.phase, cx.credentials) else {
             return count(&mut counters.dropped_requests);
         };
-        let address = cx.mac(|mac| Some(mac.address()));
-        let (sequence, last) = (call.sequence, &log.state().called);
+        self.outgoing = None;
+        let recipient = cx.mac(|mac| {
+            let (node, epoch) = (mac.address(), mac.epoch()?);
+            Some(Recipient { node, epoch })
+        });
+        let (state, validity) = (log.state(), call.validity);
+        let history = &state.history;
+        // An older image kept only its last command, which counts until the next is taken.
+        let older = Some(&state.called).filter(|it| {
+            history.is_empty() && it.sequence == call.sequence && it.outcome != Outcome::Other
+        });
         let refusal =
-            if !address.is_some_and(|it| call.is_signed(cx.port.crypto(), &own.anchor, it)) {
-                Return::new(sequence, Outcome::Unauthorised, &[])
-            } else if sequence < last.sequence {
-                Return::new(sequence, Outcome::Superseded, &last.sequence.to_be_bytes())
-            } else if sequence == last.sequence {
-                answer(cx, last);
+            if !recipient.is_some_and(|it| call.is_signed(cx.port.crypto(), &own.anchor, it)) {
+                Outcome::Unauthorised
+            } else if let Some(answer) = history.find(call.id()).or(older) {
+                match answer.outcome {
+                    Outcome::Pending => self.unanswered = Some(validity),
+                    _ => self.send(Some((validity, answer.clone()))),
+                }
                 return count(&mut counters.repeated_commands);
+            } else if !history.reaches_back_to(validity.count) {
+                Outcome::Forgotten
+            } else if has_expired(cx, validity) {
+                Outcome::Expired
+            } else if validity.count != history.count() {
+                Outcome::Superseded
             } else {
                 count(&mut counters.commands);
                 return self.note(log, call);
             };
         count(&mut counters.refused_commands);
-        answer(cx, &refusal);
+        self.send(Some((validity, Return::new(call.sequence, refusal, &[]))));
+    }
+
+    pub(crate) fn on_summons(&mut self, cx: &mut Context<'_>, device: Short) {
+        let is_claiming = |it: &Outgoing| {
+            it.response.is_none() && matches!(it.transmission, Transmission::Queued(_))
+        };
+        if cx.mac(|mac| mac.short()) == Some(device)
+            && !self.outgoing.as_ref().is_some_and(is_claiming)
+        {
+            self.send(None);
+        }
     }
 
     fn note(&mut self, log: &mut Log, call: &Call<'_>) {
@@ -65,47 +114,132 @@ impl Commands {
         let outcome = match (call.method.as_str(), Change::parse(call.argument)) {
             (Change::METHOD, Ok(change)) => {
                 state.tuning.wanted = change.after(state.tuning.wanted);
-                Outcome::Applied
+                Outcome::Pending
             }
             (Change::METHOD, Err(_)) => Outcome::BadArgument,
             _ => Outcome::Interrupted,
         };
-        state.called = Return::new(call.sequence, outcome, &[]);
+        state.history.push(call.id(), outcome);
         self.phase = Phase::Noted(call.method.clone());
+        self.unanswered = Some(call.validity);
         self.argument.clear();
         // `Call` allows none that is longer.
         let _ = self.argument.extend_from_slice(call.argument);
     }
 
+    /// Says when to call again; the end of a flash operation is another such time.
     #[inline(never)]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &mut Log) {
-        let (Phase::Noted(method), true) = (&self.phase, log.is_settled()) else {
-            return;
-        };
-        if method.as_str() != Change::METHOD {
-            let result = &mut [0; MAX_RESULT];
-            let (outcome, len) = match cx.port.call(method, &self.argument, result) {
-                Ok(len) => (Outcome::Applied, len.min(MAX_RESULT)),
-                Err(CallError::UnknownMethod) => (Outcome::UnknownMethod, 0),
-                Err(CallError::BadArgument) => (Outcome::BadArgument, 0),
-                Err(CallError::Failed) => (Outcome::Failed, 0),
-            };
-            let called = &mut log.change().called;
-            *called = Return::new(called.sequence, outcome, &result[..len]);
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        is_registered: bool,
+    ) -> Instant {
+        if log.is_settled() {
+            self.obey(cx, log);
         }
-        let state = log.state();
-        let is_retuned =
-            method.as_str() == Change::METHOD && state.tuning.wanted != state.tuning.accepted;
-        self.phase = match (answer(cx, &state.called), is_retuned) {
-            (_, false) => Phase::Idle,
-            (Some(ticket), true) => Phase::Answering(ticket),
-            (None, true) => Phase::Retuning,
-        };
+        // Only what is in flash is told, so that no restart can make an answer untrue.
+        if !is_registered || !log.is_settled() {
+            return Instant::NEVER;
+        }
+        let history = &log.state().history;
+        if let Some((_, answer)) = history.last()
+            && answer.outcome != Outcome::Pending
+            && let Some(validity) = self.unanswered.take()
+        {
+            self.send(Some((validity, answer.clone())));
+        }
+        self.transmit(cx, history.count());
+        match self.outgoing.as_ref().map(|it| it.transmission) {
+            Some(Transmission::Due(due)) => due,
+            _ => Instant::NEVER,
+        }
     }
 
-    pub(crate) fn on_sent(&mut self, ticket: Ticket) {
-        if self.phase == Phase::Answering(ticket) {
+    /// Carries out the command that has reached the flash, if there is one.
+    fn obey(&mut self, cx: &mut Context<'_>, log: &mut Log) {
+        let Phase::Noted(method) = &self.phase else {
+            return;
+        };
+        let tuning = log.state().tuning;
+        if method.as_str() != Change::METHOD {
+            let result = &mut [0; MAX_RESULT];
+            // The flash may have taken until after the deadline.
+            let is_late = self.unanswered.is_none_or(|it| has_expired(cx, it));
+            let (outcome, len) =
+                match (!is_late).then(|| cx.port.call(method, &self.argument, result)) {
+                    None => (Outcome::Expired, 0),
+                    Some(Ok(len)) => (Outcome::Applied, len.min(MAX_RESULT)),
+                    Some(Err(CallError::UnknownMethod)) => (Outcome::UnknownMethod, 0),
+                    Some(Err(CallError::BadArgument)) => (Outcome::BadArgument, 0),
+                    Some(Err(CallError::Failed)) => (Outcome::Failed, 0),
+                };
+            log.change().history.conclude(outcome, &result[..len]);
+        } else if tuning.wanted != tuning.accepted {
             self.phase = Phase::Retuning;
+            return;
+        }
+        self.phase = Phase::Idle;
+        // A setting that changes nothing needs no new registration.
+        self.on_registration(cx, log, None);
+    }
+
+    fn send(&mut self, response: Option<(Validity, Return)>) {
+        self.outgoing = Some(Outgoing {
+            response,
+            transmission: Transmission::Due(Instant::ZERO),
+            attempts: 0,
+        });
+    }
+
+    fn transmit(&mut self, cx: &mut Context<'_>, count: u16) {
+        let is_due =
+            |it: &&mut Outgoing| matches!(it.transmission, Transmission::Due(due) if due <= cx.now);
+        let Some(outgoing) = self.outgoing.as_mut().filter(is_due) else {
+            return;
+        };
+        outgoing.attempts += 1;
+        let buffer = &mut [0; Response::MAX];
+        let ticket = match outgoing.response.clone() {
+            Some((validity, answer)) => {
+                let response = Response {
+                    validity,
+                    count,
+                    answer,
+                };
+                let message = Message::Response(response).emit(buffer).unwrap_or_default();
+                cx.send_whole(message, &|mac, payload| mac.send(Access::Cap, payload))
+            }
+            None => {
+                let message = Message::Claim.emit(buffer).unwrap_or_default();
+                cx.send_whole(message, &Device::request)
+            }
+        };
+        match ticket {
+            Some(ticket) => outgoing.transmission = Transmission::Queued(ticket),
+            None => self.retry_later(cx),
+        }
+    }
+
+    /// A response is done with when it is acknowledged, and a claim only when its call has come.
+    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, ticket: Ticket, delivery: Delivery) {
+        match &self.outgoing {
+            Some(it) if it.transmission != Transmission::Queued(ticket) => {}
+            Some(it) if it.response.is_some() && delivery == Delivery::Acknowledged => {
+                self.outgoing = None;
+            }
+            _ => self.retry_later(cx),
+        }
+    }
+
+    /// The pause is random and grows, because the nodes of one summons all start together.
+    fn retry_later(&mut self, cx: &mut Context<'_>) {
+        self.outgoing.take_if(|it| it.attempts >= ATTEMPTS);
+        if let Some(outgoing) = &mut self.outgoing {
+            let cycle = cx.mac(|mac| mac.schedule().map(|it| it.cycle()));
+            let cycle = cycle.unwrap_or_default();
+            let pause = cycle / 2 + cx.up_to(cycle * outgoing.attempts.into());
+            outgoing.transmission = Transmission::Due(cx.now + pause);
         }
     }
 
@@ -117,22 +251,32 @@ impl Commands {
         log: &mut Log,
         refusal: Option<Refusal>,
     ) {
-        let tuning = log.state().tuning;
-        if tuning.wanted == tuning.accepted || self.phase != Phase::Idle {
+        let (tuning, last) = (log.state().tuning, log.state().history.last());
+        let is_pending = last.is_some_and(|(_, it)| it.outcome == Outcome::Pending);
+        if tuning.wanted == tuning.accepted && !is_pending || self.phase != Phase::Idle {
             return;
         }
-        if refusal.is_none() {
-            log.change().tuning.accepted = tuning.wanted;
-            let first = cx.declaration.streams.first();
-            let interval: Option<Duration> = first.map(|stream| stream.load.interval);
-            let max_delay = cx.declaration.max_delay;
-            cx.port.event(Event::Configured {
-                interval,
-                max_delay,
-            });
-        } else if matches!(refusal, Some(Refusal::NoRoom | Refusal::OverDuty)) {
-            log.change().tuning.wanted = tuning.accepted;
-            self.phase = Phase::Retuning;
+        let outcome = match refusal {
+            None => {
+                log.change().tuning.accepted = tuning.wanted;
+                let first = cx.declaration.streams.first();
+                let interval: Option<Duration> = first.map(|stream| stream.load.interval);
+                let max_delay = cx.declaration.max_delay;
+                cx.port.event(Event::Configured {
+                    interval,
+                    max_delay,
+                });
+                Outcome::Applied
+            }
+            Some(Refusal::NoRoom | Refusal::OverDuty) => {
+                log.change().tuning.wanted = tuning.accepted;
+                self.phase = Phase::Retuning;
+                Outcome::Reverted
+            }
+            Some(_) => return,
+        };
+        if is_pending {
+            log.change().history.conclude(outcome, &[]);
         }
     }
 
@@ -146,8 +290,9 @@ impl Commands {
     }
 }
 
-fn answer(cx: &mut Context<'_>, answer: &Return) -> Option<Ticket> {
-    let buffer = &mut [0; 2 + Return::MAX];
-    let message = Message::Return(answer.clone()).emit(buffer).ok()?;
-    cx.send_whole(message, &|mac, payload| mac.send(Access::Cap, payload))
+/// Goes by the network time that the MAC keeps its slots by, which no host's clock can move.
+fn has_expired(cx: &mut Context<'_>, validity: Validity) -> bool {
+    let now = cx.now;
+    let time = cx.mac(|mac| mac.network_time(now));
+    time.is_none_or(|time| validity.has_expired(time))
 }

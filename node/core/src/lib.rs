@@ -6,6 +6,7 @@
 #![no_std]
 
 mod checkpoint;
+mod command_history;
 mod commands;
 mod download;
 mod handshake;

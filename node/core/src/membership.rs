@@ -286,6 +286,7 @@ fn request(cx: &mut Context<'_>, log: &Log) -> Option<Ticket> {
         log: state.id,
         next: state.is_numbered.then(|| state.streams.map(|s| s.next)),
         declaration: cx.declaration.clone(),
+        commands: cx.credentials.map(|_| state.history.count()),
         site_epoch: site_epoch::known(cx, log),
     };
     let buffer = &mut [0; MAX_REQUEST];

@@ -1,6 +1,6 @@
 //! The node: its parts, and the order in which a poll runs them.
 
-use control::Message;
+use control::{CommandId, Message};
 use dsme_lora::radio::Shared;
 use dsme_lora::{Access, Device, DeviceEvent};
 use icn_dsme::fragment::{Fragment, Reassembly};
@@ -58,7 +58,7 @@ micros::counters! {
         flash_faults,
         /// Payloads that could not be decoded.
         malformed,
-        /// Commands taken up; those that came again; those that were old or not the site's.
+        /// Commands taken up; those that came again; those that were late, overtaken or not the site's.
         commands,
         repeated_commands,
         refused_commands,
@@ -88,6 +88,8 @@ pub struct Status {
     pub next: Option<[u32; MAX_STREAMS]>,
     /// Whether it listens for a file or image.
     pub is_downloading: bool,
+    /// The last command that it took up.
+    pub command: Option<CommandId>,
     /// The flash takes no more records, so the node samples nothing.
     pub flash_has_failed: bool,
 }
@@ -261,6 +263,7 @@ impl Node {
             registered: self.parts.membership.is_registered(),
             refusal: self.parts.refusal,
             boot: state.boot,
+            command: state.history.last().map(|(id, _)| id),
             backlog: self.parts.log.backlog(),
             next: state.is_numbered.then_some(next),
             flash_has_failed: self.parts.log.has_failed(),
@@ -306,7 +309,7 @@ impl Parts {
             self.on_event(cx, event);
         }
         self.follow_log(cx);
-        self.commands.poll(cx, &mut self.log);
+        let commands = (self.commands).poll(cx, &mut self.log, self.membership.is_registered());
         let download = self.download.poll(cx, &mut self.log, &mut self.counters);
         self.log.keep_checkpoint(cx.declaration);
         self.record(cx);
@@ -321,6 +324,7 @@ impl Parts {
             self.outbox.mark(cx.port, &mut self.log);
             deadline = deadline.min(self.outbox.deadline());
         }
+        deadline = deadline.min(commands);
         // While the flash is busy, its end brings the next poll.
         if self.log.is_ready() {
             deadline = deadline.min(self.sampler.deadline());
@@ -371,7 +375,7 @@ impl Parts {
             DeviceEvent::Associated => self.membership.on_associated(cx),
             DeviceEvent::Lost(_) => self.membership.detach(cx),
             DeviceEvent::Sent { ticket, delivery } if !self.membership.on_sent(cx, ticket) => {
-                self.commands.on_sent(ticket);
+                self.commands.on_sent(cx, ticket, delivery);
                 self.retrieval.on_sent(cx.now, ticket);
                 (self.outbox).on_sent(ticket, delivery, cx.profile, &mut self.counters);
                 if cx.profile.mapping.data_up == Access::Slot && cx.profile.mac.beacon_acks {
@@ -464,11 +468,7 @@ impl Parts {
         match message {
             _ if !self.membership.is_registered() => {}
             Message::Call(call) => self.commands.on_call(cx, log, call, counters),
-            Message::Summons => {
-                let claim = &mut [0; 2];
-                let claim = Message::Claim.emit(claim).unwrap_or_default();
-                cx.send_whole(claim, &Device::request);
-            }
+            Message::Summons(device) => self.commands.on_summons(cx, *device),
             _ => self.download.on_message(cx, log, message, counters),
         }
     }

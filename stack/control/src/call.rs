@@ -3,17 +3,82 @@
 use dsme_lora::Extended;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label};
-use trust::{Crypto, PublicKey, SecretKey, Signature};
+use micros::Duration;
+use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
 pub const MAX_ARGUMENT: usize = 512;
 pub const MAX_RESULT: usize = 32;
 
-/// A method and its argument, under the site key's signature. The signature also covers the
-/// node's address, so no other board obeys it, even under the same name.
+/// What a call's signature covers although the call does not carry it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recipient {
+    /// No other board obeys the call, even under the same name.
+    pub node: Extended,
+    /// The epoch of the node's gateway, whose network time the deadline is given in.
+    pub epoch: u16,
+}
+
+/// The conditions under which a call may run. None of them depends on a wall clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Validity {
+    /// The gateway draws it for each command, and sends the call only while it holds that command.
+    pub nonce: u32,
+    /// How many commands the node has taken, modulo 2¹⁶. It takes the call only at this count, so
+    /// no call runs twice.
+    pub count: u16,
+    /// The second of network time from which the node refuses the call.
+    pub deadline_s: u32,
+}
+
+impl Validity {
+    const MAX: usize = 4 + 3 + 5;
+
+    /// The deadline of a call that must not run, and only asks whether its command has run.
+    pub const QUERY: u32 = 0;
+
+    pub fn has_expired(&self, network_time: Duration) -> bool {
+        network_time >= Duration::from_secs(self.deadline_s.into())
+    }
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            nonce: u32::from_be_bytes(reader.array()?),
+            count: reader.number()?,
+            deadline_s: reader.number()?,
+        })
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        (writer.put(&self.nonce.to_be_bytes()))
+            .number(self.count)
+            .number(self.deadline_s);
+    }
+}
+
+/// Tells commands apart. Calls with the same id are attempts at the same command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommandId {
+    pub sequence: u64,
+    /// The start of the SHA-256 of the method and its argument.
+    pub digest: [u8; 4],
+}
+
+impl CommandId {
+    pub fn new(sequence: u64, method: &str, argument: &[u8]) -> Self {
+        let [a, b, c, d, ..] = sha256(&[&[method.len() as u8], method.as_bytes(), argument]);
+        Self {
+            sequence,
+            digest: [a, b, c, d],
+        }
+    }
+}
+
+/// A method and its argument, under the site key's signature.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call<'a> {
-    /// A node obeys only a number above all that it has obeyed.
+    /// The operator's number for the command. It gives commands no order.
     pub sequence: u64,
+    pub validity: Validity,
     pub method: Label,
     pub argument: &'a [u8],
     pub signature: Signature,
@@ -21,46 +86,50 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// The longest as a [`crate::Message`].
-    pub const MAX: usize = 2 + 10 + 1 + Label::MAX + 64 + 2 + MAX_ARGUMENT;
+    pub const MAX: usize = 2 + 10 + Validity::MAX + 1 + Label::MAX + 64 + 2 + MAX_ARGUMENT;
 
     pub fn sign(
         crypto: &dyn Crypto,
         secret: &SecretKey,
-        node: Extended,
+        (recipient, validity): (Recipient, Validity),
         sequence: u64,
         method: Label,
         argument: &'a [u8],
     ) -> Option<Self> {
         let mut call = Self {
             sequence,
+            validity,
             method,
             argument,
             signature: Signature([0; 64]),
         };
-        call.signature = call.with_text(node, &mut |text| crypto.sign(secret, text))?;
+        call.signature = call.with_text(recipient, &mut |text| crypto.sign(secret, text))?;
         Some(call)
     }
 
-    pub fn is_signed(&self, crypto: &dyn Crypto, anchor: &PublicKey, node: Extended) -> bool {
-        self.with_text(node, &mut |text| {
+    pub fn is_signed(&self, crypto: &dyn Crypto, anchor: &PublicKey, recipient: Recipient) -> bool {
+        self.with_text(recipient, &mut |text| {
             crypto.verify(anchor, text, &self.signature)
         })
     }
 
-    fn with_text<R>(&self, node: Extended, with: &mut dyn FnMut(&[&[u8]]) -> R) -> R {
-        with(&[
-            b"LoRa-ICN call 1",
-            &node.0.to_be_bytes(),
-            &self.sequence.to_be_bytes(),
-            &[self.method.len() as u8],
-            self.method.as_bytes(),
-            self.argument,
-        ])
+    pub fn id(&self) -> CommandId {
+        CommandId::new(self.sequence, &self.method, self.argument)
+    }
+
+    fn with_text<R>(&self, recipient: Recipient, with: &mut dyn FnMut(&[&[u8]]) -> R) -> R {
+        let buffer = &mut [0; 10 + 10 + Validity::MAX + 1 + Label::MAX];
+        let mut head = Writer::new(buffer);
+        (head.put(&recipient.node.0.to_be_bytes())).put(&recipient.epoch.to_be_bytes());
+        self.write_head(&mut head);
+        let head = head.finish().unwrap_or_default();
+        with(&[b"LoRa-ICN call 2", head, self.argument])
     }
 
     pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
         let call = Self {
             sequence: reader.number()?,
+            validity: Validity::read(reader)?,
             method: Label::from_bytes(reader.counted()?)?,
             signature: Signature(reader.array()?),
             argument: reader.counted()?,
@@ -70,12 +139,14 @@ impl<'a> Call<'a> {
             .ok_or(Error::TooLong)
     }
 
+    fn write_head(&self, writer: &mut Writer<'_>) {
+        self.validity.write(writer.number(self.sequence));
+        writer.counted(self.method.as_bytes());
+    }
+
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
-        writer
-            .number(self.sequence)
-            .counted(self.method.as_bytes())
-            .put(&self.signature.0)
-            .counted(self.argument);
+        self.write_head(writer);
+        writer.put(&self.signature.0).counted(self.argument);
     }
 }
 
@@ -88,8 +159,12 @@ crate::codes! {
         3 BadArgument "the method does not take that argument: check it",
         4 Failed "the method failed on the node",
         5 Interrupted "the node restarted while it ran the command, which may have had its effect: check, and send it again if not",
-        6 Superseded "the node has obeyed a later command, and no longer knows of this one",
-        7 Unauthorised "the node trusts another site key: provision it again",
+        6 Superseded "another command reached the node first, so this one did not run: send it again if it is still wanted",
+        7 Unauthorised "the board that answered is not the one that the command was signed for",
+        8 Expired "its lifetime was over, and it did not run",
+        9 Forgotten "the node has taken so many commands since that it cannot tell whether this one ran",
+        10 Reverted "the gateway could not carry the new setting, so the node went back to its old one: raise interval or max_delay",
+        11 Pending "the node has stored the setting, and no gateway has accepted it yet",
     }
 }
 
@@ -98,7 +173,7 @@ crate::codes! {
 pub struct Return {
     pub sequence: u64,
     pub outcome: Outcome,
-    /// The method's; if superseded, the latest sequence number in 8 octets.
+    /// The method's result.
     pub result: heapless::Vec<u8, MAX_RESULT, u8>,
 }
 
@@ -126,5 +201,33 @@ impl Return {
             .number(self.sequence)
             .byte(self.outcome as u8)
             .counted(&self.result);
+    }
+}
+
+/// A node's answer to a call, as it goes to the gateway.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Response {
+    /// That of the call that is answered.
+    pub validity: Validity,
+    /// How many commands the node has taken by now.
+    pub count: u16,
+    pub answer: Return,
+}
+
+impl Response {
+    /// The longest as a [`crate::Message`].
+    pub const MAX: usize = 2 + Validity::MAX + 3 + Return::MAX;
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            validity: Validity::read(reader)?,
+            count: reader.number()?,
+            answer: Return::read(reader)?,
+        })
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        self.validity.write(writer);
+        self.answer.write(writer.number(self.count));
     }
 }

@@ -1,65 +1,54 @@
-//! A command on the wire, in the manner of RICE: an invocation is answered at once with a WAIT,
-//! and the result is fetched by name.
+//! A command on the wire, in the manner of RICE: an invocation is answered at once with how far the
+//! command has come, and is repeated until the reply is the node's answer.
 
 use dsme_lora::Extended;
 use icn_dsme::ask::Answer;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label, Refusal, after, content_type, name_of};
 use micros::Duration;
-use ndn::{Data, Interest, Name, NameBuf, Signer, reflexive, tlv};
+use ndn::{Data, Interest, Name, NameBuf, RoundTrip, Signer, reflexive};
 
-use crate::{Call, Return};
+use crate::{Call, Recipient, Return, Validity};
 
 const CALL: &str = "_call";
-const RESULT: &str = "_result";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
-/// A WAIT's own fields, and the one that an invocation's has besides.
-const NAME: u32 = 7;
-const DELAY_MS: u32 = 128;
-const STAGE: u32 = 132;
+/// A caller asks again within this time, on its own clock. A gateway takes one that has been silent
+/// for three times as long to have gone.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// `/<site>/<node>/_call/<RNP>`. It may be repeated at will, each time with a fresh RNP.
+/// `/<site>/<node>/_call/<RNP>`. Each new question has a fresh RNP.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invocation<'a> {
     pub prefix: reflexive::Prefix,
-    /// How much longer the command may wait for its slot.
-    pub lifetime: Duration,
+    /// A random number under which the gateway keeps the command.
+    pub handle: u32,
+    /// How long ago the command was given. A node's oldest command goes first.
+    pub age: Duration,
     pub subject: Subject<'a>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subject<'a> {
-    /// Asks for the node's address, which a call's signature covers.
-    Who,
+    /// Asks how far the command has come. The first of these gives it a place in the queue.
+    Status,
     Call(Call<'a>),
     /// The gateway is to fetch the call as `/<RNP>`, whose Content is its [`crate::Message`].
-    Deferred {
-        sequence: u64,
-    },
-}
-
-fn node_of(name: Name<'_>, word: &str) -> Option<[Label; 2]> {
-    after(name.suffix(2), &[word])?;
-    let label = |at| Label::from_bytes(name.get(at)?.as_generic()?).ok();
-    Some([label(0)?, label(1)?])
+    Deferred,
+    /// The gateway is not to send the call, or not again.
+    Withdraw,
 }
 
 /// The site and node of a name that is meant as an invocation.
 pub fn callee(name: Name<'_>) -> Option<[Label; 2]> {
-    node_of(name, CALL)
+    after(name.suffix(2), &[CALL])?;
+    let label = |at| Label::from_bytes(name.get(at)?.as_generic()?).ok();
+    Some([label(0)?, label(1)?])
 }
 
-pub fn result_name(site: &str, node: &str, sequence: u64) -> Result<NameBuf, Error> {
-    let mut name = name_of(&[site, node, RESULT])?;
-    name.push_decimal(sequence)?;
-    Ok(name)
-}
-
-pub fn parse_result_name(name: Name<'_>) -> Option<([Label; 2], u64)> {
-    let sequence = name.get(3).filter(|_| name.len() == 4)?.as_decimal()?;
-    Some((node_of(name, RESULT)?, sequence))
+fn read_millis(reader: &mut Reader<'_>) -> Result<Duration, Error> {
+    reader.number().map(Duration::from_millis)
 }
 
 impl<'a> Invocation<'a> {
@@ -69,13 +58,13 @@ impl<'a> Invocation<'a> {
         reader.version(VERSION)?;
         Ok(Self {
             prefix: prefix.value.try_into().or(Err(Error::Malformed))?,
-            lifetime: Duration::from_millis(reader.number::<u32>()?.into()),
+            handle: reader.number()?,
+            age: read_millis(reader)?,
             subject: match reader.byte()? {
-                0 => Subject::Who,
+                0 => Subject::Status,
                 1 => Subject::Call(Call::read(reader)?),
-                2 => Subject::Deferred {
-                    sequence: reader.number()?,
-                },
+                2 => Subject::Deferred,
+                3 => Subject::Withdraw,
                 _ => return Err(Error::Version),
             },
         })
@@ -89,65 +78,123 @@ impl<'a> Invocation<'a> {
     ) -> Result<&'b [u8], Error> {
         let mut name: NameBuf = name_of(&[site, node, CALL])?;
         name.push(reflexive::component(&self.prefix))?;
-        let mut parameters = [0; 8 + Call::MAX];
+        let mut parameters = [0; 16 + Call::MAX];
         let mut writer = Writer::new(&mut parameters);
-        writer.byte(VERSION);
-        writer.number(self.lifetime.as_millis().min(u32::MAX.into()));
+        (writer.byte(VERSION).number(self.handle)).number(self.age.as_millis());
         match &self.subject {
-            Subject::Who => _ = writer.byte(0),
+            Subject::Status => _ = writer.byte(0),
             Subject::Call(call) => call.write(writer.byte(1)),
-            Subject::Deferred { sequence } => _ = writer.byte(2).number(*sequence),
+            Subject::Deferred => _ = writer.byte(2),
+            Subject::Withdraw => _ = writer.byte(3),
         }
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
+        interest.lifetime = Some(RoundTrip::LIFETIME);
         interest.parameters = Some(writer.finish()?);
         Ok(interest.emit(buffer)?)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Where a command stands at a gateway. The codes travel on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// The node is not registered at present.
+    Offline,
+    /// The gateway's table is full of commands whose slots come sooner.
+    Full,
+    /// An earlier command for the node goes first, or the node's budget of requests is used up.
+    Waiting,
+    /// The gateway wants the signed call.
+    Ready,
+    /// The call waits for the node's slot.
     Queued,
+    /// The call or a summons has been on the air, and the node's answer is awaited.
     Sent,
-    /// The result can be fetched.
-    Answered,
+    /// The gateway sends nothing more under this handle.
+    Closed,
 }
 
-/// What a gateway says to an invocation, or to an Interest for a result.
+impl Stage {
+    const ALL: [Self; 7] = [
+        Self::Offline,
+        Self::Full,
+        Self::Waiting,
+        Self::Ready,
+        Self::Queued,
+        Self::Sent,
+        Self::Closed,
+    ];
+}
+
+/// How far a command has come, and all that its caller needs to sign it. Times are on the
+/// gateway's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub stage: Stage,
+    /// Whether a call with this nonce may have reached the node.
+    pub was_sent: bool,
+    /// The board that has the name at this gateway.
+    pub recipient: Recipient,
+    /// The command's nonce, or zero if the gateway does not hold the command; the node's count; and
+    /// the deadline of the last call that the gateway took.
+    pub validity: Validity,
+    pub network_time: Duration,
+    /// The time until the node's slot, or else until there may be news.
+    pub delay: Duration,
+    /// A lifetime that allows four attempts, given the node's `max_delay` and the other commands.
+    pub lifetime: Duration,
+    /// How many times as fast as the caller's clock the gateway's runs: 1, except in a live
+    /// simulation that is sped up.
+    pub speed: u32,
+}
+
+impl Progress {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            stage: *(Stage::ALL.get(usize::from(reader.byte()?))).ok_or(Error::Version)?,
+            was_sent: reader.byte()? != 0,
+            recipient: Recipient {
+                node: Extended(u64::from_be_bytes(reader.array()?)),
+                epoch: reader.number()?,
+            },
+            validity: Validity::read(reader)?,
+            network_time: read_millis(reader)?,
+            delay: read_millis(reader)?,
+            lifetime: read_millis(reader)?,
+            speed: reader.number::<u32>()?.max(1),
+        })
+    }
+
+    fn write(&self, writer: &mut Writer<'_>) {
+        (writer.put(&[self.stage as u8, self.was_sent.into()]))
+            .put(&self.recipient.node.0.to_be_bytes())
+            .number(self.recipient.epoch);
+        self.validity.write(writer);
+        for time in [self.network_time, self.delay, self.lifetime] {
+            writer.number(time.as_millis());
+        }
+        writer.number(self.speed);
+    }
+}
+
+/// What a gateway says to an invocation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Reply<'a> {
-    Address(Extended),
-    Wait {
-        stage: Stage,
-        /// When the next stage is expected.
-        delay: Duration,
-        result: Name<'a>,
-    },
+pub enum Reply {
+    Progress(Progress),
     Refused(Refusal),
     Return(Return),
 }
 
-impl<'a> Reply<'a> {
-    pub fn parse(data: &Data<'a>) -> Option<Self> {
+impl Reply {
+    pub fn parse(data: &Data<'_>) -> Option<Self> {
         let reader = &mut Reader::new(data.content);
-        Some(match (data.content_type, Answer::parse(data)) {
-            (content_type::ADDRESS, _) => {
-                Self::Address(Extended(u64::from_be_bytes(reader.array().ok()?)))
-            }
-            (content_type::RETURN, _) => Self::Return(Return::read(reader).ok()?),
-            (_, Some(Answer::Refused(refusal))) => Self::Refused(refusal),
-            (_, Some(Answer::Wait { delay, name })) => {
-                let [.., stage] = tlv::fields(data.content, &[NAME, DELAY_MS, STAGE]).ok()?;
-                let stages = [Stage::Queued, Stage::Sent, Stage::Answered];
-                Self::Wait {
-                    stage: *stages.get(usize::from(*stage?.first()?))?,
-                    delay,
-                    result: name,
-                }
-            }
-            _ => return None,
-        })
+        match (data.content_type, Answer::parse(data)) {
+            (content_type::PROGRESS, _) => Progress::read(reader).ok().map(Self::Progress),
+            (content_type::RETURN, _) => Return::read(reader).ok().map(Self::Return),
+            (_, Some(Answer::Refused(refusal))) => Some(Self::Refused(refusal)),
+            _ => None,
+        }
     }
 
     pub fn emit<'b>(
@@ -156,28 +203,20 @@ impl<'a> Reply<'a> {
         signer: Signer<'_>,
         buffer: &'b mut [u8],
     ) -> Result<&'b [u8], Error> {
-        let content = &mut [0; 144];
-        let (content_type, content) = match self {
+        let content = &mut [0; 64];
+        let mut writer = Writer::new(content);
+        let content_type = match self {
             Self::Refused(refusal) => return Answer::Refused(*refusal).emit(name, signer, buffer),
-            Self::Address(address) => (content_type::ADDRESS, &address.0.to_be_bytes()[..]),
-            Self::Return(answer) => {
-                let mut writer = Writer::new(content);
-                answer.write(&mut writer);
-                (content_type::RETURN, writer.finish()?)
+            Self::Progress(progress) => {
+                progress.write(&mut writer);
+                content_type::PROGRESS
             }
-            Self::Wait {
-                stage,
-                delay,
-                result,
-            } => {
-                let mut writer = tlv::Writer::new(content);
-                writer.put(NAME, result.as_bytes());
-                writer.put_uint(DELAY_MS, delay.as_micros().div_ceil(1000));
-                writer.put_uint(STAGE, *stage as u64);
-                (content_type::WAIT, writer.finish()?)
+            Self::Return(answer) => {
+                answer.write(&mut writer);
+                content_type::RETURN
             }
         };
-        let mut data = Data::new(name, content);
+        let mut data = Data::new(name, writer.finish()?);
         data.content_type = content_type;
         Ok(data.emit(signer, buffer)?)
     }

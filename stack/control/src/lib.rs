@@ -14,7 +14,9 @@ mod manifest;
 mod message;
 mod target;
 
-pub use call::{Call, MAX_ARGUMENT, MAX_RESULT, Outcome, Return};
+pub use call::{
+    Call, CommandId, MAX_ARGUMENT, MAX_RESULT, Outcome, Recipient, Response, Return, Validity,
+};
 pub use change::Change;
 pub use manifest::{Kind, MAX_OBJECT, Manifest};
 pub use message::Message;

@@ -1,12 +1,13 @@
 //! This crate's messages on the air. Each is a whole payload or reassembled packet, except that a
-//! call or a summons may share its frame with Interests.
+//! call or a summons may share its frame with Interests, and a summons with others.
 
+use dsme_lora::Short;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
 use crate::erasure::{BLOCK, Block};
 use crate::feed::{Format, Report, Roll};
-use crate::{Call, Manifest, Return};
+use crate::{Call, Manifest, Response};
 
 /// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
 /// another version of a message would take another.
@@ -16,11 +17,11 @@ const PAGE: u8 = 0xFE;
 #[non_exhaustive]
 pub enum Message<'a> {
     Call(Call<'a>),
-    /// A call is too long for a slot, and waits to be claimed.
-    Summons,
+    /// A call for this device is too long for its slot or has to share it, and waits to be claimed.
+    Summons(Short),
     /// From a node, in the CAP: the reply is the call.
     Claim,
-    Return(Return),
+    Response(Response),
     /// In beacons: an object is going out.
     Announcement {
         session: u16,
@@ -65,10 +66,10 @@ impl<'a> Message<'a> {
             _ => Format::V2,
         };
         Ok(match dispatch {
-            0xA0 => Self::Call(Call::read(reader)?),
-            0xA1 => Self::Summons,
             0xA2 => Self::Claim,
-            0xA3 => Self::Return(Return::read(reader)?),
+            0xA4 => Self::Call(Call::read(reader)?),
+            0xA5 => Self::Summons(Short(short(reader)?)),
+            0xA6 => Self::Response(Response::read(reader)?),
             0xA8 => Self::Announcement {
                 session: short(reader)?,
             },
@@ -110,14 +111,14 @@ impl<'a> Message<'a> {
         };
         match self {
             Self::Call(call) => {
-                start(0xA0, &[]);
+                start(0xA4, &[]);
                 call.write(&mut writer);
             }
-            Self::Summons => start(0xA1, &[]),
+            Self::Summons(device) => start(0xA5, &[device.0]),
             Self::Claim => start(0xA2, &[]),
-            Self::Return(answer) => {
-                start(0xA3, &[]);
-                answer.write(&mut writer);
+            Self::Response(response) => {
+                start(0xA6, &[]);
+                response.write(&mut writer);
             }
             Self::Announcement { session } => start(0xA8, &[*session]),
             Self::Roll(it) => {

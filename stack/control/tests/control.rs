@@ -5,10 +5,10 @@ use control::feed::{
     Fed, Format, HeldFile, Listener, Relayed, Report, Reservation, Roll, State, Survey,
 };
 use control::image::{self, Header, ImageError};
-use control::invocation::{self, Invocation, Reply, Stage, Subject};
+use control::invocation::{self, Invocation, Progress, Reply, Stage, Subject};
 use control::{
     Call, Change, Kind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, Mismatch, Outcome,
-    Return, Target,
+    Recipient, Response, Return, Target, Validity,
 };
 use dsme_lora::{Extended, Short};
 use icn_dsme::bytes::{Reader, Writer};
@@ -22,6 +22,15 @@ use trust::{Crypto, PublicKey, SecretKey, Signature, Software, sha256};
 
 const KEY: SecretKey = SecretKey([7; 32]);
 const NODE: Extended = Extended(0x0211_2233_4455_6677);
+const RECIPIENT: Recipient = Recipient {
+    node: NODE,
+    epoch: u16::MAX,
+};
+const LONGEST: Validity = Validity {
+    nonce: u32::MAX,
+    count: u16::MAX,
+    deadline_s: u32::MAX,
+};
 
 fn anchor() -> PublicKey {
     Software.public_key(&KEY).unwrap()
@@ -43,7 +52,7 @@ fn label() -> impl Strategy<Value = Label> {
 }
 
 fn answer() -> impl Strategy<Value = Return> {
-    (any::<u64>(), 0..8u8, vec(any::<u8>(), 0..=MAX_RESULT))
+    (any::<u64>(), 0..12u8, vec(any::<u8>(), 0..=MAX_RESULT))
         .prop_map(|(sequence, code, it)| Return::new(sequence, Outcome::from_code(code), &it))
 }
 
@@ -79,6 +88,7 @@ fn report() -> impl Strategy<Value = Report> {
 fn unsigned(sequence: u64, method: Label, argument: &[u8]) -> Call<'_> {
     Call {
         sequence,
+        validity: LONGEST,
         method,
         argument,
         signature: Signature([0x55; 64]),
@@ -95,8 +105,19 @@ fn the_examples_in_the_protocol_are_exact() {
     let mut change = Change::default();
     change.interval_s = Some(300);
     assert_eq!(written(|it| change.write(it)), [0x82, 0x2D, 0]);
-    let applied = Message::Return(Return::new(300, Outcome::Applied, b"on"));
-    assert_eq!(emitted(&applied), b"\xFE\xA3\x82\x2C\x01\x02on");
+    let applied = Message::Response(Response {
+        validity: Validity {
+            nonce: 0x0102_0304,
+            count: 7,
+            deadline_s: 1000,
+        },
+        count: 8,
+        answer: Return::new(300, Outcome::Applied, b"on"),
+    });
+    assert_eq!(
+        emitted(&applied),
+        b"\xFE\xA6\x01\x02\x03\x04\x07\x87\x68\x08\x82\x2C\x01\x02on"
+    );
     // The line through (0, 1) and (1, 0x81) is 1 + 0x80 x, and 2 * 0x80 is 0x1D.
     let object = [[1; BLOCK], [0x81; BLOCK]].concat();
     assert_eq!(erasure::encode(&object, 2), [0x1C; BLOCK]);
@@ -224,9 +245,9 @@ proptest! {
         let roll_v1 = Roll { format: Format::V1, installer: Roll::EVERYBODY, ..roll };
         for (message, longest) in [
             (Message::Call(unsigned(sequence, method, &argument)), Call::MAX),
-            (Message::Summons, 2),
+            (Message::Summons(Short(a)), 4),
             (Message::Claim, 2),
-            (Message::Return(answer), 2 + Return::MAX),
+            (Message::Response(Response { validity: LONGEST, count: a, answer }), Response::MAX),
             (Message::Announcement { session: a }, 4),
             (Message::Roll(roll), Message::MAX_FEED),
             (Message::Roll(roll_v1), Message::MAX_FEED),
@@ -280,20 +301,27 @@ proptest! {
         let (buffer, time) = (&mut [0; 1024], Duration::from_millis(ms.into()));
         let names = [site.clone(), node.clone()];
         let call = Subject::Call(unsigned(sequence, method, &argument));
-        for subject in [Subject::Who, call, Subject::Deferred { sequence }] {
-            let sent = Invocation { prefix, lifetime: time, subject };
+        for subject in [Subject::Status, call, Subject::Deferred, Subject::Withdraw] {
+            let sent = Invocation { prefix, handle: ms, age: time, subject };
             let interest = Interest::parse(sent.emit([&site, &node], 1, buffer)?).unwrap();
             prop_assert_eq!(invocation::callee(interest.name), Some(names.clone()));
             prop_assert_eq!(Invocation::parse(&interest), Ok(sent));
         }
-        let result = invocation::result_name(&site, &node, sequence)?;
-        let result = result.as_name();
-        prop_assert_eq!(invocation::parse_result_name(result), Some((names, sequence)));
-        let waits = [Stage::Queued, Stage::Sent, Stage::Answered]
-            .map(|stage| Reply::Wait { stage, delay: time, result });
-        let others = [Reply::Address(NODE), Reply::Refused(Refusal::OverDuty), Reply::Return(answer)];
-        for reply in waits.into_iter().chain(others) {
-            let data = Data::parse(reply.emit(result, Signer::Digest, buffer)?).unwrap();
+        let progress = |stage| Reply::Progress(Progress {
+            stage,
+            was_sent: ms % 2 == 0,
+            recipient: RECIPIENT,
+            validity: LONGEST,
+            network_time: time * 1000,
+            delay: time,
+            lifetime: time * 4,
+            speed: ms.max(1),
+        });
+        let stages = [Stage::Offline, Stage::Full, Stage::Waiting, Stage::Ready];
+        let stages = stages.into_iter().chain([Stage::Queued, Stage::Sent, Stage::Closed]);
+        let others = [Reply::Refused(Refusal::OverDuty), Reply::Return(answer)];
+        for reply in stages.map(progress).chain(others) {
+            let data = Data::parse(reply.emit(Name::ROOT, Signer::Digest, buffer)?).unwrap();
             prop_assert_eq!(Reply::parse(&data), Some(reply));
         }
     }
@@ -323,15 +351,15 @@ proptest! {
         _ = (Survey::read(&mut reader()), Listener::read(&mut reader()));
         _ = (Reservation::parse(&noise), Header::find(&[image::MARKER, &noise[..]].concat()));
         let mut data = Data::new(Name::ROOT, &noise);
-        for kind in content_type::WAIT..=content_type::RETURN {
+        for kind in [content_type::REFUSAL, content_type::RETURN, content_type::PROGRESS] {
             data.content_type = kind;
             Reply::parse(&data);
         }
-        let who = Invocation { prefix: [0; 16], lifetime: Duration::ZERO, subject: Subject::Who };
+        let who = Invocation { prefix: [0; 16], handle: 0, age: Duration::ZERO, subject: Subject::Status };
         let buffer = &mut [0; 256];
         let mut interest = Interest::parse(who.emit(["a", "b"], 1, buffer)?).unwrap();
         interest.parameters = Some(&noise);
-        prop_assert!(Invocation::parse(&interest).is_err() || noise[0] == 1);
+        prop_assert!(Invocation::parse(&interest).is_err() || noise[0] == 2);
     }
 
     #[test]
@@ -345,15 +373,19 @@ proptest! {
             Some(Ok(Message::Manifest { manifest, .. })) => manifest.is_signed(&Software, &anchor()),
             _ => false,
         };
-        let call = Call::sign(&Software, &KEY, NODE, 300, "led".parse()?, b"on").unwrap();
+        let call = Call::sign(&Software, &KEY, (RECIPIENT, LONGEST), 300, "led".parse()?, b"on").unwrap();
         let call = emitted(&Message::Call(call));
-        prop_assert!(is_signed(&call, NODE) && !is_signed(&call, Extended(NODE.0 ^ 1 << bit)));
-        prop_assert!(!is_signed(&flipped(call, 2), NODE));
+        let (node, epoch) = (Extended(NODE.0 ^ 1 << bit), RECIPIENT.epoch ^ 1 << bit);
+        prop_assert!(is_signed(&call, RECIPIENT));
+        for other in [Recipient { node, ..RECIPIENT }, Recipient { epoch, ..RECIPIENT }] {
+            prop_assert!(!is_signed(&call, other));
+        }
+        prop_assert!(!is_signed(&flipped(call, 2), RECIPIENT));
 
         let file = image_of(9, 4 * at.index(250));
         let manifest = Manifest::sign(&Software, &KEY, firmware("door", "kit"), 9, &file).unwrap();
         let manifest = emitted(&Message::Manifest { session: 1, manifest });
-        prop_assert!(is_signed(&manifest, NODE) && !is_signed(&flipped(manifest, 4), NODE));
+        prop_assert!(is_signed(&manifest, RECIPIENT) && !is_signed(&flipped(manifest, 4), RECIPIENT));
         prop_assert_eq!(image::check(&file).map(|it| it.version), Ok(9));
         prop_assert!(image::check(&file[..at.index(file.len())]).is_err());
         prop_assert!(image::check(&flipped(file, 0)).is_err());

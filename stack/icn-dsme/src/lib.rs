@@ -63,10 +63,10 @@ pub mod content_type {
     /// The Content is another Data packet.
     pub const WRAPPED: u64 = 9003;
     pub const ACKNOWLEDGEMENT: u64 = 9004;
-    /// A node's EUI-64, for signing a command.
-    pub const ADDRESS: u64 = 9005;
     /// What became of a command.
     pub const RETURN: u64 = 9006;
+    /// How far a command has come.
+    pub const PROGRESS: u64 = 9007;
 }
 
 /// Why a message could not be read or written.

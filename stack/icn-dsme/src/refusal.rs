@@ -41,6 +41,7 @@ refusals! {
     23 WrongName "the site's list gives this node another name: set that name, or change the list",
     24 OverDuty "the node's duty limit cannot carry readings that often: give a longer interval",
     25 Unauthorised "the site's key has not signed this for the node: give the right site's folder",
+    30 Outdated "the node's firmware is too old to refuse a late command: install this release with `lora-icn update`",
 }
 
 impl Refusal {

@@ -14,7 +14,7 @@ use crate::{Declaration, Error, Refusal, StreamId, after, name_of, push_words};
 
 pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
-const MAX_BYTES: usize = 10 + 5 * StreamId::COUNT + Declaration::MAX;
+const MAX_BYTES: usize = 13 + 5 * StreamId::COUNT + Declaration::MAX;
 
 /// The longest [`Request`], on the air or as an Interest.
 pub const MAX_REQUEST: usize = lowpan::MAX_NAME + 16;
@@ -36,6 +36,9 @@ pub struct Request {
     /// The next number of each stream by [`StreamId`]; none if the node has never registered.
     pub next: Option<[u32; StreamId::COUNT]>,
     pub declaration: Declaration,
+    /// How many commands the node has taken, modulo 2¹⁶. None without security, and from the
+    /// firmware of release 0.1.
+    pub commands: Option<u16>,
     /// The newest site epoch that the node knows of.
     pub site_epoch: u16,
 }
@@ -66,6 +69,10 @@ impl Request {
                 [] => 0,
                 _ => reader.number()?,
             },
+            commands: match reader.rest() {
+                [] => None,
+                _ => Some(reader.number()?),
+            },
         })
     }
 
@@ -82,8 +89,11 @@ impl Request {
                 writer.number(next[id.index()]);
             }
         }
-        if self.site_epoch != 0 {
+        if self.site_epoch != 0 || self.commands.is_some() {
             writer.number(self.site_epoch);
+        }
+        if let Some(commands) = self.commands {
+            writer.number(commands);
         }
         let name = &mut NameBuf::<{ lowpan::MAX_NAME }>::new();
         push_words(name, &PREFIX)?;

@@ -250,6 +250,7 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         profile: 3,
         log: 7,
         next: Some([u32::MAX; 4]),
+        commands: Some(u16::MAX),
         declaration: node,
         site_epoch: u16::MAX,
     };

@@ -6,8 +6,8 @@ use std::iter::from_fn;
 
 use icn_dsme::{Label, Reading, name_of, push};
 use lora_icn_apps::{
-    CallEvent, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent, Publisher, Recipients,
-    Sink,
+    CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent,
+    Publisher, Recipients, Sink,
 };
 use lora_icn_sim::{Live, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
@@ -151,10 +151,17 @@ impl Hosts {
             }
             Some(("call", rest)) => {
                 let (method, argument) = rest.split_once(' ').unwrap_or((rest, ""));
-                let order = (Order::call(method, argument.into())?, serial);
-                let caller =
-                    Caller::new((site, guest), SITE_KEY, order, now + CALL_LIFETIME, serial);
-                Errand::Call(caller.ok_or("the site's key is not valid")?.into())
+                let listed = live.records().1.nodes().get(&guest).copied();
+                let request = CallRequest {
+                    site,
+                    address: listed.ok_or("the guest is not listed")?.identity.address(),
+                    node: guest,
+                    order: Order::call(method, argument.into())?,
+                    sequence: serial,
+                    lifetime: Some(CALL_LIFETIME),
+                };
+                let keys = (SITE_KEY, self.scenario.trust());
+                Errand::Call(Caller::new(request, keys, now, serial).into())
             }
             Some(("publish", text)) => {
                 let (name, version) = ("note".parse()?, serial as u32);

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use control::image::Header;
 use icn_dsme::Label;
-use lora_icn_apps::{CallEvent, Caller, Object, PublishEvent, Publisher, Recipients};
+use lora_icn_apps::{
+    CallEvent, CallFailure, CallRequest, Caller, Object, PublishEvent, Publisher, Recipients,
+    Roster,
+};
 use micros::{Duration, Instant};
 use trust::{PublicKey, SecretKey, Software, sha256};
 
 use crate::model::random::{Purpose, Random};
 use crate::report::Record;
-use crate::report::errands::{CommandSummary, UpdateRecord, seconds};
-use crate::scenario::{Flaw, Scenario, UpdateSpec};
+use crate::report::errands::{CommandSummary, UpdateRecord};
+use crate::scenario::{CommandSpec, Flaw, Scenario, UpdateSpec};
 
 /// The name of a published file.
 const FILE: &str = "file";
@@ -25,9 +28,11 @@ pub struct Errands {
     random: Random,
     /// As they were last switched on.
     pub gateway_keys: Vec<Option<PublicKey>>,
-    /// Each with its place in the record.
-    callers: Vec<(usize, Caller)>,
-    /// The same. An update starts when the earlier ones have ended or only wait for silent nodes.
+    /// The site's list, which says for which board a command is signed.
+    pub roster: Roster,
+    /// Each with its place in the record, and the time at which it is withdrawn.
+    callers: Vec<(usize, Instant, Caller)>,
+    /// Each with its place in the record. An update starts when the earlier ones have ended or only wait for silent nodes.
     publishers: Vec<(usize, Publisher)>,
 }
 
@@ -40,6 +45,7 @@ impl Errands {
         Self {
             random: Random::new(scenario.seed, Purpose::Errand, 0),
             gateway_keys: vec![None; scenario.stations.len()],
+            roster: Roster::default(),
             callers: Vec::new(),
             publishers: Vec::new(),
             scenario,
@@ -47,7 +53,7 @@ impl Errands {
     }
 
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
-        (self.callers.iter_mut()).for_each(|(_, caller)| caller.receive(now, packet));
+        (self.callers.iter_mut()).for_each(|(.., caller)| caller.receive(now, packet));
         (self.publishers.iter_mut()).for_each(|(_, publisher)| publisher.receive(now, packet));
     }
 
@@ -56,41 +62,54 @@ impl Errands {
         let (mut packets, scenario) = (Vec::new(), self.scenario.clone());
         let next_command = |record: &Record| scenario.commands.get(record.commands.len());
         while let Some(spec) = next_command(record).filter(|spec| spec.at <= now) {
-            let (at, node) = (record.commands.len(), Scenario::node_name(spec.node));
-            let order = (
-                spec.order.clone(),
-                scenario.clocks.operator.utc(now) / 1000 + at as u64,
-            );
-            let (names, key) = (
-                (scenario.site.clone(), label(&node)),
-                scenario.site_key.clone(),
-            );
-            let caller = Caller::new(names, key, order, now + spec.lifetime, self.random.bits());
-            self.callers.extend(caller.map(|caller| (at, caller)));
-            record
-                .commands
-                .push(CommandSummary::new(node, spec.order.method(), now));
+            self.give(now, spec, record);
         }
         let mut deadline = next_command(record).map_or(Instant::NEVER, |spec| spec.at);
-        self.callers.retain_mut(|(at, caller)| {
-            deadline = deadline.min(caller.poll(now));
+        self.callers.retain_mut(|(at, withdrawal, caller)| {
+            if *withdrawal <= now {
+                caller.withdraw(now);
+                *withdrawal = Instant::NEVER;
+            }
+            deadline = deadline.min(caller.poll(now)).min(*withdrawal);
             packets.extend(std::iter::from_fn(|| caller.pop_packet()));
             let summary = &mut record.commands[*at];
+            summary.lifetime_s = caller.lifetime().as_secs_f64();
             while let Some(event) = caller.pop_event() {
                 if let CallEvent::Finished(result) = event {
-                    summary.finished_s = Some(seconds(now));
-                    summary.outcome = Some(
-                        result
-                            .as_ref()
-                            .map_or_else(ToString::to_string, |_| "applied".into()),
-                    );
-                    summary.result_hex = result.ok().map(hex::encode);
+                    summary.finish(now, result);
                 }
             }
             summary.finished_s.is_none()
         });
         let deadline = deadline.min(self.publish(now, record, &mut packets));
         (packets, deadline)
+    }
+
+    fn give(&mut self, now: Instant, spec: &CommandSpec, record: &mut Record) {
+        let (scenario, at) = (&self.scenario, record.commands.len());
+        let by_clock = scenario.clocks.operator.utc(now) / 1000 + at as u64;
+        let mut summary = CommandSummary::new(spec, spec.sequence.unwrap_or(by_clock));
+        if let Some(first) = (record.commands.iter()).find(|it| it.id == summary.id) {
+            (summary.reached_s, summary.ran_s) = (first.reached_s, first.ran_s.clone());
+        }
+        let node = label(&summary.node);
+        match self.roster.nodes().get(&node) {
+            Some(listed) => {
+                let request = CallRequest {
+                    site: scenario.site.clone(),
+                    node,
+                    address: listed.identity.address(),
+                    order: spec.order.clone(),
+                    sequence: summary.sequence,
+                    lifetime: spec.lifetime,
+                };
+                let keys = (scenario.site_key.clone(), scenario.trust());
+                let caller = Caller::new(request, keys, now, self.random.bits());
+                self.callers.push((at, spec.withdrawal, caller));
+            }
+            None => summary.finish(now, Err(CallFailure::Unlisted)),
+        }
+        record.commands.push(summary);
     }
 
     fn publish(

@@ -90,7 +90,8 @@ pub struct Site {
 impl Site {
     pub fn with_hosts(scenario: &Scenario, schedule: Schedule) -> Self {
         let mut site = Self::without_hosts(scenario, schedule, 1);
-        let hosts = Hosts::new(site.scenario.clone(), &mut site.record);
+        let mut hosts = Hosts::new(site.scenario.clone(), &mut site.record);
+        hosts.errands.roster = site.records().1;
         site.upstream = Upstream::Simulated(Box::new(hosts), Requests::new(site.scenario.clone()));
         site
     }
@@ -300,6 +301,9 @@ impl Site {
                         gateway.operator.admit(index, &node.board.secret);
                     }
                     self.operators.set(at, now);
+                }
+                if let Upstream::Simulated(hosts, _) = &mut self.upstream {
+                    hosts.errands.roster = self.gateways[0].operator.roster.clone();
                 }
             }
             Change::Up if has_left => {}

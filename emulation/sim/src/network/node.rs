@@ -1,5 +1,6 @@
 //! A node's board, with the real MAC and node core on it.
 
+use control::CommandId;
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Refusal, ResetCause};
@@ -39,8 +40,11 @@ pub enum Sighting {
     /// the node has verified it.
     Retrieved(Option<(String, Vec<u8>, bool)>),
     /// It has taken up a command.
-    Commanded,
+    Commanded(CommandId),
+    /// Its application has been handed a method.
     Ran(String),
+    /// A command's method has run, or a gateway has accepted its setting.
+    Obeyed(CommandId),
     Configured,
     /// It has begun or ceased to follow the feed.
     Downloading,
@@ -77,6 +81,10 @@ struct Probe {
     /// As they were after the last run.
     commands: u32,
     is_downloading: bool,
+    /// Whether the command that it took last has had its effect since the last run.
+    has_obeyed: bool,
+    /// Whether the setting that it took last is in force. A restart can make the node say so twice.
+    is_configured: bool,
     sightings: Vec<Sighting>,
 }
 
@@ -159,7 +167,10 @@ impl Port for Pins<'_> {
             Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
                 Some(Sighting::Retrieved(None))
             }
-            Event::Configured { .. } => Some(Sighting::Configured),
+            Event::Configured { .. } => {
+                probe.has_obeyed |= !std::mem::replace(&mut probe.is_configured, true);
+                Some(Sighting::Configured)
+            }
             Event::Received { len, .. } => Some(Sighting::Staged(staged(&self.board.chip, len))),
             Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
                 content::number(name).map(|number| Sighting::Fetched(number, content.into()))
@@ -176,7 +187,9 @@ impl Port for Pins<'_> {
         result: &mut [u8],
     ) -> Result<usize, CallError> {
         self.probe.sightings.push(Sighting::Ran(method.into()));
-        self.probe.methods.call(method, argument, result)
+        let outcome = self.probe.methods.call(method, argument, result);
+        self.probe.has_obeyed |= matches!(outcome, Ok(_) | Err(CallError::Failed));
+        outcome
     }
 
     fn firmware(&self) -> Option<Firmware> {
@@ -274,6 +287,8 @@ impl NodeBoard {
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
             commands: 0,
+            has_obeyed: false,
+            is_configured: false,
             is_downloading: false,
             sightings: Vec::new(),
         };
@@ -416,7 +431,11 @@ impl NodeBoard {
         let next = (self.board).run(now, air, ending, &mut Running(ram, &mut self.probe));
         let (probe, commands) = (&mut self.probe, ram.core.counters().commands);
         if std::mem::replace(&mut probe.commands, commands) != commands {
-            probe.sightings.push(Sighting::Commanded);
+            probe.is_configured = false;
+            (probe.sightings).extend(ram.core.status().command.map(Sighting::Commanded));
+        }
+        if std::mem::take(&mut probe.has_obeyed) {
+            (probe.sightings).extend(ram.core.status().command.map(Sighting::Obeyed));
         }
         if probe.is_downloading != ram.core.status().is_downloading {
             probe.is_downloading ^= true;

@@ -68,13 +68,13 @@ impl Site {
                     verified,
                 });
             }
-            Sighting::Commanded => {
-                let name = Scenario::node_name(node);
-                let mut open =
-                    (self.record.commands.iter_mut()).filter(|it| it.finished_s.is_none());
-                if let Some(command) = open.find(|it| it.node == name && it.reached_s.is_none()) {
-                    command.reached_s = Some(seconds(now));
-                }
+            Sighting::Commanded(id) => {
+                let attempts = (self.record.commands.iter_mut()).filter(|it| it.id == (node, id));
+                attempts.for_each(|it| it.reached_s = Some(seconds(now)));
+            }
+            Sighting::Obeyed(id) => {
+                let attempts = (self.record.commands.iter_mut()).filter(|it| it.id == (node, id));
+                attempts.for_each(|it| it.ran_s.push(seconds(now)));
             }
             Sighting::Ran(method) => {
                 self.record.nodes[node].methods_run += 1;

@@ -56,7 +56,6 @@ impl Tally {
             || trust::Role::holder_in(name).is_some()
             || trust::manage::is_management(name)
             || control::invocation::callee(name).is_some()
-            || control::invocation::parse_result_name(name).is_some()
             || is_health(name)
             || push::parse_time_name(name, self.sink.as_name()).is_some()
             || prefixes.any(|prefix| self.health_pushes.iter().any(|set| set.contains(&prefix)))

@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use control::CommandId;
 use control::erasure::Layout;
 use dsme_lora::radio::MAX_FRAME;
 use icn_dsme::Label;
-use lora_icn_apps::{Estimate, Object, Progress};
+use lora_icn_apps::{CallFailure, Estimate, Object, Progress};
 use micros::{Duration, Instant};
 use serde::Serialize;
 
 use super::text::time;
 use super::{NodeRecord, Record, Summary, rounded};
 use crate::model::air::Transmission;
-use crate::scenario::Scenario;
+
+use crate::scenario::{CommandSpec, Scenario};
 
 /// The channel of beacons, CAP and downlink.
 const COMMON_HZ: u32 = 869_525_000;
@@ -31,26 +33,50 @@ pub fn seconds(at: Instant) -> f64 {
 pub struct CommandSummary {
     pub node: String,
     pub method: String,
+    pub sequence: u64,
     pub at_s: f64,
-    /// When the node took it up.
+    /// The lifetime that was in force at the end, from `at_s`.
+    pub lifetime_s: f64,
+    /// When the node last took it up. This and `ran_s` are seen at the node. Commands with the same
+    /// node, sequence, method and argument are attempts at one command, and share both.
     pub reached_s: Option<f64>,
+    /// Each time that its method ran, or that a gateway accepted the node with its setting.
+    pub ran_s: Vec<f64>,
     pub finished_s: Option<f64>,
-    /// "applied", or why not.
+    /// What the operator was told, in one word: "applied", "failed", "refused", "expired",
+    /// "withdrawn" or "unknown".
+    pub status: Option<&'static str>,
+    /// "applied", or the whole message.
     pub outcome: Option<String>,
     pub result_hex: Option<String>,
+    #[serde(skip)]
+    pub(crate) id: (usize, CommandId),
 }
 
 impl CommandSummary {
-    pub(crate) fn new(node: String, method: &str, at: Instant) -> Self {
+    pub(crate) fn new(spec: &CommandSpec, sequence: u64) -> Self {
         Self {
-            node,
-            method: method.into(),
-            at_s: seconds(at),
+            node: Scenario::node_name(spec.node),
+            method: spec.order.method().into(),
+            sequence,
+            at_s: seconds(spec.at),
+            lifetime_s: spec.lifetime.unwrap_or_default().as_secs_f64(),
             reached_s: None,
+            ran_s: Vec::new(),
             finished_s: None,
+            status: None,
             outcome: None,
             result_hex: None,
+            id: (spec.node, spec.order.id(sequence)),
         }
+    }
+
+    pub(crate) fn finish(&mut self, now: Instant, result: Result<Vec<u8>, CallFailure>) {
+        let failure = result.as_ref().err();
+        self.finished_s = Some(seconds(now));
+        self.status = Some(failure.map_or("applied", CallFailure::status));
+        self.outcome = Some(failure.map_or("applied".into(), ToString::to_string));
+        self.result_hex = result.ok().map(hex::encode);
     }
 }
 

@@ -23,7 +23,10 @@ pub struct CommandSpec {
     pub at: Instant,
     pub node: usize,
     pub order: Order,
-    pub lifetime: Duration,
+    pub lifetime: Option<Duration>,
+    pub sequence: Option<u64>,
+    /// When the operator presses Ctrl-C, or never.
+    pub withdrawal: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,8 @@ pub fn commands(keys: &mut Keys, length: Duration, node_count: usize) -> Vec<Com
         let nodes = keys.get("nodes", node_list(node_count));
         let nodes = nodes.unwrap_or_else(|| (0..node_count).collect());
         let lifetime = keys.get("lifetime", at_least(Duration::from_secs(1)));
+        let sequence = keys.get("sequence", whole(1..=i64::MAX as u64));
+        let withdraw_after = keys.get("withdraw_after", duration);
         let word = |value: &_| Ok(text(value));
         let argument = keys.get("argument", word).unwrap_or_default();
         let (key, order) = match (keys.get("set", one_or_many(word)), keys.get("call", word)) {
@@ -84,7 +89,10 @@ pub fn commands(keys: &mut Keys, length: Duration, node_count: usize) -> Vec<Com
                 at: Instant::ZERO + at,
                 node,
                 order: order.clone(),
-                lifetime: lifetime.unwrap_or(Duration::from_secs(3600)),
+                lifetime,
+                sequence,
+                withdrawal:
+                    withdraw_after.map_or(Instant::NEVER, |after| Instant::ZERO + at + after),
             }));
         }
     });

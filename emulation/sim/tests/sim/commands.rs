@@ -8,7 +8,21 @@ use crate::{assert_nothing_lost, parse, simulate};
 const SITE: &str = "duration = '2h'\ndrain = '1h'\nnodes = [{ count = 3 }]";
 
 fn commanded(commands: &str, settings: &[&str]) -> Summary {
-    simulate(&format!("{SITE}\ncommands = [{commands}]"), settings)
+    let summary = simulate(&format!("{SITE}\ncommands = [{commands}]"), settings);
+    summary.commands.iter().for_each(assert_true);
+    summary
+}
+
+/// What the operator was told agrees with what the node did, and nothing ran twice or late.
+fn assert_true(command: &CommandSummary) {
+    let runs = match command.status {
+        Some("applied" | "failed") => 1..=1,
+        Some("unknown") | None => 0..=1,
+        _ => 0..=0,
+    };
+    assert!(runs.contains(&command.ran_s.len()), "{command:#?}");
+    let end = command.at_s + command.lifetime_s;
+    assert!(command.reached_s.is_none_or(|at| at <= end), "{command:#?}");
 }
 
 fn outcome(command: &CommandSummary) -> &str {
@@ -57,7 +71,7 @@ fn a_command_runs_once_despite_loss_caches_and_resets() {
     let mut repeats = 0;
     for seed in 1..=2 {
         let summary = commanded(
-            "{ at = '20m', every = '30m', call = 'led', argument = 'on' }",
+            "{ at = '20m', every = '30m', call = 'led', argument = 'on', lifetime = '1h' }",
             &[
                 faults,
                 "duration=4h",
@@ -137,7 +151,14 @@ fn a_node_goes_back_if_others_have_taken_the_slots_for_its_setting() {
             "duration=4h",
         ],
     );
-    assert!(summary.counters["node"]["refusals"] > 0);
+    let went_back = |it: &CommandSummary| outcome(it).contains("went back");
+    assert!(summary.commands.iter().any(went_back));
+    assert!(
+        summary
+            .commands
+            .iter()
+            .all(|it| matches!(it.status, Some("applied" | "refused")))
+    );
     assert!(summary.nodes.iter().all(|node| node.refusal.is_none()));
     assert_nothing_lost(&summary, "too many new intervals");
 }
@@ -178,7 +199,223 @@ fn an_expired_command_never_runs_and_says_so_only_when_that_is_sure() {
         format!("kind = 'gateway-off', at = '{}ms', for = '1s'", ms + 10),
     );
     assert_eq!(methods_run(&summary), 1);
-    assert_outcomes(&summary, &["may have run"]);
+    assert_outcomes(&summary, &["applied"]);
+}
+
+#[test]
+fn the_outcome_is_unknown_only_if_the_node_never_answers_again() {
+    let command = "{ at = '20m', call = 'led' }";
+    let short = ["duration=90m", "drain=0", "nodes.count=1"];
+    let reached = commanded(command, &short).commands[0].reached_s.unwrap();
+    for (after_s, outage, status) in [
+        (-0.5, ", for = '10m'", "expired"),
+        (0.5, ", for = '10m'", "applied"),
+        (-0.5, "", "unknown"),
+        (0.5, "", "unknown"),
+    ] {
+        let at = ((reached + after_s) * 1e3) as u64;
+        let fault = format!("faults=[{{ kind = 'node-off', at = '{at}ms'{outage} }}]");
+        let summary = commanded(command, &[&short[..], &[&fault]].concat());
+        assert_eq!(summary.commands[0].status, Some(status), "{fault}");
+    }
+}
+
+#[test]
+fn a_setting_for_sixty_nodes_is_reported_as_applied() {
+    let summary = commanded(
+        "{ at = '40m', set = 'interval=30m' }",
+        &[
+            "nodes=[{ count = 60, interval = '15m' }]",
+            "duration=100m",
+            "drain=0",
+        ],
+    );
+    assert_outcomes(&summary, &["applied"; 60]);
+}
+
+#[test]
+#[ignore = "long"]
+fn the_default_lifetime_suffices_for_a_setting_to_every_node() {
+    for (count, interval, loss) in [(60, "60s", 0.0), (60, "15m", 0.1), (300, "15m", 0.0)] {
+        let summary = commanded(
+            "{ at = '3h', set = 'interval=30m' }",
+            &[
+                &format!("nodes=[{{ count = {count}, interval = '{interval}' }}]"),
+                &format!("radio.loss={loss}"),
+                "duration=8h",
+            ],
+        );
+        assert_outcomes(&summary, &vec!["applied"; count]);
+    }
+}
+
+#[test]
+fn overlapping_commands_for_one_node_run_in_the_order_given() {
+    let commands = (0..20).map(|turn| format!("{{ at = '{}s', call = 'led' }},", 1200 + 5 * turn));
+    let summary = commanded(
+        &String::from_iter(commands),
+        &[
+            "nodes.count=1",
+            "radio.loss=0.1",
+            "wire.loss=0.05",
+            "drain=0",
+        ],
+    );
+    assert_outcomes(&summary, &["applied"; 20]);
+    assert!(summary.commands.is_sorted_by_key(|it| it.ran_s[0]));
+}
+
+#[test]
+fn neither_a_wrong_clock_nor_a_wrong_number_locks_a_node() {
+    for (host, by) in [
+        ("operator", "1d"),
+        ("operator", "-1d"),
+        ("collector", "1d"),
+        ("collector", "-1d"),
+    ] {
+        let step = format!("kind = 'clock-step', host = '{host}', by = '{by}'");
+        let summary = commanded(
+            "{ at = '15m', every = '15m', call = 'led' },
+             { at = '20m', call = 'led', sequence = 9000000000000000000 },
+             { at = '50m', call = 'led', sequence = 1 },
+             { at = '55m', call = 'led', sequence = 9000000000000000000 }",
+            &[
+                "nodes.count=1",
+                "duration=70m",
+                "drain=0",
+                &format!("faults=[{{ {step}, at = '16m', for = '20m' }}]"),
+            ],
+        );
+        assert_outcomes(&summary, &["applied"; 7]);
+        assert_eq!(methods_run(&summary), 6);
+    }
+}
+
+#[test]
+fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
+    let summary = commanded(
+        "{ at = '20m', call = 'led', argument = 'on' }",
+        &[
+            "nodes=[{ mode = 'pull', max_delay = '10s' }, { max_delay = '15m' }]",
+            "faults=[{ kind = 'node-off', at = '19m', for = '30m' }]",
+        ],
+    );
+    let [valve, slow] = &summary.commands[..] else {
+        panic!("{:?}", summary.commands);
+    };
+    assert!(
+        valve.lifetime_s < 300.0 && valve.ran_s.is_empty(),
+        "{valve:?}"
+    );
+    assert_eq!(slow.status, Some("applied"));
+}
+
+#[test]
+fn a_withdrawal_says_whether_it_was_in_time() {
+    let settings = [
+        "nodes.count=1",
+        "nodes.max_delay=5m",
+        "duration=1h",
+        "drain=0",
+    ];
+    let run = |more: &str, fault: &str| {
+        let faults = format!("faults=[{fault}]");
+        let settings = [&settings[..], &[&faults]].concat();
+        commanded(&format!("{{ at = '20m', call = 'led'{more} }}"), &settings)
+            .commands
+            .remove(0)
+    };
+    let slot_ms = ((run("", "").reached_s.unwrap() - 1200.0) * 1e3) as u64;
+    let after = |ms| format!(", withdraw_after = '{ms}ms'");
+    for ms in [0, 1000, slot_ms - 500] {
+        let command = run(&after(ms), "");
+        assert_eq!(command.status, Some("withdrawn"), "after {ms} ms");
+    }
+    assert_eq!(run(&after(slot_ms), "").status, Some("applied"));
+    let cut_off = run(&after(2000), "{ kind = 'forwarder-off', at = '20m 1s' }");
+    assert!(
+        outcome(&cut_off).contains("no gateway confirmed"),
+        "{cut_off:?}"
+    );
+}
+
+#[test]
+fn commands_get_through_a_slow_or_lossy_uplink() {
+    let long = "y".repeat(100);
+    for wire in ["wire.delay=2500ms", "wire.loss=0.3"] {
+        let summary = commanded(
+            &format!(
+                "{{ at = '20m', call = 'led' }},
+                 {{ at = '30m', nodes = 'n1', call = 'fetch', argument = '/{long}' }}"
+            ),
+            &[wire, "duration=50m", "drain=0"],
+        );
+        assert_outcomes(&summary, &["applied"; 4]);
+    }
+}
+
+#[test]
+fn a_dead_nodes_command_does_not_delay_that_of_a_node_which_shares_its_slot() {
+    let order = "call = 'fetch', argument = '/lora/a-name-that-is-too-long-for-one-slot/0'";
+    let healthy = format!("{{ at = '61m', nodes = 'n3', {order} }}");
+    let settings = [
+        "nodes.interval=15m",
+        "faults=[{ kind = 'node-off', nodes = 'n1', at = '59m' }]",
+    ];
+    let alone = commanded(&healthy, &settings);
+    let both = commanded(
+        &format!("{{ at = '60m', nodes = 'n1', {order} }}, {healthy}"),
+        &settings,
+    );
+    assert_outcomes(&both, &["will not run", "applied"]);
+    let (alone, both) = (alone.commands[0].ran_s[0], both.commands[1].ran_s[0]);
+    assert!(
+        (both - alone).abs() < 5.0,
+        "at {both} s in place of {alone} s"
+    );
+}
+
+#[test]
+fn commands_that_fill_the_table_for_dead_nodes_give_way() {
+    let long = "z".repeat(512);
+    let dead = Vec::from_iter((1..=12).map(|number| format!("n{number}")));
+    let flood = (0..6).map(|turn| {
+        format!("{{ at = '20m {turn}s', nodes = {dead:?}, call = 'a', argument = '{long}' }},")
+    });
+    let summary = commanded(
+        &format!(
+            "{} {{ at = '23m', nodes = 'n13', call = 'a', argument = '{long}' }}",
+            String::from_iter(flood)
+        ),
+        &[
+            "nodes.count=13",
+            "duration=26m",
+            "drain=0",
+            &format!("faults=[{{ kind = 'node-off', at = '19m', nodes = {dead:?} }}]"),
+        ],
+    );
+    let healthy = summary.commands.last().unwrap();
+    assert!(summary.counters["gateway"]["displaced_calls"] > 0);
+    assert!(
+        healthy
+            .reached_s
+            .is_some_and(|at| at - healthy.at_s < 60.0 + 35.0),
+        "{healthy:?}"
+    );
+}
+
+#[test]
+fn a_command_for_a_replaced_board_is_not_signed_for_its_successor() {
+    let summary = commanded(
+        "{ at = '20m', call = 'led', lifetime = '1h' }, { at = '60m', call = 'led' }",
+        &[
+            "nodes.count=1",
+            "nodes.max_delay=30m",
+            "faults=[{ kind = 'node-replace', at = '20m 1s' }]",
+        ],
+    );
+    assert!(summary.commands[0].finished_s.is_some() && summary.commands[0].ran_s.is_empty());
+    assert_eq!(summary.commands[1].status, Some("applied"));
 }
 
 #[test]

@@ -1,12 +1,13 @@
-use control::invocation::{self, Invocation, Reply, Stage, Subject};
-use control::{Call, Change, Message, Outcome};
+use control::invocation::{Invocation, Progress, Reply, Stage, Subject};
+use control::{Call, Change, Message, Outcome, Recipient, Validity};
 use dsme_lora::{Access, Short};
 use icn_dsme::{Mode, Refusal};
-use micros::Duration;
-use ndn::{Data, Interest};
+use lora_icn_apps::{CallEvent, CallFailure, CallRequest, Caller, Order, Trust};
+use micros::{Duration, Instant};
+use ndn::Data;
 use trust::{SecretKey, Software};
 
-use crate::bench::{SITE_KEY, Site, key_of, node};
+use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::security::roster;
 
 const OTHER_KEY: SecretKey = SecretKey([0x52; 32]);
@@ -22,48 +23,72 @@ fn site() -> Site {
     site
 }
 
-fn call<'a>(key: &SecretKey, board: u64, sequence: u64, order: (&str, &'a [u8])) -> Call<'a> {
-    let (address, method) = (key_of(board).1.identity().address(), order.0.parse());
-    Call::sign(&Software, key, address, sequence, method.unwrap(), order.1).unwrap()
+/// A call that may run for ten minutes.
+fn call<'a>(key: &SecretKey, offer: &Progress, sequence: u64, order: (&str, &'a [u8])) -> Call<'a> {
+    let validity = Validity {
+        deadline_s: offer.network_time.as_secs() as u32 + 600,
+        ..offer.validity
+    };
+    let (terms, method) = ((offer.recipient, validity), order.0.parse().unwrap());
+    Call::sign(&Software, key, terms, sequence, method, order.1).unwrap()
 }
 
-fn led(key: &SecretKey, board: u64, sequence: u64) -> Call<'static> {
-    call(key, board, sequence, ("led", b"on"))
-}
+const LED: (&str, &[u8]) = ("led", b"on");
 
 impl Site {
-    fn exchange<R>(&mut self, packet: &[u8], read: impl FnOnce(Reply<'_>) -> R) -> R {
-        self.replies.clear();
-        self.deliver(packet);
-        read(Reply::parse(&Data::parse(&self.replies[0]).unwrap()).unwrap())
-    }
-
-    fn invoke(&mut self, call: &Call<'_>) -> Result<Stage, Refusal> {
+    fn invoke(&mut self, handle: u32, subject: Subject<'_>) -> Reply {
         let invocation = Invocation {
             prefix: [1; 16],
-            lifetime: Duration::from_secs(600),
-            subject: Subject::Call(call.clone()),
+            handle,
+            age: Duration::ZERO,
+            subject,
         };
-        let buffer = &mut [0; 999];
-        let packet = invocation.emit(["lora", "n1"], 1, buffer).unwrap();
-        self.exchange(packet, |reply| match reply {
-            Reply::Wait { stage, .. } => Ok(stage),
-            Reply::Refused(refusal) => Err(refusal),
-            other => panic!("{other:?}"),
-        })
+        self.replies.clear();
+        self.deliver(invocation.emit(["lora", "n1"], 1, &mut [0; 999]).unwrap());
+        Reply::parse(&Data::parse(&self.replies[0]).unwrap()).unwrap()
     }
 
-    fn command(&mut self, call: &Call<'_>) -> Outcome {
-        assert_eq!(self.invoke(call), Ok(Stage::Queued));
-        self.run(180);
-        assert_eq!(self.invoke(call), Ok(Stage::Answered));
-        let name = invocation::result_name("lora", "n1", call.sequence).unwrap();
-        let buffer = &mut [0; 99];
-        let packet = Interest::new(name.as_name()).emit(buffer).unwrap();
-        self.exchange(packet, |reply| match reply {
+    #[track_caller]
+    fn progress(&mut self, handle: u32, subject: Subject<'_>) -> Progress {
+        match self.invoke(handle, subject) {
+            Reply::Progress(progress) => progress,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Signs a command and hands it to the gateway.
+    fn queue<'a>(&mut self, handle: u32, sequence: u64, order: (&str, &'a [u8])) -> Call<'a> {
+        let call = call(
+            &SITE_KEY,
+            &self.progress(handle, Subject::Status),
+            sequence,
+            order,
+        );
+        let progress = self.progress(handle, Subject::Call(call.clone()));
+        assert_eq!(progress.stage, Stage::Queued);
+        call
+    }
+
+    fn command(&mut self, handle: u32, sequence: u64, order: (&str, &[u8])) -> Outcome {
+        self.queue(handle, sequence, order);
+        self.run(300);
+        match self.invoke(handle, Subject::Status) {
             Reply::Return(answer) => answer.outcome,
             other => panic!("{other:?}"),
-        })
+        }
+    }
+
+    /// Sends a call as a gateway would that checks nothing.
+    fn send_unchecked(&mut self, call: &Call<'_>) {
+        let buffer = &mut [0; Call::MAX];
+        let payload = Message::Call(call.clone()).emit(buffer).unwrap();
+        self.mac.send(Short(1), Access::Slot, payload).unwrap();
+        self.run(90);
+    }
+
+    fn refused_commands(&mut self) -> u32 {
+        let node = self.station(1).node.as_ref().unwrap();
+        node.counters().refused_commands
     }
 
     /// How many readings n1 makes in 20 minutes, after it has started with these settings.
@@ -84,39 +109,155 @@ fn interval(seconds: u32) -> Vec<u8> {
 }
 
 #[test]
-fn gateway_and_node_each_refuse_a_call_of_another_key_or_for_another_board() {
+fn gateway_and_node_each_refuse_a_call_that_was_not_signed_as_it_is() {
     let mut site = site();
-    let altered = Call {
-        argument: b"off",
-        ..led(&SITE_KEY, 1, 9)
-    };
-    for call in [led(&OTHER_KEY, 1, 9), led(&SITE_KEY, 2, 9), altered] {
-        assert_eq!(site.invoke(&call), Err(Refusal::Unauthorised));
-        // As a gateway would that checks nothing.
-        let buffer = &mut [0; Call::MAX];
-        let payload = Message::Call(call).emit(buffer).unwrap();
-        site.mac.send(Short(1), Access::Slot, payload).unwrap();
-        site.run(180);
+    let offer = site.progress(1, Subject::Status);
+    let genuine = call(&SITE_KEY, &offer, 9, LED);
+    let (node, epoch) = (key_of(2).1.identity().address(), !offer.recipient.epoch);
+    let signed_for = |recipient| call(&SITE_KEY, &Progress { recipient, ..offer }, 9, LED);
+    let mut longer = genuine.clone();
+    longer.validity.deadline_s += 1;
+    let calls = [
+        call(&OTHER_KEY, &offer, 9, LED),
+        signed_for(Recipient {
+            node,
+            ..offer.recipient
+        }),
+        signed_for(Recipient {
+            epoch,
+            ..offer.recipient
+        }),
+        Call {
+            argument: b"off",
+            ..genuine
+        },
+        longer,
+    ];
+    for call in &calls {
+        let reply = site.invoke(1, Subject::Call(call.clone()));
+        assert_eq!(reply, Reply::Refused(Refusal::Unauthorised));
     }
-    let node = site.station(1).node.as_ref().unwrap();
-    assert_eq!(node.counters().refused_commands, 3);
-    assert_eq!(site.station(1).board.calls, 0);
-    // They have not used up their number.
-    assert_eq!(site.command(&led(&SITE_KEY, 1, 1)), Outcome::Applied);
+    calls.iter().for_each(|call| site.send_unchecked(call));
+    assert_eq!(
+        (site.refused_commands(), site.station(1).board.calls),
+        (5, 0)
+    );
+    assert_eq!(site.command(2, 9, LED), Outcome::Applied);
 }
 
 #[test]
-fn a_replayed_call_does_not_run_again_after_both_have_restarted() {
+fn the_node_itself_refuses_a_call_past_its_lifetime() {
+    for (wait_s, runs) in [(500, 1), (600, 0)] {
+        let mut site = site();
+        let call = call(&SITE_KEY, &site.progress(1, Subject::Status), 1, LED);
+        site.run(wait_s);
+        site.send_unchecked(&call);
+        assert_eq!(site.station(1).board.calls, runs);
+        assert_eq!(site.refused_commands(), 1 - runs as u32);
+    }
+}
+
+#[test]
+fn a_recorded_call_runs_neither_twice_nor_after_its_withdrawal() {
     let mut site = site();
-    let [first, second] = [5, 6].map(|sequence| led(&SITE_KEY, 1, sequence));
-    assert_eq!(site.command(&first), Outcome::Applied);
-    assert_eq!(site.command(&second), Outcome::Applied);
+    let first = site.queue(1, 1, LED);
+    site.run(120);
+    site.switch_on(1, n1());
+    site.run(300);
+    site.send_unchecked(&first);
+    assert_eq!(site.station(1).board.calls, 1);
+
+    let second = site.queue(2, 2, LED);
+    let withdrawn = site.progress(2, Subject::Withdraw);
+    assert_eq!(
+        (withdrawn.stage, withdrawn.was_sent),
+        (Stage::Closed, false)
+    );
+    for handle in [2, 3] {
+        site.invoke(handle, Subject::Call(second.clone()));
+        site.run(120);
+    }
+    // The network time starts again, so the deadline lies ahead once more.
+    site.reboot();
+    site.run(600);
+    site.invoke(2, Subject::Call(second.clone()));
+    site.send_unchecked(&second);
+    assert_eq!(
+        (site.refused_commands(), site.station(1).board.calls),
+        (1, 1)
+    );
+}
+
+#[test]
+fn a_repeated_number_repeats_the_answer_after_both_have_restarted_and_no_number_locks() {
+    let mut site = site();
+    assert_eq!(site.command(1, u64::MAX, LED), Outcome::Applied);
+    assert_eq!(site.command(2, 5, LED), Outcome::Applied);
     site.reboot();
     site.switch_on(1, n1());
     site.run(600);
-    assert_eq!(site.command(&second), Outcome::Applied);
-    assert_eq!(site.command(&first), Outcome::Superseded);
+    assert_eq!(site.command(3, 5, LED), Outcome::Applied);
+    assert_eq!(site.command(4, u64::MAX, LED), Outcome::Applied);
     assert_eq!(site.station(1).board.calls, 2);
+    assert_eq!(site.command(5, 5, ("led", b"off")), Outcome::Applied);
+    assert_eq!(site.station(1).board.calls, 3);
+}
+
+/// Runs a caller against the gateway, with replies that `alter` may change on the way.
+fn run_caller(
+    site: &mut Site,
+    board: u64,
+    alter: fn(&mut Vec<u8>),
+) -> Result<Vec<u8>, CallFailure> {
+    let request = CallRequest {
+        site: "lora".parse().unwrap(),
+        node: "n1".parse().unwrap(),
+        address: key_of(board).1.identity().address(),
+        order: Order::call("led", Vec::new()).unwrap(),
+        sequence: 1,
+        lifetime: Some(Duration::from_secs(120)),
+    };
+    let keys = (SITE_KEY, Trust::anchored(authority().anchor()));
+    let mut caller = Caller::new(request, keys, Instant::ZERO, board);
+    for now in (0..300).map(|second| Instant::ZERO + Duration::from_secs(second)) {
+        caller.poll(now);
+        while let Some(packet) = caller.pop_packet() {
+            site.deliver(&packet);
+        }
+        for mut reply in std::mem::take(&mut site.replies) {
+            alter(&mut reply);
+            caller.receive(now, &reply);
+        }
+        while let Some(event) = caller.pop_event() {
+            if let CallEvent::Finished(result) = event {
+                return result;
+            }
+        }
+        site.run(1);
+    }
+    panic!("the caller has not finished");
+}
+
+#[test]
+fn a_caller_signs_only_for_the_listed_board_and_believes_only_verified_replies() {
+    let mut site = site();
+    assert_eq!(
+        run_caller(&mut site, 2, |_| {}),
+        Err(CallFailure::OtherBoard)
+    );
+    let spoil = |reply: &mut Vec<u8>| {
+        if Data::parse(reply).is_ok_and(|it| Reply::parse(&it).is_some()) {
+            *reply.last_mut().unwrap() ^= 1;
+        }
+    };
+    let result = run_caller(&mut site, 1, spoil);
+    assert!(
+        matches!(result, Err(CallFailure::Untrusted(_))),
+        "{result:?}"
+    );
+    let counters = site.gateway.counters();
+    assert_eq!((counters.calls, counters.refused_commands), (0, 0));
+    assert_eq!(run_caller(&mut site, 1, |_| {}), Ok(Vec::new()));
 }
 
 #[test]
@@ -124,7 +265,7 @@ fn a_setting_holds_until_the_local_ones_are_changed_or_stored_anew() {
     let mut site = site();
     let mut local = n1();
     for sequence in [1, 2] {
-        site.command(&call(&SITE_KEY, 1, sequence, ("set", &interval(300))));
+        site.command(sequence as u32, sequence, ("set", &interval(300)));
         assert_eq!(site.readings_under(local.clone()), 4);
         match sequence {
             1 => local.revision += 1,
@@ -137,15 +278,14 @@ fn a_setting_holds_until_the_local_ones_are_changed_or_stored_anew() {
 #[test]
 fn a_setting_is_not_lost_because_the_port_has_stored_the_one_before() {
     let mut site = site();
-    site.command(&call(&SITE_KEY, 1, 1, ("set", &interval(120))));
+    site.command(1, 1, ("set", &interval(120)));
     site.run(300);
     let mut stored = n1();
     (stored.streams[0].interval, stored.revision) = (Duration::from_secs(120), 1);
 
     // The power fails before a gateway has accepted the next.
     let argument = interval(300);
-    site.invoke(&call(&SITE_KEY, 1, 2, ("set", &argument)))
-        .unwrap();
+    site.queue(2, 2, ("set", &argument));
     while site.station(1).node.as_ref().unwrap().counters().commands < 2 {
         site.run(1);
     }

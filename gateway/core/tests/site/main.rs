@@ -3,6 +3,7 @@
 mod bench;
 mod commands;
 mod custody;
+mod dead_nodes;
 mod recovery;
 mod registration;
 mod retrieval;

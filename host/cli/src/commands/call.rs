@@ -3,15 +3,16 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use icn_dsme::Label;
-use lora_icn_apps::{CallEvent, Caller, Order};
+use anyhow::Result;
+use icn_dsme::{Label, Refusal};
+use lora_icn_apps::{CallEvent, CallFailure, CallRequest, Caller, Order};
 use micros::Duration;
+use tracing::{info, warn};
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{duration, rounded};
-use crate::process::{Clock, bad_input, random_seed, unix_time};
-use crate::site::{Way, read_site};
+use crate::process::{Clock, Stop, bad_input, random_seed, unix_time};
+use crate::site::{Trusted, Way, read_site};
 
 /// Change a node's settings over the air; they last across restarts
 #[derive(clap::Args)]
@@ -54,10 +55,10 @@ struct Delivery {
     /// A forwarder, bridge or live simulation that leads to the node's gateway
     #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
     via: Uri,
-    /// Withdraw the command if it has not been delivered after this long
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
-    lifetime: Duration,
-    /// A number above that of every earlier command for the node [default: ms since 1970]
+    /// The node refuses the command after this long [default: follows the node's max_delay]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    lifetime: Option<Duration>,
+    /// Given again with the same number, the command is not run twice [default: ms since 1970]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     sequence: Option<u64>,
 }
@@ -94,20 +95,20 @@ impl Call {
 impl Delivery {
     async fn send(self, node: Label, order: Order) -> Result<Vec<u8>> {
         let site = read_site(&self.dir)?;
+        let listed = (site.roster.nodes().get(&node)).ok_or(CallFailure::Unlisted)?;
+        let request = CallRequest {
+            site: site.name.clone(),
+            node,
+            address: listed.identity.address(),
+            order,
+            sequence: self.sequence.unwrap_or(unix_time().as_millis()),
+            lifetime: self.lifetime,
+        };
+        let trust = Trusted::read(&self.dir)?.trust();
         let mut way = Way::connect(&[self.via]).await?;
-        let (clock, sequence) = (
-            Clock::start(),
-            self.sequence.unwrap_or(unix_time().as_millis()),
-        );
-        let (names, expires) = ((site.name.clone(), node), clock.now() + self.lifetime);
-        let caller = Caller::new(
-            names,
-            site.into_secret(),
-            (order, sequence),
-            expires,
-            random_seed(),
-        );
-        let mut caller = caller.context("the site's key is not valid")?;
+        let (clock, mut stop) = (Clock::start(), Stop::new()?);
+        let keys = (site.into_secret(), trust);
+        let mut caller = Caller::new(request, keys, clock.now(), random_seed());
         loop {
             let due = caller.poll(clock.now());
             while let Some(packet) = caller.pop_packet() {
@@ -115,17 +116,37 @@ impl Delivery {
             }
             while let Some(event) = caller.pop_event() {
                 match event {
-                    CallEvent::Queued { delay } => {
-                        tracing::info!("queued; the node's slot comes in {}", rounded(delay))
+                    CallEvent::Waiting(reason) => info!("waiting, since {}", cause(reason)),
+                    CallEvent::Queued { delay } => info!(
+                        "queued; the node's slot comes in {}, and the lifetime is {}",
+                        rounded(delay),
+                        rounded(caller.lifetime())
+                    ),
+                    CallEvent::Sent => info!("sent"),
+                    CallEvent::Inquiring => warn!(
+                        "it is too late to hold the command back, since it may have been sent; \
+                         waiting for the node to say whether it ran (Ctrl-C to stop waiting)"
+                    ),
+                    CallEvent::Finished(result) => {
+                        // Lets the face send the last packet, which frees the gateway's entry.
+                        tokio::task::yield_now().await;
+                        return Ok(result?);
                     }
-                    CallEvent::Finished(result) => return Ok(result?),
-                    _ => tracing::info!("sent"),
+                    _ => {}
                 }
             }
             tokio::select! {
                 packet = way.next() => caller.receive(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
+                () = stop.requested() => caller.withdraw(clock.now()),
             }
         }
+    }
+}
+
+fn cause(reason: Refusal) -> &'static str {
+    match reason {
+        Refusal::Offline => "the node is not registered at present",
+        _ => "other commands go first",
     }
 }

@@ -1,7 +1,7 @@
 //! The fields of commands to nodes, and of objects that go to many.
 
 use control::feed::{Format, Roll};
-use control::{Change, Kind, Manifest, Message as Control, Target};
+use control::{Change, Kind, Manifest, Message as Control, Response, Target};
 use dsme_lora::Short;
 
 use super::Message;
@@ -14,6 +14,8 @@ pub fn message(message: &Control<'_>) -> Message {
             let change = Change::parse(call.argument).ok().filter(|_| is_change);
             let fields = fields![
                 "sequence": call.sequence,
+                "count": call.validity.count,
+                "deadline_s": call.validity.deadline_s,
                 "method": call.method.as_str(),
                 "argument_hex": hex::encode(call.argument),
                 "interval_s": change.and_then(|it| it.interval_s),
@@ -21,12 +23,13 @@ pub fn message(message: &Control<'_>) -> Message {
             ];
             ("call", fields)
         }
-        Control::Summons => ("summons", Vec::new()),
+        Control::Summons(device) => ("summons", fields!["device": word(device.0)]),
         Control::Claim => ("claim", Vec::new()),
-        Control::Return(answer) => (
+        Control::Response(Response { answer, count, .. }) => (
             "return",
             fields![
                 "sequence": answer.sequence,
+                "count": count,
                 "outcome": answer.outcome.to_string(),
                 "result_hex": hex::encode(&answer.result),
             ],

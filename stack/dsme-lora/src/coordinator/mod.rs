@@ -47,6 +47,8 @@ use queue::{Queue, State};
 const EVENTS: usize = 8;
 /// How many beacons announce an indirect frame before it is given up.
 const ANNOUNCEMENTS: u8 = 16;
+/// A secured broadcast is longer than other frames by this many bytes.
+const GROUP_KEY_INDEX: usize = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CoordinatorConfig {
@@ -235,6 +237,22 @@ impl<'a> Coordinator<'a> {
         self.enqueue(to, state, payload, false)
     }
 
+    /// Queues a payload for a device's downlink slot, as a broadcast to all that share the slot.
+    pub fn broadcast_in_slot(
+        &mut self,
+        device: Short,
+        payload: &[u8],
+    ) -> Result<Ticket, SendError> {
+        if payload.len() + GROUP_KEY_INDEX > self.schedule.max_payload() {
+            return Err(SendError::TooLong);
+        }
+        let ticket = self.send(device, Access::Slot, payload)?;
+        if let Some(frame) = self.queue.get_mut(ticket) {
+            frame.is_for_sharers = true;
+        }
+        Ok(ticket)
+    }
+
     fn enqueue(
         &mut self,
         to: Short,
@@ -283,6 +301,7 @@ impl<'a> Coordinator<'a> {
         };
         let limit = match frame.state {
             State::Beacon => beacon,
+            _ if frame.is_for_sharers => other - GROUP_KEY_INDEX,
             _ => other,
         };
         let added = frame.payload.len() + bytes.len() <= limit
@@ -350,6 +369,11 @@ impl<'a> Coordinator<'a> {
     /// Has the beacons carry this status from now on.
     pub fn set_site_status(&mut self, status: crate::SiteStatus) {
         self.bulletin.site_status = status;
+    }
+
+    /// The time since beacon 0, which the devices follow.
+    pub fn network_time(&self, at: Instant) -> Duration {
+        at - self.origin
     }
 
     pub fn address_of(&self, device: Short) -> Option<Extended> {

@@ -178,11 +178,14 @@ impl Coordinator<'_> {
 
     fn send_in_slot(&mut self, at: Instant, index: usize) -> Option<FrameBytes> {
         let frame = &mut self.queue.frames_mut()[index];
-        if !(self.budget).spend(
-            Claim::Booked,
-            self.schedule.payload_airtime(frame.payload.len()),
-            at,
-        ) {
+        let (receiver, len) = match frame.is_for_sharers {
+            true => (
+                Address::BROADCAST,
+                frame.payload.len() + super::GROUP_KEY_INDEX,
+            ),
+            false => (frame.to, frame.payload.len()),
+        };
+        if !(self.budget).spend(Claim::Booked, self.schedule.payload_airtime(len), at) {
             count(&mut self.counters.duty_deferrals);
             let to = frame.short();
             self.unbook(to);
@@ -190,7 +193,7 @@ impl Coordinator<'_> {
         }
         frame.state = State::Done(Delivery::Unconfirmed);
         let sequence = self.sequences.next(false);
-        let header = Header::new(self.pan, Address::COORDINATOR, frame.to, sequence);
+        let header = Header::new(self.pan, Address::COORDINATOR, receiver, sequence);
         let plain = header.emit(frame.body());
         self.seal(plain, header.to)
     }

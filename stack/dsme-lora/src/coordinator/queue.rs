@@ -43,6 +43,8 @@ pub struct Queued {
     pub(super) transmissions: u8,
     /// Whether it is part of a handshake: without protection, and without an event.
     pub(super) open: bool,
+    /// Whether it goes in the slot of `to`, but to every device that listens there.
+    pub(super) is_for_sharers: bool,
 }
 
 impl Queued {
@@ -54,6 +56,7 @@ impl Queued {
         payload: Payload::new(),
         transmissions: 0,
         open: false,
+        is_for_sharers: false,
     };
 
     pub(super) fn body(&self) -> Body<'_> {

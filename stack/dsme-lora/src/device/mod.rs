@@ -286,6 +286,11 @@ impl Device {
         Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
     }
 
+    /// The time since beacon 0 of the network last heard.
+    pub fn network_time(&self, at: Instant) -> Option<Duration> {
+        Some(self.tracker.as_ref()?.clock().remote(at))
+    }
+
     /// Unix time in microseconds, if beacons have carried it and it is within 0.4 s.
     pub fn utc(&self, at: Instant) -> Option<u64> {
         self.utc.as_ref()?.utc(at)

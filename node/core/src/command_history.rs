@@ -1,0 +1,136 @@
+//! The commands that a node has taken last, as its checkpoint keeps them.
+
+use control::{CommandId, MAX_RESULT, Outcome, Return};
+use icn_dsme::Error;
+use icn_dsme::bytes::{Reader, Writer};
+
+/// The oldest command is forgotten when there would be more than this many, or when their results
+/// could take more than this many bytes. Raising either makes every checkpoint longer.
+const COMMANDS: usize = 16;
+const RESULT_BYTES: usize = 4 * MAX_RESULT;
+
+#[derive(Clone, Debug)]
+struct Taken {
+    digest: [u8; 4],
+    answer: Return,
+}
+
+impl Taken {
+    fn id(&self) -> CommandId {
+        CommandId {
+            sequence: self.answer.sequence,
+            digest: self.digest,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    count: u16,
+    taken: heapless::Deque<Taken, COMMANDS>,
+}
+
+impl History {
+    pub(crate) const MAX: usize = 3 + COMMANDS * (4 + Return::MAX - MAX_RESULT) + RESULT_BYTES;
+
+    /// How many commands the node has ever taken, modulo 2¹⁶.
+    pub(crate) fn count(&self) -> u16 {
+        self.count
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.taken.is_empty()
+    }
+
+    /// Whether it holds every command that was taken since the count had this value.
+    pub(crate) fn reaches_back_to(&self, count: u16) -> bool {
+        usize::from(self.count.wrapping_sub(count)) <= self.taken.len()
+    }
+
+    /// The answer to a command. One that expired before it could run may be tried again.
+    pub(crate) fn find(&self, id: CommandId) -> Option<&Return> {
+        let mut answered = (self.taken.iter()).filter(|it| it.answer.outcome != Outcome::Expired);
+        answered.find(|it| it.id() == id).map(|it| &it.answer)
+    }
+
+    pub(crate) fn last(&self) -> Option<(CommandId, &Return)> {
+        self.taken.back().map(|it| (it.id(), &it.answer))
+    }
+
+    /// Adds a command, with the outcome that stands if the power fails now.
+    pub(crate) fn push(&mut self, id: CommandId, outcome: Outcome) {
+        while self.taken.is_full() || self.result_bytes() + MAX_RESULT > RESULT_BYTES {
+            self.taken.pop_front();
+        }
+        self.count = self.count.wrapping_add(1);
+        self.taken.extend([Taken {
+            digest: id.digest,
+            answer: Return::new(id.sequence, outcome, &[]),
+        }]);
+    }
+
+    /// Sets the outcome of the last command.
+    pub(crate) fn conclude(&mut self, outcome: Outcome, result: &[u8]) {
+        if let Some(Taken { answer, .. }) = self.taken.back_mut() {
+            *answer = Return::new(answer.sequence, outcome, result);
+        }
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.taken.iter().map(|it| it.answer.result.len()).sum()
+    }
+
+    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+        writer.number(self.count);
+        for taken in &self.taken {
+            taken.answer.write(writer.put(&taken.digest));
+        }
+    }
+
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+        let mut history = Self {
+            count: reader.number()?,
+            ..Self::default()
+        };
+        while !reader.rest().is_empty() {
+            let taken = Taken {
+                digest: reader.array()?,
+                answer: Return::read(reader)?,
+            };
+            history.taken.push_back(taken).or(Err(Error::TooLong))?;
+        }
+        Ok(history)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_fits_its_room_and_knows_how_far_back_it_reaches() {
+        for (result_len, kept) in [(0, 16), (6, 16), (8, 13), (MAX_RESULT, 4)] {
+            let id = |index: u16| CommandId::new(u64::MAX - u64::from(index), "led", b"on");
+            let mut history = History {
+                count: u16::MAX - 20,
+                ..History::default()
+            };
+            for index in 0..40 {
+                history.push(id(index), Outcome::Interrupted);
+                history.conclude(Outcome::Applied, &[7; MAX_RESULT][..result_len]);
+                let buffer = &mut [0; History::MAX];
+                let mut writer = Writer::new(buffer);
+                history.write(&mut writer);
+                history = History::read(&mut Reader::new(writer.finish().unwrap())).unwrap();
+            }
+            assert_eq!(history.count(), 19);
+            assert_eq!(
+                history.find(id(40 - kept)).unwrap().result.len(),
+                result_len
+            );
+            assert!(history.find(id(39 - kept)).is_none());
+            assert!(history.reaches_back_to(19 - kept) && !history.reaches_back_to(18 - kept));
+            assert!(!history.reaches_back_to(20));
+        }
+    }
+}
