@@ -326,6 +326,5 @@ def test_a_revocation_that_reaches_no_gateway_is_kept_and_fails(
     assert "site sync" in site(folder, "revoke", "n1", *via, status=1)
     assert "site sync" in site(folder, "admit", A, "--name", "a", *via)
     assert "n1" not in listed(folder) and "a" in listed(folder)
-    assert "is a gateway" in site(folder, "revoke", "gateway", *via, status=2)
     site(folder, "retire", "gateway")
     assert "no gateway yet" in site(folder, "sync", *via)

@@ -265,6 +265,11 @@ impl Consumer {
         self.events.pop_front()
     }
 
+    /// Takes the signing nodes and the revocations of `trust`. The anchor stays as it was.
+    pub fn set_lists(&mut self, trust: Trust) {
+        self.verifier.set_lists(trust);
+    }
+
     pub fn counters(&self) -> &ConsumerCounters {
         &self.counters
     }

@@ -11,6 +11,7 @@ use trust::charter::NumberRange;
 use trust::{Identity, PublicKey};
 
 pub use self::charter::Excerpt;
+use crate::Trust;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listed {
@@ -89,6 +90,16 @@ impl Roster {
     /// The part of [`Self::revoked`] from which the site epoch and the sink key follow.
     pub fn revoked_gateways(&self) -> &BTreeSet<Identity> {
         &self.revoked_gateways
+    }
+
+    /// What Data must prove to the consumers of the site that has this list.
+    pub fn trust(&self, anchor: PublicKey) -> Trust {
+        let signing = self.nodes.iter().filter(|(_, node)| node.signs);
+        Trust {
+            anchor: Some(anchor),
+            signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
+            revoked: self.revoked.iter().map(Identity::key_id).collect(),
+        }
     }
 
     /// The names that boards have given up, oldest first.

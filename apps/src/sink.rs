@@ -399,7 +399,8 @@ impl Sink {
         }
         let is_overruled = match verdict {
             Verdict::Genuine => false,
-            Verdict::Refused(Distrust::NotTheNodes) => true,
+            // Not so for a revoked gateway, whose thief could have any reading acknowledged.
+            Verdict::Refused(Distrust::NotTheNodes | Distrust::RevokedNode) => true,
             Verdict::Refused(_) => return count(&mut self.counters.unauthentic),
             Verdict::Held => return,
         };

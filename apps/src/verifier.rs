@@ -6,7 +6,7 @@ use icn_dsme::StreamName;
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, KeyLocator, Name, NameBuf, RoundTrip, reflexive, signature_type};
 use oorandom::Rand32;
-use trust::{Certificate, PublicKey, Role, Software};
+use trust::{Certificate, KeyId, PublicKey, Role, Software};
 
 /// Packets that wait for a certificate. A further one pushes the oldest out.
 const MAX_HELD: usize = 256;
@@ -26,6 +26,8 @@ pub struct Trust {
     pub anchor: Option<PublicKey>,
     /// The nodes whose readings no gateway may sign.
     pub signing_nodes: BTreeSet<String>,
+    /// The keys of revoked gateways and nodes, whose certificates are still good.
+    pub revoked: BTreeSet<KeyId>,
 }
 
 impl Trust {
@@ -36,10 +38,17 @@ impl Trust {
         }
     }
 
-    /// Why the site's lists do not allow a reading from the key that signed it. The signature
+    /// Why the site's lists do not allow Data from the key that signed it. The signature
     /// itself is not checked. The answer can change with the lists, unlike other reasons to refuse.
     pub fn objection(&self, data: &Data<'_>) -> Option<Distrust> {
-        let (_, role, _) = Role::parse(locator(data)?)?;
+        let (_, role, id) = Role::parse(locator(data)?)?;
+        match role {
+            Role::Gateway(_) if self.revoked.contains(&id) => {
+                return Some(Distrust::RevokedGateway);
+            }
+            Role::Node(_) if self.revoked.contains(&id) => return Some(Distrust::RevokedNode),
+            _ => {}
+        }
         let (stream, _) = StreamName::parse_which(data.name)?;
         let must_sign = self.signing_nodes.contains(stream.node);
         (must_sign && matches!(role, Role::Gateway(_))).then_some(Distrust::NotTheNodes)
@@ -60,6 +69,10 @@ pub enum Distrust {
     Unentitled,
     #[error("a gateway signed the reading, but the site's list says that its node signs")]
     NotTheNodes,
+    #[error("the gateway that signed the Data has been revoked: disconnect it from the network")]
+    RevokedGateway,
+    #[error("the node that signed the reading has been revoked")]
+    RevokedNode,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +136,14 @@ impl Verifier {
         }
     }
 
+    /// Changes the site's lists. The anchor must stay, since checked certificates are kept.
+    pub(crate) fn set_lists(&mut self, trust: Trust) {
+        self.trust = Trust {
+            anchor: self.trust.anchor,
+            ..trust
+        };
+    }
+
     pub(crate) fn pop_packet(&mut self) -> Option<Vec<u8>> {
         self.packets.pop_front()
     }
@@ -148,6 +169,10 @@ impl Verifier {
         };
         if !is_entitled || icn_dsme::after(data.name, &[site]).is_none() {
             return Verdict::Refused(Distrust::Unentitled);
+        }
+        // Nobody need serve the certificate of a revoked gateway, so it is not waited for.
+        if self.trust.objection(data) == Some(Distrust::RevokedGateway) {
+            return Verdict::Refused(Distrust::RevokedGateway);
         }
         let name = NameBuf::try_from(name).unwrap_or_default();
         let anchor = self.trust.anchor.filter(|_| role == Role::Site);

@@ -20,6 +20,9 @@ struct Backup {
     #[serde(with = "hex")]
     secret: [u8; 32],
     revoked: Vec<Text<Identity>>,
+    /// The part of `revoked` that were gateways.
+    #[serde(default)]
+    revoked_gateways: Vec<Text<Identity>>,
     list: List,
 }
 
@@ -36,6 +39,13 @@ pub fn write_backup(path: &Path, site: &Site) -> Result<()> {
         made: Utc::now().to_string(),
         secret: site.secret.0,
         revoked: site.roster.revoked().iter().copied().map(Text).collect(),
+        revoked_gateways: site
+            .roster
+            .revoked_gateways()
+            .iter()
+            .copied()
+            .map(Text)
+            .collect(),
         list: List::of(site),
     };
     let comment = "A backup of a LoRa-ICN site. Whoever reads it controls the site.";
@@ -48,5 +58,9 @@ pub fn read_backup(path: &Path) -> Result<Site> {
     for Text(identity) in backup.revoked {
         site.roster.revoke(identity);
     }
+    for Text(identity) in backup.revoked_gateways {
+        site.roster.revoke_gateway(identity);
+    }
+    site.drop_revoked_gateways();
     Ok(site)
 }

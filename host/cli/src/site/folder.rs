@@ -87,10 +87,19 @@ impl Folder {
         site.is_stale |= !has_revocations;
         (site.roster.merge(&backup.roster, false)).context("cannot merge the backup")?;
         for (name, key) in backup.gateways {
-            if site.gateway_with(&key.identity()).is_none() {
+            let identity = key.identity();
+            if site.gateway_with(&identity).is_none()
+                && !site.former_gateways.contains_key(&identity)
+            {
                 site.gateways.entry(name).or_insert(key);
             }
         }
+        for (identity, name) in backup.former_gateways {
+            if site.gateway_with(&identity).is_none() {
+                site.former_gateways.entry(identity).or_insert(name);
+            }
+        }
+        site.drop_revoked_gateways();
         Self::fill(dir, site, lock)
     }
 
@@ -104,7 +113,7 @@ impl Folder {
 
     fn fill(dir: &Path, site: Site, lock: File) -> Result<Self> {
         if dir.join(revocations::FILE).exists() {
-            read_revocations(dir, &site)?;
+            read_revocations(dir, &site.anchor())?;
         }
         // First, so that a cut cannot leave a backup's revocations to pass for the current ones.
         write_list(dir, &site)?;
@@ -125,10 +134,15 @@ impl Folder {
         let last_names =
             BTreeMap::from_iter(former.map(|FormerName { name, identity, .. }| (identity, name)));
         revocations::append(&self.dir, &self.site, |identity| {
-            let name = last_names.get(identity);
+            let name =
+                (self.site.former_gateways.get(identity)).or(last_names.get(identity).copied());
             format!("{} {}", Utc::now(), name.map_or("-", |name| name.as_str()))
         })?;
         write_list(&self.dir, &self.site)?;
+        // A collector follows that file, and must not go back to the sink key of a revoked gateway.
+        if self.site.is_stale {
+            return Ok(());
+        }
         Trusted::write(&self.dir, &self.site)
     }
 
@@ -150,7 +164,7 @@ pub fn read_site(dir: &Path) -> Result<Site> {
     Ok(site)
 }
 
-/// Fails while a node that was revoked since the backup could be let in again.
+/// Fails while a board that was revoked since the backup could be let in again.
 pub fn check_current(dir: &Path, site: &Site) -> Result<()> {
     if site.is_stale {
         bail!(

@@ -24,6 +24,8 @@ pub struct List {
     #[serde(default, skip_serializing_if = "is_zero")]
     skipped_ranges: u16,
     gateways: BTreeMap<Text<Label>, Text<PublicKey>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    former_gateways: BTreeMap<Text<Identity>, Text<Label>>,
     nodes: BTreeMap<Text<Label>, Node>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former: Vec<Former>,
@@ -79,6 +81,9 @@ impl List {
             anchor: Text(site.anchor()),
             awaits_revocations: site.is_stale,
             gateways: site.gateways.iter().map(gateway).collect(),
+            former_gateways: (site.former_gateways.iter())
+                .map(|(identity, name)| (Text(*identity), Text(name.clone())))
+                .collect(),
             nodes: site.roster.nodes().iter().map(node).collect(),
             former: site.roster.former_names().iter().map(former).collect(),
             skipped_ranges: site.roster.skipped_ranges,
@@ -94,6 +99,9 @@ impl List {
         }
         site.is_stale = self.awaits_revocations;
         site.gateways = (self.gateways.into_iter().map(|(name, key)| (name.0, key.0))).collect();
+        for (Text(identity), Text(name)) in self.former_gateways {
+            site.former_gateways.insert(identity, name);
+        }
         for (Text(name), node) in self.nodes {
             let range = NumberRange(node.range);
             let node = Listed {

@@ -49,6 +49,8 @@ pub struct Site {
     pub name: Label,
     secret: SecretKey,
     pub gateways: BTreeMap<Label, PublicKey>,
+    /// The name that each retired, replaced or revoked gateway had.
+    pub former_gateways: BTreeMap<Identity, Label>,
     pub roster: Roster,
     /// Restored from a backup, and not yet told of the revocations since.
     pub is_stale: bool,
@@ -63,13 +65,16 @@ impl Site {
             name,
             secret,
             gateways: BTreeMap::new(),
+            former_gateways: BTreeMap::new(),
             roster: Roster::default(),
             is_stale: false,
         })
     }
 
     fn authority(&self) -> Authority<'_> {
-        Authority::new(&Software, &self.name, &self.secret).expect("`new` has checked the key")
+        Authority::new(&Software, &self.name, &self.secret)
+            .expect("`new` has checked the key")
+            .after_revoking(self.roster.revoked_gateways())
     }
 
     pub fn anchor(&self) -> PublicKey {
@@ -100,6 +105,11 @@ impl Site {
                 "{identity} is the gateway {gateway}, and no node"
             )));
         }
+        if let Some(gateway) = self.former_gateways.get(&identity) {
+            return Err(bad_input(format!(
+                "{identity} was the gateway {gateway}: erase the board, so that it makes a new key"
+            )));
+        }
         let signed = self.roster.nodes().get(name).is_some_and(|old| old.signs);
         let node = Listed {
             identity,
@@ -117,9 +127,34 @@ impl Site {
                 "{name} is the name of a node: choose another"
             )));
         }
-        self.roster.charter(&self.authority(), name, key)?;
+        (self.roster.charter(&self.authority(), name, key)).map_err(bad_input)?;
         self.gateways.retain(|_, other| *other != key);
-        Ok(self.gateways.insert(name.clone(), key))
+        self.former_gateways.remove(&key.identity());
+        let replaced = self.retire(name);
+        self.gateways.insert(name.clone(), key);
+        Ok(replaced)
+    }
+
+    /// Stops managing a gateway, and gives its key.
+    pub fn retire(&mut self, name: &Label) -> Option<PublicKey> {
+        let key = self.gateways.remove(name)?;
+        self.former_gateways.insert(key.identity(), name.clone());
+        Some(key)
+    }
+
+    /// Revokes as a gateway each revoked board that is or was one, and stops managing it. Whatever
+    /// adds revocations calls this afterwards.
+    pub fn drop_revoked_gateways(&mut self) {
+        for (name, key) in self.gateways.clone() {
+            if self.roster.revoked().contains(&key.identity()) {
+                self.retire(&name);
+            }
+        }
+        for identity in self.former_gateways.keys() {
+            if self.roster.revoked().contains(identity) {
+                self.roster.revoke_gateway(*identity);
+            }
+        }
     }
 
     pub fn gateway_with(&self, identity: &Identity) -> Option<&Label> {

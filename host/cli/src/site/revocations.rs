@@ -1,4 +1,4 @@
-//! `revoked.txt`: a heading that names the site, then one line for each revoked node. Lines are
+//! `revoked.txt`: a heading that names the site, then one line for each revoked board. Lines are
 //! only ever added, so any two copies can be merged.
 
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use trust::Identity;
+use trust::{Identity, PublicKey};
 
 use super::Site;
 use super::files;
@@ -17,41 +17,56 @@ pub const FILE: &str = "revoked.txt";
 const TITLE: &str = "lora-icn revocations";
 const VERSION: u32 = 1;
 
-/// A revoked identity, and the name that it had if the line gives one.
-type Revocation = (Identity, Option<Label>);
+/// The word after the name on a gateway's line.
+const GATEWAY: &str = "gateway";
 
-fn heading(site: &Site) -> String {
-    format!("{TITLE} {VERSION} {}", site.anchor())
+/// One line of the file.
+pub struct Revocation {
+    pub identity: Identity,
+    /// The name that the board had, if the line gives one.
+    name: Option<Label>,
+    is_gateway: bool,
+}
+
+fn heading(anchor: &PublicKey) -> String {
+    format!("{TITLE} {VERSION} {anchor}")
 }
 
 /// Adds to a site the revocations in a file, or in the folder that holds it. Their names tell of
 /// boards that the list may not know, whose numbers no later board may have.
 pub fn apply_revocations(path: &Path, site: &mut Site) -> Result<()> {
-    for (identity, name) in read_revocations(path, site)? {
+    for line in read_revocations(path, &site.anchor())? {
+        let identity = line.identity;
+        if line.is_gateway {
+            site.roster.revoke_gateway(identity);
+            (site.former_gateways).extend(line.name.map(|name| (identity, name)));
+            continue;
+        }
         site.roster.revoke(identity);
-        if let Some(name) = name {
+        if let Some(name) = line.name {
             site.roster.add_revoked_name(name, identity);
         }
     }
+    site.drop_revoked_gateways();
     Ok(())
 }
 
-pub fn read_revocations(path: &Path, site: &Site) -> Result<Vec<Revocation>> {
+pub fn read_revocations(path: &Path, anchor: &PublicKey) -> Result<Vec<Revocation>> {
     let path = if path.is_dir() {
         &path.join(FILE)
     } else {
         path
     };
-    parse(&files::read_text(path)?, site)
+    parse(&files::read_text(path)?, anchor)
         .map_err(|cause| bad_input(format!("{}: {cause}", path.display())))
 }
 
-fn parse(text: &str, site: &Site) -> Result<Vec<Revocation>, String> {
+fn parse(text: &str, anchor: &PublicKey) -> Result<Vec<Revocation>, String> {
     let mut lines = (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty());
     let first = lines.next().unwrap_or_default().1;
-    if first != heading(site) {
+    if first != heading(anchor) {
         return Err(match first.strip_prefix(TITLE) {
             None => format!("it is no {FILE}, which starts with `{TITLE}`"),
             Some(rest) if rest.starts_with(&format!(" {VERSION} ")) => {
@@ -65,24 +80,33 @@ fn parse(text: &str, site: &Site) -> Result<Vec<Revocation>, String> {
         let identity = words.next().unwrap_or_default().parse().map_err(|_| {
             format!("line {number} does not start with an identity: mend it from another copy")
         })?;
-        Ok((identity, words.nth(1).and_then(|name| name.parse().ok())))
+        Ok(Revocation {
+            identity,
+            name: words.nth(1).and_then(|name| name.parse().ok()),
+            is_gateway: words.next() == Some(GATEWAY),
+        })
     };
     lines.map(revocation).collect()
 }
 
-/// Adds the revocations that the file lacks. `remark` says what is known of each.
+/// Adds the revocations that the file lacks. `remark` gives the time and name of each.
 pub fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> String) -> Result<()> {
-    let path = dir.join(FILE);
+    let (path, anchor) = (dir.join(FILE), &site.anchor());
     let (known, mut text) = match path.exists() {
-        true => (read_revocations(&path, site)?, files::read_text(&path)?),
-        false => (Vec::new(), heading(site)),
+        true => (read_revocations(&path, anchor)?, files::read_text(&path)?),
+        false => (Vec::new(), heading(anchor)),
     };
-    let known = BTreeSet::from_iter(known.into_iter().map(|(identity, _)| identity));
+    let known = BTreeSet::from_iter(known.iter().map(|line| (line.identity, line.is_gateway)));
     if !text.ends_with('\n') {
         text.push('\n');
     }
-    for identity in site.roster.revoked().difference(&known) {
-        writeln!(text, "{identity} {}", remark(identity))?;
+    for &identity in site.roster.revoked() {
+        let is_gateway = site.roster.revoked_gateways().contains(&identity);
+        match is_gateway {
+            _ if known.contains(&(identity, is_gateway)) => {}
+            true => writeln!(text, "{identity} {} {GATEWAY}", remark(&identity))?,
+            false => writeln!(text, "{identity} {}", remark(&identity))?,
+        }
     }
     files::write_text(&path, &text)
 }

@@ -21,7 +21,7 @@ const MOST_SHOWN: usize = 20;
 /// Learns what these gateways know, and then gives each the whole list. Fails if any is left
 /// without it, once the others have it.
 pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Result<()> {
-    let mut failures = Vec::new();
+    let mut failures = BTreeMap::new();
     let answering = learn(&mut folder.site, way, gateways, &mut failures).await;
     learn_keys(&mut folder.site, way, &answering).await?;
     folder.save()?;
@@ -30,14 +30,14 @@ pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Res
         folder.check_current()?;
         match folder.site.charter(&gateway) {
             Ok(charter) => jobs.push((gateway, Job::Install(charter))),
-            Err(error) => failures.push(format!("{gateway}: {error}")),
+            Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
     for (gateway, outcome) in way.run(&folder.site, jobs).await {
         match outcome.map(|outcome| outcome == Outcome::Installed { changed: true }) {
             Ok(true) => writeln!(stdout(), "{gateway} has the new list")?,
             Ok(false) => writeln!(stdout(), "{gateway} is up to date")?,
-            Err(error) => failures.push(format!("{gateway}: {error}")),
+            Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
     for (name, _) in keyless(&folder.site) {
@@ -46,6 +46,13 @@ pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Res
              when it has asked to join"
         );
     }
+    // A gateway that has turned out to be revoked is not missed.
+    failures.retain(|gateway, _| folder.site.gateways.contains_key(gateway));
+    let failures = Vec::from_iter(
+        failures
+            .iter()
+            .map(|(name, cause)| format!("{name}: {cause}")),
+    );
     match failures.is_empty() {
         true => Ok(()),
         false => Err(anyhow!("{}", failures.join("; "))),
@@ -57,7 +64,7 @@ async fn learn(
     site: &mut Site,
     way: &mut Way,
     gateways: &[Label],
-    failures: &mut Vec<String>,
+    failures: &mut BTreeMap<Label, String>,
 ) -> Vec<Label> {
     let (mut answering, mut reads, mut extents) = (Vec::new(), Vec::new(), BTreeMap::new());
     let asked = gateways.iter().map(|name| (name.clone(), Job::Status));
@@ -67,7 +74,7 @@ async fn learn(
                 reads.push((gateway, Job::Read));
             }
             Ok(_) => answering.push(gateway),
-            Err(error) => failures.push(format!("{gateway}: {error}")),
+            Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
     for (gateway, outcome) in way.run(site, reads).await {
@@ -80,7 +87,7 @@ async fn learn(
                 extents.extend(extent.map(|extent| (gateway.clone(), extent)));
                 answering.push(gateway);
             }
-            Err(error) => failures.push(format!("{gateway}: {error}")),
+            Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
     // One gateway's word is not enough, since a stolen one could show a list from before its theft.
@@ -117,6 +124,7 @@ fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Exte
     };
     let before = site.roster.clone();
     let merged = site.roster.merge(&theirs.roster, site.is_stale);
+    site.drop_revoked_gateways();
     for identity in site.roster.revoked().difference(before.revoked()) {
         info!("{gateway} knows that {identity} was revoked");
     }

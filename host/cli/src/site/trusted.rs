@@ -12,6 +12,7 @@ use trust::{Identity, PublicKey, SinkKey};
 
 use super::Site;
 use super::files::{self, Text, VERSION};
+use super::revocations::{self, read_revocations};
 use crate::process::bad_input;
 
 const FILE: &str = "trust.toml";
@@ -25,6 +26,9 @@ pub struct Trusted {
     /// Only a collector needs it.
     sink_key: Option<Secret>,
     signing_nodes: BTreeSet<String>,
+    /// The gateways and nodes whose signatures no longer count.
+    #[serde(default)]
+    revoked: BTreeSet<Text<Identity>>,
     /// The devices that `status` expects. A file of version 1 lacks this.
     list: Option<InService>,
 }
@@ -44,11 +48,18 @@ impl Trusted {
         if !dir.join(FILE).exists() {
             return Err(bad_input(format!(
                 "{} is no folder with a {FILE}: give --trust the one that `lora-icn site init` \
-                 made, or one with a copy of that file",
+                 made, or one with a copy of that file. A restored folder gets it once it has the \
+                 revocations",
                 dir.display()
             )));
         }
-        files::read(&dir.join(FILE))
+        let mut trusted: Self = files::read(&dir.join(FILE))?;
+        // Version 1 left the revocations to the file beside it.
+        if trusted.version == 1 && dir.join(revocations::FILE).exists() {
+            let lines = read_revocations(dir, &trusted.anchor.0)?;
+            (trusted.revoked).extend(lines.iter().map(|line| Text(line.identity)));
+        }
+        Ok(trusted)
     }
 
     pub(super) fn write(dir: &Path, site: &Site) -> Result<()> {
@@ -59,6 +70,7 @@ impl Trusted {
             anchor: Text(site.anchor()),
             sink_key: Some(Secret(site.authority().sink_key().0)),
             signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
+            revoked: site.roster.revoked().iter().copied().map(Text).collect(),
             list: Some(InService {
                 gateways: site.gateways.keys().map(Label::to_string).collect(),
                 nodes: (site.roster.nodes().iter())
@@ -87,6 +99,7 @@ impl Trusted {
     pub fn trust(&self) -> Trust {
         let mut trust = Trust::anchored(self.anchor.0);
         trust.signing_nodes = self.signing_nodes.clone();
+        trust.revoked = self.revoked.iter().map(|it| it.0.key_id()).collect();
         trust
     }
 

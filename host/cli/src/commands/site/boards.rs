@@ -58,15 +58,17 @@ impl Certify {
         if let Some(old) = replaced {
             writeln!(
                 stdout(),
-                "it replaces {}, which must stay off",
-                old.identity()
+                "it replaces {0}, which must stay off; if that was lost or stolen, revoke it:\n  \
+                 lora-icn site revoke {0} --dir {dir}",
+                old.identity(),
+                dir = self.dir.quoted()
             )?;
         }
         Ok(())
     }
 }
 
-/// Stop managing a gateway that is gone for good; its certificate stays valid
+/// Stop managing a gateway that is gone for good; `revoke` one that others may have
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site retire barn --dir farm")]
@@ -80,7 +82,7 @@ pub struct Retire {
 impl Retire {
     pub fn run(self) -> Result<()> {
         let (mut folder, name) = (self.dir.open()?, self.name);
-        if folder.site.gateways.remove(&name).is_none() {
+        if folder.site.retire(&name).is_none() {
             return Err(bad_input(format!(
                 "{name} is no gateway: see `lora-icn site list`"
             )));
@@ -88,7 +90,8 @@ impl Retire {
         folder.save()?;
         Ok(writeln!(
             stdout(),
-            "retired {name}; it hears of no more revocations, so it must stay off"
+            "retired {name}; it hears of no more revocations, so it must stay off. If it was lost \
+             or stolen, revoke it too"
         )?)
     }
 }

@@ -87,7 +87,7 @@ pub struct Restore {
     /// Take them, and newer nodes, from the gateways, which must all answer; may be repeated
     #[arg(long, value_name = "URI")]
     via: Vec<Uri>,
-    /// State that no node has been revoked since the backup
+    /// State that no node or gateway has been revoked since the backup
     #[arg(long, conflicts_with = "revocations")]
     no_revocations: bool,
 }

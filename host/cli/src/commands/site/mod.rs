@@ -3,6 +3,7 @@
 mod boards;
 mod keeping;
 mod nodes;
+mod revoke;
 mod show;
 
 use std::path::PathBuf;
@@ -33,7 +34,7 @@ enum Command {
     Provision(boards::Provision),
     Import(nodes::Import),
     Admit(nodes::Admit),
-    Revoke(nodes::Revoke),
+    Revoke(revoke::Revoke),
     Sync(Sync),
     List(show::List),
     Waiting(show::Waiting),
@@ -51,6 +52,12 @@ struct Dir {
 impl Dir {
     fn open(&self) -> Result<Folder> {
         Folder::open(&self.dir)
+    }
+
+    /// The folder, as a command line that is suggested to the user has to give it.
+    fn quoted(&self) -> String {
+        let dir = self.dir.to_string_lossy();
+        shlex::try_quote(&dir).map_or_else(|_| dir.to_string(), Into::into)
     }
 
     fn read(&self) -> Result<Site> {

@@ -1,10 +1,10 @@
-//! `site import`, `site admit` and `site revoke`: changes to the list, with no board at hand.
+//! `site import` and `site admit`: changes to the list, with no board at hand.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use icn_dsme::Label;
 use tracing::warn;
 use trust::Identity;
@@ -139,60 +139,5 @@ impl Admit {
             self.name,
             self.identity
         )?)
-    }
-}
-
-/// Shut a node out for good
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  lora-icn site revoke n1 --dir farm
-  lora-icn site revoke 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm")]
-pub struct Revoke {
-    /// Its name or its identity
-    node: String,
-    #[command(flatten)]
-    dir: Dir,
-    #[command(flatten)]
-    delivery: Delivery,
-}
-
-impl Revoke {
-    pub async fn run(self) -> Result<()> {
-        let mut folder = self.dir.open()?;
-        let identity = find(&folder.site, &self.node)?;
-        let roster = &mut folder.site.roster;
-        if roster.name_of(&identity).is_none() && !roster.revoked().contains(&identity) {
-            warn!("no listed node has this identity; it is revoked all the same");
-        }
-        roster.revoke(identity);
-        folder.save()?;
-        // A closed pipe must not keep the revocation from the gateways.
-        let _ = writeln!(
-            stdout(),
-            "revoked {identity}\nkeep a copy of {} beside your backup: a spare gateway needs it",
-            folder.revocations_file().display()
-        );
-        let delivered = self.delivery.deliver(&mut folder).await;
-        delivered
-            .map(drop)
-            .context("not every gateway knows of it yet, so run `lora-icn site sync`")
-    }
-}
-
-fn find(site: &Site, text: &str) -> Result<Identity> {
-    let name = text.parse::<Label>().ok();
-    let node = name.as_ref().and_then(|name| site.roster.nodes().get(name));
-    let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
-    let known = node
-        .map(|it| it.identity)
-        .or(gateway.map(|key| key.identity()));
-    match known.or(text.parse().ok()) {
-        Some(identity) if site.gateway_with(&identity).is_some() => Err(bad_input(format!(
-            "{text} is a gateway, and only nodes can be revoked: certify a spare under its name"
-        ))),
-        Some(identity) => Ok(identity),
-        None => Err(bad_input(format!(
-            "{text} is neither a listed name nor an identity: see `lora-icn site list`"
-        ))),
     }
 }

@@ -43,8 +43,23 @@ impl List {
                 "note": (node.signs && node.key.is_none()).then_some("waits for its key"),
             }));
         }
+        for (identity, name) in &site.former_gateways {
+            if !site.roster.revoked().contains(identity) {
+                let note = format!("was the gateway {name}");
+                rows.push(
+                    json!({"kind": "retired", "identity": identity.to_string(), "note": note}),
+                );
+            }
+        }
         for identity in site.roster.revoked() {
-            rows.push(json!({"kind": "revoked", "identity": identity.to_string()}));
+            let mut row = json!({"kind": "revoked", "identity": identity.to_string()});
+            if site.roster.revoked_gateways().contains(identity) {
+                row["note"] = json!(match site.former_gateways.get(identity) {
+                    Some(name) => format!("was the gateway {name}"),
+                    None => "was a gateway".into(),
+                });
+            }
+            rows.push(row);
         }
         if !self.json {
             writeln!(stdout(), "site {}, anchor {}", site.name, site.anchor())?;

@@ -1,0 +1,102 @@
+//! `site revoke`
+
+use std::io::{Write, stdout};
+
+use anyhow::{Context, Result};
+use icn_dsme::Label;
+use tracing::warn;
+use trust::Identity;
+
+use super::{Delivery, Dir};
+use crate::process::bad_input;
+use crate::site::Site;
+
+/// Shut a node or a gateway out for good
+#[derive(clap::Args)]
+#[command(
+    after_help = "Revoking a gateway changes the sink key, so each collector needs the new \
+trust.toml.
+
+Examples:
+  lora-icn site revoke n1 --dir farm
+  lora-icn site revoke barn --dir farm
+  lora-icn site revoke 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm"
+)]
+pub struct Revoke {
+    /// Its name or its identity
+    board: String,
+    #[command(flatten)]
+    dir: Dir,
+    /// State that an identity which the folder does not know was a gateway's
+    #[arg(long)]
+    gateway: bool,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+impl Revoke {
+    pub async fn run(self) -> Result<()> {
+        let mut folder = self.dir.open()?;
+        let site = &mut folder.site;
+        let identity = find(site, &self.board)?;
+        let (node, was_revoked) = (
+            site.roster.name_of(&identity).cloned(),
+            site.roster.revoked().contains(&identity),
+        );
+        match &node {
+            Some(name) if self.gateway => {
+                return Err(bad_input(format!("{name} is a node: leave --gateway out")));
+            }
+            _ if self.gateway => site.roster.revoke_gateway(identity),
+            _ => site.roster.revoke(identity),
+        };
+        site.drop_revoked_gateways();
+        let is_gateway = site.roster.revoked_gateways().contains(&identity);
+        if node.is_none() && !was_revoked && !is_gateway {
+            warn!(
+                "no listed node has this identity; it is revoked all the same. If it was a \
+                 gateway's, run this again with --gateway"
+            );
+        }
+        folder.save()?;
+        if let Err(error) = folder.check_current() {
+            warn!("{error}. Until then trust.toml does not change");
+        }
+        let mut said = format!(
+            "revoked {identity}\nkeep a copy of {} beside your backup: a spare gateway needs it",
+            folder.revocations_file().display()
+        );
+        if is_gateway {
+            said += "\nthe sink key has changed";
+        }
+        said += "\ncopy trust.toml to each collector and consumer that does not read this folder";
+        // A closed pipe must not keep the revocation from the gateways.
+        let _ = writeln!(stdout(), "{said}");
+        let delivered = self.delivery.deliver(&mut folder).await.map(drop);
+        delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
+    }
+}
+
+/// A name stands for the board that has it now, or else for the one gateway that had it and has not
+/// been revoked.
+fn find(site: &Site, text: &str) -> Result<Identity> {
+    let name = text.parse::<Label>().ok();
+    let node = name.as_ref().and_then(|name| site.roster.nodes().get(name));
+    let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
+    let listed = (node.map(|it| it.identity)).or(gateway.map(|key| key.identity()));
+    if let Some(identity) = listed.or(text.parse().ok()) {
+        return Ok(identity);
+    }
+    let mut former = site.former_gateways.iter().filter(|&(identity, had)| {
+        Some(had) == name.as_ref() && !site.roster.revoked().contains(identity)
+    });
+    match (former.next(), former.next()) {
+        (Some((identity, _)), None) => Ok(*identity),
+        (Some(_), Some(_)) => Err(bad_input(format!(
+            "several gateways had the name {text}: give an identity from `lora-icn site list`"
+        ))),
+        (None, _) => Err(bad_input(format!(
+            "{text} is neither a listed name nor an identity: see `lora-icn site list`"
+        ))),
+    }
+}
