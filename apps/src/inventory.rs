@@ -94,6 +94,21 @@ impl Inventory {
         self.all_missing().next()
     }
 
+    /// The range to name in the acknowledgement of a reading that has been recorded. A report that
+    /// closes a former declaration asks about its own numbers, and is told of no others.
+    pub fn missing_for(&self, reading: &Reading<'_>) -> Option<Missing> {
+        let report = Health::parse(reading.value).ok();
+        let Some(report) = report.filter(|it| reading.stream == HEALTH && it.is_former) else {
+            return self.missing();
+        };
+        report.streams.iter().find_map(|reported| {
+            let stream = self.streams.get(&reported.name)?;
+            let unheld = stream.unheld(reported.oldest.into()..reported.next.into());
+            let gap = unheld.flat_map(|gap| stream.gone.gaps(gap)).next()?;
+            Some(labelled(&reported.name, gap))
+        })
+    }
+
     /// Every range that the node should still be able to resend.
     pub fn all_missing(&self) -> impl Iterator<Item = Missing> {
         let streams = self.streams.iter();
@@ -157,7 +172,8 @@ impl Inventory {
     fn learn(&mut self, number: u32, health: Health) {
         // Numbers order the reports of one log only: a board may come back after its spare.
         let log = health.streams.last().map_or(0, |stream| stream.first);
-        let is_newest = log != self.log || self.report.is_none_or(|report| report < number);
+        let is_later = log != self.log || self.report.is_none_or(|report| report < number);
+        let is_newest = is_later && !health.is_former;
         if is_newest {
             (self.report, self.log) = (Some(number), log);
             self.streams.values_mut().for_each(|s| s.logged = None);

@@ -147,6 +147,7 @@ impl Core<'_> {
             floor: floor.max(first),
             next_floor,
             declaration: request.declaration.clone(),
+            is_former: false,
         };
         record.clear_of(request.next.unwrap_or_default());
         Ok(record)

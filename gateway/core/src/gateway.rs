@@ -4,7 +4,8 @@ use dsme_lora::radio::Shared;
 use dsme_lora::{Coordinator, CoordinatorEvent, Extended, Short};
 use icn_dsme::ask::{self, Answer};
 use icn_dsme::push::{self, Acknowledgement};
-use icn_dsme::{Label, ResetCause};
+use icn_dsme::run::Entry;
+use icn_dsme::{Health, Label, ResetCause, StreamId};
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::management::{Command, Scope};
@@ -519,9 +520,15 @@ impl Core<'_> {
         count(&mut cx.counters.pushed);
         self.utc.hurry(cx);
         let profile = &cx.settings.profile;
-        let owner = (self.store).with_reading(cx.port, profile, location, |_, s| Some(s.owner));
-        if let Some(owner) = owner {
-            self.note_gap(cx, owner.index, missing);
+        let found = (self.store).with_reading(cx.port, profile, location, |_, stored| {
+            let Entry { stream, value, .. } = stored.entry;
+            let closes_former = stream == StreamId::HEALTH && Health::closes_former(value);
+            Some((stored.owner.index, closes_former))
+        });
+        match found {
+            Some((index, true)) => _ = self.answer_closing_report(cx, index, missing.as_ref()),
+            Some((index, false)) => self.note_gap(cx, index, missing),
+            None => {}
         }
     }
 }

@@ -4,6 +4,7 @@
 use control::Message;
 use dsme_lora::radio::Quality;
 use dsme_lora::{Access, Payload, Receipt, Short};
+use icn_dsme::former;
 use icn_dsme::fragment::{Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
@@ -116,7 +117,7 @@ impl<'a> Intake<'a> {
             return Ok(Progress::Done);
         };
         let index = core.store.registry.sender(frame.from);
-        let sender = index.and_then(|index| core.store.registration(cx.port, index));
+        let mut sender = index.and_then(|index| core.store.registration(cx.port, index));
         match index {
             Some(index) => core.heard(cx, index),
             None if frame.access == Access::Slot => return Ok(unregistered(cx)),
@@ -146,6 +147,22 @@ impl<'a> Intake<'a> {
             return Ok(Progress::Done);
         }
 
+        // The numbers of a former name end where those of its next board begin.
+        let mut number_limit = None;
+        if let Some(message) = former::Message::parse(rest) {
+            let (Some(sender), (id, message)) = (&mut sender, message?) else {
+                return Ok(unregistered(cx));
+            };
+            let former::Message::Run(run) = message else {
+                return Ok(core.admit_former(cx, (frame.from, sender), (id, &message)));
+            };
+            number_limit = core.switch_to_former(cx, sender, id);
+            if number_limit.is_none() || !run::is_run(run) {
+                return Ok(unregistered(cx));
+            }
+            rest = run;
+        }
+
         let mut seen = 0;
         // Runs the next piece of work unless it is done already. False if it has to wait.
         let mut step = |work: &mut dyn FnMut() -> Progress| {
@@ -165,6 +182,10 @@ impl<'a> Intake<'a> {
             {
                 for entry in entries {
                     let entry = entry?;
+                    if number_limit.is_some_and(|limit| entry.number >= limit) {
+                        count(&mut cx.counters.foreign);
+                        continue;
+                    }
                     if !step(&mut || core.keep(cx, sender, entry, frame.quality)) {
                         return Ok(Progress::Waiting);
                     }
@@ -332,8 +353,10 @@ impl Core<'_> {
             entry,
         };
         let key = stored.key();
-        let is_missed = (self.gaps.of(key.owner.index))
-            .is_some_and(|gap| gap.stream == key.stream && gap.numbers().contains(&key.number));
+        // The gateway does not follow a former declaration's gaps, so any of its readings may be one.
+        let is_missed = sender.is_former
+            || (self.gaps.of(key.owner.index))
+                .is_some_and(|gap| gap.stream == key.stream && gap.numbers().contains(&key.number));
         if self.holds(key) && !is_missed && !self.fetches.contains(key) {
             count(&mut cx.counters.repeats);
             return Progress::Done;

@@ -19,6 +19,7 @@ mod doorkeeper;
 mod downlink;
 mod fetches;
 mod forecast;
+mod former;
 mod gaps;
 mod gateway;
 mod intake;

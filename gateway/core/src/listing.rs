@@ -71,7 +71,6 @@ impl Context<'_> {
 
     /// If a board had a name before it was renamed, the end of the numbers that it may still
     /// deliver under that name. Higher numbers belong to the name's later boards.
-    #[allow(dead_code)]
     pub(crate) fn former_numbers(&self, address: Extended, node: &Label) -> Option<u32> {
         let entries = self.mandate()?.charter.entries(self.port);
         let ends = entries.filter_map(|entry| match entry {

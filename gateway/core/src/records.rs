@@ -145,20 +145,26 @@ const UNSEEN: u32 = 100_000;
 pub(crate) struct Registration {
     pub owner: Owner,
     pub address: Extended,
-    /// The id of the node's log. The gateway's own record counts boots here.
+    /// The id of the node's log. The gateway's own record counts boots here, and a former
+    /// declaration's has the id that its node gave it.
     pub log: u32,
     /// Where that log starts numbering, if it is blank.
     pub floor: u32,
     /// Where the next blank log will. It outlives the readings that raised it.
     pub next_floor: u32,
     pub declaration: Declaration,
+    /// It serves only to take in the readings of a [former declaration](crate::former).
+    pub is_former: bool,
 }
 
 impl Registration {
     pub(crate) const MAX: usize = 32 + Declaration::MAX;
 
     pub(crate) fn hash(&self) -> u16 {
-        name_hash(&self.declaration.site, &self.declaration.node)
+        match self.is_former {
+            true => self.log as u16,
+            false => name_hash(&self.declaration.site, &self.declaration.node),
+        }
     }
 
     /// Keeps the next blank log clear of numbers that have been used.
@@ -175,6 +181,9 @@ impl Registration {
             writer.number(number);
         }
         self.declaration.write(writer);
+        if self.is_former {
+            writer.byte(1);
+        }
     }
 
     pub(crate) fn read(payload: &[u8]) -> Result<Self, Error> {
@@ -186,6 +195,7 @@ impl Registration {
             floor: reader.number()?,
             next_floor: reader.number()?,
             declaration: Declaration::read(reader)?,
+            is_former: reader.rest().first() == Some(&1),
         })
     }
 }

@@ -4,6 +4,7 @@
 //! The registry counts a reading as stored only once the flash or the sink has it, so it never
 //! promises more than a reboot would leave.
 
+use dsme_lora::Extended;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Profile, Reading};
 use journal::flash::{FlashOp, PAGE_SIZE};
@@ -305,11 +306,28 @@ impl<'a> Store<'a> {
         let hash = crate::records::name_hash(site, node);
         let has_name = |index| {
             matches!(&self.registration(port, index),
-                Some(it) if (&*it.declaration.site, &*it.declaration.node) == (site, node))
+                Some(it) if !it.is_former && (&*it.declaration.site, &*it.declaration.node) == (site, node))
         };
         // Places are compared, since each registration in hand takes 340 bytes of stack.
         let (index, _) = (self.registry.all())
             .filter(|&(index, member)| member.hash == hash && has_name(index))
+            .max_by_key(|(_, member)| member.key)?;
+        self.registration(port, index)
+    }
+
+    /// The newest record of the former declaration to which a board has given this id.
+    pub(crate) fn find_former(
+        &self,
+        port: &dyn Port,
+        address: Extended,
+        id: u32,
+    ) -> Option<Registration> {
+        let is_it = |index| {
+            matches!(&self.registration(port, index),
+                Some(it) if it.is_former && (it.address, it.log) == (address, id))
+        };
+        let (index, _) = (self.registry.all())
+            .filter(|&(index, member)| member.hash == id as u16 && is_it(index))
             .max_by_key(|(_, member)| member.key)?;
         self.registration(port, index)
     }

@@ -67,6 +67,7 @@ impl Upkeep {
             floor: 0,
             next_floor: 0,
             declaration,
+            is_former: false,
         };
         // A gateway that keeps rebooting must not wear its way through undelivered readings.
         if store.has_room_for_registrations() {
@@ -97,7 +98,8 @@ impl Core<'_> {
     /// Notes what the sink has said it lacks from a node.
     pub(crate) fn note_gap(&mut self, cx: &Context<'_>, index: u16, missing: Option<Missing>) {
         let gap = missing.and_then(|Missing { stream, numbers }| {
-            let declaration = self.store.registration(cx.port, index)?.declaration;
+            let registration = self.store.registration(cx.port, index);
+            let declaration = registration.filter(|it| !it.is_former)?.declaration;
             Some(Gap {
                 index,
                 first: numbers.start,
@@ -191,6 +193,7 @@ impl Core<'_> {
             backlog: self.store.backlog(),
             airtime,
             orders,
+            flash_faults: cx.counters.flash_faults,
             refused: core::mem::take(&mut self.doorkeeper.refused),
         };
         let buffer = &mut [0; GatewayHealth::MAX];

@@ -1,7 +1,7 @@
 //! Health reports in the form that users get: named fields with units, as JSON.
 
 use dsme_lora::{Band, Cell, Extended};
-use icn_dsme::{GatewayHealth, Health, Mode, Refusal, ResetCause};
+use icn_dsme::{GatewayHealth, HEALTH, Health, Mode, Refusal, ResetCause};
 use micros::Duration;
 use serde::{Serialize, Serializer};
 
@@ -81,6 +81,7 @@ pub(crate) struct Run {
     pub(crate) crashed: bool,
     pub(crate) airtime_s: f64,
     pub(crate) backlog: u32,
+    pub(crate) flash_faults: u32,
 }
 
 impl Run {
@@ -89,7 +90,7 @@ impl Run {
         uptime: Duration,
         cause: ResetCause,
         airtime: Duration,
-        backlog: u32,
+        (backlog, flash_faults): (u32, u32),
     ) -> Self {
         Self {
             boot,
@@ -101,6 +102,7 @@ impl Run {
             ),
             airtime_s: airtime.as_secs_f64(),
             backlog,
+            flash_faults,
         }
     }
 }
@@ -131,14 +133,22 @@ impl Report for NodeReport {
 
     fn parse(raw: &[u8]) -> Option<Self> {
         let it = Health::parse(raw).ok()?;
-        let pushed = it.streams.iter().filter(|stream| stream.mode == Mode::Push);
+        // The streams of a former declaration are no longer sampled.
+        let sampled = (it.streams.iter()).filter(|stream| !it.is_former || &*stream.name == HEALTH);
+        let pushed = sampled.filter(|stream| stream.mode == Mode::Push);
         let slot = |cell: Cell| Slot {
             slot: cell.gts(),
             every: cell.every(),
             phase: cell.phase(),
         };
         Some(Self {
-            run: Run::new(it.boot, it.uptime, it.reset_cause, it.airtime, it.backlog),
+            run: Run::new(
+                it.boot,
+                it.uptime,
+                it.reset_cause,
+                it.airtime,
+                (it.backlog, it.flash_faults),
+            ),
             supply_mv: it.supply_mv,
             missed_beacons: it.missed_beacons,
             sensor_failures: it.sensor_failures,
@@ -215,7 +225,13 @@ impl Report for GatewayReport {
                 spreading_factor: it.orders.spreading_factor,
             });
         Some(Self {
-            run: Run::new(it.boot, it.uptime, it.reset_cause, it.airtime, it.backlog),
+            run: Run::new(
+                it.boot,
+                it.uptime,
+                it.reset_cause,
+                it.airtime,
+                (it.backlog, it.flash_faults),
+            ),
             interval_s: it.interval.as_secs_f64(),
             nodes: it.nodes,
             schedule,

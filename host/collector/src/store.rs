@@ -60,13 +60,16 @@ impl Database {
             let (gateway, key) = (gateway.id, (reading.site, reading.node));
             let device = heard(&sql, &mut devices, key, row.received)?;
             device.gateway = Some(gateway).filter(|&gateway| gateway != device.id);
-            outcomes.push((device.add(&sql, &reading, row, gateway)?, Some(key)));
+            outcomes.push((
+                device.add(&sql, &reading, row, gateway)?,
+                Some((key, reading)),
+            ));
         }
         devices.values().try_for_each(|device| device.save(&sql))?;
         sql.commit()?;
-        let receipt = |(outcome, key): (_, Option<Key<'_>>)| Receipt {
+        let receipt = |(outcome, stored): (_, Option<(Key<'_>, Reading<'_>)>)| Receipt {
             outcome,
-            missing: key.and_then(|key| devices[&key].inventory.missing()),
+            missing: stored.and_then(|(key, it)| devices[&key].inventory.missing_for(&it)),
         };
         Ok(outcomes.into_iter().map(receipt).collect())
     }

@@ -11,7 +11,6 @@ use journal::Position;
 use trust::handshake::Bond;
 use trust::{KeyId, PublicKey};
 
-use crate::SetupError;
 use crate::command_history::History;
 use crate::download::{Ending, LastFile};
 use crate::site_epoch::KnownEpoch;
@@ -32,8 +31,8 @@ mod field {
 /// The numbers that one stream has used: every one from `first` to before `next`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Numbering {
-    /// A hash of the stream's name and format, which its records carry: a value logged in one
-    /// format must never be sent as another. Zero for an unused place.
+    /// What its records carry, so that a value is never sent under another name or format than it
+    /// was logged with. Zero for an unused place.
     pub tag: u16,
     pub first: u32,
     pub next: u32,
@@ -42,7 +41,7 @@ pub(crate) struct Numbering {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Checkpoint {
     /// A hash of the site's and the node's name.
-    owner: u32,
+    pub owner: u32,
     /// Tells this log from others that have had the name.
     pub id: u32,
     /// Earlier records were made under another name.
@@ -51,7 +50,7 @@ pub(crate) struct Checkpoint {
     /// A gateway has said where numbering starts.
     pub is_numbered: bool,
     /// No stream, even one that has been removed, has reached this number.
-    ceiling: u32,
+    pub ceiling: u32,
     pub streams: [Numbering; StreamId::COUNT],
     /// With the last gateway, and the id of the site key that vouched for it.
     pub bond: Option<(Bond, KeyId)>,
@@ -71,42 +70,17 @@ impl Checkpoint {
     const MAX_OPTIONAL: usize =
         3 + KnownEpoch::LEN + 3 + Declaration::MAX + 3 + LastFile::MAX + 3 + History::MAX;
 
-    /// Starts a boot, perhaps with other names than the last.
-    pub(crate) fn begin(
-        &mut self,
-        declaration: &Declaration,
-        fresh_id: u32,
-        end: Position,
-    ) -> Result<(), SetupError> {
-        let owner = icn_dsme::hash(&[&declaration.site, &declaration.node]);
-        if self.boot == 0 || self.owner != owner {
-            // Only the numbering belongs to a name. The other fields belong to the board.
-            (self.owner, self.id, self.since) = (owner, fresh_id, end);
-            (self.is_numbered, self.ceiling) = (false, 0);
-            self.streams = Default::default();
-        }
-        self.boot = self.boot.saturating_add(1);
-        let before = core::mem::take(&mut self.streams);
-        self.ceiling = before.iter().fold(self.ceiling, |top, s| top.max(s.next));
-        for id in declaration.ids() {
-            let name = declaration.stream_name(id).unwrap_or_default();
-            let (unit, scale) = declaration.stream(id).map_or(("", 0), |stream| {
-                let format = &stream.format;
-                let scale = u16::from_le_bytes([format.scale as u8, format.kind as u8]);
-                (format.unit.as_str(), scale)
-            });
-            let tag = (icn_dsme::hash(&[name, unit]) as u16 ^ scale).max(1);
-            if self.find(tag).is_some() {
-                return Err(SetupError::SimilarNames);
-            }
-            let known = before.iter().find(|stream| stream.tag == tag);
-            self.streams[id.index()] = known.copied().unwrap_or(Numbering {
-                tag,
-                first: self.ceiling,
-                next: self.ceiling,
-            });
-        }
-        Ok(())
+    pub(crate) fn raise_ceiling(&mut self) {
+        self.ceiling = (self.streams.iter()).fold(self.ceiling, |top, it| top.max(it.next));
+    }
+
+    /// A hash of its fields, which shows whether a boot has changed any.
+    #[inline(never)]
+    pub(crate) fn digest(&self) -> u32 {
+        let mut bytes = [0; Self::MAX];
+        self.write(None, &mut Writer::new(&mut bytes));
+        let mix = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+        bytes.iter().fold(0x811C_9DC5, mix)
     }
 
     /// A bond counts only while the node trusts the same site key.
@@ -127,7 +101,7 @@ impl Checkpoint {
         }
     }
 
-    pub(crate) fn write(&self, declaration: &Declaration, writer: &mut Writer<'_>) {
+    pub(crate) fn write(&self, declaration: Option<&Declaration>, writer: &mut Writer<'_>) {
         let since = self.since.to_bits();
         for number in [self.owner, self.id, since, self.boot, self.ceiling] {
             writer.number(number);
@@ -148,7 +122,9 @@ impl Checkpoint {
         if let Some(known) = &self.site_epoch {
             write_field(writer, field::SITE_EPOCH, &|it| known.write(it));
         }
-        write_field(writer, field::DECLARATION, &|it| declaration.write(it));
+        if let Some(declaration) = declaration {
+            write_field(writer, field::DECLARATION, &|it| declaration.write(it));
+        }
         if !self.history.is_empty() {
             write_field(writer, field::HISTORY, &|it| self.history.write(it));
         }
@@ -158,7 +134,12 @@ impl Checkpoint {
         }
     }
 
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+    /// The declaration, which is large and seldom needed, goes to `declared`.
+    pub(crate) fn read(
+        reader: &mut Reader<'_>,
+        declared: &mut Option<Declaration>,
+    ) -> Result<Self, Error> {
+        *declared = None;
         let mut checkpoint = Self {
             owner: reader.number()?,
             id: reader.number()?,
@@ -183,7 +164,10 @@ impl Checkpoint {
         checkpoint.download = Ending::read(reader)?;
         while !reader.rest().is_empty() {
             let (id, value) = (reader.byte()?, &mut Reader::new(reader.counted()?));
-            checkpoint.read_field(id, value)?;
+            match id {
+                field::DECLARATION => *declared = Some(Declaration::read(value)?),
+                _ => checkpoint.read_field(id, value)?,
+            }
         }
         Ok(checkpoint)
     }
@@ -191,7 +175,6 @@ impl Checkpoint {
     fn read_field(&mut self, id: u8, value: &mut Reader<'_>) -> Result<(), Error> {
         match id {
             field::SITE_EPOCH => self.site_epoch = Some(KnownEpoch::read(value)?),
-            field::DECLARATION => _ = Declaration::read(value)?,
             field::HISTORY => self.history = History::read(value)?,
             field::LAST_FILE => self.download.last_file = LastFile::read(value)?,
             _ => {}

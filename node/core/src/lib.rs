@@ -8,7 +8,9 @@
 mod checkpoint;
 mod command_history;
 mod commands;
+mod declarations;
 mod download;
+mod former;
 mod handshake;
 mod inbox;
 mod link;

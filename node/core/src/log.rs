@@ -2,6 +2,8 @@
 //!
 //! A record's kind is also its version: another layout takes another kind.
 
+use core::ops::Range;
+
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::run::Entry;
 use icn_dsme::{Declaration, MAX_VALUE, Stamp, StreamId};
@@ -11,21 +13,43 @@ use trust::PublicKey;
 use trust::handshake::Bond;
 
 use crate::checkpoint::{Checkpoint, Numbering};
+use crate::declarations::{Declarations, Former};
 use crate::{Port, SetupError};
 
 /// Stream tag (2 bytes), number (4), stamp, value.
-const READING: u8 = 0;
-const CHECKPOINT: u8 = 1;
+pub(crate) const READING: u8 = 0;
+pub(crate) const CHECKPOINT: u8 = 1;
+/// The count of boots (4 bytes). A boot that changes nothing else writes this and no checkpoint.
+pub(crate) const BOOT: u8 = 2;
 
-const KEY: usize = 6;
+/// Boot records behind one checkpoint. A further boot writes nothing until it has a reading or a
+/// report to log, so a restart loop neither fills the log nor wears the flash.
+const BOOT_RECORDS: u32 = 8;
+
+pub(crate) const KEY: usize = 6;
 pub(crate) const MAX_RECORD: usize = KEY + Stamp::MAX + MAX_VALUE;
+const _: () = assert!(Checkpoint::MAX <= MAX_RECORD);
 
-/// A reading's record, before its checksum has been looked at.
+pub(crate) type Ring = Journal<{ journal::footprint(MAX_RECORD) }>;
+
+/// Whose streams are meant: the running declaration's, or those of the former one that is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Current,
+    Former,
+}
+
+/// A reading's record.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Found {
     pub record: Record,
     pub stream: StreamId,
     pub number: u32,
+}
+
+/// The stream's tag and the number, with which a reading's record starts.
+pub(crate) fn split_key([low, high, number @ ..]: [u8; KEY]) -> (u16, u32) {
+    (u16::from_le_bytes([low, high]), u32::from_le_bytes(number))
 }
 
 /// A port's flash without the pages for staging.
@@ -41,17 +65,30 @@ impl Flash for LogPart<'_> {
     }
 }
 
+/// The record that is being written.
+#[derive(Clone, Copy, Debug)]
+enum Writing {
+    Checkpoint,
+    Reading(StreamId, u32),
+}
+
 #[derive(Debug)]
 pub(crate) struct Log {
-    journal: Journal<{ journal::footprint(MAX_RECORD) }>,
+    journal: Ring,
     state: Checkpoint,
-    /// The page that has this boot's latest checkpoint, unless the state has changed since.
+    /// The page that has the latest checkpoint, unless the state has changed since.
     checkpoint_page: Option<u32>,
-    /// The reading that is being written.
-    appending: Option<(StreamId, u32)>,
-    /// No unmarked reading lies before this.
+    /// Until this boot's first look at its state: the page and digest of the last boot's checkpoint.
+    inherited: Option<(u32, u32)>,
+    wants_boot_record: bool,
+    writing: Option<Writing>,
+    /// No unmarked reading of the current streams lies before this.
     backlog_from: Position,
     backlog: u32,
+    /// The same for the streams of former declarations.
+    former_backlog_from: Position,
+    former_backlog: u32,
+    former: Option<Former>,
 }
 
 impl Log {
@@ -61,39 +98,32 @@ impl Log {
         custody: bool,
         port: &mut dyn Port,
     ) -> Result<Self, SetupError> {
-        let mut log = Self {
-            journal: Journal::mount(&LogPart(port))?,
-            state: Checkpoint::default(),
-            checkpoint_page: None,
-            appending: None,
-            backlog_from: Position::START,
-            backlog: 0,
+        let (journal, fresh_id) = (Journal::mount(&LogPart(port))?, port.random() as u32);
+        let declarations = Declarations {
+            journal: &journal,
+            port,
         };
-        log.recover_numbering(port);
-        let end = log.journal.end();
-        log.state.begin(declaration, port.random() as u32, end)?;
-        log.backlog_from = if custody { log.journal.start() } else { end };
+        let recovered = declarations.begin(declaration, fresh_id);
+        let (backlog_from, former_backlog_from) = match custody {
+            true => (journal.start(), declarations.horizon().max(journal.start())),
+            false => (journal.end(), journal.end()),
+        };
+        let mut log = Self {
+            journal,
+            state: recovered.state,
+            checkpoint_page: None,
+            inherited: recovered.saved,
+            wants_boot_record: recovered.boot_records < BOOT_RECORDS,
+            writing: None,
+            backlog_from,
+            backlog: 0,
+            former_backlog_from,
+            former_backlog: 0,
+            former: None,
+        };
         log.backlog = log.unsent(port).count() as u32;
+        log.former_backlog = log.count_former_backlog(port);
         Ok(log)
-    }
-
-    #[inline(never)]
-    fn recover_numbering(&mut self, port: &dyn Port) {
-        let buffer = &mut [0; MAX_RECORD];
-        let mut from = Position::START;
-        for record in self.journal.records(port, from) {
-            if record.kind() == CHECKPOINT
-                && let Some(payload) = record.read(port, buffer)
-                && let Ok(state) = Checkpoint::read(&mut Reader::new(payload))
-            {
-                (self.state, from) = (state, record.end());
-            }
-        }
-        for record in self.journal.records(port, from) {
-            if let Some(entry) = self.decode(port, record, buffer) {
-                self.state.streams[entry.stream.index()].next = entry.number.saturating_add(1);
-            }
-        }
     }
 
     pub(crate) fn state(&self) -> &Checkpoint {
@@ -102,6 +132,37 @@ impl Log {
 
     pub(crate) fn numbering(&self, stream: StreamId) -> Numbering {
         self.state.streams[stream.index()]
+    }
+
+    /// The same in either scope. A former declaration with the current name shares its health stream.
+    pub(crate) fn numbering_in(&self, scope: Scope, stream: StreamId) -> Numbering {
+        let (own, current) = (
+            self.streams(scope).0[stream.index()],
+            self.numbering(stream),
+        );
+        match stream == StreamId::HEALTH && own.tag == current.tag {
+            true => current,
+            false => own,
+        }
+    }
+
+    pub(crate) fn former(&self) -> Option<&Former> {
+        self.former.as_ref()
+    }
+
+    pub(crate) fn former_mut(&mut self) -> Option<&mut Former> {
+        self.former.as_mut()
+    }
+
+    /// Opens the next former declaration whose checkpoint lies after `after`. The log must be settled.
+    pub(crate) fn open_former(&mut self, port: &dyn Port, after: Position) -> Option<&Former> {
+        let journal = &self.journal;
+        self.former = Declarations { journal, port }.next_former(&self.state, after);
+        self.former()
+    }
+
+    pub(crate) fn close_former(&mut self) {
+        self.former = None;
     }
 
     /// A checkpoint follows.
@@ -132,6 +193,11 @@ impl Log {
         self.backlog
     }
 
+    /// How many readings of former declarations do.
+    pub(crate) fn former_backlog(&self) -> u32 {
+        self.former_backlog
+    }
+
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
         self.journal.flash_op()
     }
@@ -142,35 +208,46 @@ impl Log {
 
     /// Writes a checkpoint if one is due. Call it before any other change.
     pub(crate) fn keep_checkpoint(&mut self, declaration: &Declaration) {
-        let page = self.journal.end().page();
-        if !self.journal.is_idle() || self.checkpoint_page.is_some_and(|last| last >= page) {
+        if let Some((page, digest)) = self.inherited.take() {
+            self.checkpoint_page = (digest == self.state.digest()).then_some(page);
+        }
+        if !self.journal.is_idle() {
             return;
         }
+        let page = self.journal.end().page();
+        let wants_boot_record = core::mem::take(&mut self.wants_boot_record);
+        if self.checkpoint_page.is_none_or(|last| last < page) {
+            self.checkpoint_page = self.write_checkpoint(declaration).map(|()| page);
+        } else if wants_boot_record && self.journal.fits_without_erase(size_of::<u32>()) {
+            _ = (self.journal).append(BOOT, &[&self.state.boot.to_le_bytes()], false);
+        }
+    }
+
+    #[inline(never)]
+    fn write_checkpoint(&mut self, declaration: &Declaration) -> Option<()> {
         let mut payload = [0; Checkpoint::MAX];
         let mut writer = Writer::new(&mut payload);
-        self.state.write(declaration, &mut writer);
-        let payload = writer.finish().unwrap_or_default();
-        let started = self.journal.append(CHECKPOINT, &[payload], false);
-        self.checkpoint_page = started.ok().map(|()| page);
+        self.state.write(Some(declaration), &mut writer);
+        let payload = writer.finish().ok()?;
+        self.journal.append(CHECKPOINT, &[payload], false).ok()?;
+        self.writing = Some(Writing::Checkpoint);
+        Some(())
     }
 
     /// Whether a reading can be appended now.
     pub(crate) fn is_ready(&self) -> bool {
-        self.state.is_numbered
-            && self.journal.is_idle()
-            && self.checkpoint_page.is_some()
-            && self.appending.is_none()
+        self.state.is_numbered && self.journal.is_idle() && self.checkpoint_page.is_some()
     }
 
     /// Starts to write a stream's next reading, and gives its number.
     pub(crate) fn append(
         &mut self,
-        stream: StreamId,
+        (scope, stream): (Scope, StreamId),
         stamp: Option<Stamp>,
         value: &[u8],
         to_send: bool,
     ) -> Option<u32> {
-        let Numbering { tag, next, .. } = self.numbering(stream);
+        let Numbering { tag, next, .. } = self.numbering_in(scope, stream);
         let after = next.checked_add(1)?;
         let mut head = [0; KEY + Stamp::MAX];
         let mut writer = Writer::new(&mut head);
@@ -178,25 +255,33 @@ impl Log {
         Stamp::write(stamp, &mut writer);
         let parts = [writer.finish().ok()?, value];
         self.journal.append(READING, &parts, !to_send).ok()?;
-        self.appending = Some((stream, next));
-        self.state.streams[stream.index()].next = after;
+        self.writing = Some(Writing::Reading(stream, next));
+        match &mut self.former {
+            Some(former) if tag != self.state.streams[stream.index()].tag => {
+                former.streams[stream.index()].next = after;
+            }
+            _ => self.state.streams[stream.index()].next = after,
+        }
         self.backlog += u32::from(to_send);
         Some(next)
     }
 
     /// Whether a reading has a number and is not yet in flash.
     pub(crate) fn is_appending(&self) -> bool {
-        self.appending.is_some()
+        matches!(self.writing, Some(Writing::Reading(..)))
     }
 
     /// Reads back what the port has done to the flash. Gives the reading that has become durable.
     pub(crate) fn verify(&mut self, port: &dyn Port) -> Option<(StreamId, u32)> {
         self.journal.verify(port);
         let page = self.journal.take_appended()?.page();
-        if self.appending.is_none() {
-            self.checkpoint_page = self.checkpoint_page.and(Some(page));
+        match self.writing.take()? {
+            Writing::Reading(stream, number) => Some((stream, number)),
+            Writing::Checkpoint => {
+                self.checkpoint_page = self.checkpoint_page.and(Some(page));
+                None
+            }
         }
-        self.appending.take()
     }
 
     pub(crate) fn flash_faults(&self) -> u32 {
@@ -209,22 +294,39 @@ impl Log {
 
     /// How many unsent readings the log has overwritten since the last call.
     pub(crate) fn take_overwritten(&mut self, port: &dyn Port) -> u32 {
-        if self.backlog_from >= self.journal.start() || self.is_appending() {
-            return 0;
+        let (start, before) = (self.journal.start(), self.backlog + self.former_backlog);
+        if self.backlog_from < start && !self.is_appending() {
+            self.backlog_from = start;
+            self.backlog = self.unsent(port).count() as u32;
         }
-        self.backlog_from = self.journal.start();
-        let left = self.unsent(port).count() as u32;
-        core::mem::replace(&mut self.backlog, left).saturating_sub(left)
+        if self.former_backlog_from < start && self.former_backlog > 0 {
+            self.former_backlog_from = start;
+            self.former_backlog = self.count_former_backlog(port);
+        }
+        before.saturating_sub(self.backlog + self.former_backlog)
     }
 
-    /// True once a reading is marked as sent. Until then, starts to mark it if the flash is free.
+    /// True once a record is marked, or cannot be. Until then, starts to mark it if the flash is free.
     pub(crate) fn mark(&mut self, port: &dyn Port, position: Position) -> bool {
         let record = self.journal.get(port, position);
-        let is_unsent = record.is_some_and(|record| !record.is_marked(port));
-        if is_unsent && self.journal.mark(port, position) && position >= self.backlog_from {
-            self.backlog = self.backlog.saturating_sub(1);
+        let Some(record) = record.filter(|record| !record.is_marked(port)) else {
+            return true;
+        };
+        if self.journal.is_unmarkable(position) {
+            // The reading would otherwise be sent for ever. While an older one waits, it is sent again.
+            if self.unsent(port).next().map(|first| first.record) == Some(record) {
+                self.backlog_from = record.end();
+            }
+            return true;
         }
-        !is_unsent
+        if self.journal.mark(port, position) {
+            if self.identify(port, record).is_some() && position >= self.backlog_from {
+                self.backlog = self.backlog.saturating_sub(1);
+            } else if self.is_former_backlog(port, record) {
+                self.former_backlog = self.former_backlog.saturating_sub(1);
+            }
+        }
+        false
     }
 
     /// Moves the start of the backlog past what has been marked.
@@ -235,62 +337,83 @@ impl Log {
         }
     }
 
+    /// The backlog of the current streams. It may include torn records, with any number.
     pub(crate) fn unsent<'a>(&'a self, port: &'a dyn Port) -> impl Iterator<Item = Found> {
-        let readings = self.readings(port, self.backlog_from);
-        readings.filter(|found| !found.record.is_marked(port))
+        let records = (self.journal).records(port, self.backlog_from.max(self.state.since));
+        let unmarked = records.filter(|record| !record.is_marked(port));
+        unmarked.filter_map(|record| self.identify(port, record))
     }
 
+    /// Whether a record is a whole, unsent reading of a stream that the node no longer has.
+    pub(crate) fn is_former_backlog(&self, port: &dyn Port, record: Record) -> bool {
+        record.kind() == READING
+            && !record.is_marked(port)
+            && self.identify(port, record).is_none()
+            && record.head::<KEY>(port).is_some()
+    }
+
+    fn count_former_backlog(&self, port: &dyn Port) -> u32 {
+        let records = self.journal.records(port, self.former_backlog_from);
+        (records.filter(|&record| self.is_former_backlog(port, record))).count() as u32
+    }
+
+    /// The whole readings of a scope that lie in a part of the log.
     pub(crate) fn readings<'a>(
         &'a self,
         port: &'a dyn Port,
-        from: Position,
+        scope: Scope,
+        part: Range<Position>,
     ) -> impl Iterator<Item = Found> {
-        let records = self.journal.records(port, from.max(self.state.since));
-        records.filter_map(|record| self.identify(port, record))
+        let records = (self.journal).records(port, part.start.max(self.streams(scope).1));
+        records
+            .take_while(move |record| record.position() < part.end)
+            .filter_map(move |record| self.with_key(scope, record, record.head(port)?))
     }
 
     /// A reading that is whole.
     #[inline(never)]
     pub(crate) fn find(&self, port: &dyn Port, stream: StreamId, number: u32) -> Option<Found> {
-        let buffer = &mut [0; MAX_RECORD];
-        self.journal
-            .recent(port, self.journal.end())
-            .filter_map(|record| self.identify(port, record))
-            .filter(|found| (found.stream, found.number) == (stream, number))
-            .find(|found| found.record.read(port, buffer).is_some())
+        let is_it = |record: Record, key: Option<[u8; KEY]>| {
+            let found = self.with_key(Scope::Current, record, key?)?;
+            ((found.stream, found.number) == (stream, number)).then_some(found)
+        };
+        // Checksums are slow, so they are worked out only where a bad bit may hide the number.
+        let near = |record: &Record| {
+            let key = record.peek(port).map(split_key);
+            key.is_some_and(|(_, seen)| (seen ^ number).count_ones() <= 1)
+        };
+        let records = self.journal.recent(port, self.journal.end());
+        (records.filter(near)).find_map(|record| is_it(record, record.head(port)))
     }
 
     /// The lowest number that the log still has, or the next if it has none.
     #[inline(never)]
-    pub(crate) fn oldest(&self, port: &dyn Port, stream: StreamId) -> u32 {
-        let Numbering { first, next, .. } = self.numbering(stream);
-        if self.journal.start() <= self.state.since || first == next {
+    pub(crate) fn oldest(&self, port: &dyn Port, scope: Scope, stream: StreamId) -> u32 {
+        let Numbering { first, next, .. } = self.numbering_in(scope, stream);
+        if self.journal.start() <= self.streams(scope).1 || first == next {
             return first;
         }
-        let buffer = &mut [0; MAX_RECORD];
-        self.readings(port, Position::START)
-            .find(|found| found.stream == stream && found.record.read(port, buffer).is_some())
-            .map_or(next, |found| found.number.max(first))
+        self.readings(port, scope, Position::START..self.journal.end())
+            .find(|found| found.stream == stream)
+            .map_or(next, |found| found.number.max(first).min(next))
+    }
+
+    /// Where the record behind this one starts, at the earliest.
+    pub(crate) fn end_of(&self, port: &dyn Port, position: Position) -> Option<Position> {
+        Some(self.journal.get(port, position)?.end())
     }
 
     /// None if the reading is torn or has been overwritten.
     pub(crate) fn read<'b>(
         &self,
         port: &dyn Port,
-        position: Position,
+        (scope, position): (Scope, Position),
         buffer: &'b mut [u8],
     ) -> Option<Entry<'b>> {
-        self.decode(port, self.journal.get(port, position)?, buffer)
-    }
-
-    fn decode<'b>(
-        &self,
-        port: &dyn Port,
-        record: Record,
-        buffer: &'b mut [u8],
-    ) -> Option<Entry<'b>> {
-        let Found { stream, number, .. } = self.identify(port, record)?;
-        let mut reader = Reader::new(record.read(port, buffer)?.get(KEY..)?);
+        let record = self.journal.get(port, position)?;
+        let (&key, rest) = record.read(port, buffer)?.split_first_chunk()?;
+        let Found { stream, number, .. } = self.with_key(scope, record, key)?;
+        let mut reader = Reader::new(rest);
         Some(Entry {
             signature: None,
             stream,
@@ -300,15 +423,29 @@ impl Log {
         })
     }
 
+    /// A reading of a current stream. Its checksum is looked at only if its tag is unknown.
     fn identify(&self, port: &dyn Port, record: Record) -> Option<Found> {
-        if record.kind() != READING || record.position() < self.state.since {
-            return None;
-        }
-        let [low, high, number @ ..] = record.peek::<KEY>(port)?;
-        Some(Found {
+        let with_key = |key| self.with_key(Scope::Current, record, key);
+        (record.kind() == READING).then_some(())?;
+        with_key(record.peek(port)?).or_else(|| with_key(record.head(port)?))
+    }
+
+    fn with_key(&self, scope: Scope, record: Record, key: [u8; KEY]) -> Option<Found> {
+        let ((streams, since), (tag, number)) = (self.streams(scope), split_key(key));
+        let index = streams.iter().position(|it| it.tag == tag && tag != 0)?;
+        (record.kind() == READING && record.position() >= since).then_some(Found {
             record,
-            stream: self.state.find(u16::from_le_bytes([low, high]))?,
-            number: u32::from_le_bytes(number),
+            stream: StreamId::from_bits(index as u8),
+            number,
         })
+    }
+
+    /// A scope's streams, and the position before which it has no records.
+    fn streams(&self, scope: Scope) -> ([Numbering; StreamId::COUNT], Position) {
+        match (scope, &self.former) {
+            (Scope::Current, _) => (self.state.streams, self.state.since),
+            (Scope::Former, Some(former)) => (former.streams, former.since),
+            (Scope::Former, None) => (Default::default(), self.journal.end()),
+        }
     }
 }

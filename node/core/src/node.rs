@@ -8,7 +8,7 @@ use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
 use icn_dsme::{
     Declaration, Error, MAX_DOWNLINK, MAX_STREAMS, Profile, Refusal, ResetCause, StreamId,
-    StreamName, registration,
+    StreamName, former, registration,
 };
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
@@ -17,9 +17,10 @@ use trust::{Credentials, KeyId};
 
 use crate::commands::Commands;
 use crate::download::Download;
+use crate::former::Formers;
 use crate::inbox::Inbox;
 use crate::link::{Context, Radio};
-use crate::log::{Found, Log};
+use crate::log::Log;
 use crate::membership::Membership;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
@@ -48,6 +49,8 @@ micros::counters! {
         dropped_requests,
         /// Ranges that the collector asked for again.
         repairs,
+        /// Times that a gateway would not take the readings of a former name or format.
+        refused_former_names,
         /// Unsent readings that a full log overwrote.
         overwritten,
         /// Readings never sent because, without custody, too many were waiting.
@@ -80,9 +83,9 @@ pub struct Status {
     pub registered: bool,
     /// Why a gateway last refused the node, unless one has accepted it since.
     pub refusal: Option<Refusal>,
-    /// How many times the node has started.
+    /// How many times the node has started. In a restart loop, starts that log nothing stop counting.
     pub boot: u32,
-    /// Readings that no gateway has acknowledged.
+    /// Readings that no gateway has acknowledged, those of former names and formats included.
     pub backlog: u32,
     /// The next number of each stream; none until the first registration ever.
     pub next: Option<[u32; MAX_STREAMS]>,
@@ -123,6 +126,7 @@ struct Parts {
     recorder: Recorder,
     inbox: Inbox,
     outbox: Outbox,
+    formers: Formers,
     commands: Commands,
     retrieval: Retrieval,
     download: Download,
@@ -166,6 +170,7 @@ impl Node {
                 recorder: Recorder::new(now, reset_cause),
                 inbox: Inbox::default(),
                 outbox: Outbox::default(),
+                formers: Formers::default(),
                 commands: Commands::default(),
                 retrieval: Retrieval::default(),
                 download: Download::new(now + settings.trial, reset_cause),
@@ -264,7 +269,7 @@ impl Node {
             refusal: self.parts.refusal,
             boot: state.boot,
             command: state.history.last().map(|(id, _)| id),
-            backlog: self.parts.log.backlog(),
+            backlog: self.parts.log.backlog() + self.parts.log.former_backlog(),
             next: state.is_numbered.then_some(next),
             flash_has_failed: self.parts.log.has_failed(),
             is_downloading: self.parts.download.is_listening()
@@ -320,6 +325,8 @@ impl Parts {
         let retrieval = self.retrieval.poll(cx, is_registered, &mut self.counters);
         let mut deadline = self.membership.deadline().min(download).min(retrieval);
         if is_registered {
+            let (log, sending) = (&mut self.log, (&mut self.outbox, &mut self.recorder));
+            deadline = deadline.min(self.formers.poll(cx, log, sending, &self.counters));
             self.outbox.send(cx, &mut self.log, &mut self.counters);
             self.outbox.mark(cx.port, &mut self.log);
             deadline = deadline.min(self.outbox.deadline());
@@ -347,8 +354,8 @@ impl Parts {
         self.counters.overwritten = self.counters.overwritten.saturating_add(overwritten);
         if let Some(repair) = self.outbox.take_repaired(cx.port, &self.log) {
             count(&mut self.counters.repairs);
-            if !repair.found {
-                self.recorder.report_absent(repair.stream, repair.numbers);
+            if let Some(absent) = repair.absent() {
+                self.recorder.report_absent(&self.log, absent);
             }
         }
     }
@@ -442,6 +449,12 @@ impl Parts {
     ) -> Result<(), Error> {
         let whole = self.reassembly.clone();
         let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
+        if let Some(message) = former::Message::parse(rest) {
+            let message = message.ok().filter(|_| sender == Sender::Gateway);
+            let parts = (&mut self.log, &mut self.outbox);
+            let message = message.ok_or(Error::Malformed)?;
+            return (self.formers).on_message(cx, parts, message, &mut self.counters);
+        }
         while !rest.is_empty() {
             if let Some(message) = Message::take(&mut rest) {
                 self.on_control(cx, &message?);
@@ -529,11 +542,9 @@ impl Parts {
                 self.sampler.start(cx.now, cx.port);
             }
             self.outbox.restart_fragments();
-            // A report that still waits will do. More would only keep readings from their slots.
-            let is_report = |found: Found| found.stream == StreamId::HEALTH;
-            if self.counters.registrations == 0 || !self.log.unsent(cx.port).any(is_report) {
-                self.recorder.report_soon();
-            }
+            self.formers.on_registered(cx.now);
+            let is_first = self.counters.registrations == 0;
+            self.recorder.on_registered(cx, &self.log, is_first);
             count(&mut self.counters.registrations);
             cx.port.event(Event::Registered);
         }

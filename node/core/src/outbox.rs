@@ -11,9 +11,9 @@ use icn_dsme::{MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
 use crate::link::Context;
-use crate::log::{Found, Log};
+use crate::log::{Found, Log, Scope};
 use crate::packing::{Item, Packed, Source, encode, pack};
-use crate::repair::Repair;
+use crate::repair::{Repair, Wanted};
 use crate::{Counters, Port};
 
 /// Frames whose outcome is awaited. Slots beyond this many in one beacon interval stay empty.
@@ -52,6 +52,9 @@ pub(crate) struct Outbox {
     large: Option<Large>,
     replies: Vec<Item, REPLIES>,
     repair: Option<Repair>,
+    /// Readings of the former declaration that the log has open. They are the oldest, so they go
+    /// ahead of the backlog.
+    former: Option<Repair>,
     /// When to look again at what can be sent.
     due: Option<Instant>,
 }
@@ -75,8 +78,8 @@ impl Outbox {
 
     /// Ignored while an earlier range is under way: the collector asks until it has all.
     pub(crate) fn resend(&mut self, port: &dyn Port, log: &Log, id: StreamId, numbers: Range<u32>) {
-        self.repair
-            .get_or_insert_with(|| Repair::new(port, log, id, numbers));
+        let wanted = Wanted::Numbers(id, numbers);
+        (self.repair).get_or_insert_with(|| Repair::new(port, log, Scope::Current, wanted));
         self.wake();
     }
 
@@ -85,6 +88,25 @@ impl Outbox {
         let flying = self.flying().any(|item| item.source == Source::Repair);
         self.repair
             .take_if(|repair| !flying && repair.rest(port, log).next().is_none())
+    }
+
+    pub(crate) fn send_former(&mut self, repair: Repair) {
+        self.former = Some(repair);
+        self.wake();
+    }
+
+    /// Like [`Self::take_repaired`], for the readings of a former declaration.
+    pub(crate) fn take_former(&mut self, port: &dyn Port, log: &Log) -> Option<Repair> {
+        let flying = self.flying().any(|item| item.source == Source::Former);
+        self.former
+            .take_if(|former| !flying && former.rest(port, log).next().is_none())
+    }
+
+    /// Frames that the MAC already has still go out.
+    pub(crate) fn stop_former(&mut self) {
+        self.former = None;
+        (self.large).take_if(|large| large.item.source == Source::Former);
+        self.wake();
     }
 
     /// Notes what became of a frame. Without custody, a reading has only one chance.
@@ -200,8 +222,15 @@ impl Outbox {
     fn candidates(&self, port: &dyn Port, log: &Log) -> Vec<Item, BATCH> {
         let mut items: Vec<_, BATCH> = self.replies.iter().copied().collect();
         let backlog = log.unsent(port).map(|f| Item::new(f, Source::Backlog));
-        let repair = self.repair.iter().flat_map(|repair| repair.rest(port, log));
-        for next in backlog.chain(repair.map(|found| Item::new(found, Source::Repair))) {
+        let [former, repair] = [
+            (&self.former, Source::Former),
+            (&self.repair, Source::Repair),
+        ]
+        .map(|(repair, source)| {
+            let rest = repair.iter().flat_map(|repair| repair.rest(port, log));
+            rest.map(move |found| Item::new(found, source))
+        });
+        for next in former.chain(backlog).chain(repair) {
             let same = |other: &Item| other.position == next.position;
             if !self.flying().chain(&items).any(same) && items.push(next).is_err() {
                 break;
@@ -255,7 +284,7 @@ impl Outbox {
         let buffers = &mut [[0; MAX_PACKET]; 2];
         let frame = &mut [0; MAX_PAYLOAD][..cx.max_payload()];
         self.large = None;
-        let Some(packet) = encode(cx, log, large.item.position, buffers) else {
+        let Some(packet) = encode(cx, log, large.item, buffers) else {
             return self.launch(None, &[large.item]);
         };
         large.count = fragment::count(packet.len(), frame.len());
@@ -278,9 +307,8 @@ impl Outbox {
     fn take(&mut self, port: &dyn Port, log: &Log, items: &[Item], are_whole: bool) {
         for item in items {
             self.replies.retain(|reply| reply != item);
-            if let (Source::Repair, Some(repair)) = (item.source, &mut self.repair) {
-                let found = log.readings(port, item.position).next();
-                repair.cursor = found.map_or(repair.cursor, |found| found.record.end());
+            if let Some(repair) = self.repair_of(item) {
+                repair.cursor = log.end_of(port, item.position).unwrap_or(repair.cursor);
                 repair.found |= are_whole;
             }
         }
@@ -289,13 +317,19 @@ impl Outbox {
     /// Puts a flight's readings back where they came from.
     fn recall(&mut self, at: usize) {
         for item in self.flights.remove(at).items.iter().rev() {
-            match (item.source, &mut self.repair) {
-                (Source::Reply, _) if !self.replies.contains(item) => {
-                    let _ = self.replies.insert(0, *item);
-                }
-                (Source::Repair, Some(repair)) => repair.cursor = repair.cursor.min(item.position),
-                _ => {}
+            if let Some(repair) = self.repair_of(item) {
+                repair.cursor = repair.cursor.min(item.position);
+            } else if item.source == Source::Reply && !self.replies.contains(item) {
+                let _ = self.replies.insert(0, *item);
             }
+        }
+    }
+
+    fn repair_of(&mut self, item: &Item) -> Option<&mut Repair> {
+        match item.source {
+            Source::Repair => self.repair.as_mut(),
+            Source::Former => self.former.as_mut(),
+            Source::Reply | Source::Backlog => None,
         }
     }
 

@@ -1,16 +1,18 @@
 //! From logged readings to the bytes of a frame.
 
 use dsme_lora::{MAX_PAYLOAD, Ticket};
+use icn_dsme::bytes::Writer;
+use icn_dsme::former::Message;
 use icn_dsme::notice::Notice;
 use icn_dsme::run::{Entry, Run};
-use icn_dsme::{MAX_PACKET, MAX_SIGNED, Mode, Profile, Reading, StreamId, lowpan};
+use icn_dsme::{Declaration, MAX_PACKET, MAX_SIGNED, Mode, Profile, Reading, StreamId, lowpan};
 use journal::Position;
 use ndn::Signer;
 use trust::{Role, Signatory, Signature};
 
 use crate::VARIANTS;
 use crate::link::Context;
-use crate::log::{Found, Log, MAX_RECORD};
+use crate::log::{Found, Log, MAX_RECORD, Scope};
 
 /// Why a reading is being sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub(crate) enum Source {
     Reply,
     Backlog,
     Repair,
+    /// It was logged under the former declaration that the log has open.
+    Former,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +38,52 @@ impl Item {
             source,
             is_health: found.stream == StreamId::HEALTH,
         }
+    }
+
+    fn scope(&self) -> Scope {
+        match self.source {
+            Source::Former => Scope::Former,
+            _ => Scope::Current,
+        }
+    }
+}
+
+/// How the entries of one run are written.
+#[derive(Clone, Copy)]
+struct Encoding<'a> {
+    declaration: &'a Declaration,
+    /// The id of a former declaration, which precedes the run.
+    former: Option<u32>,
+    is_signed: bool,
+}
+
+impl<'a> Encoding<'a> {
+    fn of<'c: 'a>(cx: &Context<'c>, log: &'a Log, scope: Scope) -> Self {
+        let former = log.former().filter(|_| scope == Scope::Former);
+        let declaration = former.and_then(|former| former.declaration.as_ref());
+        let declaration = declaration.unwrap_or(cx.declaration);
+        Self {
+            declaration,
+            former: former.map(|former| former.id()),
+            // The node's certificate is for its current name, so the gateway signs for any other.
+            is_signed: cx.signs_as.is_some() && declaration.node == cx.declaration.node,
+        }
+    }
+
+    fn start<'b>(&self, buffer: &'b mut [u8]) -> Run<'b> {
+        let mut writer = Writer::new(buffer);
+        if let Some(id) = self.former {
+            Message::Run(&[]).write(id, &mut writer);
+        }
+        Run::behind(writer)
+    }
+
+    /// Adds a reading to a run, with the node's signature if the gateway wants one.
+    fn push(&self, cx: &Context<'_>, run: &mut Run<'_>, entry: Entry<'_>) -> bool {
+        let signature = self.is_signed.then(|| sign(cx, self.declaration, &entry));
+        let signature = signature.flatten();
+        let signature = signature.as_ref().map(|it| &it.0);
+        run.push(self.declaration, &Entry { signature, ..entry })
     }
 }
 
@@ -53,10 +103,12 @@ pub(crate) enum Packed {
 pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let record = &mut [0; MAX_RECORD];
     let frame = &mut [0; MAX_PAYLOAD][..cx.max_payload()];
-    let mut run = Run::new(frame);
+    let scope = items.first().map_or(Scope::Current, Item::scope);
+    let encoding = Encoding::of(cx, log, scope);
+    let mut run = encoding.start(frame);
     let mut taken = 0;
-    for item in items {
-        let entry = log.read(cx.port, item.position, record);
+    for item in items.iter().take_while(|item| item.scope() == scope) {
+        let entry = log.read(cx.port, (scope, item.position), record);
         match (entry, cx.profile.mapping.indication.filter(|_| VARIANTS)) {
             (Some(entry), Some(access)) if is_pushed(cx, item, &entry) => {
                 if taken > 0 {
@@ -67,8 +119,8 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
                 return ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, 1));
             }
             // Two signatures never fit one frame.
-            _ if taken > 0 && cx.signs_as.is_some() => break,
-            (Some(entry), _) if cx.profile.uses_runs() && push(cx, &mut run, entry) => {
+            _ if taken > 0 && encoding.is_signed => break,
+            (Some(entry), _) if cx.profile.uses_runs() && encoding.push(cx, &mut run, entry) => {
                 taken += 1;
             }
             _ if taken > 0 => break,
@@ -81,16 +133,9 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, taken))
 }
 
-/// Adds a reading to a run, with the node's signature if the gateway wants one.
-fn push(cx: &Context<'_>, run: &mut Run<'_>, entry: Entry<'_>) -> bool {
-    let signature = cx.signs_as.and_then(|_| sign(cx, &entry));
-    let signature = signature.as_ref().map(|it| &it.0);
-    run.push(cx.declaration, &Entry { signature, ..entry })
-}
-
 #[inline(never)]
-fn sign(cx: &Context<'_>, entry: &Entry<'_>) -> Option<Signature> {
-    let reading = Reading::from_entry(entry, cx.declaration, cx.profile)?;
+fn sign(cx: &Context<'_>, declaration: &Declaration, entry: &Entry<'_>) -> Option<Signature> {
+    let reading = Reading::from_entry(entry, declaration, cx.profile)?;
     let locator = Role::Node(reading.node)
         .locator(reading.site, &(*cx.signs_as)?)
         .ok()?;
@@ -110,13 +155,16 @@ fn is_pushed(cx: &Context<'_>, item: &Item, entry: &Entry<'_>) -> bool {
 pub(crate) fn encode<'b>(
     cx: &Context<'_>,
     log: &Log,
-    position: Position,
+    item: Item,
     [first, second]: &'b mut [[u8; MAX_PACKET]; 2],
 ) -> Option<&'b [u8]> {
-    let entry = log.read(cx.port, position, first)?;
+    let entry = log.read(cx.port, (item.scope(), item.position), first)?;
     if cx.profile.uses_runs() {
-        let mut run = Run::new(second);
-        return push(cx, &mut run, entry).then(|| run.finish().ok())?;
+        let encoding = Encoding::of(cx, log, item.scope());
+        let mut run = encoding.start(second);
+        return encoding
+            .push(cx, &mut run, entry)
+            .then(|| run.finish().ok())?;
     }
     let (profile, contexts) = match VARIANTS {
         true => (cx.profile, cx.contexts()),

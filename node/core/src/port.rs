@@ -11,7 +11,7 @@ pub struct SensorError;
 
 /// The source of one stream.
 pub trait Sensor {
-    /// What its values mean. Asked once, at boot. After a change, older readings are not sent.
+    /// What its values mean. Asked once, at boot. Older readings keep the format that they had.
     fn format(&self) -> Format;
 
     /// Writes a value and gives its length. `value` is as long as the stream's `size`.

@@ -7,11 +7,16 @@ use icn_dsme::{HEALTH, Health, MAX_VALUE, Mode, ResetCause, Stamp, StreamHealth,
 use micros::{Duration, Instant, count};
 
 use crate::link::Context;
-use crate::log::Log;
+use crate::log::{Found, Log, Scope};
 use crate::{Counters, Event};
 
 /// Between health reports. Each costs about one frame.
 const REPORT_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// A boot's first report is put off for a while if this many still wait in the log. A node in a
+/// restart loop would otherwise overwrite its readings with reports.
+const WAITING_REPORTS: usize = 4;
+const REPORT_DELAY: Duration = Duration::from_secs(600);
 
 /// Without custody, the backlog stands for a MAC queue in RAM. A reading past it is never sent.
 const QUEUE: u32 = 16;
@@ -38,13 +43,23 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn report_soon(&mut self) {
-        self.report_due = Instant::ZERO;
+    pub(crate) fn on_registered(&mut self, cx: &Context<'_>, log: &Log, is_first: bool) {
+        let is_report = |found: &Found| found.stream == StreamId::HEALTH;
+        let reports = log.unsent(cx.port).filter(is_report);
+        let due = match (reports.take(WAITING_REPORTS).count(), is_first) {
+            (WAITING_REPORTS, true) => cx.now + REPORT_DELAY,
+            (0, _) | (_, true) => Instant::ZERO,
+            // A report that still waits will do. More would only keep readings from their slots.
+            _ => return,
+        };
+        self.report_due = self.report_due.min(due);
     }
 
-    pub(crate) fn report_absent(&mut self, stream: StreamId, numbers: Range<u32>) {
-        self.absent = Some((stream, numbers));
-        self.report_soon();
+    pub(crate) fn report_absent(&mut self, log: &Log, (stream, numbers): (StreamId, Range<u32>)) {
+        // Lower numbers are those of a former format, which the log may well have.
+        let first = log.numbering(stream).first;
+        self.absent = Some((stream, numbers.start.max(first)..numbers.end.max(first)));
+        self.report_due = Instant::ZERO;
     }
 
     pub(crate) fn report_due(&self, cx: &mut Context<'_>) -> Instant {
@@ -77,7 +92,9 @@ impl Recorder {
         let length = cx.port.sensor(stream).sample(buffer);
         let value = length.ok().and_then(|length| buffer.get(..length));
         let stamp = self.stamp(cx, log);
-        let Some(number) = value.and_then(|value| log.append(id, stamp, value, to_send)) else {
+        let Some(number) =
+            value.and_then(|value| log.append((Scope::Current, id), stamp, value, to_send))
+        else {
             count(&mut counters.sensor_failures);
             cx.port.event(Event::SensorFailed { stream });
             return false;
@@ -91,8 +108,33 @@ impl Recorder {
     }
 
     /// Starts to log a health report. The log must be ready.
-    #[inline(never)]
     pub(crate) fn report(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &Counters) {
+        (self.lacks_utc, self.report_due) = (false, cx.now + REPORT_INTERVAL);
+        let absent = self.absent.take();
+        self.log_report(cx, log, Scope::Current, absent, counters);
+    }
+
+    /// Starts to log the report that closes the open former declaration, and gives its number. It
+    /// stays out of the backlog, since it has to be sent under that declaration. The log must be ready.
+    pub(crate) fn report_former(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        absent: Option<(StreamId, Range<u32>)>,
+        counters: &Counters,
+    ) -> Option<u32> {
+        self.log_report(cx, log, Scope::Former, absent, counters)
+    }
+
+    #[inline(never)]
+    fn log_report(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        scope: Scope,
+        mut absent: Option<(StreamId, Range<u32>)>,
+        counters: &Counters,
+    ) -> Option<u32> {
         let now = cx.now;
         let (missed_beacons, airtime, lease) = cx.mac(|mac| {
             let used = |band| mac.airtime(band, now).used;
@@ -106,32 +148,38 @@ impl Recorder {
             supply_mv: cx.port.supply_mv(),
             missed_beacons,
             sensor_failures: counters.sensor_failures,
-            backlog: log.backlog(),
+            backlog: log.backlog() + log.former().map_or(0, |_| log.former_backlog()),
+            flash_faults: counters.flash_faults,
+            is_former: scope == Scope::Former,
             airtime,
             lease,
             streams: heapless::Vec::new(),
         };
-        for id in cx.declaration.ids() {
-            let load = cx.declaration.stream(id).map(|stream| stream.load);
-            let absent = self.absent.take_if(|(stream, _)| *stream == id);
-            if let Ok(name) = cx.declaration.stream_name(id).unwrap_or(HEALTH).parse() {
+        let declaration = match scope {
+            Scope::Current => cx.declaration,
+            Scope::Former => log.former()?.declaration.as_ref()?,
+        };
+        for id in declaration.ids() {
+            let load = declaration.stream(id).map(|stream| stream.load);
+            let absent = absent.take_if(|(stream, _)| *stream == id);
+            let numbering = log.numbering_in(scope, id);
+            if let Ok(name) = declaration.stream_name(id).unwrap_or(HEALTH).parse()
+                && numbering.tag != 0
+            {
                 let _ = health.streams.push(StreamHealth {
                     name,
                     mode: load.map_or(Mode::Push, |load| load.mode),
                     interval: load.map_or(REPORT_INTERVAL, |load| load.interval),
-                    first: log.numbering(id).first,
-                    oldest: log.oldest(cx.port, id),
-                    next: log.numbering(id).next,
+                    first: numbering.first,
+                    oldest: log.oldest(cx.port, scope, id),
+                    next: numbering.next,
                     absent: absent.map_or(0..0, |(_, numbers)| numbers),
                 });
             }
         }
-        self.lacks_utc = false;
-        self.report_due = now + REPORT_INTERVAL;
-        let stamp = self.stamp(cx, log);
-        if let Ok(value) = health.emit(&mut [0; Health::MAX]) {
-            log.append(StreamId::HEALTH, stamp, value, true);
-        }
+        let (stamp, buffer) = (self.stamp(cx, log), &mut [0; Health::MAX]);
+        let value = health.emit(buffer).ok()?;
+        log.append((scope, StreamId::HEALTH), stamp, value, !health.is_former)
     }
 
     fn stamp(&mut self, cx: &mut Context<'_>, log: &Log) -> Option<Stamp> {

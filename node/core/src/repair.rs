@@ -1,4 +1,5 @@
-//! Resending a range of readings that the collector lacks.
+//! Sending readings apart from the backlog: a range that the collector lacks, or what a former
+//! declaration has left unsent.
 
 use core::ops::Range;
 
@@ -6,32 +7,38 @@ use icn_dsme::StreamId;
 use journal::Position;
 
 use crate::Port;
-use crate::log::{Found, Log};
+use crate::log::{Found, Log, Scope};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Wanted {
+    Numbers(StreamId, Range<u32>),
+    /// Every unmarked reading that the current backlog does not include.
+    Unsent,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Repair {
-    pub stream: StreamId,
-    pub numbers: Range<u32>,
+    scope: Scope,
+    wanted: Wanted,
     /// The readings before this have been handed to the MAC.
     pub cursor: Position,
-    /// The last record of the range.
+    /// The last record that is wanted.
     last: Position,
     /// Whether any was whole.
     pub found: bool,
 }
 
 impl Repair {
-    /// A torn record can seem to have any number, so numbers cannot say where the range ends.
-    pub(crate) fn new(port: &dyn Port, log: &Log, stream: StreamId, numbers: Range<u32>) -> Self {
+    pub(crate) fn new(port: &dyn Port, log: &Log, scope: Scope, wanted: Wanted) -> Self {
         let mut repair = Self {
-            stream,
-            numbers,
+            scope,
+            wanted,
             cursor: Position::from_bits(u32::MAX),
             last: Position::START,
             found: false,
         };
-        for found in log.readings(port, Position::START) {
-            if repair.wants(&found) {
+        for found in log.readings(port, scope, Position::START..repair.cursor) {
+            if repair.wants(port, log, &found) {
                 repair.last = found.record.position();
                 repair.cursor = repair.cursor.min(repair.last);
             }
@@ -45,12 +52,25 @@ impl Repair {
         port: &'a dyn Port,
         log: &'a Log,
     ) -> impl Iterator<Item = Found> {
-        log.readings(port, self.cursor)
-            .take_while(|found| found.record.position() <= self.last)
-            .filter(|found| self.wants(found))
+        let end = Position::from_bits(self.last.to_bits() + 1);
+        let readings = log.readings(port, self.scope, self.cursor..end);
+        readings.filter(move |found| self.wants(port, log, found))
     }
 
-    fn wants(&self, found: &Found) -> bool {
-        found.stream == self.stream && self.numbers.contains(&found.number)
+    /// The range, if the log had none of it.
+    pub(crate) fn absent(self) -> Option<(StreamId, Range<u32>)> {
+        match self.wanted {
+            Wanted::Numbers(stream, numbers) if !self.found => Some((stream, numbers)),
+            _ => None,
+        }
+    }
+
+    fn wants(&self, port: &dyn Port, log: &Log, found: &Found) -> bool {
+        match &self.wanted {
+            Wanted::Numbers(stream, numbers) => {
+                found.stream == *stream && numbers.contains(&found.number)
+            }
+            Wanted::Unsent => log.is_former_backlog(port, found.record),
+        }
     }
 }

@@ -37,7 +37,8 @@ impl Stream {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Changing `site` or `name` starts a new log: readings of the old name are not sent.
+    /// Readings are delivered under the `site` and `name` that they were sampled with. Those of
+    /// another site wait in the log until the node is back there.
     pub site: Label,
     pub name: Label,
     pub profile: Profile,
@@ -62,8 +63,6 @@ pub enum SetupError {
     Streams,
     #[error("a sensor's unit is not at most 12 bytes of printable text: shorten it")]
     Unit,
-    #[error("two stream names have the same hash in the log: rename one")]
-    SimilarNames,
     #[error("these settings need the `variants` feature")]
     Variant,
     #[error("the node belongs to no site yet: provision it with `lora-icn site`")]

@@ -8,8 +8,9 @@ use micros::Duration;
 use crate::bytes::{Reader, Writer};
 use crate::{Error, Label, Mode, RefusedNodes, StreamId};
 
-/// The first octet tells the two reports apart, and is their version.
+/// The first octet tells the reports apart, and is their version.
 const NODE_V1: u8 = 0x01;
+const FORMER_V1: u8 = 0x02;
 const GATEWAY_V1: u8 = 0x81;
 
 /// Why a board last started.
@@ -78,16 +79,28 @@ pub struct Health {
     pub lease: Option<Lease>,
     /// The health stream is the last.
     pub streams: heapless::Vec<StreamHealth, { StreamId::COUNT }>,
+    /// Writes and erases that did not read back, and bad bits that were corrected.
+    pub flash_faults: u32,
+    /// The report closes a [former declaration](crate::former). Its name and streams are not the
+    /// node's present ones, although its counts are.
+    pub is_former: bool,
 }
 
 impl Health {
     /// The most that [`Health::emit`] writes.
-    pub const MAX: usize = 80 + StreamId::COUNT * (Label::MAX + 37);
+    pub const MAX: usize = 85 + StreamId::COUNT * (Label::MAX + 37);
+
+    /// [`Health::is_former`] of a report that has not been parsed.
+    pub fn closes_former(value: &[u8]) -> bool {
+        value.first() == Some(&FORMER_V1)
+    }
 
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
-        let reader = &mut Reader::new(value);
-        reader.version(NODE_V1)?;
+        let (reader, is_former) = (&mut Reader::new(value), Self::closes_former(value));
+        reader.version(if is_former { FORMER_V1 } else { NODE_V1 })?;
         let mut health = Self {
+            is_former,
+            flash_faults: 0,
             boot: reader.number()?,
             uptime: Duration::from_millis(reader.number()?),
             reset_cause: ResetCause::read(reader)?,
@@ -111,13 +124,14 @@ impl Health {
             };
             health.streams.push(stream).map_err(|_| Error::Malformed)?;
         }
+        health.flash_faults = read_flash_faults(reader)?;
         Ok(health)
     }
 
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);
         writer
-            .byte(NODE_V1)
+            .byte(if self.is_former { FORMER_V1 } else { NODE_V1 })
             .number(self.boot)
             .number(self.uptime.as_millis())
             .byte(self.reset_cause as u8)
@@ -141,7 +155,18 @@ impl Health {
                 writer.number(number);
             }
         }
+        if self.flash_faults > 0 {
+            writer.number(self.flash_faults);
+        }
         writer.finish()
+    }
+}
+
+/// A report leaves the count out while it is zero.
+fn read_flash_faults(reader: &mut Reader<'_>) -> Result<u32, Error> {
+    match reader.rest() {
+        [] => Ok(0),
+        _ => reader.number(),
     }
 }
 
@@ -162,11 +187,13 @@ pub struct GatewayHealth {
     pub orders: Orders,
     /// The nodes that it has refused since its previous report.
     pub refused: RefusedNodes,
+    /// Writes and erases that did not read back, and bad bits that were corrected.
+    pub flash_faults: u32,
 }
 
 impl GatewayHealth {
     /// The most that [`GatewayHealth::emit`] writes.
-    pub const MAX: usize = 66 + RefusedNodes::MAX;
+    pub const MAX: usize = 71 + RefusedNodes::MAX;
 
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(value);
@@ -189,6 +216,7 @@ impl GatewayHealth {
                 secured: reader.byte()? != 0,
             },
             refused: RefusedNodes::read(reader)?,
+            flash_faults: read_flash_faults(reader)?,
         })
     }
 
@@ -208,8 +236,11 @@ impl GatewayHealth {
             .put(&[orders.so, orders.mo, orders.bo])
             .put(&[orders.cap_reduction.into(), orders.spreading_factor])
             .byte(orders.secured.into());
-        if !self.refused.as_bytes().is_empty() {
+        if !self.refused.as_bytes().is_empty() || self.flash_faults > 0 {
             writer.counted(self.refused.as_bytes());
+        }
+        if self.flash_faults > 0 {
+            writer.number(self.flash_faults);
         }
         writer.finish()
     }

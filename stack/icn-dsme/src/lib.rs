@@ -8,6 +8,7 @@ pub mod ask;
 pub mod bytes;
 mod declaration;
 mod format;
+pub mod former;
 pub mod fragment;
 mod health;
 mod label;

@@ -44,7 +44,11 @@ pub struct Run<'b> {
 
 impl<'b> Run<'b> {
     pub fn new(buffer: &'b mut [u8]) -> Self {
-        let writer = Writer::new(buffer);
+        Self::behind(Writer::new(buffer))
+    }
+
+    /// A run that follows what has been written.
+    pub fn behind(writer: Writer<'b>) -> Self {
         Self { writer, last: None }
     }
 

@@ -162,6 +162,8 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         airtime: age / 2,
         lease: Some(Lease::NONE),
         streams: std::iter::repeat_n(stream, 4).collect(),
+        flash_faults: most - 4,
+        is_former: true,
     };
     let mut refused = icn_dsme::RefusedNodes::default();
     for address in 0..20 {
@@ -176,6 +178,7 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         uptime: age,
         reset_cause: ResetCause::Watchdog,
         interval: age / 4,
+        flash_faults: most,
         nodes: most - 1,
         backlog: most - 2,
         airtime: age / 2,

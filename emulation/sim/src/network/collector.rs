@@ -63,7 +63,7 @@ impl Collector {
         let node = scenario.node_index(reading.node)?;
         let device = &mut self.nodes[node];
         let is_new = device.inventory.record(reading);
-        let missing = device.inventory.missing();
+        let missing = device.inventory.missing_for(reading);
         // A pulled reading is pushed too, but it is delivered when its own consumer has it.
         let is_pushed =
             reading.stream == scenario.stream.as_str() && scenario.nodes[node].role == Role::Push;

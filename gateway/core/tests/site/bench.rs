@@ -482,7 +482,8 @@ impl Site {
             self.formats.insert(data.name.to_string(), reading.format);
             let inventory = self.inventories.entry(reading.node.into()).or_default();
             inventory.record(&reading);
-            self.sink.stored(delivery.id, inventory.missing());
+            self.sink
+                .stored(delivery.id, inventory.missing_for(&reading));
         }
         let packets = std::iter::from_fn(|| self.sink.pop_packet());
         let is_routed = |packet: &Vec<u8>| !(self.is_stock && is_reflexive(packet));

@@ -4,6 +4,8 @@ mod bench;
 mod commands;
 mod custody;
 mod dead_nodes;
+mod flash;
+mod former;
 mod recovery;
 mod registration;
 mod retrieval;

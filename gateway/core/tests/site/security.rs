@@ -36,7 +36,7 @@ impl Site {
         site
     }
 
-    fn install(&mut self, roster: &Roster) -> Result<Outcome, ManageError> {
+    pub fn install(&mut self, roster: &Roster) -> Result<Outcome, ManageError> {
         self.manage(SITE_KEY, Job::Install(charter(roster))).0
     }
 

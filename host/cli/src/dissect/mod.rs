@@ -6,6 +6,7 @@ macro_rules! fields {
 }
 
 mod control;
+mod former;
 mod icn;
 mod mac;
 mod packet;

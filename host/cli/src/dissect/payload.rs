@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use dsme_lora::{Key, Short};
 use icn_dsme::fragment::{Fragment, MAX_SIZE, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
-use icn_dsme::{Declaration, Error, Label, run};
+use icn_dsme::{Declaration, Error, Label, former, run};
 use ndn::Frame;
 use trust::handshake::Kind;
 
+use super::former::Formers;
 use super::{Message, control, icn};
 
 /// Senders whose fragments are kept, at 2 kB each. Past this, all start afresh.
@@ -36,6 +37,7 @@ pub struct Payloads {
     /// The same by link key, which stays right for a frame that is played back later.
     by_key: HashMap<Key, Declaration>,
     sites: HashMap<u16, Label>,
+    formers: Formers,
 }
 
 impl Payloads {
@@ -84,6 +86,13 @@ impl Payloads {
             Some(Ok(message)) => return vec![control::message(&message)],
             Some(Err(error)) => return vec![Message::unreadable(error, rest)],
             None => {}
+        }
+        if let Some(message) = former::Message::parse(rest) {
+            return match message.and_then(|(id, it)| self.formers.read(&flow, id, it)) {
+                Ok(messages) => messages,
+                Err(Error::UnknownContext) => vec![Message::unreadable(UNREGISTERED, rest)],
+                Err(error) => vec![Message::unreadable(error, rest)],
+            };
         }
         let mut messages = Vec::new();
         while !rest.is_empty() {

@@ -75,6 +75,7 @@ fn gateway_health(uptime_s: i64, airtime_s: u64) -> GatewayHealth {
         backlog: 0,
         airtime: Duration::from_secs(airtime_s),
         orders: Orders::PAPER,
+        flash_faults: 0,
         refused: Default::default(),
     }
 }

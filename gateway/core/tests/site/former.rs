@@ -1,0 +1,182 @@
+//! Nodes whose name, streams or formats change while readings are still on their way.
+
+use icn_dsme::{Format, Kind, Mode};
+use lora_icn_node::{Settings, Status};
+
+use crate::bench::{Site, key_of, node};
+use crate::count_up;
+use crate::security::roster;
+
+const TEMP: &str = "/lora/n1/temp";
+
+fn push(name: &str, streams: &[&str]) -> Settings {
+    node(name, Mode::Push, streams, 1)
+}
+
+impl Site {
+    pub fn status_of(&mut self, board: u64) -> Status {
+        self.station(board).node.as_ref().unwrap().status()
+    }
+
+    /// Board 1 samples for half an hour, and the gateway takes none of its readings. Gives the next
+    /// number of each stream.
+    fn build_backlog(&mut self) -> [u32; 3] {
+        let operations = std::mem::replace(&mut self.board.operations_left, 0);
+        let was_collecting = std::mem::replace(&mut self.collecting, false);
+        self.run(1800);
+        (self.board.operations_left, self.collecting) = (operations, was_collecting);
+        self.reboot();
+        assert!(self.status_of(1).backlog > 20);
+        self.status_of(1).next.unwrap()
+    }
+
+    /// Board 1 has nothing more to say about former declarations, even after a restart.
+    fn assert_settled(&mut self, settings: Settings) {
+        let before = self.formats.len() - self.numbers_of_current(&settings);
+        self.switch_on(1, settings.clone());
+        self.run(1200);
+        assert_eq!(
+            self.formats.len() - self.numbers_of_current(&settings),
+            before + 1
+        );
+        assert!(self.status_of(1).backlog <= settings.streams.len() as u32);
+    }
+
+    fn numbers_of_current(&self, settings: &Settings) -> usize {
+        let name =
+            |stream: &lora_icn_node::Stream| format!("/lora/{}/{}", settings.name, stream.name);
+        let streams = settings.streams.iter().map(name);
+        streams.map(|stream| self.numbers(&stream).len()).sum()
+    }
+}
+
+#[test]
+fn unsent_readings_arrive_under_each_name_that_the_node_has_had() {
+    let mut site = Site::standard();
+    let mut sampled = Vec::new();
+    for (name, stream) in [
+        ("n1", "temp"),
+        ("n2", "temp"),
+        ("n2", "wind"),
+        ("n1", "temp"),
+    ] {
+        site.switch_on(1, push(name, &[stream]));
+        site.run(300);
+        sampled.push(site.build_backlog()[0]);
+    }
+    site.switch_on(1, push("n3", &["temp"]));
+    site.run(4000);
+    assert_eq!(site.numbers(TEMP), Vec::from_iter(0..sampled[3]));
+    assert_eq!(site.numbers("/lora/n2/temp"), Vec::from_iter(0..sampled[1]));
+    let wind = Vec::from_iter(sampled[1]..sampled[2]);
+    assert_eq!(site.numbers("/lora/n2/wind"), wind);
+    assert!(count_up(&site.numbers("/lora/n3/temp"), 0, 55));
+    assert!(
+        !site.routes.contains(&"/lora/n1".into()),
+        "{:?}",
+        site.routes
+    );
+    site.assert_settled(push("n3", &["temp"]));
+}
+
+#[test]
+fn a_gateway_that_is_destroyed_after_the_change_takes_no_reading_with_it() {
+    for (name, scale) in [("n2", 0), ("n1", -1)] {
+        let mut site = Site::standard();
+        site.switch_on(1, push("n1", &["temp"]));
+        site.run(600);
+        site.collecting = false;
+        site.run(1200);
+        let sampled = site.status_of(1).next.unwrap()[0];
+        site.station(1).board.format.scale = scale;
+        site.switch_on(1, push(name, &["temp"]));
+        site.run(1800);
+        assert!(site.status_of(1).backlog <= 1);
+        site.replace_gateway();
+        site.collecting = true;
+        site.run(3600);
+        assert!(count_up(&site.numbers(TEMP), 0, sampled as usize), "{name}");
+        for number in site.numbers(TEMP) {
+            let found = site.formats[&format!("{TEMP}/{number}")].unwrap().scale;
+            assert_eq!(found, if number < sampled { 0 } else { scale });
+        }
+        assert_eq!(site.inventories["n1"].lost().count(), 0);
+    }
+}
+
+#[test]
+fn one_of_three_streams_changes_while_the_others_go_on() {
+    let mut site = Site::standard();
+    site.switch_on(1, push("n1", &["temp", "wind", "rain"]));
+    site.run(300);
+    let sampled = site.build_backlog();
+    let changed = push("n1", &["rain", "gust"]);
+    site.switch_on(1, changed.clone());
+    site.run(3000);
+    assert_eq!(site.numbers(TEMP), Vec::from_iter(0..sampled[0]));
+    assert_eq!(site.numbers("/lora/n1/wind"), Vec::from_iter(0..sampled[1]));
+    assert!(count_up(&site.numbers("/lora/n1/rain"), 0, 75));
+    site.assert_settled(changed);
+}
+
+#[test]
+fn long_readings_of_a_former_name_go_in_fragments() {
+    let (mut site, name) = (Site::standard(), "a".repeat(32));
+    let long = |name: &str| {
+        let mut settings = node(name, Mode::Push, &["photo"], 1024);
+        settings.streams[0].interval = micros::Duration::from_secs(1200);
+        settings
+    };
+    site.switch_on(1, long(&name));
+    site.run(300);
+    site.board.operations_left = 0;
+    site.collecting = false;
+    site.run(3700);
+    (site.board.operations_left, site.collecting) = (usize::MAX, true);
+    site.reboot();
+    site.switch_on(1, long("n2"));
+    site.run(3 * 3600);
+    assert_eq!(site.numbers(&format!("/lora/{name}/photo")), [0, 1, 2]);
+}
+
+#[test]
+fn a_former_name_needs_the_sites_list_and_leaves_its_next_board_alone() {
+    let mut site = Site::secured(&roster(&[(1, "n1", true)]));
+    site.switch_on(1, push("n1", &["temp"]));
+    site.run(600);
+    let sampled = site.build_backlog()[0];
+
+    // This list does not say that the board was ever n1.
+    site.install(&roster(&[(1, "n2", true)])).unwrap();
+    site.switch_on(1, push("n2", &["temp"]));
+    site.run(1800);
+    assert!(site.numbers(TEMP).len() < 15 && site.numbers("/lora/n2/temp").len() > 15);
+    let node = site.station(1).node.as_ref().unwrap();
+    assert!(node.counters().refused_former_names > 0 && node.status().backlog > 20);
+
+    let mut list = roster(&[(1, "n1", true)]);
+    let listed = list.remove(&key_of(1).1.identity()).unwrap();
+    list.admit("n2".parse().unwrap(), listed).unwrap();
+    let spare = roster(&[(2, "n1", false)]).remove(&key_of(2).1.identity());
+    list.admit("n1".parse().unwrap(), spare.unwrap()).unwrap();
+    site.install(&list).unwrap();
+    site.switch_on(2, push("n1", &["temp"]));
+    site.run(3600);
+    let numbers = site.numbers(TEMP);
+    let (old, new) = numbers.split_at(sampled as usize);
+    assert!(count_up(old, 0, 30) && count_up(new, new[0], 50) && new[0] > 1_000_000);
+    assert_eq!(site.gateway.counters().expired, 0);
+}
+
+#[test]
+fn a_node_that_signs_also_signs_the_readings_of_a_former_format() {
+    let mut site = Site::secured(&roster(&[(1, "n1", true)]));
+    site.switch_on(1, push("n1", &["temp"]));
+    site.run(600);
+    let sampled = site.build_backlog()[0];
+    site.station(1).board.format = Format::new(Kind::Signed, -1, "K");
+    site.switch_on(1, push("n1", &["temp"]));
+    site.run(3 * 3600);
+    assert!(count_up(&site.numbers(TEMP), 0, sampled as usize + 60));
+    assert_eq!(site.gateway.counters().unsigned_readings, 0);
+}

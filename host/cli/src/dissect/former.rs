@@ -1,0 +1,54 @@
+//! Messages about the readings of a node's former name, stream or format.
+
+use std::collections::HashMap;
+
+use dsme_lora::Short;
+use icn_dsme::bytes::Reader;
+use icn_dsme::former::Message as Former;
+use icn_dsme::{Declaration, Error, run};
+
+use super::payload::Flow;
+use super::{Message, icn};
+
+/// The former declarations that a capture has shown, by PAN id, device and the node's id for them.
+#[derive(Default)]
+pub struct Formers(HashMap<(u16, Short, u32), Declaration>);
+
+impl Formers {
+    pub fn read(&mut self, flow: &Flow, id: u32, message: Former) -> Result<Vec<Message>, Error> {
+        let key = (flow.pan, flow.device, id);
+        if let Former::Declare(bytes @ [_, ..])
+        | Former::Accepted {
+            declaration: bytes @ [_, ..],
+            ..
+        } = message
+        {
+            (self.0).insert(key, Declaration::read(&mut Reader::new(bytes))?);
+        }
+        let known = self.0.get(&key);
+        let (step, details) = match message {
+            Former::Run(bytes) => {
+                let declaration = known.ok_or(Error::UnknownContext)?;
+                let entries = run::entries(bytes, declaration).ok_or(Error::Malformed)?;
+                return entries.map(|it| icn::entry(&it?, declaration)).collect();
+            }
+            Former::Declare(_) => ("declare", fields![]),
+            Former::Lookup(fingerprint) => ("lookup", fields!["fingerprint": fingerprint]),
+            Former::Accepted { has_sink, .. } => ("accepted", fields!["has_sink": has_sink]),
+            Former::Refused(refusal) => ("refused", fields!["reason": refusal.to_string()]),
+            Former::Missing(stream, numbers) => {
+                let stream = known.and_then(|it| it.stream_name(stream));
+                let (first, count) = (numbers.start, numbers.len());
+                (
+                    "missing",
+                    fields!["stream": stream, "first": first, "count": count],
+                )
+            }
+            Former::Complete => ("complete", fields![]),
+        };
+        let node = known.map(|it| it.node.as_str());
+        let mut message = Message::new("former", fields!["step": step, "id": id, "node": node]);
+        message.fields.extend(details);
+        Ok(vec![message])
+    }
+}
