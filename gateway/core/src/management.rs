@@ -187,6 +187,11 @@ fn status(cx: &Context<'_>, body: &mut Writer<'_>) -> Result<(), Failure> {
         revocations: mandate.revocations,
     });
     let key = cx.office.as_ref().ok_or(Failure::Unauthorised)?.key;
-    Status { key, charter }.write(body);
+    let status = Status {
+        key,
+        charter,
+        reads_signed_charters: true,
+    };
+    status.write(body);
     Ok(())
 }

@@ -15,6 +15,9 @@ const STATUS: &str = "status";
 const COMMAND: &str = "command";
 const VERSION: u8 = 1;
 
+/// The last octet of a status, which says what charters the gateway can read.
+const SIGNED_CHARTERS: u8 = 2;
+
 /// A charter is written and read in pieces of this size.
 pub const CHUNK: usize = 512;
 
@@ -188,6 +191,8 @@ impl<'a> Reply<'a> {
 pub struct Status {
     pub key: PublicKey,
     pub charter: Option<Summary>,
+    /// False for the first release's firmware, which knows no entry that came later.
+    pub reads_signed_charters: bool,
 }
 
 /// Of the charter in force.
@@ -210,7 +215,11 @@ impl Status {
                 revocations: reader.number()?,
             }),
         };
-        Ok(Self { key, charter })
+        Ok(Self {
+            key,
+            charter,
+            reads_signed_charters: reader.byte().is_ok_and(|format| format >= SIGNED_CHARTERS),
+        })
     }
 
     pub fn write(&self, writer: &mut Writer<'_>) {
@@ -219,6 +228,9 @@ impl Status {
             .optional(self.charter.map(|it| it.len));
         if let Some(charter) = self.charter {
             writer.put(&charter.digest).number(charter.revocations);
+        }
+        if self.reads_signed_charters {
+            writer.byte(SIGNED_CHARTERS);
         }
     }
 }
