@@ -70,10 +70,11 @@ async fn learn(
     let asked = gateways.iter().map(|name| (name.clone(), Job::Status));
     for (gateway, outcome) in way.run(site, asked).await {
         match outcome {
-            Ok(Outcome::Status(status)) if !status.reads_signed_charters => failures.push(format!(
-                "{gateway}: it cannot read this release's lists, so update its firmware with \
-                 `lora-icn flash`"
-            )),
+            Ok(Outcome::Status(status)) if !status.reads_signed_charters => {
+                let cause = "it cannot read this release's lists, so update its firmware with \
+                             `lora-icn flash`";
+                failures.insert(gateway, cause.into());
+            }
             Ok(Outcome::Status(status)) if needs_reading(site, &gateway, &status) => {
                 reads.push((gateway, Job::Read));
             }
