@@ -15,8 +15,8 @@ const REPORT_GRACE: i64 = MINUTE;
 /// A gateway pauses between its attempts to reach a collector that was away.
 const RECONNECTING: i64 = 2 * MINUTE;
 
-/// Readings that were under way may still arrive for this long after a device has left the list.
-const LAST_DELIVERIES: i64 = 10 * MINUTE;
+/// A device may go on for this long after it has left the list, until its gateway has the change.
+const LEAVING: i64 = 10 * MINUTE;
 
 fn verdict(silent: bool, findings: Vec<Finding>) -> Verdict {
     let state = match (silent, findings.is_empty()) {
@@ -74,8 +74,9 @@ pub(super) fn judge(status: &mut Status) {
     }
     // No gateway has heard those that are left.
     for node in behind.into_values().flatten() {
-        let findings = match silence::refusal(node, gateways, now) {
-            Some(refusal) => vec![refusal],
+        let known = silence::refusal(node, gateways, now).or(symptoms::quarantined(node, now));
+        let findings = match known {
+            Some(cause) => vec![cause],
             None => Vec::from_iter(outage.iter().cloned().chain([silence::never_heard()])),
         };
         node.device.verdict = verdict(true, findings);
@@ -136,12 +137,13 @@ fn refused_pushes(collector: &Collector, now: Utc) -> Option<Finding> {
 }
 
 /// The verdict on a device that has left the site's list, unless it is evidently still in service.
-fn judge_unlisted(device: &Device, silent: bool) -> Option<Verdict> {
+/// `active` is when it last took a reading, since older ones may arrive long after it has left.
+fn judge_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<Verdict> {
     let Listing::Unlisted { list_changed } = device.listing else {
         return None;
     };
-    let is_new = device.first_heard > Some(list_changed);
-    let goes_on = device.heard > Some(list_changed.plus(LAST_DELIVERIES));
+    let is_new = device.first_heard.min(active) > Some(list_changed);
+    let goes_on = active > Some(list_changed.plus(LEAVING));
     Some(if !silent && (is_new || goes_on) {
         let text = "it is heard although the collector's copy of the site's list lacks it; if it \
                     belongs to the site, copy trust.toml again, and if it was revoked, run \
@@ -183,7 +185,7 @@ fn judge_gateway(
 ) -> Verdict {
     let device = &gateway.device;
     let silent = is_silent(gateway, nodes, now);
-    if let Some(verdict) = judge_unlisted(device, silent) {
+    if let Some(verdict) = judge_unlisted(device, device.heard, silent) {
         return verdict;
     }
     // Where there is a list, it alone says which gateways are in service.
@@ -220,11 +222,16 @@ fn judge_node(
     now: Utc,
 ) -> Verdict {
     let silent = node.is_overdue(now);
-    if let Some(verdict) = judge_unlisted(&node.device, silent) {
+    if let Some(verdict) = judge_unlisted(&node.device, node.last_sampled(), silent) {
         return verdict;
     }
+    let quarantined = symptoms::quarantined(node, now);
+    // A node whose readings go into quarantine is alive, although nothing of it is stored.
+    let is_set_aside = (node.last_quarantined.as_ref())
+        .is_some_and(|(time, _)| now.since(*time) <= node.patience());
     let mut findings = match silence::refusal(node, gateways, now) {
         Some(refusal) => vec![refusal],
+        None if silent && is_set_aside && quarantined.is_some() => Vec::new(),
         None if silent => surroundings.explain(node),
         None => [
             symptoms::of_power(node),
@@ -233,6 +240,7 @@ fn judge_node(
         ]
         .concat(),
     };
+    findings.extend(quarantined);
     findings.extend(symptoms::damage(node, now));
     verdict(silent, findings)
 }

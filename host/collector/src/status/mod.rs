@@ -186,8 +186,9 @@ pub(crate) struct Node {
     pub(crate) streams: Vec<Stream>,
     /// Readings that the collector has set aside because `trust.toml` objects to them.
     pub(crate) quarantined: i64,
+    /// When the last of those arrived, and what the objection to it was.
     #[serde(skip)]
-    quarantine_reason: Option<String>,
+    last_quarantined: Option<(Utc, String)>,
     /// Its board's address, if the site's list has it.
     #[serde(skip)]
     address: Option<Extended>,

@@ -145,18 +145,21 @@ impl Status {
     }
 
     fn add_quarantined(&mut self, sql: &Connection) -> Result<()> {
-        let rows: Vec<(String, String, i64, String)> = all(
+        // SQLite takes the plain columns from the row that has the maximum.
+        let rows: Vec<(String, String, i64, Utc, String, i64)> = all(
             sql,
-            "SELECT site, node, count(*), max(reason) FROM quarantine GROUP BY site, node",
+            "SELECT site, node, count(*), received_ms, reason, max(id)
+             FROM quarantine GROUP BY site, node",
             [],
         )?;
-        let mut by_node = HashMap::new();
-        for (site, node, count, reason) in &rows {
-            by_node.insert((site, node), (*count, reason));
-        }
+        let key = |site: &str, node: &str| format!("{site}/{node}");
+        let by_node: HashMap<_, _> = rows.iter().map(|row| (key(&row.0, &row.1), row)).collect();
         for node in &mut self.nodes {
-            if let Some(&(count, reason)) = by_node.get(&(&node.device.site, &node.device.name)) {
-                (node.quarantined, node.quarantine_reason) = (count, Some(reason.clone()));
+            let found = by_node.get(&key(&node.device.site, &node.device.name));
+            if let Some((_, _, count, time, reason, _)) = found.copied() {
+                node.quarantined = *count;
+                node.last_quarantined =
+                    (time.since(self.now) < MINUTE).then(|| (*time, reason.clone()));
             }
         }
         Ok(())
@@ -260,7 +263,7 @@ fn blank_node(device: Device) -> Node {
         last_loss: None,
         streams: Vec::new(),
         quarantined: 0,
-        quarantine_reason: None,
+        last_quarantined: None,
         address: None,
         others_returned: None,
     }

@@ -122,6 +122,19 @@ fn backlog(node: &Node, silent: bool) -> Option<Finding> {
     (waiting >= LONG_BACKLOG).then(|| finding("backlog", text()))
 }
 
+/// Whether the collector has set any of its readings aside within the last day.
+pub(super) fn quarantined(node: &Node, now: Utc) -> Option<Finding> {
+    let (time, reason) = node.last_quarantined.as_ref()?;
+    let text = || {
+        format!(
+            "{} of its readings are set aside ({reason}); if the collector's trust.toml is out of \
+             date, copy it again",
+            node.quarantined
+        )
+    };
+    (now.since(*time) < DAY).then(|| finding("quarantined", text()))
+}
+
 /// What went wrong with its readings within the last day.
 pub(super) fn damage(node: &Node, now: Utc) -> Vec<Finding> {
     let recent = |time: Option<Utc>| time.is_some_and(|time| now.since(time) < DAY);
@@ -131,14 +144,6 @@ pub(super) fn damage(node: &Node, now: Utc) -> Vec<Finding> {
         let text =
             format!("its log overwrote readings before they arrived; {lost} are lost in all");
         findings.push(finding("lost", text));
-    }
-    if let Some(reason) = &node.quarantine_reason {
-        let text = format!(
-            "{} of its readings are set aside ({reason}); the collector's trust.toml may be out \
-             of date, so copy it again",
-            node.quarantined
-        );
-        findings.push(finding("quarantined", text));
     }
     for stream in &node.streams {
         let name = &stream.name;

@@ -55,7 +55,9 @@ fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
         change(&mut last, &mut site.quality);
         site.report(2 * HOUR, "n2", 1, &last);
         site.quality = Site::new().quality;
-        site.arrive(3 * HOUR, temp("n10", 0, utc(3 * HOUR)));
+        for (number, time) in (0..).zip([2 * HOUR + 90, 3 * HOUR]) {
+            site.arrive(time, temp("n10", number, utc(time)));
+        }
         let status = site.status(3 * HOUR);
         assert_eq!(
             verdicts(&status),
@@ -252,6 +254,8 @@ fn a_node_that_has_left_the_list_raises_no_alarm() {
     for (number, time) in (0..).zip([HOUR + 20, 30 * HOUR]) {
         site.gateway_reports(time, 30);
         site.arrive(time, temp("n5", number, utc(time)));
+        // What it sampled before the renaming still arrives under its old name.
+        site.arrive(time, temp("n2", number, utc(HOUR)));
         let status = site.status(time);
         let found = verdicts(&status);
         assert_eq!(
@@ -302,4 +306,21 @@ fn a_list_of_eight_full_gateways_is_followed() {
     );
     let text = site.status(HOUR).to_string();
     assert!(text.ends_with("Nodes: 2 well, 0 with a warning, 8190 silent.\n"));
+}
+
+#[test]
+fn a_node_whose_readings_are_set_aside_is_not_taken_for_dead() {
+    let mut site = site();
+    site.list(0, &["gw"], &["n2", "n3", "n10"]);
+    site.gateway_reports(2 * HOUR, 60);
+    for node in ["n2", "n3"] {
+        let insert = "INSERT INTO quarantine
+                          (site, node, stream, number, raw, packet, reason, received_ms, gateway)
+                      VALUES ('lora', ?, 'temp', 0, x'', x'', 'wrong signer', ?, 'gw')";
+        (site.database.sql.execute(insert, (node, at(2 * HOUR)))).unwrap();
+    }
+    assert_eq!(
+        verdicts(&site.status(2 * HOUR))[1..3],
+        ["n2 silent quarantined", "n3 silent quarantined"]
+    );
 }
