@@ -60,6 +60,9 @@ impl Downlink {
 
     #[inline(never)]
     pub(crate) fn data(&mut self, cx: &mut Context<'_>, peer: Peer<'_>, data: &Data<'_>) {
+        if cx.is_signer_revoked(data) {
+            return count(&mut cx.counters.unauthentic);
+        }
         let mapping = cx.settings.profile.mapping;
         let contexts = contexts(cx, peer, mapping.broadcast_data);
         let buffer = &mut [0; MAX_DOWNLINK];

@@ -4,7 +4,7 @@ use dsme_lora::Extended;
 use icn_dsme::registration::EpochNotice;
 use icn_dsme::run::Entry as RunEntry;
 use icn_dsme::{Label, MAX_SIGNED, Reading};
-use ndn::{Data, Interest, Signer};
+use ndn::{Data, Interest, KeyLocator, Signer};
 use trust::charter::{Entry, Header};
 use trust::{Certificate, KeyId, Presigned, PublicKey, Role, Signatory, Signature, SinkKey};
 
@@ -66,6 +66,22 @@ impl<'a> Context<'a> {
     /// The entry that lists or revokes a device in full.
     pub(crate) fn listing(&self, address: Extended) -> Option<Entry> {
         self.mandate()?.charter.find(self.port, address)
+    }
+
+    /// Whether Data names a revoked key as its signer. Nodes keep no list of those, so the gateway
+    /// keeps such Data from them.
+    #[inline(never)]
+    pub(crate) fn is_signer_revoked(&self, data: &Data<'_>) -> bool {
+        let (Some(KeyLocator::Name(locator)), Some(mandate)) =
+            (data.signature().info.key, self.mandate())
+        else {
+            return false;
+        };
+        Role::parse(locator).is_some_and(|(_, _, id)| {
+            mandate.charter.entries(self.port).any(|entry| {
+                matches!(entry, Entry::Revoked(it) | Entry::RevokedGateway(it) if it.key_id() == id)
+            })
+        })
     }
 
     /// None unless a charter is for this gateway's site, name and key.

@@ -103,7 +103,9 @@ impl Errands {
                     sequence: summary.sequence,
                     lifetime: spec.lifetime,
                 };
-                let keys = (scenario.site_key.clone(), scenario.trust());
+                let anchor = scenario.trust().anchor;
+                let trust = anchor.map(|anchor| self.roster.trust(anchor));
+                let keys = (scenario.site_key.clone(), trust.unwrap_or_default());
                 let caller = Caller::new(request, keys, now, self.random.bits());
                 self.callers.push((at, spec.withdrawal, caller));
             }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
-use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Sink};
+use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Roster, Sink, Trust};
 use micros::Instant;
 use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
+use trust::SinkKey;
 
 use super::collector::Collector;
 use super::content;
@@ -49,6 +50,9 @@ pub struct Hosts {
     router: Option<Router>,
     sink: Option<Sink>,
     consumer: Consumer,
+    /// What `trust.toml` would hold.
+    trust: Trust,
+    sink_key: Option<SinkKey>,
     router_at: Instant,
     sink_at: Instant,
     consumer_at: Instant,
@@ -78,6 +82,8 @@ impl Hosts {
             router: None,
             sink: None,
             consumer: Consumer::new(scenario.consumer.options, scenario.trust(), random.bits()),
+            trust: scenario.trust(),
+            sink_key: scenario.sink_key(),
             router_at: Instant::NEVER,
             sink_at: Instant::NEVER,
             consumer_at: Instant::NEVER,
@@ -153,11 +159,31 @@ impl Hosts {
         self.sink = is_up.then(|| {
             Sink::new(
                 sink_prefix(scenario),
-                scenario.trust(),
-                scenario.sink_key(),
+                self.trust.clone(),
+                self.sink_key.clone(),
                 self.random.bits(),
             )
+            .with_overruled_deliveries()
         });
+    }
+
+    /// Takes the revocations and the sink key from the site's list, if the profile is secured.
+    pub fn follow_list(&mut self, roster: &Roster) {
+        self.errands.roster = roster.clone();
+        let Some(anchor) = self.trust.anchor else {
+            return;
+        };
+        let authority = self.scenario.authority();
+        self.sink_key = Some(
+            authority
+                .after_revoking(roster.revoked_gateways())
+                .sink_key(),
+        );
+        self.trust = roster.trust(anchor);
+        self.consumer.set_lists(self.trust.clone());
+        if let Some(sink) = &mut self.sink {
+            sink.set_trust(self.trust.clone(), self.sink_key.clone());
+        }
     }
 
     pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut Record) {
@@ -277,7 +303,10 @@ impl Hosts {
         let Some(sink) = &mut self.sink else { return };
         while let Some(delivery) = sink.pop_delivery() {
             let data = Data::parse(&delivery.data).ok();
-            if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
+            if data.is_some_and(|data| self.trust.objection(&data).is_some()) {
+                // A real collector keeps it in its quarantine, where it is not a delivered reading.
+                sink.stored(delivery.id, None);
+            } else if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                 sink.stored(
                     delivery.id,
                     self.collector.store(now, &reading, &self.scenario, record),

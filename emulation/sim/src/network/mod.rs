@@ -263,11 +263,18 @@ impl Site {
             Change::Down => gateway.switch_off(now, &mut self.air, &mut self.record),
             Change::Replaced => gateway.board.replace(),
             Change::Up => gateway.switch_on(now)?,
-            Change::Revoked => {}
+            Change::Revoked => {
+                let secret = gateway.board.secret.clone();
+                for (at, gateway) in self.gateways.iter_mut().enumerate() {
+                    gateway.operator.revoke_gateway(&secret);
+                    self.operators.set(at, now);
+                }
+                self.tell_hosts();
+            }
         }
         if let Upstream::Simulated(hosts, _) = &mut self.upstream {
-            hosts.errands.gateway_keys[index] =
-                Some(gateway.operator.record(&gateway.board.secret).1);
+            let gateway = &self.gateways[index];
+            hosts.errands.gateway_keys[index] = gateway.operator.managed_key(&gateway.board.secret);
         }
         self.operators.set(index, now);
         self.run_board(now, self.nodes.len() + index, None);
@@ -302,18 +309,23 @@ impl Site {
                     }
                     self.operators.set(at, now);
                 }
-                if let Upstream::Simulated(hosts, _) = &mut self.upstream {
-                    hosts.errands.roster = self.gateways[0].operator.roster.clone();
-                }
+                self.tell_hosts();
             }
             Change::Up if has_left => {}
             Change::Up => node.switch_on(now, &self.scenario, cause)?,
         }
         if now >= self.scenario.last_reading(index) {
-            node.stop_sampling();
+            self.nodes[index].stop_sampling();
         }
         self.run_board(now, index, None);
         Ok(())
+    }
+
+    /// The hosts read the operator's folder, so they know of a revocation before any gateway does.
+    fn tell_hosts(&mut self) {
+        if let Upstream::Simulated(hosts, _) = &mut self.upstream {
+            hosts.follow_list(&self.gateways[0].operator.roster);
+        }
     }
 
     fn run_operator(&mut self, now: Instant, gateway: usize) {

@@ -65,6 +65,17 @@ impl Operator {
         (self.is_current, self.manager) = (false, None);
     }
 
+    /// A revoked gateway is not told, as a stolen one could not be: the list gives it no charter.
+    pub fn revoke_gateway(&mut self, secret: &SecretKey) {
+        self.roster.revoke_gateway(public(secret).identity());
+        (self.is_current, self.manager) = (false, None);
+    }
+
+    /// The key by which the operator manages a gateway, unless that has been revoked.
+    pub fn managed_key(&self, gateway: &SecretKey) -> Option<PublicKey> {
+        Some(public(gateway)).filter(|key| !self.roster.revoked().contains(&key.identity()))
+    }
+
     /// The gateway's name and key.
     pub fn record(&self, gateway: &SecretKey) -> (Label, PublicKey) {
         (self.name.clone(), public(gateway))

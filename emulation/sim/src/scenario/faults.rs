@@ -172,7 +172,7 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
             ),
         );
     }
-    if gateways.is_some() && part != Some(Part::Gateway(0)) {
+    if gateways.is_some() && part != Some(Part::Gateway(0)) && effect != Effect::Revoke {
         let remedy = "remove it, or use kind = \"gateway-off\"";
         keys.refuse(
             "gateways",
@@ -185,6 +185,11 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
     };
     Some(Fault {
         parts: match part {
+            None if gateways.is_some() => {
+                let nodes = nodes.into_iter().flatten().map(Part::Node);
+                let gateways = gateways.into_iter().flatten().map(Part::Gateway);
+                nodes.chain(gateways).collect()
+            }
             None => boards(nodes, node_count, Part::Node),
             Some(Part::Gateway(_)) => boards(gateways, gateway_count, Part::Gateway),
             Some(part) => vec![part],

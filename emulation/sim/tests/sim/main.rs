@@ -11,6 +11,7 @@ mod paper;
 mod plan;
 mod recordings;
 mod replay;
+mod revocation;
 mod scenarios;
 mod security;
 mod times;
