@@ -3,19 +3,21 @@
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
 use micros::{Duration, Instant};
-use ndn::{Data, Frame, Interest, Packet};
+use ndn::{Data, Frame, Interest, Packet, RoundTrip};
 use oorandom::Rand64;
 use trust::manage::{self, Applicant, CHUNK, Command, Failure, Reply, Status, Summary};
 use trust::{Authority, PublicKey, SecretKey, Software, sha256};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+/// Interests in a row without a reply, to a gateway that has answered before. Two links that each
+/// lose 30 % lose so many in a row once in 6,000 times.
+const TRIES: u8 = 32;
 
-/// Interests in a row without a reply.
-const TRIES: u8 = 10;
+/// The same to a gateway that has never answered, and for a [`crate::Publisher`], which starts
+/// again by itself. Until a round trip is known they are a second apart.
+const FEWER_TRIES: u8 = 16;
 
-/// The same for a [`crate::Publisher`], which has to keep going over the slowest link that carries
-/// readings.
-const PUBLISHER_TRIES: u8 = 15;
+/// A gateway counts as silent after this long without a reply, however few Interests that was.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 /// The first pause while the gateway's flash is at work. Later ones are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
@@ -85,8 +87,10 @@ pub struct Manager {
     sequence: u64,
     in_force: Option<Summary>,
     read: Vec<u8>,
-    /// The names of the Interests since the last reply. On a slow link an earlier one is answered.
-    asked: Vec<Vec<u8>>,
+    /// The names of the Interests since the last reply, and when each was sent. On a slow link an
+    /// earlier one is answered.
+    asked: Vec<(Vec<u8>, Instant)>,
+    round_trip: RoundTrip,
     due: Instant,
     tries: u8,
     setbacks: u16,
@@ -116,6 +120,7 @@ impl Manager {
             in_force: None,
             read: Vec::new(),
             asked: Vec::new(),
+            round_trip: RoundTrip::default(),
             due: Instant::ZERO,
             tries: 0,
             setbacks: 0,
@@ -136,10 +141,13 @@ impl Manager {
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         let tries = match self.job {
-            Job::Nodes { .. } | Job::Feed { .. } => PUBLISHER_TRIES,
+            Job::Nodes { .. } | Job::Feed { .. } => FEWER_TRIES,
+            _ if self.round_trip == RoundTrip::default() => FEWER_TRIES,
             _ => TRIES,
         };
-        if self.due <= now && self.tries == tries {
+        let is_overdue = |(_, sent): &(_, Instant)| now - *sent >= LONGEST_SILENCE;
+        let is_silent = self.tries >= tries || self.asked.first().is_some_and(is_overdue);
+        if self.due <= now && is_silent {
             self.finish(Err(self.silence));
         } else if self.due <= now {
             self.packet = self.interest();
@@ -148,8 +156,8 @@ impl Manager {
                 .as_deref()
                 .and_then(|wire| Interest::parse(wire).ok());
             self.asked
-                .extend(sent.map(|it| it.name.as_bytes().to_vec()));
-            (self.tries, self.due) = (self.tries + 1, now + INTERVAL);
+                .extend(sent.map(|it| (it.name.as_bytes().to_vec(), now)));
+            (self.tries, self.due) = (self.tries + 1, now + self.round_trip.timeout());
         }
         self.due
     }
@@ -171,11 +179,16 @@ impl Manager {
         else {
             return false;
         };
-        let was_asked = self.asked.iter().any(|name| name == data.name.as_bytes());
-        let is_awaited = was_asked && self.due != Instant::NEVER;
+        let asked = (self.asked.iter()).find(|(name, _)| name == data.name.as_bytes());
+        let sent = asked
+            .map(|&(_, at)| at)
+            .filter(|_| self.due != Instant::NEVER);
+        let is_awaited = sent.is_some();
         if is_awaited && !self.gateway_key.has_signed(&Software, data.signature()) {
             self.silence = ManageError::Unauthentic;
-        } else if is_awaited {
+        } else if let Some(sent) = sent {
+            // Each Interest has a name of its own, so every reply is a measurement.
+            self.round_trip.on_answer(now - sent, 1);
             (self.tries, self.due) = (0, now);
             self.asked.clear();
             if let Some(result) = self.on_reply(now, &data).transpose() {
@@ -196,6 +209,7 @@ impl Manager {
                 manage::status_name(&self.site, &self.gateway, self.random.rand_u64()).ok()?;
             let mut interest = Interest::new(name.as_name());
             interest.nonce = Some(nonce.to_be_bytes());
+            interest.lifetime = Some(RoundTrip::LIFETIME);
             return crate::encode(|buffer| interest.emit(buffer)).ok();
         };
         let command = match &self.job {

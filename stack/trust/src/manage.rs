@@ -117,6 +117,7 @@ impl<'a> Command<'a> {
         let name: NameBuf = name_of(&[site, gateway, MANAGE, COMMAND])?;
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
+        interest.lifetime = Some(ndn::RoundTrip::LIFETIME);
         interest.parameters = Some(writer.finish()?);
         let mut info = key.info();
         // The nonce keeps a cached reply from answering a second try.

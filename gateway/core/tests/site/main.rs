@@ -6,6 +6,7 @@ mod custody;
 mod dead_nodes;
 mod flash;
 mod former;
+mod management;
 mod recovery;
 mod registration;
 mod retrieval;
