@@ -41,7 +41,7 @@ struct Arrivals {
     readings: f64,
     flash_bytes: f64,
     line_bytes: f64,
-    /// Frames that could come, and the airtime of as many of the frames that do.
+    /// The frames that carry them, and their airtime.
     frames: f64,
     airtime: f64,
 }

@@ -10,7 +10,7 @@ mod uplink;
 use std::collections::BTreeMap;
 
 use dsme_lora::radio::MAX_FRAME;
-use dsme_lora::{Band, Habits, Lease};
+use dsme_lora::{Band, Habits, Lease, Schedule};
 use icn_dsme::Mapping;
 use serde::Serialize;
 
@@ -121,7 +121,15 @@ pub enum PlanError {
 
 impl Plan {
     pub fn new(scenario: &Scenario) -> Result<Self, PlanError> {
-        let schedule = scenario.schedule().ok_or(PlanError::Lorawan)?;
+        Self::on(scenario, scenario.schedule().ok_or(PlanError::Lorawan)?)
+    }
+
+    /// Whether a plan on this schedule would be refused for the sake of the gateway's flash.
+    pub(crate) fn wears_out(scenario: &Scenario, schedule: Schedule) -> bool {
+        matches!(Self::on(scenario, schedule), Err(PlanError::Wear(_)))
+    }
+
+    fn on(scenario: &Scenario, schedule: Schedule) -> Result<Self, PlanError> {
         let (profile, energy) = (&scenario.profile, &scenario.energy);
         if profile.mapping != Mapping::SLOTS || profile.mac.listen_in_cap || profile.mac.indirect {
             return Err(PlanError::Mapping);

@@ -8,6 +8,7 @@ use super::error::{ScenarioError, problem};
 use super::keys::Keys;
 use super::values::{duration_in, show, switch, whole};
 use super::{NodeSpec, Role, Scenario};
+use crate::Plan;
 use crate::model::random::{Purpose, Random};
 
 const MAX_ORDER: u8 = 14;
@@ -108,7 +109,9 @@ enum Misfit {
 ///
 /// Slots that hold the longest frame count first, then a cycle in which a pull node answers in
 /// time, then frequent CAPs, which nodes join through, then a beacon in every cycle. The
-/// `paper` profile then holds on to its slot length, and `default` to its cycle.
+/// `paper` profile then holds on to its slot length, and `default` to its cycle. A schedule that
+/// would wear out the gateway's flash is passed over for a later one that is as good on the first
+/// two counts.
 pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioError> {
     let remoteness = |orders: &Orders| {
         let (so, mo) = (
@@ -147,17 +150,24 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
         return Err(problem(cause, "raise schedule.mo, or lower schedule.so").at("gateways"));
     }
     let request_gap = longest_pull_cycle(scenario);
-    schedules.sort_by_key(|schedule| {
+    let shortfall = |schedule: &Schedule| {
         (
             MAX_PAYLOAD - schedule.max_payload(),
             schedule.cycle() > request_gap,
         )
-    });
+    };
+    schedules.sort_by_key(shortfall);
 
     let mut best: Option<(usize, Misfit)> = None;
-    for schedule in schedules {
-        match admit(scenario, &schedule) {
-            Ok(()) => return check_first_slots(scenario, schedule),
+    for (at, schedule) in schedules.iter().enumerate() {
+        match admit(scenario, schedule) {
+            Ok(()) => {
+                let lasting = (schedules[at..].iter())
+                    .take_while(|it| shortfall(it) == shortfall(schedule))
+                    .filter(|&it| it == schedule || admit(scenario, it).is_ok())
+                    .find(|&&it| !Plan::wears_out(scenario, it));
+                return check_first_slots(scenario, *lasting.unwrap_or(schedule));
+            }
             Err(failure) if best.is_none_or(|(admitted, _)| failure.0 > admitted) => {
                 best = Some(failure)
             }

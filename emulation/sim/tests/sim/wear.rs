@@ -82,6 +82,25 @@ fn a_plan_refuses_a_load_that_wears_the_journal_out_and_tells_what_a_slow_uplink
 }
 
 #[test]
+fn a_schedule_that_would_wear_the_journal_out_is_passed_over() {
+    let site = [
+        "nodes.count=35",
+        "nodes.interval=5s",
+        "protocol.security=true",
+    ];
+    assert!(planned_years(&site).unwrap() >= 10.0);
+    let short = [
+        "schedule.so=2",
+        "schedule.mo=3",
+        "schedule.cap_reduction=false",
+    ];
+    assert!(matches!(
+        planned_years(&[site, short].concat()),
+        Err(PlanError::Wear(_))
+    ));
+}
+
+#[test]
 fn a_reading_that_is_only_in_ram_is_never_acknowledged_to_its_node() {
     // The collector goes away, and then the gateway loses power at all points of the cycle.
     let faults = "faults=[{kind='sink-off', at='10m', for='70s', every='301s'}, \
