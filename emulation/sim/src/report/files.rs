@@ -28,7 +28,8 @@ impl Report {
         })
     }
 
-    fn write_readings(&self, file: impl Write) -> io::Result<()> {
+    /// Writes the rows of `readings.csv`.
+    pub fn write_readings(&self, file: impl Write) -> io::Result<()> {
         let seconds = |at: Instant| format!("{:.6}", (at - Instant::ZERO).as_secs_f64());
         let value = |event: &Option<(Instant, Box<[u8]>)>| {
             event
