@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 import re
 import struct
@@ -40,8 +41,9 @@ def site(start, lora_icn, tmp_path):
     return Site(start, lora_icn, tmp_path)
 
 
-def image(path, version, size=3000):
-    body = b"LICNnode" + struct.pack("<I", version) + random.Random(version).randbytes(size)
+def image(path, version, product=b"lora-icn-node", board=b"nrf52840dk-sx1276"):
+    header = struct.pack("<8sI4s32s32s", b"LICNnode", version, b"NAME", product, board)
+    body = header + random.Random(version).randbytes(3000 - 68)
     path.write_bytes(body + hashlib.sha256(body).digest())
     return path
 
@@ -96,7 +98,7 @@ def test_a_node_fetches_from_outside_and_from_other_nodes(site, app):
 
     app(site.uri).serve("/weather", forecast)
     site.run("call", "n1", "fetch", "/weather/today")
-    site.sim.wait_for(f"n1 fetched /weather/today: {b'rain'.hex()}")
+    site.sim.wait_for(rf"n1 fetched /weather/today: {b'rain'.hex()} \(unverified\)")
     assert site.run("call", "n1", "fetched").stdout == "applied: rain\n"
     for node in ("n2", "n3"):
         site.run("call", "n1", "fetch", f"/lora/{node}/temp/latest")
@@ -115,12 +117,21 @@ def test_a_file_reaches_the_chosen_nodes(site, tmp_path):
     assert "n2 holds" not in site.sim.output
 
 
+def test_a_far_ahead_sequence_locks_no_node_out_of_files(site, tmp_path):
+    for content, flags in [(b"first", ["--sequence", 2**32 - 1]), (b"second", [])]:
+        (tmp_path / "limits.cfg").write_bytes(content)
+        site.run("publish", tmp_path / "limits.cfg", "--node", "n1", *flags)
+        site.sim.wait_for(holds("n1", content))
+
+
 def test_an_update_shows_its_cost_and_progress_and_boots(site, tmp_path):
     new = image(tmp_path / "node.bin", 3)
     cost = site.run("update", new, "--dry-run").stdout
     assert re.fullmatch(r"3044 bytes for 3 nodes: about .* mAh .*modelled.*\n", cost)
 
-    result = site.run("update", new)
+    result = site.run("update", new, "--all")
+    assert "version 3 of lora-icn-node" in result.stderr
+    assert "n1 tries the image first" in result.stderr
     assert result.stdout.startswith(cost)
     assert re.search(r"n1 has \d+ %", result.stderr)
     assert result.stdout.splitlines()[1:] == [f"n{n} runs the new image" for n in (1, 2, 3)]
@@ -128,6 +139,26 @@ def test_an_update_shows_its_cost_and_progress_and_boots(site, tmp_path):
 
     older = site.run("update", image(tmp_path / "old.bin", 2), "--node", "n1", status=1)
     assert "n1 refused it, since it has a newer version" in older.stdout
+    door = site.run("update", image(tmp_path / "door.bin", 4, b"door"), "--node", "n1", status=1)
+    assert "n1 refused it, since the node runs another product" in door.stdout
+
+
+def test_the_whole_site_is_updated_only_after_a_yes(site, lora_icn, tmp_path):
+    command = "update", image(tmp_path / "node.bin", 1), "--dir", site.dir, "--via", site.uri
+    unasked = lora_icn(*command, input="y\n")
+    assert (unasked.returncode, unasked.stdout) == (2, "")
+    assert "--all" in unasked.stderr
+
+    def answer(line):
+        keyboard, terminal = os.openpty()
+        with open(keyboard, "wb", buffering=0) as keys, open(terminal, "rb") as stdin:
+            keys.write(line)
+            return lora_icn(*command, stdin=stdin)
+
+    declined = answer(b"\n")
+    assert declined.returncode == 1
+    assert "[y/N]" in declined.stderr and "nothing was sent" in declined.stderr
+    assert answer(b"y\n").stdout.count("has this version already") == 3
 
 
 @pytest.mark.parametrize(

@@ -160,14 +160,7 @@ impl Verifier {
                 None => Verdict::Genuine,
             };
         };
-        let node = StreamName::parse_which(data.name).map(|(stream, _)| stream.node);
-        let is_certificate = Role::parse(data.name).is_some();
-        let is_entitled = match role {
-            Role::Site => is_certificate,
-            Role::Gateway(_) => !is_certificate,
-            Role::Node(own) => node == Some(own),
-        };
-        if !is_entitled || icn_dsme::after(data.name, &[site]).is_none() {
+        if !role.may_sign(data.name) || icn_dsme::after(data.name, &[site]).is_none() {
             return Verdict::Refused(Distrust::Unentitled);
         }
         // Nobody need serve the certificate of a revoked gateway, so it is not waited for.

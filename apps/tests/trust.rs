@@ -126,6 +126,32 @@ fn a_gateway_cannot_stand_in_for_a_signing_node_under_a_name_without_a_number() 
 }
 
 #[test]
+fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_this_ask() {
+    let packets = published(&SITE, Role::Gateway("gw"));
+    let locator = Data::parse(&packets[1]).unwrap().name;
+    let gateway = Signatory::new(&Software, &HOLDER, locator.try_into().unwrap());
+    for (which, signer, is_believed) in [
+        ("latest", Signer::Digest, false),
+        ("next", Signer::Digest, false),
+        ("latest", Signer::Key(&gateway), true),
+        ("7", Signer::Digest, true),
+    ] {
+        let mut consumer = Consumer::new(ConsumerOptions::default(), trusting(&[]), 1);
+        let now = Instant::ZERO;
+        consumer.request(now, name(&format!("/lora/n1/temp/{which}")).as_name());
+        while let Some(interest) = consumer.pop_packet() {
+            let (asked, buffer) = (Interest::parse(&interest).unwrap().name, &mut [0; 999]);
+            let wrapped = Answer::Wrapped(&packets[0]).emit(asked, signer, buffer);
+            let certificate = answer(&packets, &interest).map(Vec::as_slice);
+            consumer.receive(now, certificate.unwrap_or(wrapped.unwrap()));
+        }
+        let is_done = matches!(consumer.pop_event(), Some(ConsumerEvent::Done { .. }));
+        assert_eq!(is_done, is_believed, "{which}");
+        assert_eq!(consumer.counters().unauthentic > 0, !is_believed, "{which}");
+    }
+}
+
+#[test]
 fn a_change_anywhere_in_the_chain_is_refused_with_or_without_an_anchor() {
     let genuine = published(&SITE, Role::Gateway("gw"));
     assert_eq!(fetch(Trust::default(), &genuine), Ok(()));

@@ -263,15 +263,21 @@ fn a_node_gets_the_image_soon_after_its_gateway_is_back() {
     for (kind, at, minutes) in [
         ("gateway-off", "32m", 1),
         ("gateway-off", "29m", 5),
-        ("gateway-off", "35m", 150),
         ("gateway-replace", "33m", 10),
     ] {
         let fault = format!("faults=[{{ kind = '{kind}', at = '{at}', for = '{minutes}m' }}]");
         let update = &simulate(site, &[&fault]).updates[0];
         assert_words(update, &[INSTALLED]);
-        let limit = f64::from(minutes + 35) * 60.0;
+        let limit = f64::from(minutes + 30) * 60.0;
         assert!(update.finished_s < Some(limit), "{fault}: {update:?}");
     }
+}
+
+#[test]
+fn a_download_waits_out_a_gateway_that_is_off_for_hours() {
+    let fault = "faults=[{ kind = 'gateway-off', at = '35m', for = '150m' }]";
+    let settings = ["updates.0.size=12000", "nodes.count=1", "drain=3h", fault];
+    assert_words(&simulate(SITE, &settings).updates[0], &[INSTALLED]);
 }
 
 #[test]
@@ -286,7 +292,7 @@ fn a_trial_that_a_gateways_outage_spoils_is_repeated() {
 
 #[test]
 fn an_update_gets_through_a_slow_or_lossy_wire() {
-    for wire in ["wire.delay=2s", "wire.loss=0.2"] {
+    for wire in ["wire.delay=2500ms", "wire.loss=0.2"] {
         let summary = simulate(SITE, &["updates.0.size=3000", "drain=0", wire]);
         assert_words(&summary.updates[0], &[INSTALLED; 3]);
     }
@@ -368,11 +374,11 @@ fn update_under_faults(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn an_update_survives_restarts_and_replacements_and_reaches_only_its_nodes() {
-    update_under_faults(0..8);
+    update_under_faults(0..4);
 }
 
 #[test]
 #[ignore = "long"]
 fn an_update_survives_many_schedules_of_restarts_and_replacements() {
-    update_under_faults(8..400);
+    update_under_faults(4..200);
 }

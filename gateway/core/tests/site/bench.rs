@@ -38,6 +38,9 @@ fn credentials(board: u64) -> Option<Credentials> {
 
 const CHARTER_PAGES: u32 = 24;
 
+/// The name and content of Data that a node has fetched, and whether it has verified them.
+pub type Fetched = (String, Vec<u8>, bool);
+
 /// The port of a node or of the gateway.
 pub struct Board {
     flash: Vec<u8>,
@@ -51,6 +54,8 @@ pub struct Board {
     pub operations_left: usize,
     upstream: Vec<Vec<u8>>,
     pub refusals: Vec<Refusal>,
+    /// How each of a node's fetches has ended.
+    pub fetches: Vec<Option<Fetched>>,
     /// Of a node's methods.
     pub calls: usize,
 }
@@ -66,6 +71,7 @@ impl Board {
             operations_left: usize::MAX,
             upstream: Vec::new(),
             refusals: Vec::new(),
+            fetches: Vec::new(),
             calls: 0,
         }
     }
@@ -133,8 +139,16 @@ impl lora_icn_node::Port for Board {
     }
 
     fn event(&mut self, event: lora_icn_node::Event<'_>) {
-        if let lora_icn_node::Event::Refused(refusal) = event {
-            self.refusals.push(refusal);
+        use lora_icn_node::Event;
+        match event {
+            Event::Refused(refusal) => self.refusals.push(refusal),
+            Event::Fetched {
+                name,
+                content,
+                is_verified,
+            } => (self.fetches).push(Some((name.to_string(), content.into(), is_verified))),
+            Event::Unanswered => self.fetches.push(None),
+            _ => {}
         }
     }
 
@@ -238,7 +252,7 @@ pub struct Station {
     pub mac: Device,
     pub board: Board,
     radio: Radio,
-    due: Instant,
+    pub due: Instant,
 }
 
 pub struct Site {

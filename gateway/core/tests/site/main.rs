@@ -4,6 +4,7 @@ mod bench;
 mod commands;
 mod custody;
 mod dead_nodes;
+mod fetching;
 mod flash;
 mod former;
 mod management;

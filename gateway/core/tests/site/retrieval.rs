@@ -61,6 +61,23 @@ fn a_pull_a_little_ahead_is_sampled_and_one_far_ahead_is_refused() {
 }
 
 #[test]
+fn the_prefix_gives_the_newest_reading_right_after_an_old_one_was_fetched() {
+    let mut site = site_with(Mode::Push);
+    site.run(5700);
+    let newest = *site.numbers("/lora/n1/temp").last().unwrap();
+    assert!(newest >= 95);
+    assert_eq!(
+        site.express("/lora/n1/temp/2"),
+        [reading("/lora/n1/temp/2", &[2])]
+    );
+    let name = format!("/lora/n1/temp/{newest}");
+    assert_eq!(
+        site.express("/lora/n1/temp"),
+        [reading(&name, &[newest as u8])]
+    );
+}
+
+#[test]
 fn a_push_stream_never_samples_on_request() {
     let mut site = site_with(Mode::Push);
     let next = site.numbers("/lora/n1/temp").len();

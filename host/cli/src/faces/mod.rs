@@ -127,6 +127,17 @@ impl Faces {
         Ok(face)
     }
 
+    /// Makes a face to `uri` now or fails. Once it is lost, it is connected again when possible.
+    pub async fn connect_and_keep(&mut self, uri: &Uri) -> io::Result<FaceId> {
+        let connection = Connection::open(uri).await?;
+        let (uri, face, hub) = (uri.clone(), self.new_id(), self.hub.clone());
+        self.tasks.spawn(async move {
+            connection.run(face, &hub).await;
+            keep_connected(uri, face, hub).await;
+        });
+        Ok(face)
+    }
+
     /// Waits for the next event. Nothing is lost if the wait is cancelled.
     pub async fn next(&mut self) -> (FaceId, Event) {
         let (face, report) = self.reports.recv().await.expect("we hold a sender");

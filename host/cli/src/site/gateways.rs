@@ -20,11 +20,11 @@ pub enum Way {
 }
 
 impl Way {
-    /// Fails if none of the forwarders can be reached.
+    /// Fails if none of the forwarders can be reached. One that restarts later is reconnected.
     pub async fn connect(uris: &[Uri]) -> Result<Self> {
         let (mut faces, mut ids, mut failures) = (Faces::new(), Vec::new(), Vec::new());
         for uri in uris {
-            match faces.connect_once(uri).await {
+            match faces.connect_and_keep(uri).await {
                 Ok(face) => {
                     while !matches!(faces.next().await, (id, Event::Up(_)) if id == face) {}
                     ids.push(face);
