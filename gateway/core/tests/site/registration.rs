@@ -78,8 +78,8 @@ fn a_node_whose_duty_limit_cannot_carry_its_streams_is_refused_and_says_so() {
     let loads: [(_, &[_], _); 4] = [
         (Mode::Push, &["a"], 16),
         (Mode::Pull, &["a"], 64),
-        (Mode::Push, &["a", "b", "c"], 62),
-        (Mode::Push, &["a"], 62),
+        (Mode::Push, &["a", "b", "c"], 50),
+        (Mode::Push, &["a"], 50),
     ];
     for (address, (mode, streams, seconds)) in (1..).zip(loads) {
         let mut settings = node(&format!("n{address}"), mode, streams, 90);
