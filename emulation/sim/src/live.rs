@@ -155,6 +155,8 @@ impl fmt::Display for Notice {
                 write!(f, "{part} is replaced by a blank board")
             }
             Happening::Changed(Change::Revoked) => write!(f, "{part} is revoked"),
+            Happening::Changed(Change::Renamed) => write!(f, "{part} is renamed"),
+            Happening::Changed(Change::BadBit(_)) => write!(f, "{part} has a stuck flash bit"),
             Happening::Changed(Change::Up) => write!(f, "{part} is up"),
         }
     }

@@ -1,4 +1,7 @@
 //! NOR flash: writes only clear bits, everything takes time, and a power cut tears what runs.
+//! A bit can also become stuck.
+
+use std::collections::VecDeque;
 
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use micros::{Duration, Instant};
@@ -12,6 +15,19 @@ const ERASED: u8 = 0xFF;
 /// The shortest part of an erase that is worth starting.
 const SHORTEST_SLICE: Duration = Duration::from_millis(2);
 
+/// A bit that goes bad after its write lies in one of this many latest writes.
+const RECENT_WRITES: usize = 64;
+
+/// When a bit becomes stuck. It then reads as the opposite of what was written, and stays so through
+/// every erase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BadBit {
+    /// After a recent write has been read back.
+    Written,
+    /// Before the next write.
+    Unwritten,
+}
+
 #[derive(Default)]
 struct Page {
     /// Empty while the page is erased, so that unused flash costs no memory.
@@ -19,6 +35,8 @@ struct Page {
     erases: u32,
     /// The offsets of words that a power cut tore, which may be written once more.
     torn: Vec<u32>,
+    /// Each stuck bit's place, counted in bits, and the value that it reads as.
+    stuck: Vec<(u32, bool)>,
 }
 
 enum Change {
@@ -45,6 +63,7 @@ pub struct FlashWear {
     pub torn: u64,
     /// Words programmed twice between erases, which the stack must do only to finish a torn one.
     pub overwritten: u64,
+    pub stuck_bits: u64,
 }
 
 pub struct Chip {
@@ -52,17 +71,26 @@ pub struct Chip {
     word_time: Duration,
     erase_time: Duration,
     job: Option<Job>,
+    /// Bits become stuck only in the first so many pages, which are the journal's.
+    journal_pages: u32,
+    /// The offset and length of the latest writes there that no bad bit has hit.
+    recent: VecDeque<(u32, u32)>,
+    /// A random number for each bit that is to fail under one of the next writes.
+    failing: Vec<u64>,
     pub wear: FlashWear,
     pub busy: Duration,
 }
 
 impl Chip {
-    pub fn new(pages: u32, energy: &Energy) -> Self {
+    pub fn new((pages, journal_pages): (u32, u32), energy: &Energy) -> Self {
         Self {
             pages: (0..pages).map(|_| Page::default()).collect(),
             word_time: energy.flash_word,
             erase_time: energy.flash_erase,
             job: None,
+            journal_pages,
+            recent: VecDeque::new(),
+            failing: Vec::new(),
             wear: FlashWear::default(),
             busy: Duration::ZERO,
         }
@@ -71,6 +99,25 @@ impl Chip {
     /// Swaps the chip for a new one.
     pub fn blank(&mut self) {
         self.pages.fill_with(Page::default);
+        self.recent.clear();
+        self.failing.clear();
+    }
+
+    /// Makes one bit of the journal stuck. No write gets more than one.
+    pub fn spoil(&mut self, bit: BadBit, random: &mut Random) {
+        let choice = random.bits() as usize % self.recent.len().max(1);
+        match (bit == BadBit::Written).then(|| self.recent.remove(choice)) {
+            Some(Some(write)) => self.stick(write, random.bits()),
+            _ => self.failing.push(random.bits()),
+        }
+    }
+
+    fn stick(&mut self, (offset, length): (u32, u32), random: u64) {
+        let page = &mut self.pages[(offset / PAGE_SIZE) as usize];
+        let bit = offset % PAGE_SIZE * 8 + (random % u64::from(length * 8)) as u32;
+        let was_set = page.bytes[bit as usize / 8] >> (bit % 8) & 1 == 1;
+        page.stuck.push((bit, !was_set));
+        self.wear.stuck_bits += 1;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -147,7 +194,10 @@ impl Chip {
             .take_if(|job| job.left == Duration::ZERO)
             .map(|job| job.change)
         {
-            Some(Change::Write { offset, bytes }) => self.program(offset, &bytes),
+            Some(Change::Write { offset, bytes }) => {
+                self.program(offset, &bytes);
+                self.note_write((offset, bytes.len() as u32));
+            }
             Some(Change::Erase { page }) => self.start_erase(page).clear(),
             None => return false,
         }
@@ -155,10 +205,11 @@ impl Chip {
     }
 
     /// Leaves the job as far as it had come. Of a write, the words before the running one are
-    /// programmed and that one in part; an erase has set a share of the page's bits. Gives the
-    /// bytes of a write that is nonetheless complete.
-    pub fn cut_power(&mut self, now: Instant, random: &mut Random) -> Option<Vec<u8>> {
-        let job = self.job.take()?;
+    /// programmed and that one in part; an erase has set a share of the page's bits.
+    pub fn cut_power(&mut self, now: Instant, random: &mut Random) {
+        let Some(job) = self.job.take() else {
+            return;
+        };
         let undone = job.left + job.slice.map_or(Duration::ZERO, |slice| slice.end - now);
         match job.change {
             Change::Write { offset, bytes } => {
@@ -175,7 +226,6 @@ impl Chip {
                 let torn = &mut self.pages[(offset / PAGE_SIZE) as usize].torn;
                 torn.push(offset + whole as u32);
                 self.wear.torn += 1;
-                return (written == bytes).then_some(bytes);
             }
             Change::Erase { .. } if undone == self.erase_time => {}
             Change::Erase { page } => {
@@ -184,10 +234,23 @@ impl Chip {
                 self.wear.torn += 1;
             }
         }
-        None
+    }
+
+    fn note_write(&mut self, write: (u32, u32)) {
+        if write.0 / PAGE_SIZE >= self.journal_pages {
+            return;
+        }
+        if let Some(random) = self.failing.pop() {
+            return self.stick(write, random);
+        }
+        if self.recent.len() == RECENT_WRITES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(write);
     }
 
     fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
+        self.recent.retain(|(offset, _)| offset / PAGE_SIZE != page);
         let page = &mut self.pages[page as usize];
         page.erases += 1;
         page.torn.clear();
@@ -227,11 +290,19 @@ impl Flash for Chip {
     }
 
     fn read(&self, offset: u32, buffer: &mut [u8]) {
-        let page = &self.pages[(offset / PAGE_SIZE) as usize].bytes;
+        let Page {
+            bytes: page, stuck, ..
+        } = &self.pages[(offset / PAGE_SIZE) as usize];
         if page.is_empty() {
             buffer.fill(ERASED);
         } else {
             buffer.copy_from_slice(&page[(offset % PAGE_SIZE) as usize..][..buffer.len()]);
+        }
+        for &(bit, value) in stuck {
+            let at = (bit / 8).checked_sub(offset % PAGE_SIZE);
+            if let Some(byte) = at.and_then(|at| buffer.get_mut(at as usize)) {
+                *byte = *byte & !(1 << (bit % 8)) | u8::from(value) << (bit % 8);
+            }
         }
     }
 }
@@ -246,7 +317,7 @@ mod tests {
     }
 
     fn writing(zeros: usize) -> Chip {
-        let mut chip = Chip::new(2, &Energy::default());
+        let mut chip = Chip::new((2, 2), &Energy::default());
         chip.accept(FlashOp::Write {
             offset: PAGE_SIZE,
             bytes: &vec![0; zeros],
@@ -284,6 +355,28 @@ mod tests {
             [0, 0, 15, 15, 15, 15, ERASED, ERASED]
         );
         assert_eq!((chip.wear.words, chip.wear.overwritten), (4, 1));
+    }
+
+    #[test]
+    fn a_stuck_bit_spoils_a_write_and_outlasts_an_erase() {
+        let count_ones = |chip: &Chip| -> u32 {
+            let page = second_page(chip);
+            page.iter().map(|byte| byte.count_ones()).sum()
+        };
+        for (bit, is_early) in [(BadBit::Unwritten, true), (BadBit::Written, false)] {
+            let (mut chip, random) = (writing(8), &mut Random::new(1, Purpose::Board, 0));
+            if is_early {
+                chip.spoil(bit, random);
+            }
+            chip.finish(chip.next_at());
+            if !is_early {
+                chip.spoil(bit, random);
+            }
+            assert_eq!(count_ones(&chip), 8 * (PAGE_SIZE - 8) + 1);
+            chip.start_erase(1).clear();
+            chip.program(PAGE_SIZE, &[0; 8]);
+            assert_eq!(count_ones(&chip), 8 * (PAGE_SIZE - 8) + 1);
+        }
     }
 
     #[test]

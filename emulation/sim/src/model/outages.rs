@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use micros::Instant;
 
+use super::flash::BadBit;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Air,
@@ -19,9 +21,13 @@ pub enum Change {
     Down,
     /// The board, which is down, is swapped for a blank one.
     Replaced,
+    /// The node, which is down, gets other names or another format.
+    Renamed,
     Up,
     /// The node's key is shut out of the site, whether the node is up or down.
     Revoked,
+    /// A bit of the board's flash becomes stuck, whether the board is up or down.
+    BadBit(BadBit),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,7 +44,7 @@ impl Outages {
             let holds = holds.entry(part).or_insert(u32::from(is_board));
             match change {
                 Change::Down => std::mem::replace(holds, *holds + 1) == 0,
-                Change::Replaced | Change::Revoked => true,
+                Change::Replaced | Change::Renamed | Change::Revoked | Change::BadBit(_) => true,
                 Change::Up => std::mem::replace(holds, *holds - 1) == 1,
             }
         });
@@ -48,6 +54,11 @@ impl Outages {
     /// Whether they include a revocation.
     pub fn revoke(&self) -> bool {
         (self.0.iter()).any(|(_, change, _)| *change == Change::Revoked)
+    }
+
+    /// Whether any of them concerns what a board keeps in its flash.
+    pub fn need_flash(&self) -> bool {
+        (self.0.iter()).any(|(_, change, _)| matches!(change, Change::Renamed | Change::BadBit(_)))
     }
 
     pub fn next_at(&self) -> Instant {

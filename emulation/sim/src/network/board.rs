@@ -59,7 +59,13 @@ fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, Extend
 }
 
 impl Board {
-    pub fn new(scenario: &Scenario, radio: usize, crystal: Crystal, flash_pages: u32) -> Self {
+    /// `flash_pages` counts all pages, and those of the journal.
+    pub fn new(
+        scenario: &Scenario,
+        radio: usize,
+        crystal: Crystal,
+        flash_pages: (u32, u32),
+    ) -> Self {
         let mut keys = Random::new(scenario.seed, Purpose::Key, radio);
         let (secret, address) = new_identity(&mut keys, &scenario.site_key);
         Self {
@@ -94,11 +100,10 @@ impl Board {
         (self.mac_at, self.core_at) = (Some(now), now);
     }
 
-    /// Gives the bytes of an interrupted write that went in whole all the same.
-    pub fn switch_off(&mut self, now: Instant, air: &mut Air) -> Option<Vec<u8>> {
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air) {
         self.supply.switch(now, false);
         air.abort(now, self.radio);
-        self.chip.cut_power(now, &mut self.random)
+        self.chip.cut_power(now, &mut self.random);
     }
 
     /// Has the core run at the next [`Self::run`], since something was handed to it.

@@ -1,6 +1,6 @@
 //! The owner of the sink: it stores each reading once, dates it, and knows what is missing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use icn_dsme::{GatewayHealth, HEALTH, Reading, Stamp};
 use lora_icn_apps::{Clock, Inventory, Missing, TimeEstimate};
@@ -28,7 +28,8 @@ struct Device {
 
 /// What it holds stands for a database, and so outlives the sink's restarts.
 pub struct Collector {
-    nodes: Vec<Device>,
+    /// By name, so a node that has been renamed is in it more than once.
+    nodes: BTreeMap<String, Device>,
     /// The health reports of gateways, by gateway and number.
     gateway_reports: HashMap<(String, u32), Box<[u8]>>,
     next_report: u32,
@@ -37,7 +38,9 @@ pub struct Collector {
 impl Collector {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
-            nodes: scenario.nodes.iter().map(|_| Device::default()).collect(),
+            nodes: (scenario.renames.series.iter())
+                .map(|series| (series.name.to_string(), Device::default()))
+                .collect(),
             gateway_reports: HashMap::new(),
             next_report: 0,
         }
@@ -61,16 +64,16 @@ impl Collector {
             return None;
         }
         let node = scenario.node_index(reading.node)?;
-        let device = &mut self.nodes[node];
+        let device = self.nodes.get_mut(reading.node)?;
         let is_new = device.inventory.record(reading);
         let missing = device.inventory.missing_for(reading);
         // A pulled reading is pushed too, but it is delivered when its own consumer has it.
-        let is_pushed =
-            reading.stream == scenario.stream.as_str() && scenario.nodes[node].role == Role::Push;
-        match (is_new, is_pushed) {
-            (true, true) => self.deliver(now, node, reading, scenario, record),
-            (true, false) => device.observe(reading, scenario.clocks.collector.utc(now)),
-            (false, _) => record.readings.redundant += u64::from(is_pushed),
+        let series = scenario.renames.series_of(reading.node, reading.stream);
+        let series = series.filter(|_| scenario.nodes[node].role == Role::Push);
+        match (is_new, series) {
+            (true, Some(series)) => self.deliver(now, series, reading, scenario, record),
+            (true, None) => device.observe(reading, scenario.clocks.collector.utc(now)),
+            (false, _) => record.readings.redundant += u64::from(series.is_some()),
         }
         missing
     }
@@ -87,14 +90,18 @@ impl Collector {
     pub fn deliver(
         &mut self,
         now: Instant,
-        node: usize,
+        series: usize,
         reading: &Reading<'_>,
         scenario: &Scenario,
         record: &mut Record,
     ) {
-        let (id, stamp, device) = ((node, reading.number), reading.stamp, &mut self.nodes[node]);
+        let (id, stamp) = ((series, reading.number), reading.stamp);
+        let device = self.nodes.entry(reading.node.into()).or_default();
         let received = scenario.clocks.collector.utc(now);
         record.readings.deliver(id, now, reading.value);
+        if let Some(row) = record.readings.get_mut(id) {
+            row.formats[1] = reading.format;
+        }
         device.observe(reading, received);
         match (stamp, device.clock.estimate(id.1, stamp, received)) {
             (None, _) => {}
@@ -109,7 +116,7 @@ impl Collector {
     }
 
     pub fn finish(self, record: &mut Record) {
-        let estimated = self.nodes.into_iter().flat_map(|device| device.estimated);
+        let estimated = self.nodes.into_values().flat_map(|device| device.estimated);
         (record.dated).extend(estimated.map(|it| (it.id, Dated::Estimated(it.estimate))));
     }
 }

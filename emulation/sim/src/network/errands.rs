@@ -92,7 +92,7 @@ impl Errands {
         if let Some(first) = (record.commands.iter()).find(|it| it.id == summary.id) {
             (summary.reached_s, summary.ran_s) = (first.reached_s, first.ran_s.clone());
         }
-        let node = label(&summary.node);
+        let node = scenario.renames.name_at(spec.node, now).clone();
         match self.roster.nodes().get(&node) {
             Some(listed) => {
                 let request = CallRequest {
@@ -177,7 +177,7 @@ impl Errands {
         if spec.flaw == Some(Flaw::Content) {
             object.bytes[spec.size as usize / 2] ^= 1;
         }
-        let name = |node| label(&Scenario::node_name(node));
+        let name = |node| scenario.renames.name_at(node, now).clone();
         let listed = (0..scenario.nodes.len()).filter(|&node| scenario.nodes[node].is_listed);
         let recipients = Recipients {
             named: spec.nodes.iter().copied().map(name).collect(),

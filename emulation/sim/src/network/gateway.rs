@@ -123,7 +123,12 @@ impl GatewayBoard {
             index,
             schedule,
             speed,
-            board: Board::new(&scenario, radio, spec.crystal, FLASH_PAGES),
+            board: Board::new(
+                &scenario,
+                radio,
+                spec.crystal,
+                (FLASH_PAGES, lora_icn_gateway::JOURNAL_PAGES),
+            ),
             operator: Operator::new(scenario.clone(), index),
             probe: Probe {
                 scenario,

@@ -117,7 +117,9 @@ impl Site {
                 GatewayBoard::new(scenario.clone(), (index, count + index), schedule, speed);
             for (index, node) in nodes.iter().enumerate() {
                 if scenario.nodes[index].is_listed {
-                    gateway.operator.admit(index, &node.board.secret);
+                    gateway
+                        .operator
+                        .admit(Instant::ZERO, index, &node.board.secret);
                 }
             }
             gateway
@@ -263,6 +265,8 @@ impl Site {
             Change::Down => gateway.switch_off(now, &mut self.air, &mut self.record),
             Change::Replaced => gateway.board.replace(),
             Change::Up => gateway.switch_on(now)?,
+            Change::Renamed => {}
+            Change::BadBit(bit) => gateway.board.chip.spoil(bit, &mut gateway.board.random),
             Change::Revoked => {
                 let secret = gateway.board.secret.clone();
                 for (at, gateway) in self.gateways.iter_mut().enumerate() {
@@ -305,12 +309,20 @@ impl Site {
                 for (at, gateway) in self.gateways.iter_mut().enumerate() {
                     gateway.operator.revoke(&old);
                     if is_replaced && self.scenario.nodes[index].is_listed {
-                        gateway.operator.admit(index, &node.board.secret);
+                        gateway.operator.admit(now, index, &node.board.secret);
                     }
                     self.operators.set(at, now);
                 }
                 self.tell_hosts();
             }
+            Change::Renamed => {
+                for (at, gateway) in self.gateways.iter_mut().enumerate() {
+                    gateway.operator.rename(now, index, &node.board.secret);
+                    self.operators.set(at, now);
+                }
+                self.tell_hosts();
+            }
+            Change::BadBit(bit) => node.board.chip.spoil(bit, &mut node.board.random),
             Change::Up if has_left => {}
             Change::Up => node.switch_on(now, &self.scenario, cause)?,
         }

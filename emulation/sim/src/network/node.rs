@@ -4,6 +4,7 @@ use control::CommandId;
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Refusal, ResetCause};
+use journal::Journal;
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use lora_icn_capture::keys::Session;
 use lora_icn_node::{
@@ -17,10 +18,11 @@ use super::application::{Bootloader, Methods, check_target, staged};
 use super::board::{Board, Program};
 use super::content;
 use crate::model::air::{Air, Ending};
+use crate::model::flash::Chip;
 use crate::model::sensors::{self, AnySensor};
 use crate::report::Record;
 use crate::run::RunError;
-use crate::scenario::Scenario;
+use crate::scenario::{Naming, Scenario};
 
 /// As section 5.6 of the paper has it.
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
@@ -55,6 +57,8 @@ pub enum Sighting {
 }
 
 pub struct Sample {
+    pub series: usize,
+    pub format: Format,
     pub number: u32,
     pub at: Instant,
     pub value: Vec<u8>,
@@ -63,6 +67,8 @@ pub struct Sample {
 /// What the simulator attaches to a node, and keeps across its boots.
 struct Probe {
     sensor: AnySensor,
+    /// As the node was last started.
+    naming: Naming,
     supply_mv: u16,
     /// Of the names that it fetches.
     prefix: ndn::NameBuf,
@@ -90,7 +96,7 @@ struct Probe {
 
 impl Sensor for Probe {
     fn format(&self) -> Format {
-        self.sensor.format()
+        self.naming.format(self.sensor.format())
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
@@ -145,6 +151,8 @@ impl Port for Pins<'_> {
             Event::Lost => Some(Sighting::Lost),
             Event::Sampled { number, .. } => {
                 probe.pending = Some(Sample {
+                    series: probe.naming.series,
+                    format: probe.format(),
                     number,
                     at: self.now,
                     value: std::mem::take(&mut probe.last_value),
@@ -274,6 +282,7 @@ impl NodeBoard {
         let spec = &scenario.nodes[index];
         let probe = Probe {
             sensor: scenario.sensor(index),
+            naming: scenario.renames.at(index, Instant::ZERO),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
             prefix: scenario.prefix(index).parse().expect("labels make a name"),
             first_reading: scenario.first_reading,
@@ -294,7 +303,12 @@ impl NodeBoard {
         };
         Self {
             index,
-            board: Board::new(scenario, index, spec.crystal, FLASH_PAGES + STAGING_PAGES),
+            board: Board::new(
+                scenario,
+                index,
+                spec.crystal,
+                (FLASH_PAGES + STAGING_PAGES, FLASH_PAGES),
+            ),
             probe,
             ram: None,
         }
@@ -323,6 +337,7 @@ impl NodeBoard {
     ) -> Result<(), RunError> {
         let (board, probe) = (&mut self.board, &mut self.probe);
         board.switch_on(now);
+        probe.naming = scenario.renames.at(self.index, now);
         board.chip.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
         probe.bootloader.start();
         (probe.methods, probe.commands) = (Methods::default(), 0);
@@ -337,7 +352,7 @@ impl NodeBoard {
             secured: scenario.profile.secured,
             aes: dsme_lora::software_aes,
         };
-        let mut settings = settings(scenario, self.index);
+        let mut settings = settings(scenario, self.index, probe.naming);
         settings.credentials = scenario.credentials(&board.secret);
         let pins = &mut Pins {
             now,
@@ -358,13 +373,8 @@ impl NodeBoard {
 
     pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
         // A record can be whole although its write never ended, and the next boot will send it.
-        let written = self.board.switch_off(now, air);
-        let is_written = |sample: &Sample| {
-            let holds =
-                |bytes: &Vec<u8>| (0..bytes.len()).any(|at| bytes[at..].starts_with(&sample.value));
-            written.as_ref().is_some_and(holds)
-        };
-        let logged = self.probe.pending.take().filter(is_written);
+        self.board.switch_off(now, air);
+        let logged = (self.probe.pending.take()).filter(|it| is_logged(&self.board.chip, it));
         record.count("boards", [("logged_at_power_cut", logged.is_some())]);
         self.probe.sightings.extend(logged.map(Sighting::Logged));
         let was_downloading = std::mem::take(&mut self.probe.is_downloading);
@@ -454,6 +464,37 @@ impl NodeBoard {
     }
 }
 
+/// The pages of a node's flash that hold its log.
+struct LogPages<'a>(&'a Chip);
+
+impl Flash for LogPages<'_> {
+    fn pages(&self) -> u32 {
+        FLASH_PAGES
+    }
+
+    fn read(&self, offset: u32, buffer: &mut [u8]) {
+        self.0.read(offset, buffer);
+    }
+}
+
+/// Whether the next boot will find a sample among the log's last records. A reading's record has
+/// its number behind a tag of two bytes, and ends in its value.
+fn is_logged(chip: &Chip, sample: &Sample) -> bool {
+    let (flash, buffer) = (&LogPages(chip), &mut [0; PAGE_SIZE as usize]);
+    let Ok(journal) = Journal::<0>::mount(flash) else {
+        return false;
+    };
+    let records = Vec::from_iter(journal.records(flash, journal.start()));
+    let mut readable = records.iter().rev().filter_map(|record| {
+        let payload = record.read(flash, buffer)?;
+        Some(
+            payload.get(2..6) == Some(&sample.number.to_le_bytes())
+                && payload.ends_with(&sample.value),
+        )
+    });
+    readable.next() == Some(true)
+}
+
 fn session(now: Instant, mac: &Device, board: &Board) -> Option<Session> {
     let (link, group) = mac.keys()?;
     Some(Session {
@@ -468,16 +509,16 @@ fn session(now: Instant, mac: &Device, board: &Board) -> Option<Session> {
     })
 }
 
-fn settings(scenario: &Scenario, index: usize) -> Settings {
+fn settings(scenario: &Scenario, index: usize, naming: Naming) -> Settings {
     let spec = &scenario.nodes[index];
-    let label = |text: &str| text.parse().expect("the simulator's own names are labels");
-    let name = Scenario::node_name(spec.claims.unwrap_or(index));
-    let mut settings = Settings::new(scenario.site.clone(), label(&name));
+    let series = &scenario.renames.series[naming.series];
+    let named = &scenario.renames.series[spec.claims.unwrap_or(naming.series)];
+    let mut settings = Settings::new(scenario.site.clone(), named.name.clone());
     settings.profile = scenario.profile;
     settings.max_delay = spec.max_delay;
     settings.first_slot = spec.first_slot;
     settings.streams.extend(spec.load().map(|load| {
-        let mut stream = Stream::new(scenario.stream.clone(), load.mode, load.interval, load.size);
+        let mut stream = Stream::new(series.stream.clone(), load.mode, load.interval, load.size);
         stream.jitter = spec.traffic.jitter;
         stream.exponential = spec.traffic.exponential;
         stream

@@ -27,10 +27,6 @@ fn public(secret: &SecretKey) -> PublicKey {
     Software.public_key(secret).expect("a board's key is valid")
 }
 
-fn label(name: &str) -> Label {
-    name.parse().expect("the simulator's own names are labels")
-}
-
 impl Operator {
     pub fn new(scenario: Arc<Scenario>, gateway: usize) -> Self {
         Self {
@@ -45,9 +41,23 @@ impl Operator {
     }
 
     /// Lists the board that has a node's place. One that had it before must be revoked first.
-    pub fn admit(&mut self, node: usize, secret: &SecretKey) {
-        let (name, signs) = (Scenario::node_name(node), self.scenario.nodes[node].signs);
-        self.list(label(&name), public(secret), signs);
+    pub fn admit(&mut self, now: Instant, node: usize, secret: &SecretKey) {
+        let name = self.scenario.renames.name_at(node, now).clone();
+        self.list(name, public(secret), self.scenario.nodes[node].signs);
+    }
+
+    /// Gives a listed board the name that its node has now.
+    pub fn rename(&mut self, now: Instant, node: usize, secret: &SecretKey) {
+        let identity = public(secret).identity();
+        let name = self.scenario.renames.name_at(node, now);
+        if self
+            .roster
+            .name_of(&identity)
+            .is_some_and(|old| old != name)
+        {
+            self.roster.remove(&identity);
+            self.admit(now, node, secret);
+        }
     }
 
     pub fn list(&mut self, name: Label, key: PublicKey, signs: bool) {

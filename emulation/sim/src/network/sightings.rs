@@ -37,11 +37,14 @@ impl Site {
             Sighting::Lost => self.notify(now, Part::Node(node), Happening::Lost),
             Sighting::Keyed(session) => self.record.sessions.push(session),
             Sighting::Logged(sample) => {
-                let id = (node, sample.number);
+                let id = (sample.series, sample.number);
                 if role == Role::Push || readings.get(id).is_none() {
                     readings.produce(id, sample.at);
                 }
                 readings.sample(id, sample.at, &sample.value);
+                if let Some(row) = readings.get_mut(id) {
+                    row.formats[0] = Some(sample.format);
+                }
             }
             // A node also hears the broadcasts that only others asked for.
             Sighting::Fetched(number, value) => match readings.get((node, number)) {

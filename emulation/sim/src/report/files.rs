@@ -49,9 +49,9 @@ impl Report {
             "node",
         ])?;
         for row in rows {
-            let (node, number) = row.id;
+            let ((node, prefix), number) = (&self.series[row.id.0], row.id.1);
             table.write_record([
-                format!("{}/{number}", self.prefixes[node]),
+                format!("{prefix}/{number}"),
                 Some(row.produced)
                     .filter(|&at| at != Instant::NEVER)
                     .map(seconds)
@@ -62,7 +62,7 @@ impl Report {
                     .unwrap_or_default(),
                 value(&row.sample),
                 value(&row.delivery),
-                self.summary.nodes[node].name.clone(),
+                self.summary.nodes[*node].name.clone(),
             ])?;
         }
         table.flush()

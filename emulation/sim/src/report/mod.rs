@@ -28,7 +28,8 @@ pub struct Report {
     pub summary: Summary,
     readings: Readings,
     /// Each node's names, without the number.
-    prefixes: Vec<String>,
+    /// Of each series of readings: its node's index, and its prefix.
+    series: Vec<(usize, String)>,
     frames: Vec<Transmission>,
     sessions: Vec<Session>,
     /// A sentence for each replayed column that had to be rounded.
@@ -214,8 +215,8 @@ impl Report {
         Self {
             summary,
             readings: record.readings,
-            prefixes: (0..scenario.nodes.len())
-                .map(|node| scenario.prefix(node))
+            series: (scenario.renames.series.iter().enumerate())
+                .map(|(index, series)| (series.node, scenario.prefix(index)))
                 .collect(),
             frames: air.log,
             sessions: record.sessions,
@@ -302,8 +303,9 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
     };
     let mut nodes: Vec<_> = record.nodes.iter().enumerate().map(summarise).collect();
     for row in &record.readings.rows {
-        nodes[row.id.0].produced += 1;
-        nodes[row.id.0].delivered += u64::from(row.delivery.is_some());
+        let node = &mut nodes[scenario.renames.series[row.id.0].node];
+        node.produced += 1;
+        node.delivered += u64::from(row.delivery.is_some());
     }
     nodes
 }
@@ -341,6 +343,7 @@ fn total_wear<'a>(chips: impl Iterator<Item = &'a FlashWear>) -> FlashWear {
         worst_page: sum.worst_page.max(wear.worst_page),
         torn: sum.torn + wear.torn,
         overwritten: sum.overwritten + wear.overwritten,
+        stuck_bits: sum.stuck_bits + wear.stuck_bits,
     })
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use icn_dsme::Format;
 use micros::Instant;
 
-/// A node's index and a reading's number.
+/// A series and a reading's number. Until a node is renamed, its series has the node's index.
 pub type Id = (usize, u32);
 
 pub struct Row {
@@ -14,6 +15,8 @@ pub struct Row {
     /// When the sensor gave its value, and the value. A requested reading may never be sampled.
     pub sample: Option<(Instant, Box<[u8]>)>,
     pub delivery: Option<(Instant, Box<[u8]>)>,
+    /// The format that it was sampled with and the one that it arrived with, where they are known.
+    pub formats: [Option<Format>; 2],
 }
 
 #[derive(Default)]
@@ -43,11 +46,16 @@ impl Readings {
             produced: at,
             sample: None,
             delivery: None,
+            formats: [None; 2],
         });
     }
 
     pub fn get(&self, id: Id) -> Option<&Row> {
         self.index.get(&id).map(|&row| &self.rows[row])
+    }
+
+    pub fn get_mut(&mut self, id: Id) -> Option<&mut Row> {
+        self.index.get(&id).map(|&row| &mut self.rows[row])
     }
 
     pub fn sample(&mut self, id: Id, at: Instant, value: &[u8]) {
@@ -76,12 +84,11 @@ impl Row {
             .map(|(at, _)| (*at - self.produced).as_secs_f64())
     }
 
-    /// Whether it arrived with other bytes than the sensor gave.
+    /// Whether it arrived with other bytes or another format than the sensor gave.
     pub fn is_wrong(&self) -> bool {
         let sampled = self.sample.as_ref().map(|(_, value)| value);
-        self.delivery
-            .as_ref()
-            .is_some_and(|(_, value)| Some(value) != sampled)
+        matches!(self.formats, [Some(sampled), Some(arrived)] if sampled != arrived)
+            || (self.delivery.as_ref()).is_some_and(|(_, value)| Some(value) != sampled)
     }
 }
 

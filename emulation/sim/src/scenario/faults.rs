@@ -1,12 +1,15 @@
 //! `[[faults]]`.
 
+use icn_dsme::Label;
 use micros::{Duration, Instant};
 use toml::Value;
 
 use super::error::{Problem, problem};
 use super::keys::Keys;
+use super::renames::{MAX_RENAMES, Rename, Renames};
 use super::values::{at_least, choice, duration, node_list, text};
-use super::{GatewaySpec, NodeSpec, Station, gateways};
+use super::{GatewaySpec, NodeSpec, Role, Station, gateways};
+use crate::model::flash::BadBit;
 use crate::model::outages::{Change, Outages, Part};
 use crate::model::wall_clock::{WallClock, WallClocks};
 
@@ -19,6 +22,8 @@ enum Effect {
     Replace,
     Revoke,
     StepClock,
+    Rename,
+    SpoilBit,
 }
 
 /// A host whose clock can step.
@@ -30,6 +35,11 @@ enum Host {
 
 const HOSTS: [(&str, Host); 2] = [("collector", Host::Collector), ("operator", Host::Operator)];
 
+const BAD_BITS: [(&str, BadBit); 2] = [
+    ("written", BadBit::Written),
+    ("unwritten", BadBit::Unwritten),
+];
+
 /// The part that each kind of fault strikes (`None`: nodes), and how.
 const KINDS: &[(&str, (Option<Part>, Effect))] = &[
     ("gateway-off", (Some(Part::Gateway(0)), Effect::Off)),
@@ -37,6 +47,8 @@ const KINDS: &[(&str, (Option<Part>, Effect))] = &[
     ("node-off", (None, Effect::Off)),
     ("node-replace", (None, Effect::Replace)),
     ("revoke", (None, Effect::Revoke)),
+    ("node-rename", (None, Effect::Rename)),
+    ("flash-bit", (None, Effect::SpoilBit)),
     ("wire-down", (Some(Part::Wire), Effect::Off)),
     ("jam", (Some(Part::Air), Effect::Off)),
     ("forwarder-off", (Some(Part::Forwarder), Effect::Off)),
@@ -49,8 +61,8 @@ pub fn read(
     keys: &mut Keys,
     length: Duration,
     (gateway, stations): (&GatewaySpec, &[Station]),
-    nodes: &[NodeSpec],
-) -> (Outages, WallClocks) {
+    (nodes, stream): (&[NodeSpec], &Label),
+) -> (Outages, WallClocks, Renames) {
     let at = |time| Instant::ZERO + time;
     let mut changes = Vec::from_iter(stations.iter().enumerate().map(|(index, station)| {
         (
@@ -66,8 +78,9 @@ pub fn read(
             .map(|(index, node)| (at(node.start), Change::Up, Part::Node(index))),
     );
     let (mut outages, mut steps) = (0, [Vec::new(), Vec::new()]);
+    let mut renamed = Vec::new();
     keys.list("faults", |keys| {
-        let Some(fault) = read_table(keys, nodes.len(), stations.len()) else {
+        let Some(fault) = read_table(keys, nodes, stations.len()) else {
             return;
         };
         // One that starts after `duration` happens once, if the run lasts that long.
@@ -96,6 +109,16 @@ pub fn read(
                     changes.push((start, Change::Revoked, part));
                     continue;
                 }
+                if fault.effect == Effect::SpoilBit {
+                    let bits = BAD_BITS.into_iter().map(|(_, bit)| bit);
+                    let bits = bits.filter(|&bit| fault.bit.is_none_or(|chosen| chosen == bit));
+                    changes.extend(bits.map(|bit| (start, Change::BadBit(bit), part)));
+                    continue;
+                }
+                if let (Some(rename), Part::Node(node)) = (&fault.rename, part) {
+                    changes.push((start, Change::Renamed, part));
+                    renamed.push(((start, node), rename.for_repeat(repeat)));
+                }
                 changes.extend([
                     (start, Change::Down, part),
                     (start + fault.lasts, Change::Up, part),
@@ -110,7 +133,28 @@ pub fn read(
         collector,
         operator,
     };
-    (Outages::new(changes), clocks)
+    let mut renames = Renames::none(nodes.len(), stream);
+    if let Err(problem) = add_renames(&mut renames, renamed, stations) {
+        keys.refuse("faults", problem);
+    }
+    (Outages::new(changes), clocks, renames)
+}
+
+fn add_renames(
+    renames: &mut Renames,
+    mut changes: Vec<((Instant, usize), Rename)>,
+    stations: &[Station],
+) -> Result<(), Problem> {
+    if changes.len() > MAX_RENAMES {
+        let cause = format!(
+            "they make {} renames, and the limit is {MAX_RENAMES}",
+            changes.len()
+        );
+        return Err(problem(cause, "rename less often, or fewer nodes"));
+    }
+    changes.sort_by_key(|(when, _)| *when);
+    let reserved = Vec::from_iter(stations.iter().map(|it| &*it.name).chain(["sink"]));
+    (changes.iter()).try_for_each(|(when, rename)| renames.add(*when, rename, &reserved))
 }
 
 struct Fault {
@@ -121,6 +165,9 @@ struct Fault {
     every: Option<Duration>,
     /// Whose clock jumps, and by how many microseconds ahead.
     step: Option<(Host, i64)>,
+    rename: Option<Rename>,
+    /// Which bit becomes stuck, if not one of each kind.
+    bit: Option<BadBit>,
 }
 
 /// A duration that may have a sign, in microseconds.
@@ -130,12 +177,13 @@ fn signed_duration(value: &Value) -> Result<i64, Problem> {
     Ok(if text.starts_with('-') { -size } else { size })
 }
 
-fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Option<Fault> {
+fn read_table(keys: &mut Keys, specs: &[NodeSpec], gateway_count: usize) -> Option<Fault> {
+    let node_count = specs.len();
     let kind = keys.require("kind", "gateway-off", choice(KINDS));
     let at = keys.require("at", "2h", duration);
     let lasts = keys.get("for", duration);
     let every = keys.get("every", at_least(Duration::from_secs(1)));
-    let nodes = keys.get("nodes", node_list(node_count));
+    let mut nodes = keys.get("nodes", node_list(node_count));
     let gateways = keys.get("gateways", gateways::list(gateway_count));
     let step = kind
         .filter(|&(_, effect)| effect == Effect::StepClock)
@@ -143,17 +191,34 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
             let host = keys.get("host", choice(&HOSTS)).unwrap_or(Host::Collector);
             Some((host, keys.require("by", "-1d", signed_duration)?))
         });
+    let is = |wanted| kind.is_some_and(|(_, effect)| effect == wanted);
+    let rename = is(Effect::Rename).then(|| Rename::read(keys));
+    let bit = is(Effect::SpoilBit).then(|| keys.get("bit", choice(&BAD_BITS)));
     let ((part, effect), at) = (kind?, at?);
+    if effect == Effect::Rename {
+        let pushes =
+            |node: &usize| specs[*node].role == Role::Push && specs[*node].claims.is_none();
+        let chosen = nodes.get_or_insert_with(|| (0..node_count).filter(pushes).collect());
+        if !chosen.iter().all(pushes) {
+            let cause = "only a node that pushes under its own name can be renamed";
+            keys.refuse("nodes", problem(cause, "leave the others out"));
+        }
+    }
+    if effect == Effect::SpoilBit && lasts.is_some() {
+        keys.refuse("for", problem("a stuck bit stays stuck", "remove it"));
+    }
     if let Some(key) = (lasts.and(Some("for")).or(every.and(Some("every"))))
         && effect == Effect::Revoke
     {
         keys.refuse(key, problem("a revocation is for good", "remove it"));
     }
-    let lasts = lasts.unwrap_or(if effect == Effect::Replace {
-        Duration::ZERO
-    } else {
-        Duration::MAX
-    });
+    let lasts = lasts.unwrap_or(
+        if matches!(effect, Effect::Replace | Effect::Rename | Effect::SpoilBit) {
+            Duration::ZERO
+        } else {
+            Duration::MAX
+        },
+    );
     if every.is_some_and(|every| every <= lasts) {
         keys.refuse(
             "every",
@@ -172,7 +237,11 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
             ),
         );
     }
-    if gateways.is_some() && part != Some(Part::Gateway(0)) && effect != Effect::Revoke {
+    if gateways.is_some()
+        && part != Some(Part::Gateway(0))
+        && effect != Effect::SpoilBit
+        && effect != Effect::Revoke
+    {
         let remedy = "remove it, or use kind = \"gateway-off\"";
         keys.refuse(
             "gateways",
@@ -185,6 +254,16 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
     };
     Some(Fault {
         parts: match part {
+            None if effect == Effect::SpoilBit => {
+                // With neither list, it strikes every board.
+                let none = (nodes.is_some() || gateways.is_some()).then(Vec::new);
+                let nodes: Vec<_> = boards(nodes.or(none.clone()), node_count, Part::Node);
+                [
+                    nodes,
+                    boards(gateways.or(none), gateway_count, Part::Gateway),
+                ]
+                .concat()
+            }
             None if gateways.is_some() => {
                 let nodes = nodes.into_iter().flatten().map(Part::Node);
                 let gateways = gateways.into_iter().flatten().map(Part::Gateway);
@@ -199,5 +278,7 @@ fn read_table(keys: &mut Keys, node_count: usize, gateway_count: usize) -> Optio
         lasts,
         every,
         step,
+        rename,
+        bit: bit.flatten(),
     })
 }

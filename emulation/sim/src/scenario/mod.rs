@@ -14,6 +14,7 @@ mod numbers;
 mod physics;
 mod protocol;
 mod recording;
+mod renames;
 mod rows;
 mod schedule;
 mod values;
@@ -36,6 +37,7 @@ pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
 pub(crate) use self::intruders::{IntruderSpec, Method, OnAir, OnWire};
 use self::keys::Keys;
 pub(crate) use self::nodes::{NodeSpec, Role};
+pub(crate) use self::renames::{Naming, Renames};
 pub(crate) use self::values::show;
 use self::values::{at_least, choice, duration, label, whole};
 use crate::lorawan::Lorawan;
@@ -75,7 +77,6 @@ pub struct Scenario {
     pub(crate) first_reading: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
-    pub(crate) stream: Label,
     pub(crate) site_key: SecretKey,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
@@ -95,6 +96,7 @@ pub struct Scenario {
     pub(crate) sensors: Option<Maker>,
     pub(crate) outages: Outages,
     pub(crate) clocks: WallClocks,
+    pub(crate) renames: Renames,
     pub(crate) intruders: Vec<IntruderSpec>,
 }
 
@@ -132,6 +134,10 @@ impl Scenario {
                 let cause = "the LoRaWAN model has no list of nodes and no keys";
                 let remedy = "remove [[intruders]], `listed`, `claims` and faults that revoke";
                 return Err(problem(cause, remedy).at("network"));
+            }
+            None if scenario.outages.need_flash() => {
+                let remedy = "remove the faults node-rename and flash-bit";
+                return Err(problem("the LoRaWAN model has no flash", remedy).at("network"));
             }
             None => nodes::check_lorawan(&scenario)?,
         }
@@ -261,22 +267,21 @@ impl Scenario {
     }
 
     pub(crate) fn node_index(&self, name: &str) -> Option<usize> {
-        nodes::index(name, self.nodes.len())
+        self.renames.node_of(name)
     }
 
-    /// The node and number of a reading of this scenario's sensors.
+    /// The series and number of a reading of this scenario's sensors.
     pub(crate) fn reading_id(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
-        let (stream, number) = StreamName::parse_number(name)
-            .filter(|(name, _)| name.stream == self.stream.as_str())?;
-        Some((self.node_index(stream.node)?, number))
+        let (name, number) = StreamName::parse_number(name)?;
+        Some((self.renames.series_of(name.node, name.stream)?, number))
     }
 
-    /// The names that a node produces or fetches, without their number.
+    /// The names of a series that a node produces or fetches, without their number. A node's first
+    /// series has the node's index.
     pub(crate) fn prefix(&self, index: usize) -> String {
-        match self.nodes[index].role {
-            Role::Push | Role::Pull => {
-                format!("/{}/{}/{}", self.site, Self::node_name(index), self.stream)
-            }
+        let series = &self.renames.series[index];
+        match self.nodes[series.node].role {
+            Role::Push | Role::Pull => format!("/{}/{}/{}", self.site, series.name, series.stream),
             Role::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT}/all"),
             Role::Fetch => format!("/{CONTENT}/{}", Self::node_name(index)),
         }
@@ -356,7 +361,8 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
     let (spreading_factor, propagation) = keys.section("radio", physics::radio);
     let gateway = keys.section("gateway", |keys| hosts::gateway(keys, is_paper, &nodes));
     let given = keys.section("schedule", schedule::read);
-    let (outages, clocks) = faults::read(keys, length, (&gateway, &stations), &nodes);
+    let (outages, clocks, renames) =
+        faults::read(keys, length, (&gateway, &stations), (&nodes, &stream));
     let scenario = Scenario {
         network: Network::Lorawan,
         profile_name: if is_paper { "paper" } else { "default" },
@@ -366,7 +372,6 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         first_reading: Instant::ZERO + warm_up,
         seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
         site,
-        stream,
         site_key: SITE_KEY,
         spreading_factor,
         propagation,
@@ -377,6 +382,7 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
         outages,
         clocks,
+        renames,
         intruders: intruders::read(keys, length + drain),
         commands: errands::commands(keys, length, nodes.len()),
         updates: errands::updates(keys, nodes.len()),

@@ -3,6 +3,7 @@
 
 mod commands;
 mod faults;
+mod flash;
 mod gateways;
 mod live;
 mod lorawan;
@@ -10,6 +11,7 @@ mod network;
 mod paper;
 mod plan;
 mod recordings;
+mod renames;
 mod replay;
 mod revocation;
 mod scenarios;

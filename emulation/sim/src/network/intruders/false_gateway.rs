@@ -43,7 +43,9 @@ impl FalseGateway {
         };
         let mut gateway = GatewayBoard::new(Arc::new(scenario), (0, radio), schedule, 1);
         for (index, node) in nodes.iter().enumerate() {
-            gateway.operator.admit(index, &node.board.secret);
+            gateway
+                .operator
+                .admit(Instant::ZERO, index, &node.board.secret);
         }
         Self {
             radio,
