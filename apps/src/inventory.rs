@@ -89,6 +89,12 @@ impl Inventory {
         true
     }
 
+    /// The highest number that has come of any stream.
+    pub fn highest(&self) -> Option<u32> {
+        let ends = self.streams.values().flat_map(|stream| stream.held.iter());
+        u32::try_from(ends.map(|held| held.end).max()?.checked_sub(1)?).ok()
+    }
+
     /// The range to ask the node for next.
     pub fn missing(&self) -> Option<Missing> {
         self.all_missing().next()

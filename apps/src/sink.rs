@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use dsme_lora::radio::Quality;
 use icn_dsme::Label;
+use icn_dsme::numbering::Question;
 use icn_dsme::push::{self, Acknowledgement, Missing, Time, Trigger};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, RoundTrip, Signer, reflexive};
@@ -18,6 +19,9 @@ use crate::verifier::{Distrust, Trust, Verdict, Verifier};
 
 /// Exchanges held at once. Further triggers are dropped, and their gateways try again.
 const MAX_EXCHANGES: usize = 16_384;
+
+/// Questions that wait for the owner. Further ones are dropped, and counted as overload.
+const MAX_QUESTIONS: usize = 64;
 
 /// Gateways whose [`Path`] is remembered. Beyond this, each exchange finds its own.
 const MAX_GATEWAYS: usize = 1024;
@@ -147,6 +151,7 @@ pub struct Sink {
     paths: BTreeMap<NameBuf, Path>,
     packets: VecDeque<Vec<u8>>,
     deliveries: VecDeque<Delivery>,
+    questions: VecDeque<Question>,
     counters: SinkCounters,
 }
 
@@ -167,6 +172,7 @@ impl Sink {
             paths: BTreeMap::new(),
             packets: VecDeque::new(),
             deliveries: VecDeque::new(),
+            questions: VecDeque::new(),
             counters: SinkCounters::default(),
         }
     }
@@ -264,6 +270,24 @@ impl Sink {
         }
     }
 
+    /// A gateway asks which numbers a name has used, because a blank node is about to take it. The
+    /// gateway waits two seconds for [`Self::answer`].
+    pub fn pop_question(&mut self) -> Option<Question> {
+        self.questions.pop_front()
+    }
+
+    /// `highest` is the highest number that the owner holds of any of that node's streams.
+    pub fn answer(&mut self, question: &Question, highest: Option<u32>) {
+        let next = highest.map_or(0, |highest| highest.saturating_add(1));
+        let name = question.name(self.prefix.as_name());
+        self.packets.extend(sign(&self.key, |signer, buffer| {
+            let (name, content) = (name.ok()?, next.to_be_bytes());
+            Data::new(name.as_name(), &content)
+                .emit(signer, buffer)
+                .ok()
+        }));
+    }
+
     pub fn counters(&self) -> &SinkCounters {
         &self.counters
     }
@@ -279,6 +303,12 @@ impl Sink {
                 })
             };
             return self.packets.extend(utc.and_then(reply));
+        }
+        if let Some(question) = Question::parse(interest.name, prefix) {
+            return match self.questions.len() {
+                ..MAX_QUESTIONS => self.questions.push_back(question),
+                _ => count(&mut self.counters.overloaded),
+            };
         }
         let trigger = Trigger::parse(interest, prefix);
         let Some(exchange) = trigger.and_then(|t| Exchange::open(now, interest.name, &t)) else {

@@ -17,7 +17,7 @@ use crate::window::Window;
 use crate::{Event, downlink};
 
 impl Core<'_> {
-    /// Answers a request, unless it must be written to flash first and then looked at again.
+    /// Answers a request, unless it must wait for the flash or the sink and then be looked at again.
     #[inline(never)]
     pub(crate) fn admit(&mut self, cx: &mut Context<'_>, device: Short, name: Name) -> Progress {
         let request = Request::parse(name);
@@ -63,7 +63,7 @@ impl Core<'_> {
         }
         let address = cx.mac(|mac| mac.address_of(device));
         let address = address.ok_or(Refusal::Offline)?;
-        let Permit { signs, first } = cx.permit(address, &declaration.node)?;
+        let Permit { signs, mut first } = cx.permit(address, &declaration.node)?;
         if signs && !settings.profile.uses_runs() {
             return Err(Refusal::WrongProfile);
         }
@@ -79,6 +79,14 @@ impl Core<'_> {
             || known.as_ref().is_some_and(is_anothers)
         {
             return Err(Refusal::NameTaken);
+        }
+        let is_new_log = known.as_ref().is_none_or(|known| known.log != request.log);
+        // A gateway that knows the time has heard from its sink lately.
+        if is_new_log && request.next.is_none() && self.utc.at(cx.now).is_some() {
+            let Some(start) = self.numbering.start_for(cx, request) else {
+                return Ok(None);
+            };
+            first = first.max(start);
         }
         let wanted = self.record_for(request, address, first, known.as_ref())?;
         let is_stored = known.as_ref() == Some(&wanted);

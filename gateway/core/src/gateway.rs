@@ -3,6 +3,7 @@
 use dsme_lora::radio::Shared;
 use dsme_lora::{Coordinator, CoordinatorEvent, Extended, Short};
 use icn_dsme::ask::{self, Answer};
+use icn_dsme::numbering::Question;
 use icn_dsme::push::{self, Acknowledgement};
 use icn_dsme::run::Entry;
 use icn_dsme::{Health, Label, ResetCause, StreamId};
@@ -21,6 +22,7 @@ use crate::downlink::Downlink;
 use crate::fetches::Fetches;
 use crate::gaps::Gaps;
 use crate::intake::{self, Intake};
+use crate::numbering::Numbering;
 use crate::pusher::Pusher;
 use crate::registry::{LIFETIME_S, Registry};
 use crate::relay::Relay;
@@ -37,6 +39,8 @@ micros::counters! {
     pub struct Counters {
         registrations,
         refused_registrations,
+        /// Blank nodes that were started without the reply of the sink, which had been asked.
+        unanswered_numbers,
         expired,
         /// Readings stored.
         readings,
@@ -170,6 +174,7 @@ pub(crate) struct Core<'a> {
     pub pusher: Pusher<'a>,
     pub announcer: Announcer,
     pub utc: Utc,
+    pub numbering: Numbering,
     pub upkeep: Upkeep,
     pub doorkeeper: Doorkeeper,
     pub banks: Banks,
@@ -232,6 +237,7 @@ impl<'a> Gateway<'a> {
                 pusher: Pusher::new(tables.pushes),
                 announcer: Announcer::new(Scope::Localhost),
                 utc: Utc::default(),
+                numbering: Numbering::default(),
                 upkeep,
                 doorkeeper: Doorkeeper::default(),
                 banks,
@@ -373,6 +379,7 @@ impl Core<'_> {
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
             self.utc.poll(cx),
+            self.numbering.deadline(cx.now),
             self.pusher.poll(cx, &mut self.store),
         ];
         deadlines.into_iter().fold(Instant::NEVER, Instant::min)
@@ -501,6 +508,8 @@ impl Core<'_> {
             count(&mut cx.counters.unauthentic);
         } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
             self.utc.on_reply(cx, unique, data.content);
+        } else if let Some(log) = sink.and_then(|sink| Question::log_in(data.name, sink)) {
+            self.numbering.on_reply(log, data.content);
         } else if let Some(prefix) = trigger_prefix(cx, data.name) {
             self.on_acknowledgement(cx, prefix, data);
         } else {
@@ -538,11 +547,10 @@ fn is_own_prefix(cx: &Context<'_>, name: Name<'_>) -> bool {
 }
 
 fn is_sinks_answer(cx: &Context<'_>, name: Name<'_>) -> bool {
-    let time = cx
-        .settings
-        .sink()
-        .and_then(|sink| push::parse_time_name(name, sink));
-    time.is_some() || trigger_prefix(cx, name).is_some()
+    let is_reply = |sink| {
+        push::parse_time_name(name, sink).is_some() || Question::log_in(name, sink).is_some()
+    };
+    cx.settings.sink().is_some_and(is_reply) || trigger_prefix(cx, name).is_some()
 }
 
 /// The reflexive name prefix in the name of a trigger to the sink.

@@ -26,6 +26,7 @@ mod intake;
 mod listing;
 mod management;
 mod memory;
+mod numbering;
 mod port;
 mod proxy;
 mod pusher;

@@ -140,6 +140,11 @@ impl<'a> Stored<'a> {
 const RANGE: u32 = 1_000_000;
 const UNSEEN: u32 = 100_000;
 
+/// Where a blank node starts under a name that has reached this number.
+pub(crate) fn start_above(number: u32) -> u32 {
+    (number.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE)
+}
+
 /// A later record for the same place replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
@@ -170,8 +175,7 @@ impl Registration {
     /// Keeps the next blank log clear of numbers that have been used.
     pub(crate) fn clear_of(&mut self, numbers: impl IntoIterator<Item = u32>) {
         let highest = numbers.into_iter().fold(self.floor, u32::max);
-        let above = (highest.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE);
-        self.next_floor = self.next_floor.max(above);
+        self.next_floor = self.next_floor.max(start_above(highest));
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {

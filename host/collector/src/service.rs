@@ -128,6 +128,16 @@ impl Collector {
         self.next_report.load(Relaxed)
     }
 
+    /// The highest number that is stored under a node's name. A blank node must start above it.
+    pub async fn highest_number(&self, site: &str, node: &str) -> Result<Option<u32>, Error> {
+        let (site, node) = (site.to_owned(), node.to_owned());
+        let found = self.with_keeper(move |keeper| match keeper {
+            Keeper::Database(writer) => writer.write(|it| it.highest_number((&site, &node))),
+            Keeper::Recent(_) => Ok(None),
+        });
+        found.await
+    }
+
     /// Waits until the database has been deleted, replaced or damaged. The collector must then end.
     pub async fn database_lost(&self) -> Error {
         loop {

@@ -74,6 +74,18 @@ impl Database {
         Ok(outcomes.into_iter().map(receipt).collect())
     }
 
+    /// The highest number that is stored, or in quarantine, of any of a device's streams.
+    pub(crate) fn highest_number(&self, (site, name): Key<'_>) -> Result<Option<u32>, Error> {
+        let highest = "SELECT max(number) FROM (
+                           SELECT (SELECT max(number) FROM samples WHERE stream = streams.id) AS number
+                           FROM devices JOIN streams ON streams.device = devices.id
+                           WHERE devices.site = ?1 AND devices.name = ?2
+                           UNION ALL
+                           SELECT max(number) FROM quarantine WHERE site = ?1 AND node = ?2)";
+        let (highest,) = one(&self.sql, highest, [site, name])?;
+        Ok(highest)
+    }
+
     /// One more than the highest number of any gateway's health report.
     pub(crate) fn next_report(&self) -> Result<u32, Error> {
         let highest = "SELECT max((SELECT max(number) FROM samples WHERE stream = streams.id))

@@ -15,6 +15,7 @@ mod label;
 mod load;
 pub mod lowpan;
 pub mod notice;
+pub mod numbering;
 mod profile;
 pub mod push;
 mod reading;

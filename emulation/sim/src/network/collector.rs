@@ -51,6 +51,11 @@ impl Collector {
         self.next_report
     }
 
+    /// The highest number that it holds of a node.
+    pub fn highest(&self, node: &str) -> Option<u32> {
+        self.nodes.get(node)?.inventory.highest()
+    }
+
     /// Stores a pushed reading, and gives what its node should send again.
     pub fn store(
         &mut self,

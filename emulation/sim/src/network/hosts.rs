@@ -298,6 +298,9 @@ impl Hosts {
                 let utc = self.scenario.clocks.collector.utc(now);
                 sink.set_next_report(self.collector.next_report());
                 sink.receive(now, Some(utc), &packet);
+                if let Some(question) = sink.pop_question() {
+                    sink.answer(&question, self.collector.highest(&question.node));
+                }
             }
         }
         let Some(sink) = &mut self.sink else { return };

@@ -16,6 +16,7 @@ mod replay;
 mod revocation;
 mod scenarios;
 mod security;
+mod spares;
 mod times;
 mod timing;
 mod updates;

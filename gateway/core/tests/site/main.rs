@@ -7,6 +7,7 @@ mod dead_nodes;
 mod fetching;
 mod flash;
 mod former;
+mod lists;
 mod management;
 mod recovery;
 mod registration;

@@ -41,7 +41,11 @@ impl Site {
     }
 
     /// Also gives the Interests that were sent.
-    fn manage(&mut self, key: SecretKey, job: Job) -> (Result<Outcome, ManageError>, Vec<Vec<u8>>) {
+    pub fn manage(
+        &mut self,
+        key: SecretKey,
+        job: Job,
+    ) -> (Result<Outcome, ManageError>, Vec<Vec<u8>>) {
         let gateway = ("gw".parse().unwrap(), key_of(0).1);
         let mut manager = Manager::new("lora".parse().unwrap(), key, gateway, job, 1);
         let (mut now, mut sent) = (Instant::ZERO, Vec::new());

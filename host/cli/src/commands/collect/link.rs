@@ -143,13 +143,24 @@ impl Link {
     /// Goes on fetching during a commit, so that the next one takes all that came meanwhile.
     pub async fn serve(mut self) -> Result<()> {
         let clock = Clock::start();
-        let mut commit = JoinSet::new();
+        let (mut commit, mut lookup) = (JoinSet::new(), JoinSet::new());
         loop {
             let deadline = self.poll(clock.now());
             if commit.is_empty() && !self.waiting.is_empty() {
                 let (ids, arrivals): (Vec<_>, Vec<_>) = self.waiting.drain(..).unzip();
                 let collector = self.collector.clone();
                 commit.spawn(async move { ids.into_iter().zip(collector.keep(arrivals).await) });
+            }
+            if lookup.is_empty()
+                && let Some(question) = self.sink.pop_question()
+            {
+                let collector = self.collector.clone();
+                lookup.spawn(async move {
+                    let highest = collector
+                        .highest_number(&question.site, &question.node)
+                        .await;
+                    (question, highest)
+                });
             }
             self.warn_of_refusals();
             self.collector
@@ -160,6 +171,12 @@ impl Link {
                 packet = self.client.next() => self.receive(clock.now(), &packet),
                 Some(receipts) = commit.join_next() => {
                     receipts?.try_for_each(|(id, receipt)| self.answer(id, receipt))?;
+                }
+                Some(found) = lookup.join_next() => {
+                    // A database that cannot be read is reported by the next commit.
+                    if let (question, Ok(highest)) = found? {
+                        self.sink.answer(&question, highest);
+                    }
                 }
                 trusted = self.source.changed() => self.set_trust(&trusted)?,
                 () = clock.sleep_until(deadline) => {}
