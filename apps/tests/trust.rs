@@ -219,7 +219,7 @@ fn a_sink_stores_what_its_gateways_offer_and_its_site_has_signed() {
     let key = |byte| Some(SinkKey([byte; 32]));
     let genuine = published(&SITE, Role::Gateway("gw"));
     assert_eq!(push(key(4), trusting(&[]), &genuine), (true, true));
-    assert_eq!(push(key(4), trusting(&["n1"]), &genuine), (false, true));
+    assert_eq!(push(key(4), trusting(&["n1"]), &genuine), (false, false));
     for trigger_key in [None, key(9)] {
         assert_eq!(push(trigger_key, trusting(&[]), &genuine), (false, false));
     }

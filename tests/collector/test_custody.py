@@ -154,7 +154,7 @@ def test_status_notices_that_the_collector_has_stopped(collect, gateway, lora_ic
     assert result.returncode == 1
     assert "`lora-icn collect` is not running" in result.stdout
     [line] = [line.split() for line in result.stdout.splitlines() if line.startswith("/lora/n1")]
-    assert line[:2] + line[-5:] == ["/lora/n1", "well", "1", "0", "0", "21.5", "°C"]
+    assert line[:2] + line[-8:-3] == ["/lora/n1", "well", "1", "0", "0", "21.5", "°C,"]
 
 
 @pytest.mark.parametrize("command", ["collect", "export", "status"])

@@ -99,11 +99,15 @@ impl Session {
         }
         let mut awaited = rows.len();
         while awaited > 0 {
-            if let Event::Incoming(Packet::PubAck(answer)) = self.event()? {
-                match answer.reason {
-                    PubAckReason::Success | PubAckReason::NoMatchingSubscribers => awaited -= 1,
-                    PubAckReason::NotAuthorized => return Err(Failure::Denied(topic.into())),
-                    reason => return Err(Failure::Refused(reason)),
+            match self.event() {
+                Ok(event) => awaited -= usize::from(is_acceptance(&event, topic)?),
+                Err(failure) => {
+                    // Mosquitto can close the connection right after a refusal. The client then
+                    // reports the closing first, and the refusal that explains it is still queued.
+                    for event in &self.connection.eventloop.state.events {
+                        is_acceptance(event, topic)?;
+                    }
+                    return Err(failure);
                 }
             }
         }
@@ -119,6 +123,18 @@ impl Session {
     fn event(&mut self) -> Result<Event, Failure> {
         let event = self.connection.recv_timeout(PATIENCE);
         Ok(event.map_err(|_| Failure::Silence)??)
+    }
+}
+
+/// Whether an event says that the broker has accepted a message. A refusal is an error.
+fn is_acceptance(event: &Event, topic: &str) -> Result<bool, Failure> {
+    let Event::Incoming(Packet::PubAck(answer)) = event else {
+        return Ok(false);
+    };
+    match answer.reason {
+        PubAckReason::Success | PubAckReason::NoMatchingSubscribers => Ok(true),
+        PubAckReason::NotAuthorized => Err(Failure::Denied(topic.into())),
+        reason => Err(Failure::Refused(reason)),
     }
 }
 
