@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import signal
 import struct
 
 import pytest
@@ -58,10 +59,11 @@ def test_a_call_is_queued_sent_and_applied_once_or_refused(site):
     assert result.stdout == "applied: on\n"
     assert re.search("queued.*sent", result.stderr, re.DOTALL)
     assert site.run("call", "n1", "led", "on", "--sequence", 5).stdout == "applied: on\n"
-    assert "later command 5" in site.run("call", "n1", "led", "--sequence", 4, status=1).stderr
+    for sequence in (2**64 - 1, 4, 5):
+        assert site.run("call", "n1", "led", "on", "--sequence", sequence).stdout == "applied: on\n"
     assert site.run("call", "n3", "led", "--hex").stdout == f"applied: 0x{b'off'.hex()}\n"
     site.sim.wait_for("n3 ran led")
-    assert site.sim.output.count("n1 ran led") == 1
+    assert site.sim.output.count("n1 ran led") == 3
 
     assert "no such method" in site.run("call", "n1", "dance", "x" * 512, status=1).stderr
     assert "no such node" in site.run("call", "n9", "led", status=1).stderr
@@ -76,6 +78,17 @@ def test_a_setting_is_applied_or_refused_and_a_late_command_expires(site):
     site.run("call", "n1", "led")
     late = site.run("call", "n1", "led", "on", "--lifetime", "1s", status=1)
     assert "expired before the node's slot came" in late.stderr
+
+
+def test_ctrl_c_withdraws_a_queued_command(site, start):
+    site.run("set", "n1", "max_delay=30m")
+    # Once it has answered, its next slot is half an hour away.
+    site.run("call", "n1", "led", "off")
+    call = start("call", "n1", "led", "on", "--dir", site.dir, "--via", site.uri)
+    call.wait_for("queued")
+    assert call.stop(signal.SIGINT) == 1
+    assert "withdrawn in time" in call.stderr
+    assert site.run("call", "n1", "led").stdout == "applied: off\n"
 
 
 def test_commands_run_side_by_side_even_while_the_folder_is_being_changed(site, start, tmp_path):

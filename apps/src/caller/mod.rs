@@ -125,6 +125,9 @@ pub struct Caller {
     count: u16,
     /// Whether a call under an earlier nonce may have reached the node.
     may_have_left: bool,
+    /// At a gateway that is new to the command, nothing is signed before this time. The callers of
+    /// the node's earlier commands have asked there by then, and so keep their turn.
+    signs_from: Instant,
     /// The reason to give if the lifetime ends now.
     obstacle: CallFailure,
     ending: Option<Ending>,
@@ -158,6 +161,7 @@ impl Caller {
             signed: None,
             count: 0,
             may_have_left: false,
+            signs_from: now,
             obstacle: CallFailure::Silent,
             ending: None,
             round_trip: RoundTrip::default(),
@@ -392,13 +396,19 @@ impl Caller {
     }
 
     fn on_refusal(&mut self, now: Instant, refusal: Refusal) {
-        // A node may be on its way to another gateway, which has not heard of it yet.
-        let is_moving = refusal == Refusal::UnknownNode && self.progress.is_some();
+        // The node is listed, so it may be on its way to a gateway that has not heard of it yet.
+        let is_moving = refusal == Refusal::UnknownNode;
         self.due = now + self.scaled(REFUSAL_PAUSE);
+        if is_moving {
+            self.signs_from = now + self.scaled(LONGEST_PAUSE);
+        }
         match &mut self.ending {
             Some(ending) => ending.asking_since = None,
             None if refusal.is_passing() || is_moving => {
-                self.obstacle = CallFailure::Expired(refusal)
+                let obstacle = CallFailure::Expired(refusal);
+                if std::mem::replace(&mut self.obstacle, obstacle) != obstacle {
+                    self.events.push_back(CallEvent::Waiting(refusal));
+                }
             }
             None => self.end(now, CallFailure::Gateway(refusal)),
         }
@@ -435,6 +445,13 @@ impl Caller {
             _ => (delay / 2).max(self.scaled(SHORTEST_PAUSE)),
         };
         self.due = now + pause.min(LONGEST_PAUSE);
+        if before.is_some_and(|it| it.recipient.epoch != progress.recipient.epoch) {
+            self.signs_from = now + self.scaled(LONGEST_PAUSE);
+        }
+        let is_early = now < self.signs_from;
+        if is_early {
+            self.due = self.due.min(self.signs_from);
+        }
         if stage == Stage::Closed {
             self.handle = self.random.rand_u64() as u32;
         }
@@ -462,7 +479,7 @@ impl Caller {
         };
         let is_held = matches!(stage, Stage::Queued | Stage::Sent) && self.signed.is_some();
         let takes_call = stage == Stage::Ready || is_held && self.ending.is_none();
-        if let Some(deadline_s) = deadline_s.filter(|_| takes_call && is_listed) {
+        if let Some(deadline_s) = deadline_s.filter(|_| takes_call && is_listed && !is_early) {
             if stage == Stage::Ready && !self.may_have_run() {
                 self.count = progress.validity.count;
             }

@@ -266,6 +266,27 @@ fn overlapping_commands_for_one_node_run_in_the_order_given() {
 }
 
 #[test]
+fn commands_keep_their_order_when_the_gateway_is_replaced() {
+    let command = |turn| {
+        format!(
+            "{{ at = '{}s', call = 'led', lifetime = '1h' }},",
+            1200 + 3 * turn
+        )
+    };
+    let summary = commanded(
+        &String::from_iter((0..8).map(command)),
+        &[
+            "nodes.count=1",
+            "duration=1h",
+            "drain=0",
+            "faults=[{ kind = 'gateway-replace', at = '20m 10s' }]",
+        ],
+    );
+    assert_outcomes(&summary, &["applied"; 8]);
+    assert!(summary.commands.is_sorted_by_key(|it| it.ran_s[0]));
+}
+
+#[test]
 fn neither_a_wrong_clock_nor_a_wrong_number_locks_a_node() {
     for (host, by) in [
         ("operator", "1d"),
@@ -297,7 +318,7 @@ fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
         "{ at = '20m', call = 'led', argument = 'on' }",
         &[
             "nodes=[{ mode = 'pull', max_delay = '10s' }, { max_delay = '15m' }]",
-            "faults=[{ kind = 'node-off', at = '19m', for = '30m' }]",
+            "faults=[{ kind = 'node-off', at = '19m', for = '15m' }]",
         ],
     );
     let [valve, slow] = &summary.commands[..] else {

@@ -81,7 +81,7 @@ impl Board {
     }
 
     /// False if the power has failed.
-    fn apply(&mut self, op: FlashOp<'_>) -> bool {
+    pub fn apply(&mut self, op: FlashOp<'_>) -> bool {
         match op {
             FlashOp::Write { offset, bytes } => {
                 let is_short_reading = matches!(bytes, [1..=20, 0, ..]);

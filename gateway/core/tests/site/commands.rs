@@ -1,11 +1,13 @@
 use control::invocation::{Invocation, Progress, Reply, Stage, Subject};
-use control::{Call, Change, Message, Outcome, Recipient, Validity};
+use control::{Call, Change, Message, Outcome, Recipient, Return, Validity};
 use dsme_lora::{Access, Short};
+use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Mode, Refusal};
+use journal::{Journal, Position};
 use lora_icn_apps::{CallEvent, CallFailure, CallRequest, Caller, Order, Trust};
 use micros::{Duration, Instant};
-use ndn::Data;
-use trust::{SecretKey, Software};
+use ndn::{Data, Interest, NameBuf};
+use trust::{Role, SecretKey, Software};
 
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::security::roster;
@@ -103,7 +105,7 @@ impl Site {
 fn interval(seconds: u32) -> Vec<u8> {
     let (mut change, buffer) = (Change::default(), &mut [0; Change::MAX]);
     change.interval_s = Some(seconds);
-    let mut writer = icn_dsme::bytes::Writer::new(buffer);
+    let mut writer = Writer::new(buffer);
     change.write(&mut writer);
     writer.finish().unwrap().to_vec()
 }
@@ -203,6 +205,45 @@ fn a_repeated_number_repeats_the_answer_after_both_have_restarted_and_no_number_
     assert_eq!(site.station(1).board.calls, 3);
 }
 
+/// Appends a copy of n1's checkpoint in which the field that release 0.1 uses holds this command.
+fn store_as_the_release_did(site: &mut Site, called: &Return) {
+    const CHECKPOINT: u8 = 1;
+    let board = &mut site.station(1).board;
+    let mut journal = Journal::<2048>::mount(board).unwrap();
+    let last = (journal.records(board, Position::START))
+        .filter(|it| it.kind() == CHECKPOINT)
+        .last();
+    let (old, new) = (&mut [0; 1024], &mut [0; 1024]);
+    let old = last.unwrap().read(board, old).unwrap();
+    // The numbering, and then the bond with its key id, come before that field.
+    let mut reader = Reader::new(old);
+    (0..19).for_each(|_| _ = reader.number::<u64>().unwrap());
+    reader.take(24).unwrap();
+    let mut writer = Writer::new(new);
+    called.write(writer.put(&old[..old.len() - reader.rest().len()]));
+    assert_eq!(Return::read(&mut reader), Ok(Return::default()));
+    writer.put(reader.rest());
+    (journal.append(CHECKPOINT, &[writer.finish().unwrap()], false)).unwrap();
+    while let Some(op) = journal.flash_op() {
+        board.apply(op);
+        journal.flash_done();
+        journal.verify(board);
+    }
+}
+
+#[test]
+fn a_node_that_a_number_had_locked_is_free_after_its_update_and_knows_that_command() {
+    let mut site = site();
+    // The copy sets the node's numbering back, which the sink would object to.
+    site.collecting = false;
+    store_as_the_release_did(&mut site, &Return::new(u64::MAX, Outcome::Failed, &[]));
+    site.switch_on(1, n1());
+    site.run(300);
+    assert_eq!(site.command(1, u64::MAX, LED), Outcome::Failed);
+    assert_eq!(site.command(2, 1, LED), Outcome::Applied);
+    assert_eq!(site.station(1).board.calls, 1);
+}
+
 /// Runs a caller against the gateway, with replies that `alter` may change on the way.
 fn run_caller(
     site: &mut Site,
@@ -222,7 +263,14 @@ fn run_caller(
     for now in (0..300).map(|second| Instant::ZERO + Duration::from_secs(second)) {
         caller.poll(now);
         while let Some(packet) = caller.pop_packet() {
-            site.deliver(&packet);
+            // The bench hands certificates to its sink, unless they are asked for past caches.
+            let mut name: NameBuf = Interest::parse(&packet).unwrap().name.try_into().unwrap();
+            if Role::parse(name.as_name()).is_none() {
+                site.deliver(&packet);
+            } else {
+                name.push_decimal(1).unwrap();
+                site.deliver(Interest::new(name.as_name()).emit(&mut [0; 200]).unwrap());
+            }
         }
         for mut reply in std::mem::take(&mut site.replies) {
             alter(&mut reply);

@@ -147,6 +147,7 @@ impl Delivery {
 fn cause(reason: Refusal) -> &'static str {
     match reason {
         Refusal::Offline => "the node is not registered at present",
+        Refusal::UnknownNode => "the gateway has not heard from the node",
         _ => "other commands go first",
     }
 }
