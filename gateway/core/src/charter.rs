@@ -246,9 +246,11 @@ impl Banks {
         (self.sealing, self.written) = (Some(draft), 0);
     }
 
-    /// The charter whose seal has been written since the last call.
-    pub(crate) fn take_sealed(&mut self) -> Option<Charter> {
-        let sealed = self.sealing.take_if(|_| self.bytes.is_empty())?;
-        Some(*self.newest.insert(sealed))
+    /// The charter whose seal has been written since the last call. If the seal does not read back,
+    /// the old charter stays in force, as it would after a restart.
+    pub(crate) fn take_sealed(&mut self, flash: &dyn Flash) -> Option<Charter> {
+        let meant = self.sealing.take_if(|_| self.bytes.is_empty())?;
+        let sealed = Charter::sealed(flash, meant.first_page).filter(|it| it.serial == meant.serial);
+        Some(*self.newest.insert(sealed?))
     }
 }

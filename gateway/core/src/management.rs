@@ -98,7 +98,7 @@ impl Core<'_> {
     pub(crate) fn follow_charter(&mut self, cx: &mut Context<'_>) {
         let Some(new) = self
             .banks
-            .take_sealed()
+            .take_sealed(cx.port)
             .and_then(|charter| cx.examine(charter))
         else {
             return;

@@ -77,6 +77,7 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     writeln!(out, "prefix: /{}/{}", common.site(), common.name());
     let state = match status.is_full {
         _ if radio::failure().is_some() => "no radio",
+        _ if status.flash_has_failed => "its flash has failed; replace the board",
         _ if status.needs_charter => "admits nobody",
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",

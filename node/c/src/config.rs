@@ -46,7 +46,7 @@ pub enum Reset {
 }
 
 /// The readings /<site>/<node>/<name>/<n>. After a change of name, format, scale or unit, older
-/// readings are not sent.
+/// readings are still delivered as they were sampled.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Stream {

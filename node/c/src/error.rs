@@ -37,7 +37,7 @@ pub enum Error {
     Key = -8,
     #[error("the anchor is not valid: copy the 66 digits that `lora-icn site list` shows")]
     Anchor = -9,
-    #[error("a stream is not valid, or is named too like another: see lora_icn_stream")]
+    #[error("a stream is not valid, or its unit is over 12 bytes: see lora_icn_stream")]
     Stream = -10,
     #[error("the flash holds the log of a later release: link that release, or erase the flash")]
     Flash = -11,

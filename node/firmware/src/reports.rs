@@ -91,6 +91,9 @@ fn status(network: &mut Network, out: &mut Report) {
     if status.is_downloading {
         out.field("download", "under way");
     }
+    if status.flash_has_failed {
+        out.field("flash", "takes no more records; replace the board");
+    }
     out.number("backlog", status.backlog);
     out.number("boot", status.boot);
 }

@@ -83,7 +83,8 @@ impl Requests {
     }
 
     pub fn arrived_at_gateway(&mut self, now: Instant, id: Id) {
-        if self.scenario.nodes[id.0].role == Role::Pull {
+        let node = self.scenario.renames.series[id.0].node;
+        if self.scenario.nodes[node].role == Role::Pull {
             self.at_gateway.entry(id).or_insert(now);
         }
     }
