@@ -21,8 +21,8 @@ export function setNow(text) {
   time = Date.parse(text);
 }
 
-/** An element that says how long ago a time was, once `countAges` has run. */
-export const age = (since) => html("time", { datetime: new Date(since).toISOString() });
+/** An element that says how long ago a time was, once `countAges` has run. A screen reader does not announce each count. */
+export const age = (since) => html("time", { datetime: new Date(since).toISOString(), "aria-live": "off" });
 
 export function countAges(parent) {
   const present = now();

@@ -179,7 +179,7 @@ function drawOutputs(outputs) {
       "div",
       { class: "heading" },
       html("h3", {}, `${output.name} `, quiet(`${output.target ?? ""} `), badge(output.state)),
-      quiet([`${count(output.waiting)} to send`, ...(output.since ? [", in this state since ", age(output.since)] : [])]),
+      quiet([`${count(output.waiting)} to send`, ...(output.since ? [", state changed ", age(output.since)] : [])]),
     ),
     ...findings(output),
   ];

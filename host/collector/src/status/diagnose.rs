@@ -72,12 +72,13 @@ pub(super) fn judge(status: &mut Status) {
             node.device.verdict = judge_node(node, gateway, gateways, &surroundings, now);
         }
     }
+    let fault = outage.as_ref().filter(|it| it.code != "collector_starting");
     // No gateway has heard those that are left.
     for node in behind.into_values().flatten() {
         let known = silence::refusal(node, gateways, now).or(symptoms::quarantined(node, now));
         let findings = match known {
             Some(cause) => vec![cause],
-            None => Vec::from_iter(outage.iter().cloned().chain([silence::never_heard()])),
+            None => Vec::from_iter(fault.cloned().into_iter().chain([silence::never_heard()])),
         };
         node.device.verdict = verdict(true, findings);
     }
@@ -150,7 +151,7 @@ fn judge_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<
                     `lora-icn site sync`";
         verdict(false, vec![finding("unlisted", text)])
     } else {
-        let text = "it is no longer on the site's list: it has been revoked, retired or renamed";
+        let text = "it is not on the site's list: it has been revoked, retired or renamed";
         unused("retired", text)
     })
 }

@@ -20,6 +20,8 @@ struct Neighbour {
     stream: i64,
     interval: i64,
     first_heard: Option<Utc>,
+    heard: Utc,
+    last_sampled: Utc,
 }
 
 /// Sets `others_returned` for each silent node among those behind a gateway.
@@ -35,6 +37,8 @@ pub(super) fn note(
             stream: node.streams.iter().max_by_key(|it| it.stored)?.id?,
             interval: millis(node.interval_s),
             first_heard: node.device.first_heard,
+            heard: node.device.heard?,
+            last_sampled: node.last_sampled()?,
         })
     }));
     neighbours.sort_by_key(|it| (it.interval, it.first_heard));
@@ -43,11 +47,14 @@ pub(super) fn note(
         let Some(heard) = node.device.heard else {
             continue;
         };
-        let missed = heard.plus(millis(node.interval_s));
-        let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
-        let returns = returns(sql, present, missed, now)?;
-        if returns.is_some() && !was_cut_off(sql, gateway, missed)? {
-            node.others_returned = returns;
+        // It may have lost a frame or two by chance before the outage began.
+        for missed in [1.0, 2.0, 3.0].map(|count| heard.plus(millis(count * node.interval_s))) {
+            let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
+            let returns = returns(sql, present, missed, now)?;
+            if returns.is_some() && !was_cut_off(sql, gateway, missed)? {
+                node.others_returned = returns;
+                break;
+            }
         }
     }
     Ok(())
@@ -67,6 +74,10 @@ fn returns<'a>(
         match first_after(sql, neighbour.stream, time)? {
             Some((_, received)) if received <= soon => return Ok(None),
             Some((_, received)) if received <= now => arrivals.push(received),
+            // It is back, and still sends what it sampled before.
+            None if neighbour.last_sampled <= time && neighbour.heard > soon => {
+                arrivals.push(neighbour.heard);
+            }
             _ => {}
         }
     }

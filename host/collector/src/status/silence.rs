@@ -175,11 +175,15 @@ impl<'a> Surroundings<'a> {
                  poor radio link has failed, so check its power as well as its antenna"
             }
         });
+        // On a lossy link, three frames in a row go missing now and then, but hardly ever six.
+        let patience = node.patience();
+        if !node.is_overdue(self.complete_until.minus(patience)) {
+            text += ". The silence is still short enough to be a run of lost frames";
+        }
         // A node whose sensor fails sends nothing but its hourly report.
         let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_INTERVAL));
-        let patience = node.patience();
         if report_due.is_some_and(|due| self.complete_until < due.plus(patience)) {
-            text += "; until its next health report, a failed sensor would look the same";
+            text += ". Until its next health report is due, a failed sensor would look the same";
         }
         finding("unexplained", text)
     }

@@ -55,7 +55,7 @@ fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
         change(&mut last, &mut site.quality);
         site.report(2 * HOUR, "n2", 1, &last);
         site.quality = Site::new().quality;
-        for (number, time) in (0..).zip([2 * HOUR + 90, 3 * HOUR]) {
+        for (number, time) in (0..).zip([2 * HOUR + 90, 2 * HOUR + 200, 3 * HOUR]) {
             site.arrive(time, temp("n10", number, utc(time)));
         }
         let status = site.status(3 * HOUR);
