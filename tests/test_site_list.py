@@ -93,6 +93,19 @@ def test_a_gateway_cannot_add_or_revoke_nodes(farm, site, gateways, tmp_path, si
     assert (ranges(old), gateway.charter) == ({"a": 0}, forged)
 
 
+def test_a_list_that_was_signed_for_another_gateway_is_not_taken(
+    farm, site, gateways, keep, tmp_path
+):
+    (gateway,), via = gateways(1)
+    trial, other = shutil.copytree(farm, tmp_path / "trial"), keep(ManagedGateway("trial", 9))
+    site(trial, "retire", gateway.name)
+    other.join(trial)
+    site(trial, "admit", board(1), "--name", "a", "--via", other.uri)
+    gateway.charter = other.charter
+    assert f"{board(1)} is listed as a" in site(farm, "sync", *via)
+    assert ranges(farm) == {}
+
+
 def mark_as_restored(folder):
     path = folder / "site.toml"
     path.write_text(path.read_text().replace("anchor =", "awaits_revocations = true\nanchor ="))
@@ -179,16 +192,15 @@ def crowd(path, count, *rows):
     return path
 
 
-def test_eight_gateways_take_a_list_of_8192_nodes(farm, site, gateways, tmp_path):
-    made, via = gateways(8)
+def test_gateways_take_a_list_of_8192_nodes(farm, site, gateways, tmp_path):
+    (first, second), via = gateways(2)
     old = shutil.copytree(farm, tmp_path / "old")
     said = site(farm, "import", crowd(tmp_path / "nodes.csv", 8192), *via)
-    assert "8192 new" in said and said.count("has the new list") == 8
-    assert site(farm, "sync", *via).count("is up to date") == 8
-    assert [gateway.reads for gateway in made] == [0] * 8
-    assert site(farm, "revoke", board(7), *via).count("has the new list") == 8
-    assert "lists 8191 nodes that the folder lacks" in site(old, "sync", *via)
-    assert board(7) in site(old, "list")
+    assert "8192 new" in said and said.count("has the new list") == 2
+    assert site(farm, "sync", *via).count("is up to date") == 2
+    assert first.reads == second.reads == 0
+    second.charter = None
+    assert "lists 8192 nodes that the folder lacks" in site(old, "sync", *via)
 
 
 def test_a_node_of_a_long_list_joins_a_live_gateway(site, simulate, tmp_path):

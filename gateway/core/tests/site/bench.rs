@@ -262,6 +262,8 @@ pub struct Site {
     pub stations: BTreeMap<u64, Station>,
     /// Whether the sink answers.
     pub collecting: bool,
+    /// Whether the sink tells the time, and which numbers a name has used.
+    pub tells_time: bool,
     /// Whether the forwarder is a stock one, which drops reflexive Interests.
     pub is_stock: bool,
     /// The Content of each pushed reading, by name.
@@ -336,6 +338,7 @@ impl Site {
             gateway,
             stations: BTreeMap::new(),
             collecting: true,
+            tells_time: false,
             collected: BTreeMap::new(),
             is_stock: false,
             formats: BTreeMap::new(),
@@ -486,7 +489,13 @@ impl Site {
             self.replies.push(packet);
         } else if self.collecting {
             self.sink.poll(self.now);
-            self.sink.receive(self.now, None, &packet);
+            let utc = 1_800_000_000_000_000 + (self.now - Instant::ZERO).as_micros();
+            let utc = self.tells_time.then_some(utc);
+            self.sink.receive(self.now, utc, &packet);
+        }
+        if let Some(question) = self.sink.pop_question() {
+            let inventory = self.inventories.get(question.node.as_str());
+            (self.sink).answer(&question, inventory.and_then(Inventory::highest));
         }
         while let Some(delivery) = self.sink.pop_delivery() {
             let data = Data::parse(&delivery.data).unwrap();

@@ -152,3 +152,35 @@ fn boards_that_swap_names_at_a_spare_gateway_repeat_no_number() {
         }
     }
 }
+
+#[test]
+fn a_board_that_lost_its_log_starts_above_what_the_sink_holds() {
+    let roster = roster(&[(1, "n1", false)]);
+    let mut site = Site::secured(&roster);
+    site.start(1, "n1");
+    site.run(600);
+    site.station(1).board.erase();
+    site.tells_time = true;
+    site.replace_gateway();
+    site.install(&roster).unwrap();
+    site.start(1, "n1");
+    site.run(600);
+    for first in [0, 1_000_000] {
+        assert!(count_up(&site.numbers_from("/lora/n1/t", first), first, 5));
+    }
+}
+
+#[test]
+fn a_sink_that_has_fallen_silent_keeps_no_node_from_joining() {
+    let mut site = Site::standard();
+    site.tells_time = true;
+    site.run(10);
+    site.collecting = false;
+    site.start(1, "n1");
+    site.run(120);
+    let counters = site.gateway.counters();
+    assert_eq!(
+        (counters.registrations, counters.unanswered_numbers),
+        (1, 1)
+    );
+}

@@ -8,9 +8,11 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, anyhow};
 use icn_dsme::Label;
+use icn_dsme::bytes::Reader;
 use lora_icn_apps::{Excerpt, Job, Listed, Outcome, RosterError};
 use tracing::{info, warn};
-use trust::charter::Extent;
+use trust::PublicKey;
+use trust::charter::{Extent, Header};
 use trust::manage::Status;
 
 use super::{Folder, Site, Way};
@@ -118,14 +120,19 @@ fn needs_reading(site: &Site, gateway: &Label, status: &Status) -> bool {
 }
 
 /// Takes what the site has signed, and says how much of the list that was. None if the gateway's
-/// list is unsigned.
+/// list is not one that the site has signed for it.
 fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Extent>> {
+    // Another gateway's list may just have shown that this one is revoked.
+    let Some(&key) = site.gateways.get(gateway) else {
+        return Ok(None);
+    };
     let theirs = match Excerpt::verified(charter, &site.anchor()) {
-        Err(RosterError::Unsigned) => {
+        Ok(theirs) if is_made_for(site, (gateway, key), charter) => theirs,
+        Ok(_) | Err(RosterError::Unsigned) => {
             show_claims(site, gateway, charter)?;
             return Ok(None);
         }
-        other => other?,
+        Err(error) => return Err(error.into()),
     };
     let before = site.roster.clone();
     let merged = site.roster.merge(&theirs.roster, site.is_stale);
@@ -139,15 +146,22 @@ fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Exte
         }
     }
     merged?;
-    let key = site.gateways.get(gateway);
-    match key.map(|key| theirs.unknown_to(&site.roster, &site.authority(), key)) {
-        None | Some(0) => {}
-        Some(unknown) => warn!(
+    match theirs.unknown_to(&site.roster, &site.authority(), &key) {
+        0 => {}
+        unknown => warn!(
             "{gateway} lists {unknown} nodes that the folder lacks, and its list is too long to \
              hold their names. The folder's list shuts them out until you import them again"
         ),
     }
     Ok(Some(theirs.extent))
+}
+
+/// The site's key also signs the lists of simulations, and those must not pass for a gateway's own.
+fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8]) -> bool {
+    let own = site.authority().header(gateway, key, 0);
+    let theirs = Header::read(&mut Reader::new(charter)).ok();
+    own.zip(theirs)
+        .is_some_and(|(own, theirs)| own.voucher == theirs.voucher)
 }
 
 /// Tells the operator where an unsigned list goes beyond the folder's.
@@ -166,7 +180,7 @@ fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
     }
     if !claims.is_empty() {
         warn!(
-            "the site's key has not signed the list of {gateway}, so nothing is taken from it. If \
+            "the site's key has not signed this list for {gateway}, so nothing is taken from it. If \
              you know one of these claims to be true, repeat it with `lora-icn site revoke` or \
              `admit`:\n  {}",
             claims.join("\n  ")
