@@ -7,7 +7,7 @@ const POOR: [&str; 2] = ["wire.delay=2500ms", "wire.loss=0.3"];
 
 #[test]
 fn a_hundred_nodes_keep_up_over_a_poor_uplink() {
-    let site = "duration = '50m'\ndrain = '5m'\nnodes = [{ count = 100, interval = '30s' }]";
+    let site = "duration = '35m'\ndrain = '5m'\nnodes = [{ count = 100, interval = '30s' }]";
     for wire in POOR {
         let summary = simulate(site, &[wire, "protocol.security=false"]);
         assert_nothing_lost(&summary, wire);

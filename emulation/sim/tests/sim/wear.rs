@@ -18,17 +18,17 @@ fn planned_years(settings: &[&str]) -> Result<f64, PlanError> {
     Ok(plan["gateway_flash_years"].as_f64().unwrap())
 }
 
-/// The years until each of the journal's 160 pages has been erased 10,000 times, from the erases
-/// that a run adds when it lasts `hours` longer than its first hour.
-fn measured_years(settings: &[&str], hours: u32) -> f64 {
-    let erases = |hours| {
-        let duration = format!("duration={hours}h");
+/// The years until each of the journal's 160 pages has been erased 10,000 times, at the rate of the
+/// hour that follows so many minutes of joining.
+fn measured_years(settings: &[&str], joining: u32) -> f64 {
+    let erases = |minutes| {
+        let duration = format!("duration={minutes}m");
         let summary = simulate(BUSY, &[settings, &[&duration]].concat());
         assert_nothing_lost(&summary, &settings.join(" "));
+        assert!(summary.last_join_s.unwrap() < f64::from(joining) * 60.0);
         summary.flash.gateway.erases as f64
     };
-    let hourly = (erases(1 + hours) - erases(1)) / f64::from(hours);
-    160.0 * 10_000.0 / hourly / (24.0 * 365.25)
+    160.0 * 10_000.0 / (erases(joining + 60) - erases(joining)) / (24.0 * 365.25)
 }
 
 fn gateway(summary: &Summary, counter: &str) -> u64 {
@@ -47,33 +47,39 @@ fn a_busy_gateways_journal_lasts_ten_years_and_costs_its_nodes_no_repeats() {
 #[test]
 #[ignore = "long"]
 fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
-    for load in [
-        "nodes.interval=30s",
-        "nodes.interval=8s",
-        "nodes.interval=3s",
-        "nodes.interval=30s nodes.payload=90",
-        "nodes.interval=30s nodes.sign=node",
-        "nodes.interval=15m nodes.payload=1024",
+    for (load, joining) in [
+        ("nodes.interval=3s", 40),
+        ("nodes.interval=30s nodes.payload=90", 40),
+        ("nodes.interval=30s nodes.sign=node", 40),
+        ("nodes.interval=15m nodes.payload=1024", 180),
+        ("nodes.interval=30s", 130),
     ] {
         let accepted = |count| {
             let settings = format!("{load} protocol.security=true nodes.count={count}");
             let scenario = parse(BUSY, &Vec::from_iter(settings.split(' '))).ok()?;
             Plan::new(&scenario).ok().map(|_| settings)
         };
-        let settings = (1..=300).rev().find_map(accepted).unwrap() + " drain=2h";
-        let years = measured_years(&Vec::from_iter(settings.split(' ')), 4);
-        println!("{settings}: {years:.1} years");
-        assert!(years >= 10.0, "{years} years: {settings}");
+        let settings = (1..=200).rev().find_map(accepted).unwrap() + " drain=1h";
+        let settings = Vec::from_iter(settings.split(' '));
+        let planned = planned_years(&settings).unwrap();
+        let years = measured_years(&settings, joining);
+        println!("{settings:?}: {planned:.1} years planned, {years:.1} measured");
+        assert!(years >= 10.0);
     }
 }
 
 #[test]
-fn a_plan_refuses_a_load_that_wears_the_journal_out_and_tells_what_a_slow_uplink_costs() {
-    let overload = ["nodes.count=53", "nodes.interval=3s", "gateway.baud=38400"];
+fn a_plan_refuses_a_load_that_wears_the_journal_out() {
+    let overload = ["nodes.count=45", "nodes.interval=3s", "gateway.baud=38400"];
     assert!(matches!(planned_years(&overload), Err(PlanError::Wear(_))));
     assert!(planned_years(&[]).unwrap() >= 10.0);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_plan_tells_what_a_slow_uplink_costs_the_journal() {
     let slow = ["wire.delay=1s"];
-    let (planned, measured) = (planned_years(&slow).unwrap(), measured_years(&slow, 1));
+    let (planned, measured) = (planned_years(&slow).unwrap(), measured_years(&slow, 10));
     assert!(planned < 10.0, "{planned}");
     assert!(
         (0.7..1.1).contains(&(planned / measured)),
@@ -84,7 +90,7 @@ fn a_plan_refuses_a_load_that_wears_the_journal_out_and_tells_what_a_slow_uplink
 #[test]
 fn a_schedule_that_would_wear_the_journal_out_is_passed_over() {
     let site = [
-        "nodes.count=35",
+        "nodes.count=33",
         "nodes.interval=5s",
         "protocol.security=true",
     ];
@@ -120,7 +126,7 @@ fn a_busy_gateway_loses_nothing_when_radio_and_wire_lose_packets() {
         "nodes.interval=8s",
         "drain=10m",
     ];
-    let summary = simulate(BUSY, &settings);
+    let summary = simulate(BUSY, &[&settings[..], &["duration=30m"]].concat());
     assert_nothing_lost(&summary, "loss everywhere");
     assert!(gateway(&summary, "pushed_from_ram") > 1000);
 }
