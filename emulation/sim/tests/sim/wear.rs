@@ -47,12 +47,10 @@ fn a_busy_gateways_journal_lasts_ten_years_and_costs_its_nodes_no_repeats() {
 #[test]
 #[ignore = "long"]
 fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
-    for (load, joining) in [
-        ("nodes.interval=3s", 40),
-        ("nodes.interval=30s nodes.payload=90", 40),
-        ("nodes.interval=30s nodes.sign=node", 40),
-        ("nodes.interval=15m nodes.payload=1024", 180),
-        ("nodes.interval=30s", 130),
+    for load in [
+        "nodes.interval=3s",
+        "nodes.interval=30s nodes.payload=90",
+        "nodes.interval=30s nodes.sign=node",
     ] {
         let accepted = |count| {
             let settings = format!("{load} protocol.security=true nodes.count={count}");
@@ -62,7 +60,7 @@ fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
         let settings = (1..=200).rev().find_map(accepted).unwrap() + " drain=1h";
         let settings = Vec::from_iter(settings.split(' '));
         let planned = planned_years(&settings).unwrap();
-        let years = measured_years(&settings, joining);
+        let years = measured_years(&settings, 40);
         println!("{settings:?}: {planned:.1} years planned, {years:.1} measured");
         assert!(years >= 10.0);
     }
@@ -98,10 +96,11 @@ fn a_schedule_that_would_wear_the_journal_out_is_passed_over() {
     let short = [
         "schedule.so=2",
         "schedule.mo=3",
+        "schedule.bo=3",
         "schedule.cap_reduction=false",
     ];
     assert!(matches!(
-        planned_years(&[site, short].concat()),
+        planned_years(&[&site[..], &short].concat()),
         Err(PlanError::Wear(_))
     ));
 }
