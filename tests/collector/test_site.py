@@ -55,7 +55,7 @@ def test_the_live_site_serves_its_page_and_leaves_nothing_behind(live, sockets):
 
     def gateways():
         with urllib.request.urlopen(f"{url}/api/status") as response:
-            return json.load(response)["gateways"]
+            return [it for it in json.load(response)["gateways"] if it["health"]]
 
     assert wait_until(gateways, "the gateway's report")[0]["health"]["schedule"]
     assert list(sockets.iterdir())
