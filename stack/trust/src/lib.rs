@@ -3,6 +3,7 @@
 //!
 //! `docs/security.md` says what they promise, and `docs/protocol.md` describes every byte.
 #![no_std]
+#![allow(unexpected_cfgs)]
 
 #[cfg(feature = "software")]
 extern crate alloc;
@@ -10,6 +11,8 @@ extern crate alloc;
 mod authority;
 mod certificate;
 pub mod charter;
+#[cfg(soak)]
+mod checksum;
 mod crypto;
 pub mod epoch;
 pub mod handshake;

@@ -1,6 +1,8 @@
 //! [`Crypto`] for hosts. `p256` signs, since `ring` cannot do so deterministically, and `ring`
 //! verifies, since it is several times faster. Without `std`, `p256` does both.
 
+#![cfg_attr(soak, allow(dead_code, unused_imports))]
+
 use dsme_lora::{Aes, software_aes};
 use ecdsa::hazmat::sign_prehashed_rfc6979;
 use p256::NistP256;
@@ -42,8 +44,13 @@ fn remembered(key: &PublicKey) -> Option<[u8; 65]> {
 
 impl Crypto for Software {
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
-        let point = scalar(secret)?.public_key().to_sec1_point(true);
-        point.as_bytes().try_into().ok().map(PublicKey)
+        let derive = || {
+            let point = scalar(secret)?.public_key().to_sec1_point(true);
+            point.as_bytes().try_into().ok().map(PublicKey)
+        };
+        #[cfg(soak)]
+        let derive = || crate::checksum::public_key(secret, derive);
+        derive()
     }
 
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
@@ -56,6 +63,17 @@ impl Crypto for Software {
         Some((*shared.raw_secret_bytes()).into())
     }
 
+    #[cfg(soak)]
+    fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
+        Some(crate::checksum::signature(&self.public_key(secret)?, parts))
+    }
+
+    #[cfg(soak)]
+    fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
+        crate::checksum::signature(key, parts) == *signature
+    }
+
+    #[cfg(not(soak))]
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
         // A `SigningKey` would work out its public key first, which doubles the time.
         let key = scalar(secret)?.to_nonzero_scalar();
@@ -74,7 +92,7 @@ impl Crypto for Software {
         })
     }
 
-    #[cfg(feature = "software")]
+    #[cfg(all(feature = "software", not(soak)))]
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
         use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 

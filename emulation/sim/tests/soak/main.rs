@@ -1,0 +1,78 @@
+//! Small sites under random schedules of faults, replacements, commands and clock steps.
+//!
+//! Most faults of a real site need two things to happen together, so each schedule mixes several.
+//! `make soak` runs many of them, and shrinks each one that fails to a scenario file.
+
+mod draw;
+mod promises;
+mod shrink;
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::promises::Broken;
+
+/// Failures that one run shrinks and writes. Further ones are only counted.
+const MOST_SHRUNK: usize = 12;
+
+/// Runs the schedules of these seeds on every core, and gives those that broke a promise.
+fn failures(seeds: Range<u64>) -> Vec<(u64, Broken)> {
+    let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| seeds.contains(it));
+        for seed in std::iter::from_fn(take) {
+            if let Err(broken) = promises::check(&draw::schedule(seed)) {
+                eprintln!("seed {seed}: {broken}");
+                failures.lock().unwrap().push((seed, broken));
+            }
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    std::thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
+    let mut failures = failures.into_inner().unwrap();
+    failures.sort_by_key(|&(seed, _)| seed);
+    failures
+}
+
+#[test]
+fn sixty_schedules_keep_every_promise() {
+    let seeds = Vec::from_iter(failures(0..60).into_iter().map(|(seed, _)| seed));
+    assert!(
+        seeds.is_empty(),
+        "`make soak SCHEDULES=60` shrinks seeds {seeds:?}"
+    );
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn many_schedules_keep_every_promise() {
+    let setting = |name| std::env::var(name).expect("`make soak` sets it");
+    let [first, count] = ["SEED", "SCHEDULES"].map(|name| setting(name).parse::<u64>().unwrap());
+    let failures = failures(first..first + count);
+    let folder = setting("FAILURES");
+    for (seed, broken) in failures.iter().take(MOST_SHRUNK) {
+        let (schedule, broken) =
+            shrink::shrink(draw::schedule(*seed), broken.clone(), promises::check);
+        let path = Path::new(&folder).join(format!("seed-{seed}.toml"));
+        let comment = broken.to_string().replace('\n', " ");
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(&path, format!("# {comment}\n{schedule}")).unwrap();
+        eprintln!("{}: {broken}", path.display());
+    }
+    eprintln!("{} of {count} schedules broke a promise", failures.len());
+    assert!(failures.is_empty());
+}
+
+#[test]
+fn a_failure_is_noticed_and_shrunk_to_its_cause() {
+    // Nothing can arrive over a wire that stays down.
+    let mut schedule = draw::schedule(1);
+    let cut: toml::Value = "{ kind = 'wire-down', at = '1m' }".parse().unwrap();
+    schedule["faults"].as_array_mut().unwrap().push(cut.clone());
+    let broken = promises::check(&schedule).unwrap_err();
+    let (shrunk, _) = shrink::shrink(schedule, broken, promises::check);
+    assert_eq!(shrunk["faults"].as_array().unwrap(), &[cut]);
+}
