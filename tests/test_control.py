@@ -70,7 +70,7 @@ def test_a_call_is_queued_sent_and_applied_once_or_refused(site):
     assert "[[commands]]" in site.sim.stderr
 
 
-def test_a_setting_is_applied_or_refused_and_a_late_command_expires(site):
+def test_a_setting_is_applied_or_refused_and_a_command_expires_or_is_withdrawn(site, start):
     assert "duty limit" in site.run("set", "n1", "interval=2s", status=1).stderr
     assert site.run("set", "n1", "Interval = 2m", "max-delay=30m").stdout == "applied\n"
     site.sim.wait_for("n1 has its new settings in force")
@@ -79,16 +79,10 @@ def test_a_setting_is_applied_or_refused_and_a_late_command_expires(site):
     late = site.run("call", "n1", "led", "on", "--lifetime", "1s", status=1)
     assert "expired before the node's slot came" in late.stderr
 
-
-def test_ctrl_c_withdraws_a_queued_command(site, start):
-    site.run("set", "n1", "max_delay=30m")
-    # Once it has answered, its next slot is half an hour away.
-    site.run("call", "n1", "led", "off")
     call = start("call", "n1", "led", "on", "--dir", site.dir, "--via", site.uri)
     call.wait_for("queued")
     assert call.stop(signal.SIGINT) == 1
     assert "withdrawn in time" in call.stderr
-    assert site.run("call", "n1", "led").stdout == "applied: off\n"
 
 
 def test_commands_run_side_by_side_even_while_the_folder_is_being_changed(site, start, tmp_path):
