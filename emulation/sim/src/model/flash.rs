@@ -75,8 +75,8 @@ pub struct Chip {
     journal_pages: u32,
     /// The offset and length of the latest writes there that no bad bit has hit.
     recent: VecDeque<(u32, u32)>,
-    /// A random number for each bit that is to fail under one of the next writes.
-    failing: Vec<u64>,
+    /// A random number that chooses a bit, if the next write there is to fail.
+    failing: Option<u64>,
     pub wear: FlashWear,
     pub busy: Duration,
 }
@@ -90,7 +90,7 @@ impl Chip {
             job: None,
             journal_pages,
             recent: VecDeque::new(),
-            failing: Vec::new(),
+            failing: None,
             wear: FlashWear::default(),
             busy: Duration::ZERO,
         }
@@ -100,7 +100,7 @@ impl Chip {
     pub fn blank(&mut self) {
         self.pages.fill_with(Page::default);
         self.recent.clear();
-        self.failing.clear();
+        self.failing = None;
     }
 
     /// Makes one bit of the journal stuck. No write gets more than one.
@@ -108,7 +108,7 @@ impl Chip {
         let choice = random.bits() as usize % self.recent.len().max(1);
         match (bit == BadBit::Written).then(|| self.recent.remove(choice)) {
             Some(Some(write)) => self.stick(write, random.bits()),
-            _ => self.failing.push(random.bits()),
+            _ => self.failing = Some(random.bits()),
         }
     }
 
@@ -240,7 +240,7 @@ impl Chip {
         if write.0 / PAGE_SIZE >= self.journal_pages {
             return;
         }
-        if let Some(random) = self.failing.pop() {
+        if let Some(random) = self.failing.take() {
             return self.stick(write, random);
         }
         if self.recent.len() == RECENT_WRITES {

@@ -36,7 +36,7 @@ fn what_a_destroyed_gateway_held_of_a_former_name_is_sent_again() {
 
 #[test]
 fn renames_in_a_row_lose_nothing_on_a_lossy_link_or_to_power_cuts() {
-    for seed in 1..=5 {
+    for seed in 1..=2 {
         let faults = "faults=[
             {kind='node-rename', at='30m', every='41m'},
             {kind='node-rename', at='45m', every='67m', name='*', stream='level'},

@@ -1,9 +1,10 @@
 //! Nodes whose name, streams or formats change while readings are still on their way.
 
 use icn_dsme::{Format, Kind, Mode};
+use journal::{Journal, Position};
 use lora_icn_node::{Settings, Status};
 
-use crate::bench::{Site, key_of, node};
+use crate::bench::{Board, Site, key_of, node};
 use crate::count_up;
 use crate::security::roster;
 
@@ -179,4 +180,52 @@ fn a_node_that_signs_also_signs_the_readings_of_a_former_format() {
     site.run(3 * 3600);
     assert!(count_up(&site.numbers(TEMP), 0, sampled as usize + 60));
     assert_eq!(site.gateway.counters().unsigned_readings, 0);
+}
+
+/// Rewrites a log as the first release has it: its checkpoints end before the optional fields, of
+/// which the declaration is the first here, and there are no boot records.
+fn strip_to_hashes(board: &mut Board) {
+    let records = Journal::<0>::mount(board)
+        .unwrap()
+        .records(board, Position::START);
+    let records = Vec::from_iter(records.filter(|record| record.kind() < 2).map(|record| {
+        let mut payload = record.read(board, &mut [0; 2048]).unwrap().to_vec();
+        if record.kind() == 1 {
+            let site = payload.windows(5).position(|it| it == b"\x04lora");
+            payload.truncate(site.unwrap() - 2);
+        }
+        (record.kind(), payload, record.is_marked(board))
+    }));
+    board.erase();
+    let mut journal = Journal::<2048>::mount(board).unwrap();
+    for (kind, payload, is_marked) in records {
+        journal.append(kind, &[&payload], is_marked).unwrap();
+        while let Some(op) = journal.flash_op() {
+            board.apply(op);
+            journal.flash_done();
+            journal.verify(board);
+        }
+    }
+}
+
+#[test]
+fn a_log_that_holds_only_hashes_is_taken_over_even_with_a_new_name_or_format() {
+    for (name, scale) in [("n1", 0), ("n1", -1), ("n2", 0)] {
+        let mut site = Site::standard();
+        site.switch_on(1, push("n1", &["temp"]));
+        site.run(300);
+        let sampled = site.build_backlog()[0];
+        strip_to_hashes(&mut site.station(1).board);
+        site.station(1).board.format.scale = scale;
+        site.switch_on(1, push(name, &["temp"]));
+        site.run(1800);
+        assert!(
+            count_up(&site.numbers(TEMP), 0, sampled as usize),
+            "{name} {scale}"
+        );
+        for number in site.numbers(TEMP) {
+            let found = site.formats[&format!("{TEMP}/{number}")].unwrap().scale;
+            assert_eq!(found, if number < sampled { 0 } else { scale });
+        }
+    }
 }
