@@ -141,6 +141,16 @@ impl Link {
         self.manager.go_on(job, when);
     }
 
+    /// Gives the feed up, so that another sender need not wait for the reservation to lapse.
+    pub fn release(&mut self, sender: u32, when: Instant) {
+        let reservation = Reservation {
+            sender,
+            yields: true,
+            announcement: &[],
+        };
+        self.feed(reservation, when);
+    }
+
     pub fn end(&mut self) {
         self.manager.go_on(Job::Status, Instant::NEVER);
         self.step = Step::Over;

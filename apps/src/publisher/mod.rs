@@ -249,14 +249,9 @@ impl Publisher {
         }
         self.phase = Phase::Stopping(result);
         (self.audience).set_all(Progress::Unfinished, |_, it| it.progress.is_open());
-        let release = Reservation {
-            sender: self.sender,
-            yields: true,
-            announcement: &[],
-        };
         for link in &mut self.links {
             match link.has_fed && link.hindrance.is_none() && link.step != Step::Over {
-                true => link.feed(release, now),
+                true => link.release(self.sender, now),
                 false => link.end(),
             }
         }
@@ -321,8 +316,12 @@ impl Publisher {
     }
 
     fn on_result(&mut self, now: Instant, at: usize, result: Result<Outcome, ManageError>) {
-        if matches!(self.links[at].step, Step::Closing | Step::Over) {
-            return self.links[at].end();
+        let is_stale = result == Err(ManageError::Refused(Failure::Stale));
+        match self.links[at].step {
+            // A command that was still on its way has used the sequence number.
+            Step::Closing if is_stale => return self.links[at].release(self.sender, now),
+            Step::Closing | Step::Over => return self.links[at].end(),
+            _ => {}
         }
         let malformed = ManageError::Refused(Failure::Malformed);
         let outcome = result.and_then(|outcome| {

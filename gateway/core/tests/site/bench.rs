@@ -275,6 +275,8 @@ pub struct Site {
     pub forbidden: &'static [&'static str],
     /// What the gateway sent upstream, except to the sink and the forwarder.
     pub replies: Vec<Vec<u8>>,
+    /// The Interests that it sent upstream for its nodes.
+    pub forwarded: Vec<Vec<u8>>,
     pub board: Board,
     pub mac: Coordinator<'static>,
     radio: Radio,
@@ -346,6 +348,7 @@ impl Site {
             routes: Vec::new(),
             forbidden: &[],
             replies: Vec::new(),
+            forwarded: Vec::new(),
             board,
             mac,
             radio: Radio::default(),
@@ -482,6 +485,9 @@ impl Site {
             let response =
                 Response::new(if is_allowed { 200 } else { 403 }, "", command.parameters);
             return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
+        }
+        if Interest::parse(&packet).is_ok() && icn_dsme::after(name, &["lora", "sink"]).is_none() {
+            self.forwarded.push(packet.clone());
         }
         let is_reply = Interest::parse(&packet).is_err() && !is_reflexive(&packet);
         let is_reply = is_reply && trust::Role::parse(name).is_none();

@@ -83,7 +83,7 @@ impl Site {
         it.due = now;
         loop {
             self.run(1);
-            for wire in std::mem::take(&mut self.replies) {
+            for wire in std::mem::take(&mut self.forwarded) {
                 let answer = Interest::parse(&wire).ok().and_then(|it| upstream(&it));
                 answer.inspect(|wire| self.deliver(wire));
             }

@@ -1,0 +1,223 @@
+//! Updating nodes that still run release 0.1, against a model of how those read the feed.
+
+use std::collections::BTreeSet;
+
+use control::feed::{Fed, Format, Listener, Relayed, Report, Reservation, Roll, State, Survey};
+use control::image::Header;
+use control::{Manifest, Message};
+use dsme_lora::Short;
+use icn_dsme::Label;
+use icn_dsme::bytes::{Reader, Writer};
+use lora_icn_apps::{Object, Progress, PublishEvent, Publisher, Recipients};
+use micros::{Duration, Instant};
+use ndn::{Data, Interest, Signer};
+use trust::manage::{self, Command, Reply, Status};
+use trust::{Crypto, Role, SecretKey, Signatory, Software, sha256};
+
+const SITE: SecretKey = SecretKey([1; 32]);
+const GATEWAY: SecretKey = SecretKey([2; 32]);
+const BLOCKS: usize = 12;
+const PACE: Duration = Duration::from_secs(5);
+
+/// It reads only [`Format::V1`], ignores a session after two rolls without it, and installs an
+/// image as soon as it has enough blocks.
+#[derive(Default)]
+struct OldNode {
+    is_dead: bool,
+    session: Option<u16>,
+    snubs: u8,
+    marks: u8,
+    /// The session of its download, and the blocks so far.
+    download: Option<(u16, BTreeSet<u16>)>,
+    ending: Option<(u16, State)>,
+}
+
+impl OldNode {
+    fn hear(&mut self, device: Short, message: &Message<'_>, trial: State) {
+        match *message {
+            _ if self.is_dead => {}
+            Message::Announcement { session } if self.session != Some(session) => {
+                (self.session, self.snubs, self.marks) = (Some(session), 0, 0);
+            }
+            _ if self.snubs >= 2 => {}
+            Message::Roll(roll)
+                if (roll.format, Some(roll.session)) == (Format::V1, self.session) =>
+            {
+                self.marks = roll.of(device).unwrap();
+                self.snubs = if self.marks == 0 { self.snubs + 1 } else { 0 };
+            }
+            Message::Manifest { session, manifest } if Some(session) == self.session => {
+                self.on_manifest(session, &manifest);
+            }
+            Message::Block { index, .. } => {
+                self.download
+                    .iter_mut()
+                    .for_each(|it| _ = it.1.insert(index));
+                if let Some((session, _)) = self.download.take_if(|it| it.1.len() == BLOCKS) {
+                    (self.ending, self.session) = (Some((session, trial)), None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_manifest(&mut self, session: u16, manifest: &Manifest) {
+        let has_ended = self.ending.is_some_and(|it| it.0 == session);
+        if manifest.format == Format::V1 && self.marks != 0 && !has_ended {
+            assert!(manifest.is_signed(&Software, &Software.public_key(&SITE).unwrap()));
+            self.download.get_or_insert_default().0 = session;
+        }
+    }
+
+    fn report(&mut self) -> Option<Report> {
+        let session = self.session.filter(|_| self.marks & Roll::AWAITED != 0)?;
+        self.marks = Roll::MEMBER;
+        let (state, missing) = match (&self.download, self.ending) {
+            (Some((_, blocks)), _) => (State::Receiving, BLOCKS - blocks.len()),
+            (None, ending) => (ending.filter(|it| it.0 == session)?.1, 0),
+        };
+        Some(Report {
+            format: Format::V1,
+            session,
+            state,
+            missing: missing as u16,
+            deficit: missing as u8,
+            ..Report::default()
+        })
+    }
+}
+
+fn name_of(device: u16) -> Label {
+    format!("n{device}").parse().unwrap()
+}
+
+/// The reply of a gateway whose feed loses nothing and takes no time.
+fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> Vec<u8> {
+    let (interest, uptime) = (Interest::parse(interest).unwrap(), now - Instant::ZERO);
+    let (key, buffer) = (Software.public_key(&GATEWAY).unwrap(), &mut [0; 512]);
+    let mut body = Writer::new(buffer);
+    match Command::parse(interest.parameters.unwrap_or_default()) {
+        _ if manage::is_status(interest.name) => Status {
+            key,
+            charter: None,
+            reads_signed_charters: true,
+        }
+        .write(&mut body),
+        Ok(Command::Nodes { from }) => {
+            let survey = Survey {
+                airtime: Duration::from_millis(200),
+                pace: PACE,
+                beacon_interval: Duration::from_secs(15),
+                max_payload: u8::MAX,
+                has_neighbours: false,
+                uptime,
+            };
+            survey.write(&mut body);
+            for device in from.max(1)..=nodes.len() as u16 {
+                let (node, device, rest_s) = (name_of(device), Short(device), 120);
+                Listener {
+                    device,
+                    node,
+                    rest_s,
+                }
+                .write(&mut body);
+            }
+        }
+        Ok(Command::Feed {
+            announcement,
+            frames,
+        }) => {
+            let announcement = Reservation::parse(announcement).unwrap().announcement;
+            let reader = &mut Reader::new(frames);
+            let frames = Vec::from_iter(std::iter::from_fn(|| reader.counted().ok()));
+            let (taken, backlog, pause) = (frames.len() as u8, 0, PACE * 4);
+            Fed {
+                taken,
+                backlog,
+                uptime,
+                pause,
+            }
+            .write(&mut body);
+            for (device, it) in (1..).zip(nodes) {
+                let heard = [announcement].into_iter().chain(frames.iter().copied());
+                for message in heard.filter_map(Message::parse) {
+                    it.hear(Short(device), &message.unwrap(), trial);
+                }
+                if let Some(report) = it.report() {
+                    let node = name_of(device);
+                    Relayed { node, report }.write(&mut body);
+                }
+            }
+        }
+        other => panic!("{other:?}"),
+    }
+    let (sequence, outcome, buffer) = (0, Ok(body.finish().unwrap()), &mut [0; 600]);
+    let mut content = Writer::new(buffer);
+    Reply { sequence, outcome }.write(&mut content);
+    let locator = Role::Gateway("gw").locator("lora", &key.identity().key_id());
+    let signatory = Signatory::new(&Software, &GATEWAY, locator.unwrap());
+    let data = Data::new(interest.name, content.finish().unwrap());
+    data.emit(Signer::Key(&signatory), &mut [0; 999])
+        .unwrap()
+        .to_vec()
+}
+
+/// Updates a site of four, whose first node is dead. Gives each node's result, and how many have
+/// tried the image.
+fn update(trial: State) -> (Vec<Progress>, usize) {
+    let names = Some(["door", "kit"].map(|name| name.parse().unwrap()));
+    let mut image = Header { version: 2, names }.to_bytes().to_vec();
+    image.resize(100 * BLOCKS - 32, 0);
+    image.extend(sha256(&[&image]));
+    let mut publisher = Publisher::new(
+        ("lora".parse().unwrap(), SITE),
+        [(
+            "gw".parse().unwrap(),
+            Software.public_key(&GATEWAY).unwrap(),
+        )],
+        Object::firmware(&SITE, &image).unwrap(),
+        Recipients::default(),
+        1,
+    );
+    let mut nodes: [OldNode; 4] = Default::default();
+    nodes[0].is_dead = true;
+    let mut now = Instant::ZERO;
+    loop {
+        assert!(
+            now - Instant::ZERO < Duration::from_secs(2 * 3600),
+            "{:?}",
+            publisher.nodes()
+        );
+        let due = publisher.poll(now);
+        while let Some(event) = publisher.pop_event() {
+            if event == PublishEvent::Finished(Ok(())) {
+                let results = publisher.nodes().into_values().collect();
+                return (
+                    results,
+                    nodes.iter().filter(|it| it.ending.is_some()).count(),
+                );
+            }
+        }
+        match publisher.pop_packet() {
+            Some(interest) => publisher.receive(now, &reply(now, &interest, &mut nodes, trial)),
+            None => now = now.max(due),
+        }
+    }
+}
+
+#[test]
+fn nodes_of_the_first_release_take_an_image_once_one_of_them_has_tried_it() {
+    let installed = Progress::Said(State::Installed);
+    let expected = vec![Progress::Silent, installed, installed, installed];
+    assert_eq!(update(State::Installed), (expected, 3));
+}
+
+#[test]
+fn a_bad_image_reaches_only_one_node_of_the_first_release() {
+    let (results, tried) = update(State::RolledBack);
+    let (rolled_back, withheld) = (Progress::Said(State::RolledBack), Progress::Withheld);
+    assert_eq!(
+        (&results[1..], tried),
+        (&[rolled_back, withheld, withheld][..], 1)
+    );
+}
