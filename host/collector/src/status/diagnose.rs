@@ -211,6 +211,7 @@ fn judge_gateway(
     if let Some(health) = &gateway.health {
         findings.extend(symptoms::restarts(health));
         findings.extend(symptoms::duty(health));
+        findings.extend(symptoms::flash(health));
     }
     verdict(silent, findings)
 }

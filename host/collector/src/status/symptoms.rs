@@ -39,7 +39,10 @@ pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> 
 /// Signs that a node's readings are not being taken or sent.
 pub(super) fn of_readings(node: &Node, silent: bool) -> Vec<Finding> {
     let sensor = node.health.as_ref().and_then(sensor_failures);
-    sensor.into_iter().chain(backlog(node, silent)).collect()
+    let flash = node.health.as_ref().and_then(flash);
+    (sensor.into_iter().chain(flash))
+        .chain(backlog(node, silent))
+        .collect()
 }
 
 pub(super) fn duty(health: &Latest<GatewayReport>) -> Option<Finding> {
@@ -69,6 +72,17 @@ pub(super) fn restarts(health: &Latest<impl Report>) -> Option<Finding> {
         return None;
     };
     Some(finding("resets", text))
+}
+
+pub(super) fn flash(health: &Latest<impl Report>) -> Option<Finding> {
+    let faults = health.report.run().flash_faults;
+    let text = || {
+        format!(
+            "its flash has had {faults} faults since it started; it works around them, but replace \
+             the board if the count keeps rising"
+        )
+    };
+    (faults > 0).then(|| finding("flash", text()))
 }
 
 fn sensor_failures(health: &Latest<NodeReport>) -> Option<Finding> {
