@@ -92,7 +92,7 @@ fn a_node_waits_until_it_is_listed_and_keeps_to_the_listed_name() {
         waiting
             .iter()
             .map(|it| (it.key, &*it.name))
-            .eq([(key_of(1).1, "n1")])
+            .eq([(key_of(1).1, "n1"), (key_of(2).1, "n1")])
     );
     assert!(site.collected.is_empty());
 
@@ -100,7 +100,8 @@ fn a_node_waits_until_it_is_listed_and_keeps_to_the_listed_name() {
         .unwrap();
     site.run(1800);
     assert!(count_up(&site.numbers("/lora/n1/t"), 0, 15));
-    assert_eq!(site.gateway.status(site.now).waiting, 0);
+    // The board that claims the wrong name goes on waiting.
+    assert_eq!(site.gateway.status(site.now).waiting, 1);
 }
 
 #[test]
