@@ -3,7 +3,7 @@
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test tools compile lint check format \
+.PHONY: help build demo test test-long check-rust-long tools compile lint check format \
 	python ndnd debian compile-rust lint-rust lint-python check-rust check-python
 
 TOOLS ?= $(CURDIR)/.tools
@@ -36,6 +36,8 @@ test: python ## Install the test tools, then run lint, type checks and every tes
 	$(MAKE) --jobs --output-sync=target tools compile
 	$(MAKE) lint check
 
+test-long: check-rust-long check-install check-update ## Run the checks that are too slow for `test`
+
 tools: python ndnd debian ## Install the test tools under .tools/ (Debian packages need root)
 compile: compile-rust
 lint: lint-rust lint-python ## Check formatting, lints and types
@@ -60,6 +62,9 @@ lint-python: python
 
 check-rust: compile-rust
 	cargo test --locked --workspace
+
+check-rust-long: compile-rust
+	cargo test --locked --workspace -- --ignored --skip many_schedules
 
 check-python: tools compile
 	$(PYTHON) -m pytest $(PYTEST)

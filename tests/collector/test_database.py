@@ -50,7 +50,7 @@ def test_a_database_of_the_release_is_read_unchanged_and_migrates_whole(
     assert db.read_bytes() == RELEASE.read_bytes()
 
     sql("CREATE VIEW mine AS SELECT value, alive_ms FROM readings, collector")
-    collect()
+    collect("--adopt")
     gateway.push(reading("/lora/n1/temp/4", 2104))
     assert gateway.missing == ("temp", 3, 1)
     assert exported()[:4] == before and len(sql("SELECT * FROM mine")) == 5

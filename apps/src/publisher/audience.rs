@@ -164,6 +164,7 @@ impl Audience {
                 it.replacement = replacement;
                 Progress::Invited
             }
+            State::Older if it.has_begun => Progress::Overtaken,
             _ if was_unlucky && it.retries < RETRIES => {
                 (it.retries, it.gateway) = (it.retries + 1, None);
                 self.needs_new_session = true;

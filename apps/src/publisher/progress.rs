@@ -21,6 +21,8 @@ pub enum Progress {
     Withheld,
     /// Sending was stopped before its last word. It may have taken the object all the same.
     Unfinished,
+    /// Another sender has given it a newer version meanwhile, perhaps after it took this one.
+    Overtaken,
 }
 
 impl Progress {
@@ -30,7 +32,7 @@ impl Progress {
 
     /// Whether the node is known either to have taken the object or not to have.
     pub fn is_known(self) -> bool {
-        !self.is_open() && !matches!(self, Self::Silent | Self::Unfinished)
+        !self.is_open() && !matches!(self, Self::Silent | Self::Unfinished | Self::Overtaken)
     }
 
     /// Whether the node takes part in the sending.
@@ -54,6 +56,7 @@ impl std::fmt::Display for Progress {
                 "fell silent, so it is not known whether it took it: check `lora-icn status`, and \
                  send it again"
             }
+            Self::Overtaken => "has taken a newer version from another sender meanwhile",
             Self::Incomplete => "lost too many frames: send it again",
             Self::Withheld => "keeps its old image, since the new one failed on the first node",
             Self::Unfinished => {

@@ -7,9 +7,6 @@ use rusqlite::Connection;
 use crate::Error;
 use crate::database::{all, one};
 
-/// The name of a simulated site, unless its scenario gives another.
-const SIMULATED_SITE: &str = "lora";
-
 /// Where a collector's readings come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -75,10 +72,8 @@ impl Origin {
         let heard: Vec<(String,)> = all(sql, "SELECT DISTINCT site FROM devices", [])?;
         let mut heard = heard.into_iter().map(|(site,)| site);
         Ok(match (self, recorded.as_deref()) {
-            // Schema 1 recorded no origin, so the site's name is the only evidence.
-            (Self::Trial, None) => heard
-                .find(|site| site != SIMULATED_SITE)
-                .map(OriginError::Unrecorded),
+            // Schema 1 recorded no origin, and a real site may have the simulator's name.
+            (Self::Trial, None) => heard.next().map(OriginError::Unrecorded),
             (Self::Trial, Some(_)) => keys
                 .into_iter()
                 .next()

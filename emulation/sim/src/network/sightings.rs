@@ -7,6 +7,7 @@ use super::{Site, Upstream};
 use crate::live::Happening;
 use crate::model::outages::Part;
 use crate::report::errands::{FetchSummary, seconds};
+use crate::report::readings::Sample;
 use crate::scenario::{Role, Scenario};
 
 impl Site {
@@ -38,7 +39,16 @@ impl Site {
             Sighting::Keyed(session) => self.record.sessions.push(session),
             Sighting::Logged(sample) => {
                 let id = (sample.series, sample.number);
-                if role == Role::Push || readings.get(id).is_none() {
+                let is_unrequested = role != Role::Push && readings.get(id).is_none();
+                if is_unrequested && matches!(self.upstream, Upstream::Simulated(..)) {
+                    let (at, value, format) = (sample.at, sample.value[..].into(), sample.format);
+                    let earlier = readings
+                        .unrequested
+                        .insert(id, Sample { at, value, format });
+                    readings.reused_names += u64::from(earlier.is_some());
+                    return;
+                }
+                if role == Role::Push || is_unrequested {
                     readings.produce(id, sample.at);
                 }
                 readings.sample(id, sample.at, &sample.value);

@@ -19,11 +19,20 @@ pub struct Row {
     pub formats: [Option<Format>; 2],
 }
 
+/// What a sensor gave, and when.
+pub struct Sample {
+    pub at: Instant,
+    pub value: Box<[u8]>,
+    pub format: Format,
+}
+
 #[derive(Default)]
 pub struct Readings {
     pub rows: Vec<Row>,
     /// The newest row with each name.
     index: HashMap<Id, usize>,
+    /// What pull nodes have sampled for somebody else before the consumer asked for it.
+    pub unrequested: HashMap<Id, Sample>,
     /// Rows that have a delivery.
     pub delivered: usize,
     /// Handed to the application again.
@@ -41,12 +50,13 @@ impl Readings {
     pub fn produce(&mut self, id: Id, at: Instant) {
         let earlier = self.index.insert(id, self.rows.len());
         self.reused_names += u64::from(earlier.is_some());
+        let sample = self.unrequested.remove(&id);
         self.rows.push(Row {
             id,
             produced: at,
-            sample: None,
+            formats: [sample.as_ref().map(|it| it.format), None],
+            sample: sample.map(|it| (it.at, it.value)),
             delivery: None,
-            formats: [None; 2],
         });
     }
 
