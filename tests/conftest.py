@@ -1,6 +1,7 @@
 """Fixtures for the outside-in tests. `make check-python` builds and installs what they use."""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -8,8 +9,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from managed import ManagedGateway
 from peers import App
-from support import ANY_PORT, DEADLINE, LORA_ICN, NDND, Process, wait_until
+from support import ANY_PORT, DEADLINE, LORA_ICN, NDND, PASSPHRASE, Process, wait_until
 
 
 @pytest.fixture(scope="session")
@@ -50,6 +52,50 @@ def farm(lora_icn, tmp_path):
     """The folder of a new site called farm."""
     assert lora_icn("site", "init", tmp_path / "farm", "--name", "farm").returncode == 0
     return tmp_path / "farm"
+
+
+@pytest.fixture
+def site(lora_icn):
+    """site(folder, "list") runs a command, checks its exit status, and returns all it printed."""
+
+    def run(folder, *args, status=0):
+        quick = ["--work-factor", 10] if args[0] == "backup" else []
+        environment = {**os.environ, "LORA_ICN_PASSPHRASE": PASSPHRASE}
+        result = lora_icn("site", *args, *quick, "--dir", folder, env=environment)
+        assert result.returncode == status, result.stderr
+        return result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture
+def listed(lora_icn):
+    """listed(folder) gives the rows of `site list` by name, or for the revoked by identity."""
+
+    def run(folder):
+        lines = lora_icn("site", "list", "--dir", folder, "--json").stdout.splitlines()
+        return {row.get("name", row["identity"]): row for row in map(json.loads, lines)}
+
+    return run
+
+
+@pytest.fixture
+def keep():
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def gateways(farm, keep):
+    """gateways(2) gives that many gateways of the farm, and the flags that reach them all."""
+
+    def make(count):
+        made = [keep(ManagedGateway(f"gw{number}", 1 + number)) for number in range(count)]
+        for gateway in made:
+            gateway.join(farm)
+        return made, [word for gateway in made for word in ("--via", gateway.uri)]
+
+    return make
 
 
 @pytest.fixture

@@ -18,6 +18,9 @@ NDND = Path(os.environ.get("NDND", TOOLS / "ndnd-v1.5.2/ndnd"))
 # The server then tells its port: see Process.listening.
 ANY_PORT = "tcp://127.0.0.1:0"
 
+# Of the backups that the fixture `site` makes.
+PASSPHRASE = "grüne Wiese am Bach"
+
 # Seconds. Only a failing test waits this long, so it can suit a slow and busy machine.
 DEADLINE = 120
 

@@ -18,29 +18,6 @@ THREE = "[{ count = 3, interval = '60s' }]"
 
 
 @pytest.fixture
-def site(lora_icn):
-    """site(folder, "list") runs a command, checks its exit status, and returns all it printed."""
-
-    def run(folder, *args, status=0):
-        result = lora_icn("site", *args, "--dir", folder)
-        assert result.returncode == status, result.stderr
-        return result.stdout + result.stderr
-
-    return run
-
-
-@pytest.fixture
-def listed(lora_icn):
-    """listed(folder) gives the rows of `site list` by name, or for the revoked by identity."""
-
-    def run(folder):
-        lines = lora_icn("site", "list", "--dir", folder, "--json").stdout.splitlines()
-        return {row.get("name", row["identity"]): row for row in map(json.loads, lines)}
-
-    return run
-
-
-@pytest.fixture
 def load(site, farm, tmp_path):
     """load(content) imports a sheet into the farm."""
 
@@ -115,7 +92,7 @@ def test_a_folder_is_read_while_another_command_changes_it(farm, site, load, sim
         site(farm, "backup", tmp_path / "backup")
         assert "no gateway yet" in site(farm, "waiting", status=1)
         simulate(THREE, "--trust", farm)
-    assert A in (tmp_path / "backup").read_text()
+    assert "2 nodes" in site(tmp_path / "new", "restore", tmp_path / "backup", "--no-revocations")
 
 
 @pytest.mark.parametrize(

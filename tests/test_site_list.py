@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 import tomllib
-from contextlib import ExitStack, closing
 
 import pytest
 from managed import ManagedGateway
@@ -43,35 +42,6 @@ def entry(kind, identity, name=None):
 def ranges(folder):
     nodes = tomllib.loads((folder / "site.toml").read_text())["nodes"]
     return {name: node.get("range", 0) for name, node in nodes.items()}
-
-
-@pytest.fixture
-def site(lora_icn):
-    def run(folder, *args, status=0):
-        result = lora_icn("site", *args, "--dir", folder)
-        assert result.returncode == status, result.stderr
-        return result.stdout + result.stderr
-
-    return run
-
-
-@pytest.fixture
-def keep():
-    with ExitStack() as stack:
-        yield lambda thing: stack.enter_context(closing(thing))
-
-
-@pytest.fixture
-def gateways(farm, keep):
-    """gateways(2) gives that many gateways of the farm, and the flags that reach them all."""
-
-    def make(count):
-        made = [keep(ManagedGateway(f"gw{number}", 1 + number)) for number in range(count)]
-        for gateway in made:
-            gateway.join(farm)
-        return made, [word for gateway in made for word in ("--via", gateway.uri)]
-
-    return make
 
 
 @pytest.mark.parametrize("signature", ["kept", "left out"])

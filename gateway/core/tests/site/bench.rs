@@ -31,7 +31,7 @@ pub fn authority() -> Authority<'static> {
     Authority::new(&Software, "lora", &SITE_KEY).unwrap()
 }
 
-fn credentials(board: u64) -> Option<Credentials> {
+pub fn credentials(board: u64) -> Option<Credentials> {
     let (secret, anchor) = (key_of(board).0, authority().anchor());
     Some(Credentials { secret, anchor })
 }
@@ -277,6 +277,8 @@ pub struct Site {
     pub replies: Vec<Vec<u8>>,
     /// The Interests that it sent upstream for its nodes.
     pub forwarded: Vec<Vec<u8>>,
+    /// A site epoch that beacons claim falsely, as those of altered firmware could.
+    pub claimed_epoch: Option<u16>,
     pub board: Board,
     pub mac: Coordinator<'static>,
     radio: Radio,
@@ -349,6 +351,7 @@ impl Site {
             forbidden: &[],
             replies: Vec::new(),
             forwarded: Vec::new(),
+            claimed_epoch: None,
             board,
             mac,
             radio: Radio::default(),
@@ -423,6 +426,12 @@ impl Site {
         let now = self.now;
         self.radio.finish(now, &mut self.mac);
         self.serve();
+        if let Some(epoch) = self.claimed_epoch {
+            self.mac.set_site_status(dsme_lora::SiteStatus {
+                epoch,
+                backhaul_down: false,
+            });
+        }
         self.radio.start(now, &mut self.mac, &mut self.air);
         for it in self.stations.values_mut() {
             it.radio.finish(now, &mut it.mac);

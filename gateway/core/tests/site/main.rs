@@ -12,6 +12,7 @@ mod management;
 mod recovery;
 mod registration;
 mod retrieval;
+mod revocation;
 mod security;
 
 use bench::Site;

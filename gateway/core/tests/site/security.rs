@@ -46,7 +46,9 @@ impl Site {
         key: SecretKey,
         job: Job,
     ) -> (Result<Outcome, ManageError>, Vec<Vec<u8>>) {
-        let gateway = ("gw".parse().unwrap(), key_of(0).1);
+        let secret = &self.settings.credentials.as_ref().unwrap().secret;
+        let public = trust::Crypto::public_key(&trust::Software, secret).unwrap();
+        let gateway = ("gw".parse().unwrap(), public);
         let mut manager = Manager::new("lora".parse().unwrap(), key, gateway, job, 1);
         let (mut now, mut sent) = (Instant::ZERO, Vec::new());
         loop {

@@ -1,16 +1,27 @@
-//! A whole site in one file. Link keys and counters exist only on boards, so it has none.
+//! A whole site in one file: TOML, encrypted under a passphrase in the format of `age`. Link keys
+//! and counters exist only on boards, so it has none.
 
 use std::path::Path;
 
-use anyhow::Result;
+use age::secrecy::SecretString;
+use age::{DecryptError, scrypt};
+use anyhow::{Context, Result};
 use lora_icn_collector::Utc;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 use trust::{Identity, SecretKey};
 
-use super::Site;
 use super::files::{self, Text, VERSION};
 use super::list::List;
+use super::{Passphrase, Site};
 use crate::process::bad_input;
+
+/// How every file of `age` starts.
+const AGE_MAGIC: &[u8] = b"age-encryption.org/";
+
+/// It takes 4 GiB. The library's own limit follows the host's speed, so that a slow or busy host
+/// would refuse a good backup.
+pub const MAX_WORK_FACTOR: u8 = 22;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,14 +37,31 @@ struct Backup {
     list: List,
 }
 
-/// Replaces only an earlier backup of the same site.
-pub fn write_backup(path: &Path, site: &Site) -> Result<()> {
-    if path.exists() && !read_backup(path).is_ok_and(|old| old.secret == site.secret) {
-        return Err(bad_input(format!(
-            "{} exists, and is no backup of this site: give another file",
-            path.display()
-        )));
-    }
+/// Replaces only an earlier backup of the same site, under the same passphrase if it has one.
+/// Guessing the passphrase takes scrypt 2 to the power of `work_factor` kiB for each try.
+pub fn write_backup(path: &Path, site: &Site, source: &Passphrase, work_factor: u8) -> Result<()> {
+    let name = path.display();
+    let old = path.exists().then(|| files::read_bytes(path)).transpose()?;
+    let is_ours = |text: &[u8]| parse(text, path).is_ok_and(|old| old.secret == site.secret);
+    let foreign = || {
+        bad_input(format!(
+            "{name} exists, and is no backup of this site: give another file"
+        ))
+    };
+    let passphrase = match &old {
+        None => source.get(true)?,
+        Some(old) if old.starts_with(AGE_MAGIC) => {
+            let passphrase = source.get(false)?;
+            let text = decrypt(old, passphrase.clone(), path)
+                .context("the file is left as it is; for a new passphrase, give a new file")?;
+            is_ours(&text).then_some(passphrase).ok_or_else(foreign)?
+        }
+        Some(old) if is_ours(old) => {
+            warn!("{name} held the site's key in the clear, and its disk may keep traces of that");
+            source.get(true)?
+        }
+        Some(_) => return Err(foreign()),
+    };
     let backup = Backup {
         version: VERSION,
         made: Utc::now().to_string(),
@@ -49,11 +77,39 @@ pub fn write_backup(path: &Path, site: &Site) -> Result<()> {
         list: List::of(site),
     };
     let comment = "A backup of a LoRa-ICN site. Whoever reads it controls the site.";
-    files::write(path, comment, &backup)
+    let mut recipient = scrypt::Recipient::new(passphrase);
+    recipient.set_work_factor(work_factor);
+    let text = files::to_text(comment, &backup)?;
+    files::write_bytes(path, &age::encrypt(&recipient, text.as_bytes())?)
 }
 
-pub fn read_backup(path: &Path) -> Result<Site> {
-    let backup: Backup = files::read(path)?;
+/// Also reads a backup that is not encrypted, as the first release and `age --decrypt` write it.
+pub fn read_backup(path: &Path, source: &Passphrase) -> Result<Site> {
+    let bytes = files::read_bytes(path)?;
+    match bytes.starts_with(AGE_MAGIC) {
+        true => parse(&decrypt(&bytes, source.get(false)?, path)?, path),
+        false => parse(&bytes, path),
+    }
+}
+
+fn decrypt(bytes: &[u8], passphrase: SecretString, path: &Path) -> Result<Vec<u8>> {
+    let (mut identity, name) = (scrypt::Identity::new(passphrase), path.display());
+    identity.set_max_work_factor(MAX_WORK_FACTOR);
+    age::decrypt(&identity, bytes).map_err(|error| {
+        bad_input(match error {
+            DecryptError::DecryptionFailed => format!("the passphrase does not open {name}"),
+            DecryptError::NoMatchingKeys => {
+                format!(
+                    "{name} is encrypted to a key and not a passphrase: open it with `age` first"
+                )
+            }
+            _ => format!("{name} is damaged, so use another copy: {error}"),
+        })
+    })
+}
+
+fn parse(text: &[u8], path: &Path) -> Result<Site> {
+    let backup: Backup = files::parse(text, path)?;
     let mut site = backup.list.into_site(SecretKey(backup.secret))?;
     for Text(identity) in backup.revoked {
         site.roster.revoke(identity);

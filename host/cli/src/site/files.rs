@@ -18,6 +18,14 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// A file as text, in the encoding that its byte order mark gives, or else UTF-8.
 pub fn read_text(path: &Path) -> Result<String> {
+    Ok(decode(&read_bytes(path)?))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     let name = path.display();
@@ -27,16 +35,21 @@ pub fn read_text(path: &Path) -> Result<String> {
             "{name} is larger than {} MiB: is it the right file?",
             MAX_BYTES >> 20
         ))),
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+        Ok(_) => Ok(bytes),
     }
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse(&read_bytes(path)?, path)
+}
+
+/// Reads the contents of a file. `path` is for error messages.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
-    let (text, name) = (read_text(path)?, path.display());
+    let (text, name) = (decode(bytes), path.display());
     // The error's own text would quote the line, which may hold a secret.
     let damaged = |error: toml::de::Error| {
         let before = text
@@ -59,22 +72,31 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// `comment` is the file's first line.
 pub fn write(path: &Path, comment: &str, value: &impl Serialize) -> Result<()> {
-    write_text(path, &format!("# {comment}\n{}", toml::to_string(value)?))
+    write_text(path, &to_text(comment, value)?)
+}
+
+/// What [`write`] would put in a file.
+pub fn to_text(comment: &str, value: &impl Serialize) -> Result<String> {
+    Ok(format!("# {comment}\n{}", toml::to_string(value)?))
 }
 
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
-    if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    replace(path, text).with_context(|| format!("cannot write {}", path.display()))
+    write_bytes(path, text.as_bytes())
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+pub fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    replace(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let parent = path.parent().filter(|parent| *parent != Path::new(""));
     let parent = parent.unwrap_or(Path::new("."));
     // It is made with mode 0600.
     let mut file = tempfile::NamedTempFile::new_in(parent)?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(parent)?.sync_all()

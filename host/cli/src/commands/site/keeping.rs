@@ -11,7 +11,9 @@ use trust::{SecretKey, Software};
 use super::Dir;
 use crate::faces::Uri;
 use crate::process::{bad_input, random_seed};
-use crate::site::{Folder, Site, apply_revocations, read_backup, write_backup};
+use crate::site::{
+    Folder, MAX_WORK_FACTOR, Passphrase, Site, apply_revocations, read_backup, write_backup,
+};
 
 /// Create a site, with a new key
 #[derive(clap::Args)]
@@ -44,24 +46,32 @@ impl Init {
     }
 }
 
-/// Write the site, its secret key included, to one file
+/// Write the site, its secret key included, to one file that is encrypted with a passphrase
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  lora-icn site backup /media/stick/farm.backup --dir farm")]
+  lora-icn site backup /media/stick/farm.backup --dir farm
+  lora-icn site backup /media/stick/farm.backup --dir farm --passphrase-file secret.txt")]
 pub struct Backup {
     /// A new file, or an earlier backup of this site
     file: PathBuf,
     #[command(flatten)]
     dir: Dir,
+    #[command(flatten)]
+    passphrase: Passphrase,
+    /// Each step doubles the time and memory that trying a passphrase takes; 18 takes 256 MiB
+    #[arg(long, value_name = "N", default_value_t = 18)]
+    #[arg(value_parser = clap::value_parser!(u8).range(10..=i64::from(MAX_WORK_FACTOR)))]
+    work_factor: u8,
 }
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        write_backup(&self.file, &self.dir.read()?)?;
+        let site = self.dir.read()?;
+        write_backup(&self.file, &site, &self.passphrase, self.work_factor)?;
         let file = self.file.display();
         Ok(writeln!(
             stdout(),
-            "wrote {file}; it holds the site's key, so keep it secret"
+            "wrote {file}; it cannot be restored without its passphrase, so keep that elsewhere"
         )?)
     }
 }
@@ -81,6 +91,8 @@ pub struct Restore {
     file: PathBuf,
     #[command(flatten)]
     dir: Dir,
+    #[command(flatten)]
+    passphrase: Passphrase,
     /// Take them from a kept revoked.txt, or from the old folder; may be repeated
     #[arg(long, value_name = "PATH")]
     revocations: Vec<PathBuf>,
@@ -94,7 +106,7 @@ pub struct Restore {
 
 impl Restore {
     pub async fn run(self) -> Result<()> {
-        let mut backup = read_backup(&self.file)?;
+        let mut backup = read_backup(&self.file, &self.passphrase)?;
         for path in &self.revocations {
             apply_revocations(path, &mut backup)?;
         }

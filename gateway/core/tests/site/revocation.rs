@@ -1,0 +1,67 @@
+//! A revoked gateway whose firmware lies.
+
+use icn_dsme::Mode;
+use lora_icn_apps::{Job, ManageError, Roster};
+use trust::manage::Failure;
+
+use crate::bench::{SITE_KEY, Site, authority, credentials, key_of, node};
+use crate::security::roster;
+
+/// The boards of two gateways.
+const STOLEN: u64 = 0;
+const SPARE: u64 = 9;
+
+impl Site {
+    fn give_list(&mut self, board: u64, list: &Roster) -> Result<(), ManageError> {
+        let charter = list.charter(&authority(), "gw", key_of(board).1).unwrap();
+        self.manage(SITE_KEY, Job::Install(charter)).0.map(drop)
+    }
+
+    /// Makes a board the only gateway on the air, and says whether n1 then registers with it.
+    fn is_joined(&mut self, board: u64, list: &Roster) -> bool {
+        self.settings.credentials = credentials(board);
+        self.replace_gateway();
+        self.give_list(board, list).unwrap();
+        self.run(1200);
+        self.gateway.counters().registrations > 0
+    }
+}
+
+#[test]
+fn a_node_refuses_a_revoked_gateway_whose_beacons_claim_the_new_epoch() {
+    let old = roster(&[(1, "n1", false)]);
+    let mut new = old.clone();
+    new.revoke_gateway(key_of(STOLEN).1.identity());
+    let settings = || node("n1", Mode::Push, &["t"], 1);
+    let mut site = Site::secured(&old);
+    site.switch_on(1, settings());
+    site.claimed_epoch = Some(1);
+    assert!(site.is_joined(STOLEN, &old));
+    assert!(site.is_joined(SPARE, &new));
+
+    site.switch_on(1, settings());
+    assert!(!site.is_joined(STOLEN, &old));
+    assert!(
+        site.station(1)
+            .node
+            .as_ref()
+            .unwrap()
+            .counters()
+            .false_gateways
+            > 0
+    );
+    assert_eq!(site.gateway.counters().resumptions, 0);
+    assert!(site.is_joined(SPARE, &new));
+}
+
+#[test]
+fn a_gateway_takes_no_list_from_an_earlier_epoch_and_a_revoked_one_is_made_none() {
+    let (mut old, other) = (Roster::default(), key_of(SPARE).1);
+    old.revoke(other.identity());
+    let mut new = old.clone();
+    new.revoke_gateway(other.identity());
+    let mut site = Site::secured(&new);
+    site.reboot();
+    assert_eq!(site.give_list(0, &old), Err(Failure::Outdated.into()));
+    assert!(new.charter(&authority(), "gw", other).is_err());
+}

@@ -1,0 +1,53 @@
+//! Where the passphrase of a backup comes from. It is never an argument, which other users of the
+//! host could read in the list of processes.
+
+use std::io::{IsTerminal, stdin};
+use std::path::PathBuf;
+
+use age::secrecy::SecretString;
+use anyhow::{Context, Result};
+
+use super::files;
+use crate::process::bad_input;
+
+const VARIABLE: &str = "LORA_ICN_PASSPHRASE";
+
+#[derive(clap::Args)]
+pub struct Passphrase {
+    /// Take the passphrase from this file's first line [default: $LORA_ICN_PASSPHRASE, or ask]
+    #[arg(long, value_name = "PATH")]
+    passphrase_file: Option<PathBuf>,
+}
+
+impl Passphrase {
+    /// A person types one that `is_new` twice, since a slip would make the backup useless.
+    pub(super) fn get(&self, is_new: bool) -> Result<SecretString> {
+        let passphrase = match (&self.passphrase_file, std::env::var_os(VARIABLE)) {
+            (Some(path), _) => (files::read_text(path)?.lines().next().unwrap_or_default()).into(),
+            (None, Some(value)) => (value.into_string())
+                .map_err(|_| bad_input(format!("{VARIABLE} is not valid UTF-8")))?,
+            (None, None) => ask(is_new)?,
+        };
+        match passphrase.trim().is_empty() {
+            true => Err(bad_input("the passphrase is empty: give several words")),
+            false => Ok(passphrase.into()),
+        }
+    }
+}
+
+fn ask(is_new: bool) -> Result<String> {
+    if !stdin().is_terminal() {
+        return Err(bad_input(format!(
+            "a backup is encrypted, and there is no terminal at which to ask for its passphrase: \
+             give --passphrase-file, or set {VARIABLE}"
+        )));
+    }
+    let prompt = |text| rpassword::prompt_password(text).context("cannot read the passphrase");
+    let passphrase = prompt("Passphrase of the backup: ")?;
+    if is_new && prompt("The same again: ")? != passphrase {
+        return Err(bad_input(
+            "the two passphrases differ, so nothing was written",
+        ));
+    }
+    Ok(passphrase)
+}
