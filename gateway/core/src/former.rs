@@ -3,7 +3,7 @@
 //! Each former declaration gets a registration record and a place in the registry, so that its
 //! readings are stored and pushed like any others. It holds no name, route or slot.
 
-use dsme_lora::{Access, Short};
+use dsme_lora::{Access, MAX_PAYLOAD, Short};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::former::{MAX_MESSAGE, Message};
 use icn_dsme::push::Missing;
@@ -135,6 +135,16 @@ impl Core<'_> {
             None => Message::Complete,
         };
         let device = cx.mac(|mac| mac.short_of(former.address))?;
+        // The node waits for two of its slots. Later answers would only hold up its commands.
+        let now = cx.now;
+        let is_in_time = cx.mac(|mac| {
+            let gap = mac.lease_of(device)?.down()?.gap(&mac.schedule());
+            Some(mac.next_downlink(device, now, 0, MAX_PAYLOAD)? <= now + gap * 2)
+        });
+        if is_in_time == Some(false) {
+            count(&mut cx.counters.downlink_full);
+            return None;
+        }
         // Any node could forge a broadcast, so this goes in the node's own slot under every mapping.
         send(cx, (device, Access::Slot), (former.log, &answer), None);
         Some(())

@@ -62,3 +62,19 @@ fn a_rename_that_cannot_work_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn answers_to_a_restart_loops_closing_reports_hold_up_no_command() {
+    let summary = crate::simulate(
+        "duration = '90m'
+         drain = '4h'
+         seed = 1396
+         nodes = [{ interval = '10m' }]
+         faults = [{ kind = 'node-rename', at = '20m', stream = 'level' },
+                   { kind = 'jam', at = '1737059ms', for = '1399011ms' },
+                   { kind = 'node-off', at = '45m', for = '1s', every = '90s' }]
+         commands = [{ at = '270m', call = 'led', argument = 'on' }]",
+        &[],
+    );
+    assert_eq!(summary.commands[0].status, Some("applied"));
+}
