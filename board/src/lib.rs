@@ -37,7 +37,7 @@ pub use crypto::Engine;
 pub use dk::Spare;
 pub use keys::Keys;
 pub use random::Random;
-pub use reset::{crash_with_location, crash_with_trace, reboot};
+pub use reset::{crash_with_trace, reboot};
 pub use shell::{Nameplate, Reboot, Shell};
 
 use flash::{Progress, Region};

@@ -1,7 +1,6 @@
 //! Resets: causing them, and telling afterwards why one happened.
 
 use core::mem::MaybeUninit;
-use core::panic::PanicInfo;
 
 use cortex_m::peripheral::SCB;
 use cortex_m_rt::{ExceptionFrame, exception};
@@ -18,7 +17,7 @@ const TRACE_DEPTH: usize = 7;
 /// From a return address back into its call instruction.
 const THUMB_CALL: u32 = 3;
 
-/// Where the firmware crashed: a file and line, or code addresses, innermost first.
+/// Where the firmware crashed: code addresses, innermost first.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Crash {
@@ -52,17 +51,8 @@ fn crash(describe: &dyn Fn(&mut Report)) -> ! {
     reboot()
 }
 
-/// For a panic handler: resets, leaving the file and line.
-pub fn crash_with_location(info: &PanicInfo) -> ! {
-    crash(&|out| {
-        if let Some(location) = info.location() {
-            out.text(location.file()).text(":").decimal(location.line());
-        }
-    })
-}
-
 /// For a panic handler: resets, leaving the addresses of the innermost calls. The files and lines
-/// of all possible panics, 5 kB in all, then stay out of ROM.
+/// of all possible panics, many kilobytes in all, then stay out of ROM.
 #[inline(never)]
 pub fn crash_with_trace() -> ! {
     let mut frame: usize;

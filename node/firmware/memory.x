@@ -7,7 +7,7 @@ MEMORY
   RAM : ORIGIN = 0x20000000, LENGTH = 256K
 }
 
-STACK_BYTES = 14336;
+STACK_BYTES = 16384;
 INCLUDE stack.x
 INCLUDE version.x
 
@@ -34,7 +34,7 @@ SECTIONS
   .image_names ORIGIN(FLASH) + 0x110 :
   {
     LONG(0)
-    . = 64;
+    . += 60;
   } > FLASH
 
   /* Flashing this word erases its page, and so ends any update that was under way. */

@@ -3,6 +3,7 @@
 use core::cell::RefCell;
 
 use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, ScheduleError};
+use heapless::Vec;
 use icn_dsme::ResetCause;
 use lora_icn_board::flash::Progress;
 use lora_icn_board::radio::{self, Locked, Radio};
@@ -88,12 +89,14 @@ fn start_gateway(
 #[inline(never)]
 fn start_mac(config: CoordinatorConfig) -> &'static Locked<Tap> {
     static DEVICES: ConstStaticCell<[Member; NODES]> = ConstStaticCell::new([Member::EMPTY; _]);
-    static QUEUE: ConstStaticCell<[Queued; DOWNLINK_FRAMES]> =
-        ConstStaticCell::new([Queued::EMPTY; _]);
+    // An empty entry is not all zeros, so an array of them would take as much ROM as RAM.
+    static QUEUE: ConstStaticCell<Vec<Queued, DOWNLINK_FRAMES>> = ConstStaticCell::new(Vec::new());
     static MAC: StaticCell<Locked<Tap>> = StaticCell::new();
+    let queue = QUEUE.take();
+    queue.extend(core::iter::repeat_n(Queued::EMPTY, DOWNLINK_FRAMES));
     let tables = CoordinatorTables {
         devices: DEVICES.take().as_mut_slice().into(),
-        queue: QUEUE.take().as_mut_slice().into(),
+        queue: queue.as_mut_slice().into(),
     };
     MAC.init_with(|| Locked::new(Tap::new(Coordinator::new(config, tables, clock::now()))))
 }

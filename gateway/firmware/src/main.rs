@@ -22,8 +22,8 @@ use port::Port;
 use reports::Reports;
 
 #[panic_handler]
-fn panic(info: &core::panic::PanicInfo) -> ! {
-    lora_icn_board::crash_with_location(info)
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    lora_icn_board::crash_with_trace()
 }
 
 #[cortex_m_rt::entry]
