@@ -29,8 +29,7 @@ const GAPS: [&str; 18] = [
     "unknown",
 ];
 
-/// What starts a row that a spreadsheet has worked out from those above it. Where rows start with
-/// a time or a number, any other word there marks such a row too, in whatever language.
+/// What starts a row that a spreadsheet has worked out from those above it.
 const TOTALS: [&str; 7] = [
     "total",
     "totals",
@@ -71,10 +70,6 @@ pub fn starts_with_digit(cell: &str) -> bool {
 pub fn plain(heading: &str) -> String {
     let letters = heading.chars().filter(|it| it.is_alphanumeric());
     String::from_iter(letters).to_lowercase()
-}
-
-fn has_digit(cell: &str) -> bool {
-    cell.contains(|it: char| it.is_ascii_digit())
 }
 
 /// A row below the headings, and the place of the wanted column in it.
@@ -146,15 +141,28 @@ pub fn samples<'a>(rows: &'a [Cells], (first, headings): &Cells, at: usize) -> V
             samples.push(row);
         }
     }
-    drop_worded_rows(&mut samples);
     drop_footer(&mut samples);
+    drop_summary(&mut samples);
     samples
 }
 
-/// Among rows that start with a time or a number, one that starts with a word is no sample.
-fn drop_worded_rows(rows: &mut Vec<Row<'_>>) {
-    if rows.first().and_then(Row::label).is_some_and(has_digit) {
-        rows.retain(|row| row.label().is_none_or(|it| has_digit(it) || is_gap(it)));
+/// Where every row has a time or a serial number, those below the last one that have a word in its
+/// place are what a spreadsheet has worked out, whatever their language.
+fn drop_summary(rows: &mut Vec<Row<'_>>) {
+    let is_time = |cell: &String| starts_with_digit(cell);
+    let left = rows.first().map(|row| row.cells.iter().take(row.at));
+    let Some(at) = left.and_then(|mut cells| cells.position(is_time)) else {
+        return;
+    };
+    let has_time = |row: &Row<'_>| row.cells.get(at).is_some_and(is_time);
+    let is_summary =
+        |row: &Row<'_>| !has_time(row) && row.label().is_some_and(|word| !is_gap(word));
+    let end = rows
+        .iter()
+        .rposition(|row| !is_summary(row))
+        .map_or(0, |last| last + 1);
+    if end > 1 && rows[..end].iter().all(has_time) {
+        rows.truncate(end);
     }
 }
 

@@ -114,7 +114,7 @@ fn samples(csv: &[u8], settings: &[&str], count: usize) -> Vec<Option<f64>> {
 /// Files in the form in which these programs export them. Each has 21.5, a failure and -3.25.
 const EXPORTS: [(&str, &str); 9] = [
     (
-        "entity_id,state,last_changed\nsensor.hall,19,2026-03-01T10:00:00.000Z\n\
+        "entity_id,state,last_changed\nsensor.bme280,19,2026-03-01T10:00:00.000Z\n\
          sensor.shed,21.5,2026-03-01T10:00:00.000Z\nsensor.shed,unavailable,2026-03-01T10:05:00.000Z\n\
          sensor.shed,-3.25,2026-03-01T10:10:00.000Z\n",
         "sensor.shed",
@@ -191,7 +191,7 @@ fn every_column_that_an_error_suggests_can_be_pasted() {
     }
     let error = load(EXPORTS[0].0, &["nodes.column=state"]).unwrap_err();
     assert!(
-        error.ends_with("one of \"sensor.hall\", \"sensor.shed\""),
+        error.ends_with("one of \"sensor.bme280\", \"sensor.shed\""),
         "{error}"
     );
 }
@@ -207,6 +207,17 @@ fn a_loggers_floats_fit_the_default_payload_and_rounding_is_reported() {
         report.to_string().contains("rounded to 6 decimals"),
         "{report}"
     );
+}
+
+#[test]
+fn a_word_beside_a_value_does_not_hide_it() {
+    for csv in [
+        "note,time,Temp (C)\n,10:00,1\n,10:05,2\ndoor open,10:10,3\n",
+        "place,Temp (C)\nPlot 1,1\nPlot 2,2\nBarn,3\n",
+        "place,Temp (C)\n1,1\nBarn,2\n3,3\n",
+    ] {
+        assert_eq!(samples(csv.as_bytes(), &[], 3), [1.0, 2.0, 3.0].map(Some));
+    }
 }
 
 #[test]
