@@ -22,22 +22,30 @@ def test_get_refuses_a_revoked_node_and_a_revoked_gateway(lora_icn, site, simula
     nodes = "[{ interval = '60s', sign = 'node' }, { interval = '60s' }]"
     via = ["--via", simulate(nodes, "--site-dir", folder).listening()]
 
-    def get(node):
-        return lora_icn("get", f"/lora/{node}/temp/0", "--trust", folder, *via)
+    def get(node, *flags):
+        return lora_icn("get", f"/lora/{node}/temp/0", "--trust", folder, *via, *flags)
+
+    def assert_refused(node, cause):
+        def says_why():
+            # Otherwise it waits some seconds for a genuine answer.
+            result = get(node, "--once", "--lifetime", "1s", "--retransmit", "1:200ms")
+            assert result.returncode == 1
+            return cause in result.stderr
+
+        wait_until(says_why, cause)
 
     wait_until(lambda: get("n1").returncode == get("n2").returncode == 0, "both readings")
     site(folder, "revoke", "n1", "--offline")
-    assert "node that signed the reading has been revoked" in get("n1").stderr
+    assert_refused("n1", "node that signed the reading has been revoked")
     assert get("n2").returncode == 0
 
     # The trust.toml of 0.1.0 lists no revocations, and the revoked.txt beside it does.
     text = (folder / "trust.toml").read_text().replace("version = 2", "version = 1")
     (folder / "trust.toml").write_text(re.sub(r"revoked = .*\n", "", text))
-    assert "has been revoked" in get("n1").stderr
+    assert_refused("n1", "has been revoked")
 
     site(folder, "revoke", "gateway", "--offline")
-    refused = get("n2")
-    assert refused.returncode == 1 and "gateway that signed the Data has been" in refused.stderr
+    assert_refused("n2", "gateway that signed the Data has been revoked")
 
 
 def test_a_running_collector_gets_every_reading_although_a_revoked_gateway_stays_on(
