@@ -15,7 +15,7 @@ use crate::model::wire::Link;
 use crate::report::text::ENDURANCE;
 use crate::scenario::Scenario;
 
-/// A plan is refused if the journal would not last this many years with a prompt collector.
+/// A plan is refused if the journal would not last this many years.
 pub const LEAST_YEARS: f64 = 10.0;
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
@@ -46,7 +46,14 @@ struct Arrivals {
     airtime: f64,
 }
 
-/// The years that the journal lasts with the scenario's wires, unless the load is too high.
+struct Lifetime {
+    years: f64,
+    /// With so many of these nodes, the journal lasts [`LEAST_YEARS`] over any uplink.
+    safe_nodes: usize,
+}
+
+/// The years that the journal lasts with the scenario's wires, unless they are too few. The error
+/// blames the wires only if prompt ones would do.
 pub fn years(
     scenario: &Scenario,
     nodes: &[Node<'_>],
@@ -56,12 +63,19 @@ pub fn years(
         delay: scenario.wire.delay.min(PROMPT.delay),
         ..PROMPT
     };
-    match years_with(scenario, prompt, nodes, activities) {
-        years if years < LEAST_YEARS && spares_flash(scenario) => Err(PlanError::Wear(format!(
-            "{:.1}",
-            (years * 10.0).floor() / 10.0
-        ))),
-        _ => Ok(years_with(scenario, scenario.wire, nodes, activities)),
+    let is_short = |it: &Lifetime| it.years < LEAST_YEARS && spares_flash(scenario);
+    let text = |it: &Lifetime| format!("{:.1}", (it.years * 10.0).floor() / 10.0);
+    let best = lifetime(scenario, prompt, nodes, activities);
+    let actual = lifetime(scenario, scenario.wire, nodes, activities);
+    if is_short(&best) {
+        Err(PlanError::Wear(text(&actual)))
+    } else if is_short(&actual) {
+        Err(PlanError::UplinkWear {
+            years: text(&actual),
+            safe_nodes: actual.safe_nodes,
+        })
+    } else {
+        Ok(actual.years)
     }
 }
 
@@ -70,7 +84,12 @@ fn spares_flash(scenario: &Scenario) -> bool {
     scenario.profile.custody && scenario.profile.adaptive_timers && scenario.gateway.pushes
 }
 
-fn years_with(scenario: &Scenario, wire: Link, nodes: &[Node<'_>], activities: &[Activity]) -> f64 {
+fn lifetime(
+    scenario: &Scenario,
+    wire: Link,
+    nodes: &[Node<'_>],
+    activities: &[Activity],
+) -> Lifetime {
     let mut slots = [Arrivals::default(); 1 << u8::BITS];
     for (node, activity) in nodes.iter().zip(activities) {
         let Some(cell) = node.lease.up() else {
@@ -98,7 +117,11 @@ fn years_with(scenario: &Scenario, wire: Link, nodes: &[Node<'_>], activities: &
         None => all,
     };
     let ring = f64::from(JOURNAL_PAGES * PAGE_SIZE) - REGISTRATION * nodes.len() as f64;
-    ring * ENDURANCE / (written + OWN_REPORTS) / YEAR_S
+    let affordable = ring * ENDURANCE / (LEAST_YEARS * YEAR_S) - OWN_REPORTS;
+    Lifetime {
+        years: ring * ENDURANCE / (written + OWN_REPORTS) / YEAR_S,
+        safe_nodes: (nodes.len() as f64 * affordable / all) as usize,
+    }
 }
 
 /// The bytes of flash a second for readings that the collector acknowledges too late.

@@ -117,6 +117,15 @@ pub enum PlanError {
         least = flash::LEAST_YEARS
     )]
     Wear(String),
+    /// The journal would last long enough with a prompt collector, but not over these wires.
+    #[error(
+        "wire: over this uplink the collector acknowledges so late that the gateway's flash would \
+         wear out in {years} years, and it must last {least}; run the collector next to the \
+         gateway, use a longer interval, or keep to {safe_nodes} such nodes. A longer cycle \
+         (schedule.mo) also helps if it is over ten times the round trip",
+        least = flash::LEAST_YEARS
+    )]
+    UplinkWear { years: String, safe_nodes: usize },
 }
 
 impl Plan {
@@ -124,7 +133,7 @@ impl Plan {
         Self::on(scenario, scenario.schedule().ok_or(PlanError::Lorawan)?)
     }
 
-    /// Whether a plan on this schedule would be refused for the sake of the gateway's flash.
+    /// Whether this schedule would wear out the gateway's flash even with a prompt collector.
     pub(crate) fn wears_out(scenario: &Scenario, schedule: Schedule) -> bool {
         matches!(Self::on(scenario, schedule), Err(PlanError::Wear(_)))
     }

@@ -74,11 +74,35 @@ fn a_plan_refuses_a_load_that_wears_the_journal_out() {
 }
 
 #[test]
+fn a_plan_refuses_an_uplink_that_wears_the_journal_out_and_its_remedies_work() {
+    let site = [
+        "nodes.count=100",
+        "nodes.interval=60s",
+        "protocol.security=true",
+    ];
+    let with = |more: &[&str]| planned_years(&[&site[..], more].concat());
+    for wire in ["wire.delay=500ms", "wire.delay=2500ms", "wire.loss=0.3"] {
+        let Err(PlanError::UplinkWear { safe_nodes, .. }) = with(&[wire]) else {
+            panic!("the plan does not blame {wire}");
+        };
+        assert!(safe_nodes >= 20, "{safe_nodes}");
+        let fewer = format!("nodes.count={safe_nodes}");
+        for remedy in [fewer.as_str(), "nodes.interval=5m"] {
+            assert!(with(&[wire, remedy]).unwrap() >= 10.0, "{wire} {remedy}");
+        }
+    }
+    assert!(with(&[]).unwrap() >= 10.0);
+    assert!(with(&["wire.delay=500ms", "schedule.mo=5"]).unwrap() >= 10.0);
+}
+
+#[test]
 #[ignore = "long"]
 fn a_plan_tells_what_a_slow_uplink_costs_the_journal() {
     let slow = ["wire.delay=1s"];
-    let (planned, measured) = (planned_years(&slow).unwrap(), measured_years(&slow, 10));
-    assert!(planned < 10.0, "{planned}");
+    let Err(PlanError::UplinkWear { years, .. }) = planned_years(&slow) else {
+        panic!("the plan does not blame the uplink");
+    };
+    let (planned, measured) = (years.parse::<f64>().unwrap(), measured_years(&slow, 10));
     assert!(
         (0.7..1.1).contains(&(planned / measured)),
         "{planned} {measured}"
