@@ -271,7 +271,7 @@ impl Sink {
     }
 
     /// A gateway asks which numbers a name has used, because a blank node is about to take it. The
-    /// gateway waits two seconds for [`Self::answer`].
+    /// node cannot join for some minutes without [`Self::answer`].
     pub fn pop_question(&mut self) -> Option<Question> {
         self.questions.pop_front()
     }

@@ -18,6 +18,7 @@ use crate::{Event, downlink};
 
 impl Core<'_> {
     /// Answers a request, unless it must wait for the flash or the sink and then be looked at again.
+    /// While a slow sink is being asked, the request is left for the node to repeat.
     #[inline(never)]
     pub(crate) fn admit(&mut self, cx: &mut Context<'_>, device: Short, name: Name) -> Progress {
         let request = Request::parse(name);
@@ -25,8 +26,10 @@ impl Core<'_> {
             Ok(request) => self.decide(cx, device, request),
             Err(_) => Err(Refusal::Malformed),
         };
-        let Some(reply) = decision.transpose() else {
-            return Progress::Waiting;
+        let reply = match decision {
+            Ok(Ok(grant)) => Ok(grant),
+            Ok(Err(progress)) => return progress,
+            Err(refusal) => Err(refusal),
         };
         let address = cx.mac(|mac| mac.address_of(device)).unwrap_or(Extended(0));
         if let Err(reason) = reply {
@@ -45,12 +48,13 @@ impl Core<'_> {
         Progress::Done
     }
 
+    /// The inner error says what becomes of a request that cannot be answered yet.
     fn decide(
         &mut self,
         cx: &mut Context<'_>,
         device: Short,
         request: &Request,
-    ) -> Result<Option<Grant>, Refusal> {
+    ) -> Result<Result<Grant, Progress>, Refusal> {
         let (settings, declaration) = (cx.settings, &request.declaration);
         if declaration.site != settings.site {
             return Err(Refusal::WrongSite);
@@ -59,7 +63,7 @@ impl Core<'_> {
             return Err(Refusal::WrongProfile);
         }
         if !self.store.is_settled() {
-            return Ok(None);
+            return Ok(Err(Progress::Waiting));
         }
         let address = cx.mac(|mac| mac.address_of(device));
         let address = address.ok_or(Refusal::Offline)?;
@@ -81,12 +85,11 @@ impl Core<'_> {
             return Err(Refusal::NameTaken);
         }
         let is_new_log = known.as_ref().is_none_or(|known| known.log != request.log);
-        // A gateway that knows the time has heard from its sink lately.
-        if is_new_log && request.next.is_none() && self.utc.at(cx.now).is_some() {
-            let Some(start) = self.numbering.start_for(cx, request) else {
-                return Ok(None);
-            };
-            first = first.max(start);
+        if is_new_log && request.next.is_none() && self.utc.has_reply() {
+            match self.numbering.start_for(cx, request) {
+                Ok(start) => first = first.max(start),
+                Err(progress) => return Ok(Err(progress)),
+            }
         }
         let wanted = self.record_for(request, address, first, known.as_ref())?;
         let is_stored = known.as_ref() == Some(&wanted);
@@ -105,14 +108,18 @@ impl Core<'_> {
         let lease = lease.ok_or(Refusal::NoRoom)?;
         if !is_stored {
             let failed = self.store.is_ready() && !self.store.append_registration(&wanted);
-            return if failed { Err(Refusal::Full) } else { Ok(None) };
+            return if failed {
+                Err(Refusal::Full)
+            } else {
+                Ok(Err(Progress::Waiting))
+            };
         }
         self.enrol(cx, device, request, &wanted);
         let member = &mut self.store.registry[wanted.owner.index];
         (member.signs, member.is_silent) = (signs, false);
         member.counts_commands = request.commands.is_some();
         member.commands = request.commands.unwrap_or_default();
-        Ok(Some(Grant {
+        Ok(Ok(Grant {
             signs,
             next_key: cx.mac(|mac| mac.next_group_key()),
             epoch_notice: (cx.mandate().and_then(|mandate| mandate.epoch_notice))

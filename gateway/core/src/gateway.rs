@@ -39,7 +39,9 @@ micros::counters! {
     pub struct Counters {
         registrations,
         refused_registrations,
-        /// Blank nodes that were started without the reply of the sink, which had been asked.
+        /// Requests of blank nodes that were left unanswered until the sink has replied.
+        deferred_registrations,
+        /// Questions about a name's numbers that the sink never answered.
         unanswered_numbers,
         expired,
         /// Readings stored.
@@ -364,6 +366,8 @@ impl Core<'_> {
         self.store.keep_registrations(cx.port);
         self.pusher.write_held(cx, &mut self.store);
         self.follow_charter(cx);
+        // This may end a request's wait. The call below sends the questions that frames raise.
+        self.numbering.poll(cx);
         intake.poll(cx, self);
         while let Some(event) = cx.mac(|mac| mac.pop_event()) {
             self.on_event(cx, intake, event);
@@ -379,7 +383,7 @@ impl Core<'_> {
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
             self.utc.poll(cx),
-            self.numbering.deadline(cx.now),
+            self.numbering.poll(cx),
             self.pusher.poll(cx, &mut self.store),
         ];
         deadlines.into_iter().fold(Instant::NEVER, Instant::min)
@@ -508,8 +512,9 @@ impl Core<'_> {
             count(&mut cx.counters.unauthentic);
         } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
             self.utc.on_reply(cx, unique, data.content);
+            self.numbering.resume();
         } else if let Some(log) = sink.and_then(|sink| Question::log_in(data.name, sink)) {
-            self.numbering.on_reply(log, data.content);
+            self.numbering.on_reply(cx.now, log, data.content);
         } else if let Some(prefix) = trigger_prefix(cx, data.name) {
             self.on_acknowledgement(cx, prefix, data);
         } else {
@@ -528,6 +533,7 @@ impl Core<'_> {
         };
         count(&mut cx.counters.pushed);
         self.utc.hurry(cx);
+        self.numbering.resume();
         let profile = &cx.settings.profile;
         let found = (self.store).with_reading(cx.port, profile, location, |_, stored| {
             let Entry { stream, value, .. } = stored.entry;

@@ -3,81 +3,153 @@
 //! The charter already keeps a name's boards apart. The sink knows what no list can: that a board
 //! has lost its log and kept its key, or that a name was used in a network that has no list.
 
+use icn_dsme::Label;
 use icn_dsme::numbering::Question;
 use icn_dsme::registration::Request;
 use micros::{Duration, Instant, count};
-use ndn::Interest;
+use ndn::{Interest, RoundTrip};
 
 use crate::context::Context;
+use crate::intake::Progress;
 use crate::records::start_above;
 
-/// Frames from all nodes wait while a question is open, so it is sent only twice, a second apart.
-const ATTEMPTS: u8 = 2;
-const INTERVAL: Duration = Duration::from_secs(1);
+/// Open questions, and answers that wait for their nodes. While there is no room, further blank
+/// nodes are left to repeat their requests.
+const QUESTIONS: usize = 16;
 
-/// After a question without a reply none is asked for this long, so that a slow or absent sink
-/// does not hold up joining.
-const PAUSE: Duration = Duration::from_secs(120);
+/// Frames from all nodes wait during the first attempts, so that a quick sink's answer is used at
+/// once.
+const QUICK_ATTEMPTS: u8 = 2;
+const QUICK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The one question that can be open.
-#[derive(Debug, Default)]
-pub(crate) struct Numbering {
-    /// The log that the last question was about.
-    log: Option<u32>,
+/// All attempts take three minutes. With 30 % loss on each link, one question in 300,000 fails.
+const ATTEMPTS: u8 = 46;
+const INTERVAL: Duration = Duration::from_secs(4);
+
+/// An answer does not give way for this long, unless its node has come back for it.
+const KEEP: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+struct Entry {
+    node: Label,
+    log: u32,
     /// Where that log may start, once the question is closed.
     start: Option<u32>,
     attempts: u8,
+    /// When an open question is sent again, or a closed one may give way.
     due: Instant,
-    paused_until: Instant,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Numbering {
+    entries: heapless::Vec<Entry, QUESTIONS>,
+    /// Answers have not been coming quickly, so no frame waits for one.
+    is_slow: bool,
+    /// A question has failed, and nothing has come from the sink since.
+    is_silent: bool,
 }
 
 impl Numbering {
-    /// The lowest number at which a blank node may start, as far as the sink tells. None until
-    /// that is known: call again after a reply, and at [`Self::deadline`].
+    /// The lowest number at which a blank node may start, as far as the sink tells. Until that is
+    /// known, the error says whether the request waits, or is left for the node to repeat.
     #[inline(never)]
-    pub(crate) fn start_for(&mut self, cx: &mut Context<'_>, request: &Request) -> Option<u32> {
-        if self.log.replace(request.log) != Some(request.log) {
-            (self.attempts, self.due) = (0, cx.now);
-            self.start = (cx.now < self.paused_until).then_some(0);
-        }
-        if self.start.is_none() && self.due <= cx.now {
-            if self.attempts == ATTEMPTS {
-                count(&mut cx.counters.unanswered_numbers);
-                (self.start, self.paused_until) = (Some(0), cx.after_wire_time(PAUSE));
-            } else {
-                (self.attempts, self.due) = (self.attempts + 1, cx.after_wire_time(INTERVAL));
-                ask(cx, request);
+    pub(crate) fn start_for(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: &Request,
+    ) -> Result<u32, Progress> {
+        let (node, log, now) = (&request.declaration.node, request.log, cx.now);
+        let entry = (self.entries.iter_mut()).find(|it| it.log == log && it.node == *node);
+        let is_young = match entry {
+            Some(Entry {
+                start: Some(start),
+                due,
+                ..
+            }) => {
+                *due = now;
+                return Ok(*start);
             }
+            _ if self.is_silent => return Ok(0),
+            Some(entry) => entry.attempts <= QUICK_ATTEMPTS,
+            None => self.open(node, log, now),
+        };
+        if is_young && !self.is_slow {
+            return Err(Progress::Waiting);
         }
-        self.start
+        count(&mut cx.counters.deferred_registrations);
+        Err(Progress::Done)
     }
 
-    pub(crate) fn on_reply(&mut self, log: u32, content: &[u8]) {
-        if let Some(next) = content.first_chunk().filter(|_| self.log == Some(log)) {
-            self.start = Some(match u32::from_be_bytes(*next) {
+    /// Adds a question for the next poll to send. False if there is no room.
+    fn open(&mut self, node: &Label, log: u32, now: Instant) -> bool {
+        let entry = Entry {
+            node: node.clone(),
+            log,
+            start: None,
+            attempts: 0,
+            due: now,
+        };
+        match (self.entries.iter_mut()).find(|it| it.start.is_some() && it.due <= now) {
+            Some(spare) => {
+                *spare = entry;
+                true
+            }
+            None => self.entries.push(entry).is_ok(),
+        }
+    }
+
+    /// The sink has shown that it is there.
+    pub(crate) fn resume(&mut self) {
+        self.is_silent = false;
+    }
+
+    pub(crate) fn on_reply(&mut self, now: Instant, log: u32, content: &[u8]) {
+        self.resume();
+        let entry = (self.entries.iter_mut()).find(|it| it.log == log && it.start.is_none());
+        if let (Some(entry), Some(next)) = (entry, content.first_chunk()) {
+            entry.start = Some(match u32::from_be_bytes(*next) {
                 0 => 0,
                 next => start_above(next),
             });
+            entry.due = now + KEEP;
+            self.is_slow = entry.attempts > QUICK_ATTEMPTS;
         }
     }
 
-    pub(crate) fn deadline(&self, now: Instant) -> Instant {
-        match self.start.is_none() && now < self.due {
-            true => self.due,
-            false => Instant::NEVER,
+    /// Sends the questions that are due, and says when to call again.
+    #[inline(never)]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
+        let mut deadline = Instant::NEVER;
+        for entry in self.entries.iter_mut().filter(|it| it.start.is_none()) {
+            if entry.due <= cx.now {
+                if entry.attempts == ATTEMPTS {
+                    count(&mut cx.counters.unanswered_numbers);
+                    (entry.start, entry.due) = (Some(0), cx.now + KEEP);
+                    self.is_silent = true;
+                    continue;
+                }
+                entry.attempts += 1;
+                let is_late = entry.attempts > QUICK_ATTEMPTS;
+                self.is_slow |= is_late;
+                entry.due = cx.after_wire_time(if is_late { INTERVAL } else { QUICK_INTERVAL });
+                ask(cx, entry);
+            }
+            deadline = deadline.min(entry.due);
         }
+        deadline
     }
 }
 
-fn ask(cx: &mut Context<'_>, request: &Request) -> Option<()> {
+fn ask(cx: &mut Context<'_>, entry: &Entry) -> Option<()> {
     let question = Question {
-        site: request.declaration.site.clone(),
-        node: request.declaration.node.clone(),
-        log: request.log,
+        site: cx.settings.site.clone(),
+        node: entry.node.clone(),
+        log: entry.log,
     };
     let name = question.name(cx.settings.sink()?).ok()?;
     let mut interest = Interest::new(name.as_name());
     interest.nonce = Some(cx.nonce());
+    interest.lifetime = Some(RoundTrip::LIFETIME);
     cx.send(|buffer| interest.emit(buffer));
     Some(())
 }

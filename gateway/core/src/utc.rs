@@ -93,6 +93,11 @@ impl Utc {
         Some(anchor.utc.saturating_add((now - anchor.at).as_micros()))
     }
 
+    /// Whether the sink has told the time, even if too vaguely for the beacons so far.
+    pub(crate) fn has_reply(&self) -> bool {
+        self.range.is_some()
+    }
+
     /// The sink had no gateway's health report with this number or a higher one at this boot.
     pub(crate) fn first_report(&self) -> u32 {
         self.first_report.unwrap_or(0)

@@ -171,16 +171,51 @@ fn a_board_that_lost_its_log_starts_above_what_the_sink_holds() {
 }
 
 #[test]
+fn a_blank_node_waits_for_a_late_answer_while_other_nodes_deliver() {
+    let mut site = Site::standard();
+    site.tells_time = true;
+    for (board, name) in [(1, "n1"), (3, "n3")] {
+        site.start(board, name);
+        site.run(300);
+    }
+    assert_eq!(site.gateway.counters().deferred_registrations, 0);
+    site.stations.remove(&1);
+    site.replace_gateway();
+    site.run(1500);
+    let readings = site.gateway.counters().readings;
+
+    site.collecting = false;
+    site.start(2, "n1");
+    site.run(150);
+    let counters = site.gateway.counters();
+    assert_eq!((counters.registrations, counters.intake_full), (1, 0));
+    assert!(counters.deferred_registrations > 0);
+    assert!(counters.readings >= readings + 2);
+
+    site.collecting = true;
+    site.run(900);
+    assert_eq!(site.gateway.counters().unanswered_numbers, 0);
+    for first in [0, 1_000_000] {
+        assert!(count_up(&site.numbers_from("/lora/n1/t", first), first, 5));
+    }
+}
+
+#[test]
 fn a_sink_that_has_fallen_silent_keeps_no_node_from_joining() {
     let mut site = Site::standard();
     site.tells_time = true;
     site.run(10);
     site.collecting = false;
     site.start(1, "n1");
-    site.run(120);
+    site.run(600);
     let counters = site.gateway.counters();
     assert_eq!(
         (counters.registrations, counters.unanswered_numbers),
         (1, 1)
     );
+
+    // The next node does not wait at all.
+    site.start(2, "n2");
+    site.run(120);
+    assert_eq!(site.gateway.counters().registrations, 2);
 }
