@@ -21,6 +21,10 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 /// each node, so it is much faster if they fit.
 const CACHE_KIB: i32 = 18_000;
 
+/// The length in bytes to which SQLite cuts the write-ahead log back when it starts to reuse it. A
+/// longer log is therefore one that is due for a checkpoint.
+pub(crate) const WAL_LIMIT: u64 = 4_000_000;
+
 /// Why the database cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -140,12 +144,12 @@ impl Database {
         &mut self,
         then: impl FnOnce(&Connection) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.sql.execute_batch(
+        self.sql.execute_batch(&format!(
             "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;
-             PRAGMA journal_size_limit = 16000000;",
-        )?;
+             PRAGMA journal_size_limit = {WAL_LIMIT};"
+        ))?;
         self.migrate(then)
     }
 

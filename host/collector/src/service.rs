@@ -202,9 +202,8 @@ impl Collector {
     /// Notes that the collector has stopped, and leaves everything in the database's main file.
     pub async fn stop(self) -> Result<(), Error> {
         self.heartbeat.iter().for_each(AbortHandle::abort);
-        let script = "UPDATE collector SET alive_ms = NULL; PRAGMA wal_checkpoint(TRUNCATE)";
         let stopped = self.with_keeper(|keeper| match keeper {
-            Keeper::Database(writer) => writer.write(|it| Ok(it.sql.execute_batch(script)?)),
+            Keeper::Database(writer) => writer.stop(),
             Keeper::Recent(_) => Ok(()),
         });
         stopped.await

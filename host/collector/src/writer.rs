@@ -2,6 +2,10 @@
 //!
 //! SQLite goes on writing to a file that has been deleted or replaced. So a write counts as done
 //! only if, after it, the database's path still leads to the files that were written.
+//!
+//! Nor does SQLite notice that the main file has been overwritten. Commits go to the write-ahead
+//! log alone, and the writer runs the checkpoints itself, so that any change to the main file at
+//! another time is known to be another program's.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -13,7 +17,7 @@ use std::{io, thread};
 use rusqlite::config::DbConfig;
 use tracing::warn;
 
-use crate::database::{damage_or_failure, one, shell_word};
+use crate::database::{WAL_LIMIT, damage_or_failure, one, shell_word};
 use crate::heartbeat::{Condition, Heartbeat, Moment};
 use crate::presence::leave_note;
 use crate::quarantine::Quarantine;
@@ -21,6 +25,10 @@ use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, SiteList};
 
 /// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How many of the newest samples are read back after a checkpoint. It is more than a log of
+/// [`WAL_LIMIT`] bytes usually holds, so that some of them lie in pages that were not just written.
+const SAMPLES_READ_BACK: i64 = 50_000;
 
 /// A file's device and inode. It is None if there is no such file.
 type FileId = Option<(u64, u64)>;
@@ -33,9 +41,9 @@ pub(crate) struct Writer {
     database: Database,
     /// The main file, the write-ahead log and the lock file, as they were at the start.
     files: [(PathBuf, FileId); 3],
-    /// The main file after this writer's last write.
+    /// The main file when it was last checked.
     version: FileVersion,
-    /// The last sample's id at that time.
+    /// The last sample's id after this writer's last write.
     last_id: i64,
     lock: File,
     heartbeat: Heartbeat,
@@ -56,6 +64,7 @@ impl Writer {
         leave_note(&lock, "");
         check(&database, "PRAGMA quick_check(1)")?;
         database.prepare_for_writing(|sql| origin.claim(sql, path, adopt))?;
+        (database.sql).execute_batch("PRAGMA wal_autocheckpoint = 0")?;
         let files = [path.into(), beside(path, "-wal"), lock_path(path)];
         Ok(Self {
             files: files.map(|path| (path.clone(), file_id(&path))),
@@ -148,10 +157,46 @@ impl Writer {
     ) -> Result<T, Error> {
         self.check_files()?;
         let done = work(&mut self.database);
-        self.check_paths()?;
-        self.version = file_version(&self.database.path);
+        self.check_files()?;
         self.last_id = last_id(&self.database)?;
+        let [_, (log, _), _] = &self.files;
+        if file_version(log).is_some_and(|(length, _)| length > WAL_LIMIT) {
+            // It waits for no reader. What it fails to copy stays in the log until the next write.
+            let _ = (self.database.sql).execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+            self.check_after_checkpoint()?;
+        }
         done
+    }
+
+    /// Notes that the collector has stopped, and leaves everything in the main file.
+    pub(crate) fn stop(&mut self) -> Result<(), Error> {
+        let stopped = "UPDATE collector SET alive_ms = NULL";
+        self.write(|database| Ok(database.sql.execute_batch(stopped)?))?;
+        let done = (self.database.sql).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        self.check_after_checkpoint()?;
+        Ok(done?)
+    }
+
+    /// Takes the change to the main file as the checkpoint's if the samples can still be read.
+    /// Otherwise the whole database is checked, which would take too long after every checkpoint.
+    pub(crate) fn check_after_checkpoint(&mut self) -> Result<(), Error> {
+        let version = file_version(&self.database.path);
+        let has_contents = version.is_some_and(|(length, _)| length > 0);
+        if version != self.version && has_contents && self.reads_back().unwrap_or(false) {
+            self.version = version;
+        }
+        self.check_files()
+    }
+
+    /// Reads the oldest sample and the newest ones from the disk. If the file was cut short or
+    /// overwritten during a checkpoint, it lacks the pages that the checkpoint did not write.
+    fn reads_back(&self) -> rusqlite::Result<bool> {
+        let sql = &self.database.sql;
+        sql.execute_batch("PRAGMA shrink_memory")?;
+        let query = "SELECT (SELECT min(id) FROM samples), count(*)
+                     FROM samples NOT INDEXED WHERE id > ?";
+        let _: (Option<i64>, i64) = one(sql, query, [self.last_id - SAMPLES_READ_BACK])?;
+        Ok(last_id(&self.database)? >= self.last_id)
     }
 
     /// Fails if the database has been deleted, moved, replaced or overwritten.

@@ -4,6 +4,7 @@ mod clock_steps;
 mod diagnosis;
 mod simulated;
 mod storage;
+mod writer;
 
 use dsme_lora::Orders;
 use dsme_lora::radio::Quality;
