@@ -4,7 +4,11 @@
 //! are out of order when a clock has been wrong, and their numbers may be when a board has been
 //! replaced. So the choice is made as each reading arrives, and any one wrong reading is displaced
 //! by the next right one.
+//!
+//! A health report that closes a former declaration does not list the node's present streams. It is
+//! the latest only while there is no ordinary report.
 
+use icn_dsme::{HEALTH, Health};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use crate::database::one;
@@ -43,17 +47,28 @@ impl Newest {
         Ok(None)
     }
 
-    fn is_displaced_by(&self, row: &Row) -> bool {
+    fn is_displaced_by(&self, sql: &Connection, row: &Row) -> Result<bool> {
+        if row.stream == HEALTH {
+            let (raw,): (Vec<u8>,) = one(sql, "SELECT raw FROM samples WHERE id = ?", [self.id])?;
+            let is_closing = Health::closes_former(&raw);
+            if is_closing != Health::closes_former(&row.meaning.raw) {
+                return Ok(is_closing);
+            }
+        }
         // A reading without a believable stamp bears the time of its arrival, however old it is.
         let has_own_time = !row.estimated || row.sampled < row.received;
-        row.number >= self.number || (has_own_time && row.sampled > self.time)
+        Ok(row.number >= self.number || (has_own_time && row.sampled > self.time))
     }
 }
 
 /// Makes the row that was just inserted into `samples` its stream's latest, if it is.
 pub(crate) fn note(sql: &Connection, stream: i64, row: &Row) -> Result<()> {
     let id = sql.last_insert_rowid();
-    if Newest::of(sql, stream)?.is_none_or(|newest| newest.is_displaced_by(row)) {
+    let is_latest = match Newest::of(sql, stream)? {
+        Some(newest) => newest.is_displaced_by(sql, row)?,
+        None => true,
+    };
+    if is_latest {
         sql.prepare_cached("UPDATE streams SET latest = ?, latest_ms = ? WHERE id = ?")?
             .execute((id, row.received, stream))?;
     }

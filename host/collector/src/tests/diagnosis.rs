@@ -68,6 +68,26 @@ fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
 }
 
 #[test]
+fn a_closing_report_does_not_hide_that_a_node_has_fallen_silent() {
+    let ordinary = health(3600, 0..0);
+    let closing = Health {
+        is_former: true,
+        ..health(3610, 0..0)
+    };
+    let (first, second) = ((HOUR, 0, &ordinary), (HOUR + 10, 1, &closing));
+    for arrivals in [[first, second], [second, first]] {
+        let mut site = Site::new();
+        for (time, number, report) in arrivals {
+            site.report(time, "n1", number, report);
+        }
+        site.gateway_reports(HOUR + 900, 30);
+        let status = site.status(HOUR + 900);
+        assert_eq!(status.nodes[0].interval_s, 60.0);
+        assert!(verdicts(&status)[1].starts_with("n1 silent"));
+    }
+}
+
+#[test]
 fn nodes_that_fall_silent_together_point_at_their_gateway() {
     let site = site();
     assert!(site.status(HOUR + 300).is_well());
