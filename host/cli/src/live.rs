@@ -31,7 +31,7 @@ pub struct Args {
     /// Run N times as fast as the wall clock
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    speed: u32,
+    pub speed: u32,
     #[command(flatten)]
     upstream: upstream::Args,
     /// Offer the gateway as an ethos serial port at PATH instead, as for `lora-icn bridge PATH`
@@ -46,9 +46,10 @@ pub struct Args {
 }
 
 impl Args {
-    /// Whether the gateway would attach itself to a forwarder that runs already.
+    /// Whether the gateway could be attached to a forwarder that runs already, by itself or by a
+    /// bridge on its serial port.
     pub fn may_join_forwarder(&self) -> bool {
-        self.pty.is_none() && self.upstream.listen.is_empty()
+        self.upstream.listen.is_empty()
     }
 }
 

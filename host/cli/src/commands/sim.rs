@@ -82,8 +82,12 @@ fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
     if args.live.may_join_forwarder() && !site.gateways.is_empty() {
         return Err(bad_input(format!(
             "the site {} has real gateways, so a simulation under its key must not join a \
-             forwarder: leave out --connect, or use --site-dir in place of --trust",
-            site.name
+             forwarder or a bridge. To serve it on a free port of its own, run \
+             `{} --live --speed {} --trust {} --listen tcp://127.0.0.1:0`",
+            site.name,
+            sim_command(args, overrides),
+            args.live.speed,
+            quoted(dir)
         )));
     }
     let overrides = [overrides, &[format!("site=\"{}\"", site.name)]].concat();
@@ -114,17 +118,26 @@ fn wireshark(out: &Path) -> String {
     }
 }
 
-/// Commands that can be pasted into the shell that ran this one.
-fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String {
-    let program = quoted(std::env::args_os().next().unwrap_or_default());
+fn program() -> String {
+    quoted(std::env::args_os().next().unwrap_or_default())
+}
+
+/// The command that runs the same scenario, to which further flags can be added.
+fn sim_command(args: &Args, overrides: &[String]) -> String {
     let sets = overrides
         .iter()
         .map(|set| format!(" --set {}", quoted(set)));
-    let sim = format!(
-        "{program} sim {}{}",
+    format!(
+        "{} sim {}{}",
+        program(),
         quoted(&args.file),
         String::from_iter(sets)
-    );
+    )
+}
+
+/// Commands that can be pasted into the shell that ran this one.
+fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String {
+    let (program, sim) = (program(), sim_command(args, overrides));
     let mut text = String::from("\nTry next:\n");
     let mut step = |what: &str, command: String| text += &format!("  # {what}\n  {command}\n");
     match &args.out {
