@@ -267,7 +267,9 @@ def test_a_gateway_tells_an_old_folder_what_it_lacks(site, listed, simulate, plu
     said = site(folder, "provision", node.port, "--name", "a", "--sign", "node", *via)
     assert "gateway has the new list" in said
 
-    assert "gateway is up to date" in site(spare, "restore", backup, *via)
+    assert "a single gateway" in site(spare, "restore", backup, *via, status=1)
+    assert listed(spare) == listed(folder)
+    assert "gateway is up to date" in site(spare, "restore", backup, "--no-revocations", *via)
     assert "gateway is up to date" in site(tmp_path / "copy", "sync", *via)
     assert listed(spare) == listed(tmp_path / "copy") == listed(folder)
 
