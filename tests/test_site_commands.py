@@ -229,9 +229,12 @@ def test_provisioning_sets_a_node_up_and_lists_it(farm, site, load, listed, plug
 def test_a_spare_from_an_old_backup_admits_the_nodes_but_not_the_revoked_one(
     farm, site, listed, simulate, plug, tmp_path
 ):
+    # The simulations stand in for boards, and --pty is refused once the folder lists a gateway.
+    without_gateways = shutil.copytree(farm, tmp_path / "without-gateways")
+
     def gateway(name, nodes):
         pty = tmp_path / f"{name}.pty"
-        process = simulate(nodes, "--trust", farm, "--pty", pty)
+        process = simulate(nodes, "--trust", without_gateways, "--pty", pty)
         process.wait_for("n2 registered")
         return process, plug(Gateway(tmp_path / f"{name}.tty", pty, "farm"))
 
