@@ -41,7 +41,7 @@ fn a_gateway_that_dies_in_the_middle_of_a_backlog_loses_nothing_and_names_still_
     let errands = "
         faults = [{ kind = 'sink-off', at = '1h', for = '1h' },
                   { kind = 'gateway-off', gateways = 'gateway', at = '2h 1s' }]
-        commands = [{ at = '2h 1m', nodes = 'n1', call = 'led' },
+        commands = [{ at = '2h 1m', nodes = 'n1', call = 'led', lifetime = '1h' },
                     { at = '4h', nodes = 'n8', call = 'fetch', argument = '/lora/n2/temp/5' }]";
     for seed in 1..=2 {
         let summary = simulate(
