@@ -95,7 +95,7 @@ def test_only_the_revocation_of_a_gateway_changes_the_sink_key(farm, site, liste
 def test_a_restored_backup_does_not_undo_the_revocation_of_a_gateway(
     farm, site, listed, gateways, tmp_path, source
 ):
-    (stolen, _), via = gateways(2)
+    (stolen, *_), via = gateways(3)
     backup, new = tmp_path / "backup", tmp_path / "new"
     site(farm, "sync", *via)
     site(farm, "backup", backup)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 import shutil
 import tomllib
 
@@ -94,6 +95,51 @@ def test_one_gateway_with_an_old_list_cannot_hide_a_revocation(farm, site, gatew
     assert site(old, "list") == site(farm, "list")
 
 
+def test_a_single_gateway_cannot_show_that_it_was_not_revoked(
+    farm, site, listed, gateways, tmp_path
+):
+    _, via = gateways(1)
+    backup, new = tmp_path / "backup", tmp_path / "new"
+    site(farm, "sync", *via)
+    site(farm, "backup", backup)
+    site(farm, "revoke", "gw0", "--offline")
+    said = site(new, "restore", backup, *via, status=1)
+    assert "a single gateway" in said and "--no-revocations" in said
+    site(new, "sync", *via, status=1)
+    assert not (new / "trust.toml").exists()
+    site(new, "restore", backup, "--revocations", farm)
+    assert "gw0" not in listed(new)
+
+
+def test_a_single_gateway_gives_its_newer_nodes_to_a_folder_that_has_the_revocations(
+    farm, site, gateways, tmp_path
+):
+    _, via = gateways(1)
+    backup, new = tmp_path / "backup", tmp_path / "new"
+    site(farm, "backup", backup)
+    site(farm, "admit", board(1), "--name", "a", *via)
+    said = site(new, "restore", backup, "--no-revocations", *via)
+    assert "may lack" not in said and ranges(new) == {"a": 0}
+
+
+def test_a_name_that_a_replaced_gateway_had_does_not_revoke_its_spare(
+    lora_icn, farm, site, listed, gateways, keep
+):
+    (stolen,), _ = gateways(1)
+    site(farm, "retire", "gw0")
+    spare = keep(ManagedGateway("gw0", 9))
+    spare.join(farm)
+    before = listed(farm)
+    said = site(farm, "revoke", "gw0", "--offline", status=2)
+    assert listed(farm) == before
+    commands = [shlex.split(line) for line in said.splitlines() if line.startswith("  lora-icn")]
+    old, new = (identity_of(it.key.hex()) for it in (stolen, spare))
+    assert [words[3] for words in commands] == [old, new]
+    assert lora_icn(*commands[0][1:]).returncode == 0
+    assert (listed(farm)[old]["kind"], listed(farm)["gw0"]["kind"]) == ("revoked", "gateway")
+    assert f"revoked {new}" in site(farm, "revoke", "gw0", "--offline")
+
+
 def test_a_gateway_of_the_release_is_told_to_update(farm, site, gateways):
     (gateway,), via = gateways(1)
     gateway.charter_version = b""
@@ -135,7 +181,7 @@ def test_a_folder_of_the_release_keeps_its_spares_apart(site, tmp_path):
 def test_a_restored_folder_gives_out_no_numbers_that_the_lost_one_did(
     farm, site, gateways, tmp_path, source
 ):
-    _, via = gateways(1)
+    _, via = gateways(2)
     backup, new = tmp_path / "backup", tmp_path / "new"
     site(farm, "admit", board(1), "--name", "a", "--offline")
     site(farm, "backup", backup)

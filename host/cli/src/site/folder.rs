@@ -167,10 +167,17 @@ pub fn read_site(dir: &Path) -> Result<Site> {
 /// Fails while a board that was revoked since the backup could be let in again.
 pub fn check_current(dir: &Path, site: &Site) -> Result<()> {
     if site.is_stale {
+        let gateways = match site.gateways.len() {
+            0 => "",
+            1 => {
+                ". --via is not enough: a single gateway cannot show that it was not revoked itself"
+            }
+            _ => ". --via does too, with the way to every gateway (`site retire` one that is gone)",
+        };
         bail!(
             "{} was restored from a backup, and may lack later revocations. Run `lora-icn site \
-             restore` again with --revocations and the kept {}, with --via and the way to every \
-             gateway (`site retire` one that is gone), or with --no-revocations if there were none",
+             restore` again with --revocations and the kept {}, or with --no-revocations if there \
+             were none{gateways}",
             dir.display(),
             revocations::FILE
         );

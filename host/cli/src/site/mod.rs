@@ -56,6 +56,8 @@ pub struct Site {
     pub roster: Roster,
     /// Restored from a backup, and not yet told of the revocations since.
     pub is_stale: bool,
+    /// The operator has just given those revocations, or said that there are none. This is not saved.
+    pub are_revocations_given: bool,
 }
 
 impl Site {
@@ -70,6 +72,7 @@ impl Site {
             former_gateways: BTreeMap::new(),
             roster: Roster::default(),
             is_stale: false,
+            are_revocations_given: false,
         })
     }
 

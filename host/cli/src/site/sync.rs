@@ -97,15 +97,18 @@ async fn learn(
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    // One gateway's word is not enough, since a stolen one could show a list from before its theft.
+    // A revoked gateway can show a list from before its revocation, so all must have answered, and
+    // each needs another to speak for it unless the operator has.
+    let has_witnesses = site.are_revocations_given || site.gateways.len() > 1;
     let least = site.gateways.keys().map(|name| extents.get(name)).min();
-    if let Some(Some(&least)) = least.filter(|_| site.is_stale) {
+    if let Some(Some(&least)) = least.filter(|_| site.is_stale && has_witnesses) {
         site.is_stale = least < Extent::Revocations;
         // A board that is in no gateway's list cannot have been given numbers.
         if least == Extent::Whole {
             site.roster.skipped_ranges = site.roster.skipped_ranges.saturating_sub(1);
         }
     }
+    site.is_stale &= !site.are_revocations_given;
     answering.retain(|name| site.gateways.contains_key(name));
     answering.sort();
     answering

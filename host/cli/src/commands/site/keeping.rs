@@ -83,8 +83,8 @@ impl Backup {
 What is left of the site in DIR is kept, so this can be run again with another source.
 
 Examples:
-  lora-icn site restore farm.backup --dir farm --via tcp://127.0.0.1:6363
-  lora-icn site restore farm.backup --dir farm --revocations revoked.txt"
+  lora-icn site restore farm.backup --dir farm --revocations revoked.txt
+  lora-icn site restore farm.backup --dir farm --no-revocations --via tcp://127.0.0.1:6363"
 )]
 pub struct Restore {
     /// What `backup` wrote
@@ -96,7 +96,8 @@ pub struct Restore {
     /// Take them from a kept revoked.txt, or from the old folder; may be repeated
     #[arg(long, value_name = "PATH")]
     revocations: Vec<PathBuf>,
-    /// Take them, and newer nodes, from the gateways, which must all answer; may be repeated
+    /// Take them, and newer nodes, from the gateways; may be repeated. This is enough by itself
+    /// only if there are at least two and all answer
     #[arg(long, value_name = "URI")]
     via: Vec<Uri>,
     /// State that no node or gateway has been revoked since the backup
@@ -116,12 +117,13 @@ impl Restore {
                 self.dir.dir.display()
             )
         })?;
+        folder.site.are_revocations_given = self.no_revocations || !self.revocations.is_empty();
         if !self.via.is_empty()
             && let Err(error) = super::sync(&mut folder, &self.via).await
         {
             warn!("{error:#}");
         }
-        folder.site.is_stale &= !self.no_revocations && self.revocations.is_empty();
+        folder.site.is_stale &= !folder.site.are_revocations_given;
         folder.save()?;
         let site = &folder.site;
         writeln!(

@@ -83,6 +83,17 @@ struct Delivery {
 }
 
 impl Delivery {
+    /// Its flags, as a command line that is suggested to the user has to give them.
+    fn flags(&self) -> String {
+        if self.offline {
+            return " --offline".into();
+        }
+        let uris = self.via.via.iter().map(Uri::to_string);
+        String::from_iter(
+            uris.map(|uri| format!(" --via {}", shlex::try_quote(&uri).unwrap_or_default())),
+        )
+    }
+
     async fn deliver(&self, folder: &mut Folder) -> Result<Option<Way>> {
         match self.offline {
             true => Ok(None),

@@ -38,7 +38,7 @@ impl Revoke {
     pub async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let site = &mut folder.site;
-        let identity = find(site, &self.board)?;
+        let identity = find(site, &self.board, &self.command_end())?;
         let (node, was_revoked) = (
             site.roster.name_of(&identity).cloned(),
             site.roster.revoked().contains(&identity),
@@ -75,28 +75,40 @@ impl Revoke {
         let delivered = self.delivery.deliver(&mut folder).await.map(drop);
         delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
     }
+
+    /// The flags that repeat this command for another board.
+    fn command_end(&self) -> String {
+        format!("--dir {}{}", self.dir.quoted(), self.delivery.flags())
+    }
 }
 
-/// A name stands for the board that has it now, or else for the one gateway that had it and has not
-/// been revoked.
-fn find(site: &Site, text: &str) -> Result<Identity> {
+/// A name stands for the one board that has it now, or had it as a gateway and has not been
+/// revoked. A revocation cannot be undone, so a name that fits several boards is refused.
+fn find(site: &Site, text: &str, flags: &str) -> Result<Identity> {
     let name = text.parse::<Label>().ok();
     let node = name.as_ref().and_then(|name| site.roster.nodes().get(name));
     let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
     let listed = (node.map(|it| it.identity)).or(gateway.map(|key| key.identity()));
-    if let Some(identity) = listed.or(text.parse().ok()) {
-        return Ok(identity);
-    }
-    let mut former = site.former_gateways.iter().filter(|&(identity, had)| {
+    let former = site.former_gateways.iter().filter(|&(identity, had)| {
         Some(had) == name.as_ref() && !site.roster.revoked().contains(identity)
     });
-    match (former.next(), former.next()) {
-        (Some((identity, _)), None) => Ok(*identity),
-        (Some(_), Some(_)) => Err(bad_input(format!(
-            "several gateways had the name {text}: give an identity from `lora-icn site list`"
-        ))),
-        (None, _) => Err(bad_input(format!(
-            "{text} is neither a listed name nor an identity: see `lora-icn site list`"
-        ))),
+    let mut boards = Vec::from_iter(former.map(|(it, _)| (*it, "a gateway that had the name")));
+    boards.extend(listed.map(|it| (it, "the board that has the name now")));
+    match boards[..] {
+        [] => text.parse().map_err(|_| {
+            bad_input(format!(
+                "{text} is neither a listed name nor an identity: see `lora-icn site list`"
+            ))
+        }),
+        [(identity, _)] => Ok(identity),
+        _ => {
+            let choices = boards.iter().map(|(identity, role)| {
+                format!("\nFor {role}:\n  lora-icn site revoke {identity} {flags}")
+            });
+            Err(bad_input(format!(
+                "several boards have had the name {text}, so nothing was revoked.{}",
+                String::from_iter(choices)
+            )))
+        }
     }
 }
