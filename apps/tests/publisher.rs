@@ -119,6 +119,7 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
                     device,
                     node,
                     rest_s,
+                    is_outdated: true,
                 }
                 .write(&mut body);
             }
@@ -162,9 +163,9 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
         .to_vec()
 }
 
-/// Updates a site of four, whose first node is dead. Gives each node's result, and how many have
-/// tried the image.
-fn update(trial: State) -> (Vec<Progress>, usize) {
+/// Sends an image to a site of four, whose first node is dead. Gives each recipient's result, and
+/// how many nodes have tried the image.
+fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
     let names = Some(["door", "kit"].map(|name| name.parse().unwrap()));
     let mut image = Header { version: 2, names }.to_bytes().to_vec();
     image.resize(100 * BLOCKS - 32, 0);
@@ -176,7 +177,10 @@ fn update(trial: State) -> (Vec<Progress>, usize) {
             Software.public_key(&GATEWAY).unwrap(),
         )],
         Object::firmware(&SITE, &image).unwrap(),
-        Recipients::default(),
+        Recipients {
+            named: named.iter().copied().map(name_of).collect(),
+            ..Recipients::default()
+        },
         1,
     );
     let mut nodes: [OldNode; 4] = Default::default();
@@ -206,18 +210,24 @@ fn update(trial: State) -> (Vec<Progress>, usize) {
 }
 
 #[test]
-fn nodes_of_the_first_release_take_an_image_once_one_of_them_has_tried_it() {
-    let installed = Progress::Said(State::Installed);
-    let expected = vec![Progress::Silent, installed, installed, installed];
-    assert_eq!(update(State::Installed), (expected, 3));
+fn an_update_of_the_whole_site_leaves_out_nodes_that_cannot_check_the_product() {
+    assert_eq!(
+        update(&[], State::Installed),
+        (vec![Progress::Outdated; 4], 0)
+    );
+    let line = Progress::Outdated.to_string();
+    assert!(line.contains("0.1.0") && line.contains("--node"), "{line}");
 }
 
 #[test]
-fn a_bad_image_reaches_only_one_node_of_the_first_release() {
-    let (results, tried) = update(State::RolledBack);
-    let (rolled_back, withheld) = (Progress::Said(State::RolledBack), Progress::Withheld);
-    assert_eq!(
-        (&results[1..], tried),
-        (&[rolled_back, withheld, withheld][..], 1)
-    );
+fn nodes_of_the_first_release_take_an_image_if_they_are_named() {
+    let installed = Progress::Said(State::Installed);
+    let expected = vec![Progress::Silent, installed, installed];
+    assert_eq!(update(&[1, 2, 4], State::Installed), (expected, 2));
+}
+
+#[test]
+fn a_node_of_the_first_release_reports_a_bad_image() {
+    let rolled_back = Progress::Said(State::RolledBack);
+    assert_eq!(update(&[3], State::RolledBack), (vec![rolled_back], 1));
 }

@@ -155,6 +155,7 @@ fn replies() -> Vec<Vec<u8>> {
             network_time: TIME,
             delay: TIME,
             lifetime: TIME,
+            call_lifetime: TIME,
             speed: 1,
         }),
     ];

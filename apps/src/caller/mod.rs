@@ -497,10 +497,15 @@ impl Caller {
 
     /// Takes the gateway's suggestion for the default lifetime, and says whether that is longer.
     fn follow_suggestion(&mut self, now: Instant, progress: &Progress, is_first: bool) -> bool {
-        let mut suggested = self.scaled(progress.lifetime).max(SHORTEST_WAIT);
+        let is_setting = self.request.order.method() == Change::METHOD;
+        let lifetime = match is_setting {
+            true => progress.lifetime,
+            false => progress.call_lifetime,
+        };
+        let mut suggested = self.scaled(lifetime).max(SHORTEST_WAIT);
         // Settings for very many nodes take hours of a gateway's airtime, and do no harm by coming
         // late. So the time for which they find no room does not count.
-        if progress.stage == Stage::Full && self.request.order.method() == Change::METHOD {
+        if progress.stage == Stage::Full && is_setting {
             suggested += now - self.started;
         }
         let is_taken = self.request.lifetime.is_none() && (is_first || suggested > self.lifetime);

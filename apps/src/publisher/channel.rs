@@ -248,7 +248,7 @@ impl Channel {
             spread_s: seconds(PER_REPORT * awaited),
             restart_s: seconds(PER_RESTART * installers.clone().count() as u64),
             installer: match rollout {
-                Rollout::Open => Roll::EVERYBODY,
+                Rollout::Passed | Rollout::Direct => Roll::EVERYBODY,
                 _ => (installers.next()).map_or(Roll::NOBODY, |(it, _)| it.device.0),
             },
             first: 0,
@@ -263,8 +263,7 @@ impl Channel {
             |node| (audience.recipients.get(node)).and_then(|it| it.format) == Some(Format::V2);
         if !self.present.keys().all(is_v2) {
             let members = self.members(audience);
-            let members =
-                members.filter(|(it, _)| !is_v2(&it.node) && rollout.may_offer_v1(&it.node));
+            let members = members.filter(|(it, _)| !is_v2(&it.node) && rollout.offers_v1());
             let roll = Roll {
                 format: Format::V1,
                 ..roll

@@ -72,7 +72,7 @@ pub enum PublishError {
 #[derive(Clone, Debug, Default)]
 pub struct Recipients {
     /// Empty for every node that is registered at some time during the sending. An image is then
-    /// tried on one node first.
+    /// tried on one node first, and nodes of release 0.1 are left out.
     pub named: Vec<Label>,
     /// The nodes on the site's list. While a gateway is out or has just started, those of them that
     /// are not registered are waited for.
@@ -128,7 +128,7 @@ impl Publisher {
             audience: Audience::default(),
             rollout: match needs_canary {
                 true => Rollout::Choosing(Default::default()),
-                false => Rollout::Open,
+                false => Rollout::Direct,
             },
             phase: Phase::Listing,
             started: None,
@@ -267,7 +267,8 @@ impl Publisher {
                 estimate.add(&self.object, &self.links[at].channel.survey, rest);
             }
         }
-        estimate.nodes = self.audience.recipients.len();
+        let recipients = self.audience.recipients.values();
+        estimate.nodes = recipients.filter(|it| it.progress.is_open()).count();
         self.add_absent();
         if self.audience.recipients.is_empty() {
             return self.finish(now, Err(PublishError::Nobody));
@@ -284,14 +285,19 @@ impl Publisher {
     /// Invites the nodes that a gateway lists for the first time, and gives their longest rest.
     fn add_newcomers(&mut self, at: usize) -> Option<Duration> {
         let (named, mut longest) = (&self.recipients.named, None);
-        for Listener { node, rest_s, .. } in self.links[at].channel.present.values() {
+        for listener in self.links[at].channel.present.values() {
+            let Listener { node, rest_s, .. } = listener;
             let known = self.audience.recipients.get(node);
             if known.is_none_or(|it| it.progress == Progress::Absent)
                 && (named.is_empty() || named.contains(node))
             {
                 let rest = Duration::from_secs((*rest_s).into());
                 self.audience.add(node.clone(), Progress::Invited, rest);
-                longest = longest.max(Some(rest));
+                if listener.is_outdated && !self.rollout.offers_v1() {
+                    self.audience.set(node, Progress::Outdated);
+                } else {
+                    longest = longest.max(Some(rest));
+                }
             }
         }
         longest

@@ -19,6 +19,8 @@ pub enum Progress {
     Incomplete,
     /// It was never allowed to install the image, because the first node's trial failed.
     Withheld,
+    /// It runs release 0.1, which would install an image of any product, and it was not named.
+    Outdated,
     /// Sending was stopped before its last word. It may have taken the object all the same.
     Unfinished,
     /// Another sender has given it a newer version meanwhile, perhaps after it took this one.
@@ -59,6 +61,10 @@ impl std::fmt::Display for Progress {
             Self::Overtaken => "has taken a newer version from another sender meanwhile",
             Self::Incomplete => "lost too many frames: send it again",
             Self::Withheld => "keeps its old image, since the new one failed on the first node",
+            Self::Outdated => {
+                "runs 0.1.0, which cannot check an image's product, so it was sent nothing: name \
+                 it with --node if this image is for it"
+            }
             Self::Unfinished => {
                 "had not finished when sending stopped, so it is not known whether it took it: \
                  send it again"

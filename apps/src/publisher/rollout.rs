@@ -2,12 +2,9 @@
 //! before any other installs it.
 //!
 //! All nodes download the image together and then wait, so the trial costs no second sending.
-//! Nodes of release 0.1 cannot wait, so only one of them at a time is offered the image until the
-//! trial has passed.
+//! Nodes of release 0.1 can neither wait nor check the image's product, so they take no part.
 
-use std::collections::BTreeSet;
-
-use control::feed::{Format, State};
+use control::feed::State;
 use icn_dsme::Label;
 use micros::Duration;
 
@@ -24,15 +21,14 @@ pub(super) enum Rollout {
     /// No canary has the image yet.
     Choosing(Choice),
     Trying(Label),
-    /// Every node may install the image, or the object is a file.
-    Open,
+    /// The canary runs the image, so every node may install it.
+    Passed,
+    /// There is no trial, since the operator has named the nodes or the object is a file.
+    Direct,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Choice {
-    /// The node that is offered the image in [`Format::V1`], and all that have been.
-    offered: Option<Label>,
-    tried: BTreeSet<Label>,
     /// When a node first had the whole image.
     first_staged: Option<Duration>,
 }
@@ -42,16 +38,13 @@ impl Rollout {
         match self {
             Self::Choosing(_) => false,
             Self::Trying(canary) => canary == node,
-            Self::Open => true,
+            Self::Passed | Self::Direct => true,
         }
     }
 
-    /// Whether a node may be offered the object in [`Format::V1`], which it would install at once.
-    pub fn may_offer_v1(&self, node: &Label) -> bool {
-        match self {
-            Self::Choosing(choice) => choice.offered.as_ref() == Some(node),
-            _ => self.may_install(node),
-        }
+    /// Whether nodes of release 0.1 are offered the object, in a manifest that names no product.
+    pub fn offers_v1(&self) -> bool {
+        matches!(self, Self::Direct)
     }
 
     /// Follows the nodes' progress. True if the nodes should be told of a change at once.
@@ -59,7 +52,7 @@ impl Rollout {
         let next = match self {
             Self::Choosing(choice) => choice.advance(audience).map(Self::Trying),
             Self::Trying(canary) => judge(canary, audience),
-            Self::Open => None,
+            Self::Passed | Self::Direct => None,
         };
         if let Some(Self::Trying(canary)) = &next {
             (audience.events).push_back(PublishEvent::Canary(canary.clone()));
@@ -68,14 +61,6 @@ impl Rollout {
         for (node, it) in &mut audience.recipients {
             if it.progress == Progress::Said(State::Staged) && self.may_install(node) {
                 it.awaited.get_or_insert(audience.elapsed);
-            }
-            // A node of release 0.1 cannot answer before it is offered the image.
-            let has_been_offered = match &*self {
-                Self::Choosing(choice) => choice.tried.contains(node),
-                other => other.may_install(node),
-            };
-            if it.progress == Progress::Invited && it.format.is_none() && !has_been_offered {
-                it.excused = audience.elapsed;
             }
         }
         has_changed
@@ -86,11 +71,7 @@ impl Rollout {
 fn judge(canary: &Label, audience: &mut Audience) -> Option<Rollout> {
     match audience.recipients.get(canary)?.progress {
         progress if progress.is_open() => None,
-        Progress::Said(State::Installed) => {
-            let may_be_v1 = |it: &Recipient| it.progress.is_open() && it.format != Some(Format::V2);
-            audience.needs_new_session |= audience.recipients.values().any(may_be_v1);
-            Some(Rollout::Open)
-        }
+        Progress::Said(State::Installed) => Some(Rollout::Passed),
         // Silence counts as a failure, since the image may be what has silenced the node.
         Progress::Said(State::RolledBack) | Progress::Silent => {
             audience.set_all(Progress::Absent, |_, it| it.progress == Progress::Absent);
@@ -104,12 +85,14 @@ fn judge(canary: &Label, audience: &mut Audience) -> Option<Rollout> {
 
 impl Choice {
     /// Gives the canary, once there is one.
-    fn advance(&mut self, audience: &mut Audience) -> Option<Label> {
+    fn advance(&mut self, audience: &Audience) -> Option<Label> {
         let recipients = || audience.recipients.iter();
         let is_staged = |it: &Recipient| it.progress == Progress::Said(State::Staged);
-        let is_installing = |it: &Recipient| match it.progress {
-            Progress::Said(State::Installing | State::Installed | State::RolledBack) => true,
-            progress => progress.is_open() && it.has_begun && it.format == Some(Format::V1),
+        let is_installing = |it: &Recipient| {
+            matches!(
+                it.progress,
+                Progress::Said(State::Installing | State::Installed | State::RolledBack)
+            )
         };
         if let Some((node, _)) = recipients().find(|(_, it)| is_installing(it)) {
             return Some(node.clone());
@@ -122,31 +105,8 @@ impl Choice {
         let is_receiving = |it: &Recipient| {
             matches!(it.progress, Progress::Receiving { .. }) && !audience.is_overdue(it)
         };
-        match recipients().find(|(_, it)| is_staged(it) || (is_receiving(it) && !is_late)) {
-            Some((node, it)) => is_staged(it).then(|| node.clone()),
-            None => {
-                self.offer_to_the_next(audience);
-                None
-            }
-        }
-    }
-
-    /// No node is taking the image, so those that have not answered may be of release 0.1.
-    fn offer_to_the_next(&mut self, audience: &mut Audience) -> Option<()> {
-        let is_unheard = |it: &Recipient| it.progress == Progress::Invited && it.format.is_none();
-        let offered = (self.offered.as_ref()).and_then(|node| audience.recipients.get(node));
-        if offered.is_some_and(|it| is_unheard(it) && !audience.is_overdue(it)) {
-            return None;
-        }
-        let is_first = audience.elapsed == Duration::ZERO;
-        let (node, _) = audience.recipients.iter().find(|(node, it)| {
-            is_unheard(it) && !self.tried.contains(node) && (is_first || audience.is_overdue(it))
-        })?;
-        let node = node.clone();
-        audience.needs_new_session |= !is_first;
-        audience.set(&node, Progress::Invited);
-        self.tried.insert(node.clone());
-        self.offered = Some(node);
-        Some(())
+        let (node, it) =
+            recipients().find(|(_, it)| is_staged(it) || (is_receiving(it) && !is_late))?;
+        is_staged(it).then(|| node.clone())
     }
 }

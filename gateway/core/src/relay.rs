@@ -133,6 +133,7 @@ pub(crate) fn survey(cx: &mut Context<'_>, store: &Store<'_>, from: u16, body: &
             device,
             node: found.declaration.node,
             rest_s: rest.unwrap_or_default().as_secs() as u16,
+            is_outdated: index.is_some_and(|index| !store.registry[index].counts_commands),
         };
         listener.write(body);
     }

@@ -285,16 +285,19 @@ pub struct Listener {
     pub node: Label,
     /// The longest time between the beacons that it hears.
     pub rest_s: u16,
+    /// It has registered as the firmware of release 0.1 does.
+    pub is_outdated: bool,
 }
 
 impl Listener {
-    pub const MAX: usize = 7 + Label::MAX;
+    pub const MAX: usize = 8 + Label::MAX;
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             device: Short(reader.number()?),
             node: Label::from_bytes(reader.counted()?)?,
             rest_s: reader.number()?,
+            is_outdated: reader.byte()? != 0,
         })
     }
 
@@ -302,6 +305,7 @@ impl Listener {
         writer
             .number(self.device.0)
             .counted(self.node.as_bytes())
-            .number(self.rest_s);
+            .number(self.rest_s)
+            .byte(self.is_outdated.into());
     }
 }

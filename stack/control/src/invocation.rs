@@ -142,7 +142,10 @@ pub struct Progress {
     /// The time until the node's slot, or else until there may be news.
     pub delay: Duration,
     /// A lifetime that allows four attempts, given the node's `max_delay` and the other commands.
+    /// It is the default for a setting, which does no harm by coming late.
     pub lifetime: Duration,
+    /// The default for any other command. It allows fewer attempts if they take long.
+    pub call_lifetime: Duration,
     /// How many times as fast as the caller's clock the gateway's runs: 1, except in a live
     /// simulation that is sped up.
     pub speed: u32,
@@ -161,6 +164,7 @@ impl Progress {
             network_time: read_millis(reader)?,
             delay: read_millis(reader)?,
             lifetime: read_millis(reader)?,
+            call_lifetime: read_millis(reader)?,
             speed: reader.number::<u32>()?.max(1),
         })
     }
@@ -170,7 +174,12 @@ impl Progress {
             .put(&self.recipient.node.0.to_be_bytes())
             .number(self.recipient.epoch);
         self.validity.write(writer);
-        for time in [self.network_time, self.delay, self.lifetime] {
+        for time in [
+            self.network_time,
+            self.delay,
+            self.lifetime,
+            self.call_lifetime,
+        ] {
             writer.number(time.as_millis());
         }
         writer.number(self.speed);

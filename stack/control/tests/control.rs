@@ -275,7 +275,7 @@ proptest! {
         let reservation = Reservation { sender: device.into(), yields: flag, announcement: &[byte] };
         let bytes = written(|it| reservation.write(it));
         prop_assert_eq!(Reservation::parse(&bytes), Ok(reservation));
-        let listener = Listener { device: Short(device), node: node.clone(), rest_s };
+        let listener = Listener { device: Short(device), node: node.clone(), rest_s, is_outdated: rest_s % 2 == 1 };
         let relayed = Relayed { node, report };
         prop_assert!(written(|it| listener.write(it)).len() <= Listener::MAX);
         prop_assert!(written(|it| relayed.write(it)).len() <= Relayed::MAX);
@@ -315,6 +315,7 @@ proptest! {
             network_time: time * 1000,
             delay: time,
             lifetime: time * 4,
+            call_lifetime: time * 3,
             speed: ms.max(1),
         });
         let stages = [Stage::Offline, Stage::Full, Stage::Waiting, Stage::Ready];

@@ -317,18 +317,33 @@ fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
     let summary = commanded(
         "{ at = '20m', call = 'led', argument = 'on' }",
         &[
-            "nodes=[{ mode = 'pull', max_delay = '10s' }, { max_delay = '15m' }]",
-            "faults=[{ kind = 'node-off', at = '19m', for = '15m' }]",
+            "nodes=[{ mode = 'pull', max_delay = '10s' }, { count = 2, max_delay = '15m' }]",
+            "faults=[{ kind = 'node-off', nodes = ['n1', 'n2'], at = '19m', for = '20m' }]",
         ],
     );
-    let [valve, slow] = &summary.commands[..] else {
+    let [valve, slow, healthy] = &summary.commands[..] else {
         panic!("{:?}", summary.commands);
     };
-    assert!(
-        valve.lifetime_s < 300.0 && valve.ran_s.is_empty(),
-        "{valve:?}"
+    for (command, most_s) in [(valve, 300.0), (slow, 18.0 * 60.0)] {
+        assert!(
+            command.lifetime_s < most_s && command.ran_s.is_empty(),
+            "{command:?}"
+        );
+    }
+    assert_eq!(healthy.status, Some("applied"));
+}
+
+#[test]
+fn the_default_lifetime_suffices_for_a_call_to_sixty_nodes() {
+    let summary = commanded(
+        "{ at = '40m', call = 'led', argument = 'on' }",
+        &[
+            "nodes=[{ count = 60, interval = '15m' }]",
+            "duration=80m",
+            "drain=0",
+        ],
     );
-    assert_eq!(slow.status, Some("applied"));
+    assert_outcomes(&summary, &["applied"; 60]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn answers_to_a_restart_loops_closing_reports_hold_up_no_command() {
          faults = [{ kind = 'node-rename', at = '20m', stream = 'level' },
                    { kind = 'jam', at = '1737059ms', for = '1399011ms' },
                    { kind = 'node-off', at = '45m', for = '1s', every = '90s' }]
-         commands = [{ at = '270m', call = 'led', argument = 'on' }]",
+         commands = [{ at = '270m', call = 'led', argument = 'on', lifetime = '45m' }]",
         &[],
     );
     assert_eq!(summary.commands[0].status, Some("applied"));

@@ -30,6 +30,9 @@ use crate::registry::Registry;
 const ATTEMPTS: u64 = 4;
 const TIME_PER_COMMAND: Duration = Duration::from_secs(15);
 
+/// The attempts of a command that is not a setting take at most this long, unless one takes longer.
+const LONGEST_ATTEMPTS: Duration = Duration::from_secs(15 * 60);
+
 /// The longest gap between a node's slots, in cycles.
 const LONGEST_GAP: u64 = 64;
 
@@ -321,6 +324,7 @@ impl Core<'_> {
             it.index != index && !it.is_over() && !self.store.registry[it.index].is_silent
         };
         let others = self.calls.queue.entries().iter().filter(is_busy).count();
+        let queueing = attempt * ahead as u64 + TIME_PER_COMMAND * others as u64;
         Ok(Reply::Progress(Progress {
             stage,
             was_sent: entry.was_sent,
@@ -336,7 +340,8 @@ impl Core<'_> {
                 Stage::Offline => schedule.cycle(),
                 _ => entry.slot + schedule.slot() - now,
             },
-            lifetime: attempt * (ATTEMPTS + ahead as u64) + TIME_PER_COMMAND * others as u64,
+            lifetime: attempt * ATTEMPTS + queueing,
+            call_lifetime: (attempt * ATTEMPTS).min(LONGEST_ATTEMPTS).max(attempt) + queueing,
             speed: cx.settings.scale() as u32,
         }))
     }
