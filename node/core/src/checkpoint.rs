@@ -134,22 +134,23 @@ impl Checkpoint {
         }
     }
 
-    /// The declaration, which is large and seldom needed, goes to `declared`.
+    /// Replaces every field, and leaves them meaningless after an error. It reads in place because
+    /// each copy of a checkpoint takes a kilobyte of stack. The declaration, which is large and
+    /// seldom needed, goes to `declared`.
     pub(crate) fn read(
+        &mut self,
         reader: &mut Reader<'_>,
         declared: &mut Option<Declaration>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(), Error> {
+        self.clear();
         *declared = None;
-        let mut checkpoint = Self {
-            owner: reader.number()?,
-            id: reader.number()?,
-            since: Position::from_bits(reader.number()?),
-            boot: reader.number()?,
-            ceiling: reader.number()?,
-            is_numbered: reader.byte()? != 0,
-            ..Self::default()
-        };
-        for stream in &mut checkpoint.streams {
+        self.owner = reader.number()?;
+        self.id = reader.number()?;
+        self.since = Position::from_bits(reader.number()?);
+        self.boot = reader.number()?;
+        self.ceiling = reader.number()?;
+        self.is_numbered = reader.byte()? != 0;
+        for stream in &mut self.streams {
             *stream = Numbering {
                 tag: reader.number()?,
                 first: reader.number()?,
@@ -157,25 +158,30 @@ impl Checkpoint {
             };
         }
         if reader.byte()? != 0 {
-            checkpoint.bond = Some((Bond(reader.array()?), reader.array()?));
+            self.bond = Some((Bond(reader.array()?), reader.array()?));
         }
-        checkpoint.called = Return::read(reader)?;
-        checkpoint.tuning = Tuning::read(reader)?;
-        checkpoint.download = Ending::read(reader)?;
+        self.called = Return::read(reader)?;
+        self.tuning = Tuning::read(reader)?;
+        self.download = Ending::read(reader)?;
         while !reader.rest().is_empty() {
             let (id, value) = (reader.byte()?, &mut Reader::new(reader.counted()?));
             match id {
                 field::DECLARATION => *declared = Some(Declaration::read(value)?),
-                _ => checkpoint.read_field(id, value)?,
+                _ => self.read_field(id, value)?,
             }
         }
-        Ok(checkpoint)
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(crate) fn clear(&mut self) {
+        *self = Self::default();
     }
 
     fn read_field(&mut self, id: u8, value: &mut Reader<'_>) -> Result<(), Error> {
         match id {
             field::SITE_EPOCH => self.site_epoch = Some(KnownEpoch::read(value)?),
-            field::HISTORY => self.history = History::read(value)?,
+            field::HISTORY => self.history.read(value)?,
             field::LAST_FILE => self.download.last_file = LastFile::read(value)?,
             _ => {}
         }

@@ -87,19 +87,18 @@ impl History {
         }
     }
 
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        let mut history = Self {
-            count: reader.number()?,
-            ..Self::default()
-        };
+    /// Replaces the history in place, which spares the stack a copy.
+    pub(crate) fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
+        self.count = reader.number()?;
+        self.taken.clear();
         while !reader.rest().is_empty() {
             let taken = Taken {
                 digest: reader.array()?,
                 answer: Return::read(reader)?,
             };
-            history.taken.push_back(taken).or(Err(Error::TooLong))?;
+            self.taken.push_back(taken).or(Err(Error::TooLong))?;
         }
-        Ok(history)
+        Ok(())
     }
 }
 
@@ -121,7 +120,9 @@ mod tests {
                 let buffer = &mut [0; History::MAX];
                 let mut writer = Writer::new(buffer);
                 history.write(&mut writer);
-                history = History::read(&mut Reader::new(writer.finish().unwrap())).unwrap();
+                history = History::default();
+                let reader = &mut Reader::new(writer.finish().unwrap());
+                history.read(reader).unwrap();
             }
             assert_eq!(history.count(), 19);
             assert_eq!(

@@ -40,7 +40,6 @@ impl Former {
 
 /// How earlier boots left the log.
 pub(crate) struct Recovered {
-    pub state: Checkpoint,
     /// The last checkpoint's page and [`Checkpoint::digest`], if it could serve this boot too.
     pub saved: Option<(u32, u32)>,
     /// Boot records since that checkpoint.
@@ -54,15 +53,19 @@ pub(crate) struct Declarations<'a> {
 }
 
 impl Declarations<'_> {
-    /// The state for a new boot, which may have other names and formats than the last.
+    /// Fills in the state for a new boot, which may have other names and formats than the last.
     #[inline(never)]
-    pub(crate) fn begin(self, declaration: &Declaration, fresh_id: u32) -> Recovered {
+    pub(crate) fn begin(
+        self,
+        state: &mut Checkpoint,
+        declaration: &Declaration,
+        fresh_id: u32,
+    ) -> Recovered {
         let mut declared = None;
-        let last = self.last(Position::START, &mut declared, &|_, _| true);
-        let (record, mut state) = last.map_or_else(Default::default, |(at, it)| (Some(at), it));
+        let record = self.last(Position::START, state, &mut declared, &|_, _| true);
         let from = record.map_or(self.journal.end(), |record| record.end());
         self.count_readings(&mut state.streams, from, self.journal.end());
-        let boot_records = self.count_boots(&mut state, from);
+        let boot_records = self.count_boots(state, from);
         state.boot = state.boot.saturating_add(1);
         state.raise_ceiling();
         let page = record.map(|record| record.position().page());
@@ -72,26 +75,23 @@ impl Declarations<'_> {
             Some(it) => (&it.site, &it.node) == (&declaration.site, &declaration.node),
             None => state.owner == declaration.names_hash(),
         };
-        if record.is_none() || !has_the_name(&state, &declared) {
+        if record.is_none() || !has_the_name(state, &declared) {
             // Only the numbering belongs to a name. The other fields belong to the board.
-            let mut named = Checkpoint {
-                id: fresh_id,
-                since: self.journal.end(),
-                ..Checkpoint::default()
-            };
-            if let Some((record, found)) = self.last(self.horizon(), &mut declared, &has_the_name) {
-                named = found;
+            let named = &mut Checkpoint::default();
+            let horizon = self.horizon_with(named, &mut declared);
+            if let Some(record) = self.last(horizon, named, &mut declared, &has_the_name) {
                 self.count_readings(&mut named.streams, record.end(), self.journal.end());
                 named.raise_ceiling();
+            } else {
+                (named.id, named.since) = (fresh_id, self.journal.end());
             }
             (state.owner, state.id, state.since) =
                 (declaration.names_hash(), named.id, named.since);
             (state.is_numbered, state.ceiling) = (named.is_numbered, named.ceiling);
             state.streams = named.streams;
         }
-        self.assign_streams(&mut state, declaration, declared.as_ref());
+        self.assign_streams(state, declaration, declared.as_ref());
         Recovered {
-            state,
             saved,
             boot_records,
         }
@@ -102,16 +102,17 @@ impl Declarations<'_> {
     #[inline(never)]
     pub(crate) fn next_former(self, current: &Checkpoint, after: Position) -> Option<Former> {
         let mut previous: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
-        for record in self.checkpoints(after.max(self.horizon())) {
-            let Some(state) = self.read(record, &mut None) else {
+        let (state, declared) = (&mut Checkpoint::default(), &mut None);
+        for record in self.checkpoints(after.max(self.horizon_with(state, declared))) {
+            if !self.read(record, state, declared) {
                 continue;
-            };
+            }
             let key = (state.id, state.streams.map(|stream| stream.tag));
             if let Some((last, last_key)) = previous.replace((record, key))
                 && last_key != key
                 && last.position() > after
                 && !last.is_marked(self.port)
-                && let Some(former) = self.former(current, last, record.position())
+                && let Some(former) = self.former(current, last, record.position(), state)
             {
                 return Some(former);
             }
@@ -119,10 +120,19 @@ impl Declarations<'_> {
         None
     }
 
-    /// None if the declaration has no readings besides those of the current streams.
-    fn former(self, current: &Checkpoint, last: Record, until: Position) -> Option<Former> {
+    /// None if the declaration has no readings besides those of the current streams. Its
+    /// checkpoint is read into `state`.
+    fn former(
+        self,
+        current: &Checkpoint,
+        last: Record,
+        until: Position,
+        state: &mut Checkpoint,
+    ) -> Option<Former> {
         let mut declaration = None;
-        let state = self.read(last, &mut declaration)?;
+        if !self.read(last, state, &mut declaration) {
+            return None;
+        }
         let tags = state.streams.map(|stream| stream.tag);
         let mut streams = state.streams;
         self.count_readings(&mut streams, last.end(), until);
@@ -149,10 +159,13 @@ impl Declarations<'_> {
     /// last change of name cannot be told from later ones.
     #[inline(never)]
     pub(crate) fn horizon(self) -> Position {
+        self.horizon_with(&mut Checkpoint::default(), &mut None)
+    }
+
+    /// The same, for a caller that has room to read the checkpoints into.
+    fn horizon_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
         let starts = self.checkpoints(Position::START).filter_map(|record| {
-            let mut declared = None;
-            let state = self.read(record, &mut declared)?;
-            declared.is_none().then_some(state.since)
+            (self.read(record, state, declared) && declared.is_none()).then_some(state.since)
         });
         starts.max().unwrap_or(Position::START)
     }
@@ -182,11 +195,13 @@ impl Declarations<'_> {
         }
     }
 
+    #[inline(never)]
     fn has_used(self, tag: u16) -> bool {
+        let state = &mut Checkpoint::default();
         let mut records = self.journal.records(self.port, Position::START);
         records.any(|record| match record.kind() {
             READING => record.peek(self.port).map(u16::from_le_bytes) == Some(tag),
-            CHECKPOINT => (self.read(record, &mut None)).is_some_and(|it| it.find(tag).is_some()),
+            CHECKPOINT => self.read(record, state, &mut None) && state.find(tag).is_some(),
             _ => false,
         })
     }
@@ -223,20 +238,25 @@ impl Declarations<'_> {
         boot_records
     }
 
-    /// The last checkpoint from `from` on that `is_it` accepts. Its declaration goes to `declared`.
+    /// The last checkpoint from `from` on that `is_it` accepts. It goes to `state` and its
+    /// declaration to `declared`. Both are left empty if there is none.
     fn last(
         self,
         from: Position,
+        state: &mut Checkpoint,
         declared: &mut Option<Declaration>,
         is_it: &dyn Fn(&Checkpoint, &Option<Declaration>) -> bool,
-    ) -> Option<(Record, Checkpoint)> {
-        let accepted = self.checkpoints(from).filter(|&record| {
-            let state = self.read(record, declared);
-            state.is_some_and(|state| is_it(&state, declared))
-        });
+    ) -> Option<Record> {
+        let accepted = self
+            .checkpoints(from)
+            .filter(|&record| self.read(record, state, declared) && is_it(state, declared));
         let record = accepted.last();
-        *declared = None;
-        Some((record?, self.read(record?, declared)?))
+        let record = record.filter(|&record| self.read(record, state, declared));
+        if record.is_none() {
+            state.clear();
+            *declared = None;
+        }
+        record
     }
 
     fn checkpoints(self, from: Position) -> impl Iterator<Item = Record> {
@@ -244,11 +264,17 @@ impl Declarations<'_> {
         records.filter(|record| record.kind() == CHECKPOINT)
     }
 
+    /// Reads a checkpoint into `state` and `declared`, and says whether it is whole.
     #[inline(never)]
-    fn read(self, record: Record, declared: &mut Option<Declaration>) -> Option<Checkpoint> {
+    fn read(
+        self,
+        record: Record,
+        state: &mut Checkpoint,
+        declared: &mut Option<Declaration>,
+    ) -> bool {
         let buffer = &mut [0; MAX_RECORD];
-        let reader = &mut Reader::new(record.read(self.port, buffer)?);
-        Checkpoint::read(reader, declared).ok()
+        let payload = record.read(self.port, buffer);
+        payload.is_some_and(|payload| state.read(&mut Reader::new(payload), declared).is_ok())
     }
 }
 

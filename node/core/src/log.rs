@@ -103,14 +103,15 @@ impl Log {
             journal: &journal,
             port,
         };
-        let recovered = declarations.begin(declaration, fresh_id);
+        let mut state = Checkpoint::default();
+        let recovered = declarations.begin(&mut state, declaration, fresh_id);
         let (backlog_from, former_backlog_from) = match custody {
             true => (journal.start(), declarations.horizon().max(journal.start())),
             false => (journal.end(), journal.end()),
         };
         let mut log = Self {
             journal,
-            state: recovered.state,
+            state,
             checkpoint_page: None,
             inherited: recovered.saved,
             wants_boot_record: recovered.boot_records < BOOT_RECORDS,
