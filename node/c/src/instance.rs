@@ -27,6 +27,8 @@ const END_OF_TIME: u64 = 1 << 56;
 #[repr(C)]
 pub struct Memory {
     pub opaque: [u64; 1024],
+    /// Added by version 2 of the API.
+    pub opaque_2: [u64; 256],
 }
 
 const _: () = assert!(size_of::<Instance>() <= size_of::<Memory>());

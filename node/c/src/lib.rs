@@ -33,7 +33,7 @@ use trust::Software as Engine;
 use {crypto::Engine, dsme_lora::software_aes as encrypt_block};
 
 /// Rises with each release that adds to this header.
-pub const LORA_ICN_API_VERSION: u32 = 1;
+pub const LORA_ICN_API_VERSION: u32 = 2;
 
 /// The LORA_ICN_API_VERSION of the library that is linked.
 #[unsafe(no_mangle)]
