@@ -20,13 +20,13 @@ use trust::{Identity, PublicKey};
 
 // The command's files look for `bad_input` in `crate::process`.
 use command as process;
-use command::{Site, backup, face, flags, revocations, sheet};
+use command::{Passphrase, Site, backup, face, flags, revocations, sheet};
 
 lora_icn_fuzz::target! {
     scenario => scenarios,
     |input| _ = sheet::read_sheet(file(input).path()) => sheets,
-    |input| _ = revocations::read_revocations(file(input).path(), &new_site()) => revoked,
-    |input| _ = backup::read_backup(file(input).path()) => backups,
+    |input| _ = revocations::read_revocations(file(input).path(), &new_site().anchor()) => revoked,
+    |input| _ = backup::read_backup(file(input).path(), &Passphrase(None)) => backups,
     |input| _ = command::read_trusted(file(input).path()).map(|it| it.trust()) => trusted,
     argument => arguments,
     meaning => site::readings,
@@ -96,16 +96,19 @@ fn new_site() -> Site {
     Site::new(SITE.parse().unwrap(), SITE_KEY).unwrap()
 }
 
-/// A backup holds all that `site.toml` does.
+/// A backup holds all that `site.toml` does. The seed is decrypted, so that mutations reach the parser.
 fn backups() -> Vec<Vec<u8>> {
     let (mut site, folder) = (new_site(), tempfile::tempdir().unwrap());
     site.roster = Excerpt::unverified(&site::charter(true)).unwrap();
     site.roster.revoke(Identity([1; 16]));
     (site.gateways).insert(GATEWAY.parse().unwrap(), public(&GATEWAY_KEY));
     let path = folder.path().join("backup");
-    backup::write_backup(&path, &site).unwrap();
-    assert_eq!(backup::read_backup(&path).unwrap().roster, site.roster);
-    vec![std::fs::read(path).unwrap()]
+    backup::write_backup(&path, &site, &Passphrase(Some("seed")), 1).unwrap();
+    let identity = age::scrypt::Identity::new("seed".into());
+    let text = age::decrypt(&identity, &std::fs::read(path).unwrap()).unwrap();
+    let restored = backup::read_backup(file(&text).path(), &Passphrase(None)).unwrap();
+    assert_eq!(restored.roster, site.roster);
+    vec![text]
 }
 
 fn trusted() -> Vec<Vec<u8>> {
@@ -120,7 +123,7 @@ fn trusted() -> Vec<Vec<u8>> {
 fn revoked() -> Vec<Vec<u8>> {
     let (site, identity) = (new_site(), public(&NODE_KEY).identity());
     let text = format!("lora-icn revocations 1 {}\n{identity} n1\n", site.anchor());
-    revocations::read_revocations(file(text.as_bytes()).path(), &site).unwrap();
+    revocations::read_revocations(file(text.as_bytes()).path(), &site.anchor()).unwrap();
     vec![text.into_bytes()]
 }
 
@@ -181,7 +184,7 @@ fn bookkeeping(input: &[u8]) {
     for reading in pieces.filter_map(reading) {
         inventory.record(&reading);
         clock.observe(&reading, 1 << 50);
-        reading.stamp.map(|stamp| clock.estimate(stamp));
+        clock.estimate(reading.number, reading.stamp, 1 << 50);
     }
     inventory
         .all_missing()

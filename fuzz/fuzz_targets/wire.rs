@@ -329,6 +329,7 @@ fn manager_replies() -> Vec<Vec<u8>> {
     let status = Status {
         key: public(&GATEWAY_KEY),
         charter: Some(summary),
+        reads_signed_charters: true,
     };
     let status = written(|writer| status.write(writer));
     let reply = |body: &[u8]| {

@@ -21,11 +21,12 @@ mod trusted;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use age::secrecy::SecretString;
 use anyhow::{Context, Result};
 use icn_dsme::Label;
 use lora_icn_apps::Roster;
 use lora_icn_fuzz::crypto::Transparent;
-use trust::{Authority, PublicKey, SecretKey};
+use trust::{Authority, Identity, PublicKey, SecretKey};
 
 #[derive(Default, serde::Serialize, serde::Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -39,6 +40,7 @@ pub struct Site {
     name: Label,
     secret: SecretKey,
     pub gateways: BTreeMap<Label, PublicKey>,
+    former_gateways: BTreeMap<Identity, Label>,
     pub roster: Roster,
     is_stale: bool,
 }
@@ -50,6 +52,7 @@ impl Site {
             name,
             secret,
             gateways: BTreeMap::new(),
+            former_gateways: BTreeMap::new(),
             roster: Roster::default(),
             is_stale: false,
         })
@@ -61,6 +64,18 @@ impl Site {
 
     pub fn anchor(&self) -> PublicKey {
         self.authority().anchor()
+    }
+
+    /// No parser depends on what the command does here.
+    fn drop_revoked_gateways(&mut self) {}
+}
+
+/// Without one, an encrypted backup is refused before its header can ask for gigabytes of scrypt.
+pub struct Passphrase(pub Option<&'static str>);
+
+impl Passphrase {
+    fn get(&self, _is_new: bool) -> Result<SecretString> {
+        self.0.map(Into::into).context("no passphrase")
     }
 }
 
