@@ -139,7 +139,7 @@ def test_get_accepts_only_the_site_that_it_is_told_to_trust(lora_icn, uri, farm,
     assert (other.returncode, other.stdout) == (1, "")
     assert "does not lead to the site's key" in other.stderr
 
-    listing = (public / "trust.toml").read_text().replace("[]", '["n1"]')
+    listing = (public / "trust.toml").read_text().replace("nodes = []", 'nodes = ["n1"]')
     (public / "trust.toml").write_text(listing)
     overruled = lora_icn(*get, "--trust", public)
     assert overruled.returncode == 1 and "its node signs" in overruled.stderr
