@@ -56,6 +56,8 @@ pub struct Event {
     /// 1 if the signature leads to the site's key, as it must for a name under the site's. 0 for
     /// any other name, whose content anybody may have made.
     pub verified: u32,
+    /// Zero. It keeps the struct free of padding.
+    pub reserved: u32,
 }
 
 /// Hands over the event as C knows it, if it does.
@@ -79,6 +81,7 @@ pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
         refusal: 0,
         interval_ms: 0,
         verified: 0,
+        reserved: 0,
     };
     let kind = match event {
         Core::Registered => EventKind::Registered,
