@@ -73,6 +73,10 @@ impl Hosts {
         for packet in &packets {
             (self.sink).receive(now, Some(START_UTC + now.as_micros()), packet);
         }
+        // This sink starts empty, and no board here is replaced, so a blank node's name is unused.
+        while let Some(question) = self.sink.pop_question() {
+            self.sink.answer(&question, None);
+        }
         while let Some(delivery) = self.sink.pop_delivery() {
             let name = Data::parse(&delivery.data)?.name;
             if name.get(1).map(|it| it.value) == self.guest.as_ref().map(|it| it.as_bytes()) {
