@@ -3,7 +3,7 @@
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test test-long check-rust-long tools compile lint check format \
+.PHONY: help build demo test test-rust test-waiting test-long check-rust-long tools compile lint check format \
 	python ndnd debian compile-rust lint-rust lint-python check-rust check-python
 
 TOOLS ?= $(CURDIR)/.tools
@@ -29,12 +29,22 @@ build: ## Build target/release/lora-icn
 demo: build ## Simulate a day of a mixed push and pull network
 	$(TARGET)/release/lora-icn sim examples/demo.toml --out out/demo
 
+# These tests need the cores to themselves. The other outside-in tests mostly wait.
+BUSY_TESTS := tests/install tests/mininet tests/renode tests/test_c_library.py
+
 # Python comes first, since it installs other tools. Then downloads overlap
-# compilation, and the tests have the cores to themselves.
+# compilation, and the tests that wait overlap lint and the Rust tests.
 # A number of jobs would start a job server, which cargo warns that it cannot reach.
 test: python ## Install the test tools, then run lint, type checks and every test
 	$(MAKE) --jobs --output-sync=target tools compile
-	$(MAKE) lint check
+	$(MAKE) --jobs --output-sync=recurse test-rust test-waiting
+	$(PYTHON) -m pytest $(BUSY_TESTS)
+
+test-rust:
+	nice $(MAKE) --jobs=1 lint check-rust
+
+test-waiting:
+	$(PYTHON) -m pytest $(addprefix --ignore=,$(BUSY_TESTS))
 
 test-long: check-rust-long check-install check-update ## Run the checks that are too slow for `test`
 

@@ -63,21 +63,14 @@ fn random_faults(seed: u64) -> Vec<String> {
     ]
 }
 
-fn survive_random_faults(seeds: std::ops::Range<u64>) {
-    for settings in seeds.map(random_faults) {
+/// Busier sites than those of `make soak`, in which not one reading may be lost.
+#[test]
+#[ignore = "long"]
+fn two_hundred_random_fault_schedules_lose_nothing() {
+    for settings in (0..200).map(random_faults) {
         let summary = simulate(SMALL, &Vec::from_iter(settings.iter().map(String::as_str)));
         assert_nothing_lost(&summary, &format!("{settings:?}"));
     }
-}
-
-#[test]
-fn a_hundred_random_fault_schedules_lose_nothing() {
-    survive_random_faults(0..100);
-}
-
-#[test]
-fn a_hundred_more_random_fault_schedules_lose_nothing() {
-    survive_random_faults(100..200);
 }
 
 #[test]

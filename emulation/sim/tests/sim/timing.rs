@@ -29,6 +29,7 @@ fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
 }
 
 #[test]
+#[ignore = "long"]
 fn counters_wrap_without_a_trace() {
     // Past 2^16 readings and beacons, 2^32 ms, and several rounds of both logs.
     let summary = simulate(SMALL, &["duration=51d", "nodes=[{}]"]);
