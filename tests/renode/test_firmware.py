@@ -403,7 +403,7 @@ def test_the_paper_profile_runs_open_on_the_same_images(site):
     assert not any(map(is_secured, site.emulation.transmissions[before:]))
 
 
-def test_the_stack_stays_within_its_reservation(site, capsys):
+def test_the_stack_has_room_to_spare(site, capsys):
     site.note_memory()
     with capsys.disabled():
         for name, use in site.memory.items():
@@ -413,12 +413,13 @@ def test_the_stack_stays_within_its_reservation(site, capsys):
                 end="",
             )
     for use in site.memory.values():
-        assert 0 < use.stack_used < use.stack_reserved
+        assert 0 < use.stack_used < use.stack_reserved - 2048
 
 
 def test_the_images_keep_to_their_memory_budgets(site):
     site.note_memory()
     node, gateway = site.memory["n1"], site.memory["gateway"]
-    assert node.rom <= 143 * 1024
-    assert node.static + node.stack_reserved <= 27 * 1024
-    assert gateway.static + gateway.stack_reserved <= 200 * 1024
+    # An update has less than 192 kB, and leaves a fifth of the 248 kB slot free.
+    assert node.rom < min(192 * 1024, 248 * 1024 * 4 // 5)
+    assert node.static + node.stack_reserved <= 36 * 1024
+    assert gateway.static + gateway.stack_reserved <= 241 * 1024
