@@ -3,7 +3,6 @@
 //!
 //! `docs/security.md` says what they promise, and `docs/protocol.md` describes every byte.
 #![no_std]
-#![allow(unexpected_cfgs)]
 
 #[cfg(feature = "software")]
 extern crate alloc;
