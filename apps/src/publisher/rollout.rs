@@ -75,6 +75,9 @@ fn judge(canary: &Label, audience: &mut Audience) -> Option<Rollout> {
         // Silence counts as a failure, since the image may be what has silenced the node.
         Progress::Said(State::RolledBack) | Progress::Silent => {
             audience.set_all(Progress::Absent, |_, it| it.progress == Progress::Absent);
+            // A node that has said nothing may be the canary itself, under a new name.
+            let is_unheard = |it: &Recipient| it.progress.is_open() && it.format.is_none();
+            audience.set_all(Progress::Unfinished, |_, it| is_unheard(it));
             audience.set_all(Progress::Withheld, |_, it| it.progress.is_open());
             None
         }

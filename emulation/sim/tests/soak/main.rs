@@ -47,6 +47,14 @@ fn sixty_schedules_keep_every_promise() {
 }
 
 #[test]
+fn schedules_that_have_found_faults_keep_every_promise() {
+    // A pulled reading that a node asks for first, two updates that overlap, and a renamed canary.
+    for seed in [774, 459, 8546] {
+        promises::check(&draw::schedule(seed)).unwrap();
+    }
+}
+
+#[test]
 #[ignore = "`make soak` runs it"]
 fn many_schedules_keep_every_promise() {
     let setting = |name| std::env::var(name).expect("`make soak` sets it");
