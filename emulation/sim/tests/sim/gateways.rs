@@ -64,3 +64,19 @@ fn a_gateway_that_dies_in_the_middle_of_a_backlog_loses_nothing_and_names_still_
         assert_eq!(summary.fetches[0].name.as_deref(), Some("/lora/n2/temp/5"));
     }
 }
+
+#[test]
+fn gateways_that_start_unheard_with_overlapping_beacons_move_them_apart() {
+    let summary = simulate(
+        "duration = '90m'
+         drain = '3h'
+         seed = 11025
+         gateways = [{}, { position = '200m' }]
+         nodes = [{ interval = '2m' }]
+         faults = [{ kind = 'gateway-off', at = '2702285ms', for = '59216ms' },
+                   { kind = 'jam', at = '2700308ms', for = '1236228ms' }]",
+        &[],
+    );
+    assert!(summary.air.collided > 20, "the beacons never overlapped");
+    assert_nothing_lost(&summary, "overlapping beacons");
+}

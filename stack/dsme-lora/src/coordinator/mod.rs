@@ -9,6 +9,7 @@ mod keys;
 mod members;
 mod neighbours;
 mod origin;
+mod overlap;
 mod plan;
 mod queue;
 mod receive;

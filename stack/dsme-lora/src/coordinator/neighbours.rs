@@ -8,6 +8,7 @@ use micros::{Duration, Instant, count};
 
 use super::Coordinator;
 use super::origin::Origin;
+use super::overlap::Overlap;
 use super::plan::Task;
 use crate::agenda::{Agenda, Heard, Window};
 use crate::phy::lock_time;
@@ -33,6 +34,7 @@ const LEADER_LASTS: u64 = 4;
 pub(super) struct Neighbours {
     pub placement: Placement,
     pub hopping: Hopping,
+    pub overlap: Overlap,
     is_aligned: bool,
     /// The rate that keeps step, and a correction of the phase that lasts for one interval after
     /// `heard`. Both are in parts per billion.
@@ -55,6 +57,7 @@ impl Neighbours {
                 beacon_slot: (placement.slot * placement.stride(schedule)).min(7),
                 bsn_lead: 0,
             },
+            overlap: Overlap::default(),
             is_aligned: placement.of == 1,
             rate: 0,
             correction: 0,
@@ -79,6 +82,10 @@ impl Coordinator<'_> {
         if !self.neighbours.is_aligned {
             let survey = Window::common(now, self.origin + Duration::ZERO);
             agenda.listen(survey, Task::Neighbour);
+        }
+        if let Some(start) = self.neighbours.overlap.left_out() {
+            let window = Window::common(start - LEAD, start + schedule.longest_airtime());
+            agenda.listen(window, Task::Neighbour);
         }
         let interval = schedule.beacon_interval();
         let next = schedule.beacon_start(self.bulletin.number);
@@ -106,6 +113,8 @@ impl Coordinator<'_> {
         let Some(Frame::Beacon(beacon)) = frame else {
             return;
         };
+        let start = heard.end - self.schedule.airtime(heard.len);
+        (self.neighbours.overlap).on_beacon(start, self.schedule.longest_airtime());
         let own = self.schedule.orders();
         let orders = Orders {
             spreading_factor: own.spreading_factor,
@@ -124,9 +133,7 @@ impl Coordinator<'_> {
         // When a beacon of ours would follow it, if we were in step.
         let (superframe, interval) = (self.schedule.superframe(), self.schedule.beacon_interval());
         let is_earlier = theirs.beacon_slot < ours.beacon_slot;
-        let due = heard.end - self.schedule.airtime(heard.len)
-            + interval * u64::from(!is_earlier)
-            + superframe * ours.beacon_slot.into()
+        let due = start + interval * u64::from(!is_earlier) + superframe * ours.beacon_slot.into()
             - superframe * theirs.beacon_slot.into();
         if self.bulletin.number == 0 && !self.neighbours.is_aligned {
             let bsn = (beacon.number as u8).wrapping_add(theirs.bsn_lead);
@@ -168,9 +175,13 @@ impl Coordinator<'_> {
         let (it, interval) = (&mut self.neighbours, self.schedule.beacon_interval());
         let since = core::mem::replace(&mut it.steered, now);
         let correction = it.correction * i64::from(now - it.heard <= interval);
-        let rate = (it.rate + correction).clamp(-MAX_RATE, MAX_RATE);
+        let rate = match it.overlap.direction() {
+            0 => (it.rate + correction).clamp(-MAX_RATE, MAX_RATE),
+            direction => direction * MAX_RATE,
+        };
         it.remainder += rate * (now - since).min(interval).as_micros() as i64;
         self.origin.shift(it.remainder / BILLION);
+        it.overlap.on_steered(it.remainder / BILLION);
         it.remainder %= BILLION;
     }
 }

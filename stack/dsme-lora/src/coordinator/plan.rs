@@ -155,7 +155,17 @@ impl Coordinator<'_> {
 
     fn act(&mut self, at: Instant, task: Task) -> Option<FrameBytes> {
         match task {
-            Task::Beacon => self.compose_beacon(at),
+            Task::Beacon => {
+                let (number, it) = (self.bulletin.number, &mut self.neighbours);
+                if it
+                    .overlap
+                    .leaves_out((number, at), it.placement, &self.counters)
+                {
+                    self.bulletin.advance_to(number.saturating_add(1));
+                    return None;
+                }
+                self.compose_beacon(at)
+            }
             Task::SendAck => self.send_ack(at),
             Task::Downlink(index) => self.send_in_slot(at, index),
             Task::Feed => self.send_feed(at),
