@@ -66,7 +66,7 @@ fn a_gateway_that_dies_in_the_middle_of_a_backlog_loses_nothing_and_names_still_
 }
 
 #[test]
-fn gateways_that_start_unheard_with_overlapping_beacons_move_them_apart() {
+fn gateways_that_start_unheard_with_overlapping_beacons_get_into_step() {
     let summary = simulate(
         "duration = '90m'
          drain = '3h'

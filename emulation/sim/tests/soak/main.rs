@@ -48,8 +48,9 @@ fn sixty_schedules_keep_every_promise() {
 
 #[test]
 fn schedules_that_have_found_faults_keep_every_promise() {
-    // A pulled reading that a node asks for first, two updates that overlap, and a renamed canary.
-    for seed in [774, 459, 8546] {
+    // A pulled reading that a node asks for first, two updates that overlap, a renamed canary,
+    // and two gateways that are out of step.
+    for seed in [774, 459, 8546, 17243] {
         promises::check(&draw::schedule(seed)).unwrap();
     }
 }

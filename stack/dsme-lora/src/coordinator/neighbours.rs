@@ -114,7 +114,6 @@ impl Coordinator<'_> {
             return;
         };
         let start = heard.end - self.schedule.airtime(heard.len);
-        (self.neighbours.overlap).on_beacon(start, self.schedule.longest_airtime());
         let own = self.schedule.orders();
         let orders = Orders {
             spreading_factor: own.spreading_factor,
@@ -135,9 +134,12 @@ impl Coordinator<'_> {
         let is_earlier = theirs.beacon_slot < ours.beacon_slot;
         let due = start + interval * u64::from(!is_earlier) + superframe * ours.beacon_slot.into()
             - superframe * theirs.beacon_slot.into();
+        let bsn = (beacon.number as u8).wrapping_add(theirs.bsn_lead);
+        let bsn = bsn.wrapping_add(u8::from(!is_earlier));
         if self.bulletin.number == 0 && !self.neighbours.is_aligned {
-            let bsn = (beacon.number as u8).wrapping_add(theirs.bsn_lead);
-            self.align(due, bsn.wrapping_add(u8::from(!is_earlier)), now);
+            self.align(due, bsn, now);
+        } else if (self.neighbours.overlap).is_overlap(start, self.schedule.longest_airtime()) {
+            self.realign(due, bsn);
         } else {
             self.follow(&beacon, due, now);
         }
@@ -151,6 +153,14 @@ impl Coordinator<'_> {
         }
         self.origin = Origin::at(due);
         (self.neighbours.is_aligned, self.neighbours.hopping.bsn_lead) = (true, bsn);
+    }
+
+    /// Brings the next beacon forward to `due`, so that network time never runs backward. Devices
+    /// that still followed the old timing have to join again.
+    fn realign(&mut self, due: Instant, bsn: u8) {
+        self.origin
+            .shift(-((self.next_beacon() - due).as_micros() as i64));
+        self.neighbours.hopping.bsn_lead = bsn.wrapping_sub(self.bulletin.number as u8);
     }
 
     /// A proportional-integral loop, which settles in some 20 beacons.
@@ -175,13 +185,9 @@ impl Coordinator<'_> {
         let (it, interval) = (&mut self.neighbours, self.schedule.beacon_interval());
         let since = core::mem::replace(&mut it.steered, now);
         let correction = it.correction * i64::from(now - it.heard <= interval);
-        let rate = match it.overlap.direction() {
-            0 => (it.rate + correction).clamp(-MAX_RATE, MAX_RATE),
-            direction => direction * MAX_RATE,
-        };
+        let rate = (it.rate + correction).clamp(-MAX_RATE, MAX_RATE);
         it.remainder += rate * (now - since).min(interval).as_micros() as i64;
         self.origin.shift(it.remainder / BILLION);
-        it.overlap.on_steered(it.remainder / BILLION);
         it.remainder %= BILLION;
     }
 }
