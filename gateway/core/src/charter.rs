@@ -250,7 +250,8 @@ impl Banks {
     /// the old charter stays in force, as it would after a restart.
     pub(crate) fn take_sealed(&mut self, flash: &dyn Flash) -> Option<Charter> {
         let meant = self.sealing.take_if(|_| self.bytes.is_empty())?;
-        let sealed = Charter::sealed(flash, meant.first_page).filter(|it| it.serial == meant.serial);
+        let sealed =
+            Charter::sealed(flash, meant.first_page).filter(|it| it.serial == meant.serial);
         Some(*self.newest.insert(sealed?))
     }
 }
