@@ -280,7 +280,10 @@ fn large_site(kind: &str, minutes: u64, true_cause: &str) {
     let run = run.until(60 + 2 * minutes + 90);
     for (name, said) in run.said.iter().filter(|(name, _)| name.starts_with('n')) {
         let is_true = |code: &&str| *code == true_cause || UNDECIDED.contains(code);
-        assert!(said.causes.keys().all(is_true), "{name}: {said:?}");
+        // The fault takes 12 minutes to make any node overdue. Until then only lost frames do that.
+        let of_the_fault = said.causes.iter().filter(|(_, (_, last))| *last >= 72);
+        let mut codes = of_the_fault.map(|(code, _)| code);
+        assert!(codes.all(is_true), "{name}: {said:?}");
         assert_ne!(said.last, "rejoining", "{name} is not back yet");
     }
 }
