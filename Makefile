@@ -1,4 +1,4 @@
-# `make help` lists the targets. A file in mk/ adds a part: it gives `tools`,
+# `make help` lists the targets. A file in tools/make/ adds a part: it gives `tools`,
 # `compile`, `lint` and `check` further prerequisites.
 
 .DEFAULT_GOAL := help
@@ -18,7 +18,7 @@ LORA_ICN ?= $(TARGET)/debug/lora-icn
 export LORA_ICN NDND
 PYTHON_SOURCE = $(shell find . \( -name target -o -name out -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-include $(sort $(wildcard mk/*.mk))
+include $(sort $(wildcard tools/make/*.mk))
 
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18

@@ -1,4 +1,4 @@
-/* board/src/flash.rs has the map of the rest of the flash. */
+/* boards/nrf52840/src/flash.rs has the map of the rest of the flash. */
 MEMORY
 {
   FLASH : ORIGIN = 0x00000000, LENGTH = 256K

@@ -5,13 +5,13 @@ use std::{env, fs};
 
 /// Where the firmware's crates are. Only source is taken from them, so a site's folder, or
 /// whatever else a user keeps in the tree, never gets into the command.
-const CRATES: [&str; 6] = ["board", "console", "examples", "gateway", "node", "stack"];
+const CRATES: [&str; 5] = ["boards", "examples", "gateway", "node", "stack"];
 /// What else `make firmware` reads.
 const RECIPE: [&str; 6] = [
     "Cargo.toml",
     "Makefile",
-    "board/.cargo/config.toml",
-    "mk/firmware.mk",
+    "boards/nrf52840/.cargo/config.toml",
+    "tools/make/firmware.mk",
     "tools/conda.py",
     "tools/requirements.txt",
 ];
@@ -30,7 +30,7 @@ fn main() {
         .for_each(|it| add_source(&root.join(it), &mut source));
     list("firmware_source.rs", root, &source);
     // A new source file comes with a change to one that names it. Whole folders cannot be watched,
-    // since `board` holds a `target`.
+    // since `boards` holds a `target`.
     for path in source.iter().chain([&examples]) {
         println!("cargo::rerun-if-changed={}", path.display());
     }

@@ -1,4 +1,4 @@
-/* The addresses are those of board/bootloader. board/src/flash.rs has the rest of the map. */
+/* The addresses are those of boards/bootloader. boards/nrf52840/src/flash.rs has the rest of the map. */
 MEMORY
 {
   BOOTLOADER : ORIGIN = 0x00000000, LENGTH = 8K

@@ -10,7 +10,7 @@ from lora_icn_renode.symbols import segments
 from support import ROOT
 
 D6, D7 = 32 + 7, 32 + 8
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "board/target"))
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "boards/nrf52840/target"))
 
 
 def test_a_door_is_sampled_and_a_cut_cable_gives_no_reading(firmware, tmp_path):

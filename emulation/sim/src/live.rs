@@ -4,7 +4,7 @@ use std::fmt;
 
 use dsme_lora::radio::Command;
 use icn_dsme::{Label, Refusal};
-use lora_icn_apps::Roster;
+use lora_icn_client::Roster;
 use micros::{Duration, Instant};
 use trust::PublicKey;
 

@@ -13,7 +13,7 @@ use tracing::info;
 
 use crate::embedded::FIRMWARE_SOURCE;
 
-/// From the folder above the command's. `mk/dist.mk` puts them there.
+/// From the folder above the command's. `tools/make/dist.mk` puts them there.
 const SHIPPED: &str = "share/lora-icn/firmware";
 /// Settings that are meant for another build, and would misdirect this one.
 const FOREIGN: [&str; 5] = [

@@ -1,7 +1,7 @@
 //! Improves stored sample times that are estimates, when a node's [`Clock`] has learnt more.
 
 use icn_dsme::Stamp;
-use lora_icn_apps::{Clock, TimeEstimate};
+use lora_icn_client::{Clock, TimeEstimate};
 use micros::Duration;
 use rusqlite::{Connection, Result};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lora_icn_apps::SinkCounters;
+use lora_icn_client::SinkCounters;
 
 use crate::health::{GatewayReport, Latest, NodeReport, Report};
 use crate::heartbeat::Condition;

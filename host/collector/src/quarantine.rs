@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use dsme_lora::radio::Quality;
 use icn_dsme::Reading;
-use lora_icn_apps::{Distrust, Trust};
+use lora_icn_client::{Distrust, Trust};
 use ndn::Data;
 
 use crate::database::all;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use dsme_lora::radio::Quality;
 use icn_dsme::{Label, Reading, Stamp};
-use lora_icn_apps::{TimeEstimate, is_believable};
+use lora_icn_client::{TimeEstimate, is_believable};
 use serde::Serialize;
 
 use crate::Utc;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use icn_dsme::{Reading, Stamp};
-use lora_icn_apps::{Clock, Inventory, Missing};
+use lora_icn_client::{Clock, Inventory, Missing};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, TransactionBehavior, named_params};
 

@@ -20,11 +20,11 @@ mod status;
 
 /// cbindgen:ignore
 #[cfg(target_os = "none")]
-#[path = "../../../board/src/builtins.rs"]
+#[path = "../../../boards/nrf52840/src/builtins.rs"]
 mod builtins;
 /// cbindgen:ignore
 #[cfg(target_os = "none")]
-#[path = "../../../board/src/crypto.rs"]
+#[path = "../../../boards/nrf52840/src/crypto.rs"]
 mod crypto;
 
 #[cfg(not(target_os = "none"))]

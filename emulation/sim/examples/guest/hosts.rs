@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::iter::from_fn;
 
 use icn_dsme::{Label, Reading, name_of, push};
-use lora_icn_apps::{
+use lora_icn_client::{
     CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent,
     Publisher, Recipients, Sink,
 };

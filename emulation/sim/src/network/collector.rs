@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use icn_dsme::{GatewayHealth, HEALTH, Reading, Stamp};
-use lora_icn_apps::{Clock, Inventory, Missing, TimeEstimate};
+use lora_icn_client::{Clock, Inventory, Missing, TimeEstimate};
 use micros::Instant;
 
 use crate::report::Record;

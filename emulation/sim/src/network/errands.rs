@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use control::image::Header;
 use icn_dsme::Label;
-use lora_icn_apps::{
+use lora_icn_client::{
     CallEvent, CallFailure, CallRequest, Caller, Object, PublishEvent, Publisher, Recipients,
     Roster,
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
-use lora_icn_apps::{Consumer, ConsumerEvent, RequestId, Roster, Sink, Trust};
+use lora_icn_client::{Consumer, ConsumerEvent, RequestId, Roster, Sink, Trust};
 use micros::Instant;
 use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 use trust::SinkKey;

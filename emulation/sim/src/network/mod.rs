@@ -153,7 +153,7 @@ impl Site {
         }
     }
 
-    pub fn records(&self) -> (Vec<(Label, trust::PublicKey)>, lora_icn_apps::Roster) {
+    pub fn records(&self) -> (Vec<(Label, trust::PublicKey)>, lora_icn_client::Roster) {
         let gateways = self
             .gateways
             .iter()

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use icn_dsme::Label;
-use lora_icn_apps::{Job, Listed, Manager, Roster};
+use lora_icn_client::{Job, Listed, Manager, Roster};
 use micros::Instant;
 use trust::{Crypto, PublicKey, SecretKey, Software};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use icn_dsme::{PULL_WINDOW, Reading};
-use lora_icn_apps::{ConsumerEvent, RequestId};
+use lora_icn_client::{ConsumerEvent, RequestId};
 use micros::{Duration, Instant};
 use ndn::{Data, NameBuf};
 

@@ -7,7 +7,7 @@ use control::CommandId;
 use control::erasure::Layout;
 use dsme_lora::radio::MAX_FRAME;
 use icn_dsme::Label;
-use lora_icn_apps::{CallFailure, Estimate, Object, Progress};
+use lora_icn_client::{CallFailure, Estimate, Object, Progress};
 use micros::{Duration, Instant};
 use serde::Serialize;
 

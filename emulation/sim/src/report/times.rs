@@ -1,6 +1,6 @@
 //! Judges the sample times that the collector gave to readings against the true ones.
 
-use lora_icn_apps::TimeEstimate;
+use lora_icn_client::TimeEstimate;
 use micros::{Duration, Instant};
 
 use super::summary::SampleTime;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use lora_icn_apps::sheet::{self, Cells, SEPARATORS};
+use lora_icn_client::sheet::{self, Cells, SEPARATORS};
 use toml::Value;
 
 use super::error::{Problem, problem};

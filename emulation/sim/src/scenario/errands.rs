@@ -2,7 +2,7 @@
 
 use control::image::{Header, STOCK_BOARD, STOCK_PRODUCT};
 use icn_dsme::Label;
-use lora_icn_apps::Order;
+use lora_icn_client::Order;
 use micros::{Duration, Instant};
 
 use super::error::problem;

@@ -1,7 +1,7 @@
 //! `[consumer]`, `[forwarder]` and `[gateway]`. Under the `paper` profile their defaults are those
 //! of delay-tolerant retrieval in Table 6.1.
 
-use lora_icn_apps::ConsumerOptions;
+use lora_icn_client::ConsumerOptions;
 use micros::Duration;
 use ndn::{Capacity, Policy};
 

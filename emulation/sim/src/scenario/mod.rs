@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use dsme_lora::{Needs, Schedule};
 use icn_dsme::{Label, Profile, StreamName};
-use lora_icn_apps::Trust;
+use lora_icn_client::Trust;
 use lora_icn_node::Sensor;
 use micros::{Duration, Instant};
 use trust::{Authority, Credentials, SecretKey, SinkKey, Software};

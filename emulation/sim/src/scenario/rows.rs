@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use lora_icn_apps::sheet::Cells;
+use lora_icn_client::sheet::Cells;
 
 /// Some loggers put a row of units and one of methods below the headings.
 const UNIT_ROWS: usize = 2;

@@ -1,7 +1,7 @@
 //! A site stepped from outside, with a consumer at the end of the gateway's serial line.
 
 use icn_dsme::Reading;
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions};
 use lora_icn_sim::{Live, RunError};
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, Interest, NameBuf};

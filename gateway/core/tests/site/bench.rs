@@ -9,7 +9,7 @@ use dsme_lora::{
 };
 use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
-use lora_icn_apps::{Inventory, Sink, Trust};
+use lora_icn_client::{Inventory, Sink, Trust};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{CallError, Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};

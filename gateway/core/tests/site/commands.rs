@@ -4,7 +4,7 @@ use dsme_lora::{Access, Short};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Mode, Refusal};
 use journal::{Journal, Position};
-use lora_icn_apps::{CallEvent, CallFailure, CallRequest, Caller, Order, Trust};
+use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, Order, Trust};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf};
 use trust::{Role, SecretKey, Software};

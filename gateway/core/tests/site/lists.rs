@@ -1,7 +1,7 @@
 //! Where a name's boards start numbering, and lists that are too long to hold in full.
 
 use icn_dsme::{Mode, Refusal};
-use lora_icn_apps::{Job, Listed, Roster};
+use lora_icn_client::{Job, Listed, Roster};
 use trust::{Identity, sha256};
 
 use crate::bench::{SITE_KEY, Site, key_of, node};

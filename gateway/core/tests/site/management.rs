@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use lora_icn_apps::{Job, Manager, Outcome};
+use lora_icn_client::{Job, Manager, Outcome};
 use micros::{Duration, Instant};
 use ndn::{Capacity, FaceId, Name, Outgoing, Policy, Router};
 use oorandom::Rand32;

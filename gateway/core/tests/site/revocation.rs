@@ -1,7 +1,7 @@
 //! A revoked gateway whose firmware lies.
 
 use icn_dsme::Mode;
-use lora_icn_apps::{Job, ManageError, Roster};
+use lora_icn_client::{Job, ManageError, Roster};
 use trust::manage::Failure;
 
 use crate::bench::{SITE_KEY, Site, authority, credentials, key_of, node};

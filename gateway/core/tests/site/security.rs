@@ -1,6 +1,6 @@
 use dsme_lora::{Access, Short};
 use icn_dsme::{Mode, Refusal, registration};
-use lora_icn_apps::{Excerpt, Job, Listed, ManageError, Manager, Outcome, Roster};
+use lora_icn_client::{Excerpt, Job, Listed, ManageError, Manager, Outcome, Roster};
 use micros::Instant;
 use trust::manage::Failure;
 use trust::{Identity, SecretKey};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use icn_dsme::{Label, Refusal};
-use lora_icn_apps::{CallEvent, CallFailure, CallRequest, Caller, Order};
+use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, Order};
 use micros::Duration;
 use tracing::{info, warn};
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::{Reading, Stamp};
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure, Trust};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure, Trust};
 use lora_icn_collector::{Meaning, Utc};
 use micros::{Duration, Instant};
 use ndn::{Data, KeyLocator, NackReason, Name, NameBuf, signature_type};

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use control::image::Header;
 use icn_dsme::Label;
 use indicatif::{ProgressBar, ProgressStyle};
-use lora_icn_apps::{
+use lora_icn_client::{
     Estimate, Object, ObjectError, PublishError, PublishEvent, Publisher, Recipients,
 };
 use micros::{Duration, Instant};

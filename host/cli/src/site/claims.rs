@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use icn_dsme::Label;
-use lora_icn_apps::{Job, Outcome};
+use lora_icn_client::{Job, Outcome};
 use tracing::warn;
 use trust::Identity;
 

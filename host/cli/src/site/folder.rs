@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use lora_icn_apps::FormerName;
+use lora_icn_client::FormerName;
 use lora_icn_collector::Utc;
 use serde::{Deserialize, Serialize};
 use tracing::warn;

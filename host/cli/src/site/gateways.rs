@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
-use lora_icn_apps::{Job, ManageError, Manager, Outcome};
+use lora_icn_client::{Job, ManageError, Manager, Outcome};
 use micros::Instant;
 use ndn::FaceId;
 use tracing::warn;

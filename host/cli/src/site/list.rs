@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_apps::{FormerName, Listed};
+use lora_icn_client::{FormerName, Listed};
 use serde::{Deserialize, Serialize};
 use trust::charter::NumberRange;
 use trust::{Identity, PublicKey, SecretKey};

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_apps::{Listed, Roster, RosterError};
+use lora_icn_client::{Listed, Roster, RosterError};
 use trust::{Authority, Identity, PublicKey, SecretKey, Software};
 
 pub use backup::{MAX_WORK_FACTOR, read_backup, write_backup};

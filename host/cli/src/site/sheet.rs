@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_apps::sheet::{SEPARATORS, clean, split};
+use lora_icn_client::sheet::{SEPARATORS, clean, split};
 use tracing::info;
 use trust::{Identity, PublicKey};
 

@@ -9,7 +9,7 @@ use std::io::{Write, stdout};
 use anyhow::{Result, anyhow};
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
-use lora_icn_apps::{Excerpt, Job, Listed, Outcome, RosterError};
+use lora_icn_client::{Excerpt, Job, Listed, Outcome, RosterError};
 use tracing::{info, warn};
 use trust::PublicKey;
 use trust::charter::{Extent, Header};

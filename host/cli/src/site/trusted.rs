@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_apps::Trust;
+use lora_icn_client::Trust;
 use lora_icn_collector::SiteList;
 use serde::{Deserialize, Serialize};
 use trust::{Identity, PublicKey, SinkKey};

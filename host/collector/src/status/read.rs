@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use icn_dsme::HEALTH;
-use lora_icn_apps::{Inventory, Missing};
+use lora_icn_client::{Inventory, Missing};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::history::History;

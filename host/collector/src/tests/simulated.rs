@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use lora_icn_apps::Sink;
+use lora_icn_client::Sink;
 use lora_icn_sim::{Live, Scenario};
 use micros::Instant;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use icn_dsme::{Reading, Refusal};
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure, RequestId};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure, RequestId};
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, NameBuf};
 

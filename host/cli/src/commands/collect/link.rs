@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use icn_dsme::{Label, Reading};
-use lora_icn_apps::{Delivery, DeliveryId, Follower, Sink, Trust};
+use lora_icn_client::{Delivery, DeliveryId, Follower, Sink, Trust};
 use lora_icn_collector::{Arrival, Collector, Outcome, Receipt, Utc};
 use lora_icn_sim::SITE_KEY;
 use micros::{Duration, Instant};

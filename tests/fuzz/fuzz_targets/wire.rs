@@ -8,7 +8,7 @@ use icn_dsme::bytes::Reader;
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::push::{self, Acknowledgement, Trigger};
 use icn_dsme::{Reading, Refusal, StreamName, Which, registration};
-use lora_icn_apps::{
+use lora_icn_client::{
     Clock, Consumer, ConsumerOptions, Excerpt, Inventory, Job, Manager, Sink, Trust,
 };
 use lora_icn_fuzz::crypto::{

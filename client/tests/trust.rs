@@ -2,7 +2,7 @@
 
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Trigger};
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Distrust, Failure, Sink, Trust};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Distrust, Failure, Sink, Trust};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer};
 use trust::{Authority, Certificate, Crypto, Role, SecretKey, Signatory, SinkKey, Software};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use icn_dsme::Label;
-use lora_icn_apps::{Excerpt, Listed, Roster, RosterError};
+use lora_icn_client::{Excerpt, Listed, Roster, RosterError};
 use oorandom::Rand32;
 use trust::charter::{self, Extent, NumberRange};
 use trust::{Authority, Crypto, Identity, PublicKey, SecretKey, Software, sha256};

@@ -1,21 +1,21 @@
 //! The parsers of `lora-icn`, which is no library, with the little that they use of the rest of it.
 #![allow(dead_code)]
 
-#[path = "../../../host/cli/src/site/backup.rs"]
+#[path = "../../../../host/cli/src/site/backup.rs"]
 pub mod backup;
-#[path = "../../../host/cli/src/faces/uri.rs"]
+#[path = "../../../../host/cli/src/faces/uri.rs"]
 pub mod face;
-#[path = "../../../host/cli/src/site/files.rs"]
+#[path = "../../../../host/cli/src/site/files.rs"]
 mod files;
-#[path = "../../../host/cli/src/flags.rs"]
+#[path = "../../../../host/cli/src/flags.rs"]
 pub mod flags;
-#[path = "../../../host/cli/src/site/list.rs"]
+#[path = "../../../../host/cli/src/site/list.rs"]
 mod list;
-#[path = "../../../host/cli/src/site/revocations.rs"]
+#[path = "../../../../host/cli/src/site/revocations.rs"]
 pub mod revocations;
-#[path = "../../../host/cli/src/site/sheet.rs"]
+#[path = "../../../../host/cli/src/site/sheet.rs"]
 pub mod sheet;
-#[path = "../../../host/cli/src/site/trusted.rs"]
+#[path = "../../../../host/cli/src/site/trusted.rs"]
 mod trusted;
 
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ use std::path::Path;
 use age::secrecy::SecretString;
 use anyhow::{Context, Result};
 use icn_dsme::Label;
-use lora_icn_apps::Roster;
+use lora_icn_client::Roster;
 use lora_icn_fuzz::crypto::Transparent;
 use trust::{Authority, Identity, PublicKey, SecretKey};
 

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use icn_dsme::bytes::Writer;
 use icn_dsme::{Health, Mode, Reading, Stamp, StreamHealth};
-use lora_icn_apps::{Clock, Inventory, Missing};
+use lora_icn_client::{Clock, Inventory, Missing};
 use micros::Duration;
 
 const SECOND: u64 = 1_000_000;

@@ -1,6 +1,6 @@
 use icn_dsme::Refusal;
 use icn_dsme::ask::Answer;
-use lora_icn_apps::{Consumer, ConsumerEvent, ConsumerOptions, Failure};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure};
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, Interest, NackReason, NameBuf, Signer};
 

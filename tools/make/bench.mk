@@ -3,4 +3,4 @@
 .PHONY: bench
 
 bench: build ## Print each performance figure beside its target; ONLY=Pull chooses rows, SET=seed=2 varies them
-	python3 benchmarks/bench.py $(TARGET)/release/lora-icn --only '$(ONLY)' $(addprefix --set=,$(SET))
+	python3 experiments/benchmarks/bench.py $(TARGET)/release/lora-icn --only '$(ONLY)' $(addprefix --set=,$(SET))

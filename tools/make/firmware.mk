@@ -3,7 +3,7 @@
 .PHONY: firmware door-firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
 
 CHIP := thumbv7em-none-eabihf
-CHIP_OUT := $(or $(CARGO_TARGET_DIR),board/target)/$(CHIP)/release
+CHIP_OUT := $(or $(CARGO_TARGET_DIR),boards/nrf52840/target)/$(CHIP)/release
 FIRMWARE := out/firmware
 FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gateway-firmware -p door-firmware
 # The node image's version, from the command line only. node/firmware/build.rs has the default.
@@ -26,7 +26,7 @@ CHIP_ENV := $(HAS_CHIP_TARGET) || \
 # the same in every folder.
 SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
 	"--remap-path-prefix=$(folder)/=",)
-CHIP_CARGO = $(CHIP_ENV) cd board && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release \
+CHIP_CARGO = $(CHIP_ENV) cd boards/nrf52840 && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release \
 	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
 OWN_NODE = program=$$($(call CHIP_CARGO,build) --manifest-path '$(abspath $(NODE))/Cargo.toml' \
 	--message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') && \
@@ -55,7 +55,7 @@ format: format-firmware
 chip-rust:
 	@$(HAS_CHIP_TARGET) || test -f $(CONDA_RUST)/installed || rustup target add $(CHIP) || \
 		$(MAKE) $(CONDA_RUST)/installed
-	@$(CHIP_ENV) cd board && cargo fetch --target $(CHIP)
+	@$(CHIP_ENV) cd boards/nrf52840 && cargo fetch --target $(CHIP)
 
 # The installer has a venv of its own, since `make test` may be filling the shared one meanwhile.
 $(CONDA_RUST)/installed:
@@ -85,11 +85,11 @@ door-firmware: firmware
 	@$(call CHIP_CARGO,build) --workspace
 
 lint-firmware: chip-rust
-	cd board && cargo fmt $(FIRMWARE_CRATES) --check
+	cd boards/nrf52840 && cargo fmt $(FIRMWARE_CRATES) --check
 	@$(call CHIP_CARGO,clippy) --workspace -- -D warnings
 
 format-firmware:
-	cd board && cargo fmt $(FIRMWARE_CRATES)
+	cd boards/nrf52840 && cargo fmt $(FIRMWARE_CRATES)
 
 flash-node: ## Flash a node and show its identity. BOARD=ID chooses a board; ERASE=1 also erases its key, settings and log
 flash-gateway: ## Flash a gateway, in the same way

@@ -11,7 +11,7 @@ use control::{
 use dsme_lora::{Extended, Short};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::Reader;
-use lora_icn_apps::Order;
+use lora_icn_client::Order;
 use lora_icn_fuzz::{assert_settles, encode, texts, written};
 use micros::Duration;
 use ndn::{Data, Interest, Name, Signer};

@@ -1,6 +1,6 @@
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Missing, Trigger};
-use lora_icn_apps::{Sink, Trust};
+use lora_icn_client::{Sink, Trust};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer, reflexive};
 

@@ -1,6 +1,6 @@
 use icn_dsme::bytes::Writer;
 use icn_dsme::stream_list::{self, Entry, Header};
-use lora_icn_apps::{Follower, Trust};
+use lora_icn_client::{Follower, Trust};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, Signer};
 use oorandom::Rand32;

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use icn_dsme::{Label, Reading, Unit};
-use lora_icn_apps::{Clock, Excerpt, Inventory};
+use lora_icn_client::{Clock, Excerpt, Inventory};
 use lora_icn_collector::{Broker, Meaning, Utc};
 use lora_icn_fuzz::crypto::{GATEWAY, GATEWAY_KEY, NODE_KEY, SITE, SITE_KEY, public};
 use lora_icn_fuzz::{assert_settles, pieces, site, texts};

@@ -10,7 +10,7 @@ use dsme_lora::{
 use icn_dsme::ask::Answer;
 use icn_dsme::{Format, Kind, Mode, Profile, ResetCause};
 use journal::flash::Flash;
-use lora_icn_apps::{Listed, Roster};
+use lora_icn_client::{Listed, Roster};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};

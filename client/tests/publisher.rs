@@ -8,7 +8,7 @@ use control::{Manifest, Message};
 use dsme_lora::Short;
 use icn_dsme::Label;
 use icn_dsme::bytes::{Reader, Writer};
-use lora_icn_apps::{Object, Progress, PublishEvent, Publisher, Recipients};
+use lora_icn_client::{Object, Progress, PublishEvent, Publisher, Recipients};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, Signer};
 use trust::manage::{self, Command, Reply, Status};
