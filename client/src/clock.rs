@@ -8,7 +8,7 @@ mod boots;
 use std::collections::BTreeMap;
 
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, HEALTH, Health, Label, Reading, Stamp};
+use icn_dsme::{Error, HEALTH_STREAM, NodeHealth, Label, Reading, Timestamp};
 
 use self::boots::{Boots, TOLERANCE};
 
@@ -25,7 +25,7 @@ const OTHER_LOG: u32 = 100_000;
 
 /// Each reading of a backlog narrows the bounds of all those before it. Past this many, they are
 /// worked out again only at health reports, or the work would grow with the square of the backlog.
-const FEW_ESTIMATES: u32 = 64;
+const MAX_EAGER_ESTIMATES: u32 = 64;
 
 /// When a reading was sampled, in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +40,10 @@ pub struct TimeEstimate {
 
 impl TimeEstimate {
     /// Bounds that are at most this far apart are not worth working out again.
-    pub const NARROW: u64 = 4 * TOLERANCE;
+    pub const NARROW_WIDTH: u64 = 4 * TOLERANCE;
 
     /// All that the time of its arrival says about a reading.
-    pub fn on_arrival(received: u64) -> Self {
+    pub fn from_arrival(received: u64) -> Self {
         Self {
             time: received,
             earliest: None,
@@ -65,68 +65,68 @@ impl TimeEstimate {
 
 /// Whether a UTC stamp can be true of a reading that arrived at `received`. A stamp from the
 /// future shows that the host's clock has been set back since the node learnt the time.
-pub fn is_believable(stamp: u64, received: u64) -> bool {
+pub fn is_plausible_timestamp(stamp: u64, received: u64) -> bool {
     stamp >= EARLIEST_SET_TIME
         && (stamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
 }
 
 /// One board's use of a name. Each board counts its boots from 1, in its own range of numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Log {
+struct BoardLog {
     /// The highest number that it is known to have reached.
-    top: u32,
+    highest: u32,
     /// Whether a health report has said where it starts. Until then it starts at the lowest
     /// number that has arrived.
     is_reported: bool,
     boots: Boots,
     /// The stream, number and time of the last reading that came with a UTC stamp.
-    last_exact: Option<(Label, u32, u64)>,
+    last_utc_reading: Option<(Label, u32, u64)>,
 }
 
 /// What is known of the boots of every board that has had one node's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Clock {
+pub struct TimeEstimator {
     /// By their first numbers.
-    logs: BTreeMap<u32, Log>,
+    logs: BTreeMap<u32, BoardLog>,
     /// Whether anything has been learnt that could improve earlier estimates.
-    has_news: bool,
+    needs_update: bool,
     /// Readings that have come since the last health report with UTC, and have only bounds.
-    bounded: u32,
+    bounded_readings: u32,
 }
 
-impl Clock {
+impl TimeEstimator {
     /// Learns from a reading that arrived at `received`. True if earlier estimates should now be
     /// worked out again.
     pub fn observe(&mut self, reading: &Reading<'_>, received: u64) -> bool {
-        let health = Health::parse(reading.value).ok();
-        let health = health.filter(|_| reading.stream == HEALTH);
-        let first = self.place(reading.number, health.as_ref());
+        let health = NodeHealth::parse(reading.value).ok();
+        let health = health.filter(|_| reading.stream == HEALTH_STREAM);
+        let first = self.find_or_add_log(reading.number, health.as_ref());
         let Some(log) = self.logs.get_mut(&first) else {
             return false;
         };
-        match (reading.stamp, &health) {
-            (Some(Stamp::Local { boot, uptime }), _) => {
-                let earlier = log.last_exact.as_ref().filter(|(stream, number, _)| {
+        match (reading.timestamp, &health) {
+            (Some(Timestamp::Local { boot, uptime }), _) => {
+                let earlier = log.last_utc_reading.as_ref().filter(|(stream, number, _)| {
                     stream.as_str() == reading.stream && *number < reading.number
                 });
                 let after = earlier.map(|&(.., time)| time);
-                let before = TimeEstimate::on_arrival(received).latest;
-                let is_news = log.boots.bound(boot, uptime.as_micros(), after, before);
-                self.has_news |= is_news;
-                self.bounded = self.bounded.saturating_add(is_news.into());
+                let before = TimeEstimate::from_arrival(received).latest;
+                let is_news = log.boots.add_bounds(boot, uptime.as_micros(), after, before);
+                self.needs_update |= is_news;
+                self.bounded_readings = self.bounded_readings.saturating_add(is_news.into());
             }
-            (Some(Stamp::Utc(utc)), _) if !is_believable(utc, received) => {}
-            (Some(Stamp::Utc(utc)), Some(health)) => {
-                self.has_news |= log.boots.fix(health.boot, health.uptime.as_micros(), utc);
-                self.bounded = 0;
+            (Some(Timestamp::Utc(utc)), _) if !is_plausible_timestamp(utc, received) => {}
+            (Some(Timestamp::Utc(utc)), Some(health)) => {
+                self.needs_update |= log.boots.add_fix(health.boot, health.uptime.as_micros(), utc);
+                self.bounded_readings = 0;
             }
-            (Some(Stamp::Utc(utc)), None) => {
+            (Some(Timestamp::Utc(utc)), None) => {
                 let stream = reading.stream.parse().ok();
-                log.last_exact = stream.map(|stream| (stream, reading.number, utc));
+                log.last_utc_reading = stream.map(|stream| (stream, reading.number, utc));
             }
             (None, _) => {}
         }
-        (health.is_some() || self.bounded <= FEW_ESTIMATES) && std::mem::take(&mut self.has_news)
+        (health.is_some() || self.bounded_readings <= MAX_EAGER_ESTIMATES) && std::mem::take(&mut self.needs_update)
     }
 
     /// When reading `number` was sampled, given its stamp and the time of its arrival. None if
@@ -134,17 +134,17 @@ impl Clock {
     pub fn estimate(
         &self,
         number: u32,
-        stamp: Option<Stamp>,
+        stamp: Option<Timestamp>,
         received: u64,
     ) -> Option<TimeEstimate> {
-        let arrival = TimeEstimate::on_arrival(received);
+        let arrival = TimeEstimate::from_arrival(received);
         let (boot, uptime) = match stamp {
-            Some(Stamp::Utc(utc)) if is_believable(utc, received) => return None,
-            Some(Stamp::Local { boot, uptime }) => (boot, uptime.as_micros()),
+            Some(Timestamp::Utc(utc)) if is_plausible_timestamp(utc, received) => return None,
+            Some(Timestamp::Local { boot, uptime }) => (boot, uptime.as_micros()),
             _ => return Some(arrival),
         };
         let log = self.logs.range(..=number).next_back();
-        let log = log.filter(|(_, log)| number <= log.top);
+        let log = log.filter(|(_, log)| number <= log.highest);
         let Some(mut estimate) = log.and_then(|(_, log)| log.boots.estimate(boot, uptime)) else {
             return Some(arrival);
         };
@@ -157,26 +157,26 @@ impl Clock {
     }
 
     /// Finds or starts the log that a reading belongs to, and gives its first number.
-    fn place(&mut self, number: u32, health: Option<&Health>) -> u32 {
+    fn find_or_add_log(&mut self, number: u32, health: Option<&NodeHealth>) -> u32 {
         let streams = health.map_or(&[][..], |health| &health.streams);
         let reported = streams.last().map(|it| it.first.min(number));
         let below = self.logs.range(..=number).next_back();
-        let below = below.filter(|(_, log)| number <= log.top.saturating_add(OTHER_LOG));
+        let below = below.filter(|(_, log)| number <= log.highest.saturating_add(OTHER_LOG));
         let first = reported.or(below.map(|(&first, _)| first));
         let first = first.unwrap_or(number);
 
         let mut log = self.logs.remove(&first).unwrap_or_default();
         log.is_reported |= reported.is_some();
-        log.top = (streams.iter().map(|it| it.next)).fold(log.top.max(number), u32::max);
+        log.highest = (streams.iter().map(|it| it.next)).fold(log.highest.max(number), u32::max);
         // Readings that came before their log's first report have started logs of their own.
         while let Some((&next, later)) = self.logs.range(first..).next()
             && !later.is_reported
-            && next <= log.top.saturating_add(OTHER_LOG)
+            && next <= log.highest.saturating_add(OTHER_LOG)
             && let Some(later) = self.logs.remove(&next)
         {
-            log.top = log.top.max(later.top);
+            log.highest = log.highest.max(later.highest);
             log.boots.merge(later.boots);
-            self.has_news = true;
+            self.needs_update = true;
         }
         self.logs.insert(first, log);
         if self.logs.len() > MAX_LOGS {
@@ -190,8 +190,8 @@ impl Clock {
         crate::to_bytes(|writer| {
             writer
                 .byte(VERSION)
-                .byte(self.has_news.into())
-                .number(self.bounded);
+                .byte(self.needs_update.into())
+                .number(self.bounded_readings);
             for (&first, log) in &self.logs {
                 log.write(writer.number(first));
             }
@@ -204,31 +204,31 @@ impl Clock {
         if bytes.first() == Some(&1) {
             reader.version(1)?;
             let first = reader.number()?;
-            let log = Log {
-                top: first,
+            let log = BoardLog {
+                highest: first,
                 is_reported: true,
                 boots: Boots::read_version_1(reader)?,
-                last_exact: None,
+                last_utc_reading: None,
             };
             // Its estimates were stored without bounds.
-            clock.has_news = true;
+            clock.needs_update = true;
             clock.logs.insert(first, log);
             return Ok(clock);
         }
         reader.version(VERSION)?;
-        (clock.has_news, clock.bounded) = (reader.byte()? != 0, reader.number()?);
+        (clock.needs_update, clock.bounded_readings) = (reader.byte()? != 0, reader.number()?);
         while !reader.rest().is_empty() {
-            clock.logs.insert(reader.number()?, Log::read(reader)?);
+            clock.logs.insert(reader.number()?, BoardLog::read(reader)?);
         }
         Ok(clock)
     }
 }
 
-impl Log {
+impl BoardLog {
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.number(self.top).byte(self.is_reported.into());
-        writer.optional(self.last_exact.as_ref().map(|&(_, number, _)| number));
-        if let Some((stream, _, time)) = &self.last_exact {
+        writer.number(self.highest).byte(self.is_reported.into());
+        writer.optional(self.last_utc_reading.as_ref().map(|&(_, number, _)| number));
+        if let Some((stream, _, time)) = &self.last_utc_reading {
             writer.counted(stream.as_bytes()).number(*time);
         }
         self.boots.write(writer);
@@ -236,9 +236,9 @@ impl Log {
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
-            top: reader.number()?,
+            highest: reader.number()?,
             is_reported: reader.byte()? != 0,
-            last_exact: match reader.optional()? {
+            last_utc_reading: match reader.optional()? {
                 Some(number) => {
                     let stream = Label::from_bytes(reader.counted()?)?;
                     Some((stream, number, reader.number()?))

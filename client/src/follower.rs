@@ -12,7 +12,7 @@ use micros::{Duration, Instant, count};
 use ndn::{Frame, Interest, NameBuf, Packet};
 use oorandom::Rand64;
 
-use crate::{Consumer, ConsumerEvent, ConsumerOptions, RequestId, Trust};
+use crate::{Consumer, ConsumerEvent, ConsumerOptions, RequestId, TrustPolicy};
 
 /// Gateways that are followed. Further ones are ignored.
 const MAX_GATEWAYS: usize = 64;
@@ -21,23 +21,23 @@ const MAX_GATEWAYS: usize = 64;
 const MAX_STREAMS: usize = 8192;
 
 /// Readings that wait to be fetched. A further one pushes the oldest out.
-const MAX_WANTED: usize = 8192;
+const MAX_QUEUED: usize = 8192;
 
 /// Readings that are fetched at once. A gateway's serial line has a short queue.
-const IN_FLIGHT: usize = 4;
+const MAX_IN_FLIGHT: usize = 4;
 
 /// Attempts to fetch one reading, each after another page has come. Its route may lag behind it.
-const ATTEMPTS: u8 = 4;
+const MAX_ATTEMPTS: u8 = 4;
 
 /// Of the readings that a gateway held before it was followed, about this many are fetched from
 /// each kind of stream, and at least the newest of every stream.
-const HISTORY: usize = 256;
+const HISTORY_READINGS: usize = 256;
 
 /// The pause between pages. A shorter one shows readings sooner, and loads the serial line more.
-const PAUSE: Duration = Duration::from_millis(400);
+const PAGE_PAUSE: Duration = Duration::from_millis(400);
 
 /// The time after which an unanswered request for a page is repeated.
-const RETRY: Duration = Duration::from_secs(1);
+const PAGE_RETRY: Duration = Duration::from_secs(1);
 
 micros::counters! {
     pub struct FollowerCounters {
@@ -49,18 +49,18 @@ micros::counters! {
 }
 
 #[derive(Debug)]
-struct Gateway {
+struct FollowedGateway {
     /// The request for the next page.
     request: NameBuf,
     due: Instant,
     /// False until every page has been read once.
-    is_known: bool,
+    has_full_list: bool,
     /// By node and stream, the numbers that the list last showed.
     seen: BTreeMap<(String, String), Vec<u32>>,
 }
 
 #[derive(Debug)]
-struct Wanted {
+struct PendingReading {
     name: NameBuf,
     gateway: Label,
     attempts: u8,
@@ -73,10 +73,10 @@ pub struct Follower {
     consumer: Consumer,
     random: Rand64,
     /// By site and name.
-    gateways: BTreeMap<(Label, Label), Gateway>,
-    wanted: VecDeque<Wanted>,
-    fetching: BTreeMap<RequestId, Wanted>,
-    failed: Vec<Wanted>,
+    gateways: BTreeMap<(Label, Label), FollowedGateway>,
+    queued: VecDeque<PendingReading>,
+    fetching: BTreeMap<RequestId, PendingReading>,
+    failed: Vec<PendingReading>,
     packets: VecDeque<Vec<u8>>,
     readings: VecDeque<(Label, Vec<u8>)>,
     counters: FollowerCounters,
@@ -84,7 +84,7 @@ pub struct Follower {
 
 impl Follower {
     /// `seed` makes nonces and the names of requests, so it must differ from run to run.
-    pub fn new(trust: Trust, seed: u64) -> Self {
+    pub fn new(trust: TrustPolicy, seed: u64) -> Self {
         let options = ConsumerOptions {
             delay_aware: false,
             patience: Duration::from_secs(10),
@@ -94,7 +94,7 @@ impl Follower {
             consumer: Consumer::new(options, trust, seed),
             random: Rand64::new((!seed).into()),
             gateways: BTreeMap::new(),
-            wanted: VecDeque::new(),
+            queued: VecDeque::new(),
             fetching: BTreeMap::new(),
             failed: Vec::new(),
             packets: VecDeque::new(),
@@ -107,41 +107,41 @@ impl Follower {
     pub fn follow(&mut self, site: Label, name: Label) {
         if self.gateways.len() < MAX_GATEWAYS {
             let request = stream_list::name(&site, &name, 0, self.random.rand_u64());
-            self.gateways.entry((site, name)).or_insert(Gateway {
+            self.gateways.entry((site, name)).or_insert(FollowedGateway {
                 request: request.unwrap_or_default(),
                 due: Instant::ZERO,
-                is_known: false,
+                has_full_list: false,
                 seen: BTreeMap::new(),
             });
         }
     }
 
     /// Takes a packet. Poll next.
-    pub fn receive(&mut self, now: Instant, wire: &[u8]) {
+    pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) {
         if let Ok(Packet::Data(data)) = Frame::parse(wire).map(|frame| frame.packet)
             && let Some((key, _)) =
                 (self.gateways.iter()).find(|(_, it)| it.request.as_name() == data.name)
         {
             let page = Some(data.content).filter(|_| !data.is_damaged());
             if self
-                .on_page(now, &key.clone(), page.unwrap_or_default())
+                .handle_page(now, &key.clone(), page.unwrap_or_default())
                 .is_err()
             {
                 count(&mut self.counters.malformed);
             }
         } else {
-            self.consumer.receive(now, wire);
+            self.consumer.handle_packet(now, wire);
         }
     }
 
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         self.consumer.poll(now);
-        while let Some(event) = self.consumer.pop_event() {
-            self.on_event(event);
+        while let Some(event) = self.consumer.poll_event() {
+            self.handle_consumer_event(event);
         }
-        while self.fetching.len() < IN_FLIGHT
-            && let Some(wanted) = self.wanted.pop_front()
+        while self.fetching.len() < MAX_IN_FLIGHT
+            && let Some(wanted) = self.queued.pop_front()
         {
             let id = self.consumer.request(now, wanted.name.as_name());
             self.fetching.insert(id, wanted);
@@ -149,7 +149,7 @@ impl Follower {
         let mut deadline = self.consumer.poll(now);
         for gateway in self.gateways.values_mut() {
             if gateway.due <= now {
-                gateway.due = now + RETRY;
+                gateway.due = now + PAGE_RETRY;
                 let mut interest = Interest::new(gateway.request.as_name());
                 interest.nonce = Some((self.random.rand_u64() as u32).to_be_bytes());
                 self.packets
@@ -160,14 +160,14 @@ impl Follower {
         deadline
     }
 
-    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+    pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packets
             .pop_front()
-            .or_else(|| self.consumer.pop_packet())
+            .or_else(|| self.consumer.poll_transmit())
     }
 
     /// A gateway's name, and the Data of one of its readings. The signature has been checked.
-    pub fn pop_reading(&mut self) -> Option<(Label, Vec<u8>)> {
+    pub fn poll_reading(&mut self) -> Option<(Label, Vec<u8>)> {
         self.readings.pop_front()
     }
 
@@ -175,7 +175,7 @@ impl Follower {
         &self.counters
     }
 
-    fn on_event(&mut self, event: ConsumerEvent) {
+    fn handle_consumer_event(&mut self, event: ConsumerEvent) {
         match event {
             ConsumerEvent::Done { id, data } => {
                 let wanted = self.fetching.remove(&id);
@@ -183,7 +183,7 @@ impl Follower {
                     .extend(wanted.map(|wanted| (wanted.gateway, data)));
             }
             ConsumerEvent::Failed { id, .. } => match self.fetching.remove(&id) {
-                Some(wanted) if wanted.attempts < ATTEMPTS => self.failed.push(Wanted {
+                Some(wanted) if wanted.attempts < MAX_ATTEMPTS => self.failed.push(PendingReading {
                     attempts: wanted.attempts + 1,
                     ..wanted
                 }),
@@ -193,7 +193,7 @@ impl Follower {
         }
     }
 
-    fn on_page(&mut self, now: Instant, key: &(Label, Label), page: &[u8]) -> Result<(), Error> {
+    fn handle_page(&mut self, now: Instant, key: &(Label, Label), page: &[u8]) -> Result<(), Error> {
         let (site, name) = key;
         let gateway = self.gateways.get_mut(key).ok_or(Error::Malformed)?;
         let reader = &mut Reader::new(page);
@@ -201,17 +201,17 @@ impl Follower {
         // Even a bad answer needs a new name next, or a cache would repeat it.
         let next_page = header.map_or(0, |header| header.next_page);
         gateway.request = stream_list::name(site, name, next_page, self.random.rand_u64())?;
-        gateway.due = now + PAUSE;
+        gateway.due = now + PAGE_PAUSE;
         if gateway.seen.len() > MAX_STREAMS {
             gateway.seen.clear();
-            gateway.is_known = false;
+            gateway.has_full_list = false;
         }
-        let depth = match gateway.is_known {
+        let depth = match gateway.has_full_list {
             true => usize::MAX,
-            false => HISTORY.div_ceil(header?.nodes.max(1).into()),
+            false => HISTORY_READINGS.div_ceil(header?.nodes.max(1).into()),
         };
-        gateway.is_known |= header?.next_page == 0;
-        self.wanted.extend(self.failed.drain(..));
+        gateway.has_full_list |= header?.next_page == 0;
+        self.queued.extend(self.failed.drain(..));
         while !reader.rest().is_empty() {
             let entry = Entry::read(reader)?;
             let Entry { node, stream, .. } = entry;
@@ -224,12 +224,12 @@ impl Follower {
                 .iter()
                 .filter(is_new)
             {
-                if self.wanted.len() >= MAX_WANTED {
-                    self.wanted.pop_front();
+                if self.queued.len() >= MAX_QUEUED {
+                    self.queued.pop_front();
                     count(&mut self.counters.skipped);
                 }
-                self.wanted.push_back(Wanted {
-                    name: StreamName { site, node, stream }.reading(number)?,
+                self.queued.push_back(PendingReading {
+                    name: StreamName { site, node, stream }.reading_name(number)?,
                     gateway: name.clone(),
                     attempts: 1,
                 });

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::push::Missing;
-use icn_dsme::{Error, HEALTH, Health, Label, Reading};
+use icn_dsme::push::MissingReadings;
+use icn_dsme::{Error, HEALTH_STREAM, NodeHealth, Label, Reading};
 
 use crate::ranges::Ranges;
 
@@ -21,110 +21,110 @@ const MAX_STREAMS: usize = 64;
 const OTHER_LOG: u64 = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Stream {
-    held: Ranges,
+struct StreamInventory {
+    received: Ranges,
     /// Numbers that the node has said it no longer has.
-    gone: Ranges,
+    unavailable: Ranges,
     /// Nothing is known below this.
     horizon: u64,
     /// What the node's log held at its latest report.
     logged: Option<Range<u64>>,
 }
 
-impl Stream {
+impl StreamInventory {
     fn trim(&mut self) {
-        for ranges in [&mut self.held, &mut self.gone] {
+        for ranges in [&mut self.received, &mut self.unavailable] {
             while ranges.len() > MAX_RANGES {
                 self.horizon = self.horizon.max(ranges.pop_lowest());
             }
         }
     }
 
-    fn unheld(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        self.held.gaps(within.start.max(self.horizon)..within.end)
+    fn not_received(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        self.received.gaps(within.start.max(self.horizon)..within.end)
     }
 
     fn missing(&self) -> impl Iterator<Item = Range<u64>> {
         let used = self.logged.iter().map(|logged| {
             let since = self
-                .held
+                .received
                 .end_from_below(logged.end.saturating_add(OTHER_LOG));
             logged.start..logged.end.max(since)
         });
-        used.flat_map(|used| self.unheld(used))
-            .flat_map(|gap| self.gone.gaps(gap))
+        used.flat_map(|used| self.not_received(used))
+            .flat_map(|gap| self.unavailable.gaps(gap))
     }
 
     fn lost(&self) -> impl Iterator<Item = Range<u64>> {
-        self.gone.iter().flat_map(|gone| self.unheld(gone))
+        self.unavailable.iter().flat_map(|gone| self.not_received(gone))
     }
 }
 
 /// A node's health reports say which numbers exist. Without one, nothing counts as missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    streams: BTreeMap<Label, Stream>,
+    streams: BTreeMap<Label, StreamInventory>,
     /// The number of the newest health report.
-    report: Option<u32>,
+    newest_report: Option<u32>,
     /// The first number of that report's log.
-    log: u32,
+    log_start: u32,
 }
 
 impl Inventory {
     /// Notes a reading of this node. False if it is known to have come before.
     pub fn record(&mut self, reading: &Reading<'_>) -> bool {
         let number = u64::from(reading.number);
-        if let Some(stream) = reading.stream.parse().ok().and_then(|n| self.stream(n)) {
-            if stream.held.contains(number) {
+        if let Some(stream) = reading.stream.parse().ok().and_then(|n| self.stream_mut(n)) {
+            if stream.received.contains(number) {
                 return false;
             }
-            stream.held.insert(number..number + 1);
+            stream.received.insert(number..number + 1);
             stream.trim();
         }
-        if reading.stream == HEALTH
-            && let Ok(health) = Health::parse(reading.value)
+        if reading.stream == HEALTH_STREAM
+            && let Ok(health) = NodeHealth::parse(reading.value)
         {
-            self.learn(reading.number, health);
+            self.apply_report(reading.number, health);
         }
         true
     }
 
     /// The highest number that has come of any stream.
     pub fn highest(&self) -> Option<u32> {
-        let ends = self.streams.values().flat_map(|stream| stream.held.iter());
+        let ends = self.streams.values().flat_map(|stream| stream.received.iter());
         u32::try_from(ends.map(|held| held.end).max()?.checked_sub(1)?).ok()
     }
 
     /// The range to ask the node for next.
-    pub fn missing(&self) -> Option<Missing> {
+    pub fn missing(&self) -> Option<MissingReadings> {
         self.all_missing().next()
     }
 
     /// The range to name in the acknowledgement of a reading that has been recorded. A report that
     /// closes a former declaration asks about its own numbers, and is told of no others.
-    pub fn missing_for(&self, reading: &Reading<'_>) -> Option<Missing> {
-        let report = Health::parse(reading.value).ok();
-        let Some(report) = report.filter(|it| reading.stream == HEALTH && it.is_former) else {
+    pub fn missing_for(&self, reading: &Reading<'_>) -> Option<MissingReadings> {
+        let report = NodeHealth::parse(reading.value).ok();
+        let Some(report) = report.filter(|it| reading.stream == HEALTH_STREAM && it.is_previous) else {
             return self.missing();
         };
         report.streams.iter().find_map(|reported| {
             let stream = self.streams.get(&reported.name)?;
-            let unheld = stream.unheld(reported.oldest.into()..reported.next.into());
-            let gap = unheld.flat_map(|gap| stream.gone.gaps(gap)).next()?;
-            Some(labelled(&reported.name, gap))
+            let unheld = stream.not_received(reported.oldest.into()..reported.next.into());
+            let gap = unheld.flat_map(|gap| stream.unavailable.gaps(gap)).next()?;
+            Some(to_missing(&reported.name, gap))
         })
     }
 
     /// Every range that the node should still be able to resend.
-    pub fn all_missing(&self) -> impl Iterator<Item = Missing> {
+    pub fn all_missing(&self) -> impl Iterator<Item = MissingReadings> {
         let streams = self.streams.iter();
-        streams.flat_map(|(name, stream)| stream.missing().map(|gap| labelled(name, gap)))
+        streams.flat_map(|(name, stream)| stream.missing().map(|gap| to_missing(name, gap)))
     }
 
     /// Every range that the node overwrote, or could not find, before it arrived.
-    pub fn lost(&self) -> impl Iterator<Item = Missing> {
+    pub fn lost(&self) -> impl Iterator<Item = MissingReadings> {
         let streams = self.streams.iter();
-        streams.flat_map(|(name, stream)| stream.lost().map(|gap| labelled(name, gap)))
+        streams.flat_map(|(name, stream)| stream.lost().map(|gap| to_missing(name, gap)))
     }
 
     /// A few dozen bytes, unless there are many gaps.
@@ -136,15 +136,15 @@ impl Inventory {
         let reader = &mut Reader::new(bytes);
         reader.version(VERSION)?;
         let mut inventory = Self {
-            report: reader.optional()?,
-            log: reader.number()?,
+            newest_report: reader.optional()?,
+            log_start: reader.number()?,
             ..Self::default()
         };
         while !reader.rest().is_empty() {
             let name = Label::from_bytes(reader.counted()?)?;
-            let stream = Stream {
-                held: Ranges::read(reader)?,
-                gone: Ranges::read(reader)?,
+            let stream = StreamInventory {
+                received: Ranges::read(reader)?,
+                unavailable: Ranges::read(reader)?,
                 horizon: reader.number()?,
                 logged: match reader.optional()? {
                     Some(start) => Some(start..reader.number()?),
@@ -157,11 +157,11 @@ impl Inventory {
     }
 
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.byte(VERSION).optional(self.report).number(self.log);
+        writer.byte(VERSION).optional(self.newest_report).number(self.log_start);
         for (name, stream) in &self.streams {
             writer.counted(name.as_bytes());
-            stream.held.write(writer);
-            stream.gone.write(writer);
+            stream.received.write(writer);
+            stream.unavailable.write(writer);
             writer.number(stream.horizon);
             match &stream.logged {
                 Some(logged) => writer.optional(Some(logged.start)).number(logged.end),
@@ -170,29 +170,29 @@ impl Inventory {
         }
     }
 
-    fn stream(&mut self, name: Label) -> Option<&mut Stream> {
+    fn stream_mut(&mut self, name: Label) -> Option<&mut StreamInventory> {
         let has_room = self.streams.len() < MAX_STREAMS || self.streams.contains_key(&name);
         has_room.then(|| self.streams.entry(name).or_default())
     }
 
-    fn learn(&mut self, number: u32, health: Health) {
+    fn apply_report(&mut self, number: u32, health: NodeHealth) {
         // Numbers order the reports of one log only: a board may come back after its spare.
         let log = health.streams.last().map_or(0, |stream| stream.first);
-        let is_later = log != self.log || self.report.is_none_or(|report| report < number);
-        let is_newest = is_later && !health.is_former;
+        let is_later = log != self.log_start || self.newest_report.is_none_or(|report| report < number);
+        let is_newest = is_later && !health.is_previous;
         if is_newest {
-            (self.report, self.log) = (Some(number), log);
+            (self.newest_report, self.log_start) = (Some(number), log);
             self.streams.values_mut().for_each(|s| s.logged = None);
         }
         for reported in health.streams {
-            let Some(stream) = self.stream(reported.name) else {
+            let Some(stream) = self.stream_mut(reported.name) else {
                 continue;
             };
             let Range { start, end } = reported.absent;
             let end = end.min(reported.next);
-            stream.gone.insert(start.into()..end.into());
+            stream.unavailable.insert(start.into()..end.into());
             let overwritten = reported.first.into()..reported.oldest.into();
-            stream.gone.insert(overwritten);
+            stream.unavailable.insert(overwritten);
             stream.trim();
             if is_newest {
                 stream.logged = Some(reported.oldest.into()..reported.next.into());
@@ -201,9 +201,9 @@ impl Inventory {
     }
 }
 
-fn labelled(stream: &Label, gap: Range<u64>) -> Missing {
+fn to_missing(stream: &Label, gap: Range<u64>) -> MissingReadings {
     let narrow = |number| u32::try_from(number).unwrap_or(u32::MAX);
-    Missing {
+    MissingReadings {
         stream: stream.clone(),
         numbers: narrow(gap.start)..narrow(gap.end),
     }

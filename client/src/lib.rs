@@ -1,7 +1,7 @@
 //! The applications at the wired end, without I/O: a consumer, a sink, what a collector must
 //! remember of each node, commands and objects for nodes, and the managing of a site. The simulator and the command run the same ones.
 
-mod agenda;
+mod pending_jobs;
 mod caller;
 mod clock;
 mod consumer;
@@ -10,27 +10,27 @@ mod inventory;
 mod manager;
 mod publisher;
 mod ranges;
-mod roster;
+mod node_list;
 #[doc(hidden)]
 pub mod sheet;
 mod sink;
 mod verifier;
 
-pub use caller::{CallEvent, CallFailure, CallRequest, Caller, Order};
-pub use clock::{Clock, TimeEstimate, is_believable};
+pub use caller::{CallEvent, CallFailure, CallRequest, Caller, NodeCommand};
+pub use clock::{TimeEstimator, TimeEstimate, is_plausible_timestamp};
 pub use consumer::{
-    Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, Failure, RequestId,
+    Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, FetchFailure, RequestId,
 };
 pub use follower::{Follower, FollowerCounters};
-pub use icn_dsme::push::Missing;
+pub use icn_dsme::push::MissingReadings;
 pub use inventory::Inventory;
-pub use manager::{Job, ManageError, Manager, Outcome};
+pub use manager::{ManagementJob, ManageError, Manager, ManagementOutcome};
 pub use publisher::{
-    Estimate, Object, ObjectError, Progress, PublishError, PublishEvent, Publisher, Recipients,
+    TransferEstimate, Object, ObjectError, NodeProgress, PublishError, PublishEvent, Publisher, NodeSelection,
 };
-pub use roster::{Excerpt, FormerName, Listed, Roster, RosterError};
+pub use node_list::{AccessListPart, PreviousName, NodeEntry, NodeList, NodeListError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
-pub use verifier::{Distrust, Trust};
+pub use verifier::{VerifyError, TrustPolicy};
 
 /// Runs an encoder on a buffer that holds any packet.
 fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Result<Vec<u8>, E> {
@@ -38,7 +38,7 @@ fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Result<Vec<u8>
 }
 
 /// The Data in a wrapping reply, if it is undamaged.
-fn unwrap<'a>(data: &ndn::Data<'a>) -> Option<ndn::Data<'a>> {
+fn wrapped_data<'a>(data: &ndn::Data<'a>) -> Option<ndn::Data<'a>> {
     match icn_dsme::ask::Answer::parse(data)? {
         icn_dsme::ask::Answer::Wrapped(wire) => ndn::Data::parse(wire).ok(),
         _ => None,

@@ -3,42 +3,42 @@
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
 use micros::{Duration, Instant};
-use ndn::{Data, Frame, Interest, Packet, RoundTrip};
+use ndn::{Data, Frame, Interest, Packet, RttEstimator};
 use oorandom::Rand64;
-use trust::manage::{self, Applicant, CHUNK, Command, Failure, Reply, Status, Summary};
-use trust::{Authority, PublicKey, SecretKey, Software, sha256};
+use trust::manage::{self, JoinCandidate, CHUNK_LEN, Command, Failure, Reply, Status, AccessListSummary};
+use trust::{SiteAuthority, PublicKey, SecretKey, SoftwareCrypto, sha256};
 
 /// Interests in a row without a reply, to a gateway that has answered before. Two links that each
 /// lose 30 % lose so many in a row once in 6,000 times.
-const TRIES: u8 = 32;
+const MAX_TRIES: u8 = 32;
 
 /// The same to a gateway that has never answered, and for a [`crate::Publisher`], which starts
 /// again by itself. Until a round trip is known they are a second apart.
-const FEWER_TRIES: u8 = 16;
+const MAX_QUICK_TRIES: u8 = 16;
 
 /// A gateway counts as silent after this long without a reply, however few Interests that was.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+const MAX_SILENCE: Duration = Duration::from_secs(120);
 
 /// The first pause while the gateway's flash is at work. Later ones are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Replies in a row that bring the job no further: some minutes of a busy flash.
-const SETBACKS: u16 = 600;
+const MAX_SETBACKS: u16 = 600;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Job {
+pub enum ManagementJob {
     Status,
     /// Puts this charter into force, unless it is already.
-    Install(Vec<u8>),
+    InstallAccessList(Vec<u8>),
     /// Reads the charter in force.
-    Read,
-    Waiting,
+    ReadAccessList,
+    ListWaiting,
     /// The commands of a [`crate::Publisher`], which give a [`Outcome::Reply`].
-    Nodes {
+    ListNodes {
         from: u16,
     },
-    Feed {
+    Multicast {
         announcement: Vec<u8>,
         frames: Vec<u8>,
     },
@@ -46,11 +46,11 @@ pub enum Job {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum ManagementOutcome {
     Status(Status),
     Installed { changed: bool },
-    Charter(Option<Vec<u8>>),
-    Waiting(Vec<Applicant>),
+    AccessList(Option<Vec<u8>>),
+    Waiting(Vec<JoinCandidate>),
     Reply(Vec<u8>),
 }
 
@@ -58,7 +58,7 @@ pub enum Outcome {
 #[non_exhaustive]
 pub enum ManageError {
     #[error("the gateway does not answer: check that it is running and bridged to this forwarder")]
-    Silent,
+    NoReply,
     #[error(
         "the replies are not signed by the gateway's key: if it was replaced, certify it again"
     )]
@@ -82,22 +82,22 @@ pub struct Manager {
     gateway: Label,
     gateway_key: PublicKey,
     secret: SecretKey,
-    job: Job,
+    job: ManagementJob,
     step: Step,
     sequence: u64,
-    in_force: Option<Summary>,
-    read: Vec<u8>,
+    installed: Option<AccessListSummary>,
+    downloaded: Vec<u8>,
     /// The names of the Interests since the last reply, and when each was sent. On a slow link an
     /// earlier one is answered.
-    asked: Vec<(Vec<u8>, Instant)>,
-    round_trip: RoundTrip,
+    outstanding: Vec<(Vec<u8>, Instant)>,
+    round_trip: RttEstimator,
     due: Instant,
     tries: u8,
     setbacks: u16,
-    silence: ManageError,
+    timeout_error: ManageError,
     random: Rand64,
     packet: Option<Vec<u8>>,
-    result: Option<Result<Outcome, ManageError>>,
+    result: Option<Result<ManagementOutcome, ManageError>>,
 }
 
 impl Manager {
@@ -106,7 +106,7 @@ impl Manager {
         site: Label,
         secret: SecretKey,
         (gateway, gateway_key): (Label, PublicKey),
-        job: Job,
+        job: ManagementJob,
         seed: u64,
     ) -> Self {
         Self {
@@ -117,14 +117,14 @@ impl Manager {
             job,
             step: Step::Status,
             sequence: 0,
-            in_force: None,
-            read: Vec::new(),
-            asked: Vec::new(),
-            round_trip: RoundTrip::default(),
+            installed: None,
+            downloaded: Vec::new(),
+            outstanding: Vec::new(),
+            round_trip: RttEstimator::default(),
             due: Instant::ZERO,
             tries: 0,
             setbacks: 0,
-            silence: ManageError::Silent,
+            timeout_error: ManageError::NoReply,
             random: Rand64::new(seed.into()),
             packet: None,
             result: None,
@@ -132,46 +132,46 @@ impl Manager {
     }
 
     /// Starts a job of one command at `at`, with the sequence number of the last reply.
-    pub(crate) fn go_on(&mut self, job: Job, at: Instant) {
+    pub(crate) fn continue_with(&mut self, job: ManagementJob, at: Instant) {
         (self.job, self.step, self.due) = (job, Step::Work(0), at);
-        (self.tries, self.setbacks, self.silence) = (0, 0, ManageError::Silent);
-        self.asked.clear();
+        (self.tries, self.setbacks, self.timeout_error) = (0, 0, ManageError::NoReply);
+        self.outstanding.clear();
     }
 
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         let tries = match self.job {
-            Job::Nodes { .. } | Job::Feed { .. } => FEWER_TRIES,
-            _ if self.round_trip == RoundTrip::default() => FEWER_TRIES,
-            _ => TRIES,
+            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => MAX_QUICK_TRIES,
+            _ if self.round_trip == RttEstimator::default() => MAX_QUICK_TRIES,
+            _ => MAX_TRIES,
         };
-        let is_overdue = |(_, sent): &(_, Instant)| now - *sent >= LONGEST_SILENCE;
-        let is_silent = self.tries >= tries || self.asked.first().is_some_and(is_overdue);
+        let is_overdue = |(_, sent): &(_, Instant)| now - *sent >= MAX_SILENCE;
+        let is_silent = self.tries >= tries || self.outstanding.first().is_some_and(is_overdue);
         if self.due <= now && is_silent {
-            self.finish(Err(self.silence));
+            self.finish(Err(self.timeout_error));
         } else if self.due <= now {
-            self.packet = self.interest();
+            self.packet = self.build_interest();
             let sent = self
                 .packet
                 .as_deref()
                 .and_then(|wire| Interest::parse(wire).ok());
-            self.asked
+            self.outstanding
                 .extend(sent.map(|it| (it.name.as_bytes().to_vec(), now)));
             (self.tries, self.due) = (self.tries + 1, now + self.round_trip.timeout());
         }
         self.due
     }
 
-    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+    pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packet.take()
     }
 
-    pub fn take_result(&mut self) -> Option<Result<Outcome, ManageError>> {
+    pub fn poll_result(&mut self) -> Option<Result<ManagementOutcome, ManageError>> {
         self.result.take()
     }
 
     /// Takes a packet, and says whether it was the awaited reply. Poll next.
-    pub fn receive(&mut self, now: Instant, wire: &[u8]) -> bool {
+    pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) -> bool {
         let Ok(Frame {
             packet: Packet::Data(data),
             ..
@@ -179,41 +179,41 @@ impl Manager {
         else {
             return false;
         };
-        let asked = (self.asked.iter()).find(|(name, _)| name == data.name.as_bytes());
+        let asked = (self.outstanding.iter()).find(|(name, _)| name == data.name.as_bytes());
         let sent = asked
             .map(|&(_, at)| at)
             .filter(|_| self.due != Instant::NEVER);
         let is_awaited = sent.is_some();
-        if is_awaited && !self.gateway_key.has_signed(&Software, data.signature()) {
-            self.silence = ManageError::Unauthentic;
+        if is_awaited && !self.gateway_key.has_signed(&SoftwareCrypto, data.signature()) {
+            self.timeout_error = ManageError::Unauthentic;
         } else if let Some(sent) = sent {
             // Each Interest has a name of its own, so every reply is a measurement.
-            self.round_trip.on_answer(now - sent, 1);
+            self.round_trip.handle_answer(now - sent, 1);
             (self.tries, self.due) = (0, now);
-            self.asked.clear();
-            if let Some(result) = self.on_reply(now, &data).transpose() {
+            self.outstanding.clear();
+            if let Some(result) = self.handle_reply(now, &data).transpose() {
                 self.finish(result.map_err(ManageError::from));
             }
         }
         is_awaited
     }
 
-    fn finish(&mut self, result: Result<Outcome, ManageError>) {
+    fn finish(&mut self, result: Result<ManagementOutcome, ManageError>) {
         (self.result, self.due) = (Some(result), Instant::NEVER);
     }
 
-    fn interest(&mut self) -> Option<Vec<u8>> {
+    fn build_interest(&mut self) -> Option<Vec<u8>> {
         let nonce = self.random.rand_u64() as u32;
         let Step::Work(offset) = self.step else {
             let name =
                 manage::status_name(&self.site, &self.gateway, self.random.rand_u64()).ok()?;
             let mut interest = Interest::new(name.as_name());
             interest.nonce = Some(nonce.to_be_bytes());
-            interest.lifetime = Some(RoundTrip::LIFETIME);
+            interest.lifetime = Some(RttEstimator::LIFETIME);
             return crate::encode(|buffer| interest.emit(buffer)).ok();
         };
         let command = match &self.job {
-            Job::Install(charter) => match charter[offset..].chunks(CHUNK).next() {
+            ManagementJob::InstallAccessList(charter) => match charter[offset..].chunks(CHUNK_LEN).next() {
                 Some(bytes) => Command::Write {
                     offset: offset as u32,
                     bytes,
@@ -223,113 +223,113 @@ impl Manager {
                     digest: sha256(&[charter]),
                 },
             },
-            Job::Read => Command::Read {
+            ManagementJob::ReadAccessList => Command::Read {
                 offset: offset as u32,
             },
-            Job::Waiting | Job::Status => Command::Waiting,
-            &Job::Nodes { from } => Command::Nodes { from },
-            Job::Feed {
+            ManagementJob::ListWaiting | ManagementJob::Status => Command::ListCandidates,
+            &ManagementJob::ListNodes { from } => Command::ListNodes { from },
+            ManagementJob::Multicast {
                 announcement,
                 frames,
-            } => Command::Feed {
+            } => Command::Multicast {
                 announcement,
                 frames,
             },
         };
-        let key = Authority::new(&Software, &self.site, &self.secret)?.signatory()?;
+        let key = SiteAuthority::new(&SoftwareCrypto, &self.site, &self.secret)?.signer()?;
         let names = [self.site.as_str(), &self.gateway];
         crate::encode(|buffer| command.emit(names, self.sequence, nonce, &key, buffer)).ok()
     }
 
-    fn on_reply(&mut self, now: Instant, data: &Data<'_>) -> Result<Option<Outcome>, Failure> {
+    fn handle_reply(&mut self, now: Instant, data: &Data<'_>) -> Result<Option<ManagementOutcome>, Failure> {
         let reply = Reply::parse(data.content).map_err(|_| Failure::Malformed)?;
         self.sequence = reply.sequence;
         match (reply.outcome, self.step) {
-            (Ok(body), Step::Work(offset)) => self.on_progress(now, offset, body),
+            (Ok(body), Step::Work(offset)) => self.handle_command_reply(now, offset, body),
             (Ok(body), _) => {
-                self.on_status(now, Status::parse(body).map_err(|_| Failure::Malformed)?)
+                self.handle_status(now, Status::parse(body).map_err(|_| Failure::Malformed)?)
             }
             // The frames may have been queued already, or be meant for a gateway that has since
             // restarted. Only the publisher knows which of them may be sent again.
-            (Err(Failure::Stale), _) if matches!(self.job, Job::Feed { .. }) => Err(Failure::Stale),
-            (Err(failure @ (Failure::Stale | Failure::Busy)), step) => {
-                self.set_back(now, step, failure)
+            (Err(Failure::StaleSequence), _) if matches!(self.job, ManagementJob::Multicast { .. }) => Err(Failure::StaleSequence),
+            (Err(failure @ (Failure::StaleSequence | Failure::Busy)), step) => {
+                self.retry_from(now, step, failure)
             }
             // The gateway has restarted, or somebody else is writing too.
-            (Err(Failure::Incomplete), _) => self.set_back(now, Step::Status, Failure::Incomplete),
+            (Err(Failure::Incomplete), _) => self.retry_from(now, Step::Status, Failure::Incomplete),
             (Err(failure), _) => Err(failure),
         }
     }
 
     /// Goes back to a step, unless that has happened too often. Starting over counts for more.
-    fn set_back(
+    fn retry_from(
         &mut self,
         now: Instant,
         step: Step,
         failure: Failure,
-    ) -> Result<Option<Outcome>, Failure> {
-        self.setbacks += if step == self.step { 1 } else { SETBACKS / 4 };
-        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % (SETBACKS / 4) / 8);
+    ) -> Result<Option<ManagementOutcome>, Failure> {
+        self.setbacks += if step == self.step { 1 } else { MAX_SETBACKS / 4 };
+        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % (MAX_SETBACKS / 4) / 8);
         (self.step, self.due) = (step, now + pause);
-        if self.setbacks > SETBACKS {
+        if self.setbacks > MAX_SETBACKS {
             Err(failure)
         } else {
             Ok(None)
         }
     }
 
-    fn on_status(&mut self, now: Instant, status: Status) -> Result<Option<Outcome>, Failure> {
-        self.in_force = status.charter;
+    fn handle_status(&mut self, now: Instant, status: Status) -> Result<Option<ManagementOutcome>, Failure> {
+        self.installed = status.access_list;
         let (digest, changed) = (
-            status.charter.map(|it| it.digest),
+            status.access_list.map(|it| it.digest),
             self.step == Step::Confirm,
         );
         Ok(match &self.job {
-            Job::Status => Some(Outcome::Status(status)),
-            Job::Install(charter) if digest == Some(sha256(&[charter])) => {
-                Some(Outcome::Installed { changed })
+            ManagementJob::Status => Some(ManagementOutcome::Status(status)),
+            ManagementJob::InstallAccessList(charter) if digest == Some(sha256(&[charter])) => {
+                Some(ManagementOutcome::Installed { changed })
             }
-            Job::Install(_) if changed => {
-                return self.set_back(now, Step::Confirm, Failure::Incomplete);
+            ManagementJob::InstallAccessList(_) if changed => {
+                return self.retry_from(now, Step::Confirm, Failure::Incomplete);
             }
-            Job::Read if digest.is_none() => Some(Outcome::Charter(None)),
+            ManagementJob::ReadAccessList if digest.is_none() => Some(ManagementOutcome::AccessList(None)),
             _ => {
                 self.step = Step::Work(0);
-                self.read.clear();
+                self.downloaded.clear();
                 None
             }
         })
     }
 
-    fn on_progress(
+    fn handle_command_reply(
         &mut self,
         now: Instant,
         offset: usize,
         body: &[u8],
-    ) -> Result<Option<Outcome>, Failure> {
-        self.setbacks -= self.setbacks % (SETBACKS / 4);
+    ) -> Result<Option<ManagementOutcome>, Failure> {
+        self.setbacks -= self.setbacks % (MAX_SETBACKS / 4);
         self.step = match &self.job {
-            Job::Install(charter) if offset == charter.len() => Step::Confirm,
-            Job::Install(charter) => Step::Work(charter.len().min(offset + CHUNK)),
-            Job::Read if body.len() == CHUNK && offset < trust::charter::MAX => {
-                self.read.extend(body);
-                Step::Work(self.read.len())
+            ManagementJob::InstallAccessList(charter) if offset == charter.len() => Step::Confirm,
+            ManagementJob::InstallAccessList(charter) => Step::Work(charter.len().min(offset + CHUNK_LEN)),
+            ManagementJob::ReadAccessList if body.len() == CHUNK_LEN && offset < trust::access_list::MAX_LEN => {
+                self.downloaded.extend(body);
+                Step::Work(self.downloaded.len())
             }
-            Job::Read => {
-                self.read.extend(body);
+            ManagementJob::ReadAccessList => {
+                self.downloaded.extend(body);
                 if self
-                    .in_force
-                    .is_some_and(|it| it.digest == sha256(&[&self.read]))
+                    .installed
+                    .is_some_and(|it| it.digest == sha256(&[&self.downloaded]))
                 {
-                    return Ok(Some(Outcome::Charter(Some(std::mem::take(&mut self.read)))));
+                    return Ok(Some(ManagementOutcome::AccessList(Some(std::mem::take(&mut self.downloaded)))));
                 }
-                return self.set_back(now, Step::Status, Failure::Incomplete);
+                return self.retry_from(now, Step::Status, Failure::Incomplete);
             }
-            Job::Nodes { .. } | Job::Feed { .. } => return Ok(Some(Outcome::Reply(body.into()))),
-            Job::Waiting | Job::Status => {
+            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => return Ok(Some(ManagementOutcome::Reply(body.into()))),
+            ManagementJob::ListWaiting | ManagementJob::Status => {
                 let reader = &mut Reader::new(body);
-                let waiting = std::iter::from_fn(|| Applicant::read(reader).ok());
-                return Ok(Some(Outcome::Waiting(waiting.collect())));
+                let waiting = std::iter::from_fn(|| JoinCandidate::read(reader).ok());
+                return Ok(Some(ManagementOutcome::Waiting(waiting.collect())));
             }
         };
         Ok(None)

@@ -5,17 +5,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use dsme_lora::radio::Quality;
+use dsme_lora::radio::LinkQuality;
 use icn_dsme::Label;
-use icn_dsme::numbering::Question;
-use icn_dsme::push::{self, Acknowledgement, Missing, Time, Trigger};
+use icn_dsme::numbering::NumberingQuery;
+use icn_dsme::push::{self, Acknowledgement, MissingReadings, TimeReply, Trigger};
 use micros::{Duration, Instant, count};
-use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, RoundTrip, Signer, reflexive};
+use ndn::{Data, Frame, Interest, Name, NameBuf, Packet, RttEstimator, Signer, reflexive};
 use oorandom::Rand32;
 use trust::SinkKey;
 
-use crate::agenda::Agenda;
-use crate::verifier::{Distrust, Trust, Verdict, Verifier};
+use crate::pending_jobs::PendingJobs;
+use crate::verifier::{VerifyError, TrustPolicy, Verdict, Verifier};
 
 /// Exchanges held at once. Further triggers are dropped, and their gateways try again.
 const MAX_EXCHANGES: usize = 16_384;
@@ -28,8 +28,8 @@ const MAX_GATEWAYS: usize = 1024;
 
 /// For a gateway with the fixed timers of chapter 6: three retransmissions, a second apart, within
 /// the trigger's four seconds.
-const ATTEMPTS: u8 = 4;
-const INTERVAL: Duration = Duration::from_secs(1);
+const FIXED_ATTEMPTS: u8 = 4;
+const FIXED_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long an exchange waits for its owner, or for a repeat of a trigger that it has answered.
 const LINGER: Duration = Duration::from_secs(8);
@@ -52,7 +52,7 @@ pub struct Delivery {
     /// The whole Data packet. Its signature has been checked.
     pub data: Vec<u8>,
     pub gateway: Label,
-    pub quality: Option<Quality>,
+    pub quality: Option<LinkQuality>,
 }
 
 micros::counters! {
@@ -79,7 +79,7 @@ micros::counters! {
 
 /// How a gateway's readings are fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
+enum FetchMethod {
     /// Back along the trigger's path, which needs no route.
     Reflexive,
     /// By the reading's name, for forwarders that know nothing of reflexive Interests.
@@ -90,8 +90,8 @@ enum Way {
 #[derive(Clone, Copy, Debug, Default)]
 struct Path {
     /// The way that worked last.
-    way: Option<Way>,
-    round_trip: RoundTrip,
+    method: Option<FetchMethod>,
+    round_trip: RttEstimator,
 }
 
 #[derive(Debug)]
@@ -108,14 +108,14 @@ struct Exchange {
     reading: NameBuf,
     hint: NameBuf,
     gateway: Label,
-    quality: Option<Quality>,
+    quality: Option<LinkQuality>,
     phase: Phase,
     /// Whether the gateway's timers adapt, as the sink's then do.
-    adapts: bool,
+    is_adaptive: bool,
     /// When the first Interest was sent, until a reply to any has come.
     unanswered_since: Option<Instant>,
     /// When the last trigger or the reading came.
-    heard: Instant,
+    last_activity: Instant,
 }
 
 impl Exchange {
@@ -130,9 +130,9 @@ impl Exchange {
             gateway: Label::from_bytes(trigger.gateway.last()?.value).ok()?,
             quality: trigger.quality,
             phase: Phase::Fetching { attempts: 0 },
-            adapts: trigger.lifetime > Some(Interest::DEFAULT_LIFETIME),
+            is_adaptive: trigger.lifetime > Some(Interest::DEFAULT_LIFETIME),
             unanswered_since: Some(now),
-            heard: now,
+            last_activity: now,
         })
     }
 }
@@ -141,34 +141,34 @@ impl Exchange {
 pub struct Sink {
     prefix: NameBuf,
     key: Option<SinkKey>,
-    takes_unsigned: bool,
+    accepts_unsigned_triggers: bool,
     delivers_overruled: bool,
     next_report: u32,
     verifier: Verifier,
     random: Rand32,
-    exchanges: Agenda<Exchange>,
-    opened: u64,
+    exchanges: PendingJobs<Exchange>,
+    last_id: u64,
     paths: BTreeMap<NameBuf, Path>,
     packets: VecDeque<Vec<u8>>,
     deliveries: VecDeque<Delivery>,
-    questions: VecDeque<Question>,
+    questions: VecDeque<NumberingQuery>,
     counters: SinkCounters,
 }
 
 impl Sink {
     /// The owner registers `prefix` with its forwarder. Without `key`, only a gateway whose profile
     /// is not secured believes its acknowledgements.
-    pub fn new(prefix: NameBuf, trust: Trust, key: Option<SinkKey>, seed: u64) -> Self {
+    pub fn new(prefix: NameBuf, trust: TrustPolicy, key: Option<SinkKey>, seed: u64) -> Self {
         Self {
             prefix,
             key,
-            takes_unsigned: false,
+            accepts_unsigned_triggers: false,
             delivers_overruled: false,
             next_report: 0,
             verifier: Verifier::new(trust, seed),
             random: Rand32::new(seed),
-            exchanges: Agenda::new(),
-            opened: 0,
+            exchanges: PendingJobs::new(),
+            last_id: 0,
             paths: BTreeMap::new(),
             packets: VecDeque::new(),
             deliveries: VecDeque::new(),
@@ -180,7 +180,7 @@ impl Sink {
     /// Also serves gateways whose profile is not secured. Anybody can then have a reading
     /// acknowledged, so this is only for a key that is no secret.
     pub fn with_unsigned_triggers(mut self) -> Self {
-        self.takes_unsigned = true;
+        self.accepts_unsigned_triggers = true;
         self
     }
 
@@ -192,7 +192,7 @@ impl Sink {
     }
 
     /// Changes what readings must prove, and the key that is shared with gateways.
-    pub fn set_trust(&mut self, trust: Trust, key: Option<SinkKey>) {
+    pub fn set_policy(&mut self, trust: TrustPolicy, key: Option<SinkKey>) {
         self.verifier = Verifier::new(trust, self.random.rand_u32().into());
         self.key = key;
     }
@@ -204,20 +204,20 @@ impl Sink {
     }
 
     /// Takes a packet. Gateways that ask for the time are told `utc`, in microseconds since 1970.
-    pub fn receive(&mut self, now: Instant, utc: Option<u64>, wire: &[u8]) {
+    pub fn handle_packet(&mut self, now: Instant, utc: Option<u64>, wire: &[u8]) {
         let Ok(frame) = Frame::parse(wire) else {
             return count(&mut self.counters.malformed);
         };
         match (frame.packet, frame.nack) {
             (Packet::Data(data), _) if data.is_damaged() => count(&mut self.counters.damaged),
-            (Packet::Data(data), _) => match self.verifier.learn(&data) {
-                Some(held) => held.iter().for_each(|wire| self.receive(now, utc, wire)),
-                None => self.on_data(now, &data),
+            (Packet::Data(data), _) => match self.verifier.handle_certificate(&data) {
+                Some(held) => held.iter().for_each(|wire| self.handle_packet(now, utc, wire)),
+                None => self.handle_data(now, &data),
             },
             (Packet::Interest(asked), None) if asked.is_damaged() => {
                 count(&mut self.counters.damaged);
             }
-            (Packet::Interest(asked), None) => self.on_interest(now, utc, &asked),
+            (Packet::Interest(asked), None) => self.handle_interest(now, utc, &asked),
             // A later attempt tries the other way too.
             (Packet::Interest(_), Some(_)) => {}
         }
@@ -225,12 +225,12 @@ impl Sink {
 
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
-        while let Some((id, exchange)) = self.exchanges.take_due(now) {
+        while let Some((id, exchange)) = self.exchanges.pop_due(now) {
             let patience = self.path(&exchange).round_trip.timeout() * PATIENCE_TIMEOUTS;
-            let end = exchange.heard + patience;
+            let end = exchange.last_activity + patience;
             let is_over = match exchange.phase {
-                _ if exchange.adapts => end <= now,
-                Phase::Fetching { attempts } => attempts >= ATTEMPTS,
+                _ if exchange.is_adaptive => end <= now,
+                Phase::Fetching { attempts } => attempts >= FIXED_ATTEMPTS,
                 Phase::Storing | Phase::Answered(_) => true,
             };
             match exchange.phase {
@@ -243,19 +243,19 @@ impl Sink {
         self.exchanges.deadline()
     }
 
-    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
+    pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packets
             .pop_front()
-            .or_else(|| self.verifier.pop_packet())
+            .or_else(|| self.verifier.poll_transmit())
     }
 
-    pub fn pop_delivery(&mut self) -> Option<Delivery> {
+    pub fn poll_delivery(&mut self) -> Option<Delivery> {
         self.deliveries.pop_front()
     }
 
     /// Acknowledges a delivery, which lets the gateway forget it: call this only once it is
     /// durable. `missing` is what the owner still lacks from the same node.
-    pub fn stored(&mut self, id: DeliveryId, missing: Option<Missing>) {
+    pub fn acknowledge(&mut self, id: DeliveryId, missing: Option<MissingReadings>) {
         let Some(exchange) = self.exchanges.get_mut(id.0) else {
             return;
         };
@@ -272,12 +272,12 @@ impl Sink {
 
     /// A gateway asks which numbers a name has used, because a blank node is about to take it. The
     /// node cannot join for some minutes without [`Self::answer`].
-    pub fn pop_question(&mut self) -> Option<Question> {
+    pub fn poll_question(&mut self) -> Option<NumberingQuery> {
         self.questions.pop_front()
     }
 
     /// `highest` is the highest number that the owner holds of any of that node's streams.
-    pub fn answer(&mut self, question: &Question, highest: Option<u32>) {
+    pub fn answer(&mut self, question: &NumberingQuery, highest: Option<u32>) {
         let next = highest.map_or(0, |highest| highest.saturating_add(1));
         let name = question.name(self.prefix.as_name());
         self.packets.extend(sign(&self.key, |signer, buffer| {
@@ -292,19 +292,19 @@ impl Sink {
         &self.counters
     }
 
-    fn on_interest(&mut self, now: Instant, utc: Option<u64>, interest: &Interest<'_>) {
+    fn handle_interest(&mut self, now: Instant, utc: Option<u64>, interest: &Interest<'_>) {
         let prefix = self.prefix.as_name();
         if push::parse_time_name(interest.name, prefix).is_some() {
             let reply = |utc: u64| {
                 let next_report = self.next_report;
-                let content = Time { utc, next_report }.to_bytes();
+                let content = TimeReply { utc, next_report }.to_bytes();
                 sign(&self.key, |signer, b| {
                     Data::new(interest.name, &content).emit(signer, b).ok()
                 })
             };
             return self.packets.extend(utc.and_then(reply));
         }
-        if let Some(question) = Question::parse(interest.name, prefix) {
+        if let Some(question) = NumberingQuery::parse(interest.name, prefix) {
             return match self.questions.len() {
                 ..MAX_QUESTIONS => self.questions.push_back(question),
                 _ => count(&mut self.counters.overloaded),
@@ -317,7 +317,7 @@ impl Sink {
         // Or a stranger could have the sink acknowledge, under a gateway's prefix, another reading.
         let is_signed = |key: &SinkKey| match interest.signature() {
             Some(signature) => key.has_signed(&signature),
-            None => self.takes_unsigned,
+            None => self.accepts_unsigned_triggers,
         };
         if !self.key.as_ref().is_none_or(is_signed) {
             return count(&mut self.counters.unauthentic);
@@ -326,7 +326,7 @@ impl Sink {
             let Some(exchange) = self.exchanges.get_mut(id) else {
                 return;
             };
-            exchange.heard = now;
+            exchange.last_activity = now;
             if let Phase::Answered(packet) = &exchange.phase {
                 self.packets.push_back(packet.clone());
                 count(&mut self.counters.acknowledgements);
@@ -335,50 +335,50 @@ impl Sink {
             count(&mut self.counters.overloaded);
         } else {
             count(&mut self.counters.triggers);
-            self.opened += 1;
-            self.fetch(now, self.opened, exchange, 0);
+            self.last_id += 1;
+            self.fetch(now, self.last_id, exchange, 0);
         }
     }
 
     /// Tries the way that worked last, and in the end both.
     fn fetch(&mut self, now: Instant, id: u64, mut exchange: Exchange, attempts: u8) {
         let path = self.path(&exchange);
-        let (first, alone) = match path.way {
-            None => (Way::Reflexive, 1),
-            Some(way) => (way, ATTEMPTS - 1),
+        let (first, alone) = match path.method {
+            None => (FetchMethod::Reflexive, 1),
+            Some(way) => (way, FIXED_ATTEMPTS - 1),
         };
-        for way in [Way::Reflexive, Way::Named] {
+        for way in [FetchMethod::Reflexive, FetchMethod::Named] {
             if way != first && attempts < alone {
                 continue;
             }
             let mut interest = Interest::new(exchange.reflexive.as_name());
-            if way == Way::Named {
+            if way == FetchMethod::Named {
                 interest.name = exchange.reading.as_name();
                 interest.forwarding_hint = Some(exchange.hint.as_name());
             }
             interest.nonce = Some(self.random.rand_u32().to_be_bytes());
-            interest.lifetime = exchange.adapts.then_some(RoundTrip::LIFETIME);
+            interest.lifetime = exchange.is_adaptive.then_some(RttEstimator::LIFETIME);
             let packet = crate::encode(|buffer| interest.emit(buffer));
             self.packets.extend(packet);
             count(&mut self.counters.interests);
         }
         let attempts = attempts.saturating_add(1);
-        let mut interval = INTERVAL;
-        if exchange.adapts {
+        let mut interval = FIXED_INTERVAL;
+        if exchange.is_adaptive {
             interval = path.round_trip.interval(attempts.into());
-            self.verifier.ask_again(now);
+            self.verifier.repeat_request(now);
         }
         exchange.phase = Phase::Fetching { attempts };
         let names = [&exchange.trigger, &exchange.reflexive, &exchange.reading];
         let names = names.map(|name| name.as_name().as_bytes().to_vec());
         self.exchanges
-            .put(id, exchange, now + interval, names.into());
+            .insert(id, exchange, now + interval, names.into());
     }
 
     /// Keeps an exchange whose reading has come, for repeats of its trigger.
     fn linger(&mut self, id: u64, exchange: Exchange, until: Instant) {
         let names = vec![exchange.trigger.as_name().as_bytes().to_vec()];
-        self.exchanges.put(id, exchange, until, names);
+        self.exchanges.insert(id, exchange, until, names);
     }
 
     fn path(&self, exchange: &Exchange) -> Path {
@@ -392,8 +392,8 @@ impl Sink {
     }
 
     /// Measures the round trip at an exchange's first reply, before any wait for certificates.
-    fn note_reply(&mut self, now: Instant, id: u64, is_refused: bool) {
-        let Some(exchange) = self.exchanges.get_mut(id).filter(|it| it.adapts) else {
+    fn measure_round_trip(&mut self, now: Instant, id: u64, is_refused: bool) {
+        let Some(exchange) = self.exchanges.get_mut(id).filter(|it| it.is_adaptive) else {
             return;
         };
         let Phase::Fetching { attempts } = &mut exchange.phase else {
@@ -403,19 +403,19 @@ impl Sink {
         if is_refused {
             *attempts = attempts.saturating_add(REFUSAL_ATTEMPTS);
         }
-        exchange.heard = now;
+        exchange.last_activity = now;
         if let Some(first) = exchange.unanswered_since.take() {
             let gateway = exchange.hint.clone();
             self.change_path(gateway, |it| {
-                _ = it.round_trip.on_answer(now - first, tries)
+                _ = it.round_trip.handle_answer(now - first, tries)
             });
         }
     }
 
-    fn on_data(&mut self, now: Instant, data: &Data<'_>) {
+    fn handle_data(&mut self, now: Instant, data: &Data<'_>) {
         let (way, reading) = match reflexive::prefix_of(data.name) {
-            Some(_) => (Way::Reflexive, crate::unwrap(data)),
-            None => (Way::Named, Some(*data)),
+            Some(_) => (FetchMethod::Reflexive, crate::wrapped_data(data)),
+            None => (FetchMethod::Named, Some(*data)),
         };
         let mut waiting = self.exchanges.waiting_for(data.name);
         let name = reading.map(|reading| reading.name);
@@ -425,20 +425,20 @@ impl Sink {
         };
         let verdict = self.verifier.check(now, &reading, data.wire());
         for &id in &waiting {
-            self.note_reply(now, id, matches!(verdict, Verdict::Refused(_)));
+            self.measure_round_trip(now, id, matches!(verdict, Verdict::Refused(_)));
         }
         let is_overruled = match verdict {
-            Verdict::Genuine => false,
+            Verdict::Valid => false,
             // Not so for a revoked gateway, whose thief could have any reading acknowledged.
-            Verdict::Refused(Distrust::NotTheNodes | Distrust::RevokedNode) => true,
+            Verdict::Refused(VerifyError::NotSignedByNode | VerifyError::RevokedNode) => true,
             Verdict::Refused(_) => return count(&mut self.counters.unauthentic),
             Verdict::Held => return,
         };
         for id in waiting {
-            let Some(mut exchange) = self.exchanges.take(id) else {
+            let Some(mut exchange) = self.exchanges.remove(id) else {
                 continue;
             };
-            self.change_path(exchange.hint.clone(), |path| path.way = Some(way));
+            self.change_path(exchange.hint.clone(), |path| path.method = Some(way));
             let is_wanted = self.delivers_overruled || !is_overruled;
             self.deliveries.extend(is_wanted.then(|| Delivery {
                 id: DeliveryId(id),

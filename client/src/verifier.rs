@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use icn_dsme::StreamName;
 use micros::{Duration, Instant};
-use ndn::{Data, Interest, KeyLocator, Name, NameBuf, RoundTrip, reflexive, signature_type};
+use ndn::{Data, Interest, KeyLocator, Name, NameBuf, RttEstimator, reflexive, signature_type};
 use oorandom::Rand32;
-use trust::{Certificate, KeyId, PublicKey, Role, Software};
+use trust::{Certificate, KeyId, PublicKey, Role, SoftwareCrypto};
 
 /// Packets that wait for a certificate. A further one pushes the oldest out.
 const MAX_HELD: usize = 256;
@@ -15,13 +15,13 @@ const MAX_HELD: usize = 256;
 const MAX_KEYS: usize = 65_536;
 
 /// The least time between Interests for one certificate.
-const ASK_INTERVAL: Duration = Duration::from_millis(900);
+const REQUEST_INTERVAL: Duration = Duration::from_millis(900);
 
 /// What Data must prove. The default accepts Data that no key has signed, and takes the word of
 /// the network for a site's key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Trust {
+pub struct TrustPolicy {
     /// The site's key. With it, all Data needs a signature that leads to it.
     pub anchor: Option<PublicKey>,
     /// The nodes whose readings no gateway may sign.
@@ -30,7 +30,7 @@ pub struct Trust {
     pub revoked: BTreeSet<KeyId>,
 }
 
-impl Trust {
+impl TrustPolicy {
     pub fn anchored(anchor: PublicKey) -> Self {
         Self {
             anchor: Some(anchor),
@@ -40,35 +40,35 @@ impl Trust {
 
     /// Why the site's lists do not allow Data from the key that signed it. The signature
     /// itself is not checked. The answer can change with the lists, unlike other reasons to refuse.
-    pub fn objection(&self, data: &Data<'_>) -> Option<Distrust> {
+    pub fn violation(&self, data: &Data<'_>) -> Option<VerifyError> {
         let (_, role, id) = Role::parse(locator(data)?)?;
         match role {
             Role::Gateway(_) if self.revoked.contains(&id) => {
-                return Some(Distrust::RevokedGateway);
+                return Some(VerifyError::RevokedGateway);
             }
-            Role::Node(_) if self.revoked.contains(&id) => return Some(Distrust::RevokedNode),
+            Role::Node(_) if self.revoked.contains(&id) => return Some(VerifyError::RevokedNode),
             _ => {}
         }
-        let (stream, _) = StreamName::parse_which(data.name)?;
+        let (stream, _) = StreamName::parse_with_selector(data.name)?;
         let must_sign = self.signing_nodes.contains(stream.node);
-        (must_sign && matches!(role, Role::Gateway(_))).then_some(Distrust::NotTheNodes)
+        (must_sign && matches!(role, Role::Gateway(_))).then_some(VerifyError::NotSignedByNode)
     }
 }
 
 /// Why Data was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Distrust {
+pub enum VerifyError {
     #[error("no key has signed the Data: the gateway may be false, or use the paper profile")]
     Unsigned,
     #[error("the Data's signature is wrong: it was altered on the way")]
-    Altered,
+    BadSignature,
     #[error("the Data's certificate does not lead to the site's key: check which site is given")]
     OtherSite,
     #[error("the key that signed the Data may not sign that name")]
-    Unentitled,
+    UnauthorizedSigner,
     #[error("a gateway signed the reading, but the site's list says that its node signs")]
-    NotTheNodes,
+    NotSignedByNode,
     #[error("the gateway that signed the Data has been revoked: disconnect it from the network")]
     RevokedGateway,
     #[error("the node that signed the reading has been revoked")]
@@ -77,28 +77,28 @@ pub enum Distrust {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
-    Genuine,
-    Refused(Distrust),
+    Valid,
+    Refused(VerifyError),
     /// Its packet comes back from [`Verifier::learn`].
     Held,
 }
 
 #[derive(Debug)]
-struct Held {
+struct HeldPacket {
     certificate: NameBuf,
-    came: Instant,
-    asked: Instant,
+    received: Instant,
+    requested: Instant,
     packet: Vec<u8>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Verifier {
-    trust: Trust,
+    trust: TrustPolicy,
     /// By the name of their certificates, which have been checked.
     keys: BTreeMap<NameBuf, PublicKey>,
     /// Certificates whose last copy was refused. The next Data under one is refused too.
-    doubted: BTreeSet<NameBuf>,
-    held: VecDeque<Held>,
+    rejected: BTreeSet<NameBuf>,
+    held: VecDeque<HeldPacket>,
     packets: VecDeque<Vec<u8>>,
     random: Rand32,
     now: Instant,
@@ -113,7 +113,7 @@ fn locator<'a>(data: &Data<'a>) -> Option<Name<'a>> {
 
 /// A certificate's name under the reflexive prefix that `packet` came by, once its own name has
 /// been tried in vain: push must work where no route leads to the gateway.
-fn way_back(packet: &[u8], certificate: Name<'_>, was_asked: bool) -> Option<NameBuf> {
+fn reflexive_certificate_name(packet: &[u8], certificate: Name<'_>, was_asked: bool) -> Option<NameBuf> {
     let came_by = Data::parse(packet).ok()?.name;
     let prefix = reflexive::prefix_of(came_by).filter(|_| was_asked || came_by.len() > 1)?;
     let mut name = NameBuf::new();
@@ -124,11 +124,11 @@ fn way_back(packet: &[u8], certificate: Name<'_>, was_asked: bool) -> Option<Nam
 }
 
 impl Verifier {
-    pub(crate) fn new(trust: Trust, seed: u64) -> Self {
+    pub(crate) fn new(trust: TrustPolicy, seed: u64) -> Self {
         Self {
             trust,
             keys: BTreeMap::new(),
-            doubted: BTreeSet::new(),
+            rejected: BTreeSet::new(),
             held: VecDeque::new(),
             packets: VecDeque::new(),
             random: Rand32::new(!seed),
@@ -137,14 +137,14 @@ impl Verifier {
     }
 
     /// Changes the site's lists. The anchor must stay, since checked certificates are kept.
-    pub(crate) fn set_lists(&mut self, trust: Trust) {
-        self.trust = Trust {
+    pub(crate) fn update_policy(&mut self, trust: TrustPolicy) {
+        self.trust = TrustPolicy {
             anchor: self.trust.anchor,
             ..trust
         };
     }
 
-    pub(crate) fn pop_packet(&mut self) -> Option<Vec<u8>> {
+    pub(crate) fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packets.pop_front()
     }
 
@@ -156,16 +156,16 @@ impl Verifier {
         let Some((name, (site, role, _))) = signer.and_then(|it| Some((it, Role::parse(it)?)))
         else {
             return match self.trust.anchor {
-                Some(_) => Verdict::Refused(Distrust::Unsigned),
-                None => Verdict::Genuine,
+                Some(_) => Verdict::Refused(VerifyError::Unsigned),
+                None => Verdict::Valid,
             };
         };
-        if !role.may_sign(data.name) || icn_dsme::after(data.name, &[site]).is_none() {
-            return Verdict::Refused(Distrust::Unentitled);
+        if !role.may_sign(data.name) || icn_dsme::strip_words(data.name, &[site]).is_none() {
+            return Verdict::Refused(VerifyError::UnauthorizedSigner);
         }
         // Nobody need serve the certificate of a revoked gateway, so it is not waited for.
-        if self.trust.objection(data) == Some(Distrust::RevokedGateway) {
-            return Verdict::Refused(Distrust::RevokedGateway);
+        if self.trust.violation(data) == Some(VerifyError::RevokedGateway) {
+            return Verdict::Refused(VerifyError::RevokedGateway);
         }
         let name = NameBuf::try_from(name).unwrap_or_default();
         let anchor = self.trust.anchor.filter(|_| role == Role::Site);
@@ -173,38 +173,38 @@ impl Verifier {
             .filter(|_| data.name == name.as_name())
             .map(|it| it.key);
         let Some(key) = anchor.or(own).or(self.keys.get(&name).copied()) else {
-            return match self.doubted.remove(&name) {
-                true => Verdict::Refused(Distrust::OtherSite),
+            return match self.rejected.remove(&name) {
+                true => Verdict::Refused(VerifyError::OtherSite),
                 false => self.hold(name, packet),
             };
         };
-        if !key.has_signed(&Software, data.signature()) {
-            return Verdict::Refused(Distrust::Altered);
+        if !key.has_signed(&SoftwareCrypto, data.signature()) {
+            return Verdict::Refused(VerifyError::BadSignature);
         }
         self.trust
-            .objection(data)
-            .map_or(Verdict::Genuine, Verdict::Refused)
+            .violation(data)
+            .map_or(Verdict::Valid, Verdict::Refused)
     }
 
     fn hold(&mut self, certificate: NameBuf, packet: &[u8]) -> Verdict {
         let earlier = (self.held.iter())
             .rfind(|held| held.certificate == certificate)
-            .map(|held| held.asked);
-        let recent = earlier.filter(|&at| self.now - at < ASK_INTERVAL);
+            .map(|held| held.requested);
+        let recent = earlier.filter(|&at| self.now - at < REQUEST_INTERVAL);
         if recent.is_none() {
-            self.ask(certificate.as_name());
-            if let Some(name) = way_back(packet, certificate.as_name(), earlier.is_some()) {
-                self.ask(name.as_name());
+            self.request_certificate(certificate.as_name());
+            if let Some(name) = reflexive_certificate_name(packet, certificate.as_name(), earlier.is_some()) {
+                self.request_certificate(name.as_name());
             }
         }
         if self.held.len() == MAX_HELD {
             self.held.pop_front();
         }
         let (asked, packet) = (recent.unwrap_or(self.now), packet.to_vec());
-        self.held.push_back(Held {
+        self.held.push_back(HeldPacket {
             certificate,
-            came: self.now,
-            asked,
+            received: self.now,
+            requested: asked,
             packet,
         });
         Verdict::Held
@@ -212,22 +212,22 @@ impl Verifier {
 
     /// Repeats the Interests for the certificate that was last wanted, unless that is long ago.
     /// Call it with each retransmission, or a lossy path would have to bring the Data again first.
-    pub(crate) fn ask_again(&mut self, now: Instant) {
+    pub(crate) fn repeat_request(&mut self, now: Instant) {
         let is_due =
-            |it: &&mut Held| now - it.asked >= ASK_INTERVAL && now - it.came < RoundTrip::LIFETIME;
+            |it: &&mut HeldPacket| now - it.requested >= REQUEST_INTERVAL && now - it.received < RttEstimator::LIFETIME;
         if let Some(held) = self.held.back_mut().filter(is_due) {
-            held.asked = now;
-            let back = way_back(&held.packet, held.certificate.as_name(), true);
+            held.requested = now;
+            let back = reflexive_certificate_name(&held.packet, held.certificate.as_name(), true);
             for name in [held.certificate.clone()].into_iter().chain(back) {
-                self.ask(name.as_name());
+                self.request_certificate(name.as_name());
             }
         }
     }
 
-    fn ask(&mut self, name: Name<'_>) {
+    fn request_certificate(&mut self, name: Name<'_>) {
         let mut interest = Interest::new(name);
         interest.must_be_fresh = true;
-        interest.lifetime = Some(RoundTrip::LIFETIME);
+        interest.lifetime = Some(RttEstimator::LIFETIME);
         interest.nonce = Some(self.random.rand_u32().to_be_bytes());
         self.packets
             .extend(crate::encode(|buffer| interest.emit(buffer)));
@@ -235,50 +235,50 @@ impl Verifier {
 
     /// Forwarders check no signatures, so a false certificate can stay in their caches for as long
     /// as it claims to be fresh.
-    fn ask_past_caches(&mut self, mut certificate: NameBuf) {
+    fn request_uncached(&mut self, mut certificate: NameBuf) {
         let unique = self.random.rand_u32().into();
         if self.trust.anchor.is_some() && certificate.push_decimal(unique).is_ok() {
-            self.ask(certificate.as_name());
+            self.request_certificate(certificate.as_name());
         }
     }
 
     /// Takes a certificate that was asked for, and gives the packets that can now be judged. None
     /// if the Data is something else.
-    pub(crate) fn learn(&mut self, data: &Data<'_>) -> Option<Vec<Vec<u8>>> {
+    pub(crate) fn handle_certificate(&mut self, data: &Data<'_>) -> Option<Vec<Vec<u8>>> {
         let packet = data.wire();
-        let uncached = Role::uncached(data.name).filter(|_| self.trust.anchor.is_some());
+        let uncached = Role::parse_uncacheable_name(data.name).filter(|_| self.trust.anchor.is_some());
         let data = &match uncached {
-            Some(name) => crate::unwrap(data).filter(|inner| inner.name == name)?,
+            Some(name) => crate::wrapped_data(data).filter(|inner| inner.name == name)?,
             None => {
-                let wrapped = reflexive::prefix_of(data.name).and_then(|_| crate::unwrap(data));
+                let wrapped = reflexive::prefix_of(data.name).and_then(|_| crate::wrapped_data(data));
                 let data = wrapped.unwrap_or(*data);
-                let is_awaited = |held: &Held| held.certificate.as_name() == data.name;
+                let is_awaited = |held: &HeldPacket| held.certificate.as_name() == data.name;
                 self.held.iter().any(is_awaited).then_some(data)?
             }
         };
         let name = NameBuf::try_from(data.name).ok()?;
-        if self.keys.len() + self.doubted.len() >= MAX_KEYS {
+        if self.keys.len() + self.rejected.len() >= MAX_KEYS {
             self.keys.clear();
-            self.doubted.clear();
+            self.rejected.clear();
         }
         match (Certificate::parse(data), self.check(self.now, data, packet)) {
             (_, Verdict::Held) => return Some(Vec::new()),
-            (Some(certificate), Verdict::Genuine)
+            (Some(certificate), Verdict::Valid)
                 if locator(data).and_then(Role::parse).is_some() =>
             {
-                self.doubted.remove(&name);
+                self.rejected.remove(&name);
                 self.keys.insert(name.clone(), certificate.key);
             }
             _ if uncached.is_some() => return Some(Vec::new()),
             _ => {
-                self.doubted.insert(name.clone());
-                self.ask_past_caches(name.clone());
+                self.rejected.insert(name.clone());
+                self.request_uncached(name.clone());
             }
         }
         let (ready, rest): (Vec<_>, _) = self.held.drain(..).partition(|it| it.certificate == name);
         self.held = rest.into();
         // One refusal is enough, and the others would only have the certificate fetched again.
-        let wanted = if self.doubted.contains(&name) {
+        let wanted = if self.rejected.contains(&name) {
             1
         } else {
             ready.len()

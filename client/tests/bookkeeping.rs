@@ -1,20 +1,20 @@
 use std::ops::Range;
 
 use icn_dsme::bytes::Writer;
-use icn_dsme::{Health, Mode, Reading, Stamp, StreamHealth};
-use lora_icn_client::{Clock, Inventory, Missing};
+use icn_dsme::{NodeHealth, Mode, Reading, Timestamp, StreamHealth};
+use lora_icn_client::{TimeEstimator, Inventory, MissingReadings};
 use micros::Duration;
 
 const SECOND: u64 = 1_000_000;
 
-fn reading<'a>(stream: &'a str, number: u32, stamp: Option<Stamp>, value: &'a [u8]) -> Reading<'a> {
+fn reading<'a>(stream: &'a str, number: u32, stamp: Option<Timestamp>, value: &'a [u8]) -> Reading<'a> {
     Reading {
         site: "lora",
         node: "n1",
         stream,
         number,
         value,
-        stamp,
+        timestamp: stamp,
         format: None,
     }
 }
@@ -34,22 +34,22 @@ fn health(
         next,
         absent,
     };
-    let health = Health {
+    let health = NodeHealth {
         boot,
         uptime: Duration::from_secs(uptime_s),
         streams: [stream].into_iter().collect(),
-        ..Health::default()
+        ..NodeHealth::default()
     };
-    health.emit(&mut [0; Health::MAX]).unwrap().to_vec()
+    health.emit(&mut [0; NodeHealth::MAX_LEN]).unwrap().to_vec()
 }
 
-fn numbers(ranges: impl Iterator<Item = Missing>) -> Vec<u32> {
+fn numbers(ranges: impl Iterator<Item = MissingReadings>) -> Vec<u32> {
     ranges.flat_map(|missing| missing.numbers).collect()
 }
 
-fn local(boot: u32, secs: u64) -> Stamp {
+fn local(boot: u32, secs: u64) -> Timestamp {
     let uptime = Duration::from_secs(secs);
-    Stamp::Local { boot, uptime }
+    Timestamp::Local { boot, uptime }
 }
 
 #[test]
@@ -95,9 +95,9 @@ fn endless_gaps_take_bounded_room() {
 }
 
 /// A report of the log that starts at `first`.
-fn report(clock: &mut Clock, first: u32, (boot, uptime_s): (u32, u64), utc_s: u64) -> bool {
+fn report(clock: &mut TimeEstimator, first: u32, (boot, uptime_s): (u32, u64), utc_s: u64) -> bool {
     let value = health(boot, uptime_s, [first; 3], 0..0);
-    let stamp = Some(Stamp::Utc(at(utc_s)));
+    let stamp = Some(Timestamp::Utc(at(utc_s)));
     clock.observe(&reading("health", first, stamp, &value), at(utc_s + 9000))
 }
 
@@ -107,7 +107,7 @@ fn at(secs: u64) -> u64 {
 }
 
 /// The earliest time, the estimate and the latest time, to the nearest second.
-fn dated(clock: &Clock, number: u32, stamp: Stamp, received_s: u64) -> [Option<u64>; 3] {
+fn dated(clock: &TimeEstimator, number: u32, stamp: Timestamp, received_s: u64) -> [Option<u64>; 3] {
     let estimate = clock.estimate(number, Some(stamp), at(received_s)).unwrap();
     let times = [estimate.earliest, Some(estimate.time), estimate.latest];
     times.map(|time| Some((time? + SECOND / 2 - at(0)) / SECOND))
@@ -115,7 +115,7 @@ fn dated(clock: &Clock, number: u32, stamp: Stamp, received_s: u64) -> [Option<u
 
 #[test]
 fn an_estimate_improves_from_the_arrival_to_the_next_boot_to_a_report() {
-    let (mut clock, stamp) = (Clock::default(), local(1, 60));
+    let (mut clock, stamp) = (TimeEstimator::default(), local(1, 60));
     clock.observe(&reading("temp", 0, Some(stamp), &[]), at(9000));
     assert_eq!(
         dated(&clock, 0, stamp, 9000),
@@ -130,15 +130,15 @@ fn an_estimate_improves_from_the_arrival_to_the_next_boot_to_a_report() {
 
     assert!(report(&mut clock, 0, (1, 100), 1100));
     assert_eq!(dated(&clock, 0, stamp, 9000), [1059, 1060, 1061].map(Some));
-    assert_eq!(Clock::from_bytes(&clock.to_bytes()), Ok(clock));
+    assert_eq!(TimeEstimator::from_bytes(&clock.to_bytes()), Ok(clock));
 }
 
 #[test]
 fn a_boot_that_never_knew_the_time_lies_between_its_neighbours() {
-    let mut clock = Clock::default();
+    let mut clock = TimeEstimator::default();
     report(&mut clock, 0, (1, 100), 1100);
     clock.observe(
-        &reading("temp", 7, Some(Stamp::Utc(at(1500))), &[]),
+        &reading("temp", 7, Some(Timestamp::Utc(at(1500))), &[]),
         at(1510),
     );
     for (number, uptime_s) in [(8, 60), (9, 120)] {
@@ -156,7 +156,7 @@ fn a_boot_that_never_knew_the_time_lies_between_its_neighbours() {
 
 #[test]
 fn each_board_that_has_had_a_name_keeps_its_own_boots() {
-    let (mut clock, stamp, spare) = (Clock::default(), local(1, 60), 1_000_000);
+    let (mut clock, stamp, spare) = (TimeEstimator::default(), local(1, 60), 1_000_000);
     report(&mut clock, 0, (1, 100), 1100);
     // The spare's first reading comes before its first report.
     clock.observe(&reading("temp", spare + 1, Some(stamp), &[]), at(9000));
@@ -169,7 +169,7 @@ fn each_board_that_has_had_a_name_keeps_its_own_boots() {
 #[test]
 fn a_long_boot_is_dated_by_its_nearest_report() {
     // The node's clock loses 20 ppm, which is 173 s in 100 days.
-    let (mut clock, late) = (Clock::default(), 100 * 86_400);
+    let (mut clock, late) = (TimeEstimator::default(), 100 * 86_400);
     report(&mut clock, 0, (1, 100), 1100);
     report(&mut clock, 0, (1, late), 1000 + late + 173);
     assert_eq!(dated(&clock, 0, local(1, 60), 2 * late)[1], Some(1060));
@@ -181,7 +181,7 @@ fn a_long_boot_is_dated_by_its_nearest_report() {
 
 #[test]
 fn a_stamp_from_the_future_is_not_believed_unless_the_hosts_clock_is_unset() {
-    let (clock, stamp) = (Clock::default(), Stamp::Utc(at(86_400)));
+    let (clock, stamp) = (TimeEstimator::default(), Timestamp::Utc(at(86_400)));
     assert_eq!(dated(&clock, 0, stamp, 100), [None, Some(100), Some(100)]);
     assert_eq!(clock.estimate(0, Some(stamp), 100 * SECOND), None);
 }
@@ -198,7 +198,7 @@ fn boots_that_version_1_stored_still_date_readings() {
         .number(at(1000))
         .byte(1)
         .number(90 * SECOND);
-    let clock = Clock::from_bytes(writer.finish().unwrap()).unwrap();
+    let clock = TimeEstimator::from_bytes(writer.finish().unwrap()).unwrap();
     assert_eq!(
         dated(&clock, 0, local(3, 60), 9000),
         [1059, 1060, 1061].map(Some)

@@ -1,6 +1,6 @@
 use icn_dsme::Refusal;
 use icn_dsme::ask::Answer;
-use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, FetchFailure};
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, Interest, NackReason, NameBuf, Signer};
 
@@ -40,7 +40,7 @@ fn is_ask(interest: &Interest<'_>) -> bool {
 }
 
 /// The seconds at which Interests left, and the second and result of the end.
-type Trace = (Vec<u64>, u64, Result<Vec<u8>, Failure>);
+type Trace = (Vec<u64>, u64, Result<Vec<u8>, FetchFailure>);
 
 fn fetch(
     options: ConsumerOptions,
@@ -53,14 +53,14 @@ fn fetch(
     for _ in 0..1000 {
         let second = (now - Instant::ZERO).as_secs();
         let deadline = consumer.poll(now);
-        if let Some(packet) = consumer.pop_packet() {
+        if let Some(packet) = consumer.poll_transmit() {
             sent.push(second);
             if let Some(reply) = network(second, &Interest::parse(&packet).unwrap()) {
-                consumer.receive(now, &reply);
+                consumer.handle_packet(now, &reply);
             }
             continue;
         }
-        match consumer.pop_event() {
+        match consumer.poll_event() {
             Some(ConsumerEvent::Done { data, .. }) => return (sent, second, Ok(data)),
             Some(ConsumerEvent::Failed { reason, .. }) => return (sent, second, Err(reason)),
             Some(_) => {}
@@ -99,7 +99,7 @@ fn an_early_wait_leads_to_another_ask_for_the_same_number() {
             match now {
                 0 => wait(i, 10, READING),
                 _ => {
-                    assert_eq!(which, icn_dsme::Which::Number(7));
+                    assert_eq!(which, icn_dsme::Selector::Number(7));
                     answer(i, Answer::Wrapped(&data(READING)))
                 }
             }
@@ -118,7 +118,7 @@ fn a_plain_consumer_retransmits_within_one_lifetime() {
     let trace = fetch(options, READING, |_, i| {
         is_ask(i).then(|| panic!("it asked"))
     });
-    assert_eq!(trace, (vec![0, 15, 30, 45], 60, Err(Failure::Timeout)));
+    assert_eq!(trace, (vec![0, 15, 30, 45], 60, Err(FetchFailure::Timeout)));
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn only_a_passing_refusal_is_retried() {
     });
     assert_eq!(
         trace,
-        (vec![0, 5, 10], 10, Err(Failure::Refused(Refusal::Gone)))
+        (vec![0, 5, 10], 10, Err(FetchFailure::Refused(Refusal::Gone)))
     );
 }
 
@@ -151,7 +151,7 @@ fn no_route_ends_a_request_at_once() {
         let trace = fetch(ConsumerOptions::default(), uri, |_, i| nack(i));
         assert_eq!(
             trace,
-            (vec![0; tries], 0, Err(Failure::Nack(NackReason::NoRoute)))
+            (vec![0; tries], 0, Err(FetchFailure::Nack(NackReason::NoRoute)))
         );
     }
 }
@@ -170,5 +170,5 @@ fn a_damaged_or_wrong_reading_is_never_handed_over() {
             (false, _) => Some(damaged),
         }
     });
-    assert_eq!((end, result), (300, Err(Failure::Timeout)));
+    assert_eq!((end, result), (300, Err(FetchFailure::Timeout)));
 }

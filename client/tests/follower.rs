@@ -1,6 +1,6 @@
 use icn_dsme::bytes::Writer;
 use icn_dsme::stream_list::{self, Entry, Header};
-use lora_icn_client::{Follower, Trust};
+use lora_icn_client::{Follower, TrustPolicy};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, Signer};
 use oorandom::Rand32;
@@ -13,7 +13,7 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let mut follower = Follower::new(Trust::default(), 1);
+        let mut follower = Follower::new(TrustPolicy::default(), 1);
         follower.follow("lora".parse().unwrap(), "gw".parse().unwrap());
         let now = Instant::ZERO;
         Self { follower, now }
@@ -23,15 +23,15 @@ impl Bench {
     fn show(&mut self, page: &[u8]) -> Vec<String> {
         self.now += Duration::from_secs(1);
         self.follower.poll(self.now);
-        while let Some(packet) = self.follower.pop_packet() {
+        while let Some(packet) = self.follower.poll_transmit() {
             let name = Interest::parse(&packet).unwrap().name;
             let content = stream_list::parse_name(name, "lora", "gw").map_or(&b"21"[..], |_| page);
             let buffer = &mut [0; 999];
             let data = Data::new(name, content).emit(Signer::Digest, buffer);
-            self.follower.receive(self.now, data.unwrap());
+            self.follower.handle_packet(self.now, data.unwrap());
             self.follower.poll(self.now);
         }
-        let readings = std::iter::from_fn(|| self.follower.pop_reading());
+        let readings = std::iter::from_fn(|| self.follower.poll_reading());
         Vec::from_iter(readings.map(|(_, data)| Data::parse(&data).unwrap().name.to_string()))
     }
 }
@@ -39,7 +39,7 @@ impl Bench {
 /// The only page of a gateway with this many nodes, which shows one stream.
 fn page(nodes: u16, next: u32, received: u32) -> Vec<u8> {
     let (node, stream, next_page) = ("n1", "temp", 0);
-    let mut buffer = [0; Header::LEN + Entry::MAX];
+    let mut buffer = [0; Header::LEN + Entry::MAX_LEN];
     let mut writer = Writer::new(&mut buffer);
     writer.put(&Header { next_page, nodes }.to_bytes());
     Entry {

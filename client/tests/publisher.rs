@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use control::feed::{Fed, Format, Listener, Relayed, Report, Reservation, Roll, State, Survey};
+use control::multicast::{QueueStatus, FormatVersion, RegisteredNode, NodeReport, Report, Reservation, RecipientBitmap, State, GatewayInfo};
 use control::image::Header;
 use control::{Manifest, Message};
-use dsme_lora::Short;
+use dsme_lora::ShortAddress;
 use icn_dsme::Label;
 use icn_dsme::bytes::{Reader, Writer};
-use lora_icn_client::{Object, Progress, PublishEvent, Publisher, Recipients};
+use lora_icn_client::{Object, NodeProgress, PublishEvent, Publisher, NodeSelection};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, Signer};
 use trust::manage::{self, Command, Reply, Status};
-use trust::{Crypto, Role, SecretKey, Signatory, Software, sha256};
+use trust::{Crypto, Role, SecretKey, EcdsaSigner, SoftwareCrypto, sha256};
 
 const SITE: SecretKey = SecretKey([1; 32]);
 const GATEWAY: SecretKey = SecretKey([2; 32]);
@@ -33,17 +33,17 @@ struct OldNode {
 }
 
 impl OldNode {
-    fn hear(&mut self, device: Short, message: &Message<'_>, trial: State) {
+    fn hear(&mut self, device: ShortAddress, message: &Message<'_>, trial: State) {
         match *message {
             _ if self.is_dead => {}
             Message::Announcement { session } if self.session != Some(session) => {
                 (self.session, self.snubs, self.marks) = (Some(session), 0, 0);
             }
             _ if self.snubs >= 2 => {}
-            Message::Roll(roll)
-                if (roll.format, Some(roll.session)) == (Format::V1, self.session) =>
+            Message::RecipientBitmap(roll)
+                if (roll.format, Some(roll.session)) == (FormatVersion::V1, self.session) =>
             {
-                self.marks = roll.of(device).unwrap();
+                self.marks = roll.bits_for(device).unwrap();
                 self.snubs = if self.marks == 0 { self.snubs + 1 } else { 0 };
             }
             Message::Manifest { session, manifest } if Some(session) == self.session => {
@@ -63,21 +63,21 @@ impl OldNode {
 
     fn on_manifest(&mut self, session: u16, manifest: &Manifest) {
         let has_ended = self.ending.is_some_and(|it| it.0 == session);
-        if manifest.format == Format::V1 && self.marks != 0 && !has_ended {
-            assert!(manifest.is_signed(&Software, &Software.public_key(&SITE).unwrap()));
+        if manifest.format == FormatVersion::V1 && self.marks != 0 && !has_ended {
+            assert!(manifest.has_valid_signature(&SoftwareCrypto, &SoftwareCrypto.public_key(&SITE).unwrap()));
             self.download.get_or_insert_default().0 = session;
         }
     }
 
     fn report(&mut self) -> Option<Report> {
-        let session = self.session.filter(|_| self.marks & Roll::AWAITED != 0)?;
-        self.marks = Roll::MEMBER;
+        let session = self.session.filter(|_| self.marks & RecipientBitmap::REPORT_REQUESTED != 0)?;
+        self.marks = RecipientBitmap::MEMBER;
         let (state, missing) = match (&self.download, self.ending) {
             (Some((_, blocks)), _) => (State::Receiving, BLOCKS - blocks.len()),
             (None, ending) => (ending.filter(|it| it.0 == session)?.1, 0),
         };
         Some(Report {
-            format: Format::V1,
+            format: FormatVersion::V1,
             session,
             state,
             missing: missing as u16,
@@ -94,19 +94,19 @@ fn name_of(device: u16) -> Label {
 /// The reply of a gateway whose feed loses nothing and takes no time.
 fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> Vec<u8> {
     let (interest, uptime) = (Interest::parse(interest).unwrap(), now - Instant::ZERO);
-    let (key, buffer) = (Software.public_key(&GATEWAY).unwrap(), &mut [0; 512]);
+    let (key, buffer) = (SoftwareCrypto.public_key(&GATEWAY).unwrap(), &mut [0; 512]);
     let mut body = Writer::new(buffer);
     match Command::parse(interest.parameters.unwrap_or_default()) {
         _ if manage::is_status(interest.name) => Status {
             key,
-            charter: None,
-            reads_signed_charters: true,
+            access_list: None,
+            reads_signed_access_lists: true,
         }
         .write(&mut body),
-        Ok(Command::Nodes { from }) => {
-            let survey = Survey {
+        Ok(Command::ListNodes { from }) => {
+            let survey = GatewayInfo {
                 airtime: Duration::from_millis(200),
-                pace: PACE,
+                frame_interval: PACE,
                 beacon_interval: Duration::from_secs(15),
                 max_payload: u8::MAX,
                 has_neighbours: false,
@@ -114,17 +114,17 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             };
             survey.write(&mut body);
             for device in from.max(1)..=nodes.len() as u16 {
-                let (node, device, rest_s) = (name_of(device), Short(device), 120);
-                Listener {
+                let (node, device, rest_s) = (name_of(device), ShortAddress(device), 120);
+                RegisteredNode {
                     device,
                     node,
-                    rest_s,
+                    max_beacon_gap_s: rest_s,
                     is_outdated: true,
                 }
                 .write(&mut body);
             }
         }
-        Ok(Command::Feed {
+        Ok(Command::Multicast {
             announcement,
             frames,
         }) => {
@@ -132,8 +132,8 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             let reader = &mut Reader::new(frames);
             let frames = Vec::from_iter(std::iter::from_fn(|| reader.counted().ok()));
             let (taken, backlog, pause) = (frames.len() as u8, 0, PACE * 4);
-            Fed {
-                taken,
+            QueueStatus {
+                accepted: taken,
                 backlog,
                 uptime,
                 pause,
@@ -142,11 +142,11 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             for (device, it) in (1..).zip(nodes) {
                 let heard = [announcement].into_iter().chain(frames.iter().copied());
                 for message in heard.filter_map(Message::parse) {
-                    it.hear(Short(device), &message.unwrap(), trial);
+                    it.hear(ShortAddress(device), &message.unwrap(), trial);
                 }
                 if let Some(report) = it.report() {
                     let node = name_of(device);
-                    Relayed { node, report }.write(&mut body);
+                    NodeReport { node, report }.write(&mut body);
                 }
             }
         }
@@ -155,8 +155,8 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
     let (sequence, outcome, buffer) = (0, Ok(body.finish().unwrap()), &mut [0; 600]);
     let mut content = Writer::new(buffer);
     Reply { sequence, outcome }.write(&mut content);
-    let locator = Role::Gateway("gw").locator("lora", &key.identity().key_id());
-    let signatory = Signatory::new(&Software, &GATEWAY, locator.unwrap());
+    let locator = Role::Gateway("gw").certificate_name("lora", &key.identity().key_id());
+    let signatory = EcdsaSigner::new(&SoftwareCrypto, &GATEWAY, locator.unwrap());
     let data = Data::new(interest.name, content.finish().unwrap());
     data.emit(Signer::Key(&signatory), &mut [0; 999])
         .unwrap()
@@ -165,7 +165,7 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
 
 /// Sends an image to a site of four, whose first node is dead. Gives each recipient's result, and
 /// how many nodes have tried the image.
-fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
+fn update(named: &[u16], trial: State) -> (Vec<NodeProgress>, usize) {
     let names = Some(["door", "kit"].map(|name| name.parse().unwrap()));
     let mut image = Header { version: 2, names }.to_bytes().to_vec();
     image.resize(100 * BLOCKS - 32, 0);
@@ -174,12 +174,12 @@ fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
         ("lora".parse().unwrap(), SITE),
         [(
             "gw".parse().unwrap(),
-            Software.public_key(&GATEWAY).unwrap(),
+            SoftwareCrypto.public_key(&GATEWAY).unwrap(),
         )],
         Object::firmware(&SITE, &image).unwrap(),
-        Recipients {
+        NodeSelection {
             named: named.iter().copied().map(name_of).collect(),
-            ..Recipients::default()
+            ..NodeSelection::default()
         },
         1,
     );
@@ -193,7 +193,7 @@ fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
             publisher.nodes()
         );
         let due = publisher.poll(now);
-        while let Some(event) = publisher.pop_event() {
+        while let Some(event) = publisher.poll_event() {
             if event == PublishEvent::Finished(Ok(())) {
                 let results = publisher.nodes().into_values().collect();
                 return (
@@ -202,8 +202,8 @@ fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
                 );
             }
         }
-        match publisher.pop_packet() {
-            Some(interest) => publisher.receive(now, &reply(now, &interest, &mut nodes, trial)),
+        match publisher.poll_transmit() {
+            Some(interest) => publisher.handle_packet(now, &reply(now, &interest, &mut nodes, trial)),
             None => now = now.max(due),
         }
     }
@@ -213,21 +213,21 @@ fn update(named: &[u16], trial: State) -> (Vec<Progress>, usize) {
 fn an_update_of_the_whole_site_leaves_out_nodes_that_cannot_check_the_product() {
     assert_eq!(
         update(&[], State::Installed),
-        (vec![Progress::Outdated; 4], 0)
+        (vec![NodeProgress::Outdated; 4], 0)
     );
-    let line = Progress::Outdated.to_string();
+    let line = NodeProgress::Outdated.to_string();
     assert!(line.contains("0.1.0") && line.contains("--node"), "{line}");
 }
 
 #[test]
 fn nodes_of_the_first_release_take_an_image_if_they_are_named() {
-    let installed = Progress::Said(State::Installed);
-    let expected = vec![Progress::Silent, installed, installed];
+    let installed = NodeProgress::Reported(State::Installed);
+    let expected = vec![NodeProgress::Silent, installed, installed];
     assert_eq!(update(&[1, 2, 4], State::Installed), (expected, 2));
 }
 
 #[test]
 fn a_node_of_the_first_release_reports_a_bad_image() {
-    let rolled_back = Progress::Said(State::RolledBack);
+    let rolled_back = NodeProgress::Reported(State::RolledBack);
     assert_eq!(update(&[3], State::RolledBack), (vec![rolled_back], 1));
 }

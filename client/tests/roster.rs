@@ -3,27 +3,27 @@
 use std::collections::BTreeMap;
 
 use icn_dsme::Label;
-use lora_icn_client::{Excerpt, Listed, Roster, RosterError};
+use lora_icn_client::{AccessListPart, NodeEntry, NodeList, NodeListError};
 use oorandom::Rand32;
-use trust::charter::{self, Extent, NumberRange};
-use trust::{Authority, Crypto, Identity, PublicKey, SecretKey, Software, sha256};
+use trust::access_list::{self, Completeness, NumberRange};
+use trust::{SiteAuthority, Crypto, Identity, PublicKey, SecretKey, SoftwareCrypto, sha256};
 
 const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
 
-fn authority() -> Authority<'static> {
-    Authority::new(&Software, "farm", &SITE_KEY).unwrap()
+fn authority() -> SiteAuthority<'static> {
+    SiteAuthority::new(&SoftwareCrypto, "farm", &SITE_KEY).unwrap()
 }
 
 fn gateway() -> PublicKey {
-    Software.public_key(&SecretKey([1; 32])).unwrap()
+    SoftwareCrypto.public_key(&SecretKey([1; 32])).unwrap()
 }
 
-fn charter(roster: &Roster) -> Vec<u8> {
-    roster.charter(&authority(), "gw", gateway()).unwrap()
+fn charter(roster: &NodeList) -> Vec<u8> {
+    roster.access_list(&authority(), "gw", gateway()).unwrap()
 }
 
-fn read(bytes: &[u8]) -> Result<Excerpt, RosterError> {
-    Excerpt::verified(bytes, &authority().anchor())
+fn read(bytes: &[u8]) -> Result<AccessListPart, NodeListError> {
+    AccessListPart::verified(bytes, &authority().anchor())
 }
 
 fn board(number: u32) -> Identity {
@@ -35,8 +35,8 @@ fn label(name: &str) -> Label {
 }
 
 /// Lists a board, or renames it, and gives its range.
-fn list(roster: &mut Roster, name: &str, number: u32) -> Result<NumberRange, RosterError> {
-    let node = Listed {
+fn list(roster: &mut NodeList, name: &str, number: u32) -> Result<NumberRange, NodeListError> {
+    let node = NodeEntry {
         identity: board(number),
         key: None,
         signs: false,
@@ -49,8 +49,8 @@ fn list(roster: &mut Roster, name: &str, number: u32) -> Result<NumberRange, Ros
 #[test]
 fn a_range_is_never_given_twice_whatever_is_renamed_revoked_or_merged() {
     for seed in 0..40 {
-        let (mut random, mut roster) = (Rand32::new(seed), Roster::default());
-        let (mut given, mut copies) = (BTreeMap::new(), vec![Roster::default()]);
+        let (mut random, mut roster) = (Rand32::new(seed), NodeList::default());
+        let (mut given, mut copies) = (BTreeMap::new(), vec![NodeList::default()]);
         for step in 0..60 {
             let name = format!("n{}", random.rand_range(0..3));
             let number = step / 3 + random.rand_range(0..3);
@@ -76,29 +76,29 @@ fn a_range_is_never_given_twice_whatever_is_renamed_revoked_or_merged() {
                     .all(|(name, range)| earlier.range_of(&label(name)) == *range)
             );
         }
-        assert_eq!(read(&charter(&roster)).unwrap().roster, roster);
+        assert_eq!(read(&charter(&roster)).unwrap().list, roster);
     }
 }
 
 #[test]
 fn a_name_whose_numbers_are_used_up_is_refused() {
-    let mut roster = Roster::default();
+    let mut roster = NodeList::default();
     for number in 0..NumberRange::COUNT.into() {
         list(&mut roster, "n1", number).unwrap();
         roster.revoke(board(number));
     }
-    let refusal = Err(RosterError::NoNumbers(label("n1")));
+    let refusal = Err(NodeListError::NoNumbers(label("n1")));
     assert_eq!(list(&mut roster, "n1", u32::MAX), refusal);
 }
 
 #[test]
 fn a_charter_with_any_byte_changed_or_missing_is_not_believed() {
-    let mut roster = Roster::default();
+    let mut roster = NodeList::default();
     list(&mut roster, "n1", 1).unwrap();
     roster.revoke(board(1));
     list(&mut roster, "n1", 2).unwrap();
     let bytes = charter(&roster);
-    assert_eq!(read(&bytes).unwrap().extent, Extent::Whole);
+    assert_eq!(read(&bytes).unwrap().extent, Completeness::Complete);
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
         changed[at] ^= 1 << (at % 8);
@@ -109,20 +109,20 @@ fn a_charter_with_any_byte_changed_or_missing_is_not_believed() {
     }
     let appended = [&bytes[..], &[0], &board(2).0].concat();
     assert!(read(&appended).is_err());
-    let of_another_site = Excerpt::verified(&bytes, &gateway());
-    assert_eq!(of_another_site, Err(RosterError::Unsigned));
+    let of_another_site = AccessListPart::verified(&bytes, &gateway());
+    assert_eq!(of_another_site, Err(NodeListError::Unsigned));
 }
 
 #[test]
 fn a_charter_holds_eight_full_gateways_with_the_longest_names_after_years_of_spares() {
     let name = |node: u32| format!("{node:032}");
-    let mut roster = Roster::default();
+    let mut roster = NodeList::default();
     for node in 0..8192 {
         list(&mut roster, &name(node), node).unwrap();
     }
     let new = read(&charter(&roster)).unwrap();
     assert_eq!(
-        new.unknown_to(&Roster::default(), &authority(), &gateway()),
+        new.count_unknown(&NodeList::default(), &authority(), &gateway()),
         8192
     );
 
@@ -134,15 +134,15 @@ fn a_charter_holds_eight_full_gateways_with_the_longest_names_after_years_of_spa
     }
     list(&mut roster, "renamed", 2 * 8192 - 1).unwrap();
     let bytes = charter(&roster);
-    assert!(bytes.len() <= charter::MAX);
+    assert!(bytes.len() <= access_list::MAX_LEN);
     let old = read(&bytes).unwrap();
     assert_eq!(
         (new.extent, old.extent),
-        (Extent::Revocations, Extent::Part)
+        (Completeness::AllRevocations, Completeness::Partial)
     );
     assert_eq!(
-        old.roster.former_names().last(),
-        roster.former_names().last()
+        old.list.previous_names().last(),
+        roster.previous_names().last()
     );
-    assert_eq!(new.unknown_to(&roster, &authority(), &gateway()), 0);
+    assert_eq!(new.count_unknown(&roster, &authority(), &gateway()), 0);
 }

@@ -1,6 +1,6 @@
 use icn_dsme::ask::Answer;
-use icn_dsme::push::{Acknowledgement, Missing, Trigger};
-use lora_icn_client::{Sink, Trust};
+use icn_dsme::push::{Acknowledgement, MissingReadings, Trigger};
+use lora_icn_client::{Sink, TrustPolicy};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer, reflexive};
 
@@ -40,46 +40,46 @@ fn wrap(interest: &[u8], wire: &[u8]) -> Vec<u8> {
 }
 
 fn sent(sink: &mut Sink) -> Vec<Vec<u8>> {
-    std::iter::from_fn(|| sink.pop_packet()).collect()
+    std::iter::from_fn(|| sink.poll_transmit()).collect()
 }
 
 #[test]
 fn a_trigger_is_answered_only_after_the_reading_is_stored() {
-    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
-    sink.receive(at(0), None, &trigger(1));
+    let sink = &mut Sink::new(name("/lora/sink"), TrustPolicy::default(), None, 1);
+    sink.handle_packet(at(0), None, &trigger(1));
     let [interest] = sent(sink).try_into().unwrap();
-    sink.receive(at(0), None, &wrap(&interest, &reading(2).1));
-    assert_eq!(sink.pop_delivery(), None, "that was another reading");
-    sink.receive(at(0), None, &wrap(&interest, &reading(1).1));
-    let delivery = sink.pop_delivery().unwrap();
+    sink.handle_packet(at(0), None, &wrap(&interest, &reading(2).1));
+    assert_eq!(sink.poll_delivery(), None, "that was another reading");
+    sink.handle_packet(at(0), None, &wrap(&interest, &reading(1).1));
+    let delivery = sink.poll_delivery().unwrap();
     assert_eq!((&delivery.data, &*delivery.gateway), (&reading(1).1, "gw"));
-    sink.receive(at(1), None, &trigger(1));
+    sink.handle_packet(at(1), None, &trigger(1));
     assert!(sent(sink).is_empty());
 
-    let missing = Some(Missing {
+    let missing = Some(MissingReadings {
         stream: "temp".parse().unwrap(),
         numbers: 0..1,
     });
-    sink.stored(delivery.id, missing.clone());
-    sink.receive(at(2), None, &trigger(1));
+    sink.acknowledge(delivery.id, missing.clone());
+    sink.handle_packet(at(2), None, &trigger(1));
     let [first, again] = sent(sink).try_into().unwrap();
     let found = Acknowledgement::parse(&Data::parse(&first).unwrap());
     assert_eq!((found, &again), (Some(Acknowledgement { missing }), &first));
-    assert_eq!(sink.pop_delivery(), None);
+    assert_eq!(sink.poll_delivery(), None);
 }
 
 #[test]
 fn behind_stock_forwarders_it_learns_to_fetch_by_name() {
-    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
+    let sink = &mut Sink::new(name("/lora/sink"), TrustPolicy::default(), None, 1);
     let is_reflexive =
         |wire: &Vec<u8>| reflexive::prefix_of(Interest::parse(wire).unwrap().name).is_some();
-    sink.receive(at(0), None, &trigger(1));
+    sink.handle_packet(at(0), None, &trigger(1));
     sink.poll(at(1));
     assert!(sent(sink).iter().map(is_reflexive).eq([true, true, false]));
-    sink.receive(at(1), None, &reading(1).1);
-    assert!(sink.pop_delivery().is_some());
+    sink.handle_packet(at(1), None, &reading(1).1);
+    assert!(sink.poll_delivery().is_some());
 
-    sink.receive(at(2), None, &trigger(2));
+    sink.handle_packet(at(2), None, &trigger(2));
     let [interest] = sent(sink).try_into().unwrap();
     let interest = Interest::parse(&interest).unwrap();
     assert_eq!(interest.name, reading(2).0.as_name());
@@ -88,8 +88,8 @@ fn behind_stock_forwarders_it_learns_to_fetch_by_name() {
 
 #[test]
 fn abandoned_exchanges_leave_nothing_behind() {
-    let sink = &mut Sink::new(name("/lora/sink"), Trust::default(), None, 1);
-    (0..100).for_each(|number| sink.receive(at(0), None, &trigger(number)));
+    let sink = &mut Sink::new(name("/lora/sink"), TrustPolicy::default(), None, 1);
+    (0..100).for_each(|number| sink.handle_packet(at(0), None, &trigger(number)));
     let deadlines: Vec<_> = (1..=4).map(|secs| sink.poll(at(secs))).collect();
     assert_eq!(deadlines, [at(2), at(3), at(4), Instant::NEVER]);
     assert_eq!(sink.counters().abandoned, 100);

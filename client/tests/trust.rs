@@ -2,10 +2,10 @@
 
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Trigger};
-use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Distrust, Failure, Sink, Trust};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, VerifyError, FetchFailure, Sink, TrustPolicy};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer};
-use trust::{Authority, Certificate, Crypto, Role, SecretKey, Signatory, SinkKey, Software};
+use trust::{SiteAuthority, Certificate, Crypto, Role, SecretKey, EcdsaSigner, SinkKey, SoftwareCrypto};
 
 const SITE: SecretKey = SecretKey([1; 32]);
 const OTHER_SITE: SecretKey = SecretKey([2; 32]);
@@ -22,15 +22,15 @@ fn published(site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
 }
 
 fn published_as(uri: &str, site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
-    let authority = Authority::new(&Software, "lora", site_key).unwrap();
-    let key = Software.public_key(&HOLDER).unwrap();
+    let authority = SiteAuthority::new(&SoftwareCrypto, "lora", site_key).unwrap();
+    let key = SoftwareCrypto.public_key(&HOLDER).unwrap();
     let certificates =
         [(role, key), (Role::Site, authority.anchor())].map(|(role, key)| Certificate {
             site: "lora",
             role,
             key,
         });
-    let signatory = Signatory::new(&Software, &HOLDER, certificates[0].name().unwrap());
+    let signatory = EcdsaSigner::new(&SoftwareCrypto, &HOLDER, certificates[0].name().unwrap());
     let buffer = &mut [0; 999];
     let mut packets = vec![
         Data::new(name(uri).as_name(), b"21")
@@ -39,7 +39,7 @@ fn published_as(uri: &str, site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>>
             .to_vec(),
     ];
     for certificate in certificates {
-        let wire = certificate.emit(&Software, &authority.signatory().unwrap(), buffer);
+        let wire = certificate.emit(&SoftwareCrypto, &authority.signer().unwrap(), buffer);
         packets.push(wire.unwrap().to_vec());
     }
     packets
@@ -52,22 +52,22 @@ fn answer<'p>(packets: &'p [Vec<u8>], interest: &[u8]) -> Option<&'p Vec<u8>> {
         .find(|wire| interest.matches(&Data::parse(wire).unwrap()))
 }
 
-fn trusting(signing_nodes: &[&str]) -> Trust {
-    let mut trust = Trust::anchored(Software.public_key(&SITE).unwrap());
+fn trusting(signing_nodes: &[&str]) -> TrustPolicy {
+    let mut trust = TrustPolicy::anchored(SoftwareCrypto.public_key(&SITE).unwrap());
     trust.signing_nodes = signing_nodes.iter().map(|it| it.to_string()).collect();
     trust
 }
 
-fn fetch(trust: Trust, packets: &[Vec<u8>]) -> Result<(), Failure> {
+fn fetch(trust: TrustPolicy, packets: &[Vec<u8>]) -> Result<(), FetchFailure> {
     let mut options = ConsumerOptions::default();
     (options.delay_aware, options.patience) = (false, Duration::ZERO);
     let (mut consumer, mut now) = (Consumer::new(options, trust, 1), Instant::ZERO);
     consumer.request(now, Data::parse(&packets[0]).unwrap().name);
     loop {
-        while let Some(interest) = consumer.pop_packet() {
-            answer(packets, &interest).inspect(|wire| consumer.receive(now, wire));
+        while let Some(interest) = consumer.poll_transmit() {
+            answer(packets, &interest).inspect(|wire| consumer.handle_packet(now, wire));
         }
-        match consumer.pop_event() {
+        match consumer.poll_event() {
             Some(ConsumerEvent::Done { .. }) => return Ok(()),
             Some(ConsumerEvent::Failed { reason, .. }) => return Err(reason),
             _ => now = consumer.poll(now),
@@ -78,7 +78,7 @@ fn fetch(trust: Trust, packets: &[Vec<u8>]) -> Result<(), Failure> {
 
 #[test]
 fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
-    let refused = |why| Err(Failure::Unauthentic(why));
+    let refused = |why| Err(FetchFailure::Unauthentic(why));
     for (site, role, signing, expected) in [
         (SITE, Role::Gateway("gw"), &[][..], Ok(())),
         (SITE, Role::Node("n1"), &["n1"], Ok(())),
@@ -86,14 +86,14 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
             SITE,
             Role::Gateway("gw"),
             &["n1"],
-            refused(Distrust::NotTheNodes),
+            refused(VerifyError::NotSignedByNode),
         ),
-        (SITE, Role::Node("n2"), &[], refused(Distrust::Unentitled)),
+        (SITE, Role::Node("n2"), &[], refused(VerifyError::UnauthorizedSigner)),
         (
             OTHER_SITE,
             Role::Gateway("gw"),
             &[],
-            refused(Distrust::OtherSite),
+            refused(VerifyError::OtherSite),
         ),
     ] {
         assert_eq!(
@@ -108,7 +108,7 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
         .to_vec();
     assert_eq!(
         fetch(trusting(&[]), &[unsigned]),
-        refused(Distrust::Unsigned)
+        refused(VerifyError::Unsigned)
     );
 }
 
@@ -120,7 +120,7 @@ fn a_gateway_cannot_stand_in_for_a_signing_node_under_a_name_without_a_number() 
                 trusting(&["n1"]),
                 &published_as(uri, &SITE, Role::Gateway("gw"))
             ),
-            Err(Failure::Unauthentic(Distrust::NotTheNodes))
+            Err(FetchFailure::Unauthentic(VerifyError::NotSignedByNode))
         );
     }
 }
@@ -129,7 +129,7 @@ fn a_gateway_cannot_stand_in_for_a_signing_node_under_a_name_without_a_number() 
 fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_this_ask() {
     let packets = published(&SITE, Role::Gateway("gw"));
     let locator = Data::parse(&packets[1]).unwrap().name;
-    let gateway = Signatory::new(&Software, &HOLDER, locator.try_into().unwrap());
+    let gateway = EcdsaSigner::new(&SoftwareCrypto, &HOLDER, locator.try_into().unwrap());
     for (which, signer, is_believed) in [
         ("latest", Signer::Digest, false),
         ("next", Signer::Digest, false),
@@ -139,13 +139,13 @@ fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_t
         let mut consumer = Consumer::new(ConsumerOptions::default(), trusting(&[]), 1);
         let now = Instant::ZERO;
         consumer.request(now, name(&format!("/lora/n1/temp/{which}")).as_name());
-        while let Some(interest) = consumer.pop_packet() {
+        while let Some(interest) = consumer.poll_transmit() {
             let (asked, buffer) = (Interest::parse(&interest).unwrap().name, &mut [0; 999]);
             let wrapped = Answer::Wrapped(&packets[0]).emit(asked, signer, buffer);
             let certificate = answer(&packets, &interest).map(Vec::as_slice);
-            consumer.receive(now, certificate.unwrap_or(wrapped.unwrap()));
+            consumer.handle_packet(now, certificate.unwrap_or(wrapped.unwrap()));
         }
-        let is_done = matches!(consumer.pop_event(), Some(ConsumerEvent::Done { .. }));
+        let is_done = matches!(consumer.poll_event(), Some(ConsumerEvent::Done { .. }));
         assert_eq!(is_done, is_believed, "{which}");
         assert_eq!(consumer.counters().unauthentic > 0, !is_believed, "{which}");
     }
@@ -154,23 +154,23 @@ fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_t
 #[test]
 fn a_change_anywhere_in_the_chain_is_refused_with_or_without_an_anchor() {
     let genuine = published(&SITE, Role::Gateway("gw"));
-    assert_eq!(fetch(Trust::default(), &genuine), Ok(()));
+    assert_eq!(fetch(TrustPolicy::default(), &genuine), Ok(()));
     for (packet, trust) in [
         (0, trusting(&[])),
         (1, trusting(&[])),
-        (2, Trust::default()),
+        (2, TrustPolicy::default()),
     ] {
         let mut packets = genuine.clone();
         *packets[packet].last_mut().unwrap() ^= 1;
         assert!(
-            matches!(fetch(trust, &packets), Err(Failure::Unauthentic(_))),
+            matches!(fetch(trust, &packets), Err(FetchFailure::Unauthentic(_))),
             "{packet}"
         );
     }
 }
 
 /// Whether the sink stores the reading, and whether it acknowledges it under its key.
-fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (bool, bool) {
+fn push(trigger_key: Option<SinkKey>, trust: TrustPolicy, packets: &[Vec<u8>]) -> (bool, bool) {
     let (key, prefix, now) = (SinkKey([4; 32]), name("/lora/sink"), Instant::ZERO);
     let mut sink = Sink::new(prefix.clone(), trust, Some(key.clone()), 1);
     let (reading, gateway, buffer) = (name(READING), name("/lora/gw"), &mut [0; 999]);
@@ -182,7 +182,7 @@ fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (boo
         lifetime: None,
     };
     let hmac = trigger_key.as_ref().map(SinkKey::hmac);
-    sink.receive(
+    sink.handle_packet(
         now,
         None,
         trigger
@@ -190,15 +190,15 @@ fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (boo
             .unwrap(),
     );
     let (mut stored, mut acknowledged) = (false, false);
-    while let Some(packet) = sink.pop_packet() {
+    while let Some(packet) = sink.poll_transmit() {
         if let Ok(data) = Data::parse(&packet) {
             acknowledged =
                 Acknowledgement::parse(&data).is_some() && key.has_signed(data.signature());
         } else if let Some(certificate) = answer(packets, &packet) {
-            sink.receive(now, None, certificate);
+            sink.handle_packet(now, None, certificate);
         } else {
             let asked = Interest::parse(&packet).unwrap().name;
-            sink.receive(
+            sink.handle_packet(
                 now,
                 None,
                 Answer::Wrapped(&packets[0])
@@ -206,9 +206,9 @@ fn push(trigger_key: Option<SinkKey>, trust: Trust, packets: &[Vec<u8>]) -> (boo
                     .unwrap(),
             );
         }
-        if let Some(delivery) = sink.pop_delivery() {
+        if let Some(delivery) = sink.poll_delivery() {
             stored = true;
-            sink.stored(delivery.id, None);
+            sink.acknowledge(delivery.id, None);
         }
     }
     (stored, acknowledged)

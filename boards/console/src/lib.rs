@@ -13,5 +13,5 @@ pub mod store;
 
 pub use line::{Line, LineEditor, MAX_LINE};
 pub use report::Report;
-pub use settings::{Common, GatewaySettings, NodeSettings, SettingError, Settings, Sink};
-pub use shell::{Action, Board, PROMPT, execute};
+pub use settings::{CommonSettings, GatewaySettings, NodeSettings, SettingError, Settings, SinkSetting};
+pub use shell::{Action, Firmware, PROMPT, execute};

@@ -25,7 +25,7 @@ enum State {
     Ended(u8),
     /// Inside what a terminal sends for an arrow or function key.
     Escape,
-    Sequence,
+    EscapeSequence,
 }
 
 /// Takes CR, LF or CR LF as a line's end. Backspace erases, and Ctrl-C or Ctrl-U drops the line.
@@ -55,10 +55,10 @@ impl LineEditor {
                 });
             }
             (_, ESCAPE) => self.state = State::Escape,
-            (State::Escape, b'[' | b'O') | (State::Sequence, b' '..=b'?') => {
-                self.state = State::Sequence;
+            (State::Escape, b'[' | b'O') | (State::EscapeSequence, b' '..=b'?') => {
+                self.state = State::EscapeSequence;
             }
-            (State::Sequence, _) => {}
+            (State::EscapeSequence, _) => {}
             (_, BACKSPACE | DELETE) if !self.text.is_empty() => {
                 self.text.pop();
                 echo.text("\x08 \x08");

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Arguments, Display};
 
-use dsme_lora::{Airtime, Band, Lease, Schedule};
+use dsme_lora::{DutyStatus, Band, GtsAllocation, Schedule};
 use micros::Duration;
 use trust::PublicKey;
 
@@ -72,7 +72,7 @@ impl<'a> Report<'a> {
     }
 
     /// The airtime used and left on each sub-band.
-    pub fn airtime(&mut self, mut of_band: impl FnMut(Band) -> Airtime) {
+    pub fn airtime(&mut self, mut of_band: impl FnMut(Band) -> DutyStatus) {
         for &(name, band) in &[
             ("airtime.common.", Band::Common),
             ("airtime.uplink.", Band::Uplink),
@@ -84,7 +84,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn schedule(&mut self, schedule: &Schedule) {
-        let orders = schedule.orders();
+        let orders = schedule.config();
         self.number("sf", orders.spreading_factor.into());
         self.number("so", orders.so.into());
         self.number("mo", orders.mo.into());
@@ -94,20 +94,20 @@ impl<'a> Report<'a> {
             if orders.cap_reduction { "yes" } else { "no" },
         );
         self.millis("slot", schedule.slot());
-        self.millis("cycle", schedule.cycle());
+        self.millis("cycle", schedule.multisuperframe());
         self.millis("beacon_interval", schedule.beacon_interval());
         self.number("slots_per_cycle", schedule.gts_count().into());
     }
 
     /// `up 12 every 2, down 3 every 1` means slot 12 of every second cycle and slot 3 of each.
-    pub fn lease(&mut self, lease: Lease) -> &mut Self {
-        for &(direction, cell) in &[("up ", lease.up()), (", down ", lease.down())] {
+    pub fn gts_allocation(&mut self, lease: GtsAllocation) -> &mut Self {
+        for &(direction, cell) in &[("up ", lease.uplink()), (", down ", lease.downlink())] {
             self.text(direction);
             match cell {
                 Some(cell) => self
-                    .decimal(cell.gts().into())
+                    .decimal(cell.index().into())
                     .text(" every ")
-                    .decimal(cell.every().into()),
+                    .decimal(cell.period().into()),
                 None => self.text("none"),
             };
         }

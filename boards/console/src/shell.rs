@@ -18,13 +18,13 @@ reboot         restart
 ";
 
 /// What a running firmware can tell of itself.
-pub trait Board {
+pub trait Firmware {
     fn status(&mut self, out: &mut Report);
     fn schedule(&mut self, out: &mut Report);
     fn counters(&mut self, out: &mut Report);
 
     /// Runs a command that only this firmware has. False if there is no such command.
-    fn other(&mut self, _command: &str, _argument: &str, _out: &mut Report) -> bool {
+    fn run_extra_command(&mut self, _command: &str, _argument: &str, _out: &mut Report) -> bool {
         false
     }
 }
@@ -44,7 +44,7 @@ pub fn execute<S: Settings>(
     line: Line<'_>,
     stored: &S,
     chip_id: u64,
-    board: &mut dyn Board,
+    board: &mut dyn Firmware,
     out: &mut Report,
 ) -> Action<S> {
     let Line::Text(line) = line else {
@@ -67,14 +67,14 @@ pub fn execute<S: Settings>(
             let (key, value) = split_word(rest);
             let mut changed = stored.clone();
             match changed.set(&key, value) {
-                Ok(()) if changed.check(out) => return Action::Save(changed),
+                Ok(()) if changed.check_consistency(out) => return Action::Save(changed),
                 Ok(()) => {}
                 Err(error) => out.message("error", &error),
             }
         }
         ("defaults", "") => return Action::Save(S::defaults(chip_id)),
         ("reboot", "") => return Action::Reboot,
-        _ if board.other(&command, rest, out) => {}
+        _ if board.run_extra_command(&command, rest, out) => {}
         _ => out.field("error", "no such command; `help` lists them"),
     }
     Action::None

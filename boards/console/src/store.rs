@@ -17,26 +17,26 @@ const MAX_PAYLOAD: usize = 512;
 /// The longest text that this release writes.
 const MAX_TEXT: usize = 367;
 
-type Ring = Journal<{ journal::footprint(1 + MAX_TEXT) }>;
+type SettingsJournal = Journal<{ journal::footprint(1 + MAX_TEXT) }>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
     #[error("the settings are from newer firmware; flash that, or flash with ERASE=1")]
-    Newer,
+    NewerFormat,
     #[error("the settings could not be stored; flash with ERASE=1")]
-    Failed,
+    WriteFailed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stored<S> {
+pub enum LoadOutcome<S> {
     Found(S),
     Blank,
     /// The board was a gateway and is now a node, or the reverse.
     OtherRole,
 }
 
-pub fn load<S: Settings>(flash: &dyn Flash, chip_id: u64) -> Result<Stored<S>, StoreError> {
+pub fn load<S: Settings>(flash: &dyn Flash, chip_id: u64) -> Result<LoadOutcome<S>, StoreError> {
     let mut buffer = [0; MAX_PAYLOAD];
     let mut newest = None;
     for record in mount(flash)?.records(flash, Position::START) {
@@ -45,31 +45,31 @@ pub fn load<S: Settings>(flash: &dyn Flash, chip_id: u64) -> Result<Stored<S>, S
         }
     }
     let Some(record) = newest else {
-        return Ok(Stored::Blank);
+        return Ok(LoadOutcome::Blank);
     };
-    if record.kind() != S::ROLE {
-        return Ok(Stored::OtherRole);
+    if record.kind() != S::RECORD_KIND {
+        return Ok(LoadOutcome::OtherRole);
     }
     let Some([VERSION, text @ ..]) = record.read(flash, &mut buffer) else {
-        return Err(StoreError::Newer);
+        return Err(StoreError::NewerFormat);
     };
     let mut settings = S::defaults(chip_id);
     for line in text.split(|&byte| byte == b'\n') {
-        let (key, value) = split_word(str::from_utf8(line).or(Err(StoreError::Newer))?);
-        if !matches!(settings.set(&key, value), Ok(()) | Err(SettingError::Key)) {
-            return Err(StoreError::Newer);
+        let (key, value) = split_word(str::from_utf8(line).or(Err(StoreError::NewerFormat))?);
+        if !matches!(settings.set(&key, value), Ok(()) | Err(SettingError::UnknownKey)) {
+            return Err(StoreError::NewerFormat);
         }
     }
-    Ok(Stored::Found(settings))
+    Ok(LoadOutcome::Found(settings))
 }
 
 /// A change on its way into flash.
-pub struct Saving {
-    ring: Ring,
+pub struct PendingSave {
+    journal: SettingsJournal,
     is_saved: bool,
 }
 
-impl Saving {
+impl PendingSave {
     pub fn start<S: Settings>(flash: &dyn Flash, settings: &S) -> Result<Self, StoreError> {
         let mut text = heapless::String::<MAX_TEXT>::new();
         let mut whole = true;
@@ -77,31 +77,31 @@ impl Saving {
             whole &= text.push_str(part).is_ok()
         }));
         if !whole {
-            return Err(StoreError::Failed);
+            return Err(StoreError::WriteFailed);
         }
         let mut ring = mount(flash)?;
-        ring.append(S::ROLE, &[&[VERSION], text.as_bytes()], false)
-            .or(Err(StoreError::Failed))?;
+        ring.append(S::RECORD_KIND, &[&[VERSION], text.as_bytes()], false)
+            .or(Err(StoreError::WriteFailed))?;
         let is_saved = false;
-        Ok(Self { ring, is_saved })
+        Ok(Self { journal: ring, is_saved })
     }
 
     /// What to do to the flash: the same until [`Self::flash_done`], and `None` at the end.
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
-        self.ring.flash_op().filter(|_| !self.is_saved)
+        self.journal.flash_op().filter(|_| !self.is_saved)
     }
 
     /// Reads back what has been done. It fails once no place is left that might take the settings.
     pub fn flash_done(&mut self, flash: &dyn Flash) -> Result<(), StoreError> {
-        self.ring.flash_done();
-        self.ring.verify(flash);
-        self.is_saved |= self.ring.take_appended().is_some();
-        (!self.ring.has_failed())
+        self.journal.flash_done();
+        self.journal.verify(flash);
+        self.is_saved |= self.journal.take_appended().is_some();
+        (!self.journal.has_failed())
             .then_some(())
-            .ok_or(StoreError::Failed)
+            .ok_or(StoreError::WriteFailed)
     }
 }
 
-fn mount(flash: &dyn Flash) -> Result<Ring, StoreError> {
-    Ring::mount(flash).or(Err(StoreError::Newer))
+fn mount(flash: &dyn Flash) -> Result<SettingsJournal, StoreError> {
+    SettingsJournal::mount(flash).or(Err(StoreError::NewerFormat))
 }

@@ -3,11 +3,11 @@
 use embedded_hal::spi::{Operation, SpiDevice};
 
 use crate::Error;
-use crate::config::{Config, Spreading, frequency_registers};
+use crate::config::{Config, SpreadingFactor, frequency_registers};
 use crate::registers::{self as reg, Mode};
 
 /// The part of the set-up that no setting changes.
-const FIXED: &[(u8, u8)] = &[
+const FIXED_REGISTERS: &[(u8, u8)] = &[
     // The LoRa bit changes only in sleep.
     (reg::OP_MODE, Mode::Sleep as u8),
     (reg::OP_MODE, reg::LORA | Mode::Sleep as u8),
@@ -64,9 +64,9 @@ impl<Spi: SpiDevice> Chip<Spi> {
 
     /// Whether the chip is in `mode`. One that has restarted is in FSK mode, and one that is gone
     /// reads as all zeros or all ones: each of those is an error.
-    pub fn is_in(&mut self, mode: Mode) -> Result<bool, Error> {
+    pub fn is_in_mode(&mut self, mode: Mode) -> Result<bool, Error> {
         match self.read(reg::OP_MODE)? {
-            value if value & !reg::MODE_MASK != reg::LORA => Err(Error::Lost),
+            value if value & !reg::MODE_MASK != reg::LORA => Err(Error::ConfigurationLost),
             value => Ok(value & reg::MODE_MASK == mode as u8),
         }
     }
@@ -81,7 +81,7 @@ impl<Spi: SpiDevice> Chip<Spi> {
         let power = config.amplifier.registers()?;
         let [preamble_msb, preamble_lsb] = config.preamble_symbols.to_be_bytes();
 
-        self.write_each(FIXED)?;
+        self.write_each(FIXED_REGISTERS)?;
         self.write_each(&[
             (reg::PA_CONFIG, power.config),
             (reg::PA_DAC, power.dac),
@@ -94,10 +94,10 @@ impl<Spi: SpiDevice> Chip<Spi> {
     }
 
     /// Sets up one operation, and clears what an earlier one left behind.
-    pub fn arm(&mut self, spreading: Spreading, timeout: u16, dio0: u8) -> Result<(), Error> {
+    pub fn set_up_operation(&mut self, spreading: SpreadingFactor, timeout: u16, dio0: u8) -> Result<(), Error> {
         let [timeout_msb, timeout_lsb] = timeout.to_be_bytes();
-        let config_2 = spreading.factor() << 4 | reg::RX_PAYLOAD_CRC_ON | timeout_msb;
-        let low_rate = u8::from(spreading.low_data_rate()) * reg::LOW_DATA_RATE_OPTIMIZE;
+        let config_2 = spreading.value() << 4 | reg::RX_PAYLOAD_CRC_ON | timeout_msb;
+        let low_rate = u8::from(spreading.needs_low_data_rate_optimize()) * reg::LOW_DATA_RATE_OPTIMIZE;
         self.write_each(&[
             (reg::MODEM_CONFIG_2, config_2),
             (reg::SYMB_TIMEOUT_LSB, timeout_lsb),
@@ -108,13 +108,13 @@ impl<Spi: SpiDevice> Chip<Spi> {
         ])
     }
 
-    pub fn load(&mut self, frame: &[u8]) -> Result<(), Error> {
+    pub fn write_frame(&mut self, frame: &[u8]) -> Result<(), Error> {
         self.write(reg::PAYLOAD_LENGTH, frame.len() as u8)?;
         self.write_burst(reg::FIFO, frame)
     }
 
     /// Copies the last frame into `buffer`. `None` if it does not fit or was sent without a CRC.
-    pub fn unload(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+    pub fn read_frame(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
         let length = usize::from(self.read(reg::RX_NB_BYTES)?);
         let has_crc = self.read(reg::HOP_CHANNEL)? & reg::CRC_ON_PAYLOAD != 0;
         let Some(frame) = buffer.get_mut(..length).filter(|_| has_crc) else {
@@ -127,7 +127,7 @@ impl<Spi: SpiDevice> Chip<Spi> {
     }
 
     /// The last frame's strength in dBm and signal-to-noise ratio in dB (section 5.5.5).
-    pub fn quality(&mut self) -> Result<(i16, i8), Error> {
+    pub fn signal_quality(&mut self) -> Result<(i16, i8), Error> {
         const HIGH_BAND_OFFSET_DBM: i16 = -157;
         let snr = self.read(reg::PKT_SNR_VALUE)?.cast_signed() / 4;
         let raw = i16::from(self.read(reg::PKT_RSSI_VALUE)?);

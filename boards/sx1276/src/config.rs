@@ -89,9 +89,9 @@ pub(crate) fn frequency_registers(hz: u32) -> Result<[u8; 3], Error> {
 
 /// A spreading factor from 7 to 12.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spreading(u8);
+pub(crate) struct SpreadingFactor(u8);
 
-impl Spreading {
+impl SpreadingFactor {
     pub fn new(factor: u8) -> Result<Self, Error> {
         match factor {
             7..=12 => Ok(Self(factor)),
@@ -99,12 +99,12 @@ impl Spreading {
         }
     }
 
-    pub fn factor(self) -> u8 {
+    pub fn value(self) -> u8 {
         self.0
     }
 
     /// Required once a symbol lasts over 16 ms (section 4.1.1.6).
-    pub fn low_data_rate(self) -> bool {
+    pub fn needs_low_data_rate_optimize(self) -> bool {
         self.0 >= 11
     }
 
@@ -123,8 +123,8 @@ impl Spreading {
     }
 
     /// A few symbols more than a frame of `length` bytes takes (section 4.1.1.7).
-    pub fn frame_limit(self, preamble_symbols: u16, length: u8) -> Duration {
-        let bits_per_symbol = u32::from(self.0 - 2 * u8::from(self.low_data_rate()));
+    pub fn frame_timeout(self, preamble_symbols: u16, length: u8) -> Duration {
+        let bits_per_symbol = u32::from(self.0 - 2 * u8::from(self.needs_low_data_rate_optimize()));
         let payload = 10 * (u32::from(length) + 2) / bits_per_symbol;
         self.symbols(u32::from(preamble_symbols) + 20 + payload)
     }

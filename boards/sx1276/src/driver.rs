@@ -7,7 +7,7 @@ use embedded_hal_async::digital::Wait;
 use micros::{Duration, Instant};
 
 use crate::chip::Chip;
-use crate::config::Spreading;
+use crate::config::SpreadingFactor;
 use crate::registers::{self as reg, Mode};
 use crate::{Channel, Clock, Config, Error, Operation, Outcome, Wiring};
 
@@ -25,22 +25,22 @@ const MAX_TIMEOUT_SYMBOLS: u32 = 1023;
 const GRACE_SYMBOLS: u32 = 4;
 
 #[derive(Clone, Copy)]
-struct Plan {
+struct PreparedOperation {
     mode: Mode,
-    spreading: Spreading,
+    spreading: SpreadingFactor,
     /// From the start to the first deadline.
-    limit: Duration,
+    timeout: Duration,
 }
 
 #[derive(Clone, Copy)]
 enum State {
     /// Not configured yet, or no longer to be trusted.
-    Unknown,
+    NeedsReset,
     Asleep,
     Standby,
-    Prepared(Plan),
+    Prepared(PreparedOperation),
     Running {
-        plan: Plan,
+        plan: PreparedOperation,
         deadline: Instant,
         /// Once a frame is seen arriving: the time by which the longest one would be over.
         frame_deadline: Option<Instant>,
@@ -69,20 +69,20 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
             dio1: wiring.dio1,
             clock,
             config,
-            state: State::Unknown,
+            state: State::NeedsReset,
         }
     }
 
     /// Resets, identifies, calibrates and configures the chip, and leaves it asleep. Takes 31 ms.
     pub async fn reset(&mut self) -> Result<(), Error> {
-        self.state = State::Unknown;
+        self.state = State::NeedsReset;
         self.reset.set_low().or(Err(Error::Bus))?;
         self.switch_antenna(PinState::Low)?;
         self.pause(RESET_PULSE).await;
         self.reset.set_high().or(Err(Error::Bus))?;
         self.pause(RESET_RECOVERY).await;
         if self.chip.read(reg::VERSION)? != reg::SX1276_VERSION {
-            return Err(Error::Missing);
+            return Err(Error::NotFound);
         }
 
         // The chip calibrates itself for 434 MHz only, and only FSK standby can repeat that.
@@ -107,37 +107,37 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
         channel: Channel,
         operation: Operation<'_>,
     ) -> Result<(), Error> {
-        let (plan, timeout) = self.plan(channel, operation)?;
+        let (plan, timeout) = self.plan_operation(channel, operation)?;
         let was_asleep = matches!(self.state, State::Asleep);
-        self.rest(Mode::Standby)?;
-        self.chip.is_in(Mode::Standby)?;
+        self.enter_idle_mode(Mode::Standby)?;
+        self.chip.is_in_mode(Mode::Standby)?;
         if was_asleep && plan.mode == Mode::Transmit {
             self.pause(CRYSTAL_START).await;
         }
         let dio0 = match plan.mode {
             Mode::Transmit => reg::DIO0_TX_DONE,
-            Mode::Detect => reg::DIO0_CAD_DONE,
+            Mode::ChannelActivityDetection => reg::DIO0_CAD_DONE,
             _ => reg::DIO0_RX_DONE,
         };
         self.chip.set_frequency(channel.frequency_hz)?;
-        self.chip.arm(plan.spreading, timeout, dio0)?;
+        self.chip.set_up_operation(plan.spreading, timeout, dio0)?;
         if let Operation::Transmit(frame) = operation {
-            self.chip.load(frame)?;
+            self.chip.write_frame(frame)?;
         }
         self.state = State::Prepared(plan);
         Ok(())
     }
 
     /// Starts the prepared operation.
-    pub fn fire(&mut self) -> Result<(), Error> {
+    pub fn start(&mut self) -> Result<(), Error> {
         let State::Prepared(plan) = self.state else {
-            return Err(Error::Order);
+            return Err(Error::OutOfOrder);
         };
         self.switch_antenna((plan.mode == Mode::Transmit).into())?;
         self.chip.set_mode(plan.mode)?;
         self.state = State::Running {
             plan,
-            deadline: self.clock.now() + plan.limit,
+            deadline: self.clock.now() + plan.timeout,
             frame_deadline: None,
         };
         Ok(())
@@ -148,14 +148,14 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
     pub async fn finish(&mut self, buffer: &mut [u8]) -> Result<Outcome, Error> {
         loop {
             let State::Running { deadline, .. } = self.state else {
-                return Err(Error::Order);
+                return Err(Error::OutOfOrder);
             };
             // Levels rather than edges, so that none can be missed.
             let (dio0, dio1) = (self.dio0.wait_for_high(), self.dio1.wait_for_high());
             let cause = select3(dio0, dio1, self.clock.until(deadline)).await;
             let interrupted = !matches!(cause, Either3::Third(()));
-            if let Some(result) = self.look(interrupted, buffer).transpose() {
-                self.rest(Mode::Standby)?;
+            if let Some(result) = self.check_outcome(interrupted, buffer).transpose() {
+                self.enter_idle_mode(Mode::Standby)?;
                 self.chip.write(reg::IRQ_FLAGS, 0xFF)?;
                 return result;
             }
@@ -172,17 +172,17 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
     pub fn sleep(&mut self) -> Result<(), Error> {
         match self.state {
             State::Asleep => Ok(()),
-            _ => self.rest(Mode::Sleep),
+            _ => self.enter_idle_mode(Mode::Sleep),
         }
     }
 
     /// The plan for an operation, and the receive timeout to program, in symbols.
-    fn plan(&self, channel: Channel, operation: Operation<'_>) -> Result<(Plan, u16), Error> {
-        let spreading = Spreading::new(channel.spreading_factor)?;
+    fn plan_operation(&self, channel: Channel, operation: Operation<'_>) -> Result<(PreparedOperation, u16), Error> {
+        let spreading = SpreadingFactor::new(channel.spreading_factor)?;
         let mut timeout = MIN_TIMEOUT_SYMBOLS;
         let (mode, limit) = match operation {
             Operation::Transmit(frame) => match u8::try_from(frame.len()) {
-                Ok(length @ 1..) => (Mode::Transmit, self.frame_limit(spreading, length)),
+                Ok(length @ 1..) => (Mode::Transmit, self.frame_timeout(spreading, length)),
                 _ => return Err(Error::Unsupported),
             },
             Operation::Receive { window } => match spreading.symbols_covering(window) {
@@ -193,75 +193,75 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
                 }
                 _ => (Mode::ReceiveContinuous, window),
             },
-            Operation::Detect => (Mode::Detect, spreading.symbols(GRACE_SYMBOLS)),
+            Operation::DetectActivity => (Mode::ChannelActivityDetection, spreading.symbols(GRACE_SYMBOLS)),
         };
-        let plan = Plan {
+        let plan = PreparedOperation {
             mode,
             spreading,
-            limit,
+            timeout: limit,
         };
         Ok((plan, timeout))
     }
 
     /// Decides, after an interrupt or at the deadline, how the operation ended, if it has.
-    fn look(&mut self, interrupted: bool, buffer: &mut [u8]) -> Result<Option<Outcome>, Error> {
+    fn check_outcome(&mut self, interrupted: bool, buffer: &mut [u8]) -> Result<Option<Outcome>, Error> {
         let now = self.clock.now();
         let State::Running { plan, .. } = self.state else {
-            return Err(Error::Order);
+            return Err(Error::OutOfOrder);
         };
         // The mode is read first: had the chip stopped by then, the flags say why.
-        let stopped = self.chip.is_in(Mode::Standby)?;
+        let stopped = self.chip.is_in_mode(Mode::Standby)?;
         let flags = self.chip.read(reg::IRQ_FLAGS)?;
         let ends = match plan.mode {
             Mode::Transmit => reg::TX_DONE,
-            Mode::Detect => reg::CAD_DONE,
+            Mode::ChannelActivityDetection => reg::CAD_DONE,
             _ => reg::RX_DONE | reg::RX_TIMEOUT,
         };
         if flags & ends == 0 {
             return match plan.mode {
-                _ if interrupted => Err(Error::Interrupt),
-                Mode::Transmit | Mode::Detect => Err(Error::Timeout),
+                _ if interrupted => Err(Error::InterruptMismatch),
+                Mode::Transmit | Mode::ChannelActivityDetection => Err(Error::Timeout),
                 // A bad header raises no flag.
                 _ if stopped => Ok(Some(Outcome::Damaged)),
-                _ => self.await_frame(now, flags),
+                _ => self.extend_reception(now, flags),
             };
         }
         // An end without its interrupt lies an unknown time in the past.
         if !(is_high(&mut self.dio0)? || is_high(&mut self.dio1)?) {
-            return Err(Error::Interrupt);
+            return Err(Error::InterruptMismatch);
         }
         Ok(Some(match plan.mode {
             Mode::Transmit => Outcome::Sent,
-            Mode::Detect if flags & reg::CAD_DETECTED != 0 => Outcome::Busy,
-            Mode::Detect => Outcome::Clear,
-            _ if flags & reg::RX_DONE == 0 => Outcome::Silence,
+            Mode::ChannelActivityDetection if flags & reg::CAD_DETECTED != 0 => Outcome::ChannelBusy,
+            Mode::ChannelActivityDetection => Outcome::ChannelClear,
+            _ if flags & reg::RX_DONE == 0 => Outcome::NoFrame,
             _ if flags & reg::PAYLOAD_CRC_ERROR != 0 => Outcome::Damaged,
-            _ => self.collect(now - plan.spreading.rx_done_lag(), buffer)?,
+            _ => self.read_received_frame(now - plan.spreading.rx_done_lag(), buffer)?,
         }))
     }
 
     /// At a reception's deadline, grants more time for as long as a frame is arriving.
-    fn await_frame(&mut self, now: Instant, flags: u8) -> Result<Option<Outcome>, Error> {
+    fn extend_reception(&mut self, now: Instant, flags: u8) -> Result<Option<Outcome>, Error> {
         let State::Running {
             plan,
             frame_deadline,
             ..
         } = self.state
         else {
-            return Err(Error::Order);
+            return Err(Error::OutOfOrder);
         };
-        let longest = self.frame_limit(plan.spreading, self.config.max_frame);
+        let longest = self.frame_timeout(plan.spreading, self.config.max_frame);
         let last = frame_deadline.unwrap_or(now + longest);
         if now >= last || !self.is_receiving()? {
             return match (frame_deadline, plan.mode) {
                 (Some(_), _) => Ok(Some(Outcome::Damaged)),
-                (None, Mode::ReceiveContinuous) => Ok(Some(Outcome::Silence)),
+                (None, Mode::ReceiveContinuous) => Ok(Some(Outcome::NoFrame)),
                 (None, _) => Err(Error::Timeout),
             };
         }
         // Noise can pass for a preamble, so until there is a header, look again soon.
         let deadline = match flags & reg::VALID_HEADER {
-            0 => last.min(now + self.frame_limit(plan.spreading, 0)),
+            0 => last.min(now + self.frame_timeout(plan.spreading, 0)),
             _ => last,
         };
         self.state = State::Running {
@@ -272,11 +272,11 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
         Ok(None)
     }
 
-    fn collect(&mut self, end: Instant, buffer: &mut [u8]) -> Result<Outcome, Error> {
-        let (rssi_dbm, snr_db) = self.chip.quality()?;
+    fn read_received_frame(&mut self, end: Instant, buffer: &mut [u8]) -> Result<Outcome, Error> {
+        let (rssi_dbm, snr_db) = self.chip.signal_quality()?;
         // A continuous receiver could overwrite the frame.
         self.chip.set_mode(Mode::Standby)?;
-        Ok(match self.chip.unload(buffer)? {
+        Ok(match self.chip.read_frame(buffer)? {
             Some(length) => Outcome::Received {
                 length,
                 end,
@@ -288,9 +288,9 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
     }
 
     /// Enters sleep or standby.
-    fn rest(&mut self, mode: Mode) -> Result<(), Error> {
-        if matches!(self.state, State::Unknown) {
-            return Err(Error::Order);
+    fn enter_idle_mode(&mut self, mode: Mode) -> Result<(), Error> {
+        if matches!(self.state, State::NeedsReset) {
+            return Err(Error::OutOfOrder);
         }
         self.state = match mode {
             Mode::Sleep => State::Asleep,
@@ -308,8 +308,8 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
     }
 
     /// From a frame's start until its interrupt is overdue.
-    fn frame_limit(&self, spreading: Spreading, length: u8) -> Duration {
-        spreading.frame_limit(self.config.preamble_symbols, length)
+    fn frame_timeout(&self, spreading: SpreadingFactor, length: u8) -> Duration {
+        spreading.frame_timeout(self.config.preamble_symbols, length)
     }
 
     fn pause(&self, time: Duration) -> impl Future<Output = ()> {

@@ -47,7 +47,7 @@ pub enum Operation<'a> {
         window: Duration,
     },
     /// Channel activity detection.
-    Detect,
+    DetectActivity,
 }
 
 /// How an [`Operation`] ended.
@@ -64,26 +64,26 @@ pub enum Outcome {
     },
     /// A frame had a bad header, a bad CRC or none, or did not fit the buffer.
     Damaged,
-    Silence,
-    Clear,
-    Busy,
+    NoFrame,
+    ChannelClear,
+    ChannelBusy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     #[error("no SX1276 answers; check that the shield is seated")]
-    Missing,
+    NotFound,
     #[error("the SX1276 lost its settings; check its supply and the SPI wires")]
-    Lost,
+    ConfigurationLost,
     #[error("the SX1276 missed a deadline; check its supply")]
     Timeout,
     #[error("DIO0 or DIO1 disagrees with the SX1276's flags; check those wires")]
-    Interrupt,
+    InterruptMismatch,
     #[error("the SPI bus or a pin failed")]
     Bus,
     #[error("the SX1276 has no such frequency, spreading factor, power or frame length")]
     Unsupported,
     #[error("the steps must come in order: reset, prepare, fire, finish")]
-    Order,
+    OutOfOrder,
 }

@@ -51,7 +51,7 @@ pub enum Mode {
     Transmit = 3,
     ReceiveContinuous = 5,
     ReceiveSingle = 6,
-    Detect = 7,
+    ChannelActivityDetection = 7,
 }
 
 // IRQ_FLAGS

@@ -5,45 +5,45 @@
 //! deadline has passed.
 
 mod failure;
-mod order;
+mod command;
 
 use std::collections::VecDeque;
 
-use control::invocation::{Invocation, LONGEST_PAUSE, Progress, Reply, Stage, Subject};
-use control::{Call, Change, Message, Outcome, Recipient, Return, Validity};
-use dsme_lora::Extended;
+use control::invocation::{Invocation, MAX_POLL_INTERVAL, Progress, Reply, Stage, Action};
+use control::{Call, SettingsChange, Message, Outcome, Recipient, Return, Validity};
+use dsme_lora::ExtendedAddress;
 use icn_dsme::{Label, Refusal};
 use micros::{Duration, Instant};
-use ndn::{Data, Frame, Interest, NameBuf, Packet, RoundTrip, Signer, reflexive};
+use ndn::{Data, Frame, Interest, NameBuf, Packet, RttEstimator, Signer, reflexive};
 use oorandom::Rand64;
-use trust::{SecretKey, Software};
+use trust::{SecretKey, SoftwareCrypto};
 
 pub use self::failure::CallFailure;
-pub use self::order::Order;
-use crate::verifier::{Trust, Verdict, Verifier};
+pub use self::command::NodeCommand;
+use crate::verifier::{TrustPolicy, Verdict, Verifier};
 
 /// The default lifetime until a gateway has suggested one.
-const FIRST_LIFETIME: Duration = Duration::from_secs(300);
+const INITIAL_LIFETIME: Duration = Duration::from_secs(300);
 
 /// The least time that a gateway's replies are waited for, however fast a simulation runs.
-const SHORTEST_WAIT: Duration = Duration::from_secs(15);
+const MIN_WAIT: Duration = Duration::from_secs(15);
 
 /// The least pause between invocations, and the pause after a refusal that may pass.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const MIN_PAUSE: Duration = Duration::from_secs(2);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(10);
 
 /// How long the node is asked whether a command has run, at least. Up to `OUTAGE` is added for the
 /// time in which it cannot be asked, as after a gateway's restart.
-const INQUIRY: Duration = Duration::from_secs(15 * 60);
-const OUTAGE: Duration = Duration::from_secs(45 * 60);
+const INQUIRY_TIME: Duration = Duration::from_secs(15 * 60);
+const OUTAGE_ALLOWANCE: Duration = Duration::from_secs(45 * 60);
 
 /// How long the node's answer is waited for after a withdrawal that came too late.
-const AFTER_WITHDRAWAL: Duration = Duration::from_secs(90);
+const WAIT_AFTER_WITHDRAWAL: Duration = Duration::from_secs(90);
 
 /// A longer argument is fetched reflexively. It travels in the invocation after all once this many
 /// have gone unanswered, since stock forwarders cannot route a reflexive Interest.
-const SHORT_ARGUMENT: usize = 32;
-const DEFERRED_TRIES: u32 = 2;
+const MAX_INLINE_ARGUMENT: usize = 32;
+const MAX_DEFERRED_TRIES: u32 = 2;
 
 /// A command as the operator gives it.
 #[derive(Clone, Debug)]
@@ -51,8 +51,8 @@ pub struct CallRequest {
     pub site: Label,
     pub node: Label,
     /// The board that the site's list has under that name. Nothing is signed for any other.
-    pub address: Extended,
-    pub order: Order,
+    pub address: ExtendedAddress,
+    pub command: NodeCommand,
     /// A node that remembers the same order with this number repeats its answer.
     pub sequence: u64,
     /// How long from now the command may run. By default it follows the node's `max_delay`.
@@ -98,10 +98,10 @@ enum Step {
 
 /// The command is no longer meant to run, and it remains to find out whether it has.
 #[derive(Clone, Copy, Debug)]
-struct Ending {
+struct Cancellation {
     /// The result if it has not.
     failure: CallFailure,
-    at: Instant,
+    started: Instant,
     /// Since when a gateway has been asking the node.
     asking_since: Option<Instant>,
     is_announced: bool,
@@ -127,11 +127,11 @@ pub struct Caller {
     may_have_left: bool,
     /// At a gateway that is new to the command, nothing is signed before this time. The callers of
     /// the node's earlier commands have asked there by then, and so keep their turn.
-    signs_from: Instant,
+    sign_not_before: Instant,
     /// The reason to give if the lifetime ends now.
-    obstacle: CallFailure,
-    ending: Option<Ending>,
-    round_trip: RoundTrip,
+    expiry_reason: CallFailure,
+    cancellation: Option<Cancellation>,
+    round_trip: RttEstimator,
     verifier: Verifier,
     random: Rand64,
     packets: VecDeque<Vec<u8>>,
@@ -143,13 +143,13 @@ impl Caller {
     /// the site's anchor.
     pub fn new(
         request: CallRequest,
-        (secret, trust): (SecretKey, Trust),
+        (secret, trust): (SecretKey, TrustPolicy),
         now: Instant,
         seed: u64,
     ) -> Self {
         let mut random = Rand64::new(seed.into());
         Self {
-            lifetime: request.lifetime.unwrap_or(FIRST_LIFETIME),
+            lifetime: request.lifetime.unwrap_or(INITIAL_LIFETIME),
             request,
             secret,
             started: now,
@@ -161,10 +161,10 @@ impl Caller {
             signed: None,
             count: 0,
             may_have_left: false,
-            signs_from: now,
-            obstacle: CallFailure::Silent,
-            ending: None,
-            round_trip: RoundTrip::default(),
+            sign_not_before: now,
+            expiry_reason: CallFailure::NoGatewayReply,
+            cancellation: None,
+            round_trip: RttEstimator::default(),
             verifier: Verifier::new(trust, seed),
             random,
             packets: VecDeque::new(),
@@ -180,9 +180,9 @@ impl Caller {
     /// Keeps the command from running if that is still possible. A second withdrawal, or one after
     /// the lifetime, ends the wait for the node's answer. Poll next.
     pub fn withdraw(&mut self, now: Instant) {
-        match self.ending {
+        match self.cancellation {
             _ if self.is_finished() => {}
-            None => self.end(now, CallFailure::Withdrawn),
+            None => self.cancel(now, CallFailure::Withdrawn),
             Some(_) => self.give_up(now),
         }
     }
@@ -190,8 +190,8 @@ impl Caller {
     /// Does what is due, and says when to call again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         if !self.is_finished() && self.deadline() <= now {
-            match self.ending {
-                None => self.end(now, self.obstacle),
+            match self.cancellation {
+                None => self.cancel(now, self.expiry_reason),
                 Some(_) => self.give_up(now),
             }
         }
@@ -204,27 +204,27 @@ impl Caller {
         self.due.min(self.deadline())
     }
 
-    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
-        (self.packets.pop_front()).or_else(|| self.verifier.pop_packet())
+    pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
+        (self.packets.pop_front()).or_else(|| self.verifier.poll_transmit())
     }
 
-    pub fn pop_event(&mut self) -> Option<CallEvent> {
+    pub fn poll_event(&mut self) -> Option<CallEvent> {
         self.events.pop_front()
     }
 
     /// Takes any packet from the forwarder. Poll next.
-    pub fn receive(&mut self, now: Instant, wire: &[u8]) {
+    pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) {
         let Some(frame) = (Frame::parse(wire).ok()).filter(|_| !self.is_finished()) else {
             return;
         };
         match frame.packet {
             Packet::Interest(interest) if frame.nack.is_none() => {
-                self.serve(&interest, frame.pit_token);
+                self.serve_deferred_call(&interest, frame.pit_token);
             }
             Packet::Interest(_) => {}
-            Packet::Data(data) => match self.verifier.learn(&data) {
-                Some(ready) => ready.iter().for_each(|packet| self.receive(now, packet)),
-                None => self.on_data(now, &data, wire),
+            Packet::Data(data) => match self.verifier.handle_certificate(&data) {
+                Some(ready) => ready.iter().for_each(|packet| self.handle_packet(now, packet)),
+                None => self.handle_data(now, &data, wire),
             },
         }
     }
@@ -238,24 +238,24 @@ impl Caller {
     }
 
     /// A time of the gateway's, on this host's clock.
-    fn scaled(&self, time: Duration) -> Duration {
+    fn to_host_time(&self, time: Duration) -> Duration {
         time / self.progress.map_or(1, |it| it.speed.into())
     }
 
     /// When the lifetime ends, or after that the wait for the node's answer.
     fn deadline(&self) -> Instant {
-        let Some(ending) = self.ending else {
+        let Some(ending) = self.cancellation else {
             return self.expires();
         };
-        let wait = |time| self.scaled(time).max(SHORTEST_WAIT);
+        let wait = |time| self.to_host_time(time).max(MIN_WAIT);
         if ending.failure == CallFailure::Withdrawn {
             return match self.step {
-                Step::Withdraw => ending.at + SHORTEST_WAIT.max(self.round_trip.timeout() * 4),
-                _ => ending.at + wait(AFTER_WITHDRAWAL),
+                Step::Withdraw => ending.started + MIN_WAIT.max(self.round_trip.timeout() * 4),
+                _ => ending.started + wait(WAIT_AFTER_WITHDRAWAL),
             };
         }
-        let inquiry = INQUIRY.max(self.progress.map(|it| it.lifetime).unwrap_or_default());
-        let latest = ending.at + wait(inquiry + OUTAGE);
+        let inquiry = INQUIRY_TIME.max(self.progress.map(|it| it.lifetime).unwrap_or_default());
+        let latest = ending.started + wait(inquiry + OUTAGE_ALLOWANCE);
         (ending.asking_since).map_or(latest, |since| latest.min(since + wait(inquiry)))
     }
 
@@ -264,10 +264,10 @@ impl Caller {
     }
 
     /// Has the gateway drop the command. `failure` is the result if it has not run.
-    fn end(&mut self, now: Instant, failure: CallFailure) {
-        self.ending = Some(Ending {
+    fn cancel(&mut self, now: Instant, failure: CallFailure) {
+        self.cancellation = Some(Cancellation {
             failure,
-            at: now,
+            started: now,
             asking_since: None,
             is_announced: false,
         });
@@ -279,9 +279,9 @@ impl Caller {
 
     fn give_up(&mut self, now: Instant) {
         let failure = match self.step {
-            _ if self.expires() <= now => CallFailure::Unanswered,
-            Step::Withdraw => CallFailure::Unconfirmed,
-            _ => CallFailure::TooLate,
+            _ if self.expires() <= now => CallFailure::NoNodeReply,
+            Step::Withdraw => CallFailure::WithdrawalUnconfirmed,
+            _ => CallFailure::WithdrawnTooLate,
         };
         self.abandon(now, failure);
     }
@@ -298,13 +298,13 @@ impl Caller {
         self.due = Instant::NEVER;
     }
 
-    fn call(&self) -> Option<Call<'_>> {
+    fn signed_call(&self) -> Option<Call<'_>> {
         let CallRequest {
-            order, sequence, ..
+            command: order, sequence, ..
         } = &self.request;
-        let Order { method, argument } = order;
+        let NodeCommand { method, argument } = order;
         Call::sign(
-            &Software,
+            &SoftwareCrypto,
             &self.secret,
             self.signed?,
             *sequence,
@@ -317,19 +317,19 @@ impl Caller {
     fn invoke(&mut self, now: Instant) {
         let was_deferred = (self
             .exchange
-            .take_if(|it| it.is_deferred && it.tries >= DEFERRED_TRIES))
+            .take_if(|it| it.is_deferred && it.tries >= MAX_DEFERRED_TRIES))
         .is_some();
-        let is_stale = |it: &mut Exchange| now - it.started >= RoundTrip::LIFETIME;
-        if let (Some(_), Some(ending)) = (self.exchange.take_if(is_stale), &mut self.ending) {
+        let is_stale = |it: &mut Exchange| now - it.started >= RttEstimator::LIFETIME;
+        if let (Some(_), Some(ending)) = (self.exchange.take_if(is_stale), &mut self.cancellation) {
             ending.asking_since = None;
         }
-        let is_long = self.request.order.argument.len() > SHORT_ARGUMENT;
+        let is_long = self.request.command.argument.len() > MAX_INLINE_ARGUMENT;
         let random = [(); 3].map(|()| self.random.rand_u64());
         let mut exchange = self.exchange.take().unwrap_or_else(|| Exchange {
             prefix: (u128::from(random[0]) << 64 | u128::from(random[1])).to_be_bytes(),
             name: NameBuf::new(),
             // An inquiry lets the node's other commands go first.
-            age: self.ending.map_or(now - self.started, |_| Duration::ZERO),
+            age: self.cancellation.map_or(now - self.started, |_| Duration::ZERO),
             is_deferred: self.step == Step::Call && is_long && !was_deferred,
             started: now,
             tries: 0,
@@ -338,11 +338,11 @@ impl Caller {
             prefix: exchange.prefix,
             handle: self.handle,
             age: exchange.age,
-            subject: match self.step {
-                Step::Status => Subject::Status,
-                Step::Call if exchange.is_deferred => Subject::Deferred,
-                Step::Call => self.call().map_or(Subject::Status, Subject::Call),
-                Step::Withdraw => Subject::Withdraw,
+            action: match self.step {
+                Step::Status => Action::Status,
+                Step::Call if exchange.is_deferred => Action::Deferred,
+                Step::Call => self.signed_call().map_or(Action::Status, Action::Call),
+                Step::Withdraw => Action::Withdraw,
             },
         };
         let names = [self.request.site.as_str(), &self.request.node];
@@ -350,17 +350,17 @@ impl Caller {
         let sent = packet.as_deref().and_then(|it| Interest::parse(it).ok());
         exchange.name = (sent.and_then(|it| it.name.try_into().ok())).unwrap_or_default();
         exchange.tries += 1;
-        self.verifier.ask_again(now);
+        self.verifier.repeat_request(now);
         self.due = now + self.round_trip.interval(exchange.tries);
         self.exchange = Some(exchange);
         self.packets.extend(packet);
     }
 
     /// Answers the gateway's reflexive Interest. The call inside has the site's signature.
-    fn serve(&mut self, interest: &Interest<'_>, token: Option<&[u8]>) -> Option<()> {
+    fn serve_deferred_call(&mut self, interest: &Interest<'_>, token: Option<&[u8]>) -> Option<()> {
         let exchange = self.exchange.as_ref().filter(|it| it.is_deferred)?;
         (interest.name.get(0)? == reflexive::component(&exchange.prefix)).then_some(())?;
-        let call = self.call()?;
+        let call = self.signed_call()?;
         let content = crate::encode(|buffer| Message::Call(call).emit(buffer)).ok()?;
         let data = Data::new(interest.name, &content);
         let wire = crate::encode(|buffer| data.emit(Signer::Digest, buffer)).ok()?;
@@ -369,25 +369,25 @@ impl Caller {
         Some(())
     }
 
-    fn on_data(&mut self, now: Instant, data: &Data<'_>, wire: &[u8]) {
+    fn handle_data(&mut self, now: Instant, data: &Data<'_>, wire: &[u8]) {
         let Some(exchange) = (self.exchange.as_ref()).filter(|it| it.name.as_name() == data.name)
         else {
             return;
         };
         let (elapsed, tries) = (now - exchange.started, exchange.tries);
         match (self.verifier.check(now, data, wire), Reply::parse(data)) {
-            (Verdict::Genuine, Some(reply)) => {
-                self.round_trip.on_answer(elapsed, tries);
+            (Verdict::Valid, Some(reply)) => {
+                self.round_trip.handle_answer(elapsed, tries);
                 self.exchange = None;
                 match reply {
-                    Reply::Progress(progress) => self.on_progress(now, progress),
-                    Reply::Refused(refusal) => self.on_refusal(now, refusal),
-                    Reply::Return(answer) => self.on_return(&answer),
+                    Reply::Progress(progress) => self.handle_progress(now, progress),
+                    Reply::Refused(refusal) => self.handle_refusal(now, refusal),
+                    Reply::Return(answer) => self.handle_return(&answer),
                     _ => {}
                 }
             }
             (Verdict::Refused(distrust), _) => {
-                self.obstacle = CallFailure::Untrusted(distrust);
+                self.expiry_reason = CallFailure::UnverifiedReply(distrust);
                 // A forwarder may have cached the false reply, so the next try takes a new name.
                 self.exchange = None;
             }
@@ -395,81 +395,81 @@ impl Caller {
         }
     }
 
-    fn on_refusal(&mut self, now: Instant, refusal: Refusal) {
+    fn handle_refusal(&mut self, now: Instant, refusal: Refusal) {
         // The node is listed, so it may be on its way to a gateway that has not heard of it yet.
         let is_moving = refusal == Refusal::UnknownNode;
-        self.due = now + self.scaled(REFUSAL_PAUSE);
+        self.due = now + self.to_host_time(REFUSAL_PAUSE);
         if is_moving {
-            self.signs_from = now + self.scaled(LONGEST_PAUSE);
+            self.sign_not_before = now + self.to_host_time(MAX_POLL_INTERVAL);
         }
-        match &mut self.ending {
+        match &mut self.cancellation {
             Some(ending) => ending.asking_since = None,
-            None if refusal.is_passing() || is_moving => {
-                let obstacle = CallFailure::Expired(refusal);
-                if std::mem::replace(&mut self.obstacle, obstacle) != obstacle {
+            None if refusal.is_transient() || is_moving => {
+                let obstacle = CallFailure::ExpiredUnsent(refusal);
+                if std::mem::replace(&mut self.expiry_reason, obstacle) != obstacle {
                     self.events.push_back(CallEvent::Waiting(refusal));
                 }
             }
-            None => self.end(now, CallFailure::Gateway(refusal)),
+            None => self.cancel(now, CallFailure::RefusedByGateway(refusal)),
         }
     }
 
-    fn on_return(&mut self, answer: &Return) {
+    fn handle_return(&mut self, answer: &Return) {
         if !self.may_have_run() {
             self.events.push_back(CallEvent::Sent);
         }
         let outcome = answer.outcome;
         self.finish(match outcome {
             Outcome::Applied => Ok(answer.result.to_vec()),
-            Outcome::Failed => Err(CallFailure::Failed),
-            Outcome::Expired => Err(self.ending.map_or(CallFailure::Unreached, |it| it.failure)),
+            Outcome::Failed => Err(CallFailure::MethodFailed),
+            Outcome::Expired => Err(self.cancellation.map_or(CallFailure::NotDelivered, |it| it.failure)),
             Outcome::UnknownMethod
             | Outcome::BadArgument
             | Outcome::Superseded
-            | Outcome::Reverted => Err(CallFailure::Node(outcome)),
-            _ => Err(CallFailure::Uncertain(outcome)),
+            | Outcome::Reverted => Err(CallFailure::RefusedByNode(outcome)),
+            _ => Err(CallFailure::UnknownOutcome(outcome)),
         });
     }
 
-    fn on_progress(&mut self, now: Instant, progress: Progress) {
+    fn handle_progress(&mut self, now: Instant, progress: Progress) {
         let (stage, before) = (progress.stage, self.progress.replace(progress));
         let has_called = std::mem::replace(&mut self.step, Step::Status) == Step::Call;
         let is_lost = (self.signed).is_some_and(|(_, it)| it.nonce != progress.validity.nonce);
         if is_lost || stage == Stage::Closed {
             self.may_have_left |= self.signed.take().is_some() && (is_lost || progress.was_sent);
         }
-        let delay = self.scaled(progress.delay);
+        let delay = self.to_host_time(progress.delay);
         let pause = match stage {
             Stage::Closed => Duration::ZERO,
-            Stage::Queued | Stage::Sent => delay.max(self.scaled(SHORTEST_PAUSE)),
-            _ => (delay / 2).max(self.scaled(SHORTEST_PAUSE)),
+            Stage::Queued | Stage::Sent => delay.max(self.to_host_time(MIN_PAUSE)),
+            _ => (delay / 2).max(self.to_host_time(MIN_PAUSE)),
         };
-        self.due = now + pause.min(LONGEST_PAUSE);
+        self.due = now + pause.min(MAX_POLL_INTERVAL);
         if before.is_some_and(|it| it.recipient.epoch != progress.recipient.epoch) {
-            self.signs_from = now + self.scaled(LONGEST_PAUSE);
+            self.sign_not_before = now + self.to_host_time(MAX_POLL_INTERVAL);
         }
-        let is_early = now < self.signs_from;
+        let is_early = now < self.sign_not_before;
         if is_early {
-            self.due = self.due.min(self.signs_from);
+            self.due = self.due.min(self.sign_not_before);
         }
         if stage == Stage::Closed {
             self.handle = self.random.rand_u64() as u32;
         }
         let is_listed = progress.recipient.node == self.request.address;
         let is_replaced = !is_listed && stage != Stage::Offline;
-        let deadline_s = match self.ending {
+        let deadline_s = match self.cancellation {
             Some(ending) if !self.may_have_run() && self.signed.is_none() => {
                 return self.finish(Err(ending.failure));
             }
             Some(_) if is_replaced => return self.give_up(now),
             Some(_) => {
-                self.note_inquiry(now, stage);
+                self.track_inquiry(now, stage);
                 Some(Validity::QUERY)
             }
-            None if is_replaced => return self.end(now, CallFailure::OtherBoard),
+            None if is_replaced => return self.cancel(now, CallFailure::OtherBoard),
             None => {
-                let has_grown = self.follow_suggestion(now, &progress, before.is_none());
-                self.note_progress(now, &progress, before);
+                let has_grown = self.adopt_suggested_lifetime(now, &progress, before.is_none());
+                self.report_progress(now, &progress, before);
                 let remaining = (self.expires() - now) * progress.speed.into();
                 // The reply's time is already past, so the deadline errs on the early side.
                 let deadline = (progress.network_time + remaining).as_secs();
@@ -478,7 +478,7 @@ impl Caller {
             }
         };
         let is_held = matches!(stage, Stage::Queued | Stage::Sent) && self.signed.is_some();
-        let takes_call = stage == Stage::Ready || is_held && self.ending.is_none();
+        let takes_call = stage == Stage::Ready || is_held && self.cancellation.is_none();
         if let Some(deadline_s) = deadline_s.filter(|_| takes_call && is_listed && !is_early) {
             if stage == Stage::Ready && !self.may_have_run() {
                 self.count = progress.validity.count;
@@ -496,13 +496,13 @@ impl Caller {
     }
 
     /// Takes the gateway's suggestion for the default lifetime, and says whether that is longer.
-    fn follow_suggestion(&mut self, now: Instant, progress: &Progress, is_first: bool) -> bool {
-        let is_setting = self.request.order.method() == Change::METHOD;
+    fn adopt_suggested_lifetime(&mut self, now: Instant, progress: &Progress, is_first: bool) -> bool {
+        let is_setting = self.request.command.method() == SettingsChange::METHOD;
         let lifetime = match is_setting {
             true => progress.lifetime,
             false => progress.call_lifetime,
         };
-        let mut suggested = self.scaled(lifetime).max(SHORTEST_WAIT);
+        let mut suggested = self.to_host_time(lifetime).max(MIN_WAIT);
         // Settings for very many nodes take hours of a gateway's airtime, and do no harm by coming
         // late. So the time for which they find no room does not count.
         if progress.stage == Stage::Full && is_setting {
@@ -516,31 +516,31 @@ impl Caller {
     }
 
     /// Tells of a new stage, and notes what would explain an expiry.
-    fn note_progress(&mut self, now: Instant, progress: &Progress, before: Option<Progress>) {
-        let delay = self.scaled(progress.delay);
+    fn report_progress(&mut self, now: Instant, progress: &Progress, before: Option<Progress>) {
+        let delay = self.to_host_time(progress.delay);
         if progress.was_sent && !before.is_some_and(|it| it.was_sent) {
             self.events.push_back(CallEvent::Sent);
         }
         let waiting = |refusal| {
             (
-                CallFailure::Expired(refusal),
+                CallFailure::ExpiredUnsent(refusal),
                 Some(CallEvent::Waiting(refusal)),
             )
         };
         let (obstacle, event) = match progress.stage {
             Stage::Offline => waiting(Refusal::Offline),
             Stage::Full | Stage::Waiting => waiting(Refusal::Busy),
-            Stage::Ready if self.expires() < now + delay => (CallFailure::Late, None),
-            Stage::Queued => (CallFailure::Unreached, Some(CallEvent::Queued { delay })),
-            _ => (CallFailure::Unreached, None),
+            Stage::Ready if self.expires() < now + delay => (CallFailure::SlotTooLate, None),
+            Stage::Queued => (CallFailure::NotDelivered, Some(CallEvent::Queued { delay })),
+            _ => (CallFailure::NotDelivered, None),
         };
-        self.obstacle = obstacle;
+        self.expiry_reason = obstacle;
         let is_new = before.is_none_or(|it| it.stage != progress.stage);
         self.events.extend(event.filter(|_| is_new));
     }
 
-    fn note_inquiry(&mut self, now: Instant, stage: Stage) {
-        let Some(ending) = &mut self.ending else {
+    fn track_inquiry(&mut self, now: Instant, stage: Stage) {
+        let Some(ending) = &mut self.cancellation else {
             return;
         };
         if !std::mem::replace(&mut ending.is_announced, true) {

@@ -3,8 +3,8 @@
 //! The site's key signs the object's manifests and the commands to gateways. Whatever those repeat
 //! from the network, such as addresses, comes from replies that a gateway's key has signed.
 
-mod audience;
-mod channel;
+mod recipients;
+mod scheduler;
 mod link;
 mod object;
 mod progress;
@@ -13,7 +13,7 @@ mod rollout;
 use std::collections::{BTreeMap, BTreeSet};
 
 use control::Message;
-use control::feed::{Fed, Listener, Relayed, Reservation, Survey};
+use control::multicast::{QueueStatus, RegisteredNode, NodeReport, Reservation, GatewayInfo};
 use icn_dsme::bytes::Reader;
 use icn_dsme::{Error, Label};
 use micros::{Duration, Instant};
@@ -21,36 +21,36 @@ use oorandom::Rand64;
 use trust::manage::Failure;
 use trust::{PublicKey, SecretKey};
 
-use self::audience::Audience;
-use self::link::{Hindrance, Link, Step};
-pub use self::object::{Estimate, Object, ObjectError};
-pub use self::progress::Progress;
+use self::recipients::RecipientTable;
+use self::link::{Obstacle, GatewayLink, Step};
+pub use self::object::{TransferEstimate, Object, ObjectError};
+pub use self::progress::NodeProgress;
 use self::rollout::Rollout;
-use crate::{Job, ManageError, Manager, Outcome};
+use crate::{ManagementJob, ManageError, Manager, ManagementOutcome};
 
 /// A gateway that does not answer, and its nodes, are waited for this long on the host's clock.
-const OUTAGE: Duration = Duration::from_secs(24 * 3600);
+const MAX_OUTAGE: Duration = Duration::from_secs(24 * 3600);
 
 /// The pause before a gateway is tried again, on the host's clock.
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// For this long after a gateway has started, its nodes may still be joining.
-const JOINING: Duration = Duration::from_secs(30 * 60);
+const JOINING_TIME: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PublishEvent {
     /// A gateway does not answer, or refuses. It is tried again.
-    Trouble(Label, ManageError),
+    GatewayError(Label, ManageError),
     /// That is so for every gateway, and nothing has been sent yet. They are tried again.
     Unreachable(ManageError),
     /// A gateway is sending another object, and this one waits.
     Occupied(Label),
     /// Nothing is on the air yet.
-    Estimated(Estimate),
+    Estimated(TransferEstimate),
     /// This node tries the image before the others may install it.
     Canary(Label),
-    Node(Label, Progress),
+    Node(Label, NodeProgress),
     /// [`Publisher::nodes`] has each node's result, also after an error.
     Finished(Result<(), PublishError>),
 }
@@ -61,7 +61,7 @@ pub enum PublishError {
     #[error(transparent)]
     Gateway(#[from] ManageError),
     #[error("no node is registered: wait for them to join")]
-    Nobody,
+    NoNodes,
     #[error("the gateway's slots do not hold a full frame: give it a schedule with a higher SO")]
     ShortFrames,
     #[error("it was stopped before anything was sent")]
@@ -70,13 +70,13 @@ pub enum PublishError {
 
 /// The nodes that an object is for.
 #[derive(Clone, Debug, Default)]
-pub struct Recipients {
+pub struct NodeSelection {
     /// Empty for every node that is registered at some time during the sending. An image is then
     /// tried on one node first, and nodes of release 0.1 are left out.
     pub named: Vec<Label>,
     /// The nodes on the site's list. While a gateway is out or has just started, those of them that
     /// are not registered are waited for.
-    pub listed: BTreeSet<Label>,
+    pub admitted: BTreeSet<Label>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +85,7 @@ enum Phase {
     Listing,
     Sending,
     Stopping(Result<(), PublishError>),
-    Over,
+    Finished,
 }
 
 #[derive(Debug)]
@@ -93,12 +93,12 @@ pub struct Publisher {
     site: Label,
     secret: SecretKey,
     object: Object,
-    recipients: Recipients,
+    selection: NodeSelection,
     /// Tells this run from other senders, at the gateways.
     sender: u32,
     session: u16,
-    links: Vec<Link>,
-    audience: Audience,
+    links: Vec<GatewayLink>,
+    table: RecipientTable,
     rollout: Rollout,
     phase: Phase,
     /// The time of the first poll.
@@ -112,7 +112,7 @@ impl Publisher {
         (site, secret): (Label, SecretKey),
         gateways: impl IntoIterator<Item = (Label, PublicKey)>,
         object: Object,
-        recipients: Recipients,
+        recipients: NodeSelection,
         seed: u64,
     ) -> Self {
         let mut random = Rand64::new(seed.into());
@@ -121,11 +121,11 @@ impl Publisher {
             site,
             secret,
             object,
-            recipients,
+            selection: recipients,
             sender: random.rand_u64() as u32,
             session: random.rand_u64() as u16,
             links: Vec::new(),
-            audience: Audience::default(),
+            table: RecipientTable::default(),
             rollout: match needs_canary {
                 true => Rollout::Choosing(Default::default()),
                 false => Rollout::Direct,
@@ -146,30 +146,30 @@ impl Publisher {
         }
         let mut manager = |gateway: (Label, PublicKey)| {
             let (site, secret) = (self.site.clone(), self.secret.clone());
-            let job = Job::Nodes { from: 0 };
+            let job = ManagementJob::ListNodes { from: 0 };
             Manager::new(site, secret, gateway, job, self.random.rand_u64())
         };
         let mut gateways = BTreeMap::from_iter(gateways);
-        for link in self.links.iter_mut().filter(|it| it.step != Step::Over) {
+        for link in self.links.iter_mut().filter(|it| it.step != Step::Closed) {
             match gateways.remove(&link.name) {
                 Some(key) if key == link.key => continue,
                 Some(key) => {
                     (link.key, link.manager) = (key, manager((link.name.clone(), key)));
                     link.step = Step::Listing(BTreeMap::new());
                 }
-                None => link.end(),
+                None => link.close(),
             }
-            link.interrupt(&mut self.audience, true);
+            link.interrupt(&mut self.table, true);
         }
         for gateway in gateways {
-            let link = Link::new(self.links.len(), gateway.clone(), manager(gateway));
+            let link = GatewayLink::new(self.links.len(), gateway.clone(), manager(gateway));
             self.links.push(link);
         }
     }
 
     /// Takes any packet from the forwarder. Poll next.
-    pub fn receive(&mut self, now: Instant, wire: &[u8]) {
-        (self.links.iter_mut()).any(|link| link.manager.receive(now, wire));
+    pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) {
+        (self.links.iter_mut()).any(|link| link.manager.handle_packet(now, wire));
     }
 
     /// Does what is due, and says when to call again. Take the events before the packets, and stop
@@ -179,55 +179,55 @@ impl Publisher {
         let mut deadline = Instant::NEVER;
         for at in 0..self.links.len() {
             deadline = deadline.min(self.links[at].manager.poll(now));
-            if let Some(result) = self.links[at].manager.take_result() {
-                self.on_result(now, at, result);
+            if let Some(result) = self.links[at].manager.poll_result() {
+                self.handle_result(now, at, result);
                 deadline = now;
             }
         }
-        let is_listed = |link: &Link| link.step == Step::Listed;
-        let has_been_tried = |link: &Link| is_listed(link) || link.trouble().is_some();
+        let is_listed = |link: &GatewayLink| link.step == Step::Listed;
+        let has_been_tried = |link: &GatewayLink| is_listed(link) || link.error().is_some();
         match self.phase {
-            Phase::Listing if self.links().any(is_listed) && self.links().all(has_been_tried) => {
+            Phase::Listing if self.open_links().any(is_listed) && self.open_links().all(has_been_tried) => {
                 self.start(now);
                 now
             }
-            Phase::Stopping(result) if self.links().next().is_none() => {
-                (self.audience.events).push_back(PublishEvent::Finished(result));
-                self.phase = Phase::Over;
+            Phase::Stopping(result) if self.open_links().next().is_none() => {
+                (self.table.events).push_back(PublishEvent::Finished(result));
+                self.phase = Phase::Finished;
                 Instant::NEVER
             }
             _ => deadline,
         }
     }
 
-    pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
-        (self.links.iter_mut()).find_map(|link| link.manager.pop_packet())
+    pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
+        (self.links.iter_mut()).find_map(|link| link.manager.poll_transmit())
     }
 
-    pub fn pop_event(&mut self) -> Option<PublishEvent> {
-        self.audience.events.pop_front()
+    pub fn poll_event(&mut self) -> Option<PublishEvent> {
+        self.table.events.pop_front()
     }
 
     /// How far each node has come.
-    pub fn nodes(&self) -> BTreeMap<Label, Progress> {
-        let recipients = self.audience.recipients.iter();
+    pub fn nodes(&self) -> BTreeMap<Label, NodeProgress> {
+        let recipients = self.table.recipients.iter();
         (recipients.map(|(node, it)| (node.clone(), it.progress))).collect()
     }
 
     /// The blocks sent, and those that are known to be needed.
-    pub fn position(&self) -> (u64, u64) {
-        let channels = self.links().map(|link| &link.channel);
+    pub fn block_counts(&self) -> (u64, u64) {
+        let channels = self.open_links().map(|link| &link.scheduler);
         channels.fold((0, 0), |(sent, needed), it| {
-            (sent + u64::from(it.cursor), needed + u64::from(it.end))
+            (sent + u64::from(it.blocks_made), needed + u64::from(it.blocks_planned))
         })
     }
 
     /// Whether it only waits for silent nodes, and would let another object go out meanwhile.
     pub fn is_waiting(&self) -> bool {
-        let mut answering = self.links().filter(|it| it.trouble().is_none()).peekable();
+        let mut answering = self.open_links().filter(|it| it.error().is_none()).peekable();
         self.phase == Phase::Sending
             && answering.peek().is_some()
-            && answering.all(|link| link.yields(&self.audience))
+            && answering.all(|link| link.can_yield(&self.table))
     }
 
     /// Has the gateways stop, and then finishes with the nodes as they are.
@@ -239,8 +239,8 @@ impl Publisher {
     }
 
     /// The gateways that are still in use.
-    fn links(&self) -> impl Iterator<Item = &Link> {
-        self.links.iter().filter(|link| link.step != Step::Over)
+    fn open_links(&self) -> impl Iterator<Item = &GatewayLink> {
+        self.links.iter().filter(|link| link.step != Step::Closed)
     }
 
     fn finish(&mut self, now: Instant, result: Result<(), PublishError>) {
@@ -248,53 +248,53 @@ impl Publisher {
             return;
         }
         self.phase = Phase::Stopping(result);
-        (self.audience).set_all(Progress::Unfinished, |_, it| it.progress.is_open());
+        (self.table).set_progress_where(NodeProgress::Unfinished, |_, it| it.progress.is_active());
         for link in &mut self.links {
-            match link.has_fed && link.hindrance.is_none() && link.step != Step::Over {
+            match link.has_reservation && link.obstacle.is_none() && link.step != Step::Closed {
                 true => link.release(self.sender, now),
-                false => link.end(),
+                false => link.close(),
             }
         }
     }
 
     /// Every gateway has said who is there, or has not answered.
     fn start(&mut self, now: Instant) {
-        let mut estimate = Estimate::default();
+        let mut estimate = TransferEstimate::default();
         for at in 0..self.links.len() {
             if self.links[at].step == Step::Listed
                 && let Some(rest) = self.add_newcomers(at)
             {
-                estimate.add(&self.object, &self.links[at].channel.survey, rest);
+                estimate.add_gateway(&self.object, &self.links[at].scheduler.survey, rest);
             }
         }
-        let recipients = self.audience.recipients.values();
-        estimate.nodes = recipients.filter(|it| it.progress.is_open()).count();
+        let recipients = self.table.recipients.values();
+        estimate.nodes = recipients.filter(|it| it.progress.is_active()).count();
         self.add_absent();
-        if self.audience.recipients.is_empty() {
-            return self.finish(now, Err(PublishError::Nobody));
+        if self.table.recipients.is_empty() {
+            return self.finish(now, Err(PublishError::NoNodes));
         }
         self.phase = Phase::Sending;
-        (self.audience.events).push_front(PublishEvent::Estimated(estimate));
+        (self.table.events).push_front(PublishEvent::Estimated(estimate));
         for at in 0..self.links.len() {
             if self.links[at].step == Step::Listed {
-                self.go_on(at, now);
+                self.send_next_command(at, now);
             }
         }
     }
 
     /// Invites the nodes that a gateway lists for the first time, and gives their longest rest.
     fn add_newcomers(&mut self, at: usize) -> Option<Duration> {
-        let (named, mut longest) = (&self.recipients.named, None);
-        for listener in self.links[at].channel.present.values() {
-            let Listener { node, rest_s, .. } = listener;
-            let known = self.audience.recipients.get(node);
-            if known.is_none_or(|it| it.progress == Progress::Absent)
+        let (named, mut longest) = (&self.selection.named, None);
+        for listener in self.links[at].scheduler.registered.values() {
+            let RegisteredNode { node, max_beacon_gap_s: rest_s, .. } = listener;
+            let known = self.table.recipients.get(node);
+            if known.is_none_or(|it| it.progress == NodeProgress::Absent)
                 && (named.is_empty() || named.contains(node))
             {
                 let rest = Duration::from_secs((*rest_s).into());
-                self.audience.add(node.clone(), Progress::Invited, rest);
+                self.table.add(node.clone(), NodeProgress::Invited, rest);
                 if listener.is_outdated && !self.rollout.offers_v1() {
-                    self.audience.set(node, Progress::Outdated);
+                    self.table.set_progress(node, NodeProgress::Outdated);
                 } else {
                     longest = longest.max(Some(rest));
                 }
@@ -306,38 +306,38 @@ impl Publisher {
     /// Notes the nodes that no gateway lists at the start, and waits for those that may be joining.
     fn add_absent(&mut self) {
         let may_be_joining =
-            (self.links()).any(|it| it.trouble().is_some() || it.channel.survey.uptime < JOINING);
-        let Recipients { named, listed } = &self.recipients;
+            (self.open_links()).any(|it| it.error().is_some() || it.scheduler.survey.uptime < JOINING_TIME);
+        let NodeSelection { named, admitted: listed } = &self.selection;
         let others = listed.iter().filter(|_| named.is_empty() && may_be_joining);
         for node in named.iter().chain(others) {
-            if !self.audience.recipients.contains_key(node) {
-                (self.audience).add(node.clone(), Progress::Absent, Duration::ZERO);
-                let event = PublishEvent::Node(node.clone(), Progress::Absent);
-                self.audience.events.push_back(event);
+            if !self.table.recipients.contains_key(node) {
+                (self.table).add(node.clone(), NodeProgress::Absent, Duration::ZERO);
+                let event = PublishEvent::Node(node.clone(), NodeProgress::Absent);
+                self.table.events.push_back(event);
                 if !may_be_joining || !listed.contains(node) {
-                    self.audience.set(node, Progress::Absent);
+                    self.table.set_progress(node, NodeProgress::Absent);
                 }
             }
         }
     }
 
-    fn on_result(&mut self, now: Instant, at: usize, result: Result<Outcome, ManageError>) {
-        let is_stale = result == Err(ManageError::Refused(Failure::Stale));
+    fn handle_result(&mut self, now: Instant, at: usize, result: Result<ManagementOutcome, ManageError>) {
+        let is_stale = result == Err(ManageError::Refused(Failure::StaleSequence));
         match self.links[at].step {
             // A command that was still on its way has used the sequence number.
             Step::Closing if is_stale => return self.links[at].release(self.sender, now),
-            Step::Closing | Step::Over => return self.links[at].end(),
+            Step::Closing | Step::Closed => return self.links[at].close(),
             _ => {}
         }
         let malformed = ManageError::Refused(Failure::Malformed);
         let outcome = result.and_then(|outcome| {
-            let Outcome::Reply(body) = outcome else {
+            let ManagementOutcome::Reply(body) = outcome else {
                 return Err(malformed);
             };
             let body = &mut Reader::new(&body);
             let outcome = match self.links[at].step {
-                Step::Feeding => self.on_fed(now, at, body),
-                _ => self.on_page(now, at, body),
+                Step::Sending => self.handle_multicast_reply(now, at, body),
+                _ => self.handle_listing_page(now, at, body),
             };
             outcome.or(Err(malformed))
         });
@@ -345,166 +345,166 @@ impl Publisher {
         match outcome {
             Ok(()) => {}
             // A reply was lost, or the gateway has restarted. Its next reply shows which.
-            Err(ManageError::Refused(Failure::Stale)) if link.step == Step::Feeding => {
-                link.channel.drop_rolls();
-                self.go_on(at, now);
+            Err(ManageError::Refused(Failure::StaleSequence)) if link.step == Step::Sending => {
+                link.scheduler.drop_bitmaps();
+                self.send_next_command(at, now);
             }
-            Err(ManageError::Refused(Failure::Occupied)) => {
-                if link.hindrance.replace(Hindrance::Occupied) != Some(Hindrance::Occupied) {
-                    link.interrupt(&mut self.audience, false);
+            Err(ManageError::Refused(Failure::MulticastBusy)) => {
+                if link.obstacle.replace(Obstacle::Occupied) != Some(Obstacle::Occupied) {
+                    link.interrupt(&mut self.table, false);
                     let event = PublishEvent::Occupied(link.name.clone());
-                    self.audience.events.push_back(event);
+                    self.table.events.push_back(event);
                 }
-                self.go_on(at, now + RETRY);
+                self.send_next_command(at, now + RETRY_PAUSE);
             }
-            Err(error) => self.on_trouble(now, at, error),
+            Err(error) => self.handle_error(now, at, error),
         }
     }
 
-    fn on_trouble(&mut self, now: Instant, at: usize, error: ManageError) {
+    fn handle_error(&mut self, now: Instant, at: usize, error: ManageError) {
         let link = &mut self.links[at];
-        let before = link.trouble();
+        let before = link.error();
         let since = before.map_or(now, |(_, since)| since);
-        link.hindrance = Some(Hindrance::Trouble(error, since));
-        link.list(now + RETRY);
+        link.obstacle = Some(Obstacle::Error(error, since));
+        link.request_listing(now + RETRY_PAUSE);
         if before.is_none() {
-            link.interrupt(&mut self.audience, true);
+            link.interrupt(&mut self.table, true);
         }
         if before.is_none_or(|(last, _)| last != error) {
-            let event = PublishEvent::Trouble(link.name.clone(), error);
-            self.audience.events.push_back(event);
+            let event = PublishEvent::GatewayError(link.name.clone(), error);
+            self.table.events.push_back(event);
         }
-        let all_are_out = self.links().all(|link| link.trouble().is_some());
+        let all_are_out = self.open_links().all(|link| link.error().is_some());
         if all_are_out && before.is_none() && self.phase == Phase::Listing {
-            (self.audience.events).push_back(PublishEvent::Unreachable(error));
+            (self.table.events).push_back(PublishEvent::Unreachable(error));
         }
-        if self.links().all(|link| is_given_up(link, now)) {
+        if self.open_links().all(|link| is_given_up(link, now)) {
             self.finish(now, Err(error.into()));
         }
     }
 
     /// Takes a page of a gateway's list of its nodes.
-    fn on_page(&mut self, now: Instant, at: usize, body: &mut Reader<'_>) -> Result<(), Error> {
-        let (link, survey) = (&mut self.links[at], Survey::read(body)?);
+    fn handle_listing_page(&mut self, now: Instant, at: usize, body: &mut Reader<'_>) -> Result<(), Error> {
+        let (link, survey) = (&mut self.links[at], GatewayInfo::read(body)?);
         let Step::Listing(nodes) = &mut link.step else {
             return Ok(());
         };
-        if usize::from(survey.max_payload) < Message::MAX_FEED {
+        if usize::from(survey.max_payload) < Message::MAX_MULTICAST_LEN {
             self.finish(now, Err(PublishError::ShortFrames));
             return Ok(());
         }
         // Pages from before a restart hold addresses that now mean other nodes.
-        if !nodes.is_empty() && survey.uptime < link.channel.survey.uptime {
-            link.list(now);
+        if !nodes.is_empty() && survey.uptime < link.scheduler.survey.uptime {
+            link.request_listing(now);
             return Ok(());
         }
-        link.channel.survey = survey;
-        let page = Vec::from_iter(std::iter::from_fn(|| Listener::read(body).ok()));
+        link.scheduler.survey = survey;
+        let page = Vec::from_iter(std::iter::from_fn(|| RegisteredNode::read(body).ok()));
         if let Some(from) = page.last().and_then(|it| it.device.0.checked_add(1)) {
             nodes.extend(page.into_iter().map(|it| (it.node.clone(), it)));
-            link.manager.go_on(Job::Nodes { from }, now);
+            link.manager.continue_with(ManagementJob::ListNodes { from }, now);
             return Ok(());
         }
         let present = std::mem::take(nodes);
-        (link.step, link.hindrance) = (Step::Listed, None);
+        (link.step, link.obstacle) = (Step::Listed, None);
         if self.phase == Phase::Listing {
-            link.channel.present = present;
+            link.scheduler.registered = present;
             return Ok(());
         }
-        link.on_uptime(survey.uptime, &mut self.audience, &self.object);
-        link.channel.on_listing(&mut self.audience, present);
+        link.handle_uptime(survey.uptime, &mut self.table, &self.object);
+        link.scheduler.handle_listing(&mut self.table, present);
         if self.add_newcomers(at).is_some() {
-            self.links[at].hold(&self.audience);
+            self.links[at].extend_hold(&self.table);
         }
-        (self.links[at].channel).call_roll(
-            &self.audience,
+        (self.links[at].scheduler).queue_bitmaps(
+            &self.table,
             &self.rollout,
             &self.object,
             self.session,
         );
-        self.go_on(at, now);
+        self.send_next_command(at, now);
         Ok(())
     }
 
     /// Takes a gateway's reply to frames, with the reports that it has collected.
-    fn on_fed(&mut self, now: Instant, at: usize, body: &mut Reader<'_>) -> Result<(), Error> {
-        let (link, audience, object) = (&mut self.links[at], &mut self.audience, &self.object);
-        let fed = Fed::read(body)?;
-        (link.has_fed, link.hindrance) = (true, None);
-        link.channel.on_fed(&fed);
-        link.on_uptime(fed.uptime, audience, object);
+    fn handle_multicast_reply(&mut self, now: Instant, at: usize, body: &mut Reader<'_>) -> Result<(), Error> {
+        let (link, audience, object) = (&mut self.links[at], &mut self.table, &self.object);
+        let fed = QueueStatus::read(body)?;
+        (link.has_reservation, link.obstacle) = (true, None);
+        link.scheduler.handle_queue_status(&fed);
+        link.handle_uptime(fed.uptime, audience, object);
         let since = now - self.started.unwrap_or(now);
-        while let Ok(Relayed { node, report }) = Relayed::read(body) {
+        while let Ok(NodeReport { node, report }) = NodeReport::read(body) {
             let replacement =
-                (report.held).and_then(|it| object.replacing(&self.secret, it, since));
+                (report.stored_file).and_then(|it| object.replacement_manifest(&self.secret, it, since));
             if report.session == self.session
-                && audience.on_report((&node, at), &report, object, replacement)
+                && audience.handle_report((&node, at), &report, object, replacement)
             {
-                link.channel.on_report(audience, &node, &report, object);
-                link.hold(audience);
+                link.scheduler.handle_report(audience, &node, &report, object);
+                link.extend_hold(audience);
             }
         }
-        self.go_on(at, now + fed.pause);
+        self.send_next_command(at, now + fed.pause);
         Ok(())
     }
 
     /// Draws the consequences of the latest reports and silences, for all gateways.
-    fn review(&mut self, now: Instant) {
-        let (elapsed, audience) = (self.audience.elapsed, &mut self.audience);
-        for link in self.links.iter().filter(|link| link.step != Step::Over) {
-            if link.hindrance.is_some() && !is_given_up(link, now) {
-                (link.channel.own(audience)).for_each(|it| it.excused = elapsed);
+    fn update_recipients(&mut self, now: Instant) {
+        let (elapsed, audience) = (self.table.elapsed, &mut self.table);
+        for link in self.links.iter().filter(|link| link.step != Step::Closed) {
+            if link.obstacle.is_some() && !is_given_up(link, now) {
+                (link.scheduler.local_recipients(audience)).for_each(|it| it.excused_until = elapsed);
             }
         }
-        audience.give_up_on_the_silent(self.object.manifest.kind.is_firmware());
+        audience.give_up_on_silent_nodes(self.object.manifest.kind.is_firmware());
         if self.rollout.advance(audience) {
-            (self.links.iter_mut()).for_each(|link| link.channel.roll_due = elapsed);
+            (self.links.iter_mut()).for_each(|link| link.scheduler.bitmap_due = elapsed);
         }
         if std::mem::take(&mut audience.needs_new_session) {
             self.session = self.session.wrapping_add(1);
-            for link in self.links.iter_mut().filter(|link| link.step != Step::Over) {
+            for link in self.links.iter_mut().filter(|link| link.step != Step::Closed) {
                 link.invite(audience, &self.object);
             }
         }
     }
 
     /// Gives a gateway its next command.
-    fn go_on(&mut self, at: usize, when: Instant) {
-        self.review(when);
-        if self.audience.is_finished() {
+    fn send_next_command(&mut self, at: usize, when: Instant) {
+        self.update_recipients(when);
+        if self.table.is_finished() {
             return self.finish(when, Ok(()));
         }
-        let (audience, object) = (&mut self.audience, &self.object);
+        let (audience, object) = (&mut self.table, &self.object);
         // Neighbours' feeds have the same times, so they take turns.
-        let blocks_others = |link: &Link| {
-            let is_working = link.hindrance.is_none() && link.step != Step::Over;
+        let blocks_others = |link: &GatewayLink| {
+            let is_working = link.obstacle.is_none() && link.step != Step::Closed;
             is_working
-                && link.channel.survey.has_neighbours
-                && link.channel.is_streaming(audience, object)
+                && link.scheduler.survey.has_neighbours
+                && link.scheduler.is_streaming(audience, object)
         };
-        let may_stream = !self.links[at].channel.survey.has_neighbours
+        let may_stream = !self.links[at].scheduler.survey.has_neighbours
             || !self.links[..at].iter().any(blocks_others);
         let link = &mut self.links[at];
-        if link.hindrance.is_none() {
-            link.channel.fill(audience, object, may_stream);
-            if link.channel.is_streaming(audience, object) {
-                link.hold(audience);
+        if link.obstacle.is_none() {
+            link.scheduler.queue_blocks(audience, object, may_stream);
+            if link.scheduler.is_streaming(audience, object) {
+                link.extend_hold(audience);
             }
-            if link.channel.needs_listing(audience) {
-                return link.list(when);
+            if link.scheduler.needs_listing(audience) {
+                return link.request_listing(when);
             }
         }
         let session = self.session;
         let reservation = Reservation {
             sender: self.sender,
-            yields: link.yields(audience),
-            announcement: &channel::encode(&Message::Announcement { session }),
+            is_preemptible: link.can_yield(audience),
+            announcement: &scheduler::encode(&Message::Announcement { session }),
         };
-        link.feed(reservation, when);
+        link.send_frames(reservation, when);
     }
 }
 
-fn is_given_up(link: &Link, now: Instant) -> bool {
-    link.trouble()
-        .is_some_and(|(_, since)| now - since > OUTAGE)
+fn is_given_up(link: &GatewayLink, now: Instant) -> bool {
+    link.error()
+        .is_some_and(|(_, since)| now - since > MAX_OUTAGE)
 }

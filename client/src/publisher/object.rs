@@ -1,12 +1,12 @@
 //! What is sent to nodes, and what that is expected to cost.
 
 use control::erasure::Layout;
-use control::feed::{Format, HeldFile, Survey};
+use control::multicast::{FormatVersion, StoredFile, GatewayInfo};
 use control::image::{self, Header, ImageError};
-use control::{Kind, MAX_OBJECT, Manifest};
+use control::{ObjectKind, MAX_OBJECT, Manifest};
 use icn_dsme::Label;
 use micros::Duration;
-use trust::{SecretKey, Software};
+use trust::{SecretKey, SoftwareCrypto};
 
 /// An estimate allows for this share of repair, rolls and manifests: what 10 % loss takes.
 const OVERHEAD_PERCENT: u64 = 30;
@@ -45,34 +45,34 @@ impl Object {
         let bytes = [content, name.as_bytes(), &[name.len() as u8]].concat();
         Ok(Self {
             made_at_s: now_s,
-            ..Self::sign(secret, Kind::File { replaces: None }, version, bytes)?
+            ..Self::sign(secret, ObjectKind::File { replaces: None }, version, bytes)?
         })
     }
 
     pub fn firmware(secret: &SecretKey, file: &[u8]) -> Result<Self, ObjectError> {
-        let header = image::check(file)?;
+        let header = image::verify(file)?;
         let (target, version) = (header.target(), header.version);
         Ok(Self {
             header: Some(header),
-            ..Self::sign(secret, Kind::Firmware { target }, version, file.into())?
+            ..Self::sign(secret, ObjectKind::Firmware { target }, version, file.into())?
         })
     }
 
     fn sign(
         secret: &SecretKey,
-        kind: Kind,
+        kind: ObjectKind,
         version: u32,
         bytes: Vec<u8>,
     ) -> Result<Self, ObjectError> {
         let too_long = ObjectError::TooLong(bytes.len());
-        let manifest = Manifest::sign(&Software, secret, kind, version, &bytes).ok_or(too_long)?;
+        let manifest = Manifest::sign(&SoftwareCrypto, secret, kind, version, &bytes).ok_or(too_long)?;
         let manifest_v1 = Manifest {
-            format: Format::V1,
+            format: FormatVersion::V1,
             ..manifest
         };
         Ok(Self {
             manifest,
-            manifest_v1: manifest_v1.signed_anew(&Software, secret).ok_or(too_long)?,
+            manifest_v1: manifest_v1.sign_again(&SoftwareCrypto, secret).ok_or(too_long)?,
             bytes,
             header: None,
             made_at_s: 0,
@@ -81,10 +81,10 @@ impl Object {
 
     /// A manifest of this file for a node that has refused it because of `held`. None if that
     /// file is really the newer one, `since` the object was made, or if this is an image.
-    pub(super) fn replacing(
+    pub(super) fn replacement_manifest(
         &self,
         secret: &SecretKey,
-        held: HeldFile,
+        held: StoredFile,
         since: Duration,
     ) -> Option<Manifest> {
         let now_s = self.made_at_s + since.as_secs();
@@ -92,25 +92,25 @@ impl Object {
         if is_newer || self.manifest.kind.is_firmware() {
             return None;
         }
-        let kind = Kind::File {
+        let kind = ObjectKind::File {
             replaces: Some(held.id),
         };
         Manifest {
             kind,
             ..self.manifest
         }
-        .signed_anew(&Software, secret)
+        .sign_again(&SoftwareCrypto, secret)
     }
 
     pub(super) fn layout(&self) -> Layout {
-        Layout::of(self.manifest.len)
+        Layout::for_len(self.manifest.len)
     }
 }
 
 /// For a tenth of the frames lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Estimate {
+pub struct TransferEstimate {
     pub nodes: usize,
     /// Until the last node has the object.
     pub time: Duration,
@@ -118,11 +118,11 @@ pub struct Estimate {
     pub airtime: Duration,
 }
 
-impl Estimate {
+impl TransferEstimate {
     /// Adds a gateway, whose slowest node hears a beacon every `rest`.
-    pub(super) fn add(&mut self, object: &Object, survey: &Survey, rest: Duration) {
+    pub(super) fn add_gateway(&mut self, object: &Object, survey: &GatewayInfo, rest: Duration) {
         let frames = u64::from(object.layout().blocks) * (100 + OVERHEAD_PERCENT) / 100 + 4;
-        let time = rest + survey.beacon_interval * 8 + survey.pace * frames;
+        let time = rest + survey.beacon_interval * 8 + survey.frame_interval * frames;
         self.time = match survey.has_neighbours {
             true => self.time + time,
             false => self.time.max(time),

@@ -1,16 +1,16 @@
 //! What the operator is told about each node.
 
-use control::feed::State;
+use control::multicast::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Progress {
+pub enum NodeProgress {
     Invited,
     Receiving {
         percent: u8,
     },
     /// Its own word.
-    Said(State),
+    Reported(State),
     /// It is registered with none of the gateways, so it has been sent nothing.
     Absent,
     /// It has stopped answering. It may have taken the object all the same.
@@ -27,19 +27,19 @@ pub enum Progress {
     Overtaken,
 }
 
-impl Progress {
+impl NodeProgress {
     pub fn is_success(self) -> bool {
-        matches!(self, Self::Said(state) if state.is_success())
+        matches!(self, Self::Reported(state) if state.is_success())
     }
 
     /// Whether the node is known either to have taken the object or not to have.
     pub fn is_known(self) -> bool {
-        !self.is_open() && !matches!(self, Self::Silent | Self::Unfinished | Self::Overtaken)
+        !self.is_active() && !matches!(self, Self::Silent | Self::Unfinished | Self::Overtaken)
     }
 
     /// Whether the node takes part in the sending.
-    pub(super) fn is_open(self) -> bool {
-        self.wants_blocks() || matches!(self, Self::Said(State::Staged | State::Installing))
+    pub(super) fn is_active(self) -> bool {
+        self.wants_blocks() || matches!(self, Self::Reported(State::Staged | State::Installing))
     }
 
     pub(super) fn wants_blocks(self) -> bool {
@@ -47,11 +47,11 @@ impl Progress {
     }
 }
 
-impl std::fmt::Display for Progress {
+impl std::fmt::Display for NodeProgress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Receiving { percent } => return write!(f, "has {percent} %"),
-            Self::Said(state) => return write!(f, "{state}"),
+            Self::Reported(state) => return write!(f, "{state}"),
             Self::Invited => "invited",
             Self::Absent => "is not registered: check its name, and `lora-icn status`",
             Self::Silent => {

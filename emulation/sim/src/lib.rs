@@ -23,7 +23,7 @@ mod scenario;
 
 pub use live::{Live, Notice};
 #[doc(hidden)]
-pub use model::air::Ending;
+pub use model::air::RadioOutcome;
 #[doc(hidden)]
 pub use network::replay;
 pub use plan::{Plan, PlanError};

@@ -4,14 +4,14 @@ use std::fmt;
 
 use dsme_lora::radio::Command;
 use icn_dsme::{Label, Refusal};
-use lora_icn_client::Roster;
+use lora_icn_client::NodeList;
 use micros::{Duration, Instant};
 use trust::PublicKey;
 
-use crate::model::air::Ending;
-use crate::model::outages::{Change, Part};
+use crate::model::air::RadioOutcome;
+use crate::model::faults::{FaultEvent, Component};
 use crate::network::Site;
-use crate::network::replay::Observed;
+use crate::network::replay::HostObservations;
 use crate::report::Report;
 use crate::run::{RunError, Runner};
 use crate::scenario::Scenario;
@@ -35,7 +35,7 @@ impl Live {
         if !scenario.commands.is_empty() || !scenario.updates.is_empty() {
             let what = "is real, so [[commands]] and [[updates]] are left out: \
                         use `lora-icn set`, `call`, `publish` or `update`";
-            site.notify(Instant::ZERO, Part::Wire, Happening::Did(what.into()));
+            site.notify(Instant::ZERO, Component::Wire, SiteEvent::Other(what.into()));
         }
         Ok(Self {
             runner: Runner::new(site, scenario),
@@ -53,8 +53,8 @@ impl Live {
     }
 
     /// What the site's operator has on record: the gateways' names and keys, and the nodes.
-    pub fn records(&self) -> (Vec<(Label, PublicKey)>, Roster) {
-        self.runner.world.records()
+    pub fn site_records(&self) -> (Vec<(Label, PublicKey)>, NodeList) {
+        self.runner.simulation.site_records()
     }
 
     pub fn is_over(&self) -> bool {
@@ -63,33 +63,33 @@ impl Live {
 
     /// Sends one NDN packet to the gateway. It is dropped if the gateway is off, the wire is
     /// down, the serial line is full, or it is longer than ethos carries.
-    pub fn receive(&mut self, packet: &[u8]) {
-        self.runner.world.pass(self.runner.now, None, packet.into());
+    pub fn handle_packet(&mut self, packet: &[u8]) {
+        self.runner.simulation.route_external(self.runner.now, None, packet.into());
     }
 
     /// Tells the gateway that its forwarder is new, so that it announces its prefixes again.
     pub fn upstream_restarted(&mut self) {
-        self.runner.world.upstream_restarted(self.runner.now);
+        self.runner.simulation.upstream_restarted(self.runner.now);
     }
 
     /// Takes an NDN packet from the gateway.
     pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
-        self.runner.world.outside()?.packets.pop_front()
+        self.runner.simulation.external()?.packets.pop_front()
     }
 
     pub fn pop_notice(&mut self) -> Option<Notice> {
-        self.runner.world.outside()?.notices.pop_front()
+        self.runner.simulation.external()?.notices.pop_front()
     }
 
     /// The results so far. They hold what was sampled; what was delivered is known only outside.
     pub fn finish(self) -> Report {
         let reached = self.runner.now - Instant::ZERO;
-        self.runner.finish().without_deliveries(reached)
+        self.runner.finish().into_live(reached)
     }
 
     /// The whole results, given what the hosts outside have seen.
     #[doc(hidden)]
-    pub fn finish_with(self, observed: Observed) -> Report {
+    pub fn finish_with(self, observed: HostObservations) -> Report {
         observed.with_site(self.runner)
     }
 }
@@ -99,20 +99,20 @@ impl Live {
 impl Live {
     /// No node of the scenario may have its name.
     pub fn admit_guest(&mut self, name: &Label, key: PublicKey, signs: bool) {
-        (self.runner.world).admit_guest(self.runner.now, name, key, signs);
+        (self.runner.simulation).admit_guest(self.runner.now, name, key, signs);
     }
 
     pub fn command_guest(&mut self, command: Command) {
-        self.runner.world.command_guest(self.runner.now, command);
+        self.runner.simulation.command_guest(self.runner.now, command);
     }
 
     /// Ends a receive window in which no frame is arriving, and says whether it did.
     pub fn interrupt_guest(&mut self) -> bool {
-        self.runner.world.interrupt_guest(self.runner.now)
+        self.runner.simulation.interrupt_guest(self.runner.now)
     }
 
-    pub fn take_guest_ending(&mut self) -> Option<Ending> {
-        self.runner.world.take_guest_ending()
+    pub fn take_guest_outcome(&mut self) -> Option<RadioOutcome> {
+        self.runner.simulation.take_guest_outcome()
     }
 }
 
@@ -120,44 +120,44 @@ impl Live {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub at: Duration,
-    pub(crate) part: Part,
-    pub(crate) happening: Happening,
+    pub(crate) component: Component,
+    pub(crate) event: SiteEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Happening {
+pub(crate) enum SiteEvent {
     Registered,
     Refused(Refusal),
     Lost,
-    Changed(Change),
+    Fault(FaultEvent),
     /// In words that follow the part's name.
-    Did(String),
+    Other(String),
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = match self.part {
-            Part::Air => "the radio channel",
-            Part::Wire => "the wire",
-            Part::Forwarder => "the forwarder",
-            Part::Sink => "the sink",
-            Part::Gateway(0) => "the gateway",
-            Part::Gateway(index) => &format!("gateway{}", index + 1),
-            Part::Node(index) => &Scenario::node_name(index),
+        let part = match self.component {
+            Component::Air => "the radio channel",
+            Component::Wire => "the wire",
+            Component::Forwarder => "the forwarder",
+            Component::Sink => "the sink",
+            Component::Gateway(0) => "the gateway",
+            Component::Gateway(index) => &format!("gateway{}", index + 1),
+            Component::Node(index) => &Scenario::node_name(index),
         };
-        match &self.happening {
-            Happening::Registered => write!(f, "{part} registered"),
-            Happening::Refused(refusal) => write!(f, "{part} was refused: {refusal}"),
-            Happening::Did(what) => write!(f, "{part} {what}"),
-            Happening::Lost => write!(f, "{part} is no longer registered"),
-            Happening::Changed(Change::Down) => write!(f, "{part} is down"),
-            Happening::Changed(Change::Replaced) => {
+        match &self.event {
+            SiteEvent::Registered => write!(f, "{part} registered"),
+            SiteEvent::Refused(refusal) => write!(f, "{part} was refused: {refusal}"),
+            SiteEvent::Other(what) => write!(f, "{part} {what}"),
+            SiteEvent::Lost => write!(f, "{part} is no longer registered"),
+            SiteEvent::Fault(FaultEvent::Down) => write!(f, "{part} is down"),
+            SiteEvent::Fault(FaultEvent::Replaced) => {
                 write!(f, "{part} is replaced by a blank board")
             }
-            Happening::Changed(Change::Revoked) => write!(f, "{part} is revoked"),
-            Happening::Changed(Change::Renamed) => write!(f, "{part} is renamed"),
-            Happening::Changed(Change::BadBit(_)) => write!(f, "{part} has a stuck flash bit"),
-            Happening::Changed(Change::Up) => write!(f, "{part} is up"),
+            SiteEvent::Fault(FaultEvent::Revoked) => write!(f, "{part} is revoked"),
+            SiteEvent::Fault(FaultEvent::Renamed) => write!(f, "{part} is renamed"),
+            SiteEvent::Fault(FaultEvent::StuckBit(_)) => write!(f, "{part} has a stuck flash bit"),
+            SiteEvent::Fault(FaultEvent::Up) => write!(f, "{part} is up"),
         }
     }
 }

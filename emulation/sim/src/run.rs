@@ -2,16 +2,16 @@
 
 use micros::{Duration, Instant};
 
-use crate::lorawan::Baseline;
+use crate::lorawan::LorawanNetwork;
 use crate::network::Site;
 use crate::report::Report;
-use crate::scenario::{Network, Scenario, show};
+use crate::scenario::{Network, Scenario, format_duration};
 
 /// Times that a run tells its progress.
 const PROGRESS_STEPS: u64 = 1000;
 
 /// Far more than all nodes together do at one instant. Past it, time will never move on.
-const STEPS_PER_INSTANT: u32 = 1_000_000;
+const MAX_STEPS_PER_INSTANT: u32 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,7 +25,7 @@ pub struct Progress {
 pub enum RunError {
     #[error(
         "the run is stuck at {}, which is a bug in LoRa-ICN; please report it with the scenario",
-        show(*.0)
+        format_duration(*.0)
     )]
     Stuck(Duration),
     #[error("{board} cannot start: {cause}")]
@@ -35,7 +35,7 @@ pub enum RunError {
 }
 
 /// A network of any kind.
-pub(crate) trait World {
+pub(crate) trait Simulation {
     /// When the next thing happens. A time that has passed means now.
     fn next_at(&mut self) -> Instant;
 
@@ -45,27 +45,27 @@ pub(crate) trait World {
     /// Called once, at the scenario's `duration`.
     fn stop_producing(&mut self, now: Instant);
 
-    fn report(self, now: Instant) -> Report;
+    fn into_report(self, now: Instant) -> Report;
 }
 
 pub(crate) struct Runner<W> {
-    pub world: W,
+    pub simulation: W,
     pub now: Instant,
     /// The scenario's `duration`, until it has come.
     stop_at: Option<Instant>,
 }
 
-impl<W: World> Runner<W> {
+impl<W: Simulation> Runner<W> {
     pub fn new(world: W, scenario: &Scenario) -> Self {
         Self {
-            world,
+            simulation: world,
             now: Instant::ZERO,
             stop_at: Some(Instant::ZERO + scenario.duration),
         }
     }
 
     pub fn next_at(&mut self) -> Instant {
-        self.world
+        self.simulation
             .next_at()
             .min(self.stop_at.unwrap_or(Instant::NEVER))
             .max(self.now)
@@ -81,22 +81,22 @@ impl<W: World> Runner<W> {
                 return Ok(());
             }
             steps = if next == self.now { steps + 1 } else { 0 };
-            if steps > STEPS_PER_INSTANT {
+            if steps > MAX_STEPS_PER_INSTANT {
                 return Err(RunError::Stuck(next - Instant::ZERO));
             }
             self.now = next;
             match self.stop_at.take_if(|at| *at == next) {
-                Some(_) => self.world.stop_producing(next),
-                None => self.world.step(next)?,
+                Some(_) => self.simulation.stop_producing(next),
+                None => self.simulation.step(next)?,
             }
         }
     }
 
     pub fn finish(mut self) -> Report {
         if self.stop_at.is_some() {
-            self.world.stop_producing(self.now);
+            self.simulation.stop_producing(self.now);
         }
-        self.world.report(self.now)
+        self.simulation.into_report(self.now)
     }
 }
 
@@ -104,14 +104,14 @@ impl<W: World> Runner<W> {
 pub fn run(scenario: &Scenario, progress: impl FnMut(Progress)) -> Result<Report, RunError> {
     match scenario.network {
         Network::LoraIcn(schedule) => {
-            complete(Site::with_hosts(scenario, schedule), scenario, progress)
+            run_to_end(Site::with_hosts(scenario, schedule), scenario, progress)
         }
-        Network::Lorawan => complete(Baseline::new(scenario), scenario, progress),
+        Network::Lorawan => run_to_end(LorawanNetwork::new(scenario), scenario, progress),
     }
 }
 
-fn complete(
-    world: impl World,
+fn run_to_end(
+    world: impl Simulation,
     scenario: &Scenario,
     mut progress: impl FnMut(Progress),
 ) -> Result<Report, RunError> {

@@ -3,13 +3,13 @@
 //! These are the site's, the gateway's own and each registered node's. The site's keeps custody
 //! reachable after a node has gone, and brings Interests for unknown nodes here to be refused.
 
-use icn_dsme::name_of;
+use icn_dsme::name_from_words;
 use micros::{Duration, Instant, count};
 use ndn::management::{Command, Response, Scope, Verb};
-use ndn::{Data, NameBuf, RoundTrip};
+use ndn::{Data, NameBuf, RttEstimator};
 
 use crate::context::{Context, backoff};
-use crate::registry::Route;
+use crate::registry::RouteState;
 use crate::store::Store;
 
 /// A forwarder may restart without the gateway's hearing of it. The site's prefix is then back
@@ -17,7 +17,7 @@ use crate::store::Store;
 const REFRESH: Duration = Duration::from_secs(60);
 
 /// A forwarder with static routes may never answer.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 /// A prefix that is refused after this many failures, which is two tries in each scope, is left
 /// until its next refresh, so that it holds up no other.
@@ -28,58 +28,58 @@ const GIVE_UP_AFTER: u8 = 3;
 const BATCH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Subject {
+enum Prefix {
     Site,
     /// The gateway's own prefix. A forwarder may answer before a blank gateway has its own record.
     Own,
-    Member(u16),
+    Node(u16),
 }
 
 #[derive(Debug)]
-pub(crate) struct Announcer {
+pub(crate) struct RouteAnnouncer {
     /// The commands of this round that await their replies.
-    open: heapless::Vec<(Subject, Verb), BATCH>,
+    open: heapless::Vec<(Prefix, Verb), BATCH>,
     /// While no command of this round is settled, when the first such round in a row began.
     unanswered_since: Option<Instant>,
     due: Instant,
     /// Rounds in a row that settled no command.
     failures: u8,
     /// To the forwarder and back, in the hosts' time.
-    round_trip: RoundTrip,
+    round_trip: RttEstimator,
     /// Whether this face counts as local upstream is found by trying.
     scope: Scope,
     site_due: Instant,
     is_own_due: bool,
     /// Whether a member's route may have changed.
-    has_news: bool,
+    has_changes: bool,
 }
 
-impl Announcer {
+impl RouteAnnouncer {
     pub(crate) fn new(scope: Scope) -> Self {
         Self {
             open: heapless::Vec::new(),
             unanswered_since: None,
             due: Instant::ZERO,
             failures: 0,
-            round_trip: RoundTrip::default(),
+            round_trip: RttEstimator::default(),
             scope,
             site_due: Instant::ZERO,
             is_own_due: false,
-            has_news: false,
+            has_changes: false,
         }
     }
 
-    pub(crate) fn set_route(&mut self, store: &mut Store<'_>, index: u16, route: Route) {
-        let member = &mut store.registry[index];
+    pub(crate) fn set_route(&mut self, store: &mut Store<'_>, index: u16, route: RouteState) {
+        let member = &mut store.nodes[index];
         (member.route, member.route_age) = (route, 0);
-        self.has_news = true;
+        self.has_changes = true;
     }
 
     pub(crate) fn restart(&mut self, store: &mut Store<'_>) {
         *self = Self::new(self.scope);
-        for index in store.registry.nodes() {
-            if store.registry[index].reachable().is_some() {
-                self.set_route(store, index, Route::ToRegister);
+        for index in store.nodes.node_indices() {
+            if store.nodes[index].registered_device().is_some() {
+                self.set_route(store, index, RouteState::ToRegister);
             }
         }
     }
@@ -88,7 +88,7 @@ impl Announcer {
         let Ok(command) = Command::parse(data.name) else {
             return;
         };
-        let is_it = |&(subject, verb): &(Subject, Verb)| {
+        let is_it = |&(subject, verb): &(Prefix, Verb)| {
             let prefix = prefix(cx, store, subject);
             command.verb == verb
                 && command.parameters.prefix == prefix.as_ref().map(NameBuf::as_name)
@@ -110,8 +110,8 @@ impl Announcer {
         if let Some(since) = self.unanswered_since.take()
             && cx.settings.profile.adaptive_timers
         {
-            let elapsed = (cx.now - since) / cx.settings.scale();
-            (self.round_trip).on_answer(elapsed, u32::from(self.failures) + 1);
+            let elapsed = (cx.now - since) / cx.settings.time_scale();
+            (self.round_trip).handle_answer(elapsed, u32::from(self.failures) + 1);
         }
         self.open.swap_remove(at);
         self.failures = 0;
@@ -119,15 +119,15 @@ impl Announcer {
             self.due = cx.now;
         }
         match subject {
-            Subject::Site => {
+            Prefix::Site => {
                 self.site_due = cx.after_wire_time(REFRESH);
                 self.is_own_due = true;
             }
-            Subject::Own => self.is_own_due = false,
-            Subject::Member(index) if store.registry[index].route.verb() == Some(verb) => {
-                store.registry[index].route = Route::Told;
+            Prefix::Own => self.is_own_due = false,
+            Prefix::Node(index) if store.nodes[index].route.verb() == Some(verb) => {
+                store.nodes[index].route = RouteState::UpToDate;
             }
-            Subject::Member(_) => {}
+            Prefix::Node(_) => {}
         }
     }
 
@@ -158,12 +158,12 @@ impl Announcer {
             && let Some((subject, verb)) = self.next(cx, store)
         {
             let Some(prefix) = prefix(cx, store, subject) else {
-                if let Subject::Member(index) = subject {
-                    store.registry[index].route = Route::Told;
+                if let Prefix::Node(index) = subject {
+                    store.nodes[index].route = RouteState::UpToDate;
                 }
                 continue;
             };
-            let random = cx.port.random();
+            let random = cx.platform.random();
             let command = Command::new(scope, verb, prefix.as_name());
             cx.send(|buffer| command.emit(random, utc.map(|utc| utc / 1000), buffer));
             self.open.extend([(subject, verb)]);
@@ -174,17 +174,17 @@ impl Announcer {
         }
         self.unanswered_since.get_or_insert(cx.now);
         // Both scopes get a quick try before the pauses grow.
-        let pause = backoff(self.failures / 2, LONGEST_PAUSE).max(self.round_trip.timeout());
+        let pause = backoff(self.failures / 2, MAX_BACKOFF).max(self.round_trip.timeout());
         self.due = cx.after_wire_time(pause);
         self.due
     }
 
     /// The next command that is not part of this round already.
-    fn next(&mut self, cx: &Context<'_>, store: &Store<'_>) -> Option<(Subject, Verb)> {
-        let is_new = |command: &(Subject, Verb)| !self.open.contains(command);
+    fn next(&mut self, cx: &Context<'_>, store: &Store<'_>) -> Option<(Prefix, Verb)> {
+        let is_new = |command: &(Prefix, Verb)| !self.open.contains(command);
         let (site, own) = (
-            (Subject::Site, Verb::Register),
-            (Subject::Own, Verb::Register),
+            (Prefix::Site, Verb::Register),
+            (Prefix::Own, Verb::Register),
         );
         if self.site_due <= cx.now && is_new(&site) {
             return Some(site);
@@ -192,23 +192,23 @@ impl Announcer {
         if self.is_own_due && is_new(&own) {
             return Some(own);
         }
-        let members = store.registry.all().take_while(|_| self.has_news);
+        let members = store.nodes.all().take_while(|_| self.has_changes);
         let next = members
-            .filter_map(|(index, m)| Some((Subject::Member(index), m.route.verb()?)))
+            .filter_map(|(index, m)| Some((Prefix::Node(index), m.route.verb()?)))
             .find(is_new);
-        self.has_news &= next.is_some() || !self.open.is_empty();
+        self.has_changes &= next.is_some() || !self.open.is_empty();
         next
     }
 }
 
-fn prefix(cx: &Context<'_>, store: &Store<'_>, subject: Subject) -> Option<NameBuf> {
+fn prefix(cx: &Context<'_>, store: &Store<'_>, subject: Prefix) -> Option<NameBuf> {
     let settings = cx.settings;
     match subject {
-        Subject::Site => name_of(&[&settings.site]),
-        Subject::Own => name_of(&[&settings.site, &settings.name]),
-        Subject::Member(index) => {
-            let declaration = store.registration(cx.port, index)?.declaration;
-            name_of(&[&declaration.site, &declaration.node])
+        Prefix::Site => name_from_words(&[&settings.site]),
+        Prefix::Own => name_from_words(&[&settings.site, &settings.name]),
+        Prefix::Node(index) => {
+            let declaration = store.registration(cx.platform, index)?.declaration;
+            name_from_words(&[&declaration.site, &declaration.node])
         }
     }
     .ok()

@@ -5,24 +5,24 @@
 
 use core::ops::Range;
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::bytes::{Reader, Writer};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use sha2::{Digest, Sha256};
-use trust::charter::{self, Entry, Header};
-use trust::manage::{CHUNK, Failure};
+use trust::access_list::{self, Entry, Header};
+use trust::manage::{CHUNK_LEN, Failure};
 
 const BANK_PAGES: u32 = 12;
 pub(crate) const PAGES: u32 = 2 * BANK_PAGES;
 
 /// A number that rises with each charter, the charter's length, and the start of its SHA-256.
 const SEAL: usize = 16;
-const _: () = assert!(charter::MAX + SEAL <= (BANK_PAGES * PAGE_SIZE) as usize);
+const _: () = assert!(access_list::MAX_LEN + SEAL <= (BANK_PAGES * PAGE_SIZE) as usize);
 
 /// The flash before the banks.
-pub(crate) struct JournalPart<'a>(pub &'a dyn Flash);
+pub(crate) struct JournalRegion<'a>(pub &'a dyn Flash);
 
-impl Flash for JournalPart<'_> {
+impl Flash for JournalRegion<'_> {
     fn pages(&self) -> u32 {
         self.0.pages().saturating_sub(PAGES)
     }
@@ -34,14 +34,14 @@ impl Flash for JournalPart<'_> {
 
 /// A charter that is whole.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Charter {
+pub(crate) struct StoredAccessList {
     first_page: u32,
     serial: u32,
     pub len: u32,
     pub digest: [u8; 32],
 }
 
-impl Charter {
+impl StoredAccessList {
     fn at(flash: &dyn Flash, first_page: u32, serial: u32, len: u32) -> Option<Self> {
         let mut found = Self {
             first_page,
@@ -49,7 +49,7 @@ impl Charter {
             len,
             digest: [0; 32],
         };
-        if len as usize > charter::MAX {
+        if len as usize > access_list::MAX_LEN {
             return None;
         }
         let mut hash = Sha256::new();
@@ -87,7 +87,7 @@ impl Charter {
     }
 
     pub(crate) fn header(&self, flash: &dyn Flash) -> Option<Header> {
-        Header::read(&mut Reader::new(self.read(flash, 0, &mut [0; Header::MAX]))).ok()
+        Header::read(&mut Reader::new(self.read(flash, 0, &mut [0; Header::MAX_LEN]))).ok()
     }
 
     fn header_len(&self, flash: &dyn Flash) -> u32 {
@@ -113,7 +113,7 @@ impl Charter {
     /// An entry, and where the next starts.
     #[inline(never)]
     fn entry_at(&self, flash: &dyn Flash, offset: u32) -> Option<(Entry, u32)> {
-        let buffer = &mut [0; Entry::MAX];
+        let buffer = &mut [0; Entry::MAX_LEN];
         let bytes = self.read(flash, offset, buffer);
         let reader = &mut Reader::new(bytes);
         let entry = Entry::read(reader).ok()?;
@@ -126,7 +126,7 @@ impl Charter {
         entries.take_while(|entry| !matches!(entry, Entry::Digests { .. }))
     }
 
-    pub(crate) fn find(self, flash: &dyn Flash, address: Extended) -> Option<Entry> {
+    pub(crate) fn find(self, flash: &dyn Flash, address: ExtendedAddress) -> Option<Entry> {
         self.entries(flash)
             .find(|entry| entry.identity().is_some_and(|it| it.address() == address))
     }
@@ -144,28 +144,28 @@ fn seal_offset(first_page: u32) -> u32 {
     (first_page + BANK_PAGES) * PAGE_SIZE - SEAL as u32
 }
 
-pub(crate) struct Banks {
+pub(crate) struct AccessListBanks {
     /// The first page of each.
     pages: [u32; 2],
     /// The newest that is sealed, whomever it was made for.
-    pub newest: Option<Charter>,
+    pub newest: Option<StoredAccessList>,
     /// Bytes of the next charter so far.
     written: u32,
     /// What the flash has yet to do, in this order.
     erases: heapless::Deque<u32, 2>,
     offset: u32,
-    bytes: heapless::Vec<u8, CHUNK>,
+    bytes: heapless::Vec<u8, CHUNK_LEN>,
     /// The charter whose seal is being written.
-    sealing: Option<Charter>,
+    sealing: Option<StoredAccessList>,
 }
 
-impl Banks {
+impl AccessListBanks {
     pub(crate) fn mount(flash: &dyn Flash) -> Self {
-        let first = JournalPart(flash).pages();
+        let first = JournalRegion(flash).pages();
         let pages = [first, first + BANK_PAGES];
         let sealed = pages
             .iter()
-            .filter_map(|&page| Charter::sealed(flash, page));
+            .filter_map(|&page| StoredAccessList::sealed(flash, page));
         Self {
             pages,
             newest: sealed.max_by_key(|charter| charter.serial),
@@ -208,8 +208,8 @@ impl Banks {
             // The reply to this piece was lost.
             return Ok(());
         }
-        let follows = offset == 0 || offset == self.written && offset.is_multiple_of(CHUNK as u32);
-        if !follows || bytes.is_empty() || bytes.len() > CHUNK || end as usize > charter::MAX {
+        let follows = offset == 0 || offset == self.written && offset.is_multiple_of(CHUNK_LEN as u32);
+        if !follows || bytes.is_empty() || bytes.len() > CHUNK_LEN || end as usize > access_list::MAX_LEN {
             return Err(Failure::Incomplete);
         }
         let spare = self.spare();
@@ -225,14 +225,14 @@ impl Banks {
     }
 
     /// What has been written, if it is the charter that the sender meant.
-    pub(crate) fn draft(&self, flash: &dyn Flash, len: u32, digest: [u8; 32]) -> Option<Charter> {
+    pub(crate) fn draft(&self, flash: &dyn Flash, len: u32, digest: [u8; 32]) -> Option<StoredAccessList> {
         let serial = self.newest.map_or(0, |it| it.serial.saturating_add(1));
-        Charter::at(flash, self.spare(), serial, len)
+        StoredAccessList::at(flash, self.spare(), serial, len)
             .filter(|it| len == self.written && it.digest == digest && it.is_readable(flash))
     }
 
     /// Starts to put a draft into force. The banks must not be busy.
-    pub(crate) fn seal(&mut self, draft: Charter) {
+    pub(crate) fn seal(&mut self, draft: StoredAccessList) {
         let mut seal = [0; SEAL];
         let [serial, len] = [draft.serial, draft.len].map(u32::to_le_bytes);
         Writer::new(&mut seal)
@@ -248,10 +248,10 @@ impl Banks {
 
     /// The charter whose seal has been written since the last call. If the seal does not read back,
     /// the old charter stays in force, as it would after a restart.
-    pub(crate) fn take_sealed(&mut self, flash: &dyn Flash) -> Option<Charter> {
+    pub(crate) fn take_sealed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
         let meant = self.sealing.take_if(|_| self.bytes.is_empty())?;
         let sealed =
-            Charter::sealed(flash, meant.first_page).filter(|it| it.serial == meant.serial);
+            StoredAccessList::sealed(flash, meant.first_page).filter(|it| it.serial == meant.serial);
         Some(*self.newest.insert(sealed?))
     }
 }

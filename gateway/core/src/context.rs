@@ -3,8 +3,8 @@
 use dsme_lora::Coordinator;
 use micros::{Duration, Instant, count};
 
-use crate::signing::Office;
-use crate::{Counters, MAX_PACKET, Port, Settings};
+use crate::signing::GatewayIdentity;
+use crate::{Counters, MAX_PACKET, Platform, Settings};
 
 /// Runs a closure on the coordinator, which may be at a higher priority.
 pub(crate) type Radio<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&mut Coordinator<'_>));
@@ -12,11 +12,11 @@ pub(crate) type Radio<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&mut Coordinator<'_
 pub(crate) struct Context<'a> {
     pub now: Instant,
     pub radio: Radio<'a>,
-    pub port: &'a mut dyn Port,
+    pub platform: &'a mut dyn Platform,
     pub settings: &'a Settings,
     pub counters: &'a mut Counters,
     /// None unless the profile is secured.
-    pub office: &'a mut Option<Office>,
+    pub office: &'a mut Option<GatewayIdentity>,
 }
 
 impl Context<'_> {
@@ -28,7 +28,7 @@ impl Context<'_> {
 
     /// When `time` will have passed for the hosts upstream.
     pub(crate) fn after_wire_time(&self, time: Duration) -> Instant {
-        self.now + time * self.settings.scale()
+        self.now + time * self.settings.time_scale()
     }
 
     /// Seconds on the gateway's clock, as its tables keep time.
@@ -37,7 +37,7 @@ impl Context<'_> {
     }
 
     pub(crate) fn nonce(&mut self) -> [u8; 4] {
-        (self.port.random() as u32).to_be_bytes()
+        (self.platform.random() as u32).to_be_bytes()
     }
 
     /// Sends upstream what `emit` writes. Not inlined, like every function here that has a large
@@ -45,7 +45,7 @@ impl Context<'_> {
     #[inline(never)]
     pub(crate) fn send<E>(&mut self, emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) {
         match emit(&mut [0; MAX_PACKET]) {
-            Ok(packet) if self.port.send(packet) => {}
+            Ok(packet) if self.platform.send(packet) => {}
             Ok(_) => count(&mut self.counters.line_full),
             Err(_) => count(&mut self.counters.oversized),
         }

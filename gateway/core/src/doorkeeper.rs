@@ -1,46 +1,46 @@
 //! The gateway's side of the handshakes: link keys for the nodes that the charter lists.
 
-use dsme_lora::{Extended, MAX_PAYLOAD, Short};
+use dsme_lora::{ExtendedAddress, MAX_PAYLOAD, ShortAddress};
 use icn_dsme::fragment::{self, Fragment, Reassembly};
 use icn_dsme::{Refusal, RefusedNodes};
 use micros::{Duration, Instant, count};
 use trust::SecretKey;
-use trust::handshake::edhoc::Answering;
-use trust::handshake::resume::{Channel, Place};
-use trust::handshake::{Bond, Kind, MAX_MESSAGE, Message};
-use trust::manage::{Applicant, WAITING};
+use trust::handshake::edhoc::ResponderWaitM3;
+use trust::handshake::resume::{ResumptionCipher, Association};
+use trust::handshake::{ResumptionKey, MessageKind, MAX_MESSAGE, Message};
+use trust::manage::{JoinCandidate, MAX_CANDIDATES};
 
 use crate::Event;
 use crate::context::Context;
 
 /// EDHOC handshakes that can be under way. A further node gets no answer, and tries again.
-const VISITS: usize = 8;
+const MAX_HANDSHAKES: usize = 8;
 
 /// A handshake gives way to another node's after this many cycles.
-const PATIENCE_CYCLES: u64 = 2;
+const TIMEOUT_CYCLES: u64 = 2;
 
-struct Visit {
-    device: Short,
-    state: Answering,
-    until: Instant,
+struct PendingHandshake {
+    device: ShortAddress,
+    state: ResponderWaitM3,
+    expires: Instant,
     reassembly: Reassembly<MAX_MESSAGE>,
 }
 
 #[derive(Default)]
-pub(crate) struct Doorkeeper {
-    visits: heapless::Vec<Visit, VISITS>,
+pub(crate) struct Authenticator {
+    handshakes: heapless::Vec<PendingHandshake, MAX_HANDSHAKES>,
     /// The nodes that the charter lacks, or lists under another name than they claim. Oldest first.
-    pub waiting: heapless::Vec<Applicant, WAITING>,
+    pub waiting: heapless::Vec<JoinCandidate, MAX_CANDIDATES>,
     /// The refusals for the next health report.
     pub refused: RefusedNodes,
 }
 
-impl Doorkeeper {
+impl Authenticator {
     pub(crate) fn receive(
         &mut self,
         cx: &mut Context<'_>,
-        device: Short,
-        address: Extended,
+        device: ShortAddress,
+        address: ExtendedAddress,
         payload: &[u8],
     ) {
         if self.step(cx, device, address, payload).is_none() {
@@ -52,15 +52,15 @@ impl Doorkeeper {
     fn step(
         &mut self,
         cx: &mut Context<'_>,
-        device: Short,
-        address: Extended,
+        device: ShortAddress,
+        address: ExtendedAddress,
         payload: &[u8],
     ) -> Option<()> {
         let message = match Fragment::parse(payload).ok()? {
             None => Message::from_slice(payload).ok()?,
             Some(fragment) => {
                 let visit = self
-                    .visits
+                    .handshakes
                     .iter_mut()
                     .find(|visit| visit.device == device)?;
                 visit.reassembly.add(&fragment).ok()?;
@@ -70,40 +70,40 @@ impl Doorkeeper {
                 Message::from_slice(whole).ok()?
             }
         };
-        let answer = match Kind::parse(&message)? {
-            (Kind::Resume, body) => resume(cx, device, address, body),
-            (Kind::Edhoc1, body) => self.open(cx, device, body),
-            (Kind::Edhoc3, body) => self.close(cx, device, address, body),
+        let answer = match MessageKind::parse(&message)? {
+            (MessageKind::ResumeRequest, body) => resume(cx, device, address, body),
+            (MessageKind::Edhoc1, body) => self.open(cx, device, body),
+            (MessageKind::Edhoc3, body) => self.close(cx, device, address, body),
             _ => None,
         }?;
-        let tag = cx.port.random() as u16;
+        let tag = cx.platform.random() as u16;
         cx.mac(|mac| {
             let frame = &mut [0; MAX_PAYLOAD][..mac.schedule().max_payload()];
             (0..fragment::count(answer.len(), frame.len())).try_for_each(|index| {
-                mac.send_open(device, fragment::emit(&answer, tag, index, frame).ok()?)
+                mac.send_unsecured(device, fragment::emit(&answer, tag, index, frame).ok()?)
                     .ok()
             })
         })
     }
 
-    fn open(&mut self, cx: &mut Context<'_>, device: Short, body: &[u8]) -> Option<Message> {
-        self.visits.retain(|visit| visit.device != device);
-        if self.visits.is_full() {
-            let given_up = self.visits.iter().position(|visit| visit.until <= cx.now)?;
-            self.visits.remove(given_up);
+    fn open(&mut self, cx: &mut Context<'_>, device: ShortAddress, body: &[u8]) -> Option<Message> {
+        self.handshakes.retain(|visit| visit.device != device);
+        if self.handshakes.is_full() {
+            let given_up = self.handshakes.iter().position(|visit| visit.expires <= cx.now)?;
+            self.handshakes.remove(given_up);
         }
-        let ephemeral = SecretKey::draw(&mut || cx.port.random());
-        let header = cx.mandate()?.charter.header(cx.port)?;
+        let ephemeral = SecretKey::ephemeral(&mut || cx.platform.random());
+        let header = cx.mandate()?.charter.header(cx.platform)?;
         let own = (
             &cx.settings.credentials.as_ref()?.secret,
             &cx.office.as_ref()?.key,
         );
-        let (state, message) = Answering::new(cx.port.crypto(), own, &header, ephemeral, body)?;
-        let patience: Duration = cx.mac(|mac| mac.schedule().cycle() * PATIENCE_CYCLES);
-        self.visits.extend([Visit {
+        let (state, message) = ResponderWaitM3::handle_message_1(cx.platform.crypto(), own, &header, ephemeral, body)?;
+        let patience: Duration = cx.mac(|mac| mac.schedule().multisuperframe() * TIMEOUT_CYCLES);
+        self.handshakes.extend([PendingHandshake {
             device,
             state,
-            until: cx.now + patience,
+            expires: cx.now + patience,
             reassembly: Reassembly::EMPTY,
         }]);
         Some(message)
@@ -112,29 +112,29 @@ impl Doorkeeper {
     fn close(
         &mut self,
         cx: &mut Context<'_>,
-        device: Short,
-        address: Extended,
+        device: ShortAddress,
+        address: ExtendedAddress,
         body: &[u8],
     ) -> Option<Message> {
         let at = self
-            .visits
+            .handshakes
             .iter()
             .position(|visit| visit.device == device)?;
-        let (deciding, applicant) = self.visits[at].state.verify(cx.port.crypto(), body)?;
-        self.visits.remove(at);
+        let (deciding, applicant) = self.handshakes[at].state.handle_message_3(cx.platform.crypto(), body)?;
+        self.handshakes.remove(at);
         let identity = Some(applicant.key.identity()).filter(|it| it.address() == address)?;
         self.waiting.retain(|other| other.key != applicant.key);
         let verdict = match cx.recognise(identity, &applicant.name) {
             Ok(input) => {
-                let bond = Bond::between(&cx.settings.credentials.as_ref()?.secret, &input);
+                let bond = ResumptionKey::derive(&cx.settings.credentials.as_ref()?.secret, &input);
                 count(&mut cx.counters.handshakes);
-                Ok((bond, cx.mac(|mac| mac.grant(device))?))
+                Ok((bond, cx.mac(|mac| mac.issue_keys(device))?))
             }
             Err(reason) => Err(reason),
         };
         if let Err(reason) = verdict {
             count(&mut cx.counters.refused_nodes);
-            cx.port.event(Event::Refused {
+            cx.platform.handle_event(Event::Refused {
                 node: &applicant.name,
                 reason,
             });
@@ -147,39 +147,39 @@ impl Doorkeeper {
             }
             self.waiting.extend([applicant]);
         }
-        deciding.conclude(cx.port.crypto(), &verdict)
+        deciding.emit_message_4(cx.platform.crypto(), &verdict)
     }
 }
 
-fn resume(cx: &mut Context<'_>, device: Short, address: Extended, body: &[u8]) -> Option<Message> {
+fn resume(cx: &mut Context<'_>, device: ShortAddress, address: ExtendedAddress, body: &[u8]) -> Option<Message> {
     let (secret, aes) = (
         &cx.settings.credentials.as_ref()?.secret,
-        cx.port.crypto().aes(),
+        cx.platform.crypto().aes(),
     );
     let (place, challenge) = cx.mac(|mac| {
-        let place = Place {
+        let place = Association {
             coordinator: mac.address(),
             epoch: mac.epoch(),
             short: device,
         };
-        Some((place, mac.challenge(device)?))
+        Some((place, mac.key_generation(device)?))
     })?;
     let mut found = None;
     cx.find_bond(address, &mut |input| {
-        let bond = Bond::between(secret, &input);
-        let request = Channel { aes, bond: &bond }.read_request(place, body);
+        let bond = ResumptionKey::derive(secret, &input);
+        let request = ResumptionCipher { aes, key: &bond }.parse_request(place, body);
         found = request.map(|request| (bond, request));
         found.is_some()
     });
     match found {
-        None => Kind::Unknown.message(&[]),
+        None => MessageKind::UnknownKey.emit(&[]),
         Some((_, request)) if request.challenge != challenge => {
-            Kind::Retry.message(&challenge.to_be_bytes())
+            MessageKind::Retry.emit(&challenge.to_be_bytes())
         }
         Some((bond, request)) => {
-            let keys = cx.mac(|mac| mac.grant(device))?;
+            let keys = cx.mac(|mac| mac.issue_keys(device))?;
             count(&mut cx.counters.resumptions);
-            Channel { aes, bond: &bond }.reply(&request, &keys, &mut || cx.port.random())
+            ResumptionCipher { aes, key: &bond }.emit_reply(&request, &keys, &mut || cx.platform.random())
         }
     }
 }

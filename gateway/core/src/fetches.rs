@@ -1,27 +1,27 @@
 //! Readings that the gateway is asking nodes for. However many want one, it is asked for once.
 
-use dsme_lora::{Access, Ticket};
+use dsme_lora::{ChannelAccess, FrameHandle};
 use icn_dsme::{Refusal, StreamName};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::downlink::{Downlink, EARLY_FRAMES, JUST_IN_TIME, Peer};
+use crate::downlink::{Downlink, MAX_EARLY_FRAMES, QUEUE_LEAD, Peer};
 use crate::forecast;
-use crate::records::{Key, Owner};
+use crate::records::{ReadingKey, Owner};
 use crate::store::Store;
 
 /// In all, and for one node. Further requests are refused as busy.
-const FETCHES: usize = 160;
-const PER_NODE: usize = 4;
+const MAX_FETCHES: usize = 160;
+const MAX_PER_NODE: usize = 4;
 
 /// Requests to silent nodes are dropped to keep this many places free for the others.
 const RESERVED: usize = 16;
 
 /// Interests sent for one fetch, under custody. A consumer that asks again starts another.
-const ATTEMPTS: u8 = 4;
+const MAX_ATTEMPTS: u8 = 4;
 
 /// A node's refusal is kept this long, for the consumer that comes back after its WAIT.
-const REFUSAL_KEPT: Duration = Duration::from_secs(15);
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(15);
 
 /// A compressed Interest, for estimates made before there is one.
 const INTEREST_LEN: usize = 16;
@@ -33,7 +33,7 @@ enum State {
     Blocked,
     /// The node is silent, so it gets only a slot that is still free at this time.
     Postponed(Instant),
-    Queued(Ticket),
+    Queued(FrameHandle),
     /// The reading should have arrived by then.
     Awaited(Instant),
     Refused(Refusal, Instant),
@@ -41,7 +41,7 @@ enum State {
 
 #[derive(Clone, Copy, Debug)]
 struct Fetch {
-    key: Key,
+    key: ReadingKey,
     state: State,
     attempts: u8,
 }
@@ -53,19 +53,19 @@ impl Fetch {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Fetches(heapless::Vec<Fetch, FETCHES>);
+pub(crate) struct Fetches(heapless::Vec<Fetch, MAX_FETCHES>);
 
 impl Fetches {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(crate) fn contains(&self, key: Key) -> bool {
+    pub(crate) fn contains(&self, key: ReadingKey) -> bool {
         self.0.iter().any(|fetch| fetch.key == key)
     }
 
     /// The last frame that waits with an Interest for a node.
-    pub(crate) fn last_frame(&self, owner: Owner) -> Option<Ticket> {
+    pub(crate) fn last_frame(&self, owner: Owner) -> Option<FrameHandle> {
         self.0.iter().rev().find_map(|fetch| match fetch.state {
             State::Queued(ticket) if fetch.key.owner == owner => Some(ticket),
             _ => None,
@@ -73,30 +73,30 @@ impl Fetches {
     }
 
     /// False if there are too many.
-    pub(crate) fn start(&mut self, key: Key) -> bool {
+    pub(crate) fn start(&mut self, key: ReadingKey) -> bool {
         let open = self.0.iter().filter(|fetch| fetch.is_open_to(key.owner));
         let fetch = Fetch {
             key,
             state: State::Unsent,
             attempts: 0,
         };
-        open.count() < PER_NODE && self.0.push(fetch).is_ok()
+        open.count() < MAX_PER_NODE && self.0.push(fetch).is_ok()
     }
 
     /// When a fetch's reading should have arrived, or why it will not.
-    pub(crate) fn outlook(
+    pub(crate) fn expected_arrival(
         &self,
         cx: &mut Context<'_>,
         store: &Store<'_>,
-        key: Key,
+        key: ReadingKey,
     ) -> Result<Instant, Refusal> {
         let at = self.0.iter().position(|fetch| fetch.key == key);
         let at = at.ok_or(Refusal::Busy)?;
-        let (now, device) = (cx.now, store.registry[key.owner.index].reachable());
+        let (now, device) = (cx.now, store.nodes[key.owner.index].registered_device());
         let departure = match self.0[at].state {
             State::Refused(refusal, _) => return Err(refusal),
             State::Awaited(by) => return Ok(by),
-            State::Queued(ticket) => cx.mac(|mac| mac.departure(ticket, now)),
+            State::Queued(ticket) => cx.mac(|mac| mac.departure_time(ticket, now)),
             State::Unsent | State::Blocked | State::Postponed(_) => {
                 cx.mac(|mac| mac.next_downlink(device?, now, 1, INTEREST_LEN))
             }
@@ -111,27 +111,27 @@ impl Fetches {
         at: usize,
         asked: Instant,
     ) -> Instant {
-        let Key { owner, stream, .. } = self.0[at].key;
-        let found = store.registration(cx.port, owner.index);
+        let ReadingKey { owner, stream, .. } = self.0[at].key;
+        let found = store.registration(cx.platform, owner.index);
         let load = found.and_then(|found| Some(found.declaration.stream(stream)?.load));
         let ahead = self.0[..at].iter().filter(|fetch| fetch.is_open_to(owner));
-        forecast::arrival(cx, &store.registry[owner.index], load, asked, ahead.count())
+        forecast::arrival(cx, &store.nodes[owner.index], load, asked, ahead.count())
     }
 
     /// The reading has come. False if it had not been asked for.
-    pub(crate) fn finish(&mut self, key: Key) -> bool {
+    pub(crate) fn finish(&mut self, key: ReadingKey) -> bool {
         let before = self.0.len();
         self.0.retain(|fetch| fetch.key != key);
         self.0.len() < before
     }
 
-    pub(crate) fn on_refusal(&mut self, cx: &Context<'_>, key: Key, refusal: Refusal) {
+    pub(crate) fn on_refusal(&mut self, cx: &Context<'_>, key: ReadingKey, refusal: Refusal) {
         for fetch in self.0.iter_mut().filter(|fetch| fetch.key == key) {
-            fetch.state = State::Refused(refusal, cx.after_wire_time(REFUSAL_KEPT));
+            fetch.state = State::Refused(refusal, cx.after_wire_time(REFUSAL_LIFETIME));
         }
     }
 
-    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, store: &Store<'_>, ticket: Ticket) {
+    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, store: &Store<'_>, ticket: FrameHandle) {
         for at in 0..self.0.len() {
             self.0[at].state = match self.0[at].state {
                 State::Blocked => State::Unsent,
@@ -152,29 +152,29 @@ impl Fetches {
         downlink: &mut Downlink,
     ) -> Instant {
         let attempts = if cx.settings.profile.custody {
-            ATTEMPTS
+            MAX_ATTEMPTS
         } else {
             1
         };
-        let is_crowded = self.0.len() + RESERVED > FETCHES;
+        let is_crowded = self.0.len() + RESERVED > MAX_FETCHES;
         self.0.retain_mut(|fetch| match fetch.state {
             State::Refused(_, until) => cx.now < until,
-            _ if store.registry[fetch.key.owner.index].reachable().is_none() => false,
+            _ if store.nodes[fetch.key.owner.index].registered_device().is_none() => false,
             State::Awaited(by) if by <= cx.now => {
                 count(&mut cx.counters.unanswered);
-                let member = &mut store.registry[fetch.key.owner.index];
+                let member = &mut store.nodes[fetch.key.owner.index];
                 forecast::assume_spent(cx, member);
                 member.is_silent = cx.settings.profile.custody;
                 fetch.state = State::Unsent;
                 fetch.attempts < attempts
             }
             State::Queued(_) => true,
-            _ if is_crowded && store.registry[fetch.key.owner.index].is_silent => {
+            _ if is_crowded && store.nodes[fetch.key.owner.index].is_silent => {
                 count(&mut cx.counters.displaced_requests);
                 false
             }
             State::Postponed(until)
-                if until <= cx.now || !store.registry[fetch.key.owner.index].is_silent =>
+                if until <= cx.now || !store.nodes[fetch.key.owner.index].is_silent =>
             {
                 fetch.state = State::Unsent;
                 true
@@ -206,19 +206,19 @@ impl Fetches {
         store: &Store<'_>,
         owner: Owner,
     ) -> Option<Instant> {
-        let (member, now) = (&store.registry[owner.index], cx.now);
-        let uses_slots = cx.settings.profile.mapping.interest_down == Access::Slot;
-        let device = (member.reachable())
+        let (member, now) = (&store.nodes[owner.index], cx.now);
+        let uses_slots = cx.settings.profile.mapping.interest_down == ChannelAccess::Slot;
+        let device = (member.registered_device())
             .filter(|_| member.is_silent && uses_slots && self.last_frame(owner).is_none())?;
         let is_early = |it: &&Fetch| {
-            matches!(it.state, State::Queued(_)) && store.registry[it.key.owner.index].is_silent
+            matches!(it.state, State::Queued(_)) && store.nodes[it.key.owner.index].is_silent
         };
-        let is_crowded = self.0.iter().filter(is_early).count() >= EARLY_FRAMES;
+        let is_crowded = self.0.iter().filter(is_early).count() >= MAX_EARLY_FRAMES;
         let slot = cx.mac(|mac| {
-            (is_crowded || mac.lease_of(device)?.shares_down()).then_some(())?;
+            (is_crowded || mac.allocation_of(device)?.shares_downlink()).then_some(())?;
             mac.next_downlink(device, now, 0, INTEREST_LEN)
         })?;
-        Some(slot - JUST_IN_TIME).filter(|&until| now < until)
+        Some(slot - QUEUE_LEAD).filter(|&until| now < until)
     }
 
     fn send(&mut self, cx: &mut Context<'_>, store: &Store<'_>, link: &mut Downlink, at: usize) {
@@ -226,10 +226,10 @@ impl Fetches {
         let companion = self.last_frame(key.owner);
         let mut queue = || {
             let peer = Peer {
-                device: store.registry[key.owner.index].reachable()?,
-                declaration: &store.registration(cx.port, key.owner.index)?.declaration,
+                device: store.nodes[key.owner.index].registered_device()?,
+                declaration: &store.registration(cx.platform, key.owner.index)?.declaration,
             };
-            let name = StreamName::of(peer.declaration, key.stream)?.reading(key.number);
+            let name = StreamName::of(peer.declaration, key.stream)?.reading_name(key.number);
             link.interest(cx, peer, name.ok()?.as_name(), companion)
         };
         self.0[at].state = State::Blocked;

@@ -3,10 +3,10 @@
 //! Each former declaration gets a registration record and a place in the registry, so that its
 //! readings are stored and pushed like any others. It holds no name, route or slot.
 
-use dsme_lora::{Access, MAX_PAYLOAD, Short};
+use dsme_lora::{ChannelAccess, MAX_PAYLOAD, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::former::{MAX_MESSAGE, Message};
-use icn_dsme::push::Missing;
+use icn_dsme::previous::{MAX_MESSAGE, Message};
+use icn_dsme::push::MissingReadings;
 use icn_dsme::{Declaration, Refusal};
 use micros::count;
 
@@ -22,13 +22,13 @@ impl Core<'_> {
     pub(crate) fn admit_former(
         &mut self,
         cx: &mut Context<'_>,
-        (device, sender): (Short, &Registration),
+        (device, sender): (ShortAddress, &Registration),
         (id, message): (u32, &Message<'_>),
     ) -> Progress {
         let declaration = match *message {
             Message::Declare(bytes) => Declaration::read(&mut Reader::new(bytes)).ok(),
-            Message::Lookup(fingerprint) => (self.store.registry.nodes())
-                .filter_map(|index| self.store.registration(cx.port, index))
+            Message::Lookup(fingerprint) => (self.store.nodes.node_indices())
+                .filter_map(|index| self.store.registration(cx.platform, index))
                 .find(|it| {
                     it.address == sender.address
                         && it.declaration.fingerprint(it.log) == fingerprint
@@ -57,7 +57,7 @@ impl Core<'_> {
             }
         };
         let found = found.filter(|_| matches!(message, Message::Lookup(_)));
-        send(cx, (device, Access::Cap), (id, &answer), found);
+        send(cx, (device, ChannelAccess::Cap), (id, &answer), found);
         Progress::Done
     }
 
@@ -72,24 +72,24 @@ impl Core<'_> {
         if declaration.site != cx.settings.site {
             return Err(Refusal::WrongSite);
         }
-        if declaration.node == cx.settings.name || cx.settings.is_the_sinks(&declaration.node) {
+        if declaration.node == cx.settings.name || cx.settings.conflicts_with_sink(&declaration.node) {
             return Err(Refusal::NameTaken);
         }
         number_limit(cx, sender, declaration).ok_or(Refusal::WrongName)?;
-        let known = self.store.find_former(cx.port, sender.address, id);
+        let known = self.store.find_previous(cx.platform, sender.address, id);
         if known.is_some_and(|known| known.declaration == *declaration) {
             return Ok(true);
         }
-        let index = self.store.vacancy();
+        let index = self.store.free_index();
         let index = index.filter(|_| self.store.has_room_for_registrations());
         let record = Registration {
-            owner: self.store.registry.successor(index.ok_or(Refusal::Full)?),
+            owner: self.store.nodes.next_owner(index.ok_or(Refusal::Full)?),
             address: sender.address,
             log: id,
             floor: 0,
             next_floor: 0,
             declaration: declaration.clone(),
-            is_former: true,
+            is_previous: true,
         };
         let failed = self.store.is_ready() && !self.store.append_registration(&record);
         if failed {
@@ -108,9 +108,9 @@ impl Core<'_> {
         sender: &mut Registration,
         id: u32,
     ) -> Option<u32> {
-        let former = self.store.find_former(cx.port, sender.address, id)?;
+        let former = self.store.find_previous(cx.platform, sender.address, id)?;
         let limit = number_limit(cx, sender, &former.declaration)?;
-        let registry = &mut self.store.registry;
+        let registry = &mut self.store.nodes;
         // A node has a certificate only for its current name.
         registry[former.owner.index].signs = registry[sender.owner.index].signs
             && former.declaration.node == sender.declaration.node;
@@ -125,20 +125,20 @@ impl Core<'_> {
         &self,
         cx: &mut Context<'_>,
         index: u16,
-        missing: Option<&Missing>,
+        missing: Option<&MissingReadings>,
     ) -> Option<()> {
-        let former = (self.store.registration(cx.port, index)).filter(|it| it.is_former)?;
+        let former = (self.store.registration(cx.platform, index)).filter(|it| it.is_previous)?;
         let answer = match missing {
-            Some(Missing { stream, numbers }) => {
+            Some(MissingReadings { stream, numbers }) => {
                 Message::Missing(former.declaration.find(stream)?, numbers.clone())
             }
             None => Message::Complete,
         };
-        let device = cx.mac(|mac| mac.short_of(former.address))?;
+        let device = cx.mac(|mac| mac.short_address_of(former.address))?;
         // The node waits for two of its slots. Later answers would only hold up its commands.
         let now = cx.now;
         let is_in_time = cx.mac(|mac| {
-            let gap = mac.lease_of(device)?.down()?.gap(&mac.schedule());
+            let gap = mac.allocation_of(device)?.downlink()?.gap(&mac.schedule());
             Some(mac.next_downlink(device, now, 0, MAX_PAYLOAD)? <= now + gap * 2)
         });
         if is_in_time == Some(false) {
@@ -146,7 +146,7 @@ impl Core<'_> {
             return None;
         }
         // Any node could forge a broadcast, so this goes in the node's own slot under every mapping.
-        send(cx, (device, Access::Slot), (former.log, &answer), None);
+        send(cx, (device, ChannelAccess::Slot), (former.log, &answer), None);
         Some(())
     }
 }
@@ -161,7 +161,7 @@ fn number_limit(cx: &Context<'_>, sender: &Registration, former: &Declaration) -
 
 fn send(
     cx: &mut Context<'_>,
-    (device, access): (Short, Access),
+    (device, access): (ShortAddress, ChannelAccess),
     (id, message): (u32, &Message<'_>),
     declaration: Option<&Declaration>,
 ) {

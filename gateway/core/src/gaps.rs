@@ -6,7 +6,7 @@ use icn_dsme::StreamId;
 
 /// Nodes whose gaps are followed at one time. A further gap is passed over until there is room:
 /// the sink names it again with each of that node's readings.
-const GAPS: usize = 64;
+const MAX_GAPS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gap {
@@ -18,7 +18,7 @@ pub(crate) struct Gap {
     /// Sweeps since it last moved or was asked for.
     pub age: u8,
     /// Whether it has been asked for since the sink last named it, as it does with each reading.
-    pub is_asked: bool,
+    pub is_requested: bool,
 }
 
 impl Gap {
@@ -28,7 +28,7 @@ impl Gap {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Gaps(heapless::Vec<Gap, GAPS>);
+pub(crate) struct Gaps(heapless::Vec<Gap, MAX_GAPS>);
 
 impl Gaps {
     pub(crate) fn of(&mut self, index: u16) -> Option<&mut Gap> {
@@ -65,9 +65,9 @@ mod tests {
             count: 2,
             stream: StreamId::from_bits(0),
             age: 0,
-            is_asked: false,
+            is_requested: false,
         };
-        let (mut gaps, extra) = (Gaps::default(), GAPS as u16);
+        let (mut gaps, extra) = (Gaps::default(), MAX_GAPS as u16);
         (0..=extra).for_each(|index| gaps.note(gap(index, 7)));
         assert!(gaps.of(extra).is_none());
 

@@ -1,38 +1,38 @@
 //! The gateway: its parts, where each packet goes, and the order in which a poll runs them.
 
 use dsme_lora::radio::Shared;
-use dsme_lora::{Coordinator, CoordinatorEvent, Extended, Short};
+use dsme_lora::{Coordinator, CoordinatorEvent, ExtendedAddress, ShortAddress};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::numbering::Question;
+use icn_dsme::numbering::NumberingQuery;
 use icn_dsme::push::{self, Acknowledgement};
-use icn_dsme::run::Entry;
-use icn_dsme::{Health, Label, ResetCause, StreamId};
+use icn_dsme::batch::Entry;
+use icn_dsme::{NodeHealth, Label, ResetCause, StreamId};
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::management::{Command, Scope};
 use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
 use trust::{Role, manage};
 
-use crate::announcer::Announcer;
+use crate::announcer::RouteAnnouncer;
 use crate::calls::Calls;
-use crate::charter::Banks;
+use crate::charter::AccessListBanks;
 use crate::context::Context;
-use crate::doorkeeper::Doorkeeper;
+use crate::doorkeeper::Authenticator;
 use crate::downlink::Downlink;
 use crate::fetches::Fetches;
 use crate::gaps::Gaps;
 use crate::intake::{self, Intake};
 use crate::numbering::Numbering;
 use crate::pusher::Pusher;
-use crate::registry::{LIFETIME_S, Registry};
-use crate::relay::Relay;
-use crate::signing::Office;
-use crate::site_status::BackhaulWatch;
+use crate::registry::{LIFETIME_S, NodeTable};
+use crate::relay::MulticastSender;
+use crate::signing::GatewayIdentity;
+use crate::site_status::BackhaulMonitor;
 use crate::store::{Location, Store};
 use crate::switch::{Switch, UPSTREAM};
 use crate::upkeep::Upkeep;
-use crate::utc::Utc;
-use crate::{Port, Settings, SetupError, Tables, proxy, stream_list};
+use crate::utc::UtcClock;
+use crate::{Platform, Settings, SetupError, Tables, proxy, stream_list};
 
 micros::counters! {
     /// What a gateway has done since it started, and every reason for which it dropped something.
@@ -137,7 +137,7 @@ pub struct Status {
     /// Microseconds since 1970, if known.
     pub utc: Option<u64>,
     /// Whether the profile is secured and the gateway has no charter, so that it admits nobody.
-    pub needs_charter: bool,
+    pub needs_access_list: bool,
     /// Unlisted nodes that have asked to join.
     pub waiting: u32,
     /// Readings that nodes are being asked for.
@@ -149,8 +149,8 @@ pub struct Status {
 #[non_exhaustive]
 pub struct NodeStatus {
     pub name: Label,
-    pub address: Extended,
-    pub device: Short,
+    pub address: ExtendedAddress,
+    pub device: ShortAddress,
     /// How long ago it was last heard.
     pub silence: Duration,
 }
@@ -158,7 +158,7 @@ pub struct NodeStatus {
 pub struct Gateway<'a> {
     settings: Settings,
     counters: Counters,
-    office: Option<Office>,
+    office: Option<GatewayIdentity>,
     /// Whether the flash is working for the charter, and the store has to wait.
     charter_has_flash: bool,
     intake: Intake<'a>,
@@ -172,15 +172,15 @@ pub(crate) struct Core<'a> {
     pub fetches: Fetches,
     pub gaps: Gaps,
     pub calls: Calls<'a>,
-    pub relay: Relay,
+    pub relay: MulticastSender,
     pub pusher: Pusher<'a>,
-    pub announcer: Announcer,
-    pub utc: Utc,
+    pub announcer: RouteAnnouncer,
+    pub utc: UtcClock,
     pub numbering: Numbering,
     pub upkeep: Upkeep,
-    pub doorkeeper: Doorkeeper,
-    pub banks: Banks,
-    backhaul: BackhaulWatch,
+    pub doorkeeper: Authenticator,
+    pub banks: AccessListBanks,
+    backhaul: BackhaulMonitor,
     /// What the next management command must carry.
     pub sequence: u64,
 }
@@ -191,17 +191,17 @@ impl<'a> Gateway<'a> {
         settings: Settings,
         tables: Tables<'a>,
         reset_cause: ResetCause,
-        port: &mut impl Port,
+        port: &mut impl Platform,
         now: Instant,
     ) -> Result<Self, SetupError> {
-        settings.check()?;
-        let registry = Registry::new(tables.members, tables.by_device);
+        settings.check_consistency()?;
+        let registry = NodeTable::new(tables.members, tables.by_device);
         let mut store = Store::mount(registry, tables.recent, settings.profile.custody, port)?;
         if settings.sink.is_none() {
             store.forget_backlog();
         }
         let upkeep = Upkeep::begin(&mut store, &settings, reset_cause, port, now);
-        let (banks, mut counters) = (Banks::mount(port), Counters::default());
+        let (banks, mut counters) = (AccessListBanks::mount(port), Counters::default());
         let mut office = None;
         if settings.profile.secured {
             let key = settings
@@ -209,17 +209,17 @@ impl<'a> Gateway<'a> {
                 .as_ref()
                 .and_then(|own| port.crypto().public_key(&own.secret));
             let key = key.ok_or(SetupError::Uncertified)?;
-            office = Some(Office { key, mandate: None });
+            office = Some(GatewayIdentity { key, mandate: None });
             let cx = Context {
                 now,
                 radio: &mut |_| {},
-                port,
+                platform: port,
                 settings: &settings,
                 counters: &mut counters,
                 office: &mut office,
             };
             let mandate = banks.newest.and_then(|charter| cx.examine(charter));
-            office = Some(Office { key, mandate });
+            office = Some(GatewayIdentity { key, mandate });
         }
         Ok(Self {
             counters,
@@ -235,15 +235,15 @@ impl<'a> Gateway<'a> {
                 fetches: Fetches::default(),
                 gaps: Gaps::default(),
                 calls: Calls::new(tables.calls),
-                relay: Relay::default(),
+                relay: MulticastSender::default(),
                 pusher: Pusher::new(tables.pushes),
-                announcer: Announcer::new(Scope::Localhost),
-                utc: Utc::default(),
+                announcer: RouteAnnouncer::new(Scope::Localhost),
+                utc: UtcClock::default(),
                 numbering: Numbering::default(),
                 upkeep,
-                doorkeeper: Doorkeeper::default(),
+                doorkeeper: Authenticator::default(),
                 banks,
-                backhaul: BackhaulWatch::default(),
+                backhaul: BackhaulMonitor::default(),
                 sequence: port.random(),
             },
             settings,
@@ -251,12 +251,12 @@ impl<'a> Gateway<'a> {
     }
 
     /// Takes one NDN packet from upstream. Poll next.
-    pub fn receive<'m>(
+    pub fn handle_packet<'m>(
         &mut self,
         now: Instant,
         packet: &[u8],
         mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut impl Port,
+        port: &mut impl Platform,
     ) {
         self.run(now, mac, port, |cx, core, _| core.receive(cx, packet));
     }
@@ -267,7 +267,7 @@ impl<'a> Gateway<'a> {
         &mut self,
         now: Instant,
         mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut impl Port,
+        port: &mut impl Platform,
     ) -> Instant {
         let deadline = self.run(now, mac, port, |cx, core, intake| core.poll(cx, intake));
         self.charter_has_flash |=
@@ -292,7 +292,7 @@ impl<'a> Gateway<'a> {
     }
 
     /// The forwarder upstream is new, and has none of the gateway's routes. Poll next.
-    pub fn upstream_restarted(&mut self) {
+    pub fn handle_upstream_restart(&mut self) {
         self.core.announcer.restart(&mut self.core.store);
         self.core.pusher.resume();
     }
@@ -301,12 +301,12 @@ impl<'a> Gateway<'a> {
         let Core { store, switch, .. } = &self.core;
         Status {
             boot: self.core.upkeep.boot,
-            nodes: store.registry.registered().count() as u32,
+            nodes: store.nodes.registered().count() as u32,
             backlog: store.backlog(),
             is_full: !store.has_room_for_readings(),
             flash_has_failed: store.has_failed(),
             utc: self.core.utc.at(now),
-            needs_charter: self.office.as_ref().is_some_and(|it| it.mandate.is_none()),
+            needs_access_list: self.office.as_ref().is_some_and(|it| it.mandate.is_none()),
             waiting: self.core.doorkeeper.waiting.len() as u32,
             fetches: self.core.fetches.len() as u32,
             pit: switch.forwarder.pit_occupancy(),
@@ -314,14 +314,14 @@ impl<'a> Gateway<'a> {
     }
 
     /// The nodes that are registered.
-    pub fn nodes(&self, now: Instant, port: &impl Port) -> impl Iterator<Item = NodeStatus> {
+    pub fn nodes(&self, now: Instant, port: &impl Platform) -> impl Iterator<Item = NodeStatus> {
         let store = &self.core.store;
         store
-            .registry
+            .nodes
             .registered()
             .filter_map(move |(index, member)| {
                 let registration = store.registration(port, index)?;
-                let heard = Duration::from_secs(member.until.saturating_sub(LIFETIME_S).into());
+                let heard = Duration::from_secs(member.expires_s.saturating_sub(LIFETIME_S).into());
                 Some(NodeStatus {
                     name: registration.declaration.node,
                     address: registration.address,
@@ -343,13 +343,13 @@ impl<'a> Gateway<'a> {
         &mut self,
         now: Instant,
         mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut dyn Port,
+        port: &mut dyn Platform,
         call: impl FnOnce(&mut Context<'_>, &mut Core<'a>, &mut Intake<'a>) -> R,
     ) -> R {
         let mut context = Context {
             now,
             radio: &mut |call| mac.with(|coordinator| call(coordinator)),
-            port,
+            platform: port,
             settings: &self.settings,
             counters: &mut self.counters,
             office: &mut self.office,
@@ -361,15 +361,15 @@ impl<'a> Gateway<'a> {
 impl Core<'_> {
     /// The flash goes first to what would be lost, then to frames, then to marks.
     fn poll(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>) -> Instant {
-        self.store.verify(cx.port);
+        self.store.verify(cx.platform);
         cx.counters.flash_faults = self.store.flash_faults();
-        self.store.keep_registrations(cx.port);
+        self.store.preserve_registrations(cx.platform);
         self.pusher.write_held(cx, &mut self.store);
         self.follow_charter(cx);
         // This may end a request's wait. The call below sends the questions that frames raise.
         self.numbering.poll(cx);
         intake.poll(cx, self);
-        while let Some(event) = cx.mac(|mac| mac.pop_event()) {
+        while let Some(event) = cx.mac(|mac| mac.poll_event()) {
             self.on_event(cx, intake, event);
             intake.poll(cx, self);
         }
@@ -378,7 +378,7 @@ impl Core<'_> {
         let utc = self.utc.at(cx.now);
         let deadlines = [
             self.keep_up(cx),
-            (self.calls).poll(cx, &mut self.store.registry, &self.fetches),
+            (self.calls).poll(cx, &mut self.store.nodes, &self.fetches),
             (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink),
             self.switch.poll(cx, &self.store),
             self.announcer.poll(cx, &mut self.store, utc),
@@ -393,18 +393,18 @@ impl Core<'_> {
     fn on_event(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>, event: CoordinatorEvent) {
         match event {
             CoordinatorEvent::Associated { device, .. } => self.on_associated(device),
-            CoordinatorEvent::Open {
+            CoordinatorEvent::Unsecured {
                 from,
                 address,
                 payload,
             } => self.doorkeeper.receive(cx, from, address, &payload),
             CoordinatorEvent::Left { device } => {
-                if let Some(index) = self.store.registry.of_device(device) {
+                if let Some(index) = self.store.nodes.index_of(device) {
                     self.release(cx, index);
                 }
             }
             CoordinatorEvent::Sent {
-                ticket, delivery, ..
+                handle: ticket, status: delivery, ..
             } => {
                 self.fetches.on_sent(cx, &self.store, ticket);
                 self.calls.on_sent(cx, ticket, delivery);
@@ -415,7 +415,7 @@ impl Core<'_> {
                 payload,
                 access,
                 quality,
-                receipt,
+                ack_token: receipt,
             } => {
                 let frame = intake::Frame {
                     from,
@@ -465,8 +465,8 @@ impl Core<'_> {
             self.answer_ask(cx, name, token);
         } else if let Some(page) = stream_list::requested_page(cx, name) {
             stream_list::answer(cx, &self.store, (name, token), page);
-        } else if let Some(certificate) = trust::Role::uncached(name) {
-            let buffer = &mut [0; trust::Certificate::MAX];
+        } else if let Some(certificate) = trust::Role::parse_uncacheable_name(name) {
+            let buffer = &mut [0; trust::Certificate::MAX_LEN];
             let Some(wire) = cx.certificate(&Interest::new(certificate), buffer) else {
                 return false;
             };
@@ -488,10 +488,10 @@ impl Core<'_> {
         wrapper: Option<Name<'_>>,
         token: Option<&[u8]>,
     ) {
-        let buffer = &mut [0; icn_dsme::MAX_SIGNED];
+        let buffer = &mut [0; icn_dsme::MAX_SIGNED_PACKET];
         let wire = match wrapper.map(|name| name.suffix(1)) {
             // A sink that has no route to us gets the reading's certificates this way too.
-            Some(name) if Role::holder_in(name).is_some() => {
+            Some(name) if Role::key_owner(name).is_some() => {
                 cx.certificate(&Interest::new(name), buffer)
             }
             _ => self.store.data(cx, location, buffer),
@@ -513,7 +513,7 @@ impl Core<'_> {
         } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
             self.utc.on_reply(cx, unique, data.content);
             self.numbering.resume();
-        } else if let Some(log) = sink.and_then(|sink| Question::log_in(data.name, sink)) {
+        } else if let Some(log) = sink.and_then(|sink| NumberingQuery::parse_log_id(data.name, sink)) {
             self.numbering.on_reply(cx.now, log, data.content);
         } else if let Some(prefix) = trigger_prefix(cx, data.name) {
             self.on_acknowledgement(cx, prefix, data);
@@ -535,9 +535,9 @@ impl Core<'_> {
         self.utc.hurry(cx);
         self.numbering.resume();
         let profile = &cx.settings.profile;
-        let found = (self.store).with_reading(cx.port, profile, location, |_, stored| {
+        let found = (self.store).with_reading(cx.platform, profile, location, |_, stored| {
             let Entry { stream, value, .. } = stored.entry;
-            let closes_former = stream == StreamId::HEALTH && Health::closes_former(value);
+            let closes_former = stream == StreamId::HEALTH && NodeHealth::closes_previous(value);
             Some((stored.owner.index, closes_former))
         });
         match found {
@@ -549,12 +549,12 @@ impl Core<'_> {
 }
 
 fn is_own_prefix(cx: &Context<'_>, name: Name<'_>) -> bool {
-    icn_dsme::after(name, &[&cx.settings.site, &cx.settings.name]).is_some()
+    icn_dsme::strip_words(name, &[&cx.settings.site, &cx.settings.name]).is_some()
 }
 
 fn is_sinks_answer(cx: &Context<'_>, name: Name<'_>) -> bool {
     let is_reply = |sink| {
-        push::parse_time_name(name, sink).is_some() || Question::log_in(name, sink).is_some()
+        push::parse_time_name(name, sink).is_some() || NumberingQuery::parse_log_id(name, sink).is_some()
     };
     cx.settings.sink().is_some_and(is_reply) || trigger_prefix(cx, name).is_some()
 }

@@ -2,14 +2,14 @@
 //! has stored it.
 
 use control::Message;
-use dsme_lora::radio::Quality;
-use dsme_lora::{Access, Payload, Receipt, Short};
-use icn_dsme::former;
+use dsme_lora::radio::LinkQuality;
+use dsme_lora::{ChannelAccess, Payload, AckToken, ShortAddress};
+use icn_dsme::previous;
 use icn_dsme::fragment::{Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
-use icn_dsme::run::{self, Entry};
-use icn_dsme::{Error, MAX_PACKET, MAX_SIGNED, MAX_VALUE, Mode, Reading, StreamName, registration};
+use icn_dsme::batch::{self, Entry};
+use icn_dsme::{Error, MAX_PACKET, MAX_SIGNED_PACKET, MAX_VALUE, Mode, Reading, StreamName, registration};
 use managed::ManagedSlice;
 use micros::count;
 use ndn::{Data, Interest, Packet};
@@ -17,12 +17,12 @@ use ndn::{Data, Interest, Packet};
 use crate::context::Context;
 use crate::gateway::Core;
 use crate::proxy::nack_for;
-use crate::records::{Key, Registration, Stored};
+use crate::records::{ReadingKey, Registration, ReadingRecord};
 use crate::switch::face_of;
 use crate::{Event, forecast};
 
 /// Frames that wait for the flash. A further one is dropped, and its node sends it again.
-const FRAMES: usize = 8;
+const MAX_FRAMES: usize = 8;
 
 /// A packet gives way to another node's once it has stood still for this many seconds, and for
 /// this many of its node's slots. Any sooner, and slow nodes would undo each other's work for ever.
@@ -41,7 +41,7 @@ pub(crate) enum Progress {
 #[derive(Clone, Debug)]
 pub(crate) struct Assembly {
     /// The device, and whether the fragments come in slots.
-    source: (Short, bool),
+    source: (ShortAddress, bool),
     /// When it gives way, in seconds.
     stale_at: u32,
     reassembly: Reassembly<MAX_PACKET>,
@@ -49,7 +49,7 @@ pub(crate) struct Assembly {
 
 impl Assembly {
     pub(crate) const EMPTY: Self = Self {
-        source: (Short::COORDINATOR, false),
+        source: (ShortAddress::COORDINATOR, false),
         stale_at: 0,
         reassembly: Reassembly::EMPTY,
     };
@@ -57,15 +57,15 @@ impl Assembly {
 
 #[derive(Debug)]
 pub(crate) struct Frame {
-    pub from: Short,
+    pub from: ShortAddress,
     pub payload: Payload,
-    pub access: Access,
-    pub quality: Quality,
-    pub receipt: Option<Receipt>,
+    pub access: ChannelAccess,
+    pub quality: LinkQuality,
+    pub receipt: Option<AckToken>,
 }
 
 pub(crate) struct Intake<'a> {
-    frames: heapless::Deque<Frame, FRAMES>,
+    frames: heapless::Deque<Frame, MAX_FRAMES>,
     /// How many packets and readings of the first frame have been dealt with.
     done: usize,
     declined: bool,
@@ -84,10 +84,10 @@ impl<'a> Intake<'a> {
 
     #[inline(never)]
     pub(crate) fn add(&mut self, cx: &mut Context<'_>, core: &mut Core<'_>, frame: Frame) {
-        if let Some(index) = core.store.registry.of_device(frame.from)
-            && frame.access == Access::Slot
+        if let Some(index) = core.store.nodes.index_of(frame.from)
+            && frame.access == ChannelAccess::Slot
         {
-            forecast::charge(cx, &mut core.store.registry[index], frame.payload.len());
+            forecast::charge(cx, &mut core.store.nodes[index], frame.payload.len());
         }
         if self.frames.push_back(frame).is_err() {
             count(&mut cx.counters.intake_full);
@@ -116,11 +116,11 @@ impl<'a> Intake<'a> {
         let Some(frame) = self.frames.front() else {
             return Ok(Progress::Done);
         };
-        let index = core.store.registry.sender(frame.from);
-        let mut sender = index.and_then(|index| core.store.registration(cx.port, index));
+        let index = core.store.nodes.registered_index_of(frame.from);
+        let mut sender = index.and_then(|index| core.store.registration(cx.platform, index));
         match index {
             Some(index) => core.heard(cx, index),
-            None if frame.access == Access::Slot => return Ok(unregistered(cx)),
+            None if frame.access == ChannelAccess::Slot => return Ok(unregistered(cx)),
             None => {}
         }
         let mut rest = &frame.payload[..];
@@ -140,7 +140,7 @@ impl<'a> Intake<'a> {
             match (message?, index) {
                 (_, None) => return Ok(unregistered(cx)),
                 (Message::Response(it), Some(index)) => core.on_response(cx, index, &it),
-                (Message::Claim, Some(index)) => core.calls.on_claim(cx, index, frame.from),
+                (Message::FetchCommand, Some(index)) => core.calls.on_claim(cx, index, frame.from),
                 (Message::Report(report), Some(index)) => core.relay.on_report(cx, index, report),
                 _ => count(&mut cx.counters.foreign),
             }
@@ -149,15 +149,15 @@ impl<'a> Intake<'a> {
 
         // The numbers of a former name end where those of its next board begin.
         let mut number_limit = None;
-        if let Some(message) = former::Message::parse(rest) {
+        if let Some(message) = previous::Message::parse(rest) {
             let (Some(sender), (id, message)) = (&mut sender, message?) else {
                 return Ok(unregistered(cx));
             };
-            let former::Message::Run(run) = message else {
+            let previous::Message::Batch(run) = message else {
                 return Ok(core.admit_former(cx, (frame.from, sender), (id, &message)));
             };
             number_limit = core.switch_to_former(cx, sender, id);
-            if number_limit.is_none() || !run::is_run(run) {
+            if number_limit.is_none() || !batch::is_batch(run) {
                 return Ok(unregistered(cx));
             }
             rest = run;
@@ -178,7 +178,7 @@ impl<'a> Intake<'a> {
         };
         while !rest.is_empty() {
             if let Some(sender) = &sender
-                && let Some(entries) = run::entries(rest, &sender.declaration)
+                && let Some(entries) = batch::parse(rest, &sender.declaration)
             {
                 for entry in entries {
                     let entry = entry?;
@@ -195,7 +195,7 @@ impl<'a> Intake<'a> {
             let declaration = sender.as_ref().map(|sender| &sender.declaration);
             let contexts = declaration.map_or(Contexts::None, Contexts::Node);
             let buffer = &mut [0; MAX_PACKET];
-            let packet = Packet::parse(lowpan::unpack(&mut rest, contexts, buffer)?)?;
+            let packet = Packet::parse(lowpan::parse(&mut rest, contexts, buffer)?)?;
             if !step(&mut || core.on_packet(cx, frame, sender.as_ref(), &packet)) {
                 return Ok(Progress::Waiting);
             }
@@ -218,7 +218,7 @@ fn assembly_for<'t>(
     frame: &Frame,
     fragment: &Fragment<'_>,
 ) -> Option<&'t mut Reassembly<MAX_PACKET>> {
-    let (in_slot, now) = (frame.access == Access::Slot, cx.seconds());
+    let (in_slot, now) = (frame.access == ChannelAccess::Slot, cx.seconds());
     let source = (frame.from, in_slot);
     let is_spare = |a: &Assembly| {
         fragment.is_first() && (a.reassembly.packet().is_some() || a.stale_at <= now)
@@ -227,7 +227,7 @@ fn assembly_for<'t>(
     let assembly = usable
         .filter(|assembly| assembly.source == source || is_spare(assembly))
         .min_by_key(|assembly| (assembly.source != source, assembly.stale_at))?;
-    let gap = cx.mac(|mac| Some(mac.lease_of(frame.from)?.up()?.gap(&mac.schedule())));
+    let gap = cx.mac(|mac| Some(mac.allocation_of(frame.from)?.uplink()?.gap(&mac.schedule())));
     let slots = gap.filter(|_| in_slot).unwrap_or_default() * STALE_SLOTS;
     assembly.source = source;
     assembly.stale_at = now + STALE_S.max(slots.as_secs() as u32);
@@ -266,12 +266,12 @@ impl Core<'_> {
     fn on_node_interest(
         &mut self,
         cx: &mut Context<'_>,
-        device: Short,
+        device: ShortAddress,
         sender: &Registration,
         interest: &Interest<'_>,
     ) {
         let owner = sender.owner;
-        let key = |stream, number| Key {
+        let key = |stream, number| ReadingKey {
             owner,
             stream,
             number,
@@ -292,13 +292,13 @@ impl Core<'_> {
             }) => {
                 self.fetches.on_refusal(cx, key(stream, number), reason);
                 let stream = StreamName::of(&sender.declaration, stream);
-                if let Some(name) = stream.and_then(|stream| stream.reading(number).ok()) {
+                if let Some(name) = stream.and_then(|stream| stream.reading_name(number).ok()) {
                     (self.switch).reject(cx, &self.store, name.as_name(), nack_for(reason));
                 }
             }
             Some(_) => count(&mut cx.counters.foreign),
             None if cx.settings.profile.mapping.interest_up.is_none()
-                && !self.store.registry[owner.index].spend(cx.seconds(), None) =>
+                && !self.store.nodes[owner.index].try_spend_request(cx.seconds(), None) =>
             {
                 count(&mut cx.counters.refused_requests);
             }
@@ -317,15 +317,15 @@ impl Core<'_> {
         cx: &mut Context<'_>,
         sender: &Registration,
         data: &Data<'_>,
-        quality: Quality,
+        quality: LinkQuality,
     ) -> Option<Progress> {
-        let (name, number) = StreamName::parse_number(data.name)?;
+        let (name, number) = StreamName::parse_with_number(data.name)?;
         let stream = name.id_in(&sender.declaration)?;
-        let Reading { stamp, value, .. } = Reading::from_data(data)?;
+        let Reading { timestamp: stamp, value, .. } = Reading::from_data(data)?;
         let entry = Entry {
             stream,
             number,
-            stamp,
+            timestamp: stamp,
             value,
             signature: None,
         };
@@ -333,9 +333,9 @@ impl Core<'_> {
             .then(|| self.keep(cx, sender, entry, quality))
     }
 
-    fn holds(&self, key: Key) -> bool {
-        let window = self.store.registry[key.owner.index].windows[key.stream.index()];
-        window.holds(key.number) == Some(true)
+    fn holds(&self, key: ReadingKey) -> bool {
+        let window = self.store.nodes[key.owner.index].windows[key.stream.index()];
+        window.contains(key.number) == Some(true)
     }
 
     /// Takes custody of a reading, and answers those who wait for it.
@@ -344,9 +344,9 @@ impl Core<'_> {
         cx: &mut Context<'_>,
         sender: &Registration,
         entry: Entry<'_>,
-        quality: Quality,
+        quality: LinkQuality,
     ) -> Progress {
-        let mut stored = Stored {
+        let mut stored = ReadingRecord {
             signer: None,
             owner: sender.owner,
             quality: Some(quality),
@@ -354,7 +354,7 @@ impl Core<'_> {
         };
         let key = stored.key();
         // The gateway does not follow a former declaration's gaps, so any of its readings may be one.
-        let is_missed = sender.is_former
+        let is_missed = sender.is_previous
             || (self.gaps.of(key.owner.index))
                 .is_some_and(|gap| gap.stream == key.stream && gap.numbers().contains(&key.number));
         if self.holds(key) && !is_missed && !self.fetches.contains(key) {
@@ -371,7 +371,7 @@ impl Core<'_> {
         }
         let profile = &cx.settings.profile;
         let reading = Reading::from_entry(&entry, &sender.declaration, profile);
-        if self.store.registry[key.owner.index].signs {
+        if self.store.nodes[key.owner.index].signs {
             stored.signer = reading.and_then(|it| cx.check_signature(sender.address, &it, &entry));
             if stored.signer.is_none() {
                 count(&mut cx.counters.unsigned_readings);
@@ -394,7 +394,7 @@ impl Core<'_> {
             && let Ok(name) = reading.name()
         {
             let name = name.as_name();
-            cx.port.event(Event::Arrived { name });
+            cx.platform.handle_event(Event::ReadingReceived { name });
             let forwarder = &self.switch.forwarder;
             let is_wanted = forwarder.is_pending(name) || forwarder.is_pending(name.prefix(3));
             // What the store has no room for is served from the cache.
@@ -410,8 +410,8 @@ impl Core<'_> {
     }
 
     #[inline(never)]
-    fn publish(&mut self, cx: &mut Context<'_>, reading: &Reading<'_>, stored: &Stored<'_>) {
-        let buffer = &mut [0; MAX_SIGNED];
+    fn publish(&mut self, cx: &mut Context<'_>, reading: &Reading<'_>, stored: &ReadingRecord<'_>) {
+        let buffer = &mut [0; MAX_SIGNED_PACKET];
         let wire = cx.emit_reading(reading, stored, buffer);
         (self.switch).satisfy(cx, &self.store, wire.unwrap_or_default());
     }

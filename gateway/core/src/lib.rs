@@ -46,8 +46,8 @@ mod window;
 
 pub use gateway::{Counters, Gateway, NodeStatus, Status};
 pub use memory::{Memory, Tables};
-pub use port::{Event, Port};
-pub use pusher::{MOST_OFFERS, WRITE_LEAD};
+pub use port::{Event, Platform};
+pub use pusher::{MAX_OFFERS, WRITE_LEAD};
 pub use settings::{Settings, SetupError};
 pub use store::WRITE_BUDGET;
 
@@ -58,7 +58,7 @@ pub const JOURNAL_PAGES: u32 = 160;
 pub const FLASH_PAGES: u32 = JOURNAL_PAGES + charter::PAGES;
 
 /// Nodes of one gateway: the size of the coordinator's table of devices.
-pub const NODES: usize = 1024;
+pub const MAX_NODES: usize = 1024;
 
 /// The size of the coordinator's queue.
 pub const DOWNLINK_FRAMES: usize = 56;

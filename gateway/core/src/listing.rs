@@ -1,31 +1,31 @@
 //! What the charter says about a node, whether it lists that node in full or by a digest.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::{Label, Refusal};
-use trust::charter::{Digest, DigestKey, Entry, NumberRange, bucket_of};
+use trust::access_list::{Digest, DigestKey, Entry, NumberRange, bucket_of};
 use trust::{Credentials, Identity};
 
-use crate::Port;
-use crate::charter::Charter;
+use crate::Platform;
+use crate::charter::StoredAccessList;
 use crate::context::Context;
 
 /// So many neighbouring buckets share a place in the index.
-const BUCKETS_PER_PLACE: usize = 8;
+const BUCKETS_PER_GROUP: usize = 8;
 
 /// Where a charter's digests lie, so that a lookup reads about a thirtieth of them.
 pub(crate) struct DigestIndex {
     key: DigestKey,
     /// The offset of each place's first entry, or 0 if it has none.
-    starts: [u16; 256 / BUCKETS_PER_PLACE],
+    starts: [u16; 256 / BUCKETS_PER_GROUP],
 }
 
 impl DigestIndex {
     /// None if the charter lists every node in full.
-    pub(crate) fn of(charter: Charter, port: &dyn Port, own: &Credentials) -> Option<Self> {
+    pub(crate) fn of(charter: StoredAccessList, port: &dyn Platform, own: &Credentials) -> Option<Self> {
         let mut starts = [0; _];
         for (entry, offsets) in charter.walk(port, None) {
             if let Entry::Digests { bucket, .. } = entry {
-                let start = &mut starts[usize::from(bucket) / BUCKETS_PER_PLACE];
+                let start = &mut starts[usize::from(bucket) / BUCKETS_PER_GROUP];
                 if *start == 0 {
                     *start = offsets.start as u16;
                 }
@@ -43,13 +43,13 @@ pub(crate) struct Permit {
     /// Whether it is to sign its readings.
     pub signs: bool,
     /// The lowest number at which it may start, if it is blank.
-    pub first: u32,
+    pub first_number: u32,
 }
 
 impl Context<'_> {
     /// Whether a board may register under a name. Where there is no security, any board may.
     #[inline(never)]
-    pub(crate) fn permit(&self, address: Extended, node: &Label) -> Result<Permit, Refusal> {
+    pub(crate) fn permit(&self, address: ExtendedAddress, node: &Label) -> Result<Permit, Refusal> {
         let (signs, range) = match self.listing(address) {
             _ if self.office.is_none() => return Ok(Permit::default()),
             Some(Entry::Node {
@@ -66,15 +66,15 @@ impl Context<'_> {
             }
         };
         let first = range.start();
-        Ok(Permit { signs, first })
+        Ok(Permit { signs, first_number: first })
     }
 
     /// If a board had a name before it was renamed, the end of the numbers that it may still
     /// deliver under that name. Higher numbers belong to the name's later boards.
-    pub(crate) fn former_numbers(&self, address: Extended, node: &Label) -> Option<u32> {
-        let entries = self.mandate()?.charter.entries(self.port);
+    pub(crate) fn former_numbers(&self, address: ExtendedAddress, node: &Label) -> Option<u32> {
+        let entries = self.mandate()?.charter.entries(self.platform);
         let ends = entries.filter_map(|entry| match entry {
-            Entry::Former {
+            Entry::PreviousName {
                 identity,
                 name,
                 range,
@@ -106,7 +106,7 @@ impl Context<'_> {
     /// Offers `is_it` each input from which a listed board's bond may have been derived, until it
     /// accepts one. A board whose digest has left the charter therefore has no bond any more.
     #[inline(never)]
-    pub(crate) fn find_bond(&self, address: Extended, is_it: &mut dyn FnMut(Identity) -> bool) {
+    pub(crate) fn find_bond(&self, address: ExtendedAddress, is_it: &mut dyn FnMut(Identity) -> bool) {
         match self.listing(address) {
             Some(Entry::Node { identity, .. }) => _ = is_it(identity),
             Some(_) => {}
@@ -115,7 +115,7 @@ impl Context<'_> {
     }
 
     /// The range of a board that a digest lists under this name.
-    pub(crate) fn range_by_digest(&self, address: Extended, name: &Label) -> Option<NumberRange> {
+    pub(crate) fn range_by_digest(&self, address: ExtendedAddress, name: &Label) -> Option<NumberRange> {
         let matches = self.key()?.matcher(address, name);
         self.find_digest(address, &mut |digest| matches(digest))
     }
@@ -128,13 +128,13 @@ impl Context<'_> {
     #[inline(never)]
     fn find_digest(
         &self,
-        address: Extended,
+        address: ExtendedAddress,
         is_it: &mut dyn FnMut(&Digest) -> bool,
     ) -> Option<NumberRange> {
         let (mandate, wanted) = (self.mandate()?, bucket_of(address));
-        let start = mandate.digests.as_ref()?.starts[usize::from(wanted) / BUCKETS_PER_PLACE];
+        let start = mandate.digests.as_ref()?.starts[usize::from(wanted) / BUCKETS_PER_GROUP];
         let start = (start != 0).then_some(start.into())?;
-        for (entry, _) in mandate.charter.walk(self.port, Some(start)) {
+        for (entry, _) in mandate.charter.walk(self.platform, Some(start)) {
             match entry {
                 Entry::Digests {
                     bucket,
@@ -153,7 +153,7 @@ impl Context<'_> {
 }
 
 /// Stands in for the identity of a board that a digest lists, since a resumption does not show it.
-fn bond_input(address: Extended, digest: &Digest) -> Identity {
+fn bond_input(address: ExtendedAddress, digest: &Digest) -> Identity {
     let mut input = [0; 16];
     input[..8].copy_from_slice(&address.0.to_be_bytes());
     input[8..13].copy_from_slice(digest);

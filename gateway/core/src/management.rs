@@ -1,15 +1,15 @@
 //! Commands from the holder of the site's key, and what a new charter changes.
 
-use dsme_lora::Short;
+use dsme_lora::ShortAddress;
 use icn_dsme::bytes::Writer;
 use micros::{Duration, count};
 use ndn::{Data, Frame, Interest, Name};
-use trust::charter::Entry;
-use trust::manage::{self, CHUNK, Command, Failure, Reply, Status, Summary};
+use trust::access_list::Entry;
+use trust::manage::{self, CHUNK_LEN, Command, Failure, Reply, Status, AccessListSummary};
 
 use crate::context::Context;
 use crate::gateway::Core;
-use crate::{Event, MAX_PACKET, NODES, relay};
+use crate::{Event, MAX_PACKET, MAX_NODES, relay};
 
 /// After a revocation the group key changes this much later, and so much more for each node. Every
 /// node must hear a beacon and fetch the new key meanwhile, or it has to join again.
@@ -24,7 +24,7 @@ impl Core<'_> {
         interest: &Interest<'_>,
         token: Option<&[u8]>,
     ) {
-        let body = &mut [0; Reply::MAX];
+        let body = &mut [0; Reply::MAX_LEN];
         let mut writer = Writer::new(body);
         let outcome = match manage::is_status(interest.name) {
             true => status(cx, &mut writer),
@@ -50,12 +50,12 @@ impl Core<'_> {
         let (signature, own) = (interest.signature().zip(cx.settings.credentials.as_ref()))
             .ok_or(Failure::Unauthorised)?;
         if signature.info.sequence != Some(self.sequence) {
-            return Err(Failure::Stale);
+            return Err(Failure::StaleSequence);
         }
         if self.banks.is_busy() {
             return Err(Failure::Busy);
         }
-        if !own.anchor.has_signed(cx.port.crypto(), &signature) {
+        if !own.anchor.has_signed(cx.platform.crypto(), &signature) {
             return Err(Failure::Unauthorised);
         }
         self.sequence = self.sequence.wrapping_add(1);
@@ -64,11 +64,11 @@ impl Core<'_> {
             Ok(Command::Commit { len, digest }) => self.commit(cx, len, digest)?,
             Ok(Command::Read { offset }) => {
                 let charter = cx.mandate().ok_or(Failure::Incomplete)?.charter;
-                body.put(charter.read(cx.port, offset, &mut [0; CHUNK]));
+                body.put(charter.read(cx.platform, offset, &mut [0; CHUNK_LEN]));
             }
-            Ok(Command::Waiting) => self.doorkeeper.waiting.iter().for_each(|it| it.write(body)),
-            Ok(Command::Nodes { from }) => relay::survey(cx, &self.store, from, body),
-            Ok(Command::Feed {
+            Ok(Command::ListCandidates) => self.doorkeeper.waiting.iter().for_each(|it| it.write(body)),
+            Ok(Command::ListNodes { from }) => relay::survey(cx, &self.store, from, body),
+            Ok(Command::Multicast {
                 announcement,
                 frames,
             }) => (self.relay).feed(cx, &self.store, (announcement, frames), body)?,
@@ -83,9 +83,9 @@ impl Core<'_> {
         }
         let draft = self
             .banks
-            .draft(cx.port, len, digest)
+            .draft(cx.platform, len, digest)
             .ok_or(Failure::Incomplete)?;
-        let new = cx.examine(draft).ok_or(Failure::Foreign)?;
+        let new = cx.examine(draft).ok_or(Failure::WrongGateway)?;
         if cx.mandate().is_some_and(|old| old.revokes_more_than(&new)) {
             return Err(Failure::Outdated);
         }
@@ -98,7 +98,7 @@ impl Core<'_> {
     pub(crate) fn follow_charter(&mut self, cx: &mut Context<'_>) {
         let Some(new) = self
             .banks
-            .take_sealed(cx.port)
+            .take_sealed(cx.platform)
             .and_then(|charter| cx.examine(charter))
         else {
             return;
@@ -108,8 +108,8 @@ impl Core<'_> {
         if let Some(office) = cx.office.as_mut() {
             office.mandate = Some(new);
         }
-        let mut is_welcome = [0u8; NODES / 8 + 1];
-        for entry in charter.entries(cx.port) {
+        let mut is_welcome = [0u8; MAX_NODES / 8 + 1];
+        for entry in charter.entries(cx.platform) {
             self.doorkeeper.waiting.retain(|it| {
                 Some(it.key.identity()) != entry.identity()
                     || matches!(&entry, Entry::Node { name, .. } if *name != it.name)
@@ -124,12 +124,12 @@ impl Core<'_> {
                 continue;
             };
             let mut device = None;
-            (cx.radio)(&mut |mac| device = mac.short_of(identity.address()));
+            (cx.radio)(&mut |mac| device = mac.short_address_of(identity.address()));
             let Some(device) = device else { continue };
-            let is_unchanged = self.store.registry.of_device(device).is_none_or(|index| {
-                let registration = self.store.registration(cx.port, index);
+            let is_unchanged = self.store.nodes.index_of(device).is_none_or(|index| {
+                let registration = self.store.registration(cx.platform, index);
                 registration.is_some_and(|it| it.declaration.node == name)
-                    && self.store.registry[index].signs == certified.is_some()
+                    && self.store.nodes[index].signs == certified.is_some()
             });
             if let Some(bits) = is_welcome.get_mut(usize::from(device.0 / 8)) {
                 *bits |= u8::from(is_unchanged) << (device.0 % 8);
@@ -139,31 +139,31 @@ impl Core<'_> {
             cx.recognise_by_digest(it.key.identity(), &it.name)
                 .is_none()
         });
-        let unwelcome = (1..=NODES).filter(|at| is_welcome[at / 8] >> (at % 8) & 1 == 0);
-        for device in unwelcome.map(|at| Short(at as u16)) {
+        let unwelcome = (1..=MAX_NODES).filter(|at| is_welcome[at / 8] >> (at % 8) & 1 == 0);
+        for device in unwelcome.map(|at| ShortAddress(at as u16)) {
             if self.is_listed_by_digest(cx, device) {
                 continue;
             }
             cx.mac(|mac| mac.expel(device));
-            if let Some(index) = self.store.registry.of_device(device) {
+            if let Some(index) = self.store.nodes.index_of(device) {
                 self.release(cx, index);
             }
         }
         if has_revoked {
-            let nodes = self.store.registry.registered().count() as u64;
-            cx.mac(|mac| mac.rotate(ROTATION + ROTATION_PER_NODE * nodes));
+            let nodes = self.store.nodes.registered().count() as u64;
+            cx.mac(|mac| mac.rotate_group_key(ROTATION + ROTATION_PER_NODE * nodes));
         }
         self.pusher.resume();
-        cx.port.event(Event::Chartered);
+        cx.platform.handle_event(Event::AccessListInstalled);
     }
 
     /// Whether a digest lists a device just as it has registered.
     #[inline(never)]
-    fn is_listed_by_digest(&self, cx: &Context<'_>, device: Short) -> bool {
-        let registry = &self.store.registry;
-        let index = registry.of_device(device).filter(|&it| !registry[it].signs);
+    fn is_listed_by_digest(&self, cx: &Context<'_>, device: ShortAddress) -> bool {
+        let registry = &self.store.nodes;
+        let index = registry.index_of(device).filter(|&it| !registry[it].signs);
         index
-            .and_then(|index| self.store.registration(cx.port, index))
+            .and_then(|index| self.store.registration(cx.platform, index))
             .and_then(|it| cx.range_by_digest(it.address, &it.declaration.node))
             .is_some()
     }
@@ -171,7 +171,7 @@ impl Core<'_> {
 
 #[inline(never)]
 fn send_reply(cx: &mut Context<'_>, name: Name<'_>, token: Option<&[u8]>, reply: &Reply<'_>) {
-    let content = &mut [0; Reply::MAX];
+    let content = &mut [0; Reply::MAX_LEN];
     let mut writer = Writer::new(content);
     reply.write(&mut writer);
     let data = Data::new(name, writer.finish().unwrap_or_default());
@@ -181,7 +181,7 @@ fn send_reply(cx: &mut Context<'_>, name: Name<'_>, token: Option<&[u8]>, reply:
 }
 
 fn status(cx: &Context<'_>, body: &mut Writer<'_>) -> Result<(), Failure> {
-    let charter = cx.mandate().map(|mandate| Summary {
+    let charter = cx.mandate().map(|mandate| AccessListSummary {
         len: mandate.charter.len,
         digest: mandate.charter.digest,
         revocations: mandate.revocations,
@@ -189,8 +189,8 @@ fn status(cx: &Context<'_>, body: &mut Writer<'_>) -> Result<(), Failure> {
     let key = cx.office.as_ref().ok_or(Failure::Unauthorised)?.key;
     let status = Status {
         key,
-        charter,
-        reads_signed_charters: true,
+        access_list: charter,
+        reads_signed_access_lists: true,
     };
     status.write(body);
     Ok(())

@@ -4,10 +4,10 @@
 //! has lost its log and kept its key, or that a name was used in a network that has no list.
 
 use icn_dsme::Label;
-use icn_dsme::numbering::Question;
+use icn_dsme::numbering::NumberingQuery;
 use icn_dsme::registration::Request;
 use micros::{Duration, Instant, count};
-use ndn::{Interest, RoundTrip};
+use ndn::{Interest, RttEstimator};
 
 use crate::context::Context;
 use crate::intake::Progress;
@@ -15,7 +15,7 @@ use crate::records::start_above;
 
 /// Open questions, and answers that wait for their nodes. While there is no room, further blank
 /// nodes are left to repeat their requests.
-const QUESTIONS: usize = 16;
+const MAX_QUERIES: usize = 16;
 
 /// Frames from all nodes wait during the first attempts, so that a quick sink's answer is used at
 /// once.
@@ -23,7 +23,7 @@ const QUICK_ATTEMPTS: u8 = 2;
 const QUICK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All attempts take three minutes. With 30 % loss on each link, one question in 300,000 fails.
-const ATTEMPTS: u8 = 46;
+const MAX_ATTEMPTS: u8 = 46;
 const INTERVAL: Duration = Duration::from_secs(4);
 
 /// An answer does not give way for this long, unless its node has come back for it.
@@ -42,7 +42,7 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub(crate) struct Numbering {
-    entries: heapless::Vec<Entry, QUESTIONS>,
+    entries: heapless::Vec<Entry, MAX_QUERIES>,
     /// Answers have not been coming quickly, so no frame waits for one.
     is_slow: bool,
     /// A question has failed, and nothing has come from the sink since.
@@ -122,7 +122,7 @@ impl Numbering {
         let mut deadline = Instant::NEVER;
         for entry in self.entries.iter_mut().filter(|it| it.start.is_none()) {
             if entry.due <= cx.now {
-                if entry.attempts == ATTEMPTS {
+                if entry.attempts == MAX_ATTEMPTS {
                     count(&mut cx.counters.unanswered_numbers);
                     (entry.start, entry.due) = (Some(0), cx.now + KEEP);
                     self.is_silent = true;
@@ -141,7 +141,7 @@ impl Numbering {
 }
 
 fn ask(cx: &mut Context<'_>, entry: &Entry) -> Option<()> {
-    let question = Question {
+    let question = NumberingQuery {
         site: cx.settings.site.clone(),
         node: entry.node.clone(),
         log: entry.log,
@@ -149,7 +149,7 @@ fn ask(cx: &mut Context<'_>, entry: &Entry) -> Option<()> {
     let name = question.name(cx.settings.sink()?).ok()?;
     let mut interest = Interest::new(name.as_name());
     interest.nonce = Some(cx.nonce());
-    interest.lifetime = Some(RoundTrip::LIFETIME);
+    interest.lifetime = Some(RttEstimator::LIFETIME);
     cx.send(|buffer| interest.emit(buffer));
     Some(())
 }

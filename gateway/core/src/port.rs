@@ -19,14 +19,14 @@ pub enum Event<'a> {
         node: &'a str,
     },
     /// A new charter is in force.
-    Chartered,
+    AccessListInstalled,
     /// A reading has come by radio, and is not a known repeat.
-    Arrived {
+    ReadingReceived {
         name: Name<'a>,
     },
 }
 
-pub trait Port: journal::flash::Flash {
+pub trait Platform: journal::flash::Flash {
     /// Must be unpredictable, and differ from boot to boot.
     fn random(&mut self) -> u64;
 
@@ -35,5 +35,5 @@ pub trait Port: journal::flash::Flash {
     /// Queues an NDN packet for upstream. False if the line has no room for it.
     fn send(&mut self, packet: &[u8]) -> bool;
 
-    fn event(&mut self, event: Event<'_>);
+    fn handle_event(&mut self, event: Event<'_>);
 }

@@ -1,8 +1,8 @@
 //! Answering for the site's names: from the store, with a WAIT, or with a refusal.
 
-use dsme_lora::{Access, Short};
+use dsme_lora::{ChannelAccess, ShortAddress};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::{MAX_SIGNED, Mode, Refusal, StreamName, Wait, Which};
+use icn_dsme::{MAX_SIGNED_PACKET, Mode, Refusal, StreamName, WaitPolicy, Selector};
 use micros::{Duration, Instant, count};
 use ndn::{Frame, Interest, NackReason, Name, NameBuf};
 
@@ -10,8 +10,8 @@ use crate::MAX_PACKET;
 use crate::context::Context;
 use crate::forecast::arrival;
 use crate::gateway::Core;
-use crate::records::Key;
-use crate::registry::{LIFETIME_S, OWN};
+use crate::records::ReadingKey;
+use crate::registry::{LIFETIME_S, GATEWAY_INDEX};
 use crate::store::Location;
 
 /// What wrapping adds at most, besides the name: headers, a digest and a PIT token.
@@ -34,7 +34,7 @@ impl Core<'_> {
         name: Name<'_>,
         token: Option<&[u8]>,
     ) {
-        let (reading, buffer) = (&mut NameBuf::new(), &mut [0; MAX_SIGNED]);
+        let (reading, buffer) = (&mut NameBuf::new(), &mut [0; MAX_SIGNED_PACKET]);
         let answer = self.answer_to(cx, name, reading, Some(buffer));
         reply(cx, name, token, answer);
     }
@@ -78,17 +78,17 @@ impl Core<'_> {
             Ok((stream, Found::Coming { number, by })) => {
                 count(&mut cx.counters.waits);
                 let delay = match cx.settings.profile.wait {
-                    Wait::Constant(delay) => delay,
-                    Wait::Estimated => by - cx.now,
+                    WaitPolicy::Constant(delay) => delay,
+                    WaitPolicy::Estimated => by - cx.now,
                 };
-                (stream, number, delay / cx.settings.scale())
+                (stream, number, delay / cx.settings.time_scale())
             }
             Err(refusal) => {
                 count(&mut cx.counters.refused_requests);
                 return Answer::Refused(refusal);
             }
         };
-        *reading = stream.reading(number).unwrap_or_default();
+        *reading = stream.reading_name(number).unwrap_or_default();
         Answer::Wait {
             delay,
             name: reading.as_name(),
@@ -97,7 +97,7 @@ impl Core<'_> {
 
     /// Serves a plain Interest that the forwarder holds: with its reading, now or later, or a Nack.
     pub(crate) fn serve(&mut self, cx: &mut Context<'_>, interest: &Interest<'_>) {
-        let buffer = &mut [0; MAX_SIGNED];
+        let buffer = &mut [0; MAX_SIGNED_PACKET];
         if let Some(wire) = cx.certificate(interest, buffer) {
             return self.switch.satisfy(cx, &self.store, wire);
         }
@@ -105,10 +105,10 @@ impl Core<'_> {
         if ask::is_ask(name) {
             return self.serve_ask(cx, name, buffer);
         }
-        let exact = StreamName::parse_number(name).map(|(s, number)| (s, Which::Number(number)));
+        let exact = StreamName::parse_with_number(name).map(|(s, number)| (s, Selector::Number(number)));
         let is_discovery = interest.can_be_prefix && name.len() == 3;
         let latest = StreamName::parse(name).filter(|_| is_discovery);
-        let wanted = exact.or(latest.map(|stream| (stream, Which::Latest)));
+        let wanted = exact.or(latest.map(|stream| (stream, Selector::Latest)));
         let wanted = wanted.ok_or(Refusal::UnknownStream);
         match wanted.and_then(|(stream, which)| self.resolve(cx, stream, which)) {
             Ok(Found::Coming { .. }) => {}
@@ -128,41 +128,41 @@ impl Core<'_> {
         &mut self,
         cx: &mut Context<'_>,
         stream: StreamName<'_>,
-        which: Which,
+        which: Selector,
     ) -> Result<Found, Refusal> {
-        let found = self.store.find_node(cx.port, stream.site, stream.node);
+        let found = self.store.find_node(cx.platform, stream.site, stream.node);
         let found = found.ok_or(Refusal::UnknownNode)?;
         let (owner, declaration) = (found.owner, &found.declaration);
         let id = stream.id_in(declaration).ok_or(Refusal::UnknownStream)?;
-        let member = self.store.registry[owner.index];
+        let member = self.store.nodes[owner.index];
         let next = member.windows[id.index()].next();
         let number = match which {
-            Which::Number(number) => number,
-            Which::Latest if next != found.floor => next.saturating_sub(1),
-            Which::Latest | Which::Next => next,
+            Selector::Number(number) => number,
+            Selector::Latest if next != found.floor => next.saturating_sub(1),
+            Selector::Latest | Selector::Next => next,
         };
-        let key = Key {
+        let key = ReadingKey {
             owner,
             stream: id,
             number,
         };
-        if let Some(location) = self.store.find_reading(cx.port, key) {
+        if let Some(location) = self.store.find_reading(cx.platform, key) {
             return Ok(Found::Stored { number, location });
         }
-        if owner.index == OWN {
+        if owner.index == GATEWAY_INDEX {
             return Err(Refusal::Gone);
         }
-        let device = member.reachable().ok_or(Refusal::Offline)?;
+        let device = member.registered_device().ok_or(Refusal::Offline)?;
         let load = declaration.stream(id).map(|stream| stream.load);
         let interval = load.map_or(Duration::from_secs(3600), |load| load.interval);
         if !self.fetches.contains(key) {
             match number.checked_sub(next) {
-                Some(ahead) if ahead >= cx.settings.profile.pull_reach() => {
+                Some(ahead) if ahead >= cx.settings.profile.pull_window() => {
                     return Err(Refusal::TooFarAhead);
                 }
                 // A push stream never samples on request: its reading comes by itself.
                 Some(ahead) if load.is_none_or(|load| load.mode == Mode::Push) => {
-                    let heard = Duration::from_secs(member.until.saturating_sub(LIFETIME_S).into());
+                    let heard = Duration::from_secs(member.expires_s.saturating_sub(LIFETIME_S).into());
                     let sampled = Instant::ZERO + heard + interval * u64::from(ahead + 1);
                     let by = arrival(cx, &member, load, sampled.max(cx.now), 0);
                     return Ok(Found::Coming { number, by });
@@ -170,7 +170,7 @@ impl Core<'_> {
                 _ => self.start_fetch(cx, device, key, interval)?,
             }
         }
-        let by = self.fetches.outlook(cx, &self.store, key)?;
+        let by = self.fetches.expected_arrival(cx, &self.store, key)?;
         Ok(Found::Coming { number, by })
     }
 
@@ -178,26 +178,26 @@ impl Core<'_> {
     fn start_fetch(
         &mut self,
         cx: &mut Context<'_>,
-        device: Short,
-        key: Key,
+        device: ShortAddress,
+        key: ReadingKey,
         interval: Duration,
     ) -> Result<(), Refusal> {
-        let has_slot = cx.mac(|mac| mac.lease_of(device)?.down()).is_some();
-        if !has_slot && cx.settings.profile.mapping.interest_down == Access::Slot {
+        let has_slot = cx.mac(|mac| mac.allocation_of(device)?.downlink()).is_some();
+        if !has_slot && cx.settings.profile.mapping.interest_down == ChannelAccess::Slot {
             return Err(Refusal::Gone);
         }
-        let mut member = self.store.registry[key.owner.index];
-        if !member.spend(cx.seconds(), Some(interval)) || !self.fetches.start(key) {
+        let mut member = self.store.nodes[key.owner.index];
+        if !member.try_spend_request(cx.seconds(), Some(interval)) || !self.fetches.start(key) {
             return Err(Refusal::Busy);
         }
-        self.store.registry[key.owner.index] = member;
+        self.store.nodes[key.owner.index] = member;
         (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink);
         Ok(())
     }
 }
 
 pub(crate) fn nack_for(refusal: Refusal) -> NackReason {
-    match refusal.is_passing() {
+    match refusal.is_transient() {
         true => NackReason::Congestion,
         false => NackReason::NoRoute,
     }

@@ -4,23 +4,23 @@ mod held;
 mod pacing;
 
 use icn_dsme::push::Trigger;
-use icn_dsme::{StreamName, name_of};
+use icn_dsme::{StreamName, name_from_words};
 use journal::Position;
 use managed::Managed;
 use micros::{Duration, Instant, count};
 use ndn::{Name, NameBuf, reflexive};
 use trust::SinkKey;
 
-use self::held::Awaited;
+use self::held::PendingAck;
 pub use self::held::WRITE_LEAD;
-pub use self::pacing::MOST_OFFERS;
+pub use self::pacing::MAX_OFFERS;
 use self::pacing::Pacing;
 use crate::context::{Context, backoff};
-use crate::recent::Id;
+use crate::recent::RamKey;
 use crate::store::{Location, Store};
 
 /// While the sink is silent, one reading at a time is offered, with at most this pause.
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
 /// Bytes that the serial line adds to a packet.
 const FRAMING: usize = 20;
@@ -38,9 +38,9 @@ enum State {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Push {
+pub(crate) struct Offer {
     location: Location,
-    awaited: Awaited,
+    awaited: PendingAck,
     state: State,
     /// Of the latest offer, as are the fields below. A late acknowledgement of it still counts.
     prefix: Option<reflexive::Prefix>,
@@ -48,15 +48,15 @@ pub(crate) struct Push {
     /// About how many bytes the reading takes on the serial line.
     size: u16,
     /// When its first trigger was sent, how many have been, and when the next is due.
-    first: Instant,
+    first_sent: Instant,
     tries: u8,
     due: Instant,
     /// Whether the sink has asked for the reading.
     is_fetched: bool,
 }
 
-impl Push {
-    fn new(location: Location, awaited: Awaited) -> Self {
+impl Offer {
+    fn new(location: Location, awaited: PendingAck) -> Self {
         Self {
             location,
             awaited,
@@ -64,14 +64,14 @@ impl Push {
             prefix: None,
             number: 0,
             size: 0,
-            first: Instant::ZERO,
+            first_sent: Instant::ZERO,
             tries: 0,
             due: Instant::ZERO,
             is_fetched: false,
         }
     }
 
-    fn held(&self) -> Option<Id> {
+    fn held(&self) -> Option<RamKey> {
         match self.location {
             Location::Ram(id) => Some(id),
             Location::Flash(_) => None,
@@ -87,26 +87,26 @@ impl Push {
 }
 
 /// The readings in the window. Further ones wait in flash.
-pub(crate) type Pushes = heapless::Vec<Push, MOST_OFFERS>;
+pub(crate) type Offers = heapless::Vec<Offer, MAX_OFFERS>;
 
 pub(crate) struct Pusher<'a> {
-    pushes: Managed<'a, Pushes>,
+    offers: Managed<'a, Offers>,
     pacing: Pacing,
     /// Readings in flash before this are delivered or in the window.
     cursor: Position,
     /// The record that was marked last, whose mark may not be in flash yet.
     marked: Option<Position>,
     /// The held reading that is being written, and where its node's last reading lay before.
-    writing: Option<(Id, Position)>,
+    writing: Option<(RamKey, Position)>,
     /// Offers in a row that came to nothing.
     failures: u8,
     paused_until: Instant,
 }
 
 impl<'a> Pusher<'a> {
-    pub(crate) fn new(pushes: Managed<'a, Pushes>) -> Self {
+    pub(crate) fn new(pushes: Managed<'a, Offers>) -> Self {
         Self {
-            pushes,
+            offers: pushes,
             pacing: Pacing::default(),
             cursor: Position::START,
             marked: None,
@@ -134,25 +134,25 @@ impl<'a> Pusher<'a> {
             Some(prefix) => self.find(prefix.value)?,
             None => self.named(cx, store, name)?,
         };
-        let push = &mut self.pushes[at];
+        let push = &mut self.offers[at];
         match core::mem::replace(&mut push.is_fetched, true) {
-            false => self.pacing.measure(cx, push.first, push.tries),
+            false => self.pacing.measure(cx, push.first_sent, push.tries),
             true => self.pacing.book_line(cx, push.size.into()),
         }
-        push.due = self.pacing.after_fetch(cx, push.first).unwrap_or(push.due);
+        push.due = self.pacing.after_fetch(cx, push.first_sent).unwrap_or(push.due);
         Some(push.location)
     }
 
     /// The store's search by name may miss a reading on offer: its node may have other streams or
     /// numbers by now, or the gateway another site.
     fn named(&self, cx: &Context<'_>, store: &Store<'_>, name: Name<'_>) -> Option<usize> {
-        let (_, number) = StreamName::parse_number(name)?;
-        let has_the_name = |push: &Push| {
+        let (_, number) = StreamName::parse_with_number(name)?;
+        let has_the_name = |push: &Offer| {
             let profile = &cx.settings.profile;
-            let found = store.with_reading(cx.port, profile, push.location, |r, _| r.name().ok());
+            let found = store.with_reading(cx.platform, profile, push.location, |r, _| r.name().ok());
             found.is_some_and(|found| found.as_name() == name)
         };
-        (self.pushes.iter())
+        (self.offers.iter())
             .position(|push| push.prefix.is_some() && push.number == number && has_the_name(push))
     }
 
@@ -164,20 +164,20 @@ impl<'a> Pusher<'a> {
         prefix: &[u8],
     ) -> Option<Location> {
         let at = self.find(prefix)?;
-        self.pushes[at].state = State::Delivered;
-        if let Some(id) = self.pushes[at].held() {
+        self.offers[at].state = State::Delivered;
+        if let Some(id) = self.offers[at].held() {
             store.deliver_held(id);
             count(&mut cx.counters.pushed_from_ram);
         }
         self.on_safe(cx, at);
         self.pacing.on_acknowledgement(cx);
         self.resume();
-        Some(self.pushes[at].location)
+        Some(self.offers[at].location)
     }
 
     pub(crate) fn on_nack(&mut self, cx: &mut Context<'_>, prefix: &[u8]) {
         let at = self.find(prefix);
-        if let Some(at) = at.filter(|&at| self.pushes[at].state != State::Waiting) {
+        if let Some(at) = at.filter(|&at| self.offers[at].state != State::Waiting) {
             self.fail(cx, at);
         }
     }
@@ -195,8 +195,8 @@ impl<'a> Pusher<'a> {
         };
         self.fill_window(cx, store);
         while let Some(at) = self.next_due(cx.now) {
-            let push = &self.pushes[at];
-            match push.state == State::Offered && self.pacing.has_failed(cx, push.first, push.tries)
+            let push = &self.offers[at];
+            match push.state == State::Offered && self.pacing.has_failed(cx, push.first_sent, push.tries)
             {
                 true => self.fail(cx, at),
                 false => self.offer(cx, store, sink, at),
@@ -207,27 +207,27 @@ impl<'a> Pusher<'a> {
     }
 
     fn fill_window(&mut self, cx: &Context<'_>, store: &Store<'_>) {
-        while self.pushes.len() < self.pacing.window() {
-            let record = match store.next_to_push(cx.port, self.cursor) {
+        while self.offers.len() < self.pacing.window() {
+            let record = match store.next_to_push(cx.platform, self.cursor) {
                 Ok(record) => record,
                 Err(end) => return self.cursor = end,
             };
             self.cursor = record.end();
             // A reading that was held first is in the window already, or has just left it.
             let position = Some(record.position());
-            if position != self.marked && self.pushes.iter().all(|it| it.position() != position) {
+            if position != self.marked && self.offers.iter().all(|it| it.position() != position) {
                 let location = Location::Flash(record.position());
-                self.pushes.extend([Push::new(location, Awaited::ByNone)]);
+                self.offers.extend([Offer::new(location, PendingAck::None)]);
             }
         }
     }
 
     /// When each reading in the window next needs a trigger.
     fn deadlines(&self) -> impl Iterator<Item = Instant> {
-        let is_offered = |push: &Push| push.state == State::Offered;
-        let may_offer = self.failures == 0 || !self.pushes.iter().any(is_offered);
+        let is_offered = |push: &Offer| push.state == State::Offered;
+        let may_offer = self.failures == 0 || !self.offers.iter().any(is_offered);
         let not_before = self.pacing.not_before();
-        self.pushes.iter().map(move |push| match push.state {
+        self.offers.iter().map(move |push| match push.state {
             State::Offered => push.due.max(not_before),
             State::Waiting if may_offer => self.paused_until.max(not_before),
             State::Waiting | State::Delivered => Instant::NEVER,
@@ -239,9 +239,9 @@ impl<'a> Pusher<'a> {
     }
 
     fn offer(&mut self, cx: &mut Context<'_>, store: &Store<'_>, sink: Name, at: usize) {
-        let push = &mut self.pushes[at];
+        let push = &mut self.offers[at];
         let settings = cx.settings;
-        let found = store.with_reading(cx.port, &settings.profile, push.location, |r, stored| {
+        let found = store.with_reading(cx.platform, &settings.profile, push.location, |r, stored| {
             Some((r.name().ok()?, r.number, r.value.len(), stored.quality))
         });
         let Some((reading, number, length, quality)) = found else {
@@ -253,12 +253,12 @@ impl<'a> Pusher<'a> {
             };
         };
         if push.state == State::Waiting {
-            (push.prefix, push.number, push.first) = (None, number, cx.now);
+            (push.prefix, push.number, push.first_sent) = (None, number, cx.now);
             (push.state, push.tries, push.is_fetched) = (State::Offered, 0, false);
         }
-        let mut fresh = || u128::from(cx.port.random()) << 64 | u128::from(cx.port.random());
+        let mut fresh = || u128::from(cx.platform.random()) << 64 | u128::from(cx.platform.random());
         let prefix = *push.prefix.get_or_insert_with(|| fresh().to_be_bytes());
-        let own: NameBuf = name_of(&[&settings.site, &settings.name]).unwrap_or_default();
+        let own: NameBuf = name_from_words(&[&settings.site, &settings.name]).unwrap_or_default();
         let trigger = Trigger {
             prefix,
             reading: reading.as_name(),
@@ -287,30 +287,30 @@ impl<'a> Pusher<'a> {
     /// The reading goes to the back, so that one which the sink cannot take holds up no other.
     fn fail(&mut self, cx: &mut Context<'_>, at: usize) {
         count(&mut cx.counters.failed_pushes);
-        self.pacing.on_failure(cx, self.pushes[at].first);
-        self.pushes[at].state = State::Waiting;
-        self.pushes[at..].rotate_left(1);
+        self.pacing.on_failure(cx, self.offers[at].first_sent);
+        self.offers[at].state = State::Waiting;
+        self.offers[at..].rotate_left(1);
         if self.paused_until <= cx.now {
             self.failures = self.failures.saturating_add(1);
-            self.paused_until = cx.after_wire_time(backoff(self.failures, LONGEST_PAUSE));
+            self.paused_until = cx.after_wire_time(backoff(self.failures, MAX_BACKOFF));
         }
     }
 
     fn mark(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) {
-        let is_delivered = |push: &Push| push.state == State::Delivered && push.held().is_none();
-        if let Some(at) = self.pushes.iter().position(is_delivered)
+        let is_delivered = |push: &Offer| push.state == State::Delivered && push.held().is_none();
+        if let Some(at) = self.offers.iter().position(is_delivered)
             && store.is_ready()
-            && let Some(position) = self.pushes.remove(at).position()
+            && let Some(position) = self.offers.remove(at).position()
         {
-            let left = self.pushes.iter().filter_map(Push::position);
-            store.deliver(cx.port, position, left.fold(self.cursor, Position::min));
+            let left = self.offers.iter().filter_map(Offer::position);
+            store.mark_delivered(cx.platform, position, left.fold(self.cursor, Position::min));
             self.marked = Some(position);
         }
     }
 
     fn find(&self, prefix: &[u8]) -> Option<usize> {
-        let is_open = |push: &Push| push.state != State::Delivered;
-        (self.pushes.iter())
+        let is_open = |push: &Offer| push.state != State::Delivered;
+        (self.offers.iter())
             .position(|push| is_open(push) && push.prefix.is_some_and(|p| p == prefix))
     }
 }

@@ -8,8 +8,8 @@ use core::ops::Range;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, StreamId};
 
-use crate::records::{Key, Owner, Stored};
-use crate::registry::Registry;
+use crate::records::{ReadingKey, Owner, ReadingRecord};
+use crate::registry::NodeTable;
 
 /// Room for about 800 readings of 4 bytes.
 const BYTES: usize = 14 * 1024;
@@ -17,7 +17,7 @@ const BYTES: usize = 14 * 1024;
 /// An entry is a little-endian `u16`, the reading's number, and its counted details. From the top,
 /// the `u16` has the place in the registry, a bit that says that the reading is held, two for the
 /// kind of record and two for the stream.
-const PLACE_SHIFT: u32 = 5;
+const INDEX_SHIFT: u32 = 5;
 const HELD: u8 = 1 << 4;
 const KIND_SHIFT: u32 = 2;
 
@@ -27,14 +27,14 @@ const HEADER: usize = 2 + 5 + 2;
 /// Names a reading in RAM. It needs no registration's key, since the readings of a place in the
 /// registry are dropped when the place gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Id {
+pub(crate) struct RamKey {
     pub index: u16,
     pub stream: StreamId,
     pub number: u32,
 }
 
-impl From<Key> for Id {
-    fn from(key: Key) -> Self {
+impl From<ReadingKey> for RamKey {
+    fn from(key: ReadingKey) -> Self {
         Self {
             index: key.owner.index,
             stream: key.stream,
@@ -43,9 +43,9 @@ impl From<Key> for Id {
     }
 }
 
-struct Slot<'a> {
+struct RamEntry<'a> {
     range: Range<usize>,
-    id: Id,
+    id: RamKey,
     is_held: bool,
     kind: u8,
     details: &'a [u8],
@@ -53,29 +53,29 @@ struct Slot<'a> {
 
 /// Entries in the order of their arrival. When it is full, the oldest that is not its stream's
 /// latest gives way, then the oldest health report, and then the oldest of all. A held one never does.
-pub(crate) struct Recent(heapless::Vec<u8, BYTES>);
+pub(crate) struct RamReadings(heapless::Vec<u8, BYTES>);
 
-impl Recent {
+impl RamReadings {
     pub(crate) const EMPTY: Self = Self(heapless::Vec::new());
 
     /// Adds a reading as held, in place of any earlier copy. False if held ones leave no room.
     #[inline(never)]
-    pub(crate) fn hold(&mut self, registry: &Registry<'_>, stored: &Stored<'_>) -> bool {
-        let (id, value) = (Id::from(stored.key()), stored.entry.value);
-        let (head, header) = (&mut [0; Stored::HEAD], &mut [0; HEADER]);
+    pub(crate) fn hold(&mut self, registry: &NodeTable<'_>, stored: &ReadingRecord<'_>) -> bool {
+        let (id, value) = (RamKey::from(stored.key()), stored.entry.value);
+        let (head, header) = (&mut [0; ReadingRecord::HEAD], &mut [0; HEADER]);
         let mut writer = Writer::new(head);
         let kind = stored.write_details(&mut writer);
         let head = writer.finish().unwrap_or_default();
         let flags = HELD | kind << KIND_SHIFT | id.stream.index() as u8;
         let mut writer = Writer::new(header);
         writer
-            .put(&(id.index << PLACE_SHIFT | u16::from(flags)).to_le_bytes())
+            .put(&(id.index << INDEX_SHIFT | u16::from(flags)).to_le_bytes())
             .number(id.number)
             .number((head.len() + value.len()) as u32);
         let parts = [writer.finish().unwrap_or_default(), head, value];
 
-        let worth = |slot: &Slot<'_>| {
-            let Id { index, stream, .. } = slot.id;
+        let worth = |slot: &RamEntry<'_>| {
+            let RamKey { index, stream, .. } = slot.id;
             let next = registry[index].windows[stream.index()].next();
             let is_latest = slot.id.number.saturating_add(1) >= next;
             (is_latest, is_latest && stream != StreamId::HEALTH)
@@ -91,13 +91,13 @@ impl Recent {
     }
 
     /// Lets a held reading give way to others from now on.
-    pub(crate) fn release(&mut self, id: Id) {
+    pub(crate) fn release(&mut self, id: RamKey) {
         if let Some(start) = self.find(id).map(|slot| slot.range.start) {
             self.0[start] &= !HELD;
         }
     }
 
-    pub(crate) fn remove(&mut self, id: Id) {
+    pub(crate) fn remove(&mut self, id: RamKey) {
         if let Some(slot) = self.find(id) {
             self.cut(slot.range);
         }
@@ -114,27 +114,27 @@ impl Recent {
         self.slots().any(|it| it.is_held && it.id.index == index)
     }
 
-    pub(crate) fn contains(&self, id: Id) -> bool {
+    pub(crate) fn contains(&self, id: RamKey) -> bool {
         self.find(id).is_some()
     }
 
     /// Reads a reading into `buffer`, as one is read from flash.
     pub(crate) fn copy<'b>(
         &self,
-        registry: &Registry<'_>,
-        id: Id,
+        registry: &NodeTable<'_>,
+        id: RamKey,
         buffer: &'b mut [u8],
-    ) -> Option<Stored<'b>> {
-        let Slot { kind, details, .. } = self.find(id)?;
+    ) -> Option<ReadingRecord<'b>> {
+        let RamEntry { kind, details, .. } = self.find(id)?;
         let copy = buffer.get_mut(..details.len())?;
         copy.copy_from_slice(details);
-        let (index, key) = (id.index, registry[id.index].key);
-        let key = Key {
-            owner: Owner { index, key },
+        let (index, key) = (id.index, registry[id.index].generation);
+        let key = ReadingKey {
+            owner: Owner { index, generation: key },
             stream: id.stream,
             number: id.number,
         };
-        Stored::read_details(key, kind, copy).ok()
+        ReadingRecord::read_details(key, kind, copy).ok()
     }
 
     fn first_of(&self, index: u16) -> Option<Range<usize>> {
@@ -142,23 +142,23 @@ impl Recent {
     }
 
     #[inline(never)]
-    fn find(&self, id: Id) -> Option<Slot<'_>> {
+    fn find(&self, id: RamKey) -> Option<RamEntry<'_>> {
         self.slots().find(|slot| slot.id == id)
     }
 
-    fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+    fn slots(&self) -> impl Iterator<Item = RamEntry<'_>> {
         core::iter::successors(self.slot_at(0).ok(), |it| self.slot_at(it.range.end).ok())
     }
 
     #[inline(never)]
-    fn slot_at(&self, start: usize) -> Result<Slot<'_>, Error> {
+    fn slot_at(&self, start: usize) -> Result<RamEntry<'_>, Error> {
         let reader = &mut Reader::new(&self.0[start..]);
         let tag @ [flags, _] = reader.array()?;
         let (number, details) = (reader.number()?, reader.counted()?);
-        Ok(Slot {
+        Ok(RamEntry {
             range: start..self.0.len() - reader.rest().len(),
-            id: Id {
-                index: u16::from_le_bytes(tag) >> PLACE_SHIFT,
+            id: RamKey {
+                index: u16::from_le_bytes(tag) >> INDEX_SHIFT,
                 stream: StreamId::from_bits(flags),
                 number,
             },
@@ -184,35 +184,35 @@ mod tests {
     use std::vec::Vec;
 
     use icn_dsme::MAX_VALUE;
-    use icn_dsme::run::Entry;
+    use icn_dsme::batch::Entry;
     use oorandom::Rand32;
 
     use super::*;
-    use crate::registry::Member;
+    use crate::registry::NodeState;
 
-    fn id(index: u16, number: u32) -> Id {
+    fn id(index: u16, number: u32) -> RamKey {
         let stream = StreamId::from_bits(0);
-        Id {
+        RamKey {
             index,
             stream,
             number,
         }
     }
 
-    fn registry() -> Registry<'static> {
-        Registry::new(vec![Member::EMPTY; 1040].into(), vec![].into())
+    fn registry() -> NodeTable<'static> {
+        NodeTable::new(vec![NodeState::EMPTY; 1040].into(), vec![].into())
     }
 
-    fn hold(recent: &mut Recent, registry: &mut Registry<'_>, id: Id, value: &[u8]) -> bool {
+    fn hold(recent: &mut RamReadings, registry: &mut NodeTable<'_>, id: RamKey, value: &[u8]) -> bool {
         let index = id.index;
-        let stored = Stored {
-            owner: Owner { index, key: 0 },
+        let stored = ReadingRecord {
+            owner: Owner { index, generation: 0 },
             quality: None,
             signer: None,
             entry: Entry {
                 stream: id.stream,
                 number: id.number,
-                stamp: None,
+                timestamp: None,
                 value,
                 signature: None,
             },
@@ -223,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_held_reading_is_never_lost_or_changed_whatever_else_comes_and_goes() {
-        let (mut recent, mut registry, mut random) = (Recent::EMPTY, registry(), Rand32::new(1));
+        let (mut recent, mut registry, mut random) = (RamReadings::EMPTY, registry(), Rand32::new(1));
         let (mut held, mut refused) = (BTreeMap::<(u16, u32), Vec<u8>>::new(), 0);
         for _ in 0..3000 {
             let (index, number) = (random.rand_range(0..1040) as u16, random.rand_u32() >> 1);
@@ -238,7 +238,7 @@ mod tests {
                 recent.release(id(index, number));
             }
             for (&(index, number), value) in &held {
-                let buffer = &mut [0; Stored::MAX];
+                let buffer = &mut [0; ReadingRecord::MAX];
                 let found = recent.copy(&registry, id(index, number), buffer).unwrap();
                 assert_eq!(found.entry.value, value);
             }
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn the_latest_reading_of_a_slow_node_outlasts_the_older_ones_of_a_fast_node() {
-        let (mut recent, mut registry) = (Recent::EMPTY, registry());
+        let (mut recent, mut registry) = (RamReadings::EMPTY, registry());
         let ids = [id(1, 7)].into_iter().chain((0..2000).map(|n| id(2, n)));
         for id in ids {
             assert!(hold(&mut recent, &mut registry, id, &[0; 40]));

@@ -1,10 +1,10 @@
 //! The gateway's records in flash. A kind is also a version: another layout takes another kind.
 
-use dsme_lora::Extended;
-use dsme_lora::radio::Quality;
+use dsme_lora::ExtendedAddress;
+use dsme_lora::radio::LinkQuality;
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::run::{Entry, SIGNATURE};
-use icn_dsme::{Declaration, Error, MAX_VALUE, Stamp, StreamId};
+use icn_dsme::batch::{Entry, SIGNATURE_LEN};
+use icn_dsme::{Declaration, Error, MAX_VALUE, Timestamp, StreamId};
 use trust::KeyId;
 
 /// Marked once the sink has acknowledged it, or at once if it is not to be pushed.
@@ -17,32 +17,32 @@ pub(crate) const SIGNED_READING: u8 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     pub index: u16,
-    pub key: u32,
+    pub generation: u32,
 }
 
 impl Owner {
     fn write(self, writer: &mut Writer<'_>) {
-        let (index, key) = (self.index.to_le_bytes(), self.key.to_le_bytes());
+        let (index, key) = (self.index.to_le_bytes(), self.generation.to_le_bytes());
         writer.put(&index).put(&key);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             index: u16::from_le_bytes(reader.array()?),
-            key: u32::from_le_bytes(reader.array()?),
+            generation: u32::from_le_bytes(reader.array()?),
         })
     }
 }
 
 /// Which reading a record holds: its first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Key {
+pub(crate) struct ReadingKey {
     pub owner: Owner,
     pub stream: StreamId,
     pub number: u32,
 }
 
-impl Key {
+impl ReadingKey {
     pub(crate) const LEN: usize = 11;
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -56,20 +56,20 @@ impl Key {
 
 /// Key, minus RSSI (0 for none), SNR, stamp, value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stored<'a> {
+pub(crate) struct ReadingRecord<'a> {
     pub owner: Owner,
-    pub quality: Option<Quality>,
+    pub quality: Option<LinkQuality>,
     pub entry: Entry<'a>,
     /// The key that made the entry's signature. Without it the signature is not kept.
     pub signer: Option<KeyId>,
 }
 
-impl<'a> Stored<'a> {
-    pub(crate) const HEAD: usize = Key::LEN + 2 + Stamp::MAX + size_of::<KeyId>() + SIGNATURE;
+impl<'a> ReadingRecord<'a> {
+    pub(crate) const HEAD: usize = ReadingKey::LEN + 2 + Timestamp::MAX_LEN + size_of::<KeyId>() + SIGNATURE_LEN;
     pub(crate) const MAX: usize = Self::HEAD + MAX_VALUE;
 
-    pub(crate) fn key(&self) -> Key {
-        Key {
+    pub(crate) fn key(&self) -> ReadingKey {
+        ReadingKey {
             owner: self.owner,
             stream: self.entry.stream,
             number: self.entry.number,
@@ -87,14 +87,14 @@ impl<'a> Stored<'a> {
 
     /// Writes what lies between the key and the value, and gives the kind of record.
     pub(crate) fn write_details(&self, writer: &mut Writer<'_>) -> u8 {
-        let quality = |q: Quality| {
+        let quality = |q: LinkQuality| {
             [
                 q.rssi_dbm.clamp(-255, -1).unsigned_abs() as u8,
                 q.snr_db as u8,
             ]
         };
         writer.put(&self.quality.map_or([0; 2], quality));
-        Stamp::write(self.entry.stamp, writer);
+        Timestamp::write(self.entry.timestamp, writer);
         let Some((id, signature)) = self.signer.zip(self.entry.signature) else {
             return READING;
         };
@@ -104,30 +104,30 @@ impl<'a> Stored<'a> {
 
     pub(crate) fn read(kind: u8, payload: &'a [u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(payload);
-        Self::read_details(Key::read(reader)?, kind, reader.rest())
+        Self::read_details(ReadingKey::read(reader)?, kind, reader.rest())
     }
 
     /// Reads what follows the key, the value included.
-    pub(crate) fn read_details(key: Key, kind: u8, details: &'a [u8]) -> Result<Self, Error> {
+    pub(crate) fn read_details(key: ReadingKey, kind: u8, details: &'a [u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(details);
         let [rssi, snr] = reader.array()?;
-        let stamp = Stamp::read(reader)?;
+        let stamp = Timestamp::read(reader)?;
         let (signer, signature) = match kind {
             READING => (None, None),
-            SIGNED_READING => (Some(reader.array()?), reader.take(SIGNATURE)?.first_chunk()),
-            _ => return Err(Error::Version),
+            SIGNED_READING => (Some(reader.array()?), reader.take(SIGNATURE_LEN)?.first_chunk()),
+            _ => return Err(Error::UnsupportedVersion),
         };
         Ok(Self {
             owner: key.owner,
             signer,
-            quality: (rssi != 0).then(|| Quality {
+            quality: (rssi != 0).then(|| LinkQuality {
                 rssi_dbm: -i16::from(rssi),
                 snr_db: snr as i8,
             }),
             entry: Entry {
                 stream: key.stream,
                 number: key.number,
-                stamp,
+                timestamp: stamp,
                 signature,
                 value: reader.rest(),
             },
@@ -137,19 +137,19 @@ impl<'a> Stored<'a> {
 
 /// A blank node that takes over a name starts at a multiple of this, over `UNSEEN` above what the
 /// gateway has seen: the old node's log may hold readings that never arrived.
-const RANGE: u32 = 1_000_000;
-const UNSEEN: u32 = 100_000;
+const START_MULTIPLE: u32 = 1_000_000;
+const UNSEEN_MARGIN: u32 = 100_000;
 
 /// Where a blank node starts under a name that has reached this number.
 pub(crate) fn start_above(number: u32) -> u32 {
-    (number.saturating_add(UNSEEN) / RANGE + 1).saturating_mul(RANGE)
+    (number.saturating_add(UNSEEN_MARGIN) / START_MULTIPLE + 1).saturating_mul(START_MULTIPLE)
 }
 
 /// A later record for the same place replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
     pub owner: Owner,
-    pub address: Extended,
+    pub address: ExtendedAddress,
     /// The id of the node's log. The gateway's own record counts boots here, and a former
     /// declaration's has the id that its node gave it.
     pub log: u32,
@@ -159,21 +159,21 @@ pub(crate) struct Registration {
     pub next_floor: u32,
     pub declaration: Declaration,
     /// It serves only to take in the readings of a [former declaration](crate::former).
-    pub is_former: bool,
+    pub is_previous: bool,
 }
 
 impl Registration {
-    pub(crate) const MAX: usize = 32 + Declaration::MAX;
+    pub(crate) const MAX: usize = 32 + Declaration::MAX_LEN;
 
     pub(crate) fn hash(&self) -> u16 {
-        match self.is_former {
+        match self.is_previous {
             true => self.log as u16,
             false => name_hash(&self.declaration.site, &self.declaration.node),
         }
     }
 
     /// Keeps the next blank log clear of numbers that have been used.
-    pub(crate) fn clear_of(&mut self, numbers: impl IntoIterator<Item = u32>) {
+    pub(crate) fn raise_next_floor(&mut self, numbers: impl IntoIterator<Item = u32>) {
         let highest = numbers.into_iter().fold(self.floor, u32::max);
         self.next_floor = self.next_floor.max(start_above(highest));
     }
@@ -185,7 +185,7 @@ impl Registration {
             writer.number(number);
         }
         self.declaration.write(writer);
-        if self.is_former {
+        if self.is_previous {
             writer.byte(1);
         }
     }
@@ -194,17 +194,17 @@ impl Registration {
         let reader = &mut Reader::new(payload);
         Ok(Self {
             owner: Owner::read(reader)?,
-            address: Extended(u64::from_le_bytes(reader.array()?)),
+            address: ExtendedAddress(u64::from_le_bytes(reader.array()?)),
             log: reader.number()?,
             floor: reader.number()?,
             next_floor: reader.number()?,
             declaration: Declaration::read(reader)?,
-            is_former: reader.rest().first() == Some(&1),
+            is_previous: reader.rest().first() == Some(&1),
         })
     }
 }
 
 pub(crate) fn name_hash(site: &str, node: &str) -> u16 {
-    let hash = icn_dsme::hash(&[site, node]);
+    let hash = icn_dsme::hash_labels(&[site, node]);
     (hash >> 16 ^ hash) as u16
 }

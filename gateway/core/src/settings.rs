@@ -1,7 +1,7 @@
 //! What a gateway is told at boot.
 
 use icn_dsme::push::{MAX_SINK, SINK};
-use icn_dsme::{Label, Profile, name_of};
+use icn_dsme::{Label, Profile, name_from_words};
 use ndn::{Name, NameBuf, Policy};
 use trust::Credentials;
 
@@ -42,7 +42,7 @@ impl Settings {
     /// The default profile, pushing to `/<site>/sink`.
     pub fn new(site: Label, name: Label) -> Self {
         Self {
-            sink: name_of(&[&site, SINK]).ok(),
+            sink: name_from_words(&[&site, SINK]).ok(),
             site,
             name,
             profile: Profile::DEFAULT,
@@ -53,14 +53,14 @@ impl Settings {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), SetupError> {
+    pub(crate) fn check_consistency(&self) -> Result<(), SetupError> {
         let Some(sink) = self.sink() else {
             return Ok(());
         };
-        let is_site = icn_dsme::after(sink, &[&self.site]).is_some_and(Name::is_empty);
+        let is_site = icn_dsme::strip_words(sink, &[&self.site]).is_some_and(Name::is_empty);
         if is_site || !(1..=MAX_SINK).contains(&sink.as_bytes().len()) {
             Err(SetupError::Sink)
-        } else if self.is_the_sinks(&self.name) {
+        } else if self.conflicts_with_sink(&self.name) {
             Err(SetupError::Name)
         } else {
             Ok(())
@@ -72,12 +72,12 @@ impl Settings {
     }
 
     /// Whether a node of this name would take the sink's Interests.
-    pub(crate) fn is_the_sinks(&self, node: &str) -> bool {
-        let under = |sink| icn_dsme::after(sink, &[&self.site, node]);
+    pub(crate) fn conflicts_with_sink(&self, node: &str) -> bool {
+        let under = |sink| icn_dsme::strip_words(sink, &[&self.site, node]);
         self.sink().and_then(under).is_some()
     }
 
-    pub(crate) fn scale(&self) -> u64 {
+    pub(crate) fn time_scale(&self) -> u64 {
         self.wire_time_scale.max(1).into()
     }
 }

@@ -1,28 +1,28 @@
 //! The gateway's standing in its site, and the signatures and certificates that follow from it.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::registration::EpochNotice;
-use icn_dsme::run::Entry as RunEntry;
-use icn_dsme::{Label, MAX_SIGNED, Reading};
+use icn_dsme::batch::Entry as RunEntry;
+use icn_dsme::{Label, MAX_SIGNED_PACKET, Reading};
 use ndn::{Data, Interest, KeyLocator, Signer};
-use trust::charter::{Entry, Header};
-use trust::{Certificate, KeyId, Presigned, PublicKey, Role, Signatory, Signature, SinkKey};
+use trust::access_list::{Entry, Header};
+use trust::{Certificate, KeyId, Presigned, PublicKey, Role, EcdsaSigner, Signature, SinkKey};
 
-use crate::charter::Charter;
+use crate::charter::StoredAccessList;
 use crate::context::Context;
 use crate::listing::DigestIndex;
-use crate::records::Stored;
+use crate::records::ReadingRecord;
 
 /// What a gateway of a secured site knows about itself.
-pub(crate) struct Office {
+pub(crate) struct GatewayIdentity {
     pub key: PublicKey,
     /// Without one it admits nobody and pushes nothing.
-    pub mandate: Option<Mandate>,
+    pub mandate: Option<GatewayCredentials>,
 }
 
 /// A charter that the site has made for this gateway.
-pub(crate) struct Mandate {
-    pub charter: Charter,
+pub(crate) struct GatewayCredentials {
+    pub charter: StoredAccessList,
     pub revocations: u32,
     /// None until the site has revoked a gateway.
     pub epoch_notice: Option<EpochNotice>,
@@ -30,7 +30,7 @@ pub(crate) struct Mandate {
     pub digests: Option<DigestIndex>,
 }
 
-impl Mandate {
+impl GatewayCredentials {
     pub(crate) fn site_epoch(&self) -> u16 {
         self.epoch_notice.as_ref().map_or(0, |notice| notice.epoch)
     }
@@ -42,7 +42,7 @@ impl Mandate {
 }
 
 impl<'a> Context<'a> {
-    pub(crate) fn mandate(&self) -> Option<&Mandate> {
+    pub(crate) fn mandate(&self) -> Option<&GatewayCredentials> {
         self.office.as_ref()?.mandate.as_ref()
     }
 
@@ -64,8 +64,8 @@ impl<'a> Context<'a> {
     }
 
     /// The entry that lists or revokes a device in full.
-    pub(crate) fn listing(&self, address: Extended) -> Option<Entry> {
-        self.mandate()?.charter.find(self.port, address)
+    pub(crate) fn listing(&self, address: ExtendedAddress) -> Option<Entry> {
+        self.mandate()?.charter.find(self.platform, address)
     }
 
     /// Whether Data names a revoked key as its signer. Nodes keep no list of those, so the gateway
@@ -78,28 +78,28 @@ impl<'a> Context<'a> {
             return false;
         };
         Role::parse(locator).is_some_and(|(_, _, id)| {
-            mandate.charter.entries(self.port).any(|entry| {
+            mandate.charter.entries(self.platform).any(|entry| {
                 matches!(entry, Entry::Revoked(it) | Entry::RevokedGateway(it) if it.key_id() == id)
             })
         })
     }
 
     /// None unless a charter is for this gateway's site, name and key.
-    pub(crate) fn examine(&self, charter: Charter) -> Option<Mandate> {
+    pub(crate) fn examine(&self, charter: StoredAccessList) -> Option<GatewayCredentials> {
         let (own, header) = (
             self.settings.credentials.as_ref()?,
-            charter.header(self.port)?,
+            charter.header(self.platform)?,
         );
-        let buffer = &mut [0; Certificate::MAX];
+        let buffer = &mut [0; Certificate::MAX_LEN];
         let wire = self.own_certificate(&header, buffer)?;
-        let crypto = self.port.crypto();
+        let crypto = self.platform.crypto();
         own.anchor
             .has_signed(crypto, Data::parse(wire).ok()?.signature())
-            .then_some(Mandate {
+            .then_some(GatewayCredentials {
                 charter,
                 revocations: header.revocations,
                 epoch_notice: header.epoch.map(|epoch| epoch.notice),
-                digests: DigestIndex::of(charter, self.port, own),
+                digests: DigestIndex::of(charter, self.platform, own),
                 sink_key: header.sink_key(crypto, own)?,
             })
     }
@@ -112,10 +112,10 @@ impl<'a> Context<'a> {
         };
         let (site, role) = (&self.settings.site, Role::Gateway(&self.settings.name));
         let locator = role
-            .locator(site, &office.key.identity().key_id())
+            .certificate_name(site, &office.key.identity().key_id())
             .unwrap_or_default();
-        call(Signer::Key(&Signatory::new(
-            self.port.crypto(),
+        call(Signer::Key(&EcdsaSigner::new(
+            self.platform.crypto(),
             &own.secret,
             locator,
         )))
@@ -125,7 +125,7 @@ impl<'a> Context<'a> {
     pub(crate) fn emit_reading<'b>(
         &self,
         reading: &Reading<'_>,
-        stored: &Stored<'_>,
+        stored: &ReadingRecord<'_>,
         buffer: &'b mut [u8],
     ) -> Option<&'b [u8]> {
         // Once a node's key has left the charter, nobody could fetch its certificate.
@@ -141,7 +141,7 @@ impl<'a> Context<'a> {
             return self.signed(|signer| reading.emit(signer, buffer).ok());
         };
         let presigned = Presigned {
-            locator: Role::Node(reading.node).locator(reading.site, &id).ok()?,
+            locator: Role::Node(reading.node).certificate_name(reading.site, &id).ok()?,
             signature: Signature(*signature),
         };
         reading.emit(Signer::Key(&presigned), buffer).ok()
@@ -151,7 +151,7 @@ impl<'a> Context<'a> {
     #[inline(never)]
     pub(crate) fn check_signature(
         &self,
-        address: Extended,
+        address: ExtendedAddress,
         reading: &Reading<'_>,
         entry: &RunEntry<'_>,
     ) -> Option<KeyId> {
@@ -165,13 +165,13 @@ impl<'a> Context<'a> {
         };
         let presigned = Presigned {
             locator: Role::Node(reading.node)
-                .locator(reading.site, &identity.key_id())
+                .certificate_name(reading.site, &identity.key_id())
                 .ok()?,
             signature: Signature(*entry.signature?),
         };
-        let buffer = &mut [0; MAX_SIGNED];
+        let buffer = &mut [0; MAX_SIGNED_PACKET];
         let data = Data::parse(reading.emit(Signer::Key(&presigned), buffer).ok()?).ok()?;
-        key.has_signed(self.port.crypto(), data.signature())
+        key.has_signed(self.platform.crypto(), data.signature())
             .then(|| identity.key_id())
     }
 
@@ -182,9 +182,9 @@ impl<'a> Context<'a> {
         interest: &Interest<'_>,
         buffer: &'b mut [u8],
     ) -> Option<&'b [u8]> {
-        let holder = Role::holder_in(interest.name)?;
+        let holder = Role::key_owner(interest.name)?;
         let (charter, own) = (self.mandate()?.charter, self.settings.credentials.as_ref()?);
-        let header = charter.header(self.port)?;
+        let header = charter.header(self.platform)?;
         let wire = match self
             .signing_nodes()
             .find(|(name, ..)| name.as_bytes() == holder)
@@ -203,7 +203,7 @@ impl<'a> Context<'a> {
         let entries = self
             .mandate()
             .into_iter()
-            .flat_map(|it| it.charter.entries(self.port));
+            .flat_map(|it| it.charter.entries(self.platform));
         entries.map_while(|entry| match entry {
             Entry::Node {
                 name,
@@ -233,10 +233,10 @@ impl<'a> Context<'a> {
             &self.settings.site,
             self.settings.credentials.as_ref()?.anchor,
         );
-        let locator = Role::Site.locator(site, &anchor.identity().key_id()).ok()?;
+        let locator = Role::Site.certificate_name(site, &anchor.identity().key_id()).ok()?;
         let issuer = Presigned { locator, signature };
         Certificate { site, role, key }
-            .emit(self.port.crypto(), &issuer, buffer)
+            .emit(self.platform.crypto(), &issuer, buffer)
             .ok()
     }
 }

@@ -8,17 +8,17 @@ use crate::context::Context;
 /// Readings have to wait this long, with none acknowledged, before beacons say that the backhaul is
 /// down. Lowering it frees the nodes of a revoked gateway sooner, but makes every node pay for a
 /// scan after a shorter outage of the collector.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const STALL_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 /// Watches the sink's acknowledgements. A gateway is not told of its own revocation, but it gets
 /// none of them from then on.
 #[derive(Debug, Default)]
-pub(crate) struct BackhaulWatch {
+pub(crate) struct BackhaulMonitor {
     /// Since when readings have waited, and how many the sink had acknowledged by then.
     stalled: Option<(Instant, u32)>,
 }
 
-impl BackhaulWatch {
+impl BackhaulMonitor {
     /// Keeps the beacons up to date, given how many readings await the sink. It needs no timer,
     /// because the gateway is polled for each new offer of those readings.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, backlog: u32) {
@@ -31,7 +31,7 @@ impl BackhaulWatch {
             .then(|| stalled.unwrap_or((cx.now, pushed)));
         let status = SiteStatus {
             epoch,
-            backhaul_down: (self.stalled).is_some_and(|(since, _)| cx.now - since >= PATIENCE),
+            backhaul_down: (self.stalled).is_some_and(|(since, _)| cx.now - since >= STALL_LIMIT),
         };
         cx.mac(|mac| mac.set_site_status(status));
     }

@@ -4,23 +4,23 @@
 //! The registry counts a reading as stored only once the flash or the sink has it, so it never
 //! promises more than a reboot would leave.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Profile, Reading};
 use journal::flash::{FlashOp, PAGE_SIZE};
 use journal::{Journal, MountError, Position, Record};
 use managed::Managed;
 
-use crate::Port;
-use crate::charter::JournalPart;
+use crate::Platform;
+use crate::charter::JournalRegion;
 use crate::context::Context;
-use crate::recent::{Id, Recent};
-use crate::records::{Key, Owner, READING, REGISTRATION, Registration, SIGNED_READING, Stored};
-use crate::registry::Registry;
-use crate::window::Window;
+use crate::recent::{RamKey, RamReadings};
+use crate::records::{ReadingKey, Owner, READING, REGISTRATION, Registration, SIGNED_READING, ReadingRecord};
+use crate::registry::NodeTable;
+use crate::window::NumberWindow;
 
 /// A registration is written again when fewer pages than this are left before its own is erased.
-const COPY_AT: u32 = 4;
+const COPY_MARGIN_PAGES: u32 = 4;
 
 /// Readings stop this many pages before new registrations do.
 const REGISTRATION_PAGES: u32 = 2;
@@ -41,20 +41,20 @@ const NUMBERS_PER_WRITE: u32 = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Location {
     Flash(Position),
-    Ram(Id),
+    Ram(RamKey),
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Pending {
+enum PendingRecord {
     Registration { owner: Owner, hash: u16 },
-    Reading(Key),
+    Reading(ReadingKey),
 }
 
 pub(crate) struct Store<'a> {
-    pub registry: Registry<'a>,
-    pub recent: Managed<'a, Recent>,
-    journal: Journal<{ journal::footprint(Stored::MAX) }>,
-    pending: Option<Pending>,
+    pub nodes: NodeTable<'a>,
+    pub ram: Managed<'a, RamReadings>,
+    journal: Journal<{ journal::footprint(ReadingRecord::MAX) }>,
+    pending: Option<PendingRecord>,
     /// Readings before this are ignored.
     horizon: Position,
     /// No reading before this awaits the sink.
@@ -71,20 +71,20 @@ pub(crate) struct Store<'a> {
 impl<'a> Store<'a> {
     /// Without custody, the readings of earlier boots are forgotten, as if they had been in RAM.
     pub(crate) fn mount(
-        registry: Registry<'a>,
-        recent: Managed<'a, Recent>,
+        registry: NodeTable<'a>,
+        recent: Managed<'a, RamReadings>,
         custody: bool,
-        port: &dyn Port,
+        port: &dyn Platform,
     ) -> Result<Self, MountError> {
-        let journal = Journal::mount(&JournalPart(port))?;
+        let journal = Journal::mount(&JournalRegion(port))?;
         let horizon = if custody {
             journal.start()
         } else {
             journal.end()
         };
         let mut store = Self {
-            registry,
-            recent,
+            nodes: registry,
+            ram: recent,
             journal,
             pending: None,
             horizon,
@@ -95,7 +95,7 @@ impl<'a> Store<'a> {
             checked_page: None,
         };
         // Registrations come first, since one may have been copied to behind its readings.
-        let buffer = &mut [0; Stored::MAX];
+        let buffer = &mut [0; ReadingRecord::MAX];
         for record in store.journal.records(port, Position::START) {
             if record.kind() == REGISTRATION
                 && let Some(payload) = record.read(port, buffer)
@@ -103,7 +103,7 @@ impl<'a> Store<'a> {
             {
                 store.note_size(payload);
                 let (owner, hash) = (found.owner, found.hash());
-                store.apply(record.position(), Pending::Registration { owner, hash });
+                store.apply(record.position(), PendingRecord::Registration { owner, hash });
             }
         }
         for record in store.journal.records(port, horizon) {
@@ -112,7 +112,7 @@ impl<'a> Store<'a> {
             }
             store.backlog += u32::from(awaits_sink(port, &record));
             if let Some(stored) = store.decode(port, record, buffer) {
-                store.apply(record.position(), Pending::Reading(stored.key()));
+                store.apply(record.position(), PendingRecord::Reading(stored.key()));
             }
         }
         Ok(store)
@@ -127,7 +127,7 @@ impl<'a> Store<'a> {
     }
 
     /// Reads back what the port has done to the flash, and indexes a record that is now durable.
-    pub(crate) fn verify(&mut self, port: &dyn Port) {
+    pub(crate) fn verify(&mut self, port: &dyn Platform) {
         self.journal.verify(port);
         if let Some(position) = self.journal.take_appended()
             && let Some(pending) = self.pending.take()
@@ -168,14 +168,14 @@ impl<'a> Store<'a> {
     }
 
     /// A place in the registry for a new name.
-    pub(crate) fn vacancy(&self) -> Option<u16> {
-        let index = self.registry.vacancy(self.oldest_needed());
-        index.filter(|&index| !self.recent.holds_any_of(index))
+    pub(crate) fn free_index(&self) -> Option<u16> {
+        let index = self.nodes.free_index(self.oldest_needed());
+        index.filter(|&index| !self.ram.holds_any_of(index))
     }
 
     /// The store must be ready.
-    pub(crate) fn append_reading(&mut self, stored: &Stored<'_>, to_push: bool) -> bool {
-        let mut head = [0; Stored::HEAD];
+    pub(crate) fn append_reading(&mut self, stored: &ReadingRecord<'_>, to_push: bool) -> bool {
+        let mut head = [0; ReadingRecord::HEAD];
         let mut writer = Writer::new(&mut head);
         let kind = stored.write_head(&mut writer);
         let parts = [writer.finish().unwrap_or_default(), stored.entry.value];
@@ -187,21 +187,21 @@ impl<'a> Store<'a> {
         }
         self.backlog += u32::from(to_push);
         self.spent += journal::footprint(parts[0].len() + parts[1].len()) as u64;
-        self.pending = Some(Pending::Reading(stored.key()));
+        self.pending = Some(PendingRecord::Reading(stored.key()));
         true
     }
 
     /// Puts a reading into RAM, if the flash is over its budget and can do without it.
-    pub(crate) fn hold(&mut self, now_s: u32, stored: &Stored<'_>) -> bool {
+    pub(crate) fn hold(&mut self, now_s: u32, stored: &ReadingRecord<'_>) -> bool {
         let earned = u64::from(now_s) * u64::from(WRITE_BUDGET);
         self.spent = self.spent.max(earned);
         let (id, next) = (
-            Id::from(stored.key()),
+            RamKey::from(stored.key()),
             stored.entry.number.saturating_add(1),
         );
         let is_held = self.spent > earned + WRITE_BURST
             && next / NUMBERS_PER_WRITE <= self.window(id).next() / NUMBERS_PER_WRITE
-            && self.recent.hold(&self.registry, stored);
+            && self.ram.hold(&self.nodes, stored);
         if is_held {
             self.window(id).advance_to(next);
         }
@@ -210,17 +210,17 @@ impl<'a> Store<'a> {
 
     /// Starts to write a held reading to flash, unless the flash is busy or full.
     #[inline(never)]
-    pub(crate) fn append_held(&mut self, id: Id) -> bool {
+    pub(crate) fn append_held(&mut self, id: RamKey) -> bool {
         let can_write = self.is_ready() && self.has_room_for_readings();
-        let buffer = &mut [0; Stored::MAX];
+        let buffer = &mut [0; ReadingRecord::MAX];
         can_write
-            && (self.recent.copy(&self.registry, id, buffer))
+            && (self.ram.copy(&self.nodes, id, buffer))
                 .is_some_and(|stored| self.append_reading(&stored, true))
     }
 
     /// The sink has stored a held reading.
-    pub(crate) fn deliver_held(&mut self, id: Id) {
-        self.recent.release(id);
+    pub(crate) fn deliver_held(&mut self, id: RamKey) {
+        self.ram.release(id);
         self.window(id).insert(id.number);
     }
 
@@ -237,20 +237,20 @@ impl<'a> Store<'a> {
         }
         self.note_size(payload);
         let (owner, hash) = (registration.owner, registration.hash());
-        self.pending = Some(Pending::Registration { owner, hash });
+        self.pending = Some(PendingRecord::Registration { owner, hash });
         true
     }
 
     /// Starts to copy one registration that the ring is about to overwrite. Call it before any
     /// other change.
     #[inline(never)]
-    pub(crate) fn keep_registrations(&mut self, port: &dyn Port) {
+    pub(crate) fn preserve_registrations(&mut self, port: &dyn Platform) {
         let page = Some(self.journal.end().page());
         if !self.is_ready() || self.checked_page == page {
             return;
         }
-        let endangered = (self.registry.all())
-            .filter(|(_, member)| self.journal.room(member.registration) < COPY_AT)
+        let endangered = (self.nodes.all())
+            .filter(|(_, member)| self.journal.free_pages(member.registration) < COPY_MARGIN_PAGES)
             .filter(|(_, member)| Some(member.registration.page()) < page)
             .filter_map(|(index, member)| {
                 Some((member.registration, self.registration(port, index)?))
@@ -259,8 +259,8 @@ impl<'a> Store<'a> {
         match endangered {
             Some((_, mut registration)) => {
                 // The readings before the copy are about to go too.
-                let windows = self.registry[registration.owner.index].windows;
-                registration.clear_of(windows.map(Window::next));
+                let windows = self.nodes[registration.owner.index].windows;
+                registration.raise_next_floor(windows.map(NumberWindow::next));
                 self.append_registration(&registration);
             }
             None => self.checked_page = page,
@@ -268,7 +268,7 @@ impl<'a> Store<'a> {
     }
 
     /// The first reading at or after `from` that awaits the sink, or else where to look next.
-    pub(crate) fn next_to_push(&self, port: &dyn Port, from: Position) -> Result<Record, Position> {
+    pub(crate) fn next_to_push(&self, port: &dyn Platform, from: Position) -> Result<Record, Position> {
         // A write that has failed leaves a copy behind, which is unmarked for a moment.
         if self.journal.is_rewriting() {
             return Err(from);
@@ -279,7 +279,7 @@ impl<'a> Store<'a> {
     }
 
     /// Starts to mark a reading as delivered; none before `next` is left. The store must be ready.
-    pub(crate) fn deliver(&mut self, port: &dyn Port, position: Position, next: Position) {
+    pub(crate) fn mark_delivered(&mut self, port: &dyn Platform, position: Position, next: Position) {
         self.journal.mark(port, position);
         self.backlog = self.backlog.saturating_sub(1);
         self.delivered = self.delivered.max(next);
@@ -290,8 +290,8 @@ impl<'a> Store<'a> {
         self.backlog = 0;
     }
 
-    pub(crate) fn registration(&self, port: &dyn Port, index: u16) -> Option<Registration> {
-        let member = Some(&self.registry[index]).filter(|member| member.key != 0)?;
+    pub(crate) fn registration(&self, port: &dyn Platform, index: u16) -> Option<Registration> {
+        let member = Some(&self.nodes[index]).filter(|member| member.generation != 0)?;
         let record = self.journal.get(port, member.registration)?;
         Registration::read(record.read(port, &mut [0; Registration::MAX])?).ok()
     }
@@ -299,53 +299,53 @@ impl<'a> Store<'a> {
     /// The newest registration of a name. Older ones stay for their readings' sake.
     pub(crate) fn find_node(
         &self,
-        port: &dyn Port,
+        port: &dyn Platform,
         site: &str,
         node: &str,
     ) -> Option<Registration> {
         let hash = crate::records::name_hash(site, node);
         let has_name = |index| {
             matches!(&self.registration(port, index),
-                Some(it) if !it.is_former && (&*it.declaration.site, &*it.declaration.node) == (site, node))
+                Some(it) if !it.is_previous && (&*it.declaration.site, &*it.declaration.node) == (site, node))
         };
         // Places are compared, since each registration in hand takes 340 bytes of stack.
-        let (index, _) = (self.registry.all())
+        let (index, _) = (self.nodes.all())
             .filter(|&(index, member)| member.hash == hash && has_name(index))
-            .max_by_key(|(_, member)| member.key)?;
+            .max_by_key(|(_, member)| member.generation)?;
         self.registration(port, index)
     }
 
     /// The newest record of the former declaration to which a board has given this id.
-    pub(crate) fn find_former(
+    pub(crate) fn find_previous(
         &self,
-        port: &dyn Port,
-        address: Extended,
+        port: &dyn Platform,
+        address: ExtendedAddress,
         id: u32,
     ) -> Option<Registration> {
         let is_it = |index| {
             matches!(&self.registration(port, index),
-                Some(it) if it.is_former && (it.address, it.log) == (address, id))
+                Some(it) if it.is_previous && (it.address, it.log) == (address, id))
         };
-        let (index, _) = (self.registry.all())
+        let (index, _) = (self.nodes.all())
             .filter(|&(index, member)| member.hash == id as u16 && is_it(index))
-            .max_by_key(|(_, member)| member.key)?;
+            .max_by_key(|(_, member)| member.generation)?;
         self.registration(port, index)
     }
 
-    pub(crate) fn find_reading(&self, port: &dyn Port, key: Key) -> Option<Location> {
-        if self.recent.contains(key.into()) {
+    pub(crate) fn find_reading(&self, port: &dyn Platform, key: ReadingKey) -> Option<Location> {
+        if self.ram.contains(key.into()) {
             return Some(Location::Ram(key.into()));
         }
-        let member = &self.registry[key.owner.index];
-        if member.windows[key.stream.index()].holds(key.number) == Some(false) {
+        let member = &self.nodes[key.owner.index];
+        if member.windows[key.stream.index()].contains(key.number) == Some(false) {
             return None;
         }
         let is_it = |record: &Record| {
-            let bytes = record.peek::<{ Key::LEN }>(port);
-            bytes.is_some_and(|bytes| Key::read(&mut Reader::new(&bytes)) == Ok(key))
+            let bytes = record.peek::<{ ReadingKey::LEN }>(port);
+            bytes.is_some_and(|bytes| ReadingKey::read(&mut Reader::new(&bytes)) == Ok(key))
         };
-        let buffer = &mut [0; Stored::MAX];
-        (self.journal.recent(port, member.last_reading))
+        let buffer = &mut [0; ReadingRecord::MAX];
+        (self.journal.newest_pages_first(port, member.last_reading))
             .filter(is_it)
             .find(|&record| self.decode(port, record, buffer).is_some())
             .map(|record| Location::Flash(record.position()))
@@ -355,12 +355,12 @@ impl<'a> Store<'a> {
     #[inline(never)]
     pub(crate) fn with_reading<R>(
         &self,
-        port: &dyn Port,
+        port: &dyn Platform,
         profile: &Profile,
         location: Location,
-        call: impl FnOnce(&Reading<'_>, &Stored<'_>) -> Option<R>,
+        call: impl FnOnce(&Reading<'_>, &ReadingRecord<'_>) -> Option<R>,
     ) -> Option<R> {
-        let buffer = &mut [0; Stored::MAX];
+        let buffer = &mut [0; ReadingRecord::MAX];
         let stored = self.load(port, location, buffer)?;
         let declaration = self.registration(port, stored.owner.index)?.declaration;
         let reading = Reading::from_entry(&stored.entry, &declaration, profile)?;
@@ -375,53 +375,53 @@ impl<'a> Store<'a> {
         buffer: &'b mut [u8],
     ) -> Option<&'b [u8]> {
         self.with_reading(
-            cx.port,
+            cx.platform,
             &cx.settings.profile,
             location,
             |reading, stored| cx.emit_reading(reading, stored, buffer),
         )
     }
 
-    fn window(&mut self, id: Id) -> &mut Window {
-        &mut self.registry[id.index].windows[id.stream.index()]
+    fn window(&mut self, id: RamKey) -> &mut NumberWindow {
+        &mut self.nodes[id.index].windows[id.stream.index()]
     }
 
     #[inline(never)]
     fn load<'b>(
         &self,
-        port: &dyn Port,
+        port: &dyn Platform,
         location: Location,
         buffer: &'b mut [u8],
-    ) -> Option<Stored<'b>> {
+    ) -> Option<ReadingRecord<'b>> {
         match location {
             Location::Flash(at) => self.decode(port, self.journal.get(port, at)?, buffer),
-            Location::Ram(id) => self.recent.copy(&self.registry, id, buffer),
+            Location::Ram(id) => self.ram.copy(&self.nodes, id, buffer),
         }
     }
 
     fn decode<'b>(
         &self,
-        port: &dyn Port,
+        port: &dyn Platform,
         record: Record,
         buffer: &'b mut [u8],
-    ) -> Option<Stored<'b>> {
+    ) -> Option<ReadingRecord<'b>> {
         if !is_reading(&record) || record.position() < self.horizon {
             return None;
         }
-        let stored = Stored::read(record.kind(), record.read(port, buffer)?).ok()?;
-        self.registry.is_current(stored.owner).then_some(stored)
+        let stored = ReadingRecord::read(record.kind(), record.read(port, buffer)?).ok()?;
+        self.nodes.is_current(stored.owner).then_some(stored)
     }
 
-    fn apply(&mut self, position: Position, pending: Pending) {
+    fn apply(&mut self, position: Position, pending: PendingRecord) {
         match pending {
-            Pending::Registration { owner, hash } => {
-                if !self.registry.is_current(owner) {
-                    self.recent.clear(owner.index);
+            PendingRecord::Registration { owner, hash } => {
+                if !self.nodes.is_current(owner) {
+                    self.ram.clear(owner.index);
                 }
-                self.registry.record(owner, hash, position);
+                self.nodes.record(owner, hash, position);
             }
-            Pending::Reading(key) => {
-                let member = &mut self.registry[key.owner.index];
+            PendingRecord::Reading(key) => {
+                let member = &mut self.nodes[key.owner.index];
                 member.windows[key.stream.index()].insert(key.number);
                 member.last_reading = position;
             }
@@ -443,8 +443,8 @@ impl<'a> Store<'a> {
     /// Pages that can be filled and still leave room to copy every registration.
     fn spare_pages(&self) -> u32 {
         let per_page = (PAGE_SIZE / self.largest_registration.max(1)).max(2) - 1;
-        let registrations = u32::from(self.registry.nodes().end).div_ceil(per_page);
-        let room = self.journal.room(self.oldest_needed());
+        let registrations = u32::from(self.nodes.node_indices().end).div_ceil(per_page);
+        let room = self.journal.free_pages(self.oldest_needed());
         room.saturating_sub(registrations + 1)
     }
 }
@@ -454,6 +454,6 @@ fn is_reading(record: &Record) -> bool {
 }
 
 /// A torn record counts too, until the pusher finds it unreadable and marks it.
-fn awaits_sink(port: &dyn Port, record: &Record) -> bool {
+fn awaits_sink(port: &dyn Platform, record: &Record) -> bool {
     is_reading(record) && !record.is_marked(port)
 }

@@ -7,7 +7,7 @@ use ndn::{Data, Frame, Name, Signer};
 
 use crate::MAX_PACKET;
 use crate::context::Context;
-use crate::registry::{OWN, Standing};
+use crate::registry::{GATEWAY_INDEX, NameState};
 use crate::store::Store;
 
 /// A page ends with the node that takes its entries past this many bytes. Raising it makes a pass
@@ -27,13 +27,13 @@ pub(crate) fn answer(
     (name, token): (Name<'_>, Option<&[u8]>),
     first: u16,
 ) {
-    let content = &mut [0; Header::LEN + PAGE + StreamId::COUNT * Entry::MAX];
+    let content = &mut [0; Header::LEN + PAGE + StreamId::COUNT * Entry::MAX_LEN];
     let mut writer = Writer::new(&mut content[Header::LEN..]);
-    let (mut index, nodes) = (first, store.registry.nodes().end);
+    let (mut index, nodes) = (first, store.nodes.node_indices().end);
     while index < nodes && writer.written() <= PAGE {
-        let member = &store.registry[index];
-        if (index == OWN || member.standing == Standing::Registered)
-            && let Some(registration) = &store.registration(cx.port, index)
+        let member = &store.nodes[index];
+        if (index == GATEWAY_INDEX || member.name_state == NameState::Registered)
+            && let Some(registration) = &store.registration(cx.platform, index)
         {
             let declaration = &registration.declaration;
             for id in declaration.ids() {

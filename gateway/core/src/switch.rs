@@ -1,14 +1,14 @@
 //! The forwarder and its faces: upstream, one for each node, and the proxy that speaks for the
 //! site's names.
 
-use dsme_lora::Short;
+use dsme_lora::ShortAddress;
 use icn_dsme::{StreamName, ask};
 use micros::{Duration, Instant};
 use ndn::{Data, FaceId, Forwarder, NackReason, Name, Outgoing, Packet, Routes};
 
 use crate::context::Context;
 use crate::downlink::{Downlink, Peer};
-use crate::registry::OWN;
+use crate::registry::GATEWAY_INDEX;
 use crate::store::Store;
 use crate::{MAX_PACKET, Settings};
 
@@ -16,7 +16,7 @@ use crate::{MAX_PACKET, Settings};
 pub(crate) const UPSTREAM: FaceId = FaceId(0x1_0000);
 const PROXY: FaceId = FaceId(0x1_0001);
 
-pub(crate) fn face_of(device: Short) -> FaceId {
+pub(crate) fn face_of(device: ShortAddress) -> FaceId {
     FaceId(device.0.into())
 }
 
@@ -28,7 +28,7 @@ struct Site<'a> {
 
 impl Routes for Site<'_> {
     fn next_hop(&self, name: Name<'_>, _from: FaceId) -> Option<FaceId> {
-        let is_ours = icn_dsme::after(name, &[&self.settings.site]).is_some()
+        let is_ours = icn_dsme::strip_words(name, &[&self.settings.site]).is_some()
             && !(self.settings.sink()).is_some_and(|sink| name.starts_with(sink))
             && !self.is_elsewhere;
         Some(if is_ours { PROXY } else { UPSTREAM })
@@ -44,20 +44,20 @@ impl Routes for Site<'_> {
 fn is_elsewhere(cx: &Context<'_>, store: &Store<'_>, wire: &[u8]) -> bool {
     let name = Packet::parse(wire).map(|it| it.name()).unwrap_or_default();
     let stream = ask::parse(name).map_or(StreamName::parse(name), |(stream, _)| Some(stream));
-    let found = stream.and_then(|it| store.find_node(cx.port, it.site, it.node));
+    let found = stream.and_then(|it| store.find_node(cx.platform, it.site, it.node));
     found.is_none_or(|it| {
-        it.owner.index != OWN && store.registry[it.owner.index].reachable().is_none()
+        it.owner.index != GATEWAY_INDEX && store.nodes[it.owner.index].registered_device().is_none()
     })
 }
 
 /// Whether this names a reading, and the gateway knows of no later one in its stream.
 #[inline(never)]
 fn is_latest(cx: &Context<'_>, store: &Store<'_>, name: Name<'_>) -> bool {
-    StreamName::parse_number(name).is_some_and(|(stream, number)| {
-        let found = store.find_node(cx.port, stream.site, stream.node);
+    StreamName::parse_with_number(name).is_some_and(|(stream, number)| {
+        let found = store.find_node(cx.platform, stream.site, stream.node);
         let next = found.and_then(|it| {
             let id = stream.id_in(&it.declaration)?;
-            Some(store.registry[it.owner.index].windows[id.index()].next())
+            Some(store.nodes[it.owner.index].windows[id.index()].next())
         });
         next.is_none_or(|next| number >= next.saturating_sub(1))
     })
@@ -118,7 +118,7 @@ impl<'a> Switch<'a> {
         self.run(cx, store, |forwarder, now, site, mut out| {
             deadline = forwarder.poll(now, site, &mut out);
         });
-        Instant::ZERO + Duration::from_micros(deadline.as_micros()) * cx.settings.scale()
+        Instant::ZERO + Duration::from_micros(deadline.as_micros()) * cx.settings.time_scale()
     }
 
     /// Calls the forwarder, which keeps the hosts' time, and sends what it gives.
@@ -129,7 +129,7 @@ impl<'a> Switch<'a> {
         store: &Store<'_>,
         call: impl FnOnce(&mut Inner<'a>, Instant, &Site<'_>, &mut dyn FnMut(Outgoing<'_>)),
     ) -> bool {
-        let now = Instant::from_micros(cx.now.as_micros() / cx.settings.scale());
+        let now = Instant::from_micros(cx.now.as_micros() / cx.settings.time_scale());
         let site = Site {
             settings: cx.settings,
             is_elsewhere: false,
@@ -139,9 +139,9 @@ impl<'a> Switch<'a> {
             UPSTREAM => cx.send(|buffer| out.emit(buffer)),
             PROXY => is_for_proxy = true,
             FaceId(device) => {
-                let device = Short(device as u16);
-                let index = store.registry.sender(device);
-                if let Some(found) = index.and_then(|index| store.registration(cx.port, index))
+                let device = ShortAddress(device as u16);
+                let index = store.nodes.registered_index_of(device);
+                if let Some(found) = index.and_then(|index| store.registration(cx.platform, index))
                     && let Ok(Packet::Data(data)) = Packet::parse(out.packet)
                 {
                     let declaration = &found.declaration;

@@ -1,20 +1,20 @@
 //! The slow jobs: expiry, asking nodes for what the sink lacks, and the gateway's own health.
 
-use dsme_lora::{Access, Band, Cell, Extended};
+use dsme_lora::{ChannelAccess, Band, Gts, ExtendedAddress};
 use icn_dsme::notice::{MAX_NOTICE, Notice};
-use icn_dsme::push::Missing;
-use icn_dsme::run::Entry;
-use icn_dsme::{Declaration, GatewayHealth, ResetCause, Stamp, StreamId};
+use icn_dsme::push::MissingReadings;
+use icn_dsme::batch::Entry;
+use icn_dsme::{Declaration, GatewayHealth, ResetCause, Timestamp, StreamId};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
 use crate::downlink;
 use crate::gaps::Gap;
 use crate::gateway::Core;
-use crate::records::{Registration, Stored};
-use crate::registry::{LIFETIME_S, OWN, Route, Standing};
+use crate::records::{Registration, ReadingRecord};
+use crate::registry::{LIFETIME_S, GATEWAY_INDEX, RouteState, NameState};
 use crate::store::Store;
-use crate::{Port, Settings};
+use crate::{Platform, Settings};
 
 /// Between looks at every node.
 const SWEEP: Duration = Duration::from_secs(30);
@@ -42,13 +42,13 @@ impl Upkeep {
         store: &mut Store<'_>,
         settings: &Settings,
         reset_cause: ResetCause,
-        port: &dyn Port,
+        port: &dyn Platform,
         now: Instant,
     ) -> Self {
-        for index in store.registry.nodes() {
-            let member = &mut store.registry[index];
-            member.standing = Standing::Held;
-            member.until = (now - Instant::ZERO).as_secs() as u32 + HELD_S;
+        for index in store.nodes.node_indices() {
+            let member = &mut store.nodes[index];
+            member.name_state = NameState::Reserved;
+            member.expires_s = (now - Instant::ZERO).as_secs() as u32 + HELD_S;
         }
         let declaration = Declaration {
             site: settings.site.clone(),
@@ -57,17 +57,17 @@ impl Upkeep {
             max_delay: None,
             first_slot: None,
         };
-        let last = store.registration(port, OWN);
+        let last = store.registration(port, GATEWAY_INDEX);
         let boot = last.as_ref().map_or(0, |last| last.log).saturating_add(1);
         let same = last.filter(|last| last.declaration == declaration);
         let own = Registration {
-            owner: same.map_or(store.registry.successor(OWN), |last| last.owner),
-            address: Extended(0),
+            owner: same.map_or(store.nodes.next_owner(GATEWAY_INDEX), |last| last.owner),
+            address: ExtendedAddress(0),
             log: boot,
             floor: 0,
             next_floor: 0,
             declaration,
-            is_former: false,
+            is_previous: false,
         };
         // A gateway that keeps rebooting must not wear its way through undelivered readings.
         if store.has_room_for_registrations() {
@@ -86,27 +86,27 @@ impl Upkeep {
 impl Core<'_> {
     /// Any frame renews a registration.
     pub(crate) fn heard(&mut self, cx: &Context<'_>, index: u16) {
-        let member = &mut self.store.registry[index];
-        member.until = cx.seconds() + LIFETIME_S;
+        let member = &mut self.store.nodes[index];
+        member.expires_s = cx.seconds() + LIFETIME_S;
         member.is_silent = false;
         // Only now, or a gateway that a node has left would take its route back.
         if member.route_age >= ROUTE_SWEEPS {
-            (self.announcer).set_route(&mut self.store, index, Route::ToRegister);
+            (self.announcer).set_route(&mut self.store, index, RouteState::ToRegister);
         }
     }
 
     /// Notes what the sink has said it lacks from a node.
-    pub(crate) fn note_gap(&mut self, cx: &Context<'_>, index: u16, missing: Option<Missing>) {
-        let gap = missing.and_then(|Missing { stream, numbers }| {
-            let registration = self.store.registration(cx.port, index);
-            let declaration = registration.filter(|it| !it.is_former)?.declaration;
+    pub(crate) fn note_gap(&mut self, cx: &Context<'_>, index: u16, missing: Option<MissingReadings>) {
+        let gap = missing.and_then(|MissingReadings { stream, numbers }| {
+            let registration = self.store.registration(cx.platform, index);
+            let declaration = registration.filter(|it| !it.is_previous)?.declaration;
             Some(Gap {
                 index,
                 first: numbers.start,
                 count: numbers.len().try_into().unwrap_or(u16::MAX),
                 stream: declaration.find(&stream)?,
                 age: 0,
-                is_asked: false,
+                is_requested: false,
             })
         });
         match gap {
@@ -120,7 +120,7 @@ impl Core<'_> {
     pub(crate) fn keep_up(&mut self, cx: &mut Context<'_>) -> Instant {
         if self.upkeep.sweep_due <= cx.now {
             self.upkeep.sweep_due = cx.now + SWEEP;
-            self.store.registry.nodes().for_each(|i| self.sweep(cx, i));
+            self.store.nodes.node_indices().for_each(|i| self.sweep(cx, i));
         }
         if let Some(utc) = self.utc.at(cx.now)
             && self.upkeep.report_due <= cx.now
@@ -133,10 +133,10 @@ impl Core<'_> {
     }
 
     fn sweep(&mut self, cx: &mut Context<'_>, index: u16) {
-        let member = &mut self.store.registry[index];
+        let member = &mut self.store.nodes[index];
         member.route_age = member.route_age.saturating_add(1);
         let aged = (self.gaps.of(index)).map(|gap| gap.age = gap.age.saturating_add(1));
-        if member.standing != Standing::Free && member.until <= cx.seconds() {
+        if member.name_state != NameState::Free && member.expires_s <= cx.seconds() {
             if let Some(device) = member.device() {
                 cx.mac(|mac| mac.expel(device));
             }
@@ -148,14 +148,14 @@ impl Core<'_> {
 
     /// Waits until the gap has stood still for two round trips: mostly it fills by itself.
     fn ask_for_gap(&mut self, cx: &mut Context<'_>, index: u16) -> Option<()> {
-        let member = &self.store.registry[index];
-        let (gap, device) = (*self.gaps.of(index)?, member.reachable()?);
-        let is_asked = gap.is_asked;
+        let member = &self.store.nodes[index];
+        let (gap, device) = (*self.gaps.of(index)?, member.registered_device()?);
+        let is_asked = gap.is_requested;
         let round_trip = cx.mac(|mac| {
-            let (lease, schedule) = (mac.lease_of(device)?, mac.schedule());
-            let gap = |cell: Option<Cell>| cell.map_or(schedule.cycle(), |c| c.gap(&schedule));
+            let (lease, schedule) = (mac.allocation_of(device)?, mac.schedule());
+            let gap = |cell: Option<Gts>| cell.map_or(schedule.multisuperframe(), |c| c.gap(&schedule));
             // A dead node must not keep taking a slot that others share.
-            (!is_asked || !lease.shares_down()).then(|| gap(lease.up()) + gap(lease.down()))
+            (!is_asked || !lease.shares_downlink()).then(|| gap(lease.uplink()) + gap(lease.downlink()))
         })?;
         if gap.age < u8::MAX && SWEEP * gap.age.into() < round_trip * 2 + SWEEP {
             return None;
@@ -165,46 +165,46 @@ impl Core<'_> {
         let packet = Notice::Resend { stream, numbers }.emit(buffer).ok()?;
         // Every node hears a beacon's payload, and a notice does not say whom it is for.
         let access = match cx.settings.profile.mapping.interest_down {
-            Access::Beacon => Access::Indirect,
+            ChannelAccess::Beacon => ChannelAccess::Indirect,
             access => access,
         };
         downlink::queue(cx, device, access, packet, None)?;
         let gap = self.gaps.of(index)?;
-        (gap.age, gap.is_asked) = (0, true);
+        (gap.age, gap.is_requested) = (0, true);
         count(&mut cx.counters.resend_requests);
         Some(())
     }
 
     fn report(&mut self, cx: &mut Context<'_>, utc: u64) -> Option<()> {
         let now = cx.now;
-        let own = self.store.registration(cx.port, OWN)?;
+        let own = self.store.registration(cx.platform, GATEWAY_INDEX)?;
         // The minute since 1970, unless a clock that was ahead has used that number already.
-        let unused = self.store.registry[OWN].windows[StreamId::HEALTH.index()].next();
+        let unused = self.store.nodes[GATEWAY_INDEX].windows[StreamId::HEALTH.index()].next();
         let number = u32::try_from(utc / 60_000_000).ok()?;
         let number = number.max(unused).max(self.utc.first_report());
         let (airtime, orders) =
-            cx.mac(|mac| Some((mac.airtime(Band::Common, now).used, mac.schedule().orders())))?;
+            cx.mac(|mac| Some((mac.duty_status(Band::Common, now).used, mac.schedule().config())))?;
         let health = GatewayHealth {
             boot: self.upkeep.boot,
             uptime: now - self.upkeep.booted,
             reset_cause: self.upkeep.reset_cause,
             interval: REPORT_INTERVAL,
-            nodes: self.store.registry.registered().count() as u32,
+            nodes: self.store.nodes.registered().count() as u32,
             backlog: self.store.backlog(),
             airtime,
-            orders,
+            superframe: orders,
             flash_faults: cx.counters.flash_faults,
             refused: core::mem::take(&mut self.doorkeeper.refused),
         };
-        let buffer = &mut [0; GatewayHealth::MAX];
-        let stored = Stored {
+        let buffer = &mut [0; GatewayHealth::MAX_LEN];
+        let stored = ReadingRecord {
             owner: own.owner,
             quality: None,
             signer: None,
             entry: Entry {
                 stream: StreamId::HEALTH,
                 number,
-                stamp: Some(Stamp::Utc(utc)),
+                timestamp: Some(Timestamp::Utc(utc)),
                 value: health.emit(buffer).ok()?,
                 signature: None,
             },

@@ -4,24 +4,24 @@
 //! takes the middle of that round trip, so its error is half the difference between the two
 //! directions' delays. Where delays vary, it keeps the overlap of what all replies allow.
 
-use icn_dsme::push::{self, Time};
+use icn_dsme::push::{self, TimeReply};
 use micros::{Duration, Instant};
 use ndn::Interest;
 
 use crate::context::{Context, backoff};
 
 const REFRESH: Duration = Duration::from_secs(600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 /// How long a question stays in the forwarders' tables, and so the longest round trip that serves.
 const LIFETIME: Duration = Duration::from_secs(30);
 
 /// Questions whose replies are still taken. One more pushes out the oldest.
-const OPEN_QUESTIONS: usize = 8;
+const MAX_OPEN_QUERIES: usize = 8;
 
 /// One reply is enough if it leaves no more doubt than this. A node adds at most 0.4 s, which
 /// keeps a sample's time right to within a second.
-const SMALL_DOUBT: Duration = Duration::from_millis(500);
+const MAX_UNCERTAINTY: Duration = Duration::from_millis(500);
 
 /// A slower reply may have waited in a queue in one direction, so it takes this many.
 const SLOW_REPLIES: u8 = 4;
@@ -34,7 +34,7 @@ const HOLDOVER: Duration = Duration::from_secs(10_000);
 
 /// At the moment `at`, UTC was between these two, in microseconds since 1970.
 #[derive(Clone, Copy, Debug)]
-struct Range {
+struct UtcBounds {
     at: Instant,
     earliest: u64,
     latest: u64,
@@ -42,7 +42,7 @@ struct Range {
     replies: u8,
 }
 
-impl Range {
+impl UtcBounds {
     /// Narrows it by an earlier range, unless they disagree because the sink's clock was set.
     fn within(self, earlier: Self) -> Self {
         let passed = (self.at - earlier.at).as_micros();
@@ -60,7 +60,7 @@ impl Range {
         }
     }
 
-    fn doubt(self) -> Duration {
+    fn uncertainty(self) -> Duration {
         Duration::from_micros((self.latest - self.earliest) / 2)
     }
 }
@@ -74,19 +74,19 @@ struct Anchor {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Utc {
+pub(crate) struct UtcClock {
     /// The time that beacons carry.
     anchor: Option<Anchor>,
-    range: Option<Range>,
+    range: Option<UtcBounds>,
     /// The unique part of each open question, and when it was sent. The newest comes first.
-    asked: [Option<(u64, Instant)>; OPEN_QUESTIONS],
+    asked: [Option<(u64, Instant)>; MAX_OPEN_QUERIES],
     due: Instant,
     failures: u8,
     /// What the first reply since the boot said of health reports' numbers.
     first_report: Option<u32>,
 }
 
-impl Utc {
+impl UtcClock {
     /// Microseconds since 1970.
     pub(crate) fn at(&self, now: Instant) -> Option<u64> {
         let anchor = self.anchor.filter(|anchor| now < anchor.until)?;
@@ -106,23 +106,23 @@ impl Utc {
     /// The sink has shown that it is there, so a long pause can end.
     pub(crate) fn hurry(&mut self, cx: &Context<'_>) {
         if let Some((_, sent)) = self.asked[0].filter(|_| self.failures > 0) {
-            let pause = LIFETIME / OPEN_QUESTIONS as u64;
-            self.due = self.due.min(sent + pause * cx.settings.scale());
+            let pause = LIFETIME / MAX_OPEN_QUERIES as u64;
+            self.due = self.due.min(sent + pause * cx.settings.time_scale());
         }
     }
 
     pub(crate) fn on_reply(&mut self, cx: &mut Context<'_>, unique: u64, content: &[u8]) {
         let mut open = self.asked.iter_mut();
         let asked = open.find_map(|it| it.take_if(|(asked, _)| *asked == unique));
-        let (Some((_, sent)), Some(time)) = (asked, Time::parse(content)) else {
+        let (Some((_, sent)), Some(time)) = (asked, TimeReply::parse(content)) else {
             return;
         };
-        let (trip, scale) = (cx.now - sent, cx.settings.scale());
+        let (trip, scale) = (cx.now - sent, cx.settings.time_scale());
         if trip > LIFETIME * scale {
             return;
         }
         self.first_report.get_or_insert(time.next_report);
-        let reply = Range {
+        let reply = UtcBounds {
             at: cx.now,
             earliest: time.utc,
             latest: time.utc.saturating_add(trip.as_micros()),
@@ -136,11 +136,11 @@ impl Utc {
         };
         let range = self.range.map_or(reply, |earlier| reply.within(earlier));
         self.range = Some(range);
-        if scale == 1 && range.doubt() > SMALL_DOUBT && range.replies < SLOW_REPLIES {
+        if scale == 1 && range.uncertainty() > MAX_UNCERTAINTY && range.replies < SLOW_REPLIES {
             (self.due, self.failures) = (cx.now, 0);
             return;
         }
-        let (at, utc) = (cx.now, range.earliest + range.doubt().as_micros());
+        let (at, utc) = (cx.now, range.earliest + range.uncertainty().as_micros());
         self.anchor = Some(Anchor { at, utc, until });
         (self.due, self.failures) = (due, 0);
         cx.mac(|mac| mac.set_utc(Some((at, utc))));
@@ -165,16 +165,16 @@ impl Utc {
             cx.mac(|mac| mac.set_utc(None));
         }
         if self.due <= cx.now {
-            let unique = cx.port.random();
+            let unique = cx.platform.random();
             let name = push::time_name(sink, unique).unwrap_or_default();
             let mut interest = Interest::new(name.as_name());
             interest.nonce = Some(cx.nonce());
             interest.lifetime = Some(LIFETIME);
             cx.send(|buffer| interest.emit(buffer));
-            self.asked.copy_within(..OPEN_QUESTIONS - 1, 1);
+            self.asked.copy_within(..MAX_OPEN_QUERIES - 1, 1);
             self.asked[0] = Some((unique, cx.now));
             self.failures = self.failures.saturating_add(1);
-            self.due = cx.after_wire_time(backoff(self.failures, LONGEST_PAUSE));
+            self.due = cx.after_wire_time(backoff(self.failures, MAX_BACKOFF));
         }
         let until = self.anchor.map_or(Instant::NEVER, |anchor| anchor.until);
         self.due.min(until)

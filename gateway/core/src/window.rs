@@ -1,14 +1,14 @@
 //! Which recent readings of a stream are in the store, so that a repeat costs no search.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Window {
+pub(crate) struct NumberWindow {
     /// One more than the highest number that is known to exist.
     next: u32,
     /// Bit `i` stands for `next - 1 - i`.
     stored: u32,
 }
 
-impl Window {
+impl NumberWindow {
     pub(crate) const fn at(next: u32) -> Self {
         Self { next, stored: 0 }
     }
@@ -38,7 +38,7 @@ impl Window {
     }
 
     /// None if the number is too old to tell.
-    pub(crate) fn holds(self, number: u32) -> Option<bool> {
+    pub(crate) fn contains(self, number: u32) -> Option<bool> {
         if number >= self.next {
             return Some(false);
         }
@@ -56,17 +56,17 @@ mod tests {
 
     #[test]
     fn a_window_is_exact_for_32_numbers_and_unsure_below() {
-        let mut window = Window::at(0);
+        let mut window = NumberWindow::at(0);
         for number in [0, 40, 9, 8, 38, u32::MAX - 1] {
             window.insert(number);
             if number == 38 {
-                let held = (9..50).filter(|&n| window.holds(n) == Some(true));
+                let held = (9..50).filter(|&n| window.contains(n) == Some(true));
                 assert!(held.eq([9, 38, 40]));
-                assert_eq!((window.holds(8), window.holds(39)), (None, Some(false)));
+                assert_eq!((window.contains(8), window.contains(39)), (None, Some(false)));
             }
         }
         window.insert(u32::MAX);
-        assert_eq!(window.holds(u32::MAX - 1), Some(true));
-        assert_eq!(window.holds(40), None);
+        assert_eq!(window.contains(u32::MAX - 1), Some(true));
+        assert_eq!(window.contains(40), None);
     }
 }

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::Path;
 use std::{fs, io};
 
-use dsme_lora::{Extended, GroupKey, Key, Short};
+use dsme_lora::{ExtendedAddress, GroupKey, Key, ShortAddress};
 use micros::Instant;
 
 /// The folder's name, beside its capture.
@@ -19,35 +19,35 @@ const KEYS: &str = "ieee802154_keys";
 const ADDRESSES: &str = "802154_addresses";
 const PROFILES: &str = "profiles";
 /// The start of the names of our profiles.
-const PROFILE: &str = "from-";
+const PROFILE_PREFIX: &str = "from-";
 /// The largest table that is read: some 300,000 keys.
-const MAX_TABLE: u64 = 16 << 20;
+const MAX_TABLE_BYTES: u64 = 16 << 20;
 
 /// The keys that a node held from some time on.
 #[derive(Clone, Copy, Debug)]
-pub struct Session {
+pub struct SessionKeys {
     pub from: Instant,
     pub pan: u16,
-    pub gateway: Extended,
+    pub gateway: ExtendedAddress,
     pub epoch: u16,
-    pub node: Extended,
-    pub short: Short,
-    pub link: Key,
-    pub group: GroupKey,
+    pub node: ExtendedAddress,
+    pub short: ShortAddress,
+    pub link_key: Key,
+    pub group_key: GroupKey,
 }
 
 #[derive(Clone)]
 struct Profile {
-    first: Session,
-    addresses: BTreeMap<Short, Extended>,
+    first: SessionKeys,
+    addresses: BTreeMap<ShortAddress, ExtendedAddress>,
     /// With their indices. A link key has none, which Wireshark calls 0.
     keys: BTreeSet<(u8, Key)>,
 }
 
-fn profiles(sessions: &[Session]) -> Vec<Profile> {
+fn profiles(sessions: &[SessionKeys]) -> Vec<Profile> {
     let mut profiles: Vec<Profile> = Vec::new();
     for &session in sessions {
-        let start = |it: &Session| (it.gateway, it.epoch);
+        let start = |it: &SessionKeys| (it.gateway, it.epoch);
         let at = (profiles.iter()).rposition(|it| start(&it.first) == start(&session));
         let fits = |at: &usize| {
             let holder = profiles[*at].addresses.get(&session.short);
@@ -56,7 +56,7 @@ fn profiles(sessions: &[Session]) -> Vec<Profile> {
         let at = at.filter(fits).unwrap_or_else(|| {
             let blank = || Profile {
                 first: session,
-                addresses: [(Short::COORDINATOR, session.gateway)].into(),
+                addresses: [(ShortAddress::COORDINATOR, session.gateway)].into(),
                 keys: BTreeSet::new(),
             };
             profiles.push(Profile {
@@ -69,16 +69,16 @@ fn profiles(sessions: &[Session]) -> Vec<Profile> {
             addresses, keys, ..
         } = &mut profiles[at];
         addresses.insert(session.short, session.node);
-        keys.extend([(0, session.link), (session.group.index, session.group.key)]);
+        keys.extend([(0, session.link_key), (session.group_key.index, session.group_key.key)]);
     }
     profiles
 }
 
 /// Writes nothing if no node had keys. Profiles of an earlier run are removed.
-pub fn write(sessions: &[Session], folder: &Path) -> io::Result<()> {
+pub fn write(sessions: &[SessionKeys], folder: &Path) -> io::Result<()> {
     let later = folder.join(PROFILES);
     for entry in fs::read_dir(&later).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PROFILE) {
+        if entry.file_name().to_string_lossy().starts_with(PROFILE_PREFIX) {
             fs::remove_dir_all(entry.path())?;
         }
     }
@@ -86,7 +86,7 @@ pub fn write(sessions: &[Session], folder: &Path) -> io::Result<()> {
         let seconds = (profile.first.from - Instant::ZERO).as_secs_f64();
         match index {
             0 => profile.write(folder)?,
-            _ => profile.write(&later.join(format!("{PROFILE}{seconds:.3}s")))?,
+            _ => profile.write(&later.join(format!("{PROFILE_PREFIX}{seconds:.3}s")))?,
         }
     }
     Ok(())
@@ -97,7 +97,7 @@ impl Profile {
         let keys = (self.keys.iter())
             .map(|(index, key)| format!("\"{}\",\"{index}\",\"No hash\"\n", hex::encode(key)));
         let pan = self.first.pan;
-        let addresses = self.addresses.iter().map(|(Short(short), Extended(eui))| {
+        let addresses = self.addresses.iter().map(|(ShortAddress(short), ExtendedAddress(eui))| {
             format!("\"{short:#06x}\",\"{pan:#06x}\",{eui:016x}\n")
         });
         fs::create_dir_all(folder)?;
@@ -115,7 +115,7 @@ pub struct Keyring {
     /// With their indices, where 0 stands for a link key.
     pub keys: BTreeSet<(u8, Key)>,
     /// Who has had each short address, by PAN id.
-    pub addresses: BTreeMap<(u16, Short), BTreeSet<Extended>>,
+    pub addresses: BTreeMap<(u16, ShortAddress), BTreeSet<ExtendedAddress>>,
 }
 
 impl Keyring {
@@ -141,11 +141,11 @@ impl Keyring {
         read_table(&profile.join(ADDRESSES), |row| {
             let [short, pan, eui] =
                 row.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());
-            let place = (pan?.try_into().ok()?, Short(short?.try_into().ok()?));
+            let place = (pan?.try_into().ok()?, ShortAddress(short?.try_into().ok()?));
             self.addresses
                 .entry(place)
                 .or_default()
-                .insert(Extended(eui?));
+                .insert(ExtendedAddress(eui?));
             Some(())
         })
     }
@@ -156,8 +156,8 @@ fn read_table(path: &Path, mut take: impl FnMut([&str; 3]) -> Option<()>) -> io:
     let fault =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{}: {cause}", path.display()));
     let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TABLE).read_to_string(&mut text));
-    if read.map_err(|error| fault(&error))? as u64 == MAX_TABLE {
+    let read = File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_string(&mut text));
+    if read.map_err(|error| fault(&error))? as u64 == MAX_TABLE_BYTES {
         return Err(fault(&"it is over the limit of 16 MiB"));
     }
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);

@@ -11,7 +11,7 @@ use crate::Record;
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0A, 0x0D, 0x0D, 0x0A];
 /// The longest record or block that is read. A longer one counts as cut short.
-const BUFFER: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,13 +20,13 @@ pub enum ReadError {
         "it is not a pcap or pcapng file; give the air.pcap of `lora-icn sim --out`, or a file of \
          `lora-icn bridge --capture`, and unpack it first if it is compressed"
     )]
-    Foreign,
+    NotPcap,
     #[error("it holds LoRaWAN frames; open it in Wireshark, which knows those")]
     LoRaWan,
     #[error("its link type is {0}, not 283 (IEEE 802.15.4 TAP); open it in Wireshark")]
     LinkType(u32),
     #[error("it is cut short; copy it again once its writer has ended")]
-    CutShort,
+    Truncated,
     #[error("it is damaged, and the next frame cannot be found; copy or capture it again")]
     Damaged,
     #[error("{0}; give a capture file that you can read")]
@@ -36,7 +36,7 @@ pub enum ReadError {
 impl From<io::Error> for ReadError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            ErrorKind::UnexpectedEof => Self::CutShort,
+            ErrorKind::UnexpectedEof => Self::Truncated,
             _ => Self::Io(error),
         }
     }
@@ -75,17 +75,17 @@ impl<R: Read> Reader<R> {
     pub fn new(mut file: R) -> Result<Self, ReadError> {
         let foreign = |error: ReadError| match error {
             ReadError::Io(_) => error,
-            _ => ReadError::Foreign,
+            _ => ReadError::NotPcap,
         };
         let mut magic = [0; 4];
         (file.read_exact(&mut magic)).map_err(|error| foreign(error.into()))?;
         let file = Cursor::new(magic).chain(file);
         let format = if magic == PCAPNG_MAGIC {
-            Format::PcapNg(PcapNgReader::with_capacity(file, BUFFER)?)
+            Format::PcapNg(PcapNgReader::with_capacity(file, MAX_RECORD_BYTES)?)
         } else {
-            let reader = PcapReader::with_capacity(file, BUFFER);
+            let reader = PcapReader::with_capacity(file, MAX_RECORD_BYTES);
             let reader = reader.map_err(|error| foreign(error.into()))?;
-            check(reader.header().datalink)?;
+            check_link_type(reader.header().datalink)?;
             Format::Pcap(reader)
         };
         let bytes = Vec::new();
@@ -103,7 +103,7 @@ impl<R: Read> Reader<R> {
                 Format::PcapNg(reader) => match reader.next_block().transpose()? {
                     Some((Block::EnhancedPacket(packet), _)) => (packet.timestamp, packet.data),
                     Some((Block::InterfaceDescription(interface), _)) => {
-                        check(interface.linktype)?;
+                        check_link_type(interface.linktype)?;
                         continue;
                     }
                     Some(_) => continue,
@@ -124,7 +124,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn check(link: DataLink) -> Result<(), ReadError> {
+fn check_link_type(link: DataLink) -> Result<(), ReadError> {
     match link {
         DataLink::IEEE802_15_4_TAP => Ok(()),
         DataLink::LORATAP => Err(ReadError::LoRaWan),

@@ -29,29 +29,29 @@ impl<W: Write> Writer<W> {
         };
         PcapWriter::with_header(file, header)
             .map(Self)
-            .map_err(cause)
+            .map_err(to_io_error)
     }
 
     pub fn write(&mut self, record: Record<'_>) -> io::Result<()> {
-        self.put(record.start, record.to_wpan_tap())
+        self.write_packet(record.start, record.to_wpan_tap())
     }
 
     pub fn write_lorawan(&mut self, record: Record<'_>, spreading_factor: u8) -> io::Result<()> {
-        self.put(record.start, record.to_lora_tap(spreading_factor))
+        self.write_packet(record.start, record.to_lora_tap(spreading_factor))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map_err(cause)
+        self.0.flush().map_err(to_io_error)
     }
 
-    fn put(&mut self, start: Duration, bytes: Vec<u8>) -> io::Result<()> {
+    fn write_packet(&mut self, start: Duration, bytes: Vec<u8>) -> io::Result<()> {
         let packet = PcapPacket::new(start.into(), bytes.len() as u32, bytes);
         let written = self.0.write_packet(&packet.map_err(io::Error::other)?);
-        written.map(drop).map_err(cause)
+        written.map(drop).map_err(to_io_error)
     }
 }
 
-fn cause(error: PcapWriteError) -> io::Error {
+fn to_io_error(error: PcapWriteError) -> io::Error {
     match error {
         PcapWriteError::Io(error) | PcapWriteError::FieldWriteFailed(_, error) => error,
         other => io::Error::other(other),

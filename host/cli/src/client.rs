@@ -2,7 +2,7 @@
 
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Scope, Verb};
-use ndn::{Face, FaceId, Frame, NameBuf, Packet};
+use ndn::{FaceConfig, FaceId, Frame, NameBuf, Packet};
 use tracing::{info, warn};
 
 use crate::faces::{Event, Faces, Uri};
@@ -17,25 +17,25 @@ const REFRESH: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Registration {
     /// A command has gone out, and the forwarder's answer is not known yet.
-    Asked,
+    Pending,
     Unanswered,
     Refused,
     Accepted,
 }
 
-pub struct Client {
+pub struct AppFace {
     faces: Faces,
     face: FaceId,
     prefix: NameBuf,
     cost: Option<u64>,
-    kind: Face,
+    kind: FaceConfig,
     is_up: bool,
     registration: Registration,
     clock: Clock,
     next_command: Instant,
 }
 
-impl Client {
+impl AppFace {
     pub fn connect(uri: &Uri, prefix: NameBuf) -> Self {
         let mut faces = Faces::new();
         Self {
@@ -43,9 +43,9 @@ impl Client {
             faces,
             prefix,
             cost: None,
-            kind: Face::LOCAL,
+            kind: FaceConfig::LOCAL,
             is_up: false,
-            registration: Registration::Asked,
+            registration: Registration::Pending,
             clock: Clock::start(),
             next_command: Instant::NEVER,
         }
@@ -74,15 +74,15 @@ impl Client {
                 (_, event) = self.faces.next() => match event {
                     Event::Up(kind) => {
                         (self.kind, self.is_up) = (kind, true);
-                        self.registration = Registration::Asked;
+                        self.registration = Registration::Pending;
                         self.register();
                     }
                     Event::Down => (self.next_command, self.is_up) = (Instant::NEVER, false),
-                    Event::Packet(packet) if self.take_answer(&packet) => {}
+                    Event::Packet(packet) if self.handle_response(&packet) => {}
                     Event::Packet(packet) => return packet,
                 },
                 () = self.clock.sleep_until(self.next_command) => {
-                    if self.registration == Registration::Asked {
+                    if self.registration == Registration::Pending {
                         self.registration = Registration::Unanswered;
                         warn!("the forwarder has not registered {} yet; asking again", self.prefix);
                     }
@@ -107,7 +107,7 @@ impl Client {
     }
 
     /// Whether `packet` was the forwarder's answer to a registration.
-    fn take_answer(&mut self, packet: &[u8]) -> bool {
+    fn handle_response(&mut self, packet: &[u8]) -> bool {
         let frame = Frame::parse(packet).ok();
         let Some(frame) = frame.filter(|frame| Command::is_management(frame.packet.name())) else {
             return false;
@@ -115,12 +115,12 @@ impl Client {
         if let Packet::Data(data) = frame.packet
             && let Ok(response) = Response::parse(data.content)
         {
-            self.note(&response);
+            self.update_registration(&response);
         }
         true
     }
 
-    fn note(&mut self, response: &Response) {
+    fn update_registration(&mut self, response: &Response) {
         let outcome = match response.is_ok() {
             true => Registration::Accepted,
             false => Registration::Refused,

@@ -23,7 +23,7 @@ pub static FIRMWARE_SOURCE: &[File] = include!(concat!(env!("OUT_DIR"), "/firmwa
 impl File {
     /// Writes it into a user's folder and gives its path. A file that is there already is kept,
     /// since the user may have edited it.
-    pub fn offer(&self, folder: &Path) -> Result<PathBuf> {
+    pub fn write_if_absent(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(self.name);
         let write = || -> io::Result<()> {
             fs::create_dir_all(folder)?;

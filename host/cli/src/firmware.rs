@@ -16,7 +16,7 @@ use crate::embedded::FIRMWARE_SOURCE;
 /// From the folder above the command's. `tools/make/dist.mk` puts them there.
 const SHIPPED: &str = "share/lora-icn/firmware";
 /// Settings that are meant for another build, and would misdirect this one.
-const FOREIGN: [&str; 5] = [
+const CLEARED_VARIABLES: [&str; 5] = [
     "CARGO_BUILD_TARGET",
     "CARGO_ENCODED_RUSTFLAGS",
     "CARGO_TARGET_DIR",
@@ -65,7 +65,7 @@ fn build(tree: &Path) -> Result<PathBuf> {
             .current_dir(tree)
             .stdin(Stdio::null())
             .stdout(io::stderr());
-        FOREIGN.iter().for_each(|name| _ = make.env_remove(name));
+        CLEARED_VARIABLES.iter().for_each(|name| _ = make.env_remove(name));
         match make.status() {
             Ok(status) if status.success() => fs::write(built, "").with_context(cannot_write)?,
             Ok(_) => bail!("building the firmware failed, as shown above. {REMEDY}"),

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use anyhow::anyhow;
 use micros::count;
 use ndn::management::Verb;
-use ndn::{Capacity, Face, FaceId, NameBuf, Outgoing, Policy, Router};
+use ndn::{Capacity, FaceConfig, FaceId, NameBuf, Outgoing, Policy, Router};
 use tracing::{info, warn};
 
 use crate::faces::{Event, Faces, Uri};
@@ -29,23 +29,23 @@ pub struct Forwarder {
     registration: Registration,
     /// The faces that we connect, with the routes that each has while it is up.
     outgoing: HashMap<FaceId, (Uri, Vec<NameBuf>)>,
-    exits: Exits,
+    egress: Egress,
 }
 
 /// Where the router's packets go.
-struct Exits {
+struct Egress {
     faces: Faces,
     /// The face of the process itself, behind which a gateway can be.
-    inside: FaceId,
-    for_inside: VecDeque<Vec<u8>>,
+    internal_face: FaceId,
+    internal_queue: VecDeque<Vec<u8>>,
     /// Packets dropped because their face was down or congested.
     unsent: u32,
 }
 
-impl Exits {
+impl Egress {
     fn send(&mut self, outgoing: Outgoing) {
-        if outgoing.face == self.inside {
-            self.for_inside.push_back(outgoing.to_vec());
+        if outgoing.face == self.internal_face {
+            self.internal_queue.push_back(outgoing.to_vec());
         } else if !self.faces.send(outgoing.face, outgoing.to_vec()) {
             count(&mut self.unsent);
         }
@@ -57,16 +57,16 @@ impl Forwarder {
         let faces = Faces::new();
         let inside = faces.new_id();
         let mut router = Router::new(policy, capacity, random_seed());
-        router.add_face(inside, Face::LOCAL);
+        router.add_face(inside, FaceConfig::LOCAL);
         Self {
             router,
             clock: Clock::start(),
             registration,
             outgoing: HashMap::new(),
-            exits: Exits {
+            egress: Egress {
                 faces,
-                inside,
-                for_inside: VecDeque::new(),
+                internal_face: inside,
+                internal_queue: VecDeque::new(),
                 unsent: 0,
             },
         }
@@ -90,7 +90,7 @@ impl Forwarder {
             self.routes_to(uri);
             return Ok(());
         }
-        self.exits.faces.listen(uri).await
+        self.egress.faces.listen(uri).await
     }
 
     pub fn route(&mut self, prefix: NameBuf, uri: &Uri) {
@@ -99,26 +99,26 @@ impl Forwarder {
 
     fn routes_to(&mut self, uri: &Uri) -> &mut Vec<NameBuf> {
         let known = self.outgoing.iter().find(|(_, (to, _))| to == uri);
-        let face = known.map_or_else(|| self.exits.faces.connect(uri), |(&face, _)| face);
+        let face = known.map_or_else(|| self.egress.faces.connect(uri), |(&face, _)| face);
         let entry = self.outgoing.entry(face);
         &mut entry.or_insert((uri.clone(), Vec::new())).1
     }
 
     /// Takes a packet from the process itself.
     pub fn send(&mut self, packet: &[u8]) {
-        self.handle(self.exits.inside, packet);
+        self.handle(self.egress.internal_face, packet);
     }
 
     /// Forwards until there is a packet for the process itself. Nothing is lost if it is cancelled.
     pub async fn next(&mut self) -> Vec<u8> {
         loop {
-            let out = &mut |outgoing: Outgoing| self.exits.send(outgoing);
+            let out = &mut |outgoing: Outgoing| self.egress.send(outgoing);
             let deadline = self.router.poll(self.clock.now(), out);
-            if let Some(packet) = self.exits.for_inside.pop_front() {
+            if let Some(packet) = self.egress.internal_queue.pop_front() {
                 return packet;
             }
             tokio::select! {
-                (face, event) = self.exits.faces.next() => match event {
+                (face, event) = self.egress.faces.next() => match event {
                     Event::Up(kind) => self.add_face(face, kind),
                     Event::Packet(packet) => self.handle(face, &packet),
                     Event::Down => self.router.remove_face(face),
@@ -128,7 +128,7 @@ impl Forwarder {
         }
     }
 
-    fn add_face(&mut self, face: FaceId, mut kind: Face) {
+    fn add_face(&mut self, face: FaceId, mut kind: FaceConfig) {
         match self.registration {
             Registration::Local => {}
             Registration::Any => kind.may_register = true,
@@ -148,7 +148,7 @@ impl Forwarder {
     }
 
     fn handle(&mut self, from: FaceId, packet: &[u8]) {
-        let out = &mut |outgoing: Outgoing| self.exits.send(outgoing);
+        let out = &mut |outgoing: Outgoing| self.egress.send(outgoing);
         let change = self.router.handle(self.clock.now(), from, packet, out);
         if let Some(change) = change {
             let done = if change.verb == Verb::Register {
@@ -165,7 +165,7 @@ impl Forwarder {
         let pending = forwarder.pit_occupancy().entries.try_into();
         (forwarder.counters().named())
             .chain(self.router.command_counters().named())
-            .chain([("unsent", self.exits.unsent)])
+            .chain([("unsent", self.egress.unsent)])
             .chain([("pit_entries", pending.unwrap_or(u32::MAX))])
     }
 }

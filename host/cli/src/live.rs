@@ -8,18 +8,18 @@ use lora_icn_sim::{Live, Report, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
 use tracing::{info, warn};
 
-use crate::line::{Heard, Line};
-use crate::process::{Clock, Stop, bad_input};
-use crate::serial::Port;
-use crate::site::{Folder, Site};
+use crate::line::{LineEvent, EthosLine};
+use crate::process::{Clock, StopSignal, bad_input};
+use crate::serial::SerialPort;
+use crate::site::{SiteFolder, Site};
 use crate::upstream::{self, FromUpstream, Upstream};
 
 /// The simulated board's MAC address, locally administered.
 pub const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
 /// The most virtual time that one step makes up for, so that sockets are served in between.
-const LONGEST_STEP: Duration = Duration::from_secs(10);
+const MAX_STEP: Duration = Duration::from_secs(10);
 /// A lag beyond this, in wall-clock time, upsets consumers' timeouts.
-const NOTICEABLE_LAG: Duration = Duration::from_secs(2);
+const LAG_WARNING_THRESHOLD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(id = "live options", requires = "live", args = ["speed", "pty", "listen", "connect", "trust", "site_dir"])]
@@ -56,7 +56,7 @@ impl Args {
 /// What the gateway's serial line leads to.
 enum Host {
     Sockets(Upstream),
-    Serial(Box<Line>),
+    Serial(Box<EthosLine>),
 }
 
 impl Host {
@@ -65,11 +65,11 @@ impl Host {
             return Ok(Self::Sockets(Upstream::open(&args.upstream).await?));
         };
         let name = path.display();
-        let port = Port::pseudo(path).map_err(|error| {
+        let port = SerialPort::pseudo(path).map_err(|error| {
             anyhow!("cannot make the serial port {name}: {error}; give --pty an unused path")
         })?;
         info!("the gateway's serial port is {name}");
-        Ok(Self::Serial(Box::new(Line::new(port, ADDRESS))))
+        Ok(Self::Serial(Box::new(EthosLine::new(port, ADDRESS))))
     }
 
     fn send(&mut self, packet: &[u8]) {
@@ -84,10 +84,10 @@ impl Host {
             Self::Sockets(upstream) => upstream.next().await,
             Self::Serial(line) => loop {
                 match line.next().await {
-                    Heard::Packet { packet, .. } => return FromUpstream::Packet(packet),
-                    Heard::Hello(_) => return FromUpstream::Restarted,
-                    Heard::Text(_) => line.send_text(b"A simulated gateway has no shell.\n"),
-                    Heard::HelloReply(_) | Heard::Capture(_) | Heard::Silence => {}
+                    LineEvent::Packet { packet, .. } => return FromUpstream::Packet(packet),
+                    LineEvent::Hello(_) => return FromUpstream::Restarted,
+                    LineEvent::Text(_) => line.send_text(b"A simulated gateway has no shell.\n"),
+                    LineEvent::HelloReply(_) | LineEvent::Capture(_) | LineEvent::HelloTimeout => {}
                 }
             },
         }
@@ -95,21 +95,21 @@ impl Host {
 }
 
 /// Holds virtual time to the wall clock.
-struct Pace {
+struct Pacer {
     clock: Clock,
     speed: u64,
     has_lagged: bool,
 }
 
-impl Pace {
+impl Pacer {
     /// The virtual time to advance to, given when the next thing is due.
     fn target(&mut self, due: Duration) -> Duration {
         let now = (self.clock.now() - Instant::ZERO) * self.speed;
-        if now - due > NOTICEABLE_LAG * self.speed && !self.has_lagged {
+        if now - due > LAG_WARNING_THRESHOLD * self.speed && !self.has_lagged {
             self.has_lagged = true;
             warn!("the simulation has fallen behind the clock; if that lasts, lower --speed");
         }
-        now.min(due + LONGEST_STEP)
+        now.min(due + MAX_STEP)
     }
 
     async fn sleep_until(&self, due: Duration) {
@@ -130,13 +130,13 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         warn!("this scenario has no security, so its site has no key and no folder");
     }
     if let Some(dir) = args.site_dir.as_ref().filter(|_| is_secured) {
-        let (gateways, roster) = site.records();
+        let (gateways, roster) = site.site_records();
         let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
-        (records.gateways, records.roster) = (gateways.into_iter().collect(), roster);
-        Folder::start_over(dir, records)?;
+        (records.gateways, records.node_list) = (gateways.into_iter().collect(), roster);
+        SiteFolder::start_over(dir, records)?;
     }
     // No sooner, so that a signal can end a wait for the folder.
-    let mut stop = Stop::new()?;
+    let mut stop = StopSignal::new()?;
     let mut host = Host::open(args).await?;
     if let Some(prefix) = scenario.simulation_sink() {
         info!(
@@ -147,7 +147,7 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     for name in scenario.example_names() {
         info!("once its node has registered, try: lora-icn get {name}");
     }
-    let mut pace = Pace {
+    let mut pace = Pacer {
         clock: Clock::start(),
         speed: args.speed.into(),
         has_lagged: false,
@@ -161,7 +161,7 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         };
         site.advance(pace.target(due))?;
         match input {
-            Some(FromUpstream::Packet(packet)) => site.receive(&packet),
+            Some(FromUpstream::Packet(packet)) => site.handle_packet(&packet),
             Some(FromUpstream::Restarted) => site.upstream_restarted(),
             None => {}
         }

@@ -82,9 +82,9 @@ pub fn random_seed() -> u64 {
 }
 
 /// Ctrl-C and SIGTERM, caught from the moment this is made.
-pub struct Stop(Signal, Signal);
+pub struct StopSignal(Signal, Signal);
 
-impl Stop {
+impl StopSignal {
     pub fn new() -> io::Result<Self> {
         let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
         Ok(Self(signal(interrupt)?, signal(terminate)?))
@@ -97,9 +97,9 @@ impl Stop {
 }
 
 /// A file that is removed when this is dropped.
-pub struct Transient(pub PathBuf);
+pub struct RemoveOnDrop(pub PathBuf);
 
-impl Drop for Transient {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         // Whoever uses the path next replaces a file that is left over.
         let _ = std::fs::remove_file(&self.0);

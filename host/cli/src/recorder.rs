@@ -5,7 +5,7 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ethos::capture::{Copied, Message, Time};
+use ethos::capture::{CapturedFrame, Message, GatewayTime};
 use lora_icn_capture::{Record, Writer};
 use micros::Duration;
 use tracing::{info, warn};
@@ -13,30 +13,30 @@ use tracing::{info, warn};
 use crate::process::{bad_input, unix_time};
 
 /// How often the request is repeated, since the line may damage it.
-pub const REMINDER: std::time::Duration = std::time::Duration::from_secs(2);
+pub const REQUEST_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
 /// Requests in a row without an answer, at which the user is told.
-const PATIENCE: u64 = 4;
+const MAX_UNANSWERED: u64 = 4;
 
 /// One start of the gateway. Its clock is compared with ours only once, so that the times between
 /// frames are the gateway's own, without the line's delays.
-struct Start {
+struct GatewayBoot {
     epoch: u16,
     /// Our time since 1970 when its clock was at zero.
     zero: Duration,
     serial: Option<u16>,
 }
 
-pub struct Recorder {
+pub struct CaptureRecorder {
     path: PathBuf,
     /// None once writing has failed. The bridge's job is the packets, so it goes on.
     file: Option<Writer<BufWriter<File>>>,
-    start: Option<Start>,
+    boot: Option<GatewayBoot>,
     frames: u64,
     missed: u64,
     unanswered: u64,
 }
 
-impl Recorder {
+impl CaptureRecorder {
     pub fn create(path: &Path) -> Result<Self> {
         let begin = || {
             let mut file = Writer::new(BufWriter::new(File::create(path)?))?;
@@ -51,7 +51,7 @@ impl Recorder {
         Ok(Self {
             path: path.into(),
             file: Some(file),
-            start: None,
+            boot: None,
             frames: 0,
             missed: 0,
             unanswered: 0,
@@ -60,7 +60,7 @@ impl Recorder {
 
     pub fn note_request(&mut self) {
         self.unanswered += 1;
-        if self.unanswered == PATIENCE {
+        if self.unanswered == MAX_UNANSWERED {
             warn!(
                 "the gateway sends nothing for --capture. Type `status` to see whether it has \
                  stopped; if not, give it this release with `lora-icn flash gateway`"
@@ -68,20 +68,20 @@ impl Recorder {
         }
     }
 
-    pub fn take(&mut self, message: &[u8]) {
+    pub fn handle_message(&mut self, message: &[u8]) {
         match Message::parse(message) {
-            Some(Message::Clock(now)) => _ = self.start_of(now),
+            Some(Message::Clock(now)) => _ = self.boot_at(now),
             Some(Message::Frame(copy)) => self.record(copy),
             Some(Message::Request) | None => return,
         }
         self.unanswered = 0;
     }
 
-    fn start_of(&mut self, time: Time) -> &mut Start {
-        self.start.take_if(|start| start.epoch != time.epoch);
-        self.start.get_or_insert_with(|| {
+    fn boot_at(&mut self, time: GatewayTime) -> &mut GatewayBoot {
+        self.boot.take_if(|start| start.epoch != time.epoch);
+        self.boot.get_or_insert_with(|| {
             info!("capturing to {}", self.path.display());
-            Start {
+            GatewayBoot {
                 epoch: time.epoch,
                 zero: unix_time() - Duration::from_micros(time.at.as_micros()),
                 serial: None,
@@ -89,8 +89,8 @@ impl Recorder {
         })
     }
 
-    fn record(&mut self, copy: Copied<'_>) {
-        let start = self.start_of(copy.start);
+    fn record(&mut self, copy: CapturedFrame<'_>) {
+        let start = self.boot_at(copy.start);
         let last = start.serial.replace(copy.serial);
         let record = Record {
             start: start.zero + Duration::from_micros(copy.start.at.as_micros()),

@@ -16,10 +16,10 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use crate::faces::RETRY;
-use crate::process::{Transient, bad_input};
+use crate::process::{RemoveOnDrop, bad_input};
 
 /// Reads or writes waiting in each direction. Past this, reading pauses and writing drops.
-const QUEUE: usize = 256;
+const QUEUE_LEN: usize = 256;
 
 pub enum Event {
     /// A device has been opened, for the first time or again.
@@ -28,7 +28,7 @@ pub enum Event {
 }
 
 /// Dropping it closes the port.
-pub struct Port {
+pub struct SerialPort {
     events: Receiver<Event>,
     outbox: Sender<Vec<u8>>,
     task: JoinSet<()>,
@@ -40,7 +40,7 @@ struct Queues {
     outgoing: Receiver<Vec<u8>>,
 }
 
-impl Port {
+impl SerialPort {
     /// A device, which is opened again whenever it was unplugged. It must be there now, unless
     /// `wait` is set.
     pub fn device(path: &Path, wait: bool) -> io::Result<Self> {
@@ -68,7 +68,7 @@ impl Port {
             std::fs::remove_file(link)?;
         }
         std::os::unix::fs::symlink(device, link)?;
-        let link = Transient(link.into());
+        let link = RemoveOnDrop(link.into());
         let (mut port, mut queues) = Self::new();
         port.task.spawn(async move {
             // Reading fails while nobody has the other side open, so we hold it open ourselves.
@@ -80,8 +80,8 @@ impl Port {
     }
 
     fn new() -> (Self, Queues) {
-        let (sender, events) = mpsc::channel(QUEUE);
-        let (outbox, outgoing) = mpsc::channel(QUEUE);
+        let (sender, events) = mpsc::channel(QUEUE_LEN);
+        let (outbox, outgoing) = mpsc::channel(QUEUE_LEN);
         let port = Self {
             events,
             outbox,

@@ -28,8 +28,8 @@ pub enum FromUpstream {
 }
 
 pub enum Upstream {
-    Own(Box<Forwarder>),
-    Other(Faces, FaceId),
+    Embedded(Box<Forwarder>),
+    External(Faces, FaceId),
 }
 
 impl Upstream {
@@ -49,28 +49,28 @@ impl Upstream {
             }
         }
         forwarder.listen(&args.listen).await?;
-        Ok(Self::Own(Box::new(forwarder)))
+        Ok(Self::Embedded(Box::new(forwarder)))
     }
 
     fn connect(uri: &Uri) -> Self {
         let mut faces = Faces::new();
         let face = faces.connect(uri);
-        Self::Other(faces, face)
+        Self::External(faces, face)
     }
 
     /// A packet is dropped while there is no connection: the gateway repeats what matters.
     pub fn send(&mut self, packet: &[u8]) {
         match self {
-            Self::Own(forwarder) => forwarder.send(packet),
-            Self::Other(faces, face) => _ = faces.send(*face, packet.into()),
+            Self::Embedded(forwarder) => forwarder.send(packet),
+            Self::External(faces, face) => _ = faces.send(*face, packet.into()),
         }
     }
 
     /// Nothing is lost if the wait is cancelled.
     pub async fn next(&mut self) -> FromUpstream {
         match self {
-            Self::Own(forwarder) => FromUpstream::Packet(forwarder.next().await),
-            Self::Other(faces, _) => loop {
+            Self::Embedded(forwarder) => FromUpstream::Packet(forwarder.next().await),
+            Self::External(faces, _) => loop {
                 match faces.next().await.1 {
                     Event::Up(_) => return FromUpstream::Restarted,
                     Event::Packet(packet) => return FromUpstream::Packet(packet),

@@ -5,8 +5,8 @@
 
 use std::error::Error;
 
-use dsme_lora::radio::Quality;
-use icn_dsme::{Format, HEALTH, Health, Kind, Mode, Reading, Stamp, StreamHealth};
+use dsme_lora::radio::LinkQuality;
+use icn_dsme::{Format, HEALTH_STREAM, NodeHealth, Kind, Mode, Reading, Timestamp, StreamHealth};
 use lora_icn_collector::{Arrival, Database, Utc};
 use micros::Duration;
 
@@ -60,7 +60,7 @@ fn arrivals(
         stream: "temp",
         number: minute / every,
         value: &(hundredths as i16).to_be_bytes(),
-        stamp: Some(Stamp::Utc(time)),
+        timestamp: Some(Timestamp::Utc(time)),
         format: Some(Format {
             kind: Kind::Signed,
             scale: -2,
@@ -69,7 +69,7 @@ fn arrivals(
     };
     let mut add = |reading: Reading<'_>| -> Result<(), Box<dyn Error>> {
         let data = reading.emit(ndn::Signer::Empty, &mut [0; 256])?.to_vec();
-        let quality = Some(Quality {
+        let quality = Some(LinkQuality {
             rssi_dbm: -95,
             snr_db: 7,
         });
@@ -83,11 +83,11 @@ fn arrivals(
     };
     add(reading)?;
     if minute % 60 == node % every {
-        let mut health = Health {
+        let mut health = NodeHealth {
             boot: 1,
             uptime,
             supply_mv: Some(3000),
-            ..Health::default()
+            ..NodeHealth::default()
         };
         health.streams.extend([StreamHealth {
             name: "temp".parse()?,
@@ -98,10 +98,10 @@ fn arrivals(
             next: reading.number + 1,
             absent: 0..0,
         }]);
-        let buffer = &mut [0; Health::MAX];
+        let buffer = &mut [0; NodeHealth::MAX_LEN];
         let (number, value) = (minute / 60, health.emit(buffer)?);
         add(Reading {
-            stream: HEALTH,
+            stream: HEALTH_STREAM,
             number,
             value,
             format: None,

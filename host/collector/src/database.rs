@@ -15,7 +15,7 @@ const APPLICATION_ID: u32 = 0x4c49_434e;
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// How long a write waits for another program's write to end.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// For each connection; a collector has up to three. An export goes through a day's pages once for
 /// each node, so it is much faster if they fit.
@@ -34,21 +34,21 @@ pub enum Error {
          or name yours with --db",
         word = shell_word(.0)
     )]
-    Absent(PathBuf),
+    NotFound(PathBuf),
     #[error("{0} is not a database of `lora-icn collect`; name another file with --db")]
-    Foreign(PathBuf),
+    NotOurs(PathBuf),
     #[error(
         "{path} has schema version {found}, and this program knows only up to {known}; \
          upgrade lora-icn",
         known = MIGRATIONS.len()
     )]
-    Newer { path: PathBuf, found: u32 },
+    NewerSchema { path: PathBuf, found: u32 },
     #[error(
         "no {what} \"{name}\" in the database; `lora-icn status` lists what it holds, \
          so run `lora-icn status --db {word}`",
         word = shell_word(.path)
     )]
-    Unknown {
+    UnknownName {
         what: &'static str,
         name: String,
         path: PathBuf,
@@ -75,7 +75,7 @@ pub enum Error {
     #[error("SQLite: {0}{remedy}", remedy = remedy(.0))]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
-    Output(#[from] std::io::Error),
+    Io(#[from] std::io::Error),
 }
 
 impl Error {
@@ -83,7 +83,7 @@ impl Error {
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Sqlite(error) => error.sqlite_error_code() == Some(ErrorCode::CannotOpen),
-            Self::Output(_) | Self::Replaced(_) => false,
+            Self::Io(_) | Self::Replaced(_) => false,
             _ => true,
         }
     }
@@ -156,10 +156,10 @@ impl Database {
     /// Opens a database for reading, also while a collector writes to it.
     pub fn open(path: &Path) -> Result<Self, Error> {
         if path.try_exists().is_ok_and(|exists| !exists) {
-            return Err(Error::Absent(path.into()));
+            return Err(Error::NotFound(path.into()));
         }
         match Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? {
-            (_, 0) => Err(Error::Foreign(path.into())),
+            (_, 0) => Err(Error::NotOurs(path.into())),
             (database, version) if version < MIGRATIONS.len() => database.migrated_copy(),
             (database, _) => Ok(database),
         }
@@ -182,12 +182,12 @@ impl Database {
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<(Self, usize), Error> {
         if path.is_dir() {
-            return Err(Error::Foreign(path.into()));
+            return Err(Error::NotOurs(path.into()));
         }
         // SQLite gives "", ":memory:" and "file:..." meanings of their own, some of which keep nothing.
         let plain = Path::new(".").join(path);
         let sql = Connection::open_with_flags(plain, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        sql.busy_timeout(LOCK_PATIENCE)?;
+        sql.busy_timeout(BUSY_TIMEOUT)?;
         sql.set_prepared_statement_cache_capacity(32);
         let version = version(&sql, path)?;
         sql.pragma_update(None, "cache_size", -CACHE_KIB)?;
@@ -227,11 +227,11 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
     let path = path.to_owned();
     match header {
         Ok((0, 0, 0)) => Ok(0),
-        Ok((id, ..)) if id != i64::from(APPLICATION_ID) => Err(Error::Foreign(path)),
-        Ok((_, found, _)) if found as usize > MIGRATIONS.len() => Err(Error::Newer { path, found }),
+        Ok((id, ..)) if id != i64::from(APPLICATION_ID) => Err(Error::NotOurs(path)),
+        Ok((_, found, _)) if found as usize > MIGRATIONS.len() => Err(Error::NewerSchema { path, found }),
         Ok((_, found, _)) => Ok(found as usize),
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
-            Err(Error::Foreign(path))
+            Err(Error::NotOurs(path))
         }
         Err(error) => Err(damage_or_failure(error, &path)),
     }
@@ -249,7 +249,7 @@ pub(crate) fn damage_or_failure(error: rusqlite::Error, path: &Path) -> Error {
 }
 
 /// Every row of a query, as tuples.
-pub(crate) fn all<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<Vec<T>>
+pub(crate) fn query_all<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<Vec<T>>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {
@@ -259,7 +259,7 @@ where
 }
 
 /// The first row of a query, as a tuple.
-pub(crate) fn one<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<T>
+pub(crate) fn query_one<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<T>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {

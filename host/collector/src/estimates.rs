@@ -1,7 +1,7 @@
 //! Improves stored sample times that are estimates, when a node's [`Clock`] has learnt more.
 
-use icn_dsme::Stamp;
-use lora_icn_client::{Clock, TimeEstimate};
+use icn_dsme::Timestamp;
+use lora_icn_client::{TimeEstimator, TimeEstimate};
 use micros::Duration;
 use rusqlite::{Connection, Result};
 
@@ -9,7 +9,7 @@ use crate::Utc;
 
 /// Dates anew the readings that a node sampled without knowing UTC, unless their bounds are
 /// narrow already.
-pub(crate) fn improve(sql: &Connection, device: i64, clock: &Clock) -> Result<()> {
+pub(crate) fn improve(sql: &Connection, device: i64, clock: &TimeEstimator) -> Result<()> {
     let mut find = sql.prepare_cached(
         "SELECT id, number, boot, stamp_ms, received_ms,
                 sampled_ms, sampled_earliest_ms, sampled_latest_ms
@@ -17,12 +17,12 @@ pub(crate) fn improve(sql: &Connection, device: i64, clock: &Clock) -> Result<()
          WHERE stream IN (SELECT id FROM streams WHERE device = ?) AND boot IS NOT NULL
            AND coalesce(sampled_latest_ms - sampled_earliest_ms > ?, 1)",
     )?;
-    let narrow_ms = (TimeEstimate::NARROW / 1000) as i64;
+    let narrow_ms = (TimeEstimate::NARROW_WIDTH / 1000) as i64;
     let improved = find.query_map((device, narrow_ms), |row| {
         let time = |column| {
             Ok::<_, rusqlite::Error>(row.get::<_, Option<Utc>>(column)?.map(Utc::as_micros))
         };
-        let stamp = Stamp::Local {
+        let stamp = Timestamp::Local {
             boot: row.get(2)?,
             uptime: Duration::from_millis(row.get::<_, i64>(3)?.unsigned_abs()),
         };
@@ -35,7 +35,7 @@ pub(crate) fn improve(sql: &Connection, device: i64, clock: &Clock) -> Result<()
         let estimate = clock.estimate(row.get(1)?, Some(stamp), received);
         // An estimate that was stored without bounds is still better than the arrival's time.
         let is_better = |it: &TimeEstimate| {
-            it.is_better_than(&stored) && *it != TimeEstimate::on_arrival(received)
+            it.is_better_than(&stored) && *it != TimeEstimate::from_arrival(received)
         };
         let id: i64 = row.get(0)?;
         Ok(estimate.filter(is_better).map(|estimate| (id, estimate)))

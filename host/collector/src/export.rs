@@ -2,10 +2,10 @@
 
 use std::io::{self, BufWriter, Write};
 
-use icn_dsme::HEALTH;
+use icn_dsme::HEALTH_STREAM;
 
-use crate::database::all;
-use crate::meaning::Value;
+use crate::database::query_all;
+use crate::meaning::Decoded;
 use crate::row::{self, Row};
 use crate::{Database, Error, Utc};
 
@@ -27,7 +27,7 @@ pub struct Selection {
 /// The form of an export.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Form {
+pub enum ExportFormat {
     /// With `bom`, the file starts with the mark that Excel needs to take it as UTF-8.
     Csv {
         bom: bool,
@@ -63,7 +63,7 @@ pub struct Export<'a> {
 
 impl<'a> Export<'a> {
     pub fn new(database: &'a Database, selection: &'a Selection) -> Result<Self, Error> {
-        let mut streams: Vec<(i64, String, String, String)> = all(
+        let mut streams: Vec<(i64, String, String, String)> = query_all(
             &database.sql,
             "SELECT streams.id, site || '/' || devices.name, devices.name, streams.name
              FROM streams JOIN devices ON devices.id = device
@@ -89,7 +89,7 @@ impl<'a> Export<'a> {
             |(.., stream), name| stream == name,
         )?;
         if selection.streams.is_empty() && !selection.conflicts {
-            streams.retain(|(.., stream)| stream != HEALTH);
+            streams.retain(|(.., stream)| stream != HEALTH_STREAM);
         }
         let streams = streams.into_iter().map(|(id, ..)| id).collect();
         Ok(Self {
@@ -100,10 +100,10 @@ impl<'a> Export<'a> {
     }
 
     /// Writes the readings in order of node, stream and sample time, and returns their number.
-    pub fn write(&self, form: Form, mut out: impl Write) -> Result<u64, Error> {
+    pub fn write(&self, form: ExportFormat, mut out: impl Write) -> Result<u64, Error> {
         let count;
         match form {
-            Form::Csv { bom } => {
+            ExportFormat::Csv { bom } => {
                 if bom {
                     out.write_all("\u{feff}".as_bytes())?;
                 }
@@ -112,7 +112,7 @@ impl<'a> Export<'a> {
                 count = self.each(|row| csv.write_record(cells(row)).map_err(output_error))?;
                 csv.flush()?;
             }
-            Form::JsonLines => {
+            ExportFormat::JsonLines => {
                 let mut out = BufWriter::new(out);
                 count = self.each(|row| writeln!(out, "{}", row.to_json()))?;
                 out.flush()?;
@@ -156,7 +156,7 @@ fn keep_named<T>(
         .iter()
         .find(|name| !items.iter().any(|item| matches(item, name)))
     {
-        return Err(Error::Unknown {
+        return Err(Error::UnknownName {
             what,
             name: name.clone(),
             path: database.path.clone(),
@@ -176,22 +176,22 @@ fn output_error(error: csv::Error) -> io::Error {
 
 fn cells(row: &Row) -> [String; COLUMNS.len()] {
     [
-        inert(&row.name),
-        inert(&row.site),
-        inert(&row.node),
-        inert(&row.stream),
+        escape_formula(&row.name),
+        escape_formula(&row.site),
+        escape_formula(&row.node),
+        escape_formula(&row.stream),
         row.number.to_string(),
-        match &row.meaning.value {
-            Value::Text(text) => inert(text),
+        match &row.value.value {
+            Decoded::Text(text) => escape_formula(text),
             value => value.to_string(),
         },
-        row.meaning.unit.as_deref().map(inert).unwrap_or_default(),
+        row.value.unit.as_deref().map(escape_formula).unwrap_or_default(),
         // Without the prefix a spreadsheet takes 0012 and 1e10 for numbers.
-        format!("0x{}", hex::encode(&row.meaning.raw)),
+        format!("0x{}", hex::encode(&row.value.raw)),
         row.sampled.to_string(),
         row.estimated.to_string(),
         row.received.to_string(),
-        inert(&row.gateway),
+        escape_formula(&row.gateway),
         or_empty(row.rssi_dbm),
         or_empty(row.snr_db),
         or_empty(row.sampled_earliest),
@@ -205,7 +205,7 @@ fn or_empty(value: Option<impl ToString>) -> String {
 
 /// Puts an apostrophe before what a spreadsheet would run as a formula: at the start of the cell,
 /// and wherever one that splits at semicolons, tabs or line ends would start another.
-fn inert(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     let mut at_start = true;
     for character in text.chars() {
@@ -232,7 +232,7 @@ mod tests {
             ("a;=1\n+2\t\"=3", "a;'=1\n'+2\t\"'=3"),
             ("door-2 = open", "door-2 = open"),
         ] {
-            assert_eq!(inert(text), cell);
+            assert_eq!(escape_formula(text), cell);
         }
     }
 }

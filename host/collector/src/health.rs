@@ -1,7 +1,7 @@
 //! Health reports in the form that users get: named fields with units, as JSON.
 
-use dsme_lora::{Band, Cell, Extended};
-use icn_dsme::{GatewayHealth, HEALTH, Health, Mode, Refusal, ResetCause};
+use dsme_lora::{Band, Gts, ExtendedAddress};
+use icn_dsme::{GatewayHealth, HEALTH_STREAM, NodeHealth, Mode, Refusal, ResetCause};
 use micros::Duration;
 use serde::{Serialize, Serializer};
 
@@ -14,12 +14,12 @@ pub(crate) const NODE_INTERVAL: i64 = HOUR;
 /// A report from either kind of device.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Any {
+pub(crate) enum AnyReport {
     Node(NodeReport),
     Gateway(GatewayReport),
 }
 
-impl Any {
+impl AnyReport {
     pub(crate) fn parse(raw: &[u8]) -> Option<Self> {
         NodeReport::parse(raw)
             .map(Self::Node)
@@ -33,12 +33,12 @@ pub(crate) trait Report: Sized {
 
     fn parse(raw: &[u8]) -> Option<Self>;
 
-    fn run(&self) -> &Run;
+    fn stats(&self) -> &BootStats;
 }
 
 /// A device's latest report, with what comparing it to earlier ones shows.
 #[derive(Debug, Serialize)]
-pub(crate) struct Latest<T> {
+pub(crate) struct LatestReport<T> {
     pub(crate) time: Utc,
     #[serde(flatten)]
     pub(crate) report: T,
@@ -51,18 +51,18 @@ pub(crate) struct Latest<T> {
     pub(crate) hourly_budget_s: f64,
 }
 
-impl<T: Report> Latest<T> {
+impl<T: Report> LatestReport<T> {
     pub(crate) fn new(time: Utc, report: T, hour_ago: Option<T>, day_ago: Option<T>) -> Self {
-        let run = report.run();
+        let run = report.stats();
         let earlier =
-            hour_ago.filter(|it| it.run().boot == run.boot && it.run().uptime_s < run.uptime_s);
-        let before = earlier.as_ref().map(T::run);
+            hour_ago.filter(|it| it.stats().boot == run.boot && it.stats().uptime_s < run.uptime_s);
+        let before = earlier.as_ref().map(T::stats);
         let (since_s, spent_s) = before.map_or((0.0, 0.0), |it| (it.uptime_s, it.airtime_s));
         // A short span is not scaled up: joining is a burst that no whole hour continues.
         let hours = f64::max(1.0, (run.uptime_s - since_s) / 3600.0);
         Self {
             time,
-            restarts: day_ago.map_or(0, |it| run.boot.saturating_sub(it.run().boot)),
+            restarts: day_ago.map_or(0, |it| run.boot.saturating_sub(it.stats().boot)),
             hourly_airtime_s: ((run.airtime_s - spent_s).max(0.0) / hours * 1e3).round() / 1e3,
             hourly_budget_s: T::BAND.hourly_limit().as_secs_f64(),
             report,
@@ -73,7 +73,7 @@ impl<T: Report> Latest<T> {
 
 /// What both kinds of device report about the time since they last started.
 #[derive(Debug, Serialize)]
-pub(crate) struct Run {
+pub(crate) struct BootStats {
     pub(crate) boot: u32,
     pub(crate) uptime_s: f64,
     pub(crate) reset_cause: &'static str,
@@ -84,7 +84,7 @@ pub(crate) struct Run {
     pub(crate) flash_faults: u32,
 }
 
-impl Run {
+impl BootStats {
     fn new(
         boot: u32,
         uptime: Duration,
@@ -110,7 +110,7 @@ impl Run {
 #[derive(Debug, Serialize)]
 pub(crate) struct NodeReport {
     #[serde(flatten)]
-    pub(crate) run: Run,
+    pub(crate) stats: BootStats,
     pub(crate) supply_mv: Option<u16>,
     pub(crate) missed_beacons: u32,
     pub(crate) sensor_failures: u32,
@@ -132,17 +132,17 @@ impl Report for NodeReport {
     const BAND: Band = Band::Uplink;
 
     fn parse(raw: &[u8]) -> Option<Self> {
-        let it = Health::parse(raw).ok()?;
+        let it = NodeHealth::parse(raw).ok()?;
         // The streams of a former declaration are no longer sampled.
-        let sampled = (it.streams.iter()).filter(|stream| !it.is_former || &*stream.name == HEALTH);
+        let sampled = (it.streams.iter()).filter(|stream| !it.is_previous || &*stream.name == HEALTH_STREAM);
         let pushed = sampled.filter(|stream| stream.mode == Mode::Push);
-        let slot = |cell: Cell| Slot {
-            slot: cell.gts(),
-            every: cell.every(),
+        let slot = |cell: Gts| Slot {
+            slot: cell.index(),
+            every: cell.period(),
             phase: cell.phase(),
         };
         Some(Self {
-            run: Run::new(
+            stats: BootStats::new(
                 it.boot,
                 it.uptime,
                 it.reset_cause,
@@ -156,20 +156,20 @@ impl Report for NodeReport {
                 .map(|stream| stream.interval)
                 .min()
                 .map(Duration::as_secs_f64),
-            up: it.lease.and_then(|lease| lease.up()).map(slot),
-            down: it.lease.and_then(|lease| lease.down()).map(slot),
+            up: it.allocation.and_then(|lease| lease.uplink()).map(slot),
+            down: it.allocation.and_then(|lease| lease.downlink()).map(slot),
         })
     }
 
-    fn run(&self) -> &Run {
-        &self.run
+    fn stats(&self) -> &BootStats {
+        &self.stats
     }
 }
 
 #[derive(Debug, Serialize)]
 pub(crate) struct GatewayReport {
     #[serde(flatten)]
-    pub(crate) run: Run,
+    pub(crate) stats: BootStats,
     pub(crate) interval_s: f64,
     pub(crate) nodes: u32,
     pub(crate) schedule: Option<Schedule>,
@@ -188,7 +188,7 @@ impl GatewayReport {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct RefusedNode {
     #[serde(skip)]
-    pub(crate) address: Extended,
+    pub(crate) address: ExtendedAddress,
     /// The name that it gave itself.
     pub(crate) claims: String,
     #[serde(serialize_with = "as_text")]
@@ -214,18 +214,18 @@ impl Report for GatewayReport {
 
     fn parse(raw: &[u8]) -> Option<Self> {
         let it = GatewayHealth::parse(raw).ok()?;
-        let schedule = dsme_lora::Schedule::new(it.orders)
+        let schedule = dsme_lora::Schedule::new(it.superframe)
             .ok()
             .map(|schedule| Schedule {
                 slot_s: schedule.slot().as_secs_f64(),
-                cycle_s: schedule.cycle().as_secs_f64(),
+                cycle_s: schedule.multisuperframe().as_secs_f64(),
                 beacon_interval_s: schedule.beacon_interval().as_secs_f64(),
-                superframes: schedule.cycle().as_micros() / schedule.superframe().as_micros(),
-                cap_reduction: it.orders.cap_reduction,
-                spreading_factor: it.orders.spreading_factor,
+                superframes: schedule.multisuperframe().as_micros() / schedule.superframe().as_micros(),
+                cap_reduction: it.superframe.cap_reduction,
+                spreading_factor: it.superframe.spreading_factor,
             });
         Some(Self {
-            run: Run::new(
+            stats: BootStats::new(
                 it.boot,
                 it.uptime,
                 it.reset_cause,
@@ -237,13 +237,13 @@ impl Report for GatewayReport {
             schedule,
             refused: Vec::from_iter(it.refused.iter().map(|node| RefusedNode {
                 address: node.address,
-                claims: node.claims.to_string(),
+                claims: node.claimed_name.to_string(),
                 reason: node.reason,
             })),
         })
     }
 
-    fn run(&self) -> &Run {
-        &self.run
+    fn stats(&self) -> &BootStats {
+        &self.stats
     }
 }

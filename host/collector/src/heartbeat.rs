@@ -11,18 +11,18 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use rusqlite::{Connection, Result, TransactionBehavior};
 
-use crate::database::one;
+use crate::database::query_one;
 use crate::time::SECOND;
 use crate::{Database, Utc};
 
 /// How often the collector notes in the database that it runs.
-pub(crate) const HEARTBEAT: i64 = 20 * SECOND;
+pub(crate) const HEARTBEAT_INTERVAL: i64 = 20 * SECOND;
 
 /// A smaller difference between two clocks is drift or delay, and not a step.
-pub(crate) const SMALLEST_STEP: i64 = 2 * SECOND;
+pub(crate) const MIN_CLOCK_STEP: i64 = 2 * SECOND;
 
 /// The tables and columns with the times that status counts from.
-const TIMES: [(&str, &str); 10] = [
+const TIME_COLUMNS: [(&str, &str); 10] = [
     ("collector", "started_ms"),
     ("collector", "alive_ms"),
     ("collector", "resumed_ms"),
@@ -37,18 +37,18 @@ const TIMES: [(&str, &str); 10] = [
 
 /// One moment, by the clock that can be set and by one that cannot.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Moment {
+pub(crate) struct ClockSample {
     pub(crate) utc: Utc,
-    pub(crate) steady_ms: i64,
+    pub(crate) monotonic_ms: i64,
 }
 
-impl Moment {
+impl ClockSample {
     pub(crate) fn now() -> Self {
         // `Instant` stands still while the host is suspended, which would pass for a step.
         let steady = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock");
         Self {
             utc: Utc::now(),
-            steady_ms: Duration::from(steady).as_millis() as i64,
+            monotonic_ms: Duration::from(steady).as_millis() as i64,
         }
     }
 }
@@ -69,24 +69,24 @@ impl Condition {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Beat {
-    at: Moment,
+struct LastHeartbeat {
+    at: ClockSample,
     started: Utc,
     condition: Condition,
     /// How far the times of earlier runs were pulled back because the clock was not yet set.
-    owed: i64,
+    pulled_back_ms: i64,
 }
 
 /// The last heartbeat that reached the database, if any has in this run.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Heartbeat(Option<Beat>);
+pub(crate) struct Heartbeat(Option<LastHeartbeat>);
 
 impl Heartbeat {
     /// Whether enough time has passed, the condition has changed or the clock has stepped. Ask
     /// before each batch as well, so that no time by the new clock is moved with the old ones.
-    pub(crate) fn is_due(&self, now: Moment, condition: Condition) -> bool {
+    pub(crate) fn is_due(&self, now: ClockSample, condition: Condition) -> bool {
         // A flood of refused pushes must not cause a flood of writes.
-        let is_as_before = |last: Beat| {
+        let is_as_before = |last: LastHeartbeat| {
             let refused = last.condition.refused;
             last.condition
                 == (Condition {
@@ -95,27 +95,27 @@ impl Heartbeat {
                 })
         };
         let (elapsed, step) = self.elapsed_and_step(now);
-        !self.0.is_some_and(is_as_before) || elapsed >= HEARTBEAT || step != 0
+        !self.0.is_some_and(is_as_before) || elapsed >= HEARTBEAT_INTERVAL || step != 0
     }
 
     /// The time since the last heartbeat, and how far the clock has been set forward meanwhile.
-    fn elapsed_and_step(&self, now: Moment) -> (i64, i64) {
-        let elapsed = self.0.map_or(0, |last| now.steady_ms - last.at.steady_ms);
+    fn elapsed_and_step(&self, now: ClockSample) -> (i64, i64) {
+        let elapsed = self.0.map_or(0, |last| now.monotonic_ms - last.at.monotonic_ms);
         let step = self.0.map_or(0, |last| now.utc.0 - last.at.utc.0 - elapsed);
-        (elapsed, if step.abs() < SMALLEST_STEP { 0 } else { step })
+        (elapsed, if step.abs() < MIN_CLOCK_STEP { 0 } else { step })
     }
 
     pub(crate) fn write(
         &mut self,
         database: &mut Database,
-        now: Moment,
+        now: ClockSample,
         condition: Condition,
     ) -> Result<()> {
         let (elapsed, step) = self.elapsed_and_step(now);
         let sql = (database.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut owed = self.0.map_or(0, |last| last.owed);
+        let mut owed = self.0.map_or(0, |last| last.pulled_back_ms);
         if let Some(last) = self.0.filter(|_| step != 0) {
-            let until = last.at.utc.plus(elapsed + SMALLEST_STEP);
+            let until = last.at.utc.plus(elapsed + MIN_CLOCK_STEP);
             shift(&sql, last.started..=until, step)?;
             // The times of earlier runs came from a clock that may have been right, so they only
             // return to where they were.
@@ -129,7 +129,7 @@ impl Heartbeat {
         }
         let started = self.0.map_or(now.utc, |last| last.started.plus(step));
         let before = self.0.map(|last| last.condition);
-        let has_resumed = !before.is_some_and(Condition::is_receiving) || elapsed > 3 * HEARTBEAT;
+        let has_resumed = !before.is_some_and(Condition::is_receiving) || elapsed > 3 * HEARTBEAT_INTERVAL;
         let has_refused = condition.refused > before.map_or(0, |before| before.refused);
         sql.execute(
             "UPDATE collector SET started_ms = ?1, alive_ms = ?2, links_down = ?3,
@@ -143,11 +143,11 @@ impl Heartbeat {
             ),
         )?;
         sql.commit()?;
-        self.0 = Some(Beat {
+        self.0 = Some(LastHeartbeat {
             at: now,
             started,
             condition,
-            owed,
+            pulled_back_ms: owed,
         });
         Ok(())
     }
@@ -155,15 +155,15 @@ impl Heartbeat {
 
 /// The latest of the times that status counts from.
 pub(crate) fn last_entry(sql: &Connection) -> Result<Option<Utc>> {
-    let each = TIMES.map(|(table, column)| format!("SELECT max({column}) AS time FROM {table}"));
+    let each = TIME_COLUMNS.map(|(table, column)| format!("SELECT max({column}) AS time FROM {table}"));
     let query = format!("SELECT max(time) FROM ({})", each.join(" UNION ALL "));
-    one(sql, &query, []).map(|(time,)| time)
+    query_one(sql, &query, []).map(|(time,)| time)
 }
 
 /// Moves the times that lie in the future into the past, keeping the distances between them. They
 /// come from a clock that was set back while no collector ran. It says how far it moved them.
 fn pull_back(sql: &Connection, now: Utc) -> Result<i64> {
-    let Some(last) = last_entry(sql)?.filter(|last| last.since(now) >= SMALLEST_STEP) else {
+    let Some(last) = last_entry(sql)?.filter(|last| last.since(now) >= MIN_CLOCK_STEP) else {
         return Ok(0);
     };
     let distance = last.since(now) + 1;
@@ -172,7 +172,7 @@ fn pull_back(sql: &Connection, now: Utc) -> Result<i64> {
 }
 
 fn shift(sql: &Connection, times: RangeInclusive<Utc>, step: i64) -> Result<()> {
-    for (table, column) in TIMES {
+    for (table, column) in TIME_COLUMNS {
         let update =
             format!("UPDATE {table} SET {column} = {column} + ? WHERE {column} BETWEEN ? AND ?");
         sql.execute(&update, (step, times.start(), times.end()))?;

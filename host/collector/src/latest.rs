@@ -8,15 +8,15 @@
 //! A health report that closes a former declaration does not list the node's present streams. It is
 //! the latest only while there is no ordinary report.
 
-use icn_dsme::{HEALTH, Health};
+use icn_dsme::{HEALTH_STREAM, NodeHealth};
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use crate::database::one;
+use crate::database::query_one;
 use crate::{Row, Utc};
 
 /// The latest reading of a stream.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Newest {
+pub(crate) struct LatestReading {
     /// Its row in `samples`.
     pub(crate) id: i64,
     pub(crate) number: u32,
@@ -26,7 +26,7 @@ pub(crate) struct Newest {
     pub(crate) time: Utc,
 }
 
-impl Newest {
+impl LatestReading {
     pub(crate) fn of(sql: &Connection, stream: i64) -> Result<Option<Self>> {
         let chosen = "SELECT samples.id, number, sampled_ms,
                              latest_ms - max(0, received_ms - sampled_ms)
@@ -35,7 +35,7 @@ impl Newest {
         let highest = "SELECT id, number, sampled_ms, sampled_ms FROM samples
                        WHERE stream = ? ORDER BY number DESC LIMIT 1";
         for query in [chosen, highest] {
-            if let Some((id, number, stored_time, time)) = one(sql, query, [stream]).optional()? {
+            if let Some((id, number, stored_time, time)) = query_one(sql, query, [stream]).optional()? {
                 return Ok(Some(Self {
                     id,
                     number,
@@ -48,10 +48,10 @@ impl Newest {
     }
 
     fn is_displaced_by(&self, sql: &Connection, row: &Row) -> Result<bool> {
-        if row.stream == HEALTH {
-            let (raw,): (Vec<u8>,) = one(sql, "SELECT raw FROM samples WHERE id = ?", [self.id])?;
-            let is_closing = Health::closes_former(&raw);
-            if is_closing != Health::closes_former(&row.meaning.raw) {
+        if row.stream == HEALTH_STREAM {
+            let (raw,): (Vec<u8>,) = query_one(sql, "SELECT raw FROM samples WHERE id = ?", [self.id])?;
+            let is_closing = NodeHealth::closes_previous(&raw);
+            if is_closing != NodeHealth::closes_previous(&row.value.raw) {
                 return Ok(is_closing);
             }
         }
@@ -62,9 +62,9 @@ impl Newest {
 }
 
 /// Makes the row that was just inserted into `samples` its stream's latest, if it is.
-pub(crate) fn note(sql: &Connection, stream: i64, row: &Row) -> Result<()> {
+pub(crate) fn update(sql: &Connection, stream: i64, row: &Row) -> Result<()> {
     let id = sql.last_insert_rowid();
-    let is_latest = match Newest::of(sql, stream)? {
+    let is_latest = match LatestReading::of(sql, stream)? {
         Some(newest) => newest.is_displaced_by(sql, row)?,
         None => true,
     };

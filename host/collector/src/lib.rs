@@ -30,8 +30,8 @@ mod writer;
 
 pub use broker::{Broker, BrokerError};
 pub use database::{Database, Error};
-pub use export::{Export, Form, Selection};
-pub use list::SiteList;
+pub use export::{Export, ExportFormat, Selection};
+pub use list::DeviceList;
 pub use meaning::Meaning;
 pub use origin::{Origin, OriginError};
 pub use row::{Arrival, Row};

@@ -3,23 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use rusqlite::{Connection, Result, TransactionBehavior};
 
-use crate::database::all;
+use crate::database::query_all;
 use crate::{Database, Utc};
 
 /// The devices that a site has in service, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SiteList {
+pub struct DeviceList {
     pub gateways: BTreeSet<String>,
     /// Each has its board's address, by which a gateway tells of a node that it has refused.
-    pub nodes: BTreeMap<String, Extended>,
+    pub nodes: BTreeMap<String, ExtendedAddress>,
 }
 
 /// A site's list as the database has it.
 pub(crate) struct StoredList {
-    pub(crate) names: SiteList,
+    pub(crate) names: DeviceList,
     /// When the collector last saw it change.
     pub(crate) changed: Utc,
 }
@@ -29,7 +29,7 @@ impl Database {
     pub(crate) fn store_list(
         &mut self,
         site: &str,
-        list: Option<&SiteList>,
+        list: Option<&DeviceList>,
         now: Utc,
     ) -> Result<()> {
         let sql = self
@@ -56,14 +56,14 @@ impl Database {
 
 /// The list of each site that has one.
 pub(crate) fn read(sql: &Connection) -> Result<BTreeMap<String, StoredList>> {
-    let sites: Vec<(String, Utc)> = all(sql, "SELECT site, changed_ms FROM lists", [])?;
+    let sites: Vec<(String, Utc)> = query_all(sql, "SELECT site, changed_ms FROM lists", [])?;
     let with_names = |(site, changed): (String, Utc)| {
         let query = "SELECT name, address FROM listed WHERE site = ?";
-        let mut names = SiteList::default();
-        for (name, address) in all::<(String, Option<i64>)>(sql, query, [&site])? {
+        let mut names = DeviceList::default();
+        for (name, address) in query_all::<(String, Option<i64>)>(sql, query, [&site])? {
             match address {
                 None => _ = names.gateways.insert(name),
-                Some(address) => _ = names.nodes.insert(name, Extended(address.cast_unsigned())),
+                Some(address) => _ = names.nodes.insert(name, ExtendedAddress(address.cast_unsigned())),
             }
         }
         Ok((site, StoredList { names, changed }))

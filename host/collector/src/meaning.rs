@@ -2,18 +2,18 @@
 
 use std::fmt;
 
-use icn_dsme::{HEALTH, Kind, Reading};
+use icn_dsme::{HEALTH_STREAM, Kind, Reading};
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 
 use crate::health;
 
 /// Up to here a float holds every whole number.
-const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+const MAX_EXACT_INTEGER: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Value {
+pub(crate) enum Decoded {
     /// Plain bytes, or bytes that do not fit the format.
     None,
     Integer(i64),
@@ -23,10 +23,10 @@ pub(crate) enum Value {
     Report(serde_json::Value),
 }
 
-impl Value {
+impl Decoded {
     fn of(reading: &Reading<'_>) -> Option<Self> {
-        if reading.stream == HEALTH {
-            return serde_json::to_value(health::Any::parse(reading.value)?)
+        if reading.stream == HEALTH_STREAM {
+            return serde_json::to_value(health::AnyReport::parse(reading.value)?)
                 .ok()
                 .map(Self::Report);
         }
@@ -35,7 +35,7 @@ impl Value {
             return Some(Self::Text(str::from_utf8(reading.value).ok()?.into()));
         }
         let number = format.value(reading.value)?;
-        let is_whole = number.fract() == 0.0 && number.abs() < EXACT;
+        let is_whole = number.fract() == 0.0 && number.abs() < MAX_EXACT_INTEGER;
         Some(if is_whole {
             Self::Integer(number as i64)
         } else {
@@ -48,7 +48,7 @@ impl Value {
             ValueRef::Null | ValueRef::Blob(_) => Self::None,
             ValueRef::Integer(number) => Self::Integer(number),
             ValueRef::Real(number) => Self::Real(number),
-            ValueRef::Text(json) if stream == HEALTH => {
+            ValueRef::Text(json) if stream == HEALTH_STREAM => {
                 serde_json::from_slice(json).map_or(Self::None, Self::Report)
             }
             ValueRef::Text(text) => Self::Text(String::from_utf8_lossy(text).into()),
@@ -68,7 +68,7 @@ impl Value {
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for Decoded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::None => Ok(()),
@@ -84,7 +84,7 @@ impl fmt::Display for Value {
 /// unit, or else the bytes, with nothing in it that a terminal would obey.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Meaning {
-    pub(crate) value: Value,
+    pub(crate) value: Decoded,
     pub(crate) unit: Option<String>,
     #[serde(serialize_with = "hex::serialize")]
     pub(crate) raw: Vec<u8>,
@@ -94,7 +94,7 @@ impl Meaning {
     pub fn of(reading: &Reading<'_>) -> Self {
         let unit = reading.format.map(|format| format.unit.to_string());
         Self {
-            value: Value::of(reading).unwrap_or(Value::None),
+            value: Decoded::of(reading).unwrap_or(Decoded::None),
             unit: unit.filter(|unit| !unit.is_empty()),
             raw: reading.value.into(),
         }
@@ -104,8 +104,8 @@ impl Meaning {
 impl fmt::Display for Meaning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.value {
-            Value::None => return write!(f, "0x{}", hex::encode(&self.raw)),
-            Value::Text(text) => write!(f, "{text:?}")?,
+            Decoded::None => return write!(f, "0x{}", hex::encode(&self.raw)),
+            Decoded::Text(text) => write!(f, "{text:?}")?,
             value => value.fmt(f)?,
         }
         self.unit.iter().try_for_each(|unit| write!(f, " {unit}"))

@@ -7,9 +7,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lora_icn_client::SinkCounters;
 
-use crate::health::{GatewayReport, Latest, NodeReport, Report};
+use crate::health::{GatewayReport, LatestReport, NodeReport, Report};
 use crate::heartbeat::Condition;
-use crate::status::{Device, Node, Output, State, Status, Stream};
+use crate::status::{Device, Node, OutputStatus, State, Status, Stream};
 use crate::time::seconds;
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -110,7 +110,7 @@ const COLLECTOR: &[Metric<Counters>] = &[
     }),
 ];
 
-const OUTPUT: &[Metric<Output>] = &[
+const OUTPUT: &[Metric<OutputStatus>] = &[
     ("up", "1 if it takes what the collector sends.", |it| {
         Some((it.state == "well").into())
     }),
@@ -158,7 +158,7 @@ const STREAM: &[Metric<Stream>] = &[
     (
         "reading_value",
         "The latest reading, in its stream's unit.",
-        |it| it.latest.as_ref()?.meaning.value.number(),
+        |it| it.latest.as_ref()?.value.value.number(),
     ),
 ];
 
@@ -212,20 +212,20 @@ const NODE_HEALTH: &[Metric<NodeReport>] = &[
 const GATEWAY_HEALTH: &[Metric<GatewayReport>] =
     &[("nodes", "Registered nodes.", |it| Some(it.nodes.into()))];
 
-fn health<T: Report>() -> [Metric<Latest<T>>; 5] {
+fn health<T: Report>() -> [Metric<LatestReport<T>>; 5] {
     [
         ("boots_total", "How often it has started.", |it| {
-            Some(it.report.run().boot.into())
+            Some(it.report.stats().boot.into())
         }),
         (
             "uptime_seconds",
             "Time since its last restart, at its last report.",
-            |it| Some(it.report.run().uptime_s),
+            |it| Some(it.report.stats().uptime_s),
         ),
         (
             "backlog",
             "Readings that it holds and that are not acknowledged.",
-            |it| Some(it.report.run().backlog.into()),
+            |it| Some(it.report.stats().backlog.into()),
         ),
         (
             "hourly_airtime_seconds",

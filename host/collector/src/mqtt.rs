@@ -24,7 +24,7 @@ use crate::{Broker, Error, Row};
 /// Messages in flight. Mosquitto's own default limit is the same.
 const BATCH: u16 = 20;
 /// A broker that says nothing for this long, with messages in flight, counts as gone.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ACK_TIMEOUT: Duration = Duration::from_secs(10);
 /// An idle connection is closed well within MQTT's keep-alive time, so it never needs a ping.
 const LINGER: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -44,8 +44,8 @@ enum Failure {
     Connection(Box<ConnectionError>),
     #[error(transparent)]
     Client(#[from] Box<ClientError>),
-    #[error("no answer for {} s", PATIENCE.as_secs())]
-    Silence,
+    #[error("no answer for {} s", ACK_TIMEOUT.as_secs())]
+    Timeout,
     #[error(transparent)]
     Database(#[from] Error),
 }
@@ -78,7 +78,7 @@ impl Session {
         let mut options = MqttOptions::new(id, &broker.host, broker.port);
         options
             .set_outgoing_inflight_upper_limit(BATCH)
-            .set_connection_timeout(2 * PATIENCE.as_secs())
+            .set_connection_timeout(2 * ACK_TIMEOUT.as_secs())
             .set_network_options(network);
         if let Some(user) = &broker.user {
             options.set_credentials(user, broker.password.clone().unwrap_or_default());
@@ -121,8 +121,8 @@ impl Session {
     }
 
     fn event(&mut self) -> Result<Event, Failure> {
-        let event = self.connection.recv_timeout(PATIENCE);
-        Ok(event.map_err(|_| Failure::Silence)??)
+        let event = self.connection.recv_timeout(ACK_TIMEOUT);
+        Ok(event.map_err(|_| Failure::Timeout)??)
     }
 }
 

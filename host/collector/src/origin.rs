@@ -5,7 +5,7 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use crate::Error;
-use crate::database::{all, one};
+use crate::database::{query_all, query_one};
 
 /// Where a collector's readings come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,9 +67,9 @@ impl Origin {
     }
 
     fn mismatch(&self, sql: &Connection) -> rusqlite::Result<Option<OriginError>> {
-        let (recorded,): (Option<String>,) = one(sql, "SELECT origin FROM collector", [])?;
-        let keys: Vec<(String, String)> = all(sql, "SELECT name, anchor FROM sites", [])?;
-        let heard: Vec<(String,)> = all(sql, "SELECT DISTINCT site FROM devices", [])?;
+        let (recorded,): (Option<String>,) = query_one(sql, "SELECT origin FROM collector", [])?;
+        let keys: Vec<(String, String)> = query_all(sql, "SELECT name, anchor FROM sites", [])?;
+        let heard: Vec<(String,)> = query_all(sql, "SELECT DISTINCT site FROM devices", [])?;
         let mut heard = heard.into_iter().map(|(site,)| site);
         Ok(match (self, recorded.as_deref()) {
             // Schema 1 recorded no origin, and a real site may have the simulator's name.

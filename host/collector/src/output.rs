@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rusqlite::config::DbConfig;
 
-use crate::database::one;
+use crate::database::query_one;
 use crate::row::{self, Row};
 use crate::{Database, Error, Utc};
 
@@ -52,7 +52,7 @@ impl Output {
     /// The last row that the server has accepted.
     pub(crate) fn cursor(&self) -> Result<i64, Error> {
         let query = "SELECT cursor FROM outputs WHERE name = ?";
-        let (cursor,) = one(&self.database.sql, query, [self.name])?;
+        let (cursor,) = query_one(&self.database.sql, query, [self.name])?;
         Ok(cursor)
     }
 

@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::radio::Quality;
+use dsme_lora::radio::LinkQuality;
 use icn_dsme::Reading;
-use lora_icn_client::{Distrust, Trust};
+use lora_icn_client::{VerifyError, TrustPolicy};
 use ndn::Data;
 
-use crate::database::all;
+use crate::database::query_all;
 use crate::{Arrival, Database, Error, Outcome, Receipt, Utc};
 
 /// Readings that one step of a review looks at, while new arrivals have to wait.
@@ -19,14 +19,14 @@ const REVIEW_BATCH: u32 = 256;
 /// Each site's rules, and how far the quarantined readings have been judged by them.
 #[derive(Default)]
 pub(crate) struct Quarantine {
-    rules: HashMap<String, Trust>,
+    rules: HashMap<String, TrustPolicy>,
     /// The last row that the review under way has looked at.
     reviewed: Option<i64>,
 }
 
 impl Quarantine {
     /// Judges a site's readings by these rules from now on, and starts a review.
-    pub(crate) fn set_trust(&mut self, site: String, trust: Trust) {
+    pub(crate) fn set_trust(&mut self, site: String, trust: TrustPolicy) {
         self.rules.insert(site, trust);
         self.reviewed = Some(0);
     }
@@ -75,7 +75,7 @@ impl Quarantine {
         }
         sql.commit()?;
         let mut stored = database.store(&allowed)?.into_iter();
-        let receipt = |objection: Option<Distrust>| match objection {
+        let receipt = |objection: Option<VerifyError>| match objection {
             None => stored.next(),
             Some(_) => Some(Receipt {
                 outcome: Outcome::Quarantined,
@@ -88,7 +88,7 @@ impl Quarantine {
     /// Takes one step of the review: moves what the rules now allow to the samples.
     pub(crate) fn review(&mut self, database: &mut Database) -> Result<Vec<Receipt>, Error> {
         type Stored = (i64, Vec<u8>, String, Option<i16>, Option<i8>, Utc);
-        let rows: Vec<Stored> = all(
+        let rows: Vec<Stored> = query_all(
             &database.sql,
             "SELECT id, packet, gateway, rssi_dbm, snr_db, received_ms FROM quarantine
              WHERE id > ? ORDER BY id LIMIT ?",
@@ -98,11 +98,11 @@ impl Quarantine {
         let allowed = |(id, packet, gateway, rssi, snr, received): Stored| {
             let quality = rssi
                 .zip(snr)
-                .map(|(rssi_dbm, snr_db)| Quality { rssi_dbm, snr_db });
+                .map(|(rssi_dbm, snr_db)| LinkQuality { rssi_dbm, snr_db });
             let arrival = Arrival::new(packet, gateway.parse().ok()?, quality, received);
             let (trust, data) = self.rules_for(&arrival)?;
             trust
-                .objection(&data)
+                .violation(&data)
                 .is_none()
                 .then(|| (id, arrival.clone()))
         };
@@ -115,13 +115,13 @@ impl Quarantine {
         Ok(receipts)
     }
 
-    fn objection(&self, arrival: &Arrival) -> Option<Distrust> {
+    fn objection(&self, arrival: &Arrival) -> Option<VerifyError> {
         let (trust, data) = self.rules_for(arrival)?;
-        trust.objection(&data)
+        trust.violation(&data)
     }
 
     /// None unless the arrival is a reading of a site whose rules are known.
-    fn rules_for<'a>(&self, arrival: &'a Arrival) -> Option<(&Trust, Data<'a>)> {
+    fn rules_for<'a>(&self, arrival: &'a Arrival) -> Option<(&TrustPolicy, Data<'a>)> {
         let data = Data::parse(&arrival.data).ok()?;
         Some((self.rules.get(Reading::from_data(&data)?.site)?, data))
     }
@@ -133,7 +133,7 @@ fn release(
     ids: &[i64],
     arrivals: &[Arrival],
 ) -> Result<Vec<Receipt>, Error> {
-    let heard: Vec<(i64, Utc)> = all(&database.sql, "SELECT id, heard_ms FROM devices", [])?;
+    let heard: Vec<(i64, Utc)> = query_all(&database.sql, "SELECT id, heard_ms FROM devices", [])?;
     let receipts = database.store(arrivals)?;
     let sql = database.sql.transaction()?;
     // These arrivals are old, and say nothing about when their devices were last heard.

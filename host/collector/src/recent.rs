@@ -9,15 +9,15 @@ use crate::{Arrival, Outcome, Receipt};
 const REMEMBERED: usize = 100_000;
 
 #[derive(Default)]
-pub(crate) struct Recent {
+pub(crate) struct DuplicateFilter {
     hasher: RandomState,
     newer: HashSet<u64>,
     older: HashSet<u64>,
 }
 
-impl Recent {
+impl DuplicateFilter {
     /// It asks for nothing that is missing: at each start that would be every node's whole log.
-    pub(crate) fn note(&mut self, arrival: &Arrival) -> Receipt {
+    pub(crate) fn classify(&mut self, arrival: &Arrival) -> Receipt {
         let outcome = arrival
             .parse()
             .map_or(Outcome::Malformed, |(reading, row)| {

@@ -2,25 +2,25 @@
 
 use std::fmt;
 
-use dsme_lora::radio::Quality;
-use icn_dsme::{Label, Reading, Stamp};
-use lora_icn_client::{TimeEstimate, is_believable};
+use dsme_lora::radio::LinkQuality;
+use icn_dsme::{Label, Reading, Timestamp};
+use lora_icn_client::{TimeEstimate, is_plausible_timestamp};
 use serde::Serialize;
 
 use crate::Utc;
-use crate::meaning::{Meaning, Value};
+use crate::meaning::{Meaning, Decoded};
 
 /// A packet that a gateway has pushed.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub(crate) data: Vec<u8>,
     pub(crate) gateway: Label,
-    quality: Option<Quality>,
+    quality: Option<LinkQuality>,
     received: Utc,
 }
 
 impl Arrival {
-    pub fn new(data: Vec<u8>, gateway: Label, quality: Option<Quality>, received: Utc) -> Self {
+    pub fn new(data: Vec<u8>, gateway: Label, quality: Option<LinkQuality>, received: Utc) -> Self {
         Self {
             data,
             gateway,
@@ -32,8 +32,8 @@ impl Arrival {
     /// None if the packet is not a reading.
     pub(crate) fn parse(&self) -> Option<(Reading<'_>, Row)> {
         let reading = Reading::from_data(&ndn::Data::parse(&self.data).ok()?)?;
-        let sampled = match reading.stamp {
-            Some(Stamp::Utc(utc)) if is_believable(utc, self.received.as_micros()) => {
+        let sampled = match reading.timestamp {
+            Some(Timestamp::Utc(utc)) if is_plausible_timestamp(utc, self.received.as_micros()) => {
                 Some(Utc::from_micros(utc))
             }
             _ => None,
@@ -52,7 +52,7 @@ impl Arrival {
             node: node.into(),
             stream: stream.into(),
             number,
-            meaning: Meaning::of(&reading),
+            value: Meaning::of(&reading),
             sampled: sampled.unwrap_or(self.received),
             estimated: sampled.is_none(),
             received: self.received,
@@ -63,7 +63,7 @@ impl Arrival {
             sampled_latest: None,
         };
         if row.estimated {
-            row.date(TimeEstimate::on_arrival(self.received.as_micros()));
+            row.set_estimate(TimeEstimate::from_arrival(self.received.as_micros()));
         }
         Some((reading, row))
     }
@@ -97,7 +97,7 @@ pub struct Row {
     pub(crate) stream: String,
     pub(crate) number: u32,
     #[serde(flatten)]
-    pub(crate) meaning: Meaning,
+    pub(crate) value: Meaning,
     pub(crate) sampled: Utc,
     pub(crate) estimated: bool,
     pub(crate) received: Utc,
@@ -117,8 +117,8 @@ impl Row {
         Ok(Self {
             id: row.get(0)?,
             name: name(&site, &node, &stream, number),
-            meaning: Meaning {
-                value: Value::from_sql(row.get_ref(5)?, &stream),
+            value: Meaning {
+                value: Decoded::from_sql(row.get_ref(5)?, &stream),
                 unit: row.get(6)?,
                 raw: row.get(7)?,
             },
@@ -138,7 +138,7 @@ impl Row {
     }
 
     /// Gives it an estimated sample time.
-    pub(crate) fn date(&mut self, estimate: TimeEstimate) {
+    pub(crate) fn set_estimate(&mut self, estimate: TimeEstimate) {
         self.sampled = Utc::from_micros(estimate.time);
         self.sampled_earliest = estimate.earliest.map(Utc::from_micros);
         self.sampled_latest = estimate.latest.map(Utc::from_micros);
@@ -154,11 +154,11 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = if self.estimated { '~' } else { ' ' };
         write!(f, "{}{mark} {}  ", self.sampled, self.name)?;
-        match &self.meaning.value {
-            Value::Report(report) => {
+        match &self.value.value {
+            Decoded::Report(report) => {
                 write!(f, "boot {}, backlog {}", report["boot"], report["backlog"])?
             }
-            _ => self.meaning.fmt(f)?,
+            _ => self.value.fmt(f)?,
         }
         write!(f, "  via {}", self.gateway)?;
         if let (Some(rssi), Some(snr)) = (self.rssi_dbm, self.snr_db) {

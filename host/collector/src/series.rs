@@ -6,7 +6,7 @@ use crate::time::{DAY, SECOND};
 use crate::{Database, Error, Utc};
 
 const BUCKETS: i64 = 600;
-const LONGEST_SPAN: i64 = 366 * DAY;
+const MAX_SPAN: i64 = 366 * DAY;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Series {
@@ -33,11 +33,11 @@ impl Series {
         now: Utc,
         seconds: u32,
     ) -> Result<Self, Error> {
-        let span = (i64::from(seconds) * SECOND).clamp(SECOND, LONGEST_SPAN);
+        let span = (i64::from(seconds) * SECOND).clamp(SECOND, MAX_SPAN);
         let is_health = database
             .sql
             .prepare_cached("SELECT 1 FROM streams WHERE id = ? AND name = ?")?
-            .exists((stream, icn_dsme::HEALTH))?;
+            .exists((stream, icn_dsme::HEALTH_STREAM))?;
         let value = if is_health {
             "(text ->> 'supply_mv') / 1000.0"
         } else {

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use lora_icn_client::{SinkCounters, Trust};
+use lora_icn_client::{SinkCounters, TrustPolicy};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
@@ -15,23 +15,23 @@ use tracing::{error, info};
 
 use crate::metrics::Counters;
 use crate::mqtt::Publisher;
-use crate::recent::Recent;
+use crate::recent::DuplicateFilter;
 use crate::web::Server;
 use crate::writer::Writer;
-use crate::{Arrival, Broker, Database, Error, Origin, Outcome, Receipt, SiteList};
+use crate::{Arrival, Broker, Database, Error, Origin, Outcome, Receipt, DeviceList};
 
 /// How often the collector checks that the database's files are still in place.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-enum Keeper {
+enum Backend {
     Database(Box<Writer>),
-    Recent(Recent),
+    Memory(DuplicateFilter),
 }
 
 /// A handle to the collector, for each of its links to a forwarder. It needs a Tokio runtime.
 #[derive(Clone)]
 pub struct Collector {
-    keeper: Arc<Mutex<Keeper>>,
+    backend: Arc<Mutex<Backend>>,
     counters: Arc<Counters>,
     /// Tells the MQTT publisher of each commit.
     news: Option<mpsc::SyncSender<()>>,
@@ -43,7 +43,7 @@ pub struct Collector {
 impl Collector {
     /// A collector that keeps nothing, and only tells new readings from repeated ones.
     pub fn without_database() -> Self {
-        Self::new(Keeper::Recent(Recent::default()))
+        Self::new(Backend::Memory(DuplicateFilter::default()))
     }
 
     /// A collector on the database at `path`, which serves its page and publishes, if asked to.
@@ -57,7 +57,7 @@ impl Collector {
         let mut writer = Writer::open(path, origin, adopt)?;
         writer.write(Database::switch_outputs_off)?;
         let next_report = writer.write(|database| database.next_report())?;
-        let mut collector = Self::new(Keeper::Database(writer.into()));
+        let mut collector = Self::new(Backend::Database(writer.into()));
         collector.next_report.store(next_report, Relaxed);
         if let Some(listener) = http {
             let server = Server::new(Database::open(path)?, collector.counters.clone());
@@ -73,10 +73,10 @@ impl Collector {
         Ok(collector)
     }
 
-    fn new(keeper: Keeper) -> Self {
+    fn new(keeper: Backend) -> Self {
         Self {
-            has_database: matches!(keeper, Keeper::Database(_)),
-            keeper: Arc::new(Mutex::new(keeper)),
+            has_database: matches!(keeper, Backend::Database(_)),
+            backend: Arc::new(Mutex::new(keeper)),
             counters: Arc::default(),
             news: None,
             heartbeat: None,
@@ -90,11 +90,11 @@ impl Collector {
     }
 
     /// Gives a receipt for each arrival, or for none if they could not be stored.
-    pub async fn keep(&self, arrivals: Vec<Arrival>) -> Vec<Receipt> {
+    pub async fn store(&self, arrivals: Vec<Arrival>) -> Vec<Receipt> {
         let (count, condition) = (arrivals.len(), self.counters.condition());
-        let kept = self.with_keeper(move |keeper| match keeper {
-            Keeper::Database(writer) => writer.store(&arrivals, condition),
-            Keeper::Recent(recent) => Ok(arrivals.iter().map(|it| recent.note(it)).collect()),
+        let kept = self.with_backend(move |keeper| match keeper {
+            Backend::Database(writer) => writer.store(&arrivals, condition),
+            Backend::Memory(recent) => Ok(arrivals.iter().map(|it| recent.classify(it)).collect()),
         });
         let kept = kept.await;
         let failed_before = self.counters.cannot_store.swap(kept.is_err(), Relaxed);
@@ -131,9 +131,9 @@ impl Collector {
     /// The highest number that is stored under a node's name. A blank node must start above it.
     pub async fn highest_number(&self, site: &str, node: &str) -> Result<Option<u32>, Error> {
         let (site, node) = (site.to_owned(), node.to_owned());
-        let found = self.with_keeper(move |keeper| match keeper {
-            Keeper::Database(writer) => writer.write(|it| it.highest_number((&site, &node))),
-            Keeper::Recent(_) => Ok(None),
+        let found = self.with_backend(move |keeper| match keeper {
+            Backend::Database(writer) => writer.write(|it| it.highest_number((&site, &node))),
+            Backend::Memory(_) => Ok(None),
         });
         found.await
     }
@@ -142,9 +142,9 @@ impl Collector {
     pub async fn database_lost(&self) -> Error {
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
-            let checked = self.with_keeper(|keeper| match keeper {
-                Keeper::Database(writer) => writer.check_files(),
-                Keeper::Recent(_) => Ok(()),
+            let checked = self.with_backend(|keeper| match keeper {
+                Backend::Database(writer) => writer.check_files(),
+                Backend::Memory(_) => Ok(()),
             });
             if let Err(error @ (Error::Replaced(_) | Error::Damaged { .. })) = checked.await {
                 return error;
@@ -154,10 +154,10 @@ impl Collector {
 
     /// Sets the rules by which a site's readings are stored or put in quarantine. Call
     /// [`Collector::review_quarantine`] next.
-    pub async fn set_trust(&self, site: &str, trust: Trust) {
+    pub async fn set_trust(&self, site: &str, trust: TrustPolicy) {
         let site = site.to_owned();
-        let set = self.with_keeper(move |keeper| {
-            if let Keeper::Database(writer) = keeper {
+        let set = self.with_backend(move |keeper| {
+            if let Backend::Database(writer) = keeper {
                 writer.quarantine.set_trust(site, trust);
             }
         });
@@ -167,9 +167,9 @@ impl Collector {
     /// Stores some of the quarantined readings that the rules now allow, and gives their receipts.
     /// None if there is no more to be done for the moment.
     pub async fn review_quarantine(&self) -> Option<Vec<Receipt>> {
-        let receipts = self.with_keeper(|keeper| match keeper {
-            Keeper::Database(writer) => writer.review_quarantine(),
-            Keeper::Recent(_) => None,
+        let receipts = self.with_backend(|keeper| match keeper {
+            Backend::Database(writer) => writer.review_quarantine(),
+            Backend::Memory(_) => None,
         });
         let receipts = receipts.await?;
         let _ = self.news.as_ref().map(|news| news.try_send(()));
@@ -177,13 +177,13 @@ impl Collector {
     }
 
     /// Tells status which devices a site has in service, or with `None` that this is not known.
-    pub async fn follow_list(&self, site: &str, list: Option<SiteList>) {
+    pub async fn set_device_list(&self, site: &str, list: Option<DeviceList>) {
         let (site, condition) = (site.to_owned(), self.counters.condition());
-        let stored = self.with_keeper(move |keeper| {
-            if let Keeper::Database(writer) = keeper {
+        let stored = self.with_backend(move |keeper| {
+            if let Backend::Database(writer) = keeper {
                 writer.new_lists.insert(site, list);
                 // After a failure the next heartbeat tries again.
-                let _ = writer.beat(condition);
+                let _ = writer.write_heartbeat(condition);
             }
         });
         stored.await;
@@ -195,16 +195,16 @@ impl Collector {
     }
 
     /// Notes the state of one link, for the status and the metrics.
-    pub fn note_link(&self, link: usize, is_up: bool, counters: SinkCounters) {
+    pub fn set_link_state(&self, link: usize, is_up: bool, counters: SinkCounters) {
         self.counters.links().insert(link, (is_up, counters));
     }
 
     /// Notes that the collector has stopped, and leaves everything in the database's main file.
     pub async fn stop(self) -> Result<(), Error> {
         self.heartbeat.iter().for_each(AbortHandle::abort);
-        let stopped = self.with_keeper(|keeper| match keeper {
-            Keeper::Database(writer) => writer.stop(),
-            Keeper::Recent(_) => Ok(()),
+        let stopped = self.with_backend(|keeper| match keeper {
+            Backend::Database(writer) => writer.stop(),
+            Backend::Memory(_) => Ok(()),
         });
         stopped.await
     }
@@ -212,10 +212,10 @@ impl Collector {
     async fn beat(self) {
         loop {
             let condition = self.counters.condition();
-            let beat = self.with_keeper(move |keeper| {
-                if let Keeper::Database(writer) = keeper {
+            let beat = self.with_backend(move |keeper| {
+                if let Backend::Database(writer) = keeper {
                     // The writer tells `status` of a failure.
-                    let _ = writer.beat(condition);
+                    let _ = writer.write_heartbeat(condition);
                 }
             });
             beat.await;
@@ -223,11 +223,11 @@ impl Collector {
         }
     }
 
-    async fn with_keeper<T: Send + 'static>(
+    async fn with_backend<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Keeper) -> T + Send + 'static,
+        work: impl FnOnce(&mut Backend) -> T + Send + 'static,
     ) -> T {
-        let mut keeper = self.keeper.clone().lock_owned().await;
+        let mut keeper = self.backend.clone().lock_owned().await;
         let done = tokio::task::spawn_blocking(move || work(&mut keeper)).await;
         done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }

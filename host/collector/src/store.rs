@@ -5,12 +5,12 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use icn_dsme::{Reading, Stamp};
-use lora_icn_client::{Clock, Inventory, Missing};
+use icn_dsme::{Reading, Timestamp};
+use lora_icn_client::{TimeEstimator, Inventory, MissingReadings};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, TransactionBehavior, named_params};
 
-use crate::database::one;
+use crate::database::query_one;
 use crate::{Arrival, Database, Error, Row, Utc, latest};
 
 /// What became of an arrival.
@@ -34,7 +34,7 @@ pub enum Outcome {
 pub struct Receipt {
     pub outcome: Outcome,
     /// What to ask the same node for.
-    pub missing: Option<Missing>,
+    pub missing: Option<MissingReadings>,
 }
 
 impl Database {
@@ -50,7 +50,7 @@ impl Database {
                 outcomes.push((Outcome::Malformed, None));
                 continue;
             };
-            let gateway = heard(
+            let gateway = mark_heard(
                 &sql,
                 &mut devices,
                 (reading.site, &arrival.gateway),
@@ -58,7 +58,7 @@ impl Database {
             )?;
             gateway.gateway = None;
             let (gateway, key) = (gateway.id, (reading.site, reading.node));
-            let device = heard(&sql, &mut devices, key, row.received)?;
+            let device = mark_heard(&sql, &mut devices, key, row.received)?;
             device.gateway = Some(gateway).filter(|&gateway| gateway != device.id);
             outcomes.push((
                 device.add(&sql, &reading, row, gateway)?,
@@ -82,7 +82,7 @@ impl Database {
                            WHERE devices.site = ?1 AND devices.name = ?2
                            UNION ALL
                            SELECT max(number) FROM quarantine WHERE site = ?1 AND node = ?2)";
-        let (highest,) = one(&self.sql, highest, [site, name])?;
+        let (highest,) = query_one(&self.sql, highest, [site, name])?;
         Ok(highest)
     }
 
@@ -91,7 +91,7 @@ impl Database {
         let highest = "SELECT max((SELECT max(number) FROM samples WHERE stream = streams.id))
                        FROM devices JOIN streams ON streams.device = devices.id
                        WHERE devices.gateway IS NULL";
-        let (highest,): (Option<u32>,) = one(&self.sql, highest, [])?;
+        let (highest,): (Option<u32>,) = query_one(&self.sql, highest, [])?;
         Ok(highest.map_or(0, |number| number.saturating_add(1)))
     }
 }
@@ -100,7 +100,7 @@ impl Database {
 type Key<'a> = (&'a str, &'a str);
 
 /// Notes that a device was heard, and brings it into the batch.
-fn heard<'a, 'b>(
+fn mark_heard<'a, 'b>(
     sql: &Connection,
     devices: &'b mut HashMap<Key<'a>, Device>,
     key: Key<'a>,
@@ -115,7 +115,7 @@ fn heard<'a, 'b>(
 }
 
 /// Reads what [`Inventory::to_bytes`] or [`Clock::to_bytes`] wrote, if anything.
-pub(crate) fn restore<T: Default>(
+pub(crate) fn decode_blob<T: Default>(
     bytes: Option<Vec<u8>>,
     from_bytes: fn(&[u8]) -> Result<T, icn_dsme::Error>,
 ) -> Result<T> {
@@ -129,7 +129,7 @@ struct Device {
     gateway: Option<i64>,
     heard: Utc,
     inventory: Inventory,
-    clock: Clock,
+    clock: TimeEstimator,
     estimates_changed: bool,
     streams: HashMap<String, Stream>,
 }
@@ -143,7 +143,7 @@ struct Stream {
 
 impl Device {
     fn load(sql: &Connection, (site, name): Key<'_>, heard: Utc) -> Result<Self> {
-        let (id, inventory, clock) = one(
+        let (id, inventory, clock) = query_one(
             sql,
             "INSERT INTO devices (site, name, first_heard_ms, heard_ms) VALUES (?1, ?2, ?3, ?3)
              ON CONFLICT DO UPDATE SET heard_ms = ?3 RETURNING id, inventory, clock",
@@ -153,8 +153,8 @@ impl Device {
             id,
             gateway: None,
             heard,
-            inventory: restore(inventory, Inventory::from_bytes)?,
-            clock: restore(clock, Clock::from_bytes)?,
+            inventory: decode_blob(inventory, Inventory::from_bytes)?,
+            clock: decode_blob(clock, TimeEstimator::from_bytes)?,
             estimates_changed: false,
             streams: HashMap::new(),
         })
@@ -166,7 +166,7 @@ impl Device {
             Entry::Vacant(entry) => {
                 let find = "INSERT INTO streams (device, name) VALUES (?, ?)
                             ON CONFLICT DO UPDATE SET stored = stored RETURNING id";
-                let (id,) = one(sql, find, (self.id, name))?;
+                let (id,) = query_one(sql, find, (self.id, name))?;
                 entry.insert(Stream {
                     id,
                     stored: 0,
@@ -183,15 +183,15 @@ impl Device {
         mut row: Row,
         gateway: i64,
     ) -> Result<Outcome> {
-        let (boot, stamp_ms) = match reading.stamp {
+        let (boot, stamp_ms) = match reading.timestamp {
             None => (None, None),
-            Some(Stamp::Utc(micros)) => (None, Some(Utc::from_micros(micros).0)),
-            Some(Stamp::Local { boot, uptime }) => (Some(boot), Some(uptime.as_millis() as i64)),
+            Some(Timestamp::Utc(micros)) => (None, Some(Utc::from_micros(micros).0)),
+            Some(Timestamp::Local { boot, uptime }) => (Some(boot), Some(uptime.as_millis() as i64)),
         };
         let counts = self.stream(sql, reading.stream)?;
         let stream = counts.id;
         // Two samples can have the same bytes, so the stamp must agree too, where there is one.
-        let (taken, known): (bool, bool) = one(
+        let (taken, known): (bool, bool) = query_one(
             sql,
             "SELECT count(*) > 0, total(raw = ?3 AND coalesce(stamp_ms = ?4, 1)) > 0 FROM (
                  SELECT raw, stamp_ms FROM samples WHERE stream = ?1 AND number = ?2 UNION ALL
@@ -206,7 +206,7 @@ impl Device {
         }
         // A gateway numbers its reports by the minute, and what a conflict says is another node's.
         if !taken && self.gateway.is_some() {
-            self.learn(reading, &mut row);
+            self.update_inventory_and_clock(reading, &mut row);
         }
         let table = if taken { "conflicts" } else { "samples" };
         sql.prepare_cached(&format!(
@@ -220,9 +220,9 @@ impl Device {
             ":stream": stream,
             ":number": row.number,
             ":raw": reading.value,
-            ":value": row.meaning.value.number(),
-            ":text": row.meaning.value.text(),
-            ":unit": row.meaning.unit,
+            ":value": row.value.value.number(),
+            ":text": row.value.value.text(),
+            ":unit": row.value.unit,
             ":sampled": row.sampled,
             ":estimated": row.estimated,
             ":boot": boot,
@@ -237,18 +237,18 @@ impl Device {
         Ok(if taken {
             Outcome::Conflict(row)
         } else {
-            latest::note(sql, stream, &row)?;
+            latest::update(sql, stream, &row)?;
             Outcome::New(row)
         })
     }
 
     /// Notes a new reading, and gives it the best sample time known so far.
-    fn learn(&mut self, reading: &Reading<'_>, row: &mut Row) {
+    fn update_inventory_and_clock(&mut self, reading: &Reading<'_>, row: &mut Row) {
         self.inventory.record(reading);
         let received = row.received.as_micros();
         self.estimates_changed |= self.clock.observe(reading, received);
-        if let Some(estimate) = self.clock.estimate(row.number, reading.stamp, received) {
-            row.date(estimate);
+        if let Some(estimate) = self.clock.estimate(row.number, reading.timestamp, received) {
+            row.set_estimate(estimate);
         }
     }
 
@@ -256,7 +256,7 @@ impl Device {
         let lost = self
             .inventory
             .lost()
-            .filter(|lost| &*lost.stream != icn_dsme::HEALTH);
+            .filter(|lost| &*lost.stream != icn_dsme::HEALTH_STREAM);
         let lost: i64 = lost.map(|lost| lost.numbers.len() as i64).sum();
         let (inventory, clock) = (self.inventory.to_bytes(), self.clock.to_bytes());
         sql.prepare_cached(

@@ -183,7 +183,7 @@ pub(crate) fn millis(seconds: f64) -> i64 {
 }
 
 /// A length of time in the one unit that a person would use for it.
-pub(crate) fn roughly(millis: i64) -> String {
+pub(crate) fn format_roughly(millis: i64) -> String {
     let units = [(DAY, "days"), (HOUR, "h"), (MINUTE, "min")];
     let fitting = units.into_iter().find(|(size, _)| millis >= 2 * size);
     let (size, unit) = fitting.unwrap_or((SECOND, "s"));

@@ -19,10 +19,10 @@ use crate::status::Status;
 use crate::{Database, Error, Utc};
 
 /// Further clients wait in the system's queue.
-const CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// Each connection carries one request, and ends after this long whatever the client does.
-const CONNECTION_TIME: Duration = Duration::from_secs(30);
-const LONGEST_HEADER: usize = 32 * 1024;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 32 * 1024;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -65,7 +65,7 @@ impl Server {
 
     pub(crate) async fn serve(self, listener: TcpListener) {
         let server = Arc::new(self);
-        let places = Arc::new(Semaphore::new(CONNECTIONS));
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -89,10 +89,10 @@ impl Server {
                 let connection = http1::Builder::new()
                     .timer(TokioTimer::new())
                     .keep_alive(false)
-                    .max_buf_size(LONGEST_HEADER)
+                    .max_buf_size(MAX_HEADER_BYTES)
                     .serve_connection(TokioIo::new(stream), service);
                 // A client that misbehaves or goes away harms only itself.
-                let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
+                let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
                 drop(place);
             });
         }

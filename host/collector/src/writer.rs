@@ -17,14 +17,14 @@ use std::{io, thread};
 use rusqlite::config::DbConfig;
 use tracing::warn;
 
-use crate::database::{WAL_LIMIT, damage_or_failure, one, shell_word};
-use crate::heartbeat::{Condition, Heartbeat, Moment};
-use crate::presence::leave_note;
+use crate::database::{WAL_LIMIT, damage_or_failure, query_one, shell_word};
+use crate::heartbeat::{Condition, Heartbeat, ClockSample};
+use crate::presence::write_store_error;
 use crate::quarantine::Quarantine;
-use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, SiteList};
+use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, DeviceList};
 
 /// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many of the newest samples are read back after a checkpoint. It is more than a log of
 /// [`WAL_LIMIT`] bytes usually holds, so that some of them lie in pages that were not just written.
@@ -49,11 +49,11 @@ pub(crate) struct Writer {
     heartbeat: Heartbeat,
     pub(crate) quarantine: Quarantine,
     /// The sites' lists that the next heartbeat is to store.
-    pub(crate) new_lists: BTreeMap<String, Option<SiteList>>,
+    pub(crate) new_lists: BTreeMap<String, Option<DeviceList>>,
     /// Why the last batch failed, and why the last heartbeat did. On a disk that is nearly full,
     /// one may succeed while the other does not.
     batch_error: Option<String>,
-    beat_error: Option<String>,
+    heartbeat_error: Option<String>,
 }
 
 impl Writer {
@@ -61,7 +61,7 @@ impl Writer {
     pub(crate) fn open(path: &Path, origin: &Origin, adopt: bool) -> Result<Self, Error> {
         let mut database = Database::connect_for_writing(path)?;
         let lock = lock(path)?;
-        leave_note(&lock, "");
+        write_store_error(&lock, "");
         check(&database, "PRAGMA quick_check(1)")?;
         database.prepare_for_writing(|sql| origin.claim(sql, path, adopt))?;
         (database.sql).execute_batch("PRAGMA wal_autocheckpoint = 0")?;
@@ -76,7 +76,7 @@ impl Writer {
             quarantine: Quarantine::default(),
             new_lists: BTreeMap::new(),
             batch_error: None,
-            beat_error: None,
+            heartbeat_error: None,
         })
     }
 
@@ -86,7 +86,7 @@ impl Writer {
         arrivals: &[Arrival],
         condition: Condition,
     ) -> Result<Vec<Receipt>, Error> {
-        self.beat(condition)?;
+        self.write_heartbeat(condition)?;
         let stored = self.with_quarantine(|it, database| it.store(database, arrivals));
         self.note_errors(stored.as_ref().err().map(Error::to_string), None);
         let receipts = stored?;
@@ -120,8 +120,8 @@ impl Writer {
     }
 
     /// Brings the heartbeat and the sites' lists in the database up to date, if they are not.
-    pub(crate) fn beat(&mut self, condition: Condition) -> Result<(), Error> {
-        let (now, mut heartbeat) = (Moment::now(), self.heartbeat);
+    pub(crate) fn write_heartbeat(&mut self, condition: Condition) -> Result<(), Error> {
+        let (now, mut heartbeat) = (ClockSample::now(), self.heartbeat);
         if !heartbeat.is_due(now, condition) && self.new_lists.is_empty() {
             return Ok(());
         }
@@ -143,10 +143,10 @@ impl Writer {
     }
 
     fn note_errors(&mut self, of_batch: Option<String>, of_beat: Option<String>) {
-        if (&of_batch, &of_beat) != (&self.batch_error, &self.beat_error) {
+        if (&of_batch, &of_beat) != (&self.batch_error, &self.heartbeat_error) {
             let note = of_beat.as_ref().or(of_batch.as_ref());
-            leave_note(&self.lock, note.map_or("", String::as_str));
-            (self.batch_error, self.beat_error) = (of_batch, of_beat);
+            write_store_error(&self.lock, note.map_or("", String::as_str));
+            (self.batch_error, self.heartbeat_error) = (of_batch, of_beat);
         }
     }
 
@@ -195,7 +195,7 @@ impl Writer {
         sql.execute_batch("PRAGMA shrink_memory")?;
         let query = "SELECT (SELECT min(id) FROM samples), count(*)
                      FROM samples NOT INDEXED WHERE id > ?";
-        let _: (Option<i64>, i64) = one(sql, query, [self.last_id - SAMPLES_READ_BACK])?;
+        let _: (Option<i64>, i64) = query_one(sql, query, [self.last_id - SAMPLES_READ_BACK])?;
         Ok(last_id(&self.database)? >= self.last_id)
     }
 
@@ -270,10 +270,10 @@ fn lock(database: &Path) -> Result<File, Error> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
-            Err(TryLockError::WouldBlock) if start.elapsed() >= LOCK_PATIENCE => {
+            Err(TryLockError::WouldBlock) if start.elapsed() >= LOCK_TIMEOUT => {
                 return Err(Error::InUse(database.into()));
             }
-            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PATIENCE / 20),
+            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_TIMEOUT / 20),
         }
     }
 }
@@ -299,7 +299,7 @@ fn check(database: &Database, pragma: &str) -> Result<(), Error> {
 /// The highest id that a sample has ever had. Deleting rows does not lower it.
 fn last_id(database: &Database) -> rusqlite::Result<i64> {
     let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'samples'";
-    one(&database.sql, query, []).map(|(id,)| id)
+    query_one(&database.sql, query, []).map(|(id,)| id)
 }
 
 fn file_id(path: &Path) -> FileId {

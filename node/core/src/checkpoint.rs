@@ -8,13 +8,13 @@ use control::Return;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Declaration, Error, StreamId};
 use journal::Position;
-use trust::handshake::Bond;
+use trust::handshake::ResumptionKey;
 use trust::{KeyId, PublicKey};
 
-use crate::command_history::History;
-use crate::download::{Ending, LastFile};
+use crate::command_history::CommandHistory;
+use crate::download::{DownloadOutcome, LastFile};
 use crate::site_epoch::KnownEpoch;
-use crate::tuning::Tuning;
+use crate::remote_settings::RemoteSettings;
 
 /// The ids of the optional fields. An id is never given another meaning.
 mod field {
@@ -41,9 +41,9 @@ pub(crate) struct Numbering {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Checkpoint {
     /// A hash of the site's and the node's name.
-    pub owner: u32,
+    pub name_hash: u32,
     /// Tells this log from others that have had the name.
-    pub id: u32,
+    pub log_id: u32,
     /// Earlier records were made under another name.
     pub since: Position,
     pub boot: u32,
@@ -53,22 +53,22 @@ pub(crate) struct Checkpoint {
     pub ceiling: u32,
     pub streams: [Numbering; StreamId::COUNT],
     /// With the last gateway, and the id of the site key that vouched for it.
-    pub bond: Option<(Bond, KeyId)>,
+    pub resumption_key: Option<(ResumptionKey, KeyId)>,
     /// The last command that the firmware of release 0.1 took. It stays for that firmware, which a
     /// failed update can bring back.
-    pub called: Return,
-    pub history: History,
-    pub tuning: Tuning,
-    pub download: Ending,
+    pub legacy_command: Return,
+    pub history: CommandHistory,
+    pub remote_settings: RemoteSettings,
+    pub download: DownloadOutcome,
     pub site_epoch: Option<KnownEpoch>,
 }
 
 impl Checkpoint {
     pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
-    const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX + Tuning::MAX + Ending::MAX;
+    const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX_LEN + RemoteSettings::MAX + DownloadOutcome::MAX;
     /// Each optional field takes its value and up to 3 bytes more.
     const MAX_OPTIONAL: usize =
-        3 + KnownEpoch::LEN + 3 + Declaration::MAX + 3 + LastFile::MAX + 3 + History::MAX;
+        3 + KnownEpoch::LEN + 3 + Declaration::MAX_LEN + 3 + LastFile::MAX + 3 + CommandHistory::MAX;
 
     pub(crate) fn raise_ceiling(&mut self) {
         self.ceiling = (self.streams.iter()).fold(self.ceiling, |top, it| top.max(it.next));
@@ -84,12 +84,12 @@ impl Checkpoint {
     }
 
     /// A bond counts only while the node trusts the same site key.
-    pub(crate) fn bond_under(&self, anchor: &PublicKey) -> Option<Bond> {
-        let (bond, id) = self.bond?;
+    pub(crate) fn resumption_key_for(&self, anchor: &PublicKey) -> Option<ResumptionKey> {
+        let (bond, id) = self.resumption_key?;
         (id == anchor.identity().key_id()).then_some(bond)
     }
 
-    pub(crate) fn find(&self, tag: u16) -> Option<StreamId> {
+    pub(crate) fn stream_with_tag(&self, tag: u16) -> Option<StreamId> {
         let index = self.streams.iter().position(|s| s.tag == tag && tag != 0)?;
         Some(StreamId::from_bits(index as u8))
     }
@@ -103,7 +103,7 @@ impl Checkpoint {
 
     pub(crate) fn write(&self, declaration: Option<&Declaration>, writer: &mut Writer<'_>) {
         let since = self.since.to_bits();
-        for number in [self.owner, self.id, since, self.boot, self.ceiling] {
+        for number in [self.name_hash, self.log_id, since, self.boot, self.ceiling] {
             writer.number(number);
         }
         writer.byte(self.is_numbered.into());
@@ -112,12 +112,12 @@ impl Checkpoint {
                 writer.number(number);
             }
         }
-        writer.byte(self.bond.is_some().into());
-        if let Some((bond, id)) = &self.bond {
+        writer.byte(self.resumption_key.is_some().into());
+        if let Some((bond, id)) = &self.resumption_key {
             writer.put(&bond.0).put(id);
         }
-        self.called.write(writer);
-        self.tuning.write(writer);
+        self.legacy_command.write(writer);
+        self.remote_settings.write(writer);
         self.download.write(writer);
         if let Some(known) = &self.site_epoch {
             write_field(writer, field::SITE_EPOCH, &|it| known.write(it));
@@ -144,8 +144,8 @@ impl Checkpoint {
     ) -> Result<(), Error> {
         self.clear();
         *declared = None;
-        self.owner = reader.number()?;
-        self.id = reader.number()?;
+        self.name_hash = reader.number()?;
+        self.log_id = reader.number()?;
         self.since = Position::from_bits(reader.number()?);
         self.boot = reader.number()?;
         self.ceiling = reader.number()?;
@@ -158,11 +158,11 @@ impl Checkpoint {
             };
         }
         if reader.byte()? != 0 {
-            self.bond = Some((Bond(reader.array()?), reader.array()?));
+            self.resumption_key = Some((ResumptionKey(reader.array()?), reader.array()?));
         }
-        self.called = Return::read(reader)?;
-        self.tuning = Tuning::read(reader)?;
-        self.download = Ending::read(reader)?;
+        self.legacy_command = Return::read(reader)?;
+        self.remote_settings = RemoteSettings::read(reader)?;
+        self.download = DownloadOutcome::read(reader)?;
         while !reader.rest().is_empty() {
             let (id, value) = (reader.byte()?, &mut Reader::new(reader.counted()?));
             match id {
@@ -192,5 +192,5 @@ impl Checkpoint {
 fn write_field(writer: &mut Writer<'_>, id: u8, write_value: &dyn Fn(&mut Writer<'_>)) {
     let start = writer.byte(id).written();
     write_value(writer);
-    writer.count_since(start);
+    writer.insert_count(start);
 }

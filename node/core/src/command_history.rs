@@ -6,16 +6,16 @@ use icn_dsme::bytes::{Reader, Writer};
 
 /// The oldest command is forgotten when there would be more than this many, or when their results
 /// could take more than this many bytes. Raising either makes every checkpoint longer.
-const COMMANDS: usize = 16;
-const RESULT_BYTES: usize = 4 * MAX_RESULT;
+const MAX_COMMANDS: usize = 16;
+const MAX_RESULT_BYTES: usize = 4 * MAX_RESULT;
 
 #[derive(Clone, Debug)]
-struct Taken {
+struct Entry {
     digest: [u8; 4],
     answer: Return,
 }
 
-impl Taken {
+impl Entry {
     fn id(&self) -> CommandId {
         CommandId {
             sequence: self.answer.sequence,
@@ -25,13 +25,13 @@ impl Taken {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct CommandHistory {
     count: u16,
-    taken: heapless::Deque<Taken, COMMANDS>,
+    entries: heapless::Deque<Entry, MAX_COMMANDS>,
 }
 
-impl History {
-    pub(crate) const MAX: usize = 3 + COMMANDS * (4 + Return::MAX - MAX_RESULT) + RESULT_BYTES;
+impl CommandHistory {
+    pub(crate) const MAX: usize = 3 + MAX_COMMANDS * (4 + Return::MAX_LEN - MAX_RESULT) + MAX_RESULT_BYTES;
 
     /// How many commands the node has ever taken, modulo 2¹⁶.
     pub(crate) fn count(&self) -> u16 {
@@ -39,50 +39,50 @@ impl History {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.taken.is_empty()
+        self.entries.is_empty()
     }
 
     /// Whether it holds every command that was taken since the count had this value.
     pub(crate) fn reaches_back_to(&self, count: u16) -> bool {
-        usize::from(self.count.wrapping_sub(count)) <= self.taken.len()
+        usize::from(self.count.wrapping_sub(count)) <= self.entries.len()
     }
 
     /// The answer to a command. One that expired before it could run may be tried again.
     pub(crate) fn find(&self, id: CommandId) -> Option<&Return> {
-        let mut answered = (self.taken.iter()).filter(|it| it.answer.outcome != Outcome::Expired);
+        let mut answered = (self.entries.iter()).filter(|it| it.answer.outcome != Outcome::Expired);
         answered.find(|it| it.id() == id).map(|it| &it.answer)
     }
 
     pub(crate) fn last(&self) -> Option<(CommandId, &Return)> {
-        self.taken.back().map(|it| (it.id(), &it.answer))
+        self.entries.back().map(|it| (it.id(), &it.answer))
     }
 
     /// Adds a command, with the outcome that stands if the power fails now.
     pub(crate) fn push(&mut self, id: CommandId, outcome: Outcome) {
-        while self.taken.is_full() || self.result_bytes() + MAX_RESULT > RESULT_BYTES {
-            self.taken.pop_front();
+        while self.entries.is_full() || self.result_bytes() + MAX_RESULT > MAX_RESULT_BYTES {
+            self.entries.pop_front();
         }
         self.count = self.count.wrapping_add(1);
-        self.taken.extend([Taken {
+        self.entries.extend([Entry {
             digest: id.digest,
             answer: Return::new(id.sequence, outcome, &[]),
         }]);
     }
 
     /// Sets the outcome of the last command.
-    pub(crate) fn conclude(&mut self, outcome: Outcome, result: &[u8]) {
-        if let Some(Taken { answer, .. }) = self.taken.back_mut() {
+    pub(crate) fn set_last_outcome(&mut self, outcome: Outcome, result: &[u8]) {
+        if let Some(Entry { answer, .. }) = self.entries.back_mut() {
             *answer = Return::new(answer.sequence, outcome, result);
         }
     }
 
     fn result_bytes(&self) -> usize {
-        self.taken.iter().map(|it| it.answer.result.len()).sum()
+        self.entries.iter().map(|it| it.answer.result.len()).sum()
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
         writer.number(self.count);
-        for taken in &self.taken {
+        for taken in &self.entries {
             taken.answer.write(writer.put(&taken.digest));
         }
     }
@@ -90,13 +90,13 @@ impl History {
     /// Replaces the history in place, which spares the stack a copy.
     pub(crate) fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
         self.count = reader.number()?;
-        self.taken.clear();
+        self.entries.clear();
         while !reader.rest().is_empty() {
-            let taken = Taken {
+            let taken = Entry {
                 digest: reader.array()?,
                 answer: Return::read(reader)?,
             };
-            self.taken.push_back(taken).or(Err(Error::TooLong))?;
+            self.entries.push_back(taken).or(Err(Error::TooLong))?;
         }
         Ok(())
     }
@@ -110,17 +110,17 @@ mod tests {
     fn a_history_fits_its_room_and_knows_how_far_back_it_reaches() {
         for (result_len, kept) in [(0, 16), (6, 16), (8, 13), (MAX_RESULT, 4)] {
             let id = |index: u16| CommandId::new(u64::MAX - u64::from(index), "led", b"on");
-            let mut history = History {
+            let mut history = CommandHistory {
                 count: u16::MAX - 20,
-                ..History::default()
+                ..CommandHistory::default()
             };
             for index in 0..40 {
                 history.push(id(index), Outcome::Interrupted);
-                history.conclude(Outcome::Applied, &[7; MAX_RESULT][..result_len]);
-                let buffer = &mut [0; History::MAX];
+                history.set_last_outcome(Outcome::Applied, &[7; MAX_RESULT][..result_len]);
+                let buffer = &mut [0; CommandHistory::MAX];
                 let mut writer = Writer::new(buffer);
                 history.write(&mut writer);
-                history = History::default();
+                history = CommandHistory::default();
                 let reader = &mut Reader::new(writer.finish().unwrap());
                 history.read(reader).unwrap();
             }

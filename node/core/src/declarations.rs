@@ -6,19 +6,19 @@
 //! they do.
 
 use icn_dsme::bytes::Reader;
-use icn_dsme::{Declaration, Stamp, StreamId, former};
+use icn_dsme::{Declaration, Timestamp, StreamId, previous};
 use journal::{Position, Record};
 
-use crate::Port;
+use crate::Platform;
 use crate::checkpoint::{Checkpoint, Numbering};
-use crate::log::{BOOT, CHECKPOINT, KEY, MAX_RECORD, READING, Ring, split_key};
+use crate::log::{BOOT, CHECKPOINT, KEY_LEN, MAX_RECORD, READING, NodeJournal, split_key};
 
 /// From a tag that is in use to the next one to try. It is odd, so every tag comes up in turn.
 const TAG_STEP: u16 = 0x9E37;
 
 /// A declaration that the node no longer runs with, and whose readings the sink has not confirmed.
 #[derive(Debug)]
-pub(crate) struct Former {
+pub(crate) struct PreviousDeclaration {
     /// Its last checkpoint, which is marked once the sink has confirmed the readings.
     pub checkpoint: Position,
     /// Earlier records were made under another name.
@@ -27,11 +27,11 @@ pub(crate) struct Former {
     pub streams: [Numbering; StreamId::COUNT],
     /// The first release's checkpoints hold only hashes. A gateway may know what they stand for.
     pub declaration: Option<Declaration>,
-    pub log: u32,
+    pub log_id: u32,
     pub fingerprint: u32,
 }
 
-impl Former {
+impl PreviousDeclaration {
     /// What the node and the gateway call it.
     pub(crate) fn id(&self) -> u32 {
         self.checkpoint.to_bits()
@@ -47,22 +47,22 @@ pub(crate) struct Recovered {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Declarations<'a> {
-    pub journal: &'a Ring,
-    pub port: &'a dyn Port,
+pub(crate) struct LogScanner<'a> {
+    pub journal: &'a NodeJournal,
+    pub port: &'a dyn Platform,
 }
 
-impl Declarations<'_> {
+impl LogScanner<'_> {
     /// Fills in the state for a new boot, which may have other names and formats than the last.
     #[inline(never)]
-    pub(crate) fn begin(
+    pub(crate) fn recover(
         self,
         state: &mut Checkpoint,
         declaration: &Declaration,
         fresh_id: u32,
     ) -> Recovered {
         let mut declared = None;
-        let record = self.last(Position::START, state, &mut declared, &|_, _| true);
+        let record = self.last_checkpoint(Position::START, state, &mut declared, &|_, _| true);
         let from = record.map_or(self.journal.end(), |record| record.end());
         self.count_readings(&mut state.streams, from, self.journal.end());
         let boot_records = self.count_boots(state, from);
@@ -73,20 +73,20 @@ impl Declarations<'_> {
 
         let has_the_name = |state: &Checkpoint, declared: &Option<Declaration>| match declared {
             Some(it) => (&it.site, &it.node) == (&declaration.site, &declaration.node),
-            None => state.owner == declaration.names_hash(),
+            None => state.name_hash == declaration.names_hash(),
         };
         if record.is_none() || !has_the_name(state, &declared) {
             // Only the numbering belongs to a name. The other fields belong to the board.
             let named = &mut Checkpoint::default();
             let horizon = self.horizon_with(named, &mut declared);
-            if let Some(record) = self.last(horizon, named, &mut declared, &has_the_name) {
+            if let Some(record) = self.last_checkpoint(horizon, named, &mut declared, &has_the_name) {
                 self.count_readings(&mut named.streams, record.end(), self.journal.end());
                 named.raise_ceiling();
             } else {
-                (named.id, named.since) = (fresh_id, self.journal.end());
+                (named.log_id, named.since) = (fresh_id, self.journal.end());
             }
-            (state.owner, state.id, state.since) =
-                (declaration.names_hash(), named.id, named.since);
+            (state.name_hash, state.log_id, state.since) =
+                (declaration.names_hash(), named.log_id, named.since);
             (state.is_numbered, state.ceiling) = (named.is_numbered, named.ceiling);
             state.streams = named.streams;
         }
@@ -100,19 +100,19 @@ impl Declarations<'_> {
     /// The oldest former declaration whose last checkpoint lies after `after`. The current one's
     /// checkpoint must be in flash.
     #[inline(never)]
-    pub(crate) fn next_former(self, current: &Checkpoint, after: Position) -> Option<Former> {
+    pub(crate) fn next_previous(self, current: &Checkpoint, after: Position) -> Option<PreviousDeclaration> {
         let mut previous: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
         let (state, declared) = (&mut Checkpoint::default(), &mut None);
         for record in self.checkpoints(after.max(self.horizon_with(state, declared))) {
-            if !self.read(record, state, declared) {
+            if !self.read_checkpoint(record, state, declared) {
                 continue;
             }
-            let key = (state.id, state.streams.map(|stream| stream.tag));
+            let key = (state.log_id, state.streams.map(|stream| stream.tag));
             if let Some((last, last_key)) = previous.replace((record, key))
                 && last_key != key
                 && last.position() > after
                 && !last.is_marked(self.port)
-                && let Some(former) = self.former(current, last, record.position(), state)
+                && let Some(former) = self.read_previous(current, last, record.position(), state)
             {
                 return Some(former);
             }
@@ -122,15 +122,15 @@ impl Declarations<'_> {
 
     /// None if the declaration has no readings besides those of the current streams. Its
     /// checkpoint is read into `state`.
-    fn former(
+    fn read_previous(
         self,
         current: &Checkpoint,
         last: Record,
         until: Position,
         state: &mut Checkpoint,
-    ) -> Option<Former> {
+    ) -> Option<PreviousDeclaration> {
         let mut declaration = None;
-        if !self.read(last, state, &mut declaration) {
+        if !self.read_checkpoint(last, state, &mut declaration) {
             return None;
         }
         let tags = state.streams.map(|stream| stream.tag);
@@ -145,13 +145,13 @@ impl Declarations<'_> {
                 *stream = Numbering::default();
             }
         }
-        has_readings.then(|| Former {
+        has_readings.then(|| PreviousDeclaration {
             checkpoint: last.position(),
             since: state.since,
             streams,
             declaration,
-            log: state.id,
-            fingerprint: former::fingerprint(state.id, state.owner, tags),
+            log_id: state.log_id,
+            fingerprint: previous::fingerprint(state.log_id, state.name_hash, tags),
         })
     }
 
@@ -165,7 +165,7 @@ impl Declarations<'_> {
     /// The same, for a caller that has room to read the checkpoints into.
     fn horizon_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
         let starts = self.checkpoints(Position::START).filter_map(|record| {
-            (self.read(record, state, declared) && declared.is_none()).then_some(state.since)
+            (self.read_checkpoint(record, state, declared) && declared.is_none()).then_some(state.since)
         });
         starts.max().unwrap_or(Position::START)
     }
@@ -182,11 +182,11 @@ impl Declarations<'_> {
                     .map(|was| before[was.index()]),
                 None => before.into_iter().find(|it| it.tag == hashes[id.index()]),
             };
-            let known = known.filter(|it| it.tag != 0 && state.find(it.tag).is_none());
+            let known = known.filter(|it| it.tag != 0 && state.stream_with_tag(it.tag).is_none());
             state.streams[id.index()] = known.unwrap_or_else(|| {
                 // The hash comes first, since the first release looks for no other tag.
                 let mut tag = hashes[id.index()];
-                while tag == 0 || state.find(tag).is_some() || self.has_used(tag) {
+                while tag == 0 || state.stream_with_tag(tag).is_some() || self.has_used(tag) {
                     tag = tag.wrapping_add(TAG_STEP);
                 }
                 let (first, next) = (state.ceiling, state.ceiling);
@@ -201,7 +201,7 @@ impl Declarations<'_> {
         let mut records = self.journal.records(self.port, Position::START);
         records.any(|record| match record.kind() {
             READING => record.peek(self.port).map(u16::from_le_bytes) == Some(tag),
-            CHECKPOINT => self.read(record, state, &mut None) && state.find(tag).is_some(),
+            CHECKPOINT => self.read_checkpoint(record, state, &mut None) && state.stream_with_tag(tag).is_some(),
             _ => false,
         })
     }
@@ -211,7 +211,7 @@ impl Declarations<'_> {
     fn count_readings(self, streams: &mut [Numbering], from: Position, until: Position) {
         let records = self.journal.records(self.port, from);
         for record in records.filter(|record| record.kind() == READING) {
-            if let Some((tag, number)) = record.head(self.port).map(split_key)
+            if let Some((tag, number)) = record.read_prefix(self.port).map(split_key)
                 && let Some(index) = streams.iter().position(|stream| stream.tag == tag)
                 && (record.position() < until || index == StreamId::HEALTH.index())
             {
@@ -240,7 +240,7 @@ impl Declarations<'_> {
 
     /// The last checkpoint from `from` on that `is_it` accepts. It goes to `state` and its
     /// declaration to `declared`. Both are left empty if there is none.
-    fn last(
+    fn last_checkpoint(
         self,
         from: Position,
         state: &mut Checkpoint,
@@ -249,9 +249,9 @@ impl Declarations<'_> {
     ) -> Option<Record> {
         let accepted = self
             .checkpoints(from)
-            .filter(|&record| self.read(record, state, declared) && is_it(state, declared));
+            .filter(|&record| self.read_checkpoint(record, state, declared) && is_it(state, declared));
         let record = accepted.last();
-        let record = record.filter(|&record| self.read(record, state, declared));
+        let record = record.filter(|&record| self.read_checkpoint(record, state, declared));
         if record.is_none() {
             state.clear();
             *declared = None;
@@ -266,7 +266,7 @@ impl Declarations<'_> {
 
     /// Reads a checkpoint into `state` and `declared`, and says whether it is whole.
     #[inline(never)]
-    fn read(
+    fn read_checkpoint(
         self,
         record: Record,
         state: &mut Checkpoint,
@@ -280,10 +280,10 @@ impl Declarations<'_> {
 
 /// The boot that a reading names: in its stamp, or in its value if it is a health report.
 fn boot_of_reading(state: &Checkpoint, payload: &[u8]) -> Option<u32> {
-    let (&key, rest) = payload.split_first_chunk::<KEY>()?;
+    let (&key, rest) = payload.split_first_chunk::<KEY_LEN>()?;
     let reader = &mut Reader::new(rest);
-    match (Stamp::read(reader).ok()?, state.find(split_key(key).0)) {
-        (Some(Stamp::Local { boot, .. }), _) => Some(boot),
+    match (Timestamp::read(reader).ok()?, state.stream_with_tag(split_key(key).0)) {
+        (Some(Timestamp::Local { boot, .. }), _) => Some(boot),
         // Behind the last checkpoint, only a former name's health report has an unknown tag.
         (_, Some(StreamId::HEALTH) | None) => reader.byte().and_then(|_| reader.number()).ok(),
         _ => None,

@@ -1,27 +1,27 @@
 //! Taking part in the sending of an object: listening, reporting, and trying a new image.
 
-use control::feed::{Format, HeldFile, Report, Roll, State};
-use control::{Kind, Manifest, Message, Mismatch};
-use dsme_lora::Access;
+use control::multicast::{FormatVersion, StoredFile, Report, RecipientBitmap, State};
+use control::{ObjectKind, Manifest, Message, TargetMismatch};
+use dsme_lora::ChannelAccess;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label, ResetCause};
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 
-use crate::link::Context;
+use crate::context::Context;
 use crate::log::Log;
 use crate::staging::{self, Staging};
-use crate::{Boot, Counters, Event};
+use crate::{BootRequest, Counters, Event};
 
 /// The node stops listening after this many beacon intervals without a sign of the sender.
-const PATIENCE: u64 = 6;
+const IDLE_BEACON_INTERVALS: u64 = 6;
 
 /// Rolls in a row that must leave it out. One could have been made before it had its address.
-const SNUBS: u8 = 2;
+const MAX_EXCLUSIONS: u8 = 2;
 
 /// How the last object ended, which a node must still know after it has restarted.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ending {
+pub(crate) struct DownloadOutcome {
     session: Option<u16>,
     state: State,
     /// That object's version.
@@ -34,7 +34,7 @@ pub(crate) struct Ending {
 /// The last file that the node took, which may have replaced one of a higher version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LastFile {
-    held: HeldFile,
+    held: StoredFile,
     /// The start of its SHA-256.
     digest: [u8; 8],
 }
@@ -50,13 +50,13 @@ impl LastFile {
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let (version, id) = (reader.number()?, reader.number()?);
         Ok(Self {
-            held: HeldFile { version, id },
+            held: StoredFile { version, id },
             digest: reader.array()?,
         })
     }
 }
 
-impl Ending {
+impl DownloadOutcome {
     pub(crate) const MAX: usize = 14;
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
@@ -73,7 +73,7 @@ impl Ending {
             last_file: LastFile::default(),
         };
         // This holds unless the checkpoint goes on to describe the last file.
-        ending.last_file.held = HeldFile {
+        ending.last_file.held = StoredFile {
             version: ending.file_version,
             id: ending.file_version,
         };
@@ -92,7 +92,7 @@ impl Ending {
         }
     }
 
-    fn take_file(&mut self, manifest: &Manifest) {
+    fn accept_file(&mut self, manifest: &Manifest) {
         let (version, [a, b, c, d, ..]) = (manifest.version, manifest.signature.0);
         // A replacement's signature covers the id before, so an id never comes round again.
         let id = match version > self.file_version {
@@ -101,7 +101,7 @@ impl Ending {
         };
         self.file_version = self.file_version.max(version);
         self.last_file = LastFile {
-            held: HeldFile { version, id },
+            held: StoredFile { version, id },
             digest: manifest.digest.first_chunk().copied().unwrap_or_default(),
         };
     }
@@ -128,10 +128,10 @@ enum Step {
 struct Session {
     id: u16,
     /// While it follows the feed: until when.
-    until: Option<Instant>,
+    listen_until: Option<Instant>,
     is_member: bool,
     may_install: bool,
-    snubs: u8,
+    exclusions: u8,
     report_due: Option<Instant>,
     restart_spread: Duration,
     last_block: Option<u16>,
@@ -159,7 +159,7 @@ impl Download {
     }
 
     pub(crate) fn is_listening(&self) -> bool {
-        self.session.is_some_and(|it| it.until.is_some())
+        self.session.is_some_and(|it| it.listen_until.is_some())
     }
 
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -171,15 +171,15 @@ impl Download {
     }
 
     /// Addresses mean something else now, and an image on trial has proved itself.
-    pub(crate) fn on_registered(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn handle_registered(&mut self, cx: &mut Context<'_>) {
         self.session = None;
         if is_on_trial(cx) {
-            cx.port.boot(Boot::Keep);
+            cx.platform.request_boot(BootRequest::KeepImage);
         }
     }
 
     #[inline(never)]
-    pub(crate) fn on_message(
+    pub(crate) fn handle_message(
         &mut self,
         cx: &mut Context<'_>,
         log: &mut Log,
@@ -191,21 +191,21 @@ impl Download {
         {
             self.session = Some(Session {
                 id,
-                until: None,
+                listen_until: None,
                 is_member: false,
                 may_install: false,
-                snubs: 0,
+                exclusions: 0,
                 report_due: None,
                 restart_spread: Duration::ZERO,
                 last_block: None,
             });
         }
-        let Some(session) = self.session.as_mut().filter(|it| it.snubs < SNUBS) else {
+        let Some(session) = self.session.as_mut().filter(|it| it.exclusions < MAX_EXCLUSIONS) else {
             return;
         };
         match *message {
-            Message::Roll(roll) if (roll.format, roll.session) == (Format::V2, session.id) => {
-                session.on_roll(cx, &roll)
+            Message::RecipientBitmap(roll) if (roll.format, roll.session) == (FormatVersion::V2, session.id) => {
+                session.handle_bitmap(cx, &roll)
             }
             Message::Block { tag, index, bytes } => {
                 session.last_block = Some(index);
@@ -213,7 +213,7 @@ impl Download {
                     && staging.manifest.tag() == tag
                 {
                     match staging.is_idle() {
-                        true => staging.add(cx.port, index, bytes),
+                        true => staging.add(cx.platform, index, bytes),
                         false => count(&mut counters.dropped_blocks),
                     }
                 }
@@ -221,22 +221,22 @@ impl Download {
             _ => {}
         }
         let interval = cx.mac(|mac| mac.schedule().map(|it| it.beacon_interval()));
-        let until = cx.now + interval.unwrap_or_default() * PATIENCE;
-        session.until = (session.snubs < SNUBS).then_some(until);
-        let follows = session.until.is_some();
-        cx.mac(|mac| mac.follow_feed(follows));
+        let until = cx.now + interval.unwrap_or_default() * IDLE_BEACON_INTERVALS;
+        session.listen_until = (session.exclusions < MAX_EXCLUSIONS).then_some(until);
+        let follows = session.listen_until.is_some();
+        cx.mac(|mac| mac.set_multicast_reception(follows));
         if let Message::Manifest {
             session: id,
             manifest,
         } = message
             && session.is_member
-            && (manifest.format, *id) == (Format::V2, session.id)
+            && (manifest.format, *id) == (FormatVersion::V2, session.id)
         {
-            self.on_manifest(cx, log, *id, manifest, counters);
+            self.handle_manifest(cx, log, *id, manifest, counters);
         }
     }
 
-    fn on_manifest(
+    fn handle_manifest(
         &mut self,
         cx: &mut Context<'_>,
         log: &mut Log,
@@ -257,7 +257,7 @@ impl Download {
         // A file that was refused for its version may come again, as the last one's replacement.
         let replaces = Some(ending.last_file.held.id);
         let is_second_try =
-            ending.state == State::Older && manifest.kind == Kind::File { replaces };
+            ending.state == State::Older && manifest.kind == ObjectKind::File { replaces };
         let has_ended = (ending.session, ending.version) == (Some(id), manifest.version);
         let (Some(own), false) = (
             cx.credentials,
@@ -265,13 +265,13 @@ impl Download {
         ) else {
             return;
         };
-        let verdict = match manifest.is_signed(cx.port.crypto(), &own.anchor) {
-            true => check(cx, &ending, manifest),
+        let verdict = match manifest.has_valid_signature(cx.platform.crypto(), &own.anchor) {
+            true => check_manifest(cx, &ending, manifest),
             false => Err(State::Unauthorised),
         };
-        match verdict.and_then(|()| Staging::open(cx.port, *manifest).ok_or(State::Unfit)) {
+        match verdict.and_then(|()| Staging::open(cx.platform, *manifest).ok_or(State::Unfit)) {
             Ok(staging) => self.object = Some((id, Step::Receiving, staging)),
-            Err(state) => end(log, id, state, manifest, counters),
+            Err(state) => record_outcome(log, id, state, manifest, counters),
         }
     }
 
@@ -287,23 +287,23 @@ impl Download {
         if is_on_trial(cx) && cx.now < self.trial_ends {
             deadline = deadline.min(self.trial_ends);
         } else if is_on_trial(cx) && log.is_settled() {
-            cx.port.boot(Boot::Restart);
+            cx.platform.request_boot(BootRequest::Restart);
         }
         let Some(session) = &mut self.session else {
             return deadline;
         };
-        if session.until.take_if(|until| *until <= cx.now).is_some() {
-            cx.mac(|mac| mac.follow_feed(false));
+        if session.listen_until.take_if(|until| *until <= cx.now).is_some() {
+            cx.mac(|mac| mac.set_multicast_reception(false));
         }
         let is_erasing = self.object.as_ref().is_some_and(|it| it.2.is_erasing());
         let due = session.report_due.filter(|_| !is_erasing);
         if due.is_some_and(|due| due <= cx.now) {
             session.report_due = None;
             let session = *session;
-            self.report(cx, log, &session);
+            self.send_report(cx, log, &session);
             return cx.now;
         }
-        (due.into_iter().chain(session.until)).fold(deadline, Instant::min)
+        (due.into_iter().chain(session.listen_until)).fold(deadline, Instant::min)
     }
 
     fn advance(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &mut Counters) -> Instant {
@@ -312,8 +312,8 @@ impl Download {
         };
         let manifest = &staging.manifest.clone();
         match *step {
-            Step::Receiving if staging.missing().0 > 0 || staging.restore(cx.port) => {}
-            Step::Receiving if !staging.matches_manifest(cx.port) => {
+            Step::Receiving if staging.missing().0 > 0 || staging.restore(cx.platform) => {}
+            Step::Receiving if !staging.matches_manifest(cx.platform) => {
                 staging.close();
                 *step = Step::Closing(State::Damaged);
             }
@@ -322,7 +322,7 @@ impl Download {
                 let Some(session) = self.session.filter(|it| it.id == *id && it.may_install) else {
                     return Instant::NEVER;
                 };
-                let until = cx.now + cx.up_to(session.restart_spread);
+                let until = cx.now + cx.random_delay(session.restart_spread);
                 *step = Step::Waiting {
                     until,
                     has_reported: false,
@@ -330,8 +330,8 @@ impl Download {
                 return until;
             }
             Step::Receiving | Step::Staged => {
-                hand_over(cx, manifest.len);
-                end(log, *id, State::Received, manifest, counters);
+                announce_file(cx, manifest.len);
+                record_outcome(log, *id, State::Received, manifest, counters);
                 self.object = None;
             }
             Step::Waiting { until, .. } if cx.now < until => return until,
@@ -339,8 +339,8 @@ impl Download {
                 staging.close();
                 *step = Step::Closing(State::Installing);
             }
-            Step::Closing(State::Installing) if cx.port.boot(Boot::Try { len: manifest.len }) => {
-                end(log, *id, State::Installing, manifest, counters);
+            Step::Closing(State::Installing) if cx.platform.request_boot(BootRequest::TryImage { len: manifest.len }) => {
+                record_outcome(log, *id, State::Installing, manifest, counters);
                 *step = Step::Restarting;
             }
             Step::Closing(state) => {
@@ -349,10 +349,10 @@ impl Download {
                 } else {
                     State::Unfit
                 };
-                end(log, *id, state, manifest, counters);
+                record_outcome(log, *id, state, manifest, counters);
                 self.object = None;
             }
-            Step::Restarting if log.is_settled() => _ = cx.port.boot(Boot::Restart),
+            Step::Restarting if log.is_settled() => _ = cx.platform.request_boot(BootRequest::Restart),
             Step::Restarting => {}
         }
         Instant::NEVER
@@ -360,11 +360,11 @@ impl Download {
 
     /// A node that has no manifest yet says nothing, and so does one that has said that it is
     /// about to restart.
-    fn report(&mut self, cx: &mut Context<'_>, log: &Log, session: &Session) -> Option<()> {
-        let (ending, running) = (log.state().download, cx.port.firmware());
+    fn send_report(&mut self, cx: &mut Context<'_>, log: &Log, session: &Session) -> Option<()> {
+        let (ending, running) = (log.state().download, cx.platform.firmware());
         let mut report = Report {
             session: session.id,
-            last: session.last_block,
+            last_block: session.last_block,
             ..Report::default()
         };
         report.state = match self.object.as_mut().filter(|it| it.0 == session.id) {
@@ -383,45 +383,45 @@ impl Download {
             None if self.lost_power => State::Interrupted,
             None => State::RolledBack,
         };
-        report.held = (report.state == State::Older).then_some(ending.last_file.held);
-        let buffer = &mut [0; 2 + Report::MAX];
-        cx.send(Access::Cap, Message::Report(report).emit(buffer).ok()?)
+        report.stored_file = (report.state == State::Older).then_some(ending.last_file.held);
+        let buffer = &mut [0; 2 + Report::MAX_LEN];
+        cx.send(ChannelAccess::Cap, Message::Report(report).emit(buffer).ok()?)
             .map(drop)
     }
 }
 
 impl Session {
-    fn on_roll(&mut self, cx: &mut Context<'_>, roll: &Roll<'_>) {
-        let address = cx.mac(|mac| mac.short());
-        let Some((address, bits)) = address.and_then(|it| Some((it, roll.of(it)?))) else {
+    fn handle_bitmap(&mut self, cx: &mut Context<'_>, roll: &RecipientBitmap<'_>) {
+        let address = cx.mac(|mac| mac.short_address());
+        let Some((address, bits)) = address.and_then(|it| Some((it, roll.bits_for(it)?))) else {
             return;
         };
         let seconds = |count: u16| Duration::from_secs(count.into());
-        self.is_member = bits & Roll::MEMBER != 0;
-        self.may_install = self.is_member && [Roll::EVERYBODY, address.0].contains(&roll.installer);
-        self.snubs = if self.is_member { 0 } else { self.snubs + 1 };
+        self.is_member = bits & RecipientBitmap::MEMBER != 0;
+        self.may_install = self.is_member && [RecipientBitmap::EVERYBODY, address.0].contains(&roll.installer);
+        self.exclusions = if self.is_member { 0 } else { self.exclusions + 1 };
         self.restart_spread = seconds(roll.restart_s);
-        if bits & Roll::AWAITED == 0 {
+        if bits & RecipientBitmap::REPORT_REQUESTED == 0 {
             self.report_due = None;
         } else if self.report_due.is_none() {
             // The manifest follows the roll, perhaps only in the next CAP.
             let superframe = cx.mac(|mac| mac.schedule().map(|it| it.superframe()));
             let earliest = cx.now + superframe.unwrap_or_default() * 2;
-            self.report_due = Some(earliest + cx.up_to(seconds(roll.spread_s)));
+            self.report_due = Some(earliest + cx.random_delay(seconds(roll.spread_s)));
         }
     }
 }
 
 /// Why the node will not take a signed object, if it will not.
-fn check(cx: &Context<'_>, ending: &Ending, manifest: &Manifest) -> Result<(), State> {
+fn check_manifest(cx: &Context<'_>, ending: &DownloadOutcome, manifest: &Manifest) -> Result<(), State> {
     let target = match manifest.kind {
-        Kind::File { replaces } => return ending.check_file(manifest, replaces),
-        Kind::Firmware { target } => target,
+        ObjectKind::File { replaces } => return ending.check_file(manifest, replaces),
+        ObjectKind::Firmware { target } => target,
     };
-    let running = cx.port.firmware().ok_or(State::Unfit)?.version;
-    match cx.port.check_target(target) {
-        Err(Mismatch::Product) => Err(State::OtherProduct),
-        Err(Mismatch::Board) => Err(State::OtherBoard),
+    let running = cx.platform.firmware().ok_or(State::Unfit)?.version;
+    match cx.platform.check_target(target) {
+        Err(TargetMismatch::Product) => Err(State::OtherProduct),
+        Err(TargetMismatch::Board) => Err(State::OtherBoard),
         Ok(()) if manifest.version < running => Err(State::Older),
         Ok(()) if manifest.version == running => Err(State::Current),
         Ok(()) => Ok(()),
@@ -429,26 +429,26 @@ fn check(cx: &Context<'_>, ending: &Ending, manifest: &Manifest) -> Result<(), S
 }
 
 fn is_on_trial(cx: &Context<'_>) -> bool {
-    cx.port.firmware().is_some_and(|it| it.is_on_trial)
+    cx.platform.firmware().is_some_and(|it| it.is_on_trial)
 }
 
-fn end(log: &mut Log, id: u16, state: State, manifest: &Manifest, counters: &mut Counters) {
-    let ending = &mut log.change().download;
+fn record_outcome(log: &mut Log, id: u16, state: State, manifest: &Manifest, counters: &mut Counters) {
+    let ending = &mut log.state_mut().download;
     (ending.session, ending.state, ending.version) = (Some(id), state, manifest.version);
     match state {
-        State::Received => ending.take_file(manifest),
+        State::Received => ending.accept_file(manifest),
         State::Installing | State::Current => {}
         _ => count(&mut counters.refused_objects),
     }
 }
 
 /// Tells the application of a file, whose object ends in its name and that name's length.
-fn hand_over(cx: &mut Context<'_>, object: u32) -> Option<()> {
-    let tail = &mut [0; Label::MAX + 1][..object.min(Label::MAX as u32 + 1) as usize];
-    staging::read(cx.port, staging::START + object - tail.len() as u32, tail);
+fn announce_file(cx: &mut Context<'_>, object: u32) -> Option<()> {
+    let tail = &mut [0; Label::MAX_LEN + 1][..object.min(Label::MAX_LEN as u32 + 1) as usize];
+    staging::read(cx.platform, staging::START + object - tail.len() as u32, tail);
     let (&length, before) = tail.split_last()?;
     let name = before.get(before.len().checked_sub(length.into())?..)?;
-    cx.port.event(Event::Received {
+    cx.platform.handle_event(Event::Received {
         name: &Label::from_bytes(name).ok()?,
         offset: staging::START,
         len: object - 1 - u32::from(length),

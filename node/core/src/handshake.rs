@@ -2,30 +2,30 @@
 
 use dsme_lora::LinkKeys;
 use icn_dsme::Refusal;
-use trust::handshake::edhoc::{Closing, Opening};
-use trust::handshake::resume::{Channel, Place, Request};
-use trust::handshake::{Bond, Kind, Message};
+use trust::handshake::edhoc::{InitiatorWaitM4, InitiatorWaitM2};
+use trust::handshake::resume::{ResumptionCipher, Association, Request};
+use trust::handshake::{ResumptionKey, MessageKind, Message};
 
-use crate::link::Context;
+use crate::context::Context;
 
 /// What the node waits for.
 #[derive(Debug)]
 enum Stage {
-    Nothing,
-    Resumed(Request),
-    Edhoc2(Opening),
-    Edhoc4(Closing),
+    Idle,
+    AwaitingResumed(Request),
+    AwaitingEdhoc2(InitiatorWaitM2),
+    AwaitingEdhoc4(InitiatorWaitM4),
 }
 
 pub(crate) enum Step {
     /// The message is not the one that is awaited.
     Ignore,
     /// It does not prove that it is from a gateway of the site.
-    Distrust,
+    Unauthentic,
     StartOver,
     /// The gateway has shown a voucher for this site epoch.
     Send(Message, u16),
-    Keys(LinkKeys, Option<Bond>),
+    Keys(LinkKeys, Option<ResumptionKey>),
     Refused(Refusal),
 }
 
@@ -34,40 +34,40 @@ pub(crate) struct Handshake {
     stage: Stage,
     challenge: u16,
     /// The gateway says that it shares no bond. Anybody could say so, so the bond is kept.
-    is_unknown: bool,
+    is_key_unknown: bool,
 }
 
 impl Handshake {
     pub(crate) const NEW: Self = Self {
-        stage: Stage::Nothing,
+        stage: Stage::Idle,
         challenge: 0,
-        is_unknown: false,
+        is_key_unknown: false,
     };
 
     /// The first message of a new try.
     #[inline(never)]
-    pub(crate) fn start(&mut self, cx: &mut Context<'_>, bond: Option<Bond>) -> Option<Message> {
+    pub(crate) fn start(&mut self, cx: &mut Context<'_>, bond: Option<ResumptionKey>) -> Option<Message> {
         let place = cx.mac(|mac| {
-            Some(Place {
-                coordinator: mac.coordinator()?,
+            Some(Association {
+                coordinator: mac.coordinator_address()?,
                 epoch: mac.epoch()?,
-                short: mac.short()?,
+                short: mac.short_address()?,
             })
         })?;
-        let (stage, message) = match bond.filter(|_| !self.is_unknown) {
+        let (stage, message) = match bond.filter(|_| !self.is_key_unknown) {
             Some(bond) => {
-                let channel = Channel {
-                    aes: cx.port.crypto().aes(),
-                    bond: &bond,
+                let channel = ResumptionCipher {
+                    aes: cx.platform.crypto().aes(),
+                    key: &bond,
                 };
-                let random = &mut || cx.port.random();
-                let (request, message) = channel.request(place, self.challenge, random)?;
-                (Stage::Resumed(request), message)
+                let random = &mut || cx.platform.random();
+                let (request, message) = channel.emit_request(place, self.challenge, random)?;
+                (Stage::AwaitingResumed(request), message)
             }
             None => {
-                let ephemeral = trust::SecretKey::draw(&mut || cx.port.random());
-                let (opening, message) = Opening::new(cx.port.crypto(), ephemeral)?;
-                (Stage::Edhoc2(opening), message)
+                let ephemeral = trust::SecretKey::ephemeral(&mut || cx.platform.random());
+                let (opening, message) = InitiatorWaitM2::new(cx.platform.crypto(), ephemeral)?;
+                (Stage::AwaitingEdhoc2(opening), message)
             }
         };
         self.stage = stage;
@@ -75,52 +75,52 @@ impl Handshake {
     }
 
     #[inline(never)]
-    pub(crate) fn receive(
+    pub(crate) fn handle_message(
         &mut self,
         cx: &Context<'_>,
-        bond: Option<Bond>,
+        bond: Option<ResumptionKey>,
         oldest_epoch: u16,
         message: &[u8],
     ) -> Step {
-        let (Some((kind, body)), Some(own)) = (Kind::parse(message), cx.credentials) else {
+        let (Some((kind, body)), Some(own)) = (MessageKind::parse(message), cx.credentials) else {
             return Step::Ignore;
         };
-        let crypto = cx.port.crypto();
+        let crypto = cx.platform.crypto();
         let step = match (&mut self.stage, kind, bond) {
-            (Stage::Resumed(request), Kind::Resumed, Some(bond)) => {
-                let channel = Channel {
+            (Stage::AwaitingResumed(request), MessageKind::ResumeReply, Some(bond)) => {
+                let channel = ResumptionCipher {
                     aes: crypto.aes(),
-                    bond: &bond,
+                    key: &bond,
                 };
                 channel
-                    .read_reply(request, body)
+                    .parse_reply(request, body)
                     .map(|keys| Step::Keys(keys, None))
             }
-            (Stage::Resumed(_), Kind::Retry, _) => body.first_chunk().map(|challenge| {
+            (Stage::AwaitingResumed(_), MessageKind::Retry, _) => body.first_chunk().map(|challenge| {
                 self.challenge = u16::from_be_bytes(*challenge);
                 Step::StartOver
             }),
-            (Stage::Resumed(_), Kind::Unknown, _) => {
-                self.is_unknown = true;
+            (Stage::AwaitingResumed(_), MessageKind::UnknownKey, _) => {
+                self.is_key_unknown = true;
                 Some(Step::StartOver)
             }
-            (Stage::Edhoc2(opening), Kind::Edhoc2, _) => {
+            (Stage::AwaitingEdhoc2(opening), MessageKind::Edhoc2, _) => {
                 let names = [&cx.declaration.site, &cx.declaration.node].map(|name| name.as_str());
                 opening
-                    .proceed(crypto, own, names, oldest_epoch, body)
+                    .handle_message_2(crypto, own, names, oldest_epoch, body)
                     .map(|(closing, message)| {
                         let site_epoch = closing.site_epoch;
-                        self.stage = Stage::Edhoc4(closing);
+                        self.stage = Stage::AwaitingEdhoc4(closing);
                         Step::Send(message, site_epoch)
                     })
             }
-            (Stage::Edhoc4(closing), Kind::Edhoc4, _) => {
-                closing.finish(crypto, body).map(|verdict| {
+            (Stage::AwaitingEdhoc4(closing), MessageKind::Edhoc4, _) => {
+                closing.handle_message_4(crypto, body).map(|verdict| {
                     verdict.map_or_else(Step::Refused, |(bond, keys)| Step::Keys(keys, Some(bond)))
                 })
             }
             _ => Some(Step::Ignore),
         };
-        step.unwrap_or(Step::Distrust)
+        step.unwrap_or(Step::Unauthentic)
     }
 }

@@ -2,32 +2,32 @@
 
 use control::{CommandId, Message};
 use dsme_lora::radio::Shared;
-use dsme_lora::{Access, Device, DeviceEvent};
+use dsme_lora::{ChannelAccess, Device, DeviceEvent};
 use icn_dsme::fragment::{Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
 use icn_dsme::{
     Declaration, Error, MAX_DOWNLINK, MAX_STREAMS, Profile, Refusal, ResetCause, StreamId,
-    StreamName, former, registration,
+    StreamName, previous, registration,
 };
 use journal::flash::FlashOp;
 use micros::{Duration, Instant, count};
 use ndn::{Interest, Name, NameBuf};
 use trust::{Credentials, KeyId};
 
-use crate::commands::Commands;
+use crate::commands::CommandHandler;
 use crate::download::Download;
-use crate::former::Formers;
-use crate::inbox::Inbox;
-use crate::link::{Context, Radio};
+use crate::previous::PreviousDelivery;
+use crate::requests::RequestQueue;
+use crate::context::{Context, MacHandle};
 use crate::log::Log;
 use crate::membership::Membership;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
-use crate::retrieval::{self, Arrival, Retrieval};
+use crate::fetch::{self, ReceivedData, Fetcher};
 use crate::sampler::Sampler;
-use crate::tuning::Local;
-use crate::{Event, Port, Settings, SetupError};
+use crate::remote_settings::LocalSettings;
+use crate::{Event, Platform, Settings, SetupError};
 
 micros::counters! {
     /// What a node has done since it started.
@@ -110,11 +110,11 @@ pub enum FetchError {
 pub struct Node {
     profile: Profile,
     declaration: Declaration,
-    local: Local,
+    local_settings: LocalSettings,
     /// Whether the flash is working for a download, and the log has to wait.
     download_has_flash: bool,
     credentials: Option<Credentials>,
-    signs_as: Option<KeyId>,
+    signing_key_id: Option<KeyId>,
     parts: Parts,
 }
 
@@ -124,11 +124,11 @@ struct Parts {
     membership: Membership,
     sampler: Sampler,
     recorder: Recorder,
-    inbox: Inbox,
+    requests: RequestQueue,
     outbox: Outbox,
-    formers: Formers,
-    commands: Commands,
-    retrieval: Retrieval,
+    previous: PreviousDelivery,
+    commands: CommandHandler,
+    fetcher: Fetcher,
     download: Download,
     reassembly: Reassembly<MAX_DOWNLINK>,
     reassembling: Sender,
@@ -141,7 +141,7 @@ impl Node {
     pub fn new(
         settings: Settings,
         reset_cause: ResetCause,
-        port: &mut impl Port,
+        port: &mut impl Platform,
         now: Instant,
     ) -> Result<Self, SetupError> {
         let mut declaration = settings.declare(port)?;
@@ -150,30 +150,30 @@ impl Node {
             false => None,
         };
         let mut log = Log::mount(&declaration, settings.profile.custody, port)?;
-        let local = (log.change().tuning).begin(&mut declaration, settings.revision);
+        let local = (log.state_mut().remote_settings).apply_at_boot(&mut declaration, settings.revision);
         let mut sampler = Sampler::new(&settings.streams);
-        sampler.retime(&declaration, now, port);
+        sampler.update_intervals(&declaration, now, port);
         if log.state().is_numbered {
             sampler.start(now, port);
         }
         Ok(Self {
             profile: settings.profile,
             declaration,
-            local,
+            local_settings: local,
             download_has_flash: false,
             credentials,
-            signs_as: None,
+            signing_key_id: None,
             parts: Parts {
                 log,
                 membership: Membership::DETACHED,
                 sampler,
                 recorder: Recorder::new(now, reset_cause),
-                inbox: Inbox::default(),
+                requests: RequestQueue::default(),
                 outbox: Outbox::default(),
-                formers: Formers::default(),
-                commands: Commands::default(),
-                retrieval: Retrieval::default(),
-                download: Download::new(now + settings.trial, reset_cause),
+                previous: PreviousDelivery::default(),
+                commands: CommandHandler::default(),
+                fetcher: Fetcher::default(),
+                download: Download::new(now + settings.trial_timeout, reset_cause),
                 reassembly: Reassembly::EMPTY,
                 reassembling: Sender::Anybody,
                 refusal: None,
@@ -188,16 +188,16 @@ impl Node {
         &mut self,
         now: Instant,
         mac: &mut impl Shared<Device>,
-        port: &mut impl Port,
+        port: &mut impl Platform,
     ) -> Instant {
         let (parts, mut cx) = self.split(now, mac, port);
         let mut deadline = parts.poll(&mut cx);
-        if parts.commands.take_retuning() {
+        if parts.commands.take_reconfiguration() {
             // Other slots take a new association.
             parts.membership.start_over(&mut cx, Duration::ZERO);
             let Parts { log, sampler, .. } = &mut self.parts;
-            self.local.tune(&mut self.declaration, &log.state().tuning);
-            sampler.retime(&self.declaration, now, port);
+            self.local_settings.apply(&mut self.declaration, &log.state().remote_settings);
+            sampler.update_intervals(&self.declaration, now, port);
             deadline = now;
         }
         let Parts { log, download, .. } = &self.parts;
@@ -232,10 +232,10 @@ impl Node {
         name: Name<'_>,
         lifetime: Duration,
         mac: &mut impl Shared<Device>,
-        port: &mut impl Port,
+        port: &mut impl Platform,
     ) -> Result<(), FetchError> {
         let Some(access) = self.profile.mapping.interest_up else {
-            return (self.parts.retrieval).start(&self.declaration.site, name, now, lifetime);
+            return (self.parts.fetcher).start(&self.declaration.site, name, now, lifetime);
         };
         let (parts, mut cx) = self.split(now, mac, port);
         if !parts.membership.is_registered() {
@@ -244,7 +244,7 @@ impl Node {
         let mut interest = Interest::new(name);
         interest.lifetime = Some(lifetime);
         let queue = |mac: &mut Device, payload: &[u8]| mac.send(access, payload);
-        retrieval::express(&mut cx, interest, &queue).ok_or(FetchError::NoRoom)?;
+        fetch::express_interest(&mut cx, interest, &queue).ok_or(FetchError::NoRoom)?;
         count(&mut parts.counters.air_interests);
         Ok(())
     }
@@ -269,7 +269,7 @@ impl Node {
             refusal: self.parts.refusal,
             boot: state.boot,
             command: state.history.last().map(|(id, _)| id),
-            backlog: self.parts.log.backlog() + self.parts.log.former_backlog(),
+            backlog: self.parts.log.backlog() + self.parts.log.previous_backlog(),
             next: state.is_numbered.then_some(next),
             flash_has_failed: self.parts.log.has_failed(),
             is_downloading: self.parts.download.is_listening()
@@ -284,17 +284,17 @@ impl Node {
     fn split<'a>(
         &'a mut self,
         now: Instant,
-        radio: &'a mut dyn Radio,
-        port: &'a mut dyn Port,
+        radio: &'a mut dyn MacHandle,
+        port: &'a mut dyn Platform,
     ) -> (&'a mut Parts, Context<'a>) {
         let context = Context {
             now,
-            radio,
-            port,
+            mac_handle: radio,
+            platform: port,
             profile: &self.profile,
             declaration: &self.declaration,
             credentials: self.credentials.as_ref(),
-            signs_as: &mut self.signs_as,
+            signing_key_id: &mut self.signing_key_id,
         };
         (&mut self.parts, context)
     }
@@ -310,25 +310,25 @@ enum Sender {
 
 impl Parts {
     fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
-        while let Some(event) = cx.mac(Device::pop_event) {
-            self.on_event(cx, event);
+        while let Some(event) = cx.mac(Device::poll_event) {
+            self.handle_mac_event(cx, event);
         }
-        self.follow_log(cx);
+        self.follow_up_flash(cx);
         let commands = (self.commands).poll(cx, &mut self.log, self.membership.is_registered());
         let download = self.download.poll(cx, &mut self.log, &mut self.counters);
-        self.log.keep_checkpoint(cx.declaration);
-        self.record(cx);
-        self.outbox.mark(cx.port, &mut self.log);
+        self.log.write_checkpoint_if_due(cx.declaration);
+        self.record_next_reading(cx);
+        self.outbox.mark_delivered(cx.platform, &mut self.log);
         self.membership.poll(cx, &self.log);
 
         let is_registered = self.membership.is_registered();
-        let retrieval = self.retrieval.poll(cx, is_registered, &mut self.counters);
+        let retrieval = self.fetcher.poll(cx, is_registered, &mut self.counters);
         let mut deadline = self.membership.deadline().min(download).min(retrieval);
         if is_registered {
             let (log, sending) = (&mut self.log, (&mut self.outbox, &mut self.recorder));
-            deadline = deadline.min(self.formers.poll(cx, log, sending, &self.counters));
+            deadline = deadline.min(self.previous.poll(cx, log, sending, &self.counters));
             self.outbox.send(cx, &mut self.log, &mut self.counters);
-            self.outbox.mark(cx.port, &mut self.log);
+            self.outbox.mark_delivered(cx.platform, &mut self.log);
             deadline = deadline.min(self.outbox.deadline());
         }
         deadline = deadline.min(commands);
@@ -340,19 +340,19 @@ impl Parts {
         deadline.max(cx.now)
     }
 
-    fn follow_log(&mut self, cx: &mut Context<'_>) {
-        let logged = self.log.verify(cx.port);
+    fn follow_up_flash(&mut self, cx: &mut Context<'_>) {
+        let logged = self.log.verify(cx.platform);
         self.counters.flash_faults = self.log.flash_faults();
         if let Some((id, number)) = logged {
             self.outbox.wake();
             if id != StreamId::HEALTH {
                 let stream = id.index();
-                cx.port.event(Event::Logged { stream, number });
+                cx.platform.handle_event(Event::Logged { stream, number });
             }
         }
-        let overwritten = self.log.take_overwritten(cx.port);
+        let overwritten = self.log.take_overwritten(cx.platform);
         self.counters.overwritten = self.counters.overwritten.saturating_add(overwritten);
-        if let Some(repair) = self.outbox.take_repaired(cx.port, &self.log) {
+        if let Some(repair) = self.outbox.take_finished_repair(cx.platform, &self.log) {
             count(&mut self.counters.repairs);
             if let Some(absent) = repair.absent() {
                 self.recorder.report_absent(&self.log, absent);
@@ -362,12 +362,12 @@ impl Parts {
 
     /// Starts at most one reading: a requested one before a scheduled one before a report.
     #[inline(never)]
-    fn record(&mut self, cx: &mut Context<'_>) {
+    fn record_next_reading(&mut self, cx: &mut Context<'_>) {
         let (log, recorder, counters) = (&mut self.log, &mut self.recorder, &mut self.counters);
-        self.inbox
+        self.requests
             .serve(cx, log, recorder, &mut self.outbox, counters);
         while log.is_ready()
-            && let Some(stream) = self.sampler.take_due(cx.now, cx.port)
+            && let Some(stream) = self.sampler.pop_due(cx.now, cx.platform)
         {
             recorder.sample(cx, log, stream, counters);
         }
@@ -376,27 +376,27 @@ impl Parts {
         }
     }
 
-    fn on_event(&mut self, cx: &mut Context<'_>, event: DeviceEvent) {
+    fn handle_mac_event(&mut self, cx: &mut Context<'_>, event: DeviceEvent) {
         self.outbox.wake();
         match event {
-            DeviceEvent::Associated => self.membership.on_associated(cx),
+            DeviceEvent::Associated => self.membership.handle_associated(cx),
             DeviceEvent::Lost(_) => self.membership.detach(cx),
-            DeviceEvent::Sent { ticket, delivery } if !self.membership.on_sent(cx, ticket) => {
-                self.commands.on_sent(cx, ticket, delivery);
-                self.retrieval.on_sent(cx.now, ticket);
-                (self.outbox).on_sent(ticket, delivery, cx.profile, &mut self.counters);
-                if cx.profile.mapping.data_up == Access::Slot && cx.profile.mac.beacon_acks {
-                    self.membership.on_slot_delivery(cx.now, delivery);
+            DeviceEvent::Sent { handle: ticket, status: delivery } if !self.membership.handle_sent(cx, ticket) => {
+                self.commands.handle_sent(cx, ticket, delivery);
+                self.fetcher.handle_sent(cx.now, ticket);
+                (self.outbox).handle_sent(ticket, delivery, cx.profile, &mut self.counters);
+                if cx.profile.mapping.data_up == ChannelAccess::Slot && cx.profile.mac.beacon_acks {
+                    self.membership.handle_slot_delivery(cx.now, delivery);
                 }
             }
-            DeviceEvent::StaleKey { within } => self.membership.on_stale_key(cx, within),
-            DeviceEvent::Open(payload) => self.receive(cx, &payload, Sender::Anybody),
+            DeviceEvent::GroupKeyExpiring { within } => self.membership.handle_stale_key(cx, within),
+            DeviceEvent::Unsecured(payload) => self.receive(cx, &payload, Sender::Anybody),
             DeviceEvent::Received {
                 payload,
                 access,
                 broadcast,
                 ..
-            } => match broadcast || access == Access::Beacon {
+            } => match broadcast || access == ChannelAccess::Beacon {
                 true => self.receive(cx, &payload, Sender::AnyMember),
                 false => self.receive(cx, &payload, Sender::Gateway),
             },
@@ -405,13 +405,13 @@ impl Parts {
     }
 
     fn receive(&mut self, cx: &mut Context<'_>, payload: &[u8], sender: Sender) {
-        if self.on_payload(cx, payload, sender).is_err() {
+        if self.handle_payload(cx, payload, sender).is_err() {
             count(&mut self.counters.malformed);
         }
     }
 
     #[inline(never)]
-    fn on_payload(
+    fn handle_payload(
         &mut self,
         cx: &mut Context<'_>,
         payload: &[u8],
@@ -428,20 +428,20 @@ impl Parts {
             None => Some(payload),
         };
         if sender != Sender::Anybody {
-            return self.on_packets(cx, unfragmented, sender);
+            return self.handle_packets(cx, unfragmented, sender);
         }
         let message = unfragmented
             .or(self.reassembly.packet())
             .unwrap_or_default();
         let refusal =
-            (self.membership).on_handshake(cx, &mut self.log, message, &mut self.counters);
+            (self.membership).handle_handshake(cx, &mut self.log, message, &mut self.counters);
         self.refusal = refusal.or(self.refusal);
         Ok(())
     }
 
     /// Not inlined, so that its buffers are not on the stack under a handshake's.
     #[inline(never)]
-    fn on_packets(
+    fn handle_packets(
         &mut self,
         cx: &mut Context<'_>,
         unfragmented: Option<&[u8]>,
@@ -449,74 +449,74 @@ impl Parts {
     ) -> Result<(), Error> {
         let whole = self.reassembly.clone();
         let mut rest = unfragmented.or(whole.packet()).unwrap_or_default();
-        if let Some(message) = former::Message::parse(rest) {
+        if let Some(message) = previous::Message::parse(rest) {
             let message = message.ok().filter(|_| sender == Sender::Gateway);
             let parts = (&mut self.log, &mut self.outbox);
             let message = message.ok_or(Error::Malformed)?;
-            return (self.formers).on_message(cx, parts, message, &mut self.counters);
+            return (self.previous).handle_message(cx, parts, message, &mut self.counters);
         }
         while !rest.is_empty() {
-            if let Some(message) = Message::take(&mut rest) {
-                self.on_control(cx, &message?);
+            if let Some(message) = Message::parse_front(&mut rest) {
+                self.handle_control(cx, &message?);
                 continue;
             }
             let (name, wire) = (&mut NameBuf::new(), lowpan::uncompressed_data(rest));
-            match lowpan::skim(&mut rest, Contexts::Node(cx.declaration), name)? {
-                (name, None) => self.on_interest(cx, name),
+            match lowpan::parse_name_and_content(&mut rest, Contexts::Node(cx.declaration), name)? {
+                (name, None) => self.handle_interest(cx, name),
                 (name, Some(content)) => {
-                    let arrival = Arrival {
+                    let arrival = ReceivedData {
                         name,
                         content,
                         wire,
                     };
-                    self.on_data(cx, arrival, sender)?
+                    self.handle_data(cx, arrival, sender)?
                 }
             }
         }
         Ok(())
     }
 
-    fn on_control(&mut self, cx: &mut Context<'_>, message: &Message<'_>) {
+    fn handle_control(&mut self, cx: &mut Context<'_>, message: &Message<'_>) {
         let (log, counters) = (&mut self.log, &mut self.counters);
         match message {
             _ if !self.membership.is_registered() => {}
-            Message::Call(call) => self.commands.on_call(cx, log, call, counters),
-            Message::Summons(device) => self.commands.on_summons(cx, *device),
-            _ => self.download.on_message(cx, log, message, counters),
+            Message::Call(call) => self.commands.handle_call(cx, log, call, counters),
+            Message::CommandPending(device) => self.commands.handle_command_pending(cx, *device),
+            _ => self.download.handle_message(cx, log, message, counters),
         }
     }
 
     /// An Interest for another node's name is no fault: it may have been broadcast.
-    fn on_interest(&mut self, cx: &mut Context<'_>, name: Name<'_>) {
+    fn handle_interest(&mut self, cx: &mut Context<'_>, name: Name<'_>) {
         if !self.membership.is_registered() {
             return;
         }
-        if let Some((asked, number)) = StreamName::parse_number(name)
+        if let Some((asked, number)) = StreamName::parse_with_number(name)
             && let Some(id) = asked.id_in(cx.declaration)
         {
-            self.inbox.add(id, number, &mut self.counters);
+            self.requests.add(id, number, &mut self.counters);
         } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name) {
-            self.outbox.resend(cx.port, &self.log, stream, numbers);
+            self.outbox.resend(cx.platform, &self.log, stream, numbers);
         }
     }
 
-    fn on_data(
+    fn handle_data(
         &mut self,
         cx: &mut Context<'_>,
-        arrival: Arrival<'_>,
+        arrival: ReceivedData<'_>,
         sender: Sender,
     ) -> Result<(), Error> {
-        let Arrival { name, content, .. } = arrival;
+        let ReceivedData { name, content, .. } = arrival;
         if !registration::is_registration(name) {
             let mapping = &cx.profile.mapping;
             if mapping.interest_up.is_some() {
-                cx.port.event(Event::Fetched {
+                cx.platform.handle_event(Event::Fetched {
                     name,
                     content,
                     is_verified: false,
                 });
             } else if sender == Sender::Gateway || mapping.broadcast_data {
-                self.retrieval.on_data(cx, arrival, &mut self.counters);
+                self.fetcher.handle_data(cx, arrival, &mut self.counters);
             } else {
                 count(&mut self.counters.unauthentic_data);
             }
@@ -529,24 +529,24 @@ impl Parts {
         let reply = registration::parse_reply(content)?;
         self.refusal = reply.err();
         if let Some(notice) = reply.as_ref().ok().and_then(|it| it.epoch_notice.as_ref()) {
-            crate::site_epoch::on_notice(cx, &mut self.log, notice, &mut self.counters);
+            crate::site_epoch::handle_notice(cx, &mut self.log, notice, &mut self.counters);
         }
-        let floor = self.membership.on_reply(cx, reply);
+        let floor = self.membership.handle_reply(cx, reply);
         if floor.is_some() || self.refusal.is_some() {
-            (self.commands).on_registration(cx, &mut self.log, self.refusal);
+            (self.commands).handle_registration_result(cx, &mut self.log, self.refusal);
         }
         if let Some(floor) = floor {
-            self.download.on_registered(cx);
+            self.download.handle_registered(cx);
             if !self.log.state().is_numbered {
                 self.log.number_from(floor);
-                self.sampler.start(cx.now, cx.port);
+                self.sampler.start(cx.now, cx.platform);
             }
             self.outbox.restart_fragments();
-            self.formers.on_registered(cx.now);
+            self.previous.handle_registered(cx.now);
             let is_first = self.counters.registrations == 0;
-            self.recorder.on_registered(cx, &self.log, is_first);
+            self.recorder.handle_registered(cx, &self.log, is_first);
             count(&mut self.counters.registrations);
-            cx.port.event(Event::Registered);
+            cx.platform.handle_event(Event::Registered);
         }
         Ok(())
     }

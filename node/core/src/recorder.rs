@@ -3,11 +3,11 @@
 use core::ops::Range;
 
 use dsme_lora::Band;
-use icn_dsme::{HEALTH, Health, MAX_VALUE, Mode, ResetCause, Stamp, StreamHealth, StreamId};
+use icn_dsme::{HEALTH_STREAM, NodeHealth, MAX_VALUE, Mode, ResetCause, Timestamp, StreamHealth, StreamId};
 use micros::{Duration, Instant, count};
 
-use crate::link::Context;
-use crate::log::{Found, Log, Scope};
+use crate::context::Context;
+use crate::log::{ReadingRecord, Log, Scope};
 use crate::{Counters, Event};
 
 /// Between health reports. Each costs about one frame.
@@ -15,11 +15,11 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// A boot's first report is put off for a while if this many still wait in the log. A node in a
 /// restart loop would otherwise overwrite its readings with reports.
-const WAITING_REPORTS: usize = 4;
+const MAX_WAITING_REPORTS: usize = 4;
 const REPORT_DELAY: Duration = Duration::from_secs(600);
 
 /// Without custody, the backlog stands for a MAC queue in RAM. A reading past it is never sent.
-const QUEUE: u32 = 16;
+const MAX_QUEUE_WITHOUT_CUSTODY: u32 = 16;
 
 #[derive(Debug)]
 pub(crate) struct Recorder {
@@ -43,11 +43,11 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn on_registered(&mut self, cx: &Context<'_>, log: &Log, is_first: bool) {
-        let is_report = |found: &Found| found.stream == StreamId::HEALTH;
-        let reports = log.unsent(cx.port).filter(is_report);
-        let due = match (reports.take(WAITING_REPORTS).count(), is_first) {
-            (WAITING_REPORTS, true) => cx.now + REPORT_DELAY,
+    pub(crate) fn handle_registered(&mut self, cx: &Context<'_>, log: &Log, is_first: bool) {
+        let is_report = |found: &ReadingRecord| found.stream == StreamId::HEALTH;
+        let reports = log.unsent(cx.platform).filter(is_report);
+        let due = match (reports.take(MAX_WAITING_REPORTS).count(), is_first) {
+            (MAX_WAITING_REPORTS, true) => cx.now + REPORT_DELAY,
             (0, _) | (_, true) => Instant::ZERO,
             // A report that still waits will do. More would only keep readings from their slots.
             _ => return,
@@ -86,24 +86,24 @@ impl Recorder {
             return false;
         };
         let is_push = load.mode == Mode::Push;
-        let to_send = cx.profile.custody || (is_push && log.backlog() < QUEUE);
+        let to_send = cx.profile.custody || (is_push && log.backlog() < MAX_QUEUE_WITHOUT_CUSTODY);
         let stream = id.index();
         let buffer = &mut [0; MAX_VALUE][..load.size.into()];
-        let length = cx.port.sensor(stream).sample(buffer);
+        let length = cx.platform.sensor(stream).sample(buffer);
         let value = length.ok().and_then(|length| buffer.get(..length));
-        let stamp = self.stamp(cx, log);
+        let stamp = self.timestamp(cx, log);
         let Some(number) =
             value.and_then(|value| log.append((Scope::Current, id), stamp, value, to_send))
         else {
             count(&mut counters.sensor_failures);
-            cx.port.event(Event::SensorFailed { stream });
+            cx.platform.handle_event(Event::SensorFailed { stream });
             return false;
         };
         count(&mut counters.sampled);
         if is_push && !to_send {
             count(&mut counters.queue_overflows);
         }
-        cx.port.event(Event::Sampled { stream, number });
+        cx.platform.handle_event(Event::Sampled { stream, number });
         true
     }
 
@@ -116,14 +116,14 @@ impl Recorder {
 
     /// Starts to log the report that closes the open former declaration, and gives its number. It
     /// stays out of the backlog, since it has to be sent under that declaration. The log must be ready.
-    pub(crate) fn report_former(
+    pub(crate) fn report_previous(
         &mut self,
         cx: &mut Context<'_>,
         log: &mut Log,
         absent: Option<(StreamId, Range<u32>)>,
         counters: &Counters,
     ) -> Option<u32> {
-        self.log_report(cx, log, Scope::Former, absent, counters)
+        self.log_report(cx, log, Scope::Previous, absent, counters)
     }
 
     #[inline(never)]
@@ -137,33 +137,33 @@ impl Recorder {
     ) -> Option<u32> {
         let now = cx.now;
         let (missed_beacons, airtime, lease) = cx.mac(|mac| {
-            let used = |band| mac.airtime(band, now).used;
+            let used = |band| mac.duty_status(band, now).used;
             let airtime = used(Band::Common) + used(Band::Uplink);
-            (mac.counters().missed_beacons, airtime, mac.lease())
+            (mac.counters().missed_beacons, airtime, mac.allocation())
         });
-        let mut health = Health {
+        let mut health = NodeHealth {
             boot: log.state().boot,
             uptime: now - self.booted,
             reset_cause: self.reset_cause,
-            supply_mv: cx.port.supply_mv(),
+            supply_mv: cx.platform.supply_mv(),
             missed_beacons,
             sensor_failures: counters.sensor_failures,
-            backlog: log.backlog() + log.former().map_or(0, |_| log.former_backlog()),
+            backlog: log.backlog() + log.previous().map_or(0, |_| log.previous_backlog()),
             flash_faults: counters.flash_faults,
-            is_former: scope == Scope::Former,
+            is_previous: scope == Scope::Previous,
             airtime,
-            lease,
+            allocation: lease,
             streams: heapless::Vec::new(),
         };
         let declaration = match scope {
             Scope::Current => cx.declaration,
-            Scope::Former => log.former()?.declaration.as_ref()?,
+            Scope::Previous => log.previous()?.declaration.as_ref()?,
         };
         for id in declaration.ids() {
             let load = declaration.stream(id).map(|stream| stream.load);
             let absent = absent.take_if(|(stream, _)| *stream == id);
             let numbering = log.numbering_in(scope, id);
-            if let Ok(name) = declaration.stream_name(id).unwrap_or(HEALTH).parse()
+            if let Ok(name) = declaration.stream_name(id).unwrap_or(HEALTH_STREAM).parse()
                 && numbering.tag != 0
             {
                 let _ = health.streams.push(StreamHealth {
@@ -171,24 +171,24 @@ impl Recorder {
                     mode: load.map_or(Mode::Push, |load| load.mode),
                     interval: load.map_or(REPORT_INTERVAL, |load| load.interval),
                     first: numbering.first,
-                    oldest: log.oldest(cx.port, scope, id),
+                    oldest: log.oldest(cx.platform, scope, id),
                     next: numbering.next,
                     absent: absent.map_or(0..0, |(_, numbers)| numbers),
                 });
             }
         }
-        let (stamp, buffer) = (self.stamp(cx, log), &mut [0; Health::MAX]);
+        let (stamp, buffer) = (self.timestamp(cx, log), &mut [0; NodeHealth::MAX_LEN]);
         let value = health.emit(buffer).ok()?;
-        log.append((scope, StreamId::HEALTH), stamp, value, !health.is_former)
+        log.append((scope, StreamId::HEALTH), stamp, value, !health.is_previous)
     }
 
-    fn stamp(&mut self, cx: &mut Context<'_>, log: &Log) -> Option<Stamp> {
+    fn timestamp(&mut self, cx: &mut Context<'_>, log: &Log) -> Option<Timestamp> {
         let now = cx.now;
         cx.profile.custody.then(|| {
             let utc = cx.mac(|mac| mac.utc(now));
             self.lacks_utc |= utc.is_none();
             let (boot, uptime) = (log.state().boot, now - self.booted);
-            utc.map_or(Stamp::Local { boot, uptime }, Stamp::Utc)
+            utc.map_or(Timestamp::Local { boot, uptime }, Timestamp::Utc)
         })
     }
 }

@@ -3,7 +3,7 @@
 use icn_dsme::{Declaration, MAX_STREAMS, Mode, StreamId};
 use micros::{Duration, Instant};
 
-use crate::{Port, Stream};
+use crate::{Platform, Stream};
 
 #[derive(Clone, Copy, Debug)]
 struct Timer {
@@ -48,7 +48,7 @@ impl Sampler {
     }
 
     /// The first samples come one interval from now.
-    pub(crate) fn start(&mut self, now: Instant, port: &mut dyn Port) {
+    pub(crate) fn start(&mut self, now: Instant, port: &mut dyn Platform) {
         for timer in &mut self.0 {
             timer.base = now;
             timer.advance(now, port.random());
@@ -56,7 +56,7 @@ impl Sampler {
     }
 
     /// Takes the intervals of a declaration. A new one counts from now.
-    pub(crate) fn retime(&mut self, declaration: &Declaration, now: Instant, port: &mut dyn Port) {
+    pub(crate) fn update_intervals(&mut self, declaration: &Declaration, now: Instant, port: &mut dyn Platform) {
         for timer in &mut self.0 {
             let stream = declaration.stream(timer.stream);
             let interval = stream.map_or(timer.interval, |stream| stream.load.interval);
@@ -74,7 +74,7 @@ impl Sampler {
         self.0.clear();
     }
 
-    pub(crate) fn take_due(&mut self, now: Instant, port: &mut dyn Port) -> Option<StreamId> {
+    pub(crate) fn pop_due(&mut self, now: Instant, port: &mut dyn Platform) -> Option<StreamId> {
         let timer = self.0.iter_mut().find(|timer| timer.due <= now)?;
         timer.advance(now, port.random());
         Some(timer.stream)

@@ -1,10 +1,10 @@
 //! What a node is told at boot.
 
-use icn_dsme::{Declaration, Declared, Label, Load, MAX_STREAMS, Mode, Profile};
+use icn_dsme::{Declaration, DeclaredStream, Label, Load, MAX_STREAMS, Mode, Profile};
 use micros::Duration;
 use trust::Credentials;
 
-use crate::Port;
+use crate::Platform;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,7 +53,7 @@ pub struct Settings {
     /// to other intervals or another `max_delay`, and with this also to the old ones typed again.
     pub revision: u32,
     /// How long an image on trial has to register, before the node goes back to the old one.
-    pub trial: Duration,
+    pub trial_timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -83,7 +83,7 @@ impl Settings {
             max_delay: None,
             first_slot: None,
             revision: 0,
-            trial: Duration::from_secs(3600),
+            trial_timeout: Duration::from_secs(3600),
         }
     }
 
@@ -95,11 +95,11 @@ impl Settings {
             && !self.streams.iter().any(|stream| stream.exponential)
     }
 
-    pub(crate) fn declare(&self, port: &mut dyn Port) -> Result<Declaration, SetupError> {
+    pub(crate) fn declare(&self, port: &mut dyn Platform) -> Result<Declaration, SetupError> {
         if !crate::VARIANTS && !self.is_standard() {
             return Err(SetupError::Variant);
         }
-        let declare = |(index, stream): (usize, &Stream)| Declared {
+        let declare = |(index, stream): (usize, &Stream)| DeclaredStream {
             name: stream.name.clone(),
             load: Load {
                 mode: stream.mode,
@@ -118,7 +118,7 @@ impl Settings {
         if (declaration.streams.iter()).any(|stream| !stream.format.unit.is_valid()) {
             return Err(SetupError::Unit);
         }
-        let sound = declaration.is_sound();
+        let sound = declaration.is_valid();
         sound.then_some(declaration).ok_or(SetupError::Streams)
     }
 }

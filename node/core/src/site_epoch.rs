@@ -8,7 +8,7 @@ use micros::count;
 use trust::PublicKey;
 
 use crate::Counters;
-use crate::link::Context;
+use crate::context::Context;
 use crate::log::Log;
 
 /// What the checkpoint keeps once the site has revoked a gateway.
@@ -16,7 +16,7 @@ use crate::log::Log;
 pub(crate) struct KnownEpoch {
     epoch: u16,
     /// The start of the site key that signed it. A node that moves to another site starts at 0.
-    anchor: [u8; 8],
+    anchor_prefix: [u8; 8],
 }
 
 impl KnownEpoch {
@@ -25,23 +25,23 @@ impl KnownEpoch {
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             epoch: u16::from_be_bytes(reader.array()?),
-            anchor: reader.array()?,
+            anchor_prefix: reader.array()?,
         })
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
-        writer.put(&self.epoch.to_be_bytes()).put(&self.anchor);
+        writer.put(&self.epoch.to_be_bytes()).put(&self.anchor_prefix);
     }
 }
 
-fn start_of(anchor: &PublicKey) -> [u8; 8] {
+fn key_prefix(anchor: &PublicKey) -> [u8; 8] {
     core::array::from_fn(|at| anchor.x()[at])
 }
 
 /// The oldest site epoch that the node accepts from a gateway.
 pub(crate) fn known(cx: &Context<'_>, log: &Log) -> u16 {
     match (log.state().site_epoch, cx.credentials) {
-        (Some(known), Some(own)) if known.anchor == start_of(&own.anchor) => known.epoch,
+        (Some(known), Some(own)) if known.anchor_prefix == key_prefix(&own.anchor) => known.epoch,
         _ => 0,
     }
 }
@@ -51,29 +51,29 @@ fn raise(cx: &Context<'_>, log: &mut Log, epoch: u16) -> bool {
     let Some(own) = cx.credentials.filter(|_| epoch > known(cx, log)) else {
         return false;
     };
-    let anchor = start_of(&own.anchor);
-    log.change().site_epoch = Some(KnownEpoch { epoch, anchor });
+    let anchor = key_prefix(&own.anchor);
+    log.state_mut().site_epoch = Some(KnownEpoch { epoch, anchor_prefix: anchor });
     true
 }
 
 /// Learns the epoch of a voucher in a handshake. If it is new, the node's bond may be with a gateway
 /// that has been revoked since, so that goes in the same write to flash.
-pub(crate) fn on_voucher(cx: &Context<'_>, log: &mut Log, epoch: u16) {
+pub(crate) fn handle_voucher(cx: &Context<'_>, log: &mut Log, epoch: u16) {
     if raise(cx, log, epoch) {
-        log.change().bond = None;
+        log.state_mut().resumption_key = None;
     }
 }
 
 /// Learns the epoch that the node's own gateway reports. The site's signature keeps a stolen
 /// gateway from making the node refuse all others.
 #[inline(never)]
-pub(crate) fn on_notice(
+pub(crate) fn handle_notice(
     cx: &Context<'_>,
     log: &mut Log,
     notice: &EpochNotice,
     counters: &mut Counters,
 ) {
-    let (crypto, site) = (cx.port.crypto(), &cx.declaration.site);
+    let (crypto, site) = (cx.platform.crypto(), &cx.declaration.site);
     match cx.credentials {
         Some(own) if trust::epoch::is_authentic(notice, crypto, &own.anchor, site) => {
             raise(cx, log, notice.epoch);

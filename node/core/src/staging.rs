@@ -5,7 +5,7 @@
 //! Flash alone says what has arrived, so a power cut costs at most one block.
 
 use control::Manifest;
-use control::erasure::{self, BLOCK, Block, GENERATION, Layout, MAX_GENERATIONS};
+use control::erasure::{self, BLOCK_LEN, Block, MAX_GENERATION_BLOCKS, Layout, MAX_GENERATIONS};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use sha2::{Digest, Sha256};
 
@@ -14,14 +14,14 @@ use crate::FLASH_PAGES;
 pub(crate) const START: u32 = FLASH_PAGES * PAGE_SIZE;
 
 /// A repair block, then its index and that index's complement.
-const REPAIR: u32 = BLOCK as u32 + WORD_SIZE;
+const REPAIR_RECORD_LEN: u32 = BLOCK_LEN as u32 + WORD_SIZE;
 
 /// In the last two pages: the object's [`identity`], a word that is written once the object must
 /// not be taken up again, and the marks.
 const HEAD_PAGES: u32 = 2;
-const IDENTITY: usize = 28;
-const CLOSED: u32 = IDENTITY as u32;
-const MARKS: u32 = CLOSED + WORD_SIZE;
+const IDENTITY_LEN: usize = 28;
+const CLOSED_OFFSET: u32 = IDENTITY_LEN as u32;
+const MARKS_OFFSET: u32 = CLOSED_OFFSET + WORD_SIZE;
 
 const ERASED: [u8; 4] = [0xFF; 4];
 
@@ -52,7 +52,7 @@ pub(crate) struct Staging {
     /// Every block before this is in its place.
     restored: u16,
     job: Job,
-    bytes: heapless::Vec<u8, { REPAIR as usize }>,
+    bytes: heapless::Vec<u8, { REPAIR_RECORD_LEN as usize }>,
 }
 
 /// Reads across the ends of pages.
@@ -65,23 +65,23 @@ pub(crate) fn read(flash: &dyn Flash, offset: u32, buffer: &mut [u8]) {
     }
 }
 
-fn word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
+fn read_word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
     let mut word = [0; 4];
     flash.read(offset, &mut word);
     word
 }
 
 /// The object's digest and length. The same bytes under another version need no second download.
-fn identity(manifest: &Manifest) -> [u8; IDENTITY] {
-    let mut bytes = [0; IDENTITY];
+fn identity(manifest: &Manifest) -> [u8; IDENTITY_LEN] {
+    let mut bytes = [0; IDENTITY_LEN];
     let (digest, len) = bytes.split_at_mut(manifest.digest.len());
     digest.copy_from_slice(&manifest.digest);
     len.copy_from_slice(&manifest.len.to_le_bytes());
     bytes
 }
 
-fn place(index: u16) -> u32 {
-    START + u32::from(index) * BLOCK as u32
+fn block_offset(index: u16) -> u32 {
+    START + u32::from(index) * BLOCK_LEN as u32
 }
 
 impl Staging {
@@ -89,9 +89,9 @@ impl Staging {
     /// enough for it and a quarter more.
     #[inline(never)]
     pub(crate) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
-        let layout = Layout::of(manifest.len);
+        let layout = Layout::for_len(manifest.len);
         let head = flash.pages().checked_sub(HEAD_PAGES)? * PAGE_SIZE;
-        let room = head.checked_sub(place(layout.blocks))? / REPAIR;
+        let room = head.checked_sub(block_offset(layout.blocks))? / REPAIR_RECORD_LEN;
         let mut it = Self {
             manifest,
             layout,
@@ -106,9 +106,9 @@ impl Staging {
         for generation in 0..layout.generations {
             it.deficits[usize::from(generation)] = layout.sources(generation).len() as u8;
         }
-        let mut stored = [0; IDENTITY];
+        let mut stored = [0; IDENTITY_LEN];
         flash.read(head, &mut stored);
-        if stored == identity(&manifest) && word(flash, head + CLOSED) == ERASED {
+        if stored == identity(&manifest) && read_word(flash, head + CLOSED_OFFSET) == ERASED {
             it.resume(flash);
         }
         (room >= u32::from(layout.blocks) / 4).then_some(it)
@@ -118,41 +118,41 @@ impl Staging {
         self.job = Job::Idle;
         for index in 0..self.layout.blocks {
             if self.has_source(flash, index) {
-                self.count(index);
+                self.count_block(index);
             }
         }
         for at in 0..self.capacity {
-            let record = &mut [0; REPAIR as usize];
-            read(flash, self.repair_place(at), record);
+            let record = &mut [0; REPAIR_RECORD_LEN as usize];
+            read(flash, self.repair_offset(at), record);
             if record.iter().any(|&byte| byte != 0xFF) {
                 self.repairs = at + 1;
             }
             if let Some(index) = self.repair_index(flash, at) {
-                self.count(index);
+                self.count_block(index);
             }
         }
     }
 
-    fn count(&mut self, index: u16) {
+    fn count_block(&mut self, index: u16) {
         let deficit = &mut self.deficits[usize::from(self.layout.generation(index))];
         *deficit = deficit.saturating_sub(1);
     }
 
-    fn mark_place(&self, index: u16) -> u32 {
-        self.head + MARKS + u32::from(index) * WORD_SIZE
+    fn mark_offset(&self, index: u16) -> u32 {
+        self.head + MARKS_OFFSET + u32::from(index) * WORD_SIZE
     }
 
     /// A torn mark counts: its block was whole before it was begun.
     fn has_source(&self, flash: &dyn Flash, index: u16) -> bool {
-        word(flash, self.mark_place(index)) != ERASED
+        read_word(flash, self.mark_offset(index)) != ERASED
     }
 
-    fn repair_place(&self, at: u32) -> u32 {
-        place(self.layout.blocks) + at * REPAIR
+    fn repair_offset(&self, at: u32) -> u32 {
+        block_offset(self.layout.blocks) + at * REPAIR_RECORD_LEN
     }
 
     fn repair_index(&self, flash: &dyn Flash, at: u32) -> Option<u16> {
-        let trailer = u32::from_le_bytes(word(flash, self.repair_place(at) + BLOCK as u32));
+        let trailer = u32::from_le_bytes(read_word(flash, self.repair_offset(at) + BLOCK_LEN as u32));
         (trailer as u16 == !(trailer >> 16) as u16).then_some(trailer as u16)
     }
 
@@ -184,18 +184,18 @@ impl Staging {
         } else {
             let is_known = |at| self.repair_index(flash, at) == Some(index);
             if deficit == 0
-                || index >= self.layout.indices()
+                || index >= self.layout.index_count()
                 || self.repairs == self.capacity
                 || (0..self.repairs).any(is_known)
             {
                 return;
             }
-            self.write(self.repair_place(self.repairs), block, None);
+            self.write(self.repair_offset(self.repairs), block, None);
             let trailer = u32::from(!index) << 16 | u32::from(index);
             self.bytes.extend(trailer.to_le_bytes());
             self.repairs += 1;
         }
-        self.count(index);
+        self.count_block(index);
     }
 
     fn write(&mut self, offset: u32, bytes: &[u8], then: Option<u32>) {
@@ -210,14 +210,14 @@ impl Staging {
     /// A write that a power cut ended goes on at its torn word, which the chip allows once.
     fn write_source(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
         let (words, _) = block.as_chunks::<4>();
-        let is_there = |(at, it): &(u32, &[u8; 4])| word(flash, place(index) + at * 4) == **it;
+        let is_there = |(at, it): &(u32, &[u8; 4])| read_word(flash, block_offset(index) + at * 4) == **it;
         let whole = (0..).zip(words).take_while(is_there).count() * 4;
         match &block[whole..] {
-            [] => self.write(self.mark_place(index), &[0; 4], None),
+            [] => self.write(self.mark_offset(index), &[0; 4], None),
             rest => self.write(
-                place(index) + whole as u32,
+                block_offset(index) + whole as u32,
                 rest,
-                Some(self.mark_place(index)),
+                Some(self.mark_offset(index)),
             ),
         }
     }
@@ -238,10 +238,10 @@ impl Staging {
         let sources = sources.filter(|&index| self.has_source(flash, index));
         let repairs = (0..self.repairs).filter_map(|at| {
             let index = self.repair_index(flash, at)?;
-            (layout.generation(index) == generation).then(|| (index, self.repair_place(at)))
+            (layout.generation(index) == generation).then(|| (index, self.repair_offset(at)))
         });
-        let (mut points, mut places) = ([0; GENERATION], [START; GENERATION]);
-        let known = sources.map(|index| (index, place(index))).chain(repairs);
+        let (mut points, mut places) = ([0; MAX_GENERATION_BLOCKS], [START; MAX_GENERATION_BLOCKS]);
+        let known = sources.map(|index| (index, block_offset(index))).chain(repairs);
         for (at, (index, place)) in known.take(needed).enumerate() {
             (points[at], places[at]) = (layout.point(index), place);
         }
@@ -264,7 +264,7 @@ impl Staging {
 
     /// Starts to note that the same object must begin afresh. The flash must be idle.
     pub(crate) fn close(&mut self) {
-        self.write(self.head + CLOSED, &[0; 4], None);
+        self.write(self.head + CLOSED_OFFSET, &[0; 4], None);
     }
 
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -286,7 +286,7 @@ impl Staging {
     }
 
     pub(crate) fn flash_done(&mut self) {
-        let pages = HEAD_PAGES + (self.repair_place(self.capacity) - START).div_ceil(PAGE_SIZE);
+        let pages = HEAD_PAGES + (self.repair_offset(self.capacity) - START).div_ceil(PAGE_SIZE);
         let written = match self.flash_op() {
             Some(FlashOp::Write { bytes, .. }) => bytes.len() as u32,
             _ => 0,

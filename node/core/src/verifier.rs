@@ -1,17 +1,17 @@
 //! Checking that Data of the node's own site bears a signature that leads to the site's key.
 
 use ndn::{Data, KeyLocator, Name};
-use trust::{Certificate, Crypto, Locator, PublicKey, Role, sha256};
+use trust::{Certificate, Crypto, CertificateName, PublicKey, Role, sha256};
 
 /// Certified keys that are remembered: enough for a gateway and a node that signs. A further one
 /// pushes the oldest out, whose certificate is fetched again when it is needed.
-const KEYS: usize = 2;
+const MAX_KEYS: usize = 2;
 
 pub(crate) enum Verdict {
-    Genuine,
+    Valid,
     Refused,
     /// It can be judged once the certificate of this name has been fetched.
-    NeedsCertificate(Locator),
+    NeedsCertificate(CertificateName),
 }
 
 /// The start of the SHA-256 of a certificate's name, which says what the key may sign.
@@ -19,7 +19,7 @@ type NameDigest = [u8; 16];
 
 #[derive(Debug, Default)]
 pub(crate) struct Verifier {
-    keys: heapless::HistoryBuf<(NameDigest, PublicKey), KEYS>,
+    keys: heapless::HistoryBuf<(NameDigest, PublicKey), MAX_KEYS>,
 }
 
 fn digest(name: Name<'_>) -> NameDigest {
@@ -63,6 +63,6 @@ impl Verifier {
         if let Some(certificate) = Certificate::parse(data) {
             self.keys.write((digest(data.name), certificate.key));
         }
-        Verdict::Genuine
+        Verdict::Valid
     }
 }

@@ -1,6 +1,6 @@
 //! A command for one node, and what became of it.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label};
 use micros::Duration;
@@ -13,7 +13,7 @@ pub const MAX_RESULT: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recipient {
     /// No other board obeys the call, even under the same name.
-    pub node: Extended,
+    pub node: ExtendedAddress,
     /// The epoch of the node's gateway, whose network time the deadline is given in.
     pub epoch: u16,
 }
@@ -31,7 +31,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    const MAX: usize = 4 + 3 + 5;
+    const MAX_LEN: usize = 4 + 3 + 5;
 
     /// The deadline of a call that must not run, and only asks whether its command has run.
     pub const QUERY: u32 = 0;
@@ -86,7 +86,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// The longest as a [`crate::Message`].
-    pub const MAX: usize = 2 + 10 + Validity::MAX + 1 + Label::MAX + 64 + 2 + MAX_ARGUMENT;
+    pub const MAX_LEN: usize = 2 + 10 + Validity::MAX_LEN + 1 + Label::MAX_LEN + 64 + 2 + MAX_ARGUMENT;
 
     pub fn sign(
         crypto: &dyn Crypto,
@@ -103,12 +103,12 @@ impl<'a> Call<'a> {
             argument,
             signature: Signature([0; 64]),
         };
-        call.signature = call.with_text(recipient, &mut |text| crypto.sign(secret, text))?;
+        call.signature = call.with_signed_bytes(recipient, &mut |text| crypto.sign(secret, text))?;
         Some(call)
     }
 
-    pub fn is_signed(&self, crypto: &dyn Crypto, anchor: &PublicKey, recipient: Recipient) -> bool {
-        self.with_text(recipient, &mut |text| {
+    pub fn has_valid_signature(&self, crypto: &dyn Crypto, anchor: &PublicKey, recipient: Recipient) -> bool {
+        self.with_signed_bytes(recipient, &mut |text| {
             crypto.verify(anchor, text, &self.signature)
         })
     }
@@ -117,8 +117,8 @@ impl<'a> Call<'a> {
         CommandId::new(self.sequence, &self.method, self.argument)
     }
 
-    fn with_text<R>(&self, recipient: Recipient, with: &mut dyn FnMut(&[&[u8]]) -> R) -> R {
-        let buffer = &mut [0; 10 + 10 + Validity::MAX + 1 + Label::MAX];
+    fn with_signed_bytes<R>(&self, recipient: Recipient, with: &mut dyn FnMut(&[&[u8]]) -> R) -> R {
+        let buffer = &mut [0; 10 + 10 + Validity::MAX_LEN + 1 + Label::MAX_LEN];
         let mut head = Writer::new(buffer);
         (head.put(&recipient.node.0.to_be_bytes())).put(&recipient.epoch.to_be_bytes());
         self.write_head(&mut head);
@@ -178,7 +178,7 @@ pub struct Return {
 }
 
 impl Return {
-    pub const MAX: usize = 10 + 2 + MAX_RESULT;
+    pub const MAX_LEN: usize = 10 + 2 + MAX_RESULT;
 
     pub fn new(sequence: u64, outcome: Outcome, result: &[u8]) -> Self {
         Self {
@@ -216,7 +216,7 @@ pub struct Response {
 
 impl Response {
     /// The longest as a [`crate::Message`].
-    pub const MAX: usize = 2 + Validity::MAX + 3 + Return::MAX;
+    pub const MAX_LEN: usize = 2 + Validity::MAX_LEN + 3 + Return::MAX_LEN;
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {

@@ -7,17 +7,17 @@ use micros::Duration;
 /// New values for some of a node's settings, in seconds up to [`Change::LONGEST_S`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Change {
+pub struct SettingsChange {
     /// Of every stream. At least 1.
     pub interval_s: Option<u32>,
     /// Zero leaves it to the gateway.
     pub max_delay_s: Option<u32>,
 }
 
-impl Change {
+impl SettingsChange {
     pub const METHOD: &'static str = "set";
-    pub const LONGEST_S: u32 = 30 * 86_400;
-    pub const MAX: usize = 8;
+    pub const MAX_SECONDS: u32 = 30 * 86_400;
+    pub const MAX_LEN: usize = 8;
 
     /// Reads a whole argument. More fields would be a later release's, and none may be ignored.
     pub fn parse(argument: &[u8]) -> Result<Self, Error> {
@@ -27,13 +27,13 @@ impl Change {
             .rest()
             .is_empty()
             .then_some(change)
-            .ok_or(Error::Version)
+            .ok_or(Error::UnsupportedVersion)
     }
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let (interval_s, max_delay_s) = (reader.optional()?, reader.optional()?);
         let is_sound =
-            interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::LONGEST_S);
+            interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::MAX_SECONDS);
         let change = Self {
             interval_s,
             max_delay_s,
@@ -46,7 +46,7 @@ impl Change {
     }
 
     /// This change made after an earlier one.
-    pub fn after(self, earlier: Self) -> Self {
+    pub fn merged_over(self, earlier: Self) -> Self {
         Self {
             interval_s: self.interval_s.or(earlier.interval_s),
             max_delay_s: self.max_delay_s.or(earlier.max_delay_s),

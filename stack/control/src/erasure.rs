@@ -6,14 +6,14 @@
 //! repair blocks and a node makes lost ones with the same function.
 
 /// The bytes of a block: whole flash words, which with a header fill a frame.
-pub const BLOCK: usize = 100;
+pub const BLOCK_LEN: usize = 100;
 
 /// Larger generations need less repair, and leave fewer of the 256 points for it.
-pub const GENERATION: usize = 128;
+pub const MAX_GENERATION_BLOCKS: usize = 128;
 
-pub const MAX_GENERATIONS: usize = (crate::MAX_OBJECT as usize).div_ceil(BLOCK * GENERATION);
+pub const MAX_GENERATIONS: usize = (crate::MAX_OBJECT as usize).div_ceil(BLOCK_LEN * MAX_GENERATION_BLOCKS);
 
-pub type Block = [u8; BLOCK];
+pub type Block = [u8; BLOCK_LEN];
 
 /// How an object is cut up. Index *i* is point *i* / *g* of generation *i* mod *g*, so the first
 /// indices are the object in order, and an outage costs every generation the same.
@@ -25,16 +25,16 @@ pub struct Layout {
 
 impl Layout {
     /// For 1 to [`crate::MAX_OBJECT`] bytes. The last block is filled up with zeros.
-    pub fn of(len: u32) -> Self {
-        let blocks = len.div_ceil(BLOCK as u32) as u16;
+    pub fn for_len(len: u32) -> Self {
+        let blocks = len.div_ceil(BLOCK_LEN as u32) as u16;
         Self {
             blocks,
-            generations: blocks.div_ceil(GENERATION as u16),
+            generations: blocks.div_ceil(MAX_GENERATION_BLOCKS as u16),
         }
     }
 
     /// How many indices there are, repair blocks included.
-    pub fn indices(self) -> u16 {
+    pub fn index_count(self) -> u16 {
         self.generations * 256
     }
 
@@ -71,7 +71,7 @@ fn log(value: u8) -> usize {
 /// The block at `target`, from the blocks at `points`, which differ from it and from each other.
 /// `read` fills in the block of `points[i]`.
 pub fn interpolate(points: &[u8], target: u8, read: &mut dyn FnMut(usize, &mut Block)) -> Block {
-    let (mut sum, mut block) = ([0; BLOCK], [0; BLOCK]);
+    let (mut sum, mut block) = ([0; BLOCK_LEN], [0; BLOCK_LEN]);
     for (at, &point) in points.iter().enumerate() {
         let others = points.iter().filter(|&&other| other != point);
         let factors = others.map(|other| 255 + log(target ^ other) - log(point ^ other));
@@ -86,19 +86,19 @@ pub fn interpolate(points: &[u8], target: u8, read: &mut dyn FnMut(usize, &mut B
 
 /// The block of an object at any of its layout's indices.
 pub fn encode(object: &[u8], index: u16) -> Block {
-    let layout = Layout::of(object.len() as u32);
+    let layout = Layout::for_len(object.len() as u32);
     let source = |index: u16, block: &mut Block| {
-        let bytes = object.chunks(BLOCK).nth(index.into()).unwrap_or_default();
+        let bytes = object.chunks(BLOCK_LEN).nth(index.into()).unwrap_or_default();
         block.fill(0);
         block[..bytes.len()].copy_from_slice(bytes);
     };
-    let mut block = [0; BLOCK];
+    let mut block = [0; BLOCK_LEN];
     if index < layout.blocks {
         source(index, &mut block);
         return block;
     }
     let generation = layout.generation(index);
-    let points: [u8; GENERATION] = core::array::from_fn(|point| point as u8);
+    let points: [u8; MAX_GENERATION_BLOCKS] = core::array::from_fn(|point| point as u8);
     let points = &points[..layout.sources(generation).len()];
     interpolate(points, layout.point(index), &mut |point, block| {
         source(point as u16 * layout.generations + generation, block)

@@ -1,12 +1,12 @@
 //! A command on the wire, in the manner of RICE: an invocation is answered at once with how far the
 //! command has come, and is repeated until the reply is the node's answer.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use icn_dsme::ask::Answer;
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label, Refusal, after, content_type, name_of};
+use icn_dsme::{Error, Label, Refusal, strip_words, content_type, name_from_words};
 use micros::Duration;
-use ndn::{Data, Interest, Name, NameBuf, RoundTrip, Signer, reflexive};
+use ndn::{Data, Interest, Name, NameBuf, RttEstimator, Signer, reflexive};
 
 use crate::{Call, Recipient, Return, Validity};
 
@@ -15,7 +15,7 @@ const VERSION: u8 = 2;
 
 /// A caller asks again within this time, on its own clock. A gateway takes one that has been silent
 /// for three times as long to have gone.
-pub const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+pub const MAX_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 /// `/<site>/<node>/_call/<RNP>`. Each new question has a fresh RNP.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +25,12 @@ pub struct Invocation<'a> {
     pub handle: u32,
     /// How long ago the command was given. A node's oldest command goes first.
     pub age: Duration,
-    pub subject: Subject<'a>,
+    pub action: Action<'a>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Subject<'a> {
+pub enum Action<'a> {
     /// Asks how far the command has come. The first of these gives it a place in the queue.
     Status,
     Call(Call<'a>),
@@ -42,7 +42,7 @@ pub enum Subject<'a> {
 
 /// The site and node of a name that is meant as an invocation.
 pub fn callee(name: Name<'_>) -> Option<[Label; 2]> {
-    after(name.suffix(2), &[CALL])?;
+    strip_words(name.suffix(2), &[CALL])?;
     let label = |at| Label::from_bytes(name.get(at)?.as_generic()?).ok();
     Some([label(0)?, label(1)?])
 }
@@ -60,12 +60,12 @@ impl<'a> Invocation<'a> {
             prefix: prefix.value.try_into().or(Err(Error::Malformed))?,
             handle: reader.number()?,
             age: read_millis(reader)?,
-            subject: match reader.byte()? {
-                0 => Subject::Status,
-                1 => Subject::Call(Call::read(reader)?),
-                2 => Subject::Deferred,
-                3 => Subject::Withdraw,
-                _ => return Err(Error::Version),
+            action: match reader.byte()? {
+                0 => Action::Status,
+                1 => Action::Call(Call::read(reader)?),
+                2 => Action::Deferred,
+                3 => Action::Withdraw,
+                _ => return Err(Error::UnsupportedVersion),
             },
         })
     }
@@ -76,20 +76,20 @@ impl<'a> Invocation<'a> {
         nonce: u32,
         buffer: &'b mut [u8],
     ) -> Result<&'b [u8], Error> {
-        let mut name: NameBuf = name_of(&[site, node, CALL])?;
+        let mut name: NameBuf = name_from_words(&[site, node, CALL])?;
         name.push(reflexive::component(&self.prefix))?;
-        let mut parameters = [0; 16 + Call::MAX];
+        let mut parameters = [0; 16 + Call::MAX_LEN];
         let mut writer = Writer::new(&mut parameters);
         (writer.byte(VERSION).number(self.handle)).number(self.age.as_millis());
-        match &self.subject {
-            Subject::Status => _ = writer.byte(0),
-            Subject::Call(call) => call.write(writer.byte(1)),
-            Subject::Deferred => _ = writer.byte(2),
-            Subject::Withdraw => _ = writer.byte(3),
+        match &self.action {
+            Action::Status => _ = writer.byte(0),
+            Action::Call(call) => call.write(writer.byte(1)),
+            Action::Deferred => _ = writer.byte(2),
+            Action::Withdraw => _ = writer.byte(3),
         }
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
-        interest.lifetime = Some(RoundTrip::LIFETIME);
+        interest.lifetime = Some(RttEstimator::LIFETIME);
         interest.parameters = Some(writer.finish()?);
         Ok(interest.emit(buffer)?)
     }
@@ -154,10 +154,10 @@ pub struct Progress {
 impl Progress {
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
-            stage: *(Stage::ALL.get(usize::from(reader.byte()?))).ok_or(Error::Version)?,
+            stage: *(Stage::ALL.get(usize::from(reader.byte()?))).ok_or(Error::UnsupportedVersion)?,
             was_sent: reader.byte()? != 0,
             recipient: Recipient {
-                node: Extended(u64::from_be_bytes(reader.array()?)),
+                node: ExtendedAddress(u64::from_be_bytes(reader.array()?)),
                 epoch: reader.number()?,
             },
             validity: Validity::read(reader)?,

@@ -7,7 +7,7 @@
 mod call;
 mod change;
 pub mod erasure;
-pub mod feed;
+pub mod multicast;
 pub mod image;
 pub mod invocation;
 mod manifest;
@@ -17,10 +17,10 @@ mod target;
 pub use call::{
     Call, CommandId, MAX_ARGUMENT, MAX_RESULT, Outcome, Recipient, Response, Return, Validity,
 };
-pub use change::Change;
-pub use manifest::{Kind, MAX_OBJECT, Manifest};
+pub use change::SettingsChange;
+pub use manifest::{ObjectKind, MAX_OBJECT, Manifest};
 pub use message::Message;
-pub use target::{Mismatch, Target};
+pub use target::{TargetMismatch, Target};
 
 /// Declares an enum whose codes travel on the air. An unknown code reads as the first variant.
 macro_rules! codes {

@@ -5,14 +5,14 @@ use icn_dsme::bytes::{Reader, Writer};
 use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
 use crate::Target;
-use crate::feed::Format;
+use crate::multicast::FormatVersion;
 
 /// The longest object, in bytes.
 pub const MAX_OBJECT: u32 = 192 * 1024;
 
 /// What an object is, and which nodes may take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ObjectKind {
     /// For the node's application: the file, its name, and a byte with the name's length.
     File {
         /// A node whose [`HeldFile`](crate::feed::HeldFile) has this id takes the file whatever
@@ -24,7 +24,7 @@ pub enum Kind {
     },
 }
 
-impl Kind {
+impl ObjectKind {
     pub fn is_firmware(self) -> bool {
         matches!(self, Self::Firmware { .. })
     }
@@ -33,8 +33,8 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Manifest {
     /// [`Format::V1`] has no room for the fields of `kind`, and reads them as absent.
-    pub format: Format,
-    pub kind: Kind,
+    pub format: FormatVersion,
+    pub kind: ObjectKind,
     /// A node takes only a version above its highest of that kind.
     pub version: u32,
     pub len: u32,
@@ -45,36 +45,36 @@ pub struct Manifest {
 
 impl Manifest {
     /// The most bytes before the signature.
-    const SIGNED: usize = 38;
+    const MAX_SIGNED_LEN: usize = 38;
 
     /// None if the object is empty or too long, or the key is not valid.
     pub fn sign(
         crypto: &dyn Crypto,
         secret: &SecretKey,
-        kind: Kind,
+        kind: ObjectKind,
         version: u32,
         object: &[u8],
     ) -> Option<Self> {
         let len = u32::try_from(object.len()).ok();
         let manifest = Self {
-            format: Format::V2,
+            format: FormatVersion::V2,
             kind,
             version,
             len: len.filter(|len| (1..=MAX_OBJECT).contains(len))?,
             digest: *sha256(&[object]).first_chunk()?,
             signature: Signature([0; 64]),
         };
-        manifest.signed_anew(crypto, secret)
+        manifest.sign_again(crypto, secret)
     }
 
     /// The same fields under a new signature. None if the key is not valid.
-    pub fn signed_anew(mut self, crypto: &dyn Crypto, secret: &SecretKey) -> Option<Self> {
-        self.signature = crypto.sign(secret, &self.text(&mut [0; _]))?;
+    pub fn sign_again(mut self, crypto: &dyn Crypto, secret: &SecretKey) -> Option<Self> {
+        self.signature = crypto.sign(secret, &self.signed_bytes(&mut [0; _]))?;
         Some(self)
     }
 
-    pub fn is_signed(&self, crypto: &dyn Crypto, anchor: &PublicKey) -> bool {
-        crypto.verify(anchor, &self.text(&mut [0; _]), &self.signature)
+    pub fn has_valid_signature(&self, crypto: &dyn Crypto, anchor: &PublicKey) -> bool {
+        crypto.verify(anchor, &self.signed_bytes(&mut [0; _]), &self.signature)
     }
 
     /// What tells the object's blocks from those of another.
@@ -83,12 +83,12 @@ impl Manifest {
     }
 
     /// The bytes that the signature covers.
-    fn text<'b>(&self, buffer: &'b mut [u8; Self::SIGNED]) -> [&'b [u8]; 2] {
+    fn signed_bytes<'b>(&self, buffer: &'b mut [u8; Self::MAX_SIGNED_LEN]) -> [&'b [u8]; 2] {
         let mut writer = Writer::new(buffer);
         self.write_fields(&mut writer);
         let context = match self.format {
-            Format::V1 => b"LoRa-ICN manifest 1",
-            Format::V2 => b"LoRa-ICN manifest 2",
+            FormatVersion::V1 => b"LoRa-ICN manifest 1",
+            FormatVersion::V2 => b"LoRa-ICN manifest 2",
         };
         [context, writer.finish().unwrap_or_default()]
     }
@@ -99,9 +99,9 @@ impl Manifest {
             .put(&self.version.to_be_bytes())
             .put(&self.digest);
         match (self.format, self.kind) {
-            (Format::V1, _) => writer,
-            (Format::V2, Kind::File { replaces }) => writer.optional(replaces),
-            (Format::V2, Kind::Firmware { target }) => {
+            (FormatVersion::V1, _) => writer,
+            (FormatVersion::V2, ObjectKind::File { replaces }) => writer.optional(replaces),
+            (FormatVersion::V2, ObjectKind::Firmware { target }) => {
                 writer.put(&target.product).put(&target.board)
             }
         };
@@ -112,7 +112,7 @@ impl Manifest {
         writer.put(&self.signature.0);
     }
 
-    pub(crate) fn read(format: Format, reader: &mut Reader<'_>) -> Result<Self, Error> {
+    pub(crate) fn read(format: FormatVersion, reader: &mut Reader<'_>) -> Result<Self, Error> {
         let [kind, high, middle, low] = reader.array()?;
         let manifest = Self {
             format,
@@ -120,20 +120,20 @@ impl Manifest {
             version: u32::from_be_bytes(reader.array()?),
             digest: reader.array()?,
             kind: match (kind, format) {
-                (0, Format::V1) => Kind::File { replaces: None },
-                (0, Format::V2) => Kind::File {
+                (0, FormatVersion::V1) => ObjectKind::File { replaces: None },
+                (0, FormatVersion::V2) => ObjectKind::File {
                     replaces: reader.optional()?,
                 },
-                (1, Format::V1) => Kind::Firmware {
+                (1, FormatVersion::V1) => ObjectKind::Firmware {
                     target: Target::UNNAMED,
                 },
-                (1, Format::V2) => Kind::Firmware {
+                (1, FormatVersion::V2) => ObjectKind::Firmware {
                     target: Target {
                         product: reader.array()?,
                         board: reader.array()?,
                     },
                 },
-                _ => return Err(Error::Version),
+                _ => return Err(Error::UnsupportedVersion),
             },
             signature: Signature(reader.array()?),
         };

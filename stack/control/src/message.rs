@@ -1,12 +1,12 @@
 //! This crate's messages on the air. Each is a whole payload or reassembled packet, except that a
 //! call or a summons may share its frame with Interests, and a summons with others.
 
-use dsme_lora::Short;
+use dsme_lora::ShortAddress;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
-use crate::erasure::{BLOCK, Block};
-use crate::feed::{Format, Report, Roll};
+use crate::erasure::{BLOCK_LEN, Block};
+use crate::multicast::{FormatVersion, Report, RecipientBitmap};
 use crate::{Call, Manifest, Response};
 
 /// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
@@ -18,15 +18,15 @@ const PAGE: u8 = 0xFE;
 pub enum Message<'a> {
     Call(Call<'a>),
     /// A call for this device is too long for its slot or has to share it, and waits to be claimed.
-    Summons(Short),
+    CommandPending(ShortAddress),
     /// From a node, in the CAP: the reply is the call.
-    Claim,
+    FetchCommand,
     Response(Response),
     /// In beacons: an object is going out.
     Announcement {
         session: u16,
     },
-    Roll(Roll<'a>),
+    RecipientBitmap(RecipientBitmap<'a>),
     Manifest {
         session: u16,
         manifest: Manifest,
@@ -41,15 +41,15 @@ pub enum Message<'a> {
 
 impl<'a> Message<'a> {
     /// The longest of the feed.
-    pub const MAX_FEED: usize = 6 + BLOCK;
+    pub const MAX_MULTICAST_LEN: usize = 6 + BLOCK_LEN;
 
     /// None if the payload is something else.
     pub fn parse(mut payload: &'a [u8]) -> Option<Result<Self, Error>> {
-        Self::take(&mut payload)
+        Self::parse_front(&mut payload)
     }
 
     /// Takes a message from the front of a payload, unless that starts with something else.
-    pub fn take(payload: &mut &'a [u8]) -> Option<Result<Self, Error>> {
+    pub fn parse_front(payload: &mut &'a [u8]) -> Option<Result<Self, Error>> {
         let [PAGE, dispatch @ 0xA0..=0xAF, body @ ..] = *payload else {
             return None;
         };
@@ -62,26 +62,26 @@ impl<'a> Message<'a> {
     fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<Self, Error> {
         let short = |reader: &mut Reader<'_>| reader.array().map(u16::from_be_bytes);
         let format = match dispatch {
-            0xA9 | 0xAA => Format::V1,
-            _ => Format::V2,
+            0xA9 | 0xAA => FormatVersion::V1,
+            _ => FormatVersion::V2,
         };
         Ok(match dispatch {
-            0xA2 => Self::Claim,
+            0xA2 => Self::FetchCommand,
             0xA4 => Self::Call(Call::read(reader)?),
-            0xA5 => Self::Summons(Short(short(reader)?)),
+            0xA5 => Self::CommandPending(ShortAddress(short(reader)?)),
             0xA6 => Self::Response(Response::read(reader)?),
             0xA8 => Self::Announcement {
                 session: short(reader)?,
             },
-            0xA9 | 0xAD => Self::Roll(Roll {
+            0xA9 | 0xAD => Self::RecipientBitmap(RecipientBitmap {
                 format,
                 session: short(reader)?,
                 spread_s: short(reader)?,
                 restart_s: short(reader)?,
-                first: short(reader)?,
+                first_address: short(reader)?,
                 installer: match format {
-                    Format::V1 => Roll::EVERYBODY,
-                    Format::V2 => short(reader)?,
+                    FormatVersion::V1 => RecipientBitmap::EVERYBODY,
+                    FormatVersion::V2 => short(reader)?,
                 },
                 bits: reader.take(reader.rest().len())?,
             }),
@@ -92,10 +92,10 @@ impl<'a> Message<'a> {
             0xAB => Self::Block {
                 tag: short(reader)?,
                 index: short(reader)?,
-                bytes: reader.take(BLOCK)?.try_into().or(Err(Error::Malformed))?,
+                bytes: reader.take(BLOCK_LEN)?.try_into().or(Err(Error::Malformed))?,
             },
             0xAC => Self::Report(Report::read(reader)?),
-            _ => return Err(Error::Version),
+            _ => return Err(Error::UnsupportedVersion),
         })
     }
 
@@ -114,31 +114,31 @@ impl<'a> Message<'a> {
                 start(0xA4, &[]);
                 call.write(&mut writer);
             }
-            Self::Summons(device) => start(0xA5, &[device.0]),
-            Self::Claim => start(0xA2, &[]),
+            Self::CommandPending(device) => start(0xA5, &[device.0]),
+            Self::FetchCommand => start(0xA2, &[]),
             Self::Response(response) => {
                 start(0xA6, &[]);
                 response.write(&mut writer);
             }
             Self::Announcement { session } => start(0xA8, &[*session]),
-            Self::Roll(it) => {
+            Self::RecipientBitmap(it) => {
                 let fields = [
                     it.session,
                     it.spread_s,
                     it.restart_s,
-                    it.first,
+                    it.first_address,
                     it.installer,
                 ];
                 match it.format {
-                    Format::V1 => start(0xA9, &fields[..4]),
-                    Format::V2 => start(0xAD, &fields),
+                    FormatVersion::V1 => start(0xA9, &fields[..4]),
+                    FormatVersion::V2 => start(0xAD, &fields),
                 }
                 writer.put(it.bits);
             }
             Self::Manifest { session, manifest } => {
                 match manifest.format {
-                    Format::V1 => start(0xAA, &[*session]),
-                    Format::V2 => start(0xAE, &[*session]),
+                    FormatVersion::V1 => start(0xAA, &[*session]),
+                    FormatVersion::V2 => start(0xAE, &[*session]),
                 }
                 manifest.write(&mut writer);
             }

@@ -12,7 +12,7 @@ pub struct Target {
 
 /// Why a node cannot run an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mismatch {
+pub enum TargetMismatch {
     Product,
     Board,
 }
@@ -24,7 +24,7 @@ impl Target {
         board: [0; 3],
     };
 
-    pub fn of(product: &str, board: &str) -> Self {
+    pub fn from_names(product: &str, board: &str) -> Self {
         let hash = |name: &str| {
             let [first, second, third, ..] = sha256(&[name.as_bytes()]);
             [first, second, third]
@@ -36,11 +36,11 @@ impl Target {
     }
 
     /// Whether an image for `offered` may take the place of one for this target.
-    pub fn check(self, offered: Self) -> Result<(), Mismatch> {
+    pub fn check(self, offered: Self) -> Result<(), TargetMismatch> {
         if offered.product != self.product {
-            Err(Mismatch::Product)
+            Err(TargetMismatch::Product)
         } else if offered.board != self.board {
-            Err(Mismatch::Board)
+            Err(TargetMismatch::Board)
         } else {
             Ok(())
         }

@@ -1,16 +1,16 @@
 //! Every format reads back as it was written, and takes any bytes without a panic.
 
-use control::erasure::{self, BLOCK, GENERATION, Layout};
-use control::feed::{
-    Fed, Format, HeldFile, Listener, Relayed, Report, Reservation, Roll, State, Survey,
+use control::erasure::{self, BLOCK_LEN, MAX_GENERATION_BLOCKS, Layout};
+use control::multicast::{
+    QueueStatus, FormatVersion, StoredFile, RegisteredNode, NodeReport, Report, Reservation, RecipientBitmap, State, GatewayInfo,
 };
 use control::image::{self, Header, ImageError};
-use control::invocation::{self, Invocation, Progress, Reply, Stage, Subject};
+use control::invocation::{self, Invocation, Progress, Reply, Stage, Action};
 use control::{
-    Call, Change, Kind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, Mismatch, Outcome,
+    Call, SettingsChange, ObjectKind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, TargetMismatch, Outcome,
     Recipient, Response, Return, Target, Validity,
 };
-use dsme_lora::{Extended, Short};
+use dsme_lora::{ExtendedAddress, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label, Refusal, content_type};
 use micros::Duration;
@@ -18,10 +18,10 @@ use ndn::{Data, Interest, Name, Signer};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use trust::{Crypto, PublicKey, SecretKey, Signature, Software, sha256};
+use trust::{Crypto, PublicKey, SecretKey, Signature, SoftwareCrypto, sha256};
 
 const KEY: SecretKey = SecretKey([7; 32]);
-const NODE: Extended = Extended(0x0211_2233_4455_6677);
+const NODE: ExtendedAddress = ExtendedAddress(0x0211_2233_4455_6677);
 const RECIPIENT: Recipient = Recipient {
     node: NODE,
     epoch: u16::MAX,
@@ -33,7 +33,7 @@ const LONGEST: Validity = Validity {
 };
 
 fn anchor() -> PublicKey {
-    Software.public_key(&KEY).unwrap()
+    SoftwareCrypto.public_key(&KEY).unwrap()
 }
 
 fn written(write: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
@@ -44,11 +44,11 @@ fn written(write: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
 }
 
 fn emitted(message: &Message<'_>) -> Vec<u8> {
-    message.emit(&mut [0; Call::MAX]).unwrap().to_vec()
+    message.emit(&mut [0; Call::MAX_LEN]).unwrap().to_vec()
 }
 
 fn label() -> impl Strategy<Value = Label> {
-    vec(b'a'..=b'z', 1..=Label::MAX).prop_map(|it| Label::from_bytes(&it).unwrap())
+    vec(b'a'..=b'z', 1..=Label::MAX_LEN).prop_map(|it| Label::from_bytes(&it).unwrap())
 }
 
 fn answer() -> impl Strategy<Value = Return> {
@@ -56,13 +56,13 @@ fn answer() -> impl Strategy<Value = Return> {
         .prop_map(|(sequence, code, it)| Return::new(sequence, Outcome::from_code(code), &it))
 }
 
-fn format() -> impl Strategy<Value = Format> {
-    prop_oneof![Just(Format::V1), Just(Format::V2)]
+fn format() -> impl Strategy<Value = FormatVersion> {
+    prop_oneof![Just(FormatVersion::V1), Just(FormatVersion::V2)]
 }
 
-fn firmware(product: &str, board: &str) -> Kind {
-    let target = Target::of(product, board);
-    Kind::Firmware { target }
+fn firmware(product: &str, board: &str) -> ObjectKind {
+    let target = Target::from_names(product, board);
+    ObjectKind::Firmware { target }
 }
 
 fn report() -> impl Strategy<Value = Report> {
@@ -75,12 +75,12 @@ fn report() -> impl Strategy<Value = Report> {
         .prop_map(
             |((session, missing, deficit, last), code, format, held)| Report {
                 format,
-                held: held.map(|(version, id)| HeldFile { version, id }),
+                stored_file: held.map(|(version, id)| StoredFile { version, id }),
                 session,
                 state: State::from_code(code),
                 missing,
                 deficit,
-                last,
+                last_block: last,
             },
         )
 }
@@ -102,7 +102,7 @@ fn image_of(version: u32, at: usize) -> Vec<u8> {
 
 #[test]
 fn the_examples_in_the_protocol_are_exact() {
-    let mut change = Change::default();
+    let mut change = SettingsChange::default();
     change.interval_s = Some(300);
     assert_eq!(written(|it| change.write(it)), [0x82, 0x2D, 0]);
     let applied = Message::Response(Response {
@@ -119,8 +119,8 @@ fn the_examples_in_the_protocol_are_exact() {
         b"\xFE\xA6\x01\x02\x03\x04\x07\x87\x68\x08\x82\x2C\x01\x02on"
     );
     // The line through (0, 1) and (1, 0x81) is 1 + 0x80 x, and 2 * 0x80 is 0x1D.
-    let object = [[1; BLOCK], [0x81; BLOCK]].concat();
-    assert_eq!(erasure::encode(&object, 2), [0x1C; BLOCK]);
+    let object = [[1; BLOCK_LEN], [0x81; BLOCK_LEN]].concat();
+    assert_eq!(erasure::encode(&object, 2), [0x1C; BLOCK_LEN]);
 }
 
 #[test]
@@ -131,58 +131,58 @@ fn what_is_past_a_limit_or_from_a_later_release_is_refused() {
         parsed(&emitted(&Message::Call(long))),
         Some(Some(Error::TooLong))
     );
-    assert_eq!(parsed(&[0xFE, 0xAF]), Some(Some(Error::Version)));
+    assert_eq!(parsed(&[0xFE, 0xAF]), Some(Some(Error::UnsupportedVersion)));
     assert_eq!(parsed(&[0xFE, 0x10]), None);
-    assert_eq!(Change::parse(&[2, 0, 0]), Err(Error::Version));
-    for times in [[Some(0), None], [None, Some(Change::LONGEST_S + 1)]] {
+    assert_eq!(SettingsChange::parse(&[2, 0, 0]), Err(Error::UnsupportedVersion));
+    for times in [[Some(0), None], [None, Some(SettingsChange::MAX_SECONDS + 1)]] {
         let bytes = written(|it| _ = it.optional(times[0]).optional(times[1]));
-        assert_eq!(Change::parse(&bytes), Err(Error::Malformed));
+        assert_eq!(SettingsChange::parse(&bytes), Err(Error::Malformed));
     }
     for len in [0, MAX_OBJECT as usize + 1] {
         let manifest = Manifest::sign(
-            &Software,
+            &SoftwareCrypto,
             &KEY,
-            Kind::File { replaces: None },
+            ObjectKind::File { replaces: None },
             1,
             &vec![0; len],
         );
         assert_eq!(manifest, None);
     }
-    let late = image_of(2, image::HEAD);
-    assert_eq!(image::check(&late), Err(ImageError::Foreign));
+    let late = image_of(2, image::HEADER_SEARCH_LEN);
+    assert_eq!(image::verify(&late), Err(ImageError::NotAnImage));
 }
 
 #[test]
 fn an_image_names_its_product_and_board_and_no_other_target_accepts_it() {
     let header = Header {
         version: 7,
-        names: Some(["door", &"b".repeat(Label::MAX)].map(|name| name.parse().unwrap())),
+        names: Some(["door", &"b".repeat(Label::MAX_LEN)].map(|name| name.parse().unwrap())),
     };
     let body = [&[0; 256][..], &header.to_bytes()].concat();
-    let found = image::check(&[&body[..], &sha256(&[&body])].concat());
+    let found = image::verify(&[&body[..], &sha256(&[&body])].concat());
     assert_eq!(found.as_ref(), Ok(&header));
 
-    let unnamed = image::check(&image_of(7, 256)).unwrap().target();
-    let door = Target::of("door", "kit");
-    assert_eq!(door.check(Target::of("door", "kit")), Ok(()));
+    let unnamed = image::verify(&image_of(7, 256)).unwrap().target();
+    let door = Target::from_names("door", "kit");
+    assert_eq!(door.check(Target::from_names("door", "kit")), Ok(()));
     assert_eq!(
-        door.check(Target::of("gate", "kit")),
-        Err(Mismatch::Product)
+        door.check(Target::from_names("gate", "kit")),
+        Err(TargetMismatch::Product)
     );
-    assert_eq!(door.check(header.target()), Err(Mismatch::Board));
-    assert_eq!(door.check(unnamed), Err(Mismatch::Product));
+    assert_eq!(door.check(header.target()), Err(TargetMismatch::Board));
+    assert_eq!(door.check(unnamed), Err(TargetMismatch::Product));
 }
 
 /// Nodes of release 0.1 read exactly these bytes, and are upgraded by them.
 #[test]
 fn the_first_format_of_rolls_and_manifests_is_unchanged() {
     let manifest = Manifest {
-        format: Format::V1,
-        ..Manifest::sign(&Software, &KEY, firmware("door", "kit"), 2, b"abc").unwrap()
+        format: FormatVersion::V1,
+        ..Manifest::sign(&SoftwareCrypto, &KEY, firmware("door", "kit"), 2, b"abc").unwrap()
     };
-    let manifest = manifest.signed_anew(&Software, &KEY).unwrap();
+    let manifest = manifest.sign_again(&SoftwareCrypto, &KEY).unwrap();
     let fields = [&[1, 0, 0, 3, 0, 0, 0, 2], &sha256(&[b"abc"])[..24]].concat();
-    let signature = Software
+    let signature = SoftwareCrypto
         .sign(&KEY, &[b"LoRa-ICN manifest 1", &fields])
         .unwrap();
     let session = 0x1234;
@@ -190,34 +190,34 @@ fn the_first_format_of_rolls_and_manifests_is_unchanged() {
         emitted(&Message::Manifest { session, manifest }),
         [b"\xFE\xAA\x12\x34", &fields[..], &signature.0].concat()
     );
-    let roll = Roll {
-        format: Format::V1,
+    let roll = RecipientBitmap {
+        format: FormatVersion::V1,
         session,
         spread_s: 1,
         restart_s: 2,
-        installer: Roll::NOBODY,
-        first: 3,
+        installer: RecipientBitmap::NOBODY,
+        first_address: 3,
         bits: &[0x0C],
     };
     let expected = b"\xFE\xA9\x12\x34\0\x01\0\x02\0\x03\x0C";
-    assert_eq!(emitted(&Message::Roll(roll)), expected);
+    assert_eq!(emitted(&Message::RecipientBitmap(roll)), expected);
     let Some(Ok(Message::Report(report))) = Message::parse(b"\xFE\xAC\x12\x34\x04\0\0\0") else {
         panic!("it is a report");
     };
     assert_eq!(
         (report.format, report.state),
-        (Format::V1, State::Installed)
+        (FormatVersion::V1, State::Installed)
     );
 }
 
 #[test]
 fn every_length_has_a_layout_that_holds_each_block_once() {
-    for len in (1..=MAX_OBJECT).step_by(BLOCK - 1).chain([MAX_OBJECT]) {
-        let layout = Layout::of(len);
+    for len in (1..=MAX_OBJECT).step_by(BLOCK_LEN - 1).chain([MAX_OBJECT]) {
+        let layout = Layout::for_len(len);
         let sizes = Vec::from_iter((0..layout.generations).map(|it| layout.sources(it).len()));
         assert!(sizes.len() <= erasure::MAX_GENERATIONS);
-        assert!(sizes.iter().all(|size| (1..=GENERATION).contains(size)));
-        assert_eq!(sizes.iter().sum::<usize>(), (len as usize).div_ceil(BLOCK));
+        assert!(sizes.iter().all(|size| (1..=MAX_GENERATION_BLOCKS).contains(size)));
+        assert_eq!(sizes.iter().sum::<usize>(), (len as usize).div_ceil(BLOCK_LEN));
     }
 }
 
@@ -231,30 +231,30 @@ proptest! {
 
     #[test]
     fn messages_read_back_and_fit_their_buffers(
-        (sequence, [a, b, c, d], bytes) in any::<(u64, [u16; 4], [u8; BLOCK])>(),
+        (sequence, [a, b, c, d], bytes) in any::<(u64, [u16; 4], [u8; BLOCK_LEN])>(),
         (method, answer, report) in (label(), answer(), report()),
         argument in vec(any::<u8>(), 0..=MAX_ARGUMENT),
     ) {
-        let sign = |kind| Manifest::sign(&Software, &KEY, kind, a.into(), &bytes).unwrap();
+        let sign = |kind| Manifest::sign(&SoftwareCrypto, &KEY, kind, a.into(), &bytes).unwrap();
         let manifest = sign(firmware("door", "kit"));
-        let file = sign(Kind::File { replaces: Some(sequence as u32) });
-        let bits = &bytes[..Roll::ADDRESSES / 4];
-        let roll = Roll {
-            format: Format::V2, session: a, spread_s: b, restart_s: c, installer: !a, first: d, bits,
+        let file = sign(ObjectKind::File { replaces: Some(sequence as u32) });
+        let bits = &bytes[..RecipientBitmap::MAX_ADDRESSES / 4];
+        let roll = RecipientBitmap {
+            format: FormatVersion::V2, session: a, spread_s: b, restart_s: c, installer: !a, first_address: d, bits,
         };
-        let roll_v1 = Roll { format: Format::V1, installer: Roll::EVERYBODY, ..roll };
+        let roll_v1 = RecipientBitmap { format: FormatVersion::V1, installer: RecipientBitmap::EVERYBODY, ..roll };
         for (message, longest) in [
-            (Message::Call(unsigned(sequence, method, &argument)), Call::MAX),
-            (Message::Summons(Short(a)), 4),
-            (Message::Claim, 2),
-            (Message::Response(Response { validity: LONGEST, count: a, answer }), Response::MAX),
+            (Message::Call(unsigned(sequence, method, &argument)), Call::MAX_LEN),
+            (Message::CommandPending(ShortAddress(a)), 4),
+            (Message::FetchCommand, 2),
+            (Message::Response(Response { validity: LONGEST, count: a, answer }), Response::MAX_LEN),
             (Message::Announcement { session: a }, 4),
-            (Message::Roll(roll), Message::MAX_FEED),
-            (Message::Roll(roll_v1), Message::MAX_FEED),
-            (Message::Manifest { session: a, manifest: file }, Message::MAX_FEED),
-            (Message::Manifest { session: a, manifest }, Message::MAX_FEED),
-            (Message::Block { tag: a, index: b, bytes: &bytes }, Message::MAX_FEED),
-            (Message::Report(report), 2 + Report::MAX),
+            (Message::RecipientBitmap(roll), Message::MAX_MULTICAST_LEN),
+            (Message::RecipientBitmap(roll_v1), Message::MAX_MULTICAST_LEN),
+            (Message::Manifest { session: a, manifest: file }, Message::MAX_MULTICAST_LEN),
+            (Message::Manifest { session: a, manifest }, Message::MAX_MULTICAST_LEN),
+            (Message::Block { tag: a, index: b, bytes: &bytes }, Message::MAX_MULTICAST_LEN),
+            (Message::Report(report), 2 + Report::MAX_LEN),
         ] {
             let wire = emitted(&message);
             prop_assert!(wire.len() <= longest);
@@ -270,15 +270,15 @@ proptest! {
         let [airtime, pace, beacon_interval] = times.map(|it| Duration::from_micros(it.into()));
         let uptime = airtime * 1000;
         let survey =
-            Survey { airtime, pace, beacon_interval, max_payload: byte, has_neighbours: flag, uptime };
-        let fed = Fed { taken: byte, backlog: !byte, uptime, pause: pace };
-        let reservation = Reservation { sender: device.into(), yields: flag, announcement: &[byte] };
+            GatewayInfo { airtime, frame_interval: pace, beacon_interval, max_payload: byte, has_neighbours: flag, uptime };
+        let fed = QueueStatus { accepted: byte, backlog: !byte, uptime, pause: pace };
+        let reservation = Reservation { sender: device.into(), is_preemptible: flag, announcement: &[byte] };
         let bytes = written(|it| reservation.write(it));
         prop_assert_eq!(Reservation::parse(&bytes), Ok(reservation));
-        let listener = Listener { device: Short(device), node: node.clone(), rest_s, is_outdated: rest_s % 2 == 1 };
-        let relayed = Relayed { node, report };
-        prop_assert!(written(|it| listener.write(it)).len() <= Listener::MAX);
-        prop_assert!(written(|it| relayed.write(it)).len() <= Relayed::MAX);
+        let listener = RegisteredNode { device: ShortAddress(device), node: node.clone(), max_beacon_gap_s: rest_s, is_outdated: rest_s % 2 == 1 };
+        let relayed = NodeReport { node, report };
+        prop_assert!(written(|it| listener.write(it)).len() <= RegisteredNode::MAX_LEN);
+        prop_assert!(written(|it| relayed.write(it)).len() <= NodeReport::MAX_LEN);
         let bytes = written(|it| {
             survey.write(it);
             listener.write(it);
@@ -286,10 +286,10 @@ proptest! {
             relayed.write(it);
         });
         let reader = &mut Reader::new(&bytes);
-        prop_assert_eq!(Survey::read(reader), Ok(survey));
-        prop_assert_eq!(Listener::read(reader), Ok(listener));
-        prop_assert_eq!(Fed::read(reader), Ok(fed));
-        prop_assert_eq!(Relayed::read(reader), Ok(relayed));
+        prop_assert_eq!(GatewayInfo::read(reader), Ok(survey));
+        prop_assert_eq!(RegisteredNode::read(reader), Ok(listener));
+        prop_assert_eq!(QueueStatus::read(reader), Ok(fed));
+        prop_assert_eq!(NodeReport::read(reader), Ok(relayed));
     }
 
     #[test]
@@ -300,9 +300,9 @@ proptest! {
     ) {
         let (buffer, time) = (&mut [0; 1024], Duration::from_millis(ms.into()));
         let names = [site.clone(), node.clone()];
-        let call = Subject::Call(unsigned(sequence, method, &argument));
-        for subject in [Subject::Status, call, Subject::Deferred, Subject::Withdraw] {
-            let sent = Invocation { prefix, handle: ms, age: time, subject };
+        let call = Action::Call(unsigned(sequence, method, &argument));
+        for subject in [Action::Status, call, Action::Deferred, Action::Withdraw] {
+            let sent = Invocation { prefix, handle: ms, age: time, action: subject };
             let interest = Interest::parse(sent.emit([&site, &node], 1, buffer)?).unwrap();
             prop_assert_eq!(invocation::callee(interest.name), Some(names.clone()));
             prop_assert_eq!(Invocation::parse(&interest), Ok(sent));
@@ -335,28 +335,28 @@ proptest! {
         for dispatch in 0xA0..=0xAF {
             let payload = [&[0xFE, dispatch], &noise[..]].concat();
             if let Ok(message) = Message::parse(&payload).unwrap() {
-                if let Message::Roll(roll) = message {
-                    prop_assert!(roll.of(Short(device)) <= Some(3));
+                if let Message::RecipientBitmap(roll) = message {
+                    prop_assert!(roll.bits_for(ShortAddress(device)) <= Some(3));
                 }
                 let wire = emitted(&message);
                 prop_assert_eq!(Message::parse(&wire), Some(Ok(message)));
             }
         }
-        if let Ok(change) = Change::read(&mut Reader::new(&noise)) {
+        if let Ok(change) = SettingsChange::read(&mut Reader::new(&noise)) {
             let bytes = written(|it| change.write(it));
-            prop_assert!(bytes.len() <= Change::MAX);
-            prop_assert_eq!(Change::parse(&bytes), Ok(change));
+            prop_assert!(bytes.len() <= SettingsChange::MAX_LEN);
+            prop_assert_eq!(SettingsChange::parse(&bytes), Ok(change));
         }
         let reader = || Reader::new(&noise);
-        _ = (Fed::read(&mut reader()), Relayed::read(&mut reader()));
-        _ = (Survey::read(&mut reader()), Listener::read(&mut reader()));
+        _ = (QueueStatus::read(&mut reader()), NodeReport::read(&mut reader()));
+        _ = (GatewayInfo::read(&mut reader()), RegisteredNode::read(&mut reader()));
         _ = (Reservation::parse(&noise), Header::find(&[image::MARKER, &noise[..]].concat()));
         let mut data = Data::new(Name::ROOT, &noise);
         for kind in [content_type::REFUSAL, content_type::RETURN, content_type::PROGRESS] {
             data.content_type = kind;
             Reply::parse(&data);
         }
-        let who = Invocation { prefix: [0; 16], handle: 0, age: Duration::ZERO, subject: Subject::Status };
+        let who = Invocation { prefix: [0; 16], handle: 0, age: Duration::ZERO, action: Action::Status };
         let buffer = &mut [0; 256];
         let mut interest = Interest::parse(who.emit(["a", "b"], 1, buffer)?).unwrap();
         interest.parameters = Some(&noise);
@@ -370,13 +370,13 @@ proptest! {
             bytes
         };
         let is_signed = |wire: &[u8], node| match Message::parse(wire) {
-            Some(Ok(Message::Call(call))) => call.is_signed(&Software, &anchor(), node),
-            Some(Ok(Message::Manifest { manifest, .. })) => manifest.is_signed(&Software, &anchor()),
+            Some(Ok(Message::Call(call))) => call.has_valid_signature(&SoftwareCrypto, &anchor(), node),
+            Some(Ok(Message::Manifest { manifest, .. })) => manifest.has_valid_signature(&SoftwareCrypto, &anchor()),
             _ => false,
         };
-        let call = Call::sign(&Software, &KEY, (RECIPIENT, LONGEST), 300, "led".parse()?, b"on").unwrap();
+        let call = Call::sign(&SoftwareCrypto, &KEY, (RECIPIENT, LONGEST), 300, "led".parse()?, b"on").unwrap();
         let call = emitted(&Message::Call(call));
-        let (node, epoch) = (Extended(NODE.0 ^ 1 << bit), RECIPIENT.epoch ^ 1 << bit);
+        let (node, epoch) = (ExtendedAddress(NODE.0 ^ 1 << bit), RECIPIENT.epoch ^ 1 << bit);
         prop_assert!(is_signed(&call, RECIPIENT));
         for other in [Recipient { node, ..RECIPIENT }, Recipient { epoch, ..RECIPIENT }] {
             prop_assert!(!is_signed(&call, other));
@@ -384,30 +384,30 @@ proptest! {
         prop_assert!(!is_signed(&flipped(call, 2), RECIPIENT));
 
         let file = image_of(9, 4 * at.index(250));
-        let manifest = Manifest::sign(&Software, &KEY, firmware("door", "kit"), 9, &file).unwrap();
+        let manifest = Manifest::sign(&SoftwareCrypto, &KEY, firmware("door", "kit"), 9, &file).unwrap();
         let manifest = emitted(&Message::Manifest { session: 1, manifest });
         prop_assert!(is_signed(&manifest, RECIPIENT) && !is_signed(&flipped(manifest, 4), RECIPIENT));
-        prop_assert_eq!(image::check(&file).map(|it| it.version), Ok(9));
-        prop_assert!(image::check(&file[..at.index(file.len())]).is_err());
-        prop_assert!(image::check(&flipped(file, 0)).is_err());
+        prop_assert_eq!(image::verify(&file).map(|it| it.version), Ok(9));
+        prop_assert!(image::verify(&file[..at.index(file.len())]).is_err());
+        prop_assert!(image::verify(&flipped(file, 0)).is_err());
     }
 
     #[test]
     fn any_blocks_of_a_generation_give_the_others_if_they_are_as_many(
-        len in prop_oneof![1..400u32, 1..=MAX_OBJECT, Just((BLOCK * GENERATION) as u32)],
+        len in prop_oneof![1..400u32, 1..=MAX_OBJECT, Just((BLOCK_LEN * MAX_GENERATION_BLOCKS) as u32)],
         mut points in Just(Vec::from_iter(0..=255u8)).prop_shuffle(),
         (generation, lost, salt) in any::<(u16, prop::sample::Index, u32)>(),
     ) {
         let object = Vec::from_iter((0..len).map(|at| ((at ^ salt).wrapping_pow(3) >> 9) as u8));
-        let layout = Layout::of(len);
+        let layout = Layout::for_len(len);
         let generation = layout.generation(generation);
         let index = |point: u8| u16::from(point) * layout.generations + generation;
         let lost = lost.index(layout.sources(generation).len()) as u8;
         points.retain(|&point| point != lost);
         points.truncate(layout.sources(generation).len());
         let read = &mut |at: usize, block: &mut _| *block = erasure::encode(&object, index(points[at]));
-        let mut original = object.chunks(BLOCK).nth(index(lost).into()).unwrap().to_vec();
-        original.resize(BLOCK, 0);
+        let mut original = object.chunks(BLOCK_LEN).nth(index(lost).into()).unwrap().to_vec();
+        original.resize(BLOCK_LEN, 0);
         prop_assert_eq!(erasure::interpolate(&points, lost, read).to_vec(), original);
     }
 }

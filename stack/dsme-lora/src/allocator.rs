@@ -7,264 +7,264 @@ use core::num::NonZeroU8;
 
 use micros::Duration;
 
-use crate::lease::{Cell, Direction, Lease, Needs, NoRoom};
+use crate::gts::{Gts, Direction, GtsAllocation, GtsRequirements, AllocationError};
 use crate::phy::HOPPING_SEQUENCE;
 use crate::placement::Placement;
 use crate::schedule::{MAX_GTS, Schedule};
 
 /// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
-const MAX_EVERY: u64 = 64;
+const MAX_PERIOD: u64 = 64;
 /// Devices for each shared downlink slot. Raising it saves slots and lengthens their queues.
-pub(crate) const SHARERS: u16 = 16;
+pub(crate) const DEVICES_PER_SHARED_GTS: u16 = 16;
 
 /// Whether devices with these needs, joining in this order, all get their slots.
-pub fn fits(schedule: &Schedule, needs: impl Iterator<Item = Needs>) -> Result<(), NoRoom> {
-    fits_at(Placement::ALONE, schedule, needs)
+pub fn check_capacity(schedule: &Schedule, needs: impl Iterator<Item = GtsRequirements>) -> Result<(), AllocationError> {
+    check_capacity_at(Placement::ALONE, schedule, needs)
 }
 
 /// The same for a coordinator that may have neighbours.
-pub fn fits_at(
+pub fn check_capacity_at(
     placement: Placement,
     schedule: &Schedule,
-    mut needs: impl Iterator<Item = Needs>,
-) -> Result<(), NoRoom> {
-    let mut allocator = Allocator::at(*schedule, placement);
+    mut needs: impl Iterator<Item = GtsRequirements>,
+) -> Result<(), AllocationError> {
+    let mut allocator = GtsAllocator::with_placement(*schedule, placement);
     needs.try_for_each(|needs| allocator.allocate(&needs).map(drop))
 }
 
 /// What each of them gets.
-pub fn leases(
+pub fn allocate_all(
     schedule: &Schedule,
-    needs: impl Iterator<Item = Needs>,
-) -> impl Iterator<Item = Result<Lease, NoRoom>> {
-    let mut allocator = Allocator::new(*schedule);
+    needs: impl Iterator<Item = GtsRequirements>,
+) -> impl Iterator<Item = Result<GtsAllocation, AllocationError>> {
+    let mut allocator = GtsAllocator::new(*schedule);
     needs.map(move |needs| allocator.allocate(&needs))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Purpose {
-    Up,
-    Down,
-    SharedDown,
+enum GtsKind {
+    Uplink,
+    Downlink,
+    SharedDownlink,
 }
 
 /// One GTS over all cycles. It is free while it has no users.
 #[derive(Clone, Copy, Debug)]
-struct Column {
+struct GtsUsage {
     /// A bit for each phase that a device has to itself.
-    taken: u64,
+    taken_phases: u64,
     users: u16,
-    every: NonZeroU8,
-    purpose: Purpose,
+    period: NonZeroU8,
+    kind: GtsKind,
 }
 
-impl Column {
+impl GtsUsage {
     const FREE: Self = Self {
-        taken: 0,
+        taken_phases: 0,
         users: 0,
-        every: NonZeroU8::MIN,
-        purpose: Purpose::Up,
+        period: NonZeroU8::MIN,
+        kind: GtsKind::Uplink,
     };
 
     /// Whether it is in use for `purpose` and can take one more device.
-    fn admits(&self, purpose: Purpose) -> bool {
+    fn has_room_for(&self, purpose: GtsKind) -> bool {
         let per_phase = match purpose {
-            Purpose::SharedDown => SHARERS,
+            GtsKind::SharedDownlink => DEVICES_PER_SHARED_GTS,
             _ => 1,
         };
-        let capacity = u16::from(self.every.get()) * per_phase;
-        self.purpose == purpose && (1..capacity).contains(&self.users)
+        let capacity = u16::from(self.period.get()) * per_phase;
+        self.kind == purpose && (1..capacity).contains(&self.users)
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Allocator {
+pub(crate) struct GtsAllocator {
     schedule: Schedule,
-    columns: [Column; MAX_GTS],
-    downlinks: u32,
+    usage: [GtsUsage; MAX_GTS],
+    downlink_count: u32,
     /// Downlink cells lie below this GTS.
-    downlink_gts: u16,
+    downlink_gts_limit: u16,
 }
 
-impl Allocator {
+impl GtsAllocator {
     pub fn new(schedule: Schedule) -> Self {
-        Self::at(schedule, Placement::ALONE)
+        Self::with_placement(schedule, Placement::ALONE)
     }
 
-    pub fn at(schedule: Schedule, placement: Placement) -> Self {
+    pub fn with_placement(schedule: Schedule, placement: Placement) -> Self {
         Self {
-            downlink_gts: placement.downlink_gts(&schedule),
+            downlink_gts_limit: placement.downlink_gts_limit(&schedule),
             schedule,
-            columns: [Column::FREE; MAX_GTS],
-            downlinks: 0,
+            usage: [GtsUsage::FREE; MAX_GTS],
+            downlink_count: 0,
         }
     }
 
     /// How many devices have a downlink slot.
-    pub fn downlinks(&self) -> u32 {
-        self.downlinks
+    pub fn downlink_count(&self) -> u32 {
+        self.downlink_count
     }
 
     /// Takes all the slots that `needs` asks for, or none.
-    pub fn allocate(&mut self, needs: &Needs) -> Result<Lease, NoRoom> {
-        let up = needs.up.map(|gap| self.every(gap)).transpose()?;
-        let down = needs.down.map(|gap| self.every(gap)).transpose()?;
-        let up = up.map(|every| self.with_spare(every, needs));
-        let first = needs.first.unwrap_or(0);
-        let mut lease = Lease::NONE;
+    pub fn allocate(&mut self, needs: &GtsRequirements) -> Result<GtsAllocation, AllocationError> {
+        let up = needs.uplink_gap.map(|gap| self.period_for_gap(gap)).transpose()?;
+        let down = needs.downlink_gap.map(|gap| self.period_for_gap(gap)).transpose()?;
+        let up = up.map(|every| self.preferred_period(every, needs));
+        let first = needs.first_gts.unwrap_or(0);
+        let mut lease = GtsAllocation::NONE;
         if let Some(every) = down {
-            lease.shared_down = needs.shared_down;
-            let purpose = match needs.shared_down {
-                true => Purpose::SharedDown,
-                false => Purpose::Down,
+            lease.shared_downlink = needs.shared_downlink;
+            let purpose = match needs.shared_downlink {
+                true => GtsKind::SharedDownlink,
+                false => GtsKind::Downlink,
             };
-            let gts = self.tightest(purpose, every, first).ok_or(NoRoom::Slots)?;
-            lease.down = Some(self.take(gts, purpose, every, 0));
-            self.downlinks += 1;
+            let gts = self.find_best_fit(purpose, every, first).ok_or(AllocationError::NoFreeGts)?;
+            lease.downlink = Some(self.take(gts, purpose, every, 0));
+            self.downlink_count += 1;
         }
         if let Some(every) = up {
-            let request = lease.exclusive(Direction::Down);
+            let request = lease.exclusive(Direction::Downlink);
             // Where downlinks are confined, uplinks take their GTS last.
-            let beyond = self.downlink_gts % self.schedule.gts_count();
+            let beyond = self.downlink_gts_limit % self.schedule.gts_count();
             let Some(gts) = request
-                .and_then(|down| self.nearest(every, beyond.max(down.gts() + 1)))
-                .or_else(|| self.tightest(Purpose::Up, every, beyond.max(first)))
+                .and_then(|down| self.find_next_uplink(every, beyond.max(down.index() + 1)))
+                .or_else(|| self.find_best_fit(GtsKind::Uplink, every, beyond.max(first)))
             else {
-                self.release(&mut lease, Direction::Down);
-                return Err(NoRoom::Slots);
+                self.release(&mut lease, Direction::Downlink);
+                return Err(AllocationError::NoFreeGts);
             };
-            let phase = request.map_or(0, |down| down.phase + u8::from(gts < down.gts));
-            lease.up = Some(self.take(gts, Purpose::Up, every, phase));
+            let phase = request.map_or(0, |down| down.phase + u8::from(gts < down.index));
+            lease.uplink = Some(self.take(gts, GtsKind::Uplink, every, phase));
         }
         Ok(lease)
     }
 
     /// Whether `needs` could be met if `lease` were given up. It changes nothing.
-    pub fn would_fit(&mut self, mut lease: Lease, needs: &Needs) -> bool {
-        let place = |cell: Cell| usize::from(cell.gts);
-        let saved = [lease.up, lease.down].map(|cell| cell.map(place));
-        let saved = saved.map(|at| at.map(|at| (at, self.columns[at])));
-        let downlinks = self.downlinks;
-        self.release(&mut lease, Direction::Up);
-        self.release(&mut lease, Direction::Down);
+    pub fn would_fit(&mut self, mut lease: GtsAllocation, needs: &GtsRequirements) -> bool {
+        let place = |cell: Gts| usize::from(cell.index);
+        let saved = [lease.uplink, lease.downlink].map(|cell| cell.map(place));
+        let saved = saved.map(|at| at.map(|at| (at, self.usage[at])));
+        let downlinks = self.downlink_count;
+        self.release(&mut lease, Direction::Uplink);
+        self.release(&mut lease, Direction::Downlink);
         let outcome = self.allocate(needs);
-        lease = outcome.unwrap_or(Lease::NONE);
-        self.release(&mut lease, Direction::Up);
-        self.release(&mut lease, Direction::Down);
+        lease = outcome.unwrap_or(GtsAllocation::NONE);
+        self.release(&mut lease, Direction::Uplink);
+        self.release(&mut lease, Direction::Downlink);
         for (at, column) in saved.into_iter().flatten() {
-            self.columns[at] = column;
+            self.usage[at] = column;
         }
-        self.downlinks = downlinks;
+        self.downlink_count = downlinks;
         outcome.is_ok()
     }
 
     /// Whether a lease gives all that `needs` asks for and no other slot.
-    pub fn satisfies(&self, lease: &Lease, needs: &Needs) -> bool {
-        let serves = |cell: Option<Cell>, gap: Option<Duration>| match (cell, gap) {
-            (Some(cell), Some(gap)) => self.every(gap).is_ok_and(|every| cell.every <= every),
+    pub fn satisfies(&self, lease: &GtsAllocation, needs: &GtsRequirements) -> bool {
+        let serves = |cell: Option<Gts>, gap: Option<Duration>| match (cell, gap) {
+            (Some(cell), Some(gap)) => self.period_for_gap(gap).is_ok_and(|every| cell.period <= every),
             (cell, gap) => cell.is_none() && gap.is_none(),
         };
-        serves(lease.up, needs.up)
-            && serves(lease.down, needs.down)
-            && (needs.shared_down || !lease.shared_down)
+        serves(lease.uplink, needs.uplink_gap)
+            && serves(lease.downlink, needs.downlink_gap)
+            && (needs.shared_downlink || !lease.shared_downlink)
     }
 
     /// Takes one direction out of a lease and frees its cell.
-    pub fn release(&mut self, lease: &mut Lease, direction: Direction) {
+    pub fn release(&mut self, lease: &mut GtsAllocation, direction: Direction) {
         let cell = match direction {
-            Direction::Up => lease.up.take(),
-            Direction::Down => lease.down.take(),
+            Direction::Uplink => lease.uplink.take(),
+            Direction::Downlink => lease.downlink.take(),
         };
         let Some(cell) = cell else { return };
-        if direction == Direction::Down {
-            lease.shared_down = false;
-            self.downlinks -= 1;
+        if direction == Direction::Downlink {
+            lease.shared_downlink = false;
+            self.downlink_count -= 1;
         }
-        let column = &mut self.columns[usize::from(cell.gts)];
+        let column = &mut self.usage[usize::from(cell.index)];
         column.users -= 1;
-        column.taken &= !(1 << cell.phase);
+        column.taken_phases &= !(1 << cell.phase);
     }
 
     /// The GTS that a slot is, if some device may send in it.
-    pub fn uplink_in(&self, slot: u64) -> Option<u16> {
-        let gts = self.schedule.gts_of(slot)?;
-        let column = &self.columns[usize::from(gts)];
-        let phase = self.schedule.cycle_of(slot) % u32::from(column.every.get());
-        (column.purpose == Purpose::Up && column.taken >> phase & 1 == 1).then_some(gts.into())
+    pub fn uplink_gts_of_slot(&self, slot: u64) -> Option<u16> {
+        let gts = self.schedule.gts_of_slot(slot)?;
+        let column = &self.usage[usize::from(gts)];
+        let phase = self.schedule.multisuperframe_of_slot(slot) % u32::from(column.period.get());
+        (column.kind == GtsKind::Uplink && column.taken_phases >> phase & 1 == 1).then_some(gts.into())
     }
 
-    fn every(&self, gap: Duration) -> Result<NonZeroU8, NoRoom> {
-        if gap == Needs::EVERY_CYCLE {
+    fn period_for_gap(&self, gap: Duration) -> Result<NonZeroU8, AllocationError> {
+        if gap == GtsRequirements::EVERY_MULTISUPERFRAME {
             return Ok(NonZeroU8::MIN);
         }
-        let cycles = gap.as_micros() / self.schedule.cycle().as_micros();
-        let every = cycles.min(MAX_EVERY) as u8;
+        let cycles = gap.as_micros() / self.schedule.multisuperframe().as_micros();
+        let every = cycles.min(MAX_PERIOD) as u8;
         // In step with the hopping sequence, a cell would stay on one channel.
         let in_step = every > 0 && usize::from(every) % HOPPING_SEQUENCE.len() == 0;
-        NonZeroU8::new(every - u8::from(in_step)).ok_or(NoRoom::Cycle)
+        NonZeroU8::new(every - u8::from(in_step)).ok_or(AllocationError::GapTooShort)
     }
 
     /// Spare slots cannot be taken back, so most of the schedule is kept for what devices need.
-    fn with_spare(&self, every: NonZeroU8, needs: &Needs) -> NonZeroU8 {
-        let in_use = self.from(0).filter(|(_, column)| column.users > 0).count();
-        match needs.spare_up {
+    fn preferred_period(&self, every: NonZeroU8, needs: &GtsRequirements) -> NonZeroU8 {
+        let in_use = self.usage_from(0).filter(|(_, column)| column.users > 0).count();
+        match needs.preferred_uplink_gap {
             Some(gap) if 4 * in_use < self.schedule.gts_count().into() => {
-                self.every(gap).unwrap_or(NonZeroU8::MIN).min(every)
+                self.period_for_gap(gap).unwrap_or(NonZeroU8::MIN).min(every)
             }
             _ => every,
         }
     }
 
     /// Every column once, starting at `first`.
-    fn from(&self, first: u16) -> impl Iterator<Item = (u8, &Column)> {
+    fn usage_from(&self, first: u16) -> impl Iterator<Item = (u8, &GtsUsage)> {
         let count = self.schedule.gts_count();
         (0..count).map(move |step| {
             let gts = (first % count + step) % count;
-            (gts as u8, &self.columns[usize::from(gts)])
+            (gts as u8, &self.usage[usize::from(gts)])
         })
     }
 
     /// The first GTS from `first` on that can hold an uplink cell of this rhythm.
-    fn nearest(&self, every: NonZeroU8, first: u16) -> Option<u8> {
-        self.from(first)
+    fn find_next_uplink(&self, every: NonZeroU8, first: u16) -> Option<u8> {
+        self.usage_from(first)
             .find(|(_, column)| {
-                column.users == 0 || column.admits(Purpose::Up) && column.every == every
+                column.users == 0 || column.has_room_for(GtsKind::Uplink) && column.period == every
             })
             .map(|(gts, _)| gts)
     }
 
     /// A GTS that has this rhythm already, else a free one, else the slowest that is fast enough.
-    fn tightest(&self, purpose: Purpose, every: NonZeroU8, first: u16) -> Option<u8> {
-        self.from(first)
-            .filter(|(gts, _)| purpose == Purpose::Up || u16::from(*gts) < self.downlink_gts)
+    fn find_best_fit(&self, purpose: GtsKind, every: NonZeroU8, first: u16) -> Option<u8> {
+        self.usage_from(first)
+            .filter(|(gts, _)| purpose == GtsKind::Uplink || u16::from(*gts) < self.downlink_gts_limit)
             .filter(|(_, column)| {
-                column.users == 0 || column.admits(purpose) && column.every <= every
+                column.users == 0 || column.has_room_for(purpose) && column.period <= every
             })
             .min_by_key(|(_, column)| match column.users {
                 0 => 1,
-                _ => 2 * (every.get() - column.every.get()),
+                _ => 2 * (every.get() - column.period.get()),
             })
             .map(|(gts, _)| gts)
     }
 
     /// Takes the first free phase from `preferred` on, in a GTS that has room.
-    fn take(&mut self, gts: u8, purpose: Purpose, every: NonZeroU8, preferred: u8) -> Cell {
-        let column = &mut self.columns[usize::from(gts)];
+    fn take(&mut self, gts: u8, purpose: GtsKind, every: NonZeroU8, preferred: u8) -> Gts {
+        let column = &mut self.usage[usize::from(gts)];
         if column.users == 0 {
-            (column.every, column.purpose) = (every, purpose);
+            (column.period, column.kind) = (every, purpose);
         }
-        let every = column.every;
+        let every = column.period;
         let mut phase = preferred % every;
-        if purpose == Purpose::SharedDown {
+        if purpose == GtsKind::SharedDownlink {
             phase = (column.users % u16::from(every.get())) as u8;
         } else {
-            while column.taken >> phase & 1 == 1 {
+            while column.taken_phases >> phase & 1 == 1 {
                 phase = (phase + 1) % every;
             }
-            column.taken |= 1 << phase;
+            column.taken_phases |= 1 << phase;
         }
         column.users += 1;
-        Cell { gts, every, phase }
+        Gts { index: gts, period: every, phase }
     }
 }
 
@@ -277,85 +277,85 @@ mod tests {
     use oorandom::Rand32;
 
     use super::*;
-    use crate::schedule::Orders;
+    use crate::schedule::SuperframeConfig;
 
     fn paper() -> Schedule {
-        Schedule::new(Orders::PAPER).unwrap()
+        Schedule::new(SuperframeConfig::PAPER).unwrap()
     }
 
-    fn pair() -> Needs {
-        let gap = Some(Needs::EVERY_CYCLE);
-        Needs {
-            up: gap,
-            down: gap,
-            ..Needs::default()
+    fn pair() -> GtsRequirements {
+        let gap = Some(GtsRequirements::EVERY_MULTISUPERFRAME);
+        GtsRequirements {
+            uplink_gap: gap,
+            downlink_gap: gap,
+            ..GtsRequirements::default()
         }
     }
 
     #[test]
     fn each_uplink_slot_follows_its_downlink_slot_until_all_are_taken() {
-        let mut allocator = Allocator::new(paper());
+        let mut allocator = GtsAllocator::new(paper());
         for device in 0..14 {
             let lease = allocator.allocate(&pair()).unwrap();
-            let gts = |cell: Option<Cell>| cell.unwrap().gts();
+            let gts = |cell: Option<Gts>| cell.unwrap().index();
             assert_eq!(
-                (gts(lease.down), gts(lease.up)),
+                (gts(lease.downlink), gts(lease.uplink)),
                 (2 * device, 2 * device + 1)
             );
         }
-        assert_eq!(allocator.allocate(&pair()), Err(NoRoom::Slots));
+        assert_eq!(allocator.allocate(&pair()), Err(AllocationError::NoFreeGts));
     }
 
     #[test]
     fn a_gap_shorter_than_the_cycle_is_refused() {
         let down = Some(Duration::from_secs(30));
         assert_eq!(
-            fits(&paper(), [Needs { down, ..pair() }].into_iter()),
-            Err(NoRoom::Cycle)
+            check_capacity(&paper(), [GtsRequirements { downlink_gap: down, ..pair() }].into_iter()),
+            Err(AllocationError::GapTooShort)
         );
     }
 
     #[test]
     fn a_thousand_slow_sensors_fit_although_the_first_get_spare_slots() {
-        let schedule = Schedule::new(Orders {
+        let schedule = Schedule::new(SuperframeConfig {
             so: 2,
-            ..Orders::PAPER
+            ..SuperframeConfig::PAPER
         })
         .unwrap();
         let gap = Some(Duration::from_secs(900));
-        let spare_up = Some(Needs::EVERY_CYCLE);
-        let sensor = Needs {
-            up: gap,
-            down: gap,
-            spare_up,
-            shared_down: true,
-            first: None,
+        let spare_up = Some(GtsRequirements::EVERY_MULTISUPERFRAME);
+        let sensor = GtsRequirements {
+            uplink_gap: gap,
+            downlink_gap: gap,
+            preferred_uplink_gap: spare_up,
+            shared_downlink: true,
+            first_gts: None,
         };
-        let first = Allocator::new(schedule).allocate(&sensor).unwrap();
-        assert_eq!(first.up.unwrap().every(), 1);
-        assert_eq!(fits(&schedule, core::iter::repeat_n(sensor, 1_000)), Ok(()));
+        let first = GtsAllocator::new(schedule).allocate(&sensor).unwrap();
+        assert_eq!(first.uplink.unwrap().period(), 1);
+        assert_eq!(check_capacity(&schedule, core::iter::repeat_n(sensor, 1_000)), Ok(()));
     }
 
     #[test]
     fn leases_never_overlap_and_all_slots_come_back() {
         let (schedule, mut random) = (paper(), Rand32::new(1));
-        let mut allocator = Allocator::new(schedule);
-        let mut leases: Vec<Lease> = Vec::new();
-        let release = |allocator: &mut Allocator, mut lease| {
-            allocator.release(&mut lease, Direction::Up);
-            allocator.release(&mut lease, Direction::Down);
+        let mut allocator = GtsAllocator::new(schedule);
+        let mut leases: Vec<GtsAllocation> = Vec::new();
+        let release = |allocator: &mut GtsAllocator, mut lease| {
+            allocator.release(&mut lease, Direction::Uplink);
+            allocator.release(&mut lease, Direction::Downlink);
         };
         for _ in 0..3_000 {
             let mut gap = || {
                 let cycles = [0, 1, 2, 3, 7, 100][random.rand_range(0..6) as usize];
-                (cycles > 0).then(|| schedule.cycle() * cycles)
+                (cycles > 0).then(|| schedule.multisuperframe() * cycles)
             };
-            let needs = Needs {
-                up: gap(),
-                down: gap(),
-                spare_up: gap(),
-                shared_down: gap().is_none(),
-                first: gap().map(|gap| gap.as_secs() as u16),
+            let needs = GtsRequirements {
+                uplink_gap: gap(),
+                downlink_gap: gap(),
+                preferred_uplink_gap: gap(),
+                shared_downlink: gap().is_none(),
+                first_gts: gap().map(|gap| gap.as_secs() as u16),
             };
             if let Some(&held) = leases.last() {
                 let mut without = allocator.clone();
@@ -369,15 +369,15 @@ mod tests {
                 continue;
             };
             assert!(allocator.satisfies(&lease, &needs));
-            assert_eq!(Lease::from_bytes(&lease.to_bytes()), Some(lease));
-            let cells = |it: &Lease| {
-                let down = it.down.map(|cell| (cell, it.shared_down));
-                it.up.map(|cell| (cell, false)).into_iter().chain(down)
+            assert_eq!(GtsAllocation::from_bytes(&lease.to_bytes()), Some(lease));
+            let cells = |it: &GtsAllocation| {
+                let down = it.downlink.map(|cell| (cell, it.shared_downlink));
+                it.uplink.map(|cell| (cell, false)).into_iter().chain(down)
             };
             for (new, shared) in cells(&lease) {
                 for (old, also_shared) in leases.iter().flat_map(cells) {
-                    let interleaved = new.every == old.every && new.phase != old.phase;
-                    assert!(new.gts != old.gts || interleaved || shared && also_shared);
+                    let interleaved = new.period == old.period && new.phase != old.phase;
+                    assert!(new.index != old.index || interleaved || shared && also_shared);
                 }
             }
             leases.push(lease);
@@ -387,9 +387,9 @@ mod tests {
             .for_each(|it| release(&mut allocator, it));
         assert!(
             allocator
-                .from(0)
-                .all(|(_, it)| (it.users, it.taken) == (0, 0))
+                .usage_from(0)
+                .all(|(_, it)| (it.users, it.taken_phases) == (0, 0))
         );
-        assert_eq!(allocator.downlinks(), 0);
+        assert_eq!(allocator.downlink_count(), 0);
     }
 }

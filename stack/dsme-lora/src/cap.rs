@@ -7,15 +7,15 @@ use core::ops::Range;
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 
-use crate::agenda::{MARGIN, Window};
-use crate::phy::{lock_time, symbols};
+use crate::scheduler::{TIMING_MARGIN, RxWindow};
+use crate::phy::{lock_time, symbol_time};
 use crate::schedule::Schedule;
-use crate::wire::security::{GROUP_OVERHEAD, LINK_OVERHEAD};
-use crate::wire::{Header, LONGEST_ACK};
+use crate::wire::security::{GROUP_KEY_OVERHEAD, LINK_KEY_OVERHEAD};
+use crate::wire::{Header, MAX_ACK_LEN};
 
 /// How many backoff periods a device listens for a reply, and the coordinator tries to give one.
 /// Raising it lets replies survive a busier CAP, and costs that much listening when none comes.
-pub(crate) const REPLY_PERIODS: u32 = 256;
+pub(crate) const REPLY_WAIT_PERIODS: u32 = 256;
 
 /// The number of backoffs that an exponent allows.
 pub(crate) fn backoff_range(exponent: u8) -> u32 {
@@ -24,21 +24,21 @@ pub(crate) fn backoff_range(exponent: u8) -> u32 {
 
 /// An acknowledgement that is about to be sent. It is protected if its frame was.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct AckDue {
+pub(crate) struct PendingAck {
     pub at: Instant,
     pub header: Header,
-    pub open: bool,
+    pub is_unsecured: bool,
 }
 
 /// The sequence numbers of one sender.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sequences {
+pub(crate) struct SequenceNumbers {
     /// Receivers drop a CAP data frame that repeats the last number, so these count on their own.
     cap_data: u8,
     other: u8,
 }
 
-impl Sequences {
+impl SequenceNumbers {
     pub fn new(random: &mut Rand32) -> Self {
         let [cap_data, other, ..] = random.rand_u32().to_le_bytes();
         Self { cap_data, other }
@@ -57,7 +57,7 @@ impl Sequences {
 impl Schedule {
     /// aUnitBackoffPeriod, stretched where the MAC symbol is much shorter than LoRa's.
     pub fn backoff_period(&self) -> Duration {
-        let orders = self.orders();
+        let orders = self.config();
         let symbol = (orders.symbol.as_micros() as u32).max(1_000 << (orders.spreading_factor - 7));
         Duration::from_micros((20 * symbol).into())
     }
@@ -65,21 +65,21 @@ impl Schedule {
     /// From the end of a frame to the start of its acknowledgement. The radio takes up to a
     /// symbol to report the end.
     pub(crate) fn turnaround(&self) -> Duration {
-        Duration::from_millis(10) + symbols(self.orders().spreading_factor, 2)
+        Duration::from_millis(10) + symbol_time(self.config().spreading_factor, 2)
     }
 
     /// When to listen for the acknowledgement of a frame that was seen to end at `end`.
-    pub(crate) fn ack_window(&self, end: Instant) -> Window {
+    pub(crate) fn ack_window(&self, end: Instant) -> RxWindow {
         let start = end + self.turnaround();
-        let lock = lock_time(self.orders().spreading_factor);
-        Window::common(start - MARGIN, start + MARGIN * 2 + lock)
+        let lock = lock_time(self.config().spreading_factor);
+        RxWindow::common(start - TIMING_MARGIN, start + TIMING_MARGIN * 2 + lock)
     }
 
     /// The backoff periods that a frame and its acknowledgement take. The length is without
     /// protection.
     pub(crate) fn exchange_periods(&self, frame_len: usize) -> u32 {
-        let frame_len = (frame_len + self.if_secured(GROUP_OVERHEAD)).min(self.max_frame());
-        let ack = self.airtime(LONGEST_ACK + self.if_secured(LINK_OVERHEAD));
+        let frame_len = (frame_len + self.if_secured(GROUP_KEY_OVERHEAD)).min(self.max_frame_len());
+        let ack = self.airtime(MAX_ACK_LEN + self.if_secured(LINK_KEY_OVERHEAD));
         let exchange = self.airtime(frame_len) + self.turnaround() + ack;
         (exchange.as_micros() as u32).div_ceil(self.backoff_period().as_micros() as u32)
     }
@@ -91,8 +91,8 @@ impl Schedule {
 
     /// The base-2 logarithm of the slots from one CAP to the next.
     fn cap_shift(&self) -> u8 {
-        match self.orders().cap_reduction {
-            true => self.cycle_shift(),
+        match self.config().cap_reduction {
+            true => self.multisuperframe_shift(),
             false => 4,
         }
     }
@@ -137,7 +137,7 @@ impl Schedule {
 
     /// A period up to `range` later than `from`, with `length` periods of its CAP left. One that
     /// is too close to the end is drawn again in the next CAP.
-    pub(crate) fn back_off(&self, from: u64, range: u32, length: u32, random: &mut Rand32) -> u64 {
+    pub(crate) fn draw_backoff(&self, from: u64, range: u32, length: u32, random: &mut Rand32) -> u64 {
         let per_cap = self.periods_per_cap();
         let mut period = from;
         loop {

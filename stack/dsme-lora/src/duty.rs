@@ -15,7 +15,7 @@ const HOUR: Duration = Duration::from_secs(3_600);
 /// The state of one sub-band's ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Airtime {
+pub struct DutyStatus {
     /// All airtime since the MAC started.
     pub used: Duration,
     /// What could be sent at once.
@@ -25,43 +25,43 @@ pub struct Airtime {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Bucket {
-    size: Duration,
+pub(crate) struct DutyLedger {
+    capacity: Duration,
     rate: u32,
-    enforced: bool,
+    is_enforced: bool,
     level: Duration,
-    updated: Instant,
+    updated_at: Instant,
     used: Duration,
 }
 
-impl Bucket {
+impl DutyLedger {
     pub fn new(band: Band, spreading_factor: u8, enforced: bool, now: Instant) -> Self {
         let limit = band.hourly_limit();
         let size = (limit / 16).max(airtime(spreading_factor, MAX_FRAME));
         // 2 % is held back for a clock that runs fast.
         let refill = limit - limit / 50 - size;
         Self {
-            size,
+            capacity: size,
             rate: ((refill.as_micros() << RATE_BITS) / HOUR.as_micros()) as u32,
-            enforced,
+            is_enforced: enforced,
             level: Duration::ZERO,
-            updated: now,
+            updated_at: now,
             used: Duration::ZERO,
         }
     }
 
-    pub fn size(&self) -> Duration {
-        self.size
+    pub fn capacity(&self) -> Duration {
+        self.capacity
     }
 
     /// The airtime earned in `time`.
-    pub fn earned(&self, time: Duration) -> Duration {
+    pub fn earned_in(&self, time: Duration) -> Duration {
         Duration::from_micros((time * self.rate.into()).as_micros() >> RATE_BITS)
     }
 
     /// The time that it takes to earn `airtime`.
     pub fn time_to_earn(&self, airtime: Duration) -> Duration {
-        if !self.enforced {
+        if !self.is_enforced {
             return Duration::ZERO;
         }
         let scaled = (airtime * (1 << RATE_BITS)).as_micros();
@@ -69,35 +69,35 @@ impl Bucket {
     }
 
     pub fn level(&self, at: Instant) -> Duration {
-        (self.level + self.earned(at - self.updated)).min(self.size)
+        (self.level + self.earned_in(at - self.updated_at)).min(self.capacity)
     }
 
-    pub fn holds(&self, airtime: Duration, at: Instant) -> bool {
-        !self.enforced || self.level(at) >= airtime
+    pub fn can_afford(&self, airtime: Duration, at: Instant) -> bool {
+        !self.is_enforced || self.level(at) >= airtime
     }
 
     /// The first moment at which the bucket holds `airtime`, if nothing else is spent.
-    pub fn ready(&self, airtime: Duration) -> Instant {
-        self.updated + self.time_to_earn(airtime - self.level)
+    pub fn affordable_at(&self, airtime: Duration) -> Instant {
+        self.updated_at + self.time_to_earn(airtime - self.level)
     }
 
     /// Charges a transmission that starts `at`, unless that would leave less than `reserve`.
     #[must_use]
-    pub fn spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
-        let allowed = self.holds(airtime + reserve, at);
+    pub fn try_spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
+        let allowed = self.can_afford(airtime + reserve, at);
         if allowed {
             self.level = self.level(at) - airtime;
-            self.updated = self.updated.max(at);
+            self.updated_at = self.updated_at.max(at);
             self.used += airtime;
         }
         allowed
     }
 
-    pub fn report(&self, now: Instant) -> Airtime {
-        Airtime {
+    pub fn status(&self, now: Instant) -> DutyStatus {
+        DutyStatus {
             used: self.used,
             available: self.level(now),
-            hourly_budget: self.earned(HOUR),
+            hourly_budget: self.earned_in(HOUR),
         }
     }
 }

@@ -4,15 +4,15 @@
 //! `docs/mac.md` has the formats and procedures.
 #![no_std]
 
-mod agenda;
+mod scheduler;
 mod allocator;
 mod cap;
 mod cipher;
 mod coordinator;
 mod device;
 mod duty;
-mod feed;
-mod lease;
+mod multicast;
+mod gts;
 mod params;
 mod phy;
 mod placement;
@@ -23,19 +23,19 @@ mod service;
 #[doc(hidden)]
 pub mod wire;
 
-pub use allocator::{fits, fits_at, leases};
+pub use allocator::{check_capacity, check_capacity_at, allocate_all};
 pub use cipher::{Aes, Cipher, Key, software_aes};
 pub use coordinator::{
-    Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Member, Queued, Receipt,
+    Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, DeviceEntry, QueuedFrame, AckToken,
 };
-pub use device::{Device, DeviceConfig, DeviceEvent, Habits, Loss};
-pub use duty::Airtime;
-pub use lease::{Cell, Lease, Needs, NoRoom};
-pub use params::{Allocation, Csma, Params, Windows};
+pub use device::{Device, DeviceConfig, DeviceEvent, IdleListening, LossReason};
+pub use duty::DutyStatus;
+pub use gts::{Gts, GtsAllocation, GtsRequirements, AllocationError};
+pub use params::{AllocationMode, CsmaParams, Params, RxWindowMode};
 pub use phy::{Band, airtime};
 pub use placement::Placement;
-pub use schedule::{Orders, Schedule, ScheduleError};
+pub use schedule::{SuperframeConfig, Schedule, ScheduleError};
 pub use service::{
-    Access, Counters, Delivery, Extended, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,
-    Short, SiteStatus, Ticket,
+    ChannelAccess, Counters, TxStatus, ExtendedAddress, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,
+    ShortAddress, SiteStatus, FrameHandle,
 };

@@ -3,42 +3,42 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Params {
-    pub windows: Windows,
-    pub allocation: Allocation,
+    pub windows: RxWindowMode,
+    pub allocation: AllocationMode,
     /// Whether the next beacon acknowledges uplink slots.
     pub beacon_acks: bool,
     /// Whether a device hears every beacon and acts on its payloads and pending addresses.
     pub indirect: bool,
     /// Whether a device listens through every CAP, and not only while it awaits a reply.
     pub listen_in_cap: bool,
-    pub csma: Csma,
+    pub csma: CsmaParams,
     /// Whether the duty ledger holds transmissions back. Only a simulator may turn this off.
     pub duty_limit: bool,
 }
 
 impl Params {
     pub const DEFAULT: Self = Self {
-        windows: Windows::Measured,
-        allocation: Allocation::Negotiated,
+        windows: RxWindowMode::Measured,
+        allocation: AllocationMode::Negotiated,
         beacon_acks: true,
         indirect: false,
         listen_in_cap: false,
-        csma: Csma::DEFAULT,
+        csma: CsmaParams::DEFAULT,
         duty_limit: true,
     };
 
     pub const PAPER: Self = Self {
-        windows: Windows::WholeSlot,
-        allocation: Allocation::Fixed,
+        windows: RxWindowMode::WholeSlot,
+        allocation: AllocationMode::Fixed,
         beacon_acks: false,
-        csma: Csma::STANDARD,
+        csma: CsmaParams::STANDARD,
         ..Self::DEFAULT
     };
 }
 
 /// How long a device keeps its receiver on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Windows {
+pub enum RxWindowMode {
     /// Through every beacon slot and every downlink slot of its own.
     WholeSlot,
     /// For as long as its clock's uncertainty requires, and only for the beacons that it needs.
@@ -47,7 +47,7 @@ pub enum Windows {
 
 /// How a lease comes into force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allocation {
+pub enum AllocationMode {
     /// As soon as the device adopts it.
     Fixed,
     /// After a GTS request, response and notify for each slot of its own.
@@ -57,7 +57,7 @@ pub enum Allocation {
 /// Slotted CSMA-CA. Exponents above 15 count as 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Csma {
+pub struct CsmaParams {
     /// macMinBE. Raising it delays every frame and separates more contenders.
     pub min_be: u8,
     /// macMaxBE.
@@ -72,7 +72,7 @@ pub struct Csma {
     pub contention_window: u8,
 }
 
-impl Csma {
+impl CsmaParams {
     /// The defaults of IEEE 802.15.4.
     pub const STANDARD: Self = Self {
         min_be: 3,

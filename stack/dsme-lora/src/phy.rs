@@ -38,18 +38,18 @@ pub(crate) fn hop_hz(position: u32) -> u32 {
 }
 
 /// The length of `count` LoRa symbols at 125 kHz.
-pub(crate) fn symbols(spreading_factor: u8, count: u16) -> Duration {
+pub(crate) fn symbol_time(spreading_factor: u8, count: u16) -> Duration {
     Duration::from_micros(u64::from(count) * u64::from(8u32 << spreading_factor.clamp(7, 12)))
 }
 
 /// How long after a frame's start a receiver has locked on, with a symbol to spare.
 pub(crate) fn lock_time(spreading_factor: u8) -> Duration {
-    symbols(spreading_factor, LOCK_SYMBOLS + 1)
+    symbol_time(spreading_factor, LOCK_SYMBOLS + 1)
 }
 
 /// The start of a preamble, which a receiver can sleep through and still have its [`lock_time`].
-pub(crate) fn spare_preamble(spreading_factor: u8) -> Duration {
-    symbols(spreading_factor, PREAMBLE_SYMBOLS) - lock_time(spreading_factor)
+pub(crate) fn skippable_preamble(spreading_factor: u8) -> Duration {
+    symbol_time(spreading_factor, PREAMBLE_SYMBOLS) - lock_time(spreading_factor)
 }
 
 /// How long a frame of `frame_len` bytes, FCS included, is on the air (SX1276 datasheet,

@@ -19,7 +19,7 @@ pub const LOCK_SYMBOLS: u16 = 5;
 
 /// How long before its start a command is handed over, so that the port can wake and load the
 /// radio. Raising it costs standby current; lowering it makes slow ports late.
-pub const LEAD: Duration = Duration::from_millis(3);
+pub const LEAD_TIME: Duration = Duration::from_millis(3);
 
 /// A frame as it goes on the air, FCS included.
 pub type FrameBytes = heapless::Vec<u8, MAX_FRAME>;
@@ -50,7 +50,7 @@ pub enum Operation {
 
 /// How well a frame was heard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Quality {
+pub struct LinkQuality {
     pub rssi_dbm: i16,
     pub snr_db: i8,
 }
@@ -63,7 +63,7 @@ pub enum Outcome<'a> {
         frame: &'a [u8],
         /// When the frame's last symbol ended.
         end: Instant,
-        quality: Quality,
+        quality: LinkQuality,
     },
     /// A frame arrived with a bad LoRa header or CRC.
     Damaged,

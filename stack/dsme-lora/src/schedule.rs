@@ -5,12 +5,12 @@
 
 use micros::Duration;
 
-use crate::duty::Bucket;
-use crate::lease::Cell;
+use crate::duty::DutyLedger;
+use crate::gts::Gts;
 use crate::phy::{Band, airtime, hop_hz};
-use crate::placement::Hopping;
+use crate::placement::HoppingSpec;
 use crate::radio::MAX_FRAME;
-use crate::wire::security::{GROUP_OVERHEAD, LINK_OVERHEAD};
+use crate::wire::security::{GROUP_KEY_OVERHEAD, LINK_KEY_OVERHEAD};
 use crate::wire::{DATA_OVERHEAD, beacon};
 
 /// The most guaranteed time slots (GTS) in a cycle.
@@ -24,7 +24,7 @@ const FIRST_GTS_SLOT: u32 = 9;
 
 /// What defines a schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Orders {
+pub struct SuperframeConfig {
     /// The MAC symbol: 100 to 65,535 microseconds.
     pub symbol: Duration,
     /// Superframe order.
@@ -40,7 +40,7 @@ pub struct Orders {
     pub secured: bool,
 }
 
-impl Orders {
+impl SuperframeConfig {
     /// 28 slots of 0.48 s in a cycle of 30.72 s, as in chapter 6 of the paper.
     pub const PAPER: Self = Self {
         symbol: Duration::from_millis(1),
@@ -65,7 +65,7 @@ pub enum ScheduleError {
     #[error("beacons would be over 1100 s apart; lower BO or shorten the symbol")]
     BeaconIntervalTooLong,
     #[error("a cycle would have over 232 guaranteed slots; lower MO or raise SO")]
-    CycleTooLong,
+    TooManyGts,
     #[error("a beacon would have to acknowledge over 512 slots; lower BO or raise SO")]
     TooManyAcknowledgements,
     #[error(
@@ -80,14 +80,14 @@ pub enum ScheduleError {
 /// Orders that have been checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
-    orders: Orders,
+    config: SuperframeConfig,
     /// Kept, because every time on the air is a multiple of it.
     slot_us: u32,
-    max_frame: u8,
+    max_frame_len: u8,
 }
 
 impl Schedule {
-    pub fn new(orders: Orders) -> Result<Self, ScheduleError> {
+    pub fn new(orders: SuperframeConfig) -> Result<Self, ScheduleError> {
         if !(7..=12).contains(&orders.spreading_factor) {
             return Err(ScheduleError::SpreadingFactor);
         }
@@ -98,14 +98,14 @@ impl Schedule {
             return Err(ScheduleError::Orders);
         }
         let mut schedule = Self {
-            orders,
+            config: orders,
             slot_us: (orders.symbol.as_micros() as u32 * 60).saturating_mul(1 << orders.so),
-            max_frame: MAX_FRAME as u8,
+            max_frame_len: MAX_FRAME as u8,
         };
         schedule.check_sizes()?;
         schedule.check_beacon()?;
-        while schedule.longest_airtime() + schedule.guard() * 2 > schedule.slot() {
-            schedule.max_frame -= 1;
+        while schedule.max_frame_airtime() + schedule.guard() * 2 > schedule.slot() {
+            schedule.max_frame_len -= 1;
         }
         Ok(schedule)
     }
@@ -113,8 +113,8 @@ impl Schedule {
     fn check_sizes(&self) -> Result<(), ScheduleError> {
         if self.beacon_interval() > MAX_BEACON_INTERVAL {
             Err(ScheduleError::BeaconIntervalTooLong)
-        } else if self.gts_per_cycle() as usize > MAX_GTS {
-            Err(ScheduleError::CycleTooLong)
+        } else if self.gts_per_multisuperframe() as usize > MAX_GTS {
+            Err(ScheduleError::TooManyGts)
         } else if self.ack_bits() > MAX_ACK_BITS {
             Err(ScheduleError::TooManyAcknowledgements)
         } else {
@@ -131,20 +131,20 @@ impl Schedule {
                 needed_ms: (needed.as_micros() as u32).div_ceil(1_000),
             });
         }
-        let ledger = Bucket::new(
+        let ledger = DutyLedger::new(
             Band::Common,
-            self.orders.spreading_factor,
+            self.config.spreading_factor,
             true,
             micros::Instant::ZERO,
         );
-        if beacon * 2 > ledger.earned(self.beacon_interval()) {
+        if beacon * 2 > ledger.earned_in(self.beacon_interval()) {
             return Err(ScheduleError::BeaconDuty);
         }
         Ok(())
     }
 
-    pub fn orders(&self) -> Orders {
-        self.orders
+    pub fn config(&self) -> SuperframeConfig {
+        self.config
     }
 
     pub fn slot(&self) -> Duration {
@@ -156,22 +156,22 @@ impl Schedule {
     }
 
     /// A multi-superframe, in which each GTS comes once.
-    pub fn cycle(&self) -> Duration {
-        self.slot_start((1u32 << self.cycle_shift()).into())
+    pub fn multisuperframe(&self) -> Duration {
+        self.slot_start((1u32 << self.multisuperframe_shift()).into())
     }
 
     pub fn beacon_interval(&self) -> Duration {
-        self.slot_start((16u32 << (self.orders.bo - self.orders.so)).into())
+        self.slot_start((16u32 << (self.config.bo - self.config.so)).into())
     }
 
     /// The guaranteed time slots in a cycle.
     pub fn gts_count(&self) -> u16 {
-        self.gts_per_cycle() as u16
+        self.gts_per_multisuperframe() as u16
     }
 
     /// The longest payload of a slot or CAP frame.
     pub fn max_payload(&self) -> usize {
-        self.max_frame() - DATA_OVERHEAD - self.if_secured(GROUP_OVERHEAD)
+        self.max_frame_len() - DATA_OVERHEAD - self.if_secured(GROUP_KEY_OVERHEAD)
     }
 
     /// How long after the start of its slot a frame starts.
@@ -181,109 +181,109 @@ impl Schedule {
 
     /// The airtime of a slot or CAP frame with a payload of `len` bytes.
     pub fn payload_airtime(&self, len: usize) -> Duration {
-        self.airtime(len.saturating_add(DATA_OVERHEAD + self.if_secured(LINK_OVERHEAD)))
+        self.airtime(len.saturating_add(DATA_OVERHEAD + self.if_secured(LINK_KEY_OVERHEAD)))
     }
 
     /// The airtime of a beacon that acknowledges every slot, expels one device and announces a key.
     pub fn beacon_airtime(&self) -> Duration {
-        self.airtime(self.essential_beacon())
+        self.airtime(self.essential_beacon_len())
     }
 
     /// How long after the start of its cycle a GTS starts.
     pub fn gts_offset(&self, gts: u16) -> Duration {
-        self.slot() * self.slot_in_cycle(gts.into()).into()
+        self.slot() * self.slot_in_multisuperframe(gts.into()).into()
     }
 
-    pub(crate) fn essential_beacon(&self) -> usize {
-        self.bare_beacon()
+    pub(crate) fn essential_beacon_len(&self) -> usize {
+        self.bare_beacon_len()
             + beacon::essential_len(self.ack_bits())
             + self.if_secured(beacon::REKEY_LEN)
     }
 
-    pub(crate) fn bare_beacon(&self) -> usize {
-        beacon::base_len(&self.orders) + self.if_secured(GROUP_OVERHEAD)
+    pub(crate) fn bare_beacon_len(&self) -> usize {
+        beacon::base_len(&self.config) + self.if_secured(GROUP_KEY_OVERHEAD)
     }
 
     /// So many bytes if frames are secured, else none.
     pub(crate) fn if_secured(&self, len: usize) -> usize {
-        usize::from(self.orders.secured) * len
+        usize::from(self.config.secured) * len
     }
 
-    pub(crate) fn max_frame(&self) -> usize {
-        self.max_frame.into()
+    pub(crate) fn max_frame_len(&self) -> usize {
+        self.max_frame_len.into()
     }
 
     pub(crate) fn airtime(&self, frame_len: usize) -> Duration {
-        airtime(self.orders.spreading_factor, frame_len)
+        airtime(self.config.spreading_factor, frame_len)
     }
 
-    pub(crate) fn longest_airtime(&self) -> Duration {
-        self.airtime(self.max_frame())
+    pub(crate) fn max_frame_airtime(&self) -> Duration {
+        self.airtime(self.max_frame_len())
     }
 
     /// In a cycle.
-    pub(crate) fn superframes(&self) -> u32 {
-        1 << (self.orders.mo - self.orders.so)
+    pub(crate) fn superframes_per_multisuperframe(&self) -> u32 {
+        1 << (self.config.mo - self.config.so)
     }
 
     /// The GTS in so many superframes from the start of a cycle: at least one.
-    pub(crate) fn gts_in(&self, superframes: u32) -> u32 {
-        7 + (superframes - 1) * if self.orders.cap_reduction { 15 } else { 7 }
+    pub(crate) fn gts_in_superframes(&self, superframes: u32) -> u32 {
+        7 + (superframes - 1) * if self.config.cap_reduction { 15 } else { 7 }
     }
 
-    fn gts_per_cycle(&self) -> u32 {
-        self.gts_in(self.superframes())
+    fn gts_per_multisuperframe(&self) -> u32 {
+        self.gts_in_superframes(self.superframes_per_multisuperframe())
     }
 
     pub(crate) fn ack_bits(&self) -> usize {
-        (self.gts_per_cycle() as usize) << (self.orders.bo - self.orders.mo)
+        (self.gts_per_multisuperframe() as usize) << (self.config.bo - self.config.mo)
     }
 
     /// The base-2 logarithm of the slots in a cycle.
-    pub(crate) fn cycle_shift(&self) -> u8 {
-        4 + self.orders.mo - self.orders.so
+    pub(crate) fn multisuperframe_shift(&self) -> u8 {
+        4 + self.config.mo - self.config.so
     }
 
     /// The superframe of its cycle that a GTS is in, and its id there.
-    pub(crate) fn locate(&self, gts: u32) -> (u32, u32) {
+    pub(crate) fn locate_gts(&self, gts: u32) -> (u32, u32) {
         match gts.checked_sub(7) {
-            Some(later) if self.orders.cap_reduction => (1 + later / 15, later % 15),
+            Some(later) if self.config.cap_reduction => (1 + later / 15, later % 15),
             _ => (gts / 7, gts % 7),
         }
     }
 
     fn first_gts_slot(&self, superframe: u32) -> u32 {
-        if self.orders.cap_reduction && superframe > 0 {
+        if self.config.cap_reduction && superframe > 0 {
             1
         } else {
             FIRST_GTS_SLOT
         }
     }
 
-    fn slot_in_cycle(&self, gts: u32) -> u32 {
-        let (superframe, id) = self.locate(gts);
+    fn slot_in_multisuperframe(&self, gts: u32) -> u32 {
+        let (superframe, id) = self.locate_gts(gts);
         16 * superframe + self.first_gts_slot(superframe) + id
     }
 
     /// The GTS that a slot is, unless it belongs to a beacon or a CAP.
-    pub(crate) fn gts_of(&self, slot: u64) -> Option<u8> {
-        let in_cycle = slot as u32 & ((1 << self.cycle_shift()) - 1);
+    pub(crate) fn gts_of_slot(&self, slot: u64) -> Option<u8> {
+        let in_cycle = slot as u32 & ((1 << self.multisuperframe_shift()) - 1);
         let superframe = in_cycle / 16;
         let id = (in_cycle % 16).checked_sub(self.first_gts_slot(superframe))?;
         let before = match superframe.checked_sub(1) {
-            Some(later) if self.orders.cap_reduction => 7 + 15 * later,
+            Some(later) if self.config.cap_reduction => 7 + 15 * later,
             _ => 7 * superframe,
         };
         Some((before + id) as u8)
     }
 
-    pub(crate) fn cycle_of(&self, slot: u64) -> u32 {
-        (slot >> self.cycle_shift()) as u32
+    pub(crate) fn multisuperframe_of_slot(&self, slot: u64) -> u32 {
+        (slot >> self.multisuperframe_shift()) as u32
     }
 
     /// The number of the last beacon before a slot.
-    pub(crate) fn beacon_of(&self, slot: u64) -> u32 {
-        self.cycle_of(slot) >> (self.orders.bo - self.orders.mo)
+    pub(crate) fn beacon_of_slot(&self, slot: u64) -> u32 {
+        self.multisuperframe_of_slot(slot) >> (self.config.bo - self.config.mo)
     }
 
     pub(crate) fn slot_at(&self, time: Duration) -> u64 {
@@ -309,15 +309,15 @@ impl Schedule {
     }
 
     /// The first slot of a cell that is not before slot `from`.
-    pub(crate) fn next_slot(&self, cell: Cell, from: u64) -> u64 {
-        let every = u32::from(cell.every());
-        let cycle = self.cycle_of(from);
+    pub(crate) fn next_slot(&self, cell: Gts, from: u64) -> u64 {
+        let every = u32::from(cell.period());
+        let cycle = self.multisuperframe_of_slot(from);
         let ahead = (u32::from(cell.phase()) + every - cycle % every) % every;
-        let cycle_start = (from >> self.cycle_shift()) + u64::from(ahead);
+        let cycle_start = (from >> self.multisuperframe_shift()) + u64::from(ahead);
         let slot =
-            (cycle_start << self.cycle_shift()) + u64::from(self.slot_in_cycle(cell.gts().into()));
+            (cycle_start << self.multisuperframe_shift()) + u64::from(self.slot_in_multisuperframe(cell.index().into()));
         if slot < from {
-            slot + u64::from(every << self.cycle_shift())
+            slot + u64::from(every << self.multisuperframe_shift())
         } else {
             slot
         }
@@ -325,24 +325,24 @@ impl Schedule {
 
     /// The bit of the next beacon that acknowledges a slot, which is GTS `gts`.
     pub(crate) fn ack_bit(&self, slot: u64, gts: u16) -> u16 {
-        let cycle = self.cycle_of(slot) & ((1 << (self.orders.bo - self.orders.mo)) - 1);
+        let cycle = self.multisuperframe_of_slot(slot) & ((1 << (self.config.bo - self.config.mo)) - 1);
         cycle as u16 * self.gts_count() + gts
     }
 
     /// The sequence number of an uplink slot's frame. It helps to tell a device that has not yet
     /// noticed a restart from the one that has its address now.
     pub(crate) fn uplink_sequence(&self, slot: u64, epoch: u16) -> u8 {
-        (self.cycle_of(slot) as u8).wrapping_add(epoch as u8)
+        (self.multisuperframe_of_slot(slot) as u8).wrapping_add(epoch as u8)
     }
 
     /// The frequency of an uplink slot, which is GTS `gts`.
-    pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, hopping: Hopping) -> u32 {
-        let slot = slot + 16 * u64::from(hopping.beacon_slot);
-        let superframe = (slot >> 4) as u32 & ((1 << (self.orders.bo - self.orders.so)) - 1);
-        let stride = if self.orders.cap_reduction { 15 } else { 7 };
-        let (_, id) = self.locate(gts.into());
-        let sequence = (self.beacon_of(slot) as u8).wrapping_add(hopping.bsn_lead);
-        hop_hz(superframe * stride + id + u32::from(hopping.offset) + u32::from(sequence))
+    pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, hopping: HoppingSpec) -> u32 {
+        let slot = slot + 16 * u64::from(hopping.sd_index);
+        let superframe = (slot >> 4) as u32 & ((1 << (self.config.bo - self.config.so)) - 1);
+        let stride = if self.config.cap_reduction { 15 } else { 7 };
+        let (_, id) = self.locate_gts(gts.into());
+        let sequence = (self.beacon_of_slot(slot) as u8).wrapping_add(hopping.bsn_offset);
+        hop_hz(superframe * stride + id + u32::from(hopping.channel_offset) + u32::from(sequence))
     }
 }
 
@@ -350,20 +350,20 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    fn orders(so: u8, mo: u8, bo: u8) -> Orders {
-        Orders {
+    fn orders(so: u8, mo: u8, bo: u8) -> SuperframeConfig {
+        SuperframeConfig {
             so,
             mo,
             bo,
-            ..Orders::PAPER
+            ..SuperframeConfig::PAPER
         }
     }
 
     #[test]
     fn the_papers_schedules_have_the_papers_lengths() {
-        let six = Schedule::new(Orders::PAPER).unwrap();
+        let six = Schedule::new(SuperframeConfig::PAPER).unwrap();
         assert_eq!(
-            (six.slot().as_millis(), six.cycle().as_millis()),
+            (six.slot().as_millis(), six.multisuperframe().as_millis()),
             (480, 30_720)
         );
         assert_eq!(
@@ -371,7 +371,7 @@ mod tests {
             (28, crate::MAX_PAYLOAD)
         );
         let symbol = Duration::from_micros(1_024);
-        let five = Schedule::new(Orders {
+        let five = Schedule::new(SuperframeConfig {
             symbol,
             ..orders(3, 7, 7)
         })
@@ -391,33 +391,33 @@ mod tests {
         };
         for (orders, error) in [
             (
-                Orders {
+                SuperframeConfig {
                     spreading_factor: 6,
-                    ..Orders::PAPER
+                    ..SuperframeConfig::PAPER
                 },
                 Error::SpreadingFactor,
             ),
             (
-                Orders {
+                SuperframeConfig {
                     symbol: Duration::MAX,
-                    ..Orders::PAPER
+                    ..SuperframeConfig::PAPER
                 },
                 Error::Symbol,
             ),
             (orders(4, 3, 5), Error::Orders),
             (orders(3, 5, 200), Error::Orders),
             (orders(8, 8, 11), Error::BeaconIntervalTooLong),
-            (orders(3, 9, 9), Error::CycleTooLong),
+            (orders(3, 9, 9), Error::TooManyGts),
             (orders(3, 3, 10), Error::TooManyAcknowledgements),
             (
-                Orders {
+                SuperframeConfig {
                     spreading_factor: 12,
-                    ..Orders::PAPER
+                    ..SuperframeConfig::PAPER
                 },
                 too_short,
             ),
             (
-                Orders {
+                SuperframeConfig {
                     symbol: Duration::from_micros(1_100),
                     ..orders(1, 1, 1)
                 },
@@ -431,12 +431,12 @@ mod tests {
     #[test]
     fn every_gts_has_one_slot_outside_beacon_and_cap() {
         for cap_reduction in [false, true] {
-            let schedule = Schedule::new(Orders {
+            let schedule = Schedule::new(SuperframeConfig {
                 cap_reduction,
                 ..orders(3, 7, 7)
             })
             .unwrap();
-            let found = (0..256).filter_map(|slot| Some((slot, schedule.gts_of(slot + 512)?)));
+            let found = (0..256).filter_map(|slot| Some((slot, schedule.gts_of_slot(slot + 512)?)));
             for (expected, (slot, gts)) in (0..).zip(found.clone()) {
                 assert_eq!(gts, expected);
                 assert_eq!(schedule.gts_offset(gts.into()), schedule.slot_start(slot));

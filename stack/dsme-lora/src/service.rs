@@ -10,16 +10,16 @@ pub type Payload = heapless::Vec<u8, MAX_PAYLOAD>;
 
 /// An address that the coordinator hands out at association.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Short(pub u16);
+pub struct ShortAddress(pub u16);
 
-impl Short {
+impl ShortAddress {
     pub const COORDINATOR: Self = Self(0);
     pub const BROADCAST: Self = Self(0xffff);
 }
 
 /// A radio's own EUI-64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Extended(pub u64);
+pub struct ExtendedAddress(pub u64);
 
 /// The key of beacons and broadcasts, which every device of a network has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,14 +34,14 @@ pub struct LinkKeys {
     pub link: Key,
     pub group: GroupKey,
     /// The coordinator's next frame counter.
-    pub counter: u32,
+    pub frame_counter: u32,
     /// The number of its next beacon.
-    pub beacon: u32,
+    pub next_beacon: u32,
 }
 
 /// How a payload gets on the air.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
+pub enum ChannelAccess {
     /// In a leased slot.
     Slot,
     /// By CSMA-CA in the contention access period.
@@ -54,9 +54,9 @@ pub enum Access {
 
 /// Names a queued frame. Each ticket gets exactly one `Sent` event, unless it is cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(pub(crate) u32);
+pub struct FrameHandle(pub(crate) u32);
 
-impl Ticket {
+impl FrameHandle {
     /// Hands out this ticket and moves on to the next.
     pub(crate) fn issue(&mut self) -> Self {
         core::mem::replace(self, Self(self.0.wrapping_add(1)))
@@ -79,7 +79,7 @@ impl SiteStatus {
 
 /// What became of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
+pub enum TxStatus {
     Acknowledged,
     /// Sent, and nothing acknowledges this kind of frame.
     Unconfirmed,
@@ -92,13 +92,13 @@ pub enum Delivery {
 #[non_exhaustive]
 pub enum SendError {
     #[error("the queue is full; send again after the next Sent event")]
-    Full,
+    QueueFull,
     #[error("the payload does not fit a frame of this schedule; fragment it")]
     TooLong,
     #[error("this link has no such access; lease a slot or use the CAP")]
-    NoSlot,
+    NoGts,
     #[error("the device is not associated; wait until it is")]
-    Unknown,
+    NotAssociated,
 }
 
 micros::counters! {

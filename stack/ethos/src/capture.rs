@@ -20,14 +20,14 @@ pub const OVERHEAD: usize = 20;
 
 /// A time on the clock of one start of a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Time {
+pub struct GatewayTime {
     pub epoch: u16,
     pub at: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Copied<'a> {
-    pub start: Time,
+pub struct CapturedFrame<'a> {
+    pub start: GatewayTime,
     /// Rises by one with each frame, so a gap shows how many copies were dropped.
     pub serial: u16,
     pub frequency_hz: u32,
@@ -41,8 +41,8 @@ pub enum Message<'a> {
     /// From the host: copy every frame until my next hello.
     Request,
     /// The answer to each request.
-    Clock(Time),
-    Frame(Copied<'a>),
+    Clock(GatewayTime),
+    Frame(CapturedFrame<'a>),
 }
 
 impl<'a> Message<'a> {
@@ -55,14 +55,14 @@ impl<'a> Message<'a> {
             return Some(Self::Request);
         }
         let rest = &mut &*rest;
-        let start = Time {
+        let start = GatewayTime {
             epoch: u16::from_be_bytes(take(rest)?),
             at: Instant::from_micros(u64::from_be_bytes(take(rest)?)),
         };
         if *kind == CLOCK {
             return Some(Self::Clock(start));
         }
-        Some(Self::Frame(Copied {
+        Some(Self::Frame(CapturedFrame {
             start,
             serial: u16::from_be_bytes(take(rest)?),
             frequency_hz: u32::from_be_bytes(take(rest)?),
@@ -107,6 +107,6 @@ pub(crate) fn header(source: Address) -> [u8; HEADER_LEN] {
     header
 }
 
-pub(crate) fn is_in(frame: &[u8]) -> bool {
+pub(crate) fn is_capture_frame(frame: &[u8]) -> bool {
     frame.get(12..HEADER_LEN) == Some(&ETHER_TYPE)
 }

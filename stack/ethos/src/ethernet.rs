@@ -38,9 +38,9 @@ impl Peer {
 
 /// Why a frame holds no NDN packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NotNdn {
+pub enum ParseError {
     /// It is too short for a header, or has another EtherType.
-    Foreign,
+    NotNdn,
     /// It ends before the packet does.
     Truncated,
 }
@@ -54,22 +54,22 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, NotNdn> {
-        let (to, rest) = bytes.split_first_chunk::<6>().ok_or(NotNdn::Foreign)?;
-        let (from, rest) = rest.split_first_chunk::<6>().ok_or(NotNdn::Foreign)?;
-        let (ether_type, payload) = rest.split_first_chunk().ok_or(NotNdn::Foreign)?;
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
+        let (to, rest) = bytes.split_first_chunk::<6>().ok_or(ParseError::NotNdn)?;
+        let (from, rest) = rest.split_first_chunk::<6>().ok_or(ParseError::NotNdn)?;
+        let (ether_type, payload) = rest.split_first_chunk().ok_or(ParseError::NotNdn)?;
         let ether_type = u16::from_be_bytes(*ether_type);
         if !ETHER_TYPES.contains(&ether_type) {
-            return Err(NotNdn::Foreign);
+            return Err(ParseError::NotNdn);
         }
         // Packet types take one octet, and no frame is long enough for a length of more than three.
         let len = match *payload {
             [_, len @ 0..=252, ..] => 2 + usize::from(len),
             [_, 253, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
-            _ => return Err(NotNdn::Truncated),
+            _ => return Err(ParseError::Truncated),
         };
         if len > payload.len() {
-            return Err(NotNdn::Truncated);
+            return Err(ParseError::Truncated);
         }
         Ok(Self {
             bytes,

@@ -11,7 +11,7 @@ const FLIP: u8 = 0x20;
 const MAX_FRAME: usize = HEADER_LEN + MAX_PACKET + TRAILER_LEN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FrameType {
     Ethernet = 0,
     Text = 1,
     Hello = 2,
@@ -20,7 +20,7 @@ pub(crate) enum Kind {
 
 /// The bytes of one frame on the line.
 pub(crate) fn encode(
-    kind: Kind,
+    kind: FrameType,
     payload: impl Iterator<Item = u8> + Clone,
 ) -> impl Iterator<Item = u8> + Clone {
     let opening = [DELIMITER, ESCAPE, kind as u8 ^ FLIP];
@@ -30,7 +30,7 @@ pub(crate) fn encode(
     });
     opening
         .into_iter()
-        .take(if kind == Kind::Ethernet { 1 } else { 3 })
+        .take(if kind == FrameType::Ethernet { 1 } else { 3 })
         .chain(escaped)
         .chain(once(DELIMITER))
 }
@@ -45,8 +45,8 @@ pub(crate) struct Damaged;
 
 #[derive(Clone, Copy)]
 enum State {
-    Plain(Kind),
-    Escaped(Kind),
+    Plain(FrameType),
+    Escaped(FrameType),
     Discarding,
 }
 
@@ -61,13 +61,13 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub(crate) const fn new() -> Self {
         Self {
-            state: State::Plain(Kind::Ethernet),
+            state: State::Plain(FrameType::Ethernet),
             len: 0,
             buffer: [0; MAX_FRAME],
         }
     }
 
-    pub(crate) fn push(&mut self, byte: u8) -> Option<Result<(Kind, &[u8]), Damaged>> {
+    pub(crate) fn push(&mut self, byte: u8) -> Option<Result<(FrameType, &[u8]), Damaged>> {
         if byte == DELIMITER {
             return self.finish();
         }
@@ -77,16 +77,16 @@ impl Decoder {
             (State::Plain(kind), _) => self.store(kind, byte),
             (State::Escaped(kind), _) => match (byte ^ FLIP, self.len) {
                 (byte @ (DELIMITER | ESCAPE), _) => self.store(kind, byte),
-                (1, 0) => State::Plain(Kind::Text),
-                (2, 0) => State::Plain(Kind::Hello),
-                (3, 0) => State::Plain(Kind::HelloReply),
+                (1, 0) => State::Plain(FrameType::Text),
+                (2, 0) => State::Plain(FrameType::Hello),
+                (3, 0) => State::Plain(FrameType::HelloReply),
                 _ => State::Discarding,
             },
         };
         None
     }
 
-    fn store(&mut self, kind: Kind, byte: u8) -> State {
+    fn store(&mut self, kind: FrameType, byte: u8) -> State {
         let Some(place) = self.buffer.get_mut(self.len) else {
             return State::Discarding;
         };
@@ -95,9 +95,9 @@ impl Decoder {
         State::Plain(kind)
     }
 
-    fn finish(&mut self) -> Option<Result<(Kind, &[u8]), Damaged>> {
+    fn finish(&mut self) -> Option<Result<(FrameType, &[u8]), Damaged>> {
         let len = core::mem::take(&mut self.len);
-        match core::mem::replace(&mut self.state, State::Plain(Kind::Ethernet)) {
+        match core::mem::replace(&mut self.state, State::Plain(FrameType::Ethernet)) {
             State::Plain(_) if len == 0 => None,
             State::Plain(kind) => Some(Ok((kind, &self.buffer[..len]))),
             State::Escaped(_) | State::Discarding => Some(Err(Damaged)),

@@ -21,7 +21,7 @@ pub mod ethernet;
 mod framing;
 mod link;
 
-pub use link::{Counters, Event, Link, TooLong, text};
+pub use link::{Counters, Event, Link, TooLong, emit_text};
 
 /// The line's speed, with 8 data bits, no parity and 1 stop bit.
 pub const BAUD: u32 = 115_200;

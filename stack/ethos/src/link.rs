@@ -8,8 +8,8 @@
 use crc::{CRC_32_ISO_HDLC, Crc};
 use micros::count;
 
-use crate::ethernet::{Address, Frame, HEADER_LEN, NotNdn, Peer};
-use crate::framing::{Decoder, Kind, encode, flush};
+use crate::ethernet::{Address, Frame, HEADER_LEN, ParseError, Peer};
+use crate::framing::{Decoder, FrameType, encode, flush};
 use crate::{MAX_PACKET, capture};
 
 pub(crate) const TRAILER_LEN: usize = 4;
@@ -77,16 +77,16 @@ impl Link {
     }
 
     /// Takes the next byte from the line.
-    pub fn receive(&mut self, byte: u8) -> Option<Event<'_>> {
+    pub fn handle_byte(&mut self, byte: u8) -> Option<Event<'_>> {
         let event = match self.decoder.push(byte)? {
             Err(_) => None,
-            Ok((Kind::Text, text)) => Some(Event::Text(text)),
-            Ok((Kind::Hello, address)) => address.try_into().ok().map(Event::Hello),
-            Ok((Kind::HelloReply, address)) => address.try_into().ok().map(Event::HelloReply),
-            Ok((Kind::Ethernet, bytes)) if capture::is_in(bytes) => {
+            Ok((FrameType::Text, text)) => Some(Event::Text(text)),
+            Ok((FrameType::Hello, address)) => address.try_into().ok().map(Event::Hello),
+            Ok((FrameType::HelloReply, address)) => address.try_into().ok().map(Event::HelloReply),
+            Ok((FrameType::Ethernet, bytes)) if capture::is_capture_frame(bytes) => {
                 checked_payload(bytes).map(Event::Capture)
             }
-            Ok((Kind::Ethernet, bytes)) => match Frame::parse(bytes) {
+            Ok((FrameType::Ethernet, bytes)) => match Frame::parse(bytes) {
                 Ok(frame) if is_intact(&frame, &mut self.peer_checksums) => {
                     self.peer = frame.sender();
                     Some(Event::Packet {
@@ -94,8 +94,8 @@ impl Link {
                         frame: frame.unpadded(),
                     })
                 }
-                Ok(_) | Err(NotNdn::Truncated) => None,
-                Err(NotNdn::Foreign) => Some(Event::Foreign(bytes)),
+                Ok(_) | Err(ParseError::Truncated) => None,
+                Err(ParseError::NotNdn) => Some(Event::Foreign(bytes)),
             },
         };
         match event {
@@ -112,47 +112,47 @@ impl Link {
     }
 
     /// What to send on starting.
-    pub fn hello(&self) -> impl Iterator<Item = u8> + Clone + use<> {
-        flush().chain(encode(Kind::Hello, self.address.into_iter()))
+    pub fn emit_hello(&self) -> impl Iterator<Item = u8> + Clone + use<> {
+        flush().chain(encode(FrameType::Hello, self.address.into_iter()))
     }
 
-    pub fn hello_reply(&self) -> impl Iterator<Item = u8> + Clone + use<> {
-        encode(Kind::HelloReply, self.address.into_iter())
+    pub fn emit_hello_reply(&self) -> impl Iterator<Item = u8> + Clone + use<> {
+        encode(FrameType::HelloReply, self.address.into_iter())
     }
 
     /// An NDN packet, addressed in the form that the other end used last.
-    pub fn packet<'a>(
+    pub fn emit_packet<'a>(
         &self,
         packet: &'a [u8],
     ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
-        checksummed(self.peer.header(self.address), packet)
+        emit_with_trailer(self.peer.header(self.address), packet)
     }
 
     /// The bytes of a [`capture::Message`].
-    pub fn capture<'a>(
+    pub fn emit_capture<'a>(
         &self,
         message: &'a [u8],
     ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
-        checksummed(capture::header(self.address), message)
+        emit_with_trailer(capture::header(self.address), message)
     }
 
     /// The NDN packet of a frame from elsewhere, under that frame's own header.
-    pub fn relay<'a>(
+    pub fn emit_relayed<'a>(
         &self,
         frame: &Frame<'a>,
     ) -> Result<impl Iterator<Item = u8> + Clone + use<'a>, TooLong> {
         let header = core::array::from_fn(|i| frame.unpadded()[i]);
-        checksummed(header, frame.packet())
+        emit_with_trailer(header, frame.packet())
     }
 }
 
 /// Console text, in as many frames as it needs.
-pub fn text(text: &[u8]) -> impl Iterator<Item = u8> + Clone {
+pub fn emit_text(text: &[u8]) -> impl Iterator<Item = u8> + Clone {
     text.chunks(MAX_PACKET)
-        .flat_map(|chunk| encode(Kind::Text, chunk.iter().copied()))
+        .flat_map(|chunk| encode(FrameType::Text, chunk.iter().copied()))
 }
 
-fn checksummed(
+fn emit_with_trailer(
     header: [u8; HEADER_LEN],
     packet: &[u8],
 ) -> Result<impl Iterator<Item = u8> + Clone, TooLong> {
@@ -164,7 +164,7 @@ fn checksummed(
     digest.update(packet);
     let frame = header.into_iter().chain(packet.iter().copied());
     let trailer = digest.finalize().to_le_bytes();
-    Ok(encode(Kind::Ethernet, frame.chain(trailer)))
+    Ok(encode(FrameType::Ethernet, frame.chain(trailer)))
 }
 
 /// Of a frame that must end in its trailer.

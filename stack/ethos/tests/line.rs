@@ -1,6 +1,6 @@
 //! Two ends of a line, and what can go wrong between them.
 
-use ethos::capture::{Copied, Message, OVERHEAD, Time};
+use ethos::capture::{CapturedFrame, Message, OVERHEAD, GatewayTime};
 use ethos::ethernet::{Frame, GROUP};
 use ethos::{Event, Link, MAX_PACKET, TooLong};
 use oorandom::Rand32;
@@ -18,7 +18,7 @@ fn packet(value: &[u8]) -> Vec<u8> {
 }
 
 fn on_line(packet: &[u8]) -> Vec<u8> {
-    Link::new(BOARD).packet(packet).unwrap().collect()
+    Link::new(BOARD).emit_packet(packet).unwrap().collect()
 }
 
 /// A frame as other software sends it: no checksum. `rest` must need no escapes.
@@ -28,7 +28,7 @@ fn unchecked(to: [u8; 6], ether_type: u16, rest: &[u8]) -> Vec<u8> {
 }
 
 fn packets(link: &mut Link, line: &[u8]) -> Vec<Vec<u8>> {
-    let arrived = line.iter().filter_map(|&byte| match link.receive(byte) {
+    let arrived = line.iter().filter_map(|&byte| match link.handle_byte(byte) {
         Some(Event::Packet { packet, .. }) => Some(packet.to_vec()),
         _ => None,
     });
@@ -40,11 +40,11 @@ fn hellos_and_text_have_riots_bytes() {
     let link = Link::new([0, 1, 2, 3, 0x7d, 0x7e]);
     let address = [0, 1, 2, 3, 0x7d, 0x5d, 0x7d, 0x5e, 0x7e];
     let hello = [&[0x7e, 0x7e, 0x7d, 0x22][..], &address].concat();
-    assert_eq!(Vec::from_iter(link.hello()), hello);
+    assert_eq!(Vec::from_iter(link.emit_hello()), hello);
     let reply = [&[0x7e, 0x7d, 0x23][..], &address].concat();
-    assert_eq!(Vec::from_iter(link.hello_reply()), reply);
+    assert_eq!(Vec::from_iter(link.emit_hello_reply()), reply);
     assert_eq!(
-        Vec::from_iter(ethos::text(b"ok\n")),
+        Vec::from_iter(ethos::emit_text(b"ok\n")),
         b"\x7e\x7d\x21ok\n\x7e"
     );
 }
@@ -65,7 +65,7 @@ fn packets_of_every_size_arrive_unchanged() {
         let sent = packet(&value);
         assert_eq!(packets(&mut host, &on_line(&sent)), [sent]);
     }
-    assert_eq!(host.packet(&[0; MAX_PACKET + 1]).err(), Some(TooLong));
+    assert_eq!(host.emit_packet(&[0; MAX_PACKET + 1]).err(), Some(TooLong));
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_lost_delimiter_costs_nothing() {
 fn boot_text_and_unplugging_cost_only_the_frame_that_was_cut() {
     let sent = packet(b"reading");
     let whole = on_line(&sent);
-    let hello = Vec::from_iter(Link::new(BOARD).hello());
+    let hello = Vec::from_iter(Link::new(BOARD).emit_hello());
     let line = [
         &whole[..],
         b"Boot loader 1.0\r\n",
@@ -124,7 +124,7 @@ fn a_checksum_is_required_from_the_first_good_one_until_the_next_hello() {
     assert_eq!(packets(&mut host, &plain), [[6, 1, 9]]);
     assert_eq!(packets(&mut host, &on_line(&[6, 0])), [[6, 0]]);
     assert!(packets(&mut host, &plain).is_empty());
-    packets(&mut host, &Vec::from_iter(Link::new(BOARD).hello()));
+    packets(&mut host, &Vec::from_iter(Link::new(BOARD).emit_hello()));
     assert_eq!(packets(&mut host, &plain), [[6, 1, 9]]);
 }
 
@@ -133,7 +133,7 @@ fn answers_take_the_form_that_the_peer_used() {
     let mut host = Link::new(HOST);
     for (to, ether_type, answer_to) in [(HOST, 0x0801, BOARD), ([0xff; 6], 0x8624, [0xff; 6])] {
         packets(&mut host, &unchecked(to, ether_type, &[5, 0]));
-        let answer = Vec::from_iter(host.packet(&[6, 0]).unwrap());
+        let answer = Vec::from_iter(host.emit_packet(&[6, 0]).unwrap());
         let header = [&answer_to[..], &HOST, &ether_type.to_be_bytes()].concat();
         assert_eq!(answer[1..15], header);
     }
@@ -144,9 +144,9 @@ fn answers_take_the_form_that_the_peer_used() {
 #[test]
 fn a_relayed_frame_keeps_its_header_and_loses_its_padding() {
     let padded = [&HOST[..], &[4; 6], &[0x08, 0x01, 5, 0, 0xaa, 0xbb]].concat();
-    let line = Link::new(BOARD).relay(&Frame::parse(&padded).unwrap());
+    let line = Link::new(BOARD).emit_relayed(&Frame::parse(&padded).unwrap());
     let mut host = Link::new(HOST);
-    let frames = line.unwrap().filter_map(|byte| match host.receive(byte) {
+    let frames = line.unwrap().filter_map(|byte| match host.handle_byte(byte) {
         Some(Event::Packet { frame, .. }) => Some(frame.to_vec()),
         _ => None,
     });
@@ -170,11 +170,11 @@ fn no_noise_hides_the_frame_after_it() {
 
 #[test]
 fn copies_of_radio_frames_arrive_whole_or_not_at_all() {
-    let start = Time {
+    let start = GatewayTime {
         epoch: 0x7e7d,
         at: micros::Instant::from_micros(1 << 40),
     };
-    let copy = |rssi_dbm| Copied {
+    let copy = |rssi_dbm| CapturedFrame {
         start,
         serial: 65_535,
         frequency_hz: 869_525_000,
@@ -186,10 +186,10 @@ fn copies_of_radio_frames_arrive_whole_or_not_at_all() {
         let mut bytes = Vec::new();
         message.emit(&mut |piece| bytes.extend(piece));
         assert!(bytes.len() <= OVERHEAD + 3);
-        let line = Vec::from_iter(Link::new(BOARD).capture(&bytes).unwrap());
+        let line = Vec::from_iter(Link::new(BOARD).emit_capture(&bytes).unwrap());
         let arrivals = |line: &[u8]| {
             let mut host = Link::new(HOST);
-            let arrives = |byte: &&u8| match host.receive(**byte) {
+            let arrives = |byte: &&u8| match host.handle_byte(**byte) {
                 Some(Event::Capture(arrived)) => {
                     assert_eq!(Message::parse(arrived), Some(message));
                     true

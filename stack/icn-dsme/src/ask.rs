@@ -6,7 +6,7 @@
 use micros::Duration;
 use ndn::{Data, Name, NameBuf, Signer, tlv};
 
-use crate::{Error, Refusal, StreamName, Which, content_type, label, name_of};
+use crate::{Error, Refusal, StreamName, Selector, content_type, label, name_from_words};
 
 const ASK: &str = "_ask";
 const NAME_ONLY: &str = "name";
@@ -15,8 +15,8 @@ const DELAY_MS: u32 = 128;
 const REASON: u32 = 130;
 
 /// The name of an ask. `unique` must be fresh for each.
-pub fn name(stream: StreamName<'_>, which: Which, unique: u64) -> Result<NameBuf, Error> {
-    let mut name = name_of(&[stream.site, stream.node, ASK, stream.stream])?;
+pub fn name(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
+    let mut name = name_from_words(&[stream.site, stream.node, ASK, stream.stream])?;
     which.push_to(&mut name)?;
     name.push_decimal(unique)?;
     Ok(name)
@@ -24,7 +24,7 @@ pub fn name(stream: StreamName<'_>, which: Which, unique: u64) -> Result<NameBuf
 
 /// The name of an ask that is never answered with the reading itself, but with a WAIT that names
 /// it. A node has no room for a reading and its wrapper.
-pub fn name_only(stream: StreamName<'_>, which: Which, unique: u64) -> Result<NameBuf, Error> {
+pub fn name_only(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
     let mut name = name(stream, which, unique)?;
     name.push_generic(NAME_ONLY.as_bytes())?;
     Ok(name)
@@ -32,27 +32,27 @@ pub fn name_only(stream: StreamName<'_>, which: Which, unique: u64) -> Result<Na
 
 /// Whether the name of an ask is one from [`name_only`].
 pub fn is_name_only(name: Name<'_>) -> bool {
-    crate::after(name.suffix(6), &[NAME_ONLY]).is_some_and(Name::is_empty)
+    crate::strip_words(name.suffix(6), &[NAME_ONLY]).is_some_and(Name::is_empty)
 }
 
 /// Whether this is an ask for `latest` or `next`. The reading's own signature cannot show that it
 /// is the right answer to those, so the gateway signs the answer under the ask's name.
 pub fn needs_signed_answer(name: Name<'_>) -> bool {
-    matches!(parse(name), Some((_, Which::Latest | Which::Next)))
+    matches!(parse(name), Some((_, Selector::Latest | Selector::Next)))
 }
 
 /// Whether `name` is meant as an ask, well formed or not.
 pub fn is_ask(name: Name<'_>) -> bool {
-    crate::after(name.suffix(2), &[ASK]).is_some()
+    crate::strip_words(name.suffix(2), &[ASK]).is_some()
 }
 
-pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Which)> {
+pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Selector)> {
     let stream = StreamName {
-        site: label::at(name, 0)?,
-        node: label::at(name, 1)?,
-        stream: label::at(name, 3)?,
+        site: label::component_at(name, 0)?,
+        node: label::component_at(name, 1)?,
+        stream: label::component_at(name, 3)?,
     };
-    let which = Which::parse(name.get(4)?)?;
+    let which = Selector::parse(name.get(4)?)?;
     (is_ask(name) && (name.len() == 6 || is_name_only(name))).then_some((stream, which))
 }
 
@@ -69,7 +69,7 @@ pub enum Answer<'a> {
     Wrapped(&'a [u8]),
 }
 
-fn fields(content: &[u8]) -> Option<[Option<&[u8]>; 3]> {
+fn parse_fields(content: &[u8]) -> Option<[Option<&[u8]>; 3]> {
     tlv::fields(content, &[NAME, DELAY_MS, REASON]).ok()
 }
 
@@ -80,7 +80,7 @@ impl<'a> Answer<'a> {
             content_type::WRAPPED => Some(Self::Wrapped(data.content)),
             content_type::WAIT => Self::parse_wait(data.content),
             content_type::REFUSAL => {
-                let [.., reason] = fields(data.content)?;
+                let [.., reason] = parse_fields(data.content)?;
                 let code = tlv::uint(reason?).ok()?.try_into().unwrap_or_default();
                 Some(Self::Refused(Refusal::from_code(code)))
             }
@@ -90,7 +90,7 @@ impl<'a> Answer<'a> {
 
     /// None unless this is the Content of a WAIT.
     pub fn parse_wait(content: &'a [u8]) -> Option<Self> {
-        let [name, delay, _] = fields(content)?;
+        let [name, delay, _] = parse_fields(content)?;
         Some(Self::Wait {
             delay: Duration::from_millis(tlv::uint(delay?).ok()?),
             name: Name::parse(name?).ok()?,

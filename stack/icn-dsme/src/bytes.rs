@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         if self.byte()? == known {
             Ok(())
         } else {
-            Err(Error::Version)
+            Err(Error::UnsupportedVersion)
         }
     }
 
@@ -109,7 +109,7 @@ impl<'b> Writer<'b> {
     }
 
     /// Puts the count of the bytes written since `start` in front of them.
-    pub fn count_since(&mut self, start: usize) {
+    pub fn insert_count(&mut self, start: usize) {
         let end = self.length;
         self.sdnv((end - start) as u64);
         if let Some(moved) = self.buffer.get_mut(start..self.length) {

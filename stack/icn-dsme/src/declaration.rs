@@ -1,10 +1,10 @@
 //! What a node says about itself when it registers. Both ends then compress against it.
 
-use dsme_lora::{Needs, Schedule};
+use dsme_lora::{GtsRequirements, Schedule};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Format, HEALTH, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal};
+use crate::{Error, Format, HEALTH_STREAM, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal};
 
 /// A stream by its place in a [`Declaration`], or the health stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl StreamId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Declared {
+pub struct DeclaredStream {
     pub name: Label,
     pub load: Load,
     pub format: Format,
@@ -37,23 +37,23 @@ pub struct Declared {
 pub struct Declaration {
     pub site: Label,
     pub node: Label,
-    pub streams: heapless::Vec<Declared, MAX_STREAMS>,
+    pub streams: heapless::Vec<DeclaredStream, MAX_STREAMS>,
     pub max_delay: Option<Duration>,
     pub first_slot: Option<u16>,
 }
 
 impl Declaration {
     /// The most that [`Declaration::write`] writes.
-    pub const MAX: usize = 2 * (Label::MAX + 1) + 12 + MAX_STREAMS * (Label::MAX + 1 + 26);
+    pub const MAX_LEN: usize = 2 * (Label::MAX_LEN + 1) + 12 + MAX_STREAMS * (Label::MAX_LEN + 1 + 26);
 
     /// None for the health stream.
-    pub fn stream(&self, id: StreamId) -> Option<&Declared> {
+    pub fn stream(&self, id: StreamId) -> Option<&DeclaredStream> {
         self.streams.get(id.index())
     }
 
     pub fn stream_name(&self, id: StreamId) -> Option<&str> {
         match id {
-            StreamId::HEALTH => Some(HEALTH),
+            StreamId::HEALTH => Some(HEALTH_STREAM),
             _ => self.stream(id).map(|stream| stream.name.as_str()),
         }
     }
@@ -69,9 +69,9 @@ impl Declaration {
     }
 
     /// Whether every stream has a name of its own, an interval and a size within the limit.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.streams.iter().zip(self.ids()).all(|(stream, id)| {
-            stream.name.as_str() != HEALTH
+            stream.name.as_str() != HEALTH_STREAM
                 && self.find(&stream.name) == Some(id)
                 && stream.load.interval >= Duration::from_millis(1)
                 && usize::from(stream.load.size) <= MAX_VALUE
@@ -79,7 +79,7 @@ impl Declaration {
     }
 
     /// With each stream as it goes on the air, where a node that signs adds its signature.
-    pub fn as_sent(&self, signs: bool) -> Self {
+    pub fn with_signature_overhead(&self, signs: bool) -> Self {
         let mut sent = self.clone();
         for stream in sent.streams.iter_mut().filter(|_| signs) {
             stream.load = stream.load.signed();
@@ -88,12 +88,12 @@ impl Declaration {
     }
 
     /// The slots that the node needs, unless its duty limit could not carry its streams.
-    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Result<Needs, Refusal> {
+    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Result<GtsRequirements, Refusal> {
         let loads: heapless::Vec<Load, MAX_STREAMS> =
             self.streams.iter().map(|stream| stream.load).collect();
         Load::check_duty(&loads, profile, schedule).map_err(|_| Refusal::OverDuty)?;
         let (max_delay, first_slot) = (self.max_delay, self.first_slot);
-        Ok(crate::needs(
+        Ok(crate::gts_requirements(
             profile, schedule, &loads, max_delay, first_slot,
         ))
     }
@@ -105,7 +105,7 @@ impl Declaration {
             .optional(self.max_delay.map(Duration::as_millis))
             .optional(self.first_slot)
             .byte(self.streams.len() as u8);
-        for Declared { name, load, format } in &self.streams {
+        for DeclaredStream { name, load, format } in &self.streams {
             writer
                 .counted(name.as_bytes())
                 .byte(load.mode as u8)
@@ -119,16 +119,16 @@ impl Declaration {
         let mut declaration = Self {
             site: Label::from_bytes(reader.counted()?)?,
             node: Label::from_bytes(reader.counted()?)?,
-            max_delay: reader.optional()?.map(duration).transpose()?,
+            max_delay: reader.optional()?.map(exact_duration).transpose()?,
             first_slot: reader.optional()?,
             streams: heapless::Vec::new(),
         };
         for _ in 0..reader.byte()? {
-            let stream = Declared {
+            let stream = DeclaredStream {
                 name: Label::from_bytes(reader.counted()?)?,
                 load: Load {
                     mode: Mode::read(reader)?,
-                    interval: duration(reader.number()?)?,
+                    interval: exact_duration(reader.number()?)?,
                     size: reader.number()?,
                 },
                 format: Format::read(reader)?,
@@ -136,13 +136,13 @@ impl Declaration {
             let added = declaration.streams.push(stream);
             added.map_err(|_| Error::Malformed)?;
         }
-        let sound = declaration.is_sound();
+        let sound = declaration.is_valid();
         sound.then_some(declaration).ok_or(Error::Malformed)
     }
 }
 
 /// A gateway compares a request with its record in flash, so what is read must be written the same.
-fn duration(millis: u64) -> Result<Duration, Error> {
+fn exact_duration(millis: u64) -> Result<Duration, Error> {
     let micros = millis.checked_mul(1000).ok_or(Error::Malformed)?;
     Ok(Duration::from_micros(micros))
 }

@@ -3,17 +3,17 @@
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
-const FIRST: u8 = 0b1100_0000;
-const LATER: u8 = 0b1110_0000;
+const FRAG1: u8 = 0b1100_0000;
+const FRAGN: u8 = 0b1110_0000;
 const DISPATCH_MASK: u8 = 0b1111_1000;
-const HEADER: usize = 5;
+const MAX_HEADER_LEN: usize = 5;
 /// Offsets count in this many bytes.
-const UNIT: usize = 8;
+const OFFSET_UNIT: usize = 8;
 /// The size field has 11 bits.
 pub const MAX_SIZE: usize = 2047;
 
-fn share(max_payload: usize) -> usize {
-    (max_payload.saturating_sub(HEADER) / UNIT).max(1) * UNIT
+fn bytes_per_fragment(max_payload: usize) -> usize {
+    (max_payload.saturating_sub(MAX_HEADER_LEN) / OFFSET_UNIT).max(1) * OFFSET_UNIT
 }
 
 /// How many frames a packet takes.
@@ -21,7 +21,7 @@ pub fn count(size: usize, max_payload: usize) -> usize {
     if size <= max_payload {
         1
     } else {
-        size.div_ceil(share(max_payload))
+        size.div_ceil(bytes_per_fragment(max_payload))
     }
 }
 
@@ -33,7 +33,7 @@ pub fn emit<'b>(
     index: usize,
     frame: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
-    let (max_payload, share) = (frame.len(), share(frame.len()));
+    let (max_payload, share) = (frame.len(), bytes_per_fragment(frame.len()));
     let mut writer = Writer::new(frame);
     if packet.len() <= max_payload {
         writer.put(packet);
@@ -42,10 +42,10 @@ pub fn emit<'b>(
     let piece = packet.chunks(share).nth(index);
     let piece = piece.filter(|_| packet.len() <= MAX_SIZE);
     let [high, low] = (packet.len() as u16).to_be_bytes();
-    let dispatch = if index == 0 { FIRST } else { LATER };
+    let dispatch = if index == 0 { FRAG1 } else { FRAGN };
     writer.put(&[dispatch | high, low]).put(&tag.to_be_bytes());
     if index > 0 {
-        writer.byte((index * share / UNIT) as u8);
+        writer.byte((index * share / OFFSET_UNIT) as u8);
     }
     writer.put(piece.ok_or(Error::TooLong)?);
     writer.finish()
@@ -66,15 +66,15 @@ impl<'a> Fragment<'a> {
     /// None if the payload is not a fragment.
     pub fn parse(payload: &'a [u8]) -> Result<Option<Self>, Error> {
         let dispatch = payload.first().ok_or(Error::Malformed)? & DISPATCH_MASK;
-        if dispatch != FIRST && dispatch != LATER {
+        if dispatch != FRAG1 && dispatch != FRAGN {
             return Ok(None);
         }
         let mut reader = Reader::new(payload);
         let size = usize::from(u16::from_be_bytes(reader.array()?)) & MAX_SIZE;
         let tag = u16::from_be_bytes(reader.array()?);
         let offset = match dispatch {
-            FIRST => 0,
-            _ => usize::from(reader.byte()?) * UNIT,
+            FRAG1 => 0,
+            _ => usize::from(reader.byte()?) * OFFSET_UNIT,
         };
         let bytes = reader.rest();
         if bytes.is_empty() || offset + bytes.len() > size {

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use dsme_lora::{Lease, Orders};
+use dsme_lora::{GtsAllocation, SuperframeConfig};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
@@ -10,7 +10,7 @@ use crate::{Error, Label, Mode, RefusedNodes, StreamId};
 
 /// The first octet tells the reports apart, and is their version.
 const NODE_V1: u8 = 0x01;
-const FORMER_V1: u8 = 0x02;
+const PREVIOUS_V1: u8 = 0x02;
 const GATEWAY_V1: u8 = 0x81;
 
 /// Why a board last started.
@@ -64,7 +64,7 @@ pub struct StreamHealth {
 
 /// A node's report. Counts run from its last boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Health {
+pub struct NodeHealth {
     /// How many times it has started.
     pub boot: u32,
     pub uptime: Duration,
@@ -76,30 +76,30 @@ pub struct Health {
     pub backlog: u32,
     /// Time spent transmitting.
     pub airtime: Duration,
-    pub lease: Option<Lease>,
+    pub allocation: Option<GtsAllocation>,
     /// The health stream is the last.
     pub streams: heapless::Vec<StreamHealth, { StreamId::COUNT }>,
     /// Writes and erases that did not read back, and bad bits that were corrected.
     pub flash_faults: u32,
     /// The report closes a [former declaration](crate::former). Its name and streams are not the
     /// node's present ones, although its counts are.
-    pub is_former: bool,
+    pub is_previous: bool,
 }
 
-impl Health {
+impl NodeHealth {
     /// The most that [`Health::emit`] writes.
-    pub const MAX: usize = 85 + StreamId::COUNT * (Label::MAX + 37);
+    pub const MAX_LEN: usize = 85 + StreamId::COUNT * (Label::MAX_LEN + 37);
 
     /// [`Health::is_former`] of a report that has not been parsed.
-    pub fn closes_former(value: &[u8]) -> bool {
-        value.first() == Some(&FORMER_V1)
+    pub fn closes_previous(value: &[u8]) -> bool {
+        value.first() == Some(&PREVIOUS_V1)
     }
 
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
-        let (reader, is_former) = (&mut Reader::new(value), Self::closes_former(value));
-        reader.version(if is_former { FORMER_V1 } else { NODE_V1 })?;
+        let (reader, is_former) = (&mut Reader::new(value), Self::closes_previous(value));
+        reader.version(if is_former { PREVIOUS_V1 } else { NODE_V1 })?;
         let mut health = Self {
-            is_former,
+            is_previous: is_former,
             flash_faults: 0,
             boot: reader.number()?,
             uptime: Duration::from_millis(reader.number()?),
@@ -109,7 +109,7 @@ impl Health {
             sensor_failures: reader.number()?,
             backlog: reader.number()?,
             airtime: Duration::from_millis(reader.number()?),
-            lease: Lease::from_bytes(reader.counted()?),
+            allocation: GtsAllocation::from_bytes(reader.counted()?),
             streams: heapless::Vec::new(),
         };
         for _ in 0..reader.byte()? {
@@ -131,7 +131,7 @@ impl Health {
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);
         writer
-            .byte(if self.is_former { FORMER_V1 } else { NODE_V1 })
+            .byte(if self.is_previous { PREVIOUS_V1 } else { NODE_V1 })
             .number(self.boot)
             .number(self.uptime.as_millis())
             .byte(self.reset_cause as u8)
@@ -140,7 +140,7 @@ impl Health {
             .number(self.sensor_failures)
             .number(self.backlog)
             .number(self.airtime.as_millis());
-        match &self.lease {
+        match &self.allocation {
             Some(lease) => writer.counted(&lease.to_bytes()),
             None => writer.counted(&[]),
         };
@@ -184,7 +184,7 @@ pub struct GatewayHealth {
     pub backlog: u32,
     /// Time spent transmitting since the boot, all of it in the 10 % sub-band.
     pub airtime: Duration,
-    pub orders: Orders,
+    pub superframe: SuperframeConfig,
     /// The nodes that it has refused since its previous report.
     pub refused: RefusedNodes,
     /// Writes and erases that did not read back, and bad bits that were corrected.
@@ -193,7 +193,7 @@ pub struct GatewayHealth {
 
 impl GatewayHealth {
     /// The most that [`GatewayHealth::emit`] writes.
-    pub const MAX: usize = 71 + RefusedNodes::MAX;
+    pub const MAX_LEN: usize = 71 + RefusedNodes::MAX_LEN;
 
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(value);
@@ -206,7 +206,7 @@ impl GatewayHealth {
             nodes: reader.number()?,
             backlog: reader.number()?,
             airtime: Duration::from_millis(reader.number()?),
-            orders: Orders {
+            superframe: SuperframeConfig {
                 symbol: Duration::from_micros(reader.number()?),
                 so: reader.byte()?,
                 mo: reader.byte()?,
@@ -221,7 +221,7 @@ impl GatewayHealth {
     }
 
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-        let orders = &self.orders;
+        let orders = &self.superframe;
         let mut writer = Writer::new(buffer);
         writer
             .byte(GATEWAY_V1)

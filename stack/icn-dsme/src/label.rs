@@ -8,7 +8,7 @@ use crate::Error;
 
 /// One component of a reading's name. Those that start with `_` are kept for the protocol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Label(heapless::String<{ Label::MAX }, u8>);
+pub struct Label(heapless::String<{ Label::MAX_LEN }, u8>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("use 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit")]
@@ -16,7 +16,7 @@ pub struct LabelError;
 
 impl Label {
     /// The longest label, in bytes.
-    pub const MAX: usize = 32;
+    pub const MAX_LEN: usize = 32;
 
     pub fn as_str(&self) -> &str {
         &self.0
@@ -24,14 +24,14 @@ impl Label {
 
     /// Reads a label from a packet or record.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        check(bytes)?.parse().map_err(|_| Error::Malformed)
+        validate(bytes)?.parse().map_err(|_| Error::Malformed)
     }
 }
 
 /// The bytes as text, if they are a label.
-pub(crate) fn check(bytes: &[u8]) -> Result<&str, Error> {
+pub(crate) fn validate(bytes: &[u8]) -> Result<&str, Error> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-    let good = bytes.len() <= Label::MAX
+    let good = bytes.len() <= Label::MAX_LEN
         && bytes.first().is_some_and(u8::is_ascii_alphanumeric)
         && bytes.iter().all(allowed);
     let text = str::from_utf8(bytes).ok();
@@ -42,7 +42,7 @@ impl FromStr for Label {
     type Err = LabelError;
 
     fn from_str(text: &str) -> Result<Self, LabelError> {
-        check(text.as_bytes()).map_err(|_| LabelError)?;
+        validate(text.as_bytes()).map_err(|_| LabelError)?;
         text.try_into().map(Self).map_err(|_| LabelError)
     }
 }
@@ -62,6 +62,6 @@ impl fmt::Display for Label {
 }
 
 /// Component `index` of a name as text, if it is a label.
-pub(crate) fn at(name: ndn::Name<'_>, index: usize) -> Option<&str> {
-    check(name.get(index)?.as_generic()?).ok()
+pub(crate) fn component_at(name: ndn::Name<'_>, index: usize) -> Option<&str> {
+    validate(name.get(index)?.as_generic()?).ok()
 }

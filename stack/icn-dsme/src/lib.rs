@@ -8,7 +8,7 @@ pub mod ask;
 pub mod bytes;
 mod declaration;
 mod format;
-pub mod former;
+pub mod previous;
 pub mod fragment;
 mod health;
 mod label;
@@ -22,20 +22,20 @@ mod reading;
 mod refusal;
 mod refused_nodes;
 pub mod registration;
-pub mod run;
-mod stamp;
+pub mod batch;
+mod timestamp;
 pub mod stream_list;
 
-pub use declaration::{Declaration, Declared, StreamId};
+pub use declaration::{Declaration, DeclaredStream, StreamId};
 pub use format::{Format, Kind, Unit, UnitError};
-pub use health::{GatewayHealth, Health, ResetCause, StreamHealth};
+pub use health::{GatewayHealth, NodeHealth, ResetCause, StreamHealth};
 pub use label::{Label, LabelError};
-pub use load::{Load, Mode, needs};
-pub use profile::{Mapping, Profile, Wait};
-pub use reading::{Reading, StreamName, Which};
+pub use load::{Load, Mode, gts_requirements};
+pub use profile::{Mapping, Profile, WaitPolicy};
+pub use reading::{Reading, StreamName, Selector};
 pub use refusal::Refusal;
 pub use refused_nodes::{RefusedNode, RefusedNodes};
-pub use stamp::Stamp;
+pub use timestamp::Timestamp;
 
 /// The longest value of a reading, in bytes.
 pub const MAX_VALUE: usize = 1024;
@@ -44,7 +44,7 @@ pub const MAX_VALUE: usize = 1024;
 pub const MAX_PACKET: usize = MAX_VALUE + 224;
 
 /// The longest Data of a reading that a key has signed.
-pub const MAX_SIGNED: usize = MAX_VALUE + 352;
+pub const MAX_SIGNED_PACKET: usize = MAX_VALUE + 352;
 
 /// The longest packet that a gateway sends to a node.
 pub const MAX_DOWNLINK: usize = 768;
@@ -53,7 +53,7 @@ pub const MAX_DOWNLINK: usize = 768;
 pub const MAX_STREAMS: usize = 3;
 
 /// The stream in which a node reports its [`Health`], and a gateway its [`GatewayHealth`].
-pub const HEALTH: &str = "health";
+pub const HEALTH_STREAM: &str = "health";
 
 /// Asked for a number less than this far above its next, a pull node samples all up to it.
 pub const PULL_WINDOW: u32 = 16;
@@ -80,7 +80,7 @@ pub enum Error {
     #[error("the message is too long")]
     TooLong,
     #[error("the message is from a newer release")]
-    Version,
+    UnsupportedVersion,
     #[error("the packet was compressed against an unknown context")]
     UnknownContext,
     #[error("a fragment came before its predecessor")]
@@ -97,7 +97,7 @@ impl From<ndn::Error> for Error {
 }
 
 /// A name of generic components. Three labels always fit.
-pub fn name_of<const N: usize>(words: &[&str]) -> Result<ndn::NameBuf<N>, Error> {
+pub fn name_from_words<const N: usize>(words: &[&str]) -> Result<ndn::NameBuf<N>, Error> {
     let mut name = ndn::NameBuf::new();
     push_words(&mut name, words).map(|()| name)
 }
@@ -111,14 +111,14 @@ fn push_words<const N: usize>(name: &mut ndn::NameBuf<N>, words: &[&str]) -> Res
 }
 
 /// What follows `words` in `name`, if it starts with them.
-pub fn after<'a>(name: ndn::Name<'a>, words: &[&str]) -> Option<ndn::Name<'a>> {
+pub fn strip_words<'a>(name: ndn::Name<'a>, words: &[&str]) -> Option<ndn::Name<'a>> {
     let mut components = name.components();
     let is_next = |word: &&str| components.next() == Some(ndn::Component::generic(word.as_bytes()));
     words.iter().all(is_next).then(|| name.suffix(words.len()))
 }
 
 /// FNV-1a of the labels, each behind a slash. Stored formats depend on it.
-pub fn hash(labels: &[&str]) -> u32 {
+pub fn hash_labels(labels: &[&str]) -> u32 {
     let bytes = labels
         .iter()
         .flat_map(|label| "/".bytes().chain(label.bytes()));

@@ -1,6 +1,6 @@
 //! From what a node will send to the slots that it needs.
 
-use dsme_lora::{Access, Needs, Schedule};
+use dsme_lora::{ChannelAccess, GtsRequirements, Schedule};
 use micros::Duration;
 
 use crate::{Profile, fragment};
@@ -45,13 +45,13 @@ impl Load {
 
     /// The same stream from a node that signs its readings.
     pub fn signed(self) -> Self {
-        let size = self.size.saturating_add(crate::run::SIGNATURE as u16);
+        let size = self.size.saturating_add(crate::batch::SIGNATURE_LEN as u16);
         Self { size, ..self }
     }
 
     /// About how many bytes one reading takes on the air, alone.
-    pub fn bytes(&self, profile: &Profile) -> usize {
-        let overhead = match (profile.uses_runs(), profile.digest) {
+    pub fn packet_len(&self, profile: &Profile) -> usize {
+        let overhead = match (profile.uses_batches(), profile.digest) {
             (true, _) => RUN_OVERHEAD,
             (false, true) => DATA_OVERHEAD + DIGEST,
             (false, false) => DATA_OVERHEAD,
@@ -60,15 +60,15 @@ impl Load {
     }
 
     /// About how many frames one reading takes.
-    pub fn frames(&self, profile: &Profile, schedule: &Schedule) -> u64 {
-        fragment::count(self.bytes(profile), schedule.max_payload()) as u64
+    pub fn frames_per_reading(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+        fragment::count(self.packet_len(profile), schedule.max_payload()) as u64
     }
 
     /// About how many readings can share a frame: at least 1.
-    pub fn per_frame(&self, profile: &Profile, schedule: &Schedule) -> u64 {
+    pub fn readings_per_frame(&self, profile: &Profile, schedule: &Schedule) -> u64 {
         let room = schedule.max_payload().saturating_sub(RUN_OVERHEAD);
         let fitting = room / (usize::from(self.size) + ENTRY_OVERHEAD);
-        if profile.uses_runs() {
+        if profile.uses_batches() {
             fitting.max(1) as u64
         } else {
             1
@@ -82,7 +82,7 @@ impl Load {
     /// the consumer of a pull stream can be told to wait.
     pub fn check_duty(loads: &[Self], profile: &Profile, schedule: &Schedule) -> Result<(), u64> {
         let must_keep_up =
-            profile.custody && profile.mac.duty_limit && profile.mapping.data_up == Access::Slot;
+            profile.custody && profile.mac.duty_limit && profile.mapping.data_up == ChannelAccess::Slot;
         let duty = (loads.iter())
             .filter(|load| must_keep_up && load.mode == Mode::Push)
             .map(|load| load.duty_ppm(profile, schedule))
@@ -94,10 +94,10 @@ impl Load {
     /// in its slots, with every frame full, if it is to lose nothing.
     fn duty_ppm(&self, profile: &Profile, schedule: &Schedule) -> u64 {
         let (size, room) = (usize::from(self.size), schedule.max_payload());
-        let frames = self.frames(profile, schedule);
+        let frames = self.frames_per_reading(profile, schedule);
         let fit = |extra: &usize| {
             let size = (size + extra * (size + ENTRY_OVERHEAD)) as u16;
-            profile.uses_runs() && Self { size, ..*self }.frames(profile, schedule) == 1
+            profile.uses_batches() && Self { size, ..*self }.frames_per_reading(profile, schedule) == 1
         };
         let sharers = 1 + (1..).take_while(fit).count();
         let last = (sharers * (size + ENTRY_OVERHEAD)).saturating_sub((frames as usize - 1) * room);
@@ -108,44 +108,44 @@ impl Load {
 
     /// The longest gap between uplink slots that carries this many streams like it.
     fn gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
-        let (frames, interval) = (self.frames(profile, schedule), self.interval / streams);
+        let (frames, interval) = (self.frames_per_reading(profile, schedule), self.interval / streams);
         if frames > 1 {
             // Each fragment waits for the last one's acknowledgement, so leave time for resends.
             return interval / (2 * frames);
         }
-        let batched = interval * self.per_frame(profile, schedule) / 2;
+        let batched = interval * self.readings_per_frame(profile, schedule) / 2;
         interval.max(batched.min(BATCH_DELAY))
     }
 }
 
 /// The slots that a gateway leases to a node with these streams.
-pub fn needs(
+pub fn gts_requirements(
     profile: &Profile,
     schedule: &Schedule,
     loads: &[Load],
     max_delay: Option<Duration>,
     first_slot: Option<u16>,
-) -> Needs {
+) -> GtsRequirements {
     let mapping = &profile.mapping;
-    let in_slot = |access| access == Some(Access::Slot);
+    let in_slot = |access| access == Some(ChannelAccess::Slot);
     let produces = !loads.is_empty() || profile.custody;
     let consumes = mapping.interest_up.is_some();
     let is_asked = loads.iter().any(|load| load.mode == Mode::Pull)
         || (produces && mapping.indication.is_some());
-    let sends = (produces && (mapping.data_up == Access::Slot || in_slot(mapping.indication)))
+    let sends = (produces && (mapping.data_up == ChannelAccess::Slot || in_slot(mapping.indication)))
         || in_slot(mapping.interest_up);
-    let owns_down = (is_asked && mapping.interest_down == Access::Slot)
-        || (consumes && mapping.data_down == Access::Slot && !mapping.broadcast_data);
+    let owns_down = (is_asked && mapping.interest_down == ChannelAccess::Slot)
+        || (consumes && mapping.data_down == ChannelAccess::Slot && !mapping.broadcast_data);
 
     if !profile.custody {
-        let cycle = Needs::EVERY_CYCLE;
-        let too_short = max_delay.filter(|&delay| delay < schedule.cycle());
-        return Needs {
-            up: sends.then_some(cycle),
-            down: owns_down.then_some(too_short.unwrap_or(cycle)),
-            spare_up: None,
-            shared_down: false,
-            first: first_slot,
+        let cycle = GtsRequirements::EVERY_MULTISUPERFRAME;
+        let too_short = max_delay.filter(|&delay| delay < schedule.multisuperframe());
+        return GtsRequirements {
+            uplink_gap: sends.then_some(cycle),
+            downlink_gap: owns_down.then_some(too_short.unwrap_or(cycle)),
+            preferred_uplink_gap: None,
+            shared_downlink: false,
+            first_gts: first_slot,
         };
     }
 
@@ -156,21 +156,21 @@ pub fn needs(
     let shortest = shortest.unwrap_or(LONGEST_GAP);
     if is_asked || consumes {
         let delay = max_delay.unwrap_or(PULL_DELAY);
-        let delay = delay.min(shortest.max(schedule.cycle()));
-        return Needs {
-            up: sends.then_some(gap.min(delay)),
-            down: owns_down.then_some(delay),
-            spare_up: None,
-            shared_down: false,
-            first: first_slot,
+        let delay = delay.min(shortest.max(schedule.multisuperframe()));
+        return GtsRequirements {
+            uplink_gap: sends.then_some(gap.min(delay)),
+            downlink_gap: owns_down.then_some(delay),
+            preferred_uplink_gap: None,
+            shared_downlink: false,
+            first_gts: first_slot,
         };
     }
     let delay = max_delay.unwrap_or(shortest.max(PULL_DELAY));
-    Needs {
-        up: sends.then_some(gap),
-        down: (mapping.interest_down == Access::Slot).then_some(delay),
-        spare_up: sends.then_some(gap / 2),
-        shared_down: true,
-        first: first_slot,
+    GtsRequirements {
+        uplink_gap: sends.then_some(gap),
+        downlink_gap: (mapping.interest_down == ChannelAccess::Slot).then_some(delay),
+        preferred_uplink_gap: sends.then_some(gap / 2),
+        shared_downlink: true,
+        first_gts: first_slot,
     }
 }

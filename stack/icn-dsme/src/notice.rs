@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, Refusal, StreamId, after, lowpan, push_words};
+use crate::{Error, Refusal, StreamId, strip_words, lowpan, push_words};
 
 pub(crate) const LOCALHOP: &str = "localhop";
 const HAVE: &str = "have";
@@ -35,7 +35,7 @@ pub enum Notice {
 
 impl Notice {
     pub fn parse(name: Name<'_>) -> Option<Self> {
-        let mut components = after(name, &[LOCALHOP])?.components();
+        let mut components = strip_words(name, &[LOCALHOP])?.components();
         let verb = components.next()?.value;
         let mut next = || u32::try_from(components.next()?.as_decimal()?).ok();
         let id = next().filter(|&id| id < StreamId::COUNT as u32)?;
@@ -73,6 +73,6 @@ impl Notice {
         for number in [stream.index() as u32, number, more] {
             name.push_decimal(number.into())?;
         }
-        lowpan::pack_name(name.as_name(), buffer)
+        lowpan::emit_bare_interest(name.as_name(), buffer)
     }
 }

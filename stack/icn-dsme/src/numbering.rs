@@ -5,20 +5,20 @@
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, Label, after, push_words};
+use crate::{Error, Label, strip_words, push_words};
 
 const NUMBERS: &str = "numbers";
 
 /// `/<sink>/numbers/<site>/<node>/<log>`
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
+pub struct NumberingQuery {
     pub site: Label,
     pub node: Label,
     /// The random id of the blank node's log, which no earlier reply can have in its name.
     pub log: u32,
 }
 
-impl Question {
+impl NumberingQuery {
     pub fn name(&self, sink: Name<'_>) -> Result<NameBuf, Error> {
         let mut name = NameBuf::try_from(sink)?;
         push_words(&mut name, &[NUMBERS, &self.site, &self.node])?;
@@ -27,7 +27,7 @@ impl Question {
     }
 
     pub fn parse(name: Name<'_>, sink: Name<'_>) -> Option<Self> {
-        let log = Self::log_in(name, sink)?;
+        let log = Self::parse_log_id(name, sink)?;
         let label = |at| Label::from_bytes(name.get(sink.len() + at)?.value).ok();
         Some(Self {
             site: label(1)?,
@@ -37,8 +37,8 @@ impl Question {
     }
 
     /// The log id in a question's name, which is all that a gateway needs to know its reply.
-    pub fn log_in(name: Name<'_>, sink: Name<'_>) -> Option<u32> {
-        let rest = after(name.strip_prefix(sink)?, &[NUMBERS])?;
+    pub fn parse_log_id(name: Name<'_>, sink: Name<'_>) -> Option<u32> {
+        let rest = strip_words(name.strip_prefix(sink)?, &[NUMBERS])?;
         let log = rest.get(2).filter(|_| rest.len() == 3)?.as_decimal()?;
         log.try_into().ok()
     }

@@ -1,12 +1,12 @@
 //! Profiles: sets of parameter values for one code path.
 
-use dsme_lora::{Access, Params};
+use dsme_lora::{ChannelAccess, Params};
 use micros::Duration;
 use ndn::Signer;
 
 /// The time that a WAIT gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitPolicy {
     Constant(Duration),
     /// From the schedule, the queue and the duty budget.
     Estimated,
@@ -16,26 +16,26 @@ pub enum Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
     /// Interests to nodes. In the beacon they are broadcast, several at a time.
-    pub interest_down: Access,
+    pub interest_down: ChannelAccess,
     /// Readings from nodes, pushed or asked for.
-    pub data_up: Access,
+    pub data_up: ChannelAccess,
     /// Interests from nodes, if nodes are consumers.
-    pub interest_up: Option<Access>,
+    pub interest_up: Option<ChannelAccess>,
     /// Data to nodes that are consumers.
-    pub data_down: Access,
+    pub data_down: ChannelAccess,
     /// Such Data is broadcast, once for all who asked.
     pub broadcast_data: bool,
     /// A push node only tells the name of a reading, and the gateway then asks for it.
-    pub indication: Option<Access>,
+    pub indication: Option<ChannelAccess>,
 }
 
 impl Mapping {
     /// Everything in slots; nodes are producers only.
     pub const SLOTS: Self = Self {
-        interest_down: Access::Slot,
-        data_up: Access::Slot,
+        interest_down: ChannelAccess::Slot,
+        data_up: ChannelAccess::Slot,
         interest_up: None,
-        data_down: Access::Slot,
+        data_down: ChannelAccess::Slot,
         broadcast_data: false,
         indication: None,
     };
@@ -58,7 +58,7 @@ pub struct Profile {
     /// The gateway's timers and windows on the wire follow the round trips that it measures.
     /// Otherwise they are the fixed ones of chapter 6.
     pub adaptive_timers: bool,
-    pub wait: Wait,
+    pub wait: WaitPolicy,
     pub mapping: Mapping,
 }
 
@@ -71,7 +71,7 @@ impl Profile {
         digest: true,
         secured: true,
         adaptive_timers: true,
-        wait: Wait::Estimated,
+        wait: WaitPolicy::Estimated,
         mapping: Mapping::SLOTS,
     };
 
@@ -83,7 +83,7 @@ impl Profile {
         digest: false,
         secured: false,
         adaptive_timers: false,
-        wait: Wait::Constant(Duration::from_secs(32)),
+        wait: WaitPolicy::Constant(Duration::from_secs(32)),
         mapping: Mapping::SLOTS,
     };
 
@@ -97,13 +97,13 @@ impl Profile {
     }
 
     /// Whether readings travel as [runs](crate::run), not as one Data packet each.
-    pub fn uses_runs(&self) -> bool {
+    pub fn uses_batches(&self) -> bool {
         self.compression && self.custody
     }
 
     /// A pull node refuses a number this far above its next. Without custody nobody looks for gaps,
     /// so it may skip numbers, and a consumer that has counted on through an outage is served again.
-    pub fn pull_reach(&self) -> u32 {
+    pub fn pull_window(&self) -> u32 {
         if self.custody {
             crate::PULL_WINDOW
         } else {

@@ -2,11 +2,11 @@
 
 use core::ops::Range;
 
-use dsme_lora::radio::Quality;
+use dsme_lora::radio::LinkQuality;
 use micros::Duration;
 use ndn::{Data, Interest, Name, NameBuf, Signer, SigningKey, reflexive, tlv};
 
-use crate::{Error, Label, after, content_type};
+use crate::{Error, Label, strip_words, content_type};
 
 const PUSH: &str = "push";
 const TIME: &str = "time";
@@ -33,7 +33,7 @@ pub struct Trigger<'a> {
     /// The gateway's own prefix, to be given as a forwarding hint.
     pub gateway: Name<'a>,
     /// How the gateway heard the reading, if it came by radio.
-    pub quality: Option<Quality>,
+    pub quality: Option<LinkQuality>,
     /// The Interest's lifetime. A gateway whose timers adapt gives one that is longer than the
     /// default, and the sink then adapts its own.
     pub lifetime: Option<Duration>,
@@ -41,7 +41,7 @@ pub struct Trigger<'a> {
 
 impl<'a> Trigger<'a> {
     pub fn parse(interest: &Interest<'a>, sink: Name<'_>) -> Option<Self> {
-        let rest = after(interest.name_without_digest().strip_prefix(sink)?, &[PUSH])?;
+        let rest = strip_words(interest.name_without_digest().strip_prefix(sink)?, &[PUSH])?;
         let prefix = reflexive::prefix_of(rest).filter(|_| rest.len() == 1)?;
         let fields = tlv::fields(interest.parameters?, &[NAME, GATEWAY, QUALITY]);
         let [reading, gateway, quality] = fields.ok()?;
@@ -50,7 +50,7 @@ impl<'a> Trigger<'a> {
             reading: Name::parse(reading?).ok()?,
             gateway: Name::parse(gateway?).ok()?,
             quality: match quality {
-                Some(&[high, low, snr]) => Some(Quality {
+                Some(&[high, low, snr]) => Some(LinkQuality {
                     rssi_dbm: i16::from_be_bytes([high, low]),
                     snr_db: snr as i8,
                 }),
@@ -75,7 +75,7 @@ impl<'a> Trigger<'a> {
         let mut writer = tlv::Writer::new(&mut parameters);
         writer.put(NAME, self.reading.as_bytes());
         writer.put(GATEWAY, self.gateway.as_bytes());
-        if let Some(Quality { rssi_dbm, snr_db }) = self.quality {
+        if let Some(LinkQuality { rssi_dbm, snr_db }) = self.quality {
             let [high, low] = rssi_dbm.to_be_bytes();
             writer.put(QUALITY, &[high, low, snr_db as u8]);
         }
@@ -92,7 +92,7 @@ impl<'a> Trigger<'a> {
 
 /// Readings of one stream that the sink lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Missing {
+pub struct MissingReadings {
     pub stream: Label,
     pub numbers: Range<u32>,
 }
@@ -101,7 +101,7 @@ pub struct Missing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acknowledgement {
     /// What it still lacks from the same node.
-    pub missing: Option<Missing>,
+    pub missing: Option<MissingReadings>,
 }
 
 impl Acknowledgement {
@@ -110,7 +110,7 @@ impl Acknowledgement {
         let number = |field: Option<&[u8]>| u32::try_from(tlv::uint(field?).ok()?).ok();
         let missing = || {
             let first = number(first)?;
-            Some(Missing {
+            Some(MissingReadings {
                 stream: Label::from_bytes(stream?).ok()?,
                 numbers: first..first.checked_add(number(count)?)?,
             })
@@ -127,7 +127,7 @@ impl Acknowledgement {
     ) -> Result<&'b [u8], Error> {
         let mut content = [0; 48];
         let mut writer = tlv::Writer::new(&mut content);
-        if let Some(Missing { stream, numbers }) = &self.missing {
+        if let Some(MissingReadings { stream, numbers }) = &self.missing {
             writer.put(STREAM, stream.as_bytes());
             writer.put_uint(FIRST, numbers.start.into());
             writer.put_uint(COUNT, numbers.len() as u64);
@@ -140,7 +140,7 @@ impl Acknowledgement {
 
 /// The Content of the sink's reply to a [`time_name`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Time {
+pub struct TimeReply {
     /// Microseconds since 1970.
     pub utc: u64,
     /// The sink has no gateway's health report with this number or a higher one. Those numbers
@@ -148,7 +148,7 @@ pub struct Time {
     pub next_report: u32,
 }
 
-impl Time {
+impl TimeReply {
     /// Both fields in order, big-endian.
     pub fn to_bytes(self) -> [u8; 12] {
         let mut bytes = [0; 12];
@@ -177,6 +177,6 @@ pub fn time_name(sink: Name<'_>, unique: u64) -> Result<NameBuf, Error> {
 
 /// The `unique` of a [`time_name`].
 pub fn parse_time_name(name: Name<'_>, sink: Name<'_>) -> Option<u64> {
-    let rest = after(name.strip_prefix(sink)?, &[TIME])?;
+    let rest = strip_words(name.strip_prefix(sink)?, &[TIME])?;
     rest.get(0).filter(|_| rest.len() == 1)?.as_decimal()
 }

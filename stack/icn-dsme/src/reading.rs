@@ -4,8 +4,8 @@ use micros::Duration;
 use ndn::{Component, Data, Name, NameBuf, Signer, tlv};
 
 use crate::bytes::{Reader, Writer};
-use crate::run::Entry;
-use crate::{Declaration, Error, Format, Profile, Stamp, StreamId, label, push_words};
+use crate::batch::Entry;
+use crate::{Declaration, Error, Format, Profile, Timestamp, StreamId, label, push_words};
 
 /// Types in MetaInfo. They are even, so software that does not know them skips them.
 const UTC_MS: u32 = 128;
@@ -19,7 +19,7 @@ const FRESHNESS: Duration = Duration::from_secs(1);
 
 /// Which reading of a stream is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Which {
+pub enum Selector {
     Number(u32),
     /// The newest that exists.
     Latest,
@@ -27,7 +27,7 @@ pub enum Which {
     Next,
 }
 
-impl Which {
+impl Selector {
     pub fn parse(component: Component<'_>) -> Option<Self> {
         match component.as_generic()? {
             b"latest" => Some(Self::Latest),
@@ -71,28 +71,28 @@ impl<'a> StreamName<'a> {
     /// Reads the first three components of `name`.
     pub fn parse(name: Name<'a>) -> Option<Self> {
         Some(Self {
-            site: label::at(name, 0)?,
-            node: label::at(name, 1)?,
-            stream: label::at(name, 2)?,
+            site: label::component_at(name, 0)?,
+            node: label::component_at(name, 1)?,
+            stream: label::component_at(name, 2)?,
         })
     }
 
     /// Reads `/<site>/<node>/<stream>/<n, latest or next>`.
-    pub fn parse_which(name: Name<'a>) -> Option<(Self, Which)> {
+    pub fn parse_with_selector(name: Name<'a>) -> Option<(Self, Selector)> {
         let which = name.get(3).filter(|_| name.len() == 4)?;
-        Some((Self::parse(name)?, Which::parse(which)?))
+        Some((Self::parse(name)?, Selector::parse(which)?))
     }
 
     /// Reads a reading's name.
-    pub fn parse_number(name: Name<'a>) -> Option<(Self, u32)> {
-        match Self::parse_which(name)? {
-            (stream, Which::Number(number)) => Some((stream, number)),
+    pub fn parse_with_number(name: Name<'a>) -> Option<(Self, u32)> {
+        match Self::parse_with_selector(name)? {
+            (stream, Selector::Number(number)) => Some((stream, number)),
             _ => None,
         }
     }
 
     /// The name of reading `number`.
-    pub fn reading(&self, number: u32) -> Result<NameBuf, Error> {
+    pub fn reading_name(&self, number: u32) -> Result<NameBuf, Error> {
         let mut name = NameBuf::new();
         push_reading(&mut name, [self.site, self.node, self.stream], number).map(|()| name)
     }
@@ -106,7 +106,7 @@ pub struct Reading<'a> {
     pub number: u32,
     /// Exactly the sensor's bytes, which are the Data's Content.
     pub value: &'a [u8],
-    pub stamp: Option<Stamp>,
+    pub timestamp: Option<Timestamp>,
     pub format: Option<Format>,
 }
 
@@ -124,48 +124,48 @@ impl<'a> Reading<'a> {
             stream: declaration.stream_name(entry.stream)?,
             number: entry.number,
             value: entry.value,
-            stamp: entry.stamp.filter(|_| profile.custody),
+            timestamp: entry.timestamp.filter(|_| profile.custody),
             format: declared.map(|d| d.format).filter(|_| profile.custody),
         })
     }
 
     /// None if the Data is not a reading. It does not check the signature.
     pub fn from_data(data: &Data<'a>) -> Option<Self> {
-        let (StreamName { site, node, stream }, number) = StreamName::parse_number(data.name)?;
+        let (StreamName { site, node, stream }, number) = StreamName::parse_with_number(data.name)?;
         let meta = tlv::fields(data.app_meta, &[UTC_MS, BOOT, UPTIME_MS, FORMAT]);
         let [utc, boot, uptime, format] = meta.ok()?;
         let uint = |field: Option<&[u8]>| tlv::uint(field?).ok();
         let local = || {
-            Some(Stamp::Local {
+            Some(Timestamp::Local {
                 boot: uint(boot)?.try_into().ok()?,
                 uptime: Duration::from_millis(uint(uptime)?),
             })
         };
-        let utc = uint(utc).map(|ms| Stamp::Utc(ms.saturating_mul(1000)));
+        let utc = uint(utc).map(|ms| Timestamp::Utc(ms.saturating_mul(1000)));
         (data.content_type == ndn::content_type::BLOB).then(|| Self {
             site,
             node,
             stream,
             number,
             value: data.content,
-            stamp: utc.or_else(local),
+            timestamp: utc.or_else(local),
             format: format.and_then(|bytes| Format::read(&mut Reader::new(bytes)).ok()),
         })
     }
 
     pub fn name(&self) -> Result<NameBuf, Error> {
         let (site, node, stream) = (self.site, self.node, self.stream);
-        StreamName { site, node, stream }.reading(self.number)
+        StreamName { site, node, stream }.reading_name(self.number)
     }
 
     /// Encodes its Data.
     pub fn emit<'b>(&self, signer: Signer<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut meta = [0; 40];
         let mut meta = tlv::Writer::new(&mut meta);
-        match self.stamp {
+        match self.timestamp {
             None => {}
-            Some(Stamp::Utc(micros)) => meta.put_uint(UTC_MS, micros / 1000),
-            Some(Stamp::Local { boot, uptime }) => {
+            Some(Timestamp::Utc(micros)) => meta.put_uint(UTC_MS, micros / 1000),
+            Some(Timestamp::Local { boot, uptime }) => {
                 meta.put_uint(BOOT, boot.into());
                 meta.put_uint(UPTIME_MS, uptime.as_millis());
             }
@@ -180,7 +180,7 @@ impl<'a> Reading<'a> {
         push_reading(name, [self.site, self.node, self.stream], self.number)?;
         let mut data = Data::new(name.as_name(), self.value);
         data.app_meta = meta.finish()?;
-        data.freshness = self.stamp.map(|_| FRESHNESS);
+        data.freshness = self.timestamp.map(|_| FRESHNESS);
         Ok(data.emit(signer, buffer)?)
     }
 }

@@ -46,7 +46,7 @@ refusals! {
 
 impl Refusal {
     /// Whether asking again later may succeed.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::Offline | Self::Busy)
     }
 }

@@ -1,7 +1,7 @@
 //! The nodes that a gateway has refused, as its health report lists them. A refused node sends no
 //! report of its own, so this is all that the collector learns of it.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 
 use crate::bytes::Reader;
 use crate::{Error, Label, Refusal};
@@ -9,23 +9,23 @@ use crate::{Error, Label, Refusal};
 /// One refusal of a handshake or a registration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RefusedNode {
-    pub address: Extended,
+    pub address: ExtendedAddress,
     pub reason: Refusal,
     /// The name that the node gave itself.
-    pub claims: Label,
+    pub claimed_name: Label,
 }
 
 /// Refusals in their encoded form, with room for about twelve. A further one is left out, and is
 /// reported when its node next tries to join.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RefusedNodes(heapless::Vec<u8, { Self::MAX }>);
+pub struct RefusedNodes(heapless::Vec<u8, { Self::MAX_LEN }>);
 
 impl RefusedNodes {
     /// The most bytes that the entries take.
-    pub const MAX: usize = 180;
+    pub const MAX_LEN: usize = 180;
 
     #[inline(never)]
-    pub fn push(&mut self, address: Extended, reason: Refusal, claims: &str) {
+    pub fn push(&mut self, address: ExtendedAddress, reason: Refusal, claims: &str) {
         let before = self.0.len();
         let lengths = [reason as u8, claims.len() as u8];
         for part in [&address.0.to_be_bytes()[..], &lengths, claims.as_bytes()] {
@@ -40,9 +40,9 @@ impl RefusedNodes {
         let mut reader = Reader::new(&self.0);
         core::iter::from_fn(move || {
             Some(RefusedNode {
-                address: Extended(u64::from_be_bytes(reader.array().ok()?)),
+                address: ExtendedAddress(u64::from_be_bytes(reader.array().ok()?)),
                 reason: Refusal::from_code(reader.byte().ok()?),
-                claims: Label::from_bytes(reader.counted().ok()?).ok()?,
+                claimed_name: Label::from_bytes(reader.counted().ok()?).ok()?,
             })
         })
     }
@@ -69,12 +69,12 @@ mod tests {
     fn a_refusal_that_does_not_fit_is_left_out_whole() {
         let mut refused = RefusedNodes::default();
         for address in 0..20 {
-            refused.push(Extended(address), Refusal::WrongName, "greenhouse");
+            refused.push(ExtendedAddress(address), Refusal::WrongName, "greenhouse");
         }
         assert!(refused.iter().map(|it| it.address.0).eq(0..9));
         assert!(
             (refused.iter())
-                .all(|it| it.reason == Refusal::WrongName && it.claims.as_str() == "greenhouse")
+                .all(|it| it.reason == Refusal::WrongName && it.claimed_name.as_str() == "greenhouse")
         );
     }
 }

@@ -3,18 +3,18 @@
 //! The request is cut into name components of 15 bytes, the longest that ICNLoWPAN compresses.
 //! As ApplicationParameters it would need a 32-byte digest in the reply's name.
 
-use dsme_lora::{GroupKey, Lease};
+use dsme_lora::{GroupKey, GtsAllocation};
 use micros::Duration;
 use ndn::{Data, Name, NameBuf, Signer};
 
 use crate::bytes::{Reader, Writer};
 use crate::lowpan::{self, Contexts};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, Refusal, StreamId, after, name_of, push_words};
+use crate::{Declaration, Error, Refusal, StreamId, strip_words, name_from_words, push_words};
 
 pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
-const MAX_BYTES: usize = 13 + 5 * StreamId::COUNT + Declaration::MAX;
+const MAX_BYTES: usize = 13 + 5 * StreamId::COUNT + Declaration::MAX_LEN;
 
 /// The longest [`Request`], on the air or as an Interest.
 pub const MAX_REQUEST: usize = lowpan::MAX_NAME + 16;
@@ -24,7 +24,7 @@ pub const MAX_REPLY: usize = 144;
 
 /// Whether `name` belongs to a registration.
 pub fn is_registration(name: Name<'_>) -> bool {
-    after(name, &PREFIX).is_some()
+    strip_words(name, &PREFIX).is_some()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Request {
     pub fn parse(name: Name<'_>) -> Result<Self, Error> {
         let mut bytes = [0; MAX_BYTES];
         let mut writer = Writer::new(&mut bytes);
-        for piece in after(name, &PREFIX).ok_or(Error::Malformed)?.components() {
+        for piece in strip_words(name, &PREFIX).ok_or(Error::Malformed)?.components() {
             writer.put(piece.value);
         }
         let mut reader = Reader::new(writer.finish()?);
@@ -100,7 +100,7 @@ impl Request {
         for piece in writer.finish()?.chunks(lowpan::MAX_COMPONENT) {
             name.push_generic(piece)?;
         }
-        lowpan::pack_name(name.as_name(), buffer)
+        lowpan::emit_bare_interest(name.as_name(), buffer)
     }
 }
 
@@ -109,8 +109,8 @@ pub struct Grant {
     /// The registration ends this long after the gateway last heard the node.
     pub lifetime: Duration,
     /// Where a node that has never registered starts numbering.
-    pub floor: u32,
-    pub lease: Lease,
+    pub first_number: u32,
+    pub allocation: GtsAllocation,
     /// Whether the node is to sign its readings.
     pub signs: bool,
     /// The group key that beacons have announced.
@@ -152,8 +152,8 @@ pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
     }
     Ok(Ok(Grant {
         lifetime: Duration::from_secs(reader.number()?),
-        floor: reader.number()?,
-        lease: Lease::from_bytes(reader.counted()?).ok_or(Error::Malformed)?,
+        first_number: reader.number()?,
+        allocation: GtsAllocation::from_bytes(reader.counted()?).ok_or(Error::Malformed)?,
         signs: reader.byte()? != 0,
         next_key: match reader.byte()? {
             0 => None,
@@ -179,8 +179,8 @@ pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], E
     if let Ok(grant) = reply {
         writer
             .number(grant.lifetime.as_secs())
-            .number(grant.floor)
-            .counted(&grant.lease.to_bytes())
+            .number(grant.first_number)
+            .counted(&grant.allocation.to_bytes())
             .byte(grant.signs.into());
         match grant.next_key {
             Some(next) => writer.byte(next.index).put(&next.key),
@@ -190,8 +190,8 @@ pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], E
             notice.write(&mut writer);
         }
     }
-    let name: NameBuf<16> = name_of(&PREFIX)?;
+    let name: NameBuf<16> = name_from_words(&PREFIX)?;
     let mut wire = [0; 176];
     let wire = Data::new(name.as_name(), writer.finish()?).emit(Signer::Empty, &mut wire)?;
-    lowpan::pack_data(wire, Some(Contexts::None), buffer)
+    lowpan::emit_data(wire, Some(Contexts::None), buffer)
 }

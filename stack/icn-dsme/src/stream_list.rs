@@ -6,13 +6,13 @@
 use ndn::{Name, NameBuf};
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Label, after, label, name_of};
+use crate::{Error, Label, strip_words, label, name_from_words};
 
 const STREAMS: &str = "_streams";
 
 /// `/<site>/<gateway>/_streams/<page>/<unique>`. The first page is 0, and names the next.
 pub fn name(site: &str, gateway: &str, page: u16, unique: u64) -> Result<NameBuf, Error> {
-    let mut name = name_of(&[site, gateway, STREAMS])?;
+    let mut name = name_from_words(&[site, gateway, STREAMS])?;
     name.push_decimal(page.into())?;
     name.push_decimal(unique)?;
     Ok(name)
@@ -20,7 +20,7 @@ pub fn name(site: &str, gateway: &str, page: u16, unique: u64) -> Result<NameBuf
 
 /// The page that a [`name`] asks this gateway for.
 pub fn parse_name(name: Name<'_>, site: &str, gateway: &str) -> Option<u16> {
-    let rest = after(name, &[site, gateway, STREAMS])?;
+    let rest = strip_words(name, &[site, gateway, STREAMS])?;
     rest.get(0)?.as_decimal()?.try_into().ok()
 }
 
@@ -61,7 +61,7 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// The most bytes that one entry takes.
-    pub const MAX: usize = 2 * (1 + Label::MAX) + 2 * 5;
+    pub const MAX_LEN: usize = 2 * (1 + Label::MAX_LEN) + 2 * 5;
 
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
@@ -72,8 +72,8 @@ impl<'a> Entry<'a> {
 
     pub fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
         Ok(Self {
-            node: label::check(reader.counted()?)?,
-            stream: label::check(reader.counted()?)?,
+            node: label::validate(reader.counted()?)?,
+            stream: label::validate(reader.counted()?)?,
             next: reader.number()?,
             received: reader.number()?,
         })

@@ -3,19 +3,19 @@
 mod common;
 
 use common::{damage, declaration, hex, noise};
-use dsme_lora::Lease;
+use dsme_lora::GtsAllocation;
 use icn_dsme::fragment::{self, Fragment, Reassembly};
-use icn_dsme::lowpan::{Contexts, pack_data, pack_interest, skim, unpack};
+use icn_dsme::lowpan::{Contexts, emit_data, emit_interest, parse_name_and_content, parse};
 use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::registration::{self, Grant, MAX_REQUEST, Request};
-use icn_dsme::run::{self, Entry, Run};
-use icn_dsme::{Error, MAX_PACKET, Refusal, Stamp, StreamId};
+use icn_dsme::batch::{self, Entry, ReadingBatch};
+use icn_dsme::{Error, MAX_PACKET, Refusal, Timestamp, StreamId};
 use micros::Duration;
 use ndn::{Component, Data, HmacKey, Interest, NameBuf, Packet, Signer};
 use oorandom::Rand32;
 
 fn unpacked(mut bytes: &[u8], contexts: Contexts<'_>) -> Result<Vec<u8>, Error> {
-    let packet = unpack(&mut bytes, contexts, &mut [0; 2000])?.to_vec();
+    let packet = parse(&mut bytes, contexts, &mut [0; 2000])?.to_vec();
     Ok([&packet, bytes].concat())
 }
 
@@ -46,7 +46,7 @@ fn packets_compress_to_the_bytes_that_the_rfcs_figures_give() {
     interest.lifetime = Some(Duration::from_secs(4));
     interest.hop_limit = Some(32);
     assert_eq!(
-        pack_interest(&interest, Some(Contexts::None), &mut [0; 99]).unwrap(),
+        emit_interest(&interest, Some(Contexts::None), &mut [0; 99]).unwrap(),
         hex("fe 1400 0f 24 6e31 74656d70 10 37 20 01020304 38")
     );
 
@@ -55,7 +55,7 @@ fn packets_compress_to_the_bytes_that_the_rfcs_figures_give() {
     let wire = data.emit(Signer::Digest, &mut [0; 99]).unwrap().to_vec();
     let head = hex("fe 3000 32 24 6e31 74656d70 10 37 02 3231 24 02 0100 20");
     assert_eq!(
-        pack_data(&wire, Some(Contexts::None), &mut [0; 99]).unwrap(),
+        emit_data(&wire, Some(Contexts::None), &mut [0; 99]).unwrap(),
         [&head, &wire[wire.len() - 32..], &[0x57]].concat()
     );
 }
@@ -66,7 +66,7 @@ fn a_context_stands_for_the_stream_and_an_unknown_one_drops_the_packet() {
     let name: NameBuf = "/lora/n1/temp/7".parse().unwrap();
     let interest = Interest::new(name.as_name());
     let mut buffer = [0; 99];
-    let packed = pack_interest(&interest, Some(Contexts::Node(&node)), &mut buffer).unwrap();
+    let packed = emit_interest(&interest, Some(Contexts::Node(&node)), &mut buffer).unwrap();
     assert_eq!(packed, hex("fe 1002 8003 03 1037 ff"));
     assert_eq!(
         unpacked(packed, Contexts::Site("lora")),
@@ -97,7 +97,7 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
             let parsed = Interest::parse(wire).unwrap();
             (
                 wire,
-                pack_interest(&parsed, Some(contexts), packed).unwrap(),
+                emit_interest(&parsed, Some(contexts), packed).unwrap(),
             )
         } else {
             let mut data = Data::new(name.as_name(), &bytes);
@@ -120,7 +120,7 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
                 Signer::Empty
             };
             let wire = data.emit(signer, wire).unwrap();
-            (wire, pack_data(wire, Some(contexts), packed).unwrap())
+            (wire, emit_data(wire, Some(contexts), packed).unwrap())
         };
         compressed += usize::from(packed.len() < wire.len());
         let followed = [packed, b"next"].concat();
@@ -132,17 +132,17 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
         let (mut rest, whole) = (&followed[..], Packet::parse(wire).unwrap());
         let content = Data::parse(wire).ok().map(|data| data.content);
         let room = &mut NameBuf::new();
-        let (skimmed, found) = skim(&mut rest, contexts, room).unwrap();
+        let (skimmed, found) = parse_name_and_content(&mut rest, contexts, room).unwrap();
         assert!(whole.name().starts_with(skimmed) && skimmed.starts_with(name.as_name()));
         assert_eq!((found, rest), (content, &b"next"[..]));
 
         let odd = damage(rng, packed);
         let _ = unpacked(&odd, contexts);
-        let _ = skim(&mut &odd[..], contexts, room);
+        let _ = parse_name_and_content(&mut &odd[..], contexts, room);
         let odd = damage(rng, wire);
         if let Ok(data) = Data::parse(&odd) {
             let mut buffer = [0; 2000];
-            let packed = pack_data(data.wire(), Some(contexts), &mut buffer).unwrap();
+            let packed = emit_data(data.wire(), Some(contexts), &mut buffer).unwrap();
             assert_eq!(unpacked(packed, contexts).unwrap(), data.wire());
         }
     }
@@ -153,12 +153,12 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
 fn a_run_leaves_out_what_follows_from_the_last_entry() {
     let node = declaration("lora", "n1", &["temp"]);
     let mut buffer = [0; 116];
-    let mut run = Run::new(&mut buffer);
+    let mut run = ReadingBatch::new(&mut buffer);
     for (number, secs) in [(300, 1_800_000_000), (301, 1_800_000_060)] {
         let entry = Entry {
             stream: StreamId::from_bits(0),
             number,
-            stamp: Some(Stamp::Utc(secs * 1_000_000)),
+            timestamp: Some(Timestamp::Utc(secs * 1_000_000)),
             value: &[0x08, 0x66],
             signature: None,
         };
@@ -177,7 +177,7 @@ fn a_run_gives_back_the_entries_that_fitted() {
     for _ in 0..2000 {
         let values: Vec<_> = (0..20).map(|_| noise(rng, 5)).collect();
         let mut buffer = [0; 116];
-        let mut run = Run::new(&mut buffer);
+        let mut run = ReadingBatch::new(&mut buffer);
         let mut fitted = Vec::new();
         for value in &values {
             let uptime = Duration::from_millis(10) * rng.rand_u32().into();
@@ -185,10 +185,10 @@ fn a_run_gives_back_the_entries_that_fitted() {
                 stream: StreamId::from_bits(rng.rand_u32() as u8),
                 number: rng.rand_range(0..4).wrapping_sub(2),
                 signature: (rng.rand_range(0..8) == 0).then_some(&[7; 64]),
-                stamp: match rng.rand_range(0..4) {
+                timestamp: match rng.rand_range(0..4) {
                     0 => None,
-                    1 => Some(Stamp::Utc(uptime.as_micros())),
-                    boot => Some(Stamp::Local { boot, uptime }),
+                    1 => Some(Timestamp::Utc(uptime.as_micros())),
+                    boot => Some(Timestamp::Local { boot, uptime }),
                 },
                 value,
             };
@@ -196,11 +196,11 @@ fn a_run_gives_back_the_entries_that_fitted() {
         }
         let bytes = run.finish().unwrap();
         assert_eq!(
-            run::entries(bytes, &node).unwrap().collect::<Vec<_>>(),
+            batch::parse(bytes, &node).unwrap().collect::<Vec<_>>(),
             fitted
         );
         let odd = damage(rng, bytes);
-        assert!(run::entries(&odd, &node).map_or(0, Iterator::count) <= odd.len());
+        assert!(batch::parse(&odd, &node).map_or(0, Iterator::count) <= odd.len());
     }
 }
 
@@ -261,14 +261,14 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
     let rng = &mut Rand32::new(4);
     for _ in 0..2000 {
         if let Ok(odd) = parse(&damage(rng, &packed)) {
-            assert!(odd.declaration.is_sound());
+            assert!(odd.declaration.is_valid());
         }
     }
 
     let grant = Grant {
         lifetime: Duration::from_secs(10_800),
-        floor: 1_000_000,
-        lease: Lease::NONE,
+        first_number: 1_000_000,
+        allocation: GtsAllocation::NONE,
         signs: false,
         next_key: None,
         epoch_notice: None,

@@ -3,14 +3,14 @@
 mod common;
 
 use common::{damage, declaration, hex, noise};
-use dsme_lora::radio::Quality;
-use dsme_lora::{Lease, Orders};
+use dsme_lora::radio::LinkQuality;
+use dsme_lora::{GtsAllocation, SuperframeConfig};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::push::{Acknowledgement, Missing, Trigger};
-use icn_dsme::run::Entry;
+use icn_dsme::push::{Acknowledgement, MissingReadings, Trigger};
+use icn_dsme::batch::Entry;
 use icn_dsme::{
-    GatewayHealth, Health, MAX_PACKET, MAX_VALUE, Mode, Profile, Reading, Refusal, ResetCause,
-    Stamp, StreamHealth, StreamId, StreamName, Which,
+    GatewayHealth, NodeHealth, MAX_PACKET, MAX_VALUE, Mode, Profile, Reading, Refusal, ResetCause,
+    Timestamp, StreamHealth, StreamId, StreamName, Selector,
 };
 use micros::Duration;
 use ndn::{Data, Interest, NameBuf, Signer};
@@ -20,11 +20,11 @@ fn name(uri: &str) -> NameBuf {
     uri.parse().unwrap()
 }
 
-fn entry(number: u32, stamp: Stamp, value: &[u8]) -> Entry<'_> {
+fn entry(number: u32, stamp: Timestamp, value: &[u8]) -> Entry<'_> {
     Entry {
         stream: StreamId::from_bits(0),
         number,
-        stamp: Some(stamp),
+        timestamp: Some(stamp),
         value,
         signature: None,
     }
@@ -33,7 +33,7 @@ fn entry(number: u32, stamp: Stamp, value: &[u8]) -> Entry<'_> {
 #[test]
 fn a_reading_has_its_time_and_format_beside_the_sensors_bytes() {
     let node = declaration("lora", "n1", &["temp"]);
-    let entry = entry(7, Stamp::Utc(1_800_000_000_000_000), &[0x08, 0x66]);
+    let entry = entry(7, Timestamp::Utc(1_800_000_000_000_000), &[0x08, 0x66]);
     let emit = |profile| {
         let reading = Reading::from_entry(&entry, &node, profile).unwrap();
         reading.emit(Signer::Empty, &mut [0; 99]).unwrap().to_vec()
@@ -53,7 +53,7 @@ fn the_longest_reading_fits_and_reads_back() {
     let long = "x".repeat(32);
     let mut node = declaration(&long, &long, &[&long]);
     node.streams[0].format.unit = "twelve bytes".parse().unwrap();
-    let stamp = Stamp::Local {
+    let stamp = Timestamp::Local {
         boot: u32::MAX,
         uptime: Duration::from_secs(1 << 40),
     };
@@ -74,7 +74,7 @@ fn only_canonical_names_are_readings() {
         "/a/b/c/1/2",
         "/a/b/c/seq=1",
     ] {
-        assert_eq!(StreamName::parse_which(name(uri).as_name()), None, "{uri}");
+        assert_eq!(StreamName::parse_with_selector(name(uri).as_name()), None, "{uri}");
     }
 }
 
@@ -82,9 +82,9 @@ fn only_canonical_names_are_readings() {
 fn an_ask_and_its_answers_read_back() {
     let reading = name("/lora/n1/temp/7");
     let stream = StreamName::parse(reading.as_name()).unwrap();
-    let asked = ask::name(stream, Which::Next, 99).unwrap();
+    let asked = ask::name(stream, Selector::Next, 99).unwrap();
     assert_eq!(asked, name("/lora/n1/_ask/temp/next/99"));
-    assert_eq!(ask::parse(asked.as_name()), Some((stream, Which::Next)));
+    assert_eq!(ask::parse(asked.as_name()), Some((stream, Selector::Next)));
     let wait = Answer::Wait {
         delay: Duration::from_secs(32),
         name: reading.as_name(),
@@ -112,7 +112,7 @@ fn a_trigger_and_its_acknowledgement_read_back() {
         prefix: [5; 16],
         reading: reading.as_name(),
         gateway: gateway.as_name(),
-        quality: Some(Quality {
+        quality: Some(LinkQuality {
             rssi_dbm: -131,
             snr_db: -7,
         }),
@@ -123,7 +123,7 @@ fn a_trigger_and_its_acknowledgement_read_back() {
         Interest::parse(trigger.emit(sink.as_name(), 1, None, &mut buffer).unwrap()).unwrap();
     assert_eq!(Trigger::parse(&interest, sink.as_name()), Some(trigger));
     assert_eq!(Trigger::parse(&interest, gateway.as_name()), None);
-    let missing = Missing {
+    let missing = MissingReadings {
         stream: "x".repeat(32).parse().unwrap(),
         numbers: 1_000_000..u32::MAX,
     };
@@ -151,7 +151,7 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         next: most,
         absent: most - 2..most - 1,
     };
-    let node = Health {
+    let node = NodeHealth {
         boot: most,
         uptime: age,
         reset_cause: ResetCause::Lockup,
@@ -160,15 +160,15 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         sensor_failures: most - 2,
         backlog: most - 3,
         airtime: age / 2,
-        lease: Some(Lease::NONE),
+        allocation: Some(GtsAllocation::NONE),
         streams: std::iter::repeat_n(stream, 4).collect(),
         flash_faults: most - 4,
-        is_former: true,
+        is_previous: true,
     };
     let mut refused = icn_dsme::RefusedNodes::default();
     for address in 0..20 {
         refused.push(
-            dsme_lora::Extended(address),
+            dsme_lora::ExtendedAddress(address),
             icn_dsme::Refusal::NoRoom,
             "n1",
         );
@@ -182,17 +182,17 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         nodes: most - 1,
         backlog: most - 2,
         airtime: age / 2,
-        orders: Orders::PAPER,
+        superframe: SuperframeConfig::PAPER,
         refused,
     };
-    let of_node = node.emit(&mut [0; Health::MAX]).unwrap().to_vec();
-    let of_gateway = gateway.emit(&mut [0; GatewayHealth::MAX]).unwrap().to_vec();
-    assert_eq!(Health::parse(&[&of_node, &b"later"[..]].concat()), Ok(node));
+    let of_node = node.emit(&mut [0; NodeHealth::MAX_LEN]).unwrap().to_vec();
+    let of_gateway = gateway.emit(&mut [0; GatewayHealth::MAX_LEN]).unwrap().to_vec();
+    assert_eq!(NodeHealth::parse(&[&of_node, &b"later"[..]].concat()), Ok(node));
     assert_eq!(GatewayHealth::parse(&of_gateway), Ok(gateway));
-    assert!(Health::parse(&of_gateway).is_err() && GatewayHealth::parse(&of_node).is_err());
+    assert!(NodeHealth::parse(&of_gateway).is_err() && GatewayHealth::parse(&of_node).is_err());
     let rng = &mut Rand32::new(1);
     for _ in 0..2000 {
-        let _ = Health::parse(&damage(rng, &of_node));
+        let _ = NodeHealth::parse(&damage(rng, &of_node));
         let _ = GatewayHealth::parse(&damage(rng, &of_gateway)).map(|it| it.refused.iter().count());
         let _ = GatewayHealth::parse(&[&of_gateway[..1], &noise(rng, 40)].concat());
     }

@@ -37,7 +37,7 @@ impl Checksum {
 
 /// What a record's checksum says of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
+pub(crate) enum Integrity {
     Intact,
     /// The payload is right, and one bit of the stored checksum is not.
     BadCheckBit,
@@ -47,7 +47,7 @@ pub(crate) enum Condition {
     Unreadable,
 }
 
-impl Condition {
+impl Integrity {
     pub(crate) fn of(computed: u32, stored: u32, length: usize) -> Self {
         let syndrome = computed ^ stored;
         match syndrome.count_ones() {

@@ -19,7 +19,7 @@ pub(crate) const ERASED: u32 = u32::MAX;
 const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 
 /// Page sequence numbers stay below this, which is far past the endurance of any flash.
-pub(crate) const SEQUENCES: u32 = u32::MAX / WORDS_PER_PAGE;
+pub(crate) const SEQUENCE_LIMIT: u32 = u32::MAX / WORDS_PER_PAGE;
 
 /// A place in the journal. Later records have greater positions, and none is ever used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ pub(crate) const fn footprint(payload: u32) -> u32 {
     payload.next_multiple_of(WORD_SIZE) + 3 * WORD_SIZE
 }
 
-pub(crate) fn word(flash: &dyn Flash, address: u32) -> u32 {
+pub(crate) fn read_word(flash: &dyn Flash, address: u32) -> u32 {
     let mut bytes = [0; WORD_SIZE as usize];
     flash.read(address, &mut bytes);
     u32::from_le_bytes(bytes)
@@ -73,22 +73,22 @@ pub(crate) fn bad_bits(flash: &dyn Flash, address: u32, expected: &[u8]) -> u32 
     let addresses = (address..).step_by(WORD_SIZE as usize);
     let words = expected.as_chunks().0.iter().zip(addresses);
     words
-        .map(|(bytes, at)| (word(flash, at) ^ u32::from_le_bytes(*bytes)).count_ones())
+        .map(|(bytes, at)| (read_word(flash, at) ^ u32::from_le_bytes(*bytes)).count_ones())
         .sum()
 }
 
 /// Whether the page with this sequence number has its header, with at most one bad bit.
-pub(crate) fn is_open(flash: &dyn Flash, pages: u32, sequence: u32) -> bool {
+pub(crate) fn has_page_header(flash: &dyn Flash, pages: u32, sequence: u32) -> bool {
     bad_bits(flash, sequence % pages * PAGE_SIZE, &page_header(sequence)) <= 1
 }
 
 /// The version and sequence number of a physical page, if it has a whole header.
 pub(crate) fn read_page_header(flash: &dyn Flash, page: u32) -> Option<(u8, u32)> {
-    let [tag, sequence, check] = [0, 1, 2].map(|n| word(flash, page * PAGE_SIZE + n * WORD_SIZE));
-    let is_whole = sequence == !check && sequence < SEQUENCES && sequence % flash.pages() == page;
+    let [tag, sequence, check] = [0, 1, 2].map(|n| read_word(flash, page * PAGE_SIZE + n * WORD_SIZE));
+    let is_whole = sequence == !check && sequence < SEQUENCE_LIMIT && sequence % flash.pages() == page;
     match tag.to_le_bytes() {
         _ if !is_whole => None,
-        _ if is_open(flash, flash.pages(), sequence) => Some((VERSION, sequence)),
+        _ if has_page_header(flash, flash.pages(), sequence) => Some((VERSION, sequence)),
         [b'L', b'J', version, 0] => Some((version, sequence)),
         _ => None,
     }

@@ -1,6 +1,6 @@
 //! Reading records.
 
-use crate::checksum::{Checksum, Condition};
+use crate::checksum::{Checksum, Integrity};
 use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
 use crate::layout::{self, ERASED, PAGE_HEADER, Position};
 
@@ -33,14 +33,14 @@ impl Record {
     pub fn read<'b>(&self, flash: &dyn Flash, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         let payload = buffer.get_mut(..self.length.into())?;
         flash.read(self.address + WORD_SIZE, payload);
-        self.condition(flash).correct(payload)?;
+        self.integrity(flash).correct(payload)?;
         Some(payload)
     }
 
     /// The payload's first bytes, as [`Self::read`] would give them.
-    pub fn head<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
+    pub fn read_prefix<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
         let mut bytes = self.peek(flash)?;
-        self.condition(flash).correct(&mut bytes)?;
+        self.integrity(flash).correct(&mut bytes)?;
         Some(bytes)
     }
 
@@ -55,29 +55,29 @@ impl Record {
 
     /// A mark that was torn counts as made. A single cleared bit does not, since it may be a bad one.
     pub fn is_marked(&self, flash: &dyn Flash) -> bool {
-        layout::word(flash, self.mark_address()).count_zeros() > 1
+        layout::read_word(flash, self.mark_address()).count_zeros() > 1
     }
 
     /// Whether it can be read only because a bad bit is corrected.
     pub(crate) fn is_corrected(&self, flash: &dyn Flash) -> bool {
         let header = layout::record_header(self.kind, self.length.into());
-        match self.condition(flash) {
-            Condition::Intact => layout::word(flash, self.address) != header,
-            Condition::BadCheckBit | Condition::BadBit(_) => true,
-            Condition::Unreadable => false,
+        match self.integrity(flash) {
+            Integrity::Intact => layout::read_word(flash, self.address) != header,
+            Integrity::BadCheckBit | Integrity::BadBit(_) => true,
+            Integrity::Unreadable => false,
         }
     }
 
     /// Whether its payload and checksum agree without correction.
     pub(crate) fn is_intact(&self, flash: &dyn Flash) -> bool {
-        self.condition(flash) == Condition::Intact
+        self.integrity(flash) == Integrity::Intact
     }
 
     pub(crate) fn mark_address(&self) -> u32 {
         self.address + layout::footprint(self.length.into()) - WORD_SIZE
     }
 
-    fn condition(&self, flash: &dyn Flash) -> Condition {
+    fn integrity(&self, flash: &dyn Flash) -> Integrity {
         const PIECE: usize = 32;
         let (mut checksum, length) = (Checksum::new(self.kind), usize::from(self.length));
         for done in (0..length).step_by(PIECE) {
@@ -85,8 +85,8 @@ impl Record {
             flash.read(self.address + WORD_SIZE + done as u32, piece);
             checksum.add(piece);
         }
-        let stored = layout::word(flash, self.mark_address() - WORD_SIZE);
-        Condition::of(checksum.finish(), stored, length)
+        let stored = layout::read_word(flash, self.mark_address() - WORD_SIZE);
+        Integrity::of(checksum.finish(), stored, length)
     }
 
     /// The record whose first word, at `address`, is `header`.
@@ -119,7 +119,7 @@ pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Reco
     let mut erased_from = start;
     for offset in (start..PAGE_SIZE).step_by(WORD_SIZE as usize) {
         let (position, address) = (Position::new(from.page(), offset), base + offset);
-        match layout::word(flash, address) {
+        match layout::read_word(flash, address) {
             ERASED if offset == start => break,
             // Behind a header that cannot be read, an erased word may be just that record's mark.
             ERASED => {}

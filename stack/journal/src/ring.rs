@@ -2,7 +2,7 @@
 
 use crate::checksum::Checksum;
 use crate::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
-use crate::layout::{self, ERASED, PAGE_HEADER, Position, SEQUENCES, VERSION};
+use crate::layout::{self, ERASED, PAGE_HEADER, Position, SEQUENCE_LIMIT, VERSION};
 use crate::record::{self, Record};
 
 /// Once a page is this full, the next is erased, so that an append seldom waits for an erase.
@@ -13,14 +13,14 @@ const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
 const MIN_PAGES: u32 = 3;
 
 /// An erased page with up to this many stuck bits is still used: records are written around them.
-const STUCK_BITS: u32 = 16;
+const MAX_STUCK_BITS: u32 = 16;
 
 /// A record that fails this often in one page moves on to the next.
-const TRIES_PER_PAGE: u8 = 8;
+const MAX_TRIES_PER_PAGE: u8 = 8;
 
 /// The most pages that are started for one record. After that the journal stops until the next
 /// boot, so that a flash which takes no write does not have all its records erased.
-const PAGES_PER_RECORD: u32 = 3;
+const MAX_PAGES_PER_RECORD: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -43,10 +43,10 @@ pub enum AppendError {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Work {
+enum Operation {
     Idle,
     Erase,
-    Open([u8; PAGE_HEADER as usize]),
+    WritePageHeader([u8; PAGE_HEADER as usize]),
     Append,
     Mark(Record),
     /// The flash takes no more records.
@@ -55,7 +55,7 @@ enum Work {
 
 /// What is known of the page to open next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Spare {
+enum SpareState {
     Unerased,
     Erased,
     /// An erase has left too much in it, so it is passed over.
@@ -71,7 +71,7 @@ pub struct Journal<const N: usize> {
     oldest: u32,
     /// Sequence number of the page to open next. The one before it is being filled.
     spare: u32,
-    spare_state: Spare,
+    spare_state: SpareState,
     /// Bytes used of the page being filled.
     used: u32,
     /// The record being appended, as it will lie in flash.
@@ -79,7 +79,7 @@ pub struct Journal<const N: usize> {
     /// Its failed writes in this page, and the pages that have been started for it.
     tries: u8,
     pages_started: u32,
-    work: Work,
+    operation: Operation,
     /// The port has done the work, and it has yet to be read back.
     is_unverified: bool,
     appended: Option<Position>,
@@ -106,7 +106,7 @@ impl<const N: usize> Journal<N> {
         };
         // A bad bit may hide a newer page's number, and a page that was passed over may lie between.
         let first = spare;
-        for sequence in first..first + PAGES_PER_RECORD {
+        for sequence in first..first + MAX_PAGES_PER_RECORD {
             if has_been_started(flash, sequence, sequence == spare) {
                 spare = sequence + 1;
             }
@@ -114,15 +114,15 @@ impl<const N: usize> Journal<N> {
         Ok(Self {
             pages,
             oldest: (spare.saturating_sub(pages)..spare)
-                .find(|&sequence| layout::is_open(flash, pages, sequence))
+                .find(|&sequence| layout::has_page_header(flash, pages, sequence))
                 .unwrap_or(spare),
             spare,
-            spare_state: Spare::Unerased,
-            used: (spare.checked_sub(1)).map_or(PAGE_SIZE, |page| used_of(flash, page)),
+            spare_state: SpareState::Unerased,
+            used: (spare.checked_sub(1)).map_or(PAGE_SIZE, |page| used_bytes(flash, page)),
             staged: heapless::Vec::new(),
             tries: 0,
             pages_started: 0,
-            work: Work::Idle,
+            operation: Operation::Idle,
             is_unverified: false,
             appended: None,
             unmarkable: None,
@@ -144,7 +144,7 @@ impl<const N: usize> Journal<N> {
     }
 
     /// How many more pages can be filled before the record at `keep` is in danger.
-    pub fn room(&self, keep: Position) -> u32 {
+    pub fn free_pages(&self, keep: Position) -> u32 {
         (keep.page() + self.pages).saturating_sub(self.spare + 1)
     }
 
@@ -154,11 +154,11 @@ impl<const N: usize> Journal<N> {
         flash: &'f dyn Flash,
         from: Position,
     ) -> impl Iterator<Item = Record> + use<'f, N> {
-        between(flash, self.pages, from.max(self.start()), self.end())
+        records_between(flash, self.pages, from.max(self.start()), self.end())
     }
 
     /// The records of `from`'s page and of earlier ones: the newest page first, each in order.
-    pub fn recent<'f>(
+    pub fn newest_pages_first<'f>(
         &self,
         flash: &'f dyn Flash,
         from: Position,
@@ -169,7 +169,7 @@ impl<const N: usize> Journal<N> {
             .rev()
             .flat_map(move |page| {
                 let stop = Position::new(page + 1, 0).min(end);
-                between(flash, pages, Position::new(page, 0), stop)
+                records_between(flash, pages, Position::new(page, 0), stop)
             })
     }
 
@@ -181,17 +181,17 @@ impl<const N: usize> Journal<N> {
 
     /// Whether the last change is in flash, and another can start.
     pub fn is_idle(&self) -> bool {
-        matches!(self.work, Work::Idle)
+        matches!(self.operation, Operation::Idle)
     }
 
     /// Whether the flash takes no more records. The journal is then never idle again.
     pub fn has_failed(&self) -> bool {
-        matches!(self.work, Work::Failed)
+        matches!(self.operation, Operation::Failed)
     }
 
     /// Whether a record is being written again. Its bad copy may not be marked yet.
     pub fn is_rewriting(&self) -> bool {
-        matches!(self.work, Work::Mark(_)) && !self.staged.is_empty()
+        matches!(self.operation, Operation::Mark(_)) && !self.staged.is_empty()
     }
 
     /// Since the mount: writes and erases that did not read back, and records that had a bad bit
@@ -215,7 +215,7 @@ impl<const N: usize> Journal<N> {
         if !self.is_idle() {
             return Err(AppendError::Busy);
         }
-        if self.spare >= SEQUENCES {
+        if self.spare >= SEQUENCE_LIMIT {
             return Err(AppendError::WornOut);
         }
         let length: usize = parts.iter().map(|part| part.len()).sum();
@@ -226,7 +226,7 @@ impl<const N: usize> Journal<N> {
         self.stage(kind & 0xF, parts, length, marked)
             .map_err(|_| AppendError::TooLong)?;
         (self.tries, self.pages_started, self.appended) = (0, 0, None);
-        self.plan();
+        self.plan_next_operation();
         Ok(())
     }
 
@@ -244,7 +244,7 @@ impl<const N: usize> Journal<N> {
             && !record.is_marked(flash)
         {
             self.count_fault(record.is_corrected(flash));
-            self.work = Work::Mark(record);
+            self.operation = Operation::Mark(record);
         }
         true
     }
@@ -257,17 +257,17 @@ impl<const N: usize> Journal<N> {
     /// What the port is to do: the same until it calls [`Self::flash_done`].
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
         let spare = self.spare % self.pages;
-        let (offset, bytes): (u32, &[u8]) = match &self.work {
+        let (offset, bytes): (u32, &[u8]) = match &self.operation {
             _ if self.is_unverified => return None,
-            Work::Idle | Work::Failed => return None,
-            Work::Erase => return Some(FlashOp::Erase { page: spare }),
-            Work::Open(header) => (spare * PAGE_SIZE, header),
-            Work::Append => {
+            Operation::Idle | Operation::Failed => return None,
+            Operation::Erase => return Some(FlashOp::Erase { page: spare }),
+            Operation::WritePageHeader(header) => (spare * PAGE_SIZE, header),
+            Operation::Append => {
                 // An unset mark stays unwritten, since a word is written only once.
                 let unmarked = self.staged.strip_suffix(&ERASED.to_le_bytes());
                 (self.end_address(), unmarked.unwrap_or(&self.staged))
             }
-            Work::Mark(record) => (record.mark_address(), &[0; WORD_SIZE as usize]),
+            Operation::Mark(record) => (record.mark_address(), &[0; WORD_SIZE as usize]),
         };
         Some(FlashOp::Write { offset, bytes })
     }
@@ -283,31 +283,31 @@ impl<const N: usize> Journal<N> {
             return;
         }
         let spare = self.spare % self.pages * PAGE_SIZE;
-        match self.work {
-            Work::Idle | Work::Failed => return,
-            Work::Append => return self.verify_append(flash),
-            Work::Mark(record) => {
-                self.count_fault(layout::word(flash, record.mark_address()) != 0);
+        match self.operation {
+            Operation::Idle | Operation::Failed => return,
+            Operation::Append => return self.verify_append(flash),
+            Operation::Mark(record) => {
+                self.count_fault(layout::read_word(flash, record.mark_address()) != 0);
                 if !record.is_marked(flash) {
                     self.unmarkable = Some(record.position());
                 }
             }
-            Work::Erase => {
+            Operation::Erase => {
                 let words = (spare..spare + PAGE_SIZE).step_by(WORD_SIZE as usize);
-                let stuck: u32 = words.map(|at| layout::word(flash, at).count_zeros()).sum();
+                let stuck: u32 = words.map(|at| layout::read_word(flash, at).count_zeros()).sum();
                 self.count_fault(stuck > 0);
                 self.spare_state = match stuck {
-                    ..=STUCK_BITS => Spare::Erased,
-                    _ => Spare::Bad,
+                    ..=MAX_STUCK_BITS => SpareState::Erased,
+                    _ => SpareState::Bad,
                 };
             }
-            Work::Open(header) => {
+            Operation::WritePageHeader(header) => {
                 let is_bad = layout::bad_bits(flash, spare, &header) > 0;
                 self.count_fault(is_bad);
                 self.start_page(if is_bad { PAGE_SIZE } else { PAGE_HEADER });
             }
         }
-        self.plan();
+        self.plan_next_operation();
     }
 
     fn verify_append(&mut self, flash: &dyn Flash) {
@@ -318,20 +318,20 @@ impl<const N: usize> Journal<N> {
             self.staged.clear();
             return match before < ERASE_AHEAD_AT && self.used >= ERASE_AHEAD_AT {
                 true => self.erase_spare(),
-                false => self.plan(),
+                false => self.plan_next_operation(),
             };
         }
         self.count_fault(true);
         self.tries += 1;
         // Only an intact header is sure to lead a reader to the records behind it.
         let header = &self.staged[..WORD_SIZE as usize];
-        if self.tries == TRIES_PER_PAGE || layout::bad_bits(flash, address, header) > 0 {
+        if self.tries == MAX_TRIES_PER_PAGE || layout::bad_bits(flash, address, header) > 0 {
             self.used = PAGE_SIZE;
         }
         // The bad copy may still be readable, so it is marked as one that needs no attention.
         match self.get(flash, position).filter(|it| !it.is_marked(flash)) {
-            Some(record) => self.work = Work::Mark(record),
-            None => self.plan(),
+            Some(record) => self.operation = Operation::Mark(record),
+            None => self.plan_next_operation(),
         }
     }
 
@@ -346,7 +346,7 @@ impl<const N: usize> Journal<N> {
 
     /// Makes the spare page the one being filled. One that counts as full is passed over.
     fn start_page(&mut self, used: u32) {
-        (self.spare, self.spare_state) = (self.spare + 1, Spare::Unerased);
+        (self.spare, self.spare_state) = (self.spare + 1, SpareState::Unerased);
         (self.used, self.tries) = (used, 0);
         self.pages_started += 1;
     }
@@ -370,20 +370,20 @@ impl<const N: usize> Journal<N> {
         staged.extend_from_slice(&if marked { 0 } else { ERASED }.to_le_bytes())
     }
 
-    fn plan(&mut self) {
+    fn plan_next_operation(&mut self) {
         if self.staged.is_empty() {
-            self.work = Work::Idle;
+            self.operation = Operation::Idle;
         } else if self.used + self.staged.len() as u32 <= PAGE_SIZE {
-            self.work = Work::Append;
-        } else if self.pages_started >= PAGES_PER_RECORD.min(self.pages - 1) {
-            self.work = Work::Failed;
+            self.operation = Operation::Append;
+        } else if self.pages_started >= MAX_PAGES_PER_RECORD.min(self.pages - 1) {
+            self.operation = Operation::Failed;
         } else {
             match self.spare_state {
-                Spare::Unerased => self.erase_spare(),
-                Spare::Erased => self.work = Work::Open(layout::page_header(self.spare)),
-                Spare::Bad => {
+                SpareState::Unerased => self.erase_spare(),
+                SpareState::Erased => self.operation = Operation::WritePageHeader(layout::page_header(self.spare)),
+                SpareState::Bad => {
                     self.start_page(PAGE_SIZE);
-                    self.plan();
+                    self.plan_next_operation();
                 }
             }
         }
@@ -391,7 +391,7 @@ impl<const N: usize> Journal<N> {
 
     fn erase_spare(&mut self) {
         self.oldest = self.oldest.max((self.spare + 1).saturating_sub(self.pages));
-        self.work = Work::Erase;
+        self.operation = Operation::Erase;
     }
 }
 
@@ -399,20 +399,20 @@ impl<const N: usize> Journal<N> {
 fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> bool {
     let pages = flash.pages();
     // A header without records may be a torn one, and then the page is better erased again.
-    if !layout::is_open(flash, pages, sequence) || used_of(flash, sequence) == PAGE_HEADER {
+    if !layout::has_page_header(flash, pages, sequence) || used_bytes(flash, sequence) == PAGE_HEADER {
         return false;
     }
-    if sequence < pages || !layout::is_open(flash, pages, sequence - pages) {
+    if sequence < pages || !layout::has_page_header(flash, pages, sequence - pages) {
         return true;
     }
     // The header is as near to that of the last time round. A new page follows one that has been
     // filled, and an old one whose erase was torn has damage in many records.
     let [start, end] = [sequence, sequence + 1].map(|page| Position::new(page, 0));
-    let damaged = between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
-    follows_newest && used_of(flash, sequence - 1) >= ERASE_AHEAD_AT && damaged.count() <= 2
+    let damaged = records_between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
+    follows_newest && used_bytes(flash, sequence - 1) >= ERASE_AHEAD_AT && damaged.count() <= 2
 }
 
-fn used_of(flash: &dyn Flash, page: u32) -> u32 {
+fn used_bytes(flash: &dyn Flash, page: u32) -> u32 {
     let mut from = Position::new(page, 0);
     while from.page() == page {
         match record::seek(flash, flash.pages(), from) {
@@ -423,7 +423,7 @@ fn used_of(flash: &dyn Flash, page: u32) -> u32 {
     PAGE_SIZE
 }
 
-fn between(
+fn records_between(
     flash: &dyn Flash,
     pages: u32,
     mut from: Position,
@@ -432,7 +432,7 @@ fn between(
     core::iter::from_fn(move || {
         while from < end {
             // A page that was passed over may still hold records from the last time round.
-            let is_open = from.offset() > PAGE_HEADER || layout::is_open(flash, pages, from.page());
+            let is_open = from.offset() > PAGE_HEADER || layout::has_page_header(flash, pages, from.page());
             match is_open.then(|| record::seek(flash, pages, from)) {
                 Some(Ok(record)) => {
                     from = record.end();

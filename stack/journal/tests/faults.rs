@@ -104,7 +104,7 @@ fn what_was_durable_survives_any_cut_and_nothing_is_invented() {
                         assert_eq!(Some(payload), tried.get(position), "seed {seed}");
                     }
                     for (position, marked) in &durable {
-                        if log.room(*position) > 0 {
+                        if log.free_pages(*position) > 0 {
                             assert!(found[position].1 >= *marked, "seed {seed}");
                         }
                     }
@@ -137,7 +137,7 @@ fn a_record_lasts_until_its_room_is_used_up() {
     assert_eq!(log.append(0, &[], false), Err(AppendError::Busy));
     chip.finish(&mut log);
     let first = log.take_appended().unwrap();
-    assert_eq!(log.room(first), 3);
+    assert_eq!(log.free_pages(first), 3);
     let mut last = first;
     while log.get(&chip, first).is_some() {
         log.append(1, &[&[7; 100], &[8; 100]], false).unwrap();
@@ -146,7 +146,7 @@ fn a_record_lasts_until_its_room_is_used_up() {
     }
     assert_eq!(last.page(), 4);
     let pages: Vec<u32> = log
-        .recent(&chip, last)
+        .newest_pages_first(&chip, last)
         .map(|r| r.position().page())
         .collect();
     assert!(pages.is_sorted_by(|a, b| a >= b));

@@ -58,7 +58,7 @@ impl Fib {
         routes.insert(routes.partition_point(|old| old.cost < route.cost), route);
         self.by_expiry
             .insert((route.expires, prefix.into(), route.face));
-        self.note_next_expiry();
+        self.update_next_expiry();
         true
     }
 
@@ -100,10 +100,10 @@ impl Fib {
         if routes.is_empty() {
             self.routes.remove(prefix);
         }
-        self.note_next_expiry();
+        self.update_next_expiry();
     }
 
-    fn note_next_expiry(&mut self) {
+    fn update_next_expiry(&mut self) {
         self.next_expiry = self.by_expiry.first().map(|(expires, ..)| *expires);
     }
 }

@@ -25,7 +25,7 @@ mod fib;
 mod forwarder;
 pub mod management;
 pub mod reflexive;
-mod round_trip;
+mod rtt;
 #[cfg(feature = "alloc")]
 mod router;
 mod table;
@@ -34,11 +34,11 @@ mod wire;
 #[cfg(feature = "alloc")]
 pub use fib::{Fib, Route};
 pub use forwarder::{
-    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, Memory, Outgoing, Policy, Routes, Tables,
+    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, StaticTables, Outgoing, Policy, Routes, Tables,
 };
-pub use round_trip::RoundTrip;
+pub use rtt::RttEstimator;
 #[cfg(feature = "alloc")]
-pub use router::{CommandCounters, Face, Registration, Router};
+pub use router::{CommandCounters, FaceConfig, RouteChange, Router};
 pub use table::Occupancy;
 pub use wire::data::{Data, content_type};
 pub use wire::interest::Interest;

@@ -16,7 +16,7 @@ const CHILD_INHERIT: u64 = 1;
 /// What a face may do, and what it understands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Face {
+pub struct FaceConfig {
     /// It ends on this host: it may use `/localhost`, and so register prefixes.
     pub local: bool,
     /// It may register prefixes for itself under `/localhop`, though it is not local.
@@ -25,7 +25,7 @@ pub struct Face {
     pub datagram: bool,
 }
 
-impl Face {
+impl FaceConfig {
     pub const LOCAL: Self = Self {
         local: true,
         may_register: true,
@@ -50,17 +50,17 @@ enum Dialect {
 #[derive(Default)]
 struct Topology {
     fib: Fib,
-    faces: BTreeMap<FaceId, (Face, Dialect)>,
+    faces: BTreeMap<FaceId, (FaceConfig, Dialect)>,
 }
 
 impl Topology {
-    fn face(&self, id: FaceId) -> Face {
-        self.faces.get(&id).map_or(Face::REMOTE, |(face, _)| *face)
+    fn face(&self, id: FaceId) -> FaceConfig {
+        self.faces.get(&id).map_or(FaceConfig::REMOTE, |(face, _)| *face)
     }
 
     /// CCN-lite's Interests have Selectors, or nothing but a name and a nonce.
     fn learn_dialect(&mut self, from: FaceId, frame: &Frame) {
-        let Some((Face { datagram: true, .. }, dialect)) = self.faces.get_mut(&from) else {
+        let Some((FaceConfig { datagram: true, .. }, dialect)) = self.faces.get_mut(&from) else {
             return;
         };
         *dialect = match frame.packet {
@@ -89,7 +89,7 @@ impl Routes for Topology {
 /// A change of routes that a command made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Registration<'a> {
+pub struct RouteChange<'a> {
     pub verb: Verb,
     pub prefix: Name<'a>,
     pub face: FaceId,
@@ -120,7 +120,7 @@ impl Router {
     }
 
     /// A face that was never added counts as [`Face::REMOTE`].
-    pub fn add_face(&mut self, id: FaceId, face: Face) {
+    pub fn add_face(&mut self, id: FaceId, face: FaceConfig) {
         self.topology.faces.insert(id, (face, Dialect::Unknown));
     }
 
@@ -143,7 +143,7 @@ impl Router {
         from: FaceId,
         wire: &'w [u8],
         out: &mut impl FnMut(Outgoing),
-    ) -> Option<Registration<'w>> {
+    ) -> Option<RouteChange<'w>> {
         self.topology.fib.expire(now);
         if let Ok(frame) = Frame::parse(wire) {
             self.topology.learn_dialect(from, &frame);
@@ -153,7 +153,7 @@ impl Router {
                     || Scope::of(interest.name) == Some(Scope::Localhop))
                 && !interest.is_damaged()
             {
-                return self.on_command(now, from, &interest, frame.pit_token, out);
+                return self.handle_command(now, from, &interest, frame.pit_token, out);
             }
         }
         self.forwarder.handle(now, from, wire, &self.topology, out);
@@ -179,14 +179,14 @@ impl Router {
         &self.commands
     }
 
-    fn on_command<'w>(
+    fn handle_command<'w>(
         &mut self,
         now: Instant,
         from: FaceId,
         interest: &Interest<'w>,
         token: Option<&[u8]>,
         out: &mut impl FnMut(Outgoing),
-    ) -> Option<Registration<'w>> {
+    ) -> Option<RouteChange<'w>> {
         let outcome = Command::parse(interest.name).and_then(|c| self.execute(now, from, c));
         let response = match outcome {
             Ok((_, parameters)) => {
@@ -195,7 +195,7 @@ impl Router {
             }
             Err(code) => {
                 count(&mut self.commands.commands_refused);
-                Response::new(code, explain(code), Parameters::default())
+                Response::new(code, status_text(code), Parameters::default())
             }
         };
         if let Ok(data) = response.emit(interest.name, &mut [0; MAX_PACKET]) {
@@ -210,7 +210,7 @@ impl Router {
         now: Instant,
         from: FaceId,
         command: Command<'w>,
-    ) -> Result<(Registration<'w>, Parameters<'w>), u64> {
+    ) -> Result<(RouteChange<'w>, Parameters<'w>), u64> {
         let (verb, mut parameters) = (command.verb, command.parameters);
         let sender = self.topology.face(from);
         let face = match parameters.face {
@@ -245,11 +245,11 @@ impl Router {
                 }
             }
         }
-        Ok((Registration { verb, prefix, face }, parameters))
+        Ok((RouteChange { verb, prefix, face }, parameters))
     }
 }
 
-fn explain(code: u64) -> &'static str {
+fn status_text(code: u64) -> &'static str {
     match code {
         status::MALFORMED => "ControlParameters must hold a Name of at most 256 bytes",
         status::REFUSED => "this face may not register prefixes; connect from the same host",

@@ -3,17 +3,17 @@
 use dsme_lora::SiteStatus;
 use icn_dsme::registration::EpochNotice;
 
-use crate::charter::{DigestKey, Header, signed_text};
+use crate::access_list::{DigestKey, Header, signed_bytes};
 use crate::crypto::derive;
-use crate::epoch::{SiteEpoch, notice_text, voucher_text};
+use crate::epoch::{SiteEpoch, notice_signed_bytes, voucher_signed_bytes};
 use crate::{
-    Certificate, Crypto, Identity, PublicKey, Role, SecretKey, Signatory, Signature, SinkKey,
+    Certificate, Crypto, Identity, PublicKey, Role, SecretKey, EcdsaSigner, Signature, SinkKey,
     sha256,
 };
 
 /// Everything that it makes is deterministic. Each gives `None` for a name that is too long, or a
 /// key that is not on the curve.
-pub struct Authority<'a> {
+pub struct SiteAuthority<'a> {
     crypto: &'a dyn Crypto,
     site: &'a str,
     secret: &'a SecretKey,
@@ -23,7 +23,7 @@ pub struct Authority<'a> {
     revoked: Option<[u8; 32]>,
 }
 
-impl<'a> Authority<'a> {
+impl<'a> SiteAuthority<'a> {
     /// The authority of a site that has revoked no gateway.
     pub fn new(crypto: &'a dyn Crypto, site: &'a str, secret: &'a SecretKey) -> Option<Self> {
         Some(Self {
@@ -64,9 +64,9 @@ impl<'a> Authority<'a> {
         self.key
     }
 
-    pub fn signatory(&self) -> Option<Signatory<'a>> {
-        let locator = Role::Site.locator(self.site, &self.key.identity().key_id());
-        Some(Signatory::new(self.crypto, self.secret, locator.ok()?))
+    pub fn signer(&self) -> Option<EcdsaSigner<'a>> {
+        let locator = Role::Site.certificate_name(self.site, &self.key.identity().key_id());
+        Some(EcdsaSigner::new(self.crypto, self.secret, locator.ok()?))
     }
 
     pub fn sink_key(&self) -> SinkKey {
@@ -75,10 +75,10 @@ impl<'a> Authority<'a> {
 
     /// The signature of a key's certificate.
     pub fn certify(&self, role: Role<'_>, key: PublicKey) -> Option<Signature> {
-        let (site, signatory) = (self.site, self.signatory()?);
+        let (site, signatory) = (self.site, self.signer()?);
         let certificate = Certificate { site, role, key };
-        (certificate.emit(self.crypto, &signatory, &mut [0; Certificate::MAX])).ok()?;
-        signatory.last()
+        (certificate.emit(self.crypto, &signatory, &mut [0; Certificate::MAX_LEN])).ok()?;
+        signatory.last_signature()
     }
 
     /// The key of the digests in the charter of the gateway that has this key.
@@ -87,12 +87,12 @@ impl<'a> Authority<'a> {
     }
 
     /// The signature that ends a charter, given all that comes before it.
-    pub fn sign_charter(&self, unsigned: &[u8]) -> Option<Signature> {
-        self.crypto.sign(self.secret, &signed_text(unsigned))
+    pub fn sign_access_list(&self, unsigned: &[u8]) -> Option<Signature> {
+        self.crypto.sign(self.secret, &signed_bytes(unsigned))
     }
 
     /// The start of a gateway's charter.
-    pub fn header(&self, gateway: &str, key: PublicKey, revocations: u32) -> Option<Header> {
+    pub fn access_list_header(&self, gateway: &str, key: PublicKey, revocations: u32) -> Option<Header> {
         // The wrapping has a fixed nonce, so each sink key needs an ephemeral key of its own.
         let ephemeral = SecretKey(self.derive_for_epoch(b"LoRa-ICN wrapping 1", &key.0));
         let (site, number) = (self.site, self.epoch.to_be_bytes());
@@ -102,18 +102,18 @@ impl<'a> Authority<'a> {
             epoch => Some(SiteEpoch {
                 notice: EpochNotice {
                     epoch,
-                    signature: sign(&notice_text(site, &number))?.0,
+                    signature: sign(&notice_signed_bytes(site, &number))?.0,
                 },
-                voucher: sign(&voucher_text(site, &key, &number))?,
+                voucher: sign(&voucher_signed_bytes(site, &key, &number))?,
             }),
         };
         Some(Header {
             revocations,
             site_signature: self.certify(Role::Site, self.key)?,
             gateway_signature: self.certify(Role::Gateway(gateway), key)?,
-            voucher: sign(&voucher_text(site, &key, &[]))?,
+            voucher: sign(&voucher_signed_bytes(site, &key, &[]))?,
             epoch,
-            sink_key: crate::charter::wrap(self.crypto, &ephemeral, &key, &self.sink_key())?,
+            sink_key: crate::access_list::wrap_sink_key(self.crypto, &ephemeral, &key, &self.sink_key())?,
         })
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! One follows from its subject, key and signature alone, so a gateway stores just those.
 
-use icn_dsme::{Error, StreamName, name_of};
+use icn_dsme::{Error, StreamName, name_from_words};
 use micros::Duration;
 use ndn::{Component, Data, Name, SignatureInfo, Signer, SigningKey, content_type};
 
-use crate::{Crypto, KeyId, Locator, PublicKey};
+use crate::{Crypto, KeyId, CertificateName, PublicKey};
 
 const KEY: &str = "KEY";
 /// The component `v=1`.
@@ -37,11 +37,11 @@ pub enum Role<'a> {
 
 impl<'a> Role<'a> {
     /// `/<site>/KEY/<id>/self/v=1`, or `/<site>/<name>/KEY/<id>/<gateway or node>/v=1`.
-    pub fn locator(self, site: &str, id: &KeyId) -> Result<Locator, Error> {
-        let (mut name, issuer): (Locator, _) = match self {
-            Self::Site => (name_of(&[site, KEY])?, "self"),
-            Self::Gateway(name) => (name_of(&[site, name, KEY])?, "gateway"),
-            Self::Node(name) => (name_of(&[site, name, KEY])?, "node"),
+    pub fn certificate_name(self, site: &str, id: &KeyId) -> Result<CertificateName, Error> {
+        let (mut name, issuer): (CertificateName, _) = match self {
+            Self::Site => (name_from_words(&[site, KEY])?, "self"),
+            Self::Gateway(name) => (name_from_words(&[site, name, KEY])?, "gateway"),
+            Self::Node(name) => (name_from_words(&[site, name, KEY])?, "node"),
         };
         name.push_generic(id)?;
         name.push_generic(issuer.as_bytes())?;
@@ -62,7 +62,7 @@ impl<'a> Role<'a> {
             text(0)?,
             name.get(issuer.checked_sub(1)?)?.value.try_into().ok()?,
         );
-        (role.locator(site, &id).ok()?.as_name() == name).then_some((site, role, id))
+        (role.certificate_name(site, &id).ok()?.as_name() == name).then_some((site, role, id))
     }
 
     /// Whether a key of this role may sign Data of this name in its own site.
@@ -71,19 +71,19 @@ impl<'a> Role<'a> {
         match self {
             Self::Site => is_certificate,
             Self::Gateway(_) => !is_certificate,
-            Self::Node(own) => StreamName::parse_which(name).is_some_and(|(it, _)| it.node == own),
+            Self::Node(own) => StreamName::parse_with_selector(name).is_some_and(|(it, _)| it.node == own),
         }
     }
 
     /// The certificate that `<its name>/<unique>` asks for. No cache can answer that name, and a
     /// gateway answers it with the certificate in a wrapper.
-    pub fn uncached(name: Name<'a>) -> Option<Name<'a>> {
+    pub fn parse_uncacheable_name(name: Name<'a>) -> Option<Name<'a>> {
         let certificate = name.prefix(name.len().checked_sub(1)?);
         Self::parse(certificate).map(|_| certificate)
     }
 
     /// The second component of a name under which certificates are found: `KEY` for the site's.
-    pub fn holder_in(name: Name<'a>) -> Option<&'a [u8]> {
+    pub fn key_owner(name: Name<'a>) -> Option<&'a [u8]> {
         let is_key = |at| name.get(at) == Some(Component::generic(KEY.as_bytes()));
         name.get(1)?.as_generic().filter(|_| is_key(1) || is_key(2))
     }
@@ -98,10 +98,10 @@ pub struct Certificate<'a> {
 
 impl<'a> Certificate<'a> {
     /// The longest that is emitted.
-    pub const MAX: usize = 448;
+    pub const MAX_LEN: usize = 448;
 
-    pub fn name(&self) -> Result<Locator, Error> {
-        self.role.locator(self.site, &self.key.identity().key_id())
+    pub fn name(&self) -> Result<CertificateName, Error> {
+        self.role.certificate_name(self.site, &self.key.identity().key_id())
     }
 
     /// What a Data packet certifies. The caller checks its signature against the site's key.

@@ -42,24 +42,24 @@ pub(crate) fn derive<const N: usize>(secret: &[u8], info: &[&[u8]]) -> [u8; N] {
     key
 }
 
-pub(crate) const TAG: usize = 8;
+pub(crate) const TAG_LEN: usize = 8;
 
 /// AES-CCM-16-64-128, as COSE calls it, for one message.
-pub(crate) struct Envelope<'a> {
+pub(crate) struct Aead<'a> {
     pub aes: Aes,
     pub key: &'a Key,
     pub nonce: [u8; 13],
     pub associated: &'a [u8],
 }
 
-impl Envelope<'_> {
+impl Aead<'_> {
     fn ccm(&self) -> Ccm<Cipher<'_>, U8, U13> {
         Cipher::new(self.aes, self.key).into()
     }
 
     /// Encrypts all of `message` but its last [`TAG`] bytes, and puts the tag there.
     pub fn seal(&self, message: &mut [u8]) -> Option<()> {
-        let (text, tag) = message.split_last_chunk_mut::<TAG>()?;
+        let (text, tag) = message.split_last_chunk_mut::<TAG_LEN>()?;
         let made =
             (self.ccm()).encrypt_inout_detached(&self.nonce.into(), self.associated, text.into());
         *tag = made.ok()?.into();
@@ -67,7 +67,7 @@ impl Envelope<'_> {
     }
 
     pub fn open<'m>(&self, message: &'m mut [u8]) -> Option<&'m [u8]> {
-        let (text, tag) = message.split_last_chunk_mut::<TAG>()?;
+        let (text, tag) = message.split_last_chunk_mut::<TAG_LEN>()?;
         let (nonce, tag) = (self.nonce.into(), (*tag).into());
         (self.ccm())
             .decrypt_inout_detached(&nonce, self.associated, text.into(), &tag)

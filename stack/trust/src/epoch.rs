@@ -26,17 +26,17 @@ pub fn is_authentic(
 ) -> bool {
     let number = notice.epoch.to_be_bytes();
     let signature = Signature(notice.signature);
-    crypto.verify(anchor, &notice_text(site, &number), &signature)
+    crypto.verify(anchor, &notice_signed_bytes(site, &number), &signature)
 }
 
 /// What a site signs to announce an epoch.
-pub(crate) fn notice_text<'a>(site: &'a str, epoch: &'a [u8; 2]) -> [&'a [u8]; 3] {
+pub(crate) fn notice_signed_bytes<'a>(site: &'a str, epoch: &'a [u8; 2]) -> [&'a [u8]; 3] {
     [b"LoRa-ICN epoch 1", epoch, site.as_bytes()]
 }
 
 /// What a site signs to tell its nodes that a key is a gateway's. No NDN packet starts like it.
 /// `epoch` is empty for epoch 0, and otherwise its number in two octets.
-pub(crate) fn voucher_text<'a>(
+pub(crate) fn voucher_signed_bytes<'a>(
     site: &'a str,
     gateway: &'a PublicKey,
     epoch: &'a [u8],

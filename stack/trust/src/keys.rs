@@ -5,7 +5,7 @@ use core::str::FromStr;
 
 use der::asn1::{SequenceRef, UintRef};
 use der::{Decode, Encode, Reader, SliceReader};
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 
 use crate::{Crypto, sha256};
 
@@ -15,14 +15,14 @@ pub struct SecretKey(pub [u8; 32]);
 
 impl SecretKey {
     /// A key for one use. One in four billion is no scalar, and then that use fails.
-    pub fn draw(random: &mut dyn FnMut() -> u64) -> Self {
+    pub fn ephemeral(random: &mut dyn FnMut() -> u64) -> Self {
         Self(random_bytes(random))
     }
 
     /// A new key and its public half. `random` must be unpredictable.
     pub fn generate(crypto: &dyn Crypto, random: &mut dyn FnMut() -> u64) -> (Self, PublicKey) {
         loop {
-            let secret = Self::draw(random);
+            let secret = Self::ephemeral(random);
             if let Some(public) = crypto.public_key(&secret) {
                 return (secret, public);
             }
@@ -89,8 +89,8 @@ impl Identity {
     }
 
     /// The EUI-64 of the board that has this identity: individual, and locally administered.
-    pub fn address(&self) -> Extended {
-        Extended(u64::from_be_bytes(self.key_id()) & !(3 << 56) | 2 << 56)
+    pub fn address(&self) -> ExtendedAddress {
+        ExtendedAddress(u64::from_be_bytes(self.key_id()) & !(3 << 56) | 2 << 56)
     }
 }
 

@@ -9,7 +9,7 @@ extern crate alloc;
 
 mod authority;
 mod certificate;
-pub mod charter;
+pub mod access_list;
 #[cfg(soak)]
 mod checksum;
 mod crypto;
@@ -21,10 +21,10 @@ mod signing;
 #[cfg(feature = "software-no-std")]
 mod software;
 
-pub use authority::Authority;
+pub use authority::SiteAuthority;
 pub use certificate::{Certificate, Role};
 pub use crypto::{Crypto, sha256};
 pub use keys::{Credentials, Identity, KeyId, ParseError, PublicKey, SecretKey, Signature};
-pub use signing::{Locator, Presigned, Signatory, SinkKey};
+pub use signing::{CertificateName, Presigned, EcdsaSigner, SinkKey};
 #[cfg(feature = "software-no-std")]
-pub use software::Software;
+pub use software::SoftwareCrypto;

@@ -5,7 +5,7 @@
 //! a clock. Anybody may ask for the [`Status`].
 
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label, after, name_of};
+use icn_dsme::{Error, Label, strip_words, name_from_words};
 use ndn::{Interest, Name, NameBuf, Signer, SigningKey};
 
 use crate::PublicKey;
@@ -16,27 +16,27 @@ const COMMAND: &str = "command";
 const VERSION: u8 = 1;
 
 /// The last octet of a status, which says what charters the gateway can read.
-const SIGNED_CHARTERS: u8 = 2;
+const SIGNED_ACCESS_LISTS: u8 = 2;
 
 /// A charter is written and read in pieces of this size.
-pub const CHUNK: usize = 512;
+pub const CHUNK_LEN: usize = 512;
 
 /// How many unlisted nodes a gateway remembers. A further one pushes the oldest out.
-pub const WAITING: usize = 16;
+pub const MAX_CANDIDATES: usize = 16;
 
 /// Whether a name is under some gateway's `_manage`.
 pub fn is_management(name: Name<'_>) -> bool {
-    after(name.suffix(2), &[MANAGE]).is_some()
+    strip_words(name.suffix(2), &[MANAGE]).is_some()
 }
 
 /// Whether a name under `_manage` asks for the status.
 pub fn is_status(name: Name<'_>) -> bool {
-    after(name.suffix(2), &[MANAGE, STATUS]).is_some()
+    strip_words(name.suffix(2), &[MANAGE, STATUS]).is_some()
 }
 
 /// `unique` must be fresh for each request.
 pub fn status_name(site: &str, gateway: &str, unique: u64) -> Result<NameBuf, Error> {
-    let mut name = name_of(&[site, gateway, MANAGE, STATUS])?;
+    let mut name = name_from_words(&[site, gateway, MANAGE, STATUS])?;
     name.push_decimal(unique)?;
     Ok(name)
 }
@@ -51,12 +51,12 @@ pub enum Command<'a> {
     /// A piece of the charter in force.
     Read { offset: u32 },
     /// The nodes that asked to join and are not listed, as [`Applicant`]s.
-    Waiting,
+    ListCandidates,
     /// The registered nodes from this short address on, as many as fit the reply.
-    Nodes { from: u16 },
+    ListNodes { from: u16 },
     /// Frames to broadcast, each behind its length, and what beacons are to carry for the next
     /// minute. An empty announcement ends that.
-    Feed {
+    Multicast {
         announcement: &'a [u8],
         frames: &'a [u8],
     },
@@ -79,15 +79,15 @@ impl<'a> Command<'a> {
             2 => Self::Read {
                 offset: reader.number()?,
             },
-            3 => Self::Waiting,
-            4 => Self::Nodes {
+            3 => Self::ListCandidates,
+            4 => Self::ListNodes {
                 from: reader.number()?,
             },
-            5 => Self::Feed {
+            5 => Self::Multicast {
                 announcement: reader.counted()?,
                 frames: reader.rest(),
             },
-            _ => return Err(Error::Version),
+            _ => return Err(Error::UnsupportedVersion),
         })
     }
 
@@ -100,24 +100,24 @@ impl<'a> Command<'a> {
         key: &dyn SigningKey,
         buffer: &'b mut [u8],
     ) -> Result<&'b [u8], Error> {
-        let mut parameters = [0; CHUNK + 8];
+        let mut parameters = [0; CHUNK_LEN + 8];
         let mut writer = Writer::new(&mut parameters);
         writer.byte(VERSION);
         match *self {
             Self::Write { offset, bytes } => writer.byte(0).number(offset).put(bytes),
             Self::Commit { len, digest } => writer.byte(1).number(len).put(&digest),
             Self::Read { offset } => writer.byte(2).number(offset),
-            Self::Waiting => writer.byte(3),
-            Self::Nodes { from } => writer.byte(4).number(from),
-            Self::Feed {
+            Self::ListCandidates => writer.byte(3),
+            Self::ListNodes { from } => writer.byte(4).number(from),
+            Self::Multicast {
                 announcement,
                 frames,
             } => writer.byte(5).counted(announcement).put(frames),
         };
-        let name: NameBuf = name_of(&[site, gateway, MANAGE, COMMAND])?;
+        let name: NameBuf = name_from_words(&[site, gateway, MANAGE, COMMAND])?;
         let mut interest = Interest::new(name.as_name());
         interest.nonce = Some(nonce.to_be_bytes());
-        interest.lifetime = Some(ndn::RoundTrip::LIFETIME);
+        interest.lifetime = Some(ndn::RttEstimator::LIFETIME);
         interest.parameters = Some(writer.finish()?);
         let mut info = key.info();
         // The nonce keeps a cached reply from answering a second try.
@@ -134,19 +134,19 @@ pub enum Failure {
     #[error("the gateway trusts another site key: certify it again over its serial port")]
     Unauthorised = 1,
     #[error("the command is not fresh: send it again with the sequence number of this reply")]
-    Stale = 2,
+    StaleSequence = 2,
     #[error("the gateway is writing to its flash: send the command again")]
     Busy = 3,
     #[error("the charter's pieces are out of order or damaged: write it again from the start")]
     Incomplete = 4,
     #[error("the charter was made for another key or name: certify the gateway again")]
-    Foreign = 5,
+    WrongGateway = 5,
     #[error("the gateway knows of more revocations than this list: bring the list up to date")]
     Outdated = 6,
     #[error("the command is malformed, or from a newer release: update the gateway")]
     Malformed = 7,
     #[error("the gateway is sending another object: wait until a minute after that has ended")]
-    Occupied = 8,
+    MulticastBusy = 8,
 }
 
 /// The Content of every reply. The gateway's key signs it.
@@ -158,7 +158,7 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub const MAX: usize = 10 + WAITING * Applicant::MAX;
+    pub const MAX_LEN: usize = 10 + MAX_CANDIDATES * JoinCandidate::MAX_LEN;
 
     pub fn parse(content: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(content);
@@ -167,12 +167,12 @@ impl<'a> Reply<'a> {
         let outcome = match reader.byte()? {
             0 => Ok(reader.rest()),
             1 => Err(Failure::Unauthorised),
-            2 => Err(Failure::Stale),
+            2 => Err(Failure::StaleSequence),
             3 => Err(Failure::Busy),
             4 => Err(Failure::Incomplete),
-            5 => Err(Failure::Foreign),
+            5 => Err(Failure::WrongGateway),
             6 => Err(Failure::Outdated),
-            8 => Err(Failure::Occupied),
+            8 => Err(Failure::MulticastBusy),
             _ => Err(Failure::Malformed),
         };
         Ok(Self { sequence, outcome })
@@ -191,14 +191,14 @@ impl<'a> Reply<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     pub key: PublicKey,
-    pub charter: Option<Summary>,
+    pub access_list: Option<AccessListSummary>,
     /// False for the first release's firmware, which knows no entry that came later.
-    pub reads_signed_charters: bool,
+    pub reads_signed_access_lists: bool,
 }
 
 /// Of the charter in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Summary {
+pub struct AccessListSummary {
     pub len: u32,
     pub digest: [u8; 32],
     pub revocations: u32,
@@ -210,7 +210,7 @@ impl Status {
         let key = PublicKey(reader.array()?);
         let charter = match reader.optional()? {
             None => None,
-            Some(len) => Some(Summary {
+            Some(len) => Some(AccessListSummary {
                 len,
                 digest: reader.array()?,
                 revocations: reader.number()?,
@@ -218,34 +218,34 @@ impl Status {
         };
         Ok(Self {
             key,
-            charter,
-            reads_signed_charters: reader.byte().is_ok_and(|format| format >= SIGNED_CHARTERS),
+            access_list: charter,
+            reads_signed_access_lists: reader.byte().is_ok_and(|format| format >= SIGNED_ACCESS_LISTS),
         })
     }
 
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .put(&self.key.0)
-            .optional(self.charter.map(|it| it.len));
-        if let Some(charter) = self.charter {
+            .optional(self.access_list.map(|it| it.len));
+        if let Some(charter) = self.access_list {
             writer.put(&charter.digest).number(charter.revocations);
         }
-        if self.reads_signed_charters {
-            writer.byte(SIGNED_CHARTERS);
+        if self.reads_signed_access_lists {
+            writer.byte(SIGNED_ACCESS_LISTS);
         }
     }
 }
 
 /// A node that has proved that it holds a key, and is not listed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Applicant {
+pub struct JoinCandidate {
     pub key: PublicKey,
     /// The name that it gave itself.
     pub name: Label,
 }
 
-impl Applicant {
-    pub const MAX: usize = 33 + 1 + Label::MAX;
+impl JoinCandidate {
+    pub const MAX_LEN: usize = 33 + 1 + Label::MAX_LEN;
 
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {

@@ -7,23 +7,23 @@ use ndn::{HmacKey, KeyLocator, NameBuf, SignatureInfo, SigningKey, signature_typ
 use crate::{Crypto, PublicKey, SecretKey, Signature};
 
 /// The name of a certificate, which is how a packet names the key that signed it.
-pub type Locator = NameBuf<104>;
+pub type CertificateName = NameBuf<104>;
 
-fn ecdsa_info(locator: &Locator) -> SignatureInfo<'_> {
+fn ecdsa_info(locator: &CertificateName) -> SignatureInfo<'_> {
     let key = KeyLocator::Name(locator.as_name());
     SignatureInfo::new(signature_type::ECDSA_SHA256, Some(key))
 }
 
 /// A secret key that signs packets.
-pub struct Signatory<'a> {
+pub struct EcdsaSigner<'a> {
     crypto: &'a dyn Crypto,
     secret: &'a SecretKey,
-    locator: Locator,
+    locator: CertificateName,
     last: Cell<Option<Signature>>,
 }
 
-impl<'a> Signatory<'a> {
-    pub fn new(crypto: &'a dyn Crypto, secret: &'a SecretKey, locator: Locator) -> Self {
+impl<'a> EcdsaSigner<'a> {
+    pub fn new(crypto: &'a dyn Crypto, secret: &'a SecretKey, locator: CertificateName) -> Self {
         Self {
             crypto,
             secret,
@@ -33,25 +33,25 @@ impl<'a> Signatory<'a> {
     }
 
     /// The signature of the last packet, from which a [`Presigned`] makes that packet again.
-    pub fn last(&self) -> Option<Signature> {
+    pub fn last_signature(&self) -> Option<Signature> {
         self.last.get()
     }
 }
 
-impl SigningKey for Signatory<'_> {
+impl SigningKey for EcdsaSigner<'_> {
     fn info(&self) -> SignatureInfo<'_> {
         ecdsa_info(&self.locator)
     }
 
     fn sign(&self, parts: &[&[u8]], signature: &mut [u8]) -> Option<usize> {
         self.last.set(self.crypto.sign(self.secret, parts));
-        self.last()?.to_der(signature)
+        self.last_signature()?.to_der(signature)
     }
 }
 
 /// A signature that was made elsewhere, to be put back on its packet.
 pub struct Presigned {
-    pub locator: Locator,
+    pub locator: CertificateName,
     pub signature: Signature,
 }
 

@@ -12,7 +12,7 @@ use sha2::Sha256;
 use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Software;
+pub struct SoftwareCrypto;
 
 fn scalar(secret: &SecretKey) -> Option<p256::SecretKey> {
     p256::SecretKey::from_slice(&secret.0).ok()
@@ -29,7 +29,7 @@ fn uncompressed(key: &PublicKey) -> Option<[u8; 65]> {
 /// Decompression takes a square root, and nearly all that a host verifies is under one gateway's
 /// key, so the last is kept.
 #[cfg(feature = "software")]
-fn remembered(key: &PublicKey) -> Option<[u8; 65]> {
+fn uncompressed_cached(key: &PublicKey) -> Option<[u8; 65]> {
     extern crate std;
     use core::cell::Cell;
 
@@ -42,7 +42,7 @@ fn remembered(key: &PublicKey) -> Option<[u8; 65]> {
     Some(bytes)
 }
 
-impl Crypto for Software {
+impl Crypto for SoftwareCrypto {
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
         let derive = || {
             let point = scalar(secret)?.public_key().to_sec1_point(true);
@@ -96,7 +96,7 @@ impl Crypto for Software {
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
         use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 
-        remembered(key).is_some_and(|point| {
+        uncompressed_cached(key).is_some_and(|point| {
             let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point);
             key.verify(&parts.concat(), &signature.0).is_ok()
         })

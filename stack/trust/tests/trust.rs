@@ -1,14 +1,14 @@
-use dsme_lora::{Extended, GroupKey, LinkKeys, Short};
+use dsme_lora::{ExtendedAddress, GroupKey, LinkKeys, ShortAddress};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::{Reader, Writer};
 use ndn::{Data, NameBuf, Signer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use trust::charter::Header;
+use trust::access_list::Header;
 use trust::epoch;
-use trust::handshake::edhoc::{Answering, Opening, Verdict};
-use trust::handshake::resume::{Channel, Place};
-use trust::handshake::{Bond, Kind, Message};
+use trust::handshake::edhoc::{ResponderWaitM3, InitiatorWaitM2, JoinResult};
+use trust::handshake::resume::{ResumptionCipher, Association};
+use trust::handshake::{ResumptionKey, MessageKind, Message};
 use trust::*;
 
 const KEYS: LinkKeys = LinkKeys {
@@ -17,28 +17,28 @@ const KEYS: LinkKeys = LinkKeys {
         index: 2,
         key: [3; 16],
     },
-    counter: 4,
-    beacon: 5,
+    frame_counter: 4,
+    next_beacon: 5,
 };
 
 fn pair(byte: u8) -> (SecretKey, PublicKey) {
     let secret = SecretKey([byte; 32]);
-    let public = Software.public_key(&secret).unwrap();
+    let public = SoftwareCrypto.public_key(&secret).unwrap();
     (secret, public)
 }
 
 fn body(message: &Message) -> &[u8] {
-    Kind::parse(message).unwrap().1
+    MessageKind::parse(message).unwrap().1
 }
 
 /// What a node of site "lora", under key 1, makes of a handshake. `meddle` gets each message.
 fn handshake(
     (site, site_key): (&str, u8),
-    verdict: Verdict,
+    verdict: JoinResult,
     meddle: impl FnMut(usize, &mut Vec<u8>),
-) -> Option<Verdict> {
+) -> Option<JoinResult> {
     let secret = pair(site_key).0;
-    let header = Authority::new(&Software, site, &secret)?.header("gw", pair(2).1, 0)?;
+    let header = SiteAuthority::new(&SoftwareCrypto, site, &secret)?.access_list_header("gw", pair(2).1, 0)?;
     Some(handshake_under(&header, 0, verdict, meddle)?.0)
 }
 
@@ -46,9 +46,9 @@ fn handshake(
 fn handshake_under(
     header: &Header,
     oldest_epoch: u16,
-    verdict: Verdict,
+    verdict: JoinResult,
     mut meddle: impl FnMut(usize, &mut Vec<u8>),
-) -> Option<(Verdict, u16)> {
+) -> Option<(JoinResult, u16)> {
     let (gateway, node, name) = (pair(2), pair(3), "n".repeat(32));
     let own = Credentials {
         secret: node.0,
@@ -59,20 +59,20 @@ fn handshake_under(
         meddle(number, &mut bytes);
         bytes
     };
-    let (opening, first) = Opening::new(&Software, pair(4).0)?;
+    let (opening, first) = InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0)?;
     let keys = (&gateway.0, &gateway.1);
     let (mut answering, second) =
-        Answering::new(&Software, keys, header, pair(5).0, &pass(1, first))?;
-    let (mut closing, third) = opening.proceed(
-        &Software,
+        ResponderWaitM3::handle_message_1(&SoftwareCrypto, keys, header, pair(5).0, &pass(1, first))?;
+    let (mut closing, third) = opening.handle_message_2(
+        &SoftwareCrypto,
         &own,
         ["lora", &name],
         oldest_epoch,
         &pass(2, second),
     )?;
-    let (deciding, applicant) = answering.verify(&Software, &pass(3, third))?;
+    let (deciding, applicant) = answering.handle_message_3(&SoftwareCrypto, &pass(3, third))?;
     assert_eq!((applicant.key, &*applicant.name), (node.1, &*name));
-    let verdict = closing.finish(&Software, &pass(4, deciding.conclude(&Software, &verdict)?));
+    let verdict = closing.handle_message_4(&SoftwareCrypto, &pass(4, deciding.emit_message_4(&SoftwareCrypto, &verdict)?));
     Some((verdict?, closing.site_epoch))
 }
 
@@ -80,9 +80,9 @@ fn handshake_under(
 fn header_after(revoked: &[u8], gateway: u8) -> Header {
     let revoked = Vec::from_iter(revoked.iter().map(|&key| pair(key).1.identity()));
     let secret = pair(1).0;
-    let authority = Authority::new(&Software, "lora", &secret).unwrap();
+    let authority = SiteAuthority::new(&SoftwareCrypto, "lora", &secret).unwrap();
     let authority = authority.after_revoking(&revoked);
-    authority.header("gw", pair(gateway).1, 0).unwrap()
+    authority.access_list_header("gw", pair(gateway).1, 0).unwrap()
 }
 
 #[test]
@@ -105,11 +105,11 @@ fn a_node_accepts_no_voucher_from_before_the_site_epoch_that_it_knows() {
 
 #[test]
 fn a_node_that_knows_no_epochs_gets_the_same_voucher_after_a_revocation() {
-    let (gateway, first) = (pair(2), Opening::new(&Software, pair(4).0).unwrap().1);
+    let (gateway, first) = (pair(2), InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0).unwrap().1);
     let (_, without_ead) = body(&first).split_last().unwrap();
     let answer = |revoked| {
         let (keys, header) = ((&gateway.0, &gateway.1), header_after(revoked, 2));
-        let answered = Answering::new(&Software, keys, &header, pair(5).0, without_ead);
+        let answered = ResponderWaitM3::handle_message_1(&SoftwareCrypto, keys, &header, pair(5).0, without_ead);
         answered.unwrap().1
     };
     assert_eq!(answer(&[]), answer(&[7]));
@@ -119,7 +119,7 @@ fn a_node_that_knows_no_epochs_gets_the_same_voucher_after_a_revocation() {
 fn only_the_site_can_announce_an_epoch() {
     let notice = header_after(&[7], 2).epoch.unwrap().notice;
     let is_authentic =
-        |notice, key, site| epoch::is_authentic(notice, &Software, &pair(key).1, site);
+        |notice, key, site| epoch::is_authentic(notice, &SoftwareCrypto, &pair(key).1, site);
     let mut later = notice;
     later.epoch += 1;
     assert!(is_authentic(&notice, 1, "lora"));
@@ -135,7 +135,7 @@ fn each_set_of_revoked_gateways_has_a_sink_key_and_a_wrapping_of_its_own() {
     };
     let mut seen = std::collections::BTreeSet::new();
     for revoked in [&[][..], &[7], &[8], &[7, 8]] {
-        let (header, buffer) = (header_after(revoked, 2), &mut [0; Header::MAX]);
+        let (header, buffer) = (header_after(revoked, 2), &mut [0; Header::MAX_LEN]);
         let mut writer = Writer::new(buffer);
         header.write(&mut writer);
         let bytes = writer.finish().unwrap();
@@ -143,13 +143,13 @@ fn each_set_of_revoked_gateways_has_a_sink_key_and_a_wrapping_of_its_own() {
         assert_eq!(Header::read(&mut Reader::new(bytes)).as_ref(), Ok(&header));
         let ephemeral = &bytes[1 + 4 + 3 * 64..][..32];
         assert!(seen.insert(ephemeral.to_vec()));
-        assert!(seen.insert(header.sink_key(&Software, &gateway).unwrap().0.to_vec()));
+        assert!(seen.insert(header.sink_key(&SoftwareCrypto, &gateway).unwrap().0.to_vec()));
     }
 }
 
 #[test]
 fn a_handshake_brings_the_verdict_of_a_gateway_of_the_same_site_only() {
-    for verdict in [Ok((Bond([5; 16]), KEYS)), Err(Refusal::Revoked)] {
+    for verdict in [Ok((ResumptionKey([5; 16]), KEYS)), Err(Refusal::Revoked)] {
         assert_eq!(handshake(("lora", 1), verdict, |_, _| {}), Some(verdict));
         assert_eq!(handshake(("lora", 9), verdict, |_, _| {}), None);
         assert_eq!(handshake(("other", 1), verdict, |_, _| {}), None);
@@ -158,43 +158,43 @@ fn a_handshake_brings_the_verdict_of_a_gateway_of_the_same_site_only() {
 
 #[test]
 fn a_resumption_holds_for_one_place_and_one_request() {
-    let channel = |bond| Channel {
-        aes: Software.aes(),
-        bond,
+    let channel = |bond| ResumptionCipher {
+        aes: SoftwareCrypto.aes(),
+        key: bond,
     };
-    let (ours, other) = (channel(&Bond([1; 16])), channel(&Bond([2; 16])));
-    let place = Place {
-        coordinator: Extended(1),
+    let (ours, other) = (channel(&ResumptionKey([1; 16])), channel(&ResumptionKey([2; 16])));
+    let place = Association {
+        coordinator: ExtendedAddress(1),
         epoch: 2,
-        short: Short(3),
+        short: ShortAddress(3),
     };
-    let (request, message) = ours.request(place, 7, &mut || 1).unwrap();
-    assert_eq!(ours.read_request(place, body(&message)), Some(request));
-    assert_eq!(other.read_request(place, body(&message)), None);
+    let (request, message) = ours.emit_request(place, 7, &mut || 1).unwrap();
+    assert_eq!(ours.parse_request(place, body(&message)), Some(request));
+    assert_eq!(other.parse_request(place, body(&message)), None);
     for elsewhere in [
-        Place {
-            coordinator: Extended(9),
+        Association {
+            coordinator: ExtendedAddress(9),
             ..place
         },
-        Place { epoch: 9, ..place },
-        Place {
-            short: Short(9),
+        Association { epoch: 9, ..place },
+        Association {
+            short: ShortAddress(9),
             ..place
         },
     ] {
-        assert_eq!(ours.read_request(elsewhere, body(&message)), None);
+        assert_eq!(ours.parse_request(elsewhere, body(&message)), None);
     }
-    let reply = ours.reply(&request, &KEYS, &mut || 2).unwrap();
-    assert_eq!(ours.read_reply(&request, body(&reply)), Some(KEYS));
-    let (later, _) = ours.request(place, 7, &mut || 3).unwrap();
-    assert_eq!(ours.read_reply(&later, body(&reply)), None);
+    let reply = ours.emit_reply(&request, &KEYS, &mut || 2).unwrap();
+    assert_eq!(ours.parse_reply(&request, body(&reply)), Some(KEYS));
+    let (later, _) = ours.emit_request(place, 7, &mut || 3).unwrap();
+    assert_eq!(ours.parse_reply(&later, body(&reply)), None);
 }
 
 #[test]
 fn signatures_are_those_of_rfc_6979() {
     let key = "02C9AFA9D845BA75166B5C215767B1D6934E50C3DB36E89B127B8A622B120F6721";
     let secret = SecretKey(*key.parse::<PublicKey>().unwrap().x());
-    let signature = Software.sign(&secret, &[b"sam", b"ple"]).unwrap().0;
+    let signature = SoftwareCrypto.sign(&secret, &[b"sam", b"ple"]).unwrap().0;
     assert_eq!(signature[..4], [0xEF, 0xD4, 0x8B, 0x2A]);
     assert_eq!(signature[60..], [0x84, 0x3A, 0xCD, 0xA8]);
 }
@@ -219,11 +219,11 @@ fn an_identity_is_read_however_it_is_written() {
 #[test]
 fn a_certificate_is_rebuilt_from_its_signature_under_the_longest_names() {
     let (site, name, (secret, anchor), key) = ("s".repeat(32), "n".repeat(32), pair(1), pair(2).1);
-    let authority = Authority::new(&Software, &site, &secret).unwrap();
+    let authority = SiteAuthority::new(&SoftwareCrypto, &site, &secret).unwrap();
     for role in [Role::Site, Role::Gateway(&name), Role::Node(&name)] {
         let issuer = Presigned {
             locator: Role::Site
-                .locator(&site, &anchor.identity().key_id())
+                .certificate_name(&site, &anchor.identity().key_id())
                 .unwrap(),
             signature: authority.certify(role, key).unwrap(),
         };
@@ -233,12 +233,12 @@ fn a_certificate_is_rebuilt_from_its_signature_under_the_longest_names() {
                 role,
                 key,
             },
-            &mut [0; Certificate::MAX],
+            &mut [0; Certificate::MAX_LEN],
         );
-        let data = Data::parse(certificate.emit(&Software, &issuer, buffer).unwrap()).unwrap();
+        let data = Data::parse(certificate.emit(&SoftwareCrypto, &issuer, buffer).unwrap()).unwrap();
         assert_eq!(Certificate::parse(&data), Some(certificate));
-        assert!(anchor.has_signed(&Software, data.signature()));
-        assert!(!key.has_signed(&Software, data.signature()));
+        assert!(anchor.has_signed(&SoftwareCrypto, data.signature()));
+        assert!(!key.has_signed(&SoftwareCrypto, data.signature()));
     }
 }
 
@@ -255,16 +255,16 @@ proptest! {
                 (false, _) => {}
             }
         };
-        prop_assert_eq!(handshake(("lora", 1), Ok((Bond([5; 16]), KEYS)), meddle), None);
+        prop_assert_eq!(handshake(("lora", 1), Ok((ResumptionKey([5; 16]), KEYS)), meddle), None);
     }
 
     #[test]
     fn signed_data_verifies_until_it_is_changed(content: Vec<u8>, at: usize, bits in 1..=255u8) {
         let ((secret, key), name) = (pair(1), "/lora/n1".parse::<NameBuf>().unwrap());
-        let signatory = Signatory::new(&Software, &secret, "/key".parse().unwrap());
+        let signatory = EcdsaSigner::new(&SoftwareCrypto, &secret, "/key".parse().unwrap());
         let buffer = &mut [0; 400];
         let mut wire = Data::new(name.as_name(), &content).emit(Signer::Key(&signatory), buffer).unwrap().to_vec();
-        let verifies = |wire: &[u8]| Data::parse(wire).is_ok_and(|data| key.has_signed(&Software, data.signature()));
+        let verifies = |wire: &[u8]| Data::parse(wire).is_ok_and(|data| key.has_signed(&SoftwareCrypto, data.signature()));
         prop_assert!(verifies(&wire));
         let at = at % wire.len();
         wire[at] ^= bits;

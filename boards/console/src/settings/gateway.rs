@@ -1,21 +1,21 @@
 //! A gateway's settings.
 
-use dsme_lora::{Orders, Placement, Schedule, ScheduleError};
+use dsme_lora::{SuperframeConfig, Placement, Schedule, ScheduleError};
 use icn_dsme::push;
 use ndn::NameBuf;
 
-use super::{Common, SettingError, Settings, keyword, leading_number};
+use super::{CommonSettings, SettingError, Settings, keyword, leading_number};
 use crate::Report;
 
 const MAX_SINK: usize = 96;
 const BAD_SINK: SettingError =
-    SettingError::Value("auto, none or a name such as /lab/sink, of at most 96 bytes");
+    SettingError::BadValue("auto, none or a name such as /lab/sink, of at most 96 bytes");
 const BAD_SCHEDULE: SettingError =
-    SettingError::Value("auto, or SO MO BO as in `3 5 5` or `2 4 4 cap-reduction`");
-const BAD_PAN: SettingError = SettingError::Value("auto, or 0 to 65534 (0xfffe)");
+    SettingError::BadValue("auto, or SO MO BO as in `3 5 5` or `2 4 4 cap-reduction`");
+const BAD_PAN: SettingError = SettingError::BadValue("auto, or 0 to 65534 (0xfffe)");
 const BAD_BEACON_SLOT: SettingError =
-    SettingError::Value("alone, or SLOT/GATEWAYS as in `0/2` and `1/2`, for at most 8 gateways");
-const BAD_CHANNEL_OFFSET: SettingError = SettingError::Value("0 to 14");
+    SettingError::BadValue("alone, or SLOT/GATEWAYS as in `0/2` and `1/2`, for at most 8 gateways");
+const BAD_CHANNEL_OFFSET: SettingError = SettingError::BadValue("0 to 14");
 
 /// The beacon slot, and the number of gateways, of one that has no neighbours.
 const ALONE: (u8, u8) = (0, 1);
@@ -23,7 +23,7 @@ const ALONE: (u8, u8) = (0, 1);
 /// SO, MO and BO for spreading factors 7 to 12: the shortest slot that takes a full frame, and a
 /// cycle of at most 30.72 s where that slot allows one. At SF7, 104 slots in 30.72 s carry 50 pull
 /// nodes, and a cycle of half that leaves twice as much CAP for joining.
-const AUTOMATIC: [[u8; 3]; 6] = [
+const AUTOMATIC_ORDERS: [[u8; 3]; 6] = [
     [2, 4, 4],
     [3, 5, 5],
     [4, 5, 5],
@@ -34,7 +34,7 @@ const AUTOMATIC: [[u8; 3]; 6] = [
 
 /// Where pushed readings go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sink<N> {
+pub enum SinkSetting<N> {
     /// To `/<site>/sink`.
     Site,
     /// Nowhere: they stay in custody until fetched.
@@ -43,40 +43,40 @@ pub enum Sink<N> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Structure {
+struct ScheduleSetting {
     orders: [u8; 3],
     cap_reduction: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GatewaySettings {
-    common: Common,
-    structure: Option<Structure>,
+    common: CommonSettings,
+    schedule: Option<ScheduleSetting>,
     pan: Option<u16>,
     beacon_slot: (u8, u8),
     channel_offset: u8,
     /// As typed, since escaping could make it longer.
-    sink: Sink<heapless::String<MAX_SINK>>,
+    sink: SinkSetting<heapless::String<MAX_SINK>>,
 }
 
 impl GatewaySettings {
-    pub fn common(&self) -> &Common {
+    pub fn common(&self) -> &CommonSettings {
         &self.common
     }
 
     pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
-        let Structure {
+        let ScheduleSetting {
             orders: [so, mo, bo],
             cap_reduction,
-        } = self.structure.unwrap_or_else(|| self.automatic());
-        let orders = Orders {
+        } = self.schedule.unwrap_or_else(|| self.automatic_schedule());
+        let orders = SuperframeConfig {
             so,
             mo,
             bo,
             cap_reduction,
             spreading_factor: self.common.spreading_factor,
             secured: self.common.profile().secured,
-            ..Orders::PAPER
+            ..SuperframeConfig::PAPER
         };
         Schedule::new(orders)
     }
@@ -96,28 +96,28 @@ impl GatewaySettings {
         self.pan.unwrap_or(automatic)
     }
 
-    pub fn sink(&self) -> Sink<NameBuf> {
+    pub fn sink(&self) -> SinkSetting<NameBuf> {
         match &self.sink {
-            Sink::Site => Sink::Site,
-            Sink::None => Sink::None,
-            Sink::Named(uri) => uri.parse().map_or(Sink::None, Sink::Named),
+            SinkSetting::Site => SinkSetting::Site,
+            SinkSetting::None => SinkSetting::None,
+            SinkSetting::Named(uri) => uri.parse().map_or(SinkSetting::None, SinkSetting::Named),
         }
     }
 
-    fn automatic(&self) -> Structure {
-        let Orders { so, mo, bo, .. } = Orders::PAPER;
-        Structure {
+    fn automatic_schedule(&self) -> ScheduleSetting {
+        let SuperframeConfig { so, mo, bo, .. } = SuperframeConfig::PAPER;
+        ScheduleSetting {
             orders: match self.common.spreading_factor {
-                7 if self.common.paper => [so, mo, bo],
-                factor => AUTOMATIC[usize::from(factor - 7)],
+                7 if self.common.is_paper_profile => [so, mo, bo],
+                factor => AUTOMATIC_ORDERS[usize::from(factor - 7)],
             },
-            cap_reduction: !self.common.paper,
+            cap_reduction: !self.common.is_paper_profile,
         }
     }
 }
 
 impl Settings for GatewaySettings {
-    const ROLE: u8 = 2;
+    const RECORD_KIND: u8 = 2;
     const HELP: &'static str = "\
 nodes [SKIP]   the registered nodes, 25 at a time
 
@@ -135,26 +135,26 @@ set channel_offset 7  0 to 14; different on such gateways
 
     fn defaults(chip_id: u64) -> Self {
         Self {
-            common: Common::defaults("gw-", chip_id),
-            structure: None,
+            common: CommonSettings::defaults("gw-", chip_id),
+            schedule: None,
             pan: None,
             beacon_slot: ALONE,
             channel_offset: 0,
-            sink: Sink::Site,
+            sink: SinkSetting::Site,
         }
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError> {
         match (key, keyword(value).as_str()) {
-            ("schedule", "auto") => self.structure = None,
-            ("schedule", _) => self.structure = Some(parse_structure(value).ok_or(BAD_SCHEDULE)?),
-            ("sink", "auto") => self.sink = Sink::Site,
-            ("sink", "none") => self.sink = Sink::None,
-            ("sink", _) => self.sink = Sink::Named(check_sink(value).ok_or(BAD_SINK)?),
+            ("schedule", "auto") => self.schedule = None,
+            ("schedule", _) => self.schedule = Some(parse_schedule(value).ok_or(BAD_SCHEDULE)?),
+            ("sink", "auto") => self.sink = SinkSetting::Site,
+            ("sink", "none") => self.sink = SinkSetting::None,
+            ("sink", _) => self.sink = SinkSetting::Named(parse_sink(value).ok_or(BAD_SINK)?),
             ("pan", "auto") => self.pan = None,
             ("pan", number) => self.pan = Some(parse_pan(number).ok_or(BAD_PAN)?),
             ("beacon_slot", "alone") => self.beacon_slot = ALONE,
-            ("beacon_slot", _) => self.beacon_slot = parse_slot(value).ok_or(BAD_BEACON_SLOT)?,
+            ("beacon_slot", _) => self.beacon_slot = parse_beacon_slot(value).ok_or(BAD_BEACON_SLOT)?,
             ("channel_offset", number) => {
                 let is_sound = |&offset: &u8| Placement::new(0, 1, offset).is_some();
                 self.channel_offset =
@@ -165,7 +165,7 @@ set channel_offset 7  0 to 14; different on such gateways
         Ok(())
     }
 
-    fn check(&self, out: &mut Report) -> bool {
+    fn check_consistency(&self, out: &mut Report) -> bool {
         let complain = |error: &_| writeln!(out, "error: {error}, or `set schedule auto`");
         let Ok(schedule) = self.schedule().inspect_err(complain) else {
             return false;
@@ -180,7 +180,7 @@ set channel_offset 7  0 to 14; different on such gateways
 
     fn report(&self, out: &mut Report) {
         self.common.report(out);
-        match self.structure {
+        match self.schedule {
             None => out.field("schedule", "auto"),
             Some(structure) => {
                 let [so, mo, bo] = structure.orders;
@@ -193,9 +193,9 @@ set channel_offset 7  0 to 14; different on such gateways
             }
         }
         let sink = match &self.sink {
-            Sink::Site => "auto",
-            Sink::None => "none",
-            Sink::Named(uri) => uri,
+            SinkSetting::Site => "auto",
+            SinkSetting::None => "none",
+            SinkSetting::Named(uri) => uri,
         };
         out.field("sink", sink);
         match self.pan {
@@ -210,7 +210,7 @@ set channel_offset 7  0 to 14; different on such gateways
     }
 }
 
-fn parse_structure(mut text: &str) -> Option<Structure> {
+fn parse_schedule(mut text: &str) -> Option<ScheduleSetting> {
     let mut orders = [0; 3];
     for order in &mut orders {
         let (number, rest) = leading_number(text)?;
@@ -221,7 +221,7 @@ fn parse_structure(mut text: &str) -> Option<Structure> {
         "cap-reduction" | "cap_reduction" => true,
         _ => return None,
     };
-    Some(Structure {
+    Some(ScheduleSetting {
         orders,
         cap_reduction,
     })
@@ -235,7 +235,7 @@ fn parse_pan(text: &str) -> Option<u16> {
         .filter(|&pan| pan != u16::MAX)
 }
 
-fn parse_slot(text: &str) -> Option<(u8, u8)> {
+fn parse_beacon_slot(text: &str) -> Option<(u8, u8)> {
     let (slot, gateways) = text.split_once('/')?;
     let (slot, gateways) = (
         slot.trim_ascii().parse().ok()?,
@@ -244,7 +244,7 @@ fn parse_slot(text: &str) -> Option<(u8, u8)> {
     Placement::new(slot, gateways, 0).map(|_| (slot, gateways))
 }
 
-fn check_sink(uri: &str) -> Option<heapless::String<MAX_SINK>> {
+fn parse_sink(uri: &str) -> Option<heapless::String<MAX_SINK>> {
     let name: NameBuf = uri.parse().ok()?;
     let plain = uri.starts_with('/') && uri.bytes().all(|byte| byte.is_ascii_graphic());
     let fits = (1..=push::MAX_SINK).contains(&name.as_name().as_bytes().len());

@@ -8,30 +8,30 @@ use core::fmt;
 use icn_dsme::{Label, LabelError, Profile};
 use trust::PublicKey;
 
-pub use gateway::{GatewaySettings, Sink};
+pub use gateway::{GatewaySettings, SinkSetting};
 pub use node::NodeSettings;
 
 use crate::Report;
 
-const BAD_ANCHOR: SettingError = SettingError::Value(
+const BAD_ANCHOR: SettingError = SettingError::BadValue(
     "none, or the site's public key: 66 hexadecimal digits that start with 02 or 03",
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SettingError {
-    Key,
-    Label(LabelError),
+    UnknownKey,
+    BadLabel(LabelError),
     /// With what to use instead.
-    Value(&'static str),
+    BadValue(&'static str),
 }
 
 impl fmt::Display for SettingError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Key => f.write_str("no such setting; `help` lists them"),
-            Self::Label(error) => f.write_str("bad name; ").and_then(|()| error.fmt(f)),
-            Self::Value(remedy) => f
+            Self::UnknownKey => f.write_str("no such setting; `help` lists them"),
+            Self::BadLabel(error) => f.write_str("bad name; ").and_then(|()| error.fmt(f)),
+            Self::BadValue(remedy) => f
                 .write_str("bad value; use ")
                 .and_then(|()| f.write_str(remedy)),
         }
@@ -43,7 +43,7 @@ impl core::error::Error for SettingError {}
 /// The settings of one kind of board.
 pub trait Settings: Clone {
     /// Tells the two kinds apart in flash.
-    const ROLE: u8;
+    const RECORD_KIND: u8;
     /// What `help` adds for this kind.
     const HELP: &'static str;
 
@@ -54,7 +54,7 @@ pub trait Settings: Clone {
     fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError>;
 
     /// Whether the values agree with each other. If not, it writes an error.
-    fn check(&self, _out: &mut Report) -> bool {
+    fn check_consistency(&self, _out: &mut Report) -> bool {
         true
     }
 
@@ -64,17 +64,17 @@ pub trait Settings: Clone {
 
 /// What nodes and gateways both have.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Common {
+pub struct CommonSettings {
     site: Label,
     name: Label,
     anchor: Option<PublicKey>,
-    paper: bool,
+    is_paper_profile: bool,
     spreading_factor: u8,
 }
 
-impl Common {
+impl CommonSettings {
     fn defaults(prefix: &str, chip_id: u64) -> Self {
-        let mut name = heapless::String::<{ Label::MAX }, u8>::new();
+        let mut name = heapless::String::<{ Label::MAX_LEN }, u8>::new();
         let append = &mut |part: &str| name.push_str(part).unwrap_or_default();
         Report::new(append)
             .text(prefix)
@@ -84,7 +84,7 @@ impl Common {
             site: label("lora"),
             name: label(&name),
             anchor: None,
-            paper: false,
+            is_paper_profile: false,
             spreading_factor: 7,
         }
     }
@@ -103,7 +103,7 @@ impl Common {
     }
 
     pub fn profile(&self) -> Profile {
-        if self.paper {
+        if self.is_paper_profile {
             Profile::PAPER
         } else {
             Profile::DEFAULT
@@ -116,24 +116,24 @@ impl Common {
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), SettingError> {
         match key {
-            "site" => self.site = value.parse().map_err(SettingError::Label)?,
-            "name" => self.name = value.parse().map_err(SettingError::Label)?,
+            "site" => self.site = value.parse().map_err(SettingError::BadLabel)?,
+            "name" => self.name = value.parse().map_err(SettingError::BadLabel)?,
             "anchor" if keyword(value) == "none" => self.anchor = None,
             "anchor" => self.anchor = Some(value.parse().or(Err(BAD_ANCHOR))?),
             "profile" => {
-                self.paper = match keyword(value).as_str() {
+                self.is_paper_profile = match keyword(value).as_str() {
                     "default" => false,
                     "paper" => true,
-                    _ => return Err(SettingError::Value("default or paper")),
+                    _ => return Err(SettingError::BadValue("default or paper")),
                 }
             }
             "sf" => {
                 self.spreading_factor = match leading_number(value) {
                     Some((factor @ 7..=12, "")) => factor as u8,
-                    _ => return Err(SettingError::Value("7 to 12")),
+                    _ => return Err(SettingError::BadValue("7 to 12")),
                 }
             }
-            _ => return Err(SettingError::Key),
+            _ => return Err(SettingError::UnknownKey),
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Common {
             Some(key) => out.message("anchor", key),
             None => out.field("anchor", "none"),
         }
-        out.field("profile", if self.paper { "paper" } else { "default" });
+        out.field("profile", if self.is_paper_profile { "paper" } else { "default" });
         out.number("sf", self.spreading_factor.into());
     }
 }

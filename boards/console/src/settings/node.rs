@@ -3,24 +3,24 @@
 use icn_dsme::Mode;
 use micros::Duration;
 
-use super::{Common, SettingError, Settings, keyword, leading_number};
+use super::{CommonSettings, SettingError, Settings, keyword, leading_number};
 use crate::Report;
 
 const UNITS: [(&str, u32); 4] = [("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)];
 const MAX_SECONDS: u32 = 30 * 86_400;
 const BAD_TIME: SettingError =
-    SettingError::Value("a whole number and a unit (s, m, h or d), from 1s to 30d");
+    SettingError::BadValue("a whole number and a unit (s, m, h or d), from 1s to 30d");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSettings {
-    common: Common,
+    common: CommonSettings,
     mode: Mode,
     interval_s: u32,
     max_delay_s: Option<u32>,
 }
 
 impl NodeSettings {
-    pub fn common(&self) -> &Common {
+    pub fn common(&self) -> &CommonSettings {
         &self.common
     }
 
@@ -39,14 +39,14 @@ impl NodeSettings {
     }
 
     /// Takes over what a command has set, as nearly as `set` could.
-    pub fn retime(&mut self, interval: Duration, max_delay: Option<Duration>) {
+    pub fn set_timing(&mut self, interval: Duration, max_delay: Option<Duration>) {
         let seconds = |time: Duration| time.as_secs().clamp(1, MAX_SECONDS.into()) as u32;
         (self.interval_s, self.max_delay_s) = (seconds(interval), max_delay.map(seconds));
     }
 }
 
 impl Settings for NodeSettings {
-    const ROLE: u8 = 1;
+    const RECORD_KIND: u8 = 1;
     const HELP: &'static str = "
 set name n1         readings are /SITE/NAME/STREAM/NUMBER
 set site lora       as on the gateway
@@ -60,7 +60,7 @@ set max_delay 16s   or auto; the longest wait for a request to arrive
 
     fn defaults(chip_id: u64) -> Self {
         Self {
-            common: Common::defaults("n-", chip_id),
+            common: CommonSettings::defaults("n-", chip_id),
             mode: Mode::Push,
             interval_s: 60,
             max_delay_s: None,
@@ -71,7 +71,7 @@ set max_delay 16s   or auto; the longest wait for a request to arrive
         match (key, keyword(value).as_str()) {
             ("mode", "push") => self.mode = Mode::Push,
             ("mode", "pull") => self.mode = Mode::Pull,
-            ("mode", _) => return Err(SettingError::Value("push or pull")),
+            ("mode", _) => return Err(SettingError::BadValue("push or pull")),
             ("interval", time) => self.interval_s = parse_seconds(time).ok_or(BAD_TIME)?,
             ("max_delay", "auto") => self.max_delay_s = None,
             ("max_delay", time) => self.max_delay_s = Some(parse_seconds(time).ok_or(BAD_TIME)?),

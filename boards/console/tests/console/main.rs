@@ -7,7 +7,7 @@ mod store;
 use dsme_lora::Placement;
 use icn_dsme::{Mode, Profile};
 use lora_icn_console::{
-    Action, Board, GatewaySettings, LineEditor, NodeSettings, Report, Settings, Sink, execute,
+    Action, Firmware, GatewaySettings, LineEditor, NodeSettings, Report, Settings, SinkSetting, execute,
 };
 use micros::Duration;
 
@@ -18,7 +18,7 @@ const ANCHOR: &str = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945
 
 struct Idle;
 
-impl Board for Idle {
+impl Firmware for Idle {
     fn status(&mut self, out: &mut Report) {
         out.field("state", "idle");
     }
@@ -138,11 +138,11 @@ fn the_anchor_is_a_key_in_either_case_or_none() {
 #[test]
 fn the_sink_is_the_sites_a_name_or_none() {
     let mut gateway = Gateway::new();
-    let named = Sink::Named("/Lab/v=2/sink".parse().unwrap());
+    let named = SinkSetting::Named("/Lab/v=2/sink".parse().unwrap());
     for (value, sink) in [
         ("/Lab/v=2/sink", named),
-        ("NONE", Sink::None),
-        ("auto", Sink::Site),
+        ("NONE", SinkSetting::None),
+        ("auto", SinkSetting::Site),
     ] {
         gateway.send(format!("set sink {value}\n"));
         assert_eq!(gateway.settings.sink(), sink);
@@ -168,7 +168,7 @@ fn neighbours_get_a_place_only_in_a_cycle_that_has_room() {
 fn what_a_command_has_set_shows_in_the_settings() {
     let mut node = Node::new();
     let seconds = Duration::from_secs;
-    node.settings.retime(seconds(300), Some(seconds(16)));
+    node.settings.set_timing(seconds(300), Some(seconds(16)));
     assert!(
         node.send("settings\n")
             .ends_with("interval: 5m\nmax_delay: 16s\n")
@@ -305,7 +305,7 @@ fn whatever_is_typed_the_listed_settings_read_back_the_same() {
             terminal.send("\n");
         }
         assert_ne!(terminal.settings, S::defaults(CHIP));
-        assert!(terminal.settings.check(&mut Report::new(&mut |_| ())));
+        assert!(terminal.settings.check_consistency(&mut Report::new(&mut |_| ())));
         let mut copy = S::defaults(0);
         for line in terminal.send("settings\n").lines() {
             let (key, value) = line.split_once(": ").unwrap();

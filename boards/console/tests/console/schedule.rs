@@ -1,7 +1,7 @@
 //! The schedule that a gateway has unless told otherwise.
 
-use dsme_lora::{Orders, Schedule, fits};
-use icn_dsme::{Load, Mode, Profile, needs};
+use dsme_lora::{SuperframeConfig, Schedule, check_capacity};
+use icn_dsme::{Load, Mode, Profile, gts_requirements};
 use micros::Duration;
 
 use crate::Gateway;
@@ -21,9 +21,9 @@ fn the_default_carries_any_mix_of_50_nodes_a_minute_within_31_seconds() {
                 interval,
                 size: 2,
             };
-            needs(&Profile::DEFAULT, &schedule, &[load], max_delay, None)
+            gts_requirements(&Profile::DEFAULT, &schedule, &[load], max_delay, None)
         });
-        assert_eq!(fits(&schedule, nodes), Ok(()), "{pulling} pull nodes");
+        assert_eq!(check_capacity(&schedule, nodes), Ok(()), "{pulling} pull nodes");
     }
 }
 
@@ -37,9 +37,9 @@ fn every_profile_and_spreading_factor_has_slots_for_full_frames() {
                 ""
             );
             let schedule = gateway.settings.schedule().unwrap();
-            let orders = schedule.orders();
+            let orders = schedule.config();
             assert_eq!(orders.secured, profile == "default");
-            let roomy = Schedule::new(Orders {
+            let roomy = Schedule::new(SuperframeConfig {
                 so: 8,
                 mo: 8,
                 bo: 8,
@@ -54,9 +54,9 @@ fn every_profile_and_spreading_factor_has_slots_for_full_frames() {
 fn the_paper_profile_has_the_papers_schedule_and_any_other_can_be_set() {
     let mut gateway = Gateway::new();
     gateway.send("set profile paper\n");
-    assert_eq!(gateway.settings.schedule().unwrap().orders(), Orders::PAPER);
+    assert_eq!(gateway.settings.schedule().unwrap().config(), SuperframeConfig::PAPER);
     gateway.send("set schedule 3 4 6 cap-reduction\n");
-    let orders = gateway.settings.schedule().unwrap().orders();
+    let orders = gateway.settings.schedule().unwrap().config();
     assert_eq!(
         (orders.so, orders.mo, orders.bo, orders.cap_reduction),
         (3, 4, 6, true)

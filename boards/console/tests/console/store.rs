@@ -2,7 +2,7 @@
 
 use journal::Journal;
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
-use lora_icn_console::store::{Saving, StoreError, Stored, load};
+use lora_icn_console::store::{PendingSave, StoreError, LoadOutcome, load};
 use lora_icn_console::{GatewaySettings, NodeSettings, Settings};
 
 use crate::{ANCHOR, CHIP, Gateway, Node};
@@ -45,7 +45,7 @@ impl Memory {
 
     /// Whether the power lasted.
     fn save(&mut self, settings: &impl Settings, mut power: usize) -> bool {
-        let mut saving = Saving::start(self, settings).unwrap();
+        let mut saving = PendingSave::start(self, settings).unwrap();
         while let Some(op) = saving.flash_op() {
             if !self.apply(op, &mut power) {
                 return false;
@@ -68,7 +68,7 @@ impl Memory {
         flash
     }
 
-    fn node(&self) -> Result<Stored<NodeSettings>, StoreError> {
+    fn node(&self) -> Result<LoadOutcome<NodeSettings>, StoreError> {
         load(self, CHIP)
     }
 }
@@ -82,7 +82,7 @@ fn node(lines: &str) -> NodeSettings {
 #[test]
 fn a_power_cut_at_any_point_leaves_the_old_settings_or_the_new() {
     let mut flash = Memory::blank();
-    let mut old = Stored::Blank;
+    let mut old = LoadOutcome::Blank;
     // Enough changes to go round the pages and on.
     for change in 1..=200 {
         let new = node(&format!("set name n{change}\nset interval {change}s\n"));
@@ -90,15 +90,15 @@ fn a_power_cut_at_any_point_leaves_the_old_settings_or_the_new() {
             let mut cut = flash.clone();
             let saved = cut.save(&new, power);
             let found = cut.node().unwrap();
-            assert!(found == Stored::Found(new.clone()) || !saved && found == old);
+            assert!(found == LoadOutcome::Found(new.clone()) || !saved && found == old);
             assert!(cut.save(&new, usize::MAX));
-            assert_eq!(cut.node(), Ok(Stored::Found(new.clone())));
+            assert_eq!(cut.node(), Ok(LoadOutcome::Found(new.clone())));
             if saved {
                 break;
             }
         }
         flash.save(&new, usize::MAX);
-        old = Stored::Found(new);
+        old = LoadOutcome::Found(new);
     }
 }
 
@@ -109,7 +109,7 @@ fn a_bad_bit_anywhere_in_the_settings_is_corrected() {
     let written = flash.0.iter().rposition(|&byte| byte != 0xFF).unwrap();
     for bit in 0..8 * (written + 9) {
         flash.0[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(flash.node(), Ok(Stored::Found(settings.clone())), "{bit}");
+        assert_eq!(flash.node(), Ok(LoadOutcome::Found(settings.clone())), "{bit}");
         flash.0[bit / 8] ^= 1 << (bit % 8);
     }
 }
@@ -118,7 +118,7 @@ fn a_bad_bit_anywhere_in_the_settings_is_corrected() {
 fn a_flash_that_takes_no_write_is_reported_and_keeps_the_old_settings() {
     let (mut flash, old) = (Memory::blank(), node("set name n7\n"));
     flash.save(&old, usize::MAX);
-    let mut saving = Saving::start(&flash, &node("set name n8\n")).unwrap();
+    let mut saving = PendingSave::start(&flash, &node("set name n8\n")).unwrap();
     let mut outcome = Ok(());
     while let Some(op) = saving.flash_op() {
         if let FlashOp::Erase { .. } = op {
@@ -126,8 +126,8 @@ fn a_flash_that_takes_no_write_is_reported_and_keeps_the_old_settings() {
         }
         outcome = saving.flash_done(&flash);
     }
-    assert_eq!(outcome, Err(StoreError::Failed));
-    assert_eq!(flash.node(), Ok(Stored::Found(old)));
+    assert_eq!(outcome, Err(StoreError::WriteFailed));
+    assert_eq!(flash.node(), Ok(LoadOutcome::Found(old)));
 }
 
 #[test]
@@ -142,16 +142,16 @@ fn the_longest_settings_are_stored_in_full() {
     assert_eq!(replies, "");
     let mut flash = Memory::blank();
     flash.save(&gateway.settings, usize::MAX);
-    assert_eq!(load(&flash, 0), Ok(Stored::Found(gateway.settings)));
+    assert_eq!(load(&flash, 0), Ok(LoadOutcome::Found(gateway.settings)));
 }
 
 #[test]
 fn what_another_program_left_in_flash_counts_as_blank() {
     let mut random = oorandom::Rand32::new(1);
     let mut flash = Memory((0..4 * PAGE).map(|_| random.rand_u32() as u8).collect());
-    assert_eq!(flash.node(), Ok(Stored::Blank));
+    assert_eq!(flash.node(), Ok(LoadOutcome::Blank));
     flash.save(&node("set sf 8\n"), usize::MAX);
-    assert_eq!(flash.node(), Ok(Stored::Found(node("set sf 8\n"))));
+    assert_eq!(flash.node(), Ok(LoadOutcome::Found(node("set sf 8\n"))));
 }
 
 #[test]
@@ -159,19 +159,19 @@ fn a_change_of_role_is_noticed() {
     let mut flash = Memory::blank();
     flash.save(&node(""), usize::MAX);
     flash.save(&GatewaySettings::defaults(CHIP), usize::MAX);
-    assert_eq!(flash.node(), Ok(Stored::OtherRole));
+    assert_eq!(flash.node(), Ok(LoadOutcome::OtherRole));
 }
 
 #[test]
 fn version_1_is_read_with_keys_missing_or_added() {
     let flash = Memory::with_record(b"\x01name: n7\nsign: node\nmode: pull\n");
     let expected = node("set name n7\nset mode pull\n");
-    assert_eq!(flash.node(), Ok(Stored::Found(expected)));
+    assert_eq!(flash.node(), Ok(LoadOutcome::Found(expected)));
 }
 
 #[test]
 fn settings_that_this_release_cannot_follow_are_not_guessed_at() {
     for payload in [&b"\x02name: n7\n"[..], b"\x01profile: turbo\n"] {
-        assert_eq!(Memory::with_record(payload).node(), Err(StoreError::Newer));
+        assert_eq!(Memory::with_record(payload).node(), Err(StoreError::NewerFormat));
     }
 }

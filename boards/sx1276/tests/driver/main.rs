@@ -68,7 +68,7 @@ impl Rig {
     /// The operation's result, and how long it took once fired.
     fn time(&mut self, operation: Operation) -> (Result<Outcome, Error>, Duration) {
         self.prepare(operation).unwrap();
-        self.radio.fire().unwrap();
+        self.radio.start().unwrap();
         let start = self.bench.now();
         (self.finish(), self.bench.now() - start)
     }
@@ -126,11 +126,11 @@ fn a_missing_shield_is_named() {
     for level in [0x00, 0xFF] {
         let mut rig = Rig::new();
         rig.bench.model().absent = Some(level);
-        assert_eq!(rig.prepare(HELLO), Err(Error::Lost));
+        assert_eq!(rig.prepare(HELLO), Err(Error::ConfigurationLost));
         let error = rig.reset().unwrap_err();
-        assert_eq!(error, Error::Missing);
+        assert_eq!(error, Error::NotFound);
         assert!(error.to_string().contains("shield"));
-        assert_eq!(rig.prepare(HELLO), Err(Error::Order));
+        assert_eq!(rig.prepare(HELLO), Err(Error::OutOfOrder));
     }
 }
 
@@ -141,7 +141,7 @@ fn a_prepared_frame_leaves_when_fired_and_not_before() {
     let slot = rig.bench.now() + ms(3);
     rig.bench.run(rig.bench.until(slot));
     assert!(!rig.bench.model().antenna);
-    rig.radio.fire().unwrap();
+    rig.radio.start().unwrap();
     assert_eq!(rig.finish(), Ok(Outcome::Sent));
     rig.radio.sleep().unwrap();
 
@@ -190,7 +190,7 @@ fn an_empty_window_ends_on_time_and_the_next_slot_works() {
         (1_047, 1_047_552),
         (1_048, 1_048_000),
     ] {
-        let expected = (Ok(Outcome::Silence), Duration::from_micros(micros));
+        let expected = (Ok(Outcome::NoFrame), Duration::from_micros(micros));
         assert_eq!(rig.time(listen(window)), expected);
         rig.assert_works();
     }
@@ -216,9 +216,9 @@ fn a_flawed_or_oversized_frame_is_never_delivered() {
 fn detection_tells_a_preamble_from_a_clear_channel() {
     let mut rig = Rig::new();
     rig.hear(ms(0), 20, Flaw::None);
-    assert_eq!(rig.perform(Operation::Detect), Ok(Outcome::Busy));
+    assert_eq!(rig.perform(Operation::DetectActivity), Ok(Outcome::ChannelBusy));
     rig.bench.model().incoming = None;
-    assert_eq!(rig.perform(Operation::Detect), Ok(Outcome::Clear));
+    assert_eq!(rig.perform(Operation::DetectActivity), Ok(Outcome::ChannelClear));
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn a_reception_can_be_looked_in_on_and_resumed_or_abandoned() {
     let start = rig.bench.now();
     rig.hear(ms(100), 50, Flaw::None);
     rig.prepare(LONG).unwrap();
-    rig.radio.fire().unwrap();
+    rig.radio.start().unwrap();
     for (after, receiving) in [(50, false), (120, true)] {
         let look = rig.bench.until(start + ms(after));
         rig.bench
@@ -240,7 +240,7 @@ fn a_reception_can_be_looked_in_on_and_resumed_or_abandoned() {
     ));
 
     rig.prepare(LONG).unwrap();
-    rig.radio.fire().unwrap();
+    rig.radio.start().unwrap();
     rig.assert_works();
 }
 
@@ -250,18 +250,18 @@ fn flags_left_set_do_not_end_the_next_operation() {
     rig.bench.model().registers[0x12] = 0xFF;
     assert_eq!(rig.time(HELLO), (Ok(Outcome::Sent), airtime(7, 5)));
     rig.bench.model().registers[0x12] = 0xFF;
-    assert_eq!(rig.perform(SHORT), Ok(Outcome::Silence));
+    assert_eq!(rig.perform(SHORT), Ok(Outcome::NoFrame));
 }
 
 #[test]
 fn a_lost_or_stuck_interrupt_ends_by_the_deadline_and_the_next_slot_works() {
     let mut rig = Rig::new();
     for level in [false, true] {
-        for operation in [HELLO, SHORT, Operation::Detect] {
+        for operation in [HELLO, SHORT, Operation::DetectActivity] {
             rig.bench.model().dio0_stuck = Some(level);
             rig.hear(ms(1), 5, Flaw::None);
             let (result, took) = rig.time(operation);
-            assert_eq!(result, Err(Error::Interrupt));
+            assert_eq!(result, Err(Error::InterruptMismatch));
             assert!(took < ms(50), "{took:?}");
             rig.bench.model().dio0_stuck = None;
             rig.assert_works();
@@ -273,7 +273,7 @@ fn a_lost_or_stuck_interrupt_ends_by_the_deadline_and_the_next_slot_works() {
 fn a_hung_modem_is_stopped_at_the_deadline() {
     let mut rig = Rig::new();
     rig.bench.model().hung = true;
-    for operation in [HELLO, SHORT, Operation::Detect] {
+    for operation in [HELLO, SHORT, Operation::DetectActivity] {
         let (result, took) = rig.time(operation);
         assert_eq!(result, Err(Error::Timeout));
         assert!(took < ms(50), "{took:?}");
@@ -287,10 +287,10 @@ fn a_hung_modem_is_stopped_at_the_deadline() {
 fn a_chip_that_lost_power_is_noticed_and_a_reset_restores_it() {
     let mut rig = Rig::new();
     rig.prepare(LONG).unwrap();
-    rig.radio.fire().unwrap();
+    rig.radio.start().unwrap();
     rig.bench.model().restart();
-    assert_eq!(rig.finish(), Err(Error::Lost));
-    assert_eq!(rig.prepare(HELLO), Err(Error::Lost));
+    assert_eq!(rig.finish(), Err(Error::ConfigurationLost));
+    assert_eq!(rig.prepare(HELLO), Err(Error::ConfigurationLost));
     rig.reset().unwrap();
     rig.assert_works();
 }
@@ -315,8 +315,8 @@ fn what_the_chip_cannot_do_is_refused() {
         };
         assert_eq!(rig.prepare(HELLO), Err(Error::Unsupported));
     }
-    assert_eq!(rig.radio.fire(), Err(Error::Order));
-    assert_eq!(rig.finish(), Err(Error::Order));
+    assert_eq!(rig.radio.start(), Err(Error::OutOfOrder));
+    assert_eq!(rig.finish(), Err(Error::OutOfOrder));
 }
 
 #[test]

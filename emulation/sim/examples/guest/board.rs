@@ -12,7 +12,7 @@
 
 use dsme_lora::radio::{Command, Operation};
 use hex::FromHex;
-use lora_icn_sim::{Ending, Live, Scenario};
+use lora_icn_sim::{RadioOutcome, Live, Scenario};
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 use trust::PublicKey;
@@ -85,8 +85,8 @@ impl Board {
     fn wait(&mut self, until: Instant) -> Result<String, Failure> {
         let news = loop {
             let due = self.hosts.run(self.now, &mut self.live)?;
-            match self.live.take_guest_ending() {
-                Some(Ending::Received(frame, it)) => {
+            match self.live.take_guest_outcome() {
+                Some(RadioOutcome::Received(frame, it)) => {
                     break format!(
                         "received {} {} {}",
                         it.rssi_dbm,

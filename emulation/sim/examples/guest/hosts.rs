@@ -4,10 +4,10 @@
 use std::collections::VecDeque;
 use std::iter::from_fn;
 
-use icn_dsme::{Label, Reading, name_of, push};
+use icn_dsme::{Label, Reading, name_from_words, push};
 use lora_icn_client::{
-    CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, Object, Order, PublishEvent,
-    Publisher, Recipients, Sink,
+    CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, Object, NodeCommand, PublishEvent,
+    Publisher, NodeSelection, Sink,
 };
 use lora_icn_sim::{Live, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
@@ -19,7 +19,7 @@ use crate::{Failure, USAGE};
 const START_UTC: u64 = 1_767_225_600_000_000;
 const CALL_LIFETIME: Duration = Duration::from_secs(1200);
 
-enum Errand {
+enum OperatorTask {
     Get(Box<Consumer>),
     Call(Box<Caller>),
     Publish(Box<Publisher>),
@@ -29,9 +29,9 @@ pub struct Hosts {
     pub guest: Option<Label>,
     scenario: Scenario,
     sink: Sink,
-    has_heard_guest: bool,
+    has_guest_reading: bool,
     waiting: VecDeque<String>,
-    running: Option<(String, Errand)>,
+    running: Option<(String, OperatorTask)>,
 }
 
 fn show(data: &[u8]) -> Result<String, Failure> {
@@ -47,21 +47,21 @@ fn show(data: &[u8]) -> Result<String, Failure> {
 /// Hands an application the gateway's packets and the gateway its own, and gives its deadline.
 macro_rules! exchange {
     ($app:ident, $now:ident, $packets:ident, $live:ident) => {{
-        $packets.iter().for_each(|it| $app.receive($now, it));
+        $packets.iter().for_each(|it| $app.handle_packet($now, it));
         let due = $app.poll($now);
-        from_fn(|| $app.pop_packet()).for_each(|it| $live.receive(&it));
+        from_fn(|| $app.poll_transmit()).for_each(|it| $live.handle_packet(&it));
         due
     }};
 }
 
 impl Hosts {
     pub fn new(scenario: &Scenario, errands: Vec<String>) -> Self {
-        let prefix = name_of(&[scenario.site(), push::SINK]).expect("two labels fit a name");
+        let prefix = name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name");
         Self {
             guest: None,
             scenario: scenario.clone(),
             sink: Sink::new(prefix, scenario.trust(), scenario.sink_key(), 1),
-            has_heard_guest: false,
+            has_guest_reading: false,
             waiting: errands.into(),
             running: None,
         }
@@ -71,33 +71,33 @@ impl Hosts {
     pub fn run(&mut self, now: Instant, live: &mut Live) -> Result<Instant, Failure> {
         let packets = Vec::from_iter(from_fn(|| live.pop_packet()));
         for packet in &packets {
-            (self.sink).receive(now, Some(START_UTC + now.as_micros()), packet);
+            (self.sink).handle_packet(now, Some(START_UTC + now.as_micros()), packet);
         }
         // This sink starts empty, and no board here is replaced, so a blank node's name is unused.
-        while let Some(question) = self.sink.pop_question() {
+        while let Some(question) = self.sink.poll_question() {
             self.sink.answer(&question, None);
         }
-        while let Some(delivery) = self.sink.pop_delivery() {
+        while let Some(delivery) = self.sink.poll_delivery() {
             let name = Data::parse(&delivery.data)?.name;
             if name.get(1).map(|it| it.value) == self.guest.as_ref().map(|it| it.as_bytes()) {
                 println!("sink: {}", show(&delivery.data)?);
-                self.has_heard_guest = true;
+                self.has_guest_reading = true;
             }
-            self.sink.stored(delivery.id, None);
+            self.sink.acknowledge(delivery.id, None);
         }
         let due = self.sink.poll(now);
-        from_fn(|| self.sink.pop_packet()).for_each(|it| live.receive(&it));
-        Ok(due.min(self.run_errand(now, &packets, live)?))
+        from_fn(|| self.sink.poll_transmit()).for_each(|it| live.handle_packet(&it));
+        Ok(due.min(self.run_task(now, &packets, live)?))
     }
 
-    fn run_errand(
+    fn run_task(
         &mut self,
         now: Instant,
         packets: &[Vec<u8>],
         live: &mut Live,
     ) -> Result<Instant, Failure> {
         if self.running.is_none()
-            && self.has_heard_guest
+            && self.has_guest_reading
             && let Some(words) = self.waiting.pop_front()
         {
             self.running = Some((words.clone(), self.start(now, &words, live)?));
@@ -106,17 +106,17 @@ impl Hosts {
             return Ok(Instant::NEVER);
         };
         let (due, result) = match errand {
-            Errand::Get(it) => (
+            OperatorTask::Get(it) => (
                 exchange!(it, now, packets, live),
-                from_fn(|| it.pop_event()).find_map(|event| match event {
+                from_fn(|| it.poll_event()).find_map(|event| match event {
                     ConsumerEvent::Done { data, .. } => show(&data).ok(),
                     ConsumerEvent::Failed { reason, .. } => Some(reason.to_string()),
                     _ => None,
                 }),
             ),
-            Errand::Call(it) => (
+            OperatorTask::Call(it) => (
                 exchange!(it, now, packets, live),
-                from_fn(|| it.pop_event()).find_map(|event| match event {
+                from_fn(|| it.poll_event()).find_map(|event| match event {
                     CallEvent::Finished(Ok(result)) => {
                         Some(format!("\"{}\"", result.escape_ascii()))
                     }
@@ -124,9 +124,9 @@ impl Hosts {
                     _ => None,
                 }),
             ),
-            Errand::Publish(it) => (
+            OperatorTask::Publish(it) => (
                 exchange!(it, now, packets, live),
-                from_fn(|| it.pop_event())
+                from_fn(|| it.poll_event())
                     .find_map(|event| match event {
                         PublishEvent::Finished(result) => Some(result),
                         _ => None,
@@ -142,7 +142,7 @@ impl Hosts {
         Ok(now)
     }
 
-    fn start(&self, now: Instant, words: &str, live: &Live) -> Result<Errand, Failure> {
+    fn start(&self, now: Instant, words: &str, live: &Live) -> Result<OperatorTask, Failure> {
         let site: Label = self.scenario.site().parse()?;
         let guest = self.guest.clone().ok_or("there is no guest")?;
         // It rises from one errand to the next, as sequence numbers and versions must.
@@ -151,31 +151,31 @@ impl Hosts {
             Some(("get", name)) => {
                 let mut consumer = Consumer::new(Default::default(), self.scenario.trust(), serial);
                 consumer.request(now, name.parse::<NameBuf>()?.as_name());
-                Errand::Get(consumer.into())
+                OperatorTask::Get(consumer.into())
             }
             Some(("call", rest)) => {
                 let (method, argument) = rest.split_once(' ').unwrap_or((rest, ""));
-                let listed = live.records().1.nodes().get(&guest).copied();
+                let listed = live.site_records().1.nodes().get(&guest).copied();
                 let request = CallRequest {
                     site,
                     address: listed.ok_or("the guest is not listed")?.identity.address(),
                     node: guest,
-                    order: Order::call(method, argument.into())?,
+                    command: NodeCommand::call(method, argument.into())?,
                     sequence: serial,
                     lifetime: Some(CALL_LIFETIME),
                 };
                 let keys = (SITE_KEY, self.scenario.trust());
-                Errand::Call(Caller::new(request, keys, now, serial).into())
+                OperatorTask::Call(Caller::new(request, keys, now, serial).into())
             }
             Some(("publish", text)) => {
                 let (name, version) = ("note".parse()?, serial as u32);
                 let file = Object::file(&SITE_KEY, &name, text.as_bytes(), version, serial)?;
-                let recipients = Recipients {
+                let recipients = NodeSelection {
                     named: vec![guest],
-                    ..Recipients::default()
+                    ..NodeSelection::default()
                 };
-                let gateways = live.records().0;
-                Errand::Publish(
+                let gateways = live.site_records().0;
+                OperatorTask::Publish(
                     Publisher::new((site, SITE_KEY), gateways, file, recipients, serial).into(),
                 )
             }

@@ -12,14 +12,14 @@ use dsme_lora::radio::{FrameBytes, Operation};
 use micros::{Duration, Instant};
 
 use self::device::Node;
-use crate::model::air::{Air, Ending, Tuning};
-use crate::model::outages::{Change, Outages, Part};
-use crate::model::propagation::Place;
+use crate::model::air::{Air, RadioOutcome, Channel};
+use crate::model::faults::{FaultEvent, FaultTimeline, Component};
+use crate::model::propagation::Position;
 use crate::model::random::{Purpose, Random};
 use crate::model::timers::Timers;
 use crate::model::wire::Wire;
-use crate::report::{Record, Report};
-use crate::run::{RunError, World};
+use crate::report::{RunLog, Report};
+use crate::run::{RunError, Simulation};
 use crate::scenario::Scenario;
 
 /// Header, address, control, counter, port and MIC.
@@ -41,7 +41,7 @@ const CONFIRMED_UP: u8 = 0x80;
 const ACK: u8 = 0x20;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Lorawan {
+pub struct LorawanConfig {
     pub confirmed: bool,
     /// That the gateway listens on at once, and that nodes choose among.
     pub channels: usize,
@@ -50,7 +50,7 @@ pub struct Lorawan {
     pub rx2_spreading_factor: u8,
 }
 
-impl Default for Lorawan {
+impl Default for LorawanConfig {
     fn default() -> Self {
         Self {
             confirmed: false,
@@ -97,18 +97,18 @@ fn address(frame: &[u8]) -> usize {
 /// An uplink on its way to the server, or its acknowledgement on the way back.
 struct Message {
     frame: FrameBytes,
-    tuning: Tuning,
+    tuning: Channel,
     ended: Instant,
 }
 
-pub struct Baseline<'a> {
+pub struct LorawanNetwork<'a> {
     scenario: &'a Scenario,
     air: Air,
-    outages: Outages,
+    outages: FaultTimeline,
     nodes: Vec<Node>,
     /// Each node's next sample, and the end of its phase.
-    samples: Timers,
-    phases: Timers,
+    sample_timers: Timers,
+    state_timers: Timers,
     /// Gateway to forwarder, on to the server, back to the forwarder, and on to the gateway.
     wires: [Wire<Message>; 4],
     /// The newest reading that the server has had from each node.
@@ -117,17 +117,17 @@ pub struct Baseline<'a> {
     /// Down while an outage holds the forwarder or the server.
     hosts_are_up: [bool; 2],
     /// Acknowledgements that the gateway has promised its one transmitter to, earliest first.
-    downlinks: VecDeque<(std::ops::Range<Instant>, Tuning, FrameBytes)>,
+    downlinks: VecDeque<(std::ops::Range<Instant>, Channel, FrameBytes)>,
     gateway_is_sending: bool,
-    record: Record,
+    record: RunLog,
 }
 
-impl<'a> Baseline<'a> {
+impl<'a> LorawanNetwork<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let random = |purpose, index| Random::new(scenario.seed, purpose, index);
         // The gateway is a transmitter, and a receiver for each channel.
-        let mut places = scenario.places();
-        places.extend(vec![Place::default(); 1 + scenario.lorawan.channels]);
+        let mut places = scenario.node_positions();
+        places.extend(vec![Position::default(); 1 + scenario.lorawan.channels]);
         Self {
             scenario,
             air: Air::new(
@@ -140,35 +140,35 @@ impl<'a> Baseline<'a> {
             nodes: (0..scenario.nodes.len())
                 .map(|index| Node::new(scenario, index))
                 .collect(),
-            samples: Timers::new(scenario.nodes.len()),
-            phases: Timers::new(scenario.nodes.len()),
+            sample_timers: Timers::new(scenario.nodes.len()),
+            state_timers: Timers::new(scenario.nodes.len()),
             wires: [0, 1, 2, 3].map(|index| Wire::new(scenario.wire, random(Purpose::Wire, index))),
             newest_stored: vec![None; scenario.nodes.len()],
             gateway_is_on: false,
             hosts_are_up: [true; 2],
             downlinks: VecDeque::new(),
             gateway_is_sending: false,
-            record: Record::new(scenario),
+            record: RunLog::new(scenario),
         }
     }
 
-    fn channel(&self, index: usize) -> Tuning {
+    fn channel(&self, index: usize) -> Channel {
         let spreading_factor = self.scenario.spreading_factor;
-        Tuning {
+        Channel {
             frequency_hz: CHANNELS_KHZ[index] * 1000,
             spreading_factor,
             inverted: false,
         }
     }
 
-    fn window(&self, uplink: Tuning, window: u64) -> Tuning {
+    fn window_channel(&self, uplink: Channel, window: u64) -> Channel {
         let spreading_factor = self.scenario.lorawan.rx2_spreading_factor;
         match window {
-            1 => Tuning {
+            1 => Channel {
                 inverted: true,
                 ..uplink
             },
-            _ => Tuning {
+            _ => Channel {
                 frequency_hz: RX2_HZ,
                 spreading_factor,
                 inverted: true,
@@ -176,40 +176,40 @@ impl<'a> Baseline<'a> {
         }
     }
 
-    fn legal_from(&self, radio: usize, tuning: Tuning, at: Instant, airtime: Duration) -> Instant {
+    fn earliest_legal_start(&self, radio: usize, tuning: Channel, at: Instant, airtime: Duration) -> Instant {
         match self.scenario.profile.mac.duty_limit {
             true => self
                 .air
-                .meter(radio)
-                .earliest(tuning.frequency_hz, at, airtime),
+                .duty_meter(radio)
+                .earliest_legal_start(tuning.frequency_hz, at, airtime),
             false => at,
         }
     }
 
-    fn apply(&mut self, now: Instant, part: Part, change: Change) {
-        let is_up = change == Change::Up;
+    fn apply_fault(&mut self, now: Instant, part: Component, change: FaultEvent) {
+        let is_up = change == FaultEvent::Up;
         match part {
-            Part::Air => self.air.set_jammed(!is_up),
-            Part::Wire => self.wires.iter_mut().for_each(|wire| wire.set_up(is_up)),
-            Part::Forwarder => self.hosts_are_up[0] = is_up,
-            Part::Sink => self.hosts_are_up[1] = is_up,
-            Part::Gateway(_) => {
+            Component::Air => self.air.set_jammed(!is_up),
+            Component::Wire => self.wires.iter_mut().for_each(|wire| wire.set_up(is_up)),
+            Component::Forwarder => self.hosts_are_up[0] = is_up,
+            Component::Sink => self.hosts_are_up[1] = is_up,
+            Component::Gateway(_) => {
                 self.gateway_is_on = is_up;
                 self.downlinks.clear();
                 self.air.abort(now, self.nodes.len());
                 self.set_sending(now, false);
             }
-            Part::Node(index) => self.switch_node(now, index, is_up),
+            Component::Node(index) => self.switch_node(now, index, is_up),
         }
     }
 
-    fn radio_done(&mut self, now: Instant, radio: usize, ending: Ending) {
+    fn handle_radio(&mut self, now: Instant, radio: usize, ending: RadioOutcome) {
         match radio.checked_sub(self.nodes.len()) {
-            None => self.node_radio_done(now, radio, ending),
+            None => self.handle_node_radio(now, radio, ending),
             Some(0) => self.set_sending(now, false),
             Some(receiver) => {
                 self.listen(now, receiver - 1);
-                if let Ending::Received(frame, _) = ending {
+                if let RadioOutcome::Received(frame, _) = ending {
                     self.record.transmissions.gateway.data += 1;
                     self.wires[0].send(
                         now,
@@ -225,14 +225,14 @@ impl<'a> Baseline<'a> {
     }
 }
 
-impl World for Baseline<'_> {
+impl Simulation for LorawanNetwork<'_> {
     fn next_at(&mut self) -> Instant {
         let wires = self.wires.iter().map(Wire::next_at);
         let others = [
             self.outages.next_at(),
             self.next_downlink(),
-            self.samples.next_at(),
-            self.phases.next_at(),
+            self.sample_timers.next_at(),
+            self.state_timers.next_at(),
         ];
         wires.chain(others).fold(self.air.next_at(), Instant::min)
     }
@@ -242,17 +242,17 @@ impl World for Baseline<'_> {
             if radio == self.nodes.len() {
                 self.downlinks.pop_front();
             }
-            self.radio_done(now, radio, ending);
+            self.handle_radio(now, radio, ending);
         } else if let Some((part, change)) = self.outages.pop(now) {
-            self.apply(now, part, change);
-        } else if let Some(index) = self.samples.pop(now) {
+            self.apply_fault(now, part, change);
+        } else if let Some(index) = self.sample_timers.pop(now) {
             self.sample(now, index);
-        } else if let Some(index) = self.phases.pop(now) {
-            self.end_phase(now, index);
+        } else if let Some(index) = self.state_timers.pop(now) {
+            self.handle_state_timeout(now, index);
         } else if let Some((wire, message)) =
             (0..4).find_map(|wire| Some((wire, self.wires[wire].pop(now)?)))
         {
-            self.arrive(now, wire, message);
+            self.handle_wire_message(now, wire, message);
         } else if self.next_downlink() <= now {
             let (_, tuning, frame) = self.downlinks[0].clone();
             self.set_sending(now, true);
@@ -274,7 +274,7 @@ impl World for Baseline<'_> {
         }
     }
 
-    fn report(self, _now: Instant) -> Report {
+    fn into_report(self, _now: Instant) -> Report {
         Report::new(self.scenario, self.record, self.air)
     }
 }

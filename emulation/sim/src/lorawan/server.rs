@@ -5,10 +5,10 @@ use dsme_lora::radio::Operation;
 use micros::{Duration, Instant};
 
 use super::{
-    ACK, Baseline, CONFIRMED_UP, Message, OVERHEAD, RECEIVE_DELAY, UNCONFIRMED_DOWN, address, frame,
+    ACK, LorawanNetwork, CONFIRMED_UP, Message, OVERHEAD, RECEIVE_DELAY, UNCONFIRMED_DOWN, address, frame,
 };
 
-impl Baseline<'_> {
+impl LorawanNetwork<'_> {
     pub(super) fn listen(&mut self, now: Instant, channel: usize) {
         let radio = self.nodes.len() + 1 + channel;
         self.air.start(
@@ -33,20 +33,20 @@ impl Baseline<'_> {
         }
     }
 
-    pub(super) fn arrive(&mut self, now: Instant, wire: usize, message: Message) {
+    pub(super) fn handle_wire_message(&mut self, now: Instant, wire: usize, message: Message) {
         match wire {
             0 | 2 if self.hosts_are_up[0] => {
                 self.record.transmissions.forwarder.data += 1;
                 self.wires[wire + 1].send(now, message);
             }
-            1 if self.hosts_are_up[1] => self.serve(now, message),
-            3 if self.gateway_is_on => self.plan_downlink(now, message),
+            1 if self.hosts_are_up[1] => self.handle_uplink(now, message),
+            3 if self.gateway_is_on => self.schedule_downlink(now, message),
             _ => {}
         }
     }
 
     /// The network server stores each reading once, and acknowledges every confirmed frame.
-    fn serve(&mut self, now: Instant, message: Message) {
+    fn handle_uplink(&mut self, now: Instant, message: Message) {
         let (bytes, index) = (&message.frame, address(&message.frame));
         let newest = &mut self.newest_stored[index];
         let (known, low_bits) = (
@@ -76,7 +76,7 @@ impl Baseline<'_> {
     }
 
     /// Takes the first window in which the transmitter is free and the duty limit allows.
-    fn plan_downlink(
+    fn schedule_downlink(
         &mut self,
         now: Instant,
         Message {
@@ -86,7 +86,7 @@ impl Baseline<'_> {
         }: Message,
     ) {
         let plan = |window| {
-            let (start, tuning) = (ended + RECEIVE_DELAY * window, self.window(tuning, window));
+            let (start, tuning) = (ended + RECEIVE_DELAY * window, self.window_channel(tuning, window));
             let span = start..start + airtime(tuning.spreading_factor, frame.len());
             let promised = || self.downlinks.iter().map(|(span, ..)| span);
             let is_free =
@@ -94,7 +94,7 @@ impl Baseline<'_> {
             let airtime = promised()
                 .chain([&span])
                 .fold(Duration::ZERO, |sum, span| sum + (span.end - span.start));
-            let is_legal = self.legal_from(self.nodes.len(), tuning, start, airtime) == start;
+            let is_legal = self.earliest_legal_start(self.nodes.len(), tuning, start, airtime) == start;
             (start >= now && is_free && is_legal).then_some((span, tuning))
         };
         let Some((span, tuning)) = plan(1).or_else(|| plan(2)) else {

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use dsme_lora::airtime;
-use dsme_lora::radio::{FrameBytes, LOCK_SYMBOLS, Operation, PREAMBLE_SYMBOLS, Quality};
+use dsme_lora::radio::{FrameBytes, LOCK_SYMBOLS, Operation, PREAMBLE_SYMBOLS, LinkQuality};
 use micros::{Duration, Instant};
 
-use super::duty::Meter;
+use super::duty::DutyMeter;
 use super::energy::Usage;
-use super::propagation::{Place, Propagation, quality};
+use super::propagation::{Position, Propagation, quality};
 use super::random::{Purpose, Random};
 use super::timers::Timers;
 
@@ -17,14 +17,14 @@ const DETECT_SYMBOLS: u64 = 2;
 
 /// Radios and frames meet only if all of this is the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tuning {
+pub struct Channel {
     pub frequency_hz: u32,
     pub spreading_factor: u8,
     /// The chirp direction of LoRaWAN's downlinks.
     pub inverted: bool,
 }
 
-impl Tuning {
+impl Channel {
     /// The time of `count` symbols at 125 kHz.
     pub fn symbols(self, count: impl Into<u64>) -> Duration {
         Duration::from_micros(8 << self.spreading_factor) * count.into()
@@ -33,9 +33,9 @@ impl Tuning {
 
 /// How an operation ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum RadioOutcome {
     Sent,
-    Received(FrameBytes, Quality),
+    Received(FrameBytes, LinkQuality),
     Damaged,
     Silence,
     Clear,
@@ -46,19 +46,19 @@ pub enum Ending {
 pub struct Transmission {
     pub sender: usize,
     pub start: Instant,
-    pub tuning: Tuning,
+    pub channel: Channel,
     pub bytes: Box<[u8]>,
 }
 
 /// A frame that is on the air now.
-struct Frame {
+struct FrameInFlight {
     sender: usize,
     start: Instant,
     end: Instant,
-    tuning: Tuning,
+    channel: Channel,
     bytes: FrameBytes,
     /// The sender and the end of each frame that has overlapped this one.
-    rivals: Vec<(usize, Instant)>,
+    interferers: Vec<(usize, Instant)>,
     jammed: bool,
 }
 
@@ -68,7 +68,7 @@ struct Lock {
     sender: usize,
     power_dbm: f64,
     /// Until then a stronger preamble can still take the receiver over.
-    firm_at: Instant,
+    locked_at: Instant,
 }
 
 enum State {
@@ -80,17 +80,17 @@ enum State {
 }
 
 struct Radio {
-    place: Place,
+    place: Position,
     gain_db: f64,
     random: Random,
-    tuning: Tuning,
+    channel: Channel,
     state: State,
     /// When it entered its state; `None` if it has never been used.
     since: Option<Instant>,
     /// Its index in `Air::listeners`, while it listens.
-    seat: usize,
+    listener_index: usize,
     usage: Usage,
-    meter: Meter,
+    duty_meter: DutyMeter,
 }
 
 impl Radio {
@@ -119,9 +119,9 @@ pub struct Air {
     radio_start: Duration,
     radios: Vec<Radio>,
     listeners: Vec<usize>,
-    frames: Vec<Frame>,
+    frames: Vec<FrameInFlight>,
     timers: Timers,
-    endings: VecDeque<(usize, Ending)>,
+    outcomes: VecDeque<(usize, RadioOutcome)>,
     jammed: bool,
     pub log: Vec<Transmission>,
     /// Frames that overlapped another.
@@ -133,7 +133,7 @@ impl Air {
     pub fn new(
         propagation: Propagation,
         radio_start: Duration,
-        places: &[Place],
+        places: &[Position],
         seed: u64,
     ) -> Self {
         let mut air = Self {
@@ -143,7 +143,7 @@ impl Air {
             listeners: Vec::new(),
             frames: Vec::new(),
             timers: Timers::new(0),
-            endings: VecDeque::new(),
+            outcomes: VecDeque::new(),
             jammed: false,
             log: Vec::new(),
             collided: 0,
@@ -155,19 +155,19 @@ impl Air {
     }
 
     /// Gives the number of a further radio, which sends `gain_db` louder than is usual.
-    pub fn add_radio(&mut self, place: Place, gain_db: f64, seed: u64) -> usize {
+    pub fn add_radio(&mut self, place: Position, gain_db: f64, seed: u64) -> usize {
         let id = self.radios.len();
         self.timers.add_owner();
         self.radios.push(Radio {
             place,
             gain_db,
             random: Random::new(seed, Purpose::RadioLoss, id),
-            tuning: Tuning::default(),
+            channel: Channel::default(),
             state: State::Idle,
             since: None,
-            seat: 0,
+            listener_index: 0,
             usage: Usage::default(),
-            meter: Meter::default(),
+            duty_meter: DutyMeter::default(),
         });
         id
     }
@@ -178,7 +178,7 @@ impl Air {
         now: Instant,
         id: usize,
         at: Instant,
-        tuning: Tuning,
+        tuning: Channel,
         operation: Operation,
     ) {
         let radio = &mut self.radios[id];
@@ -186,7 +186,7 @@ impl Air {
             // The start-up of a sleeping radio lies within its time in standby, if that is longer.
             radio.usage.standby += self.radio_start - (at - now);
         }
-        radio.tuning = tuning;
+        radio.channel = tuning;
         self.enter(now, id, State::Preparing(operation), at);
     }
 
@@ -205,7 +205,7 @@ impl Air {
     /// Stops whatever the radio does, without an [`Ending`]. A frame that it was sending is cut.
     pub fn abort(&mut self, now: Instant, id: usize) {
         self.end_frame(now, id);
-        self.endings.retain(|(radio, _)| *radio != id);
+        self.outcomes.retain(|(radio, _)| *radio != id);
         self.enter(now, id, State::Idle, Instant::NEVER);
     }
 
@@ -217,7 +217,7 @@ impl Air {
     }
 
     pub fn next_at(&mut self) -> Instant {
-        if self.endings.is_empty() {
+        if self.outcomes.is_empty() {
             self.timers.next_at()
         } else {
             Instant::ZERO
@@ -225,21 +225,21 @@ impl Air {
     }
 
     /// Takes an operation that has ended. The radio is idle again.
-    pub fn pop(&mut self, now: Instant) -> Option<(usize, Ending)> {
-        while self.endings.is_empty() {
+    pub fn pop(&mut self, now: Instant) -> Option<(usize, RadioOutcome)> {
+        while self.outcomes.is_empty() {
             let id = self.timers.pop(now)?;
             match &self.radios[id].state {
                 State::Idle => {}
                 State::Preparing(operation) => self.begin(now, id, operation.clone()),
                 State::Transmitting => {
-                    self.end(now, id, Ending::Sent);
+                    self.end(now, id, RadioOutcome::Sent);
                     self.end_frame(now, id);
                 }
-                State::Listening { .. } => self.end(now, id, Ending::Silence),
+                State::Listening { .. } => self.end(now, id, RadioOutcome::Silence),
                 State::Detecting => self.end(now, id, self.detect(now, id)),
             }
         }
-        self.endings.pop_front()
+        self.outcomes.pop_front()
     }
 
     /// The radio's time in each state so far.
@@ -247,21 +247,21 @@ impl Air {
         self.radios[id].usage(now)
     }
 
-    pub fn meter(&self, id: usize) -> &Meter {
-        &self.radios[id].meter
+    pub fn duty_meter(&self, id: usize) -> &DutyMeter {
+        &self.radios[id].duty_meter
     }
 
     fn enter(&mut self, now: Instant, id: usize, state: State, until: Instant) {
         if let State::Listening { .. } = self.radios[id].state {
-            let seat = self.radios[id].seat;
+            let seat = self.radios[id].listener_index;
             self.listeners.swap_remove(seat);
             if let Some(&moved) = self.listeners.get(seat) {
-                self.radios[moved].seat = seat;
+                self.radios[moved].listener_index = seat;
             }
         }
         let radio = &mut self.radios[id];
         if let State::Listening { .. } = state {
-            radio.seat = self.listeners.len();
+            radio.listener_index = self.listeners.len();
             self.listeners.push(id);
         }
         radio.usage = radio.usage(now);
@@ -270,13 +270,13 @@ impl Air {
         self.timers.set(id, until);
     }
 
-    fn end(&mut self, now: Instant, id: usize, ending: Ending) {
+    fn end(&mut self, now: Instant, id: usize, ending: RadioOutcome) {
         self.enter(now, id, State::Idle, Instant::NEVER);
-        self.endings.push_back((id, ending));
+        self.outcomes.push_back((id, ending));
     }
 
     fn begin(&mut self, now: Instant, id: usize, operation: Operation) {
-        let tuning = self.radios[id].tuning;
+        let tuning = self.radios[id].channel;
         match operation {
             Operation::Transmit(bytes) => self.transmit(now, id, bytes),
             Operation::Receive { window } => {
@@ -296,13 +296,13 @@ impl Air {
     }
 
     fn transmit(&mut self, start: Instant, sender: usize, bytes: FrameBytes) {
-        let tuning = self.radios[sender].tuning;
+        let tuning = self.radios[sender].channel;
         let end = start + airtime(tuning.spreading_factor, bytes.len());
         self.enter(start, sender, State::Transmitting, end);
         self.log.push(Transmission {
             sender,
             start,
-            tuning,
+            channel: tuning,
             bytes: bytes[..].into(),
         });
 
@@ -310,18 +310,18 @@ impl Air {
         for other in self
             .frames
             .iter_mut()
-            .filter(|other| other.tuning == tuning && other.end > start)
+            .filter(|other| other.channel == tuning && other.end > start)
         {
-            other.rivals.push((sender, end));
+            other.interferers.push((sender, end));
             rivals.push((other.sender, other.end));
         }
-        self.frames.push(Frame {
+        self.frames.push(FrameInFlight {
             sender,
             start,
             end,
-            tuning,
+            channel: tuning,
             bytes,
-            rivals,
+            interferers: rivals,
             jammed: self.jammed,
         });
         for seat in 0..self.listeners.len() {
@@ -336,16 +336,16 @@ impl Air {
 
     /// A receiver follows a frame if it hears enough of the preamble before its window closes.
     fn try_lock(&mut self, now: Instant, id: usize, frame: usize) {
-        let Frame {
+        let FrameInFlight {
             sender,
             start,
-            tuning,
+            channel: tuning,
             jammed,
             ..
         } = self.frames[frame];
         let firm_at = now + tuning.symbols(LOCK_SYMBOLS);
         if jammed
-            || self.radios[id].tuning != tuning
+            || self.radios[id].channel != tuning
             || firm_at > start + tuning.symbols(PREAMBLE_SYMBOLS)
         {
             return;
@@ -359,7 +359,7 @@ impl Air {
         else {
             return;
         };
-        let is_free = lock.is_none_or(|held| now < held.firm_at && power_dbm > held.power_dbm);
+        let is_free = lock.is_none_or(|held| now < held.locked_at && power_dbm > held.power_dbm);
         if is_free
             && firm_at <= *until
             && self
@@ -370,7 +370,7 @@ impl Air {
             *lock = Some(Lock {
                 sender,
                 power_dbm,
-                firm_at,
+                locked_at: firm_at,
             });
             self.timers.set(id, Instant::NEVER);
         }
@@ -383,9 +383,9 @@ impl Air {
         };
         let frame = self.frames.remove(index);
         self.radios[sender]
-            .meter
-            .record(frame.tuning.frequency_hz, frame.start..now);
-        self.collided += u64::from(!frame.rivals.is_empty());
+            .duty_meter
+            .record(frame.channel.frequency_hz, frame.start..now);
+        self.collided += u64::from(!frame.interferers.is_empty());
         // Backwards, since a receiver that ends gives its seat to the last one.
         for seat in (0..self.listeners.len()).rev() {
             let id = self.listeners[seat];
@@ -393,32 +393,32 @@ impl Air {
                 continue;
             };
             let ending = if now == frame.end && self.survives(&frame, id, lock.power_dbm) {
-                Ending::Received(frame.bytes.clone(), quality(lock.power_dbm))
+                RadioOutcome::Received(frame.bytes.clone(), quality(lock.power_dbm))
             } else {
-                Ending::Damaged
+                RadioOutcome::Damaged
             };
             self.end(now, id, ending);
         }
     }
 
-    fn survives(&self, frame: &Frame, receiver: usize, power_dbm: f64) -> bool {
-        let spare_preamble = frame.tuning.symbols(PREAMBLE_SYMBOLS - LOCK_SYMBOLS);
+    fn survives(&self, frame: &FrameInFlight, receiver: usize, power_dbm: f64) -> bool {
+        let spare_preamble = frame.channel.symbols(PREAMBLE_SYMBOLS - LOCK_SYMBOLS);
         let is_harmless = |&(rival, end): &(usize, Instant)| {
             self.propagation.capture_db.is_some_and(|margin| {
                 end <= frame.start + spare_preamble
                     || power_dbm - self.power_dbm(rival, receiver) >= margin
             })
         };
-        !frame.jammed && frame.rivals.iter().all(is_harmless)
+        !frame.jammed && frame.interferers.iter().all(is_harmless)
     }
 
-    fn detect(&self, now: Instant, id: usize) -> Ending {
-        let tuning = self.radios[id].tuning;
+    fn detect(&self, now: Instant, id: usize) -> RadioOutcome {
+        let tuning = self.radios[id].channel;
         let sampled = now - tuning.symbols(DETECT_SYMBOLS);
         // The programmed preamble is followed by 4.25 symbols of sync word and delimiter.
         let preamble = tuning.symbols(4 * PREAMBLE_SYMBOLS + 17) / 4;
-        let is_seen = |frame: &Frame| {
-            frame.tuning == tuning
+        let is_seen = |frame: &FrameInFlight| {
+            frame.channel == tuning
                 && !frame.jammed
                 && frame.start <= sampled
                 && sampled + tuning.symbols(1u8) <= frame.start + preamble
@@ -427,9 +427,9 @@ impl Air {
                     .is_audible(self.power_dbm(frame.sender, id), tuning.spreading_factor)
         };
         if self.frames.iter().any(is_seen) {
-            Ending::Busy
+            RadioOutcome::Busy
         } else {
-            Ending::Clear
+            RadioOutcome::Clear
         }
     }
 }

@@ -33,20 +33,20 @@ impl Clock {
         self.boot = now;
     }
 
-    pub fn local(&self, at: Instant) -> Instant {
+    pub fn local_time(&self, at: Instant) -> Instant {
         let elapsed = (at - self.boot).as_micros();
         Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.gain) as i64))
     }
 
     /// The first true instant at which the clock shows `local` or more.
-    pub fn when(&self, local: Instant) -> Instant {
+    pub fn true_time(&self, local: Instant) -> Instant {
         // Past this the estimate below is inexact, and no run lasts a hundredth as long.
         if local.as_micros() >= 1 << 52 {
             return Instant::NEVER;
         }
         let estimate = (local.as_micros() as f64 / (1.0 + self.gain)) as u64;
         let mut at = self.boot + Duration::from_micros(estimate.saturating_sub(2));
-        while self.local(at) < local {
+        while self.local_time(at) < local {
             at += Duration::from_micros(1);
         }
         at
@@ -73,8 +73,8 @@ mod tests {
         let boot = Instant::from_micros(5_000_000);
         let mut fast = clock(20.0);
         fast.restart(boot);
-        assert_eq!(fast.local(boot), Instant::ZERO);
-        let gained = fast.local(boot + Duration::from_secs(1000)).as_micros() - 1_000_000_000;
+        assert_eq!(fast.local_time(boot), Instant::ZERO);
+        let gained = fast.local_time(boot + Duration::from_secs(1000)).as_micros() - 1_000_000_000;
         assert!(gained.abs_diff(20_000) <= 1);
     }
 
@@ -84,10 +84,10 @@ mod tests {
         for _ in 0..10_000 {
             let clock = clock(random.between(-20_000.0, 20_000.0));
             let deadline = Instant::from_micros(1 + random.bits() % (1 << 45));
-            let at = clock.when(deadline);
-            assert!(clock.local(at) >= deadline);
-            assert!(clock.local(at - Duration::from_micros(1)) < deadline);
+            let at = clock.true_time(deadline);
+            assert!(clock.local_time(at) >= deadline);
+            assert!(clock.local_time(at - Duration::from_micros(1)) < deadline);
         }
-        assert_eq!(clock(-20.0).when(Instant::NEVER), Instant::NEVER);
+        assert_eq!(clock(-20.0).true_time(Instant::NEVER), Instant::NEVER);
     }
 }

@@ -46,9 +46,9 @@ struct Window {
 }
 
 #[derive(Default)]
-pub struct Meter([Window; BANDS.len()]);
+pub struct DutyMeter([Window; BANDS.len()]);
 
-impl Meter {
+impl DutyMeter {
     pub fn record(&mut self, frequency_hz: u32, frame: Range<Instant>) {
         let window = &mut self.0[band_of(frequency_hz)];
         // The busiest hour ends with a frame.
@@ -66,7 +66,7 @@ impl Meter {
     }
 
     /// The first instant from `at` on when a frame of this length is legal.
-    pub fn earliest(&self, frequency_hz: u32, at: Instant, airtime: Duration) -> Instant {
+    pub fn earliest_legal_start(&self, frequency_hz: u32, at: Instant, airtime: Duration) -> Instant {
         let band = band_of(frequency_hz);
         let mut excess = self.0[band].sum + airtime - BANDS[band].budget;
         let mut legal = at;
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn the_busiest_hour_may_start_anywhere() {
-        let mut meter = Meter::default();
+        let mut meter = DutyMeter::default();
         for start in [3000, 3500, 4000, 6595, 20_000] {
             meter.record(865_100_000, second(start)..second(start + 10));
         }
@@ -106,10 +106,10 @@ mod tests {
 
     #[test]
     fn a_spent_band_opens_when_enough_has_aged_out() {
-        let mut meter = Meter::default();
+        let mut meter = DutyMeter::default();
         meter.record(868_100_000, second(0)..second(5));
         meter.record(868_300_000, second(100)..second(130));
-        let earliest = |hz, length| meter.earliest(hz, second(200), Duration::from_secs(length));
+        let earliest = |hz, length| meter.earliest_legal_start(hz, second(200), Duration::from_secs(length));
         assert_eq!(earliest(868_500_000, 1), second(200));
         assert_eq!(earliest(868_500_000, 2), second(3605));
         assert_eq!(earliest(868_500_000, 7), second(3730));

@@ -6,7 +6,7 @@ use micros::Duration;
 
 /// The constants of the model: an nRF52840 and an SX1276 unless the scenario says otherwise.
 #[derive(Clone, Copy, Debug)]
-pub struct Energy {
+pub struct EnergyModel {
     pub voltage_v: f64,
     pub transmit_ma: f64,
     pub receive_ma: f64,
@@ -18,19 +18,19 @@ pub struct Energy {
     pub wake_up: Duration,
     pub flash_word: Duration,
     pub flash_erase: Duration,
-    pub keys: KeyTimes,
+    pub crypto: CryptoTimes,
 }
 
 /// How long the processor takes for each operation on P-256.
 #[derive(Clone, Copy, Debug)]
-pub struct KeyTimes {
+pub struct CryptoTimes {
     pub public_key: Duration,
     pub agree: Duration,
     pub sign: Duration,
     pub verify: Duration,
 }
 
-impl Default for Energy {
+impl Default for EnergyModel {
     fn default() -> Self {
         Self {
             voltage_v: 3.3,
@@ -44,7 +44,7 @@ impl Default for Energy {
             wake_up: Duration::from_millis(1),
             flash_word: Duration::from_micros(41),
             flash_erase: Duration::from_millis(85),
-            keys: KeyTimes {
+            crypto: CryptoTimes {
                 public_key: Duration::from_micros(4_800),
                 agree: Duration::from_micros(14_600),
                 sign: Duration::from_micros(8_900),
@@ -66,7 +66,7 @@ pub struct Usage {
     pub standby: Duration,
     pub flash: Duration,
     /// Public-key work.
-    pub keys: Duration,
+    pub crypto: Duration,
     pub wake_ups: u64,
 }
 
@@ -80,13 +80,13 @@ impl Sub for Usage {
             receive: self.receive - earlier.receive,
             standby: self.standby - earlier.standby,
             flash: self.flash - earlier.flash,
-            keys: self.keys - earlier.keys,
+            crypto: self.crypto - earlier.crypto,
             wake_ups: self.wake_ups.saturating_sub(earlier.wake_ups),
         }
     }
 }
 
-impl Energy {
+impl EnergyModel {
     /// Mean power in mW by cause, or `None` if no time has passed.
     pub fn breakdown_mw(&self, usage: &Usage) -> Option<[(&'static str, f64); 6]> {
         let parts = [
@@ -95,7 +95,7 @@ impl Energy {
             ("standby", usage.standby, self.standby_ma),
             (
                 "mcu",
-                self.wake_up * usage.wake_ups + usage.keys,
+                self.wake_up * usage.wake_ups + usage.crypto,
                 self.mcu_ma,
             ),
             ("flash", usage.flash, self.mcu_ma),
@@ -131,17 +131,17 @@ mod tests {
             receive: Duration::from_millis(200),
             standby: Duration::from_millis(10),
             flash: Duration::from_millis(85),
-            keys: Duration::from_millis(5),
+            crypto: Duration::from_millis(5),
             wake_ups: 10,
         };
         // 2.9 + 2.3 + 0.016 + 0.33 + 0.35 mC, at 3.3 V, in 100 s.
-        let power = Energy::default().power_mw(&usage).unwrap();
+        let power = EnergyModel::default().power_mw(&usage).unwrap();
         assert!((power - 5.896 * 0.033).abs() < 1e-9);
     }
 
     #[test]
     fn battery_life_follows_the_paper() {
         // Table 6.2: 51.42 mJ in each 30.72 s lasts 230 days.
-        assert_eq!(Energy::default().battery_days(51.42 / 30.72).round(), 230.0);
+        assert_eq!(EnergyModel::default().battery_days(51.42 / 30.72).round(), 230.0);
     }
 }

@@ -7,13 +7,13 @@ use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use micros::{Duration, Instant};
 use serde::Serialize;
 
-use super::energy::Energy;
+use super::energy::EnergyModel;
 use super::random::Random;
 
 const ERASED: u8 = 0xFF;
 
 /// The shortest part of an erase that is worth starting.
-const SHORTEST_SLICE: Duration = Duration::from_millis(2);
+const MIN_ERASE_SLICE: Duration = Duration::from_millis(2);
 
 /// A bit that goes bad after its write lies in one of this many latest writes.
 const RECENT_WRITES: usize = 64;
@@ -21,11 +21,11 @@ const RECENT_WRITES: usize = 64;
 /// When a bit becomes stuck. It then reads as the opposite of what was written, and stays so through
 /// every erase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum BadBit {
+pub enum StuckBit {
     /// After a recent write has been read back.
-    Written,
+    AfterWrite,
     /// Before the next write.
-    Unwritten,
+    BeforeWrite,
 }
 
 #[derive(Default)]
@@ -39,15 +39,15 @@ struct Page {
     stuck: Vec<(u32, bool)>,
 }
 
-enum Change {
+enum Operation {
     Write { offset: u32, bytes: Vec<u8> },
     Erase { page: u32 },
 }
 
 struct Job {
-    change: Change,
+    operation: Operation,
     /// Work still to do, not counting the running slice.
-    left: Duration,
+    remaining: Duration,
     slice: Option<std::ops::Range<Instant>>,
 }
 
@@ -66,7 +66,7 @@ pub struct FlashWear {
     pub stuck_bits: u64,
 }
 
-pub struct Chip {
+pub struct FlashChip {
     pages: Vec<Page>,
     word_time: Duration,
     erase_time: Duration,
@@ -76,13 +76,13 @@ pub struct Chip {
     /// The offset and length of the latest writes there that no bad bit has hit.
     recent: VecDeque<(u32, u32)>,
     /// A random number that chooses a bit, if the next write there is to fail.
-    failing: Option<u64>,
+    pending_stuck_bit: Option<u64>,
     pub wear: FlashWear,
     pub busy: Duration,
 }
 
-impl Chip {
-    pub fn new((pages, journal_pages): (u32, u32), energy: &Energy) -> Self {
+impl FlashChip {
+    pub fn new((pages, journal_pages): (u32, u32), energy: &EnergyModel) -> Self {
         Self {
             pages: (0..pages).map(|_| Page::default()).collect(),
             word_time: energy.flash_word,
@@ -90,25 +90,25 @@ impl Chip {
             job: None,
             journal_pages,
             recent: VecDeque::new(),
-            failing: None,
+            pending_stuck_bit: None,
             wear: FlashWear::default(),
             busy: Duration::ZERO,
         }
     }
 
     /// Swaps the chip for a new one.
-    pub fn blank(&mut self) {
+    pub fn replace_with_blank(&mut self) {
         self.pages.fill_with(Page::default);
         self.recent.clear();
-        self.failing = None;
+        self.pending_stuck_bit = None;
     }
 
     /// Makes one bit of the journal stuck. No write gets more than one.
-    pub fn spoil(&mut self, bit: BadBit, random: &mut Random) {
+    pub fn inject_stuck_bit(&mut self, bit: StuckBit, random: &mut Random) {
         let choice = random.bits() as usize % self.recent.len().max(1);
-        match (bit == BadBit::Written).then(|| self.recent.remove(choice)) {
+        match (bit == StuckBit::AfterWrite).then(|| self.recent.remove(choice)) {
             Some(Some(write)) => self.stick(write, random.bits()),
-            _ => self.failing = Some(random.bits()),
+            _ => self.pending_stuck_bit = Some(random.bits()),
         }
     }
 
@@ -129,18 +129,18 @@ impl Chip {
             FlashOp::Write { offset, bytes } => {
                 let words = bytes.len() as u64 / u64::from(WORD_SIZE);
                 (
-                    Change::Write {
+                    Operation::Write {
                         offset,
                         bytes: bytes.to_vec(),
                     },
                     self.word_time * words,
                 )
             }
-            FlashOp::Erase { page } => (Change::Erase { page }, self.erase_time),
+            FlashOp::Erase { page } => (Operation::Erase { page }, self.erase_time),
         };
         self.job = Some(Job {
-            change,
-            left,
+            operation: change,
+            remaining: left,
             slice: None,
         });
     }
@@ -151,12 +151,12 @@ impl Chip {
         let Some(job) = self.job.as_mut().filter(|job| job.slice.is_none()) else {
             return;
         };
-        let length = match job.change {
-            Change::Write { .. } => job.left,
-            Change::Erase { .. } if may_stall_until - now < SHORTEST_SLICE => return,
-            Change::Erase { .. } => job.left.min(may_stall_until - now),
+        let length = match job.operation {
+            Operation::Write { .. } => job.remaining,
+            Operation::Erase { .. } if may_stall_until - now < MIN_ERASE_SLICE => return,
+            Operation::Erase { .. } => job.remaining.min(may_stall_until - now),
         };
-        job.left -= length;
+        job.remaining -= length;
         job.slice = Some(now..now + length);
     }
 
@@ -172,7 +172,7 @@ impl Chip {
         matches!(
             self.job,
             Some(Job {
-                change: Change::Erase { .. },
+                operation: Operation::Erase { .. },
                 slice: Some(_),
                 ..
             })
@@ -191,14 +191,14 @@ impl Chip {
         self.busy += slice.end - slice.start;
         match self
             .job
-            .take_if(|job| job.left == Duration::ZERO)
-            .map(|job| job.change)
+            .take_if(|job| job.remaining == Duration::ZERO)
+            .map(|job| job.operation)
         {
-            Some(Change::Write { offset, bytes }) => {
+            Some(Operation::Write { offset, bytes }) => {
                 self.program(offset, &bytes);
                 self.note_write((offset, bytes.len() as u32));
             }
-            Some(Change::Erase { page }) => self.start_erase(page).clear(),
+            Some(Operation::Erase { page }) => self.start_erase(page).clear(),
             None => return false,
         }
         true
@@ -210,9 +210,9 @@ impl Chip {
         let Some(job) = self.job.take() else {
             return;
         };
-        let undone = job.left + job.slice.map_or(Duration::ZERO, |slice| slice.end - now);
-        match job.change {
-            Change::Write { offset, bytes } => {
+        let undone = job.remaining + job.slice.map_or(Duration::ZERO, |slice| slice.end - now);
+        match job.operation {
+            Operation::Write { offset, bytes } => {
                 let word = WORD_SIZE as usize;
                 let words_undone = undone
                     .as_micros()
@@ -227,8 +227,8 @@ impl Chip {
                 torn.push(offset + whole as u32);
                 self.wear.torn += 1;
             }
-            Change::Erase { .. } if undone == self.erase_time => {}
-            Change::Erase { page } => {
+            Operation::Erase { .. } if undone == self.erase_time => {}
+            Operation::Erase { page } => {
                 let progress = 1.0 - undone.as_secs_f64() / self.erase_time.as_secs_f64();
                 set_bits(self.start_erase(page), progress, random);
                 self.wear.torn += 1;
@@ -240,7 +240,7 @@ impl Chip {
         if write.0 / PAGE_SIZE >= self.journal_pages {
             return;
         }
-        if let Some(random) = self.failing.take() {
+        if let Some(random) = self.pending_stuck_bit.take() {
             return self.stick(write, random);
         }
         if self.recent.len() == RECENT_WRITES {
@@ -284,7 +284,7 @@ fn set_bits(bytes: &mut [u8], probability: f64, random: &mut Random) {
     }
 }
 
-impl Flash for Chip {
+impl Flash for FlashChip {
     fn pages(&self) -> u32 {
         self.pages.len() as u32
     }
@@ -316,8 +316,8 @@ mod tests {
         Instant::from_micros(count)
     }
 
-    fn writing(zeros: usize) -> Chip {
-        let mut chip = Chip::new((2, 2), &Energy::default());
+    fn writing(zeros: usize) -> FlashChip {
+        let mut chip = FlashChip::new((2, 2), &EnergyModel::default());
         chip.accept(FlashOp::Write {
             offset: PAGE_SIZE,
             bytes: &vec![0; zeros],
@@ -326,14 +326,14 @@ mod tests {
         chip
     }
 
-    fn erasing_zeros() -> Chip {
+    fn erasing_zeros() -> FlashChip {
         let mut chip = writing(PAGE_SIZE as usize);
         assert!(chip.finish(chip.next_at()));
         chip.accept(FlashOp::Erase { page: 1 });
         chip
     }
 
-    fn second_page(chip: &Chip) -> Vec<u8> {
+    fn second_page(chip: &FlashChip) -> Vec<u8> {
         let mut bytes = vec![0; PAGE_SIZE as usize];
         chip.read(PAGE_SIZE, &mut bytes);
         bytes
@@ -359,18 +359,18 @@ mod tests {
 
     #[test]
     fn a_stuck_bit_spoils_a_write_and_outlasts_an_erase() {
-        let count_ones = |chip: &Chip| -> u32 {
+        let count_ones = |chip: &FlashChip| -> u32 {
             let page = second_page(chip);
             page.iter().map(|byte| byte.count_ones()).sum()
         };
-        for (bit, is_early) in [(BadBit::Unwritten, true), (BadBit::Written, false)] {
+        for (bit, is_early) in [(StuckBit::BeforeWrite, true), (StuckBit::AfterWrite, false)] {
             let (mut chip, random) = (writing(8), &mut Random::new(1, Purpose::Board, 0));
             if is_early {
-                chip.spoil(bit, random);
+                chip.inject_stuck_bit(bit, random);
             }
             chip.finish(chip.next_at());
             if !is_early {
-                chip.spoil(bit, random);
+                chip.inject_stuck_bit(bit, random);
             }
             assert_eq!(count_ones(&chip), 8 * (PAGE_SIZE - 8) + 1);
             chip.start_erase(1).clear();

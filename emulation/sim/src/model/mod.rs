@@ -8,7 +8,7 @@ pub mod clock;
 pub mod duty;
 pub mod energy;
 pub mod flash;
-pub mod outages;
+pub mod faults;
 pub mod power;
 pub mod processor;
 pub mod propagation;

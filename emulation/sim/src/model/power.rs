@@ -5,7 +5,7 @@ use micros::{Duration, Instant};
 use super::energy::Usage;
 
 #[derive(Default)]
-pub struct Supply {
+pub struct PowerSupply {
     on_since: Option<Instant>,
     /// In earlier boots.
     powered: Duration,
@@ -13,7 +13,7 @@ pub struct Supply {
     wake_ups: u64,
 }
 
-impl Supply {
+impl PowerSupply {
     pub fn switch(&mut self, now: Instant, is_on: bool) {
         self.powered += now - self.on_since.unwrap_or(now);
         self.on_since = is_on.then_some(now);

@@ -4,18 +4,18 @@ use std::cell::Cell;
 
 use dsme_lora::Aes;
 use micros::Duration;
-use trust::{Crypto, PublicKey, SecretKey, Signature, Software};
+use trust::{Crypto, PublicKey, SecretKey, Signature, SoftwareCrypto};
 
-use super::energy::KeyTimes;
+use super::energy::CryptoTimes;
 
 /// The time counts towards energy, and delays nothing: on a board the radio pre-empts this work.
-pub struct Processor {
-    times: KeyTimes,
+pub struct TimedCrypto {
+    times: CryptoTimes,
     busy: Cell<Duration>,
 }
 
-impl Processor {
-    pub fn new(times: KeyTimes) -> Self {
+impl TimedCrypto {
+    pub fn new(times: CryptoTimes) -> Self {
         Self {
             times,
             busy: Cell::default(),
@@ -26,20 +26,20 @@ impl Processor {
         self.busy.get()
     }
 
-    fn spend(&self, time: Duration) -> Software {
+    fn spend(&self, time: Duration) -> SoftwareCrypto {
         self.busy.update(|busy| busy + time);
-        Software
+        SoftwareCrypto
     }
 }
 
-impl Crypto for Processor {
+impl Crypto for TimedCrypto {
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
         self.spend(self.times.public_key).public_key(secret)
     }
 
     /// Only a gateway does this, and its energy is not modelled.
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
-        Software.decompress(key)
+        SoftwareCrypto.decompress(key)
     }
 
     fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
@@ -55,6 +55,6 @@ impl Crypto for Processor {
     }
 
     fn aes(&self) -> Aes {
-        Software.aes()
+        SoftwareCrypto.aes()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use dsme_lora::radio::Quality;
+use dsme_lora::radio::LinkQuality;
 
 use super::random::Random;
 
@@ -10,7 +10,7 @@ use super::random::Random;
 const NOISE_DBM: f64 = -117.0;
 
 /// The SX1276 reports no better ratio however strong the signal.
-const BEST_SNR_DB: f64 = 10.0;
+const MAX_SNR_DB: f64 = 10.0;
 
 /// The SX1276 at 125 kHz, from SF7 to SF12.
 const SENSITIVITY_DBM: [f64; 6] = [-123.0, -126.0, -129.0, -132.0, -133.0, -136.0];
@@ -44,9 +44,9 @@ impl Default for Propagation {
 
 /// Metres east and north of the gateway.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place(pub f64, pub f64);
+pub struct Position(pub f64, pub f64);
 
-impl Place {
+impl Position {
     /// A point drawn evenly from the ring between two distances.
     pub fn in_ring([nearest, farthest]: [f64; 2], random: &mut Random) -> Self {
         let distance = random
@@ -58,7 +58,7 @@ impl Place {
 }
 
 impl Propagation {
-    pub fn power_dbm(&self, from: Place, to: Place) -> f64 {
+    pub fn power_dbm(&self, from: Position, to: Position) -> f64 {
         let square_metres = ((from.0 - to.0).powi(2) + (from.1 - to.1).powi(2)).max(1.0);
         let decades = (square_metres / 1e6).log10() / 2.0;
         self.tx_power_dbm - self.path_loss_db - 10.0 * self.path_loss_exponent * decades
@@ -70,7 +70,7 @@ impl Propagation {
 
     /// How many dB a frame from `from` has to spare at the best placed of `receivers`. Below zero,
     /// none of them hears it.
-    pub fn margin_db(&self, from: Place, receivers: &[Place], spreading_factor: u8) -> f64 {
+    pub fn margin_db(&self, from: Position, receivers: &[Position], spreading_factor: u8) -> f64 {
         let powers = receivers.iter().map(|&to| self.power_dbm(from, to));
         powers.fold(f64::NEG_INFINITY, f64::max) - self.sensitivity_at(spreading_factor)
     }
@@ -81,9 +81,9 @@ impl Propagation {
     }
 }
 
-pub fn quality(power_dbm: f64) -> Quality {
-    Quality {
+pub fn quality(power_dbm: f64) -> LinkQuality {
+    LinkQuality {
         rssi_dbm: power_dbm.round() as i16,
-        snr_db: (power_dbm - NOISE_DBM).min(BEST_SNR_DB).round() as i8,
+        snr_db: (power_dbm - NOISE_DBM).min(MAX_SNR_DB).round() as i8,
     }
 }

@@ -6,7 +6,7 @@ use oorandom::Rand64;
 
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    Place,
+    Position,
     Clock,
     RadioLoss,
     Wire,
@@ -17,7 +17,7 @@ pub enum Purpose {
     Key,
     Operator,
     Intruder,
-    Errand,
+    OperatorTask,
 }
 
 #[derive(Clone)]

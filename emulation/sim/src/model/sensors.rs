@@ -10,11 +10,11 @@ pub type AnySensor = Box<dyn Sensor + Send>;
 
 /// Makes a user's sensor for the node of that name.
 #[derive(Clone)]
-pub struct Maker(pub Arc<MakeSensor>);
+pub struct SensorFactory(pub Arc<MakeSensor>);
 
 type MakeSensor = dyn Fn(&str) -> AnySensor + Send + Sync;
 
-impl fmt::Debug for Maker {
+impl fmt::Debug for SensorFactory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Maker")
     }
@@ -30,18 +30,18 @@ pub struct Recording {
 }
 
 /// Gives a recording's values in turn, and starts over after the last.
-pub struct Replay {
+pub struct RecordedSensor {
     recording: Arc<Recording>,
     next: usize,
 }
 
-impl Replay {
+impl RecordedSensor {
     pub fn new(recording: Arc<Recording>) -> Self {
         Self { recording, next: 0 }
     }
 }
 
-impl Sensor for Replay {
+impl Sensor for RecordedSensor {
     fn format(&self) -> Format {
         self.recording.format
     }
@@ -55,7 +55,7 @@ impl Sensor for Replay {
 }
 
 /// The value that a sensor gives, in at most `size` bytes.
-pub fn take(sensor: &mut dyn Sensor, size: usize) -> Result<Vec<u8>, SensorError> {
+pub fn sample(sensor: &mut dyn Sensor, size: usize) -> Result<Vec<u8>, SensorError> {
     let mut value = vec![0; size];
     let length = sensor.sample(&mut value)?;
     value.get(..length).map(Vec::from).ok_or(SensorError)

@@ -32,7 +32,7 @@ impl Timers {
     }
 
     /// Brings the owner's deadline forward to `at`, unless it is earlier already.
-    pub fn advance(&mut self, owner: usize, at: Instant) {
+    pub fn bring_forward(&mut self, owner: usize, at: Instant) {
         self.set(owner, at.min(self.due[owner]));
     }
 

@@ -7,15 +7,15 @@ use micros::{Duration, Instant};
 use super::random::Random;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Link {
+pub struct WireConfig {
     pub delay: Duration,
     pub loss: f64,
 }
 
 /// Items on their way, which arrive in the order in which they left.
-struct Transit<T>(VecDeque<(Instant, T)>);
+struct InFlight<T>(VecDeque<(Instant, T)>);
 
-impl<T> Transit<T> {
+impl<T> InFlight<T> {
     fn next_at(&self) -> Instant {
         self.0.front().map_or(Instant::NEVER, |(at, _)| *at)
     }
@@ -28,45 +28,45 @@ impl<T> Transit<T> {
 }
 
 pub struct Wire<T = Vec<u8>> {
-    link: Link,
+    config: WireConfig,
     random: Random,
     is_up: bool,
-    transit: Transit<T>,
+    in_flight: InFlight<T>,
 }
 
 impl<T> Wire<T> {
-    pub fn new(link: Link, random: Random) -> Self {
+    pub fn new(link: WireConfig, random: Random) -> Self {
         Self {
-            link,
+            config: link,
             random,
             is_up: true,
-            transit: Transit(VecDeque::new()),
+            in_flight: InFlight(VecDeque::new()),
         }
     }
 
     pub fn send(&mut self, now: Instant, item: T) {
-        if self.is_up && !self.random.chance(self.link.loss) {
-            self.transit.0.push_back((now + self.link.delay, item));
+        if self.is_up && !self.random.chance(self.config.loss) {
+            self.in_flight.0.push_back((now + self.config.delay, item));
         }
     }
 
     /// A wire that goes down loses what is on it.
     pub fn set_up(&mut self, is_up: bool) {
         self.is_up = is_up;
-        self.transit.0.retain(|_| is_up);
+        self.in_flight.0.retain(|_| is_up);
     }
 
     pub fn next_at(&self) -> Instant {
-        self.transit.next_at()
+        self.in_flight.next_at()
     }
 
     pub fn pop(&mut self, now: Instant) -> Option<T> {
-        self.transit.pop(now)
+        self.in_flight.pop(now)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Serial {
+pub struct SerialConfig {
     /// `None`: the line takes no time.
     pub baud: Option<u32>,
     /// Bytes that may wait at the sending end.
@@ -75,24 +75,24 @@ pub struct Serial {
 
 /// A serial line that carries packets as ethos does. A packet that does not fit the queue is
 /// refused and counted.
-pub struct Line {
-    serial: Serial,
+pub struct SerialLine {
+    config: SerialConfig,
     queued: usize,
-    transit: Transit<Vec<u8>>,
+    in_flight: InFlight<Vec<u8>>,
     pub refused: u64,
 }
 
-impl Line {
+impl SerialLine {
     /// Two delimiters, the Ethernet header and the CRC-32.
     const FRAMING: usize = 2 + 14 + 4;
     /// 8N1.
     const BITS_PER_BYTE: u64 = 10;
 
-    pub fn new(serial: Serial) -> Self {
+    pub fn new(serial: SerialConfig) -> Self {
         Self {
-            serial,
+            config: serial,
             queued: 0,
-            transit: Transit(VecDeque::new()),
+            in_flight: InFlight(VecDeque::new()),
             refused: 0,
         }
     }
@@ -107,30 +107,30 @@ impl Line {
 
     pub fn send(&mut self, now: Instant, packet: &[u8]) -> bool {
         let length = Self::framed_len(packet);
-        let mut end = self.transit.0.back().map_or(now, |(at, _)| now.max(*at));
-        if let Some(baud) = self.serial.baud {
-            if self.queued + length > self.serial.queue {
+        let mut end = self.in_flight.0.back().map_or(now, |(at, _)| now.max(*at));
+        if let Some(baud) = self.config.baud {
+            if self.queued + length > self.config.queue {
                 self.refused += 1;
                 return false;
             }
             end += Duration::from_secs(length as u64 * Self::BITS_PER_BYTE) / u64::from(baud);
         }
         self.queued += length;
-        self.transit.0.push_back((end, packet.to_vec()));
+        self.in_flight.0.push_back((end, packet.to_vec()));
         true
     }
 
     pub fn clear(&mut self) {
-        self.transit.0.clear();
+        self.in_flight.0.clear();
         self.queued = 0;
     }
 
     pub fn next_at(&self) -> Instant {
-        self.transit.next_at()
+        self.in_flight.next_at()
     }
 
     pub fn pop(&mut self, now: Instant) -> Option<Vec<u8>> {
-        self.transit
+        self.in_flight
             .pop(now)
             .inspect(|packet| self.queued -= Self::framed_len(packet))
     }
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_wire_delays_and_loses_what_it_was_told_to() {
-        let link = Link {
+        let link = WireConfig {
             delay: Duration::from_millis(20),
             loss: 0.05,
         };
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_line_sends_one_packet_at_a_time_and_refuses_what_does_not_fit() {
-        let mut line = Line::new(Serial {
+        let mut line = SerialLine::new(SerialConfig {
             baud: Some(115_200),
             queue: 600,
         });

@@ -2,7 +2,7 @@
 
 use control::image::{Header, STOCK_BOARD, STOCK_PRODUCT};
 use journal::flash::{Flash, PAGE_SIZE};
-use lora_icn_node::{CallError, FLASH_PAGES, Firmware, Mismatch, Target};
+use lora_icn_node::{CallError, FLASH_PAGES, RunningFirmware, TargetMismatch, Target};
 use ndn::NameBuf;
 
 /// The version that a node is flashed with.
@@ -13,7 +13,7 @@ const FIRST_VERSION: u32 = 1;
 pub struct Methods {
     led: bool,
     /// To be fetched once the core has been polled.
-    pub wanted: Option<NameBuf>,
+    pub pending_fetch: Option<NameBuf>,
     pub is_fetching: bool,
     pub fetched: Option<Vec<u8>>,
 }
@@ -39,7 +39,7 @@ impl Methods {
                 let name = str::from_utf8(argument)
                     .ok()
                     .and_then(|name| name.parse().ok());
-                (self.wanted, self.fetched) = (Some(name.ok_or(CallError::BadArgument)?), None);
+                (self.pending_fetch, self.fetched) = (Some(name.ok_or(CallError::BadArgument)?), None);
                 b""
             }
             ("fetched", b"") => self.fetched.as_ref().ok_or(CallError::Failed)?,
@@ -67,8 +67,8 @@ impl Bootloader {
         is_on_trial: false,
     };
 
-    pub fn firmware(&self) -> Firmware {
-        Firmware {
+    pub fn firmware(&self) -> RunningFirmware {
+        RunningFirmware {
             version: self.running,
             is_on_trial: self.is_on_trial,
         }
@@ -99,16 +99,16 @@ impl Bootloader {
 
 /// A node that the scenario gives no product or board stands for the stock one of any release, so
 /// it also takes an image that names neither.
-pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), Mismatch> {
+pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMismatch> {
     match own {
         Some(own) => own.check(offered),
         None if offered == Target::UNNAMED => Ok(()),
-        None => Target::of(STOCK_PRODUCT, STOCK_BOARD).check(offered),
+        None => Target::from_names(STOCK_PRODUCT, STOCK_BOARD).check(offered),
     }
 }
 
 /// The first bytes of a node's staging region.
-pub fn staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
+pub fn read_staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
     for (page, piece) in (FLASH_PAGES..).zip(bytes.chunks_mut(PAGE_SIZE as usize)) {
         flash.read(page * PAGE_SIZE, piece);

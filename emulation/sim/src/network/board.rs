@@ -1,18 +1,18 @@
 //! What nodes and the gateway have in common: the hardware, and the port that runs a MAC and a
 //! core on it as the firmware does.
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
 use journal::flash::FlashOp;
 use micros::Instant;
-use trust::{SecretKey, Software, sha256};
+use trust::{SecretKey, SoftwareCrypto, sha256};
 
-use crate::model::air::{Air, Ending, Tuning};
+use crate::model::air::{Air, RadioOutcome, Channel};
 use crate::model::clock::{Clock, Crystal};
 use crate::model::energy::Usage;
-use crate::model::flash::Chip;
-use crate::model::power::Supply;
-use crate::model::processor::Processor;
+use crate::model::flash::FlashChip;
+use crate::model::power::PowerSupply;
+use crate::model::processor::TimedCrypto;
 use crate::model::random::{Purpose, Random};
 use crate::scenario::{SITE_KEY, Scenario};
 
@@ -32,15 +32,15 @@ pub struct Board {
     radio: usize,
     /// The key that the board made at its first boot, and the address that follows from it.
     pub secret: SecretKey,
-    pub address: Extended,
+    pub address: ExtendedAddress,
     /// Of this board's key and of its replacements'.
-    keys: Random,
+    key_random: Random,
     site_key: SecretKey,
-    pub processor: Processor,
+    pub crypto: TimedCrypto,
     pub clock: Clock,
-    pub chip: Chip,
+    pub flash: FlashChip,
     pub random: Random,
-    supply: Supply,
+    supply: PowerSupply,
     /// When the MAC's sleep ends, or `None` while the radio works for it.
     mac_at: Option<Instant>,
     core_at: Instant,
@@ -48,13 +48,13 @@ pub struct Board {
     pub late_commands: u64,
 }
 
-fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, Extended) {
+fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, ExtendedAddress) {
     // A real site's key must not certify a key that anybody can work out from the seed.
     let hide = |bits: u64| match sha256(&[b"simulated board", &site_key.0, &bits.to_le_bytes()]) {
         _ if *site_key == SITE_KEY => bits,
         hash => u64::from_le_bytes(std::array::from_fn(|at| hash[at])),
     };
-    let (secret, public) = SecretKey::generate(&Software, &mut || hide(random.bits()));
+    let (secret, public) = SecretKey::generate(&SoftwareCrypto, &mut || hide(random.bits()));
     (secret, public.identity().address())
 }
 
@@ -72,16 +72,16 @@ impl Board {
             radio,
             secret,
             address,
-            keys,
+            key_random: keys,
             site_key: scenario.site_key.clone(),
-            processor: Processor::new(scenario.energy.keys),
+            crypto: TimedCrypto::new(scenario.energy.crypto),
             clock: Clock::new(
                 crystal,
                 &mut Random::new(scenario.seed, Purpose::Clock, radio),
             ),
-            chip: Chip::new(flash_pages, &scenario.energy),
+            flash: FlashChip::new(flash_pages, &scenario.energy),
             random: Random::new(scenario.seed, Purpose::Board, radio),
-            supply: Supply::default(),
+            supply: PowerSupply::default(),
             mac_at: None,
             core_at: Instant::NEVER,
             late_commands: 0,
@@ -90,8 +90,8 @@ impl Board {
 
     /// Puts a blank board in the place of this one, which is off.
     pub fn replace(&mut self) {
-        (self.secret, self.address) = new_identity(&mut self.keys, &self.site_key);
-        self.chip.blank();
+        (self.secret, self.address) = new_identity(&mut self.key_random, &self.site_key);
+        self.flash.replace_with_blank();
     }
 
     pub fn switch_on(&mut self, now: Instant) {
@@ -103,35 +103,35 @@ impl Board {
     pub fn switch_off(&mut self, now: Instant, air: &mut Air) {
         self.supply.switch(now, false);
         air.abort(now, self.radio);
-        self.chip.cut_power(now, &mut self.random);
+        self.flash.cut_power(now, &mut self.random);
     }
 
     /// Has the core run at the next [`Self::run`], since something was handed to it.
-    pub fn rouse(&mut self) {
+    pub fn wake_core(&mut self) {
         self.core_at = Instant::ZERO;
     }
 
     pub fn usage(&self, now: Instant, air: &Air) -> Usage {
         Usage {
-            flash: self.chip.busy,
-            keys: self.processor.busy(),
+            flash: self.flash.busy,
+            crypto: self.crypto.busy(),
             ..self.supply.usage(now, air.usage(now, self.radio))
         }
     }
 
-    fn radio_done(&mut self, now: Instant, ending: &Ending, mac: &mut dyn Mac) {
-        let local = self.clock.local(now);
+    fn complete_radio(&mut self, now: Instant, ending: &RadioOutcome, mac: &mut dyn Mac) {
+        let local = self.clock.local_time(now);
         let outcome = match ending {
-            Ending::Sent => Outcome::Sent,
-            Ending::Received(frame, quality) => Outcome::Received {
+            RadioOutcome::Sent => Outcome::Sent,
+            RadioOutcome::Received(frame, quality) => Outcome::Received {
                 frame,
                 end: local,
                 quality: *quality,
             },
-            Ending::Damaged => Outcome::Damaged,
-            Ending::Silence => Outcome::Silence,
-            Ending::Clear => Outcome::Clear,
-            Ending::Busy => Outcome::Busy,
+            RadioOutcome::Damaged => Outcome::Damaged,
+            RadioOutcome::Silence => Outcome::Silence,
+            RadioOutcome::Clear => Outcome::Clear,
+            RadioOutcome::Busy => Outcome::Busy,
         };
         mac.complete(local, outcome);
         self.mac_at = Some(now);
@@ -142,18 +142,18 @@ impl Board {
         &mut self,
         now: Instant,
         air: &mut Air,
-        ending: Option<Ending>,
+        ending: Option<RadioOutcome>,
         program: &mut impl Program,
     ) -> Instant {
         if let Some(ending) = &ending {
-            self.radio_done(now, ending, program.mac());
+            self.complete_radio(now, ending, program.mac());
         }
-        if self.chip.finish(now) {
+        if self.flash.finish(now) {
             program.flash_done();
-            self.rouse();
+            self.wake_core();
         }
-        if self.chip.stalls_processor() {
-            return self.chip.next_at();
+        if self.flash.stalls_processor() {
+            return self.flash.next_at();
         }
         self.supply.wake(now);
         if self.mac_at.is_some_and(|at| at <= now) {
@@ -161,37 +161,37 @@ impl Board {
         }
         if self.core_at <= now || program.mac().has_events() {
             let deadline = program.poll(now, self);
-            self.core_at = self.clock.when(deadline);
+            self.core_at = self.clock.true_time(deadline);
             let mac = program.mac();
             if self.mac_at.is_none() && mac.wants_radio() && air.interrupt(now, self.radio) {
-                self.radio_done(now, &Ending::Silence, mac);
+                self.complete_radio(now, &RadioOutcome::Silence, mac);
             }
             if self.mac_at.is_some() {
                 self.poll_mac(now, air, mac);
             }
             if mac.has_events() {
-                self.rouse();
+                self.wake_core();
             }
         }
-        if self.chip.is_idle()
+        if self.flash.is_idle()
             && let Some(op) = program.flash_op()
         {
-            self.chip.accept(op);
+            self.flash.accept(op);
         }
-        self.chip.resume(now, self.mac_at.unwrap_or(now));
-        if self.chip.stalls_processor() {
-            return self.chip.next_at();
+        self.flash.resume(now, self.mac_at.unwrap_or(now));
+        if self.flash.stalls_processor() {
+            return self.flash.next_at();
         }
-        self.chip
+        self.flash
             .next_at()
             .min(self.core_at)
             .min(self.mac_at.unwrap_or(Instant::NEVER))
     }
 
     fn poll_mac(&mut self, now: Instant, air: &mut Air, mac: &mut dyn Mac) {
-        let local = self.clock.local(now);
+        let local = self.clock.local_time(now);
         self.mac_at = match mac.poll(local) {
-            Step::Sleep { until } => Some(self.clock.when(until)),
+            Step::Sleep { until } => Some(self.clock.true_time(until)),
             Step::Run(Command {
                 at,
                 operation: Operation::Transmit(_),
@@ -215,9 +215,9 @@ impl Board {
             spreading_factor,
             mut operation,
         } = command;
-        let start = self.clock.when(at).max(now);
+        let start = self.clock.true_time(at).max(now);
         if let Operation::Receive { window } = &mut operation {
-            *window = self.clock.when(at + *window) - start;
+            *window = self.clock.true_time(at + *window) - start;
         }
         // The processor sleeps between loading the radio and starting it.
         self.supply.wake(start);
@@ -225,7 +225,7 @@ impl Board {
             now,
             self.radio,
             start,
-            Tuning {
+            Channel {
                 frequency_hz,
                 spreading_factor,
                 inverted: false,

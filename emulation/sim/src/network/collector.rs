@@ -2,34 +2,34 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use icn_dsme::{GatewayHealth, HEALTH, Reading, Stamp};
-use lora_icn_client::{Clock, Inventory, Missing, TimeEstimate};
+use icn_dsme::{GatewayHealth, HEALTH_STREAM, Reading, Timestamp};
+use lora_icn_client::{TimeEstimator, Inventory, MissingReadings, TimeEstimate};
 use micros::Instant;
 
-use crate::report::Record;
-use crate::report::readings::Id;
-use crate::report::times::Dated;
-use crate::scenario::{Role, Scenario};
+use crate::report::RunLog;
+use crate::report::readings::ReadingId;
+use crate::report::sample_times::AssignedTime;
+use crate::scenario::{NodeMode, Scenario};
 
 /// A delivered reading whose sample time is an estimate, which later reports can improve.
-struct Estimated {
-    id: Id,
-    stamp: Option<Stamp>,
+struct EstimatedReading {
+    id: ReadingId,
+    timestamp: Option<Timestamp>,
     received: u64,
     estimate: TimeEstimate,
 }
 
 #[derive(Default)]
-struct Device {
+struct NodeState {
     inventory: Inventory,
-    clock: Clock,
-    estimated: Vec<Estimated>,
+    clock: TimeEstimator,
+    estimated: Vec<EstimatedReading>,
 }
 
 /// What it holds stands for a database, and so outlives the sink's restarts.
 pub struct Collector {
     /// By name, so a node that has been renamed is in it more than once.
-    nodes: BTreeMap<String, Device>,
+    nodes: BTreeMap<String, NodeState>,
     /// The health reports of gateways, by gateway and number.
     gateway_reports: HashMap<(String, u32), Box<[u8]>>,
     next_report: u32,
@@ -39,7 +39,7 @@ impl Collector {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
             nodes: (scenario.renames.series.iter())
-                .map(|series| (series.name.to_string(), Device::default()))
+                .map(|series| (series.name.to_string(), NodeState::default()))
                 .collect(),
             gateway_reports: HashMap::new(),
             next_report: 0,
@@ -62,9 +62,9 @@ impl Collector {
         now: Instant,
         reading: &Reading<'_>,
         scenario: &Scenario,
-        record: &mut Record,
-    ) -> Option<Missing> {
-        if reading.stream == HEALTH && GatewayHealth::parse(reading.value).is_ok() {
+        record: &mut RunLog,
+    ) -> Option<MissingReadings> {
+        if reading.stream == HEALTH_STREAM && GatewayHealth::parse(reading.value).is_ok() {
             self.store_gateway_report(reading, record);
             return None;
         }
@@ -74,7 +74,7 @@ impl Collector {
         let missing = device.inventory.missing_for(reading);
         // A pulled reading is pushed too, but it is delivered when its own consumer has it.
         let series = scenario.renames.series_of(reading.node, reading.stream);
-        let series = series.filter(|_| scenario.nodes[node].role == Role::Push);
+        let series = series.filter(|_| scenario.nodes[node].mode == NodeMode::Push);
         match (is_new, series) {
             (true, Some(series)) => self.deliver(now, series, reading, scenario, record),
             (true, None) => device.observe(reading, scenario.clocks.collector.utc(now)),
@@ -83,7 +83,7 @@ impl Collector {
         missing
     }
 
-    fn store_gateway_report(&mut self, reading: &Reading<'_>, record: &mut Record) {
+    fn store_gateway_report(&mut self, reading: &Reading<'_>, record: &mut RunLog) {
         let name = (reading.node.into(), reading.number);
         match self.gateway_reports.insert(name, reading.value.into()) {
             Some(earlier) => record.readings.reused_names += u64::from(*earlier != *reading.value),
@@ -98,9 +98,9 @@ impl Collector {
         series: usize,
         reading: &Reading<'_>,
         scenario: &Scenario,
-        record: &mut Record,
+        record: &mut RunLog,
     ) {
-        let (id, stamp) = ((series, reading.number), reading.stamp);
+        let (id, stamp) = ((series, reading.number), reading.timestamp);
         let device = self.nodes.entry(reading.node.into()).or_default();
         let received = scenario.clocks.collector.utc(now);
         record.readings.deliver(id, now, reading.value);
@@ -110,27 +110,27 @@ impl Collector {
         device.observe(reading, received);
         match (stamp, device.clock.estimate(id.1, stamp, received)) {
             (None, _) => {}
-            (Some(Stamp::Utc(time)), None) => record.dated.push((id, Dated::Exact(time))),
-            (_, estimate) => device.estimated.extend(estimate.map(|estimate| Estimated {
+            (Some(Timestamp::Utc(time)), None) => record.sample_times.push((id, AssignedTime::Exact(time))),
+            (_, estimate) => device.estimated.extend(estimate.map(|estimate| EstimatedReading {
                 id,
-                stamp,
+                timestamp: stamp,
                 received,
                 estimate,
             })),
         }
     }
 
-    pub fn finish(self, record: &mut Record) {
+    pub fn finish(self, record: &mut RunLog) {
         let estimated = self.nodes.into_values().flat_map(|device| device.estimated);
-        (record.dated).extend(estimated.map(|it| (it.id, Dated::Estimated(it.estimate))));
+        (record.sample_times).extend(estimated.map(|it| (it.id, AssignedTime::Estimated(it.estimate))));
     }
 }
 
-impl Device {
+impl NodeState {
     fn observe(&mut self, reading: &Reading<'_>, received: u64) {
         if self.clock.observe(reading, received) {
             for it in &mut self.estimated {
-                let again = self.clock.estimate(it.id.1, it.stamp, it.received);
+                let again = self.clock.estimate(it.id.1, it.timestamp, it.received);
                 let better = again.filter(|again| again.is_better_than(&it.estimate));
                 it.estimate = better.unwrap_or(it.estimate);
             }

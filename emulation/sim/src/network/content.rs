@@ -4,8 +4,8 @@ use ndn::{Data, Name};
 
 use crate::model::random::{Purpose, Random};
 use crate::model::thermometer::Thermometer;
-use crate::report::readings::Id;
-use crate::scenario::{Role, Scenario};
+use crate::report::readings::ReadingId;
+use crate::scenario::{NodeMode, Scenario};
 
 /// The node whose table says how long the content is. Content for all follows the first.
 fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
@@ -13,13 +13,13 @@ fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
         true => scenario
             .nodes
             .iter()
-            .position(|node| node.role == Role::Fetch),
+            .position(|node| node.mode == NodeMode::Fetch),
         false => node,
     }
 }
 
 /// The same whenever it is asked for.
-pub fn value(scenario: &Scenario, (node, number): Id) -> Vec<u8> {
+pub fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
     let owner = owner(scenario, Some(node)).unwrap_or(node);
     let random = Random::new(
         scenario.seed ^ u64::from(number) << 32,

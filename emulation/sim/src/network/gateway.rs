@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use dsme_lora::radio::Mac;
-use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, Member, Queued, Schedule};
+use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, DeviceEntry, QueuedFrame, Schedule};
 use icn_dsme::ResetCause;
 use journal::flash::{Flash, FlashOp};
 use lora_icn_gateway::{
-    DOWNLINK_FRAMES, Event, FLASH_PAGES, Gateway, NODES, Port, Settings, Tables,
+    DOWNLINK_FRAMES, Event, FLASH_PAGES, Gateway, MAX_NODES, Platform, Settings, Tables,
 };
 use micros::Instant;
 
 use super::board::{Board, Program};
 use super::operator::Operator;
-use crate::model::air::{Air, Ending};
-use crate::model::wire::Line;
-use crate::report::Record;
-use crate::report::readings::Id;
+use crate::model::air::{Air, RadioOutcome};
+use crate::model::wire::SerialLine;
+use crate::report::RunLog;
+use crate::report::readings::ReadingId;
 use crate::run::RunError;
 use crate::scenario::Scenario;
 
@@ -24,57 +24,57 @@ use crate::scenario::Scenario;
 pub struct Probe {
     scenario: Arc<Scenario>,
     /// To and from the host.
-    pub up: Line,
-    pub down: Line,
+    pub up: SerialLine,
+    pub down: SerialLine,
     /// Readings that came in by radio.
-    pub arrivals: Vec<Id>,
+    pub arrivals: Vec<ReadingId>,
 }
 
-struct Pins<'a> {
+struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
     probe: &'a mut Probe,
 }
 
-impl Flash for Pins<'_> {
+impl Flash for SimPlatform<'_> {
     fn pages(&self) -> u32 {
-        self.board.chip.pages()
+        self.board.flash.pages()
     }
 
     fn read(&self, offset: u32, buffer: &mut [u8]) {
-        self.board.chip.read(offset, buffer);
+        self.board.flash.read(offset, buffer);
     }
 }
 
-impl Port for Pins<'_> {
+impl Platform for SimPlatform<'_> {
     fn random(&mut self) -> u64 {
         self.board.random.bits()
     }
 
     fn crypto(&self) -> &dyn trust::Crypto {
-        &self.board.processor
+        &self.board.crypto
     }
 
     fn send(&mut self, packet: &[u8]) -> bool {
         self.probe.up.send(self.now, packet)
     }
 
-    fn event(&mut self, event: Event<'_>) {
-        if let Event::Arrived { name } = event {
+    fn handle_event(&mut self, event: Event<'_>) {
+        if let Event::ReadingReceived { name } = event {
             self.probe
                 .arrivals
-                .extend(self.probe.scenario.reading_id(name));
+                .extend(self.probe.scenario.parse_reading_name(name));
         }
     }
 }
 
 /// What a power cut loses.
-struct Ram {
+struct Volatile {
     mac: Coordinator<'static>,
     core: Gateway<'static>,
 }
 
-struct Running<'a>(&'a mut Ram, &'a mut Probe);
+struct Running<'a>(&'a mut Volatile, &'a mut Probe);
 
 impl Program for Running<'_> {
     fn mac(&mut self) -> &mut dyn Mac {
@@ -82,10 +82,10 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(Ram { mac, core }, probe), local) = (self, board.clock.local(now));
-        let pins = &mut Pins { now, board, probe };
+        let (Self(Volatile { mac, core }, probe), local) = (self, board.clock.local_time(now));
+        let pins = &mut SimPlatform { now, board, probe };
         while let Some(packet) = pins.probe.down.pop(now) {
-            core.receive(local, &packet, mac, pins);
+            core.handle_packet(local, &packet, mac, pins);
         }
         core.poll(local, mac, pins)
     }
@@ -108,7 +108,7 @@ pub struct GatewayBoard {
     pub board: Board,
     pub probe: Probe,
     pub operator: Operator,
-    ram: Option<Box<Ram>>,
+    volatile: Option<Box<Volatile>>,
 }
 
 impl GatewayBoard {
@@ -132,20 +132,20 @@ impl GatewayBoard {
             operator: Operator::new(scenario.clone(), index),
             probe: Probe {
                 scenario,
-                up: Line::new(spec.serial),
-                down: Line::new(spec.serial),
+                up: SerialLine::new(spec.serial),
+                down: SerialLine::new(spec.serial),
                 arrivals: Vec::new(),
             },
-            ram: None,
+            volatile: None,
         }
     }
 
     pub fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
         let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
         board.switch_on(now);
-        let station = &scenario.stations[self.index];
+        let station = &scenario.gateway_instances[self.index];
         let config = CoordinatorConfig {
-            pan: station.pan,
+            pan_id: station.pan,
             placement: station.placement,
             address: board.address,
             schedule: self.schedule,
@@ -157,8 +157,8 @@ impl GatewayBoard {
             aes: dsme_lora::software_aes,
         };
         let tables = CoordinatorTables {
-            devices: vec![Member::EMPTY; NODES].into(),
-            queue: vec![Queued::EMPTY; DOWNLINK_FRAMES].into(),
+            devices: vec![DeviceEntry::EMPTY; MAX_NODES].into(),
+            queue: vec![QueuedFrame::EMPTY; DOWNLINK_FRAMES].into(),
         };
         let mut settings = Settings::new(scenario.site.clone(), station.name.clone());
         settings.profile = scenario.profile;
@@ -168,7 +168,7 @@ impl GatewayBoard {
         settings.sink = scenario.simulation_sink().or(settings.sink);
         settings.sink.take_if(|_| !scenario.gateway.pushes);
         settings.wire_time_scale = self.speed;
-        let pins = &mut Pins {
+        let pins = &mut SimPlatform {
             now,
             board,
             probe: &mut self.probe,
@@ -184,27 +184,27 @@ impl GatewayBoard {
             board: "the gateway".into(),
             cause: error.to_string(),
         })?;
-        let needs_charter = core.status(Instant::ZERO).needs_charter;
+        let needs_charter = core.status(Instant::ZERO).needs_access_list;
         self.operator.gateway_on(&self.board.secret, needs_charter);
-        self.ram = Some(Box::new(Ram {
+        self.volatile = Some(Box::new(Volatile {
             mac: Coordinator::new(config, tables, Instant::ZERO),
             core,
         }));
         Ok(())
     }
 
-    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut RunLog) {
         self.board.switch_off(now, air);
         self.operator.gateway_off();
         self.probe.up.clear();
         self.probe.down.clear();
-        self.retire(record);
+        self.record_counters(record);
     }
 
     /// Records what the run leaves in the gateway's tables.
-    pub fn finish(&mut self, now: Instant, record: &mut Record) {
-        if let Some(ram) = &self.ram {
-            let status = ram.core.status(self.board.clock.local(now));
+    pub fn finish(&mut self, now: Instant, record: &mut RunLog) {
+        if let Some(ram) = &self.volatile {
+            let status = ram.core.status(self.board.clock.local_time(now));
             let pit = status.pit.entries as u32;
             record.count(
                 "at_end",
@@ -223,13 +223,13 @@ impl GatewayBoard {
                 ("refused_down", self.probe.down.refused),
             ],
         );
-        self.retire(record);
+        self.record_counters(record);
     }
 
     /// Drops the RAM, and keeps its counters.
-    fn retire(&mut self, record: &mut Record) {
-        record.gateway_wear.insert(self.index, self.board.chip.wear);
-        if let Some(ram) = self.ram.take() {
+    fn record_counters(&mut self, record: &mut RunLog) {
+        record.gateway_wear.insert(self.index, self.board.flash.wear);
+        if let Some(ram) = self.volatile.take() {
             record.count("gateway", ram.core.counters().named());
             record.count("gateway_forwarder", ram.core.forwarder_counters().named());
             record.count("gateway_mac", ram.mac.counters().named());
@@ -242,32 +242,32 @@ impl GatewayBoard {
     pub fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
         if packet.len() > lora_icn_gateway::MAX_PACKET {
             self.probe.down.refused += 1;
-        } else if self.ram.is_some() {
+        } else if self.volatile.is_some() {
             self.probe.down.send(now, packet);
         }
         self.probe.down.next_at()
     }
 
     pub fn upstream_restarted(&mut self) {
-        if let Some(ram) = &mut self.ram {
-            ram.core.upstream_restarted();
-            self.board.rouse();
+        if let Some(ram) = &mut self.volatile {
+            ram.core.handle_upstream_restart();
+            self.board.wake_core();
         }
     }
 
     /// Does what is due, and says when to be called again.
-    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) -> Instant {
-        let Some(ram) = &mut self.ram else {
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) -> Instant {
+        let Some(ram) = &mut self.volatile else {
             return Instant::NEVER;
         };
         if self.probe.down.next_at() <= now {
-            self.board.rouse();
+            self.board.wake_core();
         }
         let next = self
             .board
             .run(now, air, ending, &mut Running(ram, &mut self.probe));
         // Packets that arrive during an erase wait in the UART's buffer.
-        if self.board.chip.stalls_processor() {
+        if self.board.flash.stalls_processor() {
             next
         } else {
             next.min(self.probe.down.next_at())

@@ -6,38 +6,38 @@ use micros::Instant;
 use trust::PublicKey;
 
 use super::Site;
-use crate::model::air::{Ending, Tuning};
-use crate::model::propagation::Place;
+use crate::model::air::{RadioOutcome, Channel};
+use crate::model::propagation::Position;
 
 /// Near enough to be heard at every spreading factor.
-const PLACE: Place = Place(100.0, 0.0);
+const POSITION: Position = Position(100.0, 0.0);
 
 pub struct Guest {
     pub radio: usize,
     /// Of its last operation, until that is taken.
-    pub ending: Option<Ending>,
+    pub outcome: Option<RadioOutcome>,
 }
 
 impl Site {
     /// Lists the guest at every gateway, and gives it a radio.
     pub fn admit_guest(&mut self, now: Instant, name: &Label, key: PublicKey, signs: bool) {
         for (at, gateway) in self.gateways.iter_mut().enumerate() {
-            gateway.operator.list(name.clone(), key, signs);
-            self.operators.set(at, now);
+            gateway.operator.add_node(name.clone(), key, signs);
+            self.operator_timers.set(at, now);
         }
         let (air, seed) = (&mut self.air, self.scenario.seed);
         self.guest.get_or_insert_with(|| Guest {
-            radio: air.add_radio(PLACE, 0.0, seed),
-            ending: None,
+            radio: air.add_radio(POSITION, 0.0, seed),
+            outcome: None,
         });
     }
 
     /// Drops what the guest's radio was doing, as a guest that has restarted needs.
     pub fn command_guest(&mut self, now: Instant, command: Command) {
         let Some(guest) = &mut self.guest else { return };
-        guest.ending = None;
+        guest.outcome = None;
         self.air.abort(now, guest.radio);
-        let tuning = Tuning {
+        let tuning = Channel {
             frequency_hz: command.frequency_hz,
             spreading_factor: command.spreading_factor,
             inverted: false,
@@ -50,7 +50,7 @@ impl Site {
         (self.guest.as_ref()).is_some_and(|guest| self.air.interrupt(now, guest.radio))
     }
 
-    pub fn take_guest_ending(&mut self) -> Option<Ending> {
-        self.guest.as_mut()?.ending.take()
+    pub fn take_guest_outcome(&mut self) -> Option<RadioOutcome> {
+        self.guest.as_mut()?.outcome.take()
     }
 }

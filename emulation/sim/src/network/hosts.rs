@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
-use lora_icn_client::{Consumer, ConsumerEvent, RequestId, Roster, Sink, Trust};
+use lora_icn_client::{Consumer, ConsumerEvent, RequestId, NodeList, Sink, TrustPolicy};
 use micros::Instant;
-use ndn::{Data, Face, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
+use ndn::{Data, FaceConfig, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 use trust::SinkKey;
 
 use super::collector::Collector;
 use super::content;
-use super::errands::Errands;
-use super::tally::Tally;
+use super::operator_tasks::OperatorTasks;
+use super::packet_counter::PacketCounter;
 use crate::model::random::{Purpose, Random};
 use crate::model::wire::Wire;
-use crate::report::Record;
-use crate::scenario::{CONTENT, Scenario};
+use crate::report::RunLog;
+use crate::scenario::{CONTENT_PREFIX, Scenario};
 
 /// The forwarder's faces, each with a wire of its own.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,41 +44,41 @@ pub struct Hosts {
     scenario: Arc<Scenario>,
     random: Random,
     /// To the forwarder from each peer, and back.
-    inward: Vec<Wire>,
-    outward: Vec<Wire>,
+    to_forwarder: Vec<Wire>,
+    from_forwarder: Vec<Wire>,
     /// `None` while a fault holds it down, as is the sink.
     router: Option<Router>,
     sink: Option<Sink>,
     consumer: Consumer,
     /// What `trust.toml` would hold.
-    trust: Trust,
+    trust: TrustPolicy,
     sink_key: Option<SinkKey>,
     router_at: Instant,
     sink_at: Instant,
     consumer_at: Instant,
-    errands_at: Instant,
+    tasks_at: Instant,
     next_at: Instant,
-    pub errands: Errands,
+    pub tasks: OperatorTasks,
     pub collector: Collector,
-    tally: Tally,
+    packet_counter: PacketCounter,
 }
 
 pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
-    icn_dsme::name_of(&[scenario.site(), push::SINK]).expect("two labels fit a name")
+    icn_dsme::name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name")
 }
 
 impl Hosts {
-    pub fn new(scenario: Arc<Scenario>, record: &mut Record) -> Self {
+    pub fn new(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
         let wires = |way: usize| {
             let stream = |face: usize| face / 4 * 8 + way * 4 + face % 4;
             let random = |face| Random::new(scenario.seed, Purpose::Wire, stream(face));
-            let faces = 0..Peer::Operator.face() + scenario.stations.len();
+            let faces = 0..Peer::Operator.face() + scenario.gateway_instances.len();
             Vec::from_iter(faces.map(|face| Wire::new(scenario.wire, random(face))))
         };
         let mut random = Random::new(scenario.seed, Purpose::Host, 0);
         let mut hosts = Self {
-            inward: wires(0),
-            outward: wires(1),
+            to_forwarder: wires(0),
+            from_forwarder: wires(1),
             router: None,
             sink: None,
             consumer: Consumer::new(scenario.consumer.options, scenario.trust(), random.bits()),
@@ -87,11 +87,11 @@ impl Hosts {
             router_at: Instant::NEVER,
             sink_at: Instant::NEVER,
             consumer_at: Instant::NEVER,
-            errands_at: Instant::ZERO,
+            tasks_at: Instant::ZERO,
             next_at: Instant::ZERO,
-            errands: Errands::new(scenario.clone()),
+            tasks: OperatorTasks::new(scenario.clone()),
             collector: Collector::new(&scenario),
-            tally: Tally::new(sink_prefix(&scenario)),
+            packet_counter: PacketCounter::new(sink_prefix(&scenario)),
             random,
             scenario,
         };
@@ -101,34 +101,34 @@ impl Hosts {
     }
 
     /// The hosts beyond a forwarder that runs elsewhere. The scenario's wires must take no time.
-    pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut Record) -> Self {
+    pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
         let mut hosts = Self::new(scenario, record);
-        (hosts.router, hosts.errands_at) = (None, Instant::NEVER);
+        (hosts.router, hosts.tasks_at) = (None, Instant::NEVER);
         hosts
     }
 
     /// The consumer and the sink share one face there, so each sees the other's packets.
     pub fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
-            self.outward[peer.face()].send(now, packet.to_vec());
+            self.from_forwarder[peer.face()].send(now, packet.to_vec());
         }
         self.next_at = now;
     }
 
     /// Call it after each step.
     pub fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
-        (self.inward.iter_mut()).flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
+        (self.to_forwarder.iter_mut()).flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
     }
 
     pub fn switch_wires(&mut self, is_up: bool) {
-        self.inward
+        self.to_forwarder
             .iter_mut()
-            .chain(&mut self.outward)
+            .chain(&mut self.from_forwarder)
             .for_each(|wire| wire.set_up(is_up));
     }
 
     /// A forwarder starts with routes to the sink and the producer. The gateway announces its own.
-    pub fn switch_forwarder(&mut self, is_up: bool, record: &mut Record) {
+    pub fn switch_forwarder(&mut self, is_up: bool, record: &mut RunLog) {
         if let Some(router) = self.router.take() {
             record.count("forwarder", router.forwarder().counters().named());
         }
@@ -138,9 +138,9 @@ impl Hosts {
             let router =
                 self.router
                     .insert(Router::new(spec.policy, spec.capacity, self.random.bits()));
-            let content: NameBuf = icn_dsme::name_of(&[CONTENT]).expect("one label fits a name");
-            for gateway in (0..self.scenario.stations.len()).map(Peer::Gateway) {
-                router.add_face(FaceId(gateway.face() as u32), Face::LOCAL);
+            let content: NameBuf = icn_dsme::name_from_words(&[CONTENT_PREFIX]).expect("one label fits a name");
+            for gateway in (0..self.scenario.gateway_instances.len()).map(Peer::Gateway) {
+                router.add_face(FaceId(gateway.face() as u32), FaceConfig::LOCAL);
             }
             router.add_route(
                 sink_prefix(&self.scenario).as_name(),
@@ -150,7 +150,7 @@ impl Hosts {
         }
     }
 
-    pub fn switch_sink(&mut self, is_up: bool, record: &mut Record) {
+    pub fn switch_sink(&mut self, is_up: bool, record: &mut RunLog) {
         if let Some(sink) = self.sink.take() {
             record.count("sink", sink.counters().named());
         }
@@ -168,8 +168,8 @@ impl Hosts {
     }
 
     /// Takes the revocations and the sink key from the site's list, if the profile is secured.
-    pub fn follow_list(&mut self, roster: &Roster) {
-        self.errands.roster = roster.clone();
+    pub fn set_node_list(&mut self, roster: &NodeList) {
+        self.tasks.node_list = roster.clone();
         let Some(anchor) = self.trust.anchor else {
             return;
         };
@@ -179,14 +179,14 @@ impl Hosts {
                 .after_revoking(roster.revoked_gateways())
                 .sink_key(),
         );
-        self.trust = roster.trust(anchor);
-        self.consumer.set_lists(self.trust.clone());
+        self.trust = roster.trust_policy(anchor);
+        self.consumer.update_policy(self.trust.clone());
         if let Some(sink) = &mut self.sink {
-            sink.set_trust(self.trust.clone(), self.sink_key.clone());
+            sink.set_policy(self.trust.clone(), self.sink_key.clone());
         }
     }
 
-    pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut Record) {
+    pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut RunLog) {
         self.send(now, Peer::Gateway(gateway), packet, record);
     }
 
@@ -196,7 +196,7 @@ impl Hosts {
     }
 
     pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
-        self.consumer.pop_event()
+        self.consumer.poll_event()
     }
 
     pub fn next_at(&self) -> Instant {
@@ -204,26 +204,26 @@ impl Hosts {
     }
 
     /// Does what is due, and gives a packet that has reached a gateway's serial line.
-    pub fn step(&mut self, now: Instant, record: &mut Record) -> Option<(usize, Vec<u8>)> {
+    pub fn step(&mut self, now: Instant, record: &mut RunLog) -> Option<(usize, Vec<u8>)> {
         self.run_forwarder(now, record);
         self.run_consumer(now, record);
         self.run_sink(now, record);
         self.run_producer(now, record);
-        self.run_errands(now, record);
-        let packet = (0..self.scenario.stations.len())
-            .find_map(|index| Some((index, self.outward[Peer::Gateway(index).face()].pop(now)?)));
-        let arrivals = self.inward.iter().chain(&self.outward).map(Wire::next_at);
+        self.run_operator_tasks(now, record);
+        let packet = (0..self.scenario.gateway_instances.len())
+            .find_map(|index| Some((index, self.from_forwarder[Peer::Gateway(index).face()].pop(now)?)));
+        let arrivals = self.to_forwarder.iter().chain(&self.from_forwarder).map(Wire::next_at);
         self.next_at = arrivals.fold(
             self.router_at
                 .min(self.sink_at)
                 .min(self.consumer_at)
-                .min(self.errands_at),
+                .min(self.tasks_at),
             Instant::min,
         );
         packet
     }
 
-    pub fn finish(mut self, record: &mut Record) {
+    pub fn finish(mut self, record: &mut RunLog) {
         if let Some(router) = &self.router {
             let routes = router.fib().routes().count() as u64;
             record.count("at_end", [("forwarder_routes", routes)]);
@@ -234,9 +234,9 @@ impl Hosts {
         self.collector.finish(record);
     }
 
-    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut Record) {
+    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut RunLog) {
         let sent = &mut record.transmissions;
-        self.tally.count(
+        self.packet_counter.count(
             if matches!(peer, Peer::Gateway(_)) {
                 &mut sent.gateway
             } else {
@@ -244,19 +244,19 @@ impl Hosts {
             },
             &packet,
         );
-        let wire = &mut self.inward[peer.face()];
+        let wire = &mut self.to_forwarder[peer.face()];
         wire.send(now, packet);
         self.next_at = self.next_at.min(wire.next_at());
     }
 
-    fn run_forwarder(&mut self, now: Instant, record: &mut Record) {
+    fn run_forwarder(&mut self, now: Instant, record: &mut RunLog) {
         let mut out = |outgoing: Outgoing| {
             let packet = outgoing.to_vec();
-            self.tally
+            self.packet_counter
                 .count(&mut record.transmissions.forwarder, &packet);
-            self.outward[outgoing.face.0 as usize].send(now, packet);
+            self.from_forwarder[outgoing.face.0 as usize].send(now, packet);
         };
-        for (face, wire) in (0..).map(FaceId).zip(&mut self.inward) {
+        for (face, wire) in (0..).map(FaceId).zip(&mut self.to_forwarder) {
             while let Some(packet) = wire.pop(now) {
                 if let Some(router) = &mut self.router {
                     router.handle(now, face, &packet, &mut out);
@@ -269,75 +269,75 @@ impl Hosts {
         }
     }
 
-    fn run_consumer(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Consumer.face()].pop(now) {
+    fn run_consumer(&mut self, now: Instant, record: &mut RunLog) {
+        while let Some(packet) = self.from_forwarder[Peer::Consumer.face()].pop(now) {
             let discarded = self.consumer.counters().unsolicited;
-            self.consumer.receive(now, &packet);
+            self.consumer.handle_packet(now, &packet);
             if self.consumer.counters().unsolicited > discarded {
                 record.readings.redundant += u64::from(self.is_delivered(&packet, record));
             }
         }
         self.consumer_at = self.consumer.poll(now);
-        while let Some(packet) = self.consumer.pop_packet() {
+        while let Some(packet) = self.consumer.poll_transmit() {
             self.send(now, Peer::Consumer, packet, record);
         }
     }
 
-    fn is_delivered(&self, packet: &[u8], record: &Record) -> bool {
+    fn is_delivered(&self, packet: &[u8], record: &RunLog) -> bool {
         let id = Frame::parse(packet)
             .ok()
             .filter(|frame| frame.nack.is_none());
-        let id = id.and_then(|frame| self.scenario.reading_id(frame.packet.name()));
+        let id = id.and_then(|frame| self.scenario.parse_reading_name(frame.packet.name()));
         id.and_then(|id| record.readings.get(id))
             .is_some_and(|row| row.delivery.is_some())
     }
 
-    fn run_sink(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Sink.face()].pop(now) {
+    fn run_sink(&mut self, now: Instant, record: &mut RunLog) {
+        while let Some(packet) = self.from_forwarder[Peer::Sink.face()].pop(now) {
             if let Some(sink) = &mut self.sink {
                 let utc = self.scenario.clocks.collector.utc(now);
                 sink.set_next_report(self.collector.next_report());
-                sink.receive(now, Some(utc), &packet);
-                if let Some(question) = sink.pop_question() {
+                sink.handle_packet(now, Some(utc), &packet);
+                if let Some(question) = sink.poll_question() {
                     sink.answer(&question, self.collector.highest(&question.node));
                 }
             }
         }
         let Some(sink) = &mut self.sink else { return };
-        while let Some(delivery) = sink.pop_delivery() {
+        while let Some(delivery) = sink.poll_delivery() {
             let data = Data::parse(&delivery.data).ok();
-            if data.is_some_and(|data| self.trust.objection(&data).is_some()) {
+            if data.is_some_and(|data| self.trust.violation(&data).is_some()) {
                 // A real collector keeps it in its quarantine, where it is not a delivered reading.
-                sink.stored(delivery.id, None);
+                sink.acknowledge(delivery.id, None);
             } else if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
-                sink.stored(
+                sink.acknowledge(
                     delivery.id,
                     self.collector.store(now, &reading, &self.scenario, record),
                 );
             }
         }
         self.sink_at = sink.poll(now);
-        while let Some(packet) = self.sink.as_mut().and_then(Sink::pop_packet) {
+        while let Some(packet) = self.sink.as_mut().and_then(Sink::poll_transmit) {
             self.send(now, Peer::Sink, packet, record);
         }
     }
 
-    fn run_errands(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Operator.face()].pop(now) {
-            self.errands.receive(now, &packet);
-            self.errands_at = now;
+    fn run_operator_tasks(&mut self, now: Instant, record: &mut RunLog) {
+        while let Some(packet) = self.from_forwarder[Peer::Operator.face()].pop(now) {
+            self.tasks.receive(now, &packet);
+            self.tasks_at = now;
         }
-        if self.errands_at <= now {
+        if self.tasks_at <= now {
             let packets;
-            (packets, self.errands_at) = self.errands.poll(now, record);
+            (packets, self.tasks_at) = self.tasks.poll(now, record);
             for packet in packets {
                 self.send(now, Peer::Operator, packet, record);
             }
         }
     }
 
-    fn run_producer(&mut self, now: Instant, record: &mut Record) {
-        while let Some(packet) = self.outward[Peer::Producer.face()].pop(now) {
+    fn run_producer(&mut self, now: Instant, record: &mut RunLog) {
+        while let Some(packet) = self.from_forwarder[Peer::Producer.face()].pop(now) {
             if let Ok(Frame {
                 packet: Packet::Interest(interest),
                 nack: None,

@@ -2,10 +2,10 @@
 
 use micros::Instant;
 use ndn::management::Command;
-use ndn::{Capacity, Face, FaceId, Frame, Name, Outgoing, Policy, Router};
+use ndn::{Capacity, FaceConfig, FaceId, Frame, Name, Outgoing, Policy, Router};
 
 /// A gateway's face is its index.
-const OUTSIDE: FaceId = FaceId(u32::MAX);
+const EXTERNAL_FACE: FaceId = FaceId(u32::MAX);
 
 pub struct Hub {
     router: Router,
@@ -16,14 +16,14 @@ pub struct Hub {
 impl Hub {
     pub fn new(gateways: usize, speed: u32, seed: u64) -> Self {
         let mut router = Router::new(Policy::DEFAULT, Capacity::DEFAULT, seed);
-        (0..gateways as u32).for_each(|index| router.add_face(FaceId(index), Face::LOCAL));
-        router.add_route(Name::ROOT, OUTSIDE);
+        (0..gateways as u32).for_each(|index| router.add_face(FaceId(index), FaceConfig::LOCAL));
+        router.add_route(Name::ROOT, EXTERNAL_FACE);
         let speed = speed.into();
         Self { router, speed }
     }
 
     /// Takes a packet from a gateway or, for `None`, from outside, and gives where packets go.
-    pub fn pass(
+    pub fn forward(
         &mut self,
         now: Instant,
         from: Option<usize>,
@@ -33,12 +33,12 @@ impl Hub {
         let mut passed = Vec::new();
         let out = &mut |it: Outgoing| {
             passed.push((
-                (it.face != OUTSIDE).then_some(it.face.0 as usize),
+                (it.face != EXTERNAL_FACE).then_some(it.face.0 as usize),
                 it.to_vec(),
             ))
         };
         self.router.poll(now, out);
-        let face = from.map_or(OUTSIDE, |index| FaceId(index as u32));
+        let face = from.map_or(EXTERNAL_FACE, |index| FaceId(index as u32));
         self.router.handle(now, face, &packet, out);
         // The forwarder outside needs the gateways' prefixes too.
         let is_command =

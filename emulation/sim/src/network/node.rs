@@ -6,57 +6,57 @@ use dsme_lora::{Device, DeviceConfig, GroupKey, Key};
 use icn_dsme::{Format, Refusal, ResetCause};
 use journal::Journal;
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
-use lora_icn_capture::keys::Session;
+use lora_icn_capture::keys::SessionKeys;
 use lora_icn_node::{
-    Boot, CallError, Event, FLASH_PAGES, Firmware, Mismatch, Node, Port, STAGING_PAGES, Sensor,
+    BootRequest, CallError, Event, FLASH_PAGES, RunningFirmware, TargetMismatch, Node, Platform, STAGING_PAGES, Sensor,
     SensorError, Settings, Stream, Target,
 };
 use micros::{Duration, Instant};
 use ndn::Name;
 
-use super::application::{Bootloader, Methods, check_target, staged};
+use super::application::{Bootloader, Methods, check_target, read_staged};
 use super::board::{Board, Program};
 use super::content;
-use crate::model::air::{Air, Ending};
-use crate::model::flash::Chip;
+use crate::model::air::{Air, RadioOutcome};
+use crate::model::flash::FlashChip;
 use crate::model::sensors::{self, AnySensor};
-use crate::report::Record;
+use crate::report::RunLog;
 use crate::run::RunError;
-use crate::scenario::{Naming, Scenario};
+use crate::scenario::{NodeNaming, Scenario};
 
 /// As section 5.6 of the paper has it.
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
 
 /// What a node was seen to do.
-pub enum Sighting {
+pub enum NodeEvent {
     /// With the number that its log starts at, if the log is new.
     Registered(Option<u32>),
     Refused(Refusal),
     Lost,
     /// Its MAC has other keys than before.
-    Keyed(Session),
+    NewKeys(SessionKeys),
     /// A reading is whole in flash.
-    Logged(Sample),
+    Logged(LoggedSample),
     Fetched(u32, Vec<u8>),
     /// The end of a fetch that the method `fetch` began: the Data's name and content, and whether
     /// the node has verified it.
-    Retrieved(Option<(String, Vec<u8>, bool)>),
+    FetchFinished(Option<(String, Vec<u8>, bool)>),
     /// It has taken up a command.
-    Commanded(CommandId),
+    CommandReceived(CommandId),
     /// Its application has been handed a method.
-    Ran(String),
+    MethodCalled(String),
     /// A command's method has run, or a gateway has accepted its setting.
-    Obeyed(CommandId),
+    CommandApplied(CommandId),
     Configured,
     /// It has begun or ceased to follow the feed.
-    Downloading,
+    DownloadToggled,
     /// The bytes that its application or its bootloader has been handed.
     Staged(Vec<u8>),
     /// It asks to be started again, which takes this long.
     Restart(Duration),
 }
 
-pub struct Sample {
+pub struct LoggedSample {
     pub series: usize,
     pub format: Format,
     pub number: u32,
@@ -68,7 +68,7 @@ pub struct Sample {
 struct Probe {
     sensor: AnySensor,
     /// As the node was last started.
-    naming: Naming,
+    naming: NodeNaming,
     supply_mv: u16,
     /// Of the names that it fetches.
     prefix: ndn::NameBuf,
@@ -77,7 +77,7 @@ struct Probe {
     is_warm: bool,
     last_value: Vec<u8>,
     /// Sampled, and not yet known to be in flash.
-    pending: Option<Sample>,
+    pending: Option<LoggedSample>,
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
     bootloader: Bootloader,
@@ -88,10 +88,10 @@ struct Probe {
     commands: u32,
     is_downloading: bool,
     /// Whether the command that it took last has had its effect since the last run.
-    has_obeyed: bool,
+    has_applied_command: bool,
     /// Whether the setting that it took last is in force. A restart can make the node say so twice.
     is_configured: bool,
-    sightings: Vec<Sighting>,
+    events: Vec<NodeEvent>,
 }
 
 impl Sensor for Probe {
@@ -103,29 +103,29 @@ impl Sensor for Probe {
         if !self.is_warm {
             return Err(SensorError);
         }
-        self.last_value = sensors::take(&mut *self.sensor, value.len())?;
+        self.last_value = sensors::sample(&mut *self.sensor, value.len())?;
         value[..self.last_value.len()].copy_from_slice(&self.last_value);
         Ok(self.last_value.len())
     }
 }
 
-struct Pins<'a> {
+struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
     probe: &'a mut Probe,
 }
 
-impl Flash for Pins<'_> {
+impl Flash for SimPlatform<'_> {
     fn pages(&self) -> u32 {
-        self.board.chip.pages()
+        self.board.flash.pages()
     }
 
     fn read(&self, offset: u32, buffer: &mut [u8]) {
-        self.board.chip.read(offset, buffer);
+        self.board.flash.read(offset, buffer);
     }
 }
 
-impl Port for Pins<'_> {
+impl Platform for SimPlatform<'_> {
     fn sensor(&mut self, _stream: usize) -> &mut dyn Sensor {
         self.probe.is_warm = self.now >= self.probe.first_reading;
         self.probe
@@ -140,17 +140,17 @@ impl Port for Pins<'_> {
     }
 
     fn crypto(&self) -> &dyn trust::Crypto {
-        &self.board.processor
+        &self.board.crypto
     }
 
-    fn event(&mut self, event: Event<'_>) {
+    fn handle_event(&mut self, event: Event<'_>) {
         let probe = &mut *self.probe;
         let sighting = match event {
-            Event::Registered => Some(Sighting::Registered(None)),
-            Event::Refused(refusal) => Some(Sighting::Refused(refusal)),
-            Event::Lost => Some(Sighting::Lost),
+            Event::Registered => Some(NodeEvent::Registered(None)),
+            Event::Refused(refusal) => Some(NodeEvent::Refused(refusal)),
+            Event::Lost => Some(NodeEvent::Lost),
             Event::Sampled { number, .. } => {
-                probe.pending = Some(Sample {
+                probe.pending = Some(LoggedSample {
                     series: probe.naming.series,
                     format: probe.format(),
                     number,
@@ -159,68 +159,68 @@ impl Port for Pins<'_> {
                 });
                 None
             }
-            Event::Logged { .. } => probe.pending.take().map(Sighting::Logged),
+            Event::Logged { .. } => probe.pending.take().map(NodeEvent::Logged),
             Event::Fetched {
                 name,
                 content,
                 is_verified,
             } if std::mem::take(&mut probe.methods.is_fetching) => {
                 probe.methods.fetched = Some(content.into());
-                Some(Sighting::Retrieved(Some((
+                Some(NodeEvent::FetchFinished(Some((
                     name.to_string(),
                     content.into(),
                     is_verified,
                 ))))
             }
             Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
-                Some(Sighting::Retrieved(None))
+                Some(NodeEvent::FetchFinished(None))
             }
             Event::Configured { .. } => {
-                probe.has_obeyed |= !std::mem::replace(&mut probe.is_configured, true);
-                Some(Sighting::Configured)
+                probe.has_applied_command |= !std::mem::replace(&mut probe.is_configured, true);
+                Some(NodeEvent::Configured)
             }
-            Event::Received { len, .. } => Some(Sighting::Staged(staged(&self.board.chip, len))),
+            Event::Received { len, .. } => Some(NodeEvent::Staged(read_staged(&self.board.flash, len))),
             Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
-                content::number(name).map(|number| Sighting::Fetched(number, content.into()))
+                content::number(name).map(|number| NodeEvent::Fetched(number, content.into()))
             }
             _ => None,
         };
-        probe.sightings.extend(sighting);
+        probe.events.extend(sighting);
     }
 
-    fn call(
+    fn call_method(
         &mut self,
         method: &str,
         argument: &[u8],
         result: &mut [u8],
     ) -> Result<usize, CallError> {
-        self.probe.sightings.push(Sighting::Ran(method.into()));
+        self.probe.events.push(NodeEvent::MethodCalled(method.into()));
         let outcome = self.probe.methods.call(method, argument, result);
-        self.probe.has_obeyed |= matches!(outcome, Ok(_) | Err(CallError::Failed));
+        self.probe.has_applied_command |= matches!(outcome, Ok(_) | Err(CallError::Failed));
         outcome
     }
 
-    fn firmware(&self) -> Option<Firmware> {
+    fn firmware(&self) -> Option<RunningFirmware> {
         Some(self.probe.bootloader.firmware())
     }
 
-    fn check_target(&self, target: Target) -> Result<(), Mismatch> {
+    fn check_target(&self, target: Target) -> Result<(), TargetMismatch> {
         check_target(self.probe.target, target)
     }
 
-    fn boot(&mut self, request: Boot) -> bool {
+    fn request_boot(&mut self, request: BootRequest) -> bool {
         let probe = &mut *self.probe;
         match request {
-            Boot::Try { len } => {
-                let image = staged(&self.board.chip, len);
+            BootRequest::TryImage { len } => {
+                let image = read_staged(&self.board.flash, len);
                 let is_taken = probe.bootloader.try_image(&image);
-                probe.sightings.push(Sighting::Staged(image));
+                probe.events.push(NodeEvent::Staged(image));
                 return is_taken;
             }
-            Boot::Keep => probe.bootloader.keep(),
+            BootRequest::KeepImage => probe.bootloader.keep(),
             _ => {
                 let swap = probe.page_time * probe.bootloader.pages_to_swap().into();
-                probe.sightings.push(Sighting::Restart(swap));
+                probe.events.push(NodeEvent::Restart(swap));
             }
         }
         true
@@ -228,12 +228,12 @@ impl Port for Pins<'_> {
 }
 
 /// What a power cut loses.
-struct Ram {
+struct Volatile {
     mac: Device,
     core: Node,
 }
 
-struct Running<'a>(&'a mut Ram, &'a mut Probe);
+struct Running<'a>(&'a mut Volatile, &'a mut Probe);
 
 impl Program for Running<'_> {
     fn mac(&mut self) -> &mut dyn Mac {
@@ -241,20 +241,20 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(Ram { mac, core }, probe), local) = (self, board.clock.local(now));
+        let (Self(Volatile { mac, core }, probe), local) = (self, board.clock.local_time(now));
         let was_blank = core.status().next.is_none();
-        let pins = &mut Pins { now, board, probe };
+        let pins = &mut SimPlatform { now, board, probe };
         let mut deadline = core.poll(local, mac, pins);
-        if let Some(name) = pins.probe.methods.wanted.take() {
+        if let Some(name) = pins.probe.methods.pending_fetch.take() {
             let outcome = core.fetch(local, name.as_name(), FETCH_LIFETIME, mac, pins);
             probe.methods.is_fetching |= outcome.is_ok();
             probe
-                .sightings
-                .extend(outcome.err().map(|_| Sighting::Retrieved(None)));
+                .events
+                .extend(outcome.err().map(|_| NodeEvent::FetchFinished(None)));
             deadline = local;
         }
-        for sighting in probe.sightings.iter_mut().filter(|_| was_blank) {
-            if let Sighting::Registered(first) = sighting {
+        for sighting in probe.events.iter_mut().filter(|_| was_blank) {
+            if let NodeEvent::Registered(first) = sighting {
                 *first = core.status().next.map(|next| next[0]);
             }
         }
@@ -274,7 +274,7 @@ pub struct NodeBoard {
     index: usize,
     pub board: Board,
     probe: Probe,
-    ram: Option<Box<Ram>>,
+    volatile: Option<Box<Volatile>>,
 }
 
 impl NodeBoard {
@@ -282,9 +282,9 @@ impl NodeBoard {
         let spec = &scenario.nodes[index];
         let probe = Probe {
             sensor: scenario.sensor(index),
-            naming: scenario.renames.at(index, Instant::ZERO),
+            naming: scenario.renames.naming_at(index, Instant::ZERO),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
-            prefix: scenario.prefix(index).parse().expect("labels make a name"),
+            prefix: scenario.series_prefix(index).parse().expect("labels make a name"),
             first_reading: scenario.first_reading,
             is_warm: false,
             last_value: Vec::new(),
@@ -296,10 +296,10 @@ impl NodeBoard {
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
             commands: 0,
-            has_obeyed: false,
+            has_applied_command: false,
             is_configured: false,
             is_downloading: false,
-            sightings: Vec::new(),
+            events: Vec::new(),
         };
         Self {
             index,
@@ -310,7 +310,7 @@ impl NodeBoard {
                 (FLASH_PAGES + STAGING_PAGES, FLASH_PAGES),
             ),
             probe,
-            ram: None,
+            volatile: None,
         }
     }
 
@@ -326,7 +326,7 @@ impl NodeBoard {
     }
 
     pub fn pan(&self) -> Option<u16> {
-        self.ram.as_ref()?.mac.pan()
+        self.volatile.as_ref()?.mac.pan_id()
     }
 
     pub fn switch_on(
@@ -337,8 +337,8 @@ impl NodeBoard {
     ) -> Result<(), RunError> {
         let (board, probe) = (&mut self.board, &mut self.probe);
         board.switch_on(now);
-        probe.naming = scenario.renames.at(self.index, now);
-        board.chip.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
+        probe.naming = scenario.renames.naming_at(self.index, now);
+        board.flash.busy += probe.page_time * probe.bootloader.pages_to_swap().into();
         probe.bootloader.start();
         (probe.methods, probe.commands) = (Methods::default(), 0);
         let is_bad =
@@ -354,7 +354,7 @@ impl NodeBoard {
         };
         let mut settings = settings(scenario, self.index, probe.naming);
         settings.credentials = scenario.credentials(&board.secret);
-        let pins = &mut Pins {
+        let pins = &mut SimPlatform {
             now,
             board,
             probe: &mut self.probe,
@@ -364,38 +364,38 @@ impl NodeBoard {
                 board: Scenario::node_name(self.index),
                 cause: error.to_string(),
             })?;
-        self.ram = Some(Box::new(Ram {
+        self.volatile = Some(Box::new(Volatile {
             mac: Device::new(config, Instant::ZERO),
             core,
         }));
         Ok(())
     }
 
-    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut Record) {
+    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut RunLog) {
         // A record can be whole although its write never ended, and the next boot will send it.
         self.board.switch_off(now, air);
-        let logged = (self.probe.pending.take()).filter(|it| is_logged(&self.board.chip, it));
+        let logged = (self.probe.pending.take()).filter(|it| is_logged(&self.board.flash, it));
         record.count("boards", [("logged_at_power_cut", logged.is_some())]);
-        self.probe.sightings.extend(logged.map(Sighting::Logged));
+        self.probe.events.extend(logged.map(NodeEvent::Logged));
         let was_downloading = std::mem::take(&mut self.probe.is_downloading);
         self.probe
-            .sightings
-            .extend(was_downloading.then_some(Sighting::Downloading));
-        self.retire(record);
+            .events
+            .extend(was_downloading.then_some(NodeEvent::DownloadToggled));
+        self.record_counters(record);
     }
 
     /// Records what the run leaves on the node.
-    pub fn finish(&mut self, record: &mut Record) {
-        let backlog = self.ram.as_ref().map_or(0, |ram| ram.core.status().backlog);
+    pub fn finish(&mut self, record: &mut RunLog) {
+        let backlog = self.volatile.as_ref().map_or(0, |ram| ram.core.status().backlog);
         record.count("at_end", [("node_backlog", backlog)]);
-        self.retire(record);
+        self.record_counters(record);
     }
 
     /// Drops the RAM, and keeps its counters.
-    fn retire(&mut self, record: &mut Record) {
-        record.nodes[self.index].wear = self.board.chip.wear;
+    fn record_counters(&mut self, record: &mut RunLog) {
+        record.nodes[self.index].wear = self.board.flash.wear;
         record.nodes[self.index].firmware = Some(self.firmware());
-        if let Some(ram) = self.ram.take() {
+        if let Some(ram) = self.volatile.take() {
             record.count("node", ram.core.counters().named());
             record.count("node_mac", ram.mac.counters().named());
             record.transmissions.node.interests += u64::from(ram.core.counters().air_interests);
@@ -404,26 +404,26 @@ impl NodeBoard {
     }
 
     pub fn stop_sampling(&mut self) {
-        if let Some(ram) = &mut self.ram {
+        if let Some(ram) = &mut self.volatile {
             ram.core.stop_sampling();
         }
     }
 
     pub fn leave(&mut self) {
-        if let Some(ram) = &mut self.ram {
+        if let Some(ram) = &mut self.volatile {
             ram.core.leave(&mut ram.mac);
-            self.board.rouse();
+            self.board.wake_core();
         }
     }
 
     /// False if the Interest could not be queued.
     pub fn fetch(&mut self, now: Instant, name: Name<'_>) -> bool {
-        let Some(ram) = &mut self.ram else {
+        let Some(ram) = &mut self.volatile else {
             return false;
         };
-        self.board.rouse();
-        let local = self.board.clock.local(now);
-        let pins = &mut Pins {
+        self.board.wake_core();
+        let local = self.board.clock.local_time(now);
+        let pins = &mut SimPlatform {
             now,
             board: &mut self.board,
             probe: &mut self.probe,
@@ -434,38 +434,38 @@ impl NodeBoard {
     }
 
     /// Does what is due, and says when to be called again.
-    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) -> Instant {
-        let Some(ram) = &mut self.ram else {
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) -> Instant {
+        let Some(ram) = &mut self.volatile else {
             return Instant::NEVER;
         };
         let next = (self.board).run(now, air, ending, &mut Running(ram, &mut self.probe));
         let (probe, commands) = (&mut self.probe, ram.core.counters().commands);
         if std::mem::replace(&mut probe.commands, commands) != commands {
             probe.is_configured = false;
-            (probe.sightings).extend(ram.core.status().command.map(Sighting::Commanded));
+            (probe.events).extend(ram.core.status().command.map(NodeEvent::CommandReceived));
         }
-        if std::mem::take(&mut probe.has_obeyed) {
-            (probe.sightings).extend(ram.core.status().command.map(Sighting::Obeyed));
+        if std::mem::take(&mut probe.has_applied_command) {
+            (probe.events).extend(ram.core.status().command.map(NodeEvent::CommandApplied));
         }
         if probe.is_downloading != ram.core.status().is_downloading {
             probe.is_downloading ^= true;
-            probe.sightings.push(Sighting::Downloading);
+            probe.events.push(NodeEvent::DownloadToggled);
         }
         let keys = ram.mac.keys();
         if std::mem::replace(&mut self.probe.keys, keys) != keys {
             let session = session(now, &ram.mac, &self.board);
-            self.probe.sightings.extend(session.map(Sighting::Keyed));
+            self.probe.events.extend(session.map(NodeEvent::NewKeys));
         }
         next
     }
 
-    pub fn take_sightings(&mut self) -> Vec<Sighting> {
-        std::mem::take(&mut self.probe.sightings)
+    pub fn take_events(&mut self) -> Vec<NodeEvent> {
+        std::mem::take(&mut self.probe.events)
     }
 }
 
 /// The pages of a node's flash that hold its log.
-struct LogPages<'a>(&'a Chip);
+struct LogPages<'a>(&'a FlashChip);
 
 impl Flash for LogPages<'_> {
     fn pages(&self) -> u32 {
@@ -479,7 +479,7 @@ impl Flash for LogPages<'_> {
 
 /// Whether the next boot will find a sample among the log's last records. A reading's record has
 /// its number behind a tag of two bytes, and ends in its value.
-fn is_logged(chip: &Chip, sample: &Sample) -> bool {
+fn is_logged(chip: &FlashChip, sample: &LoggedSample) -> bool {
     let (flash, buffer) = (&LogPages(chip), &mut [0; PAGE_SIZE as usize]);
     let Ok(journal) = Journal::<0>::mount(flash) else {
         return false;
@@ -495,24 +495,24 @@ fn is_logged(chip: &Chip, sample: &Sample) -> bool {
     readable.next() == Some(true)
 }
 
-fn session(now: Instant, mac: &Device, board: &Board) -> Option<Session> {
+fn session(now: Instant, mac: &Device, board: &Board) -> Option<SessionKeys> {
     let (link, group) = mac.keys()?;
-    Some(Session {
+    Some(SessionKeys {
         from: now,
-        pan: mac.pan()?,
-        gateway: mac.coordinator()?,
+        pan: mac.pan_id()?,
+        gateway: mac.coordinator_address()?,
         epoch: mac.epoch()?,
         node: board.address,
-        short: mac.short()?,
-        link,
-        group,
+        short: mac.short_address()?,
+        link_key: link,
+        group_key: group,
     })
 }
 
-fn settings(scenario: &Scenario, index: usize, naming: Naming) -> Settings {
+fn settings(scenario: &Scenario, index: usize, naming: NodeNaming) -> Settings {
     let spec = &scenario.nodes[index];
     let series = &scenario.renames.series[naming.series];
-    let named = &scenario.renames.series[spec.claims.unwrap_or(naming.series)];
+    let named = &scenario.renames.series[spec.impersonates.unwrap_or(naming.series)];
     let mut settings = Settings::new(scenario.site.clone(), named.name.clone());
     settings.profile = scenario.profile;
     settings.max_delay = spec.max_delay;

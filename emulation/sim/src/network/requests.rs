@@ -13,14 +13,14 @@ use super::hosts::Hosts;
 use crate::model::random::{Purpose, Random};
 use crate::model::timers::Timers;
 use crate::model::traffic::Arrivals;
-use crate::report::Record;
-use crate::report::readings::Id;
-use crate::scenario::{Role, Scenario};
+use crate::report::RunLog;
+use crate::report::readings::ReadingId;
+use crate::scenario::{NodeMode, Scenario};
 
 /// After a request has failed, a persistent consumer makes it again this much later.
-const PAUSE: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
-struct Series {
+struct NodeRequests {
     arrivals: Arrivals,
     /// Numbers below this belong to a board that was replaced.
     first: u32,
@@ -36,19 +36,19 @@ struct Series {
 
 pub struct Requests {
     scenario: Arc<Scenario>,
-    series: Vec<Series>,
+    nodes: Vec<NodeRequests>,
     due: Timers,
     /// Requests to make again, with the number of repeats that a node's fetch has had.
-    repeats: BTreeSet<(Instant, Id, u8)>,
-    open: HashMap<RequestId, Id>,
+    repeats: BTreeSet<(Instant, ReadingId, u8)>,
+    open: HashMap<RequestId, ReadingId>,
     /// The times that WAITs gave, and when each requested reading first reached the gateway.
-    pub promises: Vec<(Id, Instant)>,
-    at_gateway: HashMap<Id, Instant>,
+    pub wait_promises: Vec<(ReadingId, Instant)>,
+    at_gateway: HashMap<ReadingId, Instant>,
 }
 
 impl Requests {
     pub fn new(scenario: Arc<Scenario>) -> Self {
-        let series = |index: usize| Series {
+        let series = |index: usize| NodeRequests {
             arrivals: Arrivals::new(
                 scenario.nodes[index].traffic,
                 Random::new(scenario.seed, Purpose::Traffic, index),
@@ -61,11 +61,11 @@ impl Requests {
             is_overdue: false,
         };
         Self {
-            series: (0..scenario.nodes.len()).map(series).collect(),
+            nodes: (0..scenario.nodes.len()).map(series).collect(),
             due: Timers::new(scenario.nodes.len()),
             repeats: BTreeSet::new(),
             open: HashMap::new(),
-            promises: Vec::new(),
+            wait_promises: Vec::new(),
             at_gateway: HashMap::new(),
             scenario,
         }
@@ -73,7 +73,7 @@ impl Requests {
 
     /// A node has registered. If its log is new, it starts at number `first`.
     pub fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
-        let series = &mut self.series[node];
+        let series = &mut self.nodes[node];
         if let Some(first) = first.filter(|&first| first != series.first) {
             (series.first, series.next, series.served) = (first, first, first);
         }
@@ -82,9 +82,9 @@ impl Requests {
         }
     }
 
-    pub fn arrived_at_gateway(&mut self, now: Instant, id: Id) {
+    pub fn arrived_at_gateway(&mut self, now: Instant, id: ReadingId) {
         let node = self.scenario.renames.series[id.0].node;
-        if self.scenario.nodes[node].role == Role::Pull {
+        if self.scenario.nodes[node].mode == NodeMode::Pull {
             self.at_gateway.entry(id).or_insert(now);
         }
     }
@@ -100,13 +100,13 @@ impl Requests {
         &mut self,
         now: Instant,
         hosts: &mut Hosts,
-        record: &mut Record,
+        record: &mut RunLog,
     ) -> Option<(usize, NameBuf)> {
         if let Some(node) = self.due.pop(now) {
-            if now >= self.scenario.last_reading(node) {
+            if now >= self.scenario.readings_end(node) {
                 return None;
             }
-            let series = &mut self.series[node];
+            let series = &mut self.nodes[node];
             self.due.set(node, series.arrivals.next());
             if now < self.scenario.first_reading {
                 return None;
@@ -121,11 +121,11 @@ impl Requests {
         }
         let (_, id, repeats) = self.repeats.pop_first()?;
         let (node, number) = id;
-        let name: NameBuf = format!("{}/{number}", self.scenario.prefix(node))
+        let name: NameBuf = format!("{}/{number}", self.scenario.series_prefix(node))
             .parse()
             .ok()?;
         let spec = &self.scenario.nodes[node];
-        if spec.role == Role::Pull {
+        if spec.mode == NodeMode::Pull {
             self.open.insert(hosts.request(now, name.as_name()), id);
             return None;
         }
@@ -137,15 +137,15 @@ impl Requests {
         is_wanted.then_some((node, name))
     }
 
-    fn open_next(&mut self, now: Instant, node: usize, record: &mut Record) {
-        let (spec, series) = (&self.scenario.nodes[node], &mut self.series[node]);
-        if spec.role == Role::Fetch && self.scenario.profile.mapping.broadcast_data {
+    fn open_next(&mut self, now: Instant, node: usize, record: &mut RunLog) {
+        let (spec, series) = (&self.scenario.nodes[node], &mut self.nodes[node]);
+        if spec.mode == NodeMode::Fetch && self.scenario.profile.mapping.broadcast_data {
             // Nodes that ask within the same interval ask for the same name.
             series.next = series
                 .next
                 .max((now.as_micros() / spec.traffic.interval.as_micros()) as u32);
         }
-        let has_window = spec.role == Role::Pull && self.scenario.profile.custody;
+        let has_window = spec.mode == NodeMode::Pull && self.scenario.profile.custody;
         if has_window && series.next.saturating_sub(series.served) >= PULL_WINDOW {
             // The node would refuse a further number, so keep asking for the newest.
             let newest = (node, series.next - 1);
@@ -156,9 +156,9 @@ impl Requests {
         }
         let id = (node, series.next);
         series.next += 1;
-        series.is_busy = spec.role == Role::Pull && self.scenario.consumer.persistent;
+        series.is_busy = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
         record.readings.produce(id, now);
-        if spec.role == Role::Fetch {
+        if spec.mode == NodeMode::Fetch {
             record
                 .readings
                 .sample(id, now, &content::value(&self.scenario, id));
@@ -167,17 +167,17 @@ impl Requests {
     }
 
     /// Takes what became of the consumer's requests.
-    pub fn settle(&mut self, now: Instant, hosts: &mut Hosts, record: &mut Record) {
+    pub fn handle_consumer_events(&mut self, now: Instant, hosts: &mut Hosts, record: &mut RunLog) {
         while let Some(event) = hosts.pop_event() {
             match event {
                 ConsumerEvent::Wait { id, until, .. } => {
-                    self.promises.push((self.open[&id], until))
+                    self.wait_promises.push((self.open[&id], until))
                 }
                 ConsumerEvent::Done { id, data } => {
                     let Some((node, number)) = self.open.remove(&id) else {
                         continue;
                     };
-                    let series = &mut self.series[node];
+                    let series = &mut self.nodes[node];
                     series.served = series.served.max(number + 1);
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
@@ -192,9 +192,9 @@ impl Requests {
                         continue;
                     };
                     record.count("consumer", [("requests_failed", 1u8)]);
-                    let series = &self.series[node];
+                    let series = &self.nodes[node];
                     match series.is_busy && (series.first..series.next).contains(&number) {
-                        true => drop(self.repeats.insert((now + PAUSE, (node, number), 0))),
+                        true => drop(self.repeats.insert((now + RETRY_PAUSE, (node, number), 0))),
                         false => self.close(now, node, record),
                     }
                 }
@@ -203,22 +203,22 @@ impl Requests {
         }
     }
 
-    fn close(&mut self, now: Instant, node: usize, record: &mut Record) {
-        let series = &mut self.series[node];
+    fn close(&mut self, now: Instant, node: usize, record: &mut RunLog) {
+        let series = &mut self.nodes[node];
         series.is_busy = false;
-        if std::mem::take(&mut series.is_overdue) && now < self.scenario.last_reading(node) {
+        if std::mem::take(&mut series.is_overdue) && now < self.scenario.readings_end(node) {
             self.open_next(now, node, record);
         }
     }
 
-    pub fn finish(self, record: &mut Record) {
-        for (node, _) in (self.series.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
+    pub fn finish(self, record: &mut RunLog) {
+        for (node, _) in (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
             record.skip_request(node, true);
         }
-        let error_s = |(id, promised): &(Id, Instant)| {
+        let error_s = |(id, promised): &(ReadingId, Instant)| {
             let arrived = self.at_gateway.get(id)?;
             Some((promised.as_micros() as f64 - arrived.as_micros() as f64) / 1e6)
         };
-        record.wait_errors_s = self.promises.iter().filter_map(error_s).collect();
+        record.wait_errors_s = self.wait_promises.iter().filter_map(error_s).collect();
     }
 }

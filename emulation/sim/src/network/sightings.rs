@@ -2,44 +2,44 @@
 
 use micros::Instant;
 
-use super::node::Sighting;
+use super::node::NodeEvent;
 use super::{Site, Upstream};
-use crate::live::Happening;
-use crate::model::outages::Part;
+use crate::live::SiteEvent;
+use crate::model::faults::Component;
 use crate::report::errands::{FetchSummary, seconds};
 use crate::report::readings::Sample;
-use crate::scenario::{Role, Scenario};
+use crate::scenario::{NodeMode, Scenario};
 
 impl Site {
-    pub(super) fn observe(&mut self, now: Instant, node: usize, sighting: Sighting) {
-        let (role, readings) = (self.scenario.nodes[node].role, &mut self.record.readings);
+    pub(super) fn handle_node_event(&mut self, now: Instant, node: usize, sighting: NodeEvent) {
+        let (role, readings) = (self.scenario.nodes[node].mode, &mut self.record.readings);
         match sighting {
-            Sighting::Registered(first) => {
+            NodeEvent::Registered(first) => {
                 let usage = self.nodes[node].board.usage(now, &self.air);
                 self.record.nodes[node].joined.get_or_insert((now, usage));
                 self.record.nodes[node].refusal = None;
                 let version = self.nodes[node].firmware();
                 self.record.nodes[node].firmware = Some(version);
                 (self.record.updates.iter_mut()).for_each(|it| it.registered(node, version));
-                let (pan, mut stations) = (self.nodes[node].pan(), self.scenario.stations.iter());
+                let (pan, mut stations) = (self.nodes[node].pan(), self.scenario.gateway_instances.iter());
                 self.record.nodes[node].gateway = stations.position(|it| Some(it.pan) == pan);
-                if let (Upstream::Simulated(_, requests), Role::Pull | Role::Fetch) =
+                if let (Upstream::Simulated(_, requests), NodeMode::Pull | NodeMode::Fetch) =
                     (&mut self.upstream, role)
                 {
-                    requests.registered(now, node, first.filter(|_| role == Role::Pull));
+                    requests.registered(now, node, first.filter(|_| role == NodeMode::Pull));
                 }
-                self.notify(now, Part::Node(node), Happening::Registered);
+                self.notify(now, Component::Node(node), SiteEvent::Registered);
             }
-            Sighting::Refused(refusal) => {
+            NodeEvent::Refused(refusal) => {
                 self.record.count("node", [("refusals", 1u8)]);
                 self.record.nodes[node].refusal = Some(refusal);
-                self.notify(now, Part::Node(node), Happening::Refused(refusal));
+                self.notify(now, Component::Node(node), SiteEvent::Refused(refusal));
             }
-            Sighting::Lost => self.notify(now, Part::Node(node), Happening::Lost),
-            Sighting::Keyed(session) => self.record.sessions.push(session),
-            Sighting::Logged(sample) => {
+            NodeEvent::Lost => self.notify(now, Component::Node(node), SiteEvent::Lost),
+            NodeEvent::NewKeys(session) => self.record.sessions.push(session),
+            NodeEvent::Logged(sample) => {
                 let id = (sample.series, sample.number);
-                let is_unrequested = role != Role::Push && readings.get(id).is_none();
+                let is_unrequested = role != NodeMode::Push && readings.get(id).is_none();
                 if is_unrequested && matches!(self.upstream, Upstream::Simulated(..)) {
                     let (at, value, format) = (sample.at, sample.value[..].into(), sample.format);
                     let earlier = readings
@@ -48,7 +48,7 @@ impl Site {
                     readings.reused_names += u64::from(earlier.is_some());
                     return;
                 }
-                if role == Role::Push || is_unrequested {
+                if role == NodeMode::Push || is_unrequested {
                     readings.produce(id, sample.at);
                 }
                 readings.sample(id, sample.at, &sample.value);
@@ -57,12 +57,12 @@ impl Site {
                 }
             }
             // A node also hears the broadcasts that only others asked for.
-            Sighting::Fetched(number, value) => match readings.get((node, number)) {
+            NodeEvent::Fetched(number, value) => match readings.get((node, number)) {
                 Some(row) if row.delivery.is_some() => readings.redundant += 1,
                 Some(_) => readings.deliver((node, number), now, &value),
                 None => {}
             },
-            Sighting::Retrieved(data) => {
+            NodeEvent::FetchFinished(data) => {
                 let verified = data.as_ref().map(|(.., is_verified)| *is_verified);
                 let (name, content_hex) = data.map(|(name, it, _)| (name, hex::encode(it))).unzip();
                 let what = match name.as_ref().zip(content_hex.as_ref()) {
@@ -72,7 +72,7 @@ impl Site {
                     Some((name, content)) => format!("fetched {name}: {content}"),
                     None => "fetched nothing".into(),
                 };
-                self.notify(now, Part::Node(node), Happening::Did(what));
+                self.notify(now, Component::Node(node), SiteEvent::Other(what));
                 self.record.fetches.push(FetchSummary {
                     node: Scenario::node_name(node),
                     at_s: seconds(now),
@@ -81,41 +81,41 @@ impl Site {
                     verified,
                 });
             }
-            Sighting::Commanded(id) => {
+            NodeEvent::CommandReceived(id) => {
                 let attempts = (self.record.commands.iter_mut()).filter(|it| it.id == (node, id));
                 attempts.for_each(|it| it.reached_s = Some(seconds(now)));
             }
-            Sighting::Obeyed(id) => {
+            NodeEvent::CommandApplied(id) => {
                 let attempts = (self.record.commands.iter_mut()).filter(|it| it.id == (node, id));
                 attempts.for_each(|it| it.ran_s.push(seconds(now)));
             }
-            Sighting::Ran(method) => {
+            NodeEvent::MethodCalled(method) => {
                 self.record.nodes[node].methods_run += 1;
                 self.notify(
                     now,
-                    Part::Node(node),
-                    Happening::Did(format!("ran {method}")),
+                    Component::Node(node),
+                    SiteEvent::Other(format!("ran {method}")),
                 );
             }
-            Sighting::Configured => {
+            NodeEvent::Configured => {
                 let what = "has its new settings in force".into();
-                self.notify(now, Part::Node(node), Happening::Did(what));
+                self.notify(now, Component::Node(node), SiteEvent::Other(what));
             }
-            Sighting::Downloading => self.record.nodes[node].downloading.push(now),
-            Sighting::Staged(bytes) => {
+            NodeEvent::DownloadToggled => self.record.nodes[node].downloading.push(now),
+            NodeEvent::Staged(bytes) => {
                 // Of several updates with these bytes, the last one that is still under way.
-                let updates = self.record.updates.iter_mut().filter(|it| it.is_of(&bytes));
+                let updates = self.record.updates.iter_mut().filter(|it| it.matches(&bytes));
                 if let Some(update) = updates.max_by_key(|it| it.finished.is_none()) {
                     update.staged(now, node);
                 }
                 let digest = hex::encode(trust::sha256(&[&bytes]));
                 let what = format!("holds {} bytes with the SHA-256 {digest}", bytes.len());
-                self.notify(now, Part::Node(node), Happening::Did(what));
+                self.notify(now, Component::Node(node), SiteEvent::Other(what));
             }
-            Sighting::Restart(takes) => {
+            NodeEvent::Restart(takes) => {
                 self.nodes[node].switch_off(now, &mut self.air, &mut self.record);
                 self.restarts.set(node, now + takes);
-                self.notify(now, Part::Node(node), Happening::Did("restarts".into()));
+                self.notify(now, Component::Node(node), SiteEvent::Other("restarts".into()));
                 self.run_board(now, node, None);
             }
         }

@@ -5,14 +5,14 @@
 //! with the queue of the serial line.
 
 use journal::flash::PAGE_SIZE;
-use lora_icn_gateway::{JOURNAL_PAGES, MOST_OFFERS, WRITE_BUDGET, WRITE_LEAD};
+use lora_icn_gateway::{JOURNAL_PAGES, MAX_OFFERS, WRITE_BUDGET, WRITE_LEAD};
 use micros::Duration;
 
 use super::PlanError;
 use super::node::{Activity, Node};
 use super::uplink::{REPORT, REPORT_INTERVAL};
-use crate::model::wire::Link;
-use crate::report::text::ENDURANCE;
+use crate::model::wire::WireConfig;
+use crate::report::text::FLASH_ENDURANCE;
 use crate::scenario::Scenario;
 
 /// A plan is refused if the journal would not last this many years.
@@ -20,7 +20,7 @@ pub const LEAST_YEARS: f64 = 10.0;
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
 /// The wires to a prompt collector: a round trip of 80 ms.
-const PROMPT: Link = Link {
+const PROMPT: WireConfig = WireConfig {
     delay: Duration::from_millis(20),
     loss: 0.0,
 };
@@ -59,7 +59,7 @@ pub fn years(
     nodes: &[Node<'_>],
     activities: &[Activity],
 ) -> Result<f64, PlanError> {
-    let prompt = Link {
+    let prompt = WireConfig {
         delay: scenario.wire.delay.min(PROMPT.delay),
         ..PROMPT
     };
@@ -86,16 +86,16 @@ fn spares_flash(scenario: &Scenario) -> bool {
 
 fn lifetime(
     scenario: &Scenario,
-    wire: Link,
+    wire: WireConfig,
     nodes: &[Node<'_>],
     activities: &[Activity],
 ) -> Lifetime {
     let mut slots = [Arrivals::default(); 1 << u8::BITS];
     for (node, activity) in nodes.iter().zip(activities) {
-        let Some(cell) = node.lease.up() else {
+        let Some(cell) = node.lease.uplink() else {
             continue;
         };
-        let slot = &mut slots[usize::from(cell.gts())];
+        let slot = &mut slots[usize::from(cell.index())];
         let signature = if node.spec.signs { SIGNATURE } else { 0 };
         let reports = f64::from(u8::from(scenario.profile.custody)) / REPORT_INTERVAL;
         for (rate, value) in [
@@ -117,15 +117,15 @@ fn lifetime(
         None => all,
     };
     let ring = f64::from(JOURNAL_PAGES * PAGE_SIZE) - REGISTRATION * nodes.len() as f64;
-    let affordable = ring * ENDURANCE / (LEAST_YEARS * YEAR_S) - OWN_REPORTS;
+    let affordable = ring * FLASH_ENDURANCE / (LEAST_YEARS * YEAR_S) - OWN_REPORTS;
     Lifetime {
-        years: ring * ENDURANCE / (written + OWN_REPORTS) / YEAR_S,
+        years: ring * FLASH_ENDURANCE / (written + OWN_REPORTS) / YEAR_S,
         safe_nodes: (nodes.len() as f64 * affordable / all) as usize,
     }
 }
 
 /// The bytes of flash a second for readings that the collector acknowledges too late.
-fn late_bytes(node: &Node<'_>, wire: Link, slots: &[Arrivals]) -> f64 {
+fn late_bytes(node: &Node<'_>, wire: WireConfig, slots: &[Arrivals]) -> f64 {
     let (schedule, baud) = (node.schedule, node.scenario.gateway.serial.baud);
     let line_time = |bytes: f64| baud.map_or(0.0, |baud| 10.0 * bytes / f64::from(baud));
     // A push is two round trips over two links. Each is tried again, a second or more later, until
@@ -135,12 +135,12 @@ fn late_bytes(node: &Node<'_>, wire: Link, slots: &[Arrivals]) -> f64 {
     let push = 2.0 * (round_trip + retries * (1.25 * round_trip).max(1.0));
     let total = |figure: fn(&Arrivals) -> f64| slots.iter().map(figure).sum::<f64>();
     if line_time(total(|it| it.line_bytes)) >= 1.0
-        || total(|it| it.readings) * push >= MOST_OFFERS as f64
+        || total(|it| it.readings) * push >= MAX_OFFERS as f64
     {
         return f64::INFINITY;
     }
 
-    let (cycle, interval) = (schedule.cycle(), schedule.beacon_interval());
+    let (cycle, interval) = (schedule.multisuperframe(), schedule.beacon_interval());
     let cycles = interval.as_micros() / cycle.as_micros();
     let deadline = (interval - WRITE_LEAD).as_secs_f64() - push;
     let (mut line_free, mut late) = (f64::NEG_INFINITY, 0.0);

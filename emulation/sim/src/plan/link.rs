@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::PlanError;
-use crate::model::propagation::Place;
+use crate::model::propagation::Position;
 use crate::scenario::{NodeSpec, Scenario};
 
 /// The places that are tried: this many directions, on each of this many circles.
@@ -12,11 +12,11 @@ const CIRCLES: u32 = 16;
 
 /// The dB to spare at the group's worst place. With several gateways that can lie between them.
 pub fn margin_db(scenario: &Scenario, node: &NodeSpec, spreading_factor: u8) -> f64 {
-    let (gateways, [nearest, farthest]) = (scenario.gateway_places(), node.distance_m);
+    let (gateways, [nearest, farthest]) = (scenario.gateway_positions(), node.distance_m);
     let margin = |(circle, direction): (u32, u32)| {
         let distance = nearest + (farthest - nearest) * f64::from(circle) / f64::from(CIRCLES - 1);
         let (north, east) = (TAU * f64::from(direction) / f64::from(DIRECTIONS)).sin_cos();
-        let place = Place(gateways[node.near].0 + distance * east, distance * north);
+        let place = Position(gateways[node.near_gateway].0 + distance * east, distance * north);
         (scenario.propagation).margin_db(place, &gateways, spreading_factor)
     };
     let places = (0..CIRCLES).flat_map(|circle| (0..DIRECTIONS).map(move |it| (circle, it)));
@@ -26,7 +26,7 @@ pub fn margin_db(scenario: &Scenario, node: &NodeSpec, spreading_factor: u8) -> 
 /// Refuses a scenario in which some node may be out of every gateway's range, and names them all.
 pub fn check(scenario: &Scenario) -> Result<(), PlanError> {
     let (mut faults, mut first, sf) = (Vec::new(), 0, scenario.spreading_factor);
-    for group in scenario.nodes.chunk_by(|a, b| a.table == b.table) {
+    for group in scenario.nodes.chunk_by(|a, b| a.group == b.group) {
         let margin = |sf| margin_db(scenario, &group[0], sf);
         if margin(sf) < 0.0 {
             let names = Vec::from_iter((first..first + group.len()).map(Scenario::node_name));
@@ -40,7 +40,7 @@ pub fn check(scenario: &Scenario) -> Result<(), PlanError> {
             };
             faults.push(format!(
                 "nodes[{}].distance: at {:.0} m, {names} would be out of range at SF{sf}, by {:.1} dB; {remedy}",
-                group[0].table,
+                group[0].group,
                 group[0].distance_m[1],
                 -margin(sf),
             ));

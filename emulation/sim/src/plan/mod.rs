@@ -10,15 +10,15 @@ mod uplink;
 use std::collections::BTreeMap;
 
 use dsme_lora::radio::MAX_FRAME;
-use dsme_lora::{Band, Habits, Lease, Schedule};
+use dsme_lora::{Band, IdleListening, GtsAllocation, Schedule};
 use icn_dsme::Mapping;
 use serde::Serialize;
 
 use self::node::{Activity, Neighbours, Node};
 use self::uplink::{REASSEMBLIES, Sending};
 use crate::report::schedule_used;
-use crate::scenario::{Role, Scenario};
-use crate::summary::ScheduleUsed;
+use crate::scenario::{NodeMode, Scenario};
+use crate::summary::ScheduleSummary;
 
 /// What the gateway sends up its serial line to push a reading, besides the value, if Data is
 /// signed and if not.
@@ -36,7 +36,7 @@ pub struct Plan {
     method: &'static str,
     site: String,
     profile: &'static str,
-    schedule: ScheduleUsed,
+    schedule: ScheduleSummary,
     worst_delay_s: Option<f64>,
     node_power_mw: Spread,
     /// At the mean power, and at the highest.
@@ -147,20 +147,20 @@ impl Plan {
             return Err(PlanError::Loss);
         }
         link::check(scenario)?;
-        let leases = dsme_lora::leases(&schedule, scenario.needs(&schedule).into_iter());
+        let leases = dsme_lora::allocate_all(&schedule, scenario.needs(&schedule).into_iter());
         let node = |(spec, lease): (_, Result<_, _>)| Node {
             scenario,
             schedule,
             spec,
-            lease: lease.unwrap_or(Lease::NONE),
+            lease: lease.unwrap_or(GtsAllocation::NONE),
         };
         let nodes: Vec<_> = scenario.nodes.iter().zip(leases).map(node).collect();
         let highest_gts = nodes
             .iter()
-            .filter_map(|it| Some(it.lease.up()?.gts()))
+            .filter_map(|it| Some(it.lease.uplink()?.index()))
             .max()
             .filter(|_| profile.mac.beacon_acks);
-        let beacon = Habits::new(schedule, Lease::NONE).beacon(highest_gts);
+        let beacon = IdleListening::new(schedule, GtsAllocation::NONE).beacon_airtime(highest_gts);
         let beacons = beacon.as_secs_f64() / schedule.beacon_interval().as_secs_f64();
         let spare = budget(scenario, Band::Common) - beacons;
         let (answers, bytes, acks) = JOINING[usize::from(profile.secured)];
@@ -198,7 +198,7 @@ impl Plan {
             first += nodes.len();
             Group {
                 count: nodes.len(),
-                mode: nodes[0].spec.role.name(),
+                mode: nodes[0].spec.mode.name(),
                 interval_s: nodes[0].spec.traffic.interval.as_secs_f64(),
                 margin_db: link::margin_db(scenario, nodes[0].spec, scenario.spreading_factor),
                 worst_delay_s: nodes.iter().filter_map(Node::worst_delay).reduce(f64::max),
@@ -208,7 +208,7 @@ impl Plan {
             }
         };
         let groups: Vec<_> = nodes
-            .chunk_by(|a, b| a.spec.table == b.spec.table)
+            .chunk_by(|a, b| a.spec.group == b.spec.group)
             .map(group)
             .collect();
 
@@ -251,7 +251,7 @@ impl Plan {
 
     /// The lines that give a gateway's shell this profile and schedule, or else what a board lacks.
     pub fn gateway_settings(&self) -> Result<Vec<String>, &'static str> {
-        let ScheduleUsed {
+        let ScheduleSummary {
             sf,
             so,
             mo,
@@ -260,7 +260,7 @@ impl Plan {
             symbol_s,
             ..
         } = self.schedule;
-        if symbol_s != dsme_lora::Orders::PAPER.symbol.as_secs_f64() {
+        if symbol_s != dsme_lora::SuperframeConfig::PAPER.symbol.as_secs_f64() {
             return Err("schedule.symbol: a board's symbol is always 1ms; leave it out");
         }
         let reduction = if cap_reduction { " cap-reduction" } else { "" };
@@ -295,9 +295,9 @@ fn limits(
 ) -> Vec<Limit> {
     let slots = nodes
         .iter()
-        .map(|it| it.lease.share() / f64::from(it.schedule.gts_count()));
+        .map(|it| it.lease.gts_usage() / f64::from(it.schedule.gts_count()));
     let pushed = |(node, activity): (&Node<'_>, &Activity)| {
-        let exchanges = if node.spec.role == Role::Pull {
+        let exchanges = if node.spec.mode == NodeMode::Pull {
             2.0
         } else {
             1.0
@@ -326,7 +326,7 @@ fn limits(
         ),
         (
             "gateway's table of nodes",
-            nodes.len() as f64 / lora_icn_gateway::NODES as f64,
+            nodes.len() as f64 / lora_icn_gateway::MAX_NODES as f64,
         ),
         (
             "gateway's serial line",

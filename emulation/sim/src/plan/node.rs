@@ -1,13 +1,13 @@
 //! What one node does in the long run, worked out from its lease and its traffic.
 
-use dsme_lora::radio::LEAD;
-use dsme_lora::{Band, Cell, Habits, Lease, Schedule, Windows};
+use dsme_lora::radio::LEAD_TIME;
+use dsme_lora::{Band, Gts, IdleListening, GtsAllocation, Schedule, RxWindowMode};
 use micros::Duration;
 
 use super::chance::{between, loses_sync, over_spans};
 use super::uplink::{REPORT_INTERVAL, Sending};
 use crate::model::energy::Usage;
-use crate::scenario::{NodeSpec, Role, Scenario};
+use crate::scenario::{NodeSpec, NodeMode, Scenario};
 
 /// Bytes of an Interest, compressed and not.
 const INTEREST: [usize; 2] = [10, 32];
@@ -51,7 +51,7 @@ pub struct Node<'a> {
     pub scenario: &'a Scenario,
     pub schedule: Schedule,
     pub spec: &'a NodeSpec,
-    pub lease: Lease,
+    pub lease: GtsAllocation,
 }
 
 fn seconds(seconds: f64) -> Duration {
@@ -59,7 +59,7 @@ fn seconds(seconds: f64) -> Duration {
 }
 
 impl Node<'_> {
-    fn gap(&self, cell: Option<Cell>) -> Option<f64> {
+    fn gap(&self, cell: Option<Gts>) -> Option<f64> {
         cell.map(|cell| cell.gap(&self.schedule).as_secs_f64())
     }
 
@@ -70,13 +70,13 @@ impl Node<'_> {
 
     /// From the start of an Interest's slot until the gateway has the reading, without loss.
     fn exchange(&self) -> Option<f64> {
-        let (schedule, up) = (&self.schedule, self.lease.up()?);
-        let down = self.lease.down().filter(|_| self.spec.role == Role::Pull)?;
+        let (schedule, up) = (&self.schedule, self.lease.uplink()?);
+        let down = self.lease.downlink().filter(|_| self.spec.mode == NodeMode::Pull)?;
         let gap = self.gap(Some(up))?;
-        let start = |cell: Cell| {
-            (schedule.cycle() * cell.phase().into() + schedule.gts_offset(cell.gts())).as_secs_f64()
+        let start = |cell: Gts| {
+            (schedule.multisuperframe() * cell.phase().into() + schedule.gts_offset(cell.index())).as_secs_f64()
         };
-        let turn = match down.every() == up.every() {
+        let turn = match down.period() == up.period() {
             true => (start(up) - start(down)).rem_euclid(gap),
             false => gap,
         };
@@ -90,9 +90,9 @@ impl Node<'_> {
 
     /// From a sample or a request until the gateway has the reading, without loss or a queue.
     pub fn worst_delay(&self) -> Option<f64> {
-        let gap = self.gap(self.lease.up())?;
+        let gap = self.gap(self.lease.uplink())?;
         Some(match self.exchange() {
-            Some(exchange) => self.gap(self.lease.down())? + exchange,
+            Some(exchange) => self.gap(self.lease.downlink())? + exchange,
             None => gap + self.transfer(gap),
         })
     }
@@ -102,8 +102,8 @@ impl Node<'_> {
         let wanted = self.spec.traffic.interval.as_secs_f64().recip();
         let (Some(exchange), Some(up), Some(down)) = (
             self.exchange(),
-            self.gap(self.lease.up()),
-            self.gap(self.lease.down()),
+            self.gap(self.lease.uplink()),
+            self.gap(self.lease.downlink()),
         ) else {
             return (wanted, 0.0);
         };
@@ -132,11 +132,11 @@ impl Node<'_> {
 
     /// The beacons that it hears in a second: the first that arrives after each of its frames, and
     /// one after each whole rest.
-    fn beacons(&self, habits: &Habits, frames: f64, readings: f64) -> f64 {
+    fn beacons(&self, habits: &IdleListening, frames: f64, readings: f64) -> f64 {
         let interval = self.schedule.beacon_interval().as_secs_f64();
-        let rest = (habits.rest().as_secs_f64() / interval).round();
+        let rest = (habits.max_beacon_gap().as_secs_f64() / interval).round();
         let acknowledged = self.scenario.profile.mac.beacon_acks && frames > 0.0;
-        let Some(gap) = self.gap(self.lease.up()).filter(|_| acknowledged) else {
+        let Some(gap) = self.gap(self.lease.uplink()).filter(|_| acknowledged) else {
             return (rest * interval).recip();
         };
         let step = self.step(gap);
@@ -156,25 +156,25 @@ impl Node<'_> {
     pub fn activity(&self, neighbours: Neighbours) -> Activity {
         let (profile, schedule, heard) = (&self.scenario.profile, &self.schedule, self.heard());
         let (readings, interests) = self.demand(neighbours.served);
-        let uplink = (self.gap(self.lease.up()))
+        let uplink = (self.gap(self.lease.uplink()))
             .map(|gap| self.uplink(gap, readings, neighbours))
             .unwrap_or_default();
-        let downlink_slots = self.gap(self.lease.down()).map_or(0.0, f64::recip);
+        let downlink_slots = self.gap(self.lease.downlink()).map_or(0.0, f64::recip);
         let interest = INTEREST[usize::from(!profile.compression)];
         let interest = schedule.payload_airtime(interest);
         let interval = schedule.beacon_interval().as_secs_f64();
 
-        let (beacons, windows, receive) = if profile.mac.windows == Windows::WholeSlot {
+        let (beacons, windows, receive) = if profile.mac.windows == RxWindowMode::WholeSlot {
             let windows = interval.recip() + downlink_slots;
             let receive = windows * schedule.slot().as_secs_f64();
             (heard / interval, windows, receive)
         } else {
-            let habits = Habits::new(*schedule, self.lease);
+            let habits = IdleListening::new(*schedule, self.lease);
             let beacons = self.beacons(&habits, uplink.frames, readings);
             let age = seconds(beacons.recip());
-            let reception = |airtime| habits.reception(airtime, age).as_secs_f64();
-            let empty = habits.empty_window(age / 2).as_secs_f64();
-            let beacon = reception(habits.beacon(neighbours.highest_gts));
+            let reception = |airtime| habits.reception_time(airtime, age).as_secs_f64();
+            let empty = habits.empty_window_time(age / 2).as_secs_f64();
+            let beacon = reception(habits.beacon_airtime(neighbours.highest_gts));
             let windows = beacons / heard + downlink_slots;
             let frames = beacons + interests * heard;
             let receiving = beacons * beacon + interests * heard * reception(interest);
@@ -182,7 +182,7 @@ impl Node<'_> {
         };
         // A search listens until the next beacon and, if that is lost too, until the one after.
         let searching = beacons * loses_sync(1.0 - heard) * interval * (2.0 - heard);
-        let gap = self.gap(self.lease.up()).unwrap_or(interval);
+        let gap = self.gap(self.lease.uplink()).unwrap_or(interval);
         let wanted = self.spec.traffic.interval.as_secs_f64().recip();
         Activity {
             readings,
@@ -212,9 +212,9 @@ impl Node<'_> {
             powered: day,
             transmit: daily(activity.uplink.airtime),
             receive: daily(activity.receive),
-            standby: daily(operations * (LEAD + energy.radio_start).as_secs_f64()),
+            standby: daily(operations * (LEAD_TIME + energy.radio_start).as_secs_f64()),
             flash: daily(words * flash_word),
-            keys: daily(signatures * energy.keys.sign.as_secs_f64()),
+            crypto: daily(signatures * energy.crypto.sign.as_secs_f64()),
             wake_ups: daily(wake_ups).as_secs(),
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::Plan;
-use crate::report::text::{schedule_line, time};
+use crate::report::text::{schedule_line, format_seconds};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -16,12 +16,12 @@ impl Display for Plan {
         };
         section("Schedule", vec![schedule_line(&self.schedule)])?;
         let groups = self.groups.iter().map(|group| {
-            let delay = group.worst_delay_s.map_or("none".into(), time);
+            let delay = group.worst_delay_s.map_or("none".into(), format_seconds);
             format!(
                 "{} {} every {}: link margin {:.0} dB, worst delay {delay}, {:.3} mW, {:.1} years on a battery (modelled)",
                 group.count,
                 group.mode,
-                time(group.interval_s),
+                format_seconds(group.interval_s),
                 group.margin_db,
                 group.power_mw.mean,
                 group.battery_days / 365.25

@@ -4,7 +4,7 @@ use dsme_lora::Band;
 
 use super::chance::{between, meets_report, over_spans};
 use super::node::{Neighbours, Node};
-use crate::scenario::Role;
+use crate::scenario::NodeMode;
 
 /// Bytes on the air besides a value: of a run's first reading, of each further one, of a whole Data
 /// under the paper profile, and of a fragment.
@@ -48,12 +48,12 @@ impl Sending {
 
 impl Node<'_> {
     fn signature_bytes(&self) -> f64 {
-        let sent = self.spec.sent().map_or(0, |load| load.size);
+        let sent = self.spec.load_on_air().map_or(0, |load| load.size);
         sent.saturating_sub(self.spec.payload).into()
     }
 
     fn reading_bytes(&self) -> f64 {
-        let runs = self.scenario.profile.uses_runs();
+        let runs = self.scenario.profile.uses_batches();
         f64::from(self.spec.payload) + self.signature_bytes() + if runs { FIRST } else { DATA }
     }
 
@@ -120,7 +120,7 @@ impl Node<'_> {
     /// How many readings can share a frame.
     fn fitting(&self) -> f64 {
         let room = self.schedule.max_payload() as f64 - self.reading_bytes();
-        match self.scenario.profile.uses_runs() && !self.spec.signs && room > 0.0 {
+        match self.scenario.profile.uses_batches() && !self.spec.signs && room > 0.0 {
             true => ((room / (f64::from(self.spec.payload) + FURTHER)).floor() + 1.0).min(BATCH),
             false => 1.0,
         }
@@ -143,7 +143,7 @@ impl Node<'_> {
     pub fn uplink(&self, gap: f64, readings: f64, neighbours: Neighbours) -> Sending {
         let budget = super::budget(self.scenario, Band::Uplink);
         let (reading, report) = (self.reading(), self.report());
-        if self.scenario.profile.uses_runs() && !self.spec.signs && reading.frames == 1.0 {
+        if self.scenario.profile.uses_batches() && !self.spec.signs && reading.frames == 1.0 {
             return self.runs(gap, readings, budget);
         }
         let traffic = self.spec.traffic;
@@ -175,8 +175,8 @@ impl Node<'_> {
         let fails = 1.0 - self.tries().recip();
         let tried = |slots: f64| (1.0 - fails.powf(slots)) * self.tries();
         let frames_in = |span: f64| between(span / gap, tried);
-        let frames = match self.spec.role {
-            Role::Pull => frames_in(readings.recip()),
+        let frames = match self.spec.mode {
+            NodeMode::Pull => frames_in(readings.recip()),
             _ => over_spans(self.spec.traffic, frames_in),
         };
         let room = self.schedule.max_payload() as f64;

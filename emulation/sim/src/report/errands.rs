@@ -7,12 +7,12 @@ use control::CommandId;
 use control::erasure::Layout;
 use dsme_lora::radio::MAX_FRAME;
 use icn_dsme::Label;
-use lora_icn_client::{CallFailure, Estimate, Object, Progress};
+use lora_icn_client::{CallFailure, TransferEstimate, Object, NodeProgress};
 use micros::{Duration, Instant};
 use serde::Serialize;
 
-use super::text::time;
-use super::{NodeRecord, Record, Summary, rounded};
+use super::text::format_seconds;
+use super::{NodeLog, RunLog, Summary, rounded};
 use crate::model::air::Transmission;
 
 use crate::scenario::{CommandSpec, Scenario};
@@ -21,7 +21,7 @@ use crate::scenario::{CommandSpec, Scenario};
 const COMMON_HZ: u32 = 869_525_000;
 
 /// What an announcement adds to a beacon.
-const ANNOUNCEMENT: usize = 8;
+const ANNOUNCEMENT_LEN: usize = 8;
 
 pub fn seconds(at: Instant) -> f64 {
     (at - Instant::ZERO).as_secs_f64()
@@ -134,11 +134,11 @@ pub struct UpdateResult {
     pub took_it: bool,
 }
 
-pub struct UpdateRecord {
+pub struct UpdateLog {
     at: Instant,
     object: Object,
-    pub estimate: Option<Estimate>,
-    nodes: BTreeMap<Label, Progress>,
+    pub estimate: Option<TransferEstimate>,
+    nodes: BTreeMap<Label, NodeProgress>,
     /// By node, without `took_it`.
     results: BTreeMap<usize, UpdateResult>,
     received: BTreeMap<usize, Instant>,
@@ -149,7 +149,7 @@ pub struct UpdateRecord {
     pub error: Option<String>,
 }
 
-impl UpdateRecord {
+impl UpdateLog {
     pub fn new(at: Instant, object: &Object) -> Self {
         Self {
             at,
@@ -166,7 +166,7 @@ impl UpdateRecord {
     }
 
     /// Whether these bytes are its image, or its file without the name.
-    pub fn is_of(&self, bytes: &[u8]) -> bool {
+    pub fn matches(&self, bytes: &[u8]) -> bool {
         let rest = self.object.bytes.strip_prefix(bytes);
         rest.is_some_and(|rest| {
             (rest.last()).is_none_or(|&name| rest.len() == usize::from(name) + 1)
@@ -199,7 +199,7 @@ impl UpdateRecord {
     pub fn summary(
         &self,
         spreading_factor: u8,
-        nodes: &[NodeRecord],
+        nodes: &[NodeLog],
         frames: &[Transmission],
     ) -> UpdateSummary {
         let (manifest, since) = (self.object.manifest, |at: Instant| {
@@ -207,7 +207,7 @@ impl UpdateRecord {
         });
         let during = self.at..self.finished.unwrap_or(Instant::NEVER);
         let once = dsme_lora::airtime(spreading_factor, MAX_FRAME)
-            * Layout::of(manifest.len).blocks.into();
+            * Layout::for_len(manifest.len).blocks.into();
         UpdateSummary {
             kind: match manifest.kind.is_firmware() {
                 true => "firmware",
@@ -235,9 +235,9 @@ impl UpdateRecord {
     }
 }
 
-impl Record {
+impl RunLog {
     /// Notes the sender's word on a node in an update, and how the node really stands.
-    pub fn note_progress(&mut self, update: usize, (index, node): (usize, Label), word: Progress) {
+    pub fn note_progress(&mut self, update: usize, (index, node): (usize, Label), word: NodeProgress) {
         let (manifest, firmware) = (
             self.updates[update].object.manifest,
             self.nodes[index].firmware,
@@ -268,13 +268,13 @@ impl Record {
 /// Frames are encrypted, so this goes by their headers and errs on the high side. It counts the
 /// gateways' broadcasts and announcements, all that a node sends in the CAP while it follows the
 /// feed, and the acknowledgements of that.
-fn airtime(during: &Range<Instant>, nodes: &[NodeRecord], frames: &[Transmission]) -> Duration {
+fn airtime(during: &Range<Instant>, nodes: &[NodeLog], frames: &[Transmission]) -> Duration {
     let (mut sum, mut last_was_ours) = (Duration::ZERO, false);
     let common = frames
         .iter()
-        .filter(|it| it.tuning.frequency_hz == COMMON_HZ);
+        .filter(|it| it.channel.frequency_hz == COMMON_HZ);
     for frame in common.filter(|it| during.contains(&it.start)) {
-        let airtime = |len| dsme_lora::airtime(frame.tuning.spreading_factor, len);
+        let airtime = |len| dsme_lora::airtime(frame.channel.spreading_factor, len);
         let whole = airtime(frame.bytes.len());
         let kind = frame.bytes.first().map(|control| control & 7);
         let is_broadcast = frame.bytes.get(5..7) == Some(&[0xFF; 2]);
@@ -283,7 +283,7 @@ fn airtime(during: &Range<Instant>, nodes: &[NodeRecord], frames: &[Transmission
             listening.is_some_and(|it| it.partition_point(|&at| at <= frame.start) % 2 == 1);
         sum += match (listening, kind) {
             (Some(_), _) if is_ours => whole,
-            (None, Some(0)) => whole - airtime(frame.bytes.len().saturating_sub(ANNOUNCEMENT)),
+            (None, Some(0)) => whole - airtime(frame.bytes.len().saturating_sub(ANNOUNCEMENT_LEN)),
             (None, Some(1)) if is_broadcast => whole,
             (None, Some(2)) if last_was_ours => whole,
             _ => Duration::ZERO,
@@ -306,7 +306,7 @@ pub fn command_lines(summary: &Summary) -> Vec<String> {
         .filter_map(|it| Some(it.reached_s? - it.at_s));
     let slowest = delays
         .reduce(f64::max)
-        .map(|delay| format!("the slowest reached its node in {}", time(delay)));
+        .map(|delay| format!("the slowest reached its node in {}", format_seconds(delay)));
     let fetches = &summary.fetches;
     let fetched = fetches.iter().filter(|it| it.name.is_some()).count();
     let fetches = (!fetches.is_empty())
@@ -320,7 +320,7 @@ pub fn command_lines(summary: &Summary) -> Vec<String> {
 pub fn update_lines(summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
     for it in &summary.updates {
-        let within = it.received_s.map(|at| format!(" within {}", time(at)));
+        let within = it.received_s.map(|at| format!(" within {}", format_seconds(at)));
         lines.push(format!(
             "{} of {} bytes reached {} nodes{}, for {:.2} times the airtime of sending it once",
             it.kind,

@@ -76,12 +76,12 @@ impl Report {
         self.frames.iter().try_for_each(|frame| {
             let record = Record {
                 start: frame.start - Instant::ZERO,
-                frequency_hz: frame.tuning.frequency_hz,
+                frequency_hz: frame.channel.frequency_hz,
                 rssi_dbm: None,
                 frame: &frame.bytes,
             };
             match self.is_lorawan {
-                true => capture.write_lorawan(record, frame.tuning.spreading_factor),
+                true => capture.write_lorawan(record, frame.channel.spreading_factor),
                 false => capture.write(record),
             }
         })

@@ -1,25 +1,25 @@
 //! What a run leaves behind.
 
-mod absences;
+mod missing_nodes;
 pub(crate) mod errands;
 mod files;
 pub(crate) mod readings;
 pub mod summary;
 pub(crate) mod text;
-pub(crate) mod times;
+pub(crate) mod sample_times;
 
 use std::collections::BTreeMap;
 
 use icn_dsme::Refusal;
-use lora_icn_capture::keys::Session;
+use lora_icn_capture::keys::SessionKeys;
 use micros::{Duration, Instant};
 
-use self::errands::UpdateRecord;
-use self::readings::{Id, Readings};
+use self::errands::UpdateLog;
+use self::readings::{ReadingId, Readings};
 use self::summary::*;
-use self::times::Dated;
+use self::sample_times::AssignedTime;
 use crate::model::air::{Air, Transmission};
-use crate::model::duty::{BANDS, HOUR, Meter};
+use crate::model::duty::{BANDS, HOUR, DutyMeter};
 use crate::model::energy::Usage;
 use crate::scenario::Scenario;
 
@@ -31,7 +31,7 @@ pub struct Report {
     /// Of each series of readings: its node's index, and its prefix.
     series: Vec<(usize, String)>,
     frames: Vec<Transmission>,
-    sessions: Vec<Session>,
+    sessions: Vec<SessionKeys>,
     /// A sentence for each replayed column that had to be rounded.
     roundings: Vec<String>,
     is_lorawan: bool,
@@ -41,7 +41,7 @@ pub struct Report {
 
 /// What was seen of one node.
 #[derive(Clone, Default)]
-pub(crate) struct NodeRecord {
+pub(crate) struct NodeLog {
     /// When it first registered, and its usage up to then.
     pub joined: Option<(Instant, Usage)>,
     /// The last, unless it has registered since.
@@ -59,25 +59,25 @@ pub(crate) struct NodeRecord {
 
 /// What a run has seen, besides the air.
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct RunLog {
     pub readings: Readings,
-    pub nodes: Vec<NodeRecord>,
-    pub sessions: Vec<Session>,
+    pub nodes: Vec<NodeLog>,
+    pub sessions: Vec<SessionKeys>,
     pub gateway_wear: BTreeMap<usize, FlashWear>,
     pub commands: Vec<CommandSummary>,
     pub fetches: Vec<FetchSummary>,
-    pub updates: Vec<UpdateRecord>,
+    pub updates: Vec<UpdateLog>,
     pub transmissions: Transmissions,
     pub wait_errors_s: Vec<f64>,
     /// The sample times that delivered readings were given.
-    pub dated: Vec<(Id, Dated)>,
+    pub sample_times: Vec<(ReadingId, AssignedTime)>,
     pub counters: BTreeMap<&'static str, Counts>,
 }
 
-impl Record {
+impl RunLog {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
-            nodes: vec![NodeRecord::default(); scenario.nodes.len()],
+            nodes: vec![NodeLog::default(); scenario.nodes.len()],
             ..Self::default()
         }
     }
@@ -101,9 +101,9 @@ impl Record {
 }
 
 /// Figures in ascending order.
-struct Sample(Vec<f64>);
+struct Distribution(Vec<f64>);
 
-impl Sample {
+impl Distribution {
     fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.into_iter().collect();
         values.sort_by(f64::total_cmp);
@@ -131,13 +131,13 @@ fn ratio(sum: f64, count: usize) -> Option<f64> {
 
 impl Report {
     /// In `air`, node `i` has radio `i`, and the gateways have those after them.
-    pub(crate) fn new(scenario: &Scenario, record: Record, air: Air) -> Self {
+    pub(crate) fn new(scenario: &Scenario, record: RunLog, air: Air) -> Self {
         let readings = &record.readings;
         let nodes = node_summaries(scenario, &record);
-        let latency = Sample::of(readings.rows.iter().filter_map(|row| row.latency_s()));
-        let waits = Sample::of(record.wait_errors_s.iter().copied());
-        let joins = Sample::of(nodes.iter().filter_map(|node| node.joined_s));
-        let power = Sample::of(
+        let latency = Distribution::of(readings.rows.iter().filter_map(|row| row.latency_s()));
+        let waits = Distribution::of(record.wait_errors_s.iter().copied());
+        let joins = Distribution::of(nodes.iter().filter_map(|node| node.joined_s));
+        let power = Distribution::of(
             nodes
                 .iter()
                 .filter_map(|node| node.joined_s.and(node.power_mw)),
@@ -182,7 +182,7 @@ impl Report {
                 min: waits.percentile(0),
                 p99: waits.percentile(99),
             },
-            sample_time: times::judge(&record, &scenario.clocks.collector, latency.0.len()),
+            sample_time: sample_times::evaluate(&record, &scenario.clocks.collector, latency.0.len()),
             packets_per_item: ratio(packets as f64, readings.rows.len()),
             transmissions: record.transmissions,
             joined: joins.0.len(),
@@ -195,12 +195,12 @@ impl Report {
             battery_days: power
                 .mean()
                 .map(|mw| rounded(scenario.energy.battery_days(mw))),
-            air: AirUsed {
+            air: AirSummary {
                 frames: air.log.len(),
                 collided: air.collided,
             },
-            duty: duty(&air, nodes.len(), scenario.stations.len()),
-            flash: FlashUsed {
+            duty: duty(&air, nodes.len(), scenario.gateway_instances.len()),
+            flash: FlashSummary {
                 gateway: total_wear(record.gateway_wear.values()),
                 nodes: total_wear(record.nodes.iter().map(|node| &node.wear)),
             },
@@ -216,7 +216,7 @@ impl Report {
             summary,
             readings: record.readings,
             series: (scenario.renames.series.iter().enumerate())
-                .map(|(index, series)| (series.node, scenario.prefix(index)))
+                .map(|(index, series)| (series.node, scenario.series_prefix(index)))
                 .collect(),
             frames: air.log,
             sessions: record.sessions,
@@ -226,7 +226,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn without_deliveries(mut self, reached: Duration) -> Self {
+    pub(crate) fn into_live(mut self, reached: Duration) -> Self {
         self.summary.duration_s = self.summary.duration_s.min(reached.as_secs_f64());
         self.summary.drain_s = rounded(reached.as_secs_f64() - self.summary.duration_s);
         self.is_live = true;
@@ -236,9 +236,9 @@ impl Report {
     }
 }
 
-pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
-    let orders = schedule.orders();
-    ScheduleUsed {
+pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleSummary {
+    let orders = schedule.config();
+    ScheduleSummary {
         sf: orders.spreading_factor,
         so: orders.so,
         mo: orders.mo,
@@ -246,7 +246,7 @@ pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleUsed {
         cap_reduction: orders.cap_reduction,
         symbol_s: orders.symbol.as_secs_f64(),
         slot_s: schedule.slot().as_secs_f64(),
-        cycle_s: schedule.cycle().as_secs_f64(),
+        cycle_s: schedule.multisuperframe().as_secs_f64(),
         beacon_interval_s: schedule.beacon_interval().as_secs_f64(),
         slots: schedule.gts_count() as usize,
     }
@@ -263,25 +263,25 @@ fn roundings(scenario: &Scenario) -> Vec<String> {
     rounded.collect()
 }
 
-fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
-    let places = scenario.places();
-    let summarise = |(index, node): (usize, &NodeRecord)| {
+fn node_summaries(scenario: &Scenario, record: &RunLog) -> Vec<NodeSummary> {
+    let places = scenario.node_positions();
+    let summarise = |(index, node): (usize, &NodeLog)| {
         let joining = node.joined.map(|(_, usage)| usage);
         let usage = node.usage - joining.unwrap_or_default();
         let causes = scenario.energy.breakdown_mw(&usage).into_iter().flatten();
         let joining = joining.unwrap_or(node.usage);
         let join_mw = scenario.energy.power_mw(&joining).unwrap_or_default();
-        let centre = scenario.stations[scenario.nodes[index].near].position_m;
+        let centre = scenario.gateway_instances[scenario.nodes[index].near_gateway].position_m;
         NodeSummary {
             name: Scenario::node_name(index),
-            mode: scenario.nodes[index].role.name(),
+            mode: scenario.nodes[index].mode.name(),
             distance_m: (places[index].0 - centre).hypot(places[index].1).round(),
             joined_s: node
                 .joined
                 .map(|(at, _)| (at - Instant::ZERO).as_secs_f64()),
             refusal: node.refusal.map(|refusal| refusal.to_string()),
             unjoined_cause: (node.joined.is_none())
-                .then(|| absences::cause(scenario, index, node, places[index])),
+                .then(|| missing_nodes::unjoined_cause(scenario, index, node, places[index])),
             produced: 0,
             delivered: 0,
             skipped: node.skipped,
@@ -296,7 +296,7 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
             flash_erases: node.wear.erases,
             gateway: node
                 .gateway
-                .map(|index| scenario.stations[index].name.to_string()),
+                .map(|index| scenario.gateway_instances[index].name.to_string()),
             firmware: node.firmware,
             methods_run: node.methods_run,
         }
@@ -313,8 +313,8 @@ fn node_summaries(scenario: &Scenario, record: &Record) -> Vec<NodeSummary> {
 fn duty(air: &Air, nodes: usize, gateways: usize) -> Vec<Duty> {
     let share = |airtime: Duration| rounded(airtime.as_secs_f64() / HOUR.as_secs_f64());
     let peaks: Vec<_> = (0..nodes + gateways)
-        .map(|radio| air.meter(radio))
-        .map(Meter::peaks)
+        .map(|radio| air.duty_meter(radio))
+        .map(DutyMeter::peaks)
         .collect();
     let busiest = |peaks: &[[Duration; _]], band: usize| {
         share(
@@ -353,12 +353,12 @@ mod tests {
 
     #[test]
     fn percentiles_go_by_nearest_rank() {
-        let sample = Sample::of((1..=20).rev().map(f64::from));
+        let sample = Distribution::of((1..=20).rev().map(f64::from));
         assert_eq!(
             [0, 50, 95, 99, 100].map(|p| sample.percentile(p).unwrap()),
             [1.0, 10.0, 19.0, 20.0, 20.0]
         );
         assert_eq!(sample.mean(), Some(10.5));
-        assert_eq!(Sample::of([]).percentile(50), None);
+        assert_eq!(Distribution::of([]).percentile(50), None);
     }
 }

@@ -6,10 +6,10 @@ use icn_dsme::Format;
 use micros::Instant;
 
 /// A series and a reading's number. Until a node is renamed, its series has the node's index.
-pub type Id = (usize, u32);
+pub type ReadingId = (usize, u32);
 
 pub struct Row {
-    pub id: Id,
+    pub id: ReadingId,
     /// `Instant::NEVER` if a real board pushed it, at a time that nobody saw.
     pub produced: Instant,
     /// When the sensor gave its value, and the value. A requested reading may never be sampled.
@@ -30,9 +30,9 @@ pub struct Sample {
 pub struct Readings {
     pub rows: Vec<Row>,
     /// The newest row with each name.
-    index: HashMap<Id, usize>,
+    index: HashMap<ReadingId, usize>,
     /// What pull nodes have sampled for somebody else before the consumer asked for it.
-    pub unrequested: HashMap<Id, Sample>,
+    pub unrequested: HashMap<ReadingId, Sample>,
     /// Rows that have a delivery.
     pub delivered: usize,
     /// Handed to the application again.
@@ -40,14 +40,14 @@ pub struct Readings {
     /// Discarded by the consumer as known.
     pub redundant: u64,
     /// Delivered, but never produced.
-    pub unexpected: Vec<(Id, Instant, Box<[u8]>)>,
+    pub unexpected: Vec<(ReadingId, Instant, Box<[u8]>)>,
     /// Samples under a name that already had another value.
     pub reused_names: u64,
 }
 
 impl Readings {
     /// Adds a row for a reading that was logged or requested.
-    pub fn produce(&mut self, id: Id, at: Instant) {
+    pub fn produce(&mut self, id: ReadingId, at: Instant) {
         let earlier = self.index.insert(id, self.rows.len());
         self.reused_names += u64::from(earlier.is_some());
         let sample = self.unrequested.remove(&id);
@@ -60,22 +60,22 @@ impl Readings {
         });
     }
 
-    pub fn get(&self, id: Id) -> Option<&Row> {
+    pub fn get(&self, id: ReadingId) -> Option<&Row> {
         self.index.get(&id).map(|&row| &self.rows[row])
     }
 
-    pub fn get_mut(&mut self, id: Id) -> Option<&mut Row> {
+    pub fn get_mut(&mut self, id: ReadingId) -> Option<&mut Row> {
         self.index.get(&id).map(|&row| &mut self.rows[row])
     }
 
-    pub fn sample(&mut self, id: Id, at: Instant, value: &[u8]) {
+    pub fn sample(&mut self, id: ReadingId, at: Instant, value: &[u8]) {
         if let Some(&row) = self.index.get(&id) {
             let earlier = self.rows[row].sample.replace((at, value.into()));
             self.reused_names += u64::from(earlier.is_some_and(|(_, earlier)| *earlier != *value));
         }
     }
 
-    pub fn deliver(&mut self, id: Id, at: Instant, value: &[u8]) {
+    pub fn deliver(&mut self, id: ReadingId, at: Instant, value: &[u8]) {
         match self.index.get(&id).map(|&row| &mut self.rows[row].delivery) {
             None => self.unexpected.push((id, at, value.into())),
             Some(Some(_)) => self.duplicates += 1,

@@ -23,7 +23,7 @@ pub struct Summary {
     pub seed: u64,
     pub duration_s: f64,
     pub drain_s: f64,
-    pub schedule: Option<ScheduleUsed>,
+    pub schedule: Option<ScheduleSummary>,
     /// Readings logged by push nodes, or requested.
     pub produced: u64,
     /// Distinct ones that reached the consumer.
@@ -50,9 +50,9 @@ pub struct Summary {
     pub node_power_mw: Power,
     /// At the mean power.
     pub battery_days: Option<f64>,
-    pub air: AirUsed,
+    pub air: AirSummary,
     pub duty: Vec<Duty>,
-    pub flash: FlashUsed,
+    pub flash: FlashSummary,
     pub commands: Vec<CommandSummary>,
     pub fetches: Vec<FetchSummary>,
     pub updates: Vec<UpdateSummary>,
@@ -63,7 +63,7 @@ pub struct Summary {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct ScheduleUsed {
+pub struct ScheduleSummary {
     pub sf: u8,
     pub so: u8,
     pub mo: u8,
@@ -114,7 +114,7 @@ pub struct SampleTime {
 /// Packets that one host sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Sent {
+pub struct PacketCounts {
     pub interests: u64,
     pub data: u64,
     pub nacks: u64,
@@ -124,10 +124,10 @@ pub struct Sent {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Transmissions {
-    pub consumer: Sent,
-    pub forwarder: Sent,
-    pub gateway: Sent,
-    pub node: Sent,
+    pub consumer: PacketCounts,
+    pub forwarder: PacketCounts,
+    pub gateway: PacketCounts,
+    pub node: PacketCounts,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -139,7 +139,7 @@ pub struct Power {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct AirUsed {
+pub struct AirSummary {
     pub frames: usize,
     /// Frames that overlapped another on their frequency.
     pub collided: u64,
@@ -157,7 +157,7 @@ pub struct Duty {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct FlashUsed {
+pub struct FlashSummary {
     pub gateway: FlashWear,
     /// Sums over nodes, and the worst page of any.
     pub nodes: FlashWear,
@@ -199,7 +199,7 @@ pub struct NodeSummary {
 }
 
 impl Transmissions {
-    pub(crate) fn hosts(&self) -> [(&'static str, Sent); 4] {
+    pub(crate) fn hosts(&self) -> [(&'static str, PacketCounts); 4] {
         [
             ("consumer", self.consumer),
             ("forwarder", self.forwarder),

@@ -3,15 +3,15 @@
 use std::fmt::{self, Formatter};
 
 use super::summary::Summary;
-use super::{Report, absences};
+use super::{Report, missing_nodes};
 
 /// Erases that a page of the nRF52840 is rated for.
-pub const ENDURANCE: f64 = 10_000.0;
+pub const FLASH_ENDURANCE: f64 = 10_000.0;
 
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
 /// A time, in the unit that suits it.
-pub(crate) fn time(seconds: f64) -> String {
+pub(crate) fn format_seconds(seconds: f64) -> String {
     match seconds.abs() {
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
         ..120.0 => format!("{seconds:.1} s"),
@@ -22,14 +22,14 @@ pub(crate) fn time(seconds: f64) -> String {
     }
 }
 
-fn maybe_time(seconds: Option<f64>) -> String {
-    seconds.map_or("-".into(), time)
+fn format_optional_seconds(seconds: Option<f64>) -> String {
+    seconds.map_or("-".into(), format_seconds)
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let summary = &self.summary;
-        let length = time(summary.duration_s);
+        let length = format_seconds(summary.duration_s);
         if self.is_lorawan {
             write!(
                 f,
@@ -66,7 +66,7 @@ impl fmt::Display for Report {
             ("Power", power(summary)),
             ("Flash", flash(summary)),
         ];
-        writeln!(f, "{}", absences::headline(summary))?;
+        writeln!(f, "{}", missing_nodes::headline(summary))?;
         for (title, lines) in sections {
             for (index, line) in lines.iter().enumerate() {
                 writeln!(f, "  {:12} {line}", if index == 0 { title } else { "" })?;
@@ -80,7 +80,7 @@ fn schedule(summary: &Summary) -> Vec<String> {
     Vec::from_iter(summary.schedule.as_ref().map(schedule_line))
 }
 
-pub(crate) fn schedule_line(s: &super::summary::ScheduleUsed) -> String {
+pub(crate) fn schedule_line(s: &super::summary::ScheduleSummary) -> String {
     let reduction = if s.cap_reduction {
         ", CAP reduction"
     } else {
@@ -95,14 +95,14 @@ pub(crate) fn schedule_line(s: &super::summary::ScheduleUsed) -> String {
 fn nodes(summary: &Summary) -> Vec<String> {
     let last = summary
         .last_join_s
-        .map(|at| format!(", the last after {}", time(at)));
+        .map(|at| format!(", the last after {}", format_seconds(at)));
     let mut lines = vec![format!(
         "{} of {} joined{}",
         summary.joined,
         summary.nodes.len(),
         last.unwrap_or_default()
     )];
-    lines.extend(absences::lines(summary));
+    lines.extend(missing_nodes::lines(summary));
     lines
 }
 
@@ -115,7 +115,7 @@ fn readings(summary: &Summary) -> Vec<String> {
         reused_names,
         ..
     } = summary;
-    let delivery = absences::delivery(summary);
+    let delivery = missing_nodes::delivery(summary);
     let mut lines = vec![format!(
         "{delivery}, {duplicates} duplicates, {wrong} wrong"
     )];
@@ -209,11 +209,11 @@ fn shortfall(summary: &Summary) -> Vec<String> {
 
 fn latency(summary: &Summary) -> Vec<String> {
     let latency = summary.latency_s;
-    let [p50, p95, max] = [latency.p50, latency.p95, latency.max].map(maybe_time);
+    let [p50, p95, max] = [latency.p50, latency.p95, latency.max].map(format_optional_seconds);
     Vec::from_iter(latency.mean.map(|mean| {
         format!(
             "mean {}, median {p50}, 95 % within {p95}, longest {max}",
-            time(mean)
+            format_seconds(mean)
         )
     }))
 }
@@ -222,14 +222,14 @@ fn waits(summary: &Summary) -> Vec<String> {
     let waits = summary.wait_error_s;
     Vec::from_iter(waits.min.zip(waits.p99).map(|(min, p99)| {
         let early = if min < 0.0 {
-            format!("the earliest by {}", time(-min))
+            format!("the earliest by {}", format_seconds(-min))
         } else {
             "none".into()
         };
         format!(
             "{} replies; 99 % at most {} late; too early: {early}",
             waits.count,
-            time(p99.max(0.0))
+            format_seconds(p99.max(0.0))
         )
     }))
 }
@@ -239,10 +239,10 @@ fn sample_time(summary: &Summary) -> Vec<String> {
     let kinds = [
         times
             .max_error_s
-            .map(|error| format!("{} within {}", times.exact, time(error))),
+            .map(|error| format!("{} within {}", times.exact, format_seconds(error))),
         times
             .max_estimate_error_s
-            .map(|error| format!("{} estimated, within {}", times.estimated, time(error))),
+            .map(|error| format!("{} estimated, within {}", times.estimated, format_seconds(error))),
         (times.bounded > 0).then(|| format!("{} of those only between wide bounds", times.bounded)),
         (times.wrong > 0).then(|| format!("{} WRONG", times.wrong)),
         (times.unknown > 0).then(|| format!("{} unknown", times.unknown)),
@@ -288,7 +288,7 @@ fn duty(summary: &Summary) -> Vec<String> {
 
 fn power(summary: &Summary) -> Vec<String> {
     let power = summary.node_power_mw;
-    let life = maybe_time(summary.battery_days.map(|days| days * 86_400.0));
+    let life = format_optional_seconds(summary.battery_days.map(|days| days * 86_400.0));
     Vec::from_iter(power.mean.zip(power.max).map(|(mean, max)| {
         format!("mean {mean:.3} mW a node, highest {max:.3} mW; {life} on a battery (modelled)")
     }))
@@ -313,7 +313,7 @@ fn flash(summary: &Summary) -> Vec<String> {
                 ..3 => line,
                 erases => format!(
                     "{line}; worn out in {} (modelled)",
-                    time(run_s * ENDURANCE / f64::from(erases))
+                    format_seconds(run_s * FLASH_ENDURANCE / f64::from(erases))
                 ),
             }
         });

@@ -8,9 +8,9 @@ use super::error::{Problem, problem};
 use super::keys::Keys;
 use super::renames::{MAX_RENAMES, Rename, Renames};
 use super::values::{at_least, choice, duration, node_list, text};
-use super::{GatewaySpec, NodeSpec, Role, Station, gateways};
-use crate::model::flash::BadBit;
-use crate::model::outages::{Change, Outages, Part};
+use super::{GatewaySpec, NodeSpec, NodeMode, GatewayInstance, gateways};
+use crate::model::flash::StuckBit;
+use crate::model::faults::{FaultEvent, FaultTimeline, Component};
 use crate::model::wall_clock::{WallClock, WallClocks};
 
 /// Over all faults, repeats and nodes.
@@ -35,47 +35,47 @@ enum Host {
 
 const HOSTS: [(&str, Host); 2] = [("collector", Host::Collector), ("operator", Host::Operator)];
 
-const BAD_BITS: [(&str, BadBit); 2] = [
-    ("written", BadBit::Written),
-    ("unwritten", BadBit::Unwritten),
+const BAD_BITS: [(&str, StuckBit); 2] = [
+    ("written", StuckBit::AfterWrite),
+    ("unwritten", StuckBit::BeforeWrite),
 ];
 
 /// The part that each kind of fault strikes (`None`: nodes), and how.
-const KINDS: &[(&str, (Option<Part>, Effect))] = &[
-    ("gateway-off", (Some(Part::Gateway(0)), Effect::Off)),
-    ("gateway-replace", (Some(Part::Gateway(0)), Effect::Replace)),
+const KINDS: &[(&str, (Option<Component>, Effect))] = &[
+    ("gateway-off", (Some(Component::Gateway(0)), Effect::Off)),
+    ("gateway-replace", (Some(Component::Gateway(0)), Effect::Replace)),
     ("node-off", (None, Effect::Off)),
     ("node-replace", (None, Effect::Replace)),
     ("revoke", (None, Effect::Revoke)),
     ("node-rename", (None, Effect::Rename)),
     ("flash-bit", (None, Effect::SpoilBit)),
-    ("wire-down", (Some(Part::Wire), Effect::Off)),
-    ("jam", (Some(Part::Air), Effect::Off)),
-    ("forwarder-off", (Some(Part::Forwarder), Effect::Off)),
-    ("sink-off", (Some(Part::Sink), Effect::Off)),
-    ("clock-step", (Some(Part::Sink), Effect::StepClock)),
+    ("wire-down", (Some(Component::Wire), Effect::Off)),
+    ("jam", (Some(Component::Air), Effect::Off)),
+    ("forwarder-off", (Some(Component::Forwarder), Effect::Off)),
+    ("sink-off", (Some(Component::Sink), Effect::Off)),
+    ("clock-step", (Some(Component::Sink), Effect::StepClock)),
 ];
 
 /// The faults, and each board's first start.
 pub fn read(
     keys: &mut Keys,
     length: Duration,
-    (gateway, stations): (&GatewaySpec, &[Station]),
+    (gateway, stations): (&GatewaySpec, &[GatewayInstance]),
     (nodes, stream): (&[NodeSpec], &Label),
-) -> (Outages, WallClocks, Renames) {
+) -> (FaultTimeline, WallClocks, Renames) {
     let at = |time| Instant::ZERO + time;
     let mut changes = Vec::from_iter(stations.iter().enumerate().map(|(index, station)| {
         (
             at(station.start.unwrap_or(gateway.start)),
-            Change::Up,
-            Part::Gateway(index),
+            FaultEvent::Up,
+            Component::Gateway(index),
         )
     }));
     changes.extend(
         nodes
             .iter()
             .enumerate()
-            .map(|(index, node)| (at(node.start), Change::Up, Part::Node(index))),
+            .map(|(index, node)| (at(node.start), FaultEvent::Up, Component::Node(index))),
     );
     let (mut outages, mut steps) = (0, [Vec::new(), Vec::new()]);
     let mut renamed = Vec::new();
@@ -106,25 +106,25 @@ pub fn read(
             }
             for &part in &fault.parts {
                 if fault.effect == Effect::Revoke {
-                    changes.push((start, Change::Revoked, part));
+                    changes.push((start, FaultEvent::Revoked, part));
                     continue;
                 }
                 if fault.effect == Effect::SpoilBit {
                     let bits = BAD_BITS.into_iter().map(|(_, bit)| bit);
                     let bits = bits.filter(|&bit| fault.bit.is_none_or(|chosen| chosen == bit));
-                    changes.extend(bits.map(|bit| (start, Change::BadBit(bit), part)));
+                    changes.extend(bits.map(|bit| (start, FaultEvent::StuckBit(bit), part)));
                     continue;
                 }
-                if let (Some(rename), Part::Node(node)) = (&fault.rename, part) {
-                    changes.push((start, Change::Renamed, part));
+                if let (Some(rename), Component::Node(node)) = (&fault.rename, part) {
+                    changes.push((start, FaultEvent::Renamed, part));
                     renamed.push(((start, node), rename.for_repeat(repeat)));
                 }
                 changes.extend([
-                    (start, Change::Down, part),
-                    (start + fault.lasts, Change::Up, part),
+                    (start, FaultEvent::Down, part),
+                    (start + fault.lasts, FaultEvent::Up, part),
                 ]);
                 let replaces = fault.effect == Effect::Replace;
-                changes.extend(replaces.then_some((start, Change::Replaced, part)));
+                changes.extend(replaces.then_some((start, FaultEvent::Replaced, part)));
             }
         }
     });
@@ -137,13 +137,13 @@ pub fn read(
     if let Err(problem) = add_renames(&mut renames, renamed, stations) {
         keys.refuse("faults", problem);
     }
-    (Outages::new(changes), clocks, renames)
+    (FaultTimeline::new(changes), clocks, renames)
 }
 
 fn add_renames(
     renames: &mut Renames,
     mut changes: Vec<((Instant, usize), Rename)>,
-    stations: &[Station],
+    stations: &[GatewayInstance],
 ) -> Result<(), Problem> {
     if changes.len() > MAX_RENAMES {
         let cause = format!(
@@ -158,7 +158,7 @@ fn add_renames(
 }
 
 struct Fault {
-    parts: Vec<Part>,
+    parts: Vec<Component>,
     effect: Effect,
     at: Duration,
     lasts: Duration,
@@ -167,7 +167,7 @@ struct Fault {
     step: Option<(Host, i64)>,
     rename: Option<Rename>,
     /// Which bit becomes stuck, if not one of each kind.
-    bit: Option<BadBit>,
+    bit: Option<StuckBit>,
 }
 
 /// A duration that may have a sign, in microseconds.
@@ -197,7 +197,7 @@ fn read_table(keys: &mut Keys, specs: &[NodeSpec], gateway_count: usize) -> Opti
     let ((part, effect), at) = (kind?, at?);
     if effect == Effect::Rename {
         let pushes =
-            |node: &usize| specs[*node].role == Role::Push && specs[*node].claims.is_none();
+            |node: &usize| specs[*node].mode == NodeMode::Push && specs[*node].impersonates.is_none();
         let chosen = nodes.get_or_insert_with(|| (0..node_count).filter(pushes).collect());
         if !chosen.iter().all(pushes) {
             let cause = "only a node that pushes under its own name can be renamed";
@@ -238,7 +238,7 @@ fn read_table(keys: &mut Keys, specs: &[NodeSpec], gateway_count: usize) -> Opti
         );
     }
     if gateways.is_some()
-        && part != Some(Part::Gateway(0))
+        && part != Some(Component::Gateway(0))
         && effect != Effect::SpoilBit
         && effect != Effect::Revoke
     {
@@ -248,7 +248,7 @@ fn read_table(keys: &mut Keys, specs: &[NodeSpec], gateway_count: usize) -> Opti
             problem("this kind of fault does not strike gateways", remedy),
         );
     }
-    let boards = |chosen: Option<Vec<usize>>, count, part: fn(usize) -> Part| {
+    let boards = |chosen: Option<Vec<usize>>, count, part: fn(usize) -> Component| {
         let chosen = chosen.unwrap_or_else(|| (0..count).collect());
         chosen.into_iter().map(part).collect()
     };
@@ -257,20 +257,20 @@ fn read_table(keys: &mut Keys, specs: &[NodeSpec], gateway_count: usize) -> Opti
             None if effect == Effect::SpoilBit => {
                 // With neither list, it strikes every board.
                 let none = (nodes.is_some() || gateways.is_some()).then(Vec::new);
-                let nodes: Vec<_> = boards(nodes.or(none.clone()), node_count, Part::Node);
+                let nodes: Vec<_> = boards(nodes.or(none.clone()), node_count, Component::Node);
                 [
                     nodes,
-                    boards(gateways.or(none), gateway_count, Part::Gateway),
+                    boards(gateways.or(none), gateway_count, Component::Gateway),
                 ]
                 .concat()
             }
             None if gateways.is_some() => {
-                let nodes = nodes.into_iter().flatten().map(Part::Node);
-                let gateways = gateways.into_iter().flatten().map(Part::Gateway);
+                let nodes = nodes.into_iter().flatten().map(Component::Node);
+                let gateways = gateways.into_iter().flatten().map(Component::Gateway);
                 nodes.chain(gateways).collect()
             }
-            None => boards(nodes, node_count, Part::Node),
-            Some(Part::Gateway(_)) => boards(gateways, gateway_count, Part::Gateway),
+            None => boards(nodes, node_count, Component::Node),
+            Some(Component::Gateway(_)) => boards(gateways, gateway_count, Component::Gateway),
             Some(part) => vec![part],
         },
         effect,

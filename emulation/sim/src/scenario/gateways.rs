@@ -13,7 +13,7 @@ const MAX_GATEWAYS: u8 = 8;
 const FIRST_PAN: u16 = 0x1C17;
 
 #[derive(Clone, Debug)]
-pub struct Station {
+pub struct GatewayInstance {
     pub name: Label,
     pub pan: u16,
     pub placement: Placement,
@@ -52,7 +52,7 @@ pub fn list(count: usize) -> impl Fn(&Value) -> Result<Vec<usize>, Problem> {
     one_or_many(by_name(count))
 }
 
-pub fn read(keys: &mut Keys) -> Vec<Station> {
+pub fn read(keys: &mut Keys) -> Vec<GatewayInstance> {
     // Each one's PAN id, beacon slot and channel offset.
     let mut taken: Vec<(u16, Option<u8>, u8)> = Vec::new();
     let mut tables = keys.list("gateways", |keys| {
@@ -108,7 +108,7 @@ pub fn read(keys: &mut Keys) -> Vec<Station> {
         .map_or(1, |last| last + 1);
     let station =
         |(index, ((position_m, start), (pan, slot, offset))): (usize, (_, (_, Option<u8>, _)))| {
-            Station {
+            GatewayInstance {
                 name: name(index),
                 pan,
                 placement: Placement::new(slot.unwrap_or(0), slot.map_or(1, |_| slots), offset)

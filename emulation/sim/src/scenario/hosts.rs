@@ -9,7 +9,7 @@ use super::keys::Keys;
 use super::values::{at_least, choice, duration, or_word, switch, whole};
 use super::{NodeSpec, physics};
 use crate::model::clock::Crystal;
-use crate::model::wire::Serial;
+use crate::model::wire::SerialConfig;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -32,7 +32,7 @@ pub struct GatewaySpec {
     pub policy: Policy,
     pub start: Duration,
     pub crystal: Crystal,
-    pub serial: Serial,
+    pub serial: SerialConfig,
     /// It pushes readings to the sink. Otherwise it only keeps and serves them.
     pub pushes: bool,
 }
@@ -88,7 +88,7 @@ pub fn gateway(keys: &mut Keys, is_paper: bool, nodes: &[NodeSpec]) -> GatewaySp
         .iter()
         .map(|node| node.crystal.drift_ppm)
         .reduce(f64::min);
-    let mut serial = Serial {
+    let mut serial = SerialConfig {
         baud: Some(115_200),
         queue: 4096,
     };

@@ -15,7 +15,7 @@ const MAX_ATTEMPTS: u64 = 1_000_000;
 
 /// What an intruder does with the frames that it hears.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnAir {
+pub enum RadioAttack {
     Replay,
     Alter,
     ForgeBeacon,
@@ -26,38 +26,38 @@ pub enum OnAir {
 
 /// What an intruder does with the packets that the gateway sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnWire {
+pub enum WireAttack {
     AlterData,
     ForgeAck,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Air(OnAir),
-    Wire(OnWire),
+pub enum Attack {
+    Radio(RadioAttack),
+    Wire(WireAttack),
     FalseGateway,
 }
 
-const KINDS: [(&str, Method); 8] = [
-    ("replay", Method::Air(OnAir::Replay)),
-    ("alter-frames", Method::Air(OnAir::Alter)),
-    ("forge-beacons", Method::Air(OnAir::ForgeBeacon)),
-    ("forge-mac-acks", Method::Air(OnAir::ForgeAck)),
+const KINDS: [(&str, Attack); 8] = [
+    ("replay", Attack::Radio(RadioAttack::Replay)),
+    ("alter-frames", Attack::Radio(RadioAttack::Alter)),
+    ("forge-beacons", Attack::Radio(RadioAttack::ForgeBeacon)),
+    ("forge-mac-acks", Attack::Radio(RadioAttack::ForgeAck)),
     (
         "join-flood",
-        Method::Air(OnAir::JoinFlood(Duration::from_secs(2))),
+        Attack::Radio(RadioAttack::JoinFlood(Duration::from_secs(2))),
     ),
-    ("false-gateway", Method::FalseGateway),
-    ("alter-data", Method::Wire(OnWire::AlterData)),
-    ("forge-sink-acks", Method::Wire(OnWire::ForgeAck)),
+    ("false-gateway", Attack::FalseGateway),
+    ("alter-data", Attack::Wire(WireAttack::AlterData)),
+    ("forge-sink-acks", Attack::Wire(WireAttack::ForgeAck)),
 ];
 
 #[derive(Clone, Debug)]
 pub struct IntruderSpec {
-    pub method: Method,
+    pub attack: Attack,
     pub active: Range<Instant>,
     /// That it takes an opportunity.
-    pub chance: f64,
+    pub probability: f64,
     pub distance_m: [f64; 2],
     pub tx_power_dbm: f64,
 }
@@ -84,12 +84,12 @@ fn read_table(keys: &mut Keys, end: Duration) -> Option<IntruderSpec> {
     let distance_m = keys.get("distance", distances);
     let tx_power_dbm = keys.get("tx_power_dbm", number(-20.0..=60.0));
     let mut method = method?;
-    let is_flood = matches!(method, Method::Air(OnAir::JoinFlood(_)));
-    let is_tap = matches!(method, Method::Wire(_));
+    let is_flood = matches!(method, Attack::Radio(RadioAttack::JoinFlood(_)));
+    let is_tap = matches!(method, Attack::Wire(_));
     for (key, is_idle) in [
         (
             "chance",
-            chance.is_some() && (is_flood || method == Method::FalseGateway),
+            chance.is_some() && (is_flood || method == Attack::FalseGateway),
         ),
         ("interval", interval.is_some() && !is_flood),
         ("distance", distance_m.is_some() && is_tap),
@@ -102,7 +102,7 @@ fn read_table(keys: &mut Keys, end: Duration) -> Option<IntruderSpec> {
             );
         }
     }
-    if let Method::Air(OnAir::JoinFlood(mean)) = &mut method {
+    if let Attack::Radio(RadioAttack::JoinFlood(mean)) = &mut method {
         *mean = interval.unwrap_or(*mean);
         let attempts = lasts.min(end - at).as_micros() / mean.as_micros();
         if attempts > MAX_ATTEMPTS {
@@ -111,9 +111,9 @@ fn read_table(keys: &mut Keys, end: Duration) -> Option<IntruderSpec> {
         }
     }
     Some(IntruderSpec {
-        method,
+        attack: method,
         active: Instant::ZERO + at..Instant::ZERO + at + lasts,
-        chance: chance.unwrap_or(0.2),
+        probability: chance.unwrap_or(0.2),
         distance_m: distance_m.unwrap_or([10.0; 2]),
         tx_power_dbm: tx_power_dbm.unwrap_or(27.0),
     })

@@ -2,7 +2,7 @@
 
 mod column;
 mod document;
-mod errands;
+mod operator_tasks;
 mod error;
 mod faults;
 mod gateways;
@@ -22,33 +22,33 @@ mod values;
 use std::path::Path;
 use std::sync::Arc;
 
-use dsme_lora::{Needs, Schedule};
+use dsme_lora::{GtsRequirements, Schedule};
 use icn_dsme::{Label, Profile, StreamName};
-use lora_icn_client::Trust;
+use lora_icn_client::TrustPolicy;
 use lora_icn_node::Sensor;
 use micros::{Duration, Instant};
-use trust::{Authority, Credentials, SecretKey, SinkKey, Software};
+use trust::{SiteAuthority, Credentials, SecretKey, SinkKey, SoftwareCrypto};
 
-pub(crate) use self::errands::{CommandSpec, Flaw, UpdateSpec};
+pub(crate) use self::operator_tasks::{CommandSpec, UpdateFlaw, UpdateSpec};
 pub use self::error::ScenarioError;
 use self::error::problem;
-pub(crate) use self::gateways::Station;
+pub(crate) use self::gateways::GatewayInstance;
 pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
-pub(crate) use self::intruders::{IntruderSpec, Method, OnAir, OnWire};
+pub(crate) use self::intruders::{IntruderSpec, Attack, RadioAttack, WireAttack};
 use self::keys::Keys;
-pub(crate) use self::nodes::{NodeSpec, Role};
-pub(crate) use self::renames::{Naming, Renames};
-pub(crate) use self::values::show;
+pub(crate) use self::nodes::{NodeSpec, NodeMode};
+pub(crate) use self::renames::{NodeNaming, Renames};
+pub(crate) use self::values::format_duration;
 use self::values::{at_least, choice, duration, label, whole};
-use crate::lorawan::Lorawan;
-use crate::model::energy::Energy;
-use crate::model::outages::Outages;
-use crate::model::propagation::{Place, Propagation};
+use crate::lorawan::LorawanConfig;
+use crate::model::energy::EnergyModel;
+use crate::model::faults::FaultTimeline;
+use crate::model::propagation::{Position, Propagation};
 use crate::model::random::{Purpose, Random};
-use crate::model::sensors::{AnySensor, Maker, Recording, Replay};
+use crate::model::sensors::{AnySensor, SensorFactory, Recording, RecordedSensor};
 use crate::model::thermometer::Thermometer;
 use crate::model::wall_clock::WallClocks;
-use crate::model::wire::Link;
+use crate::model::wire::WireConfig;
 
 /// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
@@ -57,7 +57,7 @@ pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
 pub const SIMULATION_SINK: &str = "_simulation";
 
 /// The prefix of the producer that nodes fetch from.
-pub(crate) const CONTENT: &str = "content";
+pub(crate) const CONTENT_PREFIX: &str = "content";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Network {
@@ -80,21 +80,21 @@ pub struct Scenario {
     pub(crate) site_key: SecretKey,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
-    pub(crate) wire: Link,
-    pub(crate) energy: Energy,
-    pub(crate) lorawan: Lorawan,
+    pub(crate) wire: WireConfig,
+    pub(crate) energy: EnergyModel,
+    pub(crate) lorawan: LorawanConfig,
     pub(crate) consumer: ConsumerSpec,
     pub(crate) forwarder: ForwarderSpec,
     pub(crate) gateway: GatewaySpec,
-    pub(crate) stations: Vec<Station>,
+    pub(crate) gateway_instances: Vec<GatewayInstance>,
     pub(crate) commands: Vec<CommandSpec>,
     pub(crate) updates: Vec<UpdateSpec>,
     /// One for each node, not for each table.
     pub(crate) nodes: Vec<NodeSpec>,
     /// One for each table.
     pub(crate) recordings: Vec<Option<Arc<Recording>>>,
-    pub(crate) sensors: Option<Maker>,
-    pub(crate) outages: Outages,
+    pub(crate) sensor_factory: Option<SensorFactory>,
+    pub(crate) outages: FaultTimeline,
     pub(crate) clocks: WallClocks,
     pub(crate) renames: Renames,
     pub(crate) intruders: Vec<IntruderSpec>,
@@ -130,12 +130,12 @@ impl Scenario {
             Some(given) => {
                 scenario.network = Network::LoraIcn(schedule::choose(&scenario, &given)?)
             }
-            None if scenario.has_outsiders() => {
+            None if scenario.has_unauthorized_parties() => {
                 let cause = "the LoRaWAN model has no list of nodes and no keys";
                 let remedy = "remove [[intruders]], `listed`, `claims` and faults that revoke";
                 return Err(problem(cause, remedy).at("network"));
             }
-            None if scenario.outages.need_flash() => {
+            None if scenario.outages.needs_flash() => {
                 let remedy = "remove the faults node-rename and flash-bit";
                 return Err(problem("the LoRaWAN model has no flash", remedy).at("network"));
             }
@@ -155,7 +155,7 @@ impl Scenario {
 
     /// Runs the site under this key instead of [`SITE_KEY`]. None if it is not a valid one.
     pub fn with_site_key(mut self, key: SecretKey) -> Option<Self> {
-        Authority::new(&Software, &self.site, &key)?;
+        SiteAuthority::new(&SoftwareCrypto, &self.site, &key)?;
         self.site_key = key;
         Some(self)
     }
@@ -163,7 +163,7 @@ impl Scenario {
     /// Under a real site's key, gateways push to this prefix in place of the usual one. The site's
     /// collector does not receive there, so it is never offered a simulated reading.
     pub fn simulation_sink(&self) -> Option<ndn::NameBuf> {
-        let prefix = icn_dsme::name_of(&[&self.site, SIMULATION_SINK]).ok();
+        let prefix = icn_dsme::name_from_words(&[&self.site, SIMULATION_SINK]).ok();
         prefix.filter(|_| self.site_key != SITE_KEY)
     }
 
@@ -173,7 +173,7 @@ impl Scenario {
         mut self,
         make: impl Fn(&str) -> S + Send + Sync + 'static,
     ) -> Self {
-        self.sensors = Some(Maker(Arc::new(move |node| Box::new(make(node)))));
+        self.sensor_factory = Some(SensorFactory(Arc::new(move |node| Box::new(make(node)))));
         self
     }
 
@@ -181,9 +181,9 @@ impl Scenario {
     #[doc(hidden)]
     pub fn sensor(&self, index: usize) -> AnySensor {
         let spec = &self.nodes[index];
-        match (&self.sensors, &self.recordings[spec.table]) {
-            (Some(Maker(make)), _) => make(&Self::node_name(index)),
-            (None, Some(recording)) => Box::new(Replay::new(recording.clone())),
+        match (&self.sensor_factory, &self.recordings[spec.group]) {
+            (Some(SensorFactory(make)), _) => make(&Self::node_name(index)),
+            (None, Some(recording)) => Box::new(RecordedSensor::new(recording.clone())),
             (None, None) => {
                 let random = Random::new(self.seed, Purpose::Sensor, index);
                 Box::new(Thermometer::new(spec.payload.into(), random))
@@ -192,8 +192,8 @@ impl Scenario {
     }
 
     /// What a consumer of this site demands of its Data.
-    pub fn trust(&self) -> Trust {
-        let mut trust = Trust::default();
+    pub fn trust(&self) -> TrustPolicy {
+        let mut trust = TrustPolicy::default();
         trust.anchor = self.profile.secured.then(|| self.authority().anchor());
         let signing = (0..self.nodes.len()).filter(|&index| self.nodes[index].signs);
         trust.signing_nodes = signing.map(Self::node_name).collect();
@@ -205,8 +205,8 @@ impl Scenario {
         self.profile.secured.then(|| self.authority().sink_key())
     }
 
-    pub(crate) fn authority(&self) -> Authority<'_> {
-        Authority::new(&Software, &self.site, &self.site_key).expect("a site's key is valid")
+    pub(crate) fn authority(&self) -> SiteAuthority<'_> {
+        SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key).expect("a site's key is valid")
     }
 
     /// What provisioning leaves on a board with this key.
@@ -218,9 +218,9 @@ impl Scenario {
     }
 
     /// Whether the site has anybody to keep out.
-    pub(crate) fn has_outsiders(&self) -> bool {
-        let is_outsider = |node: &NodeSpec| !node.is_listed || node.claims.is_some();
-        !self.intruders.is_empty() || self.nodes.iter().any(is_outsider) || self.outages.revoke()
+    pub(crate) fn has_unauthorized_parties(&self) -> bool {
+        let is_outsider = |node: &NodeSpec| !node.is_listed || node.impersonates.is_some();
+        !self.intruders.is_empty() || self.nodes.iter().any(is_outsider) || self.outages.has_revocation()
     }
 
     pub fn node_names(&self) -> Vec<String> {
@@ -230,10 +230,10 @@ impl Scenario {
     /// A name worth asking for, for each kind of node that has readings.
     pub fn example_names(&self) -> Vec<String> {
         let example = |(role, which)| {
-            let node = self.nodes.iter().position(|node| node.role == role)?;
-            Some(format!("{}/{which}", self.prefix(node)))
+            let node = self.nodes.iter().position(|node| node.mode == role)?;
+            Some(format!("{}/{which}", self.series_prefix(node)))
         };
-        [(Role::Pull, "next"), (Role::Push, "latest")]
+        [(NodeMode::Pull, "next"), (NodeMode::Push, "latest")]
             .into_iter()
             .filter_map(example)
             .collect()
@@ -249,12 +249,12 @@ impl Scenario {
     }
 
     /// The slots that the gateway would lease to each node under a schedule.
-    pub fn needs(&self, schedule: &Schedule) -> Vec<Needs> {
+    pub fn needs(&self, schedule: &Schedule) -> Vec<GtsRequirements> {
         let needs = |node: &NodeSpec| {
-            icn_dsme::needs(
+            icn_dsme::gts_requirements(
                 &self.profile,
                 schedule,
-                node.sent().as_slice(),
+                node.load_on_air().as_slice(),
                 node.max_delay,
                 node.first_slot,
             )
@@ -271,37 +271,37 @@ impl Scenario {
     }
 
     /// The series and number of a reading of this scenario's sensors.
-    pub(crate) fn reading_id(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
-        let (name, number) = StreamName::parse_number(name)?;
+    pub(crate) fn parse_reading_name(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
+        let (name, number) = StreamName::parse_with_number(name)?;
         Some((self.renames.series_of(name.node, name.stream)?, number))
     }
 
     /// The names of a series that a node produces or fetches, without their number. A node's first
     /// series has the node's index.
-    pub(crate) fn prefix(&self, index: usize) -> String {
+    pub(crate) fn series_prefix(&self, index: usize) -> String {
         let series = &self.renames.series[index];
-        match self.nodes[series.node].role {
-            Role::Push | Role::Pull => format!("/{}/{}/{}", self.site, series.name, series.stream),
-            Role::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT}/all"),
-            Role::Fetch => format!("/{CONTENT}/{}", Self::node_name(index)),
+        match self.nodes[series.node].mode {
+            NodeMode::Push | NodeMode::Pull => format!("/{}/{}/{}", self.site, series.name, series.stream),
+            NodeMode::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT_PREFIX}/all"),
+            NodeMode::Fetch => format!("/{CONTENT_PREFIX}/{}", Self::node_name(index)),
         }
     }
 
-    pub(crate) fn gateway_places(&self) -> Vec<Place> {
-        Vec::from_iter(self.stations.iter().map(|it| Place(it.position_m, 0.0)))
+    pub(crate) fn gateway_positions(&self) -> Vec<Position> {
+        Vec::from_iter(self.gateway_instances.iter().map(|it| Position(it.position_m, 0.0)))
     }
 
-    pub(crate) fn places(&self) -> Vec<Place> {
+    pub(crate) fn node_positions(&self) -> Vec<Position> {
         let place = |(index, node): (usize, &NodeSpec)| {
-            let random = &mut Random::new(self.seed, Purpose::Place, index);
-            let Place(east, north) = Place::in_ring(node.distance_m, random);
-            Place(east + self.stations[node.near].position_m, north)
+            let random = &mut Random::new(self.seed, Purpose::Position, index);
+            let Position(east, north) = Position::in_ring(node.distance_m, random);
+            Position(east + self.gateway_instances[node.near_gateway].position_m, north)
         };
         self.nodes.iter().enumerate().map(place).collect()
     }
 
     /// A node's readings are produced or requested before this.
-    pub(crate) fn last_reading(&self, index: usize) -> Instant {
+    pub(crate) fn readings_end(&self, index: usize) -> Instant {
         Instant::ZERO
             + self
                 .duration
@@ -331,7 +331,7 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
     let site = keys
         .get("site", label)
         .unwrap_or_else(|| "lora".parse().expect("a valid label"));
-    if site.as_str() == CONTENT || site.as_str().starts_with("localho") {
+    if site.as_str() == CONTENT_PREFIX || site.as_str().starts_with("localho") {
         keys.refuse(
             "site",
             problem("this name is reserved", "choose another, as in \"lora\""),
@@ -340,7 +340,7 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
     let stream = keys
         .get("stream", label)
         .unwrap_or_else(|| "temp".parse().expect("a valid label"));
-    if stream.as_str() == icn_dsme::HEALTH {
+    if stream.as_str() == icn_dsme::HEALTH_STREAM {
         let remedy = "choose another, as in \"temp\"";
         keys.refuse(
             "stream",
@@ -384,13 +384,13 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         clocks,
         renames,
         intruders: intruders::read(keys, length + drain),
-        commands: errands::commands(keys, length, nodes.len()),
-        updates: errands::updates(keys, nodes.len()),
+        commands: operator_tasks::commands(keys, length, nodes.len()),
+        updates: operator_tasks::updates(keys, nodes.len()),
         gateway,
-        stations,
+        gateway_instances: stations,
         nodes,
         recordings,
-        sensors: None,
+        sensor_factory: None,
     };
     (scenario, (!is_lorawan).then_some(given))
 }

@@ -9,7 +9,7 @@ use micros::Duration;
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
 use super::recording::Sheets;
-use super::values::{at_least, choice, distances, duration, node_name, show, switch, whole};
+use super::values::{at_least, choice, distances, duration, node_name, format_duration, switch, whole};
 use super::{Scenario, physics};
 use crate::lorawan;
 use crate::model::clock::Crystal;
@@ -27,14 +27,14 @@ const MAX_READING_BYTES: u64 = 500_000_000;
 const MAX_FETCHED: u16 = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum NodeMode {
     Push,
     Pull,
     /// The node is the consumer, of a producer on the wire.
     Fetch,
 }
 
-impl Role {
+impl NodeMode {
     pub fn name(self) -> &'static str {
         match self {
             Self::Push => "push",
@@ -47,8 +47,8 @@ impl Role {
 #[derive(Clone, Copy, Debug)]
 pub struct NodeSpec {
     /// The index of the table that it comes from.
-    pub table: usize,
-    pub role: Role,
+    pub group: usize,
+    pub mode: NodeMode,
     pub traffic: Traffic,
     pub payload: u16,
     /// Whether it signs its own readings.
@@ -56,7 +56,7 @@ pub struct NodeSpec {
     /// Whether the site's operator lists it, under its own name.
     pub is_listed: bool,
     /// The node whose name it uses in place of its own.
-    pub claims: Option<usize>,
+    pub impersonates: Option<usize>,
     pub crystal: Crystal,
     pub max_delay: Option<Duration>,
     pub first_slot: Option<u16>,
@@ -64,7 +64,7 @@ pub struct NodeSpec {
     pub leave: Option<Duration>,
     /// From the gateway that it is `near`.
     pub distance_m: [f64; 2],
-    pub near: usize,
+    pub near_gateway: usize,
     /// An image of this version cannot hear a gateway.
     pub bad_version: Option<u32>,
     /// The product and board of its image, if the scenario gives either.
@@ -77,10 +77,10 @@ pub struct NodeSpec {
 impl NodeSpec {
     /// Its stream, if it has one.
     pub fn load(&self) -> Option<Load> {
-        let mode = match self.role {
-            Role::Push => Mode::Push,
-            Role::Pull => Mode::Pull,
-            Role::Fetch => return None,
+        let mode = match self.mode {
+            NodeMode::Push => Mode::Push,
+            NodeMode::Pull => Mode::Pull,
+            NodeMode::Fetch => return None,
         };
         Some(Load {
             mode,
@@ -90,13 +90,13 @@ impl NodeSpec {
     }
 
     /// Its stream as it goes on the air.
-    pub fn sent(&self) -> Option<Load> {
+    pub fn load_on_air(&self) -> Option<Load> {
         self.load()
             .map(|load| if self.signs { load.signed() } else { load })
     }
 
-    pub fn key(&self, key: &str) -> String {
-        format!("nodes[{}].{key}", self.table)
+    pub fn key_path(&self, key: &str) -> String {
+        format!("nodes[{}].{key}", self.group)
     }
 }
 
@@ -118,7 +118,7 @@ pub fn read(
         let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
         let spec = read_table(keys, recordings.len(), gateways);
         let recording = sheets.read(keys, spec.payload);
-        if recording.is_some() && spec.role == Role::Fetch {
+        if recording.is_some() && spec.mode == NodeMode::Fetch {
             let remedy = "remove it, or use mode = \"push\" or \"pull\"";
             keys.refuse(
                 "values",
@@ -145,10 +145,10 @@ pub fn read(
         );
     }
     let count = nodes.len();
-    if let Some(node) = nodes.iter().find(|node| node.claims >= Some(count)) {
+    if let Some(node) = nodes.iter().find(|node| node.impersonates >= Some(count)) {
         let remedy = format!("give a name from \"n1\" to \"n{count}\"");
         keys.refuse(
-            &node.key("claims"),
+            &node.key_path("claims"),
             problem("there is no such node", remedy),
         );
     }
@@ -156,35 +156,35 @@ pub fn read(
 }
 
 fn read_table(keys: &mut Keys, table: usize, gateways: usize) -> NodeSpec {
-    let roles = [Role::Push, Role::Pull, Role::Fetch].map(|role| (role.name(), role));
-    let role = keys.get("mode", choice(&roles)).unwrap_or(Role::Push);
-    let longest = if role == Role::Fetch {
+    let roles = [NodeMode::Push, NodeMode::Pull, NodeMode::Fetch].map(|role| (role.name(), role));
+    let role = keys.get("mode", choice(&roles)).unwrap_or(NodeMode::Push);
+    let longest = if role == NodeMode::Fetch {
         MAX_FETCHED
     } else {
         MAX_VALUE as u16
     };
     let spec = NodeSpec {
-        table,
-        role,
+        group: table,
+        mode: role,
         traffic: read_traffic(keys),
         payload: keys.get("payload", whole(0..=longest)).unwrap_or(4),
         signs: keys
             .get("sign", choice(&[("gateway", false), ("node", true)]))
             .unwrap_or(false),
         is_listed: keys.get("listed", switch).unwrap_or(true),
-        claims: keys.get("claims", node_name),
+        impersonates: keys.get("claims", node_name),
         crystal: physics::crystal(keys, 20.0),
         max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
         first_slot: keys.get("first_slot", whole(0..=u16::MAX)),
         start: keys.get("start", duration).unwrap_or_default(),
         leave: keys.get("leave", duration),
         distance_m: keys.get("distance", distances).unwrap_or([100.0; 2]),
-        near: keys
+        near_gateway: keys
             .get("near", super::gateways::by_name(gateways))
             .unwrap_or(0),
         bad_version: keys.get("bad_version", whole(2..=u32::MAX)),
-        target: super::errands::image_names(keys)
-            .map(|[product, board]| control::Target::of(&product, &board)),
+        target: super::operator_tasks::image_names(keys)
+            .map(|[product, board]| control::Target::from_names(&product, &board)),
         retries: keys.get("retries", whole(0..=u8::MAX)).unwrap_or(0),
         retry_interval: keys
             .get("retry_interval", at_least(Duration::from_secs(1)))
@@ -218,7 +218,7 @@ fn read_traffic(keys: &mut Keys) -> Traffic {
     if traffic.jitter > traffic.interval {
         let cause = format!(
             "it is longer than the interval of {}",
-            show(traffic.interval)
+            format_duration(traffic.interval)
         );
         keys.refuse(
             "jitter",
@@ -250,21 +250,21 @@ pub fn check_size(scenario: &Scenario) -> Result<(), ScenarioError> {
 
 pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
     let longest = lorawan::max_payload(scenario.spreading_factor);
-    if scenario.stations.len() > 1 {
+    if scenario.gateway_instances.len() > 1 {
         let remedy = "keep one [[gateways]] table, or use network = \"lora-icn\"";
         return Err(problem("the LoRaWAN model has one gateway", remedy).at("gateways"));
     }
     for node in &scenario.nodes {
-        if node.role != Role::Push {
+        if node.mode != NodeMode::Push {
             let remedy = "use \"push\", or network = \"lora-icn\"";
-            return Err(problem("LoRaWAN class A nodes can only push", remedy).at(node.key("mode")));
+            return Err(problem("LoRaWAN class A nodes can only push", remedy).at(node.key_path("mode")));
         }
         if usize::from(node.payload) > longest {
             let cause = format!(
                 "the LoRaWAN model carries {longest} bytes at SF{}",
                 scenario.spreading_factor
             );
-            return Err(problem(cause, "lower it").at(node.key("payload")));
+            return Err(problem(cause, "lower it").at(node.key_path("payload")));
         }
     }
     Ok(())

@@ -5,9 +5,9 @@ use micros::Duration;
 use super::keys::Keys;
 use super::values::{duration_in, number, or_word, probability, whole};
 use crate::model::clock::Crystal;
-use crate::model::energy::Energy;
+use crate::model::energy::EnergyModel;
 use crate::model::propagation::Propagation;
-use crate::model::wire::Link;
+use crate::model::wire::WireConfig;
 
 /// The spreading factor, and how frames travel.
 pub fn radio(keys: &mut Keys) -> (u8, Propagation) {
@@ -33,19 +33,19 @@ pub fn radio(keys: &mut Keys) -> (u8, Propagation) {
     (keys.get("sf", whole(7..=12)).unwrap_or(7), radio)
 }
 
-pub fn wire(keys: &mut Keys) -> Link {
+pub fn wire(keys: &mut Keys) -> WireConfig {
     let delay = keys.get(
         "delay",
         duration_in(Duration::ZERO..=Duration::from_secs(60)),
     );
-    Link {
+    WireConfig {
         delay: delay.unwrap_or(Duration::from_millis(20)),
         loss: keys.get("loss", probability).unwrap_or(0.0),
     }
 }
 
-pub fn energy(keys: &mut Keys) -> Energy {
-    let mut energy = Energy::default();
+pub fn energy(keys: &mut Keys) -> EnergyModel {
+    let mut energy = EnergyModel::default();
     keys.set("voltage_v", &mut energy.voltage_v, number(0.1..=60.0));
     for (key, amount) in [
         ("transmit_ma", &mut energy.transmit_ma),
@@ -62,10 +62,10 @@ pub fn energy(keys: &mut Keys) -> Energy {
         ("wake_up", &mut energy.wake_up),
         ("flash_word", &mut energy.flash_word),
         ("flash_erase", &mut energy.flash_erase),
-        ("public_key", &mut energy.keys.public_key),
-        ("key_agreement", &mut energy.keys.agree),
-        ("signing", &mut energy.keys.sign),
-        ("verifying", &mut energy.keys.verify),
+        ("public_key", &mut energy.crypto.public_key),
+        ("key_agreement", &mut energy.crypto.agree),
+        ("signing", &mut energy.crypto.sign),
+        ("verifying", &mut energy.crypto.verify),
     ] {
         keys.set(
             key,

@@ -1,26 +1,26 @@
 //! `[protocol]`, `[mapping]` and `[mac]`, which change a profile's values, and `[lorawan]`.
 
-use dsme_lora::{Access, Allocation, Params, Windows};
-use icn_dsme::{Mapping, Profile, Wait};
+use dsme_lora::{ChannelAccess, AllocationMode, Params, RxWindowMode};
+use icn_dsme::{Mapping, Profile, WaitPolicy};
 
 use super::error::problem;
 use super::keys::Keys;
-use super::nodes::{NodeSpec, Role};
+use super::nodes::{NodeSpec, NodeMode};
 use super::values::{choice, duration, or_word, switch, whole};
-use crate::lorawan::{CHANNELS_KHZ, Lorawan};
+use crate::lorawan::{CHANNELS_KHZ, LorawanConfig};
 
 /// The paper calls the slots the contention-free period.
-const UP: [(&str, Access); 3] = [
-    ("slot", Access::Slot),
-    ("cfp", Access::Slot),
-    ("cap", Access::Cap),
+const UP: [(&str, ChannelAccess); 3] = [
+    ("slot", ChannelAccess::Slot),
+    ("cfp", ChannelAccess::Slot),
+    ("cap", ChannelAccess::Cap),
 ];
-const DOWN: [(&str, Access); 5] = [
+const DOWN: [(&str, ChannelAccess); 5] = [
     UP[0],
     UP[1],
     UP[2],
-    ("beacon", Access::Beacon),
-    ("indirect", Access::Indirect),
+    ("beacon", ChannelAccess::Beacon),
+    ("indirect", ChannelAccess::Indirect),
 ];
 
 pub fn read(keys: &mut Keys, mut profile: Profile, nodes: &[NodeSpec]) -> Profile {
@@ -30,20 +30,20 @@ pub fn read(keys: &mut Keys, mut profile: Profile, nodes: &[NodeSpec]) -> Profil
         keys.set("digest", &mut profile.digest, switch);
         keys.set("security", &mut profile.secured, switch);
         if let Some(wait) = keys.get("wait", or_word("estimated", duration)) {
-            profile.wait = wait.map_or(Wait::Estimated, Wait::Constant);
+            profile.wait = wait.map_or(WaitPolicy::Estimated, WaitPolicy::Constant);
         }
     });
     if let Some(node) = nodes
         .iter()
-        .find(|node| node.signs && !(profile.secured && profile.uses_runs()))
+        .find(|node| node.signs && !(profile.secured && profile.uses_batches()))
     {
         let cause = "a node signs only with protocol.security, custody and compression on";
         keys.refuse(
-            &node.key("sign"),
+            &node.key_path("sign"),
             problem(cause, "use the default profile, or remove it"),
         );
     }
-    let nodes_fetch = nodes.iter().any(|node| node.role == Role::Fetch);
+    let nodes_fetch = nodes.iter().any(|node| node.mode == NodeMode::Fetch);
     profile.mapping = keys.section("mapping", |keys| {
         mapping(keys, profile.mapping, nodes_fetch, profile.custody)
     });
@@ -62,7 +62,7 @@ fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool, custody: bo
     let interest_up = keys.get("interest_up", choice(&UP));
     keys.set("broadcast_data", &mut mapping.broadcast_data, switch);
     let usual = if mapping.broadcast_data {
-        Access::Beacon
+        ChannelAccess::Beacon
     } else {
         mapping.data_down
     };
@@ -70,8 +70,8 @@ fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool, custody: bo
     mapping.data_down = data_down.unwrap_or(usual);
     // The product fetches on demand, unless one of chapter 5's mappings is asked for.
     let is_mapped = !custody || interest_up.or(data_down).is_some() || mapping.broadcast_data;
-    mapping.interest_up = (nodes_fetch && is_mapped).then(|| interest_up.unwrap_or(Access::Slot));
-    if mapping.broadcast_data && mapping.data_down == Access::Slot {
+    mapping.interest_up = (nodes_fetch && is_mapped).then(|| interest_up.unwrap_or(ChannelAccess::Slot));
+    if mapping.broadcast_data && mapping.data_down == ChannelAccess::Slot {
         let remedy = "use \"beacon\", \"indirect\" or \"cap\", or set broadcast_data = false";
         keys.refuse(
             "data_down",
@@ -87,13 +87,13 @@ fn mac(keys: &mut Keys, profile: &Profile) -> Params {
         "windows",
         &mut mac.windows,
         choice(&[
-            ("measured", Windows::Measured),
-            ("whole-slot", Windows::WholeSlot),
+            ("measured", RxWindowMode::Measured),
+            ("whole-slot", RxWindowMode::WholeSlot),
         ]),
     );
     let allocations = [
-        ("negotiated", Allocation::Negotiated),
-        ("fixed", Allocation::Fixed),
+        ("negotiated", AllocationMode::Negotiated),
+        ("fixed", AllocationMode::Fixed),
     ];
     keys.set("allocation", &mut mac.allocation, choice(&allocations));
     keys.set("duty_limit", &mut mac.duty_limit, switch);
@@ -106,19 +106,19 @@ fn mac(keys: &mut Keys, profile: &Profile) -> Params {
         (
             "beacon_acks",
             &mut mac.beacon_acks,
-            profile.custody && mapping.data_up == Access::Slot,
+            profile.custody && mapping.data_up == ChannelAccess::Slot,
             "protocol.custody",
         ),
         (
             "indirect",
             &mut mac.indirect,
-            goes_down(Access::Beacon) || goes_down(Access::Indirect),
+            goes_down(ChannelAccess::Beacon) || goes_down(ChannelAccess::Indirect),
             "[mapping]",
         ),
         (
             "listen_in_cap",
             &mut mac.listen_in_cap,
-            goes_down(Access::Cap),
+            goes_down(ChannelAccess::Cap),
             "[mapping]",
         ),
     ] {
@@ -151,8 +151,8 @@ fn mac(keys: &mut Keys, profile: &Profile) -> Params {
     mac
 }
 
-pub fn lorawan(keys: &mut Keys) -> Lorawan {
-    let mut lorawan = Lorawan::default();
+pub fn lorawan(keys: &mut Keys) -> LorawanConfig {
+    let mut lorawan = LorawanConfig::default();
     keys.set("confirmed", &mut lorawan.confirmed, switch);
     lorawan.channels = keys
         .get("channels", whole(1..=CHANNELS_KHZ.len() as u8))

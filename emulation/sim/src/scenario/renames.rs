@@ -1,6 +1,6 @@
 //! The names and formats that `node-rename` faults give to nodes.
 
-use icn_dsme::{Format, HEALTH, Label, Unit};
+use icn_dsme::{Format, HEALTH_STREAM, Label, Unit};
 use micros::Instant;
 use toml::Value;
 
@@ -25,7 +25,7 @@ pub struct Rename {
 impl Rename {
     pub fn read(keys: &mut Keys) -> Self {
         let stream = |value: &Value| match label(&text(value))? {
-            stream if &*stream == HEALTH => Err(problem("every node has it", "choose another")),
+            stream if &*stream == HEALTH_STREAM => Err(problem("every node has it", "choose another")),
             stream => Ok(stream),
         };
         let unit = |value: &Value| (text(value).parse()).map_err(|it| problem(it, "shorten it"));
@@ -65,14 +65,14 @@ pub struct Series {
 
 /// What a node starts with from some time on.
 #[derive(Clone, Copy, Debug)]
-pub struct Naming {
+pub struct NodeNaming {
     /// An index into [`Renames::series`].
     pub series: usize,
     unit: Option<Unit>,
     scale: Option<i8>,
 }
 
-impl Naming {
+impl NodeNaming {
     /// The format that the node declares in place of its sensor's.
     pub fn format(&self, sensor: Format) -> Format {
         Format {
@@ -88,7 +88,7 @@ pub struct Renames {
     /// Each node's first one lies at the node's own index.
     pub series: Vec<Series>,
     /// For each node, in the order of time.
-    changes: Vec<Vec<(Instant, Naming)>>,
+    changes: Vec<Vec<(Instant, NodeNaming)>>,
 }
 
 impl Renames {
@@ -113,7 +113,7 @@ impl Renames {
         rename: &Rename,
         reserved: &[&str],
     ) -> Result<(), Problem> {
-        let before = self.at(node, at);
+        let before = self.naming_at(node, at);
         let mut series = self.series[before.series].clone();
         if let Some(name) = &rename.name {
             series.name = label(&name.replace('*', &Scenario::node_name(node)))?;
@@ -128,7 +128,7 @@ impl Renames {
             ));
         }
         let known = self.series_of(&series.name, &series.stream);
-        let naming = Naming {
+        let naming = NodeNaming {
             series: known.unwrap_or(self.series.len()),
             unit: rename.unit.or(before.unit),
             scale: rename.scale.or(before.scale),
@@ -138,9 +138,9 @@ impl Renames {
         Ok(())
     }
 
-    pub fn at(&self, node: usize, now: Instant) -> Naming {
+    pub fn naming_at(&self, node: usize, now: Instant) -> NodeNaming {
         let last = self.changes[node].iter().rfind(|(at, _)| *at <= now);
-        let first = Naming {
+        let first = NodeNaming {
             series: node,
             unit: None,
             scale: None,
@@ -149,7 +149,7 @@ impl Renames {
     }
 
     pub fn name_at(&self, node: usize, now: Instant) -> &Label {
-        &self.series[self.at(node, now).series].name
+        &self.series[self.naming_at(node, now).series].name
     }
 
     pub fn node_of(&self, name: &str) -> Option<usize> {

@@ -1,13 +1,13 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
-use dsme_lora::{MAX_PAYLOAD, Needs, NoRoom, Orders, Schedule, ScheduleError, fits_at};
-use icn_dsme::{Load, Wait};
+use dsme_lora::{MAX_PAYLOAD, GtsRequirements, AllocationError, SuperframeConfig, Schedule, ScheduleError, check_capacity_at};
+use icn_dsme::{Load, WaitPolicy};
 use micros::Duration;
 
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
-use super::values::{duration_in, show, switch, whole};
-use super::{NodeSpec, Role, Scenario};
+use super::values::{duration_in, format_duration, switch, whole};
+use super::{NodeSpec, NodeMode, Scenario};
 use crate::Plan;
 use crate::model::random::{Purpose, Random};
 
@@ -55,11 +55,11 @@ pub fn read(keys: &mut Keys) -> Given {
 
 impl Given {
     /// Every set of orders that agrees with what was given.
-    fn candidates(&self, spreading_factor: u8, secured: bool) -> Vec<Orders> {
+    fn candidates(&self, spreading_factor: u8, secured: bool) -> Vec<SuperframeConfig> {
         let from = |given: Option<u8>, least| {
             (least..=MAX_ORDER).filter(move |order| given.is_none_or(|given| given == *order))
         };
-        let symbol = self.symbol.unwrap_or(Orders::PAPER.symbol);
+        let symbol = self.symbol.unwrap_or(SuperframeConfig::PAPER.symbol);
         let mut candidates = Vec::new();
         for cap_reduction in self
             .cap_reduction
@@ -67,7 +67,7 @@ impl Given {
         {
             for so in from(self.so, 0) {
                 for mo in from(self.mo, so) {
-                    let orders = |bo| Orders {
+                    let orders = |bo| SuperframeConfig {
                         symbol,
                         so,
                         mo,
@@ -100,7 +100,7 @@ impl Given {
 enum Misfit {
     Slots,
     /// No slot can come as often as these needs ask.
-    Cycle(Needs),
+    Cycle(GtsRequirements),
     /// The share of the time for which it would have to send.
     Duty(f64),
 }
@@ -113,10 +113,10 @@ enum Misfit {
 /// would wear out the gateway's flash is passed over for a later one that is as good on the first
 /// two counts.
 pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioError> {
-    let remoteness = |orders: &Orders| {
+    let remoteness = |orders: &SuperframeConfig| {
         let (so, mo) = (
-            orders.so.abs_diff(Orders::PAPER.so),
-            orders.mo.abs_diff(Orders::PAPER.mo),
+            orders.so.abs_diff(SuperframeConfig::PAPER.so),
+            orders.mo.abs_diff(SuperframeConfig::PAPER.mo),
         );
         let distance = if scenario.profile_name == "paper" {
             (so, mo)
@@ -140,7 +140,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
     let has_any = !schedules.is_empty();
     schedules.retain(|schedule| {
         scenario
-            .stations
+            .gateway_instances
             .iter()
             .all(|it| it.placement.fits(schedule))
     });
@@ -153,7 +153,7 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
     let shortfall = |schedule: &Schedule| {
         (
             MAX_PAYLOAD - schedule.max_payload(),
-            schedule.cycle() > request_gap,
+            schedule.multisuperframe() > request_gap,
         )
     };
     schedules.sort_by_key(shortfall);
@@ -188,38 +188,38 @@ pub fn choose(scenario: &Scenario, given: &Given) -> Result<Schedule, ScenarioEr
 /// The longest cycle in which pull nodes answer each request, and within a constant WAIT.
 fn longest_pull_cycle(scenario: &Scenario) -> Duration {
     let wait = match scenario.profile.wait {
-        Wait::Constant(wait) if scenario.consumer.options.delay_aware => wait,
+        WaitPolicy::Constant(wait) if scenario.consumer.options.delay_aware => wait,
         _ => Duration::MAX,
     };
     let cycle = |node: &NodeSpec| match scenario.profile.custody {
         true => node.traffic.interval.min(wait),
         false => wait,
     };
-    let pulled = scenario.nodes.iter().filter(|node| node.role == Role::Pull);
+    let pulled = scenario.nodes.iter().filter(|node| node.mode == NodeMode::Pull);
     pulled.map(cycle).min().unwrap_or(Duration::MAX)
 }
 
 /// If not all nodes fit, how many do, and why the next does not.
 fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)> {
-    let attempt = |needs: &[Needs]| {
+    let attempt = |needs: &[GtsRequirements]| {
         // Any one gateway may have to carry them all.
         let mut asked = 0;
-        let outcome = scenario.stations.iter().try_for_each(|station| {
+        let outcome = scenario.gateway_instances.iter().try_for_each(|station| {
             asked = 0;
-            fits_at(
+            check_capacity_at(
                 station.placement,
                 schedule,
                 needs.iter().copied().inspect(|_| asked += 1),
             )
         });
         outcome.map_err(|reason| match reason {
-            NoRoom::Cycle => (asked - 1, Misfit::Cycle(needs[asked - 1])),
+            AllocationError::GapTooShort => (asked - 1, Misfit::Cycle(needs[asked - 1])),
             _ => (asked - 1, Misfit::Slots),
         })
     };
     let mut needs = scenario.needs(schedule);
     let over_duty = |(index, node): (usize, &NodeSpec)| {
-        let ppm = Load::check_duty(node.sent().as_slice(), &scenario.profile, schedule).err()?;
+        let ppm = Load::check_duty(node.load_on_air().as_slice(), &scenario.profile, schedule).err()?;
         Some((index, ppm as f64 / 1e6))
     };
     if let Some((index, duty)) = scenario.nodes.iter().enumerate().find_map(over_duty) {
@@ -246,7 +246,7 @@ fn check_first_slots(scenario: &Scenario, schedule: Schedule) -> Result<Schedule
             format!("the cycle has {count} slots"),
             format!("give 0 to {}", count - 1),
         )
-        .at(node.key("first_slot"))),
+        .at(node.key_path("first_slot"))),
         None => Ok(schedule),
     }
 }
@@ -272,7 +272,7 @@ fn no_room(scenario: &Scenario, given: &Given, admitted: usize, misfit: Misfit) 
     let load = format!(
         "{} bytes every {}",
         node.payload,
-        show(node.traffic.interval)
+        format_duration(node.traffic.interval)
     );
     let (key, cause, remedy) = match misfit {
         Misfit::Slots => (
@@ -283,15 +283,15 @@ fn no_room(scenario: &Scenario, given: &Given, admitted: usize, misfit: Misfit) 
             ),
             "use fewer nodes, a longer interval or max_delay, or a smaller payload",
         ),
-        Misfit::Cycle(Needs {
-            down: Some(delay),
-            up,
+        Misfit::Cycle(GtsRequirements {
+            downlink_gap: Some(delay),
+            uplink_gap: up,
             ..
         }) if up.is_none_or(|gap| delay <= gap) => (
             "max_delay",
             format!(
                 "no cycle {limits} is short enough for a downlink slot every {}",
-                show(delay)
+                format_duration(delay)
             ),
             "give a longer max_delay",
         ),
@@ -314,5 +314,5 @@ fn no_room(scenario: &Scenario, given: &Given, admitted: usize, misfit: Misfit) 
         format!("impossible schedule: {cause}"),
         format!("{remedy}{others}"),
     )
-    .at(node.key(key))
+    .at(node.key_path(key))
 }

@@ -25,7 +25,7 @@ fn shown(value: &Value) -> String {
     value.to_string().chars().take(60).collect()
 }
 
-pub fn show(duration: Duration) -> impl Display {
+pub fn format_duration(duration: Duration) -> impl Display {
     humantime::format_duration(duration.into())
 }
 
@@ -74,11 +74,11 @@ pub fn duration_in(
     move |value| match duration(value)? {
         short if short < *range.start() => Err(problem(
             format!("{} is too short", shown(value)),
-            format!("give at least \"{}\"", show(*range.start())),
+            format!("give at least \"{}\"", format_duration(*range.start())),
         )),
         long if long > *range.end() => Err(problem(
             format!("{} is too long", shown(value)),
-            format!("give at most \"{}\"", show(*range.end())),
+            format!("give at most \"{}\"", format_duration(*range.end())),
         )),
         duration => Ok(duration),
     }

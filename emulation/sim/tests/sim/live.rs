@@ -41,11 +41,11 @@ impl Host {
         let now = Instant::ZERO + self.now;
         while let Some(packet) = self.live.pop_packet() {
             self.nacks += usize::from(Frame::parse(&packet).unwrap().nack.is_some());
-            self.consumer.receive(now, &packet);
+            self.consumer.handle_packet(now, &packet);
         }
         self.consumer.poll(now);
-        while let Some(packet) = self.consumer.pop_packet() {
-            self.live.receive(&packet);
+        while let Some(packet) = self.consumer.poll_transmit() {
+            self.live.handle_packet(&packet);
         }
     }
 
@@ -59,7 +59,7 @@ impl Host {
         loop {
             meanwhile(&mut self.live);
             self.tick();
-            match self.consumer.pop_event() {
+            match self.consumer.poll_event() {
                 Some(ConsumerEvent::Done { data, .. }) => {
                     return (
                         Reading::from_data(&Data::parse(&data).unwrap())
@@ -103,7 +103,7 @@ fn a_flood_for_a_dead_node_is_refused_while_a_healthy_one_is_served() {
             let mut interest = Interest::new(name.as_name());
             (interest.nonce, interest.lifetime) =
                 (Some(sent.to_be_bytes()), Some(Duration::from_secs(600)));
-            live.receive(interest.emit(&mut [0; 100]).unwrap());
+            live.handle_packet(interest.emit(&mut [0; 100]).unwrap());
             sent += 1;
         };
         let (_, delay) = host.fetch("/lora/n2/temp/next", flood);

@@ -1,13 +1,13 @@
 //! The consumer's host of Mininet, joined straight to a live site that stands for boards.
 
-use lora_icn_sim::replay::{self, Player, Unanswered};
+use lora_icn_sim::replay::{self, ConsumerHost, NodeTimeout};
 use lora_icn_sim::{Live, Report, Scenario};
 use micros::{Duration, Instant};
 
 const PAPER: &str = include_str!("../../../../examples/paper.toml");
 
 /// Five transactions with boards that have run for ten minutes. `lose` is asked about each packet.
-fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, Unanswered> {
+fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, NodeTimeout> {
     let mut set = Vec::from_iter(set.iter().map(|key| key.to_string()));
     let whole = Scenario::parse(PAPER, &set).unwrap();
     let duration = replay::duration_for(&whole, 5, true).unwrap();
@@ -19,7 +19,7 @@ fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, Una
     let (mut site, lead) = (Live::new(&whole, 1).unwrap(), Duration::from_secs(600));
     site.advance(lead).unwrap();
     while site.pop_packet().is_some() {}
-    let (mut player, mut now) = (Player::new(&scenario, true, 1), Instant::ZERO);
+    let (mut player, mut now) = (ConsumerHost::new(&scenario, true, 1), Instant::ZERO);
     loop {
         site.advance(now - Instant::ZERO + lead).unwrap();
         while let Some(packet) = site.pop_packet() {
@@ -29,10 +29,10 @@ fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, Una
         }
         let due = player.poll(now)?;
         if due == Instant::NEVER {
-            return Ok(player.finish([], true).without_site(&scenario));
+            return Ok(player.finish([], true).into_report(&scenario));
         }
         while let Some(packet) = player.pop_packet() {
-            site.receive(&packet);
+            site.handle_packet(&packet);
         }
         now = due.min(Instant::ZERO + (site.next_deadline() - lead));
     }

@@ -137,7 +137,7 @@ fn an_override_reaches_one_table_or_all() {
 #[test]
 fn schedules_are_chosen_to_fit_the_load() {
     let orders = |settings| {
-        let orders = parse(LEAST, settings).unwrap().schedule().unwrap().orders();
+        let orders = parse(LEAST, settings).unwrap().schedule().unwrap().config();
         (orders.so, orders.mo, orders.bo)
     };
     assert_eq!(orders(&["profile=paper"]), (3, 5, 5));

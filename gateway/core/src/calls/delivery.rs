@@ -5,17 +5,17 @@
 //! slot from the others.
 
 use control::{Message, Outcome, Response, Return, Validity};
-use dsme_lora::{Access, Cell, Delivery, MAX_PAYLOAD, Short, Ticket};
+use dsme_lora::{ChannelAccess, Gts, TxStatus, MAX_PAYLOAD, ShortAddress, FrameHandle};
 use icn_dsme::bytes::Writer;
 use managed::Managed;
 use micros::{Duration, Instant, count};
 
 use super::table::{Entry, State, Table};
 use crate::context::Context;
-use crate::downlink::{self, EARLY_FRAMES, JUST_IN_TIME};
+use crate::downlink::{self, MAX_EARLY_FRAMES, QUEUE_LEAD};
 use crate::fetches::Fetches;
 use crate::records::Owner;
-use crate::registry::Registry;
+use crate::registry::NodeTable;
 
 /// A frame that leaves sooner than this is not changed any more.
 const TOO_LATE: Duration = Duration::from_millis(200);
@@ -31,7 +31,7 @@ pub(super) struct Opportunity {
     /// The command for which the coordinator has a frame for that slot already.
     sharer: Option<usize>,
     /// A frame with Interests for the same node.
-    companion: Option<Ticket>,
+    companion: Option<FrameHandle>,
 }
 
 /// How long a node may take to answer or to claim. It sends in the CAP once it has heard a beacon.
@@ -39,8 +39,8 @@ pub(super) fn answer_time(cx: &mut Context<'_>) -> Duration {
     cx.mac(|mac| mac.schedule().beacon_interval() + mac.schedule().superframe() * 3)
 }
 
-fn cell_of(cx: &mut Context<'_>, registry: &Registry<'_>, index: u16) -> Option<Cell> {
-    cx.mac(|mac| mac.lease_of(registry[index].device()?)?.down())
+fn cell_of(cx: &mut Context<'_>, registry: &NodeTable<'_>, index: u16) -> Option<Gts> {
+    cx.mac(|mac| mac.allocation_of(registry[index].device()?)?.downlink())
 }
 
 /// Whether a call can still be of use at this time.
@@ -99,25 +99,25 @@ impl Queue<'_> {
     pub(super) fn opportunity(
         &self,
         cx: &mut Context<'_>,
-        (registry, fetches): (&Registry<'_>, &Fetches),
+        (registry, fetches): (&NodeTable<'_>, &Fetches),
         index: u16,
     ) -> Option<Opportunity> {
         let (now, member) = (cx.now, &registry[index]);
-        let (device, cell) = (member.reachable()?, cell_of(cx, registry, index)?);
+        let (device, cell) = (member.registered_device()?, cell_of(cx, registry, index)?);
         let (mut sharer, mut companion) = (None, None);
         let mut slot = None;
         for (at, entry) in self.entries().iter().enumerate() {
             if let (State::InSlot { ticket, .. }, None) = (entry.state, slot)
                 && cell_of(cx, registry, entry.index) == Some(cell)
             {
-                slot = cx.mac(|mac| mac.departure(ticket, now));
+                slot = cx.mac(|mac| mac.departure_time(ticket, now));
                 sharer = slot.map(|_| at);
             }
         }
-        if slot.is_none() && cx.settings.profile.mapping.interest_down == Access::Slot {
-            let key = member.key;
-            companion = fetches.last_frame(Owner { index, key });
-            slot = companion.and_then(|ticket| cx.mac(|mac| mac.departure(ticket, now)));
+        if slot.is_none() && cx.settings.profile.mapping.interest_down == ChannelAccess::Slot {
+            let key = member.generation;
+            companion = fetches.last_frame(Owner { index, generation: key });
+            slot = companion.and_then(|ticket| cx.mac(|mac| mac.departure_time(ticket, now)));
         }
         Some(Opportunity {
             slot: slot.or_else(|| cx.mac(|mac| mac.next_downlink(device, now, 0, MAX_PAYLOAD)))?,
@@ -131,13 +131,13 @@ impl Queue<'_> {
     fn dispatch(
         &mut self,
         cx: &mut Context<'_>,
-        (registry, fetches): (&Registry<'_>, &Fetches),
+        (registry, fetches): (&NodeTable<'_>, &Fetches),
         at: usize,
     ) -> Option<State> {
         let Entry {
             index, validity, ..
         } = self.entries()[at];
-        let (device, is_silent) = (registry[index].reachable()?, registry[index].is_silent);
+        let (device, is_silent) = (registry[index].registered_device()?, registry[index].is_silent);
         let Opportunity {
             slot,
             sharer,
@@ -145,14 +145,14 @@ impl Queue<'_> {
         } = self.opportunity(cx, (registry, fetches), index)?;
         self.0.entries[at].slot = slot;
         let end = slot + cx.mac(|mac| mac.schedule().slot());
-        let is_crowded = sharer.is_none() && self.frames() >= EARLY_FRAMES;
+        let is_crowded = sharer.is_none() && self.frames() >= MAX_EARLY_FRAMES;
         if !is_in_time(cx, validity, end) {
             return Some(State::Queued(end));
-        } else if (is_silent || is_crowded || companion.is_some()) && cx.now + JUST_IN_TIME < slot {
-            return Some(State::Queued(slot - JUST_IN_TIME));
+        } else if (is_silent || is_crowded || companion.is_some()) && cx.now + QUEUE_LEAD < slot {
+            return Some(State::Queued(slot - QUEUE_LEAD));
         }
         let buffer = &mut [0; 4];
-        let summons = Message::Summons(device).emit(buffer).ok()?;
+        let summons = Message::CommandPending(device).emit(buffer).ok()?;
         let summoned = |ticket| State::InSlot {
             ticket,
             has_call: false,
@@ -176,10 +176,10 @@ impl Queue<'_> {
         let call = self.0.bytes(at);
         let has_call = !is_silent
             && sharer.is_none()
-            && call.len() <= cx.mac(|mac| mac.max_payload(Access::Slot));
+            && call.len() <= cx.mac(|mac| mac.max_payload(ChannelAccess::Slot));
         let ticket = match (has_call, companion) {
-            (true, _) => downlink::queue(cx, device, Access::Slot, call, companion),
-            (false, Some(_)) => downlink::queue(cx, device, Access::Slot, summons, companion),
+            (true, _) => downlink::queue(cx, device, ChannelAccess::Slot, call, companion),
+            (false, Some(_)) => downlink::queue(cx, device, ChannelAccess::Slot, summons, companion),
             (false, None) => cx.mac(|mac| mac.broadcast_in_slot(device, summons).ok()),
         }?;
         count(&mut cx.counters.calls);
@@ -191,15 +191,15 @@ impl Queue<'_> {
         Some(State::InSlot { ticket, has_call })
     }
 
-    pub(super) fn on_sent(&mut self, cx: &mut Context<'_>, sent: Ticket, delivery: Delivery) {
+    pub(super) fn on_sent(&mut self, cx: &mut Context<'_>, sent: FrameHandle, delivery: TxStatus) {
         for entry in self.0.entries.iter_mut() {
             let mut wait = Duration::ZERO;
             match entry.state {
                 State::InSlot { ticket, has_call } if ticket == sent => {
-                    entry.was_sent |= has_call && delivery != Delivery::NotSent;
+                    entry.was_sent |= has_call && delivery != TxStatus::NotSent;
                 }
                 State::InCap(ticket) if ticket == sent => {
-                    if entry.is_change && delivery == Delivery::Acknowledged {
+                    if entry.is_change && delivery == TxStatus::Acknowledged {
                         wait = REJOIN_TIME;
                     }
                 }
@@ -209,7 +209,7 @@ impl Queue<'_> {
         }
     }
 
-    pub(super) fn on_claim(&mut self, cx: &mut Context<'_>, index: u16, device: Short) {
+    pub(super) fn on_claim(&mut self, cx: &mut Context<'_>, index: u16, device: ShortAddress) {
         let Some(at) = (self.entries().iter()).position(|it| it.index == index && it.has_call())
         else {
             return;
@@ -220,7 +220,7 @@ impl Queue<'_> {
         if matches!(state, State::InCap(_)) || !is_in_time(cx, validity, cx.now) {
             return;
         }
-        let Some(ticket) = downlink::queue(cx, device, Access::Cap, self.0.bytes(at), None) else {
+        let Some(ticket) = downlink::queue(cx, device, ChannelAccess::Cap, self.0.bytes(at), None) else {
             return count(&mut cx.counters.downlink_full);
         };
         // A call that also waits for the slot would escape a withdrawal.
@@ -239,7 +239,7 @@ impl Queue<'_> {
     pub(super) fn on_response(
         &mut self,
         cx: &mut Context<'_>,
-        registry: &mut Registry<'_>,
+        registry: &mut NodeTable<'_>,
         index: u16,
         Response {
             validity,
@@ -247,7 +247,7 @@ impl Queue<'_> {
             answer,
         }: &Response,
     ) {
-        let was_stale = core::mem::replace(&mut registry[index].commands, *count) != *count;
+        let was_stale = core::mem::replace(&mut registry[index].command_count, *count) != *count;
         let is_meant = |it: &Entry| it.index == index && it.validity.nonce == validity.nonce;
         let Some(at) = self.entries().iter().position(is_meant) else {
             return;
@@ -267,7 +267,7 @@ impl Queue<'_> {
             (entry.validity.count, entry.was_sent) = (*count, false);
             return;
         }
-        let buffer = &mut [0; Return::MAX];
+        let buffer = &mut [0; Return::MAX_LEN];
         let mut writer = Writer::new(buffer);
         answer.write(&mut writer);
         self.clear(cx, at, State::Closed);
@@ -285,7 +285,7 @@ impl Queue<'_> {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        registry: &mut Registry<'_>,
+        registry: &mut NodeTable<'_>,
         fetches: &Fetches,
     ) -> Instant {
         for at in 0..self.entries().len() {
@@ -300,7 +300,7 @@ impl Queue<'_> {
                     };
                 }
                 // The node may have moved to another gateway, where its command follows it.
-                State::Queued(_) | State::InSlot { .. } if member.reachable().is_none() => {
+                State::Queued(_) | State::InSlot { .. } if member.registered_device().is_none() => {
                     self.clear(cx, at, State::Open);
                 }
                 State::Open if is_abandoned => self.clear(cx, at, State::Closed),
@@ -316,7 +316,7 @@ impl Queue<'_> {
                 State::Queued(due) if due <= cx.now => {
                     let state = self.dispatch(cx, (registry, fetches), at);
                     self.0.entries[at].state =
-                        state.unwrap_or(State::Queued(cx.now + JUST_IN_TIME));
+                        state.unwrap_or(State::Queued(cx.now + QUEUE_LEAD));
                 }
                 _ => {}
             }

@@ -7,14 +7,14 @@
 mod delivery;
 mod table;
 
-use control::invocation::{self, Invocation, LONGEST_PAUSE, Progress, Reply, Stage, Subject};
-use control::{Call, Change, Message, Recipient, Response, Return, Validity};
-use dsme_lora::{Delivery, Short, Ticket};
+use control::invocation::{self, Invocation, MAX_POLL_INTERVAL, Progress, Reply, Stage, Action};
+use control::{Call, SettingsChange, Message, Recipient, Response, Return, Validity};
+use dsme_lora::{TxStatus, ShortAddress, FrameHandle};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::Reader;
 use managed::Managed;
 use micros::{Duration, Instant, count};
-use ndn::{Data, Frame, Interest, Name, NameBuf, RoundTrip, reflexive};
+use ndn::{Data, Frame, Interest, Name, NameBuf, RttEstimator, reflexive};
 
 use self::delivery::{Queue, answer_time};
 pub(crate) use self::table::Table;
@@ -23,7 +23,7 @@ use crate::context::Context;
 use crate::fetches::Fetches;
 use crate::gateway::Core;
 use crate::records::Registration;
-use crate::registry::Registry;
+use crate::registry::NodeTable;
 
 /// The lifetime that the gateway suggests allows for this many attempts, and this long for each
 /// command to another node: about the time to earn the airtime of a new setting and its rejoining.
@@ -69,11 +69,11 @@ impl<'a> Calls<'a> {
         }
     }
 
-    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, ticket: Ticket, delivery: Delivery) {
+    pub(crate) fn on_sent(&mut self, cx: &mut Context<'_>, ticket: FrameHandle, delivery: TxStatus) {
         self.queue.on_sent(cx, ticket, delivery);
     }
 
-    pub(crate) fn on_claim(&mut self, cx: &mut Context<'_>, index: u16, device: Short) {
+    pub(crate) fn on_claim(&mut self, cx: &mut Context<'_>, index: u16, device: ShortAddress) {
         self.queue.on_claim(cx, index, device);
     }
 
@@ -81,7 +81,7 @@ impl<'a> Calls<'a> {
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        registry: &mut Registry<'_>,
+        registry: &mut NodeTable<'_>,
         fetches: &Fetches,
     ) -> Instant {
         self.queue.poll(cx, registry, fetches)
@@ -94,7 +94,7 @@ impl<'a> Calls<'a> {
     }
 
     #[inline(never)]
-    fn rank(&self, registry: &Registry<'_>, entry: &Entry, now: Instant) -> Rank {
+    fn rank(&self, registry: &NodeTable<'_>, entry: &Entry, now: Instant) -> Rank {
         let member = &registry[entry.index];
         match entry.state {
             State::Answered {
@@ -103,7 +103,7 @@ impl<'a> Calls<'a> {
             State::Answered { .. } | State::Closed => Rank::Over,
             _ if member.is_silent => Rank::Stalled,
             State::InCap(_) | State::Awaited(_) => Rank::UnderWay,
-            _ if member.reachable().is_none() || self.ahead_of(entry) > 0 => Rank::Stalled,
+            _ if member.registered_device().is_none() || self.ahead_of(entry) > 0 => Rank::Stalled,
             _ => Rank::Slot(entry.slot),
         }
     }
@@ -112,7 +112,7 @@ impl<'a> Calls<'a> {
     #[inline(never)]
     fn victim(
         &self,
-        registry: &Registry<'_>,
+        registry: &NodeTable<'_>,
         entry: &Entry,
         len: u16,
         now: Instant,
@@ -131,7 +131,7 @@ impl<'a> Calls<'a> {
     fn insert(
         &mut self,
         cx: &mut Context<'_>,
-        registry: &Registry<'_>,
+        registry: &NodeTable<'_>,
         entry: Entry,
     ) -> Option<usize> {
         if self.queue.0.entries.push(entry).is_ok() {
@@ -157,11 +157,11 @@ impl<'a> Calls<'a> {
     fn keep(
         &mut self,
         cx: &mut Context<'_>,
-        registry: &Registry<'_>,
+        registry: &NodeTable<'_>,
         at: usize,
         call: &Call<'_>,
     ) -> bool {
-        let buffer = &mut [0; Call::MAX];
+        let buffer = &mut [0; Call::MAX_LEN];
         let message = Message::Call(call.clone()).emit(buffer).unwrap_or_default();
         while !self.queue.0.store(at, message) {
             match self.victim(registry, &self.queue.entries()[at], 1, cx.now) {
@@ -171,7 +171,7 @@ impl<'a> Calls<'a> {
         }
         let entry = &mut self.queue.0.entries[at];
         entry.validity = call.validity;
-        entry.is_change = call.method.as_str() == Change::METHOD;
+        entry.is_change = call.method.as_str() == SettingsChange::METHOD;
         if let State::Open | State::Queued(_) = entry.state {
             entry.state = State::Queued(cx.now);
         }
@@ -193,7 +193,7 @@ impl<'a> Calls<'a> {
         let mut back = NameBuf::<24>::new();
         back.push(reflexive::component(&invocation.prefix)).ok()?;
         let mut interest = Interest::new(back.as_name());
-        (interest.nonce, interest.lifetime) = (Some(cx.nonce()), Some(RoundTrip::LIFETIME));
+        (interest.nonce, interest.lifetime) = (Some(cx.nonce()), Some(RttEstimator::LIFETIME));
         cx.send(|buffer| interest.emit(buffer));
         count(&mut cx.counters.deferred_calls);
         Some(())
@@ -202,7 +202,7 @@ impl<'a> Calls<'a> {
 
 impl Core<'_> {
     pub(crate) fn on_response(&mut self, cx: &mut Context<'_>, index: u16, response: &Response) {
-        (self.calls.queue).on_response(cx, &mut self.store.registry, index, response);
+        (self.calls.queue).on_response(cx, &mut self.store.nodes, index, response);
     }
 
     /// False if the Interest is not an invocation.
@@ -218,7 +218,7 @@ impl Core<'_> {
             return false;
         }
         let invocation = Invocation::parse(interest).ok();
-        let deferred = (invocation.as_ref()).filter(|it| matches!(it.subject, Subject::Deferred));
+        let deferred = (invocation.as_ref()).filter(|it| matches!(it.action, Action::Deferred));
         if deferred
             .and_then(|it| self.calls.defer(cx, it, name, token))
             .is_none()
@@ -241,7 +241,7 @@ impl Core<'_> {
                 prefix: Default::default(),
                 handle: deferred.handle,
                 age: Duration::ZERO,
-                subject: Subject::Call(call),
+                action: Action::Call(call),
             }),
             _ => None,
         };
@@ -277,11 +277,11 @@ impl Core<'_> {
     ) -> Result<Reply, Refusal> {
         cx.office.as_ref().ok_or(Refusal::WrongProfile)?;
         let [site, node] = invocation::callee(name).ok_or(Refusal::Malformed)?;
-        let callee = self.store.find_node(cx.port, &site, &node);
+        let callee = self.store.find_node(cx.platform, &site, &node);
         let callee = &callee.ok_or(Refusal::UnknownNode)?;
         let (now, index) = (cx.now, callee.owner.index);
-        let member = &self.store.registry[index];
-        let (is_reachable, taken) = (member.reachable().is_some(), member.commands);
+        let member = &self.store.nodes[index];
+        let (is_reachable, taken) = (member.registered_device().is_some(), member.command_count);
         if is_reachable && !member.counts_commands {
             return Err(Refusal::Outdated);
         }
@@ -293,10 +293,10 @@ impl Core<'_> {
         let mut obstacle = place.is_none().then_some(Stage::Full);
         let ahead = self.calls.ahead_of(&entry);
         if let Some(at) = place {
-            match &invocation.subject {
+            match &invocation.action {
                 _ if entry.is_over() => {}
-                Subject::Withdraw => self.calls.queue.withdraw(cx, at),
-                Subject::Call(call) if is_reachable && ahead == 0 => {
+                Action::Withdraw => self.calls.queue.withdraw(cx, at),
+                Action::Call(call) if is_reachable && ahead == 0 => {
                     obstacle = self.take_call(cx, (callee, recipient), at, call)?;
                 }
                 _ => {}
@@ -318,10 +318,10 @@ impl Core<'_> {
         };
         let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
         let needs = callee.declaration.needs(&cx.settings.profile, &schedule);
-        let gap = needs.ok().and_then(|it| it.down).unwrap_or_default();
-        let attempt = gap.clamp(schedule.slot(), schedule.cycle() * LONGEST_GAP) + answer_time(cx);
+        let gap = needs.ok().and_then(|it| it.downlink_gap).unwrap_or_default();
+        let attempt = gap.clamp(schedule.slot(), schedule.multisuperframe() * LONGEST_GAP) + answer_time(cx);
         let is_busy = |it: &&Entry| {
-            it.index != index && !it.is_over() && !self.store.registry[it.index].is_silent
+            it.index != index && !it.is_over() && !self.store.nodes[it.index].is_silent
         };
         let others = self.calls.queue.entries().iter().filter(is_busy).count();
         let queueing = attempt * ahead as u64 + TIME_PER_COMMAND * others as u64;
@@ -337,12 +337,12 @@ impl Core<'_> {
             network_time: cx.mac(|mac| mac.network_time(now)),
             delay: match stage {
                 Stage::Sent => schedule.superframe(),
-                Stage::Offline => schedule.cycle(),
+                Stage::Offline => schedule.multisuperframe(),
                 _ => entry.slot + schedule.slot() - now,
             },
             lifetime: attempt * ATTEMPTS + queueing,
             call_lifetime: (attempt * ATTEMPTS).min(LONGEST_ATTEMPTS).max(attempt) + queueing,
-            speed: cx.settings.scale() as u32,
+            speed: cx.settings.time_scale() as u32,
         }))
     }
 
@@ -354,8 +354,8 @@ impl Core<'_> {
         invocation: &Invocation<'_>,
         index: u16,
     ) -> (Option<usize>, Entry) {
-        let (calls, registry) = (&mut self.calls, &self.store.registry);
-        let age = (invocation.age * cx.settings.scale()).as_micros();
+        let (calls, registry) = (&mut self.calls, &self.store.nodes);
+        let age = (invocation.age * cx.settings.time_scale()).as_micros();
         let opportunity = calls
             .queue
             .opportunity(cx, (registry, &self.fetches), index);
@@ -365,7 +365,7 @@ impl Core<'_> {
             validity: Validity::default(),
             state: State::Open,
             given: (cx.now.as_micros() as i64).saturating_sub_unsigned(age),
-            abandoned: cx.after_wire_time(LONGEST_PAUSE * 3),
+            abandoned: cx.after_wire_time(MAX_POLL_INTERVAL * 3),
             slot: opportunity.map_or(cx.now, |it| it.slot),
             was_sent: false,
             is_change: false,
@@ -379,11 +379,11 @@ impl Core<'_> {
             (entry.abandoned, entry.slot) = (new.abandoned, new.slot);
             return (Some(at), *entry);
         }
-        if matches!(invocation.subject, Subject::Withdraw) {
+        if matches!(invocation.action, Action::Withdraw) {
             new.state = State::Closed;
             return (None, new);
         }
-        new.validity.nonce = (cx.port.random() as u32).max(1);
+        new.validity.nonce = (cx.platform.random() as u32).max(1);
         (calls.insert(cx, registry, new), new)
     }
 
@@ -404,23 +404,23 @@ impl Core<'_> {
             return Ok(None);
         }
         let anchor = cx.settings.credentials.as_ref().map(|own| own.anchor);
-        if !anchor.is_some_and(|it| call.is_signed(cx.port.crypto(), &it, recipient)) {
+        if !anchor.is_some_and(|it| call.has_valid_signature(cx.platform.crypto(), &it, recipient)) {
             count(&mut cx.counters.refused_commands);
             return Err(Refusal::Unauthorised);
         }
-        let member = &mut self.store.registry[entry.index];
+        let member = &mut self.store.nodes[entry.index];
         if entry.state == State::Open {
             let may_run = call.validity.deadline_s != Validity::QUERY;
-            if call.method.as_str() == Change::METHOD && may_run {
-                let change = Change::parse(call.argument).or(Err(Refusal::Malformed))?;
-                let device = member.reachable().ok_or(Refusal::Offline)?;
+            if call.method.as_str() == SettingsChange::METHOD && may_run {
+                let change = SettingsChange::parse(call.argument).or(Err(Refusal::Malformed))?;
+                let device = member.registered_device().ok_or(Refusal::Offline)?;
                 check(cx, device, callee, member.signs, &change)?;
             }
-            if !member.spend(cx.seconds(), None) {
+            if !member.try_spend_request(cx.seconds(), None) {
                 return Ok(Some(Stage::Waiting));
             }
         }
-        let is_kept = self.calls.keep(cx, &self.store.registry, at, call);
+        let is_kept = self.calls.keep(cx, &self.store.nodes, at, call);
         Ok((!is_kept).then_some(Stage::Full))
     }
 }
@@ -429,16 +429,16 @@ impl Core<'_> {
 #[inline(never)]
 fn check(
     cx: &mut Context<'_>,
-    device: Short,
+    device: ShortAddress,
     callee: &Registration,
     signs: bool,
-    change: &Change,
+    change: &SettingsChange,
 ) -> Result<(), Refusal> {
-    let (profile, mut sent) = (&cx.settings.profile, callee.declaration.as_sent(signs));
+    let (profile, mut sent) = (&cx.settings.profile, callee.declaration.with_signature_overhead(signs));
     change.apply(&mut sent);
     let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
     let needs = sent.needs(profile, &schedule)?;
-    (cx.mac(|mac| mac.could_lease(device, needs)).then_some(())).ok_or(Refusal::NoRoom)
+    (cx.mac(|mac| mac.can_allocate_gts(device, needs)).then_some(())).ok_or(Refusal::NoRoom)
 }
 
 #[inline(never)]

@@ -1,7 +1,7 @@
 //! The commands that a gateway holds, each with its signed call or its node's answer.
 
 use control::Validity;
-use dsme_lora::Ticket;
+use dsme_lora::FrameHandle;
 use micros::Instant;
 
 /// When either limit is reached, a command gives way to a more urgent one, and its caller brings
@@ -17,11 +17,11 @@ pub(super) enum State {
     Queued(Instant),
     /// The coordinator has a frame for the node's slot, with the call or else with a summons.
     InSlot {
-        ticket: Ticket,
+        ticket: FrameHandle,
         has_call: bool,
     },
     /// The node has claimed the call, and the coordinator has it for the CAP.
-    InCap(Ticket),
+    InCap(FrameHandle),
     /// The node's answer or claim should have come by then.
     Awaited(Instant),
     Answered {

@@ -3,13 +3,13 @@
 //! A node's frame is acknowledged in the next beacon or never. So whatever the sink has not
 //! acknowledged shortly before that beacon is written to flash after all, and stays on offer from there.
 
-use dsme_lora::Receipt;
+use dsme_lora::AckToken;
 use micros::{Duration, Instant};
 
-use super::{Push, Pusher, State};
+use super::{Offer, Pusher, State};
 use crate::context::Context;
-use crate::recent::Id;
-use crate::records::{Key, Stored};
+use crate::recent::RamKey;
+use crate::records::{ReadingKey, ReadingRecord};
 use crate::store::{Location, Store};
 
 /// Writing starts this long before the beacon, which leaves time for a page erase or a signature
@@ -20,43 +20,43 @@ const WRITE_TIME: Duration = Duration::from_millis(4);
 
 /// Which frame's acknowledgement waits for a reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Awaited {
-    ByNone,
+pub(super) enum PendingAck {
+    None,
     /// The frame that the intake is still working through.
-    ByOpenFrame,
-    By(Receipt),
+    CurrentFrame,
+    Frame(AckToken),
 }
 
 impl Pusher<'_> {
     /// Takes a reading to offer from RAM. False if it is to go to flash now.
     #[inline(never)]
-    pub(crate) fn hold(&mut self, cx: &Context<'_>, store: &mut Store, it: &Stored<'_>) -> bool {
+    pub(crate) fn hold(&mut self, cx: &Context<'_>, store: &mut Store, it: &ReadingRecord<'_>) -> bool {
         let profile = &cx.settings.profile;
         let is_held = profile.custody
             && profile.adaptive_timers
             && profile.mac.beacon_acks
             && self.has_caught_up(store)
-            && self.pushes.len() < self.pacing.window()
+            && self.offers.len() < self.pacing.window()
             && store.hold(cx.seconds(), it);
         if is_held {
             let location = Location::Ram(it.key().into());
-            self.pushes
-                .extend([Push::new(location, Awaited::ByOpenFrame)]);
+            self.offers
+                .extend([Offer::new(location, PendingAck::CurrentFrame)]);
         }
         is_held
     }
 
     /// Whether this reading is on offer from RAM, and so is not safe yet.
-    pub(crate) fn is_holding(&self, key: Key) -> bool {
+    pub(crate) fn is_holding(&self, key: ReadingKey) -> bool {
         self.find_held(key.into()).is_some()
     }
 
     /// The intake has finished a frame. If it has a receipt, the frame is acknowledged as soon as
     /// all its readings are safe.
-    pub(crate) fn close_frame(&mut self, cx: &mut Context<'_>, receipt: Option<Receipt>) {
-        let awaited = receipt.map_or(Awaited::ByNone, Awaited::By);
-        for push in self.pushes.iter_mut() {
-            if push.awaited == Awaited::ByOpenFrame {
+    pub(crate) fn close_frame(&mut self, cx: &mut Context<'_>, receipt: Option<AckToken>) {
+        let awaited = receipt.map_or(PendingAck::None, PendingAck::Frame);
+        for push in self.offers.iter_mut() {
+            if push.awaited == PendingAck::CurrentFrame {
                 push.awaited = awaited;
             }
         }
@@ -69,22 +69,22 @@ impl Pusher<'_> {
     #[inline(never)]
     pub(crate) fn write_held(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) -> Instant {
         if let Some((id, before)) = self.writing {
-            let position = store.registry[id.index].last_reading;
+            let position = store.nodes[id.index].last_reading;
             if position != before
                 && let Some(at) = self.find_held(id)
             {
-                store.recent.remove(id);
-                self.pushes[at].location = Location::Flash(position);
+                store.ram.remove(id);
+                self.offers[at].location = Location::Flash(position);
                 self.on_safe(cx, at);
             } else if !store.is_settled() {
                 return Instant::NEVER;
             }
             self.writing = None;
         }
-        (self.pushes).retain(|push| push.held().is_none() || push.state != State::Delivered);
+        (self.offers).retain(|push| push.held().is_none() || push.state != State::Delivered);
 
         // The newest goes first, since the sink may yet acknowledge the oldest.
-        let mut held = self.pushes.iter().rev().filter_map(Push::held);
+        let mut held = self.offers.iter().rev().filter_map(Offer::held);
         let Some(id) = held.next() else {
             return Instant::NEVER;
         };
@@ -93,27 +93,27 @@ impl Pusher<'_> {
         if cx.now < start {
             return start;
         }
-        let before = store.registry[id.index].last_reading;
+        let before = store.nodes[id.index].last_reading;
         self.writing = store.append_held(id).then_some((id, before));
         Instant::NEVER
     }
 
     /// The sink or the flash has this reading.
     pub(super) fn on_safe(&mut self, cx: &mut Context<'_>, at: usize) {
-        let awaited = core::mem::replace(&mut self.pushes[at].awaited, Awaited::ByNone);
+        let awaited = core::mem::replace(&mut self.offers[at].awaited, PendingAck::None);
         self.acknowledge_if_safe(cx, awaited);
     }
 
     #[inline(never)]
-    fn acknowledge_if_safe(&self, cx: &mut Context<'_>, awaited: Awaited) {
-        if let Awaited::By(receipt) = awaited
-            && self.pushes.iter().all(|push| push.awaited != awaited)
+    fn acknowledge_if_safe(&self, cx: &mut Context<'_>, awaited: PendingAck) {
+        if let PendingAck::Frame(receipt) = awaited
+            && self.offers.iter().all(|push| push.awaited != awaited)
         {
             cx.mac(|mac| mac.acknowledge(receipt));
         }
     }
 
-    fn find_held(&self, id: Id) -> Option<usize> {
-        self.pushes.iter().position(|push| push.held() == Some(id))
+    fn find_held(&self, id: RamKey) -> Option<usize> {
+        self.offers.iter().position(|push| push.held() == Some(id))
     }
 }

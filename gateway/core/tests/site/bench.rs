@@ -2,33 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use dsme_lora::radio::{Mac, Operation, Outcome, Quality, Step};
+use dsme_lora::radio::{Mac, Operation, Outcome, LinkQuality, Step};
 use dsme_lora::{
-    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, Extended, Member,
-    Orders, Queued, Schedule, airtime,
+    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, ExtendedAddress, DeviceEntry,
+    SuperframeConfig, QueuedFrame, Schedule, airtime,
 };
 use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
-use lora_icn_client::{Inventory, Sink, Trust};
+use lora_icn_client::{Inventory, Sink, TrustPolicy};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{CallError, Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Verb};
 use ndn::{Data, Interest};
 use oorandom::Rand64;
-use trust::{Authority, Credentials, Crypto, PublicKey, SecretKey, Software};
+use trust::{SiteAuthority, Credentials, Crypto, PublicKey, SecretKey, SoftwareCrypto};
 
 pub const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
 
 /// The gateway's board is number 0.
 pub fn key_of(board: u64) -> (SecretKey, PublicKey) {
     let secret = SecretKey([board as u8 + 1; 32]);
-    let public = Software.public_key(&secret).unwrap();
+    let public = SoftwareCrypto.public_key(&secret).unwrap();
     (secret, public)
 }
 
-pub fn authority() -> Authority<'static> {
-    Authority::new(&Software, "lora", &SITE_KEY).unwrap()
+pub fn authority() -> SiteAuthority<'static> {
+    SiteAuthority::new(&SoftwareCrypto, "lora", &SITE_KEY).unwrap()
 }
 
 pub fn credentials(board: u64) -> Option<Credentials> {
@@ -121,7 +121,7 @@ impl Sensor for Board {
     }
 }
 
-impl lora_icn_node::Port for Board {
+impl lora_icn_node::Platform for Board {
     fn sensor(&mut self, _: usize) -> &mut dyn Sensor {
         self
     }
@@ -135,10 +135,10 @@ impl lora_icn_node::Port for Board {
     }
 
     fn crypto(&self) -> &dyn Crypto {
-        &Software
+        &SoftwareCrypto
     }
 
-    fn event(&mut self, event: lora_icn_node::Event<'_>) {
+    fn handle_event(&mut self, event: lora_icn_node::Event<'_>) {
         use lora_icn_node::Event;
         match event {
             Event::Refused(refusal) => self.refusals.push(refusal),
@@ -152,19 +152,19 @@ impl lora_icn_node::Port for Board {
         }
     }
 
-    fn call(&mut self, _: &str, _: &[u8], _: &mut [u8]) -> Result<usize, CallError> {
+    fn call_method(&mut self, _: &str, _: &[u8], _: &mut [u8]) -> Result<usize, CallError> {
         self.calls += 1;
         Ok(0)
     }
 }
 
-impl lora_icn_gateway::Port for Board {
+impl lora_icn_gateway::Platform for Board {
     fn random(&mut self) -> u64 {
         self.random.rand_u64()
     }
 
     fn crypto(&self) -> &dyn Crypto {
-        &Software
+        &SoftwareCrypto
     }
 
     fn send(&mut self, packet: &[u8]) -> bool {
@@ -172,7 +172,7 @@ impl lora_icn_gateway::Port for Board {
         true
     }
 
-    fn event(&mut self, _: lora_icn_gateway::Event<'_>) {}
+    fn handle_event(&mut self, _: lora_icn_gateway::Event<'_>) {}
 }
 
 #[derive(Default)]
@@ -192,7 +192,7 @@ impl Radio {
             return;
         };
         let heard = self.heard.take();
-        let (end, quality) = (now, Quality::default());
+        let (end, quality) = (now, LinkQuality::default());
         let outcome = match (command.operation, &heard) {
             (Operation::Transmit(_), _) => Outcome::Sent,
             (Operation::Detect, _) => Outcome::Clear,
@@ -294,22 +294,22 @@ fn boot(
 ) -> (Gateway<'static>, Coordinator<'static>) {
     let config = CoordinatorConfig {
         placement: dsme_lora::Placement::ALONE,
-        pan: 1,
-        address: Extended(u64::MAX),
-        schedule: Schedule::new(Orders {
+        pan_id: 1,
+        address: ExtendedAddress(u64::MAX),
+        schedule: Schedule::new(SuperframeConfig {
             secured: settings.profile.secured,
-            ..Orders::PAPER
+            ..SuperframeConfig::PAPER
         })
         .unwrap(),
         params: settings.profile.mac,
         epoch: board.random.rand_u64() as u16,
         seed: 1,
         secret: u128::from(board.random.rand_u64()).to_le_bytes(),
-        aes: Software.aes(),
+        aes: SoftwareCrypto.aes(),
     };
     let tables = CoordinatorTables {
-        devices: vec![Member::EMPTY; 64].into(),
-        queue: vec![Queued::EMPTY; lora_icn_gateway::DOWNLINK_FRAMES].into(),
+        devices: vec![DeviceEntry::EMPTY; 64].into(),
+        queue: vec![QueuedFrame::EMPTY; lora_icn_gateway::DOWNLINK_FRAMES].into(),
     };
     let cause = ResetCause::PowerOn;
     let gateway = Gateway::new(settings.clone(), Tables::allocate(), cause, board, now);
@@ -334,7 +334,7 @@ impl Site {
         change(&mut settings);
         let mut board = Board::blank(pages + CHARTER_PAGES, 0);
         let key = settings.profile.secured.then(|| authority().sink_key());
-        let trust = key.as_ref().map(|_| Trust::anchored(authority().anchor()));
+        let trust = key.as_ref().map(|_| TrustPolicy::anchored(authority().anchor()));
         let (gateway, mac) = boot(&settings, &mut board, Instant::ZERO);
         Self {
             now: Instant::ZERO,
@@ -385,7 +385,7 @@ impl Site {
         let config = DeviceConfig {
             address: key_of(address).1.identity().address(),
             secured,
-            aes: Software.aes(),
+            aes: SoftwareCrypto.aes(),
             spreading_factor: 7,
             params: Profile::DEFAULT.mac,
             seed: board.random.rand_u64(),
@@ -406,7 +406,7 @@ impl Site {
 
     /// Hands the gateway a packet from upstream.
     pub fn deliver(&mut self, packet: &[u8]) {
-        (self.gateway).receive(self.now, packet, &mut self.mac, &mut self.board);
+        (self.gateway).handle_packet(self.now, packet, &mut self.mac, &mut self.board);
         self.due = self.now;
         self.serve();
     }
@@ -476,7 +476,7 @@ impl Site {
             }
             for packet in std::mem::take(&mut self.board.upstream) {
                 for reply in self.upstream(packet) {
-                    (self.gateway).receive(self.now, &reply, &mut self.mac, &mut self.board);
+                    (self.gateway).handle_packet(self.now, &reply, &mut self.mac, &mut self.board);
                     self.due = self.now;
                 }
             }
@@ -495,7 +495,7 @@ impl Site {
                 Response::new(if is_allowed { 200 } else { 403 }, "", command.parameters);
             return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
         }
-        if Interest::parse(&packet).is_ok() && icn_dsme::after(name, &["lora", "sink"]).is_none() {
+        if Interest::parse(&packet).is_ok() && icn_dsme::strip_words(name, &["lora", "sink"]).is_none() {
             self.forwarded.push(packet.clone());
         }
         let is_reply = Interest::parse(&packet).is_err() && !is_reflexive(&packet);
@@ -506,13 +506,13 @@ impl Site {
             self.sink.poll(self.now);
             let utc = 1_800_000_000_000_000 + (self.now - Instant::ZERO).as_micros();
             let utc = self.tells_time.then_some(utc);
-            self.sink.receive(self.now, utc, &packet);
+            self.sink.handle_packet(self.now, utc, &packet);
         }
-        if let Some(question) = self.sink.pop_question() {
+        if let Some(question) = self.sink.poll_question() {
             let inventory = self.inventories.get(question.node.as_str());
             (self.sink).answer(&question, inventory.and_then(Inventory::highest));
         }
-        while let Some(delivery) = self.sink.pop_delivery() {
+        while let Some(delivery) = self.sink.poll_delivery() {
             let data = Data::parse(&delivery.data).unwrap();
             let old = (self.collected).insert(data.name.to_string(), data.content.to_vec());
             assert!(old.is_none_or(|old| old == data.content), "{}", data.name);
@@ -521,9 +521,9 @@ impl Site {
             let inventory = self.inventories.entry(reading.node.into()).or_default();
             inventory.record(&reading);
             self.sink
-                .stored(delivery.id, inventory.missing_for(&reading));
+                .acknowledge(delivery.id, inventory.missing_for(&reading));
         }
-        let packets = std::iter::from_fn(|| self.sink.pop_packet());
+        let packets = std::iter::from_fn(|| self.sink.poll_transmit());
         let is_routed = |packet: &Vec<u8>| !(self.is_stock && is_reflexive(packet));
         packets.filter(is_routed).collect()
     }

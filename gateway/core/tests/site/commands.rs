@@ -1,13 +1,13 @@
-use control::invocation::{Invocation, Progress, Reply, Stage, Subject};
-use control::{Call, Change, Message, Outcome, Recipient, Return, Validity};
-use dsme_lora::{Access, Short};
+use control::invocation::{Invocation, Progress, Reply, Stage, Action};
+use control::{Call, SettingsChange, Message, Outcome, Recipient, Return, Validity};
+use dsme_lora::{ChannelAccess, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Mode, Refusal};
 use journal::{Journal, Position};
-use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, Order, Trust};
+use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, NodeCommand, TrustPolicy};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf};
-use trust::{Role, SecretKey, Software};
+use trust::{Role, SecretKey, SoftwareCrypto};
 
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::security::roster;
@@ -32,18 +32,18 @@ fn call<'a>(key: &SecretKey, offer: &Progress, sequence: u64, order: (&str, &'a 
         ..offer.validity
     };
     let (terms, method) = ((offer.recipient, validity), order.0.parse().unwrap());
-    Call::sign(&Software, key, terms, sequence, method, order.1).unwrap()
+    Call::sign(&SoftwareCrypto, key, terms, sequence, method, order.1).unwrap()
 }
 
 const LED: (&str, &[u8]) = ("led", b"on");
 
 impl Site {
-    fn invoke(&mut self, handle: u32, subject: Subject<'_>) -> Reply {
+    fn invoke(&mut self, handle: u32, subject: Action<'_>) -> Reply {
         let invocation = Invocation {
             prefix: [1; 16],
             handle,
             age: Duration::ZERO,
-            subject,
+            action: subject,
         };
         self.replies.clear();
         self.deliver(invocation.emit(["lora", "n1"], 1, &mut [0; 999]).unwrap());
@@ -51,7 +51,7 @@ impl Site {
     }
 
     #[track_caller]
-    fn progress(&mut self, handle: u32, subject: Subject<'_>) -> Progress {
+    fn progress(&mut self, handle: u32, subject: Action<'_>) -> Progress {
         match self.invoke(handle, subject) {
             Reply::Progress(progress) => progress,
             other => panic!("{other:?}"),
@@ -62,11 +62,11 @@ impl Site {
     fn queue<'a>(&mut self, handle: u32, sequence: u64, order: (&str, &'a [u8])) -> Call<'a> {
         let call = call(
             &SITE_KEY,
-            &self.progress(handle, Subject::Status),
+            &self.progress(handle, Action::Status),
             sequence,
             order,
         );
-        let progress = self.progress(handle, Subject::Call(call.clone()));
+        let progress = self.progress(handle, Action::Call(call.clone()));
         assert_eq!(progress.stage, Stage::Queued);
         call
     }
@@ -74,7 +74,7 @@ impl Site {
     fn command(&mut self, handle: u32, sequence: u64, order: (&str, &[u8])) -> Outcome {
         self.queue(handle, sequence, order);
         self.run(300);
-        match self.invoke(handle, Subject::Status) {
+        match self.invoke(handle, Action::Status) {
             Reply::Return(answer) => answer.outcome,
             other => panic!("{other:?}"),
         }
@@ -82,9 +82,9 @@ impl Site {
 
     /// Sends a call as a gateway would that checks nothing.
     fn send_unchecked(&mut self, call: &Call<'_>) {
-        let buffer = &mut [0; Call::MAX];
+        let buffer = &mut [0; Call::MAX_LEN];
         let payload = Message::Call(call.clone()).emit(buffer).unwrap();
-        self.mac.send(Short(1), Access::Slot, payload).unwrap();
+        self.mac.send(ShortAddress(1), ChannelAccess::Slot, payload).unwrap();
         self.run(90);
     }
 
@@ -103,7 +103,7 @@ impl Site {
 }
 
 fn interval(seconds: u32) -> Vec<u8> {
-    let (mut change, buffer) = (Change::default(), &mut [0; Change::MAX]);
+    let (mut change, buffer) = (SettingsChange::default(), &mut [0; SettingsChange::MAX_LEN]);
     change.interval_s = Some(seconds);
     let mut writer = Writer::new(buffer);
     change.write(&mut writer);
@@ -113,7 +113,7 @@ fn interval(seconds: u32) -> Vec<u8> {
 #[test]
 fn gateway_and_node_each_refuse_a_call_that_was_not_signed_as_it_is() {
     let mut site = site();
-    let offer = site.progress(1, Subject::Status);
+    let offer = site.progress(1, Action::Status);
     let genuine = call(&SITE_KEY, &offer, 9, LED);
     let (node, epoch) = (key_of(2).1.identity().address(), !offer.recipient.epoch);
     let signed_for = |recipient| call(&SITE_KEY, &Progress { recipient, ..offer }, 9, LED);
@@ -136,7 +136,7 @@ fn gateway_and_node_each_refuse_a_call_that_was_not_signed_as_it_is() {
         longer,
     ];
     for call in &calls {
-        let reply = site.invoke(1, Subject::Call(call.clone()));
+        let reply = site.invoke(1, Action::Call(call.clone()));
         assert_eq!(reply, Reply::Refused(Refusal::Unauthorised));
     }
     calls.iter().for_each(|call| site.send_unchecked(call));
@@ -151,7 +151,7 @@ fn gateway_and_node_each_refuse_a_call_that_was_not_signed_as_it_is() {
 fn the_node_itself_refuses_a_call_past_its_lifetime() {
     for (wait_s, runs) in [(500, 1), (600, 0)] {
         let mut site = site();
-        let call = call(&SITE_KEY, &site.progress(1, Subject::Status), 1, LED);
+        let call = call(&SITE_KEY, &site.progress(1, Action::Status), 1, LED);
         site.run(wait_s);
         site.send_unchecked(&call);
         assert_eq!(site.station(1).board.calls, runs);
@@ -170,19 +170,19 @@ fn a_recorded_call_runs_neither_twice_nor_after_its_withdrawal() {
     assert_eq!(site.station(1).board.calls, 1);
 
     let second = site.queue(2, 2, LED);
-    let withdrawn = site.progress(2, Subject::Withdraw);
+    let withdrawn = site.progress(2, Action::Withdraw);
     assert_eq!(
         (withdrawn.stage, withdrawn.was_sent),
         (Stage::Closed, false)
     );
     for handle in [2, 3] {
-        site.invoke(handle, Subject::Call(second.clone()));
+        site.invoke(handle, Action::Call(second.clone()));
         site.run(120);
     }
     // The network time starts again, so the deadline lies ahead once more.
     site.reboot();
     site.run(600);
-    site.invoke(2, Subject::Call(second.clone()));
+    site.invoke(2, Action::Call(second.clone()));
     site.send_unchecked(&second);
     assert_eq!(
         (site.refused_commands(), site.station(1).board.calls),
@@ -254,15 +254,15 @@ fn run_caller(
         site: "lora".parse().unwrap(),
         node: "n1".parse().unwrap(),
         address: key_of(board).1.identity().address(),
-        order: Order::call("led", Vec::new()).unwrap(),
+        command: NodeCommand::call("led", Vec::new()).unwrap(),
         sequence: 1,
         lifetime: Some(Duration::from_secs(120)),
     };
-    let keys = (SITE_KEY, Trust::anchored(authority().anchor()));
+    let keys = (SITE_KEY, TrustPolicy::anchored(authority().anchor()));
     let mut caller = Caller::new(request, keys, Instant::ZERO, board);
     for now in (0..300).map(|second| Instant::ZERO + Duration::from_secs(second)) {
         caller.poll(now);
-        while let Some(packet) = caller.pop_packet() {
+        while let Some(packet) = caller.poll_transmit() {
             // The bench hands certificates to its sink, unless they are asked for past caches.
             let mut name: NameBuf = Interest::parse(&packet).unwrap().name.try_into().unwrap();
             if Role::parse(name.as_name()).is_none() {
@@ -274,9 +274,9 @@ fn run_caller(
         }
         for mut reply in std::mem::take(&mut site.replies) {
             alter(&mut reply);
-            caller.receive(now, &reply);
+            caller.handle_packet(now, &reply);
         }
-        while let Some(event) = caller.pop_event() {
+        while let Some(event) = caller.poll_event() {
             if let CallEvent::Finished(result) = event {
                 return result;
             }
@@ -300,7 +300,7 @@ fn a_caller_signs_only_for_the_listed_board_and_believes_only_verified_replies()
     };
     let result = run_caller(&mut site, 1, spoil);
     assert!(
-        matches!(result, Err(CallFailure::Untrusted(_))),
+        matches!(result, Err(CallFailure::UnverifiedReply(_))),
         "{result:?}"
     );
     let counters = site.gateway.counters();

@@ -4,7 +4,7 @@ use icn_dsme::Mode;
 use icn_dsme::ask::Answer;
 use micros::Duration;
 use ndn::{Data, Interest, NameBuf, Signer};
-use trust::{Authority, Certificate, Role, SecretKey, Signatory, Software};
+use trust::{SiteAuthority, Certificate, Role, SecretKey, EcdsaSigner, SoftwareCrypto};
 
 use crate::bench::{Fetched, SITE_KEY, Site, key_of, node};
 use crate::security::roster;
@@ -21,19 +21,19 @@ struct Producer {
 impl Producer {
     fn new(site_key: &SecretKey, role: Role<'_>) -> Self {
         let (site, (secret, key)) = ("lora", key_of(9));
-        let issuer = Authority::new(&Software, site, site_key).unwrap();
-        let buffer = &mut [0; Certificate::MAX];
+        let issuer = SiteAuthority::new(&SoftwareCrypto, site, site_key).unwrap();
+        let buffer = &mut [0; Certificate::MAX_LEN];
         let certificate = Certificate { site, role, key };
-        let wire = certificate.emit(&Software, &issuer.signatory().unwrap(), buffer);
+        let wire = certificate.emit(&SoftwareCrypto, &issuer.signer().unwrap(), buffer);
         Self {
             secret,
             certificate: wire.unwrap().to_vec(),
         }
     }
 
-    fn signatory(&self) -> Signatory<'_> {
+    fn signatory(&self) -> EcdsaSigner<'_> {
         let locator = Data::parse(&self.certificate).unwrap().name;
-        Signatory::new(&Software, &self.secret, locator.try_into().unwrap())
+        EcdsaSigner::new(&SoftwareCrypto, &self.secret, locator.try_into().unwrap())
     }
 
     fn sign(&self, uri: &str, content: &[u8]) -> Vec<u8> {

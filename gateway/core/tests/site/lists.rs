@@ -1,7 +1,7 @@
 //! Where a name's boards start numbering, and lists that are too long to hold in full.
 
 use icn_dsme::{Mode, Refusal};
-use lora_icn_client::{Job, Listed, Roster};
+use lora_icn_client::{ManagementJob, NodeEntry, NodeList};
 use trust::{Identity, sha256};
 
 use crate::bench::{SITE_KEY, Site, key_of, node};
@@ -15,8 +15,8 @@ fn identity(board: u64) -> Identity {
     key_of(board).1.identity()
 }
 
-fn list(roster: &mut Roster, name: &str, identity: Identity) {
-    let node = Listed {
+fn list(roster: &mut NodeList, name: &str, identity: Identity) {
+    let node = NodeEntry {
         identity,
         key: None,
         signs: false,
@@ -26,7 +26,7 @@ fn list(roster: &mut Roster, name: &str, identity: Identity) {
 }
 
 /// These nodes, among so many others that there are 8,192.
-fn crowded(nodes: &[(u64, &str, bool)]) -> Roster {
+fn crowded(nodes: &[(u64, &str, bool)]) -> NodeList {
     let mut roster = roster(nodes);
     for other in nodes.len()..8192 {
         let identity = Identity(*sha256(&[&other.to_be_bytes()]).first_chunk().unwrap());
@@ -106,8 +106,8 @@ fn a_long_list_keeps_its_nodes_across_changes_and_restarts_but_not_a_revoked_one
 
 #[test]
 fn a_list_of_the_release_stays_in_force_until_a_long_one_replaces_it() {
-    let mut site = Site::secured(&Roster::default());
-    let installed = site.manage(SITE_KEY, Job::Install(RELEASED_CHARTER.into()));
+    let mut site = Site::secured(&NodeList::default());
+    let installed = site.manage(SITE_KEY, ManagementJob::InstallAccessList(RELEASED_CHARTER.into()));
     installed.0.unwrap();
     let mut new = crowded(&[(1, "n1", false)]);
     new.revoke(identity(2));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use lora_icn_client::{Job, Manager, Outcome};
+use lora_icn_client::{ManagementJob, Manager, ManagementOutcome};
 use micros::{Duration, Instant};
 use ndn::{Capacity, FaceId, Name, Outgoing, Policy, Router};
 use oorandom::Rand32;
@@ -24,10 +24,10 @@ fn install(delay: Duration, loss: f32, seed: u64) -> usize {
     let mut site = Site::new(32, |settings| settings.profile.secured = true);
     let names = Vec::from_iter((1..=100).map(|board| (board, format!("n{board}"))));
     let nodes = Vec::from_iter(names.iter().map(|(board, it)| (*board, it.as_str(), false)));
-    let charter = roster(&nodes).charter(&authority(), "gw", key_of(0).1);
+    let charter = roster(&nodes).access_list(&authority(), "gw", key_of(0).1);
     let (gateway, job) = (
         ("gw".parse().unwrap(), key_of(0).1),
-        Job::Install(charter.unwrap()),
+        ManagementJob::InstallAccessList(charter.unwrap()),
     );
     let mut manager = Manager::new("lora".parse().unwrap(), SITE_KEY, gateway, job, seed);
     let mut router = Router::new(Policy::DEFAULT, Capacity::DEFAULT, seed);
@@ -41,16 +41,16 @@ fn install(delay: Duration, loss: f32, seed: u64) -> usize {
         router.poll(now, out);
         match in_transit.pop_front_if(|(at, ..)| *at <= now) {
             Some((_, Hop::From(face), packet)) => _ = router.handle(now, face, &packet, out),
-            Some((_, Hop::To(HOST), packet)) => _ = manager.receive(now, &packet),
+            Some((_, Hop::To(HOST), packet)) => _ = manager.handle_packet(now, &packet),
             Some((_, Hop::To(_), packet)) => site.deliver(&packet),
             None => {}
         }
         let due = manager.poll(now);
-        if let Some(result) = manager.take_result() {
-            assert_eq!(result, Ok(Outcome::Installed { changed: true }));
+        if let Some(result) = manager.poll_result() {
+            assert_eq!(result, Ok(ManagementOutcome::Installed { changed: true }));
             return interests;
         }
-        let interest = manager.pop_packet().inspect(|_| interests += 1);
+        let interest = manager.poll_transmit().inspect(|_| interests += 1);
         sent.extend(interest.map(|packet| (Hop::From(HOST), packet)));
         sent.extend(site.replies.drain(..).map(|it| (Hop::From(GATEWAY), it)));
         sent.retain(|_| random.rand_float() >= loss);

@@ -1,6 +1,6 @@
 //! Boards that are replaced, reprogrammed or cut off, in unlucky orders.
 
-use dsme_lora::Access;
+use dsme_lora::ChannelAccess;
 use icn_dsme::bytes::Writer;
 use icn_dsme::{Mode, lowpan};
 use micros::Duration;
@@ -22,12 +22,12 @@ fn start_blank(site: &mut Site, address: u64) {
 }
 
 /// Sends a payload of the test's own in a node's place.
-fn send(site: &mut Site, address: u64, access: Access, payload: &[u8]) {
+fn send(site: &mut Site, address: u64, access: ChannelAccess, payload: &[u8]) {
     let station = site.station(address);
     station.node = None;
-    while station.mac.pop_event().is_some() {}
+    while station.mac.poll_event().is_some() {}
     match access {
-        Access::Cap => station.mac.request(payload).unwrap(),
+        ChannelAccess::Cap => station.mac.request(payload).unwrap(),
         _ => station.mac.send(access, payload).unwrap(),
     };
     site.run(120);
@@ -70,7 +70,7 @@ fn a_spare_starts_above_the_numbers_of_a_node_that_has_run_for_years() {
     let buffer = &mut [0; 16];
     let mut run = Writer::new(buffer);
     run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
-    send(&mut site, 1, Access::Slot, run.finish().unwrap());
+    send(&mut site, 1, ChannelAccess::Slot, run.finish().unwrap());
     assert!(site.numbers(TEMP).contains(&1_200_000));
     assert_eq!(first_number_of_a_late_spare(&mut site), 2_000_000);
 }
@@ -89,7 +89,7 @@ fn a_spare_starts_above_numbers_that_a_busy_gateway_had_only_in_ram() {
     let buffer = &mut [0; 16];
     let mut run = Writer::new(buffer);
     run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
-    send(&mut site, 1, Access::Slot, run.finish().unwrap());
+    send(&mut site, 1, ChannelAccess::Slot, run.finish().unwrap());
     assert!(site.numbers(TEMP).contains(&1_200_000));
     site.stations.clear();
     site.collecting = false;
@@ -199,7 +199,7 @@ fn a_registration_with_extreme_times_is_answered_and_holds_up_nobody() {
     for (interval, max_delay) in times.into_iter().flat_map(|a| times.map(|b| (a, b))) {
         site.switch_on(2, n1());
         site.station(2).node = None;
-        while site.station(2).mac.short().is_none() {
+        while site.station(2).mac.short_address().is_none() {
             site.run(10);
         }
         let buffer = &mut [0; 99];
@@ -215,8 +215,8 @@ fn a_registration_with_extreme_times_is_answered_and_holds_up_nobody() {
             name.push_generic(piece).unwrap();
         }
         let (interest, buffer) = (Interest::new(name.as_name()), &mut [0; 99]);
-        let request = lowpan::pack_interest(&interest, Some(lowpan::Contexts::None), buffer);
-        send(&mut site, 2, Access::Cap, request.unwrap());
+        let request = lowpan::emit_interest(&interest, Some(lowpan::Contexts::None), buffer);
+        send(&mut site, 2, ChannelAccess::Cap, request.unwrap());
     }
     let counters = site.gateway.counters();
     assert_eq!(counters.registrations + counters.refused_registrations, 26);

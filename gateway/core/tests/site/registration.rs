@@ -1,4 +1,4 @@
-use dsme_lora::Access;
+use dsme_lora::ChannelAccess;
 use icn_dsme::{Mode, Refusal, lowpan};
 use ndn::{Data, NameBuf, Signer};
 
@@ -153,8 +153,8 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
     site.station(2).node = None;
     let send = |site: &mut Site, payload: &[u8]| {
         let mac = &mut site.station(2).mac;
-        while mac.pop_event().is_some() {}
-        mac.send(Access::Slot, payload).unwrap();
+        while mac.poll_event().is_some() {}
+        mac.send(ChannelAccess::Slot, payload).unwrap();
         site.run(62);
     };
     let mut packets = Vec::new();
@@ -168,7 +168,7 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
         let wire = Data::new(name.as_name(), b"x").emit(Signer::Empty, buffer);
         let contexts = Some(lowpan::Contexts::None);
         packets.push(
-            lowpan::pack_data(wire.unwrap(), contexts, &mut [0; 99])
+            lowpan::emit_data(wire.unwrap(), contexts, &mut [0; 99])
                 .unwrap()
                 .to_vec(),
         );

@@ -1,7 +1,7 @@
 //! A revoked gateway whose firmware lies.
 
 use icn_dsme::Mode;
-use lora_icn_client::{Job, ManageError, Roster};
+use lora_icn_client::{ManagementJob, ManageError, NodeList};
 use trust::manage::Failure;
 
 use crate::bench::{SITE_KEY, Site, authority, credentials, key_of, node};
@@ -12,13 +12,13 @@ const STOLEN: u64 = 0;
 const SPARE: u64 = 9;
 
 impl Site {
-    fn give_list(&mut self, board: u64, list: &Roster) -> Result<(), ManageError> {
-        let charter = list.charter(&authority(), "gw", key_of(board).1).unwrap();
-        self.manage(SITE_KEY, Job::Install(charter)).0.map(drop)
+    fn give_list(&mut self, board: u64, list: &NodeList) -> Result<(), ManageError> {
+        let charter = list.access_list(&authority(), "gw", key_of(board).1).unwrap();
+        self.manage(SITE_KEY, ManagementJob::InstallAccessList(charter)).0.map(drop)
     }
 
     /// Makes a board the only gateway on the air, and says whether n1 then registers with it.
-    fn is_joined(&mut self, board: u64, list: &Roster) -> bool {
+    fn is_joined(&mut self, board: u64, list: &NodeList) -> bool {
         self.settings.credentials = credentials(board);
         self.replace_gateway();
         self.give_list(board, list).unwrap();
@@ -56,12 +56,12 @@ fn a_node_refuses_a_revoked_gateway_whose_beacons_claim_the_new_epoch() {
 
 #[test]
 fn a_gateway_takes_no_list_from_an_earlier_epoch_and_a_revoked_one_is_made_none() {
-    let (mut old, other) = (Roster::default(), key_of(SPARE).1);
+    let (mut old, other) = (NodeList::default(), key_of(SPARE).1);
     old.revoke(other.identity());
     let mut new = old.clone();
     new.revoke_gateway(other.identity());
     let mut site = Site::secured(&new);
     site.reboot();
     assert_eq!(site.give_list(0, &old), Err(Failure::Outdated.into()));
-    assert!(new.charter(&authority(), "gw", other).is_err());
+    assert!(new.access_list(&authority(), "gw", other).is_err());
 }

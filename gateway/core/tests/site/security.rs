@@ -1,6 +1,6 @@
-use dsme_lora::{Access, Short};
+use dsme_lora::{ChannelAccess, ShortAddress};
 use icn_dsme::{Mode, Refusal, registration};
-use lora_icn_client::{Excerpt, Job, Listed, ManageError, Manager, Outcome, Roster};
+use lora_icn_client::{AccessListPart, ManagementJob, NodeEntry, ManageError, Manager, ManagementOutcome, NodeList};
 use micros::Instant;
 use trust::manage::Failure;
 use trust::{Identity, SecretKey};
@@ -8,11 +8,11 @@ use trust::{Identity, SecretKey};
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::{Reply, count_up};
 
-pub fn roster(nodes: &[(u64, &str, bool)]) -> Roster {
-    let mut roster = Roster::default();
+pub fn roster(nodes: &[(u64, &str, bool)]) -> NodeList {
+    let mut roster = NodeList::default();
     for &(board, name, signs) in nodes {
         let key = key_of(board).1;
-        let listed = Listed {
+        let listed = NodeEntry {
             identity: key.identity(),
             key: Some(key),
             signs,
@@ -22,41 +22,41 @@ pub fn roster(nodes: &[(u64, &str, bool)]) -> Roster {
     roster
 }
 
-fn charter(roster: &Roster) -> Vec<u8> {
-    roster.charter(&authority(), "gw", key_of(0).1).unwrap()
+fn charter(roster: &NodeList) -> Vec<u8> {
+    roster.access_list(&authority(), "gw", key_of(0).1).unwrap()
 }
 
 impl Site {
-    pub fn secured(roster: &Roster) -> Self {
+    pub fn secured(roster: &NodeList) -> Self {
         let mut site = Self::new(32, |settings| settings.profile.secured = true);
         assert_eq!(
             site.install(roster),
-            Ok(Outcome::Installed { changed: true })
+            Ok(ManagementOutcome::Installed { changed: true })
         );
         site
     }
 
-    pub fn install(&mut self, roster: &Roster) -> Result<Outcome, ManageError> {
-        self.manage(SITE_KEY, Job::Install(charter(roster))).0
+    pub fn install(&mut self, roster: &NodeList) -> Result<ManagementOutcome, ManageError> {
+        self.manage(SITE_KEY, ManagementJob::InstallAccessList(charter(roster))).0
     }
 
     /// Also gives the Interests that were sent.
     pub fn manage(
         &mut self,
         key: SecretKey,
-        job: Job,
-    ) -> (Result<Outcome, ManageError>, Vec<Vec<u8>>) {
+        job: ManagementJob,
+    ) -> (Result<ManagementOutcome, ManageError>, Vec<Vec<u8>>) {
         let secret = &self.settings.credentials.as_ref().unwrap().secret;
-        let public = trust::Crypto::public_key(&trust::Software, secret).unwrap();
+        let public = trust::Crypto::public_key(&trust::SoftwareCrypto, secret).unwrap();
         let gateway = ("gw".parse().unwrap(), public);
         let mut manager = Manager::new("lora".parse().unwrap(), key, gateway, job, 1);
         let (mut now, mut sent) = (Instant::ZERO, Vec::new());
         loop {
             let due = manager.poll(now);
-            if let Some(result) = manager.take_result() {
+            if let Some(result) = manager.poll_result() {
                 return (result, sent);
             }
-            let Some(packet) = manager.pop_packet() else {
+            let Some(packet) = manager.poll_transmit() else {
                 now = due;
                 continue;
             };
@@ -64,17 +64,17 @@ impl Site {
             sent.push(packet);
             self.replies
                 .drain(..)
-                .for_each(|reply| _ = manager.receive(now, &reply));
+                .for_each(|reply| _ = manager.handle_packet(now, &reply));
         }
     }
 
-    fn listed(&mut self) -> Roster {
-        let Ok(Outcome::Charter(Some(bytes))) = self.manage(SITE_KEY, Job::Read).0 else {
+    fn listed(&mut self) -> NodeList {
+        let Ok(ManagementOutcome::AccessList(Some(bytes))) = self.manage(SITE_KEY, ManagementJob::ReadAccessList).0 else {
             panic!("no charter");
         };
-        Excerpt::verified(&bytes, &authority().anchor())
+        AccessListPart::verified(&bytes, &authority().anchor())
             .unwrap()
-            .roster
+            .list
     }
 }
 
@@ -87,7 +87,7 @@ fn a_node_waits_until_it_is_listed_and_keeps_to_the_listed_name() {
     site.run(300);
     assert_eq!(site.station(1).board.refusals, [Refusal::Unlisted]);
     assert_eq!(site.station(2).board.refusals, [Refusal::WrongName]);
-    let Ok(Outcome::Waiting(waiting)) = site.manage(SITE_KEY, Job::Waiting).0 else {
+    let Ok(ManagementOutcome::Waiting(waiting)) = site.manage(SITE_KEY, ManagementJob::ListWaiting).0 else {
         panic!("no list");
     };
     assert!(
@@ -109,8 +109,8 @@ fn a_node_waits_until_it_is_listed_and_keeps_to_the_listed_name() {
 #[test]
 fn only_a_fresh_command_from_the_site_key_with_a_current_charter_has_effect() {
     let old = roster(&[(1, "n1", false)]);
-    let mut site = Site::secured(&Roster::default());
-    let (_, recorded) = site.manage(SITE_KEY, Job::Install(charter(&old)));
+    let mut site = Site::secured(&NodeList::default());
+    let (_, recorded) = site.manage(SITE_KEY, ManagementJob::InstallAccessList(charter(&old)));
     let new = roster(&[(2, "n2", true)]);
     site.install(&new).unwrap();
     for _ in 0..2 {
@@ -119,19 +119,19 @@ fn only_a_fresh_command_from_the_site_key_with_a_current_charter_has_effect() {
         site.reboot();
     }
     let refused = |failure| Err(ManageError::Refused(failure));
-    let stranger = site.manage(key_of(9).0, Job::Install(charter(&old))).0;
+    let stranger = site.manage(key_of(9).0, ManagementJob::InstallAccessList(charter(&old))).0;
     assert_eq!(stranger, refused(Failure::Unauthorised));
     for (name, board) in [("other", 0), ("gw", 9)] {
-        let foreign = old.charter(&authority(), name, key_of(board).1).unwrap();
+        let foreign = old.access_list(&authority(), name, key_of(board).1).unwrap();
         assert_eq!(
-            site.manage(SITE_KEY, Job::Install(foreign)).0,
-            refused(Failure::Foreign)
+            site.manage(SITE_KEY, ManagementJob::InstallAccessList(foreign)).0,
+            refused(Failure::WrongGateway)
         );
     }
     assert_eq!(site.listed(), new);
     assert_eq!(
         site.install(&new),
-        Ok(Outcome::Installed { changed: false })
+        Ok(ManagementOutcome::Installed { changed: false })
     );
 
     let mut revoking = new.clone();
@@ -147,7 +147,7 @@ fn a_power_cut_at_any_point_leaves_the_old_charter_or_the_new() {
     let mut new = old.clone();
     (0..250).for_each(|n| _ = new.revoke(Identity([n; 16])));
     for operations in 0.. {
-        let mut site = Site::secured(&Roster::default());
+        let mut site = Site::secured(&NodeList::default());
         site.install(&old).unwrap();
         site.board.operations_left = operations;
         let is_installed = site.install(&new).is_ok();
@@ -175,7 +175,7 @@ fn a_node_that_is_listed_as_signing_must_sign() {
     );
     let reply = site.replies.pop().unwrap();
     let data = ndn::Data::parse(&reply).unwrap();
-    assert!(key_of(1).1.has_signed(&trust::Software, data.signature()));
+    assert!(key_of(1).1.has_signed(&trust::SoftwareCrypto, data.signature()));
 
     // Reading 99 of the first stream, with no stamp: without a signature, and with a wrong one.
     site.station(1).node = None;
@@ -183,7 +183,7 @@ fn a_node_that_is_listed_as_signing_must_sign() {
         vec![0x0C, 99, 0, 7],
         [vec![0x2C, 99, 0, 7], vec![1; 64]].concat(),
     ] {
-        site.station(1).mac.send(Access::Slot, &run).unwrap();
+        site.station(1).mac.send(ChannelAccess::Slot, &run).unwrap();
         site.run(124);
     }
     assert_eq!(site.gateway.counters().unsigned_readings, 2);
@@ -198,9 +198,9 @@ fn a_reply_to_a_registration_counts_only_under_the_nodes_own_key() {
     let buffer = &mut [0; 80];
     let reply = registration::emit_reply(&Err(Refusal::Revoked), buffer).unwrap();
     for (to, access, believed) in [
-        (Short::BROADCAST, Access::Beacon, None),
-        (Short(1), Access::Beacon, None),
-        (Short(1), Access::Slot, Some(Refusal::Revoked)),
+        (ShortAddress::BROADCAST, ChannelAccess::Beacon, None),
+        (ShortAddress(1), ChannelAccess::Beacon, None),
+        (ShortAddress(1), ChannelAccess::Slot, Some(Refusal::Revoked)),
     ] {
         // An idle node sleeps through some beacons.
         for _ in 0..4 {

@@ -12,10 +12,10 @@ use tun::AbstractDevice;
 
 use crate::faces::{IDLE, RETRY};
 use crate::flags::CountersFile;
-use crate::line::{HOST, Heard, Line};
-use crate::process::Stop;
-use crate::recorder::{REMINDER, Recorder};
-use crate::serial::{Port, cannot_open};
+use crate::line::{HOST, LineEvent, EthosLine};
+use crate::process::StopSignal;
+use crate::recorder::{REQUEST_INTERVAL, CaptureRecorder};
+use crate::serial::{SerialPort, cannot_open};
 use crate::upstream::{self, FromUpstream, Upstream};
 
 /// Join a gateway board on a serial port to an NDN socket or a TAP device, and show its console
@@ -49,33 +49,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut stop = Stop::new()?;
-    let port = Port::device(&args.port, args.wait)
+    let mut stop = StopSignal::new()?;
+    let port = SerialPort::device(&args.port, args.wait)
         .map_err(|error| cannot_open(&args.port, error, ", or add --wait"))?;
     let counters = CountersFile::open(args.counters)?;
-    let mut line = Line::new(port, HOST);
+    let mut line = EthosLine::new(port, HOST);
     let mut network = match &args.tap {
         Some(name) => Network::Tap(open_tap(name)?),
         None => Network::Sockets(Upstream::open(&args.upstream).await?),
     };
-    let mut recorder = args.capture.as_deref().map(Recorder::create).transpose()?;
+    let mut recorder = args.capture.as_deref().map(CaptureRecorder::create).transpose()?;
     if recorder.is_some() {
-        line.request_copies();
+        line.request_capture();
     }
-    let mut reminders = tokio::time::interval(REMINDER);
+    let mut reminders = tokio::time::interval(REQUEST_INTERVAL);
     reminders.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut typed = typed_lines();
     let mut complained = false;
     loop {
         tokio::select! {
             heard = line.next() => match heard {
-                Heard::Packet { packet, frame } => network.send(&packet, &frame).await,
-                Heard::Text(text) => show(&text),
-                Heard::Hello(board) => info!("board {} has started", hex::encode(board)),
-                Heard::HelloReply(board) => info!("board {} answers", hex::encode(board)),
-                Heard::Capture(message) => recorder.iter_mut().for_each(|it| it.take(&message)),
-                Heard::Silence if std::mem::replace(&mut complained, true) => {}
-                Heard::Silence => warn!(
+                LineEvent::Packet { packet, frame } => network.send(&packet, &frame).await,
+                LineEvent::Text(text) => show(&text),
+                LineEvent::Hello(board) => info!("board {} has started", hex::encode(board)),
+                LineEvent::HelloReply(board) => info!("board {} answers", hex::encode(board)),
+                LineEvent::Capture(message) => recorder.iter_mut().for_each(|it| it.handle_message(&message)),
+                LineEvent::HelloTimeout if std::mem::replace(&mut complained, true) => {}
+                LineEvent::HelloTimeout => warn!(
                     "no answer from {} yet; is that the board with the gateway firmware?",
                     args.port.display()
                 ),
@@ -83,8 +83,8 @@ pub async fn run(args: Args) -> Result<()> {
             input = network.next() => pass_to_board(input?, &mut line),
             Some(text) = typed.recv() => line.send_text(&text),
             _ = reminders.tick(), if recorder.is_some() => {
-                recorder.iter_mut().for_each(Recorder::note_request);
-                line.request_copies();
+                recorder.iter_mut().for_each(CaptureRecorder::note_request);
+                line.request_capture();
             }
             () = stop.requested() => break,
         }
@@ -95,7 +95,7 @@ pub async fn run(args: Args) -> Result<()> {
     );
     info!("on the line: {}", summary.join(", "));
     counters.write(line.counters())?;
-    recorder.map_or(Ok(()), Recorder::finish)
+    recorder.map_or(Ok(()), CaptureRecorder::finish)
 }
 
 /// The host's side of the bridge.
@@ -131,7 +131,7 @@ impl Network {
     }
 }
 
-fn pass_to_board(input: FromNetwork, line: &mut Line) {
+fn pass_to_board(input: FromNetwork, line: &mut EthosLine) {
     match input {
         FromNetwork::Upstream(FromUpstream::Packet(packet)) => line.send(&packet),
         FromNetwork::Upstream(FromUpstream::Restarted) => line.hello(),

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use icn_dsme::{Label, Refusal};
-use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, Order};
+use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, NodeCommand};
 use micros::Duration;
 use tracing::{info, warn};
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{duration, rounded};
-use crate::process::{Clock, Stop, bad_input, random_seed, unix_time};
-use crate::site::{Trusted, Way, read_site};
+use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
+use crate::site::{TrustFile, GatewayTransport, read_site};
 
 /// Change a node's settings over the air; they last across restarts
 #[derive(clap::Args)]
@@ -65,7 +65,7 @@ struct Delivery {
 
 impl Set {
     pub async fn run(self) -> Result<()> {
-        let order = Order::set(&self.settings).map_err(bad_input)?;
+        let order = NodeCommand::set(&self.settings).map_err(bad_input)?;
         self.delivery.send(self.node, order).await?;
         Ok(writeln!(stdout(), "applied")?)
     }
@@ -79,7 +79,7 @@ impl Call {
             })?,
             false => self.arg.into_bytes(),
         };
-        let order = Order::call(&self.method, argument).map_err(bad_input)?;
+        let order = NodeCommand::call(&self.method, argument).map_err(bad_input)?;
         let result = self.delivery.send(self.node, order).await?;
         let text = str::from_utf8(&result)
             .ok()
@@ -93,30 +93,30 @@ impl Call {
 }
 
 impl Delivery {
-    async fn send(self, node: Label, order: Order) -> Result<Vec<u8>> {
+    async fn send(self, node: Label, order: NodeCommand) -> Result<Vec<u8>> {
         let site = read_site(&self.dir)?;
-        let listed = (site.roster.nodes().get(&node)).ok_or(CallFailure::Unlisted)?;
+        let listed = (site.node_list.nodes().get(&node)).ok_or(CallFailure::NotInNodeList)?;
         let request = CallRequest {
             site: site.name.clone(),
             node,
             address: listed.identity.address(),
-            order,
+            command: order,
             sequence: self.sequence.unwrap_or(unix_time().as_millis()),
             lifetime: self.lifetime,
         };
-        let trust = Trusted::read(&self.dir)?.trust();
-        let mut way = Way::connect(&[self.via]).await?;
-        let (clock, mut stop) = (Clock::start(), Stop::new()?);
+        let trust = TrustFile::read(&self.dir)?.trust();
+        let mut way = GatewayTransport::connect(&[self.via]).await?;
+        let (clock, mut stop) = (Clock::start(), StopSignal::new()?);
         let keys = (site.into_secret(), trust);
         let mut caller = Caller::new(request, keys, clock.now(), random_seed());
         loop {
             let due = caller.poll(clock.now());
-            while let Some(packet) = caller.pop_packet() {
+            while let Some(packet) = caller.poll_transmit() {
                 way.send(&packet);
             }
-            while let Some(event) = caller.pop_event() {
+            while let Some(event) = caller.poll_event() {
                 match event {
-                    CallEvent::Waiting(reason) => info!("waiting, since {}", cause(reason)),
+                    CallEvent::Waiting(reason) => info!("waiting, since {}", waiting_reason(reason)),
                     CallEvent::Queued { delay } => info!(
                         "queued; the node's slot comes in {}, and the lifetime is {}",
                         rounded(delay),
@@ -136,7 +136,7 @@ impl Delivery {
                 }
             }
             tokio::select! {
-                packet = way.next() => caller.receive(clock.now(), &packet),
+                packet = way.next() => caller.handle_packet(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
                 () = stop.requested() => caller.withdraw(clock.now()),
             }
@@ -144,7 +144,7 @@ impl Delivery {
     }
 }
 
-fn cause(reason: Refusal) -> &'static str {
+fn waiting_reason(reason: Refusal) -> &'static str {
     match reason {
         Refusal::Offline => "the node is not registered at present",
         Refusal::UnknownNode => "the gateway has not heard from the node",

@@ -15,12 +15,12 @@ use ndn::NameBuf;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
-use trust::{Authority, Software};
+use trust::{SiteAuthority, SoftwareCrypto};
 
-use self::link::{Link, Printer, Source};
-use self::trust_files::TrustFile;
+use self::link::{Link, Printer, SinkPrefix};
+use self::trust_files::TrustWatcher;
 use crate::faces::{DEFAULT_URI, Uri};
-use crate::process::{Stop, bad_input};
+use crate::process::{StopSignal, bad_input};
 
 /// Where `export` and `status` look unless told otherwise.
 pub const DEFAULT_DATABASE: &str = "readings.db";
@@ -111,15 +111,15 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 /// Gives each error the exit status that it deserves.
 pub fn database_error(error: Error) -> anyhow::Error {
     match error {
-        Error::Output(error) => error.into(),
+        Error::Io(error) => error.into(),
         error if error.is_bad_input() => bad_input(error),
         error => error.into(),
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut stop = Stop::new()?;
-    let files = args.trust.iter().map(|dir| TrustFile::open(dir));
+    let mut stop = StopSignal::new()?;
+    let files = args.trust.iter().map(|dir| TrustWatcher::open(dir));
     let files = files.collect::<Result<Vec<_>, _>>()?;
     let sources = sources(&args, &files)?;
     let collector = start(&args, &sources).await?;
@@ -152,8 +152,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     ended
 }
 
-fn sources(args: &Args, files: &[TrustFile]) -> anyhow::Result<Vec<Source>> {
-    let trusted = |file: &TrustFile| (file.current().site().clone(), Some(file.subscribe()));
+fn sources(args: &Args, files: &[TrustWatcher]) -> anyhow::Result<Vec<SinkPrefix>> {
+    let trusted = |file: &TrustWatcher| (file.current().site().clone(), Some(file.subscribe()));
     let mut sites = Vec::from_iter(files.iter().map(trusted));
     if sites.is_empty() {
         warn!(
@@ -169,13 +169,13 @@ fn sources(args: &Args, files: &[TrustFile]) -> anyhow::Result<Vec<Source>> {
     }
     let mut sources = Vec::new();
     for (site, trusted) in sites {
-        let usual = [icn_dsme::name_of(&[&site, SINK])?];
+        let usual = [icn_dsme::name_from_words(&[&site, SINK])?];
         let prefixes = if args.prefix.is_empty() {
             &usual[..]
         } else {
             &args.prefix
         };
-        sources.extend(prefixes.iter().map(|prefix| Source {
+        sources.extend(prefixes.iter().map(|prefix| SinkPrefix {
             prefix: prefix.clone(),
             site: site.clone(),
             trusted: trusted.clone(),
@@ -184,7 +184,7 @@ fn sources(args: &Args, files: &[TrustFile]) -> anyhow::Result<Vec<Source>> {
     Ok(sources)
 }
 
-async fn start(args: &Args, sources: &[Source]) -> anyhow::Result<Collector> {
+async fn start(args: &Args, sources: &[SinkPrefix]) -> anyhow::Result<Collector> {
     let Some(path) = &args.db else {
         info!("readings are only printed, and stay on their gateways; --db FILE stores them");
         return Ok(Collector::without_database());
@@ -208,16 +208,16 @@ async fn start(args: &Args, sources: &[Source]) -> anyhow::Result<Collector> {
 }
 
 /// Readings are real if they must lead to a secret key, and come where only boards push.
-fn origin(sources: &[Source]) -> anyhow::Result<Origin> {
-    let public = Authority::new(&Software, "", &SITE_KEY).map(|site| site.anchor());
+fn origin(sources: &[SinkPrefix]) -> anyhow::Result<Origin> {
+    let public = SiteAuthority::new(&SoftwareCrypto, "", &SITE_KEY).map(|site| site.anchor());
     let (mut real, mut simulated) = (Vec::new(), None);
-    for Source {
+    for SinkPrefix {
         prefix,
         site,
         trusted,
     } in sources
     {
-        let is_simulated = icn_dsme::after(prefix.as_name(), &[site, SIMULATION_SINK]).is_some();
+        let is_simulated = icn_dsme::strip_words(prefix.as_name(), &[site, SIMULATION_SINK]).is_some();
         match trusted.as_ref().and_then(|it| it.borrow().trust().anchor) {
             Some(key) if Some(key) != public && !is_simulated => {
                 real.push((site.to_string(), key.to_string()))

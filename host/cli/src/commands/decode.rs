@@ -11,7 +11,7 @@ use ndn::Frame;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use crate::dissect::{Dissector, Fields, Tally, object, packet_fields};
+use crate::dissect::{Dissector, Fields, FrameCounts, object, packet_fields};
 use crate::process::bad_input;
 
 /// Room for the longest packet with a separator after each byte, several times over.
@@ -69,11 +69,11 @@ fn capture(path: &Path, args: &Args) -> Result<()> {
         }
     };
     out.flush()?;
-    let Tally {
+    let FrameCounts {
         frames,
-        locked,
+        undecrypted: locked,
         unreadable: malformed,
-    } = dissector.tally();
+    } = dissector.counts();
     info!("{frames} frames");
     if locked > 0 {
         warn!(

@@ -25,7 +25,7 @@ pub async fn run(args: Args, quiet: bool) -> Result<()> {
     let is_dashed = args.out.to_string_lossy().starts_with('-');
     let out = Path::new(if is_dashed { "." } else { "" }).join(args.out);
     let demo = EXAMPLES.iter().find(|file| file.name == "demo.toml");
-    let scenario = demo.expect("it is an example").offer(&out)?;
+    let scenario = demo.expect("it is an example").write_if_absent(&out)?;
     let words: [&OsStr; 4] = [
         "sim".as_ref(),
         scenario.as_ref(),

@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let paths = EXAMPLES.iter().map(|file| file.offer(&args.dir));
+    let paths = EXAMPLES.iter().map(|file| file.write_if_absent(&args.dir));
     for path in paths.collect::<Result<Vec<_>>>()? {
         writeln!(stdout(), "{}", path.display())?;
     }

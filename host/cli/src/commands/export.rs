@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use lora_icn_collector::{Database, Export, Form, Selection, Utc};
+use lora_icn_collector::{Database, Export, ExportFormat, Selection, Utc};
 use tracing::info;
 
 use super::collect::{DEFAULT_DATABASE, database_error};
@@ -90,8 +90,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         clap::ValueEnum::from_str(extension, true).ok()
     };
     let form = match args.format.or_else(by_extension).unwrap_or(Format::Csv) {
-        Format::Csv => Form::Csv { bom: args.bom },
-        Format::Jsonl => Form::JsonLines,
+        Format::Csv => ExportFormat::Csv { bom: args.bom },
+        Format::Jsonl => ExportFormat::JsonLines,
     };
 
     let database = Database::open(&args.db).map_err(database_error)?;

@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
         Role::Gateway => "gateway.hex",
     }))?;
     File::open(&image).map_err(|error| unusable(&image, &error))?;
-    let place = identity_place(&image.with_extension("elf"))?;
+    let place = identity_location(&image.with_extension("elf"))?;
 
     let erase = if args.erase { "chip" } else { "sector" };
     if !args
@@ -110,7 +110,7 @@ fn unusable(file: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
 }
 
 /// Its address and length.
-fn identity_place(elf: &Path) -> Result<(u64, u64)> {
+fn identity_location(elf: &Path) -> Result<(u64, u64)> {
     let mut bytes = Vec::new();
     let read = File::open(elf).and_then(|file| file.take(MAX_ELF).read_to_end(&mut bytes));
     read.map_err(|error| unusable(elf, &error))?;

@@ -9,7 +9,7 @@ use ndn::{Capacity, NameBuf, Policy};
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{CountersFile, duration, retransmission};
 use crate::forwarder::{Forwarder, Registration};
-use crate::process::Stop;
+use crate::process::StopSignal;
 
 /// Run an NDN forwarder, with reflexive forwarding and NFD-style prefix registration
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ fn route(text: &str) -> Result<(NameBuf, Uri), String> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut stop = Stop::new()?;
+    let mut stop = StopSignal::new()?;
     let counters = CountersFile::open(args.counters)?;
     let mut policy = (args.pit_lifetime).map_or(Policy::DEFAULT, |time| Policy::fixed(time, None));
     policy.retransmit = args.retransmit;

@@ -4,8 +4,8 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
-use icn_dsme::{Reading, Stamp};
-use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure, Trust};
+use icn_dsme::{Reading, Timestamp};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, FetchFailure, TrustPolicy};
 use lora_icn_collector::{Meaning, Utc};
 use micros::{Duration, Instant};
 use ndn::{Data, KeyLocator, NackReason, Name, NameBuf, signature_type};
@@ -16,10 +16,10 @@ use trust::Role;
 use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
 use crate::flags::{duration, retransmission};
 use crate::process::{Clock, random_seed};
-use crate::site::Trusted;
+use crate::site::TrustFile;
 
 /// A gateway answers at once, so after this long without an answer the user is told.
-const NOTICEABLE: Duration = Duration::from_secs(5);
+const PROGRESS_NOTE_DELAY: Duration = Duration::from_secs(5);
 
 /// Fetch a reading, following WAIT, or any other named Data
 #[derive(clap::Args)]
@@ -84,8 +84,8 @@ struct Fetched {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let trusted = args.trust.as_deref().map(Trusted::read).transpose()?;
-    let trust = trusted.as_ref().map(Trusted::trust).unwrap_or_default();
+    let trusted = args.trust.as_deref().map(TrustFile::read).transpose()?;
+    let trust = trusted.as_ref().map(TrustFile::trust).unwrap_or_default();
     let fetched = fetch(&args, trust).await?;
     let data = Data::parse(&fetched.data)?;
     if trusted.is_none() {
@@ -129,7 +129,7 @@ fn warn_unpinned(data: &Data) {
     }
 }
 
-async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
+async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
     let unreachable = |cause: &dyn std::fmt::Display| {
         anyhow!(
             "cannot reach {}: {cause}. Start `lora-icn bridge`, `lora-icn sim FILE --live` or a \
@@ -147,21 +147,21 @@ async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
 
     let clock = Clock::start();
     let gives_up = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
-    let mut remark_at = Instant::ZERO + NOTICEABLE;
+    let mut remark_at = Instant::ZERO + PROGRESS_NOTE_DELAY;
     let mut consumer = Consumer::new(args.options(), trust, random_seed());
     consumer.request(clock.now(), args.name.as_name());
     let (mut waits, mut answered) = (0, false);
     loop {
         let deadline = consumer.poll(clock.now());
-        while let Some(packet) = consumer.pop_packet() {
+        while let Some(packet) = consumer.poll_transmit() {
             faces.send(face, packet);
         }
-        while let Some(event) = consumer.pop_event() {
+        while let Some(event) = consumer.poll_event() {
             match event {
                 ConsumerEvent::Wait { until, name, .. } => {
                     let delay = (until - clock.now()).as_secs_f64();
                     info!("WAIT: {name} is expected in {delay:.1} s");
-                    (waits, remark_at) = (waits + 1, until + NOTICEABLE);
+                    (waits, remark_at) = (waits + 1, until + PROGRESS_NOTE_DELAY);
                 }
                 ConsumerEvent::Done { data, .. } => {
                     let (interests, took) =
@@ -183,7 +183,7 @@ async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
             (_, event) = faces.next() => match event {
                 Event::Packet(packet) => {
                     answered = true;
-                    consumer.receive(clock.now(), &packet);
+                    consumer.handle_packet(clock.now(), &packet);
                 }
                 // A UDP socket opens whether or not anything is there.
                 Event::Down if !answered && matches!(args.via, Uri::Udp(_)) => {
@@ -194,7 +194,7 @@ async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
                 Event::Down | Event::Up(_) => {}
             },
             () = clock.sleep_until(deadline) => {}
-            () = clock.sleep_until(gives_up) => return Err(explain(args, &consumer, Failure::Timeout)),
+            () = clock.sleep_until(gives_up) => return Err(explain(args, &consumer, FetchFailure::Timeout)),
             () = clock.sleep_until(remark_at) => {
                 info!("no reading yet; still trying");
                 remark_at = Instant::NEVER;
@@ -203,20 +203,20 @@ async fn fetch(args: &Args, trust: Trust) -> Result<Fetched> {
     }
 }
 
-fn explain(args: &Args, consumer: &Consumer, reason: Failure) -> anyhow::Error {
+fn explain(args: &Args, consumer: &Consumer, reason: FetchFailure) -> anyhow::Error {
     let remedy = match reason {
-        Failure::Unauthentic(_) => "",
+        FetchFailure::Unauthentic(_) => "",
         _ if consumer.counters().unauthentic > 0 => {
             ". Data came, but its signature was refused: check --trust, and the links on the way"
         }
         _ if consumer.counters().damaged > 0 => {
             ". Data came, but with a wrong digest: check the producer and the links to it"
         }
-        Failure::Timeout => ". Check that the node and its gateway are on, or raise --timeout",
-        Failure::Nack(NackReason::NoRoute) => {
+        FetchFailure::Timeout => ". Check that the node and its gateway are on, or raise --timeout",
+        FetchFailure::Nack(NackReason::NoRoute) => {
             ". Check the name (as in /lora/n1/temp/latest), and that the node has joined"
         }
-        Failure::Nack(_) => ". Try again later",
+        FetchFailure::Nack(_) => ". Try again later",
         _ => "",
     };
     anyhow!("cannot get {}: {reason}{remedy}", args.name)
@@ -230,10 +230,10 @@ fn to_text(data: &Data) -> String {
         };
     };
     let value = Meaning::of(&reading);
-    match reading.stamp {
+    match reading.timestamp {
         None => value.to_string(),
-        Some(Stamp::Utc(micros)) => format!("{value}  sampled {}", Utc::from_micros(micros)),
-        Some(Stamp::Local { boot, uptime }) => {
+        Some(Timestamp::Utc(micros)) => format!("{value}  sampled {}", Utc::from_micros(micros)),
+        Some(Timestamp::Local { boot, uptime }) => {
             let uptime = uptime.as_secs_f64();
             format!("{value}  sampled {uptime:.2} s after the node's boot {boot}")
         }
@@ -249,10 +249,10 @@ fn to_json(data: &Data, fetched: &Fetched, is_trusted: bool) -> Result<Value> {
         json["stream"] = reading.stream.into();
         json["number"] = reading.number.into();
         json["sampled"] = Value::Null;
-        match reading.stamp {
+        match reading.timestamp {
             None => {}
-            Some(Stamp::Utc(micros)) => json["sampled"] = json!(Utc::from_micros(micros)),
-            Some(Stamp::Local { boot, uptime }) => {
+            Some(Timestamp::Utc(micros)) => json["sampled"] = json!(Utc::from_micros(micros)),
+            Some(Timestamp::Local { boot, uptime }) => {
                 json["boot"] = boot.into();
                 json["uptime_s"] = uptime.as_secs_f64().into();
             }

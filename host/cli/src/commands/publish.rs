@@ -9,7 +9,7 @@ use control::image::Header;
 use icn_dsme::Label;
 use indicatif::{ProgressBar, ProgressStyle};
 use lora_icn_client::{
-    Estimate, Object, ObjectError, PublishError, PublishEvent, Publisher, Recipients,
+    TransferEstimate, Object, ObjectError, PublishError, PublishEvent, Publisher, NodeSelection,
 };
 use micros::{Duration, Instant};
 use tracing::{info, warn};
@@ -17,15 +17,15 @@ use trust::SecretKey;
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::rounded;
-use crate::process::{Clock, Stop, bad_input, random_seed, unix_time};
-use crate::site::{Way, read_site};
+use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
+use crate::site::{GatewayTransport, read_site};
 
 /// As in the simulator's energy model.
 const RECEIVE_MA: f64 = 11.5;
 const BATTERY_MAH: f64 = 2800.0;
 
 /// How often the site's folder is read again, for gateways that have been certified or revoked.
-const REREAD: Duration = Duration::from_secs(5);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Send a file to many nodes at once, for their applications
 #[derive(clap::Args)]
@@ -123,7 +123,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-fn cost(bytes: u32, estimate: &Estimate) -> String {
+fn cost(bytes: u32, estimate: &TransferEstimate) -> String {
     let charge_mah = estimate.airtime.as_secs_f64() * RECEIVE_MA / 3600.0;
     let noun = if estimate.nodes == 1 { "node" } else { "nodes" };
     format!(
@@ -147,7 +147,7 @@ fn describe(header: &Header) -> String {
 }
 
 /// Asks on the terminal. Ctrl-C counts as no.
-async fn confirm(question: &str, stop: &mut Stop) -> Result<bool> {
+async fn confirm(question: &str, stop: &mut StopSignal) -> Result<bool> {
     write!(stderr(), "{question} [y/N] ")?;
     let (sender, answer) = tokio::sync::oneshot::channel();
     // A thread of the runtime's own would keep the process alive until a line is typed.
@@ -170,9 +170,9 @@ impl Delivery {
         quiet: bool,
     ) -> Result<()> {
         let site = read_site(&self.dir)?;
-        let recipients = Recipients {
+        let recipients = NodeSelection {
             named: self.node,
-            listed: site.roster.nodes().keys().cloned().collect(),
+            admitted: site.node_list.nodes().keys().cloned().collect(),
         };
         let (name, gateways, key) = (site.name.clone(), site.gateways.clone(), site.into_secret());
         let object = sign(&key, &read(path)?);
@@ -191,7 +191,7 @@ impl Delivery {
         if let Some(header) = &object.header {
             info!("{} is {}", path.display(), describe(header));
         }
-        let (len, mut way) = (object.manifest.len, Way::connect(&self.via).await?);
+        let (len, mut way) = (object.manifest.len, GatewayTransport::connect(&self.via).await?);
         let mut publisher =
             Publisher::new((name, key), gateways, object, recipients, random_seed());
         let bar = if quiet {
@@ -202,11 +202,11 @@ impl Delivery {
         bar.set_style(ProgressStyle::with_template(
             "sending {wide_bar} {pos} of {len} blocks",
         )?);
-        let (clock, mut stop) = (Clock::start(), Stop::new()?);
-        let mut reread_at = Instant::ZERO + REREAD;
+        let (clock, mut stop) = (Clock::start(), StopSignal::new()?);
+        let mut reread_at = Instant::ZERO + RELOAD_INTERVAL;
         let result = 'sending: loop {
             let due = publisher.poll(clock.now());
-            while let Some(event) = publisher.pop_event() {
+            while let Some(event) = publisher.poll_event() {
                 match event {
                     PublishEvent::Estimated(estimate) => {
                         writeln!(stdout(), "{}", cost(len, &estimate))?;
@@ -229,29 +229,29 @@ impl Delivery {
                     PublishEvent::Node(node, progress) => {
                         bar.suspend(|| info!("{node} {progress}"))
                     }
-                    PublishEvent::Trouble(gateway, error) => {
+                    PublishEvent::GatewayError(gateway, error) => {
                         bar.suspend(|| warn!("{gateway}: {error}"))
                     }
                     PublishEvent::Finished(result) => break 'sending result,
                     _ => {}
                 }
             }
-            while let Some(packet) = publisher.pop_packet() {
+            while let Some(packet) = publisher.poll_transmit() {
                 way.send(&packet);
             }
-            if let (sent, needed @ 1..) = publisher.position() {
+            if let (sent, needed @ 1..) = publisher.block_counts() {
                 bar.set_length(needed);
                 bar.set_position(sent);
             }
             tokio::select! {
-                packet = way.next() => publisher.receive(clock.now(), &packet),
+                packet = way.next() => publisher.handle_packet(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
                 () = clock.sleep_until(reread_at) => {
                     // A folder that cannot be read at the moment changes nothing.
                     if let Ok(site) = read_site(&self.dir) {
                         publisher.set_gateways(site.gateways);
                     }
-                    reread_at = clock.now() + REREAD;
+                    reread_at = clock.now() + RELOAD_INTERVAL;
                 }
                 () = stop.requested() => publisher.stop(clock.now()),
             }

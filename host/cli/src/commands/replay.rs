@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ethos::ethernet::{Address, Frame};
-use lora_icn_sim::replay::{self, Layout, Player, Sender};
+use lora_icn_sim::replay::{self, Layout, ConsumerHost, Sender};
 use lora_icn_sim::{Live, Report, Scenario};
 use micros::{Duration, Instant};
 use tokio::sync::mpsc::{self, Receiver};
@@ -17,10 +17,10 @@ use tracing::info;
 
 use crate::faces::{Event, Faces, Uri};
 use crate::forwarder::{Forwarder, Registration};
-use crate::line::{Heard, Line};
+use crate::line::{LineEvent, EthosLine};
 use crate::live;
-use crate::process::{Clock, Stop, bad_input, random_seed};
-use crate::serial::Port;
+use crate::process::{Clock, StopSignal, bad_input, random_seed};
+use crate::serial::SerialPort;
 
 /// In `--out`, from the consumer to the site.
 const OBSERVED: &str = "observed.json";
@@ -108,8 +108,8 @@ fn describe(args: &Args, scenario: Scenario, transactions: Option<u32>) -> Resul
 }
 
 /// Gives the first clock, and those that take its place.
-async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, Stop)> {
-    let (stop, speed) = (Stop::new()?, args.speed);
+async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, StopSignal)> {
+    let (stop, speed) = (StopSignal::new()?, args.speed);
     let parse = move |line: String| match line.split_once(' ')? {
         ("start", at) => Some(Clock::shared(
             Duration::from_micros(at.parse().ok()?),
@@ -131,8 +131,8 @@ async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, Stop)> {
 async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
     // The hosts are as fast as the site, so the gateway has nothing to make up for.
     let mut site = Live::new(scenario, 1).map_err(bad_input)?;
-    let port = Port::pseudo(pty).context("cannot make the gateway's serial port")?;
-    let mut line = Line::new(port, live::ADDRESS);
+    let port = SerialPort::pseudo(pty).context("cannot make the gateway's serial port")?;
+    let mut line = EthosLine::new(port, live::ADDRESS);
     let (clock, _, mut stop) = await_start(args).await?;
     loop {
         let due = Instant::ZERO + site.next_deadline();
@@ -143,8 +143,8 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
         };
         site.advance(clock.now() - Instant::ZERO)?;
         match heard {
-            Some(Heard::Packet { packet, .. }) => site.receive(&packet),
-            Some(Heard::Hello(_)) => site.upstream_restarted(),
+            Some(LineEvent::Packet { packet, .. }) => site.handle_packet(&packet),
+            Some(LineEvent::Hello(_)) => site.upstream_restarted(),
             _ => {}
         }
         while let Some(packet) = site.pop_packet() {
@@ -184,7 +184,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     let face = faces.connect_once(&own.via).await;
     let face = face.with_context(|| format!("cannot open {}", own.via))?;
     faces.next().await;
-    let mut player = Player::new(scenario, args.boards, random_seed());
+    let mut player = ConsumerHost::new(scenario, args.boards, random_seed());
     let (mut clock, mut clocks, mut stop) = await_start(args).await?;
     let mut delivered = 0;
     let is_complete = loop {
@@ -220,7 +220,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     });
     let observed = player.finish(sent, is_complete);
     if args.boards {
-        return write(&observed.without_site(scenario), args);
+        return write(&observed.into_report(scenario), args);
     }
     let handed = std::fs::write(args.out.join(OBSERVED), serde_json::to_vec(&observed)?);
     handed.context("cannot write the consumer's results")

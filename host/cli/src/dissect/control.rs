@@ -1,17 +1,17 @@
 //! The fields of commands to nodes, and of objects that go to many.
 
-use control::feed::{Format, Roll};
-use control::{Change, Kind, Manifest, Message as Control, Response, Target};
-use dsme_lora::Short;
+use control::multicast::{FormatVersion, RecipientBitmap};
+use control::{SettingsChange, ObjectKind, Manifest, Message as Control, Response, Target};
+use dsme_lora::ShortAddress;
 
 use super::Message;
-use super::mac::word;
+use super::mac::hex16;
 
 pub fn message(message: &Control<'_>) -> Message {
     let (kind, fields) = match message {
         Control::Call(call) => {
-            let is_change = call.method.as_str() == Change::METHOD;
-            let change = Change::parse(call.argument).ok().filter(|_| is_change);
+            let is_change = call.method.as_str() == SettingsChange::METHOD;
+            let change = SettingsChange::parse(call.argument).ok().filter(|_| is_change);
             let fields = fields![
                 "sequence": call.sequence,
                 "count": call.validity.count,
@@ -23,8 +23,8 @@ pub fn message(message: &Control<'_>) -> Message {
             ];
             ("call", fields)
         }
-        Control::Summons(device) => ("summons", fields!["device": word(device.0)]),
-        Control::Claim => ("claim", Vec::new()),
+        Control::CommandPending(device) => ("summons", fields!["device": hex16(device.0)]),
+        Control::FetchCommand => ("claim", Vec::new()),
         Control::Response(Response { answer, count, .. }) => (
             "return",
             fields![
@@ -35,16 +35,16 @@ pub fn message(message: &Control<'_>) -> Message {
             ],
         ),
         Control::Announcement { session } => ("announcement", fields!["session": session]),
-        Control::Roll(roll) => (
+        Control::RecipientBitmap(roll) => (
             "roll",
             fields![
                 "session": roll.session,
                 "spread_s": roll.spread_s,
                 "format": number(roll.format),
                 "restart_s": roll.restart_s,
-                "installer": word(roll.installer),
-                "members": marked(roll, Roll::MEMBER),
-                "awaited": marked(roll, Roll::AWAITED),
+                "installer": hex16(roll.installer),
+                "members": marked(roll, RecipientBitmap::MEMBER),
+                "awaited": marked(roll, RecipientBitmap::REPORT_REQUESTED),
             ],
         ),
         Control::Manifest { session, manifest } => (
@@ -57,11 +57,11 @@ pub fn message(message: &Control<'_>) -> Message {
                 "board_hex": target(manifest).map(|it| hex::encode(it.board)),
                 "version": manifest.version,
                 "length": manifest.len,
-                "tag": word(manifest.tag()),
+                "tag": hex16(manifest.tag()),
                 "digest_hex": hex::encode(manifest.digest),
             ],
         ),
-        Control::Block { tag, index, .. } => ("block", fields!["tag": word(*tag), "index": index]),
+        Control::Block { tag, index, .. } => ("block", fields!["tag": hex16(*tag), "index": index]),
         Control::Report(report) => (
             "report",
             fields![
@@ -69,7 +69,7 @@ pub fn message(message: &Control<'_>) -> Message {
                 "state": report.state.to_string(),
                 "missing": report.missing,
                 "deficit": report.deficit,
-                "last": report.last,
+                "last": report.last_block,
             ],
         ),
         other => ("control", fields!["message": format!("{other:?}")]),
@@ -77,22 +77,22 @@ pub fn message(message: &Control<'_>) -> Message {
     Message::new(kind, fields)
 }
 
-fn number(format: Format) -> u8 {
+fn number(format: FormatVersion) -> u8 {
     match format {
-        Format::V1 => 1,
-        Format::V2 => 2,
+        FormatVersion::V1 => 1,
+        FormatVersion::V2 => 2,
     }
 }
 
 fn target(manifest: &Manifest) -> Option<Target> {
     match manifest.kind {
-        Kind::Firmware { target } if target != Target::UNNAMED => Some(target),
+        ObjectKind::Firmware { target } if target != Target::UNNAMED => Some(target),
         _ => None,
     }
 }
 
-fn marked(roll: &Roll<'_>, mark: u8) -> Vec<String> {
-    let marks = (roll.first..=u16::MAX).map_while(|at| Some((at, roll.of(Short(at))?)));
+fn marked(roll: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
+    let marks = (roll.first_address..=u16::MAX).map_while(|at| Some((at, roll.bits_for(ShortAddress(at))?)));
     let marked = marks.filter(|(_, marks)| marks & mark != 0);
-    marked.map(|(at, _)| word(at)).collect()
+    marked.map(|(at, _)| hex16(at)).collect()
 }

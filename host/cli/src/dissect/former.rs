@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::Short;
+use dsme_lora::ShortAddress;
 use icn_dsme::bytes::Reader;
-use icn_dsme::former::Message as Former;
-use icn_dsme::{Declaration, Error, run};
+use icn_dsme::previous::Message as Former;
+use icn_dsme::{Declaration, Error, batch};
 
 use super::payload::Flow;
 use super::{Message, icn};
 
 /// The former declarations that a capture has shown, by PAN id, device and the node's id for them.
 #[derive(Default)]
-pub struct Formers(HashMap<(u16, Short, u32), Declaration>);
+pub struct PreviousDeclarations(HashMap<(u16, ShortAddress, u32), Declaration>);
 
-impl Formers {
+impl PreviousDeclarations {
     pub fn read(&mut self, flow: &Flow, id: u32, message: Former) -> Result<Vec<Message>, Error> {
         let key = (flow.pan, flow.device, id);
         if let Former::Declare(bytes @ [_, ..])
@@ -27,9 +27,9 @@ impl Formers {
         }
         let known = self.0.get(&key);
         let (step, details) = match message {
-            Former::Run(bytes) => {
+            Former::Batch(bytes) => {
                 let declaration = known.ok_or(Error::UnknownContext)?;
-                let entries = run::entries(bytes, declaration).ok_or(Error::Malformed)?;
+                let entries = batch::parse(bytes, declaration).ok_or(Error::Malformed)?;
                 return entries.map(|it| icn::entry(&it?, declaration)).collect();
             }
             Former::Declare(_) => ("declare", fields![]),

@@ -1,10 +1,10 @@
 //! The fields of readings, registrations, notices and other NDN packets on the air.
 
-use dsme_lora::Cell;
+use dsme_lora::Gts;
 use icn_dsme::notice::Notice;
 use icn_dsme::registration::{self, Request};
-use icn_dsme::run::Entry;
-use icn_dsme::{Declaration, Declared, Error, Mode, Profile, Reading, Stamp, StreamId};
+use icn_dsme::batch::Entry;
+use icn_dsme::{Declaration, DeclaredStream, Error, Mode, Profile, Reading, Timestamp, StreamId};
 use lora_icn_collector::{Meaning, Utc};
 use ndn::{Frame, Packet};
 use serde_json::{Value, json};
@@ -59,22 +59,22 @@ pub fn packet(
 
 fn reading(reading: &Reading<'_>) -> Result<Message, Error> {
     let mut fields = fields!["name": reading.name()?.as_name().to_string()];
-    fields.extend(match reading.stamp {
+    fields.extend(match reading.timestamp {
         None => Fields::new(),
-        Some(Stamp::Utc(micros)) => fields!["sampled": Utc::from_micros(micros)],
-        Some(Stamp::Local { boot, uptime }) => {
+        Some(Timestamp::Utc(micros)) => fields!["sampled": Utc::from_micros(micros)],
+        Some(Timestamp::Local { boot, uptime }) => {
             fields!["boot": boot, "uptime_s": uptime.as_secs_f64()]
         }
     });
     Ok(Message {
-        meaning: Some(Meaning::of(reading)),
+        value: Some(Meaning::of(reading)),
         ..Message::new("reading", fields)
     })
 }
 
 fn request(request: &Request) -> Message {
     let declaration = &request.declaration;
-    let stream = |(id, Declared { name, load, format }): (StreamId, &Declared)| {
+    let stream = |(id, DeclaredStream { name, load, format }): (StreamId, &DeclaredStream)| {
         json!({
             "name": name.as_str(),
             "mode": if load.mode == Mode::Push { "push" } else { "pull" },
@@ -97,16 +97,16 @@ fn request(request: &Request) -> Message {
 
 fn reply(content: &[u8]) -> Result<Message, Error> {
     let cell =
-        |cell: Cell| json!({"gts": cell.gts(), "every": cell.every(), "phase": cell.phase()});
+        |cell: Gts| json!({"gts": cell.index(), "every": cell.period(), "phase": cell.phase()});
     Ok(match registration::parse_reply(content)? {
         Err(refusal) => Message::new("refusal", fields!["reason": refusal.to_string()]),
         Ok(grant) => {
             let fields = fields![
                 "lifetime_s": grant.lifetime.as_secs(),
-                "first_number": grant.floor,
-                "up": grant.lease.up().map(cell),
-                "down": grant.lease.down().map(cell),
-                "shares_down": grant.lease.shares_down(),
+                "first_number": grant.first_number,
+                "up": grant.allocation.uplink().map(cell),
+                "down": grant.allocation.downlink().map(cell),
+                "shares_down": grant.allocation.shares_downlink(),
                 "signs": grant.signs,
                 "next_key_index": grant.next_key.map(|key| key.index),
                 "site_epoch": grant.epoch_notice.map(|notice| notice.epoch),

@@ -1,9 +1,9 @@
 //! The fields of the MAC: headers, beacons, commands and slots.
 
 use dsme_lora::wire::beacon::{Beacon, Element};
-use dsme_lora::wire::command::{Direction, Gts, MacCommand};
+use dsme_lora::wire::command::{Direction, GtsDescriptor, MacCommand};
 use dsme_lora::wire::{Address, Header};
-use dsme_lora::{Extended, Orders, Schedule, Short};
+use dsme_lora::{ExtendedAddress, SuperframeConfig, Schedule, ShortAddress};
 use lora_icn_collector::Utc;
 use micros::Duration;
 
@@ -12,49 +12,49 @@ use super::{Fields, Message};
 /// As Wireshark writes it.
 pub fn address(address: Address) -> String {
     match address {
-        Address::Short(Short(short)) => word(short),
-        Address::Extended(Extended(eui)) => {
+        Address::Short(ShortAddress(short)) => hex16(short),
+        Address::Extended(ExtendedAddress(eui)) => {
             let bytes = eui.to_be_bytes().map(|byte| format!("{byte:02x}"));
             bytes.join(":")
         }
     }
 }
 
-pub fn word(word: u16) -> String {
+pub fn hex16(word: u16) -> String {
     format!("{word:#06x}")
 }
 
 fn addresses(list: &[u8]) -> Vec<String> {
     let shorts = list.as_chunks().0.iter().copied().map(u16::from_le_bytes);
-    shorts.map(word).collect()
+    shorts.map(hex16).collect()
 }
 
 pub fn header(header: &Header) -> Fields {
     fields![
-        "pan": word(header.pan),
+        "pan": hex16(header.pan_id),
         "sequence": header.sequence,
         "ack_request": header.ack_request,
-        "pending": header.pending,
+        "pending": header.frame_pending,
     ]
 }
 
 pub fn beacon(beacon: &Beacon<'_>) -> Fields {
-    let (orders, utc) = (beacon.orders, beacon.utc());
+    let (orders, utc) = (beacon.config, beacon.utc());
     let network_time = Duration::from_micros(beacon.timestamp).as_secs_f64();
     let mut fields = fields![
-        "pan": word(beacon.pan),
-        "epoch": word(beacon.epoch),
+        "pan": hex16(beacon.pan_id),
+        "epoch": hex16(beacon.epoch),
         "number": beacon.number,
         "so": orders.so,
         "mo": orders.mo,
         "bo": orders.bo,
         "cap_reduction": orders.cap_reduction,
         "symbol_us": orders.symbol.as_micros(),
-        "beacon_slot": beacon.hopping.beacon_slot,
-        "channel_offset": beacon.hopping.offset,
+        "beacon_slot": beacon.hopping.sd_index,
+        "channel_offset": beacon.hopping.channel_offset,
         "association_permit": beacon.association_permit,
         "pending": beacon.broadcast_pending,
-        "pending_for": addresses(beacon.pending),
+        "pending_for": addresses(beacon.pending_addresses),
         "utc": utc.map(Utc::from_micros),
         "network_time_s": utc.is_none().then_some(network_time),
     ];
@@ -77,7 +77,7 @@ pub fn beacon(beacon: &Beacon<'_>) -> Fields {
     fields
 }
 
-pub fn given_address(command: MacCommand) -> Option<Short> {
+pub fn assigned_address(command: MacCommand) -> Option<ShortAddress> {
     match command {
         MacCommand::AssociationResponse(short) => short,
         _ => None,
@@ -85,19 +85,19 @@ pub fn given_address(command: MacCommand) -> Option<Short> {
 }
 
 pub fn command(command: MacCommand) -> Message {
-    let slot = |gts: Gts| {
+    let slot = |gts: GtsDescriptor| {
         fields![
             "action": if gts.allocate { "allocate" } else { "deallocate" },
-            "direction": if gts.direction == Direction::Up { "up" } else { "down" },
-            "superframe": gts.superframe,
-            "id": gts.id,
+            "direction": if gts.direction == Direction::Uplink { "up" } else { "down" },
+            "superframe": gts.superframe_id,
+            "id": gts.slot_id,
         ]
     };
     let (kind, fields) = match command {
         MacCommand::AssociationRequest => ("association-request", Fields::new()),
         MacCommand::AssociationResponse(short) => (
             "association-response",
-            fields!["address": short.map(|it| word(it.0)), "refused": short.is_none()],
+            fields!["address": short.map(|it| hex16(it.0)), "refused": short.is_none()],
         ),
         MacCommand::Disassociation => ("disassociation", Fields::new()),
         MacCommand::DataRequest => ("data-request", Fields::new()),
@@ -107,7 +107,7 @@ pub fn command(command: MacCommand) -> Message {
             gts,
             granted,
         } => {
-            let answer = fields!["address": word(device.0), "refused": !granted];
+            let answer = fields!["address": hex16(device.0), "refused": !granted];
             ("gts-response", [slot(gts), answer].concat())
         }
         MacCommand::GtsNotify(gts) => ("gts-notify", slot(gts)),
@@ -116,19 +116,19 @@ pub fn command(command: MacCommand) -> Message {
 }
 
 /// The beacon interval that a network's latest beacon has started.
-pub struct Slots {
+pub struct SlotTiming {
     epoch: u16,
     number: u32,
     start: Duration,
     schedule: Schedule,
 }
 
-impl Slots {
+impl SlotTiming {
     pub fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
         // Beacons do not say the spreading factor. The lowest suits every schedule that another does.
-        let orders = Orders {
+        let orders = SuperframeConfig {
             spreading_factor: 7,
-            ..beacon.orders
+            ..beacon.config
         };
         Some(Self {
             epoch: beacon.epoch,
@@ -146,7 +146,7 @@ impl Slots {
     /// The GTS that a time lies in, counted through the interval as the next beacon's `acks` are.
     pub fn at(&self, time: Duration) -> Option<u64> {
         let (schedule, since) = (&self.schedule, (time - self.start).as_micros());
-        let cycle = schedule.cycle().as_micros();
+        let cycle = schedule.multisuperframe().as_micros();
         let within = Duration::from_micros(since % cycle);
         let gts = (0..schedule.gts_count()).find(|&gts| {
             let start = schedule.gts_offset(gts);

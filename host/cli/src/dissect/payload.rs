@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::{Key, Short};
+use dsme_lora::{Key, ShortAddress};
 use icn_dsme::fragment::{Fragment, MAX_SIZE, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
-use icn_dsme::{Declaration, Error, Label, former, run};
+use icn_dsme::{Declaration, Error, Label, previous, batch};
 use ndn::Frame;
-use trust::handshake::Kind;
+use trust::handshake::MessageKind;
 
-use super::former::Formers;
+use super::former::PreviousDeclarations;
 use super::{Message, control, icn};
 
 /// Senders whose fragments are kept, at 2 kB each. Past this, all start afresh.
-const ASSEMBLIES: usize = 16_384;
+const MAX_REASSEMBLIES: usize = 16_384;
 
 const UNREGISTERED: &str = "it is compressed against a registration that is not in the capture";
 
@@ -22,7 +22,7 @@ const UNREGISTERED: &str = "it is compressed against a registration that is not 
 pub struct Flow {
     pub pan: u16,
     /// The end that is not the gateway.
-    pub device: Short,
+    pub device: ShortAddress,
     pub is_up: bool,
     /// It tells a device's frames in the CAP from those in its slots.
     pub is_acknowledged: bool,
@@ -30,17 +30,17 @@ pub struct Flow {
 }
 
 #[derive(Default)]
-pub struct Payloads {
-    assemblies: HashMap<Flow, Box<Reassembly<MAX_SIZE>>>,
+pub struct PayloadDissector {
+    reassemblies: HashMap<Flow, Box<Reassembly<MAX_SIZE>>>,
     /// What the holder of each short address last declared, by PAN id.
-    declarations: HashMap<(u16, Short), Declaration>,
+    declarations: HashMap<(u16, ShortAddress), Declaration>,
     /// The same by link key, which stays right for a frame that is played back later.
     by_key: HashMap<Key, Declaration>,
     sites: HashMap<u16, Label>,
-    formers: Formers,
+    previous: PreviousDeclarations,
 }
 
-impl Payloads {
+impl PayloadDissector {
     pub fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
         match &flow.key {
             Some(key) => self.by_key.get(key),
@@ -49,7 +49,7 @@ impl Payloads {
     }
 
     /// The address may have passed to another node, which will register.
-    pub fn forget(&mut self, pan: u16, device: Short) {
+    pub fn forget(&mut self, pan: u16, device: ShortAddress) {
         self.declarations.remove(&(pan, device));
     }
 
@@ -59,10 +59,10 @@ impl Payloads {
             Ok(None) => return self.read_whole(flow, payload),
             Err(error) => return vec![Message::unreadable(error, payload)],
         };
-        if self.assemblies.len() == ASSEMBLIES {
-            self.assemblies.clear();
+        if self.reassemblies.len() == MAX_REASSEMBLIES {
+            self.reassemblies.clear();
         }
-        let assembly = self.assemblies.entry(flow).or_default();
+        let assembly = self.reassemblies.entry(flow).or_default();
         let added = assembly.add(&fragment);
         let whole = assembly.packet().filter(|_| added.is_ok()).map(Vec::from);
         let fields = fields![
@@ -79,7 +79,7 @@ impl Payloads {
     }
 
     fn read_whole(&mut self, flow: Flow, mut rest: &[u8]) -> Vec<Message> {
-        if let Some((step, body)) = Kind::parse(rest) {
+        if let Some((step, body)) = MessageKind::parse(rest) {
             return vec![handshake(step, body)];
         }
         match ::control::Message::parse(rest) {
@@ -87,8 +87,8 @@ impl Payloads {
             Some(Err(error)) => return vec![Message::unreadable(error, rest)],
             None => {}
         }
-        if let Some(message) = former::Message::parse(rest) {
-            return match message.and_then(|(id, it)| self.formers.read(&flow, id, it)) {
+        if let Some(message) = previous::Message::parse(rest) {
+            return match message.and_then(|(id, it)| self.previous.read(&flow, id, it)) {
                 Ok(messages) => messages,
                 Err(Error::UnknownContext) => vec![Message::unreadable(UNREGISTERED, rest)],
                 Err(error) => vec![Message::unreadable(error, rest)],
@@ -97,8 +97,8 @@ impl Payloads {
         let mut messages = Vec::new();
         while !rest.is_empty() {
             let bytes = rest;
-            let read = match run::is_run(rest) {
-                true => self.read_run(flow, std::mem::take(&mut rest), &mut messages),
+            let read = match batch::is_batch(rest) {
+                true => self.read_batch(flow, std::mem::take(&mut rest), &mut messages),
                 false => self
                     .read_packet(flow, &mut rest)
                     .map(|it| messages.push(it)),
@@ -115,9 +115,9 @@ impl Payloads {
         messages
     }
 
-    fn read_run(&self, flow: Flow, bytes: &[u8], messages: &mut Vec<Message>) -> Result<(), Error> {
+    fn read_batch(&self, flow: Flow, bytes: &[u8], messages: &mut Vec<Message>) -> Result<(), Error> {
         let declaration = self.declaration(&flow).ok_or(Error::UnknownContext)?;
-        for entry in run::entries(bytes, declaration).into_iter().flatten() {
+        for entry in batch::parse(bytes, declaration).into_iter().flatten() {
             messages.push(icn::entry(&entry?, declaration)?);
         }
         Ok(())
@@ -129,7 +129,7 @@ impl Payloads {
         let contexts = declaration.map(Contexts::Node);
         let contexts = contexts.or(site.map(|site| Contexts::Site(site)));
         let (bytes, buffer) = (*rest, &mut [0; 2 * MAX_SIZE]);
-        let wire = lowpan::unpack(rest, contexts.unwrap_or(Contexts::None), buffer)?;
+        let wire = lowpan::parse(rest, contexts.unwrap_or(Contexts::None), buffer)?;
         let packet = Frame::parse(wire)?;
         let (mut message, declared) = icn::packet(&packet, declaration)?;
         message.fields.extend(fields![
@@ -147,16 +147,16 @@ impl Payloads {
 }
 
 /// What follows the first message is encrypted, under keys that no capture has.
-fn handshake(step: Kind, body: &[u8]) -> Message {
+fn handshake(step: MessageKind, body: &[u8]) -> Message {
     let step = match step {
-        Kind::Edhoc1 => "edhoc-1",
-        Kind::Edhoc2 => "edhoc-2",
-        Kind::Edhoc3 => "edhoc-3",
-        Kind::Edhoc4 => "edhoc-4",
-        Kind::Resume => "resume",
-        Kind::Resumed => "resumed",
-        Kind::Retry => "retry",
-        Kind::Unknown => "no-bond",
+        MessageKind::Edhoc1 => "edhoc-1",
+        MessageKind::Edhoc2 => "edhoc-2",
+        MessageKind::Edhoc3 => "edhoc-3",
+        MessageKind::Edhoc4 => "edhoc-4",
+        MessageKind::ResumeRequest => "resume",
+        MessageKind::ResumeReply => "resumed",
+        MessageKind::Retry => "retry",
+        MessageKind::UnknownKey => "no-bond",
     };
     Message::new("handshake", fields!["step": step, "length": body.len()])
 }

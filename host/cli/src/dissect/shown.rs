@@ -23,7 +23,7 @@ pub struct Message {
     pub kind: &'static str,
     pub fields: Fields,
     /// Of a reading.
-    pub meaning: Option<Meaning>,
+    pub value: Option<Meaning>,
 }
 
 impl Message {
@@ -31,7 +31,7 @@ impl Message {
         Self {
             kind,
             fields,
-            meaning: None,
+            value: None,
         }
     }
 
@@ -48,7 +48,7 @@ impl Message {
         self.fields.retain(|(_, value)| !value.is_null());
         self.fields.extend(fields!["type": self.kind]);
         let mut json = object(self.fields);
-        if let Ok(Value::Object(meaning)) = serde_json::to_value(self.meaning) {
+        if let Ok(Value::Object(meaning)) = serde_json::to_value(self.value) {
             meaning
                 .into_iter()
                 .for_each(|(key, value)| json[key] = value);
@@ -58,7 +58,7 @@ impl Message {
 }
 
 #[derive(Debug)]
-pub struct Shown {
+pub struct DissectedFrame {
     /// From 1, as in Wireshark.
     number: u64,
     pub start: Duration,
@@ -67,14 +67,14 @@ pub struct Shown {
     length: usize,
     pub kind: &'static str,
     /// From and to.
-    pub ends: Option<[String; 2]>,
+    pub addresses: Option<[String; 2]>,
     /// The name under which the device at either end has asked to register.
     pub node: Option<String>,
     pub fields: Fields,
     pub messages: Vec<Message>,
 }
 
-impl Shown {
+impl DissectedFrame {
     pub fn new(number: u64, record: Record<'_>) -> Self {
         Self {
             number,
@@ -83,7 +83,7 @@ impl Shown {
             rssi_dbm: record.rssi_dbm,
             length: record.frame.len(),
             kind: UNREADABLE,
-            ends: None,
+            addresses: None,
             node: None,
             fields: Fields::new(),
             messages: Vec::new(),
@@ -98,8 +98,8 @@ impl Shown {
             "rssi_dbm": self.rssi_dbm,
             "length": self.length,
             "type": self.kind,
-            "from": self.ends.as_ref().map(|[from, _]| from),
-            "to": self.ends.as_ref().map(|[_, to]| to),
+            "from": self.addresses.as_ref().map(|[from, _]| from),
+            "to": self.addresses.as_ref().map(|[_, to]| to),
             "node": self.node,
             "messages": Vec::from_iter(self.messages.into_iter().map(Message::into_json)),
         ];
@@ -110,7 +110,7 @@ impl Shown {
 }
 
 /// A line for the frame, and an indented one for each message.
-impl Display for Shown {
+impl Display for DissectedFrame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (seconds, mhz) = (self.start.as_secs_f64(), f64::from(self.frequency_hz) / 1e6);
         write!(
@@ -118,7 +118,7 @@ impl Display for Shown {
             "{:<5} {seconds:.6}  {mhz:.3} MHz {:>3} B ",
             self.number, self.length
         )?;
-        if let Some([from, to]) = &self.ends {
+        if let Some([from, to]) = &self.addresses {
             write!(f, " {from} > {to} ")?;
         }
         write!(f, " {}", self.kind)?;
@@ -127,7 +127,7 @@ impl Display for Shown {
         for message in &self.messages {
             write!(f, "\n        {}", message.kind)?;
             write_fields(f, &message.fields)?;
-            if let Some(meaning) = &message.meaning {
+            if let Some(meaning) = &message.value {
                 write!(f, " value={meaning}")?;
             }
         }

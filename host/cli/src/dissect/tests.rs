@@ -58,7 +58,7 @@ fn any_payload_is_shown_and_puts_no_control_character_on_the_terminal() {
             }
             show(&mut dissector, record);
         }
-        unreadable += dissector.tally().unreadable;
+        unreadable += dissector.counts().unreadable;
     }
     assert!(unreadable > 1000, "{unreadable}");
 }

@@ -3,42 +3,42 @@
 use std::collections::{BTreeSet, HashMap};
 
 use dsme_lora::radio::FrameBytes;
-use dsme_lora::wire::security::{Lock, Sealed};
+use dsme_lora::wire::security::{SecurityContext, SecuredFrame};
 use dsme_lora::wire::{Address, Frame};
-use dsme_lora::{Extended, Key, Short, software_aes};
+use dsme_lora::{ExtendedAddress, Key, ShortAddress, software_aes};
 use lora_icn_capture::keys::Keyring;
 
 /// The PAN id, and the short addresses of sender and receiver.
-type Link = (u16, Option<Short>, Option<Short>);
+type Link = (u16, Option<ShortAddress>, Option<ShortAddress>);
 
-pub struct Unlocker {
+pub struct KeyFinder {
     keyring: Keyring,
     /// The key and the sender that last fitted. A large site has thousands to try.
-    recent: HashMap<Link, (Key, Extended)>,
+    recent: HashMap<Link, (Key, ExtendedAddress)>,
 }
 
-impl Unlocker {
+impl KeyFinder {
     pub fn new(keyring: Keyring) -> Self {
         let recent = HashMap::new();
         Self { keyring, recent }
     }
 
     /// Gives the key that fits, and leaves the frame in `buffer` for [`Sealed::opened`].
-    pub fn open(&mut self, sealed: &Sealed<'_>, buffer: &mut FrameBytes) -> Option<Key> {
-        let (pan, from, to) = match (sealed.header(), sealed.open(None, buffer)) {
+    pub fn open(&mut self, sealed: &SecuredFrame<'_>, buffer: &mut FrameBytes) -> Option<Key> {
+        let (pan, from, to) = match (sealed.header(), sealed.unsecure(None, buffer)) {
             (_, Some(Frame::Beacon(beacon))) => {
-                (beacon.pan, Address::COORDINATOR, Address::BROADCAST)
+                (beacon.pan_id, Address::COORDINATOR, Address::BROADCAST)
             }
-            (header, _) => header.map(|it| (it.pan, it.from, it.to))?,
+            (header, _) => header.map(|it| (it.pan_id, it.source, it.destination))?,
         };
         let short = |address| match address {
             Address::Short(short) => Some(short),
             Address::Extended(_) => None,
         };
-        let mut fits = |&(ref key, sender): &(Key, Extended)| {
+        let mut fits = |&(ref key, sender): &(Key, ExtendedAddress)| {
             let aes = software_aes;
-            let lock = Lock { aes, key, sender };
-            sealed.open(Some(lock), buffer).is_some()
+            let lock = SecurityContext { aes, key, sender };
+            sealed.unsecure(Some(lock), buffer).is_some()
         };
         let link = (pan, short(from), short(to));
         if let Some((key, _)) = self.recent.get(&link).copied().filter(&mut fits) {

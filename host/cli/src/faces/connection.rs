@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use ndn::{Face, FaceId, MAX_PACKET};
+use ndn::{FaceConfig, FaceId, MAX_PACKET};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{interval, timeout};
 
-use super::{Hub, IDLE, Report, Uri};
+use super::{TaskHandle, IDLE, TaskEvent, Uri};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Forwarders forget a UDP peer, and its routes, after ten minutes of silence. Over TCP, a sink that
@@ -43,7 +43,7 @@ impl Connection {
     }
 
     /// Carries packets until the connection fails, and says why it did.
-    pub(super) async fn run(self, face: FaceId, hub: &Hub) -> io::Error {
+    pub(super) async fn run(self, face: FaceId, hub: &TaskHandle) -> io::Error {
         let outgoing = hub.open(face, self.kind()).await;
         let Err(error) = match self {
             Self::Tcp(stream) => match tune(&stream) {
@@ -55,24 +55,24 @@ impl Connection {
             #[cfg(target_os = "linux")]
             Self::Ether(interface) => interface.run(outgoing, face, hub).await,
         };
-        hub.report(face, Report::Down).await;
+        hub.report(face, TaskEvent::Down).await;
         error
     }
 
-    fn kind(&self) -> Face {
+    fn kind(&self) -> FaceConfig {
         match self {
             Self::Tcp(stream) => face_kind(stream.peer_addr().ok(), false),
             Self::Udp(socket) => face_kind(socket.peer_addr().ok(), true),
-            Self::Unix(_) => Face::LOCAL,
+            Self::Unix(_) => FaceConfig::LOCAL,
             #[cfg(target_os = "linux")]
             Self::Ether(_) => face_kind(None, true),
         }
     }
 }
 
-pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> Face {
+pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig {
     let local = peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let mut kind = if local { Face::LOCAL } else { Face::REMOTE };
+    let mut kind = if local { FaceConfig::LOCAL } else { FaceConfig::REMOTE };
     kind.datagram = datagram;
     kind
 }
@@ -98,7 +98,7 @@ async fn run_udp(
     socket: UdpSocket,
     mut outgoing: Receiver<Vec<u8>>,
     face: FaceId,
-    hub: &Hub,
+    hub: &TaskHandle,
 ) -> io::Result<Infallible> {
     let mut buffer = vec![0; MAX_PACKET];
     let mut keep_alive = interval(KEEP_ALIVE);
@@ -115,7 +115,7 @@ async fn run_stream(
     stream: impl AsyncRead + AsyncWrite,
     mut outgoing: Receiver<Vec<u8>>,
     face: FaceId,
-    hub: &Hub,
+    hub: &TaskHandle,
 ) -> io::Result<Infallible> {
     let (mut reader, mut writer) = tokio::io::split(stream);
     let read = async {

@@ -14,7 +14,7 @@ use tokio::net::UnixDatagram;
 use tokio::sync::mpsc::Receiver;
 use tracing::warn;
 
-use super::{Hub, IDLE};
+use super::{TaskHandle, IDLE};
 
 pub(super) struct Interface {
     /// tokio has no type for packet sockets, but `send` and `recv` are the same calls for all.
@@ -48,7 +48,7 @@ impl Interface {
         self,
         mut outgoing: Receiver<Vec<u8>>,
         face: FaceId,
-        hub: &Hub,
+        hub: &TaskHandle,
     ) -> io::Result<Infallible> {
         let mut peer = Peer::UNKNOWN;
         let mut buffer = vec![0; HEADER_LEN + MAX_PACKET];

@@ -15,8 +15,8 @@ use tokio::time::{Instant, interval, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, face_kind};
-use super::{Hub, RETRY, Report, Uri};
-use crate::process::Transient;
+use super::{TaskHandle, RETRY, TaskEvent, Uri};
+use crate::process::RemoveOnDrop;
 
 /// Peers of one listener. Further connections are closed, further UDP peers ignored.
 const MAX_PEERS: usize = 1000;
@@ -25,7 +25,7 @@ const UDP_IDLE: Duration = Duration::from_secs(600);
 
 pub(super) enum Listener {
     Tcp(TcpListener),
-    Unix(UnixListener, Transient),
+    Unix(UnixListener, RemoveOnDrop),
     Udp(UdpSocket),
 }
 
@@ -48,13 +48,13 @@ impl Listener {
                     std::fs::remove_file(path)?;
                 }
                 let listener = UnixListener::bind(path)?;
-                Ok((Self::Unix(listener, Transient(path.clone())), uri.clone()))
+                Ok((Self::Unix(listener, RemoveOnDrop(path.clone())), uri.clone()))
             }
             Uri::Ether(_) => Err(ErrorKind::Unsupported.into()),
         }
     }
 
-    pub(super) async fn serve(self, hub: Hub) {
+    pub(super) async fn serve(self, hub: TaskHandle) {
         match self {
             Self::Tcp(listener) => {
                 let accept = || async { Ok(Connection::Tcp(listener.accept().await?.0)) };
@@ -77,7 +77,7 @@ async fn is_abandoned_socket(path: &Path) -> bool {
         && UnixStream::connect(path).await.is_err_and(refused)
 }
 
-async fn serve_connections<F>(accept: impl Fn() -> F, hub: Hub)
+async fn serve_connections<F>(accept: impl Fn() -> F, hub: TaskHandle)
 where
     F: Future<Output = io::Result<Connection>>,
 {
@@ -108,10 +108,10 @@ where
 
 struct UdpPeer {
     face: FaceId,
-    heard: Instant,
+    last_received: Instant,
 }
 
-async fn serve_datagrams(socket: Arc<UdpSocket>, hub: Hub) {
+async fn serve_datagrams(socket: Arc<UdpSocket>, hub: TaskHandle) {
     let mut peers = HashMap::<SocketAddr, UdpPeer>::new();
     let mut writers = JoinSet::new();
     let mut sweep = interval(UDP_IDLE / 10);
@@ -134,13 +134,13 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, hub: Hub) {
                         face
                     }
                 };
-                peers.insert(from, UdpPeer { face, heard: Instant::now() });
+                peers.insert(from, UdpPeer { face, last_received: Instant::now() });
                 hub.deliver(face, &buffer[..len]).await;
             }
             _ = sweep.tick() => {
-                let silent = peers.extract_if(|_, peer| peer.heard.elapsed() > UDP_IDLE);
+                let silent = peers.extract_if(|_, peer| peer.last_received.elapsed() > UDP_IDLE);
                 for (_, peer) in Vec::from_iter(silent) {
-                    hub.report(peer.face, Report::Down).await;
+                    hub.report(peer.face, TaskEvent::Down).await;
                 }
                 while writers.try_join_next().is_some() {}
             }

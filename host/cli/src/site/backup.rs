@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 use trust::{Identity, SecretKey};
 
-use super::files::{self, Text, VERSION};
-use super::list::List;
+use super::files::{self, AsString, VERSION};
+use super::list::SiteFile;
 use super::{Passphrase, Site};
 use crate::process::bad_input;
 
@@ -30,11 +30,11 @@ struct Backup {
     made: String,
     #[serde(with = "hex")]
     secret: [u8; 32],
-    revoked: Vec<Text<Identity>>,
+    revoked: Vec<AsString<Identity>>,
     /// The part of `revoked` that were gateways.
     #[serde(default)]
-    revoked_gateways: Vec<Text<Identity>>,
-    list: List,
+    revoked_gateways: Vec<AsString<Identity>>,
+    list: SiteFile,
 }
 
 /// Replaces only an earlier backup of the same site, under the same passphrase if it has one.
@@ -66,15 +66,15 @@ pub fn write_backup(path: &Path, site: &Site, source: &Passphrase, work_factor: 
         version: VERSION,
         made: Utc::now().to_string(),
         secret: site.secret.0,
-        revoked: site.roster.revoked().iter().copied().map(Text).collect(),
+        revoked: site.node_list.revoked().iter().copied().map(AsString).collect(),
         revoked_gateways: site
-            .roster
+            .node_list
             .revoked_gateways()
             .iter()
             .copied()
-            .map(Text)
+            .map(AsString)
             .collect(),
-        list: List::of(site),
+        list: SiteFile::of(site),
     };
     let comment = "A backup of a LoRa-ICN site. Whoever reads it controls the site.";
     let mut recipient = scrypt::Recipient::new(passphrase);
@@ -111,11 +111,11 @@ fn decrypt(bytes: &[u8], passphrase: SecretString, path: &Path) -> Result<Vec<u8
 fn parse(text: &[u8], path: &Path) -> Result<Site> {
     let backup: Backup = files::parse(text, path)?;
     let mut site = backup.list.into_site(SecretKey(backup.secret))?;
-    for Text(identity) in backup.revoked {
-        site.roster.revoke(identity);
+    for AsString(identity) in backup.revoked {
+        site.node_list.revoke(identity);
     }
-    for Text(identity) in backup.revoked_gateways {
-        site.roster.revoke_gateway(identity);
+    for AsString(identity) in backup.revoked_gateways {
+        site.node_list.revoke_gateway(identity);
     }
     site.drop_revoked_gateways();
     Ok(site)

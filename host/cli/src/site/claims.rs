@@ -5,18 +5,18 @@
 use std::collections::BTreeMap;
 
 use icn_dsme::Label;
-use lora_icn_client::{Job, Outcome};
+use lora_icn_client::{ManagementJob, ManagementOutcome};
 use tracing::warn;
 use trust::Identity;
 
-use super::{Site, Way};
+use super::{Site, GatewayTransport};
 
 /// The name that each waiting node gave itself. A gateway that does not answer adds none.
-pub async fn claimed_names(site: &Site, way: &mut Way) -> BTreeMap<Identity, Label> {
-    let jobs = site.gateways.keys().map(|it| (it.clone(), Job::Waiting));
+pub async fn claimed_names(site: &Site, way: &mut GatewayTransport) -> BTreeMap<Identity, Label> {
+    let jobs = site.gateways.keys().map(|it| (it.clone(), ManagementJob::ListWaiting));
     let mut claims = BTreeMap::new();
     for (_, outcome) in way.run(site, jobs).await {
-        if let Ok(Outcome::Waiting(applicants)) = outcome {
+        if let Ok(ManagementOutcome::Waiting(applicants)) = outcome {
             claims.extend(
                 applicants
                     .into_iter()
@@ -27,9 +27,9 @@ pub async fn claimed_names(site: &Site, way: &mut Way) -> BTreeMap<Identity, Lab
     claims
 }
 
-pub async fn warn_of_misnamed(site: &Site, way: &mut Way) {
+pub async fn warn_of_misnamed(site: &Site, way: &mut GatewayTransport) {
     for (identity, claim) in claimed_names(site, way).await {
-        if let Some(name) = site.roster.name_of(&identity).filter(|it| **it != claim) {
+        if let Some(name) = site.node_list.name_of(&identity).filter(|it| **it != claim) {
             warn!(
                 "{name} calls itself {claim}, and cannot join until the two names agree. Either \
                  give it the listed name with `lora-icn site provision`, or list {identity} as \

@@ -104,15 +104,15 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// A value that is stored as it is shown.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Text<T>(pub T);
+pub struct AsString<T>(pub T);
 
-impl<T: std::fmt::Display> Serialize for Text<T> {
+impl<T: std::fmt::Display> Serialize for AsString<T> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.0)
     }
 }
 
-impl<'de, T: std::str::FromStr<Err: std::fmt::Display>> Deserialize<'de> for Text<T> {
+impl<'de, T: std::str::FromStr<Err: std::fmt::Display>> Deserialize<'de> for AsString<T> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let parsed = String::deserialize(deserializer)?.parse();
         parsed.map(Self).map_err(serde::de::Error::custom)

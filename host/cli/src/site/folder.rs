@@ -6,16 +6,16 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use lora_icn_client::FormerName;
+use lora_icn_client::PreviousName;
 use lora_icn_collector::Utc;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 use trust::SecretKey;
 
 use super::files::{self, VERSION};
-use super::list::List;
+use super::list::SiteFile;
 use super::revocations::{self, apply_revocations, read_revocations};
-use super::{Site, Trusted};
+use super::{Site, TrustFile};
 use crate::process::bad_input;
 
 const KEY: &str = "site.key";
@@ -30,13 +30,13 @@ struct KeyFile {
 }
 
 /// Holds the folder's lock. A command that changes nothing uses [`read_site`].
-pub struct Folder {
+pub struct SiteFolder {
     dir: PathBuf,
     pub site: Site,
     _lock: File,
 }
 
-impl Folder {
+impl SiteFolder {
     /// Starts a site in a folder that holds none.
     pub fn create(dir: &Path, site: Site) -> Result<Self> {
         let lock = make_and_lock(dir)?;
@@ -46,7 +46,7 @@ impl Folder {
                 dir.display()
             )));
         }
-        Self::fill(dir, site, lock)
+        Self::write_all(dir, site, lock)
     }
 
     /// Like [`Self::create`], but discards an earlier site that has the same key.
@@ -58,7 +58,7 @@ impl Folder {
         if path.exists() {
             std::fs::remove_file(path).context("cannot discard the last run's revocations")?;
         }
-        Self::fill(dir, site, lock)
+        Self::write_all(dir, site, lock)
     }
 
     pub fn open(dir: &Path) -> Result<Self> {
@@ -79,28 +79,28 @@ impl Folder {
             apply_revocations(dir, &mut backup)?;
         }
         if !dir.join(LIST).exists() {
-            backup.is_stale = !has_revocations;
-            backup.roster.skipped_ranges = backup.roster.skipped_ranges.saturating_add(1);
-            return Self::fill(dir, backup, lock);
+            backup.awaits_revocations = !has_revocations;
+            backup.node_list.skipped_ranges = backup.node_list.skipped_ranges.saturating_add(1);
+            return Self::write_all(dir, backup, lock);
         }
-        let mut site = files::read::<List>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
-        site.is_stale |= !has_revocations;
-        (site.roster.merge(&backup.roster, false)).context("cannot merge the backup")?;
+        let mut site = files::read::<SiteFile>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
+        site.awaits_revocations |= !has_revocations;
+        (site.node_list.merge(&backup.node_list, false)).context("cannot merge the backup")?;
         for (name, key) in backup.gateways {
             let identity = key.identity();
             if site.gateway_with(&identity).is_none()
-                && !site.former_gateways.contains_key(&identity)
+                && !site.previous_gateways.contains_key(&identity)
             {
                 site.gateways.entry(name).or_insert(key);
             }
         }
-        for (identity, name) in backup.former_gateways {
+        for (identity, name) in backup.previous_gateways {
             if site.gateway_with(&identity).is_none() {
-                site.former_gateways.entry(identity).or_insert(name);
+                site.previous_gateways.entry(identity).or_insert(name);
             }
         }
         site.drop_revoked_gateways();
-        Self::fill(dir, site, lock)
+        Self::write_all(dir, site, lock)
     }
 
     fn new(dir: &Path, site: Site, lock: File) -> Self {
@@ -111,7 +111,7 @@ impl Folder {
         }
     }
 
-    fn fill(dir: &Path, site: Site, lock: File) -> Result<Self> {
+    fn write_all(dir: &Path, site: Site, lock: File) -> Result<Self> {
         if dir.join(revocations::FILE).exists() {
             read_revocations(dir, &site.anchor())?;
         }
@@ -130,28 +130,28 @@ impl Folder {
 
     /// Revocations go first, and overrule the list, so a cut between two files loses none.
     pub fn save(&mut self) -> Result<()> {
-        let former = self.site.roster.former_names().iter();
+        let former = self.site.node_list.previous_names().iter();
         let last_names =
-            BTreeMap::from_iter(former.map(|FormerName { name, identity, .. }| (identity, name)));
+            BTreeMap::from_iter(former.map(|PreviousName { name, identity, .. }| (identity, name)));
         revocations::append(&self.dir, &self.site, |identity| {
             let name =
-                (self.site.former_gateways.get(identity)).or(last_names.get(identity).copied());
+                (self.site.previous_gateways.get(identity)).or(last_names.get(identity).copied());
             format!("{} {}", Utc::now(), name.map_or("-", |name| name.as_str()))
         })?;
         write_list(&self.dir, &self.site)?;
         // A collector follows that file, and must not go back to the sink key of a revoked gateway.
-        if self.site.is_stale {
+        if self.site.awaits_revocations {
             return Ok(());
         }
-        Trusted::write(&self.dir, &self.site)
+        TrustFile::write(&self.dir, &self.site)
     }
 
     pub fn revocations_file(&self) -> PathBuf {
         self.dir.join(revocations::FILE)
     }
 
-    pub fn check_current(&self) -> Result<()> {
-        check_current(&self.dir, &self.site)
+    pub fn check_revocations_current(&self) -> Result<()> {
+        check_revocations_current(&self.dir, &self.site)
     }
 }
 
@@ -159,14 +159,14 @@ impl Folder {
 /// read in the opposite order to [`Folder::save`], so the revocations are no older than the list.
 pub fn read_site(dir: &Path) -> Result<Site> {
     check_is_site(dir)?;
-    let mut site = files::read::<List>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
+    let mut site = files::read::<SiteFile>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
     apply_revocations(dir, &mut site)?;
     Ok(site)
 }
 
 /// Fails while a board that was revoked since the backup could be let in again.
-pub fn check_current(dir: &Path, site: &Site) -> Result<()> {
-    if site.is_stale {
+pub fn check_revocations_current(dir: &Path, site: &Site) -> Result<()> {
+    if site.awaits_revocations {
         let gateways = match site.gateways.len() {
             0 => "",
             1 => {
@@ -198,7 +198,7 @@ fn check_is_site(dir: &Path) -> Result<()> {
 
 fn write_list(dir: &Path, site: &Site) -> Result<()> {
     let comment = "The site's gateways and nodes. `lora-icn site` rewrites this file.";
-    files::write(&dir.join(LIST), comment, &List::of(site))
+    files::write(&dir.join(LIST), comment, &SiteFile::of(site))
 }
 
 fn read_key(dir: &Path) -> Result<SecretKey> {

@@ -2,24 +2,24 @@
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
-use lora_icn_client::{Job, ManageError, Manager, Outcome};
+use lora_icn_client::{ManagementJob, ManageError, Manager, ManagementOutcome};
 use micros::Instant;
 use ndn::FaceId;
 use tracing::warn;
-use trust::manage::Applicant;
+use trust::manage::JoinCandidate;
 
 use super::Site;
 use crate::faces::{Event, Faces, Uri};
-use crate::line::{Heard, Line};
+use crate::line::{LineEvent, EthosLine};
 use crate::process::{Clock, random_seed};
 
 /// What carries packets to gateways.
-pub enum Way {
+pub enum GatewayTransport {
     Network(Faces, Vec<FaceId>),
-    Serial(Box<Line>),
+    Serial(Box<EthosLine>),
 }
 
-impl Way {
+impl GatewayTransport {
     /// Fails if none of the forwarders can be reached. One that restarts later is reconnected.
     pub async fn connect(uris: &[Uri]) -> Result<Self> {
         let (mut faces, mut ids, mut failures) = (Faces::new(), Vec::new(), Vec::new());
@@ -63,7 +63,7 @@ impl Way {
                     }
                 }
                 Self::Serial(line) => {
-                    if let Heard::Packet { packet, .. } = line.next().await {
+                    if let LineEvent::Packet { packet, .. } = line.next().await {
                         return (None, packet);
                     }
                 }
@@ -75,16 +75,16 @@ impl Way {
     pub(super) async fn run(
         &mut self,
         site: &Site,
-        jobs: impl IntoIterator<Item = (Label, Job)>,
-    ) -> Vec<(Label, Result<Outcome, ManageError>)> {
-        let mut runs = Vec::from_iter(jobs.into_iter().map(|job| Run::new(site, job)));
+        jobs: impl IntoIterator<Item = (Label, ManagementJob)>,
+    ) -> Vec<(Label, Result<ManagementOutcome, ManageError>)> {
+        let mut runs = Vec::from_iter(jobs.into_iter().map(|job| RunningJob::new(site, job)));
         let clock = Clock::start();
         loop {
             let mut due = Instant::NEVER;
             for run in runs.iter_mut().filter(|run| run.result.is_none()) {
                 due = due.min(run.manager.poll(clock.now()));
-                run.result = run.manager.take_result();
-                let Some(packet) = run.manager.pop_packet() else {
+                run.result = run.manager.poll_result();
+                let Some(packet) = run.manager.poll_transmit() else {
                     continue;
                 };
                 match (&mut *self, run.face.take()) {
@@ -99,7 +99,7 @@ impl Way {
             tokio::select! {
                 (face, packet) = self.next_with_face() => {
                     for run in &mut runs {
-                        if run.manager.receive(clock.now(), &packet) {
+                        if run.manager.handle_packet(clock.now(), &packet) {
                             run.face = face;
                         }
                     }
@@ -111,17 +111,17 @@ impl Way {
 }
 
 /// One gateway's job, while it runs.
-struct Run {
+struct RunningJob {
     gateway: Label,
     manager: Manager,
     /// Where the last reply came from. The next Interest goes there alone, so that it does not fill
     /// the other gateways' serial lines. If that gets no reply, the repeat goes everywhere.
     face: Option<FaceId>,
-    result: Option<Result<Outcome, ManageError>>,
+    result: Option<Result<ManagementOutcome, ManageError>>,
 }
 
-impl Run {
-    fn new(site: &Site, (gateway, job): (Label, Job)) -> Self {
+impl RunningJob {
+    fn new(site: &Site, (gateway, job): (Label, ManagementJob)) -> Self {
         let (name, secret) = (site.name.clone(), site.secret.clone());
         let record = (gateway.clone(), site.gateways[&gateway]);
         Self {
@@ -134,9 +134,9 @@ impl Run {
 }
 
 /// The nodes that have asked a gateway to join, and that its list lacks.
-pub async fn waiting(site: &Site, way: &mut Way, gateway: &Label) -> Result<Vec<Applicant>> {
-    match way.run(site, [(gateway.clone(), Job::Waiting)]).await.pop() {
-        Some((_, Ok(Outcome::Waiting(applicants)))) => Ok(applicants),
+pub async fn waiting_nodes(site: &Site, way: &mut GatewayTransport, gateway: &Label) -> Result<Vec<JoinCandidate>> {
+    match way.run(site, [(gateway.clone(), ManagementJob::ListWaiting)]).await.pop() {
+        Some((_, Ok(ManagementOutcome::Waiting(applicants)))) => Ok(applicants),
         Some((_, Err(error))) => Err(error.into()),
         other => Err(anyhow!("it answered with {other:?}")),
     }

@@ -4,49 +4,49 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_client::{FormerName, Listed};
+use lora_icn_client::{PreviousName, NodeEntry};
 use serde::{Deserialize, Serialize};
-use trust::charter::NumberRange;
+use trust::access_list::NumberRange;
 use trust::{Identity, PublicKey, SecretKey};
 
-use super::files::{Text, VERSION};
-use super::{Sign, Site};
+use super::files::{AsString, VERSION};
+use super::{Signer, Site};
 use crate::process::bad_input;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct List {
+pub struct SiteFile {
     version: u32,
-    site: Text<Label>,
-    anchor: Text<PublicKey>,
+    site: AsString<Label>,
+    anchor: AsString<PublicKey>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     awaits_revocations: bool,
     #[serde(default, skip_serializing_if = "is_zero")]
     skipped_ranges: u16,
-    gateways: BTreeMap<Text<Label>, Text<PublicKey>>,
+    gateways: BTreeMap<AsString<Label>, AsString<PublicKey>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    former_gateways: BTreeMap<Text<Identity>, Text<Label>>,
-    nodes: BTreeMap<Text<Label>, Node>,
+    former_gateways: BTreeMap<AsString<Identity>, AsString<Label>>,
+    nodes: BTreeMap<AsString<Label>, Node>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    former: Vec<Former>,
+    former: Vec<PreviousNameEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Node {
-    identity: Text<Identity>,
-    key: Option<Text<PublicKey>>,
+    identity: AsString<Identity>,
+    key: Option<AsString<PublicKey>>,
     #[serde(default)]
-    sign: Sign,
+    sign: Signer,
     #[serde(default, skip_serializing_if = "is_zero")]
     range: u16,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Former {
-    name: Text<Label>,
-    identity: Text<Identity>,
+struct PreviousNameEntry {
+    name: AsString<Label>,
+    identity: AsString<Identity>,
     range: u16,
 }
 
@@ -54,39 +54,39 @@ fn is_zero(number: &u16) -> bool {
     *number == 0
 }
 
-impl List {
+impl SiteFile {
     pub fn of(site: &Site) -> Self {
-        let gateway = |(name, key): (&Label, &PublicKey)| (Text(name.clone()), Text(*key));
-        let node = |(name, node): (&Label, &Listed)| {
+        let gateway = |(name, key): (&Label, &PublicKey)| (AsString(name.clone()), AsString(*key));
+        let node = |(name, node): (&Label, &NodeEntry)| {
             let node = Node {
-                identity: Text(node.identity),
-                key: node.key.map(Text),
+                identity: AsString(node.identity),
+                key: node.key.map(AsString),
                 sign: if node.signs {
-                    Sign::Node
+                    Signer::Node
                 } else {
-                    Sign::Gateway
+                    Signer::Gateway
                 },
-                range: site.roster.range_of(name).0,
+                range: site.node_list.range_of(name).0,
             };
-            (Text(name.clone()), node)
+            (AsString(name.clone()), node)
         };
-        let former = |former: &FormerName| Former {
-            name: Text(former.name.clone()),
-            identity: Text(former.identity),
+        let former = |former: &PreviousName| PreviousNameEntry {
+            name: AsString(former.name.clone()),
+            identity: AsString(former.identity),
             range: former.range.0,
         };
         Self {
             version: VERSION,
-            site: Text(site.name.clone()),
-            anchor: Text(site.anchor()),
-            awaits_revocations: site.is_stale,
+            site: AsString(site.name.clone()),
+            anchor: AsString(site.anchor()),
+            awaits_revocations: site.awaits_revocations,
             gateways: site.gateways.iter().map(gateway).collect(),
-            former_gateways: (site.former_gateways.iter())
-                .map(|(identity, name)| (Text(*identity), Text(name.clone())))
+            former_gateways: (site.previous_gateways.iter())
+                .map(|(identity, name)| (AsString(*identity), AsString(name.clone())))
                 .collect(),
-            nodes: site.roster.nodes().iter().map(node).collect(),
-            former: site.roster.former_names().iter().map(former).collect(),
-            skipped_ranges: site.roster.skipped_ranges,
+            nodes: site.node_list.nodes().iter().map(node).collect(),
+            former: site.node_list.previous_names().iter().map(former).collect(),
+            skipped_ranges: site.node_list.skipped_ranges,
         }
     }
 
@@ -97,29 +97,29 @@ impl List {
                 "the secret key is not this site's: restore a backup",
             ));
         }
-        site.is_stale = self.awaits_revocations;
+        site.awaits_revocations = self.awaits_revocations;
         site.gateways = (self.gateways.into_iter().map(|(name, key)| (name.0, key.0))).collect();
-        for (Text(identity), Text(name)) in self.former_gateways {
-            site.former_gateways.insert(identity, name);
+        for (AsString(identity), AsString(name)) in self.former_gateways {
+            site.previous_gateways.insert(identity, name);
         }
-        for (Text(name), node) in self.nodes {
+        for (AsString(name), node) in self.nodes {
             let range = NumberRange(node.range);
-            let node = Listed {
+            let node = NodeEntry {
                 identity: node.identity.0,
                 key: node.key.map(|key| key.0),
-                signs: node.sign == Sign::Node,
+                signs: node.sign == Signer::Node,
             };
-            let listed = site.roster.admit_in(name.clone(), node, range);
+            let listed = site.node_list.admit_with_range(name.clone(), node, range);
             listed.map_err(|error| bad_input(format!("the list is damaged at {name}: {error}")))?;
         }
         for former in self.former {
-            site.roster.add_former(FormerName {
+            site.node_list.add_previous_name(PreviousName {
                 name: former.name.0,
                 identity: former.identity.0,
                 range: NumberRange(former.range),
             });
         }
-        site.roster.skipped_ranges = self.skipped_ranges;
+        site.node_list.skipped_ranges = self.skipped_ranges;
         Ok(site)
     }
 }

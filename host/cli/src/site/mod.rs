@@ -17,19 +17,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_client::{Listed, Roster, RosterError};
-use trust::{Authority, Identity, PublicKey, SecretKey, Software};
+use lora_icn_client::{NodeEntry, NodeList, NodeListError};
+use trust::{SiteAuthority, Identity, PublicKey, SecretKey, SoftwareCrypto};
 
 pub use backup::{MAX_WORK_FACTOR, read_backup, write_backup};
 pub use claims::{claimed_names, warn_of_misnamed};
-pub use folder::{Folder, check_current, read_site};
-pub use gateways::{Way, waiting};
+pub use folder::{SiteFolder, check_revocations_current, read_site};
+pub use gateways::{GatewayTransport, waiting_nodes};
 pub use passphrase::Passphrase;
 pub use revocations::apply_revocations;
-pub use sheet::read_sheet;
+pub use sheet::read_node_csv;
 pub use shell::Shell;
 pub use sync::sync;
-pub use trusted::Trusted;
+pub use trusted::TrustFile;
 
 use crate::process::bad_input;
 
@@ -41,7 +41,7 @@ const RESERVED: [&str; 2] = [icn_dsme::push::SINK, "KEY"];
     Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
-pub enum Sign {
+pub enum Signer {
     #[default]
     Gateway,
     Node,
@@ -52,34 +52,34 @@ pub struct Site {
     secret: SecretKey,
     pub gateways: BTreeMap<Label, PublicKey>,
     /// The name that each retired, replaced or revoked gateway had.
-    pub former_gateways: BTreeMap<Identity, Label>,
-    pub roster: Roster,
+    pub previous_gateways: BTreeMap<Identity, Label>,
+    pub node_list: NodeList,
     /// Restored from a backup, and not yet told of the revocations since.
-    pub is_stale: bool,
+    pub awaits_revocations: bool,
     /// The operator has just given those revocations, or said that there are none. This is not saved.
     pub are_revocations_given: bool,
 }
 
 impl Site {
     pub fn new(name: Label, secret: SecretKey) -> Result<Self> {
-        if Authority::new(&Software, &name, &secret).is_none() {
+        if SiteAuthority::new(&SoftwareCrypto, &name, &secret).is_none() {
             return Err(bad_input("the site's key is not valid: restore a backup"));
         }
         Ok(Self {
             name,
             secret,
             gateways: BTreeMap::new(),
-            former_gateways: BTreeMap::new(),
-            roster: Roster::default(),
-            is_stale: false,
+            previous_gateways: BTreeMap::new(),
+            node_list: NodeList::default(),
+            awaits_revocations: false,
             are_revocations_given: false,
         })
     }
 
-    fn authority(&self) -> Authority<'_> {
-        Authority::new(&Software, &self.name, &self.secret)
+    fn authority(&self) -> SiteAuthority<'_> {
+        SiteAuthority::new(&SoftwareCrypto, &self.name, &self.secret)
             .expect("`new` has checked the key")
-            .after_revoking(self.roster.revoked_gateways())
+            .after_revoking(self.node_list.revoked_gateways())
     }
 
     pub fn anchor(&self) -> PublicKey {
@@ -97,7 +97,7 @@ impl Site {
         name: &Label,
         identity: Identity,
         key: Option<PublicKey>,
-        sign: Option<Sign>,
+        sign: Option<Signer>,
     ) -> Result<bool> {
         check_unreserved(name)?;
         if self.gateways.contains_key(name) {
@@ -110,31 +110,31 @@ impl Site {
                 "{identity} is the gateway {gateway}, and no node"
             )));
         }
-        if let Some(gateway) = self.former_gateways.get(&identity) {
+        if let Some(gateway) = self.previous_gateways.get(&identity) {
             return Err(bad_input(format!(
                 "{identity} was the gateway {gateway}: erase the board, so that it makes a new key"
             )));
         }
-        let signed = self.roster.nodes().get(name).is_some_and(|old| old.signs);
-        let node = Listed {
+        let signed = self.node_list.nodes().get(name).is_some_and(|old| old.signs);
+        let node = NodeEntry {
             identity,
             key,
-            signs: sign.map_or(signed, |sign| sign == Sign::Node),
+            signs: sign.map_or(signed, |sign| sign == Signer::Node),
         };
-        self.roster.admit(name.clone(), node).map_err(bad_input)
+        self.node_list.admit(name.clone(), node).map_err(bad_input)
     }
 
     /// Records a gateway, and gives the key of the one that it replaces.
     pub fn certify(&mut self, name: &Label, key: PublicKey) -> Result<Option<PublicKey>> {
         check_unreserved(name)?;
-        if self.roster.nodes().contains_key(name) {
+        if self.node_list.nodes().contains_key(name) {
             return Err(bad_input(format!(
                 "{name} is the name of a node: choose another"
             )));
         }
-        (self.roster.charter(&self.authority(), name, key)).map_err(bad_input)?;
+        (self.node_list.access_list(&self.authority(), name, key)).map_err(bad_input)?;
         self.gateways.retain(|_, other| *other != key);
-        self.former_gateways.remove(&key.identity());
+        self.previous_gateways.remove(&key.identity());
         let replaced = self.retire(name);
         self.gateways.insert(name.clone(), key);
         Ok(replaced)
@@ -143,7 +143,7 @@ impl Site {
     /// Stops managing a gateway, and gives its key.
     pub fn retire(&mut self, name: &Label) -> Option<PublicKey> {
         let key = self.gateways.remove(name)?;
-        self.former_gateways.insert(key.identity(), name.clone());
+        self.previous_gateways.insert(key.identity(), name.clone());
         Some(key)
     }
 
@@ -151,13 +151,13 @@ impl Site {
     /// adds revocations calls this afterwards.
     pub fn drop_revoked_gateways(&mut self) {
         for (name, key) in self.gateways.clone() {
-            if self.roster.revoked().contains(&key.identity()) {
+            if self.node_list.revoked().contains(&key.identity()) {
                 self.retire(&name);
             }
         }
-        for identity in self.former_gateways.keys() {
-            if self.roster.revoked().contains(identity) {
-                self.roster.revoke_gateway(*identity);
+        for identity in self.previous_gateways.keys() {
+            if self.node_list.revoked().contains(identity) {
+                self.node_list.revoke_gateway(*identity);
             }
         }
     }
@@ -169,13 +169,13 @@ impl Site {
 
     /// Fails if no gateway could hold the list.
     pub fn check_size(&self) -> Result<()> {
-        let charter = self.roster.charter(&self.authority(), "any", self.anchor());
+        let charter = self.node_list.access_list(&self.authority(), "any", self.anchor());
         charter.map(drop).map_err(bad_input)
     }
 
     /// The charter of one of the site's gateways.
-    fn charter(&self, gateway: &Label) -> Result<Vec<u8>, RosterError> {
-        (self.roster).charter(&self.authority(), gateway, self.gateways[gateway])
+    fn access_list(&self, gateway: &Label) -> Result<Vec<u8>, NodeListError> {
+        (self.node_list).access_list(&self.authority(), gateway, self.gateways[gateway])
     }
 }
 

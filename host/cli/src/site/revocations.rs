@@ -38,13 +38,13 @@ pub fn apply_revocations(path: &Path, site: &mut Site) -> Result<()> {
     for line in read_revocations(path, &site.anchor())? {
         let identity = line.identity;
         if line.is_gateway {
-            site.roster.revoke_gateway(identity);
-            (site.former_gateways).extend(line.name.map(|name| (identity, name)));
+            site.node_list.revoke_gateway(identity);
+            (site.previous_gateways).extend(line.name.map(|name| (identity, name)));
             continue;
         }
-        site.roster.revoke(identity);
+        site.node_list.revoke(identity);
         if let Some(name) = line.name {
-            site.roster.add_revoked_name(name, identity);
+            site.node_list.add_revoked_name(name, identity);
         }
     }
     site.drop_revoked_gateways();
@@ -100,8 +100,8 @@ pub fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> String) -> 
     if !text.ends_with('\n') {
         text.push('\n');
     }
-    for &identity in site.roster.revoked() {
-        let is_gateway = site.roster.revoked_gateways().contains(&identity);
+    for &identity in site.node_list.revoked() {
+        let is_gateway = site.node_list.revoked_gateways().contains(&identity);
         match is_gateway {
             _ if known.contains(&(identity, is_gateway)) => {}
             true => writeln!(text, "{identity} {} {GATEWAY}", remark(&identity))?,

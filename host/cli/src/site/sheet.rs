@@ -8,14 +8,14 @@ use lora_icn_client::sheet::{SEPARATORS, clean, split};
 use tracing::info;
 use trust::{Identity, PublicKey};
 
-use super::{Sign, files};
+use super::{Signer, files};
 use crate::process::bad_input;
 
-pub struct Row {
+pub struct NodeRow {
     pub name: Label,
     pub identity: Identity,
     pub key: Option<PublicKey>,
-    pub sign: Option<Sign>,
+    pub sign: Option<Signer>,
 }
 
 /// Where each value is in a row.
@@ -27,7 +27,7 @@ struct Columns {
 }
 
 /// Each row below the headings that is not empty, with its number: a node, or what is wrong.
-pub fn read_sheet(path: &Path) -> Result<Vec<(usize, Result<Row, String>)>> {
+pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)>> {
     let text = files::read_text(path)?;
     let tables = SEPARATORS.map(|separator| split(&text, separator));
     let with_headings = tables.iter().find_map(|rows| {
@@ -109,20 +109,20 @@ impl Columns {
         })
     }
 
-    fn read(&self, cells: &[String]) -> Result<Row, String> {
+    fn read(&self, cells: &[String]) -> Result<NodeRow, String> {
         if cells.iter().any(|cell| hides_a_row(cell)) {
             return Err("a quote is not closed, and takes in the rows below".into());
         }
         let cell = |at: Option<usize>| cells.get(at?).filter(|cell| !cell.is_empty());
         let required = |at, what| cell(Some(at)).ok_or(format!("it has no {what}"));
         let sign = |text: &String| match text.to_lowercase().as_str() {
-            "node" | "yes" | "true" => Ok(Sign::Node),
-            "gateway" | "no" | "false" => Ok(Sign::Gateway),
+            "node" | "yes" | "true" => Ok(Signer::Node),
+            "gateway" | "no" | "false" => Ok(Signer::Gateway),
             _ => Err(format!(
                 "{text:?} is no signer: write node or gateway, or leave it empty"
             )),
         };
-        Ok(Row {
+        Ok(NodeRow {
             identity: parse(required(self.identity, "identity")?, "identity")?,
             name: parse(required(self.name, "name")?, "name")?,
             sign: cell(self.sign).map(sign).transpose()?,

@@ -7,24 +7,24 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
 use tokio::time::{Instant, timeout, timeout_at};
-use trust::{Crypto, PublicKey, Software};
+use trust::{Crypto, PublicKey, SoftwareCrypto};
 
-use super::{Site, Way};
-use crate::line::{HOST, Heard, Line};
-use crate::serial::{self, Port, cannot_open};
+use super::{Site, GatewayTransport};
+use crate::line::{HOST, LineEvent, EthosLine};
+use crate::serial::{self, SerialPort, cannot_open};
 
 /// The longest wait for a reply. It covers a first boot, and an emulator that runs slowly.
-const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 /// A node's shell sleeps, and loses the keystrokes that wake it. So does a board that is starting.
-const REPEAT: Duration = Duration::from_secs(1);
+const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Drops whatever has been typed on the line so far.
 const CONTROL_U: char = '\x15';
 /// Output kept while no line ends. Past this the oldest is dropped.
 const MAX_UNREAD: usize = 8192;
 
 enum Terminal {
-    Node(Port),
-    Gateway(Box<Line>),
+    Node(SerialPort),
+    Gateway(Box<EthosLine>),
 }
 
 pub struct Shell {
@@ -34,7 +34,7 @@ pub struct Shell {
 }
 
 /// What a board says of itself.
-pub struct Board {
+pub struct BoardInfo {
     pub key: PublicKey,
     pub name: Label,
 }
@@ -46,10 +46,10 @@ impl Shell {
 
     /// Waits for an ethos hello, so that nothing is ever typed at a node.
     pub async fn of_gateway(path: &Path) -> Result<Self> {
-        let mut line = Box::new(Line::new(open(path)?, HOST));
+        let mut line = Box::new(EthosLine::new(open(path)?, HOST));
         let hello =
-            async { while !matches!(line.next().await, Heard::Hello(_) | Heard::HelloReply(_)) {} };
-        match timeout(PATIENCE, hello).await {
+            async { while !matches!(line.next().await, LineEvent::Hello(_) | LineEvent::HelloReply(_)) {} };
+        match timeout(REPLY_TIMEOUT, hello).await {
             Ok(()) => Ok(Self::new(path, Terminal::Gateway(line))),
             Err(_) => bail!(
                 "no answer from {}: is that the board with the gateway firmware?",
@@ -67,14 +67,14 @@ impl Shell {
     }
 
     /// The serial line, if this is a gateway's.
-    pub fn into_way(self) -> Option<Way> {
+    pub fn into_transport(self) -> Option<GatewayTransport> {
         match self.terminal {
             Terminal::Node(_) => None,
-            Terminal::Gateway(line) => Some(Way::Serial(line)),
+            Terminal::Gateway(line) => Some(GatewayTransport::Serial(line)),
         }
     }
 
-    pub async fn examine(&mut self) -> Result<Board> {
+    pub async fn read_info(&mut self) -> Result<BoardInfo> {
         let key = self.key().await?;
         let name = self.ask("settings", "name: ").await?;
         if self.reply("settings", "profile: ").await? == "paper" {
@@ -84,7 +84,7 @@ impl Shell {
             );
         }
         let name = name.parse().map_err(|_| self.garbled("name"))?;
-        Ok(Board { key, name })
+        Ok(BoardInfo { key, name })
     }
 
     /// Makes the board one of the site's, and waits until it has restarted as such.
@@ -125,17 +125,17 @@ impl Shell {
     }
 
     async fn key(&mut self) -> Result<PublicKey> {
-        let gives_up = Instant::now() + PATIENCE;
+        let gives_up = Instant::now() + REPLY_TIMEOUT;
         let mut identity = None;
         while Instant::now() < gives_up {
             self.type_line(&format!("{CONTROL_U}identity"));
-            let repeat_at = Instant::now() + REPEAT;
+            let repeat_at = Instant::now() + REPEAT_INTERVAL;
             while let Ok(line) = timeout_at(repeat_at, self.line()).await {
                 match line.split_once(' ') {
                     Some(("identity", text)) => identity = text.parse().ok(),
                     Some(("key", text)) => {
                         let key = text.parse().ok().filter(|key: &PublicKey| {
-                            Some(key.identity()) == identity && Software.decompress(key).is_some()
+                            Some(key.identity()) == identity && SoftwareCrypto.decompress(key).is_some()
                         });
                         if let Some(key) = key {
                             return Ok(key);
@@ -162,7 +162,7 @@ impl Shell {
 
     /// The rest of the next line that begins with `start`.
     async fn reply(&mut self, command: &str, start: &str) -> Result<String> {
-        let gives_up = Instant::now() + PATIENCE;
+        let gives_up = Instant::now() + REPLY_TIMEOUT;
         while let Ok(line) = timeout_at(gives_up, self.line()).await {
             if let Some(rest) = line.strip_prefix(start) {
                 return Ok(rest.into());
@@ -207,7 +207,7 @@ impl Shell {
                     }
                 }
                 Terminal::Gateway(link) => {
-                    if let Heard::Text(bytes) = link.next().await {
+                    if let LineEvent::Text(bytes) = link.next().await {
                         self.unread.extend(bytes);
                     }
                 }
@@ -216,6 +216,6 @@ impl Shell {
     }
 }
 
-fn open(path: &Path) -> Result<Port> {
-    Port::device(path, false).map_err(|error| cannot_open(path, error, ""))
+fn open(path: &Path) -> Result<SerialPort> {
+    SerialPort::device(path, false).map_err(|error| cannot_open(path, error, ""))
 }

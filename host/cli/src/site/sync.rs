@@ -9,34 +9,34 @@ use std::io::{Write, stdout};
 use anyhow::{Result, anyhow};
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
-use lora_icn_client::{Excerpt, Job, Listed, Outcome, RosterError};
+use lora_icn_client::{AccessListPart, ManagementJob, NodeEntry, ManagementOutcome, NodeListError};
 use tracing::{info, warn};
 use trust::PublicKey;
-use trust::charter::{Extent, Header};
+use trust::access_list::{Completeness, Header};
 use trust::manage::Status;
 
-use super::{Folder, Site, Way};
+use super::{SiteFolder, Site, GatewayTransport};
 
 /// How many of a gateway's unverified claims are shown.
-const MOST_SHOWN: usize = 20;
+const MAX_CLAIMS_SHOWN: usize = 20;
 
 /// Learns what these gateways know, and then gives each the whole list. Fails if any is left
 /// without it, once the others have it.
-pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Result<()> {
+pub async fn sync(folder: &mut SiteFolder, way: &mut GatewayTransport, gateways: &[Label]) -> Result<()> {
     let mut failures = BTreeMap::new();
-    let answering = learn(&mut folder.site, way, gateways, &mut failures).await;
-    learn_keys(&mut folder.site, way, &answering).await?;
+    let answering = merge_gateway_lists(&mut folder.site, way, gateways, &mut failures).await;
+    fetch_missing_keys(&mut folder.site, way, &answering).await?;
     folder.save()?;
     let mut jobs = Vec::new();
     for gateway in answering {
-        folder.check_current()?;
-        match folder.site.charter(&gateway) {
-            Ok(charter) => jobs.push((gateway, Job::Install(charter))),
+        folder.check_revocations_current()?;
+        match folder.site.access_list(&gateway) {
+            Ok(charter) => jobs.push((gateway, ManagementJob::InstallAccessList(charter))),
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
     for (gateway, outcome) in way.run(&folder.site, jobs).await {
-        match outcome.map(|outcome| outcome == Outcome::Installed { changed: true }) {
+        match outcome.map(|outcome| outcome == ManagementOutcome::Installed { changed: true }) {
             Ok(true) => writeln!(stdout(), "{gateway} has the new list")?,
             Ok(false) => writeln!(stdout(), "{gateway} is up to date")?,
             Err(error) => _ = failures.insert(gateway, error.to_string()),
@@ -62,23 +62,23 @@ pub async fn sync(folder: &mut Folder, way: &mut Way, gateways: &[Label]) -> Res
 }
 
 /// Merges the gateways' lists into the folder's, and gives the gateways that can take the result.
-async fn learn(
+async fn merge_gateway_lists(
     site: &mut Site,
-    way: &mut Way,
+    way: &mut GatewayTransport,
     gateways: &[Label],
     failures: &mut BTreeMap<Label, String>,
 ) -> Vec<Label> {
     let (mut answering, mut reads, mut extents) = (Vec::new(), Vec::new(), BTreeMap::new());
-    let asked = gateways.iter().map(|name| (name.clone(), Job::Status));
+    let asked = gateways.iter().map(|name| (name.clone(), ManagementJob::Status));
     for (gateway, outcome) in way.run(site, asked).await {
         match outcome {
-            Ok(Outcome::Status(status)) if !status.reads_signed_charters => {
+            Ok(ManagementOutcome::Status(status)) if !status.reads_signed_access_lists => {
                 let cause = "it cannot read this release's lists, so update its firmware with \
                              `lora-icn flash`";
                 failures.insert(gateway, cause.into());
             }
-            Ok(Outcome::Status(status)) if needs_reading(site, &gateway, &status) => {
-                reads.push((gateway, Job::Read));
+            Ok(ManagementOutcome::Status(status)) if needs_reading(site, &gateway, &status) => {
+                reads.push((gateway, ManagementJob::ReadAccessList));
             }
             Ok(_) => answering.push(gateway),
             Err(error) => _ = failures.insert(gateway, error.to_string()),
@@ -86,7 +86,7 @@ async fn learn(
     }
     for (gateway, outcome) in way.run(site, reads).await {
         let merged = match outcome {
-            Ok(Outcome::Charter(Some(charter))) => merge(site, &gateway, &charter),
+            Ok(ManagementOutcome::AccessList(Some(charter))) => merge(site, &gateway, &charter),
             other => other.map(|_| None).map_err(anyhow::Error::from),
         };
         match merged {
@@ -101,14 +101,14 @@ async fn learn(
     // each needs another to speak for it unless the operator has.
     let has_witnesses = site.are_revocations_given || site.gateways.len() > 1;
     let least = site.gateways.keys().map(|name| extents.get(name)).min();
-    if let Some(Some(&least)) = least.filter(|_| site.is_stale && has_witnesses) {
-        site.is_stale = least < Extent::Revocations;
+    if let Some(Some(&least)) = least.filter(|_| site.awaits_revocations && has_witnesses) {
+        site.awaits_revocations = least < Completeness::AllRevocations;
         // A board that is in no gateway's list cannot have been given numbers.
-        if least == Extent::Whole {
-            site.roster.skipped_ranges = site.roster.skipped_ranges.saturating_sub(1);
+        if least == Completeness::Complete {
+            site.node_list.skipped_ranges = site.node_list.skipped_ranges.saturating_sub(1);
         }
     }
-    site.is_stale &= !site.are_revocations_given;
+    site.awaits_revocations &= !site.are_revocations_given;
     answering.retain(|name| site.gateways.contains_key(name));
     answering.sort();
     answering
@@ -116,40 +116,40 @@ async fn learn(
 
 /// A long list takes a serial line some seconds, so it is not read if it is the folder's own.
 fn needs_reading(site: &Site, gateway: &Label, status: &Status) -> bool {
-    status.charter.is_some_and(|theirs| {
-        let own = site.charter(gateway).map(|it| trust::sha256(&[&it]));
-        site.is_stale || own != Ok(theirs.digest)
+    status.access_list.is_some_and(|theirs| {
+        let own = site.access_list(gateway).map(|it| trust::sha256(&[&it]));
+        site.awaits_revocations || own != Ok(theirs.digest)
     })
 }
 
 /// Takes what the site has signed, and says how much of the list that was. None if the gateway's
 /// list is not one that the site has signed for it.
-fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Extent>> {
+fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Completeness>> {
     // Another gateway's list may just have shown that this one is revoked.
     let Some(&key) = site.gateways.get(gateway) else {
         return Ok(None);
     };
-    let theirs = match Excerpt::verified(charter, &site.anchor()) {
+    let theirs = match AccessListPart::verified(charter, &site.anchor()) {
         Ok(theirs) if is_made_for(site, (gateway, key), charter) => theirs,
-        Ok(_) | Err(RosterError::Unsigned) => {
+        Ok(_) | Err(NodeListError::Unsigned) => {
             show_claims(site, gateway, charter)?;
             return Ok(None);
         }
         Err(error) => return Err(error.into()),
     };
-    let before = site.roster.clone();
-    let merged = site.roster.merge(&theirs.roster, site.is_stale);
+    let before = site.node_list.clone();
+    let merged = site.node_list.merge(&theirs.list, site.awaits_revocations);
     site.drop_revoked_gateways();
-    for identity in site.roster.revoked().difference(before.revoked()) {
+    for identity in site.node_list.revoked().difference(before.revoked()) {
         info!("{gateway} knows that {identity} was revoked");
     }
-    for (name, node) in site.roster.nodes() {
+    for (name, node) in site.node_list.nodes() {
         if before.name_of(&node.identity) != Some(name) {
             info!("{gateway} knows {name}, which is now listed here too");
         }
     }
     merged?;
-    match theirs.unknown_to(&site.roster, &site.authority(), &key) {
+    match theirs.count_unknown(&site.node_list, &site.authority(), &key) {
         0 => {}
         unknown => warn!(
             "{gateway} lists {unknown} nodes that the folder lacks, and its list is too long to \
@@ -161,7 +161,7 @@ fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Exte
 
 /// The site's key also signs the lists of simulations, and those must not pass for a gateway's own.
 fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8]) -> bool {
-    let own = site.authority().header(gateway, key, 0);
+    let own = site.authority().access_list_header(gateway, key, 0);
     let theirs = Header::read(&mut Reader::new(charter)).ok();
     own.zip(theirs)
         .is_some_and(|(own, theirs)| own.voucher == theirs.voucher)
@@ -169,16 +169,16 @@ fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8])
 
 /// Tells the operator where an unsigned list goes beyond the folder's.
 fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
-    let (own, claimed) = (&site.roster, Excerpt::unverified(charter)?);
+    let (own, claimed) = (&site.node_list, AccessListPart::unverified(charter)?);
     let revoked = claimed.revoked().difference(own.revoked());
     let mut claims = Vec::from_iter(revoked.map(|identity| format!("{identity} is revoked")));
-    for (name, Listed { identity, .. }) in claimed.nodes() {
+    for (name, NodeEntry { identity, .. }) in claimed.nodes() {
         if own.name_of(identity).is_none() && !own.revoked().contains(identity) {
             claims.push(format!("{identity} is listed as {name}"));
         }
     }
-    if claims.len() > MOST_SHOWN {
-        let more = claims.split_off(MOST_SHOWN).len();
+    if claims.len() > MAX_CLAIMS_SHOWN {
+        let more = claims.split_off(MAX_CLAIMS_SHOWN).len();
         claims.push(format!("and {more} more"));
     }
     if !claims.is_empty() {
@@ -194,28 +194,28 @@ fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
 
 /// Looks among the waiting nodes for the keys of those that are to sign. An identity is a hash of
 /// its key, so no gateway can offer a false one.
-async fn learn_keys(site: &mut Site, way: &mut Way, gateways: &[Label]) -> Result<()> {
+async fn fetch_missing_keys(site: &mut Site, way: &mut GatewayTransport, gateways: &[Label]) -> Result<()> {
     let keyless = keyless(site);
     if keyless.is_empty() {
         return Ok(());
     }
     let mut keys = Vec::new();
-    let asked = gateways.iter().map(|name| (name.clone(), Job::Waiting));
+    let asked = gateways.iter().map(|name| (name.clone(), ManagementJob::ListWaiting));
     for (_, outcome) in way.run(site, asked).await {
-        if let Ok(Outcome::Waiting(applicants)) = outcome {
+        if let Ok(ManagementOutcome::Waiting(applicants)) = outcome {
             keys.extend(applicants.iter().map(|it| (it.key.identity(), it.key)));
         }
     }
     for (name, mut node) in keyless {
         let found = keys.iter().find(|(identity, _)| *identity == node.identity);
         node.key = found.map(|(_, key)| *key);
-        site.roster.admit(name, node)?;
+        site.node_list.admit(name, node)?;
     }
     Ok(())
 }
 
-fn keyless(site: &Site) -> Vec<(Label, Listed)> {
-    let nodes = site.roster.nodes().iter();
+fn keyless(site: &Site) -> Vec<(Label, NodeEntry)> {
+    let nodes = site.node_list.nodes().iter();
     let keyless = nodes.filter(|(_, node)| node.signs && node.key.is_none());
     keyless.map(|(name, node)| (name.clone(), *node)).collect()
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_client::Trust;
-use lora_icn_collector::SiteList;
+use lora_icn_client::TrustPolicy;
+use lora_icn_collector::DeviceList;
 use serde::{Deserialize, Serialize};
 use trust::{Identity, PublicKey, SinkKey};
 
 use super::Site;
-use super::files::{self, Text, VERSION};
+use super::files::{self, AsString, VERSION};
 use super::revocations::{self, read_revocations};
 use crate::process::bad_input;
 
@@ -19,31 +19,31 @@ const FILE: &str = "trust.toml";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Trusted {
+pub struct TrustFile {
     version: u32,
-    site: Text<Label>,
-    anchor: Text<PublicKey>,
+    site: AsString<Label>,
+    anchor: AsString<PublicKey>,
     /// Only a collector needs it.
     sink_key: Option<Secret>,
     signing_nodes: BTreeSet<String>,
     /// The gateways and nodes whose signatures no longer count.
     #[serde(default)]
-    revoked: BTreeSet<Text<Identity>>,
+    revoked: BTreeSet<AsString<Identity>>,
     /// The devices that `status` expects. A file of version 1 lacks this.
-    list: Option<InService>,
+    list: Option<DeviceNames>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct InService {
+struct DeviceNames {
     gateways: BTreeSet<String>,
-    nodes: BTreeMap<String, Text<Identity>>,
+    nodes: BTreeMap<String, AsString<Identity>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Secret(#[serde(with = "hex")] [u8; 32]);
 
-impl Trusted {
+impl TrustFile {
     pub fn read(dir: &Path) -> Result<Self> {
         if !dir.join(FILE).exists() {
             return Err(bad_input(format!(
@@ -57,24 +57,24 @@ impl Trusted {
         // Version 1 left the revocations to the file beside it.
         if trusted.version == 1 && dir.join(revocations::FILE).exists() {
             let lines = read_revocations(dir, &trusted.anchor.0)?;
-            (trusted.revoked).extend(lines.iter().map(|line| Text(line.identity)));
+            (trusted.revoked).extend(lines.iter().map(|line| AsString(line.identity)));
         }
         Ok(trusted)
     }
 
     pub(super) fn write(dir: &Path, site: &Site) -> Result<()> {
-        let signing = site.roster.nodes().iter().filter(|(_, node)| node.signs);
+        let signing = site.node_list.nodes().iter().filter(|(_, node)| node.signs);
         let trusted = Self {
             version: VERSION,
-            site: Text(site.name.clone()),
-            anchor: Text(site.anchor()),
+            site: AsString(site.name.clone()),
+            anchor: AsString(site.anchor()),
             sink_key: Some(Secret(site.authority().sink_key().0)),
             signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
-            revoked: site.roster.revoked().iter().copied().map(Text).collect(),
-            list: Some(InService {
+            revoked: site.node_list.revoked().iter().copied().map(AsString).collect(),
+            list: Some(DeviceNames {
                 gateways: site.gateways.keys().map(Label::to_string).collect(),
-                nodes: (site.roster.nodes().iter())
-                    .map(|(name, node)| (name.to_string(), Text(node.identity)))
+                nodes: (site.node_list.nodes().iter())
+                    .map(|(name, node)| (name.to_string(), AsString(node.identity)))
                     .collect(),
             }),
         };
@@ -87,17 +87,17 @@ impl Trusted {
         &self.site.0
     }
 
-    pub fn list(&self) -> Option<SiteList> {
-        let InService { gateways, nodes } = self.list.clone()?;
+    pub fn list(&self) -> Option<DeviceList> {
+        let DeviceNames { gateways, nodes } = self.list.clone()?;
         let nodes = nodes.into_iter().map(|(name, it)| (name, it.0.address()));
-        Some(SiteList {
+        Some(DeviceList {
             gateways,
             nodes: nodes.collect(),
         })
     }
 
-    pub fn trust(&self) -> Trust {
-        let mut trust = Trust::anchored(self.anchor.0);
+    pub fn trust(&self) -> TrustPolicy {
+        let mut trust = TrustPolicy::anchored(self.anchor.0);
         trust.signing_nodes = self.signing_nodes.clone();
         trust.revoked = self.revoked.iter().map(|it| it.0.key_id()).collect();
         trust

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::silence::{self, Surroundings};
-use super::{Collector, Device, Finding, Gateway, Listing, Node, State, Status, Verdict};
-use super::{finding, patience, symptoms};
+use super::silence::{self, GatewayContext};
+use super::{CollectorStatus, Device, Finding, Gateway, Listing, Node, State, Status, Verdict};
+use super::{finding, silence_limit, symptoms};
 use crate::Utc;
 use crate::health::NODE_INTERVAL;
-use crate::time::{MINUTE, roughly};
+use crate::time::{MINUTE, format_roughly};
 
 /// A gateway's report is late once this long has passed since it was due.
 const REPORT_GRACE: i64 = MINUTE;
 
 /// A gateway pauses between its attempts to reach a collector that was away.
-const RECONNECTING: i64 = 2 * MINUTE;
+const RECONNECT_GRACE: i64 = 2 * MINUTE;
 
 /// A device may go on for this long after it has left the list, until its gateway has the change.
-const LEAVING: i64 = 10 * MINUTE;
+const UNLISTED_GRACE: i64 = 10 * MINUTE;
 
 fn verdict(silent: bool, findings: Vec<Finding>) -> Verdict {
     let state = match (silent, findings.is_empty()) {
@@ -34,7 +34,7 @@ fn unused(code: &'static str, text: &str) -> Verdict {
     }
 }
 
-pub(super) fn judge(status: &mut Status) {
+pub(super) fn diagnose(status: &mut Status) {
     let Status {
         now,
         collector,
@@ -43,7 +43,7 @@ pub(super) fn judge(status: &mut Status) {
         ..
     } = status;
     let now = *now;
-    collector.verdict = judge_collector(collector);
+    collector.verdict = diagnose_collector(collector);
     let outage = outage(collector, now);
     let mut behind: BTreeMap<_, Vec<&mut Node>> = BTreeMap::new();
     for node in nodes.iter_mut() {
@@ -64,12 +64,12 @@ pub(super) fn judge(status: &mut Status) {
         let others_heard = last_in_use.get(&gateway.device.site).copied().flatten();
         let replaced = nodes.is_empty() && others_heard > gateway.device.heard;
         let cause = outage.clone().or_else(|| refused_pushes(collector, now));
-        gateways[index].device.verdict = judge_gateway(gateway, &nodes, replaced, cause, now);
+        gateways[index].device.verdict = diagnose_gateway(gateway, &nodes, replaced, cause, now);
 
         let gateway = &gateways[index];
-        let surroundings = Surroundings::new(gateway, &nodes, outage.as_ref(), now);
+        let surroundings = GatewayContext::new(gateway, &nodes, outage.as_ref(), now);
         for node in nodes {
-            node.device.verdict = judge_node(node, gateway, gateways, &surroundings, now);
+            node.device.verdict = diagnose_node(node, gateway, gateways, &surroundings, now);
         }
     }
     let fault = outage.as_ref().filter(|it| it.code != "collector_starting");
@@ -84,7 +84,7 @@ pub(super) fn judge(status: &mut Status) {
     }
 }
 
-fn judge_collector(collector: &Collector) -> Verdict {
+fn diagnose_collector(collector: &CollectorStatus) -> Verdict {
     let mut findings = Vec::new();
     if !collector.running {
         let text = "`lora-icn collect` is not running on this database; \
@@ -97,7 +97,7 @@ fn judge_collector(collector: &Collector) -> Verdict {
         let text = format!(
             "the collector has written nothing for {}; it may be suspended or hung, so look at \
              its log",
-            roughly(quiet)
+            format_roughly(quiet)
         );
         findings.push(finding("collector_unresponsive", text));
     } else if collector.links_down > 0 {
@@ -109,7 +109,7 @@ fn judge_collector(collector: &Collector) -> Verdict {
         let text = format!(
             "this host's clock is {} behind the collector's last entry, so ages count from that \
              entry and may be too short",
-            roughly(behind)
+            format_roughly(behind)
         );
         findings.push(finding("clock_behind", text));
     }
@@ -117,7 +117,7 @@ fn judge_collector(collector: &Collector) -> Verdict {
 }
 
 /// Why the collector might not have heard a device that is well.
-fn outage(collector: &Collector, now: Utc) -> Option<Finding> {
+fn outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let mut faults = collector.verdict.findings.iter();
     if let Some(fault) = faults.find(|fault| fault.code != "clock_behind") {
         let summary = fault.text.split(';').next().unwrap_or_default();
@@ -125,26 +125,26 @@ fn outage(collector: &Collector, now: Utc) -> Option<Finding> {
     }
     let receiving_for = now.since(collector.resumed?);
     let text = || {
-        let time = roughly(receiving_for);
+        let time = format_roughly(receiving_for);
         format!("the collector has been able to receive for only {time}")
     };
-    (receiving_for < RECONNECTING).then(|| finding("collector_starting", text()))
+    (receiving_for < RECONNECT_GRACE).then(|| finding("collector_starting", text()))
 }
 
-fn refused_pushes(collector: &Collector, now: Utc) -> Option<Finding> {
+fn refused_pushes(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let text = "the collector is refusing pushes for their signature, perhaps this gateway's; \
                 check that --trust names its site, and that trust.toml is up to date";
-    (now.since(collector.refused?) < RECONNECTING).then(|| finding("pushes_refused", text))
+    (now.since(collector.refused?) < RECONNECT_GRACE).then(|| finding("pushes_refused", text))
 }
 
 /// The verdict on a device that has left the site's list, unless it is evidently still in service.
 /// `active` is when it last took a reading, since older ones may arrive long after it has left.
-fn judge_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<Verdict> {
+fn diagnose_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<Verdict> {
     let Listing::Unlisted { list_changed } = device.listing else {
         return None;
     };
     let is_new = device.first_heard.min(active) > Some(list_changed);
-    let goes_on = active > Some(list_changed.plus(LEAVING));
+    let goes_on = active > Some(list_changed.plus(UNLISTED_GRACE));
     Some(if !silent && (is_new || goes_on) {
         let text = "it is heard although the collector's copy of the site's list lacks it; if it \
                     belongs to the site, copy trust.toml again, and if it was revoked, run \
@@ -167,7 +167,7 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
         // Silent nodes prove nothing about a gateway whose own reports come on time.
         Some(health) => {
             let due = health.time.plus(health.report.interval()).max(heard);
-            now.since(heard) > patience(health.report.interval_s)
+            now.since(heard) > silence_limit(health.report.interval_s)
                 || (missed > 0 && now.since(due) > REPORT_GRACE)
         }
         None => {
@@ -177,7 +177,7 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
     }
 }
 
-fn judge_gateway(
+fn diagnose_gateway(
     gateway: &Gateway,
     nodes: &[&mut Node],
     replaced: bool,
@@ -186,7 +186,7 @@ fn judge_gateway(
 ) -> Verdict {
     let device = &gateway.device;
     let silent = is_silent(gateway, nodes, now);
-    if let Some(verdict) = judge_unlisted(device, device.heard, silent) {
+    if let Some(verdict) = diagnose_unlisted(device, device.heard, silent) {
         return verdict;
     }
     // Where there is a list, it alone says which gateways are in service.
@@ -216,21 +216,21 @@ fn judge_gateway(
     verdict(silent, findings)
 }
 
-fn judge_node(
+fn diagnose_node(
     node: &Node,
     gateway: &Gateway,
     gateways: &[Gateway],
-    surroundings: &Surroundings<'_>,
+    surroundings: &GatewayContext<'_>,
     now: Utc,
 ) -> Verdict {
     let silent = node.is_overdue(now);
-    if let Some(verdict) = judge_unlisted(&node.device, node.last_sampled(), silent) {
+    if let Some(verdict) = diagnose_unlisted(&node.device, node.last_sampled(), silent) {
         return verdict;
     }
     let quarantined = symptoms::quarantined(node, now);
     // A node whose readings go into quarantine is alive, although nothing of it is stored.
     let is_set_aside = (node.last_quarantined.as_ref())
-        .is_some_and(|(time, _)| now.since(*time) <= node.patience());
+        .is_some_and(|(time, _)| now.since(*time) <= node.silence_limit());
     let mut findings = match silence::refusal(node, gateways, now) {
         Some(refusal) => vec![refusal],
         None if silent && is_set_aside && quarantined.is_some() => Vec::new(),
@@ -243,6 +243,6 @@ fn judge_node(
         .concat(),
     };
     findings.extend(quarantined);
-    findings.extend(symptoms::damage(node, now));
+    findings.extend(symptoms::losses_and_conflicts(node, now));
     verdict(silent, findings)
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 
 use crate::Utc;
 use crate::health::{GatewayReport, RefusedNode, Schedule};
@@ -13,7 +13,7 @@ use crate::time::{MINUTE, millis};
 const USUAL_BEACON_INTERVAL_S: f64 = 30.72;
 
 /// A searching node sleeps for at most this many beacon intervals between two looks.
-const LONGEST_SEARCH_PAUSE: f64 = 213.0;
+const MAX_SEARCH_PAUSE: f64 = 213.0;
 
 /// Covers noticing that the beacons are gone, and a handshake that has to be repeated.
 const JOINING: i64 = 10 * MINUTE;
@@ -21,29 +21,29 @@ const JOINING_BEACON_INTERVALS: f64 = 10.0;
 
 /// How long nodes may take to return once a gateway can be heard again.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rejoining {
+pub(super) struct RejoinTime {
     /// A node that searches for beacons sleeps for a quarter of the time that it has searched.
     search_pause: i64,
     joining: i64,
 }
 
-impl Rejoining {
+impl RejoinTime {
     pub(super) fn after(outage: i64, schedule: Option<&Schedule>) -> Self {
         let beacon_s = schedule.map_or(USUAL_BEACON_INTERVAL_S, |it| it.beacon_interval_s);
         Self {
-            search_pause: (outage / 4).min(millis(LONGEST_SEARCH_PAUSE * beacon_s)),
+            search_pause: (outage / 4).min(millis(MAX_SEARCH_PAUSE * beacon_s)),
             joining: JOINING + millis(JOINING_BEACON_INTERVALS * beacon_s),
         }
     }
 
     /// When every working node should be back, if the outage ended at `end`.
-    pub(super) fn over(self, end: Utc) -> Utc {
-        self.over_after_return(end.plus(self.search_pause))
+    pub(super) fn deadline(self, end: Utc) -> Utc {
+        self.deadline_after_return(end.plus(self.search_pause))
     }
 
     /// The same, if some node came back at `time`. Another may have missed one beacon meanwhile,
     /// and its next pause is a little longer.
-    pub(super) fn over_after_return(self, time: Utc) -> Utc {
+    pub(super) fn deadline_after_return(self, time: Utc) -> Utc {
         time.plus(self.search_pause * 4 / 3 + self.joining)
     }
 }
@@ -62,7 +62,7 @@ pub(crate) struct History {
     /// Oldest first.
     pub(super) boots: Vec<Boot>,
     /// The last refusal of each node, by its address.
-    pub(super) refusals: BTreeMap<Extended, (Utc, RefusedNode)>,
+    pub(super) refusals: BTreeMap<ExtendedAddress, (Utc, RefusedNode)>,
 }
 
 impl History {
@@ -80,7 +80,7 @@ impl History {
     }
 
     fn add_boot(&mut self, reports: &[(Utc, GatewayReport)]) {
-        let uptime = |report: &GatewayReport| millis(report.run.uptime_s);
+        let uptime = |report: &GatewayReport| millis(report.stats.uptime_s);
         let Some((until, last)) = reports.iter().max_by_key(|(_, report)| uptime(report)) else {
             return;
         };
@@ -88,14 +88,14 @@ impl History {
         // Nodes may have been searching ever since a boot that lasted long enough for them to join.
         let lasting = self.boots.iter().rfind(|boot| boot.until >= boot.settled);
         let outage = (lasting.or(self.boots.first())).map_or(0, |it| started.since(it.until));
-        let rejoining = Rejoining::after(outage, last.schedule.as_ref());
-        let (mut settled, mut most) = (rejoining.over(started), 0);
+        let rejoining = RejoinTime::after(outage, last.schedule.as_ref());
+        let (mut settled, mut most) = (rejoining.deadline(started), 0);
         // A large site takes hours to join, so the wait goes on for as long as its count rises.
         for (_, report) in reports {
             let time = started.plus(uptime(report));
             if report.nodes > most && time <= settled {
                 most = report.nodes;
-                settled = settled.max(rejoining.over_after_return(time));
+                settled = settled.max(rejoining.deadline_after_return(time));
             }
         }
         self.boots.push(Boot {
@@ -109,8 +109,8 @@ impl History {
 /// A spare may have the boot count of the board that it replaces. Its uptime then falls and its
 /// time of start moves, whereas a late report or a clock step does only one of the two.
 fn are_of_one_boot(earlier: &(Utc, GatewayReport), later: &(Utc, GatewayReport)) -> bool {
-    let start = |(time, report): &(Utc, GatewayReport)| time.minus(millis(report.run.uptime_s));
-    let (before, after) = (&earlier.1.run, &later.1.run);
+    let start = |(time, report): &(Utc, GatewayReport)| time.minus(millis(report.stats.uptime_s));
+    let (before, after) = (&earlier.1.stats, &later.1.stats);
     let is_spare = after.uptime_s <= before.uptime_s && start(later).since(start(earlier)) > MINUTE;
     before.boot == after.boot && !is_spare
 }

@@ -10,13 +10,13 @@ mod text;
 
 use std::ops::RangeInclusive;
 
-use dsme_lora::Extended;
+use dsme_lora::ExtendedAddress;
 use serde::Serialize;
 
 use self::history::History;
 use crate::Utc;
-use crate::health::{GatewayReport, Latest, NodeReport, Schedule};
-use crate::latest::Newest;
+use crate::health::{GatewayReport, LatestReport, NodeReport, Schedule};
+use crate::latest::LatestReading;
 use crate::row::Row;
 use crate::time::{SECOND, millis};
 
@@ -24,8 +24,8 @@ use crate::time::{SECOND, millis};
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub(crate) now: Utc,
-    pub(crate) collector: Collector,
-    pub(crate) outputs: Vec<Output>,
+    pub(crate) collector: CollectorStatus,
+    pub(crate) outputs: Vec<OutputStatus>,
     pub(crate) gateways: Vec<Gateway>,
     pub(crate) nodes: Vec<Node>,
 }
@@ -85,12 +85,12 @@ fn finding(code: &'static str, text: impl Into<String>) -> Finding {
 }
 
 /// How long a device may go unheard. One lost frame and its resend must not count as silence.
-fn patience(interval_s: f64) -> i64 {
+fn silence_limit(interval_s: f64) -> i64 {
     millis(3.0 * interval_s).saturating_add(120 * SECOND)
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Collector {
+pub(crate) struct CollectorStatus {
     #[serde(flatten)]
     pub(crate) verdict: Verdict,
     pub(crate) running: bool,
@@ -114,7 +114,7 @@ pub(crate) struct Collector {
 
 /// Somewhere that the collector sends readings on to, such as an MQTT broker.
 #[derive(Debug, Serialize)]
-pub(crate) struct Output {
+pub(crate) struct OutputStatus {
     pub(crate) name: String,
     pub(crate) target: Option<String>,
     /// `starting`, `well`, `failing`, or `off` if no collector runs with it.
@@ -155,7 +155,7 @@ pub(crate) struct Device {
 pub(crate) struct Gateway {
     #[serde(flatten)]
     pub(crate) device: Device,
-    pub(crate) health: Option<Latest<GatewayReport>>,
+    pub(crate) health: Option<LatestReport<GatewayReport>>,
     #[serde(skip)]
     history: History,
     #[serde(skip)]
@@ -181,7 +181,7 @@ pub(crate) struct Node {
     pub(crate) snr_db: Option<i16>,
     /// When the last of those readings was sampled.
     signal_time: Option<Utc>,
-    pub(crate) health: Option<Latest<NodeReport>>,
+    pub(crate) health: Option<LatestReport<NodeReport>>,
     pub(crate) last_loss: Option<Utc>,
     pub(crate) streams: Vec<Stream>,
     /// Readings that the collector has set aside because `trust.toml` objects to them.
@@ -191,19 +191,19 @@ pub(crate) struct Node {
     last_quarantined: Option<(Utc, String)>,
     /// Its board's address, if the site's list has it.
     #[serde(skip)]
-    address: Option<Extended>,
+    address: Option<ExtendedAddress>,
     /// If the gateway's other nodes fell silent when this one did, when some of them came back.
     #[serde(skip)]
     others_returned: Option<RangeInclusive<Utc>>,
 }
 
 impl Node {
-    fn patience(&self) -> i64 {
-        patience(self.interval_s)
+    fn silence_limit(&self) -> i64 {
+        silence_limit(self.interval_s)
     }
 
     fn is_overdue(&self, at: Utc) -> bool {
-        (self.device.heard).is_none_or(|heard| at.since(heard) > self.patience())
+        (self.device.heard).is_none_or(|heard| at.since(heard) > self.silence_limit())
     }
 
     /// Whether it is silent now, and was not yet at `time`.
@@ -221,7 +221,7 @@ impl Node {
     pub(crate) fn readings(&self) -> impl Iterator<Item = &Stream> {
         self.streams
             .iter()
-            .filter(|stream| stream.name != icn_dsme::HEALTH)
+            .filter(|stream| stream.name != icn_dsme::HEALTH_STREAM)
     }
 
     pub(crate) fn total(&self, count: impl Fn(&Stream) -> i64) -> i64 {
@@ -248,12 +248,12 @@ pub(crate) struct Stream {
     /// that the host's clock has made since.
     pub(crate) latest_time: Option<Utc>,
     #[serde(skip)]
-    newest: Option<Newest>,
+    newest: Option<LatestReading>,
 }
 
 /// The node's `health` already says all that is in it.
 fn is_health(latest: &Option<Row>) -> bool {
     latest
         .as_ref()
-        .is_some_and(|row| row.stream == icn_dsme::HEALTH)
+        .is_some_and(|row| row.stream == icn_dsme::HEALTH_STREAM)
 }

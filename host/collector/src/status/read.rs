@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use icn_dsme::HEALTH;
-use lora_icn_client::{Inventory, Missing};
+use icn_dsme::HEALTH_STREAM;
+use lora_icn_client::{Inventory, MissingReadings};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::history::History;
-use super::{Collector, Device, Gateway, Listing, Node, Output, Status, Stream, Verdict};
+use super::{CollectorStatus, Device, Gateway, Listing, Node, OutputStatus, Status, Stream, Verdict};
 use super::{diagnose, finding, shared_outage};
-use crate::database::{all, one};
-use crate::health::{GatewayReport, Latest, NODE_INTERVAL, NodeReport, Report};
-use crate::heartbeat::{self, HEARTBEAT, SMALLEST_STEP};
-use crate::latest::Newest;
+use crate::database::{query_all, query_one};
+use crate::health::{GatewayReport, LatestReport, NODE_INTERVAL, NodeReport, Report};
+use crate::heartbeat::{self, HEARTBEAT_INTERVAL, MIN_CLOCK_STEP};
+use crate::latest::LatestReading;
 use crate::list::{self, StoredList};
-use crate::presence::Presence;
+use crate::presence::LockState;
 use crate::row::{self, Row};
-use crate::store::restore;
+use crate::store::decode_blob;
 use crate::time::{DAY, MINUTE, seconds};
 use crate::{Database, Error, Utc};
 
@@ -31,13 +31,13 @@ type Lists = BTreeMap<String, StoredList>;
 impl Status {
     /// The state of everything in the database at `now`.
     pub fn read(database: &Database, now: Utc) -> Result<Self, Error> {
-        Self::read_with(database, now, database.presence()?)
+        Self::read_with(database, now, database.lock_state()?)
     }
 
     pub(crate) fn read_with(
         database: &Database,
         clock: Utc,
-        presence: Presence,
+        presence: LockState,
     ) -> Result<Self, Error> {
         let sql = &database.sql.unchecked_transaction()?;
         // No age is counted from the future, whatever the reader's clock says.
@@ -64,14 +64,14 @@ impl Status {
             for node in &mut nodes {
                 node.interval_s = (node.interval_s).max(slot_gap_s(node, gateway).unwrap_or(0.0));
             }
-            shared_outage::note(sql, gateway, &mut nodes, now)?;
+            shared_outage::detect(sql, gateway, &mut nodes, now)?;
         }
-        diagnose::judge(&mut status);
+        diagnose::diagnose(&mut status);
         Ok(status)
     }
 
     fn add_heard(&mut self, sql: &Connection, lists: &Lists) -> Result<()> {
-        let devices: Vec<(i64, String, String, _, _, Option<String>)> = all(
+        let devices: Vec<(i64, String, String, _, _, Option<String>)> = query_all(
             sql,
             "SELECT it.id, it.site, it.name, it.first_heard_ms, it.heard_ms, gateways.name
              FROM devices AS it LEFT JOIN devices AS gateways ON gateways.id = it.gateway",
@@ -146,7 +146,7 @@ impl Status {
 
     fn add_quarantined(&mut self, sql: &Connection) -> Result<()> {
         // SQLite takes the plain columns from the row that has the maximum.
-        let rows: Vec<(String, String, i64, Utc, String, i64)> = all(
+        let rows: Vec<(String, String, i64, Utc, String, i64)> = query_all(
             sql,
             "SELECT site, node, count(*), received_ms, reason, max(id)
              FROM quarantine GROUP BY site, node",
@@ -178,14 +178,14 @@ fn slot_gap_s(node: &Node, gateway: &Gateway) -> Option<f64> {
     Some(f64::from(every) * gateway.schedule()?.cycle_s)
 }
 
-fn collector(sql: &Connection, now: Utc, clock: Utc, presence: Presence) -> Result<Collector> {
-    let (started, alive, links_down, resumed, refused): (_, Option<Utc>, _, _, _) = one(
+fn collector(sql: &Connection, now: Utc, clock: Utc, presence: LockState) -> Result<CollectorStatus> {
+    let (started, alive, links_down, resumed, refused): (_, Option<Utc>, _, _, _) = query_one(
         sql,
         "SELECT started_ms, alive_ms, links_down, resumed_ms, refused_ms FROM collector",
         [],
     )?;
     let quiet = alive.map(|alive| now.since(alive));
-    Ok(Collector {
+    Ok(CollectorStatus {
         verdict: Verdict::default(),
         running: presence.running,
         started,
@@ -194,14 +194,14 @@ fn collector(sql: &Connection, now: Utc, clock: Utc, presence: Presence) -> Resu
         // It has no heartbeat yet while it checks the database at its start.
         resumed: if alive.is_some() { resumed } else { Some(now) },
         refused,
-        unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT),
+        unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT_INTERVAL),
         // Entries that are written while status reads are a little ahead of its clock too.
-        clock_behind: Some(now.since(clock)).filter(|&behind| behind > HEARTBEAT + SMALLEST_STEP),
+        clock_behind: Some(now.since(clock)).filter(|&behind| behind > HEARTBEAT_INTERVAL + MIN_CLOCK_STEP),
     })
 }
 
-fn outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<Output>> {
-    let rows: Vec<(_, _, String, Option<String>, _, _)> = all(
+fn outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<OutputStatus>> {
+    let rows: Vec<(_, _, String, Option<String>, _, _)> = query_all(
         sql,
         "SELECT name, target, state, error, since_ms,
                 max(0, (SELECT coalesce(max(id), 0) FROM samples) - cursor)
@@ -214,7 +214,7 @@ fn outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<Output>> {
             false => ("off".into(), None),
         };
         let failure = (state == "failing").then(|| error.unwrap_or_else(|| state.clone()));
-        Output {
+        OutputStatus {
             name,
             target,
             state,
@@ -230,7 +230,7 @@ fn gateway(sql: &Connection, id: i64, device: Device) -> Result<Gateway> {
     let mut reports = Vec::new();
     let stream = health_stream(sql, id)?;
     if let Some((stream, newest)) = stream {
-        let rows: Vec<(Utc, Vec<u8>)> = all(
+        let rows: Vec<(Utc, Vec<u8>)> = query_all(
             sql,
             "SELECT sampled_ms, raw FROM (
                  SELECT id, sampled_ms, raw FROM samples WHERE stream = ? AND sampled_ms <= ?
@@ -272,18 +272,18 @@ fn blank_node(device: Device) -> Node {
 fn node(sql: &Connection, id: i64, device: Device, now: Utc) -> Result<Node> {
     let mut node = blank_node(device);
     let inventory;
-    (inventory, node.last_loss) = one(
+    (inventory, node.last_loss) = query_one(
         sql,
         "SELECT inventory, lost_ms FROM devices WHERE id = ?",
         [id],
     )?;
-    node.streams = streams(sql, id, &restore(inventory, Inventory::from_bytes)?, now)?;
+    node.streams = streams(sql, id, &decode_blob(inventory, Inventory::from_bytes)?, now)?;
     let with_newest = |stream: &Stream| stream.id.zip(stream.newest);
-    let reports = node.streams.iter().find(|stream| stream.name == HEALTH);
+    let reports = node.streams.iter().find(|stream| stream.name == HEALTH_STREAM);
     node.health = health::<NodeReport>(sql, reports.and_then(with_newest))?;
     let last_to_arrive = node.streams.iter().filter_map(with_newest);
     if let Some((stream, newest)) = last_to_arrive.max_by_key(|(_, newest)| newest.id) {
-        let recent: Vec<(Utc, Option<i16>, Option<i16>)> = all(
+        let recent: Vec<(Utc, Option<i16>, Option<i16>)> = query_all(
             sql,
             "SELECT sampled_ms, rssi_dbm, snr_db FROM samples WHERE stream = ? AND number <= ?
              ORDER BY number DESC LIMIT ?",
@@ -316,22 +316,22 @@ fn pace_s(mut gaps: Vec<i64>) -> Option<f64> {
     Some(seconds(gaps.iter().sum::<i64>() / gaps.len() as i64).ceil())
 }
 
-fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, Newest)>> {
+fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, LatestReading)>> {
     let query = "SELECT id FROM streams WHERE device = ? AND name = ?";
-    let Some((stream,)) = one(sql, query, (device, HEALTH)).optional()? else {
+    let Some((stream,)) = query_one(sql, query, (device, HEALTH_STREAM)).optional()? else {
         return Ok(None);
     };
-    Ok(Newest::of(sql, stream)?.map(|newest| (stream, newest)))
+    Ok(LatestReading::of(sql, stream)?.map(|newest| (stream, newest)))
 }
 
 /// The latest report in a health stream.
-fn health<T: Report>(sql: &Connection, stream: Option<(i64, Newest)>) -> Result<Option<Latest<T>>> {
+fn health<T: Report>(sql: &Connection, stream: Option<(i64, LatestReading)>) -> Result<Option<LatestReport<T>>> {
     let Some((stream, newest)) = stream else {
         return Ok(None);
     };
     let find = |which: &str, value: i64| -> Result<Option<T>> {
         let query = format!("SELECT raw FROM samples WHERE stream = ? AND {which} LIMIT 1");
-        let found: Option<(Vec<u8>,)> = one(sql, &query, (stream, value)).optional()?;
+        let found: Option<(Vec<u8>,)> = query_one(sql, &query, (stream, value)).optional()?;
         Ok(found.and_then(|(raw,)| T::parse(&raw)))
     };
     let Some(report) = find("id = ?", newest.id)? else {
@@ -345,12 +345,12 @@ fn health<T: Report>(sql: &Connection, stream: Option<(i64, Newest)>) -> Result<
         "sampled_ms >= ? ORDER BY sampled_ms, number",
         newest.stored_time.minus(DAY).0,
     )?;
-    Ok(Some(Latest::new(newest.time, report, hour_ago, day_ago)))
+    Ok(Some(LatestReport::new(newest.time, report, hour_ago, day_ago)))
 }
 
 fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
     let by_id = format!("{} WHERE samples.id = ?", row::select("samples"));
-    let mut listed: Vec<(Option<i64>, String, i64, i64)> = all(
+    let mut listed: Vec<(Option<i64>, String, i64, i64)> = query_all(
         sql,
         "SELECT id, name, stored, redundant FROM streams WHERE device = ?",
         [device],
@@ -366,14 +366,14 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
         let (missing, missing_ranges) = gaps(inventory.all_missing(), &name);
         let (lost, lost_ranges) = gaps(inventory.lost(), &name);
         // A conflict that a wrong clock dated in the future would count as recent until then.
-        let (conflicts, last_conflict) = one(
+        let (conflicts, last_conflict) = query_one(
             sql,
             "SELECT count(*), max(received_ms) FILTER (WHERE received_ms <= ?2)
              FROM conflicts WHERE stream = ?1",
             (id, now),
         )?;
-        let newest = id.map(|id| Newest::of(sql, id)).transpose()?.flatten();
-        let row = |newest: Newest| {
+        let newest = id.map(|id| LatestReading::of(sql, id)).transpose()?.flatten();
+        let row = |newest: LatestReading| {
             sql.prepare_cached(&by_id)?
                 .query_row([newest.id], Row::from_sql)
         };
@@ -397,7 +397,7 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
 }
 
 /// How many numbers of one stream the gaps hold, and the newest of its gaps.
-fn gaps(gaps: impl Iterator<Item = Missing>, stream: &str) -> (i64, Vec<(u32, u32)>) {
+fn gaps(gaps: impl Iterator<Item = MissingReadings>, stream: &str) -> (i64, Vec<(u32, u32)>) {
     let own = gaps
         .filter(|gap| &*gap.stream == stream)
         .map(|gap| gap.numbers);

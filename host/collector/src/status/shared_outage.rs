@@ -7,14 +7,14 @@ use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::{Gateway, Node};
 use crate::Utc;
-use crate::database::one;
+use crate::database::query_one;
 use crate::time::{MINUTE, SECOND, millis};
 
 /// How many neighbours are looked at. Those that send most often show an outage best.
 const NEIGHBOURS: usize = 8;
 
 /// A gateway's report that takes longer than this to arrive was held up on the wire.
-const PROMPT: i64 = 2 * MINUTE;
+const MAX_REPORT_DELAY: i64 = 2 * MINUTE;
 
 struct Neighbour {
     stream: i64,
@@ -25,7 +25,7 @@ struct Neighbour {
 }
 
 /// Sets `others_returned` for each silent node among those behind a gateway.
-pub(super) fn note(
+pub(super) fn detect(
     sql: &Connection,
     gateway: &Gateway,
     nodes: &mut [&mut Node],
@@ -89,12 +89,12 @@ fn returns<'a>(
 fn was_cut_off(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
     let report = gateway.health_stream.map(|it| first_after(sql, it, time));
     let report = report.transpose()?.flatten();
-    Ok(report.is_some_and(|(sampled, received)| received.since(sampled) > PROMPT))
+    Ok(report.is_some_and(|(sampled, received)| received.since(sampled) > MAX_REPORT_DELAY))
 }
 
 /// The times at which a stream's first reading after `time` was sampled and received.
 fn first_after(sql: &Connection, stream: i64, time: Utc) -> Result<Option<(Utc, Utc)>> {
     let query = "SELECT sampled_ms, received_ms FROM samples WHERE stream = ? AND sampled_ms > ?
                  ORDER BY sampled_ms LIMIT 1";
-    one(sql, query, (stream, time)).optional()
+    query_one(sql, query, (stream, time)).optional()
 }

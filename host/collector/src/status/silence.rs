@@ -4,17 +4,17 @@
 
 use icn_dsme::Refusal;
 
-use super::history::{Boot, Rejoining};
+use super::history::{Boot, RejoinTime};
 use super::{Finding, Gateway, Node, State, finding, symptoms};
 use crate::Utc;
 use crate::health::NODE_INTERVAL;
-use crate::time::{MINUTE, roughly};
+use crate::time::{MINUTE, format_roughly};
 
 /// A gateway whose newest readings take longer than this to arrive is working off a backlog.
-const LONGEST_DELIVERY: i64 = 2 * MINUTE;
+const MAX_DELIVERY_DELAY: i64 = 2 * MINUTE;
 
 /// What all nodes behind one gateway have in common.
-pub(super) struct Surroundings<'a> {
+pub(super) struct GatewayContext<'a> {
     gateway: &'a Gateway,
     /// Why the collector might not hear a gateway that is well.
     outage: Option<&'a Finding>,
@@ -26,7 +26,7 @@ pub(super) struct Surroundings<'a> {
     silent_together: usize,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> GatewayContext<'a> {
     pub(super) fn new(
         gateway: &'a Gateway,
         nodes: &[&mut Node],
@@ -56,8 +56,8 @@ impl<'a> Surroundings<'a> {
     pub(super) fn explain(&self, node: &Node) -> Vec<Finding> {
         let power = symptoms::of_power(node);
         let link = symptoms::of_link(node, self.gateway.schedule());
-        let cause = if !self.has_had_its_chance(node) {
-            Some(self.obstacle(node))
+        let cause = if !self.was_reachable_while_overdue(node) {
+            Some(self.upstream_cause(node))
         } else if let Some(outage) = self.shared_radio_outage(node) {
             Some(outage)
         } else if self.silent_together >= 2
@@ -73,7 +73,7 @@ impl<'a> Surroundings<'a> {
 
     /// Whether the gateway was working, and being heard, at a time when the node was overdue and
     /// had no reason to be still searching for it.
-    fn has_had_its_chance(&self, node: &Node) -> bool {
+    fn was_reachable_while_overdue(&self, node: &Node) -> bool {
         let gave_chance = |boot: &Boot, until: Utc| {
             let had_joined = node.last_sampled() >= Some(boot.started);
             node.is_overdue(until) && (had_joined || until >= boot.settled)
@@ -88,7 +88,7 @@ impl<'a> Surroundings<'a> {
     }
 
     /// What stands between the collector and a node that may be well.
-    fn obstacle(&self, node: &Node) -> Finding {
+    fn upstream_cause(&self, node: &Node) -> Finding {
         let device = &self.gateway.device;
         let name = &device.name;
         let heard = device.heard.unwrap_or(self.now);
@@ -108,17 +108,17 @@ impl<'a> Surroundings<'a> {
         } else if let Some(boot) = restart {
             let text = format!(
                 "gateway {name} restarted {} ago, and its nodes are still rejoining; {}",
-                roughly(self.now.since(boot.started)),
+                format_roughly(self.now.since(boot.started)),
                 self.advice_to_wait(boot.settled)
             );
             finding("rejoining", text)
         } else if self.now.since(heard) < MINUTE
-            && heard.since(self.complete_until) > LONGEST_DELIVERY
+            && heard.since(self.complete_until) > MAX_DELIVERY_DELAY
         {
             let text = format!(
                 "gateway {name} is still delivering readings from {} ago, and its newer ones may \
                  be among those that wait",
-                roughly(self.now.since(self.complete_until))
+                format_roughly(self.now.since(self.complete_until))
             );
             finding("catching_up", text)
         } else {
@@ -134,9 +134,9 @@ impl<'a> Surroundings<'a> {
     fn shared_radio_outage(&self, node: &Node) -> Option<Finding> {
         let returns = node.others_returned.as_ref()?;
         let outage = returns.start().since(node.device.heard?);
-        let rejoining = Rejoining::after(outage, self.gateway.schedule());
+        let rejoining = RejoinTime::after(outage, self.gateway.schedule());
         let over =
-            (rejoining.over(*returns.start())).max(rejoining.over_after_return(*returns.end()));
+            (rejoining.deadline(*returns.start())).max(rejoining.deadline_after_return(*returns.end()));
         let text = || {
             format!(
                 "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
@@ -149,7 +149,7 @@ impl<'a> Surroundings<'a> {
     fn advice_to_wait(&self, until: Utc) -> String {
         format!(
             "whether it has a fault of its own cannot be told for about {}",
-            roughly(until.since(self.now).max(2 * MINUTE))
+            format_roughly(until.since(self.now).max(2 * MINUTE))
         )
     }
 
@@ -176,7 +176,7 @@ impl<'a> Surroundings<'a> {
             }
         });
         // On a lossy link, three frames in a row go missing now and then, but hardly ever six.
-        let patience = node.patience();
+        let patience = node.silence_limit();
         if !node.is_overdue(self.complete_until.minus(patience)) {
             text += ". The silence is still short enough to be a run of lost frames";
         }
@@ -210,7 +210,7 @@ pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Fin
     let claims = &refused.claims;
     let start = format!(
         "gateway {gateway} refused it {} ago",
-        roughly(now.since(time))
+        format_roughly(now.since(time))
     );
     Some(match refused.reason {
         _ if claims != name => finding(

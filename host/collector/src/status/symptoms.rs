@@ -2,7 +2,7 @@
 
 use super::{Finding, Node, finding};
 use crate::Utc;
-use crate::health::{GatewayReport, Latest, NodeReport, Report, Schedule};
+use crate::health::{GatewayReport, LatestReport, NodeReport, Report, Schedule};
 use crate::time::{DAY, seconds};
 
 /// Two alkaline cells are nearly empty here, and a transmission pulls them toward the radio's 1.8 V.
@@ -15,7 +15,7 @@ const MANY_MISSED_BEACONS: f64 = 0.25;
 const ENOUGH_BEACONS: f64 = 20.0;
 /// A few readings are on their way at any time.
 const LONG_BACKLOG: i64 = 10;
-const MOST_OF_THE_DUTY: f64 = 0.8;
+const DUTY_WARNING_SHARE: f64 = 0.8;
 
 /// Signs that a node is about to stop.
 pub(super) fn of_power(node: &Node) -> Vec<Finding> {
@@ -45,14 +45,14 @@ pub(super) fn of_readings(node: &Node, silent: bool) -> Vec<Finding> {
         .collect()
 }
 
-pub(super) fn duty(health: &Latest<GatewayReport>) -> Option<Finding> {
+pub(super) fn duty(health: &LatestReport<GatewayReport>) -> Option<Finding> {
     let (used, budget) = (health.hourly_airtime_s, health.hourly_budget_s);
     let text = || {
         format!(
             "it transmits for {used:.0} of its {budget} s an hour; fetch less often, or add a gateway"
         )
     };
-    (used > MOST_OF_THE_DUTY * budget).then(|| finding("duty", text()))
+    (used > DUTY_WARNING_SHARE * budget).then(|| finding("duty", text()))
 }
 
 fn low_supply(millivolts: u16) -> Option<Finding> {
@@ -61,8 +61,8 @@ fn low_supply(millivolts: u16) -> Option<Finding> {
     (millivolts < LOW_SUPPLY_MV).then(|| finding("low_supply", text()))
 }
 
-pub(super) fn restarts(health: &Latest<impl Report>) -> Option<Finding> {
-    let (run, times) = (health.report.run(), health.restarts);
+pub(super) fn restarts(health: &LatestReport<impl Report>) -> Option<Finding> {
+    let (run, times) = (health.report.stats(), health.restarts);
     let cause = run.reset_cause;
     let text = if times >= MANY_RESTARTS {
         format!("it restarted {times} times in a day (last cause: {cause}); check its supply")
@@ -74,8 +74,8 @@ pub(super) fn restarts(health: &Latest<impl Report>) -> Option<Finding> {
     Some(finding("resets", text))
 }
 
-pub(super) fn flash(health: &Latest<impl Report>) -> Option<Finding> {
-    let faults = health.report.run().flash_faults;
+pub(super) fn flash(health: &LatestReport<impl Report>) -> Option<Finding> {
+    let faults = health.report.stats().flash_faults;
     let text = || {
         format!(
             "its flash has had {faults} faults since it started; it works around them, but replace \
@@ -85,7 +85,7 @@ pub(super) fn flash(health: &Latest<impl Report>) -> Option<Finding> {
     (faults > 0).then(|| finding("flash", text()))
 }
 
-fn sensor_failures(health: &Latest<NodeReport>) -> Option<Finding> {
+fn sensor_failures(health: &LatestReport<NodeReport>) -> Option<Finding> {
     let before = health
         .earlier
         .as_ref()
@@ -109,10 +109,10 @@ fn weak_signal(node: &Node, schedule: Option<&Schedule>) -> Option<Finding> {
     (margin < FADING_MARGIN_DB).then(|| finding("weak_signal", text()))
 }
 
-fn missed_beacons(health: &Latest<NodeReport>, schedule: &Schedule) -> Option<Finding> {
+fn missed_beacons(health: &LatestReport<NodeReport>, schedule: &Schedule) -> Option<Finding> {
     let earlier = health.earlier.as_ref();
-    let (since_s, before) = earlier.map_or((0.0, 0), |it| (it.run.uptime_s, it.missed_beacons));
-    let sent = (health.report.run.uptime_s - since_s) / schedule.beacon_interval_s;
+    let (since_s, before) = earlier.map_or((0.0, 0), |it| (it.stats.uptime_s, it.missed_beacons));
+    let sent = (health.report.stats.uptime_s - since_s) / schedule.beacon_interval_s;
     let missed = health.report.missed_beacons.saturating_sub(before);
     let text = || {
         format!(
@@ -129,7 +129,7 @@ fn backlog(node: &Node, silent: bool) -> Option<Finding> {
         .health
         .as_ref()
         .filter(|_| silent)
-        .map_or(0, |health| health.report.run.backlog);
+        .map_or(0, |health| health.report.stats.backlog);
     let waiting = node.total(|stream| stream.missing).max(reported.into());
     let text =
         || format!("{waiting} of its readings were still on their way when it was last heard");
@@ -150,7 +150,7 @@ pub(super) fn quarantined(node: &Node, now: Utc) -> Option<Finding> {
 }
 
 /// What went wrong with its readings within the last day.
-pub(super) fn damage(node: &Node, now: Utc) -> Vec<Finding> {
+pub(super) fn losses_and_conflicts(node: &Node, now: Utc) -> Vec<Finding> {
     let recent = |time: Option<Utc>| time.is_some_and(|time| now.since(time) < DAY);
     let mut findings = Vec::new();
     let lost = node.total(|stream| stream.lost);

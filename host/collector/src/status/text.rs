@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Device, Finding, Node, State, Status};
 use crate::Utc;
-use crate::time::roughly;
+use crate::time::format_roughly;
 
 /// A row's cells, and what was found about it.
 type Line<'a, const N: usize> = ([String; N], &'a [Finding]);
@@ -14,7 +14,7 @@ impl fmt::Display for Status {
         for finding in &self.collector.verdict.findings {
             writeln!(f, "warning: {}\n", finding.text)?;
         }
-        let ago = |time: Utc| format!("{} ago", roughly(self.now.since(time)));
+        let ago = |time: Utc| format!("{} ago", format_roughly(self.now.since(time)));
         let unknown = || "-".to_owned();
         if !self.outputs.is_empty() {
             let outputs = self.outputs.iter().map(|output| {
@@ -55,7 +55,7 @@ impl fmt::Display for Status {
                 device.verdict.state.name().into(),
                 heard(device),
                 self.nodes.iter().filter(is_behind).count().to_string(),
-                report.map_or_else(unknown, |report| report.run.backlog.to_string()),
+                report.map_or_else(unknown, |report| report.stats.backlog.to_string()),
                 duty.map_or_else(unknown, |share| format!("{:.0} %", 100.0 * share)),
             ];
             (cells, &device.verdict.findings[..])
@@ -91,7 +91,7 @@ impl fmt::Display for Status {
                 node.total(|stream| stream.missing).to_string(),
                 node.total(|stream| stream.lost).to_string(),
                 latest.map_or_else(unknown, |(row, time)| {
-                    format!("{}, {}", shortened(row.meaning.to_string()), ago(time))
+                    format!("{}, {}", shortened(row.value.to_string()), ago(time))
                 }),
             ];
             (cells, &node.device.verdict.findings[..])

@@ -34,9 +34,9 @@ impl Host {
 
     /// Gives what the clock says at a true time.
     fn beat(&mut self, true_time: i64) -> i64 {
-        let now = Moment {
+        let now = ClockSample {
             utc: at(true_time + self.error),
-            steady_ms: true_time * SECOND,
+            monotonic_ms: true_time * SECOND,
         };
         let database = &mut self.site.database;
         beat(&mut self.heartbeat, database, now);
@@ -92,7 +92,7 @@ fn what_arrived_under_a_wrong_clock_is_displaced_by_what_arrives_afterwards() {
                 .report(time, "n2", number, &health(true_time as u64, 0..0));
             // The gateway numbers its reports by the clock.
             let (report, by_clock) = (gateway_health(true_time, number.into()), time + 500 * DAY);
-            let buffer = &mut [0; GatewayHealth::MAX];
+            let buffer = &mut [0; GatewayHealth::MAX_LEN];
             (host.site).report_bytes(time, "gw", by_clock as u32, report.emit(buffer).unwrap());
 
             let status = host.status(true_time + 5);
@@ -102,7 +102,7 @@ fn what_arrived_under_a_wrong_clock_is_displaced_by_what_arrives_afterwards() {
                 "{step}"
             );
             let report = &status.gateways[0].health.as_ref().unwrap().report;
-            assert_eq!(report.run.airtime_s, f64::from(number), "{step}");
+            assert_eq!(report.stats.airtime_s, f64::from(number), "{step}");
         }
         let later = verdicts(&host.status(HOUR + 600));
         assert!(later[1].starts_with("n2 silent"), "{step}: {later:?}");
@@ -129,7 +129,7 @@ fn a_reading_dated_in_the_future_stays_the_latest_only_until_the_next() {
 fn a_clock_that_was_set_back_while_the_collector_was_stopped_hides_no_silence() {
     let mut host = Host::new();
     host.restart(-DAY);
-    let stopped = Status::read_with(&host.site.database, at(HOUR - DAY), Presence::default());
+    let stopped = Status::read_with(&host.site.database, at(HOUR - DAY), LockState::default());
     let findings = stopped.unwrap().collector.verdict.findings;
     let codes = Vec::from_iter(findings.iter().map(|finding| finding.code));
     assert_eq!(codes, ["collector_stopped", "clock_behind"]);

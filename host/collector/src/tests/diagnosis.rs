@@ -1,7 +1,7 @@
 use icn_dsme::ResetCause;
 
 use super::*;
-use crate::SiteList;
+use crate::DeviceList;
 use crate::status::Device;
 
 const HOUR: i64 = 3600;
@@ -37,7 +37,7 @@ pub(super) fn site() -> Site {
 
 #[test]
 fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
-    type Change = fn(&mut Health, &mut Quality);
+    type Change = fn(&mut NodeHealth, &mut LinkQuality);
     let cases: [(Change, &str); 10] = [
         (|_, _| {}, "unexplained"),
         (|it, _| it.supply_mv = Some(2200), "low_supply"),
@@ -70,8 +70,8 @@ fn a_node_that_falls_silent_alone_is_explained_by_its_last_report() {
 #[test]
 fn a_closing_report_does_not_hide_that_a_node_has_fallen_silent() {
     let ordinary = health(3600, 0..0);
-    let closing = Health {
-        is_former: true,
+    let closing = NodeHealth {
+        is_previous: true,
         ..health(3610, 0..0)
     };
     let (first, second) = ((HOUR, 0, &ordinary), (HOUR + 10, 1, &closing));
@@ -169,7 +169,7 @@ fn a_fault_at_the_collector_is_not_blamed_on_the_network() {
             .sql
             .execute(&format!("UPDATE collector SET {fault}"), [])
             .unwrap();
-        let presence = Presence {
+        let presence = LockState {
             running,
             store_error: store_error.map(String::from),
         };
@@ -225,7 +225,7 @@ fn a_node_without_health_reports_is_judged_by_its_own_pace() {
 fn a_node_is_not_silent_while_it_waits_for_a_rare_slot() {
     let (mut site, mut last) = (site(), health(3600, 0..0));
     // One cycle in 20 is a slot every 614 s.
-    last.lease = dsme_lora::Lease::from_bytes(&[0x10, 3, 20, 0, 0, 0, 0]);
+    last.allocation = dsme_lora::GtsAllocation::from_bytes(&[0x10, 3, 20, 0, 0, 0, 0]);
     site.report(HOUR, "n2", 1, &last);
     assert_eq!(verdicts(&site.status(HOUR + 1950))[1], "n2 well");
     assert!(verdicts(&site.status(HOUR + 1970))[1].starts_with("n2 silent"));
@@ -233,8 +233,8 @@ fn a_node_is_not_silent_while_it_waits_for_a_rare_slot() {
 
 impl Site {
     fn list(&mut self, seconds: i64, gateways: &[&str], nodes: &[&str]) {
-        let addresses = (1..).map(dsme_lora::Extended);
-        let list = SiteList {
+        let addresses = (1..).map(dsme_lora::ExtendedAddress);
+        let list = DeviceList {
             gateways: gateways.iter().map(|it| it.to_string()).collect(),
             nodes: nodes
                 .iter()

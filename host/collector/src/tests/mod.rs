@@ -6,17 +6,17 @@ mod simulated;
 mod storage;
 mod writer;
 
-use dsme_lora::Orders;
-use dsme_lora::radio::Quality;
-use icn_dsme::{Format, GatewayHealth, HEALTH, Health, Kind, Mode, Reading, Stamp, StreamHealth};
+use dsme_lora::SuperframeConfig;
+use dsme_lora::radio::LinkQuality;
+use icn_dsme::{Format, GatewayHealth, HEALTH_STREAM, NodeHealth, Kind, Mode, Reading, Timestamp, StreamHealth};
 use micros::Duration;
 
-use crate::heartbeat::{Condition, Heartbeat, Moment};
-use crate::presence::Presence;
+use crate::heartbeat::{Condition, Heartbeat, ClockSample};
+use crate::presence::LockState;
 use crate::time::SECOND;
-use crate::{Arrival, Database, Export, Form, Outcome, Selection, Status, Utc};
+use crate::{Arrival, Database, Export, ExportFormat, Outcome, Selection, Status, Utc};
 
-const RUNNING: Presence = Presence {
+const RUNNING: LockState = LockState {
     running: true,
     store_error: None,
 };
@@ -26,11 +26,11 @@ fn at(seconds: i64) -> Utc {
     Utc(1_772_323_200_000 + seconds * SECOND)
 }
 
-fn utc(seconds: i64) -> Option<Stamp> {
-    Some(Stamp::Utc(at(seconds).as_micros()))
+fn utc(seconds: i64) -> Option<Timestamp> {
+    Some(Timestamp::Utc(at(seconds).as_micros()))
 }
 
-fn temp(node: &str, number: u32, stamp: Option<Stamp>) -> Reading<'_> {
+fn temp(node: &str, number: u32, stamp: Option<Timestamp>) -> Reading<'_> {
     let format = Some(Format {
         kind: Kind::Unsigned,
         ..Format::default()
@@ -41,13 +41,13 @@ fn temp(node: &str, number: u32, stamp: Option<Stamp>) -> Reading<'_> {
         stream: "temp",
         number,
         value: &[21],
-        stamp,
+        timestamp: stamp,
         format,
     }
 }
 
 /// A well node that samples each minute, and whose log holds `numbers`.
-fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> Health {
+fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> NodeHealth {
     let stream = StreamHealth {
         name: "temp".parse().unwrap(),
         mode: Mode::Push,
@@ -57,12 +57,12 @@ fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> Health {
         next: numbers.end,
         absent: 0..0,
     };
-    Health {
+    NodeHealth {
         boot: 1,
         uptime: Duration::from_secs(uptime_s),
         supply_mv: Some(3000),
         streams: [stream].into_iter().collect(),
-        ..Health::default()
+        ..NodeHealth::default()
     }
 }
 
@@ -75,14 +75,14 @@ fn gateway_health(uptime_s: i64, airtime_s: u64) -> GatewayHealth {
         nodes: 2,
         backlog: 0,
         airtime: Duration::from_secs(airtime_s),
-        orders: Orders::PAPER,
+        superframe: SuperframeConfig::PAPER,
         flash_faults: 0,
         refused: Default::default(),
     }
 }
 
 /// What a collector that is well does each second, and before each batch.
-fn beat(heartbeat: &mut Heartbeat, database: &mut Database, now: Moment) {
+fn beat(heartbeat: &mut Heartbeat, database: &mut Database, now: ClockSample) {
     if heartbeat.is_due(now, Condition::default()) {
         (heartbeat.write(database, now, Condition::default())).unwrap();
     }
@@ -92,7 +92,7 @@ fn beat(heartbeat: &mut Heartbeat, database: &mut Database, now: Moment) {
 struct Site {
     database: Database,
     gateway: &'static str,
-    quality: Quality,
+    quality: LinkQuality,
     folder: tempfile::TempDir,
 }
 
@@ -107,7 +107,7 @@ impl Site {
         Self {
             database,
             gateway: "gw",
-            quality: Quality {
+            quality: LinkQuality {
                 rssi_dbm: -90,
                 snr_db: 8,
             },
@@ -138,7 +138,7 @@ impl Site {
         self.arrive(
             seconds,
             Reading {
-                stream: HEALTH,
+                stream: HEALTH_STREAM,
                 value,
                 format: None,
                 ..reading
@@ -146,19 +146,19 @@ impl Site {
         );
     }
 
-    fn report(&mut self, seconds: i64, node: &str, number: u32, health: &Health) {
+    fn report(&mut self, seconds: i64, node: &str, number: u32, health: &NodeHealth) {
         self.report_bytes(
             seconds,
             node,
             number,
-            health.emit(&mut [0; Health::MAX]).unwrap(),
+            health.emit(&mut [0; NodeHealth::MAX_LEN]).unwrap(),
         );
     }
 
     /// From a gateway that started at second zero.
     fn gateway_reports(&mut self, seconds: i64, airtime_s: u64) {
         let health = gateway_health(seconds, airtime_s);
-        let buffer = &mut [0; GatewayHealth::MAX];
+        let buffer = &mut [0; GatewayHealth::MAX_LEN];
         self.report_bytes(
             seconds,
             self.gateway,
@@ -171,7 +171,7 @@ impl Site {
         let (selection, mut lines) = (Selection::default(), Vec::new());
         Export::new(&self.database, &selection)
             .unwrap()
-            .write(Form::JsonLines, &mut lines)
+            .write(ExportFormat::JsonLines, &mut lines)
             .unwrap();
         serde_json::Deserializer::from_slice(&lines)
             .into_iter()

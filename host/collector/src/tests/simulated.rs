@@ -9,7 +9,7 @@ use lora_icn_sim::{Live, Scenario};
 use micros::Instant;
 
 use super::*;
-use crate::SiteList;
+use crate::DeviceList;
 use crate::status::State;
 
 const MINUTE: u64 = 60;
@@ -25,7 +25,7 @@ const UNDECIDED: [&str; 4] = [
 
 /// What status said of each device: every first finding while it was silent, and its last verdict.
 #[derive(Debug, Default)]
-struct Said {
+struct Diagnoses {
     /// Each has the minutes in which it was first and last given.
     causes: BTreeMap<&'static str, (i64, i64)>,
     last: String,
@@ -37,7 +37,7 @@ struct Run {
     sink: Sink,
     site: Site,
     heartbeat: Heartbeat,
-    said: BTreeMap<String, Said>,
+    diagnoses: BTreeMap<String, Diagnoses>,
     /// The seconds for which the collector is stopped.
     stopped: Range<u64>,
     /// With radio loss, the times of the fault. A silence outside them is due to lost frames.
@@ -49,9 +49,9 @@ impl Run {
         let text = format!("seed = {seed}\nduration = '30d'\n{scenario}");
         let scenario = Scenario::parse(&text, &[]).unwrap();
         let live = Live::new(&scenario, 1).unwrap();
-        let (gateways, roster) = live.records();
+        let (gateways, roster) = live.site_records();
         let nodes = roster.nodes().iter();
-        let list = SiteList {
+        let list = DeviceList {
             gateways: gateways.iter().map(|(name, _)| name.to_string()).collect(),
             nodes: (nodes.map(|(name, node)| (name.to_string(), node.identity.address())))
                 .collect(),
@@ -66,7 +66,7 @@ impl Run {
             sink: Sink::new(prefix, scenario.trust(), scenario.sink_key(), seed),
             site,
             heartbeat: Heartbeat::default(),
-            said: BTreeMap::new(),
+            diagnoses: BTreeMap::new(),
             stopped: 0..0,
             fault: Utc(i64::MIN)..Utc(i64::MAX),
         }
@@ -97,28 +97,28 @@ impl Run {
     fn collect(&mut self, now: Instant, utc: Utc) -> Instant {
         let database = &mut self.site.database;
         let steady_ms = (now - Instant::ZERO).as_millis() as i64;
-        beat(&mut self.heartbeat, database, Moment { utc, steady_ms });
+        beat(&mut self.heartbeat, database, ClockSample { utc, monotonic_ms: steady_ms });
         while let Some(packet) = self.live.pop_packet() {
-            self.sink.receive(now, Some(utc.as_micros()), &packet);
+            self.sink.handle_packet(now, Some(utc.as_micros()), &packet);
         }
-        while let Some(it) = self.sink.pop_delivery() {
+        while let Some(it) = self.sink.poll_delivery() {
             let arrival = Arrival::new(it.data, it.gateway, it.quality, utc);
             let receipt = database.store(&[arrival]).unwrap().remove(0);
-            self.sink.stored(it.id, receipt.missing);
+            self.sink.acknowledge(it.id, receipt.missing);
         }
         let due = self.sink.poll(now);
-        while let Some(packet) = self.sink.pop_packet() {
-            self.live.receive(&packet);
+        while let Some(packet) = self.sink.poll_transmit() {
+            self.live.handle_packet(&packet);
         }
         due
     }
 
     fn check(&mut self, utc: Utc, running: bool) {
-        let presence = Presence { running, ..RUNNING };
+        let presence = LockState { running, ..RUNNING };
         let status = Status::read_with(&self.site.database, utc, presence).unwrap();
         let gateways = status.gateways.iter().map(|gateway| &gateway.device);
         for device in gateways.chain(status.nodes.iter().map(|node| &node.device)) {
-            let said = self.said.entry(device.name.clone()).or_default();
+            let said = self.diagnoses.entry(device.name.clone()).or_default();
             let first = device.verdict.findings.first();
             let cause = first.filter(|_| device.verdict.state == State::Silent);
             if let Some((cause, heard)) = cause.zip(device.heard) {
@@ -141,7 +141,7 @@ impl Run {
             "nodes" => name.starts_with('n'),
             _ => devices.split(' ').any(|it| it == name),
         };
-        let meant = Vec::from_iter(self.said.iter().filter(|(name, _)| is_meant(name)));
+        let meant = Vec::from_iter(self.diagnoses.iter().filter(|(name, _)| is_meant(name)));
         assert!(!meant.is_empty(), "no {devices}");
         for (name, said) in meant {
             let is_true = |code| true_causes.contains(code) || UNDECIDED.contains(code);
@@ -151,8 +151,8 @@ impl Run {
         self
     }
 
-    fn has_said(&self, code: &str) -> bool {
-        self.said
+    fn has_reported(&self, code: &str) -> bool {
+        self.diagnoses
             .values()
             .any(|said| said.causes.contains_key(code))
     }
@@ -172,7 +172,7 @@ fn nodes_that_rejoin_are_not_blamed(seed: u64) {
             three_nodes(&format!("kind = '{fault}', at = '20m', for = '40m'"), seed).until(95);
         run.assert_blames("nodes", &["gateway_silent"], "heard")
             .assert_blames("gateway", &["gateway_silent"], "heard");
-        assert!(run.has_said("gateway_silent"));
+        assert!(run.has_reported("gateway_silent"));
     }
 }
 
@@ -182,7 +182,7 @@ fn a_node_that_dies_in_its_gateways_outage_is_found_out(seed: u64) {
     let run = three_nodes(faults, seed).until(75);
     run.assert_blames("n1 n3", &["gateway_silent"], "heard")
         .assert_blames("n2", &["gateway_silent", "unexplained"], "unexplained");
-    assert!(run.said["n2"].causes.contains_key("rejoining"));
+    assert!(run.diagnoses["n2"].causes.contains_key("rejoining"));
 }
 
 fn power_is_suspected_whatever_the_signal(seed: u64) {
@@ -191,8 +191,8 @@ fn power_is_suspected_whatever_the_signal(seed: u64) {
     let run = Run::new(site, seed).until(35);
     run.assert_blames("n1 n2", &["unexplained"], "unexplained")
         .assert_blames("n3 gateway", &[], "heard");
-    assert!(run.said["n1"].last_text.contains("probably lost power"));
-    let weak = &run.said["n2"].last_text;
+    assert!(run.diagnoses["n1"].last_text.contains("probably lost power"));
+    let weak = &run.diagnoses["n2"].last_text;
     assert!(weak.contains("cannot tell whether it has lost power or its poor radio link"));
 }
 
@@ -209,7 +209,7 @@ fn a_gateway_that_reports_is_not_blamed_for_its_nodes(seed: u64) {
             &["all_nodes_silent"],
             "all_nodes_silent",
         );
-        assert!(run.said["n1"].last_text.contains(cause));
+        assert!(run.diagnoses["n1"].last_text.contains(cause));
     }
 }
 
@@ -223,7 +223,7 @@ fn nodes_that_return_after_interference_are_not_blamed(seed: u64) {
 fn a_fault_on_the_wire_or_at_the_collector_is_not_blamed_on_nodes(seed: u64) {
     let run = three_nodes("kind = 'wire-down', at = '20m', for = '20m'", seed).until(45);
     run.assert_blames("gateway n1 n2 n3", &["gateway_silent"], "heard");
-    assert!(run.has_said("gateway_silent"));
+    assert!(run.has_reported("gateway_silent"));
 
     let mut run = three_nodes("kind = 'node-off', at = '25m', nodes = 'n2'", seed);
     run.stopped = 20 * MINUTE..40 * MINUTE;
@@ -239,7 +239,7 @@ fn a_node_that_never_joins_is_given_its_cause(seed: u64) {
         .assert_blames("n2", &[], "wrong_name")
         .assert_blames("n3", &[], "never_heard");
     assert!(
-        run.said["n2"]
+        run.diagnoses["n2"]
             .last_text
             .contains("calls itself n1 and is listed as n2")
     );
@@ -278,7 +278,7 @@ fn large_site(kind: &str, minutes: u64, true_cause: &str) {
     let mut run = Run::new(&site, 1);
     run.fault = at(3600)..at(3600 + (minutes * MINUTE) as i64);
     let run = run.until(60 + 2 * minutes + 90);
-    for (name, said) in run.said.iter().filter(|(name, _)| name.starts_with('n')) {
+    for (name, said) in run.diagnoses.iter().filter(|(name, _)| name.starts_with('n')) {
         let is_true = |code: &&str| *code == true_cause || UNDECIDED.contains(code);
         // The fault takes 12 minutes to make any node overdue. Until then only lost frames do that.
         let of_the_fault = said.causes.iter().filter(|(_, (_, last))| *last >= 72);

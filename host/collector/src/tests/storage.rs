@@ -4,8 +4,8 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::series::Series;
 
-fn local(boot: u32, uptime_s: u64) -> Option<Stamp> {
-    Some(Stamp::Local {
+fn local(boot: u32, uptime_s: u64) -> Option<Timestamp> {
+    Some(Timestamp::Local {
         boot,
         uptime: Duration::from_secs(uptime_s),
     })
@@ -67,7 +67,7 @@ fn an_estimate_is_stored_with_the_bounds_that_power_cuts_leave() {
     site.arrive(9000, temp("n1", 1, local(2, 60)));
     assert_eq!(bounds(&site, 0), [None, None]);
     assert_eq!(bounds(&site, 1), [Some(989), Some(9000)]);
-    let later_boot = Health {
+    let later_boot = NodeHealth {
         boot: 3,
         ..health(4000, 0..2)
     };
@@ -91,8 +91,8 @@ fn a_time_that_cannot_be_right_is_never_given_as_exact() {
     let stamps = [
         None,
         utc(500),
-        Some(Stamp::Utc(86_400_000_000)),
-        Some(Stamp::Utc(u64::MAX)),
+        Some(Timestamp::Utc(86_400_000_000)),
+        Some(Timestamp::Utc(u64::MAX)),
     ];
     for (number, stamp) in (0..).zip(stamps) {
         site.arrive(100, temp("n1", number, stamp));
@@ -199,11 +199,11 @@ proptest! {
         damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 40),
     ) {
         let mut site = Site::new();
-        let buffer = &mut [0; Health::MAX];
+        let buffer = &mut [0; NodeHealth::MAX_LEN];
         let value = health(100, 0..9).emit(buffer).unwrap();
         let mut batch = vec![site.arrival(9, temp("good", 0, utc(0)))];
         for (number, (place, byte)) in (0..).zip(damage) {
-            let reading = Reading { stream: HEALTH, value, ..temp("n1", number, local(1, 100)) };
+            let reading = Reading { stream: HEALTH_STREAM, value, ..temp("n1", number, local(1, 100)) };
             let mut data = reading.emit(ndn::Signer::Empty, &mut [0; 500]).unwrap().to_vec();
             *place.get_mut(&mut data) = byte;
             batch.push(Arrival::new(data, "gw".parse().unwrap(), None, at(9)));

@@ -4,19 +4,19 @@ use heapless::Vec;
 use micros::{Duration, Instant, count};
 
 use super::Coordinator;
-use super::budget::Claim;
-use super::queue::State;
+use super::budget::AirtimePriority;
+use super::queue::FrameState;
 use crate::radio::FrameBytes;
 use crate::schedule::MAX_ACK_BITS;
-use crate::service::{Delivery, Short, SiteStatus};
+use crate::service::{TxStatus, ShortAddress, SiteStatus};
 use crate::wire::Address;
 use crate::wire::beacon::{
-    Beacon, ELEMENT_HEADER, Element, MAX_PENDING, PAYLOAD_OVERHEAD, REKEY_LEN, lists,
+    Beacon, ELEMENT_HEADER, Element, MAX_PENDING_ADDRESSES, PAYLOAD_OVERHEAD, REKEY_LEN, contains_address,
 };
 
 /// Expelled devices that beacons name at a time. A further one pushes the oldest out, which is
 /// named again when it is next heard.
-const NOTICES: usize = 4;
+const MAX_NOTICES: usize = 4;
 /// How long an expelled device is named: longer than an idle one sleeps through beacons.
 const NOTICE_TIME: Duration = Duration::from_secs(20 * 60);
 /// It is named in this many beacons more, of which it may miss some.
@@ -24,26 +24,26 @@ const NOTICE_REPEATS: u32 = 4;
 
 /// Stands for one frame of an uplink slot, until the next beacon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt {
+pub struct AckToken {
     pub(super) beacon: u32,
     pub(super) bit: u16,
 }
 
 /// What the next beacon will say.
-pub(super) struct Bulletin {
+pub(super) struct NextBeacon {
     pub number: u32,
     acks: [u8; MAX_ACK_BITS / 8],
     /// Expelled devices, each with the last beacon that names it.
-    notices: Vec<(Short, u32), NOTICES>,
+    expulsion_notices: Vec<(ShortAddress, u32), MAX_NOTICES>,
     pub utc: Option<(Instant, u64)>,
     pub site_status: SiteStatus,
 }
 
-impl Bulletin {
+impl NextBeacon {
     pub const FIRST: Self = Self {
         number: 0,
         acks: [0; _],
-        notices: Vec::new(),
+        expulsion_notices: Vec::new(),
         utc: None,
         site_status: SiteStatus {
             epoch: 0,
@@ -51,7 +51,7 @@ impl Bulletin {
         },
     };
 
-    pub fn acknowledge(&mut self, receipt: Receipt) -> bool {
+    pub fn acknowledge(&mut self, receipt: AckToken) -> bool {
         let in_time = receipt.beacon == self.number;
         if in_time {
             self.acks[usize::from(receipt.bit / 8)] |= 1 << (receipt.bit % 8);
@@ -59,15 +59,15 @@ impl Bulletin {
         in_time
     }
 
-    pub fn withdraw_notice(&mut self, short: Short) {
-        self.notices.retain(|(named, _)| *named != short);
+    pub fn withdraw_notice(&mut self, short: ShortAddress) {
+        self.expulsion_notices.retain(|(named, _)| *named != short);
     }
 
     /// Moves on to a later beacon. Acknowledgements are good for one beacon only.
     pub fn advance_to(&mut self, number: u32) {
         self.number = number;
         self.acks.fill(0);
-        self.notices.retain(|(_, last)| *last >= number);
+        self.expulsion_notices.retain(|(_, last)| *last >= number);
     }
 
     /// Appends the bitmap, as many notices as fit, starting with a different one each time, and the
@@ -77,9 +77,9 @@ impl Bulletin {
             Element::Acks(&self.acks[..=last]).append(elements, room);
         }
         let fitting = room.saturating_sub(elements.len() + ELEMENT_HEADER) / 2;
-        let named: Vec<u8, { 2 * NOTICES }> = (self.notices.iter().cycle())
-            .skip(self.number as usize % self.notices.len().max(1))
-            .take(self.notices.len().min(fitting))
+        let named: Vec<u8, { 2 * MAX_NOTICES }> = (self.expulsion_notices.iter().cycle())
+            .skip(self.number as usize % self.expulsion_notices.len().max(1))
+            .take(self.expulsion_notices.len().min(fitting))
             .flat_map(|(short, _)| short.0.to_le_bytes())
             .collect();
         if !named.is_empty() {
@@ -94,18 +94,18 @@ impl Bulletin {
 impl Coordinator<'_> {
     /// When the next beacon starts. It is put together a few milliseconds before that.
     pub fn next_beacon(&self) -> Instant {
-        self.origin + self.schedule.beacon_start(self.bulletin.number)
+        self.origin + self.schedule.beacon_start(self.next_beacon.number)
     }
 
     /// Has the coming beacons tell a device that it is not associated.
-    pub(super) fn give_notice(&mut self, short: Short) {
+    pub(super) fn announce_expulsion(&mut self, short: ShortAddress) {
         let beacons = NOTICE_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
-        let bulletin = &mut self.bulletin;
+        let bulletin = &mut self.next_beacon;
         bulletin.withdraw_notice(short);
         let last = (bulletin.number).saturating_add(beacons as u32 + NOTICE_REPEATS);
-        if let Err(notice) = bulletin.notices.push((short, last)) {
-            bulletin.notices.rotate_left(1);
-            bulletin.notices[NOTICES - 1] = notice;
+        if let Err(notice) = bulletin.expulsion_notices.push((short, last)) {
+            bulletin.expulsion_notices.rotate_left(1);
+            bulletin.expulsion_notices[MAX_NOTICES - 1] = notice;
         }
     }
 
@@ -114,49 +114,49 @@ impl Coordinator<'_> {
             true => ELEMENT_HEADER + self.schedule.ack_bits().div_ceil(8),
             false => 0,
         };
-        let fixed = self.schedule.bare_beacon() + self.schedule.if_secured(REKEY_LEN);
-        self.schedule.max_frame() - fixed - acks - PAYLOAD_OVERHEAD
+        let fixed = self.schedule.bare_beacon_len() + self.schedule.if_secured(REKEY_LEN);
+        self.schedule.max_frame_len() - fixed - acks - PAYLOAD_OVERHEAD
     }
 
     /// A device that heard a beacon before a restart may use the CAP until that interval ends, so
     /// no address is handed out in the first one.
-    pub(super) fn admits_newcomers(&self, last_beacon: u32, at: Instant) -> bool {
-        let cushion = self.budget.cushion(self.members.allocator.downlinks(), at);
-        last_beacon > 0 && self.budget.allows(Claim::Newcomer, cushion, at)
+    pub(super) fn permits_association(&self, last_beacon: u32, at: Instant) -> bool {
+        let cushion = self.budget.downlink_reserve(self.devices.allocator.downlink_count(), at);
+        last_beacon > 0 && self.budget.allows(AirtimePriority::Association, cushion, at)
     }
 
     /// Makes and pays for the beacon that is due `at`.
     pub(super) fn compose_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
-        let number = self.bulletin.number;
-        let rich = (self.budget).allows(Claim::Data, self.schedule.longest_airtime(), at);
+        let number = self.next_beacon.number;
+        let rich = (self.budget).allows(AirtimePriority::Data, self.schedule.max_frame_airtime(), at);
         let longest = match rich {
-            true => self.schedule.max_frame(),
-            false => self.schedule.essential_beacon(),
+            true => self.schedule.max_frame_len(),
+            false => self.schedule.essential_beacon_len(),
         };
-        let room = longest - self.schedule.bare_beacon();
+        let room = longest - self.schedule.bare_beacon_len();
         let mut elements = FrameBytes::new();
-        if let Some(rotation) = self.keys.rotation(number) {
+        if let Some(rotation) = self.keys.advance_rotation(number) {
             rotation.append(&mut elements, room);
         }
-        self.bulletin.append(&mut elements, room);
-        let (pending, broadcast_pending) = self.announce_held(room - elements.len());
+        self.next_beacon.append(&mut elements, room);
+        let (pending, broadcast_pending) = self.announce_indirect_frames(room - elements.len());
         self.load_payloads(&mut elements, room - pending.len());
         let frame = Beacon {
-            pan: self.pan,
+            pan_id: self.pan_id,
             epoch: self.epoch,
             number,
-            orders: self.schedule.orders(),
+            config: self.schedule.config(),
             hopping: self.neighbours.hopping,
-            association_permit: self.admits_newcomers(number, at),
+            association_permit: self.permits_association(number, at),
             broadcast_pending,
             timestamp: self.timestamp(at),
-            pending: &pending,
+            pending_addresses: &pending,
             elements: &elements,
         }
         .emit();
-        self.bulletin.advance_to(number.saturating_add(1));
-        let frame = self.seal(frame, Address::BROADCAST)?;
-        if !(self.budget).spend(Claim::Beacon, self.schedule.airtime(frame.len()), at) {
+        self.next_beacon.advance_to(number.saturating_add(1));
+        let frame = self.secure_frame(frame, Address::BROADCAST)?;
+        if !(self.budget).try_spend(AirtimePriority::Beacon, self.schedule.airtime(frame.len()), at) {
             count(&mut self.counters.missed_beacons);
             return None;
         }
@@ -165,7 +165,7 @@ impl Coordinator<'_> {
     }
 
     fn timestamp(&self, at: Instant) -> u64 {
-        let utc = self.bulletin.utc.map(|(then, utc)| {
+        let utc = self.next_beacon.utc.map(|(then, utc)| {
             (Duration::from_micros(utc) + (at - then) - (then - at)).as_micros()
         });
         let network_time = (at - self.origin).as_micros() & ((1 << 48) - 1);
@@ -173,21 +173,21 @@ impl Coordinator<'_> {
     }
 
     /// Lists the devices for which frames are held, and lets held broadcasts go.
-    fn announce_held(&mut self, room: usize) -> (Vec<u8, { 2 * MAX_PENDING }>, bool) {
+    fn announce_indirect_frames(&mut self, room: usize) -> (Vec<u8, { 2 * MAX_PENDING_ADDRESSES }>, bool) {
         let (mut listed, mut broadcast) = (Vec::new(), false);
         for frame in self.queue.frames_mut() {
-            let (State::Held(beacons), to) = (frame.state, frame.short()) else {
+            let (FrameState::Indirect(beacons), to) = (frame.state, frame.short_address()) else {
                 continue;
             };
-            if to == Short::BROADCAST {
-                (frame.state, broadcast) = (State::Cap(None), true);
+            if to == ShortAddress::BROADCAST {
+                (frame.state, broadcast) = (FrameState::Cap(None), true);
             } else if beacons == 0 {
                 count(&mut self.counters.expired);
                 frame.abandon();
-            } else if lists(&listed, to)
+            } else if contains_address(&listed, to)
                 || listed.len() + 2 <= room && listed.extend_from_slice(&to.0.to_le_bytes()).is_ok()
             {
-                frame.state = State::Held(beacons - 1);
+                frame.state = FrameState::Indirect(beacons - 1);
             }
         }
         (listed, broadcast)
@@ -196,11 +196,11 @@ impl Coordinator<'_> {
     /// Moves queued payloads into the beacon, oldest first, until one does not fit.
     fn load_payloads(&mut self, elements: &mut FrameBytes, room: usize) {
         let frames = self.queue.frames_mut().iter_mut();
-        for frame in frames.filter(|frame| frame.state == State::Beacon) {
-            if !Element::Payload(frame.short(), &frame.payload).append(elements, room) {
+        for frame in frames.filter(|frame| frame.state == FrameState::Beacon) {
+            if !Element::Payload(frame.short_address(), &frame.payload).append(elements, room) {
                 break;
             }
-            frame.state = State::Done(Delivery::Unconfirmed);
+            frame.state = FrameState::Done(TxStatus::Unconfirmed);
         }
     }
 }

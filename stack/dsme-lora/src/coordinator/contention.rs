@@ -7,47 +7,47 @@
 use micros::{Duration, Instant, count};
 
 use super::Coordinator;
-use super::budget::Claim;
-use super::plan::Task;
-use super::queue::{Queued, State};
-use crate::agenda::{Agenda, Window, is_late};
-use crate::cap::{REPLY_PERIODS, backoff_range};
-use crate::radio::{FrameBytes, LEAD};
-use crate::service::{Delivery, Ticket};
-use crate::wire::security::GROUP_OVERHEAD;
+use super::budget::AirtimePriority;
+use super::radio_tasks::RadioTask;
+use super::queue::{QueuedFrame, FrameState};
+use crate::scheduler::{RadioScheduler, RxWindow, is_late};
+use crate::cap::{REPLY_WAIT_PERIODS, backoff_range};
+use crate::radio::{FrameBytes, LEAD_TIME};
+use crate::service::{TxStatus, FrameHandle};
+use crate::wire::security::GROUP_KEY_OVERHEAD;
 use crate::wire::{Address, Header};
 
 /// The coordinator's first backoff exponent at most: a device is paying to listen meanwhile.
-const FIRST_EXPONENT: u8 = 2;
+const MAX_INITIAL_BE: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    Undrawn,
+    NeedsBackoff,
     /// The frame goes at this time.
     Waiting(Instant),
-    AwaitingAck(Window),
+    AwaitingAck(RxWindow),
 }
 
 /// The one frame that is on its way through the CAP.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Attempt {
-    ticket: Ticket,
+pub(super) struct CapAttempt {
+    handle: FrameHandle,
     sequence: u8,
     phase: Phase,
 }
 
-impl Attempt {
-    pub fn carries(&self, ticket: Ticket) -> bool {
-        self.ticket == ticket
+impl CapAttempt {
+    pub fn carries(&self, ticket: FrameHandle) -> bool {
+        self.handle == ticket
     }
 }
 
 impl Coordinator<'_> {
     /// Until when a device that starts to listen now keeps listening.
-    fn patience(&self, now: Instant) -> Duration {
+    fn cap_deadline(&self, now: Instant) -> Duration {
         match self.params.listen_in_cap {
             true => Duration::MAX,
-            false => (self.schedule).after_periods(now - self.origin, REPLY_PERIODS),
+            false => (self.schedule).after_periods(now - self.origin, REPLY_WAIT_PERIODS),
         }
     }
 
@@ -55,10 +55,10 @@ impl Coordinator<'_> {
     fn expire_cap_frames(&mut self, now: Instant) {
         for index in 0..self.queue.frames().len() {
             match self.queue.frames()[index].state {
-                State::Cap(None) => {
-                    self.queue.frames_mut()[index].state = State::Cap(Some(self.patience(now)));
+                FrameState::Cap(None) => {
+                    self.queue.frames_mut()[index].state = FrameState::Cap(Some(self.cap_deadline(now)));
                 }
-                State::Cap(Some(until)) if now - self.origin > until => {
+                FrameState::Cap(Some(until)) if now - self.origin > until => {
                     count(&mut self.counters.expired);
                     self.queue.frames_mut()[index].abandon();
                 }
@@ -67,38 +67,38 @@ impl Coordinator<'_> {
         }
     }
 
-    fn attempted(&mut self) -> Option<&mut Queued> {
-        (self.queue.get_mut(self.attempt?.ticket)).filter(|frame| frame.is_cap())
+    fn attempted_frame(&mut self) -> Option<&mut QueuedFrame> {
+        (self.queue.get_mut(self.attempt?.handle)).filter(|frame| frame.is_cap())
     }
 
     /// Puts the next step on the agenda, and says whether that is to await an acknowledgement.
-    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut Agenda<Task>) -> bool {
+    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) -> bool {
         if let Some(Phase::AwaitingAck(window)) = self.attempt.map(|attempt| attempt.phase) {
-            if self.radio.entry(window, now).is_some() {
-                agenda.listen(window, Task::Ack);
+            if self.radio.listen_start(window, now).is_some() {
+                agenda.offer_window(window, RadioTask::AwaitAck);
                 return true;
             }
-            self.unacknowledged();
+            self.handle_ack_timeout();
         }
         self.expire_cap_frames(now);
-        if self.attempted().is_none() {
+        if self.attempted_frame().is_none() {
             let next = self.queue.frames().iter().find(|frame| frame.is_cap());
-            self.attempt = next.map(|frame| Attempt {
-                ticket: frame.ticket,
+            self.attempt = next.map(|frame| CapAttempt {
+                handle: frame.handle,
                 sequence: self.sequences.next(frame.command.is_none()),
-                phase: Phase::Undrawn,
+                phase: Phase::NeedsBackoff,
             });
         }
         let frame = self
-            .attempted()
+            .attempted_frame()
             .map(|it| (it.frame_len(), it.transmissions));
         if let (Some(attempt), Some((len, transmissions))) = (self.attempt, frame) {
             let at = match attempt.phase {
                 Phase::Waiting(at) if !is_late(at, now) => at,
-                _ => self.back_off(len, transmissions, now),
+                _ => self.draw_start_time(len, transmissions, now),
             };
             self.set_phase(Phase::Waiting(at));
-            agenda.act(at, Task::Contend);
+            agenda.offer_action(at, RadioTask::SendInCap);
         }
         false
     }
@@ -109,98 +109,98 @@ impl Coordinator<'_> {
         }
     }
 
-    fn back_off(&mut self, len: usize, transmissions: u8, now: Instant) -> Instant {
+    fn draw_start_time(&mut self, len: usize, transmissions: u8, now: Instant) -> Instant {
         let (schedule, csma) = (&self.schedule, self.params.csma);
-        let airtime = schedule.airtime(len + schedule.if_secured(GROUP_OVERHEAD));
-        let wait = self.budget.wait(Claim::Data, airtime, now);
-        let from = schedule.period_after(now + wait + LEAD - self.origin);
+        let airtime = schedule.airtime(len + schedule.if_secured(GROUP_KEY_OVERHEAD));
+        let wait = self.budget.wait_for(AirtimePriority::Data, airtime, now);
+        let from = schedule.period_after(now + wait + LEAD_TIME - self.origin);
         let exponent = csma
             .min_be
-            .min(FIRST_EXPONENT)
+            .min(MAX_INITIAL_BE)
             .saturating_add(transmissions);
         let range = backoff_range(exponent.min(csma.max_be));
         // The first period is spent listening.
         let length = 1 + schedule.exchange_periods(len);
-        let period = schedule.back_off(from, range, length, &mut self.random);
+        let period = schedule.draw_backoff(from, range, length, &mut self.random);
         self.origin + schedule.period_start(period + 1)
     }
 
     /// Makes and pays for the frame that was planned for `at`.
-    pub(super) fn contend(&mut self, at: Instant) -> Option<FrameBytes> {
-        self.set_phase(Phase::Undrawn);
-        let (pan, sequence) = (self.pan, self.attempt?.sequence);
-        let (to, open) = self.attempted().map(|it| (it.to, it.open))?;
+    pub(super) fn transmit_in_cap(&mut self, at: Instant) -> Option<FrameBytes> {
+        self.set_phase(Phase::NeedsBackoff);
+        let (pan, sequence) = (self.pan_id, self.attempt?.sequence);
+        let (to, open) = self.attempted_frame().map(|it| (it.destination, it.is_unsecured))?;
         let from = match to {
             Address::Extended(_) => Address::Extended(self.address),
             Address::Short(_) => Address::COORDINATOR,
         };
         let more =
-            |frame: &&mut Queued| frame.is_cap() && frame.command.is_none() && frame.open == open;
+            |frame: &&mut QueuedFrame| frame.is_cap() && frame.command.is_none() && frame.is_unsecured == open;
         let header = Header {
             ack_request: to != Address::BROADCAST,
-            pending: self.queue.waiting(to).filter(more).count() > 1,
+            frame_pending: self.queue.waiting_for(to).filter(more).count() > 1,
             ..Header::new(pan, from, to, sequence)
         };
-        let plain = header.emit(self.attempted()?.body());
+        let plain = header.emit(self.attempted_frame()?.body());
         let Some(bytes) = (if open {
             Some(plain)
         } else {
-            self.seal(plain, to)
+            self.secure_frame(plain, to)
         }) else {
-            self.attempted()?.abandon();
+            self.attempted_frame()?.abandon();
             return None;
         };
-        if !(self.budget).spend(Claim::Data, self.schedule.airtime(bytes.len()), at) {
+        if !(self.budget).try_spend(AirtimePriority::Data, self.schedule.airtime(bytes.len()), at) {
             count(&mut self.counters.duty_deferrals);
             return None;
         }
-        let frame = self.attempted()?;
+        let frame = self.attempted_frame()?;
         frame.transmissions = frame.transmissions.saturating_add(1);
         Some(bytes)
     }
 
-    pub(super) fn transmitted(&mut self, now: Instant) {
+    pub(super) fn handle_cap_sent(&mut self, now: Instant) {
         self.set_phase(Phase::AwaitingAck(self.schedule.ack_window(now)));
         if self
-            .attempted()
-            .is_some_and(|it| it.to == Address::BROADCAST)
+            .attempted_frame()
+            .is_some_and(|it| it.destination == Address::BROADCAST)
         {
-            self.finish_attempt(Delivery::Unconfirmed);
+            self.finish_attempt(TxStatus::Unconfirmed);
         }
     }
 
-    pub(super) fn acknowledged(&mut self, header: &Header, open: bool) {
+    pub(super) fn handle_ack(&mut self, header: &Header, open: bool) {
         let awaited = self.attempt.is_some_and(|attempt| {
             matches!(attempt.phase, Phase::AwaitingAck(_)) && attempt.sequence == header.sequence
         });
         if awaited
             && self
-                .attempted()
-                .is_some_and(|it| (it.to, it.open) == (header.from, open))
+                .attempted_frame()
+                .is_some_and(|it| (it.destination, it.is_unsecured) == (header.source, open))
         {
-            self.finish_attempt(Delivery::Acknowledged);
+            self.finish_attempt(TxStatus::Acknowledged);
         }
     }
 
-    fn unacknowledged(&mut self) {
-        self.set_phase(Phase::Undrawn);
+    fn handle_ack_timeout(&mut self) {
+        self.set_phase(Phase::NeedsBackoff);
         let limit = self.params.csma.max_retries.min(u8::MAX - 1);
-        if self.attempted().is_some_and(|it| it.transmissions > limit) {
+        if self.attempted_frame().is_some_and(|it| it.transmissions > limit) {
             count(&mut self.counters.unacknowledged);
-            self.finish_attempt(Delivery::Unacknowledged);
+            self.finish_attempt(TxStatus::Unacknowledged);
         } else {
             count(&mut self.counters.retries);
         }
     }
 
-    fn finish_attempt(&mut self, delivery: Delivery) {
-        if let Some(frame) = self.attempted() {
-            frame.state = State::Done(delivery);
-            let (to, data) = (frame.to, frame.command.is_none());
-            if data && delivery != Delivery::Unacknowledged {
+    fn finish_attempt(&mut self, delivery: TxStatus) {
+        if let Some(frame) = self.attempted_frame() {
+            frame.state = FrameState::Done(delivery);
+            let (to, data) = (frame.destination, frame.command.is_none());
+            if data && delivery != TxStatus::Unacknowledged {
                 // The pending bit has renewed the receiver's patience.
-                let rest = self.queue.waiting(to).filter(|frame| frame.is_cap());
-                rest.for_each(|frame| frame.state = State::Cap(None));
+                let rest = self.queue.waiting_for(to).filter(|frame| frame.is_cap());
+                rest.for_each(|frame| frame.state = FrameState::Cap(None));
             }
         }
         self.attempt = None;

@@ -4,13 +4,13 @@ mod beacons;
 mod booking;
 mod budget;
 mod contention;
-mod feeding;
+mod multicast;
 mod keys;
-mod members;
+mod devices;
 mod neighbours;
 mod origin;
 mod overlap;
-mod plan;
+mod radio_tasks;
 mod queue;
 mod receive;
 
@@ -19,42 +19,42 @@ use managed::ManagedSlice;
 use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
-use crate::agenda::Radio;
-use crate::cap::{AckDue, Sequences};
+use crate::scheduler::RadioState;
+use crate::cap::{PendingAck, SequenceNumbers};
 use crate::cipher::{Aes, Key};
-use crate::duty::{Airtime, Bucket};
-use crate::lease::{Lease, Needs, NoRoom};
+use crate::duty::{DutyStatus, DutyLedger};
+use crate::gts::{GtsAllocation, GtsRequirements, AllocationError};
 use crate::params::Params;
 use crate::phy::Band;
 use crate::placement::Placement;
-use crate::radio::{LEAD, Quality};
+use crate::radio::{LEAD_TIME, LinkQuality};
 use crate::schedule::Schedule;
-use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
+use crate::service::{ChannelAccess, Counters, TxStatus, ExtendedAddress, Payload, SendError, ShortAddress, FrameHandle};
 use crate::wire::Address;
-use beacons::Bulletin;
-pub use beacons::Receipt;
-use budget::Budget;
-use contention::Attempt;
-use keys::Keys;
-pub use members::Member;
-use members::Members;
+use beacons::NextBeacon;
+pub use beacons::AckToken;
+use budget::AirtimeBudget;
+use contention::CapAttempt;
+use keys::KeySchedule;
+pub use devices::DeviceEntry;
+use devices::DeviceTable;
 use neighbours::Neighbours;
-use origin::Origin;
-use plan::Task;
-pub use queue::Queued;
-use queue::{Queue, State};
+use origin::TimeOrigin;
+use radio_tasks::RadioTask;
+pub use queue::QueuedFrame;
+use queue::{TxQueue, FrameState};
 
 /// Events that wait to be taken. With no room left, frames are dropped unacknowledged.
-const EVENTS: usize = 8;
+const MAX_EVENTS: usize = 8;
 /// How many beacons announce an indirect frame before it is given up.
-const ANNOUNCEMENTS: u8 = 16;
+const MAX_ANNOUNCEMENTS: u8 = 16;
 /// A secured broadcast is longer than other frames by this many bytes.
-const GROUP_KEY_INDEX: usize = 1;
+const KEY_INDEX_LEN: usize = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CoordinatorConfig {
-    pub pan: u16,
-    pub address: Extended,
+    pub pan_id: u16,
+    pub address: ExtendedAddress,
     pub schedule: Schedule,
     pub params: Params,
     /// It must [fit](Placement::fits) the schedule.
@@ -70,9 +70,9 @@ pub struct CoordinatorConfig {
 /// A coordinator's memory. Whatever the entries hold is ignored.
 pub struct CoordinatorTables<'a> {
     /// One entry for each device that can be associated.
-    pub devices: ManagedSlice<'a, Member>,
+    pub devices: ManagedSlice<'a, DeviceEntry>,
     /// One entry for each frame that can wait, the MAC's own included.
-    pub queue: ManagedSlice<'a, Queued>,
+    pub queue: ManagedSlice<'a, QueuedFrame>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,54 +80,54 @@ pub struct CoordinatorTables<'a> {
 pub enum CoordinatorEvent {
     /// Also when a device associates again. It then keeps its short address and its lease. With a
     /// secured schedule it comes once the device has used the keys of a [`Coordinator::grant`].
-    Associated { device: Short, address: Extended },
+    Associated { device: ShortAddress, address: ExtendedAddress },
     /// It disassociated, or was silent for half an hour without having been given a lease.
-    Left { device: Short },
+    Left { device: ShortAddress },
     Received {
-        from: Short,
+        from: ShortAddress,
         payload: Payload,
-        access: Access,
-        quality: Quality,
+        access: ChannelAccess,
+        quality: LinkQuality,
         /// For [`Coordinator::acknowledge`], if beacons acknowledge this frame.
-        receipt: Option<Receipt>,
+        ack_token: Option<AckToken>,
     },
     /// A step of a handshake, which anybody can have sent. Only with a secured schedule.
-    Open {
-        from: Short,
-        address: Extended,
+    Unsecured {
+        from: ShortAddress,
+        address: ExtendedAddress,
         payload: Payload,
     },
     Sent {
-        ticket: Ticket,
-        to: Short,
-        delivery: Delivery,
+        handle: FrameHandle,
+        to: ShortAddress,
+        status: TxStatus,
     },
 }
 
 pub struct Coordinator<'a> {
-    pan: u16,
-    address: Extended,
+    pan_id: u16,
+    address: ExtendedAddress,
     epoch: u16,
     schedule: Schedule,
     params: Params,
-    origin: Origin,
+    origin: TimeOrigin,
     neighbours: Neighbours,
-    radio: Radio,
+    radio: RadioState,
     random: Rand32,
-    sequences: Sequences,
-    budget: Budget,
-    keys: Keys,
-    members: Members<'a>,
-    queue: Queue<'a>,
-    bulletin: Bulletin,
-    attempt: Option<Attempt>,
-    ack_due: Option<AckDue>,
-    events: Deque<CoordinatorEvent, EVENTS>,
-    running: Option<Task>,
+    sequences: SequenceNumbers,
+    budget: AirtimeBudget,
+    keys: KeySchedule,
+    devices: DeviceTable<'a>,
+    queue: TxQueue<'a>,
+    next_beacon: NextBeacon,
+    attempt: Option<CapAttempt>,
+    pending_ack: Option<PendingAck>,
+    events: Deque<CoordinatorEvent, MAX_EVENTS>,
+    running: Option<RadioTask>,
     /// The latest time that the port has given.
-    polled: Instant,
+    last_polled: Instant,
     /// Whether the layer above has queued a frame since then.
-    disturbed: bool,
+    has_new_work: bool,
     counters: Counters,
 }
 
@@ -136,45 +136,45 @@ impl<'a> Coordinator<'a> {
     /// coordinator with neighbours first listens for them, for some beacon intervals.
     pub fn new(config: CoordinatorConfig, tables: CoordinatorTables<'a>, now: Instant) -> Self {
         let schedule = config.schedule;
-        let budget = Budget::new(&schedule, config.params.duty_limit, now);
+        let budget = AirtimeBudget::new(&schedule, config.params.duty_limit, now);
         let mut random = Rand32::new(config.seed);
         let neighbours = Neighbours::new(config.placement, &schedule, now);
-        let affordable = budget.bucket.ready(schedule.beacon_airtime()) + LEAD;
+        let affordable = budget.ledger.affordable_at(schedule.beacon_airtime()) + LEAD_TIME;
         Self {
-            pan: config.pan,
+            pan_id: config.pan_id,
             address: config.address,
             epoch: config.epoch,
             schedule,
             params: config.params,
-            origin: Origin::at(affordable + neighbours.survey(&schedule)),
+            origin: TimeOrigin::at(affordable + neighbours.survey_time(&schedule)),
             neighbours,
-            radio: Radio::new(schedule.orders().spreading_factor),
-            sequences: Sequences::new(&mut random),
+            radio: RadioState::new(schedule.config().spreading_factor),
+            sequences: SequenceNumbers::new(&mut random),
             random,
             budget,
-            keys: Keys::new(config.aes, config.secret),
-            members: Members::new(tables.devices, schedule, config.placement),
-            queue: Queue::new(tables.queue),
-            bulletin: Bulletin::FIRST,
+            keys: KeySchedule::new(config.aes, config.secret),
+            devices: DeviceTable::new(tables.devices, schedule, config.placement),
+            queue: TxQueue::new(tables.queue),
+            next_beacon: NextBeacon::FIRST,
             attempt: None,
-            ack_due: None,
+            pending_ack: None,
             events: Deque::new(),
             running: None,
-            polled: now,
-            disturbed: false,
+            last_polled: now,
+            has_new_work: false,
             counters: Counters::default(),
         }
     }
 
-    pub fn pop_event(&mut self) -> Option<CoordinatorEvent> {
-        let Some((index, delivery)) = self.queue.finished() else {
+    pub fn poll_event(&mut self) -> Option<CoordinatorEvent> {
+        let Some((index, delivery)) = self.queue.next_finished() else {
             return self.events.pop_front();
         };
         let frame = &self.queue.frames()[index];
         let event = CoordinatorEvent::Sent {
-            ticket: frame.ticket,
-            to: frame.short(),
-            delivery,
+            handle: frame.handle,
+            to: frame.short_address(),
+            status: delivery,
         };
         self.queue.remove(index);
         Some(event)
@@ -182,25 +182,25 @@ impl<'a> Coordinator<'a> {
 
     /// Gives a device its slots, which it keeps however little it uses them. Needs that its lease
     /// already meets get that lease again.
-    pub fn lease(&mut self, device: Short, needs: Needs) -> Result<Lease, NoRoom> {
-        let before = self.lease_of(device);
-        let lease = self.members.lease(device, &needs);
-        if self.lease_of(device) != before {
+    pub fn allocate_gts(&mut self, device: ShortAddress, needs: GtsRequirements) -> Result<GtsAllocation, AllocationError> {
+        let before = self.allocation_of(device);
+        let lease = self.devices.allocate_gts(device, &needs);
+        if self.allocation_of(device) != before {
             self.unbook(device);
         }
         lease
     }
 
     /// Whether a device would get these slots if it gave its own up.
-    pub fn could_lease(&mut self, device: Short, needs: Needs) -> bool {
-        let lease = self.lease_of(device).unwrap_or(Lease::NONE);
-        self.members.allocator.would_fit(lease, &needs)
+    pub fn can_allocate_gts(&mut self, device: ShortAddress, needs: GtsRequirements) -> bool {
+        let lease = self.allocation_of(device).unwrap_or(GtsAllocation::NONE);
+        self.devices.allocator.would_fit(lease, &needs)
     }
 
     /// Frees the slots that are kept for a device from an earlier association, if `needs` can then
     /// be met. Its next lease is then made to measure, and not merely good enough.
-    pub fn vacate(&mut self, device: Short, needs: Needs) {
-        if self.could_lease(device, needs) && self.members.vacate(device) {
+    pub fn release_previous_gts(&mut self, device: ShortAddress, needs: GtsRequirements) {
+        if self.can_allocate_gts(device, needs) && self.devices.release_unused_gts(device) {
             self.unbook(device);
         }
     }
@@ -208,32 +208,32 @@ impl<'a> Coordinator<'a> {
     /// Ends an association, and has beacons tell the device. Its queued frames are reported. Its
     /// address and slots go to others once it cannot be using them: when it has associated again,
     /// or two hours after it was last heard.
-    pub fn expel(&mut self, device: Short) {
-        if self.members.candidate(device).is_some() {
+    pub fn expel(&mut self, device: ShortAddress) {
+        if self.devices.candidate(device).is_some() {
             self.abandon_frames(device);
         }
-        if self.members.expel(device, self.polled - self.origin) {
-            self.give_notice(device);
+        if self.devices.expel(device, self.last_polled - self.origin) {
+            self.announce_expulsion(device);
         }
     }
 
-    fn abandon_frames(&mut self, device: Short) {
-        (self.queue.waiting(Address::Short(device))).for_each(Queued::abandon);
+    fn abandon_frames(&mut self, device: ShortAddress) {
+        (self.queue.waiting_for(Address::Short(device))).for_each(QueuedFrame::abandon);
     }
 
     /// Queues a payload, at most 12 for one device. Anything but a slot frame may be for
     /// [`Short::BROADCAST`]. A CAP frame is given up once its receiver has stopped listening.
-    pub fn send(&mut self, to: Short, access: Access, payload: &[u8]) -> Result<Ticket, SendError> {
-        let member = self.members.get(to);
-        if member.is_none() && to != Short::BROADCAST {
-            return Err(SendError::Unknown);
+    pub fn send(&mut self, to: ShortAddress, access: ChannelAccess, payload: &[u8]) -> Result<FrameHandle, SendError> {
+        let member = self.devices.get(to);
+        if member.is_none() && to != ShortAddress::BROADCAST {
+            return Err(SendError::NotAssociated);
         }
         let state = match access {
-            Access::Slot if member.is_some_and(|it| it.lease.down.is_some()) => State::Unbooked,
-            Access::Slot => return Err(SendError::NoSlot),
-            Access::Cap => State::Cap(None),
-            Access::Beacon => State::Beacon,
-            Access::Indirect => State::Held(ANNOUNCEMENTS),
+            ChannelAccess::Slot if member.is_some_and(|it| it.allocation.downlink.is_some()) => FrameState::Unbooked,
+            ChannelAccess::Slot => return Err(SendError::NoGts),
+            ChannelAccess::Cap => FrameState::Cap(None),
+            ChannelAccess::Beacon => FrameState::Beacon,
+            ChannelAccess::Indirect => FrameState::Indirect(MAX_ANNOUNCEMENTS),
         };
         self.enqueue(to, state, payload, false)
     }
@@ -241,68 +241,68 @@ impl<'a> Coordinator<'a> {
     /// Queues a payload for a device's downlink slot, as a broadcast to all that share the slot.
     pub fn broadcast_in_slot(
         &mut self,
-        device: Short,
+        device: ShortAddress,
         payload: &[u8],
-    ) -> Result<Ticket, SendError> {
-        if payload.len() + GROUP_KEY_INDEX > self.schedule.max_payload() {
+    ) -> Result<FrameHandle, SendError> {
+        if payload.len() + KEY_INDEX_LEN > self.schedule.max_payload() {
             return Err(SendError::TooLong);
         }
-        let ticket = self.send(device, Access::Slot, payload)?;
+        let ticket = self.send(device, ChannelAccess::Slot, payload)?;
         if let Some(frame) = self.queue.get_mut(ticket) {
-            frame.is_for_sharers = true;
+            frame.is_slot_broadcast = true;
         }
         Ok(ticket)
     }
 
     fn enqueue(
         &mut self,
-        to: Short,
-        state: State,
+        to: ShortAddress,
+        state: FrameState,
         payload: &[u8],
         open: bool,
-    ) -> Result<Ticket, SendError> {
+    ) -> Result<FrameHandle, SendError> {
         let limit = self.payload_limit(state);
         let payload = (Payload::from_slice(payload).ok())
             .filter(|payload| payload.len() <= limit)
             .ok_or(SendError::TooLong)?;
-        let queued = self.queue.push(Queued {
-            to: Address::Short(to),
+        let queued = self.queue.push(QueuedFrame {
+            destination: Address::Short(to),
             state,
             payload,
-            open,
-            ..Queued::EMPTY
+            is_unsecured: open,
+            ..QueuedFrame::EMPTY
         });
         match queued {
-            Ok(_) => self.disturbed |= matches!(state, State::Cap(_)),
+            Ok(_) => self.has_new_work |= matches!(state, FrameState::Cap(_)),
             Err(_) => count(&mut self.counters.queue_full),
         }
         queued
     }
 
     /// The longest payload that an access can carry.
-    pub fn max_payload(&self, access: Access) -> usize {
+    pub fn max_payload(&self, access: ChannelAccess) -> usize {
         match access {
-            Access::Beacon => self.max_beacon_payload(),
+            ChannelAccess::Beacon => self.max_beacon_payload(),
             _ => self.schedule.max_payload(),
         }
     }
 
-    fn payload_limit(&self, state: State) -> usize {
+    fn payload_limit(&self, state: FrameState) -> usize {
         self.max_payload(match state {
-            State::Beacon => Access::Beacon,
-            _ => Access::Cap,
+            FrameState::Beacon => ChannelAccess::Beacon,
+            _ => ChannelAccess::Cap,
         })
     }
 
     /// Adds bytes to a frame that has not been on the air, if they fit.
-    pub fn append(&mut self, ticket: Ticket, bytes: &[u8]) -> bool {
+    pub fn append(&mut self, ticket: FrameHandle, bytes: &[u8]) -> bool {
         let (beacon, other) = (self.max_beacon_payload(), self.schedule.max_payload());
         let Some(frame) = self.queue.get_mut(ticket).filter(|it| it.is_unsent()) else {
             return false;
         };
         let limit = match frame.state {
-            State::Beacon => beacon,
-            _ if frame.is_for_sharers => other - GROUP_KEY_INDEX,
+            FrameState::Beacon => beacon,
+            _ if frame.is_slot_broadcast => other - KEY_INDEX_LEN,
             _ => other,
         };
         let added = frame.payload.len() + bytes.len() <= limit
@@ -315,61 +315,61 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Withdraws a frame that has not been on the air. No event follows.
-    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+    pub fn cancel(&mut self, ticket: FrameHandle) -> bool {
         let index = self.queue.position(ticket);
         let unsent = index.filter(|&index| self.queue.frames()[index].is_unsent());
         unsent.map(|index| self.queue.remove(index)).is_some()
     }
 
     /// Has the next beacon acknowledge a frame. Once that beacon has left, it does nothing.
-    pub fn acknowledge(&mut self, receipt: Receipt) {
-        if !self.bulletin.acknowledge(receipt) {
+    pub fn acknowledge(&mut self, receipt: AckToken) {
+        if !self.next_beacon.acknowledge(receipt) {
             count(&mut self.counters.late_receipts);
         }
     }
 
     /// The start of the slot in which a queued frame leaves; for the other accesses, the earliest
     /// that it can. `None` once it has left.
-    pub fn departure(&mut self, ticket: Ticket, now: Instant) -> Option<Instant> {
+    pub fn departure_time(&mut self, ticket: FrameHandle, now: Instant) -> Option<Instant> {
         self.book(now);
         let (schedule, time) = (&self.schedule, now - self.origin);
-        let beacon = schedule.beacon_start(self.bulletin.number);
+        let beacon = schedule.beacon_start(self.next_beacon.number);
         let departure = match self.queue.get_mut(ticket)?.state {
-            State::Booked { slot, .. } => schedule.slot_start(slot),
-            State::Cap(_) => schedule.after_periods(time, 0),
-            State::Beacon => beacon,
-            State::Feed => schedule.feed_after(time),
-            State::Held(_) => schedule.after_periods(beacon, 0),
-            State::Unbooked | State::Done(_) => return None,
+            FrameState::Booked { slot, .. } => schedule.slot_start(slot),
+            FrameState::Cap(_) => schedule.after_periods(time, 0),
+            FrameState::Beacon => beacon,
+            FrameState::Multicast => schedule.next_multicast_start(time),
+            FrameState::Indirect(_) => schedule.after_periods(beacon, 0),
+            FrameState::Unbooked | FrameState::Done(_) => return None,
         };
         Some(self.origin + departure)
     }
 
     /// The start of a device's first uplink slot after `after`.
-    pub fn next_uplink(&self, device: Short, after: Instant) -> Option<Instant> {
-        let cell = self.members.get(device)?.lease.up?;
+    pub fn next_uplink(&self, device: ShortAddress, after: Instant) -> Option<Instant> {
+        let cell = self.devices.get(device)?.allocation.uplink?;
         let from = self.schedule.slot_at(after - self.origin) + 1;
         Some(self.origin + (self.schedule).slot_start(self.schedule.next_slot(cell, from)))
     }
 
     /// How long a device takes to earn the airtime of an uplink slot frame with this much payload,
     /// and to fill its ledger from empty. Both are zero without the duty limit.
-    pub fn uplink_earning(&self, len: usize) -> (Duration, Duration) {
-        let spreading_factor = self.schedule.orders().spreading_factor;
+    pub fn uplink_refill_times(&self, len: usize) -> (Duration, Duration) {
+        let spreading_factor = self.schedule.config().spreading_factor;
         let enforced = self.params.duty_limit;
-        let bucket = Bucket::new(Band::Uplink, spreading_factor, enforced, Instant::ZERO);
+        let bucket = DutyLedger::new(Band::Uplink, spreading_factor, enforced, Instant::ZERO);
         let frame = bucket.time_to_earn(self.schedule.payload_airtime(len));
-        (frame, bucket.time_to_earn(bucket.size()))
+        (frame, bucket.time_to_earn(bucket.capacity()))
     }
 
     /// Has beacons carry Unix time, which was this many microseconds at that instant.
     pub fn set_utc(&mut self, utc: Option<(Instant, u64)>) {
-        self.bulletin.utc = utc;
+        self.next_beacon.utc = utc;
     }
 
     /// Has the beacons carry this status from now on.
     pub fn set_site_status(&mut self, status: crate::SiteStatus) {
-        self.bulletin.site_status = status;
+        self.next_beacon.site_status = status;
     }
 
     /// The time since beacon 0, which the devices follow.
@@ -377,25 +377,25 @@ impl<'a> Coordinator<'a> {
         at - self.origin
     }
 
-    pub fn address_of(&self, device: Short) -> Option<Extended> {
-        self.members.get(device).map(|member| member.address)
+    pub fn extended_address_of(&self, device: ShortAddress) -> Option<ExtendedAddress> {
+        self.devices.get(device).map(|member| member.address)
     }
 
     /// The short address that is kept for a device, even if it has no keys yet.
-    pub fn short_of(&self, address: Extended) -> Option<Short> {
-        self.members.find(address)
+    pub fn short_address_of(&self, address: ExtendedAddress) -> Option<ShortAddress> {
+        self.devices.find(address)
     }
 
-    pub fn lease_of(&self, device: Short) -> Option<Lease> {
-        self.members.get(device)?.current_lease()
+    pub fn allocation_of(&self, device: ShortAddress) -> Option<GtsAllocation> {
+        self.devices.get(device)?.current_allocation()
     }
 
     /// Every device that holds a lease.
-    pub fn leases(&self) -> impl Iterator<Item = (Short, Lease)> {
-        (self.members.iter()).filter_map(|(short, member)| Some((short, member.current_lease()?)))
+    pub fn allocations(&self) -> impl Iterator<Item = (ShortAddress, GtsAllocation)> {
+        (self.devices.iter()).filter_map(|(short, member)| Some((short, member.current_allocation()?)))
     }
 
-    pub fn address(&self) -> Extended {
+    pub fn address(&self) -> ExtendedAddress {
         self.address
     }
 
@@ -404,19 +404,19 @@ impl<'a> Coordinator<'a> {
     }
 
     pub fn has_neighbours(&self) -> bool {
-        self.neighbours.placement.of > 1
+        self.neighbours.placement.coordinators > 1
     }
 
     pub fn params(&self) -> Params {
         self.params
     }
 
-    pub fn airtime(&self, band: Band, now: Instant) -> Airtime {
+    pub fn duty_status(&self, band: Band, now: Instant) -> DutyStatus {
         match band {
-            Band::Common => self.budget.bucket.report(now),
+            Band::Common => self.budget.ledger.status(now),
             // A coordinator never sends there.
             Band::Uplink => {
-                Bucket::new(band, self.radio.spreading_factor, true, Instant::ZERO).report(now)
+                DutyLedger::new(band, self.radio.spreading_factor, true, Instant::ZERO).status(now)
             }
         }
     }

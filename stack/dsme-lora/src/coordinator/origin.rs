@@ -7,9 +7,9 @@ use micros::{Duration, Instant};
 /// When beacon 0 started, in microseconds. Keeping step with a faster neighbour moves it back,
 /// in the end to before the clock's own start.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Origin(i64);
+pub(super) struct TimeOrigin(i64);
 
-impl Origin {
+impl TimeOrigin {
     pub fn at(instant: Instant) -> Self {
         Self(instant.as_micros() as i64)
     }
@@ -19,7 +19,7 @@ impl Origin {
     }
 }
 
-impl Add<Duration> for Origin {
+impl Add<Duration> for TimeOrigin {
     type Output = Instant;
 
     fn add(self, time: Duration) -> Instant {
@@ -27,10 +27,10 @@ impl Add<Duration> for Origin {
     }
 }
 
-impl Sub<Origin> for Instant {
+impl Sub<TimeOrigin> for Instant {
     type Output = Duration;
 
-    fn sub(self, origin: Origin) -> Duration {
+    fn sub(self, origin: TimeOrigin) -> Duration {
         Duration::from_micros(self.as_micros().saturating_add_signed(-origin.0))
     }
 }

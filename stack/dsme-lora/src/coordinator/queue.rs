@@ -3,60 +3,60 @@
 use managed::ManagedSlice;
 use micros::Duration;
 
-use crate::service::{Delivery, Payload, SendError, Short, Ticket};
-use crate::wire::command::{LONGEST_COMMAND, MacCommand};
+use crate::service::{TxStatus, Payload, SendError, ShortAddress, FrameHandle};
+use crate::wire::command::{MAX_COMMAND_LEN, MacCommand};
 use crate::wire::{Address, Body, DATA_OVERHEAD};
 
 /// Frames for one device, in the CAP and otherwise each: enough for the fragments of 1 kB.
-const PER_DEVICE: usize = 12;
+const MAX_FRAMES_PER_DEVICE: usize = 12;
 /// With this many open frames queued, further handshakes have to wait.
-const OPEN: usize = 8;
+const MAX_UNSECURED_FRAMES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum FrameState {
     /// For a downlink slot that has not been chosen yet.
     Unbooked,
     Booked {
         slot: u64,
         /// Whether the device's fair share pays for it.
-        fair: bool,
+        within_share: bool,
     },
     /// For the CAP, until this network time. It is set by the first poll that sees the frame.
     Cap(Option<Duration>),
     Beacon,
-    Feed,
+    Multicast,
     /// To be announced by this many more beacons.
-    Held(u8),
+    Indirect(u8),
     /// Its `Sent` event has not been taken yet.
-    Done(Delivery),
+    Done(TxStatus),
 }
 
 /// One entry of a coordinator's queue.
 #[derive(Clone, Debug)]
-pub struct Queued {
-    pub(super) ticket: Ticket,
-    pub(super) to: Address,
-    pub(super) state: State,
+pub struct QueuedFrame {
+    pub(super) handle: FrameHandle,
+    pub(super) destination: Address,
+    pub(super) state: FrameState,
     /// The MAC's own frames have this instead of a payload, and no event.
     pub(super) command: Option<MacCommand>,
     pub(super) payload: Payload,
     pub(super) transmissions: u8,
     /// Whether it is part of a handshake: without protection, and without an event.
-    pub(super) open: bool,
+    pub(super) is_unsecured: bool,
     /// Whether it goes in the slot of `to`, but to every device that listens there.
-    pub(super) is_for_sharers: bool,
+    pub(super) is_slot_broadcast: bool,
 }
 
-impl Queued {
+impl QueuedFrame {
     pub const EMPTY: Self = Self {
-        ticket: Ticket(0),
-        to: Address::COORDINATOR,
-        state: State::Unbooked,
+        handle: FrameHandle(0),
+        destination: Address::COORDINATOR,
+        state: FrameState::Unbooked,
         command: None,
         payload: Payload::new(),
         transmissions: 0,
-        open: false,
-        is_for_sharers: false,
+        is_unsecured: false,
+        is_slot_broadcast: false,
     };
 
     pub(super) fn body(&self) -> Body<'_> {
@@ -64,27 +64,27 @@ impl Queued {
     }
 
     fn is_reported(&self) -> bool {
-        self.command.is_none() && !self.open
+        self.command.is_none() && !self.is_unsecured
     }
 
     /// Without protection.
     pub(super) fn frame_len(&self) -> usize {
-        (self.command).map_or(self.payload.len() + DATA_OVERHEAD, |_| LONGEST_COMMAND)
+        (self.command).map_or(self.payload.len() + DATA_OVERHEAD, |_| MAX_COMMAND_LEN)
     }
 
-    pub(super) fn short(&self) -> Short {
-        match self.to {
+    pub(super) fn short_address(&self) -> ShortAddress {
+        match self.destination {
             Address::Short(short) => short,
-            Address::Extended(_) => Short::BROADCAST,
+            Address::Extended(_) => ShortAddress::BROADCAST,
         }
     }
 
     pub(super) fn is_done(&self) -> bool {
-        matches!(self.state, State::Done(_))
+        matches!(self.state, FrameState::Done(_))
     }
 
     pub(super) fn is_cap(&self) -> bool {
-        matches!(self.state, State::Cap(_))
+        matches!(self.state, FrameState::Cap(_))
     }
 
     pub(super) fn is_unsent(&self) -> bool {
@@ -93,70 +93,70 @@ impl Queued {
 
     /// Ends a frame that is not going to be sent, or not again.
     pub(super) fn abandon(&mut self) {
-        self.state = State::Done(match self.transmissions {
-            0 => Delivery::NotSent,
-            _ => Delivery::Unacknowledged,
+        self.state = FrameState::Done(match self.transmissions {
+            0 => TxStatus::NotSent,
+            _ => TxStatus::Unacknowledged,
         });
     }
 }
 
 /// When it is full, sending is refused and requests from devices go unacknowledged.
-pub(super) struct Queue<'a> {
-    table: ManagedSlice<'a, Queued>,
+pub(super) struct TxQueue<'a> {
+    table: ManagedSlice<'a, QueuedFrame>,
     len: usize,
-    next_ticket: Ticket,
+    next_handle: FrameHandle,
 }
 
-impl<'a> Queue<'a> {
-    pub fn new(table: ManagedSlice<'a, Queued>) -> Self {
+impl<'a> TxQueue<'a> {
+    pub fn new(table: ManagedSlice<'a, QueuedFrame>) -> Self {
         Self {
             table,
             len: 0,
-            next_ticket: Ticket(0),
+            next_handle: FrameHandle(0),
         }
     }
 
-    pub fn frames(&self) -> &[Queued] {
+    pub fn frames(&self) -> &[QueuedFrame] {
         &self.table[..self.len]
     }
 
-    pub fn frames_mut(&mut self) -> &mut [Queued] {
+    pub fn frames_mut(&mut self) -> &mut [QueuedFrame] {
         &mut self.table[..self.len]
     }
 
-    pub fn position(&self, ticket: Ticket) -> Option<usize> {
-        self.frames().iter().position(|it| it.ticket == ticket)
+    pub fn position(&self, ticket: FrameHandle) -> Option<usize> {
+        self.frames().iter().position(|it| it.handle == ticket)
     }
 
-    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Queued> {
-        self.frames_mut().iter_mut().find(|it| it.ticket == ticket)
+    pub fn get_mut(&mut self, ticket: FrameHandle) -> Option<&mut QueuedFrame> {
+        self.frames_mut().iter_mut().find(|it| it.handle == ticket)
     }
 
     /// The frames for one receiver that are still to be sent.
-    pub fn waiting(&mut self, to: Address) -> impl Iterator<Item = &mut Queued> {
-        (self.frames_mut().iter_mut()).filter(move |it| it.to == to && !it.is_done())
+    pub fn waiting_for(&mut self, to: Address) -> impl Iterator<Item = &mut QueuedFrame> {
+        (self.frames_mut().iter_mut()).filter(move |it| it.destination == to && !it.is_done())
     }
 
     pub fn is_full(&self) -> bool {
         self.len == self.table.len()
     }
 
-    pub fn is_busy_with_open(&self) -> bool {
-        self.frames().iter().filter(|it| it.open).count() >= OPEN
+    pub fn is_at_unsecured_limit(&self) -> bool {
+        self.frames().iter().filter(|it| it.is_unsecured).count() >= MAX_UNSECURED_FRAMES
     }
 
     /// The last quarter is kept for the CAP and for devices with nothing queued. Of the rest, a
     /// device may hold as much as is still free, so busy devices end up with equal parts.
-    pub fn push(&mut self, frame: Queued) -> Result<Ticket, SendError> {
-        let alike = |it: &&mut Queued| (it.is_cap(), it.open) == (frame.is_cap(), frame.open);
-        let ahead = self.waiting(frame.to).filter(alike).count();
+    pub fn push(&mut self, frame: QueuedFrame) -> Result<FrameHandle, SendError> {
+        let alike = |it: &&mut QueuedFrame| (it.is_cap(), it.is_unsecured) == (frame.is_cap(), frame.is_unsecured);
+        let ahead = self.waiting_for(frame.destination).filter(alike).count();
         let crowded =
             4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
-        if self.is_full() || frame.command.is_none() && (ahead >= PER_DEVICE || crowded) {
-            return Err(SendError::Full);
+        if self.is_full() || frame.command.is_none() && (ahead >= MAX_FRAMES_PER_DEVICE || crowded) {
+            return Err(SendError::QueueFull);
         }
-        let ticket = self.next_ticket.issue();
-        self.table[self.len] = Queued { ticket, ..frame };
+        let ticket = self.next_handle.issue();
+        self.table[self.len] = QueuedFrame { handle: ticket, ..frame };
         self.len += 1;
         Ok(ticket)
     }
@@ -169,17 +169,17 @@ impl<'a> Queue<'a> {
     }
 
     /// Removes the MAC's own frames that are done with.
-    pub fn tidy(&mut self) {
-        let spent = |it: &Queued| it.is_done() && !it.is_reported();
+    pub fn remove_unreported(&mut self) {
+        let spent = |it: &QueuedFrame| it.is_done() && !it.is_reported();
         while let Some(index) = self.frames().iter().position(spent) {
             self.remove(index);
         }
     }
 
     /// The oldest frame whose outcome is to be reported.
-    pub fn finished(&self) -> Option<(usize, Delivery)> {
+    pub fn next_finished(&self) -> Option<(usize, TxStatus)> {
         (self.frames().iter().enumerate()).find_map(|(index, frame)| match frame.state {
-            State::Done(delivery) if frame.is_reported() => Some((index, delivery)),
+            FrameState::Done(delivery) if frame.is_reported() => Some((index, delivery)),
             _ => None,
         })
     }

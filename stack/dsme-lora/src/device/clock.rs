@@ -2,13 +2,13 @@
 
 use micros::{Duration, Instant};
 
-use crate::agenda::MARGIN;
+use crate::scheduler::TIMING_MARGIN;
 
 /// Rates are in units of 2^-32.
 const RATE_BITS: u32 = 32;
 const PPM: u32 = 4_295;
 /// How far a rate may have moved since it was measured, mostly with temperature.
-const WANDER: u32 = 5 * PPM;
+const MAX_WANDER: u32 = 5 * PPM;
 /// How far apart two clocks may run before the rate has been measured: 1.6 %.
 const TOLERANCE: u32 = 1 << (RATE_BITS - 6);
 /// How far a coordinator's clock may run from UTC.
@@ -24,19 +24,19 @@ pub const ROUNDING: Duration = Duration::from_micros(16);
 
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug)]
-pub struct Fix {
+pub struct SyncPoint {
     pub local: Instant,
     pub remote: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
-    anchor: Fix,
+    anchor: SyncPoint,
     /// What a span gains when it is converted to local time, and back.
     to_local: i32,
     to_remote: i32,
     /// The most by which these rates may be wrong.
-    doubt: u32,
+    rate_error: u32,
 }
 
 /// `to` plus the span from `from` to `value`, stretched by `rate`.
@@ -46,7 +46,7 @@ fn project(value: u64, from: u64, to: u64, rate: i32) -> u64 {
     to.saturating_add_signed(span.saturating_add(gain))
 }
 
-fn share(span: Duration, rate: u32) -> Duration {
+fn scale_by_rate(span: Duration, rate: u32) -> Duration {
     Duration::from_micros((span * rate.into()).as_micros() >> RATE_BITS)
 }
 
@@ -63,12 +63,12 @@ fn rate(part: Duration, whole: Duration) -> i32 {
 impl Clock {
     /// A clock as good as one that has followed beacons for long, and heard one at time zero.
     pub fn settled() -> Self {
-        let mut clock = Estimator::new(Fix {
+        let mut clock = ClockEstimator::new(SyncPoint {
             local: Instant::ZERO,
             remote: Duration::ZERO,
         })
         .clock;
-        clock.doubt = rate(MARGIN, BASELINE) as u32 + WANDER;
+        clock.rate_error = rate(TIMING_MARGIN, BASELINE) as u32 + MAX_WANDER;
         clock
     }
 
@@ -93,23 +93,23 @@ impl Clock {
     }
 
     pub fn is_calibrated(&self) -> bool {
-        self.doubt != TOLERANCE
+        self.rate_error != TOLERANCE
     }
 
     /// The most by which a conversion at `at` may be wrong.
     pub fn uncertainty(&self, at: Instant) -> Duration {
-        MARGIN + share(distance(at, self.anchor.local), self.doubt)
+        TIMING_MARGIN + scale_by_rate(distance(at, self.anchor.local), self.rate_error)
     }
 
     /// For how long after the last beacon the uncertainty stays within `limit`.
     pub fn holdover(&self, limit: Duration) -> Duration {
-        (limit - MARGIN) * (1 << RATE_BITS) / self.doubt.into()
+        (limit - TIMING_MARGIN) * (1 << RATE_BITS) / self.rate_error.into()
     }
 
     /// A clock whose remote side is UTC, which was `utc` at network time `time`.
     pub fn to_utc(mut self, time: Duration, utc: u64) -> Self {
         self.anchor.remote = Duration::from_micros(utc) + (self.anchor.remote - time);
-        self.doubt += COORDINATOR_ERROR;
+        self.rate_error += COORDINATOR_ERROR;
         self
     }
 
@@ -120,20 +120,20 @@ impl Clock {
 
 /// Keeps a [`Clock`] up to date from beacons.
 #[derive(Clone, Copy, Debug)]
-pub struct Estimator {
+pub struct ClockEstimator {
     pub clock: Clock,
-    base: Fix,
-    next_base: Fix,
+    base: SyncPoint,
+    next_base: SyncPoint,
 }
 
-impl Estimator {
-    pub fn new(fix: Fix) -> Self {
+impl ClockEstimator {
+    pub fn new(fix: SyncPoint) -> Self {
         Self {
             clock: Clock {
                 anchor: fix,
                 to_local: 0,
                 to_remote: 0,
-                doubt: TOLERANCE,
+                rate_error: TOLERANCE,
             },
             base: fix,
             next_base: fix,
@@ -141,17 +141,17 @@ impl Estimator {
     }
 
     /// Whether a fix can come from the same coordinator clock as the last.
-    pub fn continues(&self, fix: Fix) -> bool {
+    pub fn is_consistent(&self, fix: SyncPoint) -> bool {
         let anchor = self.clock.anchor;
         let span = fix.remote - anchor.remote;
-        span > Duration::ZERO && distance(anchor.local + span, fix.local) <= span / 64 + MARGIN * 2
+        span > Duration::ZERO && distance(anchor.local + span, fix.local) <= span / 64 + TIMING_MARGIN * 2
     }
 
     /// Takes in a fix that [continues](Self::continues) the earlier ones. One that the measured
     /// rate did not foresee starts the measurement over.
-    pub fn observe(&mut self, fix: Fix) {
+    pub fn observe(&mut self, fix: SyncPoint) {
         let error = distance(self.clock.local(fix.remote), fix.local);
-        if error > self.clock.uncertainty(fix.local) + MARGIN
+        if error > self.clock.uncertainty(fix.local) + TIMING_MARGIN
             || fix.remote - self.clock.anchor.remote > MAX_GAP
         {
             *self = Self::new(fix);
@@ -169,7 +169,7 @@ impl Estimator {
             anchor: fix,
             to_local: sign * rate(gap, remote),
             to_remote: -sign * rate(gap, local),
-            doubt: rate(MARGIN, remote) as u32 + WANDER,
+            rate_error: rate(TIMING_MARGIN, remote) as u32 + MAX_WANDER,
         };
     }
 }

@@ -3,67 +3,67 @@
 use micros::{Instant, count};
 
 use super::Device;
-use super::plan::Task;
-use crate::agenda::{Agenda, Window, is_late};
-use crate::cap::{REPLY_PERIODS, backoff_range};
-use crate::phy::symbols;
-use crate::radio::{FrameBytes, LEAD, Operation};
-use crate::service::{Access, Delivery, Ticket};
-use crate::wire::command::{LONGEST_COMMAND, MacCommand};
-use crate::wire::security::LINK_OVERHEAD;
+use super::radio_tasks::RadioTask;
+use crate::scheduler::{RadioScheduler, RxWindow, is_late};
+use crate::cap::{REPLY_WAIT_PERIODS, backoff_range};
+use crate::phy::symbol_time;
+use crate::radio::{FrameBytes, LEAD_TIME, Operation};
+use crate::service::{ChannelAccess, TxStatus, FrameHandle};
+use crate::wire::command::{MAX_COMMAND_LEN, MacCommand};
+use crate::wire::security::LINK_KEY_OVERHEAD;
 use crate::wire::{Address, Body, DATA_OVERHEAD, Header};
 
 /// How far into a backoff period the channel is assessed, in LoRa symbols. A preamble that starts
 /// with the period is then seen even if the two clocks differ by this much.
-const DETECT_SYMBOLS: u16 = 4;
+const CCA_OFFSET_SYMBOLS: u16 = 4;
 
 /// For this many periods after an exchange of its own, a device has the floor: other contenders are
 /// still waiting for a clear contention window. Its next command or request then goes with the
 /// least delay, so that the several steps of joining follow one another closely.
-const FLOOR_PERIODS: u32 = 8;
+const FOLLOW_UP_PERIODS: u32 = 8;
 const FOLLOW_UP_RANGE: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Job {
+enum CapFrame {
     /// The oldest CAP frame of the mailbox.
-    Data(Ticket),
-    Errand(MacCommand),
+    Data(FrameHandle),
+    Command(MacCommand),
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     /// A backoff is to be drawn.
-    Undrawn,
+    NeedsBackoff,
     /// The channel is to be assessed this many more times from this period on; then the frame goes.
     Sensing {
         period: u64,
-        left: u8,
+        ccas_left: u8,
     },
-    AwaitingAck(Window),
+    AwaitingAck(RxWindow),
 }
 
 /// One frame on its way through the CAP.
 #[derive(Clone, Copy, Debug)]
-pub struct Attempt {
-    job: Job,
+pub struct CapAttempt {
+    frame: CapFrame,
     phase: Phase,
     len: u8,
     sequence: u8,
     /// The number of backoff periods to draw from.
-    range: u32,
+    backoff_range: u32,
     /// Whether its first backoff is the short one of a device that has the floor.
-    follows_up: bool,
+    is_follow_up: bool,
     backoffs: u8,
     transmissions: u8,
 }
 
-impl Attempt {
-    pub fn carries(&self, ticket: Ticket) -> bool {
-        self.job == Job::Data(ticket)
+impl CapAttempt {
+    pub fn carries(&self, ticket: FrameHandle) -> bool {
+        self.frame == CapFrame::Data(ticket)
     }
 
-    pub fn is_errand(&self) -> bool {
-        matches!(self.job, Job::Errand(_))
+    pub fn is_command(&self) -> bool {
+        matches!(self.frame, CapFrame::Command(_))
     }
 
     pub fn awaits_ack(&self) -> bool {
@@ -72,18 +72,18 @@ impl Attempt {
 
     /// An association request gives up at the first obstacle, so that devices which have begun
     /// to join can finish before more begin.
-    fn yields(&self) -> bool {
-        self.job == Job::Errand(MacCommand::AssociationRequest)
+    fn is_single_try(&self) -> bool {
+        self.frame == CapFrame::Command(MacCommand::AssociationRequest)
     }
 
     fn is_broadcast(&self) -> bool {
-        matches!(self.job, Job::Errand(MacCommand::GtsNotify(_)))
+        matches!(self.frame, CapFrame::Command(MacCommand::GtsNotify(_)))
     }
 }
 
 impl Device {
     /// Puts the next step of the current attempt on the agenda, starting one if there is work.
-    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut Agenda<Task>) {
+    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         if self.attempt.is_none() {
             self.attempt = self.next_attempt(now);
         }
@@ -92,99 +92,99 @@ impl Device {
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
         if let Phase::AwaitingAck(window) = attempt.phase {
-            return agenda.listen(window, Task::Ack);
+            return agenda.offer_window(window, RadioTask::AwaitAck);
         }
         loop {
-            if let Phase::Sensing { period, left } = attempt.phase {
+            if let Phase::Sensing { period, ccas_left: left } = attempt.phase {
                 let start = schedule.period_start(period);
-                let offset = if left > 0 { DETECT_SYMBOLS } else { 0 };
-                let at = clock.local(start + symbols(self.radio.spreading_factor, offset));
+                let offset = if left > 0 { CCA_OFFSET_SYMBOLS } else { 0 };
+                let at = clock.local(start + symbol_time(self.radio.spreading_factor, offset));
                 if !is_late(at, now) {
                     // Only this interval's beacon shows that the coordinator has not restarted
                     // and given this device's address to another.
-                    let current = schedule.beacon_of(schedule.slot_at(start)) == tracker.last;
+                    let current = schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_heard;
                     if current && tracker.may_send(at) {
-                        agenda.act(at, Task::Contend);
+                        agenda.offer_action(at, RadioTask::Csma);
                     }
                     return;
                 }
             }
             let len = usize::from(attempt.len);
-            let longest = schedule.exchange_periods(schedule.max_frame());
+            let longest = schedule.exchange_periods(schedule.max_frame_len());
             let affordable = self
                 .common_duty
-                .ready(schedule.airtime(len + schedule.if_secured(LINK_OVERHEAD)) * 2);
-            let (range, left) = match core::mem::take(&mut attempt.follows_up) && affordable <= now
+                .affordable_at(schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD)) * 2);
+            let (range, left) = match core::mem::take(&mut attempt.is_follow_up) && affordable <= now
             {
                 true => (FOLLOW_UP_RANGE, 1),
                 false => (
-                    attempt.range,
+                    attempt.backoff_range,
                     u32::from(self.params.csma.contention_window).clamp(1, longest),
                 ),
             };
-            let from = schedule.period_after(clock.remote(affordable.max(now + LEAD)));
+            let from = schedule.period_after(clock.remote(affordable.max(now + LEAD_TIME)));
             let length = left + schedule.exchange_periods(len);
             attempt.phase = Phase::Sensing {
-                period: schedule.back_off(from, range, length, &mut self.random),
-                left: left as u8,
+                period: schedule.draw_backoff(from, range, length, &mut self.random),
+                ccas_left: left as u8,
             };
         }
     }
 
-    fn next_attempt(&mut self, now: Instant) -> Option<Attempt> {
+    fn next_attempt(&mut self, now: Instant) -> Option<CapAttempt> {
         let range = backoff_range(self.params.csma.min_be);
-        let (job, len, range, joining) = match self.errand.filter(|errand| errand.unsent) {
+        let (job, len, range, joining) = match self.pending_command.filter(|errand| errand.is_unsent) {
             Some(errand) => (
-                Job::Errand(errand.command),
-                LONGEST_COMMAND,
-                range + self.spread,
-                self.spread == 0,
+                CapFrame::Command(errand.command),
+                MAX_COMMAND_LEN,
+                range + self.command_spread,
+                self.command_spread == 0,
             ),
             None => {
-                let frame = self.mailbox.head(Access::Cap)?;
+                let frame = self.mailbox.head(ChannelAccess::Cap)?;
                 let len = frame.payload.len() + DATA_OVERHEAD;
-                (Job::Data(frame.ticket), len, range, frame.wants_reply)
+                (CapFrame::Data(frame.handle), len, range, frame.wants_reply)
             }
         };
-        Some(Attempt {
-            job,
-            phase: Phase::Undrawn,
+        Some(CapAttempt {
+            frame: job,
+            phase: Phase::NeedsBackoff,
             len: len as u8,
-            sequence: self.sequences.next(matches!(job, Job::Data(_))),
-            range,
-            follows_up: joining && now < self.floor_until,
+            sequence: self.sequences.next(matches!(job, CapFrame::Data(_))),
+            backoff_range: range,
+            is_follow_up: joining && now < self.follow_up_until,
             backoffs: 0,
             transmissions: 0,
         })
     }
 
     /// The step that was planned for `at`.
-    pub(super) fn contend(&mut self, at: Instant) -> Option<(Operation, Task)> {
+    pub(super) fn next_csma_operation(&mut self, at: Instant) -> Option<(Operation, RadioTask)> {
         let attempt = self.attempt?;
-        if !matches!(attempt.phase, Phase::Sensing { left: 0, .. }) {
-            return Some((Operation::Detect, Task::Detect));
+        if !matches!(attempt.phase, Phase::Sensing { ccas_left: 0, .. }) {
+            return Some((Operation::Detect, RadioTask::Cca));
         }
-        self.attempt.as_mut()?.phase = Phase::Undrawn;
-        let frame = self.cap_frame(&attempt)?;
+        self.attempt.as_mut()?.phase = Phase::NeedsBackoff;
+        let frame = self.build_cap_frame(&attempt)?;
         let tracker = self.tracker.as_ref()?;
         let airtime = tracker.schedule.airtime(frame.len());
-        if !self.common_duty.spend(airtime, micros::Duration::ZERO, at) {
+        if !self.common_duty.try_spend(airtime, micros::Duration::ZERO, at) {
             count(&mut self.counters.duty_deferrals);
             return None;
         }
         // The reply can come although the acknowledgement is lost, so listening starts now.
-        let until = tracker.after_periods(at, REPLY_PERIODS);
-        let wants_reply = match (attempt.job, &mut self.errand) {
-            (Job::Errand(command), Some(errand)) => {
+        let until = tracker.after_periods(at, REPLY_WAIT_PERIODS);
+        let wants_reply = match (attempt.frame, &mut self.pending_command) {
+            (CapFrame::Command(command), Some(errand)) => {
                 errand.sent_at = at;
-                if errand.has_answer() {
-                    errand.answer_until = until;
+                if errand.expects_response() {
+                    errand.response_deadline = until;
                 }
                 command == MacCommand::DataRequest && self.params.indirect
             }
             _ => {
-                let frame = self.mailbox.head(Access::Cap)?;
-                frame.tried = true;
+                let frame = self.mailbox.head(ChannelAccess::Cap)?;
+                frame.was_transmitted = true;
                 frame.wants_reply
             }
         };
@@ -192,46 +192,46 @@ impl Device {
             self.reply_until = until;
         }
         self.attempt.as_mut()?.transmissions += 1;
-        Some((Operation::Transmit(frame), Task::Contend))
+        Some((Operation::Transmit(frame), RadioTask::Csma))
     }
 
-    fn cap_frame(&mut self, attempt: &Attempt) -> Option<FrameBytes> {
+    fn build_cap_frame(&mut self, attempt: &CapAttempt) -> Option<FrameBytes> {
         let extended = Address::Extended(self.address);
-        let (from, to) = match (attempt.job, self.member()) {
+        let (from, to) = match (attempt.frame, self.association()) {
             (_, None) => (extended, Address::COORDINATOR),
-            (Job::Errand(MacCommand::Disassociation), Some(member)) => {
+            (CapFrame::Command(MacCommand::Disassociation), Some(member)) => {
                 (extended, member.coordinator)
             }
             (_, Some(member)) if attempt.is_broadcast() => {
-                (Address::Short(member.short), Address::BROADCAST)
+                (Address::Short(member.short_address), Address::BROADCAST)
             }
-            (_, Some(member)) => (Address::Short(member.short), Address::COORDINATOR),
+            (_, Some(member)) => (Address::Short(member.short_address), Address::COORDINATOR),
         };
         let header = Header {
             ack_request: !attempt.is_broadcast(),
-            ..Header::new(self.tracker.as_ref()?.pan, from, to, attempt.sequence)
+            ..Header::new(self.tracker.as_ref()?.pan_id, from, to, attempt.sequence)
         };
-        let plain = header.emit(match attempt.job {
-            Job::Errand(command) => Body::Command(command),
-            Job::Data(_) => Body::Data(&self.mailbox.head(Access::Cap)?.payload),
+        let plain = header.emit(match attempt.frame {
+            CapFrame::Command(command) => Body::Command(command),
+            CapFrame::Data(_) => Body::Data(&self.mailbox.head(ChannelAccess::Cap)?.payload),
         });
-        self.seal(plain)
+        self.secure_frame(plain)
     }
 
-    pub(super) fn assessed(&mut self, clear: bool, now: Instant) {
+    pub(super) fn handle_cca(&mut self, clear: bool, now: Instant) {
         let Some(attempt) = &mut self.attempt else {
             return;
         };
         let csma = self.params.csma;
         match &mut attempt.phase {
-            Phase::Sensing { period, left } if clear => {
+            Phase::Sensing { period, ccas_left: left } if clear => {
                 *period += 1;
                 *left = left.saturating_sub(1);
             }
             _ => {
-                attempt.phase = Phase::Undrawn;
-                attempt.range = (2 * attempt.range).min(backoff_range(csma.max_be));
-                if attempt.backoffs >= csma.max_backoffs || attempt.yields() {
+                attempt.phase = Phase::NeedsBackoff;
+                attempt.backoff_range = (2 * attempt.backoff_range).min(backoff_range(csma.max_be));
+                if attempt.backoffs >= csma.max_backoffs || attempt.is_single_try() {
                     count(&mut self.counters.access_failures);
                     self.give_up(now);
                 } else {
@@ -241,46 +241,46 @@ impl Device {
         }
     }
 
-    pub(super) fn transmitted(&mut self, now: Instant) {
+    pub(super) fn handle_cap_sent(&mut self, now: Instant) {
         let (Some(attempt), Some(tracker)) = (&mut self.attempt, &self.tracker) else {
             return;
         };
         attempt.phase = Phase::AwaitingAck(tracker.schedule.ack_window(now));
         if attempt.is_broadcast() {
-            self.take_floor(now);
-            self.finish_attempt(Delivery::Unconfirmed, now);
+            self.open_follow_up_window(now);
+            self.finish_attempt(TxStatus::Unconfirmed, now);
         }
     }
 
-    pub(super) fn take_floor(&mut self, now: Instant) {
+    pub(super) fn open_follow_up_window(&mut self, now: Instant) {
         if let Some(tracker) = &self.tracker {
-            self.floor_until = tracker.after_periods(now, FLOOR_PERIODS);
+            self.follow_up_until = tracker.after_periods(now, FOLLOW_UP_PERIODS);
         }
     }
 
-    pub(super) fn acknowledged(&mut self, sequence: u8, now: Instant) {
+    pub(super) fn handle_ack(&mut self, sequence: u8, now: Instant) {
         if (self.attempt).is_some_and(|it| it.awaits_ack() && it.sequence == sequence) {
-            self.confirm(now);
-            self.finish_attempt(Delivery::Acknowledged, now);
+            self.confirm_association(now);
+            self.finish_attempt(TxStatus::Acknowledged, now);
         }
     }
 
     /// Retries or gives up if the acknowledgement can no longer come.
-    pub(super) fn check_ack(&mut self, now: Instant) {
+    pub(super) fn check_ack_timeout(&mut self, now: Instant) {
         let Some(attempt) = &mut self.attempt else {
             return;
         };
-        if !matches!(attempt.phase, Phase::AwaitingAck(it) if self.radio.entry(it, now).is_none()) {
+        if !matches!(attempt.phase, Phase::AwaitingAck(it) if self.radio.listen_start(it, now).is_none()) {
             return;
         }
         let csma = self.params.csma;
-        if attempt.transmissions > csma.max_retries.min(u8::MAX - 1) || attempt.yields() {
+        if attempt.transmissions > csma.max_retries.min(u8::MAX - 1) || attempt.is_single_try() {
             count(&mut self.counters.unacknowledged);
             self.give_up(now);
         } else {
             count(&mut self.counters.retries);
-            (attempt.phase, attempt.backoffs) = (Phase::Undrawn, 0);
-            attempt.range = backoff_range(csma.min_be);
+            (attempt.phase, attempt.backoffs) = (Phase::NeedsBackoff, 0);
+            attempt.backoff_range = backoff_range(csma.min_be);
         }
     }
 
@@ -288,19 +288,19 @@ impl Device {
         let tried = (self.attempt).is_some_and(|attempt| attempt.transmissions > 0);
         if let Some(tracker) = &mut self.tracker {
             // If the device has been expelled, the next beacon will say so.
-            tracker.wake();
+            tracker.require_next_beacon();
         }
         let delivery = match tried {
-            true => Delivery::Unacknowledged,
-            false => Delivery::NotSent,
+            true => TxStatus::Unacknowledged,
+            false => TxStatus::NotSent,
         };
         self.finish_attempt(delivery, now);
     }
 
-    fn finish_attempt(&mut self, delivery: Delivery, now: Instant) {
-        match self.attempt.take().map(|attempt| attempt.job) {
-            Some(Job::Errand(_)) => self.errand_sent(delivery, now),
-            Some(Job::Data(_)) => self.mailbox.finish(Access::Cap, delivery),
+    fn finish_attempt(&mut self, delivery: TxStatus, now: Instant) {
+        match self.attempt.take().map(|attempt| attempt.frame) {
+            Some(CapFrame::Command(_)) => self.handle_command_sent(delivery, now),
+            Some(CapFrame::Data(_)) => self.mailbox.finish(ChannelAccess::Cap, delivery),
             None => {}
         }
     }

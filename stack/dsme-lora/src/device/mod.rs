@@ -2,12 +2,12 @@
 
 mod clock;
 mod contention;
-mod habits;
+mod idle;
 mod keys;
-mod link;
+mod association;
 mod mailbox;
 mod neighbour_scan;
-mod plan;
+mod radio_tasks;
 mod receive;
 mod scan;
 mod tracker;
@@ -15,30 +15,30 @@ mod tracker;
 use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
-use crate::agenda::Radio;
-use crate::cap::{AckDue, Sequences};
+use crate::scheduler::RadioState;
+use crate::cap::{PendingAck, SequenceNumbers};
 use crate::cipher::Aes;
-use crate::duty::{Airtime, Bucket};
-use crate::lease::Lease;
+use crate::duty::{DutyStatus, DutyLedger};
+use crate::gts::GtsAllocation;
 use crate::params::Params;
 use crate::phy::Band;
-use crate::radio::Quality;
+use crate::radio::LinkQuality;
 use crate::schedule::Schedule;
-use crate::service::{Access, Counters, Delivery, Extended, Payload, SendError, Short, Ticket};
+use crate::service::{ChannelAccess, Counters, TxStatus, ExtendedAddress, Payload, SendError, ShortAddress, FrameHandle};
 use clock::{Clock, ROUNDING};
-use contention::Attempt;
-pub use habits::Habits;
-use keys::Keys;
-use link::{Errand, Link, Membership, Stage};
+use contention::CapAttempt;
+pub use idle::IdleListening;
+use keys::KeyState;
+use association::{PendingCommand, AssociationState, Association, Stage};
 use mailbox::Mailbox;
 use neighbour_scan::NeighbourScan;
-use plan::Task;
+use radio_tasks::RadioTask;
 use scan::Scan;
-use tracker::Tracker;
+use tracker::BeaconTracker;
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceConfig {
-    pub address: Extended,
+    pub address: ExtendedAddress,
     /// 7 to 12. Everything else about the schedule comes from beacons.
     pub spreading_factor: u8,
     pub params: Params,
@@ -55,35 +55,35 @@ pub enum DeviceEvent {
     /// until [`Device::secure`].
     Associated,
     /// A step of a handshake, which anybody can have sent.
-    Open(Payload),
+    Unsecured(Payload),
     /// The group key changes within this time: fetch the next for [`Device::rekey`].
-    StaleKey {
+    GroupKeyExpiring {
         within: Duration,
     },
     /// The adopted lease is usable. It comes again after each search that finds the same network.
     Ready,
     /// The association is gone. Every open ticket has been reported before.
-    Lost(Loss),
+    Lost(LossReason),
     Received {
         payload: Payload,
-        access: Access,
-        quality: Quality,
+        access: ChannelAccess,
+        quality: LinkQuality,
         broadcast: bool,
     },
     Sent {
-        ticket: Ticket,
-        delivery: Delivery,
+        handle: FrameHandle,
+        status: TxStatus,
     },
 }
 
 /// Why an association ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Loss {
+pub enum LossReason {
     /// The coordinator has restarted or been replaced.
-    Epoch,
+    CoordinatorChanged,
     /// The coordinator has acknowledged nothing for two hours.
-    Sync,
+    AckTimeout,
     Expelled,
     /// By [`Device::leave`] or [`Device::rejoin`].
     Left,
@@ -98,20 +98,20 @@ pub struct Device {
     params: Params,
     secured: bool,
     /// Whether the layer above has changed something since the last poll.
-    disturbed: bool,
-    follows_feed: bool,
+    has_new_work: bool,
+    receives_multicast: bool,
     /// Times in a row that it was turned away.
     refusals: u16,
     /// The backoff periods over which the next errand is spread.
-    spread: u32,
-    sequences: Sequences,
-    link: Link,
-    errand: Option<Errand>,
-    running: Option<Task>,
-    attempt: Option<Attempt>,
-    radio: Radio,
+    command_spread: u32,
+    sequences: SequenceNumbers,
+    state: AssociationState,
+    pending_command: Option<PendingCommand>,
+    running: Option<RadioTask>,
+    attempt: Option<CapAttempt>,
+    radio: RadioState,
     /// The network last heard. It is kept during a search, to tell whether it is found again.
-    tracker: Option<Tracker>,
+    tracker: Option<BeaconTracker>,
     scan: Option<Scan>,
     /// Set while the coordinator's backhaul is down. It outlasts an association, so that a device
     /// which comes back from a false coordinator does not leave again at once.
@@ -122,33 +122,33 @@ pub struct Device {
     reply_until: Instant,
     broadcast_until: Instant,
     /// Until when its last exchange in the CAP keeps other contenders off.
-    floor_until: Instant,
-    ack_due: Option<AckDue>,
-    address: Extended,
+    follow_up_until: Instant,
+    pending_ack: Option<PendingAck>,
+    address: ExtendedAddress,
     random: Rand32,
     utc: Option<Clock>,
-    common_duty: Bucket,
-    uplink_duty: Bucket,
+    common_duty: DutyLedger,
+    uplink_duty: DutyLedger,
     counters: Counters,
     aes: Aes,
-    keys: Keys,
+    keys: KeyState,
     mailbox: Mailbox,
 }
 
 impl Device {
     pub fn new(config: DeviceConfig, now: Instant) -> Self {
-        let radio = Radio::new(config.spreading_factor);
+        let radio = RadioState::new(config.spreading_factor);
         let bucket =
-            |band| Bucket::new(band, radio.spreading_factor, config.params.duty_limit, now);
+            |band| DutyLedger::new(band, radio.spreading_factor, config.params.duty_limit, now);
         let mut random = Rand32::new_inc(config.seed, config.address.0);
         Self {
             address: config.address,
             params: config.params,
             secured: config.secured,
             aes: config.aes,
-            keys: Keys::NONE,
+            keys: KeyState::NONE,
             radio,
-            sequences: Sequences::new(&mut random),
+            sequences: SequenceNumbers::new(&mut random),
             random,
             common_duty: bucket(Band::Common),
             uplink_duty: bucket(Band::Uplink),
@@ -157,64 +157,64 @@ impl Device {
             neighbour_scan: None,
             site_epoch: 0,
             utc: None,
-            link: Link::Joining,
+            state: AssociationState::Joining,
             refusals: 0,
-            errand: None,
-            spread: link::JOIN_SPREAD,
+            pending_command: None,
+            command_spread: association::JOIN_SPREAD,
             attempt: None,
             reply_until: Instant::ZERO,
             broadcast_until: Instant::ZERO,
-            floor_until: Instant::ZERO,
-            ack_due: None,
+            follow_up_until: Instant::ZERO,
+            pending_ack: None,
             mailbox: Mailbox::new(),
             running: None,
-            disturbed: false,
-            follows_feed: false,
+            has_new_work: false,
+            receives_multicast: false,
             counters: Counters::default(),
         }
     }
 
-    pub fn pop_event(&mut self) -> Option<DeviceEvent> {
-        self.mailbox.pop_event()
+    pub fn poll_event(&mut self) -> Option<DeviceEvent> {
+        self.mailbox.poll_event()
     }
 
     /// Queues a payload for the coordinator. The queue holds four. A slot frame is sent once, and
     /// frees its place then.
-    pub fn send(&mut self, access: Access, payload: &[u8]) -> Result<Ticket, SendError> {
+    pub fn send(&mut self, access: ChannelAccess, payload: &[u8]) -> Result<FrameHandle, SendError> {
         self.enqueue(access, false, payload)
     }
 
     /// Sends in the CAP, then listens there until the coordinator has replied, for at most 256
     /// backoff periods.
-    pub fn request(&mut self, payload: &[u8]) -> Result<Ticket, SendError> {
-        self.enqueue(Access::Cap, true, payload)
+    pub fn request(&mut self, payload: &[u8]) -> Result<FrameHandle, SendError> {
+        self.enqueue(ChannelAccess::Cap, true, payload)
     }
 
     fn enqueue(
         &mut self,
-        access: Access,
+        access: ChannelAccess,
         wants_reply: bool,
         payload: &[u8],
-    ) -> Result<Ticket, SendError> {
-        let (member, tracker) = (self.member().zip(self.tracker.as_ref()))
+    ) -> Result<FrameHandle, SendError> {
+        let (member, tracker) = (self.association().zip(self.tracker.as_ref()))
             .filter(|(member, _)| member.stage != Stage::Leaving)
-            .ok_or(SendError::Unknown)?;
-        if access != Access::Cap && (access != Access::Slot || member.lease.up.is_none()) {
-            return Err(SendError::NoSlot);
+            .ok_or(SendError::NotAssociated)?;
+        if access != ChannelAccess::Cap && (access != ChannelAccess::Slot || member.allocation.uplink.is_none()) {
+            return Err(SendError::NoGts);
         }
         if payload.len() > tracker.schedule.max_payload() {
             return Err(SendError::TooLong);
         }
         let queued = self.mailbox.enqueue(access, wants_reply, payload);
         match queued {
-            Ok(_) => self.disturbed = true,
+            Ok(_) => self.has_new_work = true,
             Err(_) => count(&mut self.counters.queue_full),
         }
         queued
     }
 
     /// Withdraws a frame that has not been on the air. No event follows.
-    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+    pub fn cancel(&mut self, ticket: FrameHandle) -> bool {
         let cancelled = self.mailbox.cancel(ticket);
         if cancelled {
             self.attempt.take_if(|attempt| attempt.carries(ticket));
@@ -225,42 +225,42 @@ impl Device {
     /// Starts to use the lease that the coordinator gave in this association; `Ready` follows.
     /// The same lease again costs nothing on the air. False if the device is not associated or
     /// the lease does not fit the schedule.
-    pub fn adopt(&mut self, lease: Lease) -> bool {
-        self.disturbed = true;
-        self.take_lease(lease)
+    pub fn use_allocation(&mut self, lease: GtsAllocation) -> bool {
+        self.has_new_work = true;
+        self.start_allocation(lease)
     }
 
     /// Forgets the association without a word, sleeps for `pause` and joins again. A device that
     /// had no lease takes this for a refusal, and now and then looks for another network first.
     pub fn rejoin(&mut self, pause: Duration) {
-        self.disturbed = true;
+        self.has_new_work = true;
         self.pause(pause);
     }
 
     /// Releases its slots, disassociates, and stays silent until [`Device::rejoin`].
     pub fn leave(&mut self) {
-        self.disturbed = true;
+        self.has_new_work = true;
         self.start_leaving();
     }
 
     /// Listens for the broadcasts of [`crate::Coordinator::feed`], and to every beacon, until told
     /// otherwise or the association ends.
-    pub fn follow_feed(&mut self, follows: bool) {
-        self.follows_feed = follows && self.member().is_some();
+    pub fn set_multicast_reception(&mut self, follows: bool) {
+        self.receives_multicast = follows && self.association().is_some();
     }
 
-    pub fn address(&self) -> Extended {
+    pub fn address(&self) -> ExtendedAddress {
         self.address
     }
 
     /// The address that the coordinator gave, while associated.
-    pub fn short(&self) -> Option<Short> {
-        self.member().map(|member| member.short)
+    pub fn short_address(&self) -> Option<ShortAddress> {
+        self.association().map(|member| member.short_address)
     }
 
-    pub fn lease(&self) -> Option<Lease> {
-        let member = self.member()?;
-        (member.stage != Stage::Unleased).then_some(member.lease)
+    pub fn allocation(&self) -> Option<GtsAllocation> {
+        let member = self.association()?;
+        (member.stage != Stage::Unallocated).then_some(member.allocation)
     }
 
     /// The schedule of the network last heard.
@@ -280,7 +280,7 @@ impl Device {
     /// The start of its first uplink slot after `after`, while it has a usable one. A frame that
     /// is queued by then leaves in it, if the duty limit allows.
     pub fn next_uplink(&self, after: Instant) -> Option<Instant> {
-        let (tracker, cell) = self.tracking().zip(self.uplink())?;
+        let (tracker, cell) = self.tracking().zip(self.uplink_gts())?;
         let from = tracker.slot_at(after + ROUNDING) + 1;
         let slot = tracker.schedule.next_slot(cell, from);
         Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
@@ -296,10 +296,10 @@ impl Device {
         self.utc.as_ref()?.utc(at)
     }
 
-    pub fn airtime(&self, band: Band, now: Instant) -> Airtime {
+    pub fn duty_status(&self, band: Band, now: Instant) -> DutyStatus {
         match band {
-            Band::Common => self.common_duty.report(now),
-            Band::Uplink => self.uplink_duty.report(now),
+            Band::Common => self.common_duty.status(now),
+            Band::Uplink => self.uplink_duty.status(now),
         }
     }
 
@@ -307,16 +307,16 @@ impl Device {
         self.counters
     }
 
-    fn member(&self) -> Option<&Membership> {
-        match &self.link {
-            Link::Member(member) => Some(member),
+    fn association(&self) -> Option<&Association> {
+        match &self.state {
+            AssociationState::Associated(member) => Some(member),
             _ => None,
         }
     }
 
     /// The network, while the device is following its beacons.
-    fn tracking(&self) -> Option<&Tracker> {
-        let following = self.scan.is_none() && self.link.is_awake();
+    fn tracking(&self) -> Option<&BeaconTracker> {
+        let following = self.scan.is_none() && self.state.is_awake();
         self.tracker.as_ref().filter(|_| following)
     }
 }

@@ -2,29 +2,29 @@
 
 use micros::{Instant, count};
 
-use super::clock::Fix;
-use super::keys::Keys;
-use super::link::Link;
-use super::mailbox::Note;
+use super::clock::SyncPoint;
+use super::keys::KeyState;
+use super::association::AssociationState;
+use super::mailbox::StoredEvent;
 use super::scan::Scan;
-use super::tracker::Tracker;
-use super::{Device, Loss};
-use crate::agenda::Heard;
-use crate::cap::{AckDue, REPLY_PERIODS};
-use crate::lease::Lease;
-use crate::radio::{FrameBytes, Quality};
-use crate::schedule::{Orders, Schedule};
-use crate::service::{Access, Short};
-use crate::wire::beacon::{Beacon, Element, lists};
+use super::tracker::BeaconTracker;
+use super::{Device, LossReason};
+use crate::scheduler::ReceivedFrame;
+use crate::cap::{PendingAck, REPLY_WAIT_PERIODS};
+use crate::gts::GtsAllocation;
+use crate::radio::{FrameBytes, LinkQuality};
+use crate::schedule::{SuperframeConfig, Schedule};
+use crate::service::{ChannelAccess, ShortAddress};
+use crate::wire::beacon::{Beacon, Element, contains_address};
 use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Device {
-    pub(super) fn receive(&mut self, heard: Heard<'_>, now: Instant) {
+    pub(super) fn receive(&mut self, heard: ReceivedFrame<'_>, now: Instant) {
         self.prefer_newer_site_epoch(&heard, now);
         let buffer = &mut FrameBytes::new();
         let (frame, proven) = match (heard.frame, self.secured) {
-            (Frame::Sealed(sealed), true) => match self.unseal(&sealed, buffer) {
+            (Frame::Secured(sealed), true) => match self.unsecure_frame(&sealed, buffer) {
                 Some(opened) => opened,
                 None => return,
             },
@@ -34,9 +34,9 @@ impl Device {
         match frame {
             Frame::Beacon(beacon) if self.synchronise(&beacon, proven, &heard) => {
                 if proven {
-                    self.read_beacon(&beacon, heard.quality, now);
-                } else if let Frame::Sealed(sealed) = heard.frame {
-                    self.keys = Keys::Awaited(sealed.bytes.iter().copied().collect());
+                    self.handle_beacon(&beacon, heard.quality, now);
+                } else if let Frame::Secured(sealed) = heard.frame {
+                    self.keys = KeyState::Pending(sealed.bytes.iter().copied().collect());
                 }
             }
             Frame::Addressed(header, body) if self.is_for_me(&header) => {
@@ -47,9 +47,9 @@ impl Device {
     }
 
     /// Sets the clock by a beacon, and says whether it continues those heard before.
-    fn synchronise(&mut self, beacon: &Beacon<'_>, proven: bool, heard: &Heard<'_>) -> bool {
+    fn synchronise(&mut self, beacon: &Beacon<'_>, proven: bool, heard: &ReceivedFrame<'_>) -> bool {
         let tracked = self.tracker.as_ref();
-        let same_pan = tracked.is_none_or(|tracker| tracker.pan == beacon.pan);
+        let same_pan = tracked.is_none_or(|tracker| tracker.pan_id == beacon.pan_id);
         // A false gateway can use the true one's PAN id, so a search for another goes by more.
         let same_start = tracked.is_none_or(|tracker| tracker.epoch == beacon.epoch);
         let accepted = |scan: Scan| scan.accepts(same_pan, same_start);
@@ -62,10 +62,10 @@ impl Device {
             count(&mut self.counters.outdated_beacons);
             return false;
         }
-        let orders = Orders {
+        let orders = SuperframeConfig {
             spreading_factor: self.radio.spreading_factor,
             secured: self.secured,
-            ..beacon.orders
+            ..beacon.config
         };
         // No coordinator lives to see 2^31 cycles, and slot numbers rely on that.
         let plausible = |_: &Schedule| beacon.number >> (31 - (orders.bo - orders.mo)) == 0;
@@ -74,23 +74,23 @@ impl Device {
             return false;
         };
         count(&mut self.counters.beacons);
-        let fix = Fix {
+        let fix = SyncPoint {
             local: heard.end,
             remote: schedule.beacon_start(beacon.number) + schedule.airtime(heard.len),
         };
         let searched = self.scan.take().is_some();
         let same = (proven || !self.has_keys())
-            && (self.tracker.as_mut()).is_some_and(|it| it.follow(beacon, schedule, fix));
+            && (self.tracker.as_mut()).is_some_and(|it| it.handle_beacon(beacon, schedule, fix));
         if !same {
-            self.lose(Loss::Epoch);
-            self.tracker = Some(Tracker::new(beacon, schedule, fix));
+            self.end_association(LossReason::CoordinatorChanged);
+            self.tracker = Some(BeaconTracker::new(beacon, schedule, fix));
         } else if searched {
             self.announce_ready();
         }
         same
     }
 
-    pub(super) fn take_utc(&mut self, beacon: &Beacon<'_>) {
+    pub(super) fn update_utc(&mut self, beacon: &Beacon<'_>) {
         let tracker = self
             .tracker
             .as_ref()
@@ -101,60 +101,60 @@ impl Device {
         }
     }
 
-    fn read_beacon(&mut self, beacon: &Beacon<'_>, quality: Quality, now: Instant) {
-        let lease = self.lease();
+    fn handle_beacon(&mut self, beacon: &Beacon<'_>, quality: LinkQuality, now: Instant) {
+        let lease = self.allocation();
         let Some(tracker) = &mut self.tracker else {
             return;
         };
         let (schedule, clock) = (tracker.schedule, *tracker.clock());
-        tracker.rest(lease.unwrap_or(Lease::NONE));
+        tracker.skip_idle_beacons(lease.unwrap_or(GtsAllocation::NONE));
         if beacon.broadcast_pending && self.params.indirect {
-            self.broadcast_until = tracker.after_periods(now, REPLY_PERIODS);
+            self.broadcast_until = tracker.after_periods(now, REPLY_WAIT_PERIODS);
         }
         let start = schedule.beacon_start(beacon.number);
-        self.take_utc(beacon);
-        let Some(short) = self.short() else { return };
+        self.update_utc(beacon);
+        let Some(short) = self.short_address() else { return };
         let (mut acks, mut expelled): (&[u8], _) = (&[], false);
         for element in beacon.elements() {
             match element {
-                Element::Acks(bitmap) if self.mailbox.settling() == Some(beacon.number) => {
+                Element::Acks(bitmap) if self.mailbox.ack_beacon() == Some(beacon.number) => {
                     acks = bitmap;
                 }
-                Element::Expelled(addresses) => expelled |= lists(addresses, short),
+                Element::Expelled(addresses) => expelled |= contains_address(addresses, short),
                 Element::Rekey { index, beacons } => {
-                    self.expect_key(index, schedule.beacon_interval() * beacons.into());
+                    self.handle_key_announcement(index, schedule.beacon_interval() * beacons.into());
                 }
-                Element::Payload(to, payload) if to == short || to == Short::BROADCAST => {
+                Element::Payload(to, payload) if to == short || to == ShortAddress::BROADCAST => {
                     let counters = &mut self.counters;
-                    (self.mailbox).deliver(payload, Access::Beacon, to != short, quality, counters);
+                    (self.mailbox).deliver(payload, ChannelAccess::Beacon, to != short, quality, counters);
                 }
                 _ => {}
             }
         }
-        self.follow_site_status(beacon.site_status(), schedule.beacon_interval(), now);
-        if self.mailbox.settle(acks, &mut self.counters) {
-            self.confirm(clock.local(start - schedule.beacon_interval()));
+        self.handle_site_status(beacon.site_status(), schedule.beacon_interval(), now);
+        if self.mailbox.handle_ack_bitmap(acks, &mut self.counters) {
+            self.confirm_association(clock.local(start - schedule.beacon_interval()));
         }
         if expelled {
-            self.lose(Loss::Expelled);
+            self.end_association(LossReason::Expelled);
         }
-        self.poll_coordinator(self.params.indirect && lists(beacon.pending, short), now);
+        self.poll_coordinator(self.params.indirect && contains_address(beacon.pending_addresses, short), now);
     }
 
     /// Whether a frame claims to be from the coordinator, for this device or for all.
     pub(super) fn is_for_me(&self, header: &Header) -> bool {
-        let addressed = match header.to {
+        let addressed = match header.destination {
             Address::Extended(address) => address == self.address,
-            Address::Short(short) => short == Short::BROADCAST || Some(short) == self.short(),
+            Address::Short(short) => short == ShortAddress::BROADCAST || Some(short) == self.short_address(),
         };
         // Only an association response has two extended addresses.
         let extended = matches!(
-            (header.from, header.to),
+            (header.source, header.destination),
             (Address::Extended(_), Address::Extended(_))
         );
         addressed
-            && (header.from == Address::COORDINATOR || extended)
-            && self.tracking().is_some_and(|it| it.pan == header.pan)
+            && (header.source == Address::COORDINATOR || extended)
+            && self.tracking().is_some_and(|it| it.pan_id == header.pan_id)
     }
 
     fn receive_addressed(
@@ -162,41 +162,41 @@ impl Device {
         header: Header,
         body: Body<'_>,
         open: bool,
-        heard: &Heard<'_>,
+        heard: &ReceivedFrame<'_>,
         now: Instant,
     ) {
         let Some(tracker) = self.tracking() else {
             return;
         };
-        let mine = header.to != Address::BROADCAST;
+        let mine = header.destination != Address::BROADCAST;
         let response = matches!(body, Body::Command(MacCommand::AssociationResponse(_)));
-        if header.from != Address::COORDINATOR && !response {
+        if header.source != Address::COORDINATOR && !response {
             return;
         }
         // The last frame of a handshake comes again if its acknowledgement was lost.
-        let repeated = matches!(body, Body::Data(_)) && self.is_repeat(&header, now);
+        let repeated = matches!(body, Body::Data(_)) && self.is_duplicate(&header, now);
         if open && (!mine || self.has_keys() && !repeated) {
             return count(&mut self.counters.unauthentic);
         }
         let ack_at = heard.end + tracker.schedule.turnaround();
-        let access = match tracker.schedule.gts_of(tracker.slot_at(heard.end)) {
-            Some(_) => Access::Slot,
-            None => Access::Cap,
+        let access = match tracker.schedule.gts_of_slot(tracker.slot_at(heard.end)) {
+            Some(_) => ChannelAccess::Slot,
+            None => ChannelAccess::Cap,
         };
-        let may_ack = mine && access == Access::Cap && tracker.may_send(ack_at);
+        let may_ack = mine && access == ChannelAccess::Cap && tracker.may_send(ack_at);
         if may_ack {
-            self.take_floor(now);
+            self.open_follow_up_window(now);
         }
         match body {
-            Body::Ack if mine => return self.acknowledged(header.sequence, now),
+            Body::Ack if mine => return self.handle_ack(header.sequence, now),
             Body::Ack => return,
-            Body::Command(command) => self.answered(command, header.from, now),
+            Body::Command(command) => self.handle_response(command, header.source, now),
             Body::Data(_) if repeated => count(&mut self.counters.duplicates),
             Body::Data(payload) => {
                 let len = payload.len() as u8;
                 let note = match open {
-                    true => Note::Open(len),
-                    false => Note::Received {
+                    true => StoredEvent::Unsecured(len),
+                    false => StoredEvent::Received {
                         len,
                         access,
                         broadcast: !mine,
@@ -209,17 +209,17 @@ impl Device {
             }
         }
         if header.ack_request && may_ack {
-            let header = Header::new(header.pan, header.to, Address::COORDINATOR, header.sequence);
-            self.ack_due = Some(AckDue {
+            let header = Header::new(header.pan_id, header.destination, Address::COORDINATOR, header.sequence);
+            self.pending_ack = Some(PendingAck {
                 at: ack_at,
                 header,
-                open,
+                is_unsecured: open,
             });
         }
     }
 
-    fn is_repeat(&self, header: &Header, now: Instant) -> bool {
-        self.member().is_some_and(|member| {
+    fn is_duplicate(&self, header: &Header, now: Instant) -> bool {
+        self.association().is_some_and(|member| {
             let (sequence, repeats_until) = member.last_received;
             header.ack_request && header.sequence == sequence && now < repeats_until
         })
@@ -230,29 +230,29 @@ impl Device {
         &mut self,
         header: &Header,
         payload: &[u8],
-        access: Access,
-        note: Note,
+        access: ChannelAccess,
+        note: StoredEvent,
         now: Instant,
     ) -> bool {
-        let (Link::Member(member), Some(tracker)) = (&mut self.link, &self.tracker) else {
+        let (AssociationState::Associated(member), Some(tracker)) = (&mut self.state, &self.tracker) else {
             return false;
         };
-        let broadcast = header.to == Address::BROADCAST;
-        if !self.mailbox.keep(note, payload, &mut self.counters) {
+        let broadcast = header.destination == Address::BROADCAST;
+        if !self.mailbox.push_event_with_payload(note, payload, &mut self.counters) {
             return false;
         }
         if header.ack_request {
             // The coordinator cannot send 256 other frames in this time.
-            let until = tracker.after_periods(now, 2 * REPLY_PERIODS);
+            let until = tracker.after_periods(now, 2 * REPLY_WAIT_PERIODS);
             member.last_received = (header.sequence, until);
         }
-        if access == Access::Cap {
+        if access == ChannelAccess::Cap {
             let listening = match broadcast {
                 true => &mut self.broadcast_until,
                 false => &mut self.reply_until,
             };
-            *listening = match header.pending {
-                true => tracker.after_periods(now, REPLY_PERIODS),
+            *listening = match header.frame_pending {
+                true => tracker.after_periods(now, REPLY_WAIT_PERIODS),
                 false => Instant::ZERO,
             };
         }

@@ -6,16 +6,16 @@
 
 use micros::{Duration, Instant};
 
-use crate::agenda::{Radio, Window};
+use crate::scheduler::{RadioState, RxWindow};
 use crate::schedule::Schedule;
 
 /// Outlasts a beacon interval of order 7. It doubles for SF11 and again for SF12.
-const FIRST_DWELL: Duration = Duration::from_secs(130);
+const DEFAULT_DWELL: Duration = Duration::from_secs(130);
 const MIN_PAUSE: Duration = Duration::from_secs(60);
 /// The longest pause in dwells, which keeps listening to 1 % of the time.
-const MAX_PAUSE: u64 = 100;
+const MAX_PAUSE_DWELLS: u64 = 100;
 /// After this long, pauses are twice that.
-const PATIENCE: Duration = Duration::from_secs(48 * 3_600);
+const SLOW_SCAN_AFTER: Duration = Duration::from_secs(48 * 3_600);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scan {
@@ -23,7 +23,7 @@ pub struct Scan {
     open: Instant,
     dwell: Duration,
     /// Whether the first dwell is for any network but the last one, or for that one alone.
-    elsewhere: bool,
+    seeks_other_network: bool,
 }
 
 impl Scan {
@@ -32,19 +32,19 @@ impl Scan {
         Self {
             began: now,
             open: now,
-            dwell: FIRST_DWELL * (1 << spreading_factor.saturating_sub(10)),
-            elsewhere: false,
+            dwell: DEFAULT_DWELL * (1 << spreading_factor.saturating_sub(10)),
+            seeks_other_network: false,
         }
     }
 
     /// A search for beacons as far apart as those of a known schedule.
-    pub fn knowing(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
+    pub fn for_schedule(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
         let interval = schedule.beacon_interval();
         Self {
             began: now,
             open: now,
             dwell: interval + interval / 16,
-            elsewhere,
+            seeks_other_network: elsewhere,
         }
     }
 
@@ -52,7 +52,7 @@ impl Scan {
     /// network last heard.
     pub fn accepts(&self, same_pan: bool, same_epoch: bool) -> bool {
         self.open != self.began
-            || if self.elsewhere {
+            || if self.seeks_other_network {
                 !(same_pan && same_epoch)
             } else {
                 same_pan
@@ -60,18 +60,18 @@ impl Scan {
     }
 
     /// The current or next dwell.
-    pub fn window(&mut self, radio: &Radio, now: Instant) -> Window {
-        if radio.entry(self.dwell_window(), now).is_none() {
+    pub fn window(&mut self, radio: &RadioState, now: Instant) -> RxWindow {
+        if radio.listen_start(self.dwell_window(), now).is_none() {
             let searched = now - self.began;
-            let longest = self.dwell * (MAX_PAUSE << u8::from(searched > PATIENCE));
+            let longest = self.dwell * (MAX_PAUSE_DWELLS << u8::from(searched > SLOW_SCAN_AFTER));
             self.open = now + (searched / 4).max(MIN_PAUSE).min(longest);
         }
         self.dwell_window()
     }
 
     /// The first is twice as long, so that one lost beacon does not hide a coordinator.
-    fn dwell_window(&self) -> Window {
+    fn dwell_window(&self) -> RxWindow {
         let dwells = if self.open == self.began { 2 } else { 1 };
-        Window::common(self.open, self.open + self.dwell * dwells)
+        RxWindow::common(self.open, self.open + self.dwell * dwells)
     }
 }

@@ -1,13 +1,13 @@
 //! MAC commands.
 
 use super::{Reader, Writer};
-use crate::lease::Cell;
-pub use crate::lease::Direction;
+use crate::gts::Gts;
+pub use crate::gts::Direction;
 use crate::schedule::Schedule;
-use crate::service::Short;
+use crate::service::ShortAddress;
 
 /// The longest frame with a command, FCS included.
-pub const LONGEST_COMMAND: usize = 28;
+pub const MAX_COMMAND_LEN: usize = 28;
 
 const DISASSOCIATION: u8 = 0x03;
 const DATA_REQUEST: u8 = 0x04;
@@ -26,37 +26,37 @@ const DEVICE_WISHES_TO_LEAVE: u8 = 2;
 pub enum MacCommand {
     AssociationRequest,
     /// The device's address, or `None` if it is refused.
-    AssociationResponse(Option<Short>),
+    AssociationResponse(Option<ShortAddress>),
     Disassociation,
     DataRequest,
-    GtsRequest(Gts),
+    GtsRequest(GtsDescriptor),
     GtsResponse {
-        device: Short,
-        gts: Gts,
+        device: ShortAddress,
+        gts: GtsDescriptor,
         granted: bool,
     },
-    GtsNotify(Gts),
+    GtsNotify(GtsDescriptor),
 }
 
 /// The subject of a GTS handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Gts {
+pub struct GtsDescriptor {
     /// Otherwise it is deallocated.
     pub allocate: bool,
     pub direction: Direction,
-    pub superframe: u16,
+    pub superframe_id: u16,
     /// Its id within the superframe: below 16.
-    pub id: u8,
+    pub slot_id: u8,
 }
 
-impl Gts {
-    pub fn new(schedule: &Schedule, cell: Cell, direction: Direction, allocate: bool) -> Self {
-        let (superframe, id) = schedule.locate(cell.gts().into());
+impl GtsDescriptor {
+    pub fn new(schedule: &Schedule, cell: Gts, direction: Direction, allocate: bool) -> Self {
+        let (superframe, id) = schedule.locate_gts(cell.index().into());
         Self {
             allocate,
             direction,
-            superframe: superframe as u16,
-            id: id as u8,
+            superframe_id: superframe as u16,
+            slot_id: id as u8,
         }
     }
 
@@ -69,23 +69,23 @@ impl Gts {
         let gts = Self {
             allocate: management & 7 == 1,
             direction: match management & 8 {
-                0 => Direction::Up,
-                _ => Direction::Down,
+                0 => Direction::Uplink,
+                _ => Direction::Downlink,
             },
-            superframe,
-            id: bitmap.trailing_zeros() as u8,
+            superframe_id: superframe,
+            slot_id: bitmap.trailing_zeros() as u8,
         };
         (management & 7 <= 1 && units == 1 && bitmap.is_power_of_two())
             .then_some((gts, management >> 5 == 0))
     }
 
     fn emit(self, writer: &mut Writer, success: bool, middle: [u8; 4]) {
-        let receive = self.direction == Direction::Down;
+        let receive = self.direction == Direction::Downlink;
         writer.u8(u8::from(self.allocate) | u8::from(receive) << 3 | u8::from(!success) << 5);
         writer.bytes(&middle);
         writer.u8(1);
-        writer.u16(self.superframe);
-        writer.u16(1 << self.id);
+        writer.u16(self.superframe_id);
+        writer.u16(1 << self.slot_id);
     }
 }
 
@@ -94,23 +94,23 @@ impl MacCommand {
         Some(match reader.u8()? {
             ASSOCIATION_REQUEST => reader.bytes(4).map(|_| Self::AssociationRequest)?,
             ASSOCIATION_RESPONSE => {
-                let (short, status) = (Short(reader.u16()?), reader.u8()?);
+                let (short, status) = (ShortAddress(reader.u16()?), reader.u8()?);
                 let usable = status == 0 && (1..0xfffe).contains(&short.0);
                 Self::AssociationResponse(usable.then_some(short))
             }
             DISASSOCIATION => reader.u8().map(|_| Self::Disassociation)?,
             DATA_REQUEST => Self::DataRequest,
-            GTS_REQUEST => Self::GtsRequest(Gts::parse(reader)?.0),
+            GTS_REQUEST => Self::GtsRequest(GtsDescriptor::parse(reader)?.0),
             GTS_RESPONSE => {
-                let (gts, granted) = Gts::parse(reader)?;
+                let (gts, granted) = GtsDescriptor::parse(reader)?;
                 reader.u8()?;
                 Self::GtsResponse {
-                    device: Short(reader.u16()?),
+                    device: ShortAddress(reader.u16()?),
                     gts,
                     granted,
                 }
             }
-            GTS_NOTIFY => Self::GtsNotify(Gts::parse(reader)?.0),
+            GTS_NOTIFY => Self::GtsNotify(GtsDescriptor::parse(reader)?.0),
             _ => return None,
         })
     }
@@ -122,16 +122,16 @@ impl MacCommand {
             }
             Self::AssociationResponse(short) => {
                 writer.u8(ASSOCIATION_RESPONSE);
-                writer.u16(short.unwrap_or(Short::BROADCAST).0);
+                writer.u16(short.unwrap_or(ShortAddress::BROADCAST).0);
                 // The status, and an empty hopping sequence: the default one applies.
                 writer.bytes(&[short.map_or(PAN_AT_CAPACITY, |_| 0), 0]);
             }
             Self::Disassociation => writer.bytes(&[DISASSOCIATION, DEVICE_WISHES_TO_LEAVE]),
             Self::DataRequest => writer.u8(DATA_REQUEST),
             Self::GtsRequest(gts) => {
-                let [low, high] = gts.superframe.to_le_bytes();
+                let [low, high] = gts.superframe_id.to_le_bytes();
                 writer.u8(GTS_REQUEST);
-                gts.emit(writer, true, [1, low, high, gts.id]);
+                gts.emit(writer, true, [1, low, high, gts.slot_id]);
             }
             Self::GtsResponse {
                 device,

@@ -7,15 +7,15 @@ pub mod security;
 use crc::{CRC_16_KERMIT, Crc, NoTable};
 
 use crate::radio::FrameBytes;
-use crate::service::{Extended, Short};
+use crate::service::{ExtendedAddress, ShortAddress};
 use beacon::Beacon;
 use command::MacCommand;
-use security::Sealed;
+use security::SecuredFrame;
 
 /// Header and FCS of a frame between short addresses. An acknowledgement has nothing more.
 pub const DATA_OVERHEAD: usize = 11;
 /// An open acknowledgement to an extended address.
-pub const LONGEST_ACK: usize = DATA_OVERHEAD + 6;
+pub const MAX_ACK_LEN: usize = DATA_OVERHEAD + 6;
 
 const FCS: Crc<u16, NoTable> = Crc::<u16, NoTable>::new(&CRC_16_KERMIT);
 
@@ -25,10 +25,10 @@ const TYPE_BEACON: u16 = 0;
 const TYPE_DATA: u16 = 1;
 const TYPE_ACK: u16 = 2;
 const TYPE_COMMAND: u16 = 3;
-const SECURITY: u16 = 1 << 3;
-const PENDING: u16 = 1 << 4;
+const SECURITY_ENABLED: u16 = 1 << 3;
+const FRAME_PENDING: u16 = 1 << 4;
 const ACK_REQUEST: u16 = 1 << 5;
-const PAN_COMPRESSION: u16 = 1 << 6;
+const PAN_ID_COMPRESSION: u16 = 1 << 6;
 const SEQUENCE_SUPPRESSION: u16 = 1 << 8;
 const IES_PRESENT: u16 = 1 << 9;
 const VERSION_MASK: u16 = 3 << 12;
@@ -40,13 +40,13 @@ const MODE_EXTENDED: u16 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
-    Short(Short),
-    Extended(Extended),
+    Short(ShortAddress),
+    Extended(ExtendedAddress),
 }
 
 impl Address {
-    pub const COORDINATOR: Self = Self::Short(Short::COORDINATOR);
-    pub const BROADCAST: Self = Self::Short(Short::BROADCAST);
+    pub const COORDINATOR: Self = Self::Short(ShortAddress::COORDINATOR);
+    pub const BROADCAST: Self = Self::Short(ShortAddress::BROADCAST);
 
     fn mode(self) -> u16 {
         match self {
@@ -57,8 +57,8 @@ impl Address {
 
     fn parse(mode: u16, reader: &mut Reader<'_>) -> Option<Self> {
         match mode & 3 {
-            MODE_SHORT => Some(Self::Short(Short(reader.u16()?))),
-            MODE_EXTENDED => Some(Self::Extended(Extended(reader.uint(8)?))),
+            MODE_SHORT => Some(Self::Short(ShortAddress(reader.u16()?))),
+            MODE_EXTENDED => Some(Self::Extended(ExtendedAddress(reader.uint(8)?))),
             _ => None,
         }
     }
@@ -74,13 +74,13 @@ impl Address {
 /// The header of any frame but a beacon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    pub pan: u16,
-    pub to: Address,
-    pub from: Address,
+    pub pan_id: u16,
+    pub destination: Address,
+    pub source: Address,
     pub sequence: u8,
     pub ack_request: bool,
     /// The sender has more for this receiver.
-    pub pending: bool,
+    pub frame_pending: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ pub enum Body<'a> {
 pub enum Frame<'a> {
     Beacon(Beacon<'a>),
     Addressed(Header, Body<'a>),
-    Sealed(Sealed<'a>),
+    Secured(SecuredFrame<'a>),
 }
 
 impl<'a> Frame<'a> {
@@ -111,13 +111,13 @@ impl<'a> Frame<'a> {
         if control & (VERSION_MASK | SEQUENCE_SUPPRESSION) != VERSION_2 {
             return None;
         }
-        match control & SECURITY {
-            0 => Self::parse_plain(control, reader),
-            _ => Sealed::parse(covered).map(Self::Sealed),
+        match control & SECURITY_ENABLED {
+            0 => Self::parse_unsecured(control, reader),
+            _ => SecuredFrame::parse(covered).map(Self::Secured),
         }
     }
 
-    fn parse_plain(control: u16, mut reader: Reader<'a>) -> Option<Self> {
+    fn parse_unsecured(control: u16, mut reader: Reader<'a>) -> Option<Self> {
         if control & TYPE_MASK == TYPE_BEACON {
             return Beacon::parse(control, reader).map(Self::Beacon);
         }
@@ -136,32 +136,32 @@ impl Header {
     /// A header that asks for no acknowledgement.
     pub fn new(pan: u16, from: Address, to: Address, sequence: u8) -> Self {
         Self {
-            pan,
-            to,
-            from,
+            pan_id: pan,
+            destination: to,
+            source: from,
             sequence,
             ack_request: false,
-            pending: false,
+            frame_pending: false,
         }
     }
 
     fn parse(control: u16, reader: &mut Reader<'_>) -> Option<Self> {
         let header = Self {
             sequence: reader.u8()?,
-            pan: reader.u16()?,
-            to: Address::parse(control >> DESTINATION_SHIFT, reader)?,
-            from: Address::parse(control >> SOURCE_SHIFT, reader)?,
+            pan_id: reader.u16()?,
+            destination: Address::parse(control >> DESTINATION_SHIFT, reader)?,
+            source: Address::parse(control >> SOURCE_SHIFT, reader)?,
             ack_request: control & ACK_REQUEST != 0,
-            pending: control & PENDING != 0,
+            frame_pending: control & FRAME_PENDING != 0,
         };
-        (control & (PAN_COMPRESSION | IES_PRESENT) == header.compression()).then_some(header)
+        (control & (PAN_ID_COMPRESSION | IES_PRESENT) == header.pan_id_compression()).then_some(header)
     }
 
     /// The setting of PAN id compression that leaves just the destination's PAN id.
-    fn compression(&self) -> u16 {
+    fn pan_id_compression(&self) -> u16 {
         flag(
-            self.to.mode() == MODE_SHORT || self.from.mode() == MODE_SHORT,
-            PAN_COMPRESSION,
+            self.destination.mode() == MODE_SHORT || self.source.mode() == MODE_SHORT,
+            PAN_ID_COMPRESSION,
         )
     }
 
@@ -174,16 +174,16 @@ impl Header {
         let mut writer = Writer::default();
         writer.u16(
             kind | VERSION_2
-                | self.compression()
-                | flag(self.pending, PENDING)
+                | self.pan_id_compression()
+                | flag(self.frame_pending, FRAME_PENDING)
                 | flag(self.ack_request, ACK_REQUEST)
-                | self.to.mode() << DESTINATION_SHIFT
-                | self.from.mode() << SOURCE_SHIFT,
+                | self.destination.mode() << DESTINATION_SHIFT
+                | self.source.mode() << SOURCE_SHIFT,
         );
         writer.u8(self.sequence);
-        writer.u16(self.pan);
-        self.to.emit(&mut writer);
-        self.from.emit(&mut writer);
+        writer.u16(self.pan_id);
+        self.destination.emit(&mut writer);
+        self.source.emit(&mut writer);
         match body {
             Body::Data(payload) => writer.bytes(payload),
             Body::Ack => {}

@@ -7,29 +7,29 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::beacon::{Element, base_len, essential_len};
-use super::command::{Gts, LONGEST_COMMAND};
-use super::security::Lock;
+use super::command::{GtsDescriptor, MAX_COMMAND_LEN};
+use super::security::SecurityContext;
 use super::*;
-use crate::lease::Direction;
-use crate::schedule::Orders;
+use crate::gts::Direction;
+use crate::schedule::SuperframeConfig;
 
 const BEACON: Beacon<'static> = Beacon {
-    pan: 0xabcd,
+    pan_id: 0xabcd,
     epoch: 0x1234,
     number: 0x0107,
-    orders: Orders {
+    config: SuperframeConfig {
         spreading_factor: 0,
-        ..Orders::PAPER
+        ..SuperframeConfig::PAPER
     },
-    hopping: crate::placement::Hopping {
-        offset: 0,
-        beacon_slot: 0,
-        bsn_lead: 0,
+    hopping: crate::placement::HoppingSpec {
+        channel_offset: 0,
+        sd_index: 0,
+        bsn_offset: 0,
     },
     association_permit: true,
     broadcast_pending: false,
     timestamp: 0x0006_5d9c_1a2b_3c4d,
-    pending: &[],
+    pending_addresses: &[],
     elements: &[],
 };
 
@@ -48,13 +48,13 @@ fn emit(frame: &Frame<'_>) -> FrameBytes {
     match frame {
         Frame::Beacon(beacon) => beacon.emit(),
         Frame::Addressed(header, body) => header.emit(*body),
-        Frame::Sealed(frame) => sealed(frame.bytes.to_vec()).into_iter().collect(),
+        Frame::Secured(frame) => sealed(frame.bytes.to_vec()).into_iter().collect(),
     }
 }
 
 /// The examples of `docs/mac.md`, without their FCS.
 fn examples() -> [(Frame<'static>, &'static str); 10] {
-    let (device, eui) = (Address::Short(Short(2)), Extended(0x0011_2233_4455_6677));
+    let (device, eui) = (Address::Short(ShortAddress(2)), ExtendedAddress(0x0011_2233_4455_6677));
     let header = |from, to, ack_request| Header {
         ack_request,
         ..Header::new(0xabcd, from, to, 9)
@@ -62,14 +62,14 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
     let up = |from, ack_request| header(from, Address::COORDINATOR, ack_request);
     let down = |to, ack_request| header(Address::COORDINATOR, to, ack_request);
     let command = |header, command| Frame::Addressed(header, Body::Command(command));
-    let gts = Gts {
+    let gts = GtsDescriptor {
         allocate: true,
-        direction: Direction::Up,
-        superframe: 1,
-        id: 3,
+        direction: Direction::Uplink,
+        superframe_id: 1,
+        slot_id: 3,
     };
     let granted = MacCommand::GtsResponse {
-        device: Short(2),
+        device: ShortAddress(2),
         gts,
         granted: true,
     };
@@ -77,7 +77,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         elements: &[1, 1, 2],
         ..BEACON
     };
-    let (eui, gateway) = (Address::Extended(eui), Address::Extended(Extended(1)));
+    let (eui, gateway) = (Address::Extended(eui), Address::Extended(ExtendedAddress(1)));
     [
         (
             Frame::Beacon(beacon),
@@ -99,7 +99,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         (
             command(
                 header(gateway, eui, true),
-                MacCommand::AssociationResponse(Some(Short(2))),
+                MacCommand::AssociationResponse(Some(ShortAddress(2))),
             ),
             "23ec 09 cdab 7766554433221100 0100000000000000 14 0200 00 00",
         ),
@@ -135,7 +135,7 @@ fn every_kind_of_frame_has_its_documented_bytes() {
         let bytes = sealed(hex(text));
         assert_eq!(emit(&frame)[..], bytes, "{frame:?}");
         assert_eq!(Frame::parse(&bytes), Some(frame));
-        assert!(matches!(frame, Frame::Beacon(_)) || bytes.len() <= LONGEST_COMMAND);
+        assert!(matches!(frame, Frame::Beacon(_)) || bytes.len() <= MAX_COMMAND_LEN);
     }
 }
 
@@ -149,8 +149,8 @@ fn the_fcs_is_that_of_ieee_802_15_4() {
 fn beacon_lengths_are_as_the_schedule_assumes() {
     for micros in [1_000, 999] {
         let mut beacon = BEACON;
-        beacon.orders.symbol = micros::Duration::from_micros(micros);
-        assert_eq!(beacon.emit().len(), base_len(&beacon.orders));
+        beacon.config.symbol = micros::Duration::from_micros(micros);
+        assert_eq!(beacon.emit().len(), base_len(&beacon.config));
         assert_eq!(Frame::parse(&beacon.emit()), Some(Frame::Beacon(beacon)));
     }
     let mut elements = FrameBytes::new();
@@ -169,7 +169,7 @@ fn unknown_elements_are_skipped_and_unknown_versions_refused() {
     };
     let mut bytes = beacon.emit();
     assert_eq!(Frame::parse(&bytes), Some(Frame::Beacon(beacon)));
-    assert!(beacon.elements().eq([Element::Payload(Short(2), &[7])]));
+    assert!(beacon.elements().eq([Element::Payload(ShortAddress(2), &[7])]));
     bytes[33] += 1;
     let next_version = sealed(bytes[..bytes.len() - 2].to_vec());
     assert_eq!(Frame::parse(&next_version), None);
@@ -180,34 +180,34 @@ fn a_secured_frame_is_not_taken_for_a_plain_one() {
     let secured = sealed(hex(
         "69a8 01 cdab 0000 0200 0d 01000000 01 51d5b591bf 3a325a1b",
     ));
-    let Some(Frame::Sealed(frame)) = Frame::parse(&secured) else {
+    let Some(Frame::Secured(frame)) = Frame::parse(&secured) else {
         panic!("not sealed");
     };
-    assert_eq!((frame.counter, frame.key_index), (1, Some(1)));
-    assert_eq!(frame.open(None, &mut FrameBytes::new()), None);
+    assert_eq!((frame.frame_counter, frame.key_index), (1, Some(1)));
+    assert_eq!(frame.unsecure(None, &mut FrameBytes::new()), None);
 }
 
 #[test]
 fn a_sealed_frame_opens_only_unchanged_and_under_its_key_and_sender() {
-    let lock = Lock {
+    let lock = SecurityContext {
         aes: crate::software_aes,
         key: &[7; 16],
-        sender: Extended(5),
+        sender: ExtendedAddress(5),
     };
-    let opens = |bytes: &[u8], lock: Lock<'_>, frame: &Frame<'_>| {
+    let opens = |bytes: &[u8], lock: SecurityContext<'_>, frame: &Frame<'_>| {
         let buffer = &mut FrameBytes::new();
-        let opened = Sealed::parse(bytes).and_then(|it| it.open(Some(lock), buffer));
+        let opened = SecuredFrame::parse(bytes).and_then(|it| it.unsecure(Some(lock), buffer));
         assert!(opened.is_none_or(|opened| opened == *frame));
         opened.is_some()
     };
     for (frame, _) in examples() {
         for index in [None, Some(3)] {
-            let whole = lock.seal(&emit(&frame), 0x0102_0304, index).unwrap();
+            let whole = lock.secure(&emit(&frame), 0x0102_0304, index).unwrap();
             let bytes = &whole[..whole.len() - 2];
             assert!(opens(bytes, lock, &frame));
             assert!(!opens(
                 bytes,
-                Lock {
+                SecurityContext {
                     key: &[8; 16],
                     ..lock
                 },
@@ -215,8 +215,8 @@ fn a_sealed_frame_opens_only_unchanged_and_under_its_key_and_sender() {
             ));
             assert!(!opens(
                 bytes,
-                Lock {
-                    sender: Extended(6),
+                SecurityContext {
+                    sender: ExtendedAddress(6),
                     ..lock
                 },
                 &frame

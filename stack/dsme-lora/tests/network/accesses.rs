@@ -3,38 +3,38 @@
 use std::collections::HashSet;
 
 use dsme_lora::{
-    Access, CoordinatorEvent, Delivery, Needs, Orders, Params, SendError, Short, Ticket,
+    ChannelAccess, CoordinatorEvent, TxStatus, GtsRequirements, SuperframeConfig, Params, SendError, ShortAddress, FrameHandle,
 };
 use micros::Duration;
 
 use crate::network::{Network, hours, minutes, seconds, sensor};
 
 /// The timing of the paper's chapter 5.
-const CHAPTER_5: Orders = Orders {
+const CHAPTER_5: SuperframeConfig = SuperframeConfig {
     symbol: Duration::from_micros(1_024),
     bo: 7,
-    ..Orders::PAPER
+    ..SuperframeConfig::PAPER
 };
 
 fn without_slots(change: impl FnOnce(&mut Params), count: usize) -> Network {
     let mut params = Params::PAPER;
     change(&mut params);
-    let mut network = Network::new(CHAPTER_5, params, Needs::default(), count);
+    let mut network = Network::new(CHAPTER_5, params, GtsRequirements::default(), count);
     network.join_within(minutes(20));
     network.run(minutes(1));
     network
 }
 
-fn outcome(network: &Network, of: Ticket) -> Option<Delivery> {
+fn outcome(network: &Network, of: FrameHandle) -> Option<TxStatus> {
     network.events.iter().find_map(|event| match *event {
         CoordinatorEvent::Sent {
-            ticket, delivery, ..
+            handle: ticket, status: delivery, ..
         } if ticket == of => Some(delivery),
         _ => None,
     })
 }
 
-fn received(network: &Network, node: usize) -> Vec<(Access, u8)> {
+fn received(network: &Network, node: usize) -> Vec<(ChannelAccess, u8)> {
     let frames = network.nodes[node].received.iter();
     frames
         .map(|(_, access, payload)| (*access, payload[0]))
@@ -46,24 +46,24 @@ fn payloads_share_a_beacon_and_reach_only_their_receivers() {
     let mut network = without_slots(|params| params.indirect = true, 2);
     let (first, interval) = (network.short(0), network.schedule.beacon_interval());
     let gateway = network.gateway();
-    let longest = gateway.max_payload(Access::Beacon);
+    let longest = gateway.max_payload(ChannelAccess::Beacon);
     assert_eq!(
-        gateway.send(first, Access::Beacon, &vec![0; longest + 1]),
+        gateway.send(first, ChannelAccess::Beacon, &vec![0; longest + 1]),
         Err(SendError::TooLong)
     );
-    gateway.send(first, Access::Beacon, &[1; 20]).unwrap();
+    gateway.send(first, ChannelAccess::Beacon, &[1; 20]).unwrap();
     gateway
-        .send(Short::BROADCAST, Access::Beacon, &[2; 20])
+        .send(ShortAddress::BROADCAST, ChannelAccess::Beacon, &[2; 20])
         .unwrap();
     gateway
-        .send(first, Access::Beacon, &vec![3; longest])
+        .send(first, ChannelAccess::Beacon, &vec![3; longest])
         .unwrap();
     network.run(interval);
     assert_eq!(
         received(&network, 0),
-        [(Access::Beacon, 1), (Access::Beacon, 2)]
+        [(ChannelAccess::Beacon, 1), (ChannelAccess::Beacon, 2)]
     );
-    assert_eq!(received(&network, 1), [(Access::Beacon, 2)]);
+    assert_eq!(received(&network, 1), [(ChannelAccess::Beacon, 2)]);
     network.run(interval);
     assert_eq!(network.nodes[0].received[2].2, vec![3; longest]);
 }
@@ -78,7 +78,7 @@ fn indirect_frames_are_announced_and_fetched() {
             tickets.push(
                 network
                     .gateway()
-                    .send(short, Access::Indirect, &[mark; 30])
+                    .send(short, ChannelAccess::Indirect, &[mark; 30])
                     .unwrap(),
             );
         }
@@ -87,23 +87,23 @@ fn indirect_frames_are_announced_and_fetched() {
     network.run(minutes(10));
     network
         .gateway()
-        .send(Short::BROADCAST, Access::Indirect, &[3])
+        .send(ShortAddress::BROADCAST, ChannelAccess::Indirect, &[3])
         .unwrap();
     network
         .gateway()
-        .send(Short::BROADCAST, Access::Indirect, &[4])
+        .send(ShortAddress::BROADCAST, ChannelAccess::Indirect, &[4])
         .unwrap();
     network.run(minutes(3));
     for node in 0..10 {
         assert_eq!(
             received(&network, node),
-            [1, 2, 3, 4].map(|mark| (Access::Cap, mark))
+            [1, 2, 3, 4].map(|mark| (ChannelAccess::Cap, mark))
         );
     }
     assert!(
         tickets
             .iter()
-            .all(|it| outcome(&network, *it) == Some(Delivery::Acknowledged))
+            .all(|it| outcome(&network, *it) == Some(TxStatus::Acknowledged))
     );
 }
 
@@ -112,14 +112,14 @@ fn frames_for_a_device_that_is_not_listening_end_with_an_event() {
     let mut network = without_slots(|_| {}, 1);
     let short = network.short(0);
     network.stop_registering(0);
-    let direct = network.gateway().send(short, Access::Cap, &[1]).unwrap();
+    let direct = network.gateway().send(short, ChannelAccess::Cap, &[1]).unwrap();
     let indirect = network
         .gateway()
-        .send(short, Access::Indirect, &[2])
+        .send(short, ChannelAccess::Indirect, &[2])
         .unwrap();
     network.run(minutes(40));
-    assert_eq!(outcome(&network, direct), Some(Delivery::Unacknowledged));
-    assert_eq!(outcome(&network, indirect), Some(Delivery::NotSent));
+    assert_eq!(outcome(&network, direct), Some(TxStatus::Unacknowledged));
+    assert_eq!(outcome(&network, indirect), Some(TxStatus::NotSent));
 }
 
 #[test]
@@ -130,11 +130,11 @@ fn cap_frames_cross_both_ways_at_most_once_despite_loss() {
     for round in 0..250 {
         let node = usize::from(round % 4);
         let short = network.short(node);
-        network.send(node, Access::Cap, 40);
+        network.send(node, ChannelAccess::Cap, 40);
         tickets.push(
             network
                 .gateway()
-                .send(short, Access::Cap, &[round])
+                .send(short, ChannelAccess::Cap, &[round])
                 .unwrap(),
         );
         network.run(seconds(45));
@@ -143,8 +143,8 @@ fn cap_frames_cross_both_ways_at_most_once_despite_loss() {
     assert_eq!(marks.iter().collect::<HashSet<_>>().len(), marks.len());
     assert!(marks.len() > 235 && network.stored.len() > 225);
     for (round, ticket) in (0..).zip(tickets) {
-        let acknowledged = outcome(&network, ticket).unwrap() == Delivery::Acknowledged;
-        assert!(!acknowledged || marks.contains(&(Access::Cap, round)));
+        let acknowledged = outcome(&network, ticket).unwrap() == TxStatus::Acknowledged;
+        assert!(!acknowledged || marks.contains(&(ChannelAccess::Cap, round)));
     }
     assert!(network.gateway().counters().duplicates > 0);
     assert!(network.nodes[0].mac.counters().duplicates > 0);
@@ -154,13 +154,13 @@ fn cap_frames_cross_both_ways_at_most_once_despite_loss() {
 fn contenders_back_off_to_different_period_boundaries() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     let start = network.now;
-    (0..14).for_each(|node| _ = network.send(node, Access::Cap, 116));
+    (0..14).for_each(|node| _ = network.send(node, ChannelAccess::Cap, 116));
     network.run(minutes(3));
     assert!(
         network
             .nodes
             .iter()
-            .all(|it| it.outcomes == [Delivery::Acknowledged])
+            .all(|it| it.outcomes == [TxStatus::Acknowledged])
     );
     assert!(
         network
@@ -181,15 +181,15 @@ fn contenders_back_off_to_different_period_boundaries() {
 
 #[test]
 fn the_largest_network_of_chapter_5_joins_and_fills_its_slots() {
-    let needs = Needs {
-        up: Some(Needs::EVERY_CYCLE),
-        ..Needs::default()
+    let needs = GtsRequirements {
+        uplink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
+        ..GtsRequirements::default()
     };
-    let mut network = Network::new(Orders { mo: 7, ..CHAPTER_5 }, Params::PAPER, needs, 112);
+    let mut network = Network::new(SuperframeConfig { mo: 7, ..CHAPTER_5 }, Params::PAPER, needs, 112);
     network.join_within(minutes(40));
     let start = network.now;
-    (0..112).for_each(|node| _ = network.send(node, Access::Slot, 116));
-    network.run(network.schedule.cycle() + seconds(1));
+    (0..112).for_each(|node| _ = network.send(node, ChannelAccess::Slot, 116));
+    network.run(network.schedule.multisuperframe() + seconds(1));
     assert_eq!(
         (network.check_slots(start), network.stored.len()),
         (112, 112)
@@ -198,22 +198,22 @@ fn the_largest_network_of_chapter_5_joins_and_fills_its_slots() {
 
 #[test]
 fn sharers_of_a_downlink_slot_take_turns() {
-    let needs = Needs {
-        down: Some(Needs::EVERY_CYCLE),
+    let needs = GtsRequirements {
+        downlink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
         ..sensor(minutes(1))
     };
-    let mut network = Network::new(Orders::PAPER, Params::DEFAULT, needs, 4);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 4);
     network.join_within(minutes(5));
     for node in 0..4 {
         let short = network.short(node);
         network
             .gateway()
-            .send(short, Access::Slot, &[node as u8])
+            .send(short, ChannelAccess::Slot, &[node as u8])
             .unwrap();
     }
-    network.run(network.schedule.cycle() * 4 + seconds(1));
+    network.run(network.schedule.multisuperframe() * 4 + seconds(1));
     for node in 0..4 {
-        assert_eq!(received(&network, node), [(Access::Slot, node as u8)]);
+        assert_eq!(received(&network, node), [(ChannelAccess::Slot, node as u8)]);
     }
 }
 
@@ -222,11 +222,11 @@ fn unsent_frames_can_be_extended_and_withdrawn() {
     let mut network = Network::joined(Params::DEFAULT, 1);
     let short = network.short(0);
     let gateway = network.gateway();
-    let [withdrawn, extended] = [1, 2].map(|it| gateway.send(short, Access::Slot, &[it]).unwrap());
+    let [withdrawn, extended] = [1, 2].map(|it| gateway.send(short, ChannelAccess::Slot, &[it]).unwrap());
     assert!(gateway.cancel(withdrawn) && !gateway.cancel(withdrawn));
     assert!(gateway.append(extended, &[3]) && !gateway.append(extended, &[0; 115]));
     let tickets =
-        [Access::Slot, Access::Cap].map(|it| network.nodes[0].mac.send(it, &[9]).unwrap());
+        [ChannelAccess::Slot, ChannelAccess::Cap].map(|it| network.nodes[0].mac.send(it, &[9]).unwrap());
     network.run(Duration::from_millis(1));
     assert!(tickets.iter().all(|it| network.nodes[0].mac.cancel(*it)));
     network.run(minutes(2));
@@ -243,27 +243,27 @@ fn unsent_frames_can_be_extended_and_withdrawn() {
 fn full_queues_refuse_and_leave_room_for_other_devices() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     let queued = (0..9)
-        .filter_map(|_| network.send(0, Access::Slot, 20))
+        .filter_map(|_| network.send(0, ChannelAccess::Slot, 20))
         .count();
     assert_eq!((queued, network.nodes[0].mac.counters().queue_full), (4, 5));
     let device = &mut network.nodes[1].mac;
     assert_eq!(
-        device.send(Access::Slot, &[0; 117]),
+        device.send(ChannelAccess::Slot, &[0; 117]),
         Err(SendError::TooLong)
     );
-    assert_eq!(device.send(Access::Beacon, &[0]), Err(SendError::NoSlot));
+    assert_eq!(device.send(ChannelAccess::Beacon, &[0]), Err(SendError::NoGts));
     let gateway = network.gateway();
     assert_eq!(
-        gateway.send(Short(15), Access::Cap, &[0]),
-        Err(SendError::Unknown)
+        gateway.send(ShortAddress(15), ChannelAccess::Cap, &[0]),
+        Err(SendError::NotAssociated)
     );
     assert_eq!(
-        gateway.send(Short::BROADCAST, Access::Slot, &[0]),
-        Err(SendError::NoSlot)
+        gateway.send(ShortAddress::BROADCAST, ChannelAccess::Slot, &[0]),
+        Err(SendError::NoGts)
     );
     let mut fill = |short| {
         (0..20)
-            .filter_map(|_| gateway.send(Short(short), Access::Slot, &[0]).ok())
+            .filter_map(|_| gateway.send(ShortAddress(short), ChannelAccess::Slot, &[0]).ok())
             .count()
     };
     let taken: Vec<_> = (1..=14).map(&mut fill).collect();

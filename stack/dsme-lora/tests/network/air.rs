@@ -2,7 +2,7 @@
 
 use crc::{CRC_16_KERMIT, Crc};
 use dsme_lora::airtime;
-use dsme_lora::radio::{Command, LEAD, Mac, Operation, Outcome, Quality, Step};
+use dsme_lora::radio::{Command, LEAD_TIME, Mac, Operation, Outcome, LinkQuality, Step};
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 
@@ -192,7 +192,7 @@ impl Port {
                 Outcome::Received {
                     frame: &frame,
                     end: self.local(now),
-                    quality: Quality::default(),
+                    quality: LinkQuality::default(),
                 }
             }
             Activity::Detecting(at) => {
@@ -218,7 +218,7 @@ impl Port {
                 self.due = self.true_time(until) + air.delay();
             }
             Step::Run(command) => {
-                assert!((local + Duration::from_millis(1)..=local + LEAD).contains(&command.at));
+                assert!((local + Duration::from_millis(1)..=local + LEAD_TIME).contains(&command.at));
                 self.run(command, air);
             }
         }

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::{Access, Band, Delivery, Needs, Orders, Params, Short};
+use dsme_lora::{ChannelAccess, Band, TxStatus, GtsRequirements, SuperframeConfig, Params, ShortAddress};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds};
 
 /// Slots enough to break both limits: 28 in 15.36 s.
-const FAST: Orders = Orders {
+const FAST: SuperframeConfig = SuperframeConfig {
     so: 2,
     mo: 4,
     bo: 4,
-    ..Orders::PAPER
+    ..SuperframeConfig::PAPER
 };
 
 fn fast(params: Params, count: usize) -> Network {
@@ -33,9 +33,9 @@ fn a_backlog_drains_at_nearly_one_percent_even_on_a_fast_clock() {
         .sent(1, Instant::ZERO)
         .filter(|it| it.is_uplink_slot());
     let on_air = slots.fold(Duration::ZERO, |sum, it| sum + (it.end - it.start));
-    let reported = network.nodes[0].mac.airtime(Band::Uplink, Instant::ZERO);
+    let reported = network.nodes[0].mac.duty_status(Band::Uplink, Instant::ZERO);
     assert_eq!(reported.used, on_air);
-    assert_eq!(network.nodes[0].count(Delivery::NotSent), 0);
+    assert_eq!(network.nodes[0].count(TxStatus::NotSent), 0);
 }
 
 #[test]
@@ -54,8 +54,8 @@ fn reboots_gain_no_airtime() {
     for _ in 0..12 {
         network.send_readings(seconds(5), 116);
         for _ in 0..120 {
-            for short in (1..=14).map(Short) {
-                network.gateway().send(short, Access::Slot, &[0; 116]).ok();
+            for short in (1..=14).map(ShortAddress) {
+                network.gateway().send(short, ChannelAccess::Slot, &[0; 116]).ok();
             }
             network.run(seconds(10));
         }
@@ -80,11 +80,11 @@ fn an_overloaded_downlink_keeps_its_beacons_its_promises_and_a_modest_devices_sh
             payload.resize(116, 0);
             let gateway = network.gateway();
             let promised = gateway.next_downlink(short, now, 0, 116).unwrap();
-            let Ok(ticket) = gateway.send(short, Access::Slot, &payload) else {
+            let Ok(ticket) = gateway.send(short, ChannelAccess::Slot, &payload) else {
                 assert!(node < 13);
                 continue;
             };
-            assert_eq!(gateway.departure(ticket, now), Some(promised));
+            assert_eq!(gateway.departure_time(ticket, now), Some(promised));
             assert!(node < 13 || promised - now < seconds(16));
             promises.insert(payload, promised);
         }
@@ -110,8 +110,8 @@ fn the_promise_for_a_frame_behind_others_is_kept() {
     let (short, now) = (network.short(0), network.gateway_time());
     let gateway = network.gateway();
     let promised = gateway.next_downlink(short, now, 9, 116).unwrap();
-    let tickets = [(); 10].map(|()| gateway.send(short, Access::Slot, &[0; 116]).unwrap());
-    assert_eq!(gateway.departure(tickets[9], now), Some(promised));
+    let tickets = [(); 10].map(|()| gateway.send(short, ChannelAccess::Slot, &[0; 116]).unwrap());
+    assert_eq!(gateway.departure_time(tickets[9], now), Some(promised));
     network.run(promised + seconds(1) - now);
     assert_eq!(network.nodes[0].received.len(), 10);
 }
@@ -124,24 +124,24 @@ fn a_flood_of_cap_frames_leaves_the_beacons_and_acknowledgements() {
     for round in 0..4_000 {
         while network
             .gateway()
-            .send(Short::BROADCAST, Access::Cap, &[0; 116])
+            .send(ShortAddress::BROADCAST, ChannelAccess::Cap, &[0; 116])
             .is_ok()
         {}
         if round % 60 == 0 {
-            network.send(0, Access::Cap, 20).unwrap();
+            network.send(0, ChannelAccess::Cap, 20).unwrap();
         }
         network.run(seconds(1));
     }
     assert!((seconds(310)..=seconds(360)).contains(&network.busiest_hour(0, false)));
     assert_eq!(network.gateway().counters().missed_beacons, 0);
-    assert!(network.nodes[0].count(Delivery::Acknowledged) >= 66);
+    assert!(network.nodes[0].count(TxStatus::Acknowledged) >= 66);
 }
 
 #[test]
 fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
-    let needs = Needs {
-        down: Some(minutes(2)),
-        ..Needs::default()
+    let needs = GtsRequirements {
+        downlink_gap: Some(minutes(2)),
+        ..GtsRequirements::default()
     };
     // Before and during the wave of hourly registrations, which also takes airtime.
     for reboot in [540, 600, 630, 660] {
@@ -155,8 +155,8 @@ fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
                 assert!(network.all_ready(), "{reboot}");
             }
             for step in 0..120 {
-                let short = Short(1 + (7 * round + step) % 120);
-                network.gateway().send(short, Access::Slot, &[0; 116]).ok();
+                let short = ShortAddress(1 + (7 * round + step) % 120);
+                network.gateway().send(short, ChannelAccess::Slot, &[0; 116]).ok();
             }
             network.run(seconds(5));
         }

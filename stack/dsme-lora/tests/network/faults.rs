@@ -1,15 +1,15 @@
 //! Bad clocks, lost beacons, failing radios and gateways that restart.
 
-use dsme_lora::{Access, Delivery, Loss, Orders, Params};
+use dsme_lora::{ChannelAccess, TxStatus, LossReason, SuperframeConfig, Params};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
 
 /// Short slots, whose guard is the least that any schedule has.
-const TIGHT: Orders = Orders {
+const TIGHT: SuperframeConfig = SuperframeConfig {
     so: 2,
     mo: 4,
-    ..Orders::PAPER
+    ..SuperframeConfig::PAPER
 };
 
 #[test]
@@ -31,7 +31,7 @@ fn drifting_clocks_and_late_ports_keep_their_slots() {
         network.run(interval * 100);
         assert!(network.check_slots(Instant::ZERO) >= 4 * 99);
         for node in &network.nodes {
-            assert!(node.count(Delivery::Acknowledged) >= 99);
+            assert!(node.count(TxStatus::Acknowledged) >= 99);
             assert_eq!(node.mac.counters().missed_beacons, 0);
         }
     }
@@ -49,13 +49,13 @@ fn a_clock_that_follows_the_weather_keeps_its_slot() {
         }
         let sent = network.check_slots(Instant::ZERO);
         assert!(sent as u64 >= hours(19).as_secs() / interval.as_secs());
-        assert_eq!(network.nodes[0].count(Delivery::Unacknowledged), 0);
+        assert_eq!(network.nodes[0].count(TxStatus::Unacknowledged), 0);
     }
 }
 
 #[test]
 fn a_clock_too_wrong_to_follow_stays_silent() {
-    let mut network = Network::new(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.ports[1].ppm = 30_000;
     network.run(hours(2));
     assert_eq!(network.sent(1, Instant::ZERO).count(), 0);
@@ -78,14 +78,14 @@ fn deafened(beacons: u64) -> (Network, Instant) {
 fn a_few_missed_beacons_change_nothing_but_the_acknowledgements() {
     for missed in [1, 3] {
         let (mut network, start) = deafened(missed);
-        network.run(network.schedule.cycle() * 4);
+        network.run(network.schedule.multisuperframe() * 4);
         assert_eq!(network.check_slots(start) as u64, missed + 4);
         let (node, counters) = (&network.nodes[0], network.nodes[0].mac.counters());
         assert_eq!(
             (counters.missed_beacons, counters.sync_losses),
             (missed as u32, 0)
         );
-        assert_eq!(node.count(Delivery::Unacknowledged) as u64, missed);
+        assert_eq!(node.count(TxStatus::Unacknowledged) as u64, missed);
     }
 }
 
@@ -99,7 +99,7 @@ fn after_twenty_missed_beacons_a_node_has_stopped_sending_and_then_resumes() {
     network.run(minutes(10));
     assert!(network.check_slots(resumed) >= 10);
     let node = &network.nodes[0];
-    assert_eq!((node.losses.len(), node.count(Delivery::NotSent)), (0, 0));
+    assert_eq!((node.losses.len(), node.count(TxStatus::NotSent)), (0, 0));
     assert_eq!(node.mac.counters().sync_losses, 1);
 }
 
@@ -117,7 +117,7 @@ fn a_fifth_of_all_frames_lost_seldom_starts_a_search_and_never_ends_an_associati
 #[test]
 fn a_restart_between_two_beacons_is_noticed_within_minutes() {
     for (seed, params) in (0..12).zip([Params::DEFAULT, Params::PAPER].into_iter().cycle()) {
-        let mut network = Network::dark(Orders::PAPER, params, BOTH_WAYS, seed);
+        let mut network = Network::dark(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
         network.start_gateway();
         network.add_nodes(8);
         network.join_within(minutes(10));
@@ -126,7 +126,7 @@ fn a_restart_between_two_beacons_is_noticed_within_minutes() {
         network.start_gateway();
         network.run(minutes(5));
         for node in &network.nodes {
-            assert!(matches!(node.losses[..], [(_, Loss::Epoch)]));
+            assert!(matches!(node.losses[..], [(_, LossReason::CoordinatorChanged)]));
         }
         network.join_within(minutes(5));
     }
@@ -149,8 +149,8 @@ fn a_restart_on_the_old_timing_acknowledges_nothing_from_before() {
     network.start_gateway();
     network.run(boot_to_beacon + seconds(1));
     for node in &network.nodes {
-        assert!(matches!(node.losses[..], [(_, Loss::Epoch)]));
-        assert!(node.count(Delivery::Unacknowledged) == 1 && node.count(Delivery::NotSent) > 0);
+        assert!(matches!(node.losses[..], [(_, LossReason::CoordinatorChanged)]));
+        assert!(node.count(TxStatus::Unacknowledged) == 1 && node.count(TxStatus::NotSent) > 0);
     }
 }
 
@@ -160,17 +160,17 @@ fn a_gateway_is_found_within_about_a_quarter_of_its_absence() {
         let mut network = Network::joined(Params::DEFAULT, 3);
         network.stop_gateway();
         network.run(outage);
-        let given_up = network.nodes[0].losses.iter().any(|it| it.1 == Loss::Sync);
+        let given_up = network.nodes[0].losses.iter().any(|it| it.1 == LossReason::AckTimeout);
         assert_eq!(given_up, outage > hours(2));
         network.start_gateway();
         network.run(outage / 4 + minutes(4));
-        assert!(network.all_ready() && network.gateway().leases().count() == 3);
+        assert!(network.all_ready() && network.gateway().allocations().count() == 3);
     }
 }
 
 #[test]
 fn radio_faults_are_counted_and_later_slots_work() {
-    let mut network = Network::new(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 5);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 5);
     network.air.faults = 0.1;
     network.join_within(minutes(30));
     // Faster than the cycle, so that every slot has a frame.
@@ -186,14 +186,14 @@ fn radio_faults_are_counted_and_later_slots_work() {
     for node in &network.nodes {
         assert!(node.mac.counters().radio_faults > 0);
         assert!(node.outcomes.len() >= 19);
-        assert_eq!(node.count(Delivery::Acknowledged), node.outcomes.len());
+        assert_eq!(node.count(TxStatus::Acknowledged), node.outcomes.len());
     }
 }
 
 #[test]
 fn a_run_across_the_wrap_of_any_narrower_clock_equals_a_run_from_zero() {
     let run = |offset| {
-        let mut network = Network::dark(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+        let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
         network.ports[0].offset = offset;
         network.start_gateway();
         network.add_nodes(3);
@@ -214,7 +214,7 @@ fn a_network_recovers_from_garbled_frames_that_pass_the_fcs() {
     for seed in 0..8 {
         let mut params = Params::DEFAULT;
         params.indirect = seed % 2 == 0;
-        let mut network = Network::dark(Orders::PAPER, params, BOTH_WAYS, seed);
+        let mut network = Network::dark(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
         network.air.garbling = 0.15;
         network.start_gateway();
         network.add_nodes(6);
@@ -227,7 +227,7 @@ fn a_network_recovers_from_garbled_frames_that_pass_the_fcs() {
         for node in &network.nodes {
             assert_eq!(
                 node.outcomes.last(),
-                Some(&Delivery::Acknowledged),
+                Some(&TxStatus::Acknowledged),
                 "seed {seed}"
             );
         }
@@ -237,7 +237,7 @@ fn a_network_recovers_from_garbled_frames_that_pass_the_fcs() {
 #[test]
 fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
     for seed in 0..30 {
-        let mut network = Network::dark(Orders::PAPER, Params::DEFAULT, sensor(minutes(1)), seed);
+        let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(1)), seed);
         (
             network.air.loss,
             network.air.faults,
@@ -249,7 +249,7 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
             network.send_readings(seconds(40), 20);
             let [fault, node, pause, _] = network.air.random.rand_u32().to_le_bytes();
             let node = usize::from(node % 6);
-            match (fault % 10, network.nodes[node].mac.short()) {
+            match (fault % 10, network.nodes[node].mac.short_address()) {
                 (0, _) => network.start_gateway(),
                 (1, _) => network.nodes[node] = network.boot(node),
                 (2, Some(short)) => network.gateway().expel(short),
@@ -257,7 +257,7 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
                 (4, _) => network.nodes[node].mac.leave(),
                 (5, _) => network.ports[node + 1].deaf ^= true,
                 (6, _) => network.storing ^= true,
-                _ => _ = network.send(node, Access::Slot, 50),
+                _ => _ = network.send(node, ChannelAccess::Slot, 50),
             }
             network.run(seconds(pause.into()) * 2);
         }
@@ -266,7 +266,7 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
         for node in network
             .nodes
             .iter_mut()
-            .filter(|it| it.mac.short().is_none())
+            .filter(|it| it.mac.short_address().is_none())
         {
             node.mac.rejoin(Duration::ZERO);
         }
@@ -274,9 +274,9 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
         network.run(hours(3));
         for node in &network.nodes {
             let left =
-                node.losses.last().is_some_and(|it| it.1 == Loss::Left) && node.ready_at.is_none();
+                node.losses.last().is_some_and(|it| it.1 == LossReason::Left) && node.ready_at.is_none();
             assert!(
-                left || node.outcomes.last() == Some(&Delivery::Acknowledged),
+                left || node.outcomes.last() == Some(&TxStatus::Acknowledged),
                 "seed {seed}"
             );
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use dsme_lora::{Access, CoordinatorEvent, Delivery, Needs, Orders, Params, SendError, Windows};
+use dsme_lora::{ChannelAccess, CoordinatorEvent, TxStatus, GtsRequirements, SuperframeConfig, Params, SendError, RxWindowMode};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -16,8 +16,8 @@ fn every_reading_of_a_full_schedule_is_acknowledged_in_its_slot() {
     network.run(hours(5));
     assert!(network.check_slots(start) >= 14 * 299);
     for node in &network.nodes {
-        assert!(node.count(Delivery::Acknowledged) >= 299);
-        assert_eq!(node.count(Delivery::Acknowledged), node.outcomes.len());
+        assert!(node.count(TxStatus::Acknowledged) >= 299);
+        assert_eq!(node.count(TxStatus::Acknowledged), node.outcomes.len());
         assert_eq!(node.mac.counters().missed_beacons, 0);
     }
     let slots = network.sent(1, start).filter(|it| it.is_uplink_slot());
@@ -32,17 +32,17 @@ fn fifty_nodes_switched_on_together_join_with_and_without_loss() {
         (Params::DEFAULT, 0.2),
         (Params::PAPER, 0.2),
     ] {
-        let mut network = Network::new(Orders::PAPER, params, sensor(minutes(2)), 50);
+        let mut network = Network::new(SuperframeConfig::PAPER, params, sensor(minutes(2)), 50);
         network.air.loss = loss;
         network.join_within(minutes(20));
         let shorts: HashSet<_> = (0..50).map(|node| network.short(node)).collect();
-        assert_eq!((shorts.len(), network.gateway().leases().count()), (50, 50));
+        assert_eq!((shorts.len(), network.gateway().allocations().count()), (50, 50));
     }
 }
 
 #[test]
 fn fifty_nodes_wait_ninety_days_for_their_gateway_within_the_scanning_budget() {
-    let mut network = Network::dark(Orders::PAPER, Params::DEFAULT, sensor(minutes(2)), 1);
+    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(2)), 1);
     network.add_nodes(50);
     let wait = hours(90 * 24);
     network.run(wait);
@@ -61,12 +61,12 @@ fn fifty_nodes_wait_ninety_days_for_their_gateway_within_the_scanning_budget() {
 #[test]
 fn every_spreading_factor_carries_full_frames_both_ways() {
     for (spreading_factor, so) in [(7, 2), (8, 3), (9, 4), (10, 5), (11, 6), (12, 6), (12, 7)] {
-        let orders = Orders {
+        let orders = SuperframeConfig {
             spreading_factor,
             so,
             mo: so + 1,
             bo: so + 1,
-            ..Orders::PAPER
+            ..SuperframeConfig::PAPER
         };
         let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 5);
         network.air.lateness_us = 1_500;
@@ -79,14 +79,14 @@ fn every_spreading_factor_carries_full_frames_both_ways() {
         network.send_readings(minutes(15), len);
         network
             .gateway()
-            .send(short, Access::Slot, &vec![1; len])
+            .send(short, ChannelAccess::Slot, &vec![1; len])
             .unwrap();
         network.run(hours(3));
         assert!(network.check_slots(start) >= 5 * 12);
         assert_eq!(network.nodes[0].received.len(), 1);
         for (index, node) in network.nodes.iter().enumerate() {
             assert!(
-                node.count(Delivery::Acknowledged) >= 12,
+                node.count(TxStatus::Acknowledged) >= 12,
                 "SF{spreading_factor}"
             );
             assert!(network.busiest_hour(index + 1, true) <= seconds(36));
@@ -97,10 +97,10 @@ fn every_spreading_factor_carries_full_frames_both_ways() {
 
 #[test]
 fn cap_reduction_and_several_cycles_to_a_beacon_keep_acknowledgements_apart() {
-    let orders = Orders {
+    let orders = SuperframeConfig {
         cap_reduction: true,
         bo: 7,
-        ..Orders::PAPER
+        ..SuperframeConfig::PAPER
     };
     let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 26);
     network.join_within(hours(1));
@@ -110,14 +110,14 @@ fn cap_reduction_and_several_cycles_to_a_beacon_keep_acknowledgements_apart() {
     network.run(hours(1));
     assert!(network.check_slots(start) > 26 * 100);
     for node in &network.nodes {
-        assert!(node.count(Delivery::Acknowledged) > 60);
-        assert!(node.count(Delivery::Unacknowledged) > 0);
+        assert!(node.count(TxStatus::Acknowledged) > 60);
+        assert!(node.count(TxStatus::Unacknowledged) > 0);
     }
 }
 
 #[test]
 fn a_full_table_refuses_newcomers_and_keeps_serving() {
-    let mut network = Network::dark(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.table_size = 2;
     network.start_gateway();
     network.add_nodes(3);
@@ -131,20 +131,20 @@ fn a_full_table_refuses_newcomers_and_keeps_serving() {
         .refused_associations;
     assert!((1..30).contains(&refusals));
     assert_eq!(
-        network.nodes[outside[0]].mac.send(Access::Cap, &[]),
-        Err(SendError::Unknown)
+        network.nodes[outside[0]].mac.send(ChannelAccess::Cap, &[]),
+        Err(SendError::NotAssociated)
     );
 }
 
 #[test]
 fn a_rebooted_node_gets_its_address_and_lease_again() {
     let mut network = Network::joined(Params::DEFAULT, 3);
-    let (short, lease) = (network.short(1), network.nodes[1].mac.lease());
+    let (short, lease) = (network.short(1), network.nodes[1].mac.allocation());
     network.events.clear();
     network.nodes[1] = network.boot(1);
     network.join_within(minutes(3));
     assert_eq!(
-        (network.short(1), network.nodes[1].mac.lease()),
+        (network.short(1), network.nodes[1].mac.allocation()),
         (short, lease)
     );
     assert!(
@@ -157,7 +157,7 @@ fn whole_slot_windows_stay_open_and_measured_ones_skip_beacons() {
     let listened = |windows| {
         let mut params = Params::DEFAULT;
         params.windows = windows;
-        let mut network = Network::new(Orders::PAPER, params, sensor(minutes(15)), 1);
+        let mut network = Network::new(SuperframeConfig::PAPER, params, sensor(minutes(15)), 1);
         network.run(hours(1));
         let (before, beacons) = (
             network.ports[1].listened,
@@ -165,22 +165,22 @@ fn whole_slot_windows_stay_open_and_measured_ones_skip_beacons() {
         );
         network.send_readings(minutes(15), 20);
         network.run(hours(10));
-        assert!(network.nodes[0].count(Delivery::Acknowledged) >= 40);
+        assert!(network.nodes[0].count(TxStatus::Acknowledged) >= 40);
         (
             network.ports[1].listened - before,
             network.nodes[0].mac.counters().beacons - beacons,
         )
     };
-    let (time, beacons) = listened(Windows::WholeSlot);
+    let (time, beacons) = listened(RxWindowMode::WholeSlot);
     assert!(beacons >= 1_171 && time > Duration::from_millis(470) * beacons.into());
-    let (time, beacons) = listened(Windows::Measured);
+    let (time, beacons) = listened(RxWindowMode::Measured);
     assert!(beacons < 80 && time < seconds(15), "{beacons} {time:?}");
 }
 
 #[test]
 fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
     const UTC: u64 = 1_800_000_000_000_000;
-    let mut network = Network::dark(Orders::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.start_gateway();
     network.add_nodes(1);
     network.ports[1].ppm = 10_000;
@@ -199,11 +199,11 @@ fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
 #[test]
 fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
     for other_pan in [false, true] {
-        let needs = Needs {
-            up: Some(seconds(1)),
+        let needs = GtsRequirements {
+            uplink_gap: Some(seconds(1)),
             ..BOTH_WAYS
         };
-        let mut network = Network::new(Orders::PAPER, Params::DEFAULT, needs, 1);
+        let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 1);
         network.run(minutes(3));
         network.nodes[0].mac.rejoin(seconds(1));
         (network.pan, network.needs) = (network.pan + u16::from(other_pan), BOTH_WAYS);
@@ -219,10 +219,10 @@ fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
 
 #[test]
 fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
-    let orders = Orders {
+    let orders = SuperframeConfig {
         so: 2,
         cap_reduction: true,
-        ..Orders::PAPER
+        ..SuperframeConfig::PAPER
     };
     let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 50);
     network.join_within(hours(1));
@@ -235,9 +235,9 @@ fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
 
 #[test]
 fn a_device_that_was_led_in_by_recorded_beacons_takes_no_keys() {
-    let orders = Orders {
+    let orders = SuperframeConfig {
         secured: true,
-        ..Orders::PAPER
+        ..SuperframeConfig::PAPER
     };
     for lag in [0, 1, 20] {
         let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 0);
@@ -246,9 +246,9 @@ fn a_device_that_was_led_in_by_recorded_beacons_takes_no_keys() {
         network.add_nodes(1);
         network.run(minutes(3));
         let short = network.short(0);
-        let keys = network.gateway().grant(short).unwrap();
+        let keys = network.gateway().issue_keys(short).unwrap();
         let device = &mut network.nodes[0].mac;
-        device.secure(keys);
+        device.install_keys(keys);
         assert_eq!(device.keys().is_some(), lag == 0, "{lag}");
         assert_eq!(device.counters().replays, u32::from(lag > 0));
     }

@@ -1,6 +1,6 @@
 //! Slots being given, kept, given back and taken away.
 
-use dsme_lora::{Access, CoordinatorEvent, Delivery, Loss, Needs, NoRoom, Orders, Params, Short};
+use dsme_lora::{ChannelAccess, CoordinatorEvent, TxStatus, LossReason, GtsRequirements, AllocationError, SuperframeConfig, Params, ShortAddress};
 use micros::Instant;
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -35,8 +35,8 @@ fn slots_are_allocated_and_released_over_the_air() {
         network.events.last(),
         Some(&CoordinatorEvent::Left { device })
     );
-    assert_eq!(network.gateway().leases().count(), 0);
-    assert!(matches!(network.nodes[0].losses[..], [(_, Loss::Left)]));
+    assert_eq!(network.gateway().allocations().count(), 0);
+    assert!(matches!(network.nodes[0].losses[..], [(_, LossReason::Left)]));
     let (left, listened) = (network.now, network.ports[1].listened);
     network.run(hours(3));
     assert_eq!(
@@ -47,23 +47,23 @@ fn slots_are_allocated_and_released_over_the_air() {
 
 #[test]
 fn a_fixed_schedule_takes_no_handshake_and_starts_where_it_is_told() {
-    let needs = Needs {
-        first: Some(6),
+    let needs = GtsRequirements {
+        first_gts: Some(6),
         ..BOTH_WAYS
     };
-    let mut network = Network::new(Orders::PAPER, Params::PAPER, needs, 1);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::PAPER, needs, 1);
     network.join_within(minutes(3));
     assert_eq!(commands(&network, Instant::ZERO), [0x13, 0x14]);
-    let lease = network.nodes[0].mac.lease().unwrap();
+    let lease = network.nodes[0].mac.allocation().unwrap();
     assert_eq!(
-        (lease.down().unwrap().gts(), lease.up().unwrap().gts()),
+        (lease.downlink().unwrap().index(), lease.uplink().unwrap().index()),
         (6, 7)
     );
-    network.send(0, Access::Slot, 20).unwrap();
+    network.send(0, ChannelAccess::Slot, 20).unwrap();
     network.run(seconds(31));
     assert_eq!(
         (network.stored.len(), &network.nodes[0].outcomes[..]),
-        (1, &[Delivery::Unconfirmed][..])
+        (1, &[TxStatus::Unconfirmed][..])
     );
 }
 
@@ -72,33 +72,33 @@ fn a_lease_survives_a_silent_day() {
     let mut network = Network::joined(Params::DEFAULT, 1);
     network.stop_registering(0);
     network.run(hours(24));
-    network.send(0, Access::Slot, 20).unwrap();
+    network.send(0, ChannelAccess::Slot, 20).unwrap();
     network.run(minutes(2));
-    assert_eq!(network.nodes[0].outcomes, [Delivery::Acknowledged]);
+    assert_eq!(network.nodes[0].outcomes, [TxStatus::Acknowledged]);
     assert_eq!(network.nodes[0].losses, []);
 }
 
 #[test]
 fn slots_in_use_do_not_change_under_a_device() {
     let mut network = Network::joined(Params::DEFAULT, 1);
-    let (device, lease) = (network.short(0), network.nodes[0].mac.lease().unwrap());
+    let (device, lease) = (network.short(0), network.nodes[0].mac.allocation().unwrap());
     let gateway = network.gateway();
-    assert_eq!(gateway.lease(device, Needs::default()), Err(NoRoom::InUse));
-    assert_eq!(gateway.lease(device, BOTH_WAYS), Ok(lease));
-    assert_eq!(gateway.lease(Short(9), BOTH_WAYS), Err(NoRoom::Unknown));
+    assert_eq!(gateway.allocate_gts(device, GtsRequirements::default()), Err(AllocationError::InUse));
+    assert_eq!(gateway.allocate_gts(device, BOTH_WAYS), Ok(lease));
+    assert_eq!(gateway.allocate_gts(ShortAddress(9), BOTH_WAYS), Err(AllocationError::NotAssociated));
     network.needs = sensor(minutes(15));
-    network.needs.down = None;
+    network.needs.downlink_gap = None;
     network.nodes[0].mac.rejoin(minutes(5));
     let paused = network.now;
     network.run(minutes(5));
     assert_eq!(network.sent(1, paused).count(), 0);
     network.join_within(minutes(3));
-    assert_eq!(network.nodes[0].mac.lease().unwrap().down(), None);
+    assert_eq!(network.nodes[0].mac.allocation().unwrap().downlink(), None);
 }
 
 #[test]
 fn both_ends_agree_on_a_slot_that_comes_every_nth_cycle() {
-    let mut network = Network::new(Orders::PAPER, Params::DEFAULT, sensor(minutes(15)), 5);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(15)), 5);
     network.join_within(minutes(5));
     for node in 0..5 {
         let (short, now) = (network.short(node), network.gateway_time());
@@ -112,7 +112,7 @@ fn both_ends_agree_on_a_slot_that_comes_every_nth_cycle() {
                 < 1_000
         );
         assert!(mac.next_uplink(own).unwrap() - own > minutes(14));
-        network.send(node, Access::Slot, 20).unwrap();
+        network.send(node, ChannelAccess::Slot, 20).unwrap();
         network.run(minutes(16));
         let mut frames = network.sent(node + 1, now).filter(|it| it.is_uplink_slot());
         let offset = frames.next().unwrap().start - promised;
@@ -129,27 +129,27 @@ fn both_ends_agree_on_a_slot_that_comes_every_nth_cycle() {
 fn an_expelled_device_finds_out_from_a_beacon() {
     let mut network = Network::joined(Params::DEFAULT, 2);
     let device = network.short(0);
-    let ticket = network.gateway().send(device, Access::Slot, &[1]).unwrap();
+    let ticket = network.gateway().send(device, ChannelAccess::Slot, &[1]).unwrap();
     network.events.clear();
     network.gateway().expel(device);
     assert_eq!(
         (
-            network.gateway().address_of(device),
-            network.gateway().leases().count()
+            network.gateway().extended_address_of(device),
+            network.gateway().allocations().count()
         ),
         (None, 1)
     );
     network.run(minutes(3));
-    let delivery = Delivery::NotSent;
+    let delivery = TxStatus::NotSent;
     assert_eq!(
         network.events[0],
         CoordinatorEvent::Sent {
-            ticket,
+            handle: ticket,
             to: device,
-            delivery
+            status: delivery
         }
     );
-    assert!(matches!(network.nodes[0].losses[..], [(_, Loss::Expelled)]));
+    assert!(matches!(network.nodes[0].losses[..], [(_, LossReason::Expelled)]));
     assert_eq!(network.nodes[1].losses, []);
 }
 
@@ -157,10 +157,10 @@ fn an_expelled_device_finds_out_from_a_beacon() {
 fn more_expelled_devices_than_a_beacon_names_all_find_out() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     network.send_readings(minutes(1), 20);
-    (1..=14).for_each(|short| network.gateway().expel(Short(short)));
+    (1..=14).for_each(|short| network.gateway().expel(ShortAddress(short)));
     network.run(minutes(10));
     for node in &network.nodes {
-        assert!(matches!(node.losses[..], [(_, Loss::Expelled)]));
+        assert!(matches!(node.losses[..], [(_, LossReason::Expelled)]));
     }
 }
 
@@ -169,13 +169,13 @@ fn an_expelled_devices_slots_go_to_another_only_once_it_must_have_stopped() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     network.send_readings(minutes(1), 20);
     network.run(minutes(5));
-    let (device, lease) = (network.short(0), network.nodes[0].mac.lease());
+    let (device, lease) = (network.short(0), network.nodes[0].mac.allocation());
     network.ports[1].deaf = true;
     network.gateway().expel(device);
     network.add_nodes(1);
     network.run(hours(3));
-    assert_eq!(network.nodes[14].mac.lease(), lease);
-    let [(gave_up, Loss::Sync)] = network.nodes[0].losses[..] else {
+    assert_eq!(network.nodes[14].mac.allocation(), lease);
+    let [(gave_up, LossReason::AckTimeout)] = network.nodes[0].losses[..] else {
         panic!("{:?}", network.nodes[0].losses);
     };
     assert!(Some(gave_up) < network.nodes[14].ready_at);
@@ -195,11 +195,11 @@ fn the_slots_of_a_long_dead_device_are_free_at_once() {
 
 #[test]
 fn a_device_that_never_gets_a_lease_is_dropped() {
-    let needs = Needs {
-        up: Some(seconds(1)),
+    let needs = GtsRequirements {
+        uplink_gap: Some(seconds(1)),
         ..BOTH_WAYS
     };
-    let mut network = Network::new(Orders::PAPER, Params::DEFAULT, needs, 1);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 1);
     network.run(minutes(3));
     let device = network.short(0);
     network.ports[1].deaf = true;
@@ -208,7 +208,7 @@ fn a_device_that_never_gets_a_lease_is_dropped() {
         network.events.last(),
         Some(&CoordinatorEvent::Left { device })
     );
-    assert_eq!(network.gateway().address_of(device), None);
+    assert_eq!(network.gateway().extended_address_of(device), None);
 }
 
 #[test]
@@ -219,5 +219,5 @@ fn a_frame_that_the_gateway_did_not_store_is_not_acknowledged() {
     network.run(hours(3));
     let node = &network.nodes[0];
     assert!(node.outcomes.len() >= 179 && node.losses.is_empty());
-    assert_eq!(node.count(Delivery::Unacknowledged), node.outcomes.len());
+    assert_eq!(node.count(TxStatus::Unacknowledged), node.outcomes.len());
 }

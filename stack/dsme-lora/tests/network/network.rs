@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{
-    Access, Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Delivery, Device,
-    DeviceConfig, DeviceEvent, Extended, Lease, Loss, Member, Needs, Orders, Params, Queued,
-    Schedule, Short, Ticket,
+    ChannelAccess, Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, TxStatus, Device,
+    DeviceConfig, DeviceEvent, ExtendedAddress, GtsAllocation, LossReason, DeviceEntry, GtsRequirements, SuperframeConfig, Params, QueuedFrame,
+    Schedule, ShortAddress, FrameHandle,
 };
 use micros::{Duration, Instant};
 use oorandom::Rand32;
@@ -34,20 +34,20 @@ pub const fn hours(count: u64) -> Duration {
 }
 
 /// A slot each way in every cycle.
-pub const BOTH_WAYS: Needs = Needs {
-    up: Some(Needs::EVERY_CYCLE),
-    down: Some(Needs::EVERY_CYCLE),
-    spare_up: None,
-    shared_down: false,
-    first: None,
+pub const BOTH_WAYS: GtsRequirements = GtsRequirements {
+    uplink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
+    downlink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
+    preferred_uplink_gap: None,
+    shared_downlink: false,
+    first_gts: None,
 };
 
 /// A sensor that reports at this interval.
-pub const fn sensor(interval: Duration) -> Needs {
-    Needs {
-        up: Some(interval),
-        down: Some(interval),
-        shared_down: true,
+pub const fn sensor(interval: Duration) -> GtsRequirements {
+    GtsRequirements {
+        uplink_gap: Some(interval),
+        downlink_gap: Some(interval),
+        shared_downlink: true,
         ..BOTH_WAYS
     }
 }
@@ -57,16 +57,16 @@ pub struct Node {
     /// How often it sends a reading, and how long that is.
     pub readings: Option<(Duration, usize)>,
     pub ready_at: Option<Instant>,
-    pub losses: Vec<(Instant, Loss)>,
-    pub received: Vec<(Instant, Access, Vec<u8>)>,
-    pub outcomes: Vec<Delivery>,
-    open: HashMap<Ticket, Vec<u8>>,
+    pub losses: Vec<(Instant, LossReason)>,
+    pub received: Vec<(Instant, ChannelAccess, Vec<u8>)>,
+    pub outcomes: Vec<TxStatus>,
+    open: HashMap<FrameHandle, Vec<u8>>,
     register_at: Instant,
     sample_at: Instant,
 }
 
 impl Node {
-    pub fn count(&self, delivery: Delivery) -> usize {
+    pub fn count(&self, delivery: TxStatus) -> usize {
         self.outcomes.iter().filter(|it| **it == delivery).count()
     }
 }
@@ -76,7 +76,7 @@ pub struct Network {
     pub air: Air,
     pub schedule: Schedule,
     pub params: Params,
-    pub needs: Needs,
+    pub needs: GtsRequirements,
     pub pan: u16,
     pub table_size: usize,
     /// Whether the gateway stores and acknowledges slot frames.
@@ -91,13 +91,13 @@ pub struct Network {
     serial: u32,
 }
 
-fn address(node: usize) -> Extended {
-    Extended(0x0200_0000_0000_0000 + node as u64)
+fn address(node: usize) -> ExtendedAddress {
+    ExtendedAddress(0x0200_0000_0000_0000 + node as u64)
 }
 
 impl Network {
     /// Everything is switched off.
-    pub fn dark(orders: Orders, params: Params, needs: Needs, seed: u64) -> Self {
+    pub fn dark(orders: SuperframeConfig, params: Params, needs: GtsRequirements, seed: u64) -> Self {
         let mut port = Port::new(0);
         port.reset(Instant::NEVER);
         Self {
@@ -127,7 +127,7 @@ impl Network {
     }
 
     /// A coordinator and `count` nodes that have just been switched on.
-    pub fn new(orders: Orders, params: Params, needs: Needs, count: usize) -> Self {
+    pub fn new(orders: SuperframeConfig, params: Params, needs: GtsRequirements, count: usize) -> Self {
         let mut network = Self::dark(orders, params, needs, 1);
         network.start_gateway();
         network.add_nodes(count);
@@ -136,7 +136,7 @@ impl Network {
 
     /// `count` nodes that are ready, with a slot each way in the paper's schedule.
     pub fn joined(params: Params, count: usize) -> Self {
-        let mut network = Self::new(Orders::PAPER, params, BOTH_WAYS, count);
+        let mut network = Self::new(SuperframeConfig::PAPER, params, BOTH_WAYS, count);
         network.join_within(minutes(15));
         network
     }
@@ -144,8 +144,8 @@ impl Network {
     pub fn start_gateway(&mut self) {
         let config = CoordinatorConfig {
             placement: dsme_lora::Placement::ALONE,
-            pan: self.pan,
-            address: Extended(1),
+            pan_id: self.pan,
+            address: ExtendedAddress(1),
             schedule: self.schedule,
             params: self.params,
             secret: [0; 16],
@@ -154,8 +154,8 @@ impl Network {
             seed: self.air.random.rand_u32().into(),
         };
         let tables = CoordinatorTables {
-            devices: vec![Member::EMPTY; self.table_size].into(),
-            queue: vec![Queued::EMPTY; 64].into(),
+            devices: vec![DeviceEntry::EMPTY; self.table_size].into(),
+            queue: vec![QueuedFrame::EMPTY; 64].into(),
         };
         self.gateway = Some(Coordinator::new(config, tables, self.gateway_time()));
         self.ports[0].reset(self.now);
@@ -183,9 +183,9 @@ impl Network {
         port.reset(self.now);
         let config = DeviceConfig {
             address: address(index),
-            secured: self.schedule.orders().secured,
+            secured: self.schedule.config().secured,
             aes: dsme_lora::software_aes,
-            spreading_factor: self.schedule.orders().spreading_factor,
+            spreading_factor: self.schedule.config().spreading_factor,
             params: self.params,
             seed: self.air.random.rand_u32().into(),
         };
@@ -210,8 +210,8 @@ impl Network {
         self.gateway.as_mut().unwrap()
     }
 
-    pub fn short(&self, node: usize) -> Short {
-        self.nodes[node].mac.short().unwrap()
+    pub fn short(&self, node: usize) -> ShortAddress {
+        self.nodes[node].mac.short_address().unwrap()
     }
 
     /// Has every node send readings of `len` bytes in its slot.
@@ -227,7 +227,7 @@ impl Network {
     }
 
     /// Queues a payload that is like no other, if the node's MAC takes it.
-    pub fn send(&mut self, node: usize, access: Access, len: usize) -> Option<Ticket> {
+    pub fn send(&mut self, node: usize, access: ChannelAccess, len: usize) -> Option<FrameHandle> {
         self.serial += 1;
         let mut payload = self.serial.to_be_bytes().to_vec();
         payload.resize(len, 0);
@@ -333,11 +333,11 @@ impl Network {
         let Some(gateway) = &mut self.gateway else {
             return;
         };
-        while let Some(event) = gateway.pop_event() {
+        while let Some(event) = gateway.poll_event() {
             let CoordinatorEvent::Received {
                 from,
                 payload,
-                receipt,
+                ack_token: receipt,
                 ..
             } = event
             else {
@@ -346,10 +346,10 @@ impl Network {
             };
             if let [REGISTRATION, low, high, ..] = payload[..] {
                 let node = u16::from_le_bytes([low, high]).into();
-                assert!(garbled || gateway.address_of(from) == Some(address(node)));
-                if let Ok(lease) = gateway.lease(from, self.needs) {
+                assert!(garbled || gateway.extended_address_of(from) == Some(address(node)));
+                if let Ok(lease) = gateway.allocate_gts(from, self.needs) {
                     let reply = [&[LEASE][..], &lease.to_bytes(), &[0; 32]].concat();
-                    gateway.send(from, Access::Cap, &reply).ok();
+                    gateway.send(from, ChannelAccess::Cap, &reply).ok();
                 }
             } else if self.storing {
                 let new = self.stored.insert(payload.to_vec());
@@ -361,7 +361,7 @@ impl Network {
 
     fn serve_node(&mut self, index: usize) {
         let now = self.now;
-        while let Some(event) = self.nodes[index].mac.pop_event() {
+        while let Some(event) = self.nodes[index].mac.poll_event() {
             self.handle(index, event);
         }
         let node = &mut self.nodes[index];
@@ -371,12 +371,12 @@ impl Network {
             request.resize(REGISTRATION_LEN.min(self.schedule.max_payload()), 0);
             match node.mac.request(&request) {
                 Ok(ticket) => drop(node.open.insert(ticket, request)),
-                Err(_) => node.register_at = now + self.schedule.cycle(),
+                Err(_) => node.register_at = now + self.schedule.multisuperframe(),
             }
         }
         if let Some((interval, len)) = node.readings.filter(|_| node.sample_at <= now) {
             node.sample_at = now + interval;
-            self.send(index, Access::Slot, len);
+            self.send(index, ChannelAccess::Slot, len);
         }
     }
 
@@ -391,7 +391,7 @@ impl Network {
                 node.losses.push((now, loss));
             }
             DeviceEvent::Received { payload, .. } if payload.first() == Some(&LEASE) => {
-                if Lease::from_bytes(&payload[1..=Lease::LEN]).is_some_and(|it| node.mac.adopt(it))
+                if GtsAllocation::from_bytes(&payload[1..=GtsAllocation::LEN]).is_some_and(|it| node.mac.use_allocation(it))
                 {
                     node.register_at = now + hours(1);
                 }
@@ -399,18 +399,18 @@ impl Network {
             DeviceEvent::Received {
                 payload, access, ..
             } => node.received.push((now, access, payload.to_vec())),
-            DeviceEvent::Sent { ticket, delivery } => {
+            DeviceEvent::Sent { handle: ticket, status: delivery } => {
                 let payload = node.open.remove(&ticket).expect("reported twice");
                 if payload[0] != REGISTRATION {
                     node.outcomes.push(delivery);
                     match delivery {
                         _ if self.air.garbling > 0.0 => {}
-                        Delivery::Acknowledged => assert!(self.stored.contains(&payload)),
-                        Delivery::NotSent => assert!(!self.stored.contains(&payload)),
+                        TxStatus::Acknowledged => assert!(self.stored.contains(&payload)),
+                        TxStatus::NotSent => assert!(!self.stored.contains(&payload)),
                         _ => {}
                     }
                 } else if node.register_at == Instant::NEVER {
-                    node.register_at = now + self.schedule.cycle() * 2;
+                    node.register_at = now + self.schedule.multisuperframe() * 2;
                 }
             }
             _ => unreachable!(),
@@ -425,7 +425,7 @@ impl Network {
         let beacon = self.air.frames.iter().rfind(|it| it.is_beacon()).unwrap();
         let frames = self.air.frames.iter();
         let frames = frames.filter(|frame| frame.start >= since && frame.is_uplink_slot());
-        let cycle = schedule.cycle().as_micros();
+        let cycle = schedule.multisuperframe().as_micros();
         let phase = |time| {
             let since_beacon =
                 clock.local(time).as_micros() as i64 - clock.local(beacon.start).as_micros() as i64;
@@ -433,8 +433,8 @@ impl Network {
         };
         frames
             .inspect(|frame| {
-                let lease = self.nodes[frame.sender - 1].mac.lease().unwrap();
-                let start = schedule.gts_offset(lease.up().unwrap().gts());
+                let lease = self.nodes[frame.sender - 1].mac.allocation().unwrap();
+                let start = schedule.gts_offset(lease.uplink().unwrap().index());
                 let slot = start..start + schedule.slot();
                 assert!(slot.contains(&phase(frame.start)), "{frame:?}");
                 assert!(slot.contains(&phase(frame.end)), "{frame:?}");

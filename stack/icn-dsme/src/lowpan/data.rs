@@ -11,7 +11,7 @@ pub(super) const DISPATCH: u16 = 0x3000;
 const HAS_FINAL_BLOCK: u16 = 1 << 11;
 const HAS_CONTENT_TYPE: u16 = 1 << 10;
 const HAS_KEY_DIGEST: u16 = 1 << 9;
-const UNKNOWN: u16 = 0x1FF & !HAS_CONTEXT;
+const RESERVED: u16 = 0x1FF & !HAS_CONTEXT;
 
 const DATA: u32 = 6;
 const NAME: u32 = 7;
@@ -27,7 +27,7 @@ const KEY_LOCATOR: u32 = 28;
 const KEY_DIGEST: u32 = 29;
 
 /// The elements of `bytes`, which must be some of `order`, in that order, and nothing else.
-fn exactly<const N: usize>(
+fn exact_fields<const N: usize>(
     bytes: Option<&[u8]>,
     order: [u32; N],
 ) -> Result<[Option<&[u8]>; N], Error> {
@@ -54,15 +54,15 @@ pub(super) fn compress(
     contexts: Contexts<'_>,
     writer: &mut Writer<'_>,
 ) -> Result<(), Error> {
-    let [body] = exactly(Some(wire), [DATA])?;
+    let [body] = exact_fields(Some(wire), [DATA])?;
     let order = [NAME, META_INFO, CONTENT, SIGNATURE_INFO, SIGNATURE_VALUE];
-    let [Some(whole), meta, Some(content), info, Some(signature)] = exactly(body, order)? else {
+    let [Some(whole), meta, Some(content), info, Some(signature)] = exact_fields(body, order)? else {
         return Err(Error::Malformed);
     };
     let [content_type, freshness, final_block] =
-        exactly(meta, [CONTENT_TYPE, FRESHNESS, FINAL_BLOCK])?;
-    let [kind, key] = exactly(info, [SIGNATURE_TYPE, KEY_LOCATOR])?;
-    let [key_name, key_digest] = exactly(key, [NAME, KEY_DIGEST])?;
+        exact_fields(meta, [CONTENT_TYPE, FRESHNESS, FINAL_BLOCK])?;
+    let [kind, key] = exact_fields(info, [SIGNATURE_TYPE, KEY_LOCATOR])?;
+    let [key_name, key_digest] = exact_fields(key, [NAME, KEY_DIGEST])?;
     let dispatch = DISPATCH
         | flag(final_block.is_some(), HAS_FINAL_BLOCK)
         | flag(content_type.is_some(), HAS_CONTENT_TYPE)
@@ -87,30 +87,30 @@ pub(super) fn compress(
         (None, Some(digest)) => _ = writer.counted(digest),
         (Some(_), Some(_)) => return Err(Error::Malformed),
     }
-    writer.count_since(info);
-    writer.counted(signature).count_since(info);
+    writer.insert_count(info);
+    writer.counted(signature).insert_count(info);
     if let Some(freshness) = freshness {
         writer.byte(freshness_code(freshness)?);
     }
-    writer.count_since(message);
+    writer.insert_count(message);
     Ok(())
 }
 
 /// Reads a compressed message from its name to its Content, and gives ContentType and Content.
-pub(super) fn read_front<'a>(
+pub(super) fn read_up_to_content<'a>(
     dispatch: u16,
     message: &mut Reader<'a>,
     final_block: &mut NameBuf<MAX_NAME>,
 ) -> Result<(Option<&'a [u8]>, &'a [u8]), Error> {
     let content_type = (dispatch & HAS_CONTENT_TYPE != 0).then(|| message.counted());
     if dispatch & HAS_FINAL_BLOCK != 0 {
-        name::expand_onto(final_block, message)?;
+        name::decompress_onto(final_block, message)?;
     }
     Ok((content_type.transpose()?, message.counted()?))
 }
 
 /// An uncompressed packet's name and, if it is Data, its Content.
-pub(super) fn skim_plain(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
+pub(super) fn parse_uncompressed_name_and_content(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
     let (kind, body) = tlv::Reader::new(wire).next().ok_or(Error::Malformed)??;
     let mut fields = tlv::Reader::new(body);
     let name = Name::parse(fields.expect(NAME)?)?;
@@ -123,7 +123,7 @@ pub(super) fn skim_plain(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error
     Ok((name, (kind == DATA).then_some(content)))
 }
 
-pub(super) fn expand<'b>(
+pub(super) fn decompress<'b>(
     dispatch: u16,
     whole: Name<'_>,
     message: &mut Reader<'_>,
@@ -131,17 +131,17 @@ pub(super) fn expand<'b>(
 ) -> Result<&'b [u8], Error> {
     let has = |flag| dispatch & flag != 0;
     let final_block = &mut NameBuf::new();
-    let (content_type, content) = read_front(dispatch, message, final_block)?;
+    let (content_type, content) = read_up_to_content(dispatch, message, final_block)?;
     let final_block = has(HAS_FINAL_BLOCK).then_some(final_block);
     let signature = &mut Reader::new(message.counted()?);
     let info = &mut Reader::new(signature.counted()?);
     let (kind, value) = (info.counted()?, signature.counted()?);
     let key_digest = has(HAS_KEY_DIGEST).then(|| info.counted()).transpose()?;
-    let key_name = (!info.rest().is_empty()).then(|| name::expand_other(info));
+    let key_name = (!info.rest().is_empty()).then(|| name::decompress_without_context(info));
     let key_name = key_name.transpose()?;
     let key_name = key_name.as_ref().map(|key| key.as_name().as_bytes());
     let freshness = message.byte().ok();
-    if has(UNKNOWN) || !message.rest().is_empty() {
+    if has(RESERVED) || !message.rest().is_empty() {
         return Err(Error::Malformed);
     }
 

@@ -13,7 +13,7 @@ const MUST_BE_FRESH: u16 = 1 << 10;
 const HAS_HINT: u16 = 1 << 9;
 const HAS_PARAMETERS: u16 = 1 << 8;
 const HAS_DIGEST: u16 = 1 << 7;
-const UNKNOWN: u16 = 0x7F & !HAS_CONTEXT;
+const RESERVED: u16 = 0x7F & !HAS_CONTEXT;
 
 /// What an Interest without a HopLimit is given.
 pub(super) const NO_HOP_LIMIT: u8 = u8::MAX;
@@ -43,7 +43,7 @@ pub(super) fn compress(
     if let Some(hint) = interest.forwarding_hint {
         let start = writer.written();
         name::compress(hint, writer)?;
-        writer.count_since(start);
+        writer.insert_count(start);
     }
     writer.byte(interest.hop_limit.unwrap_or(NO_HOP_LIMIT));
     if let Some(parameters) = interest.parameters {
@@ -55,25 +55,25 @@ pub(super) fn compress(
     if let Some(lifetime) = interest.lifetime {
         writer.byte(time::encode(lifetime.as_millis()));
     }
-    writer.count_since(start);
+    writer.insert_count(start);
     Ok(())
 }
 
-pub(super) fn expand<'b>(
+pub(super) fn decompress<'b>(
     dispatch: u16,
     name: &mut NameBuf<MAX_NAME>,
     message: &mut Reader<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
     let has = |flag| dispatch & flag != 0;
-    if has(UNKNOWN) {
+    if has(RESERVED) {
         return Err(Error::Malformed);
     }
     if has(HAS_DIGEST) {
         let (kind, value) = (Component::IMPLICIT_DIGEST, message.take(32)?);
         name.push(Component { kind, value })?;
     }
-    let hint = has(HAS_HINT).then(|| name::expand_other(&mut Reader::new(message.counted()?)));
+    let hint = has(HAS_HINT).then(|| name::decompress_without_context(&mut Reader::new(message.counted()?)));
     let hint = hint.transpose()?;
 
     let mut interest = Interest::new(name.as_name());

@@ -16,11 +16,11 @@ pub use name::{Contexts, MAX_NAME};
 /// The switch to dispatch page 14.
 pub(crate) const PAGE: u8 = 0xFE;
 
-const PLAIN_INTEREST: u8 = 0x00;
-const PLAIN_DATA: u8 = 0x20;
+const UNCOMPRESSED_INTEREST: u8 = 0x00;
+const UNCOMPRESSED_DATA: u8 = 0x20;
 
 /// In the 16-bit dispatch of a compressed packet.
-const KIND: u16 = 0xF000;
+const KIND_MASK: u16 = 0xF000;
 const HAS_CONTEXT: u16 = 1 << 1;
 
 fn flag(is_set: bool, flag: u16) -> u16 {
@@ -29,7 +29,7 @@ fn flag(is_set: bool, flag: u16) -> u16 {
 
 /// Encodes an Interest for the air: compressed if `contexts` are given and its form allows.
 /// Compression rounds its lifetime down and gives it a HopLimit.
-pub fn pack_interest<'b>(
+pub fn emit_interest<'b>(
     interest: &Interest<'_>,
     contexts: Option<Contexts<'_>>,
     buffer: &'b mut [u8],
@@ -40,18 +40,18 @@ pub fn pack_interest<'b>(
     } else if interest.signature().is_some() {
         // Only the bytes that were parsed keep a signature valid.
         writer.truncate(0);
-        writer.put(&[PAGE, PLAIN_INTEREST]).put(interest.wire());
+        writer.put(&[PAGE, UNCOMPRESSED_INTEREST]).put(interest.wire());
         writer.finish()?.len()
     } else {
         let (dispatch, rest) = buffer.split_first_chunk_mut().ok_or(Error::TooLong)?;
-        *dispatch = [PAGE, PLAIN_INTEREST];
+        *dispatch = [PAGE, UNCOMPRESSED_INTEREST];
         dispatch.len() + interest.emit(rest)?.len()
     };
     Ok(&buffer[..length])
 }
 
 /// Encodes Data for the air: compressed if `contexts` are given and that loses no byte.
-pub fn pack_data<'b>(
+pub fn emit_data<'b>(
     wire: &[u8],
     contexts: Option<Contexts<'_>>,
     buffer: &'b mut [u8],
@@ -59,52 +59,52 @@ pub fn pack_data<'b>(
     let mut writer = Writer::new(buffer);
     if contexts.is_none_or(|contexts| data::compress(wire, contexts, &mut writer).is_err()) {
         writer.truncate(0);
-        writer.put(&[PAGE, PLAIN_DATA]).put(wire);
+        writer.put(&[PAGE, UNCOMPRESSED_DATA]).put(wire);
     }
     writer.finish()
 }
 
 /// Compresses an Interest that has a name and nothing else.
-pub(crate) fn pack_name<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+pub(crate) fn emit_bare_interest<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
     let mut writer = Writer::new(buffer);
     let rest = write_header(interest::DISPATCH, name, Contexts::None, &mut writer);
     let start = writer.written();
     name::compress(rest, &mut writer)?;
-    writer.byte(interest::NO_HOP_LIMIT).count_since(start);
+    writer.byte(interest::NO_HOP_LIMIT).insert_count(start);
     writer.finish()
 }
 
 /// Takes the first packet off `bytes` and gives it as NDN, in `buffer` if it was compressed.
 #[inline(never)]
-pub fn unpack<'a: 'b, 'b>(
+pub fn parse<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
     let name = &mut NameBuf::new();
-    match take(bytes, contexts, name)? {
-        Taken::Plain(wire) => Ok(wire),
-        Taken::Interest(dispatch, mut message) => {
-            interest::expand(dispatch, name, &mut message, buffer)
+    match split_packet(bytes, contexts, name)? {
+        SplitPacket::Uncompressed(wire) => Ok(wire),
+        SplitPacket::Interest(dispatch, mut message) => {
+            interest::decompress(dispatch, name, &mut message, buffer)
         }
-        Taken::Data(dispatch, mut message) => {
-            data::expand(dispatch, name.as_name(), &mut message, buffer)
+        SplitPacket::Data(dispatch, mut message) => {
+            data::decompress(dispatch, name.as_name(), &mut message, buffer)
         }
     }
 }
 
 /// Takes the first packet off `bytes` and gives only its name and, if it is Data, its Content.
 /// That is all that a node needs, and it saves the ROM of the whole codec.
-pub fn skim<'a: 'b, 'b>(
+pub fn parse_name_and_content<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
     name: &'b mut NameBuf<MAX_NAME>,
 ) -> Result<(Name<'b>, Option<&'b [u8]>), Error> {
-    match take(bytes, contexts, name)? {
-        Taken::Plain(wire) => data::skim_plain(wire),
-        Taken::Interest(..) => Ok((name.as_name(), None)),
-        Taken::Data(dispatch, mut message) => {
-            let content = data::read_front(dispatch, &mut message, &mut NameBuf::new())?.1;
+    match split_packet(bytes, contexts, name)? {
+        SplitPacket::Uncompressed(wire) => data::parse_uncompressed_name_and_content(wire),
+        SplitPacket::Interest(..) => Ok((name.as_name(), None)),
+        SplitPacket::Data(dispatch, mut message) => {
+            let content = data::read_up_to_content(dispatch, &mut message, &mut NameBuf::new())?.1;
             Ok((name.as_name(), Some(content)))
         }
     }
@@ -112,40 +112,40 @@ pub fn skim<'a: 'b, 'b>(
 
 /// The Data at the start of `bytes` and whatever follows it, if that Data is not compressed.
 pub fn uncompressed_data(bytes: &[u8]) -> Option<&[u8]> {
-    bytes.strip_prefix(&[PAGE, PLAIN_DATA])
+    bytes.strip_prefix(&[PAGE, UNCOMPRESSED_DATA])
 }
 
 /// A whole packet, or a compressed one's dispatch and what follows its name.
-enum Taken<'a> {
-    Plain(&'a [u8]),
+enum SplitPacket<'a> {
+    Uncompressed(&'a [u8]),
     Interest(u16, Reader<'a>),
     Data(u16, Reader<'a>),
 }
 
 /// Takes the first packet off `bytes`, and expands a compressed one's name into `name`.
-fn take<'a>(
+fn split_packet<'a>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
     name: &mut NameBuf<MAX_NAME>,
-) -> Result<Taken<'a>, Error> {
+) -> Result<SplitPacket<'a>, Error> {
     let mut reader = Reader::new(bytes);
     let [PAGE, first] = reader.array()? else {
         return Err(Error::Malformed);
     };
-    let taken = if first == PLAIN_INTEREST || first == PLAIN_DATA {
+    let taken = if first == UNCOMPRESSED_INTEREST || first == UNCOMPRESSED_DATA {
         let length = tlv::packet_len(reader.rest())?.ok_or(Error::Malformed)?;
-        Taken::Plain(reader.take(length)?)
+        SplitPacket::Uncompressed(reader.take(length)?)
     } else {
         let dispatch = u16::from_be_bytes([first, reader.byte()?]);
         let start = match dispatch & HAS_CONTEXT {
-            0 => name::Start::Root,
-            _ => name::Start::read(&mut reader, dispatch & KIND == data::DISPATCH)?,
+            0 => name::ElidedPrefix::Root,
+            _ => name::ElidedPrefix::read(&mut reader, dispatch & KIND_MASK == data::DISPATCH)?,
         };
         let mut message = Reader::new(reader.counted()?);
-        name::expand(start, contexts, &mut message, name)?;
-        match dispatch & KIND {
-            interest::DISPATCH => Taken::Interest(dispatch, message),
-            data::DISPATCH => Taken::Data(dispatch, message),
+        name::decompress(start, contexts, &mut message, name)?;
+        match dispatch & KIND_MASK {
+            interest::DISPATCH => SplitPacket::Interest(dispatch, message),
+            data::DISPATCH => SplitPacket::Data(dispatch, message),
             _ => return Err(Error::Malformed),
         }
     };
@@ -160,8 +160,8 @@ fn write_header<'n>(
     contexts: Contexts<'_>,
     writer: &mut Writer<'_>,
 ) -> Name<'n> {
-    let (start, rest) = name::Start::of(name, contexts, dispatch & KIND == data::DISPATCH);
-    let dispatch = dispatch | flag(start != name::Start::Root, HAS_CONTEXT);
+    let (start, rest) = name::ElidedPrefix::longest_in(name, contexts, dispatch & KIND_MASK == data::DISPATCH);
+    let dispatch = dispatch | flag(start != name::ElidedPrefix::Root, HAS_CONTEXT);
     writer.byte(PAGE).put(&dispatch.to_be_bytes());
     start.write(writer);
     rest

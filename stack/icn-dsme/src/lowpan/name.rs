@@ -4,7 +4,7 @@ use ndn::{Name, NameBuf};
 
 use crate::bytes::{Reader, Writer};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, StreamId, after, push_words, registration};
+use crate::{Declaration, Error, StreamId, strip_words, push_words, registration};
 
 /// A length is one nibble.
 pub(crate) const MAX_COMPONENT: usize = 15;
@@ -55,28 +55,28 @@ impl<'a> Contexts<'a> {
 
 /// What stands for the start of a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Start {
+pub(super) enum ElidedPrefix {
     Root,
     Context(u8),
     /// The pending registration's name.
-    Hop,
+    HopId,
 }
 
-impl Start {
+impl ElidedPrefix {
     /// The longest start that `name` has, and the rest.
-    pub(super) fn of<'n>(
+    pub(super) fn longest_in<'n>(
         name: Name<'n>,
         contexts: Contexts<'_>,
         is_data: bool,
     ) -> (Self, Name<'n>) {
         if is_data && registration::is_registration(name) {
-            return (Self::Hop, Name::ROOT);
+            return (Self::HopId, Name::ROOT);
         }
         let mut longest_first = [JOIN, ONE_HOP]
             .into_iter()
             .chain((SITE..=LAST_STREAM).rev());
         longest_first
-            .find_map(|id| Some((Self::Context(id), after(name, &contexts.prefix(id)?)?)))
+            .find_map(|id| Some((Self::Context(id), strip_words(name, &contexts.prefix(id)?)?)))
             .unwrap_or((Self::Root, name))
     }
 
@@ -86,7 +86,7 @@ impl Start {
             Self::Root => writer,
             Self::Context(JOIN) => writer.put(&[CHAINED | JOIN_HOP, JOIN]),
             Self::Context(id) => writer.put(&[CHAINED, id]),
-            Self::Hop => writer.byte(JOIN_HOP),
+            Self::HopId => writer.byte(JOIN_HOP),
         };
     }
 
@@ -96,7 +96,7 @@ impl Start {
         match (hop, first & CHAINED != 0) {
             (0, false) => Ok(Self::Root),
             (0, true) => Ok(Self::Context(reader.byte()?)),
-            (JOIN_HOP, false) => Ok(Self::Hop),
+            (JOIN_HOP, false) => Ok(Self::HopId),
             _ => Err(Error::UnknownContext),
         }
     }
@@ -120,23 +120,23 @@ pub(super) fn compress(name: Name<'_>, writer: &mut Writer<'_>) -> Result<(), Er
     }
 }
 
-pub(super) fn expand(
-    start: Start,
+pub(super) fn decompress(
+    start: ElidedPrefix,
     contexts: Contexts<'_>,
     reader: &mut Reader<'_>,
     name: &mut NameBuf<MAX_NAME>,
 ) -> Result<(), Error> {
     let prefix = match start {
-        Start::Root => Some(heapless::Vec::new()),
-        Start::Context(id) => contexts.prefix(id),
-        Start::Hop => contexts.prefix(JOIN),
+        ElidedPrefix::Root => Some(heapless::Vec::new()),
+        ElidedPrefix::Context(id) => contexts.prefix(id),
+        ElidedPrefix::HopId => contexts.prefix(JOIN),
     };
     *name = NameBuf::new();
     push_words(name, &prefix.ok_or(Error::UnknownContext)?)?;
-    expand_onto(name, reader)
+    decompress_onto(name, reader)
 }
 
-pub(super) fn expand_onto(
+pub(super) fn decompress_onto(
     name: &mut NameBuf<MAX_NAME>,
     reader: &mut Reader<'_>,
 ) -> Result<(), Error> {
@@ -152,7 +152,7 @@ pub(super) fn expand_onto(
 }
 
 /// A name that has no context: a hint, or a key's name.
-pub(super) fn expand_other(reader: &mut Reader<'_>) -> Result<NameBuf<MAX_NAME>, Error> {
+pub(super) fn decompress_without_context(reader: &mut Reader<'_>) -> Result<NameBuf<MAX_NAME>, Error> {
     let mut name = NameBuf::new();
-    expand_onto(&mut name, reader).map(|()| name)
+    decompress_onto(&mut name, reader).map(|()| name)
 }

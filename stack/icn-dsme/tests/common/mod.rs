@@ -1,4 +1,4 @@
-use icn_dsme::{Declaration, Declared, Format, Kind, Load, Mode};
+use icn_dsme::{Declaration, DeclaredStream, Format, Kind, Load, Mode};
 use micros::Duration;
 use oorandom::Rand32;
 
@@ -25,7 +25,7 @@ pub fn damage(rng: &mut Rand32, bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn declaration(site: &str, node: &str, streams: &[&str]) -> Declaration {
-    let declare = |name: &&str| Declared {
+    let declare = |name: &&str| DeclaredStream {
         name: name.parse().unwrap(),
         load: Load {
             mode: Mode::Push,

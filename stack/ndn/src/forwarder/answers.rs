@@ -2,16 +2,16 @@
 
 use micros::{Instant, count};
 
-use super::pit::{Pending, key};
-use super::{Call, Counters, FaceId, Forwarder, Out, Outgoing, stream_of};
+use super::pit::{PitEntry, key};
+use super::{Context, Counters, FaceId, Forwarder, Out, Outgoing, stream_of};
 use crate::management::Scope;
 use crate::{Data, Interest, NackReason, Name};
 
 impl<const N: usize> Forwarder<'_, N> {
-    pub(super) fn on_data(&mut self, call: &mut Call, from: FaceId, data: &Data, no_cache: bool) {
+    pub(super) fn handle_data(&mut self, call: &mut Context, from: FaceId, data: &Data, no_cache: bool) {
         count(&mut self.counters.data_in);
         let by_number = self.pit.find(data.name, |row| row.sent.face == from);
-        if !self.answer(call, Some(from), data, by_number.is_none()) {
+        if !self.satisfy_pending(call, Some(from), data, by_number.is_none()) {
             count(&mut self.counters.unsolicited);
         } else if !no_cache {
             self.cache(call.now, data);
@@ -19,9 +19,9 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// Sends `data` to every row that it answers, and says whether there were any.
-    pub(super) fn answer(
+    pub(super) fn satisfy_pending(
         &mut self,
-        call: &mut Call,
+        call: &mut Context,
         from: Option<FaceId>,
         data: &Data,
         is_latest: bool,
@@ -61,16 +61,16 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// A Nack for an earlier nonce is ignored, since the later Interest may still be answered.
-    pub(super) fn on_nack(
+    pub(super) fn handle_nack(
         &mut self,
-        call: &mut Call,
+        call: &mut Context,
         from: FaceId,
         interest: &Interest,
         reason: NackReason,
     ) {
         count(&mut self.counters.nacks_in);
         let refused =
-            |row: &Pending| row.sent.face == from && Some(row.sent.nonce) == interest.nonce;
+            |row: &PitEntry| row.sent.face == from && Some(row.sent.nonce) == interest.nonce;
         if !self.nack_all(interest.name, reason, call.out, refused) {
             count(&mut self.counters.unsolicited);
         }
@@ -82,7 +82,7 @@ impl<const N: usize> Forwarder<'_, N> {
         name: Name,
         reason: NackReason,
         out: Out,
-        test: impl Fn(&Pending) -> bool,
+        test: impl Fn(&PitEntry) -> bool,
     ) -> bool {
         let buffer = &mut [0; N];
         let mut found = false;
@@ -102,7 +102,7 @@ impl<const N: usize> Forwarder<'_, N> {
 pub(super) fn send_nack(
     counters: &mut Counters,
     out: Out,
-    row: &Pending,
+    row: &PitEntry,
     interest: &[u8],
     reason: NackReason,
 ) {

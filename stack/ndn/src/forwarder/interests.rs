@@ -3,19 +3,19 @@
 use micros::{Duration, count};
 
 use super::answers::send_nack;
-use super::pit::{Pending, Sent, key};
-use super::{Call, FaceId, Forwarder, Outgoing};
+use super::pit::{PitEntry, OutRecord, key};
+use super::{Context, FaceId, Forwarder, Outgoing};
 use crate::management::Scope;
 use crate::table::Id;
 use crate::{Interest, NackReason, Name, reflexive};
 
 /// A consumer's retransmission this soon after the last Interest went upstream is not forwarded.
-const SUPPRESSION: Duration = Duration::from_millis(100);
+const SUPPRESSION_INTERVAL: Duration = Duration::from_millis(100);
 
 impl<const N: usize> Forwarder<'_, N> {
-    pub(super) fn on_interest(
+    pub(super) fn handle_interest(
         &mut self,
-        call: &mut Call,
+        call: &mut Context,
         from: FaceId,
         interest: &Interest,
         token: Option<&[u8]>,
@@ -31,7 +31,7 @@ impl<const N: usize> Forwarder<'_, N> {
             return (call.out)(Outgoing::new(from, data, token));
         }
         let nonce = interest.nonce.unwrap_or_else(|| self.new_nonce());
-        let mut row = Pending::new(interest, from, nonce, token);
+        let mut row = PitEntry::new(interest, from, nonce, token);
         row.accepts_nack = !interest.has_selectors() && call.routes.accepts_nacks(from);
         if let Err(reason) = self.admit(call, row, interest, buffer) {
             send_nack(&mut self.counters, call.out, &row, interest.wire(), reason);
@@ -41,8 +41,8 @@ impl<const N: usize> Forwarder<'_, N> {
     /// Gives an Interest its row, and forwards it unless it can share one already sent.
     fn admit(
         &mut self,
-        call: &mut Call,
-        mut row: Pending,
+        call: &mut Context,
+        mut row: PitEntry,
         interest: &Interest,
         buffer: &mut [u8],
     ) -> Result<(), NackReason> {
@@ -54,7 +54,7 @@ impl<const N: usize> Forwarder<'_, N> {
         let upstream = self.route(call, row.from, interest)?;
         self.extend_trigger(call, row.from, interest);
 
-        let alike = |other: &Pending| other.variant == row.variant;
+        let alike = |other: &PitEntry| other.variant == row.variant;
         let own = self
             .pit
             .find(name, |old| alike(old) && old.from == row.from);
@@ -71,7 +71,7 @@ impl<const N: usize> Forwarder<'_, N> {
         let shared = peer.filter(|peer| {
             self.policy.aggregate_retransmissions
                 || own.is_none()
-                || call.now < peer.sent.at + SUPPRESSION
+                || call.now < peer.sent.at + SUPPRESSION_INTERVAL
         });
         if let Some(peer) = shared {
             row.sent = peer.sent;
@@ -90,9 +90,9 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// Whether this nonce has been here before, by another face.
-    fn is_loop(&self, call: &Call, name: Name, row: &Pending) -> bool {
-        let repeats = |old: &Pending| old.from == row.from && old.nonce == row.nonce;
-        let seen = |old: &Pending| old.nonce == row.nonce || old.sent.nonce == row.nonce;
+    fn is_loop(&self, call: &Context, name: Name, row: &PitEntry) -> bool {
+        let repeats = |old: &PitEntry| old.from == row.from && old.nonce == row.nonce;
+        let seen = |old: &PitEntry| old.nonce == row.nonce || old.sent.nonce == row.nonce;
         (self.pit.find(name, seen).is_some()
             || self
                 .dead_nonces
@@ -103,7 +103,7 @@ impl<const N: usize> Forwarder<'_, N> {
     /// Back along a trigger, or else by name, or else by forwarding hint.
     fn route(
         &mut self,
-        call: &Call,
+        call: &Context,
         from: FaceId,
         interest: &Interest,
     ) -> Result<FaceId, NackReason> {
@@ -139,7 +139,7 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// A trigger must outlast its reflexive Interests: the draft asks for 1.5 times their lifetime.
-    fn extend_trigger(&mut self, call: &Call, from: FaceId, interest: &Interest) {
+    fn extend_trigger(&mut self, call: &Context, from: FaceId, interest: &Interest) {
         if let Some(id) = self.trigger_of(from, interest) {
             count(&mut self.counters.reflexive);
             let lifetime = self.policy.uncapped_lifetime(interest);
@@ -153,8 +153,8 @@ impl<const N: usize> Forwarder<'_, N> {
 
     fn insert(
         &mut self,
-        call: &mut Call,
-        row: Pending,
+        call: &mut Context,
+        row: PitEntry,
         interest: &Interest,
         buffer: &mut [u8],
     ) -> Result<Id, NackReason> {
@@ -184,7 +184,7 @@ impl<const N: usize> Forwarder<'_, N> {
     /// Sends a row's Interest upstream, on behalf of all that are aggregated with it.
     fn forward(
         &mut self,
-        call: &mut Call,
+        call: &mut Context,
         id: Id,
         interest: &Interest,
         nonce: [u8; 4],
@@ -196,7 +196,7 @@ impl<const N: usize> Forwarder<'_, N> {
             return count(&mut self.counters.oversized);
         };
         let (variant, face) = (self.pit.rows[id].variant, self.pit.rows[id].sent.face);
-        let sent = Sent {
+        let sent = OutRecord {
             face,
             nonce,
             at: call.now,
@@ -212,7 +212,7 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 
     /// A row has expired, or its Interest is to go upstream again.
-    pub(super) fn on_deadline(&mut self, call: &mut Call, id: Id) {
+    pub(super) fn handle_deadline(&mut self, call: &mut Context, id: Id) {
         let row = self.pit.rows[id];
         let stored = &mut [0; N];
         let Ok(interest) = Interest::parse(self.pit.rows.packet(id, stored)) else {

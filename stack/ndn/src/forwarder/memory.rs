@@ -3,13 +3,13 @@
 use managed::ManagedSlice;
 use micros::Instant;
 
-use super::loops::DeadNonce;
-use super::pit::Pending;
+use super::dead_nonces::DeadNonce;
+use super::pit::PitEntry;
 use crate::table::{Block, Row};
 
 /// A forwarder's memory, from [`Memory::tables`] or, with a heap, `Tables::allocate`.
 pub struct Tables<'a> {
-    pub(super) pit: ManagedSlice<'a, Row<Pending>>,
+    pub(super) pit: ManagedSlice<'a, Row<PitEntry>>,
     pub(super) pit_blocks: ManagedSlice<'a, Block>,
     pub(super) dead_nonces: ManagedSlice<'a, DeadNonce>,
     pub(super) store: ManagedSlice<'a, Row<Instant>>,
@@ -18,13 +18,13 @@ pub struct Tables<'a> {
 
 /// Table memory of a fixed size, for a static: entries in the PIT and the content store, then the
 /// blocks for each one's packets. A block takes 64 bytes and holds 60 of a packet.
-pub struct Memory<
+pub struct StaticTables<
     const PIT: usize,
     const CS: usize,
     const PIT_BLOCKS: usize,
     const CS_BLOCKS: usize,
 > {
-    pit: [Row<Pending>; PIT],
+    pit: [Row<PitEntry>; PIT],
     pit_blocks: [Block; PIT_BLOCKS],
     dead_nonces: [DeadNonce; PIT],
     store: [Row<Instant>; CS],
@@ -32,11 +32,11 @@ pub struct Memory<
 }
 
 impl<const PIT: usize, const CS: usize, const PIT_BLOCKS: usize, const CS_BLOCKS: usize>
-    Memory<PIT, CS, PIT_BLOCKS, CS_BLOCKS>
+    StaticTables<PIT, CS, PIT_BLOCKS, CS_BLOCKS>
 {
     /// All zeros, so a static takes no ROM.
     pub const EMPTY: Self = Self {
-        pit: [Row::new(Pending::EMPTY); PIT],
+        pit: [Row::new(PitEntry::EMPTY); PIT],
         pit_blocks: [Block::EMPTY; PIT_BLOCKS],
         dead_nonces: [DeadNonce::EMPTY; PIT],
         store: [Row::new(Instant::ZERO); CS],
@@ -87,7 +87,7 @@ impl Tables<'static> {
 
         let blocks = |bytes: usize| vec![Block::EMPTY; bytes.div_ceil(Block::BYTES)];
         Self {
-            pit: vec![Row::new(Pending::EMPTY); capacity.pit_entries.into()].into(),
+            pit: vec![Row::new(PitEntry::EMPTY); capacity.pit_entries.into()].into(),
             pit_blocks: blocks(capacity.pit_bytes).into(),
             dead_nonces: vec![DeadNonce::EMPTY; capacity.pit_entries.into()].into(),
             store: vec![Row::new(Instant::ZERO); capacity.cs_entries.into()].into(),

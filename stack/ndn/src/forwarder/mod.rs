@@ -2,11 +2,11 @@
 
 mod answers;
 mod interests;
-mod loops;
+mod dead_nonces;
 mod memory;
 mod pit;
 mod policy;
-mod store;
+mod content_store;
 
 use micros::{Instant, count};
 use oorandom::Rand32;
@@ -14,11 +14,11 @@ use oorandom::Rand32;
 use crate::management::Scope;
 use crate::table::{BY_NAME, Occupancy, Table};
 use crate::{Data, Error, Frame, MAX_PACKET, NackReason, Name, Packet};
-use loops::DeadNonces;
-pub use memory::{Capacity, Memory, Tables};
+use dead_nonces::DeadNonces;
+pub use memory::{Capacity, StaticTables, Tables};
 use pit::Pit;
 pub use policy::{Counters, Policy};
-use store::Store;
+use content_store::ContentStore;
 
 /// The most components that a forwarded name may have. A Data costs one lookup for each.
 pub const MAX_COMPONENTS: usize = 128;
@@ -95,7 +95,7 @@ impl<'a> Outgoing<'a> {
 type Out<'a> = &'a mut dyn FnMut(Outgoing);
 
 /// The arguments that every step of one call shares.
-struct Call<'a> {
+struct Context<'a> {
     now: Instant,
     routes: &'a dyn Routes,
     out: Out<'a>,
@@ -106,7 +106,7 @@ struct Call<'a> {
 pub struct Forwarder<'a, const N: usize = MAX_PACKET> {
     policy: Policy,
     pit: Pit<'a>,
-    store: Store<'a>,
+    store: ContentStore<'a>,
     dead_nonces: DeadNonces<'a>,
     random: Rand32,
     counters: Counters,
@@ -119,7 +119,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         Self {
             policy,
             pit: Pit::new(Table::new(tables.pit, tables.pit_blocks), retransmit_after),
-            store: Store(Table::new(tables.store, tables.store_blocks)),
+            store: ContentStore(Table::new(tables.store, tables.store_blocks)),
             dead_nonces: DeadNonces::new(tables.dead_nonces),
             random: Rand32::new(seed),
             counters: Counters::default(),
@@ -137,7 +137,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         out: &mut impl FnMut(Outgoing),
     ) {
         self.poll(now, routes, out);
-        let call = &mut Call { now, routes, out };
+        let call = &mut Context { now, routes, out };
         let frame = match Frame::parse(wire) {
             Ok(frame) => frame,
             Err(Error::Idle) => return count(&mut self.counters.idle),
@@ -148,17 +148,17 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         if Scope::of(frame.packet.name()) == Some(Scope::Localhost) && !routes.is_local(from) {
             return count(&mut self.counters.out_of_scope);
         }
-        if !self.is_sound(&frame.packet) {
+        if !self.check_packet(&frame.packet) {
             return;
         }
         match (&frame.packet, frame.nack) {
             (Packet::Interest(interest), None) => {
-                self.on_interest(call, from, interest, frame.pit_token);
+                self.handle_interest(call, from, interest, frame.pit_token);
             }
             (Packet::Interest(interest), Some(reason)) => {
-                self.on_nack(call, from, interest, reason);
+                self.handle_nack(call, from, interest, reason);
             }
-            (Packet::Data(data), _) => self.on_data(call, from, data, frame.no_cache),
+            (Packet::Data(data), _) => self.handle_data(call, from, data, frame.no_cache),
         }
     }
 
@@ -169,9 +169,9 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         routes: &impl Routes,
         out: &mut impl FnMut(Outgoing),
     ) -> Instant {
-        let call = &mut Call { now, routes, out };
+        let call = &mut Context { now, routes, out };
         while let Some(id) = self.pit.first_due(now) {
-            self.on_deadline(call, id);
+            self.handle_deadline(call, id);
         }
         self.pit.deadline()
     }
@@ -179,7 +179,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
     /// Caches a parsed Data that nobody asked for. False if it is damaged, too long, or of a kind
     /// that is never cached.
     pub fn store(&mut self, now: Instant, data: &Data) -> bool {
-        self.is_sound(&Packet::Data(*data)) && self.cache(now, data)
+        self.check_packet(&Packet::Data(*data)) && self.cache(now, data)
     }
 
     /// Caches a parsed Data of the owner's own, and answers the Interests that wait for it,
@@ -194,11 +194,11 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         out: &mut impl FnMut(Outgoing),
     ) -> bool {
         self.poll(now, routes, out);
-        if !self.is_sound(&Packet::Data(*data)) {
+        if !self.check_packet(&Packet::Data(*data)) {
             return false;
         }
         self.cache(now, data);
-        self.answer(&mut Call { now, routes, out }, None, data, is_latest)
+        self.satisfy_pending(&mut Context { now, routes, out }, None, data, is_latest)
     }
 
     /// Answers with a Nack every Interest that waits for exactly `name`.
@@ -237,7 +237,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
     }
 
     /// Counts a packet that may not enter the tables.
-    fn is_sound(&mut self, packet: &Packet) -> bool {
+    fn check_packet(&mut self, packet: &Packet) -> bool {
         let fault = match packet {
             _ if packet.wire().is_empty() => &mut self.counters.malformed,
             _ if packet.wire().len() > N || packet.name().len() > MAX_COMPONENTS => {

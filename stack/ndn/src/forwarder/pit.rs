@@ -20,14 +20,14 @@ const BY_REFLEXIVE_PREFIX: Order = 3;
 
 /// A row that outlives its upstream Interest by more than this sends its own. Less would repeat
 /// every aggregated Interest for the sake of its last moments.
-const WORTH_RENEWING: Duration = Duration::from_millis(500);
+const RENEWAL_MARGIN: Duration = Duration::from_millis(500);
 /// How many rows are considered for displacement. They are evenly spread by next hop and name, so a
 /// next hop or prefix that holds an eighth of the table is always among them.
 const CANDIDATES: usize = 8;
 
 /// The latest Interest that went upstream on a row's behalf.
 #[derive(Clone, Copy)]
-pub struct Sent {
+pub struct OutRecord {
     pub face: FaceId,
     pub nonce: [u8; 4],
     pub at: Instant,
@@ -36,7 +36,7 @@ pub struct Sent {
 }
 
 #[derive(Clone, Copy)]
-pub struct Pending {
+pub struct PitEntry {
     pub from: FaceId,
     pub nonce: [u8; 4],
     pub token: [u8; MAX_PIT_TOKEN],
@@ -48,12 +48,12 @@ pub struct Pending {
     pub variant: u32,
     pub reflexive_prefix: reflexive::Prefix,
     pub expires: Instant,
-    pub sent: Sent,
+    pub sent: OutRecord,
     pub retransmissions_left: u8,
     deadline: Instant,
 }
 
-impl Pending {
+impl PitEntry {
     pub const EMPTY: Self = Self {
         from: FaceId(0),
         nonce: [0; 4],
@@ -65,7 +65,7 @@ impl Pending {
         variant: 0,
         reflexive_prefix: [0; 16],
         expires: Instant::ZERO,
-        sent: Sent {
+        sent: OutRecord {
             face: FaceId(0),
             nonce: [0; 4],
             at: Instant::ZERO,
@@ -108,14 +108,14 @@ pub fn key(name: Name<'_>) -> Name<'_> {
 }
 
 pub struct Pit<'a> {
-    pub rows: Table<'a, Pending>,
+    pub rows: Table<'a, PitEntry>,
     retransmit_after: Duration,
     /// The earliest of the rows' deadlines.
     deadline: Instant,
 }
 
 impl<'a> Pit<'a> {
-    pub fn new(rows: Table<'a, Pending>, retransmit_after: Duration) -> Self {
+    pub fn new(rows: Table<'a, PitEntry>, retransmit_after: Duration) -> Self {
         Self {
             rows,
             retransmit_after,
@@ -133,7 +133,7 @@ impl<'a> Pit<'a> {
     }
 
     /// Adds a row for a parsed Interest, if there is room.
-    pub fn insert(&mut self, row: Pending, interest: &Interest) -> Option<Id> {
+    pub fn insert(&mut self, row: PitEntry, interest: &Interest) -> Option<Id> {
         let id = self.rows.insert(row, interest.wire(), key(interest.name))?;
         if reflexive::trigger_prefix(interest).is_some() {
             self.rows
@@ -146,7 +146,7 @@ impl<'a> Pit<'a> {
 
     pub fn remove(&mut self, id: Id) {
         self.rows.remove(id);
-        self.note_deadline();
+        self.update_deadline();
     }
 
     /// Gives a row, which is filed under `key`, its next hop.
@@ -159,27 +159,27 @@ impl<'a> Pit<'a> {
     }
 
     /// Changes a row's times, and its deadline with them.
-    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Pending)) {
+    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut PitEntry)) {
         let row = &mut self.rows[id];
         change(row);
         row.deadline = row.expires;
         if row.retransmissions_left > 0 {
             row.deadline = row.deadline.min(row.sent.at + self.retransmit_after);
         }
-        if row.sent.until + WORTH_RENEWING < row.expires {
+        if row.sent.until + RENEWAL_MARGIN < row.expires {
             row.deadline = row.deadline.min(row.sent.until);
         }
         self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
-        self.note_deadline();
+        self.update_deadline();
     }
 
-    fn note_deadline(&mut self) {
+    fn update_deadline(&mut self) {
         let first = self.rows.first(BY_DEADLINE);
         self.deadline = first.map_or(Instant::NEVER, |id| self.rows[id].deadline);
     }
 
     /// The first row filed under `key` that passes `test`.
-    pub fn find(&self, key: Name, test: impl Fn(&Pending) -> bool) -> Option<Id> {
+    pub fn find(&self, key: Name, test: impl Fn(&PitEntry) -> bool) -> Option<Id> {
         self.rows.named(key).find(|&id| test(&self.rows[id]))
     }
 
@@ -216,7 +216,7 @@ impl<'a> Pit<'a> {
             } else if self.rows[id].sent.face == face {
                 self.rows[id].deadline = Instant::ZERO;
                 self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
-                self.note_deadline();
+                self.update_deadline();
             }
         }
         dropped

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use micros::Instant;
 use ndn::{
-    Data, Fib, Forwarder, Interest, Memory, NackReason, Policy, Route, Tables, content_type,
+    Data, Fib, Forwarder, Interest, StaticTables, NackReason, Policy, Route, Tables, content_type,
 };
 use oorandom::Rand32;
 
@@ -144,7 +144,7 @@ fn the_store_behaves_like_a_list_in_order_of_use() {
 
 #[test]
 fn an_owner_with_fixed_memory_can_answer_or_refuse_what_is_pending() {
-    let mut memory = Memory::<4, 4, 8, 8>::EMPTY;
+    let mut memory = StaticTables::<4, 4, 8, 8>::EMPTY;
     let mut forwarder = Forwarder::<200>::new(Policy::DEFAULT, memory.tables(), 0);
     let (now, mut fib, mut sent) = (Instant::ZERO, Fib::new(), Sent::new());
     fib.insert(ndn::Name::ROOT, Route::to(UP));

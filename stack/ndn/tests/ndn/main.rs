@@ -7,5 +7,5 @@ mod packets;
 mod pending;
 mod reflexive;
 mod registration;
-mod round_trip;
+mod rtt;
 mod support;

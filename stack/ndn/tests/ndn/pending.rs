@@ -1,4 +1,4 @@
-use ndn::{Data, Face, NackReason, Policy};
+use ndn::{Data, FaceConfig, NackReason, Policy};
 
 use crate::support::*;
 
@@ -286,7 +286,7 @@ fn ccn_lites_selectors_are_translated_and_it_gets_no_nack() {
 #[test]
 fn a_datagram_face_gets_no_nack_while_it_looks_like_ccn_lite() {
     let mut bench = Bench::without_routes(Policy::DEFAULT, SMALL);
-    let mut udp = Face::LOCAL;
+    let mut udp = FaceConfig::LOCAL;
     udp.datagram = true;
     bench.router.add_face(B, udp);
     let minimal = interest_with("/a", 1, |i| i.lifetime = None);

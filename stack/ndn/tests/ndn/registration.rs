@@ -1,5 +1,5 @@
 use ndn::management::{Command, Parameters, Response, Scope, Verb, status};
-use ndn::{Data, Face, FaceId, Fib, Policy, Route};
+use ndn::{Data, FaceConfig, FaceId, Fib, Policy, Route};
 
 use crate::support::*;
 
@@ -148,7 +148,7 @@ fn a_remote_face_registers_only_if_allowed_and_only_for_itself() {
         status_of(&mut bench, REMOTE, &by_hop(None)),
         status::REFUSED
     );
-    let mut trusted = Face::REMOTE;
+    let mut trusted = FaceConfig::REMOTE;
     trusted.may_register = true;
     bench.router.add_face(REMOTE, trusted);
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use micros::{Duration, Instant};
 use ndn::{
-    Capacity, Counters, Data, Face, FaceId, Frame, Interest, MAX_PACKET, NackReason, NameBuf,
+    Capacity, Counters, Data, FaceConfig, FaceId, Frame, Interest, MAX_PACKET, NackReason, NameBuf,
     Outgoing, Packet, Policy, Router, Signer,
 };
 
@@ -100,9 +100,9 @@ impl Bench {
     pub fn without_routes(policy: Policy, capacity: Capacity) -> Self {
         let mut router = Router::new(policy, capacity, 1);
         for face in [A, B, UP, OTHER] {
-            router.add_face(face, Face::LOCAL);
+            router.add_face(face, FaceConfig::LOCAL);
         }
-        router.add_face(REMOTE, Face::REMOTE);
+        router.add_face(REMOTE, FaceConfig::REMOTE);
         let now = Instant::ZERO;
         Self { router, now }
     }

@@ -13,20 +13,20 @@ use lakers::{
 };
 
 use super::primitives::Primitives;
-use super::{Bond, KEYS_LEN, Kind, Message, read_keys, write_keys};
-use crate::charter::Header;
-use crate::epoch::voucher_text;
-use crate::manage::Applicant;
+use super::{ResumptionKey, KEYS_LEN, MessageKind, Message, read_keys, write_keys};
+use crate::access_list::Header;
+use crate::epoch::voucher_signed_bytes;
+use crate::manage::JoinCandidate;
 use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature};
 
 const SUITE: u8 = 2;
 
 /// Labels of external authorization data. They are not registered, and mean something on this
 /// link only.
-const KNOWS_EPOCHS: u8 = 20;
-const VOUCHER: u8 = 21;
-const NAME: u8 = 22;
-const VERDICT: u8 = 23;
+const EAD_SUPPORTS_EPOCHS: u8 = 20;
+const EAD_VOUCHER: u8 = 21;
+const EAD_NAME: u8 = 22;
+const EAD_RESULT: u8 = 23;
 
 /// A CWT claims set with a confirmation key of type EC2 on P-256, up to its x coordinate.
 const CLAIMS: [u8; 12] = [0xA1, 8, 0xA1, 1, 0xA4, 1, 2, 0x20, 1, 0x21, 0x58, 32];
@@ -41,7 +41,7 @@ const SHORT_STRING: u8 = 0x40;
 const LONG_STRING: u8 = 0x58;
 
 /// The gateway's answer to a node that has proved who it is.
-pub type Verdict = Result<(Bond, LinkKeys), Refusal>;
+pub type JoinResult = Result<(ResumptionKey, LinkKeys), Refusal>;
 
 fn credential(key: &PublicKey) -> Option<Credential> {
     let mut claims = [0; CLAIMS.len() + 34];
@@ -68,7 +68,7 @@ fn key_of(id: &IdCred) -> Option<PublicKey> {
 }
 
 /// The contents of what must be exactly one CBOR byte string.
-fn string(encoded: &[u8]) -> Option<&[u8]> {
+fn parse_byte_string(encoded: &[u8]) -> Option<&[u8]> {
     let (len, rest) = match encoded {
         [head @ SHORT_STRING..LONG_STRING, rest @ ..] => (head - SHORT_STRING, rest),
         [LONG_STRING, len @ 24..=255, rest @ ..] => (*len, rest),
@@ -77,7 +77,7 @@ fn string(encoded: &[u8]) -> Option<&[u8]> {
     (rest.len() == usize::from(len)).then_some(rest)
 }
 
-fn item(label: u8, bytes: &[u8]) -> Option<EADItem> {
+fn ead_item(label: u8, bytes: &[u8]) -> Option<EADItem> {
     let head: &[u8] = match bytes.len() as u8 {
         len @ ..24 => &[SHORT_STRING + len],
         len => &[LONG_STRING, len],
@@ -91,35 +91,35 @@ fn item(label: u8, bytes: &[u8]) -> Option<EADItem> {
     })
 }
 
-fn value_of(item: &Option<EADItem>, label: u8) -> Option<&[u8]> {
+fn ead_value(item: &Option<EADItem>, label: u8) -> Option<&[u8]> {
     let item = item.as_ref().filter(|item| item.label == label.into())?;
-    string(item.value.as_ref()?.as_slice())
+    parse_byte_string(item.value.as_ref()?.as_slice())
 }
 
 /// Messages 2, 3 and 4 are one byte string each.
-fn buffer(body: &[u8]) -> Option<EdhocMessageBuffer> {
-    string(body)?;
+fn message_buffer(body: &[u8]) -> Option<EdhocMessageBuffer> {
+    parse_byte_string(body)?;
     EdhocMessageBuffer::new_from_slice(body).ok()
 }
 
 /// The MAC address tells handshakes apart, so connection identifiers are constant.
-fn connection(id: u8) -> Option<ConnId> {
+fn connection_id(id: u8) -> Option<ConnId> {
     ConnId::from_slice(&[id])
 }
 
 /// A node that has sent message 1.
 #[derive(Debug)]
-pub struct Opening(WaitM2);
+pub struct InitiatorWaitM2(WaitM2);
 
 /// A node that has sent message 3.
 #[derive(Debug)]
-pub struct Closing {
+pub struct InitiatorWaitM4 {
     state: WaitM4,
     /// The site epoch of the voucher that the gateway has shown.
     pub site_epoch: u16,
 }
 
-impl Opening {
+impl InitiatorWaitM2 {
     #[inline(never)]
     pub fn new(crypto: &dyn Crypto, ephemeral: SecretKey) -> Option<(Self, Message)> {
         let start = InitiatorStart {
@@ -128,43 +128,43 @@ impl Opening {
             x: ephemeral.0,
             g_x: *crypto.public_key(&ephemeral)?.x(),
         };
-        let id = connection(0)?;
+        let id = connection_id(0)?;
         let knows_epochs = Some(EADItem {
-            label: KNOWS_EPOCHS.into(),
+            label: EAD_SUPPORTS_EPOCHS.into(),
             is_critical: false,
             value: None,
         });
         let (state, message) = Primitives::run(crypto, |it| {
             lakers::i_prepare_message_1(&start, it, id, &knows_epochs)
         })?;
-        Some((Self(state), Kind::Edhoc1.message(message.as_slice())?))
+        Some((Self(state), MessageKind::Edhoc1.emit(message.as_slice())?))
     }
 
     /// Takes message 2, and makes message 3 if it is from a gateway of the site, with a voucher for
     /// `oldest_epoch` or a later one.
     #[inline(never)]
-    pub fn proceed(
+    pub fn handle_message_2(
         &self,
         crypto: &dyn Crypto,
         own: &Credentials,
         [site, node]: [&str; 2],
         oldest_epoch: u16,
         body: &[u8],
-    ) -> Option<(Closing, Message)> {
-        let verified = self.verify(crypto, own, site, body);
+    ) -> Option<(InitiatorWaitM4, Message)> {
+        let verified = self.verify_message_2(crypto, own, site, body);
         let (state, site_epoch) = verified.as_ref().filter(|it| it.1 >= oldest_epoch)?;
-        introduce(crypto, own, node, state, *site_epoch)
+        emit_message_3(crypto, own, node, state, *site_epoch)
     }
 
     #[inline(never)]
-    fn verify(
+    fn verify_message_2(
         &self,
         crypto: &dyn Crypto,
         own: &Credentials,
         site: &str,
         body: &[u8],
     ) -> Option<(lakers::ProcessedM2, u16)> {
-        let message = buffer(body);
+        let message = message_buffer(body);
         let message = message.as_ref()?;
         // Large values are borrowed where they are, since each move costs their size in stack.
         let state = Primitives::run(crypto, |it| {
@@ -172,12 +172,12 @@ impl Opening {
         });
         let state = state.as_ref()?;
         let gateway = key_of(&state.id_cred_r)?;
-        let (voucher, epoch) = value_of(&state.ead_2, VOUCHER)?.split_first_chunk()?;
+        let (voucher, epoch) = ead_value(&state.ead_2, EAD_VOUCHER)?.split_first_chunk()?;
         let site_epoch = match epoch {
             [] => 0,
             _ => u16::from_be_bytes(epoch.try_into().ok()?),
         };
-        let text = voucher_text(site, &gateway, epoch);
+        let text = voucher_signed_bytes(site, &gateway, epoch);
         if !crypto.verify(&own.anchor, &text, &Signature(*voucher)) {
             return None;
         }
@@ -191,54 +191,54 @@ impl Opening {
 
 /// Makes message 3.
 #[inline(never)]
-fn introduce(
+fn emit_message_3(
     crypto: &dyn Crypto,
     own: &Credentials,
     node: &str,
     verified: &lakers::ProcessedM2,
     site_epoch: u16,
-) -> Option<(Closing, Message)> {
+) -> Option<(InitiatorWaitM4, Message)> {
     let (credential, name) = (
         credential(&crypto.public_key(&own.secret)?)?,
-        item(NAME, node.as_bytes()),
+        ead_item(EAD_NAME, node.as_bytes()),
     );
     let (state, message, _) = Primitives::run(crypto, |it| {
         lakers::i_prepare_message_3(verified, it, credential, CredentialTransfer::ByValue, &name)
     })?;
     Some((
-        Closing { state, site_epoch },
-        Kind::Edhoc3.message(message.as_slice())?,
+        InitiatorWaitM4 { state, site_epoch },
+        MessageKind::Edhoc3.emit(message.as_slice())?,
     ))
 }
 
-impl Closing {
+impl InitiatorWaitM4 {
     /// Takes message 4.
     #[inline(never)]
-    pub fn finish(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<Verdict> {
-        let message = buffer(body)?;
+    pub fn handle_message_4(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<JoinResult> {
+        let message = message_buffer(body)?;
         let (_, item) = Primitives::run(crypto, |it| {
             lakers::i_process_message_4(&mut self.state, it, &message)
         })?;
-        let mut reader = Reader::new(value_of(&item, VERDICT)?);
+        let mut reader = Reader::new(ead_value(&item, EAD_RESULT)?);
         Some(match reader.optional().ok()? {
             Some(code) => Err(Refusal::from_code(code)),
-            None => Ok((Bond(reader.array().ok()?), read_keys(&mut reader).ok()?)),
+            None => Ok((ResumptionKey(reader.array().ok()?), read_keys(&mut reader).ok()?)),
         })
     }
 }
 
 /// A gateway that has sent message 2.
 #[derive(Debug)]
-pub struct Answering(WaitM3);
+pub struct ResponderWaitM3(WaitM3);
 
 /// A gateway that knows whom it is talking to.
 #[derive(Debug)]
-pub struct Deciding(lakers::ProcessedM3);
+pub struct ResponderProcessedM3(lakers::ProcessedM3);
 
-impl Answering {
+impl ResponderWaitM3 {
     /// Takes message 1, and makes message 2.
     #[inline(never)]
-    pub fn new(
+    pub fn handle_message_1(
         crypto: &dyn Crypto,
         (secret, key): (&SecretKey, &PublicKey),
         header: &Header,
@@ -256,7 +256,7 @@ impl Answering {
         })?;
         let knows_epochs = match extra {
             Some(item) if item.is_critical => return None,
-            Some(item) => item.label == KNOWS_EPOCHS.into(),
+            Some(item) => item.label == EAD_SUPPORTS_EPOCHS.into(),
             None => false,
         };
         let voucher = &mut [0; size_of::<Signature>() + 2];
@@ -269,47 +269,47 @@ impl Answering {
         };
         let (credential, id, voucher) = (
             credential(key)?,
-            connection(1)?,
-            item(VOUCHER, voucher.finish().ok()?),
+            connection_id(1)?,
+            ead_item(EAD_VOUCHER, voucher.finish().ok()?),
         );
         let (state, message) = Primitives::run(crypto, |it| {
             let transfer = CredentialTransfer::ByValue;
             lakers::r_prepare_message_2(&state, it, credential, &secret.0, id, transfer, &voucher)
         })?;
-        Some((Self(state), Kind::Edhoc2.message(message.as_slice())?))
+        Some((Self(state), MessageKind::Edhoc2.emit(message.as_slice())?))
     }
 
     /// Takes message 3, and gives the node if it holds the key that it shows.
     #[inline(never)]
-    pub fn verify(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<(Deciding, Applicant)> {
-        let message = buffer(body)?;
+    pub fn handle_message_3(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<(ResponderProcessedM3, JoinCandidate)> {
+        let message = message_buffer(body)?;
         let mut state = Primitives::run(crypto, |it| {
             lakers::r_parse_message_3(&mut self.0, it, &message).map(|parsed| parsed.0)
         });
         let state = state.as_mut()?;
         let key = key_of(&state.id_cred_i)?;
-        let name = Label::from_bytes(value_of(&state.ead_3, NAME)?).ok()?;
+        let name = Label::from_bytes(ead_value(&state.ead_3, EAD_NAME)?).ok()?;
         let credential = credential(&key)?;
         let (state, _) = Primitives::run(crypto, |it| {
             lakers::r_verify_message_3(state, it, credential)
         })?;
-        Some((Deciding(state), Applicant { key, name }))
+        Some((ResponderProcessedM3(state), JoinCandidate { key, name }))
     }
 }
 
-impl Deciding {
+impl ResponderProcessedM3 {
     /// Makes message 4.
     #[inline(never)]
-    pub fn conclude(self, crypto: &dyn Crypto, verdict: &Verdict) -> Option<Message> {
+    pub fn emit_message_4(self, crypto: &dyn Crypto, verdict: &JoinResult) -> Option<Message> {
         let mut bytes = [0; 1 + 16 + KEYS_LEN];
         let mut writer = Writer::new(&mut bytes);
         writer.optional(verdict.err().map(|refusal| refusal as u8));
         if let Ok((bond, keys)) = verdict {
             write_keys(keys, writer.put(&bond.0));
         }
-        let item = item(VERDICT, writer.finish().ok()?);
+        let item = ead_item(EAD_RESULT, writer.finish().ok()?);
         let (_, message) =
             Primitives::run(crypto, |it| lakers::r_prepare_message_4(&self.0, it, &item))?;
-        Kind::Edhoc4.message(message.as_slice())
+        MessageKind::Edhoc4.emit(message.as_slice())
     }
 }

@@ -23,28 +23,28 @@ const PAGE: u8 = 0xFE;
 /// The dispatch that follows the page. RFC 9139 leaves these unassigned; another version of the
 /// handshake would take others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MessageKind {
     Edhoc1 = 0x90,
     Edhoc2,
     Edhoc3,
     Edhoc4,
-    Resume,
-    Resumed,
+    ResumeRequest,
+    ResumeReply,
     /// The request to resume must quote the challenge that follows.
     Retry,
     /// The gateway shares no bond with this node.
-    Unknown,
+    UnknownKey,
 }
 
-impl Kind {
+impl MessageKind {
     /// The kind of a message, and its body.
     pub fn parse(message: &[u8]) -> Option<(Self, &[u8])> {
-        use Kind::*;
+        use MessageKind::*;
         let (&[PAGE, dispatch], body) = message.split_first_chunk()? else {
             return None;
         };
         let kinds = [
-            Edhoc1, Edhoc2, Edhoc3, Edhoc4, Resume, Resumed, Retry, Unknown,
+            Edhoc1, Edhoc2, Edhoc3, Edhoc4, ResumeRequest, ResumeReply, Retry, UnknownKey,
         ];
         Some((
             kinds.into_iter().find(|&kind| kind as u8 == dispatch)?,
@@ -52,7 +52,7 @@ impl Kind {
         ))
     }
 
-    pub fn message(self, body: &[u8]) -> Option<Message> {
+    pub fn emit(self, body: &[u8]) -> Option<Message> {
         let mut message = Message::from_array([PAGE, self as u8]);
         message.extend_from_slice(body).ok().map(|()| message)
     }
@@ -60,16 +60,16 @@ impl Kind {
 
 /// The secret that a node keeps from its handshake with one gateway.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Bond(pub [u8; 16]);
+pub struct ResumptionKey(pub [u8; 16]);
 
-impl Bond {
+impl ResumptionKey {
     /// A gateway derives its bonds, so it stores none.
-    pub fn between(gateway: &SecretKey, node: &Identity) -> Self {
+    pub fn derive(gateway: &SecretKey, node: &Identity) -> Self {
         Self(derive(&gateway.0, &[b"LoRa-ICN bond 1", &node.0]))
     }
 }
 
-impl core::fmt::Debug for Bond {
+impl core::fmt::Debug for ResumptionKey {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.write_str("Bond")
     }
@@ -82,8 +82,8 @@ fn write_keys(keys: &LinkKeys, writer: &mut Writer<'_>) {
         .put(&keys.link)
         .byte(keys.group.index)
         .put(&keys.group.key);
-    writer.put(&keys.counter.to_be_bytes());
-    writer.put(&keys.beacon.to_be_bytes());
+    writer.put(&keys.frame_counter.to_be_bytes());
+    writer.put(&keys.next_beacon.to_be_bytes());
 }
 
 fn read_keys(reader: &mut Reader<'_>) -> Result<LinkKeys, Error> {
@@ -93,7 +93,7 @@ fn read_keys(reader: &mut Reader<'_>) -> Result<LinkKeys, Error> {
             index: reader.byte()?,
             key: reader.array()?,
         },
-        counter: u32::from_be_bytes(reader.array()?),
-        beacon: u32::from_be_bytes(reader.array()?),
+        frame_counter: u32::from_be_bytes(reader.array()?),
+        next_beacon: u32::from_be_bytes(reader.array()?),
     })
 }

@@ -4,7 +4,7 @@ use hkdf::Hkdf;
 use lakers::{BytesMaxBuffer, BytesMaxInfoBuffer, EDHOCError, EdhocMessageBuffer};
 use sha2::Sha256;
 
-use crate::crypto::{Envelope, TAG};
+use crate::crypto::{Aead, TAG_LEN};
 use crate::{Crypto, SecretKey, sha256};
 
 pub struct Primitives<'a> {
@@ -28,13 +28,13 @@ impl<'a> Primitives<'a> {
         step(&mut primitives).ok().filter(|_| !primitives.failed)
     }
 
-    fn envelope<'e>(
+    fn aead<'e>(
         &self,
         key: &'e [u8; 16],
         nonce: &[u8; 13],
         associated: &'e [u8],
-    ) -> Envelope<'e> {
-        Envelope {
+    ) -> Aead<'e> {
+        Aead {
             aes: self.crypto.aes(),
             key,
             nonce: *nonce,
@@ -90,8 +90,8 @@ impl lakers::CryptoTrait for Primitives<'_> {
         text: &EdhocMessageBuffer,
     ) -> EdhocMessageBuffer {
         let mut message = *text;
-        let envelope = self.envelope(key, nonce, associated);
-        self.failed |= message.extend_from_slice(&[0; TAG]).is_err()
+        let envelope = self.aead(key, nonce, associated);
+        self.failed |= message.extend_from_slice(&[0; TAG_LEN]).is_err()
             || envelope.seal(&mut message.content[..message.len]).is_none();
         message
     }
@@ -106,7 +106,7 @@ impl lakers::CryptoTrait for Primitives<'_> {
     ) -> Result<EdhocMessageBuffer, EDHOCError> {
         let mut message = *sealed;
         let text = self
-            .envelope(key, nonce, associated)
+            .aead(key, nonce, associated)
             .open(&mut message.content[..sealed.len]);
         message.len = text.ok_or(EDHOCError::MacVerificationFailed)?.len();
         Ok(message)
@@ -135,7 +135,7 @@ mod tests {
     use lakers::{Credential, EdhocBuffer, WaitM2, WaitM4};
 
     use super::*;
-    use crate::Software;
+    use crate::SoftwareCrypto;
 
     fn bytes(text: &str) -> EdhocMessageBuffer {
         EdhocMessageBuffer::from_hex(text)
@@ -163,7 +163,7 @@ mod tests {
             x: array("368ec1f69aeb659ba37d5a8d45b21bdc0299dceaa8ef235f3ca42ce3530f9525"),
             h_message_1: sha256(&[first.as_slice()]),
         };
-        let finished = Primitives::run(&Software, |it| {
+        let finished = Primitives::run(&SoftwareCrypto, |it| {
             let key = claims.as_slice()[28..60].try_into().unwrap();
             let credential =
                 Credential::new_ccs(EdhocBuffer::new_from_slice(claims.as_slice()).unwrap(), key);

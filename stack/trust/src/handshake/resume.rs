@@ -1,31 +1,31 @@
 //! New link keys from a [`Bond`], in one round trip. Each message has a random nonce.
 
-use dsme_lora::{Aes, Extended, LinkKeys, Short};
+use dsme_lora::{Aes, ExtendedAddress, LinkKeys, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 
-use super::{Bond, KEYS_LEN, Kind, Message, read_keys, write_keys};
-use crate::crypto::{Envelope, TAG};
+use super::{ResumptionKey, KEYS_LEN, MessageKind, Message, read_keys, write_keys};
+use crate::crypto::{Aead, TAG_LEN};
 use crate::keys::random_bytes;
 
-const NONCE: usize = 12;
+const NONCE_LEN: usize = 12;
 
 /// A node's request. The reply is bound to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
-    nonce: [u8; NONCE],
+    nonce: [u8; NONCE_LEN],
     /// What the node takes [`dsme_lora::Coordinator::challenge`] to be.
     pub challenge: u16,
 }
 
 /// The association that a request is for, and the only one in which it is valid.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
-    pub coordinator: Extended,
+pub struct Association {
+    pub coordinator: ExtendedAddress,
     pub epoch: u16,
-    pub short: Short,
+    pub short: ShortAddress,
 }
 
-impl Place {
+impl Association {
     fn to_bytes(self) -> [u8; 16] {
         let Self {
             coordinator,
@@ -38,23 +38,23 @@ impl Place {
 }
 
 /// A bond, ready for use.
-pub struct Channel<'a> {
+pub struct ResumptionCipher<'a> {
     pub aes: Aes,
-    pub bond: &'a Bond,
+    pub key: &'a ResumptionKey,
 }
 
-impl Channel<'_> {
-    fn envelope<'a>(
+impl ResumptionCipher<'_> {
+    fn aead<'a>(
         &'a self,
-        kind: Kind,
-        random: &[u8; NONCE],
+        kind: MessageKind,
+        random: &[u8; NONCE_LEN],
         associated: &'a [u8],
-    ) -> Envelope<'a> {
+    ) -> Aead<'a> {
         let mut nonce = [kind as u8; 13];
         nonce[1..].copy_from_slice(random);
-        Envelope {
+        Aead {
             aes: self.aes,
-            key: &self.bond.0,
+            key: &self.key.0,
             nonce,
             associated,
         }
@@ -62,41 +62,41 @@ impl Channel<'_> {
 
     fn seal(
         &self,
-        kind: Kind,
-        nonce: &[u8; NONCE],
+        kind: MessageKind,
+        nonce: &[u8; NONCE_LEN],
         associated: &[u8],
         text: &[u8],
     ) -> Option<Message> {
-        let mut message = kind.message(nonce)?;
+        let mut message = kind.emit(nonce)?;
         let start = message.len();
         message.extend_from_slice(text).ok()?;
-        message.extend_from_slice(&[0; TAG]).ok()?;
-        self.envelope(kind, nonce, associated)
+        message.extend_from_slice(&[0; TAG_LEN]).ok()?;
+        self.aead(kind, nonce, associated)
             .seal(&mut message[start..])?;
         Some(message)
     }
 
     fn open<const N: usize>(
         &self,
-        kind: Kind,
+        kind: MessageKind,
         associated: &[u8],
         body: &[u8],
-    ) -> Option<([u8; NONCE], [u8; N])> {
+    ) -> Option<([u8; NONCE_LEN], [u8; N])> {
         let (nonce, sealed) = body.split_first_chunk()?;
         let mut sealed = Message::from_slice(sealed).ok()?;
-        let text = self.envelope(kind, nonce, associated).open(&mut sealed)?;
+        let text = self.aead(kind, nonce, associated).open(&mut sealed)?;
         Some((*nonce, text.try_into().ok()?))
     }
 
-    pub fn request(
+    pub fn emit_request(
         &self,
-        place: Place,
+        place: Association,
         challenge: u16,
         random: &mut dyn FnMut() -> u64,
     ) -> Option<(Request, Message)> {
         let nonce = random_bytes(random);
         let message = self.seal(
-            Kind::Resume,
+            MessageKind::ResumeRequest,
             &nonce,
             &place.to_bytes(),
             &challenge.to_be_bytes(),
@@ -104,15 +104,15 @@ impl Channel<'_> {
         Some((Request { nonce, challenge }, message?))
     }
 
-    pub fn read_request(&self, place: Place, body: &[u8]) -> Option<Request> {
-        let (nonce, challenge) = self.open(Kind::Resume, &place.to_bytes(), body)?;
+    pub fn parse_request(&self, place: Association, body: &[u8]) -> Option<Request> {
+        let (nonce, challenge) = self.open(MessageKind::ResumeRequest, &place.to_bytes(), body)?;
         Some(Request {
             nonce,
             challenge: u16::from_be_bytes(challenge),
         })
     }
 
-    pub fn reply(
+    pub fn emit_reply(
         &self,
         request: &Request,
         keys: &LinkKeys,
@@ -120,11 +120,11 @@ impl Channel<'_> {
     ) -> Option<Message> {
         let mut text = [0; KEYS_LEN];
         write_keys(keys, &mut Writer::new(&mut text));
-        self.seal(Kind::Resumed, &random_bytes(random), &request.nonce, &text)
+        self.seal(MessageKind::ResumeReply, &random_bytes(random), &request.nonce, &text)
     }
 
-    pub fn read_reply(&self, request: &Request, body: &[u8]) -> Option<LinkKeys> {
-        let (_, text) = self.open::<KEYS_LEN>(Kind::Resumed, &request.nonce, body)?;
+    pub fn parse_reply(&self, request: &Request, body: &[u8]) -> Option<LinkKeys> {
+        let (_, text) = self.open::<KEYS_LEN>(MessageKind::ResumeReply, &request.nonce, body)?;
         read_keys(&mut Reader::new(&text)).ok()
     }
 }

@@ -1,6 +1,6 @@
 use super::*;
 
-const SF7: Tuning = Tuning {
+const SF7: Channel = Channel {
     frequency_hz: 869_525_000,
     spreading_factor: 7,
     inverted: false,
@@ -10,12 +10,12 @@ const FRAME: [u8; 27] = [7; 27];
 const AIRTIME: u64 = 66_816;
 
 /// Radio 0 is in the middle. Radios 1 and 2 are as strong there, 3 is 23 dB weaker, 4 inaudible.
-const PLACES: [Place; 5] = [
-    Place(0.0, 0.0),
-    Place(100.0, 0.0),
-    Place(0.0, 100.0),
-    Place(1e3, 0.0),
-    Place(5e3, 0.0),
+const PLACES: [Position; 5] = [
+    Position(0.0, 0.0),
+    Position(100.0, 0.0),
+    Position(0.0, 100.0),
+    Position(1e3, 0.0),
+    Position(5e3, 0.0),
 ];
 
 fn air(propagation: Propagation) -> Air {
@@ -42,7 +42,7 @@ fn listen(air: &mut Air, at: u64, window: u64) {
 }
 
 /// Runs up to `end`, and tells when and how radio 0's operation ended.
-fn run_until(air: &mut Air, end: Instant) -> Option<(u64, Ending)> {
+fn run_until(air: &mut Air, end: Instant) -> Option<(u64, RadioOutcome)> {
     let (mut now, mut result) = (Instant::ZERO, None);
     while air.next_at() < end {
         now = now.max(air.next_at());
@@ -53,19 +53,19 @@ fn run_until(air: &mut Air, end: Instant) -> Option<(u64, Ending)> {
     result
 }
 
-fn outcome(air: &mut Air) -> (u64, Ending) {
+fn outcome(air: &mut Air) -> (u64, RadioOutcome) {
     run_until(air, Instant::NEVER).unwrap()
 }
 
-fn heard_among(propagation: Propagation, senders: &[(usize, u64)]) -> Ending {
+fn heard_among(propagation: Propagation, senders: &[(usize, u64)]) -> RadioOutcome {
     let mut air = air(propagation);
     listen(&mut air, 0, 1_000_000);
     senders.iter().for_each(|&(id, at)| send(&mut air, id, at));
     outcome(&mut air).1
 }
 
-fn from(rssi_dbm: i16, snr_db: i8) -> Ending {
-    Ending::Received(FRAME.into(), Quality { rssi_dbm, snr_db })
+fn from(rssi_dbm: i16, snr_db: i8) -> RadioOutcome {
+    RadioOutcome::Received(FRAME.into(), LinkQuality { rssi_dbm, snr_db })
 }
 
 #[test]
@@ -80,16 +80,16 @@ fn a_frame_is_heard_only_by_a_receiver_that_caught_its_preamble() {
     assert_eq!(heard(0, 10_000 + 5 * SYMBOL), whole);
     assert_eq!(
         heard(0, 9_999 + 5 * SYMBOL),
-        (9_999 + 5 * SYMBOL, Ending::Silence)
+        (9_999 + 5 * SYMBOL, RadioOutcome::Silence)
     );
     assert_eq!(heard(10_000 + 3 * SYMBOL, 5 * SYMBOL), whole);
-    assert_eq!(heard(10_001 + 3 * SYMBOL, 500_000).1, Ending::Silence);
+    assert_eq!(heard(10_001 + 3 * SYMBOL, 500_000).1, RadioOutcome::Silence);
 }
 
 #[test]
 fn another_frequency_is_neither_heard_nor_harmful() {
     let elsewhere = |air: &mut Air| {
-        let tuning = Tuning {
+        let tuning = Channel {
             frequency_hz: 865_100_000,
             ..SF7
         };
@@ -112,7 +112,7 @@ fn another_frequency_is_neither_heard_nor_harmful() {
 fn a_frame_below_sensitivity_is_not_heard() {
     assert_eq!(
         heard_among(Propagation::default(), &[(4, 0)]),
-        Ending::Silence
+        RadioOutcome::Silence
     );
 }
 
@@ -121,7 +121,7 @@ fn equal_frames_that_overlap_destroy_each_other() {
     let usual = Propagation::default();
     assert_eq!(
         heard_among(usual, &[(1, 0), (2, AIRTIME - 1)]),
-        Ending::Damaged
+        RadioOutcome::Damaged
     );
     assert_eq!(heard_among(usual, &[(1, 0), (2, AIRTIME)]), from(-93, 10));
 }
@@ -134,14 +134,14 @@ fn a_much_stronger_frame_survives_unless_the_receiver_is_taken() {
         heard_among(usual, &[(3, 0), (1, 2 * SYMBOL)]),
         from(-93, 10)
     );
-    assert_eq!(heard_among(usual, &[(3, 0), (1, 20_000)]), Ending::Damaged);
+    assert_eq!(heard_among(usual, &[(3, 0), (1, 20_000)]), RadioOutcome::Damaged);
     let no_capture = Propagation {
         capture_db: None,
         ..usual
     };
     assert_eq!(
         heard_among(no_capture, &[(1, 0), (3, 20_000)]),
-        Ending::Damaged
+        RadioOutcome::Damaged
     );
 }
 
@@ -153,11 +153,11 @@ fn detection_sees_preambles_only() {
         order(&mut air, 0, at, Operation::Detect);
         outcome(&mut air).1
     };
-    assert_eq!(detect(1, 9_000), Ending::Clear);
-    assert_eq!(detect(1, 10_000), Ending::Busy);
-    assert_eq!(detect(1, 10_000 + 11 * SYMBOL), Ending::Busy);
-    assert_eq!(detect(1, 10_000 + 12 * SYMBOL), Ending::Clear);
-    assert_eq!(detect(4, 10_000), Ending::Clear);
+    assert_eq!(detect(1, 9_000), RadioOutcome::Clear);
+    assert_eq!(detect(1, 10_000), RadioOutcome::Busy);
+    assert_eq!(detect(1, 10_000 + 11 * SYMBOL), RadioOutcome::Busy);
+    assert_eq!(detect(1, 10_000 + 12 * SYMBOL), RadioOutcome::Clear);
+    assert_eq!(detect(4, 10_000), RadioOutcome::Clear);
 }
 
 #[test]
@@ -172,13 +172,13 @@ fn a_jam_or_a_power_cut_spoils_the_frame_in_flight() {
         fault(&mut air, midway);
         outcome(&mut air).1
     };
-    assert_eq!(spoilt_by(|air, _| air.set_jammed(true)), Ending::Damaged);
-    assert_eq!(spoilt_by(|air, now| air.abort(now, 1)), Ending::Damaged);
+    assert_eq!(spoilt_by(|air, _| air.set_jammed(true)), RadioOutcome::Damaged);
+    assert_eq!(spoilt_by(|air, now| air.abort(now, 1)), RadioOutcome::Damaged);
 }
 
 #[test]
 fn each_receiver_loses_frames_on_its_own() {
-    let places = [Place::default(); 2001];
+    let places = [Position::default(); 2001];
     let lossy = Propagation {
         loss: 0.2,
         ..Propagation::default()
@@ -190,7 +190,7 @@ fn each_receiver_loses_frames_on_its_own() {
     assert_eq!(air.pop(Instant::ZERO), None);
     let ended = std::iter::from_fn(|| air.pop(Instant::from_micros(AIRTIME)));
     let heard = ended
-        .filter(|(_, ending)| matches!(ending, Ending::Received(..)))
+        .filter(|(_, ending)| matches!(ending, RadioOutcome::Received(..)))
         .count();
     assert!((1_540..1_660).contains(&heard), "{heard} of 2000");
 }

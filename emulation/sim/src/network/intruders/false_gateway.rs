@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use dsme_lora::Schedule;
 use micros::Instant;
-use trust::{SecretKey, Software};
+use trust::{SecretKey, SoftwareCrypto};
 
-use crate::model::air::{Air, Ending};
+use crate::model::air::{Air, RadioOutcome};
 use crate::model::random::Random;
 use crate::network::gateway::GatewayBoard;
 use crate::network::node::NodeBoard;
-use crate::report::Record;
+use crate::report::RunLog;
 use crate::run::RunError;
 use crate::scenario::Scenario;
 
@@ -25,7 +25,7 @@ pub struct FalseGateway {
     operator_at: Instant,
     board_at: Instant,
     /// Apart from the site's.
-    record: Record,
+    record: RunLog,
 }
 
 impl FalseGateway {
@@ -38,7 +38,7 @@ impl FalseGateway {
         mut random: Random,
     ) -> Self {
         let scenario = Scenario {
-            site_key: SecretKey::generate(&Software, &mut || random.bits()).0,
+            site_key: SecretKey::generate(&SoftwareCrypto, &mut || random.bits()).0,
             ..scenario.clone()
         };
         let mut gateway = GatewayBoard::new(Arc::new(scenario), (0, radio), schedule, 1);
@@ -54,7 +54,7 @@ impl FalseGateway {
             off_at: active.end,
             operator_at: Instant::NEVER,
             board_at: Instant::NEVER,
-            record: Record::default(),
+            record: RunLog::default(),
         }
     }
 
@@ -89,12 +89,12 @@ impl FalseGateway {
         Ok(())
     }
 
-    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<Ending>) {
+    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) {
         self.board_at = self.gateway.run(now, air, ending);
         self.gateway.probe.arrivals.clear();
     }
 
-    pub fn finish(mut self, now: Instant, record: &mut Record) {
+    pub fn finish(mut self, now: Instant, record: &mut RunLog) {
         self.gateway.finish(now, &mut self.record);
         let counts = [
             ("gateway_mac", "frames_sent", "frames"),

@@ -29,7 +29,7 @@ const ACKS_ELEMENT: u8 = 1;
 
 /// A frame without its FCS.
 #[derive(Clone, Copy)]
-pub struct Parts<'a> {
+pub struct FrameFields<'a> {
     control: u16,
     pub sequence: u8,
     pub pan: [u8; 2],
@@ -42,12 +42,12 @@ pub struct Parts<'a> {
 }
 
 /// A security header and a tag, made without the key.
-pub struct FalseSeal {
+pub struct ForgedSecurity {
     header: Vec<u8>,
     tag: [u8; 4],
 }
 
-impl<'a> Parts<'a> {
+impl<'a> FrameFields<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (&[low, high, sequence, pan @ ..], mut rest) =
             without_fcs(frame).split_first_chunk::<5>()?;
@@ -111,29 +111,29 @@ impl<'a> Parts<'a> {
 
     /// A seal like this frame's, if it has one. Its frame counter is so high that a receiver which
     /// believed it would refuse every true frame after it.
-    pub fn imitate_seal(&self, tag: u32) -> Option<FalseSeal> {
+    pub fn forge_security(&self, tag: u32) -> Option<ForgedSecurity> {
         let mut header = self.security.to_vec();
         header
             .get_mut(1..5)?
             .copy_from_slice(&(u32::MAX - 1).to_le_bytes());
         let tag = tag.to_le_bytes();
-        Some(FalseSeal { header, tag })
+        Some(ForgedSecurity { header, tag })
     }
 
     /// The gateway's acknowledgement of this frame.
-    pub fn acknowledgement(&self, seal: Option<&FalseSeal>) -> Option<FrameBytes> {
-        let ack = Parts {
+    pub fn acknowledgement(&self, seal: Option<&ForgedSecurity>) -> Option<FrameBytes> {
+        let ack = FrameFields {
             control: control(ACK, self.from, &GATEWAY),
             to: self.from,
             from: &GATEWAY,
             body: &[],
             ..*self
         };
-        ack.under(seal).emit()
+        ack.with_security(seal).emit()
     }
 
     /// This beacon, with nothing to say but that all of so many slots were received.
-    pub fn acknowledging_all(&self, slots: usize, seal: Option<&FalseSeal>) -> Option<FrameBytes> {
+    pub fn acknowledging_all(&self, slots: usize, seal: Option<&ForgedSecurity>) -> Option<FrameBytes> {
         let descriptor = 2 + usize::from(self.body.first()? & 0x7f);
         let fields = descriptor + BEACON_FIELDS;
         let symbol = 2 * usize::from(self.body.get(fields - 1)? & HAS_SYMBOL != 0);
@@ -142,10 +142,10 @@ impl<'a> Parts<'a> {
         body.extend([ACKS_ELEMENT, bytes as u8]);
         body.resize(body.len() + bytes, 0xff);
         let body = &body;
-        Parts { body, ..*self }.under(seal).emit()
+        FrameFields { body, ..*self }.with_security(seal).emit()
     }
 
-    fn under(self, seal: Option<&'a FalseSeal>) -> Self {
+    fn with_security(self, seal: Option<&'a ForgedSecurity>) -> Self {
         Self {
             control: self.control & !SECURITY | seal.map_or(0, |_| SECURITY),
             security: seal.map_or(&[], |seal| &seal.header),
@@ -185,7 +185,7 @@ fn with_fcs(covered: &[u8]) -> Option<FrameBytes> {
 }
 
 /// Flips one bit, which `choice` picks.
-pub fn flip(bytes: &mut [u8], choice: u64) -> Option<()> {
+pub fn flip_bit(bytes: &mut [u8], choice: u64) -> Option<()> {
     let bit = choice.checked_rem(8 * bytes.len() as u64)?;
     bytes[bit as usize / 8] ^= 1 << (bit % 8);
     Some(())
@@ -194,7 +194,7 @@ pub fn flip(bytes: &mut [u8], choice: u64) -> Option<()> {
 /// The frame with one bit flipped, and an FCS that fits.
 pub fn altered(frame: &[u8], choice: u64) -> Option<FrameBytes> {
     let mut covered = without_fcs(frame).to_vec();
-    flip(&mut covered, choice)?;
+    flip_bit(&mut covered, choice)?;
     with_fcs(&covered)
 }
 

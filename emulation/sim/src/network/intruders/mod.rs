@@ -12,26 +12,26 @@ use dsme_lora::Schedule;
 use micros::Instant;
 
 use self::false_gateway::FalseGateway;
-use self::radio::Radio;
+use self::radio::RadioIntruder;
 use self::tap::Tap;
-pub use self::tap::Tapped;
+pub use self::tap::TapOutput;
 use super::node::NodeBoard;
-use crate::model::air::{Air, Ending};
-use crate::model::propagation::Place;
+use crate::model::air::{Air, RadioOutcome};
+use crate::model::propagation::Position;
 use crate::model::random::{Purpose, Random};
-use crate::report::Record;
+use crate::report::RunLog;
 use crate::run::RunError;
-use crate::scenario::{Method, Scenario};
+use crate::scenario::{Attack, Scenario};
 
 #[derive(Default)]
 pub struct Intruders {
-    radios: Vec<Radio>,
+    radios: Vec<RadioIntruder>,
     gateways: Vec<FalseGateway>,
     taps: Vec<Tap>,
     /// The site's gateways have these radios, and its nodes those before them.
     gateway_radios: std::ops::Range<usize>,
     /// How much of the air's log they have heard.
-    heard: usize,
+    frames_seen: usize,
 }
 
 impl Intruders {
@@ -43,20 +43,20 @@ impl Intruders {
         air: &mut Air,
     ) -> Self {
         let mut all = Self {
-            gateway_radios: nodes.len()..nodes.len() + scenario.stations.len(),
+            gateway_radios: nodes.len()..nodes.len() + scenario.gateway_instances.len(),
             ..Self::default()
         };
         for (index, spec) in scenario.intruders.iter().cloned().enumerate() {
             let mut random = Random::new(scenario.seed, Purpose::Intruder, index);
-            let place = Place::in_ring(spec.distance_m, &mut random);
+            let place = Position::in_ring(spec.distance_m, &mut random);
             let gain_db = spec.tx_power_dbm - scenario.propagation.tx_power_dbm;
             let mut radio = || air.add_radio(place, gain_db, scenario.seed);
-            match spec.method {
-                Method::Air(method) => {
-                    (all.radios).push(Radio::new(radio(), method, spec, schedule, random));
+            match spec.attack {
+                Attack::Radio(method) => {
+                    (all.radios).push(RadioIntruder::new(radio(), method, spec, schedule, random));
                 }
-                Method::Wire(method) => all.taps.push(Tap::new(method, spec, scenario, random)),
-                Method::FalseGateway => all.gateways.push(FalseGateway::new(
+                Attack::Wire(method) => all.taps.push(Tap::new(method, spec, scenario, random)),
+                Attack::FalseGateway => all.gateways.push(FalseGateway::new(
                     radio(),
                     spec.active,
                     scenario,
@@ -70,7 +70,7 @@ impl Intruders {
     }
 
     pub fn next_at(&self) -> Instant {
-        let radios = self.radios.iter().map(Radio::next_at);
+        let radios = self.radios.iter().map(RadioIntruder::next_at);
         let gateways = self.gateways.iter().map(FalseGateway::next_at);
         radios.chain(gateways).min().unwrap_or(Instant::NEVER)
     }
@@ -83,9 +83,9 @@ impl Intruders {
     }
 
     /// An operation of one of their radios has ended.
-    pub fn ended(&mut self, now: Instant, radio: usize, ending: Ending, air: &mut Air) {
+    pub fn handle_radio(&mut self, now: Instant, radio: usize, ending: RadioOutcome, air: &mut Air) {
         if let Some(intruder) = self.radios.iter_mut().find(|it| it.id == radio) {
-            intruder.sent();
+            intruder.handle_sent();
         } else if let Some(gateway) = self.gateways.iter_mut().find(|it| it.radio == radio) {
             gateway.run(now, air, Some(ending));
         }
@@ -93,7 +93,7 @@ impl Intruders {
 
     /// Shows them the site's frames that have just begun.
     pub fn overhear(&mut self, air: &Air) {
-        let new = &air.log[std::mem::replace(&mut self.heard, air.log.len())..];
+        let new = &air.log[std::mem::replace(&mut self.frames_seen, air.log.len())..];
         for frame in new.iter().filter(|it| it.sender < self.gateway_radios.end) {
             for radio in &mut self.radios {
                 radio.overhear(frame, self.gateway_radios.contains(&frame.sender));
@@ -102,15 +102,15 @@ impl Intruders {
     }
 
     /// Passes a packet of the gateway's through each tap in turn.
-    pub fn tap(&mut self, now: Instant, packet: Vec<u8>) -> Tapped {
+    pub fn tap(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
         let pass = |tapped, tap: &mut Tap| match tapped {
-            Tapped::Onward(packet) => tap.pass(now, packet),
+            TapOutput::Forward(packet) => tap.pass(now, packet),
             back => back,
         };
-        self.taps.iter_mut().fold(Tapped::Onward(packet), pass)
+        self.taps.iter_mut().fold(TapOutput::Forward(packet), pass)
     }
 
-    pub fn finish(self, now: Instant, record: &mut Record) {
+    pub fn finish(self, now: Instant, record: &mut RunLog) {
         for radio in self.radios {
             record.count("intruders", [("frames", radio.frames)]);
         }

@@ -8,16 +8,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use dsme_lora::radio::{FrameBytes, Operation};
 use dsme_lora::{Schedule, airtime};
 use micros::{Duration, Instant};
-use trust::handshake::edhoc::Opening;
-use trust::{SecretKey, Software};
+use trust::handshake::edhoc::InitiatorWaitM2;
+use trust::{SecretKey, SoftwareCrypto};
 
-use super::forgery::{self, ACK, ASSOCIATION_REQUEST, BEACON, COMMAND, DATA, FalseSeal, Parts};
-use crate::model::air::{Air, Transmission, Tuning};
+use super::forgery::{self, ACK, ASSOCIATION_REQUEST, BEACON, COMMAND, DATA, ForgedSecurity, FrameFields};
+use crate::model::air::{Air, Transmission, Channel};
 use crate::model::random::Random;
-use crate::scenario::{IntruderSpec, OnAir};
+use crate::scenario::{IntruderSpec, RadioAttack};
 
 /// Frames remembered in each collection. One more pushes out the oldest.
-const REMEMBERED: usize = 64;
+const MAX_RECORDED_FRAMES: usize = 64;
 
 /// A CAP follows the first slot of its superframe. A frame that starts in one of these fits in it.
 const CAP_SLOTS: u64 = 7;
@@ -25,76 +25,76 @@ const CAP_SLOTS: u64 = 7;
 /// A frame's type, destination and source.
 type Flow = (u16, Vec<u8>, Vec<u8>);
 
-pub struct Radio {
+pub struct RadioIntruder {
     pub id: usize,
-    method: OnAir,
+    attack: RadioAttack,
     spec: IntruderSpec,
     schedule: Schedule,
     random: Random,
     /// A frame that falls due while another is being sent is left out.
-    plan: BTreeMap<Instant, (Tuning, FrameBytes)>,
+    scheduled: BTreeMap<Instant, (Channel, FrameBytes)>,
     is_sending: bool,
     /// The start and tuning of the last beacon.
-    beacon: (Instant, Tuning),
+    beacon: (Instant, Channel),
     flows: BTreeMap<Flow, VecDeque<FrameBytes>>,
     /// What nodes have sent in the CAP.
-    contended: VecDeque<FrameBytes>,
+    cap_frames: VecDeque<FrameBytes>,
     /// The end of the last frame that asked for an acknowledgement, and how soon those come.
-    asked: Instant,
+    ack_requested_at: Instant,
     turnaround: Option<Duration>,
     /// The addresses of a flood's last beacon interval.
-    aliases: BTreeSet<[u8; 8]>,
+    fake_addresses: BTreeSet<[u8; 8]>,
     pub frames: u64,
 }
 
-fn remember(collection: &mut VecDeque<FrameBytes>, frame: &[u8]) {
-    if collection.len() == REMEMBERED {
+fn record_frame(collection: &mut VecDeque<FrameBytes>, frame: &[u8]) {
+    if collection.len() == MAX_RECORDED_FRAMES {
         collection.pop_front();
     }
     collection.extend(FrameBytes::from_slice(frame));
 }
 
-fn recall(collection: &VecDeque<FrameBytes>, random: &mut Random) -> Option<FrameBytes> {
+fn pick_recorded(collection: &VecDeque<FrameBytes>, random: &mut Random) -> Option<FrameBytes> {
     let index = random.bits().checked_rem(collection.len() as u64)?;
     collection.get(index as usize).cloned()
 }
 
 fn end_of(frame: &Transmission) -> Instant {
-    frame.start + airtime(frame.tuning.spreading_factor, frame.bytes.len())
+    frame.start + airtime(frame.channel.spreading_factor, frame.bytes.len())
 }
 
-impl Radio {
+impl RadioIntruder {
     pub fn new(
         id: usize,
-        method: OnAir,
+        method: RadioAttack,
         spec: IntruderSpec,
         schedule: Schedule,
         random: Random,
     ) -> Self {
         Self {
             id,
-            method,
+            attack: method,
             spec,
             schedule,
             random,
-            plan: BTreeMap::new(),
+            scheduled: BTreeMap::new(),
             is_sending: false,
             beacon: Default::default(),
             flows: BTreeMap::new(),
-            contended: VecDeque::new(),
-            asked: Instant::ZERO,
+            cap_frames: VecDeque::new(),
+            ack_requested_at: Instant::ZERO,
             turnaround: None,
-            aliases: BTreeSet::new(),
+            fake_addresses: BTreeSet::new(),
             frames: 0,
         }
     }
 
     pub fn next_at(&self) -> Instant {
-        (self.plan.first_key_value()).map_or(Instant::NEVER, |(at, _)| *at)
+        (self.scheduled.first_key_value()).map_or(Instant::NEVER, |(at, _)| *at)
     }
 
     pub fn step(&mut self, now: Instant, air: &mut Air) {
-        let due = self.plan.first_entry().filter(|first| *first.key() <= now);
+        let due = self.scheduled.first_entry().filter(|first| *first.key() <= now);
         if let Some((tuning, frame)) = due.map(|first| first.remove())
             && !std::mem::replace(&mut self.is_sending, true)
         {
@@ -103,39 +103,39 @@ impl Radio {
         }
     }
 
-    pub fn sent(&mut self) {
+    pub fn handle_sent(&mut self) {
         self.is_sending = false;
     }
 
     /// Takes a frame of the site's as it starts. It listens from the start of the run.
     pub fn overhear(&mut self, frame: &Transmission, is_gateways: bool) {
-        let Some(parts) = Parts::parse(&frame.bytes) else {
+        let Some(parts) = FrameFields::parse(&frame.bytes) else {
             return;
         };
         if parts.kind() == BEACON {
-            self.beacon = (frame.start, frame.tuning);
+            self.beacon = (frame.start, frame.channel);
         }
-        let strikes = self.random.chance(self.spec.chance);
-        let substitute = match self.method {
-            OnAir::Replay => self.replay(frame, &parts, is_gateways),
-            OnAir::Alter => forgery::altered(&frame.bytes, self.random.bits()),
-            OnAir::ForgeBeacon => self.forge_beacon(&parts),
-            OnAir::ForgeAck => self.forge_ack(frame, &parts, strikes && !is_gateways),
-            OnAir::JoinFlood(interval) => return self.flood(frame, &parts, interval),
+        let strikes = self.random.chance(self.spec.probability);
+        let substitute = match self.attack {
+            RadioAttack::Replay => self.replay(frame, &parts, is_gateways),
+            RadioAttack::Alter => forgery::altered(&frame.bytes, self.random.bits()),
+            RadioAttack::ForgeBeacon => self.forge_beacon(&parts),
+            RadioAttack::ForgeAck => self.forge_ack(frame, &parts, strikes && !is_gateways),
+            RadioAttack::JoinFlood(interval) => return self.flood(frame, &parts, interval),
         };
-        self.send(frame.start, frame.tuning, substitute.filter(|_| strikes));
+        self.send(frame.start, frame.channel, substitute.filter(|_| strikes));
     }
 
-    fn send(&mut self, at: Instant, tuning: Tuning, frame: Option<FrameBytes>) {
+    fn send(&mut self, at: Instant, tuning: Channel, frame: Option<FrameBytes>) {
         if let Some(frame) = frame.filter(|_| self.spec.active.contains(&at)) {
-            self.plan.insert(at, (tuning, frame));
+            self.scheduled.insert(at, (tuning, frame));
         }
     }
 
     /// From the start of one CAP to that of the next.
     fn cap_period(&self) -> Duration {
-        match self.schedule.orders().cap_reduction {
-            true => self.schedule.cycle(),
+        match self.schedule.config().cap_reduction {
+            true => self.schedule.multisuperframe(),
             false => self.schedule.superframe(),
         }
     }
@@ -153,8 +153,8 @@ impl Radio {
     }
 
     /// Half of the forgeries of a secured frame bear a seal, and the others none.
-    fn seal_like(&mut self, parts: &Parts<'_>) -> Option<FalseSeal> {
-        let seal = parts.imitate_seal(self.random.bits() as u32);
+    fn maybe_forge_security(&mut self, parts: &FrameFields<'_>) -> Option<ForgedSecurity> {
+        let seal = parts.forge_security(self.random.bits() as u32);
         seal.filter(|_| self.random.chance(0.5))
     }
 
@@ -162,72 +162,72 @@ impl Radio {
     fn replay(
         &mut self,
         frame: &Transmission,
-        parts: &Parts<'_>,
+        parts: &FrameFields<'_>,
         is_gateways: bool,
     ) -> Option<FrameBytes> {
         if parts.kind() == BEACON {
-            let (cap, old) = (self.any_cap(), recall(&self.contended, &mut self.random));
+            let (cap, old) = (self.any_cap(), pick_recorded(&self.cap_frames, &mut self.random));
             self.send_in_cap(cap, old);
-        } else if !is_gateways && frame.tuning == self.beacon.1 {
-            remember(&mut self.contended, &frame.bytes);
+        } else if !is_gateways && frame.channel == self.beacon.1 {
+            record_frame(&mut self.cap_frames, &frame.bytes);
         }
         let flow = (parts.kind(), parts.to.to_vec(), parts.from.to_vec());
         let earlier = self.flows.entry(flow).or_default();
-        let old = recall(earlier, &mut self.random);
-        remember(earlier, &frame.bytes);
+        let old = pick_recorded(earlier, &mut self.random);
+        record_frame(earlier, &frame.bytes);
         old
     }
 
-    fn forge_beacon(&mut self, parts: &Parts<'_>) -> Option<FrameBytes> {
+    fn forge_beacon(&mut self, parts: &FrameFields<'_>) -> Option<FrameBytes> {
         if parts.kind() != BEACON {
             return None;
         }
-        let orders = self.schedule.orders();
+        let orders = self.schedule.config();
         let slots = usize::from(self.schedule.gts_count()) << (orders.bo - orders.mo);
-        parts.acknowledging_all(slots, self.seal_like(parts).as_ref())
+        parts.acknowledging_all(slots, self.maybe_forge_security(parts).as_ref())
     }
 
     /// Drowns a frame, and acknowledges it when the gateway would have.
     fn forge_ack(
         &mut self,
         frame: &Transmission,
-        parts: &Parts<'_>,
+        parts: &FrameFields<'_>,
         strikes: bool,
     ) -> Option<FrameBytes> {
         if parts.kind() == ACK {
-            self.turnaround.get_or_insert(frame.start - self.asked);
+            self.turnaround.get_or_insert(frame.start - self.ack_requested_at);
         }
         if !parts.wants_ack() {
             return None;
         }
-        self.asked = end_of(frame);
-        let at = self.asked + self.turnaround.filter(|_| strikes)?;
-        let ack = parts.acknowledgement(self.seal_like(parts).as_ref());
-        self.send(at, frame.tuning, ack);
+        self.ack_requested_at = end_of(frame);
+        let at = self.ack_requested_at + self.turnaround.filter(|_| strikes)?;
+        let ack = parts.acknowledgement(self.maybe_forge_security(parts).as_ref());
+        self.send(at, frame.channel, ack);
         forgery::noise(&frame.bytes)
     }
 
     /// Asks to associate under ever new addresses, and opens a handshake wherever that is granted.
     /// It acknowledges nothing, so the gateway repeats its answers.
-    fn flood(&mut self, frame: &Transmission, parts: &Parts<'_>, interval: Duration) {
+    fn flood(&mut self, frame: &Transmission, parts: &FrameFields<'_>, interval: Duration) {
         let sequence = self.random.bits() as u8;
         if parts.kind() == BEACON {
-            self.aliases.clear();
+            self.fake_addresses.clear();
             let mut elapsed = self.random.exponential(interval);
             while elapsed < self.schedule.beacon_interval() {
                 elapsed += self.random.exponential(interval);
                 let (alias, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
                 let request =
-                    Parts::for_gateway(COMMAND, parts.pan, &alias, sequence, &ASSOCIATION_REQUEST);
+                    FrameFields::for_gateway(COMMAND, parts.pan, &alias, sequence, &ASSOCIATION_REQUEST);
                 self.send_in_cap(cap, request.emit());
-                self.aliases.insert(alias);
+                self.fake_addresses.insert(alias);
             }
         } else if let Some(short) = parts.granted_address()
-            && self.aliases.remove(parts.to)
+            && self.fake_addresses.remove(parts.to)
         {
-            let ephemeral = SecretKey::draw(&mut || self.random.bits());
-            let opening = Opening::new(&Software, ephemeral).and_then(|(_, message)| {
-                Parts::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
+            let ephemeral = SecretKey::ephemeral(&mut || self.random.bits());
+            let opening = InitiatorWaitM2::new(&SoftwareCrypto, ephemeral).and_then(|(_, message)| {
+                FrameFields::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
             });
             let cap = (frame.start - self.beacon.0).as_micros() / self.cap_period().as_micros();
             self.send_in_cap(cap + 1, opening);

@@ -5,26 +5,26 @@ use micros::{Duration, Instant};
 use ndn::{Data, Frame, NameBuf, Packet, Signer, signature_type};
 use trust::SinkKey;
 
-use super::forgery::flip;
+use super::forgery::flip_bit;
 use crate::model::random::Random;
 use crate::network::hosts::sink_prefix;
-use crate::scenario::{IntruderSpec, OnWire, Scenario};
+use crate::scenario::{IntruderSpec, WireAttack, Scenario};
 
 /// Room for any packet of a gateway's.
-const LONGEST: usize = 2 * lora_icn_gateway::MAX_PACKET;
+const BUFFER_LEN: usize = 2 * lora_icn_gateway::MAX_PACKET;
 
 /// What altered Data claims, so that caches keep it.
 const FRESHNESS: Duration = Duration::from_secs(365 * 86_400);
 
 /// What comes out of a tap.
-pub enum Tapped {
-    Onward(Vec<u8>),
+pub enum TapOutput {
+    Forward(Vec<u8>),
     /// To the gateway. Its own packet goes no further.
-    Back(Vec<u8>),
+    Reply(Vec<u8>),
 }
 
 pub struct Tap {
-    method: OnWire,
+    attack: WireAttack,
     spec: IntruderSpec,
     sink: NameBuf,
     random: Random,
@@ -32,9 +32,9 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn new(method: OnWire, spec: IntruderSpec, scenario: &Scenario, random: Random) -> Self {
+    pub fn new(method: WireAttack, spec: IntruderSpec, scenario: &Scenario, random: Random) -> Self {
         Self {
-            method,
+            attack: method,
             spec,
             sink: sink_prefix(scenario),
             random,
@@ -42,23 +42,23 @@ impl Tap {
         }
     }
 
-    pub fn pass(&mut self, now: Instant, packet: Vec<u8>) -> Tapped {
-        let strikes = self.spec.active.contains(&now) && self.random.chance(self.spec.chance);
+    pub fn pass(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
+        let strikes = self.spec.active.contains(&now) && self.random.chance(self.spec.probability);
         let forged = strikes.then(|| self.forge(&packet)).flatten();
         self.packets += u64::from(forged.is_some());
-        forged.unwrap_or(Tapped::Onward(packet))
+        forged.unwrap_or(TapOutput::Forward(packet))
     }
 
-    fn forge(&mut self, packet: &[u8]) -> Option<Tapped> {
+    fn forge(&mut self, packet: &[u8]) -> Option<TapOutput> {
         let frame = Frame::parse(packet).ok().filter(|it| it.nack.is_none())?;
-        let buffer = &mut [0; LONGEST];
-        match (self.method, frame.packet) {
-            (OnWire::AlterData, Packet::Data(data)) => {
+        let buffer = &mut [0; BUFFER_LEN];
+        match (self.attack, frame.packet) {
+            (WireAttack::AlterData, Packet::Data(data)) => {
                 let wire = self.alter(&data)?;
                 let packet = Frame::emit(&wire, None, frame.pit_token, buffer).ok()?;
-                Some(Tapped::Onward(packet.into()))
+                Some(TapOutput::Forward(packet.into()))
             }
-            (OnWire::ForgeAck, Packet::Interest(interest)) => {
+            (WireAttack::ForgeAck, Packet::Interest(interest)) => {
                 Trigger::parse(&interest, self.sink.as_name())?;
                 let guess = SinkKey(std::array::from_fn(|_| self.random.bits() as u8));
                 let hmac = guess.hmac();
@@ -67,7 +67,7 @@ impl Tap {
                     false => Signer::Digest,
                 };
                 let ack = Acknowledgement { missing: None }.emit(interest.name, signer, buffer);
-                Some(Tapped::Back(ack.ok()?.into()))
+                Some(TapOutput::Reply(ack.ok()?.into()))
             }
             _ => None,
         }
@@ -79,7 +79,7 @@ impl Tap {
         let mut content = data.content.to_vec();
         match Data::parse(data.content) {
             Ok(inner) => content = self.alter(&inner)?,
-            Err(_) => flip(&mut content, self.random.bits())?,
+            Err(_) => flip_bit(&mut content, self.random.bits())?,
         }
         let has_key = data.signature().info.kind != signature_type::DIGEST_SHA256;
         if has_key && content.len() == data.content.len() && self.random.chance(0.5) {
@@ -90,7 +90,7 @@ impl Tap {
         }
         let mut copy = *data;
         (copy.content, copy.freshness) = (&content, Some(FRESHNESS));
-        let buffer = &mut [0; LONGEST];
+        let buffer = &mut [0; BUFFER_LEN];
         copy.emit(Signer::Digest, buffer).ok().map(Vec::from)
     }
 }

@@ -10,31 +10,31 @@ use micros::Duration;
 use ndn::{Capacity, NameBuf, Policy};
 use serde::Serialize;
 
-pub use self::observed::{Observed, Sender};
-pub use self::player::{Player, Unanswered};
+pub use self::observed::{HostObservations, Sender};
+pub use self::player::{ConsumerHost, NodeTimeout};
 use super::hosts::sink_prefix;
-use crate::live::{Happening, Live};
-use crate::model::outages::{Change, Part};
+use crate::live::{SiteEvent, Live};
+use crate::model::faults::{FaultEvent, Component};
 use crate::run::RunError;
-use crate::scenario::{Role, Scenario, show};
+use crate::scenario::{NodeMode, Scenario, format_duration};
 
 /// How long a simulated node may take to register before `duration_for` gives up.
-const LONGEST_JOIN: Duration = Duration::from_secs(6 * 3600);
+const MAX_JOIN_TIME: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Unplayable {
+pub enum ReplayError {
     #[error("only the simulator has faults; take them out with --set 'faults=[]'")]
     Faults,
     #[error(
         "only the simulator has intruders, and nodes that are unlisted or claim a name; take them out"
     )]
-    Outsiders,
+    UnauthorizedParties,
     #[error("only the simulator has nodes that fetch; set nodes.mode to pull or push")]
     Fetches,
     #[error(
         "n1 does not register within {} or before the run ends; see what `lora-icn sim` says of it",
-        show(LONGEST_JOIN)
+        format_duration(MAX_JOIN_TIME)
     )]
     NoJoin,
     #[error(transparent)]
@@ -71,22 +71,22 @@ pub struct NodeLayout {
 }
 
 impl Layout {
-    pub fn of(scenario: &Scenario) -> Result<Self, Unplayable> {
-        let orders = scenario.schedule().ok_or(RunError::NotLive)?.orders();
+    pub fn of(scenario: &Scenario) -> Result<Self, ReplayError> {
+        let orders = scenario.schedule().ok_or(RunError::NotLive)?.config();
         let mut outages = scenario.outages.clone();
-        if std::iter::from_fn(|| outages.pop(outages.next_at())).any(|(_, to)| to != Change::Up) {
-            return Err(Unplayable::Faults);
+        if std::iter::from_fn(|| outages.pop(outages.next_at())).any(|(_, to)| to != FaultEvent::Up) {
+            return Err(ReplayError::Faults);
         }
-        if scenario.has_outsiders() {
-            return Err(Unplayable::Outsiders);
+        if scenario.has_unauthorized_parties() {
+            return Err(ReplayError::UnauthorizedParties);
         }
-        if scenario.nodes.iter().any(|node| node.role == Role::Fetch) {
-            return Err(Unplayable::Fetches);
+        if scenario.nodes.iter().any(|node| node.mode == NodeMode::Fetch) {
+            return Err(ReplayError::Fetches);
         }
         let nodes = scenario.nodes.iter().zip(scenario.node_names());
         let nodes = nodes.map(|(node, name)| NodeLayout {
             name,
-            mode: node.role.name(),
+            mode: node.mode.name(),
             interval_s: node.traffic.interval.as_secs_f64(),
             max_delay_s: node.max_delay.map(Duration::as_secs_f64),
         });
@@ -115,7 +115,7 @@ pub fn forwarder(scenario: &Scenario) -> (Policy, Capacity) {
 
 /// The prefixes that the forwarder routes to the gateway, and to the consumer's host.
 pub fn routes(scenario: &Scenario) -> [NameBuf; 2] {
-    let site = icn_dsme::name_of(&[scenario.site()]).expect("one label fits a name");
+    let site = icn_dsme::name_from_words(&[scenario.site()]).expect("one label fits a name");
     [site, sink_prefix(scenario)]
 }
 
@@ -125,7 +125,7 @@ pub fn duration_for(
     scenario: &Scenario,
     transactions: u32,
     has_boards: bool,
-) -> Result<Duration, Unplayable> {
+) -> Result<Duration, ReplayError> {
     let interval = scenario.nodes[0].traffic.interval;
     // Half an interval more takes in the last one, whatever its jitter.
     let length = interval * u64::from(transactions) + interval / 2;
@@ -133,14 +133,14 @@ pub fn duration_for(
         return Ok(length);
     }
     let mut site = Live::new(scenario, 1)?;
-    while !site.is_over() && site.next_deadline() < LONGEST_JOIN {
+    while !site.is_over() && site.next_deadline() < MAX_JOIN_TIME {
         let due = site.next_deadline();
         site.advance(due)?;
         while let Some(notice) = site.pop_notice() {
-            if (notice.part, notice.happening) == (Part::Node(0), Happening::Registered) {
+            if (notice.component, notice.event) == (Component::Node(0), SiteEvent::Registered) {
                 return Ok(notice.at + length);
             }
         }
     }
-    Err(Unplayable::NoJoin)
+    Err(ReplayError::NoJoin)
 }

@@ -7,12 +7,12 @@ use micros::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::model::air::Air;
-use crate::model::propagation::Place;
+use crate::model::propagation::Position;
 use crate::network::requests::Requests;
 use crate::network::{Site, Upstream};
-use crate::report::readings::{Id, Readings};
-use crate::report::summary::{Counts, Latency, Sent, Transmissions};
-use crate::report::{Record, Report};
+use crate::report::readings::{ReadingId, Readings};
+use crate::report::summary::{Counts, Latency, PacketCounts, Transmissions};
+use crate::report::{RunLog, Report};
 use crate::run::Runner;
 use crate::scenario::Scenario;
 
@@ -30,7 +30,7 @@ pub enum Sender {
 const SENDERS: [Sender; 3] = [Sender::Consumer, Sender::Forwarder, Sender::Gateway];
 
 impl Sender {
-    pub(super) fn of(self, all: &mut Transmissions) -> &mut Sent {
+    pub(super) fn counts_in(self, all: &mut Transmissions) -> &mut PacketCounts {
         match self {
             Self::Consumer => &mut all.consumer,
             Self::Forwarder => &mut all.forwarder,
@@ -41,11 +41,11 @@ impl Sender {
 
 /// It passes between two processes of one run, and is not kept. Times are in microseconds.
 #[derive(Serialize, Deserialize)]
-pub struct Observed {
+pub struct HostObservations {
     is_complete: bool,
-    requests: Vec<(Id, u64)>,
-    deliveries: Vec<(Id, u64, Box<[u8]>)>,
-    promises: Vec<(Id, u64)>,
+    requests: Vec<(ReadingId, u64)>,
+    deliveries: Vec<(ReadingId, u64, Box<[u8]>)>,
+    promises: Vec<(ReadingId, u64)>,
     duplicates: u64,
     redundant: u64,
     /// Interests, Data and Nacks, for each of `SENDERS`.
@@ -53,11 +53,11 @@ pub struct Observed {
     counters: [Option<Counts>; 2],
 }
 
-impl Observed {
-    pub(super) fn new(mut record: Record, promises: &[(Id, Instant)], is_complete: bool) -> Self {
+impl HostObservations {
+    pub(super) fn new(mut record: RunLog, promises: &[(ReadingId, Instant)], is_complete: bool) -> Self {
         let readings = record.readings;
         let requests = Vec::from_iter((readings.rows.iter()).map(|row| (row.id, row.produced)));
-        let in_micros = |times: &[(Id, Instant)]| {
+        let in_micros = |times: &[(ReadingId, Instant)]| {
             Vec::from_iter(times.iter().map(|(id, at)| (*id, at.as_micros())))
         };
         let answers = (readings.rows.into_iter())
@@ -73,7 +73,7 @@ impl Observed {
             duplicates: readings.duplicates,
             redundant: readings.redundant,
             sent: SENDERS.map(|sender| {
-                let sent = sender.of(&mut record.transmissions);
+                let sent = sender.counts_in(&mut record.transmissions);
                 [sent.interests, sent.data, sent.nacks]
             }),
             counters: PARTS.map(|part| record.counters.remove(part)),
@@ -82,8 +82,8 @@ impl Observed {
 
     /// The report of a run with boards, whose sensors and radios nobody watches. A push node is
     /// taken to have produced the numbers from the first to the last that arrived.
-    pub fn without_site(self, scenario: &Scenario) -> Report {
-        let mut record = Record::new(scenario);
+    pub fn into_report(self, scenario: &Scenario) -> Report {
+        let mut record = RunLog::new(scenario);
         let mut spans = BTreeMap::new();
         for &((node, number), ..) in &self.deliveries {
             let (first, last) = spans.entry(node).or_insert((number, number));
@@ -95,7 +95,7 @@ impl Observed {
         }
         self.add_to(&mut record);
         let is_timed = (record.readings.rows.iter()).all(|row| row.produced != Instant::NEVER);
-        let places = vec![Place::default(); scenario.nodes.len() + 1];
+        let places = vec![Position::default(); scenario.nodes.len() + 1];
         let air = Air::new(scenario.propagation, Default::default(), &places, 0);
         let mut report = Report::new(scenario, record, air);
         let summary = &mut report.summary;
@@ -110,13 +110,13 @@ impl Observed {
     }
 
     pub(crate) fn with_site(self, mut runner: Runner<Site>) -> Report {
-        let site = &mut runner.world;
+        let site = &mut runner.simulation;
         self.add_to(&mut site.record);
         let mut requests = Requests::new(Arc::clone(&site.scenario));
         let promises = self.promises.iter();
-        requests.promises =
+        requests.wait_promises =
             Vec::from_iter(promises.map(|&(id, at)| (id, Instant::from_micros(at))));
-        if let Upstream::Outside(outside) = &site.upstream {
+        if let Upstream::External(outside) = &site.upstream {
             (outside.arrivals.iter()).for_each(|(&id, &at)| requests.arrived_at_gateway(at, id));
         }
         requests.finish(&mut site.record);
@@ -126,7 +126,7 @@ impl Observed {
         )
     }
 
-    fn add_to(&self, record: &mut Record) {
+    fn add_to(&self, record: &mut RunLog) {
         let mut readings = Readings::default();
         (readings.duplicates, readings.redundant) = (self.duplicates, self.redundant);
         readings.reused_names = record.readings.reused_names;
@@ -146,7 +146,7 @@ impl Observed {
         }
         record.readings = readings;
         for (sender, [interests, data, nacks]) in SENDERS.into_iter().zip(self.sent) {
-            let sent = sender.of(&mut record.transmissions);
+            let sent = sender.counts_in(&mut record.transmissions);
             sent.interests += interests;
             sent.data += data;
             sent.nacks += nacks;

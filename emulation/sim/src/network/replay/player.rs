@@ -4,37 +4,37 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use icn_dsme::{Reading, Refusal};
-use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, Failure, RequestId};
+use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, FetchFailure, RequestId};
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, NameBuf};
 
-use super::observed::{Observed, Sender};
-use crate::model::wire::Link;
+use super::observed::{HostObservations, Sender};
+use crate::model::wire::WireConfig;
 use crate::network::hosts::{Hosts, sink_prefix};
 use crate::network::requests::Requests;
-use crate::network::tally::Tally;
-use crate::report::Record;
-use crate::scenario::{Role, Scenario, show};
+use crate::network::packet_counter::PacketCounter;
+use crate::report::RunLog;
+use crate::scenario::{NodeMode, Scenario, format_duration};
 
 /// Between two calls to a node that has not registered.
-const CALL_PAUSE: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long the run waits for boards to answer.
-const BOARD_PATIENCE: Duration = Duration::from_secs(900);
+const BOARD_TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{prefix} gave no reading in {}; see that the gateway lists the node under `nodes`, and that \
      both have the experiment's settings",
-    show(BOARD_PATIENCE)
+    format_duration(BOARD_TIMEOUT)
 )]
-pub struct Unanswered {
+pub struct NodeTimeout {
     prefix: String,
 }
 
 /// Finds out when each pull node can be asked, and from which number on, which the simulator
 /// sees for itself. None of this is counted.
-struct RollCall {
+struct NodeDiscovery {
     consumer: Consumer,
     due: VecDeque<(Instant, usize)>,
     open: BTreeMap<RequestId, usize>,
@@ -42,7 +42,7 @@ struct RollCall {
     names: HashSet<Vec<u8>>,
 }
 
-impl RollCall {
+impl NodeDiscovery {
     fn awaited(&self) -> Option<usize> {
         let due = self.due.iter().map(|(_, node)| node);
         self.open.values().chain(due).next().copied()
@@ -54,36 +54,36 @@ impl RollCall {
 }
 
 /// Call [`Player::poll`] when it says and after each [`Player::receive`], and then take packets.
-pub struct Player {
+pub struct ConsumerHost {
     scenario: Arc<Scenario>,
     has_boards: bool,
-    roll_call: RollCall,
+    discovery: NodeDiscovery,
     /// Boards that have answered, with their first numbers. They start together, after the last.
     answered: Vec<(usize, u32)>,
     hosts: Hosts,
     requests: Requests,
-    record: Record,
+    record: RunLog,
     packets: VecDeque<Vec<u8>>,
 }
 
-impl Player {
+impl ConsumerHost {
     /// `seed` names the roll call's Interests, which a board may remember from an earlier run.
     pub fn new(scenario: &Scenario, has_boards: bool, seed: u64) -> Self {
         let mut scenario = scenario.clone();
-        scenario.wire = Link {
+        scenario.wire = WireConfig {
             delay: Duration::ZERO,
             loss: 0.0,
         };
         let scenario = Arc::new(scenario);
-        let mut record = Record::new(&scenario);
+        let mut record = RunLog::new(&scenario);
         let mut options = ConsumerOptions::default();
         options.patience = match has_boards {
-            true => BOARD_PATIENCE,
+            true => BOARD_TIMEOUT,
             false => Duration::ZERO,
         };
-        let pulled = (0..scenario.nodes.len()).filter(|&n| scenario.nodes[n].role == Role::Pull);
+        let pulled = (0..scenario.nodes.len()).filter(|&n| scenario.nodes[n].mode == NodeMode::Pull);
         Self {
-            roll_call: RollCall {
+            discovery: NodeDiscovery {
                 consumer: Consumer::new(options, scenario.trust(), seed),
                 due: pulled.map(|node| (Instant::ZERO, node)).collect(),
                 open: BTreeMap::new(),
@@ -100,24 +100,24 @@ impl Player {
     }
 
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
-        match self.roll_call.has_sent(packet) {
-            true => self.roll_call.consumer.receive(now, packet),
+        match self.discovery.has_sent(packet) {
+            true => self.discovery.consumer.handle_packet(now, packet),
             false => self.hosts.receive_from_forwarder(now, packet),
         }
     }
 
     /// Does what is due, and says when to call again: never, once the run is over.
-    pub fn poll(&mut self, now: Instant) -> Result<Instant, Unanswered> {
-        let call_at = self.call_roll(now);
-        if let Some(node) = self.roll_call.awaited().filter(|_| self.has_boards) {
-            let gives_up = Instant::ZERO + BOARD_PATIENCE;
+    pub fn poll(&mut self, now: Instant) -> Result<Instant, NodeTimeout> {
+        let call_at = self.poll_discovery(now);
+        if let Some(node) = self.discovery.awaited().filter(|_| self.has_boards) {
+            let gives_up = Instant::ZERO + BOARD_TIMEOUT;
             if now >= gives_up {
-                let prefix = self.scenario.prefix(node);
-                return Err(Unanswered { prefix });
+                let prefix = self.scenario.series_prefix(node);
+                return Err(NodeTimeout { prefix });
             }
-            return Ok(self.play(now).min(call_at).min(gives_up));
+            return Ok(self.run_hosts(now).min(call_at).min(gives_up));
         }
-        let next_at = self.play(now).min(call_at);
+        let next_at = self.run_hosts(now).min(call_at);
         let [stop, end] = [self.scenario.duration, self.scenario.end()].map(|t| Instant::ZERO + t);
         Ok(match now < stop {
             true => next_at.min(stop),
@@ -141,30 +141,30 @@ impl Player {
         mut self,
         sent: impl IntoIterator<Item = (Sender, &'a [u8])>,
         is_complete: bool,
-    ) -> Observed {
+    ) -> HostObservations {
         self.hosts.finish(&mut self.record);
         self.record.transmissions = Default::default();
-        let mut tally = Tally::new(sink_prefix(&self.scenario));
+        let mut tally = PacketCounter::new(sink_prefix(&self.scenario));
         for (sender, packet) in sent {
-            if !self.roll_call.has_sent(packet) {
-                tally.count(sender.of(&mut self.record.transmissions), packet);
+            if !self.discovery.has_sent(packet) {
+                tally.count(sender.counts_in(&mut self.record.transmissions), packet);
             }
         }
-        Observed::new(self.record, &self.requests.promises, is_complete)
+        HostObservations::new(self.record, &self.requests.wait_promises, is_complete)
     }
 
     /// A simulated site has a report to fill until its end. Boards that are only asked do not.
     fn is_drained(&self) -> bool {
         self.has_boards
-            && (self.scenario.nodes.iter()).all(|node| node.role == Role::Pull)
+            && (self.scenario.nodes.iter()).all(|node| node.mode == NodeMode::Pull)
             && self.delivered() == self.record.readings.rows.len()
     }
 
-    fn play(&mut self, now: Instant) -> Instant {
+    fn run_hosts(&mut self, now: Instant) -> Instant {
         loop {
             if self.hosts.next_at() <= now {
                 self.hosts.step(now, &mut self.record);
-                self.requests.settle(now, &mut self.hosts, &mut self.record);
+                self.requests.handle_consumer_events(now, &mut self.hosts, &mut self.record);
                 self.packets.extend(self.hosts.take_for_forwarder(now));
             } else if self.requests.next_at() <= now {
                 self.requests.step(now, &mut self.hosts, &mut self.record);
@@ -176,46 +176,46 @@ impl Player {
 
     /// A board is asked for its next reading. A simulated node starts at 0, so it is asked for one
     /// that the gateway refuses in a way that it has only for registered nodes, without the radio.
-    fn call_roll(&mut self, now: Instant) -> Instant {
+    fn poll_discovery(&mut self, now: Instant) -> Instant {
         let which = match self.has_boards {
             true => "next".into(),
             false => u32::MAX.to_string(),
         };
-        while let Some((_, node)) = self.roll_call.due.pop_front_if(|(at, _)| *at <= now) {
-            let name = format!("{}/{which}", self.scenario.prefix(node));
+        while let Some((_, node)) = self.discovery.due.pop_front_if(|(at, _)| *at <= now) {
+            let name = format!("{}/{which}", self.scenario.series_prefix(node));
             let name: NameBuf = name.parse().expect("four labels fit a name");
-            let id = self.roll_call.consumer.request(now, name.as_name());
-            self.roll_call.open.insert(id, node);
+            let id = self.discovery.consumer.request(now, name.as_name());
+            self.discovery.open.insert(id, node);
         }
-        let deadline = self.roll_call.consumer.poll(now);
-        while let Some(packet) = self.roll_call.consumer.pop_packet() {
+        let deadline = self.discovery.consumer.poll(now);
+        while let Some(packet) = self.discovery.consumer.poll_transmit() {
             let name = Frame::parse(&packet).map(|frame| frame.packet.name().as_bytes().to_vec());
-            self.roll_call.names.extend(name);
+            self.discovery.names.extend(name);
             self.packets.push_back(packet);
         }
-        while let Some(event) = self.roll_call.consumer.pop_event() {
+        while let Some(event) = self.discovery.consumer.poll_event() {
             let (id, first) = match event {
                 ConsumerEvent::Done { id, data } => (id, number_after(&data)),
                 ConsumerEvent::Failed { id, reason } => {
-                    let is_there = reason == Failure::Refused(Refusal::TooFarAhead);
+                    let is_there = reason == FetchFailure::Refused(Refusal::TooFarAhead);
                     (id, is_there.then_some(0))
                 }
                 _ => continue,
             };
-            match (self.roll_call.open.remove(&id), first) {
+            match (self.discovery.open.remove(&id), first) {
                 (Some(node), Some(first)) => self.start(now, node, first),
-                (Some(node), None) => self.roll_call.due.push_back((now + CALL_PAUSE, node)),
+                (Some(node), None) => self.discovery.due.push_back((now + PROBE_INTERVAL, node)),
                 (None, _) => {}
             }
         }
-        let next_call = self.roll_call.due.front();
+        let next_call = self.discovery.due.front();
         deadline.min(next_call.map_or(Instant::NEVER, |(at, _)| *at))
     }
 
     fn start(&mut self, now: Instant, node: usize, first: u32) {
         self.answered.push((node, first));
         if self.has_boards {
-            if self.roll_call.awaited().is_some() {
+            if self.discovery.awaited().is_some() {
                 return;
             }
             Arc::make_mut(&mut self.scenario).duration += now - Instant::ZERO;

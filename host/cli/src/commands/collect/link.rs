@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use icn_dsme::{Label, Reading};
-use lora_icn_client::{Delivery, DeliveryId, Follower, Sink, Trust};
+use lora_icn_client::{Delivery, DeliveryId, Follower, Sink, TrustPolicy};
 use lora_icn_collector::{Arrival, Collector, Outcome, Receipt, Utc};
 use lora_icn_sim::SITE_KEY;
 use micros::{Duration, Instant};
@@ -12,15 +12,15 @@ use ndn::{Data, NameBuf};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::warn;
-use trust::{Authority, Software};
+use trust::{SiteAuthority, SoftwareCrypto};
 
-use crate::client::Client;
+use crate::client::AppFace;
 use crate::faces::Uri;
 use crate::process::{Clock, random_seed};
-use crate::site::Trusted;
+use crate::site::TrustFile;
 
 /// Arrivals that may wait for the commit under way. More are dropped, and their gateways retry.
-const MOST_WAITING: usize = 1024;
+const MAX_QUEUED: usize = 1024;
 
 /// The cost of a route to a collector that only prints. Forwarders use the cheapest route, so a
 /// collector that stores, at cost 0, keeps getting every offer.
@@ -46,15 +46,15 @@ impl Printer {
 
 /// A prefix to receive under, and the site whose readings come there.
 #[derive(Clone)]
-pub struct Source {
+pub struct SinkPrefix {
     pub prefix: NameBuf,
     pub site: Label,
     /// What the readings must prove. It is None in a trial.
-    pub trusted: Option<watch::Receiver<Trusted>>,
+    pub trusted: Option<watch::Receiver<TrustFile>>,
 }
 
-impl Source {
-    fn trust(&self) -> Trust {
+impl SinkPrefix {
+    fn trust(&self) -> TrustPolicy {
         let trust = self.trusted.as_ref().map(|it| it.borrow().trust());
         trust.unwrap_or_default()
     }
@@ -66,12 +66,12 @@ impl Source {
             return Ok(Sink::new(prefix, trust, key, random_seed()));
         }
         // The sink's key does not depend on the site's name.
-        let key = Authority::new(&Software, "", &SITE_KEY).map(|site| site.sink_key());
+        let key = SiteAuthority::new(&SoftwareCrypto, "", &SITE_KEY).map(|site| site.sink_key());
         Ok(Sink::new(prefix, trust, key, random_seed()).with_unsigned_triggers())
     }
 
     /// Waits for a change of the site's `trust.toml`. Nothing is lost if the wait is cancelled.
-    async fn changed(&mut self) -> Trusted {
+    async fn changed(&mut self) -> TrustFile {
         if let Some(trusted) = &mut self.trusted
             && trusted.changed().await.is_ok()
         {
@@ -99,14 +99,14 @@ enum Mode {
 
 pub struct Link {
     number: usize,
-    source: Source,
-    client: Client,
+    source: SinkPrefix,
+    client: AppFace,
     sink: Sink,
     mode: Mode,
     collector: Collector,
     printer: Printer,
     /// Arrivals for the next commit, each with the offer to acknowledge after it.
-    waiting: Vec<(Option<DeliveryId>, Arrival)>,
+    queued: Vec<(Option<DeliveryId>, Arrival)>,
     has_warned: [bool; 2],
 }
 
@@ -114,12 +114,12 @@ impl Link {
     /// `gateways` are the ones to follow if the collector has no database.
     pub fn new(
         number: usize,
-        (uri, source): (&Uri, Source),
+        (uri, source): (&Uri, SinkPrefix),
         collector: Collector,
         printer: Printer,
         gateways: &[Label],
     ) -> Result<Self> {
-        let (client, sink) = (Client::connect(uri, source.prefix.clone()), source.sink()?);
+        let (client, sink) = (AppFace::connect(uri, source.prefix.clone()), source.sink()?);
         let (client, sink, mode) = match collector.has_database() {
             true => (client, sink.with_overruled_deliveries(), Mode::Store),
             false => {
@@ -135,7 +135,7 @@ impl Link {
             mode,
             collector,
             printer,
-            waiting: Vec::new(),
+            queued: Vec::new(),
             has_warned: [false; 2],
         })
     }
@@ -146,13 +146,13 @@ impl Link {
         let (mut commit, mut lookup) = (JoinSet::new(), JoinSet::new());
         loop {
             let deadline = self.poll(clock.now());
-            if commit.is_empty() && !self.waiting.is_empty() {
-                let (ids, arrivals): (Vec<_>, Vec<_>) = self.waiting.drain(..).unzip();
+            if commit.is_empty() && !self.queued.is_empty() {
+                let (ids, arrivals): (Vec<_>, Vec<_>) = self.queued.drain(..).unzip();
                 let collector = self.collector.clone();
-                commit.spawn(async move { ids.into_iter().zip(collector.keep(arrivals).await) });
+                commit.spawn(async move { ids.into_iter().zip(collector.store(arrivals).await) });
             }
             if lookup.is_empty()
-                && let Some(question) = self.sink.pop_question()
+                && let Some(question) = self.sink.poll_question()
             {
                 let collector = self.collector.clone();
                 lookup.spawn(async move {
@@ -164,13 +164,13 @@ impl Link {
             }
             self.warn_of_refusals();
             self.collector
-                .note_link(self.number, self.client.is_up(), *self.sink.counters());
+                .set_link_state(self.number, self.client.is_up(), *self.sink.counters());
             // The client does not say when its link goes up or down, so look each second.
             let deadline = deadline.min(clock.now() + Duration::from_secs(1));
             tokio::select! {
                 packet = self.client.next() => self.receive(clock.now(), &packet),
                 Some(receipts) = commit.join_next() => {
-                    receipts?.try_for_each(|(id, receipt)| self.answer(id, receipt))?;
+                    receipts?.try_for_each(|(id, receipt)| self.handle_receipt(id, receipt))?;
                 }
                 Some(found) = lookup.join_next() => {
                     // A database that cannot be read is reported by the next commit.
@@ -187,19 +187,19 @@ impl Link {
     fn receive(&mut self, now: Instant, packet: &[u8]) {
         let utc = Some(Utc::now()).filter(|now| now.is_set());
         self.sink.set_next_report(self.collector.next_report());
-        self.sink.receive(now, utc.map(Utc::as_micros), packet);
+        self.sink.handle_packet(now, utc.map(Utc::as_micros), packet);
         if let Mode::Print(follower, _) = &mut self.mode {
-            follower.receive(now, packet);
+            follower.handle_packet(now, packet);
         }
     }
 
     /// Sends what is due, queues what has arrived, and says when to call again.
     fn poll(&mut self, now: Instant) -> Instant {
         let mut deadline = self.sink.poll(now);
-        while let Some(packet) = self.sink.pop_packet() {
+        while let Some(packet) = self.sink.poll_transmit() {
             self.client.send(packet);
         }
-        while let Some(it) = self.sink.pop_delivery() {
+        while let Some(it) = self.sink.poll_delivery() {
             let id = match &mut self.mode {
                 Mode::Store => Some(it.id),
                 Mode::Print(follower, _) => {
@@ -210,35 +210,35 @@ impl Link {
                 }
             };
             let arrival = Arrival::new(it.data, it.gateway, it.quality, Utc::now());
-            self.waiting.push((id, arrival));
+            self.queued.push((id, arrival));
         }
         if let Mode::Print(follower, _) = &mut self.mode {
             deadline = deadline.min(follower.poll(now));
-            while let Some(packet) = follower.pop_packet() {
+            while let Some(packet) = follower.poll_transmit() {
                 self.client.send(packet);
             }
-            while let Some((gateway, data)) = follower.pop_reading() {
-                self.waiting
+            while let Some((gateway, data)) = follower.poll_reading() {
+                self.queued
                     .push((None, Arrival::new(data, gateway, None, Utc::now())));
             }
         }
         self.collector
-            .count_unstored(self.waiting.len().saturating_sub(MOST_WAITING));
-        self.waiting.truncate(MOST_WAITING);
+            .count_unstored(self.queued.len().saturating_sub(MAX_QUEUED));
+        self.queued.truncate(MAX_QUEUED);
         deadline
     }
 
-    fn answer(&mut self, id: Option<DeliveryId>, receipt: Receipt) -> io::Result<()> {
+    fn handle_receipt(&mut self, id: Option<DeliveryId>, receipt: Receipt) -> io::Result<()> {
         self.printer.print(&receipt)?;
         if let Some(id) = id.filter(|_| receipt.outcome != Outcome::Malformed) {
-            self.sink.stored(id, receipt.missing);
+            self.sink.acknowledge(id, receipt.missing);
         }
         Ok(())
     }
 
-    fn set_trust(&mut self, trusted: &Trusted) -> Result<()> {
+    fn set_trust(&mut self, trusted: &TrustFile) -> Result<()> {
         self.sink
-            .set_trust(trusted.trust(), Some(trusted.sink_key()?));
+            .set_policy(trusted.trust(), Some(trusted.sink_key()?));
         if let Mode::Print(follower, gateways) = &mut self.mode {
             **follower = self.source.follower(gateways);
         }

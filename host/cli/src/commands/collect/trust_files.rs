@@ -9,21 +9,21 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::link::Printer;
-use crate::site::Trusted;
+use crate::site::TrustFile;
 
 /// How often the file is read. A change counts once two reads in a row agree, so that a file which
 /// is being written is not taken for a shorter one.
 const INTERVAL: Duration = Duration::from_millis(500);
 
 /// One `--trust` folder, and the last valid contents of its file.
-pub struct TrustFile {
+pub struct TrustWatcher {
     dir: PathBuf,
-    current: watch::Sender<Trusted>,
+    current: watch::Sender<TrustFile>,
     /// The bytes that were last parsed, or None if the file could not be read.
     parsed: Option<Vec<u8>>,
 }
 
-impl TrustFile {
+impl TrustWatcher {
     pub fn open(dir: &Path) -> Result<Self> {
         Ok(Self {
             dir: dir.into(),
@@ -32,12 +32,12 @@ impl TrustFile {
         })
     }
 
-    pub fn current(&self) -> Trusted {
+    pub fn current(&self) -> TrustFile {
         self.current.borrow().clone()
     }
 
     /// Gives the current contents, and tells of each change.
-    pub fn subscribe(&self) -> watch::Receiver<Trusted> {
+    pub fn subscribe(&self) -> watch::Receiver<TrustFile> {
         self.current.subscribe()
     }
 
@@ -80,9 +80,9 @@ impl TrustFile {
 }
 
 /// Has the collector judge a site's readings and devices by these contents.
-pub async fn apply(trusted: &Trusted, collector: &Collector) {
+pub async fn apply(trusted: &TrustFile, collector: &Collector) {
     collector.set_trust(trusted.site(), trusted.trust()).await;
-    collector.follow_list(trusted.site(), trusted.list()).await;
+    collector.set_device_list(trusted.site(), trusted.list()).await;
 }
 
 fn bytes(dir: &Path) -> Option<Vec<u8>> {
@@ -90,8 +90,8 @@ fn bytes(dir: &Path) -> Option<Vec<u8>> {
 }
 
 /// Reads the file, which for a collector must hold the sink key.
-fn read(dir: &Path) -> Result<Trusted> {
-    let trusted = Trusted::read(dir)?;
+fn read(dir: &Path) -> Result<TrustFile> {
+    let trusted = TrustFile::read(dir)?;
     trusted.sink_key()?;
     Ok(trusted)
 }

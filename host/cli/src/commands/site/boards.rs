@@ -8,7 +8,7 @@ use icn_dsme::Label;
 
 use super::{Delivery, Dir};
 use crate::process::bad_input;
-use crate::site::{self, Shell, Sign};
+use crate::site::{self, Shell, Signer};
 
 /// Make the gateway on a serial port one of the site's, and give it the list
 #[derive(clap::Args)]
@@ -27,9 +27,9 @@ pub struct Certify {
 impl Certify {
     pub async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
-        folder.check_current()?;
+        folder.check_revocations_current()?;
         let mut shell = Shell::of_gateway(&self.port).await?;
-        let board = shell.examine().await?;
+        let board = shell.read_info().await?;
         let identity = board.key.identity();
         let known = folder.site.gateway_with(&identity).cloned();
         let name = match self.name.or(known) {
@@ -47,7 +47,7 @@ impl Certify {
         let replaced = folder.site.certify(&name, board.key)?;
         shell.enrol(&folder.site, &name, board.key).await?;
         folder.save()?;
-        let mut way = shell.into_way().expect("it is a gateway's shell");
+        let mut way = shell.into_transport().expect("it is a gateway's shell");
         let synced = site::sync(&mut folder, &mut way, std::slice::from_ref(&name)).await;
         synced.context("the gateway has no list yet, so certify it again")?;
         writeln!(
@@ -111,7 +111,7 @@ pub struct Provision {
     name: Label,
     /// Who signs its readings [default: as listed, or else the gateway]
     #[arg(long, value_name = "WHO")]
-    sign: Option<Sign>,
+    sign: Option<Signer>,
     #[command(flatten)]
     delivery: Delivery,
 }
@@ -120,21 +120,21 @@ impl Provision {
     pub async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let mut shell = Shell::of_node(&self.port)?;
-        let key = shell.examine().await?.key;
+        let key = shell.read_info().await?.key;
         let (site, name, identity) = (&mut folder.site, &self.name, key.identity());
-        let is_renamed = site.roster.name_of(&identity) != Some(name);
-        let signed = is_renamed && site.roster.remove(&identity).is_some_and(|old| old.signs);
+        let is_renamed = site.node_list.name_of(&identity) != Some(name);
+        let signed = is_renamed && site.node_list.remove(&identity).is_some_and(|old| old.signs);
         site.admit(
             name,
             identity,
             Some(key),
-            self.sign.or(signed.then_some(Sign::Node)),
+            self.sign.or(signed.then_some(Signer::Node)),
         )?;
         site.check_size()?;
         shell.enrol(site, name, key).await?;
         drop(shell);
         folder.save()?;
-        self.delivery.attempt(&mut folder).await;
+        self.delivery.deliver_or_warn(&mut folder).await;
         Ok(writeln!(
             stdout(),
             "provisioned /{}/{name} {identity}",

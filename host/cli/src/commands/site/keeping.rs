@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use icn_dsme::Label;
 use tracing::warn;
-use trust::{SecretKey, Software};
+use trust::{SecretKey, SoftwareCrypto};
 
 use super::Dir;
 use crate::faces::Uri;
 use crate::process::{bad_input, random_seed};
 use crate::site::{
-    Folder, MAX_WORK_FACTOR, Passphrase, Site, apply_revocations, read_backup, write_backup,
+    SiteFolder, MAX_WORK_FACTOR, Passphrase, Site, apply_revocations, read_backup, write_backup,
 };
 
 /// Create a site, with a new key
@@ -34,8 +34,8 @@ impl Init {
                 "forwarders keep this name for themselves: choose another",
             ));
         }
-        let (secret, anchor) = SecretKey::generate(&Software, &mut random_seed);
-        Folder::create(&self.dir, Site::new(self.name.clone(), secret)?)?;
+        let (secret, anchor) = SecretKey::generate(&SoftwareCrypto, &mut random_seed);
+        SiteFolder::create(&self.dir, Site::new(self.name.clone(), secret)?)?;
         Ok(writeln!(
             stdout(),
             "created the site {} in {}\nanchor {anchor}\n\
@@ -111,7 +111,7 @@ impl Restore {
         for path in &self.revocations {
             apply_revocations(path, &mut backup)?;
         }
-        let mut folder = Folder::restore(&self.dir.dir, backup).with_context(|| {
+        let mut folder = SiteFolder::restore(&self.dir.dir, backup).with_context(|| {
             format!(
                 "cannot restore into {}, so try a new folder",
                 self.dir.dir.display()
@@ -123,7 +123,7 @@ impl Restore {
         {
             warn!("{error:#}");
         }
-        folder.site.is_stale &= !folder.site.are_revocations_given;
+        folder.site.awaits_revocations &= !folder.site.are_revocations_given;
         folder.save()?;
         let site = &folder.site;
         writeln!(
@@ -131,9 +131,9 @@ impl Restore {
             "restored the site {}: {} gateways, {} nodes, {} revoked",
             site.name,
             site.gateways.len(),
-            site.roster.nodes().len(),
-            site.roster.revoked().len()
+            site.node_list.nodes().len(),
+            site.node_list.revoked().len()
         )?;
-        folder.check_current()
+        folder.check_revocations_current()
     }
 }

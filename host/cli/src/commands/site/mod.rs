@@ -12,7 +12,7 @@ use anyhow::Result;
 use tracing::warn;
 
 use crate::faces::{DEFAULT_URI, Uri};
-use crate::site::{self, Folder, Site, Way};
+use crate::site::{self, SiteFolder, Site, GatewayTransport};
 
 /// Keep a site's key and its list of nodes, and bring them to its boards
 #[derive(clap::Args)]
@@ -50,8 +50,8 @@ struct Dir {
 }
 
 impl Dir {
-    fn open(&self) -> Result<Folder> {
-        Folder::open(&self.dir)
+    fn open(&self) -> Result<SiteFolder> {
+        SiteFolder::open(&self.dir)
     }
 
     /// The folder, as a command line that is suggested to the user has to give it.
@@ -94,7 +94,7 @@ impl Delivery {
         )
     }
 
-    async fn deliver(&self, folder: &mut Folder) -> Result<Option<Way>> {
+    async fn deliver(&self, folder: &mut SiteFolder) -> Result<Option<GatewayTransport>> {
         match self.offline {
             true => Ok(None),
             false => sync(folder, &self.via.via).await,
@@ -102,7 +102,7 @@ impl Delivery {
     }
 
     /// For a change that does no harm by arriving late.
-    async fn attempt(&self, folder: &mut Folder) -> Option<Way> {
+    async fn deliver_or_warn(&self, folder: &mut SiteFolder) -> Option<GatewayTransport> {
         self.deliver(folder).await.unwrap_or_else(|error| {
             warn!("{error:#}. The folder has the change: run `lora-icn site sync` later");
             None
@@ -110,8 +110,8 @@ impl Delivery {
     }
 
     /// For a change that names nodes without a look at their boards.
-    async fn attempt_and_check_names(&self, folder: &mut Folder) {
-        if let Some(way) = &mut self.attempt(folder).await {
+    async fn deliver_and_check_names(&self, folder: &mut SiteFolder) {
+        if let Some(way) = &mut self.deliver_or_warn(folder).await {
             site::warn_of_misnamed(&folder.site, way).await;
         }
     }
@@ -157,13 +157,13 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// Gives the way to the gateways, if the site has any.
-async fn sync(folder: &mut Folder, via: &[Uri]) -> Result<Option<Way>> {
+async fn sync(folder: &mut SiteFolder, via: &[Uri]) -> Result<Option<GatewayTransport>> {
     let gateways = Vec::from_iter(folder.site.gateways.keys().cloned());
     if gateways.is_empty() {
         warn!("the site has no gateway yet; `lora-icn site certify` gives one the list");
         return folder.save().map(|()| None);
     }
-    let mut way = Way::connect(via).await?;
+    let mut way = GatewayTransport::connect(via).await?;
     site::sync(folder, &mut way, &gateways).await?;
     Ok(Some(way))
 }

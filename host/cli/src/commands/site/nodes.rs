@@ -11,10 +11,10 @@ use trust::Identity;
 
 use super::{Delivery, Dir};
 use crate::process::bad_input;
-use crate::site::{Sign, Site, Way, claimed_names, read_sheet};
+use crate::site::{Signer, Site, GatewayTransport, claimed_names, read_node_csv};
 
 /// How many wrong rows an error shows.
-const MOST_SHOWN: usize = 20;
+const MAX_ERRORS_SHOWN: usize = 20;
 
 /// List the nodes in a CSV file: all of them or, if a row is wrong, none
 #[derive(clap::Args)]
@@ -33,9 +33,9 @@ pub struct Import {
 impl Import {
     pub async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
-        let before = folder.site.roster.clone();
+        let before = folder.site.node_list.clone();
         let (mut seen, mut wrong, mut revoked) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (number, row) in read_sheet(&self.file)? {
+        for (number, row) in read_node_csv(&self.file)? {
             let listed = row.and_then(|row| {
                 // The sheet of an earlier import must stay usable after a revocation.
                 if before.revoked().contains(&row.identity) {
@@ -58,8 +58,8 @@ impl Import {
             );
         }
         if !wrong.is_empty() {
-            if wrong.len() > MOST_SHOWN {
-                let more = wrong.split_off(MOST_SHOWN).len();
+            if wrong.len() > MAX_ERRORS_SHOWN {
+                let more = wrong.split_off(MAX_ERRORS_SHOWN).len();
                 wrong.push(format!("\n  and {more} more"));
             }
             let (file, wrong) = (self.file.display(), wrong.concat());
@@ -72,14 +72,14 @@ impl Import {
         for (number, name) in revoked {
             warn!("row {number} is left out: {name} has been revoked");
         }
-        let (old, now) = (before.nodes(), folder.site.roster.nodes());
+        let (old, now) = (before.nodes(), folder.site.node_list.nodes());
         let new = now.len() - old.len();
         let same = seen
             .keys()
             .filter(|name| old.get(*name) == now.get(*name))
             .count();
         let changed = seen.len() - new - same;
-        self.delivery.attempt_and_check_names(&mut folder).await;
+        self.delivery.deliver_and_check_names(&mut folder).await;
         Ok(writeln!(
             stdout(),
             "{new} new, {changed} changed, {same} listed already"
@@ -101,7 +101,7 @@ pub struct Admit {
     name: Label,
     /// Who signs its readings [default: as listed, or else the gateway]
     #[arg(long, value_name = "WHO")]
-    sign: Option<Sign>,
+    sign: Option<Signer>,
     #[command(flatten)]
     delivery: Delivery,
 }
@@ -110,11 +110,11 @@ impl Admit {
     /// Whether the node is listed under another name, and waits at a gateway under this one. Any
     /// other change of its name would shut a working node out.
     async fn corrects_its_name(&self, site: &Site) -> bool {
-        let listed = site.roster.name_of(&self.identity);
+        let listed = site.node_list.name_of(&self.identity);
         if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {
             return false;
         }
-        let Ok(mut way) = Way::connect(&self.delivery.via.via).await else {
+        let Ok(mut way) = GatewayTransport::connect(&self.delivery.via.via).await else {
             return false;
         };
         claimed_names(site, &mut way).await.get(&self.identity) == Some(&self.name)
@@ -124,14 +124,14 @@ impl Admit {
         let mut folder = self.dir.open()?;
         let (mut key, mut sign) = (None, self.sign);
         if self.corrects_its_name(&folder.site).await
-            && let Some(old) = folder.site.roster.remove(&self.identity)
+            && let Some(old) = folder.site.node_list.remove(&self.identity)
         {
-            (key, sign) = (old.key, sign.or(old.signs.then_some(Sign::Node)));
+            (key, sign) = (old.key, sign.or(old.signs.then_some(Signer::Node)));
         }
         folder.site.admit(&self.name, self.identity, key, sign)?;
         folder.site.check_size()?;
         folder.save()?;
-        self.delivery.attempt_and_check_names(&mut folder).await;
+        self.delivery.deliver_and_check_names(&mut folder).await;
         Ok(writeln!(
             stdout(),
             "listed /{}/{} {}",

@@ -40,18 +40,18 @@ impl Revoke {
         let site = &mut folder.site;
         let identity = find(site, &self.board, &self.command_end())?;
         let (node, was_revoked) = (
-            site.roster.name_of(&identity).cloned(),
-            site.roster.revoked().contains(&identity),
+            site.node_list.name_of(&identity).cloned(),
+            site.node_list.revoked().contains(&identity),
         );
         match &node {
             Some(name) if self.gateway => {
                 return Err(bad_input(format!("{name} is a node: leave --gateway out")));
             }
-            _ if self.gateway => site.roster.revoke_gateway(identity),
-            _ => site.roster.revoke(identity),
+            _ if self.gateway => site.node_list.revoke_gateway(identity),
+            _ => site.node_list.revoke(identity),
         };
         site.drop_revoked_gateways();
-        let is_gateway = site.roster.revoked_gateways().contains(&identity);
+        let is_gateway = site.node_list.revoked_gateways().contains(&identity);
         if node.is_none() && !was_revoked && !is_gateway {
             warn!(
                 "no listed node has this identity; it is revoked all the same. If it was a \
@@ -59,7 +59,7 @@ impl Revoke {
             );
         }
         folder.save()?;
-        if let Err(error) = folder.check_current() {
+        if let Err(error) = folder.check_revocations_current() {
             warn!("{error}. Until then trust.toml does not change");
         }
         let mut said = format!(
@@ -86,11 +86,11 @@ impl Revoke {
 /// revoked. A revocation cannot be undone, so a name that fits several boards is refused.
 fn find(site: &Site, text: &str, flags: &str) -> Result<Identity> {
     let name = text.parse::<Label>().ok();
-    let node = name.as_ref().and_then(|name| site.roster.nodes().get(name));
+    let node = name.as_ref().and_then(|name| site.node_list.nodes().get(name));
     let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
     let listed = (node.map(|it| it.identity)).or(gateway.map(|key| key.identity()));
-    let former = site.former_gateways.iter().filter(|&(identity, had)| {
-        Some(had) == name.as_ref() && !site.roster.revoked().contains(identity)
+    let former = site.previous_gateways.iter().filter(|&(identity, had)| {
+        Some(had) == name.as_ref() && !site.node_list.revoked().contains(identity)
     });
     let mut boards = Vec::from_iter(former.map(|(it, _)| (*it, "a gateway that had the name")));
     boards.extend(listed.map(|it| (it, "the board that has the name now")));

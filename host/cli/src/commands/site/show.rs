@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::{Dir, Via};
-use crate::site::{self, Way};
+use crate::site::{self, GatewayTransport};
 
 /// Show the gateways, the nodes and the revoked identities
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct List {
 impl List {
     pub fn run(self) -> Result<()> {
         let site = self.dir.read()?;
-        if let Err(error) = site::check_current(&self.dir.dir, &site) {
+        if let Err(error) = site::check_revocations_current(&self.dir.dir, &site) {
             warn!("{error}");
         }
         let mut rows = Vec::new();
@@ -33,7 +33,7 @@ impl List {
             let (name, identity) = (name.as_str(), key.identity().to_string());
             rows.push(json!({"kind": "gateway", "name": name, "identity": identity, "key": key.to_string()}));
         }
-        for (name, node) in site.roster.nodes() {
+        for (name, node) in site.node_list.nodes() {
             rows.push(json!({
                 "kind": "node",
                 "name": name.as_str(),
@@ -43,18 +43,18 @@ impl List {
                 "note": (node.signs && node.key.is_none()).then_some("waits for its key"),
             }));
         }
-        for (identity, name) in &site.former_gateways {
-            if !site.roster.revoked().contains(identity) {
+        for (identity, name) in &site.previous_gateways {
+            if !site.node_list.revoked().contains(identity) {
                 let note = format!("was the gateway {name}");
                 rows.push(
                     json!({"kind": "retired", "identity": identity.to_string(), "note": note}),
                 );
             }
         }
-        for identity in site.roster.revoked() {
+        for identity in site.node_list.revoked() {
             let mut row = json!({"kind": "revoked", "identity": identity.to_string()});
-            if site.roster.revoked_gateways().contains(identity) {
-                row["note"] = json!(match site.former_gateways.get(identity) {
+            if site.node_list.revoked_gateways().contains(identity) {
+                row["note"] = json!(match site.previous_gateways.get(identity) {
                     Some(name) => format!("was the gateway {name}"),
                     None => "was a gateway".into(),
                 });
@@ -92,20 +92,20 @@ impl Waiting {
         if site.gateways.is_empty() {
             bail!("the site has no gateway yet: run `lora-icn site certify`");
         }
-        let mut way = Way::connect(&self.via.via).await?;
+        let mut way = GatewayTransport::connect(&self.via.via).await?;
         let (mut rows, mut failures) = (Vec::new(), Vec::new());
         for gateway in site.gateways.keys() {
-            let applicants = site::waiting(&site, &mut way, gateway).await;
+            let applicants = site::waiting_nodes(&site, &mut way, gateway).await;
             let failed = |error| failures.push(format!("{gateway}: {error}"));
             for applicant in applicants.map_err(failed).unwrap_or_default() {
                 let identity = applicant.key.identity();
-                let note = match site.roster.name_of(&identity) {
+                let note = match site.node_list.name_of(&identity) {
                     Some(name) if *name != applicant.name => Some(format!(
                         "listed as {name}, but calls itself {}",
                         applicant.name
                     )),
                     Some(name) => Some(format!("listed as {name}: run `sync`")),
-                    None if site.roster.revoked().contains(&identity) => Some("revoked".into()),
+                    None if site.node_list.revoked().contains(&identity) => Some("revoked".into()),
                     None => None,
                 };
                 rows.push(json!({

@@ -1,0 +1,240 @@
+//! Writing a site's list as the charter of one gateway, and reading it back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use icn_dsme::bytes::Reader;
+use trust::access_list::{
+    self, DIGESTS_PER_ENTRY, Digest, DigestKey, Entry, Completeness, Header, bucket_of, signed_bytes,
+};
+use trust::{SiteAuthority, Crypto, PublicKey, Role, Signature, SoftwareCrypto};
+
+use super::{PreviousName, NodeEntry, NodeList, NodeListError};
+
+/// What a charter says of the site's list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AccessListPart {
+    /// The part of the list that the charter has in full.
+    pub list: NodeList,
+    pub extent: Completeness,
+    /// The bucket and digest of each other node.
+    digests: BTreeSet<(u8, Digest)>,
+}
+
+impl AccessListPart {
+    /// Reads a charter that a gateway has sent back, if the site's key has signed it.
+    pub fn verified(bytes: &[u8], anchor: &PublicKey) -> Result<Self, NodeListError> {
+        let (excerpt, signature) = Self::read(bytes)?;
+        let signature = signature.ok_or(NodeListError::Unsigned)?;
+        let unsigned = &bytes[..bytes.len() - signature.0.len()];
+        match SoftwareCrypto.verify(anchor, &signed_bytes(unsigned), &signature) {
+            true => Ok(excerpt),
+            false => Err(NodeListError::Unsigned),
+        }
+    }
+
+    /// What a charter claims, whoever made it. This is only for showing to the operator.
+    pub fn unverified(bytes: &[u8]) -> Result<NodeList, NodeListError> {
+        Ok(Self::read(bytes)?.0.list)
+    }
+
+    /// How many of the digests stand for boards that `roster` has never listed under those names.
+    pub fn count_unknown(&self, roster: &NodeList, site: &SiteAuthority<'_>, gateway: &PublicKey) -> usize {
+        let mut unknown = self.digests.clone();
+        if let Some(key) = site.digest_key(gateway).filter(|_| !unknown.is_empty()) {
+            let listed = roster.nodes.iter().map(|(name, it)| (name, &it.identity));
+            let former = roster.previous.iter().map(|it| (&it.name, &it.identity));
+            for (name, identity) in listed.chain(former) {
+                unknown.remove(&(bucket_of(identity.address()), key.digest(identity, name)));
+            }
+        }
+        unknown.len()
+    }
+
+    fn read(bytes: &[u8]) -> Result<(Self, Option<Signature>), NodeListError> {
+        let (reader, mut signed) = (&mut Reader::new(bytes), None);
+        let mut excerpt = Self {
+            list: NodeList::default(),
+            extent: Completeness::Partial,
+            digests: BTreeSet::new(),
+        };
+        Header::read(reader).map_err(|_| NodeListError::Unreadable)?;
+        while !reader.rest().is_empty() {
+            match Entry::read(reader).map_err(|_| NodeListError::Unreadable)? {
+                _ if signed.is_some() => return Err(NodeListError::Unreadable),
+                Entry::Node {
+                    identity,
+                    name,
+                    range,
+                    certified,
+                } => {
+                    let key = certified.map(|(key, _)| key);
+                    let node = NodeEntry {
+                        identity,
+                        key,
+                        signs: key.is_some(),
+                    };
+                    excerpt.list.admit_with_range(name, node, range)?;
+                }
+                Entry::RevokedGateway(identity) => _ = excerpt.list.revoke_gateway(identity),
+                Entry::Revoked(identity) => _ = excerpt.list.revoke(identity),
+                Entry::PreviousName {
+                    identity,
+                    name,
+                    range,
+                } => excerpt.list.add_previous_name(PreviousName {
+                    name,
+                    identity,
+                    range,
+                }),
+                Entry::Digests {
+                    bucket, digests, ..
+                } => (excerpt.digests).extend(digests.iter().map(|&digest| (bucket, digest))),
+                Entry::End { completeness: extent, signature } => {
+                    (excerpt.extent, signed) = (extent, Some(signature));
+                }
+            }
+        }
+        Ok((excerpt, signed))
+    }
+}
+
+impl NodeList {
+    /// The same list always gives the same bytes. A revoked gateway gets none, since a charter
+    /// holds the sink key.
+    ///
+    /// If the list does not fit in full, digests stand for the nodes that do not sign. The room
+    /// that is left goes first to the former names of listed nodes, then to revocations, and then
+    /// to the former names of revoked nodes. Of former names, the newest are kept.
+    pub fn access_list(
+        &self,
+        authority: &SiteAuthority<'_>,
+        gateway: &str,
+        key: PublicKey,
+    ) -> Result<Vec<u8>, NodeListError> {
+        if self.revoked.contains(&key.identity()) {
+            return Err(NodeListError::Revoked);
+        }
+        let header = authority
+            .after_revoking(&self.revoked_gateways)
+            .access_list_header(gateway, key, self.revoked.len() as u32)
+            .ok_or(NodeListError::BadKey)?;
+        let mut bytes = crate::to_bytes(|writer| header.write(writer));
+        bytes.extend(self.node_entries(authority, true)?);
+        let gateways = self.revoked_gateways.iter();
+        bytes.extend(gateways.flat_map(|&it| encode(Entry::RevokedGateway(it))));
+        let mut nodes = self.node_entries(authority, false)?;
+        let revoked = self.revoked.difference(&self.revoked_gateways);
+        let mut revoked = Vec::from_iter(revoked.map(|&it| encode(Entry::Revoked(it))));
+        let mut former = Vec::from_iter(self.previous.iter().map(PreviousName::encode));
+        let (mut extent, mut digests) = (Completeness::Complete, Vec::new());
+
+        let fixed = bytes.len() + end_entry(extent).len();
+        let optional: usize = revoked.iter().chain(&former).map(Vec::len).sum();
+        if fixed + nodes.len() + optional > access_list::MAX_LEN {
+            nodes.clear();
+            digests = self.digest_entries(&authority.digest_key(&key).ok_or(NodeListError::BadKey)?);
+            let needed = fixed + digests.len();
+            let room = access_list::MAX_LEN.checked_sub(needed);
+            let room = room.ok_or(NodeListError::TooLong(needed))?;
+            extent = self.drop_excess_entries(room, &mut revoked, &mut former);
+        }
+
+        bytes.extend(
+            [
+                nodes,
+                revoked.concat(),
+                former.concat(),
+                digests,
+                end_entry(extent),
+            ]
+            .concat(),
+        );
+        bytes.truncate(bytes.len() - size_of::<Signature>());
+        let signature = authority.sign_access_list(&bytes).ok_or(NodeListError::BadKey)?;
+        bytes.extend(signature.0);
+        Ok(bytes)
+    }
+
+    /// The full entries of the nodes that sign, or of those that do not. A node that is to sign is
+    /// left out until its key is known.
+    fn node_entries(&self, authority: &SiteAuthority<'_>, signs: bool) -> Result<Vec<u8>, NodeListError> {
+        let mut bytes = Vec::new();
+        for (name, node) in self.nodes.iter().filter(|(_, node)| node.signs == signs) {
+            let certified = match (signs, node.key) {
+                (false, _) => None,
+                (true, None) => continue,
+                (true, Some(key)) => {
+                    let signature = authority.certify(Role::Node(name), key);
+                    Some((key, signature.ok_or(NodeListError::BadKey)?))
+                }
+            };
+            bytes.extend(encode(Entry::Node {
+                identity: node.identity,
+                name: name.clone(),
+                range: self.range_of(name),
+                certified,
+            }));
+        }
+        Ok(bytes)
+    }
+
+    fn digest_entries(&self, key: &DigestKey) -> Vec<u8> {
+        let mut groups = BTreeMap::<_, Vec<Digest>>::new();
+        for (name, node) in self.nodes.iter().filter(|(_, node)| !node.signs) {
+            let group = groups.entry((bucket_of(node.identity.address()), self.range_of(name)));
+            group.or_default().push(key.digest(&node.identity, name));
+        }
+        let entries = groups.iter().flat_map(|(&(bucket, range), digests)| {
+            let entry = move |chunk: &[Digest]| Entry::Digests {
+                bucket,
+                range,
+                digests: chunk.iter().copied().collect(),
+            };
+            digests.chunks(DIGESTS_PER_ENTRY).map(entry)
+        });
+        entries.flat_map(encode).collect()
+    }
+
+    /// Empties those of the encoded entries for which there is no room.
+    fn drop_excess_entries(
+        &self,
+        mut room: usize,
+        revoked: &mut [Vec<u8>],
+        former: &mut [Vec<u8>],
+    ) -> Completeness {
+        let mut fit = |entry: &mut Vec<u8>| match room.checked_sub(entry.len()) {
+            Some(left) => room = left,
+            None => entry.clear(),
+        };
+        let newest_first = self.previous.iter().zip(former).rev();
+        let (renamed, gone): (Vec<_>, Vec<_>) =
+            newest_first.partition(|(it, _)| self.name_of(&it.identity).is_some());
+        renamed.into_iter().for_each(|(_, entry)| fit(entry));
+        revoked.iter_mut().for_each(&mut fit);
+        gone.into_iter().for_each(|(_, entry)| fit(entry));
+        match revoked.iter().any(Vec::is_empty) {
+            true => Completeness::Partial,
+            false => Completeness::AllRevocations,
+        }
+    }
+}
+
+impl PreviousName {
+    fn encode(&self) -> Vec<u8> {
+        encode(Entry::PreviousName {
+            identity: self.identity,
+            name: self.name.clone(),
+            range: self.range,
+        })
+    }
+}
+
+fn encode(entry: Entry) -> Vec<u8> {
+    crate::to_bytes(|writer| entry.write(writer))
+}
+
+/// The last entry, with zeros where its signature goes.
+fn end_entry(extent: Completeness) -> Vec<u8> {
+    let signature = Signature([0; _]);
+    encode(Entry::End { completeness: extent, signature })
+}

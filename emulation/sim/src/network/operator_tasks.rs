@@ -1,0 +1,217 @@
+//! The scenario's commands and updates, sent with the code that `lora-icn set`, `call`, `publish`
+//! and `update` run.
+
+use std::sync::Arc;
+
+use control::image::Header;
+use icn_dsme::Label;
+use lora_icn_client::{
+    CallEvent, CallFailure, CallRequest, Caller, Object, PublishEvent, Publisher, NodeSelection,
+    NodeList,
+};
+use micros::{Duration, Instant};
+use trust::{PublicKey, SecretKey, SoftwareCrypto, sha256};
+
+use crate::model::random::{Purpose, Random};
+use crate::report::RunLog;
+use crate::report::errands::{CommandSummary, UpdateLog};
+use crate::scenario::{CommandSpec, UpdateFlaw, Scenario, UpdateSpec};
+
+/// The name of a published file.
+const FILE_NAME: &str = "file";
+
+/// A publisher learns of new gateways at least this often.
+const GATEWAY_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct OperatorTasks {
+    scenario: Arc<Scenario>,
+    random: Random,
+    /// As they were last switched on.
+    pub gateway_keys: Vec<Option<PublicKey>>,
+    /// The site's list, which says for which board a command is signed.
+    pub node_list: NodeList,
+    /// Each with its place in the record, and the time at which it is withdrawn.
+    callers: Vec<(usize, Instant, Caller)>,
+    /// Each with its place in the record. An update starts when the earlier ones have ended or only wait for silent nodes.
+    publishers: Vec<(usize, Publisher)>,
+}
+
+fn label(name: &str) -> Label {
+    name.parse().expect("the simulator's own names are labels")
+}
+
+impl OperatorTasks {
+    pub fn new(scenario: Arc<Scenario>) -> Self {
+        Self {
+            random: Random::new(scenario.seed, Purpose::OperatorTask, 0),
+            gateway_keys: vec![None; scenario.gateway_instances.len()],
+            node_list: NodeList::default(),
+            callers: Vec::new(),
+            publishers: Vec::new(),
+            scenario,
+        }
+    }
+
+    pub fn receive(&mut self, now: Instant, packet: &[u8]) {
+        (self.callers.iter_mut()).for_each(|(.., caller)| caller.handle_packet(now, packet));
+        (self.publishers.iter_mut()).for_each(|(_, publisher)| publisher.handle_packet(now, packet));
+    }
+
+    /// Gives packets for the forwarder, and says when to be called again.
+    pub fn poll(&mut self, now: Instant, record: &mut RunLog) -> (Vec<Vec<u8>>, Instant) {
+        let (mut packets, scenario) = (Vec::new(), self.scenario.clone());
+        let next_command = |record: &RunLog| scenario.commands.get(record.commands.len());
+        while let Some(spec) = next_command(record).filter(|spec| spec.at <= now) {
+            self.start_command(now, spec, record);
+        }
+        let mut deadline = next_command(record).map_or(Instant::NEVER, |spec| spec.at);
+        self.callers.retain_mut(|(at, withdrawal, caller)| {
+            if *withdrawal <= now {
+                caller.withdraw(now);
+                *withdrawal = Instant::NEVER;
+            }
+            deadline = deadline.min(caller.poll(now)).min(*withdrawal);
+            packets.extend(std::iter::from_fn(|| caller.poll_transmit()));
+            let summary = &mut record.commands[*at];
+            summary.lifetime_s = caller.lifetime().as_secs_f64();
+            while let Some(event) = caller.poll_event() {
+                if let CallEvent::Finished(result) = event {
+                    summary.finish(now, result);
+                }
+            }
+            summary.finished_s.is_none()
+        });
+        let deadline = deadline.min(self.poll_updates(now, record, &mut packets));
+        (packets, deadline)
+    }
+
+    fn start_command(&mut self, now: Instant, spec: &CommandSpec, record: &mut RunLog) {
+        let (scenario, at) = (&self.scenario, record.commands.len());
+        let by_clock = scenario.clocks.operator.utc(now) / 1000 + at as u64;
+        let mut summary = CommandSummary::new(spec, spec.sequence.unwrap_or(by_clock));
+        if let Some(first) = (record.commands.iter()).find(|it| it.id == summary.id) {
+            (summary.reached_s, summary.ran_s) = (first.reached_s, first.ran_s.clone());
+        }
+        let node = scenario.renames.name_at(spec.node, now).clone();
+        match self.node_list.nodes().get(&node) {
+            Some(listed) => {
+                let request = CallRequest {
+                    site: scenario.site.clone(),
+                    node,
+                    address: listed.identity.address(),
+                    command: spec.order.clone(),
+                    sequence: summary.sequence,
+                    lifetime: spec.lifetime,
+                };
+                let anchor = scenario.trust().anchor;
+                let trust = anchor.map(|anchor| self.node_list.trust_policy(anchor));
+                let keys = (scenario.site_key.clone(), trust.unwrap_or_default());
+                let caller = Caller::new(request, keys, now, self.random.bits());
+                self.callers.push((at, spec.withdraw_at, caller));
+            }
+            None => summary.finish(now, Err(CallFailure::NotInNodeList)),
+        }
+        record.commands.push(summary);
+    }
+
+    fn poll_updates(
+        &mut self,
+        now: Instant,
+        record: &mut RunLog,
+        packets: &mut Vec<Vec<u8>>,
+    ) -> Instant {
+        let (scenario, gateways) = (self.scenario.clone(), self.gateways());
+        let mut deadline = Instant::NEVER;
+        self.publishers.retain_mut(|(at, publisher)| {
+            publisher.set_gateways(gateways.clone());
+            deadline = deadline.min(publisher.poll(now)).min(now + GATEWAY_REFRESH_INTERVAL);
+            packets.extend(std::iter::from_fn(|| publisher.poll_transmit()));
+            while let Some(event) = publisher.poll_event() {
+                let mut words = Vec::new();
+                match event {
+                    PublishEvent::Estimated(estimate) => {
+                        record.updates[*at].estimate = Some(estimate);
+                        words.extend(publisher.nodes());
+                    }
+                    PublishEvent::Node(node, progress) => words.push((node, progress)),
+                    PublishEvent::Finished(result) => {
+                        record.updates[*at].error = result.err().map(|it| it.to_string());
+                        record.updates[*at].finished = Some(now);
+                        words.extend(publisher.nodes());
+                    }
+                    _ => {}
+                }
+                for (node, progress) in words {
+                    if let Some(index) = scenario.node_index(&node) {
+                        record.note_progress(*at, (index, node), progress);
+                    }
+                }
+            }
+            record.updates[*at].finished.is_none()
+        });
+        let may_start = self.publishers.iter().all(|(_, it)| it.is_waiting());
+        match scenario.updates.get(record.updates.len()) {
+            Some(spec) if may_start && spec.at <= now => {
+                self.start_update(now, spec, record);
+                now
+            }
+            Some(spec) if may_start => deadline.min(spec.at),
+            _ => deadline,
+        }
+    }
+
+    /// The gateways as the site's folder has them.
+    fn gateways(&self) -> Vec<(Label, PublicKey)> {
+        let keys = self.scenario.gateway_instances.iter().zip(&self.gateway_keys);
+        (keys.filter_map(|(station, key)| Some((station.name.clone(), (*key)?)))).collect()
+    }
+
+    fn start_update(&mut self, now: Instant, spec: &UpdateSpec, record: &mut RunLog) {
+        let scenario = self.scenario.clone();
+        let key = match spec.flaw {
+            Some(UpdateFlaw::Signature) => SecretKey::generate(&SoftwareCrypto, &mut || self.random.bits()).0,
+            _ => scenario.site_key.clone(),
+        };
+        let mut object = build_object(spec, &key, scenario.clocks.operator.utc(now) / 1_000_000);
+        record.updates.push(UpdateLog::new(now, &object));
+        if spec.flaw == Some(UpdateFlaw::Content) {
+            object.bytes[spec.size as usize / 2] ^= 1;
+        }
+        let name = |node| scenario.renames.name_at(node, now).clone();
+        let listed = (0..scenario.nodes.len()).filter(|&node| scenario.nodes[node].is_listed);
+        let recipients = NodeSelection {
+            named: spec.nodes.iter().copied().map(name).collect(),
+            admitted: listed.map(name).collect(),
+        };
+        let site = (scenario.site.clone(), scenario.site_key.clone());
+        let publisher = Publisher::new(
+            site,
+            self.gateways(),
+            object,
+            recipients,
+            self.random.bits(),
+        );
+        self.publishers.push((record.updates.len() - 1, publisher));
+    }
+}
+
+/// Random bytes, the same for each version, in the form of an image or a file.
+fn build_object(spec: &UpdateSpec, key: &SecretKey, now_s: u64) -> Object {
+    let mut random = Random::new(spec.version.into(), Purpose::OperatorTask, 1);
+    let mut bytes = Vec::from_iter((0..spec.size).map(|_| random.bits() as u8));
+    let object = if spec.is_firmware {
+        let header = Header {
+            version: spec.version,
+            names: spec.product_and_board.clone(),
+        };
+        let (image, checksum) = bytes.split_last_chunk_mut().expect("it has a least size");
+        let len = image.len().min(Header::LEN);
+        image[..len].copy_from_slice(&header.to_bytes()[..len]);
+        *checksum = sha256(&[image]);
+        Object::firmware(key, &bytes)
+    } else {
+        let content = &bytes[FILE_NAME.len() + 1..];
+        Object::file(key, &label(FILE_NAME), content, spec.version, now_s)
+    };
+    object.expect("the scenario's size is within the limit")
+}

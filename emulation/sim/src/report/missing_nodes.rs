@@ -1,0 +1,91 @@
+//! The nodes that a share of delivered readings would hide: those that never joined, and so
+//! produced nothing, and those that left requests unmade by not answering.
+
+use std::collections::BTreeMap;
+
+use micros::Duration;
+
+use super::NodeLog;
+use super::summary::{NodeSummary, Summary};
+use crate::model::propagation::Position;
+use crate::scenario::Scenario;
+
+/// Names on one line of the summary.
+const NAMES_PER_LINE: usize = 12;
+
+/// Why a node at `place` has not joined, as far as the simulator's own knowledge goes.
+pub fn unjoined_cause(scenario: &Scenario, index: usize, node: &NodeLog, place: Position) -> String {
+    let (gateways, sf) = (scenario.gateway_positions(), scenario.spreading_factor);
+    match node.refusal {
+        Some(refusal) => format!("refused: {refusal}"),
+        None if scenario.propagation.margin_db(place, &gateways, sf) < 0.0 => {
+            format!("out of range of every gateway at SF{sf}")
+        }
+        None if node.usage.elapsed == Duration::ZERO
+            || scenario.nodes[index].start >= scenario.end() =>
+        {
+            "switched off".into()
+        }
+        None => "in range, but still trying when the run ended".into(),
+    }
+}
+
+/// What the summary's first line adds if some nodes never joined.
+pub fn headline(summary: &Summary) -> String {
+    let unjoined = summary.nodes.iter().filter(|node| node.joined_s.is_none());
+    let names = Vec::from_iter(unjoined.map(|node| node.name.as_str()));
+    let (count, all) = (names.len(), summary.nodes.len());
+    match count {
+        0 => String::new(),
+        1..=NAMES_PER_LINE => format!(
+            ": {count} of {all} nodes never joined ({})",
+            names.join(", ")
+        ),
+        _ => format!(": {count} of {all} nodes never joined, named below"),
+    }
+}
+
+/// Names every node that is absent in some way, under its cause.
+pub fn lines(summary: &Summary) -> Vec<String> {
+    let absence = |node: &NodeSummary| match (&node.unjoined_cause, &node.refusal, node.joined_s) {
+        (Some(cause), ..) => Some(format!("never joined, {cause}")),
+        (_, Some(refusal), _) => Some(format!("joined, and later refused: {refusal}")),
+        (.., Some(at)) if at >= summary.duration_s => {
+            Some("joined too late for any reading".into())
+        }
+        _ if node.skipped > 0 => {
+            Some("answered too late or not at all, so requests were skipped".into())
+        }
+        _ => None,
+    };
+    let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for node in &summary.nodes {
+        if let Some(absence) = absence(node) {
+            groups.entry(absence).or_default().push(&node.name);
+        }
+    }
+    let mut lines = Vec::new();
+    for (absence, names) in groups {
+        lines.push(format!("{} {absence}:", names.len()));
+        let rows = names.chunks(NAMES_PER_LINE);
+        lines.extend(rows.map(|names| format!("  {}", names.join(", "))));
+    }
+    lines
+}
+
+/// How many readings arrived. It gives a share only where that is a share of all that was due.
+pub fn delivery(summary: &Summary) -> String {
+    let (delivered, due) = (summary.delivered, summary.produced + summary.skipped);
+    let is_in_time = |node: &&NodeSummary| node.joined_s.is_some_and(|at| at < summary.duration_s);
+    let (present, all) = (
+        summary.nodes.iter().filter(is_in_time).count(),
+        summary.nodes.len(),
+    );
+    // Rounded down, so that 100 % means all.
+    let share = match (delivered * 10_000).checked_div(due) {
+        _ if present < all => format!(" from only {present} of the {all} nodes"),
+        Some(share) => format!(" ({} %)", share as f64 / 100.0),
+        None => String::new(),
+    };
+    format!("{delivered} of {due} delivered{share}")
+}

@@ -1,0 +1,90 @@
+//! Judges the sample times that the collector gave to readings against the true ones.
+
+use lora_icn_client::TimeEstimate;
+use micros::{Duration, Instant};
+
+use super::summary::SampleTime;
+use super::{RunLog, rounded};
+use crate::model::wall_clock::{WallClock, true_utc};
+
+/// A time that is given as exact may be off by this many microseconds.
+const TOLERANCE: u64 = 1_000_000;
+
+/// A gateway that cannot reach its sink keeps the time for 2.8 hours, and a node that cannot hear
+/// its gateway for 2 more. So a host's wrong clock shows in stamps for at most this long.
+const HOLDOVER: Duration = Duration::from_secs(5 * 3600);
+
+/// Bounds that are farther apart than this many microseconds are not just a clock's drift.
+const WIDE_BOUNDS: u64 = 60_000_000;
+
+/// When the collector says that a reading was sampled.
+#[derive(Clone, Copy, Debug)]
+pub enum AssignedTime {
+    Exact(u64),
+    Estimated(TimeEstimate),
+}
+
+impl AssignedTime {
+    /// Whether it is true of a sample at `at`, according to the clock of the collector's host. A
+    /// site has no other source of time, so it cannot be more right than that clock.
+    fn is_correct(self, at: Instant, clock: &WallClock) -> bool {
+        let shown = |from, to| {
+            let errors = clock.errors(from, to);
+            errors.map(move |error| true_utc(at).saturating_add_signed(error))
+        };
+        match self {
+            Self::Exact(time) => shown(at - HOLDOVER, at).any(|it| it.abs_diff(time) <= TOLERANCE),
+            Self::Estimated(estimate) => {
+                let ever = || shown(Instant::ZERO, Instant::NEVER);
+                let is_late_enough = |time| estimate.earliest.is_none_or(|it| it <= time);
+                let is_early_enough = |time| estimate.latest.is_none_or(|it| time <= it);
+                ever().any(is_late_enough) && ever().any(is_early_enough)
+            }
+        }
+    }
+}
+
+pub fn evaluate(record: &RunLog, clock: &WallClock, delivered: usize) -> SampleTime {
+    let mut times = SampleTime::default();
+    for &(id, dated) in &record.sample_times {
+        let Some((at, _)) = record.readings.get(id).and_then(|row| row.sample.as_ref()) else {
+            continue;
+        };
+        let (time, count, worst) = match dated {
+            AssignedTime::Exact(time) => (time, &mut times.exact, &mut times.max_error_s),
+            AssignedTime::Estimated(estimate) => {
+                times.bounded += usize::from(estimate.width() > WIDE_BOUNDS);
+                (
+                    estimate.time,
+                    &mut times.estimated,
+                    &mut times.max_estimate_error_s,
+                )
+            }
+        };
+        let error = rounded(time.abs_diff(true_utc(*at)) as f64 / 1e6);
+        *count += 1;
+        *worst = Some(worst.map_or(error, |worst| worst.max(error)));
+        times.wrong += usize::from(!dated.is_correct(*at, clock));
+    }
+    times.unknown = delivered.saturating_sub(times.exact + times.estimated);
+    times
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_true_only_by_a_clock_that_the_host_has_shown() {
+        let hour = |hours| Instant::ZERO + Duration::from_secs(3600) * hours;
+        let day: i64 = 86_400_000_000;
+        let clock = WallClock::new(vec![(hour(1), day), (hour(2), -day)]);
+        let ahead = |at| true_utc(at) + day as u64;
+        assert!(AssignedTime::Exact(true_utc(hour(9))).is_correct(hour(9), &clock));
+        assert!(AssignedTime::Exact(ahead(hour(3))).is_correct(hour(3), &clock));
+        assert!(!AssignedTime::Exact(ahead(hour(9))).is_correct(hour(9), &clock));
+        let arrived = |at| AssignedTime::Estimated(TimeEstimate::from_arrival(true_utc(at)));
+        assert!(arrived(hour(9)).is_correct(hour(8), &clock));
+        assert!(!arrived(hour(7)).is_correct(hour(8), &clock));
+    }
+}

@@ -1,0 +1,79 @@
+//! The times of the feed: broadcasts in a burst at the end of each CAP.
+//!
+//! They start with backoff periods, so that a contender's CAD sees each preamble, and follow one
+//! another too closely for its contention window.
+
+use micros::Duration;
+
+use crate::schedule::Schedule;
+
+/// A burst can fill one part in this many of all time: a little more than the duty limit allows.
+const BURST_TIME_DIVISOR: u64 = 9;
+
+impl Schedule {
+    /// Backoff periods from one frame of a burst to the next.
+    fn multicast_pitch(&self) -> u64 {
+        let frame = self.max_frame_airtime() + self.guard();
+        frame
+            .as_micros()
+            .div_ceil(self.backoff_period().as_micros())
+    }
+
+    /// The frames in a burst, which leaves at least half of the CAP.
+    fn frames_per_burst(&self) -> u64 {
+        let wanted = (self.cap_spacing().as_micros())
+            .div_ceil(self.max_frame_airtime().as_micros() * BURST_TIME_DIVISOR);
+        wanted.min(self.periods_per_cap() / 2 / self.multicast_pitch())
+    }
+
+    /// The mean time from one chance for a frame of the feed to the next.
+    pub(crate) fn multicast_spacing(&self) -> Duration {
+        self.cap_spacing() / self.frames_per_burst()
+    }
+
+    /// When the first frame of the feed after `time` can start.
+    pub(crate) fn next_multicast_start(&self, time: Duration) -> Duration {
+        let (per_cap, pitch) = (self.periods_per_cap(), self.multicast_pitch());
+        let period = self.period_after(time);
+        let end = (period / per_cap + 1) * per_cap;
+        self.period_start(match (end - period) / pitch {
+            0 => end + per_cap - pitch * self.frames_per_burst(),
+            left => end - pitch * left.min(self.frames_per_burst()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::SuperframeConfig;
+
+    #[test]
+    fn under_every_schedule_feed_frames_lie_apart_in_the_second_half_of_a_cap() {
+        let mut schedules = 0;
+        for code in 0..6 * 10 * 4 * 2u32 {
+            let (so, later) = ((code / 6 % 10) as u8, (code / 60 % 4) as u8);
+            let Ok(schedule) = Schedule::new(SuperframeConfig {
+                spreading_factor: 7 + (code % 6) as u8,
+                so,
+                mo: so + later,
+                bo: so + later,
+                cap_reduction: code >= 240,
+                secured: true,
+                ..SuperframeConfig::PAPER
+            }) else {
+                continue;
+            };
+            schedules += 1;
+            let mut start = schedule.next_multicast_start(Duration::ZERO);
+            for _ in 0..40 {
+                let (cap, end) = (schedule.cap_at(start), start + schedule.max_frame_airtime());
+                assert!(start - cap.start >= cap.end - start && end <= cap.end);
+                assert_eq!(schedule.next_multicast_start(start - Duration::from_micros(1)), start);
+                start = schedule.next_multicast_start(start);
+                assert!(start >= end + schedule.guard());
+            }
+        }
+        assert!(schedules > 100, "{schedules}");
+    }
+}

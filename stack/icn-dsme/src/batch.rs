@@ -1,0 +1,174 @@
+//! Runs: readings of one node, with all that its [`Declaration`] already says left out.
+//!
+//! A run fills the rest of a frame. From an entry and the declaration, the gateway builds the same
+//! Data that the node would have, byte for byte. The first entry's head is the dispatch too: it lies
+//! in the range that RFC 4944 leaves to other protocols.
+
+use crate::bytes::{Reader, Writer};
+use crate::{Declaration, Error, MAX_VALUE, Timestamp, StreamId};
+
+/// Bits of an entry's head, above the stream's id. Without them, the number is one more than the
+/// last entry's, the stamp is ticks after the last entry's, and the length is the declared size.
+/// The first entry always has a number, and its stamp without `HAS_STAMP` is bare UTC.
+const HAS_NUMBER: u8 = 1 << 2;
+const HAS_TIMESTAMP: u8 = 1 << 3;
+const HAS_LENGTH: u8 = 1 << 4;
+/// The node's signature follows the value.
+const IS_SIGNED: u8 = 1 << 5;
+const RESERVED: u8 = 0xC0;
+
+/// The length of a node's signature.
+pub const SIGNATURE_LEN: usize = 64;
+
+/// One reading of a known node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub stream: StreamId,
+    pub number: u32,
+    pub timestamp: Option<Timestamp>,
+    pub value: &'a [u8],
+    /// Of the reading's Data, if the node signs.
+    pub signature: Option<&'a [u8; SIGNATURE_LEN]>,
+}
+
+fn declared_size(declaration: &Declaration, stream: StreamId) -> Option<usize> {
+    Some(declaration.stream(stream)?.load.size.into())
+}
+
+/// Builds a run.
+#[derive(Debug)]
+pub struct ReadingBatch<'b> {
+    writer: Writer<'b>,
+    last: Option<(u32, Option<Timestamp>)>,
+}
+
+impl<'b> ReadingBatch<'b> {
+    pub fn new(buffer: &'b mut [u8]) -> Self {
+        Self::with_writer(Writer::new(buffer))
+    }
+
+    /// A run that follows what has been written.
+    pub fn with_writer(writer: Writer<'b>) -> Self {
+        Self { writer, last: None }
+    }
+
+    /// Adds a reading, unless it does not fit.
+    pub fn push(&mut self, declaration: &Declaration, entry: &Entry<'_>) -> bool {
+        let follows = self.last.and_then(|(number, _)| number.checked_add(1)) == Some(entry.number);
+        let ticks_later = self.last.and_then(|(_, last)| {
+            let ((last_boot, last), (boot, ticks)) = (last?.to_parts(), entry.timestamp?.to_parts());
+            ticks.checked_sub(last).filter(|_| boot == last_boot)
+        });
+        let bare_utc = entry
+            .timestamp
+            .and_then(Timestamp::to_utc_ticks)
+            .filter(|_| self.last.is_none());
+        let sized = declared_size(declaration, entry.stream) == Some(entry.value.len());
+        let flag = |is_implied: bool, flag: u8| if is_implied { 0 } else { flag };
+
+        let writer = &mut self.writer;
+        let before = writer.written();
+        writer.byte(
+            entry.stream.index() as u8
+                | flag(follows, HAS_NUMBER)
+                | flag(ticks_later.is_some() || bare_utc.is_some(), HAS_TIMESTAMP)
+                | flag(sized, HAS_LENGTH)
+                | flag(entry.signature.is_none(), IS_SIGNED),
+        );
+        if !follows {
+            writer.number(entry.number);
+        }
+        if let Some(ticks) = ticks_later {
+            writer.number(ticks);
+        } else if let Some(utc) = bare_utc {
+            writer.put(&utc);
+        } else {
+            Timestamp::write(entry.timestamp, writer);
+        }
+        if sized {
+            writer.put(entry.value);
+        } else {
+            writer.counted(entry.value);
+        }
+        writer.put(entry.signature.map_or(&[], |signature| signature));
+        if !writer.fits() {
+            writer.truncate(before);
+            return false;
+        }
+        self.last = Some((entry.number, entry.timestamp));
+        true
+    }
+
+    pub fn finish(self) -> Result<&'b [u8], Error> {
+        self.writer.finish()
+    }
+}
+
+/// Whether `bytes` starts with a run's dispatch.
+pub fn is_batch(bytes: &[u8]) -> bool {
+    matches!(bytes, [head, ..] if head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)
+}
+
+/// The entries of a run, or none if `bytes` is something else. They end at the first error.
+pub fn parse<'a>(
+    bytes: &'a [u8],
+    declaration: &Declaration,
+) -> Option<impl Iterator<Item = Result<Entry<'a>, Error>>> {
+    is_batch(bytes).then_some(())?;
+    let mut reader = Reader::new(bytes);
+    let mut last = None;
+    Some(core::iter::from_fn(move || {
+        if reader.rest().is_empty() {
+            return None;
+        }
+        let entry = read_entry(&mut reader, declaration, last);
+        last = entry.ok();
+        if entry.is_err() {
+            reader = Reader::new(&[]);
+        }
+        Some(entry)
+    }))
+}
+
+fn read_entry<'a>(
+    reader: &mut Reader<'a>,
+    declaration: &Declaration,
+    last: Option<Entry<'_>>,
+) -> Result<Entry<'a>, Error> {
+    let head = reader.byte()?;
+    let stream = StreamId::from_bits(head);
+    if head & RESERVED != 0 || declaration.stream_name(stream).is_none() {
+        return Err(Error::Malformed);
+    }
+    let number = if head & HAS_NUMBER != 0 {
+        Some(reader.number()?)
+    } else {
+        last.and_then(|last| last.number.checked_add(1))
+    };
+    let stamp = if head & HAS_TIMESTAMP != 0 {
+        Timestamp::read(reader)?
+    } else if let Some(last) = last {
+        let (boot, ticks) = last.timestamp.ok_or(Error::Malformed)?.to_parts();
+        Some(Timestamp::from_parts(boot, ticks.saturating_add(reader.number()?)))
+    } else {
+        Some(Timestamp::from_utc_ticks(reader.array()?))
+    };
+    let value = if head & HAS_LENGTH != 0 {
+        reader.counted()?
+    } else {
+        reader.take(declared_size(declaration, stream).ok_or(Error::Malformed)?)?
+    };
+    if value.len() > MAX_VALUE {
+        return Err(Error::TooLong);
+    }
+    Ok(Entry {
+        stream,
+        number: number.ok_or(Error::Malformed)?,
+        timestamp: stamp,
+        value,
+        signature: match head & IS_SIGNED {
+            0 => None,
+            _ => reader.take(SIGNATURE_LEN)?.first_chunk(),
+        },
+    })
+}

@@ -1,0 +1,96 @@
+//! When to send an Interest again, from the round trips that earlier ones took (RFC 6298).
+
+use micros::Duration;
+
+/// A timeout is never shorter than this, nor before the first answer longer (RFC 6298, 2.1 and 2.4).
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The longest interval while nothing is known of the path, and once something is.
+const MAX_UNMEASURED_INTERVAL: Duration = Duration::from_secs(8);
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// On a measured path, an exchange doubles its interval after each this many tries. Two links that
+/// each lose 30 % let one try in four succeed, so doubling after every try, as TCP does, would make
+/// the mean time of an exchange endless.
+const TRIES_PER_DOUBLING: u32 = 8;
+
+/// After this many answers in a row that all needed a retransmission, the path is taken to have
+/// become slower. Loss alone seldom explains so many.
+const MAX_AMBIGUOUS_ANSWERS: u8 = 12;
+
+/// An estimate of the time from an Interest to its answer, on one path.
+///
+/// The answer to a retransmitted Interest may belong to any of its copies, so it is no measurement
+/// (Karn's rule). The time since the first copy is still an upper bound, and the least such bound
+/// stands in for the estimate while there are no measurements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RttEstimator {
+    /// SRTT, which is zero until the first measurement, and RTTVAR.
+    smoothed: Duration,
+    variation: Duration,
+    /// The upper bound in use, or zero.
+    bound: Duration,
+    /// How many answers in a row were no measurement, and the least of their times.
+    ambiguous: u8,
+    min_ambiguous: Duration,
+}
+
+impl RttEstimator {
+    /// A lifetime for Interests that are answered at once. It keeps their way back open in
+    /// forwarders for longer than any round trip that the timeout follows.
+    pub const LIFETIME: Duration = Duration::from_secs(60);
+
+    /// Notes the first answer to an Interest that was sent `tries` times, first `elapsed` ago.
+    /// Returns true if the path has turned out to be slower than the timeout.
+    #[inline(never)]
+    pub fn handle_answer(&mut self, elapsed: Duration, tries: u32) -> bool {
+        let elapsed = elapsed.max(Duration::from_micros(1));
+        if tries <= 1 {
+            self.measure(elapsed);
+            return false;
+        }
+        self.min_ambiguous = match self.ambiguous {
+            0 => elapsed,
+            _ => self.min_ambiguous.min(elapsed),
+        };
+        self.ambiguous = (self.ambiguous + 1) % MAX_AMBIGUOUS_ANSWERS;
+        if self.ambiguous == 0 || !self.is_known() {
+            self.bound = self.min_ambiguous;
+        }
+        self.ambiguous == 0
+    }
+
+    /// The retransmission timeout, RTO.
+    #[inline(never)]
+    pub fn timeout(&self) -> Duration {
+        // On a steady path the variation dwindles to nothing, so a quarter is always added.
+        let margin = (self.variation * 4).max(self.smoothed / 4);
+        let longer = (self.smoothed + margin).max(self.bound + self.bound / 4);
+        longer.clamp(MIN_TIMEOUT, MAX_TIMEOUT)
+    }
+
+    /// How long to wait for an answer after sending an Interest for the `tries`th time.
+    pub fn interval(&self, tries: u32) -> Duration {
+        let repeats = tries.saturating_sub(1);
+        let (doublings, longest) = match self.is_known() {
+            true => (repeats / TRIES_PER_DOUBLING, MAX_TIMEOUT),
+            false => (repeats, MAX_UNMEASURED_INTERVAL),
+        };
+        (self.timeout() * (1 << doublings.min(5))).min(longest)
+    }
+
+    fn is_known(&self) -> bool {
+        self.smoothed.max(self.bound) > Duration::ZERO
+    }
+
+    fn measure(&mut self, sample: Duration) {
+        if self.smoothed == Duration::ZERO {
+            (self.smoothed, self.variation) = (sample, sample / 2);
+        } else {
+            let error = (sample - self.smoothed).max(self.smoothed - sample);
+            self.variation = (self.variation * 3 + error) / 4;
+            self.smoothed = (self.smoothed * 7 + sample) / 8;
+        }
+        (self.bound, self.ambiguous) = (Duration::ZERO, 0);
+    }
+}
