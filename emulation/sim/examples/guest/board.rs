@@ -1,18 +1,20 @@
-//! The guest's board. Each request is a line, and so is its reply. Times are in microseconds, and
-//! bytes in hexadecimal.
+//! Serves the guest program as its board.
+//!
+//! Each request is one line, and so is its reply. Times are in microseconds, and bytes are in
+//! hexadecimal.
 //!
 //! | Request | Reply |
 //! |---|---|
-//! | `list NAME KEY` | The site's anchor |
-//! | `random COUNT` | So many bytes |
+//! | `list NAME KEY` | The site's public key, after the guest has been added to the node list |
+//! | `random COUNT` | That many random bytes |
 //! | `aes KEY BLOCK` | The encrypted block |
 //! | `transmit AT HZ SF FRAME`, `receive AT HZ SF WINDOW`, `detect AT HZ SF` | `ok` |
-//! | `interrupt` | `ok` if a receive window has been ended, or else `no` |
-//! | `wait UNTIL` | The time, and `due`, `over`, or how the radio's operation has ended |
+//! | `interrupt` | `ok` if a receive window has been closed, or else `no` |
+//! | `wait UNTIL` | The time, and `due`, `over` or the outcome of the radio's operation |
 
 use dsme_lora::radio::{Command, Operation};
 use hex::FromHex;
-use lora_icn_sim::{RadioOutcome, Live, Scenario};
+use lora_icn_sim::{Live, RadioOutcome, Scenario};
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 use trust::PublicKey;
@@ -20,10 +22,13 @@ use trust::PublicKey;
 use crate::Failure;
 use crate::hosts::Hosts;
 
+/// The guest's radio, clock, random numbers and AES, backed by a live site.
 pub struct Board {
     live: Live,
     hosts: Hosts,
+    /// The site's public key, if the profile is secured.
     anchor: Option<PublicKey>,
+    /// Whether the guest signs its own readings.
     signs: bool,
     random: Rand32,
     now: Instant,
@@ -41,6 +46,7 @@ impl Board {
         }
     }
 
+    /// Carries out one request, and returns the reply.
     pub fn serve(&mut self, request: &str) -> Result<String, Failure> {
         let command = match Vec::from_iter(request.split(' '))[..] {
             ["list", name, key] => {
@@ -82,6 +88,7 @@ impl Board {
         Ok("ok".into())
     }
 
+    /// Advances the site until the guest's radio operation ends, `until` comes, or the run is over.
     fn wait(&mut self, until: Instant) -> Result<String, Failure> {
         let news = loop {
             let due = self.hosts.run(self.now, &mut self.live)?;

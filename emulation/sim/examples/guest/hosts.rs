@@ -1,13 +1,13 @@
-//! The hosts beyond the gateway: a sink, and whoever runs the errands. All check signatures, and
-//! print what they get from the guest.
+//! Runs the hosts beyond the gateway: a sink, and the operator's tasks from the command line. They
+//! verify signatures, and print what they get from the guest.
 
 use std::collections::VecDeque;
 use std::iter::from_fn;
 
 use icn_dsme::{Label, Reading, name_from_words, push};
 use lora_icn_client::{
-    CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, Object, NodeCommand, PublishEvent,
-    Publisher, NodeSelection, Sink,
+    CallEvent, CallRequest, Caller, Consumer, ConsumerEvent, NodeCommand, NodeSelection, Object,
+    PublishEvent, Publisher, Sink,
 };
 use lora_icn_sim::{Live, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
@@ -15,25 +15,30 @@ use ndn::{Data, NameBuf};
 
 use crate::{Failure, USAGE};
 
-/// 2026-01-01, in microseconds since 1970.
+/// The time of day at the start of the run, 2026-01-01, in microseconds since 1970.
 const START_UTC: u64 = 1_767_225_600_000_000;
 const CALL_LIFETIME: Duration = Duration::from_secs(1200);
 
+/// A task from the command line that is in progress.
 enum OperatorTask {
     Get(Box<Consumer>),
     Call(Box<Caller>),
     Publish(Box<Publisher>),
 }
 
+/// The sink and the operator.
 pub struct Hosts {
+    /// The guest's name, once it is listed.
     pub guest: Option<Label>,
     scenario: Scenario,
     sink: Sink,
     has_guest_reading: bool,
+    /// The tasks that have not started, as they were written on the command line.
     waiting: VecDeque<String>,
     running: Option<(String, OperatorTask)>,
 }
 
+/// Formats the reading in a Data packet as `name = value unit`.
 fn show(data: &[u8]) -> Result<String, Failure> {
     let data = Data::parse(data)?;
     let reading = Reading::from_data(&data).ok_or("the Data is no reading")?;
@@ -44,7 +49,8 @@ fn show(data: &[u8]) -> Result<String, Failure> {
     })
 }
 
-/// Hands an application the gateway's packets and the gateway its own, and gives its deadline.
+/// Exchanges packets between a client application and the gateway, and evaluates to the
+/// application's next deadline.
 macro_rules! exchange {
     ($app:ident, $now:ident, $packets:ident, $live:ident) => {{
         $packets.iter().for_each(|it| $app.handle_packet($now, it));
@@ -56,7 +62,8 @@ macro_rules! exchange {
 
 impl Hosts {
     pub fn new(scenario: &Scenario, errands: Vec<String>) -> Self {
-        let prefix = name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name");
+        let prefix =
+            name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name");
         Self {
             guest: None,
             scenario: scenario.clone(),
@@ -67,13 +74,14 @@ impl Hosts {
         }
     }
 
-    /// Does what is due, and says when to be called again.
+    /// Does the work that is due, and returns when to be called again.
     pub fn run(&mut self, now: Instant, live: &mut Live) -> Result<Instant, Failure> {
         let packets = Vec::from_iter(from_fn(|| live.pop_packet()));
         for packet in &packets {
             (self.sink).handle_packet(now, Some(START_UTC + now.as_micros()), packet);
         }
-        // This sink starts empty, and no board here is replaced, so a blank node's name is unused.
+        // This sink starts empty and no board is replaced, so it holds no earlier reading under any
+        // node's name.
         while let Some(question) = self.sink.poll_question() {
             self.sink.answer(&question, None);
         }
@@ -90,6 +98,7 @@ impl Hosts {
         Ok(due.min(self.run_task(now, &packets, live)?))
     }
 
+    /// Runs the tasks one after another, from the guest's first reading on, and prints each result.
     fn run_task(
         &mut self,
         now: Instant,
@@ -142,10 +151,11 @@ impl Hosts {
         Ok(now)
     }
 
+    /// Parses a task and starts it.
     fn start(&self, now: Instant, words: &str, live: &Live) -> Result<OperatorTask, Failure> {
         let site: Label = self.scenario.site().parse()?;
         let guest = self.guest.clone().ok_or("there is no guest")?;
-        // It rises from one errand to the next, as sequence numbers and versions must.
+        // The time rises from one task to the next, as sequence numbers and versions must.
         let serial = now.as_micros() / 1000;
         Ok(match words.split_once(' ') {
             Some(("get", name)) => {

@@ -1,5 +1,7 @@
-//! Runs a program as one more node of a simulated site, in virtual time. The program's standard
-//! input and output are its board: node/c/example/board.c is their other end.
+//! Runs a program as an additional node, the guest, of a simulated site in virtual time.
+//!
+//! The program uses its standard input and output in place of a board. `node/c/example/board.c`
+//! implements the program's side.
 
 mod board;
 mod hosts;
@@ -19,8 +21,8 @@ const USAGE: &str = "usage: guest [--signs] [KEY=VALUE | ERRAND]... -- PROGRAM [
   ERRAND      'get NAME', 'call METHOD [ARGUMENT]' or 'publish TEXT'. They run in turn, from the
               node's first reading on.";
 
-/// Its nodes give the guest names to fetch, and company on the air. The schedule is chosen for
-/// them alone.
+/// The site's own nodes give the guest names to fetch and other traffic on the channel. The
+/// schedule is chosen for their load alone.
 const SITE: &str = "duration = '20m'
 drain = '0s'
 nodes = [{ mode = 'push' }, { mode = 'pull' }]";

@@ -1,9 +1,13 @@
-//! The radio channel, and the half-duplex radios on it.
+//! Models the radio channel and the half-duplex radios that share it.
+//!
+//! A radio is given one operation at a time with [`Air::start`], and [`Air::pop`] reports how the
+//! operation ended. Reception depends on the frequency, the received power, the preamble and
+//! overlapping frames. There is no fading.
 
 use std::collections::VecDeque;
 
 use dsme_lora::airtime;
-use dsme_lora::radio::{FrameBytes, LOCK_SYMBOLS, Operation, PREAMBLE_SYMBOLS, LinkQuality};
+use dsme_lora::radio::{FrameBytes, LOCK_SYMBOLS, LinkQuality, Operation, PREAMBLE_SYMBOLS};
 use micros::{Duration, Instant};
 
 use super::duty::DutyMeter;
@@ -12,88 +16,107 @@ use super::propagation::{Position, Propagation, quality};
 use super::random::{Purpose, Random};
 use super::timers::Timers;
 
-/// Channel activity detection samples one symbol and takes another to decide.
+/// The length of a channel activity detection (CAD), which samples one symbol and takes another to
+/// decide.
 const DETECT_SYMBOLS: u64 = 2;
 
-/// Radios and frames meet only if all of this is the same.
+/// The settings of a radio. A frame is received by, or interferes at, only a radio with equal
+/// settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Channel {
     pub frequency_hz: u32,
     pub spreading_factor: u8,
-    /// The chirp direction of LoRaWAN's downlinks.
+    /// Whether the I and Q signals are swapped, as in LoRaWAN's downlinks.
     pub inverted: bool,
 }
 
 impl Channel {
-    /// The time of `count` symbols at 125 kHz.
+    /// Returns the duration of `count` LoRa symbols at a bandwidth of 125 kHz.
     pub fn symbols(self, count: impl Into<u64>) -> Duration {
         Duration::from_micros(8 << self.spreading_factor) * count.into()
     }
 }
 
-/// How an operation ended.
+/// The result of a radio operation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RadioOutcome {
+    /// The frame has been transmitted.
     Sent,
+    /// A frame was received intact, with this signal quality.
     Received(FrameBytes, LinkQuality),
+    /// The receiver locked onto a frame, which was then lost to interference or cut short.
     Damaged,
+    /// The receive window closed without a frame.
     Silence,
+    /// Channel activity detection found no preamble.
     Clear,
+    /// Channel activity detection found a preamble.
     Busy,
 }
 
-/// A frame that was put on the air.
+/// The log entry of a transmitted frame.
 pub struct Transmission {
+    /// The number of the transmitting radio.
     pub sender: usize,
     pub start: Instant,
     pub channel: Channel,
     pub bytes: Box<[u8]>,
 }
 
-/// A frame that is on the air now.
+/// A frame whose transmission has started and not yet ended.
 struct FrameInFlight {
     sender: usize,
     start: Instant,
     end: Instant,
     channel: Channel,
     bytes: FrameBytes,
-    /// The sender and the end of each frame that has overlapped this one.
+    /// The sender and the end time of each frame that has overlapped this frame on its channel.
     interferers: Vec<(usize, Instant)>,
+    /// Whether the channel was jammed at any time during the frame.
     jammed: bool,
 }
 
-/// The frame that a receiver follows.
+/// A receiver's synchronisation to the preamble of one frame.
 #[derive(Clone, Copy)]
 struct Lock {
     sender: usize,
     power_dbm: f64,
-    /// Until then a stronger preamble can still take the receiver over.
+    /// Until this time a stronger preamble can still capture the receiver.
     locked_at: Instant,
 }
 
+/// What a radio is doing.
 enum State {
     Idle,
+    /// The radio is in standby, waiting for the start time of this operation.
     Preparing(Operation),
     Transmitting,
-    Listening { until: Instant, lock: Option<Lock> },
+    Listening {
+        until: Instant,
+        lock: Option<Lock>,
+    },
     Detecting,
 }
 
 struct Radio {
     place: Position,
+    /// How much more power the radio transmits with than the scenario's setting, in dB.
     gain_db: f64,
+    /// Decides which frames this radio loses to `radio.loss`.
     random: Random,
     channel: Channel,
     state: State,
-    /// When it entered its state; `None` if it has never been used.
+    /// When the radio entered `state`, or `None` if it has never been used.
     since: Option<Instant>,
-    /// Its index in `Air::listeners`, while it listens.
+    /// The radio's index in `Air::listeners`. It is valid only while the radio listens.
     listener_index: usize,
+    /// The time spent in each state before `since`.
     usage: Usage,
     duty_meter: DutyMeter,
 }
 
 impl Radio {
+    /// Returns the time spent in each state up to `now`.
     fn usage(&self, now: Instant) -> Usage {
         let mut usage = self.usage;
         let spent = now - self.since.unwrap_or(now);
@@ -114,22 +137,29 @@ impl Radio {
     }
 }
 
+/// The radio channel, with every radio of a run. Radios are numbered from 0 in the order in which
+/// they are added.
 pub struct Air {
     propagation: Propagation,
+    /// The start-up time of a radio that has slept.
     radio_start: Duration,
     radios: Vec<Radio>,
+    /// The numbers of the radios that are listening.
     listeners: Vec<usize>,
     frames: Vec<FrameInFlight>,
+    /// The end of each radio's current state.
     timers: Timers,
+    /// Finished operations that have not been taken yet, each with its radio's number.
     outcomes: VecDeque<(usize, RadioOutcome)>,
     jammed: bool,
+    /// Every frame that has been transmitted, in order of start time.
     pub log: Vec<Transmission>,
-    /// Frames that overlapped another.
+    /// The number of frames that overlapped another frame on their channel.
     pub collided: u64,
 }
 
 impl Air {
-    /// Radios are numbered in the order of `places`.
+    /// Creates a channel with one radio at each of `positions`.
     pub fn new(
         propagation: Propagation,
         radio_start: Duration,
@@ -154,7 +184,7 @@ impl Air {
         air
     }
 
-    /// Gives the number of a further radio, which sends `gain_db` louder than is usual.
+    /// Adds a radio that transmits `gain_db` above the scenario's power, and returns its number.
     pub fn add_radio(&mut self, place: Position, gain_db: f64, seed: u64) -> usize {
         let id = self.radios.len();
         self.timers.add_owner();
@@ -172,7 +202,7 @@ impl Air {
         id
     }
 
-    /// Wakes an idle radio, which stands by until `at` and then does the operation.
+    /// Wakes the idle radio `id`, which waits in standby until `at` and then performs `operation`.
     pub fn start(
         &mut self,
         now: Instant,
@@ -183,14 +213,16 @@ impl Air {
     ) {
         let radio = &mut self.radios[id];
         if radio.since != Some(now) {
-            // The start-up of a sleeping radio lies within its time in standby, if that is longer.
+            // A radio that has slept spends at least its start-up time in standby. The subtraction
+            // saturates, so nothing is added if the wait is longer than that.
             radio.usage.standby += self.radio_start - (at - now);
         }
         radio.channel = tuning;
         self.enter(now, id, State::Preparing(operation), at);
     }
 
-    /// Ends a receive window in which no frame is arriving, and says whether it did.
+    /// Closes the radio's receive window unless a frame is arriving in it. Returns whether a window
+    /// was closed.
     pub fn interrupt(&mut self, now: Instant, id: usize) -> bool {
         let is_waiting = matches!(
             self.radios[id].state,
@@ -202,13 +234,15 @@ impl Air {
         is_waiting
     }
 
-    /// Stops whatever the radio does, without an [`Ending`]. A frame that it was sending is cut.
+    /// Stops the radio's operation without reporting a [`RadioOutcome`]. A frame that the radio is
+    /// transmitting is cut short.
     pub fn abort(&mut self, now: Instant, id: usize) {
         self.end_frame(now, id);
         self.outcomes.retain(|(radio, _)| *radio != id);
         self.enter(now, id, State::Idle, Instant::NEVER);
     }
 
+    /// Starts or stops jamming every frequency. Jamming also destroys the frames in flight.
     pub fn set_jammed(&mut self, jammed: bool) {
         self.jammed = jammed;
         self.frames
@@ -216,6 +250,7 @@ impl Air {
             .for_each(|frame| frame.jammed |= jammed);
     }
 
+    /// Returns when [`Self::pop`] must next be called.
     pub fn next_at(&mut self) -> Instant {
         if self.outcomes.is_empty() {
             self.timers.next_at()
@@ -224,7 +259,8 @@ impl Air {
         }
     }
 
-    /// Takes an operation that has ended. The radio is idle again.
+    /// Advances the radios to `now`, and takes one finished operation with its radio's number. That
+    /// radio is idle again.
     pub fn pop(&mut self, now: Instant) -> Option<(usize, RadioOutcome)> {
         while self.outcomes.is_empty() {
             let id = self.timers.pop(now)?;
@@ -242,15 +278,18 @@ impl Air {
         self.outcomes.pop_front()
     }
 
-    /// The radio's time in each state so far.
+    /// Returns the time that the radio has spent in each state so far.
     pub fn usage(&self, now: Instant, id: usize) -> Usage {
         self.radios[id].usage(now)
     }
 
+    /// Returns the record of the radio's airtime.
     pub fn duty_meter(&self, id: usize) -> &DutyMeter {
         &self.radios[id].duty_meter
     }
 
+    /// Puts the radio into `state` until `until`, and charges the elapsed time to its previous
+    /// state.
     fn enter(&mut self, now: Instant, id: usize, state: State, until: Instant) {
         if let State::Listening { .. } = self.radios[id].state {
             let seat = self.radios[id].listener_index;
@@ -270,11 +309,13 @@ impl Air {
         self.timers.set(id, until);
     }
 
+    /// Ends the radio's operation and queues the outcome.
     fn end(&mut self, now: Instant, id: usize, ending: RadioOutcome) {
         self.enter(now, id, State::Idle, Instant::NEVER);
         self.outcomes.push_back((id, ending));
     }
 
+    /// Begins an operation whose start time has come.
     fn begin(&mut self, now: Instant, id: usize, operation: Operation) {
         let tuning = self.radios[id].channel;
         match operation {
@@ -295,6 +336,7 @@ impl Air {
         }
     }
 
+    /// Puts a frame on the air, notes its overlaps, and offers its preamble to every listener.
     fn transmit(&mut self, start: Instant, sender: usize, bytes: FrameBytes) {
         let tuning = self.radios[sender].channel;
         let end = start + airtime(tuning.spreading_factor, bytes.len());
@@ -329,12 +371,14 @@ impl Air {
         }
     }
 
+    /// Returns the power of radio `from` as received by radio `to`.
     fn power_dbm(&self, from: usize, to: usize) -> f64 {
         let (from, to) = (&self.radios[from], &self.radios[to]);
         self.propagation.power_dbm(from.place, to.place) + from.gain_db
     }
 
-    /// A receiver follows a frame if it hears enough of the preamble before its window closes.
+    /// Locks a receiver onto a frame, if the receiver detects enough of the preamble before its
+    /// window closes and is not firmly locked onto another frame.
     fn try_lock(&mut self, now: Instant, id: usize, frame: usize) {
         let FrameInFlight {
             sender,
@@ -376,7 +420,8 @@ impl Air {
         }
     }
 
-    /// Takes the sender's frame, if any, off the air and hands it to those who followed it.
+    /// Takes the sender's frame, if there is one, off the air, and ends the operation of every
+    /// receiver that is locked onto it.
     fn end_frame(&mut self, now: Instant, sender: usize) {
         let Some(index) = self.frames.iter().position(|frame| frame.sender == sender) else {
             return;
@@ -386,7 +431,8 @@ impl Air {
             .duty_meter
             .record(frame.channel.frequency_hz, frame.start..now);
         self.collided += u64::from(!frame.interferers.is_empty());
-        // Backwards, since a receiver that ends gives its seat to the last one.
+        // Iterate backwards, because a receiver that stops listening is replaced by the last
+        // listener.
         for seat in (0..self.listeners.len()).rev() {
             let id = self.listeners[seat];
             let Some(lock) = self.radios[id].lock().filter(|lock| lock.sender == sender) else {
@@ -401,6 +447,8 @@ impl Air {
         }
     }
 
+    /// Returns whether the receiver can decode the frame. With the capture effect, a frame survives
+    /// an interferer that is weak enough or that ends within the spare symbols of the preamble.
     fn survives(&self, frame: &FrameInFlight, receiver: usize, power_dbm: f64) -> bool {
         let spare_preamble = frame.channel.symbols(PREAMBLE_SYMBOLS - LOCK_SYMBOLS);
         let is_harmless = |&(rival, end): &(usize, Instant)| {
@@ -412,6 +460,8 @@ impl Air {
         !frame.jammed && frame.interferers.iter().all(is_harmless)
     }
 
+    /// Returns the result of a channel activity detection that ends at `now`. Only preambles are
+    /// detected.
     fn detect(&self, now: Instant, id: usize) -> RadioOutcome {
         let tuning = self.radios[id].channel;
         let sampled = now - tuning.symbols(DETECT_SYMBOLS);

@@ -1,26 +1,29 @@
-//! A device's own clock, which starts from zero at each boot and runs fast or slow.
+//! Models a board's clock, which starts from zero at each boot and runs slightly fast or slow.
 
 use micros::{Duration, Instant};
 
 use super::random::Random;
 
-/// What is known of a crystal before one is picked.
+/// The specification of a clock crystal, from which each board's constant frequency error is drawn.
 #[derive(Clone, Copy, Debug)]
 pub struct Crystal {
-    /// The error is drawn from plus or minus this,
+    /// The error is drawn uniformly from `offset_ppm` plus or minus this many parts per million.
     pub drift_ppm: f64,
-    /// around this.
+    /// The mean error in parts per million. A positive error makes the clock run fast.
     pub offset_ppm: f64,
 }
 
+/// Converts between true time and the local time of one board.
 #[derive(Clone, Copy)]
 pub struct Clock {
+    /// The true time at which the clock showed zero.
     boot: Instant,
-    /// Local seconds gained in a true second.
+    /// The local seconds that the clock gains in each true second.
     gain: f64,
 }
 
 impl Clock {
+    /// Creates a clock with an error that is drawn from the crystal's specification.
     pub fn new(crystal: Crystal, random: &mut Random) -> Self {
         let ppm = crystal.offset_ppm + random.between(-crystal.drift_ppm, crystal.drift_ppm);
         Self {
@@ -29,18 +32,21 @@ impl Clock {
         }
     }
 
+    /// Sets the clock to zero, as a boot does.
     pub fn restart(&mut self, now: Instant) {
         self.boot = now;
     }
 
+    /// Returns what the clock shows at the true time `at`.
     pub fn local_time(&self, at: Instant) -> Instant {
         let elapsed = (at - self.boot).as_micros();
         Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.gain) as i64))
     }
 
-    /// The first true instant at which the clock shows `local` or more.
+    /// Returns the first true time at which the clock shows `local` or later.
     pub fn true_time(&self, local: Instant) -> Instant {
-        // Past this the estimate below is inexact, and no run lasts a hundredth as long.
+        // From 2^52 µs on, the floating-point estimate below is inexact. No run lasts a hundredth
+        // as long.
         if local.as_micros() >= 1 << 52 {
             return Instant::NEVER;
         }
@@ -74,7 +80,10 @@ mod tests {
         let mut fast = clock(20.0);
         fast.restart(boot);
         assert_eq!(fast.local_time(boot), Instant::ZERO);
-        let gained = fast.local_time(boot + Duration::from_secs(1000)).as_micros() - 1_000_000_000;
+        let gained = fast
+            .local_time(boot + Duration::from_secs(1000))
+            .as_micros()
+            - 1_000_000_000;
         assert!(gained.abs_diff(20_000) <= 1);
     }
 

@@ -1,18 +1,22 @@
-//! One transmitter's airtime in each EU868 sub-band over a sliding hour.
+//! Measures a transmitter's airtime in each EU868 sub-band over a sliding hour.
 //!
-//! This is measured at the antenna and shares no code with the MAC's ledger, so that it checks it.
+//! The measurement is taken at the antenna. It shares neither code nor limits with the MAC's duty
+//! ledger, so that it is an independent check of that ledger.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use micros::{Duration, Instant};
 
+/// The window over which a duty limit applies.
 pub const HOUR: Duration = Duration::from_secs(3600);
 
+/// A frequency sub-band with its duty limit.
 pub struct Band {
+    /// The name under which the summary lists the sub-band.
     pub name: &'static str,
     hz: Range<u32>,
-    /// In any hour (EN 300 220).
+    /// The airtime that one transmitter may use in any hour (EN 300 220).
     pub budget: Duration,
 }
 
@@ -24,6 +28,8 @@ const fn band(name: &'static str, hz: Range<u32>, budget_ms: u64) -> Band {
     }
 }
 
+/// The sub-bands of EU868 that the stack and LoRaWAN use. The last entry covers every other
+/// frequency.
 pub const BANDS: [Band; 4] = [
     band("865-868 MHz", 865_000_000..868_000_000, 36_000),
     band("868-868.6 MHz", 868_000_000..868_600_000, 36_000),
@@ -31,6 +37,7 @@ pub const BANDS: [Band; 4] = [
     band("other", 0..u32::MAX, 3_600),
 ];
 
+/// Returns the index in [`BANDS`] of the sub-band that contains the frequency.
 fn band_of(frequency_hz: u32) -> usize {
     BANDS
         .iter()
@@ -38,20 +45,25 @@ fn band_of(frequency_hz: u32) -> usize {
         .unwrap_or(BANDS.len() - 1)
 }
 
+/// The last hour of transmissions in one sub-band.
 #[derive(Default)]
 struct Window {
     frames: VecDeque<Range<Instant>>,
+    /// The total airtime of `frames`.
     sum: Duration,
+    /// The most airtime that any hour has held so far.
     peak: Duration,
 }
 
+/// One transmitter's airtime, by sub-band.
 #[derive(Default)]
 pub struct DutyMeter([Window; BANDS.len()]);
 
 impl DutyMeter {
+    /// Records a transmission. Transmissions in a sub-band must be recorded in order of time.
     pub fn record(&mut self, frequency_hz: u32, frame: Range<Instant>) {
         let window = &mut self.0[band_of(frequency_hz)];
-        // The busiest hour ends with a frame.
+        // The busiest hour always ends where a frame ends, so only those hours are examined.
         let opens = frame.end - HOUR;
         window.sum += frame.end - frame.start;
         window.frames.push_back(frame);
@@ -65,8 +77,14 @@ impl DutyMeter {
         window.peak = window.peak.max(window.sum - outside);
     }
 
-    /// The first instant from `at` on when a frame of this length is legal.
-    pub fn earliest_legal_start(&self, frequency_hz: u32, at: Instant, airtime: Duration) -> Instant {
+    /// Returns the first time from `at` on at which a frame with this airtime keeps to the duty
+    /// limit.
+    pub fn earliest_legal_start(
+        &self,
+        frequency_hz: u32,
+        at: Instant,
+        airtime: Duration,
+    ) -> Instant {
         let band = band_of(frequency_hz);
         let mut excess = self.0[band].sum + airtime - BANDS[band].budget;
         let mut legal = at;
@@ -80,7 +98,7 @@ impl DutyMeter {
         legal
     }
 
-    /// Airtime in the busiest hour, for each of [`BANDS`].
+    /// Returns the airtime in the busiest hour so far, for each of [`BANDS`].
     pub fn peaks(&self) -> [Duration; BANDS.len()] {
         self.0.each_ref().map(|window| window.peak)
     }
@@ -109,7 +127,8 @@ mod tests {
         let mut meter = DutyMeter::default();
         meter.record(868_100_000, second(0)..second(5));
         meter.record(868_300_000, second(100)..second(130));
-        let earliest = |hz, length| meter.earliest_legal_start(hz, second(200), Duration::from_secs(length));
+        let earliest =
+            |hz, length| meter.earliest_legal_start(hz, second(200), Duration::from_secs(length));
         assert_eq!(earliest(868_500_000, 1), second(200));
         assert_eq!(earliest(868_500_000, 2), second(3605));
         assert_eq!(earliest(868_500_000, 7), second(3730));

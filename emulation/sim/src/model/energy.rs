@@ -1,32 +1,49 @@
-//! From the time spent in each state to power and battery life.
+//! Converts the time that a board spends in each state into mean power and battery life.
 
 use std::ops::Sub;
 
 use micros::Duration;
 
-/// The constants of the model: an nRF52840 and an SX1276 unless the scenario says otherwise.
+/// The currents and durations from which energy is calculated. The defaults describe an nRF52840
+/// with an SX1276, and a scenario's `[energy]` table overrides them.
 #[derive(Clone, Copy, Debug)]
 pub struct EnergyModel {
+    /// The supply voltage.
     pub voltage_v: f64,
+    /// The radio's current while it transmits.
     pub transmit_ma: f64,
+    /// The radio's current while it listens, receives or detects channel activity.
     pub receive_ma: f64,
+    /// The radio's current in standby, between being loaded and starting its operation.
     pub standby_ma: f64,
+    /// The processor's current while it runs, or writes or erases flash.
     pub mcu_ma: f64,
+    /// The current that the board draws all the time that it is powered.
     pub sleep_ua: f64,
+    /// The battery's capacity. Self-discharge is not modelled.
     pub battery_mah: f64,
+    /// The shortest time in standby after the radio has slept.
     pub radio_start: Duration,
+    /// How long the processor runs each time that it wakes.
     pub wake_up: Duration,
+    /// The time to write one word of flash.
     pub flash_word: Duration,
+    /// The time to erase one page of flash.
     pub flash_erase: Duration,
+    /// The processor's time for public-key operations.
     pub crypto: CryptoTimes,
 }
 
-/// How long the processor takes for each operation on P-256.
+/// The processor time that each operation on the curve P-256 takes.
 #[derive(Clone, Copy, Debug)]
 pub struct CryptoTimes {
+    /// Deriving a public key from a secret key.
     pub public_key: Duration,
+    /// One Diffie-Hellman key agreement.
     pub agree: Duration,
+    /// Making one signature.
     pub sign: Duration,
+    /// Verifying one signature.
     pub verify: Duration,
 }
 
@@ -54,19 +71,25 @@ impl Default for EnergyModel {
     }
 }
 
-/// What a device has done so far. The difference of two is what it did between them.
+/// The time that a board has spent in each state. Subtracting an earlier value gives the usage of
+/// the period in between.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// Powered or not.
+    /// The length of the period, whether or not the board was powered.
     pub elapsed: Duration,
+    /// The time for which the board was powered.
     pub powered: Duration,
+    /// The time for which the radio transmitted.
     pub transmit: Duration,
-    /// Channel activity detection included.
+    /// The time for which the radio listened, received or detected channel activity.
     pub receive: Duration,
+    /// The time that the radio spent in standby.
     pub standby: Duration,
+    /// The time spent writing and erasing flash.
     pub flash: Duration,
-    /// Public-key work.
+    /// The time spent on public-key operations.
     pub crypto: Duration,
+    /// How often the processor woke.
     pub wake_ups: u64,
 }
 
@@ -87,7 +110,7 @@ impl Sub for Usage {
 }
 
 impl EnergyModel {
-    /// Mean power in mW by cause, or `None` if no time has passed.
+    /// Returns the mean power in mW of each cause, or `None` if the period is empty.
     pub fn breakdown_mw(&self, usage: &Usage) -> Option<[(&'static str, f64); 6]> {
         let parts = [
             ("transmit", usage.transmit, self.transmit_ma),
@@ -109,10 +132,12 @@ impl EnergyModel {
         })
     }
 
+    /// Returns the mean power in mW, or `None` if the period is empty.
     pub fn power_mw(&self, usage: &Usage) -> Option<f64> {
         Some(self.breakdown_mw(usage)?.iter().map(|(_, mw)| mw).sum())
     }
 
+    /// Returns how many days the battery lasts at this mean power.
     pub fn battery_days(&self, power_mw: f64) -> f64 {
         self.battery_mah * self.voltage_v / power_mw / 24.0
     }
@@ -141,7 +166,10 @@ mod tests {
 
     #[test]
     fn battery_life_follows_the_paper() {
-        // Table 6.2: 51.42 mJ in each 30.72 s lasts 230 days.
-        assert_eq!(EnergyModel::default().battery_days(51.42 / 30.72).round(), 230.0);
+        // Table 6.2 of the paper: a node that uses 51.42 mJ in each 30.72 s lasts 230 days.
+        assert_eq!(
+            EnergyModel::default().battery_days(51.42 / 30.72).round(),
+            230.0
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Faults, which may repeat and overlap, as a plain sequence of things going down and coming up.
+//! Turns a scenario's faults, which may repeat and overlap, into one sequence of events in order of
+//! time.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,36 +7,47 @@ use micros::Instant;
 
 use super::flash::StuckBit;
 
+/// The part of a simulated network that a fault affects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
+    /// The radio channel, which is jammed while it is down.
     Air,
+    /// Every wired link.
     Wire,
     Forwarder,
     Sink,
+    /// The gateway with this index in the scenario.
     Gateway(usize),
+    /// The node with this index in the scenario.
     Node(usize),
 }
 
+/// What happens to a component. Events at the same time take effect in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FaultEvent {
+    /// The component loses power or stops working.
     Down,
-    /// The board, which is down, is swapped for a blank one.
+    /// The board, which is down, is replaced with a blank one.
     Replaced,
-    /// The node, which is down, gets other names or another format.
+    /// The node, which is down, gets another name, stream name or format.
     Renamed,
+    /// The component starts, or starts again.
     Up,
-    /// The node's key is shut out of the site, whether the node is up or down.
+    /// The site revokes the board's key, whether the board is up or down.
     Revoked,
     /// A bit of the board's flash becomes stuck, whether the board is up or down.
     StuckBit(StuckBit),
 }
 
+/// The fault events that are still to come, earliest first.
 #[derive(Clone, Debug, Default)]
 pub struct FaultTimeline(VecDeque<(Instant, FaultEvent, Component)>);
 
 impl FaultTimeline {
-    /// Boards are down until their first [`Change::Up`]; every other part starts up. A part is
-    /// down while any fault holds it down.
+    /// Sorts the events, and merges the outages of a component that overlap.
+    ///
+    /// A board is down until its first [`FaultEvent::Up`], and every other component starts up. A
+    /// component stays down for as long as any fault holds it down.
     pub fn new(mut changes: Vec<(Instant, FaultEvent, Component)>) -> Self {
         changes.sort();
         let mut holds = BTreeMap::new();
@@ -44,27 +56,32 @@ impl FaultTimeline {
             let holds = holds.entry(part).or_insert(u32::from(is_board));
             match change {
                 FaultEvent::Down => std::mem::replace(holds, *holds + 1) == 0,
-                FaultEvent::Replaced | FaultEvent::Renamed | FaultEvent::Revoked | FaultEvent::StuckBit(_) => true,
+                FaultEvent::Replaced
+                | FaultEvent::Renamed
+                | FaultEvent::Revoked
+                | FaultEvent::StuckBit(_) => true,
                 FaultEvent::Up => std::mem::replace(holds, *holds - 1) == 1,
             }
         });
         Self(changes.into())
     }
 
-    /// Whether they include a revocation.
+    /// Returns whether any event revokes a key.
     pub fn has_revocation(&self) -> bool {
         (self.0.iter()).any(|(_, change, _)| *change == FaultEvent::Revoked)
     }
 
-    /// Whether any of them concerns what a board keeps in its flash.
+    /// Returns whether any event concerns what a board stores in flash.
     pub fn needs_flash(&self) -> bool {
-        (self.0.iter()).any(|(_, change, _)| matches!(change, FaultEvent::Renamed | FaultEvent::StuckBit(_)))
+        (self.0.iter())
+            .any(|(_, change, _)| matches!(change, FaultEvent::Renamed | FaultEvent::StuckBit(_)))
     }
 
     pub fn next_at(&self) -> Instant {
         self.0.front().map_or(Instant::NEVER, |(at, ..)| *at)
     }
 
+    /// Takes the next event if it is due.
     pub fn pop(&mut self, now: Instant) -> Option<(Component, FaultEvent)> {
         self.0
             .pop_front_if(|(at, ..)| *at <= now)

@@ -1,5 +1,5 @@
-//! NOR flash: writes only clear bits, everything takes time, and a power cut tears what runs.
-//! A bit can also become stuck.
+//! Models NOR flash: a write only clears bits, every operation takes time, and a power cut leaves
+//! the running operation half done. A fault can also make a bit stuck.
 
 use std::collections::VecDeque;
 
@@ -12,30 +12,31 @@ use super::random::Random;
 
 const ERASED: u8 = 0xFF;
 
-/// The shortest part of an erase that is worth starting.
+/// The shortest slice of an erase that is worth starting.
 const MIN_ERASE_SLICE: Duration = Duration::from_millis(2);
 
-/// A bit that goes bad after its write lies in one of this many latest writes.
+/// A bit that becomes stuck after its write is chosen from this many of the latest writes.
 const RECENT_WRITES: usize = 64;
 
-/// When a bit becomes stuck. It then reads as the opposite of what was written, and stays so through
-/// every erase.
+/// When a bit becomes stuck. The bit then reads as the opposite of what was written, and keeps that
+/// value through every erase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StuckBit {
-    /// After a recent write has been read back.
+    /// The bit belongs to a recent write, which has already been read back.
     AfterWrite,
-    /// Before the next write.
+    /// The bit belongs to the next write, so reading that write back reveals the fault.
     BeforeWrite,
 }
 
 #[derive(Default)]
 struct Page {
-    /// Empty while the page is erased, so that unused flash costs no memory.
+    /// The page's content. It is empty while the page is erased, so that unused flash costs no
+    /// memory.
     bytes: Vec<u8>,
     erases: u32,
-    /// The offsets of words that a power cut tore, which may be written once more.
+    /// The offsets of the words whose write a power cut interrupted. Each may be written once more.
     torn: Vec<u32>,
-    /// Each stuck bit's place, counted in bits, and the value that it reads as.
+    /// The position of each stuck bit in the page, counted in bits, and the value that it reads as.
     stuck: Vec<(u32, bool)>,
 }
 
@@ -44,44 +45,61 @@ enum Operation {
     Erase { page: u32 },
 }
 
+/// An operation that the chip has accepted and not yet finished.
 struct Job {
     operation: Operation,
-    /// Work still to do, not counting the running slice.
+    /// The time that the operation still needs after the running slice.
     remaining: Duration,
+    /// The period in which the chip is working on the operation, or `None` while the operation is
+    /// paused.
     slice: Option<std::ops::Range<Instant>>,
 }
 
-/// What a chip has been through.
+/// Counts the wear and the faults of flash.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct FlashWear {
+    /// Words written.
     pub words: u64,
+    /// Page erases.
     pub erases: u64,
-    /// Erases of the page that was erased most.
+    /// The number of erases of the page that was erased most often.
     pub worst_page: u32,
     /// Writes and erases that a power cut interrupted.
     pub torn: u64,
-    /// Words programmed twice between erases, which the stack must do only to finish a torn one.
+    /// Words that were written twice between erases. The stack may write a word again only to
+    /// finish an interrupted write, which is not counted.
     pub overwritten: u64,
+    /// Bits that faults have made stuck.
     pub stuck_bits: u64,
 }
 
+/// A flash chip, which performs one operation at a time.
+///
+/// The owner calls [`Self::accept`], then [`Self::resume`] whenever the chip may work, and
+/// [`Self::finish`] at [`Self::next_at`].
 pub struct FlashChip {
     pages: Vec<Page>,
     word_time: Duration,
     erase_time: Duration,
     job: Option<Job>,
-    /// Bits become stuck only in the first so many pages, which are the journal's.
+    /// The number of pages at the start of the chip that hold the journal. Only their bits become
+    /// stuck.
     journal_pages: u32,
-    /// The offset and length of the latest writes there that no bad bit has hit.
+    /// The offset and length of the latest writes to the journal that have no stuck bit yet. When
+    /// the list is full, the oldest entry is dropped.
     recent: VecDeque<(u32, u32)>,
-    /// A random number that chooses a bit, if the next write there is to fail.
+    /// If the next write to the journal is to get a stuck bit, the random number that chooses the
+    /// bit.
     pending_stuck_bit: Option<u64>,
     pub wear: FlashWear,
+    /// The total time spent writing and erasing.
     pub busy: Duration,
 }
 
 impl FlashChip {
+    /// Creates an erased chip of `pages` pages, of which the first `journal_pages` hold the
+    /// journal.
     pub fn new((pages, journal_pages): (u32, u32), energy: &EnergyModel) -> Self {
         Self {
             pages: (0..pages).map(|_| Page::default()).collect(),
@@ -96,14 +114,15 @@ impl FlashChip {
         }
     }
 
-    /// Swaps the chip for a new one.
+    /// Replaces the chip with an erased one. The wear counters carry on.
     pub fn replace_with_blank(&mut self) {
         self.pages.fill_with(Page::default);
         self.recent.clear();
         self.pending_stuck_bit = None;
     }
 
-    /// Makes one bit of the journal stuck. No write gets more than one.
+    /// Makes one bit of the journal stuck. No write gets more than one stuck bit. If there is no
+    /// recent write to choose from, the next write gets the bit.
     pub fn inject_stuck_bit(&mut self, bit: StuckBit, random: &mut Random) {
         let choice = random.bits() as usize % self.recent.len().max(1);
         match (bit == StuckBit::AfterWrite).then(|| self.recent.remove(choice)) {
@@ -112,6 +131,7 @@ impl FlashChip {
         }
     }
 
+    /// Makes the bit of a write that `random` chooses read as its opposite from now on.
     fn stick(&mut self, (offset, length): (u32, u32), random: u64) {
         let page = &mut self.pages[(offset / PAGE_SIZE) as usize];
         let bit = offset % PAGE_SIZE * 8 + (random % u64::from(length * 8)) as u32;
@@ -124,6 +144,7 @@ impl FlashChip {
         self.job.is_none()
     }
 
+    /// Takes an operation, which starts at the next [`Self::resume`]. The chip must be idle.
     pub fn accept(&mut self, op: FlashOp<'_>) {
         let (change, left) = match op {
             FlashOp::Write { offset, bytes } => {
@@ -145,8 +166,11 @@ impl FlashChip {
         });
     }
 
-    /// Goes on with the accepted job. An erase halts the processor, so it runs only as far as
-    /// `may_stall_until`; a write leaves gaps between its words and runs at once.
+    /// Starts or continues the accepted operation.
+    ///
+    /// An erase halts the processor, so it runs in slices, and this slice ends by
+    /// `may_stall_until`. A write lets the processor run between its words, so it is done in one
+    /// piece.
     pub fn resume(&mut self, now: Instant, may_stall_until: Instant) {
         let Some(job) = self.job.as_mut().filter(|job| job.slice.is_none()) else {
             return;
@@ -160,7 +184,7 @@ impl FlashChip {
         job.slice = Some(now..now + length);
     }
 
-    /// When the running slice ends.
+    /// Returns when the running slice ends.
     pub fn next_at(&self) -> Instant {
         self.job
             .as_ref()
@@ -168,6 +192,7 @@ impl FlashChip {
             .map_or(Instant::NEVER, |slice| slice.end)
     }
 
+    /// Returns whether an erase is running, which halts the processor.
     pub fn stalls_processor(&self) -> bool {
         matches!(
             self.job,
@@ -179,7 +204,7 @@ impl FlashChip {
         )
     }
 
-    /// Ends a slice whose time has come, and says whether that finished the job.
+    /// Ends the running slice if its time is up. Returns whether that completed the operation.
     pub fn finish(&mut self, now: Instant) -> bool {
         let Some(slice) = self
             .job
@@ -204,8 +229,11 @@ impl FlashChip {
         true
     }
 
-    /// Leaves the job as far as it had come. Of a write, the words before the running one are
-    /// programmed and that one in part; an erase has set a share of the page's bits.
+    /// Abandons the operation, as a power cut does.
+    ///
+    /// An interrupted write has programmed the words before the running word, and some bits of that
+    /// word. An interrupted erase has set a share of the page's bits, in proportion to its
+    /// progress.
     pub fn cut_power(&mut self, now: Instant, random: &mut Random) {
         let Some(job) = self.job.take() else {
             return;
@@ -236,6 +264,8 @@ impl FlashChip {
         }
     }
 
+    /// Gives a write to the journal the pending stuck bit, or else remembers the write as a
+    /// candidate for a later one.
     fn note_write(&mut self, write: (u32, u32)) {
         if write.0 / PAGE_SIZE >= self.journal_pages {
             return;
@@ -249,6 +279,7 @@ impl FlashChip {
         self.recent.push_back(write);
     }
 
+    /// Counts an erase of the page, and returns the page's bytes for the caller to erase.
     fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
         self.recent.retain(|(offset, _)| offset / PAGE_SIZE != page);
         let page = &mut self.pages[page as usize];
@@ -259,6 +290,7 @@ impl FlashChip {
         &mut page.bytes
     }
 
+    /// Clears the bits that are zero in `bytes`, and counts the words written.
     fn program(&mut self, offset: u32, bytes: &[u8]) {
         let Page {
             bytes: page, torn, ..
@@ -278,6 +310,7 @@ impl FlashChip {
     }
 }
 
+/// Sets each bit with the given probability.
 fn set_bits(bytes: &mut [u8], probability: f64, random: &mut Random) {
     for byte in bytes {
         (0..8).for_each(|bit| *byte |= u8::from(random.chance(probability)) << bit);

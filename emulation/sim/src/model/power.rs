@@ -1,13 +1,14 @@
-//! A board's power switch, and the wake-ups of its processor.
+//! Models a board's power switch, and counts the wake-ups of its processor.
 
 use micros::{Duration, Instant};
 
 use super::energy::Usage;
 
+/// Tracks how long a board has been powered and how often its processor has woken.
 #[derive(Default)]
 pub struct PowerSupply {
     on_since: Option<Instant>,
-    /// In earlier boots.
+    /// The powered time before `on_since`.
     powered: Duration,
     last_wake_up: Option<Instant>,
     wake_ups: u64,
@@ -19,12 +20,12 @@ impl PowerSupply {
         self.on_since = is_on.then_some(now);
     }
 
-    /// All that the processor does at one instant is one wake-up.
+    /// Counts a wake-up. All the work that the processor does at one instant counts as one wake-up.
     pub fn wake(&mut self, at: Instant) {
         self.wake_ups += u64::from(self.last_wake_up.replace(at) != Some(at));
     }
 
-    /// Completes the usage of the board's radio.
+    /// Adds the elapsed time, the powered time and the wake-ups to the usage of the board's radio.
     pub fn usage(&self, now: Instant, radio: Usage) -> Usage {
         Usage {
             elapsed: now - Instant::ZERO,

@@ -1,4 +1,4 @@
-//! Public-key work, and how long it would keep a board's processor awake.
+//! Measures how long public-key operations would keep a board's processor awake.
 
 use std::cell::Cell;
 
@@ -8,7 +8,10 @@ use trust::{Crypto, PublicKey, SecretKey, Signature, SoftwareCrypto};
 
 use super::energy::CryptoTimes;
 
-/// The time counts towards energy, and delays nothing: on a board the radio pre-empts this work.
+/// Performs real cryptography, and adds up the time that a board would need for it.
+///
+/// The time counts towards energy but delays nothing, because on a board the radio pre-empts this
+/// work.
 pub struct TimedCrypto {
     times: CryptoTimes,
     busy: Cell<Duration>,
@@ -22,10 +25,12 @@ impl TimedCrypto {
         }
     }
 
+    /// Returns the total time of the operations so far.
     pub fn busy(&self) -> Duration {
         self.busy.get()
     }
 
+    /// Adds the time of one operation, and returns the implementation that performs it.
     fn spend(&self, time: Duration) -> SoftwareCrypto {
         self.busy.update(|busy| busy + time);
         SoftwareCrypto
@@ -37,7 +42,7 @@ impl Crypto for TimedCrypto {
         self.spend(self.times.public_key).public_key(secret)
     }
 
-    /// Only a gateway does this, and its energy is not modelled.
+    /// Costs no time: only a gateway decompresses keys, and a gateway's energy is not modelled.
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
         SoftwareCrypto.decompress(key)
     }

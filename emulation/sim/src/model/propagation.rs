@@ -1,4 +1,5 @@
-//! How strong one radio is at another, and what a receiver can make of that.
+//! Models path loss: how strongly one radio arrives at another, and whether that is enough for
+//! reception.
 
 use std::f64::consts::TAU;
 
@@ -6,26 +7,31 @@ use dsme_lora::radio::LinkQuality;
 
 use super::random::Random;
 
-/// Thermal noise in 125 kHz plus a 6 dB noise figure.
+/// The noise floor: thermal noise in 125 kHz plus a noise figure of 6 dB.
 const NOISE_DBM: f64 = -117.0;
 
-/// The SX1276 reports no better ratio however strong the signal.
+/// The highest signal-to-noise ratio that the SX1276 reports, however strong the signal is.
 const MAX_SNR_DB: f64 = 10.0;
 
-/// The SX1276 at 125 kHz, from SF7 to SF12.
+/// The sensitivity of the SX1276 at 125 kHz, from SF7 to SF12.
 const SENSITIVITY_DBM: [f64; 6] = [-123.0, -126.0, -129.0, -132.0, -133.0, -136.0];
 
+/// The parameters of the radio channel, from a scenario's `[radio]` table. Path loss follows the
+/// log-distance model.
 #[derive(Clone, Copy, Debug)]
 pub struct Propagation {
-    /// The chance that a receiver misses a frame that it could have heard.
+    /// The probability that a receiver misses a frame that it could have received.
     pub loss: f64,
+    /// The transmit power of every node and gateway.
     pub tx_power_dbm: f64,
-    /// Overrides the figure of the spreading factor.
+    /// If given, replaces the sensitivity that belongs to the spreading factor.
     pub sensitivity_dbm: Option<f64>,
-    /// A frame survives an overlap if it is this much stronger. `None`: it never does.
+    /// A frame survives an overlapping frame if it is at least this much stronger. With `None`,
+    /// every overlap destroys it.
     pub capture_db: Option<f64>,
-    /// At 1 km.
+    /// The path loss at a distance of 1 km.
     pub path_loss_db: f64,
+    /// The path loss grows by ten times this many dB with each tenfold distance.
     pub path_loss_exponent: f64,
 }
 
@@ -42,12 +48,12 @@ impl Default for Propagation {
     }
 }
 
-/// Metres east and north of the gateway.
+/// A position on the site, in metres east and north of the origin.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Position(pub f64, pub f64);
 
 impl Position {
-    /// A point drawn evenly from the ring between two distances.
+    /// Draws a position uniformly from the ring between two distances from the origin.
     pub fn in_ring([nearest, farthest]: [f64; 2], random: &mut Random) -> Self {
         let distance = random
             .between(nearest * nearest, farthest * farthest)
@@ -58,18 +64,20 @@ impl Position {
 }
 
 impl Propagation {
+    /// Returns the power that a receiver at `to` gets from a transmitter at `from`.
     pub fn power_dbm(&self, from: Position, to: Position) -> f64 {
         let square_metres = ((from.0 - to.0).powi(2) + (from.1 - to.1).powi(2)).max(1.0);
         let decades = (square_metres / 1e6).log10() / 2.0;
         self.tx_power_dbm - self.path_loss_db - 10.0 * self.path_loss_exponent * decades
     }
 
+    /// Returns whether a signal of this power reaches the receiver's sensitivity.
     pub fn is_audible(&self, power_dbm: f64, spreading_factor: u8) -> bool {
         power_dbm >= self.sensitivity_at(spreading_factor)
     }
 
-    /// How many dB a frame from `from` has to spare at the best placed of `receivers`. Below zero,
-    /// none of them hears it.
+    /// Returns the link margin in dB of a transmitter at `from` at the best placed of `receivers`.
+    /// If it is negative, none of them can receive the transmitter.
     pub fn margin_db(&self, from: Position, receivers: &[Position], spreading_factor: u8) -> f64 {
         let powers = receivers.iter().map(|&to| self.power_dbm(from, to));
         powers.fold(f64::NEG_INFINITY, f64::max) - self.sensitivity_at(spreading_factor)
@@ -81,6 +89,7 @@ impl Propagation {
     }
 }
 
+/// Returns the RSSI and the SNR that a receiver reports for a signal of this power.
 pub fn quality(power_dbm: f64) -> LinkQuality {
     LinkQuality {
         rssi_dbm: power_dbm.round() as i16,

@@ -1,4 +1,5 @@
-//! What a simulated node measures with.
+//! Provides the sensors that a user can give to simulated nodes: recorded values, or the user's own
+//! code.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,9 +7,10 @@ use std::sync::Arc;
 use icn_dsme::Format;
 use lora_icn_node::{Sensor, SensorError};
 
+/// A sensor of any type.
 pub type AnySensor = Box<dyn Sensor + Send>;
 
-/// Makes a user's sensor for the node of that name.
+/// Makes the user's own sensor for a node, given the node's name.
 #[derive(Clone)]
 pub struct SensorFactory(pub Arc<MakeSensor>);
 
@@ -20,16 +22,18 @@ impl fmt::Debug for SensorFactory {
     }
 }
 
-/// At least one value. None stands for a sample that fails.
+/// A column of values from a CSV file, ready to be replayed.
 #[derive(Debug)]
 pub struct Recording {
     pub format: Format,
+    /// The values in the units of `format`. There is at least one, and `None` stands for a sample
+    /// that fails.
     pub values: Vec<Option<i64>>,
-    /// Whether the file had more decimals than the values have room for.
+    /// Whether the file had more decimals than fit in the node's payload.
     pub is_rounded: bool,
 }
 
-/// Gives a recording's values in turn, and starts over after the last.
+/// A sensor that returns the values of a recording in turn, and starts over after the last.
 pub struct RecordedSensor {
     recording: Arc<Recording>,
     next: usize,
@@ -54,7 +58,8 @@ impl Sensor for RecordedSensor {
     }
 }
 
-/// The value that a sensor gives, in at most `size` bytes.
+/// Takes one value of at most `size` bytes from the sensor. A sensor that reports a longer value
+/// has failed.
 pub fn sample(sensor: &mut dyn Sensor, size: usize) -> Result<Vec<u8>, SensorError> {
     let mut value = vec![0; size];
     let length = sensor.sample(&mut value)?;

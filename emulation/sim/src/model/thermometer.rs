@@ -1,15 +1,19 @@
-//! The values that simulated nodes measure.
+//! Provides the default sensor of a simulated node.
 
 use icn_dsme::{Format, Kind};
 use lora_icn_node::{Sensor, SensorError};
 
 use super::random::Random;
 
-/// A temperature that wanders about a level of its own, as a signed big-endian integer. Its low
-/// digits are noise, so that a reading delivered under the wrong name shows. A payload too long
-/// for an integer is all noise.
+/// A sensor whose temperature wanders around a level of its own.
+///
+/// A value is a signed big-endian integer. Its low digits are noise, so that a reading which is
+/// delivered under the wrong name is noticed. A payload that is too long for an integer is all
+/// noise.
 pub struct Thermometer {
+    /// The length of a value in bytes.
     size: usize,
+    /// The temperature in °C that `celsius` keeps returning to.
     level: f64,
     celsius: f64,
     random: Random,
@@ -26,7 +30,8 @@ impl Thermometer {
         }
     }
 
-    /// The power of ten that turns a value into degrees Celsius, if values are numbers.
+    /// Returns the power of ten that turns a value into °C, or `None` if the values are not
+    /// numbers.
     fn scale(&self) -> Option<i8> {
         match self.size {
             1 => Some(0),
@@ -36,6 +41,7 @@ impl Thermometer {
         }
     }
 
+    /// Returns the next value.
     pub fn measure(&mut self) -> Vec<u8> {
         let Some(scale) = self.scale() else {
             return (0..self.size).map(|_| self.random.bits() as u8).collect();

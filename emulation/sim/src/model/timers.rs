@@ -1,14 +1,16 @@
-//! One deadline for each of a fixed number of owners.
+//! Provides a priority queue with one deadline for each of a number of owners.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use micros::Instant;
 
-/// Deadlines that tie come out in the order of their owners, so runs repeat exactly.
+/// The deadlines of owners that are numbered from 0. Equal deadlines expire in the order of their
+/// owners' numbers, so that runs are repeatable.
 pub struct Timers {
+    /// Each owner's current deadline.
     due: Vec<Instant>,
-    /// Holds replaced deadlines too, which are skipped when they reach the top.
+    /// Also holds deadlines that have been replaced, which are skipped when they reach the top.
     heap: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 
@@ -31,11 +33,12 @@ impl Timers {
         }
     }
 
-    /// Brings the owner's deadline forward to `at`, unless it is earlier already.
+    /// Moves the owner's deadline to `at`, unless the deadline is already earlier.
     pub fn bring_forward(&mut self, owner: usize, at: Instant) {
         self.set(owner, at.min(self.due[owner]));
     }
 
+    /// Returns the earliest deadline.
     pub fn next_at(&mut self) -> Instant {
         while let Some(&Reverse((at, owner))) = self.heap.peek() {
             if self.due[owner] == at {
@@ -46,7 +49,7 @@ impl Timers {
         Instant::NEVER
     }
 
-    /// Takes an owner whose deadline has come.
+    /// Cancels the earliest deadline if it is due, and returns its owner.
     pub fn pop(&mut self, now: Instant) -> Option<usize> {
         if self.next_at() > now {
             return None;

@@ -1,23 +1,29 @@
-//! When readings fall due.
+//! Generates the times at which a node's readings fall due.
 
 use micros::{Duration, Instant};
 
 use super::random::Random;
 
+/// The timing of one node's readings.
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
+    /// The mean time between two readings.
     pub interval: Duration,
-    /// Each reading is moved by up to this much, either way, without moving the later ones.
+    /// Each reading is moved by up to this much, earlier or later, without moving the following
+    /// readings.
     pub jitter: Duration,
-    /// Gaps are exponential, with `interval` as their mean.
+    /// Whether the gaps are drawn from an exponential distribution, which makes the readings a
+    /// Poisson process.
     pub exponential: bool,
 }
 
+/// The sequence of times that a [`Traffic`] describes.
 pub struct Arrivals {
     traffic: Traffic,
     random: Random,
-    /// Of the last reading, before jitter.
+    /// The time of the last reading before jitter was added.
     nominal: Instant,
+    /// The time of the last reading. No later reading is moved before it.
     last: Instant,
 }
 
@@ -31,19 +37,21 @@ impl Arrivals {
         }
     }
 
-    /// Counts intervals from `now`, and gives the end of the first.
+    /// Starts counting intervals at `now`, and returns the time of the first reading, one interval
+    /// later.
     pub fn start(&mut self, now: Instant) -> Instant {
         (self.nominal, self.last) = (now, now);
         self.next()
     }
 
-    /// Starts at a random point of the first interval, and gives that point.
+    /// Starts at a random point of the interval that begins at `now`, and returns that point.
     pub fn start_anywhere(&mut self, now: Instant) -> Instant {
         self.nominal = now + self.random.up_to(self.traffic.interval);
         self.last = self.nominal;
         self.last
     }
 
+    /// Returns the time of the next reading.
     pub fn next(&mut self) -> Instant {
         let Traffic {
             interval,

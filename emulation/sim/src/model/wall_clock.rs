@@ -1,33 +1,34 @@
-//! The time of day on a host, which is true until somebody sets it wrong.
+//! Models the time of day on a host, which is correct unless a fault steps the clock.
 
 use micros::Instant;
 
-/// Every run starts at 2026-01-01 00:00 UTC.
+/// The time at which every run starts, 2026-01-01 00:00 UTC, in microseconds since 1970.
 const START_UTC_MICROS: u64 = 1_767_225_600_000_000;
 
-/// The true time of day, in microseconds since 1970.
+/// Returns the true time of day in microseconds since 1970.
 pub fn true_utc(at: Instant) -> u64 {
     START_UTC_MICROS + at.as_micros()
 }
 
-/// A host's clock. Its steps change the time of day, and leave the host's timers alone.
+/// A host's clock. A step changes the time of day, and does not affect the host's timers.
 #[derive(Clone, Debug, Default)]
 pub struct WallClock {
-    /// Each step's time, and the clock's error in microseconds from then on, in order of time.
+    /// The time of each step and the clock's error in microseconds from then on, in order of time.
     errors: Vec<(Instant, i64)>,
 }
 
-/// The clocks of the hosts that tell the time to a site.
+/// The clocks of the two hosts whose time of day matters to a site.
 #[derive(Clone, Debug, Default)]
 pub struct WallClocks {
-    /// Gateways learn the time from it, and it dates arrivals.
+    /// The clock from which gateways get the time, and which timestamps the arrival of readings.
     pub collector: WallClock,
-    /// Commands and updates are given by it.
+    /// The clock from which commands take their sequence numbers and files their dates.
     pub operator: WallClock,
 }
 
 impl WallClock {
-    /// Each step is its time and the microseconds by which the clock jumps ahead.
+    /// Creates a clock from its steps. Each step is a time, and the microseconds by which the clock
+    /// jumps ahead then.
     pub fn new(mut steps: Vec<(Instant, i64)>) -> Self {
         steps.sort_unstable();
         let mut error = 0i64;
@@ -38,12 +39,12 @@ impl WallClock {
         Self { errors: steps }
     }
 
-    /// What the clock shows, in microseconds since 1970.
+    /// Returns what the clock shows, in microseconds since 1970.
     pub fn utc(&self, now: Instant) -> u64 {
         true_utc(now).saturating_add_signed(self.error(now))
     }
 
-    /// Every error, in microseconds, that the clock has at some time from `from` to `to`.
+    /// Returns every error, in microseconds, that the clock has at some time from `from` to `to`.
     pub fn errors(&self, from: Instant, to: Instant) -> impl Iterator<Item = i64> {
         let later = &self.errors[self.steps_until(from)..self.steps_until(to.max(from))];
         std::iter::once(self.error(from)).chain(later.iter().map(|&(_, error)| error))

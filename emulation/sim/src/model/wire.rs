@@ -1,4 +1,4 @@
-//! One direction of a wired link or of a serial line.
+//! Models one direction of a wired link, and one direction of a gateway's serial line.
 
 use std::collections::VecDeque;
 
@@ -6,13 +6,16 @@ use micros::{Duration, Instant};
 
 use super::random::Random;
 
+/// The properties of each wired link, from a scenario's `[wire]` table.
 #[derive(Clone, Copy, Debug)]
 pub struct WireConfig {
+    /// The one-way delay.
     pub delay: Duration,
+    /// The probability that a packet is lost.
     pub loss: f64,
 }
 
-/// Items on their way, which arrive in the order in which they left.
+/// Items in transit with their arrival times. They arrive in the order in which they were sent.
 struct InFlight<T>(VecDeque<(Instant, T)>);
 
 impl<T> InFlight<T> {
@@ -27,6 +30,7 @@ impl<T> InFlight<T> {
     }
 }
 
+/// One direction of a wired link, with a constant delay, random loss and unlimited capacity.
 pub struct Wire<T = Vec<u8>> {
     config: WireConfig,
     random: Random,
@@ -44,13 +48,14 @@ impl<T> Wire<T> {
         }
     }
 
+    /// Sends an item, which is lost if the wire is down or by chance.
     pub fn send(&mut self, now: Instant, item: T) {
         if self.is_up && !self.random.chance(self.config.loss) {
             self.in_flight.0.push_back((now + self.config.delay, item));
         }
     }
 
-    /// A wire that goes down loses what is on it.
+    /// Connects or cuts the wire. Cutting it loses the items in flight.
     pub fn set_up(&mut self, is_up: bool) {
         self.is_up = is_up;
         self.in_flight.0.retain(|_| is_up);
@@ -60,32 +65,36 @@ impl<T> Wire<T> {
         self.in_flight.next_at()
     }
 
+    /// Takes an item that has arrived by `now`.
     pub fn pop(&mut self, now: Instant) -> Option<T> {
         self.in_flight.pop(now)
     }
 }
 
+/// The properties of a gateway's serial line.
 #[derive(Clone, Copy, Debug)]
 pub struct SerialConfig {
-    /// `None`: the line takes no time.
+    /// The speed in bits per second. With `None` the line takes no time and never refuses a packet.
     pub baud: Option<u32>,
-    /// Bytes that may wait at the sending end.
+    /// The number of bytes that may wait at the sending end.
     pub queue: usize,
 }
 
-/// A serial line that carries packets as ethos does. A packet that does not fit the queue is
-/// refused and counted.
+/// One direction of a serial line that carries packets in ethos frames. A packet that does not fit
+/// in the queue is refused and counted.
 pub struct SerialLine {
     config: SerialConfig,
+    /// The framed length in bytes of the packets that have not been taken yet.
     queued: usize,
     in_flight: InFlight<Vec<u8>>,
+    /// The number of packets that were refused.
     pub refused: u64,
 }
 
 impl SerialLine {
-    /// Two delimiters, the Ethernet header and the CRC-32.
+    /// The bytes that ethos adds to a packet: two delimiters, the Ethernet header and the CRC-32.
     const FRAMING: usize = 2 + 14 + 4;
-    /// 8N1.
+    /// A start bit, eight data bits and a stop bit (8N1).
     const BITS_PER_BYTE: u64 = 10;
 
     pub fn new(serial: SerialConfig) -> Self {
@@ -97,6 +106,8 @@ impl SerialLine {
         }
     }
 
+    /// Returns a packet's length on the line. A byte that equals the delimiter or the escape byte
+    /// takes two.
     fn framed_len(packet: &[u8]) -> usize {
         let escapes = packet
             .iter()
@@ -105,6 +116,7 @@ impl SerialLine {
         Self::FRAMING + packet.len() + escapes
     }
 
+    /// Queues a packet, and returns whether there was room for it.
     pub fn send(&mut self, now: Instant, packet: &[u8]) -> bool {
         let length = Self::framed_len(packet);
         let mut end = self.in_flight.0.back().map_or(now, |(at, _)| now.max(*at));
@@ -120,6 +132,7 @@ impl SerialLine {
         true
     }
 
+    /// Drops every packet on the line.
     pub fn clear(&mut self) {
         self.in_flight.0.clear();
         self.queued = 0;
@@ -129,6 +142,7 @@ impl SerialLine {
         self.in_flight.next_at()
     }
 
+    /// Takes a packet that has arrived by `now`.
     pub fn pop(&mut self, now: Instant) -> Option<Vec<u8>> {
         self.in_flight
             .pop(now)
@@ -160,7 +174,7 @@ mod tests {
             baud: Some(115_200),
             queue: 600,
         });
-        // 288 bytes on the line, which take 25 ms.
+        // The packet takes 288 bytes on the line, which is 25 ms.
         let packet = [0x7E; 134];
         assert_eq!(
             [(); 3].map(|()| line.send(Instant::ZERO, &packet)),

@@ -1,24 +1,29 @@
-//! What a simulated node runs besides the core: the firmware's methods, and its bootloader.
+//! Stands in for what a node's firmware adds to the core: the methods that commands call, and the
+//! bootloader.
 
 use control::image::{Header, STOCK_BOARD, STOCK_PRODUCT};
 use journal::flash::{Flash, PAGE_SIZE};
-use lora_icn_node::{CallError, FLASH_PAGES, RunningFirmware, TargetMismatch, Target};
+use lora_icn_node::{CallError, FLASH_PAGES, RunningFirmware, Target, TargetMismatch};
 use ndn::NameBuf;
 
-/// The version that a node is flashed with.
+/// The firmware version that every node starts with.
 const FIRST_VERSION: u32 = 1;
 
-/// What a restart loses.
+/// The methods `led`, `fetch` and `fetched`, with the state that they lose at a restart.
 #[derive(Default)]
 pub struct Methods {
     led: bool,
-    /// To be fetched once the core has been polled.
+    /// The name that `fetch` was called with. The board starts the fetch after it has polled the
+    /// core.
     pub pending_fetch: Option<NameBuf>,
+    /// Whether a fetch that `fetch` started is in progress.
     pub is_fetching: bool,
+    /// The content of the last fetch, which `fetched` returns.
     pub fetched: Option<Vec<u8>>,
 }
 
 impl Methods {
+    /// Runs a method, writes as much of its answer as fits into `result`, and returns that length.
     pub fn call(
         &mut self,
         method: &str,
@@ -39,7 +44,8 @@ impl Methods {
                 let name = str::from_utf8(argument)
                     .ok()
                     .and_then(|name| name.parse().ok());
-                (self.pending_fetch, self.fetched) = (Some(name.ok_or(CallError::BadArgument)?), None);
+                (self.pending_fetch, self.fetched) =
+                    (Some(name.ok_or(CallError::BadArgument)?), None);
                 b""
             }
             ("fetched", b"") => self.fetched.as_ref().ok_or(CallError::Failed)?,
@@ -52,15 +58,19 @@ impl Methods {
     }
 }
 
-/// Swaps images at a start, as `embassy-boot` does. It keeps only their versions.
+/// A bootloader that swaps images at a start, as `embassy-boot` does. It stores only the images'
+/// versions.
 pub struct Bootloader {
+    /// The version of the running image.
     running: u32,
-    /// The image for the next start, and its length.
+    /// The version and length of the image that the next start swaps in.
     next: Option<(u32, u32)>,
+    /// Whether the running image is swapped out again unless it is confirmed.
     is_on_trial: bool,
 }
 
 impl Bootloader {
+    /// The state of a newly flashed board.
     pub const FLASHED: Self = Self {
         running: FIRST_VERSION,
         next: None,
@@ -74,20 +84,24 @@ impl Bootloader {
         }
     }
 
+    /// Marks an image for a trial at the next start. Returns false if the image has no header.
     pub fn try_image(&mut self, image: &[u8]) -> bool {
         self.next = Header::find(image).map(|header| (header.version, image.len() as u32));
         self.next.is_some()
     }
 
+    /// Confirms the running image, so that the next start does not roll back.
     pub fn keep(&mut self) {
         (self.next, self.is_on_trial) = (None, false);
     }
 
-    /// The pages that the next start erases and writes.
+    /// Returns the number of pages that the next start erases and writes.
     pub fn pages_to_swap(&self) -> u32 {
         self.next.map_or(0, |(_, len)| 2 * len.div_ceil(PAGE_SIZE))
     }
 
+    /// Swaps in the pending image, if there is one: a new image goes on trial, and an unconfirmed
+    /// image is rolled back.
     pub fn start(&mut self) {
         if let Some((version, len)) = self.next.take() {
             let old = std::mem::replace(&mut self.running, version);
@@ -97,8 +111,10 @@ impl Bootloader {
     }
 }
 
-/// A node that the scenario gives no product or board stands for the stock one of any release, so
-/// it also takes an image that names neither.
+/// Checks that an image was built for the node's product and board.
+///
+/// A node to which the scenario gives neither stands for the stock node of any release, so it also
+/// accepts an image that names neither.
 pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMismatch> {
     match own {
         Some(own) => own.check(offered),
@@ -107,7 +123,7 @@ pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMi
     }
 }
 
-/// The first bytes of a node's staging region.
+/// Reads the first `len` bytes of the flash region in which a node stores a downloaded object.
 pub fn read_staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
     for (page, piece) in (FLASH_PAGES..).zip(bytes.chunks_mut(PAGE_SIZE as usize)) {

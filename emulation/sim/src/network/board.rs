@@ -1,5 +1,5 @@
-//! What nodes and the gateway have in common: the hardware, and the port that runs a MAC and a
-//! core on it as the firmware does.
+//! Models the hardware that nodes and gateways have in common, and runs a MAC and a core on it in
+//! the same way as the firmware does.
 
 use dsme_lora::ExtendedAddress;
 use dsme_lora::radio::{Command, Mac, Operation, Outcome, Step};
@@ -7,7 +7,7 @@ use journal::flash::FlashOp;
 use micros::Instant;
 use trust::{SecretKey, SoftwareCrypto, sha256};
 
-use crate::model::air::{Air, RadioOutcome, Channel};
+use crate::model::air::{Air, Channel, RadioOutcome};
 use crate::model::clock::{Clock, Crystal};
 use crate::model::energy::Usage;
 use crate::model::flash::FlashChip;
@@ -16,40 +16,50 @@ use crate::model::processor::TimedCrypto;
 use crate::model::random::{Purpose, Random};
 use crate::scenario::{SITE_KEY, Scenario};
 
-/// A MAC and the core above it, from one boot until the power goes.
+/// A MAC and the node or gateway core above it, from one boot until the power goes off.
 pub trait Program {
     fn mac(&mut self) -> &mut dyn Mac;
 
-    /// Runs the core, and gives its deadline on the board's clock.
+    /// Runs the core, and returns its next deadline in the board's local time.
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant;
 
+    /// Returns the flash operation that the core is waiting for.
     fn flash_op(&self) -> Option<FlashOp<'_>>;
 
+    /// Tells the core that its flash operation has finished.
     fn flash_done(&mut self);
 }
 
+/// The hardware of a node or a gateway: radio, clock, flash, processor and power supply.
 pub struct Board {
+    /// The number of the board's radio in [`Air`].
     radio: usize,
-    /// The key that the board made at its first boot, and the address that follows from it.
+    /// The key that the board made at its first boot.
     pub secret: SecretKey,
+    /// The EUI-64 that is derived from the key.
     pub address: ExtendedAddress,
-    /// Of this board's key and of its replacements'.
+    /// The source of this board's key and of the keys of its replacements.
     key_random: Random,
     site_key: SecretKey,
     pub crypto: TimedCrypto,
     pub clock: Clock,
     pub flash: FlashChip,
+    /// The source of all other randomness on the board.
     pub random: Random,
     supply: PowerSupply,
-    /// When the MAC's sleep ends, or `None` while the radio works for it.
+    /// When the MAC's sleep ends, or `None` while the radio performs an operation for the MAC.
     mac_at: Option<Instant>,
+    /// When the core must next be polled.
     core_at: Instant,
-    /// Transmissions that the MAC asked for when their time had passed.
+    /// The number of transmissions that the MAC requested after their start time. This must stay
+    /// zero.
     pub late_commands: u64,
 }
 
+/// Generates a board's key and its address.
 fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, ExtendedAddress) {
-    // A real site's key must not certify a key that anybody can work out from the seed.
+    // A real site's key must not certify a key that anybody could derive from the seed, so the
+    // site's key is mixed in.
     let hide = |bits: u64| match sha256(&[b"simulated board", &site_key.0, &bits.to_le_bytes()]) {
         _ if *site_key == SITE_KEY => bits,
         hash => u64::from_le_bytes(std::array::from_fn(|at| hash[at])),
@@ -59,7 +69,8 @@ fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, Extend
 }
 
 impl Board {
-    /// `flash_pages` counts all pages, and those of the journal.
+    /// Creates a board that is switched off. `flash_pages` is the number of all pages, and the
+    /// number of those that hold the journal.
     pub fn new(
         scenario: &Scenario,
         radio: usize,
@@ -88,7 +99,7 @@ impl Board {
         }
     }
 
-    /// Puts a blank board in the place of this one, which is off.
+    /// Replaces the board, which must be off, with one that has erased flash and a new key.
     pub fn replace(&mut self) {
         (self.secret, self.address) = new_identity(&mut self.key_random, &self.site_key);
         self.flash.replace_with_blank();
@@ -100,17 +111,19 @@ impl Board {
         (self.mac_at, self.core_at) = (Some(now), now);
     }
 
+    /// Cuts the power, which interrupts the radio's and the flash's operations.
     pub fn switch_off(&mut self, now: Instant, air: &mut Air) {
         self.supply.switch(now, false);
         air.abort(now, self.radio);
         self.flash.cut_power(now, &mut self.random);
     }
 
-    /// Has the core run at the next [`Self::run`], since something was handed to it.
+    /// Makes the next [`Self::run`] poll the core. Call this after handing the core some input.
     pub fn wake_core(&mut self) {
         self.core_at = Instant::ZERO;
     }
 
+    /// Returns the time that the board has spent in each state so far.
     pub fn usage(&self, now: Instant, air: &Air) -> Usage {
         Usage {
             flash: self.flash.busy,
@@ -119,6 +132,7 @@ impl Board {
         }
     }
 
+    /// Reports the outcome of a radio operation to the MAC, and makes the MAC due.
     fn complete_radio(&mut self, now: Instant, ending: &RadioOutcome, mac: &mut dyn Mac) {
         let local = self.clock.local_time(now);
         let outcome = match ending {
@@ -137,7 +151,8 @@ impl Board {
         self.mac_at = Some(now);
     }
 
-    /// Does what is due, the MAC first, and says when to be called again.
+    /// Does the work that is due, the MAC's before the core's, and returns when to be called again.
+    /// `outcome` is the result of a radio operation that has just ended.
     pub fn run(
         &mut self,
         now: Instant,
@@ -188,6 +203,7 @@ impl Board {
             .min(self.mac_at.unwrap_or(Instant::NEVER))
     }
 
+    /// Polls the MAC, and starts the radio operation or the sleep that it requests.
     fn poll_mac(&mut self, now: Instant, air: &mut Air, mac: &mut dyn Mac) {
         let local = self.clock.local_time(now);
         self.mac_at = match mac.poll(local) {
@@ -208,6 +224,7 @@ impl Board {
         };
     }
 
+    /// Starts a radio operation, converting its times from the board's clock to true time.
     fn start_radio(&mut self, now: Instant, air: &mut Air, command: Command) {
         let Command {
             at,
@@ -219,7 +236,8 @@ impl Board {
         if let Operation::Receive { window } = &mut operation {
             *window = self.clock.true_time(at + *window) - start;
         }
-        // The processor sleeps between loading the radio and starting it.
+        // The processor sleeps between loading the radio and starting it, so the start is another
+        // wake-up.
         self.supply.wake(start);
         air.start(
             now,

@@ -1,9 +1,10 @@
-//! The owner of the sink: it stores each reading once, dates it, and knows what is missing.
+//! Stands in for the collector: it stores each reading once, assigns its sample time, and tracks
+//! which readings are missing.
 
 use std::collections::{BTreeMap, HashMap};
 
 use icn_dsme::{GatewayHealth, HEALTH_STREAM, Reading, Timestamp};
-use lora_icn_client::{TimeEstimator, Inventory, MissingReadings, TimeEstimate};
+use lora_icn_client::{Inventory, MissingReadings, TimeEstimate, TimeEstimator};
 use micros::Instant;
 
 use crate::report::RunLog;
@@ -11,14 +12,16 @@ use crate::report::readings::ReadingId;
 use crate::report::sample_times::AssignedTime;
 use crate::scenario::{NodeMode, Scenario};
 
-/// A delivered reading whose sample time is an estimate, which later reports can improve.
+/// A delivered reading whose sample time is an estimate, which later health reports can improve.
 struct EstimatedReading {
     id: ReadingId,
     timestamp: Option<Timestamp>,
+    /// When the reading arrived by the collector's clock, in microseconds since 1970.
     received: u64,
     estimate: TimeEstimate,
 }
 
+/// What the collector knows about one node name.
 #[derive(Default)]
 struct NodeState {
     inventory: Inventory,
@@ -26,11 +29,11 @@ struct NodeState {
     estimated: Vec<EstimatedReading>,
 }
 
-/// What it holds stands for a database, and so outlives the sink's restarts.
+/// The collector's state. It stands for a database, so it survives restarts of the sink.
 pub struct Collector {
-    /// By name, so a node that has been renamed is in it more than once.
+    /// The nodes by name. A node that has been renamed has an entry for each of its names.
     nodes: BTreeMap<String, NodeState>,
-    /// The health reports of gateways, by gateway and number.
+    /// The health reports of gateways, by gateway name and report number.
     gateway_reports: HashMap<(String, u32), Box<[u8]>>,
     next_report: u32,
 }
@@ -46,17 +49,17 @@ impl Collector {
         }
     }
 
-    /// One more than the highest number of any gateway's health report.
+    /// Returns one more than the highest number of any gateway's health report.
     pub fn next_report(&self) -> u32 {
         self.next_report
     }
 
-    /// The highest number that it holds of a node.
+    /// Returns the highest reading number that the collector holds under this node name.
     pub fn highest(&self, node: &str) -> Option<u32> {
         self.nodes.get(node)?.inventory.highest()
     }
 
-    /// Stores a pushed reading, and gives what its node should send again.
+    /// Stores a pushed reading, and returns the readings that its node should send again.
     pub fn store(
         &mut self,
         now: Instant,
@@ -72,7 +75,8 @@ impl Collector {
         let device = self.nodes.get_mut(reading.node)?;
         let is_new = device.inventory.record(reading);
         let missing = device.inventory.missing_for(reading);
-        // A pulled reading is pushed too, but it is delivered when its own consumer has it.
+        // A gateway also pushes pulled readings, but these count as delivered only when the
+        // consumer that requested them has them.
         let series = scenario.renames.series_of(reading.node, reading.stream);
         let series = series.filter(|_| scenario.nodes[node].mode == NodeMode::Push);
         match (is_new, series) {
@@ -83,6 +87,7 @@ impl Collector {
         missing
     }
 
+    /// Stores a gateway's health report, and checks that its name has not carried another value.
     fn store_gateway_report(&mut self, reading: &Reading<'_>, record: &mut RunLog) {
         let name = (reading.node.into(), reading.number);
         match self.gateway_reports.insert(name, reading.value.into()) {
@@ -92,6 +97,7 @@ impl Collector {
         self.next_report = self.next_report.max(reading.number.saturating_add(1));
     }
 
+    /// Logs a reading of `series` as delivered, and assigns its sample time.
     pub fn deliver(
         &mut self,
         now: Instant,
@@ -110,23 +116,30 @@ impl Collector {
         device.observe(reading, received);
         match (stamp, device.clock.estimate(id.1, stamp, received)) {
             (None, _) => {}
-            (Some(Timestamp::Utc(time)), None) => record.sample_times.push((id, AssignedTime::Exact(time))),
-            (_, estimate) => device.estimated.extend(estimate.map(|estimate| EstimatedReading {
-                id,
-                timestamp: stamp,
-                received,
-                estimate,
-            })),
+            (Some(Timestamp::Utc(time)), None) => {
+                record.sample_times.push((id, AssignedTime::Exact(time)))
+            }
+            (_, estimate) => device
+                .estimated
+                .extend(estimate.map(|estimate| EstimatedReading {
+                    id,
+                    timestamp: stamp,
+                    received,
+                    estimate,
+                })),
         }
     }
 
+    /// Logs the estimated sample times, which cannot improve any further.
     pub fn finish(self, record: &mut RunLog) {
         let estimated = self.nodes.into_values().flat_map(|device| device.estimated);
-        (record.sample_times).extend(estimated.map(|it| (it.id, AssignedTime::Estimated(it.estimate))));
+        (record.sample_times)
+            .extend(estimated.map(|it| (it.id, AssignedTime::Estimated(it.estimate))));
     }
 }
 
 impl NodeState {
+    /// Learns about the node's clock from a reading, and improves earlier estimates where it can.
     fn observe(&mut self, reading: &Reading<'_>, received: u64) {
         if self.clock.observe(reading, received) {
             for it in &mut self.estimated {

@@ -1,4 +1,5 @@
-//! What nodes fetch when they are the consumers: `/content/<node or all>/<n>`.
+//! Generates the content that nodes fetch when they act as consumers, under `/content/<node or
+//! all>/<n>`.
 
 use ndn::{Data, Name};
 
@@ -7,7 +8,8 @@ use crate::model::thermometer::Thermometer;
 use crate::report::readings::ReadingId;
 use crate::scenario::{NodeMode, Scenario};
 
-/// The node whose table says how long the content is. Content for all follows the first.
+/// Returns the node whose `payload` setting gives the content's length. Broadcast content follows
+/// the first node that fetches.
 fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
     match scenario.profile.mapping.broadcast_data {
         true => scenario
@@ -18,7 +20,7 @@ fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
     }
 }
 
-/// The same whenever it is asked for.
+/// Returns the content that a node fetches under a number. The result is the same on every call.
 pub fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
     let owner = owner(scenario, Some(node)).unwrap_or(node);
     let random = Random::new(
@@ -29,11 +31,12 @@ pub fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
     Thermometer::new(scenario.nodes[owner].payload.into(), random).measure()
 }
 
+/// Returns the number in the last component of a name.
 pub fn number(name: Name<'_>) -> Option<u32> {
     name.last()?.as_decimal()?.try_into().ok()
 }
 
-/// The producer's answer to an Interest.
+/// Returns the Data packet with which the producer answers an Interest for `name`.
 pub fn data(scenario: &Scenario, name: Name<'_>) -> Option<Vec<u8>> {
     let node = scenario.node_index(str::from_utf8(name.get(1)?.value).ok()?);
     let value = value(scenario, (owner(scenario, node)?, number(name)?));

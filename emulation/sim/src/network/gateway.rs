@@ -1,9 +1,11 @@
-//! The gateway's board, with the real MAC and gateway core on it, and its serial line.
+//! Runs the real MAC coordinator and gateway core on a modelled board with a serial line.
 
 use std::sync::Arc;
 
 use dsme_lora::radio::Mac;
-use dsme_lora::{Coordinator, CoordinatorConfig, CoordinatorTables, DeviceEntry, QueuedFrame, Schedule};
+use dsme_lora::{
+    Coordinator, CoordinatorConfig, CoordinatorTables, DeviceEntry, QueuedFrame, Schedule,
+};
 use icn_dsme::ResetCause;
 use journal::flash::{Flash, FlashOp};
 use lora_icn_gateway::{
@@ -20,16 +22,18 @@ use crate::report::readings::ReadingId;
 use crate::run::RunError;
 use crate::scenario::Scenario;
 
-/// What the simulator attaches to the gateway, and keeps across its boots.
+/// What the simulator attaches to a gateway. It survives the gateway's restarts.
 pub struct Probe {
     scenario: Arc<Scenario>,
-    /// To and from the host.
+    /// The serial line from the gateway to its host.
     pub up: SerialLine,
+    /// The serial line from the host to the gateway.
     pub down: SerialLine,
-    /// Readings that came in by radio.
+    /// The readings that have arrived by radio since the list was last emptied.
     pub arrivals: Vec<ReadingId>,
 }
 
+/// The platform that the gateway core runs on, for the length of one call.
 struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
@@ -68,12 +72,13 @@ impl Platform for SimPlatform<'_> {
     }
 }
 
-/// What a power cut loses.
+/// The state that a gateway loses at a power cut.
 struct Volatile {
     mac: Coordinator<'static>,
     core: Gateway<'static>,
 }
 
+/// A gateway that is switched on, in the form that [`Board::run`] takes.
 struct Running<'a>(&'a mut Volatile, &'a mut Probe);
 
 impl Program for Running<'_> {
@@ -99,19 +104,22 @@ impl Program for Running<'_> {
     }
 }
 
+/// A simulated gateway, with the operator who manages it.
 pub struct GatewayBoard {
-    /// Among the scenario's gateways.
+    /// The gateway's index in the scenario.
     index: usize,
     schedule: Schedule,
-    /// How much faster than its host's clock the gateway's runs.
+    /// How many times as fast as its host's clock the gateway's clock runs.
     speed: u32,
     pub board: Board,
     pub probe: Probe,
     pub operator: Operator,
+    /// The running software, or `None` while the gateway is off.
     volatile: Option<Box<Volatile>>,
 }
 
 impl GatewayBoard {
+    /// Creates the scenario's gateway `index`, switched off, on the radio with the number `radio`.
     pub fn new(
         scenario: Arc<Scenario>,
         (index, radio): (usize, usize),
@@ -140,6 +148,7 @@ impl GatewayBoard {
         }
     }
 
+    /// Boots the gateway from what its flash holds.
     pub fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
         let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
         board.switch_on(now);
@@ -193,6 +202,7 @@ impl GatewayBoard {
         Ok(())
     }
 
+    /// Cuts the power, which also loses the packets on the serial line.
     pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut RunLog) {
         self.board.switch_off(now, air);
         self.operator.gateway_off();
@@ -201,7 +211,7 @@ impl GatewayBoard {
         self.record_counters(record);
     }
 
-    /// Records what the run leaves in the gateway's tables.
+    /// Logs what the gateway's tables hold at the end of the run, and its counters.
     pub fn finish(&mut self, now: Instant, record: &mut RunLog) {
         if let Some(ram) = &self.volatile {
             let status = ram.core.status(self.board.clock.local_time(now));
@@ -226,9 +236,11 @@ impl GatewayBoard {
         self.record_counters(record);
     }
 
-    /// Drops the RAM, and keeps its counters.
+    /// Adds the counters of this boot to the log, and drops the volatile state.
     fn record_counters(&mut self, record: &mut RunLog) {
-        record.gateway_wear.insert(self.index, self.board.flash.wear);
+        record
+            .gateway_wear
+            .insert(self.index, self.board.flash.wear);
         if let Some(ram) = self.volatile.take() {
             record.count("gateway", ram.core.counters().named());
             record.count("gateway_forwarder", ram.core.forwarder_counters().named());
@@ -238,7 +250,8 @@ impl GatewayBoard {
         }
     }
 
-    /// Puts a packet from the host on the serial line, and says when the gateway will have one.
+    /// Puts a packet from the host on the serial line, and returns when the next packet reaches the
+    /// gateway.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
         if packet.len() > lora_icn_gateway::MAX_PACKET {
             self.probe.down.refused += 1;
@@ -248,6 +261,7 @@ impl GatewayBoard {
         self.probe.down.next_at()
     }
 
+    /// Tells the gateway that its forwarder has lost its routes.
     pub fn upstream_restarted(&mut self) {
         if let Some(ram) = &mut self.volatile {
             ram.core.handle_upstream_restart();
@@ -255,7 +269,7 @@ impl GatewayBoard {
         }
     }
 
-    /// Does what is due, and says when to be called again.
+    /// Does the work that is due, and returns when to be called again.
     pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) -> Instant {
         let Some(ram) = &mut self.volatile else {
             return Instant::NEVER;

@@ -1,9 +1,10 @@
-//! The wired side: a forwarder, and beyond it a consumer, a sink, a producer and the operator.
+//! Simulates the wired side of a site: an NDN forwarder, and behind it a consumer, a sink, a
+//! producer and the operator.
 
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
-use lora_icn_client::{Consumer, ConsumerEvent, RequestId, NodeList, Sink, TrustPolicy};
+use lora_icn_client::{Consumer, ConsumerEvent, NodeList, RequestId, Sink, TrustPolicy};
 use micros::Instant;
 use ndn::{Data, FaceConfig, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 use trust::SinkKey;
@@ -17,7 +18,7 @@ use crate::model::wire::Wire;
 use crate::report::RunLog;
 use crate::scenario::{CONTENT_PREFIX, Scenario};
 
-/// The forwarder's faces, each with a wire of its own.
+/// A host that is connected to the forwarder by a wire of its own.
 #[derive(Clone, Copy, PartialEq)]
 enum Peer {
     Gateway(usize),
@@ -28,6 +29,7 @@ enum Peer {
 }
 
 impl Peer {
+    /// Returns the id of the peer's face at the forwarder, which is also the index of its wires.
     fn face(self) -> usize {
         match self {
             Self::Gateway(0) => 0,
@@ -40,34 +42,40 @@ impl Peer {
     }
 }
 
+/// The forwarder, the hosts behind it, and the wires between them.
 pub struct Hosts {
     scenario: Arc<Scenario>,
     random: Random,
-    /// To the forwarder from each peer, and back.
+    /// The wires from each peer to the forwarder, by face.
     to_forwarder: Vec<Wire>,
+    /// The wires from the forwarder to each peer, by face.
     from_forwarder: Vec<Wire>,
-    /// `None` while a fault holds it down, as is the sink.
+    /// The forwarder, or `None` while a fault holds it down.
     router: Option<Router>,
+    /// The sink, or `None` while a fault holds it down.
     sink: Option<Sink>,
     consumer: Consumer,
-    /// What `trust.toml` would hold.
+    /// What the hosts' `trust.toml` would hold.
     trust: TrustPolicy,
     sink_key: Option<SinkKey>,
     router_at: Instant,
     sink_at: Instant,
     consumer_at: Instant,
     tasks_at: Instant,
+    /// The earliest of the deadlines above and of the arrivals on the wires.
     next_at: Instant,
     pub tasks: OperatorTasks,
     pub collector: Collector,
     packet_counter: PacketCounter,
 }
 
+/// Returns the prefix that gateways push readings to.
 pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
     icn_dsme::name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name")
 }
 
 impl Hosts {
+    /// Creates the hosts, with the forwarder and the sink running.
     pub fn new(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
         let wires = |way: usize| {
             let stream = |face: usize| face / 4 * 8 + way * 4 + face % 4;
@@ -100,14 +108,16 @@ impl Hosts {
         hosts
     }
 
-    /// The hosts beyond a forwarder that runs elsewhere. The scenario's wires must take no time.
+    /// Creates the hosts for a forwarder that runs in another process. The scenario's wires must
+    /// have no delay.
     pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
         let mut hosts = Self::new(scenario, record);
         (hosts.router, hosts.tasks_at) = (None, Instant::NEVER);
         hosts
     }
 
-    /// The consumer and the sink share one face there, so each sees the other's packets.
+    /// Takes a packet from the forwarder in another process. The consumer and the sink share one
+    /// face there, so both get every packet.
     pub fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
             self.from_forwarder[peer.face()].send(now, packet.to_vec());
@@ -115,11 +125,13 @@ impl Hosts {
         self.next_at = now;
     }
 
-    /// Call it after each step.
+    /// Takes the packets for the forwarder in another process. Call this after each [`Self::step`].
     pub fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
-        (self.to_forwarder.iter_mut()).flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
+        (self.to_forwarder.iter_mut())
+            .flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
     }
 
+    /// Connects or cuts every wire.
     pub fn switch_wires(&mut self, is_up: bool) {
         self.to_forwarder
             .iter_mut()
@@ -127,7 +139,8 @@ impl Hosts {
             .for_each(|wire| wire.set_up(is_up));
     }
 
-    /// A forwarder starts with routes to the sink and the producer. The gateway announces its own.
+    /// Stops the forwarder, and starts a new one if `is_up`. A new forwarder has routes to the sink
+    /// and the producer only: gateways announce their own.
     pub fn switch_forwarder(&mut self, is_up: bool, record: &mut RunLog) {
         if let Some(router) = self.router.take() {
             record.count("forwarder", router.forwarder().counters().named());
@@ -138,7 +151,8 @@ impl Hosts {
             let router =
                 self.router
                     .insert(Router::new(spec.policy, spec.capacity, self.random.bits()));
-            let content: NameBuf = icn_dsme::name_from_words(&[CONTENT_PREFIX]).expect("one label fits a name");
+            let content: NameBuf =
+                icn_dsme::name_from_words(&[CONTENT_PREFIX]).expect("one label fits a name");
             for gateway in (0..self.scenario.gateway_instances.len()).map(Peer::Gateway) {
                 router.add_face(FaceId(gateway.face() as u32), FaceConfig::LOCAL);
             }
@@ -150,6 +164,7 @@ impl Hosts {
         }
     }
 
+    /// Stops the sink, and starts a new one if `is_up`.
     pub fn switch_sink(&mut self, is_up: bool, record: &mut RunLog) {
         if let Some(sink) = self.sink.take() {
             record.count("sink", sink.counters().named());
@@ -167,7 +182,8 @@ impl Hosts {
         });
     }
 
-    /// Takes the revocations and the sink key from the site's list, if the profile is secured.
+    /// Applies a changed node list. In a secured profile, the consumer and the sink learn of
+    /// revocations, and the sink gets the key that follows from them.
     pub fn set_node_list(&mut self, roster: &NodeList) {
         self.tasks.node_list = roster.clone();
         let Some(anchor) = self.trust.anchor else {
@@ -186,15 +202,18 @@ impl Hosts {
         }
     }
 
+    /// Puts a packet from a gateway on its wire to the forwarder.
     pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut RunLog) {
         self.send(now, Peer::Gateway(gateway), packet, record);
     }
 
+    /// Makes the consumer request a name.
     pub fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
         (self.consumer_at, self.next_at) = (now, now);
         self.consumer.request(now, name)
     }
 
+    /// Takes one of the consumer's events.
     pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
         self.consumer.poll_event()
     }
@@ -203,16 +222,25 @@ impl Hosts {
         self.next_at
     }
 
-    /// Does what is due, and gives a packet that has reached a gateway's serial line.
+    /// Does the work that is due. Returns one packet that has reached a gateway's serial line, with
+    /// the gateway's index.
     pub fn step(&mut self, now: Instant, record: &mut RunLog) -> Option<(usize, Vec<u8>)> {
         self.run_forwarder(now, record);
         self.run_consumer(now, record);
         self.run_sink(now, record);
         self.run_producer(now, record);
         self.run_operator_tasks(now, record);
-        let packet = (0..self.scenario.gateway_instances.len())
-            .find_map(|index| Some((index, self.from_forwarder[Peer::Gateway(index).face()].pop(now)?)));
-        let arrivals = self.to_forwarder.iter().chain(&self.from_forwarder).map(Wire::next_at);
+        let packet = (0..self.scenario.gateway_instances.len()).find_map(|index| {
+            Some((
+                index,
+                self.from_forwarder[Peer::Gateway(index).face()].pop(now)?,
+            ))
+        });
+        let arrivals = self
+            .to_forwarder
+            .iter()
+            .chain(&self.from_forwarder)
+            .map(Wire::next_at);
         self.next_at = arrivals.fold(
             self.router_at
                 .min(self.sink_at)
@@ -223,6 +251,7 @@ impl Hosts {
         packet
     }
 
+    /// Adds the hosts' counters and the collector's sample times to the log.
     pub fn finish(mut self, record: &mut RunLog) {
         if let Some(router) = &self.router {
             let routes = router.fib().routes().count() as u64;
@@ -234,6 +263,7 @@ impl Hosts {
         self.collector.finish(record);
     }
 
+    /// Counts a packet, and puts it on the peer's wire to the forwarder.
     fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut RunLog) {
         let sent = &mut record.transmissions;
         self.packet_counter.count(
@@ -283,6 +313,7 @@ impl Hosts {
         }
     }
 
+    /// Returns whether a packet bears the name of a reading that has been delivered already.
     fn is_delivered(&self, packet: &[u8], record: &RunLog) -> bool {
         let id = Frame::parse(packet)
             .ok()
@@ -307,7 +338,7 @@ impl Hosts {
         while let Some(delivery) = sink.poll_delivery() {
             let data = Data::parse(&delivery.data).ok();
             if data.is_some_and(|data| self.trust.violation(&data).is_some()) {
-                // A real collector keeps it in its quarantine, where it is not a delivered reading.
+                // A real collector would quarantine this Data, so it does not count as delivered.
                 sink.acknowledge(delivery.id, None);
             } else if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                 sink.acknowledge(
@@ -336,6 +367,7 @@ impl Hosts {
         }
     }
 
+    /// Answers the Interests of nodes that fetch content.
     fn run_producer(&mut self, now: Instant, record: &mut RunLog) {
         while let Some(packet) = self.from_forwarder[Peer::Producer.face()].pop(now) {
             if let Ok(Frame {

@@ -1,15 +1,18 @@
-//! A forwarder between a live site's gateways and its one face to the outside.
+//! Joins the gateways of a live site behind one face, so that the hosts outside see a single
+//! gateway.
 
 use micros::Instant;
 use ndn::management::Command;
 use ndn::{Capacity, FaceConfig, FaceId, Frame, Name, Outgoing, Policy, Router};
 
-/// A gateway's face is its index.
+/// The face that leads out of the simulator. A gateway's face has the gateway's index as its id.
 const EXTERNAL_FACE: FaceId = FaceId(u32::MAX);
 
+/// An NDN forwarder between the gateways and the hosts outside.
 pub struct Hub {
     router: Router,
-    /// It keeps the hosts' time.
+    /// How many times as fast as real time the site runs. The forwarder runs in real time, like the
+    /// hosts.
     speed: u64,
 }
 
@@ -22,7 +25,8 @@ impl Hub {
         Self { router, speed }
     }
 
-    /// Takes a packet from a gateway or, for `None`, from outside, and gives where packets go.
+    /// Forwards a packet from the gateway `from`, or from outside if that is `None`. Returns the
+    /// resulting packets, each with its destination in the same form.
     pub fn forward(
         &mut self,
         now: Instant,
@@ -40,7 +44,8 @@ impl Hub {
         self.router.poll(now, out);
         let face = from.map_or(EXTERNAL_FACE, |index| FaceId(index as u32));
         self.router.handle(now, face, &packet, out);
-        // The forwarder outside needs the gateways' prefixes too.
+        // The forwarder outside needs the gateways' prefixes too, so it gets a copy of their prefix
+        // commands.
         let is_command =
             Frame::parse(&packet).is_ok_and(|it| Command::is_management(it.packet.name()));
         passed.extend((is_command && from.is_some()).then_some((None, packet)));

@@ -8,8 +8,8 @@ use journal::Journal;
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use lora_icn_capture::keys::SessionKeys;
 use lora_icn_node::{
-    BootRequest, CallError, Event, FLASH_PAGES, RunningFirmware, TargetMismatch, Node, Platform, STAGING_PAGES, Sensor,
-    SensorError, Settings, Stream, Target,
+    BootRequest, CallError, Event, FLASH_PAGES, Node, Platform, RunningFirmware, STAGING_PAGES,
+    Sensor, SensorError, Settings, Stream, Target, TargetMismatch,
 };
 use micros::{Duration, Instant};
 use ndn::Name;
@@ -24,39 +24,44 @@ use crate::report::RunLog;
 use crate::run::RunError;
 use crate::scenario::{NodeNaming, Scenario};
 
-/// As section 5.6 of the paper has it.
+/// The lifetime of the Interests with which a node fetches content, as in section 5.6 of the paper.
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
 
-/// What a node was seen to do.
+/// Something that the simulator has observed on a node.
 pub enum NodeEvent {
-    /// With the number that its log starts at, if the log is new.
+    /// The node has registered. If its log is new, the value is the number of its first reading.
     Registered(Option<u32>),
+    /// A gateway has refused the node.
     Refused(Refusal),
+    /// The node has lost its registration.
     Lost,
-    /// Its MAC has other keys than before.
+    /// The node's MAC has new keys.
     NewKeys(SessionKeys),
-    /// A reading is whole in flash.
+    /// A reading has been written to flash completely.
     Logged(LoggedSample),
+    /// The node has received the scenario's content with this number.
     Fetched(u32, Vec<u8>),
-    /// The end of a fetch that the method `fetch` began: the Data's name and content, and whether
-    /// the node has verified it.
+    /// A fetch that the method `fetch` started has ended, with the Data if any came.
     FetchFinished(Option<(String, Vec<u8>, bool)>),
-    /// It has taken up a command.
+    /// The node has accepted a command.
     CommandReceived(CommandId),
-    /// Its application has been handed a method.
+    /// The node has called this method of its application.
     MethodCalled(String),
-    /// A command's method has run, or a gateway has accepted its setting.
+    /// A command has taken effect: its method has run, or a gateway has accepted its setting.
     CommandApplied(CommandId),
+    /// New remote settings are in force.
     Configured,
-    /// It has begun or ceased to follow the feed.
+    /// The node has joined or left a multicast session.
     DownloadToggled,
-    /// The bytes that its application or its bootloader has been handed.
+    /// The node has handed a downloaded file to its application, or an image to its bootloader.
     Staged(Vec<u8>),
-    /// It asks to be started again, which takes this long.
+    /// The node has requested a restart, which takes this long.
     Restart(Duration),
 }
 
+/// A reading as the sensor gave it.
 pub struct LoggedSample {
+    /// The index of the reading's series: see [`ReadingId`](crate::log::ReadingId).
     pub series: usize,
     pub format: Format,
     pub number: u32,
@@ -64,32 +69,39 @@ pub struct LoggedSample {
     pub value: Vec<u8>,
 }
 
-/// What the simulator attaches to a node, and keeps across its boots.
+/// What the simulator attaches to a node: its sensor, its application, and what is needed to
+/// observe it. It survives the node's restarts.
 struct Probe {
     sensor: AnySensor,
-    /// As the node was last started.
+    /// The names and the format with which the node was last started.
     naming: NodeNaming,
     supply_mv: u16,
-    /// Of the names that it fetches.
+    /// The prefix of the names that the node fetches.
     prefix: ndn::NameBuf,
-    /// The sensor gives no value before the scenario's warm-up is over.
+    /// The end of the scenario's warm-up, before which the sensor gives no value.
     first_reading: Instant,
+    /// Whether `first_reading` has passed.
     is_warm: bool,
+    /// The sensor's latest value, until the core reports the reading's number.
     last_value: Vec<u8>,
-    /// Sampled, and not yet known to be in flash.
+    /// A reading that has been sampled and is not yet known to be in flash.
     pending: Option<LoggedSample>,
+    /// The MAC's keys after the last run.
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
     bootloader: Bootloader,
+    /// The product and board that the scenario gives the node.
     target: Option<Target>,
-    /// To erase and write one page.
+    /// The time to erase and write one page of flash.
     page_time: Duration,
-    /// As they were after the last run.
+    /// The core's count of commands after the last run.
     commands: u32,
+    /// Whether the node was in a multicast session after the last run.
     is_downloading: bool,
-    /// Whether the command that it took last has had its effect since the last run.
+    /// Whether the node's latest command has taken effect since the last run.
     has_applied_command: bool,
-    /// Whether the setting that it took last is in force. A restart can make the node say so twice.
+    /// Whether the node's latest setting is in force. A restart can make the node report that
+    /// twice.
     is_configured: bool,
     events: Vec<NodeEvent>,
 }
@@ -109,6 +121,7 @@ impl Sensor for Probe {
     }
 }
 
+/// The platform that the node core runs on, for the length of one call.
 struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
@@ -179,7 +192,9 @@ impl Platform for SimPlatform<'_> {
                 probe.has_applied_command |= !std::mem::replace(&mut probe.is_configured, true);
                 Some(NodeEvent::Configured)
             }
-            Event::Received { len, .. } => Some(NodeEvent::Staged(read_staged(&self.board.flash, len))),
+            Event::Received { len, .. } => {
+                Some(NodeEvent::Staged(read_staged(&self.board.flash, len)))
+            }
             Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
                 content::number(name).map(|number| NodeEvent::Fetched(number, content.into()))
             }
@@ -194,7 +209,9 @@ impl Platform for SimPlatform<'_> {
         argument: &[u8],
         result: &mut [u8],
     ) -> Result<usize, CallError> {
-        self.probe.events.push(NodeEvent::MethodCalled(method.into()));
+        self.probe
+            .events
+            .push(NodeEvent::MethodCalled(method.into()));
         let outcome = self.probe.methods.call(method, argument, result);
         self.probe.has_applied_command |= matches!(outcome, Ok(_) | Err(CallError::Failed));
         outcome
@@ -227,12 +244,13 @@ impl Platform for SimPlatform<'_> {
     }
 }
 
-/// What a power cut loses.
+/// The state that a node loses at a power cut.
 struct Volatile {
     mac: Device,
     core: Node,
 }
 
+/// A node that is switched on, in the form that [`Board::run`] takes.
 struct Running<'a>(&'a mut Volatile, &'a mut Probe);
 
 impl Program for Running<'_> {
@@ -270,21 +288,28 @@ impl Program for Running<'_> {
     }
 }
 
+/// A simulated node.
 pub struct NodeBoard {
+    /// The node's index in the scenario, which is also the number of its radio.
     index: usize,
     pub board: Board,
     probe: Probe,
+    /// The running software, or `None` while the node is off.
     volatile: Option<Box<Volatile>>,
 }
 
 impl NodeBoard {
+    /// Creates the scenario's node `index`, switched off.
     pub fn new(scenario: &Scenario, index: usize) -> Self {
         let spec = &scenario.nodes[index];
         let probe = Probe {
             sensor: scenario.sensor(index),
             naming: scenario.renames.naming_at(index, Instant::ZERO),
             supply_mv: (scenario.energy.voltage_v * 1e3).round() as u16,
-            prefix: scenario.series_prefix(index).parse().expect("labels make a name"),
+            prefix: scenario
+                .series_prefix(index)
+                .parse()
+                .expect("labels make a name"),
             first_reading: scenario.first_reading,
             is_warm: false,
             last_value: Vec::new(),
@@ -314,21 +339,23 @@ impl NodeBoard {
         }
     }
 
-    /// Puts a newly flashed board in the place of this one, which is off.
+    /// Replaces the board, which must be off, with a newly flashed one.
     pub fn replace(&mut self) {
         self.board.replace();
         self.probe.bootloader = Bootloader::FLASHED;
     }
 
-    /// The version of the image that it runs.
+    /// Returns the version of the running firmware.
     pub fn firmware(&self) -> u32 {
         self.probe.bootloader.firmware().version
     }
 
+    /// Returns the PAN id of the gateway that the node is using.
     pub fn pan(&self) -> Option<u16> {
         self.volatile.as_ref()?.mac.pan_id()
     }
 
+    /// Runs the bootloader, and boots the node from what its flash holds.
     pub fn switch_on(
         &mut self,
         now: Instant,
@@ -345,7 +372,8 @@ impl NodeBoard {
             scenario.nodes[self.index].bad_version == Some(probe.bootloader.firmware().version);
         let config = DeviceConfig {
             address: board.address,
-            // A bad image listens for the wrong spreading factor.
+            // The version that the scenario calls bad listens on the wrong spreading factor, so it
+            // cannot join.
             spreading_factor: 7 + (scenario.spreading_factor - 7 + u8::from(is_bad)) % 6,
             params: scenario.profile.mac,
             seed: board.random.bits(),
@@ -371,8 +399,10 @@ impl NodeBoard {
         Ok(())
     }
 
+    /// Cuts the power.
     pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut RunLog) {
-        // A record can be whole although its write never ended, and the next boot will send it.
+        // A record can be complete in flash although its write was never confirmed. The next boot
+        // will send it, so it counts as logged.
         self.board.switch_off(now, air);
         let logged = (self.probe.pending.take()).filter(|it| is_logged(&self.board.flash, it));
         record.count("boards", [("logged_at_power_cut", logged.is_some())]);
@@ -384,14 +414,17 @@ impl NodeBoard {
         self.record_counters(record);
     }
 
-    /// Records what the run leaves on the node.
+    /// Logs the node's backlog at the end of the run, and its counters.
     pub fn finish(&mut self, record: &mut RunLog) {
-        let backlog = self.volatile.as_ref().map_or(0, |ram| ram.core.status().backlog);
+        let backlog = self
+            .volatile
+            .as_ref()
+            .map_or(0, |ram| ram.core.status().backlog);
         record.count("at_end", [("node_backlog", backlog)]);
         self.record_counters(record);
     }
 
-    /// Drops the RAM, and keeps its counters.
+    /// Adds the counters of this boot to the log, and drops the volatile state.
     fn record_counters(&mut self, record: &mut RunLog) {
         record.nodes[self.index].wear = self.board.flash.wear;
         record.nodes[self.index].firmware = Some(self.firmware());
@@ -409,6 +442,7 @@ impl NodeBoard {
         }
     }
 
+    /// Makes the node deregister from its gateway.
     pub fn leave(&mut self) {
         if let Some(ram) = &mut self.volatile {
             ram.core.leave(&mut ram.mac);
@@ -416,7 +450,8 @@ impl NodeBoard {
         }
     }
 
-    /// False if the Interest could not be queued.
+    /// Makes the node fetch a name. Returns false if the node is off or could not queue the
+    /// Interest.
     pub fn fetch(&mut self, now: Instant, name: Name<'_>) -> bool {
         let Some(ram) = &mut self.volatile else {
             return false;
@@ -433,7 +468,7 @@ impl NodeBoard {
             .is_ok()
     }
 
-    /// Does what is due, and says when to be called again.
+    /// Does the work that is due, and returns when to be called again.
     pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) -> Instant {
         let Some(ram) = &mut self.volatile else {
             return Instant::NEVER;
@@ -459,12 +494,13 @@ impl NodeBoard {
         next
     }
 
+    /// Takes what has been observed since the last call.
     pub fn take_events(&mut self) -> Vec<NodeEvent> {
         std::mem::take(&mut self.probe.events)
     }
 }
 
-/// The pages of a node's flash that hold its log.
+/// The pages of a node's flash that hold its journal.
 struct LogPages<'a>(&'a FlashChip);
 
 impl Flash for LogPages<'_> {
@@ -477,8 +513,8 @@ impl Flash for LogPages<'_> {
     }
 }
 
-/// Whether the next boot will find a sample among the log's last records. A reading's record has
-/// its number behind a tag of two bytes, and ends in its value.
+/// Returns whether the journal's last readable record is this sample, so that the next boot will
+/// find it. In a reading's record, the number follows a two-byte tag, and the value comes last.
 fn is_logged(chip: &FlashChip, sample: &LoggedSample) -> bool {
     let (flash, buffer) = (&LogPages(chip), &mut [0; PAGE_SIZE as usize]);
     let Ok(journal) = Journal::<0>::mount(flash) else {
@@ -495,6 +531,7 @@ fn is_logged(chip: &FlashChip, sample: &LoggedSample) -> bool {
     readable.next() == Some(true)
 }
 
+/// Returns the keys and addresses of the node's session, if it has one.
 fn session(now: Instant, mac: &Device, board: &Board) -> Option<SessionKeys> {
     let (link, group) = mac.keys()?;
     Some(SessionKeys {
@@ -509,6 +546,7 @@ fn session(now: Instant, mac: &Device, board: &Board) -> Option<SessionKeys> {
     })
 }
 
+/// Returns the settings that provisioning would give the scenario's node `index`.
 fn settings(scenario: &Scenario, index: usize, naming: NodeNaming) -> Settings {
     let spec = &scenario.nodes[index];
     let series = &scenario.renames.series[naming.series];

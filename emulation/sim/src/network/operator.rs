@@ -1,30 +1,36 @@
-//! The site's operator, who keeps the list of nodes and brings it to one gateway over its serial
-//! line, with the code that `lora-icn site` runs.
+//! Simulates the site's operator, who maintains the node list and installs it on one gateway over
+//! the serial line, with the same code that `lora-icn site` runs.
 
 use std::sync::Arc;
 
 use icn_dsme::Label;
-use lora_icn_client::{ManagementJob, NodeEntry, Manager, NodeList};
+use lora_icn_client::{ManagementJob, Manager, NodeEntry, NodeList};
 use micros::Instant;
 use trust::{Crypto, PublicKey, SecretKey, SoftwareCrypto};
 
 use crate::model::random::{Purpose, Random};
 use crate::scenario::Scenario;
 
+/// Keeps one gateway's access list up to date. Every gateway has an operator, and all operators
+/// hold the same node list.
 pub struct Operator {
     scenario: Arc<Scenario>,
+    /// The gateway's name.
     name: Label,
     pub node_list: NodeList,
     random: Random,
-    /// The key of the gateway, while that is on.
+    /// The gateway's key, or `None` while the gateway is off.
     gateway: Option<PublicKey>,
-    /// Whether the gateway has the list as it is now.
+    /// Whether the gateway has the current list.
     is_current: bool,
+    /// The installation that is in progress.
     manager: Option<Manager>,
 }
 
 fn public_key(secret: &SecretKey) -> PublicKey {
-    SoftwareCrypto.public_key(secret).expect("a board's key is valid")
+    SoftwareCrypto
+        .public_key(secret)
+        .expect("a board's key is valid")
 }
 
 impl Operator {
@@ -40,13 +46,14 @@ impl Operator {
         }
     }
 
-    /// Lists the board that has a node's place. One that had it before must be revoked first.
+    /// Adds the board with this key to the list, as the scenario's node `node`. A board that had
+    /// the node's name before must be revoked first.
     pub fn admit(&mut self, now: Instant, node: usize, secret: &SecretKey) {
         let name = self.scenario.renames.name_at(node, now).clone();
         self.add_node(name, public_key(secret), self.scenario.nodes[node].signs);
     }
 
-    /// Gives a listed board the name that its node has now.
+    /// Changes a listed board's entry to the name that its node has at `now`.
     pub fn rename(&mut self, now: Instant, node: usize, secret: &SecretKey) {
         let identity = public_key(secret).identity();
         let name = self.scenario.renames.name_at(node, now);
@@ -60,54 +67,65 @@ impl Operator {
         }
     }
 
+    /// Adds a key to the list under a name that must be free. `signs` is whether the node signs its
+    /// own readings.
     pub fn add_node(&mut self, name: Label, key: PublicKey, signs: bool) {
         let listed = NodeEntry {
             identity: key.identity(),
             key: Some(key),
             signs,
         };
-        self.node_list.admit(name, listed).expect("the name is free");
+        self.node_list
+            .admit(name, listed)
+            .expect("the name is free");
         (self.is_current, self.manager) = (false, None);
     }
 
+    /// Revokes a node's key.
     pub fn revoke(&mut self, secret: &SecretKey) {
         self.node_list.revoke(public_key(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 
-    /// A revoked gateway is not told, as a stolen one could not be: the list gives it no charter.
+    /// Revokes a gateway's key. The revoked gateway gets no new access list, just as a stolen
+    /// gateway could not be reached.
     pub fn revoke_gateway(&mut self, secret: &SecretKey) {
         self.node_list.revoke_gateway(public_key(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 
-    /// The key by which the operator manages a gateway, unless that has been revoked.
+    /// Returns the public key by which the operator manages the gateway with this secret key, or
+    /// `None` if the key is revoked.
     pub fn managed_key(&self, gateway: &SecretKey) -> Option<PublicKey> {
         Some(public_key(gateway)).filter(|key| !self.node_list.revoked().contains(&key.identity()))
     }
 
-    /// The gateway's name and key.
+    /// Returns the gateway's name and public key.
     pub fn gateway_entry(&self, gateway: &SecretKey) -> (Label, PublicKey) {
         (self.name.clone(), public_key(gateway))
     }
 
+    /// Notes that the gateway has booted, and whether it lacks an access list.
     pub fn gateway_on(&mut self, secret: &SecretKey, needs_charter: bool) {
         self.gateway = Some(public_key(secret));
         self.is_current &= !needs_charter;
     }
 
+    /// Notes that the gateway has lost power, which aborts an installation.
     pub fn gateway_off(&mut self) {
         (self.gateway, self.manager) = (None, None);
     }
 
-    /// Whether a packet from the gateway was for the operator.
+    /// Offers the operator a packet from the gateway, and returns whether the packet was meant for
+    /// the operator.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) -> bool {
         self.manager
             .as_mut()
             .is_some_and(|manager| manager.handle_packet(now, packet))
     }
 
-    /// Gives a packet for the gateway, and says when to be called again.
+    /// Advances the installation of the list. Returns a packet for the gateway, and when to be
+    /// called again.
     pub fn poll(&mut self, now: Instant) -> (Option<Vec<u8>>, Instant) {
         if let Some(result) = self.manager.as_mut().and_then(Manager::poll_result) {
             (self.is_current, self.manager) = (result.is_ok(), None);
@@ -120,8 +138,11 @@ impl Operator {
             return (None, Instant::NEVER);
         };
         let manager = self.manager.get_or_insert_with(|| {
-            let charter = self.node_list.access_list(&scenario.authority(), &self.name, key);
-            // A list that no gateway can hold admits nobody, and the summary shows that.
+            let charter = self
+                .node_list
+                .access_list(&scenario.authority(), &self.name, key);
+            // A list that is too large for a gateway is not installed. No node is admitted then,
+            // which the summary shows.
             let job = charter.map_or(ManagementJob::Status, ManagementJob::InstallAccessList);
             let (site, secret) = (scenario.site.clone(), scenario.site_key.clone());
             Manager::new(

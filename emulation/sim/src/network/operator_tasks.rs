@@ -1,13 +1,13 @@
-//! The scenario's commands and updates, sent with the code that `lora-icn set`, `call`, `publish`
-//! and `update` run.
+//! Sends the scenario's `[[commands]]` and `[[updates]]`, with the same code that `lora-icn set`,
+//! `call`, `publish` and `update` run.
 
 use std::sync::Arc;
 
 use control::image::Header;
 use icn_dsme::Label;
 use lora_icn_client::{
-    CallEvent, CallFailure, CallRequest, Caller, Object, PublishEvent, Publisher, NodeSelection,
-    NodeList,
+    CallEvent, CallFailure, CallRequest, Caller, NodeList, NodeSelection, Object, PublishEvent,
+    Publisher,
 };
 use micros::{Duration, Instant};
 use trust::{PublicKey, SecretKey, SoftwareCrypto, sha256};
@@ -15,24 +15,27 @@ use trust::{PublicKey, SecretKey, SoftwareCrypto, sha256};
 use crate::model::random::{Purpose, Random};
 use crate::report::RunLog;
 use crate::report::errands::{CommandSummary, UpdateLog};
-use crate::scenario::{CommandSpec, UpdateFlaw, Scenario, UpdateSpec};
+use crate::scenario::{CommandSpec, Scenario, UpdateFlaw, UpdateSpec};
 
-/// The name of a published file.
+/// The name under which a file is published.
 const FILE_NAME: &str = "file";
 
-/// A publisher learns of new gateways at least this often.
+/// The longest time between two refreshes of a publisher's list of gateways.
 const GATEWAY_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The commands and updates that the site's operator has in progress.
 pub struct OperatorTasks {
     scenario: Arc<Scenario>,
     random: Random,
-    /// As they were last switched on.
+    /// Each gateway's key, or `None` if the gateway has not been switched on yet or is revoked.
     pub gateway_keys: Vec<Option<PublicKey>>,
-    /// The site's list, which says for which board a command is signed.
+    /// The site's node list, which determines the board for which a command is signed.
     pub node_list: NodeList,
-    /// Each with its place in the record, and the time at which it is withdrawn.
+    /// The commands in progress, each with its index in the run's log and the time at which it is
+    /// withdrawn.
     callers: Vec<(usize, Instant, Caller)>,
-    /// Each with its place in the record. An update starts when the earlier ones have ended or only wait for silent nodes.
+    /// The updates in progress, each with its index in the run's log. An update starts when the
+    /// earlier ones have ended or are only waiting for silent nodes.
     publishers: Vec<(usize, Publisher)>,
 }
 
@@ -52,12 +55,15 @@ impl OperatorTasks {
         }
     }
 
+    /// Hands a packet from the forwarder to every task.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
         (self.callers.iter_mut()).for_each(|(.., caller)| caller.handle_packet(now, packet));
-        (self.publishers.iter_mut()).for_each(|(_, publisher)| publisher.handle_packet(now, packet));
+        (self.publishers.iter_mut())
+            .for_each(|(_, publisher)| publisher.handle_packet(now, packet));
     }
 
-    /// Gives packets for the forwarder, and says when to be called again.
+    /// Starts and advances the tasks. Returns the packets for the forwarder, and when to be called
+    /// again.
     pub fn poll(&mut self, now: Instant, record: &mut RunLog) -> (Vec<Vec<u8>>, Instant) {
         let (mut packets, scenario) = (Vec::new(), self.scenario.clone());
         let next_command = |record: &RunLog| scenario.commands.get(record.commands.len());
@@ -85,6 +91,7 @@ impl OperatorTasks {
         (packets, deadline)
     }
 
+    /// Logs a command and starts sending it. A command for a node that is not listed fails at once.
     fn start_command(&mut self, now: Instant, spec: &CommandSpec, record: &mut RunLog) {
         let (scenario, at) = (&self.scenario, record.commands.len());
         let by_clock = scenario.clocks.operator.utc(now) / 1000 + at as u64;
@@ -114,6 +121,8 @@ impl OperatorTasks {
         record.commands.push(summary);
     }
 
+    /// Advances the updates, starts the next one if it may start, and returns when to be called
+    /// again.
     fn poll_updates(
         &mut self,
         now: Instant,
@@ -124,7 +133,9 @@ impl OperatorTasks {
         let mut deadline = Instant::NEVER;
         self.publishers.retain_mut(|(at, publisher)| {
             publisher.set_gateways(gateways.clone());
-            deadline = deadline.min(publisher.poll(now)).min(now + GATEWAY_REFRESH_INTERVAL);
+            deadline = deadline
+                .min(publisher.poll(now))
+                .min(now + GATEWAY_REFRESH_INTERVAL);
             packets.extend(std::iter::from_fn(|| publisher.poll_transmit()));
             while let Some(event) = publisher.poll_event() {
                 let mut words = Vec::new();
@@ -160,16 +171,23 @@ impl OperatorTasks {
         }
     }
 
-    /// The gateways as the site's folder has them.
+    /// Returns the names and keys of the gateways, as the site's folder would list them.
     fn gateways(&self) -> Vec<(Label, PublicKey)> {
-        let keys = self.scenario.gateway_instances.iter().zip(&self.gateway_keys);
+        let keys = self
+            .scenario
+            .gateway_instances
+            .iter()
+            .zip(&self.gateway_keys);
         (keys.filter_map(|(station, key)| Some((station.name.clone(), (*key)?)))).collect()
     }
 
+    /// Logs an update and starts publishing it, with the flaw that the scenario asks for.
     fn start_update(&mut self, now: Instant, spec: &UpdateSpec, record: &mut RunLog) {
         let scenario = self.scenario.clone();
         let key = match spec.flaw {
-            Some(UpdateFlaw::Signature) => SecretKey::generate(&SoftwareCrypto, &mut || self.random.bits()).0,
+            Some(UpdateFlaw::Signature) => {
+                SecretKey::generate(&SoftwareCrypto, &mut || self.random.bits()).0
+            }
             _ => scenario.site_key.clone(),
         };
         let mut object = build_object(spec, &key, scenario.clocks.operator.utc(now) / 1_000_000);
@@ -195,7 +213,7 @@ impl OperatorTasks {
     }
 }
 
-/// Random bytes, the same for each version, in the form of an image or a file.
+/// Builds a signed firmware image or file from random bytes, which depend only on the version.
 fn build_object(spec: &UpdateSpec, key: &SecretKey, now_s: u64) -> Object {
     let mut random = Random::new(spec.version.into(), Purpose::OperatorTask, 1);
     let mut bytes = Vec::from_iter((0..spec.size).map(|_| random.bits() as u8));

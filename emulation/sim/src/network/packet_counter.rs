@@ -1,4 +1,4 @@
-//! Counts the packets that move readings over the wires.
+//! Counts the wired packets that carry or request readings, for the summary's `transmissions`.
 
 use std::collections::HashSet;
 
@@ -9,12 +9,15 @@ use ndn::{Frame, Name, NameBuf, Packet, reflexive};
 
 use crate::report::summary::PacketCounts;
 
-/// Far more pushes than are ever open at once.
+/// The size of each generation of `health_pushes`. It is far more than the pushes that are ever
+/// open at once.
 const MAX_TRACKED_PUSHES: usize = 4096;
 
+/// Tells the packets that move readings from the overhead, and counts them by type.
 pub struct PacketCounter {
     sink: NameBuf,
-    /// The reflexive prefixes of recent pushes of health reports, the newer ones first.
+    /// The reflexive prefixes of recent pushes of health reports, in two generations with the newer
+    /// first. When the newer is full, the older is dropped.
     health_pushes: [HashSet<reflexive::Prefix>; 2],
 }
 
@@ -26,7 +29,7 @@ impl PacketCounter {
         }
     }
 
-    /// Adds a packet to its sender's count, unless it is about routes, keys, commands, time or health.
+    /// Adds a packet to its sender's counts, unless the packet is overhead.
     pub fn count(&mut self, sent: &mut PacketCounts, wire: &[u8]) {
         let Ok(frame) = Frame::parse(wire) else {
             return;
@@ -48,6 +51,7 @@ impl PacketCounter {
         }
     }
 
+    /// Returns whether a name concerns routes, keys, management, commands, time or health.
     fn is_overhead(&self, name: Name<'_>) -> bool {
         let mut prefixes = name
             .components()

@@ -1,4 +1,5 @@
-//! Who asks for what, and when: the consumer's requests to pull nodes, and nodes' own fetches.
+//! Schedules the scenario's requests: the consumer's requests to pull nodes, and the fetches of
+//! nodes that act as consumers.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -17,32 +18,41 @@ use crate::report::RunLog;
 use crate::report::readings::ReadingId;
 use crate::scenario::{NodeMode, Scenario};
 
-/// After a request has failed, a persistent consumer makes it again this much later.
+/// How long a persistent consumer waits before it repeats a request that has failed.
 const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
+/// The state of the requests that concern one node.
 struct NodeRequests {
     arrivals: Arrivals,
-    /// Numbers below this belong to a board that was replaced.
+    /// The first number of the node's current board. Lower numbers belong to a board that was
+    /// replaced.
     first: u32,
+    /// The number that the next request asks for.
     next: u32,
     /// The node is known to have sampled every number below this.
     served: u32,
+    /// Whether requests are being scheduled, which begins with the node's first registration.
     is_started: bool,
-    /// A persistent consumer awaits a reading of this node,
+    /// Whether a persistent consumer is waiting for a reading of this node.
     is_busy: bool,
-    /// and the next request has fallen due meanwhile.
+    /// Whether the next request has fallen due during that wait.
     is_overdue: bool,
 }
 
+/// Decides when each reading is requested, and logs the results.
 pub struct Requests {
     scenario: Arc<Scenario>,
     nodes: Vec<NodeRequests>,
+    /// When each node's next new request falls due.
     due: Timers,
-    /// Requests to make again, with the number of repeats that a node's fetch has had.
+    /// The requests to send, first attempts included: when, for which reading, and how often a
+    /// node's fetch has been retried.
     repeats: BTreeSet<(Instant, ReadingId, u8)>,
+    /// The consumer's requests that have not ended.
     open: HashMap<RequestId, ReadingId>,
-    /// The times that WAITs gave, and when each requested reading first reached the gateway.
+    /// The time that each WAIT promised.
     pub wait_promises: Vec<(ReadingId, Instant)>,
+    /// When each pulled reading first reached a gateway.
     at_gateway: HashMap<ReadingId, Instant>,
 }
 
@@ -71,7 +81,8 @@ impl Requests {
         }
     }
 
-    /// A node has registered. If its log is new, it starts at number `first`.
+    /// Starts the requests for a node that has registered. If the node's log is new, `first` is the
+    /// number that it starts at.
     pub fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
         let series = &mut self.nodes[node];
         if let Some(first) = first.filter(|&first| first != series.first) {
@@ -82,6 +93,7 @@ impl Requests {
         }
     }
 
+    /// Notes that a reading has reached a gateway, to compare that time with the WAIT's promise.
     pub fn arrived_at_gateway(&mut self, now: Instant, id: ReadingId) {
         let node = self.scenario.renames.series[id.0].node;
         if self.scenario.nodes[node].mode == NodeMode::Pull {
@@ -95,7 +107,8 @@ impl Requests {
             .min(self.repeats.first().map_or(Instant::NEVER, |(at, ..)| *at))
     }
 
-    /// Makes one request that is due. If it is a node's to make, gives the node and the name.
+    /// Handles one request that is due. If a node is to send the request, returns the node and the
+    /// name.
     pub fn step(
         &mut self,
         now: Instant,
@@ -137,6 +150,7 @@ impl Requests {
         is_wanted.then_some((node, name))
     }
 
+    /// Logs the request for a node's next number and queues it for sending.
     fn open_next(&mut self, now: Instant, node: usize, record: &mut RunLog) {
         let (spec, series) = (&self.scenario.nodes[node], &mut self.nodes[node]);
         if spec.mode == NodeMode::Fetch && self.scenario.profile.mapping.broadcast_data {
@@ -166,7 +180,8 @@ impl Requests {
         self.repeats.insert((now, id, 0));
     }
 
-    /// Takes what became of the consumer's requests.
+    /// Logs what has become of the consumer's requests, and repeats those of a persistent consumer
+    /// that failed.
     pub fn handle_consumer_events(&mut self, now: Instant, hosts: &mut Hosts, record: &mut RunLog) {
         while let Some(event) = hosts.pop_event() {
             match event {
@@ -181,7 +196,8 @@ impl Requests {
                     series.served = series.served.max(number + 1);
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
-                        // Under the number that was asked for, whichever the answer bears.
+                        // Log the answer under the number that was requested, so that an answer
+                        // with another reading's value counts as wrong.
                         let reading = Reading { number, ..reading };
                         (hosts.collector).deliver(now, node, &reading, &self.scenario, record);
                     }
@@ -203,6 +219,7 @@ impl Requests {
         }
     }
 
+    /// Ends the wait for a node's reading, and makes the request that fell due meanwhile.
     fn close(&mut self, now: Instant, node: usize, record: &mut RunLog) {
         let series = &mut self.nodes[node];
         series.is_busy = false;
@@ -211,6 +228,7 @@ impl Requests {
         }
     }
 
+    /// Logs the requests that were still overdue, and the error of each WAIT.
     pub fn finish(self, record: &mut RunLog) {
         for (node, _) in (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
             record.skip_request(node, true);

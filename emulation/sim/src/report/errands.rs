@@ -7,7 +7,7 @@ use control::CommandId;
 use control::erasure::Layout;
 use dsme_lora::radio::MAX_FRAME;
 use icn_dsme::Label;
-use lora_icn_client::{CallFailure, TransferEstimate, Object, NodeProgress};
+use lora_icn_client::{CallFailure, NodeProgress, Object, TransferEstimate};
 use micros::{Duration, Instant};
 use serde::Serialize;
 
@@ -17,38 +17,48 @@ use crate::model::air::Transmission;
 
 use crate::scenario::{CommandSpec, Scenario};
 
-/// The channel of beacons, CAP and downlink.
+/// The frequency of the common channel, which carries beacons, the CAP and the downlink.
 const COMMON_HZ: u32 = 869_525_000;
 
-/// What an announcement adds to a beacon.
+/// The bytes that the announcement of a multicast session adds to a beacon.
 const ANNOUNCEMENT_LEN: usize = 8;
 
+/// Returns a time in seconds since the start of the run.
 pub fn seconds(at: Instant) -> f64 {
     (at - Instant::ZERO).as_secs_f64()
 }
 
-/// Times count from the start of the run.
+/// The result of one command to one node. Times are in seconds since the start of the run.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct CommandSummary {
+    /// The node's original name.
     pub node: String,
+    /// The method that was called, or `"set"`.
     pub method: String,
+    /// The command's sequence number.
     pub sequence: u64,
+    /// When the operator gave the command.
     pub at_s: f64,
-    /// The lifetime that was in force at the end, from `at_s`.
+    /// The lifetime that applied at the end, counted from `at_s`.
     pub lifetime_s: f64,
-    /// When the node last took it up. This and `ran_s` are seen at the node. Commands with the same
-    /// node, sequence, method and argument are attempts at one command, and share both.
+    /// When the node last accepted the command.
+    ///
+    /// This time and `ran_s` are observed at the node. Commands with the same node, sequence,
+    /// method and argument are attempts at one command, and share both.
     pub reached_s: Option<f64>,
-    /// Each time that its method ran, or that a gateway accepted the node with its setting.
+    /// Each time that the method ran, or that a gateway accepted the node with the new setting.
     pub ran_s: Vec<f64>,
+    /// When the operator learned the outcome.
     pub finished_s: Option<f64>,
-    /// What the operator was told, in one word: "applied", "failed", "refused", "expired",
-    /// "withdrawn" or "unknown".
+    /// The outcome that the operator was told, in one word: "applied", "failed", "refused",
+    /// "expired", "withdrawn" or "unknown".
     pub status: Option<&'static str>,
-    /// "applied", or the whole message.
+    /// "applied", or else the whole error message.
     pub outcome: Option<String>,
+    /// The bytes that an applied command returned, in hexadecimal.
     pub result_hex: Option<String>,
+    /// The node's index and the id by which the node recognises the command.
     #[serde(skip)]
     pub(crate) id: (usize, CommandId),
 }
@@ -71,6 +81,7 @@ impl CommandSummary {
         }
     }
 
+    /// Records the outcome that the operator is told.
     pub(crate) fn finish(&mut self, now: Instant, result: Result<Vec<u8>, CallFailure>) {
         let failure = result.as_ref().err();
         self.finished_s = Some(seconds(now));
@@ -80,70 +91,88 @@ impl CommandSummary {
     }
 }
 
-/// The end of a fetch that the method `fetch` began.
+/// The result of a fetch that a command started on a node with the method `fetch`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FetchSummary {
+    /// The original name of the node that fetched.
     pub node: String,
+    /// When the fetch ended, in seconds since the start of the run.
     pub at_s: f64,
-    /// Of the Data, if any came.
+    /// The name of the Data, if any came.
     pub name: Option<String>,
+    /// The Data's content in hexadecimal.
     pub content_hex: Option<String>,
-    /// Whether the node has checked its signature up to the site's key.
+    /// Whether the node verified the Data's signature up to the site's key.
     pub verified: Option<bool>,
 }
 
+/// The result of sending one firmware image or file to nodes.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct UpdateSummary {
+    /// `"firmware"` or `"file"`.
     pub kind: &'static str,
+    /// The size of the object.
     pub bytes: u32,
+    /// When the update started, in seconds since the start of the run.
     pub at_s: f64,
-    /// From the start: as the sender expected, until the last node held the object, and until the
-    /// sender had every node's last word.
+    /// How long the sender expected the transfer to take.
     pub estimated_s: Option<f64>,
+    /// The time from `at_s` until the last node had the object.
     pub received_s: Option<f64>,
+    /// The time from `at_s` until the sender finished.
     pub finished_s: Option<f64>,
-    /// Nodes whose flash held the very bytes, and those that told the sender of success.
+    /// The number of nodes that the simulator saw receive exactly the object's bytes.
     pub received: usize,
+    /// The number of nodes that reported success to the sender.
     pub succeeded: usize,
+    /// The sender's last status line for each node, by the name that the sender used.
     pub nodes: BTreeMap<String, String>,
-    /// For each node that the sender has named or that took the object.
+    /// The result for each node that the sender named or that took the object, by its original
+    /// name.
     pub results: BTreeMap<String, UpdateResult>,
+    /// The error with which the sender ended, if any.
     pub error: Option<String>,
-    /// Of all its frames in both directions, and of each block once.
+    /// The airtime of the update's frames in both directions. It errs on the high side.
     pub airtime_s: f64,
+    /// The airtime of sending each block exactly once.
     pub once_s: f64,
 }
 
-/// What the sender said about a node, beside what the simulator saw.
+/// What the sender of an update reported about a node, next to what the simulator observed.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct UpdateResult {
-    /// The sender's last line, unless it never named the node.
+    /// The sender's last status line, or `None` if the sender never named the node.
     pub word: Option<String>,
-    /// What that line claims: true for success, false for failure, and none if it says that the
-    /// result is unknown or the update had not come to an end for this node.
+    /// What that line claims: true for success and false for failure. It is `None` if the result is
+    /// unknown or the update had not ended for this node.
     pub reported: Option<bool>,
-    /// When the line was given: the version that the node ran, and whether that was the image's
-    /// version or its last file was this one.
+    /// The firmware version that the node ran when the line was given.
     pub firmware: Option<u32>,
+    /// Whether, when the line was given, the node ran the image's version or its last file was this
+    /// file.
     pub had_it: bool,
-    /// Whether this update gave the file to the node's application, or the node registered with
-    /// this update's image, at any time in the run.
+    /// Whether, at any time in the run, this update gave the file to the node's application or the
+    /// node registered with this update's image.
     pub took_it: bool,
 }
 
+/// The log of one update: what its sender reported, and what happened on the nodes.
 pub struct UpdateLog {
     at: Instant,
     object: Object,
     pub estimate: Option<TransferEstimate>,
+    /// The sender's last report on each node, by the name that the sender used.
     nodes: BTreeMap<Label, NodeProgress>,
-    /// By node, without `took_it`.
+    /// The results by node index, with `took_it` not yet filled in.
     results: BTreeMap<usize, UpdateResult>,
+    /// When each node first had the whole object.
     received: BTreeMap<usize, Instant>,
-    /// Nodes that have yet to register after handing the image to their bootloader.
+    /// The nodes that have handed the image to their bootloader and have not registered since.
     on_trial: BTreeSet<usize>,
+    /// The nodes that have kept the image, or whose application got the file.
     took_it: BTreeSet<usize>,
     pub finished: Option<Instant>,
     pub error: Option<String>,
@@ -165,7 +194,7 @@ impl UpdateLog {
         }
     }
 
-    /// Whether these bytes are its image, or its file without the name.
+    /// Returns whether `bytes` are this update's image, or its file without the name at the end.
     pub fn matches(&self, bytes: &[u8]) -> bool {
         let rest = self.object.bytes.strip_prefix(bytes);
         rest.is_some_and(|rest| {
@@ -173,7 +202,7 @@ impl UpdateLog {
         })
     }
 
-    /// A node has handed the image to its bootloader, or the file to its application.
+    /// Notes that a node has handed the image to its bootloader, or the file to its application.
     pub fn staged(&mut self, now: Instant, node: usize) {
         self.received.entry(node).or_insert(now);
         match self.object.manifest.kind.is_firmware() {
@@ -182,7 +211,7 @@ impl UpdateLog {
         };
     }
 
-    /// A node has registered, and so keeps the image of this version.
+    /// Notes that a node has registered, which confirms the firmware `version` that it runs.
     pub fn registered(&mut self, node: usize, version: u32) {
         if self.on_trial.remove(&node) && version == self.object.manifest.version {
             self.took_it.insert(node);
@@ -196,6 +225,7 @@ impl UpdateLog {
         }
     }
 
+    /// Returns the update's figures. `frames` are all frames of the run.
     pub fn summary(
         &self,
         spreading_factor: u8,
@@ -236,8 +266,14 @@ impl UpdateLog {
 }
 
 impl RunLog {
-    /// Notes the sender's word on a node in an update, and how the node really stands.
-    pub fn note_progress(&mut self, update: usize, (index, node): (usize, Label), word: NodeProgress) {
+    /// Logs the sender's report on a node in an update, together with the node's true state at that
+    /// moment.
+    pub fn note_progress(
+        &mut self,
+        update: usize,
+        (index, node): (usize, Label),
+        word: NodeProgress,
+    ) {
         let (manifest, firmware) = (
             self.updates[update].object.manifest,
             self.nodes[index].firmware,
@@ -265,9 +301,11 @@ impl RunLog {
     }
 }
 
-/// Frames are encrypted, so this goes by their headers and errs on the high side. It counts the
-/// gateways' broadcasts and announcements, all that a node sends in the CAP while it follows the
-/// feed, and the acknowledgements of that.
+/// Estimates the airtime of an update that ran `during` this period.
+///
+/// Frames are encrypted, so the estimate goes by their headers and errs on the high side. It counts
+/// the gateways' broadcasts and announcements, everything that a node sends in the CAP while it is
+/// in a multicast session, and the acknowledgements of those frames.
 fn airtime(during: &Range<Instant>, nodes: &[NodeLog], frames: &[Transmission]) -> Duration {
     let (mut sum, mut last_was_ours) = (Duration::ZERO, false);
     let common = frames
@@ -320,7 +358,9 @@ pub fn command_lines(summary: &Summary) -> Vec<String> {
 pub fn update_lines(summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
     for it in &summary.updates {
-        let within = it.received_s.map(|at| format!(" within {}", format_seconds(at)));
+        let within = it
+            .received_s
+            .map(|at| format!(" within {}", format_seconds(at)));
         lines.push(format!(
             "{} of {} bytes reached {} nodes{}, for {:.2} times the airtime of sending it once",
             it.kind,

@@ -1,5 +1,5 @@
-//! The nodes that a share of delivered readings would hide: those that never joined, and so
-//! produced nothing, and those that left requests unmade by not answering.
+//! Describes the nodes that the share of delivered readings would hide: those that never joined and
+//! so produced nothing, and those to which requests were skipped because they did not answer.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,16 @@ use super::summary::{NodeSummary, Summary};
 use crate::model::propagation::Position;
 use crate::scenario::Scenario;
 
-/// Names on one line of the summary.
+/// The most node names on one line of the summary.
 const NAMES_PER_LINE: usize = 12;
 
-/// Why a node at `place` has not joined, as far as the simulator's own knowledge goes.
-pub fn unjoined_cause(scenario: &Scenario, index: usize, node: &NodeLog, place: Position) -> String {
+/// Returns why the node at `position` never joined, as far as the simulator can tell.
+pub fn unjoined_cause(
+    scenario: &Scenario,
+    index: usize,
+    node: &NodeLog,
+    place: Position,
+) -> String {
     let (gateways, sf) = (scenario.gateway_positions(), scenario.spreading_factor);
     match node.refusal {
         Some(refusal) => format!("refused: {refusal}"),
@@ -30,7 +35,7 @@ pub fn unjoined_cause(scenario: &Scenario, index: usize, node: &NodeLog, place: 
     }
 }
 
-/// What the summary's first line adds if some nodes never joined.
+/// Returns what the summary's first line adds about nodes that never joined.
 pub fn headline(summary: &Summary) -> String {
     let unjoined = summary.nodes.iter().filter(|node| node.joined_s.is_none());
     let names = Vec::from_iter(unjoined.map(|node| node.name.as_str()));
@@ -45,7 +50,7 @@ pub fn headline(summary: &Summary) -> String {
     }
 }
 
-/// Names every node that is absent in some way, under its cause.
+/// Returns lines that name every node that is missing in some way, grouped by cause.
 pub fn lines(summary: &Summary) -> Vec<String> {
     let absence = |node: &NodeSummary| match (&node.unjoined_cause, &node.refusal, node.joined_s) {
         (Some(cause), ..) => Some(format!("never joined, {cause}")),
@@ -73,7 +78,8 @@ pub fn lines(summary: &Summary) -> Vec<String> {
     lines
 }
 
-/// How many readings arrived. It gives a share only where that is a share of all that was due.
+/// Describes how many readings arrived. A percentage is given only if every node joined in time,
+/// because it would mislead otherwise.
 pub fn delivery(summary: &Summary) -> String {
     let (delivered, due) = (summary.delivered, summary.produced + summary.skipped);
     let is_in_time = |node: &&NodeSummary| node.joined_s.is_some_and(|at| at < summary.duration_s);
@@ -81,7 +87,7 @@ pub fn delivery(summary: &Summary) -> String {
         summary.nodes.iter().filter(is_in_time).count(),
         summary.nodes.len(),
     );
-    // Rounded down, so that 100 % means all.
+    // The share is rounded down, so that 100 % means every reading.
     let share = match (delivered * 10_000).checked_div(due) {
         _ if present < all => format!(" from only {present} of the {all} nodes"),
         Some(share) => format!(" ({} %)", share as f64 / 100.0),

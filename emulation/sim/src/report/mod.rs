@@ -1,12 +1,12 @@
 //! What a run leaves behind.
 
-mod missing_nodes;
 pub(crate) mod errands;
 mod files;
+mod missing_nodes;
 pub(crate) mod readings;
+pub(crate) mod sample_times;
 pub mod summary;
 pub(crate) mod text;
-pub(crate) mod sample_times;
 
 use std::collections::BTreeMap;
 
@@ -16,10 +16,10 @@ use micros::{Duration, Instant};
 
 use self::errands::UpdateLog;
 use self::readings::{ReadingId, Readings};
-use self::summary::*;
 use self::sample_times::AssignedTime;
+use self::summary::*;
 use crate::model::air::{Air, Transmission};
-use crate::model::duty::{BANDS, HOUR, DutyMeter};
+use crate::model::duty::{BANDS, DutyMeter, HOUR};
 use crate::model::energy::Usage;
 use crate::scenario::Scenario;
 
@@ -39,38 +39,47 @@ pub struct Report {
     is_live: bool,
 }
 
-/// What was seen of one node.
+/// The log of one node.
 #[derive(Clone, Default)]
 pub(crate) struct NodeLog {
-    /// When it first registered, and its usage up to then.
+    /// When the node first registered, and its usage up to then.
     pub joined: Option<(Instant, Usage)>,
-    /// The last, unless it has registered since.
+    /// The node's last refusal, unless it has registered since.
     pub refusal: Option<Refusal>,
-    /// Its usage up to `duration`.
+    /// The node's usage up to the scenario's `duration`.
     pub usage: Usage,
     pub wear: FlashWear,
-    /// When it began to follow the feed, when it stopped, and so on.
+    /// The times at which the node joined and left multicast sessions, alternately.
     pub downloading: Vec<Instant>,
+    /// The firmware version that the node last ran.
     pub firmware: Option<u32>,
+    /// The number of calls of the application's methods.
     pub methods_run: u64,
+    /// The number of requests to the node that were skipped.
     pub skipped: u64,
+    /// The index of the gateway at which the node last registered.
     pub gateway: Option<usize>,
 }
 
-/// What a run has seen, besides the air.
+/// Everything that the simulator has observed in a run, except for the frames, which the channel
+/// logs.
 #[derive(Default)]
 pub(crate) struct RunLog {
     pub readings: Readings,
     pub nodes: Vec<NodeLog>,
+    /// The keys that nodes have held, in order of time.
     pub sessions: Vec<SessionKeys>,
+    /// The wear of each gateway's flash, by the gateway's index.
     pub gateway_wear: BTreeMap<usize, FlashWear>,
     pub commands: Vec<CommandSummary>,
     pub fetches: Vec<FetchSummary>,
     pub updates: Vec<UpdateLog>,
     pub transmissions: Transmissions,
+    /// For each WAIT, the promised time minus the reading's arrival at the gateway.
     pub wait_errors_s: Vec<f64>,
-    /// The sample times that delivered readings were given.
+    /// The sample times that the collector has assigned to delivered readings.
     pub sample_times: Vec<(ReadingId, AssignedTime)>,
+    /// The counters of each part of the network.
     pub counters: BTreeMap<&'static str, Counts>,
 }
 
@@ -82,12 +91,14 @@ impl RunLog {
         }
     }
 
-    /// Counts a request to a node that fell due, if it was skipped.
+    /// Counts a request to a node if it was skipped. The counter appears in the summary even if it
+    /// stays zero.
     pub fn skip_request(&mut self, node: usize, is_skipped: bool) {
         self.nodes[node].skipped += u64::from(is_skipped);
         self.count("consumer", [("requests_skipped", is_skipped)]);
     }
 
+    /// Adds each named count to the counters of `part`.
     pub fn count<N: Into<u64>>(
         &mut self,
         part: &'static str,
@@ -100,7 +111,7 @@ impl RunLog {
     }
 }
 
-/// Figures in ascending order.
+/// Values in ascending order.
 struct Distribution(Vec<f64>);
 
 impl Distribution {
@@ -114,17 +125,19 @@ impl Distribution {
         ratio(self.0.iter().sum(), self.0.len())
     }
 
-    /// By nearest rank: 0 gives the least, and 100 the greatest.
+    /// Returns a percentile by nearest rank. Percentile 0 is the minimum, and 100 the maximum.
     fn percentile(&self, percent: usize) -> Option<f64> {
         let rank = (self.0.len() * percent).div_ceil(100);
         self.0.get(rank.saturating_sub(1)).copied().map(rounded)
     }
 }
 
+/// Rounds a figure to six decimals.
 fn rounded(figure: f64) -> f64 {
     (figure * 1e6).round() / 1e6
 }
 
+/// Returns `sum / count`, rounded, or `None` if `count` is zero.
 fn ratio(sum: f64, count: usize) -> Option<f64> {
     (count > 0).then(|| rounded(sum / count as f64))
 }
@@ -182,7 +195,11 @@ impl Report {
                 min: waits.percentile(0),
                 p99: waits.percentile(99),
             },
-            sample_time: sample_times::evaluate(&record, &scenario.clocks.collector, latency.0.len()),
+            sample_time: sample_times::evaluate(
+                &record,
+                &scenario.clocks.collector,
+                latency.0.len(),
+            ),
             packets_per_item: ratio(packets as f64, readings.rows.len()),
             transmissions: record.transmissions,
             joined: joins.0.len(),
@@ -252,6 +269,7 @@ pub(crate) fn schedule_used(schedule: dsme_lora::Schedule) -> ScheduleSummary {
     }
 }
 
+/// Returns a sentence for each replayed column whose values had to be rounded.
 fn roundings(scenario: &Scenario) -> Vec<String> {
     let tables = scenario.recordings.iter().enumerate();
     let rounded = tables.filter_map(|(table, recording)| {
@@ -310,6 +328,7 @@ fn node_summaries(scenario: &Scenario, record: &RunLog) -> Vec<NodeSummary> {
     nodes
 }
 
+/// Returns the busiest hours in each sub-band that nodes or gateways have used.
 fn duty(air: &Air, nodes: usize, gateways: usize) -> Vec<Duty> {
     let share = |airtime: Duration| rounded(airtime.as_secs_f64() / HOUR.as_secs_f64());
     let peaks: Vec<_> = (0..nodes + gateways)

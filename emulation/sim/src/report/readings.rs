@@ -1,52 +1,63 @@
-//! What was produced and what arrived, recorded outside the stack.
+//! Logs which readings were produced and which were delivered. The log is kept outside the protocol
+//! stack, so that it can check the stack.
 
 use std::collections::HashMap;
 
 use icn_dsme::Format;
 use micros::Instant;
 
-/// A series and a reading's number. Until a node is renamed, its series has the node's index.
+/// Identifies a reading by the index of its series and its number.
+///
+/// A series is a node's readings under one node name and stream name. A node's first series has the
+/// node's index, and a rename can start another.
 pub type ReadingId = (usize, u32);
 
+/// The history of one reading.
 pub struct Row {
     pub id: ReadingId,
-    /// `Instant::NEVER` if a real board pushed it, at a time that nobody saw.
+    /// When the reading was sampled by a push node, or first requested. It is `Instant::NEVER` for
+    /// a reading that a real board pushed, whose time is not observed.
     pub produced: Instant,
-    /// When the sensor gave its value, and the value. A requested reading may never be sampled.
+    /// The time and value of the sample. A requested reading may never be sampled.
     pub sample: Option<(Instant, Box<[u8]>)>,
+    /// The time and value of the first delivery.
     pub delivery: Option<(Instant, Box<[u8]>)>,
-    /// The format that it was sampled with and the one that it arrived with, where they are known.
+    /// The format with which the reading was sampled and the format with which it arrived, where
+    /// they are known.
     pub formats: [Option<Format>; 2],
 }
 
-/// What a sensor gave, and when.
+/// A value that a sensor gave.
 pub struct Sample {
     pub at: Instant,
     pub value: Box<[u8]>,
     pub format: Format,
 }
 
+/// The readings of a run.
 #[derive(Default)]
 pub struct Readings {
+    /// A row for each reading, in the order in which they were logged as produced.
     pub rows: Vec<Row>,
-    /// The newest row with each name.
+    /// The index of the newest row for each reading.
     index: HashMap<ReadingId, usize>,
-    /// What pull nodes have sampled for somebody else before the consumer asked for it.
+    /// Readings that pull nodes sampled for another requester, before the scenario's consumer asked
+    /// for them.
     pub unrequested: HashMap<ReadingId, Sample>,
-    /// Rows that have a delivery.
+    /// The number of rows with a delivery.
     pub delivered: usize,
-    /// Handed to the application again.
+    /// Deliveries of a reading that the application already had.
     pub duplicates: u64,
-    /// Discarded by the consumer as known.
+    /// Arrivals that the consumer or the collector discarded as already known.
     pub redundant: u64,
-    /// Delivered, but never produced.
+    /// Deliveries of readings that were never produced.
     pub unexpected: Vec<(ReadingId, Instant, Box<[u8]>)>,
-    /// Samples under a name that already had another value.
+    /// How often a name was used for a second value.
     pub reused_names: u64,
 }
 
 impl Readings {
-    /// Adds a row for a reading that was logged or requested.
+    /// Adds a row for a reading that a push node has logged or a consumer has requested.
     pub fn produce(&mut self, id: ReadingId, at: Instant) {
         let earlier = self.index.insert(id, self.rows.len());
         self.reused_names += u64::from(earlier.is_some());
@@ -68,6 +79,7 @@ impl Readings {
         self.index.get(&id).map(|&row| &mut self.rows[row])
     }
 
+    /// Logs the value that the sensor gave for a produced reading.
     pub fn sample(&mut self, id: ReadingId, at: Instant, value: &[u8]) {
         if let Some(&row) = self.index.get(&id) {
             let earlier = self.rows[row].sample.replace((at, value.into()));
@@ -75,6 +87,7 @@ impl Readings {
         }
     }
 
+    /// Logs that a reading has reached the application.
     pub fn deliver(&mut self, id: ReadingId, at: Instant, value: &[u8]) {
         match self.index.get(&id).map(|&row| &mut self.rows[row].delivery) {
             None => self.unexpected.push((id, at, value.into())),
@@ -88,13 +101,14 @@ impl Readings {
 }
 
 impl Row {
+    /// Returns the time from production to delivery.
     pub fn latency_s(&self) -> Option<f64> {
         self.delivery
             .as_ref()
             .map(|(at, _)| (*at - self.produced).as_secs_f64())
     }
 
-    /// Whether it arrived with other bytes or another format than the sensor gave.
+    /// Returns whether the reading arrived with other bytes or another format than the sensor gave.
     pub fn is_wrong(&self) -> bool {
         let sampled = self.sample.as_ref().map(|(_, value)| value);
         matches!(self.formats, [Some(sampled), Some(arrived)] if sampled != arrived)

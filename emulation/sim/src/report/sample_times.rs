@@ -1,4 +1,4 @@
-//! Judges the sample times that the collector gave to readings against the true ones.
+//! Compares the sample times that the collector assigned to readings with the true times.
 
 use lora_icn_client::TimeEstimate;
 use micros::{Duration, Instant};
@@ -7,26 +7,29 @@ use super::summary::SampleTime;
 use super::{RunLog, rounded};
 use crate::model::wall_clock::{WallClock, true_utc};
 
-/// A time that is given as exact may be off by this many microseconds.
+/// The error in microseconds that an exact time may have.
 const TOLERANCE: u64 = 1_000_000;
 
-/// A gateway that cannot reach its sink keeps the time for 2.8 hours, and a node that cannot hear
-/// its gateway for 2 more. So a host's wrong clock shows in stamps for at most this long.
+/// How long a wrong time from the host's clock can remain in timestamps after the clock has been
+/// corrected. A gateway that cannot reach its sink keeps the time for 2.8 hours, and a node that
+/// cannot receive its gateway keeps it for 2 more.
 const HOLDOVER: Duration = Duration::from_secs(5 * 3600);
 
-/// Bounds that are farther apart than this many microseconds are not just a clock's drift.
+/// Bounds that are more than this many microseconds apart cannot be explained by clock drift alone.
 const WIDE_BOUNDS: u64 = 60_000_000;
 
-/// When the collector says that a reading was sampled.
+/// The sample time that the collector has assigned to a reading.
 #[derive(Clone, Copy, Debug)]
 pub enum AssignedTime {
+    /// The node knew UTC. The value is in microseconds since 1970.
     Exact(u64),
+    /// The collector has estimated the time, with bounds.
     Estimated(TimeEstimate),
 }
 
 impl AssignedTime {
-    /// Whether it is true of a sample at `at`, according to the clock of the collector's host. A
-    /// site has no other source of time, so it cannot be more right than that clock.
+    /// Returns whether this time is correct for a sample at `at`, by the clock of the collector's
+    /// host. A site has no other source of time, so it cannot be more accurate than that clock.
     fn is_correct(self, at: Instant, clock: &WallClock) -> bool {
         let shown = |from, to| {
             let errors = clock.errors(from, to);
@@ -44,6 +47,7 @@ impl AssignedTime {
     }
 }
 
+/// Counts the `delivered` readings by the kind of their sample time, and finds the largest errors.
 pub fn evaluate(record: &RunLog, clock: &WallClock, delivered: usize) -> SampleTime {
     let mut times = SampleTime::default();
     for &(id, dated) in &record.sample_times {

@@ -1,4 +1,7 @@
-//! The figures of a run, as `summary.json` holds them. `docs/simulator.md` defines each.
+//! The figures of a run, as `summary.json` holds them.
+//!
+//! A field's name is its JSON key. A suffix gives the unit: `_s` seconds, `_m` metres, `_mw`
+//! milliwatts and `_mj` millijoules.
 
 use std::collections::BTreeMap;
 
@@ -7,198 +10,280 @@ use serde::Serialize;
 pub use super::errands::{CommandSummary, FetchSummary, UpdateResult, UpdateSummary};
 pub use crate::model::flash::FlashWear;
 
-/// Counters by name.
+/// The counters of one part of the network, by name.
 pub type Counts = BTreeMap<String, u64>;
 
-/// A figure that has nothing to be worked out from is `None`.
+/// The figures of a run. A figure is `None` if there is nothing to calculate it from.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Rises when a field changes its meaning.
+    /// The version of this format. It rises when a field changes its meaning.
     pub version: u32,
-    /// What the figures come from.
+    /// A sentence that states what was run and what was modelled.
     pub method: &'static str,
+    /// `"lora-icn"` or `"lorawan"`.
     pub network: &'static str,
+    /// The name of the protocol profile.
     pub profile: &'static str,
+    /// The seed of all random numbers.
     pub seed: u64,
+    /// How long readings were produced.
     pub duration_s: f64,
+    /// How long the run went on after that, for the last readings to arrive.
     pub drain_s: f64,
+    /// The DSME schedule. LoRaWAN has none.
     pub schedule: Option<ScheduleSummary>,
-    /// Readings logged by push nodes, or requested.
+    /// The readings that push nodes logged or that were requested.
     pub produced: u64,
-    /// Distinct ones that reached the consumer.
+    /// The distinct readings that reached the consumer.
     pub delivered: u64,
     /// Requests that fell due and were never made, because the node had not answered earlier ones.
     pub skipped: u64,
-    /// Stored or handed to the application again.
+    /// Readings that were stored or handed to the application a second time.
     pub duplicates: u64,
-    /// Arrivals that the consumer discarded as known.
+    /// Arrivals that the consumer discarded as already known.
     pub redundant: u64,
-    /// Delivered with other bytes than the sensor gave, or never produced.
+    /// Readings that were delivered with other bytes than the sensor gave, or were never produced.
     pub wrong: u64,
     /// Names that were given to a second value.
     pub reused_names: u64,
+    /// The time from production to delivery.
     pub latency_s: Latency,
+    /// The accuracy of the times that WAITs promised.
     pub wait_error_s: WaitError,
+    /// The accuracy of the delivered readings' sample times.
     pub sample_time: SampleTime,
+    /// The Interests and Data in `transmissions` for each produced reading.
     pub packets_per_item: Option<f64>,
+    /// The packets that each kind of host sent.
     pub transmissions: Transmissions,
+    /// The nodes that registered.
     pub joined: usize,
-    /// Nodes that never registered, and so produced nothing.
+    /// The nodes that never registered, and so produced nothing.
     pub unjoined: usize,
+    /// When the last node to join first registered.
     pub last_join_s: Option<f64>,
+    /// The mean power of the nodes that joined.
     pub node_power_mw: Power,
-    /// At the mean power.
+    /// The battery life at the nodes' mean power.
     pub battery_days: Option<f64>,
+    /// The use of the radio channel.
     pub air: AirSummary,
+    /// The duty cycle in each sub-band that was used.
     pub duty: Vec<Duty>,
+    /// The wear of flash.
     pub flash: FlashSummary,
+    /// The result of each command.
     pub commands: Vec<CommandSummary>,
+    /// The result of each fetch that a command started.
     pub fetches: Vec<FetchSummary>,
+    /// The result of each update.
     pub updates: Vec<UpdateSummary>,
+    /// The figures of each node.
     pub nodes: Vec<NodeSummary>,
-    /// The stack's own counters, summed over boots and over nodes, by part.
+    /// The stack's own counters by part, summed over boots and over nodes.
     pub counters: BTreeMap<&'static str, Counts>,
 }
 
+/// The parameters of a DSME schedule, and the times that follow from them. Its `Display` form is
+/// one line for people.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ScheduleSummary {
+    /// The spreading factor.
     pub sf: u8,
+    /// The superframe order.
     pub so: u8,
+    /// The multi-superframe order.
     pub mo: u8,
+    /// The beacon order.
     pub bo: u8,
+    /// Whether only the first superframe of each cycle has a CAP.
     pub cap_reduction: bool,
+    /// The duration of a MAC symbol.
     pub symbol_s: f64,
+    /// The duration of a slot.
     pub slot_s: f64,
+    /// The duration of a cycle (a multi-superframe).
     pub cycle_s: f64,
+    /// The time between two beacons.
     pub beacon_interval_s: f64,
-    /// Guaranteed slots in a cycle.
+    /// The number of guaranteed time slots (GTS) in a cycle.
     pub slots: usize,
 }
 
+/// The distribution of the delivered readings' latency, in seconds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Latency {
+    /// The mean.
     pub mean: Option<f64>,
+    /// The median.
     pub p50: Option<f64>,
+    /// The 95th percentile.
     pub p95: Option<f64>,
+    /// The maximum.
     pub max: Option<f64>,
 }
 
-/// The promised time minus the reading's arrival at the gateway: below zero, a WAIT was early.
+/// The distribution of the time that a WAIT promised minus the reading's arrival at the gateway, in
+/// seconds. A negative error means that the WAIT was early.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct WaitError {
+    /// The number of WAITs whose reading arrived.
     pub count: usize,
+    /// The lowest error.
     pub min: Option<f64>,
+    /// The 99th percentile.
     pub p99: Option<f64>,
 }
 
-/// Delivered readings by what their consumer knows of when they were sampled.
+/// Counts the delivered readings by what their consumer knows of the time at which they were
+/// sampled.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SampleTime {
+    /// Readings whose node knew UTC.
     pub exact: usize,
+    /// Readings whose time the collector estimated.
     pub estimated: usize,
+    /// Readings with no time.
     pub unknown: usize,
     /// Estimates whose bounds are over a minute apart, as power cuts can leave them.
     pub bounded: usize,
     /// Exact times that are over a second off the collector's clock, and estimates whose bounds
-    /// leave out the true time.
+    /// exclude the true time.
     pub wrong: usize,
+    /// The largest error of an exact time.
     pub max_error_s: Option<f64>,
+    /// The largest error of an estimate.
     pub max_estimate_error_s: Option<f64>,
 }
 
-/// Packets that one host sent.
+/// The NDN packets that one kind of host has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PacketCounts {
+    /// Interests.
     pub interests: u64,
+    /// Data packets.
     pub data: u64,
+    /// Nacks.
     pub nacks: u64,
 }
 
-/// Registration, time and health aside.
+/// The packets that moved readings, by sender. Packets for registration, time and health are left
+/// out.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Transmissions {
+    /// The consumer, together with the sink and the producer.
     pub consumer: PacketCounts,
+    /// The forwarder between the consumer and the gateways.
     pub forwarder: PacketCounts,
+    /// The gateways, on the wire and on the air.
     pub gateway: PacketCounts,
+    /// The nodes.
     pub node: PacketCounts,
 }
 
+/// The nodes' power in mW, each from its first registration until the scenario's `duration`.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Power {
+    /// The mean over the nodes.
     pub mean: Option<f64>,
+    /// The power of the node that used the most.
     pub max: Option<f64>,
 }
 
+/// Counts the frames on the radio channel.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct AirSummary {
+    /// All transmitted frames.
     pub frames: usize,
-    /// Frames that overlapped another on their frequency.
+    /// The frames that overlapped another frame on their channel.
     pub collided: u64,
 }
 
-/// The share of its busiest hour for which a transmitter was on in one sub-band.
+/// The duty cycle in one sub-band: the share of its busiest sliding hour for which a transmitter
+/// was on.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Duty {
+    /// The sub-band's name.
     pub band: &'static str,
+    /// The legal limit.
     pub limit: f64,
+    /// The highest share of any gateway.
     pub gateway: f64,
+    /// The highest share of any node.
     pub busiest_node: f64,
 }
 
+/// The wear of flash. Counts are sums over the boards, and `worst_page` is the worst of any board.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FlashSummary {
+    /// The gateways' flash.
     pub gateway: FlashWear,
-    /// Sums over nodes, and the worst page of any.
+    /// The nodes' flash.
     pub nodes: FlashWear,
 }
 
-/// Times and power are from the node's first registration until `duration`, or of the whole
-/// duration if it never registered.
+/// The figures of one node. Times and power cover the period from the node's first registration
+/// until the scenario's `duration`, or the whole duration if the node never registered.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct NodeSummary {
+    /// The node's original name.
     pub name: String,
+    /// `"push"`, `"pull"` or `"fetch"`.
     pub mode: &'static str,
+    /// The distance to the gateway that the scenario placed the node near.
     pub distance_m: f64,
+    /// When the node first registered.
     pub joined_s: Option<f64>,
-    /// Why it was last refused, unless it has registered since.
+    /// Why the node was last refused, unless it has registered since.
     pub refusal: Option<String>,
-    /// Why it never joined.
+    /// Why the node never joined.
     pub unjoined_cause: Option<String>,
+    /// The node's share of [`Summary::produced`].
     pub produced: u64,
+    /// The node's share of [`Summary::delivered`].
     pub delivered: u64,
+    /// The node's share of [`Summary::skipped`].
     pub skipped: u64,
+    /// The length of the period that the following figures cover.
     pub window_s: f64,
+    /// The time spent transmitting.
     pub transmit_s: f64,
-    /// Channel activity detection included.
+    /// The time spent listening, receiving and detecting channel activity.
     pub receive_s: f64,
+    /// The time that the radio spent in standby.
     pub standby_s: f64,
+    /// How often the processor woke.
     pub wake_ups: u64,
+    /// The mean power.
     pub power_mw: Option<f64>,
+    /// The mean power, split by cause.
     pub power_by_cause_mw: BTreeMap<&'static str, f64>,
-    /// Spent before the first registration.
+    /// The energy spent before the first registration.
     pub join_energy_mj: f64,
+    /// Page erases in the whole run.
     pub flash_erases: u64,
-    /// Where it last registered.
+    /// The gateway at which the node last registered.
     pub gateway: Option<String>,
-    /// The version that it last ran.
+    /// The firmware version that the node last ran.
     pub firmware: Option<u32>,
-    /// Calls of its application's methods.
+    /// The number of calls of the application's methods.
     pub methods_run: u64,
 }
 
 impl Transmissions {
+    /// Returns each kind of host with its name.
     pub(crate) fn hosts(&self) -> [(&'static str, PacketCounts); 4] {
         [
             ("consumer", self.consumer),

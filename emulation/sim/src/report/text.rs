@@ -1,16 +1,16 @@
-//! The summary for people.
+//! Formats a report as text for people.
 
 use std::fmt::{self, Formatter};
 
 use super::summary::Summary;
 use super::{Report, missing_nodes};
 
-/// Erases that a page of the nRF52840 is rated for.
+/// The number of erases that a flash page of the nRF52840 is rated for.
 pub const FLASH_ENDURANCE: f64 = 10_000.0;
 
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
-/// A time, in the unit that suits it.
+/// Formats a time in seconds with the unit that suits its size, from milliseconds to years.
 pub(crate) fn format_seconds(seconds: f64) -> String {
     match seconds.abs() {
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
@@ -128,6 +128,7 @@ fn readings(summary: &Summary) -> Vec<String> {
     lines
 }
 
+/// Returns a counter, or zero if the run has no such counter.
 fn counter(summary: &Summary, part: &str, name: &str) -> u64 {
     let count = summary
         .counters
@@ -170,7 +171,7 @@ fn intruders(summary: &Summary) -> Vec<String> {
     ]
 }
 
-/// What is known of why readings did not arrive.
+/// Returns a line for each known reason why readings did not arrive.
 fn shortfall(summary: &Summary) -> Vec<String> {
     let count = |part, name| counter(summary, part, name);
     let causes = [
@@ -240,9 +241,13 @@ fn sample_time(summary: &Summary) -> Vec<String> {
         times
             .max_error_s
             .map(|error| format!("{} within {}", times.exact, format_seconds(error))),
-        times
-            .max_estimate_error_s
-            .map(|error| format!("{} estimated, within {}", times.estimated, format_seconds(error))),
+        times.max_estimate_error_s.map(|error| {
+            format!(
+                "{} estimated, within {}",
+                times.estimated,
+                format_seconds(error)
+            )
+        }),
         (times.bounded > 0).then(|| format!("{} of those only between wide bounds", times.bounded)),
         (times.wrong > 0).then(|| format!("{} WRONG", times.wrong)),
         (times.unknown > 0).then(|| format!("{} unknown", times.unknown)),
@@ -308,7 +313,8 @@ fn flash(summary: &Summary) -> Vec<String> {
                 "{board}: {} page erases, at most {} of one page",
                 wear.erases, wear.worst_page
             );
-            // Until the ring has gone round a few times, the worst page says little about the rate.
+            // Until the journal has wrapped around a few times, the worst page says little about
+            // the rate of wear.
             match wear.worst_page {
                 ..3 => line,
                 erases => format!(

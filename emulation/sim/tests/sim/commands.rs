@@ -1,4 +1,4 @@
-//! Commands to nodes, and the names that nodes fetch.
+//! Tests commands to nodes, and the fetches that commands start on nodes.
 
 use lora_icn_sim::Summary;
 use lora_icn_sim::summary::CommandSummary;
@@ -7,13 +7,15 @@ use crate::{assert_nothing_lost, parse, simulate};
 
 const SITE: &str = "duration = '2h'\ndrain = '1h'\nnodes = [{ count = 3 }]";
 
+/// Runs the site with these commands, and checks that every reported outcome is true.
 fn commanded(commands: &str, settings: &[&str]) -> Summary {
     let summary = simulate(&format!("{SITE}\ncommands = [{commands}]"), settings);
     summary.commands.iter().for_each(assert_true);
     summary
 }
 
-/// What the operator was told agrees with what the node did, and nothing ran twice or late.
+/// Asserts that the outcome which the operator was told agrees with what the node did, and that the
+/// command ran neither twice nor after its lifetime.
 fn assert_true(command: &CommandSummary) {
     let runs = match command.status {
         Some("applied" | "failed") => 1..=1,
@@ -29,7 +31,7 @@ fn outcome(command: &CommandSummary) -> &str {
     command.outcome.as_deref().unwrap_or("unfinished")
 }
 
-/// Each outcome has the words that are given for it.
+/// Asserts that each command's outcome contains the corresponding text.
 #[track_caller]
 fn assert_outcomes(summary: &Summary, expected: &[&str]) {
     let found = Vec::from_iter(summary.commands.iter().map(outcome));
@@ -191,7 +193,7 @@ fn an_expired_command_never_runs_and_says_so_only_when_that_is_sure() {
     let summary = with("10m", "kind = 'gateway-off', at = '29m'".into());
     assert_outcomes(&summary, &["no gateway answered"]);
 
-    // The gateway sends it and restarts, while the caller sleeps until its last word.
+    // The gateway sends the command and restarts, while the caller sleeps until its final query.
     let reached = commanded(&command("1h"), &slow).commands[0].reached_s;
     let ms = (reached.unwrap() * 1e3) as u64;
     let summary = with(

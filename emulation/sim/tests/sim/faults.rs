@@ -1,4 +1,4 @@
-//! Networks in which things break.
+//! Tests networks with power cuts, outages and replaced boards.
 
 use oorandom::Rand32;
 
@@ -17,7 +17,8 @@ fn fifty_nodes_lose_nothing_on_a_bad_day() {
     );
 }
 
-/// Settings for a run with a few faults of any kind that loses no node's log.
+/// Returns the settings for a run with a few random faults, of every kind that does not destroy a
+/// node's log.
 fn random_faults(seed: u64) -> Vec<String> {
     const KINDS: [&str; 7] = [
         "gateway-off",
@@ -54,7 +55,7 @@ fn random_faults(seed: u64) -> Vec<String> {
         "drain=3h".into(),
         format!("radio.loss={}%", below(21)),
         format!("wire.loss={}%", below(6)),
-        // Slow flash, so that power cuts meet writes and erases.
+        // With slow flash, power cuts often interrupt writes and erases.
         format!(
             "energy.flash_word={}",
             ["41us", "41us", "20ms"][below(3) as usize]
@@ -63,7 +64,7 @@ fn random_faults(seed: u64) -> Vec<String> {
     ]
 }
 
-/// Busier sites than those of `make soak`, in which not one reading may be lost.
+/// These sites are busier than those of `make soak`, and no reading may be lost.
 #[test]
 #[ignore = "long"]
 fn two_hundred_random_fault_schedules_lose_nothing() {
@@ -168,7 +169,7 @@ fn a_consumer_that_gives_up_on_requests_is_served_again_after_an_outage() {
 
 #[test]
 fn a_blank_node_takes_over_a_name_in_a_new_range_of_numbers() {
-    // The name is free once the old board's registration has run out, after 3 h.
+    // The name becomes free when the old board's registration expires, after 3 h.
     let swap = "faults=[{kind='node-replace', at='1h', for='10m', nodes=['n1', 'n5']}]";
     let summary = simulate(SMALL, &["duration=10h", swap]);
     assert_eq!(
@@ -176,7 +177,7 @@ fn a_blank_node_takes_over_a_name_in_a_new_range_of_numbers() {
         (0, 0, 0)
     );
     for node in &summary.nodes {
-        // What the old board had not yet sent is gone with it.
+        // The readings that the old board had not sent yet are lost with it.
         assert!(
             node.delivered > 6 * 60 && node.delivered + 2 >= node.produced,
             "{node:?}"
@@ -223,7 +224,7 @@ fn a_lost_acknowledgement_and_a_restarted_sink_store_one_row() {
 
 #[test]
 fn nodes_keep_what_a_full_gateway_cannot_take() {
-    // 1.4 MB, and the gateway's flash has 0.65.
+    // The readings take 1.4 MB, and the gateway's journal holds 0.65 MB.
     let nodes = "nodes=[{count=20, payload=40, interval='2m'}]";
     let summary = simulate(
         SMALL,
@@ -254,7 +255,7 @@ fn a_full_log_drops_its_oldest_readings_and_keeps_4096() {
         summary.delivered,
         summary.produced
     );
-    // The node's count includes an hourly health report.
+    // The node's counter also includes one health report an hour.
     let lost = summary.produced - summary.delivered;
     assert!((lost + lost / 60).abs_diff(summary.counters["node"]["overwritten"]) <= 2);
     assert_eq!((summary.wrong, summary.duplicates), (0, 0));

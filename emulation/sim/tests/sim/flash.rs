@@ -1,10 +1,10 @@
-//! Worn flash, and nodes that would wear it.
+//! Tests stuck bits in flash, and the wear that restarts cause.
 
 use crate::{SMALL, assert_nothing_lost, simulate};
 
 #[test]
 fn stuck_bits_are_counted_and_lose_nothing() {
-    // The outages keep readings in flash for long enough to go bad there.
+    // The outages keep readings in flash for long enough that their bits can become stuck.
     let faults = "faults=[
         {kind='flash-bit', at='10m', every='3m'},
         {kind='jam', at='40m', for='30m'},

@@ -1,8 +1,9 @@
-//! Several gateways of one site.
+//! Tests sites with several gateways.
 
 use crate::{assert_nothing_lost, simulate};
 
-/// Nodes in the middle hear both gateways. Those at the ends hear one, and disturb the other's.
+/// Nodes in the middle are in range of both gateways. Those at the ends are in range of one, and
+/// interfere with the nodes of the other.
 const PAIR: &str = "
     duration = '5h'
     drain = '2h'
@@ -27,7 +28,8 @@ fn neighbours_keep_their_beacons_apart_while_their_clocks_drift() {
             ],
         );
         let (mac, schedule) = (&summary.counters["gateway_mac"], summary.schedule.unwrap());
-        // Each listens for the others only in their slots, which an hour's drift would leave.
+        // A gateway listens for its neighbours only in their beacon slots. Uncorrected drift would
+        // move their beacons out of those slots within an hour.
         let all = f64::from(count * (count - 1)) * summary.duration_s / schedule.beacon_interval_s;
         let heard = mac["neighbour_beacons"] as f64;
         assert!(heard > 0.9 * all, "{heard} of {all}, seed {seed}");

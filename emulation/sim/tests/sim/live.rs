@@ -1,4 +1,4 @@
-//! A site stepped from outside, with a consumer at the end of the gateway's serial line.
+//! Tests a live site, with a consumer at the host's end of the gateway's serial line.
 
 use icn_dsme::Reading;
 use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions};
@@ -12,6 +12,7 @@ const SITE: &str = "duration = '6h'\nnodes = [{ mode = 'push' }, { count = 2, mo
 
 const TICK: Duration = Duration::from_millis(50);
 
+/// A live site and a consumer outside it.
 struct Host {
     live: Live,
     consumer: Consumer,
@@ -20,7 +21,7 @@ struct Host {
 }
 
 impl Host {
-    /// After half an hour, in which nobody answered the gateway.
+    /// Starts the site and runs it for half an hour, during which nobody answers the gateway.
     fn new(settings: &[&str]) -> Self {
         let scenario = parse(SITE, settings).unwrap();
         let mut live = Live::new(&scenario, 1).unwrap();
@@ -49,7 +50,8 @@ impl Host {
         }
     }
 
-    /// The number of the reading that came, and how long it took.
+    /// Fetches a reading, calling `meanwhile` at every tick. Returns the reading's number and the
+    /// time that the fetch took.
     fn fetch(&mut self, name: &str, mut meanwhile: impl FnMut(&mut Live)) -> (u32, Duration) {
         let start = self.now;
         self.consumer.request(
@@ -111,7 +113,7 @@ fn a_flood_for_a_dead_node_is_refused_while_a_healthy_one_is_served() {
     }
     assert!(host.nacks > 1500, "{} Nacks", host.nacks);
 
-    // Meanwhile, every trigger of n1's readings has gone unanswered.
+    // All this time, no sink has answered the triggers for n1's readings.
     host.live.advance(Duration::from_secs(4 * 3600)).unwrap();
     let counters = host.live.finish().summary.counters;
     assert!(counters["gateway"]["failed_pushes"] > 100);

@@ -1,4 +1,4 @@
-//! The LoRaWAN baseline.
+//! Tests the LoRaWAN model that LoRa-ICN is compared with.
 
 use lora_icn_sim::Summary;
 
@@ -12,7 +12,7 @@ const ALOHA: &str = r#"
     nodes = [{ count = 300, interval = "60s", arrivals = "exponential", distance = ["50m", "1km"] }]
 "#;
 
-/// A 4-byte reading is a frame of 17 bytes.
+/// The airtime of a 4-byte reading, which makes a frame of 17 bytes.
 const AIRTIME_S: f64 = 0.051456;
 
 fn share_delivered(summary: &Summary) -> f64 {

@@ -1,5 +1,5 @@
-//! Whole networks in virtual time, through the crate's public API. They share one binary, which
-//! keeps linking short.
+//! Runs whole networks in virtual time through the crate's public API. The tests share one binary,
+//! so that they are linked only once.
 
 mod commands;
 mod faults;
@@ -25,6 +25,7 @@ mod wear;
 
 use lora_icn_sim::{Report, Scenario, ScenarioError, Summary, run};
 
+/// A site with four push nodes and one pull node, which most tests start from.
 const SMALL: &str = r#"
     duration = "3h"
     drain = "1h"
@@ -61,7 +62,8 @@ fn is_legal(summary: &Summary) -> bool {
         .all(|band| band.gateway.max(band.busiest_node) <= band.limit)
 }
 
-/// Every reading arrived once, with the right bytes and time, and no rule was broken on the way.
+/// Asserts that every reading arrived once, with the right bytes and time, and that no duty limit,
+/// flash rule or deadline was broken on the way.
 #[track_caller]
 fn assert_nothing_lost(summary: &Summary, what: &str) {
     let Summary {

@@ -1,4 +1,4 @@
-//! Networks in which nothing breaks.
+//! Tests networks without faults, and what their summaries say.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! The protocols of chapters 5 and 6, from scenario keys alone.
+//! Tests that scenario keys alone select the protocols of the paper's chapters 5 and 6.
 
 use lora_icn_sim::Summary;
 
@@ -11,7 +11,8 @@ fn share_delivered(summary: &Summary) -> f64 {
     summary.delivered as f64 / summary.produced as f64
 }
 
-/// Interests and Data for each reading, from the consumer to the node.
+/// Returns the Interests and Data for each reading that the consumer, the forwarder, the gateway
+/// and the node have sent.
 fn per_host(summary: &Summary) -> [[f64; 2]; 4] {
     let sent = summary.transmissions;
     [sent.consumer, sent.forwarder, sent.gateway, sent.node].map(|host| {
@@ -108,7 +109,7 @@ fn a_reply_in_the_cap_leaves_the_slot_to_the_next_indication() {
     ];
     let summary = simulate(PAPER, &settings);
     assert_eq!(summary.delivered, summary.produced);
-    // One cycle until the indication's slot, and one until the Interest's.
+    // A reading waits one cycle for the Indication's slot, and one more for the Interest's.
     assert!(summary.latency_s.max.unwrap() < 70.0);
 }
 

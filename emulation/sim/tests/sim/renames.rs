@@ -1,4 +1,4 @@
-//! Nodes that get another name, stream or format.
+//! Tests nodes that get another name, stream name or format.
 
 use crate::{assert_nothing_lost, files, parse, report, simulate};
 

@@ -1,4 +1,5 @@
-//! The consumer's host of Mininet, joined straight to a live site that stands for boards.
+//! Tests the consumer's host of the Mininet experiments, connected directly to a live site that
+//! stands in for real boards.
 
 use lora_icn_sim::replay::{self, ConsumerHost, NodeTimeout};
 use lora_icn_sim::{Live, Report, Scenario};
@@ -6,7 +7,8 @@ use micros::{Duration, Instant};
 
 const PAPER: &str = include_str!("../../../../examples/paper.toml");
 
-/// Five transactions with boards that have run for ten minutes. `lose` is asked about each packet.
+/// Runs five transactions with boards that have been on for ten minutes. A packet from the site is
+/// dropped if `lose` returns true for it.
 fn play(set: &[&str], mut lose: impl FnMut(&[u8]) -> bool) -> Result<Report, NodeTimeout> {
     let mut set = Vec::from_iter(set.iter().map(|key| key.to_string()));
     let whole = Scenario::parse(PAPER, &set).unwrap();

@@ -1,10 +1,10 @@
-//! Revoking a gateway that stays on, and revoking a node that signs.
+//! Tests revoking a gateway that stays on, and revoking a node that signs its own readings.
 
 use lora_icn_sim::Summary;
 
 use crate::{assert_nothing_lost, simulate};
 
-/// Every node starts with the first gateway, since the second comes later.
+/// Every node joins the first gateway, because the second starts later.
 const PAIR: &str = "
     duration = '3h'
     drain = '2h'
@@ -43,11 +43,12 @@ fn a_consumer_refuses_a_revoked_gateway_and_gets_readings_again_through_another(
     let summary = with_faults(REVOKE, &["nodes=[{ mode = 'pull', interval = '5m' }]"]);
     assert_all_are_with("gateway2", &summary);
     assert!(summary.counters["consumer"]["unauthentic"] > 0);
-    // Twelve requests fit before the revocation, and the node has moved half an hour after it.
+    // Twelve requests fit before the revocation, and the node has changed gateway within half an
+    // hour after it.
     assert!(summary.delivered >= 26, "{}", summary.delivered);
 }
 
-/// The nodes never meet the revoked gateway before it is the only one left.
+/// The nodes do not meet the revoked gateway until it is the only one left.
 #[test]
 fn a_node_that_has_heard_of_a_revocation_never_joins_that_gateway_even_after_a_power_cut() {
     let faults = |first| {
@@ -106,7 +107,7 @@ fn the_readings_of_a_revoked_signing_node_do_not_hold_up_its_gateway() {
     for node in &summary.nodes[..3] {
         assert_eq!(node.delivered, node.produced, "{}", node.name);
     }
-    // The gateway vouches for what it took before the revocation.
+    // The gateway vouches for the readings that it received before the revocation.
     assert!(summary.nodes[3].delivered >= 20, "{:?}", summary.nodes[3]);
 }
 

@@ -1,5 +1,5 @@
-//! Sites with somebody to keep out. Where it can be done, the same scenario is run again without
-//! security, to show that the intruder then does harm.
+//! Tests sites with intruders and unauthorised nodes. Where possible, the same scenario also runs
+//! without security, to show that the attack then does harm.
 
 use lora_icn_sim::{Report, Summary};
 
@@ -10,22 +10,24 @@ const SITE: &str = r#"
     drain = "30m"
     nodes = [{ count = 3, jitter = "10s" }, { count = 1, mode = "pull", jitter = "10s" }]
 "#;
+/// The number of nodes in `SITE`. A node that a test adds has this index.
 const HONEST: usize = 4;
 
 const OPEN: &str = "protocol.security=false";
 
-/// With security, and without.
+/// Runs the site with security, and then without.
 fn both(settings: &[&str]) -> [Summary; 2] {
     [settings, &[settings, &[OPEN]].concat()].map(|settings| simulate(SITE, settings))
 }
 
-/// `name` is a part and its counter, as in `gateway.handshakes`.
+/// Returns a counter. `name` is the part and the counter, as in `gateway.handshakes`.
 fn count(summary: &Summary, name: &str) -> u64 {
     let (part, name) = name.split_once('.').unwrap();
     summary.counters[part][name]
 }
 
-/// The honest nodes kept sampling, all that arrived once, and nothing else did.
+/// Asserts that the honest nodes kept sampling, that each of their readings arrived once, and that
+/// nothing else arrived.
 #[track_caller]
 fn assert_harmless(summary: &Summary) {
     let honest = &summary.nodes[..HONEST];
@@ -52,7 +54,7 @@ fn assert_refused(summary: &Summary, why: &str) {
     );
 }
 
-/// Each start of a run of beacons under one key, in seconds, with the key's index.
+/// Returns the time in seconds of the first beacon under each group key, with the key's index.
 fn group_keys(report: &Report) -> Vec<(f64, u8)> {
     let beacons = frames(report).into_iter().filter(|(_, it)| it[0] & 7 == 0);
     let mut indices = Vec::from_iter(beacons.map(|(at, beacon)| (at, beacon[12])));
@@ -126,7 +128,7 @@ fn a_revoked_node_is_shut_out_and_the_others_change_keys_without_rejoining() {
 
 #[test]
 fn a_spare_gateway_admits_the_listed_nodes_but_not_a_revoked_one() {
-    // The node is off meanwhile, so it learns nothing from the old gateway.
+    // The node is off during the revocation, so the old gateway cannot tell it.
     let faults = "faults=[{kind='node-off', at='19m', for='21m', nodes='n5'}, \
                   {kind='revoke', at='20m', nodes='n5'}, {kind='gateway-replace', at='30m'}]";
     let [secured, open] = both(&["nodes.2.count=1", faults]);
@@ -159,7 +161,7 @@ fn replayed_frames_are_refused() {
 
 #[test]
 fn altered_frames_are_refused() {
-    // An altered step of a handshake makes it start over, so joining takes longer.
+    // An altered handshake message makes the handshake start over, so joining takes longer.
     let altering = "intruders.kind=alter-frames";
     let [secured, open] = both(&["duration=150m", "nodes.payload=20", altering]);
     assert_harmless(&secured);
@@ -173,7 +175,8 @@ fn a_forged_beacon_acknowledges_nothing() {
     let [secured, open] = both(&["radio.loss=0.15", "intruders.kind=forge-beacons"]);
     assert_harmless(&secured);
     assert!(count(&secured, "node_mac.unauthentic") > 20);
-    // A reading that was acknowledged and never arrived is lost, until the sink sees the gap.
+    // A reading that is acknowledged without having arrived stays lost until the sink notices the
+    // gap.
     assert_eq!(count(&secured, "gateway.resend_requests"), 0);
     assert!(count(&open, "gateway.resend_requests") > 0);
     assert_eq!(count(&open, "node_mac.malformed"), 0);
@@ -200,7 +203,7 @@ fn a_forged_acknowledgement_on_the_wire_is_refused() {
 
 #[test]
 fn data_that_is_altered_on_the_wire_is_refused() {
-    // The second also alters the gateway's certificate, and the forwarder caches that.
+    // The second tap also alters the gateway's certificate, which the forwarder then caches.
     for tap in ["at='5m'", "chance=1, for='15m'"] {
         let [secured, open] = both(&[&format!("intruders=[{{kind='alter-data', {tap}}}]")]);
         assert_harmless(&secured);
@@ -236,7 +239,7 @@ fn a_flood_of_join_attempts_admits_nobody_and_stops_nobody() {
         "{:?}",
         secured.latency_s
     );
-    // The flood can keep a newcomer waiting, but only while it lasts.
+    // The flood can keep a new node from joining, but only while it lasts.
     assert!(secured.nodes[HONEST].joined_s.unwrap() < 80.0 * 60.0);
     assert_eq!(count(&secured, "gateway_mac.associations"), 5);
     assert!(count(&open, "gateway_mac.associations") > 100);
@@ -257,7 +260,7 @@ fn nodes_that_sign_deliver_by_push_and_pull() {
         );
         assert_nothing_lost(&summary, "sign = node");
         assert!(summary.nodes.iter().all(|node| node.delivered >= 4));
-        // The consumer and the sink take no gateway's signature for these nodes.
+        // The consumer and the sink would not accept a gateway's signature for these nodes.
         for counter in [
             "gateway.unsigned_readings",
             "sink.overruled",

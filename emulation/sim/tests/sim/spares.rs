@@ -1,10 +1,11 @@
-//! A name never has two values, whichever boards are replaced.
+//! Tests that a name never has two values, whichever boards are replaced.
 
 use crate::simulate;
 
 const TWO_GATEWAYS: &str = "gateways=[{position='0m'}, {position='200m'}]";
 
-/// A board that is replaced takes with it what it had not yet sent: a few readings each time.
+/// Asserts that no name is reused and that nearly everything arrives. Each replaced board may take
+/// two unsent readings with it.
 #[track_caller]
 fn assert_spares_deliver(settings: &[&str], replacements: u64) {
     let scenario = "duration = '2h'\ndrain = '1h'\nseed = 2\nnodes = [{ interval = '60s' }]";

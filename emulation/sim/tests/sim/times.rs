@@ -1,4 +1,4 @@
-//! Sample times, across replacements, power cuts, slow wires and steps of the host's clock.
+//! Tests sample times across replacements, power cuts, slow wires and steps of the host's clock.
 
 use crate::{SMALL, assert_nothing_lost, simulate};
 
@@ -49,7 +49,8 @@ fn no_step_of_the_collectors_clock_stops_times_or_a_gateways_reports() {
     let reports = |summary: &lora_icn_sim::Summary| summary.counters["sink"]["gateway_reports"];
     let undisturbed = simulate(SMALL, &["duration=8h"]);
     for by in ["1d", "-1d", "20m", "-20m", "399d"] {
-        // The spare gateway starts when the clock is right again, and knows no earlier number.
+        // The spare gateway starts after the clock has been corrected, and does not know the
+        // numbers of earlier reports.
         let faults = format!(
             "faults=[{{kind='clock-step', by='{by}', at='1h', for='30m'}},
                      {{kind='gateway-replace', at='95m'}}]"

@@ -1,4 +1,4 @@
-//! Clocks, beacons and the duty limit at their extremes.
+//! Tests clock drift, lost beacons and the duty limit at their extremes.
 
 use crate::{SMALL, assert_nothing_lost, frames, is_legal, report, simulate};
 
@@ -10,7 +10,7 @@ fn is_beacon(frame: &[u8]) -> bool {
 
 #[test]
 fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
-    // Listening all the time takes 38 mW.
+    // For comparison, listening all the time takes 38 mW.
     for (start, duration, budget_mw) in [("1h", "4h", 20.0), ("90d", "90d 6h", 0.25)] {
         let settings = [
             format!("gateway.start={start}"),
@@ -31,7 +31,8 @@ fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
 #[test]
 #[ignore = "long"]
 fn counters_wrap_without_a_trace() {
-    // Past 2^16 readings and beacons, 2^32 ms, and several rounds of both logs.
+    // The run passes 2^16 readings and beacons and 2^32 ms, and both journals wrap around several
+    // times.
     let summary = simulate(SMALL, &["duration=51d", "nodes=[{}]"]);
     assert_nothing_lost(&summary, "51 days");
     assert!(
@@ -77,7 +78,7 @@ fn a_clock_one_percent_off_never_sends_outside_its_slot() {
         let report = report(SMALL, &[&nodes, "gateway.drift_ppm=0"]);
         assert_nothing_lost(&report.summary, &nodes);
         assert!(report.summary.joined >= 6);
-        // With a true clock at the gateway, slots lie on a grid from the first beacon.
+        // The gateway's clock has no error, so the slots lie on a fixed grid from the first beacon.
         let frames = frames(&report);
         let mut used = std::collections::HashSet::new();
         for (start, bytes) in frames.iter().filter(|(_, bytes)| !is_beacon(bytes)) {

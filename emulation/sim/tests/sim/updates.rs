@@ -1,4 +1,4 @@
-//! Files and firmware by multicast.
+//! Tests sending files and firmware to nodes by multicast.
 
 use lora_icn_sim::Summary;
 use lora_icn_sim::summary::UpdateSummary;
@@ -16,7 +16,8 @@ const SITE: &str = "
 
 const INSTALLED: &str = "runs the new image";
 
-/// Each node's last word has the words that are given for it.
+/// Asserts that the update has finished, and that each node's last status contains the
+/// corresponding text.
 #[track_caller]
 fn assert_words(update: &UpdateSummary, expected: &[&str]) {
     let agree = (update.nodes.values().zip(expected)).all(|(word, it)| word.contains(it));
@@ -25,7 +26,7 @@ fn assert_words(update: &UpdateSummary, expected: &[&str]) {
     assert_true(update, "");
 }
 
-/// What the sender said of each node is what happened to it.
+/// Asserts that what the sender reported about each node is what happened to that node.
 #[track_caller]
 fn assert_true(update: &UpdateSummary, what: &str) {
     for (node, it) in &update.results {
@@ -126,7 +127,8 @@ fn a_download_goes_on_after_power_cuts() {
         let update = &summary.updates[0];
         assert!(whole.received_s > Some(32.0 * 60.0), "{whole:?}");
         assert_words(update, &[INSTALLED; 3]);
-        // Starting over would cost again all that had been sent, besides what was missed.
+        // Starting over would repeat everything that had been sent, in addition to the blocks that
+        // were missed.
         assert!(update.airtime_s < 1.5 * whole.airtime_s, "{update:?}");
         assert_nothing_lost(&summary, kind);
     }
@@ -194,7 +196,8 @@ fn repair_costs_far_less_than_resending_what_each_missed_and_the_estimate_holds(
     let summary = simulate(SITE, &settings);
     let update = &summary.updates[0];
     assert_words(update, &[INSTALLED; 20]);
-    // Until all of 20 nodes have it, a block would be sent 2.07 times on average.
+    // Without erasure coding, a block would be sent 2.07 times on average before all 20 nodes had
+    // it.
     assert!(update.airtime_s < 1.7 * update.once_s, "{update:?}");
     let error = update.estimated_s.unwrap() / update.received_s.unwrap() - 1.0;
     assert!((-0.1..0.35).contains(&error), "{update:?}");
@@ -329,7 +332,8 @@ fn a_far_ahead_version_locks_no_node_out_of_files() {
     }
 }
 
-/// Two gateways in range of each other, and restarts and replacements at random times.
+/// For each seed, updates a site with two gateways in range of each other, under restarts and
+/// replacements at random times.
 fn update_under_faults(seeds: std::ops::Range<u64>) {
     for seed in seeds {
         let mut random = Rand32::new(seed);

@@ -1,8 +1,9 @@
-//! Sites behind a slow or lossy uplink. A packet crosses two links between a gateway and a host.
+//! Tests sites behind a slow or lossy uplink. A packet crosses two links between a gateway and a
+//! host.
 
 use crate::{assert_nothing_lost, simulate};
 
-/// Links with a round trip of 10 s, and links that each lose 30 %.
+/// Links that make a round trip of 10 s, and links that each lose 30 % of the packets.
 const POOR: [&str; 2] = ["wire.delay=2500ms", "wire.loss=0.3"];
 
 #[test]

@@ -1,25 +1,31 @@
-//! Draws a small site and what happens to it. The same seed always gives the same scenario.
+//! Draws a random small site with random faults, commands and updates.
+//!
+//! The same seed always gives the same scenario. The regression seeds in `main.rs` rely on that, so
+//! do not change the order or the ranges of the draws.
 
 use oorandom::Rand32;
 use toml::Table;
 
-/// Nodes sample for this many seconds, and everything that is drawn starts within them.
+/// Nodes sample for this many seconds, and every fault, command and update that is drawn starts
+/// within them.
 pub const DURATION_S: u32 = 90 * 60;
 
-/// By then the site has had hours to recover, and each node is sent one more command.
+/// The time of one last command to each node. By then the site has had hours to recover.
 pub const PROBE_S: u32 = DURATION_S + 3 * 3600;
 
 const DRAIN: &str = "4h";
 
+/// The random numbers, and what has been drawn of the site so far.
 struct Draw {
     random: Rand32,
     nodes: u32,
     gateways: u32,
-    /// The numbers of the nodes that push.
+    /// The numbers of the nodes that push, counted from 1.
     pushing: Vec<u32>,
 }
 
-/// A scenario in which nothing is out of reach for good, but for what is destroyed or revoked.
+/// Draws a scenario in which every outage ends, so that only a destroyed or revoked board stays out
+/// of reach.
 pub fn schedule(seed: u64) -> Table {
     let mut random = Rand32::new(seed);
     let mut draw = Draw {
@@ -37,7 +43,7 @@ pub fn schedule(seed: u64) -> Table {
     text += &draw.sometimes(4, |it| {
         format!("wire.delay = '{}ms'\n", it.pick(&[250, 1000, 2500]))
     });
-    // Slow flash lets power cuts meet writes and erases.
+    // With slow flash, power cuts often interrupt writes and erases.
     text += &draw.sometimes(4, |_| "energy.flash_word = '20ms'\n".into());
     let nodes = Vec::from_iter((1..=draw.nodes).map(|number| draw.node(number)));
     let faults = Vec::from_iter((0..1 + draw.below(5)).map(|_| draw.fault()));
@@ -68,7 +74,7 @@ impl Draw {
         choices[self.below(choices.len() as u32) as usize]
     }
 
-    /// Some text in one case out of `one_in`, and otherwise none.
+    /// Returns the text in one case out of `one_in`, and otherwise an empty string.
     fn sometimes(&mut self, one_in: u32, text: impl FnOnce(&mut Self) -> String) -> String {
         match self.below(one_in) {
             0 => text(self),
@@ -76,7 +82,7 @@ impl Draw {
         }
     }
 
-    /// Half of all times fall near one of a few moments, so that things happen together.
+    /// Draws a start time. Half of all times fall near one of two moments, so that events coincide.
     fn time(&mut self) -> String {
         let ms = match self.below(2) {
             0 => self.below(DURATION_S * 1000),
@@ -106,7 +112,7 @@ impl Draw {
         keys + &self.sometimes(4, |_| ", max_delay = '62s'".into())
     }
 
-    /// How long a fault lasts, and whether it comes again.
+    /// Draws how long a fault lasts, and whether it repeats.
     fn span(&mut self) -> String {
         let longest_ms = self.pick(&[1_000, 60_000, 600_000, 2_400_000]);
         let keys = format!(", for = '{}ms'", self.below(longest_ms));
@@ -164,7 +170,7 @@ impl Draw {
         format!("kind = '{kind}', {}{keys}", self.time())
     }
 
-    /// A new name, the first name again, another stream or another format.
+    /// Draws a rename: a new name, the original name again, another stream name or another format.
     fn renaming(&mut self) -> String {
         let change = self.pick(&[
             ", name = '*-new'",
@@ -187,7 +193,7 @@ impl Draw {
     fn command(&mut self) -> String {
         let order = match self.below(5) {
             0 => format!("set = 'interval={}m'", self.pick(&[3, 15])),
-            // The second is too long for a slot.
+            // The second name makes the command too long for a slot.
             1 => "call = 'fetch', argument = '/lora/n1/temp/latest'".into(),
             2 => "call = 'fetch', argument = '/lora/a-name-that-is-too-long-for-one-slot/0'".into(),
             _ => "call = 'led', argument = 'on'".into(),

@@ -1,7 +1,7 @@
-//! Small sites under random schedules of faults, replacements, commands and clock steps.
+//! Runs small sites under random schedules of faults, replacements, commands and clock steps.
 //!
-//! Most faults of a real site need two things to happen together, so each schedule mixes several.
-//! `make soak` runs many of them, and shrinks each one that fails to a scenario file.
+//! Most failures of a real site need two things to happen together, so each schedule mixes several.
+//! `make soak` runs many schedules, and shrinks each failing one to a minimal scenario file.
 
 mod draw;
 mod promises;
@@ -15,10 +15,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::promises::Broken;
 
-/// Failures that one run shrinks and writes. Further ones are only counted.
+/// The most failures that one run shrinks and writes to files. Further failures are only counted.
 const MOST_SHRUNK: usize = 12;
 
-/// Runs the schedules of these seeds on every core, and gives those that broke a promise.
+/// Runs the schedules of these seeds on all cores, and returns those that broke a promise.
 fn failures(seeds: Range<u64>) -> Vec<(u64, Broken)> {
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
@@ -48,8 +48,8 @@ fn sixty_schedules_keep_every_promise() {
 
 #[test]
 fn schedules_that_have_found_faults_keep_every_promise() {
-    // A pulled reading that a node asks for first, two updates that overlap, a renamed canary,
-    // and two gateways that are out of step.
+    // These seeds give a pulled reading that a node asks for first, two overlapping updates, a
+    // rename of the node that tries an image first, and two gateways that are out of step.
     for seed in [774, 459, 8546, 17243] {
         promises::check(&draw::schedule(seed)).unwrap();
     }

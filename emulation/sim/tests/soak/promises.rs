@@ -1,4 +1,5 @@
-//! Runs a schedule, and checks every promise against what the simulator saw outside the protocol.
+//! Runs a schedule, and checks each of the system's promises against what the simulator observed
+//! outside the protocol.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,12 +10,13 @@ use toml::{Table, Value};
 
 use super::draw::PROBE_S;
 
-/// A reading may still be on its node for this long although nothing has gone wrong.
+/// How long a reading may still be on its node although nothing has gone wrong.
 const IN_TRANSIT_S: f64 = 1800.0;
 
-/// A node's clock may have drifted this far by the end of a command's lifetime.
+/// How far a node's clock may have drifted by the end of a command's lifetime.
 const LIFETIME_SLACK_S: f64 = 1.0;
 
+/// A promise that a run has broken.
 #[derive(Clone, Debug)]
 pub struct Broken {
     pub promise: &'static str,
@@ -47,17 +49,19 @@ struct Fault<'a> {
 }
 
 impl Fault<'_> {
+    /// Returns whether the fault affects this node.
     fn strikes(&self, node: &str) -> bool {
         let is_named = |nodes: &Value| nodes.as_str() == Some(node);
         self.table.get("gateways").is_none() && self.table.get("nodes").is_none_or(is_named)
     }
 
-    /// Whether it destroys the node's board, or shuts it out.
+    /// Returns whether the fault destroys the node's board or revokes its key.
     fn ends(&self, node: &str) -> bool {
         matches!(self.kind, "node-replace" | "revoke") && self.strikes(node)
     }
 }
 
+/// Runs a schedule, and returns the first promise that it breaks.
 pub fn check(schedule: &Table) -> Result<(), Broken> {
     let scenario = Scenario::parse(&schedule.to_string(), &[]);
     let scenario = scenario.map_err(|error| broken("the scenario is valid", error))?;
@@ -103,7 +107,7 @@ fn values_and_times(summary: &Summary) -> Result<(), Broken> {
     )
 }
 
-/// A reading may be lost only with the board that held it.
+/// Checks that every reading arrived, unless it was lost together with the board that held it.
 fn delivery(report: &Report, faults: &[Fault<'_>]) -> Result<(), Broken> {
     let mut table = Vec::new();
     report.write_readings(&mut table).unwrap();
@@ -115,7 +119,7 @@ fn delivery(report: &Report, faults: &[Fault<'_>]) -> Result<(), Broken> {
             let is_repeated = end.table.get("every").is_some();
             let was_held_up = faults.iter().filter(|it| it.at_s <= end.at_s).count() > 1;
             let was_there = produced_s <= end.at_s || end.kind == "revoke" || is_repeated;
-            // A request that is made of a destroyed board is never sampled.
+            // A reading that is requested from a destroyed board is never sampled.
             !is_sampled || (was_there && (was_held_up || produced_s + IN_TRANSIT_S >= end.at_s))
         };
         let is_excused = faults.iter().any(|it| it.ends(node) && took_it_along(it));
@@ -130,7 +134,7 @@ fn commands(summary: &Summary, faults: &[Fault<'_>]) -> Result<(), Broken> {
         let deadline = it.at_s + it.lifetime_s + LIFETIME_SLACK_S;
         let is_in_time = it.reached_s.is_none_or(|at| at <= deadline);
         require(is_in_time, "no command runs past its lifetime", it)?;
-        // A setting is stored at once, and shows in `ran_s` only when the node has joined again.
+        // A setting is stored at once, but appears in `ran_s` only when the node has joined again.
         let has_run = !it.ran_s.is_empty();
         let is_true = match it.status {
             Some("applied" | "failed") => has_run || (it.method == "set" && it.reached_s.is_some()),

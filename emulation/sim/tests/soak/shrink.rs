@@ -1,13 +1,13 @@
-//! Takes parts out of a failing schedule for as long as it breaks the same promise.
+//! Removes parts of a failing schedule for as long as it still breaks the same promise.
 
 use toml::{Table, Value};
 
 use super::promises::Broken;
 
-/// Sections that only make conditions worse.
+/// The tables of a scenario that only make conditions worse, and so can be removed.
 const SECTIONS: [&str; 3] = ["radio", "wire", "energy"];
 
-/// Keys without which a table is still one that could have been drawn.
+/// For each list, the keys whose removal leaves a table that could still have been drawn.
 const OPTIONAL: [(&str, &[&str]); 4] = [
     ("faults", &["every"]),
     (
@@ -18,6 +18,7 @@ const OPTIONAL: [(&str, &[&str]); 4] = [
     ("nodes", &["mode", "payload", "sign", "jitter", "max_delay"]),
 ];
 
+/// Returns the smallest schedule found that breaks the same promise, with its failure.
 pub fn shrink(
     mut schedule: Table,
     mut broken: Broken,
@@ -35,8 +36,8 @@ pub fn shrink(
     }
 }
 
-/// The schedule with one thing less, in every way. Some of these name a node that is gone, and
-/// are then refused as scenarios.
+/// Returns every schedule that has one thing less. Some of these refer to a node that has been
+/// removed, and are then rejected as invalid scenarios.
 fn smaller(schedule: &Table) -> Vec<Table> {
     let mut all = Vec::new();
     let mut offer = |change: &dyn Fn(&mut Table) -> Option<Value>| {

@@ -9,7 +9,8 @@ const SYMBOL: u64 = 1024;
 const FRAME: [u8; 27] = [7; 27];
 const AIRTIME: u64 = 66_816;
 
-/// Radio 0 is in the middle. Radios 1 and 2 are as strong there, 3 is 23 dB weaker, 4 inaudible.
+/// Radio 0 is in the middle. Radios 1 and 2 arrive there equally strong, radio 3 is 23 dB weaker,
+/// and radio 4 is below the sensitivity.
 const PLACES: [Position; 5] = [
     Position(0.0, 0.0),
     Position(100.0, 0.0),
@@ -41,7 +42,7 @@ fn listen(air: &mut Air, at: u64, window: u64) {
     );
 }
 
-/// Runs up to `end`, and tells when and how radio 0's operation ended.
+/// Runs the channel up to `end`, and returns when and how radio 0's operation ended.
 fn run_until(air: &mut Air, end: Instant) -> Option<(u64, RadioOutcome)> {
     let (mut now, mut result) = (Instant::ZERO, None);
     while air.next_at() < end {
@@ -134,7 +135,10 @@ fn a_much_stronger_frame_survives_unless_the_receiver_is_taken() {
         heard_among(usual, &[(3, 0), (1, 2 * SYMBOL)]),
         from(-93, 10)
     );
-    assert_eq!(heard_among(usual, &[(3, 0), (1, 20_000)]), RadioOutcome::Damaged);
+    assert_eq!(
+        heard_among(usual, &[(3, 0), (1, 20_000)]),
+        RadioOutcome::Damaged
+    );
     let no_capture = Propagation {
         capture_db: None,
         ..usual
@@ -172,8 +176,14 @@ fn a_jam_or_a_power_cut_spoils_the_frame_in_flight() {
         fault(&mut air, midway);
         outcome(&mut air).1
     };
-    assert_eq!(spoilt_by(|air, _| air.set_jammed(true)), RadioOutcome::Damaged);
-    assert_eq!(spoilt_by(|air, now| air.abort(now, 1)), RadioOutcome::Damaged);
+    assert_eq!(
+        spoilt_by(|air, _| air.set_jammed(true)),
+        RadioOutcome::Damaged
+    );
+    assert_eq!(
+        spoilt_by(|air, now| air.abort(now, 1)),
+        RadioOutcome::Damaged
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! A real gateway with the site's name, PAN id and schedule, under another site key. Its operator
-//! lists every node of the site, and nothing else is on its wire.
+//! Simulates an impostor: a real gateway with the site's name, PAN id and schedule, under another
+//! site key. Its operator lists every node of the site, and its serial line leads nowhere else.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,15 +16,17 @@ use crate::report::RunLog;
 use crate::run::RunError;
 use crate::scenario::Scenario;
 
+/// A gateway that tries to attract the site's nodes.
 pub struct FalseGateway {
     pub radio: usize,
     gateway: GatewayBoard,
-    /// When it is switched on and off, until that has happened.
+    /// When the gateway is switched on, or `Instant::NEVER` once it has been.
     on_at: Instant,
+    /// When the gateway is switched off, or `Instant::NEVER` once it has been.
     off_at: Instant,
     operator_at: Instant,
     board_at: Instant,
-    /// Apart from the site's.
+    /// A log of its own, so that its counters are not added to those of the site's gateways.
     record: RunLog,
 }
 
@@ -63,6 +65,7 @@ impl FalseGateway {
         self.on_at.min(self.off_at).min(self.board_at).min(wire)
     }
 
+    /// Does the work that is due for the gateway and its operator.
     pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
         let gateway = &mut self.gateway;
         if self.on_at <= now {
@@ -89,11 +92,13 @@ impl FalseGateway {
         Ok(())
     }
 
+    /// Runs the gateway's board. `outcome` is the result of a radio operation that has just ended.
     pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) {
         self.board_at = self.gateway.run(now, air, ending);
         self.gateway.probe.arrivals.clear();
     }
 
+    /// Adds what the gateway has sent and captured to the intruders' counters.
     pub fn finish(mut self, now: Instant, record: &mut RunLog) {
         self.gateway.finish(now, &mut self.record);
         let counts = [

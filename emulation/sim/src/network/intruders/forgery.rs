@@ -1,33 +1,40 @@
-//! Frames as an outsider takes them apart and makes them up. The layouts are those of
-//! `docs/mac.md`, and share no code with the MAC.
+//! Parses and builds MAC frames as an intruder without keys would.
+//!
+//! The layouts are those of the MAC's reference page. No code is shared with the MAC, so that a
+//! mistake there is not repeated here.
 
 use crc::{CRC_16_KERMIT, Crc};
 use dsme_lora::radio::FrameBytes;
 
 const FCS: Crc<u16> = Crc::<u16>::new(&CRC_16_KERMIT);
 
+// The frame types of IEEE 802.15.4.
 pub const BEACON: u16 = 0;
 pub const DATA: u16 = 1;
 pub const ACK: u16 = 2;
 pub const COMMAND: u16 = 3;
 
+// Bits of the frame control field.
 const SECURITY: u16 = 1 << 3;
 const ACK_REQUEST: u16 = 1 << 5;
 const PAN_COMPRESSION: u16 = 1 << 6;
 const VERSION_2: u16 = 2 << 12;
-/// In the security control field.
+/// The bit of the security control field that announces a key index.
 const HAS_KEY_INDEX: u8 = 1 << 3;
 
+/// The gateway's short address.
 const GATEWAY: [u8; 2] = [0, 0];
 pub const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
 const ASSOCIATION_RESPONSE: u8 = 0x14;
 
-/// Between a beacon's PAN descriptor and its elements. The last says whether a symbol follows.
+/// The number of bytes between a beacon's PAN descriptor and its elements.
 const BEACON_FIELDS: usize = 2 + 7;
+/// The bit in the last of those bytes that announces a two-byte symbol duration.
 const HAS_SYMBOL: u8 = 0x80;
+/// The id of the beacon element with the acknowledgement bitmap.
 const ACKS_ELEMENT: u8 = 1;
 
-/// A frame without its FCS.
+/// The fields of a MAC frame, without the FCS.
 #[derive(Clone, Copy)]
 pub struct FrameFields<'a> {
     control: u16,
@@ -35,19 +42,20 @@ pub struct FrameFields<'a> {
     pub pan: [u8; 2],
     pub to: &'a [u8],
     pub from: &'a [u8],
-    /// Empty in an open frame, as is the tag.
+    /// The auxiliary security header. It is empty in an unsecured frame, as is `tag`.
     security: &'a [u8],
     body: &'a [u8],
     tag: &'a [u8],
 }
 
-/// A security header and a tag, made without the key.
+/// A security header and an authentication tag that were made up without the key.
 pub struct ForgedSecurity {
     header: Vec<u8>,
     tag: [u8; 4],
 }
 
 impl<'a> FrameFields<'a> {
+    /// Splits a frame into its fields, or returns `None` if it is too short.
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (&[low, high, sequence, pan @ ..], mut rest) =
             without_fcs(frame).split_first_chunk::<5>()?;
@@ -73,7 +81,7 @@ impl<'a> FrameFields<'a> {
         })
     }
 
-    /// An open frame to the gateway, which asks for an acknowledgement.
+    /// Builds an unsecured frame to the gateway that requests an acknowledgement.
     pub fn for_gateway(
         kind: u16,
         pan: [u8; 2],
@@ -93,6 +101,7 @@ impl<'a> FrameFields<'a> {
         }
     }
 
+    /// Returns the frame type.
     pub fn kind(&self) -> u16 {
         self.control & 7
     }
@@ -101,7 +110,8 @@ impl<'a> FrameFields<'a> {
         self.control & ACK_REQUEST != 0
     }
 
-    /// The short address that an association response grants.
+    /// Returns the short address that this frame grants, if it is a successful, unsecured
+    /// association response.
     pub fn granted_address(&self) -> Option<[u8; 2]> {
         match (self.kind(), self.security, self.body) {
             (COMMAND, [], &[ASSOCIATION_RESPONSE, low, high, 0, ..]) => Some([low, high]),
@@ -109,8 +119,8 @@ impl<'a> FrameFields<'a> {
         }
     }
 
-    /// A seal like this frame's, if it has one. Its frame counter is so high that a receiver which
-    /// believed it would refuse every true frame after it.
+    /// Imitates this frame's security fields, if it has any. The frame counter is so high that a
+    /// receiver which accepted it would reject every genuine frame afterwards.
     pub fn forge_security(&self, tag: u32) -> Option<ForgedSecurity> {
         let mut header = self.security.to_vec();
         header
@@ -120,7 +130,7 @@ impl<'a> FrameFields<'a> {
         Some(ForgedSecurity { header, tag })
     }
 
-    /// The gateway's acknowledgement of this frame.
+    /// Builds the acknowledgement that the gateway would send for this frame.
     pub fn acknowledgement(&self, seal: Option<&ForgedSecurity>) -> Option<FrameBytes> {
         let ack = FrameFields {
             control: control(ACK, self.from, &GATEWAY),
@@ -132,8 +142,12 @@ impl<'a> FrameFields<'a> {
         ack.with_security(seal).emit()
     }
 
-    /// This beacon, with nothing to say but that all of so many slots were received.
-    pub fn acknowledging_all(&self, slots: usize, seal: Option<&ForgedSecurity>) -> Option<FrameBytes> {
+    /// Builds a copy of this beacon whose only element acknowledges all of `slots` slots.
+    pub fn acknowledging_all(
+        &self,
+        slots: usize,
+        seal: Option<&ForgedSecurity>,
+    ) -> Option<FrameBytes> {
         let descriptor = 2 + usize::from(self.body.first()? & 0x7f);
         let fields = descriptor + BEACON_FIELDS;
         let symbol = 2 * usize::from(self.body.get(fields - 1)? & HAS_SYMBOL != 0);
@@ -145,6 +159,7 @@ impl<'a> FrameFields<'a> {
         FrameFields { body, ..*self }.with_security(seal).emit()
     }
 
+    /// Replaces the frame's security fields, or removes them if `security` is `None`.
     fn with_security(self, seal: Option<&'a ForgedSecurity>) -> Self {
         Self {
             control: self.control & !SECURITY | seal.map_or(0, |_| SECURITY),
@@ -154,7 +169,7 @@ impl<'a> FrameFields<'a> {
         }
     }
 
-    /// `None` if it is too long.
+    /// Returns the frame with its FCS, or `None` if it is too long.
     pub fn emit(&self) -> Option<FrameBytes> {
         let start = [&self.control.to_le_bytes()[..], &[self.sequence], &self.pan].concat();
         with_fcs(
@@ -171,6 +186,7 @@ impl<'a> FrameFields<'a> {
     }
 }
 
+/// Returns the frame control field for a frame of this type between these addresses.
 fn control(kind: u16, to: &[u8], from: &[u8]) -> u16 {
     let mode = |address: &[u8]| if address.len() == 2 { 2 } else { 3 };
     kind | VERSION_2 | PAN_COMPRESSION | mode(to) << 10 | mode(from) << 14
@@ -184,21 +200,21 @@ fn with_fcs(covered: &[u8]) -> Option<FrameBytes> {
     FrameBytes::from_slice(&[covered, &FCS.checksum(covered).to_le_bytes()].concat()).ok()
 }
 
-/// Flips one bit, which `choice` picks.
+/// Flips the bit that `choice` selects. Returns `None` if there are no bytes.
 pub fn flip_bit(bytes: &mut [u8], choice: u64) -> Option<()> {
     let bit = choice.checked_rem(8 * bytes.len() as u64)?;
     bytes[bit as usize / 8] ^= 1 << (bit % 8);
     Some(())
 }
 
-/// The frame with one bit flipped, and an FCS that fits.
+/// Returns the frame with one bit flipped and a valid FCS.
 pub fn altered(frame: &[u8], choice: u64) -> Option<FrameBytes> {
     let mut covered = without_fcs(frame).to_vec();
     flip_bit(&mut covered, choice)?;
     with_fcs(&covered)
 }
 
-/// As long as the frame, and nothing that a receiver can read.
+/// Returns an unreadable frame of the same length.
 pub fn noise(frame: &[u8]) -> Option<FrameBytes> {
     FrameBytes::from_slice(&vec![0xff; frame.len()]).ok()
 }

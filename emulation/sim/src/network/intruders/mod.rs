@@ -1,5 +1,5 @@
-//! Those who do not belong to the site: radios on its air, and taps on its gateway's wire. They
-//! hold none of its keys.
+//! Simulates the scenario's `[[intruders]]`: radios on the site's channel, and taps on its
+//! gateways' wires. None of them holds a key of the site.
 
 mod false_gateway;
 mod forgery;
@@ -23,19 +23,21 @@ use crate::report::RunLog;
 use crate::run::RunError;
 use crate::scenario::{Attack, Scenario};
 
+/// All intruders of a run.
 #[derive(Default)]
 pub struct Intruders {
     radios: Vec<RadioIntruder>,
     gateways: Vec<FalseGateway>,
     taps: Vec<Tap>,
-    /// The site's gateways have these radios, and its nodes those before them.
+    /// The numbers of the radios of the site's gateways. The nodes' radios have the numbers below
+    /// these.
     gateway_radios: std::ops::Range<usize>,
-    /// How much of the air's log they have heard.
+    /// How many entries of the channel's log the intruders have been shown.
     frames_seen: usize,
 }
 
 impl Intruders {
-    /// Adds their radios to the air.
+    /// Creates the scenario's intruders, and adds their radios to the channel.
     pub fn new(
         scenario: &Arc<Scenario>,
         schedule: Schedule,
@@ -75,15 +77,21 @@ impl Intruders {
         radios.chain(gateways).min().unwrap_or(Instant::NEVER)
     }
 
-    /// Does what is due.
+    /// Does the work that is due.
     pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
         self.radios.iter_mut().for_each(|it| it.step(now, air));
         let mut due = self.gateways.iter_mut().filter(|it| it.next_at() <= now);
         due.try_for_each(|gateway| gateway.step(now, air))
     }
 
-    /// An operation of one of their radios has ended.
-    pub fn handle_radio(&mut self, now: Instant, radio: usize, ending: RadioOutcome, air: &mut Air) {
+    /// Handles the end of an operation of an intruder's radio.
+    pub fn handle_radio(
+        &mut self,
+        now: Instant,
+        radio: usize,
+        ending: RadioOutcome,
+        air: &mut Air,
+    ) {
         if let Some(intruder) = self.radios.iter_mut().find(|it| it.id == radio) {
             intruder.handle_sent();
         } else if let Some(gateway) = self.gateways.iter_mut().find(|it| it.radio == radio) {
@@ -91,7 +99,8 @@ impl Intruders {
         }
     }
 
-    /// Shows them the site's frames that have just begun.
+    /// Shows the radio intruders the frames that the site has started to transmit since the last
+    /// call.
     pub fn overhear(&mut self, air: &Air) {
         let new = &air.log[std::mem::replace(&mut self.frames_seen, air.log.len())..];
         for frame in new.iter().filter(|it| it.sender < self.gateway_radios.end) {
@@ -101,7 +110,7 @@ impl Intruders {
         }
     }
 
-    /// Passes a packet of the gateway's through each tap in turn.
+    /// Passes a packet from a gateway through each tap in turn.
     pub fn tap(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
         let pass = |tapped, tap: &mut Tap| match tapped {
             TapOutput::Forward(packet) => tap.pass(now, packet),
@@ -110,6 +119,7 @@ impl Intruders {
         self.taps.iter_mut().fold(TapOutput::Forward(packet), pass)
     }
 
+    /// Adds the intruders' counters to the log.
     pub fn finish(self, now: Instant, record: &mut RunLog) {
         for radio in self.radios {
             record.count("intruders", [("frames", radio.frames)]);

@@ -1,7 +1,8 @@
-//! An intruder with one transmitter, who keeps to no duty limit and assesses no channel.
+//! Simulates an intruder with one transmitter, who ignores the duty limit and does not listen
+//! before sending.
 //!
-//! It hears every frame on every channel, and knows the whole of it as it starts. So it can send
-//! another in its place, which is more than a real radio could.
+//! The intruder receives every frame on every channel, and knows the whole frame as soon as it
+//! starts. It can therefore send a substitute at the same moment, which no real radio could.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,39 +12,49 @@ use micros::{Duration, Instant};
 use trust::handshake::edhoc::InitiatorWaitM2;
 use trust::{SecretKey, SoftwareCrypto};
 
-use super::forgery::{self, ACK, ASSOCIATION_REQUEST, BEACON, COMMAND, DATA, ForgedSecurity, FrameFields};
-use crate::model::air::{Air, Transmission, Channel};
+use super::forgery::{
+    self, ACK, ASSOCIATION_REQUEST, BEACON, COMMAND, DATA, ForgedSecurity, FrameFields,
+};
+use crate::model::air::{Air, Channel, Transmission};
 use crate::model::random::Random;
 use crate::scenario::{IntruderSpec, RadioAttack};
 
-/// Frames remembered in each collection. One more pushes out the oldest.
+/// The size of each collection of recorded frames. When one is full, its oldest frame is dropped.
 const MAX_RECORDED_FRAMES: usize = 64;
 
-/// A CAP follows the first slot of its superframe. A frame that starts in one of these fits in it.
+/// The CAP follows the first slot of its superframe. A frame that starts within this many slots
+/// from there fits in the CAP.
 const CAP_SLOTS: u64 = 7;
 
-/// A frame's type, destination and source.
+/// The type, destination and source that a series of frames has in common.
 type Flow = (u16, Vec<u8>, Vec<u8>);
 
+/// An intruder that replays, alters or forges frames, or floods the gateway with association
+/// requests.
 pub struct RadioIntruder {
+    /// The number of the intruder's radio.
     pub id: usize,
     attack: RadioAttack,
     spec: IntruderSpec,
     schedule: Schedule,
     random: Random,
-    /// A frame that falls due while another is being sent is left out.
+    /// The frames to send, by start time. A frame that falls due while another is being sent is
+    /// dropped.
     scheduled: BTreeMap<Instant, (Channel, FrameBytes)>,
     is_sending: bool,
-    /// The start and tuning of the last beacon.
+    /// The start time and channel of the last beacon.
     beacon: (Instant, Channel),
+    /// Recorded frames for replay, by flow.
     flows: BTreeMap<Flow, VecDeque<FrameBytes>>,
-    /// What nodes have sent in the CAP.
+    /// Recorded frames that nodes have sent in the CAP.
     cap_frames: VecDeque<FrameBytes>,
-    /// The end of the last frame that asked for an acknowledgement, and how soon those come.
+    /// The end of the last frame that requested an acknowledgement.
     ack_requested_at: Instant,
+    /// The delay from such a frame to its acknowledgement, once that has been observed.
     turnaround: Option<Duration>,
-    /// The addresses of a flood's last beacon interval.
+    /// The extended addresses that a flood has used since the last beacon.
     fake_addresses: BTreeSet<[u8; 8]>,
+    /// The number of frames sent.
     pub frames: u64,
 }
 
@@ -54,6 +65,7 @@ fn record_frame(collection: &mut VecDeque<FrameBytes>, frame: &[u8]) {
     collection.extend(FrameBytes::from_slice(frame));
 }
 
+/// Picks one of the recorded frames at random.
 fn pick_recorded(collection: &VecDeque<FrameBytes>, random: &mut Random) -> Option<FrameBytes> {
     let index = random.bits().checked_rem(collection.len() as u64)?;
     collection.get(index as usize).cloned()
@@ -93,8 +105,12 @@ impl RadioIntruder {
         (self.scheduled.first_key_value()).map_or(Instant::NEVER, |(at, _)| *at)
     }
 
+    /// Starts the transmission that is due, if there is one.
     pub fn step(&mut self, now: Instant, air: &mut Air) {
-        let due = self.scheduled.first_entry().filter(|first| *first.key() <= now);
+        let due = self
+            .scheduled
+            .first_entry()
+            .filter(|first| *first.key() <= now);
         if let Some((tuning, frame)) = due.map(|first| first.remove())
             && !std::mem::replace(&mut self.is_sending, true)
         {
@@ -107,7 +123,8 @@ impl RadioIntruder {
         self.is_sending = false;
     }
 
-    /// Takes a frame of the site's as it starts. It listens from the start of the run.
+    /// Reacts to a frame of the site at the moment that it starts. The intruder listens from the
+    /// start of the run, also while it is not active.
     pub fn overhear(&mut self, frame: &Transmission, is_gateways: bool) {
         let Some(parts) = FrameFields::parse(&frame.bytes) else {
             return;
@@ -126,13 +143,14 @@ impl RadioIntruder {
         self.send(frame.start, frame.channel, substitute.filter(|_| strikes));
     }
 
+    /// Schedules a frame, if there is one and the intruder is active at `at`.
     fn send(&mut self, at: Instant, tuning: Channel, frame: Option<FrameBytes>) {
         if let Some(frame) = frame.filter(|_| self.spec.active.contains(&at)) {
             self.scheduled.insert(at, (tuning, frame));
         }
     }
 
-    /// From the start of one CAP to that of the next.
+    /// Returns the time from the start of one CAP to the start of the next.
     fn cap_period(&self) -> Duration {
         match self.schedule.config().cap_reduction {
             true => self.schedule.multisuperframe(),
@@ -140,25 +158,28 @@ impl RadioIntruder {
         }
     }
 
-    /// Sends at any time of the CAP with this number since the last beacon.
+    /// Schedules a frame at a random time in CAP number `cap`, counted from the last beacon.
     fn send_in_cap(&mut self, cap: u64, frame: Option<FrameBytes>) {
         let ((beacon, tuning), slot) = (self.beacon, self.schedule.slot());
         let offset = slot + self.random.up_to(slot * CAP_SLOTS);
         self.send(beacon + self.cap_period() * cap + offset, tuning, frame);
     }
 
+    /// Draws the number of a CAP of the current beacon interval.
     fn any_cap(&mut self) -> u64 {
         let caps = self.schedule.beacon_interval().as_micros() / self.cap_period().as_micros();
         self.random.bits() % caps
     }
 
-    /// Half of the forgeries of a secured frame bear a seal, and the others none.
+    /// Returns security fields for half of the forgeries of a secured frame. The other half go out
+    /// unsecured.
     fn maybe_forge_security(&mut self, parts: &FrameFields<'_>) -> Option<ForgedSecurity> {
         let seal = parts.forge_security(self.random.bits() as u32);
         seal.filter(|_| self.random.chance(0.5))
     }
 
-    /// Gives an earlier frame between the same two. A beacon also brings back a frame of the CAP.
+    /// Records a frame, and returns an earlier frame of the same flow. A beacon also triggers the
+    /// replay of a frame in a CAP.
     fn replay(
         &mut self,
         frame: &Transmission,
@@ -166,7 +187,10 @@ impl RadioIntruder {
         is_gateways: bool,
     ) -> Option<FrameBytes> {
         if parts.kind() == BEACON {
-            let (cap, old) = (self.any_cap(), pick_recorded(&self.cap_frames, &mut self.random));
+            let (cap, old) = (
+                self.any_cap(),
+                pick_recorded(&self.cap_frames, &mut self.random),
+            );
             self.send_in_cap(cap, old);
         } else if !is_gateways && frame.channel == self.beacon.1 {
             record_frame(&mut self.cap_frames, &frame.bytes);
@@ -178,6 +202,7 @@ impl RadioIntruder {
         old
     }
 
+    /// Returns a substitute for a beacon that acknowledges every slot.
     fn forge_beacon(&mut self, parts: &FrameFields<'_>) -> Option<FrameBytes> {
         if parts.kind() != BEACON {
             return None;
@@ -187,7 +212,8 @@ impl RadioIntruder {
         parts.acknowledging_all(slots, self.maybe_forge_security(parts).as_ref())
     }
 
-    /// Drowns a frame, and acknowledges it when the gateway would have.
+    /// Returns noise that drowns a frame, and schedules the acknowledgement that the gateway would
+    /// have sent.
     fn forge_ack(
         &mut self,
         frame: &Transmission,
@@ -195,7 +221,8 @@ impl RadioIntruder {
         strikes: bool,
     ) -> Option<FrameBytes> {
         if parts.kind() == ACK {
-            self.turnaround.get_or_insert(frame.start - self.ack_requested_at);
+            self.turnaround
+                .get_or_insert(frame.start - self.ack_requested_at);
         }
         if !parts.wants_ack() {
             return None;
@@ -207,8 +234,8 @@ impl RadioIntruder {
         forgery::noise(&frame.bytes)
     }
 
-    /// Asks to associate under ever new addresses, and opens a handshake wherever that is granted.
-    /// It acknowledges nothing, so the gateway repeats its answers.
+    /// Sends association requests from ever new addresses, and opens a handshake wherever one is
+    /// granted. The intruder acknowledges nothing, so the gateway repeats its answers.
     fn flood(&mut self, frame: &Transmission, parts: &FrameFields<'_>, interval: Duration) {
         let sequence = self.random.bits() as u8;
         if parts.kind() == BEACON {
@@ -217,8 +244,13 @@ impl RadioIntruder {
             while elapsed < self.schedule.beacon_interval() {
                 elapsed += self.random.exponential(interval);
                 let (alias, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
-                let request =
-                    FrameFields::for_gateway(COMMAND, parts.pan, &alias, sequence, &ASSOCIATION_REQUEST);
+                let request = FrameFields::for_gateway(
+                    COMMAND,
+                    parts.pan,
+                    &alias,
+                    sequence,
+                    &ASSOCIATION_REQUEST,
+                );
                 self.send_in_cap(cap, request.emit());
                 self.fake_addresses.insert(alias);
             }
@@ -226,9 +258,10 @@ impl RadioIntruder {
             && self.fake_addresses.remove(parts.to)
         {
             let ephemeral = SecretKey::ephemeral(&mut || self.random.bits());
-            let opening = InitiatorWaitM2::new(&SoftwareCrypto, ephemeral).and_then(|(_, message)| {
-                FrameFields::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
-            });
+            let opening =
+                InitiatorWaitM2::new(&SoftwareCrypto, ephemeral).and_then(|(_, message)| {
+                    FrameFields::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
+                });
             let cap = (frame.start - self.beacon.0).as_micros() / self.cap_period().as_micros();
             self.send_in_cap(cap + 1, opening);
         }

@@ -1,4 +1,4 @@
-//! An intruder on the wire between the gateway and its forwarder.
+//! Simulates an intruder on the wire between a gateway and its forwarder.
 
 use icn_dsme::push::{Acknowledgement, Trigger};
 use micros::{Duration, Instant};
@@ -8,31 +8,39 @@ use trust::SinkKey;
 use super::forgery::flip_bit;
 use crate::model::random::Random;
 use crate::network::hosts::sink_prefix;
-use crate::scenario::{IntruderSpec, WireAttack, Scenario};
+use crate::scenario::{IntruderSpec, Scenario, WireAttack};
 
-/// Room for any packet of a gateway's.
+/// A buffer of this length holds any packet that a gateway sends.
 const BUFFER_LEN: usize = 2 * lora_icn_gateway::MAX_PACKET;
 
-/// What altered Data claims, so that caches keep it.
+/// The FreshnessPeriod of altered Data, which is long so that caches keep the forgery.
 const FRESHNESS: Duration = Duration::from_secs(365 * 86_400);
 
-/// What comes out of a tap.
+/// What a tap does with a packet from the gateway.
 pub enum TapOutput {
+    /// This packet, the original or a forgery, goes on to the forwarder.
     Forward(Vec<u8>),
-    /// To the gateway. Its own packet goes no further.
+    /// This packet goes back to the gateway, and the original is dropped.
     Reply(Vec<u8>),
 }
 
+/// An intruder that alters Data or forges the sink's acknowledgements.
 pub struct Tap {
     attack: WireAttack,
     spec: IntruderSpec,
     sink: NameBuf,
     random: Random,
+    /// The number of packets forged.
     pub packets: u64,
 }
 
 impl Tap {
-    pub fn new(method: WireAttack, spec: IntruderSpec, scenario: &Scenario, random: Random) -> Self {
+    pub fn new(
+        method: WireAttack,
+        spec: IntruderSpec,
+        scenario: &Scenario,
+        random: Random,
+    ) -> Self {
         Self {
             attack: method,
             spec,
@@ -42,6 +50,7 @@ impl Tap {
         }
     }
 
+    /// Passes a packet from the gateway on, or replaces it with a forgery.
     pub fn pass(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
         let strikes = self.spec.active.contains(&now) && self.random.chance(self.spec.probability);
         let forged = strikes.then(|| self.forge(&packet)).flatten();
@@ -49,6 +58,7 @@ impl Tap {
         forged.unwrap_or(TapOutput::Forward(packet))
     }
 
+    /// Returns the forgery for a packet, or `None` if the attack does not apply to it.
     fn forge(&mut self, packet: &[u8]) -> Option<TapOutput> {
         let frame = Frame::parse(packet).ok().filter(|it| it.nack.is_none())?;
         let buffer = &mut [0; BUFFER_LEN];
@@ -73,8 +83,8 @@ impl Tap {
         }
     }
 
-    /// Flips a bit of the innermost Content, and repairs every digest. A key's signature is kept
-    /// half of the time, and otherwise gives way to a digest.
+    /// Flips a bit of the innermost Content, and recomputes every digest. A signature that was made
+    /// with a key is kept half of the time, and is otherwise replaced with a digest.
     fn alter(&mut self, data: &Data<'_>) -> Option<Vec<u8>> {
         let mut content = data.content.to_vec();
         match Data::parse(data.content) {

@@ -1,4 +1,5 @@
-//! What the consumer's host saw, and how that becomes a report.
+//! Carries the observations of the consumer's host to the process that writes the report, and
+//! merges them into that report.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,24 +13,28 @@ use crate::network::requests::Requests;
 use crate::network::{Site, Upstream};
 use crate::report::readings::{ReadingId, Readings};
 use crate::report::summary::{Counts, Latency, PacketCounts, Transmissions};
-use crate::report::{RunLog, Report};
+use crate::report::{Report, RunLog};
 use crate::run::Runner;
 use crate::scenario::Scenario;
 
-/// The parts whose counters the consumer's host keeps.
+/// The groups of counters that the consumer's host maintains.
 const PARTS: [&str; 2] = ["consumer", "sink"];
 
-/// A host on the wires.
+/// A host that sends packets on the wired links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sender {
+    /// The host with the consumer and the sink.
     Consumer,
+    /// The forwarder between the other two.
     Forwarder,
+    /// The gateway's host.
     Gateway,
 }
 
 const SENDERS: [Sender; 3] = [Sender::Consumer, Sender::Forwarder, Sender::Gateway];
 
 impl Sender {
+    /// Returns this sender's counts.
     pub(super) fn counts_in(self, all: &mut Transmissions) -> &mut PacketCounts {
         match self {
             Self::Consumer => &mut all.consumer,
@@ -39,22 +44,32 @@ impl Sender {
     }
 }
 
-/// It passes between two processes of one run, and is not kept. Times are in microseconds.
+/// What a [`ConsumerHost`](super::ConsumerHost) has observed in a run.
+///
+/// The serialised form only passes between two processes of one run, so it has no version. Times
+/// are in microseconds since the start.
 #[derive(Serialize, Deserialize)]
 pub struct HostObservations {
+    /// Whether the run reached its end.
     is_complete: bool,
     requests: Vec<(ReadingId, u64)>,
     deliveries: Vec<(ReadingId, u64, Box<[u8]>)>,
+    /// The time that each WAIT promised.
     promises: Vec<(ReadingId, u64)>,
     duplicates: u64,
     redundant: u64,
-    /// Interests, Data and Nacks, for each of `SENDERS`.
+    /// The Interests, Data and Nacks that each of `SENDERS` has sent.
     sent: [[u64; 3]; 3],
+    /// The counters of each of `PARTS`.
     counters: [Option<Counts>; 2],
 }
 
 impl HostObservations {
-    pub(super) fn new(mut record: RunLog, promises: &[(ReadingId, Instant)], is_complete: bool) -> Self {
+    pub(super) fn new(
+        mut record: RunLog,
+        promises: &[(ReadingId, Instant)],
+        is_complete: bool,
+    ) -> Self {
         let readings = record.readings;
         let requests = Vec::from_iter((readings.rows.iter()).map(|row| (row.id, row.produced)));
         let in_micros = |times: &[(ReadingId, Instant)]| {
@@ -80,8 +95,8 @@ impl HostObservations {
         }
     }
 
-    /// The report of a run with boards, whose sensors and radios nobody watches. A push node is
-    /// taken to have produced the numbers from the first to the last that arrived.
+    /// Returns the report of a run with real boards, whose sensors and radios cannot be observed. A
+    /// push node is assumed to have produced every number from the first to the last that arrived.
     pub fn into_report(self, scenario: &Scenario) -> Report {
         let mut record = RunLog::new(scenario);
         let mut spans = BTreeMap::new();
@@ -126,6 +141,7 @@ impl HostObservations {
         )
     }
 
+    /// Merges the requests, deliveries and counters into the site's log, whose samples are kept.
     fn add_to(&self, record: &mut RunLog) {
         let mut readings = Readings::default();
         (readings.duplicates, readings.redundant) = (self.duplicates, self.redundant);
@@ -156,6 +172,7 @@ impl HostObservations {
         }
     }
 
+    /// Sets the summary's `method`, or marks the report as incomplete.
     fn label(&self, mut report: Report, method: &'static str) -> Report {
         report.summary.method = match self.is_complete {
             true => method,

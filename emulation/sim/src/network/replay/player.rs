@@ -1,4 +1,4 @@
-//! The consumer's host on a real link: the simulator's own requests, consumer and sink.
+//! Runs the simulator's consumer, sink and request schedule on a real link.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -11,17 +11,18 @@ use ndn::{Data, Frame, NameBuf};
 use super::observed::{HostObservations, Sender};
 use crate::model::wire::WireConfig;
 use crate::network::hosts::{Hosts, sink_prefix};
-use crate::network::requests::Requests;
 use crate::network::packet_counter::PacketCounter;
+use crate::network::requests::Requests;
 use crate::report::RunLog;
 use crate::scenario::{NodeMode, Scenario, format_duration};
 
-/// Between two calls to a node that has not registered.
+/// The time between two probes of a node that has not registered yet.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How long the run waits for boards to answer.
+/// How long the run waits for real boards to answer.
 const BOARD_TIMEOUT: Duration = Duration::from_secs(900);
 
+/// A real board has not answered in time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{prefix} gave no reading in {}; see that the gateway lists the node under `nodes`, and that \
@@ -32,33 +33,41 @@ pub struct NodeTimeout {
     prefix: String,
 }
 
-/// Finds out when each pull node can be asked, and from which number on, which the simulator
-/// sees for itself. None of this is counted.
+/// Probes each pull node to find out when it can be asked for readings, and from which number on. A
+/// simulation observes both directly. The probes are not counted in the report.
 struct NodeDiscovery {
     consumer: Consumer,
+    /// The probes to send: when, and to which node.
     due: VecDeque<(Instant, usize)>,
+    /// The node of each probe that has not ended.
     open: BTreeMap<RequestId, usize>,
-    /// The names of its Interests.
+    /// The names of all probes so far.
     names: HashSet<Vec<u8>>,
 }
 
 impl NodeDiscovery {
+    /// Returns a node that has not answered yet.
     fn awaited(&self) -> Option<usize> {
         let due = self.due.iter().map(|(_, node)| node);
         self.open.values().chain(due).next().copied()
     }
 
+    /// Returns whether a packet is a probe or the answer to one.
     fn has_sent(&self, packet: &[u8]) -> bool {
         Frame::parse(packet).is_ok_and(|frame| self.names.contains(frame.packet.name().as_bytes()))
     }
 }
 
-/// Call [`Player::poll`] when it says and after each [`Player::receive`], and then take packets.
+/// The host that requests and receives a scenario's readings.
+///
+/// Call [`Self::poll`] at the time that it returns and after each [`Self::receive`], and then send
+/// the packets from [`Self::pop_packet`].
 pub struct ConsumerHost {
     scenario: Arc<Scenario>,
     has_boards: bool,
     discovery: NodeDiscovery,
-    /// Boards that have answered, with their first numbers. They start together, after the last.
+    /// The nodes that have answered a probe and are not started yet, with their first numbers. Real
+    /// boards all start when the last has answered.
     answered: Vec<(usize, u32)>,
     hosts: Hosts,
     requests: Requests,
@@ -67,7 +76,8 @@ pub struct ConsumerHost {
 }
 
 impl ConsumerHost {
-    /// `seed` names the roll call's Interests, which a board may remember from an earlier run.
+    /// Creates the host. `has_boards` is whether the site consists of real boards. `seed` makes the
+    /// probes differ from those of an earlier run, which a board may remember.
     pub fn new(scenario: &Scenario, has_boards: bool, seed: u64) -> Self {
         let mut scenario = scenario.clone();
         scenario.wire = WireConfig {
@@ -81,7 +91,8 @@ impl ConsumerHost {
             true => BOARD_TIMEOUT,
             false => Duration::ZERO,
         };
-        let pulled = (0..scenario.nodes.len()).filter(|&n| scenario.nodes[n].mode == NodeMode::Pull);
+        let pulled =
+            (0..scenario.nodes.len()).filter(|&n| scenario.nodes[n].mode == NodeMode::Pull);
         Self {
             discovery: NodeDiscovery {
                 consumer: Consumer::new(options, scenario.trust(), seed),
@@ -99,6 +110,7 @@ impl ConsumerHost {
         }
     }
 
+    /// Takes a packet from the forwarder.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
         match self.discovery.has_sent(packet) {
             true => self.discovery.consumer.handle_packet(now, packet),
@@ -106,7 +118,8 @@ impl ConsumerHost {
         }
     }
 
-    /// Does what is due, and says when to call again: never, once the run is over.
+    /// Does the work that is due, and returns when to be called again, or `Instant::NEVER` once the
+    /// run is over.
     pub fn poll(&mut self, now: Instant) -> Result<Instant, NodeTimeout> {
         let call_at = self.poll_discovery(now);
         if let Some(node) = self.discovery.awaited().filter(|_| self.has_boards) {
@@ -126,17 +139,19 @@ impl ConsumerHost {
         })
     }
 
+    /// Takes a packet for the forwarder.
     pub fn pop_packet(&mut self) -> Option<Vec<u8>> {
         self.packets.pop_front()
     }
 
-    /// Distinct readings that have arrived.
+    /// Returns the number of distinct readings that have arrived.
     pub fn delivered(&self) -> usize {
         let readings = &self.record.readings;
         readings.delivered + readings.unexpected.len()
     }
 
-    /// `sent` is every packet that was put on a link, in order, whether or not it was then lost.
+    /// Ends the run. `sent` lists every packet that was put on a link, in order, whether or not it
+    /// was then lost.
     pub fn finish<'a>(
         mut self,
         sent: impl IntoIterator<Item = (Sender, &'a [u8])>,
@@ -153,18 +168,21 @@ impl ConsumerHost {
         HostObservations::new(self.record, &self.requests.wait_promises, is_complete)
     }
 
-    /// A simulated site has a report to fill until its end. Boards that are only asked do not.
+    /// Returns whether the run may end early, which it may once real pull nodes have answered every
+    /// request. A simulated site must run to the end to complete its report.
     fn is_drained(&self) -> bool {
         self.has_boards
             && (self.scenario.nodes.iter()).all(|node| node.mode == NodeMode::Pull)
             && self.delivered() == self.record.readings.rows.len()
     }
 
+    /// Runs the hosts and the request schedule, and returns their next deadline.
     fn run_hosts(&mut self, now: Instant) -> Instant {
         loop {
             if self.hosts.next_at() <= now {
                 self.hosts.step(now, &mut self.record);
-                self.requests.handle_consumer_events(now, &mut self.hosts, &mut self.record);
+                self.requests
+                    .handle_consumer_events(now, &mut self.hosts, &mut self.record);
                 self.packets.extend(self.hosts.take_for_forwarder(now));
             } else if self.requests.next_at() <= now {
                 self.requests.step(now, &mut self.hosts, &mut self.record);
@@ -174,8 +192,11 @@ impl ConsumerHost {
         }
     }
 
-    /// A board is asked for its next reading. A simulated node starts at 0, so it is asked for one
-    /// that the gateway refuses in a way that it has only for registered nodes, without the radio.
+    /// Sends the probes that are due, handles their results, and returns the next deadline.
+    ///
+    /// A real board is asked for its next reading. A simulated node always starts at number 0, so
+    /// it is asked for a number that is far too high: the gateway answers `TooFarAhead` only for a
+    /// registered node, and does so without using the radio.
     fn poll_discovery(&mut self, now: Instant) -> Instant {
         let which = match self.has_boards {
             true => "next".into(),
@@ -212,6 +233,8 @@ impl ConsumerHost {
         deadline.min(next_call.map_or(Instant::NEVER, |(at, _)| *at))
     }
 
+    /// Starts the requests to a node that has answered. With real boards, the scenario's `duration`
+    /// counts from the last answer.
     fn start(&mut self, now: Instant, node: usize, first: u32) {
         self.answered.push((node, first));
         if self.has_boards {
@@ -227,6 +250,7 @@ impl ConsumerHost {
     }
 }
 
+/// Returns the number that follows that of the reading in a Data packet.
 fn number_after(data: &[u8]) -> Option<u32> {
     let data = Data::parse(data).ok()?;
     Reading::from_data(&data)?.number.checked_add(1)
