@@ -45,9 +45,10 @@ mod utc;
 mod window;
 
 pub use gateway::{Counters, Gateway, NodeStatus, Status};
-pub use memory::{Memory, Tables};
+pub use memory::{Memory, SLOT_REASSEMBLY_BUFFERS, Tables};
 pub use port::{Event, Platform};
 pub use pusher::{MAX_OFFERS, WRITE_LEAD};
+pub use records::reading_record_overhead;
 pub use settings::{Settings, SetupError};
 pub use store::WRITE_BUDGET;
 

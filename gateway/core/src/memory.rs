@@ -15,6 +15,9 @@ const NODE_ENTRIES: usize = MAX_NODES + 16;
 /// Nodes that can be in the middle of a fragmented packet. Others wait, unacknowledged.
 const REASSEMBLY_BUFFERS: usize = 8;
 
+/// How many reassembly buffers the frames of slots may use. One more is reserved for the CAP.
+pub const SLOT_REASSEMBLY_BUFFERS: usize = REASSEMBLY_BUFFERS - 1;
+
 const PIT_ENTRIES: usize = 96;
 const PIT_BLOCKS: usize = 128;
 /// Readings are served from the store, so the content store is only for Data from upstream, and for

@@ -2,9 +2,9 @@
 
 use dsme_lora::ExtendedAddress;
 use dsme_lora::radio::LinkQuality;
-use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::batch::{Entry, SIGNATURE_LEN};
-use icn_dsme::{Declaration, Error, MAX_VALUE, Timestamp, StreamId};
+use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::{Declaration, Error, MAX_VALUE, StreamId, Timestamp};
 use trust::KeyId;
 
 /// Marked once the sink has acknowledged it, or at once if it is not to be pushed.
@@ -65,7 +65,8 @@ pub(crate) struct ReadingRecord<'a> {
 }
 
 impl<'a> ReadingRecord<'a> {
-    pub(crate) const HEAD: usize = ReadingKey::LEN + 2 + Timestamp::MAX_LEN + size_of::<KeyId>() + SIGNATURE_LEN;
+    pub(crate) const HEAD: usize =
+        ReadingKey::LEN + 2 + Timestamp::MAX_LEN + size_of::<KeyId>() + SIGNATURE_LEN;
     pub(crate) const MAX: usize = Self::HEAD + MAX_VALUE;
 
     pub(crate) fn key(&self) -> ReadingKey {
@@ -108,13 +109,20 @@ impl<'a> ReadingRecord<'a> {
     }
 
     /// Reads what follows the key, the value included.
-    pub(crate) fn read_details(key: ReadingKey, kind: u8, details: &'a [u8]) -> Result<Self, Error> {
+    pub(crate) fn read_details(
+        key: ReadingKey,
+        kind: u8,
+        details: &'a [u8],
+    ) -> Result<Self, Error> {
         let reader = &mut Reader::new(details);
         let [rssi, snr] = reader.array()?;
         let stamp = Timestamp::read(reader)?;
         let (signer, signature) = match kind {
             READING => (None, None),
-            SIGNED_READING => (Some(reader.array()?), reader.take(SIGNATURE_LEN)?.first_chunk()),
+            SIGNED_READING => (
+                Some(reader.array()?),
+                reader.take(SIGNATURE_LEN)?.first_chunk(),
+            ),
             _ => return Err(Error::UnsupportedVersion),
         };
         Ok(Self {
@@ -207,4 +215,13 @@ impl Registration {
 pub(crate) fn name_hash(site: &str, node: &str) -> u16 {
     let hash = icn_dsme::hash_labels(&[site, node]);
     (hash >> 16 ^ hash) as u16
+}
+
+/// Returns how many bytes a reading's record holds besides the value, given a UTC timestamp.
+pub const fn reading_record_overhead(signed: bool) -> usize {
+    let unsigned = ReadingKey::LEN + 2 + 6;
+    match signed {
+        true => unsigned + size_of::<KeyId>() + SIGNATURE_LEN,
+        false => unsigned,
+    }
 }
