@@ -1,12 +1,12 @@
-//! Lists the files that the command carries with it, for `src/embedded.rs`.
+//! Lists the files that are embedded in the command, for `src/embedded.rs`.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// Where the firmware's crates are. Only source is taken from them, so a site's folder, or
-/// whatever else a user keeps in the tree, never gets into the command.
+/// The folders with the firmware's crates. Only source files are taken from them, so that a site's
+/// folder, or anything else that a user keeps in the tree, is never embedded.
 const CRATES: [&str; 5] = ["boards", "examples", "gateway", "node", "stack"];
-/// What else `make firmware` reads.
+/// The other files that `make firmware` reads.
 const RECIPE: [&str; 6] = [
     "Cargo.toml",
     "Makefile",
@@ -29,8 +29,8 @@ fn main() {
         .iter()
         .for_each(|it| add_source(&root.join(it), &mut source));
     list("firmware_source.rs", root, &source);
-    // A new source file comes with a change to one that names it. Whole folders cannot be watched,
-    // since `boards` holds a `target`.
+    // A new source file is noticed through the change to the file that declares it. Whole folders
+    // cannot be watched, because `boards` contains a `target` folder.
     for path in source.iter().chain([&examples]) {
         println!("cargo::rerun-if-changed={}", path.display());
     }
@@ -59,6 +59,7 @@ fn add_source(folder: &Path, files: &mut Vec<PathBuf>) {
     }
 }
 
+/// Writes the Rust source of a slice of `File` to `OUT_DIR/name`, with paths relative to `base`.
 fn list(name: &str, base: &Path, files: &[PathBuf]) {
     let entries = files.iter().map(|path| {
         let name = path.strip_prefix(base).expect("it was found there");

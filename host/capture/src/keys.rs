@@ -1,7 +1,8 @@
-//! A configuration folder with which Wireshark decrypts `air.pcap`.
+//! Writes and reads the Wireshark configuration folder that holds the keys for `air.pcap`.
 //!
-//! A frame's nonce holds its sender's EUI-64, which Wireshark looks up by short address in one
-//! fixed table. A gateway gives those out anew at each start, so each start needs a profile.
+//! The CCM nonce of a frame contains the sender's EUI-64, which Wireshark looks up by short address
+//! in one fixed table. A gateway assigns short addresses anew each time it starts, so each start
+//! needs a Wireshark profile of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -12,38 +13,49 @@ use std::{fs, io};
 use dsme_lora::{ExtendedAddress, GroupKey, Key, ShortAddress};
 use micros::Instant;
 
-/// The folder's name, beside its capture.
+/// The name of the configuration folder, which lies beside its capture file.
 pub const FOLDER: &str = "wireshark";
 
 const KEYS: &str = "ieee802154_keys";
 const ADDRESSES: &str = "802154_addresses";
 const PROFILES: &str = "profiles";
-/// The start of the names of our profiles.
+/// The prefix of the profiles that we write. Other profiles belong to the user.
 const PROFILE_PREFIX: &str = "from-";
-/// The largest table that is read: some 300,000 keys.
+/// The size limit of a table file that is read. It is enough for about 300,000 keys.
 const MAX_TABLE_BYTES: u64 = 16 << 20;
 
-/// The keys that a node held from some time on.
+/// The addresses and keys that a node used from a given time on.
 #[derive(Clone, Copy, Debug)]
 pub struct SessionKeys {
+    /// When the node installed these keys.
     pub from: Instant,
+    /// The PAN id of the gateway's network.
     pub pan: u16,
+    /// The gateway's EUI-64.
     pub gateway: ExtendedAddress,
+    /// The gateway's epoch, which changes each time it starts.
     pub epoch: u16,
+    /// The node's EUI-64.
     pub node: ExtendedAddress,
+    /// The short address that the gateway assigned to the node.
     pub short: ShortAddress,
+    /// The key of unicast frames between the node and the gateway.
     pub link_key: Key,
+    /// The key of beacons and broadcast frames.
     pub group_key: GroupKey,
 }
 
+/// One Wireshark profile: a set of sessions in which no short address has two owners.
 #[derive(Clone)]
 struct Profile {
     first: SessionKeys,
     addresses: BTreeMap<ShortAddress, ExtendedAddress>,
-    /// With their indices. A link key has none, which Wireshark calls 0.
+    /// Each key with its key index. A link key has no index, which Wireshark writes as 0.
     keys: BTreeSet<(u8, Key)>,
 }
 
+/// Groups sessions into profiles. A new profile begins when a gateway restarts, or when it gives a
+/// short address to another node.
 fn profiles(sessions: &[SessionKeys]) -> Vec<Profile> {
     let mut profiles: Vec<Profile> = Vec::new();
     for &session in sessions {
@@ -69,16 +81,24 @@ fn profiles(sessions: &[SessionKeys]) -> Vec<Profile> {
             addresses, keys, ..
         } = &mut profiles[at];
         addresses.insert(session.short, session.node);
-        keys.extend([(0, session.link_key), (session.group_key.index, session.group_key.key)]);
+        keys.extend([
+            (0, session.link_key),
+            (session.group_key.index, session.group_key.key),
+        ]);
     }
     profiles
 }
 
-/// Writes nothing if no node had keys. Profiles of an earlier run are removed.
+/// Writes the first profile to `folder` and later ones to its `profiles` subfolder, after removing
+/// the profiles of an earlier run. Nothing is written if there are no sessions.
 pub fn write(sessions: &[SessionKeys], folder: &Path) -> io::Result<()> {
     let later = folder.join(PROFILES);
     for entry in fs::read_dir(&later).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PROFILE_PREFIX) {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(PROFILE_PREFIX)
+        {
             fs::remove_dir_all(entry.path())?;
         }
     }
@@ -97,35 +117,38 @@ impl Profile {
         let keys = (self.keys.iter())
             .map(|(index, key)| format!("\"{}\",\"{index}\",\"No hash\"\n", hex::encode(key)));
         let pan = self.first.pan;
-        let addresses = self.addresses.iter().map(|(ShortAddress(short), ExtendedAddress(eui))| {
-            format!("\"{short:#06x}\",\"{pan:#06x}\",{eui:016x}\n")
-        });
+        let addresses = self
+            .addresses
+            .iter()
+            .map(|(ShortAddress(short), ExtendedAddress(eui))| {
+                format!("\"{short:#06x}\",\"{pan:#06x}\",{eui:016x}\n")
+            });
         fs::create_dir_all(folder)?;
         fs::write(folder.join(KEYS), String::from_iter(keys))?;
         fs::write(folder.join(ADDRESSES), String::from_iter(addresses))?;
-        // They would take our payloads for their own, and call them malformed.
+        // Wireshark would try these protocols on our payloads, and mark the frames as malformed.
         let others = "6lowpan\nlwm\nzbee_nwk\nzbee_nwk_gp\n";
         fs::write(folder.join("disabled_protos"), others)
     }
 }
 
-/// All that a folder and its profiles hold.
+/// The keys and addresses of all profiles in a configuration folder.
 #[derive(Debug, Default)]
 pub struct Keyring {
-    /// With their indices, where 0 stands for a link key.
+    /// Each key with its key index, where 0 stands for a link key.
     pub keys: BTreeSet<(u8, Key)>,
-    /// Who has had each short address, by PAN id.
+    /// The devices that have used each pair of PAN id and short address.
     pub addresses: BTreeMap<(u16, ShortAddress), BTreeSet<ExtendedAddress>>,
 }
 
 impl Keyring {
-    /// An error names the file, and the line if that is at fault.
+    /// Reads a folder and its profiles. An error names the file, and the line if one is malformed.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let later = fs::read_dir(folder.join(PROFILES)).into_iter().flatten();
         let later = later.flatten().map(|entry| entry.path());
         let mut keyring = Self::default();
         keyring.add(folder)?;
-        // Users may have made profiles of their own there.
+        // A profile that the user made may have no key table.
         for profile in later.filter(|profile| profile.join(KEYS).exists()) {
             keyring.add(&profile)?;
         }
@@ -151,12 +174,14 @@ impl Keyring {
     }
 }
 
-/// Reads a table as we or Wireshark save it. `take` refuses a row with `None`.
+/// Passes each row of a three-column Wireshark table to `take`, which returns `None` if the row is
+/// malformed.
 fn read_table(path: &Path, mut take: impl FnMut([&str; 3]) -> Option<()>) -> io::Result<()> {
     let fault =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{}: {cause}", path.display()));
     let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_string(&mut text));
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_string(&mut text));
     if read.map_err(|error| fault(&error))? as u64 == MAX_TABLE_BYTES {
         return Err(fault(&"it is over the limit of 16 MiB"));
     }

@@ -1,7 +1,7 @@
-//! Capture files of LoRa frames, and the folder of keys with which Wireshark decrypts them. The
-//! simulator and the bridge write them, and `lora-icn decode` reads them. It looks into no frame.
+//! Reads and writes capture files of LoRa frames, and the keys with which Wireshark decrypts them.
 //!
-//! `docs/captures.md` describes both.
+//! `lora-icn sim` and `lora-icn bridge` write captures with [`Writer`], and `lora-icn decode` reads
+//! them with [`Reader`]. This crate treats frames as opaque bytes. Start reading at [`Record`].
 
 pub mod keys;
 mod reader;

@@ -1,4 +1,4 @@
-//! Reading pcap files, and the pcapng files that Wireshark saves.
+//! Reads pcap files, and the pcapng files that Wireshark saves.
 
 use std::io::{self, Chain, Cursor, ErrorKind, Read};
 
@@ -10,9 +10,10 @@ use pcap_file::pcapng::{PcapNgReadError, PcapNgReader};
 use crate::Record;
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0A, 0x0D, 0x0D, 0x0A];
-/// The longest record or block that is read. A longer one counts as cut short.
+/// The size limit of one record or block. A longer one is reported as [`ReadError::Truncated`].
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
+/// Why a capture cannot be read. Each message is meant to follow the file's name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -20,15 +21,21 @@ pub enum ReadError {
         "it is not a pcap or pcapng file; give the air.pcap of `lora-icn sim --out`, or a file of \
          `lora-icn bridge --capture`, and unpack it first if it is compressed"
     )]
+    /// The file is neither pcap nor pcapng.
     NotPcap,
+    /// The file holds the frames of a LoRaWAN simulation.
     #[error("it holds LoRaWAN frames; open it in Wireshark, which knows those")]
     LoRaWan,
+    /// The file has this unsupported link type.
     #[error("its link type is {0}, not 283 (IEEE 802.15.4 TAP); open it in Wireshark")]
     LinkType(u32),
+    /// The file ends in the middle of a record.
     #[error("it is cut short; copy it again once its writer has ended")]
     Truncated,
+    /// A record's header is invalid.
     #[error("it is damaged, and the next frame cannot be found; copy or capture it again")]
     Damaged,
+    /// The operating system reported an error.
     #[error("{0}; give a capture file that you can read")]
     Io(io::Error),
 }
@@ -65,13 +72,14 @@ enum Format<R: Read> {
     PcapNg(PcapNgReader<R>),
 }
 
-/// Reads IEEE 802.15.4 frames one at a time, so a capture may have any size, or be a pipe.
+/// Reads IEEE 802.15.4 frames one at a time, so a capture may have any size or be a pipe.
 pub struct Reader<R: Read> {
     format: Format<Chain<Cursor<[u8; 4]>, R>>,
     bytes: Vec<u8>,
 }
 
 impl<R: Read> Reader<R> {
+    /// Detects the file's format and reads its header.
     pub fn new(mut file: R) -> Result<Self, ReadError> {
         let foreign = |error: ReadError| match error {
             ReadError::Io(_) => error,
@@ -92,7 +100,8 @@ impl<R: Read> Reader<R> {
         Ok(Self { format, bytes })
     }
 
-    /// `None` at the end. A record whose TAP header is damaged is given with an empty frame.
+    /// Returns the next record, or `None` at the end of the file. A record whose TAP header is
+    /// damaged is returned with an empty frame.
     pub fn read(&mut self) -> Result<Option<Record<'_>>, ReadError> {
         let start = loop {
             let (start, bytes) = match &mut self.format {

@@ -1,27 +1,29 @@
-//! A frame in a capture, and the headers that precede it there.
+//! A captured frame, and the link-layer headers that precede it in a capture file.
 
 use micros::Duration;
 
-/// Types of the TLVs in an IEEE 802.15.4 TAP header.
+/// The TLV types of the IEEE 802.15.4 TAP header, and the value that selects a 16-bit FCS.
 const FCS_TYPE: u16 = 0;
 const SIGNAL_DBM: u16 = 1;
 const FREQUENCY_KHZ: u16 = 11;
 const CRC_16: u8 = 1;
 
+/// One frame on the air, with its time and radio parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
-    /// The start of the transmission: since the start of a simulation, or since 1970.
+    /// When the transmission began, counted from the start of a simulation or else from 1970.
     pub start: Duration,
-    /// Zero if the capture does not say.
+    /// The carrier frequency, or zero if the capture does not record it.
     pub frequency_hz: u32,
-    /// Only of a frame that was captured by its receiver.
+    /// The signal strength, which is known only for a frame that was captured by its receiver.
     pub rssi_dbm: Option<i16>,
-    /// With its FCS.
+    /// The IEEE 802.15.4 frame, including its FCS.
     pub frame: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// Behind the IEEE 802.15.4 TAP header: version 0 and its length, then TLVs padded to four bytes.
+    /// Encodes the frame behind an IEEE 802.15.4 TAP header, which consists of version 0, the
+    /// header's length, and TLVs that are padded to four bytes.
     pub(crate) fn to_wpan_tap(self) -> Vec<u8> {
         let mut bytes = vec![0; 4];
         let mut put = |kind: u16, value: &[u8]| {
@@ -40,6 +42,7 @@ impl<'a> Record<'a> {
         bytes
     }
 
+    /// Decodes a frame behind an IEEE 802.15.4 TAP header. Unknown TLVs are skipped.
     pub(crate) fn from_wpan_tap(start: Duration, bytes: &'a [u8]) -> Option<Self> {
         let &[0, _, low, high] = bytes.first_chunk()? else {
             return None;
@@ -65,7 +68,8 @@ impl<'a> Record<'a> {
         Some(record)
     }
 
-    /// Behind the LoRaTap header, version 0, without signal strengths.
+    /// Encodes the frame behind a LoRaTap header of version 0, with the signal strengths left at
+    /// zero.
     pub(crate) fn to_lora_tap(self, spreading_factor: u8) -> Vec<u8> {
         const START: [u8; 4] = [0, 0, 0, 15];
         const BANDWIDTH_125_KHZ: u8 = 1;

@@ -1,4 +1,5 @@
-//! Writing pcap files, little-endian and in microseconds on every machine.
+//! Writes pcap files. They are little-endian with microsecond times on every machine, so that the
+//! same run gives the same bytes.
 
 use std::io::{self, Write};
 
@@ -8,6 +9,7 @@ use pcap_file::{DataLink, Endianness};
 
 use crate::Record;
 
+/// Writes frames to a pcap file.
 pub struct Writer<W: Write>(PcapWriter<W>);
 
 impl<W: Write> Writer<W> {
@@ -16,7 +18,7 @@ impl<W: Write> Writer<W> {
         Self::start(file, DataLink::IEEE802_15_4_TAP)
     }
 
-    /// Starts one of LoRaWAN frames, for [`Writer::write_lorawan`].
+    /// Starts a capture of LoRaWAN frames, for [`Writer::write_lorawan`].
     pub fn lorawan(file: W) -> io::Result<Self> {
         Self::start(file, DataLink::LORATAP)
     }
@@ -32,14 +34,17 @@ impl<W: Write> Writer<W> {
             .map_err(to_io_error)
     }
 
+    /// Appends an IEEE 802.15.4 frame.
     pub fn write(&mut self, record: Record<'_>) -> io::Result<()> {
         self.write_packet(record.start, record.to_wpan_tap())
     }
 
+    /// Appends a LoRaWAN frame.
     pub fn write_lorawan(&mut self, record: Record<'_>, spreading_factor: u8) -> io::Result<()> {
         self.write_packet(record.start, record.to_lora_tap(spreading_factor))
     }
 
+    /// Flushes the underlying file.
     pub fn flush(&mut self) -> io::Result<()> {
         self.0.flush().map_err(to_io_error)
     }

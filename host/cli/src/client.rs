@@ -1,4 +1,5 @@
-//! An application's face to its forwarder, which stays connected and keeps a prefix registered.
+//! The face of a producer application, which reconnects to its forwarder and keeps a prefix
+//! registered there.
 
 use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Scope, Verb};
@@ -8,21 +9,24 @@ use tracing::{info, warn};
 use crate::faces::{Event, Faces, Uri};
 use crate::process::{Clock, random_seed, unix_time};
 
-/// The wait for an answer to a registration.
+/// How long to wait for the response to a registration before repeating it.
 const RETRY: Duration = Duration::from_secs(2);
-/// The wait after a refusal. Also, over UDP or Ethernet a forwarder's restart goes
-/// unnoticed, so the prefix is registered again this often.
+/// How long to wait after a refused registration. It is also the interval of re-registration over
+/// UDP and Ethernet, where a forwarder's restart cannot be detected.
 const REFRESH: Duration = Duration::from_secs(30);
 
+/// The state of the prefix registration.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Registration {
-    /// A command has gone out, and the forwarder's answer is not known yet.
+    /// The first command has been sent on this connection, and no response has arrived yet.
     Pending,
+    /// The command timed out, and the user has been warned.
     Unanswered,
     Refused,
     Accepted,
 }
 
+/// A connection to one forwarder, with one registered prefix.
 pub struct AppFace {
     faces: Faces,
     face: FaceId,
@@ -31,11 +35,14 @@ pub struct AppFace {
     kind: FaceConfig,
     is_up: bool,
     registration: Registration,
+    /// The clock that `next_command` refers to.
     clock: Clock,
+    /// When to send the registration command again.
     next_command: Instant,
 }
 
 impl AppFace {
+    /// Starts connecting in the background. The prefix is registered each time the face comes up.
     pub fn connect(uri: &Uri, prefix: NameBuf) -> Self {
         let mut faces = Faces::new();
         Self {
@@ -51,23 +58,23 @@ impl AppFace {
         }
     }
 
-    /// Registers the prefix at this cost. A forwarder prefers any cheaper route.
+    /// Sets the cost of the registered route. A forwarder prefers the cheapest route.
     pub fn with_cost(self, cost: u64) -> Self {
         let cost = Some(cost);
         Self { cost, ..self }
     }
 
-    /// Queues a packet. False: it was dropped, because there is no connection or it is congested.
+    /// Queues a packet. Returns false if it was dropped because the face is down or congested.
     pub fn send(&self, packet: Vec<u8>) -> bool {
         self.faces.send(self.face, packet)
     }
 
-    /// Whether it is connected to the forwarder.
+    /// Returns whether the face is connected to the forwarder.
     pub fn is_up(&self) -> bool {
         self.is_up
     }
 
-    /// Waits for the next packet. Nothing is lost if the wait is cancelled.
+    /// Waits for the next packet, and maintains the registration meanwhile. This is cancel safe.
     pub async fn next(&mut self) -> Vec<u8> {
         loop {
             tokio::select! {
@@ -106,7 +113,7 @@ impl AppFace {
         self.next_command = self.clock.now() + RETRY;
     }
 
-    /// Whether `packet` was the forwarder's answer to a registration.
+    /// Consumes `packet` if it is a management packet, and returns whether it was.
     fn handle_response(&mut self, packet: &[u8]) -> bool {
         let frame = Frame::parse(packet).ok();
         let Some(frame) = frame.filter(|frame| Command::is_management(frame.packet.name())) else {
@@ -120,6 +127,7 @@ impl AppFace {
         true
     }
 
+    /// Schedules the next command, and logs the result if it differs from the previous one.
     fn update_registration(&mut self, response: &Response) {
         let outcome = match response.is_ok() {
             true => Registration::Accepted,

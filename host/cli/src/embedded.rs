@@ -1,4 +1,5 @@
-//! The files that the command carries with it, so that it needs no checkout. `build.rs` lists them.
+//! The files that are embedded in the command, so that it works without a checkout. `build.rs`
+//! lists them.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -9,20 +10,21 @@ use tracing::warn;
 
 use crate::process::bad_input;
 
+/// An embedded file.
 pub struct File {
-    /// A relative path.
+    /// The path, relative to the folder into which the file is written.
     pub name: &'static str,
     pub bytes: &'static [u8],
 }
 
-/// The scenarios, and the tables that they read.
+/// The example scenarios, and the CSV files that they read.
 pub static EXAMPLES: &[File] = include!(concat!(env!("OUT_DIR"), "/examples.rs"));
-/// All that `make firmware` needs of the tree.
+/// Every file that `make firmware` needs.
 pub static FIRMWARE_SOURCE: &[File] = include!(concat!(env!("OUT_DIR"), "/firmware_source.rs"));
 
 impl File {
-    /// Writes it into a user's folder and gives its path. A file that is there already is kept,
-    /// since the user may have edited it.
+    /// Writes the file into `folder` and returns its path. An existing file is kept, because the
+    /// user may have edited it.
     pub fn write_if_absent(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(self.name);
         let write = || -> io::Result<()> {

@@ -1,7 +1,7 @@
-//! Where an installed command finds this release's firmware files.
+//! Finds this release's firmware files, or builds them.
 //!
-//! A release archive has them beside the command. `cargo install` installs nothing but the command,
-//! so that carries their source, and runs `make firmware` on it once.
+//! A release archive ships them beside the command. `cargo install` installs only the command, so
+//! the command embeds the firmware's source and runs `make firmware` on it once.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,9 +13,10 @@ use tracing::info;
 
 use crate::embedded::FIRMWARE_SOURCE;
 
-/// From the folder above the command's. `tools/make/dist.mk` puts them there.
+/// Where a release archive has the files, relative to the parent of the command's folder.
+/// `tools/make/dist.mk` puts them there.
 const SHIPPED: &str = "share/lora-icn/firmware";
-/// Settings that are meant for another build, and would misdirect this one.
+/// Environment variables that are meant for another build, and would misdirect the firmware's.
 const CLEARED_VARIABLES: [&str; 5] = [
     "CARGO_BUILD_TARGET",
     "CARGO_ENCODED_RUSTFLAGS",
@@ -26,7 +27,7 @@ const CLEARED_VARIABLES: [&str; 5] = [
 const REMEDY: &str = "It needs Rust from rustup, a C compiler with binutils, make, Python 3 and the \
     network. Or take the files from a release archive: `lora-icn flash --firmware DIR` flashes those";
 
-/// The folder with the files, which are built first if need be.
+/// Returns the folder with the firmware files, after building them if necessary.
 pub fn folder() -> Result<PathBuf> {
     let program = env::current_exe()?.canonicalize()?;
     let shipped = program
@@ -39,7 +40,8 @@ pub fn folder() -> Result<PathBuf> {
     }
 }
 
-/// Named by the source, so that no other release's files are ever taken for this one's.
+/// Returns the folder to build in. Its name includes a hash of the source, so another release's
+/// files are never reused.
 fn cache() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let usual = || Some(env::home_dir()?.join(".cache"));
@@ -53,6 +55,7 @@ fn cache() -> Result<PathBuf> {
     Ok(base.join(format!("lora-icn/{}-{digest}", env!("CARGO_PKG_VERSION"))))
 }
 
+/// Builds the firmware in `tree`, unless that has been done, and returns the output folder.
 fn build(tree: &Path) -> Result<PathBuf> {
     let (built, place) = (tree.join("built"), tree.display());
     let cannot_write = || format!("cannot write to {place}; set XDG_CACHE_HOME to another folder");
@@ -65,7 +68,9 @@ fn build(tree: &Path) -> Result<PathBuf> {
             .current_dir(tree)
             .stdin(Stdio::null())
             .stdout(io::stderr());
-        CLEARED_VARIABLES.iter().for_each(|name| _ = make.env_remove(name));
+        CLEARED_VARIABLES
+            .iter()
+            .for_each(|name| _ = make.env_remove(name));
         match make.status() {
             Ok(status) if status.success() => fs::write(built, "").with_context(cannot_write)?,
             Ok(_) => bail!("building the firmware failed, as shown above. {REMEDY}"),
@@ -75,7 +80,7 @@ fn build(tree: &Path) -> Result<PathBuf> {
     Ok(tree.join("out/firmware"))
 }
 
-/// Waits for another command that is building there.
+/// Locks `tree`, waiting for any other command that is building there.
 fn lock(tree: &Path) -> io::Result<File> {
     fs::create_dir_all(tree)?;
     let file = File::create(tree.join("lock"))?;

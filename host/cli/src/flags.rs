@@ -1,4 +1,4 @@
-//! Values of flags that several commands have.
+//! Parsers and helpers for the options that several commands share.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,7 +10,7 @@ use micros::Duration;
 
 use crate::process::bad_input;
 
-/// NDN counts in milliseconds, so a shorter time would be none.
+/// Parses a duration of at least 1 ms. NDN counts in milliseconds, so a shorter one would be zero.
 pub fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text).map(Duration::from) {
         Ok(time) if time >= Duration::from_millis(1) => Ok(time),
@@ -19,7 +19,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// For people: to the second, or from ten minutes on to the minute.
+/// Formats a duration for people: rounded to the second, or to the minute from ten minutes on.
 pub fn rounded(time: Duration) -> impl std::fmt::Display {
     let step = if time.as_secs() < 600 { 1000 } else { 60_000 };
     humantime::format_duration(
@@ -27,13 +27,15 @@ pub fn rounded(time: Duration) -> impl std::fmt::Display {
     )
 }
 
+/// Parses the `COUNT:TIME` of `--retransmit`.
 pub fn retransmission(text: &str) -> Result<(u8, Duration), String> {
     let form = "use COUNT:TIME with a count up to 255, as in 3:1s";
     let (count, time) = text.split_once(':').ok_or(form)?;
     Ok((count.parse().map_err(|_| form)?, duration(time)?))
 }
 
-/// The file of `--counters`. It is made at the start, so that a wrong path costs no run.
+/// The file of `--counters`, if one was given. It is created at the start, so that a wrong path
+/// does not waste a run.
 pub struct CountersFile(Option<File>);
 
 impl CountersFile {
@@ -49,6 +51,7 @@ impl CountersFile {
         Ok(Self(path.map(create).transpose()?))
     }
 
+    /// Writes the counters as one JSON object.
     pub fn write(self, counters: impl Iterator<Item = (&'static str, u32)>) -> Result<()> {
         let Some(mut file) = self.0 else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! [`ndn::Router`] joined to sockets.
+//! An NDN forwarder: the sans-IO [`ndn::Router`] connected to socket faces.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
@@ -23,19 +23,21 @@ pub enum Registration {
     Off,
 }
 
+/// A forwarder with socket faces, and one internal face for a gateway in the same process.
 pub struct Forwarder {
     router: Router,
     clock: Clock,
     registration: Registration,
-    /// The faces that we connect, with the routes that each has while it is up.
+    /// The faces that we connect ourselves, each with its URI and the routes that it gets when it
+    /// comes up.
     outgoing: HashMap<FaceId, (Uri, Vec<NameBuf>)>,
     egress: Egress,
 }
 
-/// Where the router's packets go.
+/// Delivers the packets that the router sends.
 struct Egress {
     faces: Faces,
-    /// The face of the process itself, behind which a gateway can be.
+    /// The face of this process itself, to which a gateway can be attached.
     internal_face: FaceId,
     internal_queue: VecDeque<Vec<u8>>,
     /// Packets dropped because their face was down or congested.
@@ -76,6 +78,7 @@ impl Forwarder {
         self.clock = clock;
     }
 
+    /// Listens on each of `uris`. An error message includes its remedy.
     pub async fn listen(&mut self, uris: &[Uri]) -> anyhow::Result<()> {
         for uri in uris {
             let listening = self.try_listen(uri).await;
@@ -84,7 +87,7 @@ impl Forwarder {
         Ok(())
     }
 
-    /// An Ethernet interface is one face, whoever is on it.
+    /// Listens on `uri`. An Ethernet interface becomes a single face, however many peers are on it.
     pub async fn try_listen(&mut self, uri: &Uri) -> io::Result<()> {
         if let Uri::Ether(_) = uri {
             self.routes_to(uri);
@@ -93,10 +96,12 @@ impl Forwarder {
         self.egress.faces.listen(uri).await
     }
 
+    /// Adds a static route, and keeps a connection to `uri`.
     pub fn route(&mut self, prefix: NameBuf, uri: &Uri) {
         self.routes_to(uri).push(prefix);
     }
 
+    /// Returns the static routes to `uri`, after creating a face to it if there is none.
     fn routes_to(&mut self, uri: &Uri) -> &mut Vec<NameBuf> {
         let known = self.outgoing.iter().find(|(_, (to, _))| to == uri);
         let face = known.map_or_else(|| self.egress.faces.connect(uri), |(&face, _)| face);
@@ -104,12 +109,12 @@ impl Forwarder {
         &mut entry.or_insert((uri.clone(), Vec::new())).1
     }
 
-    /// Takes a packet from the process itself.
+    /// Forwards a packet that comes from the internal face.
     pub fn send(&mut self, packet: &[u8]) {
         self.handle(self.egress.internal_face, packet);
     }
 
-    /// Forwards until there is a packet for the process itself. Nothing is lost if it is cancelled.
+    /// Forwards packets until one is for the internal face, and returns that. This is cancel safe.
     pub async fn next(&mut self) -> Vec<u8> {
         loop {
             let out = &mut |outgoing: Outgoing| self.egress.send(outgoing);

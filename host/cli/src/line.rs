@@ -1,4 +1,5 @@
-//! An ethos link on a serial port. Both the bridge and a simulated gateway are such an end.
+//! Runs ethos (Ethernet over serial) on a serial port. The bridge uses it for the host's end of the
+//! line, and a live simulation for the gateway's end.
 
 use std::time::Duration;
 
@@ -10,35 +11,40 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::serial::{self, SerialPort};
 
-/// The host's MAC address, locally administered: the line has only two ends.
+/// The host's MAC address. It is a fixed, locally administered one, because the line has only two
+/// ends.
 pub const HOST: Address = [0x02, 0, 0, 0, 0, 0x01];
 
-/// How often a hello is repeated until it is answered: the line may damage either.
+/// How often a hello is repeated until it is answered, since the line may damage the hello or its
+/// reply.
 const HELLO_INTERVAL: Duration = Duration::from_secs(2);
 
+/// Something that has happened on the line.
 pub enum LineEvent {
-    Packet {
-        packet: Vec<u8>,
-        frame: Vec<u8>,
-    },
-    /// Console text, or what a board printed outside any frame.
+    /// An NDN packet has arrived in this Ethernet frame.
+    Packet { packet: Vec<u8>, frame: Vec<u8> },
+    /// Console text has arrived, or text that a board printed outside any frame.
     Text(Vec<u8>),
-    /// The other end has started afresh, and has had our reply.
+    /// The other end has restarted. Our reply has been sent.
     Hello(Address),
+    /// The other end has replied to our hello.
     HelloReply(Address),
-    /// The bytes of a [`Message`] of a capture.
+    /// A capture message has arrived, which [`Message::parse`] reads.
     Capture(Vec<u8>),
-    /// Our hello has had no reply in time, and was sent again.
+    /// Our hello was not answered in time, and has been sent again.
     HelloTimeout,
 }
 
+/// One end of an ethos line.
 pub struct EthosLine {
     port: SerialPort,
     link: Link,
+    /// Bytes that have been read from the port and not yet decoded.
     unread: std::vec::IntoIter<u8>,
+    /// When to repeat our hello, while it is unanswered.
     next_hello: Option<Instant>,
     wants_capture: bool,
-    /// Packets dropped because they were too long, or the line was full.
+    /// How many packets were dropped because they were too long or the port's queue was full.
     unsent: u32,
 }
 
@@ -59,7 +65,7 @@ impl EthosLine {
         received.chain([("unsent", self.unsent)])
     }
 
-    /// Nothing is lost if the wait is cancelled.
+    /// Waits for the next event. This is cancel safe.
     pub async fn next(&mut self) -> LineEvent {
         loop {
             while let Some(byte) = self.unread.next() {
@@ -89,7 +95,9 @@ impl EthosLine {
                 frame: frame.into(),
             },
             ethos::Event::Text(text) => LineEvent::Text(text.into()),
-            ethos::Event::Foreign(bytes) if bytes.iter().all(is_text) => LineEvent::Text(bytes.into()),
+            ethos::Event::Foreign(bytes) if bytes.iter().all(is_text) => {
+                LineEvent::Text(bytes.into())
+            }
             ethos::Event::Hello(address) => {
                 self.next_hello = None;
                 self.port.write(self.link.emit_hello_reply());
@@ -105,14 +113,15 @@ impl EthosLine {
         })
     }
 
-    /// Tells the other end that we know nothing of it.
+    /// Sends a hello, which tells the other end that we have no state about it.
     pub fn hello(&mut self) {
         self.port.write(self.link.emit_hello());
         self.next_hello = Some(Instant::now() + HELLO_INTERVAL);
         self.repeat_request();
     }
 
-    /// Asks a gateway for copies of its radio's frames: now, and after each hello, which ends them.
+    /// Asks the gateway for copies of its radio's frames. A hello ends the capture, so the request
+    /// is repeated after each one.
     pub fn request_capture(&mut self) {
         self.wants_capture = true;
         self.repeat_request();
@@ -130,6 +139,7 @@ impl EthosLine {
         self.write(self.link.emit_packet(packet));
     }
 
+    /// Sends an Ethernet frame from a TAP device.
     pub fn relay(&mut self, frame: &Frame) {
         self.write(self.link.emit_relayed(frame));
     }

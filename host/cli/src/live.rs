@@ -1,4 +1,4 @@
-//! A simulated site run against the wall clock, with its gateway joined to real sockets.
+//! Runs a simulated site against the wall clock, with its gateway connected to real sockets.
 
 use std::path::PathBuf;
 
@@ -8,17 +8,17 @@ use lora_icn_sim::{Live, Report, SITE_KEY, Scenario};
 use micros::{Duration, Instant};
 use tracing::{info, warn};
 
-use crate::line::{LineEvent, EthosLine};
+use crate::line::{EthosLine, LineEvent};
 use crate::process::{Clock, StopSignal, bad_input};
 use crate::serial::SerialPort;
-use crate::site::{SiteFolder, Site};
+use crate::site::{Site, SiteFolder};
 use crate::upstream::{self, FromUpstream, Upstream};
 
 /// The simulated board's MAC address, locally administered.
 pub const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
-/// The most virtual time that one step makes up for, so that sockets are served in between.
+/// The most virtual time that one step catches up, so that sockets are served in between.
 const MAX_STEP: Duration = Duration::from_secs(10);
-/// A lag beyond this, in wall-clock time, upsets consumers' timeouts.
+/// The lag in wall-clock time at which the user is warned, because consumers begin to time out.
 const LAG_WARNING_THRESHOLD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -46,14 +46,14 @@ pub struct Args {
 }
 
 impl Args {
-    /// Whether the gateway could be attached to a forwarder that runs already, by itself or by a
-    /// bridge on its serial port.
+    /// Returns whether the gateway might attach to a forwarder that is already running, either
+    /// directly or through a bridge on its serial port.
     pub fn may_join_forwarder(&self) -> bool {
         self.upstream.listen.is_empty()
     }
 }
 
-/// What the gateway's serial line leads to.
+/// What the simulated gateway's serial line is connected to.
 enum Host {
     Sockets(Upstream),
     Serial(Box<EthosLine>),
@@ -94,7 +94,7 @@ impl Host {
     }
 }
 
-/// Holds virtual time to the wall clock.
+/// Keeps virtual time in step with the wall clock.
 struct Pacer {
     clock: Clock,
     speed: u64,
@@ -102,7 +102,7 @@ struct Pacer {
 }
 
 impl Pacer {
-    /// The virtual time to advance to, given when the next thing is due.
+    /// Returns the virtual time to advance to, given the simulation's next deadline.
     fn target(&mut self, due: Duration) -> Duration {
         let now = (self.clock.now() - Instant::ZERO) * self.speed;
         if now - due > LAG_WARNING_THRESHOLD * self.speed && !self.has_lagged {
@@ -114,7 +114,7 @@ impl Pacer {
 
     async fn sleep_until(&self, due: Duration) {
         let deadline = Instant::ZERO + due / self.speed;
-        // The shortest sleep is a millisecond, which would limit how fast a lag is made up.
+        // The shortest sleep is a millisecond, which would limit how fast a lag is caught up.
         match deadline <= self.clock.now() {
             true => tokio::task::yield_now().await,
             false => self.clock.sleep_until(deadline).await,
@@ -135,7 +135,7 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         (records.gateways, records.node_list) = (gateways.into_iter().collect(), roster);
         SiteFolder::start_over(dir, records)?;
     }
-    // No sooner, so that a signal can end a wait for the folder.
+    // Signals are caught only from here on, so that Ctrl-C can end a wait for the folder's lock.
     let mut stop = StopSignal::new()?;
     let mut host = Host::open(args).await?;
     if let Some(prefix) = scenario.simulation_sink() {

@@ -1,4 +1,4 @@
-//! What every command needs from the operating system: time, entropy, signals and exit status.
+//! What every command needs from the operating system: time, entropy and signals.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -23,18 +23,20 @@ pub fn bad_input(message: impl Display) -> anyhow::Error {
     BadInput(message.to_string()).into()
 }
 
-/// The monotonic clock, in the form that the protocol cores take.
+/// A monotonic clock that gives the `Instant`s which the sans-IO crates take.
 #[derive(Clone, Copy)]
 pub enum Clock {
+    /// It was at zero at `zero`, and runs `speed` times as fast as the wall clock.
     Running {
         zero: tokio::time::Instant,
         speed: u64,
     },
-    /// At the time that an emulator has reached.
+    /// It stands still at the time that an emulator has reached.
     Held(Instant),
 }
 
 impl Clock {
+    /// Returns a clock that starts at zero now.
     pub fn start() -> Self {
         Self::Running {
             zero: tokio::time::Instant::now(),
@@ -42,8 +44,8 @@ impl Clock {
         }
     }
 
-    /// A clock that other processes have too. It was at zero at `start`, a time since 1970 that
-    /// has passed, and runs `speed` times as fast as the wall clock.
+    /// Returns a clock that other processes can share. It was at zero at `start`, a past time since
+    /// 1970, and runs `speed` times as fast as the wall clock.
     pub fn shared(start: micros::Duration, speed: u32) -> Self {
         let (elapsed, now) = (unix_time() - start, tokio::time::Instant::now());
         Self::Running {
@@ -72,16 +74,17 @@ impl Clock {
     }
 }
 
-/// Time since 1970.
+/// Returns the time since 1970.
 pub fn unix_time() -> micros::Duration {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().into()
 }
 
+/// Returns 64 random bits from the operating system, which are good enough for keys.
 pub fn random_seed() -> u64 {
     getrandom::u64().expect("the operating system has entropy")
 }
 
-/// Ctrl-C and SIGTERM, caught from the moment this is made.
+/// Catches Ctrl-C and SIGTERM from the moment that it is created.
 pub struct StopSignal(Signal, Signal);
 
 impl StopSignal {
@@ -90,18 +93,18 @@ impl StopSignal {
         Ok(Self(signal(interrupt)?, signal(terminate)?))
     }
 
-    /// Nothing is lost if the wait is cancelled.
+    /// Waits for either signal. This is cancel safe.
     pub async fn requested(&mut self) {
         tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
     }
 }
 
-/// A file that is removed when this is dropped.
+/// The path of a file that is removed when this value is dropped.
 pub struct RemoveOnDrop(pub PathBuf);
 
 impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
-        // Whoever uses the path next replaces a file that is left over.
+        // If removal fails, the next user of the path replaces the file.
         let _ = std::fs::remove_file(&self.0);
     }
 }

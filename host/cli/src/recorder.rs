@@ -1,34 +1,37 @@
-//! The file of `bridge --capture`, made from the copies that a gateway sends of its radio's frames.
+//! Writes the file of `bridge --capture` from the copies that a gateway sends of its radio's
+//! frames.
 
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ethos::capture::{CapturedFrame, Message, GatewayTime};
+use ethos::capture::{CapturedFrame, GatewayTime, Message};
 use lora_icn_capture::{Record, Writer};
 use micros::Duration;
 use tracing::{info, warn};
 
 use crate::process::{bad_input, unix_time};
 
-/// How often the request is repeated, since the line may damage it.
+/// How often the capture request is repeated, since the line may damage it.
 pub const REQUEST_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
-/// Requests in a row without an answer, at which the user is told.
+/// The number of unanswered requests in a row at which the user is warned.
 const MAX_UNANSWERED: u64 = 4;
 
-/// One start of the gateway. Its clock is compared with ours only once, so that the times between
-/// frames are the gateway's own, without the line's delays.
+/// One boot of the gateway. Its clock is compared with ours only once per boot, so that the
+/// intervals between frames are free of the serial line's delays.
 struct GatewayBoot {
     epoch: u16,
-    /// Our time since 1970 when its clock was at zero.
+    /// Our time since 1970 at which the gateway's clock was at zero.
     zero: Duration,
+    /// The serial number of the last copy, by which missing copies are counted.
     serial: Option<u16>,
 }
 
+/// Writes a gateway's frames to a capture file.
 pub struct CaptureRecorder {
     path: PathBuf,
-    /// None once writing has failed. The bridge's job is the packets, so it goes on.
+    /// It is `None` once a write has failed. The bridge then continues without capturing.
     file: Option<Writer<BufWriter<File>>>,
     boot: Option<GatewayBoot>,
     frames: u64,
@@ -58,6 +61,7 @@ impl CaptureRecorder {
         })
     }
 
+    /// Counts a capture request, and warns if too many in a row have gone unanswered.
     pub fn note_request(&mut self) {
         self.unanswered += 1;
         if self.unanswered == MAX_UNANSWERED {
@@ -68,6 +72,7 @@ impl CaptureRecorder {
         }
     }
 
+    /// Handles a capture message from the gateway.
     pub fn handle_message(&mut self, message: &[u8]) {
         match Message::parse(message) {
             Some(Message::Clock(now)) => _ = self.boot_at(now),
@@ -77,6 +82,7 @@ impl CaptureRecorder {
         self.unanswered = 0;
     }
 
+    /// Returns the boot that `time` belongs to, which is a new one if the epoch has changed.
     fn boot_at(&mut self, time: GatewayTime) -> &mut GatewayBoot {
         self.boot.take_if(|start| start.epoch != time.epoch);
         self.boot.get_or_insert_with(|| {
@@ -114,6 +120,7 @@ impl CaptureRecorder {
         }
     }
 
+    /// Logs the totals. It fails if the capture is incomplete because of a write error.
     pub fn finish(self) -> Result<()> {
         info!(
             "captured {} frames, and missed {}",

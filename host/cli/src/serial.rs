@@ -1,4 +1,4 @@
-//! Serial ports and pseudo-terminals as queues of bytes.
+//! Serial ports and pseudo-terminals as asynchronous queues of bytes.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -18,31 +18,34 @@ use tracing::{info, warn};
 use crate::faces::RETRY;
 use crate::process::{RemoveOnDrop, bad_input};
 
-/// Reads or writes waiting in each direction. Past this, reading pauses and writing drops.
+/// The most reads or writes that wait in each direction. When a queue is full, reading pauses and
+/// writing drops.
 const QUEUE_LEN: usize = 256;
 
+/// Something that has happened on a port.
 pub enum Event {
-    /// A device has been opened, for the first time or again.
+    /// The device has been opened, for the first time or after being unplugged.
     Opened,
+    /// Bytes have been read.
     Bytes(Vec<u8>),
 }
 
-/// Dropping it closes the port.
+/// An open port, served by a background task. Dropping it closes the port.
 pub struct SerialPort {
     events: Receiver<Event>,
     outbox: Sender<Vec<u8>>,
     task: JoinSet<()>,
 }
 
-/// The task's end of a [`Port`].
+/// The background task's ends of the queues.
 struct Queues {
     events: Sender<Event>,
     outgoing: Receiver<Vec<u8>>,
 }
 
 impl SerialPort {
-    /// A device, which is opened again whenever it was unplugged. It must be there now, unless
-    /// `wait` is set.
+    /// Opens a serial device, and reopens it whenever it has been unplugged. The device must exist
+    /// now, unless `wait` is set.
     pub fn device(path: &Path, wait: bool) -> io::Result<Self> {
         let first = match open(path) {
             Err(error) if !wait => return Err(error),
@@ -53,14 +56,14 @@ impl SerialPort {
         Ok(port)
     }
 
-    /// A new pseudo-terminal, for another program to open through the symbolic link `link`.
+    /// Creates a pseudo-terminal, which another program can open through the symbolic link `link`.
     pub fn pseudo(link: &Path) -> io::Result<Self> {
         let pty = nix::pty::openpty(None, None)?;
         let mut settings = tcgetattr(&pty.slave)?;
         cfmakeraw(&mut settings);
         tcsetattr(&pty.slave, SetArg::TCSANOW, &settings)?;
         let device = nix::unistd::ttyname(&pty.slave)?;
-        // A run that was killed leaves its link behind. Any other link is not ours to replace.
+        // A killed run leaves its link behind. Only a link to another pseudo-terminal is replaced.
         if link
             .read_link()
             .is_ok_and(|old| old.parent() == device.parent())
@@ -94,7 +97,7 @@ impl SerialPort {
         (port, queues)
     }
 
-    /// Nothing is lost if the wait is cancelled.
+    /// Waits for the next event. This is cancel safe.
     pub async fn next(&mut self) -> Event {
         match self.events.recv().await {
             Some(event) => event,
@@ -102,13 +105,14 @@ impl SerialPort {
         }
     }
 
-    /// Queues all of `bytes` or, giving false, none.
+    /// Queues all of `bytes`. If the queue is full, it queues none and returns false.
     pub fn write(&self, bytes: impl Iterator<Item = u8>) -> bool {
         self.outbox.try_send(bytes.collect()).is_ok()
     }
 }
 
-/// `otherwise` ends the advice for a port that is not there.
+/// Adds a remedy to the error from opening a port. `otherwise` is appended to the advice for a port
+/// that does not exist.
 pub fn cannot_open(port: &Path, error: io::Error, otherwise: &str) -> anyhow::Error {
     let cause = format!("cannot open the serial port {}: {error}", port.display());
     match error.kind() {
@@ -124,7 +128,8 @@ pub fn cannot_open(port: &Path, error: io::Error, otherwise: &str) -> anyhow::Er
 
 fn open(path: &Path) -> io::Result<OwnedFd> {
     let port = serial2::SerialPort::open(path, ethos::BAUD)?;
-    // Debug probes pass nothing on until a terminal is ready. Pseudo-terminals have no such line.
+    // Debug probes forward nothing until DTR is set. Pseudo-terminals have no DTR, so an error is
+    // ignored.
     let _ = port.set_dtr(true);
     let file = File::from(OwnedFd::from(port));
     // Two readers would each get part of every frame.
@@ -141,9 +146,9 @@ async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Q
     loop {
         if let Ok(device) = opened {
             info!("opened {name}");
-            // What was meant for the board while it was away is stale by now.
+            // Bytes that were queued while the board was unplugged are stale.
             while queues.outgoing.try_recv().is_ok() {}
-            // This fails only once the `Port` is dropped, which ends this task too.
+            // This fails only once the port is dropped, which ends this task too.
             let _ = queues.events.send(Event::Opened).await;
             let Err(error) = carry(device, &mut queues).await;
             warn!("lost {name}: {error}; waiting for it to come back");
@@ -153,8 +158,9 @@ async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Q
     }
 }
 
+/// Copies bytes between a terminal and the queues until an error occurs.
 async fn carry(terminal: OwnedFd, queues: &mut Queues) -> io::Result<Infallible> {
-    // tokio has no type for terminals, but reads and writes a pipe in the same way.
+    // Tokio has no type for terminals, but its pipes read and write in the same way.
     fcntl(&terminal, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     let mut writer = pipe::Sender::from_owned_fd_unchecked(terminal.try_clone()?)?;
     let mut reader = pipe::Receiver::from_owned_fd_unchecked(terminal)?;

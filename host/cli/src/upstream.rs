@@ -1,4 +1,5 @@
-//! How a gateway, real or simulated, reaches the rest of the network.
+//! Connects a real or simulated gateway to a forwarder, which is either embedded in this process or
+//! external.
 
 use std::io::ErrorKind;
 
@@ -21,18 +22,26 @@ pub struct Args {
     connect: Option<Uri>,
 }
 
+/// What the forwarder's side has for the gateway.
 pub enum FromUpstream {
+    /// An NDN packet has arrived.
     Packet(Vec<u8>),
-    /// The forwarder has no routes to the gateway, which must announce them again.
+    /// The connection is new, so the forwarder has no routes to the gateway, which must announce
+    /// them again.
     Restarted,
 }
 
+/// The gateway's forwarder.
 pub enum Upstream {
+    /// A forwarder in this process, with the gateway on its internal face.
     Embedded(Box<Forwarder>),
+    /// A face to another program's forwarder.
     External(Faces, FaceId),
 }
 
 impl Upstream {
+    /// Starts or connects to the forwarder that the options ask for. By default it listens on the
+    /// default URI, or connects there if that is in use.
     pub async fn open(args: &Args) -> Result<Self> {
         if let Some(uri) = &args.connect {
             return Ok(Self::connect(uri));
@@ -58,7 +67,8 @@ impl Upstream {
         Self::External(faces, face)
     }
 
-    /// A packet is dropped while there is no connection: the gateway repeats what matters.
+    /// Sends a packet from the gateway. It is dropped while there is no connection, and the gateway
+    /// retransmits what matters.
     pub fn send(&mut self, packet: &[u8]) {
         match self {
             Self::Embedded(forwarder) => forwarder.send(packet),
@@ -66,7 +76,7 @@ impl Upstream {
         }
     }
 
-    /// Nothing is lost if the wait is cancelled.
+    /// Waits for the next input for the gateway. This is cancel safe.
     pub async fn next(&mut self) -> FromUpstream {
         match self {
             Self::Embedded(forwarder) => FromUpstream::Packet(forwarder.next().await),

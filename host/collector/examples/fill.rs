@@ -1,12 +1,12 @@
-//! Makes the benchmark's database: `fill FILE READINGS`.
+//! Creates the benchmark's database. Usage: `fill FILE READINGS`.
 //!
-//! It stores, by the collector's own code, the history of 1,000 nodes up to now. Fifty of them
-//! sample each minute and the others each quarter of an hour, and all report their health hourly.
+//! It uses the collector's own code to store the history of 1,000 nodes up to now. Fifty of them
+//! sample every minute and the others every quarter of an hour. All report their health hourly.
 
 use std::error::Error;
 
 use dsme_lora::radio::LinkQuality;
-use icn_dsme::{Format, HEALTH_STREAM, NodeHealth, Kind, Mode, Reading, Timestamp, StreamHealth};
+use icn_dsme::{Format, HEALTH_STREAM, Kind, Mode, NodeHealth, Reading, StreamHealth, Timestamp};
 use lora_icn_collector::{Arrival, Database, Utc};
 use micros::Duration;
 
@@ -14,7 +14,7 @@ const NODES: u32 = 1000;
 const FAST_NODES: u32 = 50;
 const SLOW_MINUTES: u32 = 15;
 const MINUTE: Duration = Duration::from_secs(60);
-/// Minutes of history in one transaction.
+/// The minutes of history that one transaction stores.
 const BATCH: u32 = 1000;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Adds what one node sends in one minute.
+/// Appends to `batch` what one node sends in one minute.
 fn arrivals(
     node: u32,
     minute: u32,

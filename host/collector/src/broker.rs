@@ -1,5 +1,3 @@
-//! The address of an MQTT broker, as the user writes it.
-
 use std::str::FromStr;
 
 use hyper::Uri;
@@ -7,10 +5,11 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 use crate::Utc;
 
-/// A URI is ASCII without spaces, but people type names and topics as they are.
+/// The characters that are escaped before parsing. A URI is ASCII without spaces, but people type
+/// user names and topics as they are.
 const TO_ESCAPE: &AsciiSet = &CONTROLS.add(b' ');
 
-/// Where to publish: `mqtt://[USER[:PASSWORD]@]HOST[:PORT][/TOPIC]`, with percent-escapes.
+/// The address of a broker: `mqtt://[USER[:PASSWORD]@]HOST[:PORT][/TOPIC]`, with percent-escapes.
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) host: String,
@@ -21,7 +20,7 @@ pub struct Broker {
     pub(crate) from: Option<Utc>,
 }
 
-/// Text that does not name a broker.
+/// Why a broker's address cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BrokerError {
@@ -36,7 +35,7 @@ pub enum BrokerError {
     Topic,
 }
 
-/// MQTT's strings are UTF-8 without control characters.
+/// Decodes percent-escapes. MQTT's strings must be UTF-8 without control characters.
 fn decode(part: &str) -> Result<String, BrokerError> {
     let text = percent_decode_str(part).decode_utf8().ok();
     let text = text.filter(|text| !text.contains(char::is_control));

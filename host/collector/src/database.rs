@@ -1,4 +1,4 @@
-//! Opening the SQLite file, and bringing its schema up to date.
+//! Opens the SQLite file, and migrates its schema to the current version.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,21 +8,23 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Params, TransactionBehavior};
 
 use crate::OriginError;
 
-/// "LICN", in the file's header, so that another program's database is never written to.
+/// The SQLite application id, "LICN". It is checked so that another program's database is never
+/// written to.
 const APPLICATION_ID: u32 = 0x4c49_434e;
 
-/// Step `n` takes the schema from version `n` to `n + 1`. A released step never changes.
+/// The schema's migrations. Step `n` goes from version `n` to `n + 1`. A released step never
+/// changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// How long a write waits for another program's write to end.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// For each connection; a collector has up to three. An export goes through a day's pages once for
-/// each node, so it is much faster if they fit.
+/// The page cache of each connection, of which a collector has up to three. An export reads a day's
+/// pages once for each node, so it is much faster if they fit.
 const CACHE_KIB: i32 = 18_000;
 
-/// The length in bytes to which SQLite cuts the write-ahead log back when it starts to reuse it. A
-/// longer log is therefore one that is due for a checkpoint.
+/// The size in bytes to which SQLite truncates the write-ahead log when it starts to reuse it. A
+/// longer log is therefore due for a checkpoint.
 pub(crate) const WAL_LIMIT: u64 = 4_000_000;
 
 /// Why the database cannot be used.
@@ -34,7 +36,9 @@ pub enum Error {
          or name yours with --db",
         word = shell_word(.0)
     )]
+    /// There is no file at this path.
     NotFound(PathBuf),
+    /// The file is not a collector's database.
     #[error("{0} is not a database of `lora-icn collect`; name another file with --db")]
     NotOurs(PathBuf),
     #[error(
@@ -42,44 +46,53 @@ pub enum Error {
          upgrade lora-icn",
         known = MIGRATIONS.len()
     )]
+    /// The database was written by a later release.
     NewerSchema { path: PathBuf, found: u32 },
     #[error(
         "no {what} \"{name}\" in the database; `lora-icn status` lists what it holds, \
          so run `lora-icn status --db {word}`",
         word = shell_word(.path)
     )]
+    /// An export names a node or stream that the database does not have.
     UnknownName {
         what: &'static str,
         name: String,
         path: PathBuf,
     },
+    /// Another collector holds the database's lock.
     #[error("another collector is using {0}; stop it first, or give it a further --via")]
     InUse(PathBuf),
     #[error(
         "{path} is damaged ({fault}); move it away with its -wal and -shm files, and restore a \
          backup or start anew. The nodes then resend what their logs still hold"
     )]
+    /// SQLite has found the file to be corrupt.
     Damaged { path: PathBuf, fault: String },
     #[error(
         "{0} was deleted, moved or replaced while the collector ran. Gateways and nodes keep their \
          readings until a collector is started again"
     )]
+    /// This file of the database was deleted, moved or overwritten while the collector ran.
     Replaced(PathBuf),
+    /// The lock file cannot be opened or locked.
     #[error("cannot use {path}: {cause}; check that this user may write in its folder")]
     File {
         path: PathBuf,
         cause: std::io::Error,
     },
+    /// The database holds readings of another origin than this collector's.
     #[error("{path} {reason}")]
     Origin { path: PathBuf, reason: OriginError },
+    /// SQLite reported any other error.
     #[error("SQLite: {0}{remedy}", remedy = remedy(.0))]
     Sqlite(rusqlite::Error),
+    /// An export or a reply could not be written.
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
 impl Error {
-    /// Whether the user named the wrong thing, as opposed to something having failed.
+    /// Returns whether the error lies in what the user named, as opposed to a failure at run time.
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Sqlite(error) => error.sqlite_error_code() == Some(ErrorCode::CannotOpen),
@@ -95,13 +108,14 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-/// A path as it must be typed in a command that a message suggests.
+/// Quotes a path for a command line that a message suggests.
 pub(crate) fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
     let folder = if text.starts_with('-') { "./" } else { "" };
     format!("{folder}{}", shlex::try_quote(&text).unwrap_or_default())
 }
 
+/// Returns the advice to append to an SQLite error.
 fn remedy(error: &rusqlite::Error) -> &'static str {
     if matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) {
         return "; the database is damaged or from a later release: restore a backup, or upgrade";
@@ -125,21 +139,22 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens a database for writing, making it if there is none. A commit is on the disk before it
-    /// returns.
+    /// Opens a database for writing, and creates it if necessary. Each commit is synced to the disk
+    /// before it returns.
     pub fn create(path: &Path) -> Result<Self, Error> {
         let mut database = Self::connect_for_writing(path)?;
         database.prepare_for_writing(|_| Ok(()))?;
         Ok(database)
     }
 
-    /// The first half of [`Database::create`], which changes nothing in an existing file.
+    /// Performs the first half of [`Database::create`], which changes nothing in an existing file.
     pub(crate) fn connect_for_writing(path: &Path) -> Result<Self, Error> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         Ok(Self::connect(path, flags)?.0)
     }
 
-    /// The second half. `then` runs in the transaction that migrates, so its error undoes that too.
+    /// Performs the second half of [`Database::create`]. `then` runs in the migration's
+    /// transaction, so an error from it also undoes the migration.
     pub(crate) fn prepare_for_writing(
         &mut self,
         then: impl FnOnce(&Connection) -> Result<(), Error>,
@@ -153,7 +168,7 @@ impl Database {
         self.migrate(then)
     }
 
-    /// Opens a database for reading, also while a collector writes to it.
+    /// Opens a database for reading. A collector may be writing to it at the same time.
     pub fn open(path: &Path) -> Result<Self, Error> {
         if path.try_exists().is_ok_and(|exists| !exists) {
             return Err(Error::NotFound(path.into()));
@@ -165,8 +180,8 @@ impl Database {
         }
     }
 
-    /// A temporary copy with the current schema. A reader must leave the file as it is: it may be a
-    /// backup, or in use by a collector of an earlier release.
+    /// Returns a temporary copy with the current schema. A reader must leave the file unchanged,
+    /// because it may be a backup, or in use by a collector of an earlier release.
     fn migrated_copy(self) -> Result<Self, Error> {
         // SQLite deletes a database without a name when it is closed.
         let mut sql = Connection::open("")?;
@@ -180,11 +195,13 @@ impl Database {
         Ok(copy)
     }
 
+    /// Opens a connection, and returns it with the schema's version.
     fn connect(path: &Path, flags: OpenFlags) -> Result<(Self, usize), Error> {
         if path.is_dir() {
             return Err(Error::NotOurs(path.into()));
         }
-        // SQLite gives "", ":memory:" and "file:..." meanings of their own, some of which keep nothing.
+        // SQLite gives special meanings to "", ":memory:" and "file:...", some of which would store
+        // nothing.
         let plain = Path::new(".").join(path);
         let sql = Connection::open_with_flags(plain, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         sql.busy_timeout(BUSY_TIMEOUT)?;
@@ -216,7 +233,8 @@ impl Database {
     }
 }
 
-/// The schema's version, which is zero in an empty database.
+/// Returns the schema's version, which is zero in an empty database. It fails for another program's
+/// database, or a later release's.
 fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
     let header = sql.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
@@ -228,7 +246,9 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
     match header {
         Ok((0, 0, 0)) => Ok(0),
         Ok((id, ..)) if id != i64::from(APPLICATION_ID) => Err(Error::NotOurs(path)),
-        Ok((_, found, _)) if found as usize > MIGRATIONS.len() => Err(Error::NewerSchema { path, found }),
+        Ok((_, found, _)) if found as usize > MIGRATIONS.len() => {
+            Err(Error::NewerSchema { path, found })
+        }
         Ok((_, found, _)) => Ok(found as usize),
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
             Err(Error::NotOurs(path))
@@ -237,7 +257,8 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
     }
 }
 
-/// Tells a damaged file from other failures, which have other remedies.
+/// Converts an SQLite error, and reports corruption as [`Error::Damaged`], which has a remedy of
+/// its own.
 pub(crate) fn damage_or_failure(error: rusqlite::Error, path: &Path) -> Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Damaged {
@@ -248,8 +269,12 @@ pub(crate) fn damage_or_failure(error: rusqlite::Error, path: &Path) -> Error {
     }
 }
 
-/// Every row of a query, as tuples.
-pub(crate) fn query_all<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<Vec<T>>
+/// Runs a query, and returns every row as a tuple.
+pub(crate) fn query_all<T>(
+    sql: &Connection,
+    query: &str,
+    params: impl Params,
+) -> rusqlite::Result<Vec<T>>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {
@@ -258,8 +283,12 @@ where
         .collect()
 }
 
-/// The first row of a query, as a tuple.
-pub(crate) fn query_one<T>(sql: &Connection, query: &str, params: impl Params) -> rusqlite::Result<T>
+/// Runs a query, and returns its first row as a tuple.
+pub(crate) fn query_one<T>(
+    sql: &Connection,
+    query: &str,
+    params: impl Params,
+) -> rusqlite::Result<T>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {

@@ -1,14 +1,14 @@
-//! Improves stored sample times that are estimates, when a node's [`Clock`] has learnt more.
+//! Improves the estimated sample times in the database when more is known about a node's boots.
 
 use icn_dsme::Timestamp;
-use lora_icn_client::{TimeEstimator, TimeEstimate};
+use lora_icn_client::{TimeEstimate, TimeEstimator};
 use micros::Duration;
 use rusqlite::{Connection, Result};
 
 use crate::Utc;
 
-/// Dates anew the readings that a node sampled without knowing UTC, unless their bounds are
-/// narrow already.
+/// Estimates again the sample times of the readings that a node took without knowing UTC, except
+/// those whose bounds are already narrow.
 pub(crate) fn improve(sql: &Connection, device: i64, clock: &TimeEstimator) -> Result<()> {
     let mut find = sql.prepare_cached(
         "SELECT id, number, boot, stamp_ms, received_ms,

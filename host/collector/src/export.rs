@@ -13,25 +13,28 @@ use crate::{Database, Error, Utc};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Selection {
-    /// Each is `NODE` or `/SITE/NODE`.
+    /// The nodes to export, each as `NODE` or `/SITE/NODE`. If it is empty, all are exported.
     pub nodes: Vec<String>,
+    /// The streams to export. If it is empty, all but the health stream are exported.
     pub streams: Vec<String>,
-    /// The earliest sample time.
+    /// The start of the range of sample times, which is included.
     pub from: Option<Utc>,
-    /// The first sample time that is left out.
+    /// The end of the range of sample times, which is excluded.
     pub to: Option<Utc>,
-    /// Instead of the readings, the arrivals that contradicted one.
+    /// Whether to export the arrivals that contradicted a stored reading, instead of the readings.
     pub conflicts: bool,
 }
 
-/// The form of an export.
+/// The file format of an export.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum ExportFormat {
-    /// With `bom`, the file starts with the mark that Excel needs to take it as UTF-8.
+    /// Comma-separated values, with a row of headings.
     Csv {
+        /// Whether to start with a byte order mark, which Excel needs to read the file as UTF-8.
         bom: bool,
     },
+    /// One JSON object on each line.
     JsonLines,
 }
 
@@ -54,7 +57,8 @@ const COLUMNS: [&str; 16] = [
     "sampled_latest",
 ];
 
-/// A selection whose names are all in the database, so that a misspelt one overwrites no file.
+/// An export whose node and stream names have been checked, so that a misspelt name fails before
+/// any file is created.
 pub struct Export<'a> {
     database: &'a Database,
     selection: &'a Selection,
@@ -62,6 +66,7 @@ pub struct Export<'a> {
 }
 
 impl<'a> Export<'a> {
+    /// Resolves a selection to streams. It fails if a name is not in the database.
     pub fn new(database: &'a Database, selection: &'a Selection) -> Result<Self, Error> {
         let mut streams: Vec<(i64, String, String, String)> = query_all(
             &database.sql,
@@ -99,7 +104,8 @@ impl<'a> Export<'a> {
         })
     }
 
-    /// Writes the readings in order of node, stream and sample time, and returns their number.
+    /// Writes the readings in order of node, stream and sample time, and returns how many there
+    /// were.
     pub fn write(&self, form: ExportFormat, mut out: impl Write) -> Result<u64, Error> {
         let count;
         match form {
@@ -144,7 +150,8 @@ impl<'a> Export<'a> {
     }
 }
 
-/// Keeps the items that one of `names` matches, or all if there are no names.
+/// Keeps the items that match one of `names`, or all items if there are no names. It fails if a
+/// name matches nothing.
 fn keep_named<T>(
     database: &Database,
     items: &mut Vec<T>,
@@ -166,7 +173,8 @@ fn keep_named<T>(
     Ok(())
 }
 
-/// The `csv` crate's own conversion would hide that the error is a closed pipe.
+/// Converts a CSV error and keeps its kind. The `csv` crate's own conversion would hide that the
+/// error is a closed pipe.
 fn output_error(error: csv::Error) -> io::Error {
     match error.kind() {
         csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
@@ -185,8 +193,12 @@ fn cells(row: &Row) -> [String; COLUMNS.len()] {
             Decoded::Text(text) => escape_formula(text),
             value => value.to_string(),
         },
-        row.value.unit.as_deref().map(escape_formula).unwrap_or_default(),
-        // Without the prefix a spreadsheet takes 0012 and 1e10 for numbers.
+        row.value
+            .unit
+            .as_deref()
+            .map(escape_formula)
+            .unwrap_or_default(),
+        // Without the prefix, a spreadsheet would read 0012 and 1e10 as numbers.
         format!("0x{}", hex::encode(&row.value.raw)),
         row.sampled.to_string(),
         row.estimated.to_string(),
@@ -203,8 +215,9 @@ fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// Puts an apostrophe before what a spreadsheet would run as a formula: at the start of the cell,
-/// and wherever one that splits at semicolons, tabs or line ends would start another.
+/// Inserts an apostrophe before text that a spreadsheet would run as a formula. This applies at the
+/// start of the cell, and wherever a spreadsheet that splits at semicolons, tabs or line ends would
+/// start another cell.
 fn escape_formula(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     let mut at_start = true;

@@ -1,17 +1,18 @@
-//! Health reports in the form that users get: named fields with units, as JSON.
+//! Converts the health reports of nodes and gateways to named fields with units. The field names
+//! are the keys of the documented JSON.
 
-use dsme_lora::{Band, Gts, ExtendedAddress};
-use icn_dsme::{GatewayHealth, HEALTH_STREAM, NodeHealth, Mode, Refusal, ResetCause};
+use dsme_lora::{Band, ExtendedAddress, Gts};
+use icn_dsme::{GatewayHealth, HEALTH_STREAM, Mode, NodeHealth, Refusal, ResetCause};
 use micros::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::Utc;
 use crate::time::{HOUR, millis};
 
-/// A node reports at least this often.
+/// The longest time between two health reports of a node, in milliseconds.
 pub(crate) const NODE_INTERVAL: i64 = HOUR;
 
-/// A report from either kind of device.
+/// A health report from a node or a gateway.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum AnyReport {
@@ -27,27 +28,33 @@ impl AnyReport {
     }
 }
 
+/// What the health reports of nodes and gateways have in common.
 pub(crate) trait Report: Sized {
     /// The sub-band that most of the device's airtime falls in.
     const BAND: Band;
 
+    /// Parses the value of a reading in a health stream.
     fn parse(raw: &[u8]) -> Option<Self>;
 
+    /// Returns the statistics of the device's current boot.
     fn stats(&self) -> &BootStats;
 }
 
-/// A device's latest report, with what comparing it to earlier ones shows.
+/// A device's latest health report, with figures derived from comparing it to earlier ones.
 #[derive(Debug, Serialize)]
 pub(crate) struct LatestReport<T> {
+    /// When the report was made.
     pub(crate) time: Utc,
     #[serde(flatten)]
     pub(crate) report: T,
-    /// The report of about an hour before, if the device has not restarted since.
+    /// The report from about an hour earlier, if the device has not restarted since.
     #[serde(skip)]
     pub(crate) earlier: Option<T>,
-    /// In the day before the report.
+    /// How often the device restarted in the day before the report.
     pub(crate) restarts: u32,
+    /// The airtime that the device uses per hour, measured since `earlier` or else since its boot.
     pub(crate) hourly_airtime_s: f64,
+    /// The legal limit of that airtime.
     pub(crate) hourly_budget_s: f64,
 }
 
@@ -58,7 +65,8 @@ impl<T: Report> LatestReport<T> {
             hour_ago.filter(|it| it.stats().boot == run.boot && it.stats().uptime_s < run.uptime_s);
         let before = earlier.as_ref().map(T::stats);
         let (since_s, spent_s) = before.map_or((0.0, 0.0), |it| (it.uptime_s, it.airtime_s));
-        // A short span is not scaled up: joining is a burst that no whole hour continues.
+        // A span of under an hour is not scaled up, because joining is a burst that does not
+        // continue.
         let hours = f64::max(1.0, (run.uptime_s - since_s) / 3600.0);
         Self {
             time,
@@ -71,15 +79,18 @@ impl<T: Report> LatestReport<T> {
     }
 }
 
-/// What both kinds of device report about the time since they last started.
+/// What both kinds of device report about their current boot.
 #[derive(Debug, Serialize)]
 pub(crate) struct BootStats {
+    /// The number of this boot.
     pub(crate) boot: u32,
     pub(crate) uptime_s: f64,
     pub(crate) reset_cause: &'static str,
+    /// Whether the boot followed a watchdog reset, a panic or a lockup.
     #[serde(skip)]
     pub(crate) crashed: bool,
     pub(crate) airtime_s: f64,
+    /// How many readings the device holds that have not been acknowledged.
     pub(crate) backlog: u32,
     pub(crate) flash_faults: u32,
 }
@@ -107,6 +118,7 @@ impl BootStats {
     }
 }
 
+/// A node's health report.
 #[derive(Debug, Serialize)]
 pub(crate) struct NodeReport {
     #[serde(flatten)]
@@ -114,17 +126,21 @@ pub(crate) struct NodeReport {
     pub(crate) supply_mv: Option<u16>,
     pub(crate) missed_beacons: u32,
     pub(crate) sensor_failures: u32,
-    /// The shortest interval of its push streams, health among them.
+    /// The shortest interval among the node's push streams, including its health stream.
     pub(crate) push_interval_s: Option<f64>,
+    /// The node's uplink GTS.
     pub(crate) up: Option<Slot>,
+    /// The node's downlink GTS.
     down: Option<Slot>,
 }
 
-/// A guaranteed time slot, by its place among those of a cycle, held in one cycle in `every`.
+/// A guaranteed time slot (GTS) that a node holds in one cycle out of `every`.
 #[derive(Debug, Serialize)]
 pub(crate) struct Slot {
+    /// The index among the GTSs of a cycle.
     slot: u16,
     pub(crate) every: u8,
+    /// Which of the `every` cycles the node holds it in.
     phase: u8,
 }
 
@@ -133,8 +149,9 @@ impl Report for NodeReport {
 
     fn parse(raw: &[u8]) -> Option<Self> {
         let it = NodeHealth::parse(raw).ok()?;
-        // The streams of a former declaration are no longer sampled.
-        let sampled = (it.streams.iter()).filter(|stream| !it.is_previous || &*stream.name == HEALTH_STREAM);
+        // The streams of a previous declaration are no longer sampled.
+        let sampled =
+            (it.streams.iter()).filter(|stream| !it.is_previous || &*stream.name == HEALTH_STREAM);
         let pushed = sampled.filter(|stream| stream.mode == Mode::Push);
         let slot = |cell: Gts| Slot {
             slot: cell.index(),
@@ -166,11 +183,14 @@ impl Report for NodeReport {
     }
 }
 
+/// A gateway's health report.
 #[derive(Debug, Serialize)]
 pub(crate) struct GatewayReport {
     #[serde(flatten)]
     pub(crate) stats: BootStats,
+    /// The time between the gateway's reports.
     pub(crate) interval_s: f64,
+    /// How many nodes are registered.
     pub(crate) nodes: u32,
     pub(crate) schedule: Option<Schedule>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -178,7 +198,7 @@ pub(crate) struct GatewayReport {
 }
 
 impl GatewayReport {
-    /// The time between reports, in milliseconds.
+    /// Returns the time between reports, in milliseconds.
     pub(crate) fn interval(&self) -> i64 {
         millis(self.interval_s)
     }
@@ -189,7 +209,7 @@ impl GatewayReport {
 pub(crate) struct RefusedNode {
     #[serde(skip)]
     pub(crate) address: ExtendedAddress,
-    /// The name that it gave itself.
+    /// The name that the node claimed.
     pub(crate) claims: String,
     #[serde(serialize_with = "as_text")]
     pub(crate) reason: Refusal,
@@ -199,6 +219,7 @@ fn as_text<S: Serializer>(reason: &Refusal, serializer: S) -> Result<S::Ok, S::E
     serializer.collect_str(reason)
 }
 
+/// The timing of a gateway's superframes.
 #[derive(Debug, Serialize)]
 pub(crate) struct Schedule {
     slot_s: f64,
@@ -220,7 +241,8 @@ impl Report for GatewayReport {
                 slot_s: schedule.slot().as_secs_f64(),
                 cycle_s: schedule.multisuperframe().as_secs_f64(),
                 beacon_interval_s: schedule.beacon_interval().as_secs_f64(),
-                superframes: schedule.multisuperframe().as_micros() / schedule.superframe().as_micros(),
+                superframes: schedule.multisuperframe().as_micros()
+                    / schedule.superframe().as_micros(),
                 cap_reduction: it.superframe.cap_reduction,
                 spreading_factor: it.superframe.spreading_factor,
             });

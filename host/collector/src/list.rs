@@ -1,5 +1,5 @@
-//! The site's list of gateways and nodes. The database keeps a copy, so that `status` knows which
-//! devices to expect without the site's folder.
+//! Stores a copy of each site's list of gateways and nodes, so that `status` knows which devices to
+//! expect without reading the site's folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,23 +9,26 @@ use rusqlite::{Connection, Result, TransactionBehavior};
 use crate::database::query_all;
 use crate::{Database, Utc};
 
-/// The devices that a site has in service, by name.
+/// The devices that a site has in service.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeviceList {
+    /// The names of the gateways.
     pub gateways: BTreeSet<String>,
-    /// Each has its board's address, by which a gateway tells of a node that it has refused.
+    /// The name of each node with its board's address, by which gateways report the nodes that they
+    /// have refused.
     pub nodes: BTreeMap<String, ExtendedAddress>,
 }
 
-/// A site's list as the database has it.
+/// A site's device list as read from the database.
 pub(crate) struct StoredList {
     pub(crate) names: DeviceList,
-    /// When the collector last saw it change.
+    /// When the collector last saw the list change.
     pub(crate) changed: Utc,
 }
 
 impl Database {
-    /// Replaces a site's list. Without one, status expects every device that it has ever heard.
+    /// Replaces a site's device list, or removes it. Without a list, status expects every device
+    /// that has ever been heard.
     pub(crate) fn store_list(
         &mut self,
         site: &str,
@@ -54,7 +57,7 @@ impl Database {
     }
 }
 
-/// The list of each site that has one.
+/// Reads the device list of each site that has one.
 pub(crate) fn read(sql: &Connection) -> Result<BTreeMap<String, StoredList>> {
     let sites: Vec<(String, Utc)> = query_all(sql, "SELECT site, changed_ms FROM lists", [])?;
     let with_names = |(site, changed): (String, Utc)| {
@@ -63,7 +66,11 @@ pub(crate) fn read(sql: &Connection) -> Result<BTreeMap<String, StoredList>> {
         for (name, address) in query_all::<(String, Option<i64>)>(sql, query, [&site])? {
             match address {
                 None => _ = names.gateways.insert(name),
-                Some(address) => _ = names.nodes.insert(name, ExtendedAddress(address.cast_unsigned())),
+                Some(address) => {
+                    _ = names
+                        .nodes
+                        .insert(name, ExtendedAddress(address.cast_unsigned()))
+                }
             }
         }
         Ok((site, StoredList { names, changed }))

@@ -1,4 +1,4 @@
-//! What a reading's bytes mean, by the format that its sensor declared.
+//! Decodes a reading's bytes by the format that its sensor declared.
 
 use std::fmt;
 
@@ -8,18 +8,19 @@ use serde::Serialize;
 
 use crate::health;
 
-/// Up to here a float holds every whole number.
+/// The magnitude up to which an `f64` represents every integer exactly.
 const MAX_EXACT_INTEGER: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
+/// The decoded form of a reading's bytes.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Decoded {
-    /// Plain bytes, or bytes that do not fit the format.
+    /// The stream holds plain bytes, or the bytes do not fit its format.
     None,
     Integer(i64),
     Real(f64),
     Text(String),
-    /// A health report.
+    /// A health report, as JSON.
     Report(serde_json::Value),
 }
 
@@ -43,6 +44,7 @@ impl Decoded {
         })
     }
 
+    /// Reads `coalesce(value, text)` from a row of `samples`.
     pub(crate) fn from_sql(value: ValueRef<'_>, stream: &str) -> Self {
         match value {
             ValueRef::Null | ValueRef::Blob(_) => Self::None,
@@ -55,6 +57,7 @@ impl Decoded {
         }
     }
 
+    /// Returns what belongs in the column `samples.value`.
     pub(crate) fn number(&self) -> Option<f64> {
         match *self {
             Self::Integer(number) => Some(number as f64),
@@ -63,6 +66,7 @@ impl Decoded {
         }
     }
 
+    /// Returns what belongs in the column `samples.text`.
     pub(crate) fn text(&self) -> Option<String> {
         matches!(self, Self::Text(_) | Self::Report(_)).then(|| self.to_string())
     }
@@ -80,8 +84,10 @@ impl fmt::Display for Decoded {
     }
 }
 
-/// A reading's value. It serialises as `value`, `unit` and `raw`, and prints as the value with its
-/// unit, or else the bytes, with nothing in it that a terminal would obey.
+/// A reading's value with its unit and its raw bytes.
+///
+/// It serialises as the keys `value`, `unit` and `raw`. It prints as the value with its unit, or
+/// else as the bytes in hexadecimal, and never includes a control character.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Meaning {
     pub(crate) value: Decoded,
@@ -91,6 +97,7 @@ pub struct Meaning {
 }
 
 impl Meaning {
+    /// Decodes the value of a reading.
     pub fn of(reading: &Reading<'_>) -> Self {
         let unit = reading.format.map(|format| format.unit.to_string());
         Self {

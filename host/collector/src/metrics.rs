@@ -1,4 +1,5 @@
-//! Metrics in Prometheus's text format.
+//! Renders `/metrics` in Prometheus's text format. Each table below lists the metrics of one kind
+//! of item.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,18 +15,21 @@ use crate::time::seconds;
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// What the running collector knows and the database does not.
+/// The state of the running collector that is not kept in the database.
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
+    /// How many arrivals were not readings.
     pub(crate) malformed: AtomicU64,
+    /// How many arrivals were left unacknowledged because they could not be stored.
     pub(crate) unstored: AtomicU64,
     pub(crate) mqtt_published: AtomicU64,
     pub(crate) mqtt_failures: AtomicU64,
+    /// Whether the last batch could not be stored.
     pub(crate) cannot_store: AtomicBool,
     links: Mutex<Links>,
 }
 
-/// For each link to a forwarder, whether it is up, and its sink's counters.
+/// For each link to a forwarder, whether it is up and the counters of its sink.
 type Links = BTreeMap<usize, (bool, SinkCounters)>;
 
 impl Counters {
@@ -45,6 +49,7 @@ impl Counters {
         self.links().values().filter(|(is_up, _)| !is_up).count() as u32
     }
 
+    /// Sums one counter over the sinks of all links.
     fn of_sinks(&self, count: fn(&SinkCounters) -> u32) -> Option<f64> {
         Some(
             self.links()
@@ -55,7 +60,8 @@ impl Counters {
     }
 }
 
-/// A metric's name without the common prefix, its meaning, and how to read it off a `T`.
+/// A metric's name without the common prefix, its help text, and the function that reads it from a
+/// `T`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const COLLECTOR: &[Metric<Counters>] = &[
@@ -212,6 +218,7 @@ const NODE_HEALTH: &[Metric<NodeReport>] = &[
 const GATEWAY_HEALTH: &[Metric<GatewayReport>] =
     &[("nodes", "Registered nodes.", |it| Some(it.nodes.into()))];
 
+/// Returns the metrics that the health reports of both nodes and gateways provide.
 fn health<T: Report>() -> [Metric<LatestReport<T>>; 5] {
     [
         ("boots_total", "How often it has started.", |it| {
@@ -240,7 +247,8 @@ fn health<T: Report>() -> [Metric<LatestReport<T>>; 5] {
     ]
 }
 
-/// Label values are names of sites, devices, streams and outputs, none of which needs escaping.
+/// Renders all metrics. Label values are names of sites, devices, streams and outputs, none of
+/// which needs escaping.
 pub(crate) fn render(status: &Status, counters: &Counters) -> String {
     let labels =
         |kind, device: &Device| format!(r#"site="{}",{kind}="{}""#, device.site, device.name);
@@ -295,6 +303,8 @@ pub(crate) fn render(status: &Status, counters: &Counters) -> String {
     .concat()
 }
 
+/// Renders each metric with one sample for each labelled item. A name that ends in `_total` is a
+/// counter, and any other a gauge.
 fn families<'a, T: 'a>(
     prefix: &str,
     metrics: &[Metric<T>],

@@ -1,4 +1,4 @@
-//! What the database records about each output: how far it has come, and whether it works.
+//! Stores each queued output's cursor and state in the table `outputs`.
 //!
 //! The stored readings are every output's queue, so an outage of any length costs no memory.
 
@@ -10,7 +10,7 @@ use crate::database::query_one;
 use crate::row::{self, Row};
 use crate::{Database, Error, Utc};
 
-/// One output's connection to the database, and its row in the table `outputs`.
+/// One output's own connection to the database, and its row in the table `outputs`.
 pub(crate) struct Output {
     database: Database,
     name: &'static str,
@@ -27,8 +27,9 @@ impl Output {
     ) -> Result<Self, Error> {
         let database = Database::create(path)?;
         let sql = &database.sql;
-        // A cursor that is lost in a power cut only repeats some messages. The main file is left to
-        // the writer, which must be able to tell its own changes to it from another program's.
+        // A cursor update that is lost in a power cut only causes some messages to be repeated.
+        // Checkpoints are left to the writer, which must be able to tell its own changes to the
+        // main file from another program's.
         sql.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         sql.execute(
@@ -49,14 +50,14 @@ impl Output {
         Ok(Self { database, name })
     }
 
-    /// The last row that the server has accepted.
+    /// Returns the id of the last row that the output's server has accepted.
     pub(crate) fn cursor(&self) -> Result<i64, Error> {
         let query = "SELECT cursor FROM outputs WHERE name = ?";
         let (cursor,) = query_one(&self.database.sql, query, [self.name])?;
         Ok(cursor)
     }
 
-    /// Up to `limit` of the rows that follow `cursor`, in order of arrival.
+    /// Returns up to `limit` of the rows that follow `cursor`, in order of arrival.
     pub(crate) fn rows_after(&self, cursor: i64, limit: u16) -> Result<Vec<Row>, Error> {
         let query = format!(
             "{} WHERE samples.id > ? ORDER BY samples.id LIMIT ?",
@@ -78,7 +79,7 @@ impl Output {
         Ok(())
     }
 
-    /// Records why the output does not work.
+    /// Records that the output is failing, and why.
     pub(crate) fn record_failure(&self, error: &str) -> Result<(), Error> {
         self.database.sql.execute(
             "UPDATE outputs SET state = 'failing', error = ?2,
@@ -91,7 +92,8 @@ impl Output {
 }
 
 impl Database {
-    /// Marks every output as unused. A collector does this before it starts the ones that it has.
+    /// Marks every output as off. A collector does this before it starts the outputs that it is
+    /// configured with.
     pub(crate) fn switch_outputs_off(&mut self) -> Result<(), Error> {
         self.sql.execute(
             "UPDATE outputs SET state = 'off', error = NULL, since_ms = ? WHERE state != 'off'",

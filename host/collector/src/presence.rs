@@ -1,7 +1,8 @@
-//! How `status` learns whether a collector runs, and why it cannot write if it cannot.
+//! The lock file beside the database, which shows whether a collector is running and why its last
+//! write failed.
 //!
-//! Neither can go through the database, so both go through the lock file beside it. The collector
-//! holds the lock, and keeps the cause of its last failed write in the file.
+//! Neither fact can be stored in the database itself. The collector holds the lock, and keeps the
+//! error message in the file.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -10,17 +11,19 @@ use std::os::unix::fs::FileExt;
 use crate::writer::lock_path;
 use crate::{Database, Error};
 
-/// The note always has this length, so that changing it needs no space on a full disk.
+/// The fixed length of the file, so that changing the message needs no space on a full disk.
 const NOTE_BYTES: usize = 512;
 
+/// What the lock file shows about the collector.
 #[derive(Debug, Default)]
 pub(crate) struct LockState {
+    /// Whether a collector holds the lock.
     pub(crate) running: bool,
     /// Why the collector's last write failed, if it did.
     pub(crate) store_error: Option<String>,
 }
 
-/// Replaces the note in the lock file. An empty one says that all is well.
+/// Replaces the error message in the lock file. An empty message means that writing works.
 pub(crate) fn write_store_error(lock: &File, note: &str) {
     let mut bytes = Vec::from(note);
     bytes.resize(NOTE_BYTES, b' ');
@@ -29,6 +32,7 @@ pub(crate) fn write_store_error(lock: &File, note: &str) {
 }
 
 impl Database {
+    /// Reads the lock file. If it does not exist, no collector is running.
     pub(crate) fn lock_state(&self) -> Result<LockState, Error> {
         let path = lock_path(&self.path);
         match File::open(&path).and_then(read) {

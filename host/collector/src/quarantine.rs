@@ -1,31 +1,33 @@
-//! Keeps the readings that a site's trust rules object to, although their signatures are valid.
+//! Quarantines the readings whose signature is valid but whose signer the site's trust rules do not
+//! allow.
 //!
-//! The rules may be out of date, so such a reading must not be discarded. Nor can it stay
-//! unacknowledged: a few of them would stop its gateway from offering any other.
+//! The rules may be out of date, so such a reading must not be discarded. It cannot stay
+//! unacknowledged either, because a few of them would stop its gateway from offering any other.
+//! When the rules change, a review releases the readings that they now allow.
 
 use std::collections::HashMap;
 
 use dsme_lora::radio::LinkQuality;
 use icn_dsme::Reading;
-use lora_icn_client::{VerifyError, TrustPolicy};
+use lora_icn_client::{TrustPolicy, VerifyError};
 use ndn::Data;
 
 use crate::database::query_all;
 use crate::{Arrival, Database, Error, Outcome, Receipt, Utc};
 
-/// Readings that one step of a review looks at, while new arrivals have to wait.
+/// The most readings that one step of a review examines. New arrivals wait during a step.
 const REVIEW_BATCH: u32 = 256;
 
-/// Each site's rules, and how far the quarantined readings have been judged by them.
+/// Each site's trust rules, and the progress of the review under them.
 #[derive(Default)]
 pub(crate) struct Quarantine {
     rules: HashMap<String, TrustPolicy>,
-    /// The last row that the review under way has looked at.
+    /// The id of the last row that the review has examined, or `None` if no review is in progress.
     reviewed: Option<i64>,
 }
 
 impl Quarantine {
-    /// Judges a site's readings by these rules from now on, and starts a review.
+    /// Applies these rules to a site's readings from now on, and starts a review.
     pub(crate) fn set_trust(&mut self, site: String, trust: TrustPolicy) {
         self.rules.insert(site, trust);
         self.reviewed = Some(0);
@@ -35,7 +37,8 @@ impl Quarantine {
         self.reviewed.is_some()
     }
 
-    /// Stores each arrival as a sample or in quarantine, and gives the receipts in the same order.
+    /// Stores each arrival as a sample or in quarantine, and returns the receipts in the same
+    /// order.
     pub(crate) fn store(
         &self,
         database: &mut Database,
@@ -85,7 +88,8 @@ impl Quarantine {
         Ok(objections.into_iter().filter_map(receipt).collect())
     }
 
-    /// Takes one step of the review: moves what the rules now allow to the samples.
+    /// Performs one step of the review, which moves the readings that the rules now allow to
+    /// `samples`.
     pub(crate) fn review(&mut self, database: &mut Database) -> Result<Vec<Receipt>, Error> {
         type Stored = (i64, Vec<u8>, String, Option<i16>, Option<i8>, Utc);
         let rows: Vec<Stored> = query_all(
@@ -120,14 +124,16 @@ impl Quarantine {
         trust.violation(&data)
     }
 
-    /// None unless the arrival is a reading of a site whose rules are known.
+    /// Returns the rules for an arrival and its parsed packet, if it is a reading of a site whose
+    /// rules are known.
     fn rules_for<'a>(&self, arrival: &'a Arrival) -> Option<(&TrustPolicy, Data<'a>)> {
         let data = Data::parse(&arrival.data).ok()?;
         Some((self.rules.get(Reading::from_data(&data)?.site)?, data))
     }
 }
 
-/// The rows are deleted last, so an interruption only makes the next review repeat them.
+/// Stores quarantined readings as samples. Their rows are deleted last, so an interruption only
+/// makes the next review repeat them.
 fn release(
     database: &mut Database,
     ids: &[i64],
@@ -136,7 +142,8 @@ fn release(
     let heard: Vec<(i64, Utc)> = query_all(&database.sql, "SELECT id, heard_ms FROM devices", [])?;
     let receipts = database.store(arrivals)?;
     let sql = database.sql.transaction()?;
-    // These arrivals are old, and say nothing about when their devices were last heard.
+    // These arrivals are old, so they must not move back the time when their devices were last
+    // heard.
     for device in heard {
         sql.prepare_cached("UPDATE devices SET heard_ms = ?2 WHERE id = ?1 AND heard_ms < ?2")?
             .execute(device)?;

@@ -1,13 +1,15 @@
-//! What stands in for the database when there is none: a memory of the latest arrivals.
+//! Detects repeated readings when the collector runs without a database.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::{Arrival, Outcome, Receipt};
 
-/// At least this many are remembered. A second arrival of an older one passes for new.
+/// The size of each of the two generations of hashes. When the newer is full, the older is dropped,
+/// and a repeat of a reading in it counts as new.
 const REMEMBERED: usize = 100_000;
 
+/// Remembers the hashes of the latest readings.
 #[derive(Default)]
 pub(crate) struct DuplicateFilter {
     hasher: RandomState,
@@ -16,7 +18,8 @@ pub(crate) struct DuplicateFilter {
 }
 
 impl DuplicateFilter {
-    /// It asks for nothing that is missing: at each start that would be every node's whole log.
+    /// Classifies an arrival as new, redundant or malformed. The receipt never asks for missing
+    /// readings, because at each start that would be every node's whole log.
     pub(crate) fn classify(&mut self, arrival: &Arrival) -> Receipt {
         let outcome = arrival
             .parse()
@@ -25,7 +28,8 @@ impl DuplicateFilter {
                     self.older = std::mem::take(&mut self.newer);
                 }
                 let hash = self.hasher.hash_one(format!("{reading:?}"));
-                // A repeat is remembered anew, since a gateway offers the same readings for ever.
+                // A repeat is inserted again, because a gateway keeps offering unacknowledged
+                // readings.
                 let is_new = self.newer.insert(hash) && !self.older.contains(&hash);
                 if is_new {
                     Outcome::New(row)

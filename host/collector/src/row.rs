@@ -1,4 +1,4 @@
-//! A reading as users get it: on standard output, in an export, over MQTT and on the page.
+//! A reading as it arrives from a gateway, and as users see it in outputs, exports and the page.
 
 use std::fmt;
 
@@ -8,9 +8,9 @@ use lora_icn_client::{TimeEstimate, is_plausible_timestamp};
 use serde::Serialize;
 
 use crate::Utc;
-use crate::meaning::{Meaning, Decoded};
+use crate::meaning::{Decoded, Meaning};
 
-/// A packet that a gateway has pushed.
+/// A Data packet that a gateway has pushed, with the circumstances of its arrival.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub(crate) data: Vec<u8>,
@@ -20,6 +20,8 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// Wraps the encoded Data. `quality` is the signal quality at which `gateway` received the
+    /// reading.
     pub fn new(data: Vec<u8>, gateway: Label, quality: Option<LinkQuality>, received: Utc) -> Self {
         Self {
             data,
@@ -29,7 +31,8 @@ impl Arrival {
         }
     }
 
-    /// None if the packet is not a reading.
+    /// Parses the packet, or returns `None` if it is not a reading. Without a plausible UTC
+    /// timestamp, the row's sample time is estimated from its arrival.
     pub(crate) fn parse(&self) -> Option<(Reading<'_>, Row)> {
         let reading = Reading::from_data(&ndn::Data::parse(&self.data).ok()?)?;
         let sampled = match reading.timestamp {
@@ -73,7 +76,8 @@ fn name(site: &str, node: &str, stream: &str, number: u32) -> String {
     format!("/{site}/{node}/{stream}/{number}")
 }
 
-/// The columns that [`Row::from_sql`] reads, of `samples` or a table of the same shape.
+/// Returns the start of a query for the columns that [`Row::from_sql`] reads. `table` is `samples`
+/// or `conflicts`.
 pub(crate) fn select(table: &str) -> String {
     format!(
         "SELECT samples.rowid, devices.site, devices.name, streams.name, number,
@@ -86,11 +90,15 @@ pub(crate) fn select(table: &str) -> String {
     )
 }
 
-/// One reading. It prints as a line for people; [`Row::to_json`] is for programs.
+/// One reading as users see it. It prints as a line for people, and its field names are the keys of
+/// [`Row::to_json`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Row {
+    /// The id in the database, which rises in order of arrival. It is zero in a row that was not
+    /// read from there.
     #[serde(skip)]
     pub(crate) id: i64,
+    /// The NDN name: `/SITE/NODE/STREAM/NUMBER`.
     pub(crate) name: String,
     pub(crate) site: String,
     pub(crate) node: String,
@@ -99,13 +107,15 @@ pub struct Row {
     #[serde(flatten)]
     pub(crate) value: Meaning,
     pub(crate) sampled: Utc,
+    /// Whether `sampled` is an estimate, as opposed to the node's own UTC timestamp.
     pub(crate) estimated: bool,
     pub(crate) received: Utc,
     pub(crate) gateway: String,
     pub(crate) rssi_dbm: Option<i16>,
     pub(crate) snr_db: Option<i8>,
-    /// The known bounds of a sample time that is an estimate.
+    /// The earliest possible sample time, if `sampled` is an estimate and the bound is known.
     pub(crate) sampled_earliest: Option<Utc>,
+    /// The latest possible sample time, under the same conditions.
     pub(crate) sampled_latest: Option<Utc>,
 }
 
@@ -137,14 +147,14 @@ impl Row {
         })
     }
 
-    /// Gives it an estimated sample time.
+    /// Sets the sample time and its bounds to an estimate.
     pub(crate) fn set_estimate(&mut self, estimate: TimeEstimate) {
         self.sampled = Utc::from_micros(estimate.time);
         self.sampled_earliest = estimate.earliest.map(Utc::from_micros);
         self.sampled_latest = estimate.latest.map(Utc::from_micros);
     }
 
-    /// One JSON object, on one line.
+    /// Returns the reading as one JSON object on one line.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a row has only string keys")
     }

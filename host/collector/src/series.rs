@@ -1,13 +1,15 @@
-//! A stream's recent values, reduced to as many points as a plot can show.
+//! Reduces a stream's recent values to as many points as a plot can show.
 
 use serde::Serialize;
 
 use crate::time::{DAY, SECOND};
 use crate::{Database, Error, Utc};
 
+/// The number of time buckets in a plot.
 const BUCKETS: i64 = 600;
 const MAX_SPAN: i64 = 366 * DAY;
 
+/// The points of one plot, and the time range that it covers.
 #[derive(Debug, Serialize)]
 pub(crate) struct Series {
     from_ms: i64,
@@ -15,7 +17,8 @@ pub(crate) struct Series {
     pub(crate) points: Vec<Point>,
 }
 
-/// The readings of one bucket of time. The extremes are kept, so that no spike is averaged away.
+/// The summary of the readings in one time bucket. It keeps the extremes, so that no spike is
+/// averaged away.
 #[derive(Debug, Serialize)]
 pub(crate) struct Point {
     time_ms: f64,
@@ -26,7 +29,7 @@ pub(crate) struct Point {
 }
 
 impl Series {
-    /// The last `seconds` of a stream. A health stream stands for its supply voltage.
+    /// Reads the last `seconds` of a stream. For a health stream, it reads the supply voltage.
     pub(crate) fn read(
         database: &Database,
         stream: i64,
@@ -43,7 +46,7 @@ impl Series {
         } else {
             "value"
         };
-        // One range of the index for each bucket, where GROUP BY would sort every reading.
+        // Each bucket is one range scan of the index, whereas GROUP BY would sort every reading.
         let mut query = database.sql.prepare_cached(&format!(
             "SELECT avg(sampled_ms), count(*), min({value}), avg({value}), max({value}) FROM samples
              WHERE stream = ? AND sampled_ms >= ? AND sampled_ms < ? AND {value} IS NOT NULL

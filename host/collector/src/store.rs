@@ -1,44 +1,47 @@
-//! Writes arrivals to the database, a batch in one transaction.
+//! Writes a batch of arrivals to the database in one transaction.
 //!
-//! Nothing is kept in memory between batches, so a failed commit or a kill leaves no state to repair.
+//! Nothing is kept in memory between batches, so a failed commit or a killed process leaves no
+//! state to repair.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use icn_dsme::{Reading, Timestamp};
-use lora_icn_client::{TimeEstimator, Inventory, MissingReadings};
+use lora_icn_client::{Inventory, MissingReadings, TimeEstimator};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Result, TransactionBehavior, named_params};
 
 use crate::database::query_one;
 use crate::{Arrival, Database, Error, Row, Utc, latest};
 
-/// What became of an arrival.
+/// What happened to an arrival.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Outcome {
+    /// It is a new reading.
     New(Row),
-    /// It has come before.
+    /// The same reading has arrived before.
     Redundant,
-    /// Another reading is stored under its name, so it was kept apart.
+    /// A different reading is stored under its name, so it was stored in `conflicts`.
     Conflict(Row),
-    /// The site's trust rules object to its signer, so it is kept until they no longer do.
+    /// The site's trust rules do not allow its signer, so it is in quarantine until they do.
     Quarantined,
     /// It is not a reading, and must not be acknowledged.
     Malformed,
 }
 
-/// The answer to an arrival, given once it is on the disk.
+/// The collector's answer to an arrival, which is given once the arrival is on the disk.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Receipt {
     pub outcome: Outcome,
-    /// What to ask the same node for.
+    /// Readings of the same node that have not arrived, and that the acknowledgement should ask
+    /// for.
     pub missing: Option<MissingReadings>,
 }
 
 impl Database {
-    /// Stores all of the arrivals, or on an error none, and gives a receipt for each.
+    /// Stores all of the arrivals, or none if there is an error, and returns a receipt for each.
     pub fn store(&mut self, arrivals: &[Arrival]) -> Result<Vec<Receipt>, Error> {
         let sql = self
             .sql
@@ -74,7 +77,8 @@ impl Database {
         Ok(outcomes.into_iter().map(receipt).collect())
     }
 
-    /// The highest number that is stored, or in quarantine, of any of a device's streams.
+    /// Returns the highest reading number in any of a device's streams, including the readings in
+    /// quarantine.
     pub(crate) fn highest_number(&self, (site, name): Key<'_>) -> Result<Option<u32>, Error> {
         let highest = "SELECT max(number) FROM (
                            SELECT (SELECT max(number) FROM samples WHERE stream = streams.id) AS number
@@ -86,7 +90,7 @@ impl Database {
         Ok(highest)
     }
 
-    /// One more than the highest number of any gateway's health report.
+    /// Returns one more than the highest number of any gateway's health report.
     pub(crate) fn next_report(&self) -> Result<u32, Error> {
         let highest = "SELECT max((SELECT max(number) FROM samples WHERE stream = streams.id))
                        FROM devices JOIN streams ON streams.device = devices.id
@@ -99,7 +103,7 @@ impl Database {
 /// A device's site and name.
 type Key<'a> = (&'a str, &'a str);
 
-/// Notes that a device was heard, and brings it into the batch.
+/// Records that a device was heard at `time`, after loading it into the batch if necessary.
 fn mark_heard<'a, 'b>(
     sql: &Connection,
     devices: &'b mut HashMap<Key<'a>, Device>,
@@ -114,7 +118,7 @@ fn mark_heard<'a, 'b>(
     Ok(device)
 }
 
-/// Reads what [`Inventory::to_bytes`] or [`Clock::to_bytes`] wrote, if anything.
+/// Decodes the blob in `devices.inventory` or `devices.clock`. NULL gives the default value.
 pub(crate) fn decode_blob<T: Default>(
     bytes: Option<Vec<u8>>,
     from_bytes: fn(&[u8]) -> Result<T, icn_dsme::Error>,
@@ -123,13 +127,17 @@ pub(crate) fn decode_blob<T: Default>(
     restored.map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, error.into()))
 }
 
-/// What is known of one device during a batch.
+/// The state of one device, loaded for the duration of a batch.
 struct Device {
     id: i64,
+    /// The id of the gateway through which it was heard, or `None` if it is itself a gateway.
     gateway: Option<i64>,
     heard: Utc,
+    /// Which of its reading numbers have arrived.
     inventory: Inventory,
+    /// When each of its boots began, for estimating sample times.
     clock: TimeEstimator,
+    /// Whether the batch has improved `clock`, so that stored estimates must be revised.
     estimates_changed: bool,
     streams: HashMap<String, Stream>,
 }
@@ -142,6 +150,7 @@ struct Stream {
 }
 
 impl Device {
+    /// Loads a device, and creates its row if it is new.
     fn load(sql: &Connection, (site, name): Key<'_>, heard: Utc) -> Result<Self> {
         let (id, inventory, clock) = query_one(
             sql,
@@ -176,6 +185,7 @@ impl Device {
         })
     }
 
+    /// Stores a reading as a sample or as a conflict, unless it has been stored before.
     fn add(
         &mut self,
         sql: &Connection,
@@ -186,11 +196,13 @@ impl Device {
         let (boot, stamp_ms) = match reading.timestamp {
             None => (None, None),
             Some(Timestamp::Utc(micros)) => (None, Some(Utc::from_micros(micros).0)),
-            Some(Timestamp::Local { boot, uptime }) => (Some(boot), Some(uptime.as_millis() as i64)),
+            Some(Timestamp::Local { boot, uptime }) => {
+                (Some(boot), Some(uptime.as_millis() as i64))
+            }
         };
         let counts = self.stream(sql, reading.stream)?;
         let stream = counts.id;
-        // Two samples can have the same bytes, so the stamp must agree too, where there is one.
+        // Two samples can have the same bytes, so the timestamp must match too, if there is one.
         let (taken, known): (bool, bool) = query_one(
             sql,
             "SELECT count(*) > 0, total(raw = ?3 AND coalesce(stamp_ms = ?4, 1)) > 0 FROM (
@@ -204,7 +216,8 @@ impl Device {
         if known {
             return Ok(Outcome::Redundant);
         }
-        // A gateway numbers its reports by the minute, and what a conflict says is another node's.
+        // Gateways are skipped, because they number their reports by the minute. Conflicts are
+        // skipped, because they describe another node.
         if !taken && self.gateway.is_some() {
             self.update_inventory_and_clock(reading, &mut row);
         }
@@ -242,7 +255,7 @@ impl Device {
         })
     }
 
-    /// Notes a new reading, and gives it the best sample time known so far.
+    /// Records a new reading, and gives its row the best sample time that is known so far.
     fn update_inventory_and_clock(&mut self, reading: &Reading<'_>, row: &mut Row) {
         self.inventory.record(reading);
         let received = row.received.as_micros();
@@ -252,6 +265,7 @@ impl Device {
         }
     }
 
+    /// Writes back the device's state and its streams' counts.
     fn save(&self, sql: &Connection) -> Result<()> {
         let lost = self
             .inventory

@@ -1,4 +1,5 @@
-//! UTC as the database keeps it and as users read and type it.
+//! Times in UTC, as the database stores them and as users read and type them. Durations in this
+//! crate are `i64` milliseconds.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,28 +19,28 @@ pub(crate) const DAY: i64 = 24 * HOUR;
 pub struct Utc(pub(crate) i64);
 
 impl Utc {
-    /// The time on this host's clock.
+    /// Returns the time on this host's wall clock.
     pub fn now() -> Self {
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
         Self::from_micros(micros::Duration::from(since_1970.unwrap_or_default()).as_micros())
     }
 
-    /// From microseconds since 1970.
+    /// Converts from microseconds since 1970.
     pub const fn from_micros(micros: u64) -> Self {
         Self((micros / 1_000) as i64)
     }
 
-    /// Microseconds since 1970, or zero for an earlier time.
+    /// Returns the microseconds since 1970, or zero for an earlier time.
     pub fn as_micros(self) -> u64 {
         u64::try_from(self.0).unwrap_or(0).saturating_mul(1_000)
     }
 
-    /// False for a time before 2025, which comes from a clock that nobody has set.
+    /// Returns false for a time so early that it must come from a clock which nobody has set.
     pub fn is_set(self) -> bool {
         self.0 >= 1_735_689_600_000
     }
 
-    /// Milliseconds from `earlier` to this time, or zero if it is in fact later.
+    /// Returns the milliseconds from `earlier` to this time, or zero if `earlier` is in fact later.
     pub(crate) fn since(self, earlier: Self) -> i64 {
         self.0.saturating_sub(earlier.0).max(0)
     }
@@ -70,7 +71,7 @@ impl fmt::Display for Utc {
     }
 }
 
-/// Text that is not a time.
+/// The error for text that cannot be parsed as a time.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "not a time; write a day (2026-03-01), a time in UTC (2026-03-01T14:30) \
@@ -82,7 +83,7 @@ pub struct TimeError;
 impl FromStr for Utc {
     type Err = TimeError;
 
-    /// Reads ISO 8601 and its usual variants, the output of `date -u` and `date -R`, and `@` with
+    /// Parses ISO 8601 and its usual variants, the output of `date -u` and `date -R`, and `@` with
     /// seconds since 1970. A time without an offset is in UTC.
     fn from_str(text: &str) -> Result<Self, TimeError> {
         let text = text.trim().to_uppercase().replace('\u{2212}', "-");
@@ -94,14 +95,15 @@ impl FromStr for Utc {
             .or_else(|| seconds(text.strip_prefix('@')?))
             .map(|time| time.timestamp_millis())
             .or_else(|| year_first(&text.replace(',', ".")))
-            // 01-03-26 would pass for a day in the year 1.
+            // Otherwise 01-03-26 would be read as a day in the year 1.
             .filter(|&millis| millis >= 0)
             .map(Self)
             .ok_or(TimeError)
     }
 }
 
-/// Milliseconds since 1970, from a day that may be followed by a time of day and by an offset.
+/// Parses a date that starts with the year, optionally followed by a time of day and an offset.
+/// Returns milliseconds since 1970.
 fn year_first(text: &str) -> Option<i64> {
     let (day, rest) = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"]
         .iter()
@@ -111,7 +113,7 @@ fn year_first(text: &str) -> Option<i64> {
     Some(day.and_time(time).and_utc().timestamp_millis() - offset(rest.trim())?)
 }
 
-/// The time of day at the start of `text`, and what follows it.
+/// Parses the time of day at the start of `text`, and returns it with the rest of the text.
 fn time_of_day(text: &str) -> Option<(NaiveTime, &str)> {
     let forms = [
         "%I:%M:%S%.f %p",
@@ -130,7 +132,8 @@ fn time_of_day(text: &str) -> Option<(NaiveTime, &str)> {
         .or_else(hour_alone)
 }
 
-/// Milliseconds ahead of UTC. The names of other zones are refused, since many stand for several.
+/// Parses an offset from UTC into milliseconds. Names of other zones are refused, because many are
+/// ambiguous.
 fn offset(text: &str) -> Option<i64> {
     let after_name = ["UTC", "GMT", "Z"]
         .iter()
@@ -150,7 +153,7 @@ fn offset(text: &str) -> Option<i64> {
         .then(|| sign * (i64::from(hours) * HOUR + i64::from(minutes) * MINUTE))
 }
 
-/// One or two digits, without the sign that `parse` alone would accept.
+/// Parses one or two digits, without the sign that `parse` alone would accept.
 fn number(digits: &str) -> Option<u8> {
     let is_plain = digits.len() <= 2 && digits.bytes().all(|byte| byte.is_ascii_digit());
     digits.parse().ok().filter(|_| is_plain)
@@ -182,7 +185,7 @@ pub(crate) fn millis(seconds: f64) -> i64 {
     (seconds * 1e3).round() as i64
 }
 
-/// A length of time in the one unit that a person would use for it.
+/// Formats a duration in the one unit that a person would use for it.
 pub(crate) fn format_roughly(millis: i64) -> String {
     let units = [(DAY, "days"), (HOUR, "h"), (MINUTE, "min")];
     let fitting = units.into_iter().find(|(size, _)| millis >= 2 * size);

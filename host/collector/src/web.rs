@@ -1,4 +1,4 @@
-//! The HTTP server: the page, the JSON that it draws, and the metrics. It only reads.
+//! The read-only HTTP server, which serves the page, the JSON that the page draws, and the metrics.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,14 +18,16 @@ use crate::series::Series;
 use crate::status::Status;
 use crate::{Database, Error, Utc};
 
-/// Further clients wait in the system's queue.
+/// The most connections that are served at once. Further clients wait in the listen queue.
 const MAX_CONNECTIONS: usize = 64;
-/// Each connection carries one request, and ends after this long whatever the client does.
+/// The time after which a connection is closed, whatever the client does. Each connection carries
+/// one request.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+/// The page's static files, each with its URL path and content type.
 const FILES: &[(&str, &str, &str)] = &[
     (
         "/",
@@ -49,8 +51,10 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/plot.js", SCRIPT, include_str!("../page/plot.js")),
 ];
 
+/// The state that all connections share.
 pub(crate) struct Server {
-    /// Queries take turns, so however many clients there are, storing keeps its share of the host.
+    /// The connection for queries. They run one at a time, so that no number of clients can starve
+    /// the writer.
     database: Arc<Mutex<Database>>,
     counters: Arc<Counters>,
 }
@@ -91,7 +95,8 @@ impl Server {
                     .keep_alive(false)
                     .max_buf_size(MAX_HEADER_BYTES)
                     .serve_connection(TokioIo::new(stream), service);
-                // A client that misbehaves or goes away harms only itself.
+                // Errors are ignored, since a client that misbehaves or disconnects affects only
+                // itself.
                 let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
                 drop(place);
             });
@@ -121,6 +126,7 @@ impl Server {
     }
 }
 
+/// Answers a request for a path that needs the database.
 fn query(database: &Database, counters: &Counters, path: &str) -> Result<Response<String>, Error> {
     let now = Utc::now();
     let status = || Status::read(database, now);

@@ -1,11 +1,12 @@
-//! The collector's exclusive hold on its database.
+//! Gives the collector exclusive write access to its database, and checks that writes really reach
+//! it.
 //!
-//! SQLite goes on writing to a file that has been deleted or replaced. So a write counts as done
-//! only if, after it, the database's path still leads to the files that were written.
+//! SQLite keeps writing to a file that has been deleted or replaced. So a write counts as done only
+//! if the database's path still leads to the same files afterwards.
 //!
-//! Nor does SQLite notice that the main file has been overwritten. Commits go to the write-ahead
-//! log alone, and the writer runs the checkpoints itself, so that any change to the main file at
-//! another time is known to be another program's.
+//! SQLite does not notice either when the main file is overwritten. Commits go only to the
+//! write-ahead log, and the writer runs the checkpoints itself, so a change to the main file at any
+//! other time must be another program's.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -18,22 +19,22 @@ use rusqlite::config::DbConfig;
 use tracing::warn;
 
 use crate::database::{WAL_LIMIT, damage_or_failure, query_one, shell_word};
-use crate::heartbeat::{Condition, Heartbeat, ClockSample};
+use crate::heartbeat::{ClockSample, Condition, Heartbeat};
 use crate::presence::write_store_error;
 use crate::quarantine::Quarantine;
-use crate::{Arrival, Database, Error, Origin, Outcome, Receipt, DeviceList};
+use crate::{Arrival, Database, DeviceList, Error, Origin, Outcome, Receipt};
 
-/// How long to wait for the lock, which `status` takes for a moment to see whether it is free.
+/// How long to wait for the lock, which `status` takes briefly to see whether it is free.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many of the newest samples are read back after a checkpoint. It is more than a log of
 /// [`WAL_LIMIT`] bytes usually holds, so that some of them lie in pages that were not just written.
 const SAMPLES_READ_BACK: i64 = 50_000;
 
-/// A file's device and inode. It is None if there is no such file.
+/// A file's device and inode, or `None` if the file does not exist.
 type FileId = Option<(u64, u64)>;
 
-/// A file's length and the time of its last change.
+/// A file's length and modification time, or `None` if the file does not exist.
 type FileVersion = Option<(u64, SystemTime)>;
 
 /// The one connection that stores readings in a database.
@@ -41,23 +42,24 @@ pub(crate) struct Writer {
     database: Database,
     /// The main file, the write-ahead log and the lock file, as they were at the start.
     files: [(PathBuf, FileId); 3],
-    /// The main file when it was last checked.
+    /// The version of the main file when it was last checked.
     version: FileVersion,
-    /// The last sample's id after this writer's last write.
+    /// The highest sample id after this writer's last write.
     last_id: i64,
     lock: File,
     heartbeat: Heartbeat,
     pub(crate) quarantine: Quarantine,
-    /// The sites' lists that the next heartbeat is to store.
+    /// The device lists that the next heartbeat will store, by site.
     pub(crate) new_lists: BTreeMap<String, Option<DeviceList>>,
-    /// Why the last batch failed, and why the last heartbeat did. On a disk that is nearly full,
-    /// one may succeed while the other does not.
+    /// Why the last batch failed. It is kept apart from `heartbeat_error`, because on a nearly full
+    /// disk one kind of write may succeed while the other fails.
     batch_error: Option<String>,
     heartbeat_error: Option<String>,
 }
 
 impl Writer {
-    /// Fails if the database is in use, damaged, or of another origin and not to be adopted.
+    /// Opens and locks the database. It fails if the database is in use or damaged, or has another
+    /// origin and `adopt` is not set.
     pub(crate) fn open(path: &Path, origin: &Origin, adopt: bool) -> Result<Self, Error> {
         let mut database = Database::connect_for_writing(path)?;
         let lock = lock(path)?;
@@ -80,7 +82,8 @@ impl Writer {
         })
     }
 
-    /// Stores arrivals, and gives receipts only once they are in the database at the given path.
+    /// Stores arrivals. It returns receipts only once they are in the files that the database's
+    /// path leads to.
     pub(crate) fn store(
         &mut self,
         arrivals: &[Arrival],
@@ -102,8 +105,8 @@ impl Writer {
         Ok(receipts)
     }
 
-    /// Takes one step of the quarantine's review. None if there is no review, or the step failed
-    /// and must be tried again.
+    /// Performs one step of the quarantine's review. Returns `None` if no review is in progress, or
+    /// if the step failed and must be tried again.
     pub(crate) fn review_quarantine(&mut self) -> Option<Vec<Receipt>> {
         let is_due = self.quarantine.is_reviewing();
         is_due.then(|| self.with_quarantine(Quarantine::review).ok())?
@@ -119,7 +122,7 @@ impl Writer {
         done
     }
 
-    /// Brings the heartbeat and the sites' lists in the database up to date, if they are not.
+    /// Writes the heartbeat if it is due, and any new device lists.
     pub(crate) fn write_heartbeat(&mut self, condition: Condition) -> Result<(), Error> {
         let (now, mut heartbeat) = (ClockSample::now(), self.heartbeat);
         if !heartbeat.is_due(now, condition) && self.new_lists.is_empty() {
@@ -142,6 +145,7 @@ impl Writer {
         done
     }
 
+    /// Records the errors of the last batch and heartbeat, and shows one of them in the lock file.
     fn note_errors(&mut self, of_batch: Option<String>, of_beat: Option<String>) {
         if (&of_batch, &of_beat) != (&self.batch_error, &self.heartbeat_error) {
             let note = of_beat.as_ref().or(of_batch.as_ref());
@@ -150,7 +154,8 @@ impl Writer {
         }
     }
 
-    /// Runs `work`, and checks the files before and after it.
+    /// Runs `work`, checks the files before and after it, and runs a checkpoint if the log has
+    /// grown too long.
     pub(crate) fn write<T>(
         &mut self,
         work: impl FnOnce(&mut Database) -> Result<T, Error>,
@@ -161,14 +166,15 @@ impl Writer {
         self.last_id = last_id(&self.database)?;
         let [_, (log, _), _] = &self.files;
         if file_version(log).is_some_and(|(length, _)| length > WAL_LIMIT) {
-            // It waits for no reader. What it fails to copy stays in the log until the next write.
+            // A passive checkpoint waits for no reader. Whatever it cannot copy stays in the log
+            // until the next write.
             let _ = (self.database.sql).execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
             self.check_after_checkpoint()?;
         }
         done
     }
 
-    /// Notes that the collector has stopped, and leaves everything in the main file.
+    /// Records that the collector has stopped, and moves the whole log into the main file.
     pub(crate) fn stop(&mut self) -> Result<(), Error> {
         let stopped = "UPDATE collector SET alive_ms = NULL";
         self.write(|database| Ok(database.sql.execute_batch(stopped)?))?;
@@ -177,8 +183,8 @@ impl Writer {
         Ok(done?)
     }
 
-    /// Takes the change to the main file as the checkpoint's if the samples can still be read.
-    /// Otherwise the whole database is checked, which would take too long after every checkpoint.
+    /// Accepts a change to the main file as the checkpoint's own if the samples can still be read.
+    /// Otherwise it checks the whole database, which would take too long after every checkpoint.
     pub(crate) fn check_after_checkpoint(&mut self) -> Result<(), Error> {
         let version = file_version(&self.database.path);
         let has_contents = version.is_some_and(|(length, _)| length > 0);
@@ -204,7 +210,8 @@ impl Writer {
         self.check_paths()?;
         let version = file_version(&self.database.path);
         if version != self.version {
-            // If the file was overwritten, the log belongs to the old contents and must stay out.
+            // If the file was overwritten, the log belongs to the old contents and must not be
+            // applied to it on closing.
             let sql = &self.database.sql;
             sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             self.check_contents(version)?;
@@ -214,6 +221,7 @@ impl Writer {
         Ok(())
     }
 
+    /// Fails if one of the paths now leads to another file, or to none.
     fn check_paths(&self) -> Result<(), Error> {
         let Some((path, _)) = self.files.iter().find(|(path, id)| file_id(path) != *id) else {
             return Ok(());
@@ -224,8 +232,8 @@ impl Writer {
         Err(Error::Replaced(path.clone()))
     }
 
-    /// Another program has written to the main file. That is harmless if it did so through SQLite,
-    /// as when it deletes old rows, and not if it copied something over the file.
+    /// Checks the main file after another program has written to it. That is harmless if it used
+    /// SQLite, as when it deletes old rows, but not if it copied something over the file.
     fn check_contents(&self, version: FileVersion) -> Result<(), Error> {
         let replaced = || Error::Replaced(self.database.path.clone());
         version
@@ -238,12 +246,13 @@ impl Writer {
     }
 }
 
-/// The file that a running collector keeps locked.
+/// Returns the path of the file that a running collector keeps locked.
 pub(crate) fn lock_path(database: &Path) -> PathBuf {
     beside(database, ".lock")
 }
 
-/// Symbolic links are followed, as SQLite does when it names the write-ahead log.
+/// Appends `suffix` to the database's path. Symbolic links are resolved first, as SQLite does when
+/// it names the write-ahead log.
 fn beside(database: &Path, suffix: &str) -> PathBuf {
     let mut name = fs::canonicalize(database)
         .unwrap_or(database.into())
@@ -252,7 +261,8 @@ fn beside(database: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// The system releases the lock when the process ends, however it ends.
+/// Opens and locks the lock file. The operating system releases the lock when the process ends,
+/// however it ends.
 fn lock(database: &Path) -> Result<File, Error> {
     let (path, start) = (lock_path(database), Instant::now());
     let failed = |cause: io::Error| Error::File {
@@ -296,7 +306,7 @@ fn check(database: &Database, pragma: &str) -> Result<(), Error> {
     }
 }
 
-/// The highest id that a sample has ever had. Deleting rows does not lower it.
+/// Returns the highest id that a sample has ever had. Deleting rows does not lower it.
 fn last_id(database: &Database) -> rusqlite::Result<i64> {
     let query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'samples'";
     query_one(&database.sql, query, []).map(|(id,)| id)

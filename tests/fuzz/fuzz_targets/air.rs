@@ -1,4 +1,4 @@
-//! What arrives by radio.
+//! Fuzzes the parsers of what arrives by radio.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -31,6 +31,8 @@ lora_icn_fuzz::target! {
     health => reports,
 }
 
+/// Every frame that the node received in the recorded runs, with the state of its MAC at that
+/// moment.
 static RECEPTIONS: LazyLock<Vec<Reception>> = LazyLock::new(|| {
     let runs = SETUPS.iter().filter_map(|it| Site::record(it).receptions);
     runs.flatten().collect()
@@ -59,7 +61,8 @@ static DECLARATION: LazyLock<Declaration> = LazyLock::new(|| {
     }
 });
 
-/// One frame for a device, in the state that the first byte picks. A whole site is far slower.
+/// Delivers one frame to a device in the state that the first byte selects. This is far faster than
+/// running a whole site.
 fn frame(input: &[u8]) {
     if let [state, bytes @ ..] = input {
         let (device, end, _) = &RECEPTIONS[usize::from(*state) % RECEPTIONS.len()];
@@ -92,7 +95,7 @@ fn compressed(input: &[u8]) {
     }
 }
 
-/// The name of an Interest that `emit` writes for the air.
+/// Encodes a compressed Interest with `emit`, and returns its name as the receiver reads it.
 fn read_back(
     emit: impl FnOnce(&mut [u8]) -> Result<&[u8], icn_dsme::Error>,
 ) -> NameBuf<{ lowpan::MAX_NAME }> {
@@ -195,7 +198,7 @@ fn runs() -> Vec<Vec<u8>> {
     stamps.into_iter().filter_map(run).collect()
 }
 
-/// A gateway works out slots from whatever a node declares.
+/// Parses a declaration and computes its slots, as a gateway does with whatever a node declares.
 fn declaration(input: &[u8]) {
     let Ok(declaration) = Declaration::read(&mut Reader::new(input)) else {
         return;

@@ -1,4 +1,4 @@
-//! Commands, and objects that go to many nodes.
+//! Fuzzes the parsers of commands and of multicast transfers.
 #![no_main]
 
 use control::erasure::BLOCK;

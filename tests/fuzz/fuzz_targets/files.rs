@@ -1,4 +1,4 @@
-//! What a host reads from files, from its database and from its command line.
+//! Fuzzes the parsers of what a host reads from files, its database and its command line.
 #![no_main]
 
 mod command;
@@ -33,7 +33,7 @@ lora_icn_fuzz::target! {
     bookkeeping => books,
 }
 
-/// The first piece is the file, and the others are what `--set` is given.
+/// Parses the first piece as a scenario file, with the other pieces as `--set` overrides.
 fn scenario(input: &[u8]) {
     let texts = Vec::from_iter(pieces(input).map(|it| String::from_utf8_lossy(it).into_owned()));
     _ = Scenario::parse(&texts[0], &texts[1..]);
@@ -96,7 +96,8 @@ fn new_site() -> Site {
     Site::new(SITE.parse().unwrap(), SITE_KEY).unwrap()
 }
 
-/// A backup holds all that `site.toml` does. The seed is decrypted, so that mutations reach the parser.
+/// Returns a backup, which also covers the format of `site.toml`. It is decrypted, so that
+/// mutations reach the parser.
 fn backups() -> Vec<Vec<u8>> {
     let (mut site, folder) = (new_site(), tempfile::tempdir().unwrap());
     site.roster = Excerpt::unverified(&site::charter(true)).unwrap();
@@ -171,7 +172,8 @@ fn meaning(input: &[u8]) {
     }
 }
 
-/// The first piece is what the database holds of a node, and the others are readings that follow.
+/// Decodes the first piece as a node's stored inventory and time estimator, and feeds them the
+/// other pieces as readings.
 fn bookkeeping(input: &[u8]) {
     let mut pieces = pieces(input);
     let stored = pieces.next().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The messages of joining. Their encryption hides nothing here, so any plaintext is well encrypted.
+//! Fuzzes the EDHOC and resumption messages. The stand-in cipher changes nothing, so any plaintext
+//! can be made into a validly encrypted message.
 #![no_main]
 
 use dsme_lora::{Extended, GroupKey, LinkKeys, Short};
@@ -48,7 +49,7 @@ const PLACE: Place = Place {
     short: Short(3),
 };
 const TAG: [u8; 8] = [0; 8];
-/// CBOR's head of a byte string whose length is in the next byte.
+/// The CBOR head of a byte string whose length is in the next byte.
 const LONG_STRING: u8 = 0x58;
 
 static HEADER: std::sync::LazyLock<trust::charter::Header> = std::sync::LazyLock::new(|| {
@@ -110,7 +111,7 @@ fn byte_string(parts: &[&[u8]]) -> Vec<u8> {
     }
 }
 
-/// The body of message 3 or 4.
+/// Returns the body of message 3 or 4 that decrypts to `plaintext`.
 fn encrypt(plaintext: &[u8]) -> Vec<u8> {
     byte_string(&[plaintext, &TAG])
 }
@@ -122,7 +123,8 @@ fn decrypt(message: &Message) -> Vec<u8> {
     plaintext.to_vec()
 }
 
-/// Message 2 has no tag, and is encrypted with KEYSTREAM_2 (RFC 9528, 5.3.2), not with AES.
+/// Returns the body of message 2 that decrypts to `plaintext`. This message has no tag, and is
+/// encrypted with KEYSTREAM_2 (RFC 9528, 5.3.2) instead of AES.
 fn encrypt_2(plaintext: &[u8]) -> Vec<u8> {
     let g_y = &GATEWAY_EPHEMERAL.0;
     let hash_1 = sha256(&[&body(&opening().1)]);

@@ -1,4 +1,4 @@
-//! What a board finds in its flash, and what arrives on its serial line.
+//! Fuzzes the parsers of what a board reads from its flash and its serial line.
 #![no_main]
 
 use std::fmt::Debug;
@@ -107,7 +107,7 @@ fn line(input: &[u8]) {
 fn lines() -> Vec<Vec<u8>> {
     let link = ethos::Link::new([4; 6]);
     let packet = Vec::from_iter(link.packet(&[5, 5, 7, 3, 8, 1, 0x7E]).unwrap());
-    // As other software sends it: without our checksum.
+    // Other software sends the frame without our checksum.
     let plain = [&packet[..packet.len() - 5], &[0x7E]].concat();
     let others = link
         .hello()
@@ -128,7 +128,8 @@ impl Board for Silent {
     fn counters(&mut self, _: &mut Report) {}
 }
 
-/// Whatever the shell accepts must be stored, and load again. Gives the flash.
+/// Types `keys` at the shell, checks that every accepted setting is stored and loads again, and
+/// returns the flash.
 fn shell<S: Settings + Debug + PartialEq>(keys: &[u8]) -> Memory {
     let (mut editor, mut settings) = (LineEditor::default(), S::defaults(CHIP));
     let (mut flash, discard) = (Memory::blank(PAGES), &mut |_: &str| {});

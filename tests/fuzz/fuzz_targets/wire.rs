@@ -1,4 +1,4 @@
-//! What arrives from an NDN network.
+//! Fuzzes the parsers of what arrives from an NDN network.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -99,7 +99,7 @@ fn data(data: &Data<'_>) {
         encode(|it| Data::parse(wire)?.emit(Signer::Empty, it))
     });
 
-    // Compression keeps every byte, but for the name of a registration's reply.
+    // Compression preserves every byte, except for the name of a registration reply.
     let contexts = Contexts::Site(SITE);
     let packed = encode(|buffer| lowpan::pack_data(data.wire(), Some(contexts), buffer)).unwrap();
     match lowpan::unpack(&mut &packed[..], contexts, &mut [0; ndn::MAX_PACKET]) {
@@ -133,7 +133,8 @@ fn uris() -> Vec<Vec<u8>> {
     ])
 }
 
-/// Each piece is a face, and a packet from it.
+/// Feeds packets to a router. The first byte of each piece selects the face and the time step, and
+/// the rest is the packet.
 fn router(input: &[u8]) {
     let capacity = Capacity {
         pit_entries: 4,
@@ -179,7 +180,7 @@ fn consumer() -> Consumer {
     consumer
 }
 
-/// Each piece is a packet for a consumer with one request, and for a sink.
+/// Feeds each piece as a packet to a sink, and to a consumer that has one request pending.
 fn applications(input: &[u8]) {
     let (mut consumer, mut sink) = (
         consumer(),
@@ -198,7 +199,8 @@ fn applications(input: &[u8]) {
     consumer.poll(now + Duration::from_secs(60));
 }
 
-/// These check signatures with the real primitives, so their seeds are really signed.
+/// Returns seeds with real signatures, because the consumer and the sink verify with the real
+/// primitives.
 fn exchanges() -> Vec<Vec<u8>> {
     let issuer = Authority::new(&Software, SITE, &SITE_KEY)
         .unwrap()
@@ -293,7 +295,8 @@ fn management_messages() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// The first byte picks a job. Each piece of the rest is the content of a reply, really signed.
+/// Runs the management job that the first byte selects. Each piece of the rest becomes the Content
+/// of a correctly signed reply.
 fn manager(input: &[u8]) {
     static KEY: LazyLock<PublicKey> = LazyLock::new(|| Software.public_key(&GATEWAY_KEY).unwrap());
     let [job, replies @ ..] = input else { return };
@@ -359,7 +362,7 @@ fn roster(input: &[u8]) {
     _ = Excerpt::unverified(input);
 }
 
-/// A charter is installed in a gateway, and then a node tries to join.
+/// Installs the input as a gateway's access list, and then lets a node try to join.
 fn charter(input: &[u8]) {
     let setup = Setup {
         charter: Some(input.to_vec()),

@@ -1,4 +1,5 @@
-//! Primitives that protect nothing, so that changed input gets past every tag and signature, fast.
+//! Stand-in cryptography that protects nothing, so that mutated input passes every tag and
+//! signature check, and quickly.
 
 use dsme_lora::{Aes, Key};
 use trust::{Authority, Credentials, Crypto, PublicKey, SecretKey, Signature};
@@ -10,17 +11,19 @@ pub const SITE_KEY: SecretKey = SecretKey([1; 32]);
 pub const GATEWAY_KEY: SecretKey = SecretKey([2; 32]);
 pub const NODE_KEY: SecretKey = SecretKey([3; 32]);
 
-/// Under it, CCM leaves the text as it is and makes a tag of zeros.
+/// A block cipher that outputs zeros. With it, CCM leaves the text unchanged and produces a tag of
+/// zeros.
 pub extern "C" fn null_aes(_: &Key, block: &mut [u8; 16]) {
     *block = [0; 16];
 }
 
-/// A public key is its secret key, and every signature is the same.
+/// Public-key operations in which a public key equals its secret key, and every signature is the
+/// same.
 pub struct Transparent;
 
 const SIGNATURE: Signature = Signature([0x55; 64]);
 
-/// Stands for being a point of the curve.
+/// Stands in for the check that `x` belongs to a point on the curve.
 fn is_valid(x: &[u8; 32]) -> bool {
     x[..2] != [0xFF; 2]
 }

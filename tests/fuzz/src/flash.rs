@@ -1,12 +1,13 @@
-//! NOR flash in memory, and journals made from an input.
+//! NOR flash in memory, and conversions between its contents and fuzzer input.
 
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
 use journal::{Journal, Position};
 
 const PAGE: usize = PAGE_SIZE as usize;
-/// In the first byte of a piece, above the record's kind.
+/// The bit that marks a record. It is in the first byte of a piece, above the record's kind.
 const MARKED: u8 = 0x10;
 
+/// The contents of a flash region.
 #[derive(Clone)]
 pub struct Memory(Vec<u8>);
 
@@ -15,7 +16,7 @@ impl Memory {
         Self(vec![0xFF; pages as usize * PAGE])
     }
 
-    /// Each piece is the start of a page.
+    /// Fills the start of each page with one piece of `input`.
     pub fn from_pages(pages: u32, input: &[u8]) -> Self {
         let mut memory = Self::blank(pages);
         for (page, piece) in memory.0.chunks_mut(PAGE).zip(crate::pieces(input)) {
@@ -25,7 +26,7 @@ impl Memory {
         memory
     }
 
-    /// The input from which [`Memory::from_pages`] makes this.
+    /// Returns the input from which [`Memory::from_pages`] rebuilds these contents.
     pub fn to_pages(&self) -> Vec<u8> {
         let used = |page: &[u8]| {
             let len = page.iter().rposition(|&byte| byte != 0xFF);
@@ -34,7 +35,8 @@ impl Memory {
         crate::join(&Vec::from_iter(self.0.chunks(PAGE).map(used)))
     }
 
-    /// A journal with right checksums. Each piece is a record's kind and mark, then its payload.
+    /// Builds a journal with correct checksums. Each piece of `input` is a byte with a record's
+    /// kind and mark, followed by its payload.
     pub fn from_records(pages: u32, input: &[u8]) -> Self {
         let mut memory = Self::blank(pages);
         let mut journal = Journal::<PAGE>::mount(&memory).unwrap();
@@ -49,7 +51,7 @@ impl Memory {
         memory
     }
 
-    /// The pieces from which [`Memory::from_records`] makes this.
+    /// Returns the pieces from which [`Memory::from_records`] rebuilds this journal.
     pub fn to_records(&self) -> Vec<Vec<u8>> {
         let journal = Journal::<PAGE>::mount(self).unwrap();
         let piece = |record: journal::Record| {
@@ -68,6 +70,7 @@ impl Memory {
         self.0[..start.0.len()].copy_from_slice(&start.0);
     }
 
+    /// Carries out a write or an erase. As in NOR flash, a write can only clear bits.
     pub fn apply(&mut self, op: FlashOp<'_>) {
         match op {
             FlashOp::Write { offset, bytes } => {

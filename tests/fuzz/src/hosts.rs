@@ -1,6 +1,7 @@
-//! Everybody upstream of the gateway: forwarder, sink, consumer and operator.
+//! Plays every host upstream of the gateway: forwarder, sink, consumer and operator.
 //!
-//! Where they may, they sign with nothing, so that a changed packet is not dropped for its digest.
+//! Packets are left unsigned where that is allowed, so that a mutated packet is not dropped because
+//! of its digest.
 
 use std::collections::VecDeque;
 
@@ -18,12 +19,13 @@ use crate::site::{PULLED, PUSHED};
 /// The start of 2026, in microseconds since 1970.
 const UTC: u64 = 1_767_225_600_000_000;
 
+/// The hosts, which answer the gateway's packets and send it requests.
 pub struct Hosts<'a> {
     sink: NameBuf,
     sink_key: Option<SinkKey>,
     commands: VecDeque<Command<'a>>,
     nonce: u32,
-    /// For the gateway.
+    /// The packets that wait to be delivered to the gateway.
     pub packets: VecDeque<Vec<u8>>,
 }
 
@@ -38,6 +40,7 @@ impl<'a> Hosts<'a> {
         }
     }
 
+    /// Starts the management commands that install an access list.
     pub fn install(&mut self, charter: &'a [u8]) {
         let writes = (0..).step_by(CHUNK).zip(charter.chunks(CHUNK));
         let writes = writes.map(|(offset, bytes)| Command::Write { offset, bytes });
@@ -61,7 +64,8 @@ impl<'a> Hosts<'a> {
         self.express(&certificate.as_name().try_into().unwrap(), None);
     }
 
-    /// Takes a packet from the gateway, which must be well formed whatever the gateway was fed.
+    /// Handles a packet from the gateway, which must be well formed whatever input the gateway was
+    /// given.
     pub fn receive(&mut self, wire: &[u8]) {
         let frame = Frame::parse(wire).expect("the gateway has sent a malformed packet");
         let answer = match (frame.packet, frame.nack) {

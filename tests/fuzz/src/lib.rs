@@ -9,7 +9,8 @@ mod tap;
 
 use std::path::Path;
 
-/// Divides an input into pieces. Unlike a length, it survives insertions and deletions.
+/// The separator between the pieces of an input. Unlike a length prefix, it survives insertions and
+/// deletions.
 const DIVIDER: &[u8; 4] = b"NEXT";
 
 /// A parser's job is to take any input without a panic or a hang.
@@ -48,6 +49,7 @@ pub fn write_seeds(target: &str, parsers: &[Seeds]) {
     }
 }
 
+/// Splits an input at each [`DIVIDER`].
 pub fn pieces(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(input);
     std::iter::from_fn(move || {
@@ -60,16 +62,17 @@ pub fn pieces(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The input that has these [`pieces`].
+/// Joins pieces into the input that [`pieces`] splits into them.
 pub fn join(pieces: &[Vec<u8>]) -> Vec<u8> {
     pieces.join(&DIVIDER[..])
 }
 
-/// Runs an encoder on a buffer that holds any packet.
+/// Runs an encoder on a buffer that is large enough for any packet.
 pub fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Option<Vec<u8>> {
     emit(&mut [0; ndn::MAX_PACKET]).ok().map(<[u8]>::to_vec)
 }
 
+/// Returns the bytes that `write` produces.
 pub fn written(write: impl FnOnce(&mut icn_dsme::bytes::Writer<'_>)) -> Vec<u8> {
     let buffer = &mut [0; ndn::MAX_PACKET];
     let mut writer = icn_dsme::bytes::Writer::new(buffer);
@@ -77,7 +80,7 @@ pub fn written(write: impl FnOnce(&mut icn_dsme::bytes::Writer<'_>)) -> Vec<u8> 
     writer.finish().unwrap().to_vec()
 }
 
-/// Checks that whatever `rewrite` reads and writes out again, it then reads and writes unchanged.
+/// Checks that `rewrite`, which parses and encodes again, leaves its own output unchanged.
 pub fn assert_settles(input: &[u8], rewrite: impl Fn(&[u8]) -> Option<Vec<u8>>) {
     if let Some(once) = rewrite(input) {
         assert_eq!(rewrite(&once).as_ref(), Some(&once));

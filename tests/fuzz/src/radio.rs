@@ -6,34 +6,39 @@ use micros::{Duration, Instant};
 
 static FCS: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_KERMIT);
 
+/// Appends a correct FCS, after truncating `bytes` to fit a frame.
 pub fn with_fcs(bytes: &[u8]) -> Vec<u8> {
     let covered = &bytes[..bytes.len().min(MAX_FRAME - 2)];
     [covered, &FCS.checksum(covered).to_le_bytes()].concat()
 }
 
+/// A frame on the air.
 pub(crate) struct Transmission {
     start: Instant,
     frequency_hz: u32,
-    /// Without the FCS.
+    /// The frame without its FCS.
     pub bytes: Vec<u8>,
 }
 
+/// Carries out the radio commands of one MAC.
 #[derive(Default)]
 pub(crate) struct Radio {
+    /// When the running operation ends, or else when the MAC wants to be polled.
     pub due: Instant,
-    /// None while it sleeps.
+    /// The running operation, or `None` while the radio sleeps.
     running: Option<Command>,
-    /// The other end's last frame, until it is heard.
+    /// The other end's last frame, until this radio receives it.
     pub on_air: Option<Transmission>,
     heard: Option<Vec<u8>>,
 }
 
 impl Radio {
-    /// The frame that has just been received whole.
+    /// Returns the frame whose reception has just ended, if any.
     pub fn arrival(&self, now: Instant) -> Option<&[u8]> {
         self.heard.as_deref().filter(|_| self.due <= now)
     }
 
+    /// Reports the running operation's outcome to the MAC, if the operation has ended.
     pub fn finish(&mut self, now: Instant, mac: &mut dyn Mac) {
         let Some(command) = self.running.take_if(|_| self.due <= now) else {
             return;
@@ -48,7 +53,8 @@ impl Radio {
         mac.complete(now, outcome);
     }
 
-    /// Starts the next operation if none runs, and gives the frame if it is a transmission.
+    /// Starts the MAC's next operation if none is running, and returns the frame if it is a
+    /// transmission.
     pub fn start(&mut self, now: Instant, mac: &mut dyn Mac) -> Option<Transmission> {
         if self.is_listening() && mac.wants_radio() {
             self.due = now;
@@ -80,6 +86,7 @@ impl Radio {
         })
     }
 
+    /// Starts receiving the frame on the air, if it falls within the running receive window.
     pub fn listen(&mut self) {
         let Some(command) = self.running.as_ref().filter(|_| self.is_listening()) else {
             return;
@@ -110,7 +117,8 @@ fn received(frame: &[u8], end: Instant) -> Outcome<'_> {
     }
 }
 
-/// Ends a MAC's running reception with this frame, and lets it act on that in an empty ether.
+/// Ends a MAC's running reception with `frame`, and then runs a few more operations on a silent
+/// channel.
 pub fn deliver(mac: &mut dyn Mac, end: Instant, frame: &[u8]) {
     mac.complete(end, received(frame, end));
     let (mut radio, mut now) = (Radio::default(), end);

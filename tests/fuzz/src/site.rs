@@ -1,4 +1,4 @@
-//! A node and a gateway with their real MACs, and a tap on the air and on the wire.
+//! Runs a node and a gateway with their real MACs, with a tap on the air and another on the wire.
 
 use std::sync::LazyLock;
 
@@ -26,33 +26,37 @@ use crate::hosts::Hosts;
 use crate::radio::Radio;
 use crate::tap::Tap;
 
+/// The name of the node's push stream.
 pub const PUSHED: &str = "temp";
-/// Its readings need fragments.
+/// The name of the node's pull stream, whose readings are large enough to need fragments.
 pub const PULLED: &str = "image";
 pub const JOURNAL_PAGES: u32 = 10;
 const CHARTER_PAGES: u32 = 24;
-/// Long enough to join, and to push and pull a few readings.
+/// The length of a recorded run, which is enough to join, and to push and pull a few readings.
 const LENGTH: Duration = Duration::from_secs(100);
-/// How long a run goes on after its last replaced message.
+/// How long a run continues after its last replaced message.
 const AFTERMATH: Duration = Duration::from_secs(20);
-/// A changed beacon can make slots very short, so a run ends after this many steps too.
+/// The most steps in a run. Time alone is no bound, because a mutated beacon can make slots very
+/// short.
 const STEPS: usize = 5000;
-/// More work than this at one instant is a livelock.
+/// The number of steps at one instant that counts as a livelock.
 const SPIN: usize = 2000;
 
+/// The state from which a run starts.
 #[derive(Clone)]
 pub struct Setup {
     pub profile: Profile,
     pub node_flash: Memory,
     pub gateway_flash: Memory,
-    /// To be installed at the start.
+    /// The access list to install at the start.
     pub charter: Option<Vec<u8>>,
 }
 
-/// Secured with a signing node, secured after a restart of both, open, and `paper`.
+/// The four setups: secured with a signing node, secured after a restart of both boards, unsecured,
+/// and `paper`.
 pub static SETUPS: LazyLock<[Setup; 4]> = LazyLock::new(|| {
     let blank = |mut profile: Profile, charter| {
-        // These only make a run longer.
+        // The duty limit and the contention window would only make a run longer.
         (profile.mac.duty_limit, profile.mac.csma.contention_window) = (false, 1);
         Setup {
             profile,
@@ -71,6 +75,7 @@ pub static SETUPS: LazyLock<[Setup; 4]> = LazyLock::new(|| {
     ]
 });
 
+/// Returns an access list with our node and one revoked identity.
 pub fn charter(signs: bool) -> Vec<u8> {
     let (mut roster, key) = (Roster::default(), public(&NODE_KEY));
     let listed = Listed {
@@ -83,7 +88,7 @@ pub fn charter(signs: bool) -> Vec<u8> {
     (roster.charter(&authority(), GATEWAY, public(&GATEWAY_KEY))).unwrap()
 }
 
-/// Runs the setup that the first byte picks, with the rest as the input of a tap on the air.
+/// Runs the setup that the first byte selects, with the rest as the edits of the tap on the air.
 pub fn tap_air(input: &[u8]) {
     if let Some((setup, edits)) = pick(input) {
         let mut site = Site::boot(setup).unwrap();
@@ -92,7 +97,7 @@ pub fn tap_air(input: &[u8]) {
     }
 }
 
-/// The same, with the tap on the wire to the gateway.
+/// Like [`tap_air`], with the tap on the wire to the gateway.
 pub fn tap_wire(input: &[u8]) {
     if let Some((setup, edits)) = pick(input) {
         let mut site = Site::boot(setup).unwrap();
@@ -122,13 +127,13 @@ fn seeds(of: fn(&Site<'_>) -> Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     (0..).zip(SETUPS.iter()).flat_map(of_setup).collect()
 }
 
-/// Every packet that crosses the wire in the runs of all setups, either way.
+/// Returns every packet that crosses the wire, in either direction, in the runs of all setups.
 pub fn packets() -> Vec<Vec<u8>> {
     let sites = SETUPS.iter().map(Site::record);
     (sites.flat_map(|site| [site.wire.seen, site.sent_upstream].concat())).collect()
 }
 
-/// The Data of the readings among [`packets`].
+/// Returns the Data of the readings among [`packets`].
 pub fn readings() -> Vec<Vec<u8>> {
     let inner = |wire: &Vec<u8>| match Answer::parse(&ndn::Data::parse(wire).ok()?)? {
         Answer::Wrapped(reading) => Some(reading.to_vec()),
@@ -137,7 +142,7 @@ pub fn readings() -> Vec<Vec<u8>> {
     packets().iter().filter_map(inner).collect()
 }
 
-/// The port of the node or of the gateway.
+/// The platform of the node or of the gateway.
 struct Board {
     flash: Memory,
     random: Rand64,
@@ -220,6 +225,7 @@ impl lora_icn_gateway::Port for Board {
     fn event(&mut self, _: lora_icn_gateway::Event<'_>) {}
 }
 
+/// A node or a gateway: its protocol core, MAC, platform and radio.
 struct Station<C, M> {
     core: C,
     mac: M,
@@ -310,9 +316,10 @@ fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'
     ))
 }
 
-/// The node's MAC as a frame ended, the time, and the frame.
+/// The node's MAC at the end of a reception, that time, and the frame.
 pub type Reception = (Device, Instant, Vec<u8>);
 
+/// One node, its gateway and the hosts behind it.
 pub struct Site<'a> {
     setup: &'a Setup,
     node: Station<Node, Device>,
@@ -321,12 +328,12 @@ pub struct Site<'a> {
     air: Tap<'a>,
     wire: Tap<'a>,
     sent_upstream: Vec<Vec<u8>>,
-    /// Kept by [`Site::record`] only.
+    /// The node's receptions, which only [`Site::record`] keeps.
     pub receptions: Option<Vec<Reception>>,
 }
 
 impl<'a> Site<'a> {
-    /// None if a board refuses its flash.
+    /// Starts both boards, or returns `None` if one refuses the contents of its flash.
     pub fn boot(setup: &'a Setup) -> Option<Self> {
         let mut hosts = Hosts::new(setup.profile.secured);
         setup.charter.iter().for_each(|it| hosts.install(it));
@@ -342,7 +349,8 @@ impl<'a> Site<'a> {
         })
     }
 
-    /// A whole run with nothing changed. It must deliver, or seeds made from it would be shallow.
+    /// Makes a whole run without edits. It checks that readings are delivered, since otherwise the
+    /// seeds taken from it would reach little code.
     pub fn record(setup: &'a Setup) -> Self {
         let mut site = Self::boot(setup).unwrap();
         site.receptions = Some(Vec::new());
@@ -357,7 +365,7 @@ impl<'a> Site<'a> {
         site
     }
 
-    /// The setup that goes on from the flash as it is now.
+    /// Returns the setup that continues from the present contents of both boards' flash.
     pub fn restart(&self) -> Setup {
         Setup {
             profile: self.setup.profile,
@@ -367,7 +375,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Runs until the taps have made their changes, and then for `aftermath`.
+    /// Runs until the taps have made their edits, and then for `aftermath`.
     pub fn run(&mut self, aftermath: Duration) {
         let (mut now, mut end, mut spins) = (Instant::ZERO, Instant::ZERO + aftermath, 0);
         for _ in 0..STEPS {

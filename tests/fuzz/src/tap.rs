@@ -1,16 +1,19 @@
-//! Replacing some of the messages on one medium.
+//! Replaces chosen messages on the air or on the wire with fuzzer input.
 
 use std::collections::VecDeque;
 
-/// Each piece of its input says how many messages to let pass, and what replaces the next.
+/// Records the messages on one medium, and replaces some of them.
 #[derive(Default)]
 pub struct Tap<'a> {
+    /// The remaining edits. Each is the number of messages to let pass, and the bytes that replace
+    /// the next one.
     edits: VecDeque<(u8, &'a [u8])>,
-    /// Every message, as it was sent.
+    /// Every message as it was sent, before any edit.
     pub seen: Vec<Vec<u8>>,
 }
 
 impl<'a> Tap<'a> {
+    /// Reads one edit from each piece of `input`.
     pub fn new(input: &'a [u8]) -> Self {
         let edits = crate::pieces(input).filter_map(|it| Some((*it.first()?, &it[1..])));
         Self {
@@ -23,6 +26,7 @@ impl<'a> Tap<'a> {
         !self.edits.is_empty()
     }
 
+    /// Records a message, and replaces it if an edit is due.
     pub fn pass(&mut self, message: &mut Vec<u8>) {
         self.seen.push(message.clone());
         match self.edits.front_mut() {
@@ -35,7 +39,7 @@ impl<'a> Tap<'a> {
         }
     }
 
-    /// Inputs that replace one message with itself, and two in a row.
+    /// Returns inputs that replace one recorded message with itself, and two in a row.
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let edit = |ahead: u8, message: &[u8]| [&[ahead], message].concat();
         let pairs = (0..=u8::MAX).zip(self.seen.array_windows());

@@ -1,4 +1,4 @@
-//! `lora-icn bridge`
+//! `lora-icn bridge`: connects a gateway board's serial line to the host's network.
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
@@ -12,9 +12,9 @@ use tun::AbstractDevice;
 
 use crate::faces::{IDLE, RETRY};
 use crate::flags::CountersFile;
-use crate::line::{HOST, LineEvent, EthosLine};
+use crate::line::{EthosLine, HOST, LineEvent};
 use crate::process::StopSignal;
-use crate::recorder::{REQUEST_INTERVAL, CaptureRecorder};
+use crate::recorder::{CaptureRecorder, REQUEST_INTERVAL};
 use crate::serial::{SerialPort, cannot_open};
 use crate::upstream::{self, FromUpstream, Upstream};
 
@@ -58,7 +58,11 @@ pub async fn run(args: Args) -> Result<()> {
         Some(name) => Network::Tap(open_tap(name)?),
         None => Network::Sockets(Upstream::open(&args.upstream).await?),
     };
-    let mut recorder = args.capture.as_deref().map(CaptureRecorder::create).transpose()?;
+    let mut recorder = args
+        .capture
+        .as_deref()
+        .map(CaptureRecorder::create)
+        .transpose()?;
     if recorder.is_some() {
         line.request_capture();
     }
@@ -98,12 +102,13 @@ pub async fn run(args: Args) -> Result<()> {
     recorder.map_or(Ok(()), CaptureRecorder::finish)
 }
 
-/// The host's side of the bridge.
+/// The host's side of the bridge: NDN sockets, or a TAP device that carries Ethernet frames.
 enum Network {
     Sockets(Upstream),
     Tap(tun::AsyncDevice),
 }
 
+/// What the host's side has for the board.
 enum FromNetwork {
     Upstream(FromUpstream),
     Frame(Vec<u8>),
@@ -113,7 +118,8 @@ impl Network {
     async fn send(&mut self, packet: &[u8], frame: &[u8]) {
         match self {
             Self::Sockets(upstream) => upstream.send(packet),
-            // This fails while the device is down, which is like a cable that is not plugged in.
+            // Sending fails while the device is down. The frame is then lost, as on an unplugged
+            // cable.
             Self::Tap(tap) => _ = tap.send(frame).await,
         }
     }
@@ -136,7 +142,8 @@ fn pass_to_board(input: FromNetwork, line: &mut EthosLine) {
         FromNetwork::Upstream(FromUpstream::Packet(packet)) => line.send(&packet),
         FromNetwork::Upstream(FromUpstream::Restarted) => line.hello(),
         FromNetwork::Frame(frame) => match Frame::parse(&frame) {
-            // Our forwarder sends this on opening an interface.
+            // Our forwarder sends an idle packet when it opens an interface. The hello makes the
+            // gateway announce its routes again.
             Ok(frame) if frame.packet() == IDLE => line.hello(),
             Ok(frame) => line.relay(&frame),
             // The gateway ignores other traffic, so it is kept off the slow line.
@@ -162,16 +169,18 @@ fn open_tap(name: &str) -> Result<tun::AsyncDevice> {
 }
 
 fn show(text: &[u8]) {
-    // The bridge's job is the packets, so it goes on even if nobody reads the console.
+    // Errors are ignored: packets must keep flowing even if nobody reads the console.
     let mut out = io::stdout().lock();
     let _ = out.write_all(text).and_then(|()| out.flush());
 }
 
-/// The lines of standard input, each with its line feed. Its end is not the bridge's.
+/// Reads standard input on a thread, and yields each line with its line feed. The bridge keeps
+/// running when the input ends.
 fn typed_lines() -> mpsc::Receiver<Vec<u8>> {
     let (lines, typed) = mpsc::channel(1);
     std::thread::spawn(move || {
-        // In a shell's background, reading the terminal then fails instead of stopping the bridge.
+        // With SIGTTIN blocked, a background job gets an error from reading the terminal instead of
+        // being stopped.
         let _ = SigSet::from(Signal::SIGTTIN).thread_block();
         let mut input = io::stdin().lock();
         loop {

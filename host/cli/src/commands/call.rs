@@ -1,4 +1,4 @@
-//! `lora-icn set` and `lora-icn call`
+//! `lora-icn set` and `lora-icn call`: send a signed command to one node.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{duration, rounded};
 use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
-use crate::site::{TrustFile, GatewayTransport, read_site};
+use crate::site::{GatewayTransport, TrustFile, read_site};
 
 /// Change a node's settings over the air; they last across restarts
 #[derive(clap::Args)]
@@ -47,6 +47,7 @@ pub struct Call {
     delivery: Delivery,
 }
 
+/// The options that `set` and `call` share.
 #[derive(clap::Args)]
 struct Delivery {
     /// The site's folder, whose key signs the command
@@ -93,6 +94,8 @@ impl Call {
 }
 
 impl Delivery {
+    /// Signs and sends a command, logs its progress, and returns the result from the node. Ctrl-C
+    /// withdraws the command if that is still possible.
     async fn send(self, node: Label, order: NodeCommand) -> Result<Vec<u8>> {
         let site = read_site(&self.dir)?;
         let listed = (site.node_list.nodes().get(&node)).ok_or(CallFailure::NotInNodeList)?;
@@ -116,7 +119,9 @@ impl Delivery {
             }
             while let Some(event) = caller.poll_event() {
                 match event {
-                    CallEvent::Waiting(reason) => info!("waiting, since {}", waiting_reason(reason)),
+                    CallEvent::Waiting(reason) => {
+                        info!("waiting, since {}", waiting_reason(reason))
+                    }
                     CallEvent::Queued { delay } => info!(
                         "queued; the node's slot comes in {}, and the lifetime is {}",
                         rounded(delay),
@@ -128,7 +133,8 @@ impl Delivery {
                          waiting for the node to say whether it ran (Ctrl-C to stop waiting)"
                     ),
                     CallEvent::Finished(result) => {
-                        // Lets the face send the last packet, which frees the gateway's entry.
+                        // Yielding lets the face send the last packet, which frees the gateway's
+                        // table entry.
                         tokio::task::yield_now().await;
                         return Ok(result?);
                     }

@@ -1,4 +1,7 @@
-//! `lora-icn collect`: the sink that gateways push readings to.
+//! `lora-icn collect`: runs the sink that gateways push readings to.
+//!
+//! This file sets things up. `link` moves readings from the network to the collector, which stores
+//! them and passes them to its outputs.
 
 mod link;
 mod trust_files;
@@ -80,6 +83,7 @@ pub struct Args {
     no_print: bool,
 }
 
+/// Parses the value of `--prefix`.
 fn prefix(text: &str) -> Result<NameBuf, String> {
     let name = text.parse::<NameBuf>().map_err(|error| error.to_string())?;
     match name.as_name().as_bytes().len() {
@@ -97,6 +101,7 @@ fn history(text: &str) -> Result<Utc, String> {
     }
 }
 
+/// Parses the value of `--http`. A port alone means that port on loopback.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text
         .strip_prefix("localhost:")
@@ -152,6 +157,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     ended
 }
 
+/// Lists the sink prefixes to register: those of `--prefix`, or else `/SITE/sink` for each site.
 fn sources(args: &Args, files: &[TrustWatcher]) -> anyhow::Result<Vec<SinkPrefix>> {
     let trusted = |file: &TrustWatcher| (file.current().site().clone(), Some(file.subscribe()));
     let mut sites = Vec::from_iter(files.iter().map(trusted));
@@ -184,6 +190,7 @@ fn sources(args: &Args, files: &[TrustWatcher]) -> anyhow::Result<Vec<SinkPrefix
     Ok(sources)
 }
 
+/// Starts the collector with the database, web server and outputs that the options ask for.
 async fn start(args: &Args, sources: &[SinkPrefix]) -> anyhow::Result<Collector> {
     let Some(path) = &args.db else {
         info!("readings are only printed, and stay on their gateways; --db FILE stores them");
@@ -207,7 +214,8 @@ async fn start(args: &Args, sources: &[SinkPrefix]) -> anyhow::Result<Collector>
     Ok(collector)
 }
 
-/// Readings are real if they must lead to a secret key, and come where only boards push.
+/// Classifies the readings as real or as a trial, and refuses a mix. They are real if their site's
+/// key is not the simulator's public one, and their prefix is not the simulation's sink.
 fn origin(sources: &[SinkPrefix]) -> anyhow::Result<Origin> {
     let public = SiteAuthority::new(&SoftwareCrypto, "", &SITE_KEY).map(|site| site.anchor());
     let (mut real, mut simulated) = (Vec::new(), None);
@@ -217,7 +225,8 @@ fn origin(sources: &[SinkPrefix]) -> anyhow::Result<Origin> {
         trusted,
     } in sources
     {
-        let is_simulated = icn_dsme::strip_words(prefix.as_name(), &[site, SIMULATION_SINK]).is_some();
+        let is_simulated =
+            icn_dsme::strip_words(prefix.as_name(), &[site, SIMULATION_SINK]).is_some();
         match trusted.as_ref().and_then(|it| it.borrow().trust().anchor) {
             Some(key) if Some(key) != public && !is_simulated => {
                 real.push((site.to_string(), key.to_string()))

@@ -1,4 +1,4 @@
-//! `lora-icn completions`
+//! `lora-icn completions`: prints a shell completion script.
 
 use std::io::{Write, stdout};
 
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // The generator panics if a write fails, so it gets none that can.
+    // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(
         args.shell,
@@ -25,7 +25,8 @@ pub fn run(args: Args) -> Result<()> {
         "lora-icn",
         &mut script,
     );
-    // For bash, it spells our name's hyphen in two ways, and then finds no subcommand's flags.
+    // For bash, the generator spells the hyphen in our name in two ways, which breaks the
+    // completion of every subcommand's flags.
     let script = String::from_utf8(script)?.replace("lora__subcmd__icn", "lora__icn");
     Ok(stdout().write_all(script.as_bytes())?)
 }

@@ -1,4 +1,4 @@
-//! `lora-icn decode`
+//! `lora-icn decode`: prints the frames of a capture, or the fields of one NDN packet.
 
 use std::fs::File;
 use std::io::{BufWriter, Read, Write, stdin, stdout};
@@ -14,7 +14,8 @@ use tracing::{info, warn};
 use crate::dissect::{Dissector, Fields, FrameCounts, object, packet_fields};
 use crate::process::bad_input;
 
-/// Room for the longest packet with a separator after each byte, several times over.
+/// The most bytes that are read from standard input. It is several times the longest packet in
+/// hexadecimal with a separator after each byte.
 const MAX_TEXT: u64 = 100_000;
 
 /// Show every frame of a capture, or the fields of one NDN packet
@@ -50,6 +51,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
+/// Prints every frame of a capture file, and then a summary.
 fn capture(path: &Path, args: &Args) -> Result<()> {
     let unreadable =
         |place: &str, error| bad_input(format!("cannot read {}{place}: {error}", path.display()));
@@ -87,6 +89,7 @@ fn capture(path: &Path, args: &Args) -> Result<()> {
     end.map_err(|error| unreadable(&format!(" after frame {frames}"), error))
 }
 
+/// Reads the keys from `--keys`, or else from the folder beside the capture if there is one.
 fn keyring(capture: &Path, args: &Args) -> Result<Keyring> {
     let beside = Some(capture.with_file_name(keys::FOLDER)).filter(|it| it.is_dir());
     let Some(folder) = args.keys.clone().or(beside) else {
@@ -100,6 +103,8 @@ fn keyring(capture: &Path, args: &Args) -> Result<Keyring> {
     })
 }
 
+/// Prints the fields of one packet that is given in hexadecimal, or read from standard input if
+/// `text` is `-`.
 fn packet(mut text: String, args: &Args) -> Result<()> {
     if text == "-" {
         text.clear();

@@ -1,4 +1,4 @@
-//! `lora-icn demo`
+//! `lora-icn demo`: writes the embedded demo scenario to a folder and runs `sim` on it.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, quiet: bool) -> Result<()> {
-    // So that no path is taken for a flag.
+    // A path that starts with a dash gets `./` in front, so that `sim` does not parse it as a flag.
     let is_dashed = args.out.to_string_lossy().starts_with('-');
     let out = Path::new(if is_dashed { "." } else { "" }).join(args.out);
     let demo = EXAMPLES.iter().find(|file| file.name == "demo.toml");

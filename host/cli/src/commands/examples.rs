@@ -1,4 +1,4 @@
-//! `lora-icn examples`
+//! `lora-icn examples`: writes the embedded example scenarios to a folder.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `lora-icn export`: stored readings as CSV or JSON Lines.
+//! `lora-icn export`: writes stored readings as CSV or JSON Lines.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -101,7 +101,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             .write(form, io::stdout().lock())
             .map_err(database_error)?,
         Some(path) => {
-            // Replacing files would let a slip of the hand replace the database.
+            // An existing file is never replaced, because a typing mistake could destroy the
+            // database.
             let file = File::create_new(path).map_err(|error| {
                 let remedy = match error.kind() {
                     ErrorKind::AlreadyExists => "remove it, or choose another name",

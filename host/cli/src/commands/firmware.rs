@@ -1,4 +1,4 @@
-//! `lora-icn firmware`
+//! `lora-icn firmware`: prints where this release's firmware files are.
 
 use std::io::{Write, stdout};
 

@@ -1,4 +1,4 @@
-//! `lora-icn flash`
+//! `lora-icn flash`: programs a board with pyOCD, and reads back its identity.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write, stdout};
@@ -14,9 +14,10 @@ use trust::Identity;
 use crate::firmware;
 use crate::process::bad_input;
 
-/// Where a running board keeps its identity, as text.
+/// The ELF symbol of the buffer in which a running board keeps its identity as text.
 const IDENTITY: &str = "BOARD_IDENTITY";
-/// Several times the size of an image with its debugging information.
+/// The most bytes of an ELF file that are read. It is several times the size of an image with
+/// debugging information.
 const MAX_ELF: u64 = 64 << 20;
 
 /// Put the node's or the gateway's firmware on an nRF52840-DK, and show its identity
@@ -53,7 +54,7 @@ enum Role {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // Now, so that a missing tool costs no build.
+    // pyOCD is checked first, so that the firmware is not built in vain.
     let version = Command::new(&args.pyocd).arg("--version").output();
     version.map_err(|error| {
         anyhow!(
@@ -92,6 +93,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
+    /// Starts a pyOCD command line for the chosen board. Its output goes to standard error.
     fn pyocd(&self, subcommand: &str) -> Command {
         let mut command = Command::new(&self.pyocd);
         command.args([subcommand, "--target", "nrf52840", "--no-wait"]);
@@ -109,7 +111,7 @@ fn unusable(file: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
     ))
 }
 
-/// Its address and length.
+/// Returns the address and length of the identity buffer in the board's memory.
 fn identity_location(elf: &Path) -> Result<(u64, u64)> {
     let mut bytes = Vec::new();
     let read = File::open(elf).and_then(|file| file.take(MAX_ELF).read_to_end(&mut bytes));
@@ -120,7 +122,8 @@ fn identity_location(elf: &Path) -> Result<(u64, u64)> {
     Ok((symbol.address(), symbol.size()))
 }
 
-/// Waits for the board to start and make its key. This must never unlock, and so erase, a chip.
+/// Waits for the board to start and generate its key, and then reads its identity. Automatic
+/// unlocking is turned off, because unlocking erases the chip.
 fn read_identity(args: &Args, (address, length): (u64, u64)) -> Option<Identity> {
     let file = tempfile::NamedTempFile::new().ok()?;
     let path = shlex::try_quote(file.path().to_str()?).ok()?;

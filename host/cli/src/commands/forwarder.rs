@@ -1,4 +1,4 @@
-//! `lora-icn forwarder`
+//! `lora-icn forwarder`: runs a standalone NDN forwarder.
 
 use std::path::PathBuf;
 
@@ -46,8 +46,9 @@ pub struct Args {
     counters: Option<PathBuf>,
 }
 
+/// Parses the value of `--route`.
 fn route(text: &str) -> Result<(NameBuf, Uri), String> {
-    // Names and paths can hold '=' too, but only the URI has "://".
+    // Names and paths can contain '=' too, but only the URI contains "://".
     let before_scheme = &text[..text.find("://").unwrap_or(text.len())];
     let (prefix, _) = (before_scheme.rsplit_once('='))
         .ok_or("use PREFIX=URI, as in /lora=tcp://127.0.0.1:6364")?;
@@ -70,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
     forwarder.listen(&args.listen).await?;
     loop {
         tokio::select! {
-            // No gateway is attached, so a packet for this process is for nobody.
+            // No gateway is attached, so packets for the internal face are dropped.
             _ = forwarder.next() => {}
             () = stop.requested() => return counters.write(forwarder.counters()),
         }

@@ -1,4 +1,4 @@
-//! `lora-icn get`
+//! `lora-icn get`: fetches one reading, or any other Data.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -18,7 +18,8 @@ use crate::flags::{duration, retransmission};
 use crate::process::{Clock, random_seed};
 use crate::site::TrustFile;
 
-/// A gateway answers at once, so after this long without an answer the user is told.
+/// How long to wait before telling the user that the fetch is still in progress. A gateway normally
+/// answers at once.
 const PROGRESS_NOTE_DELAY: Duration = Duration::from_secs(5);
 
 /// Fetch a reading, following WAIT, or any other named Data
@@ -76,6 +77,7 @@ impl Args {
     }
 }
 
+/// The Data packet that was fetched, and what it took to get it.
 struct Fetched {
     data: Vec<u8>,
     waits: u32,
@@ -108,7 +110,8 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// The certificate of the key that signed, if it is a site's. Only such signatures are checked.
+/// Returns the name of the signing key's certificate, if that key belongs to a site. No other
+/// signatures are verified.
 fn signer<'a>(data: &Data<'a>) -> Option<Name<'a>> {
     let info = data.signature().info;
     match info
@@ -120,6 +123,7 @@ fn signer<'a>(data: &Data<'a>) -> Option<Name<'a>> {
     }
 }
 
+/// Warns that the signature was not checked against a site key that the user supplied.
 fn warn_unpinned(data: &Data) {
     match signer(data) {
         Some(_) => warn!(
@@ -129,6 +133,7 @@ fn warn_unpinned(data: &Data) {
     }
 }
 
+/// Runs a consumer until it has the Data, fails or times out.
 async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
     let unreachable = |cause: &dyn std::fmt::Display| {
         anyhow!(
@@ -189,7 +194,7 @@ async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
                 Event::Down if !answered && matches!(args.via, Uri::Udp(_)) => {
                     return Err(unreachable(&"nothing listens on that port"));
                 }
-                // A forwarder that restarts during a WAIT need not cost the reading.
+                // Reconnect, so that a forwarder's restart during a WAIT does not fail the fetch.
                 Event::Down if face == first_face => face = faces.connect(&args.via),
                 Event::Down | Event::Up(_) => {}
             },
@@ -203,6 +208,7 @@ async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
     }
 }
 
+/// Builds the error message for a failed fetch, with the most likely remedy.
 fn explain(args: &Args, consumer: &Consumer, reason: FetchFailure) -> anyhow::Error {
     let remedy = match reason {
         FetchFailure::Unauthentic(_) => "",

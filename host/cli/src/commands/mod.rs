@@ -1,4 +1,7 @@
-//! The subcommands, one file each.
+//! The subcommands. Each has a file or folder with its clap options and a `run` function.
+//!
+//! Doc comments on those options are the text of `--help`. To add a subcommand, add its module, a
+//! variant of [`Command`] and an arm of [`Command::run`].
 
 mod bridge;
 mod call;

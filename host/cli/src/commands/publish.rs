@@ -1,4 +1,4 @@
-//! `lora-icn publish` and `lora-icn update`
+//! `lora-icn publish` and `lora-icn update`: multicast a file or a firmware image to many nodes.
 
 use std::fs::File;
 use std::io::{IsTerminal, Read, Write, stderr, stdin, stdout};
@@ -9,7 +9,7 @@ use control::image::Header;
 use icn_dsme::Label;
 use indicatif::{ProgressBar, ProgressStyle};
 use lora_icn_client::{
-    TransferEstimate, Object, ObjectError, PublishError, PublishEvent, Publisher, NodeSelection,
+    NodeSelection, Object, ObjectError, PublishError, PublishEvent, Publisher, TransferEstimate,
 };
 use micros::{Duration, Instant};
 use tracing::{info, warn};
@@ -20,11 +20,13 @@ use crate::flags::rounded;
 use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
 use crate::site::{GatewayTransport, read_site};
 
-/// As in the simulator's energy model.
+/// The receive current and the battery capacity of the simulator's energy model, for the estimate
+/// of the cost.
 const RECEIVE_MA: f64 = 11.5;
 const BATTERY_MAH: f64 = 2800.0;
 
-/// How often the site's folder is read again, for gateways that have been certified or revoked.
+/// How often the site's folder is read again, to notice gateways that have been certified or
+/// revoked during the transfer.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Send a file to many nodes at once, for their applications
@@ -65,6 +67,7 @@ pub struct Update {
     delivery: Delivery,
 }
 
+/// The options that `publish` and `update` share.
 #[derive(clap::Args)]
 struct Delivery {
     /// The site's folder, whose key signs the manifest
@@ -106,6 +109,7 @@ impl Update {
     }
 }
 
+/// Reads the file to send, and refuses one that is too large for a node.
 fn read(path: &Path) -> Result<Vec<u8>> {
     let (mut bytes, limit) = (Vec::new(), control::MAX_OBJECT);
     let file =
@@ -123,6 +127,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// Describes how long the transfer takes and how much charge it costs each node.
 fn cost(bytes: u32, estimate: &TransferEstimate) -> String {
     let charge_mah = estimate.airtime.as_secs_f64() * RECEIVE_MA / 3600.0;
     let noun = if estimate.nodes == 1 { "node" } else { "nodes" };
@@ -146,11 +151,12 @@ fn describe(header: &Header) -> String {
     }
 }
 
-/// Asks on the terminal. Ctrl-C counts as no.
+/// Asks a yes-or-no question on the terminal. Ctrl-C counts as no.
 async fn confirm(question: &str, stop: &mut StopSignal) -> Result<bool> {
     write!(stderr(), "{question} [y/N] ")?;
     let (sender, answer) = tokio::sync::oneshot::channel();
-    // A thread of the runtime's own would keep the process alive until a line is typed.
+    // This is a plain thread, because one of Tokio's blocking threads would keep the process alive
+    // until a line is typed.
     std::thread::spawn(|| sender.send(stdin().lines().next()));
     tokio::select! {
         line = answer => {
@@ -162,6 +168,8 @@ async fn confirm(question: &str, stop: &mut StopSignal) -> Result<bool> {
 }
 
 impl Delivery {
+    /// Signs the file with `sign`, shows the cost, sends the file, and prints each node's result.
+    /// With `must_ask`, the user must confirm before anything is sent.
     async fn send(
         self,
         path: &Path,
@@ -191,7 +199,10 @@ impl Delivery {
         if let Some(header) = &object.header {
             info!("{} is {}", path.display(), describe(header));
         }
-        let (len, mut way) = (object.manifest.len, GatewayTransport::connect(&self.via).await?);
+        let (len, mut way) = (
+            object.manifest.len,
+            GatewayTransport::connect(&self.via).await?,
+        );
         let mut publisher =
             Publisher::new((name, key), gateways, object, recipients, random_seed());
         let bar = if quiet {
@@ -247,7 +258,7 @@ impl Delivery {
                 packet = way.next() => publisher.handle_packet(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
                 () = clock.sleep_until(reread_at) => {
-                    // A folder that cannot be read at the moment changes nothing.
+                    // If the folder cannot be read at the moment, the gateways stay as they are.
                     if let Ok(site) = read_site(&self.dir) {
                         publisher.set_gateways(site.gateways);
                     }

@@ -1,15 +1,16 @@
-//! `lora-icn replay`: the processes that `make mininet` starts. They are no interface for users.
+//! `lora-icn replay`: the processes that `make mininet` starts. This is not an interface for users.
 //!
-//! Each but `describe` prints `ready`, and then takes its clock from standard input. `start N`
-//! runs it at `--speed` from N microseconds after 1970. `hold N`, which may be repeated, holds it
-//! at N microseconds of the scenario. So all keep the scenario's own times, on one clock.
+//! Each role except `describe` prints `ready`, and then reads clock commands from standard input.
+//! `start N` runs the clock at `--speed` from N microseconds after 1970. `hold N`, which may be
+//! repeated, stops it at N microseconds of the scenario. All processes thus share the scenario's
+//! clock.
 
 use std::io::{Write, stdin, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ethos::ethernet::{Address, Frame};
-use lora_icn_sim::replay::{self, Layout, ConsumerHost, Sender};
+use lora_icn_sim::replay::{self, ConsumerHost, Layout, Sender};
 use lora_icn_sim::{Live, Report, Scenario};
 use micros::{Duration, Instant};
 use tokio::sync::mpsc::{self, Receiver};
@@ -17,12 +18,12 @@ use tracing::info;
 
 use crate::faces::{Event, Faces, Uri};
 use crate::forwarder::{Forwarder, Registration};
-use crate::line::{LineEvent, EthosLine};
+use crate::line::{EthosLine, LineEvent};
 use crate::live;
 use crate::process::{Clock, StopSignal, bad_input, random_seed};
 use crate::serial::SerialPort;
 
-/// In `--out`, from the consumer to the site.
+/// The file in `--out` through which the consumer passes its observations to the site.
 const OBSERVED: &str = "observed.json";
 
 /// Be one host of a scenario, for `make mininet`
@@ -107,7 +108,8 @@ fn describe(args: &Args, scenario: Scenario, transactions: Option<u32>) -> Resul
     Ok(writeln!(stdout(), "{}", serde_json::to_string(&layout)?)?)
 }
 
-/// Gives the first clock, and those that take its place.
+/// Prints `ready` and waits for the first clock command. Returns that clock, a receiver of later
+/// clocks, and the stop signal.
 async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, StopSignal)> {
     let (stop, speed) = (StopSignal::new()?, args.speed);
     let parse = move |line: String| match line.split_once(' ')? {
@@ -128,8 +130,9 @@ async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, StopSignal)
     Ok((first, clocks, stop))
 }
 
+/// Simulates the gateway and its nodes behind a pseudo-terminal.
 async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
-    // The hosts are as fast as the site, so the gateway has nothing to make up for.
+    // The hosts run at the same speed as the site, so the gateway need not scale its timeouts.
     let mut site = Live::new(scenario, 1).map_err(bad_input)?;
     let port = SerialPort::pseudo(pty).context("cannot make the gateway's serial port")?;
     let mut line = EthosLine::new(port, live::ADDRESS);
@@ -160,6 +163,7 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
     write(&site.finish_with(serde_json::from_slice(&observed)?), args)
 }
 
+/// Runs the forwarder between the consumer and the gateway.
 async fn forward(args: &Args, scenario: &Scenario, faces: [&Uri; 2]) -> Result<()> {
     let (clock, mut clocks, mut stop) = await_start(args).await?;
     let (policy, capacity) = replay::forwarder(scenario);
@@ -179,6 +183,7 @@ async fn forward(args: &Args, scenario: &Scenario, faces: [&Uri; 2]) -> Result<(
     Ok(writeln!(stdout(), "{counters}")?)
 }
 
+/// Runs the consumer and the sink, and then counts the packets in the capture of the links.
 async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result<()> {
     let mut faces = Faces::new();
     let face = faces.connect_once(&own.via).await;

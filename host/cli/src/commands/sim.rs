@@ -1,4 +1,4 @@
-//! `lora-icn sim`
+//! `lora-icn sim`: runs a scenario, and prints or saves its results.
 
 use std::ffi::OsStr;
 use std::io::{Write, stderr, stdout};
@@ -46,7 +46,7 @@ pub async fn run(args: Args, quiet: bool) -> Result<()> {
     let overrides = Vec::from_iter(args.set.iter().cloned().chain(seed));
     let scenario = load(&args, &overrides)?;
     if let Some(out) = &args.out {
-        // Now, so that a wrong path costs no run.
+        // The folder is created first, so that a wrong path does not waste a run.
         std::fs::create_dir_all(out).map_err(|error| {
             let out = out.display();
             bad_input(format!(
@@ -73,12 +73,14 @@ pub async fn run(args: Args, quiet: bool) -> Result<()> {
     Ok(())
 }
 
+/// Loads the scenario. With `--trust`, it takes the name and key of that site.
 fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
     let Some(dir) = &args.live.trust else {
         return Scenario::load(&args.file, overrides).map_err(bad_input);
     };
     let site = read_site(dir)?;
-    // On the site's own forwarder it would answer, with valid signatures, for real nodes' names.
+    // On the site's own forwarder, the simulation would answer for real nodes' names with valid
+    // signatures.
     if args.live.may_join_forwarder() && !site.gateways.is_empty() {
         return Err(bad_input(format!(
             "the site {} has real gateways, so a simulation under its key must not join a \
@@ -95,6 +97,7 @@ fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
     (scenario.with_site_key(site.into_secret())).context("the site's key is not valid")
 }
 
+/// Runs the scenario in virtual time, with a progress bar unless `quiet` is set.
 fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
     let bar = match quiet {
         true => ProgressBar::hidden(),
@@ -107,6 +110,7 @@ fn simulate(scenario: &Scenario, quiet: bool) -> Result<Report> {
     Ok(report?)
 }
 
+/// Returns the command line that opens the capture in Wireshark, with its keys if there are any.
 fn wireshark(out: &Path) -> String {
     let (keys, capture) = (
         out.join(lora_icn_capture::keys::FOLDER),
@@ -122,7 +126,7 @@ fn program() -> String {
     quoted(std::env::args_os().next().unwrap_or_default())
 }
 
-/// The command that runs the same scenario, to which further flags can be added.
+/// Returns a command line that runs the same scenario, to which further flags can be appended.
 fn sim_command(args: &Args, overrides: &[String]) -> String {
     let sets = overrides
         .iter()
@@ -135,7 +139,7 @@ fn sim_command(args: &Args, overrides: &[String]) -> String {
     )
 }
 
-/// Commands that can be pasted into the shell that ran this one.
+/// Suggests commands to try next, in a form that can be pasted into the user's shell.
 fn next_steps(args: &Args, overrides: &[String], scenario: &Scenario) -> String {
     let (program, sim) = (program(), sim_command(args, overrides));
     let mut text = String::from("\nTry next:\n");

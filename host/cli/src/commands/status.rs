@@ -1,4 +1,4 @@
-//! `lora-icn status`: whether each node and gateway is well.
+//! `lora-icn status`: reports the state of each node and gateway from the collector's database.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

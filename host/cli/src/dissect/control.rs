@@ -1,7 +1,7 @@
-//! The fields of commands to nodes, and of objects that go to many.
+//! Dissects the messages of the `control` crate: commands to nodes, and multicast transfers.
 
 use control::multicast::{FormatVersion, RecipientBitmap};
-use control::{SettingsChange, ObjectKind, Manifest, Message as Control, Response, Target};
+use control::{Manifest, Message as Control, ObjectKind, Response, SettingsChange, Target};
 use dsme_lora::ShortAddress;
 
 use super::Message;
@@ -11,7 +11,9 @@ pub fn message(message: &Control<'_>) -> Message {
     let (kind, fields) = match message {
         Control::Call(call) => {
             let is_change = call.method.as_str() == SettingsChange::METHOD;
-            let change = SettingsChange::parse(call.argument).ok().filter(|_| is_change);
+            let change = SettingsChange::parse(call.argument)
+                .ok()
+                .filter(|_| is_change);
             let fields = fields![
                 "sequence": call.sequence,
                 "count": call.validity.count,
@@ -84,6 +86,7 @@ fn number(format: FormatVersion) -> u8 {
     }
 }
 
+/// Returns the product and board that a firmware manifest is meant for, if it names them.
 fn target(manifest: &Manifest) -> Option<Target> {
     match manifest.kind {
         ObjectKind::Firmware { target } if target != Target::UNNAMED => Some(target),
@@ -91,8 +94,10 @@ fn target(manifest: &Manifest) -> Option<Target> {
     }
 }
 
+/// Returns the short addresses for which the bitmap has the bit `mark` set.
 fn marked(roll: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
-    let marks = (roll.first_address..=u16::MAX).map_while(|at| Some((at, roll.bits_for(ShortAddress(at))?)));
+    let marks = (roll.first_address..=u16::MAX)
+        .map_while(|at| Some((at, roll.bits_for(ShortAddress(at))?)));
     let marked = marks.filter(|(_, marks)| marks & mark != 0);
     marked.map(|(at, _)| hex16(at)).collect()
 }

@@ -1,4 +1,4 @@
-//! Messages about the readings of a node's former name, stream or format.
+//! Dissects the messages that deliver readings of a node's previous name, stream or format.
 
 use std::collections::HashMap;
 
@@ -10,11 +10,14 @@ use icn_dsme::{Declaration, Error, batch};
 use super::payload::Flow;
 use super::{Message, icn};
 
-/// The former declarations that a capture has shown, by PAN id, device and the node's id for them.
+/// The previous declarations seen in a capture, by PAN id, short address and the node's id for the
+/// declaration.
 #[derive(Default)]
 pub struct PreviousDeclarations(HashMap<(u16, ShortAddress, u32), Declaration>);
 
 impl PreviousDeclarations {
+    /// Dissects one message about the declaration `id`, and remembers the declaration if the
+    /// message carries it.
     pub fn read(&mut self, flow: &Flow, id: u32, message: Former) -> Result<Vec<Message>, Error> {
         let key = (flow.pan, flow.device, id);
         if let Former::Declare(bytes @ [_, ..])

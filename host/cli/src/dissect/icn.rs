@@ -1,16 +1,17 @@
-//! The fields of readings, registrations, notices and other NDN packets on the air.
+//! Dissects readings, registrations, notices and the other NDN packets on the air.
 
 use dsme_lora::Gts;
+use icn_dsme::batch::Entry;
 use icn_dsme::notice::Notice;
 use icn_dsme::registration::{self, Request};
-use icn_dsme::batch::Entry;
-use icn_dsme::{Declaration, DeclaredStream, Error, Mode, Profile, Reading, Timestamp, StreamId};
+use icn_dsme::{Declaration, DeclaredStream, Error, Mode, Profile, Reading, StreamId, Timestamp};
 use lora_icn_collector::{Meaning, Utc};
 use ndn::{Frame, Packet};
 use serde_json::{Value, json};
 
 use super::{Fields, Message, packet_fields};
 
+/// Dissects one entry of a reading batch.
 pub fn entry(entry: &Entry<'_>, declaration: &Declaration) -> Result<Message, Error> {
     let reading = Reading::from_entry(entry, declaration, &Profile::DEFAULT);
     let mut message = self::reading(&reading.ok_or(Error::Malformed)?)?;
@@ -20,7 +21,8 @@ pub fn entry(entry: &Entry<'_>, declaration: &Declaration) -> Result<Message, Er
     Ok(message)
 }
 
-/// With a registration comes what its node has declared.
+/// Dissects an NDN packet. For a registration request, it also returns the node's declaration,
+/// which is needed to decompress that node's later frames.
 pub fn packet(
     frame: &Frame<'_>,
     sender: Option<&Declaration>,
@@ -95,6 +97,7 @@ fn request(request: &Request) -> Message {
     Message::new("registration", fields)
 }
 
+/// Dissects the Content of a registration reply.
 fn reply(content: &[u8]) -> Result<Message, Error> {
     let cell =
         |cell: Gts| json!({"gts": cell.index(), "every": cell.period(), "phase": cell.phase()});

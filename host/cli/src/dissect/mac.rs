@@ -1,15 +1,15 @@
-//! The fields of the MAC: headers, beacons, commands and slots.
+//! Dissects the MAC layer: headers, beacons and MAC commands. It also finds the GTS of a frame.
 
 use dsme_lora::wire::beacon::{Beacon, Element};
 use dsme_lora::wire::command::{Direction, GtsDescriptor, MacCommand};
 use dsme_lora::wire::{Address, Header};
-use dsme_lora::{ExtendedAddress, SuperframeConfig, Schedule, ShortAddress};
+use dsme_lora::{ExtendedAddress, Schedule, ShortAddress, SuperframeConfig};
 use lora_icn_collector::Utc;
 use micros::Duration;
 
 use super::{Fields, Message};
 
-/// As Wireshark writes it.
+/// Formats an address as Wireshark does.
 pub fn address(address: Address) -> String {
     match address {
         Address::Short(ShortAddress(short)) => hex16(short),
@@ -24,6 +24,7 @@ pub fn hex16(word: u16) -> String {
     format!("{word:#06x}")
 }
 
+/// Formats a list of little-endian short addresses.
 fn addresses(list: &[u8]) -> Vec<String> {
     let shorts = list.as_chunks().0.iter().copied().map(u16::from_le_bytes);
     shorts.map(hex16).collect()
@@ -77,6 +78,7 @@ pub fn beacon(beacon: &Beacon<'_>) -> Fields {
     fields
 }
 
+/// Returns the short address that an association response assigns.
 pub fn assigned_address(command: MacCommand) -> Option<ShortAddress> {
     match command {
         MacCommand::AssociationResponse(short) => short,
@@ -115,7 +117,7 @@ pub fn command(command: MacCommand) -> Message {
     Message::new(kind, fields)
 }
 
-/// The beacon interval that a network's latest beacon has started.
+/// The slot timing of one network, taken from its latest beacon.
 pub struct SlotTiming {
     epoch: u16,
     number: u32,
@@ -124,8 +126,10 @@ pub struct SlotTiming {
 }
 
 impl SlotTiming {
+    /// Returns the timing of the beacon interval that `beacon` began at `start`, or `None` if its
+    /// schedule is invalid.
     pub fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
-        // Beacons do not say the spreading factor. The lowest suits every schedule that another does.
+        // Beacons do not carry the spreading factor. The lowest is valid for every schedule.
         let orders = SuperframeConfig {
             spreading_factor: 7,
             ..beacon.config
@@ -138,12 +142,14 @@ impl SlotTiming {
         })
     }
 
-    /// A beacon that somebody has played back says nothing of the time.
+    /// Returns whether `beacon` is no newer than the latest one. A replayed beacon must not change
+    /// the timing.
     pub fn has_seen(&self, beacon: &Beacon<'_>) -> bool {
         self.epoch == beacon.epoch && self.number >= beacon.number
     }
 
-    /// The GTS that a time lies in, counted through the interval as the next beacon's `acks` are.
+    /// Returns the GTS in which `time` lies. GTSs are numbered through the whole beacon interval,
+    /// as in the next beacon's `acks`.
     pub fn at(&self, time: Duration) -> Option<u64> {
         let (schedule, since) = (&self.schedule, (time - self.start).as_micros());
         let cycle = schedule.multisuperframe().as_micros();

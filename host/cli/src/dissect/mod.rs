@@ -1,6 +1,10 @@
-//! What captured frames say, layer by layer, as the stack's own parsers read them.
+//! Dissects captured frames for `lora-icn decode`, layer by layer, with the stack's own parsers.
+//!
+//! [`Dissector`] decrypts a frame with `key_finder`, reads its header with `mac`, and hands its
+//! payload to `payload`. The result is printed by `output`.
 
-/// `fields!["key": value, ...]`, with any values that serialise.
+/// Builds a list of fields from `"key": value` pairs. The values may be of any type that
+/// serialises.
 macro_rules! fields {
     ($($key:literal: $value:expr),* $(,)?) => { vec![$(($key, serde_json::json!($value))),*] };
 }
@@ -28,24 +32,26 @@ use lora_icn_capture::keys::Keyring;
 use mac::SlotTiming;
 pub use packet::packet_fields;
 use payload::{Flow, PayloadDissector};
+use shown::{DissectedFrame, Message};
 pub use shown::{Fields, object};
-use shown::{Message, DissectedFrame};
 use unlock::KeyFinder;
 
+/// How many frames have been dissected, and how many of them could not be read in full.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FrameCounts {
     pub frames: u64,
-    /// Encrypted under a key that is not known.
+    /// Frames that are encrypted under an unknown key.
     pub undecrypted: u64,
-    /// With a part that no parser takes.
+    /// Frames with a part that no parser accepts.
     pub unreadable: u64,
 }
 
-/// Takes a capture's frames in order, and remembers what later ones need of earlier ones.
+/// Dissects the frames of a capture in order. It remembers the declarations, fragments and beacons
+/// that later frames depend on.
 pub struct Dissector {
     key_finder: KeyFinder,
     payloads: PayloadDissector,
-    /// By PAN id.
+    /// The slot timing of each network, by PAN id.
     slots: HashMap<u16, SlotTiming>,
     counts: FrameCounts,
 }
@@ -64,6 +70,7 @@ impl Dissector {
         self.counts
     }
 
+    /// Dissects the next frame. A part that cannot be parsed becomes an `unreadable` message.
     pub fn dissect(&mut self, record: Record<'_>) -> DissectedFrame {
         self.counts.frames += 1;
         let mut shown = DissectedFrame::new(self.counts.frames, record);
@@ -129,7 +136,7 @@ impl Dissector {
         }
     }
 
-    /// An encrypted frame has no `body`.
+    /// Dissects a frame other than a beacon. `body` is `None` if it could not be decrypted.
     fn addressed(
         &mut self,
         header: &Header,
@@ -138,7 +145,11 @@ impl Dissector {
         shown: &mut DissectedFrame,
     ) {
         let is_up = header.source != Address::COORDINATOR;
-        let device = match if is_up { header.source } else { header.destination } {
+        let device = match if is_up {
+            header.source
+        } else {
+            header.destination
+        } {
             Address::Short(device) => device,
             Address::Extended(_) => ShortAddress::COORDINATOR,
         };

@@ -1,11 +1,11 @@
-//! The fields of an NDN packet.
+//! Lists the fields of an NDN packet.
 
 use ndn::{Data, Frame, Interest, KeyLocator, Packet, Signature, signature_type};
 use serde_json::json;
 
 use super::Fields;
 
-/// In the order of the packet, starting with its `type`.
+/// Returns the packet's `type`, followed by its fields in wire order.
 pub fn packet_fields(frame: &Frame) -> Fields {
     let (kind, inner) = match frame.packet {
         Packet::Interest(interest) => ("Interest", interest_fields(&interest)),

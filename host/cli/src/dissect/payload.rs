@@ -1,46 +1,53 @@
-//! From a frame's payload to messages: fragments, handshakes, ICNLoWPAN and runs.
+//! Splits the payload of a frame into messages: fragments, handshakes, control messages, compressed
+//! NDN packets and reading batches.
 
 use std::collections::HashMap;
 
 use dsme_lora::{Key, ShortAddress};
 use icn_dsme::fragment::{Fragment, MAX_SIZE, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
-use icn_dsme::{Declaration, Error, Label, previous, batch};
+use icn_dsme::{Declaration, Error, Label, batch, previous};
 use ndn::Frame;
 use trust::handshake::MessageKind;
 
 use super::former::PreviousDeclarations;
 use super::{Message, control, icn};
 
-/// Senders whose fragments are kept, at 2 kB each. Past this, all start afresh.
+/// The most flows whose fragments are kept, at 2 kB each. When the table is full, it is cleared.
 const MAX_REASSEMBLIES: usize = 16_384;
 
 const UNREGISTERED: &str = "it is compressed against a registration that is not in the capture";
 
-/// Frames whose fragments follow one another.
+/// Identifies a sequence of frames whose fragments are reassembled together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub pan: u16,
-    /// The end that is not the gateway.
+    /// The short address of the end that is not the gateway.
     pub device: ShortAddress,
     pub is_up: bool,
-    /// It tells a device's frames in the CAP from those in its slots.
+    /// Whether the frames request an acknowledgement. This separates a device's frames in the CAP
+    /// from those in its GTS.
     pub is_acknowledged: bool,
+    /// The key that decrypted the frames, if they were encrypted.
     pub key: Option<Key>,
 }
 
+/// Dissects payloads, and keeps the state that reassembly and decompression need.
 #[derive(Default)]
 pub struct PayloadDissector {
     reassemblies: HashMap<Flow, Box<Reassembly<MAX_SIZE>>>,
-    /// What the holder of each short address last declared, by PAN id.
+    /// The latest declaration from each pair of PAN id and short address.
     declarations: HashMap<(u16, ShortAddress), Declaration>,
-    /// The same by link key, which stays right for a frame that is played back later.
+    /// The latest declaration under each link key. This stays correct for a frame that is replayed
+    /// after its address has passed to another node.
     by_key: HashMap<Key, Declaration>,
+    /// The site's name in each network, by PAN id.
     sites: HashMap<u16, Label>,
     previous: PreviousDeclarations,
 }
 
 impl PayloadDissector {
+    /// Returns the declaration of the node at the far end of `flow`, if the capture has shown it.
     pub fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
         match &flow.key {
             Some(key) => self.by_key.get(key),
@@ -48,11 +55,12 @@ impl PayloadDissector {
         }
     }
 
-    /// The address may have passed to another node, which will register.
+    /// Forgets the declaration of an address that has been assigned anew, perhaps to another node.
     pub fn forget(&mut self, pan: u16, device: ShortAddress) {
         self.declarations.remove(&(pan, device));
     }
 
+    /// Dissects a payload. The last fragment of a packet also yields that packet's messages.
     pub fn read(&mut self, flow: Flow, payload: &[u8]) -> Vec<Message> {
         let fragment = match Fragment::parse(payload) {
             Ok(Some(fragment)) => fragment,
@@ -78,6 +86,7 @@ impl PayloadDissector {
         messages
     }
 
+    /// Dissects a payload that is not a fragment, or that has been reassembled.
     fn read_whole(&mut self, flow: Flow, mut rest: &[u8]) -> Vec<Message> {
         if let Some((step, body)) = MessageKind::parse(rest) {
             return vec![handshake(step, body)];
@@ -115,7 +124,12 @@ impl PayloadDissector {
         messages
     }
 
-    fn read_batch(&self, flow: Flow, bytes: &[u8], messages: &mut Vec<Message>) -> Result<(), Error> {
+    fn read_batch(
+        &self,
+        flow: Flow,
+        bytes: &[u8],
+        messages: &mut Vec<Message>,
+    ) -> Result<(), Error> {
         let declaration = self.declaration(&flow).ok_or(Error::UnknownContext)?;
         for entry in batch::parse(bytes, declaration).into_iter().flatten() {
             messages.push(icn::entry(&entry?, declaration)?);
@@ -123,6 +137,8 @@ impl PayloadDissector {
         Ok(())
     }
 
+    /// Decompresses and dissects the NDN packet at the front of `rest`, and advances `rest` past
+    /// it.
     fn read_packet(&mut self, flow: Flow, rest: &mut &[u8]) -> Result<Message, Error> {
         let site = self.sites.get(&flow.pan);
         let declaration = self.declaration(&flow);
@@ -146,7 +162,8 @@ impl PayloadDissector {
     }
 }
 
-/// What follows the first message is encrypted, under keys that no capture has.
+/// Shows only the step and length of a handshake message. All but the first are encrypted under
+/// keys that no capture has.
 fn handshake(step: MessageKind, body: &[u8]) -> Message {
     let step = match step {
         MessageKind::Edhoc1 => "edhoc-1",

@@ -1,4 +1,4 @@
-//! A dissected frame, as text and as JSON.
+//! The result of dissecting a frame, and its text and JSON forms.
 
 use std::fmt::{self, Display};
 
@@ -7,22 +7,24 @@ use lora_icn_collector::Meaning;
 use micros::Duration;
 use serde_json::{Map, Value};
 
-/// A field that is absent is null, and is not printed. No string holds a control character.
+/// Named values in the order in which they are printed. An absent field is null and is not printed.
+/// No string contains a control character.
 pub type Fields = Vec<(&'static str, Value)>;
 
 const UNREADABLE: &str = "unreadable";
 
+/// Converts fields to a JSON object.
 pub fn object(fields: Fields) -> Value {
     let fields = fields.into_iter().map(|(key, value)| (key.into(), value));
     Value::Object(Map::from_iter(fields))
 }
 
-/// A command, or one part of a payload.
+/// A MAC command, or one message in a frame's payload.
 #[derive(Debug)]
 pub struct Message {
     pub kind: &'static str,
     pub fields: Fields,
-    /// Of a reading.
+    /// The decoded value, if the message is a reading.
     pub value: Option<Meaning>,
 }
 
@@ -57,18 +59,19 @@ impl Message {
     }
 }
 
+/// Everything that `decode` shows of one frame.
 #[derive(Debug)]
 pub struct DissectedFrame {
-    /// From 1, as in Wireshark.
+    /// The frame's position in the capture, counted from 1 as in Wireshark.
     number: u64,
     pub start: Duration,
     frequency_hz: u32,
     rssi_dbm: Option<i16>,
     length: usize,
     pub kind: &'static str,
-    /// From and to.
+    /// The source and destination addresses.
     pub addresses: Option<[String; 2]>,
-    /// The name under which the device at either end has asked to register.
+    /// The name that the node at either end gave in its registration request.
     pub node: Option<String>,
     pub fields: Fields,
     pub messages: Vec<Message>,
@@ -109,7 +112,7 @@ impl DissectedFrame {
     }
 }
 
-/// A line for the frame, and an indented one for each message.
+/// Prints one line for the frame, and an indented line for each message.
 impl Display for DissectedFrame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (seconds, mhz) = (self.start.as_secs_f64(), f64::from(self.frequency_hz) / 1e6);
@@ -135,10 +138,11 @@ impl Display for DissectedFrame {
     }
 }
 
-/// What is false or empty is left out, and what is true needs no value.
+/// Prints fields as `key=value`. False and empty values are omitted, and a true value is shown as
+/// its key alone.
 fn write_fields(f: &mut fmt::Formatter<'_>, fields: &Fields) -> fmt::Result {
     fields.iter().try_for_each(|(key, value)| match value {
-        // A wrong digest is news.
+        // A failed check is shown, although it is false.
         Value::Bool(false) if key.ends_with("_ok") => write!(f, " {key}=false"),
         Value::Null | Value::Bool(false) => Ok(()),
         Value::Array(list) if list.is_empty() => Ok(()),

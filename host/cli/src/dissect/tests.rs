@@ -1,4 +1,4 @@
-//! Damage that the FCS does not catch, as from a faulty or hostile sender.
+//! Tests the dissector on damage that the FCS does not catch, as from a faulty or hostile sender.
 
 use dsme_lora::wire::{Body, Frame};
 use lora_icn_capture::keys::Keyring;
@@ -8,7 +8,7 @@ use oorandom::Rand32;
 
 use super::Dissector;
 
-/// An open network with runs, fragments and pull nodes.
+/// An unsecured network whose traffic includes reading batches, fragments and pull nodes.
 const SCENARIO: &str = "duration = '20m'
 protocol.security = false
 nodes = [{ count = 2 }, { count = 1, mode = 'pull' }, { count = 1, payload = 200, interval = '5m' }]";

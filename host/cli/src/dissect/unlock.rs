@@ -1,9 +1,9 @@
-//! Finding the key of a secured frame, by trying those at hand until its tag is right.
+//! Finds the key of a secured frame, by trying the known keys until one verifies the frame's tag.
 
 use std::collections::{BTreeSet, HashMap};
 
 use dsme_lora::radio::FrameBytes;
-use dsme_lora::wire::security::{SecurityContext, SecuredFrame};
+use dsme_lora::wire::security::{SecuredFrame, SecurityContext};
 use dsme_lora::wire::{Address, Frame};
 use dsme_lora::{ExtendedAddress, Key, ShortAddress, software_aes};
 use lora_icn_capture::keys::Keyring;
@@ -11,9 +11,11 @@ use lora_icn_capture::keys::Keyring;
 /// The PAN id, and the short addresses of sender and receiver.
 type Link = (u16, Option<ShortAddress>, Option<ShortAddress>);
 
+/// Decrypts frames with the keys of a keyring.
 pub struct KeyFinder {
     keyring: Keyring,
-    /// The key and the sender that last fitted. A large site has thousands to try.
+    /// The key and sender that last verified on each link. They are tried first, because a large
+    /// site has thousands of keys.
     recent: HashMap<Link, (Key, ExtendedAddress)>,
 }
 
@@ -23,7 +25,7 @@ impl KeyFinder {
         Self { keyring, recent }
     }
 
-    /// Gives the key that fits, and leaves the frame in `buffer` for [`Sealed::opened`].
+    /// Returns the key that verifies the frame, and leaves the decrypted frame in `buffer`.
     pub fn open(&mut self, sealed: &SecuredFrame<'_>, buffer: &mut FrameBytes) -> Option<Key> {
         let (pan, from, to) = match (sealed.header(), sealed.unsecure(None, buffer)) {
             (_, Some(Frame::Beacon(beacon))) => {

@@ -1,4 +1,4 @@
-//! One socket to one peer.
+//! Carries NDN packets over one connected socket.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -12,13 +12,15 @@ use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{interval, timeout};
 
-use super::{TaskHandle, IDLE, TaskEvent, Uri};
+use super::{IDLE, TaskEvent, TaskHandle, Uri};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Forwarders forget a UDP peer, and its routes, after ten minutes of silence. Over TCP, a sink that
-/// only listens would never learn that its forwarder's host has lost power.
+/// The interval of keep-alive traffic. Forwarders forget a UDP peer and its routes after ten
+/// minutes of silence. Over TCP, a sink that only listens would otherwise never notice that its
+/// forwarder's host has lost power.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
+/// An open socket to one peer.
 pub(super) enum Connection {
     Tcp(TcpStream),
     Unix(UnixStream),
@@ -42,7 +44,7 @@ impl Connection {
         })
     }
 
-    /// Carries packets until the connection fails, and says why it did.
+    /// Reports the face as up, carries packets until the connection fails, and returns the error.
     pub(super) async fn run(self, face: FaceId, hub: &TaskHandle) -> io::Error {
         let outgoing = hub.open(face, self.kind()).await;
         let Err(error) = match self {
@@ -70,13 +72,19 @@ impl Connection {
     }
 }
 
+/// Classifies a face. A peer on a loopback address counts as local.
 pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig {
     let local = peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let mut kind = if local { FaceConfig::LOCAL } else { FaceConfig::REMOTE };
+    let mut kind = if local {
+        FaceConfig::LOCAL
+    } else {
+        FaceConfig::REMOTE
+    };
     kind.datagram = datagram;
     kind
 }
 
+/// Turns off Nagle's algorithm and turns on keep-alive probes.
 fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(KEEP_ALIVE);
@@ -139,7 +147,7 @@ async fn run_stream(
     tokio::select! { end = read => end, end = write => end }
 }
 
-/// The packet at the front of `stream`, if it is whole, and what follows it.
+/// Splits the first packet off `stream`, or returns `None` if it has not arrived in full.
 fn split_packet(stream: &[u8]) -> io::Result<Option<(&[u8], &[u8])>> {
     let len = ndn::tlv::packet_len(stream).map_err(|error| {
         let cause = format!("the other end does not speak NDN ({error})");

@@ -1,4 +1,4 @@
-//! NDN directly on an Ethernet interface, through a Linux packet socket.
+//! Carries NDN packets directly on an Ethernet interface, through a Linux packet socket.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -14,10 +14,12 @@ use tokio::net::UnixDatagram;
 use tokio::sync::mpsc::Receiver;
 use tracing::warn;
 
-use super::{TaskHandle, IDLE};
+use super::{IDLE, TaskHandle};
 
+/// An open Ethernet interface.
 pub(super) struct Interface {
-    /// tokio has no type for packet sockets, but `send` and `recv` are the same calls for all.
+    /// Tokio has no type for packet sockets, but `send` and `recv` are the same system calls for
+    /// every datagram socket.
     socket: UnixDatagram,
     address: Address,
 }
@@ -44,6 +46,7 @@ impl Interface {
         })
     }
 
+    /// Carries packets until the socket fails. They are sent to the peer that last sent a frame.
     pub(super) async fn run(
         self,
         mut outgoing: Receiver<Vec<u8>>,
@@ -52,7 +55,7 @@ impl Interface {
     ) -> io::Result<Infallible> {
         let mut peer = Peer::UNKNOWN;
         let mut buffer = vec![0; HEADER_LEN + MAX_PACKET];
-        // Ethernet has no connections, so this is how a bridge learns that we have started.
+        // Ethernet has no connections, so an idle packet tells a bridge that we have started.
         self.send(peer, &IDLE).await?;
         loop {
             tokio::select! {

@@ -1,4 +1,4 @@
-//! Sockets that peers come to.
+//! Listens on a socket, and creates a face for each peer.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -15,14 +15,16 @@ use tokio::time::{Instant, interval, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, face_kind};
-use super::{TaskHandle, RETRY, TaskEvent, Uri};
+use super::{RETRY, TaskEvent, TaskHandle, Uri};
 use crate::process::RemoveOnDrop;
 
-/// Peers of one listener. Further connections are closed, further UDP peers ignored.
+/// The most peers of one listener. Further connections are closed, and further UDP peers are
+/// ignored.
 const MAX_PEERS: usize = 1000;
 /// How long a silent UDP peer keeps its face, as in NFD.
 const UDP_IDLE: Duration = Duration::from_secs(600);
 
+/// A bound socket.
 pub(super) enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener, RemoveOnDrop),
@@ -30,7 +32,7 @@ pub(super) enum Listener {
 }
 
 impl Listener {
-    /// Also gives the URI that was bound, which tells the port if 0 was asked for.
+    /// Binds `uri`. It also returns the bound URI, which has the real port if port 0 was requested.
     pub(super) async fn bind(uri: &Uri) -> io::Result<(Self, Uri)> {
         match uri {
             Uri::Tcp(address) => {
@@ -48,7 +50,10 @@ impl Listener {
                     std::fs::remove_file(path)?;
                 }
                 let listener = UnixListener::bind(path)?;
-                Ok((Self::Unix(listener, RemoveOnDrop(path.clone())), uri.clone()))
+                Ok((
+                    Self::Unix(listener, RemoveOnDrop(path.clone())),
+                    uri.clone(),
+                ))
             }
             Uri::Ether(_) => Err(ErrorKind::Unsupported.into()),
         }
@@ -69,7 +74,7 @@ impl Listener {
     }
 }
 
-/// A process that is killed leaves its socket's file behind.
+/// Returns whether `path` is a socket that nobody listens on, as a killed process leaves behind.
 async fn is_abandoned_socket(path: &Path) -> bool {
     let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
     path.metadata()
@@ -127,7 +132,7 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, hub: TaskHandle) {
                         let mut outgoing = hub.open(face, face_kind(Some(from), true)).await;
                         writers.spawn(async move {
                             while let Some(packet) = outgoing.recv().await {
-                                // A datagram that cannot be sent is one more that was lost.
+                                // UDP may lose packets anyway, so a send error is ignored.
                                 let _ = socket.send_to(&packet, from).await;
                             }
                         });

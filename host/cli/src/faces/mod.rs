@@ -1,4 +1,6 @@
-//! Sockets as NDN faces. Each has a task of its own, so a slow peer holds up no other.
+//! NDN faces over TCP, UDP, Unix sockets and Ethernet.
+//!
+//! [`Faces`] is the interface. Each face runs in a task of its own, so a slow peer delays no other.
 
 mod connection;
 #[cfg(target_os = "linux")]
@@ -21,28 +23,34 @@ use connection::Connection;
 use listener::Listener;
 pub use uri::{DEFAULT_URI, Uri};
 
-/// An NDNLPv2 packet with nothing in it.
+/// An NDNLPv2 idle packet, which is an empty LpPacket.
 pub const IDLE: [u8; 2] = [0x64, 0];
-/// Packets waiting in each direction. Past this, reading pauses and sending drops.
+/// The most packets that wait in each direction. When a queue is full, reading pauses and sending
+/// drops.
 const QUEUE_LEN: usize = 1024;
 /// The pause before a failed connection is tried again.
 pub const RETRY: Duration = Duration::from_secs(1);
 
+/// Something that has happened on a face.
 pub enum Event {
+    /// The face can carry packets.
     Up(FaceConfig),
+    /// A packet has arrived.
     Packet(Vec<u8>),
-    /// A face that we connected comes up again under the same id; others are gone for good.
+    /// The connection is lost. A face that reconnects comes up again with the same id; any other
+    /// face is gone for good.
     Down,
 }
 
-/// What a face's task tells [`Faces`].
+/// A message from a face's task to `Faces`.
 enum TaskEvent {
+    /// The face is up, and sends the packets that are put into this queue.
     Up(FaceConfig, mpsc::Sender<Vec<u8>>),
     Packet(Vec<u8>),
     Down,
 }
 
-/// The tasks' end of [`Faces`].
+/// The handle with which a face's task reports to `Faces`.
 #[derive(Clone)]
 struct TaskHandle {
     reports: mpsc::Sender<(FaceId, TaskEvent)>,
@@ -59,13 +67,14 @@ impl TaskHandle {
         let _ = self.reports.send((face, report)).await;
     }
 
+    /// Reports a received packet, unless it is an idle packet.
     async fn deliver(&self, face: FaceId, packet: &[u8]) {
         if packet != IDLE {
             self.report(face, TaskEvent::Packet(packet.to_vec())).await;
         }
     }
 
-    /// Reports a face as up, and gives the packets that are to leave by it.
+    /// Reports a face as up, and returns the queue of packets to send on it.
     async fn open(&self, face: FaceId, kind: FaceConfig) -> mpsc::Receiver<Vec<u8>> {
         let (outbox, outgoing) = mpsc::channel(QUEUE_LEN);
         self.report(face, TaskEvent::Up(kind, outbox)).await;
@@ -87,7 +96,7 @@ impl Faces {
         Self {
             handle: TaskHandle {
                 reports: sender,
-                // NFD keeps the ids up to 255 for itself, and its clients take 0 for "none".
+                // NFD reserves the ids up to 255, and its clients take 0 to mean "none".
                 last_id: Arc::new(AtomicU32::new(255)),
             },
             reports,
@@ -96,12 +105,12 @@ impl Faces {
         }
     }
 
-    /// An id for a face that the caller runs itself.
+    /// Allocates an id for a face that the caller implements itself.
     pub fn new_id(&self) -> FaceId {
         self.handle.new_id()
     }
 
-    /// Makes a face for each peer that comes to `uri`, which is not an Ethernet interface.
+    /// Listens on `uri`, and creates a face for each peer. Ethernet interfaces are not supported.
     pub async fn listen(&mut self, uri: &Uri) -> io::Result<()> {
         let (listener, bound) = Listener::bind(uri).await?;
         info!("listening on {bound}");
@@ -109,7 +118,7 @@ impl Faces {
         Ok(())
     }
 
-    /// Makes a face to `uri` that is connected whenever that is possible.
+    /// Creates a face that connects to `uri` in the background, and reconnects whenever it is lost.
     pub fn connect(&mut self, uri: &Uri) -> FaceId {
         let face = self.new_id();
         self.tasks
@@ -117,7 +126,7 @@ impl Faces {
         face
     }
 
-    /// Makes a face to `uri` now or fails. It stays down once it is lost.
+    /// Connects to `uri` now, or fails. The face stays down once it is lost.
     pub async fn connect_once(&mut self, uri: &Uri) -> io::Result<FaceId> {
         let connection = Connection::open(uri).await?;
         let (face, hub) = (self.new_id(), self.handle.clone());
@@ -127,7 +136,7 @@ impl Faces {
         Ok(face)
     }
 
-    /// Makes a face to `uri` now or fails. Once it is lost, it is connected again when possible.
+    /// Connects to `uri` now, or fails. The face reconnects whenever it is lost.
     pub async fn connect_and_keep(&mut self, uri: &Uri) -> io::Result<FaceId> {
         let connection = Connection::open(uri).await?;
         let (uri, face, hub) = (uri.clone(), self.new_id(), self.handle.clone());
@@ -138,7 +147,7 @@ impl Faces {
         Ok(face)
     }
 
-    /// Waits for the next event. Nothing is lost if the wait is cancelled.
+    /// Waits for the next event on any face. This is cancel safe.
     pub async fn next(&mut self) -> (FaceId, Event) {
         let (face, report) = self.reports.recv().await.expect("we hold a sender");
         let event = match report {
@@ -155,14 +164,15 @@ impl Faces {
         (face, event)
     }
 
-    /// Queues a packet. False: it was dropped, because the face is down, its queue is full, or
-    /// the packet is so long that the peer would hang up.
+    /// Queues a packet. Returns false if it was dropped because the face is down, its queue is
+    /// full, or the packet is so long that the peer would close the connection.
     pub fn send(&self, face: FaceId, packet: Vec<u8>) -> bool {
         let outbox = self.outboxes.get(&face);
         packet.len() <= MAX_PACKET && outbox.is_some_and(|outbox| outbox.try_send(packet).is_ok())
     }
 }
 
+/// Connects to `uri` again and again. The same warning is not logged twice in a row.
 async fn keep_connected(uri: Uri, face: FaceId, hub: TaskHandle) {
     let mut last_complaint = String::new();
     loop {

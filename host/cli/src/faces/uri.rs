@@ -1,23 +1,25 @@
-//! Where a face leads.
+//! Parses and prints face URIs, such as `tcp://127.0.0.1:6363`.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// Where the commands meet when they are not told otherwise.
+/// The URI at which commands listen and connect by default.
 pub const DEFAULT_URI: &str = "tcp://127.0.0.1:6363";
 
 const NDN_PORT: u16 = 6363;
 const FORMS: &str = "use tcp://HOST:PORT, udp://HOST:PORT, unix:///PATH or ether://INTERFACE";
 
+/// The address of a face.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Uri {
-    /// `host:port`
+    /// A TCP address, as `host:port`.
     Tcp(String),
-    /// `host:port`
+    /// A UDP address, as `host:port`.
     Udp(String),
+    /// The path of a Unix stream socket.
     Unix(PathBuf),
-    /// An interface's name.
+    /// The name of an Ethernet interface.
     Ether(String),
 }
 
@@ -39,6 +41,7 @@ impl FromStr for Uri {
     }
 }
 
+/// Normalises `host[:port]` to `host:port`, with NDN's port as the default.
 fn host_and_port(text: &str) -> Result<String, String> {
     let text = text.trim_end_matches('/');
     let (host, port) = match text.rsplit_once(':') {

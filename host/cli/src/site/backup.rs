@@ -1,5 +1,5 @@
-//! A whole site in one file: TOML, encrypted under a passphrase in the format of `age`. Link keys
-//! and counters exist only on boards, so it has none.
+//! Writes and reads the backup of a site: one TOML file, encrypted with a passphrase in the `age`
+//! format. It contains no link keys or frame counters, which exist only on boards.
 
 use std::path::Path;
 
@@ -16,13 +16,14 @@ use super::list::SiteFile;
 use super::{Passphrase, Site};
 use crate::process::bad_input;
 
-/// How every file of `age` starts.
+/// The first bytes of every `age` file.
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
-/// It takes 4 GiB. The library's own limit follows the host's speed, so that a slow or busy host
-/// would refuse a good backup.
+/// The highest scrypt work factor that is accepted, which takes 4 GiB. The library's own limit
+/// depends on the host's speed, so a slow or busy host would refuse a good backup.
 pub const MAX_WORK_FACTOR: u8 = 22;
 
+/// The plaintext of a backup.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Backup {
@@ -31,14 +32,16 @@ struct Backup {
     #[serde(with = "hex")]
     secret: [u8; 32],
     revoked: Vec<AsString<Identity>>,
-    /// The part of `revoked` that were gateways.
+    /// The identities in `revoked` that were gateways.
     #[serde(default)]
     revoked_gateways: Vec<AsString<Identity>>,
     list: SiteFile,
 }
 
-/// Replaces only an earlier backup of the same site, under the same passphrase if it has one.
-/// Guessing the passphrase takes scrypt 2 to the power of `work_factor` kiB for each try.
+/// Writes a backup to `path`. An existing file is replaced only if it is a backup of the same site
+/// and, if it is encrypted, has the same passphrase.
+///
+/// Each guess of the passphrase costs scrypt 2 to the power of `work_factor` KiB.
 pub fn write_backup(path: &Path, site: &Site, source: &Passphrase, work_factor: u8) -> Result<()> {
     let name = path.display();
     let old = path.exists().then(|| files::read_bytes(path)).transpose()?;
@@ -66,7 +69,13 @@ pub fn write_backup(path: &Path, site: &Site, source: &Passphrase, work_factor: 
         version: VERSION,
         made: Utc::now().to_string(),
         secret: site.secret.0,
-        revoked: site.node_list.revoked().iter().copied().map(AsString).collect(),
+        revoked: site
+            .node_list
+            .revoked()
+            .iter()
+            .copied()
+            .map(AsString)
+            .collect(),
         revoked_gateways: site
             .node_list
             .revoked_gateways()
@@ -83,7 +92,8 @@ pub fn write_backup(path: &Path, site: &Site, source: &Passphrase, work_factor: 
     files::write_bytes(path, &age::encrypt(&recipient, text.as_bytes())?)
 }
 
-/// Also reads a backup that is not encrypted, as the first release and `age --decrypt` write it.
+/// Reads a backup. It also accepts an unencrypted one, as the first release and `age --decrypt`
+/// write it.
 pub fn read_backup(path: &Path, source: &Passphrase) -> Result<Site> {
     let bytes = files::read_bytes(path)?;
     match bytes.starts_with(AGE_MAGIC) {

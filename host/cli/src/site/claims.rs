@@ -1,6 +1,7 @@
-//! Nodes that call themselves by another name than the list gives them, and so cannot join.
+//! Finds nodes whose own name differs from their name in the node list, so that they cannot join.
 //!
-//! Only the gateways know what a node calls itself, and nothing is listed on their word alone.
+//! Only the gateways see the name that a node claims. The node list is never changed on their word
+//! alone.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +10,14 @@ use lora_icn_client::{ManagementJob, ManagementOutcome};
 use tracing::warn;
 use trust::Identity;
 
-use super::{Site, GatewayTransport};
+use super::{GatewayTransport, Site};
 
-/// The name that each waiting node gave itself. A gateway that does not answer adds none.
+/// Returns the name that each waiting node claims. A gateway that does not answer is skipped.
 pub async fn claimed_names(site: &Site, way: &mut GatewayTransport) -> BTreeMap<Identity, Label> {
-    let jobs = site.gateways.keys().map(|it| (it.clone(), ManagementJob::ListWaiting));
+    let jobs = site
+        .gateways
+        .keys()
+        .map(|it| (it.clone(), ManagementJob::ListWaiting));
     let mut claims = BTreeMap::new();
     for (_, outcome) in way.run(site, jobs).await {
         if let Ok(ManagementOutcome::Waiting(applicants)) = outcome {
@@ -27,6 +31,7 @@ pub async fn claimed_names(site: &Site, way: &mut GatewayTransport) -> BTreeMap<
     claims
 }
 
+/// Warns of each node in the node list that is asking to join under another name.
 pub async fn warn_of_misnamed(site: &Site, way: &mut GatewayTransport) {
     for (identity, claim) in claimed_names(site, way).await {
         if let Some(name) = site.node_list.name_of(&identity).filter(|it| **it != claim) {

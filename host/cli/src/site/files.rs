@@ -1,4 +1,5 @@
-//! Versioned TOML files that only their owner can read, and that are replaced whole or not at all.
+//! Reads and writes versioned TOML files. They are readable only by their owner, and are replaced
+//! atomically.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,13 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::process::bad_input;
 
-/// Version 1 is read too. It lacks some keys, which all have a default.
+/// The version of the files that are written. Version 1 can be read too: the keys that it lacks all
+/// have defaults.
 pub const VERSION: u32 = 2;
 
-/// The longest list that a gateway holds takes 2 MiB, which leaves room for its former names.
+/// The size limit of a file that is read. The longest node list that a gateway can hold takes 2
+/// MiB, which leaves room for previous names.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// A file as text, in the encoding that its byte order mark gives, or else UTF-8.
+/// Reads a text file in the encoding that its byte order mark indicates, or else in UTF-8.
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(decode(&read_bytes(path)?))
 }
@@ -25,6 +28,7 @@ fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
+/// Reads a file of up to [`MAX_BYTES`].
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
@@ -39,18 +43,19 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// Reads a versioned TOML file.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse(&read_bytes(path)?, path)
 }
 
-/// Reads the contents of a file. `path` is for error messages.
+/// Parses a versioned TOML file. `path` is used only in error messages.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
     let (text, name) = (decode(bytes), path.display());
-    // The error's own text would quote the line, which may hold a secret.
+    // The error's own message would quote the line, which may contain a secret.
     let damaged = |error: toml::de::Error| {
         let before = text
             .as_bytes()
@@ -70,12 +75,12 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     }
 }
 
-/// `comment` is the file's first line.
+/// Writes `value` as TOML, with `comment` as the first line.
 pub fn write(path: &Path, comment: &str, value: &impl Serialize) -> Result<()> {
     write_text(path, &to_text(comment, value)?)
 }
 
-/// What [`write`] would put in a file.
+/// Returns the text that [`write()`] would put in a file.
 pub fn to_text(comment: &str, value: &impl Serialize) -> Result<String> {
     Ok(format!("# {comment}\n{}", toml::to_string(value)?))
 }
@@ -84,6 +89,7 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     write_bytes(path, text.as_bytes())
 }
 
+/// Replaces a file atomically and durably, unless it already has these contents.
 pub fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     if std::fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
@@ -94,7 +100,7 @@ pub fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let parent = path.parent().filter(|parent| *parent != Path::new(""));
     let parent = parent.unwrap_or(Path::new("."));
-    // It is made with mode 0600.
+    // The temporary file is created with mode 0600.
     let mut file = tempfile::NamedTempFile::new_in(parent)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
@@ -102,7 +108,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(parent)?.sync_all()
 }
 
-/// A value that is stored as it is shown.
+/// Serialises a value as a string, through its `Display` and `FromStr`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AsString<T>(pub T);
 

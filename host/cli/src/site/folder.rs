@@ -1,4 +1,5 @@
-//! A site's folder, which any number of commands may read, and one at a time may change.
+//! Loads and saves a site's folder. Any number of commands may read it, and one at a time may
+//! change it.
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, TryLockError};
@@ -21,6 +22,7 @@ use crate::process::bad_input;
 const KEY: &str = "site.key";
 const LIST: &str = "site.toml";
 
+/// The contents of `site.key`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct KeyFile {
@@ -29,15 +31,16 @@ struct KeyFile {
     secret: [u8; 32],
 }
 
-/// Holds the folder's lock. A command that changes nothing uses [`read_site`].
+/// A site's folder, locked for changing. A command that only reads uses [`read_site`].
 pub struct SiteFolder {
     dir: PathBuf,
+    /// The site, which [`Self::save`] writes back.
     pub site: Site,
     _lock: File,
 }
 
 impl SiteFolder {
-    /// Starts a site in a folder that holds none.
+    /// Creates a site in a folder that does not hold one yet.
     pub fn create(dir: &Path, site: Site) -> Result<Self> {
         let lock = make_and_lock(dir)?;
         if dir.join(KEY).exists() || dir.join(LIST).exists() {
@@ -61,14 +64,15 @@ impl SiteFolder {
         Self::write_all(dir, site, lock)
     }
 
+    /// Locks a site's folder, waiting for any other command that has locked it, and loads the site.
     pub fn open(dir: &Path) -> Result<Self> {
         check_is_site(dir)?;
         let lock = lock(dir)?;
         Ok(Self::new(dir, read_site(dir)?, lock))
     }
 
-    /// Puts a backup into a folder. Whatever is left there of the same site is kept, and is taken
-    /// to be newer.
+    /// Restores a backup into a folder. Whatever remains there of the same site is kept, and is
+    /// treated as newer than the backup.
     pub fn restore(dir: &Path, mut backup: Site) -> Result<Self> {
         let lock = make_and_lock(dir)?;
         if dir.join(KEY).exists() && read_key(dir)? != backup.secret {
@@ -83,7 +87,8 @@ impl SiteFolder {
             backup.node_list.skipped_ranges = backup.node_list.skipped_ranges.saturating_add(1);
             return Self::write_all(dir, backup, lock);
         }
-        let mut site = files::read::<SiteFile>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
+        let mut site =
+            files::read::<SiteFile>(&dir.join(LIST))?.into_site(backup.secret.clone())?;
         site.awaits_revocations |= !has_revocations;
         (site.node_list.merge(&backup.node_list, false)).context("cannot merge the backup")?;
         for (name, key) in backup.gateways {
@@ -111,11 +116,13 @@ impl SiteFolder {
         }
     }
 
+    /// Writes every file of the site, including its key.
     fn write_all(dir: &Path, site: Site, lock: File) -> Result<Self> {
         if dir.join(revocations::FILE).exists() {
             read_revocations(dir, &site.anchor())?;
         }
-        // First, so that a cut cannot leave a backup's revocations to pass for the current ones.
+        // The node list is written first. It records that revocations are awaited, so a power cut
+        // cannot make a backup's revocations look current.
         write_list(dir, &site)?;
         let key = KeyFile {
             version: VERSION,
@@ -128,7 +135,8 @@ impl SiteFolder {
         Ok(folder)
     }
 
-    /// Revocations go first, and overrule the list, so a cut between two files loses none.
+    /// Saves the site. The revocations are written first and override the node list, so a power cut
+    /// between two files loses none of them.
     pub fn save(&mut self) -> Result<()> {
         let former = self.site.node_list.previous_names().iter();
         let last_names =
@@ -139,24 +147,28 @@ impl SiteFolder {
             format!("{} {}", Utc::now(), name.map_or("-", |name| name.as_str()))
         })?;
         write_list(&self.dir, &self.site)?;
-        // A collector follows that file, and must not go back to the sink key of a revoked gateway.
+        // A collector reloads `trust.toml`, and must not return to a sink key that a revoked
+        // gateway knows.
         if self.site.awaits_revocations {
             return Ok(());
         }
         TrustFile::write(&self.dir, &self.site)
     }
 
+    /// Returns the path of `revoked.txt`.
     pub fn revocations_file(&self) -> PathBuf {
         self.dir.join(revocations::FILE)
     }
 
+    /// Fails if the site was restored from a backup and may lack later revocations.
     pub fn check_revocations_current(&self) -> Result<()> {
         check_revocations_current(&self.dir, &self.site)
     }
 }
 
-/// The site as it was last saved. This needs no lock: each file is replaced whole, and they are
-/// read in the opposite order to [`Folder::save`], so the revocations are no older than the list.
+/// Reads the site as it was last saved. This needs no lock: each file is replaced atomically, and
+/// they are read in the opposite order to [`SiteFolder::save`], so the revocations are no older
+/// than the node list.
 pub fn read_site(dir: &Path) -> Result<Site> {
     check_is_site(dir)?;
     let mut site = files::read::<SiteFile>(&dir.join(LIST))?.into_site(read_key(dir)?)?;
@@ -164,7 +176,8 @@ pub fn read_site(dir: &Path) -> Result<Site> {
     Ok(site)
 }
 
-/// Fails while a board that was revoked since the backup could be let in again.
+/// Fails if `site` was restored from a backup and may lack later revocations, so that a revoked
+/// board could be admitted again.
 pub fn check_revocations_current(dir: &Path, site: &Site) -> Result<()> {
     if site.awaits_revocations {
         let gateways = match site.gateways.len() {
@@ -211,7 +224,7 @@ fn make_and_lock(dir: &Path) -> Result<File> {
     lock(dir)
 }
 
-/// The lock is on the folder itself, and ends with the process.
+/// Locks the folder itself. The operating system releases the lock when the process ends.
 fn lock(dir: &Path) -> Result<File> {
     let name = dir.display();
     let folder = File::open(dir).with_context(|| format!("cannot open {name}"))?;

@@ -1,8 +1,8 @@
-//! Managing a site's gateways, through forwarders or over a serial line.
+//! Runs management jobs on a site's gateways, through forwarders or over a serial line.
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
-use lora_icn_client::{ManagementJob, ManageError, Manager, ManagementOutcome};
+use lora_icn_client::{ManageError, ManagementJob, ManagementOutcome, Manager};
 use micros::Instant;
 use ndn::FaceId;
 use tracing::warn;
@@ -10,17 +10,20 @@ use trust::manage::JoinCandidate;
 
 use super::Site;
 use crate::faces::{Event, Faces, Uri};
-use crate::line::{LineEvent, EthosLine};
+use crate::line::{EthosLine, LineEvent};
 use crate::process::{Clock, random_seed};
 
-/// What carries packets to gateways.
+/// The connection that carries packets to and from gateways.
 pub enum GatewayTransport {
+    /// Faces to one or more forwarders.
     Network(Faces, Vec<FaceId>),
+    /// The serial line of a single gateway.
     Serial(Box<EthosLine>),
 }
 
 impl GatewayTransport {
-    /// Fails if none of the forwarders can be reached. One that restarts later is reconnected.
+    /// Connects to the forwarders, and fails if none can be reached. A connection that is lost
+    /// later is made again.
     pub async fn connect(uris: &[Uri]) -> Result<Self> {
         let (mut faces, mut ids, mut failures) = (Faces::new(), Vec::new(), Vec::new());
         for uri in uris {
@@ -40,6 +43,7 @@ impl GatewayTransport {
         Ok(Self::Network(faces, ids))
     }
 
+    /// Sends a packet on every face.
     pub fn send(&mut self, packet: &[u8]) {
         match self {
             Self::Network(faces, ids) => {
@@ -49,7 +53,7 @@ impl GatewayTransport {
         }
     }
 
-    /// Nothing is lost if the wait is cancelled.
+    /// Waits for the next packet. This is cancel safe.
     pub async fn next(&mut self) -> Vec<u8> {
         self.next_with_face().await.1
     }
@@ -71,7 +75,8 @@ impl GatewayTransport {
         }
     }
 
-    /// Runs a job at each of these gateways, all at the same time, and gives the results in order.
+    /// Runs one job on each of the named gateways concurrently, and returns the results in the
+    /// order of `jobs`.
     pub(super) async fn run(
         &mut self,
         site: &Site,
@@ -110,12 +115,13 @@ impl GatewayTransport {
     }
 }
 
-/// One gateway's job, while it runs.
+/// The state of one gateway's job.
 struct RunningJob {
     gateway: Label,
     manager: Manager,
-    /// Where the last reply came from. The next Interest goes there alone, so that it does not fill
-    /// the other gateways' serial lines. If that gets no reply, the repeat goes everywhere.
+    /// The face on which the last reply arrived. The next Interest is sent there alone, so that it
+    /// does not load the other gateways' serial lines. If it gets no reply, the retransmission goes
+    /// to every face.
     face: Option<FaceId>,
     result: Option<Result<ManagementOutcome, ManageError>>,
 }
@@ -133,9 +139,17 @@ impl RunningJob {
     }
 }
 
-/// The nodes that have asked a gateway to join, and that its list lacks.
-pub async fn waiting_nodes(site: &Site, way: &mut GatewayTransport, gateway: &Label) -> Result<Vec<JoinCandidate>> {
-    match way.run(site, [(gateway.clone(), ManagementJob::ListWaiting)]).await.pop() {
+/// Returns the nodes that have asked a gateway to join and that its access list does not admit.
+pub async fn waiting_nodes(
+    site: &Site,
+    way: &mut GatewayTransport,
+    gateway: &Label,
+) -> Result<Vec<JoinCandidate>> {
+    match way
+        .run(site, [(gateway.clone(), ManagementJob::ListWaiting)])
+        .await
+        .pop()
+    {
         Some((_, Ok(ManagementOutcome::Waiting(applicants)))) => Ok(applicants),
         Some((_, Err(error))) => Err(error.into()),
         other => Err(anyhow!("it answered with {other:?}")),

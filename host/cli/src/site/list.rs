@@ -1,10 +1,10 @@
-//! The gateways and nodes of a site, as `site.toml` and a backup store them.
+//! The format in which `site.toml` and backups store a site's gateways and nodes.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_client::{PreviousName, NodeEntry};
+use lora_icn_client::{NodeEntry, PreviousName};
 use serde::{Deserialize, Serialize};
 use trust::access_list::NumberRange;
 use trust::{Identity, PublicKey, SecretKey};
@@ -13,6 +13,7 @@ use super::files::{AsString, VERSION};
 use super::{Signer, Site};
 use crate::process::bad_input;
 
+/// The contents of `site.toml`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SiteFile {
@@ -31,6 +32,7 @@ pub struct SiteFile {
     former: Vec<PreviousNameEntry>,
 }
 
+/// One node in the file.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Node {
@@ -38,10 +40,12 @@ struct Node {
     key: Option<AsString<PublicKey>>,
     #[serde(default)]
     sign: Signer,
+    /// The range of reading numbers that is assigned to this board under this name.
     #[serde(default, skip_serializing_if = "is_zero")]
     range: u16,
 }
 
+/// A name that a board had earlier, and the range of reading numbers that it used under that name.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PreviousNameEntry {
@@ -90,6 +94,7 @@ impl SiteFile {
         }
     }
 
+    /// Builds the site, and fails if `secret` is not the key that the file names.
     pub fn into_site(self, secret: SecretKey) -> Result<Site> {
         let mut site = Site::new(self.site.0, secret)?;
         if site.anchor() != self.anchor.0 {

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use icn_dsme::Label;
 use lora_icn_client::{NodeEntry, NodeList, NodeListError};
-use trust::{SiteAuthority, Identity, PublicKey, SecretKey, SoftwareCrypto};
+use trust::{Identity, PublicKey, SecretKey, SiteAuthority, SoftwareCrypto};
 
 pub use backup::{MAX_WORK_FACTOR, read_backup, write_backup};
 pub use claims::{claimed_names, warn_of_misnamed};
@@ -33,7 +33,7 @@ pub use trusted::TrustFile;
 
 use crate::process::bad_input;
 
-/// Names under a site's prefix that the protocol uses.
+/// The names directly under a site's prefix that the protocol reserves.
 const RESERVED: [&str; 2] = [icn_dsme::push::SINK, "KEY"];
 
 /// Who signs a node's readings.
@@ -42,25 +42,33 @@ const RESERVED: [&str; 2] = [icn_dsme::push::SINK, "KEY"];
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Signer {
+    /// The gateway signs the readings when it turns them into Data.
     #[default]
     Gateway,
+    /// The node signs each reading with its own key.
     Node,
 }
 
+/// A site: its name and key, its gateways, and its node list.
 pub struct Site {
+    /// The first component of all of the site's NDN names.
     pub name: Label,
     secret: SecretKey,
+    /// The public key of each gateway in service, by name.
     pub gateways: BTreeMap<Label, PublicKey>,
     /// The name that each retired, replaced or revoked gateway had.
     pub previous_gateways: BTreeMap<Identity, Label>,
+    /// The admitted nodes and the revoked identities.
     pub node_list: NodeList,
-    /// Restored from a backup, and not yet told of the revocations since.
+    /// The site was restored from a backup, and has not yet been given the revocations made since.
     pub awaits_revocations: bool,
-    /// The operator has just given those revocations, or said that there are none. This is not saved.
+    /// The operator has just supplied those revocations, or stated that there are none. This is not
+    /// saved.
     pub are_revocations_given: bool,
 }
 
 impl Site {
+    /// Creates a site without gateways or nodes. It fails if `secret` is not a valid P-256 key.
     pub fn new(name: Label, secret: SecretKey) -> Result<Self> {
         if SiteAuthority::new(&SoftwareCrypto, &name, &secret).is_none() {
             return Err(bad_input("the site's key is not valid: restore a backup"));
@@ -76,22 +84,25 @@ impl Site {
         })
     }
 
+    /// Returns the site's signing authority, whose sink key depends on the revoked gateways.
     fn authority(&self) -> SiteAuthority<'_> {
         SiteAuthority::new(&SoftwareCrypto, &self.name, &self.secret)
             .expect("`new` has checked the key")
             .after_revoking(self.node_list.revoked_gateways())
     }
 
+    /// Returns the site's public key, which is the trust anchor of all its signatures.
     pub fn anchor(&self) -> PublicKey {
         self.authority().anchor()
     }
 
+    /// Returns the site's secret key, and drops the rest.
     pub fn into_secret(self) -> SecretKey {
         self.secret
     }
 
-    /// Lists a node, and says whether that changed anything. Without `sign`, a listed node keeps
-    /// its signer.
+    /// Adds a node to the node list, and returns whether that changed anything. Without `sign`, a
+    /// node that is already listed keeps its signer.
     pub fn admit(
         &mut self,
         name: &Label,
@@ -115,7 +126,11 @@ impl Site {
                 "{identity} was the gateway {gateway}: erase the board, so that it makes a new key"
             )));
         }
-        let signed = self.node_list.nodes().get(name).is_some_and(|old| old.signs);
+        let signed = self
+            .node_list
+            .nodes()
+            .get(name)
+            .is_some_and(|old| old.signs);
         let node = NodeEntry {
             identity,
             key,
@@ -124,7 +139,7 @@ impl Site {
         self.node_list.admit(name.clone(), node).map_err(bad_input)
     }
 
-    /// Records a gateway, and gives the key of the one that it replaces.
+    /// Records a gateway, and returns the key of the gateway that it replaces, if any.
     pub fn certify(&mut self, name: &Label, key: PublicKey) -> Result<Option<PublicKey>> {
         check_unreserved(name)?;
         if self.node_list.nodes().contains_key(name) {
@@ -140,15 +155,16 @@ impl Site {
         Ok(replaced)
     }
 
-    /// Stops managing a gateway, and gives its key.
+    /// Takes a gateway out of service, and returns its key. Returns `None` if there is no such
+    /// gateway.
     pub fn retire(&mut self, name: &Label) -> Option<PublicKey> {
         let key = self.gateways.remove(name)?;
         self.previous_gateways.insert(key.identity(), name.clone());
         Some(key)
     }
 
-    /// Revokes as a gateway each revoked board that is or was one, and stops managing it. Whatever
-    /// adds revocations calls this afterwards.
+    /// Retires each revoked gateway, and marks its revocation as that of a gateway. Call this after
+    /// adding revocations.
     pub fn drop_revoked_gateways(&mut self) {
         for (name, key) in self.gateways.clone() {
             if self.node_list.revoked().contains(&key.identity()) {
@@ -162,18 +178,21 @@ impl Site {
         }
     }
 
+    /// Returns the name of the gateway in service that has this identity.
     pub fn gateway_with(&self, identity: &Identity) -> Option<&Label> {
         let mut gateways = self.gateways.iter();
         gateways.find_map(|(name, key)| (key.identity() == *identity).then_some(name))
     }
 
-    /// Fails if no gateway could hold the list.
+    /// Fails if the access list would be too large for a gateway.
     pub fn check_size(&self) -> Result<()> {
-        let charter = self.node_list.access_list(&self.authority(), "any", self.anchor());
+        let charter = self
+            .node_list
+            .access_list(&self.authority(), "any", self.anchor());
         charter.map(drop).map_err(bad_input)
     }
 
-    /// The charter of one of the site's gateways.
+    /// Builds and signs the access list for `gateway`, which must be one of the site's gateways.
     fn access_list(&self, gateway: &Label) -> Result<Vec<u8>, NodeListError> {
         (self.node_list).access_list(&self.authority(), gateway, self.gateways[gateway])
     }

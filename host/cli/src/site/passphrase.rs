@@ -1,5 +1,5 @@
-//! Where the passphrase of a backup comes from. It is never an argument, which other users of the
-//! host could read in the list of processes.
+//! Obtains the passphrase of a backup. It is never taken as an argument, because other users of the
+//! host can read those in the process list.
 
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use crate::process::bad_input;
 
 const VARIABLE: &str = "LORA_ICN_PASSPHRASE";
 
+/// The `--passphrase-file` option.
 #[derive(clap::Args)]
 pub struct Passphrase {
     /// Take the passphrase from this file's first line [default: $LORA_ICN_PASSPHRASE, or ask]
@@ -20,7 +21,9 @@ pub struct Passphrase {
 }
 
 impl Passphrase {
-    /// A person types one that `is_new` twice, since a slip would make the backup useless.
+    /// Reads the passphrase from the file, the environment or the terminal, in that order of
+    /// preference. A new one must be typed twice, because a typing mistake would make the backup
+    /// useless.
     pub(super) fn get(&self, is_new: bool) -> Result<SecretString> {
         let passphrase = match (&self.passphrase_file, std::env::var_os(VARIABLE)) {
             (Some(path), _) => (files::read_text(path)?.lines().next().unwrap_or_default()).into(),

@@ -1,5 +1,5 @@
-//! `revoked.txt`: a heading that names the site, then one line for each revoked board. Lines are
-//! only ever added, so any two copies can be merged.
+//! Reads and extends `revoked.txt`, which has a heading that names the site and then one line for
+//! each revoked board. Lines are only ever added, so any two copies can be merged.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -17,7 +17,7 @@ pub const FILE: &str = "revoked.txt";
 const TITLE: &str = "lora-icn revocations";
 const VERSION: u32 = 1;
 
-/// The word after the name on a gateway's line.
+/// The word that follows the name on the line of a gateway.
 const GATEWAY: &str = "gateway";
 
 /// One line of the file.
@@ -32,8 +32,10 @@ fn heading(anchor: &PublicKey) -> String {
     format!("{TITLE} {VERSION} {anchor}")
 }
 
-/// Adds to a site the revocations in a file, or in the folder that holds it. Their names tell of
-/// boards that the list may not know, whose numbers no later board may have.
+/// Adds the revocations in a file, or in a folder's `revoked.txt`, to `site`.
+///
+/// The boards' names are recorded too. The node list may not know these boards, and no later board
+/// may reuse their reading numbers.
 pub fn apply_revocations(path: &Path, site: &mut Site) -> Result<()> {
     for line in read_revocations(path, &site.anchor())? {
         let identity = line.identity;
@@ -51,6 +53,8 @@ pub fn apply_revocations(path: &Path, site: &mut Site) -> Result<()> {
     Ok(())
 }
 
+/// Reads a file of revocations, or a folder's `revoked.txt`. It must belong to the site with this
+/// `anchor`.
 pub fn read_revocations(path: &Path, anchor: &PublicKey) -> Result<Vec<Revocation>> {
     let path = if path.is_dir() {
         &path.join(FILE)
@@ -89,7 +93,7 @@ fn parse(text: &str, anchor: &PublicKey) -> Result<Vec<Revocation>, String> {
     lines.map(revocation).collect()
 }
 
-/// Adds the revocations that the file lacks. `remark` gives the time and name of each.
+/// Appends the revocations that the file lacks. `remark` supplies the time and name for each line.
 pub fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> String) -> Result<()> {
     let (path, anchor) = (dir.join(FILE), &site.anchor());
     let (known, mut text) = match path.exists() {

@@ -1,4 +1,4 @@
-//! A list of nodes, as a spreadsheet saves it.
+//! Reads the CSV file of `site import`, in the forms in which spreadsheets save it.
 
 use std::path::Path;
 
@@ -11,14 +11,19 @@ use trust::{Identity, PublicKey};
 use super::{Signer, files};
 use crate::process::bad_input;
 
+/// One node in the file.
 pub struct NodeRow {
+    /// The node's name.
     pub name: Label,
+    /// The node's identity, which is a hash of its public key.
     pub identity: Identity,
+    /// The node's public key, if the file gives it.
     pub key: Option<PublicKey>,
+    /// Who signs the node's readings, if the file says so.
     pub sign: Option<Signer>,
 }
 
-/// Where each value is in a row.
+/// The index of each column.
 struct Columns {
     identity: usize,
     name: usize,
@@ -26,7 +31,8 @@ struct Columns {
     key: Option<usize>,
 }
 
-/// Each row below the headings that is not empty, with its number: a node, or what is wrong.
+/// Reads each non-empty row below the headings. Returns its number with the node, or with a
+/// description of the row's error.
 pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)>> {
     let text = files::read_text(path)?;
     let tables = SEPARATORS.map(|separator| split(&text, separator));
@@ -53,13 +59,14 @@ pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)
         .collect())
 }
 
+/// Returns whether an unclosed quote has made this cell swallow later rows.
 fn hides_a_row(cell: &str) -> bool {
     let below = cell.split_once('\n').unwrap_or_default().1;
     let mut parts = below.split(|it| it == '\n' || SEPARATORS.map(char::from).contains(&it));
     parts.any(|part| clean(part).parse::<Identity>().is_ok())
 }
 
-/// Which column a heading names, whatever its case and punctuation.
+/// Returns the column that a heading stands for, ignoring case and punctuation.
 fn heading(cell: &str) -> Option<&'static str> {
     let letters = cell.chars().filter(|it| it.is_alphanumeric());
     match String::from_iter(letters).to_lowercase().as_str() {
@@ -99,7 +106,8 @@ impl Columns {
         })
     }
 
-    /// Without headings the order is fixed, and the first row must show that.
+    /// Returns the fixed columns of a file without headings, if its first row starts with an
+    /// identity.
     fn bare(first: &[String]) -> Option<Self> {
         matches!(first, [identity, _, ..] if identity.parse::<Identity>().is_ok()).then_some(Self {
             identity: 0,

@@ -1,4 +1,4 @@
-//! Typing at a board's shell, as an operator would.
+//! Configures a board by typing commands at its serial shell, as an operator would.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -9,46 +9,56 @@ use icn_dsme::Label;
 use tokio::time::{Instant, timeout, timeout_at};
 use trust::{Crypto, PublicKey, SoftwareCrypto};
 
-use super::{Site, GatewayTransport};
-use crate::line::{HOST, LineEvent, EthosLine};
+use super::{GatewayTransport, Site};
+use crate::line::{EthosLine, HOST, LineEvent};
 use crate::serial::{self, SerialPort, cannot_open};
 
-/// The longest wait for a reply. It covers a first boot, and an emulator that runs slowly.
+/// The longest wait for a reply. It allows for a first boot, and for an emulator that runs slowly.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
-/// A node's shell sleeps, and loses the keystrokes that wake it. So does a board that is starting.
+/// How often the first command is repeated. A sleeping node loses the keystrokes that wake it, and
+/// so does a board that is starting.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// Drops whatever has been typed on the line so far.
+/// The key that erases the line typed so far.
 const CONTROL_U: char = '\x15';
-/// Output kept while no line ends. Past this the oldest is dropped.
+/// The most output that is kept while no line ends. Beyond this, the oldest bytes are dropped.
 const MAX_UNREAD: usize = 8192;
 
+/// How a shell is reached. A node's is plain text on the port, and a gateway's is carried in ethos
+/// text frames.
 enum Terminal {
     Node(SerialPort),
     Gateway(Box<EthosLine>),
 }
 
+/// A connection to one board's shell.
 pub struct Shell {
     path: PathBuf,
     terminal: Terminal,
     unread: VecDeque<u8>,
 }
 
-/// What a board says of itself.
+/// The key and name that a board reports.
 pub struct BoardInfo {
     pub key: PublicKey,
     pub name: Label,
 }
 
 impl Shell {
+    /// Opens the shell of the node on this serial port.
     pub fn of_node(path: &Path) -> Result<Self> {
         Ok(Self::new(path, Terminal::Node(open(path)?)))
     }
 
-    /// Waits for an ethos hello, so that nothing is ever typed at a node.
+    /// Opens the shell of the gateway on this serial port. It first waits for an ethos hello, so
+    /// that nothing is typed at a node by mistake.
     pub async fn of_gateway(path: &Path) -> Result<Self> {
         let mut line = Box::new(EthosLine::new(open(path)?, HOST));
-        let hello =
-            async { while !matches!(line.next().await, LineEvent::Hello(_) | LineEvent::HelloReply(_)) {} };
+        let hello = async {
+            while !matches!(
+                line.next().await,
+                LineEvent::Hello(_) | LineEvent::HelloReply(_)
+            ) {}
+        };
         match timeout(REPLY_TIMEOUT, hello).await {
             Ok(()) => Ok(Self::new(path, Terminal::Gateway(line))),
             Err(_) => bail!(
@@ -66,7 +76,7 @@ impl Shell {
         }
     }
 
-    /// The serial line, if this is a gateway's.
+    /// Turns a gateway's line into a transport for management packets. Returns `None` for a node.
     pub fn into_transport(self) -> Option<GatewayTransport> {
         match self.terminal {
             Terminal::Node(_) => None,
@@ -74,6 +84,7 @@ impl Shell {
         }
     }
 
+    /// Reads the board's key and name. It fails if the board has the `paper` profile.
     pub async fn read_info(&mut self) -> Result<BoardInfo> {
         let key = self.key().await?;
         let name = self.ask("settings", "name: ").await?;
@@ -87,7 +98,7 @@ impl Shell {
         Ok(BoardInfo { key, name })
     }
 
-    /// Makes the board one of the site's, and waits until it has restarted as such.
+    /// Sets the board's site, name and trust anchor, restarts it, and checks that it has kept them.
     pub async fn enrol(&mut self, site: &Site, name: &Label, key: PublicKey) -> Result<()> {
         if site.secret == lora_icn_sim::SITE_KEY {
             tracing::warn!("this is a simulated site, whose key is public: it protects nothing");
@@ -101,7 +112,7 @@ impl Shell {
         if self.key().await? != key {
             bail!("the board has another key after its restart: its flash may be worn out");
         }
-        // A node's line has no checksum.
+        // The settings are read back, because a node's serial line has no checksum.
         for (setting, value) in [
             ("site", site.name.to_string()),
             ("name", name.to_string()),
@@ -116,7 +127,8 @@ impl Shell {
 
     /// Types lines that change settings, and restarts the board with them.
     pub async fn configure(&mut self, lines: &[String]) -> Result<()> {
-        // Any spreading factor suits this schedule, so no step on the way is refused.
+        // The automatic schedule suits every spreading factor, so no intermediate setting is
+        // refused.
         self.ask("set schedule auto", "saved").await?;
         for line in lines {
             self.ask(line, "saved").await?;
@@ -124,6 +136,7 @@ impl Shell {
         self.ask("reboot", "rebooting").await.map(drop)
     }
 
+    /// Asks for the board's identity until it answers with a valid key that matches it.
     async fn key(&mut self) -> Result<PublicKey> {
         let gives_up = Instant::now() + REPLY_TIMEOUT;
         let mut identity = None;
@@ -135,7 +148,8 @@ impl Shell {
                     Some(("identity", text)) => identity = text.parse().ok(),
                     Some(("key", text)) => {
                         let key = text.parse().ok().filter(|key: &PublicKey| {
-                            Some(key.identity()) == identity && SoftwareCrypto.decompress(key).is_some()
+                            Some(key.identity()) == identity
+                                && SoftwareCrypto.decompress(key).is_some()
                         });
                         if let Some(key) = key {
                             return Ok(key);
@@ -155,12 +169,14 @@ impl Shell {
         )
     }
 
+    /// Types `command`, and returns the rest of the first line of output that begins with `start`.
     async fn ask(&mut self, command: &str, start: &str) -> Result<String> {
         self.type_line(command);
         self.reply(command, start).await
     }
 
-    /// The rest of the next line that begins with `start`.
+    /// Returns the rest of the next line that begins with `start`. `command` is used only in error
+    /// messages.
     async fn reply(&mut self, command: &str, start: &str) -> Result<String> {
         let gives_up = Instant::now() + REPLY_TIMEOUT;
         while let Ok(line) = timeout_at(gives_up, self.line()).await {
@@ -187,7 +203,7 @@ impl Shell {
         }
     }
 
-    /// The next line, without prompts. Nothing is lost if the wait is cancelled.
+    /// Returns the next line of output, without prompts. This is cancel safe.
     async fn line(&mut self) -> String {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {

@@ -1,7 +1,7 @@
-//! Bringing a site's folder and its gateways to the same list.
+//! Synchronises the node list in a site's folder with the access lists on its gateways.
 //!
-//! The folder takes from a gateway only what it can verify: a list that the site's own key has
-//! signed, and a key that belongs to an identity which it lists already.
+//! The folder accepts from a gateway only what it can verify: an access list that the site's own
+//! key has signed, or a public key whose identity is already in the node list.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
@@ -9,20 +9,24 @@ use std::io::{Write, stdout};
 use anyhow::{Result, anyhow};
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
-use lora_icn_client::{AccessListPart, ManagementJob, NodeEntry, ManagementOutcome, NodeListError};
+use lora_icn_client::{AccessListPart, ManagementJob, ManagementOutcome, NodeEntry, NodeListError};
 use tracing::{info, warn};
 use trust::PublicKey;
 use trust::access_list::{Completeness, Header};
 use trust::manage::Status;
 
-use super::{SiteFolder, Site, GatewayTransport};
+use super::{GatewayTransport, Site, SiteFolder};
 
-/// How many of a gateway's unverified claims are shown.
+/// The most entries of an unverified access list that a warning shows.
 const MAX_CLAIMS_SHOWN: usize = 20;
 
-/// Learns what these gateways know, and then gives each the whole list. Fails if any is left
-/// without it, once the others have it.
-pub async fn sync(folder: &mut SiteFolder, way: &mut GatewayTransport, gateways: &[Label]) -> Result<()> {
+/// Merges the gateways' access lists into the folder, and then installs the result on each gateway.
+/// If some gateways fail, the others are still updated before the error is returned.
+pub async fn sync(
+    folder: &mut SiteFolder,
+    way: &mut GatewayTransport,
+    gateways: &[Label],
+) -> Result<()> {
     let mut failures = BTreeMap::new();
     let answering = merge_gateway_lists(&mut folder.site, way, gateways, &mut failures).await;
     fetch_missing_keys(&mut folder.site, way, &answering).await?;
@@ -48,7 +52,7 @@ pub async fn sync(folder: &mut SiteFolder, way: &mut GatewayTransport, gateways:
              when it has asked to join"
         );
     }
-    // A gateway that has turned out to be revoked is not missed.
+    // The failure of a gateway that has turned out to be revoked does not count.
     failures.retain(|gateway, _| folder.site.gateways.contains_key(gateway));
     let failures = Vec::from_iter(
         failures
@@ -61,7 +65,8 @@ pub async fn sync(folder: &mut SiteFolder, way: &mut GatewayTransport, gateways:
     }
 }
 
-/// Merges the gateways' lists into the folder's, and gives the gateways that can take the result.
+/// Merges the gateways' access lists into the node list. Returns the gateways on which the result
+/// can be installed, and records the others in `failures`.
 async fn merge_gateway_lists(
     site: &mut Site,
     way: &mut GatewayTransport,
@@ -69,7 +74,9 @@ async fn merge_gateway_lists(
     failures: &mut BTreeMap<Label, String>,
 ) -> Vec<Label> {
     let (mut answering, mut reads, mut extents) = (Vec::new(), Vec::new(), BTreeMap::new());
-    let asked = gateways.iter().map(|name| (name.clone(), ManagementJob::Status));
+    let asked = gateways
+        .iter()
+        .map(|name| (name.clone(), ManagementJob::Status));
     for (gateway, outcome) in way.run(site, asked).await {
         match outcome {
             Ok(ManagementOutcome::Status(status)) if !status.reads_signed_access_lists => {
@@ -97,13 +104,15 @@ async fn merge_gateway_lists(
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    // A revoked gateway can show a list from before its revocation, so all must have answered, and
-    // each needs another to speak for it unless the operator has.
+    // A revoked gateway could present an access list from before its revocation. So all gateways
+    // must have answered, and there must be at least two, unless the operator has supplied the
+    // revocations.
     let has_witnesses = site.are_revocations_given || site.gateways.len() > 1;
     let least = site.gateways.keys().map(|name| extents.get(name)).min();
     if let Some(Some(&least)) = least.filter(|_| site.awaits_revocations && has_witnesses) {
         site.awaits_revocations = least < Completeness::AllRevocations;
-        // A board that is in no gateway's list cannot have been given numbers.
+        // No board can have been assigned reading numbers without being in some gateway's access
+        // list.
         if least == Completeness::Complete {
             site.node_list.skipped_ranges = site.node_list.skipped_ranges.saturating_sub(1);
         }
@@ -114,7 +123,8 @@ async fn merge_gateway_lists(
     answering
 }
 
-/// A long list takes a serial line some seconds, so it is not read if it is the folder's own.
+/// Returns whether a gateway's access list must be downloaded. That takes seconds on a serial line,
+/// so it is skipped if the digest matches the folder's.
 fn needs_reading(site: &Site, gateway: &Label, status: &Status) -> bool {
     status.access_list.is_some_and(|theirs| {
         let own = site.access_list(gateway).map(|it| trust::sha256(&[&it]));
@@ -122,10 +132,10 @@ fn needs_reading(site: &Site, gateway: &Label, status: &Status) -> bool {
     })
 }
 
-/// Takes what the site has signed, and says how much of the list that was. None if the gateway's
-/// list is not one that the site has signed for it.
+/// Merges one gateway's access list, and returns how complete it was. Returns `None` if the site's
+/// key did not sign it for this gateway.
 fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Completeness>> {
-    // Another gateway's list may just have shown that this one is revoked.
+    // Another gateway's access list may just have revoked this gateway.
     let Some(&key) = site.gateways.get(gateway) else {
         return Ok(None);
     };
@@ -159,7 +169,8 @@ fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Comp
     Ok(Some(theirs.extent))
 }
 
-/// The site's key also signs the lists of simulations, and those must not pass for a gateway's own.
+/// Returns whether an access list was made for this gateway. The site's key also signs the access
+/// lists of simulations, which must not be merged.
 fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8]) -> bool {
     let own = site.authority().access_list_header(gateway, key, 0);
     let theirs = Header::read(&mut Reader::new(charter)).ok();
@@ -167,7 +178,7 @@ fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8])
         .is_some_and(|(own, theirs)| own.voucher == theirs.voucher)
 }
 
-/// Tells the operator where an unsigned list goes beyond the folder's.
+/// Warns of the entries in an unverified access list that the folder lacks.
 fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
     let (own, claimed) = (&site.node_list, AccessListPart::unverified(charter)?);
     let revoked = claimed.revoked().difference(own.revoked());
@@ -192,15 +203,21 @@ fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Looks among the waiting nodes for the keys of those that are to sign. An identity is a hash of
-/// its key, so no gateway can offer a false one.
-async fn fetch_missing_keys(site: &mut Site, way: &mut GatewayTransport, gateways: &[Label]) -> Result<()> {
+/// Looks among the waiting nodes for the public keys of nodes that are to sign their readings. An
+/// identity is a hash of its key, so a gateway cannot supply a false one.
+async fn fetch_missing_keys(
+    site: &mut Site,
+    way: &mut GatewayTransport,
+    gateways: &[Label],
+) -> Result<()> {
     let keyless = keyless(site);
     if keyless.is_empty() {
         return Ok(());
     }
     let mut keys = Vec::new();
-    let asked = gateways.iter().map(|name| (name.clone(), ManagementJob::ListWaiting));
+    let asked = gateways
+        .iter()
+        .map(|name| (name.clone(), ManagementJob::ListWaiting));
     for (_, outcome) in way.run(site, asked).await {
         if let Ok(ManagementOutcome::Waiting(applicants)) = outcome {
             keys.extend(applicants.iter().map(|it| (it.key.identity(), it.key)));
@@ -214,6 +231,7 @@ async fn fetch_missing_keys(site: &mut Site, way: &mut GatewayTransport, gateway
     Ok(())
 }
 
+/// Returns the nodes that are to sign their readings and whose public key is not known yet.
 fn keyless(site: &Site) -> Vec<(Label, NodeEntry)> {
     let nodes = site.node_list.nodes().iter();
     let keyless = nodes.filter(|(_, node)| node.signs && node.key.is_none());

@@ -1,4 +1,5 @@
-//! The part of a site's folder that consumers and collectors need. The site's key is not in it.
+//! Reads and writes `trust.toml`, the part of a site's folder that consumers and collectors need.
+//! It does not contain the site's secret key.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,22 +18,25 @@ use crate::process::bad_input;
 
 const FILE: &str = "trust.toml";
 
+/// The contents of `trust.toml`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrustFile {
     version: u32,
     site: AsString<Label>,
     anchor: AsString<PublicKey>,
-    /// Only a collector needs it.
+    /// The key that authenticates a collector to gateways. A consumer's copy may omit it.
     sink_key: Option<Secret>,
+    /// The names of the nodes whose readings must carry their own signature.
     signing_nodes: BTreeSet<String>,
-    /// The gateways and nodes whose signatures no longer count.
+    /// The gateways and nodes whose signatures are no longer accepted.
     #[serde(default)]
     revoked: BTreeSet<AsString<Identity>>,
-    /// The devices that `status` expects. A file of version 1 lacks this.
+    /// The devices that `status` expects to hear. A file of version 1 lacks them.
     list: Option<DeviceNames>,
 }
 
+/// The gateways and nodes that are in service.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DeviceNames {
@@ -44,6 +48,7 @@ struct DeviceNames {
 struct Secret(#[serde(with = "hex")] [u8; 32]);
 
 impl TrustFile {
+    /// Reads the `trust.toml` in the folder `dir`.
     pub fn read(dir: &Path) -> Result<Self> {
         if !dir.join(FILE).exists() {
             return Err(bad_input(format!(
@@ -54,7 +59,7 @@ impl TrustFile {
             )));
         }
         let mut trusted: Self = files::read(&dir.join(FILE))?;
-        // Version 1 left the revocations to the file beside it.
+        // Version 1 kept the revocations only in `revoked.txt`.
         if trusted.version == 1 && dir.join(revocations::FILE).exists() {
             let lines = read_revocations(dir, &trusted.anchor.0)?;
             (trusted.revoked).extend(lines.iter().map(|line| AsString(line.identity)));
@@ -70,7 +75,13 @@ impl TrustFile {
             anchor: AsString(site.anchor()),
             sink_key: Some(Secret(site.authority().sink_key().0)),
             signing_nodes: signing.map(|(name, _)| name.to_string()).collect(),
-            revoked: site.node_list.revoked().iter().copied().map(AsString).collect(),
+            revoked: site
+                .node_list
+                .revoked()
+                .iter()
+                .copied()
+                .map(AsString)
+                .collect(),
             list: Some(DeviceNames {
                 gateways: site.gateways.keys().map(Label::to_string).collect(),
                 nodes: (site.node_list.nodes().iter())
@@ -83,6 +94,7 @@ impl TrustFile {
         files::write(&dir.join(FILE), comment, &trusted)
     }
 
+    /// Returns the site's name.
     pub fn site(&self) -> &Label {
         &self.site.0
     }
@@ -96,6 +108,7 @@ impl TrustFile {
         })
     }
 
+    /// Returns the rules by which the site's signatures are verified.
     pub fn trust(&self) -> TrustPolicy {
         let mut trust = TrustPolicy::anchored(self.anchor.0);
         trust.signing_nodes = self.signing_nodes.clone();
@@ -103,6 +116,7 @@ impl TrustFile {
         trust
     }
 
+    /// Returns the sink key, or an error if this copy of the file omits it.
     pub fn sink_key(&self) -> Result<SinkKey> {
         let key = self.sink_key.as_ref().map(|key| SinkKey(key.0));
         key.ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Turns the facts of a [`Status`] into verdicts.
+//! Gives the collector, each gateway and each node a verdict, from the facts in a [`Status`].
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,10 +12,12 @@ use crate::time::{MINUTE, format_roughly};
 /// A gateway's report is late once this long has passed since it was due.
 const REPORT_GRACE: i64 = MINUTE;
 
-/// A gateway pauses between its attempts to reach a collector that was away.
+/// How long gateways may take to reach a collector that was away, since they pause between
+/// attempts.
 const RECONNECT_GRACE: i64 = 2 * MINUTE;
 
-/// A device may go on for this long after it has left the list, until its gateway has the change.
+/// How long a device may keep working after its removal from the device list, until its gateway has
+/// the change.
 const UNLISTED_GRACE: i64 = 10 * MINUTE;
 
 fn verdict(silent: bool, findings: Vec<Finding>) -> Verdict {
@@ -34,6 +36,8 @@ fn unused(code: &'static str, text: &str) -> Verdict {
     }
 }
 
+/// Sets every verdict. The collector is diagnosed first, and each gateway before its nodes, because
+/// a fault upstream explains the silence behind it.
 pub(super) fn diagnose(status: &mut Status) {
     let Status {
         now,
@@ -73,7 +77,7 @@ pub(super) fn diagnose(status: &mut Status) {
         }
     }
     let fault = outage.as_ref().filter(|it| it.code != "collector_starting");
-    // No gateway has heard those that are left.
+    // The remaining nodes have not been heard through any gateway.
     for node in behind.into_values().flatten() {
         let known = silence::refusal(node, gateways, now).or(symptoms::quarantined(node, now));
         let findings = match known {
@@ -116,7 +120,7 @@ fn diagnose_collector(collector: &CollectorStatus) -> Verdict {
     verdict(!collector.running, findings)
 }
 
-/// Why the collector might not have heard a device that is well.
+/// Returns a reason why the collector might not have heard a working device.
 fn outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let mut faults = collector.verdict.findings.iter();
     if let Some(fault) = faults.find(|fault| fault.code != "clock_behind") {
@@ -131,14 +135,18 @@ fn outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     (receiving_for < RECONNECT_GRACE).then(|| finding("collector_starting", text()))
 }
 
+/// Returns a finding if the collector has recently refused a push because of its signature.
 fn refused_pushes(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let text = "the collector is refusing pushes for their signature, perhaps this gateway's; \
                 check that --trust names its site, and that trust.toml is up to date";
     (now.since(collector.refused?) < RECONNECT_GRACE).then(|| finding("pushes_refused", text))
 }
 
-/// The verdict on a device that has left the site's list, unless it is evidently still in service.
-/// `active` is when it last took a reading, since older ones may arrive long after it has left.
+/// Returns the verdict on a device that is not in its site's device list, or `None` for any other
+/// device.
+///
+/// `active` is when the device last took a reading. Its arrival time would mislead, because old
+/// readings may arrive long after the device's removal.
 fn diagnose_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<Verdict> {
     let Listing::Unlisted { list_changed } = device.listing else {
         return None;
@@ -156,6 +164,7 @@ fn diagnose_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Opti
     })
 }
 
+/// Returns whether a gateway counts as silent, judged by its own reports and by its nodes.
 fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
     let Some(heard) = gateway.device.heard else {
         return true;
@@ -164,7 +173,7 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
         .filter(|node| node.fell_silent_after(Some(heard), now))
         .count();
     match &gateway.health {
-        // Silent nodes prove nothing about a gateway whose own reports come on time.
+        // Silent nodes prove nothing about a gateway whose own reports arrive on time.
         Some(health) => {
             let due = health.time.plus(health.report.interval()).max(heard);
             now.since(heard) > silence_limit(health.report.interval_s)
@@ -177,6 +186,8 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
     }
 }
 
+/// Diagnoses a gateway. `replaced` means that it has no nodes and another gateway has been heard
+/// since. `cause` is a fault at the collector that could explain its silence.
 fn diagnose_gateway(
     gateway: &Gateway,
     nodes: &[&mut Node],
@@ -189,7 +200,7 @@ fn diagnose_gateway(
     if let Some(verdict) = diagnose_unlisted(device, device.heard, silent) {
         return verdict;
     }
-    // Where there is a list, it alone says which gateways are in service.
+    // If the site has a device list, that alone decides which gateways are in service.
     if silent && replaced && device.listing == Listing::NoList {
         let text = "no node was last heard through it; it has probably been replaced";
         return unused("no_nodes", text);
@@ -228,7 +239,8 @@ fn diagnose_node(
         return verdict;
     }
     let quarantined = symptoms::quarantined(node, now);
-    // A node whose readings go into quarantine is alive, although nothing of it is stored.
+    // A node whose readings go into quarantine is alive, although none of them is stored as a
+    // sample.
     let is_set_aside = (node.last_quarantined.as_ref())
         .is_some_and(|(time, _)| now.since(*time) <= node.silence_limit());
     let mut findings = match silence::refusal(node, gateways, now) {

@@ -20,7 +20,8 @@ use crate::latest::LatestReading;
 use crate::row::Row;
 use crate::time::{SECOND, millis};
 
-/// The state of a site at one time. It prints as tables, and serialises as documented JSON.
+/// The state of the collector, its outputs and all devices at one time. It prints as tables, and
+/// its field names are the keys of the documented JSON.
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub(crate) now: Utc,
@@ -31,7 +32,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// Whether there is nothing for an operator to look into.
+    /// Returns whether there is nothing for an operator to look into.
     pub fn is_well(&self) -> bool {
         let gateways = self.gateways.iter().map(|gateway| &gateway.device.verdict);
         let nodes = self.nodes.iter().map(|node| &node.device.verdict);
@@ -41,14 +42,18 @@ impl Status {
     }
 }
 
+/// The overall state of a device, or of the collector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
+    /// It is heard, and has no findings.
     #[default]
     Well,
+    /// It is heard, but needs attention.
     Warning,
+    /// It has not been heard for too long, or never.
     Silent,
-    /// A device that is out of service on purpose, so that its silence raises no alarm.
+    /// It is out of service on purpose, so its silence raises no alarm.
     Unused,
 }
 
@@ -63,17 +68,20 @@ impl State {
     }
 }
 
+/// A state with the findings that explain it.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Verdict {
     pub(crate) state: State,
-    /// The most likely cause first.
+    /// The findings, with the most likely cause first.
     pub(crate) findings: Vec<Finding>,
 }
 
+/// One symptom or likely cause.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Finding {
-    /// Stable, for scripts.
+    /// An identifier for scripts, which stays the same across releases.
     pub(crate) code: &'static str,
+    /// The explanation and remedy, for people.
     pub(crate) text: String,
 }
 
@@ -84,11 +92,13 @@ fn finding(code: &'static str, text: impl Into<String>) -> Finding {
     }
 }
 
-/// How long a device may go unheard. One lost frame and its resend must not count as silence.
+/// Returns how many milliseconds a device with this interval may go unheard. One lost frame and its
+/// retransmission must not count as silence.
 fn silence_limit(interval_s: f64) -> i64 {
     millis(3.0 * interval_s).saturating_add(120 * SECOND)
 }
 
+/// The state of the collector itself.
 #[derive(Debug, Serialize)]
 pub(crate) struct CollectorStatus {
     #[serde(flatten)]
@@ -96,6 +106,7 @@ pub(crate) struct CollectorStatus {
     pub(crate) running: bool,
     pub(crate) started: Option<Utc>,
     pub(crate) links_down: u32,
+    /// Why its last write to the database failed, if it did.
     #[serde(skip)]
     store_error: Option<String>,
     /// When it last became able to receive.
@@ -112,24 +123,25 @@ pub(crate) struct CollectorStatus {
     clock_behind: Option<i64>,
 }
 
-/// Somewhere that the collector sends readings on to, such as an MQTT broker.
+/// The state of a queued output, such as MQTT.
 #[derive(Debug, Serialize)]
 pub(crate) struct OutputStatus {
     pub(crate) name: String,
+    /// The address of the output's server.
     pub(crate) target: Option<String>,
-    /// `starting`, `well`, `failing`, or `off` if no collector runs with it.
+    /// One of `starting`, `well` and `failing`, or `off` if no running collector has this output.
     pub(crate) state: String,
     pub(crate) findings: Vec<Finding>,
-    /// When it entered that state, if that is known.
+    /// When the output entered that state, if that is known.
     pub(crate) since: Option<Utc>,
-    /// The readings and reports that it has still to take.
+    /// How many readings and health reports it has still to send.
     pub(crate) waiting: i64,
 }
 
-/// Whether the site's list has a device.
+/// Whether a device is in its site's device list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Listing {
-    /// The collector has been given no list for its site.
+    /// The collector has no device list for the site.
     NoList,
     Listed,
     Unlisted {
@@ -144,13 +156,15 @@ pub(crate) struct Device {
     pub(crate) name: String,
     #[serde(flatten)]
     pub(crate) verdict: Verdict,
-    /// Both are `None` for a listed device that has never been heard.
+    /// When the device was first heard. This and `heard` are `None` for a listed device that has
+    /// never been heard.
     pub(crate) first_heard: Option<Utc>,
     pub(crate) heard: Option<Utc>,
     #[serde(skip)]
     listing: Listing,
 }
 
+/// The state of a gateway.
 #[derive(Debug, Serialize)]
 pub(crate) struct Gateway {
     #[serde(flatten)]
@@ -158,6 +172,7 @@ pub(crate) struct Gateway {
     pub(crate) health: Option<LatestReport<GatewayReport>>,
     #[serde(skip)]
     history: History,
+    /// The id of its health stream in the database.
     #[serde(skip)]
     health_stream: Option<i64>,
 }
@@ -168,31 +183,34 @@ impl Gateway {
     }
 }
 
+/// The state of a node.
 #[derive(Debug, Serialize)]
 pub(crate) struct Node {
     #[serde(flatten)]
     pub(crate) device: Device,
-    /// Through which it was last heard.
+    /// The gateway through which it was last heard.
     pub(crate) gateway: Option<String>,
-    /// How often something is expected from it.
+    /// How often a reading or report is expected from it.
     pub(crate) interval_s: f64,
-    /// The means over its last few readings.
+    /// The mean signal strength of its last few readings. `snr_db` is averaged likewise.
     pub(crate) rssi_dbm: Option<i16>,
     pub(crate) snr_db: Option<i16>,
     /// When the last of those readings was sampled.
     signal_time: Option<Utc>,
     pub(crate) health: Option<LatestReport<NodeReport>>,
+    /// When the count of its lost readings last rose.
     pub(crate) last_loss: Option<Utc>,
     pub(crate) streams: Vec<Stream>,
-    /// Readings that the collector has set aside because `trust.toml` objects to them.
+    /// How many of its readings are in quarantine.
     pub(crate) quarantined: i64,
-    /// When the last of those arrived, and what the objection to it was.
+    /// When the last of those arrived, and why it was quarantined.
     #[serde(skip)]
     last_quarantined: Option<(Utc, String)>,
-    /// Its board's address, if the site's list has it.
+    /// Its board's address, if the device list has it.
     #[serde(skip)]
     address: Option<ExtendedAddress>,
-    /// If the gateway's other nodes fell silent when this one did, when some of them came back.
+    /// When the first and the last of its neighbours returned, if they fell silent together with
+    /// it.
     #[serde(skip)]
     others_returned: Option<RangeInclusive<Utc>>,
 }
@@ -202,56 +220,63 @@ impl Node {
         silence_limit(self.interval_s)
     }
 
+    /// Returns whether the node has been unheard for too long at the time `at`.
     fn is_overdue(&self, at: Utc) -> bool {
         (self.device.heard).is_none_or(|heard| at.since(heard) > self.silence_limit())
     }
 
-    /// Whether it is silent now, and was not yet at `time`.
+    /// Returns whether the node is expected and silent now, but was not yet overdue at `time`.
     fn fell_silent_after(&self, time: Option<Utc>, now: Utc) -> bool {
         let is_expected = !matches!(self.device.listing, Listing::Unlisted { .. });
         is_expected && self.is_overdue(now) && time.is_some_and(|time| !self.is_overdue(time))
     }
 
-    /// The sample time of its newest reading or report.
+    /// Returns the sample time of its newest reading or report.
     fn last_sampled(&self) -> Option<Utc> {
         self.streams.iter().filter_map(|it| it.latest_time).max()
     }
 
-    /// The streams of its sensors.
+    /// Returns its sensors' streams, which are all but the health stream.
     pub(crate) fn readings(&self) -> impl Iterator<Item = &Stream> {
         self.streams
             .iter()
             .filter(|stream| stream.name != icn_dsme::HEALTH_STREAM)
     }
 
+    /// Sums a count over its sensors' streams.
     pub(crate) fn total(&self, count: impl Fn(&Stream) -> i64) -> i64 {
         self.readings().map(count).sum()
     }
 }
 
+/// The counts and the latest reading of one stream.
 #[derive(Debug, Serialize)]
 pub(crate) struct Stream {
+    /// The id in the database, or `None` if no reading of the stream has arrived.
     pub(crate) id: Option<i64>,
     pub(crate) name: String,
     pub(crate) stored: i64,
     pub(crate) redundant: i64,
+    /// How many readings are known to exist and have not arrived yet.
     pub(crate) missing: i64,
-    /// The newest few, both ends included.
+    /// The newest few ranges of missing numbers, with both ends included.
     pub(crate) missing_ranges: Vec<(u32, u32)>,
+    /// How many readings the node overwrote before they arrived.
     pub(crate) lost: i64,
     pub(crate) lost_ranges: Vec<(u32, u32)>,
     pub(crate) conflicts: i64,
     pub(crate) last_conflict: Option<Utc>,
     #[serde(skip_serializing_if = "is_health")]
     pub(crate) latest: Option<Row>,
-    /// The time from which the age of `latest` counts: its sample time, moved along with any step
-    /// that the host's clock has made since.
+    /// The time from which the age of `latest` is counted. It is the sample time, shifted by any
+    /// step that the host's clock has made since.
     pub(crate) latest_time: Option<Utc>,
     #[serde(skip)]
     newest: Option<LatestReading>,
 }
 
-/// The node's `health` already says all that is in it.
+/// Returns whether `latest` is a health report. That is left out of the JSON, because the node's
+/// `health` has the same content.
 fn is_health(latest: &Option<Row>) -> bool {
     latest
         .as_ref()

@@ -1,4 +1,5 @@
-//! Gathers a [`Status`] with a few index look-ups for each device, however many readings there are.
+//! Reads a [`Status`] from the database. It takes a few index look-ups for each device, however
+//! many readings there are.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,7 +8,9 @@ use lora_icn_client::{Inventory, MissingReadings};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::history::History;
-use super::{CollectorStatus, Device, Gateway, Listing, Node, OutputStatus, Status, Stream, Verdict};
+use super::{
+    CollectorStatus, Device, Gateway, Listing, Node, OutputStatus, Status, Stream, Verdict,
+};
 use super::{diagnose, finding, shared_outage};
 use crate::database::{query_all, query_one};
 use crate::health::{GatewayReport, LatestReport, NODE_INTERVAL, NodeReport, Report};
@@ -20,27 +23,28 @@ use crate::store::decode_blob;
 use crate::time::{DAY, MINUTE, seconds};
 use crate::{Database, Error, Utc};
 
-/// How many readings a node's signal and pace are judged by.
+/// How many of a node's latest readings its signal and interval are estimated from.
 const RECENT: u32 = 8;
 const SHOWN_RANGES: usize = 10;
-/// How many of a gateway's reports its history is drawn from, which is about a day's.
+/// How many of a gateway's reports its history is built from, which is about a day's worth.
 const GATEWAY_REPORTS: u32 = 300;
 
 type Lists = BTreeMap<String, StoredList>;
 
 impl Status {
-    /// The state of everything in the database at `now`.
+    /// Reads and diagnoses the state of everything in the database at `now`.
     pub fn read(database: &Database, now: Utc) -> Result<Self, Error> {
         Self::read_with(database, now, database.lock_state()?)
     }
 
+    /// Like [`Status::read`], with the state of the lock file given by the caller.
     pub(crate) fn read_with(
         database: &Database,
         clock: Utc,
         presence: LockState,
     ) -> Result<Self, Error> {
         let sql = &database.sql.unchecked_transaction()?;
-        // No age is counted from the future, whatever the reader's clock says.
+        // If the reader's clock is behind the database, ages are counted from the last entry.
         let now = heartbeat::last_entry(sql)?.map_or(clock, |last| last.max(clock));
         let collector = collector(sql, now, clock, presence)?;
         let mut status = Self {
@@ -70,6 +74,7 @@ impl Status {
         Ok(status)
     }
 
+    /// Adds every device that has been heard.
     fn add_heard(&mut self, sql: &Connection, lists: &Lists) -> Result<()> {
         let devices: Vec<(i64, String, String, _, _, Option<String>)> = query_all(
             sql,
@@ -110,6 +115,7 @@ impl Status {
         Ok(())
     }
 
+    /// Adds the devices in the device lists that have never been heard.
     fn add_never_heard(&mut self, lists: &Lists) {
         let gateways = self.gateways.iter().map(|gateway| &gateway.device);
         let devices = gateways.chain(self.nodes.iter().map(|node| &node.device));
@@ -166,19 +172,25 @@ impl Status {
     }
 }
 
-/// Puts n2 before n10.
+/// Returns a sort key that puts n2 before n10.
 fn order(device: &Device) -> (&str, &str, usize, &str) {
     let stem = device.name.trim_end_matches(|it: char| it.is_ascii_digit());
     (&device.site, stem, device.name.len(), &device.name)
 }
 
-/// However often a node samples, it is heard no more often than its slot comes.
+/// Returns the time between a node's uplink slots. It cannot be heard more often than that, however
+/// often it samples.
 fn slot_gap_s(node: &Node, gateway: &Gateway) -> Option<f64> {
     let every = node.health.as_ref()?.report.up.as_ref()?.every;
     Some(f64::from(every) * gateway.schedule()?.cycle_s)
 }
 
-fn collector(sql: &Connection, now: Utc, clock: Utc, presence: LockState) -> Result<CollectorStatus> {
+fn collector(
+    sql: &Connection,
+    now: Utc,
+    clock: Utc,
+    presence: LockState,
+) -> Result<CollectorStatus> {
     let (started, alive, links_down, resumed, refused): (_, Option<Utc>, _, _, _) = query_one(
         sql,
         "SELECT started_ms, alive_ms, links_down, resumed_ms, refused_ms FROM collector",
@@ -191,12 +203,13 @@ fn collector(sql: &Connection, now: Utc, clock: Utc, presence: LockState) -> Res
         started,
         links_down,
         store_error: presence.store_error,
-        // It has no heartbeat yet while it checks the database at its start.
+        // The collector has no heartbeat yet while it checks the database at its start.
         resumed: if alive.is_some() { resumed } else { Some(now) },
         refused,
         unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT_INTERVAL),
-        // Entries that are written while status reads are a little ahead of its clock too.
-        clock_behind: Some(now.since(clock)).filter(|&behind| behind > HEARTBEAT_INTERVAL + MIN_CLOCK_STEP),
+        // Entries that are written during this read are a little ahead of its clock too.
+        clock_behind: Some(now.since(clock))
+            .filter(|&behind| behind > HEARTBEAT_INTERVAL + MIN_CLOCK_STEP),
     })
 }
 
@@ -251,6 +264,7 @@ fn gateway(sql: &Connection, id: i64, device: Device) -> Result<Gateway> {
     })
 }
 
+/// Returns a node about which nothing is known beyond `device`.
 fn blank_node(device: Device) -> Node {
     Node {
         device,
@@ -277,9 +291,17 @@ fn node(sql: &Connection, id: i64, device: Device, now: Utc) -> Result<Node> {
         "SELECT inventory, lost_ms FROM devices WHERE id = ?",
         [id],
     )?;
-    node.streams = streams(sql, id, &decode_blob(inventory, Inventory::from_bytes)?, now)?;
+    node.streams = streams(
+        sql,
+        id,
+        &decode_blob(inventory, Inventory::from_bytes)?,
+        now,
+    )?;
     let with_newest = |stream: &Stream| stream.id.zip(stream.newest);
-    let reports = node.streams.iter().find(|stream| stream.name == HEALTH_STREAM);
+    let reports = node
+        .streams
+        .iter()
+        .find(|stream| stream.name == HEALTH_STREAM);
     node.health = health::<NodeReport>(sql, reports.and_then(with_newest))?;
     let last_to_arrive = node.streams.iter().filter_map(with_newest);
     if let Some((stream, newest)) = last_to_arrive.max_by_key(|(_, newest)| newest.id) {
@@ -307,7 +329,8 @@ fn mean(values: impl Iterator<Item = i16>) -> Option<i16> {
     (count > 0.0).then(|| (sum / count).round() as i16)
 }
 
-/// The mean of the gaps between readings, apart from those that an outage or a clock step has made.
+/// Estimates a node's interval as the mean gap between its readings, without the gaps that an
+/// outage or a clock step has caused.
 fn pace_s(mut gaps: Vec<i64>) -> Option<f64> {
     gaps.retain(|&gap| gap > 0);
     gaps.sort_unstable();
@@ -324,8 +347,12 @@ fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, LatestRea
     Ok(LatestReading::of(sql, stream)?.map(|newest| (stream, newest)))
 }
 
-/// The latest report in a health stream.
-fn health<T: Report>(sql: &Connection, stream: Option<(i64, LatestReading)>) -> Result<Option<LatestReport<T>>> {
+/// Reads the latest report in a health stream, and compares it with those of an hour and a day
+/// earlier.
+fn health<T: Report>(
+    sql: &Connection,
+    stream: Option<(i64, LatestReading)>,
+) -> Result<Option<LatestReport<T>>> {
     let Some((stream, newest)) = stream else {
         return Ok(None);
     };
@@ -345,9 +372,15 @@ fn health<T: Report>(sql: &Connection, stream: Option<(i64, LatestReading)>) -> 
         "sampled_ms >= ? ORDER BY sampled_ms, number",
         newest.stored_time.minus(DAY).0,
     )?;
-    Ok(Some(LatestReport::new(newest.time, report, hour_ago, day_ago)))
+    Ok(Some(LatestReport::new(
+        newest.time,
+        report,
+        hour_ago,
+        day_ago,
+    )))
 }
 
+/// Reads the state of each of a node's streams.
 fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
     let by_id = format!("{} WHERE samples.id = ?", row::select("samples"));
     let mut listed: Vec<(Option<i64>, String, i64, i64)> = query_all(
@@ -372,7 +405,10 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
              FROM conflicts WHERE stream = ?1",
             (id, now),
         )?;
-        let newest = id.map(|id| LatestReading::of(sql, id)).transpose()?.flatten();
+        let newest = id
+            .map(|id| LatestReading::of(sql, id))
+            .transpose()?
+            .flatten();
         let row = |newest: LatestReading| {
             sql.prepare_cached(&by_id)?
                 .query_row([newest.id], Row::from_sql)
@@ -396,7 +432,7 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
     listed.into_iter().map(complete).collect()
 }
 
-/// How many numbers of one stream the gaps hold, and the newest of its gaps.
+/// Returns how many numbers of one stream the gaps contain, and that stream's newest gaps.
 fn gaps(gaps: impl Iterator<Item = MissingReadings>, stream: &str) -> (i64, Vec<(u32, u32)>) {
     let own = gaps
         .filter(|gap| &*gap.stream == stream)

@@ -1,5 +1,5 @@
-//! Finds out whether a silent node's neighbours fell silent with it and have since come back, as
-//! they do after interference or after the failure of a supply that they share.
+//! Detects that a silent node's neighbours fell silent with it and have since returned, as they do
+//! after interference or the failure of a shared supply.
 
 use std::ops::RangeInclusive;
 
@@ -10,12 +10,15 @@ use crate::Utc;
 use crate::database::query_one;
 use crate::time::{MINUTE, SECOND, millis};
 
-/// How many neighbours are looked at. Those that send most often show an outage best.
+/// How many neighbours are examined. Those that send most often are chosen, because they show an
+/// outage best.
 const NEIGHBOURS: usize = 8;
 
-/// A gateway's report that takes longer than this to arrive was held up on the wire.
+/// A gateway's report that takes longer than this to arrive was delayed between gateway and
+/// collector.
 const MAX_REPORT_DELAY: i64 = 2 * MINUTE;
 
+/// A node behind the same gateway that is being heard.
 struct Neighbour {
     stream: i64,
     interval: i64,
@@ -47,7 +50,7 @@ pub(super) fn detect(
         let Some(heard) = node.device.heard else {
             continue;
         };
-        // It may have lost a frame or two by chance before the outage began.
+        // The node may have lost a frame or two by chance before the outage began.
         for missed in [1.0, 2.0, 3.0].map(|count| heard.plus(millis(count * node.interval_s))) {
             let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
             let returns = returns(sql, present, missed, now)?;
@@ -60,7 +63,8 @@ pub(super) fn detect(
     Ok(())
 }
 
-/// When the first and the last of the neighbours delivered again, if none did so soon after `time`.
+/// Returns when the first and the last of the neighbours delivered again. Returns `None` if any of
+/// them delivered soon after `time`, which shows that there was no shared outage.
 fn returns<'a>(
     sql: &Connection,
     neighbours: impl Iterator<Item = &'a Neighbour>,
@@ -69,12 +73,12 @@ fn returns<'a>(
 ) -> Result<Option<RangeInclusive<Utc>>> {
     let (mut arrivals, mut soon) = (Vec::new(), None);
     for neighbour in neighbours {
-        // It takes up to an interval to sample, and up to another to get its slot.
+        // A neighbour takes up to one interval to sample, and up to another to reach its slot.
         let soon = *soon.get_or_insert(time.plus(2 * neighbour.interval + 30 * SECOND));
         match first_after(sql, neighbour.stream, time)? {
             Some((_, received)) if received <= soon => return Ok(None),
             Some((_, received)) if received <= now => arrivals.push(received),
-            // It is back, and still sends what it sampled before.
+            // This neighbour has returned, and is still sending what it sampled earlier.
             None if neighbour.last_sampled <= time && neighbour.heard > soon => {
                 arrivals.push(neighbour.heard);
             }
@@ -85,14 +89,15 @@ fn returns<'a>(
     Ok(ends.map(|(&first, &last)| first..=last))
 }
 
-/// Whether the gateway's own reports were held up at that time. The nodes then never lost it.
+/// Returns whether the gateway's own reports were delayed at `time`. The outage was then on the
+/// wire, and the nodes never lost their gateway.
 fn was_cut_off(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
     let report = gateway.health_stream.map(|it| first_after(sql, it, time));
     let report = report.transpose()?.flatten();
     Ok(report.is_some_and(|(sampled, received)| received.since(sampled) > MAX_REPORT_DELAY))
 }
 
-/// The times at which a stream's first reading after `time` was sampled and received.
+/// Returns when a stream's first reading after `time` was sampled and when it was received.
 fn first_after(sql: &Connection, stream: i64, time: Utc) -> Result<Option<(Utc, Utc)>> {
     let query = "SELECT sampled_ms, received_ms FROM samples WHERE stream = ? AND sampled_ms > ?
                  ORDER BY sampled_ms LIMIT 1";

@@ -1,6 +1,8 @@
-//! Why a node is silent. Causes are tried from the collector outwards, since a fault nearer to it
-//! silences everything beyond. The node itself is blamed only once it has had the chance to be
-//! heard, and where the evidence fits several causes, the finding names them all.
+//! Explains why a node is silent.
+//!
+//! Causes are tried from the collector outwards, since a fault nearer to it silences everything
+//! beyond. The node itself is blamed only once it has had the chance to be heard. Where the
+//! evidence fits several causes, the finding names them all.
 
 use icn_dsme::Refusal;
 
@@ -13,16 +15,17 @@ use crate::time::{MINUTE, format_roughly};
 /// A gateway whose newest readings take longer than this to arrive is working off a backlog.
 const MAX_DELIVERY_DELAY: i64 = 2 * MINUTE;
 
-/// What all nodes behind one gateway have in common.
+/// The facts that apply to all nodes behind one gateway.
 pub(super) struct GatewayContext<'a> {
     gateway: &'a Gateway,
-    /// Why the collector might not hear a gateway that is well.
+    /// A reason why the collector might not hear a working gateway.
     outage: Option<&'a Finding>,
     now: Utc,
-    /// A gateway pushes in order, so whatever it had received by this time has arrived.
+    /// Everything that the gateway had received by this time has arrived, because it pushes in
+    /// order.
     complete_until: Utc,
     last_node_heard: Option<Utc>,
-    /// How many nodes were still on time when the last of them was heard, and are silent now.
+    /// How many nodes are silent now but were not yet overdue when the last node was heard.
     silent_together: usize,
 }
 
@@ -52,7 +55,7 @@ impl<'a> GatewayContext<'a> {
         }
     }
 
-    /// The findings for a silent node that was last heard through this gateway.
+    /// Returns the findings for a silent node that was last heard through this gateway.
     pub(super) fn explain(&self, node: &Node) -> Vec<Finding> {
         let power = symptoms::of_power(node);
         let link = symptoms::of_link(node, self.gateway.schedule());
@@ -71,8 +74,8 @@ impl<'a> GatewayContext<'a> {
         [Vec::from_iter(cause), power, link, readings].concat()
     }
 
-    /// Whether the gateway was working, and being heard, at a time when the node was overdue and
-    /// had no reason to be still searching for it.
+    /// Returns whether the gateway was working and being heard at a time when the node was overdue
+    /// and should no longer have been searching for it.
     fn was_reachable_while_overdue(&self, node: &Node) -> bool {
         let gave_chance = |boot: &Boot, until: Utc| {
             let had_joined = node.last_sampled() >= Some(boot.started);
@@ -87,7 +90,7 @@ impl<'a> GatewayContext<'a> {
         }
     }
 
-    /// What stands between the collector and a node that may be well.
+    /// Returns what lies between the collector and a node that may itself be working.
     fn upstream_cause(&self, node: &Node) -> Finding {
         let device = &self.gateway.device;
         let name = &device.name;
@@ -130,13 +133,14 @@ impl<'a> GatewayContext<'a> {
         }
     }
 
-    /// After interference, or a failure of a supply that they share, nodes return one by one.
+    /// Returns a finding while the node may still be rejoining. After interference or the failure
+    /// of a shared supply, nodes return one by one.
     fn shared_radio_outage(&self, node: &Node) -> Option<Finding> {
         let returns = node.others_returned.as_ref()?;
         let outage = returns.start().since(node.device.heard?);
         let rejoining = RejoinTime::after(outage, self.gateway.schedule());
-        let over =
-            (rejoining.deadline(*returns.start())).max(rejoining.deadline_after_return(*returns.end()));
+        let over = (rejoining.deadline(*returns.start()))
+            .max(rejoining.deadline_after_return(*returns.end()));
         let text = || {
             format!(
                 "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
@@ -163,7 +167,7 @@ impl<'a> GatewayContext<'a> {
         finding("all_nodes_silent", text)
     }
 
-    /// A node cannot report that it loses power, so that is possible whatever else is known of it.
+    /// Blames the node itself. A node cannot report a loss of power, so that cause is always named.
     fn own_fault(&self, node: &Node, link: &[Finding]) -> Finding {
         let mut text = String::from(match link {
             [] => {
@@ -189,7 +193,7 @@ impl<'a> GatewayContext<'a> {
     }
 }
 
-/// Why a gateway turns the node away, if one has done so since the node was last heard.
+/// Returns why a gateway refuses the node, if one has done so since the node was last heard.
 pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Finding> {
     let name = &node.device.name;
     let of_site = gateways
@@ -202,7 +206,7 @@ pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Fin
             None => refusals.values().find(|(_, it)| it.claims == *name)?,
         };
         let interval = gateway.health.as_ref()?.report.interval();
-        // The refusal may be as old as the report before the one that tells of it.
+        // The refusal may have happened as early as the report before the one that lists it.
         let is_newer = node.device.heard < Some(time.minus(interval));
         is_newer.then_some((*time, &gateway.device.name, refused))
     });

@@ -1,23 +1,27 @@
-//! Findings that a device's own reports and readings support, whether or not it is still heard.
+//! Derives findings from a device's own reports and readings, whether or not it is still heard.
 
 use super::{Finding, Node, finding};
 use crate::Utc;
 use crate::health::{GatewayReport, LatestReport, NodeReport, Report, Schedule};
 use crate::time::{DAY, seconds};
 
-/// Two alkaline cells are nearly empty here, and a transmission pulls them toward the radio's 1.8 V.
+/// The supply voltage below which a node gets a warning. Two alkaline cells are then nearly empty,
+/// and a transmission pulls them toward the radio's minimum of 1.8 V.
 const LOW_SUPPLY_MV: u16 = 2_300;
+/// The number of restarts in a day that causes a warning.
 const MANY_RESTARTS: u32 = 3;
-/// With less than this above the receiver's limits, ordinary fading loses frames.
+/// The link margin below which a signal counts as weak, because ordinary fading then loses frames.
 const FADING_MARGIN_DB: f64 = 5.0;
+/// The share of missed beacons that causes a warning.
 const MANY_MISSED_BEACONS: f64 = 0.25;
-/// Fewer beacons than this say too little about the share that is missed.
+/// The fewest beacons from which that share is estimated.
 const ENOUGH_BEACONS: f64 = 20.0;
-/// A few readings are on their way at any time.
+/// The number of undelivered readings that causes a warning. A few are in transit at any time.
 const LONG_BACKLOG: i64 = 10;
+/// The share of its duty-cycle budget above which a gateway gets a warning.
 const DUTY_WARNING_SHARE: f64 = 0.8;
 
-/// Signs that a node is about to stop.
+/// Returns the signs that a node is about to stop: a low supply, and restarts.
 pub(super) fn of_power(node: &Node) -> Vec<Finding> {
     let health = node.health.as_ref();
     let supply = health.and_then(|health| low_supply(health.report.supply_mv?));
@@ -27,7 +31,7 @@ pub(super) fn of_power(node: &Node) -> Vec<Finding> {
         .collect()
 }
 
-/// Signs that a node's radio link is poor.
+/// Returns the signs that a node's radio link is poor.
 pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> {
     let beacons = (node.health.as_ref()).and_then(|health| missed_beacons(health, schedule?));
     weak_signal(node, schedule)
@@ -36,7 +40,7 @@ pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> 
         .collect()
 }
 
-/// Signs that a node's readings are not being taken or sent.
+/// Returns the signs that a node's readings are not being taken or sent.
 pub(super) fn of_readings(node: &Node, silent: bool) -> Vec<Finding> {
     let sensor = node.health.as_ref().and_then(sensor_failures);
     let flash = node.health.as_ref().and_then(flash);
@@ -98,7 +102,8 @@ fn sensor_failures(health: &LatestReport<NodeReport>) -> Option<Finding> {
 
 fn weak_signal(node: &Node, schedule: Option<&Schedule>) -> Option<Finding> {
     let (rssi, snr) = (node.rssi_dbm?, node.snr_db?);
-    // The SX1276 at 125 kHz: each step of the spreading factor gains about 2.5 dB.
+    // The limits are those of the SX1276 at SF7 and 125 kHz. Each step of the spreading factor
+    // gains about 2.5 dB.
     let gain = 2.5 * (schedule.map_or(7.0, |schedule| schedule.spreading_factor.into()) - 7.0);
     let margin = f64::min(f64::from(rssi) + 123.0, f64::from(snr) + 7.5) + gain;
     let text = || {
@@ -124,7 +129,7 @@ fn missed_beacons(health: &LatestReport<NodeReport>, schedule: &Schedule) -> Opt
 }
 
 fn backlog(node: &Node, silent: bool) -> Option<Finding> {
-    // A report's backlog may have drained since, which only a node that is still heard can show.
+    // The reported backlog counts only for a silent node. For any other it may have drained since.
     let reported = node
         .health
         .as_ref()
@@ -136,7 +141,7 @@ fn backlog(node: &Node, silent: bool) -> Option<Finding> {
     (waiting >= LONG_BACKLOG).then(|| finding("backlog", text()))
 }
 
-/// Whether the collector has set any of its readings aside within the last day.
+/// Returns a finding if any of the node's readings was quarantined within the last day.
 pub(super) fn quarantined(node: &Node, now: Utc) -> Option<Finding> {
     let (time, reason) = node.last_quarantined.as_ref()?;
     let text = || {
@@ -149,7 +154,7 @@ pub(super) fn quarantined(node: &Node, now: Utc) -> Option<Finding> {
     (now.since(*time) < DAY).then(|| finding("quarantined", text()))
 }
 
-/// What went wrong with its readings within the last day.
+/// Returns findings for the readings that were lost or contradicted within the last day.
 pub(super) fn losses_and_conflicts(node: &Node, now: Utc) -> Vec<Finding> {
     let recent = |time: Option<Utc>| time.is_some_and(|time| now.since(time) < DAY);
     let mut findings = Vec::new();

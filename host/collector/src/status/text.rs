@@ -1,4 +1,4 @@
-//! A [`Status`] as tables for a terminal.
+//! Prints a [`Status`] as tables for a terminal.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use super::{Device, Finding, Node, State, Status};
 use crate::Utc;
 use crate::time::format_roughly;
 
-/// A row's cells, and what was found about it.
+/// The cells of a table row, and the findings to print below it.
 type Line<'a, const N: usize> = ([String; N], &'a [Finding]);
 
 impl fmt::Display for Status {
@@ -127,6 +127,7 @@ fn shortened(text: String) -> String {
     }
 }
 
+/// Prints a table with aligned columns, followed by an empty line.
 fn table<const N: usize>(
     f: &mut fmt::Formatter<'_>,
     titles: [&str; N],

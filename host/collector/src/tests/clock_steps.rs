@@ -1,4 +1,5 @@
-//! No wrong date and no step of a clock leaves anything stuck.
+//! Tests that a wrong date or a step of the host's clock leaves no age, verdict or latest reading
+//! wrong for good.
 
 use super::diagnosis::{site, verdicts};
 use super::*;
@@ -15,7 +16,7 @@ struct Host {
 }
 
 impl Host {
-    /// Two nodes and their gateway have reported at `HOUR`.
+    /// Creates a host whose two nodes and gateway have reported at `HOUR`.
     fn new() -> Self {
         let mut host = Self {
             site: Site::new(),
@@ -32,7 +33,8 @@ impl Host {
         host
     }
 
-    /// Gives what the clock says at a true time.
+    /// Writes a heartbeat at `true_time` if one is due, and returns what the host's clock shows
+    /// then.
     fn beat(&mut self, true_time: i64) -> i64 {
         let now = ClockSample {
             utc: at(true_time + self.error),
@@ -53,7 +55,7 @@ impl Host {
     }
 }
 
-/// In seconds, how long ago the first node was heard, sampled its reading and made its report.
+/// Returns how many seconds ago the first node was heard, sampled its reading and made its report.
 fn ages(status: &Status) -> [i64; 3] {
     let node = &status.nodes[0];
     let reading = node.readings().next().unwrap().latest_time;

@@ -1,3 +1,5 @@
+//! Tests the verdicts of `status` on hand-made histories.
+
 use icn_dsme::ResetCause;
 
 use super::*;
@@ -6,7 +8,7 @@ use crate::status::Device;
 
 const HOUR: i64 = 3600;
 
-/// The state and the findings' codes of each device, gateways first.
+/// Returns the state and the finding codes of each device, gateways first.
 pub(super) fn verdicts(status: &Status) -> Vec<String> {
     let gateways = status.gateways.iter().map(|gateway| &gateway.device);
     let line = |Device { name, verdict, .. }: &Device| {
@@ -26,7 +28,7 @@ pub(super) fn verdicts(status: &Status) -> Vec<String> {
         .collect()
 }
 
-/// A gateway and two nodes, all of which report after one hour.
+/// Creates a site with a gateway and two nodes, all of which report after one hour.
 pub(super) fn site() -> Site {
     let mut site = Site::new();
     site.gateway_reports(HOUR, 30);

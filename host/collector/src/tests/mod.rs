@@ -1,4 +1,5 @@
-//! Tests that store arrivals at chosen times and look at what comes out.
+//! Tests that store arrivals at chosen times and check the database and the status. This file has
+//! their shared helpers.
 
 mod clock_steps;
 mod diagnosis;
@@ -8,10 +9,12 @@ mod writer;
 
 use dsme_lora::SuperframeConfig;
 use dsme_lora::radio::LinkQuality;
-use icn_dsme::{Format, GatewayHealth, HEALTH_STREAM, NodeHealth, Kind, Mode, Reading, Timestamp, StreamHealth};
+use icn_dsme::{
+    Format, GatewayHealth, HEALTH_STREAM, Kind, Mode, NodeHealth, Reading, StreamHealth, Timestamp,
+};
 use micros::Duration;
 
-use crate::heartbeat::{Condition, Heartbeat, ClockSample};
+use crate::heartbeat::{ClockSample, Condition, Heartbeat};
 use crate::presence::LockState;
 use crate::time::SECOND;
 use crate::{Arrival, Database, Export, ExportFormat, Outcome, Selection, Status, Utc};
@@ -21,7 +24,7 @@ const RUNNING: LockState = LockState {
     store_error: None,
 };
 
-/// Tests count seconds from 2026-03-01.
+/// Converts test time, in seconds from 2026-03-01, to UTC.
 fn at(seconds: i64) -> Utc {
     Utc(1_772_323_200_000 + seconds * SECOND)
 }
@@ -46,7 +49,7 @@ fn temp(node: &str, number: u32, stamp: Option<Timestamp>) -> Reading<'_> {
     }
 }
 
-/// A well node that samples each minute, and whose log holds `numbers`.
+/// Returns the report of a healthy node that samples every minute, and whose log holds `numbers`.
 fn health(uptime_s: u64, numbers: std::ops::Range<u32>) -> NodeHealth {
     let stream = StreamHealth {
         name: "temp".parse().unwrap(),
@@ -81,14 +84,14 @@ fn gateway_health(uptime_s: i64, airtime_s: u64) -> GatewayHealth {
     }
 }
 
-/// What a collector that is well does each second, and before each batch.
+/// Writes a heartbeat if one is due, as a healthy collector does each second and before each batch.
 fn beat(heartbeat: &mut Heartbeat, database: &mut Database, now: ClockSample) {
     if heartbeat.is_due(now, Condition::default()) {
         (heartbeat.write(database, now, Condition::default())).unwrap();
     }
 }
 
-/// A database, and how the next arrivals come to it.
+/// A temporary database, with the gateway and signal quality that the next arrivals will have.
 struct Site {
     database: Database,
     gateway: &'static str,
@@ -155,7 +158,7 @@ impl Site {
         );
     }
 
-    /// From a gateway that started at second zero.
+    /// Stores the report of a gateway that started at second zero.
     fn gateway_reports(&mut self, seconds: i64, airtime_s: u64) {
         let health = gateway_health(seconds, airtime_s);
         let buffer = &mut [0; GatewayHealth::MAX_LEN];
@@ -179,7 +182,7 @@ impl Site {
             .collect()
     }
 
-    /// While a collector runs that started at second zero.
+    /// Reads the status as it is under a running collector that started at second zero.
     fn status(&self, seconds: i64) -> Status {
         let beat = "UPDATE collector SET started_ms = ?1, resumed_ms = ?1, alive_ms = ?2";
         self.database

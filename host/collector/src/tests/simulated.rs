@@ -1,5 +1,6 @@
-//! The diagnosis against the simulator, which knows the true cause. A simulated site pushes to the
-//! real sink and store in virtual time, and the status is checked throughout the run.
+//! Checks the diagnosis against the simulator, where the true cause is known. A simulated site
+//! pushes to the real sink and database in virtual time, and the status is checked throughout the
+//! run.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use crate::status::State;
 const MINUTE: u64 = 60;
 const CHECK_EVERY: Duration = Duration::from_secs(45);
 
-/// The findings that blame nobody, because the evidence is not yet in.
+/// The findings that blame no device, because there is not enough evidence yet.
 const UNDECIDED: [&str; 4] = [
     "gateway_unheard",
     "catching_up",
@@ -23,24 +24,27 @@ const UNDECIDED: [&str; 4] = [
     "collector_starting",
 ];
 
-/// What status said of each device: every first finding while it was silent, and its last verdict.
+/// What status has reported about one device: each leading finding while it was silent, and the
+/// last verdict.
 #[derive(Debug, Default)]
 struct Diagnoses {
-    /// Each has the minutes in which it was first and last given.
+    /// Each finding's code, with the minutes in which it was first and last reported.
     causes: BTreeMap<&'static str, (i64, i64)>,
     last: String,
     last_text: String,
 }
 
+/// A simulated site with its collector.
 struct Run {
     live: Live,
     sink: Sink,
     site: Site,
     heartbeat: Heartbeat,
     diagnoses: BTreeMap<String, Diagnoses>,
-    /// The seconds for which the collector is stopped.
+    /// The range of seconds during which the collector is stopped.
     stopped: Range<u64>,
-    /// With radio loss, the times of the fault. A silence outside them is due to lost frames.
+    /// When the fault lasts, in a scenario with radio loss. A silence at other times is due to lost
+    /// frames.
     fault: Range<Utc>,
 }
 
@@ -97,7 +101,14 @@ impl Run {
     fn collect(&mut self, now: Instant, utc: Utc) -> Instant {
         let database = &mut self.site.database;
         let steady_ms = (now - Instant::ZERO).as_millis() as i64;
-        beat(&mut self.heartbeat, database, ClockSample { utc, monotonic_ms: steady_ms });
+        beat(
+            &mut self.heartbeat,
+            database,
+            ClockSample {
+                utc,
+                monotonic_ms: steady_ms,
+            },
+        );
         while let Some(packet) = self.live.pop_packet() {
             self.sink.handle_packet(now, Some(utc.as_micros()), &packet);
         }
@@ -133,8 +144,8 @@ impl Run {
         }
     }
 
-    /// Checks that these devices were never given a cause but the `true_causes`, and that the last
-    /// word on them was `last`.
+    /// Checks that no cause other than `true_causes` was ever reported for these devices, and that
+    /// their last verdict was `last`.
     #[track_caller]
     fn assert_blames(&self, devices: &str, true_causes: &[&str], last: &str) -> &Self {
         let is_meant = |name: &str| match devices {
@@ -158,7 +169,7 @@ impl Run {
     }
 }
 
-/// Three nodes that send each minute, with one fault.
+/// Creates a run of three nodes that send every minute, with one fault.
 fn three_nodes(fault: &str, seed: u64) -> Run {
     Run::new(
         &format!("nodes = [{{ count = 3 }}]\nfaults = [{{ {fault} }}]"),
@@ -191,13 +202,17 @@ fn power_is_suspected_whatever_the_signal(seed: u64) {
     let run = Run::new(site, seed).until(35);
     run.assert_blames("n1 n2", &["unexplained"], "unexplained")
         .assert_blames("n3 gateway", &[], "heard");
-    assert!(run.diagnoses["n1"].last_text.contains("probably lost power"));
+    assert!(
+        run.diagnoses["n1"]
+            .last_text
+            .contains("probably lost power")
+    );
     let weak = &run.diagnoses["n2"].last_text;
     assert!(weak.contains("cannot tell whether it has lost power or its poor radio link"));
 }
 
 fn a_gateway_that_reports_is_not_blamed_for_its_nodes(seed: u64) {
-    // Nothing that reaches the collector tells these two apart, and the finding names both.
+    // The collector has no evidence that separates these two causes, so the finding names both.
     for (fault, cause) in [("node-off", "lost power"), ("jam", "interference")] {
         let run = three_nodes(
             &format!("kind = '{fault}', at = '{}m'", 20 + seed % 5),
@@ -278,7 +293,11 @@ fn large_site(kind: &str, minutes: u64, true_cause: &str) {
     let mut run = Run::new(&site, 1);
     run.fault = at(3600)..at(3600 + (minutes * MINUTE) as i64);
     let run = run.until(60 + 2 * minutes + 90);
-    for (name, said) in run.diagnoses.iter().filter(|(name, _)| name.starts_with('n')) {
+    for (name, said) in run
+        .diagnoses
+        .iter()
+        .filter(|(name, _)| name.starts_with('n'))
+    {
         let is_true = |code: &&str| *code == true_cause || UNDECIDED.contains(code);
         // The fault takes 12 minutes to make any node overdue. Until then only lost frames do that.
         let of_the_fault = said.causes.iter().filter(|(_, (_, last))| *last >= 72);

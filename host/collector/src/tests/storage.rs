@@ -1,3 +1,5 @@
+//! Tests storing: sample times, repeats, conflicts, a full disk and damaged packets.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,3 +1,5 @@
+//! Tests that the writer notices when its files are changed behind SQLite's back.
+
 use std::fs;
 
 use super::{Site, temp, utc};

@@ -1,4 +1,5 @@
-//! One sink prefix at one forwarder: from the packets that come there to the collector.
+//! Receives readings under one sink prefix at one forwarder, hands them to the collector, and
+//! acknowledges them once they are stored.
 
 use std::io::{self, Write};
 
@@ -19,11 +20,12 @@ use crate::faces::Uri;
 use crate::process::{Clock, random_seed};
 use crate::site::TrustFile;
 
-/// Arrivals that may wait for the commit under way. More are dropped, and their gateways retry.
+/// The most arrivals that may wait while a commit is in progress. Further ones are dropped without
+/// an acknowledgement, so their gateways offer them again.
 const MAX_QUEUED: usize = 1024;
 
-/// The cost of a route to a collector that only prints. Forwarders use the cheapest route, so a
-/// collector that stores, at cost 0, keeps getting every offer.
+/// The route cost of a collector without a database. Forwarders use the cheapest route, so a
+/// collector that stores, at cost 0, keeps receiving every offer.
 const PRINTING_COST: u64 = 1000;
 
 /// How new readings are shown.
@@ -44,12 +46,12 @@ impl Printer {
     }
 }
 
-/// A prefix to receive under, and the site whose readings come there.
+/// A prefix to register, and the site whose readings arrive under it.
 #[derive(Clone)]
 pub struct SinkPrefix {
     pub prefix: NameBuf,
     pub site: Label,
-    /// What the readings must prove. It is None in a trial.
+    /// The current contents of the site's `trust.toml`, or `None` in a trial without `--trust`.
     pub trusted: Option<watch::Receiver<TrustFile>>,
 }
 
@@ -59,6 +61,7 @@ impl SinkPrefix {
         trust.unwrap_or_default()
     }
 
+    /// Creates the sink's protocol state. A trial uses the sink key of simulated sites.
     fn sink(&self) -> Result<Sink> {
         let (prefix, trust) = (self.prefix.clone(), self.trust());
         if let Some(trusted) = &self.trusted {
@@ -70,7 +73,8 @@ impl SinkPrefix {
         Ok(Sink::new(prefix, trust, key, random_seed()).with_unsigned_triggers())
     }
 
-    /// Waits for a change of the site's `trust.toml`. Nothing is lost if the wait is cancelled.
+    /// Waits for a change of the site's `trust.toml`, and returns the new contents. This is cancel
+    /// safe.
     async fn changed(&mut self) -> TrustFile {
         if let Some(trusted) = &mut self.trusted
             && trusted.changed().await.is_ok()
@@ -80,6 +84,7 @@ impl SinkPrefix {
         std::future::pending().await
     }
 
+    /// Creates a follower that fetches new readings from these gateways without acknowledging them.
     fn follower(&self, gateways: &[Label]) -> Follower {
         let mut follower = Follower::new(self.trust(), random_seed());
         for gateway in gateways {
@@ -89,15 +94,18 @@ impl SinkPrefix {
     }
 }
 
-/// What a link does with readings.
+/// How a link obtains and confirms readings.
 enum Mode {
-    /// It acknowledges each one once it is in the database.
+    /// Each reading is acknowledged once it is in the database.
     Store,
-    /// It acknowledges nothing, and follows these gateways and any that makes it an offer.
+    /// Nothing is acknowledged. The follower fetches from the named gateways, and from any other
+    /// that sends an offer.
     Print(Box<Follower>, Vec<Label>),
 }
 
+/// The task that serves one sink prefix at one forwarder.
 pub struct Link {
+    /// Identifies this link in the collector's status and metrics.
     number: usize,
     source: SinkPrefix,
     client: AppFace,
@@ -105,13 +113,14 @@ pub struct Link {
     mode: Mode,
     collector: Collector,
     printer: Printer,
-    /// Arrivals for the next commit, each with the offer to acknowledge after it.
+    /// The arrivals for the next commit, each with the offer to acknowledge after it.
     queued: Vec<(Option<DeliveryId>, Arrival)>,
     has_warned: [bool; 2],
 }
 
 impl Link {
-    /// `gateways` are the ones to follow if the collector has no database.
+    /// Starts connecting to the forwarder at `uri`. `gateways` are followed if the collector has no
+    /// database.
     pub fn new(
         number: usize,
         (uri, source): (&Uri, SinkPrefix),
@@ -140,7 +149,8 @@ impl Link {
         })
     }
 
-    /// Goes on fetching during a commit, so that the next one takes all that came meanwhile.
+    /// Runs the link until an error occurs. Fetching continues during a commit, so the next commit
+    /// stores everything that arrived meanwhile as one batch.
     pub async fn serve(mut self) -> Result<()> {
         let clock = Clock::start();
         let (mut commit, mut lookup) = (JoinSet::new(), JoinSet::new());
@@ -165,7 +175,8 @@ impl Link {
             self.warn_of_refusals();
             self.collector
                 .set_link_state(self.number, self.client.is_up(), *self.sink.counters());
-            // The client does not say when its link goes up or down, so look each second.
+            // The face reports no event when it goes up or down, so its state is polled each
+            // second.
             let deadline = deadline.min(clock.now() + Duration::from_secs(1));
             tokio::select! {
                 packet = self.client.next() => self.receive(clock.now(), &packet),
@@ -187,13 +198,15 @@ impl Link {
     fn receive(&mut self, now: Instant, packet: &[u8]) {
         let utc = Some(Utc::now()).filter(|now| now.is_set());
         self.sink.set_next_report(self.collector.next_report());
-        self.sink.handle_packet(now, utc.map(Utc::as_micros), packet);
+        self.sink
+            .handle_packet(now, utc.map(Utc::as_micros), packet);
         if let Mode::Print(follower, _) = &mut self.mode {
             follower.handle_packet(now, packet);
         }
     }
 
-    /// Sends what is due, queues what has arrived, and says when to call again.
+    /// Sends the packets that are due, queues the readings that have arrived, and returns the next
+    /// deadline.
     fn poll(&mut self, now: Instant) -> Instant {
         let mut deadline = self.sink.poll(now);
         while let Some(packet) = self.sink.poll_transmit() {
@@ -228,6 +241,7 @@ impl Link {
         deadline
     }
 
+    /// Acknowledges the offer `id`, now that the collector has dealt with its reading.
     fn handle_receipt(&mut self, id: Option<DeliveryId>, receipt: Receipt) -> io::Result<()> {
         self.printer.print(&receipt)?;
         if let Some(id) = id.filter(|_| receipt.outcome != Outcome::Malformed) {
@@ -245,6 +259,7 @@ impl Link {
         Ok(())
     }
 
+    /// Warns of the first refusal of each kind. Later ones are only counted.
     fn warn_of_refusals(&mut self) {
         let counters = self.sink.counters();
         let [of_unauthentic, of_overruled] = &mut self.has_warned;

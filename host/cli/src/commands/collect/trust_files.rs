@@ -1,4 +1,4 @@
-//! Follows a site's `trust.toml` while the collector runs.
+//! Reloads a site's `trust.toml` when it changes while the collector runs.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,15 +11,15 @@ use tracing::{info, warn};
 use super::link::Printer;
 use crate::site::TrustFile;
 
-/// How often the file is read. A change counts once two reads in a row agree, so that a file which
-/// is being written is not taken for a shorter one.
+/// How often the file is read. A change takes effect only when two reads in a row agree, so that a
+/// half-written file is not used.
 const INTERVAL: Duration = Duration::from_millis(500);
 
-/// One `--trust` folder, and the last valid contents of its file.
+/// Watches one `--trust` folder, and publishes the last valid contents of its `trust.toml`.
 pub struct TrustWatcher {
     dir: PathBuf,
     current: watch::Sender<TrustFile>,
-    /// The bytes that were last parsed, or None if the file could not be read.
+    /// The bytes that were last parsed, or `None` if the file could not be read.
     parsed: Option<Vec<u8>>,
 }
 
@@ -36,12 +36,13 @@ impl TrustWatcher {
         self.current.borrow().clone()
     }
 
-    /// Gives the current contents, and tells of each change.
+    /// Returns a receiver of the current contents and of each change.
     pub fn subscribe(&self) -> watch::Receiver<TrustFile> {
         self.current.subscribe()
     }
 
-    /// Returns only if the file comes to describe another site.
+    /// Applies each change, and releases the quarantined readings that it allows. Returns only with
+    /// an error, as when the file is replaced by another site's.
     pub async fn follow(mut self, collector: Collector, printer: Printer) -> Result<()> {
         let mut previous = self.parsed.clone();
         loop {
@@ -69,7 +70,8 @@ impl TrustWatcher {
                 )
             }
             Ok(new) => {
-                // The database first: the links deliver by the new rules as soon as they have them.
+                // The collector is updated first, because the links apply the new rules as soon as
+                // they receive them.
                 apply(&new, collector).await;
                 self.current.send_replace(new);
                 info!("read the changed trust.toml in {dir}");
@@ -79,17 +81,19 @@ impl TrustWatcher {
     }
 }
 
-/// Has the collector judge a site's readings and devices by these contents.
+/// Gives the collector a site's trust rules and its list of devices.
 pub async fn apply(trusted: &TrustFile, collector: &Collector) {
     collector.set_trust(trusted.site(), trusted.trust()).await;
-    collector.set_device_list(trusted.site(), trusted.list()).await;
+    collector
+        .set_device_list(trusted.site(), trusted.list())
+        .await;
 }
 
 fn bytes(dir: &Path) -> Option<Vec<u8>> {
     std::fs::read(dir.join("trust.toml")).ok()
 }
 
-/// Reads the file, which for a collector must hold the sink key.
+/// Reads the file, and checks that it has the sink key, which a collector needs.
 fn read(dir: &Path) -> Result<TrustFile> {
     let trusted = TrustFile::read(dir)?;
     trusted.sink_key()?;

@@ -1,4 +1,4 @@
-//! `site certify`, `site retire` and `site provision`: the boards of a site.
+//! `site certify`, `site retire` and `site provision`: add boards to a site, and retire gateways.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ impl Certify {
         let known = folder.site.gateway_with(&identity).cloned();
         let name = match self.name.or(known) {
             Some(name) => name,
-            // Only the operator may say that one gateway replaces another.
+            // Replacing a gateway must be the operator's explicit choice.
             None if folder.site.gateways.contains_key(&board.name) => {
                 return Err(bad_input(format!(
                     "the board calls itself {0}, which is another gateway's name: give --name {0} \
@@ -123,7 +123,11 @@ impl Provision {
         let key = shell.read_info().await?.key;
         let (site, name, identity) = (&mut folder.site, &self.name, key.identity());
         let is_renamed = site.node_list.name_of(&identity) != Some(name);
-        let signed = is_renamed && site.node_list.remove(&identity).is_some_and(|old| old.signs);
+        let signed = is_renamed
+            && site
+                .node_list
+                .remove(&identity)
+                .is_some_and(|old| old.signs);
         site.admit(
             name,
             identity,

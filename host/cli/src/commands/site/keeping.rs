@@ -1,4 +1,4 @@
-//! `site init`, `site backup` and `site restore`: the folder as a whole.
+//! `site init`, `site backup` and `site restore`: create, back up and restore a site's folder.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use super::Dir;
 use crate::faces::Uri;
 use crate::process::{bad_input, random_seed};
 use crate::site::{
-    SiteFolder, MAX_WORK_FACTOR, Passphrase, Site, apply_revocations, read_backup, write_backup,
+    MAX_WORK_FACTOR, Passphrase, Site, SiteFolder, apply_revocations, read_backup, write_backup,
 };
 
 /// Create a site, with a new key

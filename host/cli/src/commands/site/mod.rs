@@ -1,4 +1,4 @@
-//! `lora-icn site`
+//! `lora-icn site`: the subcommands that manage a site's key, its node list and its boards.
 
 mod boards;
 mod keeping;
@@ -12,7 +12,7 @@ use anyhow::Result;
 use tracing::warn;
 
 use crate::faces::{DEFAULT_URI, Uri};
-use crate::site::{self, SiteFolder, Site, GatewayTransport};
+use crate::site::{self, GatewayTransport, Site, SiteFolder};
 
 /// Keep a site's key and its list of nodes, and bring them to its boards
 #[derive(clap::Args)]
@@ -42,6 +42,7 @@ enum Command {
     Restore(keeping::Restore),
 }
 
+/// The `--dir` option.
 #[derive(clap::Args)]
 struct Dir {
     /// The site's folder
@@ -50,21 +51,24 @@ struct Dir {
 }
 
 impl Dir {
+    /// Opens and locks the folder, in order to change it.
     fn open(&self) -> Result<SiteFolder> {
         SiteFolder::open(&self.dir)
     }
 
-    /// The folder, as a command line that is suggested to the user has to give it.
+    /// Returns the folder's path, quoted for a command line that is suggested to the user.
     fn quoted(&self) -> String {
         let dir = self.dir.to_string_lossy();
         shlex::try_quote(&dir).map_or_else(|_| dir.to_string(), Into::into)
     }
 
+    /// Reads the site without locking its folder.
     fn read(&self) -> Result<Site> {
         site::read_site(&self.dir)
     }
 }
 
+/// The `--via` option.
 #[derive(clap::Args)]
 struct Via {
     /// A forwarder or bridge that leads to gateways; may be repeated
@@ -72,7 +76,7 @@ struct Via {
     via: Vec<Uri>,
 }
 
-/// How a change reaches the gateways.
+/// The options that choose whether and how a change is sent to the gateways.
 #[derive(clap::Args)]
 struct Delivery {
     #[command(flatten)]
@@ -83,7 +87,7 @@ struct Delivery {
 }
 
 impl Delivery {
-    /// Its flags, as a command line that is suggested to the user has to give them.
+    /// Returns these options as flags, for a command line that is suggested to the user.
     fn flags(&self) -> String {
         if self.offline {
             return " --offline".into();
@@ -94,6 +98,8 @@ impl Delivery {
         )
     }
 
+    /// Synchronises the gateways unless `--offline` is given, and returns the transport that was
+    /// used.
     async fn deliver(&self, folder: &mut SiteFolder) -> Result<Option<GatewayTransport>> {
         match self.offline {
             true => Ok(None),
@@ -101,7 +107,8 @@ impl Delivery {
         }
     }
 
-    /// For a change that does no harm by arriving late.
+    /// Like [`Self::deliver`], but a failure is only a warning. This suits changes that may safely
+    /// arrive late.
     async fn deliver_or_warn(&self, folder: &mut SiteFolder) -> Option<GatewayTransport> {
         self.deliver(folder).await.unwrap_or_else(|error| {
             warn!("{error:#}. The folder has the change: run `lora-icn site sync` later");
@@ -109,7 +116,8 @@ impl Delivery {
         })
     }
 
-    /// For a change that names nodes without a look at their boards.
+    /// Like [`Self::deliver_or_warn`], and then warns of nodes whose own name differs from the node
+    /// list's. This suits changes that are made without the boards at hand.
     async fn deliver_and_check_names(&self, folder: &mut SiteFolder) {
         if let Some(way) = &mut self.deliver_or_warn(folder).await {
             site::warn_of_misnamed(&folder.site, way).await;
@@ -156,7 +164,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-/// Gives the way to the gateways, if the site has any.
+/// Synchronises all of the site's gateways. Returns the transport to them, or `None` if the site
+/// has no gateway.
 async fn sync(folder: &mut SiteFolder, via: &[Uri]) -> Result<Option<GatewayTransport>> {
     let gateways = Vec::from_iter(folder.site.gateways.keys().cloned());
     if gateways.is_empty() {

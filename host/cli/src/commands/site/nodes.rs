@@ -1,4 +1,4 @@
-//! `site import` and `site admit`: changes to the list, with no board at hand.
+//! `site import` and `site admit`: add nodes to the node list without their boards at hand.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
@@ -11,9 +11,9 @@ use trust::Identity;
 
 use super::{Delivery, Dir};
 use crate::process::bad_input;
-use crate::site::{Signer, Site, GatewayTransport, claimed_names, read_node_csv};
+use crate::site::{GatewayTransport, Signer, Site, claimed_names, read_node_csv};
 
-/// How many wrong rows an error shows.
+/// The most invalid rows that an error message lists. Further ones are only counted.
 const MAX_ERRORS_SHOWN: usize = 20;
 
 /// List the nodes in a CSV file: all of them or, if a row is wrong, none
@@ -37,7 +37,7 @@ impl Import {
         let (mut seen, mut wrong, mut revoked) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (number, row) in read_node_csv(&self.file)? {
             let listed = row.and_then(|row| {
-                // The sheet of an earlier import must stay usable after a revocation.
+                // A revoked node is skipped, so that the file of an earlier import stays usable.
                 if before.revoked().contains(&row.identity) {
                     revoked.push((number, row.name));
                     return Ok(());
@@ -107,8 +107,8 @@ pub struct Admit {
 }
 
 impl Admit {
-    /// Whether the node is listed under another name, and waits at a gateway under this one. Any
-    /// other change of its name would shut a working node out.
+    /// Returns whether the node is in the node list under another name, and is asking a gateway to
+    /// join under this one. Any other renaming would lock a working node out.
     async fn corrects_its_name(&self, site: &Site) -> bool {
         let listed = site.node_list.name_of(&self.identity);
         if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {

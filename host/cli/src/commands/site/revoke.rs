@@ -1,4 +1,4 @@
-//! `site revoke`
+//! `site revoke`: permanently excludes a node or a gateway from a site.
 
 use std::io::{Write, stdout};
 
@@ -70,23 +70,27 @@ impl Revoke {
             said += "\nthe sink key has changed";
         }
         said += "\ncopy trust.toml to each collector and consumer that does not read this folder";
-        // A closed pipe must not keep the revocation from the gateways.
+        // A closed pipe must not prevent the revocation from reaching the gateways.
         let _ = writeln!(stdout(), "{said}");
         let delivered = self.delivery.deliver(&mut folder).await.map(drop);
         delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
     }
 
-    /// The flags that repeat this command for another board.
+    /// Returns the flags that repeat this command for another board.
     fn command_end(&self) -> String {
         format!("--dir {}{}", self.dir.quoted(), self.delivery.flags())
     }
 }
 
-/// A name stands for the one board that has it now, or had it as a gateway and has not been
-/// revoked. A revocation cannot be undone, so a name that fits several boards is refused.
+/// Resolves a name or an identity to the board to revoke.
+///
+/// A name matches the board that has it now, and any unrevoked gateway that had it earlier. A
+/// revocation cannot be undone, so a name that matches several boards is refused.
 fn find(site: &Site, text: &str, flags: &str) -> Result<Identity> {
     let name = text.parse::<Label>().ok();
-    let node = name.as_ref().and_then(|name| site.node_list.nodes().get(name));
+    let node = name
+        .as_ref()
+        .and_then(|name| site.node_list.nodes().get(name));
     let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
     let listed = (node.map(|it| it.identity)).or(gateway.map(|key| key.identity()));
     let former = site.previous_gateways.iter().filter(|&(identity, had)| {

@@ -1,4 +1,4 @@
-//! `site list` and `site waiting`
+//! `site list` and `site waiting`: show a site's boards, and the nodes that wait for admission.
 
 use std::io::{Write, stdout};
 
@@ -127,6 +127,7 @@ impl Waiting {
     }
 }
 
+/// Prints rows as JSON Lines, or else their `columns` as an aligned table.
 fn print(rows: &[Value], columns: &[&str], json: bool) -> Result<()> {
     let mut out = stdout().lock();
     if json || rows.is_empty() {
