@@ -1,5 +1,5 @@
-use control::invocation::{Invocation, Progress, Reply, Stage, Action};
-use control::{Call, SettingsChange, Message, Outcome, Recipient, Return, Validity};
+use control::invocation::{Action, Invocation, Progress, Reply, Stage};
+use control::{Call, Message, Outcome, Recipient, Return, SettingsChange, Validity};
 use dsme_lora::{ChannelAccess, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Mode, Refusal};
@@ -84,7 +84,9 @@ impl Site {
     fn send_unchecked(&mut self, call: &Call<'_>) {
         let buffer = &mut [0; Call::MAX_LEN];
         let payload = Message::Call(call.clone()).emit(buffer).unwrap();
-        self.mac.send(ShortAddress(1), ChannelAccess::Slot, payload).unwrap();
+        self.mac
+            .send(ShortAddress(1), ChannelAccess::Slot, payload)
+            .unwrap();
         self.run(90);
     }
 
@@ -309,14 +311,14 @@ fn a_caller_signs_only_for_the_listed_board_and_believes_only_verified_replies()
 }
 
 #[test]
-fn a_setting_holds_until_the_local_ones_are_changed_or_stored_anew() {
+fn a_setting_holds_until_the_local_ones_are_changed() {
     let mut site = site();
     let mut local = n1();
     for sequence in [1, 2] {
         site.command(sequence as u32, sequence, ("set", &interval(300)));
         assert_eq!(site.readings_under(local.clone()), 4);
         match sequence {
-            1 => local.revision += 1,
+            1 => local.max_delay = Some(Duration::from_secs(600)),
             _ => local.streams[0].interval = Duration::from_secs(120),
         }
         assert_eq!(site.readings_under(local.clone()), 20 / sequence as u8);
@@ -329,7 +331,7 @@ fn a_setting_is_not_lost_because_the_port_has_stored_the_one_before() {
     site.command(1, 1, ("set", &interval(120)));
     site.run(300);
     let mut stored = n1();
-    (stored.streams[0].interval, stored.revision) = (Duration::from_secs(120), 1);
+    stored.streams[0].interval = Duration::from_secs(120);
 
     // The power fails before a gateway has accepted the next.
     let argument = interval(300);
