@@ -53,6 +53,12 @@ impl Settings {
         }
     }
 
+    /// Declares that the gateway's clock runs `scale` times as fast as those of the hosts upstream.
+    #[cfg(feature = "simulation")]
+    pub fn set_time_scale(&mut self, scale: u32) {
+        self.wire_time_scale = scale;
+    }
+
     pub(crate) fn check_consistency(&self) -> Result<(), SetupError> {
         let Some(sink) = self.sink() else {
             return Ok(());
