@@ -1,28 +1,31 @@
-//! Which device gets which slot.
+//! Decides which device gets which GTS.
 //!
-//! Each GTS serves one purpose at one rhythm, so its cells cannot collide and finding the user of
-//! a slot takes no search.
+//! All users of one GTS index have the same direction and period, and differ in phase. So
+//! allocations cannot collide, and finding out whether a slot is in use takes no search.
 
 use core::num::NonZeroU8;
 
 use micros::Duration;
 
-use crate::gts::{Gts, Direction, GtsAllocation, GtsRequirements, AllocationError};
-use crate::phy::HOPPING_SEQUENCE;
+use crate::gts::{AllocationError, DEVICES_PER_SHARED_GTS, Gts, GtsAllocation, GtsRequirements};
+use crate::wire::command::Direction;
+
 use crate::placement::Placement;
 use crate::schedule::{MAX_GTS, Schedule};
 
-/// The most cycles between two slots of a cell: a phase is one bit of a `u64`.
+/// The longest period in multi-superframes. Each phase is one bit of a `u64`.
 const MAX_PERIOD: u64 = 64;
-/// Devices for each shared downlink slot. Raising it saves slots and lengthens their queues.
-pub(crate) const DEVICES_PER_SHARED_GTS: u16 = 16;
 
-/// Whether devices with these needs, joining in this order, all get their slots.
-pub fn check_capacity(schedule: &Schedule, needs: impl Iterator<Item = GtsRequirements>) -> Result<(), AllocationError> {
+/// Checks that devices with these requirements, joining in this order, would all get their GTSs
+/// from a coordinator without neighbours.
+pub fn check_capacity(
+    schedule: &Schedule,
+    needs: impl Iterator<Item = GtsRequirements>,
+) -> Result<(), AllocationError> {
     check_capacity_at(Placement::ALONE, schedule, needs)
 }
 
-/// The same for a coordinator that may have neighbours.
+/// Does the check of [`check_capacity`] for a coordinator that may have neighbours.
 pub fn check_capacity_at(
     placement: Placement,
     schedule: &Schedule,
@@ -32,7 +35,8 @@ pub fn check_capacity_at(
     needs.try_for_each(|needs| allocator.allocate(&needs).map(drop))
 }
 
-/// What each of them gets.
+/// Returns what each device would be allocated, if they joined in this order a coordinator without
+/// neighbours.
 pub fn allocate_all(
     schedule: &Schedule,
     needs: impl Iterator<Item = GtsRequirements>,
@@ -41,6 +45,7 @@ pub fn allocate_all(
     needs.map(move |needs| allocator.allocate(&needs))
 }
 
+/// What a GTS index is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum GtsKind {
     Uplink,
@@ -48,10 +53,10 @@ enum GtsKind {
     SharedDownlink,
 }
 
-/// One GTS over all cycles. It is free while it has no users.
+/// How one GTS index is used over all multi-superframes. It is free while it has no users.
 #[derive(Clone, Copy, Debug)]
 struct GtsUsage {
-    /// A bit for each phase that a device has to itself.
+    /// A bit for each phase that one device has to itself.
     taken_phases: u64,
     users: u16,
     period: NonZeroU8,
@@ -66,7 +71,7 @@ impl GtsUsage {
         kind: GtsKind::Uplink,
     };
 
-    /// Whether it is in use for `purpose` and can take one more device.
+    /// Returns whether the index is already in use as `kind` and can take one more device.
     fn has_room_for(&self, purpose: GtsKind) -> bool {
         let per_phase = match purpose {
             GtsKind::SharedDownlink => DEVICES_PER_SHARED_GTS,
@@ -77,12 +82,13 @@ impl GtsUsage {
     }
 }
 
+/// The allocation state of every GTS of a schedule. When no GTS has room, allocation is refused.
 #[derive(Clone, Debug)]
 pub(crate) struct GtsAllocator {
     schedule: Schedule,
     usage: [GtsUsage; MAX_GTS],
     downlink_count: u32,
-    /// Downlink cells lie below this GTS.
+    /// Downlink GTSs must have an index below this.
     downlink_gts_limit: u16,
 }
 
@@ -100,15 +106,21 @@ impl GtsAllocator {
         }
     }
 
-    /// How many devices have a downlink slot.
+    /// Returns how many devices have a downlink GTS.
     pub fn downlink_count(&self) -> u32 {
         self.downlink_count
     }
 
-    /// Takes all the slots that `needs` asks for, or none.
+    /// Allocates all the GTSs that a device requires, or none of them.
     pub fn allocate(&mut self, needs: &GtsRequirements) -> Result<GtsAllocation, AllocationError> {
-        let up = needs.uplink_gap.map(|gap| self.period_for_gap(gap)).transpose()?;
-        let down = needs.downlink_gap.map(|gap| self.period_for_gap(gap)).transpose()?;
+        let up = needs
+            .uplink_gap
+            .map(|gap| self.period_for_gap(gap))
+            .transpose()?;
+        let down = needs
+            .downlink_gap
+            .map(|gap| self.period_for_gap(gap))
+            .transpose()?;
         let up = up.map(|every| self.preferred_period(every, needs));
         let first = needs.first_gts.unwrap_or(0);
         let mut lease = GtsAllocation::NONE;
@@ -118,13 +130,17 @@ impl GtsAllocator {
                 true => GtsKind::SharedDownlink,
                 false => GtsKind::Downlink,
             };
-            let gts = self.find_best_fit(purpose, every, first).ok_or(AllocationError::NoFreeGts)?;
+            let gts = self
+                .find_best_fit(purpose, every, first)
+                .ok_or(AllocationError::NoFreeGts)?;
             lease.downlink = Some(self.take(gts, purpose, every, 0));
             self.downlink_count += 1;
         }
         if let Some(every) = up {
+            // A device with a downlink of its own is sent requests, so its uplink should follow
+            // closely.
             let request = lease.exclusive(Direction::Downlink);
-            // Where downlinks are confined, uplinks take their GTS last.
+            // Where downlinks are confined to the first GTSs, uplinks use those last.
             let beyond = self.downlink_gts_limit % self.schedule.gts_count();
             let Some(gts) = request
                 .and_then(|down| self.find_next_uplink(every, beyond.max(down.index() + 1)))
@@ -139,7 +155,8 @@ impl GtsAllocator {
         Ok(lease)
     }
 
-    /// Whether `needs` could be met if `lease` were given up. It changes nothing.
+    /// Returns whether the requirements could be met if an allocation were released first. The
+    /// allocator is left as it was.
     pub fn would_fit(&mut self, mut lease: GtsAllocation, needs: &GtsRequirements) -> bool {
         let place = |cell: Gts| usize::from(cell.index);
         let saved = [lease.uplink, lease.downlink].map(|cell| cell.map(place));
@@ -158,10 +175,12 @@ impl GtsAllocator {
         outcome.is_ok()
     }
 
-    /// Whether a lease gives all that `needs` asks for and no other slot.
+    /// Returns whether an allocation meets the requirements and has no GTS besides.
     pub fn satisfies(&self, lease: &GtsAllocation, needs: &GtsRequirements) -> bool {
         let serves = |cell: Option<Gts>, gap: Option<Duration>| match (cell, gap) {
-            (Some(cell), Some(gap)) => self.period_for_gap(gap).is_ok_and(|every| cell.period <= every),
+            (Some(cell), Some(gap)) => self
+                .period_for_gap(gap)
+                .is_ok_and(|every| cell.period <= every),
             (cell, gap) => cell.is_none() && gap.is_none(),
         };
         serves(lease.uplink, needs.uplink_gap)
@@ -169,7 +188,7 @@ impl GtsAllocator {
             && (needs.shared_downlink || !lease.shared_downlink)
     }
 
-    /// Takes one direction out of a lease and frees its cell.
+    /// Removes one direction from an allocation and frees its GTS.
     pub fn release(&mut self, lease: &mut GtsAllocation, direction: Direction) {
         let cell = match direction {
             Direction::Uplink => lease.uplink.take(),
@@ -185,37 +204,45 @@ impl GtsAllocator {
         column.taken_phases &= !(1 << cell.phase);
     }
 
-    /// The GTS that a slot is, if some device may send in it.
+    /// Returns a slot's GTS index, if the slot is allocated to a device for sending.
     pub fn uplink_gts_of_slot(&self, slot: u64) -> Option<u16> {
         let gts = self.schedule.gts_of_slot(slot)?;
         let column = &self.usage[usize::from(gts)];
         let phase = self.schedule.multisuperframe_of_slot(slot) % u32::from(column.period.get());
-        (column.kind == GtsKind::Uplink && column.taken_phases >> phase & 1 == 1).then_some(gts.into())
+        (column.kind == GtsKind::Uplink && column.taken_phases >> phase & 1 == 1)
+            .then_some(gts.into())
     }
 
+    /// Returns the longest period that keeps within `gap`.
     fn period_for_gap(&self, gap: Duration) -> Result<NonZeroU8, AllocationError> {
         if gap == GtsRequirements::EVERY_MULTISUPERFRAME {
             return Ok(NonZeroU8::MIN);
         }
         let cycles = gap.as_micros() / self.schedule.multisuperframe().as_micros();
         let every = cycles.min(MAX_PERIOD) as u8;
-        // In step with the hopping sequence, a cell would stay on one channel.
-        let in_step = every > 0 && usize::from(every) % HOPPING_SEQUENCE.len() == 0;
+        // A period that is a multiple of the hopping sequence's length would stay on one channel.
+        let channels = self.schedule.region().uplink_channels_hz.len();
+        let in_step = every > 0 && usize::from(every) % channels == 0;
         NonZeroU8::new(every - u8::from(in_step)).ok_or(AllocationError::GapTooShort)
     }
 
-    /// Spare slots cannot be taken back, so most of the schedule is kept for what devices need.
+    /// Shortens an uplink period to the preferred gap while under a quarter of the GTSs are in use.
+    /// Extra slots cannot be taken back, so most of the schedule is kept for what devices require.
     fn preferred_period(&self, every: NonZeroU8, needs: &GtsRequirements) -> NonZeroU8 {
-        let in_use = self.usage_from(0).filter(|(_, column)| column.users > 0).count();
+        let in_use = self
+            .usage_from(0)
+            .filter(|(_, column)| column.users > 0)
+            .count();
         match needs.preferred_uplink_gap {
-            Some(gap) if 4 * in_use < self.schedule.gts_count().into() => {
-                self.period_for_gap(gap).unwrap_or(NonZeroU8::MIN).min(every)
-            }
+            Some(gap) if 4 * in_use < self.schedule.gts_count().into() => self
+                .period_for_gap(gap)
+                .unwrap_or(NonZeroU8::MIN)
+                .min(every),
             _ => every,
         }
     }
 
-    /// Every column once, starting at `first`.
+    /// Visits every GTS index once, starting at `first` and wrapping around.
     fn usage_from(&self, first: u16) -> impl Iterator<Item = (u8, &GtsUsage)> {
         let count = self.schedule.gts_count();
         (0..count).map(move |step| {
@@ -224,7 +251,7 @@ impl GtsAllocator {
         })
     }
 
-    /// The first GTS from `first` on that can hold an uplink cell of this rhythm.
+    /// Finds the first GTS index from `first` on that has room for an uplink of this period.
     fn find_next_uplink(&self, every: NonZeroU8, first: u16) -> Option<u8> {
         self.usage_from(first)
             .find(|(_, column)| {
@@ -233,10 +260,13 @@ impl GtsAllocator {
             .map(|(gts, _)| gts)
     }
 
-    /// A GTS that has this rhythm already, else a free one, else the slowest that is fast enough.
+    /// Finds a GTS index that already has this period, else a free one, else the one with the
+    /// longest period that is short enough.
     fn find_best_fit(&self, purpose: GtsKind, every: NonZeroU8, first: u16) -> Option<u8> {
         self.usage_from(first)
-            .filter(|(gts, _)| purpose == GtsKind::Uplink || u16::from(*gts) < self.downlink_gts_limit)
+            .filter(|(gts, _)| {
+                purpose == GtsKind::Uplink || u16::from(*gts) < self.downlink_gts_limit
+            })
             .filter(|(_, column)| {
                 column.users == 0 || column.has_room_for(purpose) && column.period <= every
             })
@@ -247,7 +277,7 @@ impl GtsAllocator {
             .map(|(gts, _)| gts)
     }
 
-    /// Takes the first free phase from `preferred` on, in a GTS that has room.
+    /// Takes the first free phase from `preferred` on, in a GTS index that has room.
     fn take(&mut self, gts: u8, purpose: GtsKind, every: NonZeroU8, preferred: u8) -> Gts {
         let column = &mut self.usage[usize::from(gts)];
         if column.users == 0 {
@@ -264,7 +294,11 @@ impl GtsAllocator {
             column.taken_phases |= 1 << phase;
         }
         column.users += 1;
-        Gts { index: gts, period: every, phase }
+        Gts {
+            index: gts,
+            period: every,
+            phase,
+        }
     }
 }
 
@@ -277,7 +311,7 @@ mod tests {
     use oorandom::Rand32;
 
     use super::*;
-    use crate::schedule::SuperframeConfig;
+    use crate::superframe::SuperframeConfig;
 
     fn paper() -> Schedule {
         Schedule::new(SuperframeConfig::PAPER).unwrap()
@@ -310,7 +344,14 @@ mod tests {
     fn a_gap_shorter_than_the_cycle_is_refused() {
         let down = Some(Duration::from_secs(30));
         assert_eq!(
-            check_capacity(&paper(), [GtsRequirements { downlink_gap: down, ..pair() }].into_iter()),
+            check_capacity(
+                &paper(),
+                [GtsRequirements {
+                    downlink_gap: down,
+                    ..pair()
+                }]
+                .into_iter()
+            ),
             Err(AllocationError::GapTooShort)
         );
     }
@@ -333,7 +374,10 @@ mod tests {
         };
         let first = GtsAllocator::new(schedule).allocate(&sensor).unwrap();
         assert_eq!(first.uplink.unwrap().period(), 1);
-        assert_eq!(check_capacity(&schedule, core::iter::repeat_n(sensor, 1_000)), Ok(()));
+        assert_eq!(
+            check_capacity(&schedule, core::iter::repeat_n(sensor, 1_000)),
+            Ok(())
+        );
     }
 
     #[test]

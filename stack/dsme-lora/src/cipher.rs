@@ -1,4 +1,4 @@
-//! AES-128 as a port supplies it, in the shape that the `ccm` crate wants.
+//! Adapts the platform's AES-128 function to the block cipher traits that the `ccm` crate needs.
 
 use aes::cipher::consts::{U1, U16};
 use aes::cipher::{
@@ -6,23 +6,28 @@ use aes::cipher::{
     KeyInit, ParBlocksSizeUser,
 };
 
+/// An AES-128 key.
 pub type Key = [u8; 16];
 
-/// Encrypts one block in place. A chip with an AES engine saves the code of [`software_aes`].
-/// A port in C can supply it too.
+/// A function that encrypts one block in place.
+///
+/// A chip with an AES engine supplies its own and saves the code of [`software_aes`]. The C calling
+/// convention lets a platform written in C supply one too.
 pub type Aes = extern "C" fn(&Key, &mut [u8; 16]);
 
+/// Encrypts one block in software. This is the [`Aes`] of platforms without an AES engine.
 pub extern "C" fn software_aes(key: &Key, block: &mut [u8; 16]) {
     aes::Aes128Enc::new(key.into()).encrypt_block(block.into());
 }
 
-/// An [`Aes`] with its key.
+/// An [`Aes`] function bound to a key, usable as the block cipher of [`ccm::Ccm`].
 pub struct Cipher<'a> {
     aes: Aes,
     key: &'a Key,
 }
 
 impl<'a> Cipher<'a> {
+    /// Binds `aes` to `key`.
     pub fn new(aes: Aes, key: &'a Key) -> Self {
         Self { aes, key }
     }

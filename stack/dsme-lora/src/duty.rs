@@ -1,65 +1,91 @@
-//! The duty ledger: a token bucket for each sub-band.
+//! Enforces a region's duty limit with one token bucket, the duty ledger, for each sub-band.
 //!
-//! A bucket of size B that fills by (limit - B) an hour lets no more than the limit through in
-//! any hour. It starts empty, so a reboot can only lose tokens and nothing needs to be stored.
+//! A bucket of capacity B that refills by (limit - B) an hour lets no more than the limit through
+//! in any sliding hour. It starts empty, so a reboot can only lose tokens and nothing needs to be
+//! stored.
 
 use micros::{Duration, Instant};
 
-use crate::phy::{Band, airtime};
+use crate::phy::airtime;
 use crate::radio::MAX_FRAME;
+use crate::region::{Band, Region};
 
-/// Rates are shares of time in units of 2^-20.
+/// Refill rates are fractions of elapsed time, in fixed point with this many fractional bits.
 const RATE_BITS: u32 = 20;
 const HOUR: Duration = Duration::from_secs(3_600);
 
-/// The state of one sub-band's ledger.
+/// Returns the airtime that a band's duty ledger earns in an hour.
+///
+/// That is the region's limit, less the ledger's capacity and 2 % for a clock that runs fast.
+pub fn hourly_budget(region: &Region, band: Band, spreading_factor: u8) -> Duration {
+    let limit = region.hourly_limit(band);
+    limit - limit / 50 - capacity(limit, spreading_factor)
+}
+
+/// Returns the capacity of a ledger: a sixteenth of the limit, but at least one full frame.
+fn capacity(hourly_limit: Duration, spreading_factor: u8) -> Duration {
+    (hourly_limit / 16).max(airtime(spreading_factor, MAX_FRAME))
+}
+
+/// A snapshot of one sub-band's duty ledger, for status reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DutyStatus {
-    /// All airtime since the MAC started.
+    /// The total airtime used since the MAC started.
     pub used: Duration,
-    /// What could be sent at once.
+    /// The airtime that could be used right now.
     pub available: Duration,
-    /// What the ledger lets through in an hour of steady sending: a little under the legal limit.
+    /// The airtime that the ledger allows in an hour of steady sending, which is a little under the
+    /// legal limit.
     pub hourly_budget: Duration,
 }
 
+/// A token bucket of airtime for one transmitter in one sub-band.
 #[derive(Clone, Debug)]
 pub(crate) struct DutyLedger {
     capacity: Duration,
+    /// The airtime earned per unit of time, scaled by [`RATE_BITS`].
     rate: u32,
     is_enforced: bool,
+    /// The airtime in the bucket at `updated_at`.
     level: Duration,
     updated_at: Instant,
     used: Duration,
 }
 
 impl DutyLedger {
-    pub fn new(band: Band, spreading_factor: u8, enforced: bool, now: Instant) -> Self {
-        let limit = band.hourly_limit();
-        let size = (limit / 16).max(airtime(spreading_factor, MAX_FRAME));
-        // 2 % is held back for a clock that runs fast.
-        let refill = limit - limit / 50 - size;
+    /// Creates an empty ledger. A ledger that is not enforced still counts, but refuses nothing.
+    pub fn new(
+        region: &Region,
+        band: Band,
+        spreading_factor: u8,
+        is_enforced: bool,
+        now: Instant,
+    ) -> Self {
+        let refill = hourly_budget(region, band, spreading_factor);
+        let rate = (refill.as_micros() << RATE_BITS) / HOUR.as_micros();
         Self {
-            capacity: size,
-            rate: ((refill.as_micros() << RATE_BITS) / HOUR.as_micros()) as u32,
-            is_enforced: enforced,
+            capacity: capacity(region.hourly_limit(band), spreading_factor),
+            // Only an invalid region gives zero, which could not be divided by.
+            rate: (rate as u32).max(1),
+            is_enforced,
             level: Duration::ZERO,
             updated_at: now,
             used: Duration::ZERO,
         }
     }
 
+    /// Returns the most airtime that the ledger can save up.
     pub fn capacity(&self) -> Duration {
         self.capacity
     }
 
-    /// The airtime earned in `time`.
+    /// Returns the airtime that the ledger earns in `time`.
     pub fn earned_in(&self, time: Duration) -> Duration {
         Duration::from_micros((time * self.rate.into()).as_micros() >> RATE_BITS)
     }
 
-    /// The time that it takes to earn `airtime`.
+    /// Returns how long the ledger takes to earn `airtime`, or zero if it is not enforced.
     pub fn time_to_earn(&self, airtime: Duration) -> Duration {
         if !self.is_enforced {
             return Duration::ZERO;
@@ -68,6 +94,7 @@ impl DutyLedger {
         Duration::from_micros(scaled.div_ceil(self.rate.into()))
     }
 
+    /// Returns the airtime that the ledger will hold `at` that time, if nothing else is spent.
     pub fn level(&self, at: Instant) -> Duration {
         (self.level + self.earned_in(at - self.updated_at)).min(self.capacity)
     }
@@ -76,12 +103,13 @@ impl DutyLedger {
         !self.is_enforced || self.level(at) >= airtime
     }
 
-    /// The first moment at which the bucket holds `airtime`, if nothing else is spent.
+    /// Returns the first instant at which the ledger holds `airtime`, if nothing else is spent.
     pub fn affordable_at(&self, airtime: Duration) -> Instant {
         self.updated_at + self.time_to_earn(airtime - self.level)
     }
 
-    /// Charges a transmission that starts `at`, unless that would leave less than `reserve`.
+    /// Charges a transmission that starts `at`. Returns false, and charges nothing, if that would
+    /// leave less than `reserve`.
     #[must_use]
     pub fn try_spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
         let allowed = self.can_afford(airtime + reserve, at);

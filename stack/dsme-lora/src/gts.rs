@@ -1,46 +1,62 @@
-//! What a device asks for, and the slots that it gets.
+//! Guaranteed time slots (GTSs): what a device asks for, and what it is allocated.
 
 use core::num::NonZeroU8;
 
 use micros::Duration;
 
 use crate::schedule::Schedule;
+use crate::wire::command::{Direction, GtsDescriptor};
 
-/// The slots that a device needs. A gap is the longest acceptable time between two of its slots;
-/// [`Needs::EVERY_CYCLE`] accepts whatever the cycle is.
+/// The number of devices that share a downlink GTS. Raising it saves GTSs and lengthens their
+/// queues.
+pub(crate) const DEVICES_PER_SHARED_GTS: u16 = 16;
+
+/// The GTSs that a device needs.
+///
+/// A *gap* is the longest acceptable time between two of the device's slots in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GtsRequirements {
-    /// The uplink gap, or `None` for no uplink slot.
+    /// The uplink gap, or `None` for no uplink GTS.
     pub uplink_gap: Option<Duration>,
-    /// The downlink gap, or `None` for no downlink slot.
+    /// The downlink gap, or `None` for no downlink GTS.
     pub downlink_gap: Option<Duration>,
-    /// A shorter uplink gap, given while under a quarter of the schedule is in use.
+    /// A shorter uplink gap, which is granted while under a quarter of the GTSs are in use.
     pub preferred_uplink_gap: Option<Duration>,
-    /// Whether the downlink slot may be shared with about 16 other devices.
+    /// Whether the downlink GTS may be shared with about 16 other devices.
     pub shared_downlink: bool,
-    /// The GTS at which the search for room starts.
+    /// The GTS index at which the search for a free GTS starts, like the preferred slot of the
+    /// standard's GTS request. `None` starts at 0.
     pub first_gts: Option<u16>,
 }
 
 impl GtsRequirements {
-    /// The gap that asks for a slot in every cycle, however long that is.
+    /// The gap that asks for a slot in every multi-superframe, however long that is.
     pub const EVERY_MULTISUPERFRAME: Duration = Duration::ZERO;
 }
 
+/// Why a device does not get the GTSs that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AllocationError {
+    /// No GTS has room for the device.
     #[error("every guaranteed slot is taken; use a schedule with more slots or longer intervals")]
     NoFreeGts,
+    /// A gap is shorter than a multi-superframe.
     #[error("the cycle is longer than the delay asked for; lower MO or allow a longer delay")]
     GapTooShort,
+    /// The device may be using an allocation that does not meet the new requirements.
     #[error("the device is using other slots; it must associate again to change them")]
     InUse,
+    /// The short address belongs to no associated device.
     #[error("the device is not associated; wait until it is")]
     NotAssociated,
 }
 
-/// One GTS in those cycles whose number, divided by `every`, leaves `phase`.
+/// A GTS that recurs every `period` multi-superframes: in those whose number, modulo `period`, is
+/// `phase`.
+///
+/// Devices with different phases share one GTS index, so a network can serve more devices than a
+/// multi-superframe has GTSs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gts {
     pub(crate) index: u8,
@@ -49,42 +65,79 @@ pub struct Gts {
 }
 
 impl Gts {
+    /// Returns the position among the GTSs of a multi-superframe, from 0.
     pub fn index(self) -> u16 {
         self.index.into()
     }
 
+    /// Returns the number of multi-superframes from one of its slots to the next.
     pub fn period(self) -> u8 {
         self.period.get()
     }
 
+    /// Returns which multi-superframe of each period has its slot, from 0.
     pub fn phase(self) -> u8 {
         self.phase
     }
 
-    /// The time from one of its slots to the next.
+    /// Returns the time from one of its slots to the next.
     pub fn gap(self, schedule: &Schedule) -> Duration {
         schedule.multisuperframe() * self.period().into()
     }
 
+    /// Returns the first of its slots that is not before slot `from`.
+    pub(crate) fn next_slot(self, schedule: &Schedule, from: u64) -> u64 {
+        let (period, shift) = (u32::from(self.period()), schedule.multisuperframe_shift());
+        let current = schedule.multisuperframe_of_slot(from);
+        let ahead = (u32::from(self.phase) + period - current % period) % period;
+        let multisuperframe = (from >> shift) + u64::from(ahead);
+        let slot = (multisuperframe << shift)
+            + u64::from(schedule.slot_in_multisuperframe(self.index.into()));
+        if slot < from {
+            slot + u64::from(period << shift)
+        } else {
+            slot
+        }
+    }
+
+    /// Describes this GTS as the commands of a GTS handshake do.
+    pub(crate) fn descriptor(
+        self,
+        schedule: &Schedule,
+        direction: Direction,
+        allocate: bool,
+    ) -> GtsDescriptor {
+        let (superframe_id, slot_id) = schedule.locate_gts(self.index.into());
+        GtsDescriptor {
+            allocate,
+            direction,
+            superframe_id: superframe_id as u16,
+            slot_id: slot_id as u8,
+        }
+    }
+
+    /// Encodes an optional GTS. Three zeros stand for none.
     fn to_bytes(cell: Option<Self>) -> [u8; 3] {
         cell.map_or([0; 3], |cell| [cell.index, cell.period(), cell.phase])
     }
 
+    /// Decodes an optional GTS. The outer `None` means that the bytes are malformed.
     fn from_bytes([gts, every, phase]: [u8; 3]) -> Option<Option<Self>> {
         match NonZeroU8::new(every) {
-            Some(every) => (phase < every.get()).then_some(Some(Self { index: gts, period: every, phase })),
+            Some(every) => (phase < every.get()).then_some(Some(Self {
+                index: gts,
+                period: every,
+                phase,
+            })),
             None => (gts == 0 && phase == 0).then_some(None),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Uplink,
-    Downlink,
-}
-
-/// The slots of one device.
+/// The GTSs allocated to one device: at most one in each direction.
+///
+/// The upper layer carries it from the coordinator to the device. Unlike the standard's GTSs, these
+/// do not expire when idle, because a sensor may report only once a day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GtsAllocation {
     pub(crate) uplink: Option<Gts>,
@@ -93,40 +146,45 @@ pub struct GtsAllocation {
 }
 
 impl GtsAllocation {
-    /// The length of [`Lease::to_bytes`].
+    /// The length of the encoding in bytes.
     pub const LEN: usize = 7;
-    /// No slots: the device uses the CAP only.
+    /// The allocation without GTSs, whose device uses only the CAP.
     pub const NONE: Self = Self {
         uplink: None,
         downlink: None,
         shared_downlink: false,
     };
-    /// Format version 1, in the high half of the first byte.
+    /// The format version, 1, in the high half of the first byte.
     const VERSION: u8 = 0x10;
 
+    /// Returns the GTS in which the device sends.
     pub fn uplink(&self) -> Option<Gts> {
         self.uplink
     }
 
+    /// Returns the GTS in which the device receives.
     pub fn downlink(&self) -> Option<Gts> {
         self.downlink
     }
 
+    /// Returns whether other devices also listen in the downlink GTS.
     pub fn shares_downlink(&self) -> bool {
         self.shared_downlink
     }
 
-    /// How many GTS it takes up, on average over the cycles.
+    /// Returns how many GTSs of a multi-superframe the allocation takes up on average.
     pub fn gts_usage(&self) -> f64 {
         let share = |cell: Option<Gts>| cell.map_or(0.0, |cell| 1.0 / f64::from(cell.period()));
         let sharers = if self.shared_downlink {
-            crate::allocator::DEVICES_PER_SHARED_GTS
+            DEVICES_PER_SHARED_GTS
         } else {
             1
         };
         share(self.uplink) + share(self.downlink) / f64::from(sharers)
     }
 
+    /// Encodes the allocation: version and flags, then index, period and phase for the uplink and
+    /// for the downlink.
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         let mut bytes = [Self::VERSION | u8::from(self.shared_downlink); Self::LEN];
         bytes[1..4].copy_from_slice(&Gts::to_bytes(self.uplink));
@@ -134,7 +192,8 @@ impl GtsAllocation {
         bytes
     }
 
-    /// `None` unless the bytes are exactly one lease of a known version.
+    /// Decodes an allocation. Returns `None` unless `bytes` is exactly one allocation of a known
+    /// version.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (flags, cells) = bytes.split_first()?;
         let (up, down) = cells.split_first_chunk()?;
@@ -145,7 +204,7 @@ impl GtsAllocation {
         })
     }
 
-    /// The cell in one direction, if no other device uses it.
+    /// Returns the GTS in one direction, unless it is shared with other devices.
     pub(crate) fn exclusive(&self, direction: Direction) -> Option<Gts> {
         match direction {
             Direction::Uplink => self.uplink,

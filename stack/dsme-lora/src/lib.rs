@@ -1,41 +1,65 @@
-//! IEEE 802.15.4 DSME over LoRa: a [`Coordinator`] and its [`Device`]s. It knows nothing of names.
+//! IEEE 802.15.4 DSME over LoRa: the MAC of a gateway ([`Coordinator`]) and of its nodes
+//! ([`Device`]).
 //!
-//! A port drives either through [`radio::Mac`]. The layer above queues payloads and takes events.
-//! `docs/mac.md` has the formats and procedures.
+//! DSME, the deterministic and synchronous multichannel extension, divides time into superframes.
+//! Each has a beacon slot, a contention access period (CAP) and guaranteed time slots (GTSs), which
+//! the coordinator allocates to devices. Names follow IEEE 802.15.4-2015 where it has one.
+//!
+//! The crate carries opaque payloads and knows nothing of NDN or its names. It does no I/O, reads
+//! no clock and needs no heap. Each end has two callers:
+//!
+//! - The *platform*, a board or the simulator, drives the radio through [`radio::Mac`].
+//! - The *upper layer* queues payloads with `send` and takes events from `poll_event`.
+//!
+//! # Where to start reading
+//!
+//! | To learn about | Read |
+//! |---|---|
+//! | What a platform must do | [`radio`] |
+//! | Channels and duty limits, and how to add a region | [`region`] |
+//! | When each slot, beacon and backoff period starts | [`Schedule`], in `schedule/` |
+//! | Which device gets which GTS | [`GtsAllocation`], then `allocator.rs` |
+//! | What each end does next | `coordinator/radio_tasks.rs` and `device/radio_tasks.rs` |
+//! | The bytes on the air | [`wire`] |
 #![no_std]
 
-mod scheduler;
 mod allocator;
-mod cap;
 mod cipher;
 mod coordinator;
+mod csma;
 mod device;
 mod duty;
-mod multicast;
 mod gts;
 mod params;
 mod phy;
 mod placement;
 pub mod radio;
+pub mod region;
 mod schedule;
+mod scheduler;
 mod service;
-// For `lora-icn decode`, and no part of the stable interface.
-#[doc(hidden)]
+mod superframe;
 pub mod wire;
 
-pub use allocator::{check_capacity, check_capacity_at, allocate_all};
+pub use allocator::{allocate_all, check_capacity, check_capacity_at};
 pub use cipher::{Aes, Cipher, Key, software_aes};
 pub use coordinator::{
-    Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, DeviceEntry, QueuedFrame, AckToken,
+    AckToken, Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, DeviceEntry,
+    QueuedFrame,
 };
-pub use device::{Device, DeviceConfig, DeviceEvent, IdleListening, LossReason};
-pub use duty::DutyStatus;
-pub use gts::{Gts, GtsAllocation, GtsRequirements, AllocationError};
+pub use device::{
+    BEACON_HISTORY_LEN, Device, DeviceConfig, DeviceEvent, IdleListening, LossReason,
+    MAX_EXTRA_LOST_BEACONS, MAX_LOST_BEACONS,
+};
+pub use duty::{DutyStatus, hourly_budget};
+pub use gts::{AllocationError, Gts, GtsAllocation, GtsRequirements};
 pub use params::{AllocationMode, CsmaParams, Params, RxWindowMode};
-pub use phy::{Band, airtime};
+pub use phy::airtime;
 pub use placement::Placement;
-pub use schedule::{SuperframeConfig, Schedule, ScheduleError};
+pub use region::{Band, Region};
+pub use schedule::{Schedule, ScheduleError};
 pub use service::{
-    ChannelAccess, Counters, TxStatus, ExtendedAddress, GroupKey, LinkKeys, MAX_PAYLOAD, Payload, SendError,
-    ShortAddress, SiteStatus, FrameHandle,
+    ChannelAccess, Counters, ExtendedAddress, FrameHandle, GroupKey, LinkKeys, MAX_PAYLOAD,
+    Payload, SendError, ShortAddress, SiteStatus, TxStatus,
 };
+pub use superframe::SuperframeConfig;

@@ -1,22 +1,27 @@
-//! The options that a profile chooses. Both ends of a link must use the same.
+//! The MAC's options, of which a profile chooses one set.
 
+/// The MAC's options. Both ends of a link must use the same values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Params {
+    /// How long a device keeps its receiver on.
     pub windows: RxWindowMode,
+    /// Whether a GTS handshake precedes the use of a GTS.
     pub allocation: AllocationMode,
-    /// Whether the next beacon acknowledges uplink slots.
+    /// Whether the next beacon acknowledges the frames of uplink GTSs.
     pub beacon_acks: bool,
-    /// Whether a device hears every beacon and acts on its payloads and pending addresses.
+    /// Whether a device receives every beacon and acts on its payloads and pending addresses.
     pub indirect: bool,
-    /// Whether a device listens through every CAP, and not only while it awaits a reply.
+    /// Whether a device listens throughout every CAP, and not only while it awaits a reply.
     pub listen_in_cap: bool,
+    /// The CSMA-CA parameters.
     pub csma: CsmaParams,
     /// Whether the duty ledger holds transmissions back. Only a simulator may turn this off.
     pub duty_limit: bool,
 }
 
 impl Params {
+    /// The product's options, which save energy and acknowledge every uplink.
     pub const DEFAULT: Self = Self {
         windows: RxWindowMode::Measured,
         allocation: AllocationMode::Negotiated,
@@ -27,6 +32,7 @@ impl Params {
         duty_limit: true,
     };
 
+    /// The options of the system as the paper describes it.
     pub const PAPER: Self = Self {
         windows: RxWindowMode::WholeSlot,
         allocation: AllocationMode::Fixed,
@@ -39,36 +45,41 @@ impl Params {
 /// How long a device keeps its receiver on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RxWindowMode {
-    /// Through every beacon slot and every downlink slot of its own.
+    /// The receiver is on throughout every beacon slot and each of the device's downlink slots.
     WholeSlot,
-    /// For as long as its clock's uncertainty requires, and only for the beacons that it needs.
+    /// The receiver is on only as long as the clock's uncertainty requires, and only for the
+    /// beacons that the device needs.
     Measured,
 }
 
-/// How a lease comes into force.
+/// When a device may start to use its [`GtsAllocation`](crate::GtsAllocation).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AllocationMode {
-    /// As soon as the device adopts it.
+    /// As soon as the upper layer hands the allocation to the device.
     Fixed,
-    /// After a GTS request, response and notify for each slot of its own.
+    /// After a GTS request, response and notify for each GTS that it does not share.
     Negotiated,
 }
 
-/// Slotted CSMA-CA. Exponents above 15 count as 15.
+/// The parameters of slotted CSMA-CA. Backoff exponents above 15 count as 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CsmaParams {
-    /// macMinBE. Raising it delays every frame and separates more contenders.
+    /// The first backoff exponent (macMinBE). Raising it delays every frame and separates more
+    /// contenders.
     pub min_be: u8,
-    /// macMaxBE.
+    /// The highest backoff exponent (macMaxBE).
     pub max_be: u8,
-    /// macMaxCsmaBackoffs.
+    /// How often a device backs off from a busy channel before it gives a frame up
+    /// (macMaxCsmaBackoffs).
     pub max_backoffs: u8,
-    /// macMaxFrameRetries.
+    /// How often an unacknowledged frame is sent again (macMaxFrameRetries).
     pub max_retries: u8,
-    /// CW: backoff periods in a row that must be clear. CAD sees preambles only, so a frame in
-    /// progress goes unnoticed unless these span its whole length. Each costs one CAD, and those
-    /// beyond the longest frame and its acknowledgement are left out.
+    /// The contention window (CW): how many backoff periods in a row must be clear.
+    ///
+    /// Channel activity detection sees only preambles, so a frame in progress goes unnoticed unless
+    /// the window spans its whole length. Each period costs one detection. The window is capped at
+    /// the length of the longest frame and its acknowledgement.
     pub contention_window: u8,
 }
 
@@ -82,7 +93,7 @@ impl CsmaParams {
         contention_window: 2,
     };
 
-    /// Suits frames that last ten backoff periods.
+    /// Values that suit LoRa frames, which last up to about ten backoff periods.
     pub const DEFAULT: Self = Self {
         min_be: 5,
         max_be: 8,

@@ -1,25 +1,36 @@
-//! Shares the one radio among everything that a MAC has to do next.
+//! Shares the one half-duplex radio among everything that a coordinator or device has to do.
 
 use micros::{Duration, Instant, count};
 
-use crate::phy::{COMMON_HZ, lock_time};
-use crate::radio::{Command, LEAD_TIME, Operation, Outcome, LinkQuality};
+use crate::phy::lock_time;
+use crate::radio::{Command, LEAD_TIME, LinkQuality, Operation, Outcome};
+use crate::region::Region;
 use crate::service::Counters;
 use crate::wire::Frame;
 
-/// What two ports together may add to a time: up to 1.5 ms each, by a late start or timestamp.
+/// The timing error that the two platforms of a link may add together: up to 1.5 ms each, by a late
+/// start or a late timestamp.
 pub(crate) const TIMING_MARGIN: Duration = Duration::from_millis(3);
-/// The least warning with which a radio can start.
+/// The shortest notice with which a platform can start its radio.
 pub(crate) const MIN_LEAD_TIME: Duration = Duration::from_millis(1);
-/// How long a radio that has failed is left alone before it has to listen again.
+/// How long the radio is left alone after a fault before it has to listen again.
 const FAULT_PAUSE: Duration = Duration::from_millis(5);
 
-/// The time within which a receiver should lock on to a frame.
+/// The channel of a radio operation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Channel {
+    /// The region's common channel.
+    Common,
+    /// The uplink channel with this frequency in hertz.
+    Uplink(u32),
+}
+
+/// The time span in which a receiver should lock on to a frame, and the channel to listen on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RxWindow {
     pub open: Instant,
     pub close: Instant,
-    pub frequency_hz: u32,
+    pub channel: Channel,
 }
 
 impl RxWindow {
@@ -27,50 +38,59 @@ impl RxWindow {
         Self {
             open,
             close,
-            frequency_hz: COMMON_HZ,
+            channel: Channel::Common,
         }
     }
 }
 
-/// A frame that has passed every check of its format.
+/// A received frame whose FCS and format have been checked. Its MIC has not.
 pub(crate) struct ReceivedFrame<'a> {
     pub frame: Frame<'a>,
+    /// The length on the air, FCS included.
     pub len: usize,
+    /// When the frame's last symbol ended.
     pub end: Instant,
     pub quality: LinkQuality,
 }
 
-/// What is known of the radio between polls.
+/// The radio's settings and state between polls.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RadioState {
+    pub region: &'static Region,
     pub spreading_factor: u8,
+    /// The receiver is not started before this time, which follows a fault by [`FAULT_PAUSE`].
     usable_at: Instant,
 }
 
 impl RadioState {
-    pub fn new(spreading_factor: u8) -> Self {
+    pub fn new(region: &'static Region, spreading_factor: u8) -> Self {
         Self {
+            region,
             spreading_factor: spreading_factor.clamp(7, 12),
             usable_at: Instant::ZERO,
         }
     }
 
-    pub fn command(&self, at: Instant, frequency_hz: u32, operation: Operation) -> Command {
+    pub fn command(&self, at: Instant, channel: Channel, operation: Operation) -> Command {
         Command {
             at,
-            frequency_hz,
+            frequency_hz: match channel {
+                Channel::Common => self.region.common_channel_hz,
+                Channel::Uplink(frequency_hz) => frequency_hz,
+            },
             spreading_factor: self.spreading_factor,
             operation,
         }
     }
 
-    /// When listening in a window could start, if enough of it is left to lock on to a frame.
+    /// Returns when listening in `window` could start, or `None` if too little of the window is
+    /// left to lock on to a frame.
     pub fn listen_start(&self, window: RxWindow, now: Instant) -> Option<Instant> {
         let at = window.open.max(now + MIN_LEAD_TIME).max(self.usable_at);
         (at + lock_time(self.spreading_factor) <= window.close).then_some(at)
     }
 
-    /// Counts how a command ended, and gives the frame that it brought.
+    /// Counts the outcome of a command, and returns the frame if a well-formed one arrived.
     pub fn handle_outcome<'a>(
         &mut self,
         now: Instant,
@@ -108,18 +128,27 @@ impl RadioState {
     }
 }
 
-/// Whether it is too late to start something `at`.
+/// Returns whether it is too late to start the radio `at` that time.
 pub(crate) fn is_late(at: Instant, now: Instant) -> bool {
     at < now + MIN_LEAD_TIME
 }
 
+/// The choice of a [`RadioScheduler`], with the task that was chosen.
 pub(crate) enum Decision<T> {
+    /// Nothing is due before this time.
     Sleep(Instant),
+    /// A receive window is due.
     Listen(Command, T),
+    /// An action is due at this time. The caller builds its command.
     Execute(Instant, T),
 }
 
-/// Collects candidates, each named by a `T`. An action has its moment; listening yields to it.
+/// Chooses the radio's next operation from the candidates offered to it, each labelled with a task
+/// `T`.
+///
+/// An action (a transmission or a channel assessment) has a fixed start time, so a receive window
+/// that overlaps one is cut short. A scheduler lives for one decision and keeps only the earliest
+/// window and the earliest action.
 pub(crate) struct RadioScheduler<T> {
     radio: RadioState,
     now: Instant,
@@ -139,12 +168,13 @@ impl<T> RadioScheduler<T> {
         }
     }
 
-    /// Asks for a poll at a time, if the radio is asleep then.
+    /// Requests a poll at this time, if the radio is asleep then.
     pub fn wake_at(&mut self, at: Instant) {
         self.wake_at = self.wake_at.min(at);
     }
 
-    /// Of windows that could be entered at the same time, the one offered first wins.
+    /// Offers a receive window. Of two that could start at the same time, the one offered first
+    /// wins.
     pub fn offer_window(&mut self, window: RxWindow, task: T) {
         if let Some(open) = self.radio.listen_start(window, self.now)
             && (self.window.as_ref()).is_none_or(|(first, _)| open < first.open)
@@ -153,12 +183,14 @@ impl<T> RadioScheduler<T> {
         }
     }
 
+    /// Offers an action. Of two that start at the same time, the one offered first wins.
     pub fn offer_action(&mut self, at: Instant, task: T) {
         if self.action.as_ref().is_none_or(|(first, _)| at < *first) {
             self.action = Some((at, task));
         }
     }
 
+    /// Picks the earliest candidate, or sleeps until [`LEAD_TIME`] before it.
     pub fn decide(self) -> Decision<T> {
         let action_at = self.action.as_ref().map_or(Instant::NEVER, |(at, _)| *at);
         let sleep = |at: Instant| Decision::Sleep((at - LEAD_TIME).min(self.wake_at));
@@ -170,7 +202,7 @@ impl<T> RadioScheduler<T> {
                     let operation = Operation::Receive {
                         window: window.close - at,
                     };
-                    let command = self.radio.command(at, window.frequency_hz, operation);
+                    let command = self.radio.command(at, window.channel, operation);
                     return Decision::Listen(command, task);
                 }
                 None => {}

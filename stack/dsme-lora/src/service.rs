@@ -1,74 +1,84 @@
-//! The words that both ends of a link use with the layer above.
+//! The types that both a coordinator and a device exchange with the upper layer.
 
 use crate::cipher::Key;
 
-/// The longest payload of any schedule. [`Schedule::max_payload`](crate::Schedule::max_payload)
-/// gives the limit in force.
+/// The longest payload under any schedule, in bytes.
+/// [`Schedule::max_payload`](crate::Schedule::max_payload) gives the limit of a particular one.
 pub const MAX_PAYLOAD: usize = 116;
 
+/// The payload of a data frame.
 pub type Payload = heapless::Vec<u8, MAX_PAYLOAD>;
 
-/// An address that the coordinator hands out at association.
+/// A 16-bit address, which the coordinator assigns at association.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShortAddress(pub u16);
 
 impl ShortAddress {
+    /// The address of the coordinator in its own PAN.
     pub const COORDINATOR: Self = Self(0);
+    /// The address of all devices.
     pub const BROADCAST: Self = Self(0xffff);
 }
 
-/// A radio's own EUI-64.
+/// A 64-bit address: the EUI-64 of a radio.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExtendedAddress(pub u64);
 
-/// The key of beacons and broadcasts, which every device of a network has.
+/// The key that secures beacons and broadcasts. Every device of a network has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupKey {
+    /// The key index that frames under this key carry, 1 to 255.
     pub index: u8,
+    /// The key itself.
     pub key: Key,
 }
 
-/// What a handshake hands to a device, for one association.
+/// The keys and counters of one association, which the upper layer's handshake carries from the
+/// coordinator to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkKeys {
+    /// The key that only this device and the coordinator have.
     pub link: Key,
+    /// The group key in use.
     pub group: GroupKey,
-    /// The coordinator's next frame counter.
+    /// The coordinator's next frame counter. The device rejects lower ones as replays.
     pub frame_counter: u32,
-    /// The number of its next beacon.
+    /// The number of the coordinator's next beacon.
     pub next_beacon: u32,
 }
 
-/// How a payload gets on the air.
+/// How a payload gets access to the channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ChannelAccess {
-    /// In a leased slot.
+    /// In an allocated GTS.
     Slot,
-    /// By CSMA-CA in the contention access period.
+    /// By CSMA-CA in the contention access period (CAP).
     Cap,
-    /// Inside a beacon. Coordinator only.
+    /// Inside a beacon. Only a coordinator can send this way.
     Beacon,
-    /// Announced by a beacon, then sent in the CAP. Coordinator only; received as [`Access::Cap`].
+    /// In the CAP, after a beacon has listed the receiver as a pending address. Only a coordinator
+    /// can send this way. The device reports the frame as [`ChannelAccess::Cap`].
     Indirect,
 }
 
-/// Names a queued frame. Each ticket gets exactly one `Sent` event, unless it is cancelled.
+/// Identifies a queued frame. Each handle gets exactly one `Sent` event, unless its frame is
+/// cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FrameHandle(pub(crate) u32);
 
 impl FrameHandle {
-    /// Hands out this ticket and moves on to the next.
+    /// Returns this handle and advances to the next.
     pub(crate) fn issue(&mut self) -> Self {
         core::mem::replace(self, Self(self.0.wrapping_add(1)))
     }
 }
 
-/// What a coordinator's beacons say about its place in the site. The default is not sent.
+/// The state of the site as a coordinator's beacons announce it. The default value is not sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SiteStatus {
-    /// The site epoch: how many gateways the site has revoked, as far as the coordinator knows.
+    /// The site epoch: the number of gateway revocations that the coordinator knows of.
     pub epoch: u16,
-    /// Whether what the coordinator acknowledges has long failed to get any further.
+    /// Whether frames that the coordinator acknowledges have long failed to get beyond the gateway.
     pub backhaul_down: bool,
 }
 
@@ -77,45 +87,54 @@ impl SiteStatus {
     pub const MAX_EPOCH: u16 = 0x7fff;
 }
 
-/// What became of a frame.
+/// The result of sending a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TxStatus {
+    /// The receiver acknowledged the frame.
     Acknowledged,
-    /// Sent, and nothing acknowledges this kind of frame.
+    /// The frame was sent, and is of a kind that is never acknowledged.
     Unconfirmed,
-    /// Sent, and no acknowledgement came. It may still have arrived.
+    /// The frame was sent, but no acknowledgement came. It may still have arrived.
     Unacknowledged,
+    /// The frame was given up before it had been on the air.
     NotSent,
 }
 
+/// Why a payload is not accepted for sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {
+    /// The transmit queue has no room.
     #[error("the queue is full; send again after the next Sent event")]
     QueueFull,
+    /// The payload is longer than the schedule allows.
     #[error("the payload does not fit a frame of this schedule; fragment it")]
     TooLong,
+    /// The device has no GTS in this direction, or the sender cannot use this kind of channel
+    /// access.
     #[error("this link has no such access; lease a slot or use the CAP")]
     NoGts,
+    /// The device is not associated.
     #[error("the device is not associated; wait until it is")]
     NotAssociated,
 }
 
 micros::counters! {
-    /// What a coordinator or device has done since it started.
+    /// Counts what a coordinator or device has done since it started.
     pub struct Counters {
         /// Beacons sent by a coordinator, or accepted by a device.
         beacons,
-        /// Beacons that a device listened for in vain, or a coordinator could not send.
+        /// Beacons that a device listened for in vain, or that a coordinator could not send.
         missed_beacons,
-        /// Times that a device lost the beacons and began to search.
+        /// Times that a device lost the beacons and began to scan.
         sync_losses,
+        /// Associations that were established.
         associations,
-        /// Associations turned down for lack of table room or airtime.
+        /// Associations refused for lack of table room or airtime.
         refused_associations,
         /// Transmissions of any kind.
         frames_sent,
-        /// Payloads handed to the layer above.
+        /// Payloads handed to the upper layer.
         frames_received,
         /// CAP frames sent again for lack of an acknowledgement.
         retries,
@@ -125,44 +144,48 @@ micros::counters! {
         channel_busy,
         /// Frames given up because the channel stayed busy.
         access_failures,
-        /// Transmissions put off or left out to keep the duty limit.
+        /// Transmissions deferred or skipped to keep the duty limit.
         duty_deferrals,
-        /// Transmissions put off or left out because their moment had passed.
+        /// Transmissions deferred or skipped because their start time had passed.
         late,
         /// Frames that the radio reported as damaged.
         damaged,
         /// Frames with a bad FCS or layout, or in a form that this MAC does not use.
         malformed,
-        /// Frames from a device that is not associated, or outside the sender's slot.
+        /// Frames from a device that is not associated, or outside the sender's GTS.
         strangers,
         /// CAP frames received twice.
         duplicates,
-        /// Frames and events dropped because the layer above had not taken earlier ones.
+        /// Frames and events dropped because the upper layer had not taken earlier ones.
         overruns,
         /// Payloads refused because the queue was full.
         queue_full,
-        /// Queued frames whose receiver stopped waiting for them.
+        /// Queued frames dropped because their receiver had stopped waiting for them.
         expired,
-        /// Acknowledgements that came after their beacon had left.
+        /// Acknowledgements that the upper layer gave after their beacon had been sent.
         late_receipts,
-        /// Receive windows in which nothing came.
+        /// Receive windows in which no frame came.
         empty_windows,
+        /// Radio commands that ended in a fault.
         radio_faults,
-        /// Frames with a wrong tag, or without one where one is needed.
+        /// Frames with a wrong MIC, or without one where one is required.
         unauthentic,
-        /// Genuine frames that had been sent before.
+        /// Authentic frames that had been received before.
         replays,
-        /// Steps of handshakes turned down for lack of airtime or queue room.
+        /// Handshake messages refused for lack of airtime or queue room.
         refused_handshakes,
-        /// Beacons that a coordinator heard from others that have their own places.
+        /// Beacons that a coordinator received from correctly placed neighbours.
         neighbour_beacons,
-        /// Those with another schedule, or with its own PAN id, beacon slot or channel offset.
+        /// Beacons that it received from neighbours with another schedule, or with its own PAN ID,
+        /// beacon slot or channel offset.
         clashing_neighbours,
-        /// Times that a device listened for other coordinators in vain while the backhaul was down.
+        /// Scans for other coordinators that a device made in vain while the backhaul was down.
         neighbour_scans,
-        /// Times that it heard one with a newer site epoch, and left its own.
+        /// Times that such a scan found a newer site epoch, so that the device left its
+        /// coordinator.
         handovers,
-        /// Beacons that a device ignored because their site epoch is older than the one it knows.
+        /// Beacons that a device ignored because their site epoch is older than the one it
+        /// requires.
         outdated_beacons,
     }
 }

@@ -1,4 +1,4 @@
-//! What goes into a beacon.
+//! Composes the coordinator's beacons.
 
 use heapless::Vec;
 use micros::{Duration, Instant, count};
@@ -8,33 +8,37 @@ use super::budget::AirtimePriority;
 use super::queue::FrameState;
 use crate::radio::FrameBytes;
 use crate::schedule::MAX_ACK_BITS;
-use crate::service::{TxStatus, ShortAddress, SiteStatus};
+use crate::service::{ShortAddress, SiteStatus, TxStatus};
 use crate::wire::Address;
 use crate::wire::beacon::{
-    Beacon, ELEMENT_HEADER, Element, MAX_PENDING_ADDRESSES, PAYLOAD_OVERHEAD, REKEY_LEN, contains_address,
+    Beacon, ELEMENT_HEADER, Element, MAX_PENDING_ADDRESSES, PAYLOAD_OVERHEAD, REKEY_LEN,
+    contains_address,
 };
 
-/// Expelled devices that beacons name at a time. A further one pushes the oldest out, which is
-/// named again when it is next heard.
+/// How many expelled devices the beacons name at a time. A further one displaces the oldest, which
+/// is named again when it is next heard.
 const MAX_NOTICES: usize = 4;
-/// How long an expelled device is named: longer than an idle one sleeps through beacons.
+/// How long an expelled device is named. It is longer than an idle device sleeps through beacons.
 const NOTICE_TIME: Duration = Duration::from_secs(20 * 60);
-/// It is named in this many beacons more, of which it may miss some.
+/// An expelled device is named in this many further beacons, since it may miss some.
 const NOTICE_REPEATS: u32 = 4;
 
-/// Stands for one frame of an uplink slot, until the next beacon.
+/// Identifies a frame received in an uplink GTS, so that the next beacon can acknowledge it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AckToken {
+    /// The number of the beacon that can carry the acknowledgement.
     pub(super) beacon: u32,
+    /// The frame's bit in that beacon's bitmap.
     pub(super) bit: u16,
 }
 
-/// What the next beacon will say.
+/// The content that is collected for the next beacon.
 pub(super) struct NextBeacon {
     pub number: u32,
     acks: [u8; MAX_ACK_BITS / 8],
-    /// Expelled devices, each with the last beacon that names it.
+    /// The expelled devices to name, each with the number of the last beacon that names it.
     expulsion_notices: Vec<(ShortAddress, u32), MAX_NOTICES>,
+    /// An instant, and the Unix time in microseconds at that instant.
     pub utc: Option<(Instant, u64)>,
     pub site_status: SiteStatus,
 }
@@ -51,6 +55,7 @@ impl NextBeacon {
         },
     };
 
+    /// Sets a frame's bit. Returns false if its beacon has already been sent.
     pub fn acknowledge(&mut self, receipt: AckToken) -> bool {
         let in_time = receipt.beacon == self.number;
         if in_time {
@@ -59,19 +64,21 @@ impl NextBeacon {
         in_time
     }
 
+    /// Stops naming a short address as expelled.
     pub fn withdraw_notice(&mut self, short: ShortAddress) {
         self.expulsion_notices.retain(|(named, _)| *named != short);
     }
 
-    /// Moves on to a later beacon. Acknowledgements are good for one beacon only.
+    /// Moves on to a later beacon. Acknowledgement bits are valid for one beacon only, so they are
+    /// cleared.
     pub fn advance_to(&mut self, number: u32) {
         self.number = number;
         self.acks.fill(0);
         self.expulsion_notices.retain(|(_, last)| *last >= number);
     }
 
-    /// Appends the bitmap, as many notices as fit, starting with a different one each time, and the
-    /// site status if there is still room.
+    /// Appends the acknowledgement bitmap, then as many expulsion notices as fit, and then the site
+    /// status if there is still room. The notices start with a different one in each beacon.
     fn append(&self, elements: &mut FrameBytes, room: usize) {
         if let Some(last) = self.acks.iter().rposition(|&byte| byte != 0) {
             Element::Acks(&self.acks[..=last]).append(elements, room);
@@ -92,12 +99,12 @@ impl NextBeacon {
 }
 
 impl Coordinator<'_> {
-    /// When the next beacon starts. It is put together a few milliseconds before that.
+    /// Returns when the next beacon starts. It is composed a few milliseconds earlier.
     pub fn next_beacon(&self) -> Instant {
         self.origin + self.schedule.beacon_start(self.next_beacon.number)
     }
 
-    /// Has the coming beacons tell a device that it is not associated.
+    /// Makes the coming beacons tell a device that it is not associated.
     pub(super) fn announce_expulsion(&mut self, short: ShortAddress) {
         let beacons = NOTICE_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
         let bulletin = &mut self.next_beacon;
@@ -109,6 +116,8 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Returns the longest payload that fits into a beacon beside a full bitmap and a key
+    /// announcement.
     pub(super) fn max_beacon_payload(&self) -> usize {
         let acks = match self.params.beacon_acks {
             true => ELEMENT_HEADER + self.schedule.ack_bits().div_ceil(8),
@@ -118,17 +127,27 @@ impl Coordinator<'_> {
         self.schedule.max_frame_len() - fixed - acks - PAYLOAD_OVERHEAD
     }
 
-    /// A device that heard a beacon before a restart may use the CAP until that interval ends, so
-    /// no address is handed out in the first one.
+    /// Returns whether the coordinator accepts association requests, which needs airtime for the
+    /// frames that follow.
+    ///
+    /// None is accepted in the first beacon interval: a device that received a beacon before the
+    /// restart may use its old short address in the CAP until that beacon's interval ends.
     pub(super) fn permits_association(&self, last_beacon: u32, at: Instant) -> bool {
-        let cushion = self.budget.downlink_reserve(self.devices.allocator.downlink_count(), at);
-        last_beacon > 0 && self.budget.allows(AirtimePriority::Association, cushion, at)
+        let cushion = self
+            .budget
+            .downlink_reserve(self.devices.allocator.downlink_count(), at);
+        last_beacon > 0
+            && self
+                .budget
+                .allows(AirtimePriority::Association, cushion, at)
     }
 
-    /// Makes and pays for the beacon that is due `at`.
+    /// Composes the beacon that is due `at` and charges its airtime. Returns `None` if it cannot be
+    /// sent.
     pub(super) fn compose_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
         let number = self.next_beacon.number;
-        let rich = (self.budget).allows(AirtimePriority::Data, self.schedule.max_frame_airtime(), at);
+        let rich =
+            (self.budget).allows(AirtimePriority::Data, self.schedule.max_frame_airtime(), at);
         let longest = match rich {
             true => self.schedule.max_frame_len(),
             false => self.schedule.essential_beacon_len(),
@@ -156,7 +175,11 @@ impl Coordinator<'_> {
         .emit();
         self.next_beacon.advance_to(number.saturating_add(1));
         let frame = self.secure_frame(frame, Address::BROADCAST)?;
-        if !(self.budget).try_spend(AirtimePriority::Beacon, self.schedule.airtime(frame.len()), at) {
+        if !(self.budget).try_spend(
+            AirtimePriority::Beacon,
+            self.schedule.airtime(frame.len()),
+            at,
+        ) {
             count(&mut self.counters.missed_beacons);
             return None;
         }
@@ -164,6 +187,7 @@ impl Coordinator<'_> {
         Some(frame)
     }
 
+    /// Returns Unix time if it is known and fits the field, and otherwise network time.
     fn timestamp(&self, at: Instant) -> u64 {
         let utc = self.next_beacon.utc.map(|(then, utc)| {
             (Duration::from_micros(utc) + (at - then) - (then - at)).as_micros()
@@ -172,8 +196,14 @@ impl Coordinator<'_> {
         (utc.filter(|utc| (1 << 48..1 << 55).contains(utc))).unwrap_or(network_time)
     }
 
-    /// Lists the devices for which frames are held, and lets held broadcasts go.
-    fn announce_indirect_frames(&mut self, room: usize) -> (Vec<u8, { 2 * MAX_PENDING_ADDRESSES }>, bool) {
+    /// Returns the pending address list, in at most `room` bytes, and whether a broadcast follows.
+    ///
+    /// Indirect broadcasts are released to the CAP, and frames that have been announced too often
+    /// expire.
+    fn announce_indirect_frames(
+        &mut self,
+        room: usize,
+    ) -> (Vec<u8, { 2 * MAX_PENDING_ADDRESSES }>, bool) {
         let (mut listed, mut broadcast) = (Vec::new(), false);
         for frame in self.queue.frames_mut() {
             let (FrameState::Indirect(beacons), to) = (frame.state, frame.short_address()) else {

@@ -1,8 +1,10 @@
-//! Gives each downlink frame its slot when it is queued, so that its departure can be promised.
+//! Books each downlink frame into a slot when it is queued, so that its departure time can be
+//! promised.
 //!
-//! Three quarters of the airtime are divided equally among the devices with a downlink slot. A
-//! frame within its device's share waits for nobody's surplus. Any other goes when the ledger, less
-//! everything that is booked, is still half full, or when the share has caught up.
+//! Three quarters of the airtime are divided equally among the devices with a downlink GTS. A frame
+//! within its device's fair share never waits for another device's surplus. A frame beyond the
+//! share goes when the ledger, less everything that is booked, is still half full, or when the
+//! share has caught up.
 
 use micros::{Duration, Instant};
 
@@ -14,23 +16,29 @@ use crate::radio::LEAD_TIME;
 use crate::service::ShortAddress;
 use crate::wire::Address;
 
-/// [`Member::share_paid`](super::Member) counts in units of 2^18 microseconds.
+/// A device's `share_paid_until` counts in units of 2^18 microseconds, to fit 32 bits.
 const SHARE_BITS: u32 = 18;
 
-/// One device's place in the downlink, as frames are added to it.
+/// A working copy of one device's downlink state, which advances as frames are booked or predicted.
 struct BookingCursor {
     gts: Gts,
     /// The first slot that a further frame may take.
     next_slot: u64,
+    /// The network time until which the device's fair share is used up.
     share_paid_until: Duration,
-    /// The airtime of frames that have been added here but not to the queue.
+    /// The airtime of the frames that have been added to this cursor but not booked in the queue.
     added: Duration,
 }
 
 impl Coordinator<'_> {
+    /// Lists the booked frames: slot, whether within the fair share, destination and airtime.
     fn bookings(&self) -> impl Iterator<Item = (u64, bool, Address, Duration)> {
         self.queue.frames().iter().filter_map(|frame| {
-            let FrameState::Booked { slot, within_share: fair } = frame.state else {
+            let FrameState::Booked {
+                slot,
+                within_share: fair,
+            } = frame.state
+            else {
                 return None;
             };
             let airtime = self.schedule.payload_airtime(frame.payload.len());
@@ -38,6 +46,7 @@ impl Coordinator<'_> {
         })
     }
 
+    /// Returns a cursor behind a device's booked frames, or `None` if it has no downlink GTS.
     fn booking_cursor(&self, to: ShortAddress, now: Instant) -> Option<BookingCursor> {
         let member = self.devices.get(to)?;
         let first = self
@@ -47,22 +56,28 @@ impl Coordinator<'_> {
         Some(BookingCursor {
             gts: member.allocation.downlink?,
             next_slot: own.fold(first, |from, (slot, ..)| from.max(slot + 1)),
-            share_paid_until: Duration::from_micros(u64::from(member.share_paid_until) << SHARE_BITS),
+            share_paid_until: Duration::from_micros(
+                u64::from(member.share_paid_until) << SHARE_BITS,
+            ),
             added: Duration::ZERO,
         })
     }
 
-    /// The first slot of a line that starts after `time` and is not booked for a sharer.
+    /// Returns the device's first slot after `time` that is not booked for another device sharing
+    /// the GTS.
     fn free_slot(&self, line: &BookingCursor, time: Duration) -> u64 {
-        let from = line.next_slot.max(self.schedule.slot_with_frame_after(time));
-        let mut slot = self.schedule.next_slot(line.gts, from);
+        let from = line
+            .next_slot
+            .max(self.schedule.slot_with_frame_after(time));
+        let mut slot = line.gts.next_slot(&self.schedule, from);
         while self.bookings().any(|(booked, ..)| booked == slot) {
-            slot = self.schedule.next_slot(line.gts, slot + 1);
+            slot = line.gts.next_slot(&self.schedule, slot + 1);
         }
         slot
     }
 
-    /// Adds a frame to a line, and gives its slot and whether the device's share pays for it.
+    /// Advances the cursor by one frame. Returns the frame's slot, and whether the device's fair
+    /// share pays for it.
     fn book_next(&self, line: &mut BookingCursor, airtime: Duration, now: Instant) -> (u64, bool) {
         line.added += airtime;
         let turn = self.free_slot(line, line.share_paid_until);
@@ -102,14 +117,17 @@ impl Coordinator<'_> {
                 continue;
             };
             let (slot, fair) = self.book_next(&mut line, airtime, now);
-            self.queue.frames_mut()[index].state = FrameState::Booked { slot, within_share: fair };
+            self.queue.frames_mut()[index].state = FrameState::Booked {
+                slot,
+                within_share: fair,
+            };
             if let Some(member) = self.devices.get_mut(to) {
                 member.share_paid_until = (line.share_paid_until.as_micros() >> SHARE_BITS) as u32;
             }
         }
     }
 
-    /// Takes back all of a device's bookings, to be made again in the same order.
+    /// Cancels a device's bookings. They are made again, in the same order, at the next poll.
     pub(super) fn unbook(&mut self, to: ShortAddress) {
         for frame in self.queue.waiting_for(Address::Short(to)) {
             if matches!(frame.state, FrameState::Booked { .. }) {
@@ -118,8 +136,10 @@ impl Coordinator<'_> {
         }
     }
 
-    /// The start of the slot in which a payload of `len` bytes would leave if it were queued now,
-    /// behind those that are queued and `ahead` more of its size. `None` without a downlink slot.
+    /// Predicts the start of the slot in which a payload of `len` bytes would leave, if it were
+    /// queued now behind the device's waiting frames and `ahead` more of its size.
+    ///
+    /// Returns `None` if the device has no downlink GTS.
     pub fn next_downlink(
         &mut self,
         to: ShortAddress,

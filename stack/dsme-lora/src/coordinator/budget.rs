@@ -1,54 +1,63 @@
-//! How a coordinator divides its airtime: beacons first, then acknowledgements, then data.
+//! Divides the coordinator's airtime under the duty limit: beacons first, then acknowledgements,
+//! then data.
 
 use micros::{Duration, Instant};
 
 use crate::duty::DutyLedger;
-use crate::phy::Band;
+use crate::region::Band;
 use crate::schedule::Schedule;
 
-/// Who is asking for airtime. Each must leave enough for those before it.
+/// The kind of transmission that asks for airtime. Each kind must leave a reserve in the ledger for
+/// the more important ones, which are listed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AirtimePriority {
     Beacon,
     Ack,
-    /// A frame whose slot has been promised.
+    /// A downlink frame whose slot has been promised.
     Booked,
+    /// Any other data or command frame.
     Data,
-    /// A device that has an address, and has yet to prove who it is.
+    /// The answer to a handshake message, from a device that has yet to authenticate itself.
     Handshake,
-    /// A device that would join, and then need several frames.
+    /// An association, after which the device will need several frames.
     Association,
-    /// A frame within its device's share, when it is booked and a newcomer's turn has come.
+    /// The booking of a frame within its device's fair share, while an association is due.
     FairShare,
-    /// A frame beyond its device's fair share.
+    /// The booking of a frame beyond its device's fair share.
     Surplus,
 }
 
+/// The duty ledger of the common channel, with the reserves of each [`AirtimePriority`].
 pub struct AirtimeBudget {
     pub ledger: DutyLedger,
+    /// When an association request was last accepted.
     pub last_association: Instant,
+    /// The airtime of one beacon.
     beacon_reserve: Duration,
+    /// The airtime of 16 acknowledgements, capped at an eighth of the ledger.
     ack_reserve: Duration,
+    /// The airtime of the frames that one device needs to join, capped at a quarter of the ledger.
     join_reserve: Duration,
+    /// The airtime that the ledger earns in a beacon interval.
     earned_per_beacon: Duration,
 }
 
 impl AirtimeBudget {
     pub fn new(schedule: &Schedule, enforced: bool, now: Instant) -> Self {
-        let spreading_factor = schedule.config().spreading_factor;
-        let bucket = DutyLedger::new(Band::Common, spreading_factor, enforced, now);
+        let bucket = schedule.duty_ledger(Band::Common, enforced, now);
         let frames_to_join = if schedule.config().secured { 12 } else { 4 };
         Self {
             last_association: now,
             beacon_reserve: schedule.beacon_airtime(),
             ack_reserve: (schedule.payload_airtime(0) * 16).min(bucket.capacity() / 8),
-            join_reserve: (schedule.max_frame_airtime() * frames_to_join).min(bucket.capacity() / 4),
+            join_reserve: (schedule.max_frame_airtime() * frames_to_join)
+                .min(bucket.capacity() / 4),
             earned_per_beacon: bucket.earned_in(schedule.beacon_interval()),
             ledger: bucket,
         }
     }
 
-    /// What must be left in the bucket after a claim.
+    /// Returns the airtime that a transmission of this priority must leave in the ledger.
     pub fn reserve(&self, claim: AirtimePriority) -> Duration {
         let data = self.beacon_reserve + self.ack_reserve;
         match claim {
@@ -63,12 +72,16 @@ impl AirtimeBudget {
         }
     }
 
+    /// Returns whether so long has passed without an association that the next one takes precedence
+    /// over downlink traffic.
     fn is_association_due(&self, at: Instant) -> bool {
         at - self.last_association > self.time_to_save(self.join_reserve * 8)
     }
 
-    /// The claim for booking a frame within its device's share. Bookings cannot foresee the CAP's
-    /// traffic, and the two together would keep the bucket too low for anybody to join.
+    /// Returns the priority for booking a frame within its device's fair share.
+    ///
+    /// Bookings cannot foresee the CAP's traffic, and the two together could keep the ledger too
+    /// low for any device to join. So bookings leave more while an association is due.
     pub fn fair_share_priority(&self, at: Instant) -> AirtimePriority {
         match self.is_association_due(at) {
             true => AirtimePriority::FairShare,
@@ -76,9 +89,11 @@ impl AirtimeBudget {
         }
     }
 
-    /// What newcomers must also leave, so that a crowd of them does not hold up the downlink of
-    /// the `devices` that have one. Now and then one is excused, or a busy downlink would shut them
-    /// all out for good.
+    /// Returns the further airtime that joining devices must leave, so that a crowd of them does
+    /// not hold up the `devices` that have a downlink GTS.
+    ///
+    /// It is waived while an association is due, or a busy downlink would shut new devices out for
+    /// good.
     pub fn downlink_reserve(&self, devices: u32, at: Instant) -> Duration {
         if self.is_association_due(at) {
             return Duration::ZERO;
@@ -89,33 +104,42 @@ impl AirtimeBudget {
     fn full_downlink_reserve(&self, devices: u32) -> Duration {
         let size = self.ledger.capacity();
         let spare = size * 7 / 8 - self.reserve(AirtimePriority::Association);
-        (self.beacon_reserve * devices.into()).min(size / 2).min(spare)
+        (self.beacon_reserve * devices.into())
+            .min(size / 2)
+            .min(spare)
     }
 
+    /// Returns whether the ledger holds `airtime` besides this priority's reserve.
     pub fn allows(&self, claim: AirtimePriority, airtime: Duration, at: Instant) -> bool {
         self.ledger.can_afford(airtime + self.reserve(claim), at)
     }
 
+    /// Charges a transmission. Returns false, and charges nothing, if the priority does not allow
+    /// it.
     #[must_use]
     pub fn try_spend(&mut self, claim: AirtimePriority, airtime: Duration, at: Instant) -> bool {
         self.ledger.try_spend(airtime, self.reserve(claim), at)
     }
 
-    /// How long it takes to earn `airtime` besides paying for the beacons meanwhile.
+    /// Returns how long it takes to earn `airtime` while also paying for the beacons.
     pub fn time_to_save(&self, airtime: Duration) -> Duration {
         let left = self.earned_per_beacon - self.beacon_reserve;
         (self.ledger).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
     }
 
-    /// The feed leaves what lets newcomers in, and slot frames beyond their share. At the slowest
-    /// spreading factors the bucket cannot hold all that and a frame, so nearly full must do.
+    /// Returns how long a multicast frame must wait for airtime.
+    ///
+    /// Multicast leaves enough for associations and for downlink frames beyond their fair share. At
+    /// the highest spreading factors the ledger cannot hold all that and a frame, so a nearly full
+    /// ledger suffices.
     pub fn wait_for_multicast(&self, airtime: Duration, devices: u32, now: Instant) -> Duration {
-        let joining = self.reserve(AirtimePriority::Association) + self.full_downlink_reserve(devices);
+        let joining =
+            self.reserve(AirtimePriority::Association) + self.full_downlink_reserve(devices);
         let needed = airtime + joining.max(self.reserve(AirtimePriority::Surplus) + airtime);
         self.time_to_save(needed.min(self.ledger.capacity() * 15 / 16) - self.ledger.level(now))
     }
 
-    /// How long after `now` a claim for `airtime` in all can be met.
+    /// Returns how long after `now` the ledger allows `airtime` at this priority.
     pub fn wait_for(&self, claim: AirtimePriority, airtime: Duration, now: Instant) -> Duration {
         self.time_to_save(airtime + self.reserve(claim) - self.ledger.level(now))
     }

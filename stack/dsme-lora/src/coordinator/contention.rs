@@ -1,34 +1,37 @@
-//! How a coordinator sends in the CAP.
+//! Sends the coordinator's frames in the CAP, one at a time, with backoff and retries.
 //!
-//! It listens through its backoff. That shows whole frames where CAD shows only preambles, so it
-//! needs no other channel assessment: a frame that is arriving makes it late, and it backs off
-//! again.
+//! The coordinator listens throughout its backoff. That reveals whole frames, where channel
+//! activity detection reveals only preambles, so it needs no other channel assessment: a frame that
+//! is arriving makes it miss its start time, and it backs off again.
 
 use micros::{Duration, Instant, count};
 
 use super::Coordinator;
 use super::budget::AirtimePriority;
+use super::queue::{FrameState, QueuedFrame};
 use super::radio_tasks::RadioTask;
-use super::queue::{QueuedFrame, FrameState};
-use crate::scheduler::{RadioScheduler, RxWindow, is_late};
-use crate::cap::{REPLY_WAIT_PERIODS, backoff_range};
+use crate::csma::{REPLY_WAIT_PERIODS, backoff_range};
 use crate::radio::{FrameBytes, LEAD_TIME};
-use crate::service::{TxStatus, FrameHandle};
+use crate::scheduler::{RadioScheduler, RxWindow, is_late};
+use crate::service::{FrameHandle, TxStatus};
 use crate::wire::security::GROUP_KEY_OVERHEAD;
 use crate::wire::{Address, Header};
 
-/// The coordinator's first backoff exponent at most: a device is paying to listen meanwhile.
+/// The cap on the coordinator's first backoff exponent. It is low because a device spends energy
+/// listening meanwhile.
 const MAX_INITIAL_BE: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
+    /// A start time has to be drawn.
     NeedsBackoff,
-    /// The frame goes at this time.
+    /// The frame starts at this time.
     Waiting(Instant),
+    /// The frame has been sent, and its acknowledgement is due in this window.
     AwaitingAck(RxWindow),
 }
 
-/// The one frame that is on its way through the CAP.
+/// The transmission of one queued frame in the CAP, retries included.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CapAttempt {
     handle: FrameHandle,
@@ -43,7 +46,8 @@ impl CapAttempt {
 }
 
 impl Coordinator<'_> {
-    /// Until when a device that starts to listen now keeps listening.
+    /// Returns the network time until which a device that starts to wait for a reply now keeps
+    /// listening.
     fn cap_deadline(&self, now: Instant) -> Duration {
         match self.params.listen_in_cap {
             true => Duration::MAX,
@@ -51,12 +55,13 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Dates new CAP frames, and drops those that nobody listens for any more.
+    /// Gives new CAP frames their deadline, and drops those whose deadline has passed.
     fn expire_cap_frames(&mut self, now: Instant) {
         for index in 0..self.queue.frames().len() {
             match self.queue.frames()[index].state {
                 FrameState::Cap(None) => {
-                    self.queue.frames_mut()[index].state = FrameState::Cap(Some(self.cap_deadline(now)));
+                    self.queue.frames_mut()[index].state =
+                        FrameState::Cap(Some(self.cap_deadline(now)));
                 }
                 FrameState::Cap(Some(until)) if now - self.origin > until => {
                     count(&mut self.counters.expired);
@@ -67,12 +72,18 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Returns the frame of the current attempt, unless it has been finished or cancelled.
     fn attempted_frame(&mut self) -> Option<&mut QueuedFrame> {
         (self.queue.get_mut(self.attempt?.handle)).filter(|frame| frame.is_cap())
     }
 
-    /// Puts the next step on the agenda, and says whether that is to await an acknowledgement.
-    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) -> bool {
+    /// Offers the next step of the current attempt, and starts an attempt if a frame is waiting.
+    /// Returns whether that step is to await an acknowledgement.
+    pub(super) fn plan_contention(
+        &mut self,
+        now: Instant,
+        agenda: &mut RadioScheduler<RadioTask>,
+    ) -> bool {
         if let Some(Phase::AwaitingAck(window)) = self.attempt.map(|attempt| attempt.phase) {
             if self.radio.listen_start(window, now).is_some() {
                 agenda.offer_window(window, RadioTask::AwaitAck);
@@ -109,6 +120,7 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Draws the start time of a frame of `len` bytes, not before its airtime is affordable.
     fn draw_start_time(&mut self, len: usize, transmissions: u8, now: Instant) -> Instant {
         let (schedule, csma) = (&self.schedule, self.params.csma);
         let airtime = schedule.airtime(len + schedule.if_secured(GROUP_KEY_OVERHEAD));
@@ -125,17 +137,20 @@ impl Coordinator<'_> {
         self.origin + schedule.period_start(period + 1)
     }
 
-    /// Makes and pays for the frame that was planned for `at`.
+    /// Builds the frame that was planned for `at` and charges its airtime.
     pub(super) fn transmit_in_cap(&mut self, at: Instant) -> Option<FrameBytes> {
         self.set_phase(Phase::NeedsBackoff);
         let (pan, sequence) = (self.pan_id, self.attempt?.sequence);
-        let (to, open) = self.attempted_frame().map(|it| (it.destination, it.is_unsecured))?;
+        let (to, open) = self
+            .attempted_frame()
+            .map(|it| (it.destination, it.is_unsecured))?;
         let from = match to {
             Address::Extended(_) => Address::Extended(self.address),
             Address::Short(_) => Address::COORDINATOR,
         };
-        let more =
-            |frame: &&mut QueuedFrame| frame.is_cap() && frame.command.is_none() && frame.is_unsecured == open;
+        let more = |frame: &&mut QueuedFrame| {
+            frame.is_cap() && frame.command.is_none() && frame.is_unsecured == open
+        };
         let header = Header {
             ack_request: to != Address::BROADCAST,
             frame_pending: self.queue.waiting_for(to).filter(more).count() > 1,
@@ -150,7 +165,11 @@ impl Coordinator<'_> {
             self.attempted_frame()?.abandon();
             return None;
         };
-        if !(self.budget).try_spend(AirtimePriority::Data, self.schedule.airtime(bytes.len()), at) {
+        if !(self.budget).try_spend(
+            AirtimePriority::Data,
+            self.schedule.airtime(bytes.len()),
+            at,
+        ) {
             count(&mut self.counters.duty_deferrals);
             return None;
         }
@@ -159,6 +178,7 @@ impl Coordinator<'_> {
         Some(bytes)
     }
 
+    /// Starts to await the acknowledgement of the frame just sent. A broadcast is finished at once.
     pub(super) fn handle_cap_sent(&mut self, now: Instant) {
         self.set_phase(Phase::AwaitingAck(self.schedule.ack_window(now)));
         if self
@@ -169,6 +189,7 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Finishes the attempt if this acknowledgement is the one that it awaits.
     pub(super) fn handle_ack(&mut self, header: &Header, open: bool) {
         let awaited = self.attempt.is_some_and(|attempt| {
             matches!(attempt.phase, Phase::AwaitingAck(_)) && attempt.sequence == header.sequence
@@ -182,10 +203,14 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Retries the frame, or gives it up after macMaxFrameRetries.
     fn handle_ack_timeout(&mut self) {
         self.set_phase(Phase::NeedsBackoff);
         let limit = self.params.csma.max_retries.min(u8::MAX - 1);
-        if self.attempted_frame().is_some_and(|it| it.transmissions > limit) {
+        if self
+            .attempted_frame()
+            .is_some_and(|it| it.transmissions > limit)
+        {
             count(&mut self.counters.unacknowledged);
             self.finish_attempt(TxStatus::Unacknowledged);
         } else {
@@ -198,7 +223,8 @@ impl Coordinator<'_> {
             frame.state = FrameState::Done(delivery);
             let (to, data) = (frame.destination, frame.command.is_none());
             if data && delivery != TxStatus::Unacknowledged {
-                // The pending bit has renewed the receiver's patience.
+                // The frame pending bit has made the receiver listen anew, so its other frames get
+                // a new deadline.
                 let rest = self.queue.waiting_for(to).filter(|frame| frame.is_cap());
                 rest.for_each(|frame| frame.state = FrameState::Cap(None));
             }

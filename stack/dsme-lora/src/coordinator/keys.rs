@@ -1,32 +1,33 @@
-//! A coordinator's keys, and which frames it believes.
+//! Derives a coordinator's link keys and group keys, and keeps its frame counter.
 //!
-//! Every key is derived from a secret that lasts until the next start, and nothing here is stored.
-//! So no power cut can make a frame counter repeat under one key.
+//! Every key is derived from a secret that lasts until the next start, and nothing is stored in
+//! flash. So no power cut can make a frame counter repeat under one key.
 
 use micros::{Duration, Instant, count};
 
 use super::budget::AirtimePriority;
 use super::devices::DataKind;
-use super::queue::{QueuedFrame, FrameState};
+use super::queue::{FrameState, QueuedFrame};
 use super::{Coordinator, CoordinatorEvent};
 use crate::cipher::{Aes, Key};
 use crate::radio::FrameBytes;
 use crate::service::{ExtendedAddress, GroupKey, LinkKeys, Payload, SendError, ShortAddress};
 use crate::wire::beacon::Element;
-use crate::wire::security::{SecurityContext, SecuredFrame};
+use crate::wire::security::{SecuredFrame, SecurityContext};
 use crate::wire::{Address, Body, Frame, Header};
 
 const LABEL_LINK_KEY: u8 = 1;
 const LABEL_GROUP_KEY: u8 = 2;
 
+/// The source of all keys of one start of a coordinator.
 pub(super) struct KeySchedule {
     aes: Aes,
     secret: Key,
-    /// Of the next frame, under whichever key.
+    /// The counter of the next secured frame. All keys share it.
     frame_counter: u32,
-    /// The generation of the group key.
+    /// The generation of the group key in use.
     group_generation: u16,
-    /// The generation that follows it, and the first beacon under that.
+    /// The generation of the announced group key, and the number of the first beacon under it.
     next_group: Option<(u16, u32)>,
 }
 
@@ -41,8 +42,14 @@ impl KeySchedule {
         }
     }
 
-    /// AES is a pseudorandom function of one block, as SP 800-108 uses it.
-    fn derive(&self, purpose: u8, address: ExtendedAddress, short: ShortAddress, generation: u16) -> Key {
+    /// Derives a key, using AES as a pseudorandom function of one block, as SP 800-108 does.
+    fn derive(
+        &self,
+        purpose: u8,
+        address: ExtendedAddress,
+        short: ShortAddress,
+        generation: u16,
+    ) -> Key {
         let fields = u128::from(purpose) << 96
             | u128::from(address.0) << 32
             | u128::from(short.0) << 16
@@ -55,11 +62,17 @@ impl KeySchedule {
     fn group_key(&self, generation: u16) -> GroupKey {
         GroupKey {
             index: (generation % 255) as u8 + 1,
-            key: self.derive(LABEL_GROUP_KEY, ExtendedAddress(0), ShortAddress::BROADCAST, generation),
+            key: self.derive(
+                LABEL_GROUP_KEY,
+                ExtendedAddress(0),
+                ShortAddress::BROADCAST,
+                generation,
+            ),
         }
     }
 
-    /// Changes the group key if beacon `number` is the time for it, or else announces the change.
+    /// Switches to the announced group key if beacon `number` is its first. Before that beacon, it
+    /// returns the element that announces the key.
     pub fn advance_rotation(&mut self, number: u32) -> Option<Element<'static>> {
         if let Some((generation, _)) = self.next_group.take_if(|(_, first)| *first <= number) {
             self.group_generation = generation;
@@ -73,22 +86,33 @@ impl KeySchedule {
 }
 
 impl Coordinator<'_> {
+    /// Returns the number that identifies this start of the coordinator.
     pub fn epoch(&self) -> u16 {
         self.epoch
     }
 
-    /// A number that changes with each [`Coordinator::grant`] for a short address, and does not
-    /// come again in this epoch. A request that quotes it cannot be replayed.
+    /// Returns the generation of the newest link key for a short address.
+    ///
+    /// It changes with each [`Coordinator::issue_keys`] and never repeats in this epoch, so a
+    /// handshake message that quotes it cannot be replayed.
     pub fn key_generation(&self, device: ShortAddress) -> Option<u16> {
         Some(self.devices.candidate(device)?.issued_generation)
     }
 
-    /// Makes new keys for a device that has proved who it is, to be handed over in secret.
-    /// `Associated` follows the first frame under them. Until then its old link key holds.
+    /// Issues a new link key for a device that has authenticated itself. The upper layer must hand
+    /// the keys over confidentially.
+    ///
+    /// The device's old link key stays valid until its first frame under the new one, which
+    /// produces [`CoordinatorEvent::Associated`].
     pub fn issue_keys(&mut self, device: ShortAddress) -> Option<LinkKeys> {
         let member = self.devices.candidate_mut(device)?;
         member.issued_generation = member.issued_generation.checked_add(1)?;
-        let link = (self.keys).derive(LABEL_LINK_KEY, member.address, device, member.issued_generation);
+        let link = (self.keys).derive(
+            LABEL_LINK_KEY,
+            member.address,
+            device,
+            member.issued_generation,
+        );
         self.next_beacon.withdraw_notice(device);
         Some(LinkKeys {
             link,
@@ -98,26 +122,33 @@ impl Coordinator<'_> {
         })
     }
 
-    /// Answers a [`CoordinatorEvent::Open`] in the CAP, without protection. No event follows.
+    /// Queues an unsecured CAP frame, to answer a [`CoordinatorEvent::Unsecured`]. No `Sent` event
+    /// follows.
     pub fn send_unsecured(&mut self, to: ShortAddress, payload: &[u8]) -> Result<(), SendError> {
         self.devices.candidate(to).ok_or(SendError::NotAssociated)?;
-        self.enqueue(to, FrameState::Cap(None), payload, true).map(drop)
+        self.enqueue(to, FrameState::Cap(None), payload, true)
+            .map(drop)
     }
 
-    /// Replaces the group key after a delay. Until then beacons ask devices to fetch the new one.
+    /// Replaces the group key after `delay`. Until then beacons announce the new key, so that
+    /// devices fetch it.
     pub fn rotate_group_key(&mut self, delay: Duration) {
         let beacons = delay.as_micros() / self.schedule.beacon_interval().as_micros();
-        let latest = self.keys.next_group.map_or(self.keys.group_generation, |(next, _)| next);
+        let latest = self
+            .keys
+            .next_group
+            .map_or(self.keys.group_generation, |(next, _)| next);
         let first = self.next_beacon.number.saturating_add(beacons as u32 + 1);
         self.keys.next_group = Some((latest.wrapping_add(1), first));
     }
 
-    /// The key that [`Coordinator::rotate`] has announced, until it comes into force.
+    /// Returns the key that [`Coordinator::rotate_group_key`] has announced, until it comes into
+    /// force.
     pub fn next_group_key(&self) -> Option<GroupKey> {
         (self.keys.next_group).map(|(generation, _)| self.keys.group_key(generation))
     }
 
-    /// Protects a frame if the network is secured. A beacon is for [`Address::BROADCAST`].
+    /// Secures a frame if the network is secured. For a beacon, `to` is [`Address::BROADCAST`].
     pub(super) fn secure_frame(&mut self, plain: FrameBytes, to: Address) -> Option<FrameBytes> {
         if !self.schedule.config().secured {
             return Some(plain);
@@ -128,9 +159,12 @@ impl Coordinator<'_> {
         } else {
             let short = self.devices.resolve(to)?;
             let member = self.devices.get(short)?;
-            let key = self
-                .keys
-                .derive(LABEL_LINK_KEY, member.address, short, member.active_generation);
+            let key = self.keys.derive(
+                LABEL_LINK_KEY,
+                member.address,
+                short,
+                member.active_generation,
+            );
             (key, None)
         };
         let counter = self.keys.frame_counter;
@@ -144,7 +178,8 @@ impl Coordinator<'_> {
         lock.secure(&plain, counter, index)
     }
 
-    /// The body of a frame that a device of this network has sealed, and not sent before.
+    /// Returns the body of a secured frame if it is authentic and no replay. The first frame under
+    /// a newly issued key starts the device's association.
     pub(super) fn unsecure_frame<'b>(
         &mut self,
         header: &Header,
@@ -162,7 +197,9 @@ impl Coordinator<'_> {
         let key = |generation| self.keys.derive(LABEL_LINK_KEY, sender, short, generation);
         let fits = |key: &Key| {
             let lock = SecurityContext { aes, key, sender };
-            sealed.unsecure(Some(lock), &mut FrameBytes::new()).is_some()
+            sealed
+                .unsecure(Some(lock), &mut FrameBytes::new())
+                .is_some()
         };
         let fresh = member.has_unused_key() && fits(&key(member.issued_generation));
         let key = &key(if fresh {
@@ -191,8 +228,10 @@ impl Coordinator<'_> {
         Some(body)
     }
 
-    /// Hands up a step of a handshake, while there is airtime to answer it. Anybody can have sent
-    /// it, so it changes nothing for a device that has keys.
+    /// Hands a handshake message to the upper layer, if there is airtime to answer it. Returns
+    /// whether to acknowledge it.
+    ///
+    /// Anybody can have sent it, so it changes nothing for a device that has keys.
     pub(super) fn receive_unsecured(
         &mut self,
         from: ShortAddress,
@@ -204,12 +243,20 @@ impl Coordinator<'_> {
             count(&mut self.counters.strangers);
             return false;
         };
-        if member.duplicates.is_duplicate(DataKind::Handshake, sequence) {
+        if member
+            .duplicates
+            .is_duplicate(DataKind::Handshake, sequence)
+        {
             count(&mut self.counters.duplicates);
             return true;
         }
-        let cushion = self.budget.downlink_reserve(self.devices.allocator.downlink_count(), at);
-        if !self.budget.allows(AirtimePriority::Handshake, cushion / 2, at) || self.queue.is_at_unsecured_limit()
+        let cushion = self
+            .budget
+            .downlink_reserve(self.devices.allocator.downlink_count(), at);
+        if !self
+            .budget
+            .allows(AirtimePriority::Handshake, cushion / 2, at)
+            || self.queue.is_at_unsecured_limit()
         {
             count(&mut self.counters.refused_handshakes);
             return false;
@@ -228,10 +275,12 @@ impl Coordinator<'_> {
         taken
     }
 
-    /// Starts an association, ending the CAP traffic of the one before.
+    /// Reports a new association, and gives up the CAP frames of the device's previous one.
     pub(super) fn start_association(&mut self, device: ShortAddress, address: ExtendedAddress) {
         let stale = self.queue.waiting_for(Address::Short(device));
-        stale.filter(|it| it.is_cap()).for_each(QueuedFrame::abandon);
+        stale
+            .filter(|it| it.is_cap())
+            .for_each(QueuedFrame::abandon);
         self.next_beacon.withdraw_notice(device);
         count(&mut self.counters.associations);
         self.push_event(CoordinatorEvent::Associated { device, address });

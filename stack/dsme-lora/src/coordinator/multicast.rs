@@ -1,52 +1,64 @@
-//! Sending the feed, with the airtime that nobody else needs.
+//! Sends multicast frames, using only the airtime that other traffic does not need.
 
 use micros::{Duration, Instant};
 
 use super::Coordinator;
 use super::budget::AirtimePriority;
-use super::radio_tasks::RadioTask;
 use super::queue::FrameState;
-use crate::scheduler::{RadioScheduler, MIN_LEAD_TIME};
+use super::radio_tasks::RadioTask;
 use crate::radio::FrameBytes;
-use crate::service::{TxStatus, SendError, ShortAddress};
+use crate::scheduler::{MIN_LEAD_TIME, RadioScheduler};
+use crate::service::{SendError, ShortAddress, TxStatus};
 use crate::wire::security::GROUP_KEY_OVERHEAD;
 use crate::wire::{Address, Header};
 
-/// Frames that wait. A further one is refused.
+/// The number of multicast frames that can wait. A further one is refused.
 const MAX_BACKLOG: usize = 10;
 
 impl Coordinator<'_> {
-    /// Queues a broadcast for the devices that [follow the feed](crate::Device::follow_feed).
+    /// Queues a broadcast for the devices that have [multicast
+    /// reception](crate::Device::set_multicast_reception) on.
     pub fn send_multicast(&mut self, payload: &[u8]) -> Result<(), SendError> {
         if self.multicast_backlog() >= MAX_BACKLOG {
             return Err(SendError::QueueFull);
         }
         self.has_new_work = true;
-        (self.enqueue(ShortAddress::BROADCAST, FrameState::Multicast, payload, false)).map(drop)
+        (self.enqueue(
+            ShortAddress::BROADCAST,
+            FrameState::Multicast,
+            payload,
+            false,
+        ))
+        .map(drop)
     }
 
-    /// Frames of the feed that have not left.
+    /// Returns the number of multicast frames that wait to be sent.
     pub fn multicast_backlog(&self) -> usize {
         let frames = self.queue.frames().iter();
-        frames.filter(|frame| frame.state == FrameState::Multicast).count()
+        frames
+            .filter(|frame| frame.state == FrameState::Multicast)
+            .count()
     }
 
-    /// The airtime of a full frame of the feed, and the mean time between such frames if nothing
-    /// but beacons is sent besides.
+    /// Returns the airtime of a full multicast frame, and the mean time between such frames if only
+    /// beacons are sent besides.
     pub fn multicast_pace(&self) -> (Duration, Duration) {
         let airtime = self.schedule.max_frame_airtime();
         let earning = self.budget.time_to_save(airtime);
         (airtime, earning.max(self.schedule.multicast_spacing()))
     }
 
-    /// The first frame of the feed, and its airtime.
+    /// Returns the queue index and airtime of the oldest multicast frame.
     fn next_multicast(&self) -> Option<(usize, Duration)> {
         let frames = self.queue.frames();
-        let index = frames.iter().position(|it| it.state == FrameState::Multicast)?;
+        let index = frames
+            .iter()
+            .position(|it| it.state == FrameState::Multicast)?;
         let len = frames[index].frame_len() + self.schedule.if_secured(GROUP_KEY_OVERHEAD);
         Some((index, self.schedule.airtime(len)))
     }
 
+    /// Offers the first burst position at which the next multicast frame is affordable.
     pub(super) fn plan_multicast(&self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         let Some((_, airtime)) = self.next_multicast() else {
             return;
@@ -54,9 +66,13 @@ impl Coordinator<'_> {
         let devices = self.devices.allocator.downlink_count();
         let wait = self.budget.wait_for_multicast(airtime, devices, now);
         let earliest = now + wait.max(MIN_LEAD_TIME) - self.origin;
-        agenda.offer_action(self.origin + self.schedule.next_multicast_start(earliest), RadioTask::Multicast);
+        agenda.offer_action(
+            self.origin + self.schedule.next_multicast_start(earliest),
+            RadioTask::Multicast,
+        );
     }
 
+    /// Builds the next multicast frame and charges its airtime.
     pub(super) fn transmit_multicast(&mut self, at: Instant) -> Option<FrameBytes> {
         let (index, airtime) = self.next_multicast()?;
         let frame = &mut self.queue.frames_mut()[index];
@@ -66,7 +82,12 @@ impl Coordinator<'_> {
         }
         frame.state = FrameState::Done(TxStatus::Unconfirmed);
         let sequence = self.sequences.next(false);
-        let header = Header::new(self.pan_id, Address::COORDINATOR, frame.destination, sequence);
+        let header = Header::new(
+            self.pan_id,
+            Address::COORDINATOR,
+            frame.destination,
+            sequence,
+        );
         let plain = header.emit(frame.body());
         self.secure_frame(plain, header.destination)
     }

@@ -10,11 +10,13 @@ use super::Coordinator;
 use super::origin::TimeOrigin;
 use super::overlap::OverlapDetector;
 use super::radio_tasks::RadioTask;
-use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
 use crate::phy::lock_time;
-use crate::placement::{HoppingSpec, Placement};
+use crate::placement::Placement;
 use crate::radio::{FrameBytes, LEAD_TIME};
-use crate::schedule::{SuperframeConfig, Schedule};
+use crate::schedule::Schedule;
+use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
+use crate::superframe::HoppingSpec;
+use crate::superframe::SuperframeConfig;
 use crate::wire::Frame;
 use crate::wire::beacon::Beacon;
 
@@ -90,7 +92,9 @@ impl Coordinator<'_> {
         let interval = schedule.beacon_interval();
         let next = schedule.beacon_start(self.next_beacon.number);
         for slot in (0..placement.coordinators).filter(|&slot| slot != placement.beacon_slot) {
-            let apart = u64::from(slot.abs_diff(placement.beacon_slot) * placement.beacon_spacing(schedule));
+            let apart = u64::from(
+                slot.abs_diff(placement.beacon_slot) * placement.beacon_spacing(schedule),
+            );
             let before_next = match slot < placement.beacon_slot {
                 true => schedule.superframe() * apart,
                 false => interval - schedule.superframe() * apart,
@@ -147,12 +151,18 @@ impl Coordinator<'_> {
 
     /// Puts the first beacon at `due`, whose BSN is `bsn`, or a whole number of intervals later.
     fn align(&mut self, mut due: Instant, mut bsn: u8, now: Instant) {
-        let affordable = self.budget.ledger.affordable_at(self.schedule.beacon_airtime());
+        let affordable = self
+            .budget
+            .ledger
+            .affordable_at(self.schedule.beacon_airtime());
         while due < affordable.max(now) + LEAD_TIME {
             (due, bsn) = (due + self.schedule.beacon_interval(), bsn.wrapping_add(1));
         }
         self.origin = TimeOrigin::at(due);
-        (self.neighbours.is_aligned, self.neighbours.hopping.bsn_offset) = (true, bsn);
+        (
+            self.neighbours.is_aligned,
+            self.neighbours.hopping.bsn_offset,
+        ) = (true, bsn);
     }
 
     /// Brings the next beacon forward to `due`, so that network time never runs backward. Devices
@@ -172,7 +182,8 @@ impl Coordinator<'_> {
         let Some(age) = beacon.number.checked_sub(self.next_beacon.number) else {
             return;
         };
-        let leads = age >= it.leader_age || now - it.leader_heard_at > interval * LEADER_TIMEOUT_INTERVALS;
+        let leads =
+            age >= it.leader_age || now - it.leader_heard_at > interval * LEADER_TIMEOUT_INTERVALS;
         if leads && error.unsigned_abs() <= 2 * self.schedule.guard().as_micros() {
             let error = error * BILLION / interval.as_micros() as i64;
             it.rate_ppb = (it.rate_ppb + error / 32).clamp(-MAX_RATE_PPB, MAX_RATE_PPB);

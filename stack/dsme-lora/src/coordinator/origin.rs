@@ -1,11 +1,14 @@
-//! The start of network time on a coordinator's own clock.
+//! Converts between network time and the coordinator's own clock.
 
 use core::ops::{Add, Sub};
 
 use micros::{Duration, Instant};
 
-/// When beacon 0 started, in microseconds. Keeping step with a faster neighbour moves it back,
-/// in the end to before the clock's own start.
+/// The start of beacon 0 on the coordinator's clock, in microseconds.
+///
+/// Add a network time to get an [`Instant`], or subtract the origin from an instant to get network
+/// time. It is signed because following a faster neighbour moves it back, eventually to before the
+/// clock's own start.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TimeOrigin(i64);
 
@@ -14,6 +17,7 @@ impl TimeOrigin {
         Self(instant.as_micros() as i64)
     }
 
+    /// Moves the origin later, or earlier if `micros` is negative.
     pub fn shift(&mut self, micros: i64) {
         self.0 += micros;
     }

@@ -1,30 +1,32 @@
-//! Finding out that a neighbour's beacons overlap ours.
+//! Detects that a neighbour's beacons overlap this coordinator's.
 //!
 //! Coordinators that start without hearing each other can send their beacons at the same time, and
-//! then no device hears either. A radio cannot listen while it sends, so a coordinator that hears
-//! neither its devices nor its neighbours now and then leaves out a beacon, and listens instead.
+//! then no device receives either. A radio cannot listen while it sends. So a coordinator that
+//! hears no device and misses a neighbour occasionally skips a beacon and listens in its place.
 
 use micros::{Duration, Instant};
 
 use crate::placement::Placement;
 use crate::service::Counters;
 
-/// The coordinator of slot 0 looks back over this many beacons. Each later slot takes one more, so
-/// that two of them seldom leave out the same beacon.
+/// The number of beacons between two checks, for the coordinator of beacon slot 0. Each later slot
+/// adds one, so that two coordinators seldom skip the same beacon.
 const CHECK_PERIOD: u32 = 16;
 
+/// Decides when to skip a beacon, and recognises an overlapping one.
 #[derive(Default)]
 pub(super) struct OverlapDetector {
-    /// The number of the beacon that began this period, and what had been heard until then.
+    /// The number of the beacon at the last check.
     since: u32,
+    /// The counts of received frames and of neighbours' beacons at the last check.
     frames: u32,
     beacons: u32,
-    /// When the beacon that was left out last would have started.
+    /// When the last skipped beacon would have started.
     skipped_beacon: Option<Instant>,
 }
 
 impl OverlapDetector {
-    /// Whether to leave out beacon `number`, which is due `at`.
+    /// Returns whether to skip beacon `number`, which is due `at`.
     pub fn should_skip_beacon(
         &mut self,
         (number, at): (u32, Instant),
@@ -44,13 +46,13 @@ impl OverlapDetector {
         is_alone
     }
 
-    /// When the beacon that was left out last would have started.
+    /// Returns when the last skipped beacon would have started.
     pub fn skipped_beacon(&self) -> Option<Instant> {
         self.skipped_beacon
     }
 
-    /// Whether a beacon that began at `start` would have overlapped the one that was left out.
-    /// Beacons last at most `longest`.
+    /// Returns whether a neighbour's beacon that began at `start` would have overlapped the skipped
+    /// one. A beacon lasts at most `longest`.
     pub fn is_overlap(&mut self, start: Instant, longest: Duration) -> bool {
         (self.skipped_beacon.take_if(|ours| start < *ours + longest)).is_some()
     }

@@ -1,53 +1,63 @@
-//! The frames that a coordinator has to send, oldest first.
+//! The coordinator's transmit queue.
 
 use managed::ManagedSlice;
 use micros::Duration;
 
-use crate::service::{TxStatus, Payload, SendError, ShortAddress, FrameHandle};
+use crate::service::{FrameHandle, Payload, SendError, ShortAddress, TxStatus};
 use crate::wire::command::{MAX_COMMAND_LEN, MacCommand};
 use crate::wire::{Address, Body, DATA_OVERHEAD};
 
-/// Frames for one device, in the CAP and otherwise each: enough for the fragments of 1 kB.
+/// How many frames one device may have queued for the CAP, and how many otherwise. It is enough for
+/// the fragments of 1 kB.
 const MAX_FRAMES_PER_DEVICE: usize = 12;
-/// With this many open frames queued, further handshakes have to wait.
+/// With this many unsecured frames queued, further handshake messages are refused.
 const MAX_UNSECURED_FRAMES: usize = 8;
 
+/// What a queued frame is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FrameState {
-    /// For a downlink slot that has not been chosen yet.
+    /// The frame is for a downlink GTS, and its slot has not been chosen yet.
     Unbooked,
+    /// The frame is booked into this slot.
     Booked {
         slot: u64,
-        /// Whether the device's fair share pays for it.
+        /// Whether the device's fair share of the airtime pays for the frame.
         within_share: bool,
     },
-    /// For the CAP, until this network time. It is set by the first poll that sees the frame.
+    /// The frame is for the CAP, and expires at this network time. The first poll that sees the
+    /// frame sets the time.
     Cap(Option<Duration>),
+    /// The frame's payload goes into a beacon.
     Beacon,
+    /// The frame goes in a multicast burst.
     Multicast,
-    /// To be announced by this many more beacons.
+    /// The frame waits for its receiver's data request. This many more beacons will announce it.
     Indirect(u8),
-    /// Its `Sent` event has not been taken yet.
+    /// The frame is finished, and its `Sent` event has not been taken yet.
     Done(TxStatus),
 }
 
-/// One entry of a coordinator's queue.
+/// One entry of a coordinator's transmit queue. The caller only supplies the memory.
 #[derive(Clone, Debug)]
 pub struct QueuedFrame {
     pub(super) handle: FrameHandle,
     pub(super) destination: Address,
     pub(super) state: FrameState,
-    /// The MAC's own frames have this instead of a payload, and no event.
+    /// The MAC's own frames have a command in place of a payload, and produce no event.
     pub(super) command: Option<MacCommand>,
     pub(super) payload: Payload,
+    /// How often the frame has been sent in the CAP.
     pub(super) transmissions: u8,
-    /// Whether it is part of a handshake: without protection, and without an event.
+    /// Whether the frame goes without security, as association and handshake frames do. It produces
+    /// no event.
     pub(super) is_unsecured: bool,
-    /// Whether it goes in the slot of `to`, but to every device that listens there.
+    /// Whether the frame goes in the GTS of `destination`, but is addressed to every device that
+    /// listens there.
     pub(super) is_slot_broadcast: bool,
 }
 
 impl QueuedFrame {
+    /// An unused entry, with which to fill a table.
     pub const EMPTY: Self = Self {
         handle: FrameHandle(0),
         destination: Address::COORDINATOR,
@@ -63,15 +73,17 @@ impl QueuedFrame {
         (self.command).map_or(Body::Data(&self.payload), Body::Command)
     }
 
+    /// Returns whether the upper layer gets a `Sent` event for the frame.
     fn is_reported(&self) -> bool {
         self.command.is_none() && !self.is_unsecured
     }
 
-    /// Without protection.
+    /// Returns the length without the security overhead. A command counts as the longest one.
     pub(super) fn frame_len(&self) -> usize {
         (self.command).map_or(self.payload.len() + DATA_OVERHEAD, |_| MAX_COMMAND_LEN)
     }
 
+    /// Returns the destination's short address, or the broadcast address for an extended one.
     pub(super) fn short_address(&self) -> ShortAddress {
         match self.destination {
             Address::Short(short) => short,
@@ -91,7 +103,7 @@ impl QueuedFrame {
         self.transmissions == 0 && !self.is_done()
     }
 
-    /// Ends a frame that is not going to be sent, or not again.
+    /// Gives the frame up, whether or not it has been on the air.
     pub(super) fn abandon(&mut self) {
         self.state = FrameState::Done(match self.transmissions {
             0 => TxStatus::NotSent,
@@ -100,7 +112,9 @@ impl QueuedFrame {
     }
 }
 
-/// When it is full, sending is refused and requests from devices go unacknowledged.
+/// The frames that a coordinator has to send, oldest first.
+///
+/// When the queue is full, sending is refused and devices' requests go unacknowledged.
 pub(super) struct TxQueue<'a> {
     table: ManagedSlice<'a, QueuedFrame>,
     len: usize,
@@ -132,7 +146,7 @@ impl<'a> TxQueue<'a> {
         self.frames_mut().iter_mut().find(|it| it.handle == ticket)
     }
 
-    /// The frames for one receiver that are still to be sent.
+    /// Returns the frames for one destination that are not finished.
     pub fn waiting_for(&mut self, to: Address) -> impl Iterator<Item = &mut QueuedFrame> {
         (self.frames_mut().iter_mut()).filter(move |it| it.destination == to && !it.is_done())
     }
@@ -145,18 +159,27 @@ impl<'a> TxQueue<'a> {
         self.frames().iter().filter(|it| it.is_unsecured).count() >= MAX_UNSECURED_FRAMES
     }
 
-    /// The last quarter is kept for the CAP and for devices with nothing queued. Of the rest, a
-    /// device may hold as much as is still free, so busy devices end up with equal parts.
+    /// Appends a frame and gives it a handle.
+    ///
+    /// The last quarter of the table is kept for the CAP and for devices with nothing queued. Of
+    /// the rest, a device may hold as much as is still free, so busy devices end up with equal
+    /// parts.
     pub fn push(&mut self, frame: QueuedFrame) -> Result<FrameHandle, SendError> {
-        let alike = |it: &&mut QueuedFrame| (it.is_cap(), it.is_unsecured) == (frame.is_cap(), frame.is_unsecured);
+        let alike = |it: &&mut QueuedFrame| {
+            (it.is_cap(), it.is_unsecured) == (frame.is_cap(), frame.is_unsecured)
+        };
         let ahead = self.waiting_for(frame.destination).filter(alike).count();
         let crowded =
             4 * (self.len + ahead) >= 3 * self.table.len() && ahead > 0 && !frame.is_cap();
-        if self.is_full() || frame.command.is_none() && (ahead >= MAX_FRAMES_PER_DEVICE || crowded) {
+        if self.is_full() || frame.command.is_none() && (ahead >= MAX_FRAMES_PER_DEVICE || crowded)
+        {
             return Err(SendError::QueueFull);
         }
         let ticket = self.next_handle.issue();
-        self.table[self.len] = QueuedFrame { handle: ticket, ..frame };
+        self.table[self.len] = QueuedFrame {
+            handle: ticket,
+            ..frame
+        };
         self.len += 1;
         Ok(ticket)
     }
@@ -168,7 +191,7 @@ impl<'a> TxQueue<'a> {
         self.len -= 1;
     }
 
-    /// Removes the MAC's own frames that are done with.
+    /// Removes the finished frames that produce no event.
     pub fn remove_unreported(&mut self) {
         let spent = |it: &QueuedFrame| it.is_done() && !it.is_reported();
         while let Some(index) = self.frames().iter().position(spent) {
@@ -176,7 +199,7 @@ impl<'a> TxQueue<'a> {
         }
     }
 
-    /// The oldest frame whose outcome is to be reported.
+    /// Returns the index and status of the oldest finished frame that awaits its `Sent` event.
     pub fn next_finished(&self) -> Option<(usize, TxStatus)> {
         (self.frames().iter().enumerate()).find_map(|(index, frame)| match frame.state {
             FrameState::Done(delivery) if frame.is_reported() => Some((index, delivery)),

@@ -1,33 +1,34 @@
-//! What a coordinator does with its radio next.
+//! Drives the coordinator's radio: plans the next task at each poll, and dispatches its outcome.
 
 use micros::{Instant, count};
 
 use super::budget::AirtimePriority;
 use super::queue::FrameState;
 use super::{Coordinator, CoordinatorEvent};
-use crate::scheduler::{RadioScheduler, Decision, RxWindow, is_late};
-use crate::phy::{COMMON_HZ, lock_time};
+use crate::phy::lock_time;
 use crate::radio::{FrameBytes, Mac, Operation, Outcome, Step};
+use crate::scheduler::{Channel, Decision, RadioScheduler, RxWindow, is_late};
 use crate::service::TxStatus;
 use crate::wire::{Address, Body, Header};
 
+/// The purpose of a radio command. It tells the coordinator how to handle the outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RadioTask {
+    /// Sending a beacon.
     Beacon,
     /// Listening in the CAP, which other work may cut short.
     ListenInCap,
     /// Listening for an acknowledgement.
     AwaitAck,
+    /// Sending an acknowledgement.
     SendAck,
     /// Sending in the CAP.
     SendInCap,
-    /// Listening in a slot.
-    Uplink {
-        slot: u64,
-        gts: u16,
-    },
-    /// Sending the frame at this place in the queue.
+    /// Listening in an uplink slot, given with its GTS index.
+    Uplink { slot: u64, gts: u16 },
+    /// Sending the frame at this index of the queue in its downlink slot.
     Downlink(usize),
+    /// Sending a multicast frame.
     Multicast,
     /// Listening for another coordinator's beacon.
     Neighbour,
@@ -36,15 +37,20 @@ pub(super) enum RadioTask {
 impl Mac for Coordinator<'_> {
     fn poll(&mut self, now: Instant) -> Step {
         (self.has_new_work, self.last_polled) = (false, now);
-        // An action that turns out to be impossible is off the agenda when it is drawn up again.
+        // An action that turns out to be impossible changes the state, so the next plan leaves it
+        // out.
         loop {
             let (command, task) = match self.plan(now).decide() {
                 Decision::Sleep(until) => return Step::Sleep { until },
                 Decision::Listen(command, task) => (command, task),
-                Decision::Execute(at, task) => match self.prepare_frame(at, task).map(Operation::Transmit) {
-                    Some(operation) => (self.radio.command(at, COMMON_HZ, operation), task),
-                    None => continue,
-                },
+                Decision::Execute(at, task) => {
+                    match self.prepare_frame(at, task).map(Operation::Transmit) {
+                        Some(operation) => {
+                            (self.radio.command(at, Channel::Common, operation), task)
+                        }
+                        None => continue,
+                    }
+                }
             };
             self.running = Some(task);
             return Step::Run(command);
@@ -61,7 +67,9 @@ impl Mac for Coordinator<'_> {
             (Some(RadioTask::Uplink { slot, gts }), Some(heard)) => {
                 self.receive_in_slot(&heard, slot, gts)
             }
-            (Some(RadioTask::ListenInCap | RadioTask::AwaitAck), Some(heard)) => self.receive_in_cap(&heard),
+            (Some(RadioTask::ListenInCap | RadioTask::AwaitAck), Some(heard)) => {
+                self.receive_in_cap(&heard)
+            }
             (Some(RadioTask::Neighbour), Some(heard)) => self.handle_neighbour_frame(&heard, now),
             _ => {}
         }
@@ -80,10 +88,15 @@ impl Mac for Coordinator<'_> {
 }
 
 impl Coordinator<'_> {
+    /// Offers everything that the radio could do next to a new scheduler.
     fn plan(&mut self, now: Instant) -> RadioScheduler<RadioTask> {
         let mut agenda = RadioScheduler::new(self.radio, now);
         self.plan_beacon(now, &mut agenda);
-        if self.pending_ack.take_if(|ack| is_late(ack.at, now)).is_some() {
+        if self
+            .pending_ack
+            .take_if(|ack| is_late(ack.at, now))
+            .is_some()
+        {
             count(&mut self.counters.late);
         }
         if let Some(ack) = self.pending_ack {
@@ -104,6 +117,7 @@ impl Coordinator<'_> {
         agenda
     }
 
+    /// Offers the next beacon, skipping those whose time has passed.
     fn plan_beacon(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         let start = |number| self.origin + self.schedule.beacon_start(number);
         while is_late(start(self.next_beacon.number), now) && self.next_beacon.number < u32::MAX {
@@ -113,6 +127,7 @@ impl Coordinator<'_> {
         agenda.offer_action(start(self.next_beacon.number), RadioTask::Beacon);
     }
 
+    /// Offers the earliest booked downlink frame. Frames whose slot has passed are booked again.
     fn plan_downlink(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         loop {
             self.book(now);
@@ -133,7 +148,7 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Offers the first leased uplink slot before slot `until`.
+    /// Offers the first allocated uplink slot before slot `until`.
     fn plan_uplink(&self, now: Instant, until: u64, agenda: &mut RadioScheduler<RadioTask>) {
         let schedule = &self.schedule;
         let length = schedule.guard() * 2 + lock_time(self.radio.spreading_factor);
@@ -145,7 +160,7 @@ impl Coordinator<'_> {
             let window = RxWindow {
                 open,
                 close: open + length,
-                frequency_hz: schedule.uplink_hz(slot, gts, self.neighbours.hopping),
+                channel: Channel::Uplink(schedule.uplink_hz(slot, gts, self.neighbours.hopping)),
             };
             if self.radio.listen_start(window, now).is_some() {
                 return agenda.offer_window(window, RadioTask::Uplink { slot, gts });
@@ -153,6 +168,7 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Builds the frame of a transmitting task. Returns `None` if it is not to be sent after all.
     fn prepare_frame(&mut self, at: Instant, task: RadioTask) -> Option<FrameBytes> {
         match task {
             RadioTask::Beacon => {
@@ -179,7 +195,8 @@ impl Coordinator<'_> {
         if !ack.is_unsecured {
             frame = self.secure_frame(frame, ack.header.destination)?;
         }
-        let paid = (self.budget).try_spend(AirtimePriority::Ack, self.schedule.airtime(frame.len()), at);
+        let paid =
+            (self.budget).try_spend(AirtimePriority::Ack, self.schedule.airtime(frame.len()), at);
         if !paid {
             count(&mut self.counters.duty_deferrals);
         }
@@ -195,7 +212,11 @@ impl Coordinator<'_> {
             ),
             false => (frame.destination, frame.payload.len()),
         };
-        if !(self.budget).try_spend(AirtimePriority::Booked, self.schedule.payload_airtime(len), at) {
+        if !(self.budget).try_spend(
+            AirtimePriority::Booked,
+            self.schedule.payload_airtime(len),
+            at,
+        ) {
             count(&mut self.counters.duty_deferrals);
             let to = frame.short_address();
             self.unbook(to);
@@ -208,7 +229,8 @@ impl Coordinator<'_> {
         self.secure_frame(plain, header.destination)
     }
 
-    /// Expels the devices that associated but never got a lease, as far as events can say so.
+    /// Expels the devices that have timed out without an allocation, as long as there is room for
+    /// their events.
     fn expel_unallocated(&mut self, now: Instant) {
         while !self.events.is_full()
             && let Some(device) = self.devices.next_timed_out(now - self.origin)

@@ -1,26 +1,28 @@
-//! What a coordinator does with the frames that it hears.
+//! Checks the frames that a coordinator receives, and dispatches them.
 
 use micros::{Instant, count};
 
 use super::devices::DataKind;
-use super::queue::{QueuedFrame, FrameState};
-use super::{Coordinator, CoordinatorEvent, AckToken};
-use crate::scheduler::ReceivedFrame;
-use crate::cap::PendingAck;
+use super::queue::{FrameState, QueuedFrame};
+use super::{AckToken, Coordinator, CoordinatorEvent};
+use crate::csma::PendingAck;
 use crate::radio::{FrameBytes, LinkQuality};
+use crate::scheduler::ReceivedFrame;
 use crate::service::{ChannelAccess, ExtendedAddress, Payload, ShortAddress};
 use crate::wire::command::{GtsDescriptor, MacCommand};
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Coordinator<'_> {
-    /// A frame for this coordinator, and whether it is open in a secured network.
+    /// Unsecures a frame that is addressed to this coordinator. The flag is set if the network is
+    /// secured but the frame is not.
     fn accept_frame<'f>(
         &mut self,
         heard: &ReceivedFrame<'f>,
         buffer: &'f mut FrameBytes,
     ) -> Option<(Header, Body<'f>, bool)> {
         let own = [Address::COORDINATOR, Address::Extended(self.address)];
-        let mine = |header: &Header| header.pan_id == self.pan_id && own.contains(&header.destination);
+        let mine =
+            |header: &Header| header.pan_id == self.pan_id && own.contains(&header.destination);
         let secured = self.schedule.config().secured;
         match heard.frame {
             Frame::Addressed(header, body) if mine(&header) => Some((header, body, secured)),
@@ -36,6 +38,7 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Counts a frame from a device that is not associated, and makes the beacons tell the device.
     pub(super) fn reject_unknown_device(&mut self, stranger: Address) {
         count(&mut self.counters.strangers);
         if let Address::Short(short) = stranger {
@@ -43,7 +46,8 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Notes that a device was heard, or tells it that it is not associated.
+    /// Returns whether the sender is associated. If so it is marked as heard, and otherwise it is
+    /// rejected.
     fn check_associated(&mut self, short: ShortAddress, at: Instant) -> bool {
         if let Some(member) = self.devices.get_mut(short) {
             member.mark_heard(at - self.origin);
@@ -53,6 +57,7 @@ impl Coordinator<'_> {
         false
     }
 
+    /// Handles a frame received in an uplink `slot`, whose GTS index is `gts`.
     pub(super) fn receive_in_slot(&mut self, heard: &ReceivedFrame<'_>, slot: u64, gts: u16) {
         let buffer = &mut FrameBytes::new();
         let Some((header, Body::Data(payload), open)) = self.accept_frame(heard, buffer) else {
@@ -70,8 +75,11 @@ impl Coordinator<'_> {
         if !self.check_associated(from, heard.end) {
             return;
         }
-        let cell = self.devices.get(from).and_then(|member| member.allocation.uplink);
-        if cell.is_none_or(|cell| self.schedule.next_slot(cell, slot) != slot) {
+        let cell = self
+            .devices
+            .get(from)
+            .and_then(|member| member.allocation.uplink);
+        if cell.is_none_or(|cell| cell.next_slot(&self.schedule, slot) != slot) {
             return count(&mut self.counters.strangers);
         }
         let receipt = self.params.beacon_acks.then(|| AckToken {
@@ -81,6 +89,7 @@ impl Coordinator<'_> {
         self.deliver(from, payload, ChannelAccess::Slot, heard.quality, receipt);
     }
 
+    /// Handles a frame received in the CAP, and schedules its acknowledgement if it is accepted.
     pub(super) fn receive_in_cap(&mut self, heard: &ReceivedFrame<'_>) {
         let buffer = &mut FrameBytes::new();
         let Some((header, body, open)) = self.accept_frame(heard, buffer) else {
@@ -117,17 +126,31 @@ impl Coordinator<'_> {
         if accepted && header.ack_request {
             let at = heard.end + self.schedule.turnaround();
             let pending = body == Body::Command(MacCommand::DataRequest)
-                && self.queue.waiting_for(header.source).any(|frame| frame.is_cap());
-            // A device that has left has no key here any more, and goes whether it is answered or not.
+                && self
+                    .queue
+                    .waiting_for(header.source)
+                    .any(|frame| frame.is_cap());
+            // A device that has disassociated has no key any more, so its acknowledgement cannot be
+            // secured. It leaves whether or not it gets one.
             let header = Header {
                 frame_pending: pending,
-                ..Header::new(self.pan_id, Address::COORDINATOR, header.source, header.sequence)
+                ..Header::new(
+                    self.pan_id,
+                    Address::COORDINATOR,
+                    header.source,
+                    header.sequence,
+                )
             };
-            self.pending_ack = Some(PendingAck { at, header, is_unsecured: open });
+            self.pending_ack = Some(PendingAck {
+                at,
+                header,
+                is_unsecured: open,
+            });
         }
     }
 
-    /// Whether the layer above has the payload, from this frame or an earlier copy.
+    /// Delivers a CAP payload unless it is a duplicate. Returns whether the upper layer has it,
+    /// from this frame or an earlier copy.
     fn receive_data(
         &mut self,
         from: ShortAddress,
@@ -148,6 +171,7 @@ impl Coordinator<'_> {
         delivered
     }
 
+    /// Hands a payload to the upper layer. Returns false if there is no room.
     fn deliver(
         &mut self,
         from: ShortAddress,
@@ -171,6 +195,8 @@ impl Coordinator<'_> {
         delivered
     }
 
+    /// Queues an event for the upper layer. Returns false, and counts an overrun, if there is no
+    /// room.
     pub(super) fn push_event(&mut self, event: CoordinatorEvent) -> bool {
         let kept = self.events.push_back(event).is_ok();
         if !kept {
@@ -179,7 +205,8 @@ impl Coordinator<'_> {
         kept
     }
 
-    /// Queues a command, unless the same is waiting already.
+    /// Queues a MAC command for the CAP, unless the same one is already waiting. Returns false if
+    /// the queue is full.
     fn queue_command(&mut self, to: Address, command: MacCommand) -> bool {
         let command = Some(command);
         if let Some(same) = self.queue.waiting_for(to).find(|it| it.command == command) {
@@ -196,9 +223,13 @@ impl Coordinator<'_> {
         self.queue.push(frame).is_ok()
     }
 
+    /// Reserves a short address and queues the response. Returns whether to acknowledge the
+    /// request.
     fn handle_association_request(&mut self, address: ExtendedAddress, at: Instant) -> bool {
         let last_beacon = self.next_beacon.number.saturating_sub(1);
-        if !self.permits_association(last_beacon, at) || self.queue.is_full() || self.events.is_full()
+        if !self.permits_association(last_beacon, at)
+            || self.queue.is_full()
+            || self.events.is_full()
         {
             count(&mut self.counters.refused_associations);
             return false;
@@ -206,6 +237,7 @@ impl Coordinator<'_> {
         self.budget.last_association = at;
         let short = self.devices.reserve(address, at - self.origin);
         match short {
+            // In a secured network the association starts with the first frame under a new key.
             Some(_) if self.schedule.config().secured => {}
             Some(device) => {
                 self.devices.associate(device, at - self.origin);
@@ -217,11 +249,13 @@ impl Coordinator<'_> {
         self.queue_command(Address::Extended(address), response)
     }
 
+    /// Frees a device's entry. Returns whether to acknowledge the notification.
     fn handle_disassociation(&mut self, address: ExtendedAddress) -> bool {
         let Some(device) = self.devices.find(address) else {
             return true;
         };
-        if self.devices.get(device).is_some() && !self.push_event(CoordinatorEvent::Left { device }) {
+        if self.devices.get(device).is_some() && !self.push_event(CoordinatorEvent::Left { device })
+        {
             return false;
         }
         self.abandon_frames(device);
@@ -229,11 +263,15 @@ impl Coordinator<'_> {
         true
     }
 
-    /// The slots were chosen when the lease was given, so the handshake only confirms them.
+    /// Queues the response to a GTS request. Returns whether to acknowledge the request.
+    ///
+    /// The GTSs were chosen when the upper layer asked for the allocation, so the handshake only
+    /// confirms them.
     fn handle_gts_request(&mut self, device: ShortAddress, gts: GtsDescriptor) -> bool {
         let cell = (self.devices.get(device)).and_then(|it| it.allocation.exclusive(gts.direction));
-        let leased = cell
-            .is_some_and(|cell| gts == GtsDescriptor::new(&self.schedule, cell, gts.direction, gts.allocate));
+        let leased = cell.is_some_and(|cell| {
+            gts == cell.descriptor(&self.schedule, gts.direction, gts.allocate)
+        });
         if leased && !gts.allocate {
             self.devices.release_gts(device, gts.direction);
             self.unbook(device);

@@ -1,4 +1,4 @@
-//! The association and the lease, and the MAC commands that start, keep and end them.
+//! A device's association and GTS allocation, and the MAC commands that start, keep and end them.
 
 use micros::{Duration, Instant, count};
 
@@ -6,44 +6,52 @@ use super::keys::KeyState;
 use super::mailbox::StoredEvent;
 use super::scan::Scan;
 use super::{Device, LossReason};
-use crate::cap::REPLY_WAIT_PERIODS;
-use crate::gts::{Gts, Direction, GtsAllocation};
+use crate::csma::REPLY_WAIT_PERIODS;
+use crate::gts::{Gts, GtsAllocation};
+
 use crate::params::AllocationMode;
-use crate::service::{TxStatus, ShortAddress};
+use crate::service::{ShortAddress, TxStatus};
 use crate::wire::Address;
-use crate::wire::command::{GtsDescriptor, MacCommand};
+use crate::wire::command::{Direction, GtsDescriptor, MacCommand};
 
 /// How long an association lasts without an acknowledgement. The coordinator keeps an expelled
-/// device's address and slots unused for longer, so nothing is ever used by two devices.
+/// device's address and GTSs unused for longer, so two devices never use the same.
 const ASSOCIATION_TIMEOUT: Duration = Duration::from_secs(120 * 60);
-/// When a device with nothing to say asks for an acknowledgement. Hourly traffic prevents it.
+/// After this long without an acknowledgement, a device sends data requests to get one. Hourly
+/// traffic prevents that.
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(75 * 60);
 
 /// How long a device sleeps when the coordinator's table is full.
 const PAN_AT_CAPACITY_PAUSE: Duration = Duration::from_secs(30 * 60);
 
-/// The backoff periods over which a first association request is spread.
+/// The number of backoff periods over which a first association request is spread.
 pub const JOIN_SPREAD: u32 = 512;
-/// Failures widen the spread up to this: some 20 minutes of CAP at SF7, enough for 1,000 devices.
+/// Failures widen the spread up to this many periods: some 20 minutes of CAP at SF7, enough for
+/// 1,000 devices.
 const MAX_SPREAD: u32 = 1 << 16;
-/// How long an answer is awaited if the request was not acknowledged, in backoff periods.
+/// How many backoff periods a response is awaited if the request was not acknowledged.
 const UNACKNOWLEDGED_WAIT_PERIODS: u32 = 24;
 
+/// Where a device stands with its coordinator.
 #[derive(Clone, Copy, Debug)]
 pub enum AssociationState {
-    /// Told to sleep this long, from the next poll.
+    /// The device is to sleep for this long, counted from the next poll.
     Pausing(Duration),
+    /// The device sleeps until this time.
     Paused(Instant),
+    /// The device is scanning for beacons or requesting association.
     Joining,
     Associated(Association),
 }
 
 impl AssociationState {
+    /// Returns whether the device uses its radio.
     pub fn is_awake(&self) -> bool {
         matches!(self, Self::Joining | Self::Associated(_))
     }
 }
 
+/// The state of an associated device.
 #[derive(Clone, Copy, Debug)]
 pub struct Association {
     pub short_address: ShortAddress,
@@ -53,27 +61,33 @@ pub struct Association {
     pub confirmed_at: Instant,
     pub allocation: GtsAllocation,
     pub stage: Stage,
-    /// The sequence number of the last CAP data frame, and until when a repeat can come.
+    /// The sequence number of the last CAP data frame, and until when a retransmission of it can
+    /// come.
     pub last_received: (u8, Instant),
 }
 
+/// How far an associated device is with its GTSs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// The upper layer has not passed an allocation yet.
     Unallocated,
+    /// The GTS handshakes are in progress.
     Allocating,
+    /// The GTSs are usable.
     Ready,
+    /// The device is deallocating its GTSs and disassociating.
     Leaving,
 }
 
-/// The one MAC command in progress.
+/// The MAC command in progress. A device has at most one.
 #[derive(Clone, Copy, Debug)]
 pub struct PendingCommand {
     pub command: MacCommand,
-    /// Whether it has yet to get through the CAP.
+    /// Whether the command has yet to get through the CAP.
     pub is_unsent: bool,
-    /// Until when the receiver is on for the answer.
+    /// Until when the receiver is on for the response.
     pub response_deadline: Instant,
-    /// When it was last sent.
+    /// When the command was last sent, or zero if it has not been.
     pub sent_at: Instant,
 }
 
@@ -87,10 +101,13 @@ impl PendingCommand {
 }
 
 impl Device {
-    /// The cell that the device may send in.
+    /// Returns the GTS in which the device may send.
     pub(super) fn uplink_gts(&self) -> Option<Gts> {
         let member = self.association()?;
-        member.allocation.uplink.filter(|_| member.stage == Stage::Ready)
+        member
+            .allocation
+            .uplink
+            .filter(|_| member.stage == Stage::Ready)
     }
 
     fn set_stage(&mut self, stage: Stage) {
@@ -103,13 +120,15 @@ impl Device {
         (self.association()).is_some_and(|member| member.stage == Stage::Leaving)
     }
 
+    /// Records that the coordinator heard the device at or after `at`.
     pub(super) fn confirm_association(&mut self, at: Instant) {
         if let AssociationState::Associated(member) = &mut self.state {
             member.confirmed_at = member.confirmed_at.max(at);
         }
     }
 
-    /// Acts on the passing of time, and says when it must next do so.
+    /// Acts on the timeouts that have passed, and requests association if that is due. Returns the
+    /// next deadline.
     pub(super) fn handle_timeouts(&mut self, now: Instant) -> Instant {
         if let AssociationState::Pausing(pause) = self.state {
             self.state = AssociationState::Paused(now + pause);
@@ -117,8 +136,14 @@ impl Device {
         match self.state {
             AssociationState::Paused(until) if now < until => return until,
             AssociationState::Paused(_) => self.resume(now),
-            AssociationState::Associated(member) if now >= member.confirmed_at + ASSOCIATION_TIMEOUT => self.end_association(LossReason::AckTimeout),
-            AssociationState::Associated(_) if self.is_leaving() && self.scan.is_some() => self.end_association(LossReason::Left),
+            AssociationState::Associated(member)
+                if now >= member.confirmed_at + ASSOCIATION_TIMEOUT =>
+            {
+                self.end_association(LossReason::AckTimeout)
+            }
+            AssociationState::Associated(_) if self.is_leaving() && self.scan.is_some() => {
+                self.end_association(LossReason::Left)
+            }
             _ => {}
         }
         if let Some(errand) = self.pending_command
@@ -128,16 +153,21 @@ impl Device {
             self.handle_command_failed(errand.command);
         }
         let may_join = (self.tracking()).is_some_and(|tracker| tracker.association_permit);
-        if matches!(self.state, AssociationState::Joining) && self.pending_command.is_none() && may_join {
+        if matches!(self.state, AssociationState::Joining)
+            && self.pending_command.is_none()
+            && may_join
+        {
             self.start_command(MacCommand::AssociationRequest);
         }
-        let expiry = (self.association()).map_or(Instant::NEVER, |member| member.confirmed_at + ASSOCIATION_TIMEOUT);
+        let expiry = (self.association()).map_or(Instant::NEVER, |member| {
+            member.confirmed_at + ASSOCIATION_TIMEOUT
+        });
         let errand = self.pending_command.filter(|errand| !errand.is_unsent);
         expiry.min(errand.map_or(Instant::NEVER, |errand| errand.response_deadline))
     }
 
-    /// Looks for another network after the first refusal in a row, the second, the fourth and so
-    /// on: a search costs much more than asking again.
+    /// Ends a pause. After the 1st, 2nd, 4th and so on refusal in a row, the device first scans for
+    /// another network: a scan costs much more than asking again.
     fn resume(&mut self, now: Instant) {
         self.state = AssociationState::Joining;
         if let Some(tracker) = self.tracker.as_ref().filter(|_| self.scan.is_none())
@@ -147,7 +177,8 @@ impl Device {
         }
     }
 
-    /// Ends the association, if there is one, and sleeps. Without a lease that is a refusal.
+    /// Ends the association, if there is one, and sleeps. Without an allocation this counts as a
+    /// refusal.
     pub(super) fn pause(&mut self, pause: Duration) {
         if self.state.is_awake() && self.allocation().is_none() {
             self.refusals = self.refusals.wrapping_add(1);
@@ -159,14 +190,16 @@ impl Device {
         }
     }
 
-    /// Ends the association, if there is one, and starts over.
+    /// Ends the association, if there is one, and reports every queued frame. The device then joins
+    /// again, unless it was leaving.
     pub(super) fn end_association(&mut self, loss: LossReason) {
         let leaving = self.is_leaving();
         self.mailbox.handle_ack_bitmap(&[], &mut self.counters);
         self.mailbox.flush();
         if self.association().is_some() {
             let loss = if leaving { LossReason::Left } else { loss };
-            self.mailbox.push_event(StoredEvent::Lost(loss), &mut self.counters);
+            self.mailbox
+                .push_event(StoredEvent::Lost(loss), &mut self.counters);
         }
         self.state = match leaving {
             true => AssociationState::Paused(Instant::NEVER),
@@ -178,11 +211,16 @@ impl Device {
         (self.keys, self.receives_multicast) = (KeyState::NONE, false);
     }
 
+    /// Starts the GTS handshakes for an allocation, unless the device already has it. Returns
+    /// whether it is accepted.
     pub(super) fn start_allocation(&mut self, lease: GtsAllocation) -> bool {
-        let (AssociationState::Associated(member), Some(tracker)) = (&mut self.state, &self.tracker) else {
+        let (AssociationState::Associated(member), Some(tracker)) =
+            (&mut self.state, &self.tracker)
+        else {
             return false;
         };
-        let fits = |cell: Option<Gts>| cell.is_none_or(|c| c.index() < tracker.schedule.gts_count());
+        let fits =
+            |cell: Option<Gts>| cell.is_none_or(|c| c.index() < tracker.schedule.gts_count());
         if member.stage == Stage::Leaving || !fits(lease.uplink) || !fits(lease.downlink) {
             return false;
         }
@@ -200,7 +238,8 @@ impl Device {
 
     pub(super) fn announce_ready(&mut self) {
         if (self.association()).is_some_and(|member| member.stage == Stage::Ready) {
-            self.mailbox.push_event(StoredEvent::Ready, &mut self.counters);
+            self.mailbox
+                .push_event(StoredEvent::Ready, &mut self.counters);
         }
     }
 
@@ -216,8 +255,8 @@ impl Device {
         }
     }
 
-    /// Starts the handshake for the first of these directions that needs one. With none left,
-    /// the lease is in force or, when leaving, given back.
+    /// Starts the GTS handshake for the first of these directions that needs one. With none left,
+    /// the allocation becomes usable, or a leaving device disassociates.
     fn negotiate(&mut self, directions: &[Direction]) {
         let Some((member, tracker)) = self.association().zip(self.tracker.as_ref()) else {
             return;
@@ -225,7 +264,7 @@ impl Device {
         let allocate = member.stage != Stage::Leaving;
         let next = directions.iter().find_map(|&direction| {
             let cell = member.allocation.exclusive(direction)?;
-            Some(GtsDescriptor::new(&tracker.schedule, cell, direction, allocate))
+            Some(cell.descriptor(&tracker.schedule, direction, allocate))
         });
         self.end_command();
         match next.filter(|_| self.params.allocation == AllocationMode::Negotiated) {
@@ -238,6 +277,7 @@ impl Device {
         }
     }
 
+    /// Continues with the direction that follows this GTS's: the downlink comes first.
     fn negotiate_after(&mut self, gts: GtsDescriptor) {
         self.negotiate(match gts.direction {
             Direction::Downlink => &[Direction::Uplink],
@@ -245,10 +285,15 @@ impl Device {
         });
     }
 
-    /// Asks for frames that a beacon announced, or for a sign that the association still stands.
+    /// Sends a data request if a beacon has listed the device as pending, or to keep the
+    /// association alive.
     pub(super) fn poll_coordinator(&mut self, announced: bool, now: Instant) {
-        let Some(member) = self.association() else { return };
-        if self.pending_command.is_none() && (announced || now >= member.confirmed_at + KEEP_ALIVE_AFTER) {
+        let Some(member) = self.association() else {
+            return;
+        };
+        if self.pending_command.is_none()
+            && (announced || now >= member.confirmed_at + KEEP_ALIVE_AFTER)
+        {
             self.start_command(MacCommand::DataRequest);
         }
     }
@@ -268,7 +313,7 @@ impl Device {
         self.attempt.take_if(|attempt| attempt.is_command());
     }
 
-    /// The errand's command has been through the CAP.
+    /// Moves on once the pending command has been through the CAP, successfully or not.
     pub(super) fn handle_command_sent(&mut self, delivery: TxStatus, now: Instant) {
         let (Some(errand), Some(tracker)) = (&mut self.pending_command, &self.tracker) else {
             return;
@@ -290,9 +335,11 @@ impl Device {
         }
     }
 
+    /// Widens the backoff spread after a command got no response, and retries a GTS allocation.
     fn handle_command_failed(&mut self, command: MacCommand) {
         self.pending_command = None;
-        // A failure costs little, and slow growth settles close to the number of contenders.
+        // A failure costs little, and slow growth makes the spread settle near the number of
+        // contenders.
         self.command_spread = (self.command_spread + self.command_spread / 8 + 16).min(MAX_SPREAD);
         match command {
             MacCommand::GtsRequest(gts) if gts.allocate => self.start_command(command),
@@ -301,11 +348,14 @@ impl Device {
         }
     }
 
-    /// Acts on a command from the coordinator.
+    /// Handles a MAC command from the coordinator, if it is the response to the pending one.
     pub(super) fn handle_response(&mut self, answer: MacCommand, from: Address, now: Instant) {
-        let Some(errand) = self.pending_command else { return };
+        let Some(errand) = self.pending_command else {
+            return;
+        };
         match (errand.command, answer) {
-            // Only an answer to a request of this errand dates the association.
+            // An association is dated by its request, so a response counts only once that has been
+            // sent.
             _ if errand.sent_at == Instant::ZERO => {}
             (MacCommand::AssociationRequest, MacCommand::AssociationResponse(Some(short))) => {
                 self.end_command();
@@ -318,7 +368,8 @@ impl Device {
                     last_received: (0, Instant::ZERO),
                 });
                 count(&mut self.counters.associations);
-                self.mailbox.push_event(StoredEvent::Associated, &mut self.counters);
+                self.mailbox
+                    .push_event(StoredEvent::Associated, &mut self.counters);
             }
             (MacCommand::AssociationRequest, MacCommand::AssociationResponse(None)) => {
                 count(&mut self.counters.refused_associations);

@@ -1,45 +1,53 @@
-//! Converts between a device's own clock and its coordinator's, and says how far to trust that.
+//! Converts between a device's own (local) clock and its coordinator's (remote) clock, and bounds
+//! the error.
 
 use micros::{Duration, Instant};
 
 use crate::scheduler::TIMING_MARGIN;
 
-/// Rates are in units of 2^-32.
+/// Rates are relative differences between two clocks, in fixed point with this many fractional
+/// bits.
 const RATE_BITS: u32 = 32;
+/// One part per million, as a rate.
 const PPM: u32 = 4_295;
-/// How far a rate may have moved since it was measured, mostly with temperature.
+/// How far a rate may have drifted since it was measured, mostly with temperature.
 const MAX_WANDER: u32 = 5 * PPM;
 /// How far apart two clocks may run before the rate has been measured: 1.6 %.
 const TOLERANCE: u32 = 1 << (RATE_BITS - 6);
 /// How far a coordinator's clock may run from UTC.
 const COORDINATOR_ERROR: u32 = 50 * PPM;
 const MAX_UTC_ERROR: Duration = Duration::from_millis(400);
-/// The rate is measured over one to two of these. Longer ones hide jitter but follow changes late.
+/// The rate is measured over one to two of these spans. A longer one averages out jitter but
+/// follows changes later.
 const BASELINE: Duration = Duration::from_secs(20 * 60);
-/// A measurement older than this is of no use. It also bounds the products below.
+/// A measurement older than this is discarded. That also keeps the products in this module from
+/// overflowing.
 const MAX_GAP: Duration = Duration::from_secs(4 * 3_600);
 
-/// More than a time can lose by being converted there and back.
+/// An upper bound on what a time loses by being converted to the other clock and back.
 pub const ROUNDING: Duration = Duration::from_micros(16);
 
-/// One moment on both clocks.
+/// One moment as both clocks read it.
 #[derive(Clone, Copy, Debug)]
 pub struct SyncPoint {
     pub local: Instant,
     pub remote: Duration,
 }
 
+/// A linear mapping between local and remote time, with a bound on its error.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
+    /// The latest sync point, from which conversions extrapolate.
     anchor: SyncPoint,
-    /// What a span gains when it is converted to local time, and back.
+    /// The rate by which a span grows when it is converted to local time.
     to_local: i32,
+    /// The rate by which a span grows when it is converted to remote time.
     to_remote: i32,
-    /// The most by which these rates may be wrong.
+    /// The most by which those rates may be wrong.
     rate_error: u32,
 }
 
-/// `to` plus the span from `from` to `value`, stretched by `rate`.
+/// Returns `to` plus the span from `from` to `value`, stretched by `rate`.
 fn project(value: u64, from: u64, to: u64, rate: i32) -> u64 {
     let span = value.min(i64::MAX as u64).wrapping_sub(from) as i64;
     let gain = span.saturating_mul(rate.into()) >> RATE_BITS;
@@ -54,14 +62,15 @@ fn distance(a: Instant, b: Instant) -> Duration {
     (a - b).max(b - a)
 }
 
-/// `part / whole` as a rate, held to twice the tolerance.
+/// Returns `part / whole` as a rate, capped at twice the tolerance.
 fn rate(part: Duration, whole: Duration) -> i32 {
     let rate = part * (1 << RATE_BITS) / whole.as_micros();
     rate.as_micros().min(2 * u64::from(TOLERANCE)) as i32
 }
 
 impl Clock {
-    /// A clock as good as one that has followed beacons for long, and heard one at time zero.
+    /// Returns a clock as accurate as one that has followed beacons for a long time, the last at
+    /// time zero.
     pub fn settled() -> Self {
         let mut clock = ClockEstimator::new(SyncPoint {
             local: Instant::ZERO,
@@ -72,6 +81,7 @@ impl Clock {
         clock
     }
 
+    /// Converts remote time to local time.
     pub fn local(&self, remote: Duration) -> Instant {
         let (from, to) = (self.anchor.remote.as_micros(), self.anchor.local);
         Instant::from_micros(project(
@@ -82,6 +92,7 @@ impl Clock {
         ))
     }
 
+    /// Converts local time to remote time.
     pub fn remote(&self, local: Instant) -> Duration {
         let (from, to) = (self.anchor.local.as_micros(), self.anchor.remote);
         Duration::from_micros(project(
@@ -92,37 +103,43 @@ impl Clock {
         ))
     }
 
+    /// Returns whether the rate has been measured, which takes two beacons.
     pub fn is_calibrated(&self) -> bool {
         self.rate_error != TOLERANCE
     }
 
-    /// The most by which a conversion at `at` may be wrong.
+    /// Returns the most by which a conversion of the instant `at` may be wrong.
     pub fn uncertainty(&self, at: Instant) -> Duration {
         TIMING_MARGIN + scale_by_rate(distance(at, self.anchor.local), self.rate_error)
     }
 
-    /// For how long after the last beacon the uncertainty stays within `limit`.
+    /// Returns for how long after the last beacon the uncertainty stays within `limit`.
     pub fn holdover(&self, limit: Duration) -> Duration {
         (limit - TIMING_MARGIN) * (1 << RATE_BITS) / self.rate_error.into()
     }
 
-    /// A clock whose remote side is UTC, which was `utc` at network time `time`.
+    /// Returns a clock whose remote side is UTC, given that UTC was `utc` microseconds at network
+    /// time `time`.
     pub fn to_utc(mut self, time: Duration, utc: u64) -> Self {
         self.anchor.remote = Duration::from_micros(utc) + (self.anchor.remote - time);
         self.rate_error += COORDINATOR_ERROR;
         self
     }
 
+    /// Converts local time with a clock from [`Self::to_utc`], unless the error may exceed
+    /// [`MAX_UTC_ERROR`].
     pub fn utc(&self, at: Instant) -> Option<u64> {
         (self.uncertainty(at) <= MAX_UTC_ERROR).then(|| self.remote(at).as_micros())
     }
 }
 
-/// Keeps a [`Clock`] up to date from beacons.
+/// Keeps a [`Clock`] up to date from the sync points that beacons give.
 #[derive(Clone, Copy, Debug)]
 pub struct ClockEstimator {
     pub clock: Clock,
+    /// The sync point from which the rate is measured.
     base: SyncPoint,
+    /// The sync point that replaces `base` once it is a [`BASELINE`] old.
     next_base: SyncPoint,
 }
 
@@ -140,15 +157,16 @@ impl ClockEstimator {
         }
     }
 
-    /// Whether a fix can come from the same coordinator clock as the last.
+    /// Returns whether a sync point can come from the same coordinator clock as the last.
     pub fn is_consistent(&self, fix: SyncPoint) -> bool {
         let anchor = self.clock.anchor;
         let span = fix.remote - anchor.remote;
-        span > Duration::ZERO && distance(anchor.local + span, fix.local) <= span / 64 + TIMING_MARGIN * 2
+        span > Duration::ZERO
+            && distance(anchor.local + span, fix.local) <= span / 64 + TIMING_MARGIN * 2
     }
 
-    /// Takes in a fix that [continues](Self::continues) the earlier ones. One that the measured
-    /// rate did not foresee starts the measurement over.
+    /// Updates the clock with a [consistent](Self::is_consistent) sync point. If the measured rate
+    /// did not predict the point, the measurement starts over.
     pub fn observe(&mut self, fix: SyncPoint) {
         let error = distance(self.clock.local(fix.remote), fix.local);
         if error > self.clock.uncertainty(fix.local) + TIMING_MARGIN

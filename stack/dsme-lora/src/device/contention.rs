@@ -1,28 +1,32 @@
-//! Slotted CSMA-CA, with channel activity detection as the clear channel assessment.
+//! Sends a device's frames in the CAP by slotted CSMA-CA.
+//!
+//! LoRa's channel activity detection serves as the clear channel assessment (CCA).
 
 use micros::{Instant, count};
 
 use super::Device;
 use super::radio_tasks::RadioTask;
-use crate::scheduler::{RadioScheduler, RxWindow, is_late};
-use crate::cap::{REPLY_WAIT_PERIODS, backoff_range};
+use crate::csma::{REPLY_WAIT_PERIODS, backoff_range};
 use crate::phy::symbol_time;
 use crate::radio::{FrameBytes, LEAD_TIME, Operation};
-use crate::service::{ChannelAccess, TxStatus, FrameHandle};
+use crate::scheduler::{RadioScheduler, RxWindow, is_late};
+use crate::service::{ChannelAccess, FrameHandle, TxStatus};
 use crate::wire::command::{MAX_COMMAND_LEN, MacCommand};
 use crate::wire::security::LINK_KEY_OVERHEAD;
 use crate::wire::{Address, Body, DATA_OVERHEAD, Header};
 
-/// How far into a backoff period the channel is assessed, in LoRa symbols. A preamble that starts
-/// with the period is then seen even if the two clocks differ by this much.
+/// How far into a backoff period the CCA is made, in LoRa symbols. A preamble that starts with the
+/// period is then detected even if the two clocks differ by this much.
 const CCA_OFFSET_SYMBOLS: u16 = 4;
 
-/// For this many periods after an exchange of its own, a device has the floor: other contenders are
-/// still waiting for a clear contention window. Its next command or request then goes with the
-/// least delay, so that the several steps of joining follow one another closely.
+/// For this many backoff periods after a device's own exchange, other contenders are still waiting
+/// for a clear contention window. Its next command or request is then a *follow-up*, which goes
+/// with the least delay, so that the steps of joining follow one another closely.
 const FOLLOW_UP_PERIODS: u32 = 8;
+/// The number of backoff periods from which a follow-up draws.
 const FOLLOW_UP_RANGE: u32 = 2;
 
+/// The frame that a [`CapAttempt`] sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum CapFrame {
     /// The oldest CAP frame of the mailbox.
@@ -32,27 +36,28 @@ enum CapFrame {
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// A backoff is to be drawn.
+    /// A backoff has to be drawn.
     NeedsBackoff,
-    /// The channel is to be assessed this many more times from this period on; then the frame goes.
-    Sensing {
-        period: u64,
-        ccas_left: u8,
-    },
+    /// The channel is assessed `ccas_left` more times from this backoff period on, and then the
+    /// frame is sent.
+    Sensing { period: u64, ccas_left: u8 },
+    /// The frame has been sent, and its acknowledgement is due in this window.
     AwaitingAck(RxWindow),
 }
 
-/// One frame on its way through the CAP.
+/// The transmission of one frame in the CAP, with its backoffs and retries.
 #[derive(Clone, Copy, Debug)]
 pub struct CapAttempt {
     frame: CapFrame,
     phase: Phase,
+    /// The frame's length without the security overhead.
     len: u8,
     sequence: u8,
     /// The number of backoff periods to draw from.
     backoff_range: u32,
-    /// Whether its first backoff is the short one of a device that has the floor.
+    /// Whether the next backoff is the short one of a follow-up.
     is_follow_up: bool,
+    /// How often the channel has been busy since the last transmission.
     backoffs: u8,
     transmissions: u8,
 }
@@ -70,8 +75,8 @@ impl CapAttempt {
         matches!(self.phase, Phase::AwaitingAck(_))
     }
 
-    /// An association request gives up at the first obstacle, so that devices which have begun
-    /// to join can finish before more begin.
+    /// An association request is given up at the first busy channel or missing acknowledgement, so
+    /// that devices which have begun to join can finish before more begin.
     fn is_single_try(&self) -> bool {
         self.frame == CapFrame::Command(MacCommand::AssociationRequest)
     }
@@ -82,7 +87,7 @@ impl CapAttempt {
 }
 
 impl Device {
-    /// Puts the next step of the current attempt on the agenda, starting one if there is work.
+    /// Offers the next step of the current attempt, and starts an attempt if a frame is waiting.
     pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         if self.attempt.is_none() {
             self.attempt = self.next_attempt(now);
@@ -95,14 +100,19 @@ impl Device {
             return agenda.offer_window(window, RadioTask::AwaitAck);
         }
         loop {
-            if let Phase::Sensing { period, ccas_left: left } = attempt.phase {
+            if let Phase::Sensing {
+                period,
+                ccas_left: left,
+            } = attempt.phase
+            {
                 let start = schedule.period_start(period);
                 let offset = if left > 0 { CCA_OFFSET_SYMBOLS } else { 0 };
                 let at = clock.local(start + symbol_time(self.radio.spreading_factor, offset));
                 if !is_late(at, now) {
-                    // Only this interval's beacon shows that the coordinator has not restarted
-                    // and given this device's address to another.
-                    let current = schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_heard;
+                    // Only this interval's beacon shows that the coordinator has not restarted and
+                    // given this device's short address to another.
+                    let current =
+                        schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_heard;
                     if current && tracker.may_send(at) {
                         agenda.offer_action(at, RadioTask::Csma);
                     }
@@ -114,14 +124,14 @@ impl Device {
             let affordable = self
                 .common_duty
                 .affordable_at(schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD)) * 2);
-            let (range, left) = match core::mem::take(&mut attempt.is_follow_up) && affordable <= now
-            {
-                true => (FOLLOW_UP_RANGE, 1),
-                false => (
-                    attempt.backoff_range,
-                    u32::from(self.params.csma.contention_window).clamp(1, longest),
-                ),
-            };
+            let (range, left) =
+                match core::mem::take(&mut attempt.is_follow_up) && affordable <= now {
+                    true => (FOLLOW_UP_RANGE, 1),
+                    false => (
+                        attempt.backoff_range,
+                        u32::from(self.params.csma.contention_window).clamp(1, longest),
+                    ),
+                };
             let from = schedule.period_after(clock.remote(affordable.max(now + LEAD_TIME)));
             let length = left + schedule.exchange_periods(len);
             attempt.phase = Phase::Sensing {
@@ -131,21 +141,23 @@ impl Device {
         }
     }
 
+    /// Starts an attempt for the pending MAC command, or else for the oldest CAP frame.
     fn next_attempt(&mut self, now: Instant) -> Option<CapAttempt> {
         let range = backoff_range(self.params.csma.min_be);
-        let (job, len, range, joining) = match self.pending_command.filter(|errand| errand.is_unsent) {
-            Some(errand) => (
-                CapFrame::Command(errand.command),
-                MAX_COMMAND_LEN,
-                range + self.command_spread,
-                self.command_spread == 0,
-            ),
-            None => {
-                let frame = self.mailbox.head(ChannelAccess::Cap)?;
-                let len = frame.payload.len() + DATA_OVERHEAD;
-                (CapFrame::Data(frame.handle), len, range, frame.wants_reply)
-            }
-        };
+        let (job, len, range, joining) =
+            match self.pending_command.filter(|errand| errand.is_unsent) {
+                Some(errand) => (
+                    CapFrame::Command(errand.command),
+                    MAX_COMMAND_LEN,
+                    range + self.command_spread,
+                    self.command_spread == 0,
+                ),
+                None => {
+                    let frame = self.mailbox.head(ChannelAccess::Cap)?;
+                    let len = frame.payload.len() + DATA_OVERHEAD;
+                    (CapFrame::Data(frame.handle), len, range, frame.wants_reply)
+                }
+            };
         Some(CapAttempt {
             frame: job,
             phase: Phase::NeedsBackoff,
@@ -158,7 +170,8 @@ impl Device {
         })
     }
 
-    /// The step that was planned for `at`.
+    /// Returns the CCA or the transmission that was planned for `at`. A transmission's airtime is
+    /// charged.
     pub(super) fn next_csma_operation(&mut self, at: Instant) -> Option<(Operation, RadioTask)> {
         let attempt = self.attempt?;
         if !matches!(attempt.phase, Phase::Sensing { ccas_left: 0, .. }) {
@@ -168,11 +181,14 @@ impl Device {
         let frame = self.build_cap_frame(&attempt)?;
         let tracker = self.tracker.as_ref()?;
         let airtime = tracker.schedule.airtime(frame.len());
-        if !self.common_duty.try_spend(airtime, micros::Duration::ZERO, at) {
+        if !self
+            .common_duty
+            .try_spend(airtime, micros::Duration::ZERO, at)
+        {
             count(&mut self.counters.duty_deferrals);
             return None;
         }
-        // The reply can come although the acknowledgement is lost, so listening starts now.
+        // The reply can come even if the acknowledgement is lost, so listening starts now.
         let until = tracker.after_periods(at, REPLY_WAIT_PERIODS);
         let wants_reply = match (attempt.frame, &mut self.pending_command) {
             (CapFrame::Command(command), Some(errand)) => {
@@ -218,13 +234,18 @@ impl Device {
         self.secure_frame(plain)
     }
 
+    /// Moves on to the next backoff period if the channel was clear, and otherwise backs off or
+    /// gives up.
     pub(super) fn handle_cca(&mut self, clear: bool, now: Instant) {
         let Some(attempt) = &mut self.attempt else {
             return;
         };
         let csma = self.params.csma;
         match &mut attempt.phase {
-            Phase::Sensing { period, ccas_left: left } if clear => {
+            Phase::Sensing {
+                period,
+                ccas_left: left,
+            } if clear => {
                 *period += 1;
                 *left = left.saturating_sub(1);
             }
@@ -241,6 +262,7 @@ impl Device {
         }
     }
 
+    /// Starts to await the acknowledgement of the frame just sent. A broadcast is finished at once.
     pub(super) fn handle_cap_sent(&mut self, now: Instant) {
         let (Some(attempt), Some(tracker)) = (&mut self.attempt, &self.tracker) else {
             return;
@@ -252,12 +274,14 @@ impl Device {
         }
     }
 
+    /// Lets a command or request in the next [`FOLLOW_UP_PERIODS`] count as a follow-up.
     pub(super) fn open_follow_up_window(&mut self, now: Instant) {
         if let Some(tracker) = &self.tracker {
             self.follow_up_until = tracker.after_periods(now, FOLLOW_UP_PERIODS);
         }
     }
 
+    /// Finishes the attempt if this acknowledgement is the one that it awaits.
     pub(super) fn handle_ack(&mut self, sequence: u8, now: Instant) {
         if (self.attempt).is_some_and(|it| it.awaits_ack() && it.sequence == sequence) {
             self.confirm_association(now);
@@ -265,12 +289,13 @@ impl Device {
         }
     }
 
-    /// Retries or gives up if the acknowledgement can no longer come.
+    /// Retries the frame or gives it up, if its acknowledgement can no longer come.
     pub(super) fn check_ack_timeout(&mut self, now: Instant) {
         let Some(attempt) = &mut self.attempt else {
             return;
         };
-        if !matches!(attempt.phase, Phase::AwaitingAck(it) if self.radio.listen_start(it, now).is_none()) {
+        if !matches!(attempt.phase, Phase::AwaitingAck(it) if self.radio.listen_start(it, now).is_none())
+        {
             return;
         }
         let csma = self.params.csma;
@@ -287,7 +312,7 @@ impl Device {
     fn give_up(&mut self, now: Instant) {
         let tried = (self.attempt).is_some_and(|attempt| attempt.transmissions > 0);
         if let Some(tracker) = &mut self.tracker {
-            // If the device has been expelled, the next beacon will say so.
+            // The cause may be that the device has been expelled, which the next beacon would show.
             tracker.require_next_beacon();
         }
         let delivery = match tried {

@@ -1,23 +1,26 @@
-//! How much a device listens when all goes well.
+//! How much an idle device listens: the rule that the device follows, and estimates for planning.
 
 use micros::{Duration, Instant};
 
 use super::clock::Clock;
-use crate::scheduler::TIMING_MARGIN;
 use crate::gts::GtsAllocation;
 use crate::phy::{lock_time, skippable_preamble};
 use crate::schedule::Schedule;
+use crate::scheduler::TIMING_MARGIN;
 use crate::wire::beacon::ELEMENT_HEADER;
 
-/// An idle device hears a beacon about once for each of its slots, within these bounds. Raising
-/// them saves energy, and a restarted coordinator goes unnoticed for longer.
+/// The lower bound of the time between the beacons that an idle device receives. Within the bounds,
+/// it receives about one beacon for each of its slots. Raising either saves energy, and a restarted
+/// coordinator goes unnoticed for longer.
 const MIN_BEACON_GAP: Duration = Duration::from_secs(2 * 60);
+/// The upper bound of that time.
 const MAX_BEACON_GAP: Duration = Duration::from_secs(16 * 60);
 
-/// Beacons that may be lost after a rest before the clock is too uncertain to send by.
+/// How many beacons may be missed after an idle stretch before the clock is too uncertain for
+/// sending.
 const SPARE_BEACONS: u64 = 2;
 
-/// From one beacon that an idle device hears to the next, while its clock stays good enough.
+/// Returns the number of beacon intervals from one beacon that an idle device receives to the next.
 pub(super) fn idle_beacon_stride(schedule: &Schedule, lease: GtsAllocation, clock: &Clock) -> u32 {
     let interval = schedule.beacon_interval();
     let gap = (lease.downlink.or(lease.uplink)).map_or(Duration::ZERO, |cell| cell.gap(schedule));
@@ -26,7 +29,8 @@ pub(super) fn idle_beacon_stride(schedule: &Schedule, lease: GtsAllocation, cloc
     (holdover.min(longest) / interval.as_micros()).as_micros() as u32
 }
 
-/// For estimates of energy: a device with measured windows, long after it has joined.
+/// Estimates the listening time of a device with [measured windows](crate::RxWindowMode::Measured)
+/// long after it has joined, for predicting its energy use.
 #[derive(Clone, Copy, Debug)]
 pub struct IdleListening {
     schedule: Schedule,
@@ -34,30 +38,36 @@ pub struct IdleListening {
 }
 
 impl IdleListening {
+    /// Describes a device with this allocation.
     pub fn new(schedule: Schedule, lease: GtsAllocation) -> Self {
-        Self { schedule, allocation: lease }
+        Self {
+            schedule,
+            allocation: lease,
+        }
     }
 
-    /// The longest time between beacons that it hears.
+    /// Returns the longest time between two beacons that the device receives.
     pub fn max_beacon_gap(&self) -> Duration {
         let beacons = idle_beacon_stride(&self.schedule, self.allocation, &Clock::settled());
         self.schedule.beacon_interval() * beacons.max(1).into()
     }
 
-    /// How long its receiver is on for a frame of this airtime, this long after a beacon.
+    /// Returns how long the receiver is on for a frame of this airtime, `since_beacon` after the
+    /// last beacon received.
     pub fn reception_time(&self, airtime: Duration, since_beacon: Duration) -> Duration {
         let uncertainty = Clock::settled().uncertainty(Instant::ZERO + since_beacon);
         uncertainty + airtime - skippable_preamble(self.schedule.config().spreading_factor)
     }
 
-    /// How long its receiver is on for a frame that does not come.
+    /// Returns how long the receiver is on for a frame that does not come.
     pub fn empty_window_time(&self, since_beacon: Duration) -> Duration {
         let lock = lock_time(self.schedule.config().spreading_factor);
         let uncertainty = Clock::settled().uncertainty(Instant::ZERO + since_beacon);
         (self.reception_time(uncertainty + lock, since_beacon)).max(lock + TIMING_MARGIN)
     }
 
-    /// The airtime of a beacon that acknowledges slots up to this GTS of its last cycle, or none.
+    /// Returns the airtime of a beacon that acknowledges slots up to this GTS index in the last
+    /// multi-superframe of its interval. With `None` it acknowledges nothing.
     pub fn beacon_airtime(&self, highest_gts: Option<u16>) -> Duration {
         let schedule = &self.schedule;
         let earlier = schedule.ack_bits() - usize::from(schedule.gts_count());

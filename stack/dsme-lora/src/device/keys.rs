@@ -1,4 +1,4 @@
-//! A device's keys, and which frames it believes. Keys last as long as one association.
+//! A device's keys, which last for one association, and the checks of secured frames.
 
 use micros::{Duration, count};
 
@@ -7,29 +7,32 @@ use super::mailbox::StoredEvent;
 use crate::cipher::{Aes, Key};
 use crate::radio::FrameBytes;
 use crate::service::{ExtendedAddress, GroupKey, LinkKeys};
-use crate::wire::security::{SecurityContext, SecuredFrame};
+use crate::wire::security::{SecuredFrame, SecurityContext};
 use crate::wire::{Address, Frame};
 
-/// How long a device sleeps when it finds that it has followed recorded beacons.
+/// How long a device sleeps after finding that it has followed replayed beacons.
 const REPLAY_PAUSE: Duration = Duration::from_secs(60);
 
+/// Whether a device has the keys of its association.
 #[derive(Clone, Debug)]
 pub enum KeyState {
-    /// None yet. The last beacon is kept, to be checked when they come.
+    /// The device has no keys yet. The last beacon is kept, to be authenticated when they arrive.
     Pending(FrameBytes),
     Installed(SessionKeys),
 }
 
+/// The keys and frame counters of one association.
 #[derive(Clone, Copy, Debug)]
 pub struct SessionKeys {
     link: Key,
     group: GroupKey,
+    /// The group key that is about to come into force.
     next_group: Option<GroupKey>,
-    /// The index of the last key that the layer above was told to fetch.
+    /// The index of the last group key that the upper layer was told to fetch.
     announced_index: u8,
-    /// The counter of the last frame sent.
+    /// The frame counter of the last frame sent.
     tx_counter: u32,
-    /// The lowest counters that are still new, under the link key and under the group key.
+    /// The lowest frame counters that are not replays, under the link key and under the group key.
     min_rx_counters: [u32; 2],
 }
 
@@ -45,7 +48,8 @@ impl KeyState {
 }
 
 impl SessionKeys {
-    /// Checks a frame's tag under the key that it names, and moves on to a next key that fits.
+    /// Unsecures a frame under the key that it names. The first authentic frame under the next
+    /// group key puts that key into force.
     fn unsecure<'b>(
         &mut self,
         aes: Aes,
@@ -53,7 +57,9 @@ impl SessionKeys {
         sealed: &SecuredFrame<'_>,
         buffer: &'b mut FrameBytes,
     ) -> Option<Frame<'b>> {
-        let next = self.next_group.filter(|it| Some(it.index) == sealed.key_index);
+        let next = self
+            .next_group
+            .filter(|it| Some(it.index) == sealed.key_index);
         let group = next.unwrap_or(self.group);
         let key = sealed.key_index.map_or(&self.link, |_| &group.key);
         let frame = sealed.unsecure(Some(SecurityContext { aes, key, sender }), buffer)?;
@@ -65,16 +71,18 @@ impl SessionKeys {
 }
 
 impl Device {
-    /// Starts to use the keys of a handshake. Frames that wait to be sent are given up.
+    /// Starts to use the keys that a handshake has delivered. Frames that wait to be sent are given
+    /// up.
     ///
-    /// If they show that the beacons so far were recorded ones, the association ends instead: those
-    /// have good tags, and their acknowledgements and times would be believed.
+    /// If the keys show that the beacons so far were replayed, the association ends instead.
+    /// Replayed beacons have valid MICs, so their acknowledgements and times would be trusted.
     pub fn install_keys(&mut self, keys: LinkKeys) {
         if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming < keys.next_beacon) {
             count(&mut self.counters.replays);
             return self.pause(REPLAY_PAUSE);
         }
-        let (KeyState::Pending(beacon), Some(sender)) = (&self.keys, self.coordinator_address()) else {
+        let (KeyState::Pending(beacon), Some(sender)) = (&self.keys, self.coordinator_address())
+        else {
             return;
         };
         let mut session = SessionKeys {
@@ -96,14 +104,14 @@ impl Device {
         (self.attempt, self.has_new_work) = (None, true);
     }
 
-    /// Takes the group key that beacons have announced.
+    /// Stores the group key that beacons have announced, for when it comes into force.
     pub fn set_next_group_key(&mut self, next: GroupKey) {
         if let Some(session) = self.keys.session() {
             session.next_group = Some(next).filter(|it| it.index != session.group.index);
         }
     }
 
-    /// The link key and the group key in use, with which a capture can be read.
+    /// Returns the link key and the group key in use, with which a capture can be decrypted.
     pub fn keys(&self) -> Option<(Key, GroupKey)> {
         match &self.keys {
             KeyState::Installed(session) => Some((session.link, session.group)),
@@ -111,17 +119,17 @@ impl Device {
         }
     }
 
-    /// The PAN id of the network last heard.
+    /// Returns the PAN ID of the network last heard.
     pub fn pan_id(&self) -> Option<u16> {
         self.tracker.as_ref().map(|tracker| tracker.pan_id)
     }
 
-    /// The epoch of the network last heard.
+    /// Returns the epoch of the network last heard, which changes when its coordinator restarts.
     pub fn epoch(&self) -> Option<u16> {
         self.tracker.as_ref().map(|tracker| tracker.epoch)
     }
 
-    /// The address of the coordinator, while associated.
+    /// Returns the coordinator's extended address, while the device is associated.
     pub fn coordinator_address(&self) -> Option<ExtendedAddress> {
         match self.association()?.coordinator {
             Address::Extended(address) => Some(address),
@@ -133,7 +141,7 @@ impl Device {
         matches!(self.keys, KeyState::Installed(_))
     }
 
-    /// Has the layer above fetch a key that a beacon announces, once for each key.
+    /// Tells the upper layer to fetch a group key that a beacon announces, once for each key.
     pub(super) fn handle_key_announcement(&mut self, index: u8, within: Duration) {
         if let Some(session) = self.keys.session()
             && session.next_group.is_none_or(|next| next.index != index)
@@ -144,7 +152,7 @@ impl Device {
         }
     }
 
-    /// Protects a frame, if the device has keys.
+    /// Secures a frame if the device has keys. Returns `None` once the frame counter is used up.
     pub(super) fn secure_frame(&mut self, plain: FrameBytes) -> Option<FrameBytes> {
         let Some(session) = self.keys.session() else {
             return Some(plain);
@@ -159,7 +167,10 @@ impl Device {
         lock.secure(&plain, session.tx_counter, None)
     }
 
-    /// A sealed frame that is worth reading, and whether it is proven to be new and genuine.
+    /// Unsecures a frame, and returns it with whether it is authentic and no replay.
+    ///
+    /// The only frames returned without that proof are beacons, while the device has no keys or is
+    /// scanning.
     pub(super) fn unsecure_frame<'b>(
         &mut self,
         sealed: &SecuredFrame<'_>,
@@ -173,13 +184,14 @@ impl Device {
         let Some((session, sender)) = self.keys.session().zip(sender) else {
             return Some((sealed.unsecure(None, buffer)?, false));
         };
-        // Every device has the group key, so it vouches for nothing that is meant for one.
+        // Every device has the group key, so that key cannot authenticate a unicast frame.
         let shared = header.is_none_or(|header| header.destination == Address::BROADCAST);
         let genuine = shared == sealed.key_index.is_some()
             && session.unsecure(aes, sender, sealed, buffer).is_some();
         if !genuine {
             let frame = sealed.unsecure(None, buffer);
-            // Only a device that has lost its beacons considers that the network has changed.
+            // Only a device that has lost its beacons considers that this may be a restarted or
+            // different coordinator.
             let searching = self.scan.is_some() && matches!(frame, Some(Frame::Beacon(_)));
             if !searching {
                 count(&mut self.counters.unauthentic);
@@ -189,7 +201,8 @@ impl Device {
         let frame = sealed.parse_unsecured(buffer)?;
         let fresh = &mut session.min_rx_counters[usize::from(shared)];
         let is_new = match (frame, &self.tracker) {
-            // A beacon is new if its time has not passed, whatever frames have been missed.
+            // A beacon is judged by its number and not its frame counter: it is new if its time has
+            // not passed.
             (Frame::Beacon(beacon), Some(tracker)) => beacon.number >= tracker.upcoming,
             _ => sealed.frame_counter >= *fresh,
         };

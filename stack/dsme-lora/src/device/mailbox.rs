@@ -1,38 +1,45 @@
-//! The frames that wait to be sent or acknowledged, and the events that wait to be taken.
+//! A device's queues: frames to send, frames that await a beacon's acknowledgement, and events for
+//! the upper layer.
 
 use heapless::{Deque, Vec};
 use micros::{Duration, count};
 
 use super::{DeviceEvent, LossReason};
 use crate::radio::LinkQuality;
-use crate::service::{ChannelAccess, Counters, TxStatus, MAX_PAYLOAD, Payload, SendError, FrameHandle};
+use crate::service::{
+    ChannelAccess, Counters, FrameHandle, MAX_PAYLOAD, Payload, SendError, TxStatus,
+};
 
+/// The number of frames that can wait to be sent.
 const MAX_QUEUED: usize = 4;
-/// Slot frames that one beacon can acknowledge. Further ones wait for that beacon.
+/// The number of a device's GTS frames that one beacon can acknowledge. Further frames are not sent
+/// before that beacon.
 const MAX_AWAITING_ACK: usize = 8;
 const MAX_EVENTS: usize = 24;
-/// Notes that tickets and payloads leave free for changes of the association.
+/// The number of event entries that frames and payloads leave free for changes of the association.
 const RESERVED_EVENTS: usize = 4;
 
+/// A payload that waits to be sent.
 #[derive(Clone, Debug)]
 pub struct OutgoingFrame {
     pub handle: FrameHandle,
     pub access: ChannelAccess,
+    /// Whether the device listens for a reply after sending the frame.
     pub wants_reply: bool,
-    /// Whether it has been on the air.
+    /// Whether the frame has been on the air.
     pub was_transmitted: bool,
     pub payload: Payload,
 }
 
-/// A [`DeviceEvent`] without its payload.
+/// A [`DeviceEvent`] without its payload, which is stored separately to save memory.
 #[derive(Clone, Copy, Debug)]
 pub enum StoredEvent {
     Associated,
     Ready,
     Lost(LossReason),
-    /// Within so many seconds.
+    /// Holds the seconds until the key changes.
     GroupKeyExpiring(u32),
-    /// With a payload of this length.
+    /// Holds the length of the payload.
     Unsecured(u8),
     Received {
         len: u8,
@@ -43,16 +50,19 @@ pub enum StoredEvent {
     Sent(FrameHandle, TxStatus),
 }
 
-/// Every ticket has room for its `Sent` event from the start. When room runs out, sending is
-/// refused and received frames are dropped unacknowledged.
+/// The queues between a device and its upper layer.
+///
+/// Room for a frame's `Sent` event is reserved when the frame is queued. When room runs out,
+/// sending is refused and received frames are dropped unacknowledged.
 #[derive(Clone, Debug)]
 pub struct Mailbox {
     next_handle: FrameHandle,
     queue: Vec<OutgoingFrame, MAX_QUEUED>,
-    /// Slot frames that have been sent, with their bits in beacon `settling`.
+    /// The GTS frames that have been sent, each with its bit in beacon `ack_beacon`.
     awaiting_ack: Vec<(FrameHandle, u16), MAX_AWAITING_ACK>,
     ack_beacon: u32,
     events: Deque<StoredEvent, MAX_EVENTS>,
+    /// The payloads of the stored events, back to back.
     received: Deque<u8, { 2 * MAX_PAYLOAD }>,
 }
 
@@ -68,6 +78,8 @@ impl Mailbox {
         }
     }
 
+    /// Returns whether another event fits, besides `spare` entries and those reserved for `Sent`
+    /// events.
     fn has_room(&self, spare: usize) -> bool {
         self.events.len() + self.queue.len() + self.awaiting_ack.len() + spare < MAX_EVENTS
     }
@@ -93,7 +105,7 @@ impl Mailbox {
         Ok(ticket)
     }
 
-    /// The oldest queued frame for an access.
+    /// Returns the oldest queued frame for a kind of channel access.
     pub fn head(&mut self, access: ChannelAccess) -> Option<&mut OutgoingFrame> {
         self.queue.iter_mut().find(|frame| frame.access == access)
     }
@@ -105,13 +117,13 @@ impl Mailbox {
         index.map(|index| self.queue.remove(index)).is_some()
     }
 
-    /// Removes the oldest frame for an access.
+    /// Removes the oldest frame for a kind of channel access.
     fn take(&mut self, access: ChannelAccess) -> Option<FrameHandle> {
         let index = self.queue.iter().position(|frame| frame.access == access)?;
         Some(self.queue.remove(index).handle)
     }
 
-    /// Removes the oldest frame for an access and reports it.
+    /// Removes the oldest frame for a kind of channel access, and reports its status.
     pub fn finish(&mut self, access: ChannelAccess, delivery: TxStatus) {
         if let Some(ticket) = self.take(access) {
             self.report(ticket, delivery);
@@ -123,12 +135,12 @@ impl Mailbox {
         debug_assert!(reserved.is_ok());
     }
 
-    /// Whether one more slot frame can wait for `beacon`.
+    /// Returns whether one more GTS frame can wait for its acknowledgement in `beacon`.
     pub fn can_await_ack(&self, beacon: u32) -> bool {
         self.awaiting_ack.is_empty() || self.ack_beacon == beacon && !self.awaiting_ack.is_full()
     }
 
-    /// Frees the oldest slot frame, and keeps its ticket until `beacon` has passed.
+    /// Removes the oldest GTS frame from the queue, and keeps its handle until `beacon` has passed.
     pub fn await_ack(&mut self, beacon: u32, bit: u16) {
         self.ack_beacon = beacon;
         if let Some(ticket) = self.take(ChannelAccess::Slot)
@@ -138,12 +150,13 @@ impl Mailbox {
         }
     }
 
-    /// The beacon that sent frames are waiting for.
+    /// Returns the number of the beacon that sent frames are waiting for.
     pub fn ack_beacon(&self) -> Option<u32> {
         (!self.awaiting_ack.is_empty()).then_some(self.ack_beacon)
     }
 
-    /// Reports the frames that were waiting for a beacon, and says whether any was acknowledged.
+    /// Reports each frame that was waiting for a beacon, by its bit in `bitmap`. Returns whether
+    /// any was acknowledged.
     pub fn handle_ack_bitmap(&mut self, bitmap: &[u8], counters: &mut Counters) -> bool {
         let mut confirmed = false;
         for (ticket, bit) in core::mem::take(&mut self.awaiting_ack) {
@@ -159,9 +172,14 @@ impl Mailbox {
         confirmed
     }
 
-    /// Reports every frame that is still queued.
+    /// Gives up and reports every queued frame.
     pub fn flush(&mut self) {
-        while let Some(&OutgoingFrame { access, was_transmitted: tried, .. }) = self.queue.first() {
+        while let Some(&OutgoingFrame {
+            access,
+            was_transmitted: tried,
+            ..
+        }) = self.queue.first()
+        {
             let delivery = match tried {
                 true => TxStatus::Unacknowledged,
                 false => TxStatus::NotSent,
@@ -170,13 +188,14 @@ impl Mailbox {
         }
     }
 
+    /// Stores an event, or counts an overrun if there is no room.
     pub fn push_event(&mut self, note: StoredEvent, counters: &mut Counters) {
         if !self.has_room(0) || self.events.push_back(note).is_err() {
             count(&mut counters.overruns);
         }
     }
 
-    /// Keeps a payload for the layer above, if there is room.
+    /// Stores a received payload for the upper layer. Returns false if there is no room.
     pub fn deliver(
         &mut self,
         payload: &[u8],
@@ -194,7 +213,13 @@ impl Mailbox {
         self.push_event_with_payload(note, payload, counters)
     }
 
-    pub fn push_event_with_payload(&mut self, note: StoredEvent, payload: &[u8], counters: &mut Counters) -> bool {
+    /// Stores an event with its payload. Returns false, and counts an overrun, if there is no room.
+    pub fn push_event_with_payload(
+        &mut self,
+        note: StoredEvent,
+        payload: &[u8],
+        counters: &mut Counters,
+    ) -> bool {
         if !self.has_room(RESERVED_EVENTS)
             || self.received.len() + payload.len() > self.received.capacity()
         {
@@ -224,7 +249,10 @@ impl Mailbox {
                 within: Duration::from_secs(seconds.into()),
             },
             StoredEvent::Unsecured(len) => DeviceEvent::Unsecured(self.pop_payload(len)),
-            StoredEvent::Sent(ticket, delivery) => DeviceEvent::Sent { handle: ticket, status: delivery },
+            StoredEvent::Sent(ticket, delivery) => DeviceEvent::Sent {
+                handle: ticket,
+                status: delivery,
+            },
             StoredEvent::Received {
                 len,
                 access,

@@ -1,10 +1,14 @@
-//! The battery end of a link. It scans, synchronises and associates unaided.
+//! The device, which is a battery node's end of the MAC.
+//!
+//! It scans for beacons, synchronises and associates without help from the upper layer. This file
+//! has its state and the calls that the upper layer makes. Start reading at `radio_tasks`, which
+//! decides what the radio does next and calls each procedure.
 
+mod association;
 mod clock;
 mod contention;
 mod idle;
 mod keys;
-mod association;
 mod mailbox;
 mod neighbour_scan;
 mod radio_tasks;
@@ -15,63 +19,85 @@ mod tracker;
 use micros::{Duration, Instant, count};
 use oorandom::Rand32;
 
-use crate::scheduler::RadioState;
-use crate::cap::{PendingAck, SequenceNumbers};
 use crate::cipher::Aes;
-use crate::duty::{DutyStatus, DutyLedger};
+use crate::csma::{PendingAck, SequenceNumbers};
+use crate::duty::{DutyLedger, DutyStatus};
 use crate::gts::GtsAllocation;
 use crate::params::Params;
-use crate::phy::Band;
 use crate::radio::LinkQuality;
+use crate::region::{self, Band, Region};
 use crate::schedule::Schedule;
-use crate::service::{ChannelAccess, Counters, TxStatus, ExtendedAddress, Payload, SendError, ShortAddress, FrameHandle};
+use crate::scheduler::RadioState;
+use crate::service::{
+    ChannelAccess, Counters, ExtendedAddress, FrameHandle, Payload, SendError, ShortAddress,
+    TxStatus,
+};
+use association::{Association, AssociationState, PendingCommand, Stage};
 use clock::{Clock, ROUNDING};
 use contention::CapAttempt;
 pub use idle::IdleListening;
 use keys::KeyState;
-use association::{PendingCommand, AssociationState, Association, Stage};
 use mailbox::Mailbox;
 use neighbour_scan::NeighbourScan;
 use radio_tasks::RadioTask;
 use scan::Scan;
 use tracker::BeaconTracker;
+pub use tracker::{BEACON_HISTORY_LEN, MAX_EXTRA_LOST_BEACONS, MAX_LOST_BEACONS};
 
+/// The settings of a [`Device`].
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceConfig {
+    /// The device's own EUI-64.
     pub address: ExtendedAddress,
-    /// 7 to 12. Everything else about the schedule comes from beacons.
+    /// The LoRa spreading factor, 7 to 12. The rest of the schedule comes from beacons.
     pub spreading_factor: u8,
+    /// The MAC's options, which must be the coordinator's.
     pub params: Params,
+    /// The seed of backoffs and sequence numbers.
     pub seed: u64,
-    /// Whether it joins secured networks alone, or open ones alone.
+    /// Whether the device joins only secured networks, or only unsecured ones.
     pub secured: bool,
+    /// The platform's AES.
     pub aes: Aes,
 }
 
+/// What a [`Device`] reports to the upper layer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceEvent {
-    /// The device has an address and can use the CAP. In a secured network its frames are open
-    /// until [`Device::secure`].
+    /// The device has a short address and can use the CAP. In a secured network its frames are
+    /// unsecured until [`Device::install_keys`].
     Associated,
-    /// A step of a handshake, which anybody can have sent.
+    /// An unsecured payload has arrived in a secured network. It should be a handshake message, but
+    /// anybody can have sent it.
     Unsecured(Payload),
-    /// The group key changes within this time: fetch the next for [`Device::rekey`].
+    /// The group key is about to change. The upper layer should fetch the next one and pass it to
+    /// [`Device::set_next_group_key`].
     GroupKeyExpiring {
+        /// The time left until the change.
         within: Duration,
     },
-    /// The adopted lease is usable. It comes again after each search that finds the same network.
+    /// The allocation passed to [`Device::use_allocation`] is usable. The event comes again after
+    /// each scan that finds the same network.
     Ready,
-    /// The association is gone. Every open ticket has been reported before.
+    /// The association has ended. Every queued frame has had its `Sent` event before this one.
     Lost(LossReason),
+    /// A payload has arrived from the coordinator.
     Received {
+        /// The frame's payload.
         payload: Payload,
+        /// Whether it came in a GTS, in the CAP or in a beacon.
         access: ChannelAccess,
+        /// The frame's signal quality.
         quality: LinkQuality,
+        /// Whether it was addressed to all devices.
         broadcast: bool,
     },
+    /// A queued frame has been sent or given up.
     Sent {
+        /// The handle that the frame got when it was queued.
         handle: FrameHandle,
+        /// What became of the frame.
         status: TxStatus,
     },
 }
@@ -84,48 +110,58 @@ pub enum LossReason {
     CoordinatorChanged,
     /// The coordinator has acknowledged nothing for two hours.
     AckTimeout,
+    /// A beacon named the device as expelled, or the coordinator denied its GTS request.
     Expelled,
-    /// By [`Device::leave`] or [`Device::rejoin`].
+    /// The upper layer called [`Device::leave`] or [`Device::rejoin`].
     Left,
     /// The coordinator's backhaul is down, and another coordinator has a newer site epoch.
     Handover,
 }
 
+/// The MAC of a node: a DSME device.
+///
+/// The platform drives its radio through [`Mac`](crate::radio::Mac). The upper layer queues
+/// payloads with [`Device::send`] and takes events from [`Device::poll_event`].
 #[derive(Clone, Debug)]
-// Keeps the fields in this order: those near the start take shorter instructions to reach.
+// The fields keep this order, because those near the start take shorter instructions to reach.
 #[repr(C)]
 pub struct Device {
     params: Params,
     secured: bool,
-    /// Whether the layer above has changed something since the last poll.
+    /// Whether the upper layer has changed something since the last poll.
     has_new_work: bool,
     receives_multicast: bool,
-    /// Times in a row that it was turned away.
+    /// How many times in a row the device has been refused.
     refusals: u16,
-    /// The backoff periods over which the next errand is spread.
+    /// The further backoff periods over which the next MAC command is spread.
     command_spread: u32,
     sequences: SequenceNumbers,
     state: AssociationState,
     pending_command: Option<PendingCommand>,
+    /// The task of the radio command that is running.
     running: Option<RadioTask>,
     attempt: Option<CapAttempt>,
     radio: RadioState,
-    /// The network last heard. It is kept during a search, to tell whether it is found again.
+    /// The network last heard. It is kept during a scan, to tell whether the same one is found
+    /// again.
     tracker: Option<BeaconTracker>,
+    /// Set while the device has no beacons to follow.
     scan: Option<Scan>,
     /// Set while the coordinator's backhaul is down. It outlasts an association, so that a device
     /// which comes back from a false coordinator does not leave again at once.
     neighbour_scan: Option<NeighbourScan>,
     /// The oldest site epoch that the device accepts.
     site_epoch: u16,
-    /// Until when the receiver is on in the CAP for a reply, and for an announced broadcast.
+    /// Until when the receiver is on in the CAP for a reply.
     reply_until: Instant,
+    /// Until when the receiver is on in the CAP for an announced broadcast.
     broadcast_until: Instant,
-    /// Until when its last exchange in the CAP keeps other contenders off.
+    /// Until when a request counts as a follow-up to the last exchange, and takes a short backoff.
     follow_up_until: Instant,
     pending_ack: Option<PendingAck>,
     address: ExtendedAddress,
     random: Rand32,
+    /// Converts local time to UTC, once a beacon has carried it.
     utc: Option<Clock>,
     common_duty: DutyLedger,
     uplink_duty: DutyLedger,
@@ -136,10 +172,25 @@ pub struct Device {
 }
 
 impl Device {
+    /// Starts a device in the [default region](region::DEFAULT).
     pub fn new(config: DeviceConfig, now: Instant) -> Self {
-        let radio = RadioState::new(config.spreading_factor);
-        let bucket =
-            |band| DutyLedger::new(band, radio.spreading_factor, config.params.duty_limit, now);
+        Self::in_region(config, region::DEFAULT, now)
+    }
+
+    /// Starts a device that uses a region's channels and keeps its limits. It begins by scanning.
+    ///
+    /// In a region that is not [valid](Region::is_valid) it accepts no beacon, and so never sends.
+    pub fn in_region(config: DeviceConfig, region: &'static Region, now: Instant) -> Self {
+        let radio = RadioState::new(region, config.spreading_factor);
+        let bucket = |band| {
+            DutyLedger::new(
+                region,
+                band,
+                radio.spreading_factor,
+                config.params.duty_limit,
+                now,
+            )
+        };
         let mut random = Rand32::new_inc(config.seed, config.address.0);
         Self {
             address: config.address,
@@ -174,18 +225,25 @@ impl Device {
         }
     }
 
+    /// Takes the next event for the upper layer.
     pub fn poll_event(&mut self) -> Option<DeviceEvent> {
         self.mailbox.poll_event()
     }
 
-    /// Queues a payload for the coordinator. The queue holds four. A slot frame is sent once, and
-    /// frees its place then.
-    pub fn send(&mut self, access: ChannelAccess, payload: &[u8]) -> Result<FrameHandle, SendError> {
+    /// Queues a payload for the coordinator, for the uplink GTS or the CAP.
+    ///
+    /// The queue holds four frames. A GTS frame is sent once and never retried, and leaves the
+    /// queue then.
+    pub fn send(
+        &mut self,
+        access: ChannelAccess,
+        payload: &[u8],
+    ) -> Result<FrameHandle, SendError> {
         self.enqueue(access, false, payload)
     }
 
-    /// Sends in the CAP, then listens there until the coordinator has replied, for at most 256
-    /// backoff periods.
+    /// Queues a payload for the CAP. After sending it, the device listens until the coordinator has
+    /// replied, for at most 256 backoff periods.
     pub fn request(&mut self, payload: &[u8]) -> Result<FrameHandle, SendError> {
         self.enqueue(ChannelAccess::Cap, true, payload)
     }
@@ -199,7 +257,9 @@ impl Device {
         let (member, tracker) = (self.association().zip(self.tracker.as_ref()))
             .filter(|(member, _)| member.stage != Stage::Leaving)
             .ok_or(SendError::NotAssociated)?;
-        if access != ChannelAccess::Cap && (access != ChannelAccess::Slot || member.allocation.uplink.is_none()) {
+        if access != ChannelAccess::Cap
+            && (access != ChannelAccess::Slot || member.allocation.uplink.is_none())
+        {
             return Err(SendError::NoGts);
         }
         if payload.len() > tracker.schedule.max_payload() {
@@ -213,7 +273,8 @@ impl Device {
         queued
     }
 
-    /// Withdraws a frame that has not been on the air. No event follows.
+    /// Withdraws a queued frame, for which no event then follows. Returns false if it has been on
+    /// the air.
     pub fn cancel(&mut self, ticket: FrameHandle) -> bool {
         let cancelled = self.mailbox.cancel(ticket);
         if cancelled {
@@ -222,80 +283,90 @@ impl Device {
         cancelled
     }
 
-    /// Starts to use the lease that the coordinator gave in this association; `Ready` follows.
-    /// The same lease again costs nothing on the air. False if the device is not associated or
-    /// the lease does not fit the schedule.
+    /// Starts to use the GTSs that the coordinator has allocated in this association.
+    /// [`DeviceEvent::Ready`] follows.
+    ///
+    /// Passing the same allocation again sends nothing. Returns false if the device is not
+    /// associated or the allocation does not fit the schedule.
     pub fn use_allocation(&mut self, lease: GtsAllocation) -> bool {
         self.has_new_work = true;
         self.start_allocation(lease)
     }
 
-    /// Forgets the association without a word, sleeps for `pause` and joins again. A device that
-    /// had no lease takes this for a refusal, and now and then looks for another network first.
+    /// Drops the association without telling the coordinator, sleeps for `pause` and joins again.
+    ///
+    /// If the device had no allocation, this counts as a refusal. After some refusals it first
+    /// scans for another network.
     pub fn rejoin(&mut self, pause: Duration) {
         self.has_new_work = true;
         self.pause(pause);
     }
 
-    /// Releases its slots, disassociates, and stays silent until [`Device::rejoin`].
+    /// Deallocates the GTSs, disassociates, and stays silent until [`Device::rejoin`].
     pub fn leave(&mut self) {
         self.has_new_work = true;
         self.start_leaving();
     }
 
-    /// Listens for the broadcasts of [`crate::Coordinator::feed`], and to every beacon, until told
-    /// otherwise or the association ends.
+    /// Turns the reception of [multicast frames](crate::Coordinator::send_multicast) on or off.
+    /// While it is on, the device also receives every beacon. It ends with the association.
     pub fn set_multicast_reception(&mut self, follows: bool) {
         self.receives_multicast = follows && self.association().is_some();
     }
 
+    /// Returns the device's own extended address.
     pub fn address(&self) -> ExtendedAddress {
         self.address
     }
 
-    /// The address that the coordinator gave, while associated.
+    /// Returns the short address that the coordinator assigned, while the device is associated.
     pub fn short_address(&self) -> Option<ShortAddress> {
         self.association().map(|member| member.short_address)
     }
 
+    /// Returns the allocation that was passed to [`Device::use_allocation`] in this association.
     pub fn allocation(&self) -> Option<GtsAllocation> {
         let member = self.association()?;
         (member.stage != Stage::Unallocated).then_some(member.allocation)
     }
 
-    /// The schedule of the network last heard.
+    /// Returns the schedule of the network last heard.
     pub fn schedule(&self) -> Option<Schedule> {
         self.tracker.as_ref().map(|tracker| tracker.schedule)
     }
 
+    /// Returns the MAC's options.
     pub fn params(&self) -> Params {
         self.params
     }
 
-    /// Whether it follows the beacons and has measured its clock against them.
+    /// Returns whether the device follows the beacons and has measured its clock's rate against
+    /// them.
     pub fn is_synchronised(&self) -> bool {
         (self.tracking()).is_some_and(|tracker| tracker.clock().is_calibrated())
     }
 
-    /// The start of its first uplink slot after `after`, while it has a usable one. A frame that
-    /// is queued by then leaves in it, if the duty limit allows.
+    /// Returns the start of the first uplink slot after `after`, while the device has a usable
+    /// uplink GTS. A frame that is queued by then leaves in it, if the duty limit allows.
     pub fn next_uplink(&self, after: Instant) -> Option<Instant> {
         let (tracker, cell) = self.tracking().zip(self.uplink_gts())?;
         let from = tracker.slot_at(after + ROUNDING) + 1;
-        let slot = tracker.schedule.next_slot(cell, from);
+        let slot = cell.next_slot(&tracker.schedule, from);
         Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
     }
 
-    /// The time since beacon 0 of the network last heard.
+    /// Converts an instant to the time since beacon 0 of the network last heard.
     pub fn network_time(&self, at: Instant) -> Option<Duration> {
         Some(self.tracker.as_ref()?.clock().remote(at))
     }
 
-    /// Unix time in microseconds, if beacons have carried it and it is within 0.4 s.
+    /// Converts an instant to Unix time in microseconds, if beacons have carried that and the error
+    /// is at most 0.4 s.
     pub fn utc(&self, at: Instant) -> Option<u64> {
         self.utc.as_ref()?.utc(at)
     }
 
+    /// Returns the state of a band's duty ledger.
     pub fn duty_status(&self, band: Band, now: Instant) -> DutyStatus {
         match band {
             Band::Common => self.common_duty.status(now),
@@ -303,6 +374,7 @@ impl Device {
         }
     }
 
+    /// Returns the counters.
     pub fn counters(&self) -> Counters {
         self.counters
     }
@@ -314,7 +386,8 @@ impl Device {
         }
     }
 
-    /// The network, while the device is following its beacons.
+    /// Returns the beacon tracker while the device follows a network, and is neither scanning nor
+    /// paused.
     fn tracking(&self) -> Option<&BeaconTracker> {
         let following = self.scan.is_none() && self.state.is_awake();
         self.tracker.as_ref().filter(|_| following)

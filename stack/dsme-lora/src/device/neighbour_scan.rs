@@ -1,36 +1,38 @@
-//! Looking for a coordinator with a newer site epoch, without leaving the present one.
+//! Scans for a coordinator with a newer site epoch, without leaving the present one.
 //!
-//! A coordinator that its site has revoked still has good keys, and goes on acknowledging. All that
-//! its devices notice is that its backhaul stays down. They then listen, ever more rarely, for the
-//! beacons of a coordinator that knows of a later revocation.
+//! A gateway that its site has revoked still has valid keys and goes on acknowledging. Its devices
+//! notice only that its backhaul stays down. They then listen, ever more rarely, for the beacons of
+//! a coordinator that knows of a later revocation.
 
 use micros::{Duration, Instant, count};
 
 use super::radio_tasks::RadioTask;
 use super::{Device, LossReason};
-use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
 use crate::radio::FrameBytes;
+use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
 use crate::service::SiteStatus;
 use crate::wire::Frame;
 
-/// The pause between two scans is as long as the backhaul has been down, within these numbers of
-/// dwells. The upper one keeps listening to 0.1 % of the time. Lowering it makes a device find a
-/// late revocation sooner, and makes every long outage of the collector cost more battery.
+/// The shortest pause between two scans, in dwells. Above it, a pause is as long as the backhaul
+/// has been down.
 const MIN_PAUSE_DWELLS: u64 = 20;
+/// The longest pause in dwells, which keeps listening to 0.1 % of the time. Lowering it makes a
+/// device find a late revocation sooner, and makes every long outage of the collector cost more
+/// battery.
 const MAX_PAUSE_DWELLS: u64 = 1_000;
 
-/// The scans of a device whose coordinator's backhaul is down.
+/// The timing of a device's scans while its coordinator's backhaul is down.
 #[derive(Clone, Copy, Debug)]
 pub struct NeighbourScan {
-    /// When the device first heard that the backhaul is down.
+    /// When a beacon first announced that the backhaul is down.
     down_since: Instant,
     /// When the current or next scan starts.
     open: Instant,
-    /// A little longer than a beacon interval.
+    /// The length of one scan, which is a little over a beacon interval.
     dwell: Duration,
     /// The site epoch of the device's own coordinator.
     site_epoch: u16,
-    /// Since when beacons have no longer said that the backhaul is down. No scan runs meanwhile.
+    /// Since when the beacons have stopped announcing the outage. No scan runs meanwhile.
     up_since: Option<Instant>,
 }
 
@@ -40,19 +42,22 @@ impl NeighbourScan {
     }
 
     fn schedule_next(&mut self, now: Instant) {
-        let pause = (now - self.down_since).clamp(self.dwell * MIN_PAUSE_DWELLS, self.dwell * MAX_PAUSE_DWELLS);
+        let pause = (now - self.down_since)
+            .clamp(self.dwell * MIN_PAUSE_DWELLS, self.dwell * MAX_PAUSE_DWELLS);
         self.open = now + pause;
     }
 }
 
 impl Device {
-    /// From now on the device joins no coordinator whose beacons give an older site epoch. Anybody
-    /// can forge a beacon, so this only saves handshakes: the layer above must check the epoch too.
+    /// Makes the device ignore coordinators whose beacons carry an older site epoch than this.
+    ///
+    /// Anybody can forge a beacon, so this only saves handshakes. The upper layer must check the
+    /// epoch too.
     pub fn require_site_epoch(&mut self, site_epoch: u16) {
         self.site_epoch = site_epoch;
     }
 
-    /// Starts or ends the scans, as an authentic beacon of the device's coordinator says.
+    /// Starts or stops scanning, according to an authentic beacon of the device's coordinator.
     pub(super) fn handle_site_status(
         &mut self,
         status: SiteStatus,
@@ -60,7 +65,8 @@ impl Device {
         now: Instant,
     ) {
         if status.backhaul_down {
-            let (since, open) = (self.neighbour_scan).map_or((now, now), |it| (it.down_since, it.open));
+            let (since, open) =
+                (self.neighbour_scan).map_or((now, now), |it| (it.down_since, it.open));
             self.neighbour_scan = Some(NeighbourScan {
                 down_since: since,
                 open,
@@ -69,14 +75,21 @@ impl Device {
                 up_since: None,
             });
         } else {
-            // A crowded beacon may lack the status, and must not make the pauses short again.
-            self.neighbour_scan
-                .take_if(|scan| now - *scan.up_since.get_or_insert(now) > scan.dwell * MIN_PAUSE_DWELLS);
+            // A full beacon may omit the status, which must not reset the pauses. So the scan state
+            // is kept for a while.
+            self.neighbour_scan.take_if(|scan| {
+                now - *scan.up_since.get_or_insert(now) > scan.dwell * MIN_PAUSE_DWELLS
+            });
         }
     }
 
-    /// The scan is on the common channel, so the device still hears its own coordinator.
-    pub(super) fn plan_neighbour_scan(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
+    /// Offers the scan's window. It is on the common channel, so the device still receives its own
+    /// coordinator.
+    pub(super) fn plan_neighbour_scan(
+        &mut self,
+        now: Instant,
+        agenda: &mut RadioScheduler<RadioTask>,
+    ) {
         let (radio, awaits_ack) = (self.radio, self.attempt.is_some_and(|it| it.awaits_ack()));
         let Some(scan) = self.active_neighbour_scan().filter(|_| !awaits_ack) else {
             return;
@@ -96,8 +109,8 @@ impl Device {
         (self.neighbour_scan.as_mut()).filter(|scan| has_keys && scan.up_since.is_none())
     }
 
-    /// Ends the association if a scan has heard a beacon with a newer site epoch, so that the device
-    /// follows that beacon. Outside a scan, a beacon that is not authentic changes nothing.
+    /// Ends the association if a scan has received a beacon with a newer site epoch, so that the
+    /// device follows that beacon. Outside a scan, a beacon that is not authentic changes nothing.
     pub(super) fn prefer_newer_site_epoch(&mut self, heard: &ReceivedFrame<'_>, now: Instant) {
         let scan = self.active_neighbour_scan().filter(|scan| scan.open <= now);
         let (Some(scan), Frame::Secured(sealed)) = (scan, heard.frame) else {

@@ -1,40 +1,44 @@
-//! What a device does with its radio next.
+//! Drives the device's radio: plans the next task at each poll, and dispatches its outcome.
 
 use micros::{Duration, Instant, count};
 
 use super::Device;
-use super::clock::ROUNDING;
 use super::association::Stage;
+use super::clock::ROUNDING;
 use super::scan::Scan;
-use crate::scheduler::{RadioScheduler, Decision, MIN_LEAD_TIME, RxWindow, is_late};
 use crate::params::RxWindowMode;
-use crate::phy::COMMON_HZ;
+
 use crate::radio::{Command, FrameBytes, Mac, Operation, Outcome, Step};
+use crate::scheduler::{Channel, Decision, MIN_LEAD_TIME, RadioScheduler, RxWindow, is_late};
 use crate::service::{ChannelAccess, TxStatus};
 use crate::wire::{Address, Body, Header};
 
+/// The purpose of a radio command. It tells the device how to handle the outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RadioTask {
-    /// Listening for a beacon, by its number.
+    /// Listening for the beacon with this number.
     Beacon(u32),
-    /// Listening in a slot.
+    /// Listening for a frame at a known time, which other work does not cut short.
     Downlink,
     /// Listening in the CAP or for any beacon, which other work may cut short.
     Listen,
     /// Listening for an acknowledgement.
     AwaitAck,
+    /// Sending an acknowledgement.
     SendAck,
-    /// Sending in a slot, by its number.
+    /// Sending in the slot with this number.
     Uplink(u64),
-    /// The next step of CSMA-CA and, once running, its transmission.
+    /// When offered, the next step of CSMA-CA. When running, its transmission.
     Csma,
+    /// Assessing the channel for CSMA-CA.
     Cca,
 }
 
 impl Mac for Device {
     fn poll(&mut self, now: Instant) -> Step {
         self.has_new_work = false;
-        // An action that turns out to be impossible is off the agenda when it is drawn up again.
+        // An action that turns out to be impossible changes the state, so the next plan leaves it
+        // out.
         loop {
             let (command, task) = match self.plan(now).decide() {
                 Decision::Sleep(until) => return Step::Sleep { until },
@@ -74,6 +78,7 @@ impl Mac for Device {
 }
 
 impl Device {
+    /// Handles timeouts, and offers everything that the radio could do next to a new scheduler.
     fn plan(&mut self, now: Instant) -> RadioScheduler<RadioTask> {
         let mut agenda = RadioScheduler::new(self.radio, now);
         self.check_missed_beacons(now);
@@ -90,7 +95,11 @@ impl Device {
             self.plan_lost_beacon(&mut agenda);
             return agenda;
         }
-        if self.pending_ack.take_if(|ack| is_late(ack.at, now)).is_some() {
+        if self
+            .pending_ack
+            .take_if(|ack| is_late(ack.at, now))
+            .is_some()
+        {
             count(&mut self.counters.late);
         }
         if let Some(ack) = self.pending_ack {
@@ -107,7 +116,7 @@ impl Device {
         agenda
     }
 
-    /// Accounts for the beacons that have gone by unheard.
+    /// Accounts for beacons that have passed unreceived, and starts a scan if too many were missed.
     fn check_missed_beacons(&mut self, now: Instant) {
         let Some(tracker) = &mut self.tracker else {
             return;
@@ -124,6 +133,7 @@ impl Device {
         }
     }
 
+    /// Offers the next beacon that the device needs. An idle device skips some.
     fn plan_beacon(&self, agenda: &mut RadioScheduler<RadioTask>) {
         let Some(tracker) = &self.tracker else { return };
         let params = self.params;
@@ -143,8 +153,8 @@ impl Device {
         }
     }
 
-    /// Between the dwells of a search, the old beacon times cost almost nothing to check. That ends
-    /// the search at once if only the link was down.
+    /// Offers the next beacon time of the lost network, between the dwells of a scan. That costs
+    /// almost nothing, and ends the scan at once if only the link was down.
     fn plan_lost_beacon(&self, agenda: &mut RadioScheduler<RadioTask>) {
         if let Some(tracker) = &self.tracker
             && tracker.clock().is_calibrated()
@@ -157,18 +167,22 @@ impl Device {
         }
     }
 
+    /// Offers the next two slots of the downlink GTS, since the first may already be over.
     fn plan_downlink(&self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
-        let cell = self.association().and_then(|member| member.allocation.downlink);
+        let cell = self
+            .association()
+            .and_then(|member| member.allocation.downlink);
         let Some((tracker, cell)) = self.tracker.as_ref().zip(cell) else {
             return;
         };
-        let first = tracker.schedule.next_slot(cell, tracker.slot_at(now));
-        for slot in [first, tracker.schedule.next_slot(cell, first + 1)] {
+        let first = cell.next_slot(&tracker.schedule, tracker.slot_at(now));
+        for slot in [first, cell.next_slot(&tracker.schedule, first + 1)] {
             let window = tracker.slot_window(slot, self.params.windows);
             agenda.offer_window(window, RadioTask::Downlink);
         }
     }
 
+    /// Offers the first uplink slot in which the oldest GTS frame is affordable.
     fn plan_uplink(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         let cell = self.uplink_gts();
         let (Some(tracker), Some(cell), Some(frame)) =
@@ -177,11 +191,12 @@ impl Device {
             return;
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
-        let affordable = (self.uplink_duty).affordable_at(schedule.payload_airtime(frame.payload.len()));
+        let affordable =
+            (self.uplink_duty).affordable_at(schedule.payload_airtime(frame.payload.len()));
         let earliest = clock.remote(affordable.max(now) + MIN_LEAD_TIME + ROUNDING);
-        let slot = schedule.next_slot(cell, schedule.slot_with_frame_after(earliest));
+        let slot = cell.next_slot(schedule, schedule.slot_with_frame_after(earliest));
         let at = clock.local(schedule.frame_start(slot));
-        // Otherwise a beacon must come first, and it is planned for anyway.
+        // Otherwise a beacon must come first, and that is planned anyway.
         if tracker.may_send(at)
             && self
                 .mailbox
@@ -191,12 +206,15 @@ impl Device {
         }
     }
 
+    /// Offers the CAP while the device awaits a response, a reply or an announced broadcast.
     fn plan_cap_listening(&self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
         let Some(tracker) = &self.tracker else { return };
         let until = if self.params.listen_in_cap && self.association().is_some() {
             Instant::NEVER
         } else {
-            let answer = self.pending_command.map_or(Instant::ZERO, |it| it.response_deadline);
+            let answer = self
+                .pending_command
+                .map_or(Instant::ZERO, |it| it.response_deadline);
             answer.max(self.reply_until).max(self.broadcast_until)
         };
         if until > now && !self.attempt.is_some_and(|attempt| attempt.awaits_ack()) {
@@ -217,13 +235,14 @@ impl Device {
         }
     }
 
+    /// Builds the command of an action. Returns `None` if it is not to run after all.
     fn prepare_command(&mut self, at: Instant, task: RadioTask) -> Option<(Command, RadioTask)> {
         let (operation, task) = match task {
             RadioTask::Uplink(slot) => return Some((self.send_in_slot(at, slot)?, task)),
             RadioTask::SendAck => (self.send_ack(at)?, task),
             _ => self.next_csma_operation(at)?,
         };
-        Some((self.radio.command(at, COMMON_HZ, operation), task))
+        Some((self.radio.command(at, Channel::Common, operation), task))
     }
 
     fn send_ack(&mut self, at: Instant) -> Option<Operation> {
@@ -255,7 +274,8 @@ impl Device {
             (self.uplink_duty).try_spend(schedule.airtime(frame.len()), Duration::ZERO, at)
         };
         let Some(frame) = sealed.filter(paid) else {
-            // The slot was chosen to be affordable; a refusal must still not be planned again.
+            // The slot was chosen to be affordable. If the frame is refused anyway, it must leave
+            // the queue, or it would be planned forever.
             count(&mut self.counters.duty_deferrals);
             self.mailbox.finish(ChannelAccess::Slot, TxStatus::NotSent);
             return None;
@@ -264,9 +284,10 @@ impl Device {
             let beacon = schedule.beacon_of_slot(slot).wrapping_add(1);
             self.mailbox.await_ack(beacon, schedule.ack_bit(slot, gts));
         } else {
-            self.mailbox.finish(ChannelAccess::Slot, TxStatus::Unconfirmed);
+            self.mailbox
+                .finish(ChannelAccess::Slot, TxStatus::Unconfirmed);
         }
-        let frequency_hz = schedule.uplink_hz(slot, gts, hopping);
-        Some((self.radio).command(at, frequency_hz, Operation::Transmit(frame)))
+        let channel = Channel::Uplink(schedule.uplink_hz(slot, gts, hopping));
+        Some((self.radio).command(at, channel, Operation::Transmit(frame)))
     }
 }

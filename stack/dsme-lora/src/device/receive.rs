@@ -1,25 +1,27 @@
-//! What a device does with the frames that it hears.
+//! Checks the frames that a device receives, and dispatches them.
 
 use micros::{Instant, count};
 
+use super::association::AssociationState;
 use super::clock::SyncPoint;
 use super::keys::KeyState;
-use super::association::AssociationState;
 use super::mailbox::StoredEvent;
 use super::scan::Scan;
 use super::tracker::BeaconTracker;
 use super::{Device, LossReason};
-use crate::scheduler::ReceivedFrame;
-use crate::cap::{PendingAck, REPLY_WAIT_PERIODS};
+use crate::csma::{PendingAck, REPLY_WAIT_PERIODS};
 use crate::gts::GtsAllocation;
 use crate::radio::{FrameBytes, LinkQuality};
-use crate::schedule::{SuperframeConfig, Schedule};
+use crate::schedule::Schedule;
+use crate::scheduler::ReceivedFrame;
 use crate::service::{ChannelAccess, ShortAddress};
+use crate::superframe::SuperframeConfig;
 use crate::wire::beacon::{Beacon, Element, contains_address};
 use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Device {
+    /// Unsecures a received frame, and handles it as a beacon or as an addressed frame.
     pub(super) fn receive(&mut self, heard: ReceivedFrame<'_>, now: Instant) {
         self.prefer_newer_site_epoch(&heard, now);
         let buffer = &mut FrameBytes::new();
@@ -46,17 +48,26 @@ impl Device {
         }
     }
 
-    /// Sets the clock by a beacon, and says whether it continues those heard before.
-    fn synchronise(&mut self, beacon: &Beacon<'_>, proven: bool, heard: &ReceivedFrame<'_>) -> bool {
+    /// Updates the clock from a beacon. Returns whether the beacon continues those received before.
+    ///
+    /// An acceptable beacon that does not continue them ends the association, and the device tracks
+    /// its network from then on.
+    fn synchronise(
+        &mut self,
+        beacon: &Beacon<'_>,
+        proven: bool,
+        heard: &ReceivedFrame<'_>,
+    ) -> bool {
         let tracked = self.tracker.as_ref();
         let same_pan = tracked.is_none_or(|tracker| tracker.pan_id == beacon.pan_id);
-        // A false gateway can use the true one's PAN id, so a search for another goes by more.
+        // A false gateway can use the true one's PAN ID, so a scan for another network also
+        // compares the epoch.
         let same_start = tracked.is_none_or(|tracker| tracker.epoch == beacon.epoch);
         let accepted = |scan: Scan| scan.accepts(same_pan, same_start);
         if !self.scan.map_or(same_pan, accepted) {
             return false;
         }
-        // A crowded beacon may lack the site epoch, so only a new network has to show it.
+        // A full beacon may omit the site epoch, so only a new network has to show it.
         let is_tracked = tracked.is_some() && same_pan && same_start;
         if !is_tracked && beacon.site_status().epoch < self.site_epoch {
             count(&mut self.counters.outdated_beacons);
@@ -67,9 +78,12 @@ impl Device {
             secured: self.secured,
             ..beacon.config
         };
-        // No coordinator lives to see 2^31 cycles, and slot numbers rely on that.
+        // No coordinator runs for 2^31 multi-superframes, and the slot arithmetic relies on that.
         let plausible = |_: &Schedule| beacon.number >> (31 - (orders.bo - orders.mo)) == 0;
-        let Some(schedule) = Schedule::new(orders).ok().filter(plausible) else {
+        let Some(schedule) = Schedule::in_region(orders, self.radio.region)
+            .ok()
+            .filter(plausible)
+        else {
             count(&mut self.counters.malformed);
             return false;
         };
@@ -90,6 +104,7 @@ impl Device {
         same
     }
 
+    /// Takes UTC from a trusted beacon, once the clock's rate has been measured.
     pub(super) fn update_utc(&mut self, beacon: &Beacon<'_>) {
         let tracker = self
             .tracker
@@ -101,6 +116,7 @@ impl Device {
         }
     }
 
+    /// Acts on the content of a trusted beacon.
     fn handle_beacon(&mut self, beacon: &Beacon<'_>, quality: LinkQuality, now: Instant) {
         let lease = self.allocation();
         let Some(tracker) = &mut self.tracker else {
@@ -113,7 +129,9 @@ impl Device {
         }
         let start = schedule.beacon_start(beacon.number);
         self.update_utc(beacon);
-        let Some(short) = self.short_address() else { return };
+        let Some(short) = self.short_address() else {
+            return;
+        };
         let (mut acks, mut expelled): (&[u8], _) = (&[], false);
         for element in beacon.elements() {
             match element {
@@ -122,11 +140,20 @@ impl Device {
                 }
                 Element::Expelled(addresses) => expelled |= contains_address(addresses, short),
                 Element::Rekey { index, beacons } => {
-                    self.handle_key_announcement(index, schedule.beacon_interval() * beacons.into());
+                    self.handle_key_announcement(
+                        index,
+                        schedule.beacon_interval() * beacons.into(),
+                    );
                 }
                 Element::Payload(to, payload) if to == short || to == ShortAddress::BROADCAST => {
                     let counters = &mut self.counters;
-                    (self.mailbox).deliver(payload, ChannelAccess::Beacon, to != short, quality, counters);
+                    (self.mailbox).deliver(
+                        payload,
+                        ChannelAccess::Beacon,
+                        to != short,
+                        quality,
+                        counters,
+                    );
                 }
                 _ => {}
             }
@@ -138,14 +165,20 @@ impl Device {
         if expelled {
             self.end_association(LossReason::Expelled);
         }
-        self.poll_coordinator(self.params.indirect && contains_address(beacon.pending_addresses, short), now);
+        self.poll_coordinator(
+            self.params.indirect && contains_address(beacon.pending_addresses, short),
+            now,
+        );
     }
 
-    /// Whether a frame claims to be from the coordinator, for this device or for all.
+    /// Returns whether a header claims to be from the coordinator, and is for this device or for
+    /// all.
     pub(super) fn is_for_me(&self, header: &Header) -> bool {
         let addressed = match header.destination {
             Address::Extended(address) => address == self.address,
-            Address::Short(short) => short == ShortAddress::BROADCAST || Some(short) == self.short_address(),
+            Address::Short(short) => {
+                short == ShortAddress::BROADCAST || Some(short) == self.short_address()
+            }
         };
         // Only an association response has two extended addresses.
         let extended = matches!(
@@ -157,6 +190,7 @@ impl Device {
             && self.tracking().is_some_and(|it| it.pan_id == header.pan_id)
     }
 
+    /// Handles a data, acknowledgement or command frame, and schedules its acknowledgement.
     fn receive_addressed(
         &mut self,
         header: Header,
@@ -173,7 +207,7 @@ impl Device {
         if header.source != Address::COORDINATOR && !response {
             return;
         }
-        // The last frame of a handshake comes again if its acknowledgement was lost.
+        // The last, unsecured frame of a handshake comes again if its acknowledgement was lost.
         let repeated = matches!(body, Body::Data(_)) && self.is_duplicate(&header, now);
         if open && (!mine || self.has_keys() && !repeated) {
             return count(&mut self.counters.unauthentic);
@@ -209,7 +243,12 @@ impl Device {
             }
         }
         if header.ack_request && may_ack {
-            let header = Header::new(header.pan_id, header.destination, Address::COORDINATOR, header.sequence);
+            let header = Header::new(
+                header.pan_id,
+                header.destination,
+                Address::COORDINATOR,
+                header.sequence,
+            );
             self.pending_ack = Some(PendingAck {
                 at: ack_at,
                 header,
@@ -225,7 +264,8 @@ impl Device {
         })
     }
 
-    /// Whether the layer above has the payload.
+    /// Stores a payload for the upper layer, and keeps listening if more frames are pending.
+    /// Returns whether there was room.
     fn receive_data(
         &mut self,
         header: &Header,
@@ -234,15 +274,20 @@ impl Device {
         note: StoredEvent,
         now: Instant,
     ) -> bool {
-        let (AssociationState::Associated(member), Some(tracker)) = (&mut self.state, &self.tracker) else {
+        let (AssociationState::Associated(member), Some(tracker)) =
+            (&mut self.state, &self.tracker)
+        else {
             return false;
         };
         let broadcast = header.destination == Address::BROADCAST;
-        if !self.mailbox.push_event_with_payload(note, payload, &mut self.counters) {
+        if !self
+            .mailbox
+            .push_event_with_payload(note, payload, &mut self.counters)
+        {
             return false;
         }
         if header.ack_request {
-            // The coordinator cannot send 256 other frames in this time.
+            // The coordinator cannot send 256 other frames in this time, so the number cannot wrap.
             let until = tracker.after_periods(now, 2 * REPLY_WAIT_PERIODS);
             member.last_received = (header.sequence, until);
         }

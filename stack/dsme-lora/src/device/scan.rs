@@ -1,33 +1,37 @@
-//! Looking for beacons, within an energy budget.
+//! Scans for beacons, within an energy budget.
 //!
-//! The device listens for a dwell, which covers one beacon interval, and then sleeps for a quarter
-//! of the time that it has searched so far. So it finds a coordinator that was away for a time T
-//! within about T / 4.
+//! The device listens for a *dwell*, which covers one beacon interval, and then sleeps for a
+//! quarter of the time that it has scanned so far. So it finds a coordinator that was away for a
+//! time T within about T / 4.
 
 use micros::{Duration, Instant};
 
-use crate::scheduler::{RadioState, RxWindow};
 use crate::schedule::Schedule;
+use crate::scheduler::{RadioState, RxWindow};
 
-/// Outlasts a beacon interval of order 7. It doubles for SF11 and again for SF12.
+/// The dwell for an unknown network, which outlasts a beacon interval of order 7. It doubles for
+/// SF11 and again for SF12.
 const DEFAULT_DWELL: Duration = Duration::from_secs(130);
 const MIN_PAUSE: Duration = Duration::from_secs(60);
 /// The longest pause in dwells, which keeps listening to 1 % of the time.
 const MAX_PAUSE_DWELLS: u64 = 100;
-/// After this long, pauses are twice that.
+/// After scanning for this long, the longest pause is doubled.
 const SLOW_SCAN_AFTER: Duration = Duration::from_secs(48 * 3_600);
 
+/// The timing of a passive scan on the common channel.
 #[derive(Clone, Copy, Debug)]
 pub struct Scan {
     began: Instant,
+    /// When the current or next dwell starts.
     open: Instant,
     dwell: Duration,
-    /// Whether the first dwell is for any network but the last one, or for that one alone.
+    /// Whether the first dwell accepts any network but the last one heard, instead of only that
+    /// one.
     seeks_other_network: bool,
 }
 
 impl Scan {
-    /// A search for any network.
+    /// Starts a scan for any network.
     pub fn new(spreading_factor: u8, now: Instant) -> Self {
         Self {
             began: now,
@@ -37,7 +41,7 @@ impl Scan {
         }
     }
 
-    /// A search for beacons as far apart as those of a known schedule.
+    /// Starts a scan for beacons that are as far apart as those of a known schedule.
     pub fn for_schedule(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
         let interval = schedule.beacon_interval();
         Self {
@@ -48,8 +52,8 @@ impl Scan {
         }
     }
 
-    /// Whether a beacon ends the search, given whether it has the PAN id and the epoch of the
-    /// network last heard.
+    /// Returns whether a beacon ends the scan, given whether it has the PAN ID and the epoch of the
+    /// network last heard. After the first dwell, any beacon does.
     pub fn accepts(&self, same_pan: bool, same_epoch: bool) -> bool {
         self.open != self.began
             || if self.seeks_other_network {
@@ -59,7 +63,7 @@ impl Scan {
             }
     }
 
-    /// The current or next dwell.
+    /// Returns the current dwell, or schedules the next if that is over.
     pub fn window(&mut self, radio: &RadioState, now: Instant) -> RxWindow {
         if radio.listen_start(self.dwell_window(), now).is_none() {
             let searched = now - self.began;
@@ -69,7 +73,7 @@ impl Scan {
         self.dwell_window()
     }
 
-    /// The first is twice as long, so that one lost beacon does not hide a coordinator.
+    /// The first dwell is doubled, so that one lost beacon does not hide a coordinator.
     fn dwell_window(&self) -> RxWindow {
         let dwells = if self.open == self.began { 2 } else { 1 };
         RxWindow::common(self.open, self.open + self.dwell * dwells)

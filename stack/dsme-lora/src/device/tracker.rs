@@ -1,24 +1,29 @@
-//! Follows one coordinator's beacons.
+//! Tracks one coordinator's beacons, and computes receive windows from them.
 
 use micros::{Duration, Instant};
 
 use super::clock::{Clock, ClockEstimator, SyncPoint};
 use super::idle::idle_beacon_stride;
-use crate::scheduler::{TIMING_MARGIN, MIN_LEAD_TIME, RadioState, RxWindow};
 use crate::gts::GtsAllocation;
 use crate::params::RxWindowMode;
 use crate::phy::{lock_time, skippable_preamble};
-use crate::placement::HoppingSpec;
 use crate::radio::LEAD_TIME;
 use crate::schedule::Schedule;
+use crate::scheduler::{MIN_LEAD_TIME, RadioState, RxWindow, TIMING_MARGIN};
+use crate::superframe::HoppingSpec;
 use crate::wire::beacon::Beacon;
 
-/// aMaxLostBeacons: misses in a row after which the device stops sending and searches.
-const MAX_LOST_BEACONS: u32 = 4;
-/// Each of the last 32 beacons that was missed earlier allows one more, up to this many: on a
-/// lossy link a run of misses is no sign that the coordinator has gone.
-const MAX_EXTRA_LOST_BEACONS: u32 = 3;
+/// The number of beacons missed in a row after which a device stops sending and scans
+/// (aMaxLostBeacons).
+pub const MAX_LOST_BEACONS: u32 = 4;
+/// The most that [`MAX_LOST_BEACONS`] is raised by on a lossy link, where a run of misses is no
+/// sign that the coordinator has gone. Each earlier miss among the last [`BEACON_HISTORY_LEN`]
+/// beacons allows one more.
+pub const MAX_EXTRA_LOST_BEACONS: u32 = 3;
+/// The number of beacons for which a device remembers whether it missed them: one bit each.
+pub const BEACON_HISTORY_LEN: u32 = u32::BITS;
 
+/// What a device knows of one network from its beacons: identity, schedule and clock.
 #[derive(Clone, Copy, Debug)]
 pub struct BeaconTracker {
     pub pan_id: u16,
@@ -27,15 +32,15 @@ pub struct BeaconTracker {
     pub hopping: HoppingSpec,
     pub association_permit: bool,
     estimator: ClockEstimator,
-    /// The last beacon heard.
+    /// The number of the last beacon received.
     pub last_heard: u32,
-    /// The first beacon that has not passed.
+    /// The number of the first beacon whose time has not passed.
     pub upcoming: u32,
-    /// The first beacon that an idle device needs.
+    /// The number of the first beacon that an idle device needs.
     skip_until: u32,
-    /// The beacon that the receiver has been turned on for.
+    /// The number of the beacon for which the receiver has been turned on.
     pub listening_for: Option<u32>,
-    /// A bit for each beacon listened for, set if it was missed. The latest is lowest.
+    /// A bit for each beacon listened for, set if it was missed. The latest is the lowest bit.
     miss_history: u32,
 }
 
@@ -60,9 +65,16 @@ impl BeaconTracker {
         &self.estimator.clock
     }
 
-    /// Takes in a beacon, unless it shows that the coordinator has restarted or is another.
-    pub fn handle_beacon(&mut self, beacon: &Beacon<'_>, schedule: Schedule, fix: SyncPoint) -> bool {
-        let same = (self.pan_id, self.epoch, self.schedule) == (beacon.pan_id, beacon.epoch, schedule)
+    /// Updates the tracker from a beacon. Returns false, and changes nothing, if the beacon is from
+    /// a restarted or different coordinator.
+    pub fn handle_beacon(
+        &mut self,
+        beacon: &Beacon<'_>,
+        schedule: Schedule,
+        fix: SyncPoint,
+    ) -> bool {
+        let same = (self.pan_id, self.epoch, self.schedule)
+            == (beacon.pan_id, beacon.epoch, schedule)
             && beacon.number > self.last_heard
             && self.estimator.is_consistent(fix);
         if same {
@@ -83,7 +95,7 @@ impl BeaconTracker {
         self.skip_until = self.last_heard.saturating_add(beacons);
     }
 
-    /// Makes the next beacon one that the device needs.
+    /// Makes the device listen for the next beacon even if it is idle.
     pub fn require_next_beacon(&mut self) {
         self.skip_until = 0;
     }
@@ -92,12 +104,14 @@ impl BeaconTracker {
         self.miss_history.trailing_ones()
     }
 
+    /// Returns whether so many beacons have been missed that the device must scan.
     pub fn is_lost(&self) -> bool {
         let earlier = self.miss_history.count_ones() - self.missed_in_a_row();
         self.missed_in_a_row() >= MAX_LOST_BEACONS + earlier.min(MAX_EXTRA_LOST_BEACONS)
     }
 
-    /// Moves past the beacons that can no longer be heard, and says whether one was missed.
+    /// Moves past the beacons that can no longer be received. Returns whether one that the device
+    /// listened for was missed.
     pub fn advance(&mut self, radio: &RadioState, now: Instant) -> bool {
         let current = self.schedule.beacon_of_slot(self.slot_at(now));
         self.upcoming = self.upcoming.max(current);
@@ -116,7 +130,7 @@ impl BeaconTracker {
         missed
     }
 
-    /// The beacon to listen for next.
+    /// Returns the number of the beacon to listen for next.
     pub fn next_beacon(&self, idle: bool) -> u32 {
         self.upcoming.max(if idle { self.skip_until } else { 0 })
     }
@@ -139,8 +153,8 @@ impl BeaconTracker {
         )
     }
 
-    /// For a frame of the feed that has just begun, since a window opens within the preamble, and
-    /// for the next.
+    /// Returns the windows for two multicast frames: one that may just have begun, since a window
+    /// opens within the preamble, and the next.
     pub fn multicast_windows(&self, now: Instant) -> [RxWindow; 2] {
         let time = self.clock().remote(now);
         [
@@ -153,7 +167,14 @@ impl BeaconTracker {
         })
     }
 
-    fn window(&self, slot_start: Duration, frame_start: Duration, windows: RxWindowMode) -> RxWindow {
+    /// Returns the window for a frame that is due at network time `frame_start`, widened by the
+    /// clock's uncertainty.
+    fn window(
+        &self,
+        slot_start: Duration,
+        frame_start: Duration,
+        windows: RxWindowMode,
+    ) -> RxWindow {
         let clock = self.clock();
         let at = clock.local(frame_start);
         // A miss may mean that the rate has changed by more than was allowed for.
@@ -172,18 +193,22 @@ impl BeaconTracker {
             window.close = window.close.max(end - LEAD_TIME - MIN_LEAD_TIME);
         } else {
             window.open += skippable_preamble(factor);
-            // It stays longer than a lock takes, so that a late poll can still enter it.
-            window.close = window.close.max(window.open + lock_time(factor) + TIMING_MARGIN);
+            // The window stays open longer than a lock takes, so that a late poll can still enter
+            // it.
+            window.close = window
+                .close
+                .max(window.open + lock_time(factor) + TIMING_MARGIN);
         }
         window
     }
 
-    /// Whether a frame that starts `at` is sure to stay inside its slot.
+    /// Returns whether the clock is accurate enough to keep a frame that starts `at` inside its
+    /// slot.
     pub fn may_send(&self, at: Instant) -> bool {
         self.clock().is_calibrated() && self.clock().uncertainty(at) <= self.schedule.guard()
     }
 
-    /// When `periods` backoff periods have passed.
+    /// Returns the instant at which `periods` backoff periods have passed since `now`.
     pub fn after_periods(&self, now: Instant, periods: u32) -> Instant {
         let clock = self.clock();
         clock.local(self.schedule.after_periods(clock.remote(now), periods))

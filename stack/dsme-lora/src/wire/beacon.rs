@@ -1,45 +1,54 @@
-//! The enhanced beacon: a DSME PAN descriptor, then this MAC's own payload.
+//! The enhanced beacon: the standard's DSME PAN descriptor, followed by this MAC's own payload.
+//!
+//! The payload has some fixed fields and then a list of type-length-value [`Element`]s.
 
 use micros::Duration;
 
 use super::{
-    DESTINATION_SHIFT, IES_PRESENT, MODE_SHORT, PAN_ID_COMPRESSION, FRAME_PENDING, Reader, SOURCE_SHIFT,
-    TYPE_BEACON, VERSION_2, Writer, flag,
+    DESTINATION_SHIFT, FRAME_PENDING, IES_PRESENT, MODE_SHORT, PAN_ID_COMPRESSION, Reader,
+    SOURCE_SHIFT, TYPE_BEACON, VERSION_2, Writer, flag,
 };
-use crate::placement::HoppingSpec;
 use crate::radio::FrameBytes;
-use crate::schedule::SuperframeConfig;
 use crate::service::{ShortAddress, SiteStatus};
+use crate::superframe::HoppingSpec;
+use crate::superframe::SuperframeConfig;
 
-/// An open beacon without pending addresses and elements, FCS included.
+/// Returns the length of an unsecured beacon without pending addresses and elements, FCS included.
 pub fn base_len(orders: &SuperframeConfig) -> usize {
     42 + 2 * usize::from(orders.symbol != DEFAULT_SYMBOL)
 }
 
-/// The type and length of an element.
+/// The length of an element's type and length fields.
 pub const ELEMENT_HEADER: usize = 2;
-/// What a payload costs beyond its own bytes.
+/// The bytes that an [`Element::Payload`] needs besides the payload.
 pub const PAYLOAD_OVERHEAD: usize = ELEMENT_HEADER + 2;
-/// The announcement of a new group key.
+/// The length of an [`Element::Rekey`].
 pub const REKEY_LEN: usize = ELEMENT_HEADER + 3;
+/// The maximum number of pending addresses in a beacon.
 pub const MAX_PENDING_ADDRESSES: usize = 7;
 
-/// Version 1 of the payload. The high half keeps it apart from ZigBee's and Thread's beacons.
+/// Version 1 of the beacon payload. The high half tells it from ZigBee's and Thread's beacons.
 const PAYLOAD_FORMAT: u8 = 0xd1;
 const FRAME_CONTROL: u16 = TYPE_BEACON | VERSION_2 | IES_PRESENT | MODE_SHORT << SOURCE_SHIFT;
-const LAYOUT_MASK: u16 = IES_PRESENT | PAN_ID_COMPRESSION | 3 << DESTINATION_SHIFT | 3 << SOURCE_SHIFT;
+/// The bits of the Frame Control field that determine where a beacon's fields lie.
+const LAYOUT_MASK: u16 =
+    IES_PRESENT | PAN_ID_COMPRESSION | 3 << DESTINATION_SHIFT | 3 << SOURCE_SHIFT;
+/// The header information element (IE) that holds the DSME PAN descriptor.
 const DESCRIPTOR_IE: u16 = 0x1c << 7;
 const DESCRIPTOR_LEN: usize = 22;
-/// Header termination 2: a plain payload follows.
+/// The Header Termination 2 IE, after which a plain payload follows.
 const TERMINATION_IE: u16 = 0x7f << 7;
+// Subfields of the Superframe Specification field.
 const FINAL_CAP_SLOT: u16 = 8 << 8;
 const PAN_COORDINATOR: u16 = 1 << 14;
 const ASSOCIATION_PERMIT: u16 = 1 << 15;
+// Subfields of the DSME Superframe Specification field.
 const CHANNEL_HOPPING: u8 = 1 << 4;
 const CAP_REDUCTION: u8 = 1 << 6;
 
-/// Any other symbol follows the timestamp's top byte, which then has this bit set.
+/// The MAC symbol that a beacon need not state.
 const DEFAULT_SYMBOL: Duration = Duration::from_millis(1);
+/// Set in the timestamp's top byte if another MAC symbol follows.
 const HAS_SYMBOL: u8 = 1 << 7;
 
 const ELEMENT_ACKS: u8 = 1;
@@ -48,47 +57,62 @@ const ELEMENT_PAYLOAD: u8 = 3;
 const ELEMENT_REKEY: u8 = 4;
 const ELEMENT_SITE_STATUS: u8 = 5;
 
-/// The length of the elements for a full bitmap of `ack_bits` and one expelled device.
+/// Returns the length of the elements for a full bitmap of `ack_bits` and one expelled device.
 pub const fn essential_len(ack_bits: usize) -> usize {
     ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
 }
 
+/// An enhanced beacon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Beacon<'a> {
+    /// The coordinator's PAN ID.
     pub pan_id: u16,
+    /// A number that the coordinator draws at each start, by which devices notice a restart.
     pub epoch: u16,
-    /// Counts beacon intervals from the coordinator's start.
+    /// The number of beacon intervals since the coordinator's start. Its low byte is the sequence
+    /// number.
     pub number: u32,
-    /// The orders. The spreading factor and `secured` are not sent, and read as 0 and false.
+    /// The superframe parameters. The spreading factor and `secured` are not sent, and parse as 0
+    /// and false.
     pub config: SuperframeConfig,
+    /// The channel hopping parameters.
     pub hopping: HoppingSpec,
+    /// Whether devices may request association.
     pub association_permit: bool,
-    /// A broadcast follows in the CAP.
+    /// Whether a broadcast follows in the CAP.
     pub broadcast_pending: bool,
     /// The beacon's start in microseconds: Unix time if it is 2^48 or more, else network time.
     pub timestamp: u64,
-    /// Short addresses for which frames are held.
+    /// The short addresses for which the coordinator holds indirect frames, two bytes each.
     pub pending_addresses: &'a [u8],
+    /// The encoded elements. [`Beacon::elements`] parses them.
     pub elements: &'a [u8],
 }
 
+/// An optional item of a beacon's payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element<'a> {
-    /// A bit for each GTS of the interval that has just ended, without trailing zero bytes.
+    /// An acknowledgement bit for each GTS of the beacon interval that has just ended, without
+    /// trailing zero bytes.
     Acks(&'a [u8]),
-    /// Short addresses that are no longer associated.
+    /// Short addresses that are no longer associated, two bytes each.
     Expelled(&'a [u8]),
+    /// An upper-layer payload, and the device or broadcast address that it is for.
     Payload(ShortAddress, &'a [u8]),
-    /// The group key with this index comes into force so many beacons from now.
+    /// The announcement of a new group key.
     Rekey {
+        /// The new key's index.
         index: u8,
+        /// How many beacons from now the key comes into force.
         beacons: u16,
     },
+    /// The site epoch and the state of the backhaul.
     SiteStatus(SiteStatus),
 }
 
 impl Element<'_> {
-    /// Appends the element if `elements` then holds at most `room` bytes.
+    /// Appends the element unless `elements` would then be longer than `room`. Returns whether it
+    /// did.
     pub fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
         let (address, rekey, bits);
         let (kind, head, value): (_, &[u8], _) = match self {
@@ -104,7 +128,11 @@ impl Element<'_> {
             }
             Self::SiteStatus(status) => {
                 bits = (status.epoch << 1 | u16::from(status.backhaul_down)).to_le_bytes();
-                (ELEMENT_SITE_STATUS, &[], &bits[..1 + usize::from(bits[1] != 0)])
+                (
+                    ELEMENT_SITE_STATUS,
+                    &[],
+                    &bits[..1 + usize::from(bits[1] != 0)],
+                )
             }
         };
         let len = head.len() + value.len();
@@ -115,7 +143,7 @@ impl Element<'_> {
     }
 }
 
-/// Whether a list of short addresses holds `short`.
+/// Returns whether an encoded list of short addresses contains an address.
 pub fn contains_address(addresses: &[u8], short: ShortAddress) -> bool {
     addresses.as_chunks().0.contains(&short.0.to_le_bytes())
 }
@@ -177,6 +205,7 @@ impl<'a> Beacon<'a> {
         understood.then_some(beacon)
     }
 
+    /// Encodes the beacon without security, FCS included.
     pub fn emit(&self) -> FrameBytes {
         let SuperframeConfig { so, mo, bo, .. } = self.config;
         let mut writer = Writer::default();
@@ -191,12 +220,13 @@ impl<'a> Beacon<'a> {
         writer.bytes(self.pending_addresses);
         writer.u8(mo | CHANNEL_HOPPING | (u8::from(self.config.cap_reduction) * CAP_REDUCTION));
         writer.uint(self.timestamp, 6);
-        // No offset; the beacon slot, and a bitmap of one byte in which that slot is taken.
+        // A timestamp offset of 0, the SD index, and a one-byte beacon bitmap with that slot set.
         let slot = self.hopping.sd_index;
         writer.bytes(&[0, 0, slot, 0, 1, 0, 1 << slot]);
+        // Hopping sequence 0, which is the region's, and the PAN coordinator's BSN.
         writer.bytes(&[0, (self.number as u8).wrapping_add(self.hopping.bsn_offset)]);
         writer.u16(self.hopping.channel_offset);
-        // No bitmap of channel offsets.
+        // The bitmap of channel offsets is empty.
         writer.u8(0);
         writer.u16(TERMINATION_IE);
         writer.u8(PAYLOAD_FORMAT);
@@ -209,11 +239,12 @@ impl<'a> Beacon<'a> {
         writer.finish()
     }
 
+    /// Returns the Unix time of the beacon's start in microseconds, if the beacon carries it.
     pub fn utc(&self) -> Option<u64> {
         (self.timestamp >> 48 != 0).then_some(self.timestamp)
     }
 
-    /// The default, if the beacon has no such element.
+    /// Returns the site status, or its default if the beacon has no such element.
     pub fn site_status(&self) -> SiteStatus {
         let status = self.elements().find_map(|element| match element {
             Element::SiteStatus(status) => Some(status),
@@ -222,7 +253,7 @@ impl<'a> Beacon<'a> {
         status.unwrap_or_default()
     }
 
-    /// The elements of known types.
+    /// Parses the elements, and skips those of unknown types.
     pub fn elements(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
         let mut reader = Reader(self.elements);
         core::iter::from_fn(move || next_element(&mut reader)).filter_map(|(kind, mut value)| {

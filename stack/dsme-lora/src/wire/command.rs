@@ -1,14 +1,12 @@
-//! MAC commands.
+//! The MAC command frames of DSME association and GTS management.
 
 use super::{Reader, Writer};
-use crate::gts::Gts;
-pub use crate::gts::Direction;
-use crate::schedule::Schedule;
 use crate::service::ShortAddress;
 
-/// The longest frame with a command, FCS included.
+/// The length of the longest unsecured command frame, FCS included.
 pub const MAX_COMMAND_LEN: usize = 28;
 
+// Command IDs.
 const DISASSOCIATION: u8 = 0x03;
 const DATA_REQUEST: u8 = 0x04;
 const ASSOCIATION_REQUEST: u8 = 0x13;
@@ -17,51 +15,66 @@ const GTS_REQUEST: u8 = 0x15;
 const GTS_RESPONSE: u8 = 0x16;
 const GTS_NOTIFY: u8 = 0x17;
 
-/// Capability information: a battery device that asks for a short address, without polling for it.
+/// The Capability Information field of a battery device that asks for a short address and does not
+/// poll for the response.
 const CAPABILITY: u8 = 0x90;
+/// The association status that refuses a device.
 const PAN_AT_CAPACITY: u8 = 1;
+/// The only disassociation reason that is sent.
 const DEVICE_WISHES_TO_LEAVE: u8 = 2;
 
+/// The content of a MAC command frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MacCommand {
+    /// A device asks to join the PAN (DSME Association Request).
     AssociationRequest,
-    /// The device's address, or `None` if it is refused.
+    /// The coordinator answers with the device's short address, or `None` to refuse it (DSME
+    /// Association Response).
     AssociationResponse(Option<ShortAddress>),
+    /// A device leaves the PAN (Disassociation Notification).
     Disassociation,
+    /// A device asks for its indirect frames, or only for an acknowledgement.
     DataRequest,
+    /// A device asks to allocate or deallocate a GTS.
     GtsRequest(GtsDescriptor),
+    /// The coordinator broadcasts its answer to a GTS request.
     GtsResponse {
+        /// The device that asked.
         device: ShortAddress,
+        /// The GTS that it asked about.
         gts: GtsDescriptor,
+        /// Whether the status is success.
         granted: bool,
     },
+    /// A device broadcasts that its GTS request has been granted.
     GtsNotify(GtsDescriptor),
 }
 
-/// The subject of a GTS handshake.
+/// The direction of a GTS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the device to the coordinator.
+    Uplink,
+    /// From the coordinator to the device.
+    Downlink,
+}
+
+/// The GTS that a request, response or notify is about, and what is to be done with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GtsDescriptor {
-    /// Otherwise it is deallocated.
+    /// Whether the GTS is to be allocated or deallocated.
     pub allocate: bool,
+    /// The direction of the GTS.
     pub direction: Direction,
+    /// The superframe within the multi-superframe, from 0.
     pub superframe_id: u16,
-    /// Its id within the superframe: below 16.
+    /// The GTS's position among those of its superframe, below 16.
     pub slot_id: u8,
 }
 
 impl GtsDescriptor {
-    pub fn new(schedule: &Schedule, cell: Gts, direction: Direction, allocate: bool) -> Self {
-        let (superframe, id) = schedule.locate_gts(cell.index().into());
-        Self {
-            allocate,
-            direction,
-            superframe_id: superframe as u16,
-            slot_id: id as u8,
-        }
-    }
-
-    /// Reads all three commands, which differ only in four bytes between the management field and
-    /// the slot allocation bitmap. Also gives whether the status is success.
+    /// Parses any of the three GTS commands, and also returns whether its status is success. They
+    /// differ only in four bytes between the management field and the slot allocation bitmap.
     fn parse(mut reader: Reader<'_>) -> Option<(Self, bool)> {
         let management = reader.u8()?;
         reader.bytes(4)?;
@@ -123,7 +136,8 @@ impl MacCommand {
             Self::AssociationResponse(short) => {
                 writer.u8(ASSOCIATION_RESPONSE);
                 writer.u16(short.unwrap_or(ShortAddress::BROADCAST).0);
-                // The status, and an empty hopping sequence: the default one applies.
+                // The status, then an empty hopping sequence, which means that the region's
+                // applies.
                 writer.bytes(&[short.map_or(PAN_AT_CAPACITY, |_| 0), 0]);
             }
             Self::Disassociation => writer.bytes(&[DISASSOCIATION, DEVICE_WISHES_TO_LEAVE]),

@@ -1,4 +1,7 @@
-//! IEEE 802.15.4 frames: formats and nothing else. All fields are little-endian.
+//! The IEEE 802.15.4-2015 frame formats that this MAC uses. All fields are little-endian.
+//!
+//! This module holds no state and no procedure. It is public for tools that decode or forge frames,
+//! such as `lora-icn decode` and the simulator; a node or gateway does not need it.
 
 pub mod beacon;
 pub mod command;
@@ -12,14 +15,15 @@ use beacon::Beacon;
 use command::MacCommand;
 use security::SecuredFrame;
 
-/// Header and FCS of a frame between short addresses. An acknowledgement has nothing more.
+/// The length of the header and FCS of a frame between short addresses. An acknowledgement has
+/// nothing else.
 pub const DATA_OVERHEAD: usize = 11;
-/// An open acknowledgement to an extended address.
+/// The length of the longest unsecured acknowledgement, which is one to an extended address.
 pub const MAX_ACK_LEN: usize = DATA_OVERHEAD + 6;
 
 const FCS: Crc<u16, NoTable> = Crc::<u16, NoTable>::new(&CRC_16_KERMIT);
 
-// The frame control field.
+// The subfields of the Frame Control field.
 const TYPE_MASK: u16 = 0b111;
 const TYPE_BEACON: u16 = 0;
 const TYPE_DATA: u16 = 1;
@@ -38,14 +42,19 @@ const SOURCE_SHIFT: u16 = 14;
 const MODE_SHORT: u16 = 2;
 const MODE_EXTENDED: u16 = 3;
 
+/// A source or destination address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
+    /// An address assigned at association.
     Short(ShortAddress),
+    /// An EUI-64.
     Extended(ExtendedAddress),
 }
 
 impl Address {
+    /// The coordinator's short address.
     pub const COORDINATOR: Self = Self::Short(ShortAddress::COORDINATOR);
+    /// The short address of all devices.
     pub const BROADCAST: Self = Self::Short(ShortAddress::BROADCAST);
 
     fn mode(self) -> u16 {
@@ -71,34 +80,48 @@ impl Address {
     }
 }
 
-/// The header of any frame but a beacon.
+/// The MAC header of any frame but a beacon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
+    /// The destination PAN ID. The source PAN ID is never sent.
     pub pan_id: u16,
+    /// The receiver.
     pub destination: Address,
+    /// The sender.
     pub source: Address,
+    /// The sequence number, which an acknowledgement repeats.
     pub sequence: u8,
+    /// Whether the receiver must acknowledge the frame.
     pub ack_request: bool,
-    /// The sender has more for this receiver.
+    /// Whether the sender has more frames for this receiver.
     pub frame_pending: bool,
 }
 
+/// The type and content of a frame that has a [`Header`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
+    /// A data frame with its payload.
     Data(&'a [u8]),
+    /// An enhanced acknowledgement (Enh-Ack).
     Ack,
+    /// A MAC command frame.
     Command(MacCommand),
 }
 
+/// A parsed frame, which borrows from the received bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
+    /// An enhanced beacon.
     Beacon(Beacon<'a>),
+    /// A data, acknowledgement or command frame.
     Addressed(Header, Body<'a>),
+    /// A frame of any type that still has to be unsecured.
     Secured(SecuredFrame<'a>),
 }
 
 impl<'a> Frame<'a> {
-    /// `None` if the frame is damaged or in a form that this MAC does not use.
+    /// Checks the FCS and parses a frame. Returns `None` if it is damaged or in a form that this
+    /// MAC does not use.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (covered, fcs) = bytes.split_last_chunk()?;
         if bytes.len() > crate::radio::MAX_FRAME
@@ -133,7 +156,7 @@ impl<'a> Frame<'a> {
 }
 
 impl Header {
-    /// A header that asks for no acknowledgement.
+    /// Creates a header with neither an acknowledgement request nor the frame pending bit.
     pub fn new(pan: u16, from: Address, to: Address, sequence: u8) -> Self {
         Self {
             pan_id: pan,
@@ -154,10 +177,11 @@ impl Header {
             ack_request: control & ACK_REQUEST != 0,
             frame_pending: control & FRAME_PENDING != 0,
         };
-        (control & (PAN_ID_COMPRESSION | IES_PRESENT) == header.pan_id_compression()).then_some(header)
+        (control & (PAN_ID_COMPRESSION | IES_PRESENT) == header.pan_id_compression())
+            .then_some(header)
     }
 
-    /// The setting of PAN id compression that leaves just the destination's PAN id.
+    /// Returns the setting of PAN ID Compression that leaves only the destination PAN ID.
     fn pan_id_compression(&self) -> u16 {
         flag(
             self.destination.mode() == MODE_SHORT || self.source.mode() == MODE_SHORT,
@@ -165,6 +189,7 @@ impl Header {
         )
     }
 
+    /// Encodes an unsecured frame with this header and `body`, FCS included.
     pub fn emit(&self, body: Body<'_>) -> FrameBytes {
         let kind = match body {
             Body::Data(_) => TYPE_DATA,
@@ -197,7 +222,7 @@ fn flag(set: bool, bit: u16) -> u16 {
     if set { bit } else { 0 }
 }
 
-/// The bytes that are still to be read.
+/// A cursor over the bytes that are still to be parsed.
 #[derive(Clone, Copy)]
 struct Reader<'a>(&'a [u8]);
 
@@ -221,7 +246,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A frame being written. Callers check lengths first: what does not fit is left out.
+/// A frame being encoded. Callers check lengths first, since bytes that do not fit are left out.
 #[derive(Default)]
 struct Writer(FrameBytes);
 

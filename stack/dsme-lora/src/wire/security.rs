@@ -1,39 +1,45 @@
-//! Frame security as IEEE 802.15.4-2015 defines it: the auxiliary security header and CCM*.
+//! Frame security as IEEE 802.15.4-2015 defines it: the auxiliary security header and AES-CCM*.
 //!
-//! Beacons are authenticated (level 1). Every other frame is encrypted too (level 5). Both levels
-//! have a tag of 32 bits.
+//! Beacons are only authenticated (security level 1), so that a device without keys can follow
+//! them. Every other frame is also encrypted (level 5). Both levels have a message integrity code
+//! (MIC) of 32 bits.
 
 use ccm::consts::{U4, U13};
 use ccm::{AeadInOut, Ccm};
 
 use super::{
-    DESTINATION_SHIFT, Frame, Header, Reader, SECURITY_ENABLED, SOURCE_SHIFT, TYPE_BEACON, TYPE_MASK,
-    Writer,
+    DESTINATION_SHIFT, Frame, Header, Reader, SECURITY_ENABLED, SOURCE_SHIFT, TYPE_BEACON,
+    TYPE_MASK, Writer,
 };
 use crate::cipher::{Aes, Cipher, Key};
 use crate::radio::FrameBytes;
 use crate::service::ExtendedAddress;
 
-/// What a link key adds to a frame: security control, frame counter and tag.
+/// The bytes that securing with a link key adds to a frame: security control, frame counter and
+/// MIC.
 pub const LINK_KEY_OVERHEAD: usize = 1 + 4 + MIC_LEN;
-/// The group key adds its index too.
+/// The bytes that securing with the group key adds: one more, for the key index.
 pub const GROUP_KEY_OVERHEAD: usize = LINK_KEY_OVERHEAD + 1;
 
 const MIC_LEN: usize = 4;
 const LEVEL_MIC_32: u8 = 1;
 const LEVEL_ENC_MIC_32: u8 = 5;
-/// Key identifier mode 1. Without it, the two addresses imply the key.
+/// Key identifier mode 1: a key index follows. In mode 0 the two addresses imply the key.
 const KEY_ID_MODE_INDEX: u8 = 1 << 3;
 
-/// The secret half of what protects a frame.
+/// What is needed to secure or unsecure the frames of one sender under one key.
 #[derive(Clone, Copy)]
 pub struct SecurityContext<'a> {
+    /// The block cipher.
     pub aes: Aes,
+    /// The link key or the group key.
     pub key: &'a Key,
+    /// The sender's extended address, which is part of the nonce.
     pub sender: ExtendedAddress,
 }
 
 impl SecurityContext<'_> {
+    /// Returns the cipher and the nonce: sender, frame counter and security level.
     fn ccm(&self, counter: u32, level: u8) -> (Ccm<Cipher<'_>, U4, U13>, [u8; 13]) {
         let mut nonce = [level; 13];
         nonce[..8].copy_from_slice(&self.sender.0.to_be_bytes());
@@ -41,7 +47,9 @@ impl SecurityContext<'_> {
         (Cipher::new(self.aes, self.key).into(), nonce)
     }
 
-    /// Protects a finished frame. The caller never uses a counter twice with one key.
+    /// Secures a complete unsecured frame. `key_index` is given for the group key.
+    ///
+    /// The caller must never use a frame counter twice with one key.
     pub fn secure(&self, plain: &[u8], counter: u32, key_index: Option<u8>) -> Option<FrameBytes> {
         let mut reader = Reader(plain.split_last_chunk::<2>()?.0);
         let control = reader.u16()?;
@@ -69,13 +77,13 @@ fn security_level(control: u16) -> u8 {
     }
 }
 
-/// The sequence number, one PAN id and the addresses.
+/// Returns the length of the sequence number, one PAN ID and the addresses.
 fn addressing_len(control: u16) -> usize {
     let len = |shift: u16| [0, 0, 2, 8][usize::from(control >> shift & 3)];
     3 + len(DESTINATION_SHIFT) + len(SOURCE_SHIFT)
 }
 
-/// The part of a frame that is only authenticated, and the part that is encrypted.
+/// Splits a frame into the part that is only authenticated and the part that is also encrypted.
 fn split_private_payload(frame: &mut [u8], header_len: usize, level: u8) -> (&mut [u8], &mut [u8]) {
     frame.split_at_mut(match level {
         LEVEL_ENC_MIC_32 => header_len,
@@ -83,19 +91,22 @@ fn split_private_payload(frame: &mut [u8], header_len: usize, level: u8) -> (&mu
     })
 }
 
-/// A protected frame whose tag has not been checked.
+/// A secured frame whose MIC has not been checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SecuredFrame<'a> {
+    /// The sender's frame counter.
     pub frame_counter: u32,
-    /// Of the group key. A frame under a link key has none.
+    /// The index of the group key, or `None` for a frame under a link key.
     pub key_index: Option<u8>,
-    /// All but the FCS.
+    /// The whole frame without its FCS.
     pub bytes: &'a [u8],
     control: u16,
+    /// The length up to the end of the auxiliary security header.
     header_len: u8,
 }
 
 impl<'a> SecuredFrame<'a> {
+    /// Parses the headers of a frame without its FCS.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         let control = reader.u16()?;
@@ -105,22 +116,24 @@ impl<'a> SecuredFrame<'a> {
             0 => None,
             _ => Some(reader.u8()?),
         };
-        (security & !KEY_ID_MODE_INDEX == security_level(control) && reader.0.len() >= MIC_LEN).then_some(Self {
-            frame_counter: counter,
-            key_index,
-            bytes,
-            control,
-            header_len: (bytes.len() - reader.0.len()) as u8,
-        })
+        (security & !KEY_ID_MODE_INDEX == security_level(control) && reader.0.len() >= MIC_LEN)
+            .then_some(Self {
+                frame_counter: counter,
+                key_index,
+                bytes,
+                control,
+                header_len: (bytes.len() - reader.0.len()) as u8,
+            })
     }
 
-    /// What the frame claims about its ends. A beacon has no such header.
+    /// Returns the unauthenticated header, or `None` for a beacon.
     pub fn header(&self) -> Option<Header> {
         Header::parse(self.control, &mut Reader(self.bytes.get(2..)?))
     }
 
-    /// The frame that was sealed, if the tag is right. Without a lock nothing is checked, and only
-    /// a beacon can be read.
+    /// Checks the MIC, decrypts the frame into `buffer` and parses it.
+    ///
+    /// Without a context nothing is checked, and only a beacon can be read.
     pub fn unsecure<'b>(
         &self,
         lock: Option<SecurityContext<'_>>,
@@ -137,13 +150,13 @@ impl<'a> SecuredFrame<'a> {
         } else if level == LEVEL_ENC_MIC_32 {
             return None;
         }
-        // The addresses move up against the payload, over the security header.
+        // Move the addressing fields up to the payload, over the auxiliary security header.
         let addressing = addressing_len(self.control);
         buffer.copy_within(2..2 + addressing, header_len - addressing);
         self.parse_unsecured(buffer)
     }
 
-    /// The frame that [`Sealed::open`] has left in a buffer.
+    /// Parses the frame that [`SecuredFrame::unsecure`] has left in `buffer`.
     pub fn parse_unsecured<'b>(&self, buffer: &'b [u8]) -> Option<Frame<'b>> {
         let start = usize::from(self.header_len) - addressing_len(self.control);
         Frame::parse_unsecured(self.control, Reader(buffer.get(start..)?))

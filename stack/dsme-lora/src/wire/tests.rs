@@ -7,11 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::beacon::{Element, base_len, essential_len};
-use super::command::{GtsDescriptor, MAX_COMMAND_LEN};
+use super::command::{Direction, GtsDescriptor, MAX_COMMAND_LEN};
 use super::security::SecurityContext;
 use super::*;
-use crate::gts::Direction;
-use crate::schedule::SuperframeConfig;
+use crate::superframe::SuperframeConfig;
 
 const BEACON: Beacon<'static> = Beacon {
     pan_id: 0xabcd,
@@ -21,7 +20,7 @@ const BEACON: Beacon<'static> = Beacon {
         spreading_factor: 0,
         ..SuperframeConfig::PAPER
     },
-    hopping: crate::placement::HoppingSpec {
+    hopping: crate::superframe::HoppingSpec {
         channel_offset: 0,
         sd_index: 0,
         bsn_offset: 0,
@@ -54,7 +53,10 @@ fn emit(frame: &Frame<'_>) -> FrameBytes {
 
 /// The examples of `docs/mac.md`, without their FCS.
 fn examples() -> [(Frame<'static>, &'static str); 10] {
-    let (device, eui) = (Address::Short(ShortAddress(2)), ExtendedAddress(0x0011_2233_4455_6677));
+    let (device, eui) = (
+        Address::Short(ShortAddress(2)),
+        ExtendedAddress(0x0011_2233_4455_6677),
+    );
     let header = |from, to, ack_request| Header {
         ack_request,
         ..Header::new(0xabcd, from, to, 9)
@@ -77,7 +79,10 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
         elements: &[1, 1, 2],
         ..BEACON
     };
-    let (eui, gateway) = (Address::Extended(eui), Address::Extended(ExtendedAddress(1)));
+    let (eui, gateway) = (
+        Address::Extended(eui),
+        Address::Extended(ExtendedAddress(1)),
+    );
     [
         (
             Frame::Beacon(beacon),
@@ -169,7 +174,11 @@ fn unknown_elements_are_skipped_and_unknown_versions_refused() {
     };
     let mut bytes = beacon.emit();
     assert_eq!(Frame::parse(&bytes), Some(Frame::Beacon(beacon)));
-    assert!(beacon.elements().eq([Element::Payload(ShortAddress(2), &[7])]));
+    assert!(
+        beacon
+            .elements()
+            .eq([Element::Payload(ShortAddress(2), &[7])])
+    );
     bytes[33] += 1;
     let next_version = sealed(bytes[..bytes.len() - 2].to_vec());
     assert_eq!(Frame::parse(&next_version), None);

@@ -2,11 +2,12 @@
 
 use crc::{CRC_16_KERMIT, Crc};
 use dsme_lora::airtime;
-use dsme_lora::radio::{Command, LEAD_TIME, Mac, Operation, Outcome, LinkQuality, Step};
+use dsme_lora::radio::{Command, LEAD_TIME, LinkQuality, Mac, Operation, Outcome, Step};
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 
-pub const COMMON_HZ: u32 = 869_525_000;
+/// The common channel of EU868, written out so that the tests check the region's data.
+pub const EU868_COMMON_HZ: u32 = 869_525_000;
 
 #[derive(Clone, Debug)]
 pub struct Transmission {
@@ -16,6 +17,7 @@ pub struct Transmission {
     pub end: Instant,
     pub frequency_hz: u32,
     pub bytes: Vec<u8>,
+    is_on_common_channel: bool,
 }
 
 impl Transmission {
@@ -24,7 +26,7 @@ impl Transmission {
     }
 
     pub fn is_uplink_slot(&self) -> bool {
-        self.frequency_hz != COMMON_HZ
+        !self.is_on_common_channel
     }
 
     /// The id of a MAC command.
@@ -36,6 +38,7 @@ impl Transmission {
 
 pub struct Air {
     pub frames: Vec<Transmission>,
+    pub common_hz: u32,
     /// The chance that a receiver overlooks a frame.
     pub loss: f32,
     /// The chance that a command ends in a fault.
@@ -198,7 +201,7 @@ impl Port {
             Activity::Detecting(at) => {
                 let busy = air.recent(at).any(|(_, frame)| {
                     let preamble = frame.start..=frame.start + self.symbol * 11;
-                    frame.frequency_hz == COMMON_HZ && preamble.contains(&at)
+                    frame.is_on_common_channel && preamble.contains(&at)
                 });
                 if busy { Outcome::Busy } else { Outcome::Clear }
             }
@@ -218,7 +221,9 @@ impl Port {
                 self.due = self.true_time(until) + air.delay();
             }
             Step::Run(command) => {
-                assert!((local + Duration::from_millis(1)..=local + LEAD_TIME).contains(&command.at));
+                assert!(
+                    (local + Duration::from_millis(1)..=local + LEAD_TIME).contains(&command.at)
+                );
                 self.run(command, air);
             }
         }
@@ -241,6 +246,7 @@ impl Port {
                     end,
                     frequency_hz,
                     bytes: bytes.to_vec(),
+                    is_on_common_channel: frequency_hz == air.common_hz,
                 });
                 (self.activity, self.due) = (Activity::Sending, end + air.delay());
             }

@@ -2,18 +2,10 @@
 
 use std::collections::HashMap;
 
-use dsme_lora::{ChannelAccess, Band, TxStatus, GtsRequirements, SuperframeConfig, Params, ShortAddress};
+use dsme_lora::{Band, ChannelAccess, GtsRequirements, Params, ShortAddress, TxStatus};
 use micros::{Duration, Instant};
 
-use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds};
-
-/// Slots enough to break both limits: 28 in 15.36 s.
-const FAST: SuperframeConfig = SuperframeConfig {
-    so: 2,
-    mo: 4,
-    bo: 4,
-    ..SuperframeConfig::PAPER
-};
+use crate::network::{BOTH_WAYS, FAST, Network, hours, minutes, seconds};
 
 fn fast(params: Params, count: usize) -> Network {
     let mut network = Network::new(FAST, params, BOTH_WAYS, count);
@@ -33,7 +25,9 @@ fn a_backlog_drains_at_nearly_one_percent_even_on_a_fast_clock() {
         .sent(1, Instant::ZERO)
         .filter(|it| it.is_uplink_slot());
     let on_air = slots.fold(Duration::ZERO, |sum, it| sum + (it.end - it.start));
-    let reported = network.nodes[0].mac.duty_status(Band::Uplink, Instant::ZERO);
+    let reported = network.nodes[0]
+        .mac
+        .duty_status(Band::Uplink, Instant::ZERO);
     assert_eq!(reported.used, on_air);
     assert_eq!(network.nodes[0].count(TxStatus::NotSent), 0);
 }
@@ -55,7 +49,10 @@ fn reboots_gain_no_airtime() {
         network.send_readings(seconds(5), 116);
         for _ in 0..120 {
             for short in (1..=14).map(ShortAddress) {
-                network.gateway().send(short, ChannelAccess::Slot, &[0; 116]).ok();
+                network
+                    .gateway()
+                    .send(short, ChannelAccess::Slot, &[0; 116])
+                    .ok();
             }
             network.run(seconds(10));
         }
@@ -156,7 +153,10 @@ fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
             }
             for step in 0..120 {
                 let short = ShortAddress(1 + (7 * round + step) % 120);
-                network.gateway().send(short, ChannelAccess::Slot, &[0; 116]).ok();
+                network
+                    .gateway()
+                    .send(short, ChannelAccess::Slot, &[0; 116])
+                    .ok();
             }
             network.run(seconds(5));
         }

@@ -1,6 +1,6 @@
 //! Bad clocks, lost beacons, failing radios and gateways that restart.
 
-use dsme_lora::{ChannelAccess, TxStatus, LossReason, SuperframeConfig, Params};
+use dsme_lora::{ChannelAccess, LossReason, Params, SuperframeConfig, TxStatus};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -15,7 +15,7 @@ const TIGHT: SuperframeConfig = SuperframeConfig {
 #[test]
 fn drifting_clocks_and_late_ports_keep_their_slots() {
     for interval in [minutes(1), minutes(15)] {
-        let mut network = Network::dark(TIGHT, Params::DEFAULT, sensor(interval), 1);
+        let mut network = Network::switched_off(TIGHT, Params::DEFAULT, sensor(interval), 1);
         network.air.lateness_us = 1_500;
         network.ports[0].ppm = -40;
         network.start_gateway();
@@ -117,7 +117,7 @@ fn a_fifth_of_all_frames_lost_seldom_starts_a_search_and_never_ends_an_associati
 #[test]
 fn a_restart_between_two_beacons_is_noticed_within_minutes() {
     for (seed, params) in (0..12).zip([Params::DEFAULT, Params::PAPER].into_iter().cycle()) {
-        let mut network = Network::dark(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
+        let mut network = Network::switched_off(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
         network.start_gateway();
         network.add_nodes(8);
         network.join_within(minutes(10));
@@ -126,7 +126,10 @@ fn a_restart_between_two_beacons_is_noticed_within_minutes() {
         network.start_gateway();
         network.run(minutes(5));
         for node in &network.nodes {
-            assert!(matches!(node.losses[..], [(_, LossReason::CoordinatorChanged)]));
+            assert!(matches!(
+                node.losses[..],
+                [(_, LossReason::CoordinatorChanged)]
+            ));
         }
         network.join_within(minutes(5));
     }
@@ -149,7 +152,10 @@ fn a_restart_on_the_old_timing_acknowledges_nothing_from_before() {
     network.start_gateway();
     network.run(boot_to_beacon + seconds(1));
     for node in &network.nodes {
-        assert!(matches!(node.losses[..], [(_, LossReason::CoordinatorChanged)]));
+        assert!(matches!(
+            node.losses[..],
+            [(_, LossReason::CoordinatorChanged)]
+        ));
         assert!(node.count(TxStatus::Unacknowledged) == 1 && node.count(TxStatus::NotSent) > 0);
     }
 }
@@ -160,7 +166,10 @@ fn a_gateway_is_found_within_about_a_quarter_of_its_absence() {
         let mut network = Network::joined(Params::DEFAULT, 3);
         network.stop_gateway();
         network.run(outage);
-        let given_up = network.nodes[0].losses.iter().any(|it| it.1 == LossReason::AckTimeout);
+        let given_up = network.nodes[0]
+            .losses
+            .iter()
+            .any(|it| it.1 == LossReason::AckTimeout);
         assert_eq!(given_up, outage > hours(2));
         network.start_gateway();
         network.run(outage / 4 + minutes(4));
@@ -193,7 +202,8 @@ fn radio_faults_are_counted_and_later_slots_work() {
 #[test]
 fn a_run_across_the_wrap_of_any_narrower_clock_equals_a_run_from_zero() {
     let run = |offset| {
-        let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+        let mut network =
+            Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
         network.ports[0].offset = offset;
         network.start_gateway();
         network.add_nodes(3);
@@ -214,7 +224,7 @@ fn a_network_recovers_from_garbled_frames_that_pass_the_fcs() {
     for seed in 0..8 {
         let mut params = Params::DEFAULT;
         params.indirect = seed % 2 == 0;
-        let mut network = Network::dark(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
+        let mut network = Network::switched_off(SuperframeConfig::PAPER, params, BOTH_WAYS, seed);
         network.air.garbling = 0.15;
         network.start_gateway();
         network.add_nodes(6);
@@ -237,7 +247,12 @@ fn a_network_recovers_from_garbled_frames_that_pass_the_fcs() {
 #[test]
 fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
     for seed in 0..30 {
-        let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(1)), seed);
+        let mut network = Network::switched_off(
+            SuperframeConfig::PAPER,
+            Params::DEFAULT,
+            sensor(minutes(1)),
+            seed,
+        );
         (
             network.air.loss,
             network.air.faults,
@@ -273,8 +288,11 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
         network.send_readings(seconds(40), 20);
         network.run(hours(3));
         for node in &network.nodes {
-            let left =
-                node.losses.last().is_some_and(|it| it.1 == LossReason::Left) && node.ready_at.is_none();
+            let left = node
+                .losses
+                .last()
+                .is_some_and(|it| it.1 == LossReason::Left)
+                && node.ready_at.is_none();
             assert!(
                 left || node.outcomes.last() == Some(&TxStatus::Acknowledged),
                 "seed {seed}"

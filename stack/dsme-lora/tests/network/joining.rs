@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use dsme_lora::{ChannelAccess, CoordinatorEvent, TxStatus, GtsRequirements, SuperframeConfig, Params, SendError, RxWindowMode};
+use dsme_lora::{
+    ChannelAccess, CoordinatorEvent, GtsRequirements, Params, RxWindowMode, SendError,
+    SuperframeConfig, TxStatus,
+};
 use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -36,13 +39,21 @@ fn fifty_nodes_switched_on_together_join_with_and_without_loss() {
         network.air.loss = loss;
         network.join_within(minutes(20));
         let shorts: HashSet<_> = (0..50).map(|node| network.short(node)).collect();
-        assert_eq!((shorts.len(), network.gateway().allocations().count()), (50, 50));
+        assert_eq!(
+            (shorts.len(), network.gateway().allocations().count()),
+            (50, 50)
+        );
     }
 }
 
 #[test]
 fn fifty_nodes_wait_ninety_days_for_their_gateway_within_the_scanning_budget() {
-    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(2)), 1);
+    let mut network = Network::switched_off(
+        SuperframeConfig::PAPER,
+        Params::DEFAULT,
+        sensor(minutes(2)),
+        1,
+    );
     network.add_nodes(50);
     let wait = hours(90 * 24);
     network.run(wait);
@@ -117,7 +128,7 @@ fn cap_reduction_and_several_cycles_to_a_beacon_keep_acknowledgements_apart() {
 
 #[test]
 fn a_full_table_refuses_newcomers_and_keeps_serving() {
-    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+    let mut network = Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.table_size = 2;
     network.start_gateway();
     network.add_nodes(3);
@@ -180,7 +191,7 @@ fn whole_slot_windows_stay_open_and_measured_ones_skip_beacons() {
 #[test]
 fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
     const UTC: u64 = 1_800_000_000_000_000;
-    let mut network = Network::dark(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
+    let mut network = Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.start_gateway();
     network.add_nodes(1);
     network.ports[1].ppm = 10_000;

@@ -7,3 +7,4 @@ mod faults;
 mod joining;
 mod leases;
 mod network;
+mod regions;

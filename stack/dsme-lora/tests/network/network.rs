@@ -7,14 +7,15 @@ use std::collections::{HashMap, HashSet};
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{
-    ChannelAccess, Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, TxStatus, Device,
-    DeviceConfig, DeviceEvent, ExtendedAddress, GtsAllocation, LossReason, DeviceEntry, GtsRequirements, SuperframeConfig, Params, QueuedFrame,
-    Schedule, ShortAddress, FrameHandle,
+    ChannelAccess, Coordinator, CoordinatorConfig, CoordinatorEvent, CoordinatorTables, Device,
+    DeviceConfig, DeviceEntry, DeviceEvent, ExtendedAddress, FrameHandle, GtsAllocation,
+    GtsRequirements, LossReason, Params, QueuedFrame, Region, Schedule, ShortAddress,
+    SuperframeConfig, TxStatus,
 };
 use micros::{Duration, Instant};
 use oorandom::Rand32;
 
-use crate::air::{Air, Port, Transmission};
+use crate::air::{Air, EU868_COMMON_HZ, Port, Transmission};
 
 /// A registration is its mark and the node's index, padded to this length.
 const REGISTRATION_LEN: usize = 100;
@@ -32,6 +33,14 @@ pub const fn minutes(count: u64) -> Duration {
 pub const fn hours(count: u64) -> Duration {
     minutes(60 * count)
 }
+
+/// A schedule with enough GTSs to break both duty limits: 28 in 15.36 s.
+pub const FAST: SuperframeConfig = SuperframeConfig {
+    so: 2,
+    mo: 4,
+    bo: 4,
+    ..SuperframeConfig::PAPER
+};
 
 /// A slot each way in every cycle.
 pub const BOTH_WAYS: GtsRequirements = GtsRequirements {
@@ -75,6 +84,8 @@ pub struct Network {
     pub now: Instant,
     pub air: Air,
     pub schedule: Schedule,
+    /// The region of the nodes. The coordinator's is that of the schedule.
+    pub node_region: &'static Region,
     pub params: Params,
     pub needs: GtsRequirements,
     pub pan: u16,
@@ -97,13 +108,19 @@ fn address(node: usize) -> ExtendedAddress {
 
 impl Network {
     /// Everything is switched off.
-    pub fn dark(orders: SuperframeConfig, params: Params, needs: GtsRequirements, seed: u64) -> Self {
+    pub fn switched_off(
+        orders: SuperframeConfig,
+        params: Params,
+        needs: GtsRequirements,
+        seed: u64,
+    ) -> Self {
         let mut port = Port::new(0);
         port.reset(Instant::NEVER);
         Self {
             now: Instant::ZERO,
             air: Air {
                 frames: Vec::new(),
+                common_hz: EU868_COMMON_HZ,
                 loss: 0.0,
                 faults: 0.0,
                 garbling: 0.0,
@@ -112,6 +129,7 @@ impl Network {
                 random: Rand32::new(seed),
             },
             schedule: Schedule::new(orders).unwrap(),
+            node_region: dsme_lora::region::DEFAULT,
             params,
             needs,
             pan: 0xabcd,
@@ -127,8 +145,13 @@ impl Network {
     }
 
     /// A coordinator and `count` nodes that have just been switched on.
-    pub fn new(orders: SuperframeConfig, params: Params, needs: GtsRequirements, count: usize) -> Self {
-        let mut network = Self::dark(orders, params, needs, 1);
+    pub fn new(
+        orders: SuperframeConfig,
+        params: Params,
+        needs: GtsRequirements,
+        count: usize,
+    ) -> Self {
+        let mut network = Self::switched_off(orders, params, needs, 1);
         network.start_gateway();
         network.add_nodes(count);
         network
@@ -190,7 +213,7 @@ impl Network {
             seed: self.air.random.rand_u32().into(),
         };
         Node {
-            mac: Device::new(config, port.local(self.now)),
+            mac: Device::in_region(config, self.node_region, port.local(self.now)),
             readings: None,
             ready_at: None,
             losses: Vec::new(),
@@ -391,7 +414,8 @@ impl Network {
                 node.losses.push((now, loss));
             }
             DeviceEvent::Received { payload, .. } if payload.first() == Some(&LEASE) => {
-                if GtsAllocation::from_bytes(&payload[1..=GtsAllocation::LEN]).is_some_and(|it| node.mac.use_allocation(it))
+                if GtsAllocation::from_bytes(&payload[1..=GtsAllocation::LEN])
+                    .is_some_and(|it| node.mac.use_allocation(it))
                 {
                     node.register_at = now + hours(1);
                 }
@@ -399,7 +423,10 @@ impl Network {
             DeviceEvent::Received {
                 payload, access, ..
             } => node.received.push((now, access, payload.to_vec())),
-            DeviceEvent::Sent { handle: ticket, status: delivery } => {
+            DeviceEvent::Sent {
+                handle: ticket,
+                status: delivery,
+            } => {
                 let payload = node.open.remove(&ticket).expect("reported twice");
                 if payload[0] != REGISTRATION {
                     node.outcomes.push(delivery);

@@ -1,105 +1,118 @@
-//! The superframe structure. Every length of time on the air is derived here.
+//! The DSME superframe structure, from which every time on the air is derived.
 //!
-//! Network time is the time since beacon 0 on the coordinator's clock. Slots and backoff periods
-//! are numbered from there.
+//! A superframe has 16 slots: slot 0 is for the beacon, slots 1 to 8 are the contention access
+//! period (CAP), and slots 9 to 15 are guaranteed time slots (GTSs). A multi-superframe is 2^(MO -
+//! SO) superframes, and a beacon interval is 2^(BO - MO) multi-superframes. Messages and reports
+//! for users call a multi-superframe a *cycle*.
+//!
+//! *Network time* is the time since beacon 0 on the coordinator's clock. Slots, multi-superframes,
+//! beacons and backoff periods are all numbered from there. A *GTS index* counts the GTSs through a
+//! multi-superframe.
 
-use micros::Duration;
+mod cap;
+mod multicast;
+
+use micros::{Duration, Instant};
 
 use crate::duty::DutyLedger;
-use crate::gts::Gts;
-use crate::phy::{Band, airtime, hop_hz};
-use crate::placement::HoppingSpec;
+use crate::phy::airtime;
 use crate::radio::MAX_FRAME;
+use crate::region::{self, Band, Region};
+use crate::superframe::{HoppingSpec, SuperframeConfig};
 use crate::wire::security::{GROUP_KEY_OVERHEAD, LINK_KEY_OVERHEAD};
 use crate::wire::{DATA_OVERHEAD, beacon};
 
-/// The most guaranteed time slots (GTS) in a cycle.
+/// The maximum number of GTSs in a multi-superframe.
 pub(crate) const MAX_GTS: usize = 232;
-/// The most GTS in a beacon interval: each has a bit in the beacon.
+/// The maximum number of GTSs in a beacon interval. Each has an acknowledgement bit in the beacon.
 pub(crate) const MAX_ACK_BITS: usize = 512;
 const MAX_BEACON_INTERVAL: Duration = Duration::from_secs(1_100);
-/// Covers a device's timing error a whole beacon interval after a beacon.
+/// The shortest guard time. It covers a device's timing error a whole beacon interval after a
+/// beacon.
 const MIN_GUARD_US: u32 = 12_000;
+/// The slot of a superframe's first GTS, after the beacon and the CAP.
 const FIRST_GTS_SLOT: u32 = 9;
 
-/// What defines a schedule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SuperframeConfig {
-    /// The MAC symbol: 100 to 65,535 microseconds.
-    pub symbol: Duration,
-    /// Superframe order.
-    pub so: u8,
-    /// Multi-superframe order.
-    pub mo: u8,
-    /// Beacon order.
-    pub bo: u8,
-    /// Whether only the first superframe of a cycle has a CAP.
-    pub cap_reduction: bool,
-    pub spreading_factor: u8,
-    /// Whether frames are authenticated and encrypted, which makes them longer.
-    pub secured: bool,
-}
-
-impl SuperframeConfig {
-    /// 28 slots of 0.48 s in a cycle of 30.72 s, as in chapter 6 of the paper.
-    pub const PAPER: Self = Self {
-        symbol: Duration::from_millis(1),
-        so: 3,
-        mo: 5,
-        bo: 5,
-        cap_reduction: false,
-        spreading_factor: 7,
-        secured: false,
-    };
-}
-
+/// Why a [`SuperframeConfig`] is refused. Each message gives the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ScheduleError {
+    /// The spreading factor is outside 7 to 12.
     #[error("the spreading factor is out of range; use 7 to 12")]
     SpreadingFactor,
+    /// The MAC symbol is outside 100 to 65,535 microseconds.
     #[error("the MAC symbol is out of range; use 100 to 65535 microseconds")]
     Symbol,
+    /// The orders break the rule SO ≤ MO ≤ BO ≤ 14.
     #[error("the orders are out of sequence; keep SO <= MO <= BO <= 14")]
     Orders,
+    /// The beacon interval is over 1,100 s.
     #[error("beacons would be over 1100 s apart; lower BO or shorten the symbol")]
     BeaconIntervalTooLong,
+    /// A multi-superframe has over 232 GTSs.
     #[error("a cycle would have over 232 guaranteed slots; lower MO or raise SO")]
     TooManyGts,
+    /// A beacon interval has more GTSs than a beacon has acknowledgement bits.
     #[error("a beacon would have to acknowledge over 512 slots; lower BO or raise SO")]
     TooManyAcknowledgements,
+    /// A slot cannot hold a beacon and two guard times.
     #[error(
         "a slot lasts {slot_ms} ms, but a beacon and its guards need {needed_ms} ms at this \
          spreading factor; raise SO or lengthen the symbol"
     )]
-    SlotTooShort { slot_ms: u32, needed_ms: u32 },
-    #[error("beacons alone would take over half of the gateway's 10 % duty limit; raise BO")]
+    SlotTooShort {
+        /// The length of a slot.
+        slot_ms: u32,
+        /// The length that a slot would need.
+        needed_ms: u32,
+    },
+    /// Beacons would use over half of the airtime that the region allows on the common channel.
+    #[error("beacons alone would take over half of the gateway's duty limit; raise BO")]
     BeaconDuty,
+    /// The region is not [valid](Region::is_valid).
+    #[error("the region's channels or duty limits are not ones that the MAC can use")]
+    Region,
 }
 
-/// Orders that have been checked.
+/// A checked [`SuperframeConfig`] in a [`Region`]. It computes every slot time, airtime and
+/// frequency of a network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
     config: SuperframeConfig,
-    /// Kept, because every time on the air is a multiple of it.
+    region: &'static Region,
+    /// The slot length, cached because most times are multiples of it.
     slot_us: u32,
+    /// The longest frame that fits into a slot between two guard times.
     max_frame_len: u8,
 }
 
 impl Schedule {
-    pub fn new(orders: SuperframeConfig) -> Result<Self, ScheduleError> {
-        if !(7..=12).contains(&orders.spreading_factor) {
+    /// Checks the parameters and makes a schedule for the [default region](region::DEFAULT).
+    pub fn new(config: SuperframeConfig) -> Result<Self, ScheduleError> {
+        Self::in_region(config, region::DEFAULT)
+    }
+
+    /// Checks the parameters and makes a schedule that uses a region's channels and limits.
+    pub fn in_region(
+        config: SuperframeConfig,
+        region: &'static Region,
+    ) -> Result<Self, ScheduleError> {
+        if !region.is_valid() {
+            return Err(ScheduleError::Region);
+        }
+        if !(7..=12).contains(&config.spreading_factor) {
             return Err(ScheduleError::SpreadingFactor);
         }
-        if !(100..=65_535).contains(&orders.symbol.as_micros()) {
+        if !(100..=65_535).contains(&config.symbol.as_micros()) {
             return Err(ScheduleError::Symbol);
         }
-        if orders.so > orders.mo || orders.mo > orders.bo || orders.bo > 14 {
+        if config.so > config.mo || config.mo > config.bo || config.bo > 14 {
             return Err(ScheduleError::Orders);
         }
         let mut schedule = Self {
-            config: orders,
-            slot_us: (orders.symbol.as_micros() as u32 * 60).saturating_mul(1 << orders.so),
+            config,
+            region,
+            slot_us: (config.symbol.as_micros() as u32 * 60).saturating_mul(1 << config.so),
             max_frame_len: MAX_FRAME as u8,
         };
         schedule.check_sizes()?;
@@ -131,80 +144,98 @@ impl Schedule {
                 needed_ms: (needed.as_micros() as u32).div_ceil(1_000),
             });
         }
-        let ledger = DutyLedger::new(
-            Band::Common,
-            self.config.spreading_factor,
-            true,
-            micros::Instant::ZERO,
-        );
+        let ledger = self.duty_ledger(Band::Common, true, Instant::ZERO);
         if beacon * 2 > ledger.earned_in(self.beacon_interval()) {
             return Err(ScheduleError::BeaconDuty);
         }
         Ok(())
     }
 
+    /// Returns the parameters that the schedule was made from.
     pub fn config(&self) -> SuperframeConfig {
         self.config
     }
 
+    /// Returns the region whose channels and limits the schedule uses.
+    pub fn region(&self) -> &'static Region {
+        self.region
+    }
+
+    /// Returns the length of a slot.
     pub fn slot(&self) -> Duration {
         Duration::from_micros(self.slot_us.into())
     }
 
+    /// Returns the length of a superframe, which is 16 slots.
     pub fn superframe(&self) -> Duration {
         self.slot() * 16
     }
 
-    /// A multi-superframe, in which each GTS comes once.
+    /// Returns the length of a multi-superframe, in which each GTS occurs once.
     pub fn multisuperframe(&self) -> Duration {
         self.slot_start((1u32 << self.multisuperframe_shift()).into())
     }
 
+    /// Returns the time from one beacon to the next.
     pub fn beacon_interval(&self) -> Duration {
         self.slot_start((16u32 << (self.config.bo - self.config.so)).into())
     }
 
-    /// The guaranteed time slots in a cycle.
+    /// Returns the number of GTSs in a multi-superframe.
     pub fn gts_count(&self) -> u16 {
         self.gts_per_multisuperframe() as u16
     }
 
-    /// The longest payload of a slot or CAP frame.
+    /// Returns the longest payload of a frame in a GTS or in the CAP, in bytes.
     pub fn max_payload(&self) -> usize {
         self.max_frame_len() - DATA_OVERHEAD - self.if_secured(GROUP_KEY_OVERHEAD)
     }
 
-    /// How long after the start of its slot a frame starts.
+    /// Returns the guard time: how long after the start of its slot a frame starts.
     pub fn guard(&self) -> Duration {
         Duration::from_micros((self.slot_us / 20).max(MIN_GUARD_US).into())
     }
 
-    /// The airtime of a slot or CAP frame with a payload of `len` bytes.
+    /// Returns the airtime of a unicast data frame with a payload of `len` bytes.
     pub fn payload_airtime(&self, len: usize) -> Duration {
         self.airtime(len.saturating_add(DATA_OVERHEAD + self.if_secured(LINK_KEY_OVERHEAD)))
     }
 
-    /// The airtime of a beacon that acknowledges every slot, expels one device and announces a key.
+    /// Returns the airtime of the beacon that must always fit: one that acknowledges every GTS,
+    /// names one expelled device and announces a group key.
     pub fn beacon_airtime(&self) -> Duration {
         self.airtime(self.essential_beacon_len())
     }
 
-    /// How long after the start of its cycle a GTS starts.
+    /// Returns how long after the start of its multi-superframe the GTS with this index starts.
     pub fn gts_offset(&self, gts: u16) -> Duration {
         self.slot() * self.slot_in_multisuperframe(gts.into()).into()
     }
 
+    /// Creates an empty duty ledger for a band, under this schedule's region and spreading factor.
+    pub(crate) fn duty_ledger(&self, band: Band, is_enforced: bool, now: Instant) -> DutyLedger {
+        DutyLedger::new(
+            self.region,
+            band,
+            self.config.spreading_factor,
+            is_enforced,
+            now,
+        )
+    }
+
+    /// Returns the length of the beacon that [`Self::beacon_airtime`] describes.
     pub(crate) fn essential_beacon_len(&self) -> usize {
         self.bare_beacon_len()
             + beacon::essential_len(self.ack_bits())
             + self.if_secured(beacon::REKEY_LEN)
     }
 
+    /// Returns the length of a beacon without pending addresses and elements.
     pub(crate) fn bare_beacon_len(&self) -> usize {
         beacon::base_len(&self.config) + self.if_secured(GROUP_KEY_OVERHEAD)
     }
 
-    /// So many bytes if frames are secured, else none.
+    /// Returns `len` if frames are secured, and zero otherwise.
     pub(crate) fn if_secured(&self, len: usize) -> usize {
         usize::from(self.config.secured) * len
     }
@@ -221,12 +252,12 @@ impl Schedule {
         self.airtime(self.max_frame_len())
     }
 
-    /// In a cycle.
     pub(crate) fn superframes_per_multisuperframe(&self) -> u32 {
         1 << (self.config.mo - self.config.so)
     }
 
-    /// The GTS in so many superframes from the start of a cycle: at least one.
+    /// Returns the number of GTSs in the first `superframes` of a multi-superframe. The argument
+    /// must be at least 1.
     pub(crate) fn gts_in_superframes(&self, superframes: u32) -> u32 {
         7 + (superframes - 1) * if self.config.cap_reduction { 15 } else { 7 }
     }
@@ -235,16 +266,17 @@ impl Schedule {
         self.gts_in_superframes(self.superframes_per_multisuperframe())
     }
 
+    /// Returns the number of GTSs in a beacon interval, each of which has a bit in the next beacon.
     pub(crate) fn ack_bits(&self) -> usize {
         (self.gts_per_multisuperframe() as usize) << (self.config.bo - self.config.mo)
     }
 
-    /// The base-2 logarithm of the slots in a cycle.
+    /// Returns the base-2 logarithm of the number of slots in a multi-superframe.
     pub(crate) fn multisuperframe_shift(&self) -> u8 {
         4 + self.config.mo - self.config.so
     }
 
-    /// The superframe of its cycle that a GTS is in, and its id there.
+    /// Converts a GTS index to the standard's superframe ID and slot ID.
     pub(crate) fn locate_gts(&self, gts: u32) -> (u32, u32) {
         match gts.checked_sub(7) {
             Some(later) if self.config.cap_reduction => (1 + later / 15, later % 15),
@@ -260,12 +292,13 @@ impl Schedule {
         }
     }
 
-    fn slot_in_multisuperframe(&self, gts: u32) -> u32 {
+    /// Converts a GTS index to the number of its slot within the multi-superframe.
+    pub(crate) fn slot_in_multisuperframe(&self, gts: u32) -> u32 {
         let (superframe, id) = self.locate_gts(gts);
         16 * superframe + self.first_gts_slot(superframe) + id
     }
 
-    /// The GTS that a slot is, unless it belongs to a beacon or a CAP.
+    /// Returns a slot's GTS index, or `None` for a beacon slot or a slot of the CAP.
     pub(crate) fn gts_of_slot(&self, slot: u64) -> Option<u8> {
         let in_cycle = slot as u32 & ((1 << self.multisuperframe_shift()) - 1);
         let superframe = in_cycle / 16;
@@ -281,11 +314,12 @@ impl Schedule {
         (slot >> self.multisuperframe_shift()) as u32
     }
 
-    /// The number of the last beacon before a slot.
+    /// Returns the number of the beacon that starts a slot's beacon interval.
     pub(crate) fn beacon_of_slot(&self, slot: u64) -> u32 {
         self.multisuperframe_of_slot(slot) >> (self.config.bo - self.config.mo)
     }
 
+    /// Returns the number of the slot that contains a network time.
     pub(crate) fn slot_at(&self, time: Duration) -> u64 {
         (time / self.slot().as_micros()).as_micros()
     }
@@ -294,7 +328,7 @@ impl Schedule {
         self.slot() * slot
     }
 
-    /// When the frame of a slot starts.
+    /// Returns the network time at which a slot's frame starts.
     pub(crate) fn frame_start(&self, slot: u64) -> Duration {
         self.slot_start(slot) + self.guard()
     }
@@ -303,46 +337,36 @@ impl Schedule {
         self.beacon_interval() * number.into()
     }
 
-    /// The first slot whose frame starts after `time`.
+    /// Returns the first slot whose frame starts after `time`.
     pub(crate) fn slot_with_frame_after(&self, time: Duration) -> u64 {
         self.slot_at(time + self.slot() - self.guard())
     }
 
-    /// The first slot of a cell that is not before slot `from`.
-    pub(crate) fn next_slot(&self, cell: Gts, from: u64) -> u64 {
-        let every = u32::from(cell.period());
-        let cycle = self.multisuperframe_of_slot(from);
-        let ahead = (u32::from(cell.phase()) + every - cycle % every) % every;
-        let cycle_start = (from >> self.multisuperframe_shift()) + u64::from(ahead);
-        let slot =
-            (cycle_start << self.multisuperframe_shift()) + u64::from(self.slot_in_multisuperframe(cell.index().into()));
-        if slot < from {
-            slot + u64::from(every << self.multisuperframe_shift())
-        } else {
-            slot
-        }
-    }
-
-    /// The bit of the next beacon that acknowledges a slot, which is GTS `gts`.
+    /// Returns which bit of the next beacon acknowledges `slot`, whose GTS index is `gts`.
     pub(crate) fn ack_bit(&self, slot: u64, gts: u16) -> u16 {
-        let cycle = self.multisuperframe_of_slot(slot) & ((1 << (self.config.bo - self.config.mo)) - 1);
+        let cycle =
+            self.multisuperframe_of_slot(slot) & ((1 << (self.config.bo - self.config.mo)) - 1);
         cycle as u16 * self.gts_count() + gts
     }
 
-    /// The sequence number of an uplink slot's frame. It helps to tell a device that has not yet
-    /// noticed a restart from the one that has its address now.
+    /// Returns the sequence number that the frame in an uplink slot must carry.
+    ///
+    /// It depends on the epoch, which helps to tell a device that has not yet noticed the
+    /// coordinator's restart from the device that has its short address now.
     pub(crate) fn uplink_sequence(&self, slot: u64, epoch: u16) -> u8 {
         (self.multisuperframe_of_slot(slot) as u8).wrapping_add(epoch as u8)
     }
 
-    /// The frequency of an uplink slot, which is GTS `gts`.
+    /// Returns the frequency of an uplink `slot`, whose GTS index is `gts`, by DSME's channel
+    /// hopping formula.
     pub(crate) fn uplink_hz(&self, slot: u64, gts: u16, hopping: HoppingSpec) -> u32 {
         let slot = slot + 16 * u64::from(hopping.sd_index);
         let superframe = (slot >> 4) as u32 & ((1 << (self.config.bo - self.config.so)) - 1);
         let stride = if self.config.cap_reduction { 15 } else { 7 };
         let (_, id) = self.locate_gts(gts.into());
         let sequence = (self.beacon_of_slot(slot) as u8).wrapping_add(hopping.bsn_offset);
-        hop_hz(superframe * stride + id + u32::from(hopping.channel_offset) + u32::from(sequence))
+        let offset = u32::from(hopping.channel_offset) + u32::from(sequence);
+        self.region.hop_hz(superframe * stride + id + offset)
     }
 }
 
@@ -350,7 +374,7 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    fn orders(so: u8, mo: u8, bo: u8) -> SuperframeConfig {
+    fn config(so: u8, mo: u8, bo: u8) -> SuperframeConfig {
         SuperframeConfig {
             so,
             mo,
@@ -373,7 +397,7 @@ mod tests {
         let symbol = Duration::from_micros(1_024);
         let five = Schedule::new(SuperframeConfig {
             symbol,
-            ..orders(3, 7, 7)
+            ..config(3, 7, 7)
         })
         .unwrap();
         assert_eq!(
@@ -389,7 +413,7 @@ mod tests {
             slot_ms: 480,
             needed_ms: 2_514,
         };
-        for (orders, error) in [
+        for (config, error) in [
             (
                 SuperframeConfig {
                     spreading_factor: 6,
@@ -404,11 +428,11 @@ mod tests {
                 },
                 Error::Symbol,
             ),
-            (orders(4, 3, 5), Error::Orders),
-            (orders(3, 5, 200), Error::Orders),
-            (orders(8, 8, 11), Error::BeaconIntervalTooLong),
-            (orders(3, 9, 9), Error::TooManyGts),
-            (orders(3, 3, 10), Error::TooManyAcknowledgements),
+            (config(4, 3, 5), Error::Orders),
+            (config(3, 5, 200), Error::Orders),
+            (config(8, 8, 11), Error::BeaconIntervalTooLong),
+            (config(3, 9, 9), Error::TooManyGts),
+            (config(3, 3, 10), Error::TooManyAcknowledgements),
             (
                 SuperframeConfig {
                     spreading_factor: 12,
@@ -419,12 +443,12 @@ mod tests {
             (
                 SuperframeConfig {
                     symbol: Duration::from_micros(1_100),
-                    ..orders(1, 1, 1)
+                    ..config(1, 1, 1)
                 },
                 Error::BeaconDuty,
             ),
         ] {
-            assert_eq!(Schedule::new(orders), Err(error));
+            assert_eq!(Schedule::new(config), Err(error));
         }
     }
 
@@ -433,7 +457,7 @@ mod tests {
         for cap_reduction in [false, true] {
             let schedule = Schedule::new(SuperframeConfig {
                 cap_reduction,
-                ..orders(3, 7, 7)
+                ..config(3, 7, 7)
             })
             .unwrap();
             let found = (0..256).filter_map(|slot| Some((slot, schedule.gts_of_slot(slot + 512)?)));

@@ -1,17 +1,19 @@
-//! The times of the feed: broadcasts in a burst at the end of each CAP.
+//! When multicast frames are sent: in a burst at the end of each CAP, without CSMA-CA.
 //!
-//! They start with backoff periods, so that a contender's CAD sees each preamble, and follow one
-//! another too closely for its contention window.
+//! Each frame starts on a backoff period boundary, so a contending device's channel assessment sees
+//! its preamble. The frames follow one another too closely for a contention window to fit between
+//! them.
 
 use micros::Duration;
 
-use crate::schedule::Schedule;
+use super::Schedule;
 
-/// A burst can fill one part in this many of all time: a little more than the duty limit allows.
+/// Bursts have room for one ninth of all time, which is a little more than a duty limit of 10 %
+/// lets the coordinator use.
 const BURST_TIME_DIVISOR: u64 = 9;
 
 impl Schedule {
-    /// Backoff periods from one frame of a burst to the next.
+    /// Returns the number of backoff periods from one frame of a burst to the next.
     fn multicast_pitch(&self) -> u64 {
         let frame = self.max_frame_airtime() + self.guard();
         frame
@@ -19,19 +21,19 @@ impl Schedule {
             .div_ceil(self.backoff_period().as_micros())
     }
 
-    /// The frames in a burst, which leaves at least half of the CAP.
+    /// Returns the number of frames in a burst. At least half of the CAP is left for contention.
     fn frames_per_burst(&self) -> u64 {
         let wanted = (self.cap_spacing().as_micros())
             .div_ceil(self.max_frame_airtime().as_micros() * BURST_TIME_DIVISOR);
         wanted.min(self.periods_per_cap() / 2 / self.multicast_pitch())
     }
 
-    /// The mean time from one chance for a frame of the feed to the next.
+    /// Returns the mean time between two opportunities to send a multicast frame.
     pub(crate) fn multicast_spacing(&self) -> Duration {
         self.cap_spacing() / self.frames_per_burst()
     }
 
-    /// When the first frame of the feed after `time` can start.
+    /// Returns the first network time after `time` at which a multicast frame can start.
     pub(crate) fn next_multicast_start(&self, time: Duration) -> Duration {
         let (per_cap, pitch) = (self.periods_per_cap(), self.multicast_pitch());
         let period = self.period_after(time);
@@ -46,7 +48,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schedule::SuperframeConfig;
+    use crate::superframe::SuperframeConfig;
 
     #[test]
     fn under_every_schedule_feed_frames_lie_apart_in_the_second_half_of_a_cap() {
@@ -69,7 +71,10 @@ mod tests {
             for _ in 0..40 {
                 let (cap, end) = (schedule.cap_at(start), start + schedule.max_frame_airtime());
                 assert!(start - cap.start >= cap.end - start && end <= cap.end);
-                assert_eq!(schedule.next_multicast_start(start - Duration::from_micros(1)), start);
+                assert_eq!(
+                    schedule.next_multicast_start(start - Duration::from_micros(1)),
+                    start
+                );
                 start = schedule.next_multicast_start(start);
                 assert!(start >= end + schedule.guard());
             }
