@@ -1,4 +1,4 @@
-//! Register access, and the sequences of it that need no waiting.
+//! Register access over SPI, and the register sequences that need no waiting.
 
 use embedded_hal::spi::{Operation, SpiDevice};
 
@@ -6,9 +6,9 @@ use crate::Error;
 use crate::config::{Config, SpreadingFactor, frequency_registers};
 use crate::registers::{self as reg, Mode};
 
-/// The part of the set-up that no setting changes.
+/// The registers that have the same value in every configuration, in the order of writing.
 const FIXED_REGISTERS: &[(u8, u8)] = &[
-    // The LoRa bit changes only in sleep.
+    // The LoRa bit can only be changed in sleep mode.
     (reg::OP_MODE, Mode::Sleep as u8),
     (reg::OP_MODE, reg::LORA | Mode::Sleep as u8),
     (reg::PA_RAMP, reg::PA_RAMP_40_US),
@@ -24,20 +24,22 @@ const FIXED_REGISTERS: &[(u8, u8)] = &[
     (reg::IF_FREQ_1, 0x00),
 ];
 
-pub(crate) struct Chip<Spi>(pub Spi);
+/// The chip's registers, reached through an SPI device.
+pub(crate) struct Chip<Spi>(pub(crate) Spi);
 
 impl<Spi: SpiDevice> Chip<Spi> {
+    /// Sends an address and a value, and returns the byte that the chip sent during the value.
     fn exchange(&mut self, address: u8, value: u8) -> Result<u8, Error> {
         let mut bytes = [address, value];
         self.0.transfer_in_place(&mut bytes).or(Err(Error::Bus))?;
         Ok(bytes[1])
     }
 
-    pub fn read(&mut self, address: u8) -> Result<u8, Error> {
+    pub(crate) fn read(&mut self, address: u8) -> Result<u8, Error> {
         self.exchange(address, 0)
     }
 
-    pub fn write(&mut self, address: u8, value: u8) -> Result<(), Error> {
+    pub(crate) fn write(&mut self, address: u8, value: u8) -> Result<(), Error> {
         self.exchange(address | reg::WRITE, value).map(drop)
     }
 
@@ -47,6 +49,7 @@ impl<Spi: SpiDevice> Chip<Spi> {
             .try_for_each(|&(address, value)| self.write(address, value))
     }
 
+    /// Writes to consecutive registers, or to the FIFO, in one transaction (section 4.3).
     fn write_burst(&mut self, address: u8, bytes: &[u8]) -> Result<(), Error> {
         self.transact([
             Operation::Write(&[address | reg::WRITE]),
@@ -58,26 +61,29 @@ impl<Spi: SpiDevice> Chip<Spi> {
         self.0.transaction(&mut parts).or(Err(Error::Bus))
     }
 
-    pub fn set_mode(&mut self, mode: Mode) -> Result<(), Error> {
+    pub(crate) fn set_mode(&mut self, mode: Mode) -> Result<(), Error> {
         self.write(reg::OP_MODE, reg::LORA | mode as u8)
     }
 
-    /// Whether the chip is in `mode`. One that has restarted is in FSK mode, and one that is gone
-    /// reads as all zeros or all ones: each of those is an error.
-    pub fn is_in_mode(&mut self, mode: Mode) -> Result<bool, Error> {
+    /// Returns whether the chip is in `mode`.
+    ///
+    /// It is an error if the chip is not in LoRa mode at all: a chip that has restarted is in FSK
+    /// mode, and a disconnected chip reads as all zeros or all ones.
+    pub(crate) fn is_in_mode(&mut self, mode: Mode) -> Result<bool, Error> {
         match self.read(reg::OP_MODE)? {
             value if value & !reg::MODE_MASK != reg::LORA => Err(Error::ConfigurationLost),
             value => Ok(value & reg::MODE_MASK == mode as u8),
         }
     }
 
-    pub fn set_frequency(&mut self, hz: u32) -> Result<(), Error> {
+    pub(crate) fn set_frequency(&mut self, hz: u32) -> Result<(), Error> {
         let bytes = frequency_registers(hz)?;
         self.write_burst(reg::FRF_MSB, &bytes)
     }
 
-    /// Takes the chip from FSK standby to LoRa sleep and writes all that `config` fixes.
-    pub fn configure(&mut self, config: &Config) -> Result<(), Error> {
+    /// Takes the chip from FSK standby to LoRa sleep, and writes the registers that stay the same
+    /// for every operation.
+    pub(crate) fn configure(&mut self, config: &Config) -> Result<(), Error> {
         let power = config.amplifier.registers()?;
         let [preamble_msb, preamble_lsb] = config.preamble_symbols.to_be_bytes();
 
@@ -93,11 +99,19 @@ impl<Spi: SpiDevice> Chip<Spi> {
         ])
     }
 
-    /// Sets up one operation, and clears what an earlier one left behind.
-    pub fn set_up_operation(&mut self, spreading: SpreadingFactor, timeout: u16, dio0: u8) -> Result<(), Error> {
+    /// Sets up the modem for one operation, and clears the FIFO pointer and the interrupt flags.
+    ///
+    /// `timeout` is the receive timeout in symbols, and `dio0` selects the event that raises DIO0.
+    pub(crate) fn set_up_operation(
+        &mut self,
+        spreading: SpreadingFactor,
+        timeout: u16,
+        dio0: u8,
+    ) -> Result<(), Error> {
         let [timeout_msb, timeout_lsb] = timeout.to_be_bytes();
         let config_2 = spreading.value() << 4 | reg::RX_PAYLOAD_CRC_ON | timeout_msb;
-        let low_rate = u8::from(spreading.needs_low_data_rate_optimize()) * reg::LOW_DATA_RATE_OPTIMIZE;
+        let low_rate =
+            u8::from(spreading.needs_low_data_rate_optimize()) * reg::LOW_DATA_RATE_OPTIMIZE;
         self.write_each(&[
             (reg::MODEM_CONFIG_2, config_2),
             (reg::SYMB_TIMEOUT_LSB, timeout_lsb),
@@ -108,13 +122,15 @@ impl<Spi: SpiDevice> Chip<Spi> {
         ])
     }
 
-    pub fn write_frame(&mut self, frame: &[u8]) -> Result<(), Error> {
+    /// Puts a frame to transmit into the FIFO.
+    pub(crate) fn write_frame(&mut self, frame: &[u8]) -> Result<(), Error> {
         self.write(reg::PAYLOAD_LENGTH, frame.len() as u8)?;
         self.write_burst(reg::FIFO, frame)
     }
 
-    /// Copies the last frame into `buffer`. `None` if it does not fit or was sent without a CRC.
-    pub fn read_frame(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+    /// Copies the last received frame into `buffer` and returns its length. Returns `None` if the
+    /// frame does not fit or was sent without a CRC.
+    pub(crate) fn read_frame(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
         let length = usize::from(self.read(reg::RX_NB_BYTES)?);
         let has_crc = self.read(reg::HOP_CHANNEL)? & reg::CRC_ON_PAYLOAD != 0;
         let Some(frame) = buffer.get_mut(..length).filter(|_| has_crc) else {
@@ -126,8 +142,9 @@ impl<Spi: SpiDevice> Chip<Spi> {
         Ok(Some(length))
     }
 
-    /// The last frame's strength in dBm and signal-to-noise ratio in dB (section 5.5.5).
-    pub fn signal_quality(&mut self) -> Result<(i16, i8), Error> {
+    /// Returns the last frame's strength in dBm and its signal-to-noise ratio in dB (section
+    /// 5.5.5).
+    pub(crate) fn signal_quality(&mut self) -> Result<(i16, i8), Error> {
         const HIGH_BAND_OFFSET_DBM: i16 = -157;
         let snr = self.read(reg::PKT_SNR_VALUE)?.cast_signed() / 4;
         let raw = i16::from(self.read(reg::PKT_RSSI_VALUE)?);

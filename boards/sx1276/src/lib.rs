@@ -1,12 +1,14 @@
 //! A LoRa driver for the SX1276, for MACs that keep time slots. It knows nothing of any MAC.
 //!
-//! An operation has three steps. [`Sx1276::prepare`] does all the slow work ahead of time,
-//! [`Sx1276::fire`] starts the operation with one register write, and [`Sx1276::finish`] waits
-//! for its end, never past a deadline. After any [`Error`], [`Sx1276::reset`] starts afresh.
+//! Start reading at [`Sx1276`]. An operation has three steps: [`Sx1276::prepare`] does all the slow
+//! work ahead of time, [`Sx1276::start`] begins the operation with one register write, and
+//! [`Sx1276::finish`] waits for its end, never past a deadline. After any [`Error`],
+//! [`Sx1276::reset`] makes the driver usable again.
 //!
 //! The modem uses 862 to 1020 MHz, 125 kHz, coding rate 4/5, an explicit header and the LoRa CRC.
 //! Section numbers refer to the SX1276/77/78/79 datasheet.
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 mod chip;
 mod config;
@@ -20,70 +22,94 @@ pub use driver::Sx1276;
 
 /// The time source for deadlines and timestamps.
 pub trait Clock {
+    /// Returns the current time.
     fn now(&self) -> Instant;
 
     /// Completes at `deadline`, or at once if that has passed.
     fn until(&self, deadline: Instant) -> impl Future<Output = ()>;
 }
 
-/// How the chip is connected.
+/// The bus and the pins that connect the chip to the processor.
 pub struct Wiring<Spi, Out, In> {
-    /// Mode 0, at most 10 MHz.
+    /// The SPI device, in mode 0 and at no more than 10 MHz.
     pub spi: Spi,
-    /// Should be open drain, since the chip drives this line itself at power-on (section 7.2).
+    /// The NRESET line. It should be open drain, because the chip drives the line itself at
+    /// power-on (section 7.2).
     pub reset: Out,
-    /// High while transmitting and low otherwise. `None` if the module switches by itself.
+    /// The antenna switch, which the driver sets high while transmitting and low otherwise. `None`
+    /// if the module switches by itself.
     pub antenna: Option<Out>,
+    /// The interrupt line for TxDone, RxDone and CadDone.
     pub dio0: In,
+    /// The interrupt line for RxTimeout.
     pub dio1: In,
 }
 
+/// One thing that the radio can be told to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
+    /// Sends a frame of 1 to 255 bytes.
     Transmit(&'a [u8]),
-    /// Listen for one frame. The window bounds the wait for a preamble, and lasts at least four
-    /// symbols. A frame that is arriving by its end is received in full.
+    /// Listens for one frame.
     Receive {
+        /// How long to wait for a preamble. The radio waits at least four symbols, and a frame that
+        /// is arriving when the window ends is received in full.
         window: Duration,
     },
-    /// Channel activity detection.
+    /// Runs channel activity detection (CAD), which looks for a LoRa preamble.
     DetectActivity,
 }
 
 /// How an [`Operation`] ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
+    /// The frame has been transmitted.
     Sent,
-    /// A frame with a good CRC is in the buffer.
+    /// A frame with a good CRC is in the caller's buffer.
     Received {
+        /// The frame's length in bytes.
         length: usize,
-        /// When its last symbol ended.
+        /// When the frame's last symbol ended.
         end: Instant,
+        /// The frame's signal strength.
         rssi_dbm: i16,
+        /// The frame's signal-to-noise ratio.
         snr_db: i8,
     },
-    /// A frame had a bad header, a bad CRC or none, or did not fit the buffer.
+    /// A frame arrived, but had a bad header, a bad or missing CRC, or did not fit the buffer.
     Damaged,
+    /// The receive window ended without a frame.
     NoFrame,
+    /// Channel activity detection found no preamble.
     ChannelClear,
+    /// Channel activity detection found a preamble.
     ChannelBusy,
 }
 
+/// Why a call of the driver failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The version register does not identify an SX1276.
     #[error("no SX1276 answers; check that the shield is seated")]
     NotFound,
+    /// The chip has left LoRa mode, as it does when it restarts, or no longer answers.
     #[error("the SX1276 lost its settings; check its supply and the SPI wires")]
     ConfigurationLost,
+    /// An operation or the calibration did not end in time.
     #[error("the SX1276 missed a deadline; check its supply")]
     Timeout,
+    /// An interrupt line rose without its flag being set, or a flag was set without its line
+    /// rising.
     #[error("DIO0 or DIO1 disagrees with the SX1276's flags; check those wires")]
     InterruptMismatch,
+    /// The SPI device or a pin returned an error.
     #[error("the SPI bus or a pin failed")]
     Bus,
+    /// A setting is outside the chip's range.
     #[error("the SX1276 has no such frequency, spreading factor, power or frame length")]
     Unsupported,
-    #[error("the steps must come in order: reset, prepare, fire, finish")]
+    /// A method was called in a state that does not allow it.
+    #[error("the steps must come in order: reset, prepare, start, finish")]
     OutOfOrder,
 }

@@ -1,4 +1,4 @@
-//! The driver on a model of the chip.
+//! Runs the driver against a model of the chip.
 
 mod model;
 mod reference;
@@ -65,7 +65,7 @@ impl Rig {
         self.bench.run(self.radio.finish(&mut self.buffer))
     }
 
-    /// The operation's result, and how long it took once fired.
+    /// Runs an operation, and returns its result and the time from its start to its end.
     fn time(&mut self, operation: Operation) -> (Result<Outcome, Error>, Duration) {
         self.prepare(operation).unwrap();
         self.radio.start().unwrap();
@@ -77,8 +77,8 @@ impl Rig {
         self.time(operation).0
     }
 
-    /// Puts a frame on the air after `delay`, and returns its end.
-    fn hear(&mut self, delay: Duration, length: u8, flaw: Flaw) -> Instant {
+    /// Puts a frame on the air after `delay`, and returns the time at which it ends.
+    fn put_on_air(&mut self, delay: Duration, length: u8, flaw: Flaw) -> Instant {
         let start = self.bench.now() + delay;
         self.bench.model().incoming = Some(Frame {
             start,
@@ -92,7 +92,7 @@ impl Rig {
     }
 
     fn assert_receives(&mut self, operation: Operation, delay: Duration) {
-        let end = self.hear(delay, 90, Flaw::None);
+        let end = self.put_on_air(delay, 90, Flaw::None);
         let expected = Outcome::Received {
             length: 90,
             end,
@@ -122,7 +122,7 @@ fn reset_calibrates_for_the_band_applies_the_errata_and_sleeps() {
 }
 
 #[test]
-fn a_missing_shield_is_named() {
+fn a_missing_chip_is_reported() {
     for level in [0x00, 0xFF] {
         let mut rig = Rig::new();
         rig.bench.model().absent = Some(level);
@@ -135,7 +135,7 @@ fn a_missing_shield_is_named() {
 }
 
 #[test]
-fn a_prepared_frame_leaves_when_fired_and_not_before() {
+fn a_prepared_frame_leaves_when_started_and_not_before() {
     let mut rig = Rig::new();
     rig.prepare(HELLO).unwrap();
     let slot = rig.bench.now() + ms(3);
@@ -175,7 +175,7 @@ fn a_frame_is_received_in_full_wherever_it_starts_in_the_window() {
 fn the_timestamp_allows_for_a_late_interrupt_at_slow_rates() {
     let mut rig = Rig::new();
     rig.channel.spreading_factor = 12;
-    let sent_end = rig.hear(ms(1), 100, Flaw::None);
+    let sent_end = rig.put_on_air(ms(1), 100, Flaw::None);
     rig.bench.model().incoming.as_mut().unwrap().lag = Duration::from_micros(31_189);
     let outcome = rig.perform(listen(200));
     assert!(matches!(outcome, Ok(Outcome::Received { end, .. }) if end == sent_end));
@@ -205,7 +205,7 @@ fn a_flawed_or_oversized_frame_is_never_delivered() {
         .chain([(101, Flaw::None), (128, Flaw::None)])
     {
         for (operation, delay) in [(SHORT, 1), (listen(500), 1), (LONG, 3_990)] {
-            rig.hear(ms(delay), length, flaw);
+            rig.put_on_air(ms(delay), length, flaw);
             assert_eq!(rig.perform(operation), Ok(Outcome::Damaged));
             rig.assert_works();
         }
@@ -213,19 +213,25 @@ fn a_flawed_or_oversized_frame_is_never_delivered() {
 }
 
 #[test]
-fn detection_tells_a_preamble_from_a_clear_channel() {
+fn detection_distinguishes_a_preamble_from_a_clear_channel() {
     let mut rig = Rig::new();
-    rig.hear(ms(0), 20, Flaw::None);
-    assert_eq!(rig.perform(Operation::DetectActivity), Ok(Outcome::ChannelBusy));
+    rig.put_on_air(ms(0), 20, Flaw::None);
+    assert_eq!(
+        rig.perform(Operation::DetectActivity),
+        Ok(Outcome::ChannelBusy)
+    );
     rig.bench.model().incoming = None;
-    assert_eq!(rig.perform(Operation::DetectActivity), Ok(Outcome::ChannelClear));
+    assert_eq!(
+        rig.perform(Operation::DetectActivity),
+        Ok(Outcome::ChannelClear)
+    );
 }
 
 #[test]
-fn a_reception_can_be_looked_in_on_and_resumed_or_abandoned() {
+fn a_reception_can_be_checked_on_and_then_resumed_or_abandoned() {
     let mut rig = Rig::new();
     let start = rig.bench.now();
-    rig.hear(ms(100), 50, Flaw::None);
+    rig.put_on_air(ms(100), 50, Flaw::None);
     rig.prepare(LONG).unwrap();
     rig.radio.start().unwrap();
     for (after, receiving) in [(50, false), (120, true)] {
@@ -259,7 +265,7 @@ fn a_lost_or_stuck_interrupt_ends_by_the_deadline_and_the_next_slot_works() {
     for level in [false, true] {
         for operation in [HELLO, SHORT, Operation::DetectActivity] {
             rig.bench.model().dio0_stuck = Some(level);
-            rig.hear(ms(1), 5, Flaw::None);
+            rig.put_on_air(ms(1), 5, Flaw::None);
             let (result, took) = rig.time(operation);
             assert_eq!(result, Err(Error::InterruptMismatch));
             assert!(took < ms(50), "{took:?}");

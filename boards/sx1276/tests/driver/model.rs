@@ -1,4 +1,4 @@
-//! An SX1276 on a virtual clock, after the datasheet. An illegal access panics.
+//! A model of the SX1276 on a virtual clock, written from the datasheet. An illegal access panics.
 
 use std::cell::{RefCell, RefMut};
 use std::convert::Infallible;
@@ -48,7 +48,7 @@ pub struct Frame {
     pub start: Instant,
     pub bytes: Vec<u8>,
     pub flaw: Flaw,
-    /// From the last symbol to RxDone.
+    /// The time from the frame's last symbol to RxDone.
     pub lag: Duration,
     pub snr_register: i8,
     pub rssi_register: u8,
@@ -62,11 +62,11 @@ pub struct Model {
     pub incoming: Option<Frame>,
     pub sent: Vec<(Instant, Vec<u8>)>,
     pub calibrated_at: Option<[u8; 3]>,
-    /// What every read gives if there is no chip.
+    /// If set, no chip is connected and every read gives this value.
     pub absent: Option<u8>,
-    /// A level at which DIO0 is stuck.
+    /// If set, DIO0 is stuck at this level.
     pub dio0_stuck: Option<bool>,
-    /// The modem never ends an operation or a calibration.
+    /// If true, the modem never ends an operation or a calibration.
     pub hung: bool,
     fifo: Vec<u8>,
     mode_since: Instant,
@@ -112,7 +112,7 @@ impl Model {
         self.mode_since + self.symbols(symbols)
     }
 
-    /// The frame that the receiver locks on to: when it does, and when it lets go.
+    /// Returns the frame that the receiver locks on to, and when the lock starts and ends.
     fn reception(&self) -> Option<(&Frame, Instant, Instant)> {
         let frame = self.incoming.as_ref()?;
         let lock = frame.start.max(self.mode_since) + self.symbols(5);
@@ -160,7 +160,7 @@ impl Model {
         if self.rejects_header(frame) {
             return 0;
         }
-        // Frames follow one another round the FIFO.
+        // Each frame is stored after the previous one, wrapping around the FIFO.
         let start = self.registers[0x25].wrapping_add(200);
         for (offset, &byte) in frame.bytes.iter().enumerate() {
             self.fifo[(usize::from(start) + offset) % 256] = byte;
@@ -236,7 +236,7 @@ impl Model {
         }
     }
 
-    /// One byte of an SPI transaction, whose first byte is the address.
+    /// Handles one byte of an SPI transaction, whose first byte is the address.
     fn shift(&mut self, address: &mut Option<u8>, byte: u8) -> u8 {
         assert!(self.now >= self.ready_at, "SPI too soon after a reset");
         if let Some(level) = self.absent {
@@ -266,7 +266,7 @@ impl Model {
     }
 }
 
-/// The chip's SPI port, and the clock.
+/// A handle on the model, which serves as the chip's SPI port and as the clock.
 #[derive(Clone)]
 pub struct Bench(Rc<RefCell<Model>>);
 

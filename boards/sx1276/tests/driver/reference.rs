@@ -1,6 +1,6 @@
-//! Register values against those of lora-phy, an independent driver that runs on real boards.
+//! Compares register values with those of lora-phy, an independent driver that runs on real boards.
 //!
-//! Left out: RFO below 0 dBm and PA_BOOST above 17 dBm, where its value overflows the field; the
+//! Not compared: RFO below 0 dBm and PA_BOOST above 17 dBm, where its value overflows the field; the
 //! AGC bit, which it leaves off; and the low-data-rate bit at SF11, which it leaves off although
 //! the symbol lasts 16.384 ms.
 
@@ -13,7 +13,7 @@ use sx1276::{Amplifier, Channel, Outcome};
 use crate::model::{Bench, Flaw, spreading};
 use crate::{HELLO, Rig, SHORT, ms};
 
-/// lora-phy's pins, none of which matters here.
+/// Stands in for lora-phy's pins, which do not affect the registers.
 struct NoPins;
 
 impl InterfaceVariant for NoPins {
@@ -47,7 +47,7 @@ fn lora_phy(bench: &Bench, tx_boost: bool) -> impl RadioKind + use<> {
     sx127x::Sx127x::new(bench.clone(), NoPins, config)
 }
 
-/// The registers once lora-phy listens on `channel` with the shortest timeout.
+/// Returns the registers once lora-phy listens on `channel` with the shortest timeout.
 fn reference(channel: Channel, tx_boost: bool, dbm: i8) -> Vec<u8> {
     let bench = Bench::new();
     bench.model().registers[0x01] = 0x81;
@@ -119,7 +119,7 @@ fn signal_strength_and_noise_match_above_and_below_the_noise_floor() {
     let mut rig = Rig::new();
     for snr in [-128, -30, -3, 0, 38, 127] {
         for rssi in [0, 31, 100, 254] {
-            rig.hear(ms(1), 5, Flaw::None);
+            rig.put_on_air(ms(1), 5, Flaw::None);
             if let Some(frame) = &mut rig.bench.model().incoming {
                 (frame.snr_register, frame.rssi_register) = (snr, rssi);
             }
