@@ -1,4 +1,4 @@
-//! What C tells a node at its start, and the node's key.
+//! The configuration that C passes to `lora_icn_start`, and the node's key.
 
 use core::ffi::c_char;
 
@@ -11,87 +11,102 @@ use crate::Engine;
 use crate::error::{Error, code};
 use crate::pointer;
 
-/// The bytes of a secret key.
+/// The length of a secret key, in bytes.
 pub const LORA_ICN_KEY_SIZE: usize = 32;
 
+/// When a stream is sampled.
 #[repr(C)]
 pub enum Mode {
-    /// The node samples at each interval.
+    /// The node samples at each interval and sends the reading unasked.
     Push = 0,
-    /// It samples when a consumer asks.
+    /// The node samples when a consumer asks for a reading.
     Pull = 1,
 }
 
+/// How the bytes of a stream's values are to be read.
 #[repr(C)]
 pub enum Format {
+    /// Bytes with no stated meaning.
     Bytes = 0,
-    /// UTF-8, without a NUL.
+    /// UTF-8 text, without a NUL.
     Text = 1,
-    /// A big-endian integer of 1 to 8 bytes.
+    /// An unsigned big-endian integer of 1 to 8 bytes.
     Unsigned = 2,
-    /// The same, in two's complement.
+    /// A big-endian integer of 1 to 8 bytes, in two's complement.
     Signed = 3,
 }
 
-/// Why the board last started, for the node's health reports.
+/// The cause of the board's last reset, which the node includes in its health reports.
 #[repr(C)]
 pub enum Reset {
+    /// The cause is not known.
     Unknown = 0,
+    /// The power was switched on.
     PowerOn = 1,
+    /// The reset pin was asserted.
     Pin = 2,
+    /// The watchdog expired.
     Watchdog = 3,
+    /// The firmware asked for the reset.
     Software = 4,
+    /// The firmware crashed.
     Panic = 5,
+    /// The processor locked up.
     Lockup = 6,
 }
 
-/// The readings /<site>/<node>/<name>/<n>. After a change of name, format, scale or unit, older
-/// readings are still delivered as they were sampled.
+/// One series of readings, named `/<site>/<node>/<name>/<n>`. If the name, format, scale or unit
+/// changes between starts, older readings are still delivered as they were sampled.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Stream {
+    /// Set this to sizeof(lora_icn_stream).
     pub size: u32,
-    /// A lora_icn_mode.
+    /// A lora_icn_mode value.
     pub mode: u32,
-    /// As a node's name, and not "health".
+    /// The stream's name. It follows the rules for a node's name, and must not be "health".
     pub name: *const c_char,
-    /// NULL, or up to 12 bytes of UTF-8.
+    /// The unit of the values, in up to 12 bytes of UTF-8, or NULL for none.
     pub unit: *const c_char,
-    /// Between samples, or the expected time between requests. At least 1.
+    /// The time between samples, or in pull mode the expected time between requests. At least 1.
     pub interval_ms: u32,
-    /// Each sample is moved by up to this, either way. At most the interval.
+    /// Each sample is taken up to this much earlier or later, at random. At most interval_ms.
     pub jitter_ms: u32,
-    /// The longest value: 1 to 1024 bytes, and at most 8 for an integer.
+    /// The length of the longest value: 1 to 1024 bytes, and at most 8 for an integer.
     pub value_size: u32,
-    /// A lora_icn_format.
+    /// A lora_icn_format value.
     pub format: u16,
-    /// An integer counts in this power of ten of the unit: -2 for hundredths. -128 to 127.
+    /// The power of ten by which an integer value is multiplied, from -128 to 127. For example, -2
+    /// means hundredths of the unit.
     pub scale: i16,
 }
 
-/// lora_icn_start() copies all of it.
+/// A node's settings. lora_icn_start() copies the struct and everything that it points to.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Config {
+    /// Set this to sizeof(lora_icn_config).
     pub size: u32,
-    /// 0 to 3.
+    /// The number of elements in `streams`, from 0 to 3.
     pub stream_count: u32,
-    /// An array. All have the same `size`.
+    /// The array of streams. All elements must have the same `size`.
     pub streams: *const Stream,
-    /// 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit.
+    /// The site's name: 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit.
     pub site: *const c_char,
-    /// The same. Another site or name starts a new log.
+    /// The node's name, under the same rules. Changing the site or the name starts a new log.
     pub name: *const c_char,
-    /// The site's public key: 66 hexadecimal digits.
+    /// The site's public key, as 66 hexadecimal digits.
     pub anchor: *const c_char,
-    /// LORA_ICN_KEY_SIZE bytes: see lora_icn_identity().
+    /// The node's secret key, of LORA_ICN_KEY_SIZE bytes. See lora_icn_identity().
     pub secret_key: *const u8,
-    /// The gateway's: 7 to 12, or 0 for 7.
+    /// The spreading factor that the gateway uses: 7 to 12, or 0 for 7.
     pub spreading_factor: u32,
-    /// The longest wait for a request to reach the node, or 0 for the default.
+    /// The longest that a request may wait to reach the node, or 0 for the default.
     pub max_delay_ms: u32,
 }
 
+/// The format of each stream's values.
+///
 /// cbindgen:ignore
 pub(crate) type Formats = heapless::Vec<icn_dsme::Format, MAX_STREAMS>;
 
@@ -99,6 +114,7 @@ fn millis(count: u32) -> Duration {
     Duration::from_millis(count.into())
 }
 
+/// Converts a `lora_icn_reset` value.
 pub(crate) fn reset_cause(number: u32) -> Result<ResetCause, Error> {
     let causes = [
         (Reset::Unknown, ResetCause::Unknown),
@@ -115,6 +131,7 @@ pub(crate) fn reset_cause(number: u32) -> Result<ResetCause, Error> {
 }
 
 impl Stream {
+    /// Validates the stream, and converts it to the node's types.
     unsafe fn check(&self) -> Result<(lora_icn_node::Stream, icn_dsme::Format), Error> {
         let mode = match self.mode {
             it if it == Mode::Push as u32 => icn_dsme::Mode::Push,
@@ -148,6 +165,7 @@ impl Stream {
 }
 
 impl Config {
+    /// Returns the spreading factor, with 0 replaced by the default.
     pub(crate) fn spreading_factor(&self) -> Result<u8, Error> {
         match self.spreading_factor {
             0 => Ok(7),
@@ -156,7 +174,8 @@ impl Config {
         }
     }
 
-    /// Also gives each stream's format, and the node's public key.
+    /// Validates the configuration. Returns the node's settings, each stream's format, and the
+    /// node's public key.
     #[inline(never)]
     pub(crate) unsafe fn settings(&self) -> Result<(Settings, Formats, PublicKey), Error> {
         let mut settings = Settings::new(
@@ -169,7 +188,7 @@ impl Config {
         }
         let mut formats = Formats::new();
         for index in 0..self.stream_count as usize {
-            // The caller's header, not ours, decides how far apart they lie.
+            // The size of an element is that of the caller's header, which may be newer than ours.
             let stride = pointer::size(self.streams)?;
             let stream = self.streams.byte_add(index * stride);
             if pointer::size(stream)? != stride {
@@ -187,6 +206,7 @@ impl Config {
     }
 }
 
+/// Reads a secret key and derives its public key.
 unsafe fn key_pair(secret_key: *const u8) -> Result<(SecretKey, PublicKey), Error> {
     pointer::check(secret_key)?;
     let secret = SecretKey(secret_key.cast::<[u8; LORA_ICN_KEY_SIZE]>().read());
@@ -194,11 +214,11 @@ unsafe fn key_pair(secret_key: *const u8) -> Result<(SecretKey, PublicKey), Erro
     Ok((secret, public))
 }
 
-/// Writes the identity and the public key that the site's list needs, each to a buffer of
-/// `capacity` bytes.
+/// Derives from a secret key the identity and the public key that the site's node list needs. Each
+/// is written as text to a buffer of `capacity` bytes.
 ///
-/// A secret key is LORA_ICN_KEY_SIZE unpredictable bytes, which the port draws once and keeps for
-/// good. One draw in four billion gives LORA_ICN_ERROR_KEY.
+/// A secret key is LORA_ICN_KEY_SIZE unpredictable bytes, which the port generates once and stores
+/// permanently. About one random key in four billion is not valid, and gives LORA_ICN_ERROR_KEY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_identity(
     secret_key: *const u8,

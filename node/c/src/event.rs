@@ -1,4 +1,4 @@
-//! What a node tells its application.
+//! The events that a node reports to its application.
 
 use core::ffi::c_char;
 use core::ptr::null;
@@ -8,59 +8,68 @@ use lora_icn_node::Event as Core;
 use crate::error::refusal_code;
 use crate::pointer;
 
-/// A longer name is cut short.
+/// The size of the buffer for an event's name. A longer name is cut short.
 const NAME_SIZE: usize = 256;
 
-/// Kinds of event, each with the fields that it sets. Ignore a kind that you do not know.
+/// The kinds of event. Each comment names the fields of lora_icn_event that the kind sets. Ignore a
+/// kind that you do not know, since later releases may add some.
 #[repr(C)]
 pub enum EventKind {
-    /// A gateway has accepted the node.
+    /// A gateway has accepted the node's registration.
     Registered = 1,
-    /// `refusal`. The node tries again unaided.
+    /// A gateway has refused the node, which tries again by itself. Sets `refusal`.
     Refused = 2,
-    /// The registration has ended. The node joins again unaided.
+    /// The registration has ended. The node joins again by itself.
     Lost = 3,
-    /// `stream` and `number`: the reading is in flash, and will survive a power cut.
+    /// A reading is in flash, and will survive a power cut. Sets `stream` and `number`.
     Logged = 4,
-    /// `stream`. No number is used.
+    /// A sample has failed, and has used no reading number. Sets `stream`.
     SensorFailed = 5,
-    /// `name`, `content`, `length` and `verified`: the answer to lora_icn_fetch().
+    /// The answer to lora_icn_fetch() has arrived. Sets `name`, `content`, `length` and `verified`.
     Fetched = 6,
-    /// The lifetime of a fetch has passed.
+    /// The lifetime of a fetch has passed without an answer.
     Unanswered = 7,
-    /// `interval_ms`, of the first stream: `lora-icn set` has taken effect. The log keeps it until
-    /// the node is started with other intervals or another max_delay_ms than before.
+    /// `lora-icn set` has changed the node's settings. Sets `interval_ms`. The log keeps the change
+    /// until the node is started with other intervals or another max_delay_ms than before.
     Configured = 8,
-    /// `name`, `offset` and `length`: a file from `lora-icn publish` lies in the port's flash,
-    /// until the next comes.
+    /// A file from `lora-icn publish` is in the port's flash, where it stays until the next file
+    /// comes. Sets `name`, `offset` and `length`.
     File = 9,
 }
 
-/// It and its pointers are valid until the callback returns.
+/// An event, as the port's `event` callback receives it. The struct and its pointers are valid
+/// until the callback returns. Fields that the kind does not set are zero.
 #[repr(C)]
 pub struct Event {
+    /// The size of this struct in the linked library.
     pub size: u32,
-    /// A lora_icn_on.
+    /// A lora_icn_on value.
     pub kind: u32,
-    /// Up to 255 bytes of it.
+    /// The name of the fetched Data or of the file, cut short after 255 bytes.
     pub name: *const c_char,
+    /// The content of the fetched Data.
     pub content: *const u8,
+    /// The length of the content or of the file, in bytes.
     pub length: u32,
+    /// Where the file starts, in bytes from the start of the port's flash region.
     pub offset: u32,
-    /// An index into the configuration's streams.
+    /// The stream, as an index into the configuration's `streams`.
     pub stream: u32,
+    /// The reading's number within its stream.
     pub number: u32,
-    /// A code for lora_icn_describe().
+    /// Why the gateway refused the node, as a code for lora_icn_describe().
     pub refusal: i32,
+    /// The new interval of the first stream.
     pub interval_ms: u32,
-    /// 1 if the signature leads to the site's key, as it must for a name under the site's. 0 for
-    /// any other name, whose content anybody may have made.
+    /// 1 if the Data's signature chain leads to the site's key, which is required of every name
+    /// under the site's prefix. 0 for any other name, whose content anybody may have made.
     pub verified: u32,
-    /// Zero. It keeps the struct free of padding.
+    /// Always zero. This field keeps the struct free of padding.
     pub reserved: u32,
 }
 
-/// Hands over the event as C knows it, if it does.
+/// Converts an event of the node to its C form and passes it to `deliver`. Events that have no C
+/// form are skipped.
 #[inline(never)]
 pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
     let mut text = [0; NAME_SIZE];

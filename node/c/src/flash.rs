@@ -1,4 +1,4 @@
-//! Changes to flash, which the port carries out one at a time.
+//! The calls through which the port carries out the node's flash operations, one at a time.
 
 use journal::flash::{self, PAGE_SIZE};
 
@@ -6,32 +6,39 @@ use crate::error::{Error, code};
 use crate::instance::{Instance, Memory};
 use crate::pointer;
 
-/// The bytes that one erase sets to 0xFF.
+/// The size of a flash page: the number of bytes that one erase sets to 0xFF.
 pub const LORA_ICN_PAGE_SIZE: u32 = 4096;
 const _: () = assert!(LORA_ICN_PAGE_SIZE == PAGE_SIZE);
 
+/// The kinds of flash operation.
 #[repr(C)]
 pub enum Change {
+    /// The node needs no flash operation now.
     None = 0,
-    /// Program whole, aligned 4-byte words inside one page, in rising order.
+    /// Program whole, aligned 4-byte words within one page, in rising order.
     Write = 1,
     /// Erase one page.
     Erase = 2,
 }
 
+/// A write or an erase that the port must carry out.
 #[repr(C)]
 pub struct FlashOp {
+    /// Set this to sizeof(lora_icn_flash_op).
     pub size: u32,
-    /// A lora_icn_flash.
+    /// A lora_icn_flash value.
     pub kind: u32,
-    /// From the region's start, in bytes, as `length` is.
+    /// Where the operation starts, in bytes from the start of the flash region.
     pub offset: u32,
+    /// The number of bytes to write or erase.
     pub length: u32,
-    /// What to write. It need not be aligned, and is valid until the next core call.
+    /// The bytes to write. They may be unaligned, and are valid until the next call from the core
+    /// task.
     pub bytes: *const u8,
 }
 
-/// Gives the change that the node waits for, which is the same until lora_icn_flash_done().
+/// Fills `op` with the flash operation that the node is waiting for. The operation stays the same
+/// until lora_icn_flash_done() is called.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_flash_next(node: *mut Memory, op: *mut FlashOp) -> i32 {
     let next = || {
@@ -59,7 +66,7 @@ pub unsafe extern "C" fn lora_icn_flash_next(node: *mut Memory, op: *mut FlashOp
     code(|| pointer::fill(op, next))
 }
 
-/// Reports that the change is complete, and would survive a power cut.
+/// Reports that the flash operation is complete, and would survive a power cut.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_flash_done(node: *mut Memory) -> i32 {
     code(|| {

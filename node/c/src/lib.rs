@@ -1,9 +1,11 @@
-//! The node and its MAC behind a C interface. It holds no protocol logic: it checks what C hands
-//! in, and translates. cbindgen makes the header from the public items and their comments, and
-//! all that is in the header must keep working.
+//! The node and its MAC behind a C interface. This crate holds no protocol logic: it checks what C
+//! passes in, and translates. Start reading at `node.rs`, or at `example/main.c`.
 //!
-//! Every `unsafe` function here has the same condition: a pointer that is neither NULL nor
-//! misaligned points to what its type and the size beside it say.
+//! cbindgen makes `lora_icn.h` from the public items, so their doc comments are written for C
+//! programmers. Everything in the header must keep working in later releases.
+//!
+//! Every `unsafe` function here has the same safety condition: a pointer that is neither NULL nor
+//! misaligned points to a valid object of its type, or of the size passed with it.
 #![no_std]
 #![allow(clippy::missing_safety_doc, unsafe_op_in_unsafe_fn)]
 
@@ -32,16 +34,18 @@ use trust::Software as Engine;
 #[cfg(target_os = "none")]
 use {crypto::Engine, dsme_lora::software_aes as encrypt_block};
 
-/// Rises with each release that adds to this header.
+/// The version of this header. It rises with each release that adds to the API.
 pub const LORA_ICN_API_VERSION: u32 = 2;
 
-/// The LORA_ICN_API_VERSION of the library that is linked.
+/// Returns the LORA_ICN_API_VERSION of the library that is linked.
 #[unsafe(no_mangle)]
 pub extern "C" fn lora_icn_api_version() -> u32 {
     LORA_ICN_API_VERSION
 }
 
-/// Only a bug gets here. A fault is what every system already knows how to report.
+/// Only a bug in the library gets here. It raises a processor fault, or aborts on a host, because
+/// every system already has a way to report those.
+///
 /// cbindgen:ignore
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

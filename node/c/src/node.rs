@@ -1,4 +1,4 @@
-//! Starting and running the core.
+//! The calls that start and run the node core.
 
 use core::ffi::c_char;
 
@@ -14,11 +14,11 @@ use crate::pointer;
 use crate::port::{Board, Port};
 use crate::radio::Radio;
 
-/// Starts a node in `node_size` bytes of memory, which may hold anything, and reads its log. Poll
-/// next. `reset_cause` is a lora_icn_reset.
+/// Starts a node in `node_size` bytes of memory, which may hold anything, and reads its log from
+/// flash. `reset_cause` is a lora_icn_reset value. Call lora_icn_poll() next.
 ///
-/// A node that was in the memory is gone, as after a power cut, even if this fails. None of its
-/// calls or operations may be under way.
+/// Any node that was in the memory is discarded, as by a power cut, even if this call fails. No
+/// call or operation of that node may be under way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_start(
     node: *mut Memory,
@@ -62,9 +62,12 @@ pub unsafe extern "C" fn lora_icn_start(
     })
 }
 
-/// Does what is due, and gives the time of the next poll: UINT64_MAX if there is none. Poll sooner
-/// on LORA_ICN_WANTS_POLL, and after lora_icn_flash_done(), lora_icn_fetch() and lora_icn_leave().
-/// After each poll, see to the flash and the radio.
+/// Does the node's work that is due, and sets `deadline_us` to the time of the next poll, or to
+/// UINT64_MAX if none is needed.
+///
+/// Poll sooner on LORA_ICN_WANTS_POLL, and after lora_icn_flash_done(), lora_icn_fetch() and
+/// lora_icn_leave(). After each poll, call lora_icn_flash_next() and lora_icn_pending(), and
+/// lora_icn_radio_next() if the radio is asleep.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_poll(
     node: *mut Memory,
@@ -81,8 +84,9 @@ pub unsafe extern "C" fn lora_icn_poll(
     })
 }
 
-/// Fetches one name at a time, such as "/farm/n2/temp/latest", and tries for `lifetime_ms`, which
-/// is at least 1. It ends in LORA_ICN_ON_FETCHED or LORA_ICN_ON_UNANSWERED.
+/// Starts to fetch a name, such as "/farm/n2/temp/latest", and keeps trying for `lifetime_ms`,
+/// which must be at least 1. One fetch can be under way at a time. It ends with the event
+/// LORA_ICN_ON_FETCHED or LORA_ICN_ON_UNANSWERED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_fetch(
     node: *mut Memory,
@@ -104,8 +108,8 @@ pub unsafe extern "C" fn lora_icn_fetch(
     })
 }
 
-/// Stops sampling, and gives up the slots and the name. Go on running the node, which tells the
-/// gateway and is then silent until its next start.
+/// Stops sampling, and releases the node's slots and its name. Keep running the node afterwards: it
+/// informs the gateway, and is then silent until its next start.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_leave(node: *mut Memory) -> i32 {
     code(|| {

@@ -1,4 +1,4 @@
-//! Reading and writing through C's pointers, with every check that can be made.
+//! Reads and writes through pointers from C, with every check that is possible.
 
 use core::ffi::c_char;
 use core::fmt::{self, Write};
@@ -6,11 +6,12 @@ use core::slice;
 
 use crate::error::Error;
 
-/// No release's struct is longer, so a larger `size` was never set.
+/// No struct of any release is longer than this, so a larger `size` field was left uninitialised.
 const MAX_STRUCT: usize = 1024;
-/// No text is read further than this.
+/// A text with no NUL within this many bytes is refused.
 const MAX_TEXT: usize = 1024;
 
+/// Refuses a pointer that is NULL or misaligned.
 pub(crate) fn check<T>(pointer: *const T) -> Result<(), Error> {
     match (pointer.is_null(), pointer.is_aligned()) {
         (true, _) => Err(Error::Null),
@@ -19,10 +20,10 @@ pub(crate) fn check<T>(pointer: *const T) -> Result<(), Error> {
     }
 }
 
-/// The `size` with which a struct starts.
+/// Reads and checks the `size` field with which a struct starts.
 ///
-/// Every struct still has its first layout. One that grows must go on taking that layout's size,
-/// with zeros for the rest.
+/// A size below this release's is refused, because no struct that C allocates and sizes has grown
+/// yet. Once one grows, its earlier size must still be accepted, with zeros for the missing fields.
 pub(crate) unsafe fn size<T>(pointer: *const T) -> Result<usize, Error> {
     check(pointer)?;
     let size = pointer.cast::<u32>().read() as usize;
@@ -30,7 +31,7 @@ pub(crate) unsafe fn size<T>(pointer: *const T) -> Result<usize, Error> {
     is_sound.then_some(size).ok_or(Error::StructSize)
 }
 
-/// Copies a struct in. Fields that this release does not know must be zero.
+/// Copies a struct from C. Fields that this release does not know must be zero.
 pub(crate) unsafe fn read<T: Copy>(pointer: *const T) -> Result<T, Error> {
     let later = size(pointer)? - size_of::<T>();
     let later = slice::from_raw_parts(pointer.add(1).cast::<u8>(), later);
@@ -40,8 +41,8 @@ pub(crate) unsafe fn read<T: Copy>(pointer: *const T) -> Result<T, Error> {
     }
 }
 
-/// Fills a struct, unless it is unsound or `make` fails. Its `size` stays, and fields that this
-/// release does not know become zero.
+/// Fills a struct for C, unless its pointer or size is wrong or `make` fails. The `size` field is
+/// kept, and fields that this release does not know are set to zero.
 pub(crate) unsafe fn fill<T>(
     pointer: *mut T,
     make: impl FnOnce() -> Result<T, Error>,
@@ -53,7 +54,8 @@ pub(crate) unsafe fn fill<T>(
     Ok(())
 }
 
-/// Parses a text. `invalid` is the error for one that is too long, not UTF-8, or not a `T`.
+/// Parses a NUL-terminated text. Returns the error `invalid` if the text is too long, not UTF-8, or
+/// not a `T`.
 pub(crate) unsafe fn parse<T: core::str::FromStr>(
     text: *const c_char,
     invalid: Error,
@@ -65,7 +67,7 @@ pub(crate) unsafe fn parse<T: core::str::FromStr>(
     text.parse().or(Err(invalid))
 }
 
-/// Writes as much of a text as fits, and a NUL.
+/// Writes as much of a text as fits in `capacity` bytes, and a NUL after it.
 pub(crate) unsafe fn print(
     text: *mut c_char,
     capacity: usize,
@@ -79,6 +81,7 @@ pub(crate) unsafe fn print(
     result.or(Err(Error::TooSmall))
 }
 
+/// The unwritten part of a text buffer, not counting the byte reserved for the NUL.
 struct Cursor {
     next: *mut c_char,
     room: usize,

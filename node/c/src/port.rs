@@ -1,4 +1,4 @@
-//! C's callbacks, as the node core sees them.
+//! The callbacks that C supplies, and the adapter that presents them to the node core.
 
 use core::ffi::{c_char, c_void};
 
@@ -11,27 +11,34 @@ use crate::config::Formats;
 use crate::error::Error;
 use crate::event::{self, Event};
 
-/// More than any object needs, and few enough for offsets of 32 bits.
+/// The largest flash region, in pages. It is more than any published file needs, and keeps offsets
+/// within 32 bits.
 const MAX_PAGES: u32 = 1024;
 
-/// What a node needs of its board and application. lora_icn_start() copies it. Each callback but
-/// `aes` gets `context`, and may call no function that takes the node.
+/// The callbacks through which a node uses its board and its application. lora_icn_start() copies
+/// the struct. No callback may call a function that takes the node. Callbacks that are not marked
+/// as required may be NULL.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Port {
+    /// Set this to sizeof(lora_icn_port).
     pub size: u32,
-    /// 3 to 1024 pages of LORA_ICN_PAGE_SIZE bytes, and the same at every start. The first 64 are
-    /// the log, and any others take published files.
+    /// The size of the node's flash region: 3 to 1024 pages of LORA_ICN_PAGE_SIZE bytes, and the
+    /// same at every start. The first 64 pages hold the log, and any others hold published files.
     pub flash_pages: u32,
+    /// Passed unchanged to every callback except `aes`.
     pub context: *mut c_void,
-    /// Required. Reads from the region's start plus `offset`, never across the end of a page.
+    /// Required. Reads `length` bytes at `offset` from the start of the flash region. A read never
+    /// crosses the end of a page.
     pub flash_read: Option<
         unsafe extern "C" fn(context: *mut c_void, offset: u32, bytes: *mut u8, length: usize),
     >,
-    /// Required. Gives unpredictable bytes, which differ from boot to boot and board to board.
+    /// Required. Fills `bytes` with unpredictable values, which differ between boots and between
+    /// boards.
     pub random: Option<unsafe extern "C" fn(context: *mut c_void, bytes: *mut u8, length: usize)>,
-    /// Required if there are streams. Writes a value and gives its length, from 1 to `capacity`,
-    /// which is the stream's value_size. Anything else means that the sensor failed.
+    /// Required if there are streams. Writes one value of the stream with index `stream`, and
+    /// returns its length, from 1 to `capacity`, which is the stream's value_size. Any other result
+    /// means that the sensor failed.
     pub sample: Option<
         unsafe extern "C" fn(
             context: *mut c_void,
@@ -40,10 +47,12 @@ pub struct Port {
             capacity: usize,
         ) -> i32,
     >,
+    /// Receives each of the node's events.
     pub event: Option<unsafe extern "C" fn(context: *mut c_void, event: *const Event)>,
-    /// Runs a method for `lora-icn call`, at most once for each command. Gives the length of the
-    /// result, LORA_ICN_ERROR_METHOD, LORA_ICN_ERROR_ARGUMENT, or -1 if the method failed. A NUL
-    /// does not follow the argument.
+    /// Runs a method for `lora-icn call`, at most once for each command. `argument` has `length`
+    /// bytes and no NUL. Returns the length of what it wrote to `result`, or LORA_ICN_ERROR_METHOD
+    /// for an unknown method, LORA_ICN_ERROR_ARGUMENT for a bad argument, or -1 if the method
+    /// failed.
     pub call: Option<
         unsafe extern "C" fn(
             context: *mut c_void,
@@ -54,18 +63,22 @@ pub struct Port {
             capacity: usize,
         ) -> i32,
     >,
-    /// Gives the supply voltage for health reports, or 0 if it is not known.
+    /// Returns the supply voltage in millivolts for health reports, or 0 if it is not known.
     pub supply_mv: Option<unsafe extern "C" fn(context: *mut c_void) -> u16>,
-    /// Both or neither. With them, a task of its own may make the radio's calls. The lock is never
-    /// taken twice, and of the other callbacks only `aes` runs under it.
+    /// Takes the lock that guards the MAC. Give both `lock` and `unlock`, or neither. With them, a
+    /// separate task may make the radio's calls. The lock is never taken recursively, and `aes` is
+    /// the only callback that runs while it is held.
     pub lock: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    /// Releases the lock.
     pub unlock: Option<unsafe extern "C" fn(context: *mut c_void)>,
-    /// Encrypts the 16 bytes of `block` in place with AES-128, for frames. Neither pointer need be
-    /// aligned. Without it the library's own is used, which is much slower.
+    /// Encrypts the 16 bytes of `block` in place with AES-128, for the frames' security. The
+    /// pointers may be unaligned. If this is NULL the library uses its own AES, which is much
+    /// slower.
     pub aes: Option<unsafe extern "C" fn(key: *const u8, block: *mut u8)>,
 }
 
 impl Port {
+    /// Checks that the required callbacks are set, and that the flash region is not too large.
     pub(crate) fn check(&self, has_streams: bool) -> Result<(), Error> {
         let is_whole = self.flash_read.is_some()
             && self.random.is_some()
@@ -78,6 +91,7 @@ impl Port {
         }
     }
 
+    /// Returns the port's AES function, or the library's own if the port has none.
     pub(crate) fn aes(&self) -> dsme_lora::Aes {
         type InC = unsafe extern "C" fn(*const u8, *mut u8);
         // SAFETY: references to arrays are passed as pointers to their first bytes.
@@ -85,7 +99,7 @@ impl Port {
         self.aes.map_or(dsme_lora::software_aes, adapt)
     }
 
-    /// Runs one of the callbacks that take only the context.
+    /// Runs `lock` or `unlock`, if it is set.
     pub(crate) fn run(&self, callback: Option<unsafe extern "C" fn(*mut c_void)>) {
         if let Some(callback) = callback {
             // SAFETY: the caller of `lora_icn_start` vouches for its callbacks.
@@ -94,12 +108,14 @@ impl Port {
     }
 }
 
-/// The core's port. Its callbacks are safe for the reason that [`Port::run`] gives, and each is
-/// given buffers with their true lengths.
+/// Presents C's callbacks to the node core as its platform, its flash and its sensors.
+///
+/// Calling the callbacks is sound because the caller of `lora_icn_start` vouches for them, and each
+/// buffer is passed with its true length.
 pub(crate) struct Board<'a> {
     port: &'a Port,
     formats: &'a Formats,
-    /// The one whose sensor it stands for.
+    /// The stream that [`Sensor`] calls refer to: the last one whose sensor the core asked for.
     stream: usize,
 }
 

@@ -1,4 +1,4 @@
-//! The radio's calls: [`dsme_lora::radio`] for C.
+//! The radio task's calls, which are [`dsme_lora::radio`] translated for C.
 
 use dsme_lora::radio::{self, Mac, Operation, Quality, Step};
 use micros::Instant;
@@ -7,10 +7,12 @@ use crate::error::{Error, code};
 use crate::instance::{Instance, Link, Memory};
 use crate::pointer;
 
-/// The longest frame. The modem uses 125 kHz, coding rate 4/5, an explicit header and the LoRa CRC.
+/// The length of the longest frame, in bytes. The modem must use 125 kHz, coding rate 4/5, an
+/// explicit header and the LoRa CRC.
 pub const LORA_ICN_MAX_FRAME: usize = 127;
-/// As an SX127x takes it.
+/// The LoRa sync word, in the one-byte form that an SX127x takes.
 pub const LORA_ICN_SYNC_WORD: u8 = 0x17;
+/// The length of the preamble, as it is programmed into the modem.
 pub const LORA_ICN_PREAMBLE_SYMBOLS: u16 = 8;
 const _: () = assert!(
     LORA_ICN_MAX_FRAME == radio::MAX_FRAME
@@ -18,73 +20,95 @@ const _: () = assert!(
         && LORA_ICN_PREAMBLE_SYMBOLS == radio::PREAMBLE_SYMBOLS
 );
 
+/// The kinds of radio operation.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 pub enum Radio {
-    /// Sleep until `at_us`, which may be UINT64_MAX, or until after the next poll. No end is reported.
+    /// Sleep until `at_us`, which may be UINT64_MAX, or until the next poll has run. Do not report
+    /// the end of a sleep.
     Sleep = 0,
-    /// Send the frame. It ends as SENT.
+    /// Send the frame. The outcome is SENT.
     Transmit = 1,
-    /// Listen for one frame. The window bounds the wait for a preamble, and a frame that has begun
-    /// by then is received to its end. It ends as RECEIVED, DAMAGED or SILENCE.
+    /// Listen for one frame. The window limits the wait for a preamble; a frame that has begun by
+    /// then is received to its end. The outcome is RECEIVED, DAMAGED or SILENCE.
     Receive = 2,
-    /// Channel activity detection. It ends as CLEAR or BUSY.
+    /// Run channel activity detection. The outcome is CLEAR or BUSY.
     Detect = 3,
 }
 
+/// How a radio operation ended.
 #[repr(C)]
 pub enum Outcome {
+    /// The frame has been sent.
     Sent = 1,
+    /// A frame with a good CRC has been received.
     Received = 2,
-    /// A bad LoRa header or CRC.
+    /// A frame arrived with a bad LoRa header or CRC.
     Damaged = 3,
+    /// No frame arrived.
     Silence = 4,
+    /// Channel activity detection found nothing.
     Clear = 5,
+    /// Channel activity detection found a transmission.
     Busy = 6,
-    /// Of any operation: the radio failed, or the port was too late to start it.
+    /// The radio failed, or the port was too late to start the operation. Any operation can end
+    /// this way.
     Fault = 7,
 }
 
-/// The bits of lora_icn_pending().
+/// The bits that lora_icn_pending() sets.
 #[repr(C)]
 pub enum Pending {
     /// Call lora_icn_poll().
     Poll = 1,
-    /// End the running RECEIVE as SILENCE now, unless a frame is arriving.
+    /// End the running RECEIVE now with the outcome SILENCE, unless a frame is arriving.
     Radio = 2,
 }
 
+/// An operation that the radio must carry out.
 #[repr(C)]
 pub struct RadioOp {
+    /// Set this to sizeof(lora_icn_radio_op).
     pub size: u32,
-    /// A lora_icn_radio.
+    /// A lora_icn_radio value.
     pub kind: u32,
-    /// When to start, or for SLEEP to wake.
+    /// When to start the operation or, for SLEEP, when to wake.
     pub at_us: u64,
-    /// Counted from `at_us`, however late the receiver starts.
+    /// For RECEIVE, the length of the window. It counts from `at_us`, however late the receiver
+    /// starts.
     pub window_us: u64,
+    /// The channel's centre frequency.
     pub frequency_hz: u32,
+    /// The spreading factor, from 7 to 12.
     pub spreading_factor: u32,
+    /// For TRANSMIT, the number of bytes in `frame`.
     pub length: u8,
+    /// For TRANSMIT, the frame to send.
     pub frame: [u8; LORA_ICN_MAX_FRAME],
 }
 
-/// Only RECEIVED needs the fields after `outcome`.
+/// The result of a radio operation. The fields after `outcome` are read only for RECEIVED.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct RadioResult {
+    /// Set this to sizeof(lora_icn_radio_result).
     pub size: u32,
-    /// A lora_icn_outcome.
+    /// A lora_icn_outcome value.
     pub outcome: u32,
-    /// When the frame's last symbol ended. The node sets its clock by it.
+    /// When the frame's last symbol ended. The node synchronises to the gateway by this time.
     pub end_us: u64,
+    /// The received bytes.
     pub frame: *const u8,
-    /// A frame over LORA_ICN_MAX_FRAME counts as damaged, and is not read.
+    /// The number of received bytes. A frame over LORA_ICN_MAX_FRAME counts as damaged, and is not
+    /// read.
     pub length: usize,
+    /// The frame's signal strength.
     pub rssi_dbm: i32,
+    /// The frame's signal-to-noise ratio.
     pub snr_db: i32,
 }
 
+/// Asks the MAC for its next operation, and records it as running.
 fn next(link: &mut Link, now_us: u64) -> Result<RadioOp, Error> {
     if link.running != Radio::Sleep {
         return Err(Error::Order);
@@ -123,7 +147,7 @@ fn next(link: &mut Link, now_us: u64) -> Result<RadioOp, Error> {
 }
 
 impl RadioResult {
-    /// Refuses an end that the running operation cannot have.
+    /// Converts the result for the MAC. Refuses an outcome that the running operation cannot have.
     unsafe fn check(&self, running: Radio, now_us: u64) -> Result<radio::Outcome<'_>, Error> {
         let is = |outcome: Outcome| self.outcome == outcome as u32;
         Ok(match running {
@@ -158,8 +182,9 @@ impl RadioResult {
     }
 }
 
-/// Says what the radio does next. Call it when an operation or a sleep has ended, and after a poll
-/// if the radio sleeps. An operation starts 1 to 3 ms after `now_us`.
+/// Fills `op` with the radio's next operation, which starts 1 to 3 ms after `now_us` unless it is
+/// SLEEP. Call this when an operation or a sleep has ended, and after a poll if the radio is
+/// asleep.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_radio_next(
     node: *mut Memory,
@@ -169,7 +194,8 @@ pub unsafe extern "C" fn lora_icn_radio_next(
     code(|| pointer::fill(op, || Instance::with_link(node, |link| next(link, now_us))))
 }
 
-/// Reports the end of the running operation. Every operation must end, as a FAULT if need be.
+/// Reports the end of the running operation. Every operation except SLEEP must be reported once, as
+/// a FAULT if it could not be carried out.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_radio_done(
     node: *mut Memory,
@@ -187,7 +213,8 @@ pub unsafe extern "C" fn lora_icn_radio_done(
     })
 }
 
-/// Gives the bits of lora_icn_wants. Ask after each poll and each of the radio's other two calls.
+/// Sets `wants` to the lora_icn_wants bits that apply now. Call this after lora_icn_poll(),
+/// lora_icn_radio_next() and lora_icn_radio_done().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_pending(node: *mut Memory, wants: *mut u32) -> i32 {
     code(|| {

@@ -1,4 +1,4 @@
-//! What a node tells of itself.
+//! The calls that read a node's status and counters.
 
 use core::ffi::c_char;
 
@@ -8,27 +8,34 @@ use crate::error::{Error, code, refusal_code};
 use crate::instance::{Instance, Memory};
 use crate::pointer;
 
+/// How far a node has come in joining a gateway.
 #[repr(C)]
 pub enum State {
-    /// It follows no gateway's beacons.
+    /// The node is not synchronised to any gateway's beacons.
     Searching = 0,
+    /// The node is synchronised, but not yet registered.
     Joining = 1,
+    /// A gateway has accepted the node's registration.
     Registered = 2,
 }
 
+/// A node's status, as lora_icn_get_status() gives it.
 #[repr(C)]
 pub struct Status {
+    /// Set this to sizeof(lora_icn_status).
     pub size: u32,
-    /// A lora_icn_state.
+    /// A lora_icn_state value.
     pub state: u32,
-    /// For lora_icn_describe(): why a gateway last refused the node, or 0 once one has accepted it.
+    /// Why a gateway last refused the node, as a code for lora_icn_describe(). It is 0 once a
+    /// gateway has accepted the node.
     pub refusal: i32,
-    /// Readings that no gateway has acknowledged.
+    /// The number of readings that no gateway has acknowledged yet.
     pub backlog: u32,
-    /// Unix time at `now_us`, to within 0.4 s, or 0 if it is not known.
+    /// Unix time in microseconds at `now_us`, to within 0.4 s, or 0 if it is not known.
     pub utc_us: u64,
 }
 
+/// Fills `status` with the node's status at `now_us`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_get_status(
     node: *mut Memory,
@@ -56,8 +63,9 @@ pub unsafe extern "C" fn lora_icn_get_status(
     code(|| pointer::fill(status, make))
 }
 
-/// Gives the name and value of a counter, such as "mac.late". Count `index` up from 0 until
-/// LORA_ICN_ERROR_ARGUMENT: a counter's index may differ between releases.
+/// Gives the name and the value of one counter, such as "mac.late". To list them all, count `index`
+/// up from 0 until the result is LORA_ICN_ERROR_ARGUMENT. A counter's index may differ between
+/// releases.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_get_counter(
     node: *mut Memory,
