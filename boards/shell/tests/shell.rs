@@ -1,24 +1,19 @@
 //! The shell as a user types at it.
 
-mod key;
-mod schedule;
-mod store;
-
 use dsme_lora::Placement;
 use icn_dsme::{Mode, Profile};
-use lora_icn_console::{
-    Action, Firmware, GatewaySettings, LineEditor, NodeSettings, Report, Settings, SinkSetting, execute,
-};
+use lora_icn_settings::{GatewaySettings, NodeSettings, Settings, SinkSetting};
+use lora_icn_shell::{Action, Firmware, LineEditor, Report, execute};
 use micros::Duration;
 
-const CHIP: u64 = 0x1122_3344_00AB_CDEF;
+const CHIP_ID: u64 = 0x1122_3344_00AB_CDEF;
 
 /// The base point of P-256.
 const ANCHOR: &str = "036b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296";
 
-struct Idle;
+struct IdleFirmware;
 
-impl Firmware for Idle {
+impl Firmware for IdleFirmware {
     fn status(&mut self, out: &mut Report) {
         out.field("state", "idle");
     }
@@ -32,6 +27,7 @@ impl Firmware for Idle {
     }
 }
 
+/// A shell whose saved settings take effect at once.
 struct Terminal<S> {
     editor: LineEditor,
     settings: S,
@@ -43,7 +39,7 @@ impl<S: Settings> Terminal<S> {
     fn new() -> Self {
         Self {
             editor: LineEditor::default(),
-            settings: S::defaults(CHIP),
+            settings: S::defaults(CHIP_ID),
             echo: String::new(),
             reboots: 0,
         }
@@ -59,7 +55,7 @@ impl<S: Settings> Terminal<S> {
             };
             let reply = &mut |text: &str| replies.push_str(text);
             let out = &mut Report::new(reply);
-            match execute(line, &self.settings, CHIP, &mut Idle, out) {
+            match execute(line, &self.settings, CHIP_ID, &mut IdleFirmware, out) {
                 Action::None => {}
                 Action::Save(settings) => self.settings = settings,
                 Action::Reboot => self.reboots += 1,
@@ -68,6 +64,7 @@ impl<S: Settings> Terminal<S> {
         replies
     }
 
+    /// Checks that each line is refused with a message that contains the remedy, and changes nothing.
     fn assert_refuses(&mut self, cases: &[(&str, &str)]) {
         let before = self.send("settings\n");
         for (line, remedy) in cases {
@@ -119,7 +116,7 @@ fn every_node_setting_can_be_changed_and_restored() {
     assert_eq!(settings.interval(), Duration::from_secs(5_400));
     assert_eq!(settings.max_delay(), Some(Duration::from_secs(8)));
     node.send("defaults\n");
-    assert_eq!(node.settings, NodeSettings::defaults(CHIP));
+    assert_eq!(node.settings, NodeSettings::defaults(CHIP_ID));
 }
 
 #[test]
@@ -136,7 +133,7 @@ fn the_anchor_is_a_key_in_either_case_or_none() {
 }
 
 #[test]
-fn the_sink_is_the_sites_a_name_or_none() {
+fn the_sink_is_the_sites_default_a_given_name_or_none() {
     let mut gateway = Gateway::new();
     let named = SinkSetting::Named("/Lab/v=2/sink".parse().unwrap());
     for (value, sink) in [
@@ -150,22 +147,22 @@ fn the_sink_is_the_sites_a_name_or_none() {
 }
 
 #[test]
-fn neighbours_get_a_place_only_in_a_cycle_that_has_room() {
+fn a_beacon_slot_is_accepted_only_if_the_schedule_has_enough_superframes() {
     let mut gateway = Gateway::new();
     let replies = gateway.send("set pan 0x1A2B\nset beacon_slot 3 / 4\nset channel_offset 14\n");
     assert_eq!(replies, "");
-    assert_eq!(gateway.settings.pan(), 6699);
+    assert_eq!(gateway.settings.pan_id(), 6699);
     assert_eq!(Some(gateway.settings.placement()), Placement::new(3, 4, 14));
     gateway.assert_refuses(&[
         ("set beacon_slot 3/5", "a superframe for each gateway"),
         ("set schedule 3 4 4", "a superframe for each gateway"),
     ]);
     gateway.send("set pan auto\nset beacon_slot alone\nset channel_offset 0\n");
-    assert_eq!(gateway.settings, GatewaySettings::defaults(CHIP));
+    assert_eq!(gateway.settings, GatewaySettings::defaults(CHIP_ID));
 }
 
 #[test]
-fn what_a_command_has_set_shows_in_the_settings() {
+fn timing_set_over_the_air_shows_in_the_settings() {
     let mut node = Node::new();
     let seconds = Duration::from_secs;
     node.settings.set_timing(seconds(300), Some(seconds(16)));
@@ -209,7 +206,7 @@ fn typing_is_echoed_and_cr_lf_ends_one_line() {
 }
 
 #[test]
-fn reports_come_from_the_board() {
+fn reports_come_from_the_firmware() {
     assert_eq!(
         Node::new().send("status\nschedule\ncounters\n"),
         "state: idle\nslot: 480 ms\nradio.late: 0\nradio.faults: 2\n"
@@ -304,8 +301,8 @@ fn whatever_is_typed_the_listed_settings_read_back_the_same() {
             }
             terminal.send("\n");
         }
-        assert_ne!(terminal.settings, S::defaults(CHIP));
-        assert!(terminal.settings.check_consistency(&mut Report::new(&mut |_| ())));
+        assert_ne!(terminal.settings, S::defaults(CHIP_ID));
+        assert_eq!(terminal.settings.check_consistency(), Ok(()));
         let mut copy = S::defaults(0);
         for line in terminal.send("settings\n").lines() {
             let (key, value) = line.split_once(": ").unwrap();

@@ -1,9 +1,9 @@
-//! From keystrokes to lines.
+//! Turns keystrokes into lines.
 
-use crate::Report;
+use crate::report::Report;
 
-/// The longest line, in characters. A longer one is refused whole.
-pub const MAX_LINE: usize = 120;
+/// The longest line, in characters. A longer line is refused as a whole.
+pub(crate) const MAX_LINE: usize = 120;
 
 const CONTROL_C: u8 = 0x03;
 const BACKSPACE: u8 = 0x08;
@@ -11,9 +11,12 @@ const CONTROL_U: u8 = 0x15;
 const ESCAPE: u8 = 0x1B;
 const DELETE: u8 = 0x7F;
 
+/// A line that the user has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line<'a> {
+    /// The line's text, without its ending. It holds only printable ASCII.
     Text(&'a str),
+    /// The line was longer than the editor's buffer, so it must not be run.
     TooLong,
 }
 
@@ -21,14 +24,18 @@ pub enum Line<'a> {
 enum State {
     #[default]
     Typing,
-    /// The last byte ended a line, which is still in the buffer.
+    /// The previous byte, given here, ended a line. That line is still in the buffer.
     Ended(u8),
-    /// Inside what a terminal sends for an arrow or function key.
+    /// The previous byte was ESC, which starts what a terminal sends for an arrow or function key.
     Escape,
+    /// The rest of such a key's sequence is being skipped.
     EscapeSequence,
 }
 
-/// Takes CR, LF or CR LF as a line's end. Backspace erases, and Ctrl-C or Ctrl-U drops the line.
+/// Collects typed bytes into lines.
+///
+/// CR, LF or CR LF ends a line. Backspace erases a character, and Ctrl-C or Ctrl-U discards the
+/// line.
 #[derive(Debug, Default)]
 pub struct LineEditor {
     text: heapless::Vec<u8, MAX_LINE, u8>,
@@ -37,7 +44,8 @@ pub struct LineEditor {
 }
 
 impl LineEditor {
-    /// Takes one byte, and writes to `echo` what a terminal should show for it.
+    /// Handles one typed byte, and writes to `echo` what a terminal should show for it. Returns the
+    /// line if the byte ends one.
     pub fn push(&mut self, byte: u8, echo: &mut Report) -> Option<Line<'_>> {
         let previous = core::mem::take(&mut self.state);
         if matches!(previous, State::Ended(_)) || matches!(byte, CONTROL_C | CONTROL_U) {
@@ -65,7 +73,8 @@ impl LineEditor {
             }
             (_, b' '..=b'~') => self.insert(byte, echo),
             (_, b'\t') => self.insert(b' ', echo),
-            // Dropping these would turn a name with an accent into another name.
+            // Dropping non-ASCII bytes would silently turn a name with an accent into another valid
+            // name.
             (_, 0x80..) => self.insert(b'?', echo),
             _ => {}
         }

@@ -1,13 +1,17 @@
 //! A gateway's settings.
 
-use dsme_lora::{SuperframeConfig, Placement, Schedule, ScheduleError};
+use core::fmt;
+
+use dsme_lora::{Placement, Schedule, ScheduleError, SuperframeConfig};
 use icn_dsme::push;
 use ndn::NameBuf;
 
-use super::{CommonSettings, SettingError, Settings, keyword, leading_number};
-use crate::Report;
+use crate::common::CommonSettings;
+use crate::settings::{SettingError, Settings};
+use crate::words::{keyword, leading_number};
 
-const MAX_SINK: usize = 96;
+/// The longest URI of a sink, in bytes.
+const MAX_SINK_URI: usize = 96;
 const BAD_SINK: SettingError =
     SettingError::BadValue("auto, none or a name such as /lab/sink, of at most 96 bytes");
 const BAD_SCHEDULE: SettingError =
@@ -17,12 +21,14 @@ const BAD_BEACON_SLOT: SettingError =
     SettingError::BadValue("alone, or SLOT/GATEWAYS as in `0/2` and `1/2`, for at most 8 gateways");
 const BAD_CHANNEL_OFFSET: SettingError = SettingError::BadValue("0 to 14");
 
-/// The beacon slot, and the number of gateways, of one that has no neighbours.
+/// The `beacon_slot` setting of a gateway with no neighbours: slot 0, of 1 gateway.
 const ALONE: (u8, u8) = (0, 1);
 
-/// SO, MO and BO for spreading factors 7 to 12: the shortest slot that takes a full frame, and a
-/// cycle of at most 30.72 s where that slot allows one. At SF7, 104 slots in 30.72 s carry 50 pull
-/// nodes, and a cycle of half that leaves twice as much CAP for joining.
+/// The orders SO, MO and BO that `schedule auto` uses for spreading factors 7 to 12.
+///
+/// Each has the shortest slot that fits a full frame, and a multi-superframe of at most 30.72 s
+/// where that slot allows it. At SF7, 104 slots in 30.72 s carry 50 pull nodes; two multi-superframes
+/// of half that length have as many slots, and twice as much CAP for joining.
 const AUTOMATIC_ORDERS: [[u8; 3]; 6] = [
     [2, 4, 4],
     [3, 5, 5],
@@ -32,70 +38,82 @@ const AUTOMATIC_ORDERS: [[u8; 3]; 6] = [
     [7, 7, 7],
 ];
 
-/// Where pushed readings go.
+/// Where the gateway pushes readings. `N` is the form in which a name is held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SinkSetting<N> {
-    /// To `/<site>/sink`.
+    /// Readings go to `/<site>/sink`.
     Site,
-    /// Nowhere: they stay in custody until fetched.
+    /// Readings are not pushed. They stay in custody until they are fetched.
     None,
+    /// Readings go to this name.
     Named(N),
 }
 
+/// The part of the superframe configuration that the `schedule` setting chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ScheduleSetting {
+    /// SO, MO and BO.
     orders: [u8; 3],
     cap_reduction: bool,
 }
 
+/// The stored settings of a gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GatewaySettings {
     common: CommonSettings,
+    /// `None` stands for `auto`.
     schedule: Option<ScheduleSetting>,
-    pan: Option<u16>,
+    /// `None` stands for `auto`.
+    pan_id: Option<u16>,
+    /// This gateway's beacon slot, and the number of gateways in range of each other.
     beacon_slot: (u8, u8),
     channel_offset: u8,
-    /// As typed, since escaping could make it longer.
-    sink: SinkSetting<heapless::String<MAX_SINK>>,
+    /// The URI is kept as it was typed, because its canonical, escaped form could be longer.
+    sink: SinkSetting<heapless::String<MAX_SINK_URI>>,
 }
 
 impl GatewaySettings {
+    /// Returns the settings that a node has too.
     pub fn common(&self) -> &CommonSettings {
         &self.common
     }
 
+    /// Builds the schedule from the `schedule`, `sf` and `profile` settings.
     pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
         let ScheduleSetting {
             orders: [so, mo, bo],
             cap_reduction,
         } = self.schedule.unwrap_or_else(|| self.automatic_schedule());
-        let orders = SuperframeConfig {
+        Schedule::new(SuperframeConfig {
             so,
             mo,
             bo,
             cap_reduction,
-            spreading_factor: self.common.spreading_factor,
+            spreading_factor: self.common.spreading_factor(),
             secured: self.common.profile().secured,
             ..SuperframeConfig::PAPER
-        };
-        Schedule::new(orders)
+        })
     }
 
+    /// Returns the beacon slot and the channel offset, which keep neighbouring gateways apart.
     pub fn placement(&self) -> Placement {
         let (slot, gateways) = self.beacon_slot;
         Placement::new(slot, gateways, self.channel_offset).unwrap_or(Placement::ALONE)
     }
 
-    /// The PAN id. Unless it is set it comes from the site and name: a spare of the same name takes
-    /// over the network, and neighbours almost surely differ.
-    pub fn pan(&self) -> u16 {
-        let (site, name) = (self.common.site.bytes(), self.common.name.bytes());
+    /// Returns the PAN id.
+    ///
+    /// Unless it is set, it is a hash of the site and the name. A spare gateway with the same name
+    /// then takes over the network, and neighbouring gateways almost certainly differ.
+    pub fn pan_id(&self) -> u16 {
+        let (site, name) = (self.common.site().bytes(), self.common.name().bytes());
+        // The prime modulus also keeps the hash below 0xFFFF, the broadcast PAN id.
         let mix = |hash: u32, byte| (hash * 257 + u32::from(byte)) % 65_521;
-        // The prime also keeps it below 0xFFFF, the broadcast id.
         let automatic = site.chain([b'/']).chain(name).fold(0, mix) as u16;
-        self.pan.unwrap_or(automatic)
+        self.pan_id.unwrap_or(automatic)
     }
 
+    /// Returns where the gateway pushes readings.
     pub fn sink(&self) -> SinkSetting<NameBuf> {
         match &self.sink {
             SinkSetting::Site => SinkSetting::Site,
@@ -106,12 +124,13 @@ impl GatewaySettings {
 
     fn automatic_schedule(&self) -> ScheduleSetting {
         let SuperframeConfig { so, mo, bo, .. } = SuperframeConfig::PAPER;
+        let is_paper = self.common.is_paper_profile();
         ScheduleSetting {
-            orders: match self.common.spreading_factor {
-                7 if self.common.is_paper_profile => [so, mo, bo],
+            orders: match self.common.spreading_factor() {
+                7 if is_paper => [so, mo, bo],
                 factor => AUTOMATIC_ORDERS[usize::from(factor - 7)],
             },
-            cap_reduction: !self.common.is_paper_profile,
+            cap_reduction: !is_paper,
         }
     }
 }
@@ -137,7 +156,7 @@ set channel_offset 7  0 to 14; different on such gateways
         Self {
             common: CommonSettings::defaults("gw-", chip_id),
             schedule: None,
-            pan: None,
+            pan_id: None,
             beacon_slot: ALONE,
             channel_offset: 0,
             sink: SinkSetting::Site,
@@ -151,45 +170,39 @@ set channel_offset 7  0 to 14; different on such gateways
             ("sink", "auto") => self.sink = SinkSetting::Site,
             ("sink", "none") => self.sink = SinkSetting::None,
             ("sink", _) => self.sink = SinkSetting::Named(parse_sink(value).ok_or(BAD_SINK)?),
-            ("pan", "auto") => self.pan = None,
-            ("pan", number) => self.pan = Some(parse_pan(number).ok_or(BAD_PAN)?),
+            ("pan", "auto") => self.pan_id = None,
+            ("pan", number) => self.pan_id = Some(parse_pan_id(number).ok_or(BAD_PAN)?),
             ("beacon_slot", "alone") => self.beacon_slot = ALONE,
-            ("beacon_slot", _) => self.beacon_slot = parse_beacon_slot(value).ok_or(BAD_BEACON_SLOT)?,
+            ("beacon_slot", _) => {
+                self.beacon_slot = parse_beacon_slot(value).ok_or(BAD_BEACON_SLOT)?;
+            }
             ("channel_offset", number) => {
-                let is_sound = |&offset: &u8| Placement::new(0, 1, offset).is_some();
-                self.channel_offset =
-                    (number.parse().ok().filter(is_sound)).ok_or(BAD_CHANNEL_OFFSET)?;
+                self.channel_offset = parse_channel_offset(number).ok_or(BAD_CHANNEL_OFFSET)?;
             }
             _ => self.common.set(key, value)?,
         }
         Ok(())
     }
 
-    fn check_consistency(&self, out: &mut Report) -> bool {
-        let complain = |error: &_| writeln!(out, "error: {error}, or `set schedule auto`");
-        let Ok(schedule) = self.schedule().inspect_err(complain) else {
-            return false;
-        };
+    fn check_consistency(&self) -> Result<(), SettingError> {
+        let schedule = self.schedule().map_err(SettingError::BadSchedule)?;
         let fits = self.placement().fits(&schedule);
-        if !fits {
-            out.text("error: a cycle needs a superframe for each gateway; ")
-                .text("raise MO above SO with `set schedule`, or `set beacon_slot alone`\n");
-        }
-        fits
+        fits.then_some(()).ok_or(SettingError::TooFewSuperframes)
     }
+}
 
-    fn report(&self, out: &mut Report) {
-        self.common.report(out);
+impl fmt::Display for GatewaySettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.common.fmt(f)?;
         match self.schedule {
-            None => out.field("schedule", "auto"),
-            Some(structure) => {
-                let [so, mo, bo] = structure.orders;
-                let reduction = if structure.cap_reduction {
-                    " cap-reduction"
-                } else {
-                    ""
+            None => writeln!(f, "schedule: auto")?,
+            Some(schedule) => {
+                let [so, mo, bo] = schedule.orders;
+                let reduction = match schedule.cap_reduction {
+                    true => " cap-reduction",
+                    false => "",
                 };
-                writeln!(out.key("schedule"), "{so} {mo} {bo}{reduction}");
+                writeln!(f, "schedule: {so} {mo} {bo}{reduction}")?;
             }
         }
         let sink = match &self.sink {
@@ -197,19 +210,20 @@ set channel_offset 7  0 to 14; different on such gateways
             SinkSetting::None => "none",
             SinkSetting::Named(uri) => uri,
         };
-        out.field("sink", sink);
-        match self.pan {
-            Some(pan) => writeln!(out, "pan: {pan:#06x}"),
-            None => out.field("pan", "auto"),
+        writeln!(f, "sink: {sink}")?;
+        match self.pan_id {
+            Some(pan_id) => writeln!(f, "pan: {pan_id:#06x}")?,
+            None => writeln!(f, "pan: auto")?,
         }
         match self.beacon_slot {
-            ALONE => out.field("beacon_slot", "alone"),
-            (slot, gateways) => writeln!(out, "beacon_slot: {slot}/{gateways}"),
+            ALONE => writeln!(f, "beacon_slot: alone")?,
+            (slot, gateways) => writeln!(f, "beacon_slot: {slot}/{gateways}")?,
         }
-        out.number("channel_offset", self.channel_offset.into());
+        writeln!(f, "channel_offset: {}", self.channel_offset)
     }
 }
 
+/// Parses `SO MO BO`, optionally followed by `cap-reduction`.
 fn parse_schedule(mut text: &str) -> Option<ScheduleSetting> {
     let mut orders = [0; 3];
     for order in &mut orders {
@@ -227,14 +241,15 @@ fn parse_schedule(mut text: &str) -> Option<ScheduleSetting> {
     })
 }
 
-/// 0xFFFF is the broadcast id.
-fn parse_pan(text: &str) -> Option<u16> {
-    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |it| (it, 16));
+/// Parses a decimal or hexadecimal PAN id, except 0xFFFF, which is the broadcast id.
+fn parse_pan_id(text: &str) -> Option<u16> {
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |hex| (hex, 16));
     u16::from_str_radix(digits, radix)
         .ok()
-        .filter(|&pan| pan != u16::MAX)
+        .filter(|&pan_id| pan_id != u16::MAX)
 }
 
+/// Parses `SLOT/GATEWAYS`.
 fn parse_beacon_slot(text: &str) -> Option<(u8, u8)> {
     let (slot, gateways) = text.split_once('/')?;
     let (slot, gateways) = (
@@ -244,9 +259,15 @@ fn parse_beacon_slot(text: &str) -> Option<(u8, u8)> {
     Placement::new(slot, gateways, 0).map(|_| (slot, gateways))
 }
 
-fn parse_sink(uri: &str) -> Option<heapless::String<MAX_SINK>> {
+fn parse_channel_offset(text: &str) -> Option<u8> {
+    let offset = text.parse().ok()?;
+    Placement::new(0, 1, offset).map(|_| offset)
+}
+
+/// Accepts an absolute URI without spaces, whose name is short enough to push readings to.
+fn parse_sink(uri: &str) -> Option<heapless::String<MAX_SINK_URI>> {
     let name: NameBuf = uri.parse().ok()?;
-    let plain = uri.starts_with('/') && uri.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_plain = uri.starts_with('/') && uri.bytes().all(|byte| byte.is_ascii_graphic());
     let fits = (1..=push::MAX_SINK).contains(&name.as_name().as_bytes().len());
-    uri.try_into().ok().filter(|_| plain && fits)
+    uri.try_into().ok().filter(|_| is_plain && fits)
 }

@@ -1,16 +1,21 @@
 //! A node's settings.
 
+use core::fmt;
+
 use icn_dsme::Mode;
 use micros::Duration;
 
-use super::{CommonSettings, SettingError, Settings, keyword, leading_number};
-use crate::Report;
+use crate::common::CommonSettings;
+use crate::settings::{SettingError, Settings};
+use crate::words::{keyword, leading_number};
 
+/// The units of time, longest first, each with its length in seconds.
 const UNITS: [(&str, u32); 4] = [("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)];
 const MAX_SECONDS: u32 = 30 * 86_400;
 const BAD_TIME: SettingError =
     SettingError::BadValue("a whole number and a unit (s, m, h or d), from 1s to 30d");
 
+/// The stored settings of a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSettings {
     common: CommonSettings,
@@ -20,25 +25,28 @@ pub struct NodeSettings {
 }
 
 impl NodeSettings {
+    /// Returns the settings that a gateway has too.
     pub fn common(&self) -> &CommonSettings {
         &self.common
     }
 
+    /// Returns whether the node pushes its readings or samples on request.
     pub fn mode(&self) -> Mode {
         self.mode
     }
 
-    /// The time between samples, or the time expected between requests.
+    /// Returns the time between samples or, in pull mode, the expected time between requests.
     pub fn interval(&self) -> Duration {
         Duration::from_secs(self.interval_s.into())
     }
 
-    /// The longest wait for a downlink slot. `None` leaves it to the gateway.
+    /// Returns the longest acceptable wait for a downlink slot. `None` lets the gateway choose.
     pub fn max_delay(&self) -> Option<Duration> {
         self.max_delay_s.map(|s| Duration::from_secs(s.into()))
     }
 
-    /// Takes over what a command has set, as nearly as `set` could.
+    /// Records the times that `lora-icn set` has changed over the air. They are rounded down to
+    /// whole seconds, and limited to the range that [`Settings::set`] accepts.
     pub fn set_timing(&mut self, interval: Duration, max_delay: Option<Duration>) {
         let seconds = |time: Duration| time.as_secs().clamp(1, MAX_SECONDS.into()) as u32;
         (self.interval_s, self.max_delay_s) = (seconds(interval), max_delay.map(seconds));
@@ -79,23 +87,24 @@ set max_delay 16s   or auto; the longest wait for a request to arrive
         }
         Ok(())
     }
+}
 
-    fn report(&self, out: &mut Report) {
-        self.common.report(out);
-        let mode = if self.mode == Mode::Push {
-            "push"
-        } else {
-            "pull"
-        };
-        out.field("mode", mode);
-        report_seconds(out, "interval", self.interval_s);
+impl fmt::Display for NodeSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.common.fmt(f)?;
+        match self.mode == Mode::Push {
+            true => writeln!(f, "mode: push")?,
+            false => writeln!(f, "mode: pull")?,
+        }
+        write_seconds(f, "interval", self.interval_s)?;
         match self.max_delay_s {
-            Some(seconds) => report_seconds(out, "max_delay", seconds),
-            None => out.field("max_delay", "auto"),
+            Some(seconds) => write_seconds(f, "max_delay", seconds),
+            None => writeln!(f, "max_delay: auto"),
         }
     }
 }
 
+/// Parses a time such as `90s` or `5 min`.
 fn parse_seconds(text: &str) -> Option<u32> {
     let (count, unit) = leading_number(text)?;
     let unit = if unit == "min" { "m" } else { unit };
@@ -104,8 +113,9 @@ fn parse_seconds(text: &str) -> Option<u32> {
     (1..=MAX_SECONDS).contains(&total).then_some(total)
 }
 
-fn report_seconds(out: &mut Report, key: &str, total: u32) {
-    if let Some((unit, seconds)) = UNITS.iter().find(|unit| total.is_multiple_of(unit.1)) {
-        out.key(key).decimal(total / seconds).text(unit).text("\n");
-    }
+/// Writes a line with a time in the longest unit that divides it.
+fn write_seconds(f: &mut fmt::Formatter<'_>, key: &str, total: u32) -> fmt::Result {
+    let unit = UNITS.iter().find(|unit| total.is_multiple_of(unit.1));
+    let (unit, seconds) = unit.copied().unwrap_or(("s", 1));
+    writeln!(f, "{key}: {}{unit}", total / seconds)
 }
