@@ -11,21 +11,22 @@ use tracing::warn;
 use crate::process::bad_input;
 
 /// An embedded file.
-pub struct File {
+pub(crate) struct File {
     /// The path, relative to the folder into which the file is written.
-    pub name: &'static str,
-    pub bytes: &'static [u8],
+    pub(crate) name: &'static str,
+    pub(crate) bytes: &'static [u8],
 }
 
 /// The example scenarios, and the CSV files that they read.
-pub static EXAMPLES: &[File] = include!(concat!(env!("OUT_DIR"), "/examples.rs"));
+pub(crate) static EXAMPLES: &[File] = include!(concat!(env!("OUT_DIR"), "/examples.rs"));
 /// Every file that `make firmware` needs.
-pub static FIRMWARE_SOURCE: &[File] = include!(concat!(env!("OUT_DIR"), "/firmware_source.rs"));
+pub(crate) static FIRMWARE_SOURCE: &[File] =
+    include!(concat!(env!("OUT_DIR"), "/firmware_source.rs"));
 
 impl File {
     /// Writes the file into `folder` and returns its path. An existing file is kept, because the
     /// user may have edited it.
-    pub fn write_if_absent(&self, folder: &Path) -> Result<PathBuf> {
+    pub(crate) fn write_if_absent(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(self.name);
         let write = || -> io::Result<()> {
             fs::create_dir_all(folder)?;

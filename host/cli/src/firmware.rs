@@ -28,7 +28,7 @@ const REMEDY: &str = "It needs Rust from rustup, a C compiler with binutils, mak
     network. Or take the files from a release archive: `lora-icn flash --firmware DIR` flashes those";
 
 /// Returns the folder with the firmware files, after building them if necessary.
-pub fn folder() -> Result<PathBuf> {
+pub(crate) fn folder() -> Result<PathBuf> {
     let program = env::current_exe()?.canonicalize()?;
     let shipped = program
         .ancestors()

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use ethos::ethernet::Address;
 use lora_icn_sim::{Live, Report, SITE_KEY, Scenario};
+use lora_icn_site::{Site, SiteFolder};
 use micros::{Duration, Instant};
 use tracing::{info, warn};
 
-use crate::line::{EthosLine, LineEvent};
+use crate::network::upstream::{self, FromUpstream, Upstream};
 use crate::process::{Clock, StopSignal, bad_input};
-use crate::serial::SerialPort;
-use crate::site::{Site, SiteFolder};
-use crate::upstream::{self, FromUpstream, Upstream};
+use crate::serial::ethos_line::{EthosLine, LineEvent};
+use crate::serial::port::SerialPort;
 
 /// The simulated board's MAC address, locally administered.
-pub const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
+pub(crate) const ADDRESS: Address = [0x02, 0, 0, 0, 0, 0x02];
 /// The most virtual time that one step catches up, so that sockets are served in between.
 const MAX_STEP: Duration = Duration::from_secs(10);
 /// The lag in wall-clock time at which the user is warned, because consumers begin to time out.
@@ -24,14 +24,14 @@ const LAG_WARNING_THRESHOLD: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 #[group(id = "live options", requires = "live", args = ["speed", "pty", "listen", "connect", "trust", "site_dir"])]
 #[command(next_help_heading = "Live")]
-pub struct Args {
+pub(crate) struct Args {
     /// Run against the wall clock and serve NDN; pull nodes then wait for outside consumers
     #[arg(long)]
-    pub live: bool,
+    pub(crate) live: bool,
     /// Run N times as fast as the wall clock
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    pub speed: u32,
+    pub(crate) speed: u32,
     #[command(flatten)]
     upstream: upstream::Args,
     /// Offer the gateway as an ethos serial port at PATH instead, as for `lora-icn bridge PATH`
@@ -39,7 +39,7 @@ pub struct Args {
     pty: Option<PathBuf>,
     /// Run under the name and key of the site in this folder, but push nothing to its collector
     #[arg(long, value_name = "DIR")]
-    pub trust: Option<PathBuf>,
+    pub(crate) trust: Option<PathBuf>,
     /// Write the simulated site's folder here, for `lora-icn site` and --trust; its key is public
     #[arg(long, value_name = "DIR", conflicts_with = "trust")]
     site_dir: Option<PathBuf>,
@@ -48,7 +48,7 @@ pub struct Args {
 impl Args {
     /// Returns whether the gateway might attach to a forwarder that is already running, either
     /// directly or through a bridge on its serial port.
-    pub fn may_join_forwarder(&self) -> bool {
+    pub(crate) fn may_join_forwarder(&self) -> bool {
         self.upstream.listen.is_empty()
     }
 }
@@ -123,16 +123,16 @@ impl Pacer {
 }
 
 /// Runs until the scenario ends or the user stops it.
-pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
+pub(crate) async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     let mut site = Live::new(scenario, args.speed).map_err(bad_input)?;
     let is_secured = scenario.sink_key().is_some();
     if !is_secured && (args.trust.is_some() || args.site_dir.is_some()) {
         warn!("this scenario has no security, so its site has no key and no folder");
     }
     if let Some(dir) = args.site_dir.as_ref().filter(|_| is_secured) {
-        let (gateways, roster) = site.site_records();
+        let (gateways, node_list) = site.site_records();
         let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
-        (records.gateways, records.node_list) = (gateways.into_iter().collect(), roster);
+        (records.gateways, records.node_list) = (gateways.into_iter().collect(), node_list);
         SiteFolder::start_over(dir, records)?;
     }
     // Signals are caught only from here on, so that Ctrl-C can end a wait for the folder's lock.
@@ -147,7 +147,7 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
     for name in scenario.example_names() {
         info!("once its node has registered, try: lora-icn get {name}");
     }
-    let mut pace = Pacer {
+    let mut pacer = Pacer {
         clock: Clock::start(),
         speed: args.speed.into(),
         has_lagged: false,
@@ -156,10 +156,10 @@ pub async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         let due = site.next_deadline();
         let input = tokio::select! {
             input = host.next() => Some(input),
-            () = pace.sleep_until(due) => None,
+            () = pacer.sleep_until(due) => None,
             () = stop.requested() => break,
         };
-        site.advance(pace.target(due))?;
+        site.advance(pacer.target(due))?;
         match input {
             Some(FromUpstream::Packet(packet)) => site.handle_packet(&packet),
             Some(FromUpstream::Restarted) => site.upstream_restarted(),

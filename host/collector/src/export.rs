@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, Write};
 
 use icn_dsme::HEALTH_STREAM;
 
-use crate::database::query_all;
-use crate::meaning::Decoded;
-use crate::row::{self, Row};
-use crate::{Database, Error, Utc};
+use crate::database::{Database, query_all};
+use crate::error::Error;
+use crate::reading::{Decoded, Row, row};
+use crate::time::Utc;
 
 /// Which readings to export. The default is all of them, without health reports.
 #[derive(Clone, Debug, Default)]
@@ -106,9 +106,9 @@ impl<'a> Export<'a> {
 
     /// Writes the readings in order of node, stream and sample time, and returns how many there
     /// were.
-    pub fn write(&self, form: ExportFormat, mut out: impl Write) -> Result<u64, Error> {
+    pub fn write(&self, format: ExportFormat, mut out: impl Write) -> Result<u64, Error> {
         let count;
-        match form {
+        match format {
             ExportFormat::Csv { bom } => {
                 if bom {
                     out.write_all("\u{feff}".as_bytes())?;
@@ -189,7 +189,7 @@ fn cells(row: &Row) -> [String; COLUMNS.len()] {
         escape_formula(&row.node),
         escape_formula(&row.stream),
         row.number.to_string(),
-        match &row.value.value {
+        match &row.value.decoded {
             Decoded::Text(text) => escape_formula(text),
             value => value.to_string(),
         },

@@ -1,43 +1,40 @@
-//! Where readings end up: the database, and the ways out of it (export, MQTT, metrics, the page).
+//! The collector: stores readings in SQLite, passes them to its outputs, and reports on the site.
 //!
-//! It knows what a reading is, and nothing of faces or forwarders. `docs/operations.md` describes
-//! the schema and every output.
+//! It knows what a reading is, and nothing of faces or forwarders. `lora-icn collect` receives the
+//! packets and hands them to [`Collector::store`], which is the place to start reading.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `reading` | Turns a packet into a row with a decoded value |
+//! | `database` | Opens and migrates the SQLite file, and keeps the tables that several jobs share |
+//! | `ingest` | Writes readings to the database |
+//! | `outputs` | Passes readings on, with one file for each destination |
+//! | `status` | Diagnoses each node and gateway |
+//! | `web` | Serves the page and the metrics |
+//! | `export` | Writes stored readings as CSV or JSON Lines |
 
-mod broker;
+#![warn(missing_docs, unreachable_pub)]
+
+mod collector;
+mod counters;
 mod database;
-mod estimates;
+mod error;
 mod export;
-mod health;
-mod heartbeat;
-mod latest;
-mod list;
-mod meaning;
-mod metrics;
-mod mqtt;
-mod origin;
-mod output;
-mod presence;
-mod quarantine;
-mod recent;
-mod row;
-mod series;
-mod service;
+mod ingest;
+mod outputs;
+mod reading;
 mod status;
-mod store;
 mod time;
 mod web;
-mod writer;
 
-pub use broker::{Broker, BrokerError};
-pub use database::{Database, Error};
+pub use collector::{Collector, Storage};
+pub use database::{Database, DeviceList, Origin};
+pub use error::{Error, OriginError};
 pub use export::{Export, ExportFormat, Selection};
-pub use list::DeviceList;
-pub use meaning::Meaning;
-pub use origin::{Origin, OriginError};
-pub use row::{Arrival, Row};
-pub use service::Collector;
+pub use ingest::Receipt;
+pub use outputs::OutputOptions;
+pub use reading::{Arrival, Value};
 pub use status::Status;
-pub use store::{Outcome, Receipt};
 pub use time::{TimeError, Utc};
 
 #[cfg(test)]

@@ -40,6 +40,30 @@ impl Utc {
         self.0 >= 1_735_689_600_000
     }
 
+    /// Parses a TIME on the command line: a time as [`FromStr`] reads it, `now`, or how long ago.
+    pub fn parse_argument(text: &str) -> Result<Self, String> {
+        // Grafana writes now-6h, and journalctl -6h or 6h ago.
+        let ago = text
+            .trim()
+            .trim_start_matches("now")
+            .trim_start_matches('-');
+        match humantime::parse_duration(ago.trim_end_matches("ago").trim()) {
+            Ok(ago) => Ok(Self::now() - ago),
+            Err(_) if text.trim() == "now" => Ok(Self::now()),
+            Err(_) => text
+                .parse()
+                .map_err(|error| format!("{error}, or say how long ago (6h)")),
+        }
+    }
+
+    /// Parses the time from which an output sends readings again: a TIME, or `all`.
+    pub(crate) fn parse_replay_start(text: &str) -> Result<Self, String> {
+        match text {
+            "all" => Ok(Self(0)),
+            _ => Self::parse_argument(text),
+        }
+    }
+
     /// Returns the milliseconds from `earlier` to this time, or zero if `earlier` is in fact later.
     pub(crate) fn since(self, earlier: Self) -> i64 {
         self.0.saturating_sub(earlier.0).max(0)

@@ -12,11 +12,11 @@ use tun::AbstractDevice;
 
 use crate::faces::{IDLE, RETRY};
 use crate::flags::CountersFile;
-use crate::line::{EthosLine, HOST, LineEvent};
+use crate::network::upstream::{self, FromUpstream, Upstream};
 use crate::process::StopSignal;
-use crate::recorder::{CaptureRecorder, REQUEST_INTERVAL};
-use crate::serial::{SerialPort, cannot_open};
-use crate::upstream::{self, FromUpstream, Upstream};
+use crate::serial::capture::{CaptureRecorder, REQUEST_INTERVAL};
+use crate::serial::ethos_line::{EthosLine, HOST, LineEvent};
+use crate::serial::port::{SerialPort, cannot_open};
 
 /// Join a gateway board on a serial port to an NDN socket or a TAP device, and show its console
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ Examples:
   lora-icn bridge /dev/ttyACM0 --capture air.pcap
   sudo lora-icn bridge /dev/ttyACM0 --tap tap0"
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// The board's serial port; a name under /dev/serial/by-id stays the same after unplugging
     port: PathBuf,
     #[command(flatten)]
@@ -48,7 +48,7 @@ pub struct Args {
     capture: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let mut stop = StopSignal::new()?;
     let port = SerialPort::device(&args.port, args.wait)
         .map_err(|error| cannot_open(&args.port, error, ", or add --wait"))?;
@@ -66,13 +66,13 @@ pub async fn run(args: Args) -> Result<()> {
     if recorder.is_some() {
         line.request_capture();
     }
-    let mut reminders = tokio::time::interval(REQUEST_INTERVAL);
-    reminders.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut requests = tokio::time::interval(REQUEST_INTERVAL);
+    requests.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut typed = typed_lines();
     let mut complained = false;
     loop {
         tokio::select! {
-            heard = line.next() => match heard {
+            event = line.next() => match event {
                 LineEvent::Packet { packet, frame } => network.send(&packet, &frame).await,
                 LineEvent::Text(text) => show(&text),
                 LineEvent::Hello(board) => info!("board {} has started", hex::encode(board)),
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
             },
             input = network.next() => pass_to_board(input?, &mut line),
             Some(text) = typed.recv() => line.send_text(&text),
-            _ = reminders.tick(), if recorder.is_some() => {
+            _ = requests.tick(), if recorder.is_some() => {
                 recorder.iter_mut().for_each(CaptureRecorder::note_request);
                 line.request_capture();
             }

@@ -6,20 +6,21 @@ use std::path::PathBuf;
 use anyhow::Result;
 use icn_dsme::{Label, Refusal};
 use lora_icn_client::{CallEvent, CallFailure, CallRequest, Caller, NodeCommand};
+use lora_icn_site::{TrustFile, read_site};
 use micros::Duration;
 use tracing::{info, warn};
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{duration, rounded};
 use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
-use crate::site::{GatewayTransport, TrustFile, read_site};
+use crate::site::GatewayTransport;
 
 /// Change a node's settings over the air; they last across restarts
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn set n1 interval=5m --dir farm
   lora-icn set n1 interval=1h max_delay=2m --dir farm")]
-pub struct Set {
+pub(crate) struct Set {
     node: Label,
     /// interval=TIME or max_delay=TIME; max_delay=auto leaves it to the gateway
     #[arg(required = true, value_name = "KEY=VALUE")]
@@ -34,7 +35,7 @@ pub struct Set {
   lora-icn call n1 led on --dir farm
   lora-icn call n1 fetch /farm/n2/temp/latest --dir farm
   lora-icn call n1 calibrate 00ff12 --hex --dir farm")]
-pub struct Call {
+pub(crate) struct Call {
     node: Label,
     method: String,
     /// Up to 512 bytes
@@ -65,23 +66,23 @@ struct Delivery {
 }
 
 impl Set {
-    pub async fn run(self) -> Result<()> {
-        let order = NodeCommand::set(&self.settings).map_err(bad_input)?;
-        self.delivery.send(self.node, order).await?;
+    pub(crate) async fn run(self) -> Result<()> {
+        let command = NodeCommand::set(&self.settings).map_err(bad_input)?;
+        self.delivery.send(self.node, command).await?;
         Ok(writeln!(stdout(), "applied")?)
     }
 }
 
 impl Call {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let argument = match self.hex {
             true => (hex::decode(&self.arg)).map_err(|error| {
                 bad_input(format!("ARG: {error}; give pairs of hexadecimal digits"))
             })?,
             false => self.arg.into_bytes(),
         };
-        let order = NodeCommand::call(&self.method, argument).map_err(bad_input)?;
-        let result = self.delivery.send(self.node, order).await?;
+        let command = NodeCommand::call(&self.method, argument).map_err(bad_input)?;
+        let result = self.delivery.send(self.node, command).await?;
         let text = str::from_utf8(&result)
             .ok()
             .filter(|it| !self.hex && !it.contains(char::is_control));
@@ -96,26 +97,26 @@ impl Call {
 impl Delivery {
     /// Signs and sends a command, logs its progress, and returns the result from the node. Ctrl-C
     /// withdraws the command if that is still possible.
-    async fn send(self, node: Label, order: NodeCommand) -> Result<Vec<u8>> {
+    async fn send(self, node: Label, command: NodeCommand) -> Result<Vec<u8>> {
         let site = read_site(&self.dir)?;
         let listed = (site.node_list.nodes().get(&node)).ok_or(CallFailure::NotInNodeList)?;
         let request = CallRequest {
             site: site.name.clone(),
             node,
             address: listed.identity.address(),
-            command: order,
+            command,
             sequence: self.sequence.unwrap_or(unix_time().as_millis()),
             lifetime: self.lifetime,
         };
         let trust = TrustFile::read(&self.dir)?.trust();
-        let mut way = GatewayTransport::connect(&[self.via]).await?;
+        let mut transport = GatewayTransport::connect(&[self.via]).await?;
         let (clock, mut stop) = (Clock::start(), StopSignal::new()?);
         let keys = (site.into_secret(), trust);
         let mut caller = Caller::new(request, keys, clock.now(), random_seed());
         loop {
             let due = caller.poll(clock.now());
             while let Some(packet) = caller.poll_transmit() {
-                way.send(&packet);
+                transport.send(&packet);
             }
             while let Some(event) = caller.poll_event() {
                 match event {
@@ -142,7 +143,7 @@ impl Delivery {
                 }
             }
             tokio::select! {
-                packet = way.next() => caller.handle_packet(clock.now(), &packet),
+                packet = transport.next() => caller.handle_packet(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
                 () = stop.requested() => caller.withdraw(clock.now()),
             }

@@ -12,11 +12,11 @@ use clap_complete::Shell;
   lora-icn completions bash > ~/.local/share/bash-completion/completions/lora-icn
   lora-icn completions zsh > ~/.zfunc/_lora-icn
   lora-icn completions fish > ~/.config/fish/completions/lora-icn.fish")]
-pub struct Args {
+pub(crate) struct Args {
     shell: Shell,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> Result<()> {
     // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(

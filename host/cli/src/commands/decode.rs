@@ -25,7 +25,7 @@ const MAX_TEXT: u64 = 100_000;
   lora-icn decode out/demo/air.pcap --json | jq 'select(.node == \"n1\")'
   lora-icn decode 050a07080803786964080131
   xxd -p packet.bin | lora-icn decode - --json")]
-pub struct Args {
+pub(crate) struct Args {
     /// A capture of `sim --out` or `bridge --capture`. Or a packet in hexadecimal, with any spaces
     /// and colons, or - to read that from standard input
     #[arg(required = true, value_name = "FILE|HEX")]
@@ -38,7 +38,7 @@ pub struct Args {
     keys: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> Result<()> {
     let words = Vec::from_iter(args.input.iter().map(|word| word.to_string_lossy()));
     let text = words.join(" ");
     let is_path = |path: &Path| path.exists() || text.contains(['.', '/']);
@@ -73,13 +73,13 @@ fn capture(path: &Path, args: &Args) -> Result<()> {
     out.flush()?;
     let FrameCounts {
         frames,
-        undecrypted: locked,
+        undecrypted,
         unreadable: malformed,
     } = dissector.counts();
     info!("{frames} frames");
-    if locked > 0 {
+    if undecrypted > 0 {
         warn!(
-            "{locked} of them are encrypted under no key at hand. If they were simulated, give --keys \
+            "{undecrypted} of them are encrypted under no key at hand. If they were simulated, give --keys \
              that run's `wireshark` folder; a real gateway's keys never leave it"
         );
     }

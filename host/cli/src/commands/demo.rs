@@ -14,13 +14,13 @@ use crate::embedded::EXAMPLES;
 #[command(after_help = "Examples:
   lora-icn demo
   lora-icn demo --out /tmp/demo")]
-pub struct Args {
+pub(crate) struct Args {
     /// Write the scenario, demo.toml, and the files of `sim --out` to this folder
     #[arg(long, value_name = "DIR", default_value = "out/demo")]
     out: PathBuf,
 }
 
-pub async fn run(args: Args, quiet: bool) -> Result<()> {
+pub(crate) async fn run(args: Args, quiet: bool) -> Result<()> {
     // A path that starts with a dash gets `./` in front, so that `sim` does not parse it as a flag.
     let is_dashed = args.out.to_string_lossy().starts_with('-');
     let out = Path::new(if is_dashed { "." } else { "" }).join(args.out);

@@ -12,13 +12,13 @@ use crate::embedded::EXAMPLES;
 #[command(after_help = "Examples:
   lora-icn examples
   lora-icn examples ~/scenarios")]
-pub struct Args {
+pub(crate) struct Args {
     /// The folder, which is made if need be
     #[arg(default_value = "examples")]
     dir: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> Result<()> {
     let paths = EXAMPLES.iter().map(|file| file.write_if_absent(&args.dir));
     for path in paths.collect::<Result<Vec<_>>>()? {
         writeln!(stdout(), "{}", path.display())?;

@@ -8,7 +8,7 @@ use anyhow::Context;
 use lora_icn_collector::{Database, Export, ExportFormat, Selection, Utc};
 use tracing::info;
 
-use super::collect::{DEFAULT_DATABASE, database_error};
+use super::database::{DEFAULT_DATABASE, database_error};
 use crate::process::bad_input;
 
 /// Write the collector's readings as CSV or JSON Lines, in order of node, stream and time
@@ -21,7 +21,7 @@ use crate::process::bad_input;
 
 A TIME is a day (2026-03-01), a time in UTC (2026-03-01T14:30), a time with its offset
 (2026-03-01T15:30+01:00, +0100 or +01), or how long ago (90min, 6h, 7d).")]
-pub struct Args {
+pub(crate) struct Args {
     /// The database of `lora-icn collect`
     #[arg(long, value_name = "FILE", default_value = DEFAULT_DATABASE)]
     db: PathBuf,
@@ -32,10 +32,10 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     stream: Vec<String>,
     /// Only readings sampled at or after this time
-    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = Utc::parse_argument, allow_hyphen_values = true)]
     from: Option<Utc>,
     /// Only readings sampled before this time
-    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = Utc::parse_argument, allow_hyphen_values = true)]
     to: Option<Utc>,
     /// [default: jsonl if --out ends in .jsonl, .ndjson or .json, otherwise csv]
     #[arg(long, ignore_case = true)]
@@ -58,23 +58,7 @@ enum Format {
     Jsonl,
 }
 
-/// A TIME, as the help text describes it.
-pub fn time(text: &str) -> Result<Utc, String> {
-    // Grafana writes now-6h, and journalctl -6h or 6h ago.
-    let ago = text
-        .trim()
-        .trim_start_matches("now")
-        .trim_start_matches('-');
-    match humantime::parse_duration(ago.trim_end_matches("ago").trim()) {
-        Ok(ago) => Ok(Utc::now() - ago),
-        Err(_) if text.trim() == "now" => Ok(Utc::now()),
-        Err(_) => text
-            .parse()
-            .map_err(|error| format!("{error}, or say how long ago (6h)")),
-    }
-}
-
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if let (Some(from), Some(to)) = (args.from, args.to)
         && from >= to
     {
@@ -89,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let extension = args.out.as_ref()?.extension()?.to_str()?;
         clap::ValueEnum::from_str(extension, true).ok()
     };
-    let form = match args.format.or_else(by_extension).unwrap_or(Format::Csv) {
+    let format = match args.format.or_else(by_extension).unwrap_or(Format::Csv) {
         Format::Csv => ExportFormat::Csv { bom: args.bom },
         Format::Jsonl => ExportFormat::JsonLines,
     };
@@ -98,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let export = Export::new(&database, &selection).map_err(database_error)?;
     let count = match &args.out {
         None => export
-            .write(form, io::stdout().lock())
+            .write(format, io::stdout().lock())
             .map_err(database_error)?,
         Some(path) => {
             // An existing file is never replaced, because a typing mistake could destroy the
@@ -113,7 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     path.display()
                 ))
             })?;
-            let written = export.write(form, file).map_err(database_error);
+            let written = export.write(format, file).map_err(database_error);
             written.with_context(|| format!("{} is incomplete", path.display()))?
         }
     };

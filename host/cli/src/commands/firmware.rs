@@ -14,9 +14,9 @@ Examples:
   lora-icn firmware
   lora-icn update \"$(lora-icn firmware)/node.bin\" --dir farm"
 )]
-pub struct Args {}
+pub(crate) struct Args {}
 
-pub fn run(Args {}: Args) -> Result<()> {
+pub(crate) fn run(Args {}: Args) -> Result<()> {
     let folder = crate::firmware::folder()?;
     Ok(writeln!(stdout(), "{}", folder.display())?)
 }

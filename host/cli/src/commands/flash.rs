@@ -31,7 +31,7 @@ Examples:
   lora-icn flash node --board 683567890
   lora-icn flash node --erase --firmware out/firmware"
 )]
-pub struct Args {
+pub(crate) struct Args {
     role: Role,
     /// The board's id, which is also on its sticker [default: the only one; of several, pyOCD asks]
     #[arg(long, value_name = "ID")]
@@ -53,7 +53,7 @@ enum Role {
     Gateway,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> Result<()> {
     // pyOCD is checked first, so that the firmware is not built in vain.
     let version = Command::new(&args.pyocd).arg("--version").output();
     version.map_err(|error| {
@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<()> {
         Role::Gateway => "gateway.hex",
     }))?;
     File::open(&image).map_err(|error| unusable(&image, &error))?;
-    let place = identity_location(&image.with_extension("elf"))?;
+    let location = identity_location(&image.with_extension("elf"))?;
 
     let erase = if args.erase { "chip" } else { "sector" };
     if !args
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
              J-Link software is installed, the DK is on, and the cable is in its short side"
         );
     }
-    match read_identity(&args, place) {
+    match read_identity(&args, location) {
         Some(identity) => writeln!(stdout(), "identity {identity}")?,
         None => warn!(
             "the board is flashed, but its identity could not be read: type `identity` at its shell"

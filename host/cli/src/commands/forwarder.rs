@@ -8,7 +8,7 @@ use ndn::{Capacity, NameBuf, Policy};
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{CountersFile, duration, retransmission};
-use crate::forwarder::{Forwarder, Registration};
+use crate::network::forwarder::{Forwarder, Registration};
 use crate::process::StopSignal;
 
 /// Run an NDN forwarder, with reflexive forwarding and NFD-style prefix registration
@@ -21,7 +21,7 @@ Examples:
   lora-icn forwarder --listen unix:///tmp/ndn.sock --route /lora=tcp://gateway.local:6363
   lora-icn forwarder --listen ether://eth0 --route /lora=ether://eth1 --pit-lifetime 4s --retransmit 3:1s"
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// Accept faces here; may be repeated
     #[arg(long, value_name = "URI", default_value = DEFAULT_URI)]
     listen: Vec<Uri>,
@@ -56,7 +56,7 @@ fn route(text: &str) -> Result<(NameBuf, Uri), String> {
     Ok((prefix.parse().map_err(|error| format!("{error}"))?, uri))
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let mut stop = StopSignal::new()?;
     let counters = CountersFile::open(args.counters)?;
     let mut policy = (args.pit_lifetime).map_or(Policy::DEFAULT, |time| Policy::fixed(time, None));

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::{Reading, Timestamp};
 use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, FetchFailure, TrustPolicy};
-use lora_icn_collector::{Meaning, Utc};
+use lora_icn_collector::{Utc, Value};
+use lora_icn_site::TrustFile;
 use micros::{Duration, Instant};
 use ndn::{Data, KeyLocator, NackReason, Name, NameBuf, signature_type};
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 use tracing::{info, warn};
 use trust::Role;
 
 use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
 use crate::flags::{duration, retransmission};
 use crate::process::{Clock, random_seed};
-use crate::site::TrustFile;
 
 /// How long to wait before telling the user that the fetch is still in progress. A gateway normally
 /// answers at once.
@@ -29,7 +29,7 @@ const PROGRESS_NOTE_DELAY: Duration = Duration::from_secs(5);
   lora-icn get /lora/n1/temp/next             a new one: a pull node samples for it
   lora-icn get /farm/n1/temp/7 --trust farm   only if the site in the folder farm vouches for it
   lora-icn get /lora/n1/temp/7 --json --via unix:///run/nfd/nfd.sock")]
-pub struct Args {
+pub(crate) struct Args {
     /// /SITE/NODE/STREAM/WHICH, where WHICH is a number, `latest` or `next`; or any NDN name
     name: NameBuf,
     /// The forwarder, bridge or live simulation to ask
@@ -85,12 +85,15 @@ struct Fetched {
     took: Duration,
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let trusted = args.trust.as_deref().map(TrustFile::read).transpose()?;
-    let trust = trusted.as_ref().map(TrustFile::trust).unwrap_or_default();
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let trust_file = args.trust.as_deref().map(TrustFile::read).transpose()?;
+    let trust = trust_file
+        .as_ref()
+        .map(TrustFile::trust)
+        .unwrap_or_default();
     let fetched = fetch(&args, trust).await?;
     let data = Data::parse(&fetched.data)?;
-    if trusted.is_none() {
+    if trust_file.is_none() {
         warn_unpinned(&data);
     }
     if data.content_type == ndn::content_type::NACK {
@@ -103,7 +106,7 @@ pub async fn run(args: Args) -> Result<()> {
     if args.raw {
         out.write_all(data.content)?;
     } else if args.json {
-        writeln!(out, "{}", to_json(&data, &fetched, trusted.is_some())?)?;
+        writeln!(out, "{}", to_json(&data, &fetched, trust_file.is_some())?)?;
     } else {
         writeln!(out, "{}  {}", data.name, to_text(&data))?;
     }
@@ -235,7 +238,7 @@ fn to_text(data: &Data) -> String {
             Err(_) => format!("0x{}", hex::encode(data.content)),
         };
     };
-    let value = Meaning::of(&reading);
+    let value = Value::of(&reading);
     match reading.timestamp {
         None => value.to_string(),
         Some(Timestamp::Utc(micros)) => format!("{value}  sampled {}", Utc::from_micros(micros)),
@@ -246,15 +249,15 @@ fn to_text(data: &Data) -> String {
     }
 }
 
-fn to_json(data: &Data, fetched: &Fetched, is_trusted: bool) -> Result<Value> {
+fn to_json(data: &Data, fetched: &Fetched, is_trusted: bool) -> Result<Json> {
     let mut json = json!({ "raw": hex::encode(data.content) });
     if let Some(reading) = Reading::from_data(data) {
-        json = serde_json::to_value(Meaning::of(&reading))?;
+        json = serde_json::to_value(Value::of(&reading))?;
         json["site"] = reading.site.into();
         json["node"] = reading.node.into();
         json["stream"] = reading.stream.into();
         json["number"] = reading.number.into();
-        json["sampled"] = Value::Null;
+        json["sampled"] = Json::Null;
         match reading.timestamp {
             None => {}
             Some(Timestamp::Utc(micros)) => json["sampled"] = json!(Utc::from_micros(micros)),

@@ -7,6 +7,7 @@ mod bridge;
 mod call;
 mod collect;
 mod completions;
+mod database;
 mod decode;
 mod demo;
 mod examples;
@@ -23,7 +24,7 @@ mod site;
 mod status;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     Demo(demo::Args),
     Examples(examples::Args),
     Sim(sim::Args),
@@ -48,7 +49,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, quiet: bool) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, quiet: bool) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => demo::run(args, quiet).await,
             Self::Examples(args) => examples::run(args),

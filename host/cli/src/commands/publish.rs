@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use lora_icn_client::{
     NodeSelection, Object, ObjectError, PublishError, PublishEvent, Publisher, TransferEstimate,
 };
+use lora_icn_site::read_site;
 use micros::{Duration, Instant};
 use tracing::{info, warn};
 use trust::SecretKey;
@@ -18,7 +19,7 @@ use trust::SecretKey;
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::rounded;
 use crate::process::{Clock, StopSignal, bad_input, random_seed, unix_time};
-use crate::site::{GatewayTransport, read_site};
+use crate::site::GatewayTransport;
 
 /// The receive current and the battery capacity of the simulator's energy model, for the estimate
 /// of the cost.
@@ -34,7 +35,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 #[command(after_help = "Examples:
   lora-icn publish limits.cfg --dir farm
   lora-icn publish table.bin --name calibration --node n1 --node n2 --dir farm")]
-pub struct Publish {
+pub(crate) struct Publish {
     /// Up to 192 KiB
     file: PathBuf,
     /// What the nodes' applications are told that it is called [default: the file's name]
@@ -57,7 +58,7 @@ pub struct Publish {
   lora-icn update out/firmware/node.bin --dir farm --all        the same without a question
 
 The whole site gets the image together, but one node installs it first. If that fails, no other does.")]
-pub struct Update {
+pub(crate) struct Update {
     /// The node.bin of `make firmware`, with a higher VERSION than the nodes run
     image: PathBuf,
     /// Update the whole site without asking
@@ -85,7 +86,7 @@ struct Delivery {
 }
 
 impl Publish {
-    pub async fn run(self, quiet: bool) -> Result<()> {
+    pub(crate) async fn run(self, quiet: bool) -> Result<()> {
         let own = self.file.file_name().unwrap_or_default().to_string_lossy();
         let name = self.name.map_or_else(|| own.parse(), Ok).map_err(|error| {
             bad_input(format!(
@@ -100,7 +101,7 @@ impl Publish {
 }
 
 impl Update {
-    pub async fn run(self, quiet: bool) -> Result<()> {
+    pub(crate) async fn run(self, quiet: bool) -> Result<()> {
         let must_ask = !self.all && self.delivery.node.is_empty() && !self.delivery.dry_run;
         (self
             .delivery
@@ -199,7 +200,7 @@ impl Delivery {
         if let Some(header) = &object.header {
             info!("{} is {}", path.display(), describe(header));
         }
-        let (len, mut way) = (
+        let (len, mut transport) = (
             object.manifest.len,
             GatewayTransport::connect(&self.via).await?,
         );
@@ -248,14 +249,14 @@ impl Delivery {
                 }
             }
             while let Some(packet) = publisher.poll_transmit() {
-                way.send(&packet);
+                transport.send(&packet);
             }
             if let (sent, needed @ 1..) = publisher.block_counts() {
                 bar.set_length(needed);
                 bar.set_position(sent);
             }
             tokio::select! {
-                packet = way.next() => publisher.handle_packet(clock.now(), &packet),
+                packet = transport.next() => publisher.handle_packet(clock.now(), &packet),
                 () = clock.sleep_until(due) => {}
                 () = clock.sleep_until(reread_at) => {
                     // If the folder cannot be read at the moment, the gateways stay as they are.

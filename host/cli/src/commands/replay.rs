@@ -17,18 +17,18 @@ use tokio::sync::mpsc::{self, Receiver};
 use tracing::info;
 
 use crate::faces::{Event, Faces, Uri};
-use crate::forwarder::{Forwarder, Registration};
-use crate::line::{EthosLine, LineEvent};
 use crate::live;
+use crate::network::forwarder::{Forwarder, Registration};
 use crate::process::{Clock, StopSignal, bad_input, random_seed};
-use crate::serial::SerialPort;
+use crate::serial::ethos_line::{EthosLine, LineEvent};
+use crate::serial::port::SerialPort;
 
 /// The file in `--out` through which the consumer passes its observations to the site.
 const OBSERVED: &str = "observed.json";
 
 /// Be one host of a scenario, for `make mininet`
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     file: PathBuf,
     /// Override a key, as for `sim`; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
@@ -82,7 +82,7 @@ fn address(text: &str) -> Result<Address, hex::FromHexError> {
     hex::FromHex::from_hex(text.replace(':', ""))
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let scenario = Scenario::load(&args.file, &args.set).map_err(bad_input)?;
     match &args.role {
         Role::Describe { transactions } => describe(&args, scenario, *transactions),
@@ -139,13 +139,13 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
     let (clock, _, mut stop) = await_start(args).await?;
     loop {
         let due = Instant::ZERO + site.next_deadline();
-        let heard = tokio::select! {
-            heard = line.next() => Some(heard),
+        let event = tokio::select! {
+            event = line.next() => Some(event),
             () = clock.sleep_until(due), if !site.is_over() => None,
             () = stop.requested() => break,
         };
         site.advance(clock.now() - Instant::ZERO)?;
-        match heard {
+        match event {
             Some(LineEvent::Packet { packet, .. }) => site.handle_packet(&packet),
             Some(LineEvent::Hello(_)) => site.upstream_restarted(),
             _ => {}

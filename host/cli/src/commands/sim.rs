@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use lora_icn_sim::{Report, Scenario};
+use lora_icn_site::read_site;
 
 use crate::live;
 use crate::process::bad_input;
-use crate::site::read_site;
 
 /// Run a scenario in virtual time, or with --live against the clock for real NDN software
 #[derive(clap::Parser)]
@@ -22,7 +22,7 @@ Examples:
   lora-icn sim examples/live.toml --live --speed 10
   lora-icn sim examples/live.toml --live --site-dir out/site
   lora-icn sim examples/live.toml --live --connect unix:///run/nfd/nfd.sock")]
-pub struct Args {
+pub(crate) struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys
     file: PathBuf,
     /// Write summary.json, readings.csv, air.pcap and its keys to this folder
@@ -41,7 +41,7 @@ pub struct Args {
     live: live::Args,
 }
 
-pub async fn run(args: Args, quiet: bool) -> Result<()> {
+pub(crate) async fn run(args: Args, quiet: bool) -> Result<()> {
     let seed = args.seed.map(|seed| format!("seed={seed}"));
     let overrides = Vec::from_iter(args.set.iter().cloned().chain(seed));
     let scenario = load(&args, &overrides)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use lora_icn_collector::{Database, Status, Utc};
 
-use super::collect::{DEFAULT_DATABASE, database_error};
+use super::database::{DEFAULT_DATABASE, database_error};
 
 /// Say whether each node and gateway is well and, if it is silent, the likely reason
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ use super::collect::{DEFAULT_DATABASE, database_error};
   lora-icn status --db /var/lib/lora-icn/readings.db
   lora-icn status --json | jq '.nodes[] | select(.state == \"silent\") | .name'
   lora-icn status --check || echo 'something needs attention'")]
-pub struct Args {
+pub(crate) struct Args {
     /// The database of `lora-icn collect`
     #[arg(long, value_name = "FILE", default_value = DEFAULT_DATABASE)]
     db: PathBuf,
@@ -26,7 +26,7 @@ pub struct Args {
     check: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let database = Database::open(&args.db).map_err(database_error)?;
     let status = Status::read(&database, Utc::now()).map_err(database_error)?;
     let text = if args.json {

@@ -7,7 +7,7 @@ use dsme_lora::ShortAddress;
 use super::Message;
 use super::mac::hex16;
 
-pub fn message(message: &Control<'_>) -> Message {
+pub(crate) fn message(message: &Control<'_>) -> Message {
     let (kind, fields) = match message {
         Control::Call(call) => {
             let is_change = call.method.as_str() == SettingsChange::METHOD;
@@ -37,16 +37,16 @@ pub fn message(message: &Control<'_>) -> Message {
             ],
         ),
         Control::Announcement { session } => ("announcement", fields!["session": session]),
-        Control::RecipientBitmap(roll) => (
+        Control::RecipientBitmap(bitmap) => (
             "roll",
             fields![
-                "session": roll.session,
-                "spread_s": roll.spread_s,
-                "format": number(roll.format),
-                "restart_s": roll.restart_s,
-                "installer": hex16(roll.installer),
-                "members": marked(roll, RecipientBitmap::MEMBER),
-                "awaited": marked(roll, RecipientBitmap::REPORT_REQUESTED),
+                "session": bitmap.session,
+                "spread_s": bitmap.spread_s,
+                "format": number(bitmap.format),
+                "restart_s": bitmap.restart_s,
+                "installer": hex16(bitmap.installer),
+                "members": marked(bitmap, RecipientBitmap::MEMBER),
+                "awaited": marked(bitmap, RecipientBitmap::REPORT_REQUESTED),
             ],
         ),
         Control::Manifest { session, manifest } => (
@@ -95,9 +95,9 @@ fn target(manifest: &Manifest) -> Option<Target> {
 }
 
 /// Returns the short addresses for which the bitmap has the bit `mark` set.
-fn marked(roll: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
-    let marks = (roll.first_address..=u16::MAX)
-        .map_while(|at| Some((at, roll.bits_for(ShortAddress(at))?)));
+fn marked(bitmap: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
+    let marks = (bitmap.first_address..=u16::MAX)
+        .map_while(|at| Some((at, bitmap.bits_for(ShortAddress(at))?)));
     let marked = marks.filter(|(_, marks)| marks & mark != 0);
     marked.map(|(at, _)| hex16(at)).collect()
 }

@@ -5,14 +5,14 @@ use icn_dsme::batch::Entry;
 use icn_dsme::notice::Notice;
 use icn_dsme::registration::{self, Request};
 use icn_dsme::{Declaration, DeclaredStream, Error, Mode, Profile, Reading, StreamId, Timestamp};
-use lora_icn_collector::{Meaning, Utc};
+use lora_icn_collector::{Utc, Value};
 use ndn::{Frame, Packet};
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 
 use super::{Fields, Message, packet_fields};
 
 /// Dissects one entry of a reading batch.
-pub fn entry(entry: &Entry<'_>, declaration: &Declaration) -> Result<Message, Error> {
+pub(crate) fn entry(entry: &Entry<'_>, declaration: &Declaration) -> Result<Message, Error> {
     let reading = Reading::from_entry(entry, declaration, &Profile::DEFAULT);
     let mut message = self::reading(&reading.ok_or(Error::Malformed)?)?;
     message
@@ -23,7 +23,7 @@ pub fn entry(entry: &Entry<'_>, declaration: &Declaration) -> Result<Message, Er
 
 /// Dissects an NDN packet. For a registration request, it also returns the node's declaration,
 /// which is needed to decompress that node's later frames.
-pub fn packet(
+pub(crate) fn packet(
     frame: &Frame<'_>,
     sender: Option<&Declaration>,
 ) -> Result<(Message, Option<Declaration>), Error> {
@@ -69,7 +69,7 @@ fn reading(reading: &Reading<'_>) -> Result<Message, Error> {
         }
     });
     Ok(Message {
-        value: Some(Meaning::of(reading)),
+        value: Some(Value::of(reading)),
         ..Message::new("reading", fields)
     })
 }
@@ -99,16 +99,15 @@ fn request(request: &Request) -> Message {
 
 /// Dissects the Content of a registration reply.
 fn reply(content: &[u8]) -> Result<Message, Error> {
-    let cell =
-        |cell: Gts| json!({"gts": cell.index(), "every": cell.period(), "phase": cell.phase()});
+    let gts = |gts: Gts| json!({"gts": gts.index(), "every": gts.period(), "phase": gts.phase()});
     Ok(match registration::parse_reply(content)? {
         Err(refusal) => Message::new("refusal", fields!["reason": refusal.to_string()]),
         Ok(grant) => {
             let fields = fields![
                 "lifetime_s": grant.lifetime.as_secs(),
                 "first_number": grant.first_number,
-                "up": grant.allocation.uplink().map(cell),
-                "down": grant.allocation.downlink().map(cell),
+                "up": grant.allocation.uplink().map(gts),
+                "down": grant.allocation.downlink().map(gts),
                 "shares_down": grant.allocation.shares_downlink(),
                 "signs": grant.signs,
                 "next_key_index": grant.next_key.map(|key| key.index),
@@ -139,7 +138,7 @@ fn notice(notice: Notice, node: Option<&Declaration>) -> Option<Message> {
         _ => return None,
     };
     let name = node.and_then(|node| node.stream_name(stream));
-    let stream = name.map_or(Value::from(stream.index()), Value::from);
+    let stream = name.map_or(Json::from(stream.index()), Json::from);
     Some(Message::new(
         kind,
         [fields!["stream": stream], more].concat(),

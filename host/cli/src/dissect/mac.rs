@@ -10,7 +10,7 @@ use micros::Duration;
 use super::{Fields, Message};
 
 /// Formats an address as Wireshark does.
-pub fn address(address: Address) -> String {
+pub(crate) fn address(address: Address) -> String {
     match address {
         Address::Short(ShortAddress(short)) => hex16(short),
         Address::Extended(ExtendedAddress(eui)) => {
@@ -20,7 +20,7 @@ pub fn address(address: Address) -> String {
     }
 }
 
-pub fn hex16(word: u16) -> String {
+pub(crate) fn hex16(word: u16) -> String {
     format!("{word:#06x}")
 }
 
@@ -30,7 +30,7 @@ fn addresses(list: &[u8]) -> Vec<String> {
     shorts.map(hex16).collect()
 }
 
-pub fn header(header: &Header) -> Fields {
+pub(crate) fn header(header: &Header) -> Fields {
     fields![
         "pan": hex16(header.pan_id),
         "sequence": header.sequence,
@@ -39,18 +39,18 @@ pub fn header(header: &Header) -> Fields {
     ]
 }
 
-pub fn beacon(beacon: &Beacon<'_>) -> Fields {
-    let (orders, utc) = (beacon.config, beacon.utc());
+pub(crate) fn beacon(beacon: &Beacon<'_>) -> Fields {
+    let (config, utc) = (beacon.config, beacon.utc());
     let network_time = Duration::from_micros(beacon.timestamp).as_secs_f64();
     let mut fields = fields![
         "pan": hex16(beacon.pan_id),
         "epoch": hex16(beacon.epoch),
         "number": beacon.number,
-        "so": orders.so,
-        "mo": orders.mo,
-        "bo": orders.bo,
-        "cap_reduction": orders.cap_reduction,
-        "symbol_us": orders.symbol.as_micros(),
+        "so": config.so,
+        "mo": config.mo,
+        "bo": config.bo,
+        "cap_reduction": config.cap_reduction,
+        "symbol_us": config.symbol.as_micros(),
         "beacon_slot": beacon.hopping.sd_index,
         "channel_offset": beacon.hopping.channel_offset,
         "association_permit": beacon.association_permit,
@@ -79,14 +79,14 @@ pub fn beacon(beacon: &Beacon<'_>) -> Fields {
 }
 
 /// Returns the short address that an association response assigns.
-pub fn assigned_address(command: MacCommand) -> Option<ShortAddress> {
+pub(crate) fn assigned_address(command: MacCommand) -> Option<ShortAddress> {
     match command {
         MacCommand::AssociationResponse(short) => short,
         _ => None,
     }
 }
 
-pub fn command(command: MacCommand) -> Message {
+pub(crate) fn command(command: MacCommand) -> Message {
     let slot = |gts: GtsDescriptor| {
         fields![
             "action": if gts.allocate { "allocate" } else { "deallocate" },
@@ -118,7 +118,7 @@ pub fn command(command: MacCommand) -> Message {
 }
 
 /// The slot timing of one network, taken from its latest beacon.
-pub struct SlotTiming {
+pub(crate) struct SlotTiming {
     epoch: u16,
     number: u32,
     start: Duration,
@@ -128,9 +128,9 @@ pub struct SlotTiming {
 impl SlotTiming {
     /// Returns the timing of the beacon interval that `beacon` began at `start`, or `None` if its
     /// schedule is invalid.
-    pub fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
+    pub(crate) fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
         // Beacons do not carry the spreading factor. The lowest is valid for every schedule.
-        let orders = SuperframeConfig {
+        let config = SuperframeConfig {
             spreading_factor: 7,
             ..beacon.config
         };
@@ -138,19 +138,19 @@ impl SlotTiming {
             epoch: beacon.epoch,
             number: beacon.number,
             start,
-            schedule: Schedule::new(orders).ok()?,
+            schedule: Schedule::new(config).ok()?,
         })
     }
 
     /// Returns whether `beacon` is no newer than the latest one. A replayed beacon must not change
     /// the timing.
-    pub fn has_seen(&self, beacon: &Beacon<'_>) -> bool {
+    pub(crate) fn has_seen(&self, beacon: &Beacon<'_>) -> bool {
         self.epoch == beacon.epoch && self.number >= beacon.number
     }
 
     /// Returns the GTS in which `time` lies. GTSs are numbered through the whole beacon interval,
     /// as in the next beacon's `acks`.
-    pub fn at(&self, time: Duration) -> Option<u64> {
+    pub(crate) fn at(&self, time: Duration) -> Option<u64> {
         let (schedule, since) = (&self.schedule, (time - self.start).as_micros());
         let cycle = schedule.multisuperframe().as_micros();
         let within = Duration::from_micros(since % cycle);

@@ -10,15 +10,16 @@ macro_rules! fields {
 }
 
 mod control;
-mod former;
+mod flow;
 mod icn;
+mod key_finder;
 mod mac;
+mod output;
 mod packet;
 mod payload;
-mod shown;
+mod previous;
 #[cfg(test)]
 mod tests;
-mod unlock;
 
 use std::collections::HashMap;
 
@@ -29,26 +30,27 @@ use dsme_lora::{Key, ShortAddress};
 use lora_icn_capture::Record;
 use lora_icn_capture::keys::Keyring;
 
+use flow::Flow;
+use key_finder::KeyFinder;
 use mac::SlotTiming;
-pub use packet::packet_fields;
-use payload::{Flow, PayloadDissector};
-use shown::{DissectedFrame, Message};
-pub use shown::{Fields, object};
-use unlock::KeyFinder;
+use output::{DissectedFrame, Message};
+pub(crate) use output::{Fields, object};
+pub(crate) use packet::packet_fields;
+use payload::PayloadDissector;
 
 /// How many frames have been dissected, and how many of them could not be read in full.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct FrameCounts {
-    pub frames: u64,
+pub(crate) struct FrameCounts {
+    pub(crate) frames: u64,
     /// Frames that are encrypted under an unknown key.
-    pub undecrypted: u64,
+    pub(crate) undecrypted: u64,
     /// Frames with a part that no parser accepts.
-    pub unreadable: u64,
+    pub(crate) unreadable: u64,
 }
 
 /// Dissects the frames of a capture in order. It remembers the declarations, fragments and beacons
 /// that later frames depend on.
-pub struct Dissector {
+pub(crate) struct Dissector {
     key_finder: KeyFinder,
     payloads: PayloadDissector,
     /// The slot timing of each network, by PAN id.
@@ -57,7 +59,7 @@ pub struct Dissector {
 }
 
 impl Dissector {
-    pub fn new(keyring: Keyring) -> Self {
+    pub(crate) fn new(keyring: Keyring) -> Self {
         Self {
             key_finder: KeyFinder::new(keyring),
             payloads: PayloadDissector::default(),
@@ -66,14 +68,14 @@ impl Dissector {
         }
     }
 
-    pub fn counts(&self) -> FrameCounts {
+    pub(crate) fn counts(&self) -> FrameCounts {
         self.counts
     }
 
     /// Dissects the next frame. A part that cannot be parsed becomes an `unreadable` message.
-    pub fn dissect(&mut self, record: Record<'_>) -> DissectedFrame {
+    pub(crate) fn dissect(&mut self, record: Record<'_>) -> DissectedFrame {
         self.counts.frames += 1;
-        let mut shown = DissectedFrame::new(self.counts.frames, record);
+        let mut dissected = DissectedFrame::new(self.counts.frames, record);
         let buffer = &mut FrameBytes::new();
         let (mut frame, mut key) = (Frame::parse(record.frame), None);
         let mut security = Fields::new();
@@ -96,32 +98,32 @@ impl Dissector {
             _ => None,
         };
         match (frame, encrypted) {
-            (Some(Frame::Beacon(beacon)), _) => self.beacon(&beacon, &mut shown),
+            (Some(Frame::Beacon(beacon)), _) => self.beacon(&beacon, &mut dissected),
             (Some(Frame::Addressed(header, body)), _) => {
-                self.addressed(&header, Some(body), key, &mut shown)
+                self.addressed(&header, Some(body), key, &mut dissected)
             }
-            (_, Some(header)) => self.addressed(&header, None, None, &mut shown),
-            _ => shown.messages.push(Message::unreadable(
+            (_, Some(header)) => self.addressed(&header, None, None, &mut dissected),
+            _ => dissected.messages.push(Message::unreadable(
                 "the frame is damaged, cut short or of another protocol",
                 record.frame,
             )),
         }
-        shown.fields.extend(security);
+        dissected.fields.extend(security);
         self.counts.undecrypted += u64::from(encrypted.is_some());
-        self.counts.unreadable += u64::from(shown.messages.iter().any(Message::is_unreadable));
-        shown
+        self.counts.unreadable += u64::from(dissected.messages.iter().any(Message::is_unreadable));
+        dissected
     }
 
-    fn beacon(&mut self, beacon: &Beacon<'_>, shown: &mut DissectedFrame) {
+    fn beacon(&mut self, beacon: &Beacon<'_>, dissected: &mut DissectedFrame) {
         let is_old = |slots: &SlotTiming| slots.has_seen(beacon);
         if !self.slots.get(&beacon.pan_id).is_some_and(is_old)
-            && let Some(slots) = SlotTiming::after(beacon, shown.start)
+            && let Some(slots) = SlotTiming::after(beacon, dissected.start)
         {
             self.slots.insert(beacon.pan_id, slots);
         }
-        shown.kind = "beacon";
-        shown.addresses = Some([Address::COORDINATOR, Address::BROADCAST].map(mac::address));
-        shown.fields = mac::beacon(beacon);
+        dissected.kind = "beacon";
+        dissected.addresses = Some([Address::COORDINATOR, Address::BROADCAST].map(mac::address));
+        dissected.fields = mac::beacon(beacon);
         for element in beacon.elements() {
             if let Element::Payload(to, payload) = element {
                 let flow = Flow {
@@ -131,7 +133,7 @@ impl Dissector {
                     is_acknowledged: false,
                     key: None,
                 };
-                shown.messages.extend(self.payloads.read(flow, payload));
+                dissected.messages.extend(self.payloads.read(flow, payload));
             }
         }
     }
@@ -142,7 +144,7 @@ impl Dissector {
         header: &Header,
         body: Option<Body<'_>>,
         key: Option<Key>,
-        shown: &mut DissectedFrame,
+        dissected: &mut DissectedFrame,
     ) {
         let is_up = header.source != Address::COORDINATOR;
         let device = match if is_up {
@@ -160,11 +162,12 @@ impl Dissector {
             is_acknowledged: header.ack_request,
             key,
         };
-        shown.addresses = Some([header.source, header.destination].map(mac::address));
-        shown.fields = mac::header(header);
+        dissected.addresses = Some([header.source, header.destination].map(mac::address));
+        dissected.fields = mac::header(header);
         let slots = self.slots.get(&header.pan_id);
-        (shown.fields).extend(fields!["gts": slots.and_then(|slots| slots.at(shown.start))]);
-        (shown.kind, shown.messages) = match body {
+        (dissected.fields)
+            .extend(fields!["gts": slots.and_then(|slots| slots.at(dissected.start))]);
+        (dissected.kind, dissected.messages) = match body {
             None => ("encrypted", Vec::new()),
             Some(Body::Ack) => ("ack", Vec::new()),
             Some(Body::Command(command)) => ("command", vec![mac::command(command)]),
@@ -176,6 +179,6 @@ impl Dissector {
             self.payloads.forget(header.pan_id, short);
         }
         let node = self.payloads.declaration(&flow);
-        shown.node = node.map(|declaration| declaration.node.to_string());
+        dissected.node = node.map(|declaration| declaration.node.to_string());
     }
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Fields;
 
 /// Returns the packet's `type`, followed by its fields in wire order.
-pub fn packet_fields(frame: &Frame) -> Fields {
+pub(crate) fn packet_fields(frame: &Frame) -> Fields {
     let (kind, inner) = match frame.packet {
         Packet::Interest(interest) => ("Interest", interest_fields(&interest)),
         Packet::Data(data) => ("Data", data_fields(&data)),

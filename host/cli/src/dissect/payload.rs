@@ -10,7 +10,8 @@ use icn_dsme::{Declaration, Error, Label, batch, previous};
 use ndn::Frame;
 use trust::handshake::MessageKind;
 
-use super::former::PreviousDeclarations;
+use super::flow::Flow;
+use super::previous::PreviousDeclarations;
 use super::{Message, control, icn};
 
 /// The most flows whose fragments are kept, at 2 kB each. When the table is full, it is cleared.
@@ -18,23 +19,9 @@ const MAX_REASSEMBLIES: usize = 16_384;
 
 const UNREGISTERED: &str = "it is compressed against a registration that is not in the capture";
 
-/// Identifies a sequence of frames whose fragments are reassembled together.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Flow {
-    pub pan: u16,
-    /// The short address of the end that is not the gateway.
-    pub device: ShortAddress,
-    pub is_up: bool,
-    /// Whether the frames request an acknowledgement. This separates a device's frames in the CAP
-    /// from those in its GTS.
-    pub is_acknowledged: bool,
-    /// The key that decrypted the frames, if they were encrypted.
-    pub key: Option<Key>,
-}
-
 /// Dissects payloads, and keeps the state that reassembly and decompression need.
 #[derive(Default)]
-pub struct PayloadDissector {
+pub(crate) struct PayloadDissector {
     reassemblies: HashMap<Flow, Box<Reassembly<MAX_SIZE>>>,
     /// The latest declaration from each pair of PAN id and short address.
     declarations: HashMap<(u16, ShortAddress), Declaration>,
@@ -48,7 +35,7 @@ pub struct PayloadDissector {
 
 impl PayloadDissector {
     /// Returns the declaration of the node at the far end of `flow`, if the capture has shown it.
-    pub fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
+    pub(crate) fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
         match &flow.key {
             Some(key) => self.by_key.get(key),
             None => self.declarations.get(&(flow.pan, flow.device)),
@@ -56,12 +43,12 @@ impl PayloadDissector {
     }
 
     /// Forgets the declaration of an address that has been assigned anew, perhaps to another node.
-    pub fn forget(&mut self, pan: u16, device: ShortAddress) {
+    pub(crate) fn forget(&mut self, pan: u16, device: ShortAddress) {
         self.declarations.remove(&(pan, device));
     }
 
     /// Dissects a payload. The last fragment of a packet also yields that packet's messages.
-    pub fn read(&mut self, flow: Flow, payload: &[u8]) -> Vec<Message> {
+    pub(crate) fn read(&mut self, flow: Flow, payload: &[u8]) -> Vec<Message> {
         let fragment = match Fragment::parse(payload) {
             Ok(Some(fragment)) => fragment,
             Ok(None) => return self.read_whole(flow, payload),

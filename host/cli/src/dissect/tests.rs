@@ -31,14 +31,14 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rand32) {
 }
 
 fn show(dissector: &mut Dissector, record: Record<'_>) {
-    let shown = dissector.dissect(record);
-    let text = shown.to_string();
+    let dissected = dissector.dissect(record);
+    let text = dissected.to_string();
     assert!(
         !text.contains(|c: char| c.is_control() && c != '\n'),
         "{text:?}"
     );
-    assert_eq!(text.lines().count(), 1 + shown.messages.len());
-    assert!(shown.into_json()["type"].is_string());
+    assert_eq!(text.lines().count(), 1 + dissected.messages.len());
+    assert!(dissected.into_json()["type"].is_string());
 }
 
 #[test]

@@ -12,7 +12,8 @@ use tokio::net::{TcpStream, UdpSocket, UnixStream, lookup_host};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{interval, timeout};
 
-use super::{IDLE, TaskEvent, TaskHandle, Uri};
+use super::task::{TaskEvent, TaskHandle};
+use super::{IDLE, Uri};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The interval of keep-alive traffic. Forwarders forget a UDP peer and its routes after ten
@@ -45,19 +46,19 @@ impl Connection {
     }
 
     /// Reports the face as up, carries packets until the connection fails, and returns the error.
-    pub(super) async fn run(self, face: FaceId, hub: &TaskHandle) -> io::Error {
-        let outgoing = hub.open(face, self.kind()).await;
+    pub(super) async fn run(self, face: FaceId, handle: &TaskHandle) -> io::Error {
+        let outgoing = handle.open(face, self.kind()).await;
         let Err(error) = match self {
             Self::Tcp(stream) => match tune(&stream) {
-                Ok(()) => run_stream(stream, outgoing, face, hub).await,
+                Ok(()) => run_stream(stream, outgoing, face, handle).await,
                 Err(error) => Err(error),
             },
-            Self::Unix(stream) => run_stream(stream, outgoing, face, hub).await,
-            Self::Udp(socket) => run_udp(socket, outgoing, face, hub).await,
+            Self::Unix(stream) => run_stream(stream, outgoing, face, handle).await,
+            Self::Udp(socket) => run_udp(socket, outgoing, face, handle).await,
             #[cfg(target_os = "linux")]
-            Self::Ether(interface) => interface.run(outgoing, face, hub).await,
+            Self::Ether(interface) => interface.run(outgoing, face, handle).await,
         };
-        hub.report(face, TaskEvent::Down).await;
+        handle.report(face, TaskEvent::Down).await;
         error
     }
 
@@ -106,13 +107,13 @@ async fn run_udp(
     socket: UdpSocket,
     mut outgoing: Receiver<Vec<u8>>,
     face: FaceId,
-    hub: &TaskHandle,
+    handle: &TaskHandle,
 ) -> io::Result<Infallible> {
     let mut buffer = vec![0; MAX_PACKET];
     let mut keep_alive = interval(KEEP_ALIVE);
     loop {
         tokio::select! {
-            len = socket.recv(&mut buffer) => hub.deliver(face, &buffer[..len?]).await,
+            len = socket.recv(&mut buffer) => handle.deliver(face, &buffer[..len?]).await,
             Some(packet) = outgoing.recv() => { socket.send(&packet).await?; }
             _ = keep_alive.tick() => { socket.send(&IDLE).await?; }
         }
@@ -123,7 +124,7 @@ async fn run_stream(
     stream: impl AsyncRead + AsyncWrite,
     mut outgoing: Receiver<Vec<u8>>,
     face: FaceId,
-    hub: &TaskHandle,
+    handle: &TaskHandle,
 ) -> io::Result<Infallible> {
     let (mut reader, mut writer) = tokio::io::split(stream);
     let read = async {
@@ -131,7 +132,7 @@ async fn run_stream(
         while reader.read_buf(&mut buffer).await? > 0 {
             let mut rest = &buffer[..];
             while let Some((packet, after)) = split_packet(rest)? {
-                hub.deliver(face, packet).await;
+                handle.deliver(face, packet).await;
                 rest = after;
             }
             buffer.drain(..buffer.len() - rest.len());

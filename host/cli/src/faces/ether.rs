@@ -14,7 +14,8 @@ use tokio::net::UnixDatagram;
 use tokio::sync::mpsc::Receiver;
 use tracing::warn;
 
-use super::{IDLE, TaskHandle};
+use super::IDLE;
+use super::task::TaskHandle;
 
 /// An open Ethernet interface.
 pub(super) struct Interface {
@@ -51,7 +52,7 @@ impl Interface {
         self,
         mut outgoing: Receiver<Vec<u8>>,
         face: FaceId,
-        hub: &TaskHandle,
+        handle: &TaskHandle,
     ) -> io::Result<Infallible> {
         let mut peer = Peer::UNKNOWN;
         let mut buffer = vec![0; HEADER_LEN + MAX_PACKET];
@@ -64,7 +65,7 @@ impl Interface {
                         && frame.is_for(self.address)
                     {
                         peer = frame.sender();
-                        hub.deliver(face, frame.packet()).await;
+                        handle.deliver(face, frame.packet()).await;
                     }
                 }
                 Some(packet) = outgoing.recv() => self.send(peer, &packet).await?,

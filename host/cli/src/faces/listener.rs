@@ -15,7 +15,8 @@ use tokio::time::{Instant, interval, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, face_kind};
-use super::{RETRY, TaskEvent, TaskHandle, Uri};
+use super::task::{TaskEvent, TaskHandle};
+use super::{RETRY, Uri};
 use crate::process::RemoveOnDrop;
 
 /// The most peers of one listener. Further connections are closed, and further UDP peers are
@@ -59,17 +60,17 @@ impl Listener {
         }
     }
 
-    pub(super) async fn serve(self, hub: TaskHandle) {
+    pub(super) async fn serve(self, handle: TaskHandle) {
         match self {
             Self::Tcp(listener) => {
                 let accept = || async { Ok(Connection::Tcp(listener.accept().await?.0)) };
-                serve_connections(accept, hub).await;
+                serve_connections(accept, handle).await;
             }
             Self::Unix(listener, _file) => {
                 let accept = || async { Ok(Connection::Unix(listener.accept().await?.0)) };
-                serve_connections(accept, hub).await;
+                serve_connections(accept, handle).await;
             }
-            Self::Udp(socket) => serve_datagrams(Arc::new(socket), hub).await,
+            Self::Udp(socket) => serve_datagrams(Arc::new(socket), handle).await,
         }
     }
 }
@@ -82,7 +83,7 @@ async fn is_abandoned_socket(path: &Path) -> bool {
         && UnixStream::connect(path).await.is_err_and(refused)
 }
 
-async fn serve_connections<F>(accept: impl Fn() -> F, hub: TaskHandle)
+async fn serve_connections<F>(accept: impl Fn() -> F, handle: TaskHandle)
 where
     F: Future<Output = io::Result<Connection>>,
 {
@@ -95,9 +96,9 @@ where
                 warn!("refused a connection: {MAX_PEERS} are open already");
             }
             Ok(connection) => {
-                let hub = hub.clone();
+                let handle = handle.clone();
                 peers.spawn(async move {
-                    let error = connection.run(hub.new_id(), &hub).await;
+                    let error = connection.run(handle.new_id(), &handle).await;
                     if error.kind() == ErrorKind::InvalidData {
                         warn!("closed a connection: {error}");
                     }
@@ -116,7 +117,7 @@ struct UdpPeer {
     last_received: Instant,
 }
 
-async fn serve_datagrams(socket: Arc<UdpSocket>, hub: TaskHandle) {
+async fn serve_datagrams(socket: Arc<UdpSocket>, handle: TaskHandle) {
     let mut peers = HashMap::<SocketAddr, UdpPeer>::new();
     let mut writers = JoinSet::new();
     let mut sweep = interval(UDP_IDLE / 10);
@@ -128,8 +129,8 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, hub: TaskHandle) {
                     Some(peer) => peer.face,
                     None if peers.len() >= MAX_PEERS => continue,
                     None => {
-                        let (face, socket) = (hub.new_id(), socket.clone());
-                        let mut outgoing = hub.open(face, face_kind(Some(from), true)).await;
+                        let (face, socket) = (handle.new_id(), socket.clone());
+                        let mut outgoing = handle.open(face, face_kind(Some(from), true)).await;
                         writers.spawn(async move {
                             while let Some(packet) = outgoing.recv().await {
                                 // UDP may lose packets anyway, so a send error is ignored.
@@ -140,12 +141,12 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, hub: TaskHandle) {
                     }
                 };
                 peers.insert(from, UdpPeer { face, last_received: Instant::now() });
-                hub.deliver(face, &buffer[..len]).await;
+                handle.deliver(face, &buffer[..len]).await;
             }
             _ = sweep.tick() => {
                 let silent = peers.extract_if(|_, peer| peer.last_received.elapsed() > UDP_IDLE);
                 for (_, peer) in Vec::from_iter(silent) {
-                    hub.report(peer.face, TaskEvent::Down).await;
+                    handle.report(peer.face, TaskEvent::Down).await;
                 }
                 while writers.try_join_next().is_some() {}
             }

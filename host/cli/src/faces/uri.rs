@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 /// The URI at which commands listen and connect by default.
-pub const DEFAULT_URI: &str = "tcp://127.0.0.1:6363";
+pub(crate) const DEFAULT_URI: &str = "tcp://127.0.0.1:6363";
 
 const NDN_PORT: u16 = 6363;
 const FORMS: &str = "use tcp://HOST:PORT, udp://HOST:PORT, unix:///PATH or ether://INTERFACE";
 
 /// The address of a face.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Uri {
+pub(crate) enum Uri {
     /// A TCP address, as `host:port`.
     Tcp(String),
     /// A UDP address, as `host:port`.

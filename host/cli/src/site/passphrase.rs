@@ -4,17 +4,16 @@
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
-use age::secrecy::SecretString;
 use anyhow::{Context, Result};
+use lora_icn_site::{PassphraseUse, read_text};
 
-use super::files;
 use crate::process::bad_input;
 
 const VARIABLE: &str = "LORA_ICN_PASSPHRASE";
 
 /// The `--passphrase-file` option.
 #[derive(clap::Args)]
-pub struct Passphrase {
+pub(crate) struct Passphrase {
     /// Take the passphrase from this file's first line [default: $LORA_ICN_PASSPHRASE, or ask]
     #[arg(long, value_name = "PATH")]
     passphrase_file: Option<PathBuf>,
@@ -24,16 +23,16 @@ impl Passphrase {
     /// Reads the passphrase from the file, the environment or the terminal, in that order of
     /// preference. A new one must be typed twice, because a typing mistake would make the backup
     /// useless.
-    pub(super) fn get(&self, is_new: bool) -> Result<SecretString> {
-        let passphrase = match (&self.passphrase_file, std::env::var_os(VARIABLE)) {
-            (Some(path), _) => (files::read_text(path)?.lines().next().unwrap_or_default()).into(),
+    pub(crate) fn get(&self, purpose: PassphraseUse) -> Result<String> {
+        let passphrase: String = match (&self.passphrase_file, std::env::var_os(VARIABLE)) {
+            (Some(path), _) => (read_text(path)?.lines().next().unwrap_or_default()).into(),
             (None, Some(value)) => (value.into_string())
                 .map_err(|_| bad_input(format!("{VARIABLE} is not valid UTF-8")))?,
-            (None, None) => ask(is_new)?,
+            (None, None) => ask(purpose == PassphraseUse::New)?,
         };
         match passphrase.trim().is_empty() {
             true => Err(bad_input("the passphrase is empty: give several words")),
-            false => Ok(passphrase.into()),
+            false => Ok(passphrase),
         }
     }
 }

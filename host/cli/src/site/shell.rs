@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use icn_dsme::Label;
+use lora_icn_site::Site;
 use tokio::time::{Instant, timeout, timeout_at};
 use trust::{Crypto, PublicKey, SoftwareCrypto};
 
-use super::{GatewayTransport, Site};
-use crate::line::{EthosLine, HOST, LineEvent};
-use crate::serial::{self, SerialPort, cannot_open};
+use super::GatewayTransport;
+use crate::serial::ethos_line::{EthosLine, HOST, LineEvent};
+use crate::serial::port::{self, SerialPort, cannot_open};
 
 /// The longest wait for a reply. It allows for a first boot, and for an emulator that runs slowly.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,27 +32,27 @@ enum Terminal {
 }
 
 /// A connection to one board's shell.
-pub struct Shell {
+pub(crate) struct Shell {
     path: PathBuf,
     terminal: Terminal,
     unread: VecDeque<u8>,
 }
 
 /// The key and name that a board reports.
-pub struct BoardInfo {
-    pub key: PublicKey,
-    pub name: Label,
+pub(crate) struct BoardInfo {
+    pub(crate) key: PublicKey,
+    pub(crate) name: Label,
 }
 
 impl Shell {
     /// Opens the shell of the node on this serial port.
-    pub fn of_node(path: &Path) -> Result<Self> {
+    pub(crate) fn of_node(path: &Path) -> Result<Self> {
         Ok(Self::new(path, Terminal::Node(open(path)?)))
     }
 
     /// Opens the shell of the gateway on this serial port. It first waits for an ethos hello, so
     /// that nothing is typed at a node by mistake.
-    pub async fn of_gateway(path: &Path) -> Result<Self> {
+    pub(crate) async fn of_gateway(path: &Path) -> Result<Self> {
         let mut line = Box::new(EthosLine::new(open(path)?, HOST));
         let hello = async {
             while !matches!(
@@ -77,7 +78,7 @@ impl Shell {
     }
 
     /// Turns a gateway's line into a transport for management packets. Returns `None` for a node.
-    pub fn into_transport(self) -> Option<GatewayTransport> {
+    pub(crate) fn into_transport(self) -> Option<GatewayTransport> {
         match self.terminal {
             Terminal::Node(_) => None,
             Terminal::Gateway(line) => Some(GatewayTransport::Serial(line)),
@@ -85,7 +86,7 @@ impl Shell {
     }
 
     /// Reads the board's key and name. It fails if the board has the `paper` profile.
-    pub async fn read_info(&mut self) -> Result<BoardInfo> {
+    pub(crate) async fn read_info(&mut self) -> Result<BoardInfo> {
         let key = self.key().await?;
         let name = self.ask("settings", "name: ").await?;
         if self.reply("settings", "profile: ").await? == "paper" {
@@ -99,8 +100,8 @@ impl Shell {
     }
 
     /// Sets the board's site, name and trust anchor, restarts it, and checks that it has kept them.
-    pub async fn enrol(&mut self, site: &Site, name: &Label, key: PublicKey) -> Result<()> {
-        if site.secret == lora_icn_sim::SITE_KEY {
+    pub(crate) async fn enrol(&mut self, site: &Site, name: &Label, key: PublicKey) -> Result<()> {
+        if *site.secret() == lora_icn_sim::SITE_KEY {
             tracing::warn!("this is a simulated site, whose key is public: it protects nothing");
         }
         self.ask(&format!("set site {}", site.name), "saved")
@@ -126,7 +127,7 @@ impl Shell {
     }
 
     /// Types lines that change settings, and restarts the board with them.
-    pub async fn configure(&mut self, lines: &[String]) -> Result<()> {
+    pub(crate) async fn configure(&mut self, lines: &[String]) -> Result<()> {
         // The automatic schedule suits every spreading factor, so no intermediate setting is
         // refused.
         self.ask("set schedule auto", "saved").await?;
@@ -218,7 +219,7 @@ impl Shell {
                 .drain(..self.unread.len().saturating_sub(MAX_UNREAD));
             match &mut self.terminal {
                 Terminal::Node(port) => {
-                    if let serial::Event::Bytes(bytes) = port.next().await {
+                    if let port::Event::Bytes(bytes) = port.next().await {
                         self.unread.extend(bytes);
                     }
                 }

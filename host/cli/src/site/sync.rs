@@ -10,36 +10,37 @@ use anyhow::{Result, anyhow};
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
 use lora_icn_client::{AccessListPart, ManagementJob, ManagementOutcome, NodeEntry, NodeListError};
+use lora_icn_site::{Site, SiteFolder};
 use tracing::{info, warn};
 use trust::PublicKey;
 use trust::access_list::{Completeness, Header};
 use trust::manage::Status;
 
-use super::{GatewayTransport, Site, SiteFolder};
+use super::GatewayTransport;
 
 /// The most entries of an unverified access list that a warning shows.
 const MAX_CLAIMS_SHOWN: usize = 20;
 
 /// Merges the gateways' access lists into the folder, and then installs the result on each gateway.
 /// If some gateways fail, the others are still updated before the error is returned.
-pub async fn sync(
+pub(crate) async fn sync(
     folder: &mut SiteFolder,
-    way: &mut GatewayTransport,
+    transport: &mut GatewayTransport,
     gateways: &[Label],
 ) -> Result<()> {
     let mut failures = BTreeMap::new();
-    let answering = merge_gateway_lists(&mut folder.site, way, gateways, &mut failures).await;
-    fetch_missing_keys(&mut folder.site, way, &answering).await?;
+    let answering = merge_gateway_lists(&mut folder.site, transport, gateways, &mut failures).await;
+    fetch_missing_keys(&mut folder.site, transport, &answering).await?;
     folder.save()?;
     let mut jobs = Vec::new();
     for gateway in answering {
         folder.check_revocations_current()?;
         match folder.site.access_list(&gateway) {
-            Ok(charter) => jobs.push((gateway, ManagementJob::InstallAccessList(charter))),
+            Ok(access_list) => jobs.push((gateway, ManagementJob::InstallAccessList(access_list))),
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    for (gateway, outcome) in way.run(&folder.site, jobs).await {
+    for (gateway, outcome) in transport.run(&folder.site, jobs).await {
         match outcome.map(|outcome| outcome == ManagementOutcome::Installed { changed: true }) {
             Ok(true) => writeln!(stdout(), "{gateway} has the new list")?,
             Ok(false) => writeln!(stdout(), "{gateway} is up to date")?,
@@ -69,15 +70,16 @@ pub async fn sync(
 /// can be installed, and records the others in `failures`.
 async fn merge_gateway_lists(
     site: &mut Site,
-    way: &mut GatewayTransport,
+    transport: &mut GatewayTransport,
     gateways: &[Label],
     failures: &mut BTreeMap<Label, String>,
 ) -> Vec<Label> {
-    let (mut answering, mut reads, mut extents) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let (mut answering, mut reads, mut completeness_by_gateway) =
+        (Vec::new(), Vec::new(), BTreeMap::new());
     let asked = gateways
         .iter()
         .map(|name| (name.clone(), ManagementJob::Status));
-    for (gateway, outcome) in way.run(site, asked).await {
+    for (gateway, outcome) in transport.run(site, asked).await {
         match outcome {
             Ok(ManagementOutcome::Status(status)) if !status.reads_signed_access_lists => {
                 let cause = "it cannot read this release's lists, so update its firmware with \
@@ -91,14 +93,17 @@ async fn merge_gateway_lists(
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    for (gateway, outcome) in way.run(site, reads).await {
+    for (gateway, outcome) in transport.run(site, reads).await {
         let merged = match outcome {
-            Ok(ManagementOutcome::AccessList(Some(charter))) => merge(site, &gateway, &charter),
+            Ok(ManagementOutcome::AccessList(Some(access_list))) => {
+                merge(site, &gateway, &access_list)
+            }
             other => other.map(|_| None).map_err(anyhow::Error::from),
         };
         match merged {
-            Ok(extent) => {
-                extents.extend(extent.map(|extent| (gateway.clone(), extent)));
+            Ok(completeness) => {
+                completeness_by_gateway
+                    .extend(completeness.map(|completeness| (gateway.clone(), completeness)));
                 answering.push(gateway);
             }
             Err(error) => _ = failures.insert(gateway, error.to_string()),
@@ -108,7 +113,11 @@ async fn merge_gateway_lists(
     // must have answered, and there must be at least two, unless the operator has supplied the
     // revocations.
     let has_witnesses = site.are_revocations_given || site.gateways.len() > 1;
-    let least = site.gateways.keys().map(|name| extents.get(name)).min();
+    let least = site
+        .gateways
+        .keys()
+        .map(|name| completeness_by_gateway.get(name))
+        .min();
     if let Some(Some(&least)) = least.filter(|_| site.awaits_revocations && has_witnesses) {
         site.awaits_revocations = least < Completeness::AllRevocations;
         // No board can have been assigned reading numbers without being in some gateway's access
@@ -134,15 +143,15 @@ fn needs_reading(site: &Site, gateway: &Label, status: &Status) -> bool {
 
 /// Merges one gateway's access list, and returns how complete it was. Returns `None` if the site's
 /// key did not sign it for this gateway.
-fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Completeness>> {
+fn merge(site: &mut Site, gateway: &Label, access_list: &[u8]) -> Result<Option<Completeness>> {
     // Another gateway's access list may just have revoked this gateway.
     let Some(&key) = site.gateways.get(gateway) else {
         return Ok(None);
     };
-    let theirs = match AccessListPart::verified(charter, &site.anchor()) {
-        Ok(theirs) if is_made_for(site, (gateway, key), charter) => theirs,
+    let theirs = match AccessListPart::verified(access_list, &site.anchor()) {
+        Ok(theirs) if is_made_for(site, (gateway, key), access_list) => theirs,
         Ok(_) | Err(NodeListError::Unsigned) => {
-            show_claims(site, gateway, charter)?;
+            show_claims(site, gateway, access_list)?;
             return Ok(None);
         }
         Err(error) => return Err(error.into()),
@@ -171,16 +180,16 @@ fn merge(site: &mut Site, gateway: &Label, charter: &[u8]) -> Result<Option<Comp
 
 /// Returns whether an access list was made for this gateway. The site's key also signs the access
 /// lists of simulations, which must not be merged.
-fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), charter: &[u8]) -> bool {
+fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), access_list: &[u8]) -> bool {
     let own = site.authority().access_list_header(gateway, key, 0);
-    let theirs = Header::read(&mut Reader::new(charter)).ok();
+    let theirs = Header::read(&mut Reader::new(access_list)).ok();
     own.zip(theirs)
         .is_some_and(|(own, theirs)| own.voucher == theirs.voucher)
 }
 
 /// Warns of the entries in an unverified access list that the folder lacks.
-fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
-    let (own, claimed) = (&site.node_list, AccessListPart::unverified(charter)?);
+fn show_claims(site: &Site, gateway: &Label, access_list: &[u8]) -> Result<()> {
+    let (own, claimed) = (&site.node_list, AccessListPart::unverified(access_list)?);
     let revoked = claimed.revoked().difference(own.revoked());
     let mut claims = Vec::from_iter(revoked.map(|identity| format!("{identity} is revoked")));
     for (name, NodeEntry { identity, .. }) in claimed.nodes() {
@@ -207,7 +216,7 @@ fn show_claims(site: &Site, gateway: &Label, charter: &[u8]) -> Result<()> {
 /// identity is a hash of its key, so a gateway cannot supply a false one.
 async fn fetch_missing_keys(
     site: &mut Site,
-    way: &mut GatewayTransport,
+    transport: &mut GatewayTransport,
     gateways: &[Label],
 ) -> Result<()> {
     let keyless = keyless(site);
@@ -218,9 +227,9 @@ async fn fetch_missing_keys(
     let asked = gateways
         .iter()
         .map(|name| (name.clone(), ManagementJob::ListWaiting));
-    for (_, outcome) in way.run(site, asked).await {
-        if let Ok(ManagementOutcome::Waiting(applicants)) = outcome {
-            keys.extend(applicants.iter().map(|it| (it.key.identity(), it.key)));
+    for (_, outcome) in transport.run(site, asked).await {
+        if let Ok(ManagementOutcome::Waiting(candidates)) = outcome {
+            keys.extend(candidates.iter().map(|it| (it.key.identity(), it.key)));
         }
     }
     for (name, mut node) in keyless {

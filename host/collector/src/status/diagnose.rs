@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::model::{
+    CollectorStatus, Device, Finding, Gateway, Listing, Node, State, Status, Verdict, finding,
+    silence_limit,
+};
 use super::silence::{self, GatewayContext};
-use super::{CollectorStatus, Device, Finding, Gateway, Listing, Node, State, Status, Verdict};
-use super::{finding, silence_limit, symptoms};
-use crate::Utc;
-use crate::health::NODE_INTERVAL;
-use crate::time::{MINUTE, format_roughly};
+use super::symptoms;
+use crate::reading::health::NODE_INTERVAL;
+use crate::time::{MINUTE, Utc, format_roughly};
 
 /// A gateway's report is late once this long has passed since it was due.
 const REPORT_GRACE: i64 = MINUTE;
@@ -71,9 +73,9 @@ pub(super) fn diagnose(status: &mut Status) {
         gateways[index].device.verdict = diagnose_gateway(gateway, &nodes, replaced, cause, now);
 
         let gateway = &gateways[index];
-        let surroundings = GatewayContext::new(gateway, &nodes, outage.as_ref(), now);
+        let context = GatewayContext::new(gateway, &nodes, outage.as_ref(), now);
         for node in nodes {
-            node.device.verdict = diagnose_node(node, gateway, gateways, &surroundings, now);
+            node.device.verdict = diagnose_node(node, gateway, gateways, &context, now);
         }
     }
     let fault = outage.as_ref().filter(|it| it.code != "collector_starting");
@@ -231,7 +233,7 @@ fn diagnose_node(
     node: &Node,
     gateway: &Gateway,
     gateways: &[Gateway],
-    surroundings: &GatewayContext<'_>,
+    context: &GatewayContext<'_>,
     now: Utc,
 ) -> Verdict {
     let silent = node.is_overdue(now);
@@ -241,12 +243,12 @@ fn diagnose_node(
     let quarantined = symptoms::quarantined(node, now);
     // A node whose readings go into quarantine is alive, although none of them is stored as a
     // sample.
-    let is_set_aside = (node.last_quarantined.as_ref())
+    let is_quarantined = (node.last_quarantined.as_ref())
         .is_some_and(|(time, _)| now.since(*time) <= node.silence_limit());
     let mut findings = match silence::refusal(node, gateways, now) {
         Some(refusal) => vec![refusal],
-        None if silent && is_set_aside && quarantined.is_some() => Vec::new(),
-        None if silent => surroundings.explain(node),
+        None if silent && is_quarantined && quarantined.is_some() => Vec::new(),
+        None if silent => context.explain(node),
         None => [
             symptoms::of_power(node),
             symptoms::of_link(node, gateway.schedule()),

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use dsme_lora::ExtendedAddress;
 
-use crate::Utc;
-use crate::health::{GatewayReport, RefusedNode, Schedule};
-use crate::time::{MINUTE, millis};
+use crate::reading::health::{GatewayReport, RefusedNode, Schedule};
+use crate::time::{MINUTE, Utc, millis};
 
 /// The beacon interval of the paper's schedule, for a gateway that has not reported its own.
 const USUAL_BEACON_INTERVAL_S: f64 = 30.72;
@@ -95,13 +94,13 @@ impl History {
         let lasting = self.boots.iter().rfind(|boot| boot.until >= boot.settled);
         let outage = (lasting.or(self.boots.first())).map_or(0, |it| started.since(it.until));
         let rejoining = RejoinTime::after(outage, last.schedule.as_ref());
-        let (mut settled, mut most) = (rejoining.deadline(started), 0);
+        let (mut settled, mut max_nodes) = (rejoining.deadline(started), 0);
         // A large site takes hours to join, so the deadline is extended while the number of nodes
         // rises.
         for (_, report) in reports {
             let time = started.plus(uptime(report));
-            if report.nodes > most && time <= settled {
-                most = report.nodes;
+            if report.nodes > max_nodes && time <= settled {
+                max_nodes = report.nodes;
                 settled = settled.max(rejoining.deadline_after_return(time));
             }
         }

@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use super::{Gateway, Node};
-use crate::Utc;
+use super::model::{Gateway, Node};
 use crate::database::query_one;
-use crate::time::{MINUTE, SECOND, millis};
+use crate::time::{MINUTE, SECOND, Utc, millis};
 
 /// How many neighbours are examined. Those that send most often are chosen, because they show an
 /// outage best.

@@ -7,10 +7,10 @@
 use icn_dsme::Refusal;
 
 use super::history::{Boot, RejoinTime};
-use super::{Finding, Gateway, Node, State, finding, symptoms};
-use crate::Utc;
-use crate::health::NODE_INTERVAL;
-use crate::time::{MINUTE, format_roughly};
+use super::model::{Finding, Gateway, Node, State, finding};
+use super::symptoms;
+use crate::reading::health::NODE_INTERVAL;
+use crate::time::{MINUTE, Utc, format_roughly};
 
 /// A gateway whose newest readings take longer than this to arrive is working off a backlog.
 const MAX_DELIVERY_DELAY: i64 = 2 * MINUTE;
@@ -139,15 +139,15 @@ impl<'a> GatewayContext<'a> {
         let returns = node.others_returned.as_ref()?;
         let outage = returns.start().since(node.device.heard?);
         let rejoining = RejoinTime::after(outage, self.gateway.schedule());
-        let over = (rejoining.deadline(*returns.start()))
+        let deadline = (rejoining.deadline(*returns.start()))
             .max(rejoining.deadline_after_return(*returns.end()));
         let text = || {
             format!(
                 "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
-                self.advice_to_wait(over)
+                self.advice_to_wait(deadline)
             )
         };
-        (self.complete_until < over).then(|| finding("rejoining", text()))
+        (self.complete_until < deadline).then(|| finding("rejoining", text()))
     }
 
     fn advice_to_wait(&self, until: Utc) -> String {
@@ -180,13 +180,13 @@ impl<'a> GatewayContext<'a> {
             }
         });
         // On a lossy link, three frames in a row go missing now and then, but hardly ever six.
-        let patience = node.silence_limit();
-        if !node.is_overdue(self.complete_until.minus(patience)) {
+        let limit = node.silence_limit();
+        if !node.is_overdue(self.complete_until.minus(limit)) {
             text += ". The silence is still short enough to be a run of lost frames";
         }
         // A node whose sensor fails sends nothing but its hourly report.
         let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_INTERVAL));
-        if report_due.is_some_and(|due| self.complete_until < due.plus(patience)) {
+        if report_due.is_some_and(|due| self.complete_until < due.plus(limit)) {
             text += ". Until its next health report is due, a failed sensor would look the same";
         }
         finding("unexplained", text)

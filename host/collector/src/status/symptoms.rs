@@ -1,9 +1,8 @@
 //! Derives findings from a device's own reports and readings, whether or not it is still heard.
 
-use super::{Finding, Node, finding};
-use crate::Utc;
-use crate::health::{GatewayReport, LatestReport, NodeReport, Report, Schedule};
-use crate::time::{DAY, seconds};
+use super::model::{Finding, Node, finding};
+use crate::reading::health::{GatewayReport, LatestReport, NodeReport, Report, Schedule};
+use crate::time::{DAY, Utc, seconds};
 
 /// The supply voltage below which a node gets a warning. Two alkaline cells are then nearly empty,
 /// and a transmission pulls them toward the radio's minimum of 1.8 V.
@@ -66,11 +65,11 @@ fn low_supply(millivolts: u16) -> Option<Finding> {
 }
 
 pub(super) fn restarts(health: &LatestReport<impl Report>) -> Option<Finding> {
-    let (run, times) = (health.report.stats(), health.restarts);
-    let cause = run.reset_cause;
+    let (stats, times) = (health.report.stats(), health.restarts);
+    let cause = stats.reset_cause;
     let text = if times >= MANY_RESTARTS {
         format!("it restarted {times} times in a day (last cause: {cause}); check its supply")
-    } else if run.crashed && run.uptime_s < seconds(DAY) {
+    } else if stats.crashed && stats.uptime_s < seconds(DAY) {
         format!("it crashed within a day (cause: {cause}); look at `status` on its console")
     } else {
         return None;

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use super::{Device, Finding, Node, State, Status};
-use crate::Utc;
-use crate::time::format_roughly;
+use super::model::{Device, Finding, Node, State, Status};
+use crate::time::{Utc, format_roughly};
 
 /// The cells of a table row, and the findings to print below it.
 type Line<'a, const N: usize> = ([String; N], &'a [Finding]);

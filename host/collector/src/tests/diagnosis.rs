@@ -4,7 +4,7 @@ use icn_dsme::ResetCause;
 
 use super::*;
 use crate::DeviceList;
-use crate::status::Device;
+use crate::status::model::Device;
 
 const HOUR: i64 = 3600;
 
@@ -171,11 +171,11 @@ fn a_fault_at_the_collector_is_not_blamed_on_the_network() {
             .sql
             .execute(&format!("UPDATE collector SET {fault}"), [])
             .unwrap();
-        let presence = LockState {
+        let lock_state = LockState {
             running,
             store_error: store_error.map(String::from),
         };
-        let status = Status::read_with(&site.database, at(2 * HOUR), presence).unwrap();
+        let status = Status::read_with(&site.database, at(2 * HOUR), lock_state).unwrap();
         assert_eq!(
             verdicts(&status),
             ["gw", "n2", "n10"].map(|it| format!("{it} silent {code}"))

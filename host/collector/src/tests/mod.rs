@@ -14,10 +14,11 @@ use icn_dsme::{
 };
 use micros::Duration;
 
-use crate::heartbeat::{ClockSample, Condition, Heartbeat};
-use crate::presence::LockState;
+use crate::database::heartbeat::{ClockSample, Condition, Heartbeat};
+use crate::database::lock_file::LockState;
+use crate::ingest::Outcome;
 use crate::time::SECOND;
-use crate::{Arrival, Database, Export, ExportFormat, Outcome, Selection, Status, Utc};
+use crate::{Arrival, Database, Export, ExportFormat, Selection, Status, Utc};
 
 const RUNNING: LockState = LockState {
     running: true,
@@ -33,7 +34,7 @@ fn utc(seconds: i64) -> Option<Timestamp> {
     Some(Timestamp::Utc(at(seconds).as_micros()))
 }
 
-fn temp(node: &str, number: u32, stamp: Option<Timestamp>) -> Reading<'_> {
+fn temp(node: &str, number: u32, timestamp: Option<Timestamp>) -> Reading<'_> {
     let format = Some(Format {
         kind: Kind::Unsigned,
         ..Format::default()
@@ -44,7 +45,7 @@ fn temp(node: &str, number: u32, stamp: Option<Timestamp>) -> Reading<'_> {
         stream: "temp",
         number,
         value: &[21],
-        timestamp: stamp,
+        timestamp,
         format,
     }
 }

@@ -11,7 +11,7 @@ use micros::Instant;
 
 use super::*;
 use crate::DeviceList;
-use crate::status::State;
+use crate::status::model::State;
 
 const MINUTE: u64 = 60;
 const CHECK_EVERY: Duration = Duration::from_secs(45);
@@ -53,8 +53,8 @@ impl Run {
         let text = format!("seed = {seed}\nduration = '30d'\n{scenario}");
         let scenario = Scenario::parse(&text, &[]).unwrap();
         let live = Live::new(&scenario, 1).unwrap();
-        let (gateways, roster) = live.site_records();
-        let nodes = roster.nodes().iter();
+        let (gateways, node_list) = live.site_records();
+        let nodes = node_list.nodes().iter();
         let list = DeviceList {
             gateways: gateways.iter().map(|(name, _)| name.to_string()).collect(),
             nodes: (nodes.map(|(name, node)| (name.to_string(), node.identity.address())))
@@ -100,14 +100,11 @@ impl Run {
 
     fn collect(&mut self, now: Instant, utc: Utc) -> Instant {
         let database = &mut self.site.database;
-        let steady_ms = (now - Instant::ZERO).as_millis() as i64;
+        let monotonic_ms = (now - Instant::ZERO).as_millis() as i64;
         beat(
             &mut self.heartbeat,
             database,
-            ClockSample {
-                utc,
-                monotonic_ms: steady_ms,
-            },
+            ClockSample { utc, monotonic_ms },
         );
         while let Some(packet) = self.live.pop_packet() {
             self.sink.handle_packet(now, Some(utc.as_micros()), &packet);
@@ -125,22 +122,26 @@ impl Run {
     }
 
     fn check(&mut self, utc: Utc, running: bool) {
-        let presence = LockState { running, ..RUNNING };
-        let status = Status::read_with(&self.site.database, utc, presence).unwrap();
+        let lock_state = LockState { running, ..RUNNING };
+        let status = Status::read_with(&self.site.database, utc, lock_state).unwrap();
         let gateways = status.gateways.iter().map(|gateway| &gateway.device);
         for device in gateways.chain(status.nodes.iter().map(|node| &node.device)) {
-            let said = self.diagnoses.entry(device.name.clone()).or_default();
+            let reported = self.diagnoses.entry(device.name.clone()).or_default();
             let first = device.verdict.findings.first();
             let cause = first.filter(|_| device.verdict.state == State::Silent);
             if let Some((cause, heard)) = cause.zip(device.heard) {
                 let is_by_loss = utc < self.fault.start || heard > self.fault.end;
                 if !(is_by_loss && cause.text.contains("lost frames")) {
                     let minute = utc.since(at(0)) / crate::time::MINUTE;
-                    said.causes.entry(cause.code).or_insert((minute, minute)).1 = minute;
+                    reported
+                        .causes
+                        .entry(cause.code)
+                        .or_insert((minute, minute))
+                        .1 = minute;
                 }
             }
-            said.last = cause.map_or("heard", |it| it.code).into();
-            said.last_text = first.map(|it| it.text.clone()).unwrap_or_default();
+            reported.last = cause.map_or("heard", |it| it.code).into();
+            reported.last_text = first.map(|it| it.text.clone()).unwrap_or_default();
         }
     }
 
@@ -154,10 +155,10 @@ impl Run {
         };
         let meant = Vec::from_iter(self.diagnoses.iter().filter(|(name, _)| is_meant(name)));
         assert!(!meant.is_empty(), "no {devices}");
-        for (name, said) in meant {
+        for (name, reported) in meant {
             let is_true = |code| true_causes.contains(code) || UNDECIDED.contains(code);
-            assert!(said.causes.keys().all(is_true), "{name}: {said:?}");
-            assert_eq!(said.last, last, "{name}: {said:?}");
+            assert!(reported.causes.keys().all(is_true), "{name}: {reported:?}");
+            assert_eq!(reported.last, last, "{name}: {reported:?}");
         }
         self
     }
@@ -165,7 +166,7 @@ impl Run {
     fn has_reported(&self, code: &str) -> bool {
         self.diagnoses
             .values()
-            .any(|said| said.causes.contains_key(code))
+            .any(|reported| reported.causes.contains_key(code))
     }
 }
 
@@ -293,17 +294,17 @@ fn large_site(kind: &str, minutes: u64, true_cause: &str) {
     let mut run = Run::new(&site, 1);
     run.fault = at(3600)..at(3600 + (minutes * MINUTE) as i64);
     let run = run.until(60 + 2 * minutes + 90);
-    for (name, said) in run
+    for (name, reported) in run
         .diagnoses
         .iter()
         .filter(|(name, _)| name.starts_with('n'))
     {
         let is_true = |code: &&str| *code == true_cause || UNDECIDED.contains(code);
         // The fault takes 12 minutes to make any node overdue. Until then only lost frames do that.
-        let of_the_fault = said.causes.iter().filter(|(_, (_, last))| *last >= 72);
+        let of_the_fault = reported.causes.iter().filter(|(_, (_, last))| *last >= 72);
         let mut codes = of_the_fault.map(|(code, _)| code);
-        assert!(codes.all(is_true), "{name}: {said:?}");
-        assert_ne!(said.last, "rejoining", "{name} is not back yet");
+        assert!(codes.all(is_true), "{name}: {reported:?}");
+        assert_ne!(reported.last, "rejoining", "{name} is not back yet");
     }
 }
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::series::Series;
+use crate::web::series::Series;
 
 fn local(boot: u32, uptime_s: u64) -> Option<Timestamp> {
     Some(Timestamp::Local {
@@ -90,14 +90,14 @@ fn the_next_number_for_a_gateways_report_is_past_all_that_are_stored() {
 #[test]
 fn a_time_that_cannot_be_right_is_never_given_as_exact() {
     let mut site = Site::new();
-    let stamps = [
+    let timestamps = [
         None,
         utc(500),
         Some(Timestamp::Utc(86_400_000_000)),
         Some(Timestamp::Utc(u64::MAX)),
     ];
-    for (number, stamp) in (0..).zip(stamps) {
-        site.arrive(100, temp("n1", number, stamp));
+    for (number, timestamp) in (0..).zip(timestamps) {
+        site.arrive(100, temp("n1", number, timestamp));
     }
     site.arrive(100, temp("n1", 4, utc(101)));
     assert_times(
@@ -115,7 +115,7 @@ fn a_time_that_cannot_be_right_is_never_given_as_exact() {
 #[test]
 fn the_same_bytes_from_another_moment_are_another_reading() {
     let mut site = Site::new();
-    let mut arrive = |stamp| site.arrive(100, temp("n1", 0, stamp));
+    let mut arrive = |timestamp| site.arrive(100, temp("n1", 0, timestamp));
     assert!(matches!(arrive(utc(10)), Outcome::New(_)));
     assert_eq!(arrive(utc(10)), Outcome::Redundant);
     assert_eq!(arrive(None), Outcome::Redundant);

@@ -4,8 +4,9 @@ use std::fs;
 
 use super::{Site, temp, utc};
 use crate::database::WAL_LIMIT;
-use crate::writer::Writer;
-use crate::{Error, Origin};
+use crate::ingest::Writer;
+use crate::ingest::guard::GuardedDatabase;
+use crate::{Database, Error, Origin};
 
 fn checkpoint(site: &Site) {
     let sql = &site.database.sql;
@@ -48,14 +49,16 @@ fn a_write_fails_if_the_file_is_emptied_or_overwritten_during_it() {
 #[test]
 fn pages_that_vanish_during_a_checkpoint_are_noticed() {
     let mut site = Site::new();
-    let mut writer = writer_with_readings(&mut site);
+    drop(writer_with_readings(&mut site));
+    let mut database =
+        GuardedDatabase::new(Database::create(&site.database.path).unwrap()).unwrap();
     // A checkpoint extends a file that was cut short, which leaves zeros where the pages were.
     let mut contents = fs::read(&site.database.path).unwrap();
     let length = contents.len();
     contents.truncate(length - 8 * 4096);
     contents.resize(length + 4096, 0);
     fs::write(&site.database.path, contents).unwrap();
-    assert_lost(writer.check_after_checkpoint());
+    assert_lost(database.check_after_checkpoint());
 }
 
 #[test]

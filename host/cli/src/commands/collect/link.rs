@@ -1,13 +1,12 @@
 //! Receives readings under one sink prefix at one forwarder, hands them to the collector, and
 //! acknowledges them once they are stored.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use icn_dsme::{Label, Reading};
 use lora_icn_client::{Delivery, DeliveryId, Follower, Sink, TrustPolicy};
-use lora_icn_collector::{Arrival, Collector, Outcome, Receipt, Utc};
+use lora_icn_collector::{Arrival, Collector, Receipt, Utc};
 use lora_icn_sim::SITE_KEY;
+use lora_icn_site::TrustFile;
 use micros::{Duration, Instant};
 use ndn::{Data, NameBuf};
 use tokio::sync::watch;
@@ -15,10 +14,9 @@ use tokio::task::JoinSet;
 use tracing::warn;
 use trust::{SiteAuthority, SoftwareCrypto};
 
-use crate::client::AppFace;
 use crate::faces::Uri;
+use crate::network::app_face::AppFace;
 use crate::process::{Clock, random_seed};
-use crate::site::TrustFile;
 
 /// The most arrivals that may wait while a commit is in progress. Further ones are dropped without
 /// an acknowledgement, so their gateways offer them again.
@@ -28,44 +26,26 @@ const MAX_QUEUED: usize = 1024;
 /// collector that stores, at cost 0, keeps receiving every offer.
 const PRINTING_COST: u64 = 1000;
 
-/// How new readings are shown.
-#[derive(Clone, Copy)]
-pub enum Printer {
-    Silent,
-    Text,
-    Json,
-}
-
-impl Printer {
-    pub fn print(self, receipt: &Receipt) -> io::Result<()> {
-        match (self, &receipt.outcome) {
-            (Self::Text, Outcome::New(row)) => writeln!(io::stdout(), "{row}"),
-            (Self::Json, Outcome::New(row)) => writeln!(io::stdout(), "{}", row.to_json()),
-            _ => Ok(()),
-        }
-    }
-}
-
 /// A prefix to register, and the site whose readings arrive under it.
 #[derive(Clone)]
-pub struct SinkPrefix {
-    pub prefix: NameBuf,
-    pub site: Label,
+pub(crate) struct SinkPrefix {
+    pub(crate) prefix: NameBuf,
+    pub(crate) site: Label,
     /// The current contents of the site's `trust.toml`, or `None` in a trial without `--trust`.
-    pub trusted: Option<watch::Receiver<TrustFile>>,
+    pub(crate) trust_file: Option<watch::Receiver<TrustFile>>,
 }
 
 impl SinkPrefix {
     fn trust(&self) -> TrustPolicy {
-        let trust = self.trusted.as_ref().map(|it| it.borrow().trust());
+        let trust = self.trust_file.as_ref().map(|it| it.borrow().trust());
         trust.unwrap_or_default()
     }
 
     /// Creates the sink's protocol state. A trial uses the sink key of simulated sites.
     fn sink(&self) -> Result<Sink> {
         let (prefix, trust) = (self.prefix.clone(), self.trust());
-        if let Some(trusted) = &self.trusted {
-            let key = Some(trusted.borrow().sink_key()?);
+        if let Some(trust_file) = &self.trust_file {
+            let key = Some(trust_file.borrow().sink_key()?);
             return Ok(Sink::new(prefix, trust, key, random_seed()));
         }
         // The sink's key does not depend on the site's name.
@@ -76,10 +56,10 @@ impl SinkPrefix {
     /// Waits for a change of the site's `trust.toml`, and returns the new contents. This is cancel
     /// safe.
     async fn changed(&mut self) -> TrustFile {
-        if let Some(trusted) = &mut self.trusted
-            && trusted.changed().await.is_ok()
+        if let Some(trust_file) = &mut self.trust_file
+            && trust_file.changed().await.is_ok()
         {
-            return trusted.borrow().clone();
+            return trust_file.borrow().clone();
         }
         std::future::pending().await
     }
@@ -104,15 +84,14 @@ enum Mode {
 }
 
 /// The task that serves one sink prefix at one forwarder.
-pub struct Link {
+pub(crate) struct Link {
     /// Identifies this link in the collector's status and metrics.
     number: usize,
     source: SinkPrefix,
-    client: AppFace,
+    face: AppFace,
     sink: Sink,
     mode: Mode,
     collector: Collector,
-    printer: Printer,
     /// The arrivals for the next commit, each with the offer to acknowledge after it.
     queued: Vec<(Option<DeliveryId>, Arrival)>,
     has_warned: [bool; 2],
@@ -121,29 +100,28 @@ pub struct Link {
 impl Link {
     /// Starts connecting to the forwarder at `uri`. `gateways` are followed if the collector has no
     /// database.
-    pub fn new(
+    pub(crate) fn new(
         number: usize,
-        (uri, source): (&Uri, SinkPrefix),
+        uri: &Uri,
+        source: SinkPrefix,
         collector: Collector,
-        printer: Printer,
         gateways: &[Label],
     ) -> Result<Self> {
-        let (client, sink) = (AppFace::connect(uri, source.prefix.clone()), source.sink()?);
-        let (client, sink, mode) = match collector.has_database() {
-            true => (client, sink.with_overruled_deliveries(), Mode::Store),
+        let (face, sink) = (AppFace::connect(uri, source.prefix.clone()), source.sink()?);
+        let (face, sink, mode) = match collector.has_database() {
+            true => (face, sink.with_overruled_deliveries(), Mode::Store),
             false => {
                 let mode = Mode::Print(source.follower(gateways).into(), gateways.into());
-                (client.with_cost(PRINTING_COST), sink, mode)
+                (face.with_cost(PRINTING_COST), sink, mode)
             }
         };
         Ok(Self {
             number,
             source,
-            client,
+            face,
             sink,
             mode,
             collector,
-            printer,
             queued: Vec::new(),
             has_warned: [false; 2],
         })
@@ -151,7 +129,7 @@ impl Link {
 
     /// Runs the link until an error occurs. Fetching continues during a commit, so the next commit
     /// stores everything that arrived meanwhile as one batch.
-    pub async fn serve(mut self) -> Result<()> {
+    pub(crate) async fn serve(mut self) -> Result<()> {
         let clock = Clock::start();
         let (mut commit, mut lookup) = (JoinSet::new(), JoinSet::new());
         loop {
@@ -159,7 +137,7 @@ impl Link {
             if commit.is_empty() && !self.queued.is_empty() {
                 let (ids, arrivals): (Vec<_>, Vec<_>) = self.queued.drain(..).unzip();
                 let collector = self.collector.clone();
-                commit.spawn(async move { ids.into_iter().zip(collector.store(arrivals).await) });
+                commit.spawn(async move { (ids, collector.store(arrivals).await) });
             }
             if lookup.is_empty()
                 && let Some(question) = self.sink.poll_question()
@@ -174,14 +152,17 @@ impl Link {
             }
             self.warn_of_refusals();
             self.collector
-                .set_link_state(self.number, self.client.is_up(), *self.sink.counters());
+                .set_link_state(self.number, self.face.is_up(), *self.sink.counters());
             // The face reports no event when it goes up or down, so its state is polled each
             // second.
             let deadline = deadline.min(clock.now() + Duration::from_secs(1));
             tokio::select! {
-                packet = self.client.next() => self.receive(clock.now(), &packet),
-                Some(receipts) = commit.join_next() => {
-                    receipts?.try_for_each(|(id, receipt)| self.handle_receipt(id, receipt))?;
+                packet = self.face.next() => self.handle_packet(clock.now(), &packet),
+                Some(committed) = commit.join_next() => {
+                    let (ids, receipts) = committed?;
+                    for (id, receipt) in ids.into_iter().zip(receipts?) {
+                        self.handle_receipt(id, receipt);
+                    }
                 }
                 Some(found) = lookup.join_next() => {
                     // A database that cannot be read is reported by the next commit.
@@ -189,13 +170,13 @@ impl Link {
                         self.sink.answer(&question, highest);
                     }
                 }
-                trusted = self.source.changed() => self.set_trust(&trusted)?,
+                trust_file = self.source.changed() => self.set_trust(&trust_file)?,
                 () = clock.sleep_until(deadline) => {}
             }
         }
     }
 
-    fn receive(&mut self, now: Instant, packet: &[u8]) {
+    fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         let utc = Some(Utc::now()).filter(|now| now.is_set());
         self.sink.set_next_report(self.collector.next_report());
         self.sink
@@ -210,7 +191,7 @@ impl Link {
     fn poll(&mut self, now: Instant) -> Instant {
         let mut deadline = self.sink.poll(now);
         while let Some(packet) = self.sink.poll_transmit() {
-            self.client.send(packet);
+            self.face.send(packet);
         }
         while let Some(it) = self.sink.poll_delivery() {
             let id = match &mut self.mode {
@@ -228,7 +209,7 @@ impl Link {
         if let Mode::Print(follower, _) = &mut self.mode {
             deadline = deadline.min(follower.poll(now));
             while let Some(packet) = follower.poll_transmit() {
-                self.client.send(packet);
+                self.face.send(packet);
             }
             while let Some((gateway, data)) = follower.poll_reading() {
                 self.queued
@@ -242,17 +223,15 @@ impl Link {
     }
 
     /// Acknowledges the offer `id`, now that the collector has dealt with its reading.
-    fn handle_receipt(&mut self, id: Option<DeliveryId>, receipt: Receipt) -> io::Result<()> {
-        self.printer.print(&receipt)?;
-        if let Some(id) = id.filter(|_| receipt.outcome != Outcome::Malformed) {
+    fn handle_receipt(&mut self, id: Option<DeliveryId>, receipt: Receipt) {
+        if let Some(id) = id.filter(|_| receipt.is_reading()) {
             self.sink.acknowledge(id, receipt.missing);
         }
-        Ok(())
     }
 
-    fn set_trust(&mut self, trusted: &TrustFile) -> Result<()> {
+    fn set_trust(&mut self, trust_file: &TrustFile) -> Result<()> {
         self.sink
-            .set_policy(trusted.trust(), Some(trusted.sink_key()?));
+            .set_policy(trust_file.trust(), Some(trust_file.sink_key()?));
         if let Mode::Print(follower, gateways) = &mut self.mode {
             **follower = self.source.follower(gateways);
         }

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use icn_dsme::Label;
+use lora_icn_site::Signer;
 
-use super::{Delivery, Dir};
+use super::options::{Delivery, Dir, signer};
 use crate::process::bad_input;
-use crate::site::{self, Shell, Signer};
+use crate::site::{self, Shell};
 
 /// Make the gateway on a serial port one of the site's, and give it the list
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site certify /dev/ttyACM0 --dir farm --name barn")]
-pub struct Certify {
+pub(crate) struct Certify {
     /// The gateway's serial port, which no bridge may hold
     port: PathBuf,
     #[command(flatten)]
@@ -25,7 +26,7 @@ pub struct Certify {
 }
 
 impl Certify {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         folder.check_revocations_current()?;
         let mut shell = Shell::of_gateway(&self.port).await?;
@@ -47,8 +48,8 @@ impl Certify {
         let replaced = folder.site.certify(&name, board.key)?;
         shell.enrol(&folder.site, &name, board.key).await?;
         folder.save()?;
-        let mut way = shell.into_transport().expect("it is a gateway's shell");
-        let synced = site::sync(&mut folder, &mut way, std::slice::from_ref(&name)).await;
+        let mut transport = shell.into_transport().expect("it is a gateway's shell");
+        let synced = site::sync(&mut folder, &mut transport, std::slice::from_ref(&name)).await;
         synced.context("the gateway has no list yet, so certify it again")?;
         writeln!(
             stdout(),
@@ -72,7 +73,7 @@ impl Certify {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site retire barn --dir farm")]
-pub struct Retire {
+pub(crate) struct Retire {
     /// The gateway's name
     name: Label,
     #[command(flatten)]
@@ -80,7 +81,7 @@ pub struct Retire {
 }
 
 impl Retire {
-    pub fn run(self) -> Result<()> {
+    pub(crate) fn run(self) -> Result<()> {
         let (mut folder, name) = (self.dir.open()?, self.name);
         if folder.site.retire(&name).is_none() {
             return Err(bad_input(format!(
@@ -101,7 +102,7 @@ impl Retire {
 #[command(after_help = "Examples:
   lora-icn site provision /dev/ttyACM1 --dir farm --name n1
   lora-icn site provision /dev/ttyACM1 --dir farm --name n2 --sign node --offline")]
-pub struct Provision {
+pub(crate) struct Provision {
     /// The node's serial port
     port: PathBuf,
     #[command(flatten)]
@@ -110,14 +111,14 @@ pub struct Provision {
     #[arg(long)]
     name: Label,
     /// Who signs its readings [default: as listed, or else the gateway]
-    #[arg(long, value_name = "WHO")]
+    #[arg(long, value_name = "WHO", value_parser = signer())]
     sign: Option<Signer>,
     #[command(flatten)]
     delivery: Delivery,
 }
 
 impl Provision {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let mut shell = Shell::of_node(&self.port)?;
         let key = shell.read_info().await?.key;

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use icn_dsme::Label;
+use lora_icn_site::{Signer, Site, read_node_csv};
 use tracing::warn;
 use trust::Identity;
 
-use super::{Delivery, Dir};
+use super::options::{Delivery, Dir, signer};
 use crate::process::bad_input;
-use crate::site::{GatewayTransport, Signer, Site, claimed_names, read_node_csv};
+use crate::site::{GatewayTransport, claimed_names};
 
 /// The most invalid rows that an error message lists. Further ones are only counted.
 const MAX_ERRORS_SHOWN: usize = 20;
@@ -21,7 +22,7 @@ const MAX_ERRORS_SHOWN: usize = 20;
 #[command(after_help = "Examples:
   lora-icn site import nodes.csv --dir farm
   lora-icn site import nodes.csv --dir farm --offline")]
-pub struct Import {
+pub(crate) struct Import {
     /// With the columns `identity` and `name`, and optionally `sign` and `key`
     file: PathBuf,
     #[command(flatten)]
@@ -31,7 +32,7 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let before = folder.site.node_list.clone();
         let (mut seen, mut wrong, mut revoked) = (BTreeMap::new(), Vec::new(), Vec::new());
@@ -91,7 +92,7 @@ impl Import {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site admit 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm --name n3")]
-pub struct Admit {
+pub(crate) struct Admit {
     /// As the node's `identity` command shows it
     identity: Identity,
     #[command(flatten)]
@@ -100,7 +101,7 @@ pub struct Admit {
     #[arg(long)]
     name: Label,
     /// Who signs its readings [default: as listed, or else the gateway]
-    #[arg(long, value_name = "WHO")]
+    #[arg(long, value_name = "WHO", value_parser = signer())]
     sign: Option<Signer>,
     #[command(flatten)]
     delivery: Delivery,
@@ -114,13 +115,16 @@ impl Admit {
         if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {
             return false;
         }
-        let Ok(mut way) = GatewayTransport::connect(&self.delivery.via.via).await else {
+        let Ok(mut transport) = GatewayTransport::connect(&self.delivery.via.via).await else {
             return false;
         };
-        claimed_names(site, &mut way).await.get(&self.identity) == Some(&self.name)
+        claimed_names(site, &mut transport)
+            .await
+            .get(&self.identity)
+            == Some(&self.name)
     }
 
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let (mut key, mut sign) = (None, self.sign);
         if self.corrects_its_name(&folder.site).await

@@ -4,12 +4,12 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
 use icn_dsme::Label;
+use lora_icn_site::Site;
 use tracing::warn;
 use trust::Identity;
 
-use super::{Delivery, Dir};
+use super::options::{Delivery, Dir};
 use crate::process::bad_input;
-use crate::site::Site;
 
 /// Shut a node or a gateway out for good
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ Examples:
   lora-icn site revoke barn --dir farm
   lora-icn site revoke 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm"
 )]
-pub struct Revoke {
+pub(crate) struct Revoke {
     /// Its name or its identity
     board: String,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Revoke {
 }
 
 impl Revoke {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let site = &mut folder.site;
         let identity = find(site, &self.board, &self.command_end())?;
@@ -62,16 +62,17 @@ impl Revoke {
         if let Err(error) = folder.check_revocations_current() {
             warn!("{error}. Until then trust.toml does not change");
         }
-        let mut said = format!(
+        let mut message = format!(
             "revoked {identity}\nkeep a copy of {} beside your backup: a spare gateway needs it",
             folder.revocations_file().display()
         );
         if is_gateway {
-            said += "\nthe sink key has changed";
+            message += "\nthe sink key has changed";
         }
-        said += "\ncopy trust.toml to each collector and consumer that does not read this folder";
+        message +=
+            "\ncopy trust.toml to each collector and consumer that does not read this folder";
         // A closed pipe must not prevent the revocation from reaching the gateways.
-        let _ = writeln!(stdout(), "{said}");
+        let _ = writeln!(stdout(), "{message}");
         let delivered = self.delivery.deliver(&mut folder).await.map(drop);
         delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
     }
@@ -93,10 +94,10 @@ fn find(site: &Site, text: &str, flags: &str) -> Result<Identity> {
         .and_then(|name| site.node_list.nodes().get(name));
     let gateway = name.as_ref().and_then(|name| site.gateways.get(name));
     let listed = (node.map(|it| it.identity)).or(gateway.map(|key| key.identity()));
-    let former = site.previous_gateways.iter().filter(|&(identity, had)| {
+    let previous = site.previous_gateways.iter().filter(|&(identity, had)| {
         Some(had) == name.as_ref() && !site.node_list.revoked().contains(identity)
     });
-    let mut boards = Vec::from_iter(former.map(|(it, _)| (*it, "a gateway that had the name")));
+    let mut boards = Vec::from_iter(previous.map(|(it, _)| (*it, "a gateway that had the name")));
     boards.extend(listed.map(|it| (it, "the board that has the name now")));
     match boards[..] {
         [] => text.parse().map_err(|_| {

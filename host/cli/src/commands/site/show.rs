@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{Dir, Via};
+use super::options::{Dir, Via};
 use crate::site::{self, GatewayTransport};
 
 /// Show the gateways, the nodes and the revoked identities
@@ -14,7 +14,7 @@ use crate::site::{self, GatewayTransport};
 #[command(after_help = "Examples:
   lora-icn site list --dir farm
   lora-icn site list --dir farm --json")]
-pub struct List {
+pub(crate) struct List {
     #[command(flatten)]
     dir: Dir,
     /// Print each row as a JSON object
@@ -23,9 +23,9 @@ pub struct List {
 }
 
 impl List {
-    pub fn run(self) -> Result<()> {
+    pub(crate) fn run(self) -> Result<()> {
         let site = self.dir.read()?;
-        if let Err(error) = site::check_revocations_current(&self.dir.dir, &site) {
+        if let Err(error) = lora_icn_site::check_revocations_current(&self.dir.dir, &site) {
             warn!("{error}");
         }
         let mut rows = Vec::new();
@@ -76,7 +76,7 @@ impl List {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site waiting --dir farm")]
-pub struct Waiting {
+pub(crate) struct Waiting {
     #[command(flatten)]
     dir: Dir,
     #[command(flatten)]
@@ -87,22 +87,22 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let site = self.dir.read()?;
         if site.gateways.is_empty() {
             bail!("the site has no gateway yet: run `lora-icn site certify`");
         }
-        let mut way = GatewayTransport::connect(&self.via.via).await?;
+        let mut transport = GatewayTransport::connect(&self.via.via).await?;
         let (mut rows, mut failures) = (Vec::new(), Vec::new());
         for gateway in site.gateways.keys() {
-            let applicants = site::waiting_nodes(&site, &mut way, gateway).await;
+            let candidates = site::waiting_nodes(&site, &mut transport, gateway).await;
             let failed = |error| failures.push(format!("{gateway}: {error}"));
-            for applicant in applicants.map_err(failed).unwrap_or_default() {
-                let identity = applicant.key.identity();
+            for candidate in candidates.map_err(failed).unwrap_or_default() {
+                let identity = candidate.key.identity();
                 let note = match site.node_list.name_of(&identity) {
-                    Some(name) if *name != applicant.name => Some(format!(
+                    Some(name) if *name != candidate.name => Some(format!(
                         "listed as {name}, but calls itself {}",
-                        applicant.name
+                        candidate.name
                     )),
                     Some(name) => Some(format!("listed as {name}: run `sync`")),
                     None if site.node_list.revoked().contains(&identity) => Some("revoked".into()),
@@ -110,9 +110,9 @@ impl Waiting {
                 };
                 rows.push(json!({
                     "gateway": gateway.as_str(),
-                    "name": applicant.name.as_str(),
+                    "name": candidate.name.as_str(),
                     "identity": identity.to_string(),
-                    "key": applicant.key.to_string(),
+                    "key": candidate.key.to_string(),
                     "note": note,
                 }));
             }

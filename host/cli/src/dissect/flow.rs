@@ -1,0 +1,17 @@
+//! The key under which the dissector keeps the state of one sender.
+
+use dsme_lora::{Key, ShortAddress};
+
+/// Identifies a sequence of frames whose fragments are reassembled together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Flow {
+    pub(crate) pan: u16,
+    /// The short address of the end that is not the gateway.
+    pub(crate) device: ShortAddress,
+    pub(crate) is_up: bool,
+    /// Whether the frames request an acknowledgement. This separates a device's frames in the CAP
+    /// from those in its GTS.
+    pub(crate) is_acknowledged: bool,
+    /// The key that decrypted the frames, if they were encrypted.
+    pub(crate) key: Option<Key>,
+}

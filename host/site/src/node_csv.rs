@@ -1,0 +1,149 @@
+//! Reads the CSV file of `site import`, in the forms in which spreadsheets save it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use icn_dsme::Label;
+use lora_icn_client::sheet::{SEPARATORS, clean, split};
+use tracing::info;
+use trust::{Identity, PublicKey};
+
+use crate::error::bad_input;
+use crate::files;
+use crate::site::Signer;
+
+/// One node in the file.
+pub struct NodeRow {
+    /// The node's name.
+    pub name: Label,
+    /// The node's identity, which is a hash of its public key.
+    pub identity: Identity,
+    /// The node's public key, if the file gives it.
+    pub key: Option<PublicKey>,
+    /// Who signs the node's readings, if the file says so.
+    pub sign: Option<Signer>,
+}
+
+/// The index of each column.
+struct Columns {
+    identity: usize,
+    name: usize,
+    sign: Option<usize>,
+    key: Option<usize>,
+}
+
+/// Reads each non-empty row below the headings. Returns its number with the node, or with a
+/// description of the row's error.
+pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)>> {
+    let text = files::read_text(path)?;
+    let tables = SEPARATORS.map(|separator| split(&text, separator));
+    let with_headings = tables.iter().find_map(|rows| {
+        let at = rows.iter().position(|(_, cells)| is_headings(cells))?;
+        let (number, cells) = &rows[at];
+        let columns = Columns::named(cells).map_err(|cause| format!("row {number}: {cause}"));
+        Some((columns, &rows[at + 1..]))
+    });
+    let bare = || {
+        tables
+            .iter()
+            .find_map(|rows| Some((Ok(Columns::bare(&rows.first()?.1)?), &rows[..])))
+    };
+    let missing = "no row has the headings `identity` and `name`: add them above the nodes, and \
+                   save the sheet as CSV";
+    let (columns, rows) = with_headings
+        .or_else(bare)
+        .unwrap_or((Err(missing.into()), &[]));
+    let columns = columns.map_err(|cause| bad_input(format!("{}: {cause}", path.display())))?;
+    let rows = rows.iter().filter(|(_, cells)| !is_headings(cells));
+    Ok(rows
+        .map(|(number, cells)| (*number, columns.read(cells)))
+        .collect())
+}
+
+/// Returns whether an unclosed quote has made this cell swallow later rows.
+fn hides_a_row(cell: &str) -> bool {
+    let below = cell.split_once('\n').unwrap_or_default().1;
+    let mut parts = below.split(|it| it == '\n' || SEPARATORS.map(char::from).contains(&it));
+    parts.any(|part| clean(part).parse::<Identity>().is_ok())
+}
+
+/// Returns the column that a heading stands for, ignoring case and punctuation.
+fn heading(cell: &str) -> Option<&'static str> {
+    let letters = cell.chars().filter(|it| it.is_alphanumeric());
+    match String::from_iter(letters).to_lowercase().as_str() {
+        "identity" | "nodeidentity" => Some("identity"),
+        "name" | "nodename" => Some("name"),
+        "sign" | "signs" | "signing" | "signer" | "signedby" => Some("sign"),
+        "key" | "publickey" => Some("key"),
+        _ => None,
+    }
+}
+
+fn is_headings(cells: &[String]) -> bool {
+    let has = |wanted| cells.iter().any(|cell| heading(cell) == Some(wanted));
+    has("identity") && has("name")
+}
+
+impl Columns {
+    fn named(cells: &[String]) -> Result<Self, String> {
+        for cell in cells
+            .iter()
+            .filter(|cell| !cell.is_empty() && heading(cell).is_none())
+        {
+            info!("the column {cell:?} is not used");
+        }
+        let find = |wanted| {
+            let mut found = (0..cells.len()).filter(|&at| heading(&cells[at]) == Some(wanted));
+            match (found.next(), found.next()) {
+                (first, None) => Ok(first),
+                _ => Err(format!("two columns are headed `{wanted}`: rename one")),
+            }
+        };
+        Ok(Self {
+            identity: find("identity")?.unwrap_or_default(),
+            name: find("name")?.unwrap_or_default(),
+            sign: find("sign")?,
+            key: find("key")?,
+        })
+    }
+
+    /// Returns the fixed columns of a file without headings, if its first row starts with an
+    /// identity.
+    fn bare(first: &[String]) -> Option<Self> {
+        matches!(first, [identity, _, ..] if identity.parse::<Identity>().is_ok()).then_some(Self {
+            identity: 0,
+            name: 1,
+            sign: Some(2),
+            key: Some(3),
+        })
+    }
+
+    fn read(&self, cells: &[String]) -> Result<NodeRow, String> {
+        if cells.iter().any(|cell| hides_a_row(cell)) {
+            return Err("a quote is not closed, and takes in the rows below".into());
+        }
+        let cell = |at: Option<usize>| cells.get(at?).filter(|cell| !cell.is_empty());
+        let required = |at, what| cell(Some(at)).ok_or(format!("it has no {what}"));
+        let sign = |text: &String| match text.to_lowercase().as_str() {
+            "node" | "yes" | "true" => Ok(Signer::Node),
+            "gateway" | "no" | "false" => Ok(Signer::Gateway),
+            _ => Err(format!(
+                "{text:?} is no signer: write node or gateway, or leave it empty"
+            )),
+        };
+        Ok(NodeRow {
+            identity: parse(required(self.identity, "identity")?, "identity")?,
+            name: parse(required(self.name, "name")?, "name")?,
+            sign: cell(self.sign).map(sign).transpose()?,
+            key: cell(self.key).map(|text| parse(text, "key")).transpose()?,
+        })
+    }
+}
+
+fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+    what: &str,
+) -> Result<T, String> {
+    text.parse()
+        .map_err(|error| format!("{:?} is no {what}: {error}", format!("{text:.80}")))
+}
