@@ -60,7 +60,7 @@ def test_a_running_collector_gets_every_reading_although_a_revoked_gateway_stays
     via = ["--via", start("sim", scenario, *live).listening()]
     collector = start("collect", *via, "--trust", folder, "--db", db)
     collector.wait_for("/n1/temp/", count=5)
-    assert "gateway2 has the new list" in site(folder, "revoke", "gateway", *via)
+    assert "gateway2 has the new access list" in site(folder, "revoke", "gateway", *via)
     collector.wait_for("read the changed trust.toml")
 
     def gateways_without_a_gap():
@@ -83,7 +83,7 @@ def test_only_the_revocation_of_a_gateway_changes_the_sink_key(farm, site, liste
 
     charter = first.charter
     for board in (["gw0"], ["gw1"], [STRANGER, "--gateway"]):
-        assert "gw2 has the new list" in site(farm, "revoke", *board, *via)
+        assert "gw2 has the new access list" in site(farm, "revoke", *board, *via)
         keys.append(sink_key(farm))
     assert len(set(keys)) == 4 and first.charter == charter and kept.charter[0] == 2
     assert [row["kind"] for row in listed(farm).values()] == ["gateway", *["revoked"] * 3]

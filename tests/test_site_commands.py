@@ -264,11 +264,11 @@ def test_a_gateway_tells_an_old_folder_what_it_lacks(site, listed, simulate, plu
     site(folder, "backup", backup)
     shutil.copytree(folder, tmp_path / "copy")
     assert "gateway is up to date" in site(folder, "sync", *via)
-    assert "gateway has the new list" in site(folder, "revoke", "n2", *via)
+    assert "gateway has the new access list" in site(folder, "revoke", "n2", *via)
     process.wait_for("n2 is no longer registered")
     node = plug(Node(tmp_path / "tty", KEY))
     said = site(folder, "provision", node.port, "--name", "a", "--sign", "node", *via)
-    assert "gateway has the new list" in said
+    assert "gateway has the new access list" in said
 
     assert "a single gateway" in site(spare, "restore", backup, *via, status=1)
     assert listed(spare) == listed(folder)

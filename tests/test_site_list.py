@@ -212,7 +212,7 @@ def test_gateways_take_a_list_of_8192_nodes(farm, site, gateways, tmp_path):
     (first, second), via = gateways(2)
     old = shutil.copytree(farm, tmp_path / "old")
     said = site(farm, "import", crowd(tmp_path / "nodes.csv", 8192), *via)
-    assert "8192 new" in said and said.count("has the new list") == 2
+    assert "8192 new" in said and said.count("has the new access list") == 2
     assert site(farm, "sync", *via).count("is up to date") == 2
     assert first.reads == second.reads == 0
     second.charter = None
@@ -226,6 +226,6 @@ def test_a_node_of_a_long_list_joins_a_live_gateway(site, simulate, tmp_path):
     via = ["--via", process.listening()]
     row = json.loads(wait_until(lambda: site(folder, "waiting", "-q", "--json", *via), "n2"))
     sheet = crowd(tmp_path / "nodes.csv", 8190, f"{row['identity']},n2")
-    assert "gateway has the new list" in site(folder, "import", sheet, *via)
+    assert "gateway has the new access list" in site(folder, "import", sheet, *via)
     process.wait_for("n2 registered")
     assert "n1 is no longer" not in process.output

@@ -3,7 +3,7 @@
 use std::io::{self, Chain, Cursor, ErrorKind, Read};
 
 use pcap_file::DataLink;
-use pcap_file::pcap::{PcapReadError, PcapReader};
+use pcap_file::pcap::{PcapParser, PcapReadError, PcapReader};
 use pcap_file::pcapng::blocks::block_common::Block;
 use pcap_file::pcapng::{PcapNgReadError, PcapNgReader};
 
@@ -133,10 +133,51 @@ impl<R: Read> Reader<R> {
     }
 }
 
+/// Returns the frames of a pcap file in memory, whatever its link type. The file may end in the
+/// middle of a frame, as it does while it is being written.
+pub fn raw_frames(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut state = PcapParser::new(file).ok();
+    std::iter::from_fn(move || {
+        let (rest, parser) = state.as_mut()?;
+        let (after, packet) = parser.next_raw_packet(rest).ok()?;
+        let record = &rest[..rest.len() - after.len()];
+        *rest = after;
+        Some(&record[record.len() - packet.data.len()..])
+    })
+}
+
 fn check_link_type(link: DataLink) -> Result<(), ReadError> {
     match link {
         DataLink::IEEE802_15_4_TAP => Ok(()),
         DataLink::LORATAP => Err(ReadError::LoRaWan),
         other => Err(ReadError::LinkType(other.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use micros::Duration;
+
+    use super::*;
+    use crate::Writer;
+
+    #[test]
+    fn raw_frames_end_before_a_frame_that_is_cut_short() {
+        let records = [&b"first"[..], b"second"].map(|frame| Record {
+            start: Duration::ZERO,
+            frequency_hz: 868_000_000,
+            rssi_dbm: None,
+            frame,
+        });
+        let mut file = Vec::new();
+        let mut writer = Writer::new(&mut file).unwrap();
+        records.iter().for_each(|it| writer.write(*it).unwrap());
+        let expected = records.map(Record::to_wpan_tap);
+        assert_eq!(Vec::from_iter(raw_frames(&file)), expected);
+        assert_eq!(
+            Vec::from_iter(raw_frames(&file[..file.len() - 1])),
+            expected[..1]
+        );
+        assert_eq!(raw_frames(&file[..10]).count(), 0);
     }
 }

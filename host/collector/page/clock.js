@@ -1,4 +1,4 @@
-// The collector's time, kept running between its answers, and the ages that are counted by it.
+// Tracks the collector's time between its answers, and shows ages that are counted from it.
 
 import { html, roughly } from "./parts.js";
 
@@ -6,8 +6,8 @@ let time = 0;
 let [lastSteady, lastWall] = [performance.now(), Date.now()];
 
 /**
- * Milliseconds since 1970. The browser's steady clock may stand still while the device sleeps, and
- * its wall clock may be set back, so time passes as fast as the faster of the two.
+ * Returns the collector's time in milliseconds since 1970. The browser's monotonic clock may stop
+ * while the device sleeps, and its wall clock may be set back, so the faster of the two is followed.
  */
 export function now() {
   const [steady, wall] = [performance.now(), Date.now()];
@@ -21,7 +21,7 @@ export function setNow(text) {
   time = Date.parse(text);
 }
 
-/** An element that says how long ago a time was, once `countAges` has run. A screen reader does not announce each count. */
+/** Returns an element that `countAges` fills with the age of a time. Screen readers do not announce its updates. */
 export const age = (since) => html("time", { datetime: new Date(since).toISOString(), "aria-live": "off" });
 
 export function countAges(parent) {
@@ -32,10 +32,10 @@ export function countAges(parent) {
   }
 }
 
-/** A value with its own age. */
+/** Returns a value followed by its age, or null if there is no value. */
 export const aged = (value, since) => (value == null ? null : [value, " ", html("small", { class: "quiet" }, age(since))]);
 
-/** What nodes and gateways both report about their last start. */
+/** Returns the facts that nodes and gateways both report about their last boot. */
 export const startFacts = (health) => ({
   "Last start": [age(Date.parse(health.time) - 1000 * health.uptime_s), `, ${health.reset_cause}`],
   "Health report": age(health.time),

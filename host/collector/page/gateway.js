@@ -1,45 +1,45 @@
-// A gateway's card: its slot schedule and its duty budget.
+// Draws a gateway's card, with its slot schedule and its duty budget.
 
 import { age, aged, startFacts } from "./clock.js";
 import { badge, count, facts, findings, html, key, quiet } from "./parts.js";
 
 const SLOTS = 16;
-const CONTENTION_SLOTS = 8;
-/** A longer cycle shows only the superframes in which some slot is leased. */
-const MOST_ROWS = 32;
+const CAP_SLOTS = 8;
+/** The most superframes that are all drawn. Of a longer cycle, only those with an allocated GTS are. */
+const MAX_ROWS = 32;
 
-/** For each guaranteed slot that is leased, who holds it, in which direction and in which cycles. */
-function holders(nodes) {
-  const leases = nodes.flatMap((node) =>
-    ["up", "down"].flatMap((way) => (node.health?.[way] ? [{ node, way, ...node.health[way] }] : [])),
+/** Maps the index of each allocated GTS to its allocations: the node, the direction and the cycles. */
+function allocationsBySlot(nodes) {
+  const allocations = nodes.flatMap((node) =>
+    ["up", "down"].flatMap((direction) => (node.health?.[direction] ? [{ node, direction, ...node.health[direction] }] : [])),
   );
-  return Map.groupBy(leases, (lease) => lease.slot);
+  return Map.groupBy(allocations, (allocation) => allocation.slot);
 }
 
-function guaranteedSlot(leases, chosen) {
-  if (!leases) return html("span", { class: "slot free", title: "Free" });
-  const own = leases.find((lease) => key(lease.node) === chosen);
-  const { node, way } = own ?? leases[0];
-  const title = leases
-    .map((lease) => `${lease.node.name}: ${lease.way}link${lease.every > 1 ? `, one cycle in ${lease.every}` : ""}`)
+function guaranteedSlot(allocations, chosen) {
+  if (!allocations) return html("span", { class: "slot free", title: "Free" });
+  const own = allocations.find((allocation) => key(allocation.node) === chosen);
+  const { node, direction } = own ?? allocations[0];
+  const title = allocations
+    .map((allocation) => `${allocation.node.name}: ${allocation.direction}link${allocation.every > 1 ? `, one cycle in ${allocation.every}` : ""}`)
     .join("\n");
-  const label = leases.length > 1 ? `×${leases.length}` : node.name;
-  return html("a", { class: `slot ${way} ${own ? "chosen" : ""}`, href: `#${key(node)}`, title }, label);
+  const label = allocations.length > 1 ? `×${allocations.length}` : node.name;
+  return html("a", { class: `slot ${direction} ${own ? "chosen" : ""}`, href: `#${key(node)}`, title }, label);
 }
 
 function schedule(plan, nodes, chosen) {
-  const leased = holders(nodes);
+  const allocated = allocationsBySlot(nodes);
   const rows = [];
   for (let superframe = 0, first = 0; superframe < plan.superframes; superframe++) {
-    const contends = superframe === 0 || !plan.cap_reduction;
-    const slots = Array.from({ length: SLOTS - 1 - (contends ? CONTENTION_SLOTS : 0) }, (_, i) => leased.get(first + i));
+    const hasCap = superframe === 0 || !plan.cap_reduction;
+    const slots = Array.from({ length: SLOTS - 1 - (hasCap ? CAP_SLOTS : 0) }, (_, i) => allocated.get(first + i));
     first += slots.length;
-    if (superframe > 0 && plan.superframes > MOST_ROWS && !slots.some(Boolean)) continue;
+    if (superframe > 0 && plan.superframes > MAX_ROWS && !slots.some(Boolean)) continue;
     rows.push(
       html("span", { class: "row quiet", title: "Superframe" }, `${superframe}`),
       html("span", { class: "slot", title: "Beacon slot" }, superframe === 0 ? "B" : ""),
-      contends ? html("span", { class: "slot contention", title: "For joining and registration" }, "contention") : null,
-      ...slots.map((leases) => guaranteedSlot(leases, chosen)),
+      hasCap ? html("span", { class: "slot contention", title: "For joining and registration" }, "contention") : null,
+      ...slots.map((allocations) => guaranteedSlot(allocations, chosen)),
     );
   }
   const legend = { "": "B: beacon", up: "uplink", down: "downlink", free: "free" };

@@ -6,8 +6,8 @@ import { badge, count, facts, findings, html, key, quiet, roughly, withUnit } fr
 import { plot } from "./plot.js";
 
 const REFRESH_MS = 5000;
-/** A connection can hang without failing, so it also counts as lost after this long without an answer. */
-const PATIENCE_MS = 20000;
+/** The age at which the status counts as stale even without an error, since a connection can hang. */
+const STALE_AFTER_MS = 20000;
 const SPANS = { "10 min": 600, hour: 3600, day: 86400, week: 604800, month: 2678400, year: 31622400 };
 const WORST_FIRST = ["silent", "warning", "well", "unused"];
 
@@ -21,8 +21,8 @@ let failure = null;
 /** Whether the page is drawn as being out of date. */
 let stale = false;
 let chosenSpan = null;
-/** A thousand rows are slow to draw, and those that need attention come first. */
-let mostRows = 100;
+/** How many nodes the table shows. A thousand rows are slow to draw, and those that need attention come first. */
+let maxRows = 100;
 /** Counts the drawings of plots, so that a slow answer cannot overwrite a later one. */
 let drawing = 0;
 
@@ -32,7 +32,7 @@ async function get(path) {
   return response.json();
 }
 
-/** Replaces children only if they differ, and keeps the keyboard's and the scroll bars' places. */
+/** Replaces an element's children if they have changed, and keeps the keyboard focus and the scroll positions. */
 function show(selector, children) {
   const [parent, fresh] = [find(selector), html("div", {}, children)];
   countAges(fresh);
@@ -47,7 +47,7 @@ function show(selector, children) {
 const readingStreams = (node) => node.streams.filter((stream) => stream.name !== "health");
 const inUse = (devices) => devices.filter((device) => device.state !== "unused");
 
-/** The name after #, which may be written as the commands print it: /lora/n1. */
+/** Returns the node name after #, which may be written as the commands print it: /lora/n1. */
 function wantedName() {
   const text = location.hash.replace(/^#\/?/, "");
   try {
@@ -57,8 +57,8 @@ function wantedName() {
   }
 }
 
-/** While the collector does not answer, nothing is known to be well or otherwise. */
-function present() {
+/** Returns the status, with the states set to "unknown" while the collector does not answer. */
+function statusToDraw() {
   const unknown = (it) => (it.state === "unused" ? it : { ...it, state: "unknown" });
   if (!stale) return status;
   return { ...status, nodes: status.nodes.map(unknown), gateways: status.gateways.map(unknown), outputs: status.outputs.map(unknown) };
@@ -85,7 +85,7 @@ function drawNodes(nodes, chosen, severalSites) {
   const wanted = find("#filter").value.trim().toLowerCase();
   const matching = nodes.filter((node) => `/${key(node)} ${node.state} ${node.gateway ?? ""}`.toLowerCase().includes(wanted));
   const rows = matching
-    .slice(0, mostRows)
+    .slice(0, maxRows)
     .map((node) =>
       html(
         "tr",
@@ -115,7 +115,7 @@ function streamNotes(stream) {
   ].filter(Boolean);
 }
 
-/** The shortest span that shows the node's whole history, up to a day, and the last reading of each stream. */
+/** Returns the shortest span that shows the node's whole history, up to a day, and the last reading of each stream. */
 function naturalSpan(node) {
   const since = (time) => (Date.parse(status.now) - Date.parse(time)) / 1000;
   const times = readingStreams(node).flatMap((stream) => stream.latest_time ?? []);
@@ -152,7 +152,7 @@ function drawUnknownNode(name) {
 async function drawPlots(node) {
   const own = ++drawing;
   const plots = find("#plots");
-  // One node's plots must never stand under another's name, not even while the new ones load.
+  // One node's plots must never appear under another's name, not even while the new ones load.
   if (!node?.heard || plots.dataset.node !== key(node)) {
     show("#plots", []);
     show("#spans", []);
@@ -188,7 +188,7 @@ function drawOutputs(outputs) {
 }
 
 async function draw() {
-  const shown = present();
+  const shown = statusToDraw();
   const { nodes, gateways, outputs } = shown;
   const sites = [...new Set([...nodes, ...gateways].map((device) => device.site))];
   const wanted = wantedName();
@@ -223,7 +223,7 @@ function showPlotFailure(error) {
   show("#plots", [html("p", { class: "finding warning" }, `The plots cannot be loaded (${error.message}).`)]);
 }
 
-const isStale = () => failure !== null || (status !== null && now() - Date.parse(status.now) > PATIENCE_MS);
+const isStale = () => failure !== null || (status !== null && now() - Date.parse(status.now) > STALE_AFTER_MS);
 
 function tick() {
   if (stale !== isStale()) redraw();
@@ -252,7 +252,7 @@ find("#nodes tbody").onclick = ({ target }) => {
   if (link) location.hash = link.hash;
 };
 find("#more").onclick = () => {
-  mostRows = Infinity;
+  maxRows = Infinity;
   redraw();
 };
 find("#spans").onclick = ({ target }) => {

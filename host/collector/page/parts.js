@@ -1,4 +1,4 @@
-// Small pieces that the whole page uses. Strings only ever become text nodes, never markup.
+// Helpers that build DOM elements. Strings always become text nodes, never markup.
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -21,7 +21,7 @@ export const withUnit = (value, unit) => (unit ? `${value} ${unit}` : `${value}`
 export const findings = (device) =>
   device.findings.map((finding) => html("p", { class: `finding ${device.state}` }, finding.text));
 
-/** Terms and their values for a <dl>. A term without a value is left out. */
+/** Returns the children of a <dl>, from terms and their values. A term without a value is left out. */
 export const facts = (terms) =>
   Object.entries(terms)
     .filter(([, value]) => value != null)

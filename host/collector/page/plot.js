@@ -14,7 +14,7 @@ const MARGIN = { top: 8, right: 18, bottom: 20 };
 
 const tidy = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(6)));
 
-/** Round values, about `wanted` steps apart in all, from below `low` to above `high`. */
+/** Returns round values, about `wanted` steps apart in all, from below `low` to above `high`. */
 function valueTicks(low, high, wanted) {
   const rough = Math.max(high - low || Math.abs(high) / 50 || 1, Math.abs(high) * 1e-9) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -24,7 +24,7 @@ function valueTicks(low, high, wanted) {
   return Array.from({ length: last - first + 1 }, (_, i) => Number(((first + i) * step).toPrecision(12)));
 }
 
-/** Times that are round in the viewer's time zone, with their labels. */
+/** Returns times that are round in the viewer's time zone, with their labels. */
 function timeTicks(from, to, wanted) {
   const step = TIME_STEPS.find((step) => (to - from) / step <= wanted) ?? TIME_STEPS.at(-1);
   const offset = new Date(to).getTimezoneOffset() * MINUTE;
@@ -37,7 +37,7 @@ function timeTicks(from, to, wanted) {
 }
 
 /** Splits the points where readings are absent, so that no line suggests that they are there. */
-function runs(points) {
+function segments(points) {
   const steps = points.slice(1).map((point, i) => point.time_ms - points[i].time_ms);
   const usual = steps.toSorted((a, b) => a - b)[steps.length >> 1];
   const result = [];
@@ -71,7 +71,7 @@ export function plot({ title, unit, series, width, height, notes }) {
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const x = (time) => left + ((time - from) / (to - from)) * (right - left);
   const y = (value) => bottom - ((value - ticks[0]) / (ticks.at(-1) - ticks[0])) * (bottom - MARGIN.top);
-  const along = (run, field) => run.map((point) => `${x(point.time_ms).toFixed(1)},${y(point[field]).toFixed(1)}`).join(" ");
+  const along = (segment, field) => segment.map((point) => `${x(point.time_ms).toFixed(1)},${y(point[field]).toFixed(1)}`).join(" ");
   const centre = (point) => ({ cx: x(point.time_ms), cy: y(point.mean) });
 
   const total = points.reduce((sum, point) => sum + point.count, 0);
@@ -88,11 +88,11 @@ export function plot({ title, unit, series, width, height, notes }) {
       svg("line", { class: "grid", x1: x(time), x2: x(time), y1: bottom, y2: bottom + 4 }),
       svg("text", { x: x(time), y: height - 4, "text-anchor": "middle" }, label),
     ]),
-    runs(points).flatMap((run) => [
-      svg("polygon", { class: "range", points: `${along(run, "max")} ${along(run.toReversed(), "min")}` }),
-      run.length > 1
-        ? svg("polyline", { class: "mean", points: along(run, "mean") })
-        : svg("circle", { class: "alone", r: 2.5, ...centre(run[0]) }),
+    segments(points).flatMap((segment) => [
+      svg("polygon", { class: "range", points: `${along(segment, "max")} ${along(segment.toReversed(), "min")}` }),
+      segment.length > 1
+        ? svg("polyline", { class: "mean", points: along(segment, "mean") })
+        : svg("circle", { class: "alone", r: 2.5, ...centre(segment[0]) }),
     ]),
   );
   picture.onpointermove = (event) => {

@@ -122,7 +122,9 @@ impl SiteFile {
                 signs: node.sign == Signer::Node,
             };
             let listed = site.node_list.admit_with_range(name.clone(), node, range);
-            listed.map_err(|error| bad_input(format!("the list is damaged at {name}: {error}")))?;
+            listed.map_err(|error| {
+                bad_input(format!("the node list is damaged at {name}: {error}"))
+            })?;
         }
         for previous in self.previous {
             site.node_list.add_previous_name(PreviousName {

@@ -215,7 +215,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
         }
     };
     let capture = std::fs::read(&own.capture).context("cannot read the links' capture")?;
-    let sent = records(&capture).filter_map(|bytes| {
+    let sent = lora_icn_capture::raw_frames(&capture).filter_map(|bytes| {
         let packet = Frame::parse(bytes).ok()?.packet();
         Some(match &bytes[6..12] {
             source if source == own.consumer => (Sender::Consumer, packet),
@@ -229,19 +229,6 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     }
     let handed = std::fs::write(args.out.join(OBSERVED), serde_json::to_vec(&observed)?);
     handed.context("cannot write the consumer's results")
-}
-
-/// The frames of a little-endian pcap file, which may end in the middle of one.
-fn records(file: &[u8]) -> impl Iterator<Item = &[u8]> {
-    const FILE_HEADER: usize = 24;
-    let mut rest = file.get(FILE_HEADER..).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let (header, after) = rest.split_first_chunk::<16>()?;
-        let length = u32::from_le_bytes(*header[8..].first_chunk()?);
-        let frame;
-        (frame, rest) = after.split_at_checked(length as usize)?;
-        Some(frame)
-    })
 }
 
 fn write(report: &Report, args: &Args) -> Result<()> {

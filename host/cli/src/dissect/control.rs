@@ -25,8 +25,8 @@ pub(crate) fn message(message: &Control<'_>) -> Message {
             ];
             ("call", fields)
         }
-        Control::CommandPending(device) => ("summons", fields!["device": hex16(device.0)]),
-        Control::FetchCommand => ("claim", Vec::new()),
+        Control::CommandPending(device) => ("command-pending", fields!["device": hex16(device.0)]),
+        Control::FetchCommand => ("fetch-command", Vec::new()),
         Control::Response(Response { answer, count, .. }) => (
             "return",
             fields![
@@ -38,7 +38,7 @@ pub(crate) fn message(message: &Control<'_>) -> Message {
         ),
         Control::Announcement { session } => ("announcement", fields!["session": session]),
         Control::RecipientBitmap(bitmap) => (
-            "roll",
+            "recipient-bitmap",
             fields![
                 "session": bitmap.session,
                 "spread_s": bitmap.spread_s,

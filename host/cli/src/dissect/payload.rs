@@ -160,7 +160,7 @@ fn handshake(step: MessageKind, body: &[u8]) -> Message {
         MessageKind::ResumeRequest => "resume",
         MessageKind::ResumeReply => "resumed",
         MessageKind::Retry => "retry",
-        MessageKind::UnknownKey => "no-bond",
+        MessageKind::UnknownKey => "unknown-key",
     };
     Message::new("handshake", fields!["step": step, "length": body.len()])
 }

@@ -55,7 +55,7 @@ impl PreviousDeclarations {
             Previous::Complete => ("complete", fields![]),
         };
         let node = known.map(|it| it.node.as_str());
-        let mut message = Message::new("former", fields!["step": step, "id": id, "node": node]);
+        let mut message = Message::new("previous", fields!["step": step, "id": id, "node": node]);
         message.fields.extend(details);
         Ok(vec![message])
     }

@@ -42,7 +42,7 @@ pub(crate) async fn sync(
     }
     for (gateway, outcome) in transport.run(&folder.site, jobs).await {
         match outcome.map(|outcome| outcome == ManagementOutcome::Installed { changed: true }) {
-            Ok(true) => writeln!(stdout(), "{gateway} has the new list")?,
+            Ok(true) => writeln!(stdout(), "{gateway} has the new access list")?,
             Ok(false) => writeln!(stdout(), "{gateway} is up to date")?,
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
@@ -82,7 +82,7 @@ async fn merge_gateway_lists(
     for (gateway, outcome) in transport.run(site, asked).await {
         match outcome {
             Ok(ManagementOutcome::Status(status)) if !status.reads_signed_access_lists => {
-                let cause = "it cannot read this release's lists, so update its firmware with \
+                let cause = "it cannot read this release's access lists, so update its firmware with \
                              `lora-icn flash`";
                 failures.insert(gateway, cause.into());
             }
@@ -171,8 +171,8 @@ fn merge(site: &mut Site, gateway: &Label, access_list: &[u8]) -> Result<Option<
     match theirs.count_unknown(&site.node_list, &site.authority(), &key) {
         0 => {}
         unknown => warn!(
-            "{gateway} lists {unknown} nodes that the folder lacks, and its list is too long to \
-             hold their names. The folder's list shuts them out until you import them again"
+            "{gateway} lists {unknown} nodes that the folder lacks, and its access list is too long to \
+             hold their names. The folder's node list shuts them out until you import them again"
         ),
     }
     Ok(Some(theirs.extent))
@@ -203,7 +203,7 @@ fn show_claims(site: &Site, gateway: &Label, access_list: &[u8]) -> Result<()> {
     }
     if !claims.is_empty() {
         warn!(
-            "the site's key has not signed this list for {gateway}, so nothing is taken from it. If \
+            "the site's key has not signed this access list for {gateway}, so nothing is taken from it. If \
              you know one of these claims to be true, repeat it with `lora-icn site revoke` or \
              `admit`:\n  {}",
             claims.join("\n  ")

@@ -1,6 +1,8 @@
--- Times are milliseconds since 1970, UTC. Other programs should read the views at the end.
+-- Version 1 of the schema. Times are milliseconds since 1970, UTC.
+-- Other programs should read the views at the end. A device is "heard" when a reading arrives from
+-- or through it.
 
--- One row, about the collector itself.
+-- The state of the collector itself, in one row.
 CREATE TABLE collector (
     id          TEXT NOT NULL,              -- random; part of the MQTT client's name
     started_ms  INTEGER,
@@ -10,7 +12,7 @@ CREATE TABLE collector (
 );
 INSERT INTO collector (id) VALUES (lower(hex(randomblob(8))));
 
--- Nodes and gateways.
+-- Every node and gateway that has been heard.
 CREATE TABLE devices (
     id             INTEGER PRIMARY KEY,
     site           TEXT NOT NULL,
@@ -25,6 +27,7 @@ CREATE TABLE devices (
     UNIQUE (site, name)
 );
 
+-- The streams of each device, with counts that make status quick to read.
 CREATE TABLE streams (
     id        INTEGER PRIMARY KEY,
     device    INTEGER NOT NULL REFERENCES devices,
@@ -34,6 +37,7 @@ CREATE TABLE streams (
     UNIQUE (device, name)
 );
 
+-- Every reading and health report, each stored once under its stream and number.
 CREATE TABLE samples (
     id          INTEGER PRIMARY KEY AUTOINCREMENT, -- in order of arrival, never used twice
     stream      INTEGER NOT NULL REFERENCES streams,
@@ -52,11 +56,11 @@ CREATE TABLE samples (
     snr_db      INTEGER
 );
 CREATE UNIQUE INDEX samples_by_name ON samples (stream, number);
--- It holds the value, so that a plot reads nothing else.
+-- This index includes the value, so that a plot never has to read the table.
 CREATE INDEX samples_by_time ON samples (stream, sampled_ms, number, value);
 CREATE INDEX samples_by_boot ON samples (stream, boot) WHERE boot IS NOT NULL;
 
--- Arrivals under the name of a stored sample that are not that sample.
+-- Arrivals that have the name of a stored sample, but another value or timestamp.
 CREATE TABLE conflicts (
     stream      INTEGER NOT NULL REFERENCES streams,
     number      INTEGER NOT NULL,

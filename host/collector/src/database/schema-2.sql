@@ -18,7 +18,7 @@ CROSS JOIN samples ON samples.stream = streams.id
 CROSS JOIN devices AS gateways ON gateways.id = samples.gateway
 WHERE streams.name != 'health';
 
--- Where the collector passes readings on to.
+-- The cursor and state of each queued output.
 CREATE TABLE outputs (
     name     TEXT PRIMARY KEY, -- such as 'mqtt'
     target   TEXT,             -- the server's host and port
@@ -30,7 +30,7 @@ CREATE TABLE outputs (
 INSERT INTO outputs (name, cursor, state)
 SELECT 'mqtt', mqtt_cursor, 'off' FROM collector WHERE mqtt_cursor > 0;
 
--- One row, about the collector itself.
+-- The state of the collector itself, in one row.
 CREATE TABLE new_collector (
     started_ms INTEGER,
     alive_ms   INTEGER,                    -- renewed while it runs, NULL once it has stopped
@@ -73,7 +73,7 @@ CREATE TABLE quarantine (
     UNIQUE (site, node, stream, number, gateway, raw)
 );
 
--- A copy of each site's list, from trust.toml.
+-- A copy of each site's list of gateways and nodes, from trust.toml.
 CREATE TABLE lists (
     site       TEXT PRIMARY KEY,
     changed_ms INTEGER NOT NULL

@@ -194,7 +194,7 @@ impl Device {
                                   boot, stamp_ms, received_ms, gateway, rssi_dbm, snr_db,
                                   sampled_earliest_ms, sampled_latest_ms)
              VALUES (:stream, :number, :raw, :value, :text, :unit, :sampled, :estimated,
-                     :boot, :stamp, :received, :gateway, :rssi, :snr, :earliest, :latest)"
+                     :boot, :timestamp, :received, :gateway, :rssi, :snr, :earliest, :latest)"
         ))?
         .execute(named_params! {
             ":stream": stream,
@@ -206,7 +206,7 @@ impl Device {
             ":sampled": row.sampled,
             ":estimated": row.estimated,
             ":boot": boot,
-            ":stamp": timestamp_ms,
+            ":timestamp": timestamp_ms,
             ":received": row.received,
             ":gateway": gateway,
             ":rssi": row.rssi_dbm,

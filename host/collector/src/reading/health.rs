@@ -1,7 +1,7 @@
 //! Converts the health reports of nodes and gateways to named fields with units. The field names
 //! are the keys of the documented JSON.
 
-use dsme_lora::{Band, ExtendedAddress, Gts};
+use dsme_lora::{Band, ExtendedAddress, Gts, region};
 use icn_dsme::{GatewayHealth, HEALTH_STREAM, Mode, NodeHealth, Refusal, ResetCause};
 use micros::Duration;
 use serde::{Serialize, Serializer};
@@ -71,7 +71,7 @@ impl<T: Report> LatestReport<T> {
             time,
             restarts: day_ago.map_or(0, |it| stats.boot.saturating_sub(it.stats().boot)),
             hourly_airtime_s: ((stats.airtime_s - spent_s).max(0.0) / hours * 1e3).round() / 1e3,
-            hourly_budget_s: T::BAND.hourly_limit().as_secs_f64(),
+            hourly_budget_s: region::DEFAULT.hourly_limit(T::BAND).as_secs_f64(),
             report,
             earlier,
         }

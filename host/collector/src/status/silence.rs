@@ -227,7 +227,9 @@ pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Fin
         ),
         Refusal::Unlisted | Refusal::WrongName => finding(
             "refused",
-            format!("{start}, because the gateway's list is out of date; run `lora-icn site sync`"),
+            format!(
+                "{start}, because the gateway's access list is out of date; run `lora-icn site sync`"
+            ),
         ),
         reason => finding("refused", format!("{start}: {reason}")),
     })

@@ -145,7 +145,7 @@ pub(super) fn quarantined(node: &Node, now: Utc) -> Option<Finding> {
     let (time, reason) = node.last_quarantined.as_ref()?;
     let text = || {
         format!(
-            "{} of its readings are set aside ({reason}); if the collector's trust.toml is out of \
+            "{} of its readings are in quarantine ({reason}); if the collector's trust.toml is out of \
              date, copy it again",
             node.quarantined
         )

@@ -331,7 +331,7 @@ fn a_list_of_eight_full_gateways_is_followed() {
 }
 
 #[test]
-fn a_node_whose_readings_are_set_aside_is_not_taken_for_dead() {
+fn a_node_whose_readings_are_quarantined_is_not_taken_for_dead() {
     let mut site = site();
     site.list(0, &["gw"], &["n2", "n3", "n10"]);
     site.gateway_reports(2 * HOUR, 60);

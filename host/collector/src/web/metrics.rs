@@ -136,7 +136,7 @@ const NODE: &[Metric<Node>] = &[
     }),
     (
         "readings_quarantined",
-        "Readings set aside because trust.toml objects to them.",
+        "Readings in quarantine because trust.toml objects to them.",
         |it| Some(it.quarantined as f64),
     ),
 ];

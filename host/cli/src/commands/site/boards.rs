@@ -11,7 +11,7 @@ use super::options::{Delivery, Dir, signer};
 use crate::process::bad_input;
 use crate::site::{self, Shell};
 
-/// Make the gateway on a serial port one of the site's, and give it the list
+/// Make the gateway on a serial port one of the site's, and give it the access list
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site certify /dev/ttyACM0 --dir farm --name barn")]
@@ -50,7 +50,7 @@ impl Certify {
         folder.save()?;
         let mut transport = shell.into_transport().expect("it is a gateway's shell");
         let synced = site::sync(&mut folder, &mut transport, std::slice::from_ref(&name)).await;
-        synced.context("the gateway has no list yet, so certify it again")?;
+        synced.context("the gateway has no access list yet, so certify it again")?;
         writeln!(
             stdout(),
             "certified /{}/{name} {identity}",
@@ -91,7 +91,7 @@ impl Retire {
         folder.save()?;
         Ok(writeln!(
             stdout(),
-            "retired {name}; it hears of no more revocations, so it must stay off. If it was lost \
+            "retired {name}; it gets no more revocations, so it must stay off. If it was lost \
              or stolen, revoke it too"
         )?)
     }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use self::options::{Dir, Via, sync};
 use crate::site;
 
-/// Keep a site's key and its list of nodes, and bring them to its boards
+/// Keep a site's key and its node list, and bring them to its boards
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site init farm --name farm
@@ -40,7 +40,7 @@ enum Command {
     Restore(folder::Restore),
 }
 
-/// Bring the list to the gateways, after adding what the site has signed for them and the folder lacks
+/// Give the gateways the current access list, after merging into the folder what the site has signed for them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site sync --dir farm

@@ -17,7 +17,7 @@ use crate::site::{GatewayTransport, claimed_names};
 /// The most invalid rows that an error message lists. Further ones are only counted.
 const MAX_ERRORS_SHOWN: usize = 20;
 
-/// List the nodes in a CSV file: all of them or, if a row is wrong, none
+/// Add the nodes in a CSV file to the node list: all of them or, if a row is wrong, none
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site import nodes.csv --dir farm
@@ -88,7 +88,7 @@ impl Import {
     }
 }
 
-/// List one node, such as one that `waiting` shows
+/// Add one node to the node list, such as one that `waiting` shows
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site admit 3fa109c2-77de4b10-a5e80c61-92bd45f7 --dir farm --name n3")]

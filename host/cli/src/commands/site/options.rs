@@ -112,7 +112,7 @@ impl Delivery {
 pub(super) async fn sync(folder: &mut SiteFolder, via: &[Uri]) -> Result<Option<GatewayTransport>> {
     let gateways = Vec::from_iter(folder.site.gateways.keys().cloned());
     if gateways.is_empty() {
-        warn!("the site has no gateway yet; `lora-icn site certify` gives one the list");
+        warn!("the site has no gateway yet; `lora-icn site certify` gives one the access list");
         return folder.save().map(|()| None);
     }
     let mut transport = GatewayTransport::connect(via).await?;

@@ -72,7 +72,7 @@ impl List {
     }
 }
 
-/// Show the nodes that have asked a gateway to join, and that it does not list under the name that they claim
+/// Show the nodes that have asked a gateway to join, and that its access list lacks under the name that they claim
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   lora-icn site waiting --dir farm")]
