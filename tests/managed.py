@@ -28,11 +28,11 @@ def split_sdnv(wire):
 
 
 class ManagedGateway:
-    """It listens at `uri`, signs its replies with `key`, and takes any charter."""
+    """It listens at `uri`, signs its replies with `key`, and takes any access list."""
 
     def __init__(self, name, secret):
-        self.name, self.charter, self.reads = name, None, 0
-        self.charter_version = b"\x02"
+        self.name, self.access_list, self.reads = name, None, 0
+        self.access_list_version = b"\x02"
         pair = ECC.construct(curve="P-256", d=secret)
         self.key = pair.public_key().export_key(format="SEC1", compress=True)
         self._signer = Sha256WithEcdsaSigner("/KEY", pair.export_key(format="DER"))
@@ -66,18 +66,20 @@ class ManagedGateway:
                         connection.sendall(make_data(name, MetaInfo(), content, self._signer))
 
     def _status(self):
-        if self.charter is None:
-            return self.key + b"\x00" + self.charter_version
-        summary = sdnv(len(self.charter) + 1) + hashlib.sha256(self.charter).digest() + b"\x00"
-        return self.key + summary + self.charter_version
+        if self.access_list is None:
+            return self.key + b"\x00" + self.access_list_version
+        summary = (
+            sdnv(len(self.access_list) + 1) + hashlib.sha256(self.access_list).digest() + b"\x00"
+        )
+        return self.key + summary + self.access_list_version
 
     def _obey(self, parameters):
         if parameters[1] == WRITE:
             offset, piece = split_sdnv(parameters[2:])
             self._draft = (self._draft[:offset] if offset else b"") + piece
         elif parameters[1] == COMMIT:
-            self.charter = self._draft
+            self.access_list = self._draft
         elif parameters[1] == READ:
             self.reads += 1
-            return self.charter[split_sdnv(parameters[2:])[0] :][:CHUNK]
+            return self.access_list[split_sdnv(parameters[2:])[0] :][:CHUNK]
         return b""

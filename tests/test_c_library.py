@@ -31,7 +31,7 @@ QEMU = [
 ONE_REGISTER_LDM, SAME_AS_LDR = bytes.fromhex("94e84000"), bytes.fromhex("d4f80060")
 # Signed readings need more slots than the site's usual schedule has.
 SIGNING = ["--signs", "schedule.mo=4"]
-ERRANDS = ["get /lora/c1/level/next", "call led on", "call fetch /lora/n1/temp/latest"]
+OPERATOR_TASKS = ["get /lora/c1/level/next", "call led on", "call fetch /lora/n1/temp/latest"]
 
 
 def run(*argv, **options):
@@ -80,7 +80,7 @@ def declarations():
 @pytest.fixture(scope="module")
 def on_host(tmp_path_factory):
     """What the example and its site print."""
-    return run(GUEST, *ERRANDS, "--", *build(tmp_path_factory.mktemp("c"), "host", *EXAMPLE))
+    return run(GUEST, *OPERATOR_TASKS, "--", *build(tmp_path_factory.mktemp("c"), "host", *EXAMPLE))
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ def test_the_example_joins_pushes_and_answers(on_host):
 
 @pytest.mark.parametrize("cpu", CHIPS)
 def test_a_cortex_m4_does_just_what_the_host_does(cpu, on_host, tmp_path):
-    output = run(GUEST, *ERRANDS, "--", *build(tmp_path, cpu, *EXAMPLE))
+    output = run(GUEST, *OPERATOR_TASKS, "--", *build(tmp_path, cpu, *EXAMPLE))
     assert [line for line in output.splitlines() if "qemu" not in line] == on_host.splitlines()
 
 
@@ -224,7 +224,7 @@ def test_a_node_that_has_left_is_silent(trial):
 def test_figures_are_measured_over_a_handshake_signed_readings_and_a_file(has_aes, tmp_path):
     """`make c-figures` shows what this prints."""
     sources = [*around_example("figures.c"), f"-DHAS_AES={has_aes}", "-Wno-format"]
-    site = [GUEST, *SIGNING, *ERRANDS, "publish a file", "duration=30m"]
+    site = [GUEST, *SIGNING, *OPERATOR_TASKS, "publish a file", "duration=30m"]
     output = run(*site, "--", *build(tmp_path, "cortex-m4f", *sources))
     assert (5, 2155) in pushed(output)
     figures = re.findall(r"^lora_icn_.*", output, re.MULTILINE)

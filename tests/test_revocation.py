@@ -81,11 +81,11 @@ def test_only_the_revocation_of_a_gateway_changes_the_sink_key(farm, site, liste
     assert sink_key(farm) == keys[0]
     assert listed(farm)[identity_of(second.key.hex())]["kind"] == "retired"
 
-    charter = first.charter
+    access_list = first.access_list
     for board in (["gw0"], ["gw1"], [STRANGER, "--gateway"]):
         assert "gw2 has the new access list" in site(farm, "revoke", *board, *via)
         keys.append(sink_key(farm))
-    assert len(set(keys)) == 4 and first.charter == charter and kept.charter[0] == 2
+    assert len(set(keys)) == 4 and first.access_list == access_list and kept.access_list[0] == 2
     assert [row["kind"] for row in listed(farm).values()] == ["gateway", *["revoked"] * 3]
     assert "gw2 is up to date" in site(farm, "revoke", identity_of(first.key.hex()), *via)
     assert sink_key(farm) == keys[-1]
@@ -102,7 +102,7 @@ def test_a_restored_backup_does_not_undo_the_revocation_of_a_gateway(
     if source == "old copy":
         shutil.copytree(farm, new)
     site(farm, "revoke", "gw0", *via)
-    charter = stolen.charter
+    access_list = stolen.access_list
 
     if source == "later backup":
         site(farm, "backup", backup)
@@ -117,4 +117,4 @@ def test_a_restored_backup_does_not_undo_the_revocation_of_a_gateway(
     assert (new / "trust.toml").read_text() == (farm / "trust.toml").read_text()
     assert listed(new) == listed(farm) and "gw0" not in listed(new)
     site(new, "sync", *via)
-    assert stolen.charter == charter
+    assert stolen.access_list == access_list

@@ -1,4 +1,4 @@
-"""`lora-icn site`: its folder, sheets, boards on a serial port, and a live gateway."""
+"""`lora-icn site`: its folder, CSV files, boards on a serial port, and a live gateway."""
 
 import json
 import re
@@ -13,18 +13,18 @@ from support import ANY_PORT, locked, wait_until
 
 KEY = new_key()
 A, B, C = identity_of(KEY), "0a0b0c0d-00000000-12345678-000000e1", "cc" * 4 + "-cccccccc" * 3
-SHEET = f"identity,name,sign,key\n{A},a,node,{KEY}\n{B},b,,\n"
+NODES_CSV = f"identity,name,sign,key\n{A},a,node,{KEY}\n{B},b,,\n"
 THREE = "[{ count = 3, interval = '60s' }]"
 
 
 @pytest.fixture
 def load(site, farm, tmp_path):
-    """load(content) imports a sheet into the farm."""
+    """load(content) imports a CSV file into the farm."""
 
     def run(content, status=0):
-        sheet = tmp_path / "nodes.csv"
-        sheet.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return site(farm, "import", sheet, "--offline", status=status)
+        csv_file = tmp_path / "nodes.csv"
+        csv_file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return site(farm, "import", csv_file, "--offline", status=status)
 
     return run
 
@@ -86,7 +86,7 @@ def test_a_command_that_waits_for_a_folder_can_be_interrupted(farm, start, tmp_p
 
 
 def test_a_folder_is_read_while_another_command_changes_it(farm, site, load, simulate, tmp_path):
-    load(SHEET)
+    load(NODES_CSV)
     with locked(farm):
         assert A in site(farm, "list")
         site(farm, "backup", tmp_path / "backup")
@@ -115,17 +115,17 @@ def test_a_damaged_or_newer_file_is_refused(farm, site, file, old, new, cause):
 @pytest.mark.parametrize(
     "content",
     [
-        SHEET,
-        SHEET.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
-        ("\ufeff" + SHEET.replace(",", "\t")).encode("utf-16-le"),
-        "sep=;\nNodes, spring;;;\n;;;\n" + SHEET.replace(",", ";").replace("\n", "\n;;;\n\n"),
-        SHEET.partition("\n")[2].replace("\n", "\r"),
+        NODES_CSV,
+        NODES_CSV.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+        ("\ufeff" + NODES_CSV.replace(",", "\t")).encode("utf-16-le"),
+        "sep=;\nNodes, spring;;;\n;;;\n" + NODES_CSV.replace(",", ";").replace("\n", "\n;;;\n\n"),
+        NODES_CSV.partition("\n")[2].replace("\n", "\r"),
         f'Place,Name, "Public key",SIGN,Identity\n"Hütte, Süd",a,{KEY.upper()},Node,{A.upper()}\n'
         f",b ,,Gateway,{B.replace('-', '')}".encode("cp1252"),
     ],
     ids=["plain", "excel", "utf-16", "title", "bare", "typed"],
 )
-def test_sheets_are_read_as_they_are_saved_and_again_without_effect(farm, load, listed, content):
+def test_csv_files_are_read_as_they_are_saved_and_again_without_effect(farm, load, listed, content):
     assert "2 new, 0 changed, 0 listed" in load(content)
     found = {name: (it["identity"], it["sign"], it["key"]) for name, it in listed(farm).items()}
     assert found == {"a": (A, "node", KEY), "b": (B, "gateway", None)}
@@ -148,7 +148,7 @@ def test_wrong_rows_are_all_named_and_nothing_is_imported(farm, load):
         f"{B},b,node": "row 3 gives this node another signer",
     }
     before = contents(farm)
-    said = load(SHEET + "\n" + "\n".join(rows), status=2)
+    said = load(NODES_CSV + "\n" + "\n".join(rows), status=2)
     for number, cause in enumerate(rows.values(), 5):
         assert re.search(f"row {number}: .*{cause}", said)
     assert "headings" in load("serial,label\n1,a\n", status=2)
@@ -160,11 +160,11 @@ def test_wrong_rows_are_all_named_and_nothing_is_imported(farm, load):
 
 
 def test_a_revoked_node_stays_out_and_its_name_is_free(farm, site, load, listed):
-    load(SHEET)
+    load(NODES_CSV)
     assert "neither a listed name" in site(farm, "revoke", "c", "--offline", status=2)
     assert "keep a copy of" in site(farm, "revoke", "a", "--offline")
     first = (farm / "revoked.txt").read_text()
-    assert "row 2 is left out" in load(SHEET)
+    assert "row 2 is left out" in load(NODES_CSV)
     assert "revoked" in site(farm, "admit", A, "--name", "c", "--offline", status=2)
     site(farm, "admit", C, "--name", "a", "--offline")
     site(farm, "revoke", B.upper(), "--offline")
@@ -177,7 +177,7 @@ def test_a_revoked_node_stays_out_and_its_name_is_free(farm, site, load, listed)
 def test_a_restored_folder_certifies_nobody_until_it_has_the_revocations(
     farm, site, load, listed, tmp_path, source
 ):
-    load(SHEET)
+    load(NODES_CSV)
     backup, spare, port = tmp_path / "backup", tmp_path / "spare", tmp_path / "no-port"
     site(farm, "backup", backup)
     site(farm, "revoke", "a", "--offline")

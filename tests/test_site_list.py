@@ -49,19 +49,23 @@ def ranges(folder):
 def test_a_gateway_cannot_add_or_revoke_nodes(farm, site, gateways, tmp_path, signature):
     (gateway,), via = gateways(1)
     site(farm, "admit", board(1), "--name", "a", *via)
-    old, true, before = shutil.copytree(farm, tmp_path / "old"), gateway.charter, site(farm, "list")
+    old, true, before = (
+        shutil.copytree(farm, tmp_path / "old"),
+        gateway.access_list,
+        site(farm, "list"),
+    )
     claims = entry(1, board(2), "intruder") + entry(0, board(1))
     forged = true[:-66] + claims + (true[-66:] if signature == "kept" else b"")
 
-    gateway.charter = forged
+    gateway.access_list = forged
     said = site(farm, "sync", *via)
     assert f"{board(2)} is listed as intruder" in said and f"{board(1)} is revoked" in said
-    assert (site(farm, "list"), gateway.charter) == (before, true)
+    assert (site(farm, "list"), gateway.access_list) == (before, true)
 
-    gateway.charter = forged
+    gateway.access_list = forged
     mark_as_restored(old)
     assert "may lack later revocations" in site(old, "sync", *via, status=1)
-    assert (ranges(old), gateway.charter) == ({"a": 0}, forged)
+    assert (ranges(old), gateway.access_list) == ({"a": 0}, forged)
 
 
 def test_a_list_that_was_signed_for_another_gateway_is_not_taken(
@@ -72,7 +76,7 @@ def test_a_list_that_was_signed_for_another_gateway_is_not_taken(
     site(trial, "retire", gateway.name)
     other.join(trial)
     site(trial, "admit", board(1), "--name", "a", "--via", other.uri)
-    gateway.charter = other.charter
+    gateway.access_list = other.access_list
     assert f"{board(1)} is listed as a" in site(farm, "sync", *via)
     assert ranges(farm) == {}
 
@@ -85,12 +89,12 @@ def mark_as_restored(folder):
 def test_one_gateway_with_an_old_list_cannot_hide_a_revocation(farm, site, gateways, tmp_path):
     (stolen, honest), via = gateways(2)
     site(farm, "admit", board(1), "--name", "a", *via)
-    old, earlier = shutil.copytree(farm, tmp_path / "old"), stolen.charter
+    old, earlier = shutil.copytree(farm, tmp_path / "old"), stolen.access_list
     site(farm, "revoke", "a", *via)
     mark_as_restored(old)
-    stolen.charter, later, honest.charter = earlier, honest.charter, None
+    stolen.access_list, later, honest.access_list = earlier, honest.access_list, None
     assert "may lack later revocations" in site(old, "sync", *via, status=1)
-    honest.charter = later
+    honest.access_list = later
     site(old, "sync", *via)
     assert site(old, "list") == site(farm, "list")
 
@@ -142,7 +146,7 @@ def test_a_name_that_a_replaced_gateway_had_does_not_revoke_its_spare(
 
 def test_a_gateway_of_the_release_is_told_to_update(farm, site, gateways):
     (gateway,), via = gateways(1)
-    gateway.charter_version = b""
+    gateway.access_list_version = b""
     assert "update its firmware" in site(farm, "sync", *via, status=1)
 
 
@@ -215,7 +219,7 @@ def test_gateways_take_a_list_of_8192_nodes(farm, site, gateways, tmp_path):
     assert "8192 new" in said and said.count("has the new access list") == 2
     assert site(farm, "sync", *via).count("is up to date") == 2
     assert first.reads == second.reads == 0
-    second.charter = None
+    second.access_list = None
     assert "lists 8192 nodes that the folder lacks" in site(old, "sync", *via)
 
 
@@ -225,7 +229,7 @@ def test_a_node_of_a_long_list_joins_a_live_gateway(site, simulate, tmp_path):
     process = simulate(nodes, "--site-dir", folder)
     via = ["--via", process.listening()]
     row = json.loads(wait_until(lambda: site(folder, "waiting", "-q", "--json", *via), "n2"))
-    sheet = crowd(tmp_path / "nodes.csv", 8190, f"{row['identity']},n2")
-    assert "gateway has the new access list" in site(folder, "import", sheet, *via)
+    csv_file = crowd(tmp_path / "nodes.csv", 8190, f"{row['identity']},n2")
+    assert "gateway has the new access list" in site(folder, "import", csv_file, *via)
     process.wait_for("n2 registered")
     assert "n1 is no longer" not in process.output

@@ -203,7 +203,7 @@ def test_management_takes_a_fresh_interest_that_the_site_key_has_signed(uri, far
         content = bytes(parse_data(fetch(uri, packet))[2])
         return int.from_bytes(content[1:9]), content[9], content[10:]
 
-    def read_charter(signer):
+    def read_access_list(signer):
         # MustBeFresh takes a replay past the forwarder's cache, to the gateway.
         options = InterestParam(nonce=0x5EED5EED, must_be_fresh=True)
         return bytes(make_interest("/farm/gateway/_manage/command", options, b"\1\2\0", signer))
@@ -215,9 +215,9 @@ def test_management_takes_a_fresh_interest_that_the_site_key_has_signed(uri, far
     own, other = ECC.construct(curve="P-256", d=int(secret, 16)), ECC.generate(curve="P-256")
     sequence, *_ = reply(interest("/farm/gateway/_manage/status/1"))
     for signer in None, CommandSigner(other, sequence):
-        assert reply(read_charter(signer)) == (sequence, UNAUTHORISED, b"")
-    assert reply(read_charter(CommandSigner(own, sequence + 1))) == (sequence, STALE, b"")
-    genuine = read_charter(CommandSigner(own, sequence))
-    following, failure, charter = reply(genuine)
-    assert (following, failure) == (sequence + 1, 0) and b"\x02n1" in charter
+        assert reply(read_access_list(signer)) == (sequence, UNAUTHORISED, b"")
+    assert reply(read_access_list(CommandSigner(own, sequence + 1))) == (sequence, STALE, b"")
+    genuine = read_access_list(CommandSigner(own, sequence))
+    following, failure, access_list = reply(genuine)
+    assert (following, failure) == (sequence + 1, 0) and b"\x02n1" in access_list
     assert reply(replayed(genuine)) == (following, STALE, b"")

@@ -55,7 +55,7 @@ def plan_error(run: Run) -> float | None:
 
 
 def last_join(run: Run) -> float | None:
-    """The model of LoRaWAN has no joining."""
+    """Returns when the last node joined, or None for LoRaWAN, whose model has no joining."""
     seconds = run.summary["last_join_s"]
     return None if seconds is None or run.summary["schedule"] is None else seconds / 60
 
@@ -107,14 +107,14 @@ FIGURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
 
 
 def airtime_s(size: int, sf: int) -> float:
-    """Of a LoRa packet with a header and a CRC (SX1276 datasheet, 4.1.1.7)."""
+    """Returns the airtime of a LoRa packet with header and CRC (SX1276 datasheet, 4.1.1.7)."""
     bits_per_block = 4 * (sf - 2 if sf >= 11 else sf)
     blocks = math.ceil((8 * size - 4 * sf + 44) / bits_per_block)
     return (20.25 + 5 * blocks) * (1 << sf) / 125_000
 
 
 def floor(figure: str, run: Run) -> float | None:
-    """What no protocol could beat: the bare value is sent at once, and nothing else."""
+    """Returns the lower bound of a figure: the bare value is sent at once, and nothing else."""
     if run.plan is None:
         return None
     group, sf = run.plan["groups"][0], run.plan["schedule"]["sf"]
@@ -135,7 +135,7 @@ def floor(figure: str, run: Run) -> float | None:
 
 @functools.cache
 def call(*command: str) -> Run | None:
-    """None if the scenario is refused: that network cannot do this work."""
+    """Runs a command. Returns None if it refuses the scenario, as that network cannot run it."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, stdout=output, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
@@ -166,7 +166,7 @@ def line(title: str, *cells: str | float | None) -> None:
 
 
 def report(program: str, row: dict[str, Any], given: list[str]) -> int:
-    """Prints a row's figures, and says how many miss their targets."""
+    """Prints a row's figures, and returns how many of them miss their targets."""
     print(row["work"], flush=True)
     ours = measure(program, row, "sim", *given) or sys.exit("`lora-icn sim` refuses this scenario")
     plan = measure(program, row, "plan", *given)

@@ -1,4 +1,4 @@
-"""The files in `experiments/figures`, and the paper's values. docs/experiments.md has the keys."""
+"""Reads the files in `experiments/figures`, and the values that the paper published."""
 
 import csv
 import itertools
@@ -34,7 +34,7 @@ class Level:
     label: str
     set: list[str] = field(default_factory=list)
     scenario: str = ""
-    # Of its line, as a Matplotlib format string.
+    # The style of this level's line, as a Matplotlib format string.
     style: str = ""
 
 
@@ -95,7 +95,11 @@ class Figure:
         return [self.case(check) for entry in self.difference for check in entry.checks]
 
     def quick(self) -> "Figure":
-        """With one seed and two levels of each axis, or two seeds and all if it has a tolerance."""
+        """Returns a quick version of the figure.
+
+        It has one seed and two levels of each axis or, if it has a tolerance, two seeds and all
+        levels.
+        """
         if self.tolerance:
             return replace(self, seeds=2)
         axes = [replace(axis, levels=axis.levels[:2]) for axis in self.axis]
@@ -137,7 +141,7 @@ def read_figure(path: Path) -> Figure:
 
 
 def find(name: str) -> Path:
-    """A figure's file, from its name or its path."""
+    """Returns a figure's file, given its name or its path."""
     known = catalogue()
     if name not in known and not name.endswith(".toml"):
         raise BadInput(f"no figure is called {name!r}; give a file or one of {', '.join(known)}")
@@ -163,7 +167,7 @@ class Span:
 
 
 def references() -> dict[tuple[str, str, str], dict[str, Span]]:
-    """By figure, case and metric, the values of `paper.csv` by their source."""
+    """Returns the values of `paper.csv`, by figure, case and metric, and then by source."""
 
     def span(text: str) -> Span:
         ends = text.split("..")

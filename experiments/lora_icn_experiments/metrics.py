@@ -1,4 +1,4 @@
-"""What can be read from one run, and the confidence interval over several."""
+"""Computes metrics from one run, and their confidence intervals over several."""
 
 import math
 import statistics
@@ -11,7 +11,7 @@ import numpy as np
 from .figures import BadInput
 from .runs import Floats
 
-# Student's t for 95 %, by degrees of freedom. One in between takes the wider of its neighbours.
+# Student's t for 95 %, by degrees of freedom. A missing entry takes the wider of its neighbours.
 STUDENT_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 7: 2.365, 9: 2.262, 19: 2.093}
 
 HOSTS = ("consumer", "forwarder", "gateway", "node")
@@ -42,16 +42,16 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Sample:
-    """One run, as a figure sees it."""
+    """The results of one run, as the input of a metric."""
 
     summary: dict[str, Any]
-    # Of the readings that count. Infinite for those that never arrived.
+    # The latency of each reading that counts. It is infinite for one that never arrived.
     latency_s: Floats
     # The level of each axis, by the axis's name.
     labels: dict[str, str]
 
     def field(self, path: str) -> float:
-        """A number of `summary.json`, as in `counters.gateway.waits`."""
+        """Returns a number from `summary.json` by its path, such as `counters.gateway.waits`."""
         value: Any = self.summary
         try:
             for key in path.split("."):
@@ -82,7 +82,7 @@ def queue_wait_s(sample: Sample) -> float:
 
 
 def aloha_load(sample: Sample) -> float:
-    """G: the other nodes' frames on one channel, for each airtime of a frame."""
+    """The offered load G: the other nodes' frames on one channel in the airtime of one frame."""
     airtime_s = sample.field("nodes.0.transmit_s") / sample.field("nodes.0.produced")
     others = sample.field("produced") * (1 - 1 / sample.field("joined"))
     return others * airtime_s / sample.field("duration_s") / int(sample.labels["channels"])
@@ -100,7 +100,7 @@ def always_on_mw(sample: Sample) -> float:
 class Metric:
     heading: str
     of: Callable[[Sample], float]
-    # The metric of which this is the theory. A plot of that one shows this as well.
+    # The measured metric that this one predicts. A plot of that metric shows this one too.
     predicts: str = ""
 
 
@@ -150,5 +150,5 @@ METRICS = {
 
 
 def metric(name: str) -> Metric:
-    """One of `METRICS`, or else a field of `summary.json`."""
+    """Returns the metric of this name from `METRICS`, or else that field of `summary.json`."""
     return METRICS.get(name) or from_summary(name, name)

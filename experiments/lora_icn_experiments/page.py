@@ -1,4 +1,4 @@
-"""The page, which holds its plots and CSV files, and the same files beside it."""
+"""Writes the HTML page, which embeds its plots and CSV files, and the same files beside it."""
 
 import base64
 from dataclasses import dataclass

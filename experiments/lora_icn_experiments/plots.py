@@ -1,4 +1,4 @@
-"""The kinds of plot. A figure's last axes lie within a panel, and its others choose the panel."""
+"""Draws plots. A figure's last axes lie within a panel, and its other axes choose the panel."""
 
 import io
 import math
@@ -24,7 +24,7 @@ SOURCES: dict[str, dict[str, Any]] = {
     "ideal": {"marker": "o", "color": "black", "markerfacecolor": "white"},
 }
 WIDTH_IN = 11
-# That fit across a plot. A legend's symbol takes the room of seven.
+# The number of characters that fit across a plot. A legend's symbol takes the room of seven.
 LEGEND_LETTERS = 170
 STYLE: Any = {
     "font.size": 9,
@@ -49,7 +49,7 @@ def groups(rows: list[Row], labels: slice) -> dict[tuple[str, ...], list[Row]]:
 
 
 def caption(headings: list[str], labels: tuple[str, ...]) -> str:
-    """A bare number needs its axis's name and unit: 5 on "loss (%)" becomes "loss 5 %"."""
+    """Labels a case. A bare number gets its axis: 5 on "loss (%)" becomes "loss 5 %"."""
 
     def phrase(heading: str, label: str) -> str:
         name, _, unit = heading.removesuffix(")").partition(" (")
@@ -63,7 +63,7 @@ def caption(headings: list[str], labels: tuple[str, ...]) -> str:
 
 
 def line_style(table: Table, axis: int, index: int) -> str:
-    """The format string of an axis's level: its own, or else one by its place."""
+    """Returns the format string of an axis's level: its own, or else a default by its index."""
     given = table.figure.axis[axis].levels[index].style if len(table.headings) >= -axis else ""
     return given or f"C{index}{MARKERS[index % len(MARKERS)]}{DASHES[index % len(DASHES)]}"
 
@@ -98,7 +98,7 @@ def columns_of(rows: list[Row], name: str) -> tuple[list[float], list[float]]:
 
 
 def mark_published(axes: Axes, rows: list[Row], name: str, places: list[float] | None) -> None:
-    """At `places` along x, or else beside each row's horizontal bar."""
+    """Marks the published values at `places` along x, or else beside each row's bar."""
     for index, row in enumerate(rows):
         for source, span in row.published[name].items():
             ends = [span.low, span.high]
@@ -108,10 +108,10 @@ def mark_published(axes: Axes, rows: list[Row], name: str, places: list[float] |
 
 
 def lines(canvas: Canvas, table: Table) -> None:
-    """Metrics against the last axis, with a line for each level of the one before."""
-    figure, sheets = table.figure, groups(table.rows, slice(-2))
-    grid = iter(panels(canvas, len(sheets) * len(figure.draw), len(figure.draw), 3.3))
-    for sheet, rows in sheets.items():
+    """Draws metrics against the last axis, with a line for each level of the axis before it."""
+    figure, by_panel = table.figure, groups(table.rows, slice(-2))
+    grid = iter(panels(canvas, len(by_panel) * len(figure.draw), len(figure.draw), 3.3))
+    for labels, rows in by_panel.items():
         for name in figure.draw:
             axes = next(grid)
             for index, (labels, line) in enumerate(groups(rows, slice(-2, -1)).items()):
@@ -124,7 +124,7 @@ def lines(canvas: Canvas, table: Table) -> None:
                     axes.plot(x, expected, "k:", label=metric(theory).heading, zorder=4)
                 mark_published(axes, line, name, x)
             axes.set(xlabel=table.headings[-1], ylabel=metric(name).heading)
-            axes.set_title(caption(table.headings, sheet))
+            axes.set_title(caption(table.headings, labels))
             axes.grid()
             if name in figure.log and any(row.ours[name].mean == 0 for row in rows):
                 log_scale_from_zero(axes, "y", 0.1)
@@ -146,7 +146,7 @@ def bar_panels(canvas: Canvas, table: Table, count: int) -> list[Axes]:
 
 
 def bars(canvas: Canvas, table: Table) -> None:
-    """A bar for each case, and a panel for each metric."""
+    """Draws a bar for each case, and a panel for each metric."""
     draw = table.figure.draw
     for axes, name in zip(bar_panels(canvas, table, len(draw)), draw, strict=True):
         means, margins = columns_of(table.rows, name)
@@ -158,7 +158,7 @@ def bars(canvas: Canvas, table: Table) -> None:
 
 
 def stacks(canvas: Canvas, table: Table) -> None:
-    """A bar for each case. The first metric is the total, and the others its parts, in pairs."""
+    """Draws stacked bars. The first metric is the total, and the others are its parts, in pairs."""
     (axes,), (total, *parts) = bar_panels(canvas, table, 1), table.figure.draw
     places, start = range(len(table.rows)), np.zeros(len(table.rows))
     for index, name in enumerate(parts):
@@ -174,15 +174,15 @@ def stacks(canvas: Canvas, table: Table) -> None:
 
 
 def curves(canvas: Canvas, table: Table) -> None:
-    """The share of readings that have arrived against time, for each level of the last axis."""
-    sheets = groups(table.rows, slice(-1))
-    columns = math.ceil(len(sheets) / 2)
-    grid = panels(canvas, len(sheets), columns, 2.4, sharex=True, sharey=True)
+    """Draws the share of readings delivered against time, for each level of the last axis."""
+    by_panel = groups(table.rows, slice(-1))
+    columns = math.ceil(len(by_panel) / 2)
+    grid = panels(canvas, len(by_panel), columns, 2.4, sharex=True, sharey=True)
     times = np.concatenate([row.latency_s for row in table.rows])
     end_s = 1.1 * times[np.isfinite(times)].max(initial=1)
     is_log = "delay" in table.figure.log
     x = np.geomspace(0.1, end_s, 200) if is_log else np.linspace(0, end_s, 200)
-    for axes, (sheet, rows) in zip(grid, sheets.items(), strict=True):
+    for axes, (labels, rows) in zip(grid, by_panel.items(), strict=True):
         for index, row in enumerate(rows):
             if not row.latency_s.size:
                 continue
@@ -193,7 +193,7 @@ def curves(canvas: Canvas, table: Table) -> None:
             if span := row.published.get("delivered_pct", {}).get("paper"):
                 ends = [x[-3 - 10 * index]] * 2, [span.low, span.high]
                 axes.plot(*ends, **SOURCES["paper"], mfc=curve.get_color(), clip_on=False, zorder=5)
-        axes.set(title=caption(table.headings, sheet), ylim=(0, 103), xlim=(x[0], end_s))
+        axes.set(title=caption(table.headings, labels), ylim=(0, 103), xlim=(x[0], end_s))
         axes.set(xlabel="time to arrival (s)", ylabel="delivered (%)")
         axes.grid()
         if is_log:
@@ -204,11 +204,11 @@ def curves(canvas: Canvas, table: Table) -> None:
 
 
 def maps(canvas: Canvas, table: Table) -> None:
-    """A percentage over the last two axes."""
-    sheets, name = groups(table.rows, slice(-2)), table.figure.draw[0]
+    """Draws a percentage as a heat map over the last two axes."""
+    by_panel, name = groups(table.rows, slice(-2)), table.figure.draw[0]
     down, across = ([level.label for level in axis.levels] for axis in table.figure.axis[-2:])
-    grid = panels(canvas, len(sheets), min(2, len(sheets)), 0.9 + 0.33 * len(down))
-    for axes, (sheet, rows) in zip(grid, sheets.items(), strict=True):
+    grid = panels(canvas, len(by_panel), min(2, len(by_panel)), 0.9 + 0.33 * len(down))
+    for axes, (labels, rows) in zip(grid, by_panel.items(), strict=True):
         values = np.reshape(columns_of(rows, name)[0], (len(down), len(across)))
         mesh = axes.pcolormesh(values, cmap="YlGnBu", vmin=0, vmax=100, edgecolors="white")
         for (y, x), value in np.ndenumerate(values):
@@ -218,11 +218,11 @@ def maps(canvas: Canvas, table: Table) -> None:
         axes.set_xticks(np.arange(len(across)) + 0.5, across)
         axes.set_yticks(np.arange(len(down)) + 0.5, down)
         axes.set(xlabel=table.headings[-1], ylabel=table.headings[-2])
-        axes.set_title(caption(table.headings, sheet))
+        axes.set_title(caption(table.headings, labels))
     canvas.colorbar(mesh, ax=grid, label=metric(name).heading, aspect=40)
 
 
-# Each with the number of axes that it needs.
+# The kinds of plot, each with the number of axes that it needs.
 KINDS: dict[str, tuple[Callable[[Canvas, Table], None], int]] = {
     "lines": (lines, 1),
     "bars": (bars, 1),
@@ -245,7 +245,7 @@ def check(figure: Figure) -> None:
 
 
 def draw(table: Table) -> bytes:
-    """The plot, as SVG."""
+    """Returns the figure's plot as SVG."""
     with matplotlib.rc_context(STYLE):
         canvas = Canvas(layout="constrained")
         KINDS[table.figure.plot][0](canvas, table)

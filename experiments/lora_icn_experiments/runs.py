@@ -1,4 +1,4 @@
-"""Runs of `lora-icn sim`, on all cores. A run is made once for each build of the simulator."""
+"""Runs `lora-icn sim` on all cores, and caches each result for one build of the simulator."""
 
 import csv
 import hashlib
@@ -32,7 +32,7 @@ class RunFailed(Exception):
 class Run:
     scenario: str
     settings: tuple[str, ...]
-    # The first of these further settings with which the nodes get their slots is used.
+    # Alternative further settings. The first with which every node gets its slots is used.
     first_fit: tuple[str, ...]
     seed: int
 
@@ -44,11 +44,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Result:
-    # Without the seed, to be pasted at the root of the repository.
+    # The command line without the seed, to be run at the root of the repository.
     command: str
     summary: dict[str, Any]
     produced_s: Floats
-    # Infinite for a reading that never arrived.
+    # The latency of each reading. It is infinite for a reading that never arrived.
     latency_s: Floats
 
 
@@ -65,7 +65,7 @@ class Simulator:
         self._cache.mkdir(parents=True, exist_ok=True)
 
     def run_all(self, runs: Iterable[Run], jobs: int) -> dict[Run, Result | None]:
-        """None stands for a run that no schedule fits."""
+        """Returns the result of each run, or None for a run that no schedule fits."""
         pool = ThreadPoolExecutor(jobs)
         try:
             futures = {pool.submit(self._cached, run): run for run in dict.fromkeys(runs)}

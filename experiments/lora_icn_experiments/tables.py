@@ -17,12 +17,12 @@ ABSENCES = ["unjoined", "skipped"]
 @dataclass(frozen=True)
 class Row:
     case: Case
-    # Empty, like `latency_s`, if no schedule fits.
+    # The estimate of each metric. It is empty, like `latency_s`, if no schedule fits.
     command: str
-    # Of all seeds together, sorted.
+    # The latencies of all seeds together, sorted.
     latency_s: Floats
     ours: dict[str, Estimate]
-    # By metric and source.
+    # The published values, by metric and then by source.
     published: dict[str, dict[str, Span]]
 
 
@@ -34,7 +34,7 @@ class Table:
     rows: list[Row]
 
     def sources(self, name: str) -> list[str]:
-        """Those that have a value of this metric."""
+        """Returns the sources that have a published value of this metric."""
         return list(dict.fromkeys(source for row in self.rows for source in row.published[name]))
 
     def verdict(self, row: Row, name: str) -> bool | None:

@@ -39,7 +39,7 @@ class Site:
         self.database = folder / "readings.db"
         self.capture = folder / "air.pcap"
         self.memory = {}
-        self.leases = []
+        self.allocations = []
         self.expected_resets = set()
         self._stack = stack
         self._timed = {name: self._time_key_operations(name) for name in self.boards}
@@ -119,7 +119,9 @@ class Site:
         """Wait until both ends agree that the nodes are registered, and note their slots."""
         for name in names or ("n1", "n2"):
             self.until(lambda name=name: self._is_registered(name), f"{name} to register", step=15)
-            self.leases.append((self.emulation.now(), name, self.shell(name, "schedule")["slots"]))
+            self.allocations.append(
+                (self.emulation.now(), name, self.shell(name, "schedule")["slots"])
+            )
 
     def _is_registered(self, name):
         since = self.boards["gateway"].boots[-1][0]

@@ -51,7 +51,7 @@ def test_a_board_without_an_anchor_names_the_remedy_and_stays_off_the_air(bench)
     assert bench.boards["node"].radio_time().receive == 0
 
 
-def test_an_anchor_starts_the_boards_and_the_gateway_asks_for_a_charter(bench):
+def test_an_anchor_starts_the_boards_and_the_gateway_asks_for_an_access_list(bench):
     lines = f"set anchor {ANCHOR}\nreboot\n".encode()
     for name, board in bench.boards.items():
         board.send(b"~}!" + lines + b"~" if name == "bare-gateway" else lines)

@@ -169,15 +169,15 @@ def test_radio_on_time_is_the_simulators(site, first_registration, lora_icn, tmp
     window, after = site.emulation.now() - since, site.boards["n1"].radio_time()
     emulated = after.transmit + after.receive - before.transmit - before.receive
 
-    orders, node = site.shell("gateway", "schedule"), site.shell("n1", "settings")
+    schedule, node = site.shell("gateway", "schedule"), site.shell("n1", "settings")
     scenario = tmp_path / "same.toml"
     scenario.write_text(f"""
         duration = "1h"
         [schedule]
-        so = {orders["so"]}
-        mo = {orders["mo"]}
-        bo = {orders["bo"]}
-        cap_reduction = {json.dumps(orders["cap_reduction"] == "yes")}
+        so = {schedule["so"]}
+        mo = {schedule["mo"]}
+        bo = {schedule["bo"]}
+        cap_reduction = {json.dumps(schedule["cap_reduction"] == "yes")}
         [[nodes]]
         mode = "{node["mode"]}"
         interval = "{node["interval"]}"
@@ -276,9 +276,9 @@ def test_each_reading_is_stored_once_across_a_power_cut(site, lora_icn, name, te
     assert len(printed) == len(set(printed))
 
 
-def leased(site, node, direction, time):
+def allocated_slots(site, node, direction, time):
     """The node's slot, as its shell showed it last before a time and first after it."""
-    noted = [(when, slots) for when, name, slots in site.leases if name == node]
+    noted = [(when, slots) for when, name, slots in site.allocations if name == node]
     around = [slots for when, slots in noted if when <= time][-1:]
     around += [slots for when, slots in noted if when > time][:1]
     return set(map(int, re.findall(rf"{direction} (\d+)", " ".join(around))))
@@ -286,9 +286,9 @@ def leased(site, node, direction, time):
 
 def test_every_transmission_lies_inside_its_slot(site):
     """Lays the superframe of IEEE 802.15.4 over the radio models' log, from the beacons."""
-    orders = site.shell("gateway", "schedule")
-    slot, interval = (int(orders[key].split()[0]) / 1000 for key in ("slot", "beacon_interval"))
-    assert (orders["cap_reduction"], orders["mo"]) == ("yes", orders["bo"])
+    schedule = site.shell("gateway", "schedule")
+    slot, interval = (int(schedule[key].split()[0]) / 1000 for key in ("slot", "beacon_interval"))
+    assert (schedule["cap_reduction"], schedule["mo"]) == ("yes", schedule["bo"])
     slots = range(round(interval / slot))
     guaranteed = [index for index in slots if index > 8 and index % 16]
 
@@ -314,7 +314,9 @@ def test_every_transmission_lies_inside_its_slot(site):
             direction = "down" if sent.board == "gateway" else "up"
             owners = ["n1", "n2"] if direction == "down" else [sent.board]
             own = {
-                guaranteed[n] for node in owners for n in leased(site, node, direction, sent.start)
+                guaranteed[n]
+                for node in owners
+                for n in allocated_slots(site, node, direction, sent.start)
             }
             seen.add(direction)
             assert index in own and end <= (index + 1) * slot, sent

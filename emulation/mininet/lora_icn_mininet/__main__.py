@@ -34,7 +34,7 @@ EXAMPLES = """examples:
   make mininet MININET='delay-tolerant --prompt'"""
 
 
-def whole(high: int) -> Callable[[str], int]:
+def whole_number(high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (text.isdecimal() and 1 <= int(text) <= high):
             raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 to {high}")
@@ -52,14 +52,19 @@ def options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("experiments", nargs="*", help="names in experiments/retrieval, or files (all eight)")
-    add("--transactions", type=whole(100_000), metavar="N", help="of each run (60)")
+    add("--transactions", type=whole_number(100_000), metavar="N", help="of each run (60)")
     add("--loss", action="append", metavar="P", help="of each link; may be repeated (0 and 5%%)")
-    add("--speed", type=whole(100), metavar="N", help="times real time (30; Renode 10; else 1)")
+    add(
+        "--speed",
+        type=whole_number(100),
+        metavar="N",
+        help="times real time (30; Renode 10; else 1)",
+    )
     add("--gateway", default=SIMULATED, help="simulated, renode, or a serial port (simulated)")
     add("--ndnd", action="store_true", help="use ndnd as the forwarder")
     add("--prompt", action="store_true", help="give a Mininet prompt in place of the consumer")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a scenario key")
-    add("--jobs", type=whole(64), metavar="N", help="runs side by side (16; with boards 1)")
+    add("--jobs", type=whole_number(64), metavar="N", help="runs side by side (16; with boards 1)")
     add("--firmware", type=Path, default=Path("out/firmware"), help="folder of Renode's ELF files")
     add("--out", type=Path, default=Path("out/mininet"), help="folder for results (out/mininet)")
     return parser.parse_intermixed_args()
@@ -141,14 +146,14 @@ def announce(jobs: list[Job], at_once: int) -> None:
     if first.ndnd and first.speed > 1:
         warn(f"warning: ndnd is not sped up, so its timers are {first.speed} times too long")
     if not first.prompt:
-        turns = -(-len(jobs) // at_once)
-        minutes = turns * max(job.layout["end_s"] for job in jobs) / first.speed / 60
+        rounds = -(-len(jobs) // at_once)
+        minutes = rounds * max(job.layout["end_s"] for job in jobs) / first.speed / 60
         runs = "1 run" if len(jobs) == 1 else f"{len(jobs)} runs"
         warn(f"{runs} at speed {first.speed}, in about {max(1, round(minutes))} min")
 
 
 def report(jobs: list[Job], out: Path) -> bool:
-    """Gives whether every run is complete."""
+    """Prints the results, and returns whether every run is complete."""
     complete = []
     for job in jobs:
         if (job.out / INCOMPLETE).exists():
@@ -165,7 +170,7 @@ def report(jobs: list[Job], out: Path) -> bool:
         rows = [compare.compare(job) for job in complete]
         compare.write(rows, out / COMPARISON)
         print(compare.table(rows), flush=True)
-        if complete[0].has_twin:
+        if complete[0].can_be_simulated:
             warn(
                 f"The simulator's figures are the mean and two standard deviations of "
                 f"{len(compare.SEEDS)} runs of the same length."

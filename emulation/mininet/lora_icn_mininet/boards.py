@@ -1,4 +1,4 @@
-"""The firmware as a scenario's gateway and nodes."""
+"""Sets up real or emulated boards as the gateway and nodes of a scenario."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ _STEP_S = 0.1
 
 
 def settings(layout: Layout) -> dict[str, list[str]]:
-    """What to type into each board's shell."""
+    """Returns the shell commands that give each board the scenario's settings."""
     common = {"site": layout["site"], "profile": layout["profile"], "sf": layout["sf"]}
     schedule = [*map(str, layout["orders"]), *["cap-reduction"] * layout["cap_reduction"]]
     sink = "auto" if layout["pushes"] else "none"
@@ -61,7 +61,7 @@ def bring_up(emulation: Emulation, job: Job) -> None:
 def stepping(
     emulation: Emulation, speed: int, reached: Callable[[float], None]
 ) -> Iterator[threading.Thread]:
-    """Runs the boards in short steps, and tells the time after each.
+    """Runs the boards in short steps, and calls `reached` with the virtual time after each.
 
     Renode is slow while a board is awake. Hosts that went by the wall clock would retransmit
     meanwhile, and so keep it awake.

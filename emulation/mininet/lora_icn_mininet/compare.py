@@ -1,4 +1,4 @@
-"""The results of runs, beside what the simulator gives for runs of the same length."""
+"""Compares the results of Mininet runs with simulations of the same length."""
 
 import csv
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .job import Job, ask, scenario_arguments
+from .job import Job, run_for_json, scenario_arguments
 
 SEEDS = range(1, 21)
 
@@ -24,9 +24,9 @@ _FIGURES = [
 class Figure:
     measured: float | None
     mean: float | None
-    """Of the simulator, over SEEDS."""
+    """The simulator's mean over SEEDS."""
     deviation: float | None
-    """The standard deviation of one of its runs: the sampling error of `measured`."""
+    """The standard deviation of a simulated run, which is the sampling error of `measured`."""
 
     def show(self, decimals: int) -> list[str]:
         measured = "-" if self.measured is None else f"{self.measured:.{decimals}f}"
@@ -51,9 +51,9 @@ def _figures(summary: Any) -> list[float | None]:
 def compare(job: Job) -> Row:
     def simulate(seed: int) -> list[float | None]:
         scenario = scenario_arguments(job.file, job.overrides)
-        return _figures(ask("sim", *scenario, "--quiet", "--json", f"--seed={seed}"))
+        return _figures(run_for_json("sim", *scenario, "--quiet", "--json", f"--seed={seed}"))
 
-    seeds = SEEDS if job.has_twin else []
+    seeds = SEEDS if job.can_be_simulated else []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         simulated = list(pool.map(simulate, seeds))
     summary = job.read("summary.json")

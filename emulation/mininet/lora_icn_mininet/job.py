@@ -1,4 +1,4 @@
-"""One run: what was asked for, and what its scenario file says."""
+"""Describes one run: the user's options, and the values from its scenario file."""
 
 import json
 import os
@@ -15,11 +15,11 @@ RENODE = "renode"
 
 COMPARISON = "comparison.csv"
 INCOMPLETE = "INCOMPLETE"
-"""A file in a run's folder, from before its first result until after its last."""
+"""This file stands in a run's folder until all of the run's results have been written."""
 
 
 class RunError(Exception):
-    """The message has the cause and the remedy."""
+    """A run failed. The message names the cause and the remedy."""
 
     status = 1
 
@@ -36,7 +36,7 @@ class NodeLayout(TypedDict):
 
 
 class Layout(TypedDict):
-    """As `lora-icn replay FILE describe` prints it."""
+    """The values of a scenario, as `lora-icn replay FILE describe` prints them."""
 
     seed: int
     duration_s: float
@@ -71,12 +71,12 @@ class Job:
         return self.gateway != SIMULATED
 
     @property
-    def has_twin(self) -> bool:
+    def can_be_simulated(self) -> bool:
         """Whether the simulator can run the same experiment."""
         return not (self.has_boards or self.ndnd)
 
     def replay(self, *role: object) -> list[object]:
-        """The command for one of the run's processes."""
+        """Returns the command line for one of the run's processes."""
         scenario = scenario_arguments(self.file, self.overrides, self.has_boards)
         return [LORA_ICN, "replay", *scenario, "--speed", self.speed, "--out", self.out, *role]
 
@@ -88,8 +88,8 @@ def scenario_arguments(file: Path, overrides: list[str], has_boards: bool = Fals
     return [str(file), *(f"--set={key}" for key in overrides), *["--boards"] * has_boards]
 
 
-def ask(*arguments: str) -> Any:
-    """The JSON that a `lora-icn` command prints."""
+def run_for_json(*arguments: str) -> Any:
+    """Runs a `lora-icn` command, and returns the JSON that it prints."""
     done = subprocess.run([LORA_ICN, *arguments], capture_output=True, text=True)
     if done.returncode != 0:
         kind = BadInput if done.returncode == BadInput.status else RunError
@@ -98,7 +98,7 @@ def ask(*arguments: str) -> Any:
 
 
 def describe(file: Path, overrides: list[str], has_boards: bool, count: int | None) -> Layout:
-    """With a count of transactions, the layout has the duration that gives them."""
+    """Reads a scenario. With `count`, its duration is set to give that many transactions."""
     scenario = scenario_arguments(file, overrides, has_boards)
     length = [f"--transactions={count}"] if count else []
-    return cast(Layout, ask("replay", *scenario, "describe", *length))
+    return cast(Layout, run_for_json("replay", *scenario, "describe", *length))

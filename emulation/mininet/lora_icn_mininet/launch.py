@@ -1,4 +1,4 @@
-"""Starts runs side by side, each in namespaces of its own, and sees them end."""
+"""Starts runs in parallel, each in namespaces of its own, and waits for them to end."""
 
 import contextlib
 import fcntl
@@ -14,7 +14,7 @@ from collections import deque
 
 from .job import COMPARISON, INCOMPLETE, BadInput, Job
 
-# What a run writes. Anything else in its folder is the user's.
+# The files that a run writes. Anything else in its folder is the user's, and is kept.
 _RESULTS = """summary.json readings.csv air.pcap wires.pcap mininet.json observed.json
     gateway.pty bridge.log consumer.log forwarder.log site.log""".split()  # noqa: SIM905
 
@@ -22,8 +22,8 @@ _GRACE_S = 30
 _PROGRESS_S = 10
 
 
-def claim(job: Job, stack: contextlib.ExitStack) -> int:
-    """Locks the run's folder, and gives the lock."""
+def lock_folder(job: Job, stack: contextlib.ExitStack) -> int:
+    """Locks the run's folder, and returns the file descriptor that holds the lock."""
     try:
         job.out.mkdir(parents=True, exist_ok=True)
         lock = os.open(job.out, os.O_RDONLY)
@@ -45,7 +45,7 @@ def _clear(job: Job) -> None:
 
 
 def isolated(*arguments: object) -> list[str]:
-    """The command that runs Python as the first process of new namespaces."""
+    """Returns the command line that runs Python as the first process of new namespaces."""
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     spaces = ["--net", "--pid", "--mount-proc", "--kill-child"]
     return ["unshare", *user, *spaces, sys.executable, *map(str, arguments)]
@@ -55,31 +55,31 @@ class _Running:
     def __init__(self, job: Job, lock: int) -> None:
         self.job = job
         self.state = "starting"
-        their_orders, orders = os.pipe()
-        self._states, their_states = os.pipe()
+        child_job_pipe, job_pipe = os.pipe()
+        self._states, child_state_pipe = os.pipe()
         self._process = subprocess.Popen(
-            isolated("-m", f"{__package__}.run", their_orders, their_states),
-            pass_fds=[their_orders, their_states, lock],
+            isolated("-m", f"{__package__}.run", child_job_pipe, child_state_pipe),
+            pass_fds=[child_job_pipe, child_state_pipe, lock],
             stdin=None if job.prompt else subprocess.DEVNULL,
             start_new_session=not job.prompt,
         )
-        os.close(their_orders)
-        os.close(their_states)
-        self._orders = os.fdopen(orders, "wb", buffering=0)
+        os.close(child_job_pipe)
+        os.close(child_state_pipe)
+        self._job_pipe = os.fdopen(job_pipe, "wb", buffering=0)
         with contextlib.suppress(BrokenPipeError):
-            pickle.dump(job, self._orders)
+            pickle.dump(job, self._job_pipe)
 
     def fileno(self) -> int:
         return self._states
 
-    def listen(self) -> bool:
-        """Gives False once it has ended."""
+    def read_state(self) -> bool:
+        """Reads the run's latest state. Returns False once the run has ended."""
         lines = os.read(self._states, 65536).decode().splitlines()
         self.state = lines[-1] if lines else self.state
         return bool(lines)
 
     def stop(self) -> None:
-        self._orders.close()
+        self._job_pipe.close()
 
     def reap(self) -> None:
         try:
@@ -87,7 +87,7 @@ class _Running:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        self._orders.close()
+        self._job_pipe.close()
         os.close(self._states)
         if self.state == "starting" and (self.job.out / INCOMPLETE).exists():
             (self.job.out / INCOMPLETE).write_text(
@@ -96,14 +96,14 @@ class _Running:
 
 
 def launch(jobs: list[Job], at_once: int) -> None:
-    """Ctrl-C, SIGTERM and SIGHUP stop the runs, which then write what they have."""
+    """Runs the jobs. Ctrl-C, SIGTERM and SIGHUP stop them, and they write partial results."""
     signals: list[int] = []
     for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(ending, lambda number, _: signals.append(number))
     if jobs[0].prompt:
         signal.signal(signal.SIGINT, lambda *_: None)
     with contextlib.ExitStack() as stack:
-        waiting = deque([(job, claim(job, stack)) for job in jobs])
+        waiting = deque([(job, lock_folder(job, stack)) for job in jobs])
         for job in jobs:
             _clear(job)
         running: list[_Running] = []
@@ -111,11 +111,11 @@ def launch(jobs: list[Job], at_once: int) -> None:
         try:
             while (waiting or running) and not signals:
                 # Links are measured for one run at a time, since that takes a whole core.
-                is_calm = all(run.state.isdigit() for run in running)
-                if waiting and len(running) < at_once and is_calm:
+                all_have_started = all(run.state.isdigit() for run in running)
+                if waiting and len(running) < at_once and all_have_started:
                     running.append(_Running(*waiting.popleft()))
                 for run in select.select(running, [], [], 0.2)[0]:
-                    if not run.listen():
+                    if not run.read_state():
                         running.remove(run)
                         run.reap()
                 if time.monotonic() > shown + _PROGRESS_S and not jobs[0].prompt:

@@ -1,4 +1,4 @@
-"""ndnd as the forwarder. It has no Ethernet face, so each interface is passed on by UDP."""
+"""Runs ndnd as the forwarder. It has no Ethernet face, so frames are relayed to it by UDP."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ _NDN_GROUP = bytes.fromhex("01005e0017aa")
 
 
 def start(host: Host, job: Job, scratch: Path) -> tuple[Program, threading.Thread]:
-    """Gives ndnd, with its routes, and the thread that passes its frames."""
+    """Starts ndnd and adds its routes. Returns it with the thread that relays its frames."""
     settings, control = scratch / "ndnd.yml", scratch / "ndnd.sock"
     kinds = {
         "udp": {"enabled_unicast": True, "enabled_multicast": False},
@@ -31,7 +31,9 @@ def start(host: Host, job: Job, scratch: Path) -> tuple[Program, threading.Threa
         "websocket": {"enabled": False},
     }
     settings.write_text(json.dumps({"faces": kinds, "fw": {"threads": 1}}))
-    ndnd = Program(host, [NDND, "fw", "run", settings], job.out / "forwarder.log", talks=False)
+    ndnd = Program(
+        host, [NDND, "fw", "run", settings], job.out / "forwarder.log", pipe_output=False
+    )
     faces: dict[Port, socket.socket] = {}
     prefixes = job.layout["sink"], f"/{job.layout['site']}"
     for interface, prefix in zip(FORWARDER_PORTS, prefixes, strict=True):
@@ -39,7 +41,7 @@ def start(host: Host, job: Job, scratch: Path) -> tuple[Program, threading.Threa
             face = faces[Port(interface)] = socket.socket(type=socket.SOCK_DGRAM)
         face.connect(_ADDRESS)
         _add_route(host, ndnd, control, prefix, "udp://{}:{}".format(*face.getsockname()))
-    thread = threading.Thread(target=_pass_frames, args=[faces], daemon=True)
+    thread = threading.Thread(target=_relay_frames, args=[faces], daemon=True)
     thread.start()
     return ndnd, thread
 
@@ -47,17 +49,17 @@ def start(host: Host, job: Job, scratch: Path) -> tuple[Program, threading.Threa
 def _add_route(host: Host, ndnd: Program, control: Path, prefix: str, face: str) -> None:
     transport = f"NDN_CLIENT_TRANSPORT=unix://{control}"
     command = ["env", transport, str(NDND), "fw", "route-add", f"prefix={prefix}", f"face={face}"]
-    ndnd.await_that(lambda: host.pexec(command)[2] == 0, f"ndnd to take a route for {prefix}")
+    ndnd.wait_until(lambda: host.pexec(command)[2] == 0, f"ndnd to take a route for {prefix}")
 
 
-def _pass_frames(faces: dict[Port, socket.socket]) -> None:
+def _relay_frames(faces: dict[Port, socket.socket]) -> None:
     ends = [end for port, face in faces.items() for end in (port.fileno(), face.fileno())]
     while True:
         select.select(ends, [], [])
         for port, face in faces.items():
             # Either there is nothing more to read, or ndnd has ended, which the run notices.
             with contextlib.suppress(OSError):
-                for _, frame in port.take():
+                for _, frame in port.receive():
                     if frame[ETHER_TYPE] == NDN:
                         face.send(frame[ETHER_TYPE.stop :])
                 while packet := face.recv(LONGEST_FRAME, socket.MSG_DONTWAIT):

@@ -15,9 +15,9 @@ PROBES = 1000
 _PROBE = bytes.fromhex("88b5")
 _BODY = struct.Struct("Id")
 
-# Probes on their way at once, few enough that no socket's buffer overflows on a busy machine.
+# The most probes in flight. More could overflow a socket's buffer on a busy machine.
 _WINDOW = 100
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 _LOSS_SIGMAS = 4.5
 _DELAY_SLACK = 1.1
 _DELAY_SLACK_S = 0.0005
@@ -34,7 +34,11 @@ class Measurement:
     median_s: float
 
     def check(self, asked: Link) -> None:
-        """Load only adds delay, so the lower quartile tells what the link itself does."""
+        """Raises RunError unless the link has the delay and loss that were asked for.
+
+        Load on the machine only adds delay, so the lower quartile shows the delay of the link
+        itself.
+        """
         refusal = f"the link {self.name} is not what was asked for"
         longest_s = asked.delay_s * _DELAY_SLACK + _DELAY_SLACK_S
         if self.least_s < asked.delay_s * 0.99 or self.quartile_s > longest_s:
@@ -53,7 +57,10 @@ class Measurement:
 
 
 class _Path:
-    """Probes are counted from the first that arrives, since an interface takes time to come up."""
+    """Probes one direction of a link.
+
+    Probes are counted from the first that arrives, since an interface takes time to come up.
+    """
 
     def __init__(self, name: str, source: Port, target: Port) -> None:
         self.name, self._source, self._target = name, source, target
@@ -68,7 +75,7 @@ class _Path:
         return self._first is not None and self._latest > self._first + PROBES
 
     def step(self, delay_s: float) -> None:
-        for arrival, frame in self._target.take():
+        for arrival, frame in self._target.receive():
             if frame[ETHER_TYPE] == _PROBE:
                 self._latest, departure = _BODY.unpack_from(frame, ETHER_TYPE.stop)
                 if self._first is None:
@@ -90,10 +97,10 @@ class _Path:
 
 
 def measure(ends: dict[str, tuple[Port, Port]], asked: Link) -> list[Measurement]:
-    """`ends` names each direction, and gives the ports at which it starts and ends."""
+    """Measures and checks links. `ends` maps the name of each direction to its two ports."""
     paths = [_Path(name, *ports) for name, ports in ends.items()]
-    gives_up = time.monotonic() + _PATIENCE_S + 2 * asked.delay_s * PROBES / _WINDOW
-    while not all(path.is_done for path in paths) and time.monotonic() < gives_up:
+    deadline = time.monotonic() + _TIMEOUT_S + 2 * asked.delay_s * PROBES / _WINDOW
+    while not all(path.is_done for path in paths) and time.monotonic() < deadline:
         for path in paths:
             path.step(asked.delay_s)
         time.sleep(0.0005)

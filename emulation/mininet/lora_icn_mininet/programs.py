@@ -1,4 +1,4 @@
-"""The programs on the hosts."""
+"""Starts and controls programs on Mininet hosts."""
 
 import contextlib
 import os
@@ -16,44 +16,46 @@ DEADLINE_S = 120
 
 
 class Program:
-    """Its standard error goes to `log`, and so does its output unless that is to be read."""
+    """A running program. Standard error goes to `log`, as does output unless `pipe_output`."""
 
-    def __init__(self, host: Host, argv: Sequence[object], log: Path, talks: bool = True) -> None:
+    def __init__(
+        self, host: Host, argv: Sequence[object], log: Path, pipe_output: bool = True
+    ) -> None:
         self.log = log
         with log.open("w") as file:
             self.process: subprocess.Popen[str] = host.popen(
                 [str(word) for word in argv],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE if talks else file,
+                stdout=subprocess.PIPE if pipe_output else file,
                 stderr=file,
                 text=True,
             )
 
-    def hear(self) -> str:
-        """The next line of its output, which is empty once it has ended."""
+    def read_line(self) -> str:
+        """Returns the next line of the program's output, which is empty once it has ended."""
         assert self.process.stdout
         return self.process.stdout.readline().strip()
 
-    def await_ready(self) -> None:
-        if self.hear() != "ready":
+    def wait_until_ready(self) -> None:
+        if self.read_line() != "ready":
             raise self.failure()
 
-    def tell(self, line: str) -> None:
-        """A program that has ended is told nothing, and is left for `check` to find."""
+    def write_line(self, line: str) -> None:
+        """Writes a line to standard input. If the program has ended, `check` reports that."""
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
             os.write(self.process.stdin.fileno(), line.encode() + b"\n")
 
     def check(self) -> None:
-        """Fails unless it still runs."""
+        """Raises RunError if the program has ended."""
         if self.process.poll() is not None:
             raise self.failure()
 
-    def await_that(self, condition: Callable[[], object], what: str) -> None:
-        gives_up = time.monotonic() + DEADLINE_S
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + DEADLINE_S
         while not condition():
             self.check()
-            if time.monotonic() > gives_up:
+            if time.monotonic() > deadline:
                 raise RunError(f"waited {DEADLINE_S} s in vain for {what}; see {self.log}")
             time.sleep(0.05)
 

@@ -1,4 +1,4 @@
-"""One run, as the first process of new namespaces: when it ends, all that it made goes too.
+"""Carries out one run, as the first process of new namespaces, which end with it.
 
 Its arguments are two pipes. The first brings the Job, and is closed to stop the run. The second
 takes a line for each change of state.
@@ -37,7 +37,7 @@ from .topology import (
 from .wires import Link
 
 STALL_S = 0.5
-"""Of the scenario's time. It is half of the shortest timer of Table 6.1."""
+"""A lag of this many scenario seconds counts as a stall: half the shortest timer of Table 6.1."""
 
 PROMPT_HINT = """\
 The forwarder and the gateway are running, and their logs are in {out}.
@@ -53,13 +53,15 @@ class Stopped(BaseException):
 
 
 class Run:
-    def __init__(self, job: Job, stack: contextlib.ExitStack, say: Callable[[str], None]) -> None:
-        self._job, self._stack, self._say = job, stack, say
+    def __init__(
+        self, job: Job, stack: contextlib.ExitStack, report_state: Callable[[str], None]
+    ) -> None:
+        self._job, self._stack, self._report_state = job, stack, report_state
         self._emulation: Emulation | None = None
         self._site: Program | None = None
-        self._on_the_clock: list[Program] = []
+        self._clocked_programs: list[Program] = []
 
-        say("measuring the links")
+        report_state("measuring the links")
         link = Link(job.layout["delay_s"] / job.speed, job.layout["loss"])
         self._capture = job.out / "wires.pcap"
         self._net = Topology(link, job.layout["seed"], self._capture.open("wb", buffering=0))
@@ -67,14 +69,14 @@ class Run:
         self._threads = [self._net.wires.thread]
 
         port = self._start_gateway()
-        self._is_real_time = _hurry(0)
+        self._is_real_time = _raise_priority(0)
         self._bridge = Program(
             self._net.gateway,
             [LORA_ICN, "bridge", port, "--tap", TAP],
             job.out / "bridge.log",
-            talks=False,
+            pipe_output=False,
         )
-        self._bridge.await_that(self._net.tap_is_ready, "the TAP device")
+        self._bridge.wait_until(self._net.tap_is_ready, "the TAP device")
         self._forwarder = self._start_forwarder()
         self._servers = [self._bridge, self._forwarder, *filter(None, [self._site])]
 
@@ -89,7 +91,7 @@ class Run:
         CLI(self._net.net)
 
     def play(self) -> bool:
-        """Writes the results, and gives whether they are complete."""
+        """Runs the experiment, writes the results, and returns whether they are complete."""
         job = self._job
         role = f"ether://{CONSUMER_PORT}", self._capture, CONSUMER_ADDRESS, FORWARDER_ADDRESS
         consumer = self._start(self._net.consumer, "consumer", *role)
@@ -97,7 +99,7 @@ class Run:
         lags = [] if self._emulation else self._net.wires.watch_lags(STALL_S / job.speed)
         self._start_clock()
         try:
-            self._say("0")
+            self._report_state("0")
             self._follow(consumer)
             is_complete = True
         except Stopped:
@@ -126,7 +128,7 @@ class Run:
             (job.out / "air.pcap").unlink()
         if not job.ndnd:
             self._forwarder.stop()
-            record["forwarder_counters"] = json.loads(self._forwarder.hear())
+            record["forwarder_counters"] = json.loads(self._forwarder.read_line())
         (job.out / "mininet.json").write_text(json.dumps(record, indent=2) + "\n")
         if is_complete and job.read("summary.json")["produced"] == 0:
             raise RunError(
@@ -137,12 +139,12 @@ class Run:
 
     def _start(self, host: Any, *role: object) -> Program:
         program = Program(host, self._job.replay(*role), self._job.out / f"{role[0]}.log")
-        program.await_ready()
-        self._on_the_clock.append(program)
+        program.wait_until_ready()
+        self._clocked_programs.append(program)
         return program
 
     def _start_gateway(self) -> object:
-        """Gives its serial port."""
+        """Starts the gateway, unless it is a real board, and returns its serial port."""
         job = self._job
         if job.gateway == SIMULATED:
             port = job.out / "gateway.pty"
@@ -151,7 +153,7 @@ class Run:
             return port
         if job.gateway != RENODE:
             return job.gateway
-        self._say("starting Renode")
+        self._report_state("starting Renode")
         nodes, seed = len(job.layout["nodes"]), job.layout["seed"] % 1_000_000
         emulation = Emulation.network(job.firmware, nodes, job.out / "renode", seed)
         self._emulation = self._stack.enter_context(emulation)
@@ -169,21 +171,21 @@ class Run:
 
     def _start_clock(self) -> None:
         for thread in self._threads:
-            _hurry(thread.native_id or 0)
+            _raise_priority(thread.native_id or 0)
         if self._site:
-            _hurry(self._site.process.pid)
+            _raise_priority(self._site.process.pid)
         if self._emulation:
             stepping = boards.stepping(self._emulation, self._job.speed, self._hold_clock)
             self._threads.append(self._stack.enter_context(stepping))
         else:
-            self._tell(f"start {time.time() * 1e6:.0f}")
+            self._write_to_all(f"start {time.time() * 1e6:.0f}")
 
     def _hold_clock(self, seconds: float) -> None:
-        self._tell(f"hold {seconds * 1e6:.0f}")
+        self._write_to_all(f"hold {seconds * 1e6:.0f}")
 
-    def _tell(self, line: str) -> None:
-        for program in self._on_the_clock:
-            program.tell(line)
+    def _write_to_all(self, line: str) -> None:
+        for program in self._clocked_programs:
+            program.write_line(line)
 
     def _follow(self, consumer: Program) -> None:
         assert consumer.process.stdout
@@ -197,12 +199,12 @@ class Run:
                 counts = os.read(output, 4096).split()
                 if not counts:
                     break
-                self._say(counts[-1].decode())
+                self._report_state(counts[-1].decode())
         if consumer.process.wait(DEADLINE_S) != 0:
             raise consumer.failure()
 
 
-def _hurry(thread: int) -> bool:
+def _raise_priority(thread: int) -> bool:
     """Asks for real-time priority, so that other work on the machine does not stretch timers."""
     try:
         os.sched_setscheduler(thread, os.SCHED_RR, os.sched_param(1))
@@ -222,24 +224,24 @@ def _stop_when_closed(pipe: BinaryIO) -> None:
 
 
 def main() -> int:
-    orders, states = map(int, sys.argv[1:])
-    for pipe in orders, states:
+    job_pipe, state_pipe = map(int, sys.argv[1:])
+    for pipe in job_pipe, state_pipe:
         os.set_inheritable(pipe, False)
 
-    def say(line: str) -> None:
+    def report_state(line: str) -> None:
         with contextlib.suppress(BrokenPipeError):
-            os.write(states, line.encode() + b"\n")
+            os.write(state_pipe, line.encode() + b"\n")
 
-    with open(orders, "rb", closefd=False) as file:
+    with open(job_pipe, "rb", closefd=False) as file:
         job: Job = pickle.load(file)
     marker = job.out / INCOMPLETE
     os.environ["PATH"] = f"{LORA_ICN.parent}:{os.environ['PATH']}"
     try:
         signal.signal(signal.SIGTERM, _stop)
-        lifeline = open(orders, "rb", buffering=0)  # noqa: SIM115
-        threading.Thread(target=_stop_when_closed, args=[lifeline], daemon=True).start()
+        stop_pipe = open(job_pipe, "rb", buffering=0)  # noqa: SIM115
+        threading.Thread(target=_stop_when_closed, args=[stop_pipe], daemon=True).start()
         with contextlib.ExitStack() as stack:
-            run = Run(job, stack, say)
+            run = Run(job, stack, report_state)
             if job.prompt:
                 run.prompt()
             elif not run.play():

@@ -19,16 +19,16 @@ FORWARDER_ADDRESS = "02:00:00:00:01:02"
 
 CONSUMER_PORT = "consumer-eth0"
 FORWARDER_PORTS = ["forwarder-eth0", "forwarder-eth1"]
-"""Towards the consumer, and towards the gateway."""
+"""The forwarder's interfaces towards the consumer and towards the gateway."""
 TAP = "tap0"
 
 _CLONE_NEWNET = 0x40000000
 
 
 class Topology:
-    """Both links pass through `wires`, which is this process's own network namespace.
+    """Three hosts, whose two links pass through a relay in this process's network namespace.
 
-    Nothing is taken down again: all of it goes with the namespaces.
+    Nothing is taken down again, since all of it ends with the namespaces.
     """
 
     def __init__(self, link: Link, seed: int, capture: BinaryIO) -> None:
@@ -50,10 +50,10 @@ class Topology:
             f"tuntap add {TAP} mode tap",
             f"link set {TAP} master br0 up",
         ]:
-            _, complaint, status = self.gateway.pexec(["ip", *command.split()])
+            _, error, status = self.gateway.pexec(["ip", *command.split()])
             if status != 0:
                 raise RunError(
-                    f"`ip {command}` failed: {complaint.strip()}. The kernel needs bridges and "
+                    f"`ip {command}` failed: {error.strip()}. The kernel needs bridges and "
                     "TAP devices; run as root if only root may open /dev/net/tun"
                 )
         pairs = [("wires-eth0", "wires-eth1"), ("wires-eth2", "wires-eth3")]
@@ -81,7 +81,7 @@ class Topology:
 
 @contextlib.contextmanager
 def inside(host: Host) -> Iterator[None]:
-    """Sockets that are made meanwhile belong to the host, and stay there."""
+    """Enters the host's network namespace. Sockets that are made there stay there."""
     with (
         Path("/proc/thread-self/ns/net").open() as home,
         Path(f"/proc/{host.pid}/ns/net").open() as there,

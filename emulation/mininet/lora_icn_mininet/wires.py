@@ -25,7 +25,7 @@ _HEARTBEAT_S = 0.02
 
 
 class Port:
-    """Every frame that arrives at an interface of the calling thread's network namespace."""
+    """A raw socket on an interface of the calling thread's network namespace."""
 
     def __init__(self, interface: str) -> None:
         self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
@@ -45,23 +45,23 @@ class Port:
         except OSError:
             return  # The interface is down, as after `link ... down` at the prompt.
 
-    def take(self) -> list[tuple[float, bytes]]:
-        """The waiting frames, each with the time at which the kernel received it."""
+    def receive(self) -> list[tuple[float, bytes]]:
+        """Returns the waiting frames, each with the time at which the kernel received it."""
         frames: list[tuple[float, bytes]] = []
         while True:
             try:
-                frame, [(_, _, stamp)], _, source = self._socket.recvmsg(LONGEST_FRAME, 64)
+                frame, [(_, _, timestamp)], _, source = self._socket.recvmsg(LONGEST_FRAME, 64)
             except OSError:
                 return frames
             if source[2] != socket.PACKET_OUTGOING:
-                seconds, nanoseconds = struct.unpack("ll", stamp)
+                seconds, nanoseconds = struct.unpack("ll", timestamp)
                 frames.append((seconds + nanoseconds / 1e9, frame))
 
 
 @dataclass(frozen=True)
 class Link:
     delay_s: float
-    """Of the wall clock, in each direction."""
+    """The delay in each direction, by the wall clock."""
     loss: float
 
 
@@ -69,14 +69,18 @@ class Link:
 class _Direction:
     exit: Port
     seed: str
-    dice: dict[bytes, random.Random] = field(default_factory=dict)
+    generators: dict[bytes, random.Random] = field(default_factory=dict)
 
-    def roll(self, frame: bytes) -> float:
-        """Each EtherType has dice of its own, so that other traffic changes no NDN frame's fate."""
+    def draw(self, frame: bytes) -> float:
+        """Draws the number that decides whether a frame is lost.
+
+        Each EtherType has its own generator, so other traffic does not change which NDN frames are
+        lost.
+        """
         kind = frame[ETHER_TYPE]
-        if kind not in self.dice:
-            self.dice[kind] = random.Random(f"{self.seed} {kind.hex()}")
-        return self.dice[kind].random()
+        if kind not in self.generators:
+            self.generators[kind] = random.Random(f"{self.seed} {kind.hex()}")
+        return self.generators[kind].random()
 
 
 class Wires:
@@ -100,7 +104,7 @@ class Wires:
         self.thread.start()
 
     def watch_lags(self, least_s: float) -> list[float]:
-        """A list that from now on gains every time by which the relay runs that late or later."""
+        """Returns a list to which the relay adds each later lag of `least_s` or more."""
         self._least_lag_s = least_s
         return self._lags
 
@@ -111,7 +115,7 @@ class Wires:
                 due = min(due, self._transit[0][0])
             ready = select.select(self._directions, [], [], max(0, due - time.time()))[0]
             for port in ready:
-                for arrival, frame in port.take():
+                for arrival, frame in port.receive():
                     self._enter(self._directions[port], arrival, frame)
             now = time.time()
             if now - due >= self._least_lag_s:
@@ -125,5 +129,5 @@ class Wires:
             seconds, microseconds = divmod(round(arrival * 1e6), 1_000_000)
             header = struct.pack("<4I", seconds, microseconds, len(frame), len(frame))
             self._capture.write(header + frame)
-        if direction.roll(frame) >= self._link.loss:
+        if direction.draw(frame) >= self._link.loss:
             self._transit.append((arrival + self._link.delay_s, direction.exit, frame))

@@ -80,7 +80,7 @@ def status(emulation: Emulation) -> str:
     return "\n".join(lines)
 
 
-def obey(emulation: Emulation, words: list[str]) -> None:
+def execute(emulation: Emulation, words: list[str]) -> None:
     switches = {"reset": Board.reset, "off": Board.power_off, "on": Board.power_on}
     match words:
         case []:
@@ -100,7 +100,7 @@ def obey(emulation: Emulation, words: list[str]) -> None:
 
 
 def read_commands(emulation: Emulation, stop: threading.Event) -> None:
-    """The end of input is not `quit`, so that the emulation can run in the background."""
+    """Runs commands from standard input. Its end is not `quit`, to allow background runs."""
     # A thread that is still blocked on sys.stdin's buffer would abort the interpreter's exit.
     for line in open(os.dup(0), "rb", buffering=0):  # noqa: SIM115
         words = line.decode(errors="replace").split()
@@ -108,7 +108,7 @@ def read_commands(emulation: Emulation, stop: threading.Event) -> None:
             stop.set()
             return
         try:
-            obey(emulation, words)
+            execute(emulation, words)
         except argparse.ArgumentTypeError as error:
             print(error)
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""One emulated nRF52840-DK: what a person at the bench could do to it, and see of it."""
+"""Controls and observes one emulated nRF52840-DK, as a person with a debugger could."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ _PAGE = 4096
 class BoardSpec:
     name: str
     firmware: Path | None
-    """An ELF file. Without one the processor stays halted, and the caller plays its part."""
+    """An ELF file. Without one the processor stays halted, and the caller drives the chip."""
     shield: bool = True
     drift_ppm: float = 0.0
     """The error of the 32 kHz crystal."""
@@ -42,7 +42,7 @@ class RadioTime:
     standby: float
     transmit: float
     receive: float
-    """Channel activity detection included."""
+    """The time spent receiving, which includes channel activity detection."""
 
 
 class Board:
@@ -137,7 +137,7 @@ class Board:
         self._ask("jump", address)
 
     def time_calls(self, address: int) -> None:
-        """Notes in `calls` how long a function takes. It must not be re-entered."""
+        """Records in `calls` how long each call of a function takes. It must not be re-entered."""
         self.calls[address] = []
         self._ask("time-calls", address)
 
@@ -146,7 +146,7 @@ class Board:
         self._ask("fault")
 
     def spi(self, data: bytes) -> bytes:
-        """Runs one SPI transaction with the radio, past the processor."""
+        """Runs one SPI transaction with the radio, bypassing the processor."""
         return bytes.fromhex(self._ask("spi", data.hex()))
 
     def radio_time(self) -> RadioTime:

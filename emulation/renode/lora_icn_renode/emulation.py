@@ -1,4 +1,4 @@
-"""Boards that share the air and a virtual clock."""
+"""Runs several boards on one radio channel and one virtual clock."""
 
 import contextlib
 import fcntl
@@ -57,7 +57,7 @@ class Emulation:
 
     @classmethod
     def network(cls, firmware: Path, nodes: int, folder: Path, seed: int = 1) -> Self:
-        """`gateway` and nodes `n1`, `n2`, ..., whose crystals are 20 ppm fast and slow in turn."""
+        """Makes `gateway` and nodes `n1`, `n2`, ..., with crystals 20 ppm fast and slow in turn."""
         specs = [BoardSpec("gateway", firmware / "gateway.elf")]
         for index in range(nodes):
             drift_ppm = -20 if index % 2 else 20
@@ -107,10 +107,10 @@ class Emulation:
             self.run_for(0)
 
     def take_violations(self) -> list[str]:
-        """What the firmware has done since the last call that is illegal, or not modelled."""
+        """Returns each illegal or unmodelled use of the hardware since the last call."""
         self.now()
         taken, self._violations = self._violations, []
-        return taken + self._renode.take_complaints()
+        return taken + self._renode.take_warnings()
 
     def _record(self, kind: str, time: float, name: str, text: str) -> None:
         board = self.boards[name]
@@ -136,7 +136,7 @@ class Emulation:
 
     @contextlib.contextmanager
     def _relaying(self) -> Iterator[None]:
-        """Passes on what is written to the serial ports."""
+        """Relays to the boards what programs write to their serial ports."""
         boards = {board._terminal: board for board in self.boards.values()}
         stopped, stop = os.pipe()
 

@@ -10,7 +10,7 @@ SLEEP_FOR_EVER = 0xE7FD_BF30  # wfi, and a branch back to it
 
 
 def contents(update: bytes) -> bytes:
-    """An update file without the digest that ends it."""
+    """Returns the image in an update file, without the digest that ends the file."""
     return update[: -hashlib.sha256().digest_size]
 
 
@@ -19,14 +19,14 @@ def sealed(image: bytes) -> bytes:
 
 
 def numbered(update: bytes, version: int) -> bytes:
-    """What `make firmware VERSION=...` would have built."""
+    """Returns the update file that `make firmware VERSION=...` would have built."""
     image = bytearray(contents(update))
     struct.pack_into("<I", image, image.index(MAGIC) + len(MAGIC), version)
     return sealed(bytes(image))
 
 
 def hanging(version: int) -> bytes:
-    """A stack pointer, a reset vector, the header, and code that does nothing."""
+    """Returns a tiny update file whose code sleeps for ever, so that the watchdog fires."""
     header = struct.pack(
         "<8sI4s32s32s", MAGIC, version, b"NAME", STOCK_PRODUCT.encode(), STOCK_BOARD.encode()
     )

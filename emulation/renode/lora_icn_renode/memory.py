@@ -16,10 +16,10 @@ _PAINT = b"\xcc"
 
 @dataclass(frozen=True)
 class MemoryUse:
-    """In bytes."""
+    """A board's use of memory, in bytes."""
 
     rom: int
-    """Without the bootloader."""
+    """The size of the image, without the bootloader."""
     static: int
     stack_used: int
     """The deepest that the stack has been since the last reset, when cortex-m-rt painted it."""

@@ -15,7 +15,7 @@ HOME = Path(__file__).resolve().parent.parent
 
 # Renode starts in seconds and answers in milliseconds. This only ends a wait on one that hangs.
 _DEADLINE_S = 300
-_COMPLAINT = re.compile(r"\[(WARNING|ERROR)\](?! Could not find '.renode-root')")
+_WARNING = re.compile(r"\[(WARNING|ERROR)\](?! Could not find '.renode-root')")
 
 
 class EmulationError(Exception):
@@ -23,7 +23,10 @@ class EmulationError(Exception):
 
 
 class Renode:
-    """Starts with time held. `on_report(kind, seconds, board, text)` runs on a thread."""
+    """A Renode process, which starts with virtual time paused.
+
+    `on_report(kind, seconds, board, text)` is called on another thread for each event.
+    """
 
     def __init__(
         self,
@@ -87,9 +90,9 @@ class Renode:
         """Returns the virtual time at which a `run` of limited length ends."""
         return self._take("held")[0]
 
-    def take_complaints(self) -> list[str]:
-        """Renode's own warnings, such as an access to an address where nothing is modelled."""
-        return [line.strip() for line in self._unread_log if _COMPLAINT.search(line)]
+    def take_warnings(self) -> list[str]:
+        """Returns Renode's new warnings, such as an access to an address with no model."""
+        return [line.strip() for line in self._unread_log if _WARNING.search(line)]
 
     def close(self) -> None:
         self._process.kill()

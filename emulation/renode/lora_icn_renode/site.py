@@ -6,7 +6,7 @@ from pathlib import Path
 from .emulation import Emulation
 from .renode import EmulationError
 
-# The command waits by the host's clock, and on a busy host the boards fall far behind that.
+# `lora-icn site` times out by the host's clock, and on a busy host the boards fall far behind it.
 _TRIES = 4
 
 
@@ -23,7 +23,7 @@ class Operator:
             self._run("init", folder, "--name", name)
 
     def run(self, *args: object) -> str:
-        """Runs a subcommand on the site while the boards keep real time, and gives its output."""
+        """Runs a `site` subcommand while the boards keep real time, and returns its output."""
         with self._emulation.running():
             return self._run(*args, "--dir", self.folder)
 

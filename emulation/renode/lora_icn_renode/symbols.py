@@ -7,7 +7,7 @@ from elftools.elf.sections import SymbolTableSection
 
 
 def addresses(firmware: Path) -> dict[str, int]:
-    """By name, as the linker has it. A function's address is that of its first instruction."""
+    """Returns the address of each linker symbol. A function's is that of its first instruction."""
     with firmware.open("rb") as file:
         table = ELFFile(file).get_section_by_name(".symtab")
         assert isinstance(table, SymbolTableSection)
@@ -18,7 +18,7 @@ def addresses(firmware: Path) -> dict[str, int]:
 
 
 def segments(firmware: Path) -> dict[int, bytes]:
-    """What flashing writes, by address."""
+    """Returns the bytes that flashing writes, by their start address."""
     with firmware.open("rb") as file:
         loaded = ELFFile(file).iter_segments("PT_LOAD")
         return {segment["p_paddr"]: segment.data() for segment in loaded if segment["p_filesz"]}
