@@ -111,7 +111,7 @@ def lines(canvas: Canvas, table: Table) -> None:
     """Draws metrics against the last axis, with a line for each level of the axis before it."""
     figure, by_panel = table.figure, groups(table.rows, slice(-2))
     grid = iter(panels(canvas, len(by_panel) * len(figure.draw), len(figure.draw), 3.3))
-    for labels, rows in by_panel.items():
+    for panel, rows in by_panel.items():
         for name in figure.draw:
             axes = next(grid)
             for index, (labels, line) in enumerate(groups(rows, slice(-2, -1)).items()):
@@ -124,7 +124,7 @@ def lines(canvas: Canvas, table: Table) -> None:
                     axes.plot(x, expected, "k:", label=metric(theory).heading, zorder=4)
                 mark_published(axes, line, name, x)
             axes.set(xlabel=table.headings[-1], ylabel=metric(name).heading)
-            axes.set_title(caption(table.headings, labels))
+            axes.set_title(caption(table.headings, panel))
             axes.grid()
             if name in figure.log and any(row.ours[name].mean == 0 for row in rows):
                 log_scale_from_zero(axes, "y", 0.1)
@@ -182,7 +182,7 @@ def curves(canvas: Canvas, table: Table) -> None:
     end_s = 1.1 * times[np.isfinite(times)].max(initial=1)
     is_log = "delay" in table.figure.log
     x = np.geomspace(0.1, end_s, 200) if is_log else np.linspace(0, end_s, 200)
-    for axes, (labels, rows) in zip(grid, by_panel.items(), strict=True):
+    for axes, (panel, rows) in zip(grid, by_panel.items(), strict=True):
         for index, row in enumerate(rows):
             if not row.latency_s.size:
                 continue
@@ -193,7 +193,7 @@ def curves(canvas: Canvas, table: Table) -> None:
             if span := row.published.get("delivered_pct", {}).get("paper"):
                 ends = [x[-3 - 10 * index]] * 2, [span.low, span.high]
                 axes.plot(*ends, **SOURCES["paper"], mfc=curve.get_color(), clip_on=False, zorder=5)
-        axes.set(title=caption(table.headings, labels), ylim=(0, 103), xlim=(x[0], end_s))
+        axes.set(title=caption(table.headings, panel), ylim=(0, 103), xlim=(x[0], end_s))
         axes.set(xlabel="time to arrival (s)", ylabel="delivered (%)")
         axes.grid()
         if is_log:
@@ -208,7 +208,7 @@ def maps(canvas: Canvas, table: Table) -> None:
     by_panel, name = groups(table.rows, slice(-2)), table.figure.draw[0]
     down, across = ([level.label for level in axis.levels] for axis in table.figure.axis[-2:])
     grid = panels(canvas, len(by_panel), min(2, len(by_panel)), 0.9 + 0.33 * len(down))
-    for axes, (labels, rows) in zip(grid, by_panel.items(), strict=True):
+    for axes, (panel, rows) in zip(grid, by_panel.items(), strict=True):
         values = np.reshape(columns_of(rows, name)[0], (len(down), len(across)))
         mesh = axes.pcolormesh(values, cmap="YlGnBu", vmin=0, vmax=100, edgecolors="white")
         for (y, x), value in np.ndenumerate(values):
@@ -218,7 +218,7 @@ def maps(canvas: Canvas, table: Table) -> None:
         axes.set_xticks(np.arange(len(across)) + 0.5, across)
         axes.set_yticks(np.arange(len(down)) + 0.5, down)
         axes.set(xlabel=table.headings[-1], ylabel=table.headings[-2])
-        axes.set_title(caption(table.headings, labels))
+        axes.set_title(caption(table.headings, panel))
     canvas.colorbar(mesh, ax=grid, label=metric(name).heading, aspect=40)
 
 
