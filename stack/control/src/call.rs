@@ -1,4 +1,4 @@
-//! A command for one node, and what became of it.
+//! A signed command for one node, and the node's answer.
 
 use dsme_lora::ExtendedAddress;
 use icn_dsme::bytes::{Reader, Writer};
@@ -6,25 +6,30 @@ use icn_dsme::{Error, Label};
 use micros::Duration;
 use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
+/// The longest argument of a method, in bytes.
 pub const MAX_ARGUMENT: usize = 512;
+/// The longest result of a method, in bytes.
 pub const MAX_RESULT: usize = 32;
 
-/// What a call's signature covers although the call does not carry it.
+/// The board that a call is for. The signature covers these fields, although the call does not
+/// carry them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recipient {
-    /// No other board obeys the call, even under the same name.
+    /// The board's EUI-64. No other board accepts the call, even under the same name.
     pub node: ExtendedAddress,
-    /// The epoch of the node's gateway, whose network time the deadline is given in.
+    /// The epoch of the node's gateway, which identifies the network time that the deadline refers
+    /// to.
     pub epoch: u16,
 }
 
 /// The conditions under which a call may run. None of them depends on a wall clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Validity {
-    /// The gateway draws it for each command, and sends the call only while it holds that command.
+    /// A random number that the gateway draws for each command. The gateway sends the call only
+    /// while it still holds that command.
     pub nonce: u32,
-    /// How many commands the node has taken, modulo 2¹⁶. It takes the call only at this count, so
-    /// no call runs twice.
+    /// How many commands the node has accepted, modulo 2¹⁶. The node accepts the call only at this
+    /// count, so no call runs twice.
     pub count: u16,
     /// The second of network time from which the node refuses the call.
     pub deadline_s: u32,
@@ -33,9 +38,10 @@ pub struct Validity {
 impl Validity {
     const MAX_LEN: usize = 4 + 3 + 5;
 
-    /// The deadline of a call that must not run, and only asks whether its command has run.
+    /// The deadline of a call that must not run, and only asks whether its command has already run.
     pub const QUERY: u32 = 0;
 
+    /// Whether the deadline has been reached.
     pub fn has_expired(&self, network_time: Duration) -> bool {
         network_time >= Duration::from_secs(self.deadline_s.into())
     }
@@ -55,15 +61,17 @@ impl Validity {
     }
 }
 
-/// Tells commands apart. Calls with the same id are attempts at the same command.
+/// Identifies a command. Calls with the same id are attempts at the same command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CommandId {
+    /// The operator's number for the command.
     pub sequence: u64,
-    /// The start of the SHA-256 of the method and its argument.
+    /// The first four bytes of the SHA-256 of the method and its argument.
     pub digest: [u8; 4],
 }
 
 impl CommandId {
+    /// Computes the id of a command.
     pub fn new(sequence: u64, method: &str, argument: &[u8]) -> Self {
         let [a, b, c, d, ..] = sha256(&[&[method.len() as u8], method.as_bytes(), argument]);
         Self {
@@ -73,21 +81,28 @@ impl CommandId {
     }
 }
 
-/// A method and its argument, under the site key's signature.
+/// One attempt at a command: a method and its argument, signed with the site's key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call<'a> {
-    /// The operator's number for the command. It gives commands no order.
+    /// The operator's number for the command. It identifies the command, and implies no order.
     pub sequence: u64,
+    /// The conditions under which the node may run the call.
     pub validity: Validity,
+    /// The name of the method.
     pub method: Label,
+    /// The method's argument, of up to [`MAX_ARGUMENT`] bytes.
     pub argument: &'a [u8],
+    /// The site key's signature of the other fields and the [`Recipient`].
     pub signature: Signature,
 }
 
 impl<'a> Call<'a> {
-    /// The longest as a [`crate::Message`].
-    pub const MAX_LEN: usize = 2 + 10 + Validity::MAX_LEN + 1 + Label::MAX_LEN + 64 + 2 + MAX_ARGUMENT;
+    /// The longest call in bytes, when encoded as a [`crate::Message`].
+    pub const MAX_LEN: usize =
+        2 + 10 + Validity::MAX_LEN + 1 + Label::MAX_LEN + 64 + 2 + MAX_ARGUMENT;
 
+    /// Builds a call and signs it with the site's `secret` key. Returns `None` if the key is
+    /// invalid.
     pub fn sign(
         crypto: &dyn Crypto,
         secret: &SecretKey,
@@ -103,20 +118,29 @@ impl<'a> Call<'a> {
             argument,
             signature: Signature([0; 64]),
         };
-        call.signature = call.with_signed_bytes(recipient, &mut |text| crypto.sign(secret, text))?;
+        call.signature =
+            call.with_signed_bytes(recipient, &mut |text| crypto.sign(secret, text))?;
         Some(call)
     }
 
-    pub fn has_valid_signature(&self, crypto: &dyn Crypto, anchor: &PublicKey, recipient: Recipient) -> bool {
+    /// Whether the site's key, `anchor`, signed this call for `recipient`.
+    pub fn has_valid_signature(
+        &self,
+        crypto: &dyn Crypto,
+        anchor: &PublicKey,
+        recipient: Recipient,
+    ) -> bool {
         self.with_signed_bytes(recipient, &mut |text| {
             crypto.verify(anchor, text, &self.signature)
         })
     }
 
+    /// Returns the id of the command that this call attempts.
     pub fn id(&self) -> CommandId {
         CommandId::new(self.sequence, &self.method, self.argument)
     }
 
+    /// Passes the bytes that the signature covers to `with`.
     fn with_signed_bytes<R>(&self, recipient: Recipient, with: &mut dyn FnMut(&[&[u8]]) -> R) -> R {
         let buffer = &mut [0; 10 + 10 + Validity::MAX_LEN + 1 + Label::MAX_LEN];
         let mut head = Writer::new(buffer);
@@ -139,6 +163,7 @@ impl<'a> Call<'a> {
             .ok_or(Error::TooLong)
     }
 
+    /// Writes the fields that precede the signature.
     fn write_head(&self, writer: &mut Writer<'_>) {
         self.validity.write(writer.number(self.sequence));
         writer.counted(self.method.as_bytes());
@@ -151,7 +176,7 @@ impl<'a> Call<'a> {
 }
 
 crate::codes! {
-    /// A node's word on a command.
+    /// The outcome of a command, as the node reports it.
     Outcome {
         Other "the node gave an answer that this release does not know: update lora-icn",
         1 Applied "applied",
@@ -168,18 +193,22 @@ crate::codes! {
     }
 }
 
-/// The last that a node knows of a command.
+/// A node's answer to a command: the outcome and the method's result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Return {
+    /// The [`Call::sequence`] of the command.
     pub sequence: u64,
+    /// Whether the command ran, or why it did not.
     pub outcome: Outcome,
     /// The method's result.
     pub result: heapless::Vec<u8, MAX_RESULT, u8>,
 }
 
 impl Return {
+    /// The most bytes that [`Return::write`] writes.
     pub const MAX_LEN: usize = 10 + 2 + MAX_RESULT;
 
+    /// Makes an answer. A `result` longer than [`MAX_RESULT`] is replaced by an empty one.
     pub fn new(sequence: u64, outcome: Outcome, result: &[u8]) -> Self {
         Self {
             sequence,
@@ -188,6 +217,7 @@ impl Return {
         }
     }
 
+    /// Reads an answer from a message or a flash record.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             sequence: reader.number()?,
@@ -196,6 +226,7 @@ impl Return {
         })
     }
 
+    /// Writes the answer to a message or a flash record.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .number(self.sequence)
@@ -204,18 +235,19 @@ impl Return {
     }
 }
 
-/// A node's answer to a call, as it goes to the gateway.
+/// The message in which a node sends a [`Return`] to the gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Response {
-    /// That of the call that is answered.
+    /// The validity of the call that is being answered.
     pub validity: Validity,
-    /// How many commands the node has taken by now.
+    /// How many commands the node has accepted by now, modulo 2¹⁶.
     pub count: u16,
+    /// The node's answer.
     pub answer: Return,
 }
 
 impl Response {
-    /// The longest as a [`crate::Message`].
+    /// The longest response in bytes, when encoded as a [`crate::Message`].
     pub const MAX_LEN: usize = 2 + Validity::MAX_LEN + 3 + Return::MAX_LEN;
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {

@@ -1,10 +1,13 @@
-//! A command on the wire, in the manner of RICE: an invocation is answered at once with how far the
-//! command has come, and is repeated until the reply is the node's answer.
+//! How a host hands a command to a gateway over NDN, following RICE (remote method invocation in
+//! ICN).
+//!
+//! The gateway answers each [`Invocation`] at once with the command's [`Progress`]. The caller
+//! repeats the invocation until the reply is the node's [`Return`].
 
 use dsme_lora::ExtendedAddress;
 use icn_dsme::ask::Answer;
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label, Refusal, strip_words, content_type, name_from_words};
+use icn_dsme::{Error, Label, Refusal, content_type, name_from_words, strip_words};
 use micros::Duration;
 use ndn::{Data, Interest, Name, NameBuf, RttEstimator, Signer, reflexive};
 
@@ -13,34 +16,40 @@ use crate::{Call, Recipient, Return, Validity};
 const CALL: &str = "_call";
 const VERSION: u8 = 2;
 
-/// A caller asks again within this time, on its own clock. A gateway takes one that has been silent
-/// for three times as long to have gone.
+/// The longest time between a caller's invocations, on the caller's clock. A gateway assumes that a
+/// caller has gone after three times as long.
 pub const MAX_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
-/// `/<site>/<node>/_call/<RNP>`. Each new question has a fresh RNP.
+/// The Interest `/<site>/<node>/_call/<RNP>`, which submits, polls or withdraws a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invocation<'a> {
+    /// The reflexive name prefix (RNP), which is fresh for each invocation other than a
+    /// retransmission.
     pub prefix: reflexive::Prefix,
-    /// A random number under which the gateway keeps the command.
+    /// A random number under which the gateway stores the command.
     pub handle: u32,
-    /// How long ago the command was given. A node's oldest command goes first.
+    /// How long ago the operator gave the command. A node's oldest command is sent first.
     pub age: Duration,
+    /// What the gateway is asked to do.
     pub action: Action<'a>,
 }
 
+/// What an invocation asks the gateway to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action<'a> {
-    /// Asks how far the command has come. The first of these gives it a place in the queue.
+    /// Report the command's progress. The first such request also queues the command.
     Status,
+    /// Send this call to the node.
     Call(Call<'a>),
-    /// The gateway is to fetch the call as `/<RNP>`, whose Content is its [`crate::Message`].
+    /// Fetch the call with a reflexive Interest for `/<RNP>`, whose Content is its
+    /// [`crate::Message`], and send it.
     Deferred,
-    /// The gateway is not to send the call, or not again.
+    /// Do not send the call, or do not send it again.
     Withdraw,
 }
 
-/// The site and node of a name that is meant as an invocation.
+/// Returns the site and the node if `name` is under a `_call` prefix.
 pub fn callee(name: Name<'_>) -> Option<[Label; 2]> {
     strip_words(name.suffix(2), &[CALL])?;
     let label = |at| Label::from_bytes(name.get(at)?.as_generic()?).ok();
@@ -52,6 +61,7 @@ fn read_millis(reader: &mut Reader<'_>) -> Result<Duration, Error> {
 }
 
 impl<'a> Invocation<'a> {
+    /// Parses an Interest for which [`callee`] has returned a node.
     pub fn parse(interest: &Interest<'a>) -> Result<Self, Error> {
         let prefix = reflexive::trigger_prefix(interest).ok_or(Error::Malformed)?;
         let reader = &mut Reader::new(interest.parameters.unwrap_or_default());
@@ -70,6 +80,7 @@ impl<'a> Invocation<'a> {
         })
     }
 
+    /// Encodes the invocation as an Interest for this site and node.
     pub fn emit<'b>(
         &self,
         [site, node]: [&str; 2],
@@ -95,7 +106,8 @@ impl<'a> Invocation<'a> {
     }
 }
 
-/// Where a command stands at a gateway. The codes travel on the wire.
+/// The stage that a command has reached at a gateway. The variants' positions are their codes on
+/// the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// The node is not registered at present.
@@ -104,11 +116,12 @@ pub enum Stage {
     Full,
     /// An earlier command for the node goes first, or the node's budget of requests is used up.
     Waiting,
-    /// The gateway wants the signed call.
+    /// The gateway is ready for the caller to sign and send the call.
     Ready,
     /// The call waits for the node's slot.
     Queued,
-    /// The call or a summons has been on the air, and the node's answer is awaited.
+    /// The call or a [`CommandPending`](crate::Message::CommandPending) has been transmitted, and
+    /// the gateway waits for the node's answer.
     Sent,
     /// The gateway sends nothing more under this handle.
     Closed,
@@ -126,35 +139,39 @@ impl Stage {
     ];
 }
 
-/// How far a command has come, and all that its caller needs to sign it. Times are on the
-/// gateway's clock.
+/// A command's progress at a gateway, with everything that the caller needs to sign the call.
+///
+/// Times are on the gateway's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
+    /// The stage that the command has reached.
     pub stage: Stage,
     /// Whether a call with this nonce may have reached the node.
     pub was_sent: bool,
-    /// The board that has the name at this gateway.
+    /// The board that is registered under the node's name at this gateway.
     pub recipient: Recipient,
-    /// The command's nonce, or zero if the gateway does not hold the command; the node's count; and
-    /// the deadline of the last call that the gateway took.
+    /// The command's nonce, or zero if the gateway does not hold the command; the node's count of
+    /// commands; and the deadline of the last call that the gateway accepted.
     pub validity: Validity,
+    /// The current network time, from which the caller computes a deadline.
     pub network_time: Duration,
-    /// The time until the node's slot, or else until there may be news.
+    /// The time until the node's slot, or else until the progress may have changed.
     pub delay: Duration,
-    /// A lifetime that allows four attempts, given the node's `max_delay` and the other commands.
-    /// It is the default for a setting, which does no harm by coming late.
+    /// The default lifetime of a `set` command, which does no harm by arriving late. It allows four
+    /// attempts, given the node's `max_delay` and the other commands.
     pub lifetime: Duration,
-    /// The default for any other command. It allows fewer attempts if they take long.
+    /// The default lifetime of any other command. It allows fewer attempts if they take long.
     pub call_lifetime: Duration,
-    /// How many times as fast as the caller's clock the gateway's runs: 1, except in a live
-    /// simulation that is sped up.
+    /// How many times faster the gateway's clock runs than the caller's. It is 1 except in an
+    /// accelerated live simulation.
     pub speed: u32,
 }
 
 impl Progress {
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
-            stage: *(Stage::ALL.get(usize::from(reader.byte()?))).ok_or(Error::UnsupportedVersion)?,
+            stage: *(Stage::ALL.get(usize::from(reader.byte()?)))
+                .ok_or(Error::UnsupportedVersion)?,
             was_sent: reader.byte()? != 0,
             recipient: Recipient {
                 node: ExtendedAddress(u64::from_be_bytes(reader.array()?)),
@@ -186,16 +203,21 @@ impl Progress {
     }
 }
 
-/// What a gateway says to an invocation.
+/// A gateway's reply to an [`Invocation`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reply {
+    /// The node has not answered yet.
     Progress(Progress),
+    /// The gateway refuses the command.
     Refused(Refusal),
+    /// The node's answer.
     Return(Return),
 }
 
 impl Reply {
+    /// Parses a Data packet. Returns `None` unless it is a valid reply. The caller checks the
+    /// signature.
     pub fn parse(data: &Data<'_>) -> Option<Self> {
         let reader = &mut Reader::new(data.content);
         match (data.content_type, Answer::parse(data)) {
@@ -206,6 +228,7 @@ impl Reply {
         }
     }
 
+    /// Encodes the reply as the Data that answers the invocation called `name`.
     pub fn emit<'b>(
         &self,
         name: Name<'_>,

@@ -1,4 +1,4 @@
-//! The site's signed description of an object.
+//! The manifest: the site's signed description of a file or firmware image.
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
@@ -10,44 +10,56 @@ use crate::multicast::FormatVersion;
 /// The longest object, in bytes.
 pub const MAX_OBJECT: u32 = 192 * 1024;
 
-/// What an object is, and which nodes may take it.
+/// What an object is, and which nodes may accept it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectKind {
-    /// For the node's application: the file, its name, and a byte with the name's length.
+    /// A file for the node's application. The object is the file, its name, and one byte with the
+    /// name's length.
     File {
-        /// A node whose [`HeldFile`](crate::feed::HeldFile) has this id takes the file whatever
-        /// its version.
+        /// A node whose [`StoredFile`](crate::multicast::StoredFile) has this id accepts the file
+        /// whatever its version.
         replaces: Option<u32>,
     },
+    /// A firmware [image](crate::image).
     Firmware {
+        /// The product and board that can run the image.
         target: Target,
     },
 }
 
 impl ObjectKind {
+    /// Whether the object is a firmware image.
     pub fn is_firmware(self) -> bool {
         matches!(self, Self::Firmware { .. })
     }
 }
 
+/// The signed description of an object. A node accepts an object only if it matches such a
+/// manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Manifest {
-    /// [`Format::V1`] has no room for the fields of `kind`, and reads them as absent.
+    /// The format in which the manifest is signed and sent. [`FormatVersion::V1`] has no room for
+    /// the fields of `kind`, and reads them as absent.
     pub format: FormatVersion,
+    /// What the object is.
     pub kind: ObjectKind,
-    /// A node takes only a version above its highest of that kind.
+    /// The object's version. A node accepts only a version above the highest that it has had of
+    /// that kind.
     pub version: u32,
+    /// The object's length, in bytes.
     pub len: u32,
-    /// The start of the object's SHA-256: as much as leaves the manifest within one frame.
+    /// The start of the object's SHA-256, shortened so that the manifest fits one frame.
     pub digest: [u8; 24],
+    /// The site key's signature of the other fields.
     pub signature: Signature,
 }
 
 impl Manifest {
-    /// The most bytes before the signature.
+    /// The most bytes that precede the signature.
     const MAX_SIGNED_LEN: usize = 38;
 
-    /// None if the object is empty or too long, or the key is not valid.
+    /// Builds the manifest of `object` and signs it with the site's `secret` key. Returns `None` if
+    /// the object is empty or too long, or the key is invalid.
     pub fn sign(
         crypto: &dyn Crypto,
         secret: &SecretKey,
@@ -67,22 +79,25 @@ impl Manifest {
         manifest.sign_again(crypto, secret)
     }
 
-    /// The same fields under a new signature. None if the key is not valid.
+    /// Signs the manifest again after a field has been changed. Returns `None` if the key is
+    /// invalid.
     pub fn sign_again(mut self, crypto: &dyn Crypto, secret: &SecretKey) -> Option<Self> {
         self.signature = crypto.sign(secret, &self.signed_bytes(&mut [0; _]))?;
         Some(self)
     }
 
+    /// Whether the site's key, `anchor`, signed this manifest.
     pub fn has_valid_signature(&self, crypto: &dyn Crypto, anchor: &PublicKey) -> bool {
         crypto.verify(anchor, &self.signed_bytes(&mut [0; _]), &self.signature)
     }
 
-    /// What tells the object's blocks from those of another.
+    /// Returns the tag that each block of the object carries, which tells it from the blocks of
+    /// other objects.
     pub fn tag(&self) -> u16 {
         u16::from_be_bytes([self.digest[0], self.digest[1]])
     }
 
-    /// The bytes that the signature covers.
+    /// Returns the bytes that the signature covers: a domain separation string and the fields.
     fn signed_bytes<'b>(&self, buffer: &'b mut [u8; Self::MAX_SIGNED_LEN]) -> [&'b [u8]; 2] {
         let mut writer = Writer::new(buffer);
         self.write_fields(&mut writer);

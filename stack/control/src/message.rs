@@ -1,54 +1,74 @@
-//! This crate's messages on the air. Each is a whole payload or reassembled packet, except that a
-//! call or a summons may share its frame with Interests, and a summons with others.
+//! The encoding of commands and multicast sessions on the air.
 
 use dsme_lora::ShortAddress;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
 use crate::erasure::{BLOCK_LEN, Block};
-use crate::multicast::{FormatVersion, Report, RecipientBitmap};
+use crate::multicast::{FormatVersion, RecipientBitmap, Report};
 use crate::{Call, Manifest, Response};
 
 /// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
 /// another version of a message would take another.
 const PAGE: u8 = 0xFE;
 
+/// A message between a gateway and its nodes about a command or a multicast session.
+///
+/// A message fills a whole frame payload or reassembled packet, with two exceptions. A `Call` may
+/// share its frame with Interests, and a `CommandPending` with Interests or others of its kind.
+///
+/// The dispatches are `A0` to `AF`, which RFC 9139 leaves unassigned. A new version of a message
+/// takes a new dispatch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Message<'a> {
+    /// From the gateway: a command.
     Call(Call<'a>),
-    /// A call for this device is too long for its slot or has to share it, and waits to be claimed.
+    /// From the gateway: this node should fetch its call, which is too long for the node's slot or
+    /// would have to share it.
     CommandPending(ShortAddress),
-    /// From a node, in the CAP: the reply is the call.
+    /// From a node, in the CAP: a request for its pending call.
     FetchCommand,
+    /// From a node, in the CAP: the answer to a call.
     Response(Response),
-    /// In beacons: an object is going out.
+    /// In beacons: a multicast session is in progress.
     Announcement {
+        /// The random id of the session.
         session: u16,
     },
+    /// Broadcast: the nodes that the session is for.
     RecipientBitmap(RecipientBitmap<'a>),
+    /// Broadcast: the description of the session's object.
     Manifest {
+        /// The random id of the session.
         session: u16,
+        /// The signed description.
         manifest: Manifest,
     },
+    /// Broadcast: one source or repair block of an object.
     Block {
+        /// The object's [`Manifest::tag`].
         tag: u16,
+        /// The block's index in the object's [`Layout`](crate::erasure::Layout).
         index: u16,
+        /// The block itself.
         bytes: &'a Block,
     },
+    /// From a node, in the CAP: its progress in a session.
     Report(Report),
 }
 
 impl<'a> Message<'a> {
-    /// The longest of the feed.
+    /// The longest message that is broadcast in a multicast session, in bytes.
     pub const MAX_MULTICAST_LEN: usize = 6 + BLOCK_LEN;
 
-    /// None if the payload is something else.
+    /// Parses the first message of a payload. Returns `None` if the payload starts with another
+    /// dispatch.
     pub fn parse(mut payload: &'a [u8]) -> Option<Result<Self, Error>> {
         Self::parse_front(&mut payload)
     }
 
-    /// Takes a message from the front of a payload, unless that starts with something else.
+    /// Like [`Message::parse`], but also advances `payload` past the message.
     pub fn parse_front(payload: &mut &'a [u8]) -> Option<Result<Self, Error>> {
         let [PAGE, dispatch @ 0xA0..=0xAF, body @ ..] = *payload else {
             return None;
@@ -92,14 +112,18 @@ impl<'a> Message<'a> {
             0xAB => Self::Block {
                 tag: short(reader)?,
                 index: short(reader)?,
-                bytes: reader.take(BLOCK_LEN)?.try_into().or(Err(Error::Malformed))?,
+                bytes: reader
+                    .take(BLOCK_LEN)?
+                    .try_into()
+                    .or(Err(Error::Malformed))?,
             },
             0xAC => Self::Report(Report::read(reader)?),
             _ => return Err(Error::UnsupportedVersion),
         })
     }
 
-    /// Always inlined, so that a board holds only the code for what it sends.
+    /// Encodes the message. This is always inlined, so that firmware links only the code for the
+    /// variants that it sends.
     #[inline(always)]
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);

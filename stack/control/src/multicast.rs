@@ -1,50 +1,61 @@
-//! What sender, gateway and nodes say to each other while an object goes out.
+//! The messages of a multicast session, in which a host sends one object to many nodes.
 //!
-//! The sender makes every frame and follows every node. The gateway only puts frames on the air
-//! and passes reports back, so it keeps nothing that a restart could lose.
+//! The sender on the host builds every frame and tracks every node. The gateway only broadcasts the
+//! frames and passes the nodes' reports back, so it keeps no state that a restart could lose.
 
 use dsme_lora::ShortAddress;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label};
 use micros::Duration;
 
-/// The format of rolls, manifests and reports. A node reads one and ignores the other.
+/// The version of recipient bitmaps, manifests and reports. A node reads one version and ignores
+/// the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FormatVersion {
-    /// That of release 0.1, whose nodes install any signed image as soon as they have it. The
-    /// sender still speaks it, since that is how those nodes are upgraded.
+    /// The format of release 0.1, whose nodes install any signed image as soon as they have it. The
+    /// sender still supports it in order to upgrade those nodes.
     V1,
+    /// The current format, which adds the image's target, staged installation and file replacement.
     #[default]
     V2,
 }
 
-/// Tells some of a gateway's addresses whether the object is for them, and whether to report.
+/// A broadcast that tells each node in a range of short addresses whether the object is for it, and
+/// whether it should report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecipientBitmap<'a> {
+    /// The format in which the bitmap is sent.
     pub format: FormatVersion,
+    /// The random id of the session.
     pub session: u16,
-    /// Reports are spread over this many seconds.
+    /// The time over which nodes spread their reports, in seconds.
     pub spread_s: u16,
-    /// Restarts into new firmware are spread over this many.
+    /// The time over which nodes spread their restarts into new firmware, in seconds.
     pub restart_s: u16,
-    /// The address of the one node that may install the image, [`Roll::EVERYBODY`] or
-    /// [`Roll::NOBODY`]. The others keep the image and wait. [`Format::V1`] has no such field.
+    /// The short address of the one node that may install the image, or [`Self::EVERYBODY`] or
+    /// [`Self::NOBODY`]. The other nodes keep the image and wait. [`FormatVersion::V1`] has no such
+    /// field.
     pub installer: u16,
-    /// The address of the first two bits.
+    /// The short address that the first two bits stand for.
     pub first_address: u16,
-    /// Two bits for each address, lowest first: [`Roll::MEMBER`] and [`Roll::AWAITED`].
+    /// Two bits for each address, lowest bits first: [`Self::MEMBER`] and
+    /// [`Self::REPORT_REQUESTED`].
     pub bits: &'a [u8],
 }
 
 impl RecipientBitmap<'_> {
+    /// The bit that marks a node as a recipient of the object.
     pub const MEMBER: u8 = 1;
+    /// The bit that asks a node to send a [`Report`].
     pub const REPORT_REQUESTED: u8 = 2;
-    /// The addresses of a roll that fills a frame.
+    /// How many addresses a bitmap covers when it fills a frame.
     pub const MAX_ADDRESSES: usize = 4 * 94;
+    /// The `installer` that lets every recipient install the image.
     pub const EVERYBODY: u16 = u16::MAX;
+    /// The `installer` that lets no recipient install the image yet.
     pub const NOBODY: u16 = 0;
 
-    /// None if the roll is of other addresses.
+    /// Returns the two bits for `device`, or `None` if the bitmap does not cover its address.
     pub fn bits_for(&self, device: ShortAddress) -> Option<u8> {
         let at = usize::from(device.0.checked_sub(self.first_address)?);
         Some(self.bits.get(at / 4)? >> (at % 4 * 2) & 3)
@@ -52,7 +63,7 @@ impl RecipientBitmap<'_> {
 }
 
 crate::codes! {
-    /// How far a node has come with an object.
+    /// A node's progress with an object, or its reason for refusing it.
     State {
         Other "in a state that this release does not know: update lora-icn",
         1 Receiving "receiving",
@@ -73,38 +84,47 @@ crate::codes! {
 }
 
 impl State {
+    /// Whether the node has finished with the object and now has that version.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Received | Self::Installed | Self::Current)
     }
 }
 
-/// The last file that a node took.
+/// Identifies the last file that a node accepted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StoredFile {
+    /// The file's version.
     pub version: u32,
-    /// Changes with each file, so a manifest that names it is valid for one replacement only.
+    /// An id that changes with each file, so a manifest that names it is valid for one replacement
+    /// only.
     pub id: u32,
 }
 
+/// A node's report to the sender of its progress in a session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    /// The one that the node reads.
+    /// The format that the node reads.
     pub format: FormatVersion,
+    /// The session that the report is about.
     pub session: u16,
+    /// The node's progress.
     pub state: State,
-    /// The blocks that it still needs: in all, and in its worst generation.
+    /// How many blocks the node still needs in all.
     pub missing: u16,
+    /// How many blocks the node needs for its least complete generation.
     pub deficit: u8,
-    /// The index of the last block that it heard.
+    /// The index of the last block that the node received.
     pub last_block: Option<u16>,
-    /// With [`State::Older`], so that the sender can replace a file whose version was a mistake.
+    /// The node's current file, sent with [`State::Older`]. It lets the sender replace a file whose
+    /// version was set too high by mistake.
     pub stored_file: Option<StoredFile>,
 }
 
 impl Report {
+    /// The longest encoded report, in bytes.
     pub const MAX_LEN: usize = 18;
 
-    /// Bits of the byte that also holds the state.
+    /// The flags in the octet that also holds the state.
     const IS_V2: u8 = 0x80;
     const HAS_FILE: u8 = 0x40;
 
@@ -145,21 +165,22 @@ impl Report {
     }
 }
 
-/// The announcement field of [`trust::manage::Command::Feed`], by which one sender at a time holds
-/// a gateway's feed.
+/// The `announcement` field of [`trust::manage::Command::Multicast`]. It reserves a gateway for one
+/// sender at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reservation<'a> {
-    /// Random for each run of a sender.
+    /// A random id that the sender draws each time that it runs.
     pub sender: u32,
-    /// The sender only waits for silent nodes, so another may take the feed over.
+    /// Whether another sender may take over, because this one is only waiting for silent nodes.
     pub is_preemptible: bool,
-    /// What beacons are to carry. Empty to give the feed up.
+    /// The message for the gateway to put into its beacons. An empty one releases the reservation.
     pub announcement: &'a [u8],
 }
 
 impl<'a> Reservation<'a> {
     const VERSION: u8 = 2;
 
+    /// Parses the command's field.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(bytes);
         reader.version(Self::VERSION)?;
@@ -170,26 +191,32 @@ impl<'a> Reservation<'a> {
         })
     }
 
+    /// Writes the command's field.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.byte(Self::VERSION).put(&self.sender.to_be_bytes());
-        writer.byte(self.is_preemptible.into()).put(self.announcement);
+        writer
+            .byte(self.is_preemptible.into())
+            .put(self.announcement);
     }
 }
 
-/// The start of a gateway's reply to [`trust::manage::Command::Feed`]. [`Relayed`] reports follow.
+/// The start of a gateway's reply to [`trust::manage::Command::Multicast`]. [`NodeReport`]s follow
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueStatus {
-    /// How many of the frames it has queued.
+    /// How many of the command's frames the gateway has queued.
     pub accepted: u8,
-    /// How many frames now wait for the air, those included.
+    /// How many frames now wait for transmission, including those just queued.
     pub backlog: u8,
-    /// On the gateway's clock, which is faster than its host's in a simulation that is sped up.
+    /// The gateway's uptime on its own clock, which runs faster than the host's in an accelerated
+    /// simulation.
     pub uptime: Duration,
-    /// When to come back, on the host's clock.
+    /// How long the sender should wait before its next command, on the host's clock.
     pub pause: Duration,
 }
 
 impl QueueStatus {
+    /// Reads the start of the reply.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             accepted: reader.byte()?,
@@ -199,6 +226,7 @@ impl QueueStatus {
         })
     }
 
+    /// Writes the start of the reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .put(&[self.accepted, self.backlog])
@@ -207,15 +235,20 @@ impl QueueStatus {
     }
 }
 
+/// A node's report, as the gateway passes it on to the sender.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeReport {
+    /// The node's name.
     pub node: Label,
+    /// The node's report, unchanged.
     pub report: Report,
 }
 
 impl NodeReport {
+    /// The most bytes that [`NodeReport::write`] writes.
     pub const MAX_LEN: usize = 1 + Label::MAX_LEN + Report::MAX_LEN;
 
+    /// Reads the next report from a gateway's reply.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             node: Label::from_bytes(reader.counted()?)?,
@@ -223,29 +256,38 @@ impl NodeReport {
         })
     }
 
+    /// Appends the report to a gateway's reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         self.report.write(writer.counted(self.node.as_bytes()));
     }
 }
 
-/// The start of a gateway's reply to [`trust::manage::Command::Nodes`]. [`Listener`]s follow.
+/// The start of a gateway's reply to [`trust::manage::Command::ListNodes`], from which a sender
+/// plans a session. [`RegisteredNode`]s follow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GatewayInfo {
-    /// Of a full frame, and the mean time from one to the next.
+    /// The airtime of a full frame.
     pub airtime: Duration,
+    /// The mean time from one multicast frame to the next.
     pub frame_interval: Duration,
+    /// The time between the gateway's beacons.
     pub beacon_interval: Duration,
+    /// The longest payload of a frame, in bytes.
     pub max_payload: u8,
-    /// Whether another gateway's feed would collide with this one's.
+    /// Whether another gateway's multicast frames would collide with this one's.
     pub has_neighbours: bool,
+    /// The time since the gateway started, from which the sender detects a restart.
     pub uptime: Duration,
 }
 
 impl GatewayInfo {
-    /// Bits of the flags. A gateway of release 0.1 lacks the second, and cannot serve this sender.
+    /// The bits of the flags octet. A gateway of release 0.1 does not set the second, and cannot
+    /// serve this sender.
     const HAS_NEIGHBOURS: u8 = 1;
     const TAKES_RESERVATIONS: u8 = 2;
 
+    /// Reads the start of the reply. Fails with [`Error::UnsupportedVersion`] for a gateway of
+    /// release 0.1.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut time = || {
             reader
@@ -267,6 +309,7 @@ impl GatewayInfo {
         })
     }
 
+    /// Writes the start of the reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         for time in [self.airtime, self.frame_interval, self.beacon_interval] {
             writer.number(time.as_micros());
@@ -278,20 +321,25 @@ impl GatewayInfo {
     }
 }
 
-/// A registered node.
+/// One node in a gateway's reply to [`trust::manage::Command::ListNodes`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegisteredNode {
+    /// The node's short address.
     pub device: ShortAddress,
+    /// The node's name.
     pub node: Label,
-    /// The longest time between the beacons that it hears.
+    /// The longest time between two beacons that the node listens to, in seconds. The node may take
+    /// this long to notice a session.
     pub max_beacon_gap_s: u16,
-    /// It has registered as the firmware of release 0.1 does.
+    /// Whether the node registered in the way that the firmware of release 0.1 does.
     pub is_outdated: bool,
 }
 
 impl RegisteredNode {
+    /// The most bytes that [`RegisteredNode::write`] writes.
     pub const MAX_LEN: usize = 8 + Label::MAX_LEN;
 
+    /// Reads the next node from the reply.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             device: ShortAddress(reader.number()?),
@@ -301,6 +349,7 @@ impl RegisteredNode {
         })
     }
 
+    /// Appends the node to the reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .number(self.device.0)

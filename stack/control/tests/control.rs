@@ -1,14 +1,15 @@
 //! Every format reads back as it was written, and takes any bytes without a panic.
 
-use control::erasure::{self, BLOCK_LEN, MAX_GENERATION_BLOCKS, Layout};
-use control::multicast::{
-    QueueStatus, FormatVersion, StoredFile, RegisteredNode, NodeReport, Report, Reservation, RecipientBitmap, State, GatewayInfo,
-};
+use control::erasure::{self, BLOCK_LEN, Layout, MAX_GENERATION_BLOCKS};
 use control::image::{self, Header, ImageError};
-use control::invocation::{self, Invocation, Progress, Reply, Stage, Action};
+use control::invocation::{self, Action, Invocation, Progress, Reply, Stage};
+use control::multicast::{
+    FormatVersion, GatewayInfo, NodeReport, QueueStatus, RecipientBitmap, RegisteredNode, Report,
+    Reservation, State, StoredFile,
+};
 use control::{
-    Call, SettingsChange, ObjectKind, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, TargetMismatch, Outcome,
-    Recipient, Response, Return, Target, Validity,
+    Call, MAX_ARGUMENT, MAX_OBJECT, MAX_RESULT, Manifest, Message, ObjectKind, Outcome, Recipient,
+    Response, Return, SettingsChange, Target, TargetMismatch, Validity,
 };
 use dsme_lora::{ExtendedAddress, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
@@ -133,8 +134,14 @@ fn what_is_past_a_limit_or_from_a_later_release_is_refused() {
     );
     assert_eq!(parsed(&[0xFE, 0xAF]), Some(Some(Error::UnsupportedVersion)));
     assert_eq!(parsed(&[0xFE, 0x10]), None);
-    assert_eq!(SettingsChange::parse(&[2, 0, 0]), Err(Error::UnsupportedVersion));
-    for times in [[Some(0), None], [None, Some(SettingsChange::MAX_SECONDS + 1)]] {
+    assert_eq!(
+        SettingsChange::parse(&[2, 0, 0]),
+        Err(Error::UnsupportedVersion)
+    );
+    for times in [
+        [Some(0), None],
+        [None, Some(SettingsChange::MAX_SECONDS + 1)],
+    ] {
         let bytes = written(|it| _ = it.optional(times[0]).optional(times[1]));
         assert_eq!(SettingsChange::parse(&bytes), Err(Error::Malformed));
     }
@@ -173,7 +180,7 @@ fn an_image_names_its_product_and_board_and_no_other_target_accepts_it() {
     assert_eq!(door.check(unnamed), Err(TargetMismatch::Product));
 }
 
-/// Nodes of release 0.1 read exactly these bytes, and are upgraded by them.
+/// Nodes of release 0.1 parse exactly these bytes, and can be upgraded only with them.
 #[test]
 fn the_first_format_of_rolls_and_manifests_is_unchanged() {
     let manifest = Manifest {
@@ -216,8 +223,15 @@ fn every_length_has_a_layout_that_holds_each_block_once() {
         let layout = Layout::for_len(len);
         let sizes = Vec::from_iter((0..layout.generations).map(|it| layout.sources(it).len()));
         assert!(sizes.len() <= erasure::MAX_GENERATIONS);
-        assert!(sizes.iter().all(|size| (1..=MAX_GENERATION_BLOCKS).contains(size)));
-        assert_eq!(sizes.iter().sum::<usize>(), (len as usize).div_ceil(BLOCK_LEN));
+        assert!(
+            sizes
+                .iter()
+                .all(|size| (1..=MAX_GENERATION_BLOCKS).contains(size))
+        );
+        assert_eq!(
+            sizes.iter().sum::<usize>(),
+            (len as usize).div_ceil(BLOCK_LEN)
+        );
     }
 }
 

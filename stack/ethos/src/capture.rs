@@ -1,6 +1,7 @@
-//! Copies of a gateway's radio frames, which it sends to a host that asks for them.
+//! The messages in which a gateway sends copies of its radio frames to a host, for packet capture.
 //!
-//! They travel in Ethernet frames of their own EtherType. `docs/captures.md` has the bytes.
+//! They travel in Ethernet frames with an EtherType of their own. `docs/captures.md` describes the
+//! bytes.
 
 use micros::Instant;
 
@@ -15,38 +16,46 @@ const CLOCK: u8 = 1;
 const SENT: u8 = 2;
 const RECEIVED: u8 = 3;
 
-/// The most that a message takes besides its frame.
+/// The most bytes that a message takes in addition to its radio frame.
 pub const OVERHEAD: usize = 20;
 
-/// A time on the clock of one start of a gateway.
+/// A time on a gateway's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GatewayTime {
+    /// The gateway's epoch, which identifies the boot in which the clock started.
     pub epoch: u16,
+    /// The time on that clock.
     pub at: Instant,
 }
 
+/// A copy of a radio frame that the gateway sent or received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CapturedFrame<'a> {
+    /// When the frame started on the air.
     pub start: GatewayTime,
-    /// Rises by one with each frame, so a gap shows how many copies were dropped.
+    /// A counter that rises by one with each frame, so a gap shows how many copies were dropped.
     pub serial: u16,
+    /// The frequency of the frame's channel.
     pub frequency_hz: u32,
-    /// None if the gateway sent the frame.
+    /// The received signal strength, or `None` if the gateway sent the frame.
     pub rssi_dbm: Option<i16>,
+    /// The frame's bytes.
     pub frame: &'a [u8],
 }
 
+/// A capture message between a host and a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message<'a> {
-    /// From the host: copy every frame until my next hello.
+    /// From the host: a request to copy every frame until the host's next hello.
     Request,
-    /// The answer to each request.
+    /// From the gateway: its current time, in answer to each request.
     Clock(GatewayTime),
+    /// From the gateway: a copy of one frame.
     Frame(CapturedFrame<'a>),
 }
 
 impl<'a> Message<'a> {
-    /// None if it is malformed, or from a newer release.
+    /// Parses a message. Returns `None` if it is malformed or from a newer release.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let [VERSION, kind, rest @ ..] = bytes else {
             return None;
@@ -75,7 +84,7 @@ impl<'a> Message<'a> {
         }))
     }
 
-    /// Gives its bytes to `put`, in pieces.
+    /// Encodes the message, and passes the bytes to `put` in pieces.
     pub fn emit(&self, put: &mut dyn FnMut(&[u8])) {
         let (kind, time) = match self {
             Self::Request => return put(&[VERSION, REQUEST]),
@@ -100,6 +109,7 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
+/// Builds the Ethernet header of a capture message, which is always broadcast.
 pub(crate) fn header(source: Address) -> [u8; HEADER_LEN] {
     let mut header = [0xff; HEADER_LEN];
     header[6..12].copy_from_slice(&source);
@@ -107,6 +117,7 @@ pub(crate) fn header(source: Address) -> [u8; HEADER_LEN] {
     header
 }
 
+/// Whether an Ethernet frame has the EtherType of capture messages.
 pub(crate) fn is_capture_frame(frame: &[u8]) -> bool {
     frame.get(12..HEADER_LEN) == Some(&ETHER_TYPE)
 }

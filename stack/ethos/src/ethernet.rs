@@ -3,7 +3,7 @@
 /// A MAC address.
 pub type Address = [u8; 6];
 
-/// Destination, source and EtherType.
+/// The length of an Ethernet header: destination, source and EtherType.
 pub const HEADER_LEN: usize = 14;
 
 /// NDN's EtherType, and the one that CCN-lite uses on Unix.
@@ -12,7 +12,8 @@ pub const ETHER_TYPES: [u16; 2] = [0x8624, 0x0801];
 /// The multicast group of NDN forwarders.
 pub const GROUP: Address = [0x01, 0x00, 0x5e, 0x00, 0x17, 0xaa];
 
-/// How to address the other end: in the form that it used last.
+/// How to address frames to the other end of a link. Replies use the form that the other end used
+/// last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
     destination: Address,
@@ -20,13 +21,13 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// For an end that has not been heard yet.
+    /// The addressing to use before any frame has been received: NDN's group and EtherType.
     pub const UNKNOWN: Self = Self {
         destination: GROUP,
         ether_type: ETHER_TYPES[0],
     };
 
-    /// The header of a frame to this peer.
+    /// Builds the header of a frame from `source` to this peer.
     pub fn header(&self, source: Address) -> [u8; HEADER_LEN] {
         let mut header = [0; HEADER_LEN];
         header[..6].copy_from_slice(&self.destination);
@@ -39,21 +40,23 @@ impl Peer {
 /// Why a frame holds no NDN packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ParseError {
-    /// It is too short for a header, or has another EtherType.
+    /// The frame is too short for a header, or has another EtherType.
     NotNdn,
-    /// It ends before the packet does.
+    /// The frame ends before its NDN packet does.
     Truncated,
 }
 
-/// An Ethernet frame with a whole NDN packet.
+/// An Ethernet frame that holds a complete NDN packet.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     bytes: &'a [u8],
+    /// The offset at which the packet ends and any padding starts.
     end: usize,
     sender: Peer,
 }
 
 impl<'a> Frame<'a> {
+    /// Parses the Ethernet header and the NDN packet's outer length.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let (to, rest) = bytes.split_first_chunk::<6>().ok_or(ParseError::NotNdn)?;
         let (from, rest) = rest.split_first_chunk::<6>().ok_or(ParseError::NotNdn)?;
@@ -62,7 +65,8 @@ impl<'a> Frame<'a> {
         if !ETHER_TYPES.contains(&ether_type) {
             return Err(ParseError::NotNdn);
         }
-        // Packet types take one octet, and no frame is long enough for a length of more than three.
+        // A packet's TLV type takes one octet. No frame is long enough to need more than three for
+        // the length.
         let len = match *payload {
             [_, len @ 0..=252, ..] => 2 + usize::from(len),
             [_, 253, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
@@ -81,22 +85,24 @@ impl<'a> Frame<'a> {
         })
     }
 
-    /// How to answer: to the same group if the frame went to one, otherwise to its source.
+    /// Returns how to address a reply: to the same group if the frame went to one, and otherwise to
+    /// its source.
     pub fn sender(&self) -> Peer {
         self.sender
     }
 
-    /// Whether another station sent it to `station` or to a group.
+    /// Whether another station sent the frame to `station` or to a group.
     pub fn is_for(&self, station: Address) -> bool {
         let (to, from) = (&self.bytes[..6], &self.bytes[6..12]);
         from != station && (to == station || is_group(to))
     }
 
+    /// Returns the NDN packet, without padding.
     pub fn packet(&self) -> &'a [u8] {
         &self.bytes[HEADER_LEN..self.end]
     }
 
-    /// Header and packet.
+    /// Returns the header and the packet, without padding.
     pub(crate) fn unpadded(&self) -> &'a [u8] {
         &self.bytes[..self.end]
     }

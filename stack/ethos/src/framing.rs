@@ -1,4 +1,4 @@
-//! Delimiters, escapes and frame types.
+//! The byte stuffing of ethos: delimiters, escapes and frame types.
 
 use core::iter::once;
 
@@ -10,6 +10,8 @@ const ESCAPE: u8 = 0x7d;
 const FLIP: u8 = 0x20;
 const MAX_FRAME: usize = HEADER_LEN + MAX_PACKET + TRAILER_LEN;
 
+/// The type of a frame. Every type but `Ethernet` is sent as an escaped octet at the start of the
+/// frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FrameType {
     Ethernet = 0,
@@ -18,7 +20,7 @@ pub(crate) enum FrameType {
     HelloReply = 3,
 }
 
-/// The bytes of one frame on the line.
+/// Returns the bytes of one frame as they go on the line.
 pub(crate) fn encode(
     kind: FrameType,
     payload: impl Iterator<Item = u8> + Clone,
@@ -35,23 +37,26 @@ pub(crate) fn encode(
         .chain(once(DELIMITER))
 }
 
-/// Makes the other end discard the part of a frame that it may be holding.
+/// Returns a delimiter, which makes the other end discard any partial frame that it holds.
 pub(crate) fn flush() -> impl Iterator<Item = u8> + Clone {
     once(DELIMITER)
 }
 
-/// A frame with an unknown escape, or one longer than any that is sent.
+/// The error for a frame that has an unknown escape or is longer than any that is sent.
 pub(crate) struct Damaged;
 
 #[derive(Clone, Copy)]
 enum State {
     Plain(FrameType),
     Escaped(FrameType),
+    /// The frame is damaged, so bytes are ignored until the next delimiter.
     Discarding,
 }
 
-/// Takes every delimiter as the end of a frame. Telling opening from closing ones would let a
-/// single lost delimiter cost the frames after it too.
+/// Collects the bytes from the line into frames.
+///
+/// It treats every delimiter as the end of a frame. If it told opening delimiters from closing
+/// ones, a single lost delimiter would also corrupt the following frames.
 pub(crate) struct Decoder {
     state: State,
     len: usize,
@@ -67,6 +72,7 @@ impl Decoder {
         }
     }
 
+    /// Handles one byte, and returns the frame that it ends, if any.
     pub(crate) fn push(&mut self, byte: u8) -> Option<Result<(FrameType, &[u8]), Damaged>> {
         if byte == DELIMITER {
             return self.finish();

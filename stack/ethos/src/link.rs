@@ -1,9 +1,4 @@
-//! One end of the line.
-//!
-//! ethos has no checksum, so each end of ours puts the CRC-32 of header and packet after the NDN
-//! packet, least significant octet first. Other software takes it for Ethernet padding. A frame
-//! is believed if that trailer is right. Without one it is believed only if its padding is zeros
-//! and the peer has sent no right trailer since its last hello.
+//! One end of the serial line.
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 use micros::count;
@@ -16,28 +11,28 @@ pub(crate) const TRAILER_LEN: usize = 4;
 static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 
 micros::counters! {
-    /// What has arrived on the line.
+    /// Counts of what has arrived on the line.
     pub struct Counters {
-        /// Whole NDN packets.
+        /// NDN packets that arrived intact.
         packets,
         /// Frames dropped for a wrong or missing checksum, a wrong length or an unknown escape.
         damaged,
-        /// Frames of other EtherTypes, and bytes outside any frame, such as a boot loader's text.
+        /// Frames of other EtherTypes, and bytes outside any frame, such as a bootloader's text.
         foreign,
     }
 }
 
-/// Something that has arrived.
+/// A complete message that has arrived on the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// An NDN packet, and the Ethernet frame around it, both without padding or checksum.
+    /// An NDN packet has arrived.
     Packet { packet: &'a [u8], frame: &'a [u8] },
     /// A piece of console text.
     Text(&'a [u8]),
-    /// The other end has started afresh. Answer with [`Link::hello_reply`].
+    /// The other end, which has this address, has started. Answer with [`Link::emit_hello_reply`].
     Hello(Address),
-    /// The answer to [`Link::hello`].
+    /// The other end, which has this address, answers [`Link::emit_hello`].
     HelloReply(Address),
     /// The bytes of a [`capture::Message`].
     Capture(&'a [u8]),
@@ -45,23 +40,25 @@ pub enum Event<'a> {
     Foreign(&'a [u8]),
 }
 
-/// A packet of more than [`MAX_PACKET`] bytes.
+/// The error for a packet of more than [`MAX_PACKET`] bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLong;
 
-/// Turns the line's bytes into events, and packets into bytes.
+/// One end of the line. It turns received bytes into events, and packets into bytes to send.
 ///
-/// What is to be sent comes as an iterator, so it needs no buffer; `clone().count()` tells how
-/// much room it takes.
+/// The `emit_*` methods return iterators, so sending needs no buffer. `clone().count()` gives the
+/// number of bytes.
 pub struct Link {
     address: Address,
     decoder: Decoder,
     peer: Peer,
+    /// Whether the peer has sent a correct checksum since its last hello.
     peer_checksums: bool,
     counters: Counters,
 }
 
 impl Link {
+    /// Makes the end that has this MAC address.
     pub fn new(address: Address) -> Self {
         Self {
             address,
@@ -72,11 +69,12 @@ impl Link {
         }
     }
 
+    /// Returns the counts of what has arrived.
     pub fn counters(&self) -> Counters {
         self.counters
     }
 
-    /// Takes the next byte from the line.
+    /// Handles the next byte from the line, and returns the message that it completes, if any.
     pub fn handle_byte(&mut self, byte: u8) -> Option<Event<'_>> {
         let event = match self.decoder.push(byte)? {
             Err(_) => None,
@@ -111,16 +109,17 @@ impl Link {
         event
     }
 
-    /// What to send on starting.
+    /// Returns the hello that an end sends when it starts.
     pub fn emit_hello(&self) -> impl Iterator<Item = u8> + Clone + use<> {
         flush().chain(encode(FrameType::Hello, self.address.into_iter()))
     }
 
+    /// Returns the answer to an [`Event::Hello`].
     pub fn emit_hello_reply(&self) -> impl Iterator<Item = u8> + Clone + use<> {
         encode(FrameType::HelloReply, self.address.into_iter())
     }
 
-    /// An NDN packet, addressed in the form that the other end used last.
+    /// Frames an NDN packet, addressed in the form that the other end used last.
     pub fn emit_packet<'a>(
         &self,
         packet: &'a [u8],
@@ -128,7 +127,7 @@ impl Link {
         emit_with_trailer(self.peer.header(self.address), packet)
     }
 
-    /// The bytes of a [`capture::Message`].
+    /// Frames an encoded [`capture::Message`].
     pub fn emit_capture<'a>(
         &self,
         message: &'a [u8],
@@ -136,7 +135,7 @@ impl Link {
         emit_with_trailer(capture::header(self.address), message)
     }
 
-    /// The NDN packet of a frame from elsewhere, under that frame's own header.
+    /// Frames the NDN packet of an Ethernet frame from another link, and keeps that frame's header.
     pub fn emit_relayed<'a>(
         &self,
         frame: &Frame<'a>,
@@ -146,7 +145,7 @@ impl Link {
     }
 }
 
-/// Console text, in as many frames as it needs.
+/// Frames console text, in as many frames as it needs.
 pub fn emit_text(text: &[u8]) -> impl Iterator<Item = u8> + Clone {
     text.chunks(MAX_PACKET)
         .flat_map(|chunk| encode(FrameType::Text, chunk.iter().copied()))

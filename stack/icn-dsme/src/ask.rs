@@ -1,20 +1,22 @@
-//! Delay-tolerant retrieval: the ask, and its answers.
+//! Delay-tolerant retrieval. A consumer sends an Interest called an *ask*, and the gateway answers
+//! at once with the reading, a WAIT or a refusal.
 //!
-//! Stock forwarders cache all Data, so a WAIT under the reading's name would answer the retry too.
-//! An ask therefore has a name of its own: `/<site>/<node>/_ask/<stream>/<which>/<unique>`.
+//! Stock forwarders cache all Data, so a WAIT under the reading's name would also answer the retry.
+//! An ask therefore has a name of its own: `/<site>/<node>/_ask/<stream>/<selector>/<unique>`.
 
 use micros::Duration;
 use ndn::{Data, Name, NameBuf, Signer, tlv};
 
-use crate::{Error, Refusal, StreamName, Selector, content_type, label, name_from_words};
+use crate::{Error, Refusal, Selector, StreamName, content_type, label, name_from_words};
 
 const ASK: &str = "_ask";
 const NAME_ONLY: &str = "name";
+// The TLV types in the Content of an answer.
 const NAME: u32 = 7;
 const DELAY_MS: u32 = 128;
 const REASON: u32 = 130;
 
-/// The name of an ask. `unique` must be fresh for each.
+/// Builds the name of an ask. `unique` must be a fresh random number, so that no cache can answer.
 pub fn name(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
     let mut name = name_from_words(&[stream.site, stream.node, ASK, stream.stream])?;
     which.push_to(&mut name)?;
@@ -22,30 +24,34 @@ pub fn name(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<Name
     Ok(name)
 }
 
-/// The name of an ask that is never answered with the reading itself, but with a WAIT that names
-/// it. A node has no room for a reading and its wrapper.
+/// Builds the name of an ask that is answered with a WAIT even when the reading is available.
+///
+/// Nodes ask in this way, because they have no buffer for a reading together with its wrapper.
 pub fn name_only(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
     let mut name = name(stream, which, unique)?;
     name.push_generic(NAME_ONLY.as_bytes())?;
     Ok(name)
 }
 
-/// Whether the name of an ask is one from [`name_only`].
+/// Whether the name of an ask was built by [`name_only`].
 pub fn is_name_only(name: Name<'_>) -> bool {
     crate::strip_words(name.suffix(6), &[NAME_ONLY]).is_some_and(Name::is_empty)
 }
 
-/// Whether this is an ask for `latest` or `next`. The reading's own signature cannot show that it
-/// is the right answer to those, so the gateway signs the answer under the ask's name.
+/// Whether `name` is an ask for `latest` or `next`.
+///
+/// A reading's own signature cannot show that it is the latest or the next, so the gateway signs
+/// these answers under the ask's name.
 pub fn needs_signed_answer(name: Name<'_>) -> bool {
     matches!(parse(name), Some((_, Selector::Latest | Selector::Next)))
 }
 
-/// Whether `name` is meant as an ask, well formed or not.
+/// Whether the third component of `name` is `_ask`. The rest may still be malformed.
 pub fn is_ask(name: Name<'_>) -> bool {
     crate::strip_words(name.suffix(2), &[ASK]).is_some()
 }
 
+/// Parses the name of an ask into the stream and the reading that it selects.
 pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Selector)> {
     let stream = StreamName {
         site: label::component_at(name, 0)?,
@@ -56,16 +62,20 @@ pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Selector)> {
     (is_ask(name) && (name.len() == 6 || is_name_only(name))).then_some((stream, which))
 }
 
+/// A gateway's immediate answer to an ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Answer<'a> {
-    /// Fetch `name` this long from now.
+    /// The consumer should fetch the reading later, with a plain Interest.
     Wait {
+        /// How long to wait before fetching.
         delay: Duration,
+        /// The name of the reading.
         name: Name<'a>,
     },
+    /// The reading cannot be supplied.
     Refused(Refusal),
-    /// The reading's own Data, unaltered.
+    /// The reading's own Data packet, unaltered.
     Wrapped(&'a [u8]),
 }
 
@@ -74,7 +84,7 @@ fn parse_fields(content: &[u8]) -> Option<[Option<&[u8]>; 3]> {
 }
 
 impl<'a> Answer<'a> {
-    /// None if the Data is no answer.
+    /// Parses an answer. Returns `None` for any other Data, and for a malformed answer.
     pub fn parse(data: &Data<'a>) -> Option<Self> {
         match data.content_type {
             content_type::WRAPPED => Some(Self::Wrapped(data.content)),
@@ -88,7 +98,7 @@ impl<'a> Answer<'a> {
         }
     }
 
-    /// None unless this is the Content of a WAIT.
+    /// Parses the Content of a WAIT.
     pub fn parse_wait(content: &'a [u8]) -> Option<Self> {
         let [name, delay, _] = parse_fields(content)?;
         Some(Self::Wait {
@@ -97,7 +107,8 @@ impl<'a> Answer<'a> {
         })
     }
 
-    /// Encodes it as Data called `name`, which is never fresh.
+    /// Encodes the answer as a Data packet called `name`. The packet has no FreshnessPeriod, so
+    /// caches never treat it as fresh.
     pub fn emit<'b>(
         &self,
         name: Name<'_>,

@@ -1,33 +1,41 @@
-//! Runs: readings of one node, with all that its [`Declaration`] already says left out.
+//! Reading batches: the compact form in which a node sends readings, several to a frame.
 //!
-//! A run fills the rest of a frame. From an entry and the declaration, the gateway builds the same
-//! Data that the node would have, byte for byte. The first entry's head is the dispatch too: it lies
-//! in the range that RFC 4944 leaves to other protocols.
+//! A batch omits everything that the node's [`Declaration`] already states. From an entry and the
+//! declaration, the gateway builds the same Data that the node would have built, byte for byte.
+//!
+//! A batch extends to the end of its frame. The header octet of its first entry also serves as its
+//! dispatch, in the range that RFC 4944 leaves to other protocols.
 
 use crate::bytes::{Reader, Writer};
-use crate::{Declaration, Error, MAX_VALUE, Timestamp, StreamId};
+use crate::{Declaration, Error, MAX_VALUE, StreamId, Timestamp};
 
-/// Bits of an entry's head, above the stream's id. Without them, the number is one more than the
-/// last entry's, the stamp is ticks after the last entry's, and the length is the declared size.
-/// The first entry always has a number, and its stamp without `HAS_STAMP` is bare UTC.
+/// The entry has a number. Otherwise its number is one more than the previous entry's. The first
+/// entry always has a number.
 const HAS_NUMBER: u8 = 1 << 2;
+/// The entry has a full timestamp. Otherwise it has the ticks since the previous entry's timestamp
+/// or, in the first entry, five octets of UTC ticks.
 const HAS_TIMESTAMP: u8 = 1 << 3;
+/// The value is preceded by its length. Otherwise it has the declared size.
 const HAS_LENGTH: u8 = 1 << 4;
 /// The node's signature follows the value.
 const IS_SIGNED: u8 = 1 << 5;
 const RESERVED: u8 = 0xC0;
 
-/// The length of a node's signature.
+/// The length of a node's ECDSA signature, as r and s.
 pub const SIGNATURE_LEN: usize = 64;
 
-/// One reading of a known node.
+/// One reading in a batch. The node that sent it is known from the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
+    /// The reading's stream.
     pub stream: StreamId,
+    /// The reading's sequence number in its stream.
     pub number: u32,
+    /// When the value was sampled.
     pub timestamp: Option<Timestamp>,
+    /// The sensor's bytes.
     pub value: &'a [u8],
-    /// Of the reading's Data, if the node signs.
+    /// The signature of the reading's Data packet, if the node signs its readings.
     pub signature: Option<&'a [u8; SIGNATURE_LEN]>,
 }
 
@@ -35,28 +43,31 @@ fn declared_size(declaration: &Declaration, stream: StreamId) -> Option<usize> {
     Some(declaration.stream(stream)?.load.size.into())
 }
 
-/// Builds a run.
+/// Encodes a batch into a buffer, one entry at a time.
 #[derive(Debug)]
 pub struct ReadingBatch<'b> {
     writer: Writer<'b>,
+    /// The number and timestamp of the entry that was added last.
     last: Option<(u32, Option<Timestamp>)>,
 }
 
 impl<'b> ReadingBatch<'b> {
+    /// Starts a batch at the start of `buffer`.
     pub fn new(buffer: &'b mut [u8]) -> Self {
         Self::with_writer(Writer::new(buffer))
     }
 
-    /// A run that follows what has been written.
+    /// Starts a batch after whatever `writer` already holds.
     pub fn with_writer(writer: Writer<'b>) -> Self {
         Self { writer, last: None }
     }
 
-    /// Adds a reading, unless it does not fit.
+    /// Adds a reading. Returns false, and leaves the batch unchanged, if it does not fit.
     pub fn push(&mut self, declaration: &Declaration, entry: &Entry<'_>) -> bool {
         let follows = self.last.and_then(|(number, _)| number.checked_add(1)) == Some(entry.number);
         let ticks_later = self.last.and_then(|(_, last)| {
-            let ((last_boot, last), (boot, ticks)) = (last?.to_parts(), entry.timestamp?.to_parts());
+            let ((last_boot, last), (boot, ticks)) =
+                (last?.to_parts(), entry.timestamp?.to_parts());
             ticks.checked_sub(last).filter(|_| boot == last_boot)
         });
         let bare_utc = entry
@@ -99,17 +110,19 @@ impl<'b> ReadingBatch<'b> {
         true
     }
 
+    /// Returns everything in the buffer, including any bytes that precede the batch.
     pub fn finish(self) -> Result<&'b [u8], Error> {
         self.writer.finish()
     }
 }
 
-/// Whether `bytes` starts with a run's dispatch.
+/// Whether `bytes` starts with the dispatch of a batch.
 pub fn is_batch(bytes: &[u8]) -> bool {
     matches!(bytes, [head, ..] if head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)
 }
 
-/// The entries of a run, or none if `bytes` is something else. They end at the first error.
+/// Iterates over the entries of a batch, and stops after the first error. Returns `None` if `bytes`
+/// is not a batch.
 pub fn parse<'a>(
     bytes: &'a [u8],
     declaration: &Declaration,
@@ -149,7 +162,10 @@ fn read_entry<'a>(
         Timestamp::read(reader)?
     } else if let Some(last) = last {
         let (boot, ticks) = last.timestamp.ok_or(Error::Malformed)?.to_parts();
-        Some(Timestamp::from_parts(boot, ticks.saturating_add(reader.number()?)))
+        Some(Timestamp::from_parts(
+            boot,
+            ticks.saturating_add(reader.number()?),
+        ))
     } else {
         Some(Timestamp::from_utc_ticks(reader.array()?))
     };

@@ -1,50 +1,58 @@
-//! Fields in a row, as our messages and flash records hold them. Numbers are SDNVs (RFC 6256):
-//! seven bits an octet, high group first, the top bit set on all but the last.
+//! Cursors that read and write the consecutive fields of a message or a flash record.
+//!
+//! A *number* is an SDNV (RFC 6256): seven bits in each octet, the high group first, and the top
+//! bit set in every octet but the last.
 
 use crate::Error;
 
-/// Takes fields from the front of a slice.
+/// Reads fields from the front of a slice. Reading past the end gives [`Error::Malformed`].
 #[derive(Clone, Debug)]
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    /// Starts reading at the first of `bytes`.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
+    /// Returns the bytes that have not been read, without consuming them.
     pub fn rest(&self) -> &'a [u8] {
         self.0
     }
 
+    /// Reads the next `count` bytes.
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], Error> {
         self.0.split_off(..count).ok_or(Error::Malformed)
     }
 
+    /// Reads the next `N` bytes as an array.
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
         self.take(N)?.try_into().map_err(|_| Error::Malformed)
     }
 
+    /// Reads one byte.
     pub fn byte(&mut self) -> Result<u8, Error> {
         self.array().map(|[byte]| byte)
     }
 
+    /// Reads an SDNV, which must fit `T`.
     pub fn number<T: TryFrom<u64>>(&mut self) -> Result<T, Error> {
         self.sdnv()?.try_into().map_err(|_| Error::Malformed)
     }
 
-    /// A number that may be absent, stored as zero or as one more than itself.
+    /// Reads an optional number, which is encoded as 0 if absent and otherwise as its value plus 1.
     pub fn optional<T: TryFrom<u64>>(&mut self) -> Result<Option<T>, Error> {
         let number = self.sdnv()?.checked_sub(1).map(T::try_from);
         number.transpose().map_err(|_| Error::Malformed)
     }
 
-    /// Bytes behind their count.
+    /// Reads a length as an SDNV, and then that many bytes.
     pub fn counted(&mut self) -> Result<&'a [u8], Error> {
         let count = self.number()?;
         self.take(count)
     }
 
-    /// A format's version octet, which must be `known`.
+    /// Reads a version octet, and fails with [`Error::UnsupportedVersion`] unless it is `known`.
     pub fn version(&mut self, known: u8) -> Result<(), Error> {
         if self.byte()? == known {
             Ok(())
@@ -66,7 +74,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Appends fields to a buffer. Running out of room is reported once, by [`Writer::finish`].
+/// Appends fields to a buffer. An overflow is reported once, by [`Writer::finish`], so that calls
+/// can be chained.
 #[derive(Debug)]
 pub struct Writer<'b> {
     buffer: &'b mut [u8],
@@ -74,15 +83,17 @@ pub struct Writer<'b> {
 }
 
 impl<'b> Writer<'b> {
+    /// Starts writing at the start of `buffer`.
     pub fn new(buffer: &'b mut [u8]) -> Self {
         Self { buffer, length: 0 }
     }
 
-    /// Bytes written so far, whether or not they fitted.
+    /// Returns the number of bytes written so far, including any that did not fit.
     pub fn written(&self) -> usize {
         self.length
     }
 
+    /// Appends bytes as they are.
     pub fn put(&mut self, bytes: &[u8]) -> &mut Self {
         let end = self.length.saturating_add(bytes.len());
         if let Some(room) = self.buffer.get_mut(self.length..end) {
@@ -92,23 +103,27 @@ impl<'b> Writer<'b> {
         self
     }
 
+    /// Appends one byte.
     pub fn byte(&mut self, byte: u8) -> &mut Self {
         self.put(&[byte])
     }
 
+    /// Appends a number as an SDNV.
     pub fn number(&mut self, number: impl Into<u64>) -> &mut Self {
         self.sdnv(number.into())
     }
 
+    /// Appends an optional number: 0 if absent, and otherwise its value plus 1.
     pub fn optional(&mut self, number: Option<impl Into<u64>>) -> &mut Self {
         self.sdnv(number.map_or(0, |number| number.into().saturating_add(1)))
     }
 
+    /// Appends the length of `bytes` as an SDNV, and then the bytes.
     pub fn counted(&mut self, bytes: &[u8]) -> &mut Self {
         self.sdnv(bytes.len() as u64).put(bytes)
     }
 
-    /// Puts the count of the bytes written since `start` in front of them.
+    /// Inserts, at offset `start`, the number of bytes that have been written since that offset.
     pub fn insert_count(&mut self, start: usize) {
         let end = self.length;
         self.sdnv((end - start) as u64);
@@ -121,15 +136,17 @@ impl<'b> Writer<'b> {
         }
     }
 
-    /// Forgets what was written after the first `length` bytes.
+    /// Discards everything after the first `length` bytes.
     pub(crate) fn truncate(&mut self, length: usize) {
         self.length = self.length.min(length);
     }
 
+    /// Whether everything written so far fits the buffer.
     pub(crate) fn fits(&self) -> bool {
         self.length <= self.buffer.len()
     }
 
+    /// Returns the bytes written, or [`Error::TooLong`] if they did not fit.
     pub fn finish(self) -> Result<&'b [u8], Error> {
         self.buffer.get(..self.length).ok_or(Error::TooLong)
     }

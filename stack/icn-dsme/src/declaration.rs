@@ -1,56 +1,77 @@
-//! What a node says about itself when it registers. Both ends then compress against it.
+//! The declaration: a node's description of itself and its streams.
 
 use dsme_lora::{GtsRequirements, Schedule};
 use micros::Duration;
 
 use crate::bytes::{Reader, Writer};
-use crate::{Error, Format, HEALTH_STREAM, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal};
+use crate::{
+    Error, Format, HEALTH_STREAM, Label, Load, MAX_STREAMS, MAX_VALUE, Mode, Profile, Refusal,
+};
 
-/// A stream by its place in a [`Declaration`], or the health stream.
+/// Identifies a stream of one node: its index in the [`Declaration`], or the health stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(u8);
 
 impl StreamId {
+    /// The health stream, which every node has without declaring it.
     pub const HEALTH: Self = Self(MAX_STREAMS as u8);
 
-    /// How many ids there are.
+    /// The number of distinct ids.
     pub const COUNT: usize = MAX_STREAMS + 1;
 
-    /// Takes the two low bits.
+    /// Makes an id from the two low bits of `bits`, and ignores the others.
     pub const fn from_bits(bits: u8) -> Self {
         Self(bits % Self::COUNT as u8)
     }
 
+    /// Returns the id as an array index below [`StreamId::COUNT`].
     pub const fn index(self) -> usize {
         self.0 as usize
     }
 }
 
+/// One stream in a [`Declaration`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredStream {
+    /// The stream's component in a reading's name.
     pub name: Label,
+    /// How often the stream is sampled, and how large its values are.
     pub load: Load,
+    /// How the values are to be interpreted.
     pub format: Format,
 }
 
+/// The names and streams that a node sends to the gateway when it registers.
+///
+/// The gateway allocates slots from the declaration, and both ends then omit what it contains from
+/// the packets on the air.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
+    /// The first component of the node's names.
     pub site: Label,
+    /// The second component of the node's names.
     pub node: Label,
+    /// The streams, in the order of their [`StreamId`]s.
     pub streams: heapless::Vec<DeclaredStream, MAX_STREAMS>,
+    /// The longest acceptable wait for a downlink slot, or `None` to let the gateway choose.
     pub max_delay: Option<Duration>,
+    /// The GTS at which the gateway starts to search for free slots, or `None` to let it choose.
+    /// Simulations set it to reproduce the paper's slot layout. It is part of the format on the air
+    /// and in flash.
     pub first_slot: Option<u16>,
 }
 
 impl Declaration {
-    /// The most that [`Declaration::write`] writes.
-    pub const MAX_LEN: usize = 2 * (Label::MAX_LEN + 1) + 12 + MAX_STREAMS * (Label::MAX_LEN + 1 + 26);
+    /// The most bytes that [`Declaration::write`] writes.
+    pub const MAX_LEN: usize =
+        2 * (Label::MAX_LEN + 1) + 12 + MAX_STREAMS * (Label::MAX_LEN + 1 + 26);
 
-    /// None for the health stream.
+    /// Returns a declared stream, or `None` for the health stream or an unused id.
     pub fn stream(&self, id: StreamId) -> Option<&DeclaredStream> {
         self.streams.get(id.index())
     }
 
+    /// Returns the name of a declared stream or of the health stream.
     pub fn stream_name(&self, id: StreamId) -> Option<&str> {
         match id {
             StreamId::HEALTH => Some(HEALTH_STREAM),
@@ -58,17 +79,19 @@ impl Declaration {
         }
     }
 
-    /// The declared streams, then the health stream.
+    /// Iterates over the ids of the declared streams, and then that of the health stream.
     pub fn ids(&self) -> impl Iterator<Item = StreamId> + use<> {
         let declared = (0..self.streams.len() as u8).map(StreamId);
         declared.chain([StreamId::HEALTH])
     }
 
+    /// Returns the id of the stream that has this name.
     pub fn find(&self, stream: &str) -> Option<StreamId> {
         self.ids().find(|&id| self.stream_name(id) == Some(stream))
     }
 
-    /// Whether every stream has a name of its own, an interval and a size within the limit.
+    /// Whether every stream has a unique name other than `health`, an interval of at least 1 ms and
+    /// a size of at most [`MAX_VALUE`].
     pub fn is_valid(&self) -> bool {
         self.streams.iter().zip(self.ids()).all(|(stream, id)| {
             stream.name.as_str() != HEALTH_STREAM
@@ -78,7 +101,7 @@ impl Declaration {
         })
     }
 
-    /// With each stream as it goes on the air, where a node that signs adds its signature.
+    /// Returns a copy whose stream sizes include the node's signature if the node `signs`.
     pub fn with_signature_overhead(&self, signs: bool) -> Self {
         let mut sent = self.clone();
         for stream in sent.streams.iter_mut().filter(|_| signs) {
@@ -87,8 +110,13 @@ impl Declaration {
         sent
     }
 
-    /// The slots that the node needs, unless its duty limit could not carry its streams.
-    pub fn needs(&self, profile: &Profile, schedule: &Schedule) -> Result<GtsRequirements, Refusal> {
+    /// Computes the slots that the node needs. Fails with [`Refusal::OverDuty`] if the node's duty
+    /// limit could not carry its streams.
+    pub fn needs(
+        &self,
+        profile: &Profile,
+        schedule: &Schedule,
+    ) -> Result<GtsRequirements, Refusal> {
         let loads: heapless::Vec<Load, MAX_STREAMS> =
             self.streams.iter().map(|stream| stream.load).collect();
         Load::check_duty(&loads, profile, schedule).map_err(|_| Refusal::OverDuty)?;
@@ -98,6 +126,7 @@ impl Declaration {
         ))
     }
 
+    /// Writes the declaration as registration requests and flash records hold it.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .counted(self.site.as_bytes())
@@ -115,6 +144,7 @@ impl Declaration {
         }
     }
 
+    /// Reads a declaration, and checks it with [`Declaration::is_valid`].
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut declaration = Self {
             site: Label::from_bytes(reader.counted()?)?,
@@ -141,7 +171,8 @@ impl Declaration {
     }
 }
 
-/// A gateway compares a request with its record in flash, so what is read must be written the same.
+/// Converts milliseconds, and fails where [`Duration::from_millis`] would saturate. A gateway
+/// compares a request with its record in flash, so whatever is read must be written back unchanged.
 fn exact_duration(millis: u64) -> Result<Duration, Error> {
     let micros = millis.checked_mul(1000).ok_or(Error::Malformed)?;
     Ok(Duration::from_micros(micros))

@@ -1,4 +1,4 @@
-//! What a stream's bytes mean.
+//! How the bytes of a reading are to be interpreted: their type, scale and unit.
 
 use core::fmt;
 use core::str::FromStr;
@@ -6,17 +6,18 @@ use core::str::FromStr;
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
+/// The type of a stream's values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
-    /// Also what a kind from a later release reads as.
+    /// Opaque bytes. A kind from a later release is also read as this.
     #[default]
     Bytes,
-    /// UTF-8.
+    /// UTF-8 text.
     Text,
-    /// A big-endian integer of 1 to 8 bytes.
+    /// An unsigned big-endian integer of 1 to 8 bytes.
     Unsigned,
-    /// The same, in two's complement.
+    /// A two's complement big-endian integer of 1 to 8 bytes.
     Signed,
 }
 
@@ -27,22 +28,24 @@ pub struct Unit {
     length: u8,
 }
 
+/// The text is too long for a [`Unit`], or contains a control character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a unit is at most 12 bytes of printable text")]
 pub struct UnitError;
 
 impl Unit {
-    /// What [`Format::new`] makes of text that is no unit.
+    /// The value that [`Format::new`] stores in place of an invalid unit.
     const INVALID: Self = Self {
         bytes: [0; 12],
         length: u8::MAX,
     };
 
-    /// False only for a unit that [`Format::new`] could not take.
+    /// Returns false only if the unit came from invalid text given to [`Format::new`].
     pub fn is_valid(&self) -> bool {
         *self != Self::INVALID
     }
 
+    /// Returns the unit's text, which is empty for an invalid unit.
     pub fn as_str(&self) -> &str {
         let bytes = self.bytes.get(..self.length.into());
         str::from_utf8(bytes.unwrap_or_default()).unwrap_or_default()
@@ -73,20 +76,24 @@ impl fmt::Display for Unit {
 /// A stream's type, scale and unit, which its sensor declares once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Format {
+    /// The type of the values.
     pub kind: Kind,
-    /// An integer counts in this power of ten of the unit: -2 for hundredths.
+    /// The power of ten by which an integer value is multiplied: -2 means hundredths of the unit.
     pub scale: i8,
+    /// The unit of the scaled value, which may be empty.
     pub unit: Unit,
 }
 
 impl Format {
-    /// `unit` is at most 12 bytes of printable text. With any other, a node refuses to start.
+    /// Makes a format. `unit` must be at most 12 bytes of printable text, or else the node refuses
+    /// to start.
     pub fn new(kind: Kind, scale: i8, unit: &str) -> Self {
         let unit = unit.parse().unwrap_or(Unit::INVALID);
         Self { kind, scale, unit }
     }
 
-    /// The quantity that `value` stands for, if it is an integer of this format.
+    /// Decodes and scales an integer value. Returns `None` if the kind is not an integer, or
+    /// `value` is not 1 to 8 bytes long.
     pub fn value(&self, value: &[u8]) -> Option<f64> {
         let negative = match self.kind {
             Kind::Unsigned => false,
@@ -98,7 +105,8 @@ impl Format {
         }
         let start = -i128::from(negative);
         let integer = value.iter().fold(start, |n, &b| n << 8 | i128::from(b)) as f64;
-        // Dividing by an exact power gives the nearest float to the decimal; 0.01 is not exact.
+        // Dividing by an exact power of ten gives the float nearest to the decimal. Multiplying by
+        // 0.01, which is inexact, would not.
         let power = (0..self.scale.unsigned_abs()).fold(1.0, |power, _| power * 10.0);
         Some(if self.scale < 0 {
             integer / power

@@ -1,22 +1,27 @@
-//! RFC 4944 fragments, for packets that do not fit a frame. They are sent in order.
+//! Fragmentation of packets that do not fit one frame (RFC 4944, 5.3).
+//!
+//! Unlike in the RFC, fragments must arrive in order, so reassembly needs no bitmap.
 
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
+/// The dispatch of a first fragment.
 const FRAG1: u8 = 0b1100_0000;
+/// The dispatch of every later fragment.
 const FRAGN: u8 = 0b1110_0000;
 const DISPATCH_MASK: u8 = 0b1111_1000;
 const MAX_HEADER_LEN: usize = 5;
-/// Offsets count in this many bytes.
+/// The unit of a fragment's offset, in bytes.
 const OFFSET_UNIT: usize = 8;
-/// The size field has 11 bits.
+/// The longest packet that can be fragmented, since the size field has 11 bits.
 pub const MAX_SIZE: usize = 2047;
 
+/// Returns how many bytes of the packet each fragment but the last carries.
 fn bytes_per_fragment(max_payload: usize) -> usize {
     (max_payload.saturating_sub(MAX_HEADER_LEN) / OFFSET_UNIT).max(1) * OFFSET_UNIT
 }
 
-/// How many frames a packet takes.
+/// Returns how many frames a packet of `size` bytes takes.
 pub fn count(size: usize, max_payload: usize) -> usize {
     if size <= max_payload {
         1
@@ -25,8 +30,10 @@ pub fn count(size: usize, max_payload: usize) -> usize {
     }
 }
 
-/// The payload of frame `index` of [`count`]: the packet itself if it fits `frame`, which is as
-/// long as the longest payload.
+/// Encodes fragment `index` of a packet, counting from 0 up to [`count`].
+///
+/// `frame` must be exactly as long as the longest payload. A packet that fits it is copied whole,
+/// without a fragment header.
 pub fn emit<'b>(
     packet: &[u8],
     tag: u16,
@@ -55,15 +62,18 @@ pub fn emit<'b>(
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Fragment<'a> {
-    /// Of the whole packet.
+    /// The length of the whole packet, in bytes.
     pub size: usize,
+    /// The datagram tag, which all fragments of one packet share.
     pub tag: u16,
+    /// The position of `bytes` in the packet.
     pub offset: usize,
+    /// This fragment's part of the packet.
     pub bytes: &'a [u8],
 }
 
 impl<'a> Fragment<'a> {
-    /// None if the payload is not a fragment.
+    /// Parses a frame's payload. Returns `Ok(None)` if the payload is not a fragment.
     pub fn parse(payload: &'a [u8]) -> Result<Option<Self>, Error> {
         let dispatch = payload.first().ok_or(Error::Malformed)? & DISPATCH_MASK;
         if dispatch != FRAG1 && dispatch != FRAGN {
@@ -88,12 +98,13 @@ impl<'a> Fragment<'a> {
         }))
     }
 
+    /// Whether this fragment starts its packet.
     pub fn is_first(&self) -> bool {
         self.offset == 0
     }
 }
 
-/// Puts one sender's fragments together, for packets of at most `N` bytes.
+/// Reassembles one packet of at most `N` bytes at a time, from one sender.
 #[derive(Clone, Debug, Default)]
 pub struct Reassembly<const N: usize> {
     size: usize,
@@ -102,14 +113,17 @@ pub struct Reassembly<const N: usize> {
 }
 
 impl<const N: usize> Reassembly<N> {
+    /// A buffer that has received no fragment.
     pub const EMPTY: Self = Self {
         size: 0,
         tag: 0,
         bytes: heapless::Vec::new(),
     };
 
-    /// Takes a fragment and says whether it ends the packet. A first fragment starts anew, and a
-    /// repeated one is taken again, since its acknowledgement may have been lost.
+    /// Adds a fragment, and returns whether the packet is now complete.
+    ///
+    /// A first fragment discards any unfinished packet. A repeated fragment is accepted again,
+    /// since its acknowledgement may have been lost.
     pub fn add(&mut self, fragment: &Fragment<'_>) -> Result<bool, Error> {
         if fragment.size > N {
             return Err(Error::TooLong);
@@ -127,7 +141,7 @@ impl<const N: usize> Reassembly<N> {
         Ok(self.packet().is_some())
     }
 
-    /// The packet, once it is whole.
+    /// Returns the packet once it is complete.
     pub fn packet(&self) -> Option<&[u8]> {
         (self.bytes.len() == self.size).then_some(&self.bytes)
     }

@@ -1,4 +1,6 @@
-//! The values of the `health` stream. A later release may add fields at the end.
+//! The reports that nodes and gateways publish in their `health` stream.
+//!
+//! A later release may add fields at the end, so the parsers ignore trailing bytes.
 
 use core::ops::Range;
 
@@ -8,7 +10,7 @@ use micros::Duration;
 use crate::bytes::{Reader, Writer};
 use crate::{Error, Label, Mode, RefusedNodes, StreamId};
 
-/// The first octet tells the reports apart, and is their version.
+/// The first octet of a report gives both its kind and its version.
 const NODE_V1: u8 = 0x01;
 const PREVIOUS_V1: u8 = 0x02;
 const GATEWAY_V1: u8 = 0x81;
@@ -17,17 +19,25 @@ const GATEWAY_V1: u8 = 0x81;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResetCause {
+    /// The board cannot tell, or the code is from a later release.
     #[default]
     Unknown,
+    /// Power was applied.
     PowerOn,
+    /// The reset pin was pulled.
     Pin,
+    /// The watchdog timer expired.
     Watchdog,
+    /// The firmware requested the reset.
     Software,
+    /// The firmware panicked.
     Panic,
+    /// The processor locked up after a fault that it could not handle.
     Lockup,
 }
 
 impl ResetCause {
+    /// Every cause with its text, in the order of the codes.
     const ALL: [(Self, &'static str); 7] = [
         (Self::Unknown, "unknown"),
         (Self::PowerOn, "power-on"),
@@ -38,6 +48,7 @@ impl ResetCause {
         (Self::Lockup, "lock-up"),
     ];
 
+    /// Returns the cause as text for an operator.
     pub fn as_str(self) -> &'static str {
         Self::ALL[self as usize].1
     }
@@ -48,53 +59,65 @@ impl ResetCause {
     }
 }
 
+/// The state of one stream in a node's report. The sink finds missing readings from these numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamHealth {
+    /// The stream's name.
     pub name: Label,
+    /// Whether the stream is pushed or pulled.
     pub mode: Mode,
+    /// The declared time between readings.
     pub interval: Duration,
-    /// The node has used every number from `first` to before `next`.
+    /// The first number that the node has used. It has used every number from here to `next - 1`.
     pub first: u32,
-    /// Its log has overwritten those before this.
+    /// The oldest number that is still in the node's log.
     pub oldest: u32,
+    /// The number that the next reading will have.
     pub next: u32,
-    /// Numbers that it was asked to resend and could not find; usually empty.
+    /// Numbers that the node was asked to resend and could not find. The range is usually empty.
     pub absent: Range<u32>,
 }
 
-/// A node's report. Counts run from its last boot.
+/// A node's health report. Counts start from zero at each boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeHealth {
-    /// How many times it has started.
+    /// How many times the node has started.
     pub boot: u32,
+    /// The time since the last boot.
     pub uptime: Duration,
+    /// The cause of the last boot.
     pub reset_cause: ResetCause,
+    /// The supply voltage in millivolts, if the board measures it.
     pub supply_mv: Option<u16>,
+    /// How many beacons the node listened for and did not receive.
     pub missed_beacons: u32,
+    /// How many times a sensor failed to give a value.
     pub sensor_failures: u32,
-    /// Readings that no gateway has acknowledged.
+    /// How many readings no gateway has acknowledged yet.
     pub backlog: u32,
-    /// Time spent transmitting.
+    /// The time spent transmitting.
     pub airtime: Duration,
+    /// The node's slots, if it has any.
     pub allocation: Option<GtsAllocation>,
-    /// The health stream is the last.
+    /// The state of each stream, with the health stream last.
     pub streams: heapless::Vec<StreamHealth, { StreamId::COUNT }>,
-    /// Writes and erases that did not read back, and bad bits that were corrected.
+    /// How many flash writes and erases failed verification, plus how many bad bits were corrected.
     pub flash_faults: u32,
-    /// The report closes a [former declaration](crate::former). Its name and streams are not the
-    /// node's present ones, although its counts are.
+    /// Whether the report closes a [previous declaration](crate::previous). Its name and streams
+    /// are then the previous ones, while its counts are current.
     pub is_previous: bool,
 }
 
 impl NodeHealth {
-    /// The most that [`Health::emit`] writes.
+    /// The most bytes that [`NodeHealth::emit`] writes.
     pub const MAX_LEN: usize = 85 + StreamId::COUNT * (Label::MAX_LEN + 37);
 
-    /// [`Health::is_former`] of a report that has not been parsed.
+    /// Returns [`NodeHealth::is_previous`] of an encoded report without parsing all of it.
     pub fn closes_previous(value: &[u8]) -> bool {
         value.first() == Some(&PREVIOUS_V1)
     }
 
+    /// Parses the value of a node's health reading.
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
         let (reader, is_former) = (&mut Reader::new(value), Self::closes_previous(value));
         reader.version(if is_former { PREVIOUS_V1 } else { NODE_V1 })?;
@@ -128,10 +151,15 @@ impl NodeHealth {
         Ok(health)
     }
 
+    /// Encodes the report as the value of a reading.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);
         writer
-            .byte(if self.is_previous { PREVIOUS_V1 } else { NODE_V1 })
+            .byte(if self.is_previous {
+                PREVIOUS_V1
+            } else {
+                NODE_V1
+            })
             .number(self.boot)
             .number(self.uptime.as_millis())
             .byte(self.reset_cause as u8)
@@ -162,7 +190,7 @@ impl NodeHealth {
     }
 }
 
-/// A report leaves the count out while it is zero.
+/// Reads the optional last field of a report, which is omitted while it is zero.
 fn read_flash_faults(reader: &mut Reader<'_>) -> Result<u32, Error> {
     match reader.rest() {
         [] => Ok(0),
@@ -170,31 +198,39 @@ fn read_flash_faults(reader: &mut Reader<'_>) -> Result<u32, Error> {
     }
 }
 
-/// A gateway's report. Its number is the minute since 1970, so that a blank spare repeats none.
+/// A gateway's health report.
+///
+/// Its reading number is the minute since 1970, so that a replacement gateway with blank flash
+/// repeats no number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GatewayHealth {
+    /// How many times the gateway has started.
     pub boot: u32,
+    /// The time since the last boot.
     pub uptime: Duration,
+    /// The cause of the last boot.
     pub reset_cause: ResetCause,
     /// The time between reports.
     pub interval: Duration,
-    /// Nodes that are registered.
+    /// How many nodes are registered.
     pub nodes: u32,
-    /// Readings that the sink has not acknowledged.
+    /// How many readings the sink has not acknowledged yet.
     pub backlog: u32,
-    /// Time spent transmitting since the boot, all of it in the 10 % sub-band.
+    /// The time spent transmitting since the last boot, all of it in the 10 % sub-band.
     pub airtime: Duration,
+    /// The schedule that the gateway announces in its beacons.
     pub superframe: SuperframeConfig,
-    /// The nodes that it has refused since its previous report.
+    /// The nodes that the gateway has refused since its last report.
     pub refused: RefusedNodes,
-    /// Writes and erases that did not read back, and bad bits that were corrected.
+    /// How many flash writes and erases failed verification, plus how many bad bits were corrected.
     pub flash_faults: u32,
 }
 
 impl GatewayHealth {
-    /// The most that [`GatewayHealth::emit`] writes.
+    /// The most bytes that [`GatewayHealth::emit`] writes.
     pub const MAX_LEN: usize = 71 + RefusedNodes::MAX_LEN;
 
+    /// Parses the value of a gateway's health reading.
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(value);
         reader.version(GATEWAY_V1)?;
@@ -220,6 +256,7 @@ impl GatewayHealth {
         })
     }
 
+    /// Encodes the report as the value of a reading.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let orders = &self.superframe;
         let mut writer = Writer::new(buffer);

@@ -6,10 +6,14 @@ use core::str::FromStr;
 
 use crate::Error;
 
-/// One component of a reading's name. Those that start with `_` are kept for the protocol.
+/// The name of a site, node or stream: 1 to 32 ASCII letters, digits, `.`, `_` or `-`.
+///
+/// A label starts with a letter or digit. Components that start with `_` are reserved for the
+/// protocol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Label(heapless::String<{ Label::MAX_LEN }, u8>);
 
+/// The text is not a valid [`Label`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("use 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit")]
 pub struct LabelError;
@@ -18,17 +22,18 @@ impl Label {
     /// The longest label, in bytes.
     pub const MAX_LEN: usize = 32;
 
+    /// Returns the label's text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Reads a label from a packet or record.
+    /// Validates and copies a label from a packet or a flash record.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         validate(bytes)?.parse().map_err(|_| Error::Malformed)
     }
 }
 
-/// The bytes as text, if they are a label.
+/// Returns the bytes as text if they are a valid label.
 pub(crate) fn validate(bytes: &[u8]) -> Result<&str, Error> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
     let good = bytes.len() <= Label::MAX_LEN
@@ -61,7 +66,7 @@ impl fmt::Display for Label {
     }
 }
 
-/// Component `index` of a name as text, if it is a label.
+/// Returns component `index` of a name as text, if it is generic and a valid label.
 pub(crate) fn component_at(name: ndn::Name<'_>, index: usize) -> Option<&str> {
     validate(name.get(index)?.as_generic()?).ok()
 }

@@ -1,14 +1,26 @@
-//! ICN over DSME: what nodes, gateways and applications say to each other, and how it is made to
-//! fit LoRa frames. It holds formats only, and is the one crate that knows both names and slots.
+//! The messages that nodes, gateways and applications exchange, and the compression that fits them
+//! into LoRa frames.
 //!
-//! `docs/protocol.md` describes every byte.
+//! This is the only crate that knows both NDN names and DSME slots. It holds formats and
+//! arithmetic, and knows nothing of protocol state, timers or I/O. `docs/protocol.md` describes
+//! every byte.
+//!
+//! Start with [`Reading`] and [`Declaration`], then follow the link that you care about:
+//!
+//! - On the radio: [`registration`], [`batch`], [`notice`], [`previous`], [`lowpan`] and
+//!   [`fragment`].
+//! - Between a gateway and its sink: [`push`] and [`numbering`].
+//! - Between a gateway and a consumer: [`ask`] and [`stream_list`].
+//!
+//! A `parse` or `emit` function handles a whole message. A `read` or `write` function handles one
+//! part of a message, on a [`bytes::Reader`] or [`bytes::Writer`].
 #![no_std]
 
 pub mod ask;
+pub mod batch;
 pub mod bytes;
 mod declaration;
 mod format;
-pub mod previous;
 pub mod fragment;
 mod health;
 mod label;
@@ -16,15 +28,15 @@ mod load;
 pub mod lowpan;
 pub mod notice;
 pub mod numbering;
+pub mod previous;
 mod profile;
 pub mod push;
 mod reading;
 mod refusal;
 mod refused_nodes;
 pub mod registration;
-pub mod batch;
-mod timestamp;
 pub mod stream_list;
+mod timestamp;
 
 pub use declaration::{Declaration, DeclaredStream, StreamId};
 pub use format::{Format, Kind, Unit, UnitError};
@@ -32,7 +44,7 @@ pub use health::{GatewayHealth, NodeHealth, ResetCause, StreamHealth};
 pub use label::{Label, LabelError};
 pub use load::{Load, Mode, gts_requirements};
 pub use profile::{Mapping, Profile, WaitPolicy};
-pub use reading::{Reading, StreamName, Selector};
+pub use reading::{Reading, Selector, StreamName};
 pub use refusal::Refusal;
 pub use refused_nodes::{RefusedNode, RefusedNodes};
 pub use timestamp::Timestamp;
@@ -40,34 +52,39 @@ pub use timestamp::Timestamp;
 /// The longest value of a reading, in bytes.
 pub const MAX_VALUE: usize = 1024;
 
-/// The longest Data of a reading, with room for the octets that precede it on the air.
+/// The longest Data packet of a reading that no key has signed, in bytes, with room for the
+/// dispatch that precedes it on the air.
 pub const MAX_PACKET: usize = MAX_VALUE + 224;
 
-/// The longest Data of a reading that a key has signed.
+/// The longest Data packet of a reading with an ECDSA signature, in bytes.
 pub const MAX_SIGNED_PACKET: usize = MAX_VALUE + 352;
 
-/// The longest packet that a gateway sends to a node.
+/// The longest packet that a gateway sends to a node, in bytes.
 pub const MAX_DOWNLINK: usize = 768;
 
-/// Streams of one node, besides [`HEALTH`].
+/// The most streams that a node can declare, not counting [`HEALTH_STREAM`].
 pub const MAX_STREAMS: usize = 3;
 
-/// The stream in which a node reports its [`Health`], and a gateway its [`GatewayHealth`].
+/// The name of the stream that carries a node's [`NodeHealth`] or a gateway's [`GatewayHealth`].
 pub const HEALTH_STREAM: &str = "health";
 
-/// Asked for a number less than this far above its next, a pull node samples all up to it.
+/// How far ahead a pull node can be asked. For a number less than this far above its next one, the
+/// node samples every reading up to that number.
 pub const PULL_WINDOW: u32 = 16;
 
-/// ContentTypes of control replies, so that no payload can be taken for one.
+/// The NDN ContentTypes of control replies. They keep a reply from being mistaken for a reading.
 pub mod content_type {
+    /// The reading is not available yet. The Content gives its name and when to fetch it.
     pub const WAIT: u64 = 9001;
+    /// The request is refused. The Content holds the code of a [`Refusal`](crate::Refusal).
     pub const REFUSAL: u64 = 9002;
     /// The Content is another Data packet.
     pub const WRAPPED: u64 = 9003;
+    /// The sink has stored the reading that a trigger offered.
     pub const ACKNOWLEDGEMENT: u64 = 9004;
-    /// What became of a command.
+    /// The Content is a node's final answer to a command.
     pub const RETURN: u64 = 9006;
-    /// How far a command has come.
+    /// The Content tells how far a command has progressed at the gateway.
     pub const PROGRESS: u64 = 9007;
 }
 
@@ -75,14 +92,19 @@ pub mod content_type {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The bytes end early, or a field has a value that the format does not allow.
     #[error("the message is malformed")]
     Malformed,
+    /// The message exceeds a limit of the format or the buffer that it is written to.
     #[error("the message is too long")]
     TooLong,
+    /// The version, dispatch or kind is not one that this release knows.
     #[error("the message is from a newer release")]
     UnsupportedVersion,
+    /// A compressed name refers to an ICNLoWPAN context that the receiver does not have.
     #[error("the packet was compressed against an unknown context")]
     UnknownContext,
+    /// A fragment does not continue the packet that is being reassembled.
     #[error("a fragment came before its predecessor")]
     OutOfOrder,
 }
@@ -96,13 +118,15 @@ impl From<ndn::Error> for Error {
     }
 }
 
-/// A name of generic components. Three labels always fit.
+/// Builds a name with one generic component for each word. Three labels always fit a
+/// [`ndn::NameBuf`] of the default size.
 pub fn name_from_words<const N: usize>(words: &[&str]) -> Result<ndn::NameBuf<N>, Error> {
     let mut name = ndn::NameBuf::new();
     push_words(&mut name, words).map(|()| name)
 }
 
-/// [`name_of`] in place, which spares a node's stack the copies.
+/// Appends one generic component for each word. Working in place saves a node's stack the copies
+/// that [`name_from_words`] makes.
 fn push_words<const N: usize>(name: &mut ndn::NameBuf<N>, words: &[&str]) -> Result<(), Error> {
     for word in words {
         name.push_generic(word.as_bytes())?;
@@ -110,14 +134,15 @@ fn push_words<const N: usize>(name: &mut ndn::NameBuf<N>, words: &[&str]) -> Res
     Ok(())
 }
 
-/// What follows `words` in `name`, if it starts with them.
+/// Returns the rest of `name` if it starts with `words`, as generic components.
 pub fn strip_words<'a>(name: ndn::Name<'a>, words: &[&str]) -> Option<ndn::Name<'a>> {
     let mut components = name.components();
     let is_next = |word: &&str| components.next() == Some(ndn::Component::generic(word.as_bytes()));
     words.iter().all(is_next).then(|| name.suffix(words.len()))
 }
 
-/// FNV-1a of the labels, each behind a slash. Stored formats depend on it.
+/// Returns the 32-bit FNV-1a hash of the labels, each preceded by a slash. Formats in flash depend
+/// on this value.
 pub fn hash_labels(labels: &[&str]) -> u32 {
     let bytes = labels
         .iter()

@@ -1,39 +1,48 @@
-//! Interests that cross one radio hop and get no Data: `/localhop/<verb>/<stream id>/<n>/<more>`.
-//! Like a registration, they are always compressed.
+//! Notices: Interests that cross one radio hop and are not answered with Data.
+//!
+//! The name is `/localhop/<verb>/<stream id>/<number>/<argument>`. Like a registration, a notice is
+//! compressed under every profile.
 
 use core::ops::Range;
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, Refusal, StreamId, strip_words, lowpan, push_words};
+use crate::{Error, Refusal, StreamId, lowpan, push_words, strip_words};
 
 pub(crate) const LOCALHOP: &str = "localhop";
 const HAVE: &str = "have";
 const REFUSE: &str = "refuse";
 const RESEND: &str = "resend";
 
-/// The longest notice on the air.
+/// The longest encoded notice, in bytes.
 pub const MAX_NOTICE: usize = 48;
 
+/// A one-way message about readings, between a node and its gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// From a node: a Data indication.
+    /// From a node: a reading exists and can be fetched. This is the paper's Indication.
     Have { stream: StreamId, number: u32 },
     /// From a node: it will not send a reading that it was asked for.
     Refuse {
+        /// The stream that was asked for.
         stream: StreamId,
+        /// The number that was asked for.
         number: u32,
+        /// Why the node will not send the reading.
         reason: Refusal,
     },
-    /// To a node.
+    /// From the gateway: the sink lacks these readings, so the node should send them again.
     Resend {
+        /// The stream that has the gap.
         stream: StreamId,
+        /// The numbers of the missing readings.
         numbers: Range<u32>,
     },
 }
 
 impl Notice {
+    /// Parses the name of an Interest. Returns `None` if it is not a valid notice.
     pub fn parse(name: Name<'_>) -> Option<Self> {
         let mut components = strip_words(name, &[LOCALHOP])?.components();
         let verb = components.next()?.value;
@@ -55,7 +64,7 @@ impl Notice {
         }
     }
 
-    /// Encodes it for the air.
+    /// Encodes the notice as a compressed Interest.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let (verb, stream, number, more) = match self {
             Self::Have { stream, number } => (HAVE, stream, *number, 0),

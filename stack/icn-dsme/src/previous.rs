@@ -1,9 +1,11 @@
-//! Messages about readings that a node logged under a former declaration: another node name, stream
-//! name or format than it is registered with.
+//! Messages that deliver the readings which a node logged under a previous declaration, that is,
+//! before its name or a stream's name or format was changed.
 //!
-//! The node declares the former names once more, and gives them an id. It then sends those readings
-//! as runs behind that id, and ends with a health report of their numbers. The sink's
-//! acknowledgement of that report says what it still lacks, and the gateway passes that on.
+//! 1. The node declares the previous names again, under an id that it chooses.
+//! 2. It sends those readings in batches that carry the id.
+//! 3. It sends a closing health report, which lists the numbers that it used.
+//! 4. The sink's acknowledgement of that report names any readings that it still lacks, and the
+//!    gateway passes this on to the node.
 
 use core::ops::Range;
 
@@ -13,32 +15,41 @@ use crate::{Declaration, Error, Refusal, StreamId};
 /// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches from `B0` on unassigned.
 const PAGE: u8 = 0xFE;
 
-/// The longest message, except for a run.
+/// The longest message other than a [`Message::Batch`], in bytes.
 pub const MAX_MESSAGE: usize = 9 + Declaration::MAX_LEN;
 
-/// Each is a whole payload or reassembled packet. A declaration is carried as it is written.
+/// A message about a previous declaration. It fills a whole frame payload or reassembled packet.
+///
+/// Declarations are carried in the encoding of [`Declaration::write`]. The dispatches are `B0` to
+/// `B7`, which RFC 9139 leaves unassigned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message<'a> {
-    /// From a node, in the CAP.
+    /// From a node, in the CAP: the previous declaration.
     Declare(&'a [u8]),
-    /// In its place, from a node whose log holds only the [`fingerprint`] of the declaration.
+    /// From a node, in the CAP: the [`fingerprint`] of a declaration that its log does not hold in
+    /// full. The gateway looks for the declaration in its own flash.
     Lookup(u32),
-    /// The gateway has stored the declaration. After a lookup, it sends that back.
+    /// From the gateway: it has stored the declaration.
     Accepted {
+        /// Whether the gateway has a sink, which will acknowledge the closing report.
         has_sink: bool,
+        /// The declaration that was found, in reply to [`Message::Lookup`]. Otherwise empty.
         declaration: &'a [u8],
     },
+    /// From the gateway: it does not accept the declaration.
     Refused(Refusal),
-    /// From a node: a run that is to be read with the former declaration.
+    /// From a node: a [batch](crate::batch) to be decoded with the previous declaration.
     Batch(&'a [u8]),
-    /// The sink has stored the closing health report, and lacks these readings.
+    /// From the gateway: the sink has stored the closing health report, and lacks these readings.
     Missing(StreamId, Range<u32>),
-    /// The sink has stored that report and every reading that the node can still send.
+    /// From the gateway: the sink has stored the closing report and every reading that the node can
+    /// still send.
     Complete,
 }
 
 impl<'a> Message<'a> {
-    /// The declaration's id and the message. None if the payload is something else.
+    /// Parses a payload into the declaration's id and the message. Returns `None` if the payload
+    /// has another dispatch.
     pub fn parse(payload: &'a [u8]) -> Option<Result<(u32, Self), Error>> {
         let [PAGE, dispatch @ 0xB0..=0xB7, body @ ..] = payload else {
             return None;
@@ -67,7 +78,10 @@ impl<'a> Message<'a> {
         Ok((id, message))
     }
 
-    /// A declaration or a run ends its message, so it can also be written behind an empty one.
+    /// Writes the message for the declaration with this `id`.
+    ///
+    /// A declaration or a batch is the last field of its message. A caller can therefore write the
+    /// message with that field empty, and append the field's bytes afterwards.
     pub fn write(&self, id: u32, writer: &mut Writer<'_>) {
         let mut start = |dispatch| _ = writer.put(&[PAGE, dispatch]).number(id);
         start(match self {
@@ -95,8 +109,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Joins the id of a node's log, the hash of its names and the hashes of its streams, which are
-/// zero where it has none.
+/// Combines the id of a node's log, [`Declaration::names_hash`] and [`Declaration::stream_hashes`]
+/// into one number. Logs of release 0.1 hold only these hashes, not the names.
 pub fn fingerprint(log: u32, names: u32, streams: [u16; StreamId::COUNT]) -> u32 {
     let mix = |hash: u32, part: u32| (hash ^ part).wrapping_mul(0x0100_0193).rotate_left(13);
     streams
@@ -106,25 +120,26 @@ pub fn fingerprint(log: u32, names: u32, streams: [u16; StreamId::COUNT]) -> u32
 }
 
 impl Declaration {
-    /// The hash of the site's and the node's name, as a node's log holds it.
+    /// Returns the hash of the site's and the node's name that a node's log stores.
     pub fn names_hash(&self) -> u32 {
         crate::hash_labels(&[&self.site, &self.node])
     }
 
-    /// The hash of each stream's name and format, as a node's log holds it. Only the unused places
-    /// have zero.
+    /// Returns the hash of each stream's name and format that a node's log stores, by [`StreamId`].
+    /// The hash is zero only for an unused id.
     pub fn stream_hashes(&self) -> [u16; StreamId::COUNT] {
         let mut hashes = [0; _];
         for id in self.ids() {
             let name = self.stream_name(id).unwrap_or_default();
             let format = self.stream(id).map(|it| it.format).unwrap_or_default();
             let scale = u16::from_le_bytes([format.scale as u8, format.kind as u8]);
-            hashes[id.index()] = (crate::hash_labels(&[name, format.unit.as_str()]) as u16 ^ scale).max(1);
+            hashes[id.index()] =
+                (crate::hash_labels(&[name, format.unit.as_str()]) as u16 ^ scale).max(1);
         }
         hashes
     }
 
-    /// The [`fingerprint`] that it has in the log with this id.
+    /// Returns this declaration's [`fingerprint`] in the log whose id is `log`.
     pub fn fingerprint(&self, log: u32) -> u32 {
         fingerprint(log, self.names_hash(), self.stream_hashes())
     }

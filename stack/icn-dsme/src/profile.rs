@@ -1,36 +1,40 @@
-//! Profiles: sets of parameter values for one code path.
+//! Profiles. The product and the paper's system run the same code, and differ only in these
+//! parameter values.
 
 use dsme_lora::{ChannelAccess, Params};
 use micros::Duration;
 use ndn::Signer;
 
-/// The time that a WAIT gives.
+/// How a gateway chooses the delay in a WAIT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitPolicy {
+    /// The delay is always the same.
     Constant(Duration),
-    /// From the schedule, the queue and the duty budget.
+    /// The delay is estimated from the schedule, the queue and the duty budget.
     Estimated,
 }
 
-/// Which part of the superframe each kind of packet uses.
+/// The channel access that each kind of packet uses: the mapping of ICN to DSME in chapter 5 of the
+/// paper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    /// Interests to nodes. In the beacon they are broadcast, several at a time.
+    /// How Interests travel to nodes. In a beacon they are broadcast, several at a time.
     pub interest_down: ChannelAccess,
-    /// Readings from nodes, pushed or asked for.
+    /// How readings travel from nodes, whether pushed or requested.
     pub data_up: ChannelAccess,
-    /// Interests from nodes, if nodes are consumers.
+    /// How Interests travel from nodes, or `None` if nodes are not consumers.
     pub interest_up: Option<ChannelAccess>,
-    /// Data to nodes that are consumers.
+    /// How Data travels to nodes that are consumers.
     pub data_down: ChannelAccess,
-    /// Such Data is broadcast, once for all who asked.
+    /// Whether Data for nodes is broadcast once to all that requested it.
     pub broadcast_data: bool,
-    /// A push node only tells the name of a reading, and the gateway then asks for it.
+    /// If set, a push node sends only an Indication in this way, and the gateway then requests the
+    /// reading.
     pub indication: Option<ChannelAccess>,
 }
 
 impl Mapping {
-    /// Everything in slots; nodes are producers only.
+    /// All traffic uses guaranteed time slots, and nodes are producers only.
     pub const SLOTS: Self = Self {
         interest_down: ChannelAccess::Slot,
         data_up: ChannelAccess::Slot,
@@ -41,29 +45,37 @@ impl Mapping {
     };
 }
 
-/// Nodes and their gateway must use the same profile. Start from a constant and change fields.
+/// The protocol parameters on which a gateway and its nodes must agree.
+///
+/// Start from [`Profile::DEFAULT`] or [`Profile::PAPER`] and change fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Profile {
+    /// The parameters of the MAC.
     pub mac: Params,
-    /// ICNLoWPAN compression on the air.
+    /// Whether packets are compressed on the air with ICNLoWPAN.
     pub compression: bool,
-    /// Readings carry their time and format, are kept across power cuts and are resent until
-    /// acknowledged, and nodes report their health. Needs `mac.beacon_acks` if they use slots.
+    /// Whether readings are under custody. They then carry their time and format, survive power
+    /// cuts and are resent until acknowledged, and nodes report their health.
+    ///
+    /// Custody of readings that travel in slots needs `mac.beacon_acks`.
     pub custody: bool,
-    /// Data carries a SHA-256 digest, not an empty signature.
+    /// Whether Data that no key signs carries a SHA-256 digest instead of an empty signature.
     pub digest: bool,
-    /// Nodes and gateway prove who they are, frames are encrypted, and Data is signed with a key.
+    /// Whether nodes and the gateway authenticate each other, frames are encrypted, and Data is
+    /// signed with a key.
     pub secured: bool,
-    /// The gateway's timers and windows on the wire follow the round trips that it measures.
-    /// Otherwise they are the fixed ones of chapter 6.
+    /// Whether the gateway's upstream timers and windows follow the measured round-trip time.
+    /// Otherwise they have the fixed values of chapter 6 of the paper.
     pub adaptive_timers: bool,
+    /// How the gateway chooses the delay in a WAIT.
     pub wait: WaitPolicy,
+    /// The channel access that each kind of packet uses.
     pub mapping: Mapping,
 }
 
 impl Profile {
-    /// The product.
+    /// The profile for real sites, with compression, custody and security.
     pub const DEFAULT: Self = Self {
         mac: Params::DEFAULT,
         compression: true,
@@ -75,7 +87,7 @@ impl Profile {
         mapping: Mapping::SLOTS,
     };
 
-    /// Chapter 6 as published.
+    /// The system as published in chapter 6 of the paper.
     pub const PAPER: Self = Self {
         mac: Params::PAPER,
         compression: false,
@@ -87,7 +99,7 @@ impl Profile {
         mapping: Mapping::SLOTS,
     };
 
-    /// For Data that no key signs.
+    /// Returns the signer for Data that no key signs.
     pub fn signer(&self) -> Signer<'static> {
         if self.digest {
             Signer::Digest
@@ -96,13 +108,15 @@ impl Profile {
         }
     }
 
-    /// Whether readings travel as [runs](crate::run), not as one Data packet each.
+    /// Whether readings travel in [batches](crate::batch) instead of one Data packet each.
     pub fn uses_batches(&self) -> bool {
         self.compression && self.custody
     }
 
-    /// A pull node refuses a number this far above its next. Without custody nobody looks for gaps,
-    /// so it may skip numbers, and a consumer that has counted on through an outage is served again.
+    /// Returns how far above its next number a request must be for a pull node to refuse it.
+    ///
+    /// Without custody nothing looks for gaps, so the node may skip numbers. The window is then
+    /// wide, so that a consumer which kept counting through an outage is served again.
     pub fn pull_window(&self) -> u32 {
         if self.custody {
             crate::PULL_WINDOW
@@ -111,7 +125,8 @@ impl Profile {
         }
     }
 
-    /// What must agree for a node and a gateway to build the same Data.
+    /// Returns the parameters that must agree for a node and a gateway to build the same Data:
+    /// `custody` in bit 0 and `digest` in bit 1.
     pub fn flags(&self) -> u8 {
         u8::from(self.custody) | u8::from(self.digest) << 1
     }

@@ -1,4 +1,7 @@
-//! Between a gateway and its sink: reflexive push, and the time of day.
+//! The messages between a gateway and its sink: reflexive push, and the time of day.
+//!
+//! To push a reading, the gateway sends a [`Trigger`]. The sink fetches the reading with a
+//! reflexive Interest, stores it, and answers the trigger with an [`Acknowledgement`].
 
 use core::ops::Range;
 
@@ -6,11 +9,12 @@ use dsme_lora::radio::LinkQuality;
 use micros::Duration;
 use ndn::{Data, Interest, Name, NameBuf, Signer, SigningKey, reflexive, tlv};
 
-use crate::{Error, Label, strip_words, content_type};
+use crate::{Error, Label, content_type, strip_words};
 
 const PUSH: &str = "push";
 const TIME: &str = "time";
 
+// The TLV types in a trigger's parameters and an acknowledgement's Content.
 const NAME: u32 = 7;
 const GATEWAY: u32 = 128;
 const QUALITY: u32 = 130;
@@ -24,22 +28,26 @@ pub const SINK: &str = "sink";
 /// The longest sink prefix, in encoded bytes.
 pub const MAX_SINK: usize = 96;
 
-/// `/<sink>/push/<RNP>`: the gateway tells the sink that it holds a reading.
+/// The Interest `/<sink>/push/<RNP>`, by which a gateway offers a reading to the sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trigger<'a> {
-    /// The reflexive name prefix: fresh and random.
+    /// The reflexive name prefix (RNP), which is random and fresh for each offer.
     pub prefix: reflexive::Prefix,
+    /// The name of the reading on offer.
     pub reading: Name<'a>,
-    /// The gateway's own prefix, to be given as a forwarding hint.
+    /// The gateway's own prefix. The sink uses it as a forwarding hint where reflexive forwarding
+    /// does not work.
     pub gateway: Name<'a>,
-    /// How the gateway heard the reading, if it came by radio.
+    /// The signal quality with which the gateway received the reading, if it came by radio.
     pub quality: Option<LinkQuality>,
-    /// The Interest's lifetime. A gateway whose timers adapt gives one that is longer than the
-    /// default, and the sink then adapts its own.
+    /// The Interest's lifetime. A gateway with adaptive timers sets a longer one than NDN's
+    /// default, which tells the sink to adapt its timers too.
     pub lifetime: Option<Duration>,
 }
 
 impl<'a> Trigger<'a> {
+    /// Parses an Interest. Returns `None` unless it is a trigger under the `sink` prefix. The
+    /// caller checks the signature.
     pub fn parse(interest: &Interest<'a>, sink: Name<'_>) -> Option<Self> {
         let rest = strip_words(interest.name_without_digest().strip_prefix(sink)?, &[PUSH])?;
         let prefix = reflexive::prefix_of(rest).filter(|_| rest.len() == 1)?;
@@ -60,7 +68,8 @@ impl<'a> Trigger<'a> {
         })
     }
 
-    /// In a secured site, `key` is the one that the gateway shares with the sink.
+    /// Encodes the trigger as an Interest. In a secured site, `key` is the HMAC key that the
+    /// gateway shares with the sink.
     pub fn emit<'b>(
         &self,
         sink: Name<'_>,
@@ -90,21 +99,25 @@ impl<'a> Trigger<'a> {
     }
 }
 
-/// Readings of one stream that the sink lacks.
+/// A range of readings that the sink lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MissingReadings {
+    /// The stream that has the gap.
     pub stream: Label,
+    /// The numbers of the missing readings.
     pub numbers: Range<u32>,
 }
 
-/// The sink's reply to a trigger: the reading is stored.
+/// The sink's reply to a trigger, which confirms that it has stored the reading.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acknowledgement {
-    /// What it still lacks from the same node.
+    /// Readings of the same node that the sink still lacks.
     pub missing: Option<MissingReadings>,
 }
 
 impl Acknowledgement {
+    /// Parses a Data packet. Returns `None` unless it is an acknowledgement. The caller checks the
+    /// signature.
     pub fn parse(data: &Data<'_>) -> Option<Self> {
         let [stream, first, count] = tlv::fields(data.content, &[STREAM, FIRST, COUNT]).ok()?;
         let number = |field: Option<&[u8]>| u32::try_from(tlv::uint(field?).ok()?).ok();
@@ -118,7 +131,7 @@ impl Acknowledgement {
         (data.content_type == content_type::ACKNOWLEDGEMENT).then(|| Self { missing: missing() })
     }
 
-    /// Encodes the reply to the trigger called `name`.
+    /// Encodes the acknowledgement as the Data that answers the trigger called `name`.
     pub fn emit<'b>(
         &self,
         name: Name<'_>,
@@ -141,15 +154,17 @@ impl Acknowledgement {
 /// The Content of the sink's reply to a [`time_name`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeReply {
-    /// Microseconds since 1970.
+    /// The sink's time, in microseconds since 1970.
     pub utc: u64,
-    /// The sink has no gateway's health report with this number or a higher one. Those numbers
-    /// follow the clock, so a gateway that starts needs this in case the clock has been set back.
+    /// One more than the highest number of any gateway health report that the sink holds.
+    ///
+    /// Those numbers follow the clock. A gateway that starts needs this value to avoid reusing one
+    /// after the clock has been set back.
     pub next_report: u32,
 }
 
 impl TimeReply {
-    /// Both fields in order, big-endian.
+    /// Encodes both fields in order, big-endian.
     pub fn to_bytes(self) -> [u8; 12] {
         let mut bytes = [0; 12];
         bytes[..8].copy_from_slice(&self.utc.to_be_bytes());
@@ -157,7 +172,8 @@ impl TimeReply {
         bytes
     }
 
-    /// A sink that keeps no reports may leave out the second field.
+    /// Parses the Content of a reply. A sink that keeps no reports may omit `next_report`, which is
+    /// then 0.
     pub fn parse(content: &[u8]) -> Option<Self> {
         let (utc, rest) = content.split_first_chunk()?;
         Some(Self {
@@ -167,7 +183,7 @@ impl TimeReply {
     }
 }
 
-/// `/<sink>/time/<unique>`, whose Content is a [`Time`].
+/// Builds `/<sink>/time/<unique>`, the name under which the sink serves a [`TimeReply`].
 pub fn time_name(sink: Name<'_>, unique: u64) -> Result<NameBuf, Error> {
     let mut name = NameBuf::try_from(sink)?;
     name.push_generic(TIME.as_bytes())?;
@@ -175,7 +191,7 @@ pub fn time_name(sink: Name<'_>, unique: u64) -> Result<NameBuf, Error> {
     Ok(name)
 }
 
-/// The `unique` of a [`time_name`].
+/// Returns the `unique` component if `name` was built by [`time_name`] for this sink.
 pub fn parse_time_name(name: Name<'_>, sink: Name<'_>) -> Option<u64> {
     let rest = strip_words(name.strip_prefix(sink)?, &[TIME])?;
     rest.get(0).filter(|_| rest.len() == 1)?.as_decimal()

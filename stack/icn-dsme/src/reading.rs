@@ -1,33 +1,38 @@
-//! Readings, their names and their Data.
+//! A reading, its name, and its encoding as an NDN Data packet.
 
 use micros::Duration;
 use ndn::{Component, Data, Name, NameBuf, Signer, tlv};
 
-use crate::bytes::{Reader, Writer};
 use crate::batch::Entry;
-use crate::{Declaration, Error, Format, Profile, Timestamp, StreamId, label, push_words};
+use crate::bytes::{Reader, Writer};
+use crate::{Declaration, Error, Format, Profile, StreamId, Timestamp, label, push_words};
 
-/// Types in MetaInfo. They are even, so software that does not know them skips them.
+/// The TLV types that a reading adds to MetaInfo. They are even, so software that does not know
+/// them skips them.
 const UTC_MS: u32 = 128;
 const BOOT: u32 = 130;
 const UPTIME_MS: u32 = 132;
 const FORMAT: u32 = 134;
 
-/// A reading never changes, so caches serve it for as long as they like. This only bounds how
-/// old an answer to "the latest" (CanBePrefix, MustBeFresh) can be.
+/// The FreshnessPeriod of a reading that has a timestamp.
+///
+/// A reading never changes, so caches may serve it by name for ever. This only bounds the age of a
+/// cached answer to a request for the latest reading (CanBePrefix with MustBeFresh).
 const FRESHNESS: Duration = Duration::from_secs(1);
 
-/// Which reading of a stream is meant.
+/// Selects one reading of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selector {
+    /// The reading with this number.
     Number(u32),
-    /// The newest that exists.
+    /// The newest reading that exists.
     Latest,
-    /// The first that does not exist yet.
+    /// The first reading that does not exist yet.
     Next,
 }
 
 impl Selector {
+    /// Parses a name component: a decimal number, `latest` or `next`.
     pub fn parse(component: Component<'_>) -> Option<Self> {
         match component.as_generic()? {
             b"latest" => Some(Self::Latest),
@@ -45,15 +50,19 @@ impl Selector {
     }
 }
 
-/// `/<site>/<node>/<stream>`.
+/// The name of a stream, `/<site>/<node>/<stream>`, as borrowed labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamName<'a> {
+    /// The site's label.
     pub site: &'a str,
+    /// The label of the node, or of the gateway for a gateway's health stream.
     pub node: &'a str,
+    /// The stream's label.
     pub stream: &'a str,
 }
 
 impl<'a> StreamName<'a> {
+    /// Returns the name of a node's stream, or `None` if the declaration does not use that id.
     pub fn of(declaration: &'a Declaration, stream: StreamId) -> Option<Self> {
         Some(Self {
             site: &declaration.site,
@@ -62,13 +71,14 @@ impl<'a> StreamName<'a> {
         })
     }
 
-    /// None unless it is one of this node's streams.
+    /// Returns this stream's id in a declaration, or `None` if it is not one of that node's
+    /// streams.
     pub fn id_in(&self, declaration: &Declaration) -> Option<StreamId> {
         let id = declaration.find(self.stream)?;
         (StreamName::of(declaration, id)? == *self).then_some(id)
     }
 
-    /// Reads the first three components of `name`.
+    /// Parses the first three components of `name`, and ignores any others.
     pub fn parse(name: Name<'a>) -> Option<Self> {
         Some(Self {
             site: label::component_at(name, 0)?,
@@ -77,13 +87,13 @@ impl<'a> StreamName<'a> {
         })
     }
 
-    /// Reads `/<site>/<node>/<stream>/<n, latest or next>`.
+    /// Parses `/<site>/<node>/<stream>/<selector>`.
     pub fn parse_with_selector(name: Name<'a>) -> Option<(Self, Selector)> {
         let which = name.get(3).filter(|_| name.len() == 4)?;
         Some((Self::parse(name)?, Selector::parse(which)?))
     }
 
-    /// Reads a reading's name.
+    /// Parses a reading's name, `/<site>/<node>/<stream>/<number>`.
     pub fn parse_with_number(name: Name<'a>) -> Option<(Self, u32)> {
         match Self::parse_with_selector(name)? {
             (stream, Selector::Number(number)) => Some((stream, number)),
@@ -91,27 +101,36 @@ impl<'a> StreamName<'a> {
         }
     }
 
-    /// The name of reading `number`.
+    /// Builds the name of this stream's reading `number`.
     pub fn reading_name(&self, number: u32) -> Result<NameBuf, Error> {
         let mut name = NameBuf::new();
         push_reading(&mut name, [self.site, self.node, self.stream], number).map(|()| name)
     }
 }
 
+/// One sample of a stream, with everything that its Data packet holds except the signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading<'a> {
+    /// The site's label.
     pub site: &'a str,
+    /// The label of the node or gateway that produced the reading.
     pub node: &'a str,
+    /// The stream's label.
     pub stream: &'a str,
+    /// The reading's sequence number in its stream.
     pub number: u32,
-    /// Exactly the sensor's bytes, which are the Data's Content.
+    /// The sensor's bytes, unchanged. They are the Content of the Data packet.
     pub value: &'a [u8],
+    /// When the value was sampled. Only readings under custody have a timestamp.
     pub timestamp: Option<Timestamp>,
+    /// How to interpret the value. Only readings under custody have a format, and health reports
+    /// have none.
     pub format: Option<Format>,
 }
 
 impl<'a> Reading<'a> {
-    /// The reading that an entry of this node stands for.
+    /// Completes a batch entry from its node's declaration. Returns `None` if the declaration lacks
+    /// the entry's stream.
     pub fn from_entry(
         entry: &Entry<'a>,
         declaration: &'a Declaration,
@@ -129,7 +148,8 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// None if the Data is not a reading. It does not check the signature.
+    /// Extracts the reading from a Data packet, or returns `None` if the packet is not a reading.
+    /// The caller checks the signature.
     pub fn from_data(data: &Data<'a>) -> Option<Self> {
         let (StreamName { site, node, stream }, number) = StreamName::parse_with_number(data.name)?;
         let meta = tlv::fields(data.app_meta, &[UTC_MS, BOOT, UPTIME_MS, FORMAT]);
@@ -153,12 +173,13 @@ impl<'a> Reading<'a> {
         })
     }
 
+    /// Builds the reading's name.
     pub fn name(&self) -> Result<NameBuf, Error> {
         let (site, node, stream) = (self.site, self.node, self.stream);
         StreamName { site, node, stream }.reading_name(self.number)
     }
 
-    /// Encodes its Data.
+    /// Encodes the reading as a Data packet. The same fields and signer always give the same bytes.
     pub fn emit<'b>(&self, signer: Signer<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut meta = [0; 40];
         let mut meta = tlv::Writer::new(&mut meta);

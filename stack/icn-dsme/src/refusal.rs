@@ -1,8 +1,10 @@
-//! Why a gateway or node says no.
+//! The reasons for which a gateway or a node refuses a request.
 
+/// Declares [`Refusal`] from each variant's code, name and message for the operator.
 macro_rules! refusals {
     ($($code:literal $name:ident $text:literal,)*) => {
-        /// The codes are fixed: they travel on the air and on the wire.
+        /// Why a request, registration or handshake was refused. The codes are fixed, because they
+        /// travel on the air and on the wire.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
         #[non_exhaustive]
         pub enum Refusal {
@@ -10,7 +12,7 @@ macro_rules! refusals {
         }
 
         impl Refusal {
-            /// [`Refusal::Other`] for a code that this release does not know.
+            /// Decodes a refusal. A code that this release does not know gives [`Refusal::Other`].
             pub fn from_code(code: u8) -> Self {
                 match code {
                     $($code => Self::$name,)*
@@ -45,7 +47,7 @@ refusals! {
 }
 
 impl Refusal {
-    /// Whether asking again later may succeed.
+    /// Whether the same request may succeed later without any change.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Offline | Self::Busy)
     }

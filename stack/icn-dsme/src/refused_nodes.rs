@@ -1,22 +1,28 @@
-//! The nodes that a gateway has refused, as its health report lists them. A refused node sends no
-//! report of its own, so this is all that the collector learns of it.
+//! The list of refused nodes in a gateway's health report.
+//!
+//! A refused node cannot send a report of its own, so this is all that the collector learns about
+//! it.
 
 use dsme_lora::ExtendedAddress;
 
 use crate::bytes::Reader;
 use crate::{Error, Label, Refusal};
 
-/// One refusal of a handshake or a registration.
+/// A node whose handshake or registration was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RefusedNode {
+    /// The node's EUI-64.
     pub address: ExtendedAddress,
+    /// Why the node was refused.
     pub reason: Refusal,
-    /// The name that the node gave itself.
+    /// The name that the node gave for itself.
     pub claimed_name: Label,
 }
 
-/// Refusals in their encoded form, with room for about twelve. A further one is left out, and is
-/// reported when its node next tries to join.
+/// A list of [`RefusedNode`]s, kept in encoded form, with room for about twelve.
+///
+/// When the list is full, further refusals are left out. They are reported when their nodes next
+/// try to join.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RefusedNodes(heapless::Vec<u8, { Self::MAX_LEN }>);
 
@@ -24,6 +30,7 @@ impl RefusedNodes {
     /// The most bytes that the entries take.
     pub const MAX_LEN: usize = 180;
 
+    /// Adds an entry, unless the list is too full for it.
     #[inline(never)]
     pub fn push(&mut self, address: ExtendedAddress, reason: Refusal, claims: &str) {
         let before = self.0.len();
@@ -35,7 +42,7 @@ impl RefusedNodes {
         }
     }
 
-    /// The entries, up to the first that is malformed.
+    /// Iterates over the entries, and stops at the first that is malformed.
     pub fn iter(&self) -> impl Iterator<Item = RefusedNode> {
         let mut reader = Reader::new(&self.0);
         core::iter::from_fn(move || {
@@ -47,7 +54,7 @@ impl RefusedNodes {
         })
     }
 
-    /// Reads the end of a report, which is empty if no node was refused.
+    /// Reads the list from a report. A report that ends before the list has an empty one.
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         if reader.rest().is_empty() {
             return Ok(Self::default());
@@ -74,7 +81,8 @@ mod tests {
         assert!(refused.iter().map(|it| it.address.0).eq(0..9));
         assert!(
             (refused.iter())
-                .all(|it| it.reason == Refusal::WrongName && it.claimed_name.as_str() == "greenhouse")
+                .all(|it| it.reason == Refusal::WrongName
+                    && it.claimed_name.as_str() == "greenhouse")
         );
     }
 }

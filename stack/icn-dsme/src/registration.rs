@@ -1,7 +1,8 @@
-//! Registration: an Interest and its Data in the CAP, always compressed.
+//! Registration, by which a node declares its streams and is granted slots.
 //!
-//! The request is cut into name components of 15 bytes, the longest that ICNLoWPAN compresses.
-//! As ApplicationParameters it would need a 32-byte digest in the reply's name.
+//! The [`Request`] is an Interest and the [`Reply`] its Data. Both travel in the CAP and are always
+//! compressed. The request is split into name components of 15 bytes, the longest that ICNLoWPAN
+//! compresses. Carrying it as ApplicationParameters would add a 32-byte digest to the reply's name.
 
 use dsme_lora::{GroupKey, GtsAllocation};
 use micros::Duration;
@@ -10,44 +11,51 @@ use ndn::{Data, Name, NameBuf, Signer};
 use crate::bytes::{Reader, Writer};
 use crate::lowpan::{self, Contexts};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, Refusal, StreamId, strip_words, name_from_words, push_words};
+use crate::{Declaration, Error, Refusal, StreamId, name_from_words, push_words, strip_words};
 
 pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
+/// The most bytes that the fields of a request take, before they are split into components.
 const MAX_BYTES: usize = 13 + 5 * StreamId::COUNT + Declaration::MAX_LEN;
 
-/// The longest [`Request`], on the air or as an Interest.
+/// The longest [`Request`] in bytes, whether compressed or as an NDN Interest.
 pub const MAX_REQUEST: usize = lowpan::MAX_NAME + 16;
 
-/// The longest reply, on the air.
+/// The longest compressed [`Reply`], in bytes.
 pub const MAX_REPLY: usize = 144;
 
-/// Whether `name` belongs to a registration.
+/// Whether `name` is under `/localhop/join`.
 pub fn is_registration(name: Name<'_>) -> bool {
     strip_words(name, &PREFIX).is_some()
 }
 
+/// A node's request to register with a gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// [`crate::Profile::flags`].
+    /// The node's [`Profile::flags`](crate::Profile::flags), which must equal the gateway's.
     pub profile: u8,
-    /// Random, and kept for as long as the node's numbering is.
+    /// The random id of the node's log. It changes only when the node loses its reading numbers.
     pub log: u32,
-    /// The next number of each stream by [`StreamId`]; none if the node has never registered.
+    /// The next number of each stream, by [`StreamId`], or `None` if the node has never registered.
     pub next: Option<[u32; StreamId::COUNT]>,
+    /// The node's names and streams.
     pub declaration: Declaration,
-    /// How many commands the node has taken, modulo 2¹⁶. None without security, and from the
-    /// firmware of release 0.1.
+    /// How many commands the node has accepted, modulo 2¹⁶. It is `None` without security, and from
+    /// the firmware of release 0.1.
     pub commands: Option<u16>,
-    /// The newest site epoch that the node knows of.
+    /// The newest site epoch that the node has verified.
     pub site_epoch: u16,
 }
 
 impl Request {
+    /// Parses the name of a registration Interest.
     pub fn parse(name: Name<'_>) -> Result<Self, Error> {
         let mut bytes = [0; MAX_BYTES];
         let mut writer = Writer::new(&mut bytes);
-        for piece in strip_words(name, &PREFIX).ok_or(Error::Malformed)?.components() {
+        for piece in strip_words(name, &PREFIX)
+            .ok_or(Error::Malformed)?
+            .components()
+        {
             writer.put(piece.value);
         }
         let mut reader = Reader::new(writer.finish()?);
@@ -76,7 +84,7 @@ impl Request {
         })
     }
 
-    /// Encodes it for the air.
+    /// Encodes the request as a compressed Interest.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);
         writer
@@ -104,30 +112,34 @@ impl Request {
     }
 }
 
+/// The terms on which a gateway accepts a registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
-    /// The registration ends this long after the gateway last heard the node.
+    /// The registration expires this long after the gateway last received a frame from the node.
     pub lifetime: Duration,
-    /// Where a node that has never registered starts numbering.
+    /// The number at which a node that has never registered starts its readings.
     pub first_number: u32,
+    /// The slots that the node may use.
     pub allocation: GtsAllocation,
-    /// Whether the node is to sign its readings.
+    /// Whether the node must sign its own readings.
     pub signs: bool,
-    /// The group key that beacons have announced.
+    /// The next group key, if beacons have announced a change of key.
     pub next_key: Option<GroupKey>,
-    /// Set if the request gave an older site epoch than the gateway's.
+    /// Proof of the current site epoch, if the request gave an older one.
     pub epoch_notice: Option<EpochNotice>,
 }
 
-/// The site's word that it has revoked so many gateways.
+/// The site's signed announcement of a new site epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EpochNotice {
+    /// The site epoch, which is the number of gateways that the site has revoked.
     pub epoch: u16,
-    /// The r and s of the site key's ECDSA.
+    /// The site key's ECDSA signature, as r and s.
     pub signature: [u8; 64],
 }
 
 impl EpochNotice {
+    /// Reads a notice without checking its signature.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             epoch: u16::from_be_bytes(reader.array()?),
@@ -135,15 +147,16 @@ impl EpochNotice {
         })
     }
 
+    /// Writes the epoch and the signature.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.put(&self.epoch.to_be_bytes()).put(&self.signature);
     }
 }
 
-/// What the gateway replies.
+/// A gateway's reply to a [`Request`].
 pub type Reply = Result<Grant, Refusal>;
 
-/// Reads the Content of a reply.
+/// Parses the Content of a reply.
 pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
     let mut reader = Reader::new(content);
     reader.version(VERSION)?;
@@ -169,7 +182,7 @@ pub fn parse_reply(content: &[u8]) -> Result<Reply, Error> {
     }))
 }
 
-/// Encodes a reply for the air, where a HopID stands for its name.
+/// Encodes a reply as compressed Data, in which a HopID replaces the name.
 pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
     let mut content = [0; 128];
     let mut writer = Writer::new(&mut content);

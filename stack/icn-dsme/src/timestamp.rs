@@ -1,26 +1,27 @@
-//! When a reading was sampled.
+//! The time at which a reading was sampled.
 
 use micros::Duration;
 
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
-/// Stamps count in this, on the air and in flash.
+/// The resolution of a timestamp on the air and in flash.
 pub(crate) const TICK: Duration = Duration::from_millis(10);
 
+/// The time at which a reading was sampled, on the best clock that the node had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timestamp {
-    /// Microseconds since 1970, right to within a second.
+    /// Microseconds since 1970, accurate to within a second.
     Utc(u64),
-    /// The node did not know UTC: its count of boots, and the time since the last.
+    /// The node did not know UTC, so the time is relative to one of its boots.
     Local { boot: u32, uptime: Duration },
 }
 
 impl Timestamp {
-    /// The most that [`Stamp::write`] writes.
+    /// The most bytes that [`Timestamp::write`] writes.
     pub const MAX_LEN: usize = 15;
 
-    /// The boot (none for UTC) and the ticks.
+    /// Returns the boot number, which is `None` for UTC, and the time in ticks.
     pub(crate) fn to_parts(self) -> (Option<u32>, u64) {
         let (boot, micros) = match self {
             Self::Utc(micros) => (None, micros),
@@ -29,6 +30,7 @@ impl Timestamp {
         (boot, micros / TICK.as_micros())
     }
 
+    /// The inverse of [`Self::to_parts`].
     pub(crate) fn from_parts(boot: Option<u32>, ticks: u64) -> Self {
         let uptime = TICK * ticks;
         match boot {
@@ -37,7 +39,7 @@ impl Timestamp {
         }
     }
 
-    /// The ticks of a stamp in UTC.
+    /// Returns the ticks of a UTC timestamp as five big-endian octets, or `None` for a local one.
     pub(crate) fn to_utc_ticks(self) -> Option<[u8; 5]> {
         let (boot, ticks) = self.to_parts();
         ticks
@@ -51,7 +53,8 @@ impl Timestamp {
         Self::from_parts(None, u64::from_be_bytes([0, 0, 0, a, b, c, d, e]))
     }
 
-    /// Writes 0 for none; 1 and five octets of ticks for UTC; else the boot plus 2, and the ticks.
+    /// Writes an optional timestamp: 0 for none, 1 and five octets of ticks for UTC, or else the
+    /// boot number plus 2 and the ticks, both as SDNVs.
     pub fn write(stamp: Option<Self>, writer: &mut Writer<'_>) {
         match stamp.map(Self::to_parts) {
             None => writer.byte(0),
@@ -60,6 +63,7 @@ impl Timestamp {
         };
     }
 
+    /// Reads what [`Timestamp::write`] wrote.
     pub fn read(reader: &mut Reader<'_>) -> Result<Option<Self>, Error> {
         Ok(match reader.number::<u64>()? {
             0 => None,

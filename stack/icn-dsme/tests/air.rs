@@ -1,15 +1,15 @@
-//! What travels in frames: ICNLoWPAN, runs, fragments and registration.
+//! The formats on the radio: ICNLoWPAN, reading batches, fragments, registration and notices.
 
 mod common;
 
 use common::{damage, declaration, hex, noise};
 use dsme_lora::GtsAllocation;
+use icn_dsme::batch::{self, Entry, ReadingBatch};
 use icn_dsme::fragment::{self, Fragment, Reassembly};
-use icn_dsme::lowpan::{Contexts, emit_data, emit_interest, parse_name_and_content, parse};
+use icn_dsme::lowpan::{Contexts, emit_data, emit_interest, parse, parse_name_and_content};
 use icn_dsme::notice::{MAX_NOTICE, Notice};
 use icn_dsme::registration::{self, Grant, MAX_REQUEST, Request};
-use icn_dsme::batch::{self, Entry, ReadingBatch};
-use icn_dsme::{Error, MAX_PACKET, Refusal, Timestamp, StreamId};
+use icn_dsme::{Error, MAX_PACKET, Refusal, StreamId, Timestamp};
 use micros::Duration;
 use ndn::{Component, Data, HmacKey, Interest, NameBuf, Packet, Signer};
 use oorandom::Rand32;

@@ -1,4 +1,4 @@
-//! What applications see: readings, health, asks and pushes.
+//! The formats that applications see: readings, health reports, asks and pushes.
 
 mod common;
 
@@ -6,11 +6,11 @@ use common::{damage, declaration, hex, noise};
 use dsme_lora::radio::LinkQuality;
 use dsme_lora::{GtsAllocation, SuperframeConfig};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::push::{Acknowledgement, MissingReadings, Trigger};
 use icn_dsme::batch::Entry;
+use icn_dsme::push::{Acknowledgement, MissingReadings, Trigger};
 use icn_dsme::{
-    GatewayHealth, NodeHealth, MAX_PACKET, MAX_VALUE, Mode, Profile, Reading, Refusal, ResetCause,
-    Timestamp, StreamHealth, StreamId, StreamName, Selector,
+    GatewayHealth, MAX_PACKET, MAX_VALUE, Mode, NodeHealth, Profile, Reading, Refusal, ResetCause,
+    Selector, StreamHealth, StreamId, StreamName, Timestamp,
 };
 use micros::Duration;
 use ndn::{Data, Interest, NameBuf, Signer};
@@ -74,7 +74,11 @@ fn only_canonical_names_are_readings() {
         "/a/b/c/1/2",
         "/a/b/c/seq=1",
     ] {
-        assert_eq!(StreamName::parse_with_selector(name(uri).as_name()), None, "{uri}");
+        assert_eq!(
+            StreamName::parse_with_selector(name(uri).as_name()),
+            None,
+            "{uri}"
+        );
     }
 }
 
@@ -186,8 +190,14 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         refused,
     };
     let of_node = node.emit(&mut [0; NodeHealth::MAX_LEN]).unwrap().to_vec();
-    let of_gateway = gateway.emit(&mut [0; GatewayHealth::MAX_LEN]).unwrap().to_vec();
-    assert_eq!(NodeHealth::parse(&[&of_node, &b"later"[..]].concat()), Ok(node));
+    let of_gateway = gateway
+        .emit(&mut [0; GatewayHealth::MAX_LEN])
+        .unwrap()
+        .to_vec();
+    assert_eq!(
+        NodeHealth::parse(&[&of_node, &b"later"[..]].concat()),
+        Ok(node)
+    );
     assert_eq!(GatewayHealth::parse(&of_gateway), Ok(gateway));
     assert!(NodeHealth::parse(&of_gateway).is_err() && GatewayHealth::parse(&of_node).is_err());
     let rng = &mut Rand32::new(1);

@@ -1,21 +1,23 @@
-//! A record's CRC-32, which also shows where a single bad bit lies.
+//! The CRC-32 of a record, which can also locate a single bad bit.
 //!
-//! At the lengths of a page, any two valid records differ in at least four bits. So one bad bit is
-//! corrected, and two are always detected.
+//! At lengths up to a page, any two valid records differ in at least four bits. So one bad bit can
+//! be corrected, and two are always detected.
 
 use crate::layout::ERASED;
 
 pub(crate) static CRC: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
 
-/// A board has more time to spare than the kilobyte of ROM that a table takes.
+/// The CRC's implementation. A board uses the slower one, to save the kilobyte of ROM that a table
+/// takes.
 #[cfg(target_os = "none")]
 type Table = crc::NoTable;
 #[cfg(not(target_os = "none"))]
 type Table = crc::Table<1>;
 
-/// The generator polynomial, in the order in which this CRC takes its bits.
+/// The generator polynomial, in the reflected bit order of this CRC.
 const POLYNOMIAL: u32 = crc::CRC_32_ISO_HDLC.poly.reverse_bits();
 
+/// Computes the checksum of a record's kind and payload.
 pub(crate) struct Checksum(crc::Digest<'static, u32, Table>);
 
 impl Checksum {
@@ -29,25 +31,27 @@ impl Checksum {
         self.0.update(payload);
     }
 
-    /// Never the erased value, which is what an unwritten check reads as.
+    /// Returns the checksum. It never equals an erased word, so an unwritten checksum never passes.
     pub(crate) fn finish(self) -> u32 {
         self.0.finalize().min(ERASED - 1)
     }
 }
 
-/// What a record's checksum says of it.
+/// The result of checking a record against its checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Integrity {
+    /// The payload and the checksum agree.
     Intact,
-    /// The payload is right, and one bit of the stored checksum is not.
+    /// The payload is correct, and one bit of the stored checksum is inverted.
     BadCheckBit,
     /// This bit of the payload is inverted. Bit 0 is the lowest of the first byte.
     BadBit(usize),
-    /// The record is torn, or has several bad bits.
+    /// The write was cut short, or the record has several bad bits.
     Unreadable,
 }
 
 impl Integrity {
+    /// Compares the `computed` and `stored` checksums of a payload of `length` bytes.
     pub(crate) fn of(computed: u32, stored: u32, length: usize) -> Self {
         let syndrome = computed ^ stored;
         match syndrome.count_ones() {
@@ -55,7 +59,7 @@ impl Integrity {
             0 => Self::Intact,
             1 => Self::BadCheckBit,
             // A CRC is linear, so a bad bit changes it by the CRC of that bit alone. That value
-            // takes one more step of the division for each bit that follows.
+            // takes one more step of the polynomial division for each bit that follows the bad one.
             _ => {
                 let mut alone = 1u32;
                 let bit = (0..8 * length).rev().find(|_| {
@@ -67,7 +71,8 @@ impl Integrity {
         }
     }
 
-    /// Corrects the first bytes of the payload. None if they cannot be trusted.
+    /// Corrects `bytes`, which are the start of the payload. Returns `None` if the record is
+    /// unreadable.
     pub(crate) fn correct(self, bytes: &mut [u8]) -> Option<()> {
         if let Self::BadBit(bit) = self
             && let Some(byte) = bytes.get_mut(bit / 8)

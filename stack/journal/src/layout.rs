@@ -1,56 +1,65 @@
-//! The bytes in flash, version 1. Words are little-endian.
+//! The layout of a journal in flash, version 1. Words are little-endian.
 //!
 //! ```text
 //! page:   "LJ", version, 0 | sequence | !sequence | records... | erased
 //! record: length (12 bits), kind (4), their complement (16) | payload, padded | CRC-32 | mark
 //! ```
 //!
-//! A page lies at its sequence number modulo the page count. Words are written in rising order,
-//! so a torn header is followed by nothing and is skipped alone, and a torn payload fails the CRC.
+//! A page lies at its sequence number modulo the page count. Words are written in ascending order.
+//! So nothing follows a torn record header, and only that word is skipped, while a torn payload
+//! fails the CRC.
 //!
-//! A later version must differ from this one in at least two bits, or it would pass for a bad bit.
+//! A later version number must differ from this one in at least two bits, or it would be corrected
+//! as a bad bit.
 
 use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
 
 pub(crate) const VERSION: u8 = 1;
+/// The length of a page's header, in bytes.
 pub(crate) const PAGE_HEADER: u32 = 3 * WORD_SIZE;
+/// The value of a word that has not been written since its page was erased.
 pub(crate) const ERASED: u32 = u32::MAX;
 
 const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 
-/// Page sequence numbers stay below this, which is far past the endurance of any flash.
+/// Page sequence numbers stay below this limit, which is far beyond the endurance of any flash.
 pub(crate) const SEQUENCE_LIMIT: u32 = u32::MAX / WORDS_PER_PAGE;
 
-/// A place in the journal. Later records have greater positions, and none is ever used twice.
+/// The position of a record in the journal. Later records have greater positions, and no position
+/// is ever reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(u32);
 
 impl Position {
-    /// Before every record.
+    /// A position before every record.
     pub const START: Self = Self(0);
 
     pub(crate) const fn new(page: u32, offset: u32) -> Self {
         Self(page * WORDS_PER_PAGE + offset / WORD_SIZE)
     }
 
-    /// The sequence number of its page.
+    /// Returns the sequence number of the page that holds this position.
     pub const fn page(self) -> u32 {
         self.0 / WORDS_PER_PAGE
     }
 
+    /// Returns the offset within the page, in bytes.
     pub(crate) const fn offset(self) -> u32 {
         self.0 % WORDS_PER_PAGE * WORD_SIZE
     }
 
+    /// Returns the position as a number, for storing it.
     pub const fn to_bits(self) -> u32 {
         self.0
     }
 
+    /// Restores a position from [`Position::to_bits`].
     pub const fn from_bits(bits: u32) -> Self {
         Self(bits)
     }
 }
 
+/// Returns the bytes of flash that a record takes: its padded payload, header, checksum and mark.
 pub(crate) const fn footprint(payload: u32) -> u32 {
     payload.next_multiple_of(WORD_SIZE) + 3 * WORD_SIZE
 }
@@ -68,7 +77,7 @@ pub(crate) fn page_header(sequence: u32) -> [u8; PAGE_HEADER as usize] {
     header
 }
 
-/// How many bits from `address` on differ from `expected`, which is whole words.
+/// Counts the bits from `address` on that differ from `expected`, which must be whole words.
 pub(crate) fn bad_bits(flash: &dyn Flash, address: u32, expected: &[u8]) -> u32 {
     let addresses = (address..).step_by(WORD_SIZE as usize);
     let words = expected.as_chunks().0.iter().zip(addresses);
@@ -77,15 +86,17 @@ pub(crate) fn bad_bits(flash: &dyn Flash, address: u32, expected: &[u8]) -> u32 
         .sum()
 }
 
-/// Whether the page with this sequence number has its header, with at most one bad bit.
+/// Whether the page for this sequence number has the matching header, with at most one bad bit.
 pub(crate) fn has_page_header(flash: &dyn Flash, pages: u32, sequence: u32) -> bool {
     bad_bits(flash, sequence % pages * PAGE_SIZE, &page_header(sequence)) <= 1
 }
 
-/// The version and sequence number of a physical page, if it has a whole header.
+/// Returns the version and sequence number of a physical page, if its header is complete.
 pub(crate) fn read_page_header(flash: &dyn Flash, page: u32) -> Option<(u8, u32)> {
-    let [tag, sequence, check] = [0, 1, 2].map(|n| read_word(flash, page * PAGE_SIZE + n * WORD_SIZE));
-    let is_whole = sequence == !check && sequence < SEQUENCE_LIMIT && sequence % flash.pages() == page;
+    let [tag, sequence, check] =
+        [0, 1, 2].map(|n| read_word(flash, page * PAGE_SIZE + n * WORD_SIZE));
+    let is_whole =
+        sequence == !check && sequence < SEQUENCE_LIMIT && sequence % flash.pages() == page;
     match tag.to_le_bytes() {
         _ if !is_whole => None,
         _ if has_page_header(flash, flash.pages(), sequence) => Some((VERSION, sequence)),

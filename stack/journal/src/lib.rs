@@ -1,11 +1,17 @@
-//! A ring of records in NOR flash that survives power cuts. It does not know what they mean.
+//! A ring of records in NOR flash that survives power cuts.
 //!
-//! A record is whole or absent after a cut, and can be marked once, later. When the ring is full,
-//! the oldest page goes: an owner that must keep something watches [`Journal::room`].
+//! The crate knows nothing of what the records mean, and does no I/O: it reads through
+//! [`flash::Flash`], and hands each write or erase to the platform as a [`flash::FlashOp`]. Start
+//! with [`Journal`].
 //!
-//! Every change is read back, and a record that the flash did not take is written again further on.
-//! A bit that goes bad later is corrected: one in each record, one in its mark, and one in each
-//! page's header.
+//! After a power cut a record is either complete or absent. Each record has a *mark*, a flag that
+//! its owner can set once, later, for example when a reading has been delivered. When the ring is
+//! full, the oldest page is erased, so an owner that must keep a record watches
+//! [`Journal::free_pages`].
+//!
+//! Every change is read back, and a record that fails this check is written again further on. Bits
+//! that go bad later are corrected: one in each record, one in its mark, and one in each page's
+//! header.
 #![no_std]
 
 mod checksum;
@@ -18,7 +24,7 @@ pub use layout::Position;
 pub use record::Record;
 pub use ring::{AppendError, Journal, MountError};
 
-/// Bytes of flash that a record with this much payload takes.
+/// Returns the bytes of flash that a record with `payload` bytes of payload takes.
 pub const fn footprint(payload: usize) -> usize {
     layout::footprint(payload as u32) as usize
 }

@@ -1,35 +1,39 @@
-//! Reading records.
+//! Finds and reads the records in one page.
 
 use crate::checksum::{Checksum, Integrity};
 use crate::flash::{Flash, PAGE_SIZE, WORD_SIZE};
 use crate::layout::{self, ERASED, PAGE_HEADER, Position};
 
-/// A record whose header is whole. Only [`Record::read`] shows that the rest is.
+/// A handle to a record in flash whose header is valid. The payload is checked only when it is
+/// read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
     position: Position,
+    /// The offset of the record's header in the flash region.
     address: u32,
     length: u16,
     kind: u8,
 }
 
 impl Record {
+    /// Returns the record's position in the journal.
     pub fn position(&self) -> Position {
         self.position
     }
 
-    /// Where the next record starts, at the earliest.
+    /// Returns the earliest position at which the next record can start.
     pub fn end(&self) -> Position {
         let size = layout::footprint(self.length.into());
         Position::new(self.position.page(), self.position.offset() + size)
     }
 
+    /// Returns the kind, from 0 to 15, that the owner gave the record.
     pub fn kind(&self) -> u8 {
         self.kind
     }
 
-    /// The payload, with one bad bit corrected. None if it is torn, has more bad bits, or is longer
-    /// than `buffer`.
+    /// Reads the payload, and corrects a single bad bit. Returns `None` if the record is torn, has
+    /// more bad bits or is longer than `buffer`.
     pub fn read<'b>(&self, flash: &dyn Flash, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         let payload = buffer.get_mut(..self.length.into())?;
         flash.read(self.address + WORD_SIZE, payload);
@@ -37,14 +41,15 @@ impl Record {
         Some(payload)
     }
 
-    /// The payload's first bytes, as [`Self::read`] would give them.
+    /// Reads the first `N` bytes of the payload, checked and corrected as by [`Self::read`].
     pub fn read_prefix<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
         let mut bytes = self.peek(flash)?;
         self.integrity(flash).correct(&mut bytes)?;
         Some(bytes)
     }
 
-    /// The payload's first bytes, unchecked: a quick way to pass over records.
+    /// Reads the first `N` bytes of the payload without checking them, which is a fast way to skip
+    /// records. Returns `None` if the payload is shorter.
     pub fn peek<const N: usize>(&self, flash: &dyn Flash) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         (N <= self.length.into()).then(|| {
@@ -53,12 +58,13 @@ impl Record {
         })
     }
 
-    /// A mark that was torn counts as made. A single cleared bit does not, since it may be a bad one.
+    /// Whether the record's mark is set. A torn mark counts as set, but a single cleared bit does
+    /// not, since it may be a bad bit.
     pub fn is_marked(&self, flash: &dyn Flash) -> bool {
         layout::read_word(flash, self.mark_address()).count_zeros() > 1
     }
 
-    /// Whether it can be read only because a bad bit is corrected.
+    /// Whether the record is readable only because a bad bit is corrected.
     pub(crate) fn is_corrected(&self, flash: &dyn Flash) -> bool {
         let header = layout::record_header(self.kind, self.length.into());
         match self.integrity(flash) {
@@ -68,7 +74,7 @@ impl Record {
         }
     }
 
-    /// Whether its payload and checksum agree without correction.
+    /// Whether the payload and the checksum agree without correction.
     pub(crate) fn is_intact(&self, flash: &dyn Flash) -> bool {
         self.integrity(flash) == Integrity::Intact
     }
@@ -89,7 +95,7 @@ impl Record {
         Integrity::of(checksum.finish(), stored, length)
     }
 
-    /// The record whose first word, at `address`, is `header`.
+    /// Decodes the record whose first word, at `address`, is `header`.
     fn parse(flash: &dyn Flash, position: Position, address: u32, header: u32) -> Option<Self> {
         let with = |half: u16| {
             let (kind, length) = ((half >> 12) as u8, half & 0xFFF);
@@ -111,8 +117,8 @@ impl Record {
     }
 }
 
-/// The first record of `from`'s page at or after it, or else the offset at which the page's
-/// erased part starts.
+/// Returns the first record at or after `from` in the same page. If there is none, the error is the
+/// offset at which the page's erased part starts.
 pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Record, u32> {
     let base = from.page() % pages * PAGE_SIZE;
     let start = from.offset().max(PAGE_HEADER);
@@ -121,7 +127,7 @@ pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Reco
         let (position, address) = (Position::new(from.page(), offset), base + offset);
         match layout::read_word(flash, address) {
             ERASED if offset == start => break,
-            // Behind a header that cannot be read, an erased word may be just that record's mark.
+            // After an unreadable header, an erased word may be only that record's unset mark.
             ERASED => {}
             header => match Record::parse(flash, position, address, header) {
                 Some(record) => return Ok(record),

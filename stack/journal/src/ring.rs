@@ -1,110 +1,138 @@
-//! The ring: finding its ends after a boot, and the flash operations that extend it.
+//! The state machine that appends and marks records, one flash operation at a time.
 
 use crate::checksum::Checksum;
 use crate::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use crate::layout::{self, ERASED, PAGE_HEADER, Position, SEQUENCE_LIMIT, VERSION};
 use crate::record::{self, Record};
 
-/// Once a page is this full, the next is erased, so that an append seldom waits for an erase.
-/// Only the append that passes this point does so. An earlier boot's erase may have been torn and
-/// has to be repeated, which a board in a restart loop would otherwise do at every start.
+/// The fill level of a page at which the next page is erased, so that an append seldom waits for an
+/// erase.
+///
+/// Only the append that crosses this level starts the erase. An erase from an earlier boot may have
+/// been torn and has to be repeated, which a board in a restart loop would otherwise do at every
+/// start.
 const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
 
 const MIN_PAGES: u32 = 3;
 
-/// An erased page with up to this many stuck bits is still used: records are written around them.
+/// An erased page with up to this many stuck bits is still used, and records are written around
+/// them.
 const MAX_STUCK_BITS: u32 = 16;
 
-/// A record that fails this often in one page moves on to the next.
+/// After this many failed writes in one page, a record moves on to the next page.
 const MAX_TRIES_PER_PAGE: u8 = 8;
 
 /// The most pages that are started for one record. After that the journal stops until the next
-/// boot, so that a flash which takes no write does not have all its records erased.
+/// boot, so that a flash which accepts no write does not have all its records erased.
 const MAX_PAGES_PER_RECORD: u32 = 3;
 
+/// Why a region of flash cannot be used as a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum MountError {
+    /// The newest page has this version, which this release does not know.
     #[error("the flash holds a newer journal: use newer firmware, or erase it")]
     Version(u8),
+    /// The region has too few pages.
     #[error("a journal needs at least 3 pages of flash")]
     TooSmall,
 }
 
+/// Why a record could not be appended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AppendError {
+    /// The journal is not idle.
     #[error("a flash operation is under way")]
     Busy,
+    /// The record exceeds the journal's limit or a page.
     #[error("the record is too long")]
     TooLong,
+    /// Every page sequence number has been used.
     #[error("the journal has run out of page numbers")]
     WornOut,
 }
 
+/// The flash operation that is in progress.
 #[derive(Clone, Copy, Debug)]
 enum Operation {
     Idle,
+    /// Erasing the spare page.
     Erase,
+    /// Writing this header to the spare page.
     WritePageHeader([u8; PAGE_HEADER as usize]),
+    /// Writing the staged record.
     Append,
+    /// Setting this record's mark.
     Mark(Record),
-    /// The flash takes no more records.
+    /// The flash accepts no more records.
     Failed,
 }
 
-/// What is known of the page to open next.
+/// The state of the spare page, which is the next to be filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SpareState {
+    /// The page has not been erased since the journal was mounted.
     Unerased,
     Erased,
-    /// An erase has left too much in it, so it is passed over.
+    /// An erase left too many stuck bits, so the page is skipped.
     Bad,
 }
 
 /// A journal whose records take at most `N` bytes of flash each (see [`crate::footprint`]).
-/// It does one change at a time, and refuses others meanwhile.
+///
+/// It makes one change at a time, and refuses others meanwhile. After [`Self::append`] or
+/// [`Self::mark`], repeat these steps until [`Self::is_idle`]:
+///
+/// 1. Carry out [`Self::flash_op`].
+/// 2. Call [`Self::flash_done`] when the operation has finished.
+/// 3. Call [`Self::verify`], which reads the change back.
 #[derive(Debug)]
 pub struct Journal<const N: usize> {
     pages: u32,
-    /// Sequence number of the oldest page that may be read.
+    /// The sequence number of the oldest page that may be read.
     oldest: u32,
-    /// Sequence number of the page to open next. The one before it is being filled.
+    /// The sequence number of the spare page. The page before it is being filled.
     spare: u32,
     spare_state: SpareState,
-    /// Bytes used of the page being filled.
+    /// How many bytes of the page being filled are used.
     used: u32,
     /// The record being appended, as it will lie in flash.
     staged: heapless::Vec<u8, N>,
-    /// Its failed writes in this page, and the pages that have been started for it.
+    /// How many writes of the staged record have failed in this page.
     tries: u8,
+    /// How many pages have been started for the staged record.
     pages_started: u32,
     operation: Operation,
-    /// The port has done the work, and it has yet to be read back.
+    /// Whether the platform has finished the operation, and it has yet to be read back.
     is_unverified: bool,
+    /// The position for [`Self::take_appended`] to return.
     appended: Option<Position>,
-    /// The last record whose mark the flash did not take.
+    /// The last record whose mark could not be written.
     unmarkable: Option<Position>,
     faults: u32,
 }
 
 impl<const N: usize> Journal<N> {
-    /// Finds the records of earlier boots. Pages that hold anything else count as free.
-    /// The region keeps the size that it has now, so later calls may be given a longer one.
+    /// Opens the journal in `flash`, and finds the records of earlier boots. Pages that hold
+    /// anything else count as free.
+    ///
+    /// The journal keeps the size that the region has now, so later calls may be given a longer
+    /// region.
     pub fn mount(flash: &dyn Flash) -> Result<Self, MountError> {
         let pages = flash.pages();
         if pages < MIN_PAGES {
             return Err(MountError::TooSmall);
         }
         let headers = || (0..pages).filter_map(|page| layout::read_page_header(flash, page));
-        // A torn erase can spoil the oldest page's version, so only the newest page's counts.
+        // A torn erase can corrupt the oldest page's version, so only the newest page's is checked.
         let newest = headers().max_by_key(|&(_, sequence)| sequence);
         let mut spare = match newest {
             Some((VERSION, sequence)) => sequence + 1,
             Some((version, _)) => return Err(MountError::Version(version)),
             None => 0,
         };
-        // A bad bit may hide a newer page's number, and a page that was passed over may lie between.
+        // A bad bit may hide a newer page's number, and a skipped page may lie in between.
         let first = spare;
         for sequence in first..first + MAX_PAGES_PER_RECORD {
             if has_been_started(flash, sequence, sequence == spare) {
@@ -130,12 +158,12 @@ impl<const N: usize> Journal<N> {
         })
     }
 
-    /// Records before this are gone.
+    /// Returns the position before which all records have been erased.
     pub fn start(&self) -> Position {
         Position::new(self.oldest, 0)
     }
 
-    /// Every record that is in flash lies before this, and every later one at or after it.
+    /// Returns the position after every record in flash. Each later record lies at or after it.
     pub fn end(&self) -> Position {
         match self.spare.checked_sub(1) {
             Some(page) => Position::new(page, self.used),
@@ -143,12 +171,12 @@ impl<const N: usize> Journal<N> {
         }
     }
 
-    /// How many more pages can be filled before the record at `keep` is in danger.
+    /// Returns how many more pages can be filled before the record at `keep` may be erased.
     pub fn free_pages(&self, keep: Position) -> u32 {
         (keep.page() + self.pages).saturating_sub(self.spare + 1)
     }
 
-    /// The records from `from` on, oldest first.
+    /// Iterates over the records from `from` on, oldest first.
     pub fn records<'f>(
         &self,
         flash: &'f dyn Flash,
@@ -157,7 +185,8 @@ impl<const N: usize> Journal<N> {
         records_between(flash, self.pages, from.max(self.start()), self.end())
     }
 
-    /// The records of `from`'s page and of earlier ones: the newest page first, each in order.
+    /// Iterates over the records of `from`'s page and all earlier pages. The newest page comes
+    /// first, and within a page the oldest record.
     pub fn newest_pages_first<'f>(
         &self,
         flash: &'f dyn Flash,
@@ -173,34 +202,35 @@ impl<const N: usize> Journal<N> {
             })
     }
 
-    /// The record at `position`, unless it has been overwritten or is not yet written.
+    /// Returns the record at `position`, unless it has been erased or is not yet written.
     pub fn get(&self, flash: &dyn Flash, position: Position) -> Option<Record> {
         let first = self.records(flash, position).next();
         first.filter(|record| record.position() == position)
     }
 
-    /// Whether the last change is in flash, and another can start.
+    /// Whether the last change is complete, so that another can start.
     pub fn is_idle(&self) -> bool {
         matches!(self.operation, Operation::Idle)
     }
 
-    /// Whether the flash takes no more records. The journal is then never idle again.
+    /// Whether the flash accepts no more records. The journal then never becomes idle again.
     pub fn has_failed(&self) -> bool {
         matches!(self.operation, Operation::Failed)
     }
 
-    /// Whether a record is being written again. Its bad copy may not be marked yet.
+    /// Whether a record failed verification and is about to be written again. Its bad copy may not
+    /// be marked yet.
     pub fn is_rewriting(&self) -> bool {
         matches!(self.operation, Operation::Mark(_)) && !self.staged.is_empty()
     }
 
-    /// Since the mount: writes and erases that did not read back, and records that had a bad bit
-    /// when they came to be marked.
+    /// Returns the number of faults since mounting: writes and erases that failed verification, and
+    /// records that had a bad bit when they were marked.
     pub fn faults(&self) -> u32 {
         self.faults
     }
 
-    /// Whether a record with this much payload can be added without erasing a page.
+    /// Whether a record with `payload` bytes can be appended without starting an erase.
     pub fn fits_without_erase(&self, payload: usize) -> bool {
         let limit = match self.used {
             ..ERASE_AHEAD_AT => ERASE_AHEAD_AT - 1,
@@ -209,8 +239,10 @@ impl<const N: usize> Journal<N> {
         self.used as usize + crate::footprint(payload) <= limit as usize
     }
 
-    /// Starts to add a record of `kind` (0 to 15) whose payload is `parts`, joined. It is durable
-    /// once [`Self::take_appended`] gives its position.
+    /// Starts to append a record of `kind` (0 to 15) whose payload is the concatenation of `parts`,
+    /// with its mark already set if `marked`.
+    ///
+    /// The record is durable once [`Self::take_appended`] returns its position.
     pub fn append(&mut self, kind: u8, parts: &[&[u8]], marked: bool) -> Result<(), AppendError> {
         if !self.is_idle() {
             return Err(AppendError::Busy);
@@ -230,12 +262,14 @@ impl<const N: usize> Journal<N> {
         Ok(())
     }
 
-    /// Where the last record has been written and read back, if that was since the last call.
+    /// Returns the position of the last appended record once it has been verified. Each position is
+    /// returned only once.
     pub fn take_appended(&mut self) -> Option<Position> {
         self.appended.take()
     }
 
-    /// Starts to mark a record. False if the journal is busy.
+    /// Starts to set the mark of the record at `position`, unless it is marked or gone. Returns
+    /// false if the journal is busy.
     pub fn mark(&mut self, flash: &dyn Flash, position: Position) -> bool {
         if !self.is_idle() {
             return false;
@@ -249,12 +283,14 @@ impl<const N: usize> Journal<N> {
         true
     }
 
-    /// Whether this record's mark has been written and does not show, so that trying again is futile.
+    /// Whether this record's mark was written and still reads as unset, so that trying again is
+    /// futile.
     pub fn is_unmarkable(&self, position: Position) -> bool {
         self.unmarkable == Some(position)
     }
 
-    /// What the port is to do: the same until it calls [`Self::flash_done`].
+    /// Returns the operation that the platform must carry out. It stays the same until
+    /// [`Self::flash_done`] is called.
     pub fn flash_op(&self) -> Option<FlashOp<'_>> {
         let spare = self.spare % self.pages;
         let (offset, bytes): (u32, &[u8]) = match &self.operation {
@@ -272,12 +308,13 @@ impl<const N: usize> Journal<N> {
         Some(FlashOp::Write { offset, bytes })
     }
 
-    /// Notes that the port has done the operation. Nothing more happens until [`Self::verify`].
+    /// Records that the platform has finished the operation. Nothing more happens until
+    /// [`Self::verify`] is called.
     pub fn flash_done(&mut self) {
         self.is_unverified |= self.flash_op().is_some();
     }
 
-    /// Reads back the operation that the port has done, if there is one, and plans the next.
+    /// Reads back the finished operation, if there is one, and chooses the next.
     pub fn verify(&mut self, flash: &dyn Flash) {
         if !core::mem::take(&mut self.is_unverified) {
             return;
@@ -294,7 +331,9 @@ impl<const N: usize> Journal<N> {
             }
             Operation::Erase => {
                 let words = (spare..spare + PAGE_SIZE).step_by(WORD_SIZE as usize);
-                let stuck: u32 = words.map(|at| layout::read_word(flash, at).count_zeros()).sum();
+                let stuck: u32 = words
+                    .map(|at| layout::read_word(flash, at).count_zeros())
+                    .sum();
                 self.count_fault(stuck > 0);
                 self.spare_state = match stuck {
                     ..=MAX_STUCK_BITS => SpareState::Erased,
@@ -310,6 +349,8 @@ impl<const N: usize> Journal<N> {
         self.plan_next_operation();
     }
 
+    /// Completes the append if the record reads back correctly, and otherwise arranges to write it
+    /// again.
     fn verify_append(&mut self, flash: &dyn Flash) {
         let (position, address, before) = (self.end(), self.end_address(), self.used);
         self.used += self.staged.len() as u32;
@@ -323,12 +364,12 @@ impl<const N: usize> Journal<N> {
         }
         self.count_fault(true);
         self.tries += 1;
-        // Only an intact header is sure to lead a reader to the records behind it.
+        // Only an intact header is sure to lead a reader to the records after it.
         let header = &self.staged[..WORD_SIZE as usize];
         if self.tries == MAX_TRIES_PER_PAGE || layout::bad_bits(flash, address, header) > 0 {
             self.used = PAGE_SIZE;
         }
-        // The bad copy may still be readable, so it is marked as one that needs no attention.
+        // The bad copy may still be readable, so it is marked to keep the owner from acting on it.
         match self.get(flash, position).filter(|it| !it.is_marked(flash)) {
             Some(record) => self.operation = Operation::Mark(record),
             None => self.plan_next_operation(),
@@ -339,18 +380,20 @@ impl<const N: usize> Journal<N> {
         self.faults = self.faults.saturating_add(is_fault.into());
     }
 
-    /// Where in the region the next record goes.
+    /// Returns the offset in the region at which the next record goes.
     fn end_address(&self) -> u32 {
         (self.spare - 1) % self.pages * PAGE_SIZE + self.used
     }
 
-    /// Makes the spare page the one being filled. One that counts as full is passed over.
+    /// Makes the spare page the one being filled, with `used` bytes taken. Passing [`PAGE_SIZE`]
+    /// skips the page.
     fn start_page(&mut self, used: u32) {
         (self.spare, self.spare_state) = (self.spare + 1, SpareState::Unerased);
         (self.used, self.tries) = (used, 0);
         self.pages_started += 1;
     }
 
+    /// Encodes a record into the staging buffer.
     fn stage(
         &mut self,
         kind: u8,
@@ -370,6 +413,7 @@ impl<const N: usize> Journal<N> {
         staged.extend_from_slice(&if marked { 0 } else { ERASED }.to_le_bytes())
     }
 
+    /// Chooses the operation that brings the staged record closer to being written.
     fn plan_next_operation(&mut self) {
         if self.staged.is_empty() {
             self.operation = Operation::Idle;
@@ -380,7 +424,9 @@ impl<const N: usize> Journal<N> {
         } else {
             match self.spare_state {
                 SpareState::Unerased => self.erase_spare(),
-                SpareState::Erased => self.operation = Operation::WritePageHeader(layout::page_header(self.spare)),
+                SpareState::Erased => {
+                    self.operation = Operation::WritePageHeader(layout::page_header(self.spare))
+                }
                 SpareState::Bad => {
                     self.start_page(PAGE_SIZE);
                     self.plan_next_operation();
@@ -389,29 +435,34 @@ impl<const N: usize> Journal<N> {
         }
     }
 
+    /// Starts to erase the spare page, which drops the oldest records if the ring is full.
     fn erase_spare(&mut self) {
         self.oldest = self.oldest.max((self.spare + 1).saturating_sub(self.pages));
         self.operation = Operation::Erase;
     }
 }
 
-/// Whether a page has been in use under this sequence number, though its header has a bad bit.
+/// Whether a page has been in use under this sequence number, even though its header has a bad bit.
 fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> bool {
     let pages = flash.pages();
-    // A header without records may be a torn one, and then the page is better erased again.
-    if !layout::has_page_header(flash, pages, sequence) || used_bytes(flash, sequence) == PAGE_HEADER {
+    // A header without records may be torn, and then it is safer to erase the page again.
+    if !layout::has_page_header(flash, pages, sequence)
+        || used_bytes(flash, sequence) == PAGE_HEADER
+    {
         return false;
     }
     if sequence < pages || !layout::has_page_header(flash, pages, sequence - pages) {
         return true;
     }
-    // The header is as near to that of the last time round. A new page follows one that has been
-    // filled, and an old one whose erase was torn has damage in many records.
+    // The header is equally close to that of the ring's previous lap. A new page follows one that
+    // was filled, whereas an old page whose erase was torn has damage in many records.
     let [start, end] = [sequence, sequence + 1].map(|page| Position::new(page, 0));
-    let damaged = records_between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
+    let damaged =
+        records_between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
     follows_newest && used_bytes(flash, sequence - 1) >= ERASE_AHEAD_AT && damaged.count() <= 2
 }
 
+/// Returns how many bytes are used in the page with this sequence number.
 fn used_bytes(flash: &dyn Flash, page: u32) -> u32 {
     let mut from = Position::new(page, 0);
     while from.page() == page {
@@ -423,6 +474,7 @@ fn used_bytes(flash: &dyn Flash, page: u32) -> u32 {
     PAGE_SIZE
 }
 
+/// Iterates over the records from `from` up to `end`.
 fn records_between(
     flash: &dyn Flash,
     pages: u32,
@@ -431,8 +483,9 @@ fn records_between(
 ) -> impl Iterator<Item = Record> {
     core::iter::from_fn(move || {
         while from < end {
-            // A page that was passed over may still hold records from the last time round.
-            let is_open = from.offset() > PAGE_HEADER || layout::has_page_header(flash, pages, from.page());
+            // A skipped page may still hold records from the ring's previous lap.
+            let is_open =
+                from.offset() > PAGE_HEADER || layout::has_page_header(flash, pages, from.page());
             match is_open.then(|| record::seek(flash, pages, from)) {
                 Some(Ok(record)) => {
                     from = record.end();

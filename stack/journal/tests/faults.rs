@@ -279,7 +279,8 @@ fn a_record_is_written_around_a_stuck_bit_wherever_that_lies() {
 
 #[test]
 fn any_bit_that_goes_bad_after_a_good_write_is_corrected() {
-    // The ring has wrapped, so that a page's number can be mistaken for that of the last round.
+    // The ring has wrapped, so a page's sequence number can be mistaken for that of the previous
+    // lap.
     let mut flash = Worn::blank(4);
     let mut log = Log::mount(&flash).unwrap();
     for payload in payloads(98, 201) {

@@ -1,4 +1,4 @@
-//! The forwarding table of a host.
+//! The forwarding information base (FIB) of a host.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -7,18 +7,20 @@ use micros::Instant;
 
 use crate::{FaceId, Name, Routes};
 
-/// One way to a prefix.
+/// One next hop for a prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
+    /// The face to which Interests are sent.
     pub face: FaceId,
+    /// The route's cost. The cheapest route of a prefix is used.
     pub cost: u64,
-    /// [`Instant::NEVER`] for a route that lasts as long as its face.
+    /// When the route expires, or [`Instant::NEVER`] if it lasts as long as its face.
     pub expires: Instant,
 }
 
 impl Route {
-    /// A route of cost 0 that does not expire.
+    /// Makes a route of cost 0 that does not expire.
     pub const fn to(face: FaceId) -> Self {
         Self {
             face,
@@ -28,26 +30,31 @@ impl Route {
     }
 }
 
-/// Routes by longest prefix. Of a prefix's routes only one is used: the cheapest, and among equals
-/// the newest, so a prefix that moves is followed at once. The others stand by.
+/// A table of routes, searched by longest prefix match.
+///
+/// Only one route of a prefix is used: the cheapest, and among equals the newest, so a prefix that
+/// moves is followed at once. The others are fallbacks. When the table is full, new routes are
+/// refused.
 #[derive(Clone, Debug, Default)]
 pub struct Fib {
-    /// By encoded prefix; each list is best first, and never empty.
+    /// The routes of each encoded prefix. Each list has the best route first, and is never empty.
     routes: BTreeMap<Vec<u8>, Vec<Route>>,
-    /// Every route, the first to expire first.
+    /// Every route, in the order of expiry.
     by_expiry: BTreeSet<(Instant, Vec<u8>, FaceId)>,
     next_expiry: Option<Instant>,
 }
 
 impl Fib {
-    /// More are refused. That is the node prefixes of 64 full gateways.
+    /// The most routes in the table, which is enough for the node prefixes of 64 full gateways.
     pub const MAX_ROUTES: usize = 65_536;
 
+    /// Makes an empty table.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds a route, or renews the one to the same face. False if the table is full.
+    /// Adds a route, or replaces the prefix's route to the same face. Returns false if the table is
+    /// full.
     pub fn insert(&mut self, prefix: Name, route: Route) -> bool {
         self.remove(prefix, route.face);
         if self.by_expiry.len() >= Self::MAX_ROUTES {
@@ -62,10 +69,12 @@ impl Fib {
         true
     }
 
+    /// Removes the route from `prefix` to `face`, if there is one.
     pub fn remove(&mut self, prefix: Name, face: FaceId) {
         self.remove_encoded(prefix.as_bytes(), face);
     }
 
+    /// Removes every route to `face`.
     pub fn remove_face(&mut self, face: FaceId) {
         let of_face = self.by_expiry.iter().filter(|(.., to)| *to == face);
         let prefixes: Vec<_> = of_face.map(|(_, prefix, _)| prefix.clone()).collect();
@@ -74,7 +83,7 @@ impl Fib {
         }
     }
 
-    /// Removes the routes that have expired, and says when the next one will.
+    /// Removes the routes that have expired, and returns when the next one will.
     pub fn expire(&mut self, now: Instant) -> Instant {
         while self.next_expiry.is_some_and(|next| next <= now)
             && let Some((_, prefix, face)) = self.by_expiry.pop_first()
@@ -84,7 +93,7 @@ impl Fib {
         self.next_expiry.unwrap_or(Instant::NEVER)
     }
 
-    /// Each prefix with the route that is in use, in name order.
+    /// Iterates over the prefixes in name order, each with the route that is in use.
     pub fn routes(&self) -> impl Iterator<Item = (Name<'_>, Route)> {
         let all = self.routes.iter();
         all.filter_map(|(prefix, routes)| Some((Name::parse(prefix).ok()?, *routes.first()?)))
@@ -109,17 +118,20 @@ impl Fib {
 }
 
 impl Routes for Fib {
-    /// A face that sends an Interest under a prefix of its own does not have that name, and its
-    /// peers under the same prefix are no likelier to. So a shorter prefix comes before them. Every
-    /// gateway registers its site's prefix, and would otherwise take the others' Interests for the
-    /// sink away from a default route.
+    /// Chooses the longest matching prefix, but ranks last any prefix that `from` has itself
+    /// registered.
+    ///
+    /// A face that sends an Interest under its own prefix does not have that name, and other faces
+    /// with the same prefix are no more likely to. Every gateway registers its site's prefix, so
+    /// without this rule one gateway's Interests for the sink would go to another gateway instead
+    /// of the default route.
     fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId> {
         let best = |prefix: Name| {
             let mut faces = self.routes.get(prefix.as_bytes())?.iter().map(|r| r.face);
             let is_foreign = faces.clone().all(|face| face != from);
             Some((is_foreign, faces.find(|&face| face != from)?))
         };
-        // Of equals, the last is taken, which is the longest prefix.
+        // `max_by_key` returns the last of equal elements, which is the longest prefix.
         let routes = name.prefixes().filter_map(best);
         let (_, face) = routes.max_by_key(|&(is_foreign, _)| is_foreign)?;
         Some(face)

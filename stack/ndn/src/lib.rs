@@ -1,7 +1,11 @@
-//! NDN v0.3 and NDNLPv2: codec, signatures and forwarder.
+//! NDN packet format v0.3 and NDNLPv2: codec, signatures and forwarder.
 //!
-//! Nothing here knows of radios, slots or sockets. Packets are borrowed views that are checked
-//! once, by `parse`, and are written into the caller's buffer by `emit`.
+//! The crate knows nothing of radios, slots or sockets. A node uses only the codec: [`Name`],
+//! [`Interest`] and [`Data`]. A gateway adds the [`Forwarder`]. A host turns on the `alloc` feature
+//! for `Router`, which adds a FIB and prefix registration.
+//!
+//! Packets are borrowed views. `parse` checks a packet once, and `emit` writes one into the
+//! caller's buffer.
 //!
 //! ```
 //! use ndn::{Data, Interest, NameBuf, Signer};
@@ -25,20 +29,21 @@ mod fib;
 mod forwarder;
 pub mod management;
 pub mod reflexive;
-mod rtt;
 #[cfg(feature = "alloc")]
 mod router;
+mod rtt;
 mod table;
 mod wire;
 
 #[cfg(feature = "alloc")]
 pub use fib::{Fib, Route};
 pub use forwarder::{
-    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, StaticTables, Outgoing, Policy, Routes, Tables,
+    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, Outgoing, Policy, Routes, StaticTables,
+    Tables,
 };
-pub use rtt::RttEstimator;
 #[cfg(feature = "alloc")]
 pub use router::{CommandCounters, FaceConfig, RouteChange, Router};
+pub use rtt::RttEstimator;
 pub use table::Occupancy;
 pub use wire::data::{Data, content_type};
 pub use wire::interest::Interest;

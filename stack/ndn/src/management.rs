@@ -1,4 +1,4 @@
-//! Prefix registration, in the form of NFD's management protocol.
+//! Prefix registration with the commands of NFD's management protocol.
 
 use micros::Duration;
 
@@ -6,6 +6,7 @@ use crate::tlv::{self, Reader, Writer};
 use crate::wire::types::NAME;
 use crate::{Component, Data, Error, Interest, Name, NameBuf, Signer};
 
+// The TLV types of the management protocol.
 const CONTROL_RESPONSE: u32 = 101;
 const STATUS_CODE: u32 = 102;
 const STATUS_TEXT: u32 = 103;
@@ -18,30 +19,38 @@ const ORIGIN: u32 = 111;
 
 /// The longest prefix that a command can be built for, in encoded bytes.
 pub const MAX_PREFIX: usize = 256;
-/// Room for the longest prefix, every other parameter, and the command's own components.
+/// The longest name of a command, which has room for the longest prefix, every other parameter and
+/// the command's own components.
 const MAX_NAME: usize = MAX_PREFIX + 100;
 
-/// Status codes of a [`Response`].
+/// The status codes of a [`Response`].
 pub mod status {
+    /// The command succeeded.
     pub const OK: u64 = 200;
+    /// The ControlParameters are missing or invalid.
     pub const MALFORMED: u64 = 400;
+    /// The sender is not authorised.
     pub const REFUSED: u64 = 403;
+    /// No face has the given FaceId.
     pub const NO_SUCH_FACE: u64 = 410;
+    /// The module or verb is not supported.
     pub const UNSUPPORTED: u64 = 501;
+    /// The route table is full.
     pub const FULL: u64 = 503;
 }
 
-/// Which forwarder a command is for.
+/// The scope that limits how far a name travels. For a command, it selects the forwarder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// `/localhost`: the one on this host.
+    /// `/localhost`: the forwarder on this host.
     Localhost,
-    /// `/localhop`: the one at the other end of the link. Stock forwarders refuse it by default.
+    /// `/localhop`: the forwarder at the other end of the link. Stock forwarders refuse such
+    /// commands by default.
     Localhop,
 }
 
 impl Scope {
-    /// The scope that a name's first component confines it to.
+    /// Returns the scope that a name's first component gives it, if any.
     pub fn of(name: Name) -> Option<Self> {
         [Self::Localhost, Self::Localhop]
             .into_iter()
@@ -56,10 +65,13 @@ impl Scope {
     }
 }
 
+/// The operation of a command to the RIB module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verb {
+    /// Adds or renews a route.
     Register,
+    /// Removes a route.
     Unregister,
 }
 
@@ -76,13 +88,17 @@ impl Verb {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Parameters<'a> {
+    /// The prefix of the route.
     pub prefix: Option<Name<'a>>,
-    /// Absent or 0: the face that the command came from.
+    /// The FaceId of the next hop. `None` or 0 means the face on which the command arrived.
     pub face: Option<u64>,
+    /// NFD's Origin, which tells who made the route.
     pub origin: Option<u64>,
+    /// The route's cost.
     pub cost: Option<u64>,
+    /// NFD's route inheritance flags.
     pub flags: Option<u64>,
-    /// Absent: the route lasts as long as its face.
+    /// The ExpirationPeriod. Without one, the route lasts as long as its face.
     pub expiry: Option<Duration>,
 }
 
@@ -125,12 +141,16 @@ impl<'a> Parameters<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Command<'a> {
+    /// The forwarder that the command is for.
     pub scope: Scope,
+    /// Whether to add or remove the route.
     pub verb: Verb,
+    /// The route.
     pub parameters: Parameters<'a>,
 }
 
 impl<'a> Command<'a> {
+    /// Makes a command for a route from `prefix` to the sender's own face.
     pub fn new(scope: Scope, verb: Verb, prefix: Name<'a>) -> Self {
         let parameters = Parameters {
             prefix: Some(prefix),
@@ -148,8 +168,10 @@ impl<'a> Command<'a> {
         Scope::of(name).is_some() && name.suffix(1).begins_with_word(b"nfd")
     }
 
-    /// Reads the name of a command, or of the Data that answers it. Both the present and the older
-    /// form of signed Interest are understood. The error is the [`status`] to answer with.
+    /// Parses the name of a command, or of the Data that answers it. The error is the [`status`] to
+    /// answer with.
+    ///
+    /// Both the current and the older form of signed Interest are accepted.
     pub fn parse(name: Name<'a>) -> Result<Self, u64> {
         let word = |index| name.get(index).and_then(Component::as_generic);
         let scope = Scope::of(name).ok_or(status::UNSUPPORTED)?;
@@ -172,8 +194,9 @@ impl<'a> Command<'a> {
 
     /// Encodes the command as an Interest signed with DigestSha256.
     ///
-    /// `random` must be fresh for each command. `time_ms` is milliseconds since 1970, if known:
-    /// ndnd and our forwarder do without it, while NFD wants it to rise from command to command.
+    /// `random` must be fresh for each command. `time_ms` is the milliseconds since 1970, if known.
+    /// ndnd and this crate's router do not need it, but NFD requires it to rise from command to
+    /// command.
     pub fn emit<'b>(
         &self,
         random: u64,
@@ -204,13 +227,16 @@ impl<'a> Command<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Response<'a> {
-    /// One of [`status`].
+    /// One of the [`status`] codes.
     pub status: u64,
+    /// The StatusText, for humans.
     pub text: &'a str,
+    /// The route as the forwarder applied it.
     pub parameters: Parameters<'a>,
 }
 
 impl<'a> Response<'a> {
+    /// Makes a response from its fields.
     pub fn new(status: u64, text: &'a str, parameters: Parameters<'a>) -> Self {
         Self {
             status,
@@ -219,10 +245,12 @@ impl<'a> Response<'a> {
         }
     }
 
+    /// Whether the command succeeded.
     pub fn is_ok(&self) -> bool {
         self.status == status::OK
     }
 
+    /// Parses the Content of the Data that answers a command.
     pub fn parse(content: &'a [u8]) -> Result<Self, Error> {
         let body = Reader::new(content).expect(CONTROL_RESPONSE)?;
         let [status, text, parameters] =
@@ -242,7 +270,8 @@ impl<'a> Response<'a> {
         writer.nested(CONTROL_RESPONSE, |writer| {
             writer.put_uint(STATUS_CODE, self.status);
             writer.put(STATUS_TEXT, self.text.as_bytes());
-            // Present even in a refusal: python-ndn fails on a response without it.
+            // The parameters are present even in a refusal, because python-ndn fails on a response
+            // without them.
             self.parameters.write(writer);
         });
         Data::new(name, writer.finish()?).emit(Signer::Digest, buffer)

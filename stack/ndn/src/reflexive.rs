@@ -11,7 +11,7 @@ pub const COMPONENT_TYPE: u16 = 240;
 /// The value of an RNP: 128 random bits.
 pub type Prefix = [u8; 16];
 
-/// The name component that holds `prefix`.
+/// Returns the name component that holds `prefix`.
 pub const fn component(prefix: &Prefix) -> Component<'_> {
     Component {
         kind: COMPONENT_TYPE,
@@ -19,14 +19,15 @@ pub const fn component(prefix: &Prefix) -> Component<'_> {
     }
 }
 
-/// A trigger's RNP: the last component of its name, not counting the parameters digest.
+/// Returns the RNP of a trigger: the last component of its name, not counting the parameters
+/// digest.
 pub fn trigger_prefix<'a>(interest: &Interest<'a>) -> Option<Component<'a>> {
-    // A first component makes an Interest reflexive, even if it is also the last.
+    // An RNP in the first component marks a reflexive Interest, even if it is also the last.
     let last = interest.name_without_digest().suffix(1).last();
     last.filter(is_prefix)
 }
 
-/// The RNP that the name of a reflexive Interest or its Data starts with.
+/// Returns the RNP with which the name of a reflexive Interest or its Data starts.
 pub fn prefix_of(name: Name<'_>) -> Option<Component<'_>> {
     name.get(0).filter(is_prefix)
 }

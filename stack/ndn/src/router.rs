@@ -1,4 +1,4 @@
-//! A whole forwarder for a host, short of its sockets.
+//! A complete forwarder for a host, except for its sockets.
 
 use alloc::collections::BTreeMap;
 
@@ -13,24 +13,28 @@ use crate::{
 /// NFD's default for a route's Flags: child-inherit.
 const CHILD_INHERIT: u64 = 1;
 
-/// What a face may do, and what it understands.
+/// The permissions and link type of a face.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FaceConfig {
-    /// It ends on this host: it may use `/localhost`, and so register prefixes.
+    /// Whether the face ends on this host. A local face may use `/localhost`, and so may register
+    /// prefixes.
     pub local: bool,
-    /// It may register prefixes for itself under `/localhop`, though it is not local.
+    /// Whether a face that is not local may register prefixes for itself under `/localhop`.
     pub may_register: bool,
-    /// It is UDP or Ethernet, which CCN-lite speaks, so its Interests are watched for that dialect.
+    /// Whether the face is UDP or Ethernet. CCN-lite uses those, so the face's Interests are
+    /// checked for its dialect.
     pub datagram: bool,
 }
 
 impl FaceConfig {
+    /// The configuration for an application on this host.
     pub const LOCAL: Self = Self {
         local: true,
         may_register: true,
         datagram: false,
     };
+    /// The configuration for a peer on another host, which may not register prefixes.
     pub const REMOTE: Self = Self {
         local: false,
         may_register: false,
@@ -38,15 +42,17 @@ impl FaceConfig {
     };
 }
 
+/// The variant of NDN that the peer on a datagram face appears to use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dialect {
     Unknown,
-    /// Its latest Interest looked like CCN-lite's.
+    /// The peer's latest Interest looked like CCN-lite's.
     CcnLite,
-    /// It has sent an LpPacket, which CCN-lite never does.
+    /// The peer has sent an LpPacket, which CCN-lite never does.
     Standard,
 }
 
+/// The routes and faces that the [`Forwarder`] consults.
 #[derive(Default)]
 struct Topology {
     fib: Fib,
@@ -55,10 +61,13 @@ struct Topology {
 
 impl Topology {
     fn face(&self, id: FaceId) -> FaceConfig {
-        self.faces.get(&id).map_or(FaceConfig::REMOTE, |(face, _)| *face)
+        self.faces
+            .get(&id)
+            .map_or(FaceConfig::REMOTE, |(face, _)| *face)
     }
 
-    /// CCN-lite's Interests have Selectors, or nothing but a name and a nonce.
+    /// Updates a face's dialect from a packet. CCN-lite's Interests have Selectors, or only a name
+    /// and a nonce.
     fn learn_dialect(&mut self, from: FaceId, frame: &Frame) {
         let Some((FaceConfig { datagram: true, .. }, dialect)) = self.faces.get_mut(&from) else {
             return;
@@ -86,19 +95,24 @@ impl Routes for Topology {
     }
 }
 
-/// A change of routes that a command made.
+/// A change to the FIB that a management command made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RouteChange<'a> {
+    /// Whether the route was added or removed.
     pub verb: Verb,
+    /// The prefix of the route.
     pub prefix: Name<'a>,
+    /// The next hop of the route.
     pub face: FaceId,
 }
 
 micros::counters! {
-    /// What became of management commands.
+    /// Counts of management commands.
     pub struct CommandCounters {
+        /// Commands that were carried out.
         commands_accepted,
+        /// Commands that were answered with an error status.
         commands_refused,
     }
 }
@@ -111,6 +125,8 @@ pub struct Router {
 }
 
 impl Router {
+    /// Makes a router without faces or routes. `seed` seeds its nonces, so neighbouring routers
+    /// need different seeds.
     pub fn new(policy: Policy, capacity: Capacity, seed: u64) -> Self {
         Self {
             forwarder: Forwarder::new(policy, Tables::allocate(capacity), seed),
@@ -119,24 +135,25 @@ impl Router {
         }
     }
 
-    /// A face that was never added counts as [`Face::REMOTE`].
+    /// Adds a face. A face that was never added is treated as [`FaceConfig::REMOTE`].
     pub fn add_face(&mut self, id: FaceId, face: FaceConfig) {
         self.topology.faces.insert(id, (face, Dialect::Unknown));
     }
 
-    /// Forgets a closed face, with its routes and Interests. Poll afterwards.
+    /// Removes a closed face, with its routes and Interests. Call [`Self::poll`] afterwards.
     pub fn remove_face(&mut self, id: FaceId) {
         self.topology.faces.remove(&id);
         self.topology.fib.remove_face(id);
         self.forwarder.remove_face(id);
     }
 
-    /// Adds a route that lasts as long as its face. False if the table is full.
+    /// Adds a route that lasts as long as its face. Returns false if the table is full.
     pub fn add_route(&mut self, prefix: Name, face: FaceId) -> bool {
         self.topology.fib.insert(prefix, Route::to(face))
     }
 
-    /// Takes one packet, bare or in an LpPacket. If it changed a route, says how.
+    /// Handles one packet, bare or in an LpPacket. If the packet was a command that changed a
+    /// route, returns the change.
     pub fn handle<'w>(
         &mut self,
         now: Instant,
@@ -160,25 +177,28 @@ impl Router {
         None
     }
 
-    /// Does what is due, and says when to call again.
+    /// Expires routes and PIT entries, retransmits what is due, and returns when to call again.
     pub fn poll(&mut self, now: Instant, out: &mut impl FnMut(Outgoing)) -> Instant {
         let next_expiry = self.topology.fib.expire(now);
         next_expiry.min(self.forwarder.poll(now, &self.topology, out))
     }
 
+    /// Returns the table of routes.
     pub fn fib(&self) -> &Fib {
         &self.topology.fib
     }
 
-    /// For its counters and occupancy.
+    /// Returns the forwarder, for its counters and occupancy.
     pub fn forwarder(&self) -> &Forwarder<'static> {
         &self.forwarder
     }
 
+    /// Returns the counts of management commands.
     pub fn command_counters(&self) -> &CommandCounters {
         &self.commands
     }
 
+    /// Executes a management command and sends the response.
     fn handle_command<'w>(
         &mut self,
         now: Instant,
@@ -204,7 +224,8 @@ impl Router {
         outcome.ok().map(|(registration, _)| registration)
     }
 
-    /// Returns what changed and the parameters to reply with, or the status of a refusal.
+    /// Applies a command to the FIB. Returns the change and the parameters to reply with, or the
+    /// status code of a refusal.
     fn execute<'w>(
         &mut self,
         now: Instant,
@@ -226,7 +247,7 @@ impl Router {
         let prefix = (parameters.prefix)
             .filter(|prefix| prefix.as_bytes().len() <= MAX_PREFIX)
             .ok_or(status::MALFORMED)?;
-        // ndn-cxx insists that the response spells out the defaults.
+        // ndn-cxx requires the response to include the default values.
         parameters.face = Some(face.0.into());
         parameters.origin.get_or_insert(0);
         match verb {

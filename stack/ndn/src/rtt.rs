@@ -1,46 +1,51 @@
-//! When to send an Interest again, from the round trips that earlier ones took (RFC 6298).
+//! Round-trip time estimation and retransmission timeouts for Interests, after RFC 6298.
 
 use micros::Duration;
 
-/// A timeout is never shorter than this, nor before the first answer longer (RFC 6298, 2.1 and 2.4).
+/// The shortest timeout, which is also the timeout before the first answer (RFC 6298, 2.1 and 2.4).
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The longest interval while nothing is known of the path, and once something is.
+/// The longest interval between retransmissions before any answer has arrived.
 const MAX_UNMEASURED_INTERVAL: Duration = Duration::from_secs(8);
+/// The longest timeout or interval once there is an estimate.
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// On a measured path, an exchange doubles its interval after each this many tries. Two links that
-/// each lose 30 % let one try in four succeed, so doubling after every try, as TCP does, would make
-/// the mean time of an exchange endless.
+/// Once there is an estimate, an exchange doubles its interval only after each this many tries.
+///
+/// Two links that each lose 30 % of packets let one try in four succeed. Doubling after every try,
+/// as TCP does, would then make the mean time of an exchange unbounded.
 const TRIES_PER_DOUBLING: u32 = 8;
 
-/// After this many answers in a row that all needed a retransmission, the path is taken to have
-/// become slower. Loss alone seldom explains so many.
+/// After this many consecutive answers that all needed a retransmission, the path is assumed to
+/// have become slower. Loss alone seldom explains so many.
 const MAX_AMBIGUOUS_ANSWERS: u8 = 12;
 
-/// An estimate of the time from an Interest to its answer, on one path.
+/// Estimates the time from an Interest to its answer, on one path.
 ///
-/// The answer to a retransmitted Interest may belong to any of its copies, so it is no measurement
-/// (Karn's rule). The time since the first copy is still an upper bound, and the least such bound
-/// stands in for the estimate while there are no measurements.
+/// The answer to a retransmitted Interest may belong to any of its copies, so it is *ambiguous* and
+/// gives no sample (Karn's rule). The time since the first copy is still an upper bound, and the
+/// least such bound replaces the estimate while there are no samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RttEstimator {
-    /// SRTT, which is zero until the first measurement, and RTTVAR.
+    /// SRTT, which is zero until the first sample.
     smoothed: Duration,
+    /// RTTVAR.
     variation: Duration,
-    /// The upper bound in use, or zero.
+    /// The upper bound in use, or zero if there is none.
     bound: Duration,
-    /// How many answers in a row were no measurement, and the least of their times.
+    /// How many consecutive answers were ambiguous.
     ambiguous: u8,
+    /// The shortest time that any of those answers took.
     min_ambiguous: Duration,
 }
 
 impl RttEstimator {
-    /// A lifetime for Interests that are answered at once. It keeps their way back open in
-    /// forwarders for longer than any round trip that the timeout follows.
+    /// A lifetime for Interests that are answered at once. It keeps their PIT entries alive for
+    /// longer than any round trip that the timeout can follow.
     pub const LIFETIME: Duration = Duration::from_secs(60);
 
-    /// Notes the first answer to an Interest that was sent `tries` times, first `elapsed` ago.
+    /// Records the first answer to an Interest that was sent `tries` times, starting `elapsed` ago.
+    ///
     /// Returns true if the path has turned out to be slower than the timeout.
     #[inline(never)]
     pub fn handle_answer(&mut self, elapsed: Duration, tries: u32) -> bool {
@@ -60,16 +65,17 @@ impl RttEstimator {
         self.ambiguous == 0
     }
 
-    /// The retransmission timeout, RTO.
+    /// Returns the retransmission timeout, RTO.
     #[inline(never)]
     pub fn timeout(&self) -> Duration {
-        // On a steady path the variation dwindles to nothing, so a quarter is always added.
+        // On a steady path the variation tends to zero, so the margin is at least a quarter of
+        // SRTT.
         let margin = (self.variation * 4).max(self.smoothed / 4);
         let longer = (self.smoothed + margin).max(self.bound + self.bound / 4);
         longer.clamp(MIN_TIMEOUT, MAX_TIMEOUT)
     }
 
-    /// How long to wait for an answer after sending an Interest for the `tries`th time.
+    /// Returns how long to wait for an answer after sending an Interest for the `tries`th time.
     pub fn interval(&self, tries: u32) -> Duration {
         let repeats = tries.saturating_sub(1);
         let (doublings, longest) = match self.is_known() {
@@ -83,6 +89,7 @@ impl RttEstimator {
         self.smoothed.max(self.bound) > Duration::ZERO
     }
 
+    /// Updates SRTT and RTTVAR from an unambiguous sample (RFC 6298, 2.2 and 2.3).
     fn measure(&mut self, sample: Duration) {
         if self.smoothed == Duration::ZERO {
             (self.smoothed, self.variation) = (sample, sample / 2);

@@ -1,6 +1,9 @@
-//! Named counters, which every core keeps in the same way.
+//! The macro with which every crate declares its event counters.
 
 /// Declares a struct of public `u32` counters that can list itself by name.
+///
+/// Give each counter a doc comment. The field names appear in shell and JSON output, so users
+/// depend on them.
 #[macro_export]
 macro_rules! counters {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($(#[$doc:meta])* $field:ident),* $(,)? }) => {
@@ -12,7 +15,7 @@ macro_rules! counters {
         }
 
         impl $name {
-            /// Each counter with its name.
+            /// Iterates over the name and value of each counter, in the order of declaration.
             pub fn named(&self) -> impl Iterator<Item = (&'static str, u32)> + use<> {
                 const NAMES: &[&str] = &[$(stringify!($field)),*];
                 let counts = [$(self.$field),*];
@@ -22,7 +25,7 @@ macro_rules! counters {
     };
 }
 
-/// Adds one to a counter, which stays at its maximum once there.
+/// Adds one to a counter, saturating at `u32::MAX`.
 pub fn count(counter: &mut u32) {
     *counter = counter.saturating_add(1);
 }

@@ -1,6 +1,7 @@
-//! A charter: all that a site tells one gateway. It is a [`Header`], then [`Entry`]s.
+//! The access list, which tells one gateway which nodes to admit and gives it its credentials.
 //!
-//! A gateway reads it piece by piece from flash. It holds no key in the clear, and no counter.
+//! The list is a [`Header`] followed by [`Entry`]s, and the gateway reads it piece by piece from
+//! flash. It holds no secret key in the clear, and no counter.
 
 mod digest;
 mod entry;
@@ -11,42 +12,51 @@ use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::registration::EpochNotice;
 
 pub use self::digest::{Digest, DigestKey, bucket_of};
-pub use self::entry::{DIGESTS_PER_ENTRY, Entry, Completeness, signed_bytes};
+pub use self::entry::{Completeness, DIGESTS_PER_ENTRY, Entry, signed_bytes};
 pub use self::range::NumberRange;
 use crate::crypto::{Aead, TAG_LEN, derive};
 use crate::epoch::SiteEpoch;
 use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature, SinkKey};
 
-/// The version of a header without a site epoch, and of one that ends in it.
+/// The version of a header without a site epoch.
 const VERSION: u8 = 1;
+/// The version of a header that ends in a [`SiteEpoch`].
 const VERSION_WITH_EPOCH: u8 = 2;
 
-/// The longest charter. It holds about 9,000 nodes as digests, or 370 that sign for themselves.
+/// The longest access list, in bytes. It holds about 9,000 nodes as digests, or 370 nodes that sign
+/// their own readings.
 pub const MAX_LEN: usize = 12 * 4096 - 512;
 
-/// The x coordinate of an ephemeral key, then the sink's key under AES-CCM.
+/// An encrypted sink key: the x coordinate of an ephemeral public key, then the sink key under
+/// AES-CCM.
 type WrappedKey = [u8; 32 + 32 + TAG_LEN];
 
+/// The start of an access list, which holds the gateway's own credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// How many boards the site has ever revoked. A gateway refuses a charter that knows of fewer.
+    /// How many boards the site has ever revoked. A gateway refuses a list with a lower count than
+    /// its current one, so an old list cannot be replayed.
     pub revocations: u32,
-    /// Of the site's own certificate, and of the gateway's.
+    /// The signature of the site's own certificate.
     pub site_signature: Signature,
+    /// The signature of the gateway's certificate.
     pub gateway_signature: Signature,
-    /// What the gateway shows to nodes, being much shorter than its certificate. This one is for
-    /// epoch 0, which is the only one that the first release's nodes know.
+    /// The site's signature of the gateway's key, which the gateway shows to nodes because it is
+    /// much shorter than a certificate.
+    ///
+    /// This voucher is for site epoch 0, the only epoch that nodes of release 0.1 know.
     pub voucher: Signature,
-    /// None until the site has revoked a gateway.
+    /// The credentials for the current site epoch, or `None` until the site has revoked a gateway.
     pub epoch: Option<SiteEpoch>,
     pub(crate) sink_key: WrappedKey,
 }
 
 impl Header {
     const MIN_LEN: usize = 1 + 4 + 3 * 64 + size_of::<WrappedKey>();
+    /// The length of a header that has a site epoch, in bytes.
     pub const MAX_LEN: usize = Self::MIN_LEN + 2 + 2 * 64;
 
-    /// The length of a header whose first octet is `version`.
+    /// Returns the length of a header whose first octet is `version`.
     pub fn len_for(version: u8) -> usize {
         match version {
             VERSION_WITH_EPOCH => Self::MAX_LEN,
@@ -54,6 +64,7 @@ impl Header {
         }
     }
 
+    /// Writes the header, in the oldest version that can hold it.
     pub fn write(&self, writer: &mut Writer<'_>) {
         let version = self.epoch.map_or(VERSION, |_| VERSION_WITH_EPOCH);
         writer.byte(version).put(&self.revocations.to_be_bytes());
@@ -67,6 +78,7 @@ impl Header {
         }
     }
 
+    /// Reads a header without checking its signatures.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let version = reader.byte()?;
         Ok(Self {
@@ -86,7 +98,7 @@ impl Header {
         })
     }
 
-    /// None if the charter was made for another gateway's key.
+    /// Decrypts the sink key. Returns `None` if the list was made for another gateway's key.
     pub fn sink_key(&self, crypto: &dyn Crypto, gateway: &Credentials) -> Option<SinkKey> {
         let mut wrapped = self.sink_key;
         let (x, sealed) = wrapped.split_first_chunk_mut()?;
@@ -99,7 +111,8 @@ impl Header {
     }
 }
 
-/// ECIES, as in SEC 1 but with HKDF and an AEAD.
+/// Encrypts the sink key for one gateway. The scheme is ECIES as in SEC 1, but with HKDF and an
+/// AEAD.
 pub(crate) fn wrap_sink_key(
     crypto: &dyn Crypto,
     ephemeral: &SecretKey,
@@ -118,7 +131,8 @@ fn wrapping_key(shared: [u8; 32], x: &[u8; 32]) -> [u8; 16] {
     derive(&shared, &[b"LoRa-ICN wrapped key 1", x])
 }
 
-/// The key is used for one message only, so the nonce is fixed.
+/// Returns the AEAD for a wrapping key. The key encrypts only one message, so the nonce can be
+/// fixed.
 fn wrapping_cipher<'a>(crypto: &dyn Crypto, key: &'a [u8; 16]) -> Aead<'a> {
     Aead {
         aes: crypto.aes(),

@@ -1,4 +1,4 @@
-//! What the holder of a site's key does with it.
+//! Everything that is signed with a site's secret key or derived from it.
 
 use dsme_lora::SiteStatus;
 use icn_dsme::registration::EpochNotice;
@@ -7,24 +7,27 @@ use crate::access_list::{DigestKey, Header, signed_bytes};
 use crate::crypto::derive;
 use crate::epoch::{SiteEpoch, notice_signed_bytes, voucher_signed_bytes};
 use crate::{
-    Certificate, Crypto, Identity, PublicKey, Role, SecretKey, EcdsaSigner, Signature, SinkKey,
+    Certificate, Crypto, EcdsaSigner, Identity, PublicKey, Role, SecretKey, Signature, SinkKey,
     sha256,
 };
 
-/// Everything that it makes is deterministic. Each gives `None` for a name that is too long, or a
-/// key that is not on the curve.
+/// The holder of a site's secret key, which certifies boards and signs access lists.
+///
+/// All results are deterministic. A method returns `None` if a name is too long or a key is not on
+/// the curve.
 pub struct SiteAuthority<'a> {
     crypto: &'a dyn Crypto,
     site: &'a str,
     secret: &'a SecretKey,
     key: PublicKey,
-    /// How many gateways the site has revoked, and a hash of their identities if there are any.
+    /// The site epoch: how many gateways the site has revoked.
     epoch: u16,
+    /// A hash of the revoked gateways' identities, if there are any.
     revoked: Option<[u8; 32]>,
 }
 
 impl<'a> SiteAuthority<'a> {
-    /// The authority of a site that has revoked no gateway.
+    /// Makes the authority of a site that has revoked no gateway.
     pub fn new(crypto: &'a dyn Crypto, site: &'a str, secret: &'a SecretKey) -> Option<Self> {
         Some(Self {
             crypto,
@@ -36,10 +39,11 @@ impl<'a> SiteAuthority<'a> {
         })
     }
 
-    /// The same authority once it has revoked just these gateways, given in rising order.
+    /// Returns the same authority with exactly these gateways revoked. They must be given in
+    /// ascending order.
     ///
-    /// The sink key follows from their identities and not from their number, so two copies of a
-    /// site's list that have revoked different gateways never share it.
+    /// The sink key is derived from their identities, not from their count. Two copies of a site's
+    /// node list that have revoked different gateways therefore never share a sink key.
     pub fn after_revoking<'i>(&self, gateways: impl IntoIterator<Item = &'i Identity>) -> Self {
         let (mut epoch, mut revoked) = (0, None::<[u8; 32]>);
         for identity in gateways {
@@ -59,21 +63,24 @@ impl<'a> SiteAuthority<'a> {
         derive(&self.secret.0, &[phrase, subject, revoked])
     }
 
-    /// The key that every board and consumer of the site trusts.
+    /// Returns the site's public key, which is the trust anchor of every board and consumer.
     pub fn anchor(&self) -> PublicKey {
         self.key
     }
 
+    /// Returns a signer of NDN packets that uses the site's key.
     pub fn signer(&self) -> Option<EcdsaSigner<'a>> {
         let locator = Role::Site.certificate_name(self.site, &self.key.identity().key_id());
         Some(EcdsaSigner::new(self.crypto, self.secret, locator.ok()?))
     }
 
+    /// Derives the key that the site's gateways share with its sink in the current site epoch.
     pub fn sink_key(&self) -> SinkKey {
         SinkKey(self.derive_for_epoch(b"LoRa-ICN sink 1", &[]))
     }
 
-    /// The signature of a key's certificate.
+    /// Signs a certificate for `key` in this role, and returns only the signature. The rest of the
+    /// [`Certificate`] can be rebuilt from the arguments.
     pub fn certify(&self, role: Role<'_>, key: PublicKey) -> Option<Signature> {
         let (site, signatory) = (self.site, self.signer()?);
         let certificate = Certificate { site, role, key };
@@ -81,19 +88,25 @@ impl<'a> SiteAuthority<'a> {
         signatory.last_signature()
     }
 
-    /// The key of the digests in the charter of the gateway that has this key.
+    /// Derives the key of the digests in the access list of the gateway that has this public key.
     pub fn digest_key(&self, gateway: &PublicKey) -> Option<DigestKey> {
         DigestKey::agree(self.crypto, self.secret, gateway)
     }
 
-    /// The signature that ends a charter, given all that comes before it.
+    /// Returns the signature that ends an access list, given all the bytes before it.
     pub fn sign_access_list(&self, unsigned: &[u8]) -> Option<Signature> {
         self.crypto.sign(self.secret, &signed_bytes(unsigned))
     }
 
-    /// The start of a gateway's charter.
-    pub fn access_list_header(&self, gateway: &str, key: PublicKey, revocations: u32) -> Option<Header> {
-        // The wrapping has a fixed nonce, so each sink key needs an ephemeral key of its own.
+    /// Builds the header of the access list for the gateway with this name and key. `revocations`
+    /// is the number of boards that the site has ever revoked.
+    pub fn access_list_header(
+        &self,
+        gateway: &str,
+        key: PublicKey,
+        revocations: u32,
+    ) -> Option<Header> {
+        // Key wrapping uses a fixed nonce, so each sink key needs an ephemeral key of its own.
         let ephemeral = SecretKey(self.derive_for_epoch(b"LoRa-ICN wrapping 1", &key.0));
         let (site, number) = (self.site, self.epoch.to_be_bytes());
         let sign = |text: &[&[u8]]| self.crypto.sign(self.secret, text);
@@ -113,7 +126,12 @@ impl<'a> SiteAuthority<'a> {
             gateway_signature: self.certify(Role::Gateway(gateway), key)?,
             voucher: sign(&voucher_signed_bytes(site, &key, &[]))?,
             epoch,
-            sink_key: crate::access_list::wrap_sink_key(self.crypto, &ephemeral, &key, &self.sink_key())?,
+            sink_key: crate::access_list::wrap_sink_key(
+                self.crypto,
+                &ephemeral,
+                &key,
+                &self.sink_key(),
+            )?,
         })
     }
 }

@@ -1,12 +1,13 @@
-//! NDN certificates. The site's key signs all of them, itself included.
+//! NDN certificates. The site's key signs all of them, including its own.
 //!
-//! One follows from its subject, key and signature alone, so a gateway stores just those.
+//! A certificate can be rebuilt from its subject, key and signature, so a gateway stores only
+//! those.
 
 use icn_dsme::{Error, StreamName, name_from_words};
 use micros::Duration;
 use ndn::{Component, Data, Name, SignatureInfo, Signer, SigningKey, content_type};
 
-use crate::{Crypto, KeyId, CertificateName, PublicKey};
+use crate::{CertificateName, Crypto, KeyId, PublicKey};
 
 const KEY: &str = "KEY";
 /// The component `v=1`.
@@ -16,27 +17,28 @@ const VERSION: Component<'static> = Component {
 };
 const FRESHNESS: Duration = Duration::from_secs(3600);
 
-/// NotBefore and NotAfter. A board may not know the date, so certificates are revoked and never
-/// expire.
+/// The encoded NotBefore and NotAfter: from 1970 to 9999. A board may not know the date, so
+/// certificates never expire and are revoked instead.
 const VALIDITY: &[u8] = b"\xfd\x00\xfe\x0f19700101T000000\xfd\x00\xff\x0f99991231T235959";
 
-/// A SubjectPublicKeyInfo for P-256 (RFC 5480), up to the coordinates.
+/// The bytes of a P-256 SubjectPublicKeyInfo (RFC 5480) that precede the coordinates.
 const KEY_INFO: &[u8; 27] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
     \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00\x04";
 
-/// What a key may sign, and whose it is.
+/// The owner of a key, which determines what the key may sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role<'a> {
-    /// Certificates and management commands.
+    /// The site's key, which signs certificates and management commands.
     Site,
-    /// Readings, WAITs and refusals of the whole site.
+    /// The key of the named gateway, which signs readings, WAITs and refusals for the whole site.
     Gateway(&'a str),
-    /// That node's readings.
+    /// The key of the named node, which signs only that node's readings.
     Node(&'a str),
 }
 
 impl<'a> Role<'a> {
-    /// `/<site>/KEY/<id>/self/v=1`, or `/<site>/<name>/KEY/<id>/<gateway or node>/v=1`.
+    /// Builds the name of the certificate of the key `id`: `/<site>/KEY/<id>/self/v=1` for the
+    /// site, and otherwise `/<site>/<name>/KEY/<id>/<gateway or node>/v=1`.
     pub fn certificate_name(self, site: &str, id: &KeyId) -> Result<CertificateName, Error> {
         let (mut name, issuer): (CertificateName, _) = match self {
             Self::Site => (name_from_words(&[site, KEY])?, "self"),
@@ -49,7 +51,7 @@ impl<'a> Role<'a> {
         Ok(name)
     }
 
-    /// The site, role and key id in the name of a certificate.
+    /// Parses the name of a certificate into its site, role and key id.
     pub fn parse(name: Name<'a>) -> Option<(&'a str, Self, KeyId)> {
         let text = |at| str::from_utf8(name.get(at)?.as_generic()?).ok();
         let issuer = name.len().checked_sub(2)?;
@@ -65,46 +67,58 @@ impl<'a> Role<'a> {
         (role.certificate_name(site, &id).ok()?.as_name() == name).then_some((site, role, id))
     }
 
-    /// Whether a key of this role may sign Data of this name in its own site.
+    /// Whether a key of this role may sign Data called `name`. The caller checks that the name is
+    /// in the key's own site.
     pub fn may_sign(self, name: Name<'_>) -> bool {
         let is_certificate = Role::parse(name).is_some();
         match self {
             Self::Site => is_certificate,
             Self::Gateway(_) => !is_certificate,
-            Self::Node(own) => StreamName::parse_with_selector(name).is_some_and(|(it, _)| it.node == own),
+            Self::Node(own) => {
+                StreamName::parse_with_selector(name).is_some_and(|(it, _)| it.node == own)
+            }
         }
     }
 
-    /// The certificate that `<its name>/<unique>` asks for. No cache can answer that name, and a
-    /// gateway answers it with the certificate in a wrapper.
+    /// If `name` is `<certificate name>/<unique>`, returns the certificate's name.
+    ///
+    /// No cache can answer such a name. A gateway answers it with the certificate inside a wrapper.
     pub fn parse_uncacheable_name(name: Name<'a>) -> Option<Name<'a>> {
         let certificate = name.prefix(name.len().checked_sub(1)?);
         Self::parse(certificate).map(|_| certificate)
     }
 
-    /// The second component of a name under which certificates are found: `KEY` for the site's.
+    /// If `name` is under a `KEY` prefix, returns its second component: the name of the board that
+    /// owns the key, or `KEY` for the site's key.
     pub fn key_owner(name: Name<'a>) -> Option<&'a [u8]> {
         let is_key = |at| name.get(at) == Some(Component::generic(KEY.as_bytes()));
         name.get(1)?.as_generic().filter(|_| is_key(1) || is_key(2))
     }
 }
 
+/// The site's statement that a public key has a role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Certificate<'a> {
+    /// The site's name.
     pub site: &'a str,
+    /// The owner of the key.
     pub role: Role<'a>,
+    /// The certified key.
     pub key: PublicKey,
 }
 
 impl<'a> Certificate<'a> {
-    /// The longest that is emitted.
+    /// The most bytes that [`Certificate::emit`] writes.
     pub const MAX_LEN: usize = 448;
 
+    /// Builds the certificate's name.
     pub fn name(&self) -> Result<CertificateName, Error> {
-        self.role.certificate_name(self.site, &self.key.identity().key_id())
+        self.role
+            .certificate_name(self.site, &self.key.identity().key_id())
     }
 
-    /// What a Data packet certifies. The caller checks its signature against the site's key.
+    /// Parses a Data packet as a certificate. The caller checks its signature against the site's
+    /// key.
     pub fn parse(data: &Data<'a>) -> Option<Self> {
         let (site, role, id) = Role::parse(data.name)?;
         let (x, y) = data.content.strip_prefix(KEY_INFO)?.split_first_chunk()?;
@@ -113,6 +127,7 @@ impl<'a> Certificate<'a> {
         (sound && key.identity().key_id() == id).then_some(Self { site, role, key })
     }
 
+    /// Encodes the certificate as a Data packet that `issuer` signs.
     pub fn emit<'b>(
         &self,
         crypto: &dyn Crypto,
@@ -130,6 +145,7 @@ impl<'a> Certificate<'a> {
     }
 }
 
+/// Wraps a signing key, to add the ValidityPeriod that a certificate needs to its SignatureInfo.
 struct WithValidity<'a>(&'a dyn SigningKey);
 
 impl SigningKey for WithValidity<'_> {

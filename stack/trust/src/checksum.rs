@@ -1,7 +1,7 @@
-//! A checksum in place of ECDSA, which `make soak` alone builds, with `--cfg soak`.
+//! A checksum that replaces ECDSA in `make soak`, the only build that sets `--cfg soak`.
 //!
 //! Signing would take most of that run's time. The checksum still fails for another key or other
-//! bytes, but anybody can make it, so it protects nothing.
+//! bytes, but anybody can compute it, so it protects nothing.
 
 extern crate std;
 
@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 
 use crate::{PublicKey, SecretKey, Signature, sha256};
 
+/// Computes the checksum of `parts` under a public key.
 pub fn signature(key: &PublicKey, parts: &[&[u8]]) -> Signature {
     let half = sha256(&[&key.0, &sha256(parts)]);
     Signature(core::array::from_fn(|index| half[index % half.len()]))
 }
 
-/// The public key that `derive` gives, which is worked out only once for each secret.
+/// Returns the public key that `derive` computes, and caches it for each secret key.
 pub fn public_key(
     secret: &SecretKey,
     derive: impl FnOnce() -> Option<PublicKey>,

@@ -1,4 +1,4 @@
-//! The primitives: those that a port supplies, and the constructions on top of them.
+//! The cryptographic primitives that each platform supplies.
 
 use ccm::consts::{U8, U13};
 use ccm::{AeadInOut, Ccm};
@@ -8,33 +8,41 @@ use sha2::{Digest, Sha256};
 
 use crate::{PublicKey, SecretKey, Signature};
 
-/// P-256 and AES. Each gives `None` or false for a scalar or point that is not valid.
+/// P-256 and AES, which a board may run in hardware.
+///
+/// A method returns `None` or false if a scalar or a point is invalid.
 pub trait Crypto {
+    /// Computes the public key of a secret key.
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey>;
 
-    /// Both coordinates of a key, x first.
+    /// Returns both coordinates of a public key, x first.
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]>;
 
-    /// ECDH, with a point of which only the x coordinate is known.
+    /// Computes the ECDH shared secret with a point of which only the x coordinate is known.
     fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]>;
 
-    /// ECDSA with SHA-256 over the parts, joined. It must be deterministic (RFC 6979), because one
-    /// name must always have the same Data.
+    /// Signs the concatenation of `parts` with ECDSA and SHA-256.
+    ///
+    /// The signature must be deterministic (RFC 6979), because one name must always have the same
+    /// Data.
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature>;
 
+    /// Whether `signature` is this key's ECDSA signature of the concatenation of `parts`.
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool;
 
+    /// Returns the AES-128 block function.
     fn aes(&self) -> Aes;
 }
 
-/// SHA-256 of the parts, joined.
+/// Returns the SHA-256 of the concatenation of `parts`.
 pub fn sha256(parts: &[&[u8]]) -> [u8; 32] {
     let mut hash = Sha256::new();
     parts.iter().for_each(|part| hash.update(part));
     hash.finalize().into()
 }
 
-/// HKDF-SHA-256 without a salt. `info` starts with a phrase that no other use has.
+/// Derives a key with HKDF-SHA-256 and no salt. `info` must start with a string that no other use
+/// shares.
 pub(crate) fn derive<const N: usize>(secret: &[u8], info: &[&[u8]]) -> [u8; N] {
     let mut key = [0; N];
     let fitted = Hkdf::<Sha256>::new(None, secret).expand_multi_info(info, &mut key);
@@ -42,9 +50,11 @@ pub(crate) fn derive<const N: usize>(secret: &[u8], info: &[&[u8]]) -> [u8; N] {
     key
 }
 
+/// The length of an AES-CCM authentication tag.
 pub(crate) const TAG_LEN: usize = 8;
 
-/// AES-CCM-16-64-128, as COSE calls it, for one message.
+/// The parameters for encrypting or decrypting one message with AES-CCM-16-64-128, as COSE names
+/// it.
 pub(crate) struct Aead<'a> {
     pub aes: Aes,
     pub key: &'a Key,
@@ -57,7 +67,8 @@ impl Aead<'_> {
         Cipher::new(self.aes, self.key).into()
     }
 
-    /// Encrypts all of `message` but its last [`TAG`] bytes, and puts the tag there.
+    /// Encrypts all but the last [`TAG_LEN`] bytes of `message` in place, and writes the tag into
+    /// those bytes.
     pub fn seal(&self, message: &mut [u8]) -> Option<()> {
         let (text, tag) = message.split_last_chunk_mut::<TAG_LEN>()?;
         let made =
@@ -66,6 +77,8 @@ impl Aead<'_> {
         Some(())
     }
 
+    /// Checks the tag at the end of `message`, decrypts the rest in place and returns the
+    /// plaintext.
     pub fn open<'m>(&self, message: &'m mut [u8]) -> Option<&'m [u8]> {
         let (text, tag) = message.split_last_chunk_mut::<TAG_LEN>()?;
         let (nonce, tag) = (self.nonce.into(), (*tag).into());

@@ -1,23 +1,24 @@
-//! The site epoch: how many gateways a site has revoked.
+//! The site epoch, which is the number of gateways that a site has revoked.
 //!
-//! A node cannot keep a list of revoked keys, and has no date by which a voucher could expire. So
-//! each revocation of a gateway starts a new epoch, in which the site vouches anew for the gateways
-//! that remain. A node remembers the newest epoch that it has seen, and accepts no older voucher.
+//! A node cannot store a list of revoked keys, and has no calendar by which a voucher could expire.
+//! So each revocation of a gateway starts a new epoch, for which the site signs new vouchers for
+//! the remaining gateways. A node remembers the newest epoch that it has verified, and refuses a
+//! voucher for an older one.
 
 use icn_dsme::registration::EpochNotice;
 
 use crate::{Crypto, PublicKey, Signature};
 
-/// What a site signs for one gateway in an epoch after the first.
+/// The signatures that a site gives one gateway for a site epoch above 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SiteEpoch {
-    /// Tells a node that the epoch has begun.
+    /// Proves to a node that the epoch has begun.
     pub notice: EpochNotice,
-    /// Tells a node that this gateway belongs to the site in that epoch.
+    /// Proves to a node that this gateway belongs to the site in that epoch.
     pub voucher: Signature,
 }
 
-/// Whether the site's key has signed a notice.
+/// Whether `notice` was signed for `site` by its key, `anchor`.
 pub fn is_authentic(
     notice: &EpochNotice,
     crypto: &dyn Crypto,
@@ -29,13 +30,14 @@ pub fn is_authentic(
     crypto.verify(anchor, &notice_signed_bytes(site, &number), &signature)
 }
 
-/// What a site signs to announce an epoch.
+/// Returns what a site signs to announce an epoch.
 pub(crate) fn notice_signed_bytes<'a>(site: &'a str, epoch: &'a [u8; 2]) -> [&'a [u8]; 3] {
     [b"LoRa-ICN epoch 1", epoch, site.as_bytes()]
 }
 
-/// What a site signs to tell its nodes that a key is a gateway's. No NDN packet starts like it.
-/// `epoch` is empty for epoch 0, and otherwise its number in two octets.
+/// Returns what a site signs to vouch for a gateway's key. No NDN packet starts with these bytes.
+///
+/// `epoch` is empty for epoch 0, and is otherwise the epoch in two big-endian octets.
 pub(crate) fn voucher_signed_bytes<'a>(
     site: &'a str,
     gateway: &'a PublicKey,

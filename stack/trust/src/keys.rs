@@ -1,4 +1,4 @@
-//! Keys, signatures and identities, and how they are written as text.
+//! Keys, signatures and identities, and their text forms.
 
 use core::fmt;
 use core::str::FromStr;
@@ -9,17 +9,18 @@ use dsme_lora::ExtendedAddress;
 
 use crate::{Crypto, sha256};
 
-/// A P-256 scalar, big-endian.
+/// A P-256 secret key: a big-endian scalar.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SecretKey(pub [u8; 32]);
 
 impl SecretKey {
-    /// A key for one use. One in four billion is no scalar, and then that use fails.
+    /// Draws a key for a single use, without validating it. About one in four billion is not a
+    /// valid scalar, and that use then fails.
     pub fn ephemeral(random: &mut dyn FnMut() -> u64) -> Self {
         Self(random_bytes(random))
     }
 
-    /// A new key and its public half. `random` must be unpredictable.
+    /// Generates a valid key pair. `random` must be unpredictable.
     pub fn generate(crypto: &dyn Crypto, random: &mut dyn FnMut() -> u64) -> (Self, PublicKey) {
         loop {
             let secret = Self::ephemeral(random);
@@ -44,61 +45,72 @@ impl fmt::Debug for SecretKey {
     }
 }
 
-/// A P-256 point, compressed as in SEC 1. As text it is 66 hexadecimal digits.
+/// A P-256 public key: a point, compressed as in SEC 1. Its text form is 66 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PublicKey(pub [u8; 33]);
 
 impl PublicKey {
+    /// Builds a key from its x coordinate and the parity of y, without checking that the point is
+    /// on the curve.
     pub fn from_x(x: &[u8; 32], y_is_odd: bool) -> Self {
         let mut key = [2 + u8::from(y_is_odd); 33];
         key[1..].copy_from_slice(x);
         Self(key)
     }
 
+    /// Returns the x coordinate.
     pub fn x(&self) -> &[u8; 32] {
         let [_, x @ ..] = &self.0;
         x
     }
 
+    /// Computes the identity of the board that has this key.
     pub fn identity(&self) -> Identity {
         let hash = sha256(&[&self.0]);
         Identity(core::array::from_fn(|at| hash[at]))
     }
 }
 
-/// What a board needs to take part in a site.
+/// The keys that a board needs to take part in a site.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
-    /// The board's own key.
+    /// The board's own secret key.
     pub secret: SecretKey,
-    /// The site's key.
+    /// The site's public key, which is the trust anchor.
     pub anchor: PublicKey,
 }
 
-/// The first half of the SHA-256 of a [`PublicKey`]. As text it is four groups of eight hexadecimal
-/// digits, which no spreadsheet takes for a number.
+/// Identifies a board: the first 16 bytes of the SHA-256 of its [`PublicKey`].
+///
+/// The text form is four groups of eight hexadecimal digits, so that no spreadsheet converts it to
+/// a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity(pub [u8; 16]);
 
-/// What stands for a key in the name of its certificate.
+/// The component that identifies a key in the name of its certificate.
 pub type KeyId = [u8; 8];
 
 impl Identity {
+    /// Returns the key id, which is the first 8 bytes of the identity.
     pub fn key_id(&self) -> KeyId {
         core::array::from_fn(|at| self.0[at])
     }
 
-    /// The EUI-64 of the board that has this identity: individual, and locally administered.
+    /// Returns the board's EUI-64: the key id, marked as an individual and locally administered
+    /// address.
     pub fn address(&self) -> ExtendedAddress {
         ExtendedAddress(u64::from_be_bytes(self.key_id()) & !(3 << 56) | 2 << 56)
     }
 }
 
+/// The text is not a valid identity or public key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
+    /// The text is not an [`Identity`].
     #[error("an identity has 32 hexadecimal digits: copy it from the board's `status`")]
     Identity,
+    /// The text is not a [`PublicKey`].
     #[error("a public key has 66 hexadecimal digits and starts with 02 or 03")]
     Key,
 }
@@ -107,7 +119,7 @@ fn write_hex(bytes: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
 }
 
-/// Hexadecimal digits of either case, which `-`, `:` and spaces may divide.
+/// Parses exactly `N` bytes from hexadecimal digits of either case, ignoring `-`, `:` and spaces.
 fn parse_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut digits = text.bytes().filter(|byte| !b"-: ".contains(byte));
     let mut bytes = [0; N];
@@ -155,7 +167,8 @@ impl FromStr for PublicKey {
 pub struct Signature(pub [u8; 64]);
 
 impl Signature {
-    /// Writes it as NDN packets carry it, in at most 72 bytes, and gives the length.
+    /// Writes the signature in DER, as NDN packets carry it, and returns the length, which is at
+    /// most 72.
     pub(crate) fn to_der(self, buffer: &mut [u8]) -> Option<usize> {
         let (r, s) = self.0.split_at(32);
         let integers = [UintRef::new(r).ok()?, UintRef::new(s).ok()?];

@@ -1,15 +1,23 @@
-//! Who belongs to a site, and how that is proved: identities, certificates, the gateway's charter,
-//! the joining handshake and management commands. It holds formats and computations only.
+//! The formats and cryptography that prove which boards belong to a site.
 //!
-//! `docs/security.md` says what they promise, and `docs/protocol.md` describes every byte.
+//! The crate keeps no protocol state beyond one handshake, and knows nothing of timers, storage or
+//! I/O. The caller supplies randomness, and P-256 and AES through [`Crypto`]. `docs/security.md`
+//! states the guarantees, and `docs/protocol.md` describes every byte.
+//!
+//! Start with [`SiteAuthority`], which holds the site's key and signs everything else:
+//!
+//! - A [`Certificate`] for each key that signs Data.
+//! - An [`access_list`] for each gateway, which the host installs with [`manage`] commands.
+//! - A *voucher* for each gateway, which it shows to nodes in the [`handshake`]. A voucher is valid
+//!   for one site [`epoch`].
 #![no_std]
 
 #[cfg(feature = "software")]
 extern crate alloc;
 
+pub mod access_list;
 mod authority;
 mod certificate;
-pub mod access_list;
 #[cfg(soak)]
 mod checksum;
 mod crypto;
@@ -25,6 +33,6 @@ pub use authority::SiteAuthority;
 pub use certificate::{Certificate, Role};
 pub use crypto::{Crypto, sha256};
 pub use keys::{Credentials, Identity, KeyId, ParseError, PublicKey, SecretKey, Signature};
-pub use signing::{CertificateName, Presigned, EcdsaSigner, SinkKey};
+pub use signing::{CertificateName, EcdsaSigner, Presigned, SinkKey};
 #[cfg(feature = "software-no-std")]
 pub use software::SoftwareCrypto;

@@ -1,11 +1,11 @@
-//! Managing a gateway over the network, under `/<site>/<gateway>/_manage`.
+//! The commands that manage a gateway over NDN, under `/<site>/<gateway>/_manage`.
 //!
-//! A command is an Interest that the site's key has signed. Its SignatureSeqNum must be the
-//! gateway's next, which starts at random with each boot, so no command runs twice and none needs
-//! a clock. Anybody may ask for the [`Status`].
+//! A command is an Interest signed with the site's key. Its SignatureSeqNum must be the gateway's
+//! next sequence number, which starts at a random value at each boot. So no command runs twice, and
+//! no clock is needed. Anybody may fetch the [`Status`].
 
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, Label, strip_words, name_from_words};
+use icn_dsme::{Error, Label, name_from_words, strip_words};
 use ndn::{Interest, Name, NameBuf, Signer, SigningKey};
 
 use crate::PublicKey;
@@ -15,55 +15,63 @@ const STATUS: &str = "status";
 const COMMAND: &str = "command";
 const VERSION: u8 = 1;
 
-/// The last octet of a status, which says what charters the gateway can read.
+/// The last octet of a status, if the gateway can read signed access lists.
 const SIGNED_ACCESS_LISTS: u8 = 2;
 
-/// A charter is written and read in pieces of this size.
+/// The size of the pieces in which an access list is written and read, in bytes.
 pub const CHUNK_LEN: usize = 512;
 
-/// How many unlisted nodes a gateway remembers. A further one pushes the oldest out.
+/// How many unlisted nodes a gateway remembers for [`Command::ListCandidates`]. A further one
+/// replaces the oldest.
 pub const MAX_CANDIDATES: usize = 16;
 
-/// Whether a name is under some gateway's `_manage`.
+/// Whether `name` is under the `_manage` prefix of any gateway.
 pub fn is_management(name: Name<'_>) -> bool {
     strip_words(name.suffix(2), &[MANAGE]).is_some()
 }
 
-/// Whether a name under `_manage` asks for the status.
+/// Whether `name` requests a gateway's [`Status`].
 pub fn is_status(name: Name<'_>) -> bool {
     strip_words(name.suffix(2), &[MANAGE, STATUS]).is_some()
 }
 
-/// `unique` must be fresh for each request.
+/// Builds the name that requests a gateway's [`Status`]. `unique` must be fresh for each request,
+/// so that no cache answers.
 pub fn status_name(site: &str, gateway: &str, unique: u64) -> Result<NameBuf, Error> {
     let mut name = name_from_words(&[site, gateway, MANAGE, STATUS])?;
     name.push_decimal(unique)?;
     Ok(name)
 }
 
+/// A management command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Command<'a> {
-    /// A piece of a new charter. Pieces go in order, and offset 0 starts over.
+    /// Writes one piece of a new access list. Pieces must be sent in order, and offset 0 starts
+    /// over.
     Write { offset: u32, bytes: &'a [u8] },
-    /// Puts what has been written into force, if it has this length and SHA-256.
+    /// Puts the written access list into force, if it has this length and digest.
     Commit { len: u32, digest: [u8; 32] },
-    /// A piece of the charter in force.
+    /// Reads one piece of the access list in force.
     Read { offset: u32 },
-    /// The nodes that asked to join and are not listed, as [`Applicant`]s.
+    /// Lists, as [`JoinCandidate`]s, the nodes that tried to join and are not listed under the name
+    /// that they gave.
     ListCandidates,
-    /// The registered nodes from this short address on, as many as fit the reply.
+    /// Lists the registered nodes, as many as fit the reply.
     ListNodes { from: u16 },
-    /// Frames to broadcast, each behind its length, and what beacons are to carry for the next
-    /// minute. An empty announcement ends that.
+    /// Queues frames for multicast, and sets what beacons announce for the next minute.
     Multicast {
+        /// The sender's reservation of the gateway, which holds the announcement for beacons. An
+        /// empty announcement ends the session.
         announcement: &'a [u8],
+        /// The frames to broadcast, each preceded by its length.
         frames: &'a [u8],
     },
 }
 
 impl<'a> Command<'a> {
-    /// Reads a command's ApplicationParameters.
+    /// Parses a command's ApplicationParameters. The caller checks the signature and the sequence
+    /// number.
     pub fn parse(parameters: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(parameters);
         reader.version(VERSION)?;
@@ -91,7 +99,8 @@ impl<'a> Command<'a> {
         })
     }
 
-    /// Encodes the signed Interest.
+    /// Encodes the command as an Interest signed with the site's `key`. `sequence` comes from the
+    /// gateway's last [`Reply`].
     pub fn emit<'b>(
         &self,
         [site, gateway]: [&str; 2],
@@ -120,46 +129,57 @@ impl<'a> Command<'a> {
         interest.lifetime = Some(ndn::RttEstimator::LIFETIME);
         interest.parameters = Some(writer.finish()?);
         let mut info = key.info();
-        // The nonce keeps a cached reply from answering a second try.
+        // The signature nonce changes the name, which keeps a cached reply from answering a retry.
         let nonce = nonce.to_be_bytes();
         (info.sequence, info.nonce) = (Some(sequence), Some(&nonce[..]));
         Ok(interest.emit_signed(Signer::Key(key), &info, buffer)?)
     }
 }
 
-/// Why a command was not carried out. The codes are fixed.
+/// Why a gateway did not carry out a command. The codes are fixed, because they travel on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Failure {
+    /// The site's key did not sign the command.
     #[error("the gateway trusts another site key: certify it again over its serial port")]
     Unauthorised = 1,
+    /// The command does not have the gateway's next sequence number.
     #[error("the command is not fresh: send it again with the sequence number of this reply")]
     StaleSequence = 2,
+    /// A flash operation is in progress.
     #[error("the gateway is writing to its flash: send the command again")]
     Busy = 3,
+    /// The pieces of the access list were out of order, or do not match the length and digest.
     #[error("the charter's pieces are out of order or damaged: write it again from the start")]
     Incomplete = 4,
+    /// The access list was made for another gateway.
     #[error("the charter was made for another key or name: certify the gateway again")]
     WrongGateway = 5,
+    /// The access list has fewer revocations than the one in force.
     #[error("the gateway knows of more revocations than this list: bring the list up to date")]
     Outdated = 6,
+    /// The command could not be parsed.
     #[error("the command is malformed, or from a newer release: update the gateway")]
     Malformed = 7,
+    /// Another sender has reserved the gateway for a multicast session.
     #[error("the gateway is sending another object: wait until a minute after that has ended")]
     MulticastBusy = 8,
 }
 
-/// The Content of every reply. The gateway's key signs it.
+/// The Content of every management reply. The gateway's key signs the Data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reply<'a> {
-    /// What the next command must carry.
+    /// The sequence number that the next command must carry.
     pub sequence: u64,
+    /// The body of the reply, whose format depends on the command, or the reason for failure.
     pub outcome: Result<&'a [u8], Failure>,
 }
 
 impl<'a> Reply<'a> {
+    /// The longest encoded reply, in bytes.
     pub const MAX_LEN: usize = 10 + MAX_CANDIDATES * JoinCandidate::MAX_LEN;
 
+    /// Parses the Content of a reply. An unknown failure code is read as [`Failure::Malformed`].
     pub fn parse(content: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(content);
         reader.version(VERSION)?;
@@ -178,6 +198,8 @@ impl<'a> Reply<'a> {
         Ok(Self { sequence, outcome })
     }
 
+    /// Writes the reply. The body is the last field, so a caller may leave it empty and append it
+    /// afterwards.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.byte(VERSION).put(&self.sequence.to_be_bytes());
         match self.outcome {
@@ -190,21 +212,28 @@ impl<'a> Reply<'a> {
 /// The body of the reply to [`status_name`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
+    /// The gateway's public key.
     pub key: PublicKey,
+    /// The access list in force, if the gateway has one.
     pub access_list: Option<AccessListSummary>,
-    /// False for the first release's firmware, which knows no entry that came later.
+    /// False for the firmware of release 0.1, which cannot read the kinds of entry that were added
+    /// later.
     pub reads_signed_access_lists: bool,
 }
 
-/// Of the charter in force.
+/// Identifies the access list that a gateway has in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AccessListSummary {
+    /// The list's length, in bytes.
     pub len: u32,
+    /// The list's SHA-256.
     pub digest: [u8; 32],
+    /// The count of revocations in the list's header.
     pub revocations: u32,
 }
 
 impl Status {
+    /// Parses the body of a reply.
     pub fn parse(body: &[u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(body);
         let key = PublicKey(reader.array()?);
@@ -219,10 +248,13 @@ impl Status {
         Ok(Self {
             key,
             access_list: charter,
-            reads_signed_access_lists: reader.byte().is_ok_and(|format| format >= SIGNED_ACCESS_LISTS),
+            reads_signed_access_lists: reader
+                .byte()
+                .is_ok_and(|format| format >= SIGNED_ACCESS_LISTS),
         })
     }
 
+    /// Writes the status as the body of a reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer
             .put(&self.key.0)
@@ -236,17 +268,20 @@ impl Status {
     }
 }
 
-/// A node that has proved that it holds a key, and is not listed.
+/// A node that has proved in a handshake that it holds a key, and has not been admitted yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JoinCandidate {
+    /// The node's public key.
     pub key: PublicKey,
-    /// The name that it gave itself.
+    /// The name that the node gave for itself.
     pub name: Label,
 }
 
 impl JoinCandidate {
+    /// The most bytes that [`JoinCandidate::write`] writes.
     pub const MAX_LEN: usize = 33 + 1 + Label::MAX_LEN;
 
+    /// Reads the next candidate from the reply to [`Command::ListCandidates`].
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             key: PublicKey(reader.array()?),
@@ -254,6 +289,7 @@ impl JoinCandidate {
         })
     }
 
+    /// Appends the candidate to that reply.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.put(&self.key.0).counted(self.name.as_bytes());
     }

@@ -1,4 +1,4 @@
-//! Signing NDN packets, and checking their signatures.
+//! The keys that sign NDN packets and verify their signatures.
 
 use core::cell::Cell;
 
@@ -6,7 +6,7 @@ use ndn::{HmacKey, KeyLocator, NameBuf, SignatureInfo, SigningKey, signature_typ
 
 use crate::{Crypto, PublicKey, SecretKey, Signature};
 
-/// The name of a certificate, which is how a packet names the key that signed it.
+/// The name of a certificate. A signed packet carries it as its KeyLocator.
 pub type CertificateName = NameBuf<104>;
 
 fn ecdsa_info(locator: &CertificateName) -> SignatureInfo<'_> {
@@ -14,7 +14,7 @@ fn ecdsa_info(locator: &CertificateName) -> SignatureInfo<'_> {
     SignatureInfo::new(signature_type::ECDSA_SHA256, Some(key))
 }
 
-/// A secret key that signs packets.
+/// Signs NDN packets with a secret key, and remembers the last signature.
 pub struct EcdsaSigner<'a> {
     crypto: &'a dyn Crypto,
     secret: &'a SecretKey,
@@ -23,6 +23,7 @@ pub struct EcdsaSigner<'a> {
 }
 
 impl<'a> EcdsaSigner<'a> {
+    /// Makes a signer that puts `locator`, the name of the key's certificate, into each packet.
     pub fn new(crypto: &'a dyn Crypto, secret: &'a SecretKey, locator: CertificateName) -> Self {
         Self {
             crypto,
@@ -32,7 +33,8 @@ impl<'a> EcdsaSigner<'a> {
         }
     }
 
-    /// The signature of the last packet, from which a [`Presigned`] makes that packet again.
+    /// Returns the signature of the last packet signed. [`Presigned`] can rebuild that packet from
+    /// it.
     pub fn last_signature(&self) -> Option<Signature> {
         self.last.get()
     }
@@ -49,9 +51,12 @@ impl SigningKey for EcdsaSigner<'_> {
     }
 }
 
-/// A signature that was made elsewhere, to be put back on its packet.
+/// A signature that was made elsewhere. Using it as the signing key rebuilds the packet that was
+/// signed.
 pub struct Presigned {
+    /// The name of the signer's certificate.
     pub locator: CertificateName,
+    /// The signature to put on the packet.
     pub signature: Signature,
 }
 
@@ -66,7 +71,7 @@ impl SigningKey for Presigned {
 }
 
 impl PublicKey {
-    /// Whether a packet's signature is this key's.
+    /// Whether a packet's signature is a valid ECDSA signature by this key.
     pub fn has_signed(&self, crypto: &dyn Crypto, signature: &ndn::Signature<'_>) -> bool {
         signature.info.kind == signature_type::ECDSA_SHA256
             && Signature::from_der(signature.value)
@@ -74,12 +79,13 @@ impl PublicKey {
     }
 }
 
-/// The secret that a site's gateways share with its sink, for triggers, acknowledgements and time.
+/// The HMAC key that a site's gateways share with its sink. It authenticates triggers,
+/// acknowledgements and the time.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SinkKey(pub [u8; 32]);
 
 impl SinkKey {
-    /// For [`ndn::Signer::Key`].
+    /// Returns the key in the form that [`ndn::Signer::Key`] takes.
     pub fn hmac(&self) -> HmacKey<'_> {
         HmacKey {
             name: ndn::Name::parse(b"\x08\x04sink\x08\x03KEY").unwrap_or_default(),
@@ -87,6 +93,7 @@ impl SinkKey {
         }
     }
 
+    /// Whether a packet's signature is a valid HMAC under this key.
     pub fn has_signed(&self, signature: &ndn::Signature<'_>) -> bool {
         signature.is_valid_hmac(&self.0)
     }

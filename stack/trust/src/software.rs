@@ -1,5 +1,4 @@
-//! [`Crypto`] for hosts. `p256` signs, since `ring` cannot do so deterministically, and `ring`
-//! verifies, since it is several times faster. Without `std`, `p256` does both.
+//! An implementation of [`Crypto`] in software.
 
 #![cfg_attr(soak, allow(dead_code, unused_imports))]
 
@@ -11,6 +10,10 @@ use sha2::Sha256;
 
 use crate::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
+/// The [`Crypto`] of hosts and simulated boards.
+///
+/// The `p256` crate signs, since `ring` cannot sign deterministically. `ring` verifies, since it is
+/// several times faster. Without `std`, `p256` does both.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SoftwareCrypto;
 
@@ -26,8 +29,8 @@ fn uncompressed(key: &PublicKey) -> Option<[u8; 65]> {
     point(key)?.to_sec1_point(false).as_bytes().try_into().ok()
 }
 
-/// Decompression takes a square root, and nearly all that a host verifies is under one gateway's
-/// key, so the last is kept.
+/// Decompresses a key, and caches the last result. Decompression takes a square root, and a host
+/// verifies nearly everything under one gateway's key.
 #[cfg(feature = "software")]
 fn uncompressed_cached(key: &PublicKey) -> Option<[u8; 65]> {
     extern crate std;
@@ -75,7 +78,7 @@ impl Crypto for SoftwareCrypto {
 
     #[cfg(not(soak))]
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
-        // A `SigningKey` would work out its public key first, which doubles the time.
+        // `p256`'s `SigningKey` would compute the public key first, which doubles the time.
         let key = scalar(secret)?.to_nonzero_scalar();
         let (signature, _) = sign_prehashed_rfc6979::<NistP256, Sha256>(&key, &sha256(parts), &[]);
         Some(Signature(signature.to_bytes().into()))

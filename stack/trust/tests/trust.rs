@@ -6,9 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use trust::access_list::Header;
 use trust::epoch;
-use trust::handshake::edhoc::{ResponderWaitM3, InitiatorWaitM2, JoinResult};
-use trust::handshake::resume::{ResumptionCipher, Association};
-use trust::handshake::{ResumptionKey, MessageKind, Message};
+use trust::handshake::edhoc::{InitiatorWaitM2, JoinResult, ResponderWaitM3};
+use trust::handshake::resume::{Association, ResumptionCipher};
+use trust::handshake::{Message, MessageKind, ResumptionKey};
 use trust::*;
 
 const KEYS: LinkKeys = LinkKeys {
@@ -31,18 +31,24 @@ fn body(message: &Message) -> &[u8] {
     MessageKind::parse(message).unwrap().1
 }
 
-/// What a node of site "lora", under key 1, makes of a handshake. `meddle` gets each message.
+/// Runs a handshake between a gateway of the given site and a node of site "lora", whose key is
+/// number 1. Returns the result that the node receives. `tamper` may change each message.
 fn handshake(
     (site, site_key): (&str, u8),
     verdict: JoinResult,
     meddle: impl FnMut(usize, &mut Vec<u8>),
 ) -> Option<JoinResult> {
     let secret = pair(site_key).0;
-    let header = SiteAuthority::new(&SoftwareCrypto, site, &secret)?.access_list_header("gw", pair(2).1, 0)?;
+    let header = SiteAuthority::new(&SoftwareCrypto, site, &secret)?.access_list_header(
+        "gw",
+        pair(2).1,
+        0,
+    )?;
     Some(handshake_under(&header, 0, verdict, meddle)?.0)
 }
 
-/// The verdict of the gateway with key 2, and the site epoch that it has proved.
+/// Runs a handshake with the gateway that has key 2. Returns the result that the node receives, and
+/// the site epoch that the gateway proved.
 fn handshake_under(
     header: &Header,
     oldest_epoch: u16,
@@ -61,8 +67,13 @@ fn handshake_under(
     };
     let (opening, first) = InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0)?;
     let keys = (&gateway.0, &gateway.1);
-    let (mut answering, second) =
-        ResponderWaitM3::handle_message_1(&SoftwareCrypto, keys, header, pair(5).0, &pass(1, first))?;
+    let (mut answering, second) = ResponderWaitM3::handle_message_1(
+        &SoftwareCrypto,
+        keys,
+        header,
+        pair(5).0,
+        &pass(1, first),
+    )?;
     let (mut closing, third) = opening.handle_message_2(
         &SoftwareCrypto,
         &own,
@@ -72,17 +83,23 @@ fn handshake_under(
     )?;
     let (deciding, applicant) = answering.handle_message_3(&SoftwareCrypto, &pass(3, third))?;
     assert_eq!((applicant.key, &*applicant.name), (node.1, &*name));
-    let verdict = closing.handle_message_4(&SoftwareCrypto, &pass(4, deciding.emit_message_4(&SoftwareCrypto, &verdict)?));
+    let verdict = closing.handle_message_4(
+        &SoftwareCrypto,
+        &pass(4, deciding.emit_message_4(&SoftwareCrypto, &verdict)?),
+    );
     Some((verdict?, closing.site_epoch))
 }
 
-/// The header for a gateway of site "lora", once the gateways with these keys are revoked.
+/// Builds the access list header for a gateway of site "lora", after revoking the gateways with
+/// these keys.
 fn header_after(revoked: &[u8], gateway: u8) -> Header {
     let revoked = Vec::from_iter(revoked.iter().map(|&key| pair(key).1.identity()));
     let secret = pair(1).0;
     let authority = SiteAuthority::new(&SoftwareCrypto, "lora", &secret).unwrap();
     let authority = authority.after_revoking(&revoked);
-    authority.access_list_header("gw", pair(gateway).1, 0).unwrap()
+    authority
+        .access_list_header("gw", pair(gateway).1, 0)
+        .unwrap()
 }
 
 #[test]
@@ -105,11 +122,20 @@ fn a_node_accepts_no_voucher_from_before_the_site_epoch_that_it_knows() {
 
 #[test]
 fn a_node_that_knows_no_epochs_gets_the_same_voucher_after_a_revocation() {
-    let (gateway, first) = (pair(2), InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0).unwrap().1);
+    let (gateway, first) = (
+        pair(2),
+        InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0).unwrap().1,
+    );
     let (_, without_ead) = body(&first).split_last().unwrap();
     let answer = |revoked| {
         let (keys, header) = ((&gateway.0, &gateway.1), header_after(revoked, 2));
-        let answered = ResponderWaitM3::handle_message_1(&SoftwareCrypto, keys, &header, pair(5).0, without_ead);
+        let answered = ResponderWaitM3::handle_message_1(
+            &SoftwareCrypto,
+            keys,
+            &header,
+            pair(5).0,
+            without_ead,
+        );
         answered.unwrap().1
     };
     assert_eq!(answer(&[]), answer(&[7]));
@@ -143,7 +169,15 @@ fn each_set_of_revoked_gateways_has_a_sink_key_and_a_wrapping_of_its_own() {
         assert_eq!(Header::read(&mut Reader::new(bytes)).as_ref(), Ok(&header));
         let ephemeral = &bytes[1 + 4 + 3 * 64..][..32];
         assert!(seen.insert(ephemeral.to_vec()));
-        assert!(seen.insert(header.sink_key(&SoftwareCrypto, &gateway).unwrap().0.to_vec()));
+        assert!(
+            seen.insert(
+                header
+                    .sink_key(&SoftwareCrypto, &gateway)
+                    .unwrap()
+                    .0
+                    .to_vec()
+            )
+        );
     }
 }
 
@@ -162,7 +196,10 @@ fn a_resumption_holds_for_one_place_and_one_request() {
         aes: SoftwareCrypto.aes(),
         key: bond,
     };
-    let (ours, other) = (channel(&ResumptionKey([1; 16])), channel(&ResumptionKey([2; 16])));
+    let (ours, other) = (
+        channel(&ResumptionKey([1; 16])),
+        channel(&ResumptionKey([2; 16])),
+    );
     let place = Association {
         coordinator: ExtendedAddress(1),
         epoch: 2,
@@ -235,7 +272,8 @@ fn a_certificate_is_rebuilt_from_its_signature_under_the_longest_names() {
             },
             &mut [0; Certificate::MAX_LEN],
         );
-        let data = Data::parse(certificate.emit(&SoftwareCrypto, &issuer, buffer).unwrap()).unwrap();
+        let data =
+            Data::parse(certificate.emit(&SoftwareCrypto, &issuer, buffer).unwrap()).unwrap();
         assert_eq!(Certificate::parse(&data), Some(certificate));
         assert!(anchor.has_signed(&SoftwareCrypto, data.signature()));
         assert!(!key.has_signed(&SoftwareCrypto, data.signature()));

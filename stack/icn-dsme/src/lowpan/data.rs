@@ -1,5 +1,7 @@
-//! Compressed Data (RFC 9139, 5.4.2). It works on the elements themselves, and refuses any that
-//! it could not restore exactly, since a signature covers them.
+//! Compression of Data packets (RFC 9139, 5.4.2).
+//!
+//! A signature covers the encoded packet, so this works on the TLV elements themselves, and refuses
+//! any packet that it could not restore byte for byte.
 
 use ndn::{Name, NameBuf, tlv};
 
@@ -13,6 +15,7 @@ const HAS_CONTENT_TYPE: u16 = 1 << 10;
 const HAS_KEY_DIGEST: u16 = 1 << 9;
 const RESERVED: u16 = 0x1FF & !HAS_CONTEXT;
 
+// NDN's TLV types.
 const DATA: u32 = 6;
 const NAME: u32 = 7;
 const META_INFO: u32 = 20;
@@ -26,7 +29,8 @@ const SIGNATURE_TYPE: u32 = 27;
 const KEY_LOCATOR: u32 = 28;
 const KEY_DIGEST: u32 = 29;
 
-/// The elements of `bytes`, which must be some of `order`, in that order, and nothing else.
+/// Splits `bytes` into the elements listed in `order`. Fails if there is any other element, or if
+/// `bytes` is present but empty, since compression would lose either.
 fn exact_fields<const N: usize>(
     bytes: Option<&[u8]>,
     order: [u32; N],
@@ -40,6 +44,8 @@ fn exact_fields<const N: usize>(
     none_skipped.then_some(fields).ok_or(Error::Malformed)
 }
 
+/// Converts the value of a FreshnessPeriod to a time code. Fails unless the code gives back the
+/// same bytes.
 fn freshness_code(value: &[u8]) -> Result<u8, Error> {
     let code = time::encode(tlv::uint(value)?);
     let mut restored = [0; 10];
@@ -49,6 +55,8 @@ fn freshness_code(value: &[u8]) -> Result<u8, Error> {
     is_exact.then_some(code).ok_or(Error::Malformed)
 }
 
+/// Writes the compressed form of an encoded Data packet. After an error, `writer` may hold part of
+/// it.
 pub(super) fn compress(
     wire: &[u8],
     contexts: Contexts<'_>,
@@ -56,7 +64,8 @@ pub(super) fn compress(
 ) -> Result<(), Error> {
     let [body] = exact_fields(Some(wire), [DATA])?;
     let order = [NAME, META_INFO, CONTENT, SIGNATURE_INFO, SIGNATURE_VALUE];
-    let [Some(whole), meta, Some(content), info, Some(signature)] = exact_fields(body, order)? else {
+    let [Some(whole), meta, Some(content), info, Some(signature)] = exact_fields(body, order)?
+    else {
         return Err(Error::Malformed);
     };
     let [content_type, freshness, final_block] =
@@ -96,7 +105,8 @@ pub(super) fn compress(
     Ok(())
 }
 
-/// Reads a compressed message from its name to its Content, and gives ContentType and Content.
+/// Reads the fields that follow a compressed name, up to the Content. Returns the ContentType and
+/// the Content, and appends any FinalBlockId to `final_block`.
 pub(super) fn read_up_to_content<'a>(
     dispatch: u16,
     message: &mut Reader<'a>,
@@ -109,8 +119,10 @@ pub(super) fn read_up_to_content<'a>(
     Ok((content_type.transpose()?, message.counted()?))
 }
 
-/// An uncompressed packet's name and, if it is Data, its Content.
-pub(super) fn parse_uncompressed_name_and_content(wire: &[u8]) -> Result<(Name<'_>, Option<&[u8]>), Error> {
+/// Returns the name of an uncompressed packet and, if the packet is Data, its Content.
+pub(super) fn parse_uncompressed_name_and_content(
+    wire: &[u8],
+) -> Result<(Name<'_>, Option<&[u8]>), Error> {
     let (kind, body) = tlv::Reader::new(wire).next().ok_or(Error::Malformed)??;
     let mut fields = tlv::Reader::new(body);
     let name = Name::parse(fields.expect(NAME)?)?;
@@ -123,6 +135,7 @@ pub(super) fn parse_uncompressed_name_and_content(wire: &[u8]) -> Result<(Name<'
     Ok((name, (kind == DATA).then_some(content)))
 }
 
+/// Rebuilds a Data packet from its dispatch, its `whole` name and the `message` after the name.
 pub(super) fn decompress<'b>(
     dispatch: u16,
     whole: Name<'_>,

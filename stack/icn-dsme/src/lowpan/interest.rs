@@ -1,4 +1,4 @@
-//! Compressed Interests (RFC 9139, 5.3.2).
+//! Compression of Interests (RFC 9139, 5.3.2).
 
 use micros::Duration;
 use ndn::{Component, Interest, NameBuf};
@@ -15,9 +15,12 @@ const HAS_PARAMETERS: u16 = 1 << 8;
 const HAS_DIGEST: u16 = 1 << 7;
 const RESERVED: u16 = 0x7F & !HAS_CONTEXT;
 
-/// What an Interest without a HopLimit is given.
+/// The HopLimit given to an Interest that has none, since the compressed form always has this
+/// field.
 pub(super) const NO_HOP_LIMIT: u8 = u8::MAX;
 
+/// Writes the compressed form of an Interest. Fails if it is signed, has several forwarding hints
+/// or has a name that cannot be compressed.
 pub(super) fn compress(
     interest: &Interest<'_>,
     contexts: Contexts<'_>,
@@ -26,7 +29,7 @@ pub(super) fn compress(
     if interest.signature().is_some() || interest.forwarding_hints().nth(1).is_some() {
         return Err(Error::Malformed);
     }
-    // The parameters' digest is left out, and worked out again at the other end.
+    // The parameters digest is omitted, and the receiver computes it again.
     let whole = interest.name_without_digest();
     let (whole, digest) = whole.split_last_of(Component::IMPLICIT_DIGEST);
     let dispatch = DISPATCH
@@ -59,6 +62,7 @@ pub(super) fn compress(
     Ok(())
 }
 
+/// Rebuilds an Interest from its dispatch, its `name` and the `message` after the name.
 pub(super) fn decompress<'b>(
     dispatch: u16,
     name: &mut NameBuf<MAX_NAME>,
@@ -73,7 +77,8 @@ pub(super) fn decompress<'b>(
         let (kind, value) = (Component::IMPLICIT_DIGEST, message.take(32)?);
         name.push(Component { kind, value })?;
     }
-    let hint = has(HAS_HINT).then(|| name::decompress_without_context(&mut Reader::new(message.counted()?)));
+    let hint = has(HAS_HINT)
+        .then(|| name::decompress_without_context(&mut Reader::new(message.counted()?)));
     let hint = hint.transpose()?;
 
     let mut interest = Interest::new(name.as_name());

@@ -1,4 +1,7 @@
-//! ICNLoWPAN (RFC 9139). Each packet says where it ends, so a frame may hold several.
+//! ICNLoWPAN (RFC 9139): the encoding of Interests and Data in a frame, with or without
+//! compression.
+//!
+//! Each packet carries its own length, so a frame may hold several.
 
 mod data;
 mod interest;
@@ -13,22 +16,26 @@ use crate::bytes::{Reader, Writer};
 pub(crate) use name::MAX_COMPONENT;
 pub use name::{Contexts, MAX_NAME};
 
-/// The switch to dispatch page 14.
+/// The 6LoWPAN octet that switches to dispatch page 14. It starts every ICNLoWPAN packet, and also
+/// our own messages that use dispatches which RFC 9139 leaves unassigned.
 pub(crate) const PAGE: u8 = 0xFE;
 
 const UNCOMPRESSED_INTEREST: u8 = 0x00;
 const UNCOMPRESSED_DATA: u8 = 0x20;
 
-/// In the 16-bit dispatch of a compressed packet.
+/// The bits of a compressed packet's 16-bit dispatch that tell an Interest from Data.
 const KIND_MASK: u16 = 0xF000;
+/// The CID flag: context identifiers follow the dispatch.
 const HAS_CONTEXT: u16 = 1 << 1;
 
 fn flag(is_set: bool, flag: u16) -> u16 {
     if is_set { flag } else { 0 }
 }
 
-/// Encodes an Interest for the air: compressed if `contexts` are given and its form allows.
-/// Compression rounds its lifetime down and gives it a HopLimit.
+/// Encodes an Interest for the air. It is compressed if `contexts` are given and its form allows
+/// that.
+///
+/// Compression rounds the lifetime down to a time code, and adds a HopLimit if there is none.
 pub fn emit_interest<'b>(
     interest: &Interest<'_>,
     contexts: Option<Contexts<'_>>,
@@ -38,9 +45,11 @@ pub fn emit_interest<'b>(
     let length = if contexts.is_some_and(|c| interest::compress(interest, c, &mut writer).is_ok()) {
         writer.finish()?.len()
     } else if interest.signature().is_some() {
-        // Only the bytes that were parsed keep a signature valid.
+        // Encoding the Interest again could invalidate its signature, so the parsed bytes are sent.
         writer.truncate(0);
-        writer.put(&[PAGE, UNCOMPRESSED_INTEREST]).put(interest.wire());
+        writer
+            .put(&[PAGE, UNCOMPRESSED_INTEREST])
+            .put(interest.wire());
         writer.finish()?.len()
     } else {
         let (dispatch, rest) = buffer.split_first_chunk_mut().ok_or(Error::TooLong)?;
@@ -50,7 +59,8 @@ pub fn emit_interest<'b>(
     Ok(&buffer[..length])
 }
 
-/// Encodes Data for the air: compressed if `contexts` are given and that loses no byte.
+/// Encodes a Data packet for the air. It is compressed if `contexts` are given and the receiver can
+/// restore it byte for byte.
 pub fn emit_data<'b>(
     wire: &[u8],
     contexts: Option<Contexts<'_>>,
@@ -64,8 +74,11 @@ pub fn emit_data<'b>(
     writer.finish()
 }
 
-/// Compresses an Interest that has a name and nothing else.
-pub(crate) fn emit_bare_interest<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
+/// Encodes a compressed Interest that has only a name.
+pub(crate) fn emit_bare_interest<'b>(
+    name: Name<'_>,
+    buffer: &'b mut [u8],
+) -> Result<&'b [u8], Error> {
     let mut writer = Writer::new(buffer);
     let rest = write_header(interest::DISPATCH, name, Contexts::None, &mut writer);
     let start = writer.written();
@@ -74,7 +87,8 @@ pub(crate) fn emit_bare_interest<'b>(name: Name<'_>, buffer: &'b mut [u8]) -> Re
     writer.finish()
 }
 
-/// Takes the first packet off `bytes` and gives it as NDN, in `buffer` if it was compressed.
+/// Removes the first packet from `bytes` and returns it in NDN's own encoding. A compressed packet
+/// is rebuilt in `buffer`.
 #[inline(never)]
 pub fn parse<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
@@ -93,8 +107,9 @@ pub fn parse<'a: 'b, 'b>(
     }
 }
 
-/// Takes the first packet off `bytes` and gives only its name and, if it is Data, its Content.
-/// That is all that a node needs, and it saves the ROM of the whole codec.
+/// Removes the first packet from `bytes` and returns only its name and, if it is Data, its Content.
+///
+/// A node needs no more than this, so its firmware can leave out the full decompressor.
 pub fn parse_name_and_content<'a: 'b, 'b>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
@@ -110,19 +125,21 @@ pub fn parse_name_and_content<'a: 'b, 'b>(
     }
 }
 
-/// The Data at the start of `bytes` and whatever follows it, if that Data is not compressed.
+/// If `bytes` starts with the dispatch of uncompressed Data, returns everything after that
+/// dispatch.
 pub fn uncompressed_data(bytes: &[u8]) -> Option<&[u8]> {
     bytes.strip_prefix(&[PAGE, UNCOMPRESSED_DATA])
 }
 
-/// A whole packet, or a compressed one's dispatch and what follows its name.
+/// A packet that has been separated from the rest of its frame. A compressed one is given as its
+/// dispatch and the fields after its name.
 enum SplitPacket<'a> {
     Uncompressed(&'a [u8]),
     Interest(u16, Reader<'a>),
     Data(u16, Reader<'a>),
 }
 
-/// Takes the first packet off `bytes`, and expands a compressed one's name into `name`.
+/// Removes the first packet from `bytes`. If it is compressed, its name is restored into `name`.
 fn split_packet<'a>(
     bytes: &mut &'a [u8],
     contexts: Contexts<'_>,
@@ -153,14 +170,16 @@ fn split_packet<'a>(
     Ok(taken)
 }
 
-/// Writes all that precedes a compressed message, and gives what is left of `name` to write.
+/// Writes the page, the dispatch and the context identifiers of a compressed packet. Returns the
+/// part of `name` that the context does not cover.
 fn write_header<'n>(
     dispatch: u16,
     name: Name<'n>,
     contexts: Contexts<'_>,
     writer: &mut Writer<'_>,
 ) -> Name<'n> {
-    let (start, rest) = name::ElidedPrefix::longest_in(name, contexts, dispatch & KIND_MASK == data::DISPATCH);
+    let (start, rest) =
+        name::ElidedPrefix::longest_in(name, contexts, dispatch & KIND_MASK == data::DISPATCH);
     let dispatch = dispatch | flag(start != name::ElidedPrefix::Root, HAS_CONTEXT);
     writer.byte(PAGE).put(&dispatch.to_be_bytes());
     start.write(writer);

@@ -1,17 +1,19 @@
-//! Compressed names (RFC 9139, 5.2), and the contexts that stand for their prefixes (8.1).
+//! Name compression (RFC 9139, 5.2), and the contexts that replace a name's prefix (8.1).
 
 use ndn::{Name, NameBuf};
 
 use crate::bytes::{Reader, Writer};
 use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, StreamId, strip_words, push_words, registration};
+use crate::{Declaration, Error, StreamId, push_words, registration, strip_words};
 
-/// A length is one nibble.
+/// The longest component that can be compressed, since its length takes four bits.
 pub(crate) const MAX_COMPONENT: usize = 15;
 
-/// The longest name that is expanded: that of the longest registration.
+/// The longest name that can be decompressed, in encoded bytes. It is that of the longest
+/// registration.
 pub const MAX_NAME: usize = 352;
 
+// The context identifiers.
 const SITE: u8 = 1;
 const NODE: u8 = 2;
 const FIRST_STREAM: u8 = 3;
@@ -19,23 +21,28 @@ const LAST_STREAM: u8 = FIRST_STREAM + StreamId::COUNT as u8 - 1;
 const ONE_HOP: u8 = 126;
 const JOIN: u8 = 127;
 
-/// The HopID of a registration, the one Interest whose Data leaves out the name.
+/// The HopID of a registration, which is the only Interest whose Data omits the name.
 const JOIN_HOP: u8 = 1;
 
-/// Set on a context id that another follows.
+/// This bit is set in a context identifier if another follows.
 const CHAINED: u8 = 0x80;
 
-/// What both ends of a link know. `/localhop` and `/localhop/join` are always known.
+/// The prefixes that both ends of a link know, and so can replace by a context identifier.
+///
+/// `/localhop` and `/localhop/join` are always known.
 #[derive(Clone, Copy, Debug)]
 pub enum Contexts<'a> {
+    /// Only the prefixes that are always known.
     None,
-    /// For a broadcast.
+    /// The site's name as well. A broadcast can rely on no more than this.
     Site(&'a str),
-    /// Between a registered node and its gateway.
+    /// The site, node and stream prefixes of a declaration, between a registered node and its
+    /// gateway.
     Node(&'a Declaration),
 }
 
 impl<'a> Contexts<'a> {
+    /// Returns the components that the context `id` stands for.
     fn prefix(self, id: u8) -> Option<heapless::Vec<&'a str, 3>> {
         let words: &[&str] = match (id, self) {
             (ONE_HOP, _) => &[LOCALHOP],
@@ -53,17 +60,20 @@ impl<'a> Contexts<'a> {
     }
 }
 
-/// What stands for the start of a name.
+/// The prefix that is omitted from a compressed name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ElidedPrefix {
+    /// Nothing is omitted.
     Root,
+    /// The prefix of the context with this identifier is omitted.
     Context(u8),
-    /// The pending registration's name.
+    /// The whole name is omitted, because the Data answers the pending registration.
     HopId,
 }
 
 impl ElidedPrefix {
-    /// The longest start that `name` has, and the rest.
+    /// Finds the longest prefix of `name` that can be omitted, and returns it with the rest of the
+    /// name.
     pub(super) fn longest_in<'n>(
         name: Name<'n>,
         contexts: Contexts<'_>,
@@ -80,7 +90,7 @@ impl ElidedPrefix {
             .unwrap_or((Self::Root, name))
     }
 
-    /// The first id is always the HopID, or 0.
+    /// Writes the context identifiers. The first is always the HopID, which is 0 if unused.
     pub(super) fn write(self, writer: &mut Writer<'_>) {
         match self {
             Self::Root => writer,
@@ -102,7 +112,8 @@ impl ElidedPrefix {
     }
 }
 
-/// Fails unless every component is generic and 1 to 15 bytes long.
+/// Writes a name with two component lengths in each length octet. Fails unless every component is
+/// generic and 1 to 15 bytes long.
 pub(super) fn compress(name: Name<'_>, writer: &mut Writer<'_>) -> Result<(), Error> {
     let mut components = name.components();
     let mut next = || match components.next().map(|component| component.as_generic()) {
@@ -120,6 +131,7 @@ pub(super) fn compress(name: Name<'_>, writer: &mut Writer<'_>) -> Result<(), Er
     }
 }
 
+/// Replaces `name` by the omitted prefix followed by the compressed components in `reader`.
 pub(super) fn decompress(
     start: ElidedPrefix,
     contexts: Contexts<'_>,
@@ -136,6 +148,7 @@ pub(super) fn decompress(
     decompress_onto(name, reader)
 }
 
+/// Reads compressed components and appends them to `name`.
 pub(super) fn decompress_onto(
     name: &mut NameBuf<MAX_NAME>,
     reader: &mut Reader<'_>,
@@ -151,8 +164,10 @@ pub(super) fn decompress_onto(
     }
 }
 
-/// A name that has no context: a hint, or a key's name.
-pub(super) fn decompress_without_context(reader: &mut Reader<'_>) -> Result<NameBuf<MAX_NAME>, Error> {
+/// Reads a compressed name that never uses a context: a forwarding hint or a key name.
+pub(super) fn decompress_without_context(
+    reader: &mut Reader<'_>,
+) -> Result<NameBuf<MAX_NAME>, Error> {
     let mut name = NameBuf::new();
     decompress_onto(&mut name, reader).map(|()| name)
 }

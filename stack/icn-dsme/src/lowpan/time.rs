@@ -1,6 +1,6 @@
 //! One-octet time codes (RFC 9139, 7): five bits of exponent, three of mantissa.
 
-/// Whole milliseconds, rounded down.
+/// Returns the time that a code stands for, in milliseconds, rounded down.
 pub(super) fn decode(code: u8) -> u64 {
     let (exponent, mantissa) = (code >> 3, u64::from(code & 7));
     let in_256ths = match exponent {
@@ -10,7 +10,7 @@ pub(super) fn decode(code: u8) -> u64 {
     in_256ths * 1000 / 256
 }
 
-/// The code of the longest time that is no longer.
+/// Returns the code of the longest time that does not exceed `millis`.
 pub(super) fn encode(millis: u64) -> u8 {
     let fitting = (0..=u8::MAX).take_while(|&code| decode(code) <= millis);
     fitting.last().unwrap_or_default()

@@ -8,12 +8,13 @@ pub fn hex(text: &str) -> Vec<u8> {
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
+/// Returns up to `longest` random bytes.
 pub fn noise(rng: &mut Rand32, longest: u32) -> Vec<u8> {
     let length = rng.rand_range(0..longest + 1);
     (0..length).map(|_| rng.rand_u32() as u8).collect()
 }
 
-/// A few bytes changed, and sometimes the end cut off.
+/// Returns a copy with a few bytes changed, and sometimes with its end cut off.
 pub fn damage(rng: &mut Rand32, bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.rand_range(1..4) {

@@ -1,4 +1,4 @@
-//! The way back: Data and Nacks.
+//! The forwarder's pipelines for incoming Data and Nacks.
 
 use micros::{Instant, count};
 
@@ -8,7 +8,14 @@ use crate::management::Scope;
 use crate::{Data, Interest, NackReason, Name};
 
 impl<const N: usize> Forwarder<'_, N> {
-    pub(super) fn handle_data(&mut self, call: &mut Context, from: FaceId, data: &Data, no_cache: bool) {
+    /// Passes Data on to the faces that wait for it, and caches it if it was solicited.
+    pub(super) fn handle_data(
+        &mut self,
+        call: &mut Context,
+        from: FaceId,
+        data: &Data,
+        no_cache: bool,
+    ) {
         count(&mut self.counters.data_in);
         let by_number = self.pit.find(data.name, |row| row.sent.face == from);
         if !self.satisfy_pending(call, Some(from), data, by_number.is_none()) {
@@ -18,7 +25,11 @@ impl<const N: usize> Forwarder<'_, N> {
         }
     }
 
-    /// Sends `data` to every row that it answers, and says whether there were any.
+    /// Sends `data` downstream for every PIT entry that it satisfies, and returns whether there was
+    /// any.
+    ///
+    /// With `from`, only entries whose Interest was sent to that face count. A reading satisfies a
+    /// prefix Interest for its stream only if it `is_latest`.
     pub(super) fn satisfy_pending(
         &mut self,
         call: &mut Context,
@@ -51,6 +62,7 @@ impl<const N: usize> Forwarder<'_, N> {
         answered
     }
 
+    /// Adds Data to the content store, and returns whether the store admitted it.
     pub(super) fn cache(&mut self, now: Instant, data: &Data) -> bool {
         let admitted = self.store.admits(data);
         if admitted {
@@ -60,7 +72,8 @@ impl<const N: usize> Forwarder<'_, N> {
         admitted
     }
 
-    /// A Nack for an earlier nonce is ignored, since the later Interest may still be answered.
+    /// Passes a Nack downstream. A Nack for an earlier nonce is ignored, since the later Interest
+    /// may still be answered.
     pub(super) fn handle_nack(
         &mut self,
         call: &mut Context,
@@ -76,7 +89,8 @@ impl<const N: usize> Forwarder<'_, N> {
         }
     }
 
-    /// Ends with a Nack the rows for `name` that pass `test`, and says whether there were any.
+    /// Nacks and removes the PIT entries for `name` that pass `test`, and returns whether there was
+    /// any.
     pub(super) fn nack_all(
         &mut self,
         name: Name,
@@ -98,7 +112,8 @@ impl<const N: usize> Forwarder<'_, N> {
     }
 }
 
-/// Sends a row's Interest back as it came, unless its sender would not understand.
+/// Returns an entry's Interest to its downstream face as a Nack, unless that face does not
+/// understand Nacks.
 pub(super) fn send_nack(
     counters: &mut Counters,
     out: Out,

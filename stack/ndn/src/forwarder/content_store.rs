@@ -1,4 +1,5 @@
-//! The content store. It holds one Data per name; when full, it drops the least recently used.
+//! The content store. It holds one Data packet for each name, and evicts the least recently used
+//! when it is full.
 
 use micros::Instant;
 
@@ -8,16 +9,19 @@ use crate::table::{BY_NAME, Order, Table};
 use crate::{Component, Data, Interest, content_type, reflexive};
 
 const BY_USE: Order = 1;
-/// Fresh rows have orders of their own, so that MustBeFresh never walks past stale ones.
+/// Fresh entries have orders of their own, so that a MustBeFresh lookup never walks past stale
+/// ones.
 const FRESH_BY_NAME: Order = 2;
 const FRESH_BY_TIME: Order = 3;
 
-/// Each row's value is the instant at which it becomes stale.
+/// The cached Data packets. The value of each row is the instant at which the packet becomes stale.
 pub struct ContentStore<'a>(pub Table<'a, Instant>);
 
 impl ContentStore<'_> {
-    /// Reflexive names are used once, a cached refusal would outlive its cause, and `/localhost`
-    /// must not be found by a remote face's prefix search.
+    /// Whether a packet may be cached.
+    ///
+    /// Reflexive names are used only once, a cached application Nack would outlive its cause, and a
+    /// remote face's prefix search must not find `/localhost` Data.
     pub fn admits(&self, data: &Data) -> bool {
         reflexive::prefix_of(data.name).is_none()
             && data.content_type != content_type::NACK
@@ -25,7 +29,8 @@ impl ContentStore<'_> {
             && self.0.could_hold(data.wire())
     }
 
-    /// Stores a parsed Data that it admits, and says how many others had to go.
+    /// Stores a parsed packet that [`Self::admits`] accepts, and returns how many others were
+    /// evicted.
     pub fn insert(&mut self, now: Instant, data: &Data) -> u32 {
         let table = &mut self.0;
         if let Some(old) = table.first_named(BY_NAME, data.name) {
@@ -51,8 +56,8 @@ impl ContentStore<'_> {
         evicted
     }
 
-    /// Of the Data that answer `interest`, the first in name order. A reading does not answer for
-    /// its stream.
+    /// Returns the first packet in name order that satisfies `interest`. A cached reading never
+    /// answers a prefix Interest for its stream.
     pub fn find<'b>(
         &mut self,
         now: Instant,

@@ -1,4 +1,5 @@
-//! The nonces of Interests that expired unanswered, which catch a loop longer than a lifetime.
+//! The Dead Nonce List. It holds the nonces of Interests that expired unanswered, to detect a loop
+//! that takes longer than an Interest's lifetime.
 
 use managed::ManagedSlice;
 use micros::{Duration, Instant};
@@ -6,11 +7,12 @@ use micros::{Duration, Instant};
 use super::{FaceId, fingerprint};
 use crate::Name;
 
-/// As long as NFD's dead nonce list remembers.
+/// How long a nonce is remembered, which is the same as in NFD.
 const LIFETIME: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy)]
 pub struct DeadNonce {
+    /// A hash of the Interest's name and nonce.
     fingerprint: u32,
     from: FaceId,
     until: Instant,
@@ -24,8 +26,8 @@ impl DeadNonce {
     };
 }
 
-/// Each nonce has one place, where it replaces an older one. A loop that is missed for that reason
-/// is caught on a later round.
+/// A direct-mapped hash table of dead nonces. A new nonce replaces any older one in its slot, and a
+/// loop that is missed for that reason is caught on a later round.
 pub struct DeadNonces<'a>(ManagedSlice<'a, DeadNonce>);
 
 impl<'a> DeadNonces<'a> {
@@ -44,7 +46,8 @@ impl<'a> DeadNonces<'a> {
         }
     }
 
-    /// A nonce that comes again from its own face is no loop: CCN-lite retransmits like that.
+    /// Whether this nonce expired here recently. A nonce that returns on the face that it first
+    /// came from is not a loop, because CCN-lite retransmits in that way.
     pub fn is_loop(&self, now: Instant, name: Name, nonce: [u8; 4], from: FaceId) -> bool {
         self.slot(name, nonce).is_some_and(|(place, fingerprint)| {
             let dead = &self.0[place];
@@ -52,6 +55,8 @@ impl<'a> DeadNonces<'a> {
         })
     }
 
+    /// Returns the table index and the fingerprint for a nonce, or `None` if the table has no
+    /// slots.
     fn slot(&self, name: Name, nonce: [u8; 4]) -> Option<(usize, u32)> {
         let fingerprint = fingerprint([name.as_bytes(), &nonce]);
         let place = (fingerprint as usize).checked_rem(self.0.len())?;

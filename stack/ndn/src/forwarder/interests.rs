@@ -1,18 +1,21 @@
-//! The way of an Interest: cache, loop check, route, aggregation, and later its deadlines.
+//! The forwarder's pipeline for Interests: content store, loop detection, routing and aggregation,
+//! and later retransmission and expiry.
 
 use micros::{Duration, count};
 
 use super::answers::send_nack;
-use super::pit::{PitEntry, OutRecord, key};
+use super::pit::{OutRecord, PitEntry, key};
 use super::{Context, FaceId, Forwarder, Outgoing};
 use crate::management::Scope;
 use crate::table::Id;
 use crate::{Interest, NackReason, Name, reflexive};
 
-/// A consumer's retransmission this soon after the last Interest went upstream is not forwarded.
+/// A consumer's retransmission is not forwarded if the last Interest went upstream less than this
+/// long ago.
 const SUPPRESSION_INTERVAL: Duration = Duration::from_millis(100);
 
 impl<const N: usize> Forwarder<'_, N> {
+    /// Answers an Interest from the content store, or else admits it to the PIT or Nacks it.
     pub(super) fn handle_interest(
         &mut self,
         call: &mut Context,
@@ -38,7 +41,8 @@ impl<const N: usize> Forwarder<'_, N> {
         }
     }
 
-    /// Gives an Interest its row, and forwards it unless it can share one already sent.
+    /// Creates an Interest's PIT entry, and forwards the Interest unless it can be aggregated with
+    /// one already sent.
     fn admit(
         &mut self,
         call: &mut Context,
@@ -89,7 +93,7 @@ impl<const N: usize> Forwarder<'_, N> {
         Ok(())
     }
 
-    /// Whether this nonce has been here before, by another face.
+    /// Whether the Interest's nonce has already arrived on another face.
     fn is_loop(&self, call: &Context, name: Name, row: &PitEntry) -> bool {
         let repeats = |old: &PitEntry| old.from == row.from && old.nonce == row.nonce;
         let seen = |old: &PitEntry| old.nonce == row.nonce || old.sent.nonce == row.nonce;
@@ -100,7 +104,8 @@ impl<const N: usize> Forwarder<'_, N> {
             && self.pit.find(name, repeats).is_none()
     }
 
-    /// Back along a trigger, or else by name, or else by forwarding hint.
+    /// Chooses the next hop: the downstream face of the Interest's trigger, or else the route for
+    /// its name, or else that for a forwarding hint.
     fn route(
         &mut self,
         call: &Context,
@@ -133,12 +138,14 @@ impl<const N: usize> Forwarder<'_, N> {
         Err(NackReason::NoRoute)
     }
 
+    /// Returns the PIT entry of the trigger that a reflexive Interest refers to.
     fn trigger_of(&self, from: FaceId, interest: &Interest) -> Option<Id> {
         let prefix = reflexive::prefix_of(interest.name)?;
         self.pit.trigger(prefix.value, from)
     }
 
-    /// A trigger must outlast its reflexive Interests: the draft asks for 1.5 times their lifetime.
+    /// Extends a trigger's entry so that it outlasts a reflexive Interest. The draft asks for 1.5
+    /// times that Interest's lifetime.
     fn extend_trigger(&mut self, call: &Context, from: FaceId, interest: &Interest) {
         if let Some(id) = self.trigger_of(from, interest) {
             count(&mut self.counters.reflexive);
@@ -151,6 +158,8 @@ impl<const N: usize> Forwarder<'_, N> {
         }
     }
 
+    /// Adds an entry to the PIT. If the PIT is full, entries with more than their share are Nacked
+    /// to make room.
     fn insert(
         &mut self,
         call: &mut Context,
@@ -181,7 +190,7 @@ impl<const N: usize> Forwarder<'_, N> {
         Err(NackReason::Congestion)
     }
 
-    /// Sends a row's Interest upstream, on behalf of all that are aggregated with it.
+    /// Sends an entry's Interest upstream, on behalf of all entries that are aggregated with it.
     fn forward(
         &mut self,
         call: &mut Context,
@@ -211,7 +220,8 @@ impl<const N: usize> Forwarder<'_, N> {
         (call.out)(Outgoing::new(face, wire, None));
     }
 
-    /// A row has expired, or its Interest is to go upstream again.
+    /// Handles an entry's deadline: the entry has expired, or its Interest must be sent upstream
+    /// again.
     pub(super) fn handle_deadline(&mut self, call: &mut Context, id: Id) {
         let row = self.pit.rows[id];
         let stored = &mut [0; N];
@@ -232,7 +242,7 @@ impl<const N: usize> Forwarder<'_, N> {
                 self.pit.update(id, |row| {
                     row.retransmissions_left = row.retransmissions_left.saturating_sub(1);
                 });
-                // Under its old nonce, stock forwarders would take it for a loop.
+                // Stock forwarders would treat a repeated nonce as a loop.
                 let nonce = self.new_nonce();
                 self.forward(call, id, &interest, nonce, &mut [0; N]);
             }

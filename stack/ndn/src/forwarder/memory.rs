@@ -1,4 +1,4 @@
-//! The memory that a forwarder keeps its tables in.
+//! The memory for a forwarder's tables, which is either static or on the heap.
 
 use managed::ManagedSlice;
 use micros::Instant;
@@ -7,7 +7,8 @@ use super::dead_nonces::DeadNonce;
 use super::pit::PitEntry;
 use crate::table::{Block, Row};
 
-/// A forwarder's memory, from [`Memory::tables`] or, with a heap, `Tables::allocate`.
+/// The memory that a forwarder works in. It comes from [`StaticTables::tables`] or, with a heap,
+/// from `Tables::allocate`.
 pub struct Tables<'a> {
     pub(super) pit: ManagedSlice<'a, Row<PitEntry>>,
     pub(super) pit_blocks: ManagedSlice<'a, Block>,
@@ -16,8 +17,11 @@ pub struct Tables<'a> {
     pub(super) store_blocks: ManagedSlice<'a, Block>,
 }
 
-/// Table memory of a fixed size, for a static: entries in the PIT and the content store, then the
-/// blocks for each one's packets. A block takes 64 bytes and holds 60 of a packet.
+/// Table memory of a fixed size, for use in a `static`.
+///
+/// `PIT` and `CS` are the numbers of entries in the PIT and the content store. `PIT_BLOCKS` and
+/// `CS_BLOCKS` are the numbers of blocks for their packets. A block takes 64 bytes and holds 60
+/// bytes of a packet.
 pub struct StaticTables<
     const PIT: usize,
     const CS: usize,
@@ -34,7 +38,7 @@ pub struct StaticTables<
 impl<const PIT: usize, const CS: usize, const PIT_BLOCKS: usize, const CS_BLOCKS: usize>
     StaticTables<PIT, CS, PIT_BLOCKS, CS_BLOCKS>
 {
-    /// All zeros, so a static takes no ROM.
+    /// Empty tables. They are all zeros, so a `static` takes no ROM.
     pub const EMPTY: Self = Self {
         pit: [Row::new(PitEntry::EMPTY); PIT],
         pit_blocks: [Block::EMPTY; PIT_BLOCKS],
@@ -43,6 +47,7 @@ impl<const PIT: usize, const CS: usize, const PIT_BLOCKS: usize, const CS_BLOCKS
         store_blocks: [Block::EMPTY; CS_BLOCKS],
     };
 
+    /// Lends the memory to a forwarder.
     pub fn tables(&mut self) -> Tables<'_> {
         Tables {
             pit: ManagedSlice::Borrowed(&mut self.pit),
@@ -57,15 +62,18 @@ impl<const PIT: usize, const CS: usize, const PIT_BLOCKS: usize, const CS_BLOCKS
 /// The sizes of tables on the heap. A table is full when either its entries or its bytes run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
+    /// The most entries in the PIT.
     pub pit_entries: u16,
+    /// The memory for the PIT's Interests, in bytes.
     pub pit_bytes: usize,
-    /// Zero turns caching off.
+    /// The most packets in the content store. Zero turns caching off.
     pub cs_entries: u16,
+    /// The memory for the content store's packets, in bytes.
     pub cs_bytes: usize,
 }
 
 impl Capacity {
-    /// For a host: about 14 MB in all.
+    /// The sizes for a host, which take about 14 MB in all.
     pub const DEFAULT: Self = Self {
         pit_entries: 8192,
         pit_bytes: 2 << 20,
@@ -82,6 +90,7 @@ impl Default for Capacity {
 
 #[cfg(feature = "alloc")]
 impl Tables<'static> {
+    /// Allocates tables of this capacity on the heap.
     pub fn allocate(capacity: Capacity) -> Self {
         use alloc::vec;
 

@@ -1,12 +1,12 @@
-//! The forwarder. Packets and the time go in; packets and the next deadline come out.
+//! The sans-IO forwarder. Packets and the time go in, and packets and the next deadline come out.
 
 mod answers;
-mod interests;
+mod content_store;
 mod dead_nonces;
+mod interests;
 mod memory;
 mod pit;
 mod policy;
-mod content_store;
 
 use micros::{Instant, count};
 use oorandom::Rand32;
@@ -14,32 +14,33 @@ use oorandom::Rand32;
 use crate::management::Scope;
 use crate::table::{BY_NAME, Occupancy, Table};
 use crate::{Data, Error, Frame, MAX_PACKET, NackReason, Name, Packet};
+use content_store::ContentStore;
 use dead_nonces::DeadNonces;
 pub use memory::{Capacity, StaticTables, Tables};
 use pit::Pit;
 pub use policy::{Counters, Policy};
-use content_store::ContentStore;
 
-/// The most components that a forwarded name may have. A Data costs one lookup for each.
+/// The most components in a forwarded name. A Data packet costs one PIT lookup for each.
 pub const MAX_COMPONENTS: usize = 128;
 
-/// The stream of a name that has a reading's form, `/<site>/<node>/<stream>/<number>`.
+/// Returns the stream prefix of a name that has the form of a reading's,
+/// `/<site>/<node>/<stream>/<number>`.
 ///
-/// An Interest for the stream with CanBePrefix means its latest reading, which only the producer
-/// knows. Freshness does not help, since it counts from when a reading was last fetched. So neither
-/// the content store nor Data that was fetched by its number answers such an Interest.
+/// An Interest for the stream with CanBePrefix asks for the latest reading, which only the producer
+/// knows. Freshness does not help, since it counts from when a reading was last fetched. So such an
+/// Interest is answered neither from the content store nor by Data that was fetched by its number.
 fn stream_of(name: Name<'_>) -> Option<Name<'_>> {
     let is_numbered = name.len() == 4 && name.last()?.as_decimal().is_some();
     is_numbered.then(|| name.prefix(3))
 }
 
-/// Names a link or an application. The forwarder's owner chooses the numbers.
+/// Identifies a face: a link or a local application. The forwarder's owner chooses the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FaceId(pub u32);
 
-/// What a forwarder needs to know of the world around it.
+/// The FIB and the properties of faces, which the forwarder's owner supplies.
 pub trait Routes {
-    /// Where to send an Interest for `name` that came from `from`.
+    /// Returns the face to which to send an Interest for `name` that arrived on `from`.
     fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId>;
 
     /// Whether `face` ends on this host, and so may carry `/localhost` packets.
@@ -47,22 +48,23 @@ pub trait Routes {
         false
     }
 
-    /// False for a face that speaks CCN-lite's dialect, which has no Nacks.
+    /// Whether `face` understands Nacks. A face that leads to CCN-lite does not.
     fn accepts_nacks(&self, _face: FaceId) -> bool {
         true
     }
 }
 
-/// A packet to send.
+/// A packet that the forwarder's owner must send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outgoing<'a> {
+    /// The face on which to send the packet.
     pub face: FaceId,
-    /// A bare Interest or Data.
+    /// The encoded Interest or Data, without an LpPacket around it.
     pub packet: &'a [u8],
-    /// If set, `packet` is an Interest that is being sent back.
+    /// If set, `packet` is an Interest that is being returned as a Nack for this reason.
     pub nack: Option<NackReason>,
-    /// The token that came with the Interest that this answers.
+    /// The PIT token that came with the Interest that this packet answers.
     pub pit_token: Option<&'a [u8]>,
 }
 
@@ -76,13 +78,13 @@ impl<'a> Outgoing<'a> {
         }
     }
 
-    /// Encodes it for its link, in at most [`Frame::MAX_OVERHEAD`] more bytes than `packet`.
-    /// Only a Nack or a returned token is wrapped in an LpPacket.
+    /// Encodes the packet for its link, in at most [`Frame::MAX_OVERHEAD`] more bytes than
+    /// `packet`. It is wrapped in an LpPacket only if it is a Nack or returns a PIT token.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         Frame::emit(self.packet, self.nack, self.pit_token, buffer)
     }
 
-    /// The same bytes as [`Outgoing::emit`].
+    /// Returns the same bytes as [`Outgoing::emit`], on the heap.
     #[cfg(feature = "alloc")]
     pub fn to_vec(&self) -> alloc::vec::Vec<u8> {
         let mut bytes = alloc::vec![0; self.packet.len() + Frame::MAX_OVERHEAD];
@@ -92,17 +94,20 @@ impl<'a> Outgoing<'a> {
     }
 }
 
+/// The callback that receives outgoing packets.
 type Out<'a> = &'a mut dyn FnMut(Outgoing);
 
-/// The arguments that every step of one call shares.
+/// The arguments that all steps of one call to the forwarder share.
 struct Context<'a> {
     now: Instant,
     routes: &'a dyn Routes,
     out: Out<'a>,
 }
 
-/// A PIT and a content store, for packets of up to `N` bytes. A call puts two buffers of that size
-/// on the stack.
+/// An NDN forwarder with a PIT and a content store, for packets of up to `N` bytes.
+///
+/// The owner supplies the FIB through [`Routes`]. A call puts two buffers of `N` bytes on the
+/// stack.
 pub struct Forwarder<'a, const N: usize = MAX_PACKET> {
     policy: Policy,
     pit: Pit<'a>,
@@ -113,7 +118,7 @@ pub struct Forwarder<'a, const N: usize = MAX_PACKET> {
 }
 
 impl<'a, const N: usize> Forwarder<'a, N> {
-    /// `seed` makes nonces, so neighbours need different ones.
+    /// Makes a forwarder. `seed` seeds its nonces, so neighbouring forwarders need different seeds.
     pub fn new(policy: Policy, tables: Tables<'a>, seed: u64) -> Self {
         let (_, retransmit_after) = policy.retransmit.unwrap_or_default();
         Self {
@@ -126,8 +131,10 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         }
     }
 
-    /// Takes one packet, bare or in an LpPacket, after doing whatever was due. Data and Nacks count
-    /// only if they come from the face that their Interest was sent to.
+    /// Handles one packet from the face `from`, bare or in an LpPacket, after doing whatever
+    /// [`Self::poll`] would do.
+    ///
+    /// Data and Nacks are accepted only from the face to which their Interest was sent.
     pub fn handle(
         &mut self,
         now: Instant,
@@ -162,7 +169,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         }
     }
 
-    /// Expires and retransmits what is due, and says when to call again.
+    /// Expires entries and retransmits Interests that are due, and returns when to call again.
     pub fn poll(
         &mut self,
         now: Instant,
@@ -176,15 +183,16 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         self.pit.deadline()
     }
 
-    /// Caches a parsed Data that nobody asked for. False if it is damaged, too long, or of a kind
-    /// that is never cached.
+    /// Caches a parsed Data packet that no Interest requested. Returns false if it is damaged, too
+    /// long or of a kind that is never cached.
     pub fn store(&mut self, now: Instant, data: &Data) -> bool {
         self.check_packet(&Packet::Data(*data)) && self.cache(now, data)
     }
 
-    /// Caches a parsed Data of the owner's own, and answers the Interests that wait for it,
-    /// wherever they were sent. Says whether there were any. A reading answers Interests for its
-    /// stream only if it `is_latest`.
+    /// Caches a parsed Data packet that the owner has produced, and answers the pending Interests
+    /// for it, wherever they were forwarded. Returns whether there was any.
+    ///
+    /// A reading answers prefix Interests for its stream only if it `is_latest`.
     pub fn satisfy(
         &mut self,
         now: Instant,
@@ -201,7 +209,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         self.satisfy_pending(&mut Context { now, routes, out }, None, data, is_latest)
     }
 
-    /// Answers with a Nack every Interest that waits for exactly `name`.
+    /// Nacks every pending Interest for exactly `name`.
     pub fn reject(
         &mut self,
         now: Instant,
@@ -212,31 +220,36 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         self.nack_all(name, reason, out, |row| now < row.expires);
     }
 
-    /// Whether an Interest for exactly `name` was waiting at the last call.
+    /// Whether an Interest for exactly `name` was pending when the forwarder last ran.
     pub fn is_pending(&self, name: Name) -> bool {
         self.pit.rows.first_named(BY_NAME, pit::key(name)).is_some()
     }
 
-    /// Forgets a closed face's Interests. Those that were sent to it take another route, or get
-    /// a Nack, at the next poll, which is due at once.
+    /// Drops the Interests that came from a closed face.
+    ///
+    /// Interests that were sent to it are rerouted or Nacked by the next [`Self::poll`], which is
+    /// due at once.
     pub fn remove_face(&mut self, face: FaceId) {
         let abandoned = self.pit.remove_face(face);
         self.counters.abandoned = self.counters.abandoned.saturating_add(abandoned);
     }
 
+    /// Returns the counts of packets and drops.
     pub fn counters(&self) -> &Counters {
         &self.counters
     }
 
+    /// Returns how full the PIT is.
     pub fn pit_occupancy(&self) -> Occupancy {
         self.pit.rows.occupancy()
     }
 
+    /// Returns how full the content store is.
     pub fn cs_occupancy(&self) -> Occupancy {
         self.store.0.occupancy()
     }
 
-    /// Counts a packet that may not enter the tables.
+    /// Returns whether a packet may enter the tables. If it may not, the reason is counted.
     fn check_packet(&mut self, packet: &Packet) -> bool {
         let fault = match packet {
             _ if packet.wire().is_empty() => &mut self.counters.malformed,
@@ -252,7 +265,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
     }
 }
 
-/// FNV-1a of the parts, joined.
+/// Returns the 32-bit FNV-1a hash of the concatenation of `parts`.
 fn fingerprint<const PARTS: usize>(parts: [&[u8]; PARTS]) -> u32 {
     let bytes = parts.into_iter().flatten();
     bytes.fold(0x811c_9dc5, |hash, &byte| {

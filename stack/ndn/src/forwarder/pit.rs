@@ -1,7 +1,10 @@
-//! The pending Interest table. It has one row for each Interest and face that it came from.
-//! Rows that wait for the same upstream Interest are aggregated: each has a copy of its [`Sent`].
+//! The Pending Interest Table (PIT).
 //!
-//! When it is full, a newcomer displaces a row from a larger share than its own, or is refused.
+//! It has one entry for each Interest and downstream face, like an in-record of NFD. Entries that
+//! wait for the same upstream Interest are aggregated: each holds a copy of the same [`OutRecord`].
+//!
+//! When the table is full, a new Interest displaces an entry whose next hop or prefix holds a
+//! larger share of the table than its own, or else is refused.
 
 use core::cmp::Ordering;
 
@@ -13,43 +16,50 @@ use crate::wire::link::MAX_PIT_TOKEN;
 use crate::{Component, Interest, Name, reflexive};
 
 const BY_DEADLINE: Order = 1;
-/// By next hop, then by key.
+/// The order by next hop, and then by key.
 const BY_UPSTREAM: Order = 2;
-/// Triggers only.
+/// The order by reflexive name prefix, which holds only triggers.
 const BY_REFLEXIVE_PREFIX: Order = 3;
 
-/// A row that outlives its upstream Interest by more than this sends its own. Less would repeat
-/// every aggregated Interest for the sake of its last moments.
+/// An entry that outlives its upstream Interest by more than this sends an Interest of its own. A
+/// smaller margin would repeat every aggregated Interest just before it expires.
 const RENEWAL_MARGIN: Duration = Duration::from_millis(500);
-/// How many rows are considered for displacement. They are evenly spread by next hop and name, so a
-/// next hop or prefix that holds an eighth of the table is always among them.
+/// How many entries are considered for displacement. They are evenly spaced in the order by next
+/// hop and name, so a next hop or prefix that holds an eighth of the table is always among them.
 const CANDIDATES: usize = 8;
 
-/// The latest Interest that went upstream on a row's behalf.
+/// The latest Interest that was sent upstream on behalf of an entry.
 #[derive(Clone, Copy)]
 pub struct OutRecord {
     pub face: FaceId,
     pub nonce: [u8; 4],
+    /// When the Interest was sent.
     pub at: Instant,
-    /// When upstream is taken to forget it.
+    /// When the upstream forwarder is assumed to drop the Interest.
     pub until: Instant,
 }
 
+/// One pending Interest from one downstream face.
 #[derive(Clone, Copy)]
 pub struct PitEntry {
     pub from: FaceId,
     pub nonce: [u8; 4],
+    /// The PIT token to return with the answer, in the first `token_len` bytes.
     pub token: [u8; MAX_PIT_TOKEN],
     pub token_len: u8,
     pub accepts_nack: bool,
     pub can_be_prefix: bool,
+    /// Whether the name ends in an implicit digest.
     pub has_digest: bool,
-    /// Sums up what, besides the key, must agree for two Interests to be aggregated.
+    /// A hash of the fields, other than the key, that must agree for two Interests to be
+    /// aggregated.
     pub variant: u32,
+    /// The Interest's reflexive name prefix, if it is a trigger.
     pub reflexive_prefix: reflexive::Prefix,
     pub expires: Instant,
     pub sent: OutRecord,
     pub retransmissions_left: u8,
+    /// When the entry next needs attention: its expiry, a retransmission or a renewal.
     deadline: Instant,
 }
 
@@ -75,7 +85,8 @@ impl PitEntry {
         deadline: Instant::ZERO,
     };
 
-    /// A row with everything that the Interest and its frame decide.
+    /// Makes an entry from an Interest and its link headers. The caller sets the times and the next
+    /// hop.
     pub fn new(interest: &Interest, from: FaceId, nonce: [u8; 4], token: Option<&[u8]>) -> Self {
         let digest = interest.name.split_last_of(Component::IMPLICIT_DIGEST).1;
         let flags = [interest.can_be_prefix, interest.must_be_fresh].map(u8::from);
@@ -102,15 +113,17 @@ impl PitEntry {
     }
 }
 
-/// The name under which an Interest is filed: that of the Data it asks for.
+/// Returns the key under which an Interest is stored: its name without an implicit digest, which is
+/// the name of the Data that it requests.
 pub fn key(name: Name<'_>) -> Name<'_> {
     name.split_last_of(Component::IMPLICIT_DIGEST).0
 }
 
+/// The PIT's entries, and the earliest of their deadlines.
 pub struct Pit<'a> {
     pub rows: Table<'a, PitEntry>,
     retransmit_after: Duration,
-    /// The earliest of the rows' deadlines.
+    /// The earliest deadline of any entry.
     deadline: Instant,
 }
 
@@ -127,12 +140,13 @@ impl<'a> Pit<'a> {
         self.deadline
     }
 
+    /// Returns an entry whose deadline has passed, the earliest first.
     pub fn first_due(&self, now: Instant) -> Option<Id> {
         let is_due = self.deadline <= now;
         is_due.then(|| self.rows.first(BY_DEADLINE))?
     }
 
-    /// Adds a row for a parsed Interest, if there is room.
+    /// Adds an entry for a parsed Interest, if there is room.
     pub fn insert(&mut self, row: PitEntry, interest: &Interest) -> Option<Id> {
         let id = self.rows.insert(row, interest.wire(), key(interest.name))?;
         if reflexive::trigger_prefix(interest).is_some() {
@@ -149,7 +163,7 @@ impl<'a> Pit<'a> {
         self.update_deadline();
     }
 
-    /// Gives a row, which is filed under `key`, its next hop.
+    /// Sets the next hop of an entry, whose key is `key`.
     pub fn set_upstream(&mut self, id: Id, key: Name, face: FaceId) {
         self.rows[id].sent.face = face;
         self.rows.link(BY_UPSTREAM, id, |rows, other| {
@@ -158,7 +172,7 @@ impl<'a> Pit<'a> {
         });
     }
 
-    /// Changes a row's times, and its deadline with them.
+    /// Applies `change` to an entry, and then recomputes its deadline.
     pub fn update(&mut self, id: Id, change: impl FnOnce(&mut PitEntry)) {
         let row = &mut self.rows[id];
         change(row);
@@ -178,12 +192,12 @@ impl<'a> Pit<'a> {
         self.deadline = first.map_or(Instant::NEVER, |id| self.rows[id].deadline);
     }
 
-    /// The first row filed under `key` that passes `test`.
+    /// Returns the first entry under `key` that passes `test`.
     pub fn find(&self, key: Name, test: impl Fn(&PitEntry) -> bool) -> Option<Id> {
         self.rows.named(key).find(|&id| test(&self.rows[id]))
     }
 
-    /// Visits the rows filed under `key`. `visit` may change or remove the row that it is given.
+    /// Visits the entries under `key`. `visit` may change or remove the entry that it is given.
     pub fn for_each(&mut self, key: Name, mut visit: impl FnMut(&mut Self, Id)) {
         let mut next = self.rows.first_named(BY_NAME, key);
         while let Some(id) = next {
@@ -192,7 +206,7 @@ impl<'a> Pit<'a> {
         }
     }
 
-    /// The trigger with this reflexive prefix, if it was sent to `face`.
+    /// Returns the trigger with this reflexive name prefix, if it was sent to `face`.
     pub fn trigger(&self, prefix: &[u8], face: FaceId) -> Option<Id> {
         let rows = &self.rows;
         let first = rows.seek(BY_REFLEXIVE_PREFIX, |id| {
@@ -203,8 +217,8 @@ impl<'a> Pit<'a> {
             .find(|&id| rows[id].sent.face == face)
     }
 
-    /// Drops the rows that came from `face`, and makes those that went to it due at once.
-    /// Says how many were dropped.
+    /// Drops the entries that came from `face`, and makes those that were sent to it due at once.
+    /// Returns how many were dropped.
     pub fn remove_face(&mut self, face: FaceId) -> u32 {
         let mut dropped = 0;
         let mut next = self.rows.first(BY_NAME);
@@ -222,11 +236,12 @@ impl<'a> Pit<'a> {
         dropped
     }
 
-    /// The row that should make way for an Interest filed under `name` that goes to `upstream`.
+    /// Chooses the entry to evict for an Interest with the key `name` that goes to `upstream`.
     ///
-    /// Two Interests are compared where their ways part: at the next hop if that differs, or else
-    /// at the first name component that does. The branch with more rows gives way, as long as that
-    /// makes the two more even. So an unanswering prefix can fill the table but never keep it.
+    /// Two Interests are compared at the point where they diverge: at the next hop if that differs,
+    /// and otherwise at the first name component that differs. The branch with more entries loses
+    /// one, provided that this makes the two more even. So a prefix that never answers can fill the
+    /// table, but cannot keep others out.
     pub fn displaceable(&self, name: Name, upstream: FaceId, buffer: &mut [u8]) -> Option<Id> {
         let len = self.rows.occupancy().entries;
         (0..CANDIDATES)
@@ -247,10 +262,12 @@ impl<'a> Pit<'a> {
             .map(|(_, id)| id)
     }
 
-    /// How many rows at `upstream` go the same way as `name` after its first `shared` components.
+    /// Counts the entries for `upstream` that have the same component as `name` after its first
+    /// `shared` components.
     fn branch_size(&self, upstream: FaceId, name: Name, shared: usize) -> usize {
         let branch = if shared == 0 && reflexive::prefix_of(name).is_some() {
-            // No two exchanges share a prefix, so they count as one branch, by type and length.
+            // No two reflexive exchanges share a prefix, so they all count as one branch,
+            // identified by the component's type and length.
             &name.as_bytes()[..2]
         } else if name.len() > shared {
             name.prefix(shared + 1).as_bytes()

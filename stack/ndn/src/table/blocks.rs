@@ -1,12 +1,14 @@
-//! Packet memory in small chained blocks, so that a short packet does not cost a long one's room.
+//! Packet storage in small linked blocks, so that a short packet does not take as much memory as a
+//! long one.
 
 use core::cmp::Ordering;
 
 use managed::ManagedSlice;
 
-/// Blocks are numbered from 1, so that zeroed memory links to nothing.
+/// The null link. Blocks are numbered from 1, so that zeroed memory links to nothing.
 const NONE: u32 = 0;
 
+/// A piece of a packet, and the number of the block that holds the next piece.
 #[derive(Clone, Copy)]
 pub struct Block {
     next: u32,
@@ -22,7 +24,7 @@ impl Block {
     };
 }
 
-/// Names the blocks that hold one packet.
+/// A handle to the blocks that hold one packet.
 #[derive(Clone, Copy)]
 pub struct Chain {
     first: u32,
@@ -36,6 +38,7 @@ impl Chain {
     };
 }
 
+/// A pool of blocks.
 pub struct Blocks<'a> {
     blocks: ManagedSlice<'a, Block>,
     /// The head of the list of released blocks.
@@ -63,7 +66,7 @@ impl<'a> Blocks<'a> {
         self.used * Block::BYTES
     }
 
-    /// The caller has made sure that there is room.
+    /// Copies a packet into free blocks. The caller must have checked that there is room.
     pub fn store(&mut self, packet: &[u8]) -> Chain {
         let mut first = NONE;
         for chunk in packet.chunks(Block::BYTES).rev() {
@@ -76,6 +79,7 @@ impl<'a> Blocks<'a> {
         Chain { first, len }
     }
 
+    /// Returns a packet's blocks to the pool.
     pub fn release(&mut self, chain: Chain) {
         let mut number = chain.first;
         while number != NONE {
@@ -85,7 +89,7 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// `buffer` must be long enough for any packet that was stored.
+    /// Copies a packet into `buffer`, which must be long enough for any packet that was stored.
     pub fn load<'b>(&self, chain: Chain, buffer: &'b mut [u8]) -> &'b [u8] {
         let packet = &mut buffer[..chain.len.into()];
         for (chunk, bytes) in packet.chunks_mut(Block::BYTES).zip(self.walk(chain)) {
@@ -94,7 +98,8 @@ impl<'a> Blocks<'a> {
         packet
     }
 
-    /// Compares the `other.len()` bytes at `offset`, which is within the first block, to `other`.
+    /// Compares `other` with as many bytes of a packet, starting at `offset`, which must lie in the
+    /// first block.
     pub fn compare(&self, chain: Chain, mut offset: usize, mut other: &[u8]) -> Ordering {
         for bytes in self.walk(chain) {
             let bytes = &bytes[core::mem::take(&mut offset)..];
@@ -113,6 +118,7 @@ impl<'a> Blocks<'a> {
         core::iter::successors(block(chain.first), move |last| block(last.next)).map(|b| &b.bytes)
     }
 
+    /// Allocates a block, and returns its number.
     fn take(&mut self) -> u32 {
         self.used += 1;
         let number = self.released;

@@ -1,5 +1,7 @@
-//! The table under both PIT and content store: rows that each hold a packet and a value, kept in
-//! several sorted orders, in memory that the owner supplies.
+//! The table on which both the PIT and the content store are built.
+//!
+//! Each row holds a packet and a value, and can be linked into several sorted orders. The owner
+//! supplies the memory, and decides what to evict when an insertion fails.
 
 mod blocks;
 mod order;
@@ -16,20 +18,21 @@ use blocks::{Blocks, Chain};
 pub use order::Order;
 use order::{Links, ORDERS};
 
-/// Names a row until it is removed.
+/// Identifies a row until that row is removed.
 pub type Id = NonZeroU16;
 
 /// The most rows that a table can use.
 pub const MAX_ROWS: usize = u16::MAX as usize;
 
-/// The order that every row is in: by key, and for equal keys by age.
+/// The order that contains every row. It is sorted by key, and for equal keys by age.
 pub const BY_NAME: Order = 0;
 
+/// The storage for one row.
 #[derive(Clone, Copy)]
 pub struct Row<T> {
     value: T,
     packet: Chain,
-    /// Where in the packet the name lies by which the row is found.
+    /// The offset in the packet of the name that is the row's key.
     key_start: u8,
     key_len: u16,
     links: [Links; ORDERS],
@@ -51,13 +54,17 @@ impl<T> Row<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Occupancy {
+    /// The entries in use.
     pub entries: usize,
+    /// The most entries that the table can hold.
     pub max_entries: usize,
-    /// Packet memory in use, which is handed out 60 bytes at a time.
+    /// The packet memory in use, in bytes. It is allocated 60 bytes at a time.
     pub bytes: usize,
+    /// The size of the packet memory, in bytes.
     pub max_bytes: usize,
 }
 
+/// A bounded table of packets, each with a value of type `T`.
 pub struct Table<'a, T> {
     rows: ManagedSlice<'a, Row<T>>,
     blocks: Blocks<'a>,
@@ -92,7 +99,8 @@ impl<'a, T> Table<'a, T> {
         !self.rows.is_empty() && packet.len() <= self.blocks.capacity_bytes()
     }
 
-    /// Adds a row, if there is room. `key` is a slice of `packet`: its name, or the start of that.
+    /// Adds a row, if there is room. `key` must be a slice of `packet`: its name, or a prefix of
+    /// its name.
     pub fn insert(&mut self, value: T, packet: &[u8], key: Name) -> Option<Id> {
         let room = self.occupancy();
         if room.entries == room.max_entries || room.bytes + packet.len() > room.max_bytes {
@@ -120,7 +128,7 @@ impl<'a, T> Table<'a, T> {
         self.len -= 1;
     }
 
-    /// Copies a row's packet out.
+    /// Copies a row's packet into `buffer`.
     pub fn packet<'b>(&self, id: Id, buffer: &'b mut [u8]) -> &'b [u8] {
         self.blocks.load(self.row(id).packet, buffer)
     }
@@ -136,7 +144,7 @@ impl<'a, T> Table<'a, T> {
         self.link(order, id, |table, other| field(&table[other]) <= own);
     }
 
-    /// The first row whose key starts with `prefix`, in an order that is sorted by key.
+    /// Returns the first row whose key starts with `prefix`, in an order that is sorted by key.
     pub fn first_under(&self, order: Order, prefix: Name) -> Option<Id> {
         let prefix = prefix.as_bytes();
         let first = self.seek(order, |id| self.compare_start(id, prefix).is_lt());
@@ -145,31 +153,32 @@ impl<'a, T> Table<'a, T> {
             .filter(|&id| self.compare_start(id, prefix).is_eq())
     }
 
-    /// The first row whose key is `key`, in an order that is sorted by key.
+    /// Returns the first row whose key is `key`, in an order that is sorted by key.
     pub fn first_named(&self, order: Order, key: Name) -> Option<Id> {
         let first = self.first_under(order, key);
         first.filter(|&id| self.compare(id, key).is_eq())
     }
 
-    /// The row after `id`, if its key is `key`.
+    /// Returns the row after `id` in [`BY_NAME`], if its key is `key`.
     pub fn next_named(&self, id: Id, key: Name) -> Option<Id> {
         let next = self.next(BY_NAME, id);
         next.filter(|&id| self.compare(id, key).is_eq())
     }
 
-    /// Every row whose key is `key`.
+    /// Iterates over every row whose key is `key`.
     pub fn named(&self, key: Name) -> impl Iterator<Item = Id> {
         let first = self.first_named(BY_NAME, key);
         core::iter::successors(first, move |&id| self.next_named(id, key))
     }
 
-    /// How many rows `compare` as equal, which must agree with how the order is sorted.
+    /// Counts the rows for which `compare` returns `Equal`. `compare` must agree with how the order
+    /// is sorted.
     pub fn count(&self, order: Order, compare: impl Fn(Id) -> Ordering) -> usize {
         self.seek(order, |id| compare(id).is_le()).rank
             - self.seek(order, |id| compare(id).is_lt()).rank
     }
 
-    /// How a row's key sorts against `key`.
+    /// Compares a row's key with `key`.
     pub fn compare(&self, id: Id, key: Name) -> Ordering {
         let lengths = usize::from(self.row(id).key_len).cmp(&key.as_bytes().len());
         self.compare_start(id, key.as_bytes()).then(lengths)

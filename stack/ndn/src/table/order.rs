@@ -1,20 +1,23 @@
-//! The sorted orders of a table. Each is a treap whose links lie in the rows, so that finding,
-//! ranking, adding and removing a row take logarithmic time, with no heap and no recursion.
+//! The sorted orders of a table.
+//!
+//! Each order is a treap whose links are stored in the rows. Finding, ranking, adding and removing
+//! a row take logarithmic time, with no heap and no recursion.
 
 use super::{Id, Table};
 
-/// Which of a table's orders: below [`ORDERS`].
+/// The index of one of a table's orders, below [`ORDERS`].
 pub type Order = usize;
 pub const ORDERS: usize = 4;
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
+/// A row's node in the treap of one order.
 #[derive(Clone, Copy)]
 pub struct Links {
     pub(super) parent: Option<Id>,
     children: [Option<Id>; 2],
-    /// Rows in this subtree. Zero if the row is not in the order.
+    /// The number of rows in this subtree, or zero if the row is not in the order.
     size: u16,
 }
 
@@ -26,22 +29,22 @@ impl Links {
     };
 }
 
-/// A place in an order.
+/// The result of a search in an order.
 pub struct Position {
-    /// How many rows come before it.
+    /// How many rows come before the position.
     pub rank: usize,
-    /// The row at it, unless it is the end.
+    /// The row at the position, or `None` at the end.
     pub id: Option<Id>,
 }
 
-/// A fixed shuffle of the row numbers stands in for a treap's random priorities.
+/// Returns a row's treap priority. A fixed hash of the row number replaces the usual random one.
 fn priority(id: Id) -> u32 {
     let mixed = u32::from(id.get()).wrapping_mul(0x9e37_79b1);
     (mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b)
 }
 
 impl<T> Table<'_, T> {
-    /// The first place whose row is not `before` what is sought.
+    /// Finds the first row for which `before` is false.
     pub fn seek(&self, order: Order, before: impl Fn(Id) -> bool) -> Position {
         let mut position = Position { rank: 0, id: None };
         let mut at = self.roots[order];
@@ -62,6 +65,7 @@ impl<T> Table<'_, T> {
         self.nth(order, 0)
     }
 
+    /// Returns the row that has `rank` rows before it.
     pub fn nth(&self, order: Order, mut rank: usize) -> Option<Id> {
         let mut id = self.roots[order]?;
         loop {
@@ -93,7 +97,7 @@ impl<T> Table<'_, T> {
         }
     }
 
-    /// Puts a row into an order, or moves it, to follow every other row that is `before` it.
+    /// Inserts or moves a row so that it follows every other row for which `before` is true.
     pub fn link(&mut self, order: Order, id: Id, before: impl Fn(&Self, Id) -> bool) {
         self.unlink(order, id);
         let (mut parent, mut side, mut at) = (None, LEFT, self.roots[order]);
@@ -112,7 +116,7 @@ impl<T> Table<'_, T> {
         }
     }
 
-    /// Takes a row out of an order, if it is in it.
+    /// Removes a row from an order, if it is in that order.
     pub fn unlink(&mut self, order: Order, id: Id) {
         if self.links(order, id).size == 0 {
             return;
@@ -145,7 +149,7 @@ impl<T> Table<'_, T> {
         }
     }
 
-    /// Hangs `new` where `old` hangs.
+    /// Puts `new` in the place of `old` under `old`'s parent.
     fn replace(&mut self, order: Order, old: Id, new: Option<Id>) {
         let parent = self.links(order, old).parent;
         let side = parent.map_or(LEFT, |parent| self.side(order, parent, old));

@@ -9,11 +9,15 @@ use super::signature::{Signature, SignatureInfo, Signer, sha256};
 use super::tlv::{self, Reader, Writer};
 use super::{Error, types};
 
-/// Values of ContentType.
+/// The standard values of ContentType.
 pub mod content_type {
+    /// An ordinary payload, which is the default.
     pub const BLOB: u64 = 0;
+    /// A list of names for a forwarding hint.
     pub const LINK: u64 = 1;
+    /// A public key.
     pub const KEY: u64 = 2;
+    /// An application-level Nack.
     pub const NACK: u64 = 3;
 }
 
@@ -23,21 +27,25 @@ const APPLICATION_TYPES: RangeInclusive<u32> = 128..=252;
 /// A Data packet, parsed or about to be emitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Data<'a> {
+    /// The packet's name.
     pub name: Name<'a>,
-    /// One of [`content_type`], or an application's own.
+    /// One of [`content_type`], or an application's own value.
     pub content_type: u64,
-    /// Travels in whole milliseconds.
+    /// The FreshnessPeriod, which is encoded in whole milliseconds.
     pub freshness: Option<Duration>,
+    /// The FinalBlockId: the last name component of the final segment.
     pub final_block_id: Option<Component<'a>>,
-    /// Encoded elements at the end of MetaInfo. Use even types from 128 to 252: some
-    /// libraries refuse a packet with an odd type that they do not know.
+    /// Encoded application-defined elements at the end of MetaInfo. Use even types from 128 to 252,
+    /// because some libraries refuse a packet with an unknown odd type.
     pub app_meta: &'a [u8],
+    /// The packet's Content.
     pub content: &'a [u8],
     signature: Signature<'a>,
     wire: &'a [u8],
 }
 
 impl<'a> Data<'a> {
+    /// Makes an unsigned packet with ContentType BLOB and no other MetaInfo.
     pub fn new(name: Name<'a>, content: &'a [u8]) -> Self {
         Self {
             name,
@@ -46,7 +54,7 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// Reads the Data at the front of `bytes`. It does not check the signature.
+    /// Parses the Data packet at the front of `bytes`, without checking its signature.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         const ORDER: [u32; 5] = [
             types::NAME,
@@ -106,8 +114,8 @@ impl<'a> Data<'a> {
         writer.finish()
     }
 
-    /// Encodes only the bytes to be signed, for a signature that takes a while.
-    /// [`Data::assemble`] completes the packet.
+    /// Encodes only the bytes to be signed, for a signature that is made asynchronously.
+    /// [`Data::assemble`] then completes the packet.
     pub fn emit_unsigned<'b>(
         &self,
         info: &SignatureInfo,
@@ -154,26 +162,29 @@ impl<'a> Data<'a> {
         info.write(types::SIGNATURE_INFO, writer);
     }
 
-    /// The bytes that were parsed, without padding. Empty for a packet from [`Data::new`].
+    /// Returns the bytes that were parsed, without padding. They are empty for a packet from
+    /// [`Data::new`].
     pub fn wire(&self) -> &'a [u8] {
         self.wire
     }
 
+    /// Returns the signature of a parsed packet.
     pub fn signature(&self) -> &Signature<'a> {
         &self.signature
     }
 
-    /// The bytes that the signature covers: from Name to SignatureInfo.
+    /// Returns the bytes that the signature covers, from the Name to the SignatureInfo.
     pub fn signed_portion(&self) -> &'a [u8] {
         self.signature.covered[0]
     }
 
-    /// Whether it carries a DigestSha256, and the right one.
+    /// Whether the packet has a DigestSha256, and that digest is correct.
     pub fn has_valid_digest(&self) -> bool {
         self.signature.is_valid_digest()
     }
 
-    /// Whether it carries a wrong DigestSha256. Empty signatures and other types are not judged.
+    /// Whether the packet has a DigestSha256 that is wrong. Empty signatures and other signature
+    /// types are not checked.
     pub fn is_damaged(&self) -> bool {
         self.signature.is_wrong_digest()
     }
@@ -188,7 +199,8 @@ impl<'a> Data<'a> {
         self.signature.is_valid_hmac(secret) || ccn_lite.is_valid_hmac(secret)
     }
 
-    /// The hash of the whole packet, which an Interest may add to the name to ask for exactly it.
+    /// Returns the SHA-256 of the whole packet. An Interest can append it to the name to request
+    /// exactly this packet.
     pub fn implicit_digest(&self) -> [u8; 32] {
         sha256(&[self.wire])
     }

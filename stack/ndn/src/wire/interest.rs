@@ -9,7 +9,8 @@ use super::tlv::{self, Reader, Writer};
 use super::{Error, types};
 
 const DIGEST_LEN: usize = 32;
-/// The elements of an Interest, up to those that the parameters digest covers.
+/// The elements of an Interest in their required order, up to the first that the parameters digest
+/// covers.
 const ORDER: [u32; 9] = [
     types::NAME,
     types::SELECTORS,
@@ -25,29 +26,35 @@ const ORDER: [u32; 9] = [
 /// An Interest packet, parsed or about to be emitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interest<'a> {
-    /// After parsing, this ends in the parameters digest if there are parameters.
+    /// The requested name. In a parsed packet with parameters, it ends in the parameters digest.
     pub name: Name<'a>,
+    /// Whether Data with a longer name satisfies the Interest.
     pub can_be_prefix: bool,
+    /// Whether a cache may answer only with Data that is still fresh.
     pub must_be_fresh: bool,
     /// The first name of the ForwardingHint.
     pub forwarding_hint: Option<Name<'a>>,
+    /// The Nonce, by which forwarders detect loops.
     pub nonce: Option<[u8; 4]>,
-    /// Travels in whole milliseconds.
+    /// The InterestLifetime, which is encoded in whole milliseconds.
     pub lifetime: Option<Duration>,
+    /// How many more hops the Interest may be forwarded.
     pub hop_limit: Option<u8>,
+    /// The ApplicationParameters.
     pub parameters: Option<&'a [u8]>,
-    /// The value of the ForwardingHint.
+    /// The encoded names of the ForwardingHint.
     hints: &'a [u8],
-    /// From ApplicationParameters to the end: what the parameters digest covers.
+    /// The bytes from ApplicationParameters to the end, which the parameters digest covers.
     tail: &'a [u8],
     has_selectors: bool,
     wire: &'a [u8],
 }
 
 impl<'a> Interest<'a> {
-    /// The lifetime of an Interest that states none.
+    /// The lifetime of an Interest that has no InterestLifetime.
     pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(4);
 
+    /// Makes an Interest that has only a name.
     pub fn new(name: Name<'a>) -> Self {
         Self {
             name,
@@ -55,8 +62,10 @@ impl<'a> Interest<'a> {
         }
     }
 
-    /// Reads the Interest at the front of `bytes`. It checks neither digest nor signature.
-    /// Of CCN-lite's Selectors, MustBeFresh is kept and the others are ignored.
+    /// Parses the Interest at the front of `bytes`, without checking its parameters digest or
+    /// signature.
+    ///
+    /// Of the Selectors that CCN-lite sends, MustBeFresh is kept and the others are ignored.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let (wire, body) = tlv::packet(bytes, types::INTEREST)?;
         let name = Name::parse(Reader::new(body).expect(types::NAME)?)?;
@@ -100,13 +109,14 @@ impl<'a> Interest<'a> {
         Ok(interest)
     }
 
-    /// Encodes the packet, unsigned. If it has parameters, its name gains their digest.
+    /// Encodes the Interest without a signature. If it has parameters, their digest is appended to
+    /// the name.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         self.emit_with(self.parameters, buffer, &|_, _, _| {})
     }
 
-    /// Encodes a signed Interest. `info` is [`Signer::info`], with whichever of nonce, time and
-    /// sequence number the verifier wants.
+    /// Encodes a signed Interest. `info` is [`Signer::info`], extended with whichever of nonce,
+    /// time and sequence number the verifier requires.
     pub fn emit_signed<'b>(
         &self,
         signer: Signer,
@@ -125,7 +135,8 @@ impl<'a> Interest<'a> {
         })
     }
 
-    /// `sign` gets the name without its digest, and where the parameters start in the writer.
+    /// Encodes the Interest, and calls `sign` after the parameters. `sign` receives the name
+    /// without its digest, and the offset of the parameters in the writer.
     fn emit_with<'b>(
         &self,
         parameters: Option<&[u8]>,
@@ -133,7 +144,7 @@ impl<'a> Interest<'a> {
         sign: &dyn Fn(Name, usize, &mut Writer),
     ) -> Result<&'b [u8], Error> {
         let name = self.name_without_digest();
-        // Counted from the end, which stays true when the outer length is inserted.
+        // These offsets count from the end, so they stay valid when the outer length is inserted.
         let (mut after_name, mut tail) = (0, 0);
         let mut writer = tlv::packet_writer(buffer);
         writer.nested(types::INTEREST, |writer| {
@@ -168,8 +179,8 @@ impl<'a> Interest<'a> {
         Ok(wire)
     }
 
-    /// Encodes a parsed packet for the next hop: with `nonce`, one hop less and no Selectors.
-    /// Elements that are not known here are kept.
+    /// Encodes a parsed Interest for the next hop: with `nonce`, a HopLimit lower by one, and no
+    /// Selectors. Unknown elements are kept.
     pub(crate) fn relay<'b>(
         &self,
         nonce: [u8; 4],
@@ -215,17 +226,18 @@ impl<'a> Interest<'a> {
         writer.put_optional_uint(types::HOP_LIMIT, self.hop_limit.map(u64::from));
     }
 
-    /// The bytes that were parsed, without padding. Empty for a packet from [`Interest::new`].
+    /// Returns the bytes that were parsed, without padding. They are empty for a packet from
+    /// [`Interest::new`].
     pub fn wire(&self) -> &'a [u8] {
         self.wire
     }
 
-    /// The name as the sender chose it, before the parameters digest was appended.
+    /// Returns the name as the sender chose it, before the parameters digest was appended.
     pub fn name_without_digest(&self) -> Name<'a> {
         self.name.split_last_of(Component::PARAMETERS_DIGEST).0
     }
 
-    /// Every name in the ForwardingHint of a parsed packet.
+    /// Iterates over every name in the ForwardingHint of a parsed packet.
     pub fn forwarding_hints(&self) -> impl Iterator<Item = Name<'a>> + use<'a> {
         Reader::new(self.hints)
             .flatten()
@@ -233,13 +245,14 @@ impl<'a> Interest<'a> {
             .flat_map(|(_, name)| Name::parse(name))
     }
 
-    /// Whether it carried the Selectors of packet format v0.2, as only CCN-lite still does.
+    /// Whether the Interest had the Selectors of packet format v0.2, which only CCN-lite still
+    /// sends.
     pub fn has_selectors(&self) -> bool {
         self.has_selectors
     }
 
-    /// Whether it has one of the two shapes that CCN-lite sends: with Selectors, or with nothing
-    /// but a name and a nonce. Other software may send the second too.
+    /// Whether the Interest has one of the two forms that CCN-lite sends: with Selectors, or with
+    /// only a name and a nonce. Other software may also send the second form.
     pub fn looks_like_ccn_lite(&self) -> bool {
         let minimal = Self {
             nonce: self.nonce,
@@ -259,7 +272,7 @@ impl<'a> Interest<'a> {
         digests.next() != expected.as_ref().map(|digest| &digest[..]) || digests.next().is_some()
     }
 
-    /// The signature of a parsed packet, if it has a well-formed one.
+    /// Returns the signature of a parsed packet, if it has a well-formed one.
     pub fn signature(&self) -> Option<Signature<'a>> {
         const ORDER: [u32; 2] = [
             types::INTEREST_SIGNATURE_INFO,
@@ -275,7 +288,8 @@ impl<'a> Interest<'a> {
         })
     }
 
-    /// Whether `data` answers this Interest. MustBeFresh concerns only caches, and plays no part.
+    /// Whether `data` satisfies this Interest. MustBeFresh concerns only caches, so it is ignored
+    /// here.
     pub fn matches(&self, data: &Data) -> bool {
         match self.name.split_last_of(Component::IMPLICIT_DIGEST) {
             (name, Some(digest)) => name == data.name && digest == data.implicit_digest(),
@@ -285,6 +299,7 @@ impl<'a> Interest<'a> {
     }
 }
 
+/// Converts the value of an optional element of type `kind` that must be `N` bytes long.
 fn sized<const N: usize>(value: Option<&[u8]>, kind: u32) -> Result<Option<[u8; N]>, Error> {
     value
         .map(|value| value.try_into().map_err(|_| Error::BadValue(kind)))

@@ -1,4 +1,4 @@
-//! What travels on a link: a bare packet, or one inside an NDNLPv2 LpPacket.
+//! The link layer. A packet travels either bare or inside an NDNLPv2 LpPacket.
 
 use super::data::Data;
 use super::interest::Interest;
@@ -9,19 +9,22 @@ use super::{Error, types};
 /// The longest PIT token, in bytes.
 pub const MAX_PIT_TOKEN: usize = 32;
 
-/// Why an Interest was sent back.
+/// The reason in a Nack, which returns an Interest downstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NackReason {
+    /// The upstream is overloaded.
     Congestion,
+    /// The Interest's nonce has been seen before.
     Duplicate,
+    /// The upstream has no route for the name.
     NoRoute,
-    /// No reason was given, or one that is not known here.
+    /// The Nack has no reason, or one that this crate does not know.
     Unspecified,
 }
 
 impl NackReason {
-    /// The value of NackReason on the wire.
+    /// Returns the value of the NackReason element.
     pub const fn code(self) -> u64 {
         match self {
             Self::Unspecified => 0,
@@ -54,12 +57,14 @@ impl core::fmt::Display for NackReason {
 /// A network-layer packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet<'a> {
+    /// A request for Data.
     Interest(Interest<'a>),
+    /// The answer to an Interest.
     Data(Data<'a>),
 }
 
 impl<'a> Packet<'a> {
-    /// Reads the bare Interest or Data at the front of `bytes`.
+    /// Parses the bare Interest or Data at the front of `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         match Reader::new(bytes).next().ok_or(Error::Truncated)??.0 {
             types::INTEREST => Interest::parse(bytes).map(Self::Interest),
@@ -67,6 +72,7 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// Returns the packet's name.
     pub fn name(&self) -> Name<'a> {
         match self {
             Self::Interest(interest) => interest.name,
@@ -74,6 +80,7 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// Returns the bytes that were parsed, without padding.
     pub fn wire(&self) -> &'a [u8] {
         match self {
             Self::Interest(interest) => interest.wire(),
@@ -82,26 +89,29 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// A packet as it arrived on a link.
+/// A packet as it arrived on a link, with its link headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Frame<'a> {
+    /// The parsed Interest or Data.
     pub packet: Packet<'a>,
-    /// The bare packet.
+    /// The bytes of that packet, without the LpPacket around it.
     pub wire: &'a [u8],
-    /// If set, `packet` is an Interest of ours that is being sent back.
+    /// If set, the frame is a Nack, and `packet` is the Interest that it returns.
     pub nack: Option<NackReason>,
-    /// To be returned with the answer to an Interest.
+    /// A token that must be returned with the answer to this Interest.
     pub pit_token: Option<&'a [u8]>,
-    /// The sender asks that this Data not be cached.
+    /// Whether the sender asks that this Data not be cached.
     pub no_cache: bool,
-    /// It came inside an LpPacket.
+    /// Whether the packet came inside an LpPacket.
     pub wrapped: bool,
 }
 
 impl<'a> Frame<'a> {
-    /// Reads a bare packet or an LpPacket, and ignores any padding after it.
-    /// An idle packet is [`Error::Idle`], and one fragment of several is [`Error::Fragment`].
+    /// Parses a bare packet or an LpPacket, and ignores any padding after it.
+    ///
+    /// An idle LpPacket gives [`Error::Idle`], and one fragment of several gives
+    /// [`Error::Fragment`].
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let (types::LP_PACKET, fields) = Reader::new(bytes).next().ok_or(Error::Truncated)?? else {
             return Self::bare(bytes);
@@ -154,7 +164,8 @@ impl<'a> Frame<'a> {
     /// The most that [`Frame::emit`] adds to a packet, in bytes.
     pub const MAX_OVERHEAD: usize = 4 + (2 + MAX_PIT_TOKEN) + 9 + 4;
 
-    /// Encodes a bare `packet` for a link. It stays bare unless it has a Nack or token to carry.
+    /// Encodes a bare `packet` for a link. It is wrapped in an LpPacket only if there is a Nack or
+    /// a PIT token to carry.
     pub fn emit<'b>(
         packet: &[u8],
         nack: Option<NackReason>,

@@ -1,4 +1,4 @@
-//! Packet formats, and nothing else.
+//! The packet formats. Nothing here keeps state.
 
 pub mod data;
 pub mod interest;
@@ -15,24 +15,34 @@ pub const MAX_PACKET: usize = 8800;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The bytes end in the middle of a TLV element.
     #[error("the packet ends in the middle of an element")]
     Truncated,
+    /// A TLV type or length is not in its shortest form, or exceeds 32 bits.
     #[error("a type or length is not in its shortest form, or does not fit 32 bits")]
     BadNumber,
+    /// A NonNegativeInteger has an invalid length.
     #[error("an integer is not 1, 2, 4 or 8 bytes long")]
     BadInteger,
+    /// The element of this type has an invalid value.
     #[error("the element of type {0} has a value of the wrong length or form")]
     BadValue(u32),
+    /// An element of this type is unknown or out of order, and is critical.
     #[error("the element of type {0} is unknown or out of place, and may not be skipped")]
     Unexpected(u32),
+    /// The required element of this type is absent.
     #[error("the required element of type {0} is missing")]
     Missing(u32),
+    /// An LpPacket has no Fragment.
     #[error("the link packet is idle: it carries no Interest or Data")]
     Idle,
+    /// An LpPacket is one of several fragments, which this crate does not reassemble.
     #[error("the link packet is one fragment of several; use TCP or a Unix socket instead")]
     Fragment,
+    /// The packet or name exceeds its buffer or [`MAX_PACKET`].
     #[error("the packet or name is too long")]
     TooLong,
+    /// The [`SigningKey`](crate::SigningKey) failed.
     #[error("the key could not make a signature")]
     Signing,
 }

@@ -9,15 +9,21 @@ use super::tlv::{Reader, Writer};
 /// One component of a name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Component<'a> {
+    /// The component's TLV type.
     pub kind: u16,
+    /// The component's bytes.
     pub value: &'a [u8],
 }
 
 impl<'a> Component<'a> {
+    /// The type of an ImplicitSha256DigestComponent.
     pub const IMPLICIT_DIGEST: u16 = 1;
+    /// The type of a ParametersSha256DigestComponent.
     pub const PARAMETERS_DIGEST: u16 = 2;
+    /// The type of a GenericNameComponent.
     pub const GENERIC: u16 = 8;
 
+    /// Makes a generic component.
     pub const fn generic(value: &'a [u8]) -> Self {
         Self {
             kind: Self::GENERIC,
@@ -25,12 +31,13 @@ impl<'a> Component<'a> {
         }
     }
 
+    /// Returns the value if the component is generic.
     pub fn as_generic(self) -> Option<&'a [u8]> {
         (self.kind == Self::GENERIC).then_some(self.value)
     }
 
-    /// The number that a generic component spells. A sign or a leading zero makes it no number,
-    /// so that each number has one name.
+    /// Parses a generic component as a decimal number. A sign or a leading zero is refused, so that
+    /// each number has exactly one name.
     pub fn as_decimal(self) -> Option<u64> {
         match self.as_generic()? {
             [] | [b'0', _, ..] => None,
@@ -52,7 +59,7 @@ impl<'a> Component<'a> {
     }
 }
 
-/// A checked view of a Name element's value. Its order is NDN's canonical order.
+/// A borrowed NDN name whose encoding has been checked. Names compare in NDN's canonical order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name<'a>(&'a [u8]);
 
@@ -60,7 +67,7 @@ impl<'a> Name<'a> {
     /// The name `/`, which has no components.
     pub const ROOT: Self = Self(&[]);
 
-    /// Checks encoded components, without the Name element's own type and length.
+    /// Checks a sequence of encoded components, which is the value of a Name element.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         for element in Reader::new(bytes) {
             let (kind, value) = element?;
@@ -69,45 +76,49 @@ impl<'a> Name<'a> {
         Ok(Self(bytes))
     }
 
-    /// The encoded components, as [`Name::parse`] takes them.
+    /// Returns the encoded components, as [`Name::parse`] takes them.
     pub const fn as_bytes(self) -> &'a [u8] {
         self.0
     }
 
+    /// Iterates over the components.
     pub fn components(self) -> Components<'a> {
         Components(Reader::new(self.0))
     }
 
-    /// The number of components.
+    /// Returns the number of components.
     pub fn len(self) -> usize {
         self.components().count()
     }
 
+    /// Whether the name has no components.
     pub const fn is_empty(self) -> bool {
         self.0.is_empty()
     }
 
+    /// Returns the component at `index`, counting from 0.
     pub fn get(self, index: usize) -> Option<Component<'a>> {
         self.components().nth(index)
     }
 
+    /// Returns the last component.
     pub fn last(self) -> Option<Component<'a>> {
         self.components().last()
     }
 
-    /// The first `count` components, or all if there are fewer.
+    /// Returns the first `count` components, or all of them if there are fewer.
     pub fn prefix(self, count: usize) -> Self {
         Self(&self.0[..self.0.len() - self.suffix(count).0.len()])
     }
 
-    /// What follows the first `from` components.
+    /// Returns the components after the first `from`.
     pub fn suffix(self, from: usize) -> Self {
         let mut components = self.components();
         components.by_ref().take(from).for_each(drop);
         Self(components.0.rest())
     }
 
-    /// Every prefix, from [`Name::ROOT`] to the name itself.
+    /// Iterates over every prefix, from [`Name::ROOT`] to the name itself.
     pub fn prefixes(self) -> impl Iterator<Item = Self> {
         let mut components = self.components();
         core::iter::successors(Some(Self::ROOT), move |_| {
@@ -116,15 +127,18 @@ impl<'a> Name<'a> {
         })
     }
 
+    /// Whether `prefix` is a prefix of this name, or equal to it.
     pub fn starts_with(self, prefix: Name) -> bool {
         self.0.starts_with(prefix.0)
     }
 
+    /// Returns the components after `prefix`, if the name starts with it.
     pub fn strip_prefix(self, prefix: Name) -> Option<Self> {
         self.0.strip_prefix(prefix.0).map(Self)
     }
 
-    /// The name without its last component if that is of type `kind`, and that component's value.
+    /// Splits off the last component's value if that component has the type `kind`. Otherwise
+    /// returns the whole name and `None`.
     pub fn split_last_of(self, kind: u16) -> (Self, Option<&'a [u8]>) {
         match self.last() {
             Some(last) if last.kind == kind => (self.prefix(self.len() - 1), Some(last.value)),
@@ -137,7 +151,7 @@ impl<'a> Name<'a> {
     }
 }
 
-/// The components of a [`Name`], first to last.
+/// An iterator over the components of a [`Name`].
 #[derive(Clone, Debug)]
 pub struct Components<'a>(Reader<'a>);
 
@@ -151,7 +165,7 @@ impl<'a> Iterator for Components<'a> {
     }
 }
 
-/// An owned name of up to `N` encoded bytes. A change that fails leaves it as it was.
+/// An owned name of up to `N` encoded bytes. An append that fails leaves the name unchanged.
 #[derive(Clone)]
 pub struct NameBuf<const N: usize = 160> {
     bytes: [u8; N],
@@ -159,6 +173,7 @@ pub struct NameBuf<const N: usize = 160> {
 }
 
 impl<const N: usize> NameBuf<N> {
+    /// Makes the name `/`.
     pub const fn new() -> Self {
         Self {
             bytes: [0; N],
@@ -166,21 +181,24 @@ impl<const N: usize> NameBuf<N> {
         }
     }
 
+    /// Borrows the name.
     pub fn as_name(&self) -> Name<'_> {
         Name(&self.bytes[..self.len])
     }
 
+    /// Appends a component. Fails if the component is invalid or does not fit.
     pub fn push(&mut self, component: Component) -> Result<(), Error> {
         let kind = component.kind.into();
         Component::checked(kind, component.value)?;
         self.append(|writer| writer.put(kind, component.value))
     }
 
+    /// Appends a generic component.
     pub fn push_generic(&mut self, value: &[u8]) -> Result<(), Error> {
         self.push(Component::generic(value))
     }
 
-    /// Appends a generic component that spells `number`.
+    /// Appends a generic component that holds `number` in decimal.
     pub fn push_decimal(&mut self, mut number: u64) -> Result<(), Error> {
         let mut digits = [0; 20];
         let mut first = digits.len();
@@ -194,6 +212,7 @@ impl<const N: usize> NameBuf<N> {
         }
     }
 
+    /// Appends all components of `suffix`.
     pub fn extend(&mut self, suffix: Name) -> Result<(), Error> {
         self.append(|writer| writer.raw(suffix.0))
     }

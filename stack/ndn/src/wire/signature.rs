@@ -7,41 +7,49 @@ use super::name::Name;
 use super::tlv::{self, Reader, Writer};
 use super::{Error, types};
 
-/// Values of SignatureType.
+/// The values of SignatureType that this project uses.
 pub mod signature_type {
+    /// DigestSha256: a hash, without a key.
     pub const DIGEST_SHA256: u64 = 0;
+    /// SignatureSha256WithEcdsa.
     pub const ECDSA_SHA256: u64 = 3;
+    /// SignatureHmacWithSha256.
     pub const HMAC_SHA256: u64 = 4;
 }
 
-/// The longest signature that can be made: ECDSA on P-256, in DER. Any length can be read.
+/// The longest signature that can be made, which is ECDSA on P-256 in DER. A signature of any
+/// length can be parsed.
 const MAX_SIGNATURE: usize = 72;
 
-/// Says which key made a signature.
+/// Identifies the key that made a signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyLocator<'a> {
+    /// The name of the key or its certificate.
     Name(Name<'a>),
+    /// A digest of the key.
     Digest(&'a [u8]),
 }
 
-/// What a packet says about its signature.
+/// The SignatureInfo of a Data packet, or the InterestSignatureInfo of an Interest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SignatureInfo<'a> {
-    /// One of [`signature_type`].
+    /// The SignatureType: one of [`signature_type`].
     pub kind: u64,
+    /// The KeyLocator.
     pub key: Option<KeyLocator<'a>>,
-    /// Interests only, against replay.
+    /// The SignatureNonce, which protects an Interest against replay.
     pub nonce: Option<&'a [u8]>,
-    /// Interests only: milliseconds since 1970.
+    /// The SignatureTime of an Interest, in milliseconds since 1970.
     pub time_ms: Option<u64>,
-    /// Interests only.
+    /// The SignatureSeqNum of an Interest.
     pub sequence: Option<u64>,
-    /// Certificates only: the value of the ValidityPeriod.
+    /// The encoded value of a certificate's ValidityPeriod.
     pub validity: Option<&'a [u8]>,
 }
 
 impl<'a> SignatureInfo<'a> {
+    /// Makes a SignatureInfo that has only a type and a key locator.
     pub fn new(kind: u64, key: Option<KeyLocator<'a>>) -> Self {
         Self {
             kind,
@@ -102,50 +110,55 @@ impl<'a> SignatureInfo<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Signature<'a> {
+    /// The signature's type and key.
     pub info: SignatureInfo<'a>,
+    /// The SignatureValue.
     pub value: &'a [u8],
-    /// The signed bytes are these parts, joined.
+    /// The signed bytes, which are the concatenation of these parts.
     pub covered: [&'a [u8]; 2],
 }
 
 impl Signature<'_> {
-    /// Whether this is CCN-lite's stand-in for a signature: type 0 with no value.
+    /// Whether this is the placeholder that CCN-lite sends: type 0 with an empty value.
     pub fn is_empty(&self) -> bool {
         self.info.kind == signature_type::DIGEST_SHA256 && self.value.is_empty()
     }
 
-    /// Whether this is a DigestSha256, and the right one.
+    /// Whether this is a DigestSha256 that is correct.
     pub fn is_valid_digest(&self) -> bool {
         self.info.kind == signature_type::DIGEST_SHA256 && self.value == sha256(&self.covered)
     }
 
-    /// Whether this is a DigestSha256, but the wrong one.
+    /// Whether this is a DigestSha256 that is wrong.
     pub fn is_wrong_digest(&self) -> bool {
         self.info.kind == signature_type::DIGEST_SHA256
             && !self.is_empty()
             && !self.is_valid_digest()
     }
 
-    /// Whether this is an HMAC-SHA256 under `secret`. Compares in constant time.
+    /// Whether this is a correct HMAC-SHA256 under `secret`. The comparison takes constant time.
     pub fn is_valid_hmac(&self, secret: &[u8]) -> bool {
         self.info.kind == signature_type::HMAC_SHA256
             && hmac(secret, &self.covered).is_some_and(|mac| mac.verify_slice(self.value).is_ok())
     }
 }
 
-/// A key that signs at once. For a slow one, see [`crate::Data::emit_unsigned`].
+/// A key that signs synchronously. For an asynchronous one, see [`crate::Data::emit_unsigned`].
 pub trait SigningKey {
-    /// The signature type and key locator to put in the packet.
+    /// Returns the signature type and key locator to put into the packet.
     fn info(&self) -> SignatureInfo<'_>;
 
-    /// Signs `parts`, joined, into `signature` (72 bytes), and returns the length used.
+    /// Signs the concatenation of `parts` into `signature`, which has 72 bytes, and returns the
+    /// length used.
     fn sign(&self, parts: &[&[u8]], signature: &mut [u8]) -> Option<usize>;
 }
 
-/// A shared secret for HMAC-SHA256, and the name by which the verifier finds it.
+/// A key for HMAC-SHA256.
 #[derive(Clone, Copy)]
 pub struct HmacKey<'a> {
+    /// The name in the KeyLocator, by which the verifier finds the key.
     pub name: Name<'a>,
+    /// The shared secret.
     pub secret: &'a [u8],
 }
 
@@ -168,12 +181,14 @@ impl SigningKey for HmacKey<'_> {
 pub enum Signer<'a> {
     /// Type 0 with an empty value, as CCN-lite sends. It protects nothing.
     Empty,
-    /// DigestSha256, which shows damage but not who made the packet.
+    /// DigestSha256, which detects damage but does not authenticate the producer.
     Digest,
+    /// A signature made with this key.
     Key(&'a dyn SigningKey),
 }
 
 impl<'a> Signer<'a> {
+    /// Returns the SignatureInfo that this signer puts into a packet.
     pub fn info(self) -> SignatureInfo<'a> {
         match self {
             Self::Empty | Self::Digest => SignatureInfo::new(signature_type::DIGEST_SHA256, None),
@@ -181,7 +196,7 @@ impl<'a> Signer<'a> {
         }
     }
 
-    /// Appends the signature over `before` and everything written from `start` on.
+    /// Appends the signature of `before` and everything that `writer` holds from `start` on.
     pub(crate) fn append(self, element: u32, before: &[u8], start: usize, writer: &mut Writer) {
         let parts = [before, &writer.written()[start..]];
         match self {

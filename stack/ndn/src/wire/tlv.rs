@@ -2,21 +2,22 @@
 
 use super::{Error, MAX_PACKET};
 
-/// Iterates over consecutive elements as `(type, value)`. It ends after the first error.
+/// Iterates over consecutive elements as `(type, value)`, and stops after the first error.
 #[derive(Clone, Debug)]
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    /// Starts reading at the first of `bytes`.
     pub const fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
-    /// The bytes that have not been read yet.
+    /// Returns the bytes that have not been read yet.
     pub const fn rest(&self) -> &'a [u8] {
         self.0
     }
 
-    /// The value of the next element, which must be of type `kind`.
+    /// Reads the value of the next element, which must have the type `kind`.
     pub fn expect(&mut self, kind: u32) -> Result<&'a [u8], Error> {
         match self.next().ok_or(Error::Missing(kind))?? {
             (found, value) if found == kind => Ok(value),
@@ -30,7 +31,8 @@ impl<'a> Reader<'a> {
         Ok(taken)
     }
 
-    /// Only the shortest form is accepted, so equal names are always equal bytes.
+    /// Reads a type or a length. Only the shortest form is accepted, so equal names always have
+    /// equal bytes.
     fn number(&mut self) -> Result<u32, Error> {
         let (len, least) = match big_endian(self.take(1)?) {
             253 => (2, 253),
@@ -57,7 +59,9 @@ impl<'a> Iterator for Reader<'a> {
     }
 }
 
-/// The size of the packet at the front of a byte stream, or `None` until its header is complete.
+/// Returns the length of the packet at the front of a byte stream, or `None` until its header is
+/// complete.
+///
 /// After an error the stream cannot be resynchronised.
 pub fn packet_len(stream: &[u8]) -> Result<Option<usize>, Error> {
     let mut reader = Reader(stream);
@@ -71,7 +75,7 @@ pub fn packet_len(stream: &[u8]) -> Result<Option<usize>, Error> {
     }
 }
 
-/// Reads a non-negative integer.
+/// Decodes a NonNegativeInteger.
 pub fn uint(value: &[u8]) -> Result<u64, Error> {
     match value.len() {
         1 | 2 | 4 | 8 => Ok(big_endian(value)),
@@ -83,13 +87,15 @@ fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |sum, &b| sum << 8 | u64::from(b))
 }
 
-/// The values of the elements whose types are listed, which must come in that order.
-/// Any other element is skipped, unless NDN's rule for evolving formats makes it critical.
+/// Returns the value of each element whose type is listed in `order`. Those elements must come in
+/// that order.
+///
+/// Any other element is skipped, unless it is critical under NDN's rule for evolving formats.
 pub fn fields<'a, const N: usize>(
     bytes: &'a [u8],
     order: &[u32; N],
 ) -> Result<[Option<&'a [u8]>; N], Error> {
-    // Not generic, so that firmware holds one copy.
+    // This is not generic, so that firmware holds only one copy.
     fn fill<'a>(
         bytes: &'a [u8],
         order: &[u32],
@@ -115,6 +121,7 @@ pub fn fields<'a, const N: usize>(
     Ok(values)
 }
 
+/// Whether an unknown element of this type makes a packet invalid.
 pub(crate) fn is_critical(kind: u32) -> bool {
     kind <= 31 || kind % 2 == 1
 }
@@ -123,7 +130,7 @@ pub(crate) fn optional_uint(value: Option<&[u8]>) -> Result<Option<u64>, Error> 
     value.map(uint).transpose()
 }
 
-/// The packet of type `kind` at the front of `bytes`, without any padding, and its value.
+/// Returns the packet of type `kind` at the front of `bytes`, without any padding, and its value.
 pub(crate) fn packet(bytes: &[u8], kind: u32) -> Result<(&[u8], &[u8]), Error> {
     let value = Reader(bytes).expect(kind)?;
     match end_of(bytes, value) {
@@ -132,17 +139,19 @@ pub(crate) fn packet(bytes: &[u8], kind: u32) -> Result<(&[u8], &[u8]), Error> {
     }
 }
 
-/// Where `part`, which was sliced from `whole`, ends in it.
+/// Returns the offset in `whole` at which `part` ends. `part` must be a slice of `whole`.
 pub(crate) fn end_of(whole: &[u8], part: &[u8]) -> usize {
     part.as_ptr().addr() - whole.as_ptr().addr() + part.len()
 }
 
-/// Where the element starts whose type is below 253 and whose `value` was sliced from `whole`.
+/// Returns the offset in `whole` at which the element with this `value` starts. `value` must be a
+/// slice of `whole`, and the element's type must be below 253.
 pub(crate) fn start_of(whole: &[u8], value: &[u8]) -> usize {
     end_of(whole, value) - value.len() - encode_number(value.len() as u32).1 - 1
 }
 
-/// The shortest form of a type or length, and how many of the bytes it uses.
+/// Encodes a type or a length in its shortest form, and returns the bytes and how many of them are
+/// used.
 fn encode_number(number: u32) -> ([u8; 5], usize) {
     let [a, b, c, d] = number.to_be_bytes();
     match number {
@@ -152,7 +161,7 @@ fn encode_number(number: u32) -> ([u8; 5], usize) {
     }
 }
 
-/// How many bytes the shortest form of a non-negative integer takes.
+/// Returns the length of the shortest encoding of a NonNegativeInteger.
 pub(crate) fn uint_len(value: u64) -> usize {
     match value {
         ..=0xff => 1,
@@ -162,7 +171,7 @@ pub(crate) fn uint_len(value: u64) -> usize {
     }
 }
 
-/// Writes elements into a buffer. Running out of room is reported once, by [`Writer::finish`].
+/// Writes elements into a buffer. An overflow is reported once, by [`Writer::finish`].
 #[derive(Debug)]
 pub struct Writer<'a> {
     buffer: &'a mut [u8],
@@ -171,6 +180,7 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    /// Starts writing at the start of `buffer`.
     pub fn new(buffer: &'a mut [u8]) -> Self {
         Self {
             buffer,
@@ -190,12 +200,14 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Appends an element.
     pub fn put(&mut self, kind: u32, value: &[u8]) {
         self.number(kind);
         self.number(value.len() as u32);
         self.raw(value);
     }
 
+    /// Appends an element whose value is a NonNegativeInteger.
     pub fn put_uint(&mut self, kind: u32, value: u64) {
         self.put(kind, &value.to_be_bytes()[8 - uint_len(value)..]);
     }
@@ -208,7 +220,7 @@ impl<'a> Writer<'a> {
         self.insert_length(start);
     }
 
-    /// Everything written.
+    /// Returns the bytes written, or the first error.
     pub fn finish(self) -> Result<&'a [u8], Error> {
         self.finish_mut().map(|bytes| &*bytes)
     }
@@ -247,7 +259,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// A writer for one whole packet, which may not exceed [`MAX_PACKET`].
+/// Returns a writer for one whole packet, which may not exceed [`MAX_PACKET`].
 pub(crate) fn packet_writer(buffer: &mut [u8]) -> Writer<'_> {
     let room = buffer.len().min(MAX_PACKET);
     Writer::new(&mut buffer[..room])

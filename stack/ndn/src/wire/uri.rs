@@ -13,25 +13,33 @@ const DIGESTS: [(u16, &str); 2] = [
 ];
 /// Component types that are written as a word and a decimal number.
 const NUMBERS: [(u16, &str); 5] = [(50, "seg"), (52, "off"), (54, "v"), (56, "t"), (58, "seq")];
-/// `.` and `..` mean something else in a URI, so a value of only periods gains this.
+/// `.` and `..` have a special meaning in a URI, so this is added to a component that has only
+/// periods.
 const PERIODS: &str = "...";
 
-/// Why a text is not a name.
+/// Why a text is not a valid NDN URI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum UriError {
+    /// The text is empty.
     #[error("the name is empty; write one such as /lora/n1/temp/0")]
     Empty,
+    /// A component is empty, `.` or `..`.
     #[error("a component is empty, `.` or `..`; remove it, or write an empty one as `...`")]
     EmptyComponent,
+    /// A percent escape is incomplete.
     #[error("a `%` is not followed by two hex digits; write a percent sign as %25")]
     BadEscape,
+    /// The text before `=` is not a component type.
     #[error("what comes before `=` is not a component type; write an equals sign as %3D")]
     BadType,
+    /// A numeric component does not hold a 64-bit decimal number.
     #[error("seg=, off=, v=, t= and seq= take a decimal number below 2^64")]
     BadNumber,
+    /// A digest component does not hold 64 hexadecimal digits.
     #[error("a digest component takes 64 hex digits")]
     BadDigest,
+    /// The encoded name exceeds this many bytes.
     #[error("the name takes more than {0} bytes; shorten it")]
     TooLong(usize),
 }
@@ -101,7 +109,7 @@ impl<const N: usize> Debug for NameBuf<N> {
     }
 }
 
-/// The scheme `ndn:`, the first slash and a last slash are optional.
+/// Parses a URI. The scheme `ndn:`, the first slash and a trailing slash are optional.
 impl<const N: usize> FromStr for NameBuf<N> {
     type Err = UriError;
 

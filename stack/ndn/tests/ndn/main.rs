@@ -1,4 +1,4 @@
-//! The crate as its users see it. One binary, to keep linking cheap.
+//! Tests of the crate's public API. They form one binary, to keep linking cheap.
 
 mod cache;
 mod names;

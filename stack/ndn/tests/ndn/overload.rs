@@ -4,8 +4,8 @@ use crate::support::*;
 
 const CAPACITY: usize = SMALL.pit_entries as usize;
 
-/// Asks for ten tables' worth of `dead` names, and meanwhile keeps up to four Interests pending
-/// under `healthy`, each of which must be answered.
+/// Sends Interests for enough `dead` names to fill the PIT ten times. Meanwhile it keeps up to four
+/// Interests pending under `healthy`, each of which must be answered.
 fn flood(mut bench: Bench, dead: impl Fn(usize) -> Vec<u8>, healthy: &str, upstream: FaceId) {
     let mut refused = 0;
     let mut count_refusals = |sent: Sent| {

@@ -86,7 +86,8 @@ fn a_consumers_retransmission_is_forwarded_and_extends_the_entry() {
     assert_eq!(faces(&bench.send(UP, &data("/a", b""))), [A]);
 }
 
-/// When Interests go upstream if a consumer asks four times, `every` seconds apart, in vain.
+/// Returns the seconds at which Interests go upstream if a consumer sends four, `every` seconds
+/// apart, and none is answered.
 fn upstream_seconds(policy: Policy, every: u64) -> Vec<u64> {
     let mut bench = Bench::new(policy);
     let mut times = Vec::new();

@@ -73,7 +73,7 @@ pub fn parse_interest(wire: &[u8]) -> Interest<'_> {
     }
 }
 
-/// What left, in link form.
+/// The packets that the router sent, each with its face, as encoded for the link.
 pub type Sent = Vec<(FaceId, Vec<u8>)>;
 
 pub fn faces(sent: &Sent) -> Vec<FaceId> {
@@ -118,7 +118,8 @@ impl Bench {
         sent
     }
 
-    /// Runs every deadline up to `millis`, and returns what left with its time in milliseconds.
+    /// Runs every deadline up to `millis`, and returns the packets sent, with their times in
+    /// milliseconds.
     pub fn run_until(&mut self, millis: u64) -> Vec<(u64, FaceId, Vec<u8>)> {
         let end = Instant::ZERO + Duration::from_millis(millis);
         let mut all = Vec::new();

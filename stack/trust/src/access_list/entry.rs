@@ -1,5 +1,4 @@
-//! The entries that follow a charter's header. An entry's first octet is its kind, and also its
-//! version.
+//! The entries that follow the header of an access list.
 
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label};
@@ -7,6 +6,7 @@ use icn_dsme::{Error, Label};
 use super::{Digest, NumberRange};
 use crate::{Identity, PublicKey, Signature};
 
+// The first octet of an entry gives its kind. A new version of an entry takes a new kind.
 const REVOKED: u8 = 0;
 const NODE: u8 = 1;
 const SIGNING: u8 = 2;
@@ -15,67 +15,89 @@ const DIGESTS: u8 = 4;
 const END: u8 = 5;
 const REVOKED_GATEWAY: u8 = 6;
 
-/// Added to the kind of an entry whose range is not 0. The range then follows the kind.
+/// This bit is set in the kind of an entry whose [`NumberRange`] is not 0. The range then follows
+/// the kind.
 const HAS_RANGE: u8 = 0x10;
 
-/// The most digests in one entry. They take no more room than a node that signs.
+/// The most digests in one entry. That many take no more room than the entry of a node that signs.
 pub const DIGESTS_PER_ENTRY: usize = 28;
 
-/// How much of the site's list can be read back from a charter.
+/// How much of the site's node list can be recovered from an access list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Completeness {
-    /// Some revocations were left out. A node that is not listed is refused all the same.
+    /// Some revocations were left out. The gateway still refuses those nodes, since they are not
+    /// listed.
     Partial = 0,
-    /// Every revocation is there, but not every name.
+    /// Every revocation is included, but some names are not.
     AllRevocations = 1,
+    /// The whole node list is included.
     Complete = 2,
 }
 
-/// Entries come in the order of these variants. Nodes that sign come first of all, since the
-/// gateway looks one up for each of its readings.
+/// One entry of an access list.
+///
+/// The entries of nodes that sign come first, because the gateway looks one up for each of their
+/// readings. Revoked gateways follow, then the other nodes, then the remaining variants in the
+/// order given here.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
+    /// A node that may join.
     Node {
+        /// The identity of the node's board.
         identity: Identity,
+        /// The name that the board must use.
         name: Label,
+        /// The reading numbers that the board uses under that name.
         range: NumberRange,
-        /// If it signs its own readings: its key, and the signature of its certificate.
+        /// If the node signs its own readings, its public key and the signature of its certificate.
         certified: Option<(PublicKey, Signature)>,
     },
-    /// These come right after the nodes that sign. None is ever left out, since the site epoch and
-    /// the sink key follow from them.
+    /// A revoked gateway. These entries are never left out, since the site epoch and the sink key
+    /// are derived from them.
     RevokedGateway(Identity),
+    /// A revoked node.
     Revoked(Identity),
-    /// A board that used to have a name. If it is still listed, it may deliver what it sampled then.
+    /// A name that a board used to have. A board that is still admitted may deliver the readings
+    /// that it sampled under that name.
     PreviousName {
+        /// The identity of the board.
         identity: Identity,
+        /// The previous name.
         name: Label,
+        /// The reading numbers that the board used under that name.
         range: NumberRange,
     },
-    /// Nodes that share a bucket and a range. These entries are sorted by bucket.
+    /// Nodes that may join, given only as digests. These entries are sorted by bucket.
     Digests {
+        /// The [bucket](super::bucket_of) of all these nodes' addresses.
         bucket: u8,
+        /// The reading numbers that all these nodes use.
         range: NumberRange,
+        /// One digest for each node.
         digests: heapless::Vec<Digest, DIGESTS_PER_ENTRY>,
     },
-    /// The site key's signature of [`signed_text`]. Only a host that reads the list back checks it,
-    /// because a gateway takes a charter only in commands that the site has signed.
+    /// The last entry.
     End {
+        /// How much of the site's node list the entries hold.
         completeness: Completeness,
+        /// The site key's signature of [`signed_bytes`]. Only a host that reads the list back
+        /// checks it. A gateway need not, because it receives the list in commands that the site
+        /// has signed.
         signature: Signature,
     },
 }
 
-/// What the site signs to end a charter: a phrase that no other use has, and all of the charter
-/// before the signature.
+/// Returns what the site signs to end an access list: a domain separation string, and all bytes of
+/// the list before the signature.
 pub fn signed_bytes(unsigned: &[u8]) -> [&[u8]; 2] {
     [b"LoRa-ICN charter 2", unsigned]
 }
 
 impl Entry {
+    /// The most bytes that [`Entry::write`] writes.
     pub const MAX_LEN: usize = 1 + 3 + 16 + 1 + Label::MAX_LEN + 33 + 64;
 
-    /// The board that this entry lists or revokes.
+    /// Returns the identity of the board that this entry admits or revokes, if it names one.
     pub fn identity(&self) -> Option<Identity> {
         match self {
             Self::Node { identity, .. }
@@ -85,6 +107,7 @@ impl Entry {
         }
     }
 
+    /// Appends the entry to an access list.
     pub fn write(&self, writer: &mut Writer<'_>) {
         let mut start = |kind, range: &NumberRange| match range.0 {
             0 => _ = writer.byte(kind),
@@ -122,12 +145,16 @@ impl Entry {
                 writer.byte(*bucket).byte(digests.len() as u8);
                 writer.put(digests.as_flattened());
             }
-            Self::End { completeness: extent, signature } => {
+            Self::End {
+                completeness: extent,
+                signature,
+            } => {
                 writer.byte(END).byte(*extent as u8).put(&signature.0);
             }
         }
     }
 
+    /// Reads the next entry of an access list.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let first = reader.byte()?;
         let range = NumberRange(match first & HAS_RANGE {

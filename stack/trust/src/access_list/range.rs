@@ -1,20 +1,22 @@
-//! The ranges of reading numbers that keep a name's successive boards apart.
+//! The ranges of reading numbers that keep successive boards with the same node name from reusing a
+//! number.
 
-/// How many ranges there are of each length, in the order in which they are used. A node's flash is
-/// rated for some 93 million readings, so no board outlives a long range. The shorter ones are for a
-/// name whose boards are changed often.
+/// The count and length of the ranges of each size, in the order in which they are used.
+///
+/// A node's flash is rated for about 93 million readings, so no board outlives a long range. The
+/// shorter ranges serve a name whose board is replaced often.
 const LENGTHS: [(u16, u32); 3] = [(20, 100_000_000), (100, 10_000_000), (1294, 1_000_000)];
 
-/// Which range of numbers a board uses under a name. The name's first board has range 0, and each
-/// later one has a higher range.
+/// The index of the range of reading numbers that a board uses under a node name. The first board
+/// with that name has range 0, and each later board has a higher range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NumberRange(pub u16);
 
 impl NumberRange {
-    /// How many ranges a name has.
+    /// How many ranges a node name has.
     pub const COUNT: u16 = LENGTHS[0].0 + LENGTHS[1].0 + LENGTHS[2].0;
 
-    /// The number at which a blank board starts.
+    /// Returns the first number of the range, at which a board with blank flash starts.
     pub fn start(self) -> u32 {
         let (mut before, mut start) = (self.0, 0);
         for (count, length) in LENGTHS {
@@ -24,11 +26,12 @@ impl NumberRange {
         start
     }
 
-    /// The first number that belongs to a later range.
+    /// Returns the first number after the range.
     pub fn end(self) -> u32 {
         self.next().start()
     }
 
+    /// Returns the range for the next board that takes the name.
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }

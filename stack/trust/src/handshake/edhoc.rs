@@ -1,8 +1,14 @@
-//! EDHOC (RFC 9528) with static Diffie-Hellman keys on both sides (method 3) and cipher suite 2.
+//! The first handshake between a node and a gateway: EDHOC (RFC 9528) with static Diffie-Hellman
+//! keys on both sides (method 3) and cipher suite 2.
 //!
-//! Credentials go by value. Message 1 says that the node knows of [site epochs](crate::epoch).
-//! Message 2 carries the site's voucher for the gateway, message 3 the node's name, and message 4
-//! the gateway's [`Verdict`]. lakers trusts lengths in its input, so they are checked here first.
+//! The node is the Initiator and the gateway is the Responder. Each state is a type, named as in
+//! the `lakers` crate, which implements the protocol. Credentials are sent by value, and each
+//! message has one item of external authorization data (EAD):
+//!
+//! 1. Node: a flag that it supports [site epochs](crate::epoch).
+//! 2. Gateway: the site's voucher for the gateway's key.
+//! 3. Node: its name.
+//! 4. Gateway: the [`JoinResult`].
 
 use dsme_lora::LinkKeys;
 use icn_dsme::bytes::{Reader, Writer};
@@ -13,7 +19,7 @@ use lakers::{
 };
 
 use super::primitives::Primitives;
-use super::{ResumptionKey, KEYS_LEN, MessageKind, Message, read_keys, write_keys};
+use super::{KEYS_LEN, Message, MessageKind, ResumptionKey, read_keys, write_keys};
 use crate::access_list::Header;
 use crate::epoch::voucher_signed_bytes;
 use crate::manage::JoinCandidate;
@@ -21,28 +27,33 @@ use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature};
 
 const SUITE: u8 = 2;
 
-/// Labels of external authorization data. They are not registered, and mean something on this
-/// link only.
+/// The labels of external authorization data (EAD). They are not registered with IANA, and have a
+/// meaning only on this link.
 const EAD_SUPPORTS_EPOCHS: u8 = 20;
 const EAD_VOUCHER: u8 = 21;
 const EAD_NAME: u8 = 22;
 const EAD_RESULT: u8 = 23;
 
-/// A CWT claims set with a confirmation key of type EC2 on P-256, up to its x coordinate.
+/// The bytes of a CWT claims set that precede the x coordinate of its confirmation key, which has
+/// type EC2 on P-256.
 const CLAIMS: [u8; 12] = [0xA1, 8, 0xA1, 1, 0xA4, 1, 2, 0x20, 1, 0x21, 0x58, 32];
-/// After x comes the label of y, and its sign as a CBOR boolean.
+/// The COSE label of the y coordinate, which follows x. Its value is the sign of y, as a CBOR
+/// boolean.
 const Y: u8 = 0x22;
+/// CBOR's `false`. `true` is one more.
 const FALSE: u8 = 0xF4;
-/// A map with the header parameter `kccs`.
+/// The start of a CBOR map with the header parameter `kccs`, which carries a credential by value.
 const BY_VALUE: [u8; 2] = [0xA1, 14];
 
-/// CBOR's heads of a byte string: with the length in its low bits, and in the next byte.
+/// The head of a CBOR byte string whose length is in the head's low bits.
 const SHORT_STRING: u8 = 0x40;
+/// The head of a CBOR byte string whose length is in the next byte.
 const LONG_STRING: u8 = 0x58;
 
-/// The gateway's answer to a node that has proved who it is.
+/// The gateway's answer to an authenticated node: its keys, or the reason for refusing it.
 pub type JoinResult = Result<(ResumptionKey, LinkKeys), Refusal>;
 
+/// Encodes a public key as an EDHOC credential.
 fn credential(key: &PublicKey) -> Option<Credential> {
     let mut claims = [0; CLAIMS.len() + 34];
     let sign = FALSE + (key.0[0] & 1);
@@ -56,6 +67,7 @@ fn credential(key: &PublicKey) -> Option<Credential> {
     ))
 }
 
+/// Extracts the public key from a credential that was sent by value.
 fn key_of(id: &IdCred) -> Option<PublicKey> {
     let key = id
         .as_full_value()
@@ -67,7 +79,7 @@ fn key_of(id: &IdCred) -> Option<PublicKey> {
     }
 }
 
-/// The contents of what must be exactly one CBOR byte string.
+/// Returns the contents of `encoded` if it is exactly one CBOR byte string.
 fn parse_byte_string(encoded: &[u8]) -> Option<&[u8]> {
     let (len, rest) = match encoded {
         [head @ SHORT_STRING..LONG_STRING, rest @ ..] => (head - SHORT_STRING, rest),
@@ -77,6 +89,7 @@ fn parse_byte_string(encoded: &[u8]) -> Option<&[u8]> {
     (rest.len() == usize::from(len)).then_some(rest)
 }
 
+/// Builds a critical EAD item whose value is a byte string.
 fn ead_item(label: u8, bytes: &[u8]) -> Option<EADItem> {
     let head: &[u8] = match bytes.len() as u8 {
         len @ ..24 => &[SHORT_STRING + len],
@@ -91,35 +104,38 @@ fn ead_item(label: u8, bytes: &[u8]) -> Option<EADItem> {
     })
 }
 
+/// Returns the byte string in an EAD item, if the item has this label.
 fn ead_value(item: &Option<EADItem>, label: u8) -> Option<&[u8]> {
     let item = item.as_ref().filter(|item| item.label == label.into())?;
     parse_byte_string(item.value.as_ref()?.as_slice())
 }
 
-/// Messages 2, 3 and 4 are one byte string each.
+/// Copies message 2, 3 or 4 into a buffer for `lakers`. Each is one byte string, whose length is
+/// checked here because `lakers` trusts it.
 fn message_buffer(body: &[u8]) -> Option<EdhocMessageBuffer> {
     parse_byte_string(body)?;
     EdhocMessageBuffer::new_from_slice(body).ok()
 }
 
-/// The MAC address tells handshakes apart, so connection identifiers are constant.
+/// Builds a connection identifier. They are constant, since the MAC address tells handshakes apart.
 fn connection_id(id: u8) -> Option<ConnId> {
     ConnId::from_slice(&[id])
 }
 
-/// A node that has sent message 1.
+/// A node that has sent message 1 and waits for message 2.
 #[derive(Debug)]
 pub struct InitiatorWaitM2(WaitM2);
 
-/// A node that has sent message 3.
+/// A node that has sent message 3 and waits for message 4.
 #[derive(Debug)]
 pub struct InitiatorWaitM4 {
     state: WaitM4,
-    /// The site epoch of the voucher that the gateway has shown.
+    /// The site epoch of the voucher that the gateway presented.
     pub site_epoch: u16,
 }
 
 impl InitiatorWaitM2 {
+    /// Starts a handshake with a fresh `ephemeral` key, and returns the state and message 1.
     #[inline(never)]
     pub fn new(crypto: &dyn Crypto, ephemeral: SecretKey) -> Option<(Self, Message)> {
         let start = InitiatorStart {
@@ -140,8 +156,10 @@ impl InitiatorWaitM2 {
         Some((Self(state), MessageKind::Edhoc1.emit(message.as_slice())?))
     }
 
-    /// Takes message 2, and makes message 3 if it is from a gateway of the site, with a voucher for
-    /// `oldest_epoch` or a later one.
+    /// Handles message 2, and returns the next state and message 3.
+    ///
+    /// Returns `None` unless the sender is a gateway of `site` with a voucher for `oldest_epoch` or
+    /// a later site epoch.
     #[inline(never)]
     pub fn handle_message_2(
         &self,
@@ -156,6 +174,8 @@ impl InitiatorWaitM2 {
         emit_message_3(crypto, own, node, state, *site_epoch)
     }
 
+    /// Checks the voucher and the MAC in message 2. Returns the state of `lakers` and the voucher's
+    /// site epoch.
     #[inline(never)]
     fn verify_message_2(
         &self,
@@ -166,7 +186,7 @@ impl InitiatorWaitM2 {
     ) -> Option<(lakers::ProcessedM2, u16)> {
         let message = message_buffer(body);
         let message = message.as_ref()?;
-        // Large values are borrowed where they are, since each move costs their size in stack.
+        // Large values are borrowed in place, since each move costs their size in stack.
         let state = Primitives::run(crypto, |it| {
             lakers::i_parse_message_2(&self.0, it, message).map(|parsed| parsed.0)
         });
@@ -189,7 +209,7 @@ impl InitiatorWaitM2 {
     }
 }
 
-/// Makes message 3.
+/// Builds message 3, which carries the node's credential and name.
 #[inline(never)]
 fn emit_message_3(
     crypto: &dyn Crypto,
@@ -212,7 +232,7 @@ fn emit_message_3(
 }
 
 impl InitiatorWaitM4 {
-    /// Takes message 4.
+    /// Handles message 4. Returns `None` if the message is not authentic or is malformed.
     #[inline(never)]
     pub fn handle_message_4(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<JoinResult> {
         let message = message_buffer(body)?;
@@ -222,21 +242,25 @@ impl InitiatorWaitM4 {
         let mut reader = Reader::new(ead_value(&item, EAD_RESULT)?);
         Some(match reader.optional().ok()? {
             Some(code) => Err(Refusal::from_code(code)),
-            None => Ok((ResumptionKey(reader.array().ok()?), read_keys(&mut reader).ok()?)),
+            None => Ok((
+                ResumptionKey(reader.array().ok()?),
+                read_keys(&mut reader).ok()?,
+            )),
         })
     }
 }
 
-/// A gateway that has sent message 2.
+/// A gateway that has sent message 2 and waits for message 3.
 #[derive(Debug)]
 pub struct ResponderWaitM3(WaitM3);
 
-/// A gateway that knows whom it is talking to.
+/// A gateway that has authenticated the node, and has yet to send message 4.
 #[derive(Debug)]
 pub struct ResponderProcessedM3(lakers::ProcessedM3);
 
 impl ResponderWaitM3 {
-    /// Takes message 1, and makes message 2.
+    /// Handles message 1 with the gateway's key pair and a fresh `ephemeral` key. Returns the state
+    /// and message 2, which carries a voucher from `header`.
     #[inline(never)]
     pub fn handle_message_1(
         crypto: &dyn Crypto,
@@ -279,9 +303,14 @@ impl ResponderWaitM3 {
         Some((Self(state), MessageKind::Edhoc2.emit(message.as_slice())?))
     }
 
-    /// Takes message 3, and gives the node if it holds the key that it shows.
+    /// Handles message 3. Returns the node's key and name if the node has proved that it holds that
+    /// key. The caller decides whether to admit it.
     #[inline(never)]
-    pub fn handle_message_3(&mut self, crypto: &dyn Crypto, body: &[u8]) -> Option<(ResponderProcessedM3, JoinCandidate)> {
+    pub fn handle_message_3(
+        &mut self,
+        crypto: &dyn Crypto,
+        body: &[u8],
+    ) -> Option<(ResponderProcessedM3, JoinCandidate)> {
         let message = message_buffer(body)?;
         let mut state = Primitives::run(crypto, |it| {
             lakers::r_parse_message_3(&mut self.0, it, &message).map(|parsed| parsed.0)
@@ -298,7 +327,7 @@ impl ResponderWaitM3 {
 }
 
 impl ResponderProcessedM3 {
-    /// Makes message 4.
+    /// Builds message 4, which carries the gateway's decision.
     #[inline(never)]
     pub fn emit_message_4(self, crypto: &dyn Crypto, verdict: &JoinResult) -> Option<Message> {
         let mut bytes = [0; 1 + 16 + KEYS_LEN];

@@ -1,4 +1,4 @@
-//! [`Crypto`] in the shape that lakers wants.
+//! Adapts [`Crypto`] to the cryptography trait of the `lakers` crate.
 
 use hkdf::Hkdf;
 use lakers::{BytesMaxBuffer, BytesMaxInfoBuffer, EDHOCError, EdhocMessageBuffer};
@@ -7,15 +7,18 @@ use sha2::Sha256;
 use crate::crypto::{Aead, TAG_LEN};
 use crate::{Crypto, SecretKey, sha256};
 
+/// The cryptographic backend for one step of `lakers`.
 pub struct Primitives<'a> {
     crypto: &'a dyn Crypto,
-    /// lakers has no way to hear of a point that is not on the curve, so it is noted here.
+    /// Whether any primitive has failed. The trait cannot return an error, for example for a point
+    /// that is not on the curve, so it is recorded here.
     failed: bool,
 }
 
 impl<'a> Primitives<'a> {
-    /// Runs a step of lakers, whose result counts only if every primitive succeeded.
-    /// A step takes kilobytes of stack, so no two may be inlined into one frame.
+    /// Runs one step of `lakers`, and returns its result only if every primitive succeeded.
+    ///
+    /// A step takes kilobytes of stack, so two steps must never be inlined into one stack frame.
     #[inline(never)]
     pub fn run<T>(
         crypto: &'a dyn Crypto,
@@ -28,12 +31,7 @@ impl<'a> Primitives<'a> {
         step(&mut primitives).ok().filter(|_| !primitives.failed)
     }
 
-    fn aead<'e>(
-        &self,
-        key: &'e [u8; 16],
-        nonce: &[u8; 13],
-        associated: &'e [u8],
-    ) -> Aead<'e> {
+    fn aead<'e>(&self, key: &'e [u8; 16], nonce: &[u8; 13], associated: &'e [u8]) -> Aead<'e> {
         Aead {
             aes: self.crypto.aes(),
             key,
@@ -43,7 +41,8 @@ impl<'a> Primitives<'a> {
     }
 }
 
-/// Not inlined: making the key is the deepest point of a node's stack, and this need not be under it.
+/// Runs HKDF-Expand. It is not inlined, because setting up the HMAC key is the deepest point of a
+/// node's stack, and this function's locals need not be live then.
 #[inline(never)]
 fn expand(hkdf: &Hkdf<Sha256>, info: &[u8], output: &mut [u8]) -> bool {
     hkdf.expand(info, output).is_ok()
@@ -118,7 +117,8 @@ impl lakers::CryptoTrait for Primitives<'_> {
         shared.unwrap_or_default()
     }
 
-    // The steps that are used here get their ephemeral keys from the caller, and call neither.
+    // The steps that this crate uses get their ephemeral keys from the caller, so they call neither
+    // of these two methods.
     fn get_random_byte(&mut self) -> u8 {
         self.failed = true;
         0

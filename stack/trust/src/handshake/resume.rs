@@ -1,27 +1,33 @@
-//! New link keys from a [`Bond`], in one round trip. Each message has a random nonce.
+//! Resumption: a node gets new link keys in one round trip, under its [`ResumptionKey`].
+//!
+//! Each message is a random nonce followed by an AES-CCM ciphertext.
 
 use dsme_lora::{Aes, ExtendedAddress, LinkKeys, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 
-use super::{ResumptionKey, KEYS_LEN, MessageKind, Message, read_keys, write_keys};
+use super::{KEYS_LEN, Message, MessageKind, ResumptionKey, read_keys, write_keys};
 use crate::crypto::{Aead, TAG_LEN};
 use crate::keys::random_bytes;
 
 const NONCE_LEN: usize = 12;
 
-/// A node's request. The reply is bound to it.
+/// A node's request to resume. The reply is bound to the request's nonce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     nonce: [u8; NONCE_LEN],
-    /// What the node takes [`dsme_lora::Coordinator::challenge`] to be.
+    /// The value that the node expects [`dsme_lora::Coordinator::key_generation`] to have. That
+    /// value changes with each set of keys issued, so a request cannot be replayed.
     pub challenge: u16,
 }
 
-/// The association that a request is for, and the only one in which it is valid.
+/// The MAC association to which a request is bound. The request is valid in no other.
 #[derive(Clone, Copy, Debug)]
 pub struct Association {
+    /// The gateway's EUI-64.
     pub coordinator: ExtendedAddress,
+    /// The epoch in the gateway's beacons, which changes when the gateway restarts.
     pub epoch: u16,
+    /// The node's short address.
     pub short: ShortAddress,
 }
 
@@ -37,13 +43,16 @@ impl Association {
     }
 }
 
-/// A bond, ready for use.
+/// Encrypts and decrypts resumption messages.
 pub struct ResumptionCipher<'a> {
+    /// The platform's AES block function.
     pub aes: Aes,
+    /// The key that the node shares with the gateway.
     pub key: &'a ResumptionKey,
 }
 
 impl ResumptionCipher<'_> {
+    /// Returns the AEAD for one message. Its nonce is the dispatch followed by the random bytes.
     fn aead<'a>(
         &'a self,
         kind: MessageKind,
@@ -88,6 +97,7 @@ impl ResumptionCipher<'_> {
         Some((*nonce, text.try_into().ok()?))
     }
 
+    /// On the node: builds a request, and returns it with its encoded message.
     pub fn emit_request(
         &self,
         place: Association,
@@ -104,6 +114,8 @@ impl ResumptionCipher<'_> {
         Some((Request { nonce, challenge }, message?))
     }
 
+    /// On the gateway: decrypts a request. Returns `None` if it was made under another key or for
+    /// another association.
     pub fn parse_request(&self, place: Association, body: &[u8]) -> Option<Request> {
         let (nonce, challenge) = self.open(MessageKind::ResumeRequest, &place.to_bytes(), body)?;
         Some(Request {
@@ -112,6 +124,7 @@ impl ResumptionCipher<'_> {
         })
     }
 
+    /// On the gateway: builds the reply that gives the node its new `keys`.
     pub fn emit_reply(
         &self,
         request: &Request,
@@ -120,9 +133,15 @@ impl ResumptionCipher<'_> {
     ) -> Option<Message> {
         let mut text = [0; KEYS_LEN];
         write_keys(keys, &mut Writer::new(&mut text));
-        self.seal(MessageKind::ResumeReply, &random_bytes(random), &request.nonce, &text)
+        self.seal(
+            MessageKind::ResumeReply,
+            &random_bytes(random),
+            &request.nonce,
+            &text,
+        )
     }
 
+    /// On the node: decrypts the reply. Returns `None` unless it answers `request`.
     pub fn parse_reply(&self, request: &Request, body: &[u8]) -> Option<LinkKeys> {
         let (_, text) = self.open::<KEYS_LEN>(MessageKind::ResumeReply, &request.nonce, body)?;
         read_keys(&mut Reader::new(&text)).ok()
