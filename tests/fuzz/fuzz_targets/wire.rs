@@ -84,7 +84,7 @@ fn interest(interest: &Interest<'_>) {
 
 fn data(data: &Data<'_>) {
     data.is_damaged();
-    data.has_valid_hmac(b"key");
+    data.signature().is_valid_hmac(b"key");
     public(&SITE_KEY).has_signed(&Transparent, data.signature());
     _ = Response::parse(data.content);
     Answer::parse(data);

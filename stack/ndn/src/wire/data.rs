@@ -13,8 +13,6 @@ use super::{Error, types};
 pub mod content_type {
     /// An ordinary payload, which is the default.
     pub const BLOB: u64 = 0;
-    /// A list of names for a forwarding hint.
-    pub const LINK: u64 = 1;
     /// A public key.
     pub const KEY: u64 = 2;
     /// An application-level Nack.
@@ -187,16 +185,6 @@ impl<'a> Data<'a> {
     /// types are not checked.
     pub fn is_damaged(&self) -> bool {
         self.signature.is_wrong_digest()
-    }
-
-    /// Whether it carries an HMAC-SHA256 under `secret`, over the standard range or over
-    /// CCN-lite's, which also takes in the packet's own type and length.
-    pub fn has_valid_hmac(&self, secret: &[u8]) -> bool {
-        let mut ccn_lite = self.signature;
-        if !self.wire.is_empty() {
-            ccn_lite.covered[0] = &self.wire[..tlv::end_of(self.wire, self.signed_portion())];
-        }
-        self.signature.is_valid_hmac(secret) || ccn_lite.is_valid_hmac(secret)
     }
 
     /// Returns the SHA-256 of the whole packet. An Interest can append it to the name to request

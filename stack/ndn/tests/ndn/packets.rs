@@ -75,7 +75,8 @@ fn signed_data_is_the_same_as_python_ndns() {
         parsed.signature().info.key,
         Some(KeyLocator::Name(key_name.as_name()))
     );
-    assert!(parsed.has_valid_hmac(b"secret") && !parsed.has_valid_hmac(b"guess"));
+    let signature = parsed.signature();
+    assert!(signature.is_valid_hmac(b"secret") && !signature.is_valid_hmac(b"guess"));
     assert!(!parsed.is_damaged() && !parsed.has_valid_digest());
     let key = HmacKey {
         name: key_name.as_name(),
@@ -88,7 +89,7 @@ fn signed_data_is_the_same_as_python_ndns() {
 }
 
 #[test]
-fn an_hmac_over_ccn_lites_range_is_accepted() {
+fn an_hmac_that_also_covers_the_outer_type_and_length_is_refused() {
     let mut wire = hex(HMAC_DATA);
     let key = HmacKey {
         name: ndn::Name::ROOT,
@@ -97,7 +98,7 @@ fn an_hmac_over_ccn_lites_range_is_accepted() {
     let (before, value) = wire.split_at_mut(51);
     key.sign(&[&before[..49]], value).unwrap();
     let data = Data::parse(&wire).unwrap();
-    assert!(data.has_valid_hmac(b"other") && !data.signature().is_valid_hmac(b"other"));
+    assert!(!data.signature().is_valid_hmac(b"other"));
 }
 
 #[test]
@@ -286,7 +287,7 @@ fn mutated_packets_never_panic_and_leave_nothing_behind() {
         }
         match Frame::parse(&wire).map(|frame| frame.packet) {
             Ok(Packet::Interest(interest)) => _ = interest.signature(),
-            Ok(Packet::Data(data)) => _ = data.has_valid_hmac(b""),
+            Ok(Packet::Data(data)) => _ = data.signature().is_valid_hmac(b""),
             Err(_) => {}
         }
         for (_, sent) in bench.send([A, B, UP, REMOTE][below(4)], &wire) {
