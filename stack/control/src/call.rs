@@ -6,6 +6,8 @@ use icn_dsme::{Error, Label};
 use micros::Duration;
 use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 
+use crate::codes::codes;
+
 /// The longest argument of a method, in bytes.
 pub const MAX_ARGUMENT: usize = 512;
 /// The longest result of a method, in bytes.
@@ -119,7 +121,7 @@ impl<'a> Call<'a> {
             signature: Signature([0; 64]),
         };
         call.signature =
-            call.with_signed_bytes(recipient, &mut |text| crypto.sign(secret, text))?;
+            call.with_signed_bytes(recipient, &mut |parts| crypto.sign(secret, parts))?;
         Some(call)
     }
 
@@ -130,8 +132,8 @@ impl<'a> Call<'a> {
         anchor: &PublicKey,
         recipient: Recipient,
     ) -> bool {
-        self.with_signed_bytes(recipient, &mut |text| {
-            crypto.verify(anchor, text, &self.signature)
+        self.with_signed_bytes(recipient, &mut |parts| {
+            crypto.verify(anchor, parts, &self.signature)
         })
     }
 
@@ -175,7 +177,7 @@ impl<'a> Call<'a> {
     }
 }
 
-crate::codes! {
+codes! {
     /// The outcome of a command, as the node reports it.
     Outcome {
         Other "the node gave an answer that this release does not know: update lora-icn",

@@ -48,10 +48,10 @@ impl Header {
 
     /// Searches the first bytes of an image for the header.
     pub fn find(head: &[u8]) -> Option<Self> {
-        let mut places = (0..HEADER_SEARCH_LEN)
+        let mut offsets = (0..HEADER_SEARCH_LEN)
             .step_by(4)
             .map_while(|at| head.get(at..));
-        let found = places.find_map(|rest| rest.strip_prefix(MARKER))?;
+        let found = offsets.find_map(|rest| rest.strip_prefix(MARKER))?;
         let (version, rest) = found.split_first_chunk()?;
         let name = |index: usize| {
             let field = rest

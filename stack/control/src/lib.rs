@@ -10,48 +10,23 @@
 //! - An object is described by a signed [`Manifest`], cut into [`erasure`]-coded blocks and sent in
 //!   a [`multicast`] session. A firmware object is an [`image`].
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 mod call;
-mod change;
+mod codes;
 pub mod erasure;
 pub mod image;
 pub mod invocation;
 mod manifest;
 mod message;
 pub mod multicast;
+mod settings_change;
 mod target;
 
 pub use call::{
     Call, CommandId, MAX_ARGUMENT, MAX_RESULT, Outcome, Recipient, Response, Return, Validity,
 };
-pub use change::SettingsChange;
 pub use manifest::{MAX_OBJECT, Manifest, ObjectKind};
 pub use message::Message;
+pub use settings_change::SettingsChange;
 pub use target::{Target, TargetMismatch};
-
-/// Declares an enum from each variant's code on the air, name and message for the operator. An
-/// unknown code is read as the first variant.
-macro_rules! codes {
-    ($(#[$doc:meta])* $type:ident { $first:ident $first_text:literal, $($code:literal $name:ident $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
-        #[non_exhaustive]
-        pub enum $type {
-            #[default]
-            #[error($first_text)]
-            $first = 0,
-            $(#[error($text)] $name = $code,)*
-        }
-
-        impl $type {
-            /// Decodes a value. A code that this release does not know gives the default variant.
-            pub fn from_code(code: u8) -> Self {
-                match code {
-                    $($code => Self::$name,)*
-                    _ => Self::$first,
-                }
-            }
-        }
-    };
-}
-use codes;

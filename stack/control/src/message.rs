@@ -3,14 +3,24 @@
 use dsme_lora::ShortAddress;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
+use icn_dsme::lowpan::PAGE;
 
 use crate::erasure::{BLOCK_LEN, Block};
 use crate::multicast::{FormatVersion, RecipientBitmap, Report};
 use crate::{Call, Manifest, Response};
 
-/// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches `A0` to `AF` unassigned;
-/// another version of a message would take another.
-const PAGE: u8 = 0xFE;
+// The dispatch of each message. Release 0.1 used `A0`, `A1` and `A3`, which must not be reused.
+const FETCH_COMMAND: u8 = 0xA2;
+const CALL: u8 = 0xA4;
+const COMMAND_PENDING: u8 = 0xA5;
+const RESPONSE: u8 = 0xA6;
+const ANNOUNCEMENT: u8 = 0xA8;
+const RECIPIENT_BITMAP_V1: u8 = 0xA9;
+const MANIFEST_V1: u8 = 0xAA;
+const BLOCK: u8 = 0xAB;
+const REPORT: u8 = 0xAC;
+const RECIPIENT_BITMAP_V2: u8 = 0xAD;
+const MANIFEST_V2: u8 = 0xAE;
 
 /// A message between a gateway and its nodes about a command or a multicast session.
 ///
@@ -80,44 +90,44 @@ impl<'a> Message<'a> {
     }
 
     fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<Self, Error> {
-        let short = |reader: &mut Reader<'_>| reader.array().map(u16::from_be_bytes);
+        let read_u16 = |reader: &mut Reader<'_>| reader.array().map(u16::from_be_bytes);
         let format = match dispatch {
-            0xA9 | 0xAA => FormatVersion::V1,
+            RECIPIENT_BITMAP_V1 | MANIFEST_V1 => FormatVersion::V1,
             _ => FormatVersion::V2,
         };
         Ok(match dispatch {
-            0xA2 => Self::FetchCommand,
-            0xA4 => Self::Call(Call::read(reader)?),
-            0xA5 => Self::CommandPending(ShortAddress(short(reader)?)),
-            0xA6 => Self::Response(Response::read(reader)?),
-            0xA8 => Self::Announcement {
-                session: short(reader)?,
+            FETCH_COMMAND => Self::FetchCommand,
+            CALL => Self::Call(Call::read(reader)?),
+            COMMAND_PENDING => Self::CommandPending(ShortAddress(read_u16(reader)?)),
+            RESPONSE => Self::Response(Response::read(reader)?),
+            ANNOUNCEMENT => Self::Announcement {
+                session: read_u16(reader)?,
             },
-            0xA9 | 0xAD => Self::RecipientBitmap(RecipientBitmap {
+            RECIPIENT_BITMAP_V1 | RECIPIENT_BITMAP_V2 => Self::RecipientBitmap(RecipientBitmap {
                 format,
-                session: short(reader)?,
-                spread_s: short(reader)?,
-                restart_s: short(reader)?,
-                first_address: short(reader)?,
+                session: read_u16(reader)?,
+                spread_s: read_u16(reader)?,
+                restart_s: read_u16(reader)?,
+                first_address: read_u16(reader)?,
                 installer: match format {
                     FormatVersion::V1 => RecipientBitmap::EVERYBODY,
-                    FormatVersion::V2 => short(reader)?,
+                    FormatVersion::V2 => read_u16(reader)?,
                 },
                 bits: reader.take(reader.rest().len())?,
             }),
-            0xAA | 0xAE => Self::Manifest {
-                session: short(reader)?,
+            MANIFEST_V1 | MANIFEST_V2 => Self::Manifest {
+                session: read_u16(reader)?,
                 manifest: Manifest::read(format, reader)?,
             },
-            0xAB => Self::Block {
-                tag: short(reader)?,
-                index: short(reader)?,
+            BLOCK => Self::Block {
+                tag: read_u16(reader)?,
+                index: read_u16(reader)?,
                 bytes: reader
                     .take(BLOCK_LEN)?
                     .try_into()
                     .or(Err(Error::Malformed))?,
             },
-            0xAC => Self::Report(Report::read(reader)?),
+            REPORT => Self::Report(Report::read(reader)?),
             _ => return Err(Error::UnsupportedVersion),
         })
     }
@@ -127,24 +137,24 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
         let mut writer = Writer::new(buffer);
-        let mut start = |dispatch: u8, shorts: &[u16]| {
+        let mut start = |dispatch: u8, fields: &[u16]| {
             writer.put(&[PAGE, dispatch]);
-            shorts
+            fields
                 .iter()
                 .for_each(|it| _ = writer.put(&it.to_be_bytes()));
         };
         match self {
             Self::Call(call) => {
-                start(0xA4, &[]);
+                start(CALL, &[]);
                 call.write(&mut writer);
             }
-            Self::CommandPending(device) => start(0xA5, &[device.0]),
-            Self::FetchCommand => start(0xA2, &[]),
+            Self::CommandPending(device) => start(COMMAND_PENDING, &[device.0]),
+            Self::FetchCommand => start(FETCH_COMMAND, &[]),
             Self::Response(response) => {
-                start(0xA6, &[]);
+                start(RESPONSE, &[]);
                 response.write(&mut writer);
             }
-            Self::Announcement { session } => start(0xA8, &[*session]),
+            Self::Announcement { session } => start(ANNOUNCEMENT, &[*session]),
             Self::RecipientBitmap(it) => {
                 let fields = [
                     it.session,
@@ -154,24 +164,24 @@ impl<'a> Message<'a> {
                     it.installer,
                 ];
                 match it.format {
-                    FormatVersion::V1 => start(0xA9, &fields[..4]),
-                    FormatVersion::V2 => start(0xAD, &fields),
+                    FormatVersion::V1 => start(RECIPIENT_BITMAP_V1, &fields[..4]),
+                    FormatVersion::V2 => start(RECIPIENT_BITMAP_V2, &fields),
                 }
                 writer.put(it.bits);
             }
             Self::Manifest { session, manifest } => {
                 match manifest.format {
-                    FormatVersion::V1 => start(0xAA, &[*session]),
-                    FormatVersion::V2 => start(0xAE, &[*session]),
+                    FormatVersion::V1 => start(MANIFEST_V1, &[*session]),
+                    FormatVersion::V2 => start(MANIFEST_V2, &[*session]),
                 }
                 manifest.write(&mut writer);
             }
             Self::Block { tag, index, bytes } => {
-                start(0xAB, &[*tag, *index]);
+                start(BLOCK, &[*tag, *index]);
                 writer.put(*bytes);
             }
             Self::Report(report) => {
-                start(0xAC, &[]);
+                start(REPORT, &[]);
                 report.write(&mut writer);
             }
         }

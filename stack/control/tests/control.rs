@@ -74,9 +74,9 @@ fn report() -> impl Strategy<Value = Report> {
         any::<Option<(u32, u32)>>(),
     )
         .prop_map(
-            |((session, missing, deficit, last), code, format, held)| Report {
+            |((session, missing, deficit, last), code, format, stored_file)| Report {
                 format,
-                stored_file: held.map(|(version, id)| StoredFile { version, id }),
+                stored_file: stored_file.map(|(version, id)| StoredFile { version, id }),
                 session,
                 state: State::from_code(code),
                 missing,
@@ -182,7 +182,7 @@ fn an_image_names_its_product_and_board_and_no_other_target_accepts_it() {
 
 /// Nodes of release 0.1 parse exactly these bytes, and can be upgraded only with them.
 #[test]
-fn the_first_format_of_rolls_and_manifests_is_unchanged() {
+fn the_first_format_of_recipient_bitmaps_and_manifests_is_unchanged() {
     let manifest = Manifest {
         format: FormatVersion::V1,
         ..Manifest::sign(&SoftwareCrypto, &KEY, firmware("door", "kit"), 2, b"abc").unwrap()
@@ -197,7 +197,7 @@ fn the_first_format_of_rolls_and_manifests_is_unchanged() {
         emitted(&Message::Manifest { session, manifest }),
         [b"\xFE\xAA\x12\x34", &fields[..], &signature.0].concat()
     );
-    let roll = RecipientBitmap {
+    let bitmap = RecipientBitmap {
         format: FormatVersion::V1,
         session,
         spread_s: 1,
@@ -207,7 +207,7 @@ fn the_first_format_of_rolls_and_manifests_is_unchanged() {
         bits: &[0x0C],
     };
     let expected = b"\xFE\xA9\x12\x34\0\x01\0\x02\0\x03\x0C";
-    assert_eq!(emitted(&Message::RecipientBitmap(roll)), expected);
+    assert_eq!(emitted(&Message::RecipientBitmap(bitmap)), expected);
     let Some(Ok(Message::Report(report))) = Message::parse(b"\xFE\xAC\x12\x34\x04\0\0\0") else {
         panic!("it is a report");
     };
@@ -253,18 +253,18 @@ proptest! {
         let manifest = sign(firmware("door", "kit"));
         let file = sign(ObjectKind::File { replaces: Some(sequence as u32) });
         let bits = &bytes[..RecipientBitmap::MAX_ADDRESSES / 4];
-        let roll = RecipientBitmap {
+        let bitmap = RecipientBitmap {
             format: FormatVersion::V2, session: a, spread_s: b, restart_s: c, installer: !a, first_address: d, bits,
         };
-        let roll_v1 = RecipientBitmap { format: FormatVersion::V1, installer: RecipientBitmap::EVERYBODY, ..roll };
+        let bitmap_v1 = RecipientBitmap { format: FormatVersion::V1, installer: RecipientBitmap::EVERYBODY, ..bitmap };
         for (message, longest) in [
             (Message::Call(unsigned(sequence, method, &argument)), Call::MAX_LEN),
             (Message::CommandPending(ShortAddress(a)), 4),
             (Message::FetchCommand, 2),
             (Message::Response(Response { validity: LONGEST, count: a, answer }), Response::MAX_LEN),
             (Message::Announcement { session: a }, 4),
-            (Message::RecipientBitmap(roll), Message::MAX_MULTICAST_LEN),
-            (Message::RecipientBitmap(roll_v1), Message::MAX_MULTICAST_LEN),
+            (Message::RecipientBitmap(bitmap), Message::MAX_MULTICAST_LEN),
+            (Message::RecipientBitmap(bitmap_v1), Message::MAX_MULTICAST_LEN),
             (Message::Manifest { session: a, manifest: file }, Message::MAX_MULTICAST_LEN),
             (Message::Manifest { session: a, manifest }, Message::MAX_MULTICAST_LEN),
             (Message::Block { tag: a, index: b, bytes: &bytes }, Message::MAX_MULTICAST_LEN),
@@ -279,31 +279,31 @@ proptest! {
     #[test]
     fn replies_to_the_sender_read_back_and_fit_their_room(
         (node, report) in (label(), report()),
-        (times, [device, rest_s], byte, flag) in any::<([u32; 3], [u16; 2], u8, bool)>(),
+        (times, [device, max_beacon_gap_s], byte, flag) in any::<([u32; 3], [u16; 2], u8, bool)>(),
     ) {
-        let [airtime, pace, beacon_interval] = times.map(|it| Duration::from_micros(it.into()));
+        let [airtime, frame_interval, beacon_interval] = times.map(|it| Duration::from_micros(it.into()));
         let uptime = airtime * 1000;
-        let survey =
-            GatewayInfo { airtime, frame_interval: pace, beacon_interval, max_payload: byte, has_neighbours: flag, uptime };
-        let fed = QueueStatus { accepted: byte, backlog: !byte, uptime, pause: pace };
+        let info =
+            GatewayInfo { airtime, frame_interval, beacon_interval, max_payload: byte, has_neighbours: flag, uptime };
+        let queue = QueueStatus { accepted: byte, backlog: !byte, uptime, pause: frame_interval };
         let reservation = Reservation { sender: device.into(), is_preemptible: flag, announcement: &[byte] };
         let bytes = written(|it| reservation.write(it));
         prop_assert_eq!(Reservation::parse(&bytes), Ok(reservation));
-        let listener = RegisteredNode { device: ShortAddress(device), node: node.clone(), max_beacon_gap_s: rest_s, is_outdated: rest_s % 2 == 1 };
-        let relayed = NodeReport { node, report };
-        prop_assert!(written(|it| listener.write(it)).len() <= RegisteredNode::MAX_LEN);
-        prop_assert!(written(|it| relayed.write(it)).len() <= NodeReport::MAX_LEN);
+        let registered = RegisteredNode { device: ShortAddress(device), node: node.clone(), max_beacon_gap_s, is_outdated: max_beacon_gap_s % 2 == 1 };
+        let node_report = NodeReport { node, report };
+        prop_assert!(written(|it| registered.write(it)).len() <= RegisteredNode::MAX_LEN);
+        prop_assert!(written(|it| node_report.write(it)).len() <= NodeReport::MAX_LEN);
         let bytes = written(|it| {
-            survey.write(it);
-            listener.write(it);
-            fed.write(it);
-            relayed.write(it);
+            info.write(it);
+            registered.write(it);
+            queue.write(it);
+            node_report.write(it);
         });
         let reader = &mut Reader::new(&bytes);
-        prop_assert_eq!(GatewayInfo::read(reader), Ok(survey));
-        prop_assert_eq!(RegisteredNode::read(reader), Ok(listener));
-        prop_assert_eq!(QueueStatus::read(reader), Ok(fed));
-        prop_assert_eq!(NodeReport::read(reader), Ok(relayed));
+        prop_assert_eq!(GatewayInfo::read(reader), Ok(info));
+        prop_assert_eq!(RegisteredNode::read(reader), Ok(registered));
+        prop_assert_eq!(QueueStatus::read(reader), Ok(queue));
+        prop_assert_eq!(NodeReport::read(reader), Ok(node_report));
     }
 
     #[test]
@@ -315,8 +315,8 @@ proptest! {
         let (buffer, time) = (&mut [0; 1024], Duration::from_millis(ms.into()));
         let names = [site.clone(), node.clone()];
         let call = Action::Call(unsigned(sequence, method, &argument));
-        for subject in [Action::Status, call, Action::Deferred, Action::Withdraw] {
-            let sent = Invocation { prefix, handle: ms, age: time, action: subject };
+        for action in [Action::Status, call, Action::Deferred, Action::Withdraw] {
+            let sent = Invocation { prefix, handle: ms, age: time, action };
             let interest = Interest::parse(sent.emit([&site, &node], 1, buffer)?).unwrap();
             prop_assert_eq!(invocation::callee(interest.name), Some(names.clone()));
             prop_assert_eq!(Invocation::parse(&interest), Ok(sent));
@@ -349,8 +349,8 @@ proptest! {
         for dispatch in 0xA0..=0xAF {
             let payload = [&[0xFE, dispatch], &noise[..]].concat();
             if let Ok(message) = Message::parse(&payload).unwrap() {
-                if let Message::RecipientBitmap(roll) = message {
-                    prop_assert!(roll.bits_for(ShortAddress(device)) <= Some(3));
+                if let Message::RecipientBitmap(bitmap) = message {
+                    prop_assert!(bitmap.bits_for(ShortAddress(device)) <= Some(3));
                 }
                 let wire = emitted(&message);
                 prop_assert_eq!(Message::parse(&wire), Some(Ok(message)));
@@ -370,9 +370,9 @@ proptest! {
             data.content_type = kind;
             Reply::parse(&data);
         }
-        let who = Invocation { prefix: [0; 16], handle: 0, age: Duration::ZERO, action: Action::Status };
+        let status = Invocation { prefix: [0; 16], handle: 0, age: Duration::ZERO, action: Action::Status };
         let buffer = &mut [0; 256];
-        let mut interest = Interest::parse(who.emit(["a", "b"], 1, buffer)?).unwrap();
+        let mut interest = Interest::parse(status.emit(["a", "b"], 1, buffer)?).unwrap();
         interest.parameters = Some(&noise);
         prop_assert!(Invocation::parse(&interest).is_err() || noise[0] == 2);
     }

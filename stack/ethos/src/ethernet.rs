@@ -7,7 +7,7 @@ pub type Address = [u8; 6];
 pub const HEADER_LEN: usize = 14;
 
 /// NDN's EtherType, and the one that CCN-lite uses on Unix.
-pub const ETHER_TYPES: [u16; 2] = [0x8624, 0x0801];
+const ETHER_TYPES: [u16; 2] = [0x8624, 0x0801];
 
 /// The multicast group of NDN forwarders.
 pub const GROUP: Address = [0x01, 0x00, 0x5e, 0x00, 0x17, 0xaa];

@@ -2,13 +2,14 @@
 
 use core::iter::once;
 
-use crate::{MAX_PACKET, ethernet::HEADER_LEN, link::TRAILER_LEN};
+use crate::ethernet::HEADER_LEN;
+use crate::{MAX_PACKET, trailer};
 
 const DELIMITER: u8 = 0x7e;
 const ESCAPE: u8 = 0x7d;
 /// The bit that is inverted in the octet after an escape.
 const FLIP: u8 = 0x20;
-const MAX_FRAME: usize = HEADER_LEN + MAX_PACKET + TRAILER_LEN;
+const MAX_FRAME: usize = HEADER_LEN + MAX_PACKET + trailer::LEN;
 
 /// The type of a frame. Every type but `Ethernet` is sent as an escaped octet at the start of the
 /// frame.
@@ -93,10 +94,10 @@ impl Decoder {
     }
 
     fn store(&mut self, kind: FrameType, byte: u8) -> State {
-        let Some(place) = self.buffer.get_mut(self.len) else {
+        let Some(slot) = self.buffer.get_mut(self.len) else {
             return State::Discarding;
         };
-        *place = byte;
+        *slot = byte;
         self.len += 1;
         State::Plain(kind)
     }

@@ -18,11 +18,13 @@
 //! assert_eq!(arrived, interest);
 //! ```
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 pub mod capture;
 pub mod ethernet;
 mod framing;
 mod link;
+mod trailer;
 
 pub use link::{Counters, Event, Link, TooLong, emit_text};
 

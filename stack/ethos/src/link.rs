@@ -1,14 +1,10 @@
 //! One end of the serial line.
 
-use crc::{CRC_32_ISO_HDLC, Crc};
 use micros::count;
 
 use crate::ethernet::{Address, Frame, HEADER_LEN, ParseError, Peer};
 use crate::framing::{Decoder, FrameType, encode, flush};
-use crate::{MAX_PACKET, capture};
-
-pub(crate) const TRAILER_LEN: usize = 4;
-static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+use crate::{MAX_PACKET, capture, trailer};
 
 micros::counters! {
     /// Counts of what has arrived on the line.
@@ -27,7 +23,12 @@ micros::counters! {
 #[non_exhaustive]
 pub enum Event<'a> {
     /// An NDN packet has arrived.
-    Packet { packet: &'a [u8], frame: &'a [u8] },
+    Packet {
+        /// The NDN packet, without padding or checksum.
+        packet: &'a [u8],
+        /// The Ethernet header followed by that packet.
+        frame: &'a [u8],
+    },
     /// A piece of console text.
     Text(&'a [u8]),
     /// The other end, which has this address, has started. Answer with [`Link::emit_hello_reply`].
@@ -52,8 +53,8 @@ pub struct Link {
     address: Address,
     decoder: Decoder,
     peer: Peer,
-    /// Whether the peer has sent a correct checksum since its last hello.
-    peer_checksums: bool,
+    /// Starts afresh at each hello, since the peer may then be other software.
+    checker: trailer::Checker,
     counters: Counters,
 }
 
@@ -64,7 +65,7 @@ impl Link {
             address,
             decoder: Decoder::new(),
             peer: Peer::UNKNOWN,
-            peer_checksums: false,
+            checker: trailer::Checker::default(),
             counters: Counters::default(),
         }
     }
@@ -82,10 +83,10 @@ impl Link {
             Ok((FrameType::Hello, address)) => address.try_into().ok().map(Event::Hello),
             Ok((FrameType::HelloReply, address)) => address.try_into().ok().map(Event::HelloReply),
             Ok((FrameType::Ethernet, bytes)) if capture::is_capture_frame(bytes) => {
-                checked_payload(bytes).map(Event::Capture)
+                trailer::checked_payload(bytes).map(Event::Capture)
             }
             Ok((FrameType::Ethernet, bytes)) => match Frame::parse(bytes) {
-                Ok(frame) if is_intact(&frame, &mut self.peer_checksums) => {
+                Ok(frame) if self.checker.accept(&frame) => {
                     self.peer = frame.sender();
                     Some(Event::Packet {
                         packet: frame.packet(),
@@ -102,7 +103,7 @@ impl Link {
             Some(Event::Foreign(_)) => count(&mut self.counters.foreign),
             Some(Event::Hello(_) | Event::HelloReply(_)) => {
                 self.peer = Peer::UNKNOWN;
-                self.peer_checksums = false;
+                self.checker = trailer::Checker::default();
             }
             Some(Event::Text(_) | Event::Capture(_)) => {}
         }
@@ -158,26 +159,7 @@ fn emit_with_trailer(
     if packet.len() > MAX_PACKET {
         return Err(TooLong);
     }
-    let mut digest = CRC.digest();
-    digest.update(&header);
-    digest.update(packet);
     let frame = header.into_iter().chain(packet.iter().copied());
-    let trailer = digest.finalize().to_le_bytes();
+    let trailer = trailer::compute(&header, packet);
     Ok(encode(FrameType::Ethernet, frame.chain(trailer)))
-}
-
-/// Of a frame that must end in its trailer.
-fn checked_payload(frame: &[u8]) -> Option<&[u8]> {
-    let (covered, trailer) = frame.split_last_chunk()?;
-    let is_right = CRC.checksum(covered).to_le_bytes() == *trailer;
-    covered.get(HEADER_LEN..).filter(|_| is_right)
-}
-
-fn is_intact(frame: &Frame, peer_checksums: &mut bool) -> bool {
-    let trailer = CRC.checksum(frame.unpadded()).to_le_bytes();
-    if frame.padding().starts_with(&trailer) {
-        *peer_checksums = true;
-        return true;
-    }
-    !*peer_checksums && frame.padding().iter().all(|&byte| byte == 0)
 }

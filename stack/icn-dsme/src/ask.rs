@@ -17,9 +17,9 @@ const DELAY_MS: u32 = 128;
 const REASON: u32 = 130;
 
 /// Builds the name of an ask. `unique` must be a fresh random number, so that no cache can answer.
-pub fn name(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
+pub fn name(stream: StreamName<'_>, selector: Selector, unique: u64) -> Result<NameBuf, Error> {
     let mut name = name_from_words(&[stream.site, stream.node, ASK, stream.stream])?;
-    which.push_to(&mut name)?;
+    selector.push_to(&mut name)?;
     name.push_decimal(unique)?;
     Ok(name)
 }
@@ -27,8 +27,12 @@ pub fn name(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<Name
 /// Builds the name of an ask that is answered with a WAIT even when the reading is available.
 ///
 /// Nodes ask in this way, because they have no buffer for a reading together with its wrapper.
-pub fn name_only(stream: StreamName<'_>, which: Selector, unique: u64) -> Result<NameBuf, Error> {
-    let mut name = name(stream, which, unique)?;
+pub fn name_only(
+    stream: StreamName<'_>,
+    selector: Selector,
+    unique: u64,
+) -> Result<NameBuf, Error> {
+    let mut name = name(stream, selector, unique)?;
     name.push_generic(NAME_ONLY.as_bytes())?;
     Ok(name)
 }
@@ -58,8 +62,8 @@ pub fn parse(name: Name<'_>) -> Option<(StreamName<'_>, Selector)> {
         node: label::component_at(name, 1)?,
         stream: label::component_at(name, 3)?,
     };
-    let which = Selector::parse(name.get(4)?)?;
-    (is_ask(name) && (name.len() == 6 || is_name_only(name))).then_some((stream, which))
+    let selector = Selector::parse(name.get(4)?)?;
+    (is_ask(name) && (name.len() == 6 || is_name_only(name))).then_some((stream, selector))
 }
 
 /// A gateway's immediate answer to an ask.

@@ -7,6 +7,7 @@
 //! dispatch, in the range that RFC 4944 leaves to other protocols.
 
 use crate::bytes::{Reader, Writer};
+pub use crate::limits::SIGNATURE_LEN;
 use crate::{Declaration, Error, MAX_VALUE, StreamId, Timestamp};
 
 /// The entry has a number. Otherwise its number is one more than the previous entry's. The first
@@ -20,9 +21,6 @@ const HAS_LENGTH: u8 = 1 << 4;
 /// The node's signature follows the value.
 const IS_SIGNED: u8 = 1 << 5;
 const RESERVED: u8 = 0xC0;
-
-/// The length of a node's ECDSA signature, as r and s.
-pub const SIGNATURE_LEN: usize = 64;
 
 /// One reading in a batch. The node that sent it is known from the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,11 +68,11 @@ impl<'b> ReadingBatch<'b> {
                 (last?.to_parts(), entry.timestamp?.to_parts());
             ticks.checked_sub(last).filter(|_| boot == last_boot)
         });
-        let bare_utc = entry
+        let utc_ticks = entry
             .timestamp
             .and_then(Timestamp::to_utc_ticks)
             .filter(|_| self.last.is_none());
-        let sized = declared_size(declaration, entry.stream) == Some(entry.value.len());
+        let has_declared_size = declared_size(declaration, entry.stream) == Some(entry.value.len());
         let flag = |is_implied: bool, flag: u8| if is_implied { 0 } else { flag };
 
         let writer = &mut self.writer;
@@ -82,8 +80,8 @@ impl<'b> ReadingBatch<'b> {
         writer.byte(
             entry.stream.index() as u8
                 | flag(follows, HAS_NUMBER)
-                | flag(ticks_later.is_some() || bare_utc.is_some(), HAS_TIMESTAMP)
-                | flag(sized, HAS_LENGTH)
+                | flag(ticks_later.is_some() || utc_ticks.is_some(), HAS_TIMESTAMP)
+                | flag(has_declared_size, HAS_LENGTH)
                 | flag(entry.signature.is_none(), IS_SIGNED),
         );
         if !follows {
@@ -91,12 +89,12 @@ impl<'b> ReadingBatch<'b> {
         }
         if let Some(ticks) = ticks_later {
             writer.number(ticks);
-        } else if let Some(utc) = bare_utc {
+        } else if let Some(utc) = utc_ticks {
             writer.put(&utc);
         } else {
             Timestamp::write(entry.timestamp, writer);
         }
-        if sized {
+        if has_declared_size {
             writer.put(entry.value);
         } else {
             writer.counted(entry.value);
@@ -118,7 +116,7 @@ impl<'b> ReadingBatch<'b> {
 
 /// Whether `bytes` starts with the dispatch of a batch.
 pub fn is_batch(bytes: &[u8]) -> bool {
-    matches!(bytes, [head, ..] if head & (RESERVED | HAS_NUMBER) == HAS_NUMBER)
+    matches!(bytes, [header, ..] if header & (RESERVED | HAS_NUMBER) == HAS_NUMBER)
 }
 
 /// Iterates over the entries of a batch, and stops after the first error. Returns `None` if `bytes`
@@ -148,17 +146,17 @@ fn read_entry<'a>(
     declaration: &Declaration,
     last: Option<Entry<'_>>,
 ) -> Result<Entry<'a>, Error> {
-    let head = reader.byte()?;
-    let stream = StreamId::from_bits(head);
-    if head & RESERVED != 0 || declaration.stream_name(stream).is_none() {
+    let header = reader.byte()?;
+    let stream = StreamId::from_bits(header);
+    if header & RESERVED != 0 || declaration.stream_name(stream).is_none() {
         return Err(Error::Malformed);
     }
-    let number = if head & HAS_NUMBER != 0 {
+    let number = if header & HAS_NUMBER != 0 {
         Some(reader.number()?)
     } else {
         last.and_then(|last| last.number.checked_add(1))
     };
-    let stamp = if head & HAS_TIMESTAMP != 0 {
+    let timestamp = if header & HAS_TIMESTAMP != 0 {
         Timestamp::read(reader)?
     } else if let Some(last) = last {
         let (boot, ticks) = last.timestamp.ok_or(Error::Malformed)?.to_parts();
@@ -169,7 +167,7 @@ fn read_entry<'a>(
     } else {
         Some(Timestamp::from_utc_ticks(reader.array()?))
     };
-    let value = if head & HAS_LENGTH != 0 {
+    let value = if header & HAS_LENGTH != 0 {
         reader.counted()?
     } else {
         reader.take(declared_size(declaration, stream).ok_or(Error::Malformed)?)?
@@ -180,9 +178,9 @@ fn read_entry<'a>(
     Ok(Entry {
         stream,
         number: number.ok_or(Error::Malformed)?,
-        timestamp: stamp,
+        timestamp,
         value,
-        signature: match head & IS_SIGNED {
+        signature: match header & IS_SIGNED {
             0 => None,
             _ => reader.take(SIGNATURE_LEN)?.first_chunk(),
         },

@@ -128,11 +128,7 @@ impl<'b> Writer<'b> {
         let end = self.length;
         self.sdnv((end - start) as u64);
         if let Some(moved) = self.buffer.get_mut(start..self.length) {
-            // Three reversals rotate in place, in less ROM than the library's rotation.
-            moved.reverse();
-            let (count, bytes) = moved.split_at_mut(self.length - end);
-            count.reverse();
-            bytes.reverse();
+            moved.rotate_right(self.length - end);
         }
     }
 

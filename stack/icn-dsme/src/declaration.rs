@@ -166,8 +166,8 @@ impl Declaration {
             let added = declaration.streams.push(stream);
             added.map_err(|_| Error::Malformed)?;
         }
-        let sound = declaration.is_valid();
-        sound.then_some(declaration).ok_or(Error::Malformed)
+        let is_valid = declaration.is_valid();
+        is_valid.then_some(declaration).ok_or(Error::Malformed)
     }
 }
 

@@ -10,7 +10,8 @@ const FRAG1: u8 = 0b1100_0000;
 /// The dispatch of every later fragment.
 const FRAGN: u8 = 0b1110_0000;
 const DISPATCH_MASK: u8 = 0b1111_1000;
-const MAX_HEADER_LEN: usize = 5;
+/// The length of a later fragment's header, in bytes. That of a first fragment is one less.
+pub const MAX_HEADER_LEN: usize = 5;
 /// The unit of a fragment's offset, in bytes.
 const OFFSET_UNIT: usize = 8;
 /// The longest packet that can be fragmented, since the size field has 11 bits.
@@ -40,19 +41,19 @@ pub fn emit<'b>(
     index: usize,
     frame: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
-    let (max_payload, share) = (frame.len(), bytes_per_fragment(frame.len()));
+    let (max_payload, piece_len) = (frame.len(), bytes_per_fragment(frame.len()));
     let mut writer = Writer::new(frame);
     if packet.len() <= max_payload {
         writer.put(packet);
         return writer.finish();
     }
-    let piece = packet.chunks(share).nth(index);
+    let piece = packet.chunks(piece_len).nth(index);
     let piece = piece.filter(|_| packet.len() <= MAX_SIZE);
     let [high, low] = (packet.len() as u16).to_be_bytes();
     let dispatch = if index == 0 { FRAG1 } else { FRAGN };
     writer.put(&[dispatch | high, low]).put(&tag.to_be_bytes());
     if index > 0 {
-        writer.byte((index * share / OFFSET_UNIT) as u8);
+        writer.byte((index * piece_len / OFFSET_UNIT) as u8);
     }
     writer.put(piece.ok_or(Error::TooLong)?);
     writer.finish()

@@ -10,7 +10,7 @@ use micros::Duration;
 use crate::bytes::{Reader, Writer};
 use crate::{Error, Label, Mode, RefusedNodes, StreamId};
 
-/// The first octet of a report gives both its kind and its version.
+// The first octet of a report gives both its kind and its version.
 const NODE_V1: u8 = 0x01;
 const PREVIOUS_V1: u8 = 0x02;
 const GATEWAY_V1: u8 = 0x81;
@@ -119,10 +119,10 @@ impl NodeHealth {
 
     /// Parses the value of a node's health reading.
     pub fn parse(value: &[u8]) -> Result<Self, Error> {
-        let (reader, is_former) = (&mut Reader::new(value), Self::closes_previous(value));
-        reader.version(if is_former { PREVIOUS_V1 } else { NODE_V1 })?;
+        let (reader, is_previous) = (&mut Reader::new(value), Self::closes_previous(value));
+        reader.version(if is_previous { PREVIOUS_V1 } else { NODE_V1 })?;
         let mut health = Self {
-            is_previous: is_former,
+            is_previous,
             flash_faults: 0,
             boot: reader.number()?,
             uptime: Duration::from_millis(reader.number()?),
@@ -169,7 +169,7 @@ impl NodeHealth {
             .number(self.backlog)
             .number(self.airtime.as_millis());
         match &self.allocation {
-            Some(lease) => writer.counted(&lease.to_bytes()),
+            Some(allocation) => writer.counted(&allocation.to_bytes()),
             None => writer.counted(&[]),
         };
         writer.byte(self.streams.len() as u8);
@@ -258,7 +258,7 @@ impl GatewayHealth {
 
     /// Encodes the report as the value of a reading.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-        let orders = &self.superframe;
+        let superframe = &self.superframe;
         let mut writer = Writer::new(buffer);
         writer
             .byte(GATEWAY_V1)
@@ -269,10 +269,10 @@ impl GatewayHealth {
             .number(self.nodes)
             .number(self.backlog)
             .number(self.airtime.as_millis())
-            .number(orders.symbol.as_micros())
-            .put(&[orders.so, orders.mo, orders.bo])
-            .put(&[orders.cap_reduction.into(), orders.spreading_factor])
-            .byte(orders.secured.into());
+            .number(superframe.symbol.as_micros())
+            .put(&[superframe.so, superframe.mo, superframe.bo])
+            .put(&[superframe.cap_reduction.into(), superframe.spreading_factor])
+            .byte(superframe.secured.into());
         if !self.refused.as_bytes().is_empty() || self.flash_faults > 0 {
             writer.counted(self.refused.as_bytes());
         }

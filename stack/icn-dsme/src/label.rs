@@ -36,11 +36,11 @@ impl Label {
 /// Returns the bytes as text if they are a valid label.
 pub(crate) fn validate(bytes: &[u8]) -> Result<&str, Error> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-    let good = bytes.len() <= Label::MAX_LEN
+    let is_valid = bytes.len() <= Label::MAX_LEN
         && bytes.first().is_some_and(u8::is_ascii_alphanumeric)
         && bytes.iter().all(allowed);
     let text = str::from_utf8(bytes).ok();
-    text.filter(|_| good).ok_or(Error::Malformed)
+    text.filter(|_| is_valid).ok_or(Error::Malformed)
 }
 
 impl FromStr for Label {

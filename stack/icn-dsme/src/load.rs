@@ -21,6 +21,7 @@ const ENTRY_OVERHEAD: usize = 4;
 const DATA_OVERHEAD: usize = 48;
 const DIGEST: usize = 32;
 
+/// Whether the node or a consumer decides when a stream is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// The node samples by its own clock and sends unasked.
@@ -32,6 +33,7 @@ pub enum Mode {
 /// The traffic of one stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Load {
+    /// Whether the stream is pushed or pulled.
     pub mode: Mode,
     /// The mean time between samples, or between requests.
     pub interval: Duration,
@@ -45,7 +47,9 @@ impl Load {
 
     /// The same stream from a node that signs its readings.
     pub fn signed(self) -> Self {
-        let size = self.size.saturating_add(crate::batch::SIGNATURE_LEN as u16);
+        let size = self
+            .size
+            .saturating_add(crate::limits::SIGNATURE_LEN as u16);
         Self { size, ..self }
     }
 
@@ -81,8 +85,9 @@ impl Load {
     /// Only a node that must keep up can fail. Without custody an overload is an experiment, and
     /// the consumer of a pull stream can be told to wait.
     pub fn check_duty(loads: &[Self], profile: &Profile, schedule: &Schedule) -> Result<(), u64> {
-        let must_keep_up =
-            profile.custody && profile.mac.duty_limit && profile.mapping.data_up == ChannelAccess::Slot;
+        let must_keep_up = profile.custody
+            && profile.mac.duty_limit
+            && profile.mapping.data_up == ChannelAccess::Slot;
         let duty = (loads.iter())
             .filter(|load| must_keep_up && load.mode == Mode::Push)
             .map(|load| load.duty_ppm(profile, schedule))
@@ -97,7 +102,8 @@ impl Load {
         let frames = self.frames_per_reading(profile, schedule);
         let fit = |extra: &usize| {
             let size = (size + extra * (size + ENTRY_OVERHEAD)) as u16;
-            profile.uses_batches() && Self { size, ..*self }.frames_per_reading(profile, schedule) == 1
+            profile.uses_batches()
+                && Self { size, ..*self }.frames_per_reading(profile, schedule) == 1
         };
         let sharers = 1 + (1..).take_while(fit).count();
         let last = (sharers * (size + ENTRY_OVERHEAD)).saturating_sub((frames as usize - 1) * room);
@@ -108,7 +114,10 @@ impl Load {
 
     /// The longest gap between uplink slots that carries this many streams like it.
     fn gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
-        let (frames, interval) = (self.frames_per_reading(profile, schedule), self.interval / streams);
+        let (frames, interval) = (
+            self.frames_per_reading(profile, schedule),
+            self.interval / streams,
+        );
         if frames > 1 {
             // Each fragment waits for the last one's acknowledgement, so leave time for resends.
             return interval / (2 * frames);
@@ -132,7 +141,8 @@ pub fn gts_requirements(
     let consumes = mapping.interest_up.is_some();
     let is_asked = loads.iter().any(|load| load.mode == Mode::Pull)
         || (produces && mapping.indication.is_some());
-    let sends = (produces && (mapping.data_up == ChannelAccess::Slot || in_slot(mapping.indication)))
+    let sends = (produces
+        && (mapping.data_up == ChannelAccess::Slot || in_slot(mapping.indication)))
         || in_slot(mapping.interest_up);
     let owns_down = (is_asked && mapping.interest_down == ChannelAccess::Slot)
         || (consumes && mapping.data_down == ChannelAccess::Slot && !mapping.broadcast_data);

@@ -7,9 +7,9 @@ use core::ops::Range;
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, Refusal, StreamId, lowpan, push_words, strip_words};
+use crate::names::{LOCALHOP, push_words};
+use crate::{Error, Refusal, StreamId, lowpan, strip_words};
 
-pub(crate) const LOCALHOP: &str = "localhop";
 const HAVE: &str = "have";
 const REFUSE: &str = "refuse";
 const RESEND: &str = "resend";
@@ -22,7 +22,12 @@ pub const MAX_NOTICE: usize = 48;
 #[non_exhaustive]
 pub enum Notice {
     /// From a node: a reading exists and can be fetched. This is the paper's Indication.
-    Have { stream: StreamId, number: u32 },
+    Have {
+        /// The stream of the reading.
+        stream: StreamId,
+        /// The number of the reading.
+        number: u32,
+    },
     /// From a node: it will not send a reading that it was asked for.
     Refuse {
         /// The stream that was asked for.

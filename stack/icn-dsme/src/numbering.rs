@@ -6,7 +6,8 @@
 
 use ndn::{Name, NameBuf};
 
-use crate::{Error, Label, push_words, strip_words};
+use crate::names::push_words;
+use crate::{Error, Label, strip_words};
 
 const NUMBERS: &str = "numbers";
 

@@ -10,10 +10,17 @@
 use core::ops::Range;
 
 use crate::bytes::{Reader, Writer};
+use crate::lowpan::PAGE;
 use crate::{Declaration, Error, Refusal, StreamId};
 
-/// Page 14 of 6LoWPAN, as for ICNLoWPAN. RFC 9139 leaves the dispatches from `B0` on unassigned.
-const PAGE: u8 = 0xFE;
+// The dispatch of each message.
+const DECLARE: u8 = 0xB0;
+const LOOKUP: u8 = 0xB1;
+const ACCEPTED: u8 = 0xB2;
+const REFUSED: u8 = 0xB3;
+const BATCH: u8 = 0xB4;
+const MISSING: u8 = 0xB5;
+const COMPLETE: u8 = 0xB6;
 
 /// The longest message other than a [`Message::Batch`], in bytes.
 pub const MAX_MESSAGE: usize = 9 + Declaration::MAX_LEN;
@@ -60,19 +67,19 @@ impl<'a> Message<'a> {
     fn read(dispatch: u8, reader: &mut Reader<'a>) -> Result<(u32, Self), Error> {
         let id = reader.number()?;
         let message = match dispatch {
-            0xB0 => Self::Declare(reader.rest()),
-            0xB1 => Self::Lookup(reader.number()?),
-            0xB2 => Self::Accepted {
+            DECLARE => Self::Declare(reader.rest()),
+            LOOKUP => Self::Lookup(reader.number()?),
+            ACCEPTED => Self::Accepted {
                 has_sink: reader.byte()? != 0,
                 declaration: reader.rest(),
             },
-            0xB3 => Self::Refused(Refusal::from_code(reader.byte()?)),
-            0xB4 => Self::Batch(reader.rest()),
-            0xB5 => Self::Missing(
+            REFUSED => Self::Refused(Refusal::from_code(reader.byte()?)),
+            BATCH => Self::Batch(reader.rest()),
+            MISSING => Self::Missing(
                 StreamId::from_bits(reader.byte()?),
                 reader.number()?..reader.number()?,
             ),
-            0xB6 => Self::Complete,
+            COMPLETE => Self::Complete,
             _ => return Err(Error::UnsupportedVersion),
         };
         Ok((id, message))
@@ -85,13 +92,13 @@ impl<'a> Message<'a> {
     pub fn write(&self, id: u32, writer: &mut Writer<'_>) {
         let mut start = |dispatch| _ = writer.put(&[PAGE, dispatch]).number(id);
         start(match self {
-            Self::Declare(_) => 0xB0,
-            Self::Lookup(_) => 0xB1,
-            Self::Accepted { .. } => 0xB2,
-            Self::Refused(_) => 0xB3,
-            Self::Batch(_) => 0xB4,
-            Self::Missing(..) => 0xB5,
-            Self::Complete => 0xB6,
+            Self::Declare(_) => DECLARE,
+            Self::Lookup(_) => LOOKUP,
+            Self::Accepted { .. } => ACCEPTED,
+            Self::Refused(_) => REFUSED,
+            Self::Batch(_) => BATCH,
+            Self::Missing(..) => MISSING,
+            Self::Complete => COMPLETE,
         });
         match self {
             Self::Declare(rest) | Self::Batch(rest) => writer.put(rest),
@@ -160,7 +167,7 @@ mod tests {
             Message::Lookup(u32::MAX),
             accepted,
             Message::Refused(Refusal::WrongName),
-            Message::Batch(b"\x04run"),
+            Message::Batch(b"\x04batch"),
             Message::Missing(StreamId::HEALTH, 7..100_000_000),
             Message::Complete,
         ] {

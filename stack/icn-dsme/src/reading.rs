@@ -5,10 +5,11 @@ use ndn::{Component, Data, Name, NameBuf, Signer, tlv};
 
 use crate::batch::Entry;
 use crate::bytes::{Reader, Writer};
-use crate::{Declaration, Error, Format, Profile, StreamId, Timestamp, label, push_words};
+use crate::names::push_words;
+use crate::{Declaration, Error, Format, Profile, StreamId, Timestamp, label};
 
-/// The TLV types that a reading adds to MetaInfo. They are even, so software that does not know
-/// them skips them.
+// The TLV types that a reading adds to MetaInfo. They are even, so software that does not know
+// them skips them.
 const UTC_MS: u32 = 128;
 const BOOT: u32 = 130;
 const UPTIME_MS: u32 = 132;
@@ -89,8 +90,8 @@ impl<'a> StreamName<'a> {
 
     /// Parses `/<site>/<node>/<stream>/<selector>`.
     pub fn parse_with_selector(name: Name<'a>) -> Option<(Self, Selector)> {
-        let which = name.get(3).filter(|_| name.len() == 4)?;
-        Some((Self::parse(name)?, Selector::parse(which)?))
+        let selector = name.get(3).filter(|_| name.len() == 4)?;
+        Some((Self::parse(name)?, Selector::parse(selector)?))
     }
 
     /// Parses a reading's name, `/<site>/<node>/<stream>/<number>`.

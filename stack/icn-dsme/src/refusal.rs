@@ -8,7 +8,11 @@ macro_rules! refusals {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
         #[non_exhaustive]
         pub enum Refusal {
-            $(#[error($text)] $name = $code,)*
+            $(
+                #[doc = concat!("Code ", $code, ": ", $text, ".")]
+                #[error($text)]
+                $name = $code,
+            )*
         }
 
         impl Refusal {

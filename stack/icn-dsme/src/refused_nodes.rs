@@ -32,10 +32,14 @@ impl RefusedNodes {
 
     /// Adds an entry, unless the list is too full for it.
     #[inline(never)]
-    pub fn push(&mut self, address: ExtendedAddress, reason: Refusal, claims: &str) {
+    pub fn push(&mut self, address: ExtendedAddress, reason: Refusal, claimed_name: &str) {
         let before = self.0.len();
-        let lengths = [reason as u8, claims.len() as u8];
-        for part in [&address.0.to_be_bytes()[..], &lengths, claims.as_bytes()] {
+        let lengths = [reason as u8, claimed_name.len() as u8];
+        for part in [
+            &address.0.to_be_bytes()[..],
+            &lengths,
+            claimed_name.as_bytes(),
+        ] {
             if self.0.extend_from_slice(part).is_err() {
                 return self.0.truncate(before);
             }

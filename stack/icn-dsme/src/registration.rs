@@ -10,10 +10,9 @@ use ndn::{Data, Name, NameBuf, Signer};
 
 use crate::bytes::{Reader, Writer};
 use crate::lowpan::{self, Contexts};
-use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, Refusal, StreamId, name_from_words, push_words, strip_words};
+use crate::names::{JOIN_PREFIX, push_words};
+use crate::{Declaration, Error, Refusal, StreamId, name_from_words, strip_words};
 
-pub(crate) const PREFIX: [&str; 2] = [LOCALHOP, "join"];
 const VERSION: u8 = 1;
 /// The most bytes that the fields of a request take, before they are split into components.
 const MAX_BYTES: usize = 13 + 5 * StreamId::COUNT + Declaration::MAX_LEN;
@@ -26,7 +25,7 @@ pub const MAX_REPLY: usize = 144;
 
 /// Whether `name` is under `/localhop/join`.
 pub fn is_registration(name: Name<'_>) -> bool {
-    strip_words(name, &PREFIX).is_some()
+    strip_words(name, &JOIN_PREFIX).is_some()
 }
 
 /// A node's request to register with a gateway.
@@ -52,7 +51,7 @@ impl Request {
     pub fn parse(name: Name<'_>) -> Result<Self, Error> {
         let mut bytes = [0; MAX_BYTES];
         let mut writer = Writer::new(&mut bytes);
-        for piece in strip_words(name, &PREFIX)
+        for piece in strip_words(name, &JOIN_PREFIX)
             .ok_or(Error::Malformed)?
             .components()
         {
@@ -104,7 +103,7 @@ impl Request {
             writer.number(commands);
         }
         let name = &mut NameBuf::<{ lowpan::MAX_NAME }>::new();
-        push_words(name, &PREFIX)?;
+        push_words(name, &JOIN_PREFIX)?;
         for piece in writer.finish()?.chunks(lowpan::MAX_COMPONENT) {
             name.push_generic(piece)?;
         }
@@ -203,7 +202,7 @@ pub fn emit_reply<'b>(reply: &Reply, buffer: &'b mut [u8]) -> Result<&'b [u8], E
             notice.write(&mut writer);
         }
     }
-    let name: NameBuf<16> = name_from_words(&PREFIX)?;
+    let name: NameBuf<16> = name_from_words(&JOIN_PREFIX)?;
     let mut wire = [0; 176];
     let wire = Data::new(name.as_name(), writer.finish()?).emit(Signer::Empty, &mut wire)?;
     lowpan::emit_data(wire, Some(Contexts::None), buffer)

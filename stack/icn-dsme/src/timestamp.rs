@@ -14,7 +14,12 @@ pub enum Timestamp {
     /// Microseconds since 1970, accurate to within a second.
     Utc(u64),
     /// The node did not know UTC, so the time is relative to one of its boots.
-    Local { boot: u32, uptime: Duration },
+    Local {
+        /// How many times the node had started.
+        boot: u32,
+        /// The time since that boot.
+        uptime: Duration,
+    },
 }
 
 impl Timestamp {
@@ -55,8 +60,8 @@ impl Timestamp {
 
     /// Writes an optional timestamp: 0 for none, 1 and five octets of ticks for UTC, or else the
     /// boot number plus 2 and the ticks, both as SDNVs.
-    pub fn write(stamp: Option<Self>, writer: &mut Writer<'_>) {
-        match stamp.map(Self::to_parts) {
+    pub fn write(timestamp: Option<Self>, writer: &mut Writer<'_>) {
+        match timestamp.map(Self::to_parts) {
             None => writer.byte(0),
             Some((None, ticks)) => writer.byte(1).put(&ticks.to_be_bytes()[3..]),
             Some((Some(boot), ticks)) => writer.number(u64::from(boot) + 2).number(ticks),

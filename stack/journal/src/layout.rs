@@ -25,6 +25,18 @@ const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 /// Page sequence numbers stay below this limit, which is far beyond the endurance of any flash.
 pub(crate) const SEQUENCE_LIMIT: u32 = u32::MAX / WORDS_PER_PAGE;
 
+/// The fill level of a page at which the next page is erased, so that an append seldom waits for an
+/// erase.
+///
+/// Only the append that crosses this level starts the erase. An erase from an earlier boot may have
+/// been torn and has to be repeated, which a board in a restart loop would otherwise do at every
+/// start.
+pub(crate) const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
+
+/// The most pages that are started for one record. After that the journal stops until the next
+/// boot, so that a flash which accepts no write does not have all its records erased.
+pub(crate) const MAX_PAGES_PER_RECORD: u32 = 3;
+
 /// The position of a record in the journal. Later records have greater positions, and no position
 /// is ever reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

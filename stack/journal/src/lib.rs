@@ -13,16 +13,20 @@
 //! that go bad later are corrected: one in each record, one in its mark, and one in each page's
 //! header.
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 mod checksum;
+mod error;
 pub mod flash;
 mod layout;
 mod record;
 mod ring;
+mod scan;
 
+pub use error::{AppendError, MountError};
 pub use layout::Position;
 pub use record::Record;
-pub use ring::{AppendError, Journal, MountError};
+pub use ring::Journal;
 
 /// Returns the bytes of flash that a record with `payload` bytes of payload takes.
 pub const fn footprint(payload: usize) -> usize {

@@ -1,17 +1,13 @@
 //! The state machine that appends and marks records, one flash operation at a time.
 
 use crate::checksum::Checksum;
+use crate::error::{AppendError, MountError};
 use crate::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
-use crate::layout::{self, ERASED, PAGE_HEADER, Position, SEQUENCE_LIMIT, VERSION};
-use crate::record::{self, Record};
-
-/// The fill level of a page at which the next page is erased, so that an append seldom waits for an
-/// erase.
-///
-/// Only the append that crosses this level starts the erase. An erase from an earlier boot may have
-/// been torn and has to be repeated, which a board in a restart loop would otherwise do at every
-/// start.
-const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
+use crate::layout::{
+    self, ERASE_AHEAD_AT, ERASED, MAX_PAGES_PER_RECORD, PAGE_HEADER, Position, SEQUENCE_LIMIT,
+};
+use crate::record::Record;
+use crate::scan::{find_spare, records_between, used_bytes};
 
 const MIN_PAGES: u32 = 3;
 
@@ -21,37 +17,6 @@ const MAX_STUCK_BITS: u32 = 16;
 
 /// After this many failed writes in one page, a record moves on to the next page.
 const MAX_TRIES_PER_PAGE: u8 = 8;
-
-/// The most pages that are started for one record. After that the journal stops until the next
-/// boot, so that a flash which accepts no write does not have all its records erased.
-const MAX_PAGES_PER_RECORD: u32 = 3;
-
-/// Why a region of flash cannot be used as a journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum MountError {
-    /// The newest page has this version, which this release does not know.
-    #[error("the flash holds a newer journal: use newer firmware, or erase it")]
-    Version(u8),
-    /// The region has too few pages.
-    #[error("a journal needs at least 3 pages of flash")]
-    TooSmall,
-}
-
-/// Why a record could not be appended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum AppendError {
-    /// The journal is not idle.
-    #[error("a flash operation is under way")]
-    Busy,
-    /// The record exceeds the journal's limit or a page.
-    #[error("the record is too long")]
-    TooLong,
-    /// Every page sequence number has been used.
-    #[error("the journal has run out of page numbers")]
-    WornOut,
-}
 
 /// The flash operation that is in progress.
 #[derive(Clone, Copy, Debug)]
@@ -124,21 +89,7 @@ impl<const N: usize> Journal<N> {
         if pages < MIN_PAGES {
             return Err(MountError::TooSmall);
         }
-        let headers = || (0..pages).filter_map(|page| layout::read_page_header(flash, page));
-        // A torn erase can corrupt the oldest page's version, so only the newest page's is checked.
-        let newest = headers().max_by_key(|&(_, sequence)| sequence);
-        let mut spare = match newest {
-            Some((VERSION, sequence)) => sequence + 1,
-            Some((version, _)) => return Err(MountError::Version(version)),
-            None => 0,
-        };
-        // A bad bit may hide a newer page's number, and a skipped page may lie in between.
-        let first = spare;
-        for sequence in first..first + MAX_PAGES_PER_RECORD {
-            if has_been_started(flash, sequence, sequence == spare) {
-                spare = sequence + 1;
-            }
-        }
+        let spare = find_spare(flash)?;
         Ok(Self {
             pages,
             oldest: (spare.saturating_sub(pages)..spare)
@@ -440,60 +391,4 @@ impl<const N: usize> Journal<N> {
         self.oldest = self.oldest.max((self.spare + 1).saturating_sub(self.pages));
         self.operation = Operation::Erase;
     }
-}
-
-/// Whether a page has been in use under this sequence number, even though its header has a bad bit.
-fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> bool {
-    let pages = flash.pages();
-    // A header without records may be torn, and then it is safer to erase the page again.
-    if !layout::has_page_header(flash, pages, sequence)
-        || used_bytes(flash, sequence) == PAGE_HEADER
-    {
-        return false;
-    }
-    if sequence < pages || !layout::has_page_header(flash, pages, sequence - pages) {
-        return true;
-    }
-    // The header is equally close to that of the ring's previous lap. A new page follows one that
-    // was filled, whereas an old page whose erase was torn has damage in many records.
-    let [start, end] = [sequence, sequence + 1].map(|page| Position::new(page, 0));
-    let damaged =
-        records_between(flash, pages, start, end).filter(|record| !record.is_intact(flash));
-    follows_newest && used_bytes(flash, sequence - 1) >= ERASE_AHEAD_AT && damaged.count() <= 2
-}
-
-/// Returns how many bytes are used in the page with this sequence number.
-fn used_bytes(flash: &dyn Flash, page: u32) -> u32 {
-    let mut from = Position::new(page, 0);
-    while from.page() == page {
-        match record::seek(flash, flash.pages(), from) {
-            Ok(record) => from = record.end(),
-            Err(offset) => return offset,
-        }
-    }
-    PAGE_SIZE
-}
-
-/// Iterates over the records from `from` up to `end`.
-fn records_between(
-    flash: &dyn Flash,
-    pages: u32,
-    mut from: Position,
-    end: Position,
-) -> impl Iterator<Item = Record> {
-    core::iter::from_fn(move || {
-        while from < end {
-            // A skipped page may still hold records from the ring's previous lap.
-            let is_open =
-                from.offset() > PAGE_HEADER || layout::has_page_header(flash, pages, from.page());
-            match is_open.then(|| record::seek(flash, pages, from)) {
-                Some(Ok(record)) => {
-                    from = record.end();
-                    return Some(record).filter(|record| record.position() < end);
-                }
-                _ => from = Position::new(from.page() + 1, 0),
-            }
-        }
-        None
-    })
 }

@@ -130,7 +130,7 @@ fn what_was_durable_survives_any_cut_and_nothing_is_invented() {
 }
 
 #[test]
-fn a_record_lasts_until_its_room_is_used_up() {
+fn a_record_lasts_until_the_free_pages_are_used_up() {
     let mut chip = Chip::filled(5, 0xFF);
     let mut log = Log::mount(&chip).unwrap();
     log.append(0, &[b"keep"], true).unwrap();

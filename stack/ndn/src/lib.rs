@@ -20,10 +20,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+mod face;
 #[cfg(feature = "alloc")]
 mod fib;
 mod forwarder;
@@ -35,12 +37,10 @@ mod rtt;
 mod table;
 mod wire;
 
+pub use face::{FaceId, Outgoing, Routes};
 #[cfg(feature = "alloc")]
 pub use fib::{Fib, Route};
-pub use forwarder::{
-    Capacity, Counters, FaceId, Forwarder, MAX_COMPONENTS, Outgoing, Policy, Routes, StaticTables,
-    Tables,
-};
+pub use forwarder::{Capacity, Counters, Forwarder, MAX_COMPONENTS, Policy, StaticTables, Tables};
 #[cfg(feature = "alloc")]
 pub use router::{CommandCounters, FaceConfig, RouteChange, Router};
 pub use rtt::RttEstimator;

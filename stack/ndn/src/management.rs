@@ -18,7 +18,7 @@ const EXPIRATION_PERIOD: u32 = 109;
 const ORIGIN: u32 = 111;
 
 /// The longest prefix that a command can be built for, in encoded bytes.
-pub const MAX_PREFIX: usize = 256;
+pub(crate) const MAX_PREFIX: usize = 256;
 /// The longest name of a command, which has room for the longest prefix, every other parameter and
 /// the command's own components.
 const MAX_NAME: usize = MAX_PREFIX + 100;
@@ -150,7 +150,8 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// Makes a command for a route from `prefix` to the sender's own face.
+    /// Makes a command for a route from `prefix` to the sender's own face. The encoded prefix may
+    /// have up to 256 bytes.
     pub fn new(scope: Scope, verb: Verb, prefix: Name<'a>) -> Self {
         let parameters = Parameters {
             prefix: Some(prefix),

@@ -221,7 +221,7 @@ impl Router {
         if let Ok(data) = response.emit(interest.name, &mut [0; MAX_PACKET]) {
             out(Outgoing::new(from, data, token));
         }
-        outcome.ok().map(|(registration, _)| registration)
+        outcome.ok().map(|(change, _)| change)
     }
 
     /// Applies a command to the FIB. Returns the change and the parameters to reply with, or the

@@ -78,11 +78,11 @@ impl RttEstimator {
     /// Returns how long to wait for an answer after sending an Interest for the `tries`th time.
     pub fn interval(&self, tries: u32) -> Duration {
         let repeats = tries.saturating_sub(1);
-        let (doublings, longest) = match self.is_known() {
+        let (doublings, limit) = match self.is_known() {
             true => (repeats / TRIES_PER_DOUBLING, MAX_TIMEOUT),
             false => (repeats, MAX_UNMEASURED_INTERVAL),
         };
-        (self.timeout() * (1 << doublings.min(5))).min(longest)
+        (self.timeout() * (1 << doublings.min(5))).min(limit)
     }
 
     fn is_known(&self) -> bool {

@@ -4,8 +4,8 @@ use dsme_lora::SiteStatus;
 use icn_dsme::registration::EpochNotice;
 
 use crate::access_list::{DigestKey, Header, signed_bytes};
-use crate::crypto::derive;
 use crate::epoch::{SiteEpoch, notice_signed_bytes, voucher_signed_bytes};
+use crate::symmetric::derive;
 use crate::{
     Certificate, Crypto, EcdsaSigner, Identity, PublicKey, Role, SecretKey, Signature, SinkKey,
     sha256,
@@ -58,9 +58,9 @@ impl<'a> SiteAuthority<'a> {
     }
 
     /// Derives a secret that changes whenever a gateway is revoked.
-    fn derive_for_epoch(&self, phrase: &[u8], subject: &[u8]) -> [u8; 32] {
+    fn derive_for_epoch(&self, label: &[u8], subject: &[u8]) -> [u8; 32] {
         let revoked = self.revoked.as_slice().as_flattened();
-        derive(&self.secret.0, &[phrase, subject, revoked])
+        derive(&self.secret.0, &[label, subject, revoked])
     }
 
     /// Returns the site's public key, which is the trust anchor of every board and consumer.
@@ -82,10 +82,10 @@ impl<'a> SiteAuthority<'a> {
     /// Signs a certificate for `key` in this role, and returns only the signature. The rest of the
     /// [`Certificate`] can be rebuilt from the arguments.
     pub fn certify(&self, role: Role<'_>, key: PublicKey) -> Option<Signature> {
-        let (site, signatory) = (self.site, self.signer()?);
+        let (site, signer) = (self.site, self.signer()?);
         let certificate = Certificate { site, role, key };
-        (certificate.emit(self.crypto, &signatory, &mut [0; Certificate::MAX_LEN])).ok()?;
-        signatory.last_signature()
+        (certificate.emit(self.crypto, &signer, &mut [0; Certificate::MAX_LEN])).ok()?;
+        signer.last_signature()
     }
 
     /// Derives the key of the digests in the access list of the gateway that has this public key.
@@ -109,7 +109,7 @@ impl<'a> SiteAuthority<'a> {
         // Key wrapping uses a fixed nonce, so each sink key needs an ephemeral key of its own.
         let ephemeral = SecretKey(self.derive_for_epoch(b"LoRa-ICN wrapping 1", &key.0));
         let (site, number) = (self.site, self.epoch.to_be_bytes());
-        let sign = |text: &[&[u8]]| self.crypto.sign(self.secret, text);
+        let sign = |parts: &[&[u8]]| self.crypto.sign(self.secret, parts);
         let epoch = match self.epoch {
             0 => None,
             epoch => Some(SiteEpoch {

@@ -123,8 +123,8 @@ impl<'a> Certificate<'a> {
         let (site, role, id) = Role::parse(data.name)?;
         let (x, y) = data.content.strip_prefix(KEY_INFO)?.split_first_chunk()?;
         let key = PublicKey::from_x(x, y.last()? & 1 == 1);
-        let sound = data.content_type == content_type::KEY && y.len() == 32;
-        (sound && key.identity().key_id() == id).then_some(Self { site, role, key })
+        let is_valid = data.content_type == content_type::KEY && y.len() == 32;
+        (is_valid && key.identity().key_id() == id).then_some(Self { site, role, key })
     }
 
     /// Encodes the certificate as a Data packet that `issuer` signs.

@@ -43,9 +43,9 @@ pub(crate) fn voucher_signed_bytes<'a>(
     gateway: &'a PublicKey,
     epoch: &'a [u8],
 ) -> [&'a [u8]; 4] {
-    let phrase = match epoch {
+    let label = match epoch {
         [] => b"LoRa-ICN gateway 1",
         _ => b"LoRa-ICN gateway 2",
     };
-    [phrase, &gateway.0, epoch, site.as_bytes()]
+    [label, &gateway.0, epoch, site.as_bytes()]
 }

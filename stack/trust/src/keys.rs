@@ -7,7 +7,7 @@ use der::asn1::{SequenceRef, UintRef};
 use der::{Decode, Encode, Reader, SliceReader};
 use dsme_lora::ExtendedAddress;
 
-use crate::{Crypto, sha256};
+use crate::sha256;
 
 /// A P-256 secret key: a big-endian scalar.
 #[derive(Clone, PartialEq, Eq)]
@@ -18,16 +18,6 @@ impl SecretKey {
     /// valid scalar, and that use then fails.
     pub fn ephemeral(random: &mut dyn FnMut() -> u64) -> Self {
         Self(random_bytes(random))
-    }
-
-    /// Generates a valid key pair. `random` must be unpredictable.
-    pub fn generate(crypto: &dyn Crypto, random: &mut dyn FnMut() -> u64) -> (Self, PublicKey) {
-        loop {
-            let secret = Self::ephemeral(random);
-            if let Some(public) = crypto.public_key(&secret) {
-                return (secret, public);
-            }
-        }
     }
 }
 

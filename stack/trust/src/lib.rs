@@ -11,6 +11,7 @@
 //! - A *voucher* for each gateway, which it shows to nodes in the [`handshake`]. A voucher is valid
 //!   for one site [`epoch`].
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "software")]
 extern crate alloc;
@@ -18,21 +19,23 @@ extern crate alloc;
 pub mod access_list;
 mod authority;
 mod certificate;
-#[cfg(soak)]
-mod checksum;
 mod crypto;
 pub mod epoch;
 pub mod handshake;
 mod keys;
 pub mod manage;
 mod signing;
+#[cfg(soak)]
+mod soak;
 #[cfg(feature = "software-no-std")]
 mod software;
+mod symmetric;
 
 pub use authority::SiteAuthority;
 pub use certificate::{Certificate, Role};
-pub use crypto::{Crypto, sha256};
+pub use crypto::Crypto;
 pub use keys::{Credentials, Identity, KeyId, ParseError, PublicKey, SecretKey, Signature};
 pub use signing::{CertificateName, EcdsaSigner, Presigned, SinkKey};
 #[cfg(feature = "software-no-std")]
 pub use software::SoftwareCrypto;
+pub use symmetric::sha256;

@@ -15,6 +15,14 @@ const STATUS: &str = "status";
 const COMMAND: &str = "command";
 const VERSION: u8 = 1;
 
+// The code of each command.
+const WRITE: u8 = 0;
+const COMMIT: u8 = 1;
+const READ: u8 = 2;
+const LIST_CANDIDATES: u8 = 3;
+const LIST_NODES: u8 = 4;
+const MULTICAST: u8 = 5;
+
 /// The last octet of a status, if the gateway can read signed access lists.
 const SIGNED_ACCESS_LISTS: u8 = 2;
 
@@ -49,16 +57,32 @@ pub fn status_name(site: &str, gateway: &str, unique: u64) -> Result<NameBuf, Er
 pub enum Command<'a> {
     /// Writes one piece of a new access list. Pieces must be sent in order, and offset 0 starts
     /// over.
-    Write { offset: u32, bytes: &'a [u8] },
+    Write {
+        /// The position of the piece in the list.
+        offset: u32,
+        /// The piece, which has [`CHUNK_LEN`] bytes unless it is the last.
+        bytes: &'a [u8],
+    },
     /// Puts the written access list into force, if it has this length and digest.
-    Commit { len: u32, digest: [u8; 32] },
+    Commit {
+        /// The length of the whole list, in bytes.
+        len: u32,
+        /// The SHA-256 of the whole list.
+        digest: [u8; 32],
+    },
     /// Reads one piece of the access list in force.
-    Read { offset: u32 },
+    Read {
+        /// The position of the piece in the list.
+        offset: u32,
+    },
     /// Lists, as [`JoinCandidate`]s, the nodes that tried to join and are not listed under the name
     /// that they gave.
     ListCandidates,
     /// Lists the registered nodes, as many as fit the reply.
-    ListNodes { from: u16 },
+    ListNodes {
+        /// The lowest short address to include.
+        from: u16,
+    },
     /// Queues frames for multicast, and sets what beacons announce for the next minute.
     Multicast {
         /// The sender's reservation of the gateway, which holds the announcement for beacons. An
@@ -76,22 +100,22 @@ impl<'a> Command<'a> {
         let mut reader = Reader::new(parameters);
         reader.version(VERSION)?;
         Ok(match reader.byte()? {
-            0 => Self::Write {
+            WRITE => Self::Write {
                 offset: reader.number()?,
                 bytes: reader.rest(),
             },
-            1 => Self::Commit {
+            COMMIT => Self::Commit {
                 len: reader.number()?,
                 digest: reader.array()?,
             },
-            2 => Self::Read {
+            READ => Self::Read {
                 offset: reader.number()?,
             },
-            3 => Self::ListCandidates,
-            4 => Self::ListNodes {
+            LIST_CANDIDATES => Self::ListCandidates,
+            LIST_NODES => Self::ListNodes {
                 from: reader.number()?,
             },
-            5 => Self::Multicast {
+            MULTICAST => Self::Multicast {
                 announcement: reader.counted()?,
                 frames: reader.rest(),
             },
@@ -113,15 +137,15 @@ impl<'a> Command<'a> {
         let mut writer = Writer::new(&mut parameters);
         writer.byte(VERSION);
         match *self {
-            Self::Write { offset, bytes } => writer.byte(0).number(offset).put(bytes),
-            Self::Commit { len, digest } => writer.byte(1).number(len).put(&digest),
-            Self::Read { offset } => writer.byte(2).number(offset),
-            Self::ListCandidates => writer.byte(3),
-            Self::ListNodes { from } => writer.byte(4).number(from),
+            Self::Write { offset, bytes } => writer.byte(WRITE).number(offset).put(bytes),
+            Self::Commit { len, digest } => writer.byte(COMMIT).number(len).put(&digest),
+            Self::Read { offset } => writer.byte(READ).number(offset),
+            Self::ListCandidates => writer.byte(LIST_CANDIDATES),
+            Self::ListNodes { from } => writer.byte(LIST_NODES).number(from),
             Self::Multicast {
                 announcement,
                 frames,
-            } => writer.byte(5).counted(announcement).put(frames),
+            } => writer.byte(MULTICAST).counted(announcement).put(frames),
         };
         let name: NameBuf = name_from_words(&[site, gateway, MANAGE, COMMAND])?;
         let mut interest = Interest::new(name.as_name());
@@ -150,10 +174,10 @@ pub enum Failure {
     #[error("the gateway is writing to its flash: send the command again")]
     Busy = 3,
     /// The pieces of the access list were out of order, or do not match the length and digest.
-    #[error("the charter's pieces are out of order or damaged: write it again from the start")]
+    #[error("the access list's pieces are out of order or damaged: write it again from the start")]
     Incomplete = 4,
     /// The access list was made for another gateway.
-    #[error("the charter was made for another key or name: certify the gateway again")]
+    #[error("the access list was made for another key or name: certify the gateway again")]
     WrongGateway = 5,
     /// The access list has fewer revocations than the one in force.
     #[error("the gateway knows of more revocations than this list: bring the list up to date")]
@@ -237,7 +261,7 @@ impl Status {
     pub fn parse(body: &[u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(body);
         let key = PublicKey(reader.array()?);
-        let charter = match reader.optional()? {
+        let access_list = match reader.optional()? {
             None => None,
             Some(len) => Some(AccessListSummary {
                 len,
@@ -247,7 +271,7 @@ impl Status {
         };
         Ok(Self {
             key,
-            access_list: charter,
+            access_list,
             reads_signed_access_lists: reader
                 .byte()
                 .is_ok_and(|format| format >= SIGNED_ACCESS_LISTS),
@@ -259,8 +283,10 @@ impl Status {
         writer
             .put(&self.key.0)
             .optional(self.access_list.map(|it| it.len));
-        if let Some(charter) = self.access_list {
-            writer.put(&charter.digest).number(charter.revocations);
+        if let Some(access_list) = self.access_list {
+            writer
+                .put(&access_list.digest)
+                .number(access_list.revocations);
         }
         if self.reads_signed_access_lists {
             writer.byte(SIGNED_ACCESS_LISTS);

@@ -52,7 +52,7 @@ impl Crypto for SoftwareCrypto {
             point.as_bytes().try_into().ok().map(PublicKey)
         };
         #[cfg(soak)]
-        let derive = || crate::checksum::public_key(secret, derive);
+        let derive = || crate::soak::public_key(secret, derive);
         derive()
     }
 
@@ -68,12 +68,12 @@ impl Crypto for SoftwareCrypto {
 
     #[cfg(soak)]
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
-        Some(crate::checksum::signature(&self.public_key(secret)?, parts))
+        Some(crate::soak::signature(&self.public_key(secret)?, parts))
     }
 
     #[cfg(soak)]
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
-        crate::checksum::signature(key, parts) == *signature
+        crate::soak::signature(key, parts) == *signature
     }
 
     #[cfg(not(soak))]

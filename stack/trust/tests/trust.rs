@@ -1,3 +1,5 @@
+//! Handshakes, site epochs, certificates and signatures.
+
 use dsme_lora::{ExtendedAddress, GroupKey, LinkKeys, ShortAddress};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::{Reader, Writer};
@@ -35,8 +37,8 @@ fn body(message: &Message) -> &[u8] {
 /// number 1. Returns the result that the node receives. `tamper` may change each message.
 fn handshake(
     (site, site_key): (&str, u8),
-    verdict: JoinResult,
-    meddle: impl FnMut(usize, &mut Vec<u8>),
+    result: JoinResult,
+    tamper: impl FnMut(usize, &mut Vec<u8>),
 ) -> Option<JoinResult> {
     let secret = pair(site_key).0;
     let header = SiteAuthority::new(&SoftwareCrypto, site, &secret)?.access_list_header(
@@ -44,7 +46,7 @@ fn handshake(
         pair(2).1,
         0,
     )?;
-    Some(handshake_under(&header, 0, verdict, meddle)?.0)
+    Some(handshake_under(&header, 0, result, tamper)?.0)
 }
 
 /// Runs a handshake with the gateway that has key 2. Returns the result that the node receives, and
@@ -52,8 +54,8 @@ fn handshake(
 fn handshake_under(
     header: &Header,
     oldest_epoch: u16,
-    verdict: JoinResult,
-    mut meddle: impl FnMut(usize, &mut Vec<u8>),
+    result: JoinResult,
+    mut tamper: impl FnMut(usize, &mut Vec<u8>),
 ) -> Option<(JoinResult, u16)> {
     let (gateway, node, name) = (pair(2), pair(3), "n".repeat(32));
     let own = Credentials {
@@ -62,32 +64,32 @@ fn handshake_under(
     };
     let mut pass = |number, message: Message| {
         let mut bytes = body(&message).to_vec();
-        meddle(number, &mut bytes);
+        tamper(number, &mut bytes);
         bytes
     };
-    let (opening, first) = InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0)?;
+    let (wait_m2, first) = InitiatorWaitM2::new(&SoftwareCrypto, pair(4).0)?;
     let keys = (&gateway.0, &gateway.1);
-    let (mut answering, second) = ResponderWaitM3::handle_message_1(
+    let (mut wait_m3, second) = ResponderWaitM3::handle_message_1(
         &SoftwareCrypto,
         keys,
         header,
         pair(5).0,
         &pass(1, first),
     )?;
-    let (mut closing, third) = opening.handle_message_2(
+    let (mut wait_m4, third) = wait_m2.handle_message_2(
         &SoftwareCrypto,
         &own,
         ["lora", &name],
         oldest_epoch,
         &pass(2, second),
     )?;
-    let (deciding, applicant) = answering.handle_message_3(&SoftwareCrypto, &pass(3, third))?;
-    assert_eq!((applicant.key, &*applicant.name), (node.1, &*name));
-    let verdict = closing.handle_message_4(
+    let (processed_m3, candidate) = wait_m3.handle_message_3(&SoftwareCrypto, &pass(3, third))?;
+    assert_eq!((candidate.key, &*candidate.name), (node.1, &*name));
+    let result = wait_m4.handle_message_4(
         &SoftwareCrypto,
-        &pass(4, deciding.emit_message_4(&SoftwareCrypto, &verdict)?),
+        &pass(4, processed_m3.emit_message_4(&SoftwareCrypto, &result)?),
     );
-    Some((verdict?, closing.site_epoch))
+    Some((result?, wait_m4.site_epoch))
 }
 
 /// Builds the access list header for a gateway of site "lora", after revoking the gateways with
@@ -182,48 +184,54 @@ fn each_set_of_revoked_gateways_has_a_sink_key_and_a_wrapping_of_its_own() {
 }
 
 #[test]
-fn a_handshake_brings_the_verdict_of_a_gateway_of_the_same_site_only() {
-    for verdict in [Ok((ResumptionKey([5; 16]), KEYS)), Err(Refusal::Revoked)] {
-        assert_eq!(handshake(("lora", 1), verdict, |_, _| {}), Some(verdict));
-        assert_eq!(handshake(("lora", 9), verdict, |_, _| {}), None);
-        assert_eq!(handshake(("other", 1), verdict, |_, _| {}), None);
+fn a_handshake_brings_the_result_of_a_gateway_of_the_same_site_only() {
+    for result in [Ok((ResumptionKey([5; 16]), KEYS)), Err(Refusal::Revoked)] {
+        assert_eq!(handshake(("lora", 1), result, |_, _| {}), Some(result));
+        assert_eq!(handshake(("lora", 9), result, |_, _| {}), None);
+        assert_eq!(handshake(("other", 1), result, |_, _| {}), None);
     }
 }
 
 #[test]
-fn a_resumption_holds_for_one_place_and_one_request() {
-    let channel = |bond| ResumptionCipher {
+fn a_resumption_holds_for_one_association_and_one_request() {
+    let cipher = |key| ResumptionCipher {
         aes: SoftwareCrypto.aes(),
-        key: bond,
+        key,
     };
     let (ours, other) = (
-        channel(&ResumptionKey([1; 16])),
-        channel(&ResumptionKey([2; 16])),
+        cipher(&ResumptionKey([1; 16])),
+        cipher(&ResumptionKey([2; 16])),
     );
-    let place = Association {
+    let association = Association {
         coordinator: ExtendedAddress(1),
         epoch: 2,
         short: ShortAddress(3),
     };
-    let (request, message) = ours.emit_request(place, 7, &mut || 1).unwrap();
-    assert_eq!(ours.parse_request(place, body(&message)), Some(request));
-    assert_eq!(other.parse_request(place, body(&message)), None);
+    let (request, message) = ours.emit_request(association, 7, &mut || 1).unwrap();
+    assert_eq!(
+        ours.parse_request(association, body(&message)),
+        Some(request)
+    );
+    assert_eq!(other.parse_request(association, body(&message)), None);
     for elsewhere in [
         Association {
             coordinator: ExtendedAddress(9),
-            ..place
+            ..association
         },
-        Association { epoch: 9, ..place },
+        Association {
+            epoch: 9,
+            ..association
+        },
         Association {
             short: ShortAddress(9),
-            ..place
+            ..association
         },
     ] {
         assert_eq!(ours.parse_request(elsewhere, body(&message)), None);
     }
     let reply = ours.emit_reply(&request, &KEYS, &mut || 2).unwrap();
     assert_eq!(ours.parse_reply(&request, body(&reply)), Some(KEYS));
-    let (later, _) = ours.emit_request(place, 7, &mut || 3).unwrap();
+    let (later, _) = ours.emit_request(association, 7, &mut || 3).unwrap();
     assert_eq!(ours.parse_reply(&later, body(&reply)), None);
 }
 
@@ -285,7 +293,7 @@ proptest! {
 
     #[test]
     fn a_changed_message_ends_the_handshake(target in 1..=4usize, at: usize, bits in 1..=255u8, cut: bool) {
-        let meddle = |number, bytes: &mut Vec<u8>| {
+        let tamper = |number, bytes: &mut Vec<u8>| {
             let at = at % bytes.len();
             match (number == target, cut) {
                 (true, true) => bytes.truncate(at),
@@ -293,15 +301,15 @@ proptest! {
                 (false, _) => {}
             }
         };
-        prop_assert_eq!(handshake(("lora", 1), Ok((ResumptionKey([5; 16]), KEYS)), meddle), None);
+        prop_assert_eq!(handshake(("lora", 1), Ok((ResumptionKey([5; 16]), KEYS)), tamper), None);
     }
 
     #[test]
     fn signed_data_verifies_until_it_is_changed(content: Vec<u8>, at: usize, bits in 1..=255u8) {
         let ((secret, key), name) = (pair(1), "/lora/n1".parse::<NameBuf>().unwrap());
-        let signatory = EcdsaSigner::new(&SoftwareCrypto, &secret, "/key".parse().unwrap());
+        let signer = EcdsaSigner::new(&SoftwareCrypto, &secret, "/key".parse().unwrap());
         let buffer = &mut [0; 400];
-        let mut wire = Data::new(name.as_name(), &content).emit(Signer::Key(&signatory), buffer).unwrap().to_vec();
+        let mut wire = Data::new(name.as_name(), &content).emit(Signer::Key(&signer), buffer).unwrap().to_vec();
         let verifies = |wire: &[u8]| Data::parse(wire).is_ok_and(|data| key.has_signed(&SoftwareCrypto, data.signature()));
         prop_assert!(verifies(&wire));
         let at = at % wire.len();

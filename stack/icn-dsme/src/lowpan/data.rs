@@ -64,7 +64,7 @@ pub(super) fn compress(
 ) -> Result<(), Error> {
     let [body] = exact_fields(Some(wire), [DATA])?;
     let order = [NAME, META_INFO, CONTENT, SIGNATURE_INFO, SIGNATURE_VALUE];
-    let [Some(whole), meta, Some(content), info, Some(signature)] = exact_fields(body, order)?
+    let [Some(full_name), meta, Some(content), info, Some(signature)] = exact_fields(body, order)?
     else {
         return Err(Error::Malformed);
     };
@@ -76,7 +76,7 @@ pub(super) fn compress(
         | flag(final_block.is_some(), HAS_FINAL_BLOCK)
         | flag(content_type.is_some(), HAS_CONTENT_TYPE)
         | flag(key_digest.is_some(), HAS_KEY_DIGEST);
-    let rest = write_header(dispatch, Name::parse(whole)?, contexts, writer);
+    let rest = write_header(dispatch, Name::parse(full_name)?, contexts, writer);
 
     let message = writer.written();
     name::compress(rest, writer)?;
@@ -135,10 +135,10 @@ pub(super) fn parse_uncompressed_name_and_content(
     Ok((name, (kind == DATA).then_some(content)))
 }
 
-/// Rebuilds a Data packet from its dispatch, its `whole` name and the `message` after the name.
+/// Rebuilds a Data packet from its dispatch, its name and the `message` after the name.
 pub(super) fn decompress<'b>(
     dispatch: u16,
-    whole: Name<'_>,
+    full_name: Name<'_>,
     message: &mut Reader<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8], Error> {
@@ -160,7 +160,7 @@ pub(super) fn decompress<'b>(
 
     let mut writer = tlv::Writer::new(buffer);
     writer.nested(DATA, |writer| {
-        writer.put(NAME, whole.as_bytes());
+        writer.put(NAME, full_name.as_bytes());
         if content_type.is_some() || freshness.is_some() || final_block.is_some() {
             writer.nested(META_INFO, |writer| {
                 if let Some(content_type) = content_type {

@@ -30,15 +30,15 @@ pub(super) fn compress(
         return Err(Error::Malformed);
     }
     // The parameters digest is omitted, and the receiver computes it again.
-    let whole = interest.name_without_digest();
-    let (whole, digest) = whole.split_last_of(Component::IMPLICIT_DIGEST);
+    let full_name = interest.name_without_digest();
+    let (full_name, digest) = full_name.split_last_of(Component::IMPLICIT_DIGEST);
     let dispatch = DISPATCH
         | flag(interest.can_be_prefix, CAN_BE_PREFIX)
         | flag(interest.must_be_fresh, MUST_BE_FRESH)
         | flag(interest.forwarding_hint.is_some(), HAS_HINT)
         | flag(interest.parameters.is_some(), HAS_PARAMETERS)
         | flag(digest.is_some(), HAS_DIGEST);
-    let rest = write_header(dispatch, whole, contexts, writer);
+    let rest = write_header(dispatch, full_name, contexts, writer);
 
     let start = writer.written();
     name::compress(rest, writer)?;

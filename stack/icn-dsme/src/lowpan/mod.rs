@@ -18,7 +18,7 @@ pub use name::{Contexts, MAX_NAME};
 
 /// The 6LoWPAN octet that switches to dispatch page 14. It starts every ICNLoWPAN packet, and also
 /// our own messages that use dispatches which RFC 9139 leaves unassigned.
-pub(crate) const PAGE: u8 = 0xFE;
+pub const PAGE: u8 = 0xFE;
 
 const UNCOMPRESSED_INTEREST: u8 = 0x00;
 const UNCOMPRESSED_DATA: u8 = 0x20;
@@ -149,17 +149,17 @@ fn split_packet<'a>(
     let [PAGE, first] = reader.array()? else {
         return Err(Error::Malformed);
     };
-    let taken = if first == UNCOMPRESSED_INTEREST || first == UNCOMPRESSED_DATA {
+    let packet = if first == UNCOMPRESSED_INTEREST || first == UNCOMPRESSED_DATA {
         let length = tlv::packet_len(reader.rest())?.ok_or(Error::Malformed)?;
         SplitPacket::Uncompressed(reader.take(length)?)
     } else {
         let dispatch = u16::from_be_bytes([first, reader.byte()?]);
-        let start = match dispatch & HAS_CONTEXT {
+        let elided = match dispatch & HAS_CONTEXT {
             0 => name::ElidedPrefix::Root,
             _ => name::ElidedPrefix::read(&mut reader, dispatch & KIND_MASK == data::DISPATCH)?,
         };
         let mut message = Reader::new(reader.counted()?);
-        name::decompress(start, contexts, &mut message, name)?;
+        name::decompress(elided, contexts, &mut message, name)?;
         match dispatch & KIND_MASK {
             interest::DISPATCH => SplitPacket::Interest(dispatch, message),
             data::DISPATCH => SplitPacket::Data(dispatch, message),
@@ -167,7 +167,7 @@ fn split_packet<'a>(
         }
     };
     *bytes = reader.rest();
-    Ok(taken)
+    Ok(packet)
 }
 
 /// Writes the page, the dispatch and the context identifiers of a compressed packet. Returns the
@@ -178,10 +178,10 @@ fn write_header<'n>(
     contexts: Contexts<'_>,
     writer: &mut Writer<'_>,
 ) -> Name<'n> {
-    let (start, rest) =
+    let (elided, rest) =
         name::ElidedPrefix::longest_in(name, contexts, dispatch & KIND_MASK == data::DISPATCH);
-    let dispatch = dispatch | flag(start != name::ElidedPrefix::Root, HAS_CONTEXT);
+    let dispatch = dispatch | flag(elided != name::ElidedPrefix::Root, HAS_CONTEXT);
     writer.byte(PAGE).put(&dispatch.to_be_bytes());
-    start.write(writer);
+    elided.write(writer);
     rest
 }

@@ -3,8 +3,8 @@
 use ndn::{Name, NameBuf};
 
 use crate::bytes::{Reader, Writer};
-use crate::notice::LOCALHOP;
-use crate::{Declaration, Error, StreamId, push_words, registration, strip_words};
+use crate::names::{JOIN_PREFIX, LOCALHOP, push_words};
+use crate::{Declaration, Error, StreamId, strip_words};
 
 /// The longest component that can be compressed, since its length takes four bits.
 pub(crate) const MAX_COMPONENT: usize = 15;
@@ -46,7 +46,7 @@ impl<'a> Contexts<'a> {
     fn prefix(self, id: u8) -> Option<heapless::Vec<&'a str, 3>> {
         let words: &[&str] = match (id, self) {
             (ONE_HOP, _) => &[LOCALHOP],
-            (JOIN, _) => &registration::PREFIX,
+            (JOIN, _) => &JOIN_PREFIX,
             (SITE, Self::Site(site)) => &[site],
             (SITE, Self::Node(node)) => &[&node.site],
             (NODE, Self::Node(node)) => &[&node.site, &node.node],
@@ -79,7 +79,7 @@ impl ElidedPrefix {
         contexts: Contexts<'_>,
         is_data: bool,
     ) -> (Self, Name<'n>) {
-        if is_data && registration::is_registration(name) {
+        if is_data && strip_words(name, &JOIN_PREFIX).is_some() {
             return (Self::HopId, Name::ROOT);
         }
         let mut longest_first = [JOIN, ONE_HOP]
@@ -133,12 +133,12 @@ pub(super) fn compress(name: Name<'_>, writer: &mut Writer<'_>) -> Result<(), Er
 
 /// Replaces `name` by the omitted prefix followed by the compressed components in `reader`.
 pub(super) fn decompress(
-    start: ElidedPrefix,
+    elided: ElidedPrefix,
     contexts: Contexts<'_>,
     reader: &mut Reader<'_>,
     name: &mut NameBuf<MAX_NAME>,
 ) -> Result<(), Error> {
-    let prefix = match start {
+    let prefix = match elided {
         ElidedPrefix::Root => Some(heapless::Vec::new()),
         ElidedPrefix::Context(id) => contexts.prefix(id),
         ElidedPrefix::HopId => contexts.prefix(JOIN),

@@ -3,25 +3,25 @@
 use micros::{Instant, count};
 
 use super::pit::{PitEntry, key};
-use super::{Context, Counters, FaceId, Forwarder, Out, Outgoing, stream_of};
+use super::{Context, Counters, Forwarder, Out, stream_of};
 use crate::management::Scope;
-use crate::{Data, Interest, NackReason, Name};
+use crate::{Data, FaceId, Interest, NackReason, Name, Outgoing};
 
 impl<const N: usize> Forwarder<'_, N> {
     /// Passes Data on to the faces that wait for it, and caches it if it was solicited.
     pub(super) fn handle_data(
         &mut self,
-        call: &mut Context,
+        cx: &mut Context,
         from: FaceId,
         data: &Data,
         no_cache: bool,
     ) {
         count(&mut self.counters.data_in);
-        let by_number = self.pit.find(data.name, |row| row.sent.face == from);
-        if !self.satisfy_pending(call, Some(from), data, by_number.is_none()) {
+        let by_number = self.pit.find(data.name, |entry| entry.sent.face == from);
+        if !self.satisfy_pending(cx, Some(from), data, by_number.is_none()) {
             count(&mut self.counters.unsolicited);
         } else if !no_cache {
-            self.cache(call.now, data);
+            self.cache(cx.now, data);
         }
     }
 
@@ -32,7 +32,7 @@ impl<const N: usize> Forwarder<'_, N> {
     /// prefix Interest for its stream only if it `is_latest`.
     pub(super) fn satisfy_pending(
         &mut self,
-        call: &mut Context,
+        cx: &mut Context,
         from: Option<FaceId>,
         data: &Data,
         is_latest: bool,
@@ -42,19 +42,20 @@ impl<const N: usize> Forwarder<'_, N> {
         let mut answered = false;
         for prefix in (data.name.prefixes()).filter(|&it| Some(it) != passed_over) {
             self.pit.for_each(prefix, |pit, id| {
-                let row = &pit.rows[id];
-                let matches = if row.has_digest {
-                    Interest::parse(pit.rows.packet(id, &mut [0; N])).is_ok_and(|i| i.matches(data))
+                let entry = &pit.entries[id];
+                let matches = if entry.has_digest {
+                    Interest::parse(pit.entries.packet(id, &mut [0; N]))
+                        .is_ok_and(|i| i.matches(data))
                 } else {
-                    row.can_be_prefix || prefix == data.name
+                    entry.can_be_prefix || prefix == data.name
                 };
                 if matches
-                    && from.is_none_or(|face| face == row.sent.face)
-                    && (!stays_on_host || call.routes.is_local(row.from))
+                    && from.is_none_or(|face| face == entry.sent.face)
+                    && (!stays_on_host || cx.routes.is_local(entry.from))
                 {
                     answered = true;
                     count(&mut self.counters.data_out);
-                    (call.out)(Outgoing::new(row.from, data.wire(), row.token()));
+                    (cx.out)(Outgoing::new(entry.from, data.wire(), entry.token()));
                     pit.remove(id);
                 }
             });
@@ -76,15 +77,15 @@ impl<const N: usize> Forwarder<'_, N> {
     /// may still be answered.
     pub(super) fn handle_nack(
         &mut self,
-        call: &mut Context,
+        cx: &mut Context,
         from: FaceId,
         interest: &Interest,
         reason: NackReason,
     ) {
         count(&mut self.counters.nacks_in);
         let refused =
-            |row: &PitEntry| row.sent.face == from && Some(row.sent.nonce) == interest.nonce;
-        if !self.nack_all(interest.name, reason, call.out, refused) {
+            |entry: &PitEntry| entry.sent.face == from && Some(entry.sent.nonce) == interest.nonce;
+        if !self.nack_all(interest.name, reason, cx.out, refused) {
             count(&mut self.counters.unsolicited);
         }
     }
@@ -101,10 +102,10 @@ impl<const N: usize> Forwarder<'_, N> {
         let buffer = &mut [0; N];
         let mut found = false;
         self.pit.for_each(key(name), |pit, id| {
-            if test(&pit.rows[id]) {
+            if test(&pit.entries[id]) {
                 found = true;
-                let wire = pit.rows.packet(id, buffer);
-                send_nack(&mut self.counters, out, &pit.rows[id], wire, reason);
+                let wire = pit.entries.packet(id, buffer);
+                send_nack(&mut self.counters, out, &pit.entries[id], wire, reason);
                 pit.remove(id);
             }
         });
@@ -117,15 +118,15 @@ impl<const N: usize> Forwarder<'_, N> {
 pub(super) fn send_nack(
     counters: &mut Counters,
     out: Out,
-    row: &PitEntry,
+    entry: &PitEntry,
     interest: &[u8],
     reason: NackReason,
 ) {
-    if row.accepts_nack {
+    if entry.accepts_nack {
         count(&mut counters.nacks_out);
         out(Outgoing {
             nack: Some(reason),
-            ..Outgoing::new(row.from, interest, row.token())
+            ..Outgoing::new(entry.from, interest, entry.token())
         });
     }
 }

@@ -15,14 +15,14 @@ const FRESH_BY_NAME: Order = 2;
 const FRESH_BY_TIME: Order = 3;
 
 /// The cached Data packets. The value of each row is the instant at which the packet becomes stale.
-pub struct ContentStore<'a>(pub Table<'a, Instant>);
+pub(super) struct ContentStore<'a>(pub(super) Table<'a, Instant>);
 
 impl ContentStore<'_> {
     /// Whether a packet may be cached.
     ///
     /// Reflexive names are used only once, a cached application Nack would outlive its cause, and a
     /// remote face's prefix search must not find `/localhost` Data.
-    pub fn admits(&self, data: &Data) -> bool {
+    pub(super) fn admits(&self, data: &Data) -> bool {
         reflexive::prefix_of(data.name).is_none()
             && data.content_type != content_type::NACK
             && Scope::of(data.name) != Some(Scope::Localhost)
@@ -31,7 +31,7 @@ impl ContentStore<'_> {
 
     /// Stores a parsed packet that [`Self::admits`] accepts, and returns how many others were
     /// evicted.
-    pub fn insert(&mut self, now: Instant, data: &Data) -> u32 {
+    pub(super) fn insert(&mut self, now: Instant, data: &Data) -> u32 {
         let table = &mut self.0;
         if let Some(old) = table.first_named(BY_NAME, data.name) {
             table.remove(old);
@@ -58,7 +58,7 @@ impl ContentStore<'_> {
 
     /// Returns the first packet in name order that satisfies `interest`. A cached reading never
     /// answers a prefix Interest for its stream.
-    pub fn find<'b>(
+    pub(super) fn find<'b>(
         &mut self,
         now: Instant,
         interest: &Interest,

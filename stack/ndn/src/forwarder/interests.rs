@@ -5,10 +5,10 @@ use micros::{Duration, count};
 
 use super::answers::send_nack;
 use super::pit::{OutRecord, PitEntry, key};
-use super::{Context, FaceId, Forwarder, Outgoing};
+use super::{Context, Forwarder};
 use crate::management::Scope;
 use crate::table::Id;
-use crate::{Interest, NackReason, Name, reflexive};
+use crate::{FaceId, Interest, NackReason, Name, Outgoing, reflexive};
 
 /// A consumer's retransmission is not forwarded if the last Interest went upstream less than this
 /// long ago.
@@ -18,7 +18,7 @@ impl<const N: usize> Forwarder<'_, N> {
     /// Answers an Interest from the content store, or else admits it to the PIT or Nacks it.
     pub(super) fn handle_interest(
         &mut self,
-        call: &mut Context,
+        cx: &mut Context,
         from: FaceId,
         interest: &Interest,
         token: Option<&[u8]>,
@@ -28,16 +28,16 @@ impl<const N: usize> Forwarder<'_, N> {
             return count(&mut self.counters.hop_limit_reached);
         }
         let buffer = &mut [0; N];
-        if let Some(data) = self.store.find(call.now, interest, buffer) {
+        if let Some(data) = self.store.find(cx.now, interest, buffer) {
             count(&mut self.counters.cache_hits);
             count(&mut self.counters.data_out);
-            return (call.out)(Outgoing::new(from, data, token));
+            return (cx.out)(Outgoing::new(from, data, token));
         }
         let nonce = interest.nonce.unwrap_or_else(|| self.new_nonce());
-        let mut row = PitEntry::new(interest, from, nonce, token);
-        row.accepts_nack = !interest.has_selectors() && call.routes.accepts_nacks(from);
-        if let Err(reason) = self.admit(call, row, interest, buffer) {
-            send_nack(&mut self.counters, call.out, &row, interest.wire(), reason);
+        let mut entry = PitEntry::new(interest, from, nonce, token);
+        entry.accepts_nack = !interest.has_selectors() && cx.routes.accepts_nacks(from);
+        if let Err(reason) = self.admit(cx, entry, interest, buffer) {
+            send_nack(&mut self.counters, cx.out, &entry, interest.wire(), reason);
         }
     }
 
@@ -45,62 +45,62 @@ impl<const N: usize> Forwarder<'_, N> {
     /// one already sent.
     fn admit(
         &mut self,
-        call: &mut Context,
-        mut row: PitEntry,
+        cx: &mut Context,
+        mut entry: PitEntry,
         interest: &Interest,
         buffer: &mut [u8],
     ) -> Result<(), NackReason> {
         let name = key(interest.name);
-        if self.is_loop(call, name, &row) {
+        if self.is_loop(cx, name, &entry) {
             count(&mut self.counters.duplicates);
             return Err(NackReason::Duplicate);
         }
-        let upstream = self.route(call, row.from, interest)?;
-        self.extend_trigger(call, row.from, interest);
+        let upstream = self.route(cx, entry.from, interest)?;
+        self.extend_trigger(cx, entry.from, interest);
 
-        let alike = |other: &PitEntry| other.variant == row.variant;
-        let own = self
+        let is_same_request = |other: &PitEntry| other.variant == entry.variant;
+        let from_same_face = self
             .pit
-            .find(name, |old| alike(old) && old.from == row.from);
-        let peer = self
-            .pit
-            .find(name, |old| alike(old) && old.sent.face == upstream);
-        let peer = peer.map(|id| self.pit.rows[id]);
-        row.expires = call.now + self.policy.cap(self.policy.uncapped_lifetime(interest));
-        if let Some(id) = own {
-            row.expires = row.expires.max(self.pit.rows[id].expires);
-            row.retransmissions_left = self.pit.rows[id].retransmissions_left;
+            .find(name, |old| is_same_request(old) && old.from == entry.from);
+        let in_flight = self.pit.find(name, |old| {
+            is_same_request(old) && old.sent.face == upstream
+        });
+        let in_flight = in_flight.map(|id| self.pit.entries[id]);
+        entry.expires = cx.now + self.policy.cap(self.policy.uncapped_lifetime(interest));
+        if let Some(id) = from_same_face {
+            entry.expires = entry.expires.max(self.pit.entries[id].expires);
+            entry.retransmissions_left = self.pit.entries[id].retransmissions_left;
             self.pit.remove(id);
         }
-        let shared = peer.filter(|peer| {
+        let aggregate_with = in_flight.filter(|in_flight| {
             self.policy.aggregate_retransmissions
-                || own.is_none()
-                || call.now < peer.sent.at + SUPPRESSION_INTERVAL
+                || from_same_face.is_none()
+                || cx.now < in_flight.sent.at + SUPPRESSION_INTERVAL
         });
-        if let Some(peer) = shared {
-            row.sent = peer.sent;
+        if let Some(in_flight) = aggregate_with {
+            entry.sent = in_flight.sent;
             if self.policy.aggregate_retransmissions {
-                row.expires = peer.expires;
+                entry.expires = in_flight.expires;
             }
-            self.insert(call, row, interest, buffer)?;
+            self.insert(cx, entry, interest, buffer)?;
             count(&mut self.counters.aggregated);
         } else {
-            row.sent.face = upstream;
-            (row.retransmissions_left, _) = self.policy.retransmit.unwrap_or_default();
-            let id = self.insert(call, row, interest, buffer)?;
-            self.forward(call, id, interest, row.nonce, buffer);
+            entry.sent.face = upstream;
+            (entry.retransmissions_left, _) = self.policy.retransmit.unwrap_or_default();
+            let id = self.insert(cx, entry, interest, buffer)?;
+            self.forward(cx, id, interest, entry.nonce, buffer);
         }
         Ok(())
     }
 
     /// Whether the Interest's nonce has already arrived on another face.
-    fn is_loop(&self, call: &Context, name: Name, row: &PitEntry) -> bool {
-        let repeats = |old: &PitEntry| old.from == row.from && old.nonce == row.nonce;
-        let seen = |old: &PitEntry| old.nonce == row.nonce || old.sent.nonce == row.nonce;
+    fn is_loop(&self, cx: &Context, name: Name, entry: &PitEntry) -> bool {
+        let repeats = |old: &PitEntry| old.from == entry.from && old.nonce == entry.nonce;
+        let seen = |old: &PitEntry| old.nonce == entry.nonce || old.sent.nonce == entry.nonce;
         (self.pit.find(name, seen).is_some()
             || self
                 .dead_nonces
-                .is_loop(call.now, name, row.nonce, row.from))
+                .is_loop(cx.now, name, entry.nonce, entry.from))
             && self.pit.find(name, repeats).is_none()
     }
 
@@ -108,11 +108,11 @@ impl<const N: usize> Forwarder<'_, N> {
     /// its name, or else that for a forwarding hint.
     fn route(
         &mut self,
-        call: &Context,
+        cx: &Context,
         from: FaceId,
         interest: &Interest,
     ) -> Result<FaceId, NackReason> {
-        let routes = call.routes;
+        let routes = cx.routes;
         let stays_on_host = match Scope::of(interest.name) {
             Some(Scope::Localhost) => true,
             Some(Scope::Localhop) => !routes.is_local(from),
@@ -124,17 +124,17 @@ impl<const N: usize> Forwarder<'_, N> {
         };
         let trigger = self.trigger_of(from, interest);
         let face = trigger
-            .map(|id| self.pit.rows[id].from)
+            .map(|id| self.pit.entries[id].from)
             .or_else(|| next_hop(interest.name))
             .or_else(|| interest.forwarding_hints().find_map(next_hop));
-        let fault = match face {
+        let counter = match face {
             None => &mut self.counters.no_route,
             Some(face) if interest.hop_limit == Some(1) && !routes.is_local(face) => {
                 &mut self.counters.hop_limit_reached
             }
             Some(face) => return Ok(face),
         };
-        count(fault);
+        count(counter);
         Err(NackReason::NoRoute)
     }
 
@@ -146,11 +146,11 @@ impl<const N: usize> Forwarder<'_, N> {
 
     /// Extends a trigger's entry so that it outlasts a reflexive Interest. The draft asks for 1.5
     /// times that Interest's lifetime.
-    fn extend_trigger(&mut self, call: &Context, from: FaceId, interest: &Interest) {
+    fn extend_trigger(&mut self, cx: &Context, from: FaceId, interest: &Interest) {
         if let Some(id) = self.trigger_of(from, interest) {
             count(&mut self.counters.reflexive);
             let lifetime = self.policy.uncapped_lifetime(interest);
-            let until = call.now + self.policy.cap(lifetime + lifetime / 2);
+            let until = cx.now + self.policy.cap(lifetime + lifetime / 2);
             self.pit.update(id, |trigger| {
                 trigger.expires = trigger.expires.max(until);
                 trigger.sent.until = trigger.sent.until.max(until);
@@ -162,25 +162,28 @@ impl<const N: usize> Forwarder<'_, N> {
     /// to make room.
     fn insert(
         &mut self,
-        call: &mut Context,
-        row: PitEntry,
+        cx: &mut Context,
+        entry: PitEntry,
         interest: &Interest,
         buffer: &mut [u8],
     ) -> Result<Id, NackReason> {
-        while self.pit.rows.could_hold(interest.wire()) {
-            if let Some(id) = self.pit.insert(row, interest) {
+        while self.pit.entries.could_hold(interest.wire()) {
+            if let Some(id) = self.pit.insert(entry, interest) {
                 return Ok(id);
             }
             let name = key(interest.name);
-            let Some(other) = self.pit.displaceable(name, row.sent.face, buffer) else {
+            let Some(other) = self.pit.displaceable(name, entry.sent.face, buffer) else {
                 break;
             };
             count(&mut self.counters.displaced);
-            let (row, wire) = (&self.pit.rows[other], self.pit.rows.packet(other, buffer));
+            let (entry, wire) = (
+                &self.pit.entries[other],
+                self.pit.entries.packet(other, buffer),
+            );
             send_nack(
                 &mut self.counters,
-                call.out,
-                row,
+                cx.out,
+                entry,
                 wire,
                 NackReason::Congestion,
             );
@@ -193,7 +196,7 @@ impl<const N: usize> Forwarder<'_, N> {
     /// Sends an entry's Interest upstream, on behalf of all entries that are aggregated with it.
     fn forward(
         &mut self,
-        call: &mut Context,
+        cx: &mut Context,
         id: Id,
         interest: &Interest,
         nonce: [u8; 4],
@@ -204,50 +207,50 @@ impl<const N: usize> Forwarder<'_, N> {
             self.pit.remove(id);
             return count(&mut self.counters.oversized);
         };
-        let (variant, face) = (self.pit.rows[id].variant, self.pit.rows[id].sent.face);
+        let (variant, face) = (self.pit.entries[id].variant, self.pit.entries[id].sent.face);
         let sent = OutRecord {
             face,
             nonce,
-            at: call.now,
-            until: call.now + self.policy.uncapped_lifetime(interest),
+            at: cx.now,
+            until: cx.now + self.policy.uncapped_lifetime(interest),
         };
         self.pit.for_each(key(interest.name), |pit, id| {
-            if pit.rows[id].variant == variant && pit.rows[id].sent.face == face {
-                pit.update(id, |row| row.sent = sent);
+            if pit.entries[id].variant == variant && pit.entries[id].sent.face == face {
+                pit.update(id, |entry| entry.sent = sent);
             }
         });
         count(&mut self.counters.interests_out);
-        (call.out)(Outgoing::new(face, wire, None));
+        (cx.out)(Outgoing::new(face, wire, None));
     }
 
     /// Handles an entry's deadline: the entry has expired, or its Interest must be sent upstream
     /// again.
-    pub(super) fn handle_deadline(&mut self, call: &mut Context, id: Id) {
-        let row = self.pit.rows[id];
+    pub(super) fn handle_deadline(&mut self, cx: &mut Context, id: Id) {
+        let entry = self.pit.entries[id];
         let stored = &mut [0; N];
-        let Ok(interest) = Interest::parse(self.pit.rows.packet(id, stored)) else {
+        let Ok(interest) = Interest::parse(self.pit.entries.packet(id, stored)) else {
             return self.pit.remove(id);
         };
-        if row.expires <= call.now {
+        if entry.expires <= cx.now {
             count(&mut self.counters.expired);
             let name = key(interest.name);
             self.dead_nonces
-                .add(call.now, name, row.sent.nonce, row.from);
+                .add(cx.now, name, entry.sent.nonce, entry.from);
             return self.pit.remove(id);
         }
-        match self.route(call, row.from, &interest) {
+        match self.route(cx, entry.from, &interest) {
             Ok(face) => {
                 count(&mut self.counters.retransmitted);
                 self.pit.set_upstream(id, key(interest.name), face);
-                self.pit.update(id, |row| {
-                    row.retransmissions_left = row.retransmissions_left.saturating_sub(1);
+                self.pit.update(id, |entry| {
+                    entry.retransmissions_left = entry.retransmissions_left.saturating_sub(1);
                 });
                 // Stock forwarders would treat a repeated nonce as a loop.
                 let nonce = self.new_nonce();
-                self.forward(call, id, &interest, nonce, &mut [0; N]);
+                self.forward(cx, id, &interest, nonce, &mut [0; N]);
             }
             Err(reason) => {
-                send_nack(&mut self.counters, call.out, &row, interest.wire(), reason);
+                send_nack(&mut self.counters, cx.out, &entry, interest.wire(), reason);
                 self.pit.remove(id);
             }
         }

@@ -3,6 +3,7 @@
 mod answers;
 mod content_store;
 mod dead_nonces;
+mod fingerprint;
 mod interests;
 mod memory;
 mod pit;
@@ -13,7 +14,7 @@ use oorandom::Rand32;
 
 use crate::management::Scope;
 use crate::table::{BY_NAME, Occupancy, Table};
-use crate::{Data, Error, Frame, MAX_PACKET, NackReason, Name, Packet};
+use crate::{Data, Error, FaceId, Frame, MAX_PACKET, NackReason, Name, Outgoing, Packet, Routes};
 use content_store::ContentStore;
 use dead_nonces::DeadNonces;
 pub use memory::{Capacity, StaticTables, Tables};
@@ -32,66 +33,6 @@ pub const MAX_COMPONENTS: usize = 128;
 fn stream_of(name: Name<'_>) -> Option<Name<'_>> {
     let is_numbered = name.len() == 4 && name.last()?.as_decimal().is_some();
     is_numbered.then(|| name.prefix(3))
-}
-
-/// Identifies a face: a link or a local application. The forwarder's owner chooses the numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FaceId(pub u32);
-
-/// The FIB and the properties of faces, which the forwarder's owner supplies.
-pub trait Routes {
-    /// Returns the face to which to send an Interest for `name` that arrived on `from`.
-    fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId>;
-
-    /// Whether `face` ends on this host, and so may carry `/localhost` packets.
-    fn is_local(&self, _face: FaceId) -> bool {
-        false
-    }
-
-    /// Whether `face` understands Nacks. A face that leads to CCN-lite does not.
-    fn accepts_nacks(&self, _face: FaceId) -> bool {
-        true
-    }
-}
-
-/// A packet that the forwarder's owner must send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outgoing<'a> {
-    /// The face on which to send the packet.
-    pub face: FaceId,
-    /// The encoded Interest or Data, without an LpPacket around it.
-    pub packet: &'a [u8],
-    /// If set, `packet` is an Interest that is being returned as a Nack for this reason.
-    pub nack: Option<NackReason>,
-    /// The PIT token that came with the Interest that this packet answers.
-    pub pit_token: Option<&'a [u8]>,
-}
-
-impl<'a> Outgoing<'a> {
-    pub(crate) fn new(face: FaceId, packet: &'a [u8], pit_token: Option<&'a [u8]>) -> Self {
-        Self {
-            face,
-            packet,
-            nack: None,
-            pit_token,
-        }
-    }
-
-    /// Encodes the packet for its link, in at most [`Frame::MAX_OVERHEAD`] more bytes than
-    /// `packet`. It is wrapped in an LpPacket only if it is a Nack or returns a PIT token.
-    pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-        Frame::emit(self.packet, self.nack, self.pit_token, buffer)
-    }
-
-    /// Returns the same bytes as [`Outgoing::emit`], on the heap.
-    #[cfg(feature = "alloc")]
-    pub fn to_vec(&self) -> alloc::vec::Vec<u8> {
-        let mut bytes = alloc::vec![0; self.packet.len() + Frame::MAX_OVERHEAD];
-        let len = self.emit(&mut bytes).map_or(0, <[u8]>::len);
-        bytes.truncate(len);
-        bytes
-    }
 }
 
 /// The callback that receives outgoing packets.
@@ -144,7 +85,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         out: &mut impl FnMut(Outgoing),
     ) {
         self.poll(now, routes, out);
-        let call = &mut Context { now, routes, out };
+        let cx = &mut Context { now, routes, out };
         let frame = match Frame::parse(wire) {
             Ok(frame) => frame,
             Err(Error::Idle) => return count(&mut self.counters.idle),
@@ -160,12 +101,12 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         }
         match (&frame.packet, frame.nack) {
             (Packet::Interest(interest), None) => {
-                self.handle_interest(call, from, interest, frame.pit_token);
+                self.handle_interest(cx, from, interest, frame.pit_token);
             }
             (Packet::Interest(interest), Some(reason)) => {
-                self.handle_nack(call, from, interest, reason);
+                self.handle_nack(cx, from, interest, reason);
             }
-            (Packet::Data(data), _) => self.handle_data(call, from, data, frame.no_cache),
+            (Packet::Data(data), _) => self.handle_data(cx, from, data, frame.no_cache),
         }
     }
 
@@ -176,9 +117,9 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         routes: &impl Routes,
         out: &mut impl FnMut(Outgoing),
     ) -> Instant {
-        let call = &mut Context { now, routes, out };
+        let cx = &mut Context { now, routes, out };
         while let Some(id) = self.pit.first_due(now) {
-            self.handle_deadline(call, id);
+            self.handle_deadline(cx, id);
         }
         self.pit.deadline()
     }
@@ -217,12 +158,15 @@ impl<'a, const N: usize> Forwarder<'a, N> {
         reason: NackReason,
         out: &mut impl FnMut(Outgoing),
     ) {
-        self.nack_all(name, reason, out, |row| now < row.expires);
+        self.nack_all(name, reason, out, |entry| now < entry.expires);
     }
 
     /// Whether an Interest for exactly `name` was pending when the forwarder last ran.
     pub fn is_pending(&self, name: Name) -> bool {
-        self.pit.rows.first_named(BY_NAME, pit::key(name)).is_some()
+        self.pit
+            .entries
+            .first_named(BY_NAME, pit::key(name))
+            .is_some()
     }
 
     /// Drops the Interests that came from a closed face.
@@ -241,7 +185,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
 
     /// Returns how full the PIT is.
     pub fn pit_occupancy(&self) -> Occupancy {
-        self.pit.rows.occupancy()
+        self.pit.entries.occupancy()
     }
 
     /// Returns how full the content store is.
@@ -251,7 +195,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
 
     /// Returns whether a packet may enter the tables. If it may not, the reason is counted.
     fn check_packet(&mut self, packet: &Packet) -> bool {
-        let fault = match packet {
+        let counter = match packet {
             _ if packet.wire().is_empty() => &mut self.counters.malformed,
             _ if packet.wire().len() > N || packet.name().len() > MAX_COMPONENTS => {
                 &mut self.counters.oversized
@@ -260,15 +204,7 @@ impl<'a, const N: usize> Forwarder<'a, N> {
             Packet::Data(data) if data.is_damaged() => &mut self.counters.damaged,
             _ => return true,
         };
-        count(fault);
+        count(counter);
         false
     }
-}
-
-/// Returns the 32-bit FNV-1a hash of the concatenation of `parts`.
-fn fingerprint<const PARTS: usize>(parts: [&[u8]; PARTS]) -> u32 {
-    let bytes = parts.into_iter().flatten();
-    bytes.fold(0x811c_9dc5, |hash, &byte| {
-        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
-    })
 }

@@ -10,10 +10,10 @@ use core::cmp::Ordering;
 
 use micros::{Duration, Instant};
 
-use super::{FaceId, fingerprint};
+use super::fingerprint::fingerprint;
 use crate::table::{BY_NAME, Id, Order, Table};
 use crate::wire::link::MAX_PIT_TOKEN;
-use crate::{Component, Interest, Name, reflexive};
+use crate::{Component, FaceId, Interest, Name, reflexive};
 
 const BY_DEADLINE: Order = 1;
 /// The order by next hop, and then by key.
@@ -30,41 +30,41 @@ const CANDIDATES: usize = 8;
 
 /// The latest Interest that was sent upstream on behalf of an entry.
 #[derive(Clone, Copy)]
-pub struct OutRecord {
-    pub face: FaceId,
-    pub nonce: [u8; 4],
+pub(super) struct OutRecord {
+    pub(super) face: FaceId,
+    pub(super) nonce: [u8; 4],
     /// When the Interest was sent.
-    pub at: Instant,
+    pub(super) at: Instant,
     /// When the upstream forwarder is assumed to drop the Interest.
-    pub until: Instant,
+    pub(super) until: Instant,
 }
 
 /// One pending Interest from one downstream face.
 #[derive(Clone, Copy)]
-pub struct PitEntry {
-    pub from: FaceId,
-    pub nonce: [u8; 4],
+pub(super) struct PitEntry {
+    pub(super) from: FaceId,
+    pub(super) nonce: [u8; 4],
     /// The PIT token to return with the answer, in the first `token_len` bytes.
-    pub token: [u8; MAX_PIT_TOKEN],
-    pub token_len: u8,
-    pub accepts_nack: bool,
-    pub can_be_prefix: bool,
+    pub(super) token: [u8; MAX_PIT_TOKEN],
+    pub(super) token_len: u8,
+    pub(super) accepts_nack: bool,
+    pub(super) can_be_prefix: bool,
     /// Whether the name ends in an implicit digest.
-    pub has_digest: bool,
+    pub(super) has_digest: bool,
     /// A hash of the fields, other than the key, that must agree for two Interests to be
     /// aggregated.
-    pub variant: u32,
+    pub(super) variant: u32,
     /// The Interest's reflexive name prefix, if it is a trigger.
-    pub reflexive_prefix: reflexive::Prefix,
-    pub expires: Instant,
-    pub sent: OutRecord,
-    pub retransmissions_left: u8,
+    pub(super) reflexive_prefix: reflexive::Prefix,
+    pub(super) expires: Instant,
+    pub(super) sent: OutRecord,
+    pub(super) retransmissions_left: u8,
     /// When the entry next needs attention: its expiry, a retransmission or a renewal.
     deadline: Instant,
 }
 
 impl PitEntry {
-    pub const EMPTY: Self = Self {
+    pub(super) const EMPTY: Self = Self {
         from: FaceId(0),
         nonce: [0; 4],
         token: [0; MAX_PIT_TOKEN],
@@ -87,149 +87,158 @@ impl PitEntry {
 
     /// Makes an entry from an Interest and its link headers. The caller sets the times and the next
     /// hop.
-    pub fn new(interest: &Interest, from: FaceId, nonce: [u8; 4], token: Option<&[u8]>) -> Self {
+    pub(super) fn new(
+        interest: &Interest,
+        from: FaceId,
+        nonce: [u8; 4],
+        token: Option<&[u8]>,
+    ) -> Self {
         let digest = interest.name.split_last_of(Component::IMPLICIT_DIGEST).1;
         let flags = [interest.can_be_prefix, interest.must_be_fresh].map(u8::from);
         let hint = interest.forwarding_hint.unwrap_or_default();
         let token = token.unwrap_or_default();
-        let mut row = Self {
+        let mut entry = Self {
             from,
             nonce,
             token_len: token.len() as u8,
             can_be_prefix: interest.can_be_prefix,
             has_digest: digest.is_some(),
-            variant: fingerprint([&flags, digest.unwrap_or_default(), hint.as_bytes()]),
+            variant: fingerprint(&[&flags, digest.unwrap_or_default(), hint.as_bytes()]),
             ..Self::EMPTY
         };
-        row.token[..token.len()].copy_from_slice(token);
+        entry.token[..token.len()].copy_from_slice(token);
         if let Some(prefix) = reflexive::trigger_prefix(interest) {
-            row.reflexive_prefix.copy_from_slice(prefix.value);
+            entry.reflexive_prefix.copy_from_slice(prefix.value);
         }
-        row
+        entry
     }
 
-    pub fn token(&self) -> Option<&[u8]> {
+    pub(super) fn token(&self) -> Option<&[u8]> {
         Some(&self.token[..self.token_len.into()]).filter(|token| !token.is_empty())
     }
 }
 
 /// Returns the key under which an Interest is stored: its name without an implicit digest, which is
 /// the name of the Data that it requests.
-pub fn key(name: Name<'_>) -> Name<'_> {
+pub(super) fn key(name: Name<'_>) -> Name<'_> {
     name.split_last_of(Component::IMPLICIT_DIGEST).0
 }
 
 /// The PIT's entries, and the earliest of their deadlines.
-pub struct Pit<'a> {
-    pub rows: Table<'a, PitEntry>,
+pub(super) struct Pit<'a> {
+    pub(super) entries: Table<'a, PitEntry>,
     retransmit_after: Duration,
     /// The earliest deadline of any entry.
     deadline: Instant,
 }
 
 impl<'a> Pit<'a> {
-    pub fn new(rows: Table<'a, PitEntry>, retransmit_after: Duration) -> Self {
+    pub(super) fn new(entries: Table<'a, PitEntry>, retransmit_after: Duration) -> Self {
         Self {
-            rows,
+            entries,
             retransmit_after,
             deadline: Instant::NEVER,
         }
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(super) fn deadline(&self) -> Instant {
         self.deadline
     }
 
     /// Returns an entry whose deadline has passed, the earliest first.
-    pub fn first_due(&self, now: Instant) -> Option<Id> {
+    pub(super) fn first_due(&self, now: Instant) -> Option<Id> {
         let is_due = self.deadline <= now;
-        is_due.then(|| self.rows.first(BY_DEADLINE))?
+        is_due.then(|| self.entries.first(BY_DEADLINE))?
     }
 
     /// Adds an entry for a parsed Interest, if there is room.
-    pub fn insert(&mut self, row: PitEntry, interest: &Interest) -> Option<Id> {
-        let id = self.rows.insert(row, interest.wire(), key(interest.name))?;
+    pub(super) fn insert(&mut self, entry: PitEntry, interest: &Interest) -> Option<Id> {
+        let id = self
+            .entries
+            .insert(entry, interest.wire(), key(interest.name))?;
         if reflexive::trigger_prefix(interest).is_some() {
-            self.rows
-                .link_by(BY_REFLEXIVE_PREFIX, id, |row| row.reflexive_prefix);
+            self.entries
+                .link_by(BY_REFLEXIVE_PREFIX, id, |entry| entry.reflexive_prefix);
         }
-        self.set_upstream(id, key(interest.name), row.sent.face);
+        self.set_upstream(id, key(interest.name), entry.sent.face);
         self.update(id, |_| {});
         Some(id)
     }
 
-    pub fn remove(&mut self, id: Id) {
-        self.rows.remove(id);
+    pub(super) fn remove(&mut self, id: Id) {
+        self.entries.remove(id);
         self.update_deadline();
     }
 
     /// Sets the next hop of an entry, whose key is `key`.
-    pub fn set_upstream(&mut self, id: Id, key: Name, face: FaceId) {
-        self.rows[id].sent.face = face;
-        self.rows.link(BY_UPSTREAM, id, |rows, other| {
-            let by_face = rows[other].sent.face.cmp(&face);
-            by_face.then_with(|| rows.compare(other, key)).is_le()
+    pub(super) fn set_upstream(&mut self, id: Id, key: Name, face: FaceId) {
+        self.entries[id].sent.face = face;
+        self.entries.link(BY_UPSTREAM, id, |entries, other| {
+            let by_face = entries[other].sent.face.cmp(&face);
+            by_face.then_with(|| entries.compare(other, key)).is_le()
         });
     }
 
     /// Applies `change` to an entry, and then recomputes its deadline.
-    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut PitEntry)) {
-        let row = &mut self.rows[id];
-        change(row);
-        row.deadline = row.expires;
-        if row.retransmissions_left > 0 {
-            row.deadline = row.deadline.min(row.sent.at + self.retransmit_after);
+    pub(super) fn update(&mut self, id: Id, change: impl FnOnce(&mut PitEntry)) {
+        let entry = &mut self.entries[id];
+        change(entry);
+        entry.deadline = entry.expires;
+        if entry.retransmissions_left > 0 {
+            entry.deadline = entry.deadline.min(entry.sent.at + self.retransmit_after);
         }
-        if row.sent.until + RENEWAL_MARGIN < row.expires {
-            row.deadline = row.deadline.min(row.sent.until);
+        if entry.sent.until + RENEWAL_MARGIN < entry.expires {
+            entry.deadline = entry.deadline.min(entry.sent.until);
         }
-        self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
+        self.entries
+            .link_by(BY_DEADLINE, id, |entry| entry.deadline);
         self.update_deadline();
     }
 
     fn update_deadline(&mut self) {
-        let first = self.rows.first(BY_DEADLINE);
-        self.deadline = first.map_or(Instant::NEVER, |id| self.rows[id].deadline);
+        let first = self.entries.first(BY_DEADLINE);
+        self.deadline = first.map_or(Instant::NEVER, |id| self.entries[id].deadline);
     }
 
     /// Returns the first entry under `key` that passes `test`.
-    pub fn find(&self, key: Name, test: impl Fn(&PitEntry) -> bool) -> Option<Id> {
-        self.rows.named(key).find(|&id| test(&self.rows[id]))
+    pub(super) fn find(&self, key: Name, test: impl Fn(&PitEntry) -> bool) -> Option<Id> {
+        self.entries.named(key).find(|&id| test(&self.entries[id]))
     }
 
     /// Visits the entries under `key`. `visit` may change or remove the entry that it is given.
-    pub fn for_each(&mut self, key: Name, mut visit: impl FnMut(&mut Self, Id)) {
-        let mut next = self.rows.first_named(BY_NAME, key);
+    pub(super) fn for_each(&mut self, key: Name, mut visit: impl FnMut(&mut Self, Id)) {
+        let mut next = self.entries.first_named(BY_NAME, key);
         while let Some(id) = next {
-            next = self.rows.next_named(id, key);
+            next = self.entries.next_named(id, key);
             visit(self, id);
         }
     }
 
     /// Returns the trigger with this reflexive name prefix, if it was sent to `face`.
-    pub fn trigger(&self, prefix: &[u8], face: FaceId) -> Option<Id> {
-        let rows = &self.rows;
-        let first = rows.seek(BY_REFLEXIVE_PREFIX, |id| {
-            &rows[id].reflexive_prefix[..] < prefix
+    pub(super) fn trigger(&self, prefix: &[u8], face: FaceId) -> Option<Id> {
+        let entries = &self.entries;
+        let first = entries.seek(BY_REFLEXIVE_PREFIX, |id| {
+            &entries[id].reflexive_prefix[..] < prefix
         });
-        core::iter::successors(first.id, |&id| rows.next(BY_REFLEXIVE_PREFIX, id))
-            .take_while(|&id| rows[id].reflexive_prefix == prefix)
-            .find(|&id| rows[id].sent.face == face)
+        core::iter::successors(first.id, |&id| entries.next(BY_REFLEXIVE_PREFIX, id))
+            .take_while(|&id| entries[id].reflexive_prefix == prefix)
+            .find(|&id| entries[id].sent.face == face)
     }
 
     /// Drops the entries that came from `face`, and makes those that were sent to it due at once.
     /// Returns how many were dropped.
-    pub fn remove_face(&mut self, face: FaceId) -> u32 {
+    pub(super) fn remove_face(&mut self, face: FaceId) -> u32 {
         let mut dropped = 0;
-        let mut next = self.rows.first(BY_NAME);
+        let mut next = self.entries.first(BY_NAME);
         while let Some(id) = next {
-            next = self.rows.next(BY_NAME, id);
-            if self.rows[id].from == face {
+            next = self.entries.next(BY_NAME, id);
+            if self.entries[id].from == face {
                 self.remove(id);
                 dropped += 1;
-            } else if self.rows[id].sent.face == face {
-                self.rows[id].deadline = Instant::ZERO;
-                self.rows.link_by(BY_DEADLINE, id, |row| row.deadline);
+            } else if self.entries[id].sent.face == face {
+                self.entries[id].deadline = Instant::ZERO;
+                self.entries
+                    .link_by(BY_DEADLINE, id, |entry| entry.deadline);
                 self.update_deadline();
             }
         }
@@ -242,18 +251,25 @@ impl<'a> Pit<'a> {
     /// and otherwise at the first name component that differs. The branch with more entries loses
     /// one, provided that this makes the two more even. So a prefix that never answers can fill the
     /// table, but cannot keep others out.
-    pub fn displaceable(&self, name: Name, upstream: FaceId, buffer: &mut [u8]) -> Option<Id> {
-        let len = self.rows.occupancy().entries;
+    pub(super) fn displaceable(
+        &self,
+        name: Name,
+        upstream: FaceId,
+        buffer: &mut [u8],
+    ) -> Option<Id> {
+        let len = self.entries.occupancy().entries;
         (0..CANDIDATES)
             .filter_map(|candidate| {
-                let id = self.rows.nth(BY_UPSTREAM, candidate * len / CANDIDATES)?;
-                let [theirs, ours] = if self.rows[id].sent.face == upstream {
-                    let other = key(Interest::parse(self.rows.packet(id, buffer)).ok()?.name);
+                let id = self
+                    .entries
+                    .nth(BY_UPSTREAM, candidate * len / CANDIDATES)?;
+                let [theirs, ours] = if self.entries[id].sent.face == upstream {
+                    let other = key(Interest::parse(self.entries.packet(id, buffer)).ok()?.name);
                     let pairs = other.components().zip(name.components());
                     let shared = pairs.take_while(|(a, b)| a == b).count();
                     [other, name].map(|name| self.branch_size(upstream, name, shared))
                 } else {
-                    [self.rows[id].sent.face, upstream]
+                    [self.entries[id].sent.face, upstream]
                         .map(|face| self.count_at(face, |_| Ordering::Equal))
                 };
                 Some((theirs.checked_sub(ours + 2)?, id))
@@ -272,14 +288,14 @@ impl<'a> Pit<'a> {
         } else if name.len() > shared {
             name.prefix(shared + 1).as_bytes()
         } else {
-            return self.count_at(upstream, |id| self.rows.compare(id, name));
+            return self.count_at(upstream, |id| self.entries.compare(id, name));
         };
-        self.count_at(upstream, |id| self.rows.compare_start(id, branch))
+        self.count_at(upstream, |id| self.entries.compare_start(id, branch))
     }
 
     fn count_at(&self, upstream: FaceId, by_name: impl Fn(Id) -> Ordering) -> usize {
-        self.rows.count(BY_UPSTREAM, |id| {
-            let by_face = self.rows[id].sent.face.cmp(&upstream);
+        self.entries.count(BY_UPSTREAM, |id| {
+            let by_face = self.entries[id].sent.face.cmp(&upstream);
             by_face.then_with(|| by_name(id))
         })
     }

@@ -10,15 +10,15 @@ const NONE: u32 = 0;
 
 /// A piece of a packet, and the number of the block that holds the next piece.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub(crate) struct Block {
     next: u32,
     bytes: [u8; Block::BYTES],
 }
 
 impl Block {
     /// How many bytes of a packet one block holds. With its link, a block takes 64.
-    pub const BYTES: usize = 60;
-    pub const EMPTY: Self = Self {
+    pub(crate) const BYTES: usize = 60;
+    pub(crate) const EMPTY: Self = Self {
         next: NONE,
         bytes: [0; Block::BYTES],
     };
@@ -26,20 +26,20 @@ impl Block {
 
 /// A handle to the blocks that hold one packet.
 #[derive(Clone, Copy)]
-pub struct Chain {
+pub(crate) struct Chain {
     first: u32,
     len: u16,
 }
 
 impl Chain {
-    pub const EMPTY: Self = Self {
+    pub(crate) const EMPTY: Self = Self {
         first: NONE,
         len: 0,
     };
 }
 
 /// A pool of blocks.
-pub struct Blocks<'a> {
+pub(crate) struct Blocks<'a> {
     blocks: ManagedSlice<'a, Block>,
     /// The head of the list of released blocks.
     released: u32,
@@ -49,7 +49,7 @@ pub struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    pub fn new(blocks: ManagedSlice<'a, Block>) -> Self {
+    pub(crate) fn new(blocks: ManagedSlice<'a, Block>) -> Self {
         Self {
             blocks,
             released: NONE,
@@ -58,16 +58,16 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    pub fn capacity_bytes(&self) -> usize {
+    pub(crate) fn capacity_bytes(&self) -> usize {
         self.blocks.len() * Block::BYTES
     }
 
-    pub fn used_bytes(&self) -> usize {
+    pub(crate) fn used_bytes(&self) -> usize {
         self.used * Block::BYTES
     }
 
     /// Copies a packet into free blocks. The caller must have checked that there is room.
-    pub fn store(&mut self, packet: &[u8]) -> Chain {
+    pub(crate) fn store(&mut self, packet: &[u8]) -> Chain {
         let mut first = NONE;
         for chunk in packet.chunks(Block::BYTES).rev() {
             let number = self.take();
@@ -80,7 +80,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Returns a packet's blocks to the pool.
-    pub fn release(&mut self, chain: Chain) {
+    pub(crate) fn release(&mut self, chain: Chain) {
         let mut number = chain.first;
         while number != NONE {
             let released = core::mem::replace(&mut self.released, number);
@@ -90,7 +90,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Copies a packet into `buffer`, which must be long enough for any packet that was stored.
-    pub fn load<'b>(&self, chain: Chain, buffer: &'b mut [u8]) -> &'b [u8] {
+    pub(crate) fn load<'b>(&self, chain: Chain, buffer: &'b mut [u8]) -> &'b [u8] {
         let packet = &mut buffer[..chain.len.into()];
         for (chunk, bytes) in packet.chunks_mut(Block::BYTES).zip(self.walk(chain)) {
             chunk.copy_from_slice(&bytes[..chunk.len()]);
@@ -100,7 +100,7 @@ impl<'a> Blocks<'a> {
 
     /// Compares `other` with as many bytes of a packet, starting at `offset`, which must lie in the
     /// first block.
-    pub fn compare(&self, chain: Chain, mut offset: usize, mut other: &[u8]) -> Ordering {
+    pub(crate) fn compare(&self, chain: Chain, mut offset: usize, mut other: &[u8]) -> Ordering {
         for bytes in self.walk(chain) {
             let bytes = &bytes[core::mem::take(&mut offset)..];
             let (head, rest) = other.split_at(other.len().min(bytes.len()));

@@ -13,23 +13,23 @@ use core::ops::{Index, IndexMut};
 use managed::ManagedSlice;
 
 use crate::{Name, tlv};
-pub use blocks::Block;
+pub(crate) use blocks::Block;
 use blocks::{Blocks, Chain};
-pub use order::Order;
+pub(crate) use order::Order;
 use order::{Links, ORDERS};
 
 /// Identifies a row until that row is removed.
-pub type Id = NonZeroU16;
+pub(crate) type Id = NonZeroU16;
 
 /// The most rows that a table can use.
-pub const MAX_ROWS: usize = u16::MAX as usize;
+const MAX_ROWS: usize = u16::MAX as usize;
 
 /// The order that contains every row. It is sorted by key, and for equal keys by age.
-pub const BY_NAME: Order = 0;
+pub(crate) const BY_NAME: Order = 0;
 
 /// The storage for one row.
 #[derive(Clone, Copy)]
-pub struct Row<T> {
+pub(crate) struct Row<T> {
     value: T,
     packet: Chain,
     /// The offset in the packet of the name that is the row's key.
@@ -39,7 +39,7 @@ pub struct Row<T> {
 }
 
 impl<T> Row<T> {
-    pub const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self {
             value,
             packet: Chain::EMPTY,
@@ -65,7 +65,7 @@ pub struct Occupancy {
 }
 
 /// A bounded table of packets, each with a value of type `T`.
-pub struct Table<'a, T> {
+pub(crate) struct Table<'a, T> {
     rows: ManagedSlice<'a, Row<T>>,
     blocks: Blocks<'a>,
     roots: [Option<Id>; ORDERS],
@@ -75,7 +75,7 @@ pub struct Table<'a, T> {
 }
 
 impl<'a, T> Table<'a, T> {
-    pub fn new(rows: ManagedSlice<'a, Row<T>>, blocks: ManagedSlice<'a, Block>) -> Self {
+    pub(crate) fn new(rows: ManagedSlice<'a, Row<T>>, blocks: ManagedSlice<'a, Block>) -> Self {
         Self {
             rows,
             blocks: Blocks::new(blocks),
@@ -85,7 +85,7 @@ impl<'a, T> Table<'a, T> {
         }
     }
 
-    pub fn occupancy(&self) -> Occupancy {
+    pub(crate) fn occupancy(&self) -> Occupancy {
         Occupancy {
             entries: self.len,
             max_entries: self.rows.len().min(MAX_ROWS),
@@ -95,13 +95,13 @@ impl<'a, T> Table<'a, T> {
     }
 
     /// Whether `packet` would fit if the table were empty.
-    pub fn could_hold(&self, packet: &[u8]) -> bool {
+    pub(crate) fn could_hold(&self, packet: &[u8]) -> bool {
         !self.rows.is_empty() && packet.len() <= self.blocks.capacity_bytes()
     }
 
     /// Adds a row, if there is room. `key` must be a slice of `packet`: its name, or a prefix of
     /// its name.
-    pub fn insert(&mut self, value: T, packet: &[u8], key: Name) -> Option<Id> {
+    pub(crate) fn insert(&mut self, value: T, packet: &[u8], key: Name) -> Option<Id> {
         let room = self.occupancy();
         if room.entries == room.max_entries || room.bytes + packet.len() > room.max_bytes {
             return None;
@@ -121,7 +121,7 @@ impl<'a, T> Table<'a, T> {
         Some(id)
     }
 
-    pub fn remove(&mut self, id: Id) {
+    pub(crate) fn remove(&mut self, id: Id) {
         (0..ORDERS).for_each(|order| self.unlink(order, id));
         self.blocks.release(self.row(id).packet);
         self.row_mut(id).links[0].parent = self.released.replace(id);
@@ -129,23 +129,23 @@ impl<'a, T> Table<'a, T> {
     }
 
     /// Copies a row's packet into `buffer`.
-    pub fn packet<'b>(&self, id: Id, buffer: &'b mut [u8]) -> &'b [u8] {
+    pub(crate) fn packet<'b>(&self, id: Id, buffer: &'b mut [u8]) -> &'b [u8] {
         self.blocks.load(self.row(id).packet, buffer)
     }
 
     /// Puts a row, whose key is `key`, into an order that is sorted by key.
-    pub fn link_by_name(&mut self, order: Order, id: Id, key: Name) {
+    pub(crate) fn link_by_name(&mut self, order: Order, id: Id, key: Name) {
         self.link(order, id, |table, other| table.compare(other, key).is_le());
     }
 
     /// Puts a row into an order that is sorted by `field`, after its equals.
-    pub fn link_by<K: Ord>(&mut self, order: Order, id: Id, field: impl Fn(&T) -> K) {
+    pub(crate) fn link_by<K: Ord>(&mut self, order: Order, id: Id, field: impl Fn(&T) -> K) {
         let own = field(&self[id]);
         self.link(order, id, |table, other| field(&table[other]) <= own);
     }
 
     /// Returns the first row whose key starts with `prefix`, in an order that is sorted by key.
-    pub fn first_under(&self, order: Order, prefix: Name) -> Option<Id> {
+    pub(crate) fn first_under(&self, order: Order, prefix: Name) -> Option<Id> {
         let prefix = prefix.as_bytes();
         let first = self.seek(order, |id| self.compare_start(id, prefix).is_lt());
         first
@@ -154,38 +154,38 @@ impl<'a, T> Table<'a, T> {
     }
 
     /// Returns the first row whose key is `key`, in an order that is sorted by key.
-    pub fn first_named(&self, order: Order, key: Name) -> Option<Id> {
+    pub(crate) fn first_named(&self, order: Order, key: Name) -> Option<Id> {
         let first = self.first_under(order, key);
         first.filter(|&id| self.compare(id, key).is_eq())
     }
 
     /// Returns the row after `id` in [`BY_NAME`], if its key is `key`.
-    pub fn next_named(&self, id: Id, key: Name) -> Option<Id> {
+    pub(crate) fn next_named(&self, id: Id, key: Name) -> Option<Id> {
         let next = self.next(BY_NAME, id);
         next.filter(|&id| self.compare(id, key).is_eq())
     }
 
     /// Iterates over every row whose key is `key`.
-    pub fn named(&self, key: Name) -> impl Iterator<Item = Id> {
+    pub(crate) fn named(&self, key: Name) -> impl Iterator<Item = Id> {
         let first = self.first_named(BY_NAME, key);
         core::iter::successors(first, move |&id| self.next_named(id, key))
     }
 
     /// Counts the rows for which `compare` returns `Equal`. `compare` must agree with how the order
     /// is sorted.
-    pub fn count(&self, order: Order, compare: impl Fn(Id) -> Ordering) -> usize {
+    pub(crate) fn count(&self, order: Order, compare: impl Fn(Id) -> Ordering) -> usize {
         self.seek(order, |id| compare(id).is_le()).rank
             - self.seek(order, |id| compare(id).is_lt()).rank
     }
 
     /// Compares a row's key with `key`.
-    pub fn compare(&self, id: Id, key: Name) -> Ordering {
+    pub(crate) fn compare(&self, id: Id, key: Name) -> Ordering {
         let lengths = usize::from(self.row(id).key_len).cmp(&key.as_bytes().len());
         self.compare_start(id, key.as_bytes()).then(lengths)
     }
 
     /// Like `compare`, but a key that starts with `prefix` is equal to it.
-    pub fn compare_start(&self, id: Id, prefix: &[u8]) -> Ordering {
+    pub(crate) fn compare_start(&self, id: Id, prefix: &[u8]) -> Ordering {
         let row = self.row(id);
         let shared = prefix.len().min(row.key_len.into());
         self.blocks

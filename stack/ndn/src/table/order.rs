@@ -6,15 +6,15 @@
 use super::{Id, Table};
 
 /// The index of one of a table's orders, below [`ORDERS`].
-pub type Order = usize;
-pub const ORDERS: usize = 4;
+pub(crate) type Order = usize;
+pub(crate) const ORDERS: usize = 4;
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
 /// A row's node in the treap of one order.
 #[derive(Clone, Copy)]
-pub struct Links {
+pub(crate) struct Links {
     pub(super) parent: Option<Id>,
     children: [Option<Id>; 2],
     /// The number of rows in this subtree, or zero if the row is not in the order.
@@ -22,7 +22,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub const EMPTY: Self = Self {
+    pub(crate) const EMPTY: Self = Self {
         parent: None,
         children: [None; 2],
         size: 0,
@@ -30,11 +30,11 @@ impl Links {
 }
 
 /// The result of a search in an order.
-pub struct Position {
+pub(crate) struct Position {
     /// How many rows come before the position.
-    pub rank: usize,
+    pub(crate) rank: usize,
     /// The row at the position, or `None` at the end.
-    pub id: Option<Id>,
+    pub(crate) id: Option<Id>,
 }
 
 /// Returns a row's treap priority. A fixed hash of the row number replaces the usual random one.
@@ -45,7 +45,7 @@ fn priority(id: Id) -> u32 {
 
 impl<T> Table<'_, T> {
     /// Finds the first row for which `before` is false.
-    pub fn seek(&self, order: Order, before: impl Fn(Id) -> bool) -> Position {
+    pub(crate) fn seek(&self, order: Order, before: impl Fn(Id) -> bool) -> Position {
         let mut position = Position { rank: 0, id: None };
         let mut at = self.roots[order];
         while let Some(id) = at {
@@ -61,12 +61,12 @@ impl<T> Table<'_, T> {
         position
     }
 
-    pub fn first(&self, order: Order) -> Option<Id> {
+    pub(crate) fn first(&self, order: Order) -> Option<Id> {
         self.nth(order, 0)
     }
 
     /// Returns the row that has `rank` rows before it.
-    pub fn nth(&self, order: Order, mut rank: usize) -> Option<Id> {
+    pub(crate) fn nth(&self, order: Order, mut rank: usize) -> Option<Id> {
         let mut id = self.roots[order]?;
         loop {
             let [left, right] = self.links(order, id).children;
@@ -81,7 +81,7 @@ impl<T> Table<'_, T> {
         }
     }
 
-    pub fn next(&self, order: Order, mut id: Id) -> Option<Id> {
+    pub(crate) fn next(&self, order: Order, mut id: Id) -> Option<Id> {
         if let Some(mut next) = self.links(order, id).children[RIGHT] {
             while let Some(left) = self.links(order, next).children[LEFT] {
                 next = left;
@@ -98,7 +98,7 @@ impl<T> Table<'_, T> {
     }
 
     /// Inserts or moves a row so that it follows every other row for which `before` is true.
-    pub fn link(&mut self, order: Order, id: Id, before: impl Fn(&Self, Id) -> bool) {
+    pub(crate) fn link(&mut self, order: Order, id: Id, before: impl Fn(&Self, Id) -> bool) {
         self.unlink(order, id);
         let (mut parent, mut side, mut at) = (None, LEFT, self.roots[order]);
         while let Some(other) = at {
@@ -117,7 +117,7 @@ impl<T> Table<'_, T> {
     }
 
     /// Removes a row from an order, if it is in that order.
-    pub fn unlink(&mut self, order: Order, id: Id) {
+    pub(crate) fn unlink(&mut self, order: Order, id: Id) {
         if self.links(order, id).size == 0 {
             return;
         }

@@ -247,13 +247,14 @@ impl<'a> Interest<'a> {
 
     /// Whether the Interest had the Selectors of packet format v0.2, which only CCN-lite still
     /// sends.
-    pub fn has_selectors(&self) -> bool {
+    pub(crate) fn has_selectors(&self) -> bool {
         self.has_selectors
     }
 
     /// Whether the Interest has one of the two forms that CCN-lite sends: with Selectors, or with
     /// only a name and a nonce. Other software may also send the second form.
-    pub fn looks_like_ccn_lite(&self) -> bool {
+    #[cfg(feature = "alloc")]
+    pub(crate) fn looks_like_ccn_lite(&self) -> bool {
         let minimal = Self {
             nonce: self.nonce,
             wire: self.wire,

@@ -7,7 +7,7 @@ use super::tlv::{self, Reader};
 use super::{Error, types};
 
 /// The longest PIT token, in bytes.
-pub const MAX_PIT_TOKEN: usize = 32;
+pub(crate) const MAX_PIT_TOKEN: usize = 32;
 
 /// The reason in a Nack, which returns an Interest downstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,12 @@
 //! The packet formats. Nothing here keeps state.
 
-pub mod data;
-pub mod interest;
-pub mod link;
-pub mod name;
-pub mod signature;
+pub(crate) mod data;
+pub(crate) mod interest;
+pub(crate) mod link;
+pub(crate) mod name;
+pub(crate) mod signature;
 pub mod tlv;
-pub mod uri;
+pub(crate) mod uri;
 
 /// The largest packet that NDN software accepts, in bytes.
 pub const MAX_PACKET: usize = 8800;
@@ -49,41 +49,41 @@ pub enum Error {
 
 /// TLV type numbers, under the specifications' names.
 pub(crate) mod types {
-    pub const INTEREST: u32 = 5;
-    pub const DATA: u32 = 6;
-    pub const NAME: u32 = 7;
+    pub(crate) const INTEREST: u32 = 5;
+    pub(crate) const DATA: u32 = 6;
+    pub(crate) const NAME: u32 = 7;
     /// From packet format v0.2, which CCN-lite still sends.
-    pub const SELECTORS: u32 = 9;
-    pub const NONCE: u32 = 10;
-    pub const INTEREST_LIFETIME: u32 = 12;
-    pub const MUST_BE_FRESH: u32 = 18;
-    pub const META_INFO: u32 = 20;
-    pub const CONTENT: u32 = 21;
-    pub const SIGNATURE_INFO: u32 = 22;
-    pub const SIGNATURE_VALUE: u32 = 23;
-    pub const CONTENT_TYPE: u32 = 24;
-    pub const FRESHNESS_PERIOD: u32 = 25;
-    pub const FINAL_BLOCK_ID: u32 = 26;
-    pub const SIGNATURE_TYPE: u32 = 27;
-    pub const KEY_LOCATOR: u32 = 28;
-    pub const KEY_DIGEST: u32 = 29;
-    pub const FORWARDING_HINT: u32 = 30;
-    pub const CAN_BE_PREFIX: u32 = 33;
-    pub const HOP_LIMIT: u32 = 34;
-    pub const APPLICATION_PARAMETERS: u32 = 36;
-    pub const SIGNATURE_NONCE: u32 = 38;
-    pub const SIGNATURE_TIME: u32 = 40;
-    pub const SIGNATURE_SEQ_NUM: u32 = 42;
-    pub const INTEREST_SIGNATURE_INFO: u32 = 44;
-    pub const INTEREST_SIGNATURE_VALUE: u32 = 46;
-    pub const FRAGMENT: u32 = 80;
-    pub const SEQUENCE: u32 = 81;
-    pub const FRAG_INDEX: u32 = 82;
-    pub const FRAG_COUNT: u32 = 83;
-    pub const PIT_TOKEN: u32 = 98;
-    pub const LP_PACKET: u32 = 100;
-    pub const VALIDITY_PERIOD: u32 = 253;
-    pub const NACK: u32 = 800;
-    pub const NACK_REASON: u32 = 801;
-    pub const CACHE_POLICY: u32 = 820;
+    pub(crate) const SELECTORS: u32 = 9;
+    pub(crate) const NONCE: u32 = 10;
+    pub(crate) const INTEREST_LIFETIME: u32 = 12;
+    pub(crate) const MUST_BE_FRESH: u32 = 18;
+    pub(crate) const META_INFO: u32 = 20;
+    pub(crate) const CONTENT: u32 = 21;
+    pub(crate) const SIGNATURE_INFO: u32 = 22;
+    pub(crate) const SIGNATURE_VALUE: u32 = 23;
+    pub(crate) const CONTENT_TYPE: u32 = 24;
+    pub(crate) const FRESHNESS_PERIOD: u32 = 25;
+    pub(crate) const FINAL_BLOCK_ID: u32 = 26;
+    pub(crate) const SIGNATURE_TYPE: u32 = 27;
+    pub(crate) const KEY_LOCATOR: u32 = 28;
+    pub(crate) const KEY_DIGEST: u32 = 29;
+    pub(crate) const FORWARDING_HINT: u32 = 30;
+    pub(crate) const CAN_BE_PREFIX: u32 = 33;
+    pub(crate) const HOP_LIMIT: u32 = 34;
+    pub(crate) const APPLICATION_PARAMETERS: u32 = 36;
+    pub(crate) const SIGNATURE_NONCE: u32 = 38;
+    pub(crate) const SIGNATURE_TIME: u32 = 40;
+    pub(crate) const SIGNATURE_SEQ_NUM: u32 = 42;
+    pub(crate) const INTEREST_SIGNATURE_INFO: u32 = 44;
+    pub(crate) const INTEREST_SIGNATURE_VALUE: u32 = 46;
+    pub(crate) const FRAGMENT: u32 = 80;
+    pub(crate) const SEQUENCE: u32 = 81;
+    pub(crate) const FRAG_INDEX: u32 = 82;
+    pub(crate) const FRAG_COUNT: u32 = 83;
+    pub(crate) const PIT_TOKEN: u32 = 98;
+    pub(crate) const LP_PACKET: u32 = 100;
+    pub(crate) const VALIDITY_PERIOD: u32 = 253;
+    pub(crate) const NACK: u32 = 800;
+    pub(crate) const NACK_REASON: u32 = 801;
+    pub(crate) const CACHE_POLICY: u32 = 820;
 }

@@ -130,7 +130,7 @@ impl Signature<'_> {
     }
 
     /// Whether this is a DigestSha256 that is wrong.
-    pub fn is_wrong_digest(&self) -> bool {
+    pub(crate) fn is_wrong_digest(&self) -> bool {
         self.info.kind == signature_type::DIGEST_SHA256
             && !self.is_empty()
             && !self.is_valid_digest()

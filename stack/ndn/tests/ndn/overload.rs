@@ -48,20 +48,20 @@ fn a_dead_node_cannot_starve_a_healthy_one_behind_the_same_gateway() {
 }
 
 #[test]
-fn nor_can_several_dead_nodes_one_after_another() {
+fn several_dead_nodes_in_turn_cannot_starve_a_healthy_one() {
     let dead = |n| interest(&format!("/lora/n{}/temp/{n}", n / 100), 0);
     flood(Bench::new(Policy::DEFAULT), dead, "/lora/ok/temp", UP);
 }
 
 #[test]
-fn nor_can_a_dead_next_hop_whose_names_have_nothing_in_common() {
+fn a_dead_next_hop_with_unrelated_names_cannot_starve_a_healthy_one() {
     let mut bench = Bench::new(Policy::DEFAULT);
     bench.route("/ok", OTHER);
     flood(bench, |n| interest(&format!("/{n}"), 0), "/ok", OTHER);
 }
 
 #[test]
-fn nor_can_large_interests_that_use_up_the_bytes_first() {
+fn large_interests_that_use_up_the_bytes_cannot_starve_a_healthy_node() {
     let dead = |n| interest_with(&format!("/n1/{n}"), 0, |i| i.parameters = Some(&[0; 500]));
     flood(Bench::new(Policy::DEFAULT), dead, "/n2", UP);
 }

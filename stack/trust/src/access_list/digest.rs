@@ -6,7 +6,7 @@
 
 use dsme_lora::ExtendedAddress;
 
-use crate::crypto::derive;
+use crate::symmetric::derive;
 use crate::{Crypto, Identity, PublicKey, SecretKey};
 
 /// The 40-bit digest of one node.

@@ -90,6 +90,7 @@ pub enum Entry {
 /// Returns what the site signs to end an access list: a domain separation string, and all bytes of
 /// the list before the signature.
 pub fn signed_bytes(unsigned: &[u8]) -> [&[u8]; 2] {
+    // The string is part of the format, so it does not follow the name of this module.
     [b"LoRa-ICN charter 2", unsigned]
 }
 
@@ -146,10 +147,10 @@ impl Entry {
                 writer.put(digests.as_flattened());
             }
             Self::End {
-                completeness: extent,
+                completeness,
                 signature,
             } => {
-                writer.byte(END).byte(*extent as u8).put(&signature.0);
+                writer.byte(END).byte(*completeness as u8).put(&signature.0);
             }
         }
     }

@@ -5,9 +5,10 @@
 use dsme_lora::{Aes, ExtendedAddress, LinkKeys, ShortAddress};
 use icn_dsme::bytes::{Reader, Writer};
 
-use super::{KEYS_LEN, Message, MessageKind, ResumptionKey, read_keys, write_keys};
-use crate::crypto::{Aead, TAG_LEN};
+use super::keys::{KEYS_LEN, ResumptionKey, read_keys, write_keys};
+use super::message::{Message, MessageKind};
 use crate::keys::random_bytes;
+use crate::symmetric::{Aead, TAG_LEN};
 
 const NONCE_LEN: usize = 12;
 
@@ -74,11 +75,11 @@ impl ResumptionCipher<'_> {
         kind: MessageKind,
         nonce: &[u8; NONCE_LEN],
         associated: &[u8],
-        text: &[u8],
+        plaintext: &[u8],
     ) -> Option<Message> {
         let mut message = kind.emit(nonce)?;
         let start = message.len();
-        message.extend_from_slice(text).ok()?;
+        message.extend_from_slice(plaintext).ok()?;
         message.extend_from_slice(&[0; TAG_LEN]).ok()?;
         self.aead(kind, nonce, associated)
             .seal(&mut message[start..])?;
@@ -93,14 +94,14 @@ impl ResumptionCipher<'_> {
     ) -> Option<([u8; NONCE_LEN], [u8; N])> {
         let (nonce, sealed) = body.split_first_chunk()?;
         let mut sealed = Message::from_slice(sealed).ok()?;
-        let text = self.aead(kind, nonce, associated).open(&mut sealed)?;
-        Some((*nonce, text.try_into().ok()?))
+        let plaintext = self.aead(kind, nonce, associated).open(&mut sealed)?;
+        Some((*nonce, plaintext.try_into().ok()?))
     }
 
     /// On the node: builds a request, and returns it with its encoded message.
     pub fn emit_request(
         &self,
-        place: Association,
+        association: Association,
         challenge: u16,
         random: &mut dyn FnMut() -> u64,
     ) -> Option<(Request, Message)> {
@@ -108,7 +109,7 @@ impl ResumptionCipher<'_> {
         let message = self.seal(
             MessageKind::ResumeRequest,
             &nonce,
-            &place.to_bytes(),
+            &association.to_bytes(),
             &challenge.to_be_bytes(),
         );
         Some((Request { nonce, challenge }, message?))
@@ -116,8 +117,9 @@ impl ResumptionCipher<'_> {
 
     /// On the gateway: decrypts a request. Returns `None` if it was made under another key or for
     /// another association.
-    pub fn parse_request(&self, place: Association, body: &[u8]) -> Option<Request> {
-        let (nonce, challenge) = self.open(MessageKind::ResumeRequest, &place.to_bytes(), body)?;
+    pub fn parse_request(&self, association: Association, body: &[u8]) -> Option<Request> {
+        let (nonce, challenge) =
+            self.open(MessageKind::ResumeRequest, &association.to_bytes(), body)?;
         Some(Request {
             nonce,
             challenge: u16::from_be_bytes(challenge),
@@ -131,19 +133,20 @@ impl ResumptionCipher<'_> {
         keys: &LinkKeys,
         random: &mut dyn FnMut() -> u64,
     ) -> Option<Message> {
-        let mut text = [0; KEYS_LEN];
-        write_keys(keys, &mut Writer::new(&mut text));
+        let mut plaintext = [0; KEYS_LEN];
+        write_keys(keys, &mut Writer::new(&mut plaintext));
         self.seal(
             MessageKind::ResumeReply,
             &random_bytes(random),
             &request.nonce,
-            &text,
+            &plaintext,
         )
     }
 
     /// On the node: decrypts the reply. Returns `None` unless it answers `request`.
     pub fn parse_reply(&self, request: &Request, body: &[u8]) -> Option<LinkKeys> {
-        let (_, text) = self.open::<KEYS_LEN>(MessageKind::ResumeReply, &request.nonce, body)?;
-        read_keys(&mut Reader::new(&text)).ok()
+        let (_, plaintext) =
+            self.open::<KEYS_LEN>(MessageKind::ResumeReply, &request.nonce, body)?;
+        read_keys(&mut Reader::new(&plaintext)).ok()
     }
 }

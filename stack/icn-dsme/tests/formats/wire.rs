@@ -1,8 +1,5 @@
 //! The formats that applications see: readings, health reports, asks and pushes.
 
-mod common;
-
-use common::{damage, declaration, hex, noise};
 use dsme_lora::radio::LinkQuality;
 use dsme_lora::{GtsAllocation, SuperframeConfig};
 use icn_dsme::ask::{self, Answer};
@@ -16,15 +13,17 @@ use micros::Duration;
 use ndn::{Data, Interest, NameBuf, Signer};
 use oorandom::Rand32;
 
+use crate::common::{damage, declaration, hex, noise};
+
 fn name(uri: &str) -> NameBuf {
     uri.parse().unwrap()
 }
 
-fn entry(number: u32, stamp: Timestamp, value: &[u8]) -> Entry<'_> {
+fn entry(number: u32, timestamp: Timestamp, value: &[u8]) -> Entry<'_> {
     Entry {
         stream: StreamId::from_bits(0),
         number,
-        timestamp: Some(stamp),
+        timestamp: Some(timestamp),
         value,
         signature: None,
     }
@@ -53,11 +52,11 @@ fn the_longest_reading_fits_and_reads_back() {
     let long = "x".repeat(32);
     let mut node = declaration(&long, &long, &[&long]);
     node.streams[0].format.unit = "twelve bytes".parse().unwrap();
-    let stamp = Timestamp::Local {
+    let timestamp = Timestamp::Local {
         boot: u32::MAX,
         uptime: Duration::from_secs(1 << 40),
     };
-    let entry = entry(u32::MAX, stamp, &[0x57; MAX_VALUE]);
+    let entry = entry(u32::MAX, timestamp, &[0x57; MAX_VALUE]);
     let reading = Reading::from_entry(&entry, &node, &Profile::DEFAULT).unwrap();
     let mut buffer = [0; MAX_PACKET - 2];
     let data = Data::parse(reading.emit(Signer::Digest, &mut buffer).unwrap()).unwrap();
@@ -145,28 +144,28 @@ fn a_trigger_and_its_acknowledgement_read_back() {
 
 #[test]
 fn the_longest_health_reports_read_back_and_damage_never_panics() {
-    let (most, age) = (u32::MAX, Duration::from_secs(1 << 32));
+    let (max, age) = (u32::MAX, Duration::from_secs(1 << 32));
     let stream = StreamHealth {
         name: "x".repeat(32).parse().unwrap(),
         mode: Mode::Pull,
         interval: age,
-        first: most - 4,
-        oldest: most - 3,
-        next: most,
-        absent: most - 2..most - 1,
+        first: max - 4,
+        oldest: max - 3,
+        next: max,
+        absent: max - 2..max - 1,
     };
     let node = NodeHealth {
-        boot: most,
+        boot: max,
         uptime: age,
         reset_cause: ResetCause::Lockup,
         supply_mv: Some(u16::MAX),
-        missed_beacons: most - 1,
-        sensor_failures: most - 2,
-        backlog: most - 3,
+        missed_beacons: max - 1,
+        sensor_failures: max - 2,
+        backlog: max - 3,
         airtime: age / 2,
         allocation: Some(GtsAllocation::NONE),
         streams: std::iter::repeat_n(stream, 4).collect(),
-        flash_faults: most - 4,
+        flash_faults: max - 4,
         is_previous: true,
     };
     let mut refused = icn_dsme::RefusedNodes::default();
@@ -178,13 +177,13 @@ fn the_longest_health_reports_read_back_and_damage_never_panics() {
         );
     }
     let gateway = GatewayHealth {
-        boot: most,
+        boot: max,
         uptime: age,
         reset_cause: ResetCause::Watchdog,
         interval: age / 4,
-        flash_faults: most,
-        nodes: most - 1,
-        backlog: most - 2,
+        flash_faults: max,
+        nodes: max - 1,
+        backlog: max - 2,
         airtime: age / 2,
         superframe: SuperframeConfig::PAPER,
         refused,

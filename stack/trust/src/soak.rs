@@ -11,13 +11,13 @@ use std::collections::BTreeMap;
 use crate::{PublicKey, SecretKey, Signature, sha256};
 
 /// Computes the checksum of `parts` under a public key.
-pub fn signature(key: &PublicKey, parts: &[&[u8]]) -> Signature {
+pub(crate) fn signature(key: &PublicKey, parts: &[&[u8]]) -> Signature {
     let half = sha256(&[&key.0, &sha256(parts)]);
     Signature(core::array::from_fn(|index| half[index % half.len()]))
 }
 
 /// Returns the public key that `derive` computes, and caches it for each secret key.
-pub fn public_key(
+pub(crate) fn public_key(
     secret: &SecretKey,
     derive: impl FnOnce() -> Option<PublicKey>,
 ) -> Option<PublicKey> {

@@ -37,13 +37,13 @@ impl SettingsChange {
     /// Reads a change, and checks that its values are in range.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let (interval_s, max_delay_s) = (reader.optional()?, reader.optional()?);
-        let is_sound =
+        let is_valid =
             interval_s != Some(0) && interval_s.max(max_delay_s) <= Some(Self::MAX_SECONDS);
         let change = Self {
             interval_s,
             max_delay_s,
         };
-        is_sound.then_some(change).ok_or(Error::Malformed)
+        is_valid.then_some(change).ok_or(Error::Malformed)
     }
 
     /// Writes the change as an argument or into a flash record.

@@ -1,3 +1,5 @@
+//! Builders of test input.
+
 use icn_dsme::{Declaration, DeclaredStream, Format, Kind, Load, Mode};
 use micros::Duration;
 use oorandom::Rand32;

@@ -4,11 +4,11 @@ use hkdf::Hkdf;
 use lakers::{BytesMaxBuffer, BytesMaxInfoBuffer, EDHOCError, EdhocMessageBuffer};
 use sha2::Sha256;
 
-use crate::crypto::{Aead, TAG_LEN};
+use crate::symmetric::{Aead, TAG_LEN};
 use crate::{Crypto, SecretKey, sha256};
 
 /// The cryptographic backend for one step of `lakers`.
-pub struct Primitives<'a> {
+pub(super) struct Primitives<'a> {
     crypto: &'a dyn Crypto,
     /// Whether any primitive has failed. The trait cannot return an error, for example for a point
     /// that is not on the curve, so it is recorded here.
@@ -20,7 +20,7 @@ impl<'a> Primitives<'a> {
     ///
     /// A step takes kilobytes of stack, so two steps must never be inlined into one stack frame.
     #[inline(never)]
-    pub fn run<T>(
+    pub(super) fn run<T>(
         crypto: &'a dyn Crypto,
         step: impl FnOnce(&mut Self) -> Result<T, EDHOCError>,
     ) -> Option<T> {
@@ -89,9 +89,9 @@ impl lakers::CryptoTrait for Primitives<'_> {
         text: &EdhocMessageBuffer,
     ) -> EdhocMessageBuffer {
         let mut message = *text;
-        let envelope = self.aead(key, nonce, associated);
+        let aead = self.aead(key, nonce, associated);
         self.failed |= message.extend_from_slice(&[0; TAG_LEN]).is_err()
-            || envelope.seal(&mut message.content[..message.len]).is_none();
+            || aead.seal(&mut message.content[..message.len]).is_none();
         message
     }
 
@@ -159,7 +159,7 @@ mod tests {
              224c51eabf6072",
         );
         let own = array("fb13adeb6518cee5f88417660841142e830a81fe334380a953406a1305e8706b");
-        let waiting = WaitM2 {
+        let wait_m2 = WaitM2 {
             x: array("368ec1f69aeb659ba37d5a8d45b21bdc0299dceaa8ef235f3ca42ce3530f9525"),
             h_message_1: sha256(&[first.as_slice()]),
         };
@@ -167,14 +167,14 @@ mod tests {
             let key = claims.as_slice()[28..60].try_into().unwrap();
             let credential =
                 Credential::new_ccs(EdhocBuffer::new_from_slice(claims.as_slice()).unwrap(), key);
-            let (state, ..) = lakers::i_parse_message_2(&waiting, it, &second)?;
-            let mut closing = WaitM4 {
+            let (state, ..) = lakers::i_parse_message_2(&wait_m2, it, &second)?;
+            let mut wait_m4 = WaitM4 {
                 prk_4e3m: lakers::i_verify_message_2(&state, it, credential, &own)?.prk_4e3m,
                 th_4: array("c902b1e3a4326c93c5551f5f3aa6c5ecc0246806765612e52b5d99e6059d6b6e"),
                 prk_out: [0; 32],
                 prk_exporter: [0; 32],
             };
-            lakers::i_process_message_4(&mut closing, it, &bytes("4828c966b7ca304f83"))
+            lakers::i_process_message_4(&mut wait_m4, it, &bytes("4828c966b7ca304f83"))
         });
         assert!(finished.is_some());
     }

@@ -1,31 +1,17 @@
-//! The access list, which tells one gateway which nodes to admit and gives it its credentials.
-//!
-//! The list is a [`Header`] followed by [`Entry`]s, and the gateway reads it piece by piece from
-//! flash. It holds no secret key in the clear, and no counter.
-
-mod digest;
-mod entry;
-mod range;
+//! The header of an access list, and the encryption of the sink key in it.
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::registration::EpochNotice;
 
-pub use self::digest::{Digest, DigestKey, bucket_of};
-pub use self::entry::{Completeness, DIGESTS_PER_ENTRY, Entry, signed_bytes};
-pub use self::range::NumberRange;
-use crate::crypto::{Aead, TAG_LEN, derive};
 use crate::epoch::SiteEpoch;
+use crate::symmetric::{Aead, TAG_LEN, derive};
 use crate::{Credentials, Crypto, PublicKey, SecretKey, Signature, SinkKey};
 
 /// The version of a header without a site epoch.
 const VERSION: u8 = 1;
 /// The version of a header that ends in a [`SiteEpoch`].
 const VERSION_WITH_EPOCH: u8 = 2;
-
-/// The longest access list, in bytes. It holds about 9,000 nodes as digests, or 370 nodes that sign
-/// their own readings.
-pub const MAX_LEN: usize = 12 * 4096 - 512;
 
 /// An encrypted sink key: the x coordinate of an ephemeral public key, then the sink key under
 /// AES-CCM.

@@ -1,8 +1,5 @@
 //! The formats on the radio: ICNLoWPAN, reading batches, fragments, registration and notices.
 
-mod common;
-
-use common::{damage, declaration, hex, noise};
 use dsme_lora::GtsAllocation;
 use icn_dsme::batch::{self, Entry, ReadingBatch};
 use icn_dsme::fragment::{self, Fragment, Reassembly};
@@ -14,7 +11,9 @@ use micros::Duration;
 use ndn::{Component, Data, HmacKey, Interest, NameBuf, Packet, Signer};
 use oorandom::Rand32;
 
-fn unpacked(mut bytes: &[u8], contexts: Contexts<'_>) -> Result<Vec<u8>, Error> {
+use crate::common::{damage, declaration, hex, noise};
+
+fn decoded(mut bytes: &[u8], contexts: Contexts<'_>) -> Result<Vec<u8>, Error> {
     let packet = parse(&mut bytes, contexts, &mut [0; 2000])?.to_vec();
     Ok([&packet, bytes].concat())
 }
@@ -66,10 +65,10 @@ fn a_context_stands_for_the_stream_and_an_unknown_one_drops_the_packet() {
     let name: NameBuf = "/lora/n1/temp/7".parse().unwrap();
     let interest = Interest::new(name.as_name());
     let mut buffer = [0; 99];
-    let packed = emit_interest(&interest, Some(Contexts::Node(&node)), &mut buffer).unwrap();
-    assert_eq!(packed, hex("fe 1002 8003 03 1037 ff"));
+    let encoded = emit_interest(&interest, Some(Contexts::Node(&node)), &mut buffer).unwrap();
+    assert_eq!(encoded, hex("fe 1002 8003 03 1037 ff"));
     assert_eq!(
-        unpacked(packed, Contexts::Site("lora")),
+        decoded(encoded, Contexts::Site("lora")),
         Err(Error::UnknownContext)
     );
 }
@@ -83,8 +82,8 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
     for _ in 0..4000 {
         let (name, other, bytes) = (random_name(rng), random_name(rng), noise(rng, 300));
         let mut maybe = || rng.rand_range(0..3) == 0;
-        let (wire, packed) = (&mut [0; 2000], &mut [0; 2000]);
-        let (wire, packed) = if maybe() {
+        let (wire, encoded) = (&mut [0; 2000], &mut [0; 2000]);
+        let (wire, encoded) = if maybe() {
             let mut interest = Interest::new(name.as_name());
             interest.can_be_prefix = maybe();
             interest.must_be_fresh = maybe();
@@ -97,7 +96,7 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
             let parsed = Interest::parse(wire).unwrap();
             (
                 wire,
-                emit_interest(&parsed, Some(contexts), packed).unwrap(),
+                emit_interest(&parsed, Some(contexts), encoded).unwrap(),
             )
         } else {
             let mut data = Data::new(name.as_name(), &bytes);
@@ -120,40 +119,40 @@ fn any_packet_comes_back_byte_for_byte_and_damage_never_panics() {
                 Signer::Empty
             };
             let wire = data.emit(signer, wire).unwrap();
-            (wire, emit_data(wire, Some(contexts), packed).unwrap())
+            (wire, emit_data(wire, Some(contexts), encoded).unwrap())
         };
-        compressed += usize::from(packed.len() < wire.len());
-        let followed = [packed, b"next"].concat();
+        compressed += usize::from(encoded.len() < wire.len());
+        let followed = [encoded, b"next"].concat();
         assert_eq!(
-            unpacked(&followed, contexts).unwrap(),
+            decoded(&followed, contexts).unwrap(),
             [wire, b"next"].concat()
         );
 
         let (mut rest, whole) = (&followed[..], Packet::parse(wire).unwrap());
         let content = Data::parse(wire).ok().map(|data| data.content);
         let room = &mut NameBuf::new();
-        let (skimmed, found) = parse_name_and_content(&mut rest, contexts, room).unwrap();
-        assert!(whole.name().starts_with(skimmed) && skimmed.starts_with(name.as_name()));
+        let (parsed_name, found) = parse_name_and_content(&mut rest, contexts, room).unwrap();
+        assert!(whole.name().starts_with(parsed_name) && parsed_name.starts_with(name.as_name()));
         assert_eq!((found, rest), (content, &b"next"[..]));
 
-        let odd = damage(rng, packed);
-        let _ = unpacked(&odd, contexts);
-        let _ = parse_name_and_content(&mut &odd[..], contexts, room);
-        let odd = damage(rng, wire);
-        if let Ok(data) = Data::parse(&odd) {
+        let damaged = damage(rng, encoded);
+        let _ = decoded(&damaged, contexts);
+        let _ = parse_name_and_content(&mut &damaged[..], contexts, room);
+        let damaged = damage(rng, wire);
+        if let Ok(data) = Data::parse(&damaged) {
             let mut buffer = [0; 2000];
-            let packed = emit_data(data.wire(), Some(contexts), &mut buffer).unwrap();
-            assert_eq!(unpacked(packed, contexts).unwrap(), data.wire());
+            let encoded = emit_data(data.wire(), Some(contexts), &mut buffer).unwrap();
+            assert_eq!(decoded(encoded, contexts).unwrap(), data.wire());
         }
     }
     assert!(compressed > 1000, "only {compressed} were compressed");
 }
 
 #[test]
-fn a_run_leaves_out_what_follows_from_the_last_entry() {
+fn a_batch_leaves_out_what_follows_from_the_last_entry() {
     let node = declaration("lora", "n1", &["temp"]);
     let mut buffer = [0; 116];
-    let mut run = ReadingBatch::new(&mut buffer);
+    let mut batch = ReadingBatch::new(&mut buffer);
     for (number, secs) in [(300, 1_800_000_000), (301, 1_800_000_060)] {
         let entry = Entry {
             stream: StreamId::from_bits(0),
@@ -162,22 +161,22 @@ fn a_run_leaves_out_what_follows_from_the_last_entry() {
             value: &[0x08, 0x66],
             signature: None,
         };
-        assert!(run.push(&node, &entry));
+        assert!(batch.push(&node, &entry));
     }
     assert_eq!(
-        run.finish().unwrap(),
+        batch.finish().unwrap(),
         hex("04 822c 29e8d60800 0866 00 ae70 0866")
     );
 }
 
 #[test]
-fn a_run_gives_back_the_entries_that_fitted() {
+fn a_batch_gives_back_the_entries_that_fitted() {
     let node = declaration("lora", "n1", &["temp", "wind", "rain"]);
     let rng = &mut Rand32::new(2);
     for _ in 0..2000 {
         let values: Vec<_> = (0..20).map(|_| noise(rng, 5)).collect();
         let mut buffer = [0; 116];
-        let mut run = ReadingBatch::new(&mut buffer);
+        let mut batch = ReadingBatch::new(&mut buffer);
         let mut fitted = Vec::new();
         for value in &values {
             let uptime = Duration::from_millis(10) * rng.rand_u32().into();
@@ -192,15 +191,15 @@ fn a_run_gives_back_the_entries_that_fitted() {
                 },
                 value,
             };
-            fitted.extend(run.push(&node, &entry).then_some(Ok(entry)));
+            fitted.extend(batch.push(&node, &entry).then_some(Ok(entry)));
         }
-        let bytes = run.finish().unwrap();
+        let bytes = batch.finish().unwrap();
         assert_eq!(
             batch::parse(bytes, &node).unwrap().collect::<Vec<_>>(),
             fitted
         );
-        let odd = damage(rng, bytes);
-        assert!(batch::parse(&odd, &node).map_or(0, Iterator::count) <= odd.len());
+        let damaged = damage(rng, bytes);
+        assert!(batch::parse(&damaged, &node).map_or(0, Iterator::count) <= damaged.len());
     }
 }
 
@@ -225,8 +224,8 @@ fn fragments_reassemble_despite_repeats_and_a_gap_is_refused() {
             }
         }
         assert_eq!(reassembly.packet(), Some(&packet[..]));
-        if let Ok(Some(odd)) = Fragment::parse(&noise(rng, 20)) {
-            let _ = reassembly.add(&odd);
+        if let Ok(Some(damaged)) = Fragment::parse(&noise(rng, 20)) {
+            let _ = reassembly.add(&damaged);
         }
     }
 }
@@ -254,14 +253,14 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
         declaration: node,
         site_epoch: u16::MAX,
     };
-    let packed = request.emit(&mut [0; MAX_REQUEST]).unwrap().to_vec();
+    let encoded = request.emit(&mut [0; MAX_REQUEST]).unwrap().to_vec();
     let parse =
-        |packed: &[u8]| Request::parse(Interest::parse(&unpacked(packed, Contexts::None)?)?.name);
-    assert_eq!(parse(&packed), Ok(request));
+        |encoded: &[u8]| Request::parse(Interest::parse(&decoded(encoded, Contexts::None)?)?.name);
+    assert_eq!(parse(&encoded), Ok(request));
     let rng = &mut Rand32::new(4);
     for _ in 0..2000 {
-        if let Ok(odd) = parse(&damage(rng, &packed)) {
-            assert!(odd.declaration.is_valid());
+        if let Ok(damaged) = parse(&damage(rng, &encoded)) {
+            assert!(damaged.declaration.is_valid());
         }
     }
 
@@ -288,8 +287,8 @@ fn the_longest_registration_and_its_replies_cross_the_air() {
     };
     for reply in [Ok(grant), Ok(fuller), Err(Refusal::NameTaken)] {
         let mut buffer = [0; registration::MAX_REPLY];
-        let packed = registration::emit_reply(&reply, &mut buffer).unwrap();
-        let wire = unpacked(packed, Contexts::None).unwrap();
+        let encoded = registration::emit_reply(&reply, &mut buffer).unwrap();
+        let wire = decoded(encoded, Contexts::None).unwrap();
         assert_eq!(
             registration::parse_reply(Data::parse(&wire).unwrap().content),
             Ok(reply)
@@ -311,7 +310,7 @@ fn the_longest_notices_cross_the_air() {
         },
         Notice::Resend { stream, numbers },
     ] {
-        let wire = unpacked(notice.emit(&mut [0; MAX_NOTICE]).unwrap(), Contexts::None).unwrap();
+        let wire = decoded(notice.emit(&mut [0; MAX_NOTICE]).unwrap(), Contexts::None).unwrap();
         assert_eq!(
             Notice::parse(Interest::parse(&wire).unwrap().name),
             Some(notice)
