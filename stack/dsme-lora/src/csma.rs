@@ -33,13 +33,13 @@ pub(crate) struct SequenceNumbers {
 }
 
 impl SequenceNumbers {
-    pub fn new(random: &mut Rand32) -> Self {
+    pub(crate) fn new(random: &mut Rand32) -> Self {
         let [cap_data, other, ..] = random.rand_u32().to_le_bytes();
         Self { cap_data, other }
     }
 
     /// Returns the next number for a CAP data frame, or for any other frame.
-    pub fn next(&mut self, cap_data: bool) -> u8 {
+    pub(crate) fn next(&mut self, cap_data: bool) -> u8 {
         let counter = match cap_data {
             true => &mut self.cap_data,
             false => &mut self.other,

@@ -55,7 +55,7 @@ pub(crate) struct DutyLedger {
 
 impl DutyLedger {
     /// Creates an empty ledger. A ledger that is not enforced still counts, but refuses nothing.
-    pub fn new(
+    pub(crate) fn new(
         region: &Region,
         band: Band,
         spreading_factor: u8,
@@ -76,17 +76,17 @@ impl DutyLedger {
     }
 
     /// Returns the most airtime that the ledger can save up.
-    pub fn capacity(&self) -> Duration {
+    pub(crate) fn capacity(&self) -> Duration {
         self.capacity
     }
 
     /// Returns the airtime that the ledger earns in `time`.
-    pub fn earned_in(&self, time: Duration) -> Duration {
+    pub(crate) fn earned_in(&self, time: Duration) -> Duration {
         Duration::from_micros((time * self.rate.into()).as_micros() >> RATE_BITS)
     }
 
     /// Returns how long the ledger takes to earn `airtime`, or zero if it is not enforced.
-    pub fn time_to_earn(&self, airtime: Duration) -> Duration {
+    pub(crate) fn time_to_earn(&self, airtime: Duration) -> Duration {
         if !self.is_enforced {
             return Duration::ZERO;
         }
@@ -95,23 +95,23 @@ impl DutyLedger {
     }
 
     /// Returns the airtime that the ledger will hold `at` that time, if nothing else is spent.
-    pub fn level(&self, at: Instant) -> Duration {
+    pub(crate) fn level(&self, at: Instant) -> Duration {
         (self.level + self.earned_in(at - self.updated_at)).min(self.capacity)
     }
 
-    pub fn can_afford(&self, airtime: Duration, at: Instant) -> bool {
+    pub(crate) fn can_afford(&self, airtime: Duration, at: Instant) -> bool {
         !self.is_enforced || self.level(at) >= airtime
     }
 
     /// Returns the first instant at which the ledger holds `airtime`, if nothing else is spent.
-    pub fn affordable_at(&self, airtime: Duration) -> Instant {
+    pub(crate) fn affordable_at(&self, airtime: Duration) -> Instant {
         self.updated_at + self.time_to_earn(airtime - self.level)
     }
 
     /// Charges a transmission that starts `at`. Returns false, and charges nothing, if that would
     /// leave less than `reserve`.
     #[must_use]
-    pub fn try_spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
+    pub(crate) fn try_spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
         let allowed = self.can_afford(airtime + reserve, at);
         if allowed {
             self.level = self.level(at) - airtime;
@@ -121,7 +121,7 @@ impl DutyLedger {
         allowed
     }
 
-    pub fn status(&self, now: Instant) -> DutyStatus {
+    pub(crate) fn status(&self, now: Instant) -> DutyStatus {
         DutyStatus {
             used: self.used,
             available: self.level(now),

@@ -117,19 +117,19 @@ impl Gts {
     }
 
     /// Encodes an optional GTS. Three zeros stand for none.
-    fn to_bytes(cell: Option<Self>) -> [u8; 3] {
-        cell.map_or([0; 3], |cell| [cell.index, cell.period(), cell.phase])
+    fn to_bytes(gts: Option<Self>) -> [u8; 3] {
+        gts.map_or([0; 3], |gts| [gts.index, gts.period(), gts.phase])
     }
 
     /// Decodes an optional GTS. The outer `None` means that the bytes are malformed.
-    fn from_bytes([gts, every, phase]: [u8; 3]) -> Option<Option<Self>> {
-        match NonZeroU8::new(every) {
-            Some(every) => (phase < every.get()).then_some(Some(Self {
-                index: gts,
-                period: every,
+    fn from_bytes([index, period, phase]: [u8; 3]) -> Option<Option<Self>> {
+        match NonZeroU8::new(period) {
+            Some(period) => (phase < period.get()).then_some(Some(Self {
+                index,
+                period,
                 phase,
             })),
-            None => (gts == 0 && phase == 0).then_some(None),
+            None => (index == 0 && phase == 0).then_some(None),
         }
     }
 }
@@ -174,7 +174,7 @@ impl GtsAllocation {
 
     /// Returns how many GTSs of a multi-superframe the allocation takes up on average.
     pub fn gts_usage(&self) -> f64 {
-        let share = |cell: Option<Gts>| cell.map_or(0.0, |cell| 1.0 / f64::from(cell.period()));
+        let share = |gts: Option<Gts>| gts.map_or(0.0, |gts| 1.0 / f64::from(gts.period()));
         let sharers = if self.shared_downlink {
             DEVICES_PER_SHARED_GTS
         } else {
@@ -195,11 +195,11 @@ impl GtsAllocation {
     /// Decodes an allocation. Returns `None` unless `bytes` is exactly one allocation of a known
     /// version.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (flags, cells) = bytes.split_first()?;
-        let (up, down) = cells.split_first_chunk()?;
+        let (flags, fields) = bytes.split_first()?;
+        let (uplink, downlink) = fields.split_first_chunk()?;
         (flags & !1 == Self::VERSION).then_some(Self {
-            uplink: Gts::from_bytes(*up)?,
-            downlink: Gts::from_bytes(down.try_into().ok()?)?,
+            uplink: Gts::from_bytes(*uplink)?,
+            downlink: Gts::from_bytes(downlink.try_into().ok()?)?,
             shared_downlink: flags & 1 == 1,
         })
     }

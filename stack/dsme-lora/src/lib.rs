@@ -18,10 +18,11 @@
 //! | What a platform must do | [`radio`] |
 //! | Channels and duty limits, and how to add a region | [`region`] |
 //! | When each slot, beacon and backoff period starts | [`Schedule`], in `schedule/` |
-//! | Which device gets which GTS | [`GtsAllocation`], then `allocator.rs` |
+//! | Which device gets which GTS | [`GtsAllocation`], then `allocator/` |
 //! | What each end does next | `coordinator/radio_tasks.rs` and `device/radio_tasks.rs` |
 //! | The bytes on the air | [`wire`] |
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 mod allocator;
 mod cipher;

@@ -34,7 +34,7 @@ pub(crate) struct RxWindow {
 }
 
 impl RxWindow {
-    pub fn common(open: Instant, close: Instant) -> Self {
+    pub(crate) fn common(open: Instant, close: Instant) -> Self {
         Self {
             open,
             close,
@@ -63,7 +63,7 @@ pub(crate) struct RadioState {
 }
 
 impl RadioState {
-    pub fn new(region: &'static Region, spreading_factor: u8) -> Self {
+    pub(crate) fn new(region: &'static Region, spreading_factor: u8) -> Self {
         Self {
             region,
             spreading_factor: spreading_factor.clamp(7, 12),
@@ -71,7 +71,7 @@ impl RadioState {
         }
     }
 
-    pub fn command(&self, at: Instant, channel: Channel, operation: Operation) -> Command {
+    pub(crate) fn command(&self, at: Instant, channel: Channel, operation: Operation) -> Command {
         Command {
             at,
             frequency_hz: match channel {
@@ -85,13 +85,13 @@ impl RadioState {
 
     /// Returns when listening in `window` could start, or `None` if too little of the window is
     /// left to lock on to a frame.
-    pub fn listen_start(&self, window: RxWindow, now: Instant) -> Option<Instant> {
+    pub(crate) fn listen_start(&self, window: RxWindow, now: Instant) -> Option<Instant> {
         let at = window.open.max(now + MIN_LEAD_TIME).max(self.usable_at);
         (at + lock_time(self.spreading_factor) <= window.close).then_some(at)
     }
 
     /// Counts the outcome of a command, and returns the frame if a well-formed one arrived.
-    pub fn handle_outcome<'a>(
+    pub(crate) fn handle_outcome<'a>(
         &mut self,
         now: Instant,
         outcome: Outcome<'a>,
@@ -158,7 +158,7 @@ pub(crate) struct RadioScheduler<T> {
 }
 
 impl<T> RadioScheduler<T> {
-    pub fn new(radio: RadioState, now: Instant) -> Self {
+    pub(crate) fn new(radio: RadioState, now: Instant) -> Self {
         Self {
             radio,
             now,
@@ -169,13 +169,13 @@ impl<T> RadioScheduler<T> {
     }
 
     /// Requests a poll at this time, if the radio is asleep then.
-    pub fn wake_at(&mut self, at: Instant) {
+    pub(crate) fn wake_at(&mut self, at: Instant) {
         self.wake_at = self.wake_at.min(at);
     }
 
     /// Offers a receive window. Of two that could start at the same time, the one offered first
     /// wins.
-    pub fn offer_window(&mut self, window: RxWindow, task: T) {
+    pub(crate) fn offer_window(&mut self, window: RxWindow, task: T) {
         if let Some(open) = self.radio.listen_start(window, self.now)
             && (self.window.as_ref()).is_none_or(|(first, _)| open < first.open)
         {
@@ -184,14 +184,14 @@ impl<T> RadioScheduler<T> {
     }
 
     /// Offers an action. Of two that start at the same time, the one offered first wins.
-    pub fn offer_action(&mut self, at: Instant, task: T) {
+    pub(crate) fn offer_action(&mut self, at: Instant, task: T) {
         if self.action.as_ref().is_none_or(|(first, _)| at < *first) {
             self.action = Some((at, task));
         }
     }
 
     /// Picks the earliest candidate, or sleeps until [`LEAD_TIME`] before it.
-    pub fn decide(self) -> Decision<T> {
+    pub(crate) fn decide(self) -> Decision<T> {
         let action_at = self.action.as_ref().map_or(Instant::NEVER, |(at, _)| *at);
         let sleep = |at: Instant| Decision::Sleep((at - LEAD_TIME).min(self.wake_at));
         if let Some((mut window, task)) = self.window {

@@ -112,7 +112,7 @@ pub enum SendError {
     TooLong,
     /// The device has no GTS in this direction, or the sender cannot use this kind of channel
     /// access.
-    #[error("this link has no such access; lease a slot or use the CAP")]
+    #[error("this link has no such access; allocate a GTS or use the CAP")]
     NoGts,
     /// The device is not associated.
     #[error("the device is not associated; wait until it is")]

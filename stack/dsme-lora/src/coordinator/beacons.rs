@@ -6,8 +6,10 @@ use micros::{Duration, Instant, count};
 use super::Coordinator;
 use super::budget::AirtimePriority;
 use super::queue::FrameState;
+use super::task::RadioTask;
 use crate::radio::FrameBytes;
 use crate::schedule::MAX_ACK_BITS;
+use crate::scheduler::{RadioScheduler, is_late};
 use crate::service::{ShortAddress, SiteStatus, TxStatus};
 use crate::wire::Address;
 use crate::wire::beacon::{
@@ -39,12 +41,12 @@ pub(super) struct NextBeacon {
     /// The expelled devices to name, each with the number of the last beacon that names it.
     expulsion_notices: Vec<(ShortAddress, u32), MAX_NOTICES>,
     /// An instant, and the Unix time in microseconds at that instant.
-    pub utc: Option<(Instant, u64)>,
-    pub site_status: SiteStatus,
+    utc: Option<(Instant, u64)>,
+    site_status: SiteStatus,
 }
 
 impl NextBeacon {
-    pub const FIRST: Self = Self {
+    pub(super) const FIRST: Self = Self {
         number: 0,
         acks: [0; _],
         expulsion_notices: Vec::new(),
@@ -56,22 +58,32 @@ impl NextBeacon {
     };
 
     /// Sets a frame's bit. Returns false if its beacon has already been sent.
-    pub fn acknowledge(&mut self, receipt: AckToken) -> bool {
-        let in_time = receipt.beacon == self.number;
+    fn acknowledge(&mut self, ack_token: AckToken) -> bool {
+        let in_time = ack_token.beacon == self.number;
         if in_time {
-            self.acks[usize::from(receipt.bit / 8)] |= 1 << (receipt.bit % 8);
+            self.acks[usize::from(ack_token.bit / 8)] |= 1 << (ack_token.bit % 8);
         }
         in_time
     }
 
+    /// Names a short address as expelled in the next beacon and in `beacons` more.
+    fn add_notice(&mut self, short: ShortAddress, beacons: u32) {
+        self.withdraw_notice(short);
+        let last = self.number.saturating_add(beacons);
+        if let Err(notice) = self.expulsion_notices.push((short, last)) {
+            self.expulsion_notices.rotate_left(1);
+            self.expulsion_notices[MAX_NOTICES - 1] = notice;
+        }
+    }
+
     /// Stops naming a short address as expelled.
-    pub fn withdraw_notice(&mut self, short: ShortAddress) {
+    pub(super) fn withdraw_notice(&mut self, short: ShortAddress) {
         self.expulsion_notices.retain(|(named, _)| *named != short);
     }
 
     /// Moves on to a later beacon. Acknowledgement bits are valid for one beacon only, so they are
     /// cleared.
-    pub fn advance_to(&mut self, number: u32) {
+    fn advance_to(&mut self, number: u32) {
         self.number = number;
         self.acks.fill(0);
         self.expulsion_notices.retain(|(_, last)| *last >= number);
@@ -104,16 +116,50 @@ impl Coordinator<'_> {
         self.origin + self.schedule.beacon_start(self.next_beacon.number)
     }
 
+    /// Sets a received frame's acknowledgement bit in the next beacon. If the beacon that should
+    /// have carried the bit has been sent, the call is only counted.
+    pub fn acknowledge(&mut self, ack_token: AckToken) {
+        if !self.next_beacon.acknowledge(ack_token) {
+            count(&mut self.counters.late_receipts);
+        }
+    }
+
+    /// Sets the Unix time that beacons carry, as an instant and the Unix microseconds at that
+    /// instant. With `None` they carry network time.
+    pub fn set_utc(&mut self, utc: Option<(Instant, u64)>) {
+        self.next_beacon.utc = utc;
+    }
+
+    /// Sets the site status that beacons carry from now on.
+    pub fn set_site_status(&mut self, status: SiteStatus) {
+        self.next_beacon.site_status = status;
+    }
+
+    /// Offers the next beacon, skipping those whose time has passed.
+    pub(super) fn plan_beacon(&mut self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
+        let start = |number| self.origin + self.schedule.beacon_start(number);
+        while is_late(start(self.next_beacon.number), now) && self.next_beacon.number < u32::MAX {
+            count(&mut self.counters.missed_beacons);
+            self.next_beacon.advance_to(self.next_beacon.number + 1);
+        }
+        scheduler.offer_action(start(self.next_beacon.number), RadioTask::Beacon);
+    }
+
+    /// Returns the beacon that is due `at`, unless it is skipped to listen for a neighbour's or
+    /// cannot be sent.
+    pub(super) fn send_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
+        let number = self.next_beacon.number;
+        if (self.neighbours).should_skip_beacon(number, at, &self.counters) {
+            self.next_beacon.advance_to(number.saturating_add(1));
+            return None;
+        }
+        self.compose_beacon(at)
+    }
+
     /// Makes the coming beacons tell a device that it is not associated.
     pub(super) fn announce_expulsion(&mut self, short: ShortAddress) {
         let beacons = NOTICE_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
-        let bulletin = &mut self.next_beacon;
-        bulletin.withdraw_notice(short);
-        let last = (bulletin.number).saturating_add(beacons as u32 + NOTICE_REPEATS);
-        if let Err(notice) = bulletin.expulsion_notices.push((short, last)) {
-            bulletin.expulsion_notices.rotate_left(1);
-            bulletin.expulsion_notices[MAX_NOTICES - 1] = notice;
-        }
+        (self.next_beacon).add_notice(short, beacons as u32 + NOTICE_REPEATS);
     }
 
     /// Returns the longest payload that fits into a beacon beside a full bitmap and a key
@@ -127,28 +173,13 @@ impl Coordinator<'_> {
         self.schedule.max_frame_len() - fixed - acks - PAYLOAD_OVERHEAD
     }
 
-    /// Returns whether the coordinator accepts association requests, which needs airtime for the
-    /// frames that follow.
-    ///
-    /// None is accepted in the first beacon interval: a device that received a beacon before the
-    /// restart may use its old short address in the CAP until that beacon's interval ends.
-    pub(super) fn permits_association(&self, last_beacon: u32, at: Instant) -> bool {
-        let cushion = self
-            .budget
-            .downlink_reserve(self.devices.allocator.downlink_count(), at);
-        last_beacon > 0
-            && self
-                .budget
-                .allows(AirtimePriority::Association, cushion, at)
-    }
-
     /// Composes the beacon that is due `at` and charges its airtime. Returns `None` if it cannot be
     /// sent.
-    pub(super) fn compose_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
+    fn compose_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
         let number = self.next_beacon.number;
-        let rich =
+        let is_airtime_plentiful =
             (self.budget).allows(AirtimePriority::Data, self.schedule.max_frame_airtime(), at);
-        let longest = match rich {
+        let longest = match is_airtime_plentiful {
             true => self.schedule.max_frame_len(),
             false => self.schedule.essential_beacon_len(),
         };
@@ -165,7 +196,7 @@ impl Coordinator<'_> {
             epoch: self.epoch,
             number,
             config: self.schedule.config(),
-            hopping: self.neighbours.hopping,
+            hopping: self.neighbours.hopping(),
             association_permit: self.permits_association(number, at),
             broadcast_pending,
             timestamp: self.timestamp(at),

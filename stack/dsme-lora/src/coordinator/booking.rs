@@ -19,6 +19,15 @@ use crate::wire::Address;
 /// A device's `share_paid_until` counts in units of 2^18 microseconds, to fit 32 bits.
 const SHARE_BITS: u32 = 18;
 
+/// A frame that is booked into a downlink slot.
+struct Booking {
+    slot: u64,
+    /// Whether the device's fair share pays for the frame.
+    within_share: bool,
+    destination: Address,
+    airtime: Duration,
+}
+
 /// A working copy of one device's downlink state, which advances as frames are booked or predicted.
 struct BookingCursor {
     gts: Gts,
@@ -31,33 +40,34 @@ struct BookingCursor {
 }
 
 impl Coordinator<'_> {
-    /// Lists the booked frames: slot, whether within the fair share, destination and airtime.
-    fn bookings(&self) -> impl Iterator<Item = (u64, bool, Address, Duration)> {
+    fn bookings(&self) -> impl Iterator<Item = Booking> {
         self.queue.frames().iter().filter_map(|frame| {
-            let FrameState::Booked {
-                slot,
-                within_share: fair,
-            } = frame.state
-            else {
+            let FrameState::Booked { slot, within_share } = frame.state else {
                 return None;
             };
-            let airtime = self.schedule.payload_airtime(frame.payload.len());
-            Some((slot, fair, frame.destination, airtime))
+            Some(Booking {
+                slot,
+                within_share,
+                destination: frame.destination,
+                airtime: self.schedule.payload_airtime(frame.payload.len()),
+            })
         })
     }
 
     /// Returns a cursor behind a device's booked frames, or `None` if it has no downlink GTS.
     fn booking_cursor(&self, to: ShortAddress, now: Instant) -> Option<BookingCursor> {
-        let member = self.devices.get(to)?;
+        let entry = self.devices.get(to)?;
         let first = self
             .schedule
             .slot_with_frame_after(now + LEAD_TIME - self.origin);
-        let own = self.bookings().filter(|it| it.2 == Address::Short(to));
+        let own = self
+            .bookings()
+            .filter(|it| it.destination == Address::Short(to));
         Some(BookingCursor {
-            gts: member.allocation.downlink?,
-            next_slot: own.fold(first, |from, (slot, ..)| from.max(slot + 1)),
+            gts: entry.allocation.downlink?,
+            next_slot: own.fold(first, |from, booking| from.max(booking.slot + 1)),
             share_paid_until: Duration::from_micros(
-                u64::from(member.share_paid_until) << SHARE_BITS,
+                u64::from(entry.share_paid_until) << SHARE_BITS,
             ),
             added: Duration::ZERO,
         })
@@ -65,40 +75,47 @@ impl Coordinator<'_> {
 
     /// Returns the device's first slot after `time` that is not booked for another device sharing
     /// the GTS.
-    fn free_slot(&self, line: &BookingCursor, time: Duration) -> u64 {
-        let from = line
+    fn free_slot(&self, cursor: &BookingCursor, time: Duration) -> u64 {
+        let from = cursor
             .next_slot
             .max(self.schedule.slot_with_frame_after(time));
-        let mut slot = line.gts.next_slot(&self.schedule, from);
-        while self.bookings().any(|(booked, ..)| booked == slot) {
-            slot = line.gts.next_slot(&self.schedule, slot + 1);
+        let mut slot = cursor.gts.next_slot(&self.schedule, from);
+        while self.bookings().any(|booking| booking.slot == slot) {
+            slot = cursor.gts.next_slot(&self.schedule, slot + 1);
         }
         slot
     }
 
     /// Advances the cursor by one frame. Returns the frame's slot, and whether the device's fair
     /// share pays for it.
-    fn book_next(&self, line: &mut BookingCursor, airtime: Duration, now: Instant) -> (u64, bool) {
-        line.added += airtime;
-        let turn = self.free_slot(line, line.share_paid_until);
-        let (mut owed, mut owed_fair) = (line.added, line.added);
-        for (slot, fair, _, airtime) in self.bookings() {
-            owed += airtime;
-            if fair && slot < turn {
-                owed_fair += airtime;
+    fn book_next(
+        &self,
+        cursor: &mut BookingCursor,
+        airtime: Duration,
+        now: Instant,
+    ) -> (u64, bool) {
+        cursor.added += airtime;
+        let turn = self.free_slot(cursor, cursor.share_paid_until);
+        let (mut owed, mut owed_within_shares) = (cursor.added, cursor.added);
+        for booking in self.bookings() {
+            owed += booking.airtime;
+            if booking.within_share && booking.slot < turn {
+                owed_within_shares += booking.airtime;
             }
         }
-        let affordable = |claim, owed| now + self.budget.wait_for(claim, owed, now) - self.origin;
+        let affordable =
+            |priority, owed| now + self.budget.wait_for(priority, owed, now) - self.origin;
         let share = self.budget.fair_share_priority(now);
-        let fair = turn.max(self.free_slot(line, affordable(share, owed_fair)));
-        let slot = fair.min(self.free_slot(line, affordable(AirtimePriority::Surplus, owed)));
-        if slot == fair {
-            let devices = u64::from(self.devices.allocator.downlink_count());
+        let share_slot = turn.max(self.free_slot(cursor, affordable(share, owed_within_shares)));
+        let slot =
+            share_slot.min(self.free_slot(cursor, affordable(AirtimePriority::Surplus, owed)));
+        if slot == share_slot {
+            let devices = u64::from(self.devices.downlink_count());
             let paid_in = self.budget.time_to_save(airtime * devices * 4 / 3);
-            line.share_paid_until = self.schedule.slot_start(slot) + paid_in;
+            cursor.share_paid_until = self.schedule.slot_start(slot) + paid_in;
         }
-        line.next_slot = slot + 1;
-        (slot, slot == fair)
+        cursor.next_slot = slot + 1;
+        (slot, slot == share_slot)
     }
 
     /// Books every frame that has no slot yet, oldest first.
@@ -112,17 +129,14 @@ impl Coordinator<'_> {
                 frame.short_address(),
                 self.schedule.payload_airtime(frame.payload.len()),
             );
-            let Some(mut line) = self.booking_cursor(to, now) else {
+            let Some(mut cursor) = self.booking_cursor(to, now) else {
                 self.queue.frames_mut()[index].abandon();
                 continue;
             };
-            let (slot, fair) = self.book_next(&mut line, airtime, now);
-            self.queue.frames_mut()[index].state = FrameState::Booked {
-                slot,
-                within_share: fair,
-            };
-            if let Some(member) = self.devices.get_mut(to) {
-                member.share_paid_until = (line.share_paid_until.as_micros() >> SHARE_BITS) as u32;
+            let (slot, within_share) = self.book_next(&mut cursor, airtime, now);
+            self.queue.frames_mut()[index].state = FrameState::Booked { slot, within_share };
+            if let Some(entry) = self.devices.get_mut(to) {
+                entry.share_paid_until = (cursor.share_paid_until.as_micros() >> SHARE_BITS) as u32;
             }
         }
     }
@@ -148,10 +162,10 @@ impl Coordinator<'_> {
         len: usize,
     ) -> Option<Instant> {
         self.book(now);
-        let mut line = self.booking_cursor(to, now)?;
+        let mut cursor = self.booking_cursor(to, now)?;
         for _ in 0..=ahead {
-            self.book_next(&mut line, self.schedule.payload_airtime(len), now);
+            self.book_next(&mut cursor, self.schedule.payload_airtime(len), now);
         }
-        Some(self.origin + self.schedule.slot_start(line.next_slot - 1))
+        Some(self.origin + self.schedule.slot_start(cursor.next_slot - 1))
     }
 }

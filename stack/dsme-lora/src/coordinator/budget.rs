@@ -3,14 +3,14 @@
 
 use micros::{Duration, Instant};
 
-use crate::duty::DutyLedger;
+use crate::duty::{DutyLedger, DutyStatus};
 use crate::region::Band;
 use crate::schedule::Schedule;
 
 /// The kind of transmission that asks for airtime. Each kind must leave a reserve in the ledger for
 /// the more important ones, which are listed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AirtimePriority {
+pub(super) enum AirtimePriority {
     Beacon,
     Ack,
     /// A downlink frame whose slot has been promised.
@@ -28,10 +28,10 @@ pub enum AirtimePriority {
 }
 
 /// The duty ledger of the common channel, with the reserves of each [`AirtimePriority`].
-pub struct AirtimeBudget {
-    pub ledger: DutyLedger,
+pub(super) struct AirtimeBudget {
+    ledger: DutyLedger,
     /// When an association request was last accepted.
-    pub last_association: Instant,
+    last_association: Instant,
     /// The airtime of one beacon.
     beacon_reserve: Duration,
     /// The airtime of 16 acknowledgements, capped at an eighth of the ledger.
@@ -43,24 +43,38 @@ pub struct AirtimeBudget {
 }
 
 impl AirtimeBudget {
-    pub fn new(schedule: &Schedule, enforced: bool, now: Instant) -> Self {
-        let bucket = schedule.duty_ledger(Band::Common, enforced, now);
+    pub(super) fn new(schedule: &Schedule, is_enforced: bool, now: Instant) -> Self {
+        let ledger = schedule.duty_ledger(Band::Common, is_enforced, now);
         let frames_to_join = if schedule.config().secured { 12 } else { 4 };
         Self {
             last_association: now,
             beacon_reserve: schedule.beacon_airtime(),
-            ack_reserve: (schedule.payload_airtime(0) * 16).min(bucket.capacity() / 8),
+            ack_reserve: (schedule.payload_airtime(0) * 16).min(ledger.capacity() / 8),
             join_reserve: (schedule.max_frame_airtime() * frames_to_join)
-                .min(bucket.capacity() / 4),
-            earned_per_beacon: bucket.earned_in(schedule.beacon_interval()),
-            ledger: bucket,
+                .min(ledger.capacity() / 4),
+            earned_per_beacon: ledger.earned_in(schedule.beacon_interval()),
+            ledger,
         }
     }
 
+    pub(super) fn status(&self, now: Instant) -> DutyStatus {
+        self.ledger.status(now)
+    }
+
+    /// Returns the first instant at which the ledger can pay for a beacon.
+    pub(super) fn beacon_affordable_at(&self) -> Instant {
+        self.ledger.affordable_at(self.beacon_reserve)
+    }
+
+    /// Records that an association request has been accepted.
+    pub(super) fn record_association(&mut self, at: Instant) {
+        self.last_association = at;
+    }
+
     /// Returns the airtime that a transmission of this priority must leave in the ledger.
-    pub fn reserve(&self, claim: AirtimePriority) -> Duration {
+    fn reserve(&self, priority: AirtimePriority) -> Duration {
         let data = self.beacon_reserve + self.ack_reserve;
-        match claim {
+        match priority {
             AirtimePriority::Beacon => Duration::ZERO,
             AirtimePriority::Ack => self.beacon_reserve,
             AirtimePriority::Booked => self.beacon_reserve + self.ack_reserve / 2,
@@ -82,7 +96,7 @@ impl AirtimeBudget {
     ///
     /// Bookings cannot foresee the CAP's traffic, and the two together could keep the ledger too
     /// low for any device to join. So bookings leave more while an association is due.
-    pub fn fair_share_priority(&self, at: Instant) -> AirtimePriority {
+    pub(super) fn fair_share_priority(&self, at: Instant) -> AirtimePriority {
         match self.is_association_due(at) {
             true => AirtimePriority::FairShare,
             false => AirtimePriority::Data,
@@ -94,7 +108,7 @@ impl AirtimeBudget {
     ///
     /// It is waived while an association is due, or a busy downlink would shut new devices out for
     /// good.
-    pub fn downlink_reserve(&self, devices: u32, at: Instant) -> Duration {
+    pub(super) fn downlink_reserve(&self, devices: u32, at: Instant) -> Duration {
         if self.is_association_due(at) {
             return Duration::ZERO;
         }
@@ -110,19 +124,24 @@ impl AirtimeBudget {
     }
 
     /// Returns whether the ledger holds `airtime` besides this priority's reserve.
-    pub fn allows(&self, claim: AirtimePriority, airtime: Duration, at: Instant) -> bool {
-        self.ledger.can_afford(airtime + self.reserve(claim), at)
+    pub(super) fn allows(&self, priority: AirtimePriority, airtime: Duration, at: Instant) -> bool {
+        self.ledger.can_afford(airtime + self.reserve(priority), at)
     }
 
     /// Charges a transmission. Returns false, and charges nothing, if the priority does not allow
     /// it.
     #[must_use]
-    pub fn try_spend(&mut self, claim: AirtimePriority, airtime: Duration, at: Instant) -> bool {
-        self.ledger.try_spend(airtime, self.reserve(claim), at)
+    pub(super) fn try_spend(
+        &mut self,
+        priority: AirtimePriority,
+        airtime: Duration,
+        at: Instant,
+    ) -> bool {
+        self.ledger.try_spend(airtime, self.reserve(priority), at)
     }
 
     /// Returns how long it takes to earn `airtime` while also paying for the beacons.
-    pub fn time_to_save(&self, airtime: Duration) -> Duration {
+    pub(super) fn time_to_save(&self, airtime: Duration) -> Duration {
         let left = self.earned_per_beacon - self.beacon_reserve;
         (self.ledger).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
     }
@@ -132,7 +151,12 @@ impl AirtimeBudget {
     /// Multicast leaves enough for associations and for downlink frames beyond their fair share. At
     /// the highest spreading factors the ledger cannot hold all that and a frame, so a nearly full
     /// ledger suffices.
-    pub fn wait_for_multicast(&self, airtime: Duration, devices: u32, now: Instant) -> Duration {
+    pub(super) fn wait_for_multicast(
+        &self,
+        airtime: Duration,
+        devices: u32,
+        now: Instant,
+    ) -> Duration {
         let joining =
             self.reserve(AirtimePriority::Association) + self.full_downlink_reserve(devices);
         let needed = airtime + joining.max(self.reserve(AirtimePriority::Surplus) + airtime);
@@ -140,7 +164,12 @@ impl AirtimeBudget {
     }
 
     /// Returns how long after `now` the ledger allows `airtime` at this priority.
-    pub fn wait_for(&self, claim: AirtimePriority, airtime: Duration, now: Instant) -> Duration {
-        self.time_to_save(airtime + self.reserve(claim) - self.ledger.level(now))
+    pub(super) fn wait_for(
+        &self,
+        priority: AirtimePriority,
+        airtime: Duration,
+        now: Instant,
+    ) -> Duration {
+        self.time_to_save(airtime + self.reserve(priority) - self.ledger.level(now))
     }
 }

@@ -9,7 +9,7 @@ use micros::{Duration, Instant, count};
 use super::Coordinator;
 use super::budget::AirtimePriority;
 use super::queue::{FrameState, QueuedFrame};
-use super::radio_tasks::RadioTask;
+use super::task::RadioTask;
 use crate::csma::{REPLY_WAIT_PERIODS, backoff_range};
 use crate::radio::{FrameBytes, LEAD_TIME};
 use crate::scheduler::{RadioScheduler, RxWindow, is_late};
@@ -40,8 +40,8 @@ pub(super) struct CapAttempt {
 }
 
 impl CapAttempt {
-    pub fn carries(&self, ticket: FrameHandle) -> bool {
-        self.handle == ticket
+    pub(super) fn carries(&self, handle: FrameHandle) -> bool {
+        self.handle == handle
     }
 }
 
@@ -82,11 +82,11 @@ impl Coordinator<'_> {
     pub(super) fn plan_contention(
         &mut self,
         now: Instant,
-        agenda: &mut RadioScheduler<RadioTask>,
+        scheduler: &mut RadioScheduler<RadioTask>,
     ) -> bool {
         if let Some(Phase::AwaitingAck(window)) = self.attempt.map(|attempt| attempt.phase) {
             if self.radio.listen_start(window, now).is_some() {
-                agenda.offer_window(window, RadioTask::AwaitAck);
+                scheduler.offer_window(window, RadioTask::AwaitAck);
                 return true;
             }
             self.handle_ack_timeout();
@@ -109,7 +109,7 @@ impl Coordinator<'_> {
                 _ => self.draw_start_time(len, transmissions, now),
             };
             self.set_phase(Phase::Waiting(at));
-            agenda.offer_action(at, RadioTask::SendInCap);
+            scheduler.offer_action(at, RadioTask::SendInCap);
         }
         false
     }
@@ -141,7 +141,7 @@ impl Coordinator<'_> {
     pub(super) fn transmit_in_cap(&mut self, at: Instant) -> Option<FrameBytes> {
         self.set_phase(Phase::NeedsBackoff);
         let (pan, sequence) = (self.pan_id, self.attempt?.sequence);
-        let (to, open) = self
+        let (to, is_unsecured) = self
             .attempted_frame()
             .map(|it| (it.destination, it.is_unsecured))?;
         let from = match to {
@@ -149,7 +149,7 @@ impl Coordinator<'_> {
             Address::Short(_) => Address::COORDINATOR,
         };
         let more = |frame: &&mut QueuedFrame| {
-            frame.is_cap() && frame.command.is_none() && frame.is_unsecured == open
+            frame.is_cap() && frame.command.is_none() && frame.is_unsecured == is_unsecured
         };
         let header = Header {
             ack_request: to != Address::BROADCAST,
@@ -157,7 +157,7 @@ impl Coordinator<'_> {
             ..Header::new(pan, from, to, sequence)
         };
         let plain = header.emit(self.attempted_frame()?.body());
-        let Some(bytes) = (if open {
+        let Some(bytes) = (if is_unsecured {
             Some(plain)
         } else {
             self.secure_frame(plain, to)
@@ -190,14 +190,14 @@ impl Coordinator<'_> {
     }
 
     /// Finishes the attempt if this acknowledgement is the one that it awaits.
-    pub(super) fn handle_ack(&mut self, header: &Header, open: bool) {
+    pub(super) fn handle_ack(&mut self, header: &Header, is_unsecured: bool) {
         let awaited = self.attempt.is_some_and(|attempt| {
             matches!(attempt.phase, Phase::AwaitingAck(_)) && attempt.sequence == header.sequence
         });
         if awaited
-            && self
-                .attempted_frame()
-                .is_some_and(|it| (it.destination, it.is_unsecured) == (header.source, open))
+            && self.attempted_frame().is_some_and(|it| {
+                (it.destination, it.is_unsecured) == (header.source, is_unsecured)
+            })
         {
             self.finish_attempt(TxStatus::Acknowledged);
         }
@@ -218,11 +218,11 @@ impl Coordinator<'_> {
         }
     }
 
-    fn finish_attempt(&mut self, delivery: TxStatus) {
+    fn finish_attempt(&mut self, status: TxStatus) {
         if let Some(frame) = self.attempted_frame() {
-            frame.state = FrameState::Done(delivery);
+            frame.state = FrameState::Done(status);
             let (to, data) = (frame.destination, frame.command.is_none());
-            if data && delivery != TxStatus::Unacknowledged {
+            if data && status != TxStatus::Unacknowledged {
                 // The frame pending bit has made the receiver listen anew, so its other frames get
                 // a new deadline.
                 let rest = self.queue.waiting_for(to).filter(|frame| frame.is_cap());

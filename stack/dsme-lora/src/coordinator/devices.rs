@@ -64,17 +64,17 @@ impl DuplicateFilter {
         known: 0,
     };
 
-    pub fn is_duplicate(self, lane: DataKind, sequence: u8) -> bool {
-        self.known & 1 << lane as u8 != 0 && self.last[lane as usize] == sequence
+    pub(super) fn is_duplicate(self, kind: DataKind, sequence: u8) -> bool {
+        self.known & 1 << kind as u8 != 0 && self.last[kind as usize] == sequence
     }
 
-    pub fn record(&mut self, lane: DataKind, sequence: u8) {
-        self.known |= 1 << lane as u8;
-        self.last[lane as usize] = sequence;
+    pub(super) fn record(&mut self, kind: DataKind, sequence: u8) {
+        self.known |= 1 << kind as u8;
+        self.last[kind as usize] = sequence;
     }
 
-    fn forget(&mut self, lane: DataKind) {
-        self.known &= !(1 << lane as u8);
+    fn forget(&mut self, kind: DataKind) {
+        self.known &= !(1 << kind as u8);
     }
 }
 
@@ -155,11 +155,11 @@ pub(super) struct DeviceTable<'a> {
     /// Whether some entry may be waiting for a timeout. While none is, the table need not be
     /// searched.
     may_time_out: bool,
-    pub allocator: GtsAllocator,
+    allocator: GtsAllocator,
 }
 
 impl<'a> DeviceTable<'a> {
-    pub fn new(
+    pub(super) fn new(
         table: ManagedSlice<'a, DeviceEntry>,
         schedule: Schedule,
         placement: Placement,
@@ -182,50 +182,50 @@ impl<'a> DeviceTable<'a> {
     }
 
     /// Returns the entry of an associated device.
-    pub fn get(&self, short: ShortAddress) -> Option<&DeviceEntry> {
+    pub(super) fn get(&self, short: ShortAddress) -> Option<&DeviceEntry> {
         Some(&self.table[self.index(short)?])
     }
 
-    pub fn get_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
+    pub(super) fn get_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
         self.index(short).map(|index| &mut self.table[index])
     }
 
     /// Returns the entry of a device that is associated, or may become so by a handshake.
-    pub fn candidate(&self, short: ShortAddress) -> Option<&DeviceEntry> {
-        let member = self.table[..self.used].get(usize::from(short.0).checked_sub(1)?)?;
-        (member.is_associated() || member.state == DeviceState::Unauthenticated).then_some(member)
+    pub(super) fn candidate(&self, short: ShortAddress) -> Option<&DeviceEntry> {
+        let entry = self.table[..self.used].get(usize::from(short.0).checked_sub(1)?)?;
+        (entry.is_associated() || entry.state == DeviceState::Unauthenticated).then_some(entry)
     }
 
-    pub fn candidate_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
+    pub(super) fn candidate_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
         self.candidate(short)?;
         Some(&mut self.table[usize::from(short.0 - 1)])
     }
 
     /// Converts an address of either kind to a short address.
-    pub fn resolve(&self, address: Address) -> Option<ShortAddress> {
+    pub(super) fn resolve(&self, address: Address) -> Option<ShortAddress> {
         match address {
             Address::Short(short) => Some(short),
             Address::Extended(address) => self.find(address),
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (ShortAddress, &DeviceEntry)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ShortAddress, &DeviceEntry)> {
         (1..=u16::MAX)
             .map(ShortAddress)
             .zip(&self.table[..self.used])
     }
 
     /// Returns the short address that is kept for a device, even an expelled one.
-    pub fn find(&self, address: ExtendedAddress) -> Option<ShortAddress> {
+    pub(super) fn find(&self, address: ExtendedAddress) -> Option<ShortAddress> {
         self.iter()
-            .find(|(_, member)| member.state != DeviceState::Free && member.address == address)
+            .find(|(_, entry)| entry.state != DeviceState::Free && entry.address == address)
             .map(|(short, _)| short)
     }
 
     fn find_free_entry(&mut self) -> Option<ShortAddress> {
         let free = self
             .iter()
-            .find(|(_, member)| member.state == DeviceState::Free);
+            .find(|(_, entry)| entry.state == DeviceState::Free);
         if let Some((short, _)) = free {
             return Some(short);
         }
@@ -237,27 +237,31 @@ impl<'a> DeviceTable<'a> {
     }
 
     fn oldest_unauthenticated(&self, time: Duration) -> Option<ShortAddress> {
-        let unproven = self
+        let unauthenticated = self
             .iter()
             .filter(|(_, it)| it.state == DeviceState::Unauthenticated);
         Some(
-            unproven
-                .max_by_key(|(_, member)| member.ticks_since_heard(time))?
+            unauthenticated
+                .max_by_key(|(_, entry)| entry.ticks_since_heard(time))?
                 .0,
         )
     }
 
     /// Finds or creates an entry for a device that requests association. Anybody can forge the
     /// request, so an associated device keeps its state.
-    pub fn reserve(&mut self, address: ExtendedAddress, time: Duration) -> Option<ShortAddress> {
+    pub(super) fn reserve(
+        &mut self,
+        address: ExtendedAddress,
+        time: Duration,
+    ) -> Option<ShortAddress> {
         let short = (self.find(address))
             .or_else(|| self.find_free_entry())
             .or_else(|| self.oldest_unauthenticated(time))?;
         if self.get(short).is_none() {
             self.free(short);
-            let member = &mut self.table[usize::from(short.0 - 1)];
-            (member.address, member.state) = (address, DeviceState::Unauthenticated);
-            member.mark_heard(time);
+            let entry = &mut self.table[usize::from(short.0 - 1)];
+            (entry.address, entry.state) = (address, DeviceState::Unauthenticated);
+            entry.mark_heard(time);
             self.may_time_out = true;
         }
         self.table[usize::from(short.0 - 1)]
@@ -267,39 +271,57 @@ impl<'a> DeviceTable<'a> {
     }
 
     /// Starts an association under the newest link key. The address must be from this table.
-    pub fn associate(&mut self, short: ShortAddress, time: Duration) {
-        let member = &mut self.table[usize::from(short.0 - 1)];
-        (member.state, member.active_generation) =
-            (DeviceState::Associated, member.issued_generation);
-        member.duplicates.forget(DataKind::Regular);
-        member.mark_heard(time);
+    pub(super) fn associate(&mut self, short: ShortAddress, time: Duration) {
+        let entry = &mut self.table[usize::from(short.0 - 1)];
+        (entry.state, entry.active_generation) = (DeviceState::Associated, entry.issued_generation);
+        entry.duplicates.forget(DataKind::Regular);
+        entry.mark_heard(time);
         self.may_time_out = true;
     }
 
     /// Allocates GTSs to an associated device, unless its present ones meet the requirements.
-    pub fn allocate_gts(
+    pub(super) fn allocate_gts(
         &mut self,
         short: ShortAddress,
-        needs: &GtsRequirements,
+        requirements: &GtsRequirements,
     ) -> Result<GtsAllocation, AllocationError> {
         let index = self.index(short).ok_or(AllocationError::NotAssociated)?;
-        let member = &mut self.table[index];
-        if !self.allocator.satisfies(&member.allocation, needs) {
-            if member.state == DeviceState::Allocated && member.allocation != GtsAllocation::NONE {
+        let entry = &mut self.table[index];
+        if !self.allocator.satisfies(&entry.allocation, requirements) {
+            if entry.state == DeviceState::Allocated && entry.allocation != GtsAllocation::NONE {
                 return Err(AllocationError::InUse);
             }
             self.allocator
-                .release(&mut member.allocation, Direction::Uplink);
+                .release(&mut entry.allocation, Direction::Uplink);
             self.allocator
-                .release(&mut member.allocation, Direction::Downlink);
-            member.allocation = self.allocator.allocate(needs)?;
+                .release(&mut entry.allocation, Direction::Downlink);
+            entry.allocation = self.allocator.allocate(requirements)?;
         }
-        member.state = DeviceState::Allocated;
-        Ok(member.allocation)
+        entry.state = DeviceState::Allocated;
+        Ok(entry.allocation)
+    }
+
+    /// Returns whether the requirements could be met if an allocation were released first.
+    pub(super) fn would_fit(
+        &mut self,
+        allocation: GtsAllocation,
+        requirements: &GtsRequirements,
+    ) -> bool {
+        self.allocator.would_fit(allocation, requirements)
+    }
+
+    /// Returns how many devices have a downlink GTS.
+    pub(super) fn downlink_count(&self) -> u32 {
+        self.allocator.downlink_count()
+    }
+
+    /// Returns a slot's GTS index, if some device may send in the slot.
+    pub(super) fn uplink_gts_of_slot(&self, slot: u64) -> Option<u16> {
+        self.allocator.uplink_gts_of_slot(slot)
     }
 
     /// Releases a device's GTSs unless it may be using them. Returns whether it did.
-    pub fn release_unused_gts(&mut self, short: ShortAddress) -> bool {
+    pub(super) fn release_unused_gts(&mut self, short: ShortAddress) -> bool {
         let is_unused = self
             .get(short)
             .is_some_and(|it| it.state == DeviceState::Associated);
@@ -311,7 +333,7 @@ impl<'a> DeviceTable<'a> {
     }
 
     /// Releases a GTS that the device has deallocated.
-    pub fn release_gts(&mut self, short: ShortAddress, direction: Direction) {
+    pub(super) fn release_gts(&mut self, short: ShortAddress, direction: Direction) {
         if let Some(index) = self.index(short) {
             (self.allocator).release(&mut self.table[index].allocation, direction);
         }
@@ -319,57 +341,57 @@ impl<'a> DeviceTable<'a> {
 
     /// Frees the entry of a device that is known not to use it. The address must be from this
     /// table.
-    pub fn free(&mut self, short: ShortAddress) {
-        let member = &mut self.table[usize::from(short.0 - 1)];
+    pub(super) fn free(&mut self, short: ShortAddress) {
+        let entry = &mut self.table[usize::from(short.0 - 1)];
         self.allocator
-            .release(&mut member.allocation, Direction::Uplink);
+            .release(&mut entry.allocation, Direction::Uplink);
         self.allocator
-            .release(&mut member.allocation, Direction::Downlink);
+            .release(&mut entry.allocation, Direction::Downlink);
         // The key generation survives, so that no link key is ever issued twice.
-        *member = DeviceEntry {
-            issued_generation: member.issued_generation,
-            active_generation: member.issued_generation,
+        *entry = DeviceEntry {
+            issued_generation: entry.issued_generation,
+            active_generation: entry.issued_generation,
             ..DeviceEntry::EMPTY
         };
     }
 
     /// Ends an association. Returns whether the device may still consider itself associated, and so
     /// has to be told.
-    pub fn expel(&mut self, short: ShortAddress, time: Duration) -> bool {
-        let Some(member) = self.candidate_mut(short) else {
+    pub(super) fn expel(&mut self, short: ShortAddress, time: Duration) -> bool {
+        let Some(entry) = self.candidate_mut(short) else {
             return false;
         };
-        if member.state == DeviceState::Unauthenticated
-            || member.ticks_since_heard(time) >= QUARANTINE_TICKS
+        if entry.state == DeviceState::Unauthenticated
+            || entry.ticks_since_heard(time) >= QUARANTINE_TICKS
         {
             self.free(short);
             return false;
         }
-        member.state = DeviceState::Expelled;
+        entry.state = DeviceState::Expelled;
         self.may_time_out = true;
         true
     }
 
     /// Returns the first associated device that has waited too long for an allocation. On the way
     /// it frees the expelled and unauthenticated entries that have timed out.
-    pub fn next_timed_out(&mut self, time: Duration) -> Option<ShortAddress> {
+    pub(super) fn next_timed_out(&mut self, time: Duration) -> Option<ShortAddress> {
         if !core::mem::take(&mut self.may_time_out) {
             return None;
         }
         for index in 0..self.used {
-            let (member, short) = (self.table[index], ShortAddress(index as u16 + 1));
-            match member.state {
-                DeviceState::Expelled if member.ticks_since_heard(time) >= QUARANTINE_TICKS => {
+            let (entry, short) = (self.table[index], ShortAddress(index as u16 + 1));
+            match entry.state {
+                DeviceState::Expelled if entry.ticks_since_heard(time) >= QUARANTINE_TICKS => {
                     self.free(short)
                 }
                 DeviceState::Associated
-                    if member.ticks_since_heard(time) >= ALLOCATION_TIMEOUT_TICKS =>
+                    if entry.ticks_since_heard(time) >= ALLOCATION_TIMEOUT_TICKS =>
                 {
                     self.may_time_out = true;
                     return Some(short);
                 }
                 DeviceState::Unauthenticated
-                    if member.ticks_since_heard(time) >= ALLOCATION_TIMEOUT_TICKS =>
+                    if entry.ticks_since_heard(time) >= ALLOCATION_TIMEOUT_TICKS =>
                 {
                     self.free(short)
                 }

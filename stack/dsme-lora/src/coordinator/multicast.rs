@@ -5,7 +5,7 @@ use micros::{Duration, Instant};
 use super::Coordinator;
 use super::budget::AirtimePriority;
 use super::queue::FrameState;
-use super::radio_tasks::RadioTask;
+use super::task::RadioTask;
 use crate::radio::FrameBytes;
 use crate::scheduler::{MIN_LEAD_TIME, RadioScheduler};
 use crate::service::{SendError, ShortAddress, TxStatus};
@@ -59,14 +59,14 @@ impl Coordinator<'_> {
     }
 
     /// Offers the first burst position at which the next multicast frame is affordable.
-    pub(super) fn plan_multicast(&self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
+    pub(super) fn plan_multicast(&self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let Some((_, airtime)) = self.next_multicast() else {
             return;
         };
-        let devices = self.devices.allocator.downlink_count();
+        let devices = self.devices.downlink_count();
         let wait = self.budget.wait_for_multicast(airtime, devices, now);
         let earliest = now + wait.max(MIN_LEAD_TIME) - self.origin;
-        agenda.offer_action(
+        scheduler.offer_action(
             self.origin + self.schedule.next_multicast_start(earliest),
             RadioTask::Multicast,
         );

@@ -1,204 +1,248 @@
-//! Keeping step with other coordinators, so that each one's beacon has its slot.
+//! Keeps a coordinator synchronised with its neighbours, so that each one's beacon has its own
+//! slot.
 //!
-//! A coordinator listens before its first beacon, and takes its timing from any neighbour that it
-//! hears. From then on it steers its network time after the oldest neighbour, gently enough that
-//! its devices see only a clock with another rate.
+//! Before its first beacon a coordinator *surveys* the common channel, and takes its timing from
+//! any neighbour that it receives. From then on it listens in the other beacon slots and steers its
+//! network time after the oldest neighbour.
 
 use micros::{Duration, Instant, count};
 
-use super::Coordinator;
 use super::origin::TimeOrigin;
 use super::overlap::OverlapDetector;
-use super::radio_tasks::RadioTask;
+use super::steering::Steering;
+use super::task::RadioTask;
 use crate::phy::lock_time;
 use crate::placement::Placement;
 use crate::radio::{FrameBytes, LEAD_TIME};
 use crate::schedule::Schedule;
 use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
-use crate::superframe::HoppingSpec;
-use crate::superframe::SuperframeConfig;
+use crate::service::Counters;
+use crate::superframe::{HoppingSpec, SuperframeConfig};
 use crate::wire::Frame;
 use crate::wire::beacon::Beacon;
 
-/// Beacon intervals for which the coordinator of slot 0 listens first. Each later slot listens as
-/// much longer, so that of those switched on together, one leads.
+/// How many beacon intervals the survey of beacon slot 0 lasts. Each later slot adds as many, so
+/// that of coordinators switched on together, one starts first and the others follow it.
 const SURVEY_INTERVALS: u64 = 3;
 
-const BILLION: i64 = 1_000_000_000;
+/// The coordinator's own beacon timing, which is lent to [`Neighbours::handle_frame`].
+pub(super) struct OwnBeacons<'a> {
+    pub pan_id: u16,
+    pub schedule: &'a Schedule,
+    pub origin: &'a mut TimeOrigin,
+    /// The number of the next beacon.
+    pub next_number: u32,
+    /// The earliest time at which the duty ledger can pay for a beacon.
+    pub affordable_at: Instant,
+}
 
-/// The most that network time is steered, in parts per billion. Neighbours' beacons cannot be
-/// authenticated, so this also bounds what a false one can do.
-const MAX_RATE_PPB: i64 = 150_000;
+impl OwnBeacons<'_> {
+    fn next_start(&self) -> Instant {
+        *self.origin + self.schedule.beacon_start(self.next_number)
+    }
+}
 
-/// A leader that has not been heard for this many intervals gives way to a younger one.
-const LEADER_TIMEOUT_INTERVALS: u64 = 4;
+/// Where a neighbour's beacon shows that this coordinator's next one belongs.
+#[derive(Clone, Copy)]
+struct Alignment {
+    start: Instant,
+    /// The beacon sequence number that all neighbours count by.
+    bsn: u8,
+}
 
+/// What a coordinator knows of the others in its range.
 pub(super) struct Neighbours {
-    pub placement: Placement,
-    pub hopping: HoppingSpec,
-    pub overlap: OverlapDetector,
+    placement: Placement,
+    hopping: HoppingSpec,
+    /// Whether the timing has been taken from a neighbour, or there is none to take it from.
     is_aligned: bool,
-    /// The rate that keeps step, and a correction of the phase that lasts for one interval after
-    /// `heard`. Both are in parts per billion.
-    rate_ppb: i64,
-    correction_ppb: i64,
-    /// How many beacons older the leader is, and when it was last heard.
-    leader_age: u32,
-    leader_heard_at: Instant,
-    /// Until when steering has been applied, and what was left over, in billionths of a µs.
-    steered_until: Instant,
-    remainder: i64,
+    overlap: OverlapDetector,
+    steering: Steering,
 }
 
 impl Neighbours {
-    pub fn new(placement: Placement, schedule: &Schedule, now: Instant) -> Self {
+    pub(super) fn new(placement: Placement, schedule: &Schedule, now: Instant) -> Self {
+        let sd_index = placement.beacon_slot * placement.beacon_spacing(schedule);
         Self {
             placement,
             hopping: HoppingSpec {
                 channel_offset: placement.channel_offset.into(),
-                sd_index: (placement.beacon_slot * placement.beacon_spacing(schedule)).min(7),
+                sd_index: sd_index.min(HoppingSpec::MAX_SD_INDEX as u8),
                 bsn_offset: 0,
             },
-            overlap: OverlapDetector::default(),
             is_aligned: placement.coordinators == 1,
-            rate_ppb: 0,
-            correction_ppb: 0,
-            leader_age: 0,
-            leader_heard_at: now,
-            steered_until: now,
-            remainder: 0,
+            overlap: OverlapDetector::default(),
+            steering: Steering::new(now),
         }
     }
 
-    /// How long the coordinator listens before its first beacon.
-    pub fn survey_time(&self, schedule: &Schedule) -> Duration {
+    /// Returns whether the placement leaves room for other coordinators.
+    pub(super) fn are_expected(&self) -> bool {
+        self.placement.coordinators > 1
+    }
+
+    /// Returns the hopping parameters for this coordinator's beacons and uplinks.
+    pub(super) fn hopping(&self) -> HoppingSpec {
+        self.hopping
+    }
+
+    /// Returns how long the coordinator listens before its first beacon.
+    pub(super) fn survey_time(&self, schedule: &Schedule) -> Duration {
         let intervals = SURVEY_INTERVALS * (u64::from(self.placement.beacon_slot) + 1);
         schedule.beacon_interval() * (intervals * u64::from(!self.is_aligned))
     }
-}
 
-impl Coordinator<'_> {
-    /// Offers the survey, or the next beacon slots of the others.
-    pub(super) fn plan_neighbours(&self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
-        let (schedule, placement) = (&self.schedule, self.neighbours.placement);
-        if !self.neighbours.is_aligned {
-            let survey = RxWindow::common(now, self.origin + Duration::ZERO);
-            agenda.offer_window(survey, RadioTask::Neighbour);
+    /// Returns whether to skip beacon `number`, which is due `at`, and listen for an overlapping
+    /// one.
+    pub(super) fn should_skip_beacon(
+        &mut self,
+        number: u32,
+        at: Instant,
+        counters: &Counters,
+    ) -> bool {
+        (self.overlap).should_skip_beacon(number, at, self.placement, counters)
+    }
+
+    /// Offers the survey, the time of a skipped beacon, and the neighbours' beacon slots before
+    /// this coordinator's beacon `next_number`.
+    pub(super) fn plan(
+        &self,
+        schedule: &Schedule,
+        origin: TimeOrigin,
+        next_number: u32,
+        now: Instant,
+        scheduler: &mut RadioScheduler<RadioTask>,
+    ) {
+        let mut listen = |open, close| {
+            scheduler.offer_window(RxWindow::common(open, close), RadioTask::Neighbour)
+        };
+        if !self.is_aligned {
+            listen(now, origin + Duration::ZERO);
         }
-        if let Some(start) = self.neighbours.overlap.skipped_beacon() {
-            let window = RxWindow::common(start - LEAD_TIME, start + schedule.max_frame_airtime());
-            agenda.offer_window(window, RadioTask::Neighbour);
+        if let Some(start) = self.overlap.skipped_beacon() {
+            listen(start - LEAD_TIME, start + schedule.max_frame_airtime());
         }
-        let interval = schedule.beacon_interval();
-        let next = schedule.beacon_start(self.next_beacon.number);
-        for slot in (0..placement.coordinators).filter(|&slot| slot != placement.beacon_slot) {
-            let apart = u64::from(
-                slot.abs_diff(placement.beacon_slot) * placement.beacon_spacing(schedule),
-            );
-            let before_next = match slot < placement.beacon_slot {
-                true => schedule.superframe() * apart,
-                false => interval - schedule.superframe() * apart,
+        if next_number == 0 {
+            return;
+        }
+        let own_slot = self.placement.beacon_slot;
+        for slot in (0..self.placement.coordinators).filter(|&slot| slot != own_slot) {
+            let superframes = slot.abs_diff(own_slot) * self.placement.beacon_spacing(schedule);
+            let apart = schedule.superframe() * superframes.into();
+            let before_next = match slot < own_slot {
+                true => apart,
+                false => schedule.beacon_interval() - apart,
             };
-            let start = self.origin + (next - before_next);
-            let late = schedule.guard() + lock_time(self.radio.spreading_factor);
-            if self.next_beacon.number > 0 {
-                let window = RxWindow::common(start - schedule.guard(), start + late);
-                agenda.offer_window(window, RadioTask::Neighbour);
-            }
+            let start = origin + (schedule.beacon_start(next_number) - before_next);
+            let lock = lock_time(schedule.config().spreading_factor);
+            listen(start - schedule.guard(), start + schedule.guard() + lock);
         }
     }
 
-    pub(super) fn handle_neighbour_frame(&mut self, heard: &ReceivedFrame<'_>, now: Instant) {
+    /// Adjusts the coordinator's timing if the frame is the beacon of a correctly placed neighbour.
+    pub(super) fn handle_frame(
+        &mut self,
+        received: &ReceivedFrame<'_>,
+        own: OwnBeacons<'_>,
+        now: Instant,
+        counters: &mut Counters,
+    ) {
         let buffer = &mut FrameBytes::new();
-        let frame = match heard.frame {
-            Frame::Secured(sealed) => sealed.unsecure(None, buffer),
+        let frame = match received.frame {
+            Frame::Secured(secured_frame) => secured_frame.unsecure(None, buffer),
             frame => Some(frame),
         };
         let Some(Frame::Beacon(beacon)) = frame else {
             return;
         };
-        let start = heard.end - self.schedule.airtime(heard.len);
-        let own = self.schedule.config();
-        let orders = SuperframeConfig {
-            spreading_factor: own.spreading_factor,
-            secured: own.secured,
+        if self.clashes_with(&beacon, &own) {
+            return count(&mut counters.clashing_neighbours);
+        }
+        count(&mut counters.neighbour_beacons);
+        let start = received.end - own.schedule.airtime(received.len);
+        let alignment = self.alignment_after(&beacon, start, own.schedule);
+        if own.next_number == 0 && !self.is_aligned {
+            self.align(alignment, own, now);
+        } else if (self.overlap).is_overlap(start, own.schedule.max_frame_airtime()) {
+            self.realign(alignment, own);
+        } else {
+            self.follow(&beacon, alignment, &own, now);
+        }
+    }
+
+    /// Shifts network time by the steering. Call it only in the CAP, where no start time is near.
+    pub(super) fn steer(&mut self, origin: &mut TimeOrigin, schedule: &Schedule, now: Instant) {
+        origin.shift(self.steering.take_shift(schedule.beacon_interval(), now));
+    }
+
+    /// Returns whether a neighbour has another schedule, or this coordinator's PAN ID, beacon slot
+    /// or channel offset.
+    fn clashes_with(&self, beacon: &Beacon<'_>, own: &OwnBeacons<'_>) -> bool {
+        let ours = own.schedule.config();
+        let theirs = SuperframeConfig {
+            spreading_factor: ours.spreading_factor,
+            secured: ours.secured,
             ..beacon.config
         };
-        let (ours, theirs) = (self.neighbours.hopping, beacon.hopping);
-        if orders != own
-            || beacon.pan_id == self.pan_id
-            || theirs.sd_index == ours.sd_index
-            || theirs.channel_offset == ours.channel_offset
+        theirs != ours
+            || beacon.pan_id == own.pan_id
+            || beacon.hopping.sd_index == self.hopping.sd_index
+            || beacon.hopping.channel_offset == self.hopping.channel_offset
+    }
+
+    /// Works out where this coordinator's beacon belongs after a neighbour's that began at `start`.
+    fn alignment_after(
+        &self,
+        beacon: &Beacon<'_>,
+        start: Instant,
+        schedule: &Schedule,
+    ) -> Alignment {
+        let (ours, theirs) = (self.hopping.sd_index, beacon.hopping.sd_index);
+        // After a neighbour with a later slot, ours is in the next common beacon interval.
+        let intervals = u8::from(theirs >= ours);
+        let bsn = (beacon.number as u8).wrapping_add(beacon.hopping.bsn_offset);
+        Alignment {
+            start: start
+                + schedule.beacon_interval() * intervals.into()
+                + schedule.superframe() * ours.into()
+                - schedule.superframe() * theirs.into(),
+            bsn: bsn.wrapping_add(intervals),
+        }
+    }
+
+    /// Ends the survey: puts beacon 0 at the alignment, or as many whole intervals later as it
+    /// takes to be affordable.
+    fn align(&mut self, alignment: Alignment, own: OwnBeacons<'_>, now: Instant) {
+        let Alignment { mut start, mut bsn } = alignment;
+        while start < own.affordable_at.max(now) + LEAD_TIME {
+            (start, bsn) = (start + own.schedule.beacon_interval(), bsn.wrapping_add(1));
+        }
+        *own.origin = TimeOrigin::at(start);
+        (self.is_aligned, self.hopping.bsn_offset) = (true, bsn);
+    }
+
+    /// Resolves an overlap by bringing the next beacon forward, so that network time never runs
+    /// backward. Devices that still followed the old timing have to join again.
+    fn realign(&mut self, alignment: Alignment, own: OwnBeacons<'_>) {
+        let advance = own.next_start() - alignment.start;
+        own.origin.shift(-(advance.as_micros() as i64));
+        self.hopping.bsn_offset = alignment.bsn.wrapping_sub(own.next_number as u8);
+    }
+
+    /// Passes the timing error to the steering, unless the neighbour is younger or over two guard
+    /// times off.
+    fn follow(
+        &mut self,
+        beacon: &Beacon<'_>,
+        alignment: Alignment,
+        own: &OwnBeacons<'_>,
+        now: Instant,
+    ) {
+        let error_us = alignment.start.as_micros() as i64 - own.next_start().as_micros() as i64;
+        if let Some(age) = beacon.number.checked_sub(own.next_number)
+            && error_us.unsigned_abs() <= 2 * own.schedule.guard().as_micros()
         {
-            return count(&mut self.counters.clashing_neighbours);
+            (self.steering).observe(age, error_us, own.schedule.beacon_interval(), now);
         }
-        count(&mut self.counters.neighbour_beacons);
-        // When a beacon of ours would follow it, if we were in step.
-        let (superframe, interval) = (self.schedule.superframe(), self.schedule.beacon_interval());
-        let is_earlier = theirs.sd_index < ours.sd_index;
-        let due = start + interval * u64::from(!is_earlier) + superframe * ours.sd_index.into()
-            - superframe * theirs.sd_index.into();
-        let bsn = (beacon.number as u8).wrapping_add(theirs.bsn_offset);
-        let bsn = bsn.wrapping_add(u8::from(!is_earlier));
-        if self.next_beacon.number == 0 && !self.neighbours.is_aligned {
-            self.align(due, bsn, now);
-        } else if (self.neighbours.overlap).is_overlap(start, self.schedule.max_frame_airtime()) {
-            self.realign(due, bsn);
-        } else {
-            self.follow_leader(&beacon, due, now);
-        }
-    }
-
-    /// Puts the first beacon at `due`, whose BSN is `bsn`, or a whole number of intervals later.
-    fn align(&mut self, mut due: Instant, mut bsn: u8, now: Instant) {
-        let affordable = self
-            .budget
-            .ledger
-            .affordable_at(self.schedule.beacon_airtime());
-        while due < affordable.max(now) + LEAD_TIME {
-            (due, bsn) = (due + self.schedule.beacon_interval(), bsn.wrapping_add(1));
-        }
-        self.origin = TimeOrigin::at(due);
-        (
-            self.neighbours.is_aligned,
-            self.neighbours.hopping.bsn_offset,
-        ) = (true, bsn);
-    }
-
-    /// Brings the next beacon forward to `due`, so that network time never runs backward. Devices
-    /// that still followed the old timing have to join again.
-    fn realign(&mut self, due: Instant, bsn: u8) {
-        self.origin
-            .shift(-((self.next_beacon() - due).as_micros() as i64));
-        self.neighbours.hopping.bsn_offset = bsn.wrapping_sub(self.next_beacon.number as u8);
-    }
-
-    /// A proportional-integral loop, which settles in some 20 beacons.
-    fn follow_leader(&mut self, beacon: &Beacon<'_>, due: Instant, now: Instant) {
-        let interval = self.schedule.beacon_interval();
-        let planned = self.origin + self.schedule.beacon_start(self.next_beacon.number);
-        let error = due.as_micros() as i64 - planned.as_micros() as i64;
-        let it = &mut self.neighbours;
-        let Some(age) = beacon.number.checked_sub(self.next_beacon.number) else {
-            return;
-        };
-        let leads =
-            age >= it.leader_age || now - it.leader_heard_at > interval * LEADER_TIMEOUT_INTERVALS;
-        if leads && error.unsigned_abs() <= 2 * self.schedule.guard().as_micros() {
-            let error = error * BILLION / interval.as_micros() as i64;
-            it.rate_ppb = (it.rate_ppb + error / 32).clamp(-MAX_RATE_PPB, MAX_RATE_PPB);
-            (it.correction_ppb, it.leader_age, it.leader_heard_at) = (error / 4, age, now);
-        }
-    }
-
-    /// Moves network time on by its steering. Call it only in the CAP, where no start is near.
-    pub(super) fn steer(&mut self, now: Instant) {
-        let (it, interval) = (&mut self.neighbours, self.schedule.beacon_interval());
-        let since = core::mem::replace(&mut it.steered_until, now);
-        let correction = it.correction_ppb * i64::from(now - it.leader_heard_at <= interval);
-        let rate = (it.rate_ppb + correction).clamp(-MAX_RATE_PPB, MAX_RATE_PPB);
-        it.remainder += rate * (now - since).min(interval).as_micros() as i64;
-        self.origin.shift(it.remainder / BILLION);
-        it.remainder %= BILLION;
     }
 }

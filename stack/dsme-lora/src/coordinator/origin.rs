@@ -13,12 +13,12 @@ use micros::{Duration, Instant};
 pub(super) struct TimeOrigin(i64);
 
 impl TimeOrigin {
-    pub fn at(instant: Instant) -> Self {
+    pub(super) fn at(instant: Instant) -> Self {
         Self(instant.as_micros() as i64)
     }
 
     /// Moves the origin later, or earlier if `micros` is negative.
-    pub fn shift(&mut self, micros: i64) {
+    pub(super) fn shift(&mut self, micros: i64) {
         self.0 += micros;
     }
 }

@@ -27,9 +27,10 @@ pub(super) struct OverlapDetector {
 
 impl OverlapDetector {
     /// Returns whether to skip beacon `number`, which is due `at`.
-    pub fn should_skip_beacon(
+    pub(super) fn should_skip_beacon(
         &mut self,
-        (number, at): (u32, Instant),
+        number: u32,
+        at: Instant,
         placement: Placement,
         counters: &Counters,
     ) -> bool {
@@ -47,13 +48,13 @@ impl OverlapDetector {
     }
 
     /// Returns when the last skipped beacon would have started.
-    pub fn skipped_beacon(&self) -> Option<Instant> {
+    pub(super) fn skipped_beacon(&self) -> Option<Instant> {
         self.skipped_beacon
     }
 
     /// Returns whether a neighbour's beacon that began at `start` would have overlapped the skipped
     /// one. A beacon lasts at most `longest`.
-    pub fn is_overlap(&mut self, start: Instant, longest: Duration) -> bool {
+    pub(super) fn is_overlap(&mut self, start: Instant, longest: Duration) -> bool {
         (self.skipped_beacon.take_if(|ours| start < *ours + longest)).is_some()
     }
 }

@@ -122,7 +122,7 @@ pub(super) struct TxQueue<'a> {
 }
 
 impl<'a> TxQueue<'a> {
-    pub fn new(table: ManagedSlice<'a, QueuedFrame>) -> Self {
+    pub(super) fn new(table: ManagedSlice<'a, QueuedFrame>) -> Self {
         Self {
             table,
             len: 0,
@@ -130,32 +130,32 @@ impl<'a> TxQueue<'a> {
         }
     }
 
-    pub fn frames(&self) -> &[QueuedFrame] {
+    pub(super) fn frames(&self) -> &[QueuedFrame] {
         &self.table[..self.len]
     }
 
-    pub fn frames_mut(&mut self) -> &mut [QueuedFrame] {
+    pub(super) fn frames_mut(&mut self) -> &mut [QueuedFrame] {
         &mut self.table[..self.len]
     }
 
-    pub fn position(&self, ticket: FrameHandle) -> Option<usize> {
-        self.frames().iter().position(|it| it.handle == ticket)
+    pub(super) fn position(&self, handle: FrameHandle) -> Option<usize> {
+        self.frames().iter().position(|it| it.handle == handle)
     }
 
-    pub fn get_mut(&mut self, ticket: FrameHandle) -> Option<&mut QueuedFrame> {
-        self.frames_mut().iter_mut().find(|it| it.handle == ticket)
+    pub(super) fn get_mut(&mut self, handle: FrameHandle) -> Option<&mut QueuedFrame> {
+        self.frames_mut().iter_mut().find(|it| it.handle == handle)
     }
 
     /// Returns the frames for one destination that are not finished.
-    pub fn waiting_for(&mut self, to: Address) -> impl Iterator<Item = &mut QueuedFrame> {
+    pub(super) fn waiting_for(&mut self, to: Address) -> impl Iterator<Item = &mut QueuedFrame> {
         (self.frames_mut().iter_mut()).filter(move |it| it.destination == to && !it.is_done())
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.len == self.table.len()
     }
 
-    pub fn is_at_unsecured_limit(&self) -> bool {
+    pub(super) fn is_at_unsecured_limit(&self) -> bool {
         self.frames().iter().filter(|it| it.is_unsecured).count() >= MAX_UNSECURED_FRAMES
     }
 
@@ -164,7 +164,7 @@ impl<'a> TxQueue<'a> {
     /// The last quarter of the table is kept for the CAP and for devices with nothing queued. Of
     /// the rest, a device may hold as much as is still free, so busy devices end up with equal
     /// parts.
-    pub fn push(&mut self, frame: QueuedFrame) -> Result<FrameHandle, SendError> {
+    pub(super) fn push(&mut self, frame: QueuedFrame) -> Result<FrameHandle, SendError> {
         let alike = |it: &&mut QueuedFrame| {
             (it.is_cap(), it.is_unsecured) == (frame.is_cap(), frame.is_unsecured)
         };
@@ -175,16 +175,13 @@ impl<'a> TxQueue<'a> {
         {
             return Err(SendError::QueueFull);
         }
-        let ticket = self.next_handle.issue();
-        self.table[self.len] = QueuedFrame {
-            handle: ticket,
-            ..frame
-        };
+        let handle = self.next_handle.issue();
+        self.table[self.len] = QueuedFrame { handle, ..frame };
         self.len += 1;
-        Ok(ticket)
+        Ok(handle)
     }
 
-    pub fn remove(&mut self, index: usize) {
+    pub(super) fn remove(&mut self, index: usize) {
         for place in index + 1..self.len {
             self.table.swap(place - 1, place);
         }
@@ -192,7 +189,7 @@ impl<'a> TxQueue<'a> {
     }
 
     /// Removes the finished frames that produce no event.
-    pub fn remove_unreported(&mut self) {
+    pub(super) fn remove_unreported(&mut self) {
         let spent = |it: &QueuedFrame| it.is_done() && !it.is_reported();
         while let Some(index) = self.frames().iter().position(spent) {
             self.remove(index);
@@ -200,9 +197,9 @@ impl<'a> TxQueue<'a> {
     }
 
     /// Returns the index and status of the oldest finished frame that awaits its `Sent` event.
-    pub fn next_finished(&self) -> Option<(usize, TxStatus)> {
+    pub(super) fn next_finished(&self) -> Option<(usize, TxStatus)> {
         (self.frames().iter().enumerate()).find_map(|(index, frame)| match frame.state {
-            FrameState::Done(delivery) if frame.is_reported() => Some((index, delivery)),
+            FrameState::Done(status) if frame.is_reported() => Some((index, status)),
             _ => None,
         })
     }

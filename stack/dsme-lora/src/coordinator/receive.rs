@@ -2,14 +2,17 @@
 
 use micros::{Instant, count};
 
+use super::Coordinator;
+use super::beacons::AckToken;
+use super::budget::AirtimePriority;
 use super::devices::DataKind;
-use super::queue::{FrameState, QueuedFrame};
-use super::{AckToken, Coordinator, CoordinatorEvent};
+use super::event::CoordinatorEvent;
+use super::queue::FrameState;
 use crate::csma::PendingAck;
 use crate::radio::{FrameBytes, LinkQuality};
 use crate::scheduler::ReceivedFrame;
-use crate::service::{ChannelAccess, ExtendedAddress, Payload, ShortAddress};
-use crate::wire::command::{GtsDescriptor, MacCommand};
+use crate::service::{ChannelAccess, Payload, ShortAddress};
+use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Coordinator<'_> {
@@ -17,20 +20,20 @@ impl Coordinator<'_> {
     /// secured but the frame is not.
     fn accept_frame<'f>(
         &mut self,
-        heard: &ReceivedFrame<'f>,
+        received: &ReceivedFrame<'f>,
         buffer: &'f mut FrameBytes,
     ) -> Option<(Header, Body<'f>, bool)> {
         let own = [Address::COORDINATOR, Address::Extended(self.address)];
         let mine =
             |header: &Header| header.pan_id == self.pan_id && own.contains(&header.destination);
         let secured = self.schedule.config().secured;
-        match heard.frame {
+        match received.frame {
             Frame::Addressed(header, body) if mine(&header) => Some((header, body, secured)),
-            Frame::Secured(sealed) if secured => {
-                let header = sealed.header().filter(mine)?;
+            Frame::Secured(secured_frame) if secured => {
+                let header = secured_frame.header().filter(mine)?;
                 Some((
                     header,
-                    self.unsecure_frame(&header, &sealed, heard.end, buffer)?,
+                    self.unsecure_frame(&header, &secured_frame, received.end, buffer)?,
                     false,
                 ))
             }
@@ -38,19 +41,11 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Counts a frame from a device that is not associated, and makes the beacons tell the device.
-    pub(super) fn reject_unknown_device(&mut self, stranger: Address) {
-        count(&mut self.counters.strangers);
-        if let Address::Short(short) = stranger {
-            self.announce_expulsion(short);
-        }
-    }
-
     /// Returns whether the sender is associated. If so it is marked as heard, and otherwise it is
     /// rejected.
     fn check_associated(&mut self, short: ShortAddress, at: Instant) -> bool {
-        if let Some(member) = self.devices.get_mut(short) {
-            member.mark_heard(at - self.origin);
+        if let Some(entry) = self.devices.get_mut(short) {
+            entry.mark_heard(at - self.origin);
             return true;
         }
         self.reject_unknown_device(Address::Short(short));
@@ -58,12 +53,13 @@ impl Coordinator<'_> {
     }
 
     /// Handles a frame received in an uplink `slot`, whose GTS index is `gts`.
-    pub(super) fn receive_in_slot(&mut self, heard: &ReceivedFrame<'_>, slot: u64, gts: u16) {
+    pub(super) fn receive_in_slot(&mut self, received: &ReceivedFrame<'_>, slot: u64, gts: u16) {
         let buffer = &mut FrameBytes::new();
-        let Some((header, Body::Data(payload), open)) = self.accept_frame(heard, buffer) else {
+        let Some((header, Body::Data(payload), is_unsecured)) = self.accept_frame(received, buffer)
+        else {
             return;
         };
-        if open {
+        if is_unsecured {
             return count(&mut self.counters.unauthentic);
         }
         let Address::Short(from) = header.source else {
@@ -72,81 +68,94 @@ impl Coordinator<'_> {
         if header.sequence != self.schedule.uplink_sequence(slot, self.epoch) {
             return count(&mut self.counters.strangers);
         }
-        if !self.check_associated(from, heard.end) {
+        if !self.check_associated(from, received.end) {
             return;
         }
-        let cell = self
+        let uplink = self
             .devices
             .get(from)
-            .and_then(|member| member.allocation.uplink);
-        if cell.is_none_or(|cell| cell.next_slot(&self.schedule, slot) != slot) {
+            .and_then(|entry| entry.allocation.uplink);
+        if uplink.is_none_or(|uplink| uplink.next_slot(&self.schedule, slot) != slot) {
             return count(&mut self.counters.strangers);
         }
-        let receipt = self.params.beacon_acks.then(|| AckToken {
+        let ack_token = self.params.beacon_acks.then(|| AckToken {
             beacon: self.schedule.beacon_of_slot(slot).wrapping_add(1),
             bit: self.schedule.ack_bit(slot, gts),
         });
-        self.deliver(from, payload, ChannelAccess::Slot, heard.quality, receipt);
+        self.deliver(
+            from,
+            payload,
+            ChannelAccess::Slot,
+            received.quality,
+            ack_token,
+        );
     }
 
     /// Handles a frame received in the CAP, and schedules its acknowledgement if it is accepted.
-    pub(super) fn receive_in_cap(&mut self, heard: &ReceivedFrame<'_>) {
+    pub(super) fn receive_in_cap(&mut self, received: &ReceivedFrame<'_>) {
         let buffer = &mut FrameBytes::new();
-        let Some((header, body, open)) = self.accept_frame(heard, buffer) else {
+        let Some((header, body, is_unsecured)) = self.accept_frame(received, buffer) else {
             return;
         };
         let accepted = match (header.source, body) {
-            (_, Body::Ack) => return self.handle_ack(&header, open),
+            (_, Body::Ack) => return self.handle_ack(&header, is_unsecured),
             (Address::Extended(address), Body::Command(MacCommand::AssociationRequest)) => {
-                self.handle_association_request(address, heard.end)
+                self.handle_association_request(address, received.end)
             }
-            (Address::Short(from), Body::Data(payload)) if open => {
-                self.receive_unsecured(from, header.sequence, payload, heard.end)
+            (Address::Short(from), Body::Data(payload)) if is_unsecured => {
+                self.receive_unsecured(from, header.sequence, payload, received.end)
             }
-            _ if open => return count(&mut self.counters.unauthentic),
+            _ if is_unsecured => return count(&mut self.counters.unauthentic),
             (Address::Extended(address), Body::Command(MacCommand::Disassociation)) => {
                 self.handle_disassociation(address)
             }
             (Address::Extended(_), _) => return count(&mut self.counters.strangers),
-            (Address::Short(from), _) if !self.check_associated(from, heard.end) => false,
+            (Address::Short(from), _) if !self.check_associated(from, received.end) => false,
             (Address::Short(from), Body::Data(payload)) => {
-                self.receive_data(from, header.sequence, payload, heard.quality)
+                self.receive_data(from, header.sequence, payload, received.quality)
             }
             (Address::Short(from), Body::Command(MacCommand::GtsRequest(gts))) => {
                 self.handle_gts_request(from, gts)
             }
             (Address::Short(_), Body::Command(MacCommand::DataRequest)) => {
-                let held = (self.queue.waiting_for(header.source))
-                    .filter(|frame| matches!(frame.state, FrameState::Indirect(_)));
-                held.for_each(|frame| frame.state = FrameState::Cap(None));
+                self.handle_data_request(header.source);
                 true
             }
             (Address::Short(_), Body::Command(_)) => return count(&mut self.counters.malformed),
         };
         if accepted && header.ack_request {
-            let at = heard.end + self.schedule.turnaround();
-            let pending = body == Body::Command(MacCommand::DataRequest)
-                && self
-                    .queue
-                    .waiting_for(header.source)
-                    .any(|frame| frame.is_cap());
-            // A device that has disassociated has no key any more, so its acknowledgement cannot be
-            // secured. It leaves whether or not it gets one.
-            let header = Header {
-                frame_pending: pending,
-                ..Header::new(
-                    self.pan_id,
-                    Address::COORDINATOR,
-                    header.source,
-                    header.sequence,
-                )
-            };
-            self.pending_ack = Some(PendingAck {
-                at,
-                header,
-                is_unsecured: open,
-            });
+            self.schedule_ack(&header, body, is_unsecured, received.end);
         }
+    }
+
+    /// Releases a device's indirect frames to the CAP.
+    fn handle_data_request(&mut self, source: Address) {
+        let indirect = (self.queue.waiting_for(source))
+            .filter(|frame| matches!(frame.state, FrameState::Indirect(_)));
+        indirect.for_each(|frame| frame.state = FrameState::Cap(None));
+    }
+
+    /// Prepares the acknowledgement of a frame that ended at `end`.
+    ///
+    /// A device that has just disassociated has no key any more, so in a secured network its
+    /// acknowledgement is never sent. It leaves all the same.
+    fn schedule_ack(&mut self, header: &Header, body: Body<'_>, is_unsecured: bool, end: Instant) {
+        let frame_pending = body == Body::Command(MacCommand::DataRequest)
+            && (self.queue.waiting_for(header.source)).any(|frame| frame.is_cap());
+        let ack = Header::new(
+            self.pan_id,
+            Address::COORDINATOR,
+            header.source,
+            header.sequence,
+        );
+        self.pending_ack = Some(PendingAck {
+            at: end + self.schedule.turnaround(),
+            header: Header {
+                frame_pending,
+                ..ack
+            },
+            is_unsecured,
+        });
     }
 
     /// Delivers a CAP payload unless it is a duplicate. Returns whether the upper layer has it,
@@ -159,16 +168,60 @@ impl Coordinator<'_> {
         quality: LinkQuality,
     ) -> bool {
         if (self.devices.get(from))
-            .is_some_and(|member| member.duplicates.is_duplicate(DataKind::Regular, sequence))
+            .is_some_and(|entry| entry.duplicates.is_duplicate(DataKind::Regular, sequence))
         {
             count(&mut self.counters.duplicates);
             return true;
         }
         let delivered = self.deliver(from, payload, ChannelAccess::Cap, quality, None);
-        if let Some(member) = self.devices.get_mut(from).filter(|_| delivered) {
-            member.duplicates.record(DataKind::Regular, sequence);
+        if let Some(entry) = self.devices.get_mut(from).filter(|_| delivered) {
+            entry.duplicates.record(DataKind::Regular, sequence);
         }
         delivered
+    }
+
+    /// Hands a handshake message to the upper layer, if there is airtime to answer it. Returns
+    /// whether to acknowledge it.
+    ///
+    /// Anybody can have sent it, so it changes nothing for a device that has keys.
+    fn receive_unsecured(
+        &mut self,
+        from: ShortAddress,
+        sequence: u8,
+        payload: &[u8],
+        at: Instant,
+    ) -> bool {
+        let Some(&entry) = self.devices.candidate(from) else {
+            count(&mut self.counters.strangers);
+            return false;
+        };
+        if entry.duplicates.is_duplicate(DataKind::Handshake, sequence) {
+            count(&mut self.counters.duplicates);
+            return true;
+        }
+        let reserve = self
+            .budget
+            .downlink_reserve(self.devices.downlink_count(), at);
+        if !self
+            .budget
+            .allows(AirtimePriority::Handshake, reserve / 2, at)
+            || self.queue.is_at_unsecured_limit()
+        {
+            count(&mut self.counters.refused_handshakes);
+            return false;
+        }
+        let address = entry.address;
+        let taken = Payload::from_slice(payload).is_ok_and(|payload| {
+            self.push_event(CoordinatorEvent::Unsecured {
+                from,
+                address,
+                payload,
+            })
+        });
+        if let Some(entry) = self.devices.candidate_mut(from).filter(|_| taken) {
+            entry.duplicates.record(DataKind::Handshake, sequence);
+        }
+        taken
     }
 
     /// Hands a payload to the upper layer. Returns false if there is no room.
@@ -178,7 +231,7 @@ impl Coordinator<'_> {
         payload: &[u8],
         access: ChannelAccess,
         quality: LinkQuality,
-        receipt: Option<AckToken>,
+        ack_token: Option<AckToken>,
     ) -> bool {
         let delivered = Payload::from_slice(payload).is_ok_and(|payload| {
             self.push_event(CoordinatorEvent::Received {
@@ -186,101 +239,12 @@ impl Coordinator<'_> {
                 payload,
                 access,
                 quality,
-                ack_token: receipt,
+                ack_token,
             })
         });
         if delivered {
             count(&mut self.counters.frames_received);
         }
         delivered
-    }
-
-    /// Queues an event for the upper layer. Returns false, and counts an overrun, if there is no
-    /// room.
-    pub(super) fn push_event(&mut self, event: CoordinatorEvent) -> bool {
-        let kept = self.events.push_back(event).is_ok();
-        if !kept {
-            count(&mut self.counters.overruns);
-        }
-        kept
-    }
-
-    /// Queues a MAC command for the CAP, unless the same one is already waiting. Returns false if
-    /// the queue is full.
-    fn queue_command(&mut self, to: Address, command: MacCommand) -> bool {
-        let command = Some(command);
-        if let Some(same) = self.queue.waiting_for(to).find(|it| it.command == command) {
-            same.state = FrameState::Cap(None);
-            return true;
-        }
-        let frame = QueuedFrame {
-            destination: to,
-            command,
-            state: FrameState::Cap(None),
-            is_unsecured: self.schedule.config().secured && to != Address::BROADCAST,
-            ..QueuedFrame::EMPTY
-        };
-        self.queue.push(frame).is_ok()
-    }
-
-    /// Reserves a short address and queues the response. Returns whether to acknowledge the
-    /// request.
-    fn handle_association_request(&mut self, address: ExtendedAddress, at: Instant) -> bool {
-        let last_beacon = self.next_beacon.number.saturating_sub(1);
-        if !self.permits_association(last_beacon, at)
-            || self.queue.is_full()
-            || self.events.is_full()
-        {
-            count(&mut self.counters.refused_associations);
-            return false;
-        }
-        self.budget.last_association = at;
-        let short = self.devices.reserve(address, at - self.origin);
-        match short {
-            // In a secured network the association starts with the first frame under a new key.
-            Some(_) if self.schedule.config().secured => {}
-            Some(device) => {
-                self.devices.associate(device, at - self.origin);
-                self.start_association(device, address);
-            }
-            None => count(&mut self.counters.refused_associations),
-        }
-        let response = MacCommand::AssociationResponse(short);
-        self.queue_command(Address::Extended(address), response)
-    }
-
-    /// Frees a device's entry. Returns whether to acknowledge the notification.
-    fn handle_disassociation(&mut self, address: ExtendedAddress) -> bool {
-        let Some(device) = self.devices.find(address) else {
-            return true;
-        };
-        if self.devices.get(device).is_some() && !self.push_event(CoordinatorEvent::Left { device })
-        {
-            return false;
-        }
-        self.abandon_frames(device);
-        self.devices.free(device);
-        true
-    }
-
-    /// Queues the response to a GTS request. Returns whether to acknowledge the request.
-    ///
-    /// The GTSs were chosen when the upper layer asked for the allocation, so the handshake only
-    /// confirms them.
-    fn handle_gts_request(&mut self, device: ShortAddress, gts: GtsDescriptor) -> bool {
-        let cell = (self.devices.get(device)).and_then(|it| it.allocation.exclusive(gts.direction));
-        let leased = cell.is_some_and(|cell| {
-            gts == cell.descriptor(&self.schedule, gts.direction, gts.allocate)
-        });
-        if leased && !gts.allocate {
-            self.devices.release_gts(device, gts.direction);
-            self.unbook(device);
-        }
-        let response = MacCommand::GtsResponse {
-            device,
-            gts,
-            granted: leased || !gts.allocate,
-        };
-        self.queue_command(Address::BROADCAST, response)
     }
 }

@@ -25,18 +25,18 @@ const BASELINE: Duration = Duration::from_secs(20 * 60);
 const MAX_GAP: Duration = Duration::from_secs(4 * 3_600);
 
 /// An upper bound on what a time loses by being converted to the other clock and back.
-pub const ROUNDING: Duration = Duration::from_micros(16);
+pub(super) const ROUNDING: Duration = Duration::from_micros(16);
 
 /// One moment as both clocks read it.
 #[derive(Clone, Copy, Debug)]
-pub struct SyncPoint {
+pub(super) struct SyncPoint {
     pub local: Instant,
     pub remote: Duration,
 }
 
 /// A linear mapping between local and remote time, with a bound on its error.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock {
+pub(super) struct Clock {
     /// The latest sync point, from which conversions extrapolate.
     anchor: SyncPoint,
     /// The rate by which a span grows when it is converted to local time.
@@ -71,7 +71,7 @@ fn rate(part: Duration, whole: Duration) -> i32 {
 impl Clock {
     /// Returns a clock as accurate as one that has followed beacons for a long time, the last at
     /// time zero.
-    pub fn settled() -> Self {
+    pub(super) fn settled() -> Self {
         let mut clock = ClockEstimator::new(SyncPoint {
             local: Instant::ZERO,
             remote: Duration::ZERO,
@@ -82,7 +82,7 @@ impl Clock {
     }
 
     /// Converts remote time to local time.
-    pub fn local(&self, remote: Duration) -> Instant {
+    pub(super) fn local(&self, remote: Duration) -> Instant {
         let (from, to) = (self.anchor.remote.as_micros(), self.anchor.local);
         Instant::from_micros(project(
             remote.as_micros(),
@@ -93,7 +93,7 @@ impl Clock {
     }
 
     /// Converts local time to remote time.
-    pub fn remote(&self, local: Instant) -> Duration {
+    pub(super) fn remote(&self, local: Instant) -> Duration {
         let (from, to) = (self.anchor.local.as_micros(), self.anchor.remote);
         Duration::from_micros(project(
             local.as_micros(),
@@ -104,23 +104,23 @@ impl Clock {
     }
 
     /// Returns whether the rate has been measured, which takes two beacons.
-    pub fn is_calibrated(&self) -> bool {
+    pub(super) fn is_calibrated(&self) -> bool {
         self.rate_error != TOLERANCE
     }
 
     /// Returns the most by which a conversion of the instant `at` may be wrong.
-    pub fn uncertainty(&self, at: Instant) -> Duration {
+    pub(super) fn uncertainty(&self, at: Instant) -> Duration {
         TIMING_MARGIN + scale_by_rate(distance(at, self.anchor.local), self.rate_error)
     }
 
     /// Returns for how long after the last beacon the uncertainty stays within `limit`.
-    pub fn holdover(&self, limit: Duration) -> Duration {
+    pub(super) fn holdover(&self, limit: Duration) -> Duration {
         (limit - TIMING_MARGIN) * (1 << RATE_BITS) / self.rate_error.into()
     }
 
     /// Returns a clock whose remote side is UTC, given that UTC was `utc` microseconds at network
     /// time `time`.
-    pub fn to_utc(mut self, time: Duration, utc: u64) -> Self {
+    pub(super) fn to_utc(mut self, time: Duration, utc: u64) -> Self {
         self.anchor.remote = Duration::from_micros(utc) + (self.anchor.remote - time);
         self.rate_error += COORDINATOR_ERROR;
         self
@@ -128,14 +128,14 @@ impl Clock {
 
     /// Converts local time with a clock from [`Self::to_utc`], unless the error may exceed
     /// [`MAX_UTC_ERROR`].
-    pub fn utc(&self, at: Instant) -> Option<u64> {
+    pub(super) fn utc(&self, at: Instant) -> Option<u64> {
         (self.uncertainty(at) <= MAX_UTC_ERROR).then(|| self.remote(at).as_micros())
     }
 }
 
 /// Keeps a [`Clock`] up to date from the sync points that beacons give.
 #[derive(Clone, Copy, Debug)]
-pub struct ClockEstimator {
+pub(super) struct ClockEstimator {
     pub clock: Clock,
     /// The sync point from which the rate is measured.
     base: SyncPoint,
@@ -144,47 +144,50 @@ pub struct ClockEstimator {
 }
 
 impl ClockEstimator {
-    pub fn new(fix: SyncPoint) -> Self {
+    pub(super) fn new(point: SyncPoint) -> Self {
         Self {
             clock: Clock {
-                anchor: fix,
+                anchor: point,
                 to_local: 0,
                 to_remote: 0,
                 rate_error: TOLERANCE,
             },
-            base: fix,
-            next_base: fix,
+            base: point,
+            next_base: point,
         }
     }
 
     /// Returns whether a sync point can come from the same coordinator clock as the last.
-    pub fn is_consistent(&self, fix: SyncPoint) -> bool {
+    pub(super) fn is_consistent(&self, point: SyncPoint) -> bool {
         let anchor = self.clock.anchor;
-        let span = fix.remote - anchor.remote;
+        let span = point.remote - anchor.remote;
         span > Duration::ZERO
-            && distance(anchor.local + span, fix.local) <= span / 64 + TIMING_MARGIN * 2
+            && distance(anchor.local + span, point.local) <= span / 64 + TIMING_MARGIN * 2
     }
 
     /// Updates the clock with a [consistent](Self::is_consistent) sync point. If the measured rate
     /// did not predict the point, the measurement starts over.
-    pub fn observe(&mut self, fix: SyncPoint) {
-        let error = distance(self.clock.local(fix.remote), fix.local);
-        if error > self.clock.uncertainty(fix.local) + TIMING_MARGIN
-            || fix.remote - self.clock.anchor.remote > MAX_GAP
+    pub(super) fn observe(&mut self, point: SyncPoint) {
+        let error = distance(self.clock.local(point.remote), point.local);
+        if error > self.clock.uncertainty(point.local) + TIMING_MARGIN
+            || point.remote - self.clock.anchor.remote > MAX_GAP
         {
-            *self = Self::new(fix);
+            *self = Self::new(point);
             return;
         }
-        if fix.remote - self.next_base.remote >= BASELINE {
-            self.base = core::mem::replace(&mut self.next_base, fix);
+        if point.remote - self.next_base.remote >= BASELINE {
+            self.base = core::mem::replace(&mut self.next_base, point);
         }
-        let (local, remote) = (fix.local - self.base.local, fix.remote - self.base.remote);
+        let (local, remote) = (
+            point.local - self.base.local,
+            point.remote - self.base.remote,
+        );
         let (gap, sign) = match local >= remote {
             true => (local - remote, 1),
             false => (remote - local, -1),
         };
         self.clock = Clock {
-            anchor: fix,
+            anchor: point,
             to_local: sign * rate(gap, remote),
             to_remote: -sign * rate(gap, local),
             rate_error: rate(TIMING_MARGIN, remote) as u32 + MAX_WANDER,

@@ -2,11 +2,15 @@
 //!
 //! LoRa's channel activity detection serves as the clear channel assessment (CCA).
 
-use micros::{Instant, count};
+use micros::{Duration, Instant, count};
+use oorandom::Rand32;
 
 use super::Device;
-use super::radio_tasks::RadioTask;
+use super::task::RadioTask;
+use super::tracker::BeaconTracker;
 use crate::csma::{REPLY_WAIT_PERIODS, backoff_range};
+use crate::duty::DutyLedger;
+use crate::params::CsmaParams;
 use crate::phy::symbol_time;
 use crate::radio::{FrameBytes, LEAD_TIME, Operation};
 use crate::scheduler::{RadioScheduler, RxWindow, is_late};
@@ -47,7 +51,7 @@ enum Phase {
 
 /// The transmission of one frame in the CAP, with its backoffs and retries.
 #[derive(Clone, Copy, Debug)]
-pub struct CapAttempt {
+pub(super) struct CapAttempt {
     frame: CapFrame,
     phase: Phase,
     /// The frame's length without the security overhead.
@@ -63,15 +67,15 @@ pub struct CapAttempt {
 }
 
 impl CapAttempt {
-    pub fn carries(&self, ticket: FrameHandle) -> bool {
-        self.frame == CapFrame::Data(ticket)
+    pub(super) fn carries(&self, handle: FrameHandle) -> bool {
+        self.frame == CapFrame::Data(handle)
     }
 
-    pub fn is_command(&self) -> bool {
+    pub(super) fn is_command(&self) -> bool {
         matches!(self.frame, CapFrame::Command(_))
     }
 
-    pub fn awaits_ack(&self) -> bool {
+    pub(super) fn awaits_ack(&self) -> bool {
         matches!(self.phase, Phase::AwaitingAck(_))
     }
 
@@ -84,11 +88,45 @@ impl CapAttempt {
     fn is_broadcast(&self) -> bool {
         matches!(self.frame, CapFrame::Command(MacCommand::GtsNotify(_)))
     }
+
+    /// Draws the backoff period in which to start assessing the channel. It is late enough for the
+    /// ledger to hold twice the frame's airtime.
+    fn back_off(
+        &mut self,
+        tracker: &BeaconTracker,
+        ledger: &DutyLedger,
+        csma: CsmaParams,
+        now: Instant,
+        random: &mut Rand32,
+    ) {
+        let (schedule, len) = (&tracker.schedule, usize::from(self.len));
+        let airtime = schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD));
+        let affordable_at = ledger.affordable_at(airtime * 2);
+        let (range, ccas) = if core::mem::take(&mut self.is_follow_up) && affordable_at <= now {
+            (FOLLOW_UP_RANGE, 1)
+        } else {
+            let longest = schedule.exchange_periods(schedule.max_frame_len());
+            (
+                self.backoff_range,
+                u32::from(csma.contention_window).clamp(1, longest),
+            )
+        };
+        let earliest = tracker.clock().remote(affordable_at.max(now + LEAD_TIME));
+        let length = ccas + schedule.exchange_periods(len);
+        self.phase = Phase::Sensing {
+            period: schedule.draw_backoff(schedule.period_after(earliest), range, length, random),
+            ccas_left: ccas as u8,
+        };
+    }
 }
 
 impl Device {
     /// Offers the next step of the current attempt, and starts an attempt if a frame is waiting.
-    pub(super) fn plan_contention(&mut self, now: Instant, agenda: &mut RadioScheduler<RadioTask>) {
+    pub(super) fn plan_contention(
+        &mut self,
+        now: Instant,
+        scheduler: &mut RadioScheduler<RadioTask>,
+    ) {
         if self.attempt.is_none() {
             self.attempt = self.next_attempt(now);
         }
@@ -97,57 +135,41 @@ impl Device {
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
         if let Phase::AwaitingAck(window) = attempt.phase {
-            return agenda.offer_window(window, RadioTask::AwaitAck);
+            return scheduler.offer_window(window, RadioTask::AwaitAck);
         }
         loop {
-            if let Phase::Sensing {
-                period,
-                ccas_left: left,
-            } = attempt.phase
-            {
+            if let Phase::Sensing { period, ccas_left } = attempt.phase {
                 let start = schedule.period_start(period);
-                let offset = if left > 0 { CCA_OFFSET_SYMBOLS } else { 0 };
+                let offset = if ccas_left > 0 { CCA_OFFSET_SYMBOLS } else { 0 };
                 let at = clock.local(start + symbol_time(self.radio.spreading_factor, offset));
                 if !is_late(at, now) {
                     // Only this interval's beacon shows that the coordinator has not restarted and
                     // given this device's short address to another.
-                    let current =
+                    let has_current_beacon =
                         schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_heard;
-                    if current && tracker.may_send(at) {
-                        agenda.offer_action(at, RadioTask::Csma);
+                    if has_current_beacon && tracker.may_send(at) {
+                        scheduler.offer_action(at, RadioTask::Csma);
                     }
                     return;
                 }
             }
-            let len = usize::from(attempt.len);
-            let longest = schedule.exchange_periods(schedule.max_frame_len());
-            let affordable = self
-                .common_duty
-                .affordable_at(schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD)) * 2);
-            let (range, left) =
-                match core::mem::take(&mut attempt.is_follow_up) && affordable <= now {
-                    true => (FOLLOW_UP_RANGE, 1),
-                    false => (
-                        attempt.backoff_range,
-                        u32::from(self.params.csma.contention_window).clamp(1, longest),
-                    ),
-                };
-            let from = schedule.period_after(clock.remote(affordable.max(now + LEAD_TIME)));
-            let length = left + schedule.exchange_periods(len);
-            attempt.phase = Phase::Sensing {
-                period: schedule.draw_backoff(from, range, length, &mut self.random),
-                ccas_left: left as u8,
-            };
+            attempt.back_off(
+                tracker,
+                &self.common_duty,
+                self.params.csma,
+                now,
+                &mut self.random,
+            );
         }
     }
 
     /// Starts an attempt for the pending MAC command, or else for the oldest CAP frame.
     fn next_attempt(&mut self, now: Instant) -> Option<CapAttempt> {
         let range = backoff_range(self.params.csma.min_be);
-        let (job, len, range, joining) =
-            match self.pending_command.filter(|errand| errand.is_unsent) {
-                Some(errand) => (
-                    CapFrame::Command(errand.command),
+        let (cap_frame, len, range, may_follow_up) =
+            match self.pending_command.filter(|pending| pending.is_unsent) {
+                Some(pending) => (
+                    CapFrame::Command(pending.command),
                     MAX_COMMAND_LEN,
                     range + self.command_spread,
                     self.command_spread == 0,
@@ -159,12 +181,12 @@ impl Device {
                 }
             };
         Some(CapAttempt {
-            frame: job,
+            frame: cap_frame,
             phase: Phase::NeedsBackoff,
             len: len as u8,
-            sequence: self.sequences.next(matches!(job, CapFrame::Data(_))),
+            sequence: self.sequences.next(matches!(cap_frame, CapFrame::Data(_))),
             backoff_range: range,
-            is_follow_up: joining && now < self.follow_up_until,
+            is_follow_up: may_follow_up && now < self.follow_up_until,
             backoffs: 0,
             transmissions: 0,
         })
@@ -181,20 +203,17 @@ impl Device {
         let frame = self.build_cap_frame(&attempt)?;
         let tracker = self.tracker.as_ref()?;
         let airtime = tracker.schedule.airtime(frame.len());
-        if !self
-            .common_duty
-            .try_spend(airtime, micros::Duration::ZERO, at)
-        {
+        if !self.common_duty.try_spend(airtime, Duration::ZERO, at) {
             count(&mut self.counters.duty_deferrals);
             return None;
         }
         // The reply can come even if the acknowledgement is lost, so listening starts now.
         let until = tracker.after_periods(at, REPLY_WAIT_PERIODS);
         let wants_reply = match (attempt.frame, &mut self.pending_command) {
-            (CapFrame::Command(command), Some(errand)) => {
-                errand.sent_at = at;
-                if errand.expects_response() {
-                    errand.response_deadline = until;
+            (CapFrame::Command(command), Some(pending)) => {
+                pending.sent_at = at;
+                if pending.expects_response() {
+                    pending.response_deadline = until;
                 }
                 command == MacCommand::DataRequest && self.params.indirect
             }
@@ -215,13 +234,17 @@ impl Device {
         let extended = Address::Extended(self.address);
         let (from, to) = match (attempt.frame, self.association()) {
             (_, None) => (extended, Address::COORDINATOR),
-            (CapFrame::Command(MacCommand::Disassociation), Some(member)) => {
-                (extended, member.coordinator)
+            (CapFrame::Command(MacCommand::Disassociation), Some(association)) => {
+                (extended, association.coordinator)
             }
-            (_, Some(member)) if attempt.is_broadcast() => {
-                (Address::Short(member.short_address), Address::BROADCAST)
-            }
-            (_, Some(member)) => (Address::Short(member.short_address), Address::COORDINATOR),
+            (_, Some(association)) if attempt.is_broadcast() => (
+                Address::Short(association.short_address),
+                Address::BROADCAST,
+            ),
+            (_, Some(association)) => (
+                Address::Short(association.short_address),
+                Address::COORDINATOR,
+            ),
         };
         let header = Header {
             ack_request: !attempt.is_broadcast(),
@@ -242,12 +265,9 @@ impl Device {
         };
         let csma = self.params.csma;
         match &mut attempt.phase {
-            Phase::Sensing {
-                period,
-                ccas_left: left,
-            } if clear => {
+            Phase::Sensing { period, ccas_left } if clear => {
                 *period += 1;
-                *left = left.saturating_sub(1);
+                *ccas_left = ccas_left.saturating_sub(1);
             }
             _ => {
                 attempt.phase = Phase::NeedsBackoff;
@@ -315,17 +335,17 @@ impl Device {
             // The cause may be that the device has been expelled, which the next beacon would show.
             tracker.require_next_beacon();
         }
-        let delivery = match tried {
+        let status = match tried {
             true => TxStatus::Unacknowledged,
             false => TxStatus::NotSent,
         };
-        self.finish_attempt(delivery, now);
+        self.finish_attempt(status, now);
     }
 
-    fn finish_attempt(&mut self, delivery: TxStatus, now: Instant) {
+    fn finish_attempt(&mut self, status: TxStatus, now: Instant) {
         match self.attempt.take().map(|attempt| attempt.frame) {
-            Some(CapFrame::Command(_)) => self.handle_command_sent(delivery, now),
-            Some(CapFrame::Data(_)) => self.mailbox.finish(ChannelAccess::Cap, delivery),
+            Some(CapFrame::Command(_)) => self.handle_command_sent(status, now),
+            Some(CapFrame::Data(_)) => self.mailbox.finish(ChannelAccess::Cap, status),
             None => {}
         }
     }

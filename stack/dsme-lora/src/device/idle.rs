@@ -21,9 +21,14 @@ const MAX_BEACON_GAP: Duration = Duration::from_secs(16 * 60);
 const SPARE_BEACONS: u64 = 2;
 
 /// Returns the number of beacon intervals from one beacon that an idle device receives to the next.
-pub(super) fn idle_beacon_stride(schedule: &Schedule, lease: GtsAllocation, clock: &Clock) -> u32 {
+pub(super) fn idle_beacon_stride(
+    schedule: &Schedule,
+    allocation: GtsAllocation,
+    clock: &Clock,
+) -> u32 {
     let interval = schedule.beacon_interval();
-    let gap = (lease.downlink.or(lease.uplink)).map_or(Duration::ZERO, |cell| cell.gap(schedule));
+    let gap =
+        (allocation.downlink.or(allocation.uplink)).map_or(Duration::ZERO, |gts| gts.gap(schedule));
     let longest = gap.clamp(MIN_BEACON_GAP, MAX_BEACON_GAP) + interval;
     let holdover = clock.holdover(schedule.guard()) - interval * SPARE_BEACONS;
     (holdover.min(longest) / interval.as_micros()).as_micros() as u32
@@ -39,10 +44,10 @@ pub struct IdleListening {
 
 impl IdleListening {
     /// Describes a device with this allocation.
-    pub fn new(schedule: Schedule, lease: GtsAllocation) -> Self {
+    pub fn new(schedule: Schedule, allocation: GtsAllocation) -> Self {
         Self {
             schedule,
-            allocation: lease,
+            allocation,
         }
     }
 

@@ -1,21 +1,14 @@
-//! A device's keys, which last for one association, and the checks of secured frames.
+//! A device's keys and frame counters, which last for one association.
 
-use micros::{Duration, count};
-
-use super::Device;
-use super::mailbox::StoredEvent;
 use crate::cipher::{Aes, Key};
 use crate::radio::FrameBytes;
 use crate::service::{ExtendedAddress, GroupKey, LinkKeys};
+use crate::wire::Frame;
 use crate::wire::security::{SecuredFrame, SecurityContext};
-use crate::wire::{Address, Frame};
-
-/// How long a device sleeps after finding that it has followed replayed beacons.
-const REPLAY_PAUSE: Duration = Duration::from_secs(60);
 
 /// Whether a device has the keys of its association.
 #[derive(Clone, Debug)]
-pub enum KeyState {
+pub(super) enum KeyState {
     /// The device has no keys yet. The last beacon is kept, to be authenticated when they arrive.
     Pending(FrameBytes),
     Installed(SessionKeys),
@@ -23,7 +16,7 @@ pub enum KeyState {
 
 /// The keys and frame counters of one association.
 #[derive(Clone, Copy, Debug)]
-pub struct SessionKeys {
+pub(super) struct SessionKeys {
     link: Key,
     group: GroupKey,
     /// The group key that is about to come into force.
@@ -37,9 +30,9 @@ pub struct SessionKeys {
 }
 
 impl KeyState {
-    pub const NONE: Self = Self::Pending(FrameBytes::new());
+    pub(super) const NONE: Self = Self::Pending(FrameBytes::new());
 
-    fn session(&mut self) -> Option<&mut SessionKeys> {
+    pub(super) fn session(&mut self) -> Option<&mut SessionKeys> {
         match self {
             Self::Installed(session) => Some(session),
             Self::Pending(_) => None,
@@ -48,169 +41,76 @@ impl KeyState {
 }
 
 impl SessionKeys {
-    /// Unsecures a frame under the key that it names. The first authentic frame under the next
-    /// group key puts that key into force.
-    fn unsecure<'b>(
-        &mut self,
-        aes: Aes,
-        sender: ExtendedAddress,
-        sealed: &SecuredFrame<'_>,
-        buffer: &'b mut FrameBytes,
-    ) -> Option<Frame<'b>> {
-        let next = self
-            .next_group
-            .filter(|it| Some(it.index) == sealed.key_index);
-        let group = next.unwrap_or(self.group);
-        let key = sealed.key_index.map_or(&self.link, |_| &group.key);
-        let frame = sealed.unsecure(Some(SecurityContext { aes, key, sender }), buffer)?;
-        if next.is_some() {
-            (self.group, self.next_group) = (group, None);
-        }
-        Some(frame)
-    }
-}
-
-impl Device {
-    /// Starts to use the keys that a handshake has delivered. Frames that wait to be sent are given
-    /// up.
-    ///
-    /// If the keys show that the beacons so far were replayed, the association ends instead.
-    /// Replayed beacons have valid MICs, so their acknowledgements and times would be trusted.
-    pub fn install_keys(&mut self, keys: LinkKeys) {
-        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming < keys.next_beacon) {
-            count(&mut self.counters.replays);
-            return self.pause(REPLAY_PAUSE);
-        }
-        let (KeyState::Pending(beacon), Some(sender)) = (&self.keys, self.coordinator_address())
-        else {
-            return;
-        };
-        let mut session = SessionKeys {
+    pub(super) fn new(keys: LinkKeys) -> Self {
+        Self {
             link: keys.link,
             group: keys.group,
             next_group: None,
             announced_index: 0,
             tx_counter: 0,
             min_rx_counters: [keys.frame_counter; 2],
-        };
-        let buffer = &mut FrameBytes::new();
-        let sealed = SecuredFrame::parse(beacon);
-        let frame = sealed.and_then(|it| session.unsecure(self.aes, sender, &it, buffer));
-        if let Some(Frame::Beacon(beacon)) = frame {
-            self.update_utc(&beacon);
-        }
-        self.keys = KeyState::Installed(session);
-        self.mailbox.flush();
-        (self.attempt, self.has_new_work) = (None, true);
-    }
-
-    /// Stores the group key that beacons have announced, for when it comes into force.
-    pub fn set_next_group_key(&mut self, next: GroupKey) {
-        if let Some(session) = self.keys.session() {
-            session.next_group = Some(next).filter(|it| it.index != session.group.index);
         }
     }
 
-    /// Returns the link key and the group key in use, with which a capture can be decrypted.
-    pub fn keys(&self) -> Option<(Key, GroupKey)> {
-        match &self.keys {
-            KeyState::Installed(session) => Some((session.link, session.group)),
-            KeyState::Pending(_) => None,
-        }
+    /// Returns the link key and the group key in use.
+    pub(super) fn in_use(&self) -> (Key, GroupKey) {
+        (self.link, self.group)
     }
 
-    /// Returns the PAN ID of the network last heard.
-    pub fn pan_id(&self) -> Option<u16> {
-        self.tracker.as_ref().map(|tracker| tracker.pan_id)
+    /// Stores the next group key, unless it is already in use.
+    pub(super) fn set_next_group(&mut self, next: GroupKey) {
+        self.next_group = Some(next).filter(|it| it.index != self.group.index);
     }
 
-    /// Returns the epoch of the network last heard, which changes when its coordinator restarts.
-    pub fn epoch(&self) -> Option<u16> {
-        self.tracker.as_ref().map(|tracker| tracker.epoch)
+    /// Records that a beacon announces the group key with this index. Returns true the first time,
+    /// unless the device has the key.
+    pub(super) fn record_announcement(&mut self, index: u8) -> bool {
+        self.next_group.is_none_or(|next| next.index != index)
+            && core::mem::replace(&mut self.announced_index, index) != index
     }
 
-    /// Returns the coordinator's extended address, while the device is associated.
-    pub fn coordinator_address(&self) -> Option<ExtendedAddress> {
-        match self.association()?.coordinator {
-            Address::Extended(address) => Some(address),
-            Address::Short(_) => None,
-        }
-    }
-
-    pub(super) fn has_keys(&self) -> bool {
-        matches!(self.keys, KeyState::Installed(_))
-    }
-
-    /// Tells the upper layer to fetch a group key that a beacon announces, once for each key.
-    pub(super) fn handle_key_announcement(&mut self, index: u8, within: Duration) {
-        if let Some(session) = self.keys.session()
-            && session.next_group.is_none_or(|next| next.index != index)
-            && core::mem::replace(&mut session.announced_index, index) != index
-        {
-            let seconds = (within.as_micros() / 1_000_000) as u32;
-            (self.mailbox).push_event(StoredEvent::GroupKeyExpiring(seconds), &mut self.counters);
-        }
-    }
-
-    /// Secures a frame if the device has keys. Returns `None` once the frame counter is used up.
-    pub(super) fn secure_frame(&mut self, plain: FrameBytes) -> Option<FrameBytes> {
-        let Some(session) = self.keys.session() else {
-            return Some(plain);
-        };
-        // At the duty limit the counter lasts for over 60 years.
-        session.tx_counter = session.tx_counter.checked_add(1)?;
-        let lock = SecurityContext {
-            aes: self.aes,
-            key: &session.link,
-            sender: self.address,
-        };
-        lock.secure(&plain, session.tx_counter, None)
-    }
-
-    /// Unsecures a frame, and returns it with whether it is authentic and no replay.
-    ///
-    /// The only frames returned without that proof are beacons, while the device has no keys or is
-    /// scanning.
-    pub(super) fn unsecure_frame<'b>(
+    /// Secures a frame under the link key. Returns `None` if no frame counter is left, which at the
+    /// duty limit takes over 60 years.
+    pub(super) fn secure(
         &mut self,
-        sealed: &SecuredFrame<'_>,
+        aes: Aes,
+        sender: ExtendedAddress,
+        plain: &[u8],
+    ) -> Option<FrameBytes> {
+        self.tx_counter = self.tx_counter.checked_add(1)?;
+        let key = &self.link;
+        SecurityContext { aes, key, sender }.secure(plain, self.tx_counter, None)
+    }
+
+    /// Returns whether a frame's counter is above all those received under its kind of key.
+    pub(super) fn is_new(&self, frame: &SecuredFrame<'_>) -> bool {
+        frame.frame_counter >= self.min_rx_counters[usize::from(frame.key_index.is_some())]
+    }
+
+    /// Records an accepted frame's counter, so that the frame cannot be replayed.
+    pub(super) fn record_received(&mut self, frame: &SecuredFrame<'_>) {
+        let lowest = &mut self.min_rx_counters[usize::from(frame.key_index.is_some())];
+        *lowest = frame.frame_counter.saturating_add(1);
+    }
+
+    /// Unsecures a frame under the key that it names. The first authentic frame under the next
+    /// group key puts that key into force.
+    pub(super) fn unsecure<'b>(
+        &mut self,
+        aes: Aes,
+        sender: ExtendedAddress,
+        secured_frame: &SecuredFrame<'_>,
         buffer: &'b mut FrameBytes,
-    ) -> Option<(Frame<'b>, bool)> {
-        let header = sealed.header();
-        if header.is_some_and(|header| !self.is_for_me(&header)) {
-            return None;
+    ) -> Option<Frame<'b>> {
+        let next = self
+            .next_group
+            .filter(|it| Some(it.index) == secured_frame.key_index);
+        let group = next.unwrap_or(self.group);
+        let key = secured_frame.key_index.map_or(&self.link, |_| &group.key);
+        let frame = secured_frame.unsecure(Some(SecurityContext { aes, key, sender }), buffer)?;
+        if next.is_some() {
+            (self.group, self.next_group) = (group, None);
         }
-        let (aes, sender) = (self.aes, self.coordinator_address());
-        let Some((session, sender)) = self.keys.session().zip(sender) else {
-            return Some((sealed.unsecure(None, buffer)?, false));
-        };
-        // Every device has the group key, so that key cannot authenticate a unicast frame.
-        let shared = header.is_none_or(|header| header.destination == Address::BROADCAST);
-        let genuine = shared == sealed.key_index.is_some()
-            && session.unsecure(aes, sender, sealed, buffer).is_some();
-        if !genuine {
-            let frame = sealed.unsecure(None, buffer);
-            // Only a device that has lost its beacons considers that this may be a restarted or
-            // different coordinator.
-            let searching = self.scan.is_some() && matches!(frame, Some(Frame::Beacon(_)));
-            if !searching {
-                count(&mut self.counters.unauthentic);
-            }
-            return frame.filter(|_| searching).map(|frame| (frame, false));
-        }
-        let frame = sealed.parse_unsecured(buffer)?;
-        let fresh = &mut session.min_rx_counters[usize::from(shared)];
-        let is_new = match (frame, &self.tracker) {
-            // A beacon is judged by its number and not its frame counter: it is new if its time has
-            // not passed.
-            (Frame::Beacon(beacon), Some(tracker)) => beacon.number >= tracker.upcoming,
-            _ => sealed.frame_counter >= *fresh,
-        };
-        if !is_new {
-            count(&mut self.counters.replays);
-            return None;
-        }
-        *fresh = sealed.frame_counter.saturating_add(1);
-        Some((frame, true))
+        Some(frame)
     }
 }

@@ -4,7 +4,7 @@
 use heapless::{Deque, Vec};
 use micros::{Duration, count};
 
-use super::{DeviceEvent, LossReason};
+use super::event::{DeviceEvent, LossReason};
 use crate::radio::LinkQuality;
 use crate::service::{
     ChannelAccess, Counters, FrameHandle, MAX_PAYLOAD, Payload, SendError, TxStatus,
@@ -21,7 +21,7 @@ const RESERVED_EVENTS: usize = 4;
 
 /// A payload that waits to be sent.
 #[derive(Clone, Debug)]
-pub struct OutgoingFrame {
+pub(super) struct OutgoingFrame {
     pub handle: FrameHandle,
     pub access: ChannelAccess,
     /// Whether the device listens for a reply after sending the frame.
@@ -33,7 +33,7 @@ pub struct OutgoingFrame {
 
 /// A [`DeviceEvent`] without its payload, which is stored separately to save memory.
 #[derive(Clone, Copy, Debug)]
-pub enum StoredEvent {
+pub(super) enum StoredEvent {
     Associated,
     Ready,
     Lost(LossReason),
@@ -55,7 +55,7 @@ pub enum StoredEvent {
 /// Room for a frame's `Sent` event is reserved when the frame is queued. When room runs out,
 /// sending is refused and received frames are dropped unacknowledged.
 #[derive(Clone, Debug)]
-pub struct Mailbox {
+pub(super) struct Mailbox {
     next_handle: FrameHandle,
     queue: Vec<OutgoingFrame, MAX_QUEUED>,
     /// The GTS frames that have been sent, each with its bit in beacon `ack_beacon`.
@@ -67,7 +67,7 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             next_handle: FrameHandle(0),
             queue: Vec::new(),
@@ -84,7 +84,7 @@ impl Mailbox {
         self.events.len() + self.queue.len() + self.awaiting_ack.len() + spare < MAX_EVENTS
     }
 
-    pub fn enqueue(
+    pub(super) fn enqueue(
         &mut self,
         access: ChannelAccess,
         wants_reply: bool,
@@ -93,26 +93,26 @@ impl Mailbox {
         if !self.has_room(RESERVED_EVENTS) {
             return Err(SendError::QueueFull);
         }
-        let ticket = self.next_handle.issue();
+        let handle = self.next_handle.issue();
         let frame = OutgoingFrame {
-            handle: ticket,
+            handle,
             access,
             wants_reply,
             was_transmitted: false,
             payload: Payload::from_slice(payload).map_err(|_| SendError::TooLong)?,
         };
         self.queue.push(frame).map_err(|_| SendError::QueueFull)?;
-        Ok(ticket)
+        Ok(handle)
     }
 
     /// Returns the oldest queued frame for a kind of channel access.
-    pub fn head(&mut self, access: ChannelAccess) -> Option<&mut OutgoingFrame> {
+    pub(super) fn head(&mut self, access: ChannelAccess) -> Option<&mut OutgoingFrame> {
         self.queue.iter_mut().find(|frame| frame.access == access)
     }
 
     /// Removes a frame that has not been on the air, without an event.
-    pub fn cancel(&mut self, ticket: FrameHandle) -> bool {
-        let unsent = |frame: &OutgoingFrame| frame.handle == ticket && !frame.was_transmitted;
+    pub(super) fn cancel(&mut self, handle: FrameHandle) -> bool {
+        let unsent = |frame: &OutgoingFrame| frame.handle == handle && !frame.was_transmitted;
         let index = self.queue.iter().position(unsent);
         index.map(|index| self.queue.remove(index)).is_some()
     }
@@ -124,79 +124,79 @@ impl Mailbox {
     }
 
     /// Removes the oldest frame for a kind of channel access, and reports its status.
-    pub fn finish(&mut self, access: ChannelAccess, delivery: TxStatus) {
-        if let Some(ticket) = self.take(access) {
-            self.report(ticket, delivery);
+    pub(super) fn finish(&mut self, access: ChannelAccess, status: TxStatus) {
+        if let Some(handle) = self.take(access) {
+            self.report(handle, status);
         }
     }
 
-    fn report(&mut self, ticket: FrameHandle, delivery: TxStatus) {
-        let reserved = self.events.push_back(StoredEvent::Sent(ticket, delivery));
+    fn report(&mut self, handle: FrameHandle, status: TxStatus) {
+        let reserved = self.events.push_back(StoredEvent::Sent(handle, status));
         debug_assert!(reserved.is_ok());
     }
 
     /// Returns whether one more GTS frame can wait for its acknowledgement in `beacon`.
-    pub fn can_await_ack(&self, beacon: u32) -> bool {
+    pub(super) fn can_await_ack(&self, beacon: u32) -> bool {
         self.awaiting_ack.is_empty() || self.ack_beacon == beacon && !self.awaiting_ack.is_full()
     }
 
     /// Removes the oldest GTS frame from the queue, and keeps its handle until `beacon` has passed.
-    pub fn await_ack(&mut self, beacon: u32, bit: u16) {
+    pub(super) fn await_ack(&mut self, beacon: u32, bit: u16) {
         self.ack_beacon = beacon;
-        if let Some(ticket) = self.take(ChannelAccess::Slot)
-            && self.awaiting_ack.push((ticket, bit)).is_err()
+        if let Some(handle) = self.take(ChannelAccess::Slot)
+            && self.awaiting_ack.push((handle, bit)).is_err()
         {
-            self.report(ticket, TxStatus::Unacknowledged);
+            self.report(handle, TxStatus::Unacknowledged);
         }
     }
 
     /// Returns the number of the beacon that sent frames are waiting for.
-    pub fn ack_beacon(&self) -> Option<u32> {
+    pub(super) fn ack_beacon(&self) -> Option<u32> {
         (!self.awaiting_ack.is_empty()).then_some(self.ack_beacon)
     }
 
     /// Reports each frame that was waiting for a beacon, by its bit in `bitmap`. Returns whether
     /// any was acknowledged.
-    pub fn handle_ack_bitmap(&mut self, bitmap: &[u8], counters: &mut Counters) -> bool {
+    pub(super) fn handle_ack_bitmap(&mut self, bitmap: &[u8], counters: &mut Counters) -> bool {
         let mut confirmed = false;
-        for (ticket, bit) in core::mem::take(&mut self.awaiting_ack) {
+        for (handle, bit) in core::mem::take(&mut self.awaiting_ack) {
             let byte = bitmap.get(usize::from(bit / 8)).unwrap_or(&0);
             if byte >> (bit % 8) & 1 == 1 {
                 confirmed = true;
-                self.report(ticket, TxStatus::Acknowledged);
+                self.report(handle, TxStatus::Acknowledged);
             } else {
                 count(&mut counters.unacknowledged);
-                self.report(ticket, TxStatus::Unacknowledged);
+                self.report(handle, TxStatus::Unacknowledged);
             }
         }
         confirmed
     }
 
     /// Gives up and reports every queued frame.
-    pub fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         while let Some(&OutgoingFrame {
             access,
-            was_transmitted: tried,
+            was_transmitted,
             ..
         }) = self.queue.first()
         {
-            let delivery = match tried {
+            let status = match was_transmitted {
                 true => TxStatus::Unacknowledged,
                 false => TxStatus::NotSent,
             };
-            self.finish(access, delivery);
+            self.finish(access, status);
         }
     }
 
     /// Stores an event, or counts an overrun if there is no room.
-    pub fn push_event(&mut self, note: StoredEvent, counters: &mut Counters) {
-        if !self.has_room(0) || self.events.push_back(note).is_err() {
+    pub(super) fn push_event(&mut self, event: StoredEvent, counters: &mut Counters) {
+        if !self.has_room(0) || self.events.push_back(event).is_err() {
             count(&mut counters.overruns);
         }
     }
 
     /// Stores a received payload for the upper layer. Returns false if there is no room.
-    pub fn deliver(
+    pub(super) fn deliver(
         &mut self,
         payload: &[u8],
         access: ChannelAccess,
@@ -204,19 +204,19 @@ impl Mailbox {
         quality: LinkQuality,
         counters: &mut Counters,
     ) -> bool {
-        let note = StoredEvent::Received {
+        let event = StoredEvent::Received {
             len: payload.len() as u8,
             access,
             broadcast,
             quality,
         };
-        self.push_event_with_payload(note, payload, counters)
+        self.push_event_with_payload(event, payload, counters)
     }
 
     /// Stores an event with its payload. Returns false, and counts an overrun, if there is no room.
-    pub fn push_event_with_payload(
+    pub(super) fn push_event_with_payload(
         &mut self,
-        note: StoredEvent,
+        event: StoredEvent,
         payload: &[u8],
         counters: &mut Counters,
     ) -> bool {
@@ -227,12 +227,12 @@ impl Mailbox {
             return false;
         }
         self.received.extend(payload);
-        self.push_event(note, counters);
+        self.push_event(event, counters);
         count(&mut counters.frames_received);
         true
     }
 
-    pub fn has_events(&self) -> bool {
+    pub(super) fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
 
@@ -240,19 +240,16 @@ impl Mailbox {
         (0..len).filter_map(|_| self.received.pop_front()).collect()
     }
 
-    pub fn poll_event(&mut self) -> Option<DeviceEvent> {
+    pub(super) fn poll_event(&mut self) -> Option<DeviceEvent> {
         Some(match self.events.pop_front()? {
             StoredEvent::Associated => DeviceEvent::Associated,
             StoredEvent::Ready => DeviceEvent::Ready,
-            StoredEvent::Lost(loss) => DeviceEvent::Lost(loss),
+            StoredEvent::Lost(reason) => DeviceEvent::Lost(reason),
             StoredEvent::GroupKeyExpiring(seconds) => DeviceEvent::GroupKeyExpiring {
                 within: Duration::from_secs(seconds.into()),
             },
             StoredEvent::Unsecured(len) => DeviceEvent::Unsecured(self.pop_payload(len)),
-            StoredEvent::Sent(ticket, delivery) => DeviceEvent::Sent {
-                handle: ticket,
-                status: delivery,
-            },
+            StoredEvent::Sent(handle, status) => DeviceEvent::Sent { handle, status },
             StoredEvent::Received {
                 len,
                 access,

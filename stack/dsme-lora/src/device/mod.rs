@@ -1,12 +1,23 @@
 //! The device, which is a battery node's end of the MAC.
 //!
-//! It scans for beacons, synchronises and associates without help from the upper layer. This file
-//! has its state and the calls that the upper layer makes. Start reading at `radio_tasks`, which
-//! decides what the radio does next and calls each procedure.
+//! It scans for beacons, synchronises and associates without help from the upper layer. Start
+//! reading at `radio_tasks`, which decides what the radio does next and calls the procedures:
+//!
+//! | Procedure | Module | Its state |
+//! |---|---|---|
+//! | Following beacons | `beacons`, `neighbour_scan` | `scan`, `tracker`, `clock`, `idle` |
+//! | Joining and leaving | `association`, `commands` | The same |
+//! | Sending a frame | `cfp` or `contention` | `mailbox` |
+//! | Receiving a frame | `receive` | `mailbox`, `event` |
+//! | Securing and checking frames | `security` | `keys` |
 
 mod association;
+mod beacons;
+mod cfp;
 mod clock;
+mod commands;
 mod contention;
+mod event;
 mod idle;
 mod keys;
 mod mailbox;
@@ -14,6 +25,8 @@ mod neighbour_scan;
 mod radio_tasks;
 mod receive;
 mod scan;
+mod security;
+mod task;
 mod tracker;
 
 use micros::{Duration, Instant, count};
@@ -24,23 +37,24 @@ use crate::csma::{PendingAck, SequenceNumbers};
 use crate::duty::{DutyLedger, DutyStatus};
 use crate::gts::GtsAllocation;
 use crate::params::Params;
-use crate::radio::LinkQuality;
 use crate::region::{self, Band, Region};
 use crate::schedule::Schedule;
 use crate::scheduler::RadioState;
 use crate::service::{
-    ChannelAccess, Counters, ExtendedAddress, FrameHandle, Payload, SendError, ShortAddress,
-    TxStatus,
+    ChannelAccess, Counters, ExtendedAddress, FrameHandle, SendError, ShortAddress,
 };
-use association::{Association, AssociationState, PendingCommand, Stage};
-use clock::{Clock, ROUNDING};
+use crate::wire::Address;
+use association::{Association, AssociationState, Stage};
+use clock::Clock;
+use commands::PendingCommand;
 use contention::CapAttempt;
+pub use event::{DeviceEvent, LossReason};
 pub use idle::IdleListening;
 use keys::KeyState;
 use mailbox::Mailbox;
 use neighbour_scan::NeighbourScan;
-use radio_tasks::RadioTask;
 use scan::Scan;
+use task::RadioTask;
 use tracker::BeaconTracker;
 pub use tracker::{BEACON_HISTORY_LEN, MAX_EXTRA_LOST_BEACONS, MAX_LOST_BEACONS};
 
@@ -59,63 +73,6 @@ pub struct DeviceConfig {
     pub secured: bool,
     /// The platform's AES.
     pub aes: Aes,
-}
-
-/// What a [`Device`] reports to the upper layer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceEvent {
-    /// The device has a short address and can use the CAP. In a secured network its frames are
-    /// unsecured until [`Device::install_keys`].
-    Associated,
-    /// An unsecured payload has arrived in a secured network. It should be a handshake message, but
-    /// anybody can have sent it.
-    Unsecured(Payload),
-    /// The group key is about to change. The upper layer should fetch the next one and pass it to
-    /// [`Device::set_next_group_key`].
-    GroupKeyExpiring {
-        /// The time left until the change.
-        within: Duration,
-    },
-    /// The allocation passed to [`Device::use_allocation`] is usable. The event comes again after
-    /// each scan that finds the same network.
-    Ready,
-    /// The association has ended. Every queued frame has had its `Sent` event before this one.
-    Lost(LossReason),
-    /// A payload has arrived from the coordinator.
-    Received {
-        /// The frame's payload.
-        payload: Payload,
-        /// Whether it came in a GTS, in the CAP or in a beacon.
-        access: ChannelAccess,
-        /// The frame's signal quality.
-        quality: LinkQuality,
-        /// Whether it was addressed to all devices.
-        broadcast: bool,
-    },
-    /// A queued frame has been sent or given up.
-    Sent {
-        /// The handle that the frame got when it was queued.
-        handle: FrameHandle,
-        /// What became of the frame.
-        status: TxStatus,
-    },
-}
-
-/// Why an association ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LossReason {
-    /// The coordinator has restarted or been replaced.
-    CoordinatorChanged,
-    /// The coordinator has acknowledged nothing for two hours.
-    AckTimeout,
-    /// A beacon named the device as expelled, or the coordinator denied its GTS request.
-    Expelled,
-    /// The upper layer called [`Device::leave`] or [`Device::rejoin`].
-    Left,
-    /// The coordinator's backhaul is down, and another coordinator has a newer site epoch.
-    Handover,
 }
 
 /// The MAC of a node: a DSME device.
@@ -182,7 +139,7 @@ impl Device {
     /// In a region that is not [valid](Region::is_valid) it accepts no beacon, and so never sends.
     pub fn in_region(config: DeviceConfig, region: &'static Region, now: Instant) -> Self {
         let radio = RadioState::new(region, config.spreading_factor);
-        let bucket = |band| {
+        let ledger = |band| {
             DutyLedger::new(
                 region,
                 band,
@@ -201,8 +158,8 @@ impl Device {
             radio,
             sequences: SequenceNumbers::new(&mut random),
             random,
-            common_duty: bucket(Band::Common),
-            uplink_duty: bucket(Band::Uplink),
+            common_duty: ledger(Band::Common),
+            uplink_duty: ledger(Band::Uplink),
             tracker: None,
             scan: None,
             neighbour_scan: None,
@@ -254,11 +211,11 @@ impl Device {
         wants_reply: bool,
         payload: &[u8],
     ) -> Result<FrameHandle, SendError> {
-        let (member, tracker) = (self.association().zip(self.tracker.as_ref()))
-            .filter(|(member, _)| member.stage != Stage::Leaving)
+        let (association, tracker) = (self.association().zip(self.tracker.as_ref()))
+            .filter(|(association, _)| association.stage != Stage::Leaving)
             .ok_or(SendError::NotAssociated)?;
         if access != ChannelAccess::Cap
-            && (access != ChannelAccess::Slot || member.allocation.uplink.is_none())
+            && (access != ChannelAccess::Slot || association.allocation.uplink.is_none())
         {
             return Err(SendError::NoGts);
         }
@@ -275,10 +232,10 @@ impl Device {
 
     /// Withdraws a queued frame, for which no event then follows. Returns false if it has been on
     /// the air.
-    pub fn cancel(&mut self, ticket: FrameHandle) -> bool {
-        let cancelled = self.mailbox.cancel(ticket);
+    pub fn cancel(&mut self, handle: FrameHandle) -> bool {
+        let cancelled = self.mailbox.cancel(handle);
         if cancelled {
-            self.attempt.take_if(|attempt| attempt.carries(ticket));
+            self.attempt.take_if(|attempt| attempt.carries(handle));
         }
         cancelled
     }
@@ -288,9 +245,9 @@ impl Device {
     ///
     /// Passing the same allocation again sends nothing. Returns false if the device is not
     /// associated or the allocation does not fit the schedule.
-    pub fn use_allocation(&mut self, lease: GtsAllocation) -> bool {
+    pub fn use_allocation(&mut self, allocation: GtsAllocation) -> bool {
         self.has_new_work = true;
-        self.start_allocation(lease)
+        self.start_allocation(allocation)
     }
 
     /// Drops the association without telling the coordinator, sleeps for `pause` and joins again.
@@ -321,13 +278,14 @@ impl Device {
 
     /// Returns the short address that the coordinator assigned, while the device is associated.
     pub fn short_address(&self) -> Option<ShortAddress> {
-        self.association().map(|member| member.short_address)
+        self.association()
+            .map(|association| association.short_address)
     }
 
     /// Returns the allocation that was passed to [`Device::use_allocation`] in this association.
     pub fn allocation(&self) -> Option<GtsAllocation> {
-        let member = self.association()?;
-        (member.stage != Stage::Unallocated).then_some(member.allocation)
+        let association = self.association()?;
+        (association.stage != Stage::Unallocated).then_some(association.allocation)
     }
 
     /// Returns the schedule of the network last heard.
@@ -335,24 +293,28 @@ impl Device {
         self.tracker.as_ref().map(|tracker| tracker.schedule)
     }
 
-    /// Returns the MAC's options.
-    pub fn params(&self) -> Params {
-        self.params
+    /// Returns the PAN ID of the network last heard.
+    pub fn pan_id(&self) -> Option<u16> {
+        self.tracker.as_ref().map(|tracker| tracker.pan_id)
+    }
+
+    /// Returns the epoch of the network last heard, which changes when its coordinator restarts.
+    pub fn epoch(&self) -> Option<u16> {
+        self.tracker.as_ref().map(|tracker| tracker.epoch)
+    }
+
+    /// Returns the coordinator's extended address, while the device is associated.
+    pub fn coordinator_address(&self) -> Option<ExtendedAddress> {
+        match self.association()?.coordinator {
+            Address::Extended(address) => Some(address),
+            Address::Short(_) => None,
+        }
     }
 
     /// Returns whether the device follows the beacons and has measured its clock's rate against
     /// them.
     pub fn is_synchronised(&self) -> bool {
         (self.tracking()).is_some_and(|tracker| tracker.clock().is_calibrated())
-    }
-
-    /// Returns the start of the first uplink slot after `after`, while the device has a usable
-    /// uplink GTS. A frame that is queued by then leaves in it, if the duty limit allows.
-    pub fn next_uplink(&self, after: Instant) -> Option<Instant> {
-        let (tracker, cell) = self.tracking().zip(self.uplink_gts())?;
-        let from = tracker.slot_at(after + ROUNDING) + 1;
-        let slot = cell.next_slot(&tracker.schedule, from);
-        Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
     }
 
     /// Converts an instant to the time since beacon 0 of the network last heard.
@@ -381,7 +343,7 @@ impl Device {
 
     fn association(&self) -> Option<&Association> {
         match &self.state {
-            AssociationState::Associated(member) => Some(member),
+            AssociationState::Associated(association) => Some(association),
             _ => None,
         }
     }

@@ -6,8 +6,9 @@
 
 use micros::{Duration, Instant, count};
 
-use super::radio_tasks::RadioTask;
-use super::{Device, LossReason};
+use super::Device;
+use super::event::LossReason;
+use super::task::RadioTask;
 use crate::radio::FrameBytes;
 use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
 use crate::service::SiteStatus;
@@ -23,7 +24,7 @@ const MAX_PAUSE_DWELLS: u64 = 1_000;
 
 /// The timing of a device's scans while its coordinator's backhaul is down.
 #[derive(Clone, Copy, Debug)]
-pub struct NeighbourScan {
+pub(super) struct NeighbourScan {
     /// When a beacon first announced that the backhaul is down.
     down_since: Instant,
     /// When the current or next scan starts.
@@ -65,10 +66,10 @@ impl Device {
         now: Instant,
     ) {
         if status.backhaul_down {
-            let (since, open) =
+            let (down_since, open) =
                 (self.neighbour_scan).map_or((now, now), |it| (it.down_since, it.open));
             self.neighbour_scan = Some(NeighbourScan {
-                down_since: since,
+                down_since,
                 open,
                 dwell: beacon_interval + beacon_interval / 16,
                 site_epoch: status.epoch.max(self.site_epoch),
@@ -88,7 +89,7 @@ impl Device {
     pub(super) fn plan_neighbour_scan(
         &mut self,
         now: Instant,
-        agenda: &mut RadioScheduler<RadioTask>,
+        scheduler: &mut RadioScheduler<RadioTask>,
     ) {
         let (radio, awaits_ack) = (self.radio, self.attempt.is_some_and(|it| it.awaits_ack()));
         let Some(scan) = self.active_neighbour_scan().filter(|_| !awaits_ack) else {
@@ -98,7 +99,7 @@ impl Device {
         if is_over {
             scan.schedule_next(now);
         }
-        agenda.offer_window(scan.window(), RadioTask::Listen);
+        scheduler.offer_window(scan.window(), RadioTask::Listen);
         if is_over {
             count(&mut self.counters.neighbour_scans);
         }
@@ -111,12 +112,12 @@ impl Device {
 
     /// Ends the association if a scan has received a beacon with a newer site epoch, so that the
     /// device follows that beacon. Outside a scan, a beacon that is not authentic changes nothing.
-    pub(super) fn prefer_newer_site_epoch(&mut self, heard: &ReceivedFrame<'_>, now: Instant) {
+    pub(super) fn prefer_newer_site_epoch(&mut self, received: &ReceivedFrame<'_>, now: Instant) {
         let scan = self.active_neighbour_scan().filter(|scan| scan.open <= now);
-        let (Some(scan), Frame::Secured(sealed)) = (scan, heard.frame) else {
+        let (Some(scan), Frame::Secured(secured_frame)) = (scan, received.frame) else {
             return;
         };
-        if let Some(Frame::Beacon(beacon)) = sealed.unsecure(None, &mut FrameBytes::new())
+        if let Some(Frame::Beacon(beacon)) = secured_frame.unsecure(None, &mut FrameBytes::new())
             && beacon.site_status().epoch > scan.site_epoch
         {
             scan.schedule_next(now);

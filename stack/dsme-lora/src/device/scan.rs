@@ -20,7 +20,7 @@ const SLOW_SCAN_AFTER: Duration = Duration::from_secs(48 * 3_600);
 
 /// The timing of a passive scan on the common channel.
 #[derive(Clone, Copy, Debug)]
-pub struct Scan {
+pub(super) struct Scan {
     began: Instant,
     /// When the current or next dwell starts.
     open: Instant,
@@ -32,7 +32,7 @@ pub struct Scan {
 
 impl Scan {
     /// Starts a scan for any network.
-    pub fn new(spreading_factor: u8, now: Instant) -> Self {
+    pub(super) fn new(spreading_factor: u8, now: Instant) -> Self {
         Self {
             began: now,
             open: now,
@@ -42,19 +42,23 @@ impl Scan {
     }
 
     /// Starts a scan for beacons that are as far apart as those of a known schedule.
-    pub fn for_schedule(schedule: &Schedule, elsewhere: bool, now: Instant) -> Self {
+    pub(super) fn for_schedule(
+        schedule: &Schedule,
+        seeks_other_network: bool,
+        now: Instant,
+    ) -> Self {
         let interval = schedule.beacon_interval();
         Self {
             began: now,
             open: now,
             dwell: interval + interval / 16,
-            seeks_other_network: elsewhere,
+            seeks_other_network,
         }
     }
 
     /// Returns whether a beacon ends the scan, given whether it has the PAN ID and the epoch of the
     /// network last heard. After the first dwell, any beacon does.
-    pub fn accepts(&self, same_pan: bool, same_epoch: bool) -> bool {
+    pub(super) fn accepts(&self, same_pan: bool, same_epoch: bool) -> bool {
         self.open != self.began
             || if self.seeks_other_network {
                 !(same_pan && same_epoch)
@@ -64,11 +68,11 @@ impl Scan {
     }
 
     /// Returns the current dwell, or schedules the next if that is over.
-    pub fn window(&mut self, radio: &RadioState, now: Instant) -> RxWindow {
+    pub(super) fn window(&mut self, radio: &RadioState, now: Instant) -> RxWindow {
         if radio.listen_start(self.dwell_window(), now).is_none() {
-            let searched = now - self.began;
-            let longest = self.dwell * (MAX_PAUSE_DWELLS << u8::from(searched > SLOW_SCAN_AFTER));
-            self.open = now + (searched / 4).max(MIN_PAUSE).min(longest);
+            let scanned = now - self.began;
+            let longest = self.dwell * (MAX_PAUSE_DWELLS << u8::from(scanned > SLOW_SCAN_AFTER));
+            self.open = now + (scanned / 4).max(MIN_PAUSE).min(longest);
         }
         self.dwell_window()
     }

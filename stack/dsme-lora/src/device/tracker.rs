@@ -25,7 +25,7 @@ pub const BEACON_HISTORY_LEN: u32 = u32::BITS;
 
 /// What a device knows of one network from its beacons: identity, schedule and clock.
 #[derive(Clone, Copy, Debug)]
-pub struct BeaconTracker {
+pub(super) struct BeaconTracker {
     pub pan_id: u16,
     pub epoch: u16,
     pub schedule: Schedule,
@@ -45,14 +45,14 @@ pub struct BeaconTracker {
 }
 
 impl BeaconTracker {
-    pub fn new(beacon: &Beacon<'_>, schedule: Schedule, fix: SyncPoint) -> Self {
+    pub(super) fn new(beacon: &Beacon<'_>, schedule: Schedule, point: SyncPoint) -> Self {
         Self {
             pan_id: beacon.pan_id,
             epoch: beacon.epoch,
             schedule,
             hopping: beacon.hopping,
             association_permit: false,
-            estimator: ClockEstimator::new(fix),
+            estimator: ClockEstimator::new(point),
             last_heard: beacon.number,
             upcoming: beacon.number.saturating_add(1),
             skip_until: 0,
@@ -61,42 +61,42 @@ impl BeaconTracker {
         }
     }
 
-    pub fn clock(&self) -> &Clock {
+    pub(super) fn clock(&self) -> &Clock {
         &self.estimator.clock
     }
 
     /// Updates the tracker from a beacon. Returns false, and changes nothing, if the beacon is from
     /// a restarted or different coordinator.
-    pub fn handle_beacon(
+    pub(super) fn handle_beacon(
         &mut self,
         beacon: &Beacon<'_>,
         schedule: Schedule,
-        fix: SyncPoint,
+        point: SyncPoint,
     ) -> bool {
         let same = (self.pan_id, self.epoch, self.schedule)
             == (beacon.pan_id, beacon.epoch, schedule)
             && beacon.number > self.last_heard
-            && self.estimator.is_consistent(fix);
+            && self.estimator.is_consistent(point);
         if same {
-            self.estimator.observe(fix);
+            self.estimator.observe(point);
             *self = Self {
                 estimator: self.estimator,
                 miss_history: self.miss_history << 1,
                 association_permit: beacon.association_permit,
-                ..Self::new(beacon, schedule, fix)
+                ..Self::new(beacon, schedule, point)
             };
         }
         same
     }
 
     /// Lets an idle device sleep through the next beacons.
-    pub fn skip_idle_beacons(&mut self, lease: GtsAllocation) {
-        let beacons = idle_beacon_stride(&self.schedule, lease, self.clock());
+    pub(super) fn skip_idle_beacons(&mut self, allocation: GtsAllocation) {
+        let beacons = idle_beacon_stride(&self.schedule, allocation, self.clock());
         self.skip_until = self.last_heard.saturating_add(beacons);
     }
 
     /// Makes the device listen for the next beacon even if it is idle.
-    pub fn require_next_beacon(&mut self) {
+    pub(super) fn require_next_beacon(&mut self) {
         self.skip_until = 0;
     }
 
@@ -105,14 +105,14 @@ impl BeaconTracker {
     }
 
     /// Returns whether so many beacons have been missed that the device must scan.
-    pub fn is_lost(&self) -> bool {
+    pub(super) fn is_lost(&self) -> bool {
         let earlier = self.miss_history.count_ones() - self.missed_in_a_row();
         self.missed_in_a_row() >= MAX_LOST_BEACONS + earlier.min(MAX_EXTRA_LOST_BEACONS)
     }
 
     /// Moves past the beacons that can no longer be received. Returns whether one that the device
     /// listened for was missed.
-    pub fn advance(&mut self, radio: &RadioState, now: Instant) -> bool {
+    pub(super) fn advance(&mut self, radio: &RadioState, now: Instant) -> bool {
         let current = self.schedule.beacon_of_slot(self.slot_at(now));
         self.upcoming = self.upcoming.max(current);
         let window = self.beacon_window(self.upcoming, RxWindowMode::Measured);
@@ -131,20 +131,20 @@ impl BeaconTracker {
     }
 
     /// Returns the number of the beacon to listen for next.
-    pub fn next_beacon(&self, idle: bool) -> u32 {
+    pub(super) fn next_beacon(&self, idle: bool) -> u32 {
         self.upcoming.max(if idle { self.skip_until } else { 0 })
     }
 
-    pub fn slot_at(&self, now: Instant) -> u64 {
+    pub(super) fn slot_at(&self, now: Instant) -> u64 {
         self.schedule.slot_at(self.clock().remote(now))
     }
 
-    pub fn beacon_window(&self, number: u32, windows: RxWindowMode) -> RxWindow {
+    pub(super) fn beacon_window(&self, number: u32, windows: RxWindowMode) -> RxWindow {
         let start = self.schedule.beacon_start(number);
         self.window(start, start, windows)
     }
 
-    pub fn slot_window(&self, slot: u64, windows: RxWindowMode) -> RxWindow {
+    pub(super) fn slot_window(&self, slot: u64, windows: RxWindowMode) -> RxWindow {
         let schedule = &self.schedule;
         self.window(
             schedule.slot_start(slot),
@@ -155,7 +155,7 @@ impl BeaconTracker {
 
     /// Returns the windows for two multicast frames: one that may just have begun, since a window
     /// opens within the preamble, and the next.
-    pub fn multicast_windows(&self, now: Instant) -> [RxWindow; 2] {
+    pub(super) fn multicast_windows(&self, now: Instant) -> [RxWindow; 2] {
         let time = self.clock().remote(now);
         [
             time - lock_time(self.schedule.config().spreading_factor),
@@ -204,12 +204,12 @@ impl BeaconTracker {
 
     /// Returns whether the clock is accurate enough to keep a frame that starts `at` inside its
     /// slot.
-    pub fn may_send(&self, at: Instant) -> bool {
+    pub(super) fn may_send(&self, at: Instant) -> bool {
         self.clock().is_calibrated() && self.clock().uncertainty(at) <= self.schedule.guard()
     }
 
     /// Returns the instant at which `periods` backoff periods have passed since `now`.
-    pub fn after_periods(&self, now: Instant, periods: u32) -> Instant {
+    pub(super) fn after_periods(&self, now: Instant, periods: u32) -> Instant {
         let clock = self.clock();
         clock.local(self.schedule.after_periods(clock.remote(now), periods))
     }

@@ -71,7 +71,8 @@ pub struct Region {
     pub nominal_hz: u32,
     /// The centre of the channel that carries beacons, the CAP and downlink GTSs.
     pub common_channel_hz: u32,
-    /// The centres of the channels that carry uplink GTSs, in hopping order (macHoppingSequenceList).
+    /// The centres of the channels that carry uplink GTSs, in hopping order
+    /// (macHoppingSequenceList).
     pub uplink_channels_hz: &'static [u32],
     /// The frequency ranges that have limits of their own.
     pub sub_bands: &'static [SubBand],

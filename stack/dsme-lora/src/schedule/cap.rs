@@ -20,8 +20,8 @@ impl Schedule {
     ///
     /// It is 20 MAC symbols, stretched where the MAC symbol is much shorter than the LoRa symbol.
     pub fn backoff_period(&self) -> Duration {
-        let orders = self.config();
-        let symbol = (orders.symbol.as_micros() as u32).max(1_000 << (orders.spreading_factor - 7));
+        let config = self.config();
+        let symbol = (config.symbol.as_micros() as u32).max(1_000 << (config.spreading_factor - 7));
         Duration::from_micros((20 * symbol).into())
     }
 

@@ -300,9 +300,9 @@ impl Schedule {
 
     /// Returns a slot's GTS index, or `None` for a beacon slot or a slot of the CAP.
     pub(crate) fn gts_of_slot(&self, slot: u64) -> Option<u8> {
-        let in_cycle = slot as u32 & ((1 << self.multisuperframe_shift()) - 1);
-        let superframe = in_cycle / 16;
-        let id = (in_cycle % 16).checked_sub(self.first_gts_slot(superframe))?;
+        let position = slot as u32 & ((1 << self.multisuperframe_shift()) - 1);
+        let superframe = position / 16;
+        let id = (position % 16).checked_sub(self.first_gts_slot(superframe))?;
         let before = match superframe.checked_sub(1) {
             Some(later) if self.config.cap_reduction => 7 + 15 * later,
             _ => 7 * superframe,
@@ -344,9 +344,9 @@ impl Schedule {
 
     /// Returns which bit of the next beacon acknowledges `slot`, whose GTS index is `gts`.
     pub(crate) fn ack_bit(&self, slot: u64, gts: u16) -> u16 {
-        let cycle =
+        let multisuperframe =
             self.multisuperframe_of_slot(slot) & ((1 << (self.config.bo - self.config.mo)) - 1);
-        cycle as u16 * self.gts_count() + gts
+        multisuperframe as u16 * self.gts_count() + gts
     }
 
     /// Returns the sequence number that the frame in an uplink slot must carry.
@@ -371,102 +371,4 @@ impl Schedule {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn config(so: u8, mo: u8, bo: u8) -> SuperframeConfig {
-        SuperframeConfig {
-            so,
-            mo,
-            bo,
-            ..SuperframeConfig::PAPER
-        }
-    }
-
-    #[test]
-    fn the_papers_schedules_have_the_papers_lengths() {
-        let six = Schedule::new(SuperframeConfig::PAPER).unwrap();
-        assert_eq!(
-            (six.slot().as_millis(), six.multisuperframe().as_millis()),
-            (480, 30_720)
-        );
-        assert_eq!(
-            (six.gts_count(), six.max_payload()),
-            (28, crate::MAX_PAYLOAD)
-        );
-        let symbol = Duration::from_micros(1_024);
-        let five = Schedule::new(SuperframeConfig {
-            symbol,
-            ..config(3, 7, 7)
-        })
-        .unwrap();
-        assert_eq!(
-            (five.beacon_interval().as_millis(), five.gts_count()),
-            (125_829, 112)
-        );
-    }
-
-    #[test]
-    fn impossible_schedules_are_refused_with_their_cause() {
-        use ScheduleError as Error;
-        let too_short = Error::SlotTooShort {
-            slot_ms: 480,
-            needed_ms: 2_514,
-        };
-        for (config, error) in [
-            (
-                SuperframeConfig {
-                    spreading_factor: 6,
-                    ..SuperframeConfig::PAPER
-                },
-                Error::SpreadingFactor,
-            ),
-            (
-                SuperframeConfig {
-                    symbol: Duration::MAX,
-                    ..SuperframeConfig::PAPER
-                },
-                Error::Symbol,
-            ),
-            (config(4, 3, 5), Error::Orders),
-            (config(3, 5, 200), Error::Orders),
-            (config(8, 8, 11), Error::BeaconIntervalTooLong),
-            (config(3, 9, 9), Error::TooManyGts),
-            (config(3, 3, 10), Error::TooManyAcknowledgements),
-            (
-                SuperframeConfig {
-                    spreading_factor: 12,
-                    ..SuperframeConfig::PAPER
-                },
-                too_short,
-            ),
-            (
-                SuperframeConfig {
-                    symbol: Duration::from_micros(1_100),
-                    ..config(1, 1, 1)
-                },
-                Error::BeaconDuty,
-            ),
-        ] {
-            assert_eq!(Schedule::new(config), Err(error));
-        }
-    }
-
-    #[test]
-    fn every_gts_has_one_slot_outside_beacon_and_cap() {
-        for cap_reduction in [false, true] {
-            let schedule = Schedule::new(SuperframeConfig {
-                cap_reduction,
-                ..config(3, 7, 7)
-            })
-            .unwrap();
-            let found = (0..256).filter_map(|slot| Some((slot, schedule.gts_of_slot(slot + 512)?)));
-            for (expected, (slot, gts)) in (0..).zip(found.clone()) {
-                assert_eq!(gts, expected);
-                assert_eq!(schedule.gts_offset(gts.into()), schedule.slot_start(slot));
-                assert!(slot % 16 > 8 || cap_reduction && slot > 16 && slot % 16 > 0);
-            }
-            assert_eq!(found.count(), schedule.gts_count().into());
-        }
-    }
-}
+mod tests;

@@ -51,7 +51,7 @@ mod tests {
     use crate::superframe::SuperframeConfig;
 
     #[test]
-    fn under_every_schedule_feed_frames_lie_apart_in_the_second_half_of_a_cap() {
+    fn under_every_schedule_multicast_frames_lie_apart_in_the_second_half_of_a_cap() {
         let mut schedules = 0;
         for code in 0..6 * 10 * 4 * 2u32 {
             let (so, later) = ((code / 6 % 10) as u8, (code / 60 % 4) as u8);

@@ -10,22 +10,22 @@ use super::{
 };
 use crate::radio::FrameBytes;
 use crate::service::{ShortAddress, SiteStatus};
-use crate::superframe::HoppingSpec;
+pub use crate::superframe::HoppingSpec;
 use crate::superframe::SuperframeConfig;
 
 /// Returns the length of an unsecured beacon without pending addresses and elements, FCS included.
-pub fn base_len(orders: &SuperframeConfig) -> usize {
-    42 + 2 * usize::from(orders.symbol != DEFAULT_SYMBOL)
+pub(crate) fn base_len(config: &SuperframeConfig) -> usize {
+    42 + 2 * usize::from(config.symbol != DEFAULT_SYMBOL)
 }
 
 /// The length of an element's type and length fields.
-pub const ELEMENT_HEADER: usize = 2;
+pub(crate) const ELEMENT_HEADER: usize = 2;
 /// The bytes that an [`Element::Payload`] needs besides the payload.
-pub const PAYLOAD_OVERHEAD: usize = ELEMENT_HEADER + 2;
+pub(crate) const PAYLOAD_OVERHEAD: usize = ELEMENT_HEADER + 2;
 /// The length of an [`Element::Rekey`].
-pub const REKEY_LEN: usize = ELEMENT_HEADER + 3;
+pub(crate) const REKEY_LEN: usize = ELEMENT_HEADER + 3;
 /// The maximum number of pending addresses in a beacon.
-pub const MAX_PENDING_ADDRESSES: usize = 7;
+pub(crate) const MAX_PENDING_ADDRESSES: usize = 7;
 
 /// Version 1 of the beacon payload. The high half tells it from ZigBee's and Thread's beacons.
 const PAYLOAD_FORMAT: u8 = 0xd1;
@@ -58,7 +58,7 @@ const ELEMENT_REKEY: u8 = 4;
 const ELEMENT_SITE_STATUS: u8 = 5;
 
 /// Returns the length of the elements for a full bitmap of `ack_bits` and one expelled device.
-pub const fn essential_len(ack_bits: usize) -> usize {
+pub(crate) const fn essential_len(ack_bits: usize) -> usize {
     ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
 }
 
@@ -113,7 +113,7 @@ pub enum Element<'a> {
 impl Element<'_> {
     /// Appends the element unless `elements` would then be longer than `room`. Returns whether it
     /// did.
-    pub fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
+    pub(crate) fn append(self, elements: &mut FrameBytes, room: usize) -> bool {
         let (address, rekey, bits);
         let (kind, head, value): (_, &[u8], _) = match self {
             Self::Acks(bitmap) => (ELEMENT_ACKS, &[], bitmap),
@@ -144,22 +144,22 @@ impl Element<'_> {
 }
 
 /// Returns whether an encoded list of short addresses contains an address.
-pub fn contains_address(addresses: &[u8], short: ShortAddress) -> bool {
+pub(crate) fn contains_address(addresses: &[u8], short: ShortAddress) -> bool {
     addresses.as_chunks().0.contains(&short.0.to_le_bytes())
 }
 
 impl<'a> Beacon<'a> {
     pub(super) fn parse(control: u16, mut reader: Reader<'a>) -> Option<Self> {
-        let (sequence, pan, source) = (reader.u8()?, reader.u16()?, reader.u16()?);
+        let (sequence, pan_id, source) = (reader.u8()?, reader.u16()?, reader.u16()?);
         let ie = reader.u16()?;
         let mut descriptor = Reader(reader.bytes(usize::from(ie & 0x7f))?);
         let superframe = descriptor.u16()?;
         let counts = descriptor.u8()?;
-        let pending = descriptor.bytes(2 * usize::from(counts & 7))?;
+        let pending_addresses = descriptor.bytes(2 * usize::from(counts & 7))?;
         descriptor.bytes(8 * usize::from(counts >> 4 & 7))?;
         let dsme = descriptor.u8()?;
         let (timestamp, _offset) = (descriptor.uint(6)?, descriptor.u16()?);
-        let (beacon_slot, bitmap_len) = (descriptor.u16()?, descriptor.u16()?);
+        let (sd_index, bitmap_len) = (descriptor.u16()?, descriptor.u16()?);
         descriptor.bytes(bitmap_len.into())?;
         let (hopping_sequence, bsn) = (descriptor.u8()?, descriptor.u8()?);
         let channel_offset = descriptor.u16()?;
@@ -167,13 +167,13 @@ impl<'a> Beacon<'a> {
             && source == ShortAddress::COORDINATOR.0
             && ie & !0x7f == DESCRIPTOR_IE
             && dsme & CHANNEL_HOPPING != 0
-            && beacon_slot <= HoppingSpec::MAX_SD_INDEX
+            && sd_index <= HoppingSpec::MAX_SD_INDEX
             && hopping_sequence == 0
             && reader.u16()? == TERMINATION_IE
             && reader.u8()? == PAYLOAD_FORMAT;
         let (epoch, number, top) = (reader.u16()?, reader.uint(3)? as u32, reader.u8()?);
         let beacon = Self {
-            pan_id: pan,
+            pan_id,
             config: SuperframeConfig {
                 symbol: match top & HAS_SYMBOL {
                     0 => DEFAULT_SYMBOL,
@@ -190,13 +190,13 @@ impl<'a> Beacon<'a> {
             number: number << 8 | u32::from(sequence),
             timestamp: u64::from(top & !HAS_SYMBOL) << 48 | timestamp,
             hopping: HoppingSpec {
-                channel_offset: channel_offset,
-                sd_index: beacon_slot as u8,
+                channel_offset,
+                sd_index: sd_index as u8,
                 bsn_offset: bsn.wrapping_sub(sequence),
             },
             association_permit: superframe & ASSOCIATION_PERMIT != 0,
             broadcast_pending: control & FRAME_PENDING != 0,
-            pending_addresses: pending,
+            pending_addresses,
             elements: reader.0,
         };
         while !reader.0.is_empty() {
@@ -206,7 +206,7 @@ impl<'a> Beacon<'a> {
     }
 
     /// Encodes the beacon without security, FCS included.
-    pub fn emit(&self) -> FrameBytes {
+    pub(crate) fn emit(&self) -> FrameBytes {
         let SuperframeConfig { so, mo, bo, .. } = self.config;
         let mut writer = Writer::default();
         writer.u16(FRAME_CONTROL | flag(self.broadcast_pending, FRAME_PENDING));

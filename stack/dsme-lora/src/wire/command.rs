@@ -4,7 +4,7 @@ use super::{Reader, Writer};
 use crate::service::ShortAddress;
 
 /// The length of the longest unsecured command frame, FCS included.
-pub const MAX_COMMAND_LEN: usize = 28;
+pub(crate) const MAX_COMMAND_LEN: usize = 28;
 
 // Command IDs.
 const DISASSOCIATION: u8 = 0x03;
@@ -78,14 +78,14 @@ impl GtsDescriptor {
     fn parse(mut reader: Reader<'_>) -> Option<(Self, bool)> {
         let management = reader.u8()?;
         reader.bytes(4)?;
-        let (units, superframe, bitmap) = (reader.u8()?, reader.u16()?, reader.u16()?);
+        let (units, superframe_id, bitmap) = (reader.u8()?, reader.u16()?, reader.u16()?);
         let gts = Self {
             allocate: management & 7 == 1,
             direction: match management & 8 {
                 0 => Direction::Uplink,
                 _ => Direction::Downlink,
             },
-            superframe_id: superframe,
+            superframe_id,
             slot_id: bitmap.trailing_zeros() as u8,
         };
         (management & 7 <= 1 && units == 1 && bitmap.is_power_of_two())

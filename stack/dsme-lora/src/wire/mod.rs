@@ -1,7 +1,7 @@
 //! The IEEE 802.15.4-2015 frame formats that this MAC uses. All fields are little-endian.
 //!
-//! This module holds no state and no procedure. It is public for tools that decode or forge frames,
-//! such as `lora-icn decode` and the simulator; a node or gateway does not need it.
+//! This module holds no state and no procedure. Its parsers are public for tools that decode
+//! captures, such as `lora-icn decode`. A node or gateway does not need them.
 
 pub mod beacon;
 pub mod command;
@@ -17,9 +17,9 @@ use security::SecuredFrame;
 
 /// The length of the header and FCS of a frame between short addresses. An acknowledgement has
 /// nothing else.
-pub const DATA_OVERHEAD: usize = 11;
+pub(crate) const DATA_OVERHEAD: usize = 11;
 /// The length of the longest unsecured acknowledgement, which is one to an extended address.
-pub const MAX_ACK_LEN: usize = DATA_OVERHEAD + 6;
+pub(crate) const MAX_ACK_LEN: usize = DATA_OVERHEAD + 6;
 
 const FCS: Crc<u16, NoTable> = Crc::<u16, NoTable>::new(&CRC_16_KERMIT);
 
@@ -157,11 +157,11 @@ impl<'a> Frame<'a> {
 
 impl Header {
     /// Creates a header with neither an acknowledgement request nor the frame pending bit.
-    pub fn new(pan: u16, from: Address, to: Address, sequence: u8) -> Self {
+    pub(crate) fn new(pan_id: u16, source: Address, destination: Address, sequence: u8) -> Self {
         Self {
-            pan_id: pan,
-            destination: to,
-            source: from,
+            pan_id,
+            destination,
+            source,
             sequence,
             ack_request: false,
             frame_pending: false,
@@ -190,7 +190,7 @@ impl Header {
     }
 
     /// Encodes an unsecured frame with this header and `body`, FCS included.
-    pub fn emit(&self, body: Body<'_>) -> FrameBytes {
+    pub(crate) fn emit(&self, body: Body<'_>) -> FrameBytes {
         let kind = match body {
             Body::Data(_) => TYPE_DATA,
             Body::Ack => TYPE_ACK,

@@ -17,9 +17,11 @@ use crate::service::ExtendedAddress;
 
 /// The bytes that securing with a link key adds to a frame: security control, frame counter and
 /// MIC.
-pub const LINK_KEY_OVERHEAD: usize = 1 + 4 + MIC_LEN;
+pub(crate) const LINK_KEY_OVERHEAD: usize = 1 + 4 + MIC_LEN;
 /// The bytes that securing with the group key adds: one more, for the key index.
-pub const GROUP_KEY_OVERHEAD: usize = LINK_KEY_OVERHEAD + 1;
+pub(crate) const GROUP_KEY_OVERHEAD: usize = LINK_KEY_OVERHEAD + KEY_INDEX_LEN;
+/// The length of the key index, by which a secured broadcast is longer than other frames.
+pub(crate) const KEY_INDEX_LEN: usize = 1;
 
 const MIC_LEN: usize = 4;
 const LEVEL_MIC_32: u8 = 1;
@@ -40,17 +42,22 @@ pub struct SecurityContext<'a> {
 
 impl SecurityContext<'_> {
     /// Returns the cipher and the nonce: sender, frame counter and security level.
-    fn ccm(&self, counter: u32, level: u8) -> (Ccm<Cipher<'_>, U4, U13>, [u8; 13]) {
+    fn ccm(&self, frame_counter: u32, level: u8) -> (Ccm<Cipher<'_>, U4, U13>, [u8; 13]) {
         let mut nonce = [level; 13];
         nonce[..8].copy_from_slice(&self.sender.0.to_be_bytes());
-        nonce[8..12].copy_from_slice(&counter.to_be_bytes());
+        nonce[8..12].copy_from_slice(&frame_counter.to_be_bytes());
         (Cipher::new(self.aes, self.key).into(), nonce)
     }
 
     /// Secures a complete unsecured frame. `key_index` is given for the group key.
     ///
     /// The caller must never use a frame counter twice with one key.
-    pub fn secure(&self, plain: &[u8], counter: u32, key_index: Option<u8>) -> Option<FrameBytes> {
+    pub(crate) fn secure(
+        &self,
+        plain: &[u8],
+        frame_counter: u32,
+        key_index: Option<u8>,
+    ) -> Option<FrameBytes> {
         let mut reader = Reader(plain.split_last_chunk::<2>()?.0);
         let control = reader.u16()?;
         let level = security_level(control);
@@ -58,14 +65,14 @@ impl SecurityContext<'_> {
         writer.u16(control | SECURITY_ENABLED);
         writer.bytes(reader.bytes(addressing_len(control))?);
         writer.u8(level | key_index.map_or(0, |_| KEY_ID_MODE_INDEX));
-        writer.uint(counter.into(), 4);
+        writer.uint(frame_counter.into(), 4);
         writer.bytes(key_index.as_slice());
         let header_len = writer.0.len();
         writer.bytes(reader.0);
         let (clear, secret) = split_private_payload(&mut writer.0, header_len, level);
-        let (ccm, nonce) = self.ccm(counter, level);
-        let tag = ccm.encrypt_inout_detached(&nonce.into(), clear, secret.into());
-        writer.bytes(&tag.ok()?);
+        let (ccm, nonce) = self.ccm(frame_counter, level);
+        let mic = ccm.encrypt_inout_detached(&nonce.into(), clear, secret.into());
+        writer.bytes(&mic.ok()?);
         Some(writer.finish())
     }
 }
@@ -107,18 +114,18 @@ pub struct SecuredFrame<'a> {
 
 impl<'a> SecuredFrame<'a> {
     /// Parses the headers of a frame without its FCS.
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         let control = reader.u16()?;
         reader.bytes(addressing_len(control))?;
-        let (security, counter) = (reader.u8()?, reader.uint(4)? as u32);
+        let (security, frame_counter) = (reader.u8()?, reader.uint(4)? as u32);
         let key_index = match security & KEY_ID_MODE_INDEX {
             0 => None,
             _ => Some(reader.u8()?),
         };
         (security & !KEY_ID_MODE_INDEX == security_level(control) && reader.0.len() >= MIC_LEN)
             .then_some(Self {
-                frame_counter: counter,
+                frame_counter,
                 key_index,
                 bytes,
                 control,
@@ -136,17 +143,17 @@ impl<'a> SecuredFrame<'a> {
     /// Without a context nothing is checked, and only a beacon can be read.
     pub fn unsecure<'b>(
         &self,
-        lock: Option<SecurityContext<'_>>,
+        context: Option<SecurityContext<'_>>,
         buffer: &'b mut FrameBytes,
     ) -> Option<Frame<'b>> {
-        let (covered, tag) = self.bytes.split_last_chunk::<MIC_LEN>()?;
+        let (covered, mic) = self.bytes.split_last_chunk::<MIC_LEN>()?;
         let (header_len, level) = (usize::from(self.header_len), security_level(self.control));
         buffer.clear();
         buffer.extend_from_slice(covered).ok()?;
-        if let Some(lock) = lock {
+        if let Some(context) = context {
             let (clear, secret) = split_private_payload(buffer, header_len, level);
-            let (ccm, nonce) = lock.ccm(self.frame_counter, level);
-            (ccm.decrypt_inout_detached(&nonce.into(), clear, secret.into(), tag.into())).ok()?;
+            let (ccm, nonce) = context.ccm(self.frame_counter, level);
+            (ccm.decrypt_inout_detached(&nonce.into(), clear, secret.into(), mic.into())).ok()?;
         } else if level == LEVEL_ENC_MIC_32 {
             return None;
         }

@@ -38,7 +38,7 @@ fn hex(text: &str) -> Vec<u8> {
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
-fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
+fn with_fcs(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(FCS.checksum(&bytes).to_le_bytes());
     bytes
 }
@@ -47,11 +47,11 @@ fn emit(frame: &Frame<'_>) -> FrameBytes {
     match frame {
         Frame::Beacon(beacon) => beacon.emit(),
         Frame::Addressed(header, body) => header.emit(*body),
-        Frame::Secured(frame) => sealed(frame.bytes.to_vec()).into_iter().collect(),
+        Frame::Secured(frame) => with_fcs(frame.bytes.to_vec()).into_iter().collect(),
     }
 }
 
-/// The examples of `docs/mac.md`, without their FCS.
+/// The example frames that the documentation of the MAC shows, without their FCS.
 fn examples() -> [(Frame<'static>, &'static str); 10] {
     let (device, eui) = (
         Address::Short(ShortAddress(2)),
@@ -137,7 +137,7 @@ fn examples() -> [(Frame<'static>, &'static str); 10] {
 #[test]
 fn every_kind_of_frame_has_its_documented_bytes() {
     for (frame, text) in examples() {
-        let bytes = sealed(hex(text));
+        let bytes = with_fcs(hex(text));
         assert_eq!(emit(&frame)[..], bytes, "{frame:?}");
         assert_eq!(Frame::parse(&bytes), Some(frame));
         assert!(matches!(frame, Frame::Beacon(_)) || bytes.len() <= MAX_COMMAND_LEN);
@@ -180,60 +180,61 @@ fn unknown_elements_are_skipped_and_unknown_versions_refused() {
             .eq([Element::Payload(ShortAddress(2), &[7])])
     );
     bytes[33] += 1;
-    let next_version = sealed(bytes[..bytes.len() - 2].to_vec());
+    let next_version = with_fcs(bytes[..bytes.len() - 2].to_vec());
     assert_eq!(Frame::parse(&next_version), None);
 }
 
 #[test]
-fn a_secured_frame_is_not_taken_for_a_plain_one() {
-    let secured = sealed(hex(
+fn a_secured_frame_is_not_taken_for_an_unsecured_one() {
+    let secured = with_fcs(hex(
         "69a8 01 cdab 0000 0200 0d 01000000 01 51d5b591bf 3a325a1b",
     ));
     let Some(Frame::Secured(frame)) = Frame::parse(&secured) else {
-        panic!("not sealed");
+        panic!("not with_fcs");
     };
     assert_eq!((frame.frame_counter, frame.key_index), (1, Some(1)));
     assert_eq!(frame.unsecure(None, &mut FrameBytes::new()), None);
 }
 
 #[test]
-fn a_sealed_frame_opens_only_unchanged_and_under_its_key_and_sender() {
-    let lock = SecurityContext {
+fn a_secured_frame_is_accepted_only_unchanged_and_under_its_key_and_sender() {
+    let context = SecurityContext {
         aes: crate::software_aes,
         key: &[7; 16],
         sender: ExtendedAddress(5),
     };
-    let opens = |bytes: &[u8], lock: SecurityContext<'_>, frame: &Frame<'_>| {
+    let unsecures = |bytes: &[u8], context: SecurityContext<'_>, frame: &Frame<'_>| {
         let buffer = &mut FrameBytes::new();
-        let opened = SecuredFrame::parse(bytes).and_then(|it| it.unsecure(Some(lock), buffer));
-        assert!(opened.is_none_or(|opened| opened == *frame));
-        opened.is_some()
+        let unsecured =
+            SecuredFrame::parse(bytes).and_then(|it| it.unsecure(Some(context), buffer));
+        assert!(unsecured.is_none_or(|unsecured| unsecured == *frame));
+        unsecured.is_some()
     };
     for (frame, _) in examples() {
         for index in [None, Some(3)] {
-            let whole = lock.secure(&emit(&frame), 0x0102_0304, index).unwrap();
+            let whole = context.secure(&emit(&frame), 0x0102_0304, index).unwrap();
             let bytes = &whole[..whole.len() - 2];
-            assert!(opens(bytes, lock, &frame));
-            assert!(!opens(
+            assert!(unsecures(bytes, context, &frame));
+            assert!(!unsecures(
                 bytes,
                 SecurityContext {
                     key: &[8; 16],
-                    ..lock
+                    ..context
                 },
                 &frame
             ));
-            assert!(!opens(
+            assert!(!unsecures(
                 bytes,
                 SecurityContext {
                     sender: ExtendedAddress(6),
-                    ..lock
+                    ..context
                 },
                 &frame
             ));
             for bit in 0..8 * bytes.len() {
                 let mut changed = bytes.to_vec();
                 changed[bit / 8] ^= 1 << (bit % 8);
-                assert!(!opens(&changed, lock, &frame));
+                assert!(!unsecures(&changed, context, &frame));
             }
         }
     }
@@ -273,7 +274,7 @@ proptest! {
             let place = place % bytes.len();
             bytes[place] = byte;
         }
-        let bytes = sealed(bytes);
+        let bytes = with_fcs(bytes);
         if let Some(frame) = Frame::parse(&bytes) {
             let again = emit(&frame);
             prop_assert_eq!(Frame::parse(&again), Some(frame));
@@ -282,7 +283,7 @@ proptest! {
 
     #[test]
     fn noise_with_a_good_fcs_is_refused_or_fits_a_frame(noise in vec(any::<u8>(), 0..260)) {
-        let bytes = sealed(noise);
+        let bytes = with_fcs(noise);
         if let Some(frame) = Frame::parse(&bytes) {
             prop_assert!(emit(&frame).len() <= bytes.len());
         }

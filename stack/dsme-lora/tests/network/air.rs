@@ -1,4 +1,4 @@
-//! A radio channel without distances, and the imperfect ports that drive a MAC over it.
+//! A radio channel without distances, and the imperfect platforms that drive a MAC over it.
 
 use crc::{CRC_16_KERMIT, Crc};
 use dsme_lora::airtime;
@@ -9,9 +9,10 @@ use oorandom::Rand32;
 /// The common channel of EU868, written out so that the tests check the region's data.
 pub const EU868_COMMON_HZ: u32 = 869_525_000;
 
+/// A frame that has been on the air.
 #[derive(Clone, Debug)]
 pub struct Transmission {
-    /// 0 is the coordinator.
+    /// The station that sent the frame. Station 0 is the coordinator.
     pub sender: usize,
     pub start: Instant,
     pub end: Instant,
@@ -29,23 +30,24 @@ impl Transmission {
         !self.is_on_common_channel
     }
 
-    /// The id of a MAC command.
+    /// Returns the command ID, if the frame is a MAC command.
     pub fn command(&self) -> Option<u8> {
         let extended_addresses = (self.bytes[1] & 0x44).count_ones() as usize;
         (self.bytes[0] & 7 == 3).then(|| self.bytes[9 + 6 * extended_addresses])
     }
 }
 
+/// The shared channel, with a record of every frame and the settings of its faults.
 pub struct Air {
     pub frames: Vec<Transmission>,
     pub common_hz: u32,
-    /// The chance that a receiver overlooks a frame.
+    /// The chance that a receiver misses a frame.
     pub loss: f32,
     /// The chance that a command ends in a fault.
     pub faults: f32,
     /// The chance that a received frame has bytes changed, and a good FCS all the same.
     pub garbling: f32,
-    /// The most by which a port is late with a wake-up, a start or a timestamp.
+    /// The most by which a platform is late with a wake-up, a start or a timestamp.
     pub lateness_us: u32,
     /// In place of each beacon, receivers get the one that was sent this many before it.
     pub beacon_lag: usize,
@@ -57,12 +59,13 @@ impl Air {
         Duration::from_micros(self.random.rand_range(0..self.lateness_us + 1).into())
     }
 
-    /// The frames that may still be on the air around `time`, with their indices.
+    /// Returns the frames that may still be on the air around `time`, with their indices.
     fn recent(&self, time: Instant) -> impl Iterator<Item = (usize, &Transmission)> {
         let frames = self.frames.iter().enumerate().rev();
         frames.take_while(move |(_, frame)| frame.start + Duration::from_secs(6) > time)
     }
 
+    /// Returns the bytes that a receiver gets for a frame, after replay and garbling.
     fn copy(&mut self, index: usize) -> Vec<u8> {
         let mut frame = &self.frames[index];
         if frame.is_beacon() {
@@ -94,6 +97,7 @@ impl Air {
     }
 }
 
+/// What a station's radio is doing.
 #[derive(Clone, Copy, Debug)]
 enum Activity {
     Asleep,
@@ -104,13 +108,14 @@ enum Activity {
     Failing,
 }
 
-pub struct Port {
+/// One station's radio and clock, which drive its MAC.
+pub struct Platform {
     station: usize,
-    /// What its clock reads at the start of the run.
+    /// What the local clock reads at the start of the run.
     pub offset: Duration,
     pub ppm: i64,
     pub deaf: bool,
-    /// When it next needs attention, in true time.
+    /// When the platform next has to run, in true time.
     pub due: Instant,
     pub listened: Duration,
     activity: Activity,
@@ -118,7 +123,7 @@ pub struct Port {
     symbol: Duration,
 }
 
-impl Port {
+impl Platform {
     pub fn new(station: usize) -> Self {
         Self {
             station,
@@ -156,8 +161,8 @@ impl Port {
         (self.activity, self.due) = (Activity::Asleep, due);
     }
 
-    /// The layer above has used the MAC.
-    pub fn nudge(&mut self, mac: &dyn Mac, now: Instant) {
+    /// Makes the platform poll the MAC, as it must after the upper layer has used it.
+    pub fn notify(&mut self, mac: &dyn Mac, now: Instant) {
         match self.activity {
             Activity::Asleep => self.due = self.due.min(now),
             Activity::Listening { .. } if mac.wants_radio() => self.due = now,
@@ -165,8 +170,8 @@ impl Port {
         }
     }
 
-    /// Locks on to a frame if it was listening in time.
-    pub fn hear(&mut self, air: &mut Air, index: usize) {
+    /// Locks on to a frame if the receiver was listening in time.
+    pub fn try_lock(&mut self, air: &mut Air, index: usize) {
         let Activity::Listening { from, frequency_hz } = self.activity else {
             return;
         };
@@ -212,7 +217,7 @@ impl Port {
         mac.complete(self.local(now), outcome);
     }
 
-    /// Polls the MAC and starts what it asks for, holding it to its side of the contract.
+    /// Polls the MAC and starts what it asks for, asserting that the MAC keeps the radio contract.
     pub fn poll(&mut self, mac: &mut dyn Mac, air: &mut Air, now: Instant) {
         let local = self.local(now);
         match mac.poll(local) {
@@ -257,7 +262,10 @@ impl Port {
                 };
                 self.due = self.true_time(command.at + window).max(at);
                 let begun: Vec<_> = air.recent(at).map(|(index, _)| index).collect();
-                begun.into_iter().rev().for_each(|it| self.hear(air, it));
+                begun
+                    .into_iter()
+                    .rev()
+                    .for_each(|it| self.try_lock(air, it));
             }
             _ => (self.activity, self.due) = (Activity::Detecting(at), at + self.symbol * 2),
         }

@@ -1,4 +1,4 @@
-//! The duty limit, and what is promised and shared under it.
+//! The duty limit, and how departure times and fair shares are kept under it.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ fn fast(params: Params, count: usize) -> Network {
 #[test]
 fn a_backlog_drains_at_nearly_one_percent_even_on_a_fast_clock() {
     let mut network = Network::new(FAST, Params::DEFAULT, BOTH_WAYS, 1);
-    network.ports[1].ppm = 15_000;
+    network.platforms[1].ppm = 15_000;
     network.run(minutes(10));
     network.send_readings(seconds(5), 116);
     network.run(hours(3));
@@ -64,7 +64,8 @@ fn reboots_gain_no_airtime() {
 }
 
 #[test]
-fn an_overloaded_downlink_keeps_its_beacons_its_promises_and_a_modest_devices_share() {
+fn an_overloaded_downlink_keeps_its_beacons_its_promised_slots_and_a_lightly_loaded_devices_share()
+{
     let mut network = fast(Params::DEFAULT, 14);
     network.run(minutes(5));
     let mut promises = HashMap::new();
@@ -77,11 +78,11 @@ fn an_overloaded_downlink_keeps_its_beacons_its_promises_and_a_modest_devices_sh
             payload.resize(116, 0);
             let gateway = network.gateway();
             let promised = gateway.next_downlink(short, now, 0, 116).unwrap();
-            let Ok(ticket) = gateway.send(short, ChannelAccess::Slot, &payload) else {
+            let Ok(handle) = gateway.send(short, ChannelAccess::Slot, &payload) else {
                 assert!(node < 13);
                 continue;
             };
-            assert_eq!(gateway.departure_time(ticket, now), Some(promised));
+            assert_eq!(gateway.departure_time(handle, now), Some(promised));
             assert!(node < 13 || promised - now < seconds(16));
             promises.insert(payload, promised);
         }
@@ -107,8 +108,8 @@ fn the_promise_for_a_frame_behind_others_is_kept() {
     let (short, now) = (network.short(0), network.gateway_time());
     let gateway = network.gateway();
     let promised = gateway.next_downlink(short, now, 9, 116).unwrap();
-    let tickets = [(); 10].map(|()| gateway.send(short, ChannelAccess::Slot, &[0; 116]).unwrap());
-    assert_eq!(gateway.departure_time(tickets[9], now), Some(promised));
+    let handles = [(); 10].map(|()| gateway.send(short, ChannelAccess::Slot, &[0; 116]).unwrap());
+    assert_eq!(gateway.departure_time(handles[9], now), Some(promised));
     network.run(promised + seconds(1) - now);
     assert_eq!(network.nodes[0].received.len(), 10);
 }
@@ -136,13 +137,13 @@ fn a_flood_of_cap_frames_leaves_the_beacons_and_acknowledgements() {
 
 #[test]
 fn a_rebooted_node_gets_back_in_while_the_downlink_is_saturated() {
-    let needs = GtsRequirements {
+    let requirements = GtsRequirements {
         downlink_gap: Some(minutes(2)),
         ..GtsRequirements::default()
     };
     // Before and during the wave of hourly registrations, which also takes airtime.
     for reboot in [540, 600, 630, 660] {
-        let mut network = Network::new(FAST, Params::DEFAULT, needs, 120);
+        let mut network = Network::new(FAST, Params::DEFAULT, requirements, 120);
         network.join_within(minutes(30));
         for round in 0..=720.max(reboot + 120) {
             if round == reboot {

@@ -5,7 +5,7 @@ use micros::{Duration, Instant};
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
 
-/// Short slots, whose guard is the least that any schedule has.
+/// A schedule with short slots, and so with the shortest guard time.
 const TIGHT: SuperframeConfig = SuperframeConfig {
     so: 2,
     mo: 4,
@@ -13,18 +13,18 @@ const TIGHT: SuperframeConfig = SuperframeConfig {
 };
 
 #[test]
-fn drifting_clocks_and_late_ports_keep_their_slots() {
+fn drifting_clocks_and_late_platforms_keep_their_slots() {
     for interval in [minutes(1), minutes(15)] {
         let mut network = Network::switched_off(TIGHT, Params::DEFAULT, sensor(interval), 1);
         network.air.lateness_us = 1_500;
-        network.ports[0].ppm = -40;
+        network.platforms[0].ppm = -40;
         network.start_gateway();
         network.add_nodes(4);
-        for (port, ppm) in network.ports[1..]
+        for (platform, ppm) in network.platforms[1..]
             .iter_mut()
             .zip([40, -40, 10_000, -10_000])
         {
-            port.ppm = ppm;
+            platform.ppm = ppm;
         }
         network.join_within(minutes(10));
         network.send_readings(interval, 116);
@@ -38,13 +38,13 @@ fn drifting_clocks_and_late_ports_keep_their_slots() {
 }
 
 #[test]
-fn a_clock_that_follows_the_weather_keeps_its_slot() {
+fn a_clock_that_drifts_with_temperature_keeps_its_slot() {
     for interval in [minutes(1), minutes(15)] {
         let mut network = Network::new(TIGHT, Params::DEFAULT, sensor(interval), 1);
         network.send_readings(interval, 116);
         // Back and forth over 30 ppm, at 10 ppm an hour.
         for step in 0..200i64 {
-            network.ports[1].set_ppm((step % 60 - 30).abs(), network.now);
+            network.platforms[1].set_ppm((step % 60 - 30).abs(), network.now);
             network.run(minutes(6));
         }
         let sent = network.check_slots(Instant::ZERO);
@@ -56,28 +56,29 @@ fn a_clock_that_follows_the_weather_keeps_its_slot() {
 #[test]
 fn a_clock_too_wrong_to_follow_stays_silent() {
     let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
-    network.ports[1].ppm = 30_000;
+    network.platforms[1].ppm = 30_000;
     network.run(hours(2));
     assert_eq!(network.sent(1, Instant::ZERO).count(), 0);
 }
 
-/// A node that sends in every cycle and hears nothing for this many beacons.
-fn deafened(beacons: u64) -> (Network, Instant) {
+/// Returns a network whose node sends in every multi-superframe and has just missed this many
+/// beacons, and when the outage began.
+fn after_missed_beacons(beacons: u64) -> (Network, Instant) {
     let mut network = Network::joined(Params::DEFAULT, 1);
     let interval = network.schedule.beacon_interval();
     network.send_readings(interval, 20);
     network.run(minutes(10));
     let start = network.now;
-    network.ports[1].deaf = true;
+    network.platforms[1].deaf = true;
     network.run(interval * beacons);
-    network.ports[1].deaf = false;
+    network.platforms[1].deaf = false;
     (network, start)
 }
 
 #[test]
 fn a_few_missed_beacons_change_nothing_but_the_acknowledgements() {
     for missed in [1, 3] {
-        let (mut network, start) = deafened(missed);
+        let (mut network, start) = after_missed_beacons(missed);
         network.run(network.schedule.multisuperframe() * 4);
         assert_eq!(network.check_slots(start) as u64, missed + 4);
         let (node, counters) = (&network.nodes[0], network.nodes[0].mac.counters());
@@ -91,7 +92,7 @@ fn a_few_missed_beacons_change_nothing_but_the_acknowledgements() {
 
 #[test]
 fn after_twenty_missed_beacons_a_node_has_stopped_sending_and_then_resumes() {
-    let (mut network, start) = deafened(20);
+    let (mut network, start) = after_missed_beacons(20);
     assert!(network.sent(1, start).count() <= 4);
     assert!(!network.nodes[0].mac.is_synchronised());
     assert_eq!(network.nodes[0].mac.next_uplink(Instant::ZERO), None);
@@ -173,7 +174,7 @@ fn a_gateway_is_found_within_about_a_quarter_of_its_absence() {
         assert_eq!(given_up, outage > hours(2));
         network.start_gateway();
         network.run(outage / 4 + minutes(4));
-        assert!(network.all_ready() && network.gateway().allocations().count() == 3);
+        assert!(network.all_ready() && network.allocation_count() == 3);
     }
 }
 
@@ -182,7 +183,7 @@ fn radio_faults_are_counted_and_later_slots_work() {
     let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 5);
     network.air.faults = 0.1;
     network.join_within(minutes(30));
-    // Faster than the cycle, so that every slot has a frame.
+    // Faster than the multi-superframe, so that every slot has a frame.
     network.send_readings(seconds(30), 20);
     network.run(hours(1));
     network.air.faults = 1.0;
@@ -204,7 +205,7 @@ fn a_run_across_the_wrap_of_any_narrower_clock_equals_a_run_from_zero() {
     let run = |offset| {
         let mut network =
             Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
-        network.ports[0].offset = offset;
+        network.platforms[0].offset = offset;
         network.start_gateway();
         network.add_nodes(3);
         network.send_readings(minutes(1), 20);
@@ -270,14 +271,17 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
                 (2, Some(short)) => network.gateway().expel(short),
                 (3, _) => network.nodes[node].mac.rejoin(seconds(pause.into())),
                 (4, _) => network.nodes[node].mac.leave(),
-                (5, _) => network.ports[node + 1].deaf ^= true,
+                (5, _) => network.platforms[node + 1].deaf ^= true,
                 (6, _) => network.storing ^= true,
                 _ => _ = network.send(node, ChannelAccess::Slot, 50),
             }
             network.run(seconds(pause.into()) * 2);
         }
         (network.air.loss, network.air.faults, network.storing) = (0.0, 0.0, true);
-        network.ports.iter_mut().for_each(|port| port.deaf = false);
+        network
+            .platforms
+            .iter_mut()
+            .for_each(|platform| platform.deaf = false);
         for node in network
             .nodes
             .iter_mut()
@@ -303,9 +307,9 @@ fn random_faults_never_cause_a_false_acknowledgement_or_a_lasting_silence() {
 
 #[test]
 fn the_first_beacon_after_an_hour_of_jamming_is_heard() {
-    let (mut network, _) = deafened(120);
+    let (mut network, _) = after_missed_beacons(120);
     assert!(!network.nodes[0].mac.is_synchronised());
     network.run(network.schedule.beacon_interval());
     assert!(network.nodes[0].mac.is_synchronised());
-    assert!(network.ports[1].listened < minutes(9));
+    assert!(network.platforms[1].listened < minutes(9));
 }

@@ -1,4 +1,4 @@
-//! Scanning, association and the life of a link that nothing disturbs.
+//! Scanning, association, and normal operation without faults.
 
 use std::collections::HashSet;
 
@@ -39,10 +39,7 @@ fn fifty_nodes_switched_on_together_join_with_and_without_loss() {
         network.air.loss = loss;
         network.join_within(minutes(20));
         let shorts: HashSet<_> = (0..50).map(|node| network.short(node)).collect();
-        assert_eq!(
-            (shorts.len(), network.gateway().allocations().count()),
-            (50, 50)
-        );
+        assert_eq!((shorts.len(), network.allocation_count()), (50, 50));
     }
 }
 
@@ -60,7 +57,7 @@ fn fifty_nodes_wait_ninety_days_for_their_gateway_within_the_scanning_budget() {
     assert!(network.air.frames.is_empty());
     assert!(
         network
-            .ports
+            .platforms
             .iter()
             .all(|it| it.listened < wait * 55 / 10_000)
     );
@@ -72,14 +69,14 @@ fn fifty_nodes_wait_ninety_days_for_their_gateway_within_the_scanning_budget() {
 #[test]
 fn every_spreading_factor_carries_full_frames_both_ways() {
     for (spreading_factor, so) in [(7, 2), (8, 3), (9, 4), (10, 5), (11, 6), (12, 6), (12, 7)] {
-        let orders = SuperframeConfig {
+        let superframe = SuperframeConfig {
             spreading_factor,
             so,
             mo: so + 1,
             bo: so + 1,
             ..SuperframeConfig::PAPER
         };
-        let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 5);
+        let mut network = Network::new(superframe, Params::DEFAULT, BOTH_WAYS, 5);
         network.air.lateness_us = 1_500;
         network.join_within(hours(3));
         let (start, len, short) = (
@@ -107,13 +104,13 @@ fn every_spreading_factor_carries_full_frames_both_ways() {
 }
 
 #[test]
-fn cap_reduction_and_several_cycles_to_a_beacon_keep_acknowledgements_apart() {
-    let orders = SuperframeConfig {
+fn cap_reduction_and_several_multisuperframes_to_a_beacon_keep_acknowledgements_apart() {
+    let superframe = SuperframeConfig {
         cap_reduction: true,
         bo: 7,
         ..SuperframeConfig::PAPER
     };
-    let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 26);
+    let mut network = Network::new(superframe, Params::DEFAULT, BOTH_WAYS, 26);
     network.join_within(hours(1));
     let start = network.now;
     network.air.loss = 0.1;
@@ -127,7 +124,7 @@ fn cap_reduction_and_several_cycles_to_a_beacon_keep_acknowledgements_apart() {
 }
 
 #[test]
-fn a_full_table_refuses_newcomers_and_keeps_serving() {
+fn a_full_table_refuses_new_devices_and_keeps_serving() {
     let mut network = Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.table_size = 2;
     network.start_gateway();
@@ -148,15 +145,15 @@ fn a_full_table_refuses_newcomers_and_keeps_serving() {
 }
 
 #[test]
-fn a_rebooted_node_gets_its_address_and_lease_again() {
+fn a_rebooted_node_gets_its_address_and_allocation_again() {
     let mut network = Network::joined(Params::DEFAULT, 3);
-    let (short, lease) = (network.short(1), network.nodes[1].mac.allocation());
+    let (short, allocation) = (network.short(1), network.nodes[1].mac.allocation());
     network.events.clear();
     network.nodes[1] = network.boot(1);
     network.join_within(minutes(3));
     assert_eq!(
         (network.short(1), network.nodes[1].mac.allocation()),
-        (short, lease)
+        (short, allocation)
     );
     assert!(
         matches!(network.events[0], CoordinatorEvent::Associated { device, .. } if device == short)
@@ -171,14 +168,14 @@ fn whole_slot_windows_stay_open_and_measured_ones_skip_beacons() {
         let mut network = Network::new(SuperframeConfig::PAPER, params, sensor(minutes(15)), 1);
         network.run(hours(1));
         let (before, beacons) = (
-            network.ports[1].listened,
+            network.platforms[1].listened,
             network.nodes[0].mac.counters().beacons,
         );
         network.send_readings(minutes(15), 20);
         network.run(hours(10));
         assert!(network.nodes[0].count(TxStatus::Acknowledged) >= 40);
         (
-            network.ports[1].listened - before,
+            network.platforms[1].listened - before,
             network.nodes[0].mac.counters().beacons - beacons,
         )
     };
@@ -194,9 +191,9 @@ fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
     let mut network = Network::switched_off(SuperframeConfig::PAPER, Params::DEFAULT, BOTH_WAYS, 1);
     network.start_gateway();
     network.add_nodes(1);
-    network.ports[1].ppm = 10_000;
+    network.platforms[1].ppm = 10_000;
     network.run(minutes(10));
-    let utc = |network: &Network, at| network.nodes[0].mac.utc(network.ports[1].local(at));
+    let utc = |network: &Network, at| network.nodes[0].mac.utc(network.platforms[1].local(at));
     assert_eq!(utc(&network, network.now), None);
     network.gateway().set_utc(Some((Instant::ZERO, UTC)));
     network.run(minutes(10));
@@ -210,14 +207,14 @@ fn utc_follows_the_beacons_and_is_withheld_once_it_may_be_wrong() {
 #[test]
 fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
     for other_pan in [false, true] {
-        let needs = GtsRequirements {
+        let requirements = GtsRequirements {
             uplink_gap: Some(seconds(1)),
             ..BOTH_WAYS
         };
-        let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 1);
+        let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, requirements, 1);
         network.run(minutes(3));
         network.nodes[0].mac.rejoin(seconds(1));
-        (network.pan, network.needs) = (network.pan + u16::from(other_pan), BOTH_WAYS);
+        (network.pan, network.requirements) = (network.pan + u16::from(other_pan), BOTH_WAYS);
         if other_pan {
             network.start_gateway();
         }
@@ -230,12 +227,12 @@ fn a_refused_node_prefers_another_network_but_returns_if_there_is_none() {
 
 #[test]
 fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
-    let orders = SuperframeConfig {
+    let superframe = SuperframeConfig {
         so: 2,
         cap_reduction: true,
         ..SuperframeConfig::PAPER
     };
-    let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 50);
+    let mut network = Network::new(superframe, Params::DEFAULT, BOTH_WAYS, 50);
     network.join_within(hours(1));
     for (index, node) in network.nodes.iter().enumerate() {
         let mut frames = network.sent(index + 1, Instant::ZERO);
@@ -245,13 +242,13 @@ fn a_crowd_in_a_short_cap_does_not_hold_up_those_that_have_begun() {
 }
 
 #[test]
-fn a_device_that_was_led_in_by_recorded_beacons_takes_no_keys() {
-    let orders = SuperframeConfig {
+fn a_device_that_was_synchronised_by_replayed_beacons_installs_no_keys() {
+    let superframe = SuperframeConfig {
         secured: true,
         ..SuperframeConfig::PAPER
     };
     for lag in [0, 1, 20] {
-        let mut network = Network::new(orders, Params::DEFAULT, BOTH_WAYS, 0);
+        let mut network = Network::new(superframe, Params::DEFAULT, BOTH_WAYS, 0);
         network.run(minutes(15));
         network.air.beacon_lag = lag;
         network.add_nodes(1);

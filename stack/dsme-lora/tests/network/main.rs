@@ -1,10 +1,10 @@
-//! Whole networks on virtual time: a coordinator and its devices, joined in memory.
+//! Whole networks on virtual time: a coordinator and its devices, connected in memory.
 
-mod accesses;
 mod air;
+mod allocations;
+mod channel_access;
 mod duty;
 mod faults;
 mod joining;
-mod leases;
 mod network;
 mod regions;

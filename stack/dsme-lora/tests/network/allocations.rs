@@ -1,6 +1,9 @@
-//! Slots being given, kept, given back and taken away.
+//! How GTSs are allocated, kept, deallocated and revoked.
 
-use dsme_lora::{ChannelAccess, CoordinatorEvent, TxStatus, LossReason, GtsRequirements, AllocationError, SuperframeConfig, Params, ShortAddress};
+use dsme_lora::{
+    AllocationError, ChannelAccess, CoordinatorEvent, GtsRequirements, LossReason, Params,
+    ShortAddress, SuperframeConfig, TxStatus,
+};
 use micros::Instant;
 
 use crate::network::{BOTH_WAYS, Network, hours, minutes, seconds, sensor};
@@ -23,7 +26,7 @@ fn slots_are_allocated_and_released_over_the_air() {
     assert_eq!(
         commands(&network, joined),
         [],
-        "the same lease again is free"
+        "the same allocation again needs no handshake"
     );
     network.nodes[0].mac.leave();
     network.run(minutes(2));
@@ -35,28 +38,34 @@ fn slots_are_allocated_and_released_over_the_air() {
         network.events.last(),
         Some(&CoordinatorEvent::Left { device })
     );
-    assert_eq!(network.gateway().allocations().count(), 0);
-    assert!(matches!(network.nodes[0].losses[..], [(_, LossReason::Left)]));
-    let (left, listened) = (network.now, network.ports[1].listened);
+    assert_eq!(network.allocation_count(), 0);
+    assert!(matches!(
+        network.nodes[0].losses[..],
+        [(_, LossReason::Left)]
+    ));
+    let (left, listened) = (network.now, network.platforms[1].listened);
     network.run(hours(3));
     assert_eq!(
-        (network.sent(1, left).count(), network.ports[1].listened),
+        (network.sent(1, left).count(), network.platforms[1].listened),
         (0, listened)
     );
 }
 
 #[test]
-fn a_fixed_schedule_takes_no_handshake_and_starts_where_it_is_told() {
-    let needs = GtsRequirements {
+fn a_fixed_schedule_takes_no_handshake_and_starts_at_the_requested_gts() {
+    let requirements = GtsRequirements {
         first_gts: Some(6),
         ..BOTH_WAYS
     };
-    let mut network = Network::new(SuperframeConfig::PAPER, Params::PAPER, needs, 1);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::PAPER, requirements, 1);
     network.join_within(minutes(3));
     assert_eq!(commands(&network, Instant::ZERO), [0x13, 0x14]);
-    let lease = network.nodes[0].mac.allocation().unwrap();
+    let allocation = network.nodes[0].mac.allocation().unwrap();
     assert_eq!(
-        (lease.downlink().unwrap().index(), lease.uplink().unwrap().index()),
+        (
+            allocation.downlink().unwrap().index(),
+            allocation.uplink().unwrap().index()
+        ),
         (6, 7)
     );
     network.send(0, ChannelAccess::Slot, 20).unwrap();
@@ -68,7 +77,7 @@ fn a_fixed_schedule_takes_no_handshake_and_starts_where_it_is_told() {
 }
 
 #[test]
-fn a_lease_survives_a_silent_day() {
+fn an_allocation_survives_a_silent_day() {
     let mut network = Network::joined(Params::DEFAULT, 1);
     network.stop_registering(0);
     network.run(hours(24));
@@ -81,13 +90,19 @@ fn a_lease_survives_a_silent_day() {
 #[test]
 fn slots_in_use_do_not_change_under_a_device() {
     let mut network = Network::joined(Params::DEFAULT, 1);
-    let (device, lease) = (network.short(0), network.nodes[0].mac.allocation().unwrap());
+    let (device, allocation) = (network.short(0), network.nodes[0].mac.allocation().unwrap());
     let gateway = network.gateway();
-    assert_eq!(gateway.allocate_gts(device, GtsRequirements::default()), Err(AllocationError::InUse));
-    assert_eq!(gateway.allocate_gts(device, BOTH_WAYS), Ok(lease));
-    assert_eq!(gateway.allocate_gts(ShortAddress(9), BOTH_WAYS), Err(AllocationError::NotAssociated));
-    network.needs = sensor(minutes(15));
-    network.needs.downlink_gap = None;
+    assert_eq!(
+        gateway.allocate_gts(device, GtsRequirements::default()),
+        Err(AllocationError::InUse)
+    );
+    assert_eq!(gateway.allocate_gts(device, BOTH_WAYS), Ok(allocation));
+    assert_eq!(
+        gateway.allocate_gts(ShortAddress(9), BOTH_WAYS),
+        Err(AllocationError::NotAssociated)
+    );
+    network.requirements = sensor(minutes(15));
+    network.requirements.downlink_gap = None;
     network.nodes[0].mac.rejoin(minutes(5));
     let paused = network.now;
     network.run(minutes(5));
@@ -97,16 +112,22 @@ fn slots_in_use_do_not_change_under_a_device() {
 }
 
 #[test]
-fn both_ends_agree_on_a_slot_that_comes_every_nth_cycle() {
-    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, sensor(minutes(15)), 5);
+fn both_ends_agree_on_a_slot_that_comes_every_nth_multisuperframe() {
+    let mut network = Network::new(
+        SuperframeConfig::PAPER,
+        Params::DEFAULT,
+        sensor(minutes(15)),
+        5,
+    );
     network.join_within(minutes(5));
     for node in 0..5 {
         let (short, now) = (network.short(node), network.gateway_time());
         let promised = network.gateway().next_uplink(short, now).unwrap();
-        let (port, mac) = (&network.ports[node + 1], &network.nodes[node].mac);
-        let own = mac.next_uplink(port.local(network.now)).unwrap();
+        let (platform, mac) = (&network.platforms[node + 1], &network.nodes[node].mac);
+        let own = mac.next_uplink(platform.local(network.now)).unwrap();
         assert!(
-            port.true_time(own)
+            platform
+                .true_time(own)
                 .as_micros()
                 .abs_diff(promised.as_micros())
                 < 1_000
@@ -129,27 +150,33 @@ fn both_ends_agree_on_a_slot_that_comes_every_nth_cycle() {
 fn an_expelled_device_finds_out_from_a_beacon() {
     let mut network = Network::joined(Params::DEFAULT, 2);
     let device = network.short(0);
-    let ticket = network.gateway().send(device, ChannelAccess::Slot, &[1]).unwrap();
+    let handle = network
+        .gateway()
+        .send(device, ChannelAccess::Slot, &[1])
+        .unwrap();
     network.events.clear();
     network.gateway().expel(device);
     assert_eq!(
         (
             network.gateway().extended_address_of(device),
-            network.gateway().allocations().count()
+            network.allocation_count()
         ),
         (None, 1)
     );
     network.run(minutes(3));
-    let delivery = TxStatus::NotSent;
+    let status = TxStatus::NotSent;
     assert_eq!(
         network.events[0],
         CoordinatorEvent::Sent {
-            handle: ticket,
+            handle,
             to: device,
-            status: delivery
+            status
         }
     );
-    assert!(matches!(network.nodes[0].losses[..], [(_, LossReason::Expelled)]));
+    assert!(matches!(
+        network.nodes[0].losses[..],
+        [(_, LossReason::Expelled)]
+    ));
     assert_eq!(network.nodes[1].losses, []);
 }
 
@@ -169,12 +196,12 @@ fn an_expelled_devices_slots_go_to_another_only_once_it_must_have_stopped() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     network.send_readings(minutes(1), 20);
     network.run(minutes(5));
-    let (device, lease) = (network.short(0), network.nodes[0].mac.allocation());
-    network.ports[1].deaf = true;
+    let (device, allocation) = (network.short(0), network.nodes[0].mac.allocation());
+    network.platforms[1].deaf = true;
     network.gateway().expel(device);
     network.add_nodes(1);
     network.run(hours(3));
-    assert_eq!(network.nodes[14].mac.allocation(), lease);
+    assert_eq!(network.nodes[14].mac.allocation(), allocation);
     let [(gave_up, LossReason::AckTimeout)] = network.nodes[0].losses[..] else {
         panic!("{:?}", network.nodes[0].losses);
     };
@@ -185,7 +212,7 @@ fn an_expelled_devices_slots_go_to_another_only_once_it_must_have_stopped() {
 fn the_slots_of_a_long_dead_device_are_free_at_once() {
     let mut network = Network::joined(Params::DEFAULT, 14);
     let device = network.short(0);
-    network.ports[1].deaf = true;
+    network.platforms[1].deaf = true;
     network.run(hours(3));
     network.gateway().expel(device);
     network.add_nodes(1);
@@ -194,15 +221,15 @@ fn the_slots_of_a_long_dead_device_are_free_at_once() {
 }
 
 #[test]
-fn a_device_that_never_gets_a_lease_is_dropped() {
-    let needs = GtsRequirements {
+fn a_device_that_never_gets_an_allocation_is_dropped() {
+    let requirements = GtsRequirements {
         uplink_gap: Some(seconds(1)),
         ..BOTH_WAYS
     };
-    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 1);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, requirements, 1);
     network.run(minutes(3));
     let device = network.short(0);
-    network.ports[1].deaf = true;
+    network.platforms[1].deaf = true;
     network.run(minutes(35));
     assert_eq!(
         network.events.last(),

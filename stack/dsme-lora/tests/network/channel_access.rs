@@ -1,9 +1,10 @@
-//! The ways of getting a payload across, and the queues behind them.
+//! Each kind of channel access, and the queues behind them.
 
 use std::collections::HashSet;
 
 use dsme_lora::{
-    ChannelAccess, CoordinatorEvent, TxStatus, GtsRequirements, SuperframeConfig, Params, SendError, ShortAddress, FrameHandle,
+    ChannelAccess, CoordinatorEvent, FrameHandle, GtsRequirements, Params, SendError, ShortAddress,
+    SuperframeConfig, TxStatus,
 };
 use micros::Duration;
 
@@ -27,9 +28,7 @@ fn without_slots(change: impl FnOnce(&mut Params), count: usize) -> Network {
 
 fn outcome(network: &Network, of: FrameHandle) -> Option<TxStatus> {
     network.events.iter().find_map(|event| match *event {
-        CoordinatorEvent::Sent {
-            handle: ticket, status: delivery, ..
-        } if ticket == of => Some(delivery),
+        CoordinatorEvent::Sent { handle, status, .. } if handle == of => Some(status),
         _ => None,
     })
 }
@@ -51,7 +50,9 @@ fn payloads_share_a_beacon_and_reach_only_their_receivers() {
         gateway.send(first, ChannelAccess::Beacon, &vec![0; longest + 1]),
         Err(SendError::TooLong)
     );
-    gateway.send(first, ChannelAccess::Beacon, &[1; 20]).unwrap();
+    gateway
+        .send(first, ChannelAccess::Beacon, &[1; 20])
+        .unwrap();
     gateway
         .send(ShortAddress::BROADCAST, ChannelAccess::Beacon, &[2; 20])
         .unwrap();
@@ -71,11 +72,11 @@ fn payloads_share_a_beacon_and_reach_only_their_receivers() {
 #[test]
 fn indirect_frames_are_announced_and_fetched() {
     let mut network = without_slots(|params| params.indirect = true, 10);
-    let mut tickets = Vec::new();
+    let mut handles = Vec::new();
     for node in 0..10 {
         let short = network.short(node);
         for mark in [1, 2] {
-            tickets.push(
+            handles.push(
                 network
                     .gateway()
                     .send(short, ChannelAccess::Indirect, &[mark; 30])
@@ -101,7 +102,7 @@ fn indirect_frames_are_announced_and_fetched() {
         );
     }
     assert!(
-        tickets
+        handles
             .iter()
             .all(|it| outcome(&network, *it) == Some(TxStatus::Acknowledged))
     );
@@ -112,7 +113,10 @@ fn frames_for_a_device_that_is_not_listening_end_with_an_event() {
     let mut network = without_slots(|_| {}, 1);
     let short = network.short(0);
     network.stop_registering(0);
-    let direct = network.gateway().send(short, ChannelAccess::Cap, &[1]).unwrap();
+    let direct = network
+        .gateway()
+        .send(short, ChannelAccess::Cap, &[1])
+        .unwrap();
     let indirect = network
         .gateway()
         .send(short, ChannelAccess::Indirect, &[2])
@@ -126,12 +130,12 @@ fn frames_for_a_device_that_is_not_listening_end_with_an_event() {
 fn cap_frames_cross_both_ways_at_most_once_despite_loss() {
     let mut network = without_slots(|params| params.listen_in_cap = true, 4);
     network.air.loss = 0.2;
-    let mut tickets = Vec::new();
+    let mut handles = Vec::new();
     for round in 0..250 {
         let node = usize::from(round % 4);
         let short = network.short(node);
         network.send(node, ChannelAccess::Cap, 40);
-        tickets.push(
+        handles.push(
             network
                 .gateway()
                 .send(short, ChannelAccess::Cap, &[round])
@@ -142,8 +146,8 @@ fn cap_frames_cross_both_ways_at_most_once_despite_loss() {
     let marks: Vec<_> = (0..4).flat_map(|node| received(&network, node)).collect();
     assert_eq!(marks.iter().collect::<HashSet<_>>().len(), marks.len());
     assert!(marks.len() > 235 && network.stored.len() > 225);
-    for (round, ticket) in (0..).zip(tickets) {
-        let acknowledged = outcome(&network, ticket).unwrap() == TxStatus::Acknowledged;
+    for (round, handle) in (0..).zip(handles) {
+        let acknowledged = outcome(&network, handle).unwrap() == TxStatus::Acknowledged;
         assert!(!acknowledged || marks.contains(&(ChannelAccess::Cap, round)));
     }
     assert!(network.gateway().counters().duplicates > 0);
@@ -181,11 +185,16 @@ fn contenders_back_off_to_different_period_boundaries() {
 
 #[test]
 fn the_largest_network_of_chapter_5_joins_and_fills_its_slots() {
-    let needs = GtsRequirements {
+    let requirements = GtsRequirements {
         uplink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
         ..GtsRequirements::default()
     };
-    let mut network = Network::new(SuperframeConfig { mo: 7, ..CHAPTER_5 }, Params::PAPER, needs, 112);
+    let mut network = Network::new(
+        SuperframeConfig { mo: 7, ..CHAPTER_5 },
+        Params::PAPER,
+        requirements,
+        112,
+    );
     network.join_within(minutes(40));
     let start = network.now;
     (0..112).for_each(|node| _ = network.send(node, ChannelAccess::Slot, 116));
@@ -197,12 +206,12 @@ fn the_largest_network_of_chapter_5_joins_and_fills_its_slots() {
 }
 
 #[test]
-fn sharers_of_a_downlink_slot_take_turns() {
-    let needs = GtsRequirements {
+fn devices_that_share_a_downlink_gts_take_turns() {
+    let requirements = GtsRequirements {
         downlink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
         ..sensor(minutes(1))
     };
-    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, needs, 4);
+    let mut network = Network::new(SuperframeConfig::PAPER, Params::DEFAULT, requirements, 4);
     network.join_within(minutes(5));
     for node in 0..4 {
         let short = network.short(node);
@@ -213,7 +222,10 @@ fn sharers_of_a_downlink_slot_take_turns() {
     }
     network.run(network.schedule.multisuperframe() * 4 + seconds(1));
     for node in 0..4 {
-        assert_eq!(received(&network, node), [(ChannelAccess::Slot, node as u8)]);
+        assert_eq!(
+            received(&network, node),
+            [(ChannelAccess::Slot, node as u8)]
+        );
     }
 }
 
@@ -222,13 +234,14 @@ fn unsent_frames_can_be_extended_and_withdrawn() {
     let mut network = Network::joined(Params::DEFAULT, 1);
     let short = network.short(0);
     let gateway = network.gateway();
-    let [withdrawn, extended] = [1, 2].map(|it| gateway.send(short, ChannelAccess::Slot, &[it]).unwrap());
+    let [withdrawn, extended] =
+        [1, 2].map(|it| gateway.send(short, ChannelAccess::Slot, &[it]).unwrap());
     assert!(gateway.cancel(withdrawn) && !gateway.cancel(withdrawn));
     assert!(gateway.append(extended, &[3]) && !gateway.append(extended, &[0; 115]));
-    let tickets =
-        [ChannelAccess::Slot, ChannelAccess::Cap].map(|it| network.nodes[0].mac.send(it, &[9]).unwrap());
+    let handles = [ChannelAccess::Slot, ChannelAccess::Cap]
+        .map(|it| network.nodes[0].mac.send(it, &[9]).unwrap());
     network.run(Duration::from_millis(1));
-    assert!(tickets.iter().all(|it| network.nodes[0].mac.cancel(*it)));
+    assert!(handles.iter().all(|it| network.nodes[0].mac.cancel(*it)));
     network.run(minutes(2));
     assert_eq!(network.nodes[0].received[0].2, [2, 3]);
     assert_eq!(
@@ -251,7 +264,10 @@ fn full_queues_refuse_and_leave_room_for_other_devices() {
         device.send(ChannelAccess::Slot, &[0; 117]),
         Err(SendError::TooLong)
     );
-    assert_eq!(device.send(ChannelAccess::Beacon, &[0]), Err(SendError::NoGts));
+    assert_eq!(
+        device.send(ChannelAccess::Beacon, &[0]),
+        Err(SendError::NoGts)
+    );
     let gateway = network.gateway();
     assert_eq!(
         gateway.send(ShortAddress(15), ChannelAccess::Cap, &[0]),
@@ -263,7 +279,11 @@ fn full_queues_refuse_and_leave_room_for_other_devices() {
     );
     let mut fill = |short| {
         (0..20)
-            .filter_map(|_| gateway.send(ShortAddress(short), ChannelAccess::Slot, &[0]).ok())
+            .filter_map(|_| {
+                gateway
+                    .send(ShortAddress(short), ChannelAccess::Slot, &[0])
+                    .ok()
+            })
             .count()
     };
     let taken: Vec<_> = (1..=14).map(&mut fill).collect();
