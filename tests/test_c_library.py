@@ -139,7 +139,7 @@ def test_it_has_no_variables_and_the_right_float_abi(cpu):
 def test_it_links_with_the_whole_of_another_runtime(cpu, other, tmp_path):
     if other == "Rust's":
         # Without its own functions, this is what any other Rust library brings.
-        target = Path(os.environ.get("CARGO_TARGET_DIR", SOURCE / "target"))
+        target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "boards/nrf52840/target"))
         triple = "thumbv7em-none-eabi" + "hf" * (cpu == "cortex-m4f")
         path = tmp_path / "rust.a"
         raw = target / triple / "release/liblora_icn.a"

@@ -1,4 +1,5 @@
-/* Its RAM is part of the image's stack, so a crash report in the image's RAM survives it. */
+/* The bootloader uses only RAM that the image uses as its stack. A crash trace, which the image
+   keeps above its stack, therefore survives the bootloader. */
 MEMORY
 {
   FLASH : ORIGIN = 0x00000000, LENGTH = 8K

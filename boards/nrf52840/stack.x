@@ -1,5 +1,5 @@
-/* The stack comes first, so that an overflow faults instead of overwriting data.
-   Each firmware's memory.x gives its size. The shell's `status` shows how much has been used. */
+/* The stack is at the bottom of RAM, so that an overflow faults instead of overwriting data.
+   Each image's memory.x sets STACK_BYTES. The shell's `status` shows how much has been used. */
 SECTIONS
 {
   .stack (NOLOAD) : ALIGN(8)

@@ -7,12 +7,13 @@ use std::{env, fs};
 /// folder, or anything else that a user keeps in the tree, is never embedded.
 const CRATES: [&str; 5] = ["boards", "examples", "gateway", "node", "stack"];
 /// The other files that `make firmware` reads.
-const RECIPE: [&str; 6] = [
+const RECIPE: [&str; 7] = [
     "Cargo.toml",
     "Makefile",
     "boards/nrf52840/.cargo/config.toml",
     "tools/make/firmware.mk",
     "tools/conda.py",
+    "tools/firmware_image.py",
     "tools/requirements.txt",
 ];
 

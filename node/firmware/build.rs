@@ -2,6 +2,7 @@
 
 use std::{env, fs};
 
+/// `make firmware VERSION=...` sets this.
 const VARIABLE: &str = "LORA_ICN_IMAGE_VERSION";
 
 fn main() {
@@ -11,14 +12,16 @@ fn main() {
     let Some(version) = version() else {
         return println!("cargo::error=VERSION must be a whole number from 1 to 4294967294");
     };
-    // Unlike a linker argument, a search path reaches the crates that use this one.
+    // The version goes into a linker script, because a search path reaches the programs that depend
+    // on this crate, and a linker argument does not.
     let folder = env::var("OUT_DIR").expect("cargo sets it");
     let script = format!("IMAGE_VERSION = {version};\n");
     fs::write(format!("{folder}/version.x"), script).expect("OUT_DIR can be written");
     println!("cargo::rustc-link-search={folder}");
 }
 
-/// The one that was asked for, or 1000 times the crate's major version plus its minor version.
+/// Returns the version that was asked for, or by default 1000 times the major version of the crate
+/// plus its minor version.
 fn version() -> Option<u32> {
     let number = |name| env::var(name).ok()?.parse::<u32>().ok();
     if env::var_os(VARIABLE).is_some_and(|text| !text.is_empty()) {

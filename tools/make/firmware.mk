@@ -3,17 +3,27 @@
 .PHONY: firmware door-firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
 
 CHIP := thumbv7em-none-eabihf
-CHIP_OUT := $(or $(CARGO_TARGET_DIR),boards/nrf52840/target)/$(CHIP)/release
+# The Cargo workspace of the images and the C library, and where its builds go.
+CHIP_WORKSPACE := boards/nrf52840
+CHIP_TARGET := $(or $(CARGO_TARGET_DIR),$(CHIP_WORKSPACE)/target)
+CHIP_OUT := $(CHIP_TARGET)/$(CHIP)/release
 FIRMWARE := out/firmware
-FIRMWARE_CRATES := -p lora-icn-board -p lora-icn-boot -p node-firmware -p gateway-firmware -p door-firmware
-# The node image's version, from the command line only. node/firmware/build.rs has the default.
-VERSION :=
+
+# The command line can set the next five variables. The environment cannot.
+# The board to build for: a file in boards/nrf52840/src/boards. build.rs there has the default.
+BOARD_TYPE :=
+# The stock node's sensor, by the name of its stream. node/sensors has the sensors.
+SENSOR := temp
+# The folder of your own node's crate, to build in place of the stock node.
 NODE :=
-# A node takes only an image of its own product and board. Your own node's product is the name of
-# its program, unless PRODUCT gives another. stack/control/src/image.rs has the stock names too.
+# The node image's version. node/firmware/build.rs has the default.
+VERSION :=
+# A node accepts only updates of its own product and board. By default the product of your own node
+# is the name of its program. Each stock sensor is a product too, so that no update replaces one
+# sensor with another. stack/control/src/image.rs also has the name of the default product.
 PRODUCT :=
-STOCK_PRODUCT := lora-icn-node
-IMAGE_BOARD := nrf52840dk-sx1276
+STOCK_PRODUCT := lora-icn-node$(addprefix -,$(filter-out temp,$(SENSOR)))
+
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd
 
@@ -22,31 +32,30 @@ CONDA_RUST := $(TOOLS)/rust-1.96
 HAS_CHIP_TARGET := test -d "$$(rustc --print target-libdir --target $(CHIP))"
 CHIP_ENV := $(HAS_CHIP_TARGET) || \
 	export PATH="$(CONDA_RUST)/bin:$$PATH" RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=core;
-# An image holds the file name of each possible panic. Short names save ROM, and make the image
-# the same in every folder.
+# An image can hold the names of source files. Short names save ROM, and make the image the same
+# whichever folder it is built in.
 SHORT_PATHS = $(foreach folder,$(CURDIR) $(wildcard $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src/*),\
 	"--remap-path-prefix=$(folder)/=",)
-CHIP_CARGO = $(CHIP_ENV) cd boards/nrf52840 && LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release \
-	--config 'target.$(CHIP).rustflags = [$(SHORT_PATHS)]'
+# $(call CHIP_CARGO,COMMAND) runs cargo in the workspace. Builds for $(CHIP) pass --workspace and
+# choose with --bin or --lib: -p would resolve other features, and compile the shared crates again.
+CHIP_CARGO = $(CHIP_ENV) cd $(CHIP_WORKSPACE) && LORA_ICN_BOARD_TYPE='$(BOARD_TYPE)' \
+	LORA_ICN_SENSOR='$(SENSOR)' LORA_ICN_IMAGE_VERSION='$(VERSION)' cargo $1 --release \
+	--config 'target."cfg(all())".rustflags = [$(SHORT_PATHS)]'
+# Each of these two copies a node's program to node.elf, and sets the shell variable `product`.
 OWN_NODE = program=$$($(call CHIP_CARGO,build) --manifest-path '$(abspath $(NODE))/Cargo.toml' \
 	--message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') && \
 	test -n "$$program" && cp "$$program" $(FIRMWARE)/node.elf && product=$$(basename "$$program")
 STOCK_NODE = cp $(CHIP_OUT)/node $(FIRMWARE)/node.elf && product=$(STOCK_PRODUCT)
-WRITE_NAMES := python3 -c 'import pathlib, re, sys; file, *names = sys.argv[1:]; \
-	all(re.fullmatch("[A-Za-z0-9][A-Za-z0-9._-]{0,31}", name) for name in names) or \
-	sys.exit("give PRODUCT up to 32 of A-Z a-z 0-9 . _ -, starting with a letter or digit"); \
-	pathlib.Path(file).write_bytes(b"".join(name.encode().ljust(32, bytes(1)) for name in names))'
-# Every Rust comes with this objcopy, but does not tell it where LLVM is.
+# Every Rust toolchain comes with this objcopy, which needs help to find the LLVM library.
 OBJCOPY := LD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" DYLD_LIBRARY_PATH="$$(rustc --print sysroot)/lib" \
 	"$$(rustc --print target-libdir)/../bin/rust-objcopy"
-# `lora-icn update` knows a damaged file by this.
-APPEND_DIGEST := python3 -c 'import hashlib, pathlib, sys; file = pathlib.Path(sys.argv[1]); \
-	image = file.read_bytes(); file.write_bytes(image + hashlib.sha256(image).digest())'
-SIZES := NR == 1 { file = $$1 } \
-	/^\.(vector_table|image_header|image_names|text|rodata|data) / { rom += $$2 } \
-	/^\.(data|bss|uninit|stack) / { ram += $$2 } \
-	/^\.stack / { stack = $$2 } \
-	END { printf "%-25s ROM %6d B, RAM %6d B with %d B of stack\n", file, rom, ram, stack }
+IMAGE_TOOL := python3 tools/firmware_image.py
+# `cargo fmt --all` would take in the protocol crates too. The sensors' files are named because
+# rustfmt does not find modules that a macro declares.
+CHIP_FORMAT = cd $(CHIP_WORKSPACE) && cargo fmt $(addprefix -p ,$(CHIP_CRATES)) -- $1 \
+	$(abspath $(wildcard node/sensors/src/*.rs))
+CHIP_CRATES := lora-icn-board lora-icn-board-crypto lora-icn-boot lora-icn-c lora-icn-sensors \
+	door-firmware gateway-firmware node-firmware
 
 compile: door-firmware
 lint: lint-firmware
@@ -55,7 +64,7 @@ format: format-firmware
 chip-rust:
 	@$(HAS_CHIP_TARGET) || test -f $(CONDA_RUST)/installed || rustup target add $(CHIP) || \
 		$(MAKE) $(CONDA_RUST)/installed
-	@$(CHIP_ENV) cd boards/nrf52840 && cargo fetch --target $(CHIP)
+	@$(CHIP_ENV) cd $(CHIP_WORKSPACE) && cargo fetch --target $(CHIP)
 
 # The installer has a venv of its own, since `make test` may be filling the shared one meanwhile.
 $(CONDA_RUST)/installed:
@@ -65,31 +74,33 @@ $(CONDA_RUST)/installed:
 	touch $@
 
 # The node's .elf and .hex hold the bootloader too. node.bin, for `lora-icn update`, does not.
-firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; VERSION=2 numbers that, NODE=FOLDER builds your own node
-	@$(call CHIP_CARGO,build) --workspace --exclude door-firmware
+firmware: chip-rust ## Build out/firmware/{node,gateway}.{elf,hex} and the update node.bin; options: BOARD_TYPE=NAME, SENSOR=STREAM, NODE=FOLDER, VERSION=N
+	@$(call CHIP_CARGO,build) --workspace --bin bootloader --bin gateway $(if $(NODE),,--bin node)
 	@mkdir -p $(FIRMWARE)
 	@$(if $(NODE),$(OWN_NODE),$(STOCK_NODE)) && \
-		$(WRITE_NAMES) $(CHIP_OUT)/names.bin "$(or $(PRODUCT),$$product)" $(IMAGE_BOARD)
+		$(IMAGE_TOOL) product-name -- $(CHIP_OUT)/product.bin "$(or $(PRODUCT),$$product)"
 	@cp $(CHIP_OUT)/gateway $(FIRMWARE)/gateway.elf
 	@$(CHIP_ENV) $(OBJCOPY) -O binary $(CHIP_OUT)/bootloader $(CHIP_OUT)/bootloader.bin && \
 		$(OBJCOPY) --update-section .bootloader=$(CHIP_OUT)/bootloader.bin \
-			--update-section .image_names=$(CHIP_OUT)/names.bin $(FIRMWARE)/node.elf && \
+			--update-section .image_product=$(CHIP_OUT)/product.bin $(FIRMWARE)/node.elf && \
 		$(OBJCOPY) -O binary --gap-fill 0xff -R .bootloader -R .boot_state $(FIRMWARE)/node.elf $(FIRMWARE)/node.bin
-	@$(APPEND_DIGEST) $(FIRMWARE)/node.bin
+	@$(IMAGE_TOOL) append-digest $(FIRMWARE)/node.bin
 	@$(CHIP_ENV) for image in node gateway; do \
-		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex && \
-		size -A $(FIRMWARE)/$$image.elf | awk '$(SIZES)' || exit; \
+		$(OBJCOPY) -O ihex $(FIRMWARE)/$$image.elf $(FIRMWARE)/$$image.hex || exit; \
 	done
+	@$(IMAGE_TOOL) sizes $(FIRMWARE)/node.elf $(FIRMWARE)/gateway.elf
+	@$(if $(NODE),,$(IMAGE_TOOL) check-slot $(FIRMWARE)/node.bin $(FIRMWARE)/node.elf)
 
 door-firmware: firmware
-	@$(call CHIP_CARGO,build) --workspace
+	@$(call CHIP_CARGO,build) --workspace --bin door
 
+# This covers the C library too.
 lint-firmware: chip-rust
-	cd boards/nrf52840 && cargo fmt $(FIRMWARE_CRATES) --check
+	$(call CHIP_FORMAT,--check)
 	@$(call CHIP_CARGO,clippy) --workspace -- -D warnings
 
 format-firmware:
-	cd boards/nrf52840 && cargo fmt $(FIRMWARE_CRATES)
+	$(call CHIP_FORMAT)
 
 flash-node: ## Flash a node and show its identity. BOARD=ID chooses a board; ERASE=1 also erases its key, settings and log
 flash-gateway: ## Flash a gateway, in the same way

@@ -1,7 +1,7 @@
-//! Swaps in an image that waits to be installed, or swaps out one that has not confirmed itself,
-//! and starts the image. After a power cut it goes on where it was.
+//! The node's bootloader. It swaps in an update that is waiting, or swaps out an image that has not
+//! confirmed itself, and then starts the image. After a power cut it resumes the swap.
 //!
-//! It checks no signature: the running image does, before it asks for a swap.
+//! It checks no signature: the running image does that before it asks for a swap.
 #![no_std]
 #![no_main]
 
@@ -11,17 +11,18 @@ use cortex_m::peripheral::SCB;
 use cortex_m_rt::{ExceptionFrame, exception};
 use embassy_boot::{BootLoader, BootLoaderConfig};
 use embedded_storage::nor_flash::{ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash};
-use lora_icn_boot::{ACTIVE, SPARE, STATE, nvmc, watchdog};
+use lora_icn_boot::{ACTIVE, STATE, UPDATE, nvmc, watchdog};
 
 const WORD_SIZE: usize = size_of::<u32>();
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    // From here on, an image that hangs before it has started anything is reset, and so taken out.
+    // With the watchdog already running, a new image that hangs at its very start is reset, and so
+    // rolled back.
     watchdog::start();
     let mut loader = BootLoader::new(BootLoaderConfig {
         active: Partition(ACTIVE),
-        dfu: Partition(SPARE),
+        dfu: Partition(UPDATE),
         state: Partition(STATE),
     });
     if loader.prepare_boot(&mut [0; 256]).is_err() {
@@ -44,7 +45,7 @@ unsafe fn HardFault(_: &ExceptionFrame) -> ! {
     SCB::sys_reset()
 }
 
-/// Whole pages of flash, above the bootloader.
+/// A range of whole flash pages above the bootloader, in the form that `embassy-boot` takes.
 struct Partition(Range<u32>);
 
 impl Partition {
@@ -91,7 +92,7 @@ impl NorFlash for Partition {
     fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), Self::Error> {
         let addresses = (self.address(offset, bytes.len())?..).step_by(WORD_SIZE);
         for (address, &word) in addresses.zip(bytes.as_chunks().0) {
-            // Half of a partition may be blank, and writing ones changes nothing.
+            // Much of a partition may be blank, and writing all ones would change nothing.
             if word != [0xFF; _] {
                 // SAFETY: the word is in this partition, and `embassy-boot` aligns its writes.
                 unsafe { nvmc::write(address, u32::from_le_bytes(word)) };

@@ -1,4 +1,5 @@
-//! Time since the reset, from the 32 kHz crystal, and the fast crystal for those who need it.
+//! The time since the reset, which the RTC counts from the 32 kHz crystal, and control of the 32
+//! MHz crystal.
 
 use core::sync::atomic::{AtomicU8, Ordering};
 
@@ -10,18 +11,27 @@ use micros::Instant;
 const TICKS: u64 = 512;
 const MICROS: u64 = 15_625;
 
+/// Returns the time since the reset, with a resolution of about 31 us.
 #[inline(never)]
 pub fn now() -> Instant {
     Instant::from_micros(embassy_time::Instant::now().as_ticks() * MICROS / TICKS)
 }
 
-/// Completes at the first tick that is not before `deadline`.
+/// Returns a timer that expires at the first tick that is not before `deadline`.
 #[inline(never)]
 pub fn until(deadline: Instant) -> Timer {
     let ticks = deadline.as_micros().saturating_mul(TICKS).div_ceil(MICROS);
     Timer::at(embassy_time::Instant::from_ticks(ticks))
 }
 
+/// Busy-waits for at least this many microseconds, for example while a sensor settles. The radio
+/// task keeps running meanwhile.
+pub fn wait_us(micros: u16) {
+    const CYCLES_PER_MICROSECOND: u32 = 64;
+    cortex_m::asm::delay(CYCLES_PER_MICROSECOND * u32::from(micros));
+}
+
+/// The RTC, as the radio driver's clock.
 pub(crate) struct Rtc;
 
 impl sx1276::Clock for Rtc {
@@ -34,14 +44,17 @@ impl sx1276::Clock for Rtc {
     }
 }
 
-/// Keeps the 32 MHz crystal running. The internal oscillator is too inexact for the baud rate and
-/// the thermometer. For thread mode only.
-pub(crate) struct Crystal(());
+/// A guard that keeps the 32 MHz crystal running. The internal oscillator is too inexact for the
+/// baud rate and for the thermometer. Use it only in thread mode.
+///
+/// `embassy-nrf` can only start the crystal for good, and the crystal would then draw current in
+/// sleep.
+pub(crate) struct FastCrystal(());
 
 static CRYSTAL_USERS: AtomicU8 = AtomicU8::new(0);
 
-impl Crystal {
-    pub fn start() -> Self {
+impl FastCrystal {
+    pub(crate) fn start() -> Self {
         if CRYSTAL_USERS.fetch_add(1, Ordering::Relaxed) == 0 {
             CLOCK.events_hfclkstarted().write_value(0);
             CLOCK.tasks_hfclkstart().write_value(1);
@@ -51,7 +64,7 @@ impl Crystal {
     }
 }
 
-impl Drop for Crystal {
+impl Drop for FastCrystal {
     fn drop(&mut self) {
         if CRYSTAL_USERS.fetch_sub(1, Ordering::Relaxed) == 1 {
             CLOCK.tasks_hfclkstop().write_value(1);

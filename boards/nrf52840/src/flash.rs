@@ -1,63 +1,69 @@
-//! The flash map, and changes to flash that never delay the radio.
+//! The flash map, and a flash driver that never delays the radio.
 //!
-//! Stored data lies at the top and never moves. docs/hardware.md shows what the gaps are kept for.
+//! Stored data lies at the top of the flash, and stays at the same addresses in every release.
+//! `boards/bootloader` has the addresses of the images.
 
 use core::ptr;
 
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
-use lora_icn_boot::{ACTIVE, SPARE, nvmc};
+use lora_icn_boot::{ACTIVE, UPDATE, nvmc};
 use micros::Duration;
 
-use crate::{clock, radio};
+use crate::{clock, erase_window};
 
 const SETTINGS_START: u32 = 0xF_C000;
 const SETTINGS_PAGES: u32 = 4;
-const KEYS_START: u32 = 0xF_8000;
-const KEYS_PAGES: u32 = 4;
-const LOG_END: u32 = KEYS_START;
-/// A log's first pages, up to this many, end at `LOG_END`. Further ones lie below them, so that a
-/// log can grow from one release to the next without moving what it holds.
+const KEY_START: u32 = 0xF_8000;
+const KEY_PAGES: u32 = 4;
+const LOG_END: u32 = KEY_START;
+/// The first pages of a log, up to this many, end at `LOG_END`. Any further pages lie below them,
+/// so that a log can grow from one release to the next without moving its records.
 const LOG_TOP_PAGES: u32 = 160;
+/// Both images end at or below this address.
 pub(crate) const IMAGE_END: u32 = ACTIVE.end;
 
-/// tERASEPAGE. An erase stops the processor, so it is done in slices that add up to this.
+/// The time that erasing a page takes (tERASEPAGE). An erase stops the processor, so it is done in
+/// slices that add up to this.
 const ERASE_MS: u32 = 85;
 /// The shortest slice that the chip allows.
 const MIN_SLICE_MS: u32 = 2;
-/// Raising it delays the protocol core for longer, and needs larger serial buffers.
+/// The longest slice. Raising it delays the protocol core for longer, and needs larger serial
+/// buffers.
 const MAX_SLICE_MS: u32 = 10;
-/// Covers a slice's tolerance of 5 % and the time to set it up.
+/// The time kept free before the radio's next work. It covers a slice's tolerance of 5 % and the
+/// time to set the slice up.
 const SLICE_MARGIN: Duration = Duration::from_millis(1);
-/// A sleep of the radio that is sure to have room for a slice, once the core has been polled.
-pub(crate) const MIN_GAP: Duration = Duration::from_millis(5);
 
-/// What [`Region::advance`] achieved.
+/// How far [`FlashRegion::advance`] has come with an operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
+    /// The operation is complete.
     Done,
-    /// Call again with the same operation.
+    /// Part of an erase is done. Call again with the same operation.
     Partial,
-    /// The radio is busy or due soon. It wakes the core when it next sleeps.
+    /// Nothing was done, because the radio is busy or will be soon. The core is woken when the
+    /// radio next sleeps.
     Blocked,
 }
 
-/// Pages of flash, for use in thread mode.
-pub struct Region {
+/// A range of flash pages, addressed by offsets from 0. Use it only in thread mode.
+pub struct FlashRegion {
+    /// The region's lowest address.
     start: u32,
     pages: u32,
-    /// How many of its last pages lie before its first.
-    wrapped: u32,
-    /// The page being erased, and for how many milliseconds it has been.
+    /// How many of the region's last pages lie at lower addresses than its first page.
+    wrapped_pages: u32,
+    /// The page that is being erased, and the milliseconds of erasing that it has had.
     erasing: (u32, u32),
 }
 
-impl Region {
+impl FlashRegion {
     const fn new(start: u32, pages: u32) -> Self {
         assert!(start >= IMAGE_END);
         Self {
             start,
             pages,
-            wrapped: 0,
+            wrapped_pages: 0,
             erasing: (0, 0),
         }
     }
@@ -66,27 +72,29 @@ impl Region {
         Self::new(SETTINGS_START, SETTINGS_PAGES)
     }
 
-    pub(crate) const fn keys() -> Self {
-        Self::new(KEYS_START, KEYS_PAGES)
+    pub(crate) const fn key() -> Self {
+        Self::new(KEY_START, KEY_PAGES)
     }
 
-    /// Where a node with a log of `log_pages` receives files and updates. The bootloader takes a new
-    /// image from its start.
+    /// Returns the region in which a node receives files and updates. The bootloader takes a new
+    /// image from its start. `log_pages` is only for checking that the two regions do not overlap.
     pub const fn staging(pages: u32, log_pages: u32) -> Self {
-        let (end, log) = (SPARE.start + pages * PAGE_SIZE, Self::log(log_pages));
-        assert!(SPARE.end <= log.start && end <= log.start);
-        Self::new(SPARE.start, pages)
+        let (end, log) = (UPDATE.start + pages * PAGE_SIZE, Self::log(log_pages));
+        assert!(UPDATE.end <= log.start && end <= log.start);
+        Self::new(UPDATE.start, pages)
     }
 
     pub(crate) const fn log(pages: u32) -> Self {
         Self {
-            wrapped: pages.saturating_sub(LOG_TOP_PAGES),
+            wrapped_pages: pages.saturating_sub(LOG_TOP_PAGES),
             ..Self::new(LOG_END - pages * PAGE_SIZE, pages)
         }
     }
 
-    /// Does as much of `op` as the radio has time for. A write delays interrupts by only one
-    /// word's 41 us, so it never waits.
+    /// Carries out as much of `op` as the radio's schedule allows.
+    ///
+    /// A write delays interrupts by no more than the 41 us of one word, so it is always done at
+    /// once.
     pub fn advance(&mut self, op: FlashOp<'_>) -> Progress {
         match op {
             FlashOp::Write { offset, bytes } => {
@@ -103,7 +111,8 @@ impl Region {
         }
     }
 
-    /// Erases each page that starts with anything. Only before the radio starts.
+    /// Erases each page whose first word is not blank. This blocks, so call it before the radio
+    /// starts.
     pub(crate) fn clear(&mut self) {
         for page in 0..self.pages {
             let mut first = [0; WORD_SIZE as usize];
@@ -114,6 +123,7 @@ impl Region {
         }
     }
 
+    /// Erases a page for one slice, if the radio will be idle for long enough.
     fn erase_slice(&mut self, page: u32) -> Progress {
         let address = self.address(page * PAGE_SIZE, PAGE_SIZE as usize).addr();
         let done = match self.erasing {
@@ -121,9 +131,7 @@ impl Region {
             _ => 0,
         };
         let wanted = (ERASE_MS - done).clamp(MIN_SLICE_MS, MAX_SLICE_MS);
-        // Asked first, so that a sleep that begins just after the look is not missed.
-        radio::report_next_sleep();
-        let free = radio::quiet_until() - SLICE_MARGIN - clock::now();
+        let free = erase_window::request() - SLICE_MARGIN - clock::now();
         let slice = free.min(Duration::from_millis(wanted.into())).as_millis() as u32;
         if slice < MIN_SLICE_MS {
             return Progress::Blocked;
@@ -139,15 +147,17 @@ impl Region {
         }
     }
 
+    /// Translates an offset into an address. Panics if the bytes are not all within the region and
+    /// contiguous in flash.
     fn address(&self, offset: u32, length: usize) -> *mut u8 {
         let size = self.pages * PAGE_SIZE;
-        let place = (offset + self.wrapped * PAGE_SIZE) % size;
-        assert!(offset <= size && length <= (size - offset.max(place)) as usize);
-        ptr::with_exposed_provenance_mut((self.start + place) as usize)
+        let position = (offset + self.wrapped_pages * PAGE_SIZE) % size;
+        assert!(offset <= size && length <= (size - offset.max(position)) as usize);
+        ptr::with_exposed_provenance_mut((self.start + position) as usize)
     }
 }
 
-impl Flash for Region {
+impl Flash for FlashRegion {
     fn pages(&self) -> u32 {
         self.pages
     }

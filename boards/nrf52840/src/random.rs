@@ -1,4 +1,4 @@
-//! Random numbers: ChaCha20, seeded at each boot from the chip's thermal noise.
+//! Random numbers for keys and for the protocol.
 
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::{Rng as _, SeedableRng};
@@ -7,6 +7,7 @@ use embassy_nrf::peripherals::RNG;
 use embassy_nrf::rng::Rng;
 use static_cell::StaticCell;
 
+/// A cryptographic generator: ChaCha20, seeded at each boot from the chip's thermal noise.
 pub struct Random(&'static mut ChaCha20Rng);
 
 impl Random {
@@ -19,6 +20,7 @@ impl Random {
         Self(GENERATOR.init_with(|| ChaCha20Rng::from_seed(seed)))
     }
 
+    /// Returns 64 random bits.
     pub fn next_u64(&mut self) -> u64 {
         self.0.next_u64()
     }

@@ -1,64 +1,81 @@
-//! The serial port, at 115200 baud. It draws about a milliampere while open and nothing otherwise.
+//! The serial port, at 115200 baud. It draws about a milliampere while open, and nothing otherwise.
 
 use embassy_futures::select::select;
-use embassy_nrf::Peri;
 use embassy_nrf::buffered_uarte::BufferedUarte;
 use embassy_nrf::gpio::{Input, Level, Output, OutputDrive, Pull};
-use embassy_nrf::peripherals::{PPI_CH0, PPI_CH1, PPI_GROUP0, TIMER1, UARTE0};
 use embassy_nrf::uarte::Config;
 
 pub use embassy_nrf::buffered_uarte::{BufferedUarteRx as Receiver, BufferedUarteTx as Sender};
 
-use crate::Irqs;
-use crate::clock::Crystal;
-use crate::dk::Pin;
+use crate::boards::Pin;
+use crate::chip::SerialPeripherals;
+use crate::clock::FastCrystal;
+use crate::interrupts::Irqs;
 
+/// The serial port while it is closed, and the button that asks for it to be opened.
 pub struct Serial {
-    pub(crate) uarte: Peri<'static, UARTE0>,
-    pub(crate) timer: Peri<'static, TIMER1>,
-    pub(crate) channels: (Peri<'static, PPI_CH0>, Peri<'static, PPI_CH1>),
-    pub(crate) group: Peri<'static, PPI_GROUP0>,
-    pub(crate) rx: Pin,
-    pub(crate) tx: Pin,
-    pub(crate) button: Pin,
+    peripherals: SerialPeripherals,
+    rx: Pin,
+    tx: Pin,
+    button: Pin,
 }
 
-/// The port while it is open. After an overrun it has lost count of its bytes: open it anew.
-pub struct Open<'a> {
+/// The serial port while it is open. Dropping this closes the port.
+///
+/// After an overrun the driver has lost count of the received bytes, so close and reopen the port.
+pub struct OpenSerial<'a> {
+    /// The receiving half.
     pub receiver: Receiver<'a>,
+    /// The sending half.
     pub sender: Sender<'a>,
-    _crystal: Crystal,
+    _crystal: FastCrystal,
 }
 
 impl Serial {
-    /// Bytes arrive by DMA, also while a flash erase stops the processor, so half of `received`
-    /// is the most that can safely wait.
-    pub fn open<'a>(&'a mut self, received: &'a mut [u8], sending: &'a mut [u8]) -> Open<'a> {
-        let crystal = Crystal::start();
+    pub(crate) fn new(peripherals: SerialPeripherals, rx: Pin, tx: Pin, button: Pin) -> Self {
+        Self {
+            peripherals,
+            rx,
+            tx,
+            button,
+        }
+    }
+
+    /// Opens the port with these buffers.
+    ///
+    /// Bytes arrive by DMA, even while a flash erase stops the processor. The driver fills one half
+    /// of `rx_buffer` at a time, so at most half of it can safely be left unread.
+    pub fn open<'a>(
+        &'a mut self,
+        rx_buffer: &'a mut [u8],
+        tx_buffer: &'a mut [u8],
+    ) -> OpenSerial<'a> {
+        let crystal = FastCrystal::start();
         let port = BufferedUarte::new(
-            self.uarte.reborrow(),
-            self.timer.reborrow(),
-            self.channels.0.reborrow(),
-            self.channels.1.reborrow(),
-            self.group.reborrow(),
+            self.peripherals.uarte.reborrow(),
+            self.peripherals.timer.reborrow(),
+            self.peripherals.channels.0.reborrow(),
+            self.peripherals.channels.1.reborrow(),
+            self.peripherals.group.reborrow(),
             self.rx.reborrow(),
             self.tx.reborrow(),
             Irqs,
             Config::default(),
-            received,
-            sending,
+            rx_buffer,
+            tx_buffer,
         );
         let (receiver, sender) = port.split();
-        Open {
+        OpenSerial {
             receiver,
             sender,
             _crystal: crystal,
         }
     }
 
-    /// Waits, with the port closed, for a byte, which is lost, or for the button.
-    pub async fn activity(&mut self) {
-        let _idle = Output::new(self.tx.reborrow(), Level::High, OutputDrive::Standard);
+    /// Waits, with the port closed, until a byte starts to arrive or the button is pressed. That
+    /// byte is lost.
+    pub async fn wait_for_user(&mut self) {
+        let _idle_level = Output::new(self.tx.reborrow(), Level::High, OutputDrive::Standard);
         let mut rx = Input::new(self.rx.reborrow(), Pull::Up);
         let mut button = Input::new(self.button.reborrow(), Pull::Up);
         select(rx.wait_for_falling_edge(), button.wait_for_falling_edge()).await;

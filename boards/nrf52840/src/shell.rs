@@ -1,95 +1,92 @@
-//! The shell on a board: loading and saving its settings, and the reports that both boards give.
+//! Runs the shell on a board: loads and saves its settings, and adds the board's own lines to the
+//! replies.
 
 use core::mem::MaybeUninit;
 
 use embassy_futures::yield_now;
-use icn_dsme::ResetCause;
-use lora_icn_console::key::KeyError;
-use lora_icn_console::store::{self, Saving, StoreError, Stored};
-use lora_icn_console::{Action, Board, Line, PROMPT, Report, Settings, execute};
+use lora_icn_settings::Settings;
+use lora_icn_settings::store::{self, LoadOutcome, PendingSave, StoreError};
+use lora_icn_shell::{Action, Firmware, Line, PROMPT, Report, execute};
 use micros::Duration;
-use trust::PublicKey;
 
-use crate::flash::{Progress, Region};
-use crate::reset::Crash;
+use crate::flash::{FlashRegion, Progress};
+use crate::startup::BoardInfo;
 use crate::{clock, radio, stack};
 
-/// How often a save that must erase looks for a gap in the radio's work.
-const RETRY: Duration = Duration::from_millis(20);
+/// How often a save that needs an erase checks whether the radio is idle.
+const ERASE_RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// What the board is, and how it came to start.
-#[derive(Clone, Copy)]
-pub struct Nameplate {
-    pub chip_id: u64,
-    pub reset_cause: ResetCause,
-    pub(crate) crash: Option<Crash>,
-    pub(crate) key: Result<PublicKey, KeyError>,
-}
-
-/// The user has asked for a reboot: send what is waiting, then call [`crate::reboot`].
+/// The user's request for a reboot. Send any waiting output, then call [`crate::reboot`].
 #[must_use]
 pub struct Reboot;
 
+/// The shell of a board whose settings are `S`.
 pub struct Shell<S> {
-    nameplate: Nameplate,
-    flash: Region,
+    info: BoardInfo,
+    flash: FlashRegion,
     stored: S,
-    /// The stored settings are no longer those that the board started with.
-    changed: bool,
+    /// Whether the user has saved settings that the board is not yet running with.
+    needs_reboot: bool,
 }
 
 impl<S: Settings> Shell<S> {
-    /// Loads the settings, before the radio starts. A board that has changed its role starts
-    /// with an empty log. After an error the shell works, with the defaults.
+    /// Loads the settings, and builds the shell in `memory` to keep it off the stack. Call this
+    /// before the radio starts.
+    ///
+    /// If the board has changed its role, `log` is erased. If the result is an error, the shell
+    /// still works, with the default settings.
     #[inline(never)]
     pub fn load(
-        place: &'static mut MaybeUninit<Self>,
-        nameplate: Nameplate,
-        log: &mut Region,
+        memory: &'static mut MaybeUninit<Self>,
+        info: BoardInfo,
+        log: &mut FlashRegion,
     ) -> (&'static mut Self, Result<(), StoreError>) {
-        let shell = place.write(Self {
-            nameplate,
-            flash: Region::settings(),
-            stored: S::defaults(nameplate.chip_id),
-            changed: false,
+        let shell = memory.write(Self {
+            info,
+            flash: FlashRegion::settings(),
+            stored: S::defaults(info.chip_id),
+            needs_reboot: false,
         });
-        let result = store::load(&shell.flash, nameplate.chip_id).and_then(|stored| {
-            match stored {
-                Stored::Found(settings) => {
+        let result = store::load(&shell.flash, info.chip_id).and_then(|outcome| {
+            match outcome {
+                LoadOutcome::Found(settings) => {
                     shell.stored = settings;
                     return Ok(());
                 }
-                Stored::OtherRole => log.clear(),
-                Stored::Blank => {}
+                LoadOutcome::OtherRole => log.clear(),
+                LoadOutcome::Blank => {}
             }
-            // Stored at once, to record the role and so that later releases keep these defaults.
-            let mut saving = Saving::start(&shell.flash, &shell.stored)?;
-            while advance(&mut saving, &mut shell.flash)? != Progress::Done {}
+            // The defaults are stored at once. That records the role, and keeps a later release
+            // with other defaults from changing this board's behaviour.
+            let mut save = PendingSave::start(&shell.flash, &shell.stored)?;
+            while advance_save(&mut save, &mut shell.flash)? != Progress::Done {}
             Ok(())
         });
         (shell, result)
     }
 
+    /// Returns the settings as they are stored now.
     pub fn settings(&self) -> &S {
         &self.stored
     }
 
-    /// Answers a line and writes the prompt.
-    pub async fn answer(
+    /// Runs one command line, and writes its reply and the prompt.
+    pub async fn handle_line(
         &mut self,
         line: Line<'_>,
-        firmware: &mut dyn Board,
+        firmware: &mut dyn Firmware,
         out: &mut Report<'_>,
     ) -> Option<Reboot> {
+        // Otherwise the first `status` would report a radio that has not been checked yet.
         while radio::is_starting() {
             yield_now().await;
         }
-        let board = &mut Reports {
-            nameplate: &self.nameplate,
-            changed: self.changed,
+        let reports = &mut BoardReports {
+            info: &self.info,
+            needs_reboot: self.needs_reboot,
             firmware,
         };
-        match execute(line, &self.stored, self.nameplate.chip_id, board, out) {
+        match execute(line, &self.stored, self.info.chip_id, reports, out) {
             Action::None => {}
             Action::Reboot => {
                 out.text("rebooting\n");
@@ -97,7 +94,7 @@ impl<S: Settings> Shell<S> {
             }
             Action::Save(settings) => match self.save(&settings).await {
                 Ok(()) => {
-                    (self.stored, self.changed) = (settings, true);
+                    (self.stored, self.needs_reboot) = (settings, true);
                     out.text("saved; `reboot` applies it\n");
                 }
                 Err(error) => out.message("error", &error),
@@ -107,8 +104,8 @@ impl<S: Settings> Shell<S> {
         None
     }
 
-    /// Stores a change that is already in force.
-    pub async fn adopt(&mut self, change: impl FnOnce(&mut S)) -> Result<(), StoreError> {
+    /// Stores a change that is already in force, and so needs no reboot.
+    pub async fn save_applied(&mut self, change: impl FnOnce(&mut S)) -> Result<(), StoreError> {
         let mut settings = self.stored.clone();
         change(&mut settings);
         self.save(&settings).await?;
@@ -117,37 +114,37 @@ impl<S: Settings> Shell<S> {
     }
 
     async fn save(&mut self, settings: &S) -> Result<(), StoreError> {
-        let mut saving = Saving::start(&self.flash, settings)?;
+        let mut save = PendingSave::start(&self.flash, settings)?;
         loop {
-            match advance(&mut saving, &mut self.flash)? {
+            match advance_save(&mut save, &mut self.flash)? {
                 Progress::Done => return Ok(()),
                 Progress::Partial => yield_now().await,
-                Progress::Blocked => clock::until(clock::now() + RETRY).await,
+                Progress::Blocked => clock::until(clock::now() + ERASE_RETRY_PAUSE).await,
             }
         }
     }
 }
 
-/// One step of a save. `Done` means the whole save.
-fn advance(saving: &mut Saving, flash: &mut Region) -> Result<Progress, StoreError> {
-    match saving.flash_op().map(|op| flash.advance(op)) {
+/// Works on the save's next flash operation. `Done` means that the whole save is complete.
+fn advance_save(save: &mut PendingSave, flash: &mut FlashRegion) -> Result<Progress, StoreError> {
+    match save.flash_op().map(|op| flash.advance(op)) {
         None => Ok(Progress::Done),
-        Some(Progress::Done) => saving.flash_done(flash).map(|()| Progress::Partial),
-        Some(other) => Ok(other),
+        Some(Progress::Done) => save.flash_done(flash).map(|()| Progress::Partial),
+        Some(unfinished) => Ok(unfinished),
     }
 }
 
-/// A firmware's reports, with the board's added.
-struct Reports<'a> {
-    nameplate: &'a Nameplate,
-    changed: bool,
-    firmware: &'a mut dyn Board,
+/// Wraps an image's replies, and adds the lines and commands that both images have.
+struct BoardReports<'a> {
+    info: &'a BoardInfo,
+    needs_reboot: bool,
+    firmware: &'a mut dyn Firmware,
 }
 
-impl Board for Reports<'_> {
+impl Firmware for BoardReports<'_> {
     fn status(&mut self, out: &mut Report) {
         self.firmware.status(out);
-        let radio = radio::condition();
+        let radio = radio::health();
         match &radio.failure {
             Some(failure) => out.message("radio", failure),
             None => out.field("radio", "ok"),
@@ -155,32 +152,22 @@ impl Board for Reports<'_> {
         if let Some(fault) = &radio.last_fault {
             out.message("last_radio_fault", fault);
         }
-        if self.changed {
+        if self.needs_reboot {
             out.field("settings", "changed; `reboot` applies them");
         }
-        if let Ok(key) = &self.nameplate.key {
+        if let Ok(key) = &self.info.public_key {
             out.message("identity", &key.identity());
         }
-        let (high, low) = (self.nameplate.chip_id >> 32, self.nameplate.chip_id);
-        out.key("chip")
-            .digits(high as u32, 16, 8)
-            .digits(low as u32, 16, 8)
-            .text("\n");
+        writeln!(out, "chip: {:016x}", self.info.chip_id);
         out.field("firmware", env!("CARGO_PKG_VERSION"));
         let uptime = Duration::from_micros(clock::now().as_micros());
-        out.key("uptime")
-            .decimal(uptime.as_secs() as u32)
-            .text(" s\n");
-        out.field("reset", self.nameplate.reset_cause.as_str());
-        if let Some(crash) = &self.nameplate.crash {
-            out.field("crash", crash.place());
+        writeln!(out, "uptime: {} s", uptime.as_secs() as u32);
+        out.field("reset", self.info.reset_cause.as_str());
+        if let Some(trace) = &self.info.crash {
+            out.message("crash", trace);
         }
         let (used, reserved) = stack::usage();
-        out.key("stack")
-            .decimal(used)
-            .text(" of ")
-            .decimal(reserved)
-            .text(" bytes\n");
+        writeln!(out, "stack: {used} of {reserved} bytes");
     }
 
     fn schedule(&mut self, out: &mut Report) {
@@ -189,14 +176,14 @@ impl Board for Reports<'_> {
 
     fn counters(&mut self, out: &mut Report) {
         self.firmware.counters(out);
-        out.counters("radio", radio::condition().counters.named());
+        out.counters("radio", radio::health().counters.named());
     }
 
-    fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
-        match (command, argument, &self.nameplate.key) {
+    fn run_extra_command(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
+        match (command, argument, &self.info.public_key) {
             ("identity", "", Ok(key)) => out.identity(key),
             ("identity", "", Err(error)) => out.message("error", error),
-            _ => return self.firmware.other(command, argument, out),
+            _ => return self.firmware.run_extra_command(command, argument, out),
         }
         true
     }

@@ -2,11 +2,15 @@
 
 use core::fmt::{self, Write};
 
+use dsme_lora::{Region, region};
 use icn_dsme::{Label, Profile};
 use trust::PublicKey;
 
 use crate::settings::SettingError;
 use crate::words::{keyword, leading_number};
+
+/// The region whose channels and limits both images use. No other place in the firmware names one.
+pub const REGION: &Region = region::DEFAULT;
 
 const BAD_ANCHOR: SettingError = SettingError::BadValue(
     "none, or the site's public key: 66 hexadecimal digits that start with 02 or 03",

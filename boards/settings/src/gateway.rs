@@ -6,7 +6,7 @@ use dsme_lora::{Placement, Schedule, ScheduleError, SuperframeConfig};
 use icn_dsme::push;
 use ndn::NameBuf;
 
-use crate::common::CommonSettings;
+use crate::common::{CommonSettings, REGION};
 use crate::settings::{SettingError, Settings};
 use crate::words::{keyword, leading_number};
 
@@ -84,7 +84,7 @@ impl GatewaySettings {
             orders: [so, mo, bo],
             cap_reduction,
         } = self.schedule.unwrap_or_else(|| self.automatic_schedule());
-        Schedule::new(SuperframeConfig {
+        let config = SuperframeConfig {
             so,
             mo,
             bo,
@@ -92,13 +92,15 @@ impl GatewaySettings {
             spreading_factor: self.common.spreading_factor(),
             secured: self.common.profile().secured,
             ..SuperframeConfig::PAPER
-        })
+        };
+        Schedule::in_region(config, REGION)
     }
 
     /// Returns the beacon slot and the channel offset, which keep neighbouring gateways apart.
     pub fn placement(&self) -> Placement {
         let (slot, gateways) = self.beacon_slot;
-        Placement::new(slot, gateways, self.channel_offset).unwrap_or(Placement::ALONE)
+        Placement::in_region(slot, gateways, self.channel_offset, REGION)
+            .unwrap_or(Placement::ALONE)
     }
 
     /// Returns the PAN id.
@@ -256,12 +258,12 @@ fn parse_beacon_slot(text: &str) -> Option<(u8, u8)> {
         slot.trim_ascii().parse().ok()?,
         gateways.trim_ascii().parse().ok()?,
     );
-    Placement::new(slot, gateways, 0).map(|_| (slot, gateways))
+    Placement::in_region(slot, gateways, 0, REGION).map(|_| (slot, gateways))
 }
 
 fn parse_channel_offset(text: &str) -> Option<u8> {
     let offset = text.parse().ok()?;
-    Placement::new(0, 1, offset).map(|_| offset)
+    Placement::in_region(0, 1, offset, REGION).map(|_| offset)
 }
 
 /// Accepts an absolute URI without spaces, whose name is short enough to push readings to.

@@ -14,7 +14,7 @@ mod settings;
 pub mod store;
 mod words;
 
-pub use common::CommonSettings;
+pub use common::{CommonSettings, REGION};
 pub use gateway::{GatewaySettings, SinkSetting};
 pub use node::NodeSettings;
 pub use settings::{SettingError, Settings};

@@ -1,9 +1,11 @@
-//! A door's changeover contact. One of its two wires is always closed, unless the cable is damaged.
+//! A sensor for a door's changeover contact. Exactly one of the contact's two circuits is closed at
+//! any time, unless the cable is damaged.
 #![no_std]
 
 use lora_icn_node::{Format, Kind, Sensor, SensorError};
 
-/// Its function tells whether the wires for "open" and for "shut" are closed.
+/// The sensor. Its function reads the contact, and returns whether the circuit for "open" and the
+/// circuit for "shut" are closed. The sensor thus needs no knowledge of pins.
 pub struct Door<F>(pub F);
 
 impl<F: FnMut() -> [bool; 2]> Sensor for Door<F> {

@@ -1,67 +1,76 @@
-//! What the shell tells of the gateway.
+//! The gateway's replies to the shell's `status`, `schedule`, `counters` and `nodes`.
 
 use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
 use lora_icn_board::{clock, radio};
-use lora_icn_console::{Board, Report};
+use lora_icn_shell::{Firmware, Report};
 
-use crate::app::{App, Network, Problem};
-use crate::port::Port;
+use crate::app::App;
+use crate::network::Network;
+use crate::platform::GatewayPlatform;
 
-/// Nodes in one reply, which must fit the outbox.
-const PAGE: usize = 25;
+/// The number of nodes in one reply to `nodes`. The reply must fit the outbox.
+const NODES_PER_REPLY: usize = 25;
 
-pub struct Reports(pub &'static RefCell<App>);
+pub(crate) struct GatewayReports(pub(crate) &'static RefCell<App>);
 
-impl Reports {
-    fn of_network(&self, out: &mut Report, report: impl FnOnce(&mut Network, &Port, &mut Report)) {
-        let App { network, port, .. } = &mut *self.0.borrow_mut();
+impl GatewayReports {
+    /// Runs `write` if the network stack has started, and otherwise reports why it has not.
+    fn with_network(
+        &self,
+        out: &mut Report,
+        write: impl FnOnce(&mut Network, &GatewayPlatform, &mut Report),
+    ) {
+        let App {
+            network, platform, ..
+        } = &mut *self.0.borrow_mut();
         match network {
-            Ok(network) => report(network, port, out),
-            Err(Problem::Key(error)) => out.message("stopped", error),
-            Err(Problem::Settings(error)) => out.message("stopped", error),
-            Err(Problem::Schedule(error)) => out.message("stopped", error),
-            Err(Problem::Setup(error)) => out.message("stopped", error),
+            Ok(network) => write(network, platform, out),
+            Err(error) => out.message("stopped", error),
         }
     }
 }
 
-impl Board for Reports {
+impl Firmware for GatewayReports {
     fn status(&mut self, out: &mut Report) {
-        self.of_network(out, status);
+        self.with_network(out, write_status);
     }
 
     fn schedule(&mut self, out: &mut Report) {
-        self.of_network(out, |network, _, out| {
+        self.with_network(out, |network, _, out| {
             out.schedule(&network.mac.with(|mac| mac.schedule()));
-            writeln!(out, "pan: {:#06x}", network.settings.pan());
+            writeln!(out, "pan: {:#06x}", network.settings.pan_id());
         });
     }
 
     fn counters(&mut self, out: &mut Report) {
-        self.of_network(out, |Network { gateway, mac, .. }, port, out| {
+        self.with_network(out, |Network { gateway, mac, .. }, platform, out| {
             out.counters("gateway", gateway.counters().named());
             out.counters("forwarder", gateway.forwarder_counters().named());
             out.counters(
                 "line",
-                port.link.counters().named().chain(port.counters.named()),
+                platform
+                    .link
+                    .counters()
+                    .named()
+                    .chain(platform.counters.named()),
             );
             out.counters("mac", mac.with(|mac| mac.counters()).named());
-            out.airtime(|band| mac.with(|mac| mac.airtime(band, clock::now())));
+            out.airtime(|band| mac.with(|mac| mac.duty_status(band, clock::now())));
         });
     }
 
-    fn other(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
+    fn run_extra_command(&mut self, command: &str, argument: &str, out: &mut Report) -> bool {
         let skip = if argument.is_empty() {
             Ok(0)
         } else {
             argument.parse()
         };
         match (command, skip) {
-            ("nodes", Ok(skip)) => {
-                self.of_network(out, |net, port, out| nodes(net, port, skip, out))
-            }
+            ("nodes", Ok(skip)) => self.with_network(out, |network, platform, out| {
+                write_nodes(network, platform, skip, out)
+            }),
             ("nodes", Err(_)) => out.field("error", "give the number of nodes to skip: `nodes 25`"),
             _ => return false,
         }
@@ -69,7 +78,7 @@ impl Board for Reports {
     }
 }
 
-fn status(network: &mut Network, _: &Port, out: &mut Report) {
+fn write_status(network: &mut Network, _: &GatewayPlatform, out: &mut Report) {
     let (common, status) = (
         network.settings.common(),
         network.gateway.status(clock::now()),
@@ -78,12 +87,12 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     let state = match status.is_full {
         _ if radio::failure().is_some() => "no radio",
         _ if status.flash_has_failed => "its flash has failed; replace the board",
-        _ if status.needs_charter => "admits nobody",
+        _ if status.needs_access_list => "admits nobody",
         true => "full; start `lora-icn collect`, or `set sink none`",
         false => "running",
     };
     out.field("state", state);
-    if status.needs_charter {
+    if status.needs_access_list {
         out.field("charter", "none; `lora-icn site certify` installs one");
     } else if common.profile().secured {
         out.field("charter", "in force");
@@ -98,20 +107,20 @@ fn status(network: &mut Network, _: &Port, out: &mut Report) {
     out.number("boot", status.boot);
 }
 
-fn nodes(network: &mut Network, port: &Port, skip: usize, out: &mut Report) {
+fn write_nodes(network: &mut Network, platform: &GatewayPlatform, skip: usize, out: &mut Report) {
     let Network { gateway, mac, .. } = network;
-    let mut nodes = gateway.nodes(clock::now(), port).skip(skip).peekable();
+    let mut nodes = gateway.nodes(clock::now(), platform).skip(skip).peekable();
     if nodes.peek().is_none() {
         out.text("no nodes\n");
     }
-    for node in nodes.by_ref().take(PAGE) {
+    for node in nodes.by_ref().take(NODES_PER_REPLY) {
         write!(out, "{}: heard {} s ago", node.name, node.silence.as_secs());
-        if let Some(lease) = mac.with(|mac| mac.lease_of(node.device)) {
-            out.text(", ").lease(lease);
+        if let Some(allocation) = mac.with(|mac| mac.allocation_of(node.device)) {
+            out.text(", ").gts_allocation(allocation);
         }
         out.text("\n");
     }
     if nodes.next().is_some() {
-        writeln!(out, "`nodes {}` lists more", skip + PAGE);
+        writeln!(out, "`nodes {}` lists more", skip + NODES_PER_REPLY);
     }
 }

@@ -1,6 +1,6 @@
-/* A simulated board. Its flash is an array, which refuses what real flash would. Its clock, radio,
- * AES engine and entropy are the simulator's, over standard input and output: see
- * emulation/sim/examples/guest. */
+/* A simulated board. Its flash is an array, with assertions for the rules of real
+ * flash. Its clock, radio, AES engine and entropy come from the simulator, over standard input
+ * and output: see emulation/sim/examples/guest. */
 #include "board.h"
 
 #include <assert.h>
@@ -14,10 +14,10 @@
 
 static uint64_t now;
 static bool is_over;
-/* Inverted, so that it starts erased. */
+/* Stored inverted, so that the zero-initialised array reads as erased. */
 static uint8_t flash[BOARD_FLASH_PAGES * LORA_ICN_PAGE_SIZE];
 
-/* Ends a request, and gives the reply. */
+/* Finishes a request line to the simulator, and returns the reply. */
 static char *ask(const char *format, ...)
 {
     static char reply[512];

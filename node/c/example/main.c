@@ -1,6 +1,6 @@
 /* A node that pushes a temperature, gives a water level on request, and has two methods.
- * `make c-example` runs it. One loop makes all its calls, because the simulated board's take no
- * time; on a real board, give turn_radio() a task of its own, as docs/porting.md describes. */
+ * `make c-example` runs it. One loop makes all the calls, because nothing takes time on the
+ * simulated board. On a real board, give run_radio() its own task, as docs/porting.md describes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,9 +11,9 @@
 enum { TEMPERATURE, LEVEL, STREAMS };
 
 static lora_icn_node node;
-static char wanted[LORA_ICN_TEXT_SIZE];
+static char name_to_fetch[LORA_ICN_TEXT_SIZE];
 
-static void say(int32_t code)
+static void print_error(int32_t code)
 {
     char text[LORA_ICN_TEXT_SIZE];
     lora_icn_describe(code, text, sizeof text);
@@ -23,7 +23,7 @@ static void say(int32_t code)
 static void check(int32_t code)
 {
     if (code != 0) {
-        say(code);
+        print_error(code);
         exit(1);
     }
 }
@@ -45,7 +45,7 @@ static void on_event(void *context, const lora_icn_event *event)
     if (event->kind == LORA_ICN_ON_REGISTERED)
         fputs("node: registered\n", stderr);
     else if (event->kind == LORA_ICN_ON_REFUSED)
-        say(event->refusal);
+        print_error(event->refusal);
     else if (event->kind == LORA_ICN_ON_FETCHED)
         fprintf(stderr, "node: fetched %s, %u bytes, %s\n", event->name, (unsigned)event->length,
                 event->verified ? "verified" : "unverified");
@@ -62,11 +62,11 @@ static int32_t on_call(void *context, const char *method, const uint8_t *argumen
         return snprintf((char *)result, capacity, is_on ? "lit" : "dark");
     }
     if (strcmp(method, "fetch") == 0) {
-        if (length >= sizeof wanted)
+        if (length >= sizeof name_to_fetch)
             return LORA_ICN_ERROR_ARGUMENT;
         /* A callback cannot call the library, so the loop starts the fetch. */
-        memcpy(wanted, argument, length);
-        wanted[length] = '\0';
+        memcpy(name_to_fetch, argument, length);
+        name_to_fetch[length] = '\0';
         return 0;
     }
     return LORA_ICN_ERROR_METHOD;
@@ -96,8 +96,8 @@ static void start(void)
     check(lora_icn_start(&node, sizeof node, &config, &port, LORA_ICN_RESET_POWER_ON, board_now()));
 }
 
-/* Runs the core until it has nothing to do, and gives its deadline. */
-static uint64_t turn_core(void)
+/* Runs the core until it has nothing to do, and returns its deadline. */
+static uint64_t run_core(void)
 {
     for (;;) {
         uint64_t deadline;
@@ -107,11 +107,11 @@ static uint64_t turn_core(void)
         if (op.kind != LORA_ICN_FLASH_NONE) {
             board_flash_change(&op);
             check(lora_icn_flash_done(&node));
-        } else if (wanted[0]) {
-            const int32_t code = lora_icn_fetch(&node, board_now(), wanted, 600000);
+        } else if (name_to_fetch[0]) {
+            const int32_t code = lora_icn_fetch(&node, board_now(), name_to_fetch, 600000);
             if (code != 0)
-                say(code);
-            wanted[0] = '\0';
+                print_error(code);
+            name_to_fetch[0] = '\0';
         } else {
             return deadline;
         }
@@ -119,7 +119,7 @@ static uint64_t turn_core(void)
 }
 
 /* Runs the radio until the core is due. `op` is what the radio is doing. */
-static void turn_radio(lora_icn_radio_op *op, uint64_t deadline)
+static void run_radio(lora_icn_radio_op *op, uint64_t deadline)
 {
     uint32_t wants;
     do {
@@ -147,6 +147,6 @@ int main(void)
     lora_icn_radio_op radio = {.size = sizeof radio, .kind = LORA_ICN_RADIO_SLEEP};
     start();
     while (board_has_power())
-        turn_radio(&radio, turn_core());
+        run_radio(&radio, run_core());
     return 0;
 }

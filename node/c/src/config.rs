@@ -7,8 +7,8 @@ use lora_icn_node::Settings;
 use micros::Duration;
 use trust::{Credentials, Crypto, PublicKey, SecretKey};
 
-use crate::Engine;
-use crate::error::{Error, code};
+use crate::crypto::CRYPTO;
+use crate::error::{Error, to_code};
 use crate::pointer;
 
 /// The length of a secret key, in bytes.
@@ -134,15 +134,15 @@ impl Stream {
     /// Validates the stream, and converts it to the node's types.
     unsafe fn check(&self) -> Result<(lora_icn_node::Stream, icn_dsme::Format), Error> {
         let mode = match self.mode {
-            it if it == Mode::Push as u32 => icn_dsme::Mode::Push,
-            it if it == Mode::Pull as u32 => icn_dsme::Mode::Pull,
+            number if number == Mode::Push as u32 => icn_dsme::Mode::Push,
+            number if number == Mode::Pull as u32 => icn_dsme::Mode::Pull,
             _ => return Err(Error::Stream),
         };
         let (kind, longest) = match u32::from(self.format) {
-            it if it == Format::Bytes as u32 => (Kind::Bytes, icn_dsme::MAX_VALUE),
-            it if it == Format::Text as u32 => (Kind::Text, icn_dsme::MAX_VALUE),
-            it if it == Format::Unsigned as u32 => (Kind::Unsigned, size_of::<u64>()),
-            it if it == Format::Signed as u32 => (Kind::Signed, size_of::<i64>()),
+            number if number == Format::Bytes as u32 => (Kind::Bytes, icn_dsme::MAX_VALUE),
+            number if number == Format::Text as u32 => (Kind::Text, icn_dsme::MAX_VALUE),
+            number if number == Format::Unsigned as u32 => (Kind::Unsigned, size_of::<u64>()),
+            number if number == Format::Signed as u32 => (Kind::Signed, size_of::<i64>()),
             _ => return Err(Error::Stream),
         };
         if !(1..=longest as u32).contains(&self.value_size) || self.jitter_ms > self.interval_ms {
@@ -199,7 +199,7 @@ impl Config {
             formats.extend([format]);
         }
         let anchor = pointer::parse(self.anchor, Error::Anchor)?;
-        Engine.decompress(&anchor).ok_or(Error::Anchor)?;
+        CRYPTO.decompress(&anchor).ok_or(Error::Anchor)?;
         let (secret, public) = key_pair(self.secret_key)?;
         settings.credentials = Some(Credentials { secret, anchor });
         Ok((settings, formats, public))
@@ -210,7 +210,7 @@ impl Config {
 unsafe fn key_pair(secret_key: *const u8) -> Result<(SecretKey, PublicKey), Error> {
     pointer::check(secret_key)?;
     let secret = SecretKey(secret_key.cast::<[u8; LORA_ICN_KEY_SIZE]>().read());
-    let public = Engine.public_key(&secret).ok_or(Error::Key)?;
+    let public = CRYPTO.public_key(&secret).ok_or(Error::Key)?;
     Ok((secret, public))
 }
 
@@ -226,7 +226,7 @@ pub unsafe extern "C" fn lora_icn_identity(
     public_key: *mut c_char,
     capacity: usize,
 ) -> i32 {
-    code(|| {
+    to_code(|| {
         pointer::check(public_key)?;
         let (_, public) = key_pair(secret_key)?;
         pointer::print(identity, capacity, format_args!("{}", public.identity()))?;

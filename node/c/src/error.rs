@@ -1,20 +1,14 @@
-//! Error codes and their descriptions.
-
-use core::ffi::c_char;
+//! The error codes, each with its message.
 
 use icn_dsme::Refusal;
 use journal::MountError;
 use lora_icn_node::SetupError;
 
-use crate::pointer;
-
-/// A buffer of this size holds any text that the library writes.
-#[expect(dead_code, reason = "for the header")]
-pub const LORA_ICN_TEXT_SIZE: usize = 128;
-
 /// The code of the gateway's refusal that is numbered 0 on the air. Refusal `n` has this code minus
 /// `n`.
-const REFUSALS: i32 = -256;
+///
+/// cbindgen:ignore
+pub(crate) const FIRST_REFUSAL_CODE: i32 = -256;
 
 /// The errors that functions return. lora_icn_describe() gives the cause and the remedy of each.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -75,7 +69,7 @@ pub enum Error {
 
 impl Error {
     /// cbindgen:ignore
-    const ALL: [Self; 17] = {
+    pub(crate) const ALL: [Self; 17] = {
         use Error::*;
         [
             Null, Misaligned, TooSmall, StructSize, Newer, Argument, Name, Key, Anchor, Stream,
@@ -95,28 +89,11 @@ impl From<SetupError> for Error {
 }
 
 /// Runs the body of a C function, and converts its result to 0 or an error code.
-pub(crate) fn code(body: impl FnOnce() -> Result<(), Error>) -> i32 {
+pub(crate) fn to_code(body: impl FnOnce() -> Result<(), Error>) -> i32 {
     body().map_or_else(|error| error as i32, |()| 0)
 }
 
 /// Returns the code by which C knows a gateway's refusal.
 pub(crate) fn refusal_code(refusal: Refusal) -> i32 {
-    REFUSALS - refusal as i32
-}
-
-/// Writes the cause and the remedy of an error or a gateway's refusal to `text`.
-///
-/// Here and in every other function, a text that does not fit in `capacity` bytes is cut short, and
-/// the result is LORA_ICN_ERROR_TOO_SMALL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn lora_icn_describe(code: i32, text: *mut c_char, capacity: usize) -> i32 {
-    let error = Error::ALL.iter().find(|&&error| error as i32 == code);
-    let refusal = u8::try_from(REFUSALS.wrapping_sub(code)).map(Refusal::from_code);
-    let meaning: &dyn core::fmt::Display = match (error, &refusal) {
-        (Some(error), _) => error,
-        (_, Ok(refusal)) => refusal,
-        _ if code == 0 => &"no error",
-        _ => &"not a code of this release",
-    };
-    self::code(|| pointer::print(text, capacity, format_args!("{meaning}")))
+    FIRST_REFUSAL_CODE - refusal as i32
 }

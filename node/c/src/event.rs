@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 use core::ptr::null;
 
-use lora_icn_node::Event as Core;
+use lora_icn_node::Event as NodeEvent;
 
 use crate::error::refusal_code;
 use crate::pointer;
@@ -71,14 +71,14 @@ pub struct Event {
 /// Converts an event of the node to its C form and passes it to `deliver`. Events that have no C
 /// form are skipped.
 #[inline(never)]
-pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
+pub(crate) fn translate(event: NodeEvent<'_>, deliver: impl FnOnce(&Event)) {
     let mut text = [0; NAME_SIZE];
     let mut print = |name: &dyn core::fmt::Display| {
         // SAFETY: the buffer has that size.
         _ = unsafe { pointer::print(text.as_mut_ptr(), NAME_SIZE, format_args!("{name}")) };
         text.as_ptr()
     };
-    let mut it = Event {
+    let mut translated = Event {
         size: size_of::<Event>() as u32,
         kind: 0,
         name: null(),
@@ -93,40 +93,40 @@ pub(crate) fn translate(event: Core<'_>, deliver: impl FnOnce(&Event)) {
         reserved: 0,
     };
     let kind = match event {
-        Core::Registered => EventKind::Registered,
-        Core::Refused(refusal) => {
-            it.refusal = refusal_code(refusal);
+        NodeEvent::Registered => EventKind::Registered,
+        NodeEvent::Refused(refusal) => {
+            translated.refusal = refusal_code(refusal);
             EventKind::Refused
         }
-        Core::Lost => EventKind::Lost,
-        Core::Logged { stream, number } => {
-            (it.stream, it.number) = (stream as u32, number);
+        NodeEvent::Lost => EventKind::Lost,
+        NodeEvent::Logged { stream, number } => {
+            (translated.stream, translated.number) = (stream as u32, number);
             EventKind::Logged
         }
-        Core::SensorFailed { stream, .. } => {
-            it.stream = stream as u32;
+        NodeEvent::SensorFailed { stream, .. } => {
+            translated.stream = stream as u32;
             EventKind::SensorFailed
         }
-        Core::Fetched {
+        NodeEvent::Fetched {
             name,
             content,
             is_verified,
         } => {
-            (it.name, it.content) = (print(&name), content.as_ptr());
-            (it.length, it.verified) = (content.len() as u32, is_verified.into());
+            (translated.name, translated.content) = (print(&name), content.as_ptr());
+            (translated.length, translated.verified) = (content.len() as u32, is_verified.into());
             EventKind::Fetched
         }
-        Core::Unanswered => EventKind::Unanswered,
-        Core::Configured { interval, .. } => {
-            it.interval_ms = interval.unwrap_or_default().as_millis() as u32;
+        NodeEvent::Unanswered => EventKind::Unanswered,
+        NodeEvent::Configured { interval, .. } => {
+            translated.interval_ms = interval.unwrap_or_default().as_millis() as u32;
             EventKind::Configured
         }
-        Core::Received { name, offset, len } => {
-            (it.name, it.offset, it.length) = (print(&name), offset, len);
+        NodeEvent::Received { name, offset, len } => {
+            (translated.name, translated.offset, translated.length) = (print(&name), offset, len);
             EventKind::File
         }
         _ => return,
     };
-    it.kind = kind as u32;
-    deliver(&it);
+    translated.kind = kind as u32;
+    deliver(&translated);
 }

@@ -2,8 +2,8 @@
 
 use journal::flash::{self, PAGE_SIZE};
 
-use crate::error::{Error, code};
-use crate::instance::{Instance, Memory};
+use crate::error::{Error, to_code};
+use crate::instance::{Instance, NodeMemory};
 use crate::pointer;
 
 /// The size of a flash page: the number of bytes that one erase sets to 0xFF.
@@ -12,7 +12,7 @@ const _: () = assert!(LORA_ICN_PAGE_SIZE == PAGE_SIZE);
 
 /// The kinds of flash operation.
 #[repr(C)]
-pub enum Change {
+pub enum FlashOpKind {
     /// The node needs no flash operation now.
     None = 0,
     /// Program whole, aligned 4-byte words within one page, in rising order.
@@ -40,18 +40,18 @@ pub struct FlashOp {
 /// Fills `op` with the flash operation that the node is waiting for. The operation stays the same
 /// until lora_icn_flash_done() is called.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn lora_icn_flash_next(node: *mut Memory, op: *mut FlashOp) -> i32 {
+pub unsafe extern "C" fn lora_icn_flash_next(node: *mut NodeMemory, op: *mut FlashOp) -> i32 {
     let next = || {
         Instance::with_core(node, |core, _, _| {
             let wanted = core.node.flash_op();
             core.is_flashing = wanted.is_some();
             let (kind, offset, length, bytes) = match wanted {
-                None => (Change::None, 0, 0, None),
+                None => (FlashOpKind::None, 0, 0, None),
                 Some(flash::FlashOp::Write { offset, bytes }) => {
-                    (Change::Write, offset, bytes.len() as u32, Some(bytes))
+                    (FlashOpKind::Write, offset, bytes.len() as u32, Some(bytes))
                 }
                 Some(flash::FlashOp::Erase { page }) => {
-                    (Change::Erase, page * PAGE_SIZE, PAGE_SIZE, None)
+                    (FlashOpKind::Erase, page * PAGE_SIZE, PAGE_SIZE, None)
                 }
             };
             Ok(FlashOp {
@@ -63,13 +63,13 @@ pub unsafe extern "C" fn lora_icn_flash_next(node: *mut Memory, op: *mut FlashOp
             })
         })
     };
-    code(|| pointer::fill(op, next))
+    to_code(|| pointer::fill(op, next))
 }
 
 /// Reports that the flash operation is complete, and would survive a power cut.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn lora_icn_flash_done(node: *mut Memory) -> i32 {
-    code(|| {
+pub unsafe extern "C" fn lora_icn_flash_done(node: *mut NodeMemory) -> i32 {
+    to_code(|| {
         Instance::with_core(node, |core, _, _| {
             let was_flashing = core::mem::take(&mut core.is_flashing);
             (was_flashing.then(|| core.node.flash_done())).ok_or(Error::Order)

@@ -10,6 +10,8 @@
 #![allow(clippy::missing_safety_doc, unsafe_op_in_unsafe_fn)]
 
 mod config;
+mod crypto;
+mod describe;
 mod error;
 mod event;
 mod flash;
@@ -18,21 +20,20 @@ mod node;
 mod pointer;
 mod port;
 mod radio;
+mod radio_types;
 mod status;
 
-/// cbindgen:ignore
-#[cfg(target_os = "none")]
-#[path = "../../../boards/nrf52840/src/builtins.rs"]
-mod builtins;
-/// cbindgen:ignore
-#[cfg(target_os = "none")]
-#[path = "../../../boards/nrf52840/src/crypto.rs"]
-mod crypto;
-
-#[cfg(not(target_os = "none"))]
-use trust::Software as Engine;
-#[cfg(target_os = "none")]
-use {crypto::Engine, dsme_lora::software_aes as encrypt_block};
+pub use config::*;
+pub use describe::*;
+pub use error::*;
+pub use event::*;
+pub use flash::*;
+pub use instance::NodeMemory;
+pub use node::*;
+pub use port::*;
+pub use radio::*;
+pub use radio_types::*;
+pub use status::*;
 
 /// The version of this header. It rises with each release that adds to the API.
 pub const LORA_ICN_API_VERSION: u32 = 2;

@@ -27,8 +27,8 @@ pub(crate) fn check<T>(pointer: *const T) -> Result<(), Error> {
 pub(crate) unsafe fn size<T>(pointer: *const T) -> Result<usize, Error> {
     check(pointer)?;
     let size = pointer.cast::<u32>().read() as usize;
-    let is_sound = (size_of::<T>()..=MAX_STRUCT).contains(&size);
-    is_sound.then_some(size).ok_or(Error::StructSize)
+    let is_valid = (size_of::<T>()..=MAX_STRUCT).contains(&size);
+    is_valid.then_some(size).ok_or(Error::StructSize)
 }
 
 /// Copies a struct from C. Fields that this release does not know must be zero.

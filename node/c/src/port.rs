@@ -6,8 +6,8 @@ use icn_dsme::{Format, Label};
 use journal::flash::Flash;
 use lora_icn_node::{CallError, Sensor, SensorError};
 
-use crate::Engine;
 use crate::config::Formats;
+use crate::crypto::CRYPTO;
 use crate::error::Error;
 use crate::event::{self, Event};
 
@@ -80,11 +80,11 @@ pub struct Port {
 impl Port {
     /// Checks that the required callbacks are set, and that the flash region is not too large.
     pub(crate) fn check(&self, has_streams: bool) -> Result<(), Error> {
-        let is_whole = self.flash_read.is_some()
+        let is_complete = self.flash_read.is_some()
             && self.random.is_some()
             && (self.sample.is_some() || !has_streams)
             && self.lock.is_some() == self.unlock.is_some();
-        match (is_whole, self.flash_pages) {
+        match (is_complete, self.flash_pages) {
             (false, _) => Err(Error::Null),
             (_, ..=MAX_PAGES) => Ok(()),
             _ => Err(Error::Argument),
@@ -93,9 +93,9 @@ impl Port {
 
     /// Returns the port's AES function, or the library's own if the port has none.
     pub(crate) fn aes(&self) -> dsme_lora::Aes {
-        type InC = unsafe extern "C" fn(*const u8, *mut u8);
+        type CAes = unsafe extern "C" fn(*const u8, *mut u8);
         // SAFETY: references to arrays are passed as pointers to their first bytes.
-        let adapt = |aes| unsafe { core::mem::transmute::<InC, dsme_lora::Aes>(aes) };
+        let adapt = |aes| unsafe { core::mem::transmute::<CAes, dsme_lora::Aes>(aes) };
         self.aes.map_or(dsme_lora::software_aes, adapt)
     }
 
@@ -112,14 +112,14 @@ impl Port {
 ///
 /// Calling the callbacks is sound because the caller of `lora_icn_start` vouches for them, and each
 /// buffer is passed with its true length.
-pub(crate) struct Board<'a> {
+pub(crate) struct CallbackPlatform<'a> {
     port: &'a Port,
     formats: &'a Formats,
     /// The stream that [`Sensor`] calls refer to: the last one whose sensor the core asked for.
     stream: usize,
 }
 
-impl<'a> Board<'a> {
+impl<'a> CallbackPlatform<'a> {
     pub(crate) fn new(port: &'a Port, formats: &'a Formats) -> Self {
         Self {
             port,
@@ -129,7 +129,7 @@ impl<'a> Board<'a> {
     }
 }
 
-impl Flash for Board<'_> {
+impl Flash for CallbackPlatform<'_> {
     fn pages(&self) -> u32 {
         self.port.flash_pages
     }
@@ -141,7 +141,7 @@ impl Flash for Board<'_> {
     }
 }
 
-impl Sensor for Board<'_> {
+impl Sensor for CallbackPlatform<'_> {
     fn format(&self) -> Format {
         self.formats.get(self.stream).copied().unwrap_or_default()
     }
@@ -150,11 +150,11 @@ impl Sensor for Board<'_> {
         let (sample, stream) = (self.port.sample.ok_or(SensorError)?, self.stream as u32);
         let length = unsafe { sample(self.port.context, stream, value.as_mut_ptr(), value.len()) };
         let length = usize::try_from(length).ok();
-        (length.filter(|it| (1..=value.len()).contains(it))).ok_or(SensorError)
+        (length.filter(|length| (1..=value.len()).contains(length))).ok_or(SensorError)
     }
 }
 
-impl lora_icn_node::Port for Board<'_> {
+impl lora_icn_node::Platform for CallbackPlatform<'_> {
     fn sensor(&mut self, stream: usize) -> &mut dyn Sensor {
         self.stream = stream;
         self
@@ -174,24 +174,24 @@ impl lora_icn_node::Port for Board<'_> {
     }
 
     fn crypto(&self) -> &dyn trust::Crypto {
-        &Engine
+        &CRYPTO
     }
 
-    fn event(&mut self, event: lora_icn_node::Event<'_>) {
+    fn handle_event(&mut self, event: lora_icn_node::Event<'_>) {
         if let Some(deliver) = self.port.event {
             event::translate(event, |event| unsafe { deliver(self.port.context, event) });
         }
     }
 
-    fn call(
+    fn call_method(
         &mut self,
         method: &str,
         argument: &[u8],
         result: &mut [u8],
     ) -> Result<usize, CallError> {
         let call = self.port.call.ok_or(CallError::UnknownMethod)?;
-        let mut name = [0; Label::MAX + 1];
-        let room = name[..Label::MAX].get_mut(..method.len());
+        let mut name = [0; Label::MAX_LEN + 1];
+        let room = name[..Label::MAX_LEN].get_mut(..method.len());
         (room.ok_or(CallError::UnknownMethod)?).copy_from_slice(method.as_bytes());
         let code = unsafe {
             call(

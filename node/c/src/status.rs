@@ -4,8 +4,8 @@ use core::ffi::c_char;
 
 use dsme_lora::radio::Shared;
 
-use crate::error::{Error, code, refusal_code};
-use crate::instance::{Instance, Memory};
+use crate::error::{Error, refusal_code, to_code};
+use crate::instance::{Instance, NodeMemory};
 use crate::pointer;
 
 /// How far a node has come in joining a gateway.
@@ -38,13 +38,13 @@ pub struct Status {
 /// Fills `status` with the node's status at `now_us`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_get_status(
-    node: *mut Memory,
+    node: *mut NodeMemory,
     now_us: u64,
     status: *mut Status,
 ) -> i32 {
     let make = || {
         Instance::with_core(node, |core, mac, _| {
-            let (now, status) = (core.clock.check(now_us)?, core.node.status());
+            let (now, status) = (core.latest_time.check(now_us)?, core.node.status());
             let (is_synchronised, utc) = mac.with(|mac| (mac.is_synchronised(), mac.utc(now)));
             let state = match is_synchronised {
                 false => State::Searching,
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn lora_icn_get_status(
             })
         })
     };
-    code(|| pointer::fill(status, make))
+    to_code(|| pointer::fill(status, make))
 }
 
 /// Gives the name and the value of one counter, such as "mac.late". To list them all, count `index`
@@ -68,18 +68,25 @@ pub unsafe extern "C" fn lora_icn_get_status(
 /// releases.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lora_icn_get_counter(
-    node: *mut Memory,
+    node: *mut NodeMemory,
     index: u32,
     name: *mut c_char,
     capacity: usize,
     value: *mut u32,
 ) -> i32 {
-    code(|| {
+    to_code(|| {
         pointer::check(value)?;
         Instance::with_core(node, |core, mac, _| {
-            let own = core.node.counters().named().map(|it| ("node", it));
-            let link = mac.with(|mac| mac.counters()).named().map(|it| ("mac", it));
-            let found = own.chain(link).nth(index as usize);
+            let node_counters = core
+                .node
+                .counters()
+                .named()
+                .map(|counter| ("node", counter));
+            let mac_counters = mac
+                .with(|mac| mac.counters())
+                .named()
+                .map(|counter| ("mac", counter));
+            let found = node_counters.chain(mac_counters).nth(index as usize);
             let (part, (counter, count)) = found.ok_or(Error::Argument)?;
             value.write(count);
             pointer::print(name, capacity, format_args!("{part}.{counter}"))

@@ -1,24 +1,19 @@
-//! The released node, whose sensor is the chip's thermometer.
+//! The stock node image, with one of the sensors in `node/sensors`.
 #![no_std]
 #![no_main]
 
-use lora_icn_node::{Format, Kind, Sensor, SensorError};
+use lora_icn_sensors::BuiltInSensor;
 
-struct Thermometer;
+/// The stream of the sensor to build with. `make firmware SENSOR=...` sets the variable.
+const STREAM: &str = match option_env!("LORA_ICN_SENSOR") {
+    Some(stream) => stream,
+    None => "temp",
+};
 
-impl Sensor for Thermometer {
-    fn format(&self) -> Format {
-        Format::new(Kind::Signed, -2, "°C")
-    }
-
-    fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
-        let value = value.first_chunk_mut().ok_or(SensorError)?;
-        *value = lora_icn_board::sensors::centidegrees().to_be_bytes();
-        Ok(value.len())
-    }
-}
+const SENSOR: BuiltInSensor = lora_icn_sensors::find(STREAM)
+    .expect("SENSOR must be the stream of a sensor that node/sensors/src/lib.rs registers");
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    node_firmware::run("temp", size_of::<i16>() as u16, |_| Thermometer)
+    node_firmware::run_static(SENSOR.stream, SENSOR.value_size, SENSOR.attach)
 }

@@ -1,75 +1,52 @@
-//! What the shell tells of the node.
+//! The node's replies to the shell's `status`, `schedule` and `counters`.
 
 use core::cell::RefCell;
 
 use dsme_lora::radio::Shared;
-use lora_icn_board::update::Standing;
-use lora_icn_board::{clock, sensors};
-use lora_icn_console::{Board, Report};
+use lora_icn_board::update::ImageState;
+use lora_icn_board::{clock, measure};
+use lora_icn_shell::{Firmware, Report};
 
-use crate::app::{App, Network, Problem};
+use crate::app::App;
+use crate::network::Network;
+use crate::platform::NodePlatform;
 
-pub struct Reports(pub &'static RefCell<App>);
+pub(crate) struct NodeReports(pub(crate) &'static RefCell<App>);
 
-impl Reports {
-    pub fn attend(&self) {
-        self.0.borrow_mut().attend();
-    }
-
-    fn of_network(&self, out: &mut Report, report: fn(&mut Network, &mut Report)) {
+impl NodeReports {
+    /// Runs `write` if the network stack has started, and otherwise reports why it has not.
+    fn with_network(&self, out: &mut Report, write: fn(&mut Network, &mut Report)) {
         match &mut self.0.borrow_mut().network {
-            Ok(network) => report(network, out),
-            Err(Problem::Key(error)) => out.message("stopped", error),
-            Err(Problem::Settings(error)) => out.message("stopped", error),
-            Err(Problem::Setup(error)) => out.message("stopped", error),
+            Ok(network) => write(network, out),
+            Err(error) => out.message("stopped", error),
         }
     }
 }
 
-impl Board for Reports {
+impl Firmware for NodeReports {
     fn status(&mut self, out: &mut Report) {
-        self.of_network(out, status);
-        let bootloader = &self.0.borrow().port.bootloader;
-        let temperature = sensors::centidegrees();
-        let sign = if temperature < 0 { "-" } else { "" };
-        let size = u32::from(temperature.unsigned_abs());
-        out.key("temperature").text(sign).decimal(size / 100);
-        out.text(".").digits(size % 100, 10, 2).text(" C\n");
-        out.key("supply")
-            .decimal(sensors::supply_mv().into())
-            .text(" mV\n");
-        if let Some([product, board]) = self.0.borrow().port.header().and_then(|it| it.names) {
-            out.field("product", &product);
-            out.field("board", &board);
-        }
-        out.number("version", bootloader.version());
-        match bootloader.standing() {
-            Standing::Settled => {}
-            Standing::OnTrial => out.field("update", "on trial until the node registers"),
-            Standing::RolledBack => out.field("update", "rolled back"),
-        }
+        self.with_network(out, write_network_status);
+        write_measurements(out);
+        write_image_status(self.0.borrow().platform, out);
     }
 
     fn schedule(&mut self, out: &mut Report) {
-        self.of_network(out, schedule);
+        self.with_network(out, write_schedule);
     }
 
     fn counters(&mut self, out: &mut Report) {
-        self.of_network(out, |network, out| {
-            out.counters("node", network.node.counters().named());
-            out.counters("mac", network.mac.with(|mac| mac.counters()).named());
-            out.airtime(|band| network.mac.with(|mac| mac.airtime(band, clock::now())));
+        self.with_network(out, |Network { node, mac, .. }, out| {
+            out.counters("node", node.counters().named());
+            out.counters("mac", mac.with(|mac| mac.counters()).named());
+            out.airtime(|band| mac.with(|mac| mac.duty_status(band, clock::now())));
         });
     }
 }
 
-fn status(network: &mut Network, out: &mut Report) {
+fn write_network_status(network: &mut Network, out: &mut Report) {
     let (common, status) = (network.settings.common(), network.node.status());
-    out.key("stream");
-    for component in [common.site().as_str(), common.name(), network.stream] {
-        out.text("/").text(component);
-    }
-    out.text("\n");
+    let (site, name) = (common.site().as_str(), common.name().as_str());
+    writeln!(out, "stream: /{site}/{name}/{}", network.stream);
     let state = match network.mac.with(|mac| mac.is_synchronised()) {
         false => "searching",
         true if status.registered => "registered",
@@ -98,12 +75,35 @@ fn status(network: &mut Network, out: &mut Report) {
     out.number("boot", status.boot);
 }
 
-fn schedule(network: &mut Network, out: &mut Report) {
-    let (Some(schedule), lease) = network.mac.with(|mac| (mac.schedule(), mac.lease())) else {
+fn write_measurements(out: &mut Report) {
+    let centidegrees = measure::centidegrees();
+    let sign = if centidegrees < 0 { "-" } else { "" };
+    let magnitude = u32::from(centidegrees.unsigned_abs());
+    let (degrees, hundredths) = (magnitude / 100, magnitude % 100);
+    writeln!(out, "temperature: {sign}{degrees}.{hundredths:02} C");
+    writeln!(out, "supply: {} mV", measure::supply_mv());
+}
+
+fn write_image_status(platform: &NodePlatform, out: &mut Report) {
+    if let Some([product, board]) = platform.image_header().and_then(|header| header.names) {
+        out.field("product", &product);
+        out.field("board", &board);
+    }
+    out.number("version", platform.bootloader.version());
+    match platform.bootloader.image_state() {
+        ImageState::Confirmed => {}
+        ImageState::OnTrial => out.field("update", "on trial until the node registers"),
+        ImageState::RolledBack => out.field("update", "rolled back"),
+    }
+}
+
+fn write_schedule(network: &mut Network, out: &mut Report) {
+    let (schedule, allocation) = network.mac.with(|mac| (mac.schedule(), mac.allocation()));
+    let Some(schedule) = schedule else {
         return out.field("schedule", "none until a beacon is heard");
     };
     out.schedule(&schedule);
-    if let Some(lease) = lease {
-        out.key("slots").lease(lease).text("\n");
+    if let Some(allocation) = allocation {
+        out.text("slots: ").gts_allocation(allocation).text("\n");
     }
 }

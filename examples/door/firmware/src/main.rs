@@ -1,3 +1,4 @@
+//! A node with the door sensor on pins D6 and D7.
 #![no_std]
 #![no_main]
 

@@ -1,4 +1,7 @@
-//! P-256 from `p256-cm4`. The C library compiles this file too, so it knows nothing of the chip.
+//! P-256 for a Cortex-M4: [`trust::Crypto`] on the assembly routines of the crate `p256-cm4`.
+//!
+//! The firmware and the C library both use this crate, so it knows nothing of any particular chip.
+#![no_std]
 
 use dsme_lora::Aes;
 use rfc6979::KGenerator;
@@ -10,18 +13,29 @@ use trust::{Crypto, PublicKey, SecretKey, Signature, sha256};
 const ORDER: U256 =
     U256::from_be_hex("ffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551");
 
-/// A number as `p256-cm4` takes it: the least significant word first.
+/// A 256-bit number as `p256-cm4` takes it, with the least significant word first.
 type Words = [u32; 8];
 
-/// The board's [`Crypto`].
-pub struct Engine;
+/// The [`Crypto`] of a Cortex-M4.
+pub struct CryptoEngine {
+    aes: Aes,
+}
 
-fn words(big_endian: &[u8]) -> Words {
+impl CryptoEngine {
+    /// Creates an engine that offers `aes` as its block cipher.
+    pub const fn new(aes: Aes) -> Self {
+        Self { aes }
+    }
+}
+
+/// Converts 32 big-endian bytes.
+fn to_words(big_endian: &[u8]) -> Words {
     let chunks = big_endian.as_chunks().0;
     core::array::from_fn(|at| u32::from_be_bytes(chunks[7 - at]))
 }
 
-fn join(first: &Words, second: &Words) -> [u8; 64] {
+/// Returns two numbers one after the other, each in big-endian order.
+fn concatenate(first: &Words, second: &Words) -> [u8; 64] {
     let mut bytes = [0; 64];
     for (chunk, word) in bytes.rchunks_mut(4).zip(second.iter().chain(first)) {
         chunk.copy_from_slice(&word.to_be_bytes());
@@ -29,30 +43,33 @@ fn join(first: &Words, second: &Words) -> [u8; 64] {
     bytes
 }
 
+/// Returns the key as a number, if it is within the order of the group.
 fn scalar(secret: &SecretKey) -> Option<Words> {
-    Some(words(&secret.0)).filter(p256_cm4::check_range_n)
+    Some(to_words(&secret.0)).filter(p256_cm4::check_range_n)
 }
 
+/// Decompresses a public key into its x and y, if it is a point on the curve.
 fn point(key: &PublicKey) -> Option<(Words, Words)> {
     let (mut x, mut y) = Default::default();
     p256_cm4::octet_string_to_point(&mut x, &mut y, &key.0).then_some((x, y))
 }
 
-/// The nonce of RFC 6979. Not inlined, so that its hashes leave the stack before the curve's work.
+/// Derives the deterministic signature nonce of RFC 6979. This is not inlined, so that its hash
+/// states are off the stack before the curve arithmetic starts.
 #[inline(never)]
 fn nonce(secret: &SecretKey, hash: &[u8; 32]) -> Words {
     let mut nonce = [0; 32];
     KGenerator::<Sha256, U256>::new(&secret.0, hash, &[], &ORDER).fill_next_k(&mut nonce);
-    words(&nonce)
+    to_words(&nonce)
 }
 
-// None of these is inlined: their tables would stay on the callers' stacks, and the emulator times
-// them by their symbols.
-impl Crypto for Engine {
+// None of these is inlined, because their tables would then stay on the stacks of their callers.
+// The tests in Renode also find them by their symbols, to time them.
+impl Crypto for CryptoEngine {
     #[inline(never)]
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
         let (mut x, mut y) = Default::default();
-        p256_cm4::keygen(&mut x, &mut y, &words(&secret.0)).then(|| {
+        p256_cm4::keygen(&mut x, &mut y, &to_words(&secret.0)).then(|| {
             let mut key = [0; _];
             p256_cm4::point_to_octet_string_compressed(&mut key, &x, &y);
             PublicKey(key)
@@ -61,7 +78,7 @@ impl Crypto for Engine {
 
     #[inline(never)]
     fn decompress(&self, key: &PublicKey) -> Option<[u8; 64]> {
-        point(key).map(|(x, y)| join(&x, &y))
+        point(key).map(|(x, y)| concatenate(&x, &y))
     }
 
     #[inline(never)]
@@ -76,17 +93,18 @@ impl Crypto for Engine {
         let (key, hash) = (scalar(secret)?, sha256(parts));
         let (mut r, mut s) = Default::default();
         p256_cm4::sign(&mut r, &mut s, &hash, &key, &nonce(secret, &hash))
-            .then(|| Signature(join(&r, &s)))
+            .then(|| Signature(concatenate(&r, &s)))
     }
 
     #[inline(never)]
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
         let (r, s) = signature.0.split_at(32);
-        point(key)
-            .is_some_and(|(x, y)| p256_cm4::verify(&x, &y, &sha256(parts), &words(r), &words(s)))
+        point(key).is_some_and(|(x, y)| {
+            p256_cm4::verify(&x, &y, &sha256(parts), &to_words(r), &to_words(s))
+        })
     }
 
     fn aes(&self) -> Aes {
-        crate::encrypt_block
+        self.aes
     }
 }
