@@ -1,48 +1,51 @@
-//! Estimates when a node sampled the readings that bear no believable UTC stamp.
+//! Estimates when a node sampled readings that have no plausible UTC timestamp.
 //!
-//! Such a reading says in which boot it was sampled, and how long after that boot began. So the
-//! task is to find out when each boot began. All times are microseconds, since 1970 or since a boot.
+//! Such a reading carries a boot number and the uptime in that boot, so the task is to find when
+//! each boot began. All times are in microseconds, since 1970 or since a boot.
 
 mod boots;
 
 use std::collections::BTreeMap;
 
 use icn_dsme::bytes::{Reader, Writer};
-use icn_dsme::{Error, HEALTH_STREAM, NodeHealth, Label, Reading, Timestamp};
+use icn_dsme::{Error, HEALTH_STREAM, Label, NodeHealth, Reading, Timestamp};
 
 use self::boots::{Boots, TOLERANCE};
 
+/// The version of the stored format.
 const VERSION: u8 = 2;
 
-/// A clock that shows a time before 2025 has not been set.
+/// The start of 2025, in microseconds since 1970. A clock that shows an earlier time has not been
+/// set.
 const EARLIEST_SET_TIME: u64 = 1_735_689_600_000_000;
 
-/// Logs remembered for one name. One more pushes out the lowest, whose stored estimates stay.
+/// How many boards' logs are remembered for one name. A further one evicts the log with the lowest
+/// numbers, whose stored estimates remain.
 const MAX_LOGS: usize = 16;
 
 /// A reading this far past all numbers of a log is from another board that has had the name.
 const OTHER_LOG: u32 = 100_000;
 
-/// Each reading of a backlog narrows the bounds of all those before it. Past this many, they are
-/// worked out again only at health reports, or the work would grow with the square of the backlog.
+/// Each reading of a backlog narrows the bounds of all earlier ones. After this many, the estimates
+/// are recomputed only at health reports, or the work would grow with the square of the backlog.
 const MAX_EAGER_ESTIMATES: u32 = 64;
 
 /// When a reading was sampled, in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeEstimate {
-    /// The best guess. Where power cuts have left only bounds, it is near the latest.
+    /// The best guess. If only bounds are known, as after power cuts, it is near the upper bound.
     pub time: u64,
-    /// The reading was sampled no earlier than this, if anything is known about that.
+    /// The lower bound, if one is known.
     pub earliest: Option<u64>,
-    /// It was sampled no later than this. None only while the host's clock is not set.
+    /// The upper bound. It is `None` only while the host's clock is not set.
     pub latest: Option<u64>,
 }
 
 impl TimeEstimate {
-    /// Bounds that are at most this far apart are not worth working out again.
+    /// An estimate whose [`Self::width`] is at most this is not worth recomputing.
     pub const NARROW_WIDTH: u64 = 4 * TOLERANCE;
 
-    /// All that the time of its arrival says about a reading.
+    /// Returns the estimate for a reading of which only the arrival time is known.
     pub fn from_arrival(received: u64) -> Self {
         Self {
             time: received,
@@ -51,52 +54,55 @@ impl TimeEstimate {
         }
     }
 
-    /// Whether it should replace a stored estimate. A [`Clock`] forgets old boots, and then knows
-    /// less than it did.
+    /// Whether this estimate should replace a stored one. A new estimate can be worse, because a
+    /// [`TimeEstimator`] forgets old boots.
     pub fn is_better_than(&self, stored: &Self) -> bool {
         self.width() < stored.width()
     }
 
-    /// The microseconds between its bounds. A bound that is not known is at the end of time.
+    /// Returns the distance between the bounds, in microseconds. An unknown bound counts as the
+    /// smallest or largest possible time.
     pub fn width(&self) -> u64 {
         (self.latest.unwrap_or(u64::MAX)).saturating_sub(self.earliest.unwrap_or(0))
     }
 }
 
-/// Whether a UTC stamp can be true of a reading that arrived at `received`. A stamp from the
-/// future shows that the host's clock has been set back since the node learnt the time.
-pub fn is_plausible_timestamp(stamp: u64, received: u64) -> bool {
-    stamp >= EARLIEST_SET_TIME
-        && (stamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
+/// Whether a UTC timestamp can be right for a reading that arrived at `received`. A timestamp in
+/// the future means that the host's clock has been set back since the node got the time from it.
+pub fn is_plausible_timestamp(timestamp: u64, received: u64) -> bool {
+    timestamp >= EARLIEST_SET_TIME
+        && (timestamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
 }
 
-/// One board's use of a name. Each board counts its boots from 1, in its own range of numbers.
+/// What is known about one board that has had the node's name. Each board counts its boots from 1,
+/// and has its own range of reading numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct BoardLog {
-    /// The highest number that it is known to have reached.
+    /// The highest reading number that the board is known to have reached.
     highest: u32,
-    /// Whether a health report has said where it starts. Until then it starts at the lowest
-    /// number that has arrived.
+    /// Whether a health report has given the log's first number. Until then, the log is taken to
+    /// start at the lowest number that has arrived.
     is_reported: bool,
     boots: Boots,
-    /// The stream, number and time of the last reading that came with a UTC stamp.
+    /// The stream, number and time of the last reading that had a UTC timestamp.
     last_utc_reading: Option<(Label, u32, u64)>,
 }
 
-/// What is known of the boots of every board that has had one node's name.
+/// Dates the readings of one node name, from what it learns about the boots of every board that has
+/// had that name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TimeEstimator {
-    /// By their first numbers.
+    /// The boards' logs, by their first reading number.
     logs: BTreeMap<u32, BoardLog>,
-    /// Whether anything has been learnt that could improve earlier estimates.
+    /// Whether new information could improve earlier estimates.
     needs_update: bool,
-    /// Readings that have come since the last health report with UTC, and have only bounds.
+    /// How many readings have added only bounds since the last health report with UTC.
     bounded_readings: u32,
 }
 
 impl TimeEstimator {
-    /// Learns from a reading that arrived at `received`. True if earlier estimates should now be
-    /// worked out again.
+    /// Learns from a reading that arrived at `received`. Returns true if earlier estimates should
+    /// now be recomputed.
     pub fn observe(&mut self, reading: &Reading<'_>, received: u64) -> bool {
         let health = NodeHealth::parse(reading.value).ok();
         let health = health.filter(|_| reading.stream == HEALTH_STREAM);
@@ -111,13 +117,17 @@ impl TimeEstimator {
                 });
                 let after = earlier.map(|&(.., time)| time);
                 let before = TimeEstimate::from_arrival(received).latest;
-                let is_news = log.boots.add_bounds(boot, uptime.as_micros(), after, before);
-                self.needs_update |= is_news;
-                self.bounded_readings = self.bounded_readings.saturating_add(is_news.into());
+                let is_new = log
+                    .boots
+                    .add_bounds(boot, uptime.as_micros(), after, before);
+                self.needs_update |= is_new;
+                self.bounded_readings = self.bounded_readings.saturating_add(is_new.into());
             }
             (Some(Timestamp::Utc(utc)), _) if !is_plausible_timestamp(utc, received) => {}
             (Some(Timestamp::Utc(utc)), Some(health)) => {
-                self.needs_update |= log.boots.add_fix(health.boot, health.uptime.as_micros(), utc);
+                self.needs_update |= log
+                    .boots
+                    .add_fix(health.boot, health.uptime.as_micros(), utc);
                 self.bounded_readings = 0;
             }
             (Some(Timestamp::Utc(utc)), None) => {
@@ -126,19 +136,20 @@ impl TimeEstimator {
             }
             (None, _) => {}
         }
-        (health.is_some() || self.bounded_readings <= MAX_EAGER_ESTIMATES) && std::mem::take(&mut self.needs_update)
+        (health.is_some() || self.bounded_readings <= MAX_EAGER_ESTIMATES)
+            && std::mem::take(&mut self.needs_update)
     }
 
-    /// When reading `number` was sampled, given its stamp and the time of its arrival. None if
-    /// the stamp is in UTC and believable, so that it needs no estimate.
+    /// Estimates when reading `number` was sampled, from its timestamp and arrival time. Returns
+    /// `None` if the timestamp is plausible UTC, which needs no estimate.
     pub fn estimate(
         &self,
         number: u32,
-        stamp: Option<Timestamp>,
+        timestamp: Option<Timestamp>,
         received: u64,
     ) -> Option<TimeEstimate> {
         let arrival = TimeEstimate::from_arrival(received);
-        let (boot, uptime) = match stamp {
+        let (boot, uptime) = match timestamp {
             Some(Timestamp::Utc(utc)) if is_plausible_timestamp(utc, received) => return None,
             Some(Timestamp::Local { boot, uptime }) => (boot, uptime.as_micros()),
             _ => return Some(arrival),
@@ -148,7 +159,7 @@ impl TimeEstimator {
         let Some(mut estimate) = log.and_then(|(_, log)| log.boots.estimate(boot, uptime)) else {
             return Some(arrival);
         };
-        // An arrival before the earliest possible time was dated by a wrong clock.
+        // An arrival before the lower bound was dated by a wrong host clock, and is ignored.
         if let Some(received) = arrival.latest.filter(|&it| Some(it) >= estimate.earliest) {
             estimate.time = estimate.time.min(received);
             estimate.latest = estimate.latest.min(Some(received));
@@ -156,7 +167,7 @@ impl TimeEstimator {
         Some(estimate)
     }
 
-    /// Finds or starts the log that a reading belongs to, and gives its first number.
+    /// Finds or creates the log that a reading belongs to, and returns that log's first number.
     fn find_or_add_log(&mut self, number: u32, health: Option<&NodeHealth>) -> u32 {
         let streams = health.map_or(&[][..], |health| &health.streams);
         let reported = streams.last().map(|it| it.first.min(number));
@@ -168,7 +179,8 @@ impl TimeEstimator {
         let mut log = self.logs.remove(&first).unwrap_or_default();
         log.is_reported |= reported.is_some();
         log.highest = (streams.iter().map(|it| it.next)).fold(log.highest.max(number), u32::max);
-        // Readings that came before their log's first report have started logs of their own.
+        // Readings that arrived before their log's first report have created logs of their own,
+        // which are merged into this one.
         while let Some((&next, later)) = self.logs.range(first..).next()
             && !later.is_reported
             && next <= log.highest.saturating_add(OTHER_LOG)
@@ -185,7 +197,7 @@ impl TimeEstimator {
         first
     }
 
-    /// The form in which a database keeps it: some tens of bytes for each boot.
+    /// Encodes the state for a database. It takes some tens of bytes for each boot.
     pub fn to_bytes(&self) -> Vec<u8> {
         crate::to_bytes(|writer| {
             writer
@@ -198,9 +210,9 @@ impl TimeEstimator {
         })
     }
 
-    /// Reads what [`Clock::to_bytes`] wrote, in this release or an earlier one.
+    /// Decodes what [`Self::to_bytes`] wrote, in this release or an earlier one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let (mut clock, reader) = (Self::default(), &mut Reader::new(bytes));
+        let (mut estimator, reader) = (Self::default(), &mut Reader::new(bytes));
         if bytes.first() == Some(&1) {
             reader.version(1)?;
             let first = reader.number()?;
@@ -210,17 +222,20 @@ impl TimeEstimator {
                 boots: Boots::read_version_1(reader)?,
                 last_utc_reading: None,
             };
-            // Its estimates were stored without bounds.
-            clock.needs_update = true;
-            clock.logs.insert(first, log);
-            return Ok(clock);
+            // Version 1 stored its estimates without bounds, so they need recomputing.
+            estimator.needs_update = true;
+            estimator.logs.insert(first, log);
+            return Ok(estimator);
         }
         reader.version(VERSION)?;
-        (clock.needs_update, clock.bounded_readings) = (reader.byte()? != 0, reader.number()?);
+        (estimator.needs_update, estimator.bounded_readings) =
+            (reader.byte()? != 0, reader.number()?);
         while !reader.rest().is_empty() {
-            clock.logs.insert(reader.number()?, BoardLog::read(reader)?);
+            estimator
+                .logs
+                .insert(reader.number()?, BoardLog::read(reader)?);
         }
-        Ok(clock)
+        Ok(estimator)
     }
 }
 

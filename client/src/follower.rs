@@ -1,7 +1,7 @@
-//! Follows gateways' new readings by name, and takes custody of none.
+//! Fetches the gateways' new readings by name, without taking custody of them.
 //!
-//! A gateway offers a sink only its oldest unacknowledged readings, so an application that does not
-//! acknowledge would never see a new one. The follower reads each gateway's list of streams instead.
+//! A gateway offers a sink only its oldest unacknowledged readings, so a sink that does not
+//! acknowledge would never see a new one. The follower polls each gateway's stream list instead.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -14,23 +14,26 @@ use oorandom::Rand64;
 
 use crate::{Consumer, ConsumerEvent, ConsumerOptions, RequestId, TrustPolicy};
 
-/// Gateways that are followed. Further ones are ignored.
+/// How many gateways are followed. Further ones are ignored.
 const MAX_GATEWAYS: usize = 64;
 
-/// Streams that are remembered for one gateway. Past this, it is followed as if it were new.
+/// How many streams are remembered for one gateway. Beyond this they are forgotten, and the gateway
+/// is treated as new.
 const MAX_STREAMS: usize = 8192;
 
-/// Readings that wait to be fetched. A further one pushes the oldest out.
+/// How many readings can wait to be fetched. A further one evicts the oldest.
 const MAX_QUEUED: usize = 8192;
 
-/// Readings that are fetched at once. A gateway's serial line has a short queue.
+/// How many readings are fetched at once. It is small because a gateway's serial line has a short
+/// queue.
 const MAX_IN_FLIGHT: usize = 4;
 
-/// Attempts to fetch one reading, each after another page has come. Its route may lag behind it.
+/// How many times a reading is fetched before it is skipped. Each attempt follows a new page, since
+/// a reading can be listed before its route exists.
 const MAX_ATTEMPTS: u8 = 4;
 
-/// Of the readings that a gateway held before it was followed, about this many are fetched from
-/// each kind of stream, and at least the newest of every stream.
+/// About how many old readings of each stream name are fetched when a gateway is first followed,
+/// shared among its nodes. The newest reading of every stream is always fetched.
 const HISTORY_READINGS: usize = 256;
 
 /// The pause between pages. A shorter one shows readings sooner, and loads the serial line more.
@@ -40,25 +43,29 @@ const PAGE_PAUSE: Duration = Duration::from_millis(400);
 const PAGE_RETRY: Duration = Duration::from_secs(1);
 
 micros::counters! {
+    /// What a [`Follower`] has dropped since it was created.
     pub struct FollowerCounters {
-        /// Pages that could not be read.
+        /// Pages of a stream list that could not be decoded.
         malformed,
-        /// Readings that were listed and could not be fetched, or for which there was no room.
+        /// Listed readings that could not be fetched, or for which the queue had no room.
         skipped,
     }
 }
 
+/// The state of reading one gateway's stream list.
 #[derive(Debug)]
 struct FollowedGateway {
-    /// The request for the next page.
+    /// The Interest name for the next page.
     request: NameBuf,
+    /// When to send that Interest.
     due: Instant,
-    /// False until every page has been read once.
+    /// Whether every page has been read once.
     has_full_list: bool,
-    /// By node and stream, the numbers that the list last showed.
+    /// The reading numbers that the list last showed, by node and stream.
     seen: BTreeMap<(String, String), Vec<u32>>,
 }
 
+/// A listed reading that has yet to be fetched.
 #[derive(Debug)]
 struct PendingReading {
     name: NameBuf,
@@ -66,16 +73,17 @@ struct PendingReading {
     attempts: u8,
 }
 
-/// Fetches each reading that a gateway lists. It misses some of a stream only if that gains more
-/// than 32 readings during one pass over the list.
+/// Fetches each reading that the followed gateways list. It misses readings only if a stream gains
+/// more than 32 during one pass over the list.
 #[derive(Debug)]
 pub struct Follower {
     consumer: Consumer,
     random: Rand64,
-    /// By site and name.
+    /// The gateways, by site and gateway name.
     gateways: BTreeMap<(Label, Label), FollowedGateway>,
     queued: VecDeque<PendingReading>,
     fetching: BTreeMap<RequestId, PendingReading>,
+    /// Readings whose fetch has failed. They are queued again when the next page arrives.
     failed: Vec<PendingReading>,
     packets: VecDeque<Vec<u8>>,
     readings: VecDeque<(Label, Vec<u8>)>,
@@ -83,15 +91,16 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// `seed` makes nonces and the names of requests, so it must differ from run to run.
-    pub fn new(trust: TrustPolicy, seed: u64) -> Self {
+    /// Creates a follower of no gateways. `seed` is used for nonces and request names, so it must
+    /// differ between runs.
+    pub fn new(policy: TrustPolicy, seed: u64) -> Self {
         let options = ConsumerOptions {
             delay_aware: false,
             patience: Duration::from_secs(10),
             ..ConsumerOptions::default()
         };
         Self {
-            consumer: Consumer::new(options, trust, seed),
+            consumer: Consumer::new(options, policy, seed),
             random: Rand64::new((!seed).into()),
             gateways: BTreeMap::new(),
             queued: VecDeque::new(),
@@ -107,16 +116,18 @@ impl Follower {
     pub fn follow(&mut self, site: Label, name: Label) {
         if self.gateways.len() < MAX_GATEWAYS {
             let request = stream_list::name(&site, &name, 0, self.random.rand_u64());
-            self.gateways.entry((site, name)).or_insert(FollowedGateway {
-                request: request.unwrap_or_default(),
-                due: Instant::ZERO,
-                has_full_list: false,
-                seen: BTreeMap::new(),
-            });
+            self.gateways
+                .entry((site, name))
+                .or_insert(FollowedGateway {
+                    request: request.unwrap_or_default(),
+                    due: Instant::ZERO,
+                    has_full_list: false,
+                    seen: BTreeMap::new(),
+                });
         }
     }
 
-    /// Takes a packet. Poll next.
+    /// Handles a packet from the forwarder. Call [`Self::poll`] next.
     pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) {
         if let Ok(Packet::Data(data)) = Frame::parse(wire).map(|frame| frame.packet)
             && let Some((key, _)) =
@@ -134,17 +145,17 @@ impl Follower {
         }
     }
 
-    /// Does what is due, and says when to call again.
+    /// Starts the fetches and page requests that are due. Returns when to call it again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         self.consumer.poll(now);
         while let Some(event) = self.consumer.poll_event() {
             self.handle_consumer_event(event);
         }
         while self.fetching.len() < MAX_IN_FLIGHT
-            && let Some(wanted) = self.queued.pop_front()
+            && let Some(reading) = self.queued.pop_front()
         {
-            let id = self.consumer.request(now, wanted.name.as_name());
-            self.fetching.insert(id, wanted);
+            let id = self.consumer.request(now, reading.name.as_name());
+            self.fetching.insert(id, reading);
         }
         let mut deadline = self.consumer.poll(now);
         for gateway in self.gateways.values_mut() {
@@ -160,17 +171,19 @@ impl Follower {
         deadline
     }
 
+    /// Returns the next packet to send to the forwarder.
     pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packets
             .pop_front()
             .or_else(|| self.consumer.poll_transmit())
     }
 
-    /// A gateway's name, and the Data of one of its readings. The signature has been checked.
+    /// Returns the next fetched reading: the name of its gateway, and its verified Data packet.
     pub fn poll_reading(&mut self) -> Option<(Label, Vec<u8>)> {
         self.readings.pop_front()
     }
 
+    /// Returns the counters.
     pub fn counters(&self) -> &FollowerCounters {
         &self.counters
     }
@@ -178,27 +191,37 @@ impl Follower {
     fn handle_consumer_event(&mut self, event: ConsumerEvent) {
         match event {
             ConsumerEvent::Done { id, data } => {
-                let wanted = self.fetching.remove(&id);
+                let reading = self.fetching.remove(&id);
                 self.readings
-                    .extend(wanted.map(|wanted| (wanted.gateway, data)));
+                    .extend(reading.map(|reading| (reading.gateway, data)));
             }
             ConsumerEvent::Failed { id, .. } => match self.fetching.remove(&id) {
-                Some(wanted) if wanted.attempts < MAX_ATTEMPTS => self.failed.push(PendingReading {
-                    attempts: wanted.attempts + 1,
-                    ..wanted
-                }),
+                Some(reading) if reading.attempts < MAX_ATTEMPTS => {
+                    self.failed.push(PendingReading {
+                        attempts: reading.attempts + 1,
+                        ..reading
+                    })
+                }
                 _ => count(&mut self.counters.skipped),
             },
             _ => {}
         }
     }
 
-    fn handle_page(&mut self, now: Instant, key: &(Label, Label), page: &[u8]) -> Result<(), Error> {
+    /// Queues the new readings on one page of a gateway's stream list, and prepares the request for
+    /// the next page.
+    fn handle_page(
+        &mut self,
+        now: Instant,
+        key: &(Label, Label),
+        page: &[u8],
+    ) -> Result<(), Error> {
         let (site, name) = key;
         let gateway = self.gateways.get_mut(key).ok_or(Error::Malformed)?;
         let reader = &mut Reader::new(page);
         let header = Header::read(reader);
-        // Even a bad answer needs a new name next, or a cache would repeat it.
+        // The next request needs a new name even after a bad page, or a cache would repeat that
+        // page.
         let next_page = header.map_or(0, |header| header.next_page);
         gateway.request = stream_list::name(site, name, next_page, self.random.rand_u64())?;
         gateway.due = now + PAGE_PAUSE;

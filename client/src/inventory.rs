@@ -1,37 +1,43 @@
-//! Which readings of one node a collector holds, and so which it lacks.
+//! Tracks which readings of one node a collector has received, and so which it lacks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::push::MissingReadings;
-use icn_dsme::{Error, HEALTH_STREAM, NodeHealth, Label, Reading};
+use icn_dsme::{Error, HEALTH_STREAM, Label, NodeHealth, Reading};
 
 use crate::ranges::Ranges;
 
+/// The version of the stored format.
 const VERSION: u8 = 1;
 
-/// Ranges kept per stream. Beyond this the oldest gaps are forgotten, and no longer asked for.
+/// How many ranges are kept in each of a stream's sets. Beyond this the oldest gaps are forgotten,
+/// and no longer requested.
 const MAX_RANGES: usize = 1024;
 
-/// Streams followed per node, over all its firmware's changes. Others are never asked for.
+/// How many streams are tracked for one node, over all changes of its firmware. The readings of
+/// further streams are never requested.
 const MAX_STREAMS: usize = 64;
 
 /// A reading this far past a node's latest report is from another board that has had the name.
 const OTHER_LOG: u64 = 100_000;
 
+/// The reading numbers of one stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct StreamInventory {
+    /// The numbers that the collector has stored.
     received: Ranges,
-    /// Numbers that the node has said it no longer has.
+    /// The numbers that the node has reported as no longer in its log.
     unavailable: Ranges,
-    /// Nothing is known below this.
+    /// Numbers below this have been forgotten, to bound the size of the sets.
     horizon: u64,
-    /// What the node's log held at its latest report.
+    /// The numbers that the node's log held at its newest report.
     logged: Option<Range<u64>>,
 }
 
 impl StreamInventory {
+    /// Forgets the lowest ranges until both sets are within [`MAX_RANGES`].
     fn trim(&mut self) {
         for ranges in [&mut self.received, &mut self.unavailable] {
             while ranges.len() > MAX_RANGES {
@@ -40,10 +46,13 @@ impl StreamInventory {
         }
     }
 
+    /// Iterates over the gaps in `received` that lie `within` a range and above the horizon.
     fn not_received(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        self.received.gaps(within.start.max(self.horizon)..within.end)
+        self.received
+            .gaps(within.start.max(self.horizon)..within.end)
     }
 
+    /// Iterates over the gaps that the node should still be able to fill.
     fn missing(&self) -> impl Iterator<Item = Range<u64>> {
         let used = self.logged.iter().map(|logged| {
             let since = self
@@ -55,23 +64,29 @@ impl StreamInventory {
             .flat_map(|gap| self.unavailable.gaps(gap))
     }
 
+    /// Iterates over the gaps that the node can no longer fill.
     fn lost(&self) -> impl Iterator<Item = Range<u64>> {
-        self.unavailable.iter().flat_map(|gone| self.not_received(gone))
+        self.unavailable
+            .iter()
+            .flat_map(|unavailable| self.not_received(unavailable))
     }
 }
 
-/// A node's health reports say which numbers exist. Without one, nothing counts as missing.
+/// The readings of one node that a collector has and lacks.
+///
+/// The node's health reports tell which numbers exist. Until the first report, nothing counts as
+/// missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
     streams: BTreeMap<Label, StreamInventory>,
     /// The number of the newest health report.
     newest_report: Option<u32>,
-    /// The first number of that report's log.
+    /// The first number of the log that the newest report came from, which identifies the board.
     log_start: u32,
 }
 
 impl Inventory {
-    /// Notes a reading of this node. False if it is known to have come before.
+    /// Records a reading of this node. Returns false if it is a known duplicate.
     pub fn record(&mut self, reading: &Reading<'_>) -> bool {
         let number = u64::from(reading.number);
         if let Some(stream) = reading.stream.parse().ok().and_then(|n| self.stream_mut(n)) {
@@ -89,49 +104,59 @@ impl Inventory {
         true
     }
 
-    /// The highest number that has come of any stream.
+    /// Returns the highest number received in any stream.
     pub fn highest(&self) -> Option<u32> {
-        let ends = self.streams.values().flat_map(|stream| stream.received.iter());
-        u32::try_from(ends.map(|held| held.end).max()?.checked_sub(1)?).ok()
+        let ends = self
+            .streams
+            .values()
+            .flat_map(|stream| stream.received.iter());
+        u32::try_from(ends.map(|received| received.end).max()?.checked_sub(1)?).ok()
     }
 
-    /// The range to ask the node for next.
+    /// Returns the range to request from the node next.
     pub fn missing(&self) -> Option<MissingReadings> {
         self.all_missing().next()
     }
 
-    /// The range to name in the acknowledgement of a reading that has been recorded. A report that
-    /// closes a former declaration asks about its own numbers, and is told of no others.
+    /// Returns the range to request in the acknowledgement of `reading`, which must have been
+    /// recorded.
+    ///
+    /// For a report that closes a previous declaration, only the numbers in that report are
+    /// considered.
     pub fn missing_for(&self, reading: &Reading<'_>) -> Option<MissingReadings> {
         let report = NodeHealth::parse(reading.value).ok();
-        let Some(report) = report.filter(|it| reading.stream == HEALTH_STREAM && it.is_previous) else {
+        let Some(report) = report.filter(|it| reading.stream == HEALTH_STREAM && it.is_previous)
+        else {
             return self.missing();
         };
         report.streams.iter().find_map(|reported| {
             let stream = self.streams.get(&reported.name)?;
-            let unheld = stream.not_received(reported.oldest.into()..reported.next.into());
-            let gap = unheld.flat_map(|gap| stream.unavailable.gaps(gap)).next()?;
+            let gaps = stream.not_received(reported.oldest.into()..reported.next.into());
+            let gap = gaps.flat_map(|gap| stream.unavailable.gaps(gap)).next()?;
             Some(to_missing(&reported.name, gap))
         })
     }
 
-    /// Every range that the node should still be able to resend.
+    /// Iterates over every missing range that the node should still be able to resend.
     pub fn all_missing(&self) -> impl Iterator<Item = MissingReadings> {
         let streams = self.streams.iter();
         streams.flat_map(|(name, stream)| stream.missing().map(|gap| to_missing(name, gap)))
     }
 
-    /// Every range that the node overwrote, or could not find, before it arrived.
+    /// Iterates over every range that never arrived, and that the node has overwritten or could not
+    /// find.
     pub fn lost(&self) -> impl Iterator<Item = MissingReadings> {
         let streams = self.streams.iter();
         streams.flat_map(|(name, stream)| stream.lost().map(|gap| to_missing(name, gap)))
     }
 
-    /// A few dozen bytes, unless there are many gaps.
+    /// Encodes the inventory for a database. It takes a few dozen bytes, unless there are many
+    /// gaps.
     pub fn to_bytes(&self) -> Vec<u8> {
         crate::to_bytes(|writer| self.write(writer))
     }
 
+    /// Decodes what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let reader = &mut Reader::new(bytes);
         reader.version(VERSION)?;
@@ -157,7 +182,10 @@ impl Inventory {
     }
 
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.byte(VERSION).optional(self.newest_report).number(self.log_start);
+        writer
+            .byte(VERSION)
+            .optional(self.newest_report)
+            .number(self.log_start);
         for (name, stream) in &self.streams {
             writer.counted(name.as_bytes());
             stream.received.write(writer);
@@ -170,15 +198,19 @@ impl Inventory {
         }
     }
 
+    /// Returns a stream's entry, which is created if need be. Returns `None` if the table is full.
     fn stream_mut(&mut self, name: Label) -> Option<&mut StreamInventory> {
         let has_room = self.streams.len() < MAX_STREAMS || self.streams.contains_key(&name);
         has_room.then(|| self.streams.entry(name).or_default())
     }
 
+    /// Applies the health report with this number.
     fn apply_report(&mut self, number: u32, health: NodeHealth) {
-        // Numbers order the reports of one log only: a board may come back after its spare.
+        // Numbers order the reports of one log only, since a board may return after a spare has had
+        // its name.
         let log = health.streams.last().map_or(0, |stream| stream.first);
-        let is_later = log != self.log_start || self.newest_report.is_none_or(|report| report < number);
+        let is_later =
+            log != self.log_start || self.newest_report.is_none_or(|report| report < number);
         let is_newest = is_later && !health.is_previous;
         if is_newest {
             (self.newest_report, self.log_start) = (Some(number), log);

@@ -1,81 +1,110 @@
-//! One job of managing a gateway, from its first Interest to its result.
+//! Runs one management job on a gateway, from the first Interest to the result.
+//!
+//! Each job first fetches the gateway's status, which gives the sequence number that a signed
+//! command needs. It then sends its commands one at a time.
 
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
 use micros::{Duration, Instant};
 use ndn::{Data, Frame, Interest, Packet, RttEstimator};
 use oorandom::Rand64;
-use trust::manage::{self, JoinCandidate, CHUNK_LEN, Command, Failure, Reply, Status, AccessListSummary};
-use trust::{SiteAuthority, PublicKey, SecretKey, SoftwareCrypto, sha256};
+use trust::manage::{
+    self, AccessListSummary, CHUNK_LEN, Command, Failure, JoinCandidate, Reply, Status,
+};
+use trust::{PublicKey, SecretKey, SiteAuthority, SoftwareCrypto, sha256};
 
-/// Interests in a row without a reply, to a gateway that has answered before. Two links that each
-/// lose 30 % lose so many in a row once in 6,000 times.
+/// How many Interests in a row may go unanswered by a gateway that has answered before. Two links
+/// that each lose 30 % lose this many in a row once in 6,000 times.
 const MAX_TRIES: u8 = 32;
 
-/// The same to a gateway that has never answered, and for a [`crate::Publisher`], which starts
-/// again by itself. Until a round trip is known they are a second apart.
+/// The limit for a gateway that has never answered, and for a [`Publisher`](crate::Publisher),
+/// which starts again by itself. Until a round trip has been measured, the Interests are a second
+/// apart.
 const MAX_QUICK_TRIES: u8 = 16;
 
-/// A gateway counts as silent after this long without a reply, however few Interests that was.
+/// A job fails after this long without a reply, however few Interests were sent.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 
-/// The first pause while the gateway's flash is at work. Later ones are longer.
+/// The first pause while the gateway's flash is busy. Later pauses are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Replies in a row that bring the job no further: some minutes of a busy flash.
+/// How many replies in a row may bring no progress before the job fails. This allows for some
+/// minutes of busy flash.
 const MAX_SETBACKS: u16 = 600;
 
+/// What a [`Manager`] is to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ManagementJob {
+    /// Fetches the gateway's status.
     Status,
-    /// Puts this charter into force, unless it is already.
+    /// Installs this access list, unless the gateway already has it.
     InstallAccessList(Vec<u8>),
-    /// Reads the charter in force.
+    /// Downloads the installed access list.
     ReadAccessList,
+    /// Lists the nodes that have asked to join and are not on the access list.
     ListWaiting,
-    /// The commands of a [`crate::Publisher`], which give a [`Outcome::Reply`].
+    /// Fetches one page of the registered nodes, for a [`Publisher`](crate::Publisher). The result
+    /// is a [`ManagementOutcome::Reply`].
     ListNodes {
+        /// The short address at which the page starts.
         from: u16,
     },
+    /// Queues multicast frames, for a [`Publisher`](crate::Publisher). The result is a
+    /// [`ManagementOutcome::Reply`].
     Multicast {
+        /// The encoded reservation, with the announcement for the gateway's beacons.
         announcement: Vec<u8>,
+        /// The frames, each preceded by its length.
         frames: Vec<u8>,
     },
 }
 
+/// The result of a [`ManagementJob`] that has succeeded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ManagementOutcome {
+    /// The gateway's status.
     Status(Status),
+    /// The access list is installed.
     Installed { changed: bool },
+    /// The installed access list, or `None` if the gateway has none.
     AccessList(Option<Vec<u8>>),
+    /// The nodes that have asked to join.
     Waiting(Vec<JoinCandidate>),
+    /// The undecoded body of the gateway's reply.
     Reply(Vec<u8>),
 }
 
+/// Why a [`ManagementJob`] has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ManageError {
+    /// The gateway has not replied.
     #[error("the gateway does not answer: check that it is running and bridged to this forwarder")]
     NoReply,
+    /// Replies came, but none had the signature of the gateway's key.
     #[error(
         "the replies are not signed by the gateway's key: if it was replaced, certify it again"
     )]
     Unauthentic,
+    /// The gateway has refused a command, or its reply could not be decoded.
     #[error(transparent)]
     Refused(#[from] Failure),
 }
 
+/// What the next Interest is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
+    /// Fetches the status before the job's commands.
     Status,
-    /// The job's commands, from this offset on.
+    /// Sends the job's next command. The number is the byte offset in the access list.
     Work(usize),
-    /// Waiting for a committed charter to show in the status.
+    /// Fetches the status until it shows the committed access list.
     Confirm,
 }
 
+/// Runs a [`ManagementJob`] on one gateway.
 #[derive(Debug)]
 pub struct Manager {
     site: Label,
@@ -84,16 +113,23 @@ pub struct Manager {
     secret: SecretKey,
     job: ManagementJob,
     step: Step,
+    /// The sequence number from the last reply, which the next command must carry.
     sequence: u64,
+    /// The installed access list, according to the last status.
     installed: Option<AccessListSummary>,
+    /// The part of the access list that has been downloaded so far.
     downloaded: Vec<u8>,
-    /// The names of the Interests since the last reply, and when each was sent. On a slow link an
-    /// earlier one is answered.
+    /// The name and send time of each Interest since the last reply. On a slow link, the reply may
+    /// be to an earlier one.
     outstanding: Vec<(Vec<u8>, Instant)>,
     round_trip: RttEstimator,
+    /// When to send the next Interest, or [`Instant::NEVER`] once the job has finished.
     due: Instant,
+    /// How many Interests have been sent since the last reply.
     tries: u8,
+    /// The score that counts toward [`MAX_SETBACKS`].
     setbacks: u16,
+    /// The error to report if no valid reply comes.
     timeout_error: ManageError,
     random: Rand64,
     packet: Option<Vec<u8>>,
@@ -101,7 +137,7 @@ pub struct Manager {
 }
 
 impl Manager {
-    /// `secret` is the site's key. `seed` must differ from run to run.
+    /// Starts a job. `secret` is the site's key, and `seed` must differ between runs.
     pub fn new(
         site: Label,
         secret: SecretKey,
@@ -131,14 +167,16 @@ impl Manager {
         }
     }
 
-    /// Starts a job of one command at `at`, with the sequence number of the last reply.
+    /// Starts another job of one command at the time `at`. It reuses the last reply's sequence
+    /// number, and so skips the status request.
     pub(crate) fn continue_with(&mut self, job: ManagementJob, at: Instant) {
         (self.job, self.step, self.due) = (job, Step::Work(0), at);
         (self.tries, self.setbacks, self.timeout_error) = (0, 0, ManageError::NoReply);
         self.outstanding.clear();
     }
 
-    /// Does what is due, and says when to call again.
+    /// Sends an Interest if one is due, or fails the job after too many. Returns when to call it
+    /// again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         let tries = match self.job {
             ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => MAX_QUICK_TRIES,
@@ -162,15 +200,18 @@ impl Manager {
         self.due
     }
 
+    /// Returns the next packet to send to the forwarder.
     pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.packet.take()
     }
 
+    /// Returns the job's result, once, when it has finished.
     pub fn poll_result(&mut self) -> Option<Result<ManagementOutcome, ManageError>> {
         self.result.take()
     }
 
-    /// Takes a packet, and says whether it was the awaited reply. Poll next.
+    /// Handles a packet from the forwarder, and returns whether it answered one of this job's
+    /// Interests. Call [`Self::poll`] next.
     pub fn handle_packet(&mut self, now: Instant, wire: &[u8]) -> bool {
         let Ok(Frame {
             packet: Packet::Data(data),
@@ -179,15 +220,19 @@ impl Manager {
         else {
             return false;
         };
-        let asked = (self.outstanding.iter()).find(|(name, _)| name == data.name.as_bytes());
-        let sent = asked
+        let answered = (self.outstanding.iter()).find(|(name, _)| name == data.name.as_bytes());
+        let sent = answered
             .map(|&(_, at)| at)
             .filter(|_| self.due != Instant::NEVER);
         let is_awaited = sent.is_some();
-        if is_awaited && !self.gateway_key.has_signed(&SoftwareCrypto, data.signature()) {
+        if is_awaited
+            && !self
+                .gateway_key
+                .has_signed(&SoftwareCrypto, data.signature())
+        {
             self.timeout_error = ManageError::Unauthentic;
         } else if let Some(sent) = sent {
-            // Each Interest has a name of its own, so every reply is a measurement.
+            // Each Interest has a unique name, so every reply gives an unambiguous round-trip time.
             self.round_trip.handle_answer(now - sent, 1);
             (self.tries, self.due) = (0, now);
             self.outstanding.clear();
@@ -202,6 +247,7 @@ impl Manager {
         (self.result, self.due) = (Some(result), Instant::NEVER);
     }
 
+    /// Encodes the Interest for the current step.
     fn build_interest(&mut self) -> Option<Vec<u8>> {
         let nonce = self.random.rand_u64() as u32;
         let Step::Work(offset) = self.step else {
@@ -213,16 +259,18 @@ impl Manager {
             return crate::encode(|buffer| interest.emit(buffer)).ok();
         };
         let command = match &self.job {
-            ManagementJob::InstallAccessList(charter) => match charter[offset..].chunks(CHUNK_LEN).next() {
-                Some(bytes) => Command::Write {
-                    offset: offset as u32,
-                    bytes,
-                },
-                None => Command::Commit {
-                    len: offset as u32,
-                    digest: sha256(&[charter]),
-                },
-            },
+            ManagementJob::InstallAccessList(access_list) => {
+                match access_list[offset..].chunks(CHUNK_LEN).next() {
+                    Some(bytes) => Command::Write {
+                        offset: offset as u32,
+                        bytes,
+                    },
+                    None => Command::Commit {
+                        len: offset as u32,
+                        digest: sha256(&[access_list]),
+                    },
+                }
+            }
             ManagementJob::ReadAccessList => Command::Read {
                 offset: offset as u32,
             },
@@ -241,7 +289,12 @@ impl Manager {
         crate::encode(|buffer| command.emit(names, self.sequence, nonce, &key, buffer)).ok()
     }
 
-    fn handle_reply(&mut self, now: Instant, data: &Data<'_>) -> Result<Option<ManagementOutcome>, Failure> {
+    /// Handles an authentic reply. Returns the outcome if that finishes the job.
+    fn handle_reply(
+        &mut self,
+        now: Instant,
+        data: &Data<'_>,
+    ) -> Result<Option<ManagementOutcome>, Failure> {
         let reply = Reply::parse(data.content).map_err(|_| Failure::Malformed)?;
         self.sequence = reply.sequence;
         match (reply.outcome, self.step) {
@@ -249,26 +302,37 @@ impl Manager {
             (Ok(body), _) => {
                 self.handle_status(now, Status::parse(body).map_err(|_| Failure::Malformed)?)
             }
-            // The frames may have been queued already, or be meant for a gateway that has since
-            // restarted. Only the publisher knows which of them may be sent again.
-            (Err(Failure::StaleSequence), _) if matches!(self.job, ManagementJob::Multicast { .. }) => Err(Failure::StaleSequence),
+            // The frames may have been queued already, or the gateway may have restarted. Only the
+            // publisher can decide which of them are safe to send again.
+            (Err(Failure::StaleSequence), _)
+                if matches!(self.job, ManagementJob::Multicast { .. }) =>
+            {
+                Err(Failure::StaleSequence)
+            }
             (Err(failure @ (Failure::StaleSequence | Failure::Busy)), step) => {
                 self.retry_from(now, step, failure)
             }
-            // The gateway has restarted, or somebody else is writing too.
-            (Err(Failure::Incomplete), _) => self.retry_from(now, Step::Status, Failure::Incomplete),
+            // The gateway has restarted, or another manager is writing an access list too.
+            (Err(Failure::Incomplete), _) => {
+                self.retry_from(now, Step::Status, Failure::Incomplete)
+            }
             (Err(failure), _) => Err(failure),
         }
     }
 
-    /// Goes back to a step, unless that has happened too often. Starting over counts for more.
+    /// Goes back to `step` after a pause, or fails with `failure` after too many setbacks. Starting
+    /// over counts as a quarter of the limit.
     fn retry_from(
         &mut self,
         now: Instant,
         step: Step,
         failure: Failure,
     ) -> Result<Option<ManagementOutcome>, Failure> {
-        self.setbacks += if step == self.step { 1 } else { MAX_SETBACKS / 4 };
+        self.setbacks += if step == self.step {
+            1
+        } else {
+            MAX_SETBACKS / 4
+        };
         let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % (MAX_SETBACKS / 4) / 8);
         (self.step, self.due) = (step, now + pause);
         if self.setbacks > MAX_SETBACKS {
@@ -278,7 +342,12 @@ impl Manager {
         }
     }
 
-    fn handle_status(&mut self, now: Instant, status: Status) -> Result<Option<ManagementOutcome>, Failure> {
+    /// Handles the gateway's status, which either finishes the job or starts its commands.
+    fn handle_status(
+        &mut self,
+        now: Instant,
+        status: Status,
+    ) -> Result<Option<ManagementOutcome>, Failure> {
         self.installed = status.access_list;
         let (digest, changed) = (
             status.access_list.map(|it| it.digest),
@@ -286,13 +355,17 @@ impl Manager {
         );
         Ok(match &self.job {
             ManagementJob::Status => Some(ManagementOutcome::Status(status)),
-            ManagementJob::InstallAccessList(charter) if digest == Some(sha256(&[charter])) => {
+            ManagementJob::InstallAccessList(access_list)
+                if digest == Some(sha256(&[access_list])) =>
+            {
                 Some(ManagementOutcome::Installed { changed })
             }
             ManagementJob::InstallAccessList(_) if changed => {
                 return self.retry_from(now, Step::Confirm, Failure::Incomplete);
             }
-            ManagementJob::ReadAccessList if digest.is_none() => Some(ManagementOutcome::AccessList(None)),
+            ManagementJob::ReadAccessList if digest.is_none() => {
+                Some(ManagementOutcome::AccessList(None))
+            }
             _ => {
                 self.step = Step::Work(0);
                 self.downloaded.clear();
@@ -301,17 +374,25 @@ impl Manager {
         })
     }
 
+    /// Handles the successful reply to the command at `offset`.
     fn handle_command_reply(
         &mut self,
         now: Instant,
         offset: usize,
         body: &[u8],
     ) -> Result<Option<ManagementOutcome>, Failure> {
+        // Progress cancels the small setbacks, but not the restarts.
         self.setbacks -= self.setbacks % (MAX_SETBACKS / 4);
         self.step = match &self.job {
-            ManagementJob::InstallAccessList(charter) if offset == charter.len() => Step::Confirm,
-            ManagementJob::InstallAccessList(charter) => Step::Work(charter.len().min(offset + CHUNK_LEN)),
-            ManagementJob::ReadAccessList if body.len() == CHUNK_LEN && offset < trust::access_list::MAX_LEN => {
+            ManagementJob::InstallAccessList(access_list) if offset == access_list.len() => {
+                Step::Confirm
+            }
+            ManagementJob::InstallAccessList(access_list) => {
+                Step::Work(access_list.len().min(offset + CHUNK_LEN))
+            }
+            ManagementJob::ReadAccessList
+                if body.len() == CHUNK_LEN && offset < trust::access_list::MAX_LEN =>
+            {
                 self.downloaded.extend(body);
                 Step::Work(self.downloaded.len())
             }
@@ -321,11 +402,15 @@ impl Manager {
                     .installed
                     .is_some_and(|it| it.digest == sha256(&[&self.downloaded]))
                 {
-                    return Ok(Some(ManagementOutcome::AccessList(Some(std::mem::take(&mut self.downloaded)))));
+                    return Ok(Some(ManagementOutcome::AccessList(Some(std::mem::take(
+                        &mut self.downloaded,
+                    )))));
                 }
                 return self.retry_from(now, Step::Status, Failure::Incomplete);
             }
-            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => return Ok(Some(ManagementOutcome::Reply(body.into()))),
+            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => {
+                return Ok(Some(ManagementOutcome::Reply(body.into())));
+            }
             ManagementJob::ListWaiting | ManagementJob::Status => {
                 let reader = &mut Reader::new(body);
                 let waiting = std::iter::from_fn(|| JoinCandidate::read(reader).ok());

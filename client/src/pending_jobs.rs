@@ -1,4 +1,4 @@
-//! Jobs that each have one deadline and wait for Data under some names.
+//! A table of jobs that each have one deadline and wait for packets with certain names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,8 @@ struct Entry<T> {
     names: Vec<Vec<u8>>,
 }
 
-/// To change a job's deadline or names, take it out and put it back.
+/// Jobs by id, indexed by deadline and by name. To change a job's deadline or names, remove it and
+/// insert it again.
 #[derive(Debug)]
 pub(crate) struct PendingJobs<T> {
     items: BTreeMap<u64, Entry<T>>,
@@ -33,7 +34,7 @@ impl<T> PendingJobs<T> {
         self.items.len()
     }
 
-    /// `names` are encoded as by [`Name::as_bytes`].
+    /// Adds a job. `names` are encoded as by [`Name::as_bytes`].
     pub(crate) fn insert(&mut self, id: u64, job: T, due: Instant, names: Vec<Vec<u8>>) {
         self.by_time.insert((due, id));
         self.by_name
@@ -58,17 +59,20 @@ impl<T> PendingJobs<T> {
         Some(job)
     }
 
+    /// Removes and returns the job with the earliest deadline, if that has come.
     pub(crate) fn pop_due(&mut self, now: Instant) -> Option<(u64, T)> {
         let &(_, id) = self.by_time.first().filter(|(due, _)| *due <= now)?;
         Some((id, self.remove(id)?))
     }
 
+    /// Returns the ids of the jobs that wait for exactly this name, in rising order.
     pub(crate) fn waiting_for(&self, name: Name<'_>) -> Vec<u64> {
         let key = |id| (name.as_bytes().to_vec(), id);
         let matches = self.by_name.range(key(0)..=key(u64::MAX));
         matches.map(|&(_, id)| id).collect()
     }
 
+    /// Returns the earliest deadline, or [`Instant::NEVER`] if there are no jobs.
     pub(crate) fn deadline(&self) -> Instant {
         self.by_time.first().map_or(Instant::NEVER, |&(due, _)| due)
     }

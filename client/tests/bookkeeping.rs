@@ -1,20 +1,25 @@
 use std::ops::Range;
 
 use icn_dsme::bytes::Writer;
-use icn_dsme::{NodeHealth, Mode, Reading, Timestamp, StreamHealth};
-use lora_icn_client::{TimeEstimator, Inventory, MissingReadings};
+use icn_dsme::{Mode, NodeHealth, Reading, StreamHealth, Timestamp};
+use lora_icn_client::{Inventory, MissingReadings, TimeEstimator};
 use micros::Duration;
 
 const SECOND: u64 = 1_000_000;
 
-fn reading<'a>(stream: &'a str, number: u32, stamp: Option<Timestamp>, value: &'a [u8]) -> Reading<'a> {
+fn reading<'a>(
+    stream: &'a str,
+    number: u32,
+    timestamp: Option<Timestamp>,
+    value: &'a [u8],
+) -> Reading<'a> {
     Reading {
         site: "lora",
         node: "n1",
         stream,
         number,
         value,
-        timestamp: stamp,
+        timestamp,
         format: None,
     }
 }
@@ -97,8 +102,11 @@ fn endless_gaps_take_bounded_room() {
 /// A report of the log that starts at `first`.
 fn report(clock: &mut TimeEstimator, first: u32, (boot, uptime_s): (u32, u64), utc_s: u64) -> bool {
     let value = health(boot, uptime_s, [first; 3], 0..0);
-    let stamp = Some(Timestamp::Utc(at(utc_s)));
-    clock.observe(&reading("health", first, stamp, &value), at(utc_s + 9000))
+    let timestamp = Some(Timestamp::Utc(at(utc_s)));
+    clock.observe(
+        &reading("health", first, timestamp, &value),
+        at(utc_s + 9000),
+    )
 }
 
 /// Seconds after the start of 2026.
@@ -107,29 +115,39 @@ fn at(secs: u64) -> u64 {
 }
 
 /// The earliest time, the estimate and the latest time, to the nearest second.
-fn dated(clock: &TimeEstimator, number: u32, stamp: Timestamp, received_s: u64) -> [Option<u64>; 3] {
-    let estimate = clock.estimate(number, Some(stamp), at(received_s)).unwrap();
+fn dated(
+    clock: &TimeEstimator,
+    number: u32,
+    timestamp: Timestamp,
+    received_s: u64,
+) -> [Option<u64>; 3] {
+    let estimate = clock
+        .estimate(number, Some(timestamp), at(received_s))
+        .unwrap();
     let times = [estimate.earliest, Some(estimate.time), estimate.latest];
     times.map(|time| Some((time? + SECOND / 2 - at(0)) / SECOND))
 }
 
 #[test]
 fn an_estimate_improves_from_the_arrival_to_the_next_boot_to_a_report() {
-    let (mut clock, stamp) = (TimeEstimator::default(), local(1, 60));
-    clock.observe(&reading("temp", 0, Some(stamp), &[]), at(9000));
+    let (mut clock, timestamp) = (TimeEstimator::default(), local(1, 60));
+    clock.observe(&reading("temp", 0, Some(timestamp), &[]), at(9000));
     assert_eq!(
-        dated(&clock, 0, stamp, 9000),
+        dated(&clock, 0, timestamp, 9000),
         [None, Some(9000), Some(9000)]
     );
 
     assert!(report(&mut clock, 0, (2, 500), 5500));
     assert_eq!(
-        dated(&clock, 0, stamp, 9000),
+        dated(&clock, 0, timestamp, 9000),
         [None, Some(5000), Some(5001)]
     );
 
     assert!(report(&mut clock, 0, (1, 100), 1100));
-    assert_eq!(dated(&clock, 0, stamp, 9000), [1059, 1060, 1061].map(Some));
+    assert_eq!(
+        dated(&clock, 0, timestamp, 9000),
+        [1059, 1060, 1061].map(Some)
+    );
     assert_eq!(TimeEstimator::from_bytes(&clock.to_bytes()), Ok(clock));
 }
 
@@ -156,14 +174,14 @@ fn a_boot_that_never_knew_the_time_lies_between_its_neighbours() {
 
 #[test]
 fn each_board_that_has_had_a_name_keeps_its_own_boots() {
-    let (mut clock, stamp, spare) = (TimeEstimator::default(), local(1, 60), 1_000_000);
+    let (mut clock, timestamp, spare) = (TimeEstimator::default(), local(1, 60), 1_000_000);
     report(&mut clock, 0, (1, 100), 1100);
     // The spare's first reading comes before its first report.
-    clock.observe(&reading("temp", spare + 1, Some(stamp), &[]), at(9000));
-    assert_eq!(dated(&clock, spare + 1, stamp, 9000)[1], Some(9000));
+    clock.observe(&reading("temp", spare + 1, Some(timestamp), &[]), at(9000));
+    assert_eq!(dated(&clock, spare + 1, timestamp, 9000)[1], Some(9000));
     assert!(report(&mut clock, spare, (1, 100), 7100));
-    assert_eq!(dated(&clock, spare + 1, stamp, 9000)[1], Some(7060));
-    assert_eq!(dated(&clock, 0, stamp, 9000)[1], Some(1060));
+    assert_eq!(dated(&clock, spare + 1, timestamp, 9000)[1], Some(7060));
+    assert_eq!(dated(&clock, 0, timestamp, 9000)[1], Some(1060));
 }
 
 #[test]
@@ -181,9 +199,12 @@ fn a_long_boot_is_dated_by_its_nearest_report() {
 
 #[test]
 fn a_stamp_from_the_future_is_not_believed_unless_the_hosts_clock_is_unset() {
-    let (clock, stamp) = (TimeEstimator::default(), Timestamp::Utc(at(86_400)));
-    assert_eq!(dated(&clock, 0, stamp, 100), [None, Some(100), Some(100)]);
-    assert_eq!(clock.estimate(0, Some(stamp), 100 * SECOND), None);
+    let (clock, timestamp) = (TimeEstimator::default(), Timestamp::Utc(at(86_400)));
+    assert_eq!(
+        dated(&clock, 0, timestamp, 100),
+        [None, Some(100), Some(100)]
+    );
+    assert_eq!(clock.estimate(0, Some(timestamp), 100 * SECOND), None);
 }
 
 #[test]

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use control::multicast::{QueueStatus, FormatVersion, RegisteredNode, NodeReport, Report, Reservation, RecipientBitmap, State, GatewayInfo};
 use control::image::Header;
+use control::multicast::{
+    FormatVersion, GatewayInfo, NodeReport, QueueStatus, RecipientBitmap, RegisteredNode, Report,
+    Reservation, State,
+};
 use control::{Manifest, Message};
 use dsme_lora::ShortAddress;
 use icn_dsme::Label;
 use icn_dsme::bytes::{Reader, Writer};
-use lora_icn_client::{Object, NodeProgress, PublishEvent, Publisher, NodeSelection};
+use lora_icn_client::{NodeProgress, NodeSelection, Object, PublishEvent, Publisher};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, Signer};
 use trust::manage::{self, Command, Reply, Status};
-use trust::{Crypto, Role, SecretKey, EcdsaSigner, SoftwareCrypto, sha256};
+use trust::{Crypto, EcdsaSigner, Role, SecretKey, SoftwareCrypto, sha256};
 
 const SITE: SecretKey = SecretKey([1; 32]);
 const GATEWAY: SecretKey = SecretKey([2; 32]);
@@ -64,13 +67,20 @@ impl OldNode {
     fn on_manifest(&mut self, session: u16, manifest: &Manifest) {
         let has_ended = self.ending.is_some_and(|it| it.0 == session);
         if manifest.format == FormatVersion::V1 && self.marks != 0 && !has_ended {
-            assert!(manifest.has_valid_signature(&SoftwareCrypto, &SoftwareCrypto.public_key(&SITE).unwrap()));
+            assert!(
+                manifest.has_valid_signature(
+                    &SoftwareCrypto,
+                    &SoftwareCrypto.public_key(&SITE).unwrap()
+                )
+            );
             self.download.get_or_insert_default().0 = session;
         }
     }
 
     fn report(&mut self) -> Option<Report> {
-        let session = self.session.filter(|_| self.marks & RecipientBitmap::REPORT_REQUESTED != 0)?;
+        let session = self
+            .session
+            .filter(|_| self.marks & RecipientBitmap::REPORT_REQUESTED != 0)?;
         self.marks = RecipientBitmap::MEMBER;
         let (state, missing) = match (&self.download, self.ending) {
             (Some((_, blocks)), _) => (State::Receiving, BLOCKS - blocks.len()),
@@ -156,9 +166,9 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
     let mut content = Writer::new(buffer);
     Reply { sequence, outcome }.write(&mut content);
     let locator = Role::Gateway("gw").certificate_name("lora", &key.identity().key_id());
-    let signatory = EcdsaSigner::new(&SoftwareCrypto, &GATEWAY, locator.unwrap());
+    let signer = EcdsaSigner::new(&SoftwareCrypto, &GATEWAY, locator.unwrap());
     let data = Data::new(interest.name, content.finish().unwrap());
-    data.emit(Signer::Key(&signatory), &mut [0; 999])
+    data.emit(Signer::Key(&signer), &mut [0; 999])
         .unwrap()
         .to_vec()
 }
@@ -203,7 +213,9 @@ fn update(named: &[u16], trial: State) -> (Vec<NodeProgress>, usize) {
             }
         }
         match publisher.poll_transmit() {
-            Some(interest) => publisher.handle_packet(now, &reply(now, &interest, &mut nodes, trial)),
+            Some(interest) => {
+                publisher.handle_packet(now, &reply(now, &interest, &mut nodes, trial))
+            }
             None => now = now.max(due),
         }
     }

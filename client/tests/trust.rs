@@ -2,10 +2,14 @@
 
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Trigger};
-use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, VerifyError, FetchFailure, Sink, TrustPolicy};
+use lora_icn_client::{
+    Consumer, ConsumerEvent, ConsumerOptions, FetchFailure, Sink, TrustPolicy, VerifyError,
+};
 use micros::{Duration, Instant};
 use ndn::{Data, Interest, NameBuf, Signer};
-use trust::{SiteAuthority, Certificate, Crypto, Role, SecretKey, EcdsaSigner, SinkKey, SoftwareCrypto};
+use trust::{
+    Certificate, Crypto, EcdsaSigner, Role, SecretKey, SinkKey, SiteAuthority, SoftwareCrypto,
+};
 
 const SITE: SecretKey = SecretKey([1; 32]);
 const OTHER_SITE: SecretKey = SecretKey([2; 32]);
@@ -30,11 +34,11 @@ fn published_as(uri: &str, site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>>
             role,
             key,
         });
-    let signatory = EcdsaSigner::new(&SoftwareCrypto, &HOLDER, certificates[0].name().unwrap());
+    let signer = EcdsaSigner::new(&SoftwareCrypto, &HOLDER, certificates[0].name().unwrap());
     let buffer = &mut [0; 999];
     let mut packets = vec![
         Data::new(name(uri).as_name(), b"21")
-            .emit(Signer::Key(&signatory), buffer)
+            .emit(Signer::Key(&signer), buffer)
             .unwrap()
             .to_vec(),
     ];
@@ -88,7 +92,12 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
             &["n1"],
             refused(VerifyError::NotSignedByNode),
         ),
-        (SITE, Role::Node("n2"), &[], refused(VerifyError::UnauthorizedSigner)),
+        (
+            SITE,
+            Role::Node("n2"),
+            &[],
+            refused(VerifyError::UnauthorizedSigner),
+        ),
         (
             OTHER_SITE,
             Role::Gateway("gw"),

@@ -1,9 +1,9 @@
-//! A method and its argument, from the words that an operator types.
+//! Parses what an operator types into a method name and its argument.
 
-use control::{SettingsChange, CommandId, MAX_ARGUMENT};
+use control::{CommandId, MAX_ARGUMENT, SettingsChange};
 use icn_dsme::Label;
 
-/// What a node is to do.
+/// A method for a node to run, with its argument.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeCommand {
     pub(super) method: Label,
@@ -11,7 +11,8 @@ pub struct NodeCommand {
 }
 
 impl NodeCommand {
-    /// The error names its remedy.
+    /// Creates a call of any method. For `set`, the argument is a comma-separated list as for
+    /// [`Self::set`]. The error is a message for the operator.
     pub fn call(method: &str, argument: Vec<u8>) -> Result<Self, String> {
         let method: Label = (method.parse()).map_err(|error| format!("the method: {error}"))?;
         if method.as_str() == SettingsChange::METHOD {
@@ -27,7 +28,8 @@ impl NodeCommand {
         }
     }
 
-    /// Each is `interval=TIME` or `max_delay=TIME`, which may be `auto`.
+    /// Creates a change of settings. Each is `interval=TIME`, `max_delay=TIME` or `max_delay=auto`.
+    /// The error is a message for the operator.
     pub fn set(settings: &[impl AsRef<str>]) -> Result<Self, String> {
         let mut change = SettingsChange::default();
         for setting in settings {
@@ -53,11 +55,12 @@ impl NodeCommand {
         })
     }
 
+    /// Returns the method's name.
     pub fn method(&self) -> &str {
         &self.method
     }
 
-    /// The id under which a node remembers this order, if it is given with this number.
+    /// Returns the id under which a node remembers this command when it is sent with `sequence`.
     pub fn id(&self, sequence: u64) -> CommandId {
         CommandId::new(sequence, &self.method, &self.argument)
     }

@@ -1,5 +1,7 @@
-//! When each boot of one board began: exactly, from a health report that has both uptime and UTC,
-//! or else between bounds, since boots follow each other and a reading arrives after its sample.
+//! Works out when each boot of one board began.
+//!
+//! A health report with both uptime and UTC gives the start exactly. Otherwise the start lies
+//! between bounds, since boots follow one another and a reading arrives after it was sampled.
 
 use std::collections::BTreeMap;
 
@@ -8,20 +10,20 @@ use icn_dsme::bytes::{Reader, Writer};
 
 use super::TimeEstimate;
 
-/// A node's UTC is right to within this many microseconds.
+/// The largest error of a node's UTC, in microseconds.
 pub(super) const TOLERANCE: u64 = 1_000_000;
 
-/// A node's clock is taken to be off by at most one part in this many (100 ppm).
+/// A node's clock is assumed to drift by at most one part in this many (100 ppm).
 const DRIFT_RATIO: u64 = 10_000;
 
-/// Boots remembered. One more pushes out the oldest, whose stored estimates stay.
+/// How many boots are remembered. A further one evicts the oldest, whose stored estimates remain.
 const MAX_BOOTS: usize = 256;
 
-/// Fixes remembered for one boot. One more pushes out the oldest.
+/// How many fixes are remembered for one boot. A further one evicts the oldest.
 const MAX_FIXES: usize = 16;
 
-/// A time for the start of a boot, worked out from something that happened at `observed`. The
-/// farther a sample is from that moment, the more the node's drift adds to the error.
+/// A start time for a boot, derived from an event at the time `observed`. The further a sample is
+/// from that event, the more the node's drift adds to the error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct BootStart {
     time: u64,
@@ -29,7 +31,7 @@ struct BootStart {
 }
 
 impl BootStart {
-    /// The time after `uptime`, and the most by which that may be wrong.
+    /// Returns the time at which the boot reached `uptime`, and the largest error of that time.
     fn time_at(self, uptime: u64) -> (u64, u64) {
         let time = self.time.saturating_add(uptime);
         (time, TOLERANCE + time.abs_diff(self.observed) / DRIFT_RATIO)
@@ -41,8 +43,8 @@ impl BootStart {
     }
 }
 
-/// Health reports with uptimes from `from` to `to` agree that their boot began at `start`. Drift
-/// moves that time by a second in some hours, and then another fix begins.
+/// A span of uptime, `from` to `to`, whose health reports agree that the boot began at `start`.
+/// Drift moves the apparent start by a second in some hours, and a new fix then begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct TimeFix {
     start: u64,
@@ -50,18 +52,21 @@ struct TimeFix {
     to: u64,
 }
 
+/// What is known about one boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Boot {
-    /// It lasted at least this long.
+    /// The highest uptime that has been seen.
     min_duration: u64,
+    /// The lower bound on the start.
     earliest: Option<BootStart>,
+    /// The upper bound on the start.
     latest: Option<BootStart>,
-    /// In order of uptime.
+    /// The fixes, in order of uptime.
     fixes: Vec<TimeFix>,
 }
 
 impl Boot {
-    /// The start according to the fix that is nearest to `uptime`.
+    /// Returns the start according to the fix that is nearest to `uptime`.
     fn fixed_start(&self, uptime: u64) -> Option<BootStart> {
         let nearest = |fix: &TimeFix| uptime.max(fix.from).min(fix.to);
         let fix = (self.fixes.iter()).min_by_key(|fix| nearest(fix).abs_diff(uptime))?;
@@ -71,18 +76,20 @@ impl Boot {
         })
     }
 
+    /// Tightens the bounds on the start.
     fn narrow(&mut self, earliest: Option<BootStart>, latest: Option<BootStart>) {
         self.earliest = self.earliest.max(earliest);
         self.latest = self.latest.into_iter().chain(latest).min();
     }
 }
 
-/// The boots of one board, by their numbers.
+/// The boots of one board, by boot number.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Boots(BTreeMap<u32, Boot>);
 
 impl Boots {
-    /// Notes that a boot reached `uptime` between two times. True if that may improve estimates.
+    /// Records that a boot reached `uptime` between the times `after` and `before`. Returns true if
+    /// that may improve estimates.
     pub fn add_bounds(
         &mut self,
         boot: u32,
@@ -100,11 +107,14 @@ impl Boots {
         })
     }
 
-    /// Notes that a boot reached `uptime` at `utc`. True if that may improve estimates.
+    /// Records that a boot reached `uptime` at `utc`. Returns true if that may improve estimates.
     pub fn add_fix(&mut self, boot: u32, uptime: u64, utc: u64) -> bool {
         let start = utc.saturating_sub(uptime);
-        let has_later_readings = (self.0.get(&boot))
-            .is_some_and(|boot| boot.fixes.last().is_none_or(|fix| boot.min_duration > fix.to));
+        let has_later_readings = (self.0.get(&boot)).is_some_and(|boot| {
+            boot.fixes
+                .last()
+                .is_none_or(|fix| boot.min_duration > fix.to)
+        });
         self.update_boot(boot, uptime, |boot| {
             let at = boot.fixes.partition_point(|fix| fix.from <= uptime);
             let last = boot.fixes[..at].last_mut();
@@ -121,7 +131,7 @@ impl Boots {
         })
     }
 
-    /// Takes in boots that were thought to be another board's. No report has fixed any of them.
+    /// Adds boots that had been attributed to another board. None of them has a fix.
     pub fn merge(&mut self, other: Self) {
         for (number, other) in other.0 {
             self.update_boot(number, other.min_duration, |boot| {
@@ -131,17 +141,24 @@ impl Boots {
         }
     }
 
-    fn update_boot(&mut self, number: u32, uptime: u64, change: impl FnOnce(&mut Boot) -> bool) -> bool {
+    /// Records that a boot reached `uptime`, applies `change` to it, and returns what `change`
+    /// returns.
+    fn update_boot(
+        &mut self,
+        number: u32,
+        uptime: u64,
+        change: impl FnOnce(&mut Boot) -> bool,
+    ) -> bool {
         let boot = self.0.entry(number).or_default();
         boot.min_duration = boot.min_duration.max(uptime);
-        let is_news = change(boot);
+        let is_new = change(boot);
         if self.0.len() > MAX_BOOTS {
             self.0.pop_first();
         }
-        is_news
+        is_new
     }
 
-    /// When a boot reached `uptime`. None if nothing says how late that can have been.
+    /// Estimates when boot `number` reached `uptime`. Returns `None` if there is no upper bound.
     pub fn estimate(&self, number: u32, uptime: u64) -> Option<TimeEstimate> {
         let fixed = self.0.get(&number)?.fixed_start(uptime);
         let (time, margin) = fixed.or_else(|| self.latest_start(number))?.time_at(uptime);
@@ -150,13 +167,14 @@ impl Boots {
         let earliest = earliest.map(|(time, margin)| time.saturating_sub(margin));
         Some(TimeEstimate {
             time,
-            // Bounds that cross were taken on both sides of a step of the host's clock.
+            // Bounds can cross if the host's clock was stepped between them.
             earliest: earliest.filter(|&earliest| earliest <= time),
             latest: Some(time.saturating_add(margin)),
         })
     }
 
-    /// The latest start that leaves each later boot its length.
+    /// Returns the latest start that leaves room for the known duration of this and each later
+    /// boot.
     fn latest_start(&self, number: u32) -> Option<BootStart> {
         let (mut starts, mut between) = (Vec::new(), 0u64);
         for boot in self.0.range(number..).map(|(_, boot)| boot) {
@@ -171,7 +189,7 @@ impl Boots {
         starts.into_iter().min()
     }
 
-    /// The earliest start that leaves each earlier boot its length.
+    /// Returns the earliest start that leaves room for the known duration of each earlier boot.
     fn earliest_start(&self, number: u32) -> Option<BootStart> {
         let (mut starts, mut between) = (Vec::new(), 0u64);
         for (&earlier, boot) in self.0.range(..=number).rev() {
@@ -234,7 +252,8 @@ impl Boots {
         Ok(boots)
     }
 
-    /// Version 1 has each boot's number, start, whether a report gave that start, and length.
+    /// Decodes version 1, which has for each boot its number, its start, whether a report gave that
+    /// start, and its duration.
     pub fn read_version_1(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut boots = Self::default();
         while !reader.rest().is_empty() {

@@ -1,49 +1,60 @@
-//! Writing a site's list as the charter of one gateway, and reading it back.
+//! Encodes the node list as the signed access list of one gateway, and decodes an access list
+//! again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use icn_dsme::bytes::Reader;
 use trust::access_list::{
-    self, DIGESTS_PER_ENTRY, Digest, DigestKey, Entry, Completeness, Header, bucket_of, signed_bytes,
+    self, Completeness, DIGESTS_PER_ENTRY, Digest, DigestKey, Entry, Header, bucket_of,
+    signed_bytes,
 };
-use trust::{SiteAuthority, Crypto, PublicKey, Role, Signature, SoftwareCrypto};
+use trust::{Crypto, PublicKey, Role, Signature, SiteAuthority, SoftwareCrypto};
 
-use super::{PreviousName, NodeEntry, NodeList, NodeListError};
+use super::{NodeEntry, NodeList, NodeListError, PreviousName};
 
-/// What a charter says of the site's list.
+/// The part of the site's node list that an access list contains.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AccessListPart {
-    /// The part of the list that the charter has in full.
+    /// The entries that the access list has in full.
     pub list: NodeList,
-    pub extent: Completeness,
-    /// The bucket and digest of each other node.
+    /// How much of the site's list those entries cover.
+    pub completeness: Completeness,
+    /// The bucket and digest of each node that is present only as a digest.
     digests: BTreeSet<(u8, Digest)>,
 }
 
 impl AccessListPart {
-    /// Reads a charter that a gateway has sent back, if the site's key has signed it.
+    /// Decodes an access list that was read from a gateway, and verifies that the site's key has
+    /// signed it.
     pub fn verified(bytes: &[u8], anchor: &PublicKey) -> Result<Self, NodeListError> {
-        let (excerpt, signature) = Self::read(bytes)?;
+        let (part, signature) = Self::read(bytes)?;
         let signature = signature.ok_or(NodeListError::Unsigned)?;
         let unsigned = &bytes[..bytes.len() - signature.0.len()];
         match SoftwareCrypto.verify(anchor, &signed_bytes(unsigned), &signature) {
-            true => Ok(excerpt),
+            true => Ok(part),
             false => Err(NodeListError::Unsigned),
         }
     }
 
-    /// What a charter claims, whoever made it. This is only for showing to the operator.
+    /// Decodes an access list without verifying its signature. Use the result only to show it to
+    /// the operator.
     pub fn unverified(bytes: &[u8]) -> Result<NodeList, NodeListError> {
         Ok(Self::read(bytes)?.0.list)
     }
 
-    /// How many of the digests stand for boards that `roster` has never listed under those names.
-    pub fn count_unknown(&self, roster: &NodeList, site: &SiteAuthority<'_>, gateway: &PublicKey) -> usize {
+    /// Returns how many of the digests match no current or previous name in `list`. `gateway` is
+    /// the key of the gateway that the access list was made for.
+    pub fn count_unknown(
+        &self,
+        list: &NodeList,
+        site: &SiteAuthority<'_>,
+        gateway: &PublicKey,
+    ) -> usize {
         let mut unknown = self.digests.clone();
         if let Some(key) = site.digest_key(gateway).filter(|_| !unknown.is_empty()) {
-            let listed = roster.nodes.iter().map(|(name, it)| (name, &it.identity));
-            let former = roster.previous.iter().map(|it| (&it.name, &it.identity));
-            for (name, identity) in listed.chain(former) {
+            let listed = list.nodes.iter().map(|(name, it)| (name, &it.identity));
+            let previous = list.previous.iter().map(|it| (&it.name, &it.identity));
+            for (name, identity) in listed.chain(previous) {
                 unknown.remove(&(bucket_of(identity.address()), key.digest(identity, name)));
             }
         }
@@ -52,9 +63,9 @@ impl AccessListPart {
 
     fn read(bytes: &[u8]) -> Result<(Self, Option<Signature>), NodeListError> {
         let (reader, mut signed) = (&mut Reader::new(bytes), None);
-        let mut excerpt = Self {
+        let mut part = Self {
             list: NodeList::default(),
-            extent: Completeness::Partial,
+            completeness: Completeness::Partial,
             digests: BTreeSet::new(),
         };
         Header::read(reader).map_err(|_| NodeListError::Unreadable)?;
@@ -73,38 +84,41 @@ impl AccessListPart {
                         key,
                         signs: key.is_some(),
                     };
-                    excerpt.list.admit_with_range(name, node, range)?;
+                    part.list.admit_with_range(name, node, range)?;
                 }
-                Entry::RevokedGateway(identity) => _ = excerpt.list.revoke_gateway(identity),
-                Entry::Revoked(identity) => _ = excerpt.list.revoke(identity),
+                Entry::RevokedGateway(identity) => _ = part.list.revoke_gateway(identity),
+                Entry::Revoked(identity) => _ = part.list.revoke(identity),
                 Entry::PreviousName {
                     identity,
                     name,
                     range,
-                } => excerpt.list.add_previous_name(PreviousName {
+                } => part.list.add_previous_name(PreviousName {
                     name,
                     identity,
                     range,
                 }),
                 Entry::Digests {
                     bucket, digests, ..
-                } => (excerpt.digests).extend(digests.iter().map(|&digest| (bucket, digest))),
-                Entry::End { completeness: extent, signature } => {
-                    (excerpt.extent, signed) = (extent, Some(signature));
+                } => (part.digests).extend(digests.iter().map(|&digest| (bucket, digest))),
+                Entry::End {
+                    completeness,
+                    signature,
+                } => {
+                    (part.completeness, signed) = (completeness, Some(signature));
                 }
             }
         }
-        Ok((excerpt, signed))
+        Ok((part, signed))
     }
 }
 
 impl NodeList {
-    /// The same list always gives the same bytes. A revoked gateway gets none, since a charter
-    /// holds the sink key.
+    /// Encodes and signs the access list for one gateway. The same list always gives the same
+    /// bytes. A revoked gateway gets none, since an access list contains the sink key.
     ///
-    /// If the list does not fit in full, digests stand for the nodes that do not sign. The room
-    /// that is left goes first to the former names of listed nodes, then to revocations, and then
-    /// to the former names of revoked nodes. Of former names, the newest are kept.
+    /// If the list does not fit in full, nodes that do not sign are replaced by digests. The
+    /// remaining room goes first to the previous names of listed nodes, then to revocations, and
+    /// then to the previous names of revoked nodes. Among previous names, the newest are kept.
     pub fn access_list(
         &self,
         authority: &SiteAuthority<'_>,
@@ -125,39 +139,46 @@ impl NodeList {
         let mut nodes = self.node_entries(authority, false)?;
         let revoked = self.revoked.difference(&self.revoked_gateways);
         let mut revoked = Vec::from_iter(revoked.map(|&it| encode(Entry::Revoked(it))));
-        let mut former = Vec::from_iter(self.previous.iter().map(PreviousName::encode));
-        let (mut extent, mut digests) = (Completeness::Complete, Vec::new());
+        let mut previous = Vec::from_iter(self.previous.iter().map(PreviousName::encode));
+        let (mut completeness, mut digests) = (Completeness::Complete, Vec::new());
 
-        let fixed = bytes.len() + end_entry(extent).len();
-        let optional: usize = revoked.iter().chain(&former).map(Vec::len).sum();
+        let fixed = bytes.len() + end_entry(completeness).len();
+        let optional: usize = revoked.iter().chain(&previous).map(Vec::len).sum();
         if fixed + nodes.len() + optional > access_list::MAX_LEN {
             nodes.clear();
-            digests = self.digest_entries(&authority.digest_key(&key).ok_or(NodeListError::BadKey)?);
+            digests =
+                self.digest_entries(&authority.digest_key(&key).ok_or(NodeListError::BadKey)?);
             let needed = fixed + digests.len();
             let room = access_list::MAX_LEN.checked_sub(needed);
             let room = room.ok_or(NodeListError::TooLong(needed))?;
-            extent = self.drop_excess_entries(room, &mut revoked, &mut former);
+            completeness = self.drop_excess_entries(room, &mut revoked, &mut previous);
         }
 
         bytes.extend(
             [
                 nodes,
                 revoked.concat(),
-                former.concat(),
+                previous.concat(),
                 digests,
-                end_entry(extent),
+                end_entry(completeness),
             ]
             .concat(),
         );
         bytes.truncate(bytes.len() - size_of::<Signature>());
-        let signature = authority.sign_access_list(&bytes).ok_or(NodeListError::BadKey)?;
+        let signature = authority
+            .sign_access_list(&bytes)
+            .ok_or(NodeListError::BadKey)?;
         bytes.extend(signature.0);
         Ok(bytes)
     }
 
-    /// The full entries of the nodes that sign, or of those that do not. A node that is to sign is
-    /// left out until its key is known.
-    fn node_entries(&self, authority: &SiteAuthority<'_>, signs: bool) -> Result<Vec<u8>, NodeListError> {
+    /// Encodes the full entries of either the nodes that sign or those that do not. A signing node
+    /// is left out until its key is known.
+    fn node_entries(
+        &self,
+        authority: &SiteAuthority<'_>,
+        signs: bool,
+    ) -> Result<Vec<u8>, NodeListError> {
         let mut bytes = Vec::new();
         for (name, node) in self.nodes.iter().filter(|(_, node)| node.signs == signs) {
             let certified = match (signs, node.key) {
@@ -178,6 +199,7 @@ impl NodeList {
         Ok(bytes)
     }
 
+    /// Encodes the nodes that do not sign as digests, grouped by bucket and number range.
     fn digest_entries(&self, key: &DigestKey) -> Vec<u8> {
         let mut groups = BTreeMap::<_, Vec<Digest>>::new();
         for (name, node) in self.nodes.iter().filter(|(_, node)| !node.signs) {
@@ -195,18 +217,19 @@ impl NodeList {
         entries.flat_map(encode).collect()
     }
 
-    /// Empties those of the encoded entries for which there is no room.
+    /// Clears the encoded entries that do not fit into `room` bytes, and returns how complete the
+    /// rest is.
     fn drop_excess_entries(
         &self,
         mut room: usize,
         revoked: &mut [Vec<u8>],
-        former: &mut [Vec<u8>],
+        previous: &mut [Vec<u8>],
     ) -> Completeness {
         let mut fit = |entry: &mut Vec<u8>| match room.checked_sub(entry.len()) {
             Some(left) => room = left,
             None => entry.clear(),
         };
-        let newest_first = self.previous.iter().zip(former).rev();
+        let newest_first = self.previous.iter().zip(previous).rev();
         let (renamed, gone): (Vec<_>, Vec<_>) =
             newest_first.partition(|(it, _)| self.name_of(&it.identity).is_some());
         renamed.into_iter().for_each(|(_, entry)| fit(entry));
@@ -233,8 +256,11 @@ fn encode(entry: Entry) -> Vec<u8> {
     crate::to_bytes(|writer| entry.write(writer))
 }
 
-/// The last entry, with zeros where its signature goes.
-fn end_entry(extent: Completeness) -> Vec<u8> {
+/// Encodes the last entry, with zeros in place of its signature.
+fn end_entry(completeness: Completeness) -> Vec<u8> {
     let signature = Signature([0; _]);
-    encode(Entry::End { completeness: extent, signature })
+    encode(Entry::End {
+        completeness,
+        signature,
+    })
 }

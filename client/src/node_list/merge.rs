@@ -1,18 +1,18 @@
-//! Joining two copies of a site's list.
+//! Merges two copies of a site's node list.
 
 use icn_dsme::Label;
 use trust::Identity;
 use trust::access_list::NumberRange;
 
-use super::{PreviousName, NodeEntry, NodeList, NodeListError};
+use super::{NodeEntry, NodeList, NodeListError, PreviousName};
 
 impl NodeList {
-    /// Adds what another copy of the list knows and this one lacks. That copy must be the site's
-    /// own, but it may be of any age.
+    /// Adds what another copy of the list has and this one lacks. The other copy must be authentic,
+    /// but may be of any age.
     ///
-    /// Where the two name a board differently, the copy that records the rename is right. If
-    /// neither does, this one is right unless it `is_stale`. If one name stands for two boards, the
-    /// rest is still added.
+    /// If the copies name a board differently, the one that records the rename wins. If neither
+    /// does, this copy wins unless it `is_stale`. If they give one name to two boards, that is an
+    /// error, but everything else is still merged.
     pub fn merge(&mut self, other: &Self, is_stale: bool) -> Result<(), NodeListError> {
         for identity in &other.revoked {
             self.revoke(*identity);
@@ -24,17 +24,19 @@ impl NodeList {
                 continue;
             };
             let own = self.nodes[&own_name];
-            let is_newer = other.has_given_up_name(&own_name, own.identity, self.range_of(&own_name))
-                || is_stale && !self.has_given_up_name(name, own.identity, other.range_of(name));
-            // An old copy must not be able to take a node's own signature away.
+            let is_newer =
+                other.has_given_up_name(&own_name, own.identity, self.range_of(&own_name))
+                    || is_stale
+                        && !self.has_given_up_name(name, own.identity, other.range_of(name));
+            // An old copy must not be able to turn off a node's signing.
             node.signs = own.signs || is_newer && node.signs;
             node.key = node.key.or(own.key);
             if is_newer && own_name != *name {
                 self.remove(&own.identity);
             }
         }
-        for former in &other.previous {
-            self.add_previous_name(former.clone());
+        for previous in &other.previous {
+            self.add_previous_name(previous.clone());
         }
         let mut outcome = Ok(());
         for (name, node) in nodes {
@@ -43,6 +45,8 @@ impl NodeList {
         outcome
     }
 
+    /// Adds one node of the other copy. If the board is revoked or renamed here, its name is
+    /// recorded as a previous one.
     fn merge_node(
         &mut self,
         name: &Label,
@@ -52,11 +56,12 @@ impl NodeList {
         let (name, identity) = (name.clone(), node.identity);
         match self.admit_with_range(name.clone(), node, range) {
             Ok(_) => {}
-            Err(NodeListError::Revoked | NodeListError::AlreadyListed(_)) => self.add_previous_name(PreviousName {
-                name,
-                identity,
-                range,
-            }),
+            Err(NodeListError::Revoked | NodeListError::AlreadyListed(_)) => self
+                .add_previous_name(PreviousName {
+                    name,
+                    identity,
+                    range,
+                }),
             Err(NodeListError::NameTaken(name)) => {
                 let own = self.nodes[&name].identity;
                 return Err(NodeListError::Conflict(name, identity, own));
@@ -66,7 +71,7 @@ impl NodeList {
         Ok(())
     }
 
-    /// Whether this list knows that a board gave a name up, after it had this range or a later one.
+    /// Whether this list records that a board gave up a name, with `range` or a later one.
     fn has_given_up_name(&self, name: &Label, identity: Identity, range: NumberRange) -> bool {
         self.last_previous_range(name, identity) >= Some(range)
     }

@@ -1,4 +1,5 @@
-//! The sender's exchange with one gateway, which outlasts the gateway's restarts.
+//! The publisher's sequence of commands to one gateway, which continues across the gateway's
+//! restarts.
 
 use std::collections::BTreeMap;
 
@@ -7,51 +8,60 @@ use icn_dsme::Label;
 use micros::{Duration, Instant};
 use trust::PublicKey;
 
+use super::object::Object;
 use super::recipients::RecipientTable;
 use super::scheduler::FrameScheduler;
-use super::object::Object;
-use crate::{ManagementJob, ManageError, Manager};
+use crate::{ManageError, ManagementJob, Manager};
 
-/// After the last news from a node, the feed is kept from other senders for at least this long.
-/// That is time enough for a node to restart into an image and report.
+/// After the last progress, the gateway's multicast stays reserved for at least this long. That is
+/// enough for a node to restart into a new image and report.
 const MIN_HOLD: Duration = Duration::from_secs(5 * 60);
 
+/// What the link is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    /// With the nodes of the pages so far.
+    /// The gateway's nodes are being listed. The map holds the pages received so far.
     Listing(BTreeMap<Label, RegisteredNode>),
-    /// Listed for the first time, while other gateways are not.
+    /// The listing is complete. The link waits in this state only at the start, for the other
+    /// gateways.
     Listed,
+    /// A command with frames is under way.
     Sending,
-    /// Its beacons are to stop announcing.
+    /// A command is under way that gives up the reservation, and so ends the announcement in
+    /// beacons.
     Closing,
+    /// The link is no longer used.
     Closed,
 }
 
-/// Why a gateway sends nothing at the moment.
+/// Why a gateway is not sending the object at the moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Obstacle {
-    /// It does not answer as it should, since this time on the host's clock.
+    /// Its commands have been failing since this time on the host's clock.
     Error(ManageError, Instant),
-    /// Another sender holds its feed.
+    /// Another publisher has reserved its multicast.
     Occupied,
 }
 
+/// The publisher's state for one gateway.
 #[derive(Debug)]
 pub(super) struct GatewayLink {
     pub name: Label,
     pub key: PublicKey,
+    /// Sends the commands, one at a time.
     pub manager: Manager,
     pub step: Step,
     pub scheduler: FrameScheduler,
     pub obstacle: Option<Obstacle>,
-    /// Whether the gateway has accepted a reservation, which then has to be given up.
+    /// Whether the gateway has accepted a reservation, which has to be released at the end.
     pub has_reservation: bool,
-    /// The gateway's clock at its last reply. None after a break, whose length does not count.
+    /// The gateway's uptime in its last reply. It is `None` after an interruption, whose duration
+    /// is not counted.
     pub uptime: Option<Duration>,
-    /// The time since the start, by that clock.
+    /// The time since sending started, by this gateway's clock.
     elapsed: Duration,
-    /// From then on, another sender may take the feed over.
+    /// The value of [`RecipientTable::elapsed`] from which another publisher may take the
+    /// reservation over.
     held_until: Duration,
 }
 
@@ -71,6 +81,8 @@ impl GatewayLink {
         }
     }
 
+    /// Returns the error that the gateway's commands fail with, and since when they have been
+    /// failing.
     pub fn error(&self) -> Option<(ManageError, Instant)> {
         match self.obstacle? {
             Obstacle::Error(error, since) => Some((error, since)),
@@ -78,56 +90,61 @@ impl GatewayLink {
         }
     }
 
-    /// Takes the gateway's clock from a reply. After a break or a restart, the nodes are invited
-    /// again.
-    pub fn handle_uptime(&mut self, uptime: Duration, audience: &mut RecipientTable, object: &Object) {
+    /// Advances the elapsed time by the uptime in a reply. After an interruption or a restart of
+    /// the gateway, the nodes are invited again.
+    pub fn handle_uptime(&mut self, uptime: Duration, table: &mut RecipientTable, object: &Object) {
         let before = self.uptime.replace(uptime);
         if let Some(before) = before.filter(|&before| before <= uptime) {
             self.elapsed += uptime - before;
-            audience.elapsed = audience.elapsed.max(self.elapsed);
+            table.elapsed = table.elapsed.max(self.elapsed);
             return;
         }
         if before.is_some() {
-            self.interrupt(audience, true);
+            self.interrupt(table, true);
             self.uptime = Some(uptime);
         }
-        self.elapsed = audience.elapsed;
-        self.invite(audience, object);
+        self.elapsed = table.elapsed;
+        self.invite(table, object);
     }
 
-    pub fn invite(&mut self, audience: &mut RecipientTable, object: &Object) {
-        let rest = self.scheduler.invite(audience, object);
-        self.held_until = (self.held_until).max(audience.elapsed + audience.answer_time(rest));
+    /// Invites the nodes to the session, and keeps the reservation until they can have answered.
+    pub fn invite(&mut self, table: &mut RecipientTable, object: &Object) {
+        let wake_interval = self.scheduler.invite(table, object);
+        self.held_until = (self.held_until).max(table.elapsed + table.answer_time(wake_interval));
     }
 
-    /// The nodes here have stopped hearing this sender. After an outage they also have to rejoin.
-    pub fn interrupt(&mut self, audience: &mut RecipientTable, is_outage: bool) {
+    /// Records that this gateway's nodes have stopped receiving the session. After an outage they
+    /// also have to join again.
+    pub fn interrupt(&mut self, table: &mut RecipientTable, is_outage: bool) {
         self.uptime = None;
         self.scheduler.drop_bitmaps();
-        let now = audience.elapsed;
-        for it in self.scheduler.local_recipients(audience) {
+        let now = table.elapsed;
+        for it in self.scheduler.local_recipients(table) {
             it.forget_gateway(now);
             (it.excused_until, it.had_outage) = (now, it.had_outage || is_outage);
         }
     }
 
-    /// There is progress here, so the feed is kept for a while longer.
-    pub fn extend_hold(&mut self, audience: &RecipientTable) {
-        let until = audience.elapsed + audience.answer_time(Duration::ZERO).max(MIN_HOLD);
+    /// Keeps the reservation for longer, because there has been progress.
+    pub fn extend_hold(&mut self, table: &RecipientTable) {
+        let until = table.elapsed + table.answer_time(Duration::ZERO).max(MIN_HOLD);
         self.held_until = self.held_until.max(until);
     }
 
-    /// Whether it only waits for nodes that are silent.
-    pub fn can_yield(&self, audience: &RecipientTable) -> bool {
-        self.obstacle.is_none() && self.held_until <= audience.elapsed
+    /// Whether another publisher may take over, because this one only waits for silent nodes.
+    pub fn can_yield(&self, table: &RecipientTable) -> bool {
+        self.obstacle.is_none() && self.held_until <= table.elapsed
     }
 
+    /// Starts to list the gateway's nodes at the time `when`.
     pub fn request_listing(&mut self, when: Instant) {
         self.step = Step::Listing(BTreeMap::new());
-        self.manager.continue_with(ManagementJob::ListNodes { from: 0 }, when);
+        self.manager
+            .continue_with(ManagementJob::ListNodes { from: 0 }, when);
     }
 
-    /// Offers the channel's next frames, or with an empty announcement gives the feed up.
+    /// Sends the scheduler's next frames at the time `when`. With an empty announcement, it
+    /// releases the reservation instead.
     pub fn send_frames(&mut self, reservation: Reservation<'_>, when: Instant) {
         let (step, frames) = match reservation.announcement {
             [] => (Step::Closing, Vec::new()),
@@ -141,7 +158,7 @@ impl GatewayLink {
         self.manager.continue_with(job, when);
     }
 
-    /// Gives the feed up, so that another sender need not wait for the reservation to lapse.
+    /// Releases the reservation, so that another publisher need not wait for it to expire.
     pub fn release(&mut self, sender: u32, when: Instant) {
         let reservation = Reservation {
             sender,
@@ -151,8 +168,10 @@ impl GatewayLink {
         self.send_frames(reservation, when);
     }
 
+    /// Stops using the gateway, without sending it anything more.
     pub fn close(&mut self) {
-        self.manager.continue_with(ManagementJob::Status, Instant::NEVER);
+        self.manager
+            .continue_with(ManagementJob::Status, Instant::NEVER);
         self.step = Step::Closed;
     }
 }

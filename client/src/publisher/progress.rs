@@ -1,47 +1,56 @@
-//! What the operator is told about each node.
+//! The progress of one node, as shown to the operator.
 
 use control::multicast::State;
 
+/// How far one node has got with an object. `Display` gives the text for the operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeProgress {
+    /// The node has been asked to take part, and has not reported yet.
     Invited,
+    /// The node is collecting blocks.
     Receiving {
+        /// The share of the needed blocks that it has.
         percent: u8,
     },
-    /// Its own word.
+    /// The node has reported this state.
     Reported(State),
-    /// It is registered with none of the gateways, so it has been sent nothing.
+    /// The node is not registered with any gateway, so it has been sent nothing.
     Absent,
-    /// It has stopped answering. It may have taken the object all the same.
+    /// The node has stopped answering. It may have accepted the object nevertheless.
     Silent,
-    /// It lost too much. Sending the same object again adds to what it has.
+    /// The node lost too many blocks. Sending the same object again adds to those that it has.
     Incomplete,
-    /// It was never allowed to install the image, because the first node's trial failed.
+    /// The node was not allowed to install the image, because the canary's trial failed.
     Withheld,
-    /// It runs release 0.1, which would install an image of any product, and it was not named.
+    /// The node runs release 0.1, which would install an image of any product, and the operator did
+    /// not name it.
     Outdated,
-    /// Sending was stopped before its last word. It may have taken the object all the same.
+    /// Sending stopped before the node's final report. It may have accepted the object
+    /// nevertheless.
     Unfinished,
-    /// Another sender has given it a newer version meanwhile, perhaps after it took this one.
+    /// Another publisher has given the node a newer version meanwhile, possibly after it accepted
+    /// this one.
     Overtaken,
 }
 
 impl NodeProgress {
+    /// Whether the node has confirmed that it has the file, or runs the image.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Reported(state) if state.is_success())
     }
 
-    /// Whether the node is known either to have taken the object or not to have.
+    /// Whether it is certain that the node has accepted the object, or certain that it has not.
     pub fn is_known(self) -> bool {
         !self.is_active() && !matches!(self, Self::Silent | Self::Unfinished | Self::Overtaken)
     }
 
-    /// Whether the node takes part in the sending.
+    /// Whether the node is still taking part in the session.
     pub(super) fn is_active(self) -> bool {
         self.wants_blocks() || matches!(self, Self::Reported(State::Staged | State::Installing))
     }
 
+    /// Whether the node still needs blocks.
     pub(super) fn wants_blocks(self) -> bool {
         matches!(self, Self::Invited | Self::Receiving { .. })
     }

@@ -1,4 +1,4 @@
-//! The nodes that an object is for, and what each has said.
+//! The nodes that an object is sent to, and the progress that each has reported.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,69 +11,83 @@ use super::PublishEvent;
 use super::object::Object;
 use super::progress::NodeProgress;
 
-/// A node that is asked and says nothing is given up after this time and two of its rests.
+/// A node that does not answer requests for a report is given up after this time plus two of its
+/// wake intervals.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30 * 60);
 
-/// The same for a node that has to find its gateway again, or that may have restarted into an
-/// image. It is longer than a trial and a second joining.
+/// The limit for a node that has to find its gateway again, or may have restarted into a new image.
+/// It is longer than a trial followed by a second join.
 const LONG_SILENCE_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
-/// Both grow by this many rounds, for crowds and for slow spreading factors.
+/// Both limits grow by this many report rounds, to allow for many nodes and slow spreading factors.
 const SILENCE_ROUNDS: u64 = 6;
 
-/// Nobody waits for a node that has left this many rounds unanswered, after its rest.
+/// A node is overdue when it has not reported for its wake interval plus this many rounds. No more
+/// blocks are sent for its sake then.
 const OVERDUE_ROUNDS: u64 = 4;
 
-/// How often an image goes to a node again after a trial that a power cut or an outage has ended.
+/// How many times an image is sent to a node again after a power cut or a gateway outage has ended
+/// its trial.
 const MAX_RETRIES: u8 = 2;
 
+/// The state of one node. Times are on the scale of [`RecipientTable::elapsed`].
 #[derive(Debug)]
 pub(super) struct Recipient {
     pub progress: NodeProgress,
-    /// Since when a report has been asked for, or an absent node's registration waited for.
+    /// Since when the node's report has been awaited, or its registration if it is absent.
     pub awaited_since: Option<Duration>,
-    /// The last time at which its silence had another cause than the node.
+    /// The last time at which the node's silence had another cause, such as a gateway outage. The
+    /// silence limit counts from here.
     pub excused_until: Duration,
+    /// The longest time between the beacons that the node listens to.
     pub wake_interval: Duration,
-    /// The one that it reads, once it has reported.
+    /// The multicast format version that the node reads. It is `None` until the node has reported.
     pub format: Option<FormatVersion>,
-    /// The gateway that passed its last report on, while the node is thought to listen there.
+    /// The index of the gateway that relayed the node's last report, while the node is assumed to
+    /// listen there.
     pub gateway: Option<usize>,
-    /// The blocks that this gateway has sent for it.
+    /// How many blocks that gateway has sent for this node.
     pub blocks_sent: u32,
-    /// Its reports of missing blocks since the last block that it will be sent.
+    /// How many times the node has reported missing blocks since it reached its limit of blocks.
     pub final_reports: u8,
-    /// The manifest that lets it replace a file of a mistaken version.
+    /// A manifest that lets the node replace a stored file whose version was a mistake.
     pub replacement: Option<Manifest>,
-    /// Whether it has taken up the object during this run.
+    /// Whether the node has started to download the object during this run.
     pub has_begun: bool,
-    /// Whether its gateway has been out since its last report.
+    /// Whether the node's gateway has had an outage since the node's last report.
     pub had_outage: bool,
+    /// How many times the image has been sent again: see [`MAX_RETRIES`].
     retries: u8,
-    /// The share of the blocks that it has lost, as of a report before the repair.
+    /// The fraction of blocks that the node has lost, from its last report before the repair
+    /// blocks.
     loss: Option<f64>,
 }
 
+/// All recipients of one object, shared by the gateways' links.
 #[derive(Debug, Default)]
 pub(super) struct RecipientTable {
+    /// The nodes, by name. Gateways identify a node to the publisher only by name and short
+    /// address, and the address does not outlast a restart.
     pub recipients: BTreeMap<Label, Recipient>,
+    /// The events that the [`Publisher`](super::Publisher)'s owner has yet to take.
     pub events: VecDeque<PublishEvent>,
-    /// The time since the start, by the gateways' clocks.
+    /// The time since sending started, by the gateways' clocks.
     pub elapsed: Duration,
-    /// The time that it takes to ask all nodes once.
+    /// The time that it takes to collect one report from every node.
     pub round: Duration,
-    /// Nodes ignore a session once they have finished with it or been left out of it. This is set
-    /// when one of them is wanted after all.
+    /// Whether the session id has to change. A node ignores a session that it has finished or been
+    /// excluded from, so this is set when such a node is needed again.
     pub needs_new_session: bool,
 }
 
 impl RecipientTable {
-    pub fn add(&mut self, node: Label, progress: NodeProgress, rest: Duration) {
+    /// Adds a node, or replaces its entry. Its report is awaited from now.
+    pub fn add(&mut self, node: Label, progress: NodeProgress, wake_interval: Duration) {
         let recipient = Recipient {
             progress,
             awaited_since: Some(self.elapsed),
             excused_until: self.elapsed,
-            wake_interval: rest,
+            wake_interval,
             format: None,
             gateway: None,
             blocks_sent: 0,
@@ -87,11 +101,12 @@ impl RecipientTable {
         self.recipients.insert(node, recipient);
     }
 
+    /// Sets a node's progress, and reports that as an event if it has changed.
     pub fn set_progress(&mut self, node: &Label, progress: NodeProgress) {
         let Some(recipient) = self.recipients.get_mut(node) else {
             return;
         };
-        // These two have more to say without being sent anything.
+        // In these two states the node has to report again without being sent any blocks.
         let is_awaited = matches!(
             progress,
             NodeProgress::Invited | NodeProgress::Reported(State::Installing)
@@ -103,30 +118,37 @@ impl RecipientTable {
         }
     }
 
-    /// Gives each node that passes `test` this progress.
-    pub fn set_progress_where(&mut self, progress: NodeProgress, test: impl Fn(&Label, &Recipient) -> bool) {
+    /// Sets the progress of every node that passes `test`.
+    pub fn set_progress_where(
+        &mut self,
+        progress: NodeProgress,
+        test: impl Fn(&Label, &Recipient) -> bool,
+    ) {
         let chosen = self.recipients.iter().filter(|(node, it)| test(node, it));
         for node in Vec::from_iter(chosen.map(|(node, _)| node.clone())) {
             self.set_progress(&node, progress);
         }
     }
 
+    /// Whether every node has a final result.
     pub fn is_finished(&self) -> bool {
         (self.recipients.values()).all(|it| !it.progress.is_active() && it.awaited_since.is_none())
     }
 
-    /// Whether a node that is asked should have answered by now.
+    /// Whether a node's awaited report should have arrived by now.
     pub fn is_overdue(&self, recipient: &Recipient) -> bool {
-        (recipient.awaited_since).is_some_and(|since| self.elapsed - since > self.answer_time(recipient.wake_interval))
+        (recipient.awaited_since)
+            .is_some_and(|since| self.elapsed - since > self.answer_time(recipient.wake_interval))
     }
 
-    /// The time in which a working node with this rest answers.
-    pub fn answer_time(&self, rest: Duration) -> Duration {
-        rest + self.round * OVERDUE_ROUNDS
+    /// Returns the time within which a working node with this wake interval reports.
+    pub fn answer_time(&self, wake_interval: Duration) -> Duration {
+        wake_interval + self.round * OVERDUE_ROUNDS
     }
 
-    /// Takes a report that came through `gateway`. `replacement` is the manifest that overrides a
-    /// refusal in it. False if the node is not, or no longer, one that the object is for.
+    /// Handles a node's report, relayed by the gateway with this index. `replacement` is the
+    /// manifest that overrides a refusal in the report, if there is one. Returns false if the node
+    /// is not an active recipient.
     pub fn handle_report(
         &mut self,
         (node, gateway): (&Label, usize),
@@ -147,7 +169,7 @@ impl RecipientTable {
         }
         it.format = Some(report.format);
         let had_outage = std::mem::take(&mut it.had_outage);
-        let was_unlucky = match report.state {
+        let was_interrupted = match report.state {
             State::RolledBack => had_outage,
             state => state == State::Interrupted,
         };
@@ -155,7 +177,7 @@ impl RecipientTable {
             State::Receiving => NodeProgress::Receiving {
                 percent: (100 * has / u32::from(blocks)) as u8,
             },
-            // The node finished under an earlier session, whose last report did not arrive.
+            // The node finished in an earlier session, whose last report was lost.
             State::Current if it.has_begun => match object.manifest.kind.is_firmware() {
                 true => NodeProgress::Reported(State::Installed),
                 false => NodeProgress::Reported(State::Received),
@@ -165,7 +187,7 @@ impl RecipientTable {
                 NodeProgress::Invited
             }
             State::Older if it.has_begun => NodeProgress::Overtaken,
-            _ if was_unlucky && it.retries < MAX_RETRIES => {
+            _ if was_interrupted && it.retries < MAX_RETRIES => {
                 (it.retries, it.gateway) = (it.retries + 1, None);
                 self.needs_new_session = true;
                 NodeProgress::Invited
@@ -177,13 +199,15 @@ impl RecipientTable {
         true
     }
 
-    /// The median, so that a node which came late does not count as a lossy one.
+    /// Returns the nodes' median fraction of lost blocks, at most 0.5. The median keeps a node that
+    /// started late from counting as heavy loss.
     pub fn median_loss(&self) -> f64 {
         let mut losses = Vec::from_iter(self.recipients.values().filter_map(|it| it.loss));
         losses.sort_by(f64::total_cmp);
         (losses.get(losses.len() / 2)).map_or(0.0, |loss| loss.clamp(0.0, 0.5))
     }
 
+    /// Stops waiting for the nodes that have been silent or absent for too long.
     pub fn give_up_on_silent_nodes(&mut self, is_firmware: bool) {
         let (elapsed, rounds) = (self.elapsed, self.round * SILENCE_ROUNDS);
         let is_silent = |it: &Recipient| {
@@ -191,7 +215,8 @@ impl RecipientTable {
                 true => LONG_SILENCE_LIMIT,
                 false => SILENCE_LIMIT + it.wake_interval * 2,
             };
-            (it.awaited_since).is_some_and(|since| elapsed - since.max(it.excused_until) > limit + rounds)
+            (it.awaited_since)
+                .is_some_and(|since| elapsed - since.max(it.excused_until) > limit + rounds)
         };
         let is_absent = |it: &Recipient| it.progress == NodeProgress::Absent;
         self.set_progress_where(NodeProgress::Absent, |_, it| is_absent(it) && is_silent(it));
@@ -200,7 +225,8 @@ impl RecipientTable {
 }
 
 impl Recipient {
-    /// The node may no longer listen where it did. If it lacks blocks, it is asked where it is.
+    /// Forgets where the node listens, since that may have changed. If it lacks blocks, a report is
+    /// requested, which shows where it is.
     pub fn forget_gateway(&mut self, now: Duration) {
         self.gateway = None;
         if self.progress.wants_blocks() {

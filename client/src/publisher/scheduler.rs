@@ -1,72 +1,90 @@
-//! What goes into one gateway's feed, and when.
+//! Decides which multicast frames one gateway sends, and when.
 //!
-//! Blocks go out in the order of their indices, first the object and then repair, for as long as
-//! the neediest report asks. Rolls among them say who is to listen and who is to report.
+//! Blocks go out in order of index, first the source blocks and then repair blocks, until the node
+//! that lacks the most has enough. Recipient bitmaps in between tell the nodes which of them are to
+//! listen and which are to report.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use control::multicast::{QueueStatus, FormatVersion, RegisteredNode, Report, RecipientBitmap, State, GatewayInfo};
+use control::multicast::{
+    FormatVersion, GatewayInfo, QueueStatus, RecipientBitmap, RegisteredNode, Report, State,
+};
 use control::{Manifest, Message, erasure};
 use icn_dsme::Label;
 use micros::Duration;
 
-use super::recipients::{RecipientTable, Recipient};
 use super::object::Object;
 use super::progress::NodeProgress;
+use super::recipients::{Recipient, RecipientTable};
 use super::rollout::Rollout;
 
-/// A node that has restarted needs a roll and the manifest to go on, so they come once in so many
-/// frames of the feed. While reports are awaited they come more often, up to the second figure.
+/// The most frames between recipient bitmaps. A node that has restarted needs a bitmap and the
+/// manifest to continue.
 const MAX_BITMAP_INTERVAL: u64 = 96;
+/// The fewest frames between recipient bitmaps. They come this often only while reports are
+/// awaited.
 const MIN_BITMAP_INTERVAL: u64 = 8;
 
-/// The CAP's time for one node's report, and for its joining after a restart, in full frames.
+/// The CAP time to allow for one node's report, in airtimes of a full frame.
 const FRAMES_PER_REPORT: u64 = 10;
+/// The CAP time to allow for one node to join after a restart, in airtimes of a full frame.
 const FRAMES_PER_RESTART: u64 = 20;
 
-/// Nodes are asked how far they are this many times while the object itself goes out, unless that
-/// would be less than so many blocks apart.
+/// The source blocks are sent in this many parts, with a request for reports after each.
 const PROGRESS_PARTS: u32 = 3;
+/// If the parts would have fewer blocks than this, reports are requested only at the end.
 const MIN_PART_BLOCKS: u32 = 100;
 
-/// A node that listens without a break is sent at most this many times the object's blocks, and a
-/// few.
+/// A node that listens without a break is sent at most this many times the object's blocks, plus
+/// 64.
 const MAX_OBJECT_MULTIPLE: u32 = 4;
 
-/// It is given up once it has then reported missing blocks this often. The first of those reports
-/// may have been made before the last blocks.
+/// A node that has had all those blocks is given up after this many reports of missing blocks. The
+/// first such report may have been made before the last blocks arrived.
 const MAX_FINAL_REPORTS: u8 = 2;
 
-/// Manifests that replace a file, after one roll. Further ones take turns.
+/// How many replacement manifests follow one bitmap. If there are more, they take turns.
 const MAX_REPLACEMENTS: usize = 4;
 
-/// Frames in one command.
+/// The most frames in one command to the gateway.
 const FRAMES_PER_COMMAND: usize = 4;
 
+/// An encoded multicast message.
 #[derive(Debug)]
 struct Frame {
     bytes: Vec<u8>,
+    /// True for a block, and false for a recipient bitmap or a manifest.
     is_block: bool,
 }
 
+/// The queue of multicast frames for one gateway. Times are on the scale of
+/// [`RecipientTable::elapsed`].
 #[derive(Debug, Default)]
 pub(super) struct FrameScheduler {
-    /// The gateway's place among the publisher's.
+    /// The gateway's index among the publisher's links.
     gateway: usize,
-    pub survey: GatewayInfo,
+    /// The gateway's timing and limits, from its last listing.
+    pub info: GatewayInfo,
+    /// The nodes that are registered with the gateway, from its last listing.
     pub registered: BTreeMap<Label, RegisteredNode>,
-    /// Blocks made so far, and how many are to be.
+    /// How many blocks have been queued in this pass over the object. It gives the next block's
+    /// index.
     pub blocks_made: u32,
+    /// The value of `blocks_made` at which sending stops, unless reports ask for more.
     pub blocks_planned: u32,
-    /// Blocks wait for the nodes' first reports, at most until then.
+    /// Blocks are held back until the nodes' first reports have arrived, but no longer than this.
     inviting_until: Option<Duration>,
+    /// When the next recipient bitmap is due.
     pub bitmap_due: Duration,
+    /// How many times bitmaps have been queued.
     bitmaps_made: usize,
+    /// The frames that the gateway has not accepted yet.
     frames: VecDeque<Frame>,
-    /// While the last roll may still be queued at the gateway: how many blocks are behind it.
+    /// How many blocks the gateway has accepted after the last bitmap, while that bitmap may still
+    /// be in the gateway's queue.
     ///
-    /// The next roll waits for it. A node stops listening after two rolls that leave it out, so no
-    /// two may go on the air that were both made before it had registered.
+    /// The next bitmap waits until then. A node stops listening after two bitmaps that exclude it,
+    /// so two that were both made before it registered must never go on the air.
     blocks_behind_bitmap: Option<u32>,
 }
 
@@ -78,66 +96,87 @@ impl FrameScheduler {
         }
     }
 
+    /// Iterates over the active recipients that are registered with this gateway.
     fn members<'a>(
         &'a self,
-        audience: &'a RecipientTable,
+        table: &'a RecipientTable,
     ) -> impl Iterator<Item = (&'a RegisteredNode, &'a Recipient)> {
-        let present = self.registered.values();
-        let known = present.filter_map(|it| Some((it, audience.recipients.get(&it.node)?)));
+        let registered = self.registered.values();
+        let known = registered.filter_map(|it| Some((it, table.recipients.get(&it.node)?)));
         known.filter(|(_, recipient)| recipient.progress.is_active())
     }
 
-    /// The nodes that take part and are listed here, unless they have last reported elsewhere.
-    pub fn local_recipients<'a>(&self, audience: &'a mut RecipientTable) -> impl Iterator<Item = &'a mut Recipient> {
+    /// Iterates over the active recipients that last reported through this gateway, or that are
+    /// registered here if their gateway is unknown.
+    pub fn local_recipients<'a>(
+        &self,
+        table: &'a mut RecipientTable,
+    ) -> impl Iterator<Item = &'a mut Recipient> {
         let is_here = |node: &Label, it: &Recipient| match it.gateway {
             Some(gateway) => gateway == self.gateway,
             None => self.registered.contains_key(node),
         };
-        (audience.recipients.iter_mut())
+        (table.recipients.iter_mut())
             .filter(move |(node, it)| it.progress.is_active() && is_here(node, it))
             .map(|(_, it)| it)
     }
 
+    /// Returns the time between bitmaps that leaves room for `awaited` reports.
     fn bitmap_period(&self, awaited: u64) -> Duration {
         let reporting =
-            self.survey.airtime * FRAMES_PER_REPORT * awaited + self.survey.beacon_interval * 2;
-        reporting.max(self.survey.frame_interval * MIN_BITMAP_INTERVAL)
+            self.info.airtime * FRAMES_PER_REPORT * awaited + self.info.beacon_interval * 2;
+        reporting.max(self.info.frame_interval * MIN_BITMAP_INTERVAL)
     }
 
-    /// Holds the blocks back until the nodes listen: at the start, after an outage, and for a new
-    /// session. Gives the longest rest of those nodes.
-    pub fn invite(&mut self, audience: &mut RecipientTable, object: &Object) -> Duration {
-        let waiting = (audience.recipients.values()).filter(|it| it.progress.wants_blocks());
-        let rest = waiting.clone().map(|it| it.wake_interval).max().unwrap_or_default();
+    /// Requests reports, and holds blocks back until the nodes are listening. It is called at the
+    /// start, after an outage and for a new session. Returns the longest wake interval of the nodes
+    /// that lack blocks.
+    pub fn invite(&mut self, table: &mut RecipientTable, object: &Object) -> Duration {
+        let waiting = (table.recipients.values()).filter(|it| it.progress.wants_blocks());
+        let wake_interval = waiting
+            .clone()
+            .map(|it| it.wake_interval)
+            .max()
+            .unwrap_or_default();
         let period = self.bitmap_period(waiting.count() as u64);
-        audience.round = audience.round.max(period);
-        self.inviting_until = Some(audience.elapsed + rest + period * 2);
+        table.round = table.round.max(period);
+        self.inviting_until = Some(table.elapsed + wake_interval + period * 2);
         self.blocks_planned = self.blocks_planned.max(object.layout().blocks.into());
-        self.request_reports(audience);
-        rest
+        self.request_reports(table);
+        wake_interval
     }
 
-    /// Asks each node here that lacks blocks for a report.
-    fn request_reports(&mut self, audience: &mut RecipientTable) {
-        let now = audience.elapsed;
-        for it in self.local_recipients(audience).filter(|it| it.progress.wants_blocks()) {
+    /// Requests a report from each of this gateway's nodes that lacks blocks.
+    fn request_reports(&mut self, table: &mut RecipientTable) {
+        let now = table.elapsed;
+        for it in self
+            .local_recipients(table)
+            .filter(|it| it.progress.wants_blocks())
+        {
             it.awaited_since.get_or_insert(now);
         }
         self.bitmap_due = now;
     }
 
-    /// Takes the gateway's list of its nodes. One that has left is asked wherever it turns up.
-    pub fn handle_listing(&mut self, audience: &mut RecipientTable, present: BTreeMap<Label, RegisteredNode>) {
-        self.registered = present;
-        for (node, it) in &mut audience.recipients {
+    /// Handles the gateway's list of registered nodes. A node that has left is asked for a report
+    /// at whichever gateway lists it next.
+    pub fn handle_listing(
+        &mut self,
+        table: &mut RecipientTable,
+        registered: BTreeMap<Label, RegisteredNode>,
+    ) {
+        self.registered = registered;
+        for (node, it) in &mut table.recipients {
             if it.gateway == Some(self.gateway) && !self.registered.contains_key(node) {
-                it.forget_gateway(audience.elapsed);
+                it.forget_gateway(table.elapsed);
             }
         }
     }
 
-    /// Drops the rolls that the gateway has not confirmed. They may have been queued all the same,
-    /// and after a restart their addresses would mean other nodes.
+    /// Drops the bitmaps and manifests that the gateway has not confirmed, and schedules new ones.
+    ///
+    /// They must not be sent again: the gateway may have queued them already, and after its restart
+    /// their short addresses would mean other nodes.
     pub fn drop_bitmaps(&mut self) {
         if self.frames.iter().any(|frame| !frame.is_block) {
             self.frames.retain(|frame| frame.is_block);
@@ -146,51 +185,53 @@ impl FrameScheduler {
         self.bitmap_due = Duration::ZERO;
     }
 
-    pub fn handle_queue_status(&mut self, fed: &QueueStatus) {
-        for frame in (self.frames).drain(..self.frames.len().min(fed.accepted.into())) {
+    /// Removes the frames that the gateway has accepted.
+    pub fn handle_queue_status(&mut self, status: &QueueStatus) {
+        for frame in (self.frames).drain(..self.frames.len().min(status.accepted.into())) {
             self.blocks_behind_bitmap = match frame.is_block {
                 true => self.blocks_behind_bitmap.map(|blocks| blocks + 1),
                 false => Some(0),
             };
         }
-        (self.blocks_behind_bitmap).take_if(|blocks| u32::from(fed.backlog) <= *blocks);
+        (self.blocks_behind_bitmap).take_if(|blocks| u32::from(status.backlog) <= *blocks);
     }
 
-    fn is_bitmap_due(&self, audience: &RecipientTable) -> bool {
-        self.bitmap_due <= audience.elapsed && self.blocks_behind_bitmap.is_none()
+    fn is_bitmap_due(&self, table: &RecipientTable) -> bool {
+        self.bitmap_due <= table.elapsed && self.blocks_behind_bitmap.is_none()
     }
 
-    /// Whether the next command should list the nodes, for a new roll.
-    pub fn needs_listing(&self, audience: &RecipientTable) -> bool {
-        self.is_bitmap_due(audience) && self.frames.is_empty()
+    /// Whether the next command should list the nodes, because a new bitmap is due.
+    pub fn needs_listing(&self, table: &RecipientTable) -> bool {
+        self.is_bitmap_due(table) && self.frames.is_empty()
     }
 
-    /// Whether a node listens here, and has not had all the blocks that one node may have.
-    fn can_receive(&self, audience: &RecipientTable, it: &Recipient, object: &Object) -> bool {
+    /// Whether a node is listening at this gateway, and has not reached its limit of blocks.
+    fn can_receive(&self, table: &RecipientTable, it: &Recipient, object: &Object) -> bool {
         it.gateway == Some(self.gateway)
             && matches!(it.progress, NodeProgress::Receiving { .. })
-            && !audience.is_overdue(it)
+            && !table.is_overdue(it)
             && !is_exhausted(it, object)
     }
 
-    /// Whether it has blocks to send now.
-    pub fn is_streaming(&self, audience: &RecipientTable, object: &Object) -> bool {
+    /// Whether there are blocks to send now, and a node to receive them.
+    pub fn is_streaming(&self, table: &RecipientTable, object: &Object) -> bool {
         self.blocks_made < self.blocks_planned
             && self.inviting_until.is_none()
-            && (audience.recipients.values()).any(|it| self.can_receive(audience, it, object))
+            && (table.recipients.values()).any(|it| self.can_receive(table, it, object))
     }
 
+    /// Plans enough further blocks to cover what a node reports as missing.
     pub fn handle_report(
         &mut self,
-        audience: &mut RecipientTable,
+        table: &mut RecipientTable,
         node: &Label,
         report: &Report,
         object: &Object,
     ) {
         let layout = object.layout();
         let (blocks, indices) = (u32::from(layout.blocks), u32::from(layout.index_count()));
-        let is_streaming = self.is_streaming(audience, object);
-        let Some(it) = audience.recipients.get_mut(node) else {
+        let is_streaming = self.is_streaming(table, object);
+        let Some(it) = table.recipients.get_mut(node) else {
             return;
         };
         if report.state != State::Receiving {
@@ -199,50 +240,57 @@ impl FrameScheduler {
         if is_exhausted(it, object) {
             it.final_reports += u8::from(!is_streaming && report.missing > 0);
             if it.final_reports >= MAX_FINAL_REPORTS {
-                audience.set_progress(node, NodeProgress::Incomplete);
+                table.set_progress(node, NodeProgress::Incomplete);
             }
             return;
         }
-        // The object's own blocks serve a node that has none better than repair does.
-        if report.missing == layout.blocks && report.last_block.is_none() && self.blocks_made >= self.blocks_planned {
+        // For a node that has no blocks at all, source blocks are better than repair blocks, so
+        // start again from the first.
+        if report.missing == layout.blocks
+            && report.last_block.is_none()
+            && self.blocks_made >= self.blocks_planned
+        {
             (self.blocks_made, self.blocks_planned) = (0, blocks);
         }
         if self.blocks_made < blocks {
             return;
         }
-        // Indices come round again, and the report is of the latest time.
-        let since = |last: u16| (self.blocks_made + indices - 1 - u32::from(last) % indices) % indices;
-        let heard = self.blocks_made.saturating_sub(report.last_block.map_or(0, since));
-        let (deficit, loss) = (f64::from(report.deficit), audience.median_loss());
+        // Block indices wrap around, so the reported index is taken as its most recent use.
+        let since =
+            |last: u16| (self.blocks_made + indices - 1 - u32::from(last) % indices) % indices;
+        let reported_up_to = self
+            .blocks_made
+            .saturating_sub(report.last_block.map_or(0, since));
+        // A row is one repair block for each generation. Plan for the expected loss, plus about one
+        // standard deviation.
+        let (deficit, loss) = (f64::from(report.deficit), table.median_loss());
         let rows = (deficit / (1.0 - loss) + (deficit * loss).sqrt()).ceil() as u32;
-        let wanted = heard + rows * u32::from(layout.generations);
-        // Even a report that older frames should have met gets a row, so that it is asked again.
-        let least =
-            self.blocks_made + u32::from(layout.generations) * u32::from(self.blocks_made == self.blocks_planned);
+        let wanted = reported_up_to + rows * u32::from(layout.generations);
+        // If no blocks are left, plan one more row even if those already sent should be enough. Its
+        // end triggers another request for reports.
+        let least = self.blocks_made
+            + u32::from(layout.generations) * u32::from(self.blocks_made == self.blocks_planned);
         self.blocks_planned = self.blocks_planned.max(wanted).max(least);
     }
 
-    /// Queues the rolls and the manifests, if they are due. `present` must be fresh.
+    /// Queues the recipient bitmaps and manifests, if they are due. The list of registered nodes
+    /// must be fresh.
     pub fn queue_bitmaps(
         &mut self,
-        audience: &RecipientTable,
+        table: &RecipientTable,
         rollout: &Rollout,
         object: &Object,
         session: u16,
     ) {
-        if !self.needs_listing(audience) {
+        if !self.needs_listing(table) {
             return;
         }
-        let members = Vec::from_iter(self.members(audience));
+        let members = Vec::from_iter(self.members(table));
         let awaited = members.iter().filter(|(_, it)| it.awaited_since.is_some());
         let awaited = awaited.count() as u64;
         let mut installers = (members.iter()).filter(|(it, _)| rollout.may_install(&it.node));
-        let seconds = |frames| {
-            (self.survey.airtime * frames)
-                .as_secs()
-                .min(u16::MAX.into()) as u16
-        };
-        let roll = RecipientBitmap {
+        let seconds = |frames| (self.info.airtime * frames).as_secs().min(u16::MAX.into()) as u16;
+        let bitmap = RecipientBitmap {
             format: FormatVersion::V2,
             session,
             spread_s: seconds(FRAMES_PER_REPORT * awaited),
@@ -256,32 +304,40 @@ impl FrameScheduler {
         };
         let mut manifests = self.replacements(&members);
         manifests.push(object.manifest);
-        let mut frames = self.bitmap_frames(roll, &members, &manifests);
+        let mut frames = self.bitmap_frames(bitmap, &members, &manifests);
 
-        // Nodes that the object is not for need this roll too, or they would listen throughout.
+        // Nodes that may read only version 1 need a bitmap in that format. That includes
+        // non-recipients, which would otherwise listen throughout.
         let is_v2 =
-            |node| (audience.recipients.get(node)).and_then(|it| it.format) == Some(FormatVersion::V2);
+            |node| (table.recipients.get(node)).and_then(|it| it.format) == Some(FormatVersion::V2);
         if !self.registered.keys().all(is_v2) {
-            let members = self.members(audience);
+            let members = self.members(table);
             let members = members.filter(|(it, _)| !is_v2(&it.node) && rollout.offers_v1());
-            let roll = RecipientBitmap {
+            let bitmap = RecipientBitmap {
                 format: FormatVersion::V1,
-                ..roll
+                ..bitmap
             };
-            frames.extend(self.bitmap_frames(roll, &Vec::from_iter(members), &[object.manifest_v1]));
+            frames.extend(self.bitmap_frames(
+                bitmap,
+                &Vec::from_iter(members),
+                &[object.manifest_v1],
+            ));
         }
         self.frames.extend(frames);
         self.bitmaps_made += 1;
-        let is_anybody_awaited = audience.recipients.values().any(|it| it.awaited_since.is_some());
-        let longest = self.survey.frame_interval * MAX_BITMAP_INTERVAL;
-        self.bitmap_due = audience.elapsed
+        let is_anybody_awaited = table
+            .recipients
+            .values()
+            .any(|it| it.awaited_since.is_some());
+        let longest = self.info.frame_interval * MAX_BITMAP_INTERVAL;
+        self.bitmap_due = table.elapsed
             + match is_anybody_awaited {
                 true => self.bitmap_period(awaited).min(longest),
                 false => longest,
             };
     }
 
-    /// This roll's share of the manifests that replace a file.
+    /// Returns the replacement manifests whose turn it is.
     fn replacements(&self, members: &[(&RegisteredNode, &Recipient)]) -> Vec<Manifest> {
         let mut all = Vec::from_iter(members.iter().filter_map(|(_, it)| it.replacement));
         all.sort_by_key(|it| it.signature.0);
@@ -293,49 +349,54 @@ impl FrameScheduler {
             .into()
     }
 
-    /// A roll of these members, in as many pieces as the addresses take, and then the manifests.
+    /// Encodes the bitmap of these members, in as many frames as the addresses need, followed by
+    /// the manifests.
     fn bitmap_frames(
         &self,
-        roll: RecipientBitmap<'_>,
+        bitmap: RecipientBitmap<'_>,
         members: &[(&RegisteredNode, &Recipient)],
         manifests: &[Manifest],
     ) -> Vec<Frame> {
         let highest = self.registered.values().map(|it| it.device.0).max();
         let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
-        for (listener, it) in members {
-            let at = usize::from(listener.device.0);
-            let marks = RecipientBitmap::MEMBER | (RecipientBitmap::REPORT_REQUESTED * u8::from(it.awaited_since.is_some()));
-            bits[at / 4] |= marks << (at % 4 * 2);
+        for (registered, it) in members {
+            let index = usize::from(registered.device.0);
+            let marks = RecipientBitmap::MEMBER
+                | (RecipientBitmap::REPORT_REQUESTED * u8::from(it.awaited_since.is_some()));
+            bits[index / 4] |= marks << (index % 4 * 2);
         }
         let firsts = (0..=u16::MAX).step_by(RecipientBitmap::MAX_ADDRESSES);
-        let rolls = (firsts.zip(bits.chunks(RecipientBitmap::MAX_ADDRESSES / 4))).map(|(first, bits)| {
-            Message::RecipientBitmap(RecipientBitmap {
-                first_address: first,
-                bits,
-                ..roll
-            })
-        });
-        // Even a node that has said that it holds the image forgets so in a power cut.
+        let bitmaps =
+            (firsts.zip(bits.chunks(RecipientBitmap::MAX_ADDRESSES / 4))).map(|(first, bits)| {
+                Message::RecipientBitmap(RecipientBitmap {
+                    first_address: first,
+                    bits,
+                    ..bitmap
+                })
+            });
+        // Manifests are sent even to a node that has reported a complete image, since it forgets
+        // the manifest in a power cut.
         let manifests = manifests.iter().filter(|_| !members.is_empty());
-        let session = roll.session;
+        let session = bitmap.session;
         let manifests = manifests.map(|&manifest| Message::Manifest { session, manifest });
-        Vec::from_iter(rolls.chain(manifests).map(|message| Frame {
+        Vec::from_iter(bitmaps.chain(manifests).map(|message| Frame {
             bytes: encode(&message),
             is_block: false,
         }))
     }
 
-    /// Tops the frames up with blocks.
-    pub fn queue_blocks(&mut self, audience: &mut RecipientTable, object: &Object, may_stream: bool) {
+    /// Fills the queue with blocks, up to one command's worth. `may_stream` is false while a
+    /// neighbouring gateway has its turn.
+    pub fn queue_blocks(&mut self, table: &mut RecipientTable, object: &Object, may_stream: bool) {
         let is_awaited = |it: &Recipient| it.awaited_since.is_some() && it.progress.wants_blocks();
-        let all_listen = !audience.recipients.values().any(is_awaited);
-        (self.inviting_until).take_if(|until| all_listen || *until <= audience.elapsed);
+        let all_listen = !table.recipients.values().any(is_awaited);
+        (self.inviting_until).take_if(|until| all_listen || *until <= table.elapsed);
         let layout = object.layout();
         let blocks = u32::from(layout.blocks);
         while may_stream
             && self.frames.len() < FRAMES_PER_COMMAND
-            && !self.is_bitmap_due(audience)
-            && self.is_streaming(audience, object)
+            && !self.is_bitmap_due(table)
+            && self.is_streaming(table, object)
         {
             let index = (self.blocks_made % u32::from(layout.index_count())) as u16;
             let bytes = encode(&Message::Block {
@@ -348,33 +409,42 @@ impl FrameScheduler {
                 is_block: true,
             });
             self.blocks_made += 1;
-            self.local_recipients(audience).for_each(|it| it.blocks_sent += 1);
+            self.local_recipients(table)
+                .for_each(|it| it.blocks_sent += 1);
             let part = blocks.div_ceil(PROGRESS_PARTS);
-            let ends_part =
-                self.blocks_made < blocks && part >= MIN_PART_BLOCKS && self.blocks_made.is_multiple_of(part);
+            let ends_part = self.blocks_made < blocks
+                && part >= MIN_PART_BLOCKS
+                && self.blocks_made.is_multiple_of(part);
             if ends_part || self.blocks_made == self.blocks_planned {
-                self.request_reports(audience);
+                self.request_reports(table);
             }
         }
-        // A node that waits for blocks which are not coming must not be forgotten.
-        let is_idle = self.inviting_until.is_none() && !self.is_streaming(audience, object);
-        if is_idle && (self.local_recipients(audience)).any(|it| it.progress.wants_blocks() && !is_awaited(it)) {
-            self.request_reports(audience);
+        // If no blocks are coming, ask the nodes that still lack some to report, or they would wait
+        // for ever.
+        let is_idle = self.inviting_until.is_none() && !self.is_streaming(table, object);
+        if is_idle
+            && (self.local_recipients(table))
+                .any(|it| it.progress.wants_blocks() && !is_awaited(it))
+        {
+            self.request_reports(table);
         }
     }
 
-    /// The first frames, each behind its length.
+    /// Encodes the frames for the next command, each preceded by its length.
     pub fn next_frames(&self) -> Vec<u8> {
         crate::to_bytes(|writer| {
-            (self.frames.iter().take(FRAMES_PER_COMMAND)).for_each(|frame| _ = writer.counted(&frame.bytes))
+            (self.frames.iter().take(FRAMES_PER_COMMAND))
+                .for_each(|frame| _ = writer.counted(&frame.bytes))
         })
     }
 }
 
+/// Whether a node has reached its limit of blocks: see [`MAX_OBJECT_MULTIPLE`].
 fn is_exhausted(recipient: &Recipient, object: &Object) -> bool {
     recipient.blocks_sent > MAX_OBJECT_MULTIPLE * u32::from(object.layout().blocks) + 64
 }
 
+/// Encodes a multicast message.
 pub(super) fn encode(message: &Message<'_>) -> Vec<u8> {
     crate::encode(|buffer| message.emit(buffer)).expect("a message of the feed is short")
 }

@@ -1,8 +1,11 @@
-//! What a node must remember besides its readings. Every page of the log gets a copy.
+//! The checkpoint: all state that must survive a restart, apart from the readings themselves.
+//!
+//! Every page of the log gets a copy, so erasing the oldest page never loses the state.
 //!
 //! The fixed fields are followed by optional ones, each a `byte` id and a `counted` value. A reader
-//! skips the ids that it does not know, so an older image can take over the log after a failed
-//! update. That image writes its checkpoints without them, so any optional field may be absent.
+//! skips ids that it does not recognise, so an older image can take over the log after a failed
+//! update. That image writes its checkpoints without those fields, so any optional field may be
+//! absent.
 
 use control::Return;
 use icn_dsme::bytes::{Reader, Writer};
@@ -13,68 +16,90 @@ use trust::{KeyId, PublicKey};
 
 use crate::command_history::CommandHistory;
 use crate::download::{DownloadOutcome, LastFile};
-use crate::site_epoch::KnownEpoch;
 use crate::remote_settings::RemoteSettings;
+use crate::site_epoch::KnownEpoch;
 
-/// The ids of the optional fields. An id is never given another meaning.
+/// The ids of the optional fields. An id is never reused for another meaning.
 mod field {
     /// The names and formats that the node was started with.
     pub(super) const DECLARATION: u8 = 1;
-    /// The newest site epoch that the node knows of.
+    /// The newest site epoch that the node has verified.
     pub(super) const SITE_EPOCH: u8 = 6;
-    /// The last file that the node took, once it has taken one.
+    /// The last file that the node accepted. Absent until it has accepted one.
     pub(super) const LAST_FILE: u8 = 2;
-    /// The last commands that the node took, once it has taken one.
+    /// The command history. Absent until the node has accepted a command.
     pub(super) const HISTORY: u8 = 3;
 }
 
-/// The numbers that one stream has used: every one from `first` to before `next`.
+/// The reading numbers that one stream has used, which are all of `first..next`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Numbering {
-    /// What its records carry, so that a value is never sent under another name or format than it
-    /// was logged with. Zero for an unused place.
+    /// The tag in each of the stream's records. It stands for one node name, stream name and
+    /// format, so that a value is never sent under others than it was logged with. Zero marks an
+    /// unused entry.
     pub tag: u16,
+    /// The number of the stream's first reading.
     pub first: u32,
+    /// The number that the stream's next reading gets.
     pub next: u32,
 }
 
+/// The node's persistent state, as stored in a checkpoint record.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Checkpoint {
-    /// A hash of the site's and the node's name.
+    /// A hash of the site's name and the node's name.
     pub name_hash: u32,
-    /// Tells this log from others that have had the name.
+    /// A random id that distinguishes this log from those of other boards that have had the name.
     pub log_id: u32,
-    /// Earlier records were made under another name.
+    /// The log position at which this name's records start. Earlier ones belong to another name.
     pub since: Position,
+    /// How many times the node has started.
     pub boot: u32,
-    /// A gateway has said where numbering starts.
+    /// Whether a gateway has assigned the first reading number. Nothing is sampled before that.
     pub is_numbered: bool,
-    /// No stream, even one that has been removed, has reached this number.
+    /// A number that no stream's readings have reached, including streams that have been removed. A
+    /// new stream starts here.
     pub ceiling: u32,
+    /// The numbering of each stream, indexed by [`StreamId`].
     pub streams: [Numbering; StreamId::COUNT],
-    /// With the last gateway, and the id of the site key that vouched for it.
+    /// The resumption key shared with the last gateway, and the id of the site key that vouched for
+    /// that gateway.
     pub resumption_key: Option<(ResumptionKey, KeyId)>,
-    /// The last command that the firmware of release 0.1 took. It stays for that firmware, which a
-    /// failed update can bring back.
+    /// The result of the last command that the firmware of release 0.1 accepted. It is kept because
+    /// a failed update can bring that firmware back.
     pub legacy_command: Return,
+    /// The most recent commands and their results.
     pub history: CommandHistory,
+    /// The settings that commands have changed.
     pub remote_settings: RemoteSettings,
+    /// How the last download ended.
     pub download: DownloadOutcome,
+    /// The newest site epoch. `None` until the site has revoked a gateway.
     pub site_epoch: Option<KnownEpoch>,
 }
 
 impl Checkpoint {
+    /// The longest encoded checkpoint, in bytes.
     pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
-    const MAX_FIXED: usize = 51 + 13 * StreamId::COUNT + Return::MAX_LEN + RemoteSettings::MAX + DownloadOutcome::MAX;
+    const MAX_FIXED: usize =
+        51 + 13 * StreamId::COUNT + Return::MAX_LEN + RemoteSettings::MAX + DownloadOutcome::MAX;
     /// Each optional field takes its value and up to 3 bytes more.
-    const MAX_OPTIONAL: usize =
-        3 + KnownEpoch::LEN + 3 + Declaration::MAX_LEN + 3 + LastFile::MAX + 3 + CommandHistory::MAX;
+    const MAX_OPTIONAL: usize = 3
+        + KnownEpoch::LEN
+        + 3
+        + Declaration::MAX_LEN
+        + 3
+        + LastFile::MAX
+        + 3
+        + CommandHistory::MAX;
 
+    /// Raises `ceiling` to the highest `next` of any stream.
     pub(crate) fn raise_ceiling(&mut self) {
         self.ceiling = (self.streams.iter()).fold(self.ceiling, |top, it| top.max(it.next));
     }
 
-    /// A hash of its fields, which shows whether a boot has changed any.
+    /// Returns the FNV-1a hash of the encoded fields, which shows whether a boot has changed any of
+    /// them.
     #[inline(never)]
     pub(crate) fn digest(&self) -> u32 {
         let mut bytes = [0; Self::MAX];
@@ -83,24 +108,28 @@ impl Checkpoint {
         bytes.iter().fold(0x811C_9DC5, mix)
     }
 
-    /// A bond counts only while the node trusts the same site key.
+    /// Returns the resumption key, unless it was made under another site key than `anchor`.
     pub(crate) fn resumption_key_for(&self, anchor: &PublicKey) -> Option<ResumptionKey> {
-        let (bond, id) = self.resumption_key?;
-        (id == anchor.identity().key_id()).then_some(bond)
+        let (resumption_key, id) = self.resumption_key?;
+        (id == anchor.identity().key_id()).then_some(resumption_key)
     }
 
+    /// Returns the stream whose records carry `tag`.
     pub(crate) fn stream_with_tag(&self, tag: u16) -> Option<StreamId> {
         let index = self.streams.iter().position(|s| s.tag == tag && tag != 0)?;
         Some(StreamId::from_bits(index as u8))
     }
 
-    pub(crate) fn number_from(&mut self, floor: u32) {
+    /// Starts the numbering of every stream at `first`.
+    pub(crate) fn number_from(&mut self, first_number: u32) {
         self.is_numbered = true;
         for stream in &mut self.streams {
-            (stream.first, stream.next) = (floor, floor);
+            (stream.first, stream.next) = (first_number, first_number);
         }
     }
 
+    /// Encodes the checkpoint. The declaration is passed in, since the running node holds it
+    /// elsewhere.
     pub(crate) fn write(&self, declaration: Option<&Declaration>, writer: &mut Writer<'_>) {
         let since = self.since.to_bits();
         for number in [self.name_hash, self.log_id, since, self.boot, self.ceiling] {
@@ -113,8 +142,8 @@ impl Checkpoint {
             }
         }
         writer.byte(self.resumption_key.is_some().into());
-        if let Some((bond, id)) = &self.resumption_key {
-            writer.put(&bond.0).put(id);
+        if let Some((resumption_key, id)) = &self.resumption_key {
+            writer.put(&resumption_key.0).put(id);
         }
         self.legacy_command.write(writer);
         self.remote_settings.write(writer);
@@ -134,9 +163,11 @@ impl Checkpoint {
         }
     }
 
-    /// Replaces every field, and leaves them meaningless after an error. It reads in place because
-    /// each copy of a checkpoint takes a kilobyte of stack. The declaration, which is large and
-    /// seldom needed, goes to `declared`.
+    /// Decodes a checkpoint into `self`, and its declaration into `declared`. After an error the
+    /// fields are meaningless.
+    ///
+    /// It works in place because each copy of a checkpoint takes a kilobyte of stack. The
+    /// declaration is kept apart because it is large and seldom needed.
     pub(crate) fn read(
         &mut self,
         reader: &mut Reader<'_>,
@@ -173,6 +204,7 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Resets every field. It is not inlined, to keep the temporary copy off the caller's stack.
     #[inline(never)]
     pub(crate) fn clear(&mut self) {
         *self = Self::default();
@@ -189,6 +221,7 @@ impl Checkpoint {
     }
 }
 
+/// Writes an optional field: its id, and its value preceded by the value's length.
 fn write_field(writer: &mut Writer<'_>, id: u8, write_value: &dyn Fn(&mut Writer<'_>)) {
     let start = writer.byte(id).written();
     write_value(writer);

@@ -1,17 +1,21 @@
-//! The commands that a node has taken last, as its checkpoint keeps them.
+//! The most recent commands and their results, kept in the checkpoint so that no command runs
+//! twice.
 
 use control::{CommandId, MAX_RESULT, Outcome, Return};
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
-/// The oldest command is forgotten when there would be more than this many, or when their results
-/// could take more than this many bytes. Raising either makes every checkpoint longer.
+/// The most commands that are remembered. Raising it makes every checkpoint longer.
 const MAX_COMMANDS: usize = 16;
+/// The room for all remembered results, in bytes. Raising it makes every checkpoint longer.
 const MAX_RESULT_BYTES: usize = 4 * MAX_RESULT;
 
+/// One remembered command.
 #[derive(Clone, Debug)]
 struct Entry {
+    /// The digest of the command's method and argument.
     digest: [u8; 4],
+    /// The command's sequence number, outcome and result.
     answer: Return,
 }
 
@@ -24,6 +28,10 @@ impl Entry {
     }
 }
 
+/// The last commands that the node accepted, oldest first.
+///
+/// The oldest is forgotten when a new one would exceed [`MAX_COMMANDS`] or could exceed
+/// [`MAX_RESULT_BYTES`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CommandHistory {
     count: u16,
@@ -31,9 +39,11 @@ pub(crate) struct CommandHistory {
 }
 
 impl CommandHistory {
-    pub(crate) const MAX: usize = 3 + MAX_COMMANDS * (4 + Return::MAX_LEN - MAX_RESULT) + MAX_RESULT_BYTES;
+    /// The longest encoded history, in bytes.
+    pub(crate) const MAX: usize =
+        3 + MAX_COMMANDS * (4 + Return::MAX_LEN - MAX_RESULT) + MAX_RESULT_BYTES;
 
-    /// How many commands the node has ever taken, modulo 2¹⁶.
+    /// Returns how many commands the node has ever accepted, modulo 2¹⁶.
     pub(crate) fn count(&self) -> u16 {
         self.count
     }
@@ -42,22 +52,24 @@ impl CommandHistory {
         self.entries.is_empty()
     }
 
-    /// Whether it holds every command that was taken since the count had this value.
+    /// Whether the history still holds every command accepted since [`Self::count`] was `count`.
     pub(crate) fn reaches_back_to(&self, count: u16) -> bool {
         usize::from(self.count.wrapping_sub(count)) <= self.entries.len()
     }
 
-    /// The answer to a command. One that expired before it could run may be tried again.
+    /// Returns the stored answer to a command. A command that expired before it could run is not
+    /// found, so that it can be tried again.
     pub(crate) fn find(&self, id: CommandId) -> Option<&Return> {
         let mut answered = (self.entries.iter()).filter(|it| it.answer.outcome != Outcome::Expired);
         answered.find(|it| it.id() == id).map(|it| &it.answer)
     }
 
+    /// Returns the newest command and its answer.
     pub(crate) fn last(&self) -> Option<(CommandId, &Return)> {
         self.entries.back().map(|it| (it.id(), &it.answer))
     }
 
-    /// Adds a command, with the outcome that stands if the power fails now.
+    /// Adds a command, with the outcome to report if the power fails before it has finished.
     pub(crate) fn push(&mut self, id: CommandId, outcome: Outcome) {
         while self.entries.is_full() || self.result_bytes() + MAX_RESULT > MAX_RESULT_BYTES {
             self.entries.pop_front();
@@ -69,7 +81,7 @@ impl CommandHistory {
         }]);
     }
 
-    /// Sets the outcome of the last command.
+    /// Sets the outcome and result of the newest command.
     pub(crate) fn set_last_outcome(&mut self, outcome: Outcome, result: &[u8]) {
         if let Some(Entry { answer, .. }) = self.entries.back_mut() {
             *answer = Return::new(answer.sequence, outcome, result);
@@ -87,7 +99,7 @@ impl CommandHistory {
         }
     }
 
-    /// Replaces the history in place, which spares the stack a copy.
+    /// Decodes a history into `self`. Working in place keeps a copy off the stack.
     pub(crate) fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
         self.count = reader.number()?;
         self.entries.clear();

@@ -1,12 +1,14 @@
-//! Obeying the site's commands, each at most once and only within its lifetime.
+//! Runs the site's commands, each at most once and only within its lifetime.
 //!
-//! A command is in the history in flash before its method runs. A new setting goes to flash in the
-//! same record, so it takes effect exactly once. It is answered when a gateway has accepted it.
+//! A command is recorded in the history in flash before its method runs. A `set` command's new
+//! settings go to flash in the same record, so they take effect exactly once. It is answered after
+//! a gateway has accepted a registration with those settings.
 
 use control::{
-    Call, SettingsChange, MAX_ARGUMENT, MAX_RESULT, Message, Outcome, Recipient, Response, Return, Validity,
+    Call, MAX_ARGUMENT, MAX_RESULT, Message, Outcome, Recipient, Response, Return, SettingsChange,
+    Validity,
 };
-use dsme_lora::{ChannelAccess, TxStatus, Device, ShortAddress, FrameHandle};
+use dsme_lora::{ChannelAccess, Device, FrameHandle, ShortAddress, TxStatus};
 use icn_dsme::{Label, Refusal};
 use micros::{Duration, Instant, count};
 
@@ -14,45 +16,53 @@ use crate::context::Context;
 use crate::log::Log;
 use crate::{CallError, Counters, Event};
 
-/// How often a claim or a response is sent. After that the gateway's next attempt has to make it
-/// good, which takes a downlink slot.
+/// How many times a response, or a request for a pending command, is sent. After that the node
+/// waits for the gateway to repeat the command, which costs a downlink slot.
 const MAX_ATTEMPTS: u8 = 4;
 
+/// The progress of the command that is being handled.
 #[derive(Debug, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
     Idle,
-    /// The command is on the way to flash. One that comes meanwhile is repeated later.
+    /// A command with this method is being written to flash. A command that arrives meanwhile is
+    /// dropped, and the gateway repeats it.
     Storing(Label),
-    /// The node is to join anew, with the settings that the log holds.
+    /// The node has to join again, with the settings that the checkpoint holds.
     Reconfiguring,
 }
 
+/// Whether an outgoing message waits for its time or is in the MAC's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transmission {
     Due(Instant),
     Queued(FrameHandle),
 }
 
-/// The one message that the node has for its gateway. A newer one takes its place.
+/// The message that waits to be sent to the gateway. There is only one, and a newer one replaces
+/// it.
 #[derive(Debug)]
 struct Outgoing {
-    /// The call that is answered, and the answer. Without it, the message is a claim.
+    /// The validity of the call that is answered, and the answer. With `None`, the message is a
+    /// [`Message::FetchCommand`].
     response: Option<(Validity, Return)>,
     transmission: Transmission,
     attempts: u8,
 }
 
+/// Checks, records, runs and answers commands.
 #[derive(Debug, Default)]
 pub(crate) struct CommandHandler {
     phase: Phase,
+    /// The argument of the command in [`Phase::Storing`].
     argument: heapless::Vec<u8, MAX_ARGUMENT>,
-    /// That of the call that was taken and has yet to be answered.
+    /// The validity of the call that has been accepted and not yet answered.
     unanswered: Option<Validity>,
     outgoing: Option<Outgoing>,
 }
 
 impl CommandHandler {
+    /// Handles a signed call: accepts it, repeats the stored answer to it, or refuses it.
     #[inline(never)]
     pub(crate) fn handle_call(
         &mut self,
@@ -71,33 +81,36 @@ impl CommandHandler {
         });
         let (state, validity) = (log.state(), call.validity);
         let history = &state.history;
-        // An older image kept only its last command, which counts until the next is taken.
+        // Release 0.1 stored only its last command, which counts until this image accepts another.
         let older = Some(&state.legacy_command).filter(|it| {
             history.is_empty() && it.sequence == call.sequence && it.outcome != Outcome::Other
         });
-        let refusal =
-            if !recipient.is_some_and(|it| call.has_valid_signature(cx.platform.crypto(), &own.anchor, it)) {
-                Outcome::Unauthorised
-            } else if let Some(answer) = history.find(call.id()).or(older) {
-                match answer.outcome {
-                    Outcome::Pending => self.unanswered = Some(validity),
-                    _ => self.send(Some((validity, answer.clone()))),
-                }
-                return count(&mut counters.repeated_commands);
-            } else if !history.reaches_back_to(validity.count) {
-                Outcome::Forgotten
-            } else if has_expired(cx, validity) {
-                Outcome::Expired
-            } else if validity.count != history.count() {
-                Outcome::Superseded
-            } else {
-                count(&mut counters.commands);
-                return self.store(log, call);
-            };
+        let refusal = if !recipient
+            .is_some_and(|it| call.has_valid_signature(cx.platform.crypto(), &own.anchor, it))
+        {
+            Outcome::Unauthorised
+        } else if let Some(answer) = history.find(call.id()).or(older) {
+            match answer.outcome {
+                Outcome::Pending => self.unanswered = Some(validity),
+                _ => self.send(Some((validity, answer.clone()))),
+            }
+            return count(&mut counters.repeated_commands);
+        } else if !history.reaches_back_to(validity.count) {
+            Outcome::Forgotten
+        } else if has_expired(cx, validity) {
+            Outcome::Expired
+        } else if validity.count != history.count() {
+            Outcome::Superseded
+        } else {
+            count(&mut counters.commands);
+            return self.store(log, call);
+        };
         count(&mut counters.refused_commands);
         self.send(Some((validity, Return::new(call.sequence, refusal, &[]))));
     }
 
+    /// Handles the notice that the gateway holds a long command for `device`. If that is this node,
+    /// it asks for the command.
     pub(crate) fn handle_command_pending(&mut self, cx: &mut Context<'_>, device: ShortAddress) {
         let is_claiming = |it: &Outgoing| {
             it.response.is_none() && matches!(it.transmission, Transmission::Queued(_))
@@ -109,6 +122,7 @@ impl CommandHandler {
         }
     }
 
+    /// Records an accepted command in the checkpoint. It runs once that is in flash.
     fn store(&mut self, log: &mut Log, call: &Call<'_>) {
         let state = log.state_mut();
         let outcome = match (call.method.as_str(), SettingsChange::parse(call.argument)) {
@@ -123,11 +137,12 @@ impl CommandHandler {
         self.phase = Phase::Storing(call.method.clone());
         self.unanswered = Some(call.validity);
         self.argument.clear();
-        // `Call` allows none that is longer.
+        // The argument always fits, since `Call` has the same limit.
         let _ = self.argument.extend_from_slice(call.argument);
     }
 
-    /// Says when to call again; the end of a flash operation is another such time.
+    /// Runs a stored command and sends what is due. Returns the next deadline; it must also be
+    /// called after each flash operation.
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
@@ -138,7 +153,8 @@ impl CommandHandler {
         if log.is_settled() {
             self.execute(cx, log);
         }
-        // Only what is in flash is told, so that no restart can make an answer untrue.
+        // Only outcomes that are in flash are reported, so that no restart can make an answer
+        // untrue.
         if !is_registered || !log.is_settled() {
             return Instant::NEVER;
         }
@@ -156,15 +172,15 @@ impl CommandHandler {
         }
     }
 
-    /// Carries out the command that has reached the flash, if there is one.
+    /// Runs the command that has reached the flash, if there is one.
     fn execute(&mut self, cx: &mut Context<'_>, log: &mut Log) {
         let Phase::Storing(method) = &self.phase else {
             return;
         };
-        let tuning = log.state().remote_settings;
+        let remote = log.state().remote_settings;
         if method.as_str() != SettingsChange::METHOD {
             let result = &mut [0; MAX_RESULT];
-            // The flash may have taken until after the deadline.
+            // The deadline may have passed while the command was written to flash.
             let is_late = self.unanswered.is_none_or(|it| has_expired(cx, it));
             let (outcome, len) =
                 match (!is_late).then(|| cx.platform.call_method(method, &self.argument, result)) {
@@ -174,8 +190,10 @@ impl CommandHandler {
                     Some(Err(CallError::BadArgument)) => (Outcome::BadArgument, 0),
                     Some(Err(CallError::Failed)) => (Outcome::Failed, 0),
                 };
-            log.state_mut().history.set_last_outcome(outcome, &result[..len]);
-        } else if tuning.wanted != tuning.accepted {
+            log.state_mut()
+                .history
+                .set_last_outcome(outcome, &result[..len]);
+        } else if remote.wanted != remote.accepted {
             self.phase = Phase::Reconfiguring;
             return;
         }
@@ -184,6 +202,7 @@ impl CommandHandler {
         self.handle_registration_result(cx, log, None);
     }
 
+    /// Replaces the outgoing message with one that is due at once.
     fn send(&mut self, response: Option<(Validity, Return)>) {
         self.outgoing = Some(Outgoing {
             response,
@@ -192,6 +211,8 @@ impl CommandHandler {
         });
     }
 
+    /// Hands the outgoing message to the MAC if it is due. `count` is the history's count of
+    /// commands.
     fn transmit(&mut self, cx: &mut Context<'_>, count: u16) {
         let is_due =
             |it: &&mut Outgoing| matches!(it.transmission, Transmission::Due(due) if due <= cx.now);
@@ -200,7 +221,7 @@ impl CommandHandler {
         };
         outgoing.attempts += 1;
         let buffer = &mut [0; Response::MAX_LEN];
-        let ticket = match outgoing.response.clone() {
+        let handle = match outgoing.response.clone() {
             Some((validity, answer)) => {
                 let response = Response {
                     validity,
@@ -208,57 +229,69 @@ impl CommandHandler {
                     answer,
                 };
                 let message = Message::Response(response).emit(buffer).unwrap_or_default();
-                cx.send_packet(message, &|mac, payload| mac.send(ChannelAccess::Cap, payload))
+                cx.send_packet(message, &|mac, payload| {
+                    mac.send(ChannelAccess::Cap, payload)
+                })
             }
             None => {
                 let message = Message::FetchCommand.emit(buffer).unwrap_or_default();
                 cx.send_packet(message, &Device::request)
             }
         };
-        match ticket {
-            Some(ticket) => outgoing.transmission = Transmission::Queued(ticket),
+        match handle {
+            Some(handle) => outgoing.transmission = Transmission::Queued(handle),
             None => self.retry_later(cx),
         }
     }
 
-    /// A response is done with when it is acknowledged, and a claim only when its call has come.
-    pub(crate) fn handle_sent(&mut self, cx: &mut Context<'_>, ticket: FrameHandle, delivery: TxStatus) {
+    /// Handles the MAC's report on a frame. A response is finished when it is acknowledged. A
+    /// request for a pending command is repeated until the call arrives.
+    pub(crate) fn handle_sent(
+        &mut self,
+        cx: &mut Context<'_>,
+        handle: FrameHandle,
+        status: TxStatus,
+    ) {
         match &self.outgoing {
-            Some(it) if it.transmission != Transmission::Queued(ticket) => {}
-            Some(it) if it.response.is_some() && delivery == TxStatus::Acknowledged => {
+            Some(it) if it.transmission != Transmission::Queued(handle) => {}
+            Some(it) if it.response.is_some() && status == TxStatus::Acknowledged => {
                 self.outgoing = None;
             }
             _ => self.retry_later(cx),
         }
     }
 
-    /// The pause is random and grows, because the nodes of one summons all start together.
+    /// Schedules another attempt, or gives up after [`MAX_ATTEMPTS`]. The pause is random and
+    /// grows, because nodes that were notified in the same beacon all start together.
     fn retry_later(&mut self, cx: &mut Context<'_>) {
         self.outgoing.take_if(|it| it.attempts >= MAX_ATTEMPTS);
         if let Some(outgoing) = &mut self.outgoing {
-            let cycle = cx.mac(|mac| mac.schedule().map(|it| it.multisuperframe()));
-            let cycle = cycle.unwrap_or_default();
-            let pause = cycle / 2 + cx.random_delay(cycle * outgoing.attempts.into());
+            let multisuperframe = cx.mac(|mac| mac.schedule().map(|it| it.multisuperframe()));
+            let multisuperframe = multisuperframe.unwrap_or_default();
+            let pause =
+                multisuperframe / 2 + cx.random_delay(multisuperframe * outgoing.attempts.into());
             outgoing.transmission = Transmission::Due(cx.now + pause);
         }
     }
 
-    /// A gateway has answered a registration. It checked a new setting before it sent it, but
-    /// another node may have taken the slots since.
+    /// Confirms or reverts pending settings after a gateway has answered a registration.
+    ///
+    /// The gateway checked the new settings before it forwarded the command, but another node may
+    /// have taken the slots since.
     pub(crate) fn handle_registration_result(
         &mut self,
         cx: &mut Context<'_>,
         log: &mut Log,
         refusal: Option<Refusal>,
     ) {
-        let (tuning, last) = (log.state().remote_settings, log.state().history.last());
+        let (remote, last) = (log.state().remote_settings, log.state().history.last());
         let is_pending = last.is_some_and(|(_, it)| it.outcome == Outcome::Pending);
-        if tuning.wanted == tuning.accepted && !is_pending || self.phase != Phase::Idle {
+        if remote.wanted == remote.accepted && !is_pending || self.phase != Phase::Idle {
             return;
         }
         let outcome = match refusal {
             None => {
-                log.state_mut().remote_settings.accepted = tuning.wanted;
+                log.state_mut().remote_settings.accepted = remote.wanted;
                 let first = cx.declaration.streams.first();
                 let interval: Option<Duration> = first.map(|stream| stream.load.interval);
                 let max_delay = cx.declaration.max_delay;
@@ -269,7 +302,7 @@ impl CommandHandler {
                 Outcome::Applied
             }
             Some(Refusal::NoRoom | Refusal::OverDuty) => {
-                log.state_mut().remote_settings.wanted = tuning.accepted;
+                log.state_mut().remote_settings.wanted = remote.accepted;
                 self.phase = Phase::Reconfiguring;
                 Outcome::Reverted
             }
@@ -280,7 +313,8 @@ impl CommandHandler {
         }
     }
 
-    /// Whether the node is to take up the settings in its log now.
+    /// Returns true, once, when the node has to apply the settings in its checkpoint and join
+    /// again.
     pub(crate) fn take_reconfiguration(&mut self) -> bool {
         let is_due = self.phase == Phase::Reconfiguring;
         if is_due {
@@ -290,7 +324,8 @@ impl CommandHandler {
     }
 }
 
-/// Goes by the network time that the MAC keeps its slots by, which no host's clock can move.
+/// Whether a call's deadline has passed. This uses the MAC's network time, which no host's clock
+/// can move.
 fn has_expired(cx: &mut Context<'_>, validity: Validity) -> bool {
     let now = cx.now;
     let time = cx.mac(|mac| mac.network_time(now));

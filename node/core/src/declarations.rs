@@ -1,59 +1,68 @@
-//! What the log's checkpoints say about the names and formats that the node has had.
+//! Scans the log's checkpoints, to recover the state at boot and to find previous declarations.
 //!
-//! A reading's record holds only a tag for its stream. Each node name, stream name and format gets a
-//! tag that the log has not used, so the checkpoint that lists the tag says what the reading is. The
-//! last checkpoint of a declaration lies on the page of its last readings, and so lasts as long as
-//! they do.
+//! A reading's record identifies its stream only by a tag. Each combination of node name, stream
+//! name and format gets a tag that the log has not used before, so the checkpoint that lists the
+//! tag describes the reading. A declaration's last checkpoint lies on the same page as its last
+//! readings, and is therefore erased no earlier than they are.
 
 use icn_dsme::bytes::Reader;
-use icn_dsme::{Declaration, Timestamp, StreamId, previous};
+use icn_dsme::{Declaration, StreamId, Timestamp, previous};
 use journal::{Position, Record};
 
 use crate::Platform;
 use crate::checkpoint::{Checkpoint, Numbering};
-use crate::log::{BOOT, CHECKPOINT, KEY_LEN, MAX_RECORD, READING, NodeJournal, split_key};
+use crate::log::{BOOT, CHECKPOINT, KEY_LEN, MAX_RECORD, NodeJournal, READING, split_key};
 
-/// From a tag that is in use to the next one to try. It is odd, so every tag comes up in turn.
+/// The step from a tag that is in use to the next candidate. It is odd, so every tag is reached in
+/// turn.
 const TAG_STEP: u16 = 0x9E37;
 
-/// A declaration that the node no longer runs with, and whose readings the sink has not confirmed.
+/// A declaration that the node ran with earlier, and whose readings the sink has not confirmed.
 #[derive(Debug)]
 pub(crate) struct PreviousDeclaration {
-    /// Its last checkpoint, which is marked once the sink has confirmed the readings.
+    /// The position of its last checkpoint, which is marked once the sink has confirmed the
+    /// readings.
     pub checkpoint: Position,
-    /// Earlier records were made under another name.
+    /// The position at which its node name's records start.
     pub since: Position,
-    /// A stream that the node still has is left out, with the tag zero. The health stream never is.
+    /// The numbering of its streams. A stream that the node still has is left out by giving it the
+    /// tag zero, except for the health stream.
     pub streams: [Numbering; StreamId::COUNT],
-    /// The first release's checkpoints hold only hashes. A gateway may know what they stand for.
+    /// The names and formats. `None` for a checkpoint of release 0.1, which holds only their
+    /// hashes; a gateway may then find them by `fingerprint`.
     pub declaration: Option<Declaration>,
+    /// The log id that the node registered with under this declaration.
     pub log_id: u32,
+    /// A hash of the log id, the names and the stream tags.
     pub fingerprint: u32,
 }
 
 impl PreviousDeclaration {
-    /// What the node and the gateway call it.
+    /// Returns the id that stands for this declaration in messages between node and gateway.
     pub(crate) fn id(&self) -> u32 {
         self.checkpoint.to_bits()
     }
 }
 
-/// How earlier boots left the log.
+/// What [`LogScanner::recover`] found besides the state.
 pub(crate) struct Recovered {
-    /// The last checkpoint's page and [`Checkpoint::digest`], if it could serve this boot too.
+    /// The page and [`Checkpoint::digest`] of the last checkpoint, unless that lacks a declaration.
+    /// If the digest still matches after start-up, no new checkpoint is needed.
     pub saved: Option<(u32, u32)>,
-    /// Boot records since that checkpoint.
+    /// The number of boot records after that checkpoint.
     pub boot_records: u32,
 }
 
+/// A read-only view of the journal for searches that go through all of it.
 #[derive(Clone, Copy)]
 pub(crate) struct LogScanner<'a> {
     pub journal: &'a NodeJournal,
-    pub port: &'a dyn Platform,
+    pub platform: &'a dyn Platform,
 }
 
 impl LogScanner<'_> {
-    /// Fills in the state for a new boot, which may have other names and formats than the last.
+    /// Restores `state` from the log for a new boot, whose names and formats may differ from the
+    /// last boot's. `fresh_id` becomes the log id if the log has never had this node name.
     #[inline(never)]
     pub(crate) fn recover(
         self,
@@ -79,7 +88,8 @@ impl LogScanner<'_> {
             // Only the numbering belongs to a name. The other fields belong to the board.
             let named = &mut Checkpoint::default();
             let horizon = self.horizon_with(named, &mut declared);
-            if let Some(record) = self.last_checkpoint(horizon, named, &mut declared, &has_the_name) {
+            if let Some(record) = self.last_checkpoint(horizon, named, &mut declared, &has_the_name)
+            {
                 self.count_readings(&mut named.streams, record.end(), self.journal.end());
                 named.raise_ceiling();
             } else {
@@ -97,10 +107,14 @@ impl LogScanner<'_> {
         }
     }
 
-    /// The oldest former declaration whose last checkpoint lies after `after`. The current one's
-    /// checkpoint must be in flash.
+    /// Returns the oldest unconfirmed previous declaration whose last checkpoint lies after
+    /// `after`. The current declaration's checkpoint must be in flash.
     #[inline(never)]
-    pub(crate) fn next_previous(self, current: &Checkpoint, after: Position) -> Option<PreviousDeclaration> {
+    pub(crate) fn next_previous(
+        self,
+        current: &Checkpoint,
+        after: Position,
+    ) -> Option<PreviousDeclaration> {
         let mut previous: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
         let (state, declared) = (&mut Checkpoint::default(), &mut None);
         for record in self.checkpoints(after.max(self.horizon_with(state, declared))) {
@@ -111,17 +125,18 @@ impl LogScanner<'_> {
             if let Some((last, last_key)) = previous.replace((record, key))
                 && last_key != key
                 && last.position() > after
-                && !last.is_marked(self.port)
-                && let Some(former) = self.read_previous(current, last, record.position(), state)
+                && !last.is_marked(self.platform)
+                && let Some(previous) = self.read_previous(current, last, record.position(), state)
             {
-                return Some(former);
+                return Some(previous);
             }
         }
         None
     }
 
-    /// None if the declaration has no readings besides those of the current streams. Its
-    /// checkpoint is read into `state`.
+    /// Describes the declaration whose last checkpoint is `last`, and whose readings end at
+    /// `until`. Returns `None` if all its readings belong to current streams. `state` is scratch
+    /// space.
     fn read_previous(
         self,
         current: &Checkpoint,
@@ -138,8 +153,8 @@ impl LogScanner<'_> {
         self.count_readings(&mut streams, last.end(), until);
         let mut has_readings = false;
         for (index, stream) in streams.iter_mut().enumerate() {
-            let is_it = |it: &Numbering| (it.tag, it.first) == (stream.tag, stream.first);
-            if !current.streams.iter().any(is_it) {
+            let is_wanted = |it: &Numbering| (it.tag, it.first) == (stream.tag, stream.first);
+            if !current.streams.iter().any(is_wanted) {
                 has_readings |= stream.first < stream.next;
             } else if index != StreamId::HEALTH.index() {
                 *stream = Numbering::default();
@@ -155,22 +170,26 @@ impl LogScanner<'_> {
         })
     }
 
-    /// The first release gave each new name the same tags again, so its records from before its
-    /// last change of name cannot be told from later ones.
+    /// Returns the position before which records cannot be attributed to a name.
+    ///
+    /// Release 0.1 reused the same tags for each new name, so its records from before its last
+    /// rename look like later ones.
     #[inline(never)]
     pub(crate) fn horizon(self) -> Position {
         self.horizon_with(&mut Checkpoint::default(), &mut None)
     }
 
-    /// The same, for a caller that has room to read the checkpoints into.
+    /// Like [`Self::horizon`], but reads into the caller's scratch space to save stack.
     fn horizon_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
         let starts = self.checkpoints(Position::START).filter_map(|record| {
-            (self.read_checkpoint(record, state, declared) && declared.is_none()).then_some(state.since)
+            (self.read_checkpoint(record, state, declared) && declared.is_none())
+                .then_some(state.since)
         });
         starts.max().unwrap_or(Position::START)
     }
 
-    /// Keeps the numbering of each stream that is as it was, and starts the others above all of them.
+    /// Keeps the numbering of each unchanged stream. Every other stream gets an unused tag, and
+    /// starts above all numbers used so far.
     fn assign_streams(self, state: &mut Checkpoint, new: &Declaration, old: Option<&Declaration>) {
         let before = core::mem::take(&mut state.streams);
         let hashes = new.stream_hashes();
@@ -184,7 +203,7 @@ impl LogScanner<'_> {
             };
             let known = known.filter(|it| it.tag != 0 && state.stream_with_tag(it.tag).is_none());
             state.streams[id.index()] = known.unwrap_or_else(|| {
-                // The hash comes first, since the first release looks for no other tag.
+                // The hash is tried first, since release 0.1 recognises no other tag.
                 let mut tag = hashes[id.index()];
                 while tag == 0 || state.stream_with_tag(tag).is_some() || self.has_used(tag) {
                     tag = tag.wrapping_add(TAG_STEP);
@@ -195,23 +214,28 @@ impl LogScanner<'_> {
         }
     }
 
+    /// Whether any reading or checkpoint in the log has this tag.
     #[inline(never)]
     fn has_used(self, tag: u16) -> bool {
         let state = &mut Checkpoint::default();
-        let mut records = self.journal.records(self.port, Position::START);
+        let mut records = self.journal.records(self.platform, Position::START);
         records.any(|record| match record.kind() {
-            READING => record.peek(self.port).map(u16::from_le_bytes) == Some(tag),
-            CHECKPOINT => self.read_checkpoint(record, state, &mut None) && state.stream_with_tag(tag).is_some(),
+            READING => record.peek(self.platform).map(u16::from_le_bytes) == Some(tag),
+            CHECKPOINT => {
+                self.read_checkpoint(record, state, &mut None)
+                    && state.stream_with_tag(tag).is_some()
+            }
             _ => false,
         })
     }
 
-    /// Moves each stream's next number past the readings from `from` to `until`. Health reports count
-    /// wherever they lie, since those that close a declaration are logged later.
+    /// Advances each stream's next number past the readings between `from` and `until`. Health
+    /// reports count even after `until`, since the report that closes a declaration is logged
+    /// later.
     fn count_readings(self, streams: &mut [Numbering], from: Position, until: Position) {
-        let records = self.journal.records(self.port, from);
+        let records = self.journal.records(self.platform, from);
         for record in records.filter(|record| record.kind() == READING) {
-            if let Some((tag, number)) = record.read_prefix(self.port).map(split_key)
+            if let Some((tag, number)) = record.read_prefix(self.platform).map(split_key)
                 && let Some(index) = streams.iter().position(|stream| stream.tag == tag)
                 && (record.position() < until || index == StreamId::HEALTH.index())
             {
@@ -220,14 +244,14 @@ impl LogScanner<'_> {
         }
     }
 
-    /// Raises the count of boots to the highest that a record from `from` on shows, so that no boot
-    /// which has left a trace shares its number. Gives the number of boot records.
+    /// Raises `state.boot` to the highest boot number in any record from `from` on, so that a boot
+    /// which has logged something never shares its number. Returns the number of boot records.
     #[inline(never)]
     fn count_boots(self, state: &mut Checkpoint, from: Position) -> u32 {
         let (buffer, mut boot_records) = (&mut [0; MAX_RECORD], 0);
-        for record in self.journal.records(self.port, from) {
+        for record in self.journal.records(self.platform, from) {
             boot_records += u32::from(record.kind() == BOOT);
-            let payload = record.read(self.port, buffer);
+            let payload = record.read(self.platform, buffer);
             let boot = payload.and_then(|payload| match record.kind() {
                 BOOT => payload.first_chunk().copied().map(u32::from_le_bytes),
                 READING => boot_of_reading(state, payload),
@@ -238,18 +262,18 @@ impl LogScanner<'_> {
         boot_records
     }
 
-    /// The last checkpoint from `from` on that `is_it` accepts. It goes to `state` and its
-    /// declaration to `declared`. Both are left empty if there is none.
+    /// Returns the last checkpoint from `from` on that `is_wanted` accepts, and decodes it into
+    /// `state` and `declared`. Both are cleared if there is none.
     fn last_checkpoint(
         self,
         from: Position,
         state: &mut Checkpoint,
         declared: &mut Option<Declaration>,
-        is_it: &dyn Fn(&Checkpoint, &Option<Declaration>) -> bool,
+        is_wanted: &dyn Fn(&Checkpoint, &Option<Declaration>) -> bool,
     ) -> Option<Record> {
-        let accepted = self
-            .checkpoints(from)
-            .filter(|&record| self.read_checkpoint(record, state, declared) && is_it(state, declared));
+        let accepted = self.checkpoints(from).filter(|&record| {
+            self.read_checkpoint(record, state, declared) && is_wanted(state, declared)
+        });
         let record = accepted.last();
         let record = record.filter(|&record| self.read_checkpoint(record, state, declared));
         if record.is_none() {
@@ -260,11 +284,11 @@ impl LogScanner<'_> {
     }
 
     fn checkpoints(self, from: Position) -> impl Iterator<Item = Record> {
-        let records = self.journal.records(self.port, from);
+        let records = self.journal.records(self.platform, from);
         records.filter(|record| record.kind() == CHECKPOINT)
     }
 
-    /// Reads a checkpoint into `state` and `declared`, and says whether it is whole.
+    /// Decodes a checkpoint into `state` and `declared`. Returns false if it is damaged.
     #[inline(never)]
     fn read_checkpoint(
         self,
@@ -273,18 +297,22 @@ impl LogScanner<'_> {
         declared: &mut Option<Declaration>,
     ) -> bool {
         let buffer = &mut [0; MAX_RECORD];
-        let payload = record.read(self.port, buffer);
+        let payload = record.read(self.platform, buffer);
         payload.is_some_and(|payload| state.read(&mut Reader::new(payload), declared).is_ok())
     }
 }
 
-/// The boot that a reading names: in its stamp, or in its value if it is a health report.
+/// Returns the boot number that a reading contains: in its timestamp, or in its value if it is a
+/// health report.
 fn boot_of_reading(state: &Checkpoint, payload: &[u8]) -> Option<u32> {
     let (&key, rest) = payload.split_first_chunk::<KEY_LEN>()?;
     let reader = &mut Reader::new(rest);
-    match (Timestamp::read(reader).ok()?, state.stream_with_tag(split_key(key).0)) {
+    match (
+        Timestamp::read(reader).ok()?,
+        state.stream_with_tag(split_key(key).0),
+    ) {
         (Some(Timestamp::Local { boot, .. }), _) => Some(boot),
-        // Behind the last checkpoint, only a former name's health report has an unknown tag.
+        // After the last checkpoint, only a previous name's health report has an unknown tag.
         (_, Some(StreamId::HEALTH) | None) => reader.byte().and_then(|_| reader.number()).ok(),
         _ => None,
     }

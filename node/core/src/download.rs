@@ -1,7 +1,7 @@
 //! Taking part in the sending of an object: listening, reporting, and trying a new image.
 
-use control::multicast::{FormatVersion, StoredFile, Report, RecipientBitmap, State};
-use control::{ObjectKind, Manifest, Message, TargetMismatch};
+use control::multicast::{FormatVersion, RecipientBitmap, Report, State, StoredFile};
+use control::{Manifest, Message, ObjectKind, TargetMismatch};
 use dsme_lora::ChannelAccess;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, Label, ResetCause};
@@ -200,12 +200,18 @@ impl Download {
                 last_block: None,
             });
         }
-        let Some(session) = self.session.as_mut().filter(|it| it.exclusions < MAX_EXCLUSIONS) else {
+        let Some(session) = self
+            .session
+            .as_mut()
+            .filter(|it| it.exclusions < MAX_EXCLUSIONS)
+        else {
             return;
         };
         match *message {
-            Message::RecipientBitmap(roll) if (roll.format, roll.session) == (FormatVersion::V2, session.id) => {
-                session.handle_bitmap(cx, &roll)
+            Message::RecipientBitmap(bitmap)
+                if (bitmap.format, bitmap.session) == (FormatVersion::V2, session.id) =>
+            {
+                session.handle_bitmap(cx, &bitmap)
             }
             Message::Block { tag, index, bytes } => {
                 session.last_block = Some(index);
@@ -292,7 +298,11 @@ impl Download {
         let Some(session) = &mut self.session else {
             return deadline;
         };
-        if session.listen_until.take_if(|until| *until <= cx.now).is_some() {
+        if session
+            .listen_until
+            .take_if(|until| *until <= cx.now)
+            .is_some()
+        {
             cx.mac(|mac| mac.set_multicast_reception(false));
         }
         let is_erasing = self.object.as_ref().is_some_and(|it| it.2.is_erasing());
@@ -339,7 +349,11 @@ impl Download {
                 staging.close();
                 *step = Step::Closing(State::Installing);
             }
-            Step::Closing(State::Installing) if cx.platform.request_boot(BootRequest::TryImage { len: manifest.len }) => {
+            Step::Closing(State::Installing)
+                if cx
+                    .platform
+                    .request_boot(BootRequest::TryImage { len: manifest.len }) =>
+            {
                 record_outcome(log, *id, State::Installing, manifest, counters);
                 *step = Step::Restarting;
             }
@@ -352,7 +366,9 @@ impl Download {
                 record_outcome(log, *id, state, manifest, counters);
                 self.object = None;
             }
-            Step::Restarting if log.is_settled() => _ = cx.platform.request_boot(BootRequest::Restart),
+            Step::Restarting if log.is_settled() => {
+                _ = cx.platform.request_boot(BootRequest::Restart)
+            }
             Step::Restarting => {}
         }
         Instant::NEVER
@@ -385,35 +401,47 @@ impl Download {
         };
         report.stored_file = (report.state == State::Older).then_some(ending.last_file.held);
         let buffer = &mut [0; 2 + Report::MAX_LEN];
-        cx.send(ChannelAccess::Cap, Message::Report(report).emit(buffer).ok()?)
-            .map(drop)
+        cx.send(
+            ChannelAccess::Cap,
+            Message::Report(report).emit(buffer).ok()?,
+        )
+        .map(drop)
     }
 }
 
 impl Session {
-    fn handle_bitmap(&mut self, cx: &mut Context<'_>, roll: &RecipientBitmap<'_>) {
+    fn handle_bitmap(&mut self, cx: &mut Context<'_>, bitmap: &RecipientBitmap<'_>) {
         let address = cx.mac(|mac| mac.short_address());
-        let Some((address, bits)) = address.and_then(|it| Some((it, roll.bits_for(it)?))) else {
+        let Some((address, bits)) = address.and_then(|it| Some((it, bitmap.bits_for(it)?))) else {
             return;
         };
         let seconds = |count: u16| Duration::from_secs(count.into());
         self.is_member = bits & RecipientBitmap::MEMBER != 0;
-        self.may_install = self.is_member && [RecipientBitmap::EVERYBODY, address.0].contains(&roll.installer);
-        self.exclusions = if self.is_member { 0 } else { self.exclusions + 1 };
-        self.restart_spread = seconds(roll.restart_s);
+        self.may_install =
+            self.is_member && [RecipientBitmap::EVERYBODY, address.0].contains(&bitmap.installer);
+        self.exclusions = if self.is_member {
+            0
+        } else {
+            self.exclusions + 1
+        };
+        self.restart_spread = seconds(bitmap.restart_s);
         if bits & RecipientBitmap::REPORT_REQUESTED == 0 {
             self.report_due = None;
         } else if self.report_due.is_none() {
             // The manifest follows the roll, perhaps only in the next CAP.
             let superframe = cx.mac(|mac| mac.schedule().map(|it| it.superframe()));
             let earliest = cx.now + superframe.unwrap_or_default() * 2;
-            self.report_due = Some(earliest + cx.random_delay(seconds(roll.spread_s)));
+            self.report_due = Some(earliest + cx.random_delay(seconds(bitmap.spread_s)));
         }
     }
 }
 
 /// Why the node will not take a signed object, if it will not.
-fn check_manifest(cx: &Context<'_>, ending: &DownloadOutcome, manifest: &Manifest) -> Result<(), State> {
+fn check_manifest(
+    cx: &Context<'_>,
+    ending: &DownloadOutcome,
+    manifest: &Manifest,
+) -> Result<(), State> {
     let target = match manifest.kind {
         ObjectKind::File { replaces } => return ending.check_file(manifest, replaces),
         ObjectKind::Firmware { target } => target,
@@ -432,7 +460,13 @@ fn is_on_trial(cx: &Context<'_>) -> bool {
     cx.platform.firmware().is_some_and(|it| it.is_on_trial)
 }
 
-fn record_outcome(log: &mut Log, id: u16, state: State, manifest: &Manifest, counters: &mut Counters) {
+fn record_outcome(
+    log: &mut Log,
+    id: u16,
+    state: State,
+    manifest: &Manifest,
+    counters: &mut Counters,
+) {
     let ending = &mut log.state_mut().download;
     (ending.session, ending.state, ending.version) = (Some(id), state, manifest.version);
     match state {
@@ -445,7 +479,11 @@ fn record_outcome(log: &mut Log, id: u16, state: State, manifest: &Manifest, cou
 /// Tells the application of a file, whose object ends in its name and that name's length.
 fn announce_file(cx: &mut Context<'_>, object: u32) -> Option<()> {
     let tail = &mut [0; Label::MAX_LEN + 1][..object.min(Label::MAX_LEN as u32 + 1) as usize];
-    staging::read(cx.platform, staging::START + object - tail.len() as u32, tail);
+    staging::read(
+        cx.platform,
+        staging::START + object - tail.len() as u32,
+        tail,
+    );
     let (&length, before) = tail.split_last()?;
     let name = before.get(before.len().checked_sub(length.into())?..)?;
     cx.platform.handle_event(Event::Received {

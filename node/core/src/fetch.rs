@@ -1,15 +1,16 @@
-//! Fetching a name on demand: an Interest in the CAP, repeated until its Data comes.
+//! Fetches a name for the application, by repeating an Interest in the CAP until its Data arrives.
 //!
-//! The node listens only for some seconds after each Interest. Data that takes longer, such as a
-//! reading of another sleeping node, is with its gateway or in a cache by the next try.
+//! The node listens for only a few seconds after each Interest. Data that takes longer, such as a
+//! reading of another sleeping node, has reached the gateway or a cache by the next attempt.
 //!
-//! A fetch in the node's own site can take three kinds of Interest. For `latest` and `next`, an
-//! ask learns the reading's number. Data from an unknown signer is dropped, the signer's
-//! certificate is fetched, and then the Data again, so that no packet has to be kept.
+//! A fetch within the node's own site can need three kinds of Interest. For `latest` and `next`, an
+//! ask first finds the reading's number. Data from an unknown signer is dropped, the signer's
+//! certificate is fetched, and then the Data is fetched again, so that no packet has to be kept in
+//! RAM.
 
 use dsme_lora::{Device, FrameHandle};
 use icn_dsme::ask::{self, Answer};
-use icn_dsme::{StreamName, Selector, lowpan};
+use icn_dsme::{Selector, StreamName, lowpan};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Interest, Name, NameBuf};
 use trust::CertificateName;
@@ -18,47 +19,53 @@ use crate::context::Context;
 use crate::verifier::{Verdict, Verifier};
 use crate::{Counters, Event, FetchError};
 
-/// From one Interest's departure to the next. It doubles up to the longest.
+/// The pause between the first Interest and the second. It doubles up to [`MAX_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 
-/// An ask's number stays below this, since a component of over 15 digits cannot be compressed.
+/// The bound on an ask's unique number. A name component of over 15 digits cannot be compressed.
 const UNIQUE_LIMIT: u64 = 10u64.pow(15);
 
-/// Data that has come down.
+/// A Data packet from the downlink.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReceivedData<'a> {
     pub name: Name<'a>,
     pub content: &'a [u8],
-    /// The packet from its start, unless it was compressed. What a site's key has certified never is,
-    /// because its KeyLocator has a typed component.
+    /// The bytes from the start of the packet, or `None` if it was compressed. Data signed by a
+    /// certified key is never compressed, because its KeyLocator has a typed component.
     pub wire: Option<&'a [u8]>,
 }
 
-/// How the wanted name is asked for.
+/// How the Interest for the wanted name is formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
+    /// The Interest has exactly the wanted name.
     Exact,
-    /// `latest` outside the site: any fresh Data under the rest of the name will do.
+    /// `latest` in another site: the Interest has the stream's prefix, and any fresh Data under it
+    /// matches.
     Prefix,
-    /// `latest` or `next` in the site. The number is drawn when the ask is first sent, so only an
-    /// answer that was made for this fetch has its name.
+    /// `latest` or `next` in the node's site: the Interest is an ask with this unique number. The
+    /// number is drawn when the ask is first sent, so no cached answer can match.
     Ask(Option<u64>),
 }
 
+/// The fetch that is under way.
 #[derive(Debug)]
 struct PendingFetch {
     name: NameBuf,
     form: Form,
-    /// The certificate that has to be fetched first.
+    /// The name of a certificate that has to be fetched before the Data can be verified.
     certificate: Option<CertificateName>,
+    /// When the fetch is given up.
     expires: Instant,
+    /// The pause after the next Interest.
     pause: Duration,
-    /// `None` while an Interest is in the MAC's queue.
+    /// When the next Interest is due. `None` while one is in the MAC's queue.
     due: Option<Instant>,
-    ticket: Option<FrameHandle>,
+    handle: Option<FrameHandle>,
 }
 
+/// Runs one fetch at a time. A second is refused until the first has ended.
 #[derive(Debug, Default)]
 pub(crate) struct Fetcher {
     pending: Option<PendingFetch>,
@@ -66,6 +73,7 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
+    /// Starts to fetch `name`. `site` is the node's own site.
     pub(crate) fn start(
         &mut self,
         site: &str,
@@ -92,43 +100,46 @@ impl Fetcher {
             expires: now + lifetime,
             pause: FIRST_PAUSE,
             due: Some(now),
-            ticket: None,
+            handle: None,
         });
         Ok(())
     }
 
-    /// Takes Data from the gateway. Data that is refused leaves the fetch going, since a genuine
-    /// answer may still come.
+    /// Handles Data from the gateway. Data that fails verification does not end the fetch, since a
+    /// valid answer may still arrive.
     #[inline(never)]
     pub(crate) fn handle_data(
         &mut self,
         cx: &mut Context<'_>,
-        arrival: ReceivedData<'_>,
+        received: ReceivedData<'_>,
         counters: &mut Counters,
     ) {
-        let (name, mut content) = (arrival.name, arrival.content);
-        let Some(wanted) = self.pending.as_mut().filter(|it| it.is_answered_by(name)) else {
+        let (name, mut content) = (received.name, received.content);
+        let Some(pending) = self.pending.as_mut().filter(|it| it.is_answered_by(name)) else {
             return count(&mut counters.unsolicited_data);
         };
         let is_of_site = icn_dsme::strip_words(name, &[&cx.declaration.site]).is_some();
         let own = cx.credentials.filter(|_| is_of_site);
         if let Some(own) = own {
-            let data = arrival.wire.and_then(|wire| Data::parse(wire).ok());
+            let data = received.wire.and_then(|wire| Data::parse(wire).ok());
             content = data.map_or(&[], |data| data.content);
-            let check = |data| self.verifier.check(cx.platform.crypto(), &own.anchor, &data);
+            let check = |data| {
+                self.verifier
+                    .check(cx.platform.crypto(), &own.anchor, &data)
+            };
             match data.map_or(Verdict::Refused, check) {
                 Verdict::Valid => {}
                 Verdict::Refused => return count(&mut counters.unauthentic_data),
                 Verdict::NeedsCertificate(locator) => {
-                    wanted.certificate = Some(locator);
-                    return wanted.schedule_next_step(cx.now);
+                    pending.certificate = Some(locator);
+                    return pending.schedule_next_step(cx.now);
                 }
             }
         }
-        if wanted.certificate.take().is_some() {
-            wanted.schedule_next_step(cx.now);
-        } else if let Form::Ask(_) = wanted.form {
-            wanted.handle_answer(cx.now, content);
+        if pending.certificate.take().is_some() {
+            pending.schedule_next_step(cx.now);
+        } else if let Form::Ask(_) = pending.form {
+            pending.handle_answer(cx.now, content);
         } else {
             self.pending = None;
             cx.platform.handle_event(Event::Fetched {
@@ -139,13 +150,15 @@ impl Fetcher {
         }
     }
 
-    pub(crate) fn handle_sent(&mut self, now: Instant, ticket: FrameHandle) {
-        if let Some(wanted) = self.pending.as_mut().filter(|it| it.ticket == Some(ticket)) {
-            wanted.back_off(now);
+    /// Starts the pause before the next attempt, once the MAC has finished with the Interest.
+    pub(crate) fn handle_sent(&mut self, now: Instant, handle: FrameHandle) {
+        if let Some(pending) = self.pending.as_mut().filter(|it| it.handle == Some(handle)) {
+            pending.back_off(now);
         }
     }
 
-    /// Says when to call again.
+    /// Sends an Interest if one is due, or ends a fetch that has expired. Returns the next
+    /// deadline.
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
@@ -156,32 +169,34 @@ impl Fetcher {
         if self.pending.take_if(|it| it.expires <= cx.now).is_some() {
             cx.platform.handle_event(Event::Unanswered);
         }
-        let Some(wanted) = &mut self.pending else {
+        let Some(pending) = &mut self.pending else {
             return Instant::NEVER;
         };
-        if is_registered && wanted.due.take_if(|due| *due <= cx.now).is_some() {
-            // False Data can name a certificate that does not exist.
-            (wanted.certificate).take_if(|_| wanted.pause == MAX_PAUSE);
-            if wanted.form == Form::Ask(None) {
-                wanted.form = Form::Ask(Some(cx.platform.random() % UNIQUE_LIMIT));
+        if is_registered && pending.due.take_if(|due| *due <= cx.now).is_some() {
+            // Forged Data can name a certificate that does not exist, so stop asking for it in the
+            // end.
+            (pending.certificate).take_if(|_| pending.pause == MAX_PAUSE);
+            if pending.form == Form::Ask(None) {
+                pending.form = Form::Ask(Some(cx.platform.random() % UNIQUE_LIMIT));
             }
-            wanted.ticket = wanted.interest_name().and_then(|name| {
+            pending.handle = pending.interest_name().and_then(|name| {
                 let mut interest = Interest::new(name.as_name());
-                interest.can_be_prefix = wanted.is_prefix();
-                interest.must_be_fresh = wanted.is_prefix();
+                interest.can_be_prefix = pending.is_prefix();
+                interest.must_be_fresh = pending.is_prefix();
                 express_interest(cx, interest, &Device::request)
             });
-            match wanted.ticket {
+            match pending.handle {
                 Some(_) => count(&mut counters.air_interests),
-                None => wanted.back_off(cx.now),
+                None => pending.back_off(cx.now),
             }
         }
-        let due = wanted.due.filter(|_| is_registered);
-        due.map_or(wanted.expires, |due| due.min(wanted.expires))
+        let due = pending.due.filter(|_| is_registered);
+        due.map_or(pending.expires, |due| due.min(pending.expires))
     }
 }
 
 impl PendingFetch {
+    /// Returns the name for the next Interest.
     fn interest_name(&self) -> Option<NameBuf> {
         match (&self.certificate, self.form) {
             (Some(certificate), _) => certificate.as_name().try_into().ok(),
@@ -205,8 +220,8 @@ impl PendingFetch {
             })
     }
 
-    /// Follows the answer to an ask. After a refusal the next ask has a new name, since caches
-    /// would repeat the refusal.
+    /// Handles the answer to an ask. A WAIT gives the name to fetch. After a refusal the next ask
+    /// gets a new name, since caches would repeat the refusal.
     fn handle_answer(&mut self, now: Instant, content: &[u8]) {
         self.form = Form::Ask(None);
         if let Some(Answer::Wait { delay, name }) = Answer::parse_wait(content)
@@ -218,9 +233,9 @@ impl PendingFetch {
         }
     }
 
-    /// One step has succeeded, and the next Interest is due then.
+    /// Schedules the next step's Interest for `at`, and resets the back-off.
     fn schedule_next_step(&mut self, at: Instant) {
-        (self.due, self.ticket, self.pause) = (Some(at), None, FIRST_PAUSE);
+        (self.due, self.handle, self.pause) = (Some(at), None, FIRST_PAUSE);
     }
 
     fn back_off(&mut self, now: Instant) {
@@ -229,7 +244,7 @@ impl PendingFetch {
     }
 }
 
-/// Queues an Interest, with a fresh nonce.
+/// Gives an Interest a fresh nonce, encodes it and queues it.
 #[inline(never)]
 pub(crate) fn express_interest(
     cx: &mut Context<'_>,

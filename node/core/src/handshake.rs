@@ -1,14 +1,15 @@
-//! Getting link keys: from the bond with a gateway if there is one, else by EDHOC.
+//! The node's side of the handshake that yields link keys. It uses the resumption key if the node
+//! has one, and EDHOC (RFC 9528) otherwise.
 
 use dsme_lora::LinkKeys;
 use icn_dsme::Refusal;
-use trust::handshake::edhoc::{InitiatorWaitM4, InitiatorWaitM2};
-use trust::handshake::resume::{ResumptionCipher, Association, Request};
-use trust::handshake::{ResumptionKey, MessageKind, Message};
+use trust::handshake::edhoc::{InitiatorWaitM2, InitiatorWaitM4};
+use trust::handshake::resume::{Association, Request, ResumptionCipher};
+use trust::handshake::{Message, MessageKind, ResumptionKey};
 
 use crate::context::Context;
 
-/// What the node waits for.
+/// The gateway's message that the handshake is waiting for.
 #[derive(Debug)]
 enum Stage {
     Idle,
@@ -17,23 +18,31 @@ enum Stage {
     AwaitingEdhoc4(InitiatorWaitM4),
 }
 
+/// What the caller has to do after a handshake message has arrived.
 pub(crate) enum Step {
-    /// The message is not the one that is awaited.
+    /// Nothing: the message is not the expected one.
     Ignore,
-    /// It does not prove that it is from a gateway of the site.
+    /// The message does not prove that it comes from a gateway of the site.
     Unauthentic,
+    /// Call [`Handshake::start`] again.
     StartOver,
-    /// The gateway has shown a voucher for this site epoch.
+    /// Send this message. The gateway has shown a valid voucher for this site epoch.
     Send(Message, u16),
+    /// The handshake has succeeded. After EDHOC there is also a new resumption key to store.
     Keys(LinkKeys, Option<ResumptionKey>),
+    /// An authenticated gateway has refused the node.
     Refused(Refusal),
 }
 
+/// The state of the handshake with one gateway.
 #[derive(Debug)]
 pub(crate) struct Handshake {
     stage: Stage,
+    /// The challenge from the gateway's last retry message, which the next resumption request
+    /// repeats.
     challenge: u16,
-    /// The gateway says that it shares no bond. Anybody could say so, so the bond is kept.
+    /// Whether the gateway has replied that it lacks the resumption key, so that EDHOC is needed.
+    /// That reply is not authenticated, so the stored key is kept.
     is_key_unknown: bool,
 }
 
@@ -44,41 +53,48 @@ impl Handshake {
         is_key_unknown: false,
     };
 
-    /// The first message of a new try.
+    /// Starts an attempt, and returns its first message.
     #[inline(never)]
-    pub(crate) fn start(&mut self, cx: &mut Context<'_>, bond: Option<ResumptionKey>) -> Option<Message> {
-        let place = cx.mac(|mac| {
+    pub(crate) fn start(
+        &mut self,
+        cx: &mut Context<'_>,
+        resumption_key: Option<ResumptionKey>,
+    ) -> Option<Message> {
+        let association = cx.mac(|mac| {
             Some(Association {
                 coordinator: mac.coordinator_address()?,
                 epoch: mac.epoch()?,
                 short: mac.short_address()?,
             })
         })?;
-        let (stage, message) = match bond.filter(|_| !self.is_key_unknown) {
-            Some(bond) => {
-                let channel = ResumptionCipher {
+        let (stage, message) = match resumption_key.filter(|_| !self.is_key_unknown) {
+            Some(resumption_key) => {
+                let cipher = ResumptionCipher {
                     aes: cx.platform.crypto().aes(),
-                    key: &bond,
+                    key: &resumption_key,
                 };
                 let random = &mut || cx.platform.random();
-                let (request, message) = channel.emit_request(place, self.challenge, random)?;
+                let (request, message) =
+                    cipher.emit_request(association, self.challenge, random)?;
                 (Stage::AwaitingResumed(request), message)
             }
             None => {
                 let ephemeral = trust::SecretKey::ephemeral(&mut || cx.platform.random());
-                let (opening, message) = InitiatorWaitM2::new(cx.platform.crypto(), ephemeral)?;
-                (Stage::AwaitingEdhoc2(opening), message)
+                let (initiator, message) = InitiatorWaitM2::new(cx.platform.crypto(), ephemeral)?;
+                (Stage::AwaitingEdhoc2(initiator), message)
             }
         };
         self.stage = stage;
         Some(message)
     }
 
+    /// Handles a message from the gateway. A voucher for a site epoch before `oldest_epoch` is
+    /// rejected.
     #[inline(never)]
     pub(crate) fn handle_message(
         &mut self,
         cx: &Context<'_>,
-        bond: Option<ResumptionKey>,
+        resumption_key: Option<ResumptionKey>,
         oldest_epoch: u16,
         message: &[u8],
     ) -> Step {
@@ -86,37 +102,41 @@ impl Handshake {
             return Step::Ignore;
         };
         let crypto = cx.platform.crypto();
-        let step = match (&mut self.stage, kind, bond) {
-            (Stage::AwaitingResumed(request), MessageKind::ResumeReply, Some(bond)) => {
-                let channel = ResumptionCipher {
+        let step = match (&mut self.stage, kind, resumption_key) {
+            (Stage::AwaitingResumed(request), MessageKind::ResumeReply, Some(resumption_key)) => {
+                let cipher = ResumptionCipher {
                     aes: crypto.aes(),
-                    key: &bond,
+                    key: &resumption_key,
                 };
-                channel
+                cipher
                     .parse_reply(request, body)
                     .map(|keys| Step::Keys(keys, None))
             }
-            (Stage::AwaitingResumed(_), MessageKind::Retry, _) => body.first_chunk().map(|challenge| {
-                self.challenge = u16::from_be_bytes(*challenge);
-                Step::StartOver
-            }),
+            (Stage::AwaitingResumed(_), MessageKind::Retry, _) => {
+                body.first_chunk().map(|challenge| {
+                    self.challenge = u16::from_be_bytes(*challenge);
+                    Step::StartOver
+                })
+            }
             (Stage::AwaitingResumed(_), MessageKind::UnknownKey, _) => {
                 self.is_key_unknown = true;
                 Some(Step::StartOver)
             }
-            (Stage::AwaitingEdhoc2(opening), MessageKind::Edhoc2, _) => {
+            (Stage::AwaitingEdhoc2(initiator), MessageKind::Edhoc2, _) => {
                 let names = [&cx.declaration.site, &cx.declaration.node].map(|name| name.as_str());
-                opening
+                initiator
                     .handle_message_2(crypto, own, names, oldest_epoch, body)
-                    .map(|(closing, message)| {
-                        let site_epoch = closing.site_epoch;
-                        self.stage = Stage::AwaitingEdhoc4(closing);
+                    .map(|(next, message)| {
+                        let site_epoch = next.site_epoch;
+                        self.stage = Stage::AwaitingEdhoc4(next);
                         Step::Send(message, site_epoch)
                     })
             }
-            (Stage::AwaitingEdhoc4(closing), MessageKind::Edhoc4, _) => {
-                closing.handle_message_4(crypto, body).map(|verdict| {
-                    verdict.map_or_else(Step::Refused, |(bond, keys)| Step::Keys(keys, Some(bond)))
+            (Stage::AwaitingEdhoc4(next), MessageKind::Edhoc4, _) => {
+                next.handle_message_4(crypto, body).map(|result| {
+                    result.map_or_else(Step::Refused, |(resumption_key, keys)| {
+                        Step::Keys(keys, Some(resumption_key))
+                    })
                 })
             }
             _ => Some(Step::Ignore),

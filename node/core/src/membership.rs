@@ -1,66 +1,87 @@
-//! Joining a gateway step by step, and staying registered.
+//! Joins a gateway and stays registered with it.
+//!
+//! The MAC finds a gateway and associates. This module then runs the [`handshake`] for link keys,
+//! registers the node's declaration, and renews the registration before it expires.
 
-use dsme_lora::{TxStatus, Device, FrameHandle};
+use dsme_lora::{Device, FrameHandle, TxStatus};
 use icn_dsme::Refusal;
 use icn_dsme::registration::{MAX_REQUEST, Reply, Request};
 use micros::{Duration, Instant, count};
 use trust::handshake::ResumptionKey;
 
-use crate::handshake::{Handshake, Step};
 use crate::context::Context;
+use crate::handshake::{Handshake, Step};
 use crate::log::Log;
 use crate::{Counters, Event, site_epoch};
 
-/// Requests without a reply before the node starts over, and the pause before it does.
+/// How many requests go unanswered before the node looks for a gateway again.
 const MAX_ATTEMPTS: u8 = 10;
+/// The pause before the node looks for a gateway again, after one that did not answer or
+/// authenticate.
 const PAUSE_AFTER_SILENCE: Duration = Duration::from_secs(60);
 
-/// Lowering it lets a refused node in sooner once there is room, at the cost of its battery.
+/// The pause after a gateway has refused the node. Lowering it lets the node in sooner once there
+/// is room, at the cost of battery.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(600);
 
-/// A revoked node can only be told so again.
+/// The pause after the node was refused as revoked. It is long because the answer will not change.
 const PAUSE_AFTER_REVOCATION: Duration = Duration::from_secs(6 * 3600);
 
-/// After this many frames in a row without an acknowledgement, the node checks that it is still
-/// registered, though no more often than `DOUBT_PAUSE`: a full gateway is silent too.
+/// After this many unacknowledged frames in a row, the node registers again to check that the
+/// gateway still has it.
 const MAX_UNACKNOWLEDGED: u8 = 12;
+/// The least time from a registration to such a check. A gateway whose storage is full also
+/// withholds acknowledgements, and registering again does not help then.
 const MIN_RECHECK_INTERVAL: Duration = Duration::from_secs(1200);
 
+/// How far joining has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
+    /// The MAC is not associated.
     Detached,
-    /// It has no link keys yet. After a message that fails its checks, it tries no more.
+    /// The MAC is associated, and the handshake is under way.
     Authenticating {
+        /// Whether a message from the gateway has failed verification. The node then leaves in
+        /// place of its next attempt, unless a valid message comes first.
         has_failed: bool,
     },
+    /// The link is ready, and the registration has not been granted yet.
     Registering,
-    /// `granted` is when the last reply came.
+    /// The gateway has granted a registration.
     Registered {
+        /// How long the registration lasts without renewal.
         lifetime: Duration,
+        /// When the last grant arrived.
         granted: Instant,
     },
 }
 
+/// The state of the current handshake or registration request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exchange {
-    /// The next request goes out then.
+    /// The next request is sent at this time.
     Due(Instant),
     /// The request's last frame is in the MAC's queue.
     Queued(FrameHandle),
 }
 
+/// The node's standing with its gateway, from association to registration.
 #[derive(Debug)]
 pub(crate) struct Membership {
     state: State,
     exchange: Exchange,
+    /// How many requests have been sent since the last successful step.
     attempts: u8,
+    /// How many slot frames in a row have gone unacknowledged.
     unacknowledged: u8,
-    /// The next request fetches a group key, so traffic does not put it off.
+    /// Whether the node needs the next group key. That comes only in a registration reply, so
+    /// acknowledged traffic must not postpone the request.
     needs_key: bool,
     handshake: Handshake,
 }
 
 impl Membership {
+    /// The state of a node that has no gateway.
     pub(crate) const DETACHED: Self = Self {
         state: State::Detached,
         exchange: Exchange::Due(Instant::NEVER),
@@ -74,6 +95,7 @@ impl Membership {
         matches!(self.state, State::Registered { .. })
     }
 
+    /// Returns when the next request is due.
     pub(crate) fn deadline(&self) -> Instant {
         match self.exchange {
             Exchange::Due(due) => due,
@@ -81,6 +103,7 @@ impl Membership {
         }
     }
 
+    /// Starts the handshake, or the registration if the profile is not secured.
     pub(crate) fn handle_associated(&mut self, cx: &mut Context<'_>) {
         self.detach(cx);
         self.state = match cx.credentials {
@@ -90,7 +113,7 @@ impl Membership {
         self.exchange = Exchange::Due(cx.now);
     }
 
-    /// Takes a message of the handshake, and gives the gateway's reason if it ends in a refusal.
+    /// Handles a handshake message. Returns the gateway's reason if it refuses the node.
     pub(crate) fn handle_handshake(
         &mut self,
         cx: &mut Context<'_>,
@@ -98,7 +121,7 @@ impl Membership {
         message: &[u8],
         counters: &mut Counters,
     ) -> Option<Refusal> {
-        let (State::Authenticating { has_failed: distrusts }, Some(own)) = (&mut self.state, cx.credentials)
+        let (State::Authenticating { has_failed }, Some(own)) = (&mut self.state, cx.credentials)
         else {
             return None;
         };
@@ -109,19 +132,19 @@ impl Membership {
         {
             Step::Ignore => {}
             Step::Unauthentic => {
-                *distrusts = true;
+                *has_failed = true;
                 count(&mut counters.false_gateways);
             }
             Step::StartOver => self.exchange = Exchange::Due(cx.now),
             Step::Send(message, epoch) => {
                 site_epoch::handle_voucher(cx, log, epoch);
-                *distrusts = false;
-                let ticket = cx.send_packet(&message, &Device::request);
-                self.await_reply(cx, ticket);
+                *has_failed = false;
+                let handle = cx.send_packet(&message, &Device::request);
+                self.await_reply(cx, handle);
             }
-            Step::Keys(keys, bond) => {
-                if let Some(bond) = bond {
-                    log.store_resumption_key(bond, &own.anchor);
+            Step::Keys(keys, resumption_key) => {
+                if let Some(resumption_key) = resumption_key {
+                    log.store_resumption_key(resumption_key, &own.anchor);
                     count(&mut counters.handshakes);
                 }
                 cx.mac(|mac| mac.install_keys(keys));
@@ -139,11 +162,13 @@ impl Membership {
         None
     }
 
-    /// Registers again in the first half of the time that is left, for the reply's sake.
+    /// Schedules a registration to fetch the next group key, which is needed `within` this time.
+    /// The request goes out in the first half of it, to leave time for the reply.
     pub(crate) fn handle_stale_key(&mut self, cx: &mut Context<'_>, within: Duration) {
         self.needs_key = true;
         if self.is_registered() && self.attempts == 0 {
-            self.exchange = Exchange::Due(self.deadline().min(cx.now + cx.random_delay(within / 2)));
+            self.exchange =
+                Exchange::Due(self.deadline().min(cx.now + cx.random_delay(within / 2)));
         }
     }
 
@@ -156,32 +181,36 @@ impl Membership {
         cx.platform.handle_event(Event::Refused(refusal));
     }
 
+    /// Forgets the gateway, and tells the application if that ends a registration.
     pub(crate) fn detach(&mut self, cx: &mut Context<'_>) {
         if core::mem::replace(self, Self::DETACHED).is_registered() {
             cx.platform.handle_event(Event::Lost);
         }
     }
 
-    /// True if the frame was the request's.
-    pub(crate) fn handle_sent(&mut self, cx: &mut Context<'_>, ticket: FrameHandle) -> bool {
-        let is_mine = self.exchange == Exchange::Queued(ticket);
+    /// Handles the MAC's report on a frame. Returns true if the frame belonged to this module's
+    /// request.
+    pub(crate) fn handle_sent(&mut self, cx: &mut Context<'_>, handle: FrameHandle) -> bool {
+        let is_mine = self.exchange == Exchange::Queued(handle);
         if is_mine {
             self.retry_later(cx);
         }
         is_mine
     }
 
-    /// The gateway acknowledges a slot only for a registered node, and renews it by that frame.
-    pub(crate) fn handle_slot_delivery(&mut self, now: Instant, delivery: TxStatus) {
+    /// Handles the outcome of a frame in the node's slot. The gateway acknowledges only registered
+    /// nodes and renews the registration with each frame, so an acknowledgement postpones the next
+    /// request.
+    pub(crate) fn handle_slot_delivery(&mut self, now: Instant, status: TxStatus) {
         let (State::Registered { lifetime, granted }, 0) = (self.state, self.attempts) else {
             return;
         };
-        if delivery == TxStatus::Acknowledged {
+        if status == TxStatus::Acknowledged {
             self.unacknowledged = 0;
             if !self.needs_key {
                 self.exchange = Exchange::Due(now + refresh_after(lifetime));
             }
-        } else if delivery == TxStatus::Unacknowledged {
+        } else if status == TxStatus::Unacknowledged {
             self.unacknowledged = self.unacknowledged.saturating_add(1);
             if self.unacknowledged >= MAX_UNACKNOWLEDGED {
                 self.exchange = Exchange::Due(self.deadline().min(granted + MIN_RECHECK_INTERVAL));
@@ -189,7 +218,8 @@ impl Membership {
         }
     }
 
-    /// Gives the floor for numbering if the node has just become registered.
+    /// Handles a registration reply. If the node has just become registered, returns the number at
+    /// which a blank log starts its readings.
     pub(crate) fn handle_reply(&mut self, cx: &mut Context<'_>, reply: Reply) -> Option<u32> {
         if self.attempts == 0 {
             return None;
@@ -225,6 +255,8 @@ impl Membership {
         is_new.then_some(grant.first_number)
     }
 
+    /// Sends the next handshake message or registration request if it is due, or gives this gateway
+    /// up.
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &Log) {
         let oldest_epoch = site_epoch::known(cx, log);
@@ -232,35 +264,40 @@ impl Membership {
         if cx.now < self.deadline() {
             return;
         }
-        if self.attempts >= MAX_ATTEMPTS || self.state == (State::Authenticating { has_failed: true }) {
+        if self.attempts >= MAX_ATTEMPTS
+            || self.state == (State::Authenticating { has_failed: true })
+        {
             return self.start_over(cx, PAUSE_AFTER_SILENCE);
         }
         self.attempts += 1;
-        let ticket = match self.state {
+        let handle = match self.state {
             State::Authenticating { .. } => {
                 let message = self.handshake.start(cx, resumption_key(cx, log));
                 message.and_then(|message| cx.send_packet(&message, &Device::request))
             }
             _ => send_request(cx, log),
         };
-        self.await_reply(cx, ticket);
+        self.await_reply(cx, handle);
     }
 
-    fn await_reply(&mut self, cx: &mut Context<'_>, ticket: Option<FrameHandle>) {
-        match ticket {
-            Some(ticket) => self.exchange = Exchange::Queued(ticket),
+    fn await_reply(&mut self, cx: &mut Context<'_>, handle: Option<FrameHandle>) {
+        match handle {
+            Some(handle) => self.exchange = Exchange::Queued(handle),
             None => self.retry_later(cx),
         }
     }
 
-    /// Leaves two cycles for the reply, and spreads retries ever wider.
+    /// Schedules the next attempt. It leaves two multi-superframes for the reply, plus a random
+    /// time that grows with each attempt.
     fn retry_later(&mut self, cx: &mut Context<'_>) {
         let schedule = cx.mac(|mac| mac.schedule());
-        let cycle = schedule.map_or(PAUSE_AFTER_SILENCE, |schedule| schedule.multisuperframe());
-        let spread = cx.random_delay(cycle * self.attempts.into());
-        self.exchange = Exchange::Due(cx.now + cycle * 2 + spread);
+        let multisuperframe =
+            schedule.map_or(PAUSE_AFTER_SILENCE, |schedule| schedule.multisuperframe());
+        let spread = cx.random_delay(multisuperframe * self.attempts.into());
+        self.exchange = Exchange::Due(cx.now + multisuperframe * 2 + spread);
     }
 
+    /// Leaves the gateway, and makes the MAC scan again after 1 to 1.5 times `pause`.
     pub(crate) fn start_over(&mut self, cx: &mut Context<'_>, pause: Duration) {
         self.detach(cx);
         let pause = pause + cx.random_delay(pause / 2);
@@ -268,8 +305,10 @@ impl Membership {
     }
 }
 
-/// A little over the hour between health reports, which then make refreshes needless, and early
-/// enough that one whole round of attempts may fail.
+/// Returns how long after a renewal the node registers again.
+///
+/// With the default lifetime this is a little over the hour between health reports, which then make
+/// the request unnecessary. It is early enough that one whole series of attempts may fail.
 fn refresh_after(lifetime: Duration) -> Duration {
     (lifetime * 2 / 5).max(PAUSE_AFTER_SILENCE)
 }
@@ -278,6 +317,7 @@ fn resumption_key(cx: &Context<'_>, log: &Log) -> Option<ResumptionKey> {
     log.state().resumption_key_for(&cx.credentials?.anchor)
 }
 
+/// Queues a registration request.
 #[inline(never)]
 fn send_request(cx: &mut Context<'_>, log: &Log) -> Option<FrameHandle> {
     let state = log.state();

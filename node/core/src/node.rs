@@ -16,17 +16,17 @@ use ndn::{Interest, Name, NameBuf};
 use trust::{Credentials, KeyId};
 
 use crate::commands::CommandHandler;
-use crate::download::Download;
-use crate::previous::PreviousDelivery;
-use crate::requests::RequestQueue;
 use crate::context::{Context, MacHandle};
+use crate::download::Download;
+use crate::fetch::{self, Fetcher, ReceivedData};
 use crate::log::Log;
 use crate::membership::Membership;
 use crate::outbox::Outbox;
+use crate::previous::PreviousDelivery;
 use crate::recorder::Recorder;
-use crate::fetch::{self, ReceivedData, Fetcher};
-use crate::sampler::Sampler;
 use crate::remote_settings::LocalSettings;
+use crate::requests::RequestQueue;
+use crate::sampler::Sampler;
 use crate::{Event, Platform, Settings, SetupError};
 
 micros::counters! {
@@ -141,20 +141,21 @@ impl Node {
     pub fn new(
         settings: Settings,
         reset_cause: ResetCause,
-        port: &mut impl Platform,
+        platform: &mut impl Platform,
         now: Instant,
     ) -> Result<Self, SetupError> {
-        let mut declaration = settings.declare(port)?;
+        let mut declaration = settings.declare(platform)?;
         let credentials = match settings.profile.secured {
             true => Some(settings.credentials.ok_or(SetupError::Unprovisioned)?),
             false => None,
         };
-        let mut log = Log::mount(&declaration, settings.profile.custody, port)?;
-        let local = (log.state_mut().remote_settings).apply_at_boot(&mut declaration, settings.revision);
+        let mut log = Log::mount(&declaration, settings.profile.custody, platform)?;
+        let local =
+            (log.state_mut().remote_settings).apply_at_boot(&mut declaration, settings.revision);
         let mut sampler = Sampler::new(&settings.streams);
-        sampler.update_intervals(&declaration, now, port);
+        sampler.update_intervals(&declaration, now, platform);
         if log.state().is_numbered {
-            sampler.start(now, port);
+            sampler.start(now, platform);
         }
         Ok(Self {
             profile: settings.profile,
@@ -188,16 +189,17 @@ impl Node {
         &mut self,
         now: Instant,
         mac: &mut impl Shared<Device>,
-        port: &mut impl Platform,
+        platform: &mut impl Platform,
     ) -> Instant {
-        let (parts, mut cx) = self.split(now, mac, port);
+        let (parts, mut cx) = self.split(now, mac, platform);
         let mut deadline = parts.poll(&mut cx);
         if parts.commands.take_reconfiguration() {
             // Other slots take a new association.
             parts.membership.start_over(&mut cx, Duration::ZERO);
             let Parts { log, sampler, .. } = &mut self.parts;
-            self.local_settings.apply(&mut self.declaration, &log.state().remote_settings);
-            sampler.update_intervals(&self.declaration, now, port);
+            self.local_settings
+                .apply(&mut self.declaration, &log.state().remote_settings);
+            sampler.update_intervals(&self.declaration, now, platform);
             deadline = now;
         }
         let Parts { log, download, .. } = &self.parts;
@@ -232,12 +234,12 @@ impl Node {
         name: Name<'_>,
         lifetime: Duration,
         mac: &mut impl Shared<Device>,
-        port: &mut impl Platform,
+        platform: &mut impl Platform,
     ) -> Result<(), FetchError> {
         let Some(access) = self.profile.mapping.interest_up else {
             return (self.parts.fetcher).start(&self.declaration.site, name, now, lifetime);
         };
-        let (parts, mut cx) = self.split(now, mac, port);
+        let (parts, mut cx) = self.split(now, mac, platform);
         if !parts.membership.is_registered() {
             return Err(FetchError::Unregistered);
         }
@@ -285,12 +287,12 @@ impl Node {
         &'a mut self,
         now: Instant,
         radio: &'a mut dyn MacHandle,
-        port: &'a mut dyn Platform,
+        platform: &'a mut dyn Platform,
     ) -> (&'a mut Parts, Context<'a>) {
         let context = Context {
             now,
             mac_handle: radio,
-            platform: port,
+            platform,
             profile: &self.profile,
             declaration: &self.declaration,
             credentials: self.credentials.as_ref(),
@@ -381,15 +383,20 @@ impl Parts {
         match event {
             DeviceEvent::Associated => self.membership.handle_associated(cx),
             DeviceEvent::Lost(_) => self.membership.detach(cx),
-            DeviceEvent::Sent { handle: ticket, status: delivery } if !self.membership.handle_sent(cx, ticket) => {
-                self.commands.handle_sent(cx, ticket, delivery);
-                self.fetcher.handle_sent(cx.now, ticket);
-                (self.outbox).handle_sent(ticket, delivery, cx.profile, &mut self.counters);
+            DeviceEvent::Sent {
+                handle,
+                status: delivery,
+            } if !self.membership.handle_sent(cx, handle) => {
+                self.commands.handle_sent(cx, handle, delivery);
+                self.fetcher.handle_sent(cx.now, handle);
+                (self.outbox).handle_sent(handle, delivery, cx.profile, &mut self.counters);
                 if cx.profile.mapping.data_up == ChannelAccess::Slot && cx.profile.mac.beacon_acks {
                     self.membership.handle_slot_delivery(cx.now, delivery);
                 }
             }
-            DeviceEvent::GroupKeyExpiring { within } => self.membership.handle_stale_key(cx, within),
+            DeviceEvent::GroupKeyExpiring { within } => {
+                self.membership.handle_stale_key(cx, within)
+            }
             DeviceEvent::Unsecured(payload) => self.receive(cx, &payload, Sender::Anybody),
             DeviceEvent::Received {
                 payload,
@@ -531,14 +538,14 @@ impl Parts {
         if let Some(notice) = reply.as_ref().ok().and_then(|it| it.epoch_notice.as_ref()) {
             crate::site_epoch::handle_notice(cx, &mut self.log, notice, &mut self.counters);
         }
-        let floor = self.membership.handle_reply(cx, reply);
-        if floor.is_some() || self.refusal.is_some() {
+        let first_number = self.membership.handle_reply(cx, reply);
+        if first_number.is_some() || self.refusal.is_some() {
             (self.commands).handle_registration_result(cx, &mut self.log, self.refusal);
         }
-        if let Some(floor) = floor {
+        if let Some(first_number) = first_number {
             self.download.handle_registered(cx);
             if !self.log.state().is_numbered {
-                self.log.number_from(floor);
+                self.log.number_from(first_number);
                 self.sampler.start(cx.now, cx.platform);
             }
             self.outbox.restart_fragments();

@@ -1,61 +1,72 @@
-//! Getting logged readings onto the air, until they are acknowledged.
+//! Sends logged readings, and repeats them until they are acknowledged.
 //!
-//! Frames are built from flash, and only positions are kept. A frame that still waits for its slot
-//! is taken back and rebuilt whenever there is more to send, so a slot always carries all it can.
+//! Frames are built from flash, so RAM holds only log positions. A frame that still waits for its
+//! slot is cancelled and rebuilt whenever there is more to send, so that each slot carries as much
+//! as it can.
 
 use core::ops::Range;
 
-use dsme_lora::{ChannelAccess, TxStatus, MAX_PAYLOAD, FrameHandle};
+use dsme_lora::{ChannelAccess, FrameHandle, MAX_PAYLOAD, TxStatus};
 use heapless::Vec;
 use icn_dsme::{MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
 use crate::context::Context;
-use crate::log::{ReadingRecord, Log, Scope};
+use crate::log::{Log, ReadingRecord, Scope};
 use crate::packing::{Item, Packed, Source, encode_packet, pack};
 use crate::repair::{Repair, Selection};
 use crate::{Counters, Platform};
 
-/// Frames whose outcome is awaited. Slots beyond this many in one beacon interval stay empty.
+/// How many frames can await their outcome. Slots beyond this many in one beacon interval stay
+/// empty.
 const MAX_FRAMES: usize = 4;
 
-/// Readings in one frame.
+/// The most readings in one frame.
 const MAX_FRAME_READINGS: usize = 20;
 
-/// Replies that wait for a frame. A further request is dropped, and the gateway repeats it.
+/// How many replies can wait for a frame. A further request is dropped, and the gateway repeats it.
 const MAX_REPLIES: usize = 8;
 
-/// Tries of one fragment before its packet starts again: the gateway may have lost the rest.
+/// How often one fragment is tried before its packet starts again from the first, since the gateway
+/// may have dropped the earlier fragments.
 const MAX_FRAGMENT_TRIES: u8 = 6;
 
+/// The readings of one frame, from when it is queued until they are marked in flash.
 #[derive(Debug)]
 struct PendingFrame {
-    /// None once the readings only wait to be marked.
-    ticket: Option<FrameHandle>,
+    /// The frame's handle in the MAC. `None` once the readings only wait to be marked.
+    handle: Option<FrameHandle>,
     items: Vec<Item, MAX_FRAME_READINGS>,
 }
 
-/// A reading that goes in fragments, each after the last one's acknowledgement. Nothing else is
-/// sent meanwhile.
+/// A reading that is sent in fragments, each after the acknowledgement of the one before. No other
+/// reading is sent meanwhile.
 #[derive(Clone, Copy, Debug)]
 struct FragmentedReading {
     item: Item,
+    /// The index of the fragment that is being sent.
     index: usize,
+    /// The number of fragments.
     count: usize,
+    /// How many times this fragment has failed.
     tries: u8,
-    ticket: Option<FrameHandle>,
+    /// The fragment's handle while it is in the MAC's queue.
+    handle: Option<FrameHandle>,
 }
 
+/// Chooses the readings for each frame, and tracks them until they are delivered.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     frames: Vec<PendingFrame, MAX_FRAMES>,
     fragmented: Option<FragmentedReading>,
+    /// Readings that the gateway has requested. They are sent first.
     replies: Vec<Item, MAX_REPLIES>,
+    /// The range that the collector has asked for again. It is sent last.
     repair: Option<Repair>,
-    /// Readings of the former declaration that the log has open. They are the oldest, so they go
+    /// Readings of the previous declaration that the log has open. They are the oldest, so they go
     /// ahead of the backlog.
     previous: Option<Repair>,
-    /// When to look again at what can be sent.
+    /// When to check again whether a frame can be sent.
     due: Option<Instant>,
 }
 
@@ -64,56 +75,74 @@ impl Outbox {
         self.due.unwrap_or(Instant::NEVER)
     }
 
-    /// There may be something new to send, or new room for it.
+    /// Makes the next poll check for something to send. Call it when there may be a new reading, or
+    /// new room for one.
     pub(crate) fn wake(&mut self) {
         self.due = Some(Instant::ZERO);
     }
 
-    /// Sends a reading ahead of the backlog. False if too many wait.
+    /// Queues a requested reading ahead of the backlog. Returns false if too many are waiting.
     pub(crate) fn reply(&mut self, found: ReadingRecord) -> bool {
         let item = Item::new(found, Source::Reply);
         self.wake();
         self.replies.contains(&item) || self.replies.push(item).is_ok()
     }
 
-    /// Ignored while an earlier range is under way: the collector asks until it has all.
-    pub(crate) fn resend(&mut self, port: &dyn Platform, log: &Log, id: StreamId, numbers: Range<u32>) {
+    /// Starts to resend a range of readings. It is ignored while an earlier range is under way; the
+    /// collector keeps asking until it has everything.
+    pub(crate) fn resend(
+        &mut self,
+        platform: &dyn Platform,
+        log: &Log,
+        id: StreamId,
+        numbers: Range<u32>,
+    ) {
         let wanted = Selection::Numbers(id, numbers);
-        (self.repair).get_or_insert_with(|| Repair::new(port, log, Scope::Current, wanted));
+        (self.repair).get_or_insert_with(|| Repair::new(platform, log, Scope::Current, wanted));
         self.wake();
     }
 
-    /// Ends a repair that has nothing more to send, and gives it.
-    pub(crate) fn take_finished_repair(&mut self, port: &dyn Platform, log: &Log) -> Option<Repair> {
-        let flying = self.in_flight().any(|item| item.source == Source::Repair);
+    /// Removes and returns the repair, once it has nothing left to send or in flight.
+    pub(crate) fn take_finished_repair(
+        &mut self,
+        platform: &dyn Platform,
+        log: &Log,
+    ) -> Option<Repair> {
+        let is_in_flight = self.in_flight().any(|item| item.source == Source::Repair);
         self.repair
-            .take_if(|repair| !flying && repair.remaining(port, log).next().is_none())
+            .take_if(|repair| !is_in_flight && repair.remaining(platform, log).next().is_none())
     }
 
+    /// Starts to send readings of the previous declaration that the log has open.
     pub(crate) fn send_previous(&mut self, repair: Repair) {
         self.previous = Some(repair);
         self.wake();
     }
 
-    /// Like [`Self::take_repaired`], for the readings of a former declaration.
-    pub(crate) fn take_finished_previous(&mut self, port: &dyn Platform, log: &Log) -> Option<Repair> {
-        let flying = self.in_flight().any(|item| item.source == Source::Previous);
+    /// Like [`Self::take_finished_repair`], for the readings of a previous declaration.
+    pub(crate) fn take_finished_previous(
+        &mut self,
+        platform: &dyn Platform,
+        log: &Log,
+    ) -> Option<Repair> {
+        let is_in_flight = self.in_flight().any(|item| item.source == Source::Previous);
         self.previous
-            .take_if(|former| !flying && former.remaining(port, log).next().is_none())
+            .take_if(|previous| !is_in_flight && previous.remaining(platform, log).next().is_none())
     }
 
-    /// Frames that the MAC already has still go out.
+    /// Stops sending the previous declaration's readings. Frames in the MAC's queue still go out.
     pub(crate) fn stop_previous(&mut self) {
         self.previous = None;
-        (self.fragmented).take_if(|large| large.item.source == Source::Previous);
+        (self.fragmented).take_if(|fragmented| fragmented.item.source == Source::Previous);
         self.wake();
     }
 
-    /// Notes what became of a frame. Without custody, a reading has only one chance.
+    /// Handles the MAC's report on a frame. Undelivered readings are queued again, but only with
+    /// custody.
     pub(crate) fn handle_sent(
         &mut self,
-        ticket: FrameHandle,
-        delivery: TxStatus,
+        handle: FrameHandle,
+        status: TxStatus,
         profile: &Profile,
         counters: &mut Counters,
     ) {
@@ -121,51 +150,54 @@ impl Outbox {
         let mut count_packets = |items: &[Item]| {
             for item in items.iter().filter(|item| !item.is_health) {
                 let indicated = profile.mapping.indication.is_some();
-                match (delivery, item.source) {
+                match (status, item.source) {
                     (TxStatus::NotSent, _) => {}
                     (_, Source::Backlog) if indicated => count(&mut counters.air_interests),
                     _ => count(&mut counters.air_data),
                 }
             }
         };
-        let arrived = matches!(delivery, TxStatus::Acknowledged | TxStatus::Unconfirmed);
-        if let Some(mut large) = self.fragmented.take_if(|large| large.ticket == Some(ticket)) {
-            large.ticket = None;
-            (large.index, large.tries) = match (arrived, large.tries + 1) {
-                (true, _) => (large.index + 1, 0),
+        let arrived = matches!(status, TxStatus::Acknowledged | TxStatus::Unconfirmed);
+        if let Some(mut fragmented) = self
+            .fragmented
+            .take_if(|fragmented| fragmented.handle == Some(handle))
+        {
+            fragmented.handle = None;
+            (fragmented.index, fragmented.tries) = match (arrived, fragmented.tries + 1) {
+                (true, _) => (fragmented.index + 1, 0),
                 (false, MAX_FRAGMENT_TRIES) => (0, 0),
-                (false, tries) => (large.index, tries),
+                (false, tries) => (fragmented.index, tries),
             };
-            if large.index == large.count || !(arrived || custody) {
-                count_packets(&[large.item]);
-                self.track_frame(None, &[large.item]);
+            if fragmented.index == fragmented.count || !(arrived || custody) {
+                count_packets(&[fragmented.item]);
+                self.track_frame(None, &[fragmented.item]);
             } else {
-                self.fragmented = Some(large);
+                self.fragmented = Some(fragmented);
             }
-        } else if let Some(at) = self.frames.iter().position(|f| f.ticket == Some(ticket)) {
+        } else if let Some(at) = self.frames.iter().position(|it| it.handle == Some(handle)) {
             count_packets(&self.frames[at].items);
             if arrived || !custody {
-                self.frames[at].ticket = None;
+                self.frames[at].handle = None;
             } else {
                 self.requeue(at);
             }
         }
     }
 
-    /// A new gateway has none of the fragments so far.
+    /// Starts a fragmented reading from its first fragment, since a new gateway has none of them.
     pub(crate) fn restart_fragments(&mut self) {
-        if let Some(large) = &mut self.fragmented {
-            (large.index, large.tries, large.ticket) = (0, 0, None);
+        if let Some(fragmented) = &mut self.fragmented {
+            (fragmented.index, fragmented.tries, fragmented.handle) = (0, 0, None);
         }
     }
 
-    /// Marks readings that need no more sending. Each stays in its flight until its mark is in
-    /// flash, or it would look unsent.
-    pub(crate) fn mark_delivered(&mut self, port: &dyn Platform, log: &mut Log) {
-        while let Some(at) = self.frames.iter().position(|f| f.ticket.is_none()) {
+    /// Marks delivered readings in flash. Each stays in its [`PendingFrame`] until its mark is
+    /// written, or it would look unsent.
+    pub(crate) fn mark_delivered(&mut self, platform: &dyn Platform, log: &mut Log) {
+        while let Some(at) = self.frames.iter().position(|it| it.handle.is_none()) {
             let items = &mut self.frames[at].items;
             match items.last() {
-                Some(item) if log.mark(port, item.position) => _ = items.pop(),
+                Some(item) if log.mark(platform, item.position) => _ = items.pop(),
                 Some(_) => return,
                 None => {
                     self.frames.remove(at);
@@ -175,15 +207,15 @@ impl Outbox {
         }
     }
 
-    /// Queues the next frame, if it is time to.
+    /// Queues the next frame, if a check is due and there is something to send.
     #[inline(never)]
     pub(crate) fn send(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &mut Counters) {
         if self.due.take_if(|due| *due <= cx.now).is_none() {
             return;
         }
-        if let Some(large) = self.fragmented {
-            if large.ticket.is_none() {
-                self.send_fragment(cx, log, large);
+        if let Some(fragmented) = self.fragmented {
+            if fragmented.handle.is_none() {
+                self.send_fragment(cx, log, fragmented);
             }
             return;
         }
@@ -193,15 +225,16 @@ impl Outbox {
         }
         let mapping = cx.profile.mapping;
         let uses_slots = mapping.indication.unwrap_or(mapping.data_up) == ChannelAccess::Slot;
-        // A reply that goes another way than indications neither waits for one nor displaces it.
+        // A reply that uses another kind of channel access than indications neither waits for a
+        // queued indication nor displaces it.
         let goes_apart = mapping.indication.is_some_and(|way| way != mapping.data_up);
-        let queued = self.frames.iter().rposition(|f| f.ticket.is_some());
+        let queued = self.frames.iter().rposition(|it| it.handle.is_some());
         if let Some(at) = queued.filter(|_| !goes_apart || self.replies.is_empty()) {
             if !uses_slots {
                 return;
             }
-            let ticket = self.frames[at].ticket;
-            if cx.mac(|mac| ticket.is_some_and(|ticket| mac.cancel(ticket))) {
+            let handle = self.frames[at].handle;
+            if cx.mac(|mac| handle.is_some_and(|handle| mac.cancel(handle))) {
                 self.requeue(at);
             }
         }
@@ -211,26 +244,30 @@ impl Outbox {
         let candidates = self.candidates(cx.platform, log);
         let taken = self.send_frame(cx, log, &candidates, counters);
         if uses_slots && taken > 0 && (taken < candidates.len() || candidates.is_full()) {
-            // Nothing tells of a frame's departure before the beacon, so look again after its slot.
+            // The MAC reports a frame only at the next beacon, so check again right after its slot.
             let now = cx.now;
             let end = cx.mac(|mac| Some(mac.next_uplink(now)? + mac.schedule()?.slot()));
             self.due = self.due.or(end);
         }
     }
 
-    /// What is to be sent and is not under way, the most urgent first.
-    fn candidates(&self, port: &dyn Platform, log: &Log) -> Vec<Item, MAX_FRAME_READINGS> {
+    /// Returns the readings that need sending and are not in flight, the most urgent first.
+    fn candidates(&self, platform: &dyn Platform, log: &Log) -> Vec<Item, MAX_FRAME_READINGS> {
         let mut items: Vec<_, MAX_FRAME_READINGS> = self.replies.iter().copied().collect();
-        let backlog = log.unsent(port).map(|f| Item::new(f, Source::Backlog));
-        let [former, repair] = [
+        let backlog = log
+            .unsent(platform)
+            .map(|it| Item::new(it, Source::Backlog));
+        let [previous, repair] = [
             (&self.previous, Source::Previous),
             (&self.repair, Source::Repair),
         ]
         .map(|(repair, source)| {
-            let rest = repair.iter().flat_map(|repair| repair.remaining(port, log));
+            let rest = repair
+                .iter()
+                .flat_map(|repair| repair.remaining(platform, log));
             rest.map(move |found| Item::new(found, source))
         });
-        for next in former.chain(backlog).chain(repair) {
+        for next in previous.chain(backlog).chain(repair) {
             let same = |other: &Item| other.position == next.position;
             if !self.in_flight().chain(&items).any(same) && items.push(next).is_err() {
                 break;
@@ -239,7 +276,7 @@ impl Outbox {
         items
     }
 
-    /// Queues a frame with the first of `items`, and says how many it has dealt with.
+    /// Queues a frame with as many of `items` as fit. Returns how many it has dealt with.
     fn send_frame(
         &mut self,
         cx: &mut Context<'_>,
@@ -258,19 +295,19 @@ impl Outbox {
                 self.track_frame(None, &[item]);
                 return 1;
             }
-            Packed::Queued(ticket, taken) => {
-                self.track_frame(Some(ticket), &items[..taken]);
+            Packed::Queued(handle, taken) => {
+                self.track_frame(Some(handle), &items[..taken]);
                 taken
             }
             Packed::NeedsOwnPacket => {
-                let large = FragmentedReading {
+                let fragmented = FragmentedReading {
                     item,
                     index: 0,
                     count: 0,
                     tries: 0,
-                    ticket: None,
+                    handle: None,
                 };
-                self.send_fragment(cx, log, large);
+                self.send_fragment(cx, log, fragmented);
                 1
             }
         };
@@ -278,43 +315,52 @@ impl Outbox {
         taken
     }
 
-    /// Queues one frame of a reading that has a packet of its own.
+    /// Queues the current fragment of a reading that needs a packet of its own. That packet may
+    /// turn out to fit one frame.
     #[inline(never)]
-    fn send_fragment(&mut self, cx: &mut Context<'_>, log: &Log, mut large: FragmentedReading) {
+    fn send_fragment(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &Log,
+        mut fragmented: FragmentedReading,
+    ) {
         let buffers = &mut [[0; MAX_PACKET]; 2];
         let frame = &mut [0; MAX_PAYLOAD][..cx.max_payload()];
         self.fragmented = None;
-        let Some(packet) = encode_packet(cx, log, large.item, buffers) else {
-            return self.track_frame(None, &[large.item]);
+        let Some(packet) = encode_packet(cx, log, fragmented.item, buffers) else {
+            return self.track_frame(None, &[fragmented.item]);
         };
-        large.count = fragment::count(packet.len(), frame.len());
-        let tag = large.item.position.to_bits() as u16;
-        let payload = fragment::emit(packet, tag, large.index, frame).ok();
-        large.ticket = payload.and_then(|payload| cx.send(cx.profile.mapping.data_up, payload));
-        match (large.count, large.ticket) {
-            (1, Some(ticket)) => self.track_frame(Some(ticket), &[large.item]),
-            _ => self.fragmented = Some(large),
+        fragmented.count = fragment::count(packet.len(), frame.len());
+        let tag = fragmented.item.position.to_bits() as u16;
+        let payload = fragment::emit(packet, tag, fragmented.index, frame).ok();
+        fragmented.handle =
+            payload.and_then(|payload| cx.send(cx.profile.mapping.data_up, payload));
+        match (fragmented.count, fragmented.handle) {
+            (1, Some(handle)) => self.track_frame(Some(handle), &[fragmented.item]),
+            _ => self.fragmented = Some(fragmented),
         }
     }
 
-    /// There is always room: nothing is started while the table is full.
-    fn track_frame(&mut self, ticket: Option<FrameHandle>, items: &[Item]) {
+    /// Adds a frame to the table. There is always room, since no frame is started while the table
+    /// is full.
+    fn track_frame(&mut self, handle: Option<FrameHandle>, items: &[Item]) {
         let items = items.iter().copied().collect();
-        let _ = self.frames.push(PendingFrame { ticket, items });
+        let _ = self.frames.push(PendingFrame { handle, items });
     }
 
-    /// Takes items that are now under way off their queues.
-    fn dequeue(&mut self, port: &dyn Platform, log: &Log, items: &[Item], are_whole: bool) {
+    /// Removes readings that are now in flight from the reply queue, and advances the repairs past
+    /// them.
+    fn dequeue(&mut self, platform: &dyn Platform, log: &Log, items: &[Item], are_whole: bool) {
         for item in items {
             self.replies.retain(|reply| reply != item);
             if let Some(repair) = self.repair_of(item) {
-                repair.cursor = log.end_of(port, item.position).unwrap_or(repair.cursor);
+                repair.cursor = log.end_of(platform, item.position).unwrap_or(repair.cursor);
                 repair.has_found_any |= are_whole;
             }
         }
     }
 
-    /// Puts a flight's readings back where they came from.
+    /// Removes the frame with this index, and returns its readings to their queues.
     fn requeue(&mut self, at: usize) {
         for item in self.frames.remove(at).items.iter().rev() {
             if let Some(repair) = self.repair_of(item) {
@@ -325,6 +371,7 @@ impl Outbox {
         }
     }
 
+    /// Returns the repair that a reading came from, if any.
     fn repair_of(&mut self, item: &Item) -> Option<&mut Repair> {
         match item.source {
             Source::Repair => self.repair.as_mut(),
@@ -333,8 +380,12 @@ impl Outbox {
         }
     }
 
+    /// Iterates over the readings that are queued in the MAC, or await their outcome or mark.
     fn in_flight(&self) -> impl Iterator<Item = &Item> {
-        let large = self.fragmented.iter().map(|large| &large.item);
-        self.frames.iter().flat_map(|f| &f.items).chain(large)
+        let fragmented = self.fragmented.iter().map(|fragmented| &fragmented.item);
+        self.frames
+            .iter()
+            .flat_map(|it| &it.items)
+            .chain(fragmented)
     }
 }

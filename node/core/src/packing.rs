@@ -1,33 +1,41 @@
-//! From logged readings to the bytes of a frame.
+//! Encodes logged readings as frame payloads, and signs them if the gateway requires that.
 
-use dsme_lora::{MAX_PAYLOAD, FrameHandle};
-use icn_dsme::bytes::Writer;
-use icn_dsme::previous::Message;
-use icn_dsme::notice::Notice;
+use dsme_lora::{FrameHandle, MAX_PAYLOAD};
 use icn_dsme::batch::{Entry, ReadingBatch};
-use icn_dsme::{Declaration, MAX_PACKET, MAX_SIGNED_PACKET, Mode, Profile, Reading, StreamId, lowpan};
+use icn_dsme::bytes::Writer;
+use icn_dsme::notice::Notice;
+use icn_dsme::previous::Message;
+use icn_dsme::{
+    Declaration, MAX_PACKET, MAX_SIGNED_PACKET, Mode, Profile, Reading, StreamId, lowpan,
+};
 use journal::Position;
 use ndn::Signer;
-use trust::{Role, EcdsaSigner, Signature};
+use trust::{EcdsaSigner, Role, Signature};
 
 use crate::VARIANTS;
 use crate::context::Context;
-use crate::log::{ReadingRecord, Log, MAX_RECORD, Scope};
+use crate::log::{Log, MAX_RECORD, ReadingRecord, Scope};
 
 /// Why a reading is being sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
+    /// The gateway has requested it.
     Reply,
+    /// It has never been delivered.
     Backlog,
+    /// The collector lacks it, and has asked for it again.
     Repair,
-    /// It was logged under the former declaration that the log has open.
+    /// It was logged under the previous declaration that the log has open.
     Previous,
 }
 
+/// A reading to be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Item {
+    /// The position of its record in the log.
     pub position: Position,
     pub source: Source,
+    /// Whether it is a health report, which the traffic counters leave out.
     pub is_health: bool,
 }
 
@@ -48,28 +56,32 @@ impl Item {
     }
 }
 
-/// How the entries of one run are written.
+/// How the readings of one batch are encoded.
 #[derive(Clone, Copy)]
 struct Encoding<'a> {
     declaration: &'a Declaration,
-    /// The id of a former declaration, which precedes the run.
+    /// The id of the previous declaration that the readings belong to. It is written before the
+    /// batch.
     previous: Option<u32>,
+    /// Whether the node signs each reading.
     is_signed: bool,
 }
 
 impl<'a> Encoding<'a> {
     fn of<'c: 'a>(cx: &Context<'c>, log: &'a Log, scope: Scope) -> Self {
-        let former = log.previous().filter(|_| scope == Scope::Previous);
-        let declaration = former.and_then(|former| former.declaration.as_ref());
+        let previous = log.previous().filter(|_| scope == Scope::Previous);
+        let declaration = previous.and_then(|previous| previous.declaration.as_ref());
         let declaration = declaration.unwrap_or(cx.declaration);
         Self {
             declaration,
-            previous: former.map(|former| former.id()),
-            // The node's certificate is for its current name, so the gateway signs for any other.
+            previous: previous.map(|previous| previous.id()),
+            // The node's certificate covers only its current name, so the gateway signs readings of
+            // any other.
             is_signed: cx.signing_key_id.is_some() && declaration.node == cx.declaration.node,
         }
     }
 
+    /// Starts a batch in `buffer`.
     fn start<'b>(&self, buffer: &'b mut [u8]) -> ReadingBatch<'b> {
         let mut writer = Writer::new(buffer);
         if let Some(id) = self.previous {
@@ -78,34 +90,37 @@ impl<'a> Encoding<'a> {
         ReadingBatch::with_writer(writer)
     }
 
-    /// Adds a reading to a run, with the node's signature if the gateway wants one.
-    fn push(&self, cx: &Context<'_>, run: &mut ReadingBatch<'_>, entry: Entry<'_>) -> bool {
+    /// Adds a reading to a batch, with the node's signature if required. Returns false if it does
+    /// not fit.
+    fn push(&self, cx: &Context<'_>, batch: &mut ReadingBatch<'_>, entry: Entry<'_>) -> bool {
         let signature = self.is_signed.then(|| sign(cx, self.declaration, &entry));
         let signature = signature.flatten();
         let signature = signature.as_ref().map(|it| &it.0);
-        run.push(self.declaration, &Entry { signature, ..entry })
+        batch.push(self.declaration, &Entry { signature, ..entry })
     }
 }
 
+/// The result of [`pack`].
 pub(crate) enum Packed {
     /// A frame with this many of the items is in the MAC's queue.
     Queued(FrameHandle, usize),
-    /// The MAC has no room, or no slot.
+    /// The MAC's queue is full, or the node has no slot.
     Refused,
-    /// The first item cannot be read.
+    /// The first item's record is damaged or has been overwritten.
     Torn,
-    /// The first item needs a packet of its own: see [`encode`].
+    /// The first item does not fit a frame, or the profile has no batches. Use [`encode_packet`].
     NeedsOwnPacket,
 }
 
-/// Queues a run of as many of `items` as fit, or an indication of the first.
+/// Queues one frame: a batch with as many of `items` as fit, or an indication that announces the
+/// first.
 #[inline(never)]
 pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let record = &mut [0; MAX_RECORD];
     let frame = &mut [0; MAX_PAYLOAD][..cx.max_payload()];
     let scope = items.first().map_or(Scope::Current, Item::scope);
     let encoding = Encoding::of(cx, log, scope);
-    let mut run = encoding.start(frame);
+    let mut batch = encoding.start(frame);
     let mut taken = 0;
     for item in items.iter().take_while(|item| item.scope() == scope) {
         let entry = log.read(cx.platform, (scope, item.position), record);
@@ -115,12 +130,14 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
                     break;
                 }
                 let Entry { stream, number, .. } = entry;
-                let ticket = cx.send_notice(access, &Notice::Have { stream, number });
-                return ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, 1));
+                let handle = cx.send_notice(access, &Notice::Have { stream, number });
+                return handle.map_or(Packed::Refused, |handle| Packed::Queued(handle, 1));
             }
             // Two signatures never fit one frame.
             _ if taken > 0 && encoding.is_signed => break,
-            (Some(entry), _) if cx.profile.uses_batches() && encoding.push(cx, &mut run, entry) => {
+            (Some(entry), _)
+                if cx.profile.uses_batches() && encoding.push(cx, &mut batch, entry) =>
+            {
                 taken += 1;
             }
             _ if taken > 0 => break,
@@ -128,30 +145,34 @@ pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
             (None, _) => return Packed::Torn,
         }
     }
-    let payload = run.finish().ok();
-    let ticket = payload.and_then(|payload| cx.send(cx.profile.mapping.data_up, payload));
-    ticket.map_or(Packed::Refused, |ticket| Packed::Queued(ticket, taken))
+    let payload = batch.finish().ok();
+    let handle = payload.and_then(|payload| cx.send(cx.profile.mapping.data_up, payload));
+    handle.map_or(Packed::Refused, |handle| Packed::Queued(handle, taken))
 }
 
+/// Returns the node's signature over the Data packet that the gateway will rebuild from this
+/// reading.
 #[inline(never)]
 fn sign(cx: &Context<'_>, declaration: &Declaration, entry: &Entry<'_>) -> Option<Signature> {
     let reading = Reading::from_entry(entry, declaration, cx.profile)?;
     let locator = Role::Node(reading.node)
         .certificate_name(reading.site, &(*cx.signing_key_id)?)
         .ok()?;
-    let signatory = EcdsaSigner::new(cx.platform.crypto(), &cx.credentials?.secret, locator);
+    let signer = EcdsaSigner::new(cx.platform.crypto(), &cx.credentials?.secret, locator);
     reading
-        .emit(Signer::Key(&signatory), &mut [0; MAX_SIGNED_PACKET])
+        .emit(Signer::Key(&signer), &mut [0; MAX_SIGNED_PACKET])
         .ok()?;
-    signatory.last_signature()
+    signer.last_signature()
 }
 
+/// Whether a reading is sent unrequested, as part of a push stream.
 fn is_pushed(cx: &Context<'_>, item: &Item, entry: &Entry<'_>) -> bool {
     let stream = cx.declaration.stream(entry.stream);
     item.source == Source::Backlog && stream.is_some_and(|s| s.load.mode == Mode::Push)
 }
 
-/// The packet of one reading, in one of the buffers.
+/// Encodes one reading as a packet of its own: a batch of one, or a Data packet if the profile has
+/// no batches. The result lies in one of the two buffers.
 pub(crate) fn encode_packet<'b>(
     cx: &Context<'_>,
     log: &Log,
@@ -161,10 +182,10 @@ pub(crate) fn encode_packet<'b>(
     let entry = log.read(cx.platform, (item.scope(), item.position), first)?;
     if cx.profile.uses_batches() {
         let encoding = Encoding::of(cx, log, item.scope());
-        let mut run = encoding.start(second);
+        let mut batch = encoding.start(second);
         return encoding
-            .push(cx, &mut run, entry)
-            .then(|| run.finish().ok())?;
+            .push(cx, &mut batch, entry)
+            .then(|| batch.finish().ok())?;
     }
     let (profile, contexts) = match VARIANTS {
         true => (cx.profile, cx.compression_contexts()),

@@ -1,12 +1,13 @@
-//! Delivering the readings of former declarations, until the sink confirms that it has them all.
+//! Delivers the readings that were logged under previous names or formats, until the sink confirms
+//! that it has them all.
 //!
-//! The node stays registered under its current names meanwhile. It goes through its former
-//! declarations in rounds, oldest first. One that cannot be finished now is left for the next round,
-//! so it holds up neither the others nor the current readings.
+//! The node stays registered under its current declaration meanwhile. It goes through its previous
+//! declarations in rounds, oldest first. One that cannot be finished is left for the next round, so
+//! it delays neither the others nor the current readings.
 
 use core::ops::Range;
 
-use dsme_lora::{Gts, Device};
+use dsme_lora::{Device, Gts};
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::previous::{MAX_MESSAGE, Message};
 use icn_dsme::{Declaration, Error, StreamId};
@@ -20,10 +21,10 @@ use crate::outbox::Outbox;
 use crate::recorder::Recorder;
 use crate::repair::{Repair, Selection};
 
-/// Declarations in a row without an answer, before this one is left for the next round.
+/// How many times a declaration is sent without an answer before it is left for the next round.
 const MAX_ATTEMPTS: u8 = 5;
 
-/// The node declares again after this time, in case the gateway has dropped the declaration.
+/// An accepted declaration is sent again after this time, in case the gateway has dropped it.
 const REFRESH: Duration = Duration::from_secs(1800);
 
 /// How long the sink may take to acknowledge the closing report, besides the wait for slots.
@@ -33,48 +34,57 @@ const SINK_TIME: Duration = Duration::from_secs(300);
 const MIN_PAUSE: Duration = Duration::from_secs(300);
 const MAX_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
+/// The steps in delivering one previous declaration, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Phase {
     /// No gateway has accepted the declaration yet.
     Declaring,
     /// The outbox sends the unsent readings, or a range that the sink lacks.
     Sending,
-    /// The closing report is next. It names a range that the log does not have, if there is one.
+    /// The closing health report has to be logged. It includes this range, if the sink asked for
+    /// one that the log does not have.
     ReportDue(Option<(StreamId, Range<u32>)>),
-    /// The closing report with this number is on its way to flash.
+    /// The closing report, which has this number, is being written to flash.
     Logging(u32),
+    /// The outbox sends the closing report.
     Reporting,
-    /// The sink's answer is awaited until then.
+    /// The node waits for the sink's answer until this time.
     Awaiting(Instant),
-    /// The checkpoint is to be marked.
+    /// The sink has everything, and the declaration's checkpoint has to be marked.
     Confirmed,
 }
 
-/// The work on the former declaration that the log has open.
+/// The state of delivering the previous declaration that the log has open.
 #[derive(Debug)]
 struct Delivery {
     phase: Phase,
+    /// How many times the declaration has been sent since the gateway last answered.
     attempts: u8,
+    /// When to send the declaration next.
     declaration_due: Instant,
+    /// Whether the gateway has a sink. Without one, there is no confirmation to wait for.
     has_sink: bool,
-    /// The start of the last range that the sink lacked.
+    /// The stream and first number of the last range that the sink asked for.
     last_missing: Option<(StreamId, u32)>,
 }
 
+/// Works through the previous declarations in the log, one at a time.
 #[derive(Debug, Default)]
 pub(crate) struct PreviousDelivery {
     delivery: Option<Delivery>,
-    /// This round has dealt with the declarations up to this checkpoint.
+    /// The checkpoint of the last declaration that this round has opened.
     after: Position,
-    /// Whether it has left one unfinished.
+    /// Whether this round has left a declaration unfinished.
     needs_another_round: bool,
-    /// When to open the next declaration. Never, once all are confirmed.
+    /// When to open the next declaration. It is [`Instant::NEVER`] once all are confirmed.
     due: Instant,
+    /// When the node last registered.
     registered: Instant,
 }
 
 impl PreviousDelivery {
-    /// The gateway may be another one, which has to be told and may answer differently.
+    /// Declares again at once after a registration, since the gateway may be a different one, with
+    /// a different answer.
     pub(crate) fn handle_registered(&mut self, now: Instant) {
         self.registered = now;
         if self.due != Instant::NEVER {
@@ -85,8 +95,8 @@ impl PreviousDelivery {
         }
     }
 
-    /// Says when to call again; the end of a flash operation or of a frame is another such time. The
-    /// node must be registered.
+    /// Advances the delivery as far as it can go. Returns the next deadline; it must also be called
+    /// after each flash operation and each sent frame. The node must be registered.
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
@@ -138,6 +148,7 @@ impl PreviousDelivery {
         delivery.declaration_due
     }
 
+    /// Handles the gateway's message about the previous declaration with this id.
     #[inline(never)]
     pub(crate) fn handle_message(
         &mut self,
@@ -146,8 +157,8 @@ impl PreviousDelivery {
         (id, message): (u32, Message<'_>),
         counters: &mut Counters,
     ) -> Result<(), Error> {
-        let former = log.previous_mut().filter(|former| former.id() == id);
-        let (Some(delivery), Some(former)) = (&mut self.delivery, former) else {
+        let previous = log.previous_mut().filter(|previous| previous.id() == id);
+        let (Some(delivery), Some(previous)) = (&mut self.delivery, previous) else {
             return Ok(());
         };
         let has_reported = matches!(delivery.phase, Phase::Reporting | Phase::Awaiting(_));
@@ -156,15 +167,21 @@ impl PreviousDelivery {
                 has_sink,
                 declaration,
             } => {
-                if former.declaration.is_none() {
+                if previous.declaration.is_none() {
                     let found = Declaration::read(&mut Reader::new(declaration))?;
-                    let is_it = found.fingerprint(former.log_id) == former.fingerprint;
-                    former.declaration = Some(is_it.then_some(found).ok_or(Error::Malformed)?);
+                    let is_wanted = found.fingerprint(previous.log_id) == previous.fingerprint;
+                    previous.declaration =
+                        Some(is_wanted.then_some(found).ok_or(Error::Malformed)?);
                 }
                 (delivery.attempts, delivery.declaration_due) = (0, cx.now + REFRESH);
                 delivery.has_sink = has_sink;
                 if delivery.phase == Phase::Declaring {
-                    outbox.send_previous(Repair::new(cx.platform, log, Scope::Previous, Selection::Unsent));
+                    outbox.send_previous(Repair::new(
+                        cx.platform,
+                        log,
+                        Scope::Previous,
+                        Selection::Unsent,
+                    ));
                     delivery.phase = Phase::Sending;
                 }
             }
@@ -175,7 +192,8 @@ impl PreviousDelivery {
             Message::Missing(stream, numbers) if has_reported => {
                 let start = Some((stream, numbers.start));
                 if core::mem::replace(&mut delivery.last_missing, start) == start {
-                    // Sending them has not helped, so the node spares its battery for a while.
+                    // Resending this range did not help, so the node saves its battery until the
+                    // next round.
                     self.close(log, outbox, false);
                 } else {
                     count(&mut counters.repairs);
@@ -190,6 +208,7 @@ impl PreviousDelivery {
         Ok(())
     }
 
+    /// Opens the next previous declaration, or ends the round. Returns the next deadline.
     fn open_next(&mut self, cx: &mut Context<'_>, log: &mut Log) -> Instant {
         if !cx.profile.uses_batches() || !log.is_settled() {
             return Instant::NEVER;
@@ -198,10 +217,10 @@ impl PreviousDelivery {
             return self.due;
         }
         match log.open_previous(cx.platform, self.after) {
-            Some(former) => {
-                self.after = former.checkpoint;
-                // Readings of another site wait in the log, in case the node goes back there.
-                let declaration = former.declaration.as_ref();
+            Some(previous) => {
+                self.after = previous.checkpoint;
+                // Readings of another site stay in the log, in case the node returns to that site.
+                let declaration = previous.declaration.as_ref();
                 let is_ours = declaration.is_none_or(|it| it.site == cx.declaration.site);
                 self.delivery = is_ours.then_some(Delivery {
                     phase: Phase::Declaring,
@@ -223,7 +242,8 @@ impl PreviousDelivery {
         self.due
     }
 
-    /// Gives the time at which to go on with the next declaration, which is now.
+    /// Ends the work on the open declaration. Returns the deadline for opening the next, which has
+    /// already passed.
     fn close(&mut self, log: &mut Log, outbox: &mut Outbox, is_confirmed: bool) -> Instant {
         outbox.stop_previous();
         log.close_previous();
@@ -234,28 +254,35 @@ impl PreviousDelivery {
 }
 
 impl Delivery {
+    /// Sends the open declaration to the gateway, or its fingerprint if the log has only hashes.
     #[inline(never)]
     fn declare(&mut self, cx: &mut Context<'_>, log: &Log) {
         let buffer = &mut [0; MAX_MESSAGE];
         let mut writer = Writer::new(buffer);
-        match log.previous().map(|former| (former, &former.declaration)) {
-            Some((former, Some(declaration))) => {
-                Message::Declare(&[]).write(former.id(), &mut writer);
+        match log
+            .previous()
+            .map(|previous| (previous, &previous.declaration))
+        {
+            Some((previous, Some(declaration))) => {
+                Message::Declare(&[]).write(previous.id(), &mut writer);
                 declaration.write(&mut writer);
             }
-            Some((former, None)) => {
-                Message::Lookup(former.fingerprint).write(former.id(), &mut writer);
+            Some((previous, None)) => {
+                Message::Lookup(previous.fingerprint).write(previous.id(), &mut writer);
             }
             None => {}
         }
         cx.send_packet(writer.finish().unwrap_or_default(), &Device::request);
         self.attempts += 1;
-        let cycle = cx.mac(|mac| mac.schedule().map(|schedule| schedule.multisuperframe()));
-        let cycle = cycle.unwrap_or(MIN_PAUSE);
-        self.declaration_due = cx.now + cycle * 3 + cx.random_delay(cycle * self.attempts.into());
+        let multisuperframe =
+            cx.mac(|mac| mac.schedule().map(|schedule| schedule.multisuperframe()));
+        let multisuperframe = multisuperframe.unwrap_or(MIN_PAUSE);
+        self.declaration_due =
+            cx.now + multisuperframe * 3 + cx.random_delay(multisuperframe * self.attempts.into());
     }
 }
 
+/// Returns the time between the node's downlink slots, or zero if it has none.
 fn downlink_gap(cx: &mut Context<'_>) -> Duration {
     let gap = cx.mac(|mac| Some(Gts::gap(mac.allocation()?.downlink()?, &mac.schedule()?)));
     gap.unwrap_or_default()

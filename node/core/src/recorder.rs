@@ -1,34 +1,39 @@
-//! Making readings: from a sensor, and about the node itself.
+//! Creates readings, from sensor samples and health reports, and appends them to the log.
 
 use core::ops::Range;
 
 use dsme_lora::Band;
-use icn_dsme::{HEALTH_STREAM, NodeHealth, MAX_VALUE, Mode, ResetCause, Timestamp, StreamHealth, StreamId};
+use icn_dsme::{
+    HEALTH_STREAM, MAX_VALUE, Mode, NodeHealth, ResetCause, StreamHealth, StreamId, Timestamp,
+};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::log::{ReadingRecord, Log, Scope};
+use crate::log::{Log, ReadingRecord, Scope};
 use crate::{Counters, Event};
 
-/// Between health reports. Each costs about one frame.
+/// The time between health reports. Each costs about one frame.
 const REPORT_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// A boot's first report is put off for a while if this many still wait in the log. A node in a
-/// restart loop would otherwise overwrite its readings with reports.
+/// If this many health reports are still unsent, a boot's first report is delayed by
+/// [`REPORT_DELAY`]. A node in a restart loop would otherwise overwrite its readings with reports.
 const MAX_WAITING_REPORTS: usize = 4;
 const REPORT_DELAY: Duration = Duration::from_secs(600);
 
-/// Without custody, the backlog stands for a MAC queue in RAM. A reading past it is never sent.
+/// Without custody, the backlog stands in for a MAC queue in RAM of this many readings. A reading
+/// that does not fit is logged but never pushed.
 const MAX_QUEUE_WITHOUT_CUSTODY: u32 = 16;
 
+/// Timestamps and logs readings, and decides when a health report is due.
 #[derive(Debug)]
 pub(crate) struct Recorder {
     booted: Instant,
     reset_cause: ResetCause,
     report_due: Instant,
-    /// Readings of this boot lack UTC, and no report has since tied uptime to it.
+    /// Whether this boot has logged readings without UTC since its last report. The collector can
+    /// date them once a report gives both uptime and UTC.
     lacks_utc: bool,
-    /// What the last repair could not find.
+    /// A range that the collector asked for and the log did not have. The next report includes it.
     absent: Option<(StreamId, Range<u32>)>,
 }
 
@@ -43,25 +48,29 @@ impl Recorder {
         }
     }
 
+    /// Schedules a health report after a registration. `is_first` is set for the first registration
+    /// of this boot.
     pub(crate) fn handle_registered(&mut self, cx: &Context<'_>, log: &Log, is_first: bool) {
         let is_report = |found: &ReadingRecord| found.stream == StreamId::HEALTH;
         let reports = log.unsent(cx.platform).filter(is_report);
         let due = match (reports.take(MAX_WAITING_REPORTS).count(), is_first) {
             (MAX_WAITING_REPORTS, true) => cx.now + REPORT_DELAY,
             (0, _) | (_, true) => Instant::ZERO,
-            // A report that still waits will do. More would only keep readings from their slots.
+            // An unsent report is enough. More would only take slots from readings.
             _ => return,
         };
         self.report_due = self.report_due.min(due);
     }
 
+    /// Schedules a report which tells the collector that the log does not have these readings.
     pub(crate) fn report_absent(&mut self, log: &Log, (stream, numbers): (StreamId, Range<u32>)) {
-        // Lower numbers are those of a former format, which the log may well have.
+        // Lower numbers belong to a previous format, whose readings the log may still have.
         let first = log.numbering(stream).first;
         self.absent = Some((stream, numbers.start.max(first)..numbers.end.max(first)));
         self.report_due = Instant::ZERO;
     }
 
+    /// Returns when the next health report is due. There are no reports without custody.
     pub(crate) fn report_due(&self, cx: &mut Context<'_>) -> Instant {
         let now = cx.now;
         if !cx.profile.custody {
@@ -73,7 +82,8 @@ impl Recorder {
         }
     }
 
-    /// Samples a stream and starts to log the value. The log must be ready.
+    /// Samples a stream and starts to log the value. Returns false if the sample failed. The log
+    /// must be ready.
     #[inline(never)]
     pub(crate) fn sample(
         &mut self,
@@ -91,9 +101,9 @@ impl Recorder {
         let buffer = &mut [0; MAX_VALUE][..load.size.into()];
         let length = cx.platform.sensor(stream).sample(buffer);
         let value = length.ok().and_then(|length| buffer.get(..length));
-        let stamp = self.timestamp(cx, log);
+        let timestamp = self.timestamp(cx, log);
         let Some(number) =
-            value.and_then(|value| log.append((Scope::Current, id), stamp, value, to_send))
+            value.and_then(|value| log.append((Scope::Current, id), timestamp, value, to_send))
         else {
             count(&mut counters.sensor_failures);
             cx.platform.handle_event(Event::SensorFailed { stream });
@@ -114,8 +124,9 @@ impl Recorder {
         self.log_report(cx, log, Scope::Current, absent, counters);
     }
 
-    /// Starts to log the report that closes the open former declaration, and gives its number. It
-    /// stays out of the backlog, since it has to be sent under that declaration. The log must be ready.
+    /// Starts to log the report that closes the open previous declaration, and returns its number.
+    /// The report stays out of the backlog, since it must be sent under that declaration. The log
+    /// must be ready.
     pub(crate) fn report_previous(
         &mut self,
         cx: &mut Context<'_>,
@@ -136,7 +147,7 @@ impl Recorder {
         counters: &Counters,
     ) -> Option<u32> {
         let now = cx.now;
-        let (missed_beacons, airtime, lease) = cx.mac(|mac| {
+        let (missed_beacons, airtime, allocation) = cx.mac(|mac| {
             let used = |band| mac.duty_status(band, now).used;
             let airtime = used(Band::Common) + used(Band::Uplink);
             (mac.counters().missed_beacons, airtime, mac.allocation())
@@ -152,7 +163,7 @@ impl Recorder {
             flash_faults: counters.flash_faults,
             is_previous: scope == Scope::Previous,
             airtime,
-            allocation: lease,
+            allocation,
             streams: heapless::Vec::new(),
         };
         let declaration = match scope {
@@ -177,11 +188,18 @@ impl Recorder {
                 });
             }
         }
-        let (stamp, buffer) = (self.timestamp(cx, log), &mut [0; NodeHealth::MAX_LEN]);
+        let (timestamp, buffer) = (self.timestamp(cx, log), &mut [0; NodeHealth::MAX_LEN]);
         let value = health.emit(buffer).ok()?;
-        log.append((scope, StreamId::HEALTH), stamp, value, !health.is_previous)
+        log.append(
+            (scope, StreamId::HEALTH),
+            timestamp,
+            value,
+            !health.is_previous,
+        )
     }
 
+    /// Returns the timestamp for a reading taken now: UTC if the MAC has it, or else the boot
+    /// number and uptime. Without custody, readings have none.
     fn timestamp(&mut self, cx: &mut Context<'_>, log: &Log) -> Option<Timestamp> {
         let now = cx.now;
         cx.profile.custody.then(|| {

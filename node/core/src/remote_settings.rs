@@ -1,11 +1,11 @@
-//! Settings that commands have changed, on top of those that the node was started with.
+//! Remote settings: the changes that `set` commands have made on top of the node's local settings.
 
 use control::SettingsChange;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Declaration, Error, MAX_STREAMS};
 use micros::Duration;
 
-/// What a command can change, as the node was started with it.
+/// The settings that a command can change, with the values that the node was started with.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LocalSettings {
     intervals: [Duration; MAX_STREAMS],
@@ -24,15 +24,18 @@ impl LocalSettings {
         }
     }
 
-    /// Makes a declaration these settings, changed.
-    pub(crate) fn apply(&self, declaration: &mut Declaration, tuning: &RemoteSettings) {
+    /// Sets a declaration's intervals and `max_delay` to the local values, overridden by the wanted
+    /// remote ones.
+    pub(crate) fn apply(&self, declaration: &mut Declaration, remote: &RemoteSettings) {
         for (stream, interval) in declaration.streams.iter_mut().zip(self.intervals) {
             stream.load.interval = interval;
         }
         declaration.max_delay = self.max_delay;
-        tuning.wanted.apply(declaration);
+        remote.wanted.apply(declaration);
     }
 
+    /// Returns a hash of the times. It is stored in checkpoints, so it must not change between
+    /// releases.
     fn hash(&self, revision: u32) -> u32 {
         let times = self.intervals.iter().chain(&self.max_delay);
         times.fold(revision, |hash: u32, time| {
@@ -41,29 +44,42 @@ impl LocalSettings {
     }
 }
 
+/// The remote settings, as stored in the checkpoint.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RemoteSettings {
-    /// A hash of the [`Local`] settings. Whoever changes those has the last word.
+    /// A hash of the [`LocalSettings`] that the changes were made on. If the local settings change,
+    /// the remote ones are dropped.
     local_hash: u32,
+    /// The changes that the node registers with.
     pub wanted: SettingsChange,
-    /// What a gateway last accepted. The node goes back to it if `wanted` finds no slots.
+    /// The changes that a gateway last accepted. The node returns to them if there are no slots for
+    /// `wanted`.
     pub accepted: SettingsChange,
 }
 
 impl RemoteSettings {
+    /// The longest encoding, in bytes.
     pub(crate) const MAX: usize = 5 + 2 * SettingsChange::MAX_LEN;
 
-    /// Settings that hold what was accepted are the port's own copy of it, and end no later change.
-    pub(crate) fn apply_at_boot(&mut self, declaration: &mut Declaration, revision: u32) -> LocalSettings {
+    /// Applies the remote settings to the declaration at boot, and returns the local values.
+    ///
+    /// They are dropped first if the local settings have changed. Local settings that equal the
+    /// accepted changes do not count as changed: the platform has only stored its own copy of
+    /// those, and a later command must still take effect.
+    pub(crate) fn apply_at_boot(
+        &mut self,
+        declaration: &mut Declaration,
+        revision: u32,
+    ) -> LocalSettings {
         let local = LocalSettings::of(declaration);
-        let base = local.hash(revision);
+        let local_hash = local.hash(revision);
         self.accepted.apply(declaration);
-        let is_copy =
-            self.accepted != SettingsChange::default() && LocalSettings::of(declaration).hash(revision) == base;
-        if self.local_hash != base && !is_copy {
+        let is_copy = self.accepted != SettingsChange::default()
+            && LocalSettings::of(declaration).hash(revision) == local_hash;
+        if self.local_hash != local_hash && !is_copy {
             *self = Self::default();
         }
-        self.local_hash = base;
+        self.local_hash = local_hash;
         local.apply(declaration, self);
         local
     }

@@ -1,5 +1,5 @@
-//! Sending readings apart from the backlog: a range that the collector lacks, or what a former
-//! declaration has left unsent.
+//! Selects readings that are sent apart from the backlog: a range that the collector lacks, or the
+//! unsent readings of a previous declaration.
 
 use core::ops::Range;
 
@@ -7,38 +7,47 @@ use icn_dsme::StreamId;
 use journal::Position;
 
 use crate::Platform;
-use crate::log::{ReadingRecord, Log, Scope};
+use crate::log::{Log, ReadingRecord, Scope};
 
+/// Which readings a repair sends.
 #[derive(Clone, Debug)]
 pub(crate) enum Selection {
+    /// A range of one stream's readings, whether or not they were delivered before.
     Numbers(StreamId, Range<u32>),
-    /// Every unmarked reading that the current backlog does not include.
+    /// Every unmarked reading that is not in the current streams' backlog.
     Unsent,
 }
 
+/// A cursor over the selected readings in the log.
 #[derive(Clone, Debug)]
 pub(crate) struct Repair {
     scope: Scope,
     selection: Selection,
-    /// The readings before this have been handed to the MAC.
+    /// The selected readings before this position have been handed to the MAC.
     pub cursor: Position,
-    /// The last record that is wanted.
+    /// The position of the last selected record.
     last: Position,
-    /// Whether any was whole.
+    /// Whether any selected reading was intact.
     pub has_found_any: bool,
 }
 
 impl Repair {
-    pub(crate) fn new(port: &dyn Platform, log: &Log, scope: Scope, wanted: Selection) -> Self {
+    /// Scans the log once for the first and last selected reading.
+    pub(crate) fn new(
+        platform: &dyn Platform,
+        log: &Log,
+        scope: Scope,
+        selection: Selection,
+    ) -> Self {
         let mut repair = Self {
             scope,
-            selection: wanted,
+            selection,
             cursor: Position::from_bits(u32::MAX),
             last: Position::START,
             has_found_any: false,
         };
-        for found in log.readings(port, scope, Position::START..repair.cursor) {
-            if repair.selects(port, log, &found) {
+        for found in log.readings(platform, scope, Position::START..repair.cursor) {
+            if repair.selects(platform, log, &found) {
                 repair.last = found.record.position();
                 repair.cursor = repair.cursor.min(repair.last);
             }
@@ -46,18 +55,18 @@ impl Repair {
         repair
     }
 
-    /// The readings still to send.
+    /// Iterates over the readings that remain to be sent.
     pub(crate) fn remaining<'a>(
         &'a self,
-        port: &'a dyn Platform,
+        platform: &'a dyn Platform,
         log: &'a Log,
     ) -> impl Iterator<Item = ReadingRecord> {
         let end = Position::from_bits(self.last.to_bits() + 1);
-        let readings = log.readings(port, self.scope, self.cursor..end);
-        readings.filter(move |found| self.selects(port, log, found))
+        let readings = log.readings(platform, self.scope, self.cursor..end);
+        readings.filter(move |found| self.selects(platform, log, found))
     }
 
-    /// The range, if the log had none of it.
+    /// Returns the requested range, if the log had none of its readings.
     pub(crate) fn absent(self) -> Option<(StreamId, Range<u32>)> {
         match self.selection {
             Selection::Numbers(stream, numbers) if !self.has_found_any => Some((stream, numbers)),
@@ -65,12 +74,12 @@ impl Repair {
         }
     }
 
-    fn selects(&self, port: &dyn Platform, log: &Log, found: &ReadingRecord) -> bool {
+    fn selects(&self, platform: &dyn Platform, log: &Log, found: &ReadingRecord) -> bool {
         match &self.selection {
             Selection::Numbers(stream, numbers) => {
                 found.stream == *stream && numbers.contains(&found.number)
             }
-            Selection::Unsent => log.is_previous_backlog(port, found.record),
+            Selection::Unsent => log.is_previous_backlog(platform, found.record),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Requests for readings: answered from the log, sampled first, or refused.
+//! Serves the gateway's Interests for readings. Each is answered from the log, sampled first, or
+//! refused.
 
 use icn_dsme::notice::Notice;
 use icn_dsme::{Mode, PULL_WINDOW, Refusal, StreamId};
@@ -10,13 +11,15 @@ use crate::log::Log;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
 
-/// Requests that wait for the flash. A further one is dropped, and the gateway repeats it.
+/// How many requests can wait for the flash. A further one is dropped, and the gateway repeats it.
 const MAX_REQUESTS: usize = 8;
 
+/// The stream and reading number of each request that has not been served, oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct RequestQueue(heapless::Deque<(StreamId, u32), MAX_REQUESTS>);
 
 impl RequestQueue {
+    /// Queues a request for one reading.
     pub(crate) fn add(&mut self, stream: StreamId, number: u32, counters: &mut Counters) {
         count(&mut counters.requests);
         if self.0.push_back((stream, number)).is_err() {
@@ -38,7 +41,8 @@ impl RequestQueue {
             let is_pull = declared.is_some_and(|stream| stream.load.mode == Mode::Pull);
             let found = match number.checked_sub(log.numbering(stream).next) {
                 None => log.find(cx.platform, stream, number).ok_or(Refusal::Gone),
-                // Numbers in between are sampled too, so that under custody a gap means a loss.
+                // The numbers in between are sampled too, so that under custody a gap always means
+                // a loss.
                 Some(ahead) if is_pull && ahead < cx.profile.pull_window() => {
                     if ahead >= PULL_WINDOW {
                         log.skip_to(stream, number);
@@ -60,7 +64,8 @@ impl RequestQueue {
                         number,
                         reason,
                     };
-                    cx.send_notice(cx.profile.mapping.data_up, &notice).is_some()
+                    cx.send_notice(cx.profile.mapping.data_up, &notice)
+                        .is_some()
                 }
             };
             if !is_answered {

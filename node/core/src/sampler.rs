@@ -1,28 +1,32 @@
-//! When each push stream samples.
+//! The timers that decide when each push stream takes a sample.
 
 use icn_dsme::{Declaration, MAX_STREAMS, Mode, StreamId};
 use micros::{Duration, Instant};
 
 use crate::{Platform, Stream};
 
+/// The sampling timer of one stream.
 #[derive(Clone, Copy, Debug)]
 struct Timer {
     stream: StreamId,
     interval: Duration,
     jitter: Duration,
     exponential: bool,
-    /// The sample's time without jitter, so that jitter does not add up.
+    /// The sample's time without jitter. The next time is counted from it, so that jitter does not
+    /// accumulate.
     base: Instant,
+    /// The sample's time with jitter, or [`Instant::NEVER`] until the timer is started.
     due: Instant,
 }
 
 impl Timer {
+    /// Schedules the next sample.
     fn advance(&mut self, now: Instant, random: u64) {
         if crate::VARIANTS && self.exponential {
             self.base += exponential(self.interval, random as u32);
             self.due = self.base;
         } else {
-            // A port that has stood still for over an interval does not catch up in a burst.
+            // After a stall of more than an interval, the missed samples are skipped.
             self.base = (self.base + self.interval).max(now - self.jitter);
             let span = (self.jitter * 2).as_micros().saturating_add(1);
             self.due = self.base + Duration::from_micros(random % span) - self.jitter;
@@ -30,10 +34,12 @@ impl Timer {
     }
 }
 
+/// One timer for each push stream.
 #[derive(Debug)]
 pub(crate) struct Sampler(heapless::Vec<Timer, MAX_STREAMS>);
 
 impl Sampler {
+    /// Creates the timers, which do not run until [`Self::start`].
     pub(crate) fn new(streams: &[Stream]) -> Self {
         let pushing = (0..).zip(streams).filter(|(_, s)| s.mode == Mode::Push);
         let timers = pushing.map(|(index, stream)| Timer {
@@ -47,16 +53,21 @@ impl Sampler {
         Self(timers.collect())
     }
 
-    /// The first samples come one interval from now.
-    pub(crate) fn start(&mut self, now: Instant, port: &mut dyn Platform) {
+    /// Starts the timers. The first samples are due one interval from now.
+    pub(crate) fn start(&mut self, now: Instant, platform: &mut dyn Platform) {
         for timer in &mut self.0 {
             timer.base = now;
-            timer.advance(now, port.random());
+            timer.advance(now, platform.random());
         }
     }
 
-    /// Takes the intervals of a declaration. A new one counts from now.
-    pub(crate) fn update_intervals(&mut self, declaration: &Declaration, now: Instant, port: &mut dyn Platform) {
+    /// Applies the intervals of a declaration. A changed interval counts from now.
+    pub(crate) fn update_intervals(
+        &mut self,
+        declaration: &Declaration,
+        now: Instant,
+        platform: &mut dyn Platform,
+    ) {
         for timer in &mut self.0 {
             let stream = declaration.stream(timer.stream);
             let interval = stream.map_or(timer.interval, |stream| stream.load.interval);
@@ -64,19 +75,25 @@ impl Sampler {
                 timer.jitter = timer.jitter.min(interval);
                 if timer.due != Instant::NEVER {
                     timer.base = now;
-                    timer.advance(now, port.random());
+                    timer.advance(now, platform.random());
                 }
             }
         }
     }
 
+    /// Stops all sampling until the next boot.
     pub(crate) fn stop(&mut self) {
         self.0.clear();
     }
 
-    pub(crate) fn pop_due(&mut self, now: Instant, port: &mut dyn Platform) -> Option<StreamId> {
+    /// Returns a stream whose sample is due, and schedules that stream's next one.
+    pub(crate) fn pop_due(
+        &mut self,
+        now: Instant,
+        platform: &mut dyn Platform,
+    ) -> Option<StreamId> {
         let timer = self.0.iter_mut().find(|timer| timer.due <= now)?;
-        timer.advance(now, port.random());
+        timer.advance(now, platform.random());
         Some(timer.stream)
     }
 
@@ -86,14 +103,16 @@ impl Sampler {
     }
 }
 
-/// `-mean * ln(u)` for `u` uniform in (0, 1], in 16-bit fixed point: the board links no floats.
+/// Returns an exponentially distributed time: `-mean * ln(u)`, for `u` uniform in (0, 1]. It uses
+/// fixed point with 16 fractional bits, because the firmware links no floating-point code.
 fn exponential(mean: Duration, random: u32) -> Duration {
     const LN_2: u64 = 45_426;
     let scaled = u64::from(random) + 1;
     let mut log2 = u64::from(scaled.ilog2());
     let mut mantissa = (scaled << 31) >> log2;
     for _ in 0..16 {
-        // Squaring doubles the logarithm, which brings its next bit up to the units.
+        // Squaring doubles the logarithm, which shifts its next fractional bit into the integer
+        // part.
         mantissa = (mantissa * mantissa) >> 31;
         let bit = mantissa >> 32;
         mantissa >>= bit;

@@ -1,4 +1,4 @@
-//! What a node is told at boot.
+//! The settings that a node is started with.
 
 use icn_dsme::{Declaration, DeclaredStream, Label, Load, MAX_STREAMS, Mode, Profile};
 use micros::Duration;
@@ -6,22 +6,29 @@ use trust::Credentials;
 
 use crate::Platform;
 
+/// The settings of one stream of readings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stream {
+    /// The stream's name, as in `/<site>/<node>/<stream>/<n>`.
     pub name: Label,
+    /// Whether the node samples on a timer and pushes, or samples on request.
     pub mode: Mode,
-    /// Between samples of a push stream; the expected time between requests for a pull stream.
+    /// The time between samples of a push stream, or the expected time between requests for a pull
+    /// stream.
     pub interval: Duration,
-    /// Each sample is moved by up to this, either way. The moves do not add up.
+    /// Each sample is moved by a random time of up to this, earlier or later. The shifts do not
+    /// accumulate.
     pub jitter: Duration,
-    /// Sample at random, with `interval` as the mean, in place of `jitter`.
+    /// Whether to sample at exponentially distributed times with mean `interval`, in place of using
+    /// `jitter`.
     pub exponential: bool,
     /// The longest value, in bytes: at most [`icn_dsme::MAX_VALUE`].
     pub size: u16,
 }
 
 impl Stream {
+    /// Creates a stream without jitter.
     pub fn new(name: Label, mode: Mode, interval: Duration, size: u16) -> Self {
         Self {
             name,
@@ -34,45 +41,57 @@ impl Stream {
     }
 }
 
+/// Everything that [`Node::new`](crate::Node::new) needs to be told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Readings are delivered under the `site` and `name` that they were sampled with. Those of
-    /// another site wait in the log until the node is back there.
+    /// The site's name. Readings that were sampled in another site stay in the log until the node
+    /// returns there.
     pub site: Label,
+    /// The node's name. Readings are delivered under the name that they were sampled with.
     pub name: Label,
+    /// The protocol profile, which must match the gateway's.
     pub profile: Profile,
-    /// A secured profile needs them. The MAC must then have the address of the key's identity.
+    /// The node's key and the site's public key, which a secured profile requires. The MAC's
+    /// extended address must then be the one derived from the node's key.
     pub credentials: Option<Credentials>,
+    /// The node's streams. The health stream is added to them automatically.
     pub streams: heapless::Vec<Stream, MAX_STREAMS>,
-    /// The longest wait for a downlink slot, if not the default.
+    /// The longest wait for a downlink slot, or `None` for the default.
     pub max_delay: Option<Duration>,
-    /// For fixed schedules: the slot at which the gateway starts to look for room.
+    /// The slot at which the gateway starts to search for room. It is for experiments with a fixed
+    /// schedule.
     pub first_slot: Option<u16>,
     /// Any number that changes whenever the user stores settings. What commands have set gives way
     /// to other intervals or another `max_delay`, and with this also to the old ones typed again.
     pub revision: u32,
-    /// How long an image on trial has to register, before the node goes back to the old one.
+    /// How long a new image on trial has to register, before the node returns to the old image.
     pub trial_timeout: Duration,
 }
 
+/// Why a node could not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SetupError {
+    /// A stream's name, interval or size is not valid.
     #[error("give each stream its own name (not 'health'), an interval, and at most 1024 bytes")]
     Streams,
+    /// A sensor's unit is not valid.
     #[error("a sensor's unit is not at most 12 bytes of printable text: shorten it")]
     Unit,
+    /// The settings need code that this build leaves out.
     #[error("these settings need the `variants` feature")]
     Variant,
+    /// The profile is secured, but there are no credentials.
     #[error("the node belongs to no site yet: provision it with `lora-icn site`")]
     Unprovisioned,
+    /// The flash cannot be used as a log.
     #[error(transparent)]
     Flash(#[from] journal::MountError),
 }
 
 impl Settings {
-    /// The default profile, and no streams yet.
+    /// Creates settings with the default profile and no streams.
     pub fn new(site: Label, name: Label) -> Self {
         Self {
             site,
@@ -87,6 +106,7 @@ impl Settings {
         }
     }
 
+    /// Whether the settings work without the `variants` feature.
     fn is_standard(&self) -> bool {
         let profile = &self.profile;
         let switches = (profile.custody, profile.digest);
@@ -95,7 +115,8 @@ impl Settings {
             && !self.streams.iter().any(|stream| stream.exponential)
     }
 
-    pub(crate) fn declare(&self, port: &mut dyn Platform) -> Result<Declaration, SetupError> {
+    /// Validates the settings, and builds the declaration that the node registers with.
+    pub(crate) fn declare(&self, platform: &mut dyn Platform) -> Result<Declaration, SetupError> {
         if !crate::VARIANTS && !self.is_standard() {
             return Err(SetupError::Variant);
         }
@@ -106,7 +127,7 @@ impl Settings {
                 interval: stream.interval,
                 size: stream.size,
             },
-            format: port.sensor(index).format(),
+            format: platform.sensor(index).format(),
         };
         let declaration = Declaration {
             site: self.site.clone(),

@@ -1,5 +1,5 @@
-//! The newest [site epoch](trust::epoch) that the node knows of, which keeps it from gateways that
-//! were revoked before.
+//! Tracks the newest [site epoch](trust::epoch). The node rejects gateways with an older one, since
+//! they may have been revoked.
 
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
@@ -11,15 +11,18 @@ use crate::Counters;
 use crate::context::Context;
 use crate::log::Log;
 
-/// What the checkpoint keeps once the site has revoked a gateway.
+/// The newest site epoch that the node has verified. It is stored once the site has revoked a
+/// gateway.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct KnownEpoch {
     epoch: u16,
-    /// The start of the site key that signed it. A node that moves to another site starts at 0.
+    /// The first bytes of the site key that signed the epoch. A node that moves to another site
+    /// starts again at epoch 0.
     anchor_prefix: [u8; 8],
 }
 
 impl KnownEpoch {
+    /// The encoded length, in bytes.
     pub(crate) const LEN: usize = 2 + 8;
 
     pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
@@ -30,7 +33,9 @@ impl KnownEpoch {
     }
 
     pub(crate) fn write(&self, writer: &mut Writer<'_>) {
-        writer.put(&self.epoch.to_be_bytes()).put(&self.anchor_prefix);
+        writer
+            .put(&self.epoch.to_be_bytes())
+            .put(&self.anchor_prefix);
     }
 }
 
@@ -38,7 +43,7 @@ fn key_prefix(anchor: &PublicKey) -> [u8; 8] {
     core::array::from_fn(|at| anchor.x()[at])
 }
 
-/// The oldest site epoch that the node accepts from a gateway.
+/// Returns the oldest site epoch that the node accepts from a gateway.
 pub(crate) fn known(cx: &Context<'_>, log: &Log) -> u16 {
     match (log.state().site_epoch, cx.credentials) {
         (Some(known), Some(own)) if known.anchor_prefix == key_prefix(&own.anchor) => known.epoch,
@@ -46,26 +51,30 @@ pub(crate) fn known(cx: &Context<'_>, log: &Log) -> u16 {
     }
 }
 
-/// Keeps an epoch that the site has signed, and says whether it is new.
+/// Stores an epoch that the site has signed, if it is newer than the known one. Returns whether it
+/// was.
 fn raise(cx: &Context<'_>, log: &mut Log, epoch: u16) -> bool {
     let Some(own) = cx.credentials.filter(|_| epoch > known(cx, log)) else {
         return false;
     };
     let anchor = key_prefix(&own.anchor);
-    log.state_mut().site_epoch = Some(KnownEpoch { epoch, anchor_prefix: anchor });
+    log.state_mut().site_epoch = Some(KnownEpoch {
+        epoch,
+        anchor_prefix: anchor,
+    });
     true
 }
 
-/// Learns the epoch of a voucher in a handshake. If it is new, the node's bond may be with a gateway
-/// that has been revoked since, so that goes in the same write to flash.
+/// Handles the epoch of a verified voucher in a handshake. If it is new, the resumption key may be
+/// shared with a gateway that has since been revoked, so the key is deleted in the same checkpoint.
 pub(crate) fn handle_voucher(cx: &Context<'_>, log: &mut Log, epoch: u16) {
     if raise(cx, log, epoch) {
         log.state_mut().resumption_key = None;
     }
 }
 
-/// Learns the epoch that the node's own gateway reports. The site's signature keeps a stolen
-/// gateway from making the node refuse all others.
+/// Handles the epoch that the node's own gateway reports. It needs the site's signature, or a
+/// stolen gateway could make the node reject all others.
 #[inline(never)]
 pub(crate) fn handle_notice(
     cx: &Context<'_>,

@@ -1,23 +1,25 @@
-//! One object in the flash behind the log, from its first block until it is whole.
+//! Stores one object in the staging pages after the log, from its first block until it is complete.
 //!
-//! The object lies at the start, each block in its place, and repair blocks follow in the order of
-//! their arrival. The last two pages say which object it is, and hold a mark for each block that is whole.
-//! Flash alone says what has arrived, so a power cut costs at most one block.
+//! Each source block is written at its offset in the object. Repair blocks follow in order of
+//! arrival. The last two pages identify the object, and hold a mark for each complete source block.
+//! The flash alone records what has arrived, so a power cut costs at most one block.
 
 use control::Manifest;
-use control::erasure::{self, BLOCK_LEN, Block, MAX_GENERATION_BLOCKS, Layout, MAX_GENERATIONS};
+use control::erasure::{self, BLOCK_LEN, Block, Layout, MAX_GENERATION_BLOCKS, MAX_GENERATIONS};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE, WORD_SIZE};
 use sha2::{Digest, Sha256};
 
 use crate::FLASH_PAGES;
 
+/// The flash offset of the staging pages, and so of the object's first byte.
 pub(crate) const START: u32 = FLASH_PAGES * PAGE_SIZE;
 
-/// A repair block, then its index and that index's complement.
+/// The length of a stored repair block, which is followed by its index and that index's complement.
 const REPAIR_RECORD_LEN: u32 = BLOCK_LEN as u32 + WORD_SIZE;
 
-/// In the last two pages: the object's [`identity`], a word that is written once the object must
-/// not be taken up again, and the marks.
+/// The number of pages, at the end of the flash, that describe the object. They hold its
+/// [`identity`], a word that is written once the download must not be resumed, and one word of mark
+/// for each source block.
 const HEAD_PAGES: u32 = 2;
 const IDENTITY_LEN: usize = 28;
 const CLOSED_OFFSET: u32 = IDENTITY_LEN as u32;
@@ -25,12 +27,14 @@ const MARKS_OFFSET: u32 = CLOSED_OFFSET + WORD_SIZE;
 
 const ERASED: [u8; 4] = [0xFF; 4];
 
+/// The flash work in progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Job {
     Idle,
-    /// This many pages are erased. The identity is written when all are.
+    /// The pages are being erased, and this many are done. The identity is written after the last.
     Erase(u32),
-    /// `bytes` from `done` on go to `offset`; then the mark at `then`, if there is one.
+    /// `Staging::bytes` is being written at `offset`, and `done` bytes are finished. The mark at
+    /// `then` is written afterwards, if there is one.
     Write {
         offset: u32,
         done: u32,
@@ -38,24 +42,28 @@ enum Job {
     },
 }
 
+/// An object that is being assembled in flash.
 #[derive(Debug)]
 pub(crate) struct Staging {
     pub manifest: Manifest,
+    /// How the object divides into blocks and generations of the erasure code.
     layout: Layout,
-    /// Where the last two pages start.
+    /// The flash offset of the pages that describe the object.
     head: u32,
-    /// Places for repair blocks, and those in use or spoilt.
+    /// How many repair blocks there is room for.
     capacity: u32,
+    /// How many of those places are used, or spoilt by a torn write.
     repairs: u32,
-    /// The blocks that each generation still needs.
+    /// How many more blocks each generation needs.
     deficits: [u8; MAX_GENERATIONS],
-    /// Every block before this is in its place.
+    /// Every source block before this index is in flash.
     restored: u16,
     job: Job,
+    /// The bytes of the write in progress.
     bytes: heapless::Vec<u8, { REPAIR_RECORD_LEN as usize }>,
 }
 
-/// Reads across the ends of pages.
+/// Reads from flash, where the range may cross one page boundary.
 pub(crate) fn read(flash: &dyn Flash, offset: u32, buffer: &mut [u8]) {
     let in_page = buffer.len().min((PAGE_SIZE - offset % PAGE_SIZE) as usize);
     let (first, rest) = buffer.split_at_mut(in_page);
@@ -71,7 +79,8 @@ fn read_word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
     word
 }
 
-/// The object's digest and length. The same bytes under another version need no second download.
+/// Returns the object's digest and length. The version is left out, so that the same bytes under
+/// another version need no second download.
 fn identity(manifest: &Manifest) -> [u8; IDENTITY_LEN] {
     let mut bytes = [0; IDENTITY_LEN];
     let (digest, len) = bytes.split_at_mut(manifest.digest.len());
@@ -80,13 +89,14 @@ fn identity(manifest: &Manifest) -> [u8; IDENTITY_LEN] {
     bytes
 }
 
+/// Returns the flash offset of a source block.
 fn block_offset(index: u16) -> u32 {
     START + u32::from(index) * BLOCK_LEN as u32
 }
 
 impl Staging {
-    /// Takes up what flash holds of this object, or starts to make room. None if there is not
-    /// enough for it and a quarter more.
+    /// Resumes the download if the flash holds part of this object, or else starts to erase.
+    /// Returns `None` if there is no room for the object and a quarter as many repair blocks.
     #[inline(never)]
     pub(crate) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
         let layout = Layout::for_len(manifest.len);
@@ -114,6 +124,7 @@ impl Staging {
         (room >= u32::from(layout.blocks) / 4).then_some(it)
     }
 
+    /// Counts the blocks that are already in flash.
     fn resume(&mut self, flash: &dyn Flash) {
         self.job = Job::Idle;
         for index in 0..self.layout.blocks {
@@ -133,6 +144,7 @@ impl Staging {
         }
     }
 
+    /// Reduces the deficit of the generation that a new block belongs to.
     fn count_block(&mut self, index: u16) {
         let deficit = &mut self.deficits[usize::from(self.layout.generation(index))];
         *deficit = deficit.saturating_sub(1);
@@ -142,7 +154,8 @@ impl Staging {
         self.head + MARKS_OFFSET + u32::from(index) * WORD_SIZE
     }
 
-    /// A torn mark counts: its block was whole before it was begun.
+    /// Whether a source block is in flash. A torn mark counts, since the block was complete before
+    /// the mark was begun.
     fn has_source(&self, flash: &dyn Flash, index: u16) -> bool {
         read_word(flash, self.mark_offset(index)) != ERASED
     }
@@ -151,12 +164,16 @@ impl Staging {
         block_offset(self.layout.blocks) + at * REPAIR_RECORD_LEN
     }
 
+    /// Returns the index of the repair block in place `at`, or `None` if that place is empty or
+    /// torn.
     fn repair_index(&self, flash: &dyn Flash, at: u32) -> Option<u16> {
-        let trailer = u32::from_le_bytes(read_word(flash, self.repair_offset(at) + BLOCK_LEN as u32));
+        let trailer =
+            u32::from_le_bytes(read_word(flash, self.repair_offset(at) + BLOCK_LEN as u32));
         (trailer as u16 == !(trailer >> 16) as u16).then_some(trailer as u16)
     }
 
-    /// The blocks still needed: in all, and in the worst generation.
+    /// Returns how many more blocks are needed: in total, and in the generation that lacks the
+    /// most.
     pub(crate) fn missing(&self) -> (u16, u8) {
         let deficits = self.deficits.iter().copied();
         (
@@ -173,7 +190,7 @@ impl Staging {
         matches!(self.job, Job::Erase(_))
     }
 
-    /// Starts to store a block, if it is of use. The flash must be idle.
+    /// Starts to store a block, unless it is a duplicate or not needed. The flash must be idle.
     pub(crate) fn add(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
         let deficit = self.deficits[usize::from(self.layout.generation(index))];
         if index < self.layout.blocks {
@@ -207,10 +224,12 @@ impl Staging {
         };
     }
 
-    /// A write that a power cut ended goes on at its torn word, which the chip allows once.
+    /// Starts to write a source block and its mark. A write that a power cut interrupted continues
+    /// at the torn word, since the chip allows a word to be written twice.
     fn write_source(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
         let (words, _) = block.as_chunks::<4>();
-        let is_there = |(at, it): &(u32, &[u8; 4])| read_word(flash, block_offset(index) + at * 4) == **it;
+        let is_there =
+            |(at, it): &(u32, &[u8; 4])| read_word(flash, block_offset(index) + at * 4) == **it;
         let whole = (0..).zip(words).take_while(is_there).count() * 4;
         match &block[whole..] {
             [] => self.write(self.mark_offset(index), &[0; 4], None),
@@ -222,8 +241,8 @@ impl Staging {
         }
     }
 
-    /// Starts to put one lost block in its place. False if none is left. Nothing may be missing,
-    /// and the flash must be idle.
+    /// Decodes one lost source block from its generation, and starts to write it. Returns false if
+    /// none is left. [`Self::missing`] must be zero, and the flash idle.
     #[inline(never)]
     pub(crate) fn restore(&mut self, flash: &dyn Flash) -> bool {
         let layout = self.layout;
@@ -241,7 +260,9 @@ impl Staging {
             (layout.generation(index) == generation).then(|| (index, self.repair_offset(at)))
         });
         let (mut points, mut places) = ([0; MAX_GENERATION_BLOCKS], [START; MAX_GENERATION_BLOCKS]);
-        let known = sources.map(|index| (index, block_offset(index))).chain(repairs);
+        let known = sources
+            .map(|index| (index, block_offset(index)))
+            .chain(repairs);
         for (at, (index, place)) in known.take(needed).enumerate() {
             (points[at], places[at]) = (layout.point(index), place);
         }
@@ -251,6 +272,7 @@ impl Staging {
         true
     }
 
+    /// Whether the object in flash has the manifest's SHA-256.
     #[inline(never)]
     pub(crate) fn matches_manifest(&self, flash: &dyn Flash) -> bool {
         let (mut hash, buffer) = (Sha256::new(), &mut [0; 64]);
@@ -262,7 +284,8 @@ impl Staging {
         hash.finalize().starts_with(&self.manifest.digest)
     }
 
-    /// Starts to note that the same object must begin afresh. The flash must be idle.
+    /// Starts to mark the download as closed, so that the same object would start afresh. The flash
+    /// must be idle.
     pub(crate) fn close(&mut self) {
         self.write(self.head + CLOSED_OFFSET, &[0; 4], None);
     }
@@ -270,7 +293,8 @@ impl Staging {
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
         match self.job {
             Job::Idle => None,
-            // The old identity goes first.
+            // The old object's identity is erased first, so that a half-erased object is never
+            // resumed.
             Job::Erase(done) => Some(FlashOp::Erase {
                 page: match done.checked_sub(HEAD_PAGES) {
                     None => self.head / PAGE_SIZE + done,

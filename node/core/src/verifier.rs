@@ -1,22 +1,24 @@
-//! Checking that Data of the node's own site bears a signature that leads to the site's key.
+//! Verifies that Data of the node's own site has a signature that leads to the site's key.
 
 use ndn::{Data, KeyLocator, Name};
-use trust::{Certificate, Crypto, CertificateName, PublicKey, Role, sha256};
+use trust::{Certificate, CertificateName, Crypto, PublicKey, Role, sha256};
 
-/// Certified keys that are remembered: enough for a gateway and a node that signs. A further one
-/// pushes the oldest out, whose certificate is fetched again when it is needed.
+/// How many certified keys are cached: enough for a gateway and one node that signs. A further key
+/// evicts the oldest, whose certificate is fetched again when needed.
 const MAX_KEYS: usize = 2;
 
+/// The result of [`Verifier::check`].
 pub(crate) enum Verdict {
     Valid,
     Refused,
-    /// It can be judged once the certificate of this name has been fetched.
+    /// The Data can be verified once the certificate with this name has been fetched.
     NeedsCertificate(CertificateName),
 }
 
-/// The start of the SHA-256 of a certificate's name, which says what the key may sign.
+/// The start of the SHA-256 of a certificate's name. That name determines what the key may sign.
 type NameDigest = [u8; 16];
 
+/// A cache of keys whose certificates have been verified.
 #[derive(Debug, Default)]
 pub(crate) struct Verifier {
     keys: heapless::HistoryBuf<(NameDigest, PublicKey), MAX_KEYS>,
@@ -28,7 +30,8 @@ fn digest(name: Name<'_>) -> NameDigest {
 }
 
 impl Verifier {
-    /// Judges Data whose name is under the site's. A genuine certificate is remembered.
+    /// Verifies Data whose name is under the site's prefix. If it is a valid certificate, its key
+    /// is cached.
     #[inline(never)]
     pub(crate) fn check(
         &mut self,
