@@ -13,7 +13,7 @@ use icn_dsme::{Label, Refusal};
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::log::Log;
+use crate::storage::Log;
 use crate::{CallError, Counters, Event};
 
 /// How many times a response, or a request for a pending command, is sent. After that the node

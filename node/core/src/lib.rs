@@ -1,47 +1,64 @@
-//! A LoRa-ICN sensor node: it registers, samples, logs, and sends until acknowledged.
+//! A LoRa-ICN sensor node. It joins a gateway, samples its sensors, logs every reading in flash,
+//! and sends each one until it is acknowledged.
 //!
-//! It does no I/O and reads no clock. Its port runs a [`dsme_lora::Device`] against the radio,
-//! calls [`Node::poll`] when that has events or a deadline has come, and carries out
-//! [`Node::flash_op`].
+//! The crate does no I/O, reads no clock and uses no heap, and it knows no particular board, radio
+//! chip or sensor. Whoever runs a [`Node`], the firmware or the simulator, has to:
+//!
+//! 1. implement [`Platform`], with a [`Sensor`] for each stream;
+//! 2. run a [`dsme_lora::Device`], the MAC, against the radio;
+//! 3. call [`Node::poll`] when the MAC has events or the last poll's deadline has come;
+//! 4. carry out each [`Node::flash_op`], and call [`Node::flash_done`].
+//!
+//! # Where to start reading
+//!
+//! `node/poll.rs` lists the steps of one poll. Each of the node's jobs has a module:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `node` | Owns the other parts, runs them in order, and passes incoming packets to them |
+//! | `join` | Authenticates the gateway, registers, and stays registered |
+//! | `sampling` | Takes samples and health reports, and logs them |
+//! | `uplink` | Sends logged readings until they are acknowledged |
+//! | `commands` | Runs the site's commands |
+//! | `download` | Receives files and firmware by multicast |
+//! | `fetch` | Fetches Data for the application |
+//! | `storage` | Keeps the readings and all persistent state in flash |
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
-mod checkpoint;
-mod command_history;
 mod commands;
-mod declarations;
-mod download;
-mod previous;
-mod handshake;
-mod requests;
 mod context;
-mod log;
-mod membership;
-mod node;
-mod outbox;
-mod packing;
-mod platform;
-mod recorder;
-mod repair;
+mod counters;
+mod download;
+mod event;
 mod fetch;
-mod sampler;
+mod join;
+mod node;
+mod platform;
+mod sampling;
+mod sensor;
 mod settings;
-mod site_epoch;
-mod staging;
-mod remote_settings;
-mod verifier;
+mod storage;
+mod uplink;
 
 pub use control::image::Header as ImageHeader;
-pub use control::{TargetMismatch, Target};
+pub use control::{Target, TargetMismatch};
+pub use counters::Counters;
+pub use event::Event;
+pub use fetch::FetchError;
 pub use icn_dsme::{Format, Kind};
-pub use node::{Counters, FetchError, Node, Status};
-pub use platform::{BootRequest, CallError, Event, RunningFirmware, Platform, Sensor, SensorError};
+pub use node::{Node, Status};
+pub use platform::{BootRequest, CallError, Platform, RunningFirmware};
+pub use sensor::{Sensor, SensorError};
 pub use settings::{Settings, SetupError, Stream};
+pub use storage::reading_footprint;
 
-/// The size of the log on a board. It holds about 9,000 readings of up to 4 bytes.
+/// The number of flash pages in the log. They hold about 9,000 readings of up to 4 bytes.
 pub const FLASH_PAGES: u32 = 64;
 
-/// Pages behind the log, which hold the longest object that can be sent to nodes.
+/// The number of flash pages after the log that are needed to receive the longest file or image.
 pub const STAGING_PAGES: u32 = 80;
 
-/// Without it, code that only experiments reach is left out, and settings that need it are refused.
+/// Whether the code that only experiments use is compiled in. Without it, [`Node::new`] refuses
+/// settings that need that code.
 const VARIANTS: bool = cfg!(feature = "variants");

@@ -61,10 +61,8 @@ pub struct Settings {
     pub max_delay: Option<Duration>,
     /// The slot at which the gateway starts to search for room. It is for experiments with a fixed
     /// schedule.
+    #[cfg(feature = "simulation")]
     pub first_slot: Option<u16>,
-    /// Any number that changes whenever the user stores settings. What commands have set gives way
-    /// to other intervals or another `max_delay`, and with this also to the old ones typed again.
-    pub revision: u32,
     /// How long a new image on trial has to register, before the node returns to the old image.
     pub trial_timeout: Duration,
 }
@@ -100,8 +98,9 @@ impl Settings {
             credentials: None,
             streams: heapless::Vec::new(),
             max_delay: None,
+            #[cfg(feature = "simulation")]
             first_slot: None,
-            revision: 0,
+
             trial_timeout: Duration::from_secs(3600),
         }
     }
@@ -134,12 +133,15 @@ impl Settings {
             node: self.name.clone(),
             streams: self.streams.iter().enumerate().map(declare).collect(),
             max_delay: self.max_delay,
+            #[cfg(feature = "simulation")]
             first_slot: self.first_slot,
+            #[cfg(not(feature = "simulation"))]
+            first_slot: None,
         };
         if (declaration.streams.iter()).any(|stream| !stream.format.unit.is_valid()) {
             return Err(SetupError::Unit);
         }
-        let sound = declaration.is_valid();
-        sound.then_some(declaration).ok_or(SetupError::Streams)
+        let is_valid = declaration.is_valid();
+        is_valid.then_some(declaration).ok_or(SetupError::Streams)
     }
 }

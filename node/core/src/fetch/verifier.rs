@@ -8,7 +8,7 @@ use trust::{Certificate, CertificateName, Crypto, PublicKey, Role, sha256};
 const MAX_KEYS: usize = 2;
 
 /// The result of [`Verifier::check`].
-pub(crate) enum Verdict {
+pub(super) enum Verdict {
     Valid,
     Refused,
     /// The Data can be verified once the certificate with this name has been fetched.
@@ -20,7 +20,7 @@ type NameDigest = [u8; 16];
 
 /// A cache of keys whose certificates have been verified.
 #[derive(Debug, Default)]
-pub(crate) struct Verifier {
+pub(super) struct Verifier {
     keys: heapless::HistoryBuf<(NameDigest, PublicKey), MAX_KEYS>,
 }
 
@@ -33,7 +33,7 @@ impl Verifier {
     /// Verifies Data whose name is under the site's prefix. If it is a valid certificate, its key
     /// is cached.
     #[inline(never)]
-    pub(crate) fn check(
+    pub(super) fn check(
         &mut self,
         crypto: &dyn Crypto,
         anchor: &PublicKey,

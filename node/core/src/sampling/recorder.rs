@@ -9,7 +9,7 @@ use icn_dsme::{
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
-use crate::log::{Log, ReadingRecord, Scope};
+use crate::storage::{Log, ReadingRecord, Scope};
 use crate::{Counters, Event};
 
 /// The time between health reports. Each costs about one frame.

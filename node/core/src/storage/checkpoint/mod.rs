@@ -7,6 +7,11 @@
 //! update. That image writes its checkpoints without those fields, so any optional field may be
 //! absent.
 
+mod command_history;
+mod download_outcome;
+mod remote_settings;
+mod site_epoch;
+
 use control::Return;
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Declaration, Error, StreamId};
@@ -14,10 +19,12 @@ use journal::Position;
 use trust::handshake::ResumptionKey;
 use trust::{KeyId, PublicKey};
 
-use crate::command_history::CommandHistory;
-use crate::download::{DownloadOutcome, LastFile};
-use crate::remote_settings::RemoteSettings;
-use crate::site_epoch::KnownEpoch;
+use self::command_history::CommandHistory;
+pub(crate) use self::download_outcome::DownloadOutcome;
+use self::download_outcome::LastFile;
+pub(crate) use self::remote_settings::LocalSettings;
+use self::remote_settings::RemoteSettings;
+pub(crate) use self::site_epoch::KnownEpoch;
 
 /// The ids of the optional fields. An id is never reused for another meaning.
 mod field {
@@ -80,18 +87,21 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     /// The longest encoded checkpoint, in bytes.
-    pub(crate) const MAX: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
-    const MAX_FIXED: usize =
-        51 + 13 * StreamId::COUNT + Return::MAX_LEN + RemoteSettings::MAX + DownloadOutcome::MAX;
-    /// Each optional field takes its value and up to 3 bytes more.
+    pub(crate) const MAX_LEN: usize = Self::MAX_FIXED + Self::MAX_OPTIONAL;
+    const MAX_FIXED: usize = 51
+        + 13 * StreamId::COUNT
+        + Return::MAX_LEN
+        + RemoteSettings::MAX_LEN
+        + DownloadOutcome::MAX_LEN;
+    /// Each optional field takes up to 3 bytes for its id and length, besides its value.
     const MAX_OPTIONAL: usize = 3
         + KnownEpoch::LEN
         + 3
         + Declaration::MAX_LEN
         + 3
-        + LastFile::MAX
+        + LastFile::MAX_LEN
         + 3
-        + CommandHistory::MAX;
+        + CommandHistory::MAX_LEN;
 
     /// Raises `ceiling` to the highest `next` of any stream.
     pub(crate) fn raise_ceiling(&mut self) {
@@ -102,7 +112,7 @@ impl Checkpoint {
     /// them.
     #[inline(never)]
     pub(crate) fn digest(&self) -> u32 {
-        let mut bytes = [0; Self::MAX];
+        let mut bytes = [0; Self::MAX_LEN];
         self.write(None, &mut Writer::new(&mut bytes));
         let mix = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
         bytes.iter().fold(0x811C_9DC5, mix)
@@ -120,7 +130,7 @@ impl Checkpoint {
         Some(StreamId::from_bits(index as u8))
     }
 
-    /// Starts the numbering of every stream at `first`.
+    /// Starts the numbering of every stream at `first_number`.
     pub(crate) fn number_from(&mut self, first_number: u32) {
         self.is_numbered = true;
         for stream in &mut self.streams {

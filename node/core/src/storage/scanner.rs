@@ -9,9 +9,9 @@ use icn_dsme::bytes::Reader;
 use icn_dsme::{Declaration, StreamId, Timestamp, previous};
 use journal::{Position, Record};
 
+use super::checkpoint::{Checkpoint, Numbering};
+use super::record::{BOOT, CHECKPOINT, KEY_LEN, MAX_RECORD, NodeJournal, READING, split_key};
 use crate::Platform;
-use crate::checkpoint::{Checkpoint, Numbering};
-use crate::log::{BOOT, CHECKPOINT, KEY_LEN, MAX_RECORD, NodeJournal, READING, split_key};
 
 /// The step from a tag that is in use to the next candidate. It is odd, so every tag is reached in
 /// turn.
@@ -45,7 +45,7 @@ impl PreviousDeclaration {
 }
 
 /// What [`LogScanner::recover`] found besides the state.
-pub(crate) struct Recovered {
+pub(super) struct Recovered {
     /// The page and [`Checkpoint::digest`] of the last checkpoint, unless that lacks a declaration.
     /// If the digest still matches after start-up, no new checkpoint is needed.
     pub saved: Option<(u32, u32)>,
@@ -55,7 +55,7 @@ pub(crate) struct Recovered {
 
 /// A read-only view of the journal for searches that go through all of it.
 #[derive(Clone, Copy)]
-pub(crate) struct LogScanner<'a> {
+pub(super) struct LogScanner<'a> {
     pub journal: &'a NodeJournal,
     pub platform: &'a dyn Platform,
 }
@@ -64,7 +64,7 @@ impl LogScanner<'_> {
     /// Restores `state` from the log for a new boot, whose names and formats may differ from the
     /// last boot's. `fresh_id` becomes the log id if the log has never had this node name.
     #[inline(never)]
-    pub(crate) fn recover(
+    pub(super) fn recover(
         self,
         state: &mut Checkpoint,
         declaration: &Declaration,
@@ -110,19 +110,19 @@ impl LogScanner<'_> {
     /// Returns the oldest unconfirmed previous declaration whose last checkpoint lies after
     /// `after`. The current declaration's checkpoint must be in flash.
     #[inline(never)]
-    pub(crate) fn next_previous(
+    pub(super) fn next_previous(
         self,
         current: &Checkpoint,
         after: Position,
     ) -> Option<PreviousDeclaration> {
-        let mut previous: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
+        let mut before: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
         let (state, declared) = (&mut Checkpoint::default(), &mut None);
         for record in self.checkpoints(after.max(self.horizon_with(state, declared))) {
             if !self.read_checkpoint(record, state, declared) {
                 continue;
             }
             let key = (state.log_id, state.streams.map(|stream| stream.tag));
-            if let Some((last, last_key)) = previous.replace((record, key))
+            if let Some((last, last_key)) = before.replace((record, key))
                 && last_key != key
                 && last.position() > after
                 && !last.is_marked(self.platform)
@@ -175,7 +175,7 @@ impl LogScanner<'_> {
     /// Release 0.1 reused the same tags for each new name, so its records from before its last
     /// rename look like later ones.
     #[inline(never)]
-    pub(crate) fn horizon(self) -> Position {
+    pub(super) fn horizon(self) -> Position {
         self.horizon_with(&mut Checkpoint::default(), &mut None)
     }
 

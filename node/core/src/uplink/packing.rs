@@ -14,11 +14,11 @@ use trust::{EcdsaSigner, Role, Signature};
 
 use crate::VARIANTS;
 use crate::context::Context;
-use crate::log::{Log, MAX_RECORD, ReadingRecord, Scope};
+use crate::storage::{Log, MAX_RECORD, ReadingRecord, Scope};
 
 /// Why a reading is being sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(super) enum Source {
     /// The gateway has requested it.
     Reply,
     /// It has never been delivered.
@@ -31,7 +31,7 @@ pub(crate) enum Source {
 
 /// A reading to be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Item {
+pub(super) struct Item {
     /// The position of its record in the log.
     pub position: Position,
     pub source: Source,
@@ -40,7 +40,7 @@ pub(crate) struct Item {
 }
 
 impl Item {
-    pub(crate) fn new(found: ReadingRecord, source: Source) -> Self {
+    pub(super) fn new(found: ReadingRecord, source: Source) -> Self {
         Self {
             position: found.record.position(),
             source,
@@ -101,7 +101,7 @@ impl<'a> Encoding<'a> {
 }
 
 /// The result of [`pack`].
-pub(crate) enum Packed {
+pub(super) enum Packed {
     /// A frame with this many of the items is in the MAC's queue.
     Queued(FrameHandle, usize),
     /// The MAC's queue is full, or the node has no slot.
@@ -115,7 +115,7 @@ pub(crate) enum Packed {
 /// Queues one frame: a batch with as many of `items` as fit, or an indication that announces the
 /// first.
 #[inline(never)]
-pub(crate) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
+pub(super) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let record = &mut [0; MAX_RECORD];
     let frame = &mut [0; MAX_PAYLOAD][..cx.max_payload()];
     let scope = items.first().map_or(Scope::Current, Item::scope);
@@ -173,7 +173,7 @@ fn is_pushed(cx: &Context<'_>, item: &Item, entry: &Entry<'_>) -> bool {
 
 /// Encodes one reading as a packet of its own: a batch of one, or a Data packet if the profile has
 /// no batches. The result lies in one of the two buffers.
-pub(crate) fn encode_packet<'b>(
+pub(super) fn encode_packet<'b>(
     cx: &Context<'_>,
     log: &Log,
     item: Item,

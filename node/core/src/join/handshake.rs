@@ -19,7 +19,7 @@ enum Stage {
 }
 
 /// What the caller has to do after a handshake message has arrived.
-pub(crate) enum Step {
+pub(super) enum Step {
     /// Nothing: the message is not the expected one.
     Ignore,
     /// The message does not prove that it comes from a gateway of the site.
@@ -36,7 +36,7 @@ pub(crate) enum Step {
 
 /// The state of the handshake with one gateway.
 #[derive(Debug)]
-pub(crate) struct Handshake {
+pub(super) struct Handshake {
     stage: Stage,
     /// The challenge from the gateway's last retry message, which the next resumption request
     /// repeats.
@@ -47,7 +47,7 @@ pub(crate) struct Handshake {
 }
 
 impl Handshake {
-    pub(crate) const NEW: Self = Self {
+    pub(super) const NEW: Self = Self {
         stage: Stage::Idle,
         challenge: 0,
         is_key_unknown: false,
@@ -55,7 +55,7 @@ impl Handshake {
 
     /// Starts an attempt, and returns its first message.
     #[inline(never)]
-    pub(crate) fn start(
+    pub(super) fn start(
         &mut self,
         cx: &mut Context<'_>,
         resumption_key: Option<ResumptionKey>,
@@ -91,7 +91,7 @@ impl Handshake {
     /// Handles a message from the gateway. A voucher for a site epoch before `oldest_epoch` is
     /// rejected.
     #[inline(never)]
-    pub(crate) fn handle_message(
+    pub(super) fn handle_message(
         &mut self,
         cx: &Context<'_>,
         resumption_key: Option<ResumptionKey>,

@@ -8,16 +8,18 @@
 //! certificate is fetched, and then the Data is fetched again, so that no packet has to be kept in
 //! RAM.
 
-use dsme_lora::{Device, FrameHandle};
+mod verifier;
+
+use dsme_lora::{ChannelAccess, Device, FrameHandle};
 use icn_dsme::ask::{self, Answer};
 use icn_dsme::{Selector, StreamName, lowpan};
 use micros::{Duration, Instant, count};
 use ndn::{Data, Interest, Name, NameBuf};
 use trust::CertificateName;
 
-use crate::context::Context;
-use crate::verifier::{Verdict, Verifier};
-use crate::{Counters, Event, FetchError};
+use self::verifier::{Verdict, Verifier};
+use crate::context::{Context, Enqueue};
+use crate::{Counters, Event};
 
 /// The pause between the first Interest and the second. It doubles up to [`MAX_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
@@ -25,6 +27,18 @@ const MAX_PAUSE: Duration = Duration::from_secs(120);
 
 /// The bound on an ask's unique number. A name component of over 15 digits cannot be compressed.
 const UNIQUE_LIMIT: u64 = 10u64.pow(15);
+
+/// Why [`Node::fetch`](crate::Node::fetch) could not start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FetchError {
+    /// The profile sends the Interest at once, and the node has no gateway.
+    #[error("the node is not registered; wait until it is")]
+    Unregistered,
+    /// The name does not fit, another fetch has not ended, or the MAC's queue is full.
+    #[error("the name is too long, or an earlier fetch is still under way")]
+    NoRoom,
+}
 
 /// A Data packet from the downlink.
 #[derive(Clone, Copy, Debug)]
@@ -244,15 +258,29 @@ impl PendingFetch {
     }
 }
 
+/// Sends a single Interest, for profiles that leave retransmission to the application.
+pub(crate) fn send_once(
+    cx: &mut Context<'_>,
+    access: ChannelAccess,
+    name: Name<'_>,
+    lifetime: Duration,
+) -> Result<(), FetchError> {
+    let mut interest = Interest::new(name);
+    interest.lifetime = Some(lifetime);
+    let enqueue = |mac: &mut Device, payload: &[u8]| mac.send(access, payload);
+    express_interest(cx, interest, &enqueue).ok_or(FetchError::NoRoom)?;
+    Ok(())
+}
+
 /// Gives an Interest a fresh nonce, encodes it and queues it.
 #[inline(never)]
-pub(crate) fn express_interest(
+fn express_interest(
     cx: &mut Context<'_>,
     mut interest: Interest<'_>,
-    queue: &crate::context::Enqueue<'_>,
+    enqueue: &Enqueue<'_>,
 ) -> Option<FrameHandle> {
     interest.nonce = Some((cx.platform.random() as u32).to_be_bytes());
     let buffer = &mut [0; 256];
     let packet = lowpan::emit_interest(&interest, cx.compression_contexts(), buffer).ok()?;
-    cx.send_packet(packet, queue)
+    cx.send_packet(packet, enqueue)
 }

@@ -11,10 +11,10 @@ use heapless::Vec;
 use icn_dsme::{MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
+use super::packing::{Item, Packed, Source, encode_packet, pack};
+use super::repair::{Repair, Selection};
 use crate::context::Context;
-use crate::log::{Log, ReadingRecord, Scope};
-use crate::packing::{Item, Packed, Source, encode_packet, pack};
-use crate::repair::{Repair, Selection};
+use crate::storage::{Log, ReadingRecord, Scope};
 use crate::{Counters, Platform};
 
 /// How many frames can await their outcome. Slots beyond this many in one beacon interval stay
@@ -82,7 +82,7 @@ impl Outbox {
     }
 
     /// Queues a requested reading ahead of the backlog. Returns false if too many are waiting.
-    pub(crate) fn reply(&mut self, found: ReadingRecord) -> bool {
+    pub(super) fn reply(&mut self, found: ReadingRecord) -> bool {
         let item = Item::new(found, Source::Reply);
         self.wake();
         self.replies.contains(&item) || self.replies.push(item).is_ok()
@@ -97,8 +97,8 @@ impl Outbox {
         id: StreamId,
         numbers: Range<u32>,
     ) {
-        let wanted = Selection::Numbers(id, numbers);
-        (self.repair).get_or_insert_with(|| Repair::new(platform, log, Scope::Current, wanted));
+        let selection = Selection::Numbers(id, numbers);
+        (self.repair).get_or_insert_with(|| Repair::new(platform, log, Scope::Current, selection));
         self.wake();
     }
 
@@ -114,13 +114,13 @@ impl Outbox {
     }
 
     /// Starts to send readings of the previous declaration that the log has open.
-    pub(crate) fn send_previous(&mut self, repair: Repair) {
+    pub(super) fn send_previous(&mut self, repair: Repair) {
         self.previous = Some(repair);
         self.wake();
     }
 
     /// Like [`Self::take_finished_repair`], for the readings of a previous declaration.
-    pub(crate) fn take_finished_previous(
+    pub(super) fn take_finished_previous(
         &mut self,
         platform: &dyn Platform,
         log: &Log,
@@ -131,7 +131,7 @@ impl Outbox {
     }
 
     /// Stops sending the previous declaration's readings. Frames in the MAC's queue still go out.
-    pub(crate) fn stop_previous(&mut self) {
+    pub(super) fn stop_previous(&mut self) {
         self.previous = None;
         (self.fragmented).take_if(|fragmented| fragmented.item.source == Source::Previous);
         self.wake();
@@ -174,12 +174,12 @@ impl Outbox {
             } else {
                 self.fragmented = Some(fragmented);
             }
-        } else if let Some(at) = self.frames.iter().position(|it| it.handle == Some(handle)) {
-            count_packets(&self.frames[at].items);
+        } else if let Some(index) = self.frames.iter().position(|it| it.handle == Some(handle)) {
+            count_packets(&self.frames[index].items);
             if arrived || !custody {
-                self.frames[at].handle = None;
+                self.frames[index].handle = None;
             } else {
-                self.requeue(at);
+                self.requeue(index);
             }
         }
     }
@@ -194,13 +194,13 @@ impl Outbox {
     /// Marks delivered readings in flash. Each stays in its [`PendingFrame`] until its mark is
     /// written, or it would look unsent.
     pub(crate) fn mark_delivered(&mut self, platform: &dyn Platform, log: &mut Log) {
-        while let Some(at) = self.frames.iter().position(|it| it.handle.is_none()) {
-            let items = &mut self.frames[at].items;
+        while let Some(index) = self.frames.iter().position(|it| it.handle.is_none()) {
+            let items = &mut self.frames[index].items;
             match items.last() {
                 Some(item) if log.mark(platform, item.position) => _ = items.pop(),
                 Some(_) => return,
                 None => {
-                    self.frames.remove(at);
+                    self.frames.remove(index);
                     self.wake();
                 }
             }
@@ -227,15 +227,15 @@ impl Outbox {
         let uses_slots = mapping.indication.unwrap_or(mapping.data_up) == ChannelAccess::Slot;
         // A reply that uses another kind of channel access than indications neither waits for a
         // queued indication nor displaces it.
-        let goes_apart = mapping.indication.is_some_and(|way| way != mapping.data_up);
+        let replies_go_separately = mapping.indication.is_some_and(|way| way != mapping.data_up);
         let queued = self.frames.iter().rposition(|it| it.handle.is_some());
-        if let Some(at) = queued.filter(|_| !goes_apart || self.replies.is_empty()) {
+        if let Some(index) = queued.filter(|_| !replies_go_separately || self.replies.is_empty()) {
             if !uses_slots {
                 return;
             }
-            let handle = self.frames[at].handle;
+            let handle = self.frames[index].handle;
             if cx.mac(|mac| handle.is_some_and(|handle| mac.cancel(handle))) {
-                self.requeue(at);
+                self.requeue(index);
             }
         }
         if self.frames.is_full() {
@@ -350,19 +350,19 @@ impl Outbox {
 
     /// Removes readings that are now in flight from the reply queue, and advances the repairs past
     /// them.
-    fn dequeue(&mut self, platform: &dyn Platform, log: &Log, items: &[Item], are_whole: bool) {
+    fn dequeue(&mut self, platform: &dyn Platform, log: &Log, items: &[Item], are_intact: bool) {
         for item in items {
             self.replies.retain(|reply| reply != item);
             if let Some(repair) = self.repair_of(item) {
                 repair.cursor = log.end_of(platform, item.position).unwrap_or(repair.cursor);
-                repair.has_found_any |= are_whole;
+                repair.has_found_any |= are_intact;
             }
         }
     }
 
     /// Removes the frame with this index, and returns its readings to their queues.
-    fn requeue(&mut self, at: usize) {
-        for item in self.frames.remove(at).items.iter().rev() {
+    fn requeue(&mut self, index: usize) {
+        for item in self.frames.remove(index).items.iter().rev() {
             if let Some(repair) = self.repair_of(item) {
                 repair.cursor = repair.cursor.min(item.position);
             } else if item.source == Source::Reply && !self.replies.contains(item) {

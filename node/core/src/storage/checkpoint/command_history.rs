@@ -40,7 +40,7 @@ pub(crate) struct CommandHistory {
 
 impl CommandHistory {
     /// The longest encoded history, in bytes.
-    pub(crate) const MAX: usize =
+    pub(super) const MAX_LEN: usize =
         3 + MAX_COMMANDS * (4 + Return::MAX_LEN - MAX_RESULT) + MAX_RESULT_BYTES;
 
     /// Returns how many commands the node has ever accepted, modulo 2¹⁶.
@@ -92,23 +92,23 @@ impl CommandHistory {
         self.entries.iter().map(|it| it.answer.result.len()).sum()
     }
 
-    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+    pub(super) fn write(&self, writer: &mut Writer<'_>) {
         writer.number(self.count);
-        for taken in &self.entries {
-            taken.answer.write(writer.put(&taken.digest));
+        for entry in &self.entries {
+            entry.answer.write(writer.put(&entry.digest));
         }
     }
 
     /// Decodes a history into `self`. Working in place keeps a copy off the stack.
-    pub(crate) fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
+    pub(super) fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
         self.count = reader.number()?;
         self.entries.clear();
         while !reader.rest().is_empty() {
-            let taken = Entry {
+            let entry = Entry {
                 digest: reader.array()?,
                 answer: Return::read(reader)?,
             };
-            self.entries.push_back(taken).or(Err(Error::TooLong))?;
+            self.entries.push_back(entry).or(Err(Error::TooLong))?;
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_history_fits_its_room_and_knows_how_far_back_it_reaches() {
+    fn a_full_history_fits_its_buffer_and_forgets_the_oldest_commands() {
         for (result_len, kept) in [(0, 16), (6, 16), (8, 13), (MAX_RESULT, 4)] {
             let id = |index: u16| CommandId::new(u64::MAX - u64::from(index), "led", b"on");
             let mut history = CommandHistory {
@@ -129,7 +129,7 @@ mod tests {
             for index in 0..40 {
                 history.push(id(index), Outcome::Interrupted);
                 history.set_last_outcome(Outcome::Applied, &[7; MAX_RESULT][..result_len]);
-                let buffer = &mut [0; CommandHistory::MAX];
+                let buffer = &mut [0; CommandHistory::MAX_LEN];
                 let mut writer = Writer::new(buffer);
                 history.write(&mut writer);
                 history = CommandHistory::default();

@@ -5,11 +5,11 @@ use icn_dsme::notice::Notice;
 use icn_dsme::{Mode, PULL_WINDOW, Refusal, StreamId};
 use micros::count;
 
+use super::outbox::Outbox;
 use crate::Counters;
 use crate::context::Context;
-use crate::log::Log;
-use crate::outbox::Outbox;
-use crate::recorder::Recorder;
+use crate::sampling::Recorder;
+use crate::storage::Log;
 
 /// How many requests can wait for the flash. A further one is dropped, and the gateway repeats it.
 const MAX_REQUESTS: usize = 8;

@@ -7,11 +7,11 @@ use icn_dsme::StreamId;
 use journal::Position;
 
 use crate::Platform;
-use crate::log::{Log, ReadingRecord, Scope};
+use crate::storage::{Log, ReadingRecord, Scope};
 
 /// Which readings a repair sends.
 #[derive(Clone, Debug)]
-pub(crate) enum Selection {
+pub(super) enum Selection {
     /// A range of one stream's readings, whether or not they were delivered before.
     Numbers(StreamId, Range<u32>),
     /// Every unmarked reading that is not in the current streams' backlog.
@@ -33,7 +33,7 @@ pub(crate) struct Repair {
 
 impl Repair {
     /// Scans the log once for the first and last selected reading.
-    pub(crate) fn new(
+    pub(super) fn new(
         platform: &dyn Platform,
         log: &Log,
         scope: Scope,
@@ -56,7 +56,7 @@ impl Repair {
     }
 
     /// Iterates over the readings that remain to be sent.
-    pub(crate) fn remaining<'a>(
+    pub(super) fn remaining<'a>(
         &'a self,
         platform: &'a dyn Platform,
         log: &'a Log,

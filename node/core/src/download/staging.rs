@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::FLASH_PAGES;
 
 /// The flash offset of the staging pages, and so of the object's first byte.
-pub(crate) const START: u32 = FLASH_PAGES * PAGE_SIZE;
+pub(super) const START: u32 = FLASH_PAGES * PAGE_SIZE;
 
 /// The length of a stored repair block, which is followed by its index and that index's complement.
 const REPAIR_RECORD_LEN: u32 = BLOCK_LEN as u32 + WORD_SIZE;
@@ -44,7 +44,7 @@ enum Job {
 
 /// An object that is being assembled in flash.
 #[derive(Debug)]
-pub(crate) struct Staging {
+pub(super) struct Staging {
     pub manifest: Manifest,
     /// How the object divides into blocks and generations of the erasure code.
     layout: Layout,
@@ -64,7 +64,7 @@ pub(crate) struct Staging {
 }
 
 /// Reads from flash, where the range may cross one page boundary.
-pub(crate) fn read(flash: &dyn Flash, offset: u32, buffer: &mut [u8]) {
+pub(super) fn read(flash: &dyn Flash, offset: u32, buffer: &mut [u8]) {
     let in_page = buffer.len().min((PAGE_SIZE - offset % PAGE_SIZE) as usize);
     let (first, rest) = buffer.split_at_mut(in_page);
     flash.read(offset, first);
@@ -98,7 +98,7 @@ impl Staging {
     /// Resumes the download if the flash holds part of this object, or else starts to erase.
     /// Returns `None` if there is no room for the object and a quarter as many repair blocks.
     #[inline(never)]
-    pub(crate) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
+    pub(super) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
         let layout = Layout::for_len(manifest.len);
         let head = flash.pages().checked_sub(HEAD_PAGES)? * PAGE_SIZE;
         let room = head.checked_sub(block_offset(layout.blocks))? / REPAIR_RECORD_LEN;
@@ -174,7 +174,7 @@ impl Staging {
 
     /// Returns how many more blocks are needed: in total, and in the generation that lacks the
     /// most.
-    pub(crate) fn missing(&self) -> (u16, u8) {
+    pub(super) fn missing(&self) -> (u16, u8) {
         let deficits = self.deficits.iter().copied();
         (
             deficits.clone().map(u16::from).sum(),
@@ -182,16 +182,16 @@ impl Staging {
         )
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.job == Job::Idle
     }
 
-    pub(crate) fn is_erasing(&self) -> bool {
+    pub(super) fn is_erasing(&self) -> bool {
         matches!(self.job, Job::Erase(_))
     }
 
     /// Starts to store a block, unless it is a duplicate or not needed. The flash must be idle.
-    pub(crate) fn add(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
+    pub(super) fn add(&mut self, flash: &dyn Flash, index: u16, block: &Block) {
         let deficit = self.deficits[usize::from(self.layout.generation(index))];
         if index < self.layout.blocks {
             if self.has_source(flash, index) {
@@ -244,7 +244,7 @@ impl Staging {
     /// Decodes one lost source block from its generation, and starts to write it. Returns false if
     /// none is left. [`Self::missing`] must be zero, and the flash idle.
     #[inline(never)]
-    pub(crate) fn restore(&mut self, flash: &dyn Flash) -> bool {
+    pub(super) fn restore(&mut self, flash: &dyn Flash) -> bool {
         let layout = self.layout;
         let Some(lost) = (self.restored..layout.blocks).find(|&it| !self.has_source(flash, it))
         else {
@@ -274,7 +274,7 @@ impl Staging {
 
     /// Whether the object in flash has the manifest's SHA-256.
     #[inline(never)]
-    pub(crate) fn matches_manifest(&self, flash: &dyn Flash) -> bool {
+    pub(super) fn matches_manifest(&self, flash: &dyn Flash) -> bool {
         let (mut hash, buffer) = (Sha256::new(), &mut [0; 64]);
         for offset in (0..self.manifest.len).step_by(buffer.len()) {
             let piece = &mut buffer[..(self.manifest.len - offset).min(64) as usize];
@@ -286,11 +286,11 @@ impl Staging {
 
     /// Starts to mark the download as closed, so that the same object would start afresh. The flash
     /// must be idle.
-    pub(crate) fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.write(self.head + CLOSED_OFFSET, &[0; 4], None);
     }
 
-    pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
+    pub(super) fn flash_op(&self) -> Option<FlashOp<'_>> {
         match self.job {
             Job::Idle => None,
             // The old object's identity is erased first, so that a half-erased object is never
@@ -309,7 +309,7 @@ impl Staging {
         }
     }
 
-    pub(crate) fn flash_done(&mut self) {
+    pub(super) fn flash_done(&mut self) {
         let pages = HEAD_PAGES + (self.repair_offset(self.capacity) - START).div_ceil(PAGE_SIZE);
         let written = match self.flash_op() {
             Some(FlashOp::Write { bytes, .. }) => bytes.len() as u32,

@@ -36,9 +36,9 @@ impl LocalSettings {
 
     /// Returns a hash of the times. It is stored in checkpoints, so it must not change between
     /// releases.
-    fn hash(&self, revision: u32) -> u32 {
+    fn hash(&self) -> u32 {
         let times = self.intervals.iter().chain(&self.max_delay);
-        times.fold(revision, |hash: u32, time| {
+        times.fold(0, |hash: u32, time| {
             (hash ^ time.as_millis() as u32).wrapping_mul(0x0100_0193)
         })
     }
@@ -59,23 +59,19 @@ pub(crate) struct RemoteSettings {
 
 impl RemoteSettings {
     /// The longest encoding, in bytes.
-    pub(crate) const MAX: usize = 5 + 2 * SettingsChange::MAX_LEN;
+    pub(super) const MAX_LEN: usize = 5 + 2 * SettingsChange::MAX_LEN;
 
     /// Applies the remote settings to the declaration at boot, and returns the local values.
     ///
     /// They are dropped first if the local settings have changed. Local settings that equal the
     /// accepted changes do not count as changed: the platform has only stored its own copy of
     /// those, and a later command must still take effect.
-    pub(crate) fn apply_at_boot(
-        &mut self,
-        declaration: &mut Declaration,
-        revision: u32,
-    ) -> LocalSettings {
+    pub(crate) fn apply_at_boot(&mut self, declaration: &mut Declaration) -> LocalSettings {
         let local = LocalSettings::of(declaration);
-        let local_hash = local.hash(revision);
+        let local_hash = local.hash();
         self.accepted.apply(declaration);
         let is_copy = self.accepted != SettingsChange::default()
-            && LocalSettings::of(declaration).hash(revision) == local_hash;
+            && LocalSettings::of(declaration).hash() == local_hash;
         if self.local_hash != local_hash && !is_copy {
             *self = Self::default();
         }
@@ -84,12 +80,12 @@ impl RemoteSettings {
         local
     }
 
-    pub(crate) fn write(&self, writer: &mut Writer<'_>) {
+    pub(super) fn write(&self, writer: &mut Writer<'_>) {
         self.wanted.write(writer.number(self.local_hash));
         self.accepted.write(writer);
     }
 
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             local_hash: reader.number()?,
             wanted: SettingsChange::read(reader)?,

@@ -14,12 +14,12 @@ use icn_dsme::{Declaration, Error, StreamId};
 use journal::Position;
 use micros::{Duration, Instant, count};
 
+use super::outbox::Outbox;
+use super::repair::{Repair, Selection};
 use crate::Counters;
 use crate::context::Context;
-use crate::log::{Log, Scope};
-use crate::outbox::Outbox;
-use crate::recorder::Recorder;
-use crate::repair::{Repair, Selection};
+use crate::sampling::Recorder;
+use crate::storage::{Log, Scope};
 
 /// How many times a declaration is sent without an answer before it is left for the next round.
 const MAX_ATTEMPTS: u8 = 5;
@@ -102,7 +102,8 @@ impl PreviousDelivery {
         &mut self,
         cx: &mut Context<'_>,
         log: &mut Log,
-        (outbox, recorder): (&mut Outbox, &mut Recorder),
+        outbox: &mut Outbox,
+        recorder: &mut Recorder,
         counters: &Counters,
     ) -> Instant {
         let Some(delivery) = &mut self.delivery else {
@@ -153,7 +154,8 @@ impl PreviousDelivery {
     pub(crate) fn handle_message(
         &mut self,
         cx: &mut Context<'_>,
-        (log, outbox): (&mut Log, &mut Outbox),
+        log: &mut Log,
+        outbox: &mut Outbox,
         (id, message): (u32, Message<'_>),
         counters: &mut Counters,
     ) -> Result<(), Error> {

@@ -3,16 +3,19 @@
 //! The MAC finds a gateway and associates. This module then runs the [`handshake`] for link keys,
 //! registers the node's declaration, and renews the registration before it expires.
 
+mod handshake;
+mod site_epoch;
+
 use dsme_lora::{Device, FrameHandle, TxStatus};
 use icn_dsme::Refusal;
 use icn_dsme::registration::{MAX_REQUEST, Reply, Request};
 use micros::{Duration, Instant, count};
 use trust::handshake::ResumptionKey;
 
+use self::handshake::{Handshake, Step};
 use crate::context::Context;
-use crate::handshake::{Handshake, Step};
-use crate::log::Log;
-use crate::{Counters, Event, site_epoch};
+use crate::storage::Log;
+use crate::{Counters, Event};
 
 /// How many requests go unanswered before the node looks for a gateway again.
 const MAX_ATTEMPTS: u8 = 10;
@@ -65,7 +68,7 @@ enum Exchange {
     Queued(FrameHandle),
 }
 
-/// The node's standing with its gateway, from association to registration.
+/// The node's relationship with its gateway, from association to registration.
 #[derive(Debug)]
 pub(crate) struct Membership {
     state: State,
@@ -125,7 +128,7 @@ impl Membership {
         else {
             return None;
         };
-        let oldest_epoch = site_epoch::known(cx, log);
+        let oldest_epoch = site_epoch::oldest_accepted(cx, log);
         match self
             .handshake
             .handle_message(cx, resumption_key(cx, log), oldest_epoch, message)
@@ -191,11 +194,11 @@ impl Membership {
     /// Handles the MAC's report on a frame. Returns true if the frame belonged to this module's
     /// request.
     pub(crate) fn handle_sent(&mut self, cx: &mut Context<'_>, handle: FrameHandle) -> bool {
-        let is_mine = self.exchange == Exchange::Queued(handle);
-        if is_mine {
+        let is_own = self.exchange == Exchange::Queued(handle);
+        if is_own {
             self.retry_later(cx);
         }
-        is_mine
+        is_own
     }
 
     /// Handles the outcome of a frame in the node's slot. The gateway acknowledges only registered
@@ -220,7 +223,16 @@ impl Membership {
 
     /// Handles a registration reply. If the node has just become registered, returns the number at
     /// which a blank log starts its readings.
-    pub(crate) fn handle_reply(&mut self, cx: &mut Context<'_>, reply: Reply) -> Option<u32> {
+    pub(crate) fn handle_reply(
+        &mut self,
+        cx: &mut Context<'_>,
+        log: &mut Log,
+        reply: Reply,
+        counters: &mut Counters,
+    ) -> Option<u32> {
+        if let Some(notice) = reply.as_ref().ok().and_then(|it| it.epoch_notice.as_ref()) {
+            site_epoch::handle_notice(cx, log, notice, counters);
+        }
         if self.attempts == 0 {
             return None;
         }
@@ -259,7 +271,7 @@ impl Membership {
     /// up.
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, log: &Log) {
-        let oldest_epoch = site_epoch::known(cx, log);
+        let oldest_epoch = site_epoch::oldest_accepted(cx, log);
         cx.mac(|mac| mac.require_site_epoch(oldest_epoch));
         if cx.now < self.deadline() {
             return;
@@ -324,10 +336,10 @@ fn send_request(cx: &mut Context<'_>, log: &Log) -> Option<FrameHandle> {
     let request = Request {
         profile: cx.profile.flags(),
         log: state.log_id,
-        next: state.is_numbered.then(|| state.streams.map(|s| s.next)),
+        next: state.is_numbered.then(|| state.streams.map(|it| it.next)),
         declaration: cx.declaration.clone(),
         commands: cx.credentials.map(|_| state.history.count()),
-        site_epoch: site_epoch::known(cx, log),
+        site_epoch: site_epoch::oldest_accepted(cx, log),
     };
     let buffer = &mut [0; MAX_REQUEST];
     cx.send_packet(request.emit(buffer).ok()?, &Device::request)
