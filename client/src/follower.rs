@@ -12,6 +12,7 @@ use micros::{Duration, Instant, count};
 use ndn::{Frame, Interest, NameBuf, Packet};
 use oorandom::Rand64;
 
+use crate::encoding::encode;
 use crate::{Consumer, ConsumerEvent, ConsumerOptions, RequestId, TrustPolicy};
 
 /// How many gateways are followed. Further ones are ignored.
@@ -163,8 +164,7 @@ impl Follower {
                 gateway.due = now + PAGE_RETRY;
                 let mut interest = Interest::new(gateway.request.as_name());
                 interest.nonce = Some((self.random.rand_u64() as u32).to_be_bytes());
-                self.packets
-                    .extend(crate::encode(|buffer| interest.emit(buffer)));
+                self.packets.extend(encode(|buffer| interest.emit(buffer)));
             }
             deadline = deadline.min(gateway.due);
         }

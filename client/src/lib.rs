@@ -1,56 +1,59 @@
-//! The applications at the wired end, without I/O: a consumer, a sink, what a collector must
-//! remember of each node, commands and objects for nodes, and the managing of a site. The simulator and the command run the same ones.
+//! The applications at the wired end of a LoRa-ICN site.
+//!
+//! The crate uses `std`, but does no I/O and reads no clock, and it knows nothing of sockets, files
+//! or databases. The `lora-icn` command and the simulator therefore run the same code.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Fetch one reading, or any other Data | [`Consumer`] |
+//! | Take custody of the readings that gateways push | [`Sink`] |
+//! | Watch new readings without taking custody | [`Follower`] |
+//! | Run a command on a node | [`Caller`] |
+//! | Send a file or a firmware image to many nodes | [`Publisher`] |
+//! | Read a gateway's status, or install its access list | [`Manager`] |
+//! | Keep the list of a site's nodes | [`NodeList`] |
+//! | Specify whose signatures are accepted | [`TrustPolicy`] |
+//! | Find the readings that a collector lacks | [`Inventory`] |
+//! | Date readings that have no UTC timestamp | [`TimeEstimator`] |
+//!
+//! The first six exchange packets with an NDN forwarder, and are all driven in the same way:
+//!
+//! 1. Pass each incoming packet to `handle_packet`.
+//! 2. Call `poll` afterwards, and again at the time that it returns.
+//! 3. Send every packet that `poll_transmit` yields.
+//! 4. Take the results from `poll_event`, or from the type's other `poll_*` methods.
+//!
+//! `consumer/mod.rs` is the best place to start reading.
+#![warn(missing_docs, unreachable_pub)]
 
-mod pending_jobs;
+mod bookkeeping;
 mod caller;
-mod clock;
 mod consumer;
+mod encoding;
 mod follower;
-mod inventory;
 mod manager;
-mod publisher;
-mod ranges;
 mod node_list;
+mod pending_jobs;
+mod publisher;
 #[doc(hidden)]
 pub mod sheet;
 mod sink;
 mod verifier;
 
+pub use bookkeeping::{
+    EARLIEST_SET_TIME, Inventory, TimeEstimate, TimeEstimator, is_plausible_timestamp,
+};
 pub use caller::{CallEvent, CallFailure, CallRequest, Caller, NodeCommand};
-pub use clock::{TimeEstimator, TimeEstimate, is_plausible_timestamp};
 pub use consumer::{
     Consumer, ConsumerCounters, ConsumerEvent, ConsumerOptions, FetchFailure, RequestId,
 };
 pub use follower::{Follower, FollowerCounters};
 pub use icn_dsme::push::MissingReadings;
-pub use inventory::Inventory;
-pub use manager::{ManagementJob, ManageError, Manager, ManagementOutcome};
+pub use manager::{ManageError, ManagementJob, ManagementOutcome, Manager};
+pub use node_list::{AccessListPart, NodeEntry, NodeList, NodeListError, PreviousName};
 pub use publisher::{
-    TransferEstimate, Object, ObjectError, NodeProgress, PublishError, PublishEvent, Publisher, NodeSelection,
+    NodeProgress, NodeSelection, Object, ObjectError, PublishError, PublishEvent, Publisher,
+    TransferEstimate,
 };
-pub use node_list::{AccessListPart, PreviousName, NodeEntry, NodeList, NodeListError};
 pub use sink::{Delivery, DeliveryId, Sink, SinkCounters};
-pub use verifier::{VerifyError, TrustPolicy};
-
-/// Runs an encoder on a buffer that holds any packet.
-fn encode<E>(emit: impl FnOnce(&mut [u8]) -> Result<&[u8], E>) -> Result<Vec<u8>, E> {
-    emit(&mut [0; ndn::MAX_PACKET]).map(<[u8]>::to_vec)
-}
-
-/// The Data in a wrapping reply, if it is undamaged.
-fn wrapped_data<'a>(data: &ndn::Data<'a>) -> Option<ndn::Data<'a>> {
-    match icn_dsme::ask::Answer::parse(data)? {
-        icn_dsme::ask::Answer::Wrapped(wire) => ndn::Data::parse(wire).ok(),
-        _ => None,
-    }
-    .filter(|inner| !inner.is_damaged())
-}
-
-/// Runs `write` once to learn the size, and once more to fill it.
-fn to_bytes(write: impl Fn(&mut icn_dsme::bytes::Writer<'_>)) -> Vec<u8> {
-    let mut measure = icn_dsme::bytes::Writer::new(&mut []);
-    write(&mut measure);
-    let mut bytes = vec![0; measure.written()];
-    write(&mut icn_dsme::bytes::Writer::new(&mut bytes));
-    bytes
-}
+pub use verifier::{TrustPolicy, VerifyError};

@@ -13,6 +13,8 @@ use trust::manage::{
 };
 use trust::{PublicKey, SecretKey, SiteAuthority, SoftwareCrypto, sha256};
 
+use crate::encoding::encode;
+
 /// How many Interests in a row may go unanswered by a gateway that has answered before. Two links
 /// that each lose 30 % lose this many in a row once in 6,000 times.
 const MAX_TRIES: u8 = 32;
@@ -67,7 +69,10 @@ pub enum ManagementOutcome {
     /// The gateway's status.
     Status(Status),
     /// The access list is installed.
-    Installed { changed: bool },
+    Installed {
+        /// Whether the gateway had a different one before.
+        changed: bool,
+    },
     /// The installed access list, or `None` if the gateway has none.
     AccessList(Option<Vec<u8>>),
     /// The nodes that have asked to join.
@@ -256,7 +261,7 @@ impl Manager {
             let mut interest = Interest::new(name.as_name());
             interest.nonce = Some(nonce.to_be_bytes());
             interest.lifetime = Some(RttEstimator::LIFETIME);
-            return crate::encode(|buffer| interest.emit(buffer)).ok();
+            return encode(|buffer| interest.emit(buffer)).ok();
         };
         let command = match &self.job {
             ManagementJob::InstallAccessList(access_list) => {
@@ -286,7 +291,7 @@ impl Manager {
         };
         let key = SiteAuthority::new(&SoftwareCrypto, &self.site, &self.secret)?.signer()?;
         let names = [self.site.as_str(), &self.gateway];
-        crate::encode(|buffer| command.emit(names, self.sequence, nonce, &key, buffer)).ok()
+        encode(|buffer| command.emit(names, self.sequence, nonce, &key, buffer)).ok()
     }
 
     /// Handles an authentic reply. Returns the outcome if that finishes the job.
@@ -413,8 +418,8 @@ impl Manager {
             }
             ManagementJob::ListWaiting | ManagementJob::Status => {
                 let reader = &mut Reader::new(body);
-                let waiting = std::iter::from_fn(|| JoinCandidate::read(reader).ok());
-                return Ok(Some(ManagementOutcome::Waiting(waiting.collect())));
+                let candidates = std::iter::from_fn(|| JoinCandidate::read(reader).ok());
+                return Ok(Some(ManagementOutcome::Waiting(candidates.collect())));
             }
         };
         Ok(None)

@@ -1,7 +1,31 @@
-//! Parses what an operator types into a method name and its argument.
+//! The command that an operator gives, parsed from a method name and its argument.
 
 use control::{CommandId, MAX_ARGUMENT, SettingsChange};
+use dsme_lora::ExtendedAddress;
 use icn_dsme::Label;
+use micros::Duration;
+
+use crate::encoding::to_bytes;
+
+/// A command, and the node that is to run it.
+#[derive(Clone, Debug)]
+pub struct CallRequest {
+    /// The site's name.
+    pub site: Label,
+    /// The node's name.
+    pub node: Label,
+    /// The address of the board that the site's node list has under that name. Nothing is signed for
+    /// any other board.
+    pub address: ExtendedAddress,
+    /// The method and its argument.
+    pub command: NodeCommand,
+    /// The command's sequence number. A node that remembers the same command with this number
+    /// repeats its answer, and does not run it again.
+    pub sequence: u64,
+    /// For how long from now the command may run. With `None`, the gateway suggests a time that
+    /// suits the node's `max_delay`.
+    pub lifetime: Option<Duration>,
+}
 
 /// A method for a node to run, with its argument.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +75,7 @@ impl NodeCommand {
         }
         Ok(Self {
             method: SettingsChange::METHOD.parse().expect("a valid label"),
-            argument: crate::to_bytes(|writer| change.write(writer)),
+            argument: to_bytes(|writer| change.write(writer)),
         })
     }
 

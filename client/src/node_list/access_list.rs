@@ -11,6 +11,7 @@ use trust::access_list::{
 use trust::{Crypto, PublicKey, Role, Signature, SiteAuthority, SoftwareCrypto};
 
 use super::{NodeEntry, NodeList, NodeListError, PreviousName};
+use crate::encoding::to_bytes;
 
 /// The part of the site's node list that an access list contains.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,13 +133,13 @@ impl NodeList {
             .after_revoking(&self.revoked_gateways)
             .access_list_header(gateway, key, self.revoked.len() as u32)
             .ok_or(NodeListError::BadKey)?;
-        let mut bytes = crate::to_bytes(|writer| header.write(writer));
+        let mut bytes = to_bytes(|writer| header.write(writer));
         bytes.extend(self.node_entries(authority, true)?);
         let gateways = self.revoked_gateways.iter();
-        bytes.extend(gateways.flat_map(|&it| encode(Entry::RevokedGateway(it))));
+        bytes.extend(gateways.flat_map(|&it| encode_entry(Entry::RevokedGateway(it))));
         let mut nodes = self.node_entries(authority, false)?;
         let revoked = self.revoked.difference(&self.revoked_gateways);
-        let mut revoked = Vec::from_iter(revoked.map(|&it| encode(Entry::Revoked(it))));
+        let mut revoked = Vec::from_iter(revoked.map(|&it| encode_entry(Entry::Revoked(it))));
         let mut previous = Vec::from_iter(self.previous.iter().map(PreviousName::encode));
         let (mut completeness, mut digests) = (Completeness::Complete, Vec::new());
 
@@ -189,7 +190,7 @@ impl NodeList {
                     Some((key, signature.ok_or(NodeListError::BadKey)?))
                 }
             };
-            bytes.extend(encode(Entry::Node {
+            bytes.extend(encode_entry(Entry::Node {
                 identity: node.identity,
                 name: name.clone(),
                 range: self.range_of(name),
@@ -214,7 +215,7 @@ impl NodeList {
             };
             digests.chunks(DIGESTS_PER_ENTRY).map(entry)
         });
-        entries.flat_map(encode).collect()
+        entries.flat_map(encode_entry).collect()
     }
 
     /// Clears the encoded entries that do not fit into `room` bytes, and returns how complete the
@@ -244,7 +245,7 @@ impl NodeList {
 
 impl PreviousName {
     fn encode(&self) -> Vec<u8> {
-        encode(Entry::PreviousName {
+        encode_entry(Entry::PreviousName {
             identity: self.identity,
             name: self.name.clone(),
             range: self.range,
@@ -252,14 +253,14 @@ impl PreviousName {
     }
 }
 
-fn encode(entry: Entry) -> Vec<u8> {
-    crate::to_bytes(|writer| entry.write(writer))
+fn encode_entry(entry: Entry) -> Vec<u8> {
+    to_bytes(|writer| entry.write(writer))
 }
 
 /// Encodes the last entry, with zeros in place of its signature.
 fn end_entry(completeness: Completeness) -> Vec<u8> {
     let signature = Signature([0; _]);
-    encode(Entry::End {
+    encode_entry(Entry::End {
         completeness,
         signature,
     })

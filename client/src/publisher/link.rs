@@ -3,19 +3,25 @@
 
 use std::collections::BTreeMap;
 
-use control::multicast::{RegisteredNode, Reservation};
-use icn_dsme::Label;
+use control::Message;
+use control::multicast::{GatewayInfo, RegisteredNode, Reservation};
+use icn_dsme::bytes::Reader;
+use icn_dsme::{Error, Label};
 use micros::{Duration, Instant};
 use trust::PublicKey;
 
 use super::object::Object;
 use super::recipients::RecipientTable;
 use super::scheduler::FrameScheduler;
-use crate::{ManageError, ManagementJob, Manager};
+use crate::encoding::to_bytes;
+use crate::manager::{ManageError, ManagementJob, Manager};
 
 /// After the last progress, the gateway's multicast stays reserved for at least this long. That is
 /// enough for a node to restart into a new image and report.
 const MIN_HOLD: Duration = Duration::from_secs(5 * 60);
+
+/// How long a failing gateway and its nodes are waited for, on the host's clock.
+const MAX_OUTAGE: Duration = Duration::from_secs(24 * 3600);
 
 /// What the link is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +38,16 @@ pub(super) enum Step {
     Closing,
     /// The link is no longer used.
     Closed,
+}
+
+/// The state of a listing after one more page.
+pub(super) enum Listing {
+    /// More pages are needed, and the next has been requested.
+    Incomplete,
+    /// The gateway cannot send the object, because a block does not fit its frames.
+    ShortFrames,
+    /// These are all of the gateway's nodes.
+    Complete(BTreeMap<Label, RegisteredNode>),
 }
 
 /// Why a gateway is not sending the object at the moment.
@@ -66,7 +82,7 @@ pub(super) struct GatewayLink {
 }
 
 impl GatewayLink {
-    pub fn new(index: usize, (name, key): (Label, PublicKey), manager: Manager) -> Self {
+    pub(super) fn new(index: usize, (name, key): (Label, PublicKey), manager: Manager) -> Self {
         Self {
             name,
             key,
@@ -83,16 +99,61 @@ impl GatewayLink {
 
     /// Returns the error that the gateway's commands fail with, and since when they have been
     /// failing.
-    pub fn error(&self) -> Option<(ManageError, Instant)> {
+    pub(super) fn error(&self) -> Option<(ManageError, Instant)> {
         match self.obstacle? {
             Obstacle::Error(error, since) => Some((error, since)),
             Obstacle::Occupied => None,
         }
     }
 
+    /// Whether the link is still in use.
+    pub(super) fn is_open(&self) -> bool {
+        self.step != Step::Closed
+    }
+
+    /// Whether the gateway has been failing for longer than [`MAX_OUTAGE`].
+    pub(super) fn is_given_up(&self, now: Instant) -> bool {
+        (self.error()).is_some_and(|(_, since)| now - since > MAX_OUTAGE)
+    }
+
+    /// Adds one page to the listing of the gateway's nodes. An empty page is the last.
+    pub(super) fn handle_listing_page(
+        &mut self,
+        now: Instant,
+        body: &mut Reader<'_>,
+    ) -> Result<Listing, Error> {
+        let info = GatewayInfo::read(body)?;
+        let Step::Listing(nodes) = &mut self.step else {
+            return Ok(Listing::Incomplete);
+        };
+        if usize::from(info.max_payload) < Message::MAX_MULTICAST_LEN {
+            return Ok(Listing::ShortFrames);
+        }
+        // Pages from before a restart hold short addresses that now mean other nodes.
+        if !nodes.is_empty() && info.uptime < self.scheduler.info.uptime {
+            self.request_listing(now);
+            return Ok(Listing::Incomplete);
+        }
+        self.scheduler.info = info;
+        let page = Vec::from_iter(std::iter::from_fn(|| RegisteredNode::read(body).ok()));
+        if let Some(from) = page.last().and_then(|it| it.device.0.checked_add(1)) {
+            nodes.extend(page.into_iter().map(|it| (it.node.clone(), it)));
+            (self.manager).continue_with(ManagementJob::ListNodes { from }, now);
+            return Ok(Listing::Incomplete);
+        }
+        let nodes = std::mem::take(nodes);
+        (self.step, self.obstacle) = (Step::Listed, None);
+        Ok(Listing::Complete(nodes))
+    }
+
     /// Advances the elapsed time by the uptime in a reply. After an interruption or a restart of
     /// the gateway, the nodes are invited again.
-    pub fn handle_uptime(&mut self, uptime: Duration, table: &mut RecipientTable, object: &Object) {
+    pub(super) fn handle_uptime(
+        &mut self,
+        uptime: Duration,
+        table: &mut RecipientTable,
+        object: &Object,
+    ) {
         let before = self.uptime.replace(uptime);
         if let Some(before) = before.filter(|&before| before <= uptime) {
             self.elapsed += uptime - before;
@@ -108,14 +169,14 @@ impl GatewayLink {
     }
 
     /// Invites the nodes to the session, and keeps the reservation until they can have answered.
-    pub fn invite(&mut self, table: &mut RecipientTable, object: &Object) {
+    pub(super) fn invite(&mut self, table: &mut RecipientTable, object: &Object) {
         let wake_interval = self.scheduler.invite(table, object);
         self.held_until = (self.held_until).max(table.elapsed + table.answer_time(wake_interval));
     }
 
     /// Records that this gateway's nodes have stopped receiving the session. After an outage they
     /// also have to join again.
-    pub fn interrupt(&mut self, table: &mut RecipientTable, is_outage: bool) {
+    pub(super) fn interrupt(&mut self, table: &mut RecipientTable, is_outage: bool) {
         self.uptime = None;
         self.scheduler.drop_bitmaps();
         let now = table.elapsed;
@@ -126,18 +187,18 @@ impl GatewayLink {
     }
 
     /// Keeps the reservation for longer, because there has been progress.
-    pub fn extend_hold(&mut self, table: &RecipientTable) {
+    pub(super) fn extend_hold(&mut self, table: &RecipientTable) {
         let until = table.elapsed + table.answer_time(Duration::ZERO).max(MIN_HOLD);
         self.held_until = self.held_until.max(until);
     }
 
     /// Whether another publisher may take over, because this one only waits for silent nodes.
-    pub fn can_yield(&self, table: &RecipientTable) -> bool {
+    pub(super) fn can_yield(&self, table: &RecipientTable) -> bool {
         self.obstacle.is_none() && self.held_until <= table.elapsed
     }
 
     /// Starts to list the gateway's nodes at the time `when`.
-    pub fn request_listing(&mut self, when: Instant) {
+    pub(super) fn request_listing(&mut self, when: Instant) {
         self.step = Step::Listing(BTreeMap::new());
         self.manager
             .continue_with(ManagementJob::ListNodes { from: 0 }, when);
@@ -145,13 +206,13 @@ impl GatewayLink {
 
     /// Sends the scheduler's next frames at the time `when`. With an empty announcement, it
     /// releases the reservation instead.
-    pub fn send_frames(&mut self, reservation: Reservation<'_>, when: Instant) {
+    pub(super) fn send_frames(&mut self, reservation: Reservation<'_>, when: Instant) {
         let (step, frames) = match reservation.announcement {
             [] => (Step::Closing, Vec::new()),
             _ => (Step::Sending, self.scheduler.next_frames()),
         };
         let job = ManagementJob::Multicast {
-            announcement: crate::to_bytes(|writer| reservation.write(writer)),
+            announcement: to_bytes(|writer| reservation.write(writer)),
             frames,
         };
         self.step = step;
@@ -159,7 +220,7 @@ impl GatewayLink {
     }
 
     /// Releases the reservation, so that another publisher need not wait for it to expire.
-    pub fn release(&mut self, sender: u32, when: Instant) {
+    pub(super) fn release(&mut self, sender: u32, when: Instant) {
         let reservation = Reservation {
             sender,
             is_preemptible: true,
@@ -169,7 +230,7 @@ impl GatewayLink {
     }
 
     /// Stops using the gateway, without sending it anything more.
-    pub fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.manager
             .continue_with(ManagementJob::Status, Instant::NEVER);
         self.step = Step::Closed;

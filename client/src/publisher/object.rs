@@ -104,17 +104,16 @@ impl Object {
     pub(super) fn replacement_manifest(
         &self,
         secret: &SecretKey,
-        stored_file: StoredFile,
+        stored: StoredFile,
         since: Duration,
     ) -> Option<Manifest> {
         let now_s = self.made_at_s + since.as_secs();
-        let is_newer =
-            stored_file.version > self.manifest.version && u64::from(stored_file.version) <= now_s;
+        let is_newer = stored.version > self.manifest.version && u64::from(stored.version) <= now_s;
         if is_newer || self.manifest.kind.is_firmware() {
             return None;
         }
         let kind = ObjectKind::File {
-            replaces: Some(stored_file.id),
+            replaces: Some(stored.id),
         };
         Manifest {
             kind,

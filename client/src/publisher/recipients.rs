@@ -7,7 +7,7 @@ use control::multicast::{FormatVersion, Report, State};
 use icn_dsme::Label;
 use micros::Duration;
 
-use super::PublishEvent;
+use super::event::PublishEvent;
 use super::object::Object;
 use super::progress::NodeProgress;
 
@@ -82,7 +82,7 @@ pub(super) struct RecipientTable {
 
 impl RecipientTable {
     /// Adds a node, or replaces its entry. Its report is awaited from now.
-    pub fn add(&mut self, node: Label, progress: NodeProgress, wake_interval: Duration) {
+    pub(super) fn add(&mut self, node: Label, progress: NodeProgress, wake_interval: Duration) {
         let recipient = Recipient {
             progress,
             awaited_since: Some(self.elapsed),
@@ -102,7 +102,7 @@ impl RecipientTable {
     }
 
     /// Sets a node's progress, and reports that as an event if it has changed.
-    pub fn set_progress(&mut self, node: &Label, progress: NodeProgress) {
+    pub(super) fn set_progress(&mut self, node: &Label, progress: NodeProgress) {
         let Some(recipient) = self.recipients.get_mut(node) else {
             return;
         };
@@ -119,7 +119,7 @@ impl RecipientTable {
     }
 
     /// Sets the progress of every node that passes `test`.
-    pub fn set_progress_where(
+    pub(super) fn set_progress_where(
         &mut self,
         progress: NodeProgress,
         test: impl Fn(&Label, &Recipient) -> bool,
@@ -131,25 +131,25 @@ impl RecipientTable {
     }
 
     /// Whether every node has a final result.
-    pub fn is_finished(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         (self.recipients.values()).all(|it| !it.progress.is_active() && it.awaited_since.is_none())
     }
 
     /// Whether a node's awaited report should have arrived by now.
-    pub fn is_overdue(&self, recipient: &Recipient) -> bool {
+    pub(super) fn is_overdue(&self, recipient: &Recipient) -> bool {
         (recipient.awaited_since)
             .is_some_and(|since| self.elapsed - since > self.answer_time(recipient.wake_interval))
     }
 
     /// Returns the time within which a working node with this wake interval reports.
-    pub fn answer_time(&self, wake_interval: Duration) -> Duration {
+    pub(super) fn answer_time(&self, wake_interval: Duration) -> Duration {
         wake_interval + self.round * OVERDUE_ROUNDS
     }
 
     /// Handles a node's report, relayed by the gateway with this index. `replacement` is the
     /// manifest that overrides a refusal in the report, if there is one. Returns false if the node
     /// is not an active recipient.
-    pub fn handle_report(
+    pub(super) fn handle_report(
         &mut self,
         (node, gateway): (&Label, usize),
         report: &Report,
@@ -201,14 +201,14 @@ impl RecipientTable {
 
     /// Returns the nodes' median fraction of lost blocks, at most 0.5. The median keeps a node that
     /// started late from counting as heavy loss.
-    pub fn median_loss(&self) -> f64 {
+    pub(super) fn median_loss(&self) -> f64 {
         let mut losses = Vec::from_iter(self.recipients.values().filter_map(|it| it.loss));
         losses.sort_by(f64::total_cmp);
         (losses.get(losses.len() / 2)).map_or(0.0, |loss| loss.clamp(0.0, 0.5))
     }
 
     /// Stops waiting for the nodes that have been silent or absent for too long.
-    pub fn give_up_on_silent_nodes(&mut self, is_firmware: bool) {
+    pub(super) fn give_up_on_silent_nodes(&mut self, is_firmware: bool) {
         let (elapsed, rounds) = (self.elapsed, self.round * SILENCE_ROUNDS);
         let is_silent = |it: &Recipient| {
             let limit = match it.had_outage || (is_firmware && it.has_begun) {
@@ -227,7 +227,7 @@ impl RecipientTable {
 impl Recipient {
     /// Forgets where the node listens, since that may have changed. If it lacks blocks, a report is
     /// requested, which shows where it is.
-    pub fn forget_gateway(&mut self, now: Duration) {
+    pub(super) fn forget_gateway(&mut self, now: Duration) {
         self.gateway = None;
         if self.progress.wants_blocks() {
             self.awaited_since.get_or_insert(now);

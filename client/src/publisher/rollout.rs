@@ -8,7 +8,7 @@ use control::multicast::State;
 use icn_dsme::Label;
 use micros::Duration;
 
-use super::PublishEvent;
+use super::event::PublishEvent;
 use super::progress::NodeProgress;
 use super::recipients::{Recipient, RecipientTable};
 
@@ -37,7 +37,7 @@ pub(super) struct CanaryChoice {
 }
 
 impl Rollout {
-    pub fn may_install(&self, node: &Label) -> bool {
+    pub(super) fn may_install(&self, node: &Label) -> bool {
         match self {
             Self::Choosing(_) => false,
             Self::Trying(canary) => canary == node,
@@ -46,14 +46,14 @@ impl Rollout {
     }
 
     /// Whether nodes of release 0.1 are offered the object, in a manifest that names no product.
-    pub fn offers_v1(&self) -> bool {
+    pub(super) fn offers_v1(&self) -> bool {
         matches!(self, Self::Direct)
     }
 
     /// Advances to the next stage if the nodes' progress allows, and requests reports from the
     /// nodes that may now install. Returns true if the stage has changed, so that new bitmaps
     /// should be sent at once.
-    pub fn advance(&mut self, table: &mut RecipientTable) -> bool {
+    pub(super) fn advance(&mut self, table: &mut RecipientTable) -> bool {
         let next = match self {
             Self::Choosing(choice) => choice.advance(table).map(Self::Trying),
             Self::Trying(canary) => evaluate_trial(canary, table),

@@ -6,17 +6,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use control::Manifest;
 use control::multicast::{
     FormatVersion, GatewayInfo, QueueStatus, RecipientBitmap, RegisteredNode, Report, State,
 };
-use control::{Manifest, Message, erasure};
 use icn_dsme::Label;
 use micros::Duration;
 
+use super::frames::{self, Frame};
 use super::object::Object;
 use super::progress::NodeProgress;
 use super::recipients::{Recipient, RecipientTable};
 use super::rollout::Rollout;
+use crate::encoding::to_bytes;
 
 /// The most frames between recipient bitmaps. A node that has restarted needs a bitmap and the
 /// manifest to continue.
@@ -48,14 +50,6 @@ const MAX_REPLACEMENTS: usize = 4;
 
 /// The most frames in one command to the gateway.
 const FRAMES_PER_COMMAND: usize = 4;
-
-/// An encoded multicast message.
-#[derive(Debug)]
-struct Frame {
-    bytes: Vec<u8>,
-    /// True for a block, and false for a recipient bitmap or a manifest.
-    is_block: bool,
-}
 
 /// The queue of multicast frames for one gateway. Times are on the scale of
 /// [`RecipientTable::elapsed`].
@@ -89,7 +83,7 @@ pub(super) struct FrameScheduler {
 }
 
 impl FrameScheduler {
-    pub fn new(gateway: usize) -> Self {
+    pub(super) fn new(gateway: usize) -> Self {
         Self {
             gateway,
             ..Self::default()
@@ -108,7 +102,7 @@ impl FrameScheduler {
 
     /// Iterates over the active recipients that last reported through this gateway, or that are
     /// registered here if their gateway is unknown.
-    pub fn local_recipients<'a>(
+    pub(super) fn local_recipients<'a>(
         &self,
         table: &'a mut RecipientTable,
     ) -> impl Iterator<Item = &'a mut Recipient> {
@@ -131,7 +125,7 @@ impl FrameScheduler {
     /// Requests reports, and holds blocks back until the nodes are listening. It is called at the
     /// start, after an outage and for a new session. Returns the longest wake interval of the nodes
     /// that lack blocks.
-    pub fn invite(&mut self, table: &mut RecipientTable, object: &Object) -> Duration {
+    pub(super) fn invite(&mut self, table: &mut RecipientTable, object: &Object) -> Duration {
         let waiting = (table.recipients.values()).filter(|it| it.progress.wants_blocks());
         let wake_interval = waiting
             .clone()
@@ -160,7 +154,7 @@ impl FrameScheduler {
 
     /// Handles the gateway's list of registered nodes. A node that has left is asked for a report
     /// at whichever gateway lists it next.
-    pub fn handle_listing(
+    pub(super) fn handle_listing(
         &mut self,
         table: &mut RecipientTable,
         registered: BTreeMap<Label, RegisteredNode>,
@@ -177,7 +171,7 @@ impl FrameScheduler {
     ///
     /// They must not be sent again: the gateway may have queued them already, and after its restart
     /// their short addresses would mean other nodes.
-    pub fn drop_bitmaps(&mut self) {
+    pub(super) fn drop_bitmaps(&mut self) {
         if self.frames.iter().any(|frame| !frame.is_block) {
             self.frames.retain(|frame| frame.is_block);
             self.blocks_behind_bitmap = Some(0);
@@ -186,7 +180,7 @@ impl FrameScheduler {
     }
 
     /// Removes the frames that the gateway has accepted.
-    pub fn handle_queue_status(&mut self, status: &QueueStatus) {
+    pub(super) fn handle_queue_status(&mut self, status: &QueueStatus) {
         for frame in (self.frames).drain(..self.frames.len().min(status.accepted.into())) {
             self.blocks_behind_bitmap = match frame.is_block {
                 true => self.blocks_behind_bitmap.map(|blocks| blocks + 1),
@@ -201,7 +195,7 @@ impl FrameScheduler {
     }
 
     /// Whether the next command should list the nodes, because a new bitmap is due.
-    pub fn needs_listing(&self, table: &RecipientTable) -> bool {
+    pub(super) fn needs_listing(&self, table: &RecipientTable) -> bool {
         self.is_bitmap_due(table) && self.frames.is_empty()
     }
 
@@ -214,14 +208,14 @@ impl FrameScheduler {
     }
 
     /// Whether there are blocks to send now, and a node to receive them.
-    pub fn is_streaming(&self, table: &RecipientTable, object: &Object) -> bool {
+    pub(super) fn is_streaming(&self, table: &RecipientTable, object: &Object) -> bool {
         self.blocks_made < self.blocks_planned
             && self.inviting_until.is_none()
             && (table.recipients.values()).any(|it| self.can_receive(table, it, object))
     }
 
     /// Plans enough further blocks to cover what a node reports as missing.
-    pub fn handle_report(
+    pub(super) fn handle_report(
         &mut self,
         table: &mut RecipientTable,
         node: &Label,
@@ -275,7 +269,7 @@ impl FrameScheduler {
 
     /// Queues the recipient bitmaps and manifests, if they are due. The list of registered nodes
     /// must be fresh.
-    pub fn queue_bitmaps(
+    pub(super) fn queue_bitmaps(
         &mut self,
         table: &RecipientTable,
         rollout: &Rollout,
@@ -304,7 +298,9 @@ impl FrameScheduler {
         };
         let mut manifests = self.replacements(&members);
         manifests.push(object.manifest);
-        let mut frames = self.bitmap_frames(bitmap, &members, &manifests);
+        let addresses = self.registered.values().map(|it| it.device.0);
+        let highest = addresses.max().unwrap_or(0);
+        let mut queued = frames::bitmap_and_manifests(bitmap, highest, &members, &manifests);
 
         // Nodes that may read only version 1 need a bitmap in that format. That includes
         // non-recipients, which would otherwise listen throughout.
@@ -317,13 +313,12 @@ impl FrameScheduler {
                 format: FormatVersion::V1,
                 ..bitmap
             };
-            frames.extend(self.bitmap_frames(
-                bitmap,
-                &Vec::from_iter(members),
-                &[object.manifest_v1],
+            let (members, manifests) = (Vec::from_iter(members), [object.manifest_v1]);
+            queued.extend(frames::bitmap_and_manifests(
+                bitmap, highest, &members, &manifests,
             ));
         }
-        self.frames.extend(frames);
+        self.frames.extend(queued);
         self.bitmaps_made += 1;
         let is_anybody_awaited = table
             .recipients
@@ -349,45 +344,14 @@ impl FrameScheduler {
             .into()
     }
 
-    /// Encodes the bitmap of these members, in as many frames as the addresses need, followed by
-    /// the manifests.
-    fn bitmap_frames(
-        &self,
-        bitmap: RecipientBitmap<'_>,
-        members: &[(&RegisteredNode, &Recipient)],
-        manifests: &[Manifest],
-    ) -> Vec<Frame> {
-        let highest = self.registered.values().map(|it| it.device.0).max();
-        let mut bits = vec![0; usize::from(highest.unwrap_or(0)) / 4 + 1];
-        for (registered, it) in members {
-            let index = usize::from(registered.device.0);
-            let marks = RecipientBitmap::MEMBER
-                | (RecipientBitmap::REPORT_REQUESTED * u8::from(it.awaited_since.is_some()));
-            bits[index / 4] |= marks << (index % 4 * 2);
-        }
-        let firsts = (0..=u16::MAX).step_by(RecipientBitmap::MAX_ADDRESSES);
-        let bitmaps =
-            (firsts.zip(bits.chunks(RecipientBitmap::MAX_ADDRESSES / 4))).map(|(first, bits)| {
-                Message::RecipientBitmap(RecipientBitmap {
-                    first_address: first,
-                    bits,
-                    ..bitmap
-                })
-            });
-        // Manifests are sent even to a node that has reported a complete image, since it forgets
-        // the manifest in a power cut.
-        let manifests = manifests.iter().filter(|_| !members.is_empty());
-        let session = bitmap.session;
-        let manifests = manifests.map(|&manifest| Message::Manifest { session, manifest });
-        Vec::from_iter(bitmaps.chain(manifests).map(|message| Frame {
-            bytes: encode(&message),
-            is_block: false,
-        }))
-    }
-
     /// Fills the queue with blocks, up to one command's worth. `may_stream` is false while a
     /// neighbouring gateway has its turn.
-    pub fn queue_blocks(&mut self, table: &mut RecipientTable, object: &Object, may_stream: bool) {
+    pub(super) fn queue_blocks(
+        &mut self,
+        table: &mut RecipientTable,
+        object: &Object,
+        may_stream: bool,
+    ) {
         let is_awaited = |it: &Recipient| it.awaited_since.is_some() && it.progress.wants_blocks();
         let all_listen = !table.recipients.values().any(is_awaited);
         (self.inviting_until).take_if(|until| all_listen || *until <= table.elapsed);
@@ -399,15 +363,7 @@ impl FrameScheduler {
             && self.is_streaming(table, object)
         {
             let index = (self.blocks_made % u32::from(layout.index_count())) as u16;
-            let bytes = encode(&Message::Block {
-                tag: object.manifest.tag(),
-                index,
-                bytes: &erasure::encode(&object.bytes, index),
-            });
-            self.frames.push_back(Frame {
-                bytes,
-                is_block: true,
-            });
+            self.frames.push_back(frames::block(object, index));
             self.blocks_made += 1;
             self.local_recipients(table)
                 .for_each(|it| it.blocks_sent += 1);
@@ -431,8 +387,8 @@ impl FrameScheduler {
     }
 
     /// Encodes the frames for the next command, each preceded by its length.
-    pub fn next_frames(&self) -> Vec<u8> {
-        crate::to_bytes(|writer| {
+    pub(super) fn next_frames(&self) -> Vec<u8> {
+        to_bytes(|writer| {
             (self.frames.iter().take(FRAMES_PER_COMMAND))
                 .for_each(|frame| _ = writer.counted(&frame.bytes))
         })
@@ -442,9 +398,4 @@ impl FrameScheduler {
 /// Whether a node has reached its limit of blocks: see [`MAX_OBJECT_MULTIPLE`].
 fn is_exhausted(recipient: &Recipient, object: &Object) -> bool {
     recipient.blocks_sent > MAX_OBJECT_MULTIPLE * u32::from(object.layout().blocks) + 64
-}
-
-/// Encodes a multicast message.
-pub(super) fn encode(message: &Message<'_>) -> Vec<u8> {
-    crate::encode(|buffer| message.emit(buffer)).expect("a message of the feed is short")
 }

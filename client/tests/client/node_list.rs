@@ -1,4 +1,4 @@
-//! The site's list: the numbers of a name's boards, what a charter proves, and how much it holds.
+//! The node list: number ranges, merging, and the signature and capacity of its access lists.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ fn gateway() -> PublicKey {
     SoftwareCrypto.public_key(&SecretKey([1; 32])).unwrap()
 }
 
-fn charter(list: &NodeList) -> Vec<u8> {
+fn access_list_of(list: &NodeList) -> Vec<u8> {
     list.access_list(&authority(), "gw", gateway()).unwrap()
 }
 
@@ -34,8 +34,8 @@ fn label(name: &str) -> Label {
     name.parse().unwrap()
 }
 
-/// Lists a board, or renames it, and gives its range.
-fn list(list: &mut NodeList, name: &str, number: u32) -> Result<NumberRange, NodeListError> {
+/// Admits or renames a board, and returns its number range.
+fn admit(list: &mut NodeList, name: &str, number: u32) -> Result<NumberRange, NodeListError> {
     let node = NodeEntry {
         identity: board(number),
         key: None,
@@ -57,7 +57,7 @@ fn a_range_is_never_given_twice_whatever_is_renamed_revoked_or_merged() {
             let is_free = !list.nodes().contains_key(&label(&name));
             if !is_free && random.rand_range(0..2) == 0 {
                 list.revoke(list.nodes()[&label(&name)].identity);
-            } else if is_free && let Ok(range) = list(&mut list, &name, number) {
+            } else if is_free && let Ok(range) = admit(&mut list, &name, number) {
                 let before = given.insert(name, range);
                 assert_eq!(range, before.map_or(NumberRange(0), NumberRange::next));
             }
@@ -76,7 +76,7 @@ fn a_range_is_never_given_twice_whatever_is_renamed_revoked_or_merged() {
                     .all(|(name, range)| earlier.range_of(&label(name)) == *range)
             );
         }
-        assert_eq!(read(&charter(&list)).unwrap().list, list);
+        assert_eq!(read(&access_list_of(&list)).unwrap().list, list);
     }
 }
 
@@ -84,20 +84,20 @@ fn a_range_is_never_given_twice_whatever_is_renamed_revoked_or_merged() {
 fn a_name_whose_numbers_are_used_up_is_refused() {
     let mut list = NodeList::default();
     for number in 0..NumberRange::COUNT.into() {
-        list(&mut list, "n1", number).unwrap();
+        admit(&mut list, "n1", number).unwrap();
         list.revoke(board(number));
     }
     let refusal = Err(NodeListError::NoNumbers(label("n1")));
-    assert_eq!(list(&mut list, "n1", u32::MAX), refusal);
+    assert_eq!(admit(&mut list, "n1", u32::MAX), refusal);
 }
 
 #[test]
-fn a_charter_with_any_byte_changed_or_missing_is_not_believed() {
+fn an_access_list_with_any_byte_changed_or_missing_is_rejected() {
     let mut list = NodeList::default();
-    list(&mut list, "n1", 1).unwrap();
+    admit(&mut list, "n1", 1).unwrap();
     list.revoke(board(1));
-    list(&mut list, "n1", 2).unwrap();
-    let bytes = charter(&list);
+    admit(&mut list, "n1", 2).unwrap();
+    let bytes = access_list_of(&list);
     assert_eq!(read(&bytes).unwrap().completeness, Completeness::Complete);
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
@@ -114,13 +114,13 @@ fn a_charter_with_any_byte_changed_or_missing_is_not_believed() {
 }
 
 #[test]
-fn a_charter_holds_eight_full_gateways_with_the_longest_names_after_years_of_spares() {
+fn an_access_list_holds_eight_full_gateways_with_the_longest_names_after_years_of_spares() {
     let name = |node: u32| format!("{node:032}");
     let mut list = NodeList::default();
     for node in 0..8192 {
-        list(&mut list, &name(node), node).unwrap();
+        admit(&mut list, &name(node), node).unwrap();
     }
-    let new = read(&charter(&list)).unwrap();
+    let new = read(&access_list_of(&list)).unwrap();
     assert_eq!(
         new.count_unknown(&NodeList::default(), &authority(), &gateway()),
         8192
@@ -130,10 +130,10 @@ fn a_charter_holds_eight_full_gateways_with_the_longest_names_after_years_of_spa
     for spare in 8192..2 * 8192 {
         let name = name(random.rand_range(0..8192));
         list.revoke(list.nodes()[&label(&name)].identity);
-        list(&mut list, &name, spare).unwrap();
+        admit(&mut list, &name, spare).unwrap();
     }
-    list(&mut list, "renamed", 2 * 8192 - 1).unwrap();
-    let bytes = charter(&list);
+    admit(&mut list, "renamed", 2 * 8192 - 1).unwrap();
+    let bytes = access_list_of(&list);
     assert!(bytes.len() <= access_list::MAX_LEN);
     let old = read(&bytes).unwrap();
     assert_eq!(

@@ -1,4 +1,4 @@
-//! What a consumer and a sink believe.
+//! Which Data a consumer and a sink accept, and which they reject.
 
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, Trigger};
@@ -20,7 +20,7 @@ fn name(uri: &str) -> NameBuf {
     uri.parse().unwrap()
 }
 
-/// A reading, and the certificates that lead from it to a site's key.
+/// Returns a reading, and the certificates that lead from it to a site's key.
 fn published(site_key: &SecretKey, role: Role<'_>) -> Vec<Vec<u8>> {
     published_as(READING, site_key, role)
 }
@@ -56,16 +56,16 @@ fn answer<'p>(packets: &'p [Vec<u8>], interest: &[u8]) -> Option<&'p Vec<u8>> {
         .find(|wire| interest.matches(&Data::parse(wire).unwrap()))
 }
 
-fn trusting(signing_nodes: &[&str]) -> TrustPolicy {
-    let mut trust = TrustPolicy::anchored(SoftwareCrypto.public_key(&SITE).unwrap());
-    trust.signing_nodes = signing_nodes.iter().map(|it| it.to_string()).collect();
-    trust
+fn policy_with_signers(signing_nodes: &[&str]) -> TrustPolicy {
+    let mut policy = TrustPolicy::anchored(SoftwareCrypto.public_key(&SITE).unwrap());
+    policy.signing_nodes = signing_nodes.iter().map(|it| it.to_string()).collect();
+    policy
 }
 
-fn fetch(trust: TrustPolicy, packets: &[Vec<u8>]) -> Result<(), FetchFailure> {
+fn fetch(policy: TrustPolicy, packets: &[Vec<u8>]) -> Result<(), FetchFailure> {
     let mut options = ConsumerOptions::default();
     (options.delay_aware, options.patience) = (false, Duration::ZERO);
-    let (mut consumer, mut now) = (Consumer::new(options, trust, 1), Instant::ZERO);
+    let (mut consumer, mut now) = (Consumer::new(options, policy, 1), Instant::ZERO);
     consumer.request(now, Data::parse(&packets[0]).unwrap().name);
     loop {
         while let Some(interest) = consumer.poll_transmit() {
@@ -81,7 +81,7 @@ fn fetch(trust: TrustPolicy, packets: &[Vec<u8>]) -> Result<(), FetchFailure> {
 }
 
 #[test]
-fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
+fn a_reading_is_accepted_only_from_a_key_that_the_site_has_certified_for_it() {
     let refused = |why| Err(FetchFailure::Unauthentic(why));
     for (site, role, signing, expected) in [
         (SITE, Role::Gateway("gw"), &[][..], Ok(())),
@@ -106,7 +106,7 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
         ),
     ] {
         assert_eq!(
-            fetch(trusting(signing), &published(&site, role)),
+            fetch(policy_with_signers(signing), &published(&site, role)),
             expected,
             "{role:?}"
         );
@@ -116,7 +116,7 @@ fn a_reading_is_believed_only_from_a_key_that_the_site_has_entitled_to_it() {
         .unwrap()
         .to_vec();
     assert_eq!(
-        fetch(trusting(&[]), &[unsigned]),
+        fetch(policy_with_signers(&[]), &[unsigned]),
         refused(VerifyError::Unsigned)
     );
 }
@@ -126,7 +126,7 @@ fn a_gateway_cannot_stand_in_for_a_signing_node_under_a_name_without_a_number() 
     for uri in ["/lora/n1/temp/latest", "/lora/n1/temp/next"] {
         assert_eq!(
             fetch(
-                trusting(&["n1"]),
+                policy_with_signers(&["n1"]),
                 &published_as(uri, &SITE, Role::Gateway("gw"))
             ),
             Err(FetchFailure::Unauthentic(VerifyError::NotSignedByNode))
@@ -139,15 +139,15 @@ fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_t
     let packets = published(&SITE, Role::Gateway("gw"));
     let locator = Data::parse(&packets[1]).unwrap().name;
     let gateway = EcdsaSigner::new(&SoftwareCrypto, &HOLDER, locator.try_into().unwrap());
-    for (which, signer, is_believed) in [
+    for (selector, signer, is_accepted) in [
         ("latest", Signer::Digest, false),
         ("next", Signer::Digest, false),
         ("latest", Signer::Key(&gateway), true),
         ("7", Signer::Digest, true),
     ] {
-        let mut consumer = Consumer::new(ConsumerOptions::default(), trusting(&[]), 1);
+        let mut consumer = Consumer::new(ConsumerOptions::default(), policy_with_signers(&[]), 1);
         let now = Instant::ZERO;
-        consumer.request(now, name(&format!("/lora/n1/temp/{which}")).as_name());
+        consumer.request(now, name(&format!("/lora/n1/temp/{selector}")).as_name());
         while let Some(interest) = consumer.poll_transmit() {
             let (asked, buffer) = (Interest::parse(&interest).unwrap().name, &mut [0; 999]);
             let wrapped = Answer::Wrapped(&packets[0]).emit(asked, signer, buffer);
@@ -155,33 +155,38 @@ fn an_old_reading_passes_for_latest_or_next_only_under_a_gateways_signature_of_t
             consumer.handle_packet(now, certificate.unwrap_or(wrapped.unwrap()));
         }
         let is_done = matches!(consumer.poll_event(), Some(ConsumerEvent::Done { .. }));
-        assert_eq!(is_done, is_believed, "{which}");
-        assert_eq!(consumer.counters().unauthentic > 0, !is_believed, "{which}");
+        assert_eq!(is_done, is_accepted, "{selector}");
+        assert_eq!(
+            consumer.counters().unauthentic > 0,
+            !is_accepted,
+            "{selector}"
+        );
     }
 }
 
 #[test]
 fn a_change_anywhere_in_the_chain_is_refused_with_or_without_an_anchor() {
-    let genuine = published(&SITE, Role::Gateway("gw"));
-    assert_eq!(fetch(TrustPolicy::default(), &genuine), Ok(()));
-    for (packet, trust) in [
-        (0, trusting(&[])),
-        (1, trusting(&[])),
+    let valid = published(&SITE, Role::Gateway("gw"));
+    assert_eq!(fetch(TrustPolicy::default(), &valid), Ok(()));
+    for (packet, policy) in [
+        (0, policy_with_signers(&[])),
+        (1, policy_with_signers(&[])),
         (2, TrustPolicy::default()),
     ] {
-        let mut packets = genuine.clone();
+        let mut packets = valid.clone();
         *packets[packet].last_mut().unwrap() ^= 1;
         assert!(
-            matches!(fetch(trust, &packets), Err(FetchFailure::Unauthentic(_))),
+            matches!(fetch(policy, &packets), Err(FetchFailure::Unauthentic(_))),
             "{packet}"
         );
     }
 }
 
-/// Whether the sink stores the reading, and whether it acknowledges it under its key.
-fn push(trigger_key: Option<SinkKey>, trust: TrustPolicy, packets: &[Vec<u8>]) -> (bool, bool) {
+/// Pushes a reading. Returns whether the sink delivered it, and whether it sent a signed
+/// acknowledgement.
+fn push(trigger_key: Option<SinkKey>, policy: TrustPolicy, packets: &[Vec<u8>]) -> (bool, bool) {
     let (key, prefix, now) = (SinkKey([4; 32]), name("/lora/sink"), Instant::ZERO);
-    let mut sink = Sink::new(prefix.clone(), trust, Some(key.clone()), 1);
+    let mut sink = Sink::new(prefix.clone(), policy, Some(key.clone()), 1);
     let (reading, gateway, buffer) = (name(READING), name("/lora/gw"), &mut [0; 999]);
     let trigger = Trigger {
         prefix: [5; 16],
@@ -226,12 +231,21 @@ fn push(trigger_key: Option<SinkKey>, trust: TrustPolicy, packets: &[Vec<u8>]) -
 #[test]
 fn a_sink_stores_what_its_gateways_offer_and_its_site_has_signed() {
     let key = |byte| Some(SinkKey([byte; 32]));
-    let genuine = published(&SITE, Role::Gateway("gw"));
-    assert_eq!(push(key(4), trusting(&[]), &genuine), (true, true));
-    assert_eq!(push(key(4), trusting(&["n1"]), &genuine), (false, false));
+    let valid = published(&SITE, Role::Gateway("gw"));
+    assert_eq!(push(key(4), policy_with_signers(&[]), &valid), (true, true));
+    assert_eq!(
+        push(key(4), policy_with_signers(&["n1"]), &valid),
+        (false, false)
+    );
     for trigger_key in [None, key(9)] {
-        assert_eq!(push(trigger_key, trusting(&[]), &genuine), (false, false));
+        assert_eq!(
+            push(trigger_key, policy_with_signers(&[]), &valid),
+            (false, false)
+        );
     }
     let foreign = published(&OTHER_SITE, Role::Gateway("gw"));
-    assert_eq!(push(key(4), trusting(&[]), &foreign), (false, false));
+    assert_eq!(
+        push(key(4), policy_with_signers(&[]), &foreign),
+        (false, false)
+    );
 }

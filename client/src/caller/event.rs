@@ -1,9 +1,30 @@
-//! The ways in which a command can end without being applied.
+//! What a caller reports: the progress of its command, and the ways in which that can fail.
 
 use control::Outcome;
 use icn_dsme::Refusal;
+use micros::Duration;
 
 use crate::verifier::VerifyError;
+
+/// The progress or result of a [`Caller`](crate::Caller)'s command.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CallEvent {
+    /// The gateway cannot queue the command yet, for this reason.
+    Waiting(Refusal),
+    /// The command waits for the node's downlink slot. This recurs after each lost frame.
+    Queued {
+        /// The time until that slot.
+        delay: Duration,
+    },
+    /// The gateway has transmitted the command.
+    Sent,
+    /// The command has expired or was withdrawn after it may have been sent. The node is being asked
+    /// whether it has run.
+    Inquiring,
+    /// The command has ended, with the method's result if it was applied.
+    Finished(Result<Vec<u8>, CallFailure>),
+}
 
 /// Why a command was not applied, or is not known to have been. Each message starts with its
 /// [`CallFailure::status`].

@@ -1,12 +1,17 @@
 //! Verifies the signatures of Data, and fetches the certificates that this needs.
 
+mod policy;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use icn_dsme::StreamName;
 use micros::{Duration, Instant};
-use ndn::{Data, Interest, KeyLocator, Name, NameBuf, RttEstimator, reflexive, signature_type};
+use ndn::{Data, Interest, Name, NameBuf, RttEstimator, reflexive, signature_type};
 use oorandom::Rand32;
-use trust::{Certificate, KeyId, PublicKey, Role, SoftwareCrypto};
+use trust::{Certificate, PublicKey, Role, SoftwareCrypto};
+
+use self::policy::locator;
+pub use self::policy::{TrustPolicy, VerifyError};
+use crate::encoding::{encode, wrapped_data};
 
 /// How many packets can wait for a certificate. A further one evicts the oldest.
 const MAX_HELD: usize = 256;
@@ -16,78 +21,6 @@ const MAX_KEYS: usize = 65_536;
 
 /// The least time between Interests for one certificate.
 const REQUEST_INTERVAL: Duration = Duration::from_millis(900);
-
-/// The rules by which Data is accepted.
-///
-/// The default accepts unsigned Data, and accepts whatever site key the network supplies.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TrustPolicy {
-    /// The site's public key. If it is set, all Data needs a signature that leads to it.
-    pub anchor: Option<PublicKey>,
-    /// The nodes that sign their own readings, so that a gateway's signature is not accepted for
-    /// them.
-    pub signing_nodes: BTreeSet<String>,
-    /// The keys of revoked gateways and nodes. Their certificates still verify, so they have to be
-    /// listed.
-    pub revoked: BTreeSet<KeyId>,
-}
-
-impl TrustPolicy {
-    /// Creates a policy that requires a signature leading to this site key.
-    pub fn anchored(anchor: PublicKey) -> Self {
-        Self {
-            anchor: Some(anchor),
-            ..Self::default()
-        }
-    }
-
-    /// Returns why the lists of revoked keys and signing nodes forbid Data from its signer, if they
-    /// do.
-    ///
-    /// The signature itself is not checked. Unlike other reasons to reject Data, this one can
-    /// change when the lists do.
-    pub fn violation(&self, data: &Data<'_>) -> Option<VerifyError> {
-        let (_, role, id) = Role::parse(locator(data)?)?;
-        match role {
-            Role::Gateway(_) if self.revoked.contains(&id) => {
-                return Some(VerifyError::RevokedGateway);
-            }
-            Role::Node(_) if self.revoked.contains(&id) => return Some(VerifyError::RevokedNode),
-            _ => {}
-        }
-        let (stream, _) = StreamName::parse_with_selector(data.name)?;
-        let must_sign = self.signing_nodes.contains(stream.node);
-        (must_sign && matches!(role, Role::Gateway(_))).then_some(VerifyError::NotSignedByNode)
-    }
-}
-
-/// Why Data failed verification.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum VerifyError {
-    /// The Data has no ECDSA signature that names a certificate.
-    #[error("no key has signed the Data: the gateway may be false, or use the paper profile")]
-    Unsigned,
-    /// The signature does not match the Data.
-    #[error("the Data's signature is wrong: it was altered on the way")]
-    BadSignature,
-    /// The signer's certificate failed verification.
-    #[error("the Data's certificate does not lead to the site's key: check which site is given")]
-    OtherSite,
-    /// The signer's role does not cover the Data's name.
-    #[error("the key that signed the Data may not sign that name")]
-    UnauthorizedSigner,
-    /// A gateway has signed a reading of a node that signs its own.
-    #[error("a gateway signed the reading, but the site's list says that its node signs")]
-    NotSignedByNode,
-    /// The signer is a revoked gateway.
-    #[error("the gateway that signed the Data has been revoked: disconnect it from the network")]
-    RevokedGateway,
-    /// The signer is a revoked node.
-    #[error("the node that signed the reading has been revoked")]
-    RevokedNode,
-}
 
 /// The result of [`Verifier::check`].
 #[derive(Clone, Copy, Debug)]
@@ -127,14 +60,6 @@ pub(crate) struct Verifier {
     now: Instant,
 }
 
-/// Returns the certificate name in the Data's KeyLocator.
-fn locator<'a>(data: &Data<'a>) -> Option<Name<'a>> {
-    match data.signature().info.key? {
-        KeyLocator::Name(name) => Some(name),
-        KeyLocator::Digest(_) => None,
-    }
-}
-
 /// Returns a certificate's name under the reflexive prefix that `packet` arrived by, because push
 /// must work where no route leads to the gateway.
 ///
@@ -145,8 +70,9 @@ fn reflexive_certificate_name(
     certificate: Name<'_>,
     was_requested: bool,
 ) -> Option<NameBuf> {
-    let came_by = Data::parse(packet).ok()?.name;
-    let prefix = reflexive::prefix_of(came_by).filter(|_| was_requested || came_by.len() > 1)?;
+    let arrived_as = Data::parse(packet).ok()?.name;
+    let prefix =
+        reflexive::prefix_of(arrived_as).filter(|_| was_requested || arrived_as.len() > 1)?;
     let mut name = NameBuf::new();
     name.push(prefix)
         .and_then(|()| name.extend(certificate))
@@ -257,8 +183,9 @@ impl Verifier {
         };
         if let Some(held) = self.held.back_mut().filter(is_due) {
             held.requested = now;
-            let back = reflexive_certificate_name(&held.packet, held.certificate.as_name(), true);
-            for name in [held.certificate.clone()].into_iter().chain(back) {
+            let reflexive =
+                reflexive_certificate_name(&held.packet, held.certificate.as_name(), true);
+            for name in [held.certificate.clone()].into_iter().chain(reflexive) {
                 self.request_certificate(name.as_name());
             }
         }
@@ -269,8 +196,7 @@ impl Verifier {
         interest.must_be_fresh = true;
         interest.lifetime = Some(RttEstimator::LIFETIME);
         interest.nonce = Some(self.random.rand_u32().to_be_bytes());
-        self.packets
-            .extend(crate::encode(|buffer| interest.emit(buffer)));
+        self.packets.extend(encode(|buffer| interest.emit(buffer)));
     }
 
     /// Requests a certificate under a unique name, which bypasses caches. Forwarders verify no
@@ -289,10 +215,9 @@ impl Verifier {
         let uncached =
             Role::parse_uncacheable_name(data.name).filter(|_| self.policy.anchor.is_some());
         let data = &match uncached {
-            Some(name) => crate::wrapped_data(data).filter(|inner| inner.name == name)?,
+            Some(name) => wrapped_data(data).filter(|inner| inner.name == name)?,
             None => {
-                let wrapped =
-                    reflexive::prefix_of(data.name).and_then(|_| crate::wrapped_data(data));
+                let wrapped = reflexive::prefix_of(data.name).and_then(|_| wrapped_data(data));
                 let data = wrapped.unwrap_or(*data);
                 let is_awaited = |held: &HeldPacket| held.certificate.as_name() == data.name;
                 self.held.iter().any(is_awaited).then_some(data)?
@@ -317,23 +242,25 @@ impl Verifier {
                 self.request_uncached(name.clone());
             }
         }
-        let (ready, rest): (Vec<_>, _) = self.held.drain(..).partition(|it| it.certificate == name);
+        Some(self.release_packets(&name))
+    }
+
+    /// Removes and returns the packets that waited for this certificate.
+    ///
+    /// After a bad certificate, only the newest is returned. One failure is enough, and the others
+    /// would only have the certificate fetched again.
+    fn release_packets(&mut self, certificate: &NameBuf) -> Vec<Vec<u8>> {
+        let (ready, rest): (Vec<_>, Vec<_>) =
+            (self.held.drain(..)).partition(|it| it.certificate == *certificate);
         self.held = rest.into();
-        // After a bad certificate, only the newest packet is returned. One failure is enough, and
-        // the others would only fetch the certificate again.
-        let wanted = if self.rejected.contains(&name) {
-            1
-        } else {
-            ready.len()
+        let skipped = match self.rejected.contains(certificate) {
+            true => ready.len().saturating_sub(1),
+            false => 0,
         };
-        Some(
-            ready
-                .into_iter()
-                .rev()
-                .take(wanted)
-                .rev()
-                .map(|held| held.packet)
-                .collect(),
-        )
+        ready
+            .into_iter()
+            .skip(skipped)
+            .map(|it| it.packet)
+            .collect()
     }
 }

@@ -3,76 +3,26 @@
 //! Such a reading carries a boot number and the uptime in that boot, so the task is to find when
 //! each boot began. All times are in microseconds, since 1970 or since a boot.
 
-mod boots;
-
 use std::collections::BTreeMap;
 
 use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::{Error, HEALTH_STREAM, Label, NodeHealth, Reading, Timestamp};
 
-use self::boots::{Boots, TOLERANCE};
+use super::OTHER_BOARD_DISTANCE;
+use super::boots::Boots;
+use super::time_estimate::{TimeEstimate, is_plausible_timestamp};
+use crate::encoding::to_bytes;
 
 /// The version of the stored format.
 const VERSION: u8 = 2;
-
-/// The start of 2025, in microseconds since 1970. A clock that shows an earlier time has not been
-/// set.
-const EARLIEST_SET_TIME: u64 = 1_735_689_600_000_000;
 
 /// How many boards' logs are remembered for one name. A further one evicts the log with the lowest
 /// numbers, whose stored estimates remain.
 const MAX_LOGS: usize = 16;
 
-/// A reading this far past all numbers of a log is from another board that has had the name.
-const OTHER_LOG: u32 = 100_000;
-
 /// Each reading of a backlog narrows the bounds of all earlier ones. After this many, the estimates
 /// are recomputed only at health reports, or the work would grow with the square of the backlog.
 const MAX_EAGER_ESTIMATES: u32 = 64;
-
-/// When a reading was sampled, in microseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimeEstimate {
-    /// The best guess. If only bounds are known, as after power cuts, it is near the upper bound.
-    pub time: u64,
-    /// The lower bound, if one is known.
-    pub earliest: Option<u64>,
-    /// The upper bound. It is `None` only while the host's clock is not set.
-    pub latest: Option<u64>,
-}
-
-impl TimeEstimate {
-    /// An estimate whose [`Self::width`] is at most this is not worth recomputing.
-    pub const NARROW_WIDTH: u64 = 4 * TOLERANCE;
-
-    /// Returns the estimate for a reading of which only the arrival time is known.
-    pub fn from_arrival(received: u64) -> Self {
-        Self {
-            time: received,
-            earliest: None,
-            latest: Some(received).filter(|&it| it >= EARLIEST_SET_TIME),
-        }
-    }
-
-    /// Whether this estimate should replace a stored one. A new estimate can be worse, because a
-    /// [`TimeEstimator`] forgets old boots.
-    pub fn is_better_than(&self, stored: &Self) -> bool {
-        self.width() < stored.width()
-    }
-
-    /// Returns the distance between the bounds, in microseconds. An unknown bound counts as the
-    /// smallest or largest possible time.
-    pub fn width(&self) -> u64 {
-        (self.latest.unwrap_or(u64::MAX)).saturating_sub(self.earliest.unwrap_or(0))
-    }
-}
-
-/// Whether a UTC timestamp can be right for a reading that arrived at `received`. A timestamp in
-/// the future means that the host's clock has been set back since the node got the time from it.
-pub fn is_plausible_timestamp(timestamp: u64, received: u64) -> bool {
-    timestamp >= EARLIEST_SET_TIME
-        && (timestamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
-}
 
 /// What is known about one board that has had the node's name. Each board counts its boots from 1,
 /// and has its own range of reading numbers.
@@ -172,7 +122,8 @@ impl TimeEstimator {
         let streams = health.map_or(&[][..], |health| &health.streams);
         let reported = streams.last().map(|it| it.first.min(number));
         let below = self.logs.range(..=number).next_back();
-        let below = below.filter(|(_, log)| number <= log.highest.saturating_add(OTHER_LOG));
+        let below =
+            below.filter(|(_, log)| number <= log.highest.saturating_add(OTHER_BOARD_DISTANCE));
         let first = reported.or(below.map(|(&first, _)| first));
         let first = first.unwrap_or(number);
 
@@ -183,7 +134,7 @@ impl TimeEstimator {
         // which are merged into this one.
         while let Some((&next, later)) = self.logs.range(first..).next()
             && !later.is_reported
-            && next <= log.highest.saturating_add(OTHER_LOG)
+            && next <= log.highest.saturating_add(OTHER_BOARD_DISTANCE)
             && let Some(later) = self.logs.remove(&next)
         {
             log.highest = log.highest.max(later.highest);
@@ -199,7 +150,7 @@ impl TimeEstimator {
 
     /// Encodes the state for a database. It takes some tens of bytes for each boot.
     pub fn to_bytes(&self) -> Vec<u8> {
-        crate::to_bytes(|writer| {
+        to_bytes(|writer| {
             writer
                 .byte(VERSION)
                 .byte(self.needs_update.into())

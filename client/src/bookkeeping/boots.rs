@@ -8,10 +8,7 @@ use std::collections::BTreeMap;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
-use super::TimeEstimate;
-
-/// The largest error of a node's UTC, in microseconds.
-pub(super) const TOLERANCE: u64 = 1_000_000;
+use super::time_estimate::{TOLERANCE, TimeEstimate};
 
 /// A node's clock is assumed to drift by at most one part in this many (100 ppm).
 const DRIFT_RATIO: u64 = 10_000;
@@ -90,7 +87,7 @@ pub(super) struct Boots(BTreeMap<u32, Boot>);
 impl Boots {
     /// Records that a boot reached `uptime` between the times `after` and `before`. Returns true if
     /// that may improve estimates.
-    pub fn add_bounds(
+    pub(super) fn add_bounds(
         &mut self,
         boot: u32,
         uptime: u64,
@@ -108,7 +105,7 @@ impl Boots {
     }
 
     /// Records that a boot reached `uptime` at `utc`. Returns true if that may improve estimates.
-    pub fn add_fix(&mut self, boot: u32, uptime: u64, utc: u64) -> bool {
+    pub(super) fn add_fix(&mut self, boot: u32, uptime: u64, utc: u64) -> bool {
         let start = utc.saturating_sub(uptime);
         let has_later_readings = (self.0.get(&boot)).is_some_and(|boot| {
             boot.fixes
@@ -132,7 +129,7 @@ impl Boots {
     }
 
     /// Adds boots that had been attributed to another board. None of them has a fix.
-    pub fn merge(&mut self, other: Self) {
+    pub(super) fn merge(&mut self, other: Self) {
         for (number, other) in other.0 {
             self.update_boot(number, other.min_duration, |boot| {
                 boot.narrow(other.earliest, other.latest);
@@ -159,7 +156,7 @@ impl Boots {
     }
 
     /// Estimates when boot `number` reached `uptime`. Returns `None` if there is no upper bound.
-    pub fn estimate(&self, number: u32, uptime: u64) -> Option<TimeEstimate> {
+    pub(super) fn estimate(&self, number: u32, uptime: u64) -> Option<TimeEstimate> {
         let fixed = self.0.get(&number)?.fixed_start(uptime);
         let (time, margin) = fixed.or_else(|| self.latest_start(number))?.time_at(uptime);
         let earliest = fixed.or_else(|| self.earliest_start(number));
@@ -206,7 +203,7 @@ impl Boots {
         starts.into_iter().max()
     }
 
-    pub fn write(&self, writer: &mut Writer<'_>) {
+    pub(super) fn write(&self, writer: &mut Writer<'_>) {
         writer.number(self.0.len() as u64);
         for (&number, boot) in &self.0 {
             writer.number(number).number(boot.min_duration);
@@ -223,7 +220,7 @@ impl Boots {
         }
     }
 
-    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
+    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let start = |reader: &mut Reader<'_>| match reader.byte()? {
             0 => Ok::<_, Error>(None),
             _ => Ok(Some(BootStart {
@@ -254,15 +251,20 @@ impl Boots {
 
     /// Decodes version 1, which has for each boot its number, its start, whether a report gave that
     /// start, and its duration.
-    pub fn read_version_1(reader: &mut Reader<'_>) -> Result<Self, Error> {
+    pub(super) fn read_version_1(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut boots = Self::default();
         while !reader.rest().is_empty() {
             let (number, start): (u32, u64) = (reader.number()?, reader.number()?);
-            let (is_fixed, length) = (reader.byte()? != 0, reader.number()?);
+            let (is_fixed, min_duration) = (reader.byte()? != 0, reader.number()?);
             if is_fixed {
                 boots.add_fix(number, 0, start);
             }
-            boots.add_bounds(number, length, None, Some(start.saturating_add(length)));
+            boots.add_bounds(
+                number,
+                min_duration,
+                None,
+                Some(start.saturating_add(min_duration)),
+            );
         }
         Ok(boots)
     }

@@ -7,7 +7,9 @@ use icn_dsme::bytes::{Reader, Writer};
 use icn_dsme::push::MissingReadings;
 use icn_dsme::{Error, HEALTH_STREAM, Label, NodeHealth, Reading};
 
-use crate::ranges::Ranges;
+use super::OTHER_BOARD_DISTANCE;
+use super::number_set::{self, NumberSet};
+use crate::encoding::to_bytes;
 
 /// The version of the stored format.
 const VERSION: u8 = 1;
@@ -20,16 +22,13 @@ const MAX_RANGES: usize = 1024;
 /// further streams are never requested.
 const MAX_STREAMS: usize = 64;
 
-/// A reading this far past a node's latest report is from another board that has had the name.
-const OTHER_LOG: u64 = 100_000;
-
 /// The reading numbers of one stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct StreamInventory {
     /// The numbers that the collector has stored.
-    received: Ranges,
+    received: NumberSet,
     /// The numbers that the node has reported as no longer in its log.
-    unavailable: Ranges,
+    unavailable: NumberSet,
     /// Numbers below this have been forgotten, to bound the size of the sets.
     horizon: u64,
     /// The numbers that the node's log held at its newest report.
@@ -40,35 +39,37 @@ impl StreamInventory {
     /// Forgets the lowest ranges until both sets are within [`MAX_RANGES`].
     fn trim(&mut self) {
         for ranges in [&mut self.received, &mut self.unavailable] {
-            while ranges.len() > MAX_RANGES {
-                self.horizon = self.horizon.max(ranges.pop_lowest());
+            while ranges.len() > MAX_RANGES
+                && let Some(lowest) = ranges.first().cloned()
+            {
+                self.horizon = self.horizon.max(lowest.end);
+                ranges.remove(lowest);
             }
         }
     }
 
     /// Iterates over the gaps in `received` that lie `within` a range and above the horizon.
     fn not_received(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        self.received
-            .gaps(within.start.max(self.horizon)..within.end)
+        number_set::gaps(&self.received, within.start.max(self.horizon)..within.end)
     }
 
     /// Iterates over the gaps that the node should still be able to fill.
     fn missing(&self) -> impl Iterator<Item = Range<u64>> {
         let used = self.logged.iter().map(|logged| {
-            let since = self
-                .received
-                .end_from_below(logged.end.saturating_add(OTHER_LOG));
-            logged.start..logged.end.max(since)
+            // Readings that arrived after the report show that the log has grown since.
+            let limit = logged.end.saturating_add(OTHER_BOARD_DISTANCE.into());
+            let last = self.received.overlapping(0..limit).next_back();
+            logged.start..logged.end.max(last.map_or(0, |it| it.end))
         });
         used.flat_map(|used| self.not_received(used))
-            .flat_map(|gap| self.unavailable.gaps(gap))
+            .flat_map(|gap| number_set::gaps(&self.unavailable, gap))
     }
 
     /// Iterates over the gaps that the node can no longer fill.
     fn lost(&self) -> impl Iterator<Item = Range<u64>> {
         self.unavailable
             .iter()
-            .flat_map(|unavailable| self.not_received(unavailable))
+            .flat_map(|unavailable| self.not_received(unavailable.clone()))
     }
 }
 
@@ -90,7 +91,7 @@ impl Inventory {
     pub fn record(&mut self, reading: &Reading<'_>) -> bool {
         let number = u64::from(reading.number);
         if let Some(stream) = reading.stream.parse().ok().and_then(|n| self.stream_mut(n)) {
-            if stream.received.contains(number) {
+            if stream.received.contains(&number) {
                 return false;
             }
             stream.received.insert(number..number + 1);
@@ -132,7 +133,9 @@ impl Inventory {
         report.streams.iter().find_map(|reported| {
             let stream = self.streams.get(&reported.name)?;
             let gaps = stream.not_received(reported.oldest.into()..reported.next.into());
-            let gap = gaps.flat_map(|gap| stream.unavailable.gaps(gap)).next()?;
+            let gap = gaps
+                .flat_map(|gap| number_set::gaps(&stream.unavailable, gap))
+                .next()?;
             Some(to_missing(&reported.name, gap))
         })
     }
@@ -153,7 +156,7 @@ impl Inventory {
     /// Encodes the inventory for a database. It takes a few dozen bytes, unless there are many
     /// gaps.
     pub fn to_bytes(&self) -> Vec<u8> {
-        crate::to_bytes(|writer| self.write(writer))
+        to_bytes(|writer| self.write(writer))
     }
 
     /// Decodes what [`Self::to_bytes`] wrote.
@@ -168,8 +171,8 @@ impl Inventory {
         while !reader.rest().is_empty() {
             let name = Label::from_bytes(reader.counted()?)?;
             let stream = StreamInventory {
-                received: Ranges::read(reader)?,
-                unavailable: Ranges::read(reader)?,
+                received: number_set::read(reader)?,
+                unavailable: number_set::read(reader)?,
                 horizon: reader.number()?,
                 logged: match reader.optional()? {
                     Some(start) => Some(start..reader.number()?),
@@ -188,8 +191,8 @@ impl Inventory {
             .number(self.log_start);
         for (name, stream) in &self.streams {
             writer.counted(name.as_bytes());
-            stream.received.write(writer);
-            stream.unavailable.write(writer);
+            number_set::write(&stream.received, writer);
+            number_set::write(&stream.unavailable, writer);
             writer.number(stream.horizon);
             match &stream.logged {
                 Some(logged) => writer.optional(Some(logged.start)).number(logged.end),
@@ -214,7 +217,7 @@ impl Inventory {
         let is_newest = is_later && !health.is_previous;
         if is_newest {
             (self.newest_report, self.log_start) = (Some(number), log);
-            self.streams.values_mut().for_each(|s| s.logged = None);
+            self.streams.values_mut().for_each(|it| it.logged = None);
         }
         for reported in health.streams {
             let Some(stream) = self.stream_mut(reported.name) else {
@@ -222,9 +225,9 @@ impl Inventory {
             };
             let Range { start, end } = reported.absent;
             let end = end.min(reported.next);
-            stream.unavailable.insert(start.into()..end.into());
+            number_set::insert(&mut stream.unavailable, start.into()..end.into());
             let overwritten = reported.first.into()..reported.oldest.into();
-            stream.unavailable.insert(overwritten);
+            number_set::insert(&mut stream.unavailable, overwritten);
             stream.trim();
             if is_newest {
                 stream.logged = Some(reported.oldest.into()..reported.next.into());

@@ -1,4 +1,4 @@
-//! Updating nodes that still run release 0.1, against a model of how those read the feed.
+//! Updating nodes that still run release 0.1, against a model of their multicast receiver.
 
 use std::collections::BTreeSet;
 
@@ -20,53 +20,57 @@ use trust::{Crypto, EcdsaSigner, Role, SecretKey, SoftwareCrypto, sha256};
 const SITE: SecretKey = SecretKey([1; 32]);
 const GATEWAY: SecretKey = SecretKey([2; 32]);
 const BLOCKS: usize = 12;
-const PACE: Duration = Duration::from_secs(5);
+const FRAME_INTERVAL: Duration = Duration::from_secs(5);
 
-/// It reads only [`Format::V1`], ignores a session after two rolls without it, and installs an
+/// A node of release 0.1. It reads only [`FormatVersion::V1`], ignores a session after two bitmaps without it, and installs an
 /// image as soon as it has enough blocks.
 #[derive(Default)]
 struct OldNode {
     is_dead: bool,
     session: Option<u16>,
-    snubs: u8,
-    marks: u8,
+    exclusions: u8,
+    flags: u8,
     /// The session of its download, and the blocks so far.
     download: Option<(u16, BTreeSet<u16>)>,
-    ending: Option<(u16, State)>,
+    outcome: Option<(u16, State)>,
 }
 
 impl OldNode {
-    fn hear(&mut self, device: ShortAddress, message: &Message<'_>, trial: State) {
+    fn handle_message(&mut self, device: ShortAddress, message: &Message<'_>, trial: State) {
         match *message {
             _ if self.is_dead => {}
             Message::Announcement { session } if self.session != Some(session) => {
-                (self.session, self.snubs, self.marks) = (Some(session), 0, 0);
+                (self.session, self.exclusions, self.flags) = (Some(session), 0, 0);
             }
-            _ if self.snubs >= 2 => {}
-            Message::RecipientBitmap(roll)
-                if (roll.format, Some(roll.session)) == (FormatVersion::V1, self.session) =>
+            _ if self.exclusions >= 2 => {}
+            Message::RecipientBitmap(bitmap)
+                if (bitmap.format, Some(bitmap.session)) == (FormatVersion::V1, self.session) =>
             {
-                self.marks = roll.bits_for(device).unwrap();
-                self.snubs = if self.marks == 0 { self.snubs + 1 } else { 0 };
+                self.flags = bitmap.bits_for(device).unwrap();
+                self.exclusions = if self.flags == 0 {
+                    self.exclusions + 1
+                } else {
+                    0
+                };
             }
             Message::Manifest { session, manifest } if Some(session) == self.session => {
-                self.on_manifest(session, &manifest);
+                self.handle_manifest(session, &manifest);
             }
             Message::Block { index, .. } => {
                 self.download
                     .iter_mut()
                     .for_each(|it| _ = it.1.insert(index));
                 if let Some((session, _)) = self.download.take_if(|it| it.1.len() == BLOCKS) {
-                    (self.ending, self.session) = (Some((session, trial)), None);
+                    (self.outcome, self.session) = (Some((session, trial)), None);
                 }
             }
             _ => {}
         }
     }
 
-    fn on_manifest(&mut self, session: u16, manifest: &Manifest) {
-        let has_ended = self.ending.is_some_and(|it| it.0 == session);
-        if manifest.format == FormatVersion::V1 && self.marks != 0 && !has_ended {
+    fn handle_manifest(&mut self, session: u16, manifest: &Manifest) {
+        let has_ended = self.outcome.is_some_and(|it| it.0 == session);
+        if manifest.format == FormatVersion::V1 && self.flags != 0 && !has_ended {
             assert!(
                 manifest.has_valid_signature(
                     &SoftwareCrypto,
@@ -80,11 +84,11 @@ impl OldNode {
     fn report(&mut self) -> Option<Report> {
         let session = self
             .session
-            .filter(|_| self.marks & RecipientBitmap::REPORT_REQUESTED != 0)?;
-        self.marks = RecipientBitmap::MEMBER;
-        let (state, missing) = match (&self.download, self.ending) {
+            .filter(|_| self.flags & RecipientBitmap::REPORT_REQUESTED != 0)?;
+        self.flags = RecipientBitmap::MEMBER;
+        let (state, missing) = match (&self.download, self.outcome) {
             (Some((_, blocks)), _) => (State::Receiving, BLOCKS - blocks.len()),
-            (None, ending) => (ending.filter(|it| it.0 == session)?.1, 0),
+            (None, outcome) => (outcome.filter(|it| it.0 == session)?.1, 0),
         };
         Some(Report {
             format: FormatVersion::V1,
@@ -101,7 +105,7 @@ fn name_of(device: u16) -> Label {
     format!("n{device}").parse().unwrap()
 }
 
-/// The reply of a gateway whose feed loses nothing and takes no time.
+/// Returns the reply of a gateway whose multicast loses nothing and takes no time.
 fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> Vec<u8> {
     let (interest, uptime) = (Interest::parse(interest).unwrap(), now - Instant::ZERO);
     let (key, buffer) = (SoftwareCrypto.public_key(&GATEWAY).unwrap(), &mut [0; 512]);
@@ -114,21 +118,21 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
         }
         .write(&mut body),
         Ok(Command::ListNodes { from }) => {
-            let survey = GatewayInfo {
+            let info = GatewayInfo {
                 airtime: Duration::from_millis(200),
-                frame_interval: PACE,
+                frame_interval: FRAME_INTERVAL,
                 beacon_interval: Duration::from_secs(15),
                 max_payload: u8::MAX,
                 has_neighbours: false,
                 uptime,
             };
-            survey.write(&mut body);
+            info.write(&mut body);
             for device in from.max(1)..=nodes.len() as u16 {
-                let (node, device, rest_s) = (name_of(device), ShortAddress(device), 120);
+                let (node, device, max_beacon_gap_s) = (name_of(device), ShortAddress(device), 120);
                 RegisteredNode {
                     device,
                     node,
-                    max_beacon_gap_s: rest_s,
+                    max_beacon_gap_s,
                     is_outdated: true,
                 }
                 .write(&mut body);
@@ -141,18 +145,18 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             let announcement = Reservation::parse(announcement).unwrap().announcement;
             let reader = &mut Reader::new(frames);
             let frames = Vec::from_iter(std::iter::from_fn(|| reader.counted().ok()));
-            let (taken, backlog, pause) = (frames.len() as u8, 0, PACE * 4);
+            let (accepted, backlog, pause) = (frames.len() as u8, 0, FRAME_INTERVAL * 4);
             QueueStatus {
-                accepted: taken,
+                accepted,
                 backlog,
                 uptime,
                 pause,
             }
             .write(&mut body);
             for (device, it) in (1..).zip(nodes) {
-                let heard = [announcement].into_iter().chain(frames.iter().copied());
-                for message in heard.filter_map(Message::parse) {
-                    it.hear(ShortAddress(device), &message.unwrap(), trial);
+                let received = [announcement].into_iter().chain(frames.iter().copied());
+                for message in received.filter_map(Message::parse) {
+                    it.handle_message(ShortAddress(device), &message.unwrap(), trial);
                 }
                 if let Some(report) = it.report() {
                     let node = name_of(device);
@@ -173,7 +177,7 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
         .to_vec()
 }
 
-/// Sends an image to a site of four, whose first node is dead. Gives each recipient's result, and
+/// Sends an image to a site of four, whose first node is dead. Returns each recipient's result, and
 /// how many nodes have tried the image.
 fn update(named: &[u16], trial: State) -> (Vec<NodeProgress>, usize) {
     let names = Some(["door", "kit"].map(|name| name.parse().unwrap()));
@@ -208,7 +212,7 @@ fn update(named: &[u16], trial: State) -> (Vec<NodeProgress>, usize) {
                 let results = publisher.nodes().into_values().collect();
                 return (
                     results,
-                    nodes.iter().filter(|it| it.ending.is_some()).count(),
+                    nodes.iter().filter(|it| it.outcome.is_some()).count(),
                 );
             }
         }

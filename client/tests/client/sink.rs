@@ -1,3 +1,5 @@
+//! The sink's exchange with a gateway, from trigger to acknowledgement.
+
 use icn_dsme::ask::Answer;
 use icn_dsme::push::{Acknowledgement, MissingReadings, Trigger};
 use lora_icn_client::{Sink, TrustPolicy};

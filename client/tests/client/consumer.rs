@@ -1,3 +1,5 @@
+//! The consumer's asks, fetches and retries, against scripted replies.
+
 use icn_dsme::Refusal;
 use icn_dsme::ask::Answer;
 use lora_icn_client::{Consumer, ConsumerEvent, ConsumerOptions, FetchFailure};
@@ -39,7 +41,7 @@ fn is_ask(interest: &Interest<'_>) -> bool {
     icn_dsme::ask::is_ask(interest.name)
 }
 
-/// The seconds at which Interests left, and the second and result of the end.
+/// The second at which each Interest was sent, the second at which the request ended, and its result.
 type Trace = (Vec<u64>, u64, Result<Vec<u8>, FetchFailure>);
 
 fn fetch(
@@ -95,11 +97,11 @@ fn an_early_wait_leads_to_another_ask_for_the_same_number() {
         ConsumerOptions::default(),
         "/lora/n1/temp/next",
         |now, i| {
-            let which = icn_dsme::ask::parse(i.name)?.1;
+            let selector = icn_dsme::ask::parse(i.name)?.1;
             match now {
                 0 => wait(i, 10, READING),
                 _ => {
-                    assert_eq!(which, icn_dsme::Selector::Number(7));
+                    assert_eq!(selector, icn_dsme::Selector::Number(7));
                     answer(i, Answer::Wrapped(&data(READING)))
                 }
             }
@@ -122,7 +124,7 @@ fn a_plain_consumer_retransmits_within_one_lifetime() {
 }
 
 #[test]
-fn a_producer_that_knows_nothing_of_asks_is_fetched_plainly() {
+fn a_producer_that_does_not_support_asks_is_fetched_by_name() {
     let trace = fetch(ConsumerOptions::default(), READING, |_, i| {
         (!is_ask(i)).then(|| data(READING))
     });
@@ -130,7 +132,7 @@ fn a_producer_that_knows_nothing_of_asks_is_fetched_plainly() {
 }
 
 #[test]
-fn only_a_passing_refusal_is_retried() {
+fn only_a_transient_refusal_is_retried() {
     let trace = fetch(ConsumerOptions::default(), READING, |now, i| {
         let refusal = if now < 10 {
             Refusal::Busy
@@ -141,7 +143,11 @@ fn only_a_passing_refusal_is_retried() {
     });
     assert_eq!(
         trace,
-        (vec![0, 5, 10], 10, Err(FetchFailure::Refused(Refusal::Gone)))
+        (
+            vec![0, 5, 10],
+            10,
+            Err(FetchFailure::Refused(Refusal::Gone))
+        )
     );
 }
 
@@ -151,7 +157,11 @@ fn no_route_ends_a_request_at_once() {
         let trace = fetch(ConsumerOptions::default(), uri, |_, i| nack(i));
         assert_eq!(
             trace,
-            (vec![0; tries], 0, Err(FetchFailure::Nack(NackReason::NoRoute)))
+            (
+                vec![0; tries],
+                0,
+                Err(FetchFailure::Nack(NackReason::NoRoute))
+            )
         );
     }
 }

@@ -1,3 +1,5 @@
+//! Finding the readings that a collector lacks, and dating readings that have no UTC timestamp.
+
 use std::ops::Range;
 
 use icn_dsme::bytes::Writer;
@@ -99,29 +101,34 @@ fn endless_gaps_take_bounded_room() {
     assert!(inventory.to_bytes().len() < 5000);
 }
 
-/// A report of the log that starts at `first`.
-fn report(clock: &mut TimeEstimator, first: u32, (boot, uptime_s): (u32, u64), utc_s: u64) -> bool {
+/// Feeds in a health report of the log that starts at `first`. Returns whether estimates may change.
+fn report(
+    estimator: &mut TimeEstimator,
+    first: u32,
+    (boot, uptime_s): (u32, u64),
+    utc_s: u64,
+) -> bool {
     let value = health(boot, uptime_s, [first; 3], 0..0);
     let timestamp = Some(Timestamp::Utc(at(utc_s)));
-    clock.observe(
+    estimator.observe(
         &reading("health", first, timestamp, &value),
         at(utc_s + 9000),
     )
 }
 
-/// Seconds after the start of 2026.
+/// Returns the time `secs` after the start of 2026, in microseconds since 1970.
 fn at(secs: u64) -> u64 {
     (1_767_225_600 + secs) * SECOND
 }
 
-/// The earliest time, the estimate and the latest time, to the nearest second.
+/// Returns the lower bound, the estimate and the upper bound, in seconds after the start of 2026.
 fn dated(
-    clock: &TimeEstimator,
+    estimator: &TimeEstimator,
     number: u32,
     timestamp: Timestamp,
     received_s: u64,
 ) -> [Option<u64>; 3] {
-    let estimate = clock
+    let estimate = estimator
         .estimate(number, Some(timestamp), at(received_s))
         .unwrap();
     let times = [estimate.earliest, Some(estimate.time), estimate.latest];
@@ -130,81 +137,84 @@ fn dated(
 
 #[test]
 fn an_estimate_improves_from_the_arrival_to_the_next_boot_to_a_report() {
-    let (mut clock, timestamp) = (TimeEstimator::default(), local(1, 60));
-    clock.observe(&reading("temp", 0, Some(timestamp), &[]), at(9000));
+    let (mut estimator, timestamp) = (TimeEstimator::default(), local(1, 60));
+    estimator.observe(&reading("temp", 0, Some(timestamp), &[]), at(9000));
     assert_eq!(
-        dated(&clock, 0, timestamp, 9000),
+        dated(&estimator, 0, timestamp, 9000),
         [None, Some(9000), Some(9000)]
     );
 
-    assert!(report(&mut clock, 0, (2, 500), 5500));
+    assert!(report(&mut estimator, 0, (2, 500), 5500));
     assert_eq!(
-        dated(&clock, 0, timestamp, 9000),
+        dated(&estimator, 0, timestamp, 9000),
         [None, Some(5000), Some(5001)]
     );
 
-    assert!(report(&mut clock, 0, (1, 100), 1100));
+    assert!(report(&mut estimator, 0, (1, 100), 1100));
     assert_eq!(
-        dated(&clock, 0, timestamp, 9000),
+        dated(&estimator, 0, timestamp, 9000),
         [1059, 1060, 1061].map(Some)
     );
-    assert_eq!(TimeEstimator::from_bytes(&clock.to_bytes()), Ok(clock));
+    assert_eq!(
+        TimeEstimator::from_bytes(&estimator.to_bytes()),
+        Ok(estimator)
+    );
 }
 
 #[test]
 fn a_boot_that_never_knew_the_time_lies_between_its_neighbours() {
-    let mut clock = TimeEstimator::default();
-    report(&mut clock, 0, (1, 100), 1100);
-    clock.observe(
+    let mut estimator = TimeEstimator::default();
+    report(&mut estimator, 0, (1, 100), 1100);
+    estimator.observe(
         &reading("temp", 7, Some(Timestamp::Utc(at(1500))), &[]),
         at(1510),
     );
     for (number, uptime_s) in [(8, 60), (9, 120)] {
-        clock.observe(
+        estimator.observe(
             &reading("temp", number, Some(local(2, uptime_s)), &[]),
             at(9000),
         );
     }
-    assert!(report(&mut clock, 0, (3, 500), 5500));
+    assert!(report(&mut estimator, 0, (3, 500), 5500));
     assert_eq!(
-        dated(&clock, 8, local(2, 60), 9000),
+        dated(&estimator, 8, local(2, 60), 9000),
         [1499, 4940, 4941].map(Some)
     );
 }
 
 #[test]
 fn each_board_that_has_had_a_name_keeps_its_own_boots() {
-    let (mut clock, timestamp, spare) = (TimeEstimator::default(), local(1, 60), 1_000_000);
-    report(&mut clock, 0, (1, 100), 1100);
+    let (mut estimator, timestamp, spare) = (TimeEstimator::default(), local(1, 60), 1_000_000);
+    report(&mut estimator, 0, (1, 100), 1100);
     // The spare's first reading comes before its first report.
-    clock.observe(&reading("temp", spare + 1, Some(timestamp), &[]), at(9000));
-    assert_eq!(dated(&clock, spare + 1, timestamp, 9000)[1], Some(9000));
-    assert!(report(&mut clock, spare, (1, 100), 7100));
-    assert_eq!(dated(&clock, spare + 1, timestamp, 9000)[1], Some(7060));
-    assert_eq!(dated(&clock, 0, timestamp, 9000)[1], Some(1060));
+    estimator.observe(&reading("temp", spare + 1, Some(timestamp), &[]), at(9000));
+    assert_eq!(dated(&estimator, spare + 1, timestamp, 9000)[1], Some(9000));
+    assert!(report(&mut estimator, spare, (1, 100), 7100));
+    assert_eq!(dated(&estimator, spare + 1, timestamp, 9000)[1], Some(7060));
+    assert_eq!(dated(&estimator, 0, timestamp, 9000)[1], Some(1060));
 }
 
 #[test]
 fn a_long_boot_is_dated_by_its_nearest_report() {
     // The node's clock loses 20 ppm, which is 173 s in 100 days.
-    let (mut clock, late) = (TimeEstimator::default(), 100 * 86_400);
-    report(&mut clock, 0, (1, 100), 1100);
-    report(&mut clock, 0, (1, late), 1000 + late + 173);
-    assert_eq!(dated(&clock, 0, local(1, 60), 2 * late)[1], Some(1060));
+    let (mut estimator, late) = (TimeEstimator::default(), 100 * 86_400);
+    report(&mut estimator, 0, (1, 100), 1100);
+    report(&mut estimator, 0, (1, late), 1000 + late + 173);
+    assert_eq!(dated(&estimator, 0, local(1, 60), 2 * late)[1], Some(1060));
     assert_eq!(
-        dated(&clock, 0, local(1, late - 60), 2 * late)[1],
+        dated(&estimator, 0, local(1, late - 60), 2 * late)[1],
         Some(late + 1113)
     );
 }
 
 #[test]
-fn a_stamp_from_the_future_is_not_believed_unless_the_hosts_clock_is_unset() {
-    let (clock, timestamp) = (TimeEstimator::default(), Timestamp::Utc(at(86_400)));
+fn a_timestamp_from_the_future_is_rejected_unless_the_hosts_clock_is_unset() {
+    let (estimator, timestamp) = (TimeEstimator::default(), Timestamp::Utc(at(86_400)));
     assert_eq!(
-        dated(&clock, 0, timestamp, 100),
+        dated(&estimator, 0, timestamp, 100),
         [None, Some(100), Some(100)]
     );
-    assert_eq!(clock.estimate(0, Some(timestamp), 100 * SECOND), None);
+    assert_eq!(estimator.estimate(0, Some(timestamp), 100 * SECOND), None);
 }
 
 #[test]
@@ -219,9 +229,9 @@ fn boots_that_version_1_stored_still_date_readings() {
         .number(at(1000))
         .byte(1)
         .number(90 * SECOND);
-    let clock = TimeEstimator::from_bytes(writer.finish().unwrap()).unwrap();
+    let estimator = TimeEstimator::from_bytes(writer.finish().unwrap()).unwrap();
     assert_eq!(
-        dated(&clock, 0, local(3, 60), 9000),
+        dated(&estimator, 0, local(3, 60), 9000),
         [1059, 1060, 1061].map(Some)
     );
 }

@@ -1,3 +1,5 @@
+//! Following a gateway's stream list.
+
 use icn_dsme::bytes::Writer;
 use icn_dsme::stream_list::{self, Entry, Header};
 use lora_icn_client::{Follower, TrustPolicy};
@@ -19,7 +21,7 @@ impl Bench {
         Self { follower, now }
     }
 
-    /// Lets a second pass, answers the request for a page, and gives the names that were fetched.
+    /// Lets a second pass, answers the request for a page, and returns the names that were fetched.
     fn show(&mut self, page: &[u8]) -> Vec<String> {
         self.now += Duration::from_secs(1);
         self.follower.poll(self.now);
@@ -36,7 +38,7 @@ impl Bench {
     }
 }
 
-/// The only page of a gateway with this many nodes, which shows one stream.
+/// Encodes a one-page stream list with one stream, from a gateway with this many nodes.
 fn page(nodes: u16, next: u32, received: u32) -> Vec<u8> {
     let (node, stream, next_page) = ("n1", "temp", 0);
     let mut buffer = [0; Header::LEN + Entry::MAX_LEN];
