@@ -51,7 +51,7 @@ pub use label::{Label, LabelError};
 pub use limits::{
     MAX_DOWNLINK, MAX_PACKET, MAX_SIGNED_PACKET, MAX_STREAMS, MAX_VALUE, PULL_WINDOW,
 };
-pub use load::{Load, Mode, gts_requirements};
+pub use load::{HEALTH_REPORT_INTERVAL, Load, MAX_BATCH_READINGS, Mode, gts_requirements};
 pub use names::{HEALTH_STREAM, hash_labels, name_from_words, strip_words};
 pub use profile::{Mapping, Profile, WaitPolicy};
 pub use reading::{Reading, Selector, StreamName};

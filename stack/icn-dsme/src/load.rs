@@ -1,32 +1,56 @@
-//! From what a node will send to the slots that it needs.
+//! Admission: whether a node's duty limit can carry its streams, and which slots they need.
+//!
+//! A gateway applies these rules to each registration, and the `capacity` crate applies the same
+//! ones to a whole site for the simulator and the planner.
+//!
+//! Slots are reserved for a node's whole life, during which its reading numbers grow. The sizes here
+//! are therefore allowances, a few bytes above the typical sizes that `capacity` measures.
 
-use dsme_lora::{ChannelAccess, GtsRequirements, Schedule};
+use dsme_lora::{Band, ChannelAccess, GtsRequirements, Region, Schedule};
 use micros::Duration;
 
-use crate::{Profile, fragment};
+use crate::fragment;
+use crate::limits::SIGNATURE_LEN;
+use crate::profile::Profile;
 
-/// The longest wait for a downlink slot, unless the node says otherwise.
-const PULL_DELAY: Duration = Duration::from_secs(31);
+/// The time between two health reports of a node, in a profile with custody.
+pub const HEALTH_REPORT_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// Readings that share a frame may wait this long for a slot: two cycles of chapter 6.
-/// Raising it fits more fast nodes and delays their readings.
-const BATCH_DELAY: Duration = Duration::from_secs(62);
+/// The most readings that a node puts into one frame.
+pub const MAX_BATCH_READINGS: usize = 20;
 
-/// Health reports and repairs never wait longer than this for a slot.
-const LONGEST_GAP: Duration = Duration::from_secs(1800);
+/// The longest wait for a downlink slot of a pull node that declares no `max_delay`.
+const DEFAULT_PULL_DELAY: Duration = Duration::from_secs(31);
 
-/// Bytes besides the value: of a run's first reading, of each further one, and of a whole Data.
-const RUN_OVERHEAD: usize = 13;
-const ENTRY_OVERHEAD: usize = 4;
-const DATA_OVERHEAD: usize = 48;
-const DIGEST: usize = 32;
+/// The longest wait for a slot of readings that share a frame: two multi-superframes of the paper's
+/// chapter 6. Raising it fits more fast nodes into a schedule, and delays their readings.
+const MAX_BATCH_DELAY: Duration = Duration::from_secs(62);
 
-/// Whether the node or a consumer decides when a stream is sampled.
+/// The longest time between a node's uplink slots, which bounds the delay of health reports and
+/// repairs.
+const MAX_UPLINK_GAP: Duration = Duration::from_secs(1800);
+
+/// The bytes allowed for a batch's first reading besides its value: the head, the largest number,
+/// a UTC timestamp and a length.
+const BATCH_ALLOWANCE: usize = 13;
+
+/// The bytes allowed for each further reading of a batch: the head, and up to five hours since the
+/// previous reading.
+const ENTRY_ALLOWANCE: usize = 4;
+
+/// The bytes allowed for an uncompressed Data packet besides its value, with short names and an
+/// empty signature.
+const DATA_ALLOWANCE: usize = 48;
+
+/// The length of a SHA-256 digest.
+const DIGEST_LEN: usize = 32;
+
+/// What makes a node sample a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// The node samples by its own clock and sends unasked.
+    /// The node samples by its own clock, and sends each reading without being asked.
     Push,
-    /// The node samples when asked.
+    /// The node samples when a consumer asks for a reading.
     Pull,
 }
 
@@ -37,97 +61,100 @@ pub struct Load {
     pub mode: Mode,
     /// The mean time between samples, or between requests.
     pub interval: Duration,
-    /// The longest value, in bytes.
+    /// The length of the longest value, in bytes.
     pub size: u16,
 }
 
 impl Load {
-    /// Of the 1 % that the law allows, what the MAC's ledger and the health reports leave.
-    pub const USABLE_DUTY_PPM: u64 = 9_000;
+    /// Returns the share of the time, in parts per million, that a node's readings may take. The
+    /// MAC's ledger and the health reports need the last tenth of what the region allows.
+    pub fn usable_duty_ppm(region: &Region) -> u64 {
+        // Microseconds of airtime in each second are parts per million.
+        (region.hourly_limit(Band::Uplink) * 9 / 10 / 3600).as_micros()
+    }
 
-    /// The same stream from a node that signs its readings.
+    /// Returns the same stream as sent by a node that signs its readings.
     pub fn signed(self) -> Self {
-        let size = self
-            .size
-            .saturating_add(crate::limits::SIGNATURE_LEN as u16);
+        let size = self.size.saturating_add(SIGNATURE_LEN as u16);
         Self { size, ..self }
     }
 
-    /// About how many bytes one reading takes on the air, alone.
+    /// Returns the bytes allowed for a packet with one reading.
     pub fn packet_len(&self, profile: &Profile) -> usize {
         let overhead = match (profile.uses_batches(), profile.digest) {
-            (true, _) => RUN_OVERHEAD,
-            (false, true) => DATA_OVERHEAD + DIGEST,
-            (false, false) => DATA_OVERHEAD,
+            (true, _) => BATCH_ALLOWANCE,
+            (false, true) => DATA_ALLOWANCE + DIGEST_LEN,
+            (false, false) => DATA_ALLOWANCE,
         };
         usize::from(self.size) + overhead
     }
 
-    /// About how many frames one reading takes.
+    /// Returns the number of frames that a packet of [`Load::packet_len`] bytes takes.
     pub fn frames_per_reading(&self, profile: &Profile, schedule: &Schedule) -> u64 {
         fragment::count(self.packet_len(profile), schedule.max_payload()) as u64
     }
 
-    /// About how many readings can share a frame: at least 1.
+    /// Returns the number of readings that can share a frame, which is at least 1.
     pub fn readings_per_frame(&self, profile: &Profile, schedule: &Schedule) -> u64 {
-        let room = schedule.max_payload().saturating_sub(RUN_OVERHEAD);
-        let fitting = room / (usize::from(self.size) + ENTRY_OVERHEAD);
-        if profile.uses_batches() {
-            fitting.max(1) as u64
-        } else {
-            1
+        if !profile.uses_batches() {
+            return 1;
         }
+        let room = schedule.max_payload().saturating_sub(BATCH_ALLOWANCE);
+        (room / (usize::from(self.size) + ENTRY_ALLOWANCE)).max(1) as u64
     }
 
-    /// Checks that a node's duty limit can carry these streams. If it cannot, gives the share of the
-    /// time, in parts per million, for which the node would have to send.
+    /// Checks that a node's duty limit can carry these streams. If it cannot, the error is the share
+    /// of the time, in parts per million, for which the node would have to send.
     ///
-    /// Only a node that must keep up can fail. Without custody an overload is an experiment, and
-    /// the consumer of a pull stream can be told to wait.
+    /// Only pushed streams with custody count, because only they must keep up. Without custody an
+    /// overload is an experiment, and the consumer of a pull stream can be told to wait.
     pub fn check_duty(loads: &[Self], profile: &Profile, schedule: &Schedule) -> Result<(), u64> {
-        let must_keep_up = profile.custody
-            && profile.mac.duty_limit
-            && profile.mapping.data_up == ChannelAccess::Slot;
+        let uses_slots = profile.mapping.data_up == ChannelAccess::Slot;
+        let must_keep_up = profile.custody && profile.mac.duty_limit && uses_slots;
         let duty = (loads.iter())
             .filter(|load| must_keep_up && load.mode == Mode::Push)
             .map(|load| load.duty_ppm(profile, schedule))
             .fold(0, u64::saturating_add);
-        (duty <= Self::USABLE_DUTY_PPM).then_some(()).ok_or(duty)
+        (duty <= Self::usable_duty_ppm(schedule.region()))
+            .then_some(())
+            .ok_or(duty)
     }
 
-    /// About the share of the time, in parts per million, for which a node must send this stream
-    /// in its slots, with every frame full, if it is to lose nothing.
+    /// Returns the approximate share of the time, in parts per million, for which a node must send
+    /// to lose none of this stream's readings, if it fills every frame.
     fn duty_ppm(&self, profile: &Profile, schedule: &Schedule) -> u64 {
         let (size, room) = (usize::from(self.size), schedule.max_payload());
-        let frames = self.frames_per_reading(profile, schedule);
-        let fit = |extra: &usize| {
-            let size = (size + extra * (size + ENTRY_OVERHEAD)) as u16;
-            profile.uses_batches()
-                && Self { size, ..*self }.frames_per_reading(profile, schedule) == 1
+        let entry_len = size + ENTRY_ALLOWANCE;
+        let fits_one_frame = |further: &usize| {
+            let size = (size + further * entry_len) as u16;
+            let batch = Self { size, ..*self };
+            profile.uses_batches() && batch.frames_per_reading(profile, schedule) == 1
         };
-        let sharers = 1 + (1..).take_while(fit).count();
-        let last = (sharers * (size + ENTRY_OVERHEAD)).saturating_sub((frames as usize - 1) * room);
-        let airtime = schedule.payload_airtime(room) * (frames - 1)
-            + schedule.payload_airtime(last.min(room));
-        (airtime * 1_000_000 / (self.interval * sharers as u64).as_micros()).as_micros()
+        let readings = 1 + (1..).take_while(fits_one_frame).count();
+        let full_frames = self.frames_per_reading(profile, schedule) - 1;
+        let last_len = (readings * entry_len).saturating_sub(full_frames as usize * room);
+        let airtime = schedule.payload_airtime(room) * full_frames
+            + schedule.payload_airtime(last_len.min(room));
+        (airtime * 1_000_000 / (self.interval * readings as u64).as_micros()).as_micros()
     }
 
-    /// The longest gap between uplink slots that carries this many streams like it.
-    fn gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
-        let (frames, interval) = (
-            self.frames_per_reading(profile, schedule),
-            self.interval / streams,
-        );
+    /// Returns the longest gap between uplink slots that carries so many streams like this one.
+    fn max_uplink_gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
+        let frames = self.frames_per_reading(profile, schedule);
+        let interval = self.interval / streams;
         if frames > 1 {
-            // Each fragment waits for the last one's acknowledgement, so leave time for resends.
+            // Each fragment waits for the previous one's acknowledgement, so leave time for resends.
             return interval / (2 * frames);
         }
-        let batched = interval * self.readings_per_frame(profile, schedule) / 2;
-        interval.max(batched.min(BATCH_DELAY))
+        let half_a_batch = interval * self.readings_per_frame(profile, schedule) / 2;
+        interval.max(half_a_batch.min(MAX_BATCH_DELAY))
     }
 }
 
-/// The slots that a gateway leases to a node with these streams.
+/// Returns the slots that a gateway requests from its MAC for a node with these streams.
+///
+/// `max_delay` is the longest wait for a downlink slot that the node has declared, and `first_slot`
+/// is the GTS at which the search for free slots starts.
 pub fn gts_requirements(
     profile: &Profile,
     schedule: &Schedule,
@@ -137,22 +164,24 @@ pub fn gts_requirements(
 ) -> GtsRequirements {
     let mapping = &profile.mapping;
     let in_slot = |access| access == Some(ChannelAccess::Slot);
+    // With custody, every node produces health reports.
     let produces = !loads.is_empty() || profile.custody;
     let consumes = mapping.interest_up.is_some();
-    let is_asked = loads.iter().any(|load| load.mode == Mode::Pull)
+    let is_pulled = loads.iter().any(|load| load.mode == Mode::Pull)
         || (produces && mapping.indication.is_some());
-    let sends = (produces
-        && (mapping.data_up == ChannelAccess::Slot || in_slot(mapping.indication)))
-        || in_slot(mapping.interest_up);
-    let owns_down = (is_asked && mapping.interest_down == ChannelAccess::Slot)
+    let needs_uplink = in_slot(mapping.interest_up)
+        || (produces && (mapping.data_up == ChannelAccess::Slot || in_slot(mapping.indication)));
+    let needs_own_downlink = (is_pulled && mapping.interest_down == ChannelAccess::Slot)
         || (consumes && mapping.data_down == ChannelAccess::Slot && !mapping.broadcast_data);
 
+    // As in the paper, a node without custody gets its slots in every multi-superframe. A shorter
+    // `max_delay` is passed on so that the allocator refuses it.
     if !profile.custody {
-        let cycle = GtsRequirements::EVERY_MULTISUPERFRAME;
+        let every = GtsRequirements::EVERY_MULTISUPERFRAME;
         let too_short = max_delay.filter(|&delay| delay < schedule.multisuperframe());
         return GtsRequirements {
-            uplink_gap: sends.then_some(cycle),
-            downlink_gap: owns_down.then_some(too_short.unwrap_or(cycle)),
+            uplink_gap: needs_uplink.then_some(every),
+            downlink_gap: needs_own_downlink.then_some(too_short.unwrap_or(every)),
             preferred_uplink_gap: None,
             shared_downlink: false,
             first_gts: first_slot,
@@ -160,26 +189,32 @@ pub fn gts_requirements(
     }
 
     let streams = loads.len() as u64;
-    let gaps = loads.iter().map(|it| it.gap(profile, schedule, streams));
-    let gap = gaps.fold(LONGEST_GAP, Duration::min);
-    let shortest = loads.iter().map(|load| load.interval).min();
-    let shortest = shortest.unwrap_or(LONGEST_GAP);
-    if is_asked || consumes {
-        let delay = max_delay.unwrap_or(PULL_DELAY);
-        let delay = delay.min(shortest.max(schedule.multisuperframe()));
+    let gaps = loads
+        .iter()
+        .map(|it| it.max_uplink_gap(profile, schedule, streams));
+    let gap = gaps.fold(MAX_UPLINK_GAP, Duration::min);
+    let shortest_interval = loads.iter().map(|load| load.interval).min();
+    let shortest_interval = shortest_interval.unwrap_or(MAX_UPLINK_GAP);
+
+    // A node that exchanges requests and replies needs equally frequent slots in both directions.
+    if is_pulled || consumes {
+        let delay = max_delay.unwrap_or(DEFAULT_PULL_DELAY);
+        let delay = delay.min(shortest_interval.max(schedule.multisuperframe()));
         return GtsRequirements {
-            uplink_gap: sends.then_some(gap.min(delay)),
-            downlink_gap: owns_down.then_some(delay),
+            uplink_gap: needs_uplink.then_some(gap.min(delay)),
+            downlink_gap: needs_own_downlink.then_some(delay),
             preferred_uplink_gap: None,
             shared_downlink: false,
             first_gts: first_slot,
         };
     }
-    let delay = max_delay.unwrap_or(shortest.max(PULL_DELAY));
+
+    // A push node rarely receives anything, so it shares its downlink slot.
+    let delay = max_delay.unwrap_or(shortest_interval.max(DEFAULT_PULL_DELAY));
     GtsRequirements {
-        uplink_gap: sends.then_some(gap),
+        uplink_gap: needs_uplink.then_some(gap),
         downlink_gap: (mapping.interest_down == ChannelAccess::Slot).then_some(delay),
-        preferred_uplink_gap: sends.then_some(gap / 2),
+        preferred_uplink_gap: needs_uplink.then_some(gap / 2),
         shared_downlink: true,
         first_gts: first_slot,
     }

@@ -1,13 +1,16 @@
 //! `[schedule]`, and the choice of what it leaves out.
 
-use dsme_lora::{MAX_PAYLOAD, GtsRequirements, AllocationError, SuperframeConfig, Schedule, ScheduleError, check_capacity_at};
+use dsme_lora::{
+    AllocationError, GtsRequirements, MAX_PAYLOAD, Schedule, ScheduleError, SuperframeConfig,
+    check_capacity_at,
+};
 use icn_dsme::{Load, WaitPolicy};
 use micros::Duration;
 
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
 use super::values::{duration_in, format_duration, switch, whole};
-use super::{NodeSpec, NodeMode, Scenario};
+use super::{NodeMode, NodeSpec, Scenario};
 use crate::Plan;
 use crate::model::random::{Purpose, Random};
 
@@ -15,8 +18,6 @@ const MAX_ORDER: u8 = 14;
 
 /// Whether slots suffice can depend on who joins first, so this many random orders must fit too.
 const JOIN_ORDERS: usize = 8;
-
-const USABLE_DUTY: f64 = Load::USABLE_DUTY_PPM as f64 / 1e6;
 
 pub struct Given {
     symbol: Option<Duration>,
@@ -195,7 +196,10 @@ fn longest_pull_cycle(scenario: &Scenario) -> Duration {
         true => node.traffic.interval.min(wait),
         false => wait,
     };
-    let pulled = scenario.nodes.iter().filter(|node| node.mode == NodeMode::Pull);
+    let pulled = scenario
+        .nodes
+        .iter()
+        .filter(|node| node.mode == NodeMode::Pull);
     pulled.map(cycle).min().unwrap_or(Duration::MAX)
 }
 
@@ -219,7 +223,8 @@ fn admit(scenario: &Scenario, schedule: &Schedule) -> Result<(), (usize, Misfit)
     };
     let mut needs = scenario.needs(schedule);
     let over_duty = |(index, node): (usize, &NodeSpec)| {
-        let ppm = Load::check_duty(node.load_on_air().as_slice(), &scenario.profile, schedule).err()?;
+        let ppm =
+            Load::check_duty(node.load_on_air().as_slice(), &scenario.profile, schedule).err()?;
         Some((index, ppm as f64 / 1e6))
     };
     if let Some((index, duty)) = scenario.nodes.iter().enumerate().find_map(over_duty) {
@@ -305,7 +310,7 @@ fn no_room(scenario: &Scenario, given: &Given, admitted: usize, misfit: Misfit) 
             format!(
                 "{load} need {:.2} % of a node's time {limits}, and its duty limit leaves {:.2} %",
                 duty * 100.0,
-                USABLE_DUTY * 100.0
+                Load::usable_duty_ppm(dsme_lora::region::DEFAULT) as f64 / 1e4
             ),
             "lengthen the interval, use a smaller payload, or set mac.duty_limit = false",
         ),
