@@ -4,16 +4,14 @@ use core::ops::Range;
 
 use dsme_lora::Band;
 use icn_dsme::{
-    HEALTH_STREAM, MAX_VALUE, Mode, NodeHealth, ResetCause, StreamHealth, StreamId, Timestamp,
+    HEALTH_REPORT_INTERVAL, HEALTH_STREAM, MAX_VALUE, Mode, NodeHealth, ResetCause, StreamHealth,
+    StreamId, Timestamp,
 };
 use micros::{Duration, Instant, count};
 
 use crate::context::Context;
 use crate::storage::{Log, ReadingRecord, Scope};
 use crate::{Counters, Event};
-
-/// The time between health reports. Each costs about one frame.
-const REPORT_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// If this many health reports are still unsent, a boot's first report is delayed by
 /// [`REPORT_DELAY`]. A node in a restart loop would otherwise overwrite its readings with reports.
@@ -42,7 +40,7 @@ impl Recorder {
         Self {
             booted,
             reset_cause,
-            report_due: booted + REPORT_INTERVAL,
+            report_due: booted + HEALTH_REPORT_INTERVAL,
             lacks_utc: false,
             absent: None,
         }
@@ -119,7 +117,7 @@ impl Recorder {
 
     /// Starts to log a health report. The log must be ready.
     pub(crate) fn report(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &Counters) {
-        (self.lacks_utc, self.report_due) = (false, cx.now + REPORT_INTERVAL);
+        (self.lacks_utc, self.report_due) = (false, cx.now + HEALTH_REPORT_INTERVAL);
         let absent = self.absent.take();
         self.log_report(cx, log, Scope::Current, absent, counters);
     }
@@ -180,7 +178,7 @@ impl Recorder {
                 let _ = health.streams.push(StreamHealth {
                     name,
                     mode: load.map_or(Mode::Push, |load| load.mode),
-                    interval: load.map_or(REPORT_INTERVAL, |load| load.interval),
+                    interval: load.map_or(HEALTH_REPORT_INTERVAL, |load| load.interval),
                     first: numbering.first,
                     oldest: log.oldest(cx.platform, scope, id),
                     next: numbering.next,

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use dsme_lora::{ChannelAccess, FrameHandle, MAX_PAYLOAD, TxStatus};
 use heapless::Vec;
-use icn_dsme::{MAX_PACKET, Profile, StreamId, fragment};
+use icn_dsme::{MAX_BATCH_READINGS, MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
 use super::packing::{Item, Packed, Source, encode_packet, pack};
@@ -20,9 +20,6 @@ use crate::{Counters, Platform};
 /// How many frames can await their outcome. Slots beyond this many in one beacon interval stay
 /// empty.
 const MAX_FRAMES: usize = 4;
-
-/// The most readings in one frame.
-const MAX_FRAME_READINGS: usize = 20;
 
 /// How many replies can wait for a frame. A further request is dropped, and the gateway repeats it.
 const MAX_REPLIES: usize = 8;
@@ -36,7 +33,7 @@ const MAX_FRAGMENT_TRIES: u8 = 6;
 struct PendingFrame {
     /// The frame's handle in the MAC. `None` once the readings only wait to be marked.
     handle: Option<FrameHandle>,
-    items: Vec<Item, MAX_FRAME_READINGS>,
+    items: Vec<Item, MAX_BATCH_READINGS>,
 }
 
 /// A reading that is sent in fragments, each after the acknowledgement of the one before. No other
@@ -252,8 +249,8 @@ impl Outbox {
     }
 
     /// Returns the readings that need sending and are not in flight, the most urgent first.
-    fn candidates(&self, platform: &dyn Platform, log: &Log) -> Vec<Item, MAX_FRAME_READINGS> {
-        let mut items: Vec<_, MAX_FRAME_READINGS> = self.replies.iter().copied().collect();
+    fn candidates(&self, platform: &dyn Platform, log: &Log) -> Vec<Item, MAX_BATCH_READINGS> {
+        let mut items: Vec<_, MAX_BATCH_READINGS> = self.replies.iter().copied().collect();
         let backlog = log
             .unsent(platform)
             .map(|it| Item::new(it, Source::Backlog));
