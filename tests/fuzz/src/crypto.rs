@@ -2,24 +2,24 @@
 //! signature check, and quickly.
 
 use dsme_lora::{Aes, Key};
-use trust::{Authority, Credentials, Crypto, PublicKey, SecretKey, Signature};
+use trust::{Credentials, Crypto, PublicKey, SecretKey, Signature, SiteAuthority};
 
-pub const SITE: &str = "lora";
-pub const GATEWAY: &str = "gw";
-pub const NODE: &str = "n1";
-pub const SITE_KEY: SecretKey = SecretKey([1; 32]);
-pub const GATEWAY_KEY: SecretKey = SecretKey([2; 32]);
-pub const NODE_KEY: SecretKey = SecretKey([3; 32]);
+pub(crate) const SITE: &str = "lora";
+pub(crate) const GATEWAY: &str = "gw";
+pub(crate) const NODE: &str = "n1";
+pub(crate) const SITE_KEY: SecretKey = SecretKey([1; 32]);
+pub(crate) const GATEWAY_KEY: SecretKey = SecretKey([2; 32]);
+pub(crate) const NODE_KEY: SecretKey = SecretKey([3; 32]);
 
 /// A block cipher that outputs zeros. With it, CCM leaves the text unchanged and produces a tag of
 /// zeros.
-pub extern "C" fn null_aes(_: &Key, block: &mut [u8; 16]) {
+pub(crate) extern "C" fn null_aes(_: &Key, block: &mut [u8; 16]) {
     *block = [0; 16];
 }
 
 /// Public-key operations in which a public key equals its secret key, and every signature is the
 /// same.
-pub struct Transparent;
+pub(crate) struct Transparent;
 
 const SIGNATURE: Signature = Signature([0x55; 64]);
 
@@ -56,15 +56,15 @@ impl Crypto for Transparent {
     }
 }
 
-pub fn public(secret: &SecretKey) -> PublicKey {
+pub(crate) fn public(secret: &SecretKey) -> PublicKey {
     PublicKey::from_x(&secret.0, false)
 }
 
-pub fn credentials(secret: SecretKey) -> Credentials {
+pub(crate) fn credentials(secret: SecretKey) -> Credentials {
     let anchor = public(&SITE_KEY);
     Credentials { secret, anchor }
 }
 
-pub fn authority() -> Authority<'static> {
-    Authority::new(&Transparent, SITE, &SITE_KEY).unwrap()
+pub(crate) fn authority() -> SiteAuthority<'static> {
+    SiteAuthority::new(&Transparent, SITE, &SITE_KEY).unwrap()
 }

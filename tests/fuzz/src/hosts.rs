@@ -5,34 +5,38 @@
 
 use std::collections::VecDeque;
 
-use icn_dsme::push::{self, Acknowledgement, Missing, Trigger};
-use icn_dsme::{StreamName, Which, ask, name_of};
+use icn_dsme::push::{self, Acknowledgement, MissingReadings, Trigger};
+use icn_dsme::{Selector, StreamName, ask, name_from_words};
 use ndn::management::{self, Response, status};
 use ndn::{Data, Frame, Interest, NameBuf, Packet, Signer, reflexive};
-use trust::manage::{self, CHUNK, Command, Reply};
+use trust::manage::{self, CHUNK_LEN, Command, Reply};
 use trust::{Role, SinkKey, sha256};
 
 use crate::crypto::{GATEWAY, GATEWAY_KEY, NODE, SITE, authority, public};
-use crate::encode;
-use crate::site::{PULLED, PUSHED};
+use crate::input::encode;
+
+/// The name of the node's push stream.
+pub(crate) const PUSHED: &str = "temp";
+/// The name of the node's pull stream, whose readings are large enough to need fragments.
+pub(crate) const PULLED: &str = "image";
 
 /// The start of 2026, in microseconds since 1970.
 const UTC: u64 = 1_767_225_600_000_000;
 
 /// The hosts, which answer the gateway's packets and send it requests.
-pub struct Hosts<'a> {
+pub(crate) struct Hosts<'a> {
     sink: NameBuf,
     sink_key: Option<SinkKey>,
     commands: VecDeque<Command<'a>>,
     nonce: u32,
     /// The packets that wait to be delivered to the gateway.
-    pub packets: VecDeque<Vec<u8>>,
+    pub(crate) packets: VecDeque<Vec<u8>>,
 }
 
 impl<'a> Hosts<'a> {
-    pub fn new(secured: bool) -> Self {
+    pub(crate) fn new(secured: bool) -> Self {
         Self {
-            sink: name_of(&[SITE, push::SINK]).unwrap(),
+            sink: name_from_words(&[SITE, push::SINK]).unwrap(),
             sink_key: secured.then(|| authority().sink_key()),
             commands: VecDeque::new(),
             nonce: 0,
@@ -41,32 +45,35 @@ impl<'a> Hosts<'a> {
     }
 
     /// Starts the management commands that install an access list.
-    pub fn install(&mut self, charter: &'a [u8]) {
-        let writes = (0..).step_by(CHUNK).zip(charter.chunks(CHUNK));
+    pub(crate) fn install(&mut self, access_list: &'a [u8]) {
+        let writes = (0..).step_by(CHUNK_LEN).zip(access_list.chunks(CHUNK_LEN));
         let writes = writes.map(|(offset, bytes)| Command::Write { offset, bytes });
         let commit = Command::Commit {
-            len: charter.len() as u32,
-            digest: sha256(&[charter]),
+            len: access_list.len() as u32,
+            digest: sha256(&[access_list]),
         };
-        let others = [commit, Command::Read { offset: 0 }, Command::Waiting];
+        let others = [commit, Command::Read { offset: 0 }, Command::ListCandidates];
         self.commands = writes.chain(others).collect();
         self.express(&manage::status_name(SITE, GATEWAY, 1).unwrap(), None);
     }
 
-    pub fn ask_for_readings(&mut self) {
+    pub(crate) fn ask_for_readings(&mut self) {
         let (site, node) = (SITE, NODE);
         let [pulled, pushed] = [PULLED, PUSHED].map(|stream| StreamName { site, node, stream });
-        self.express(&ask::name(pulled, Which::Next, 1).unwrap(), None);
-        self.express(&ask::name(pushed, Which::Latest, 2).unwrap(), Some(b"pit"));
-        self.express(&pulled.reading(0).unwrap(), Some(b"token"));
+        self.express(&ask::name(pulled, Selector::Next, 1).unwrap(), None);
+        self.express(
+            &ask::name(pushed, Selector::Latest, 2).unwrap(),
+            Some(b"pit"),
+        );
+        self.express(&pulled.reading_name(0).unwrap(), Some(b"token"));
         let id = public(&GATEWAY_KEY).identity().key_id();
-        let certificate = Role::Gateway(GATEWAY).locator(SITE, &id).unwrap();
+        let certificate = Role::Gateway(GATEWAY).certificate_name(SITE, &id).unwrap();
         self.express(&certificate.as_name().try_into().unwrap(), None);
     }
 
     /// Handles a packet from the gateway, which must be well formed whatever input the gateway was
     /// given.
-    pub fn receive(&mut self, wire: &[u8]) {
+    pub(crate) fn receive(&mut self, wire: &[u8]) {
         let frame = Frame::parse(wire).expect("the gateway has sent a malformed packet");
         let answer = match (frame.packet, frame.nack) {
             (Packet::Interest(interest), None) => self.answer(&interest),
@@ -87,7 +94,7 @@ impl<'a> Hosts<'a> {
 
     fn command(&mut self, reply: &Data<'_>) -> Option<Vec<u8>> {
         let sequence = Reply::parse(reply.content).ok()?.sequence;
-        let (command, key) = (self.commands.pop_front()?, authority().signatory()?);
+        let (command, key) = (self.commands.pop_front()?, authority().signer()?);
         encode(|buffer| command.emit([SITE, GATEWAY], sequence, 0, &key, buffer))
     }
 
@@ -107,7 +114,7 @@ impl<'a> Hosts<'a> {
         let mut back = NameBuf::new();
         back.push(reflexive::component(&trigger.prefix)).ok()?;
         self.express(&back, None);
-        let missing = Some(Missing {
+        let missing = Some(MissingReadings {
             stream: PUSHED.parse().ok()?,
             numbers: 0..1,
         });

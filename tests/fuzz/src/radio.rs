@@ -1,13 +1,13 @@
 //! A radio that loses nothing, on a channel that is always clear.
 
 use dsme_lora::airtime;
-use dsme_lora::radio::{Command, LEAD, MAX_FRAME, Mac, Operation, Outcome, Quality, Step};
+use dsme_lora::radio::{Command, LEAD_TIME, LinkQuality, MAX_FRAME, Mac, Operation, Outcome, Step};
 use micros::{Duration, Instant};
 
 static FCS: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_KERMIT);
 
 /// Appends a correct FCS, after truncating `bytes` to fit a frame.
-pub fn with_fcs(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn with_fcs(bytes: &[u8]) -> Vec<u8> {
     let covered = &bytes[..bytes.len().min(MAX_FRAME - 2)];
     [covered, &FCS.checksum(covered).to_le_bytes()].concat()
 }
@@ -17,37 +17,37 @@ pub(crate) struct Transmission {
     start: Instant,
     frequency_hz: u32,
     /// The frame without its FCS.
-    pub bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// Carries out the radio commands of one MAC.
 #[derive(Default)]
 pub(crate) struct Radio {
     /// When the running operation ends, or else when the MAC wants to be polled.
-    pub due: Instant,
+    pub(crate) due: Instant,
     /// The running operation, or `None` while the radio sleeps.
     running: Option<Command>,
     /// The other end's last frame, until this radio receives it.
-    pub on_air: Option<Transmission>,
-    heard: Option<Vec<u8>>,
+    pub(crate) on_air: Option<Transmission>,
+    received: Option<Vec<u8>>,
 }
 
 impl Radio {
     /// Returns the frame whose reception has just ended, if any.
-    pub fn arrival(&self, now: Instant) -> Option<&[u8]> {
-        self.heard.as_deref().filter(|_| self.due <= now)
+    pub(crate) fn arrival(&self, now: Instant) -> Option<&[u8]> {
+        self.received.as_deref().filter(|_| self.due <= now)
     }
 
     /// Reports the running operation's outcome to the MAC, if the operation has ended.
-    pub fn finish(&mut self, now: Instant, mac: &mut dyn Mac) {
+    pub(crate) fn finish(&mut self, now: Instant, mac: &mut dyn Mac) {
         let Some(command) = self.running.take_if(|_| self.due <= now) else {
             return;
         };
-        let heard = self.heard.take();
-        let outcome = match (command.operation, &heard) {
+        let received = self.received.take();
+        let outcome = match (command.operation, &received) {
             (Operation::Transmit(_), _) => Outcome::Sent,
             (Operation::Detect, _) => Outcome::Clear,
-            (_, Some(frame)) => received(frame, now),
+            (_, Some(frame)) => reception(frame, now),
             (_, None) => Outcome::Silence,
         };
         mac.complete(now, outcome);
@@ -55,7 +55,7 @@ impl Radio {
 
     /// Starts the MAC's next operation if none is running, and returns the frame if it is a
     /// transmission.
-    pub fn start(&mut self, now: Instant, mac: &mut dyn Mac) -> Option<Transmission> {
+    pub(crate) fn start(&mut self, now: Instant, mac: &mut dyn Mac) -> Option<Transmission> {
         if self.is_listening() && mac.wants_radio() {
             self.due = now;
             self.finish(now, mac);
@@ -87,29 +87,29 @@ impl Radio {
     }
 
     /// Starts receiving the frame on the air, if it falls within the running receive window.
-    pub fn listen(&mut self) {
+    pub(crate) fn listen(&mut self) {
         let Some(command) = self.running.as_ref().filter(|_| self.is_listening()) else {
             return;
         };
         let is_caught = |it: &mut Transmission| {
             it.frequency_hz == command.frequency_hz
-                && command.at <= it.start + LEAD
+                && command.at <= it.start + LEAD_TIME
                 && it.start < self.due
         };
         if let Some(transmission) = self.on_air.take_if(is_caught) {
-            let frame = self.heard.insert(with_fcs(&transmission.bytes));
+            let frame = self.received.insert(with_fcs(&transmission.bytes));
             self.due = transmission.start + airtime(7, frame.len());
         }
     }
 
     fn is_listening(&self) -> bool {
         let operation = self.running.as_ref().map(|command| &command.operation);
-        matches!(operation, Some(Operation::Receive { .. })) && self.heard.is_none()
+        matches!(operation, Some(Operation::Receive { .. })) && self.received.is_none()
     }
 }
 
-fn received(frame: &[u8], end: Instant) -> Outcome<'_> {
-    let quality = Quality::default();
+fn reception(frame: &[u8], end: Instant) -> Outcome<'_> {
+    let quality = LinkQuality::default();
     Outcome::Received {
         frame,
         end,
@@ -119,8 +119,8 @@ fn received(frame: &[u8], end: Instant) -> Outcome<'_> {
 
 /// Ends a MAC's running reception with `frame`, and then runs a few more operations on a silent
 /// channel.
-pub fn deliver(mac: &mut dyn Mac, end: Instant, frame: &[u8]) {
-    mac.complete(end, received(frame, end));
+pub(crate) fn deliver(mac: &mut dyn Mac, end: Instant, frame: &[u8]) {
+    mac.complete(end, reception(frame, end));
     let (mut radio, mut now) = (Radio::default(), end);
     for _ in 0..6 {
         radio.start(now, mac);

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{
-    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, Extended, Member,
-    Orders, Queued, Schedule,
+    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, DeviceEntry,
+    ExtendedAddress, QueuedFrame, Schedule, SuperframeConfig,
 };
 use icn_dsme::ask::Answer;
 use icn_dsme::{Format, Kind, Mode, Profile, ResetCause};
 use journal::flash::Flash;
-use lora_icn_client::{Listed, Roster};
+use lora_icn_client::{NodeEntry, NodeList};
 use lora_icn_gateway::{Gateway, Tables};
 use lora_icn_node::{Node, Sensor, SensorError, Stream};
 use micros::{Duration, Instant};
@@ -22,95 +22,91 @@ use crate::crypto::{
     public,
 };
 use crate::flash::Memory;
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, PULLED, PUSHED};
 use crate::radio::Radio;
 use crate::tap::Tap;
 
-/// The name of the node's push stream.
-pub const PUSHED: &str = "temp";
-/// The name of the node's pull stream, whose readings are large enough to need fragments.
-pub const PULLED: &str = "image";
-pub const JOURNAL_PAGES: u32 = 10;
-const CHARTER_PAGES: u32 = 24;
+pub(crate) const JOURNAL_PAGES: u32 = 10;
+const ACCESS_LIST_PAGES: u32 = 24;
 /// The length of a recorded run, which is enough to join, and to push and pull a few readings.
-const LENGTH: Duration = Duration::from_secs(100);
+const RUN_TIME: Duration = Duration::from_secs(100);
 /// How long a run continues after its last replaced message.
-const AFTERMATH: Duration = Duration::from_secs(20);
+const SETTLING_TIME: Duration = Duration::from_secs(20);
 /// The most steps in a run. Time alone is no bound, because a mutated beacon can make slots very
 /// short.
-const STEPS: usize = 5000;
+const MAX_STEPS: usize = 5000;
 /// The number of steps at one instant that counts as a livelock.
-const SPIN: usize = 2000;
+const MAX_SPINS: usize = 2000;
 
 /// The state from which a run starts.
 #[derive(Clone)]
-pub struct Setup {
-    pub profile: Profile,
-    pub node_flash: Memory,
-    pub gateway_flash: Memory,
+pub(crate) struct Setup {
+    pub(crate) profile: Profile,
+    pub(crate) node_flash: Memory,
+    pub(crate) gateway_flash: Memory,
     /// The access list to install at the start.
-    pub charter: Option<Vec<u8>>,
+    pub(crate) access_list: Option<Vec<u8>>,
 }
 
 /// The four setups: secured with a signing node, secured after a restart of both boards, unsecured,
 /// and `paper`.
-pub static SETUPS: LazyLock<[Setup; 4]> = LazyLock::new(|| {
-    let blank = |mut profile: Profile, charter| {
+pub(crate) static SETUPS: LazyLock<[Setup; 4]> = LazyLock::new(|| {
+    let blank = |mut profile: Profile, access_list| {
         // The duty limit and the contention window would only make a run longer.
         (profile.mac.duty_limit, profile.mac.csma.contention_window) = (false, 1);
         Setup {
             profile,
             node_flash: Memory::blank(JOURNAL_PAGES),
-            gateway_flash: Memory::blank(JOURNAL_PAGES + CHARTER_PAGES),
-            charter,
+            gateway_flash: Memory::blank(JOURNAL_PAGES + ACCESS_LIST_PAGES),
+            access_list,
         }
     };
     let mut open = Profile::DEFAULT;
     open.secured = false;
     [
-        blank(Profile::DEFAULT, Some(charter(true))),
-        Site::record(&blank(Profile::DEFAULT, Some(charter(false)))).restart(),
+        blank(Profile::DEFAULT, Some(access_list(true))),
+        Site::record(&blank(Profile::DEFAULT, Some(access_list(false)))).restart(),
         blank(open, None),
         blank(Profile::PAPER, None),
     ]
 });
 
 /// Returns an access list with our node and one revoked identity.
-pub fn charter(signs: bool) -> Vec<u8> {
-    let (mut roster, key) = (Roster::default(), public(&NODE_KEY));
-    let listed = Listed {
+pub(crate) fn access_list(signs: bool) -> Vec<u8> {
+    let (mut node_list, key) = (NodeList::default(), public(&NODE_KEY));
+    let entry = NodeEntry {
         identity: key.identity(),
         key: Some(key),
         signs,
     };
-    roster.admit(NODE.parse().unwrap(), listed).unwrap();
-    roster.revoke(Identity([9; 16]));
-    (roster.charter(&authority(), GATEWAY, public(&GATEWAY_KEY))).unwrap()
+    node_list.admit(NODE.parse().unwrap(), entry).unwrap();
+    node_list.revoke(Identity([9; 16]));
+    (node_list.access_list(&authority(), GATEWAY, public(&GATEWAY_KEY))).unwrap()
 }
 
 /// Runs the setup that the first byte selects, with the rest as the edits of the tap on the air.
-pub fn tap_air(input: &[u8]) {
+pub(crate) fn tap_air(input: &[u8]) {
     if let Some((setup, edits)) = pick(input) {
         let mut site = Site::boot(setup).unwrap();
         site.air = Tap::new(edits);
-        site.run(AFTERMATH);
+        site.run(SETTLING_TIME);
     }
 }
 
 /// Like [`tap_air`], with the tap on the wire to the gateway.
-pub fn tap_wire(input: &[u8]) {
+pub(crate) fn tap_wire(input: &[u8]) {
     if let Some((setup, edits)) = pick(input) {
         let mut site = Site::boot(setup).unwrap();
         site.wire = Tap::new(edits);
-        site.run(AFTERMATH);
+        site.run(SETTLING_TIME);
     }
 }
 
-pub fn air_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn air_seeds() -> Vec<Vec<u8>> {
     seeds(|site| site.air.seeds())
 }
 
-pub fn wire_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn wire_seeds() -> Vec<Vec<u8>> {
     seeds(|site| site.wire.seeds())
 }
 
@@ -128,13 +124,13 @@ fn seeds(of: fn(&Site<'_>) -> Vec<Vec<u8>>) -> Vec<Vec<u8>> {
 }
 
 /// Returns every packet that crosses the wire, in either direction, in the runs of all setups.
-pub fn packets() -> Vec<Vec<u8>> {
+pub(crate) fn packets() -> Vec<Vec<u8>> {
     let sites = SETUPS.iter().map(Site::record);
     (sites.flat_map(|site| [site.wire.seen, site.sent_upstream].concat())).collect()
 }
 
 /// Returns the Data of the readings among [`packets`].
-pub fn readings() -> Vec<Vec<u8>> {
+pub(crate) fn readings() -> Vec<Vec<u8>> {
     let inner = |wire: &Vec<u8>| match Answer::parse(&ndn::Data::parse(wire).ok()?)? {
         Answer::Wrapped(reading) => Some(reading.to_vec()),
         _ => None,
@@ -186,7 +182,7 @@ impl Sensor for Board {
     }
 }
 
-impl lora_icn_node::Port for Board {
+impl lora_icn_node::Platform for Board {
     fn sensor(&mut self, _: usize) -> &mut dyn Sensor {
         self
     }
@@ -203,12 +199,12 @@ impl lora_icn_node::Port for Board {
         &Transparent
     }
 
-    fn event(&mut self, event: lora_icn_node::Event<'_>) {
+    fn handle_event(&mut self, event: lora_icn_node::Event<'_>) {
         self.has_registered |= event == lora_icn_node::Event::Registered;
     }
 }
 
-impl lora_icn_gateway::Port for Board {
+impl lora_icn_gateway::Platform for Board {
     fn random(&mut self) -> u64 {
         self.random.rand_u64()
     }
@@ -222,11 +218,11 @@ impl lora_icn_gateway::Port for Board {
         true
     }
 
-    fn event(&mut self, _: lora_icn_gateway::Event<'_>) {}
+    fn handle_event(&mut self, _: lora_icn_gateway::Event<'_>) {}
 }
 
 /// A node or a gateway: its protocol core, MAC, platform and radio.
-struct Station<C, M> {
+struct Instance<C, M> {
     core: C,
     mac: M,
     board: Board,
@@ -234,7 +230,7 @@ struct Station<C, M> {
     due: Instant,
 }
 
-impl<C, M: Mac> Station<C, M> {
+impl<C, M: Mac> Instance<C, M> {
     fn new(core: C, mac: M, board: Board) -> Self {
         Self {
             core,
@@ -250,7 +246,7 @@ impl<C, M: Mac> Station<C, M> {
     }
 }
 
-fn boot_node(setup: &Setup) -> Option<Station<Node, Device>> {
+fn boot_node(setup: &Setup) -> Option<Instance<Node, Device>> {
     let mut settings = lora_icn_node::Settings::new(SITE.parse().ok()?, NODE.parse().ok()?);
     (settings.profile, settings.credentials) = (setup.profile, Some(credentials(NODE_KEY)));
     for (name, mode, seconds, size) in [(PUSHED, Mode::Push, 20, 2), (PULLED, Mode::Pull, 300, 120)]
@@ -269,28 +265,28 @@ fn boot_node(setup: &Setup) -> Option<Station<Node, Device>> {
     };
     let mut board = Board::new(&setup.node_flash, 1);
     let node = Node::new(settings, ResetCause::PowerOn, &mut board, Instant::ZERO).ok()?;
-    Some(Station::new(
+    Some(Instance::new(
         node,
         Device::new(config, Instant::ZERO),
         board,
     ))
 }
 
-fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'static>>> {
+fn boot_gateway(setup: &Setup) -> Option<Instance<Gateway<'static>, Coordinator<'static>>> {
     let mut settings = lora_icn_gateway::Settings::new(SITE.parse().ok()?, GATEWAY.parse().ok()?);
     (settings.profile, settings.credentials) = (setup.profile, Some(credentials(GATEWAY_KEY)));
-    let orders = Orders {
+    let superframe = SuperframeConfig {
         so: 2,
         mo: 3,
         bo: 3,
         secured: setup.profile.secured,
-        ..Orders::PAPER
+        ..SuperframeConfig::PAPER
     };
     let config = CoordinatorConfig {
         placement: dsme_lora::Placement::ALONE,
-        pan: 1,
-        address: Extended(2),
-        schedule: Schedule::new(orders).unwrap(),
+        pan_id: 1,
+        address: ExtendedAddress(2),
+        schedule: Schedule::new(superframe).unwrap(),
         params: setup.profile.mac,
         epoch: 3,
         seed: 4,
@@ -298,8 +294,8 @@ fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'
         aes: null_aes,
     };
     let tables = CoordinatorTables {
-        devices: vec![Member::EMPTY; 4].into(),
-        queue: vec![Queued::EMPTY; 16].into(),
+        devices: vec![DeviceEntry::EMPTY; 4].into(),
+        queue: vec![QueuedFrame::EMPTY; 16].into(),
     };
     let (mut board, now) = (Board::new(&setup.gateway_flash, 2), Instant::ZERO);
     let gateway = Gateway::new(
@@ -309,7 +305,7 @@ fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'
         &mut board,
         now,
     );
-    Some(Station::new(
+    Some(Instance::new(
         gateway.ok()?,
         Coordinator::new(config, tables, now),
         board,
@@ -317,26 +313,26 @@ fn boot_gateway(setup: &Setup) -> Option<Station<Gateway<'static>, Coordinator<'
 }
 
 /// The node's MAC at the end of a reception, that time, and the frame.
-pub type Reception = (Device, Instant, Vec<u8>);
+pub(crate) type Reception = (Device, Instant, Vec<u8>);
 
 /// One node, its gateway and the hosts behind it.
-pub struct Site<'a> {
+pub(crate) struct Site<'a> {
     setup: &'a Setup,
-    node: Station<Node, Device>,
-    gateway: Station<Gateway<'static>, Coordinator<'static>>,
+    node: Instance<Node, Device>,
+    gateway: Instance<Gateway<'static>, Coordinator<'static>>,
     hosts: Hosts<'a>,
     air: Tap<'a>,
     wire: Tap<'a>,
     sent_upstream: Vec<Vec<u8>>,
     /// The node's receptions, which only [`Site::record`] keeps.
-    pub receptions: Option<Vec<Reception>>,
+    pub(crate) receptions: Option<Vec<Reception>>,
 }
 
 impl<'a> Site<'a> {
     /// Starts both boards, or returns `None` if one refuses the contents of its flash.
-    pub fn boot(setup: &'a Setup) -> Option<Self> {
+    pub(crate) fn boot(setup: &'a Setup) -> Option<Self> {
         let mut hosts = Hosts::new(setup.profile.secured);
-        setup.charter.iter().for_each(|it| hosts.install(it));
+        setup.access_list.iter().for_each(|it| hosts.install(it));
         Some(Self {
             setup,
             node: boot_node(setup)?,
@@ -351,46 +347,46 @@ impl<'a> Site<'a> {
 
     /// Makes a whole run without edits. It checks that readings are delivered, since otherwise the
     /// seeds taken from it would reach little code.
-    pub fn record(setup: &'a Setup) -> Self {
+    pub(crate) fn record(setup: &'a Setup) -> Self {
         let mut site = Self::boot(setup).unwrap();
         site.receptions = Some(Vec::new());
-        site.run(LENGTH);
+        site.run(RUN_TIME);
         let counters = site.gateway.core.counters();
         assert!(
             counters.pushed > 1 && counters.air_interests > 0,
             "{counters:?}"
         );
-        let has_bond = setup.profile.secured && setup.charter.is_none();
-        assert_eq!(counters.resumptions > 0, has_bond);
+        let has_resumption_key = setup.profile.secured && setup.access_list.is_none();
+        assert_eq!(counters.resumptions > 0, has_resumption_key);
         site
     }
 
     /// Returns the setup that continues from the present contents of both boards' flash.
-    pub fn restart(&self) -> Setup {
+    pub(crate) fn restart(&self) -> Setup {
         Setup {
             profile: self.setup.profile,
             node_flash: self.node.board.flash.clone(),
             gateway_flash: self.gateway.board.flash.clone(),
-            charter: None,
+            access_list: None,
         }
     }
 
-    /// Runs until the taps have made their edits, and then for `aftermath`.
-    pub fn run(&mut self, aftermath: Duration) {
-        let (mut now, mut end, mut spins) = (Instant::ZERO, Instant::ZERO + aftermath, 0);
-        for _ in 0..STEPS {
+    /// Runs until the taps have made their edits, and then for `settling_time`.
+    pub(crate) fn run(&mut self, settling_time: Duration) {
+        let (mut now, mut end, mut spins) = (Instant::ZERO, Instant::ZERO + settling_time, 0);
+        for _ in 0..MAX_STEPS {
             if self.air.has_edits() || self.wire.has_edits() {
                 end = Instant::NEVER;
             } else {
-                end = end.min(now + aftermath);
+                end = end.min(now + settling_time);
             }
             self.step(now);
             let (node, gateway) = (&self.node, &self.gateway);
             let next = (node.due.min(node.radio.due)).min(gateway.due.min(gateway.radio.due));
             spins = if next > now { 0 } else { spins + 1 };
-            assert!(spins < SPIN, "time stands still");
+            assert!(spins < MAX_SPINS, "time stands still");
             now = now.max(next);
-            if now > end.min(Instant::ZERO + LENGTH + AFTERMATH) {
+            if now > end.min(Instant::ZERO + RUN_TIME + SETTLING_TIME) {
                 return;
             }
         }
@@ -448,7 +444,8 @@ impl<'a> Site<'a> {
             it.due = now;
         } else if let Some(mut packet) = self.hosts.packets.pop_front() {
             self.wire.pass(&mut packet);
-            it.core.receive(now, &packet, &mut it.mac, &mut it.board);
+            it.core
+                .handle_packet(now, &packet, &mut it.mac, &mut it.board);
             it.due = now;
         }
     }

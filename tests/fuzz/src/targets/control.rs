@@ -1,30 +1,32 @@
 //! Fuzzes the parsers of commands and of multicast transfers.
-#![no_main]
 
-use control::erasure::BLOCK;
-use control::feed::{Fed, Format, Listener, Relayed, Report, Roll, Survey};
-use control::invocation::{self, Invocation, Progress, Reply, Stage, Subject};
-use control::{
-    Call, Change, Kind, Manifest, Message, Outcome, Recipient, Response, Return, Target, Validity,
-    image,
+use control::erasure::BLOCK_LEN;
+use control::invocation::{self, Action, Invocation, Progress, Reply, Stage};
+use control::multicast::{
+    FormatVersion, GatewayInfo, NodeReport, QueueStatus, RecipientBitmap, RegisteredNode, Report,
 };
-use dsme_lora::{Extended, Short};
+use control::{
+    Call, Manifest, Message, ObjectKind, Outcome, Recipient, Response, Return, SettingsChange,
+    Target, Validity, image,
+};
+use dsme_lora::{ExtendedAddress, ShortAddress};
 use icn_dsme::Refusal;
 use icn_dsme::bytes::Reader;
-use lora_icn_client::Order;
-use lora_icn_fuzz::{assert_settles, encode, texts, written};
+use lora_icn_client::NodeCommand;
 use micros::Duration;
 use ndn::{Data, Interest, Name, Signer};
 use trust::{Signature, sha256};
 
-lora_icn_fuzz::target! {
-    |input| assert_settles(input, message) => messages,
-    |input| assert_settles(input, change) => || vec![vec![0x82, 0x2D, 0]],
-    |input| assert_settles(input, invocation) => invocations,
-    |input| assert_settles(input, reply) => replies,
-    |input| assert_settles(input, fed) => feds,
-    |input| assert_settles(input, survey) => surveys,
-    |input| _ = image::check(input) => images,
+use crate::input::{assert_round_trips, encode, texts, written};
+
+cases! {
+    |input| assert_round_trips(input, message) => messages,
+    |input| assert_round_trips(input, change) => || vec![vec![0x82, 0x2D, 0]],
+    |input| assert_round_trips(input, invocation) => invocations,
+    |input| assert_round_trips(input, reply) => replies,
+    |input| assert_round_trips(input, queue_status) => queue_statuses,
+    |input| assert_round_trips(input, gateway_info) => gateway_infos,
+    |input| _ = image::verify(input) => images,
     settings => || texts(&["interval=5m,max_delay=auto", "Max-Delay = 1h 30m"]),
 }
 
@@ -52,41 +54,41 @@ fn answer() -> Return {
 
 fn message(input: &[u8]) -> Option<Vec<u8>> {
     let message = Message::parse(input)?.ok()?;
-    if let Message::Roll(roll) = message {
-        _ = [0, 1, 1024, u16::MAX].map(|device| roll.of(Short(device)));
+    if let Message::RecipientBitmap(bitmap) = message {
+        _ = [0, 1, 1024, u16::MAX].map(|device| bitmap.bits_for(ShortAddress(device)));
     }
     encode(|buffer| message.emit(buffer))
 }
 
 fn messages() -> Vec<Vec<u8>> {
     let manifest = Manifest {
-        format: Format::V2,
-        kind: Kind::Firmware {
-            target: Target::of("door", "kit"),
+        format: FormatVersion::V2,
+        kind: ObjectKind::Firmware {
+            target: Target::from_names("door", "kit"),
         },
         version: 2,
         len: 1000,
         digest: [2; 24],
         signature: SIGNATURE,
     };
-    let (session, bytes) = (7, &[3; BLOCK]);
+    let (session, bytes) = (7, &[3; BLOCK_LEN]);
     let messages = [
         Message::Call(call()),
-        Message::Summons(Short(1)),
-        Message::Claim,
+        Message::CommandPending(ShortAddress(1)),
+        Message::FetchCommand,
         Message::Response(Response {
             validity: VALIDITY,
             count: 4,
             answer: answer(),
         }),
         Message::Announcement { session },
-        Message::Roll(Roll {
-            format: Format::V2,
-            installer: Roll::EVERYBODY,
+        Message::RecipientBitmap(RecipientBitmap {
+            format: FormatVersion::V2,
+            installer: RecipientBitmap::EVERYBODY,
             session,
             spread_s: 100,
             restart_s: 200,
-            first: 0,
+            first_address: 0,
             bits: &[0x1C],
         }),
         Message::Manifest { session, manifest },
@@ -102,7 +104,7 @@ fn messages() -> Vec<Vec<u8>> {
 }
 
 fn change(input: &[u8]) -> Option<Vec<u8>> {
-    let change = Change::parse(input).ok()?;
+    let change = SettingsChange::parse(input).ok()?;
     Some(written(|writer| change.write(writer)))
 }
 
@@ -114,22 +116,22 @@ fn invocation(input: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn invocations() -> Vec<Vec<u8>> {
-    let emitted = |subject| {
+    let emitted = |action| {
         let invocation = Invocation {
             prefix: [4; 16],
             handle: 5,
             age: TIME,
-            subject,
+            action,
         };
         encode(|buffer| invocation.emit(["lora", "n1"], 1, buffer))
     };
-    let subjects = [
-        Subject::Status,
-        Subject::Call(call()),
-        Subject::Deferred,
-        Subject::Withdraw,
+    let actions = [
+        Action::Status,
+        Action::Call(call()),
+        Action::Deferred,
+        Action::Withdraw,
     ];
-    subjects.into_iter().filter_map(emitted).collect()
+    actions.into_iter().filter_map(emitted).collect()
 }
 
 fn emitted(reply: &Reply) -> Option<Vec<u8>> {
@@ -148,7 +150,7 @@ fn replies() -> Vec<Vec<u8>> {
             stage: Stage::Sent,
             was_sent: true,
             recipient: Recipient {
-                node: Extended(1),
+                node: ExtendedAddress(1),
                 epoch: 2,
             },
             validity: VALIDITY,
@@ -162,31 +164,37 @@ fn replies() -> Vec<Vec<u8>> {
     replies.iter().filter_map(emitted).collect()
 }
 
-fn fed(input: &[u8]) -> Option<Vec<u8>> {
+fn queue_status(input: &[u8]) -> Option<Vec<u8>> {
     let reader = &mut Reader::new(input);
-    let (fed, relayed) = (Fed::read(reader).ok()?, Relayed::read(reader).ok()?);
+    let (queue_status, report) = (
+        QueueStatus::read(reader).ok()?,
+        NodeReport::read(reader).ok()?,
+    );
     Some(written(|writer| {
-        fed.write(writer);
-        relayed.write(writer);
+        queue_status.write(writer);
+        report.write(writer);
     }))
 }
 
-fn feds() -> Vec<Vec<u8>> {
+fn queue_statuses() -> Vec<Vec<u8>> {
     vec![b"\x04\x06\x87\x68\x10\x02n1\x00\x07\x01\x05\x02\x0A".to_vec()]
 }
 
-fn survey(input: &[u8]) -> Option<Vec<u8>> {
+fn gateway_info(input: &[u8]) -> Option<Vec<u8>> {
     let reader = &mut Reader::new(input);
-    let (survey, listener) = (Survey::read(reader).ok()?, Listener::read(reader).ok()?);
+    let (gateway_info, node) = (
+        GatewayInfo::read(reader).ok()?,
+        RegisteredNode::read(reader).ok()?,
+    );
     Some(written(|writer| {
-        survey.write(writer);
-        listener.write(writer);
+        gateway_info.write(writer);
+        node.write(writer);
     }))
 }
 
-fn surveys() -> Vec<Vec<u8>> {
-    let survey = written(|writer| Survey::default().write(writer));
-    vec![[&survey[..], b"\x01\x02n1\x78"].concat()]
+fn gateway_infos() -> Vec<Vec<u8>> {
+    let gateway_info = written(|writer| GatewayInfo::default().write(writer));
+    vec![[&gateway_info[..], b"\x01\x02n1\x78"].concat()]
 }
 
 fn images() -> Vec<Vec<u8>> {
@@ -195,5 +203,5 @@ fn images() -> Vec<Vec<u8>> {
 }
 
 fn settings(input: &[u8]) {
-    _ = Order::call(Change::METHOD, input.to_vec());
+    _ = NodeCommand::call(SettingsChange::METHOD, input.to_vec());
 }

@@ -1,5 +1,4 @@
 //! Fuzzes the parsers of what arrives from an NDN network.
-#![no_main]
 
 use std::sync::LazyLock;
 
@@ -7,25 +6,26 @@ use icn_dsme::ask::{self, Answer};
 use icn_dsme::bytes::Reader;
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::push::{self, Acknowledgement, Trigger};
-use icn_dsme::{Reading, Refusal, StreamName, Which, registration};
+use icn_dsme::{Reading, Refusal, Selector, StreamName, registration};
 use lora_icn_client::{
-    Clock, Consumer, ConsumerOptions, Excerpt, Inventory, Job, Manager, Sink, Trust,
+    AccessListPart, Consumer, ConsumerOptions, Inventory, ManagementJob, Manager, Sink,
+    TimeEstimator, TrustPolicy,
 };
-use lora_icn_fuzz::crypto::{
-    GATEWAY, GATEWAY_KEY, NODE, NODE_KEY, SITE, SITE_KEY, Transparent, public,
-};
-use lora_icn_fuzz::site::{self, PUSHED, SETUPS, Setup, Site};
-use lora_icn_fuzz::{assert_settles, encode, join, pieces, texts, written};
 use micros::{Duration, Instant};
 use ndn::management::{self, Response};
 use ndn::{
-    Capacity, Data, Face, FaceId, Frame, Interest, NackReason, Name, NameBuf, Outgoing, Packet,
-    Policy, Router, Signer,
+    Capacity, Data, FaceConfig, FaceId, Frame, Interest, NackReason, Name, NameBuf, Outgoing,
+    Packet, Policy, Router, Signer,
 };
-use trust::manage::{self, Applicant, Command, Reply, Status, Summary};
-use trust::{Authority, Certificate, Crypto, PublicKey, Role, Signatory, Software};
+use trust::manage::{self, AccessListSummary, Command, JoinCandidate, Reply, Status};
+use trust::{Certificate, Crypto, EcdsaSigner, PublicKey, Role, SiteAuthority, SoftwareCrypto};
 
-lora_icn_fuzz::target! {
+use crate::crypto::{GATEWAY, GATEWAY_KEY, NODE, NODE_KEY, SITE, SITE_KEY, Transparent, public};
+use crate::hosts::PUSHED;
+use crate::input::{assert_round_trips, encode, join, pieces, texts, written};
+use crate::site::{self, SETUPS, Setup, Site};
+
+cases! {
     site::tap_wire => site::wire_seeds,
     packet => packets,
     uri => uris,
@@ -33,11 +33,12 @@ lora_icn_fuzz::target! {
     applications => exchanges,
     management => management_messages,
     manager => manager_replies,
-    roster => charters,
-    charter => charters,
+    access_list_part => access_lists,
+    access_list => access_lists,
 }
 
-static SINK: LazyLock<NameBuf> = LazyLock::new(|| icn_dsme::name_of(&[SITE, push::SINK]).unwrap());
+static SINK: LazyLock<NameBuf> =
+    LazyLock::new(|| icn_dsme::name_from_words(&[SITE, push::SINK]).unwrap());
 const STREAM: StreamName<'_> = StreamName {
     site: SITE,
     node: NODE,
@@ -62,10 +63,10 @@ fn name(name: Name<'_>) {
     assert_eq!(again.as_name(), name);
     _ = management::Command::parse(name);
     ask::parse(name);
-    StreamName::parse_which(name);
+    StreamName::parse_with_selector(name);
     push::parse_time_name(name, SINK.as_name());
     Role::parse(name);
-    Role::holder_in(name);
+    Role::key_owner(name);
     manage::is_status(name);
 }
 
@@ -76,10 +77,10 @@ fn interest(interest: &Interest<'_>) {
     if let Some(signature) = interest.signature() {
         public(&SITE_KEY).has_signed(&Transparent, &signature);
     }
-    assert_settles(interest.wire(), |wire| {
+    assert_round_trips(interest.wire(), |wire| {
         encode(|buffer| Interest::parse(wire)?.emit(buffer))
     });
-    _ = encode(|buffer| lowpan::pack_interest(interest, Some(Contexts::Site(SITE)), buffer));
+    _ = encode(|buffer| lowpan::emit_interest(interest, Some(Contexts::Site(SITE)), buffer));
 }
 
 fn data(data: &Data<'_>) {
@@ -93,16 +94,16 @@ fn data(data: &Data<'_>) {
     if let Some(reading) = Reading::from_data(data) {
         reading.format.map(|format| format.value(reading.value));
         Inventory::default().record(&reading);
-        Clock::default().observe(&reading, 1 << 50);
+        TimeEstimator::default().observe(&reading, 1 << 50);
     }
-    assert_settles(data.wire(), |wire| {
+    assert_round_trips(data.wire(), |wire| {
         encode(|it| Data::parse(wire)?.emit(Signer::Empty, it))
     });
 
     // Compression preserves every byte, except for the name of a registration reply.
     let contexts = Contexts::Site(SITE);
-    let packed = encode(|buffer| lowpan::pack_data(data.wire(), Some(contexts), buffer)).unwrap();
-    match lowpan::unpack(&mut &packed[..], contexts, &mut [0; ndn::MAX_PACKET]) {
+    let packed = encode(|buffer| lowpan::emit_data(data.wire(), Some(contexts), buffer)).unwrap();
+    match lowpan::parse(&mut &packed[..], contexts, &mut [0; ndn::MAX_PACKET]) {
         Ok(wire) => assert!(wire == data.wire() || registration::is_registration(data.name)),
         Err(error) => assert_eq!(error, icn_dsme::Error::TooLong),
     }
@@ -143,9 +144,9 @@ fn router(input: &[u8]) {
         cs_bytes: 1024,
     };
     let mut router = Router::new(Policy::DEFAULT, capacity, 1);
-    let mut datagram = Face::REMOTE;
+    let mut datagram = FaceConfig::REMOTE;
     (datagram.datagram, datagram.may_register) = (true, true);
-    for (id, face) in (0..).zip([Face::LOCAL, Face::LOCAL, datagram]) {
+    for (id, face) in (0..).zip([FaceConfig::LOCAL, FaceConfig::LOCAL, datagram]) {
         router.add_face(FaceId(id), face);
     }
     router.add_route(Name::ROOT, FaceId(1));
@@ -175,8 +176,8 @@ fn conversations() -> Vec<Vec<u8>> {
 }
 
 fn consumer() -> Consumer {
-    let mut consumer = Consumer::new(ConsumerOptions::default(), Trust::default(), 1);
-    consumer.request(Instant::ZERO, STREAM.reading(0).unwrap().as_name());
+    let mut consumer = Consumer::new(ConsumerOptions::default(), TrustPolicy::default(), 1);
+    consumer.request(Instant::ZERO, STREAM.reading_name(0).unwrap().as_name());
     consumer
 }
 
@@ -184,16 +185,16 @@ fn consumer() -> Consumer {
 fn applications(input: &[u8]) {
     let (mut consumer, mut sink) = (
         consumer(),
-        Sink::new(SINK.clone(), Trust::default(), None, 1),
+        Sink::new(SINK.clone(), TrustPolicy::default(), None, 1),
     );
     let mut now = Instant::ZERO;
     for wire in pieces(input) {
         now += Duration::from_millis(300);
-        consumer.receive(now, wire);
-        sink.receive(now, Some(1 << 50), wire);
+        consumer.handle_packet(now, wire);
+        sink.handle_packet(now, Some(1 << 50), wire);
         sink.poll(now);
-        while let Some(delivery) = sink.pop_delivery() {
-            sink.stored(delivery.id, None);
+        while let Some(delivery) = sink.poll_delivery() {
+            sink.acknowledge(delivery.id, None);
         }
     }
     consumer.poll(now + Duration::from_secs(60));
@@ -202,9 +203,9 @@ fn applications(input: &[u8]) {
 /// Returns seeds with real signatures, because the consumer and the sink verify with the real
 /// primitives.
 fn exchanges() -> Vec<Vec<u8>> {
-    let issuer = Authority::new(&Software, SITE, &SITE_KEY)
+    let issuer = SiteAuthority::new(&SoftwareCrypto, SITE, &SITE_KEY)
         .unwrap()
-        .signatory()
+        .signer()
         .unwrap();
     let [own, anchor] = [
         (Role::Gateway(GATEWAY), GATEWAY_KEY),
@@ -213,13 +214,13 @@ fn exchanges() -> Vec<Vec<u8>> {
     .map(|(role, secret)| Certificate {
         site: SITE,
         role,
-        key: Software.public_key(&secret).unwrap(),
+        key: SoftwareCrypto.public_key(&secret).unwrap(),
     });
     let chain =
-        [own, anchor].map(|it| encode(|buffer| it.emit(&Software, &issuer, buffer)).unwrap());
-    let gateway = Signatory::new(&Software, &GATEWAY_KEY, own.name().unwrap());
+        [own, anchor].map(|it| encode(|buffer| it.emit(&SoftwareCrypto, &issuer, buffer)).unwrap());
+    let gateway = EcdsaSigner::new(&SoftwareCrypto, &GATEWAY_KEY, own.name().unwrap());
 
-    let name = STREAM.reading(0).unwrap();
+    let name = STREAM.reading_name(0).unwrap();
     let trigger = Trigger {
         prefix: [1; 16],
         reading: name.as_name(),
@@ -228,9 +229,9 @@ fn exchanges() -> Vec<Vec<u8>> {
         lifetime: None,
     };
     let trigger = encode(|buffer| trigger.emit(SINK.as_name(), 1, None, buffer)).unwrap();
-    let asked = consumer().pop_packet().unwrap();
+    let asked = consumer().poll_transmit().unwrap();
     let ask = Interest::parse(&asked).unwrap().name;
-    assert_eq!(ask::parse(ask), Some((STREAM, Which::Number(0))));
+    assert_eq!(ask::parse(ask), Some((STREAM, Selector::Number(0))));
 
     let mut seeds = Vec::from_iter(encode(|it| {
         Frame::emit(&asked, Some(NackReason::NoRoute), None, it)
@@ -257,30 +258,30 @@ fn exchanges() -> Vec<Vec<u8>> {
 
 fn management(input: &[u8]) {
     _ = Command::parse(input);
-    assert_settles(input, |content| {
+    assert_round_trips(input, |content| {
         let reply = Reply::parse(content).ok()?;
         Some(written(|writer| reply.write(writer)))
     });
-    assert_settles(input, |body| {
+    assert_round_trips(input, |body| {
         let status = Status::parse(body).ok()?;
         Some(written(|writer| status.write(writer)))
     });
-    assert_settles(input, |body| {
-        let applicant = Applicant::read(&mut Reader::new(body)).ok()?;
-        Some(written(|writer| applicant.write(writer)))
+    assert_round_trips(input, |body| {
+        let candidate = JoinCandidate::read(&mut Reader::new(body)).ok()?;
+        Some(written(|writer| candidate.write(writer)))
     });
 }
 
-fn applicant() -> Vec<u8> {
-    let applicant = Applicant {
+fn candidate() -> Vec<u8> {
+    let candidate = JoinCandidate {
         key: public(&NODE_KEY),
         name: NODE.parse().unwrap(),
     };
-    written(|writer| applicant.write(writer))
+    written(|writer| candidate.write(writer))
 }
 
 fn management_messages() -> Vec<Vec<u8>> {
-    let mut seeds = vec![applicant()];
+    let mut seeds = vec![candidate()];
     for wire in site::packets() {
         match Packet::parse(&wire) {
             Ok(it) if !manage::is_management(it.name()) => {}
@@ -298,41 +299,42 @@ fn management_messages() -> Vec<Vec<u8>> {
 /// Runs the management job that the first byte selects. Each piece of the rest becomes the Content
 /// of a correctly signed reply.
 fn manager(input: &[u8]) {
-    static KEY: LazyLock<PublicKey> = LazyLock::new(|| Software.public_key(&GATEWAY_KEY).unwrap());
+    static KEY: LazyLock<PublicKey> =
+        LazyLock::new(|| SoftwareCrypto.public_key(&GATEWAY_KEY).unwrap());
     let [job, replies @ ..] = input else { return };
     let jobs = [
-        Job::Install(site::charter(true)),
-        Job::Read,
-        Job::Waiting,
-        Job::Status,
+        ManagementJob::InstallAccessList(site::access_list(true)),
+        ManagementJob::ReadAccessList,
+        ManagementJob::ListWaiting,
+        ManagementJob::Status,
     ];
     let job = jobs[usize::from(*job) % jobs.len()].clone();
     let gateway = (GATEWAY.parse().unwrap(), *KEY);
     let mut manager = Manager::new(SITE.parse().unwrap(), SITE_KEY, gateway, job, 1);
-    let key = Signatory::new(&Software, &GATEWAY_KEY, NameBuf::new());
+    let key = EcdsaSigner::new(&SoftwareCrypto, &GATEWAY_KEY, NameBuf::new());
     for (second, content) in (0..8).zip(pieces(replies)) {
         let now = Instant::ZERO + Duration::from_secs(second);
         manager.poll(now);
-        let Some(asked) = manager.pop_packet() else {
+        let Some(asked) = manager.poll_transmit() else {
             return;
         };
         let reply = Data::new(Interest::parse(&asked).unwrap().name, content);
         let reply = encode(|buffer| reply.emit(Signer::Key(&key), buffer)).unwrap();
-        assert!(manager.receive(now, &reply));
+        assert!(manager.handle_packet(now, &reply));
     }
 }
 
 fn manager_replies() -> Vec<Vec<u8>> {
-    let charter = site::charter(false);
-    let summary = Summary {
-        len: charter.len() as u32,
-        digest: trust::sha256(&[&charter]),
+    let access_list = site::access_list(false);
+    let summary = AccessListSummary {
+        len: access_list.len() as u32,
+        digest: trust::sha256(&[&access_list]),
         revocations: 1,
     };
     let status = Status {
         key: public(&GATEWAY_KEY),
-        charter: Some(summary),
-        reads_signed_charters: true,
+        access_list: Some(summary),
+        reads_signed_access_lists: true,
     };
     let status = written(|writer| status.write(writer));
     let reply = |body: &[u8]| {
@@ -353,24 +355,24 @@ fn manager_replies() -> Vec<Vec<u8>> {
     };
     vec![
         seed(0, &[&status, &[], &[], &status]),
-        seed(1, &[&status, &charter]),
-        seed(2, &[&status, &applicant()]),
+        seed(1, &[&status, &access_list]),
+        seed(2, &[&status, &candidate()]),
     ]
 }
 
-fn roster(input: &[u8]) {
-    _ = Excerpt::unverified(input);
+fn access_list_part(input: &[u8]) {
+    _ = AccessListPart::unverified(input);
 }
 
 /// Installs the input as a gateway's access list, and then lets a node try to join.
-fn charter(input: &[u8]) {
+fn access_list(input: &[u8]) {
     let setup = Setup {
-        charter: Some(input.to_vec()),
+        access_list: Some(input.to_vec()),
         ..SETUPS[0].clone()
     };
     Site::boot(&setup).unwrap().run(Duration::from_secs(50));
 }
 
-fn charters() -> Vec<Vec<u8>> {
-    vec![site::charter(false), site::charter(true)]
+fn access_lists() -> Vec<Vec<u8>> {
+    vec![site::access_list(false), site::access_list(true)]
 }

@@ -1,31 +1,33 @@
 //! Fuzzes the parsers of what arrives by radio.
-#![no_main]
 
 use std::sync::LazyLock;
 
-use dsme_lora::{GroupKey, Lease};
+use dsme_lora::{GroupKey, GtsAllocation};
+use icn_dsme::batch::{self, Entry, ReadingBatch};
 use icn_dsme::bytes::Reader;
 use icn_dsme::fragment::{self, Fragment, Reassembly};
 use icn_dsme::lowpan::{self, Contexts};
 use icn_dsme::notice::Notice;
 use icn_dsme::registration::{self, Grant, Request};
-use icn_dsme::run::{self, Entry, Run};
 use icn_dsme::{
-    Declaration, Declared, Format, GatewayHealth, HEALTH, Health, Load, MAX_PACKET, Mode, Profile,
-    Reading, Refusal, Stamp, StreamId,
+    Declaration, DeclaredStream, Format, GatewayHealth, HEALTH_STREAM, Load, MAX_PACKET, Mode,
+    NodeHealth, Profile, Reading, Refusal, StreamId, Timestamp,
 };
-use lora_icn_fuzz::crypto::{NODE, SITE};
-use lora_icn_fuzz::site::{self, PULLED, PUSHED, Reception, SETUPS, Site};
-use lora_icn_fuzz::{assert_settles, encode, join, pieces, radio, written};
 use micros::Duration;
 use ndn::{Data, NameBuf, Packet, Signer};
 
-lora_icn_fuzz::target! {
+use crate::crypto::{NODE, SITE};
+use crate::hosts::{PULLED, PUSHED};
+use crate::input::{assert_round_trips, encode, join, pieces, written};
+use crate::radio;
+use crate::site::{self, Reception, SETUPS, Site};
+
+cases! {
     site::tap_air => site::air_seeds,
     frame => frames,
     compressed => compressed_packets,
     fragments => fragmented_packets,
-    run => runs,
+    batch => batches,
     declaration => || vec![written(|writer| DECLARATION.write(writer))],
     reply => replies,
     health => reports,
@@ -39,7 +41,7 @@ static RECEPTIONS: LazyLock<Vec<Reception>> = LazyLock::new(|| {
 });
 
 static DECLARATION: LazyLock<Declaration> = LazyLock::new(|| {
-    let declare = |name: &str, mode, size| Declared {
+    let declare = |name: &str, mode, size| DeclaredStream {
         name: name.parse().unwrap(),
         load: Load {
             mode,
@@ -79,11 +81,11 @@ fn frames() -> Vec<Vec<u8>> {
 fn compressed(input: &[u8]) {
     let contexts = Contexts::Node(&DECLARATION);
     let (mut rest, buffer) = (input, &mut [0; MAX_PACKET]);
-    while let Ok(wire) = lowpan::unpack(&mut rest, contexts, buffer) {
+    while let Ok(wire) = lowpan::parse(&mut rest, contexts, buffer) {
         _ = Packet::parse(wire);
     }
     let (mut rest, name) = (input, &mut NameBuf::new());
-    while let Ok((name, _)) = lowpan::skim(&mut rest, contexts, name) {
+    while let Ok((name, _)) = lowpan::parse_name_and_content(&mut rest, contexts, name) {
         if let Some(notice) = Notice::parse(name) {
             let again = read_back(|buffer| notice.emit(buffer));
             assert_eq!(Notice::parse(again.as_name()), Some(notice));
@@ -100,7 +102,7 @@ fn read_back(
     emit: impl FnOnce(&mut [u8]) -> Result<&[u8], icn_dsme::Error>,
 ) -> NameBuf<{ lowpan::MAX_NAME }> {
     let (packet, mut name) = (encode(emit).unwrap(), NameBuf::new());
-    lowpan::skim(&mut &packet[..], Contexts::None, &mut name).unwrap();
+    lowpan::parse_name_and_content(&mut &packet[..], Contexts::None, &mut name).unwrap();
     name
 }
 
@@ -135,8 +137,8 @@ fn compressed_packets() -> Vec<Vec<u8>> {
     let contexts = Some(Contexts::Node(&DECLARATION));
     seeds.extend(site::packets().iter().filter_map(|wire| {
         encode(|buffer| match Packet::parse(wire)? {
-            Packet::Interest(interest) => lowpan::pack_interest(&interest, contexts, buffer),
-            Packet::Data(_) => lowpan::pack_data(wire, contexts, buffer),
+            Packet::Interest(interest) => lowpan::emit_interest(&interest, contexts, buffer),
+            Packet::Data(_) => lowpan::emit_data(wire, contexts, buffer),
         })
     }));
     seeds
@@ -158,8 +160,8 @@ fn fragmented_packets() -> Vec<Vec<u8>> {
     vec![join(&Vec::from_iter((0..).map_while(fragment)))]
 }
 
-fn run(input: &[u8]) {
-    for entry in run::entries(input, &DECLARATION)
+fn batch(input: &[u8]) {
+    for entry in batch::parse(input, &DECLARATION)
         .into_iter()
         .flatten()
         .flatten()
@@ -172,30 +174,30 @@ fn run(input: &[u8]) {
     }
 }
 
-fn runs() -> Vec<Vec<u8>> {
+fn batches() -> Vec<Vec<u8>> {
     let uptime = Duration::from_secs(9);
-    let stamps = [
+    let timestamps = [
         None,
-        Some(Stamp::Utc(1 << 50)),
-        Some(Stamp::Local { boot: 1, uptime }),
+        Some(Timestamp::Utc(1 << 50)),
+        Some(Timestamp::Local { boot: 1, uptime }),
     ];
-    let run = |stamp| {
+    let batch = |timestamp| {
         encode(|buffer| {
-            let mut run = Run::new(buffer);
+            let mut batch = ReadingBatch::new(buffer);
             for (number, stream) in (0..).zip([0, 0, 1, 3]) {
                 let entry = Entry {
                     stream: StreamId::from_bits(stream),
                     number,
-                    stamp,
+                    timestamp,
                     value: &[1, 2],
-                    signature: (stream == 1).then_some(&[3; run::SIGNATURE]),
+                    signature: (stream == 1).then_some(&[3; batch::SIGNATURE_LEN]),
                 };
-                run.push(&DECLARATION, &entry);
+                batch.push(&DECLARATION, &entry);
             }
-            run.finish()
+            batch.finish()
         })
     };
-    stamps.into_iter().filter_map(run).collect()
+    timestamps.into_iter().filter_map(batch).collect()
 }
 
 /// Parses a declaration and computes its slots, as a gateway does with whatever a node declares.
@@ -204,14 +206,14 @@ fn declaration(input: &[u8]) {
         return;
     };
     let again = written(|writer| declaration.write(writer));
-    assert!(again.len() <= Declaration::MAX);
+    assert!(again.len() <= Declaration::MAX_LEN);
     assert_eq!(
         Declaration::read(&mut Reader::new(&again)).as_ref(),
         Ok(&declaration)
     );
-    let schedule = dsme_lora::Schedule::new(dsme_lora::Orders::PAPER).unwrap();
+    let schedule = dsme_lora::Schedule::new(dsme_lora::SuperframeConfig::PAPER).unwrap();
     for profile in [Profile::DEFAULT, Profile::PAPER] {
-        _ = dsme_lora::fits(
+        _ = dsme_lora::check_capacity(
             &schedule,
             declaration.needs(&profile, &schedule).into_iter(),
         );
@@ -219,7 +221,7 @@ fn declaration(input: &[u8]) {
 }
 
 fn reply(input: &[u8]) {
-    assert_settles(input, |content| {
+    assert_round_trips(input, |content| {
         reply_content(&registration::parse_reply(content).ok()?)
     });
 }
@@ -229,15 +231,16 @@ fn reply_content(reply: &registration::Reply) -> Option<Vec<u8>> {
         encode(|it| registration::emit_reply(reply, it))?,
         &mut NameBuf::new(),
     );
-    let (_, content) = lowpan::skim(&mut &packet[..], Contexts::None, name).ok()?;
+    let (_, content) =
+        lowpan::parse_name_and_content(&mut &packet[..], Contexts::None, name).ok()?;
     content.map(<[u8]>::to_vec)
 }
 
 fn replies() -> Vec<Vec<u8>> {
     let grant = Grant {
         lifetime: Duration::from_secs(600),
-        floor: 1000,
-        lease: Lease::NONE,
+        first_number: 1000,
+        allocation: GtsAllocation::NONE,
         signs: true,
         next_key: Some(GroupKey {
             index: 2,
@@ -255,13 +258,13 @@ fn replies() -> Vec<Vec<u8>> {
 }
 
 fn health(input: &[u8]) {
-    assert_settles(input, |value| {
-        let health = Health::parse(value).ok()?;
-        Some(health.emit(&mut [0; Health::MAX]).unwrap().to_vec())
+    assert_round_trips(input, |value| {
+        let health = NodeHealth::parse(value).ok()?;
+        Some(health.emit(&mut [0; NodeHealth::MAX_LEN]).unwrap().to_vec())
     });
-    assert_settles(input, |value| {
+    assert_round_trips(input, |value| {
         let health = GatewayHealth::parse(value).ok()?;
-        _ = dsme_lora::Schedule::new(health.orders);
+        _ = dsme_lora::Schedule::new(health.superframe);
         encode(|buffer| health.emit(buffer))
     });
 }
@@ -269,7 +272,7 @@ fn health(input: &[u8]) {
 fn reports() -> Vec<Vec<u8>> {
     let report = |wire: &Vec<u8>| {
         let reading = Reading::from_data(&Data::parse(wire).ok()?)?;
-        (reading.stream == HEALTH).then(|| reading.value.to_vec())
+        (reading.stream == HEALTH_STREAM).then(|| reading.value.to_vec())
     };
     site::readings().iter().filter_map(report).collect()
 }

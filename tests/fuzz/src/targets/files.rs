@@ -1,36 +1,35 @@
 //! Fuzzes the parsers of what a host reads from files, its database and its command line.
-#![no_main]
-
-mod command;
 
 use std::fmt::{Debug, Display};
 use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 
+use clap::Parser;
 use icn_dsme::{Label, Reading, Unit};
-use lora_icn_client::{Clock, Excerpt, Inventory};
-use lora_icn_collector::{Broker, Meaning, Utc};
-use lora_icn_fuzz::crypto::{GATEWAY, GATEWAY_KEY, NODE_KEY, SITE, SITE_KEY, public};
-use lora_icn_fuzz::{assert_settles, pieces, site, texts};
+use lora_icn_client::{AccessListPart, Inventory, TimeEstimator};
+use lora_icn_collector::{Utc, Value};
 use lora_icn_sim::Scenario;
+use lora_icn_site::{
+    PassphraseUse, Site, TrustFile, apply_revocations, read_backup, read_node_csv, write_backup,
+};
 use ndn::Data;
 use tempfile::NamedTempFile;
 use trust::{Identity, PublicKey};
 
-// The command's files look for `bad_input` in `crate::process`.
-use command as process;
-use command::{Passphrase, Site, backup, face, flags, revocations, sheet};
+use crate::crypto::{GATEWAY, GATEWAY_KEY, NODE_KEY, SITE, SITE_KEY, public};
+use crate::input::{assert_round_trips, pieces, texts};
+use crate::site;
 
-lora_icn_fuzz::target! {
+cases! {
     scenario => scenarios,
-    |input| _ = sheet::read_sheet(file(input).path()) => sheets,
-    |input| _ = revocations::read_revocations(file(input).path(), &new_site().anchor()) => revoked,
-    |input| _ = backup::read_backup(file(input).path(), &Passphrase(None)) => backups,
-    |input| _ = command::read_trusted(file(input).path()).map(|it| it.trust()) => trusted,
+    |input| _ = read_node_csv(file(input).path()) => node_csvs,
+    |input| _ = apply_revocations(file(input).path(), &mut new_site()) => revoked,
+    |input| _ = read_backup(file(input).path(), no_passphrase) => backups,
+    |input| _ = trust_file(input).map(|it| it.trust()) => trust_files,
     argument => arguments,
-    meaning => site::readings,
-    bookkeeping => books,
+    value => site::readings,
+    node_state => node_states,
 }
 
 /// Parses the first piece as a scenario file, with the other pieces as `--set` overrides.
@@ -40,7 +39,7 @@ fn scenario(input: &[u8]) {
 }
 
 fn scenarios() -> Vec<Vec<u8>> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let folders = [
         "examples",
         "experiments/lorawan",
@@ -65,7 +64,7 @@ fn scenarios() -> Vec<Vec<u8>> {
     ];
     files
         .map(without_comments)
-        .chain([lora_icn_fuzz::join(&texts(&overridden))])
+        .chain([crate::input::join(&texts(&overridden))])
         .collect()
 }
 
@@ -75,7 +74,7 @@ fn file(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
-fn sheets() -> Vec<Vec<u8>> {
+fn node_csvs() -> Vec<Vec<u8>> {
     let (key, identity) = (public(&NODE_KEY), public(&NODE_KEY).identity());
     let headed = format!("Nodes\r\nName;Identity;Sign;Key\r\n\r\nn1;\"{identity}\";node;{key}\r\n");
     let wide = format!("\u{feff}{}", headed.replace(';', "\t"));
@@ -86,7 +85,7 @@ fn sheets() -> Vec<Vec<u8>> {
         format!("{identity},n1\n").into_bytes(),
     ];
     for seed in &seeds {
-        let rows = sheet::read_sheet(file(seed).path()).unwrap();
+        let rows = read_node_csv(file(seed).path()).unwrap();
         assert!(matches!(rows[..], [(_, Ok(_))]));
     }
     seeds
@@ -96,35 +95,46 @@ fn new_site() -> Site {
     Site::new(SITE.parse().unwrap(), SITE_KEY).unwrap()
 }
 
+/// Refuses an encrypted backup before its header can ask for gigabytes of scrypt.
+fn no_passphrase(_: PassphraseUse) -> anyhow::Result<String> {
+    anyhow::bail!("no passphrase")
+}
+
 /// Returns a backup, which also covers the format of `site.toml`. It is decrypted, so that
 /// mutations reach the parser.
 fn backups() -> Vec<Vec<u8>> {
     let (mut site, folder) = (new_site(), tempfile::tempdir().unwrap());
-    site.roster = Excerpt::unverified(&site::charter(true)).unwrap();
-    site.roster.revoke(Identity([1; 16]));
+    site.node_list = AccessListPart::unverified(&site::access_list(true)).unwrap();
+    site.node_list.revoke(Identity([1; 16]));
     (site.gateways).insert(GATEWAY.parse().unwrap(), public(&GATEWAY_KEY));
     let path = folder.path().join("backup");
-    backup::write_backup(&path, &site, &Passphrase(Some("seed")), 1).unwrap();
+    write_backup(&path, &site, |_| Ok("seed".into()), 1).unwrap();
     let identity = age::scrypt::Identity::new("seed".into());
     let text = age::decrypt(&identity, &std::fs::read(path).unwrap()).unwrap();
-    let restored = backup::read_backup(file(&text).path(), &Passphrase(None)).unwrap();
-    assert_eq!(restored.roster, site.roster);
+    let restored = read_backup(file(&text).path(), no_passphrase).unwrap();
+    assert_eq!(restored.node_list, site.node_list);
     vec![text]
 }
 
-fn trusted() -> Vec<Vec<u8>> {
+fn trust_file(bytes: &[u8]) -> anyhow::Result<TrustFile> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(TrustFile::path(folder.path()), bytes).unwrap();
+    TrustFile::read(folder.path())
+}
+
+fn trust_files() -> Vec<Vec<u8>> {
     let (anchor, key) = (new_site().anchor(), "5a".repeat(32));
     let text = format!(
         "version = 1\nsite = '{SITE}'\nanchor = '{anchor}'\nsink_key = '{key}'\nsigning_nodes = ['n1']"
     );
-    command::read_trusted(file(text.as_bytes()).path()).unwrap();
+    trust_file(text.as_bytes()).unwrap();
     vec![text.into_bytes()]
 }
 
 fn revoked() -> Vec<Vec<u8>> {
-    let (site, identity) = (new_site(), public(&NODE_KEY).identity());
+    let (mut site, identity) = (new_site(), public(&NODE_KEY).identity());
     let text = format!("lora-icn revocations 1 {}\n{identity} n1\n", site.anchor());
-    revocations::read_revocations(file(text.as_bytes()).path(), &site.anchor()).unwrap();
+    apply_revocations(file(text.as_bytes()).path(), &mut site).unwrap();
     vec![text.into_bytes()]
 }
 
@@ -140,12 +150,29 @@ fn argument(input: &[u8]) {
     reads_back::<Label>(text);
     reads_back::<Unit>(text);
     _ = text.parse::<Utc>().map(|it| it.to_string());
-    _ = text.parse::<face::Uri>();
-    _ = text.parse::<Broker>();
-    _ = flags::retransmission(text);
+    count_accepting_options(text);
+}
+
+/// Gives `text` to the options that take a face's URI, a broker and a retransmission. Returns how
+/// many of them accept it.
+fn count_accepting_options(text: &str) -> usize {
+    let options = [
+        ["get", "/a", "--via"],
+        ["get", "/a", "--retransmit"],
+        ["collect", "--db=a", "--mqtt"],
+    ];
+    let accepts = |[command, first, option]: &[&str; 3]| {
+        let option = format!("{option}={text}");
+        lora_icn::Cli::try_parse_from(["lora-icn", *command, *first, option.as_str()]).is_ok()
+    };
+    options.into_iter().filter(accepts).count()
 }
 
 fn arguments() -> Vec<Vec<u8>> {
+    // Otherwise a renamed option would silently stop being fuzzed.
+    for valid in ["udp://host", "3:1s", "mqtt://host"] {
+        assert_eq!(count_accepting_options(valid), 1, "{valid}");
+    }
     let key = public(&NODE_KEY);
     texts(&[
         &key.to_string(),
@@ -165,43 +192,45 @@ fn reading(wire: &[u8]) -> Option<Reading<'_>> {
     Reading::from_data(&Data::parse(wire).ok()?)
 }
 
-fn meaning(input: &[u8]) {
+fn value(input: &[u8]) {
     if let Some(reading) = reading(input) {
-        let shown = Meaning::of(&reading).to_string();
+        let shown = Value::of(&reading).to_string();
         assert!(!shown.contains(char::is_control), "{shown:?}");
     }
 }
 
 /// Decodes the first piece as a node's stored inventory and time estimator, and feeds them the
 /// other pieces as readings.
-fn bookkeeping(input: &[u8]) {
+fn node_state(input: &[u8]) {
     let mut pieces = pieces(input);
     let stored = pieces.next().unwrap_or_default();
-    assert_settles(stored, |it| {
+    assert_round_trips(stored, |it| {
         Some(Inventory::from_bytes(it).ok()?.to_bytes())
     });
-    assert_settles(stored, |it| Some(Clock::from_bytes(it).ok()?.to_bytes()));
+    assert_round_trips(stored, |it| {
+        Some(TimeEstimator::from_bytes(it).ok()?.to_bytes())
+    });
     let mut inventory = Inventory::from_bytes(stored).unwrap_or_default();
-    let mut clock = Clock::from_bytes(stored).unwrap_or_default();
+    let mut clock = TimeEstimator::from_bytes(stored).unwrap_or_default();
     for reading in pieces.filter_map(reading) {
         inventory.record(&reading);
         clock.observe(&reading, 1 << 50);
-        clock.estimate(reading.number, reading.stamp, 1 << 50);
+        clock.estimate(reading.number, reading.timestamp, 1 << 50);
     }
     inventory
         .all_missing()
         .chain(inventory.lost())
         .for_each(drop);
     assert_eq!(Inventory::from_bytes(&inventory.to_bytes()), Ok(inventory));
-    assert_eq!(Clock::from_bytes(&clock.to_bytes()), Ok(clock));
+    assert_eq!(TimeEstimator::from_bytes(&clock.to_bytes()), Ok(clock));
 }
 
-fn books() -> Vec<Vec<u8>> {
-    let (mut inventory, mut clock) = (Inventory::default(), Clock::default());
+fn node_states() -> Vec<Vec<u8>> {
+    let (mut inventory, mut clock) = (Inventory::default(), TimeEstimator::default());
     let mut seeds = Vec::new();
     for wire in site::readings() {
         let stored = [inventory.to_bytes(), clock.to_bytes()];
-        seeds.extend(stored.map(|it| lora_icn_fuzz::join(&[it, wire.clone()])));
+        seeds.extend(stored.map(|it| crate::input::join(&[it, wire.clone()])));
         let reading = reading(&wire).unwrap();
         inventory.record(&reading);
         clock.observe(&reading, 1 << 50);

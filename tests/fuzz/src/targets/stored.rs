@@ -1,21 +1,20 @@
 //! Fuzzes the parsers of what a board reads from its flash and its serial line.
-#![no_main]
 
 use std::fmt::Debug;
 
 use journal::flash::PAGE_SIZE;
 use journal::{Journal, Position};
-use lora_icn_console::store::{self, Saving, Stored};
-use lora_icn_console::{
-    Action, Board, GatewaySettings, LineEditor, NodeSettings, Report, Settings, execute,
-};
-use lora_icn_fuzz::crypto::{NODE_KEY, authority};
-use lora_icn_fuzz::flash::Memory;
-use lora_icn_fuzz::join;
-use lora_icn_fuzz::site::{self, JOURNAL_PAGES, SETUPS, Site};
+use lora_icn_settings::store::{self, LoadOutcome, PendingSave};
+use lora_icn_settings::{GatewaySettings, NodeSettings, Settings};
+use lora_icn_shell::{Action, Firmware, LineEditor, Report, execute};
 use micros::Duration;
 
-lora_icn_fuzz::target! {
+use crate::crypto::{NODE_KEY, authority};
+use crate::flash::Memory;
+use crate::input::join;
+use crate::site::{self, JOURNAL_PAGES, SETUPS, Site};
+
+cases! {
     pages => page_images,
     node_records => || records(|it| it.node_flash),
     gateway_records => || records(|it| it.gateway_flash.first_pages(JOURNAL_PAGES)),
@@ -42,12 +41,14 @@ fn pages(input: &[u8]) {
     for record in journal.records(&flash, Position::START) {
         record.read(&flash, buffer);
         record.peek::<8>(&flash);
-        record.head::<8>(&flash);
+        record.read_prefix::<8>(&flash);
         record.is_marked(&flash);
         assert!(record.position() < journal.end());
-        journal.room(record.position());
+        journal.free_pages(record.position());
     }
-    journal.recent(&flash, journal.end()).for_each(drop);
+    journal
+        .newest_pages_first(&flash, journal.end())
+        .for_each(drop);
     for _ in 0..3 {
         _ = journal.append(0, &[&[0; 2000]], false);
         while let Some(op) = journal.flash_op() {
@@ -95,7 +96,7 @@ fn line(input: &[u8]) {
     _ = ethos::ethernet::Frame::parse(input).map(|frame| frame.is_for([2; 6]));
     let mut link = ethos::Link::new([2; 6]);
     for &byte in input {
-        if let Some(ethos::Event::Packet { packet, frame }) = link.receive(byte) {
+        if let Some(ethos::Event::Packet { packet, frame }) = link.handle_byte(byte) {
             assert_eq!(
                 ethos::ethernet::Frame::parse(frame).unwrap().packet(),
                 packet
@@ -106,13 +107,13 @@ fn line(input: &[u8]) {
 
 fn lines() -> Vec<Vec<u8>> {
     let link = ethos::Link::new([4; 6]);
-    let packet = Vec::from_iter(link.packet(&[5, 5, 7, 3, 8, 1, 0x7E]).unwrap());
+    let packet = Vec::from_iter(link.emit_packet(&[5, 5, 7, 3, 8, 1, 0x7E]).unwrap());
     // Other software sends the frame without our checksum.
     let plain = [&packet[..packet.len() - 5], &[0x7E]].concat();
     let others = link
-        .hello()
-        .chain(ethos::text(b"}text"))
-        .chain(link.hello_reply());
+        .emit_hello()
+        .chain(ethos::emit_text(b"}text"))
+        .chain(link.emit_hello_reply());
     vec![packet, plain, others.collect()]
 }
 
@@ -122,7 +123,7 @@ fn session(lines: &str) -> Vec<u8> {
 
 struct Silent;
 
-impl Board for Silent {
+impl Firmware for Silent {
     fn status(&mut self, _: &mut Report) {}
     fn schedule(&mut self, _: &mut Report) {}
     fn counters(&mut self, _: &mut Report) {}
@@ -138,15 +139,15 @@ fn shell<S: Settings + Debug + PartialEq>(keys: &[u8]) -> Memory {
         if let Some(line) = editor.push(key, out)
             && let Action::Save(changed) = execute(line, &settings, CHIP, &mut Silent, out)
         {
-            let mut saving = Saving::start(&flash, &changed).unwrap();
-            while let Some(op) = saving.flash_op() {
+            let mut save = PendingSave::start(&flash, &changed).unwrap();
+            while let Some(op) = save.flash_op() {
                 flash.apply(op);
-                saving.flash_done(&flash).unwrap();
+                save.flash_done(&flash).unwrap();
             }
             settings = changed;
             assert_eq!(
                 store::load(&flash, CHIP),
-                Ok(Stored::Found(settings.clone()))
+                Ok(LoadOutcome::Found(settings.clone()))
             );
         }
     }
@@ -156,14 +157,14 @@ fn shell<S: Settings + Debug + PartialEq>(keys: &[u8]) -> Memory {
 fn settings(input: &[u8]) {
     let flash = Memory::from_records(PAGES, input);
     _ = store::load::<NodeSettings>(&flash, CHIP);
-    if let Ok(Stored::Found(gateway)) = store::load::<GatewaySettings>(&flash, CHIP) {
-        _ = (gateway.schedule(), gateway.sink(), gateway.pan());
+    if let Ok(LoadOutcome::Found(gateway)) = store::load::<GatewaySettings>(&flash, CHIP) {
+        _ = (gateway.schedule(), gateway.sink(), gateway.pan_id());
     }
 }
 
 fn key(input: &[u8]) -> Memory {
     let mut flash = Memory::from_records(PAGES, input);
-    _ = lora_icn_console::key::load_or_make(&mut flash, || NODE_KEY, Memory::apply);
+    _ = lora_icn_keystore::load_or_generate(&mut flash, || NODE_KEY, Memory::apply);
     flash
 }
 
