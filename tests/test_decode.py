@@ -119,8 +119,7 @@ def test_beacons_give_the_schedule_and_acknowledge_slots_that_were_used(frames):
 def test_joining_commands_and_updates_are_named(frames):
     assert {each["type"] for each in messages(frames)} >= {
         *("association-request", "association-response", "registration", "grant", "interest"),
-        *("gts-request", "gts-response", "gts-notify", "announcement", "block", "report"),
-        "recipient-bitmap",
+        *("gts-request", "gts-response", "gts-notify", "announcement", "roll", "block", "report"),
     }
     steps = {each["step"] for each in messages(frames, "handshake")}
     assert steps >= {"edhoc-1", "edhoc-2", "edhoc-3", "edhoc-4", "resume", "resumed"}

@@ -13,6 +13,15 @@ pub(crate) type Fields = Vec<(&'static str, Json)>;
 
 const UNREADABLE: &str = "unreadable";
 
+/// The words of the text form that the JSON form spells differently, because scripts match on what
+/// release 0.1 printed. Each is the value of a message's `type` or `step`.
+const JSON_SPELLINGS: [(&str, &str); 4] = [
+    ("command-pending", "summons"),
+    ("fetch-command", "claim"),
+    ("recipient-bitmap", "roll"),
+    ("unknown-key", "no-bond"),
+];
+
 /// Converts fields to a JSON object.
 pub(crate) fn object(fields: Fields) -> Json {
     let fields = fields.into_iter().map(|(key, value)| (key.into(), value));
@@ -49,6 +58,12 @@ impl Message {
     fn into_json(mut self) -> Json {
         self.fields.retain(|(_, value)| !value.is_null());
         self.fields.extend(fields!["type": self.kind]);
+        for (key, value) in &mut self.fields {
+            let spelling = JSON_SPELLINGS.iter().find(|(word, _)| *value == *word);
+            if let Some((_, spelling)) = spelling.filter(|_| matches!(*key, "type" | "step")) {
+                *value = Json::from(*spelling);
+            }
+        }
         let mut json = object(self.fields);
         if let Ok(Json::Object(decoded)) = serde_json::to_value(self.value) {
             decoded
