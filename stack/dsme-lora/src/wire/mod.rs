@@ -190,7 +190,7 @@ impl Header {
     }
 
     /// Encodes an unsecured frame with this header and `body`, FCS included.
-    pub(crate) fn emit(&self, body: Body<'_>) -> FrameBytes {
+    pub fn emit(&self, body: Body<'_>) -> FrameBytes {
         let kind = match body {
             Body::Data(_) => TYPE_DATA,
             Body::Ack => TYPE_ACK,
