@@ -1,7 +1,9 @@
-//! LoRa-ICN networks in virtual time.
+//! Simulates LoRa-ICN networks in virtual time.
 //!
-//! The protocol cores that the firmware runs are run here over models of the radio channel,
-//! clocks, flash and wires. This crate holds no protocol logic of LoRa-ICN, and reads no clock.
+//! The simulator runs the same MAC, node and gateway code as the firmware, on models of the radio
+//! channel, clocks, flash and wires. It contains no protocol logic of LoRa-ICN and reads no clock,
+//! so the same scenario and seed always give the same results. It knows nothing of sockets or
+//! capture formats either: those belong to the `lora-icn` command.
 //!
 //! ```
 //! use lora_icn_sim::{Scenario, run};
@@ -11,23 +13,51 @@
 //! assert_eq!(report.summary.delivered, report.summary.produced);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Where to start reading
+//!
+//! Start at [`run()`], and go on to the event loop in `network/site/mod.rs`. Each module imports
+//! only from those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `model` | The physical world: radio channel, clocks, flash, wires, sensors and energy |
+//! | `scenario` | Reads and checks a scenario file |
+//! | `error`, `summary` | Why a run fails, and the types of the figures that it gives |
+//! | `run_log` | What is observed during a run, outside the protocol stack |
+//! | `report` | Turns the log into figures, text and tables |
+//! | `runner` | Steps any network through virtual time |
+//! | `network`, `lorawan` | A LoRa-ICN site, and the LoRaWAN model that it is compared with |
+//! | `run`, `live` | Run a scenario at full speed, or step by step for real hosts |
+//! | `replay` | Runs a scenario's hosts as separate processes on real links |
 
+#![warn(missing_docs, unreachable_pub)]
+
+mod error;
 mod live;
 mod lorawan;
 mod model;
 mod network;
 mod plan;
+pub mod replay;
 mod report;
 mod run;
+mod run_log;
+mod runner;
 mod scenario;
+pub mod summary;
 
-pub use live::{Live, Notice};
-#[doc(hidden)]
+pub use error::RunError;
+pub use live::Live;
 pub use model::air::RadioOutcome;
-#[doc(hidden)]
-pub use network::replay;
+pub use model::energy::{CryptoTimes, EnergyModel, Usage};
+pub use model::propagation::{Position, Propagation};
+pub use model::traffic::Traffic;
+pub use model::wire::{SerialConfig, WireConfig};
+pub use network::Notice;
 pub use plan::{Plan, PlanError};
-pub use report::Report;
-pub use report::summary::{self, Summary};
-pub use run::{Progress, RunError, run};
+pub use report::{Report, TransmittedFrame};
+pub use run::{Progress, run};
+pub use run_log::SessionKeys;
 pub use scenario::{SIMULATION_SINK, SITE_KEY, Scenario, ScenarioError};
+pub use summary::Summary;

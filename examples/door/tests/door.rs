@@ -11,9 +11,9 @@ fn each_door_reports_its_state_and_a_cut_cable_gives_no_reading() {
             Door(move || wires)
         });
         let report = run(&scenario, |_| {}).unwrap();
-        let folder = format!("{}/door", env!("CARGO_TARGET_TMPDIR"));
-        report.write(folder.as_ref()).unwrap();
-        let rows = std::fs::read_to_string(format!("{folder}/readings.csv")).unwrap();
+        let mut rows = Vec::new();
+        report.write_readings(&mut rows).unwrap();
+        let rows = String::from_utf8(rows).unwrap();
         let values = |node| {
             let prefix = format!("/lora/{node}/door/");
             let rows = rows.lines().filter(|row| row.starts_with(&prefix));

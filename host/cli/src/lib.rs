@@ -15,6 +15,7 @@ mod flags;
 mod live;
 mod network;
 mod process;
+mod results;
 mod serial;
 mod site;
 

@@ -23,7 +23,7 @@ use crate::Failure;
 use crate::hosts::Hosts;
 
 /// The guest's radio, clock, random numbers and AES, backed by a live site.
-pub struct Board {
+pub(crate) struct Board {
     live: Live,
     hosts: Hosts,
     /// The site's public key, if the profile is secured.
@@ -35,7 +35,7 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn new(scenario: &Scenario, live: Live, hosts: Hosts, signs: bool) -> Self {
+    pub(crate) fn new(scenario: &Scenario, live: Live, hosts: Hosts, signs: bool) -> Self {
         Self {
             live,
             hosts,
@@ -47,7 +47,7 @@ impl Board {
     }
 
     /// Carries out one request, and returns the reply.
-    pub fn serve(&mut self, request: &str) -> Result<String, Failure> {
+    pub(crate) fn serve(&mut self, request: &str) -> Result<String, Failure> {
         let command = match Vec::from_iter(request.split(' '))[..] {
             ["list", name, key] => {
                 let name = name.parse()?;
@@ -90,7 +90,7 @@ impl Board {
 
     /// Advances the site until the guest's radio operation ends, `until` comes, or the run is over.
     fn wait(&mut self, until: Instant) -> Result<String, Failure> {
-        let news = loop {
+        let reason = loop {
             let due = self.hosts.run(self.now, &mut self.live)?;
             match self.live.take_guest_outcome() {
                 Some(RadioOutcome::Received(frame, it)) => {
@@ -101,7 +101,7 @@ impl Board {
                         hex::encode(frame)
                     );
                 }
-                Some(ending) => break format!("{ending:?}").to_lowercase(),
+                Some(outcome) => break format!("{outcome:?}").to_lowercase(),
                 None if self.live.is_over() => break "over".into(),
                 None if until <= self.now => break "due".into(),
                 None => {}
@@ -112,6 +112,6 @@ impl Board {
             self.now = self.now.max(next);
             self.live.advance(self.now - Instant::ZERO)?;
         };
-        Ok(format!("{} {news}", self.now.as_micros()))
+        Ok(format!("{} {reason}", self.now.as_micros()))
     }
 }

@@ -27,7 +27,7 @@ enum OperatorTask {
 }
 
 /// The sink and the operator.
-pub struct Hosts {
+pub(crate) struct Hosts {
     /// The guest's name, once it is listed.
     pub guest: Option<Label>,
     scenario: Scenario,
@@ -61,7 +61,7 @@ macro_rules! exchange {
 }
 
 impl Hosts {
-    pub fn new(scenario: &Scenario, errands: Vec<String>) -> Self {
+    pub(crate) fn new(scenario: &Scenario, tasks: Vec<String>) -> Self {
         let prefix =
             name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name");
         Self {
@@ -69,13 +69,13 @@ impl Hosts {
             scenario: scenario.clone(),
             sink: Sink::new(prefix, scenario.trust(), scenario.sink_key(), 1),
             has_guest_reading: false,
-            waiting: errands.into(),
+            waiting: tasks.into(),
             running: None,
         }
     }
 
     /// Does the work that is due, and returns when to be called again.
-    pub fn run(&mut self, now: Instant, live: &mut Live) -> Result<Instant, Failure> {
+    pub(crate) fn run(&mut self, now: Instant, live: &mut Live) -> Result<Instant, Failure> {
         let packets = Vec::from_iter(from_fn(|| live.pop_packet()));
         for packet in &packets {
             (self.sink).handle_packet(now, Some(START_UTC + now.as_micros()), packet);
@@ -107,14 +107,14 @@ impl Hosts {
     ) -> Result<Instant, Failure> {
         if self.running.is_none()
             && self.has_guest_reading
-            && let Some(words) = self.waiting.pop_front()
+            && let Some(text) = self.waiting.pop_front()
         {
-            self.running = Some((words.clone(), self.start(now, &words, live)?));
+            self.running = Some((text.clone(), self.start(now, &text, live)?));
         }
-        let Some((words, errand)) = &mut self.running else {
+        let Some((text, task)) = &mut self.running else {
             return Ok(Instant::NEVER);
         };
-        let (due, result) = match errand {
+        let (due, result) = match task {
             OperatorTask::Get(it) => (
                 exchange!(it, now, packets, live),
                 from_fn(|| it.poll_event()).find_map(|event| match event {
@@ -146,18 +146,18 @@ impl Hosts {
         let Some(result) = result else {
             return Ok(due);
         };
-        println!("{words}: {result}");
+        println!("{text}: {result}");
         self.running = None;
         Ok(now)
     }
 
     /// Parses a task and starts it.
-    fn start(&self, now: Instant, words: &str, live: &Live) -> Result<OperatorTask, Failure> {
+    fn start(&self, now: Instant, text: &str, live: &Live) -> Result<OperatorTask, Failure> {
         let site: Label = self.scenario.site().parse()?;
         let guest = self.guest.clone().ok_or("there is no guest")?;
         // The time rises from one task to the next, as sequence numbers and versions must.
         let serial = now.as_micros() / 1000;
-        Ok(match words.split_once(' ') {
+        Ok(match text.split_once(' ') {
             Some(("get", name)) => {
                 let mut consumer = Consumer::new(Default::default(), self.scenario.trust(), serial);
                 consumer.request(now, name.parse::<NameBuf>()?.as_name());
@@ -177,9 +177,9 @@ impl Hosts {
                 let keys = (SITE_KEY, self.scenario.trust());
                 OperatorTask::Call(Caller::new(request, keys, now, serial).into())
             }
-            Some(("publish", text)) => {
+            Some(("publish", content)) => {
                 let (name, version) = ("note".parse()?, serial as u32);
-                let file = Object::file(&SITE_KEY, &name, text.as_bytes(), version, serial)?;
+                let file = Object::file(&SITE_KEY, &name, content.as_bytes(), version, serial)?;
                 let recipients = NodeSelection {
                     named: vec![guest],
                     ..NodeSelection::default()

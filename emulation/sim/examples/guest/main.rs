@@ -15,10 +15,10 @@ use lora_icn_sim::{Live, Scenario};
 use self::board::Board;
 use self::hosts::Hosts;
 
-const USAGE: &str = "usage: guest [--signs] [KEY=VALUE | ERRAND]... -- PROGRAM [ARGUMENT]...
+const USAGE: &str = "usage: guest [--signs] [KEY=VALUE | TASK]... -- PROGRAM [ARGUMENT]...
   --signs     list the node as one that signs its readings
   KEY=VALUE   override a key of the scenario, such as duration=2h or radio.loss=0.1
-  ERRAND      'get NAME', 'call METHOD [ARGUMENT]' or 'publish TEXT'. They run in turn, from the
+  TASK        'get NAME', 'call METHOD [ARGUMENT]' or 'publish TEXT'. They run in turn, from the
               node's first reading on.";
 
 /// The site's own nodes give the guest names to fetch and other traffic on the channel. The
@@ -34,10 +34,10 @@ fn run() -> Result<(), Failure> {
     let mut options = Vec::from_iter(words.by_ref().take_while(|word| word != "--"));
     let signs = options.extract_if(.., |word| word == "--signs").count() > 0;
     let is_key = |words: &String| words.split(' ').next().is_some_and(|it| it.contains('='));
-    let (keys, errands): (Vec<_>, _) = options.into_iter().partition(is_key);
+    let (keys, tasks): (Vec<_>, _) = options.into_iter().partition(is_key);
     let program = words.next().ok_or(USAGE)?;
     let scenario = Scenario::parse(SITE, &keys)?;
-    let hosts = Hosts::new(&scenario, errands);
+    let hosts = Hosts::new(&scenario, tasks);
     let mut board = Board::new(&scenario, Live::new(&scenario, 1)?, hosts, signs);
 
     let mut command = Command::new(&program);

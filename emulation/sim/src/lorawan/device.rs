@@ -1,4 +1,5 @@
-//! A class A node: it sends when it has a reading, and then opens two receive windows.
+//! Models a class A node, which sends as soon as it has a reading and then opens two receive
+//! windows.
 
 use std::collections::VecDeque;
 
@@ -6,255 +7,245 @@ use dsme_lora::airtime;
 use dsme_lora::radio::{FrameBytes, Operation};
 use micros::{Duration, Instant};
 
-use super::{LorawanNetwork, CONFIRMED_UP, LorawanConfig, RECEIVE_DELAY, UNCONFIRMED_UP, address, frame};
-use crate::model::air::{RadioOutcome, Channel};
+use super::channels::{Window, earliest_legal_start, uplink_channel};
+use super::frame;
+use crate::model::air::{Air, Channel, RadioOutcome};
 use crate::model::clock::Clock;
+use crate::model::energy::Usage;
 use crate::model::power::PowerSupply;
 use crate::model::random::{Purpose, Random};
 use crate::model::sensors::{self, AnySensor};
 use crate::model::traffic::Arrivals;
+use crate::run_log::RunLog;
 use crate::scenario::Scenario;
 
-/// The shortest window that Semtech's stack opens, which favours LoRaWAN's energy.
+/// The length of a receive window. It is the shortest that Semtech's stack opens, which favours
+/// LoRaWAN in a comparison of energy.
 const WINDOW_SYMBOLS: u64 = 6;
 
-/// An unacknowledged frame is sent again after 1 to 3 s.
-const RETRY_PAUSE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
+/// An unacknowledged frame is sent again after a random pause between these two.
+const MIN_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3);
 
-/// Readings that wait in a node's RAM. One more pushes out the oldest.
+/// The most readings that wait in a node's RAM. When the queue is full, its oldest is dropped.
 const QUEUE_CAPACITY: usize = 16;
+
+/// What a node uses of the network around it.
+pub(super) struct Context<'a> {
+    pub scenario: &'a Scenario,
+    pub air: &'a mut Air,
+    pub log: &'a mut RunLog,
+}
+
+/// An uplink that has been sent, from which the receive windows follow.
+#[derive(Clone, Copy, PartialEq)]
+struct SentUplink {
+    channel: Channel,
+    ended: Instant,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
+    /// The node has nothing to send, or is off.
     Idle,
-    /// For the duty limit, or before another attempt.
+    /// The node waits for the duty limit, or before another attempt.
     Pausing,
     Sending(Channel),
-    /// For the first or second window after an uplink.
-    AwaitingWindow {
-        uplink: Channel,
-        ended: Instant,
-        window: u64,
-    },
-    Listening {
-        uplink: Channel,
-        ended: Instant,
-        window: u64,
-    },
+    AwaitingWindow(SentUplink, Window),
+    Listening(SentUplink, Window),
 }
 
-pub struct Node {
-    pub supply: PowerSupply,
+/// A LoRaWAN node.
+pub(super) struct Device {
+    /// The node's index in the scenario, which is also its address and the number of its radio.
+    index: usize,
+    supply: PowerSupply,
     sensor: AnySensor,
-    /// By its own clock, so two nodes that sample in step drift apart again.
+    /// The times of readings by the node's own clock, so that two nodes which sample in step drift
+    /// apart again.
     arrivals: Arrivals,
+    sample_at: Instant,
     clock: Clock,
     random: Random,
     state: State,
+    /// When `state` ends, or `Instant::NEVER` if it does not end by a timeout.
+    timeout_at: Instant,
+    /// The numbers and values of the readings that wait to be sent.
     queue: VecDeque<(u32, Vec<u8>)>,
-    /// The frame being sent, and how often it has been.
+    /// The frame in progress, and how often it has been transmitted.
     current: Option<(FrameBytes, u8)>,
-    /// Kept across power cuts, as LoRaWAN requires of frame counters.
+    /// The next reading's number. It survives power cuts, as LoRaWAN requires of frame counters.
     next_number: u32,
 }
 
-impl Node {
-    pub fn new(scenario: &Scenario, index: usize) -> Self {
+impl Device {
+    /// Creates the scenario's node `index`, switched off.
+    pub(super) fn new(scenario: &Scenario, index: usize) -> Self {
         let spec = &scenario.nodes[index];
         let random = |purpose| Random::new(scenario.seed, purpose, index);
         Self {
+            index,
             supply: PowerSupply::default(),
             sensor: scenario.sensor(index),
             arrivals: Arrivals::new(spec.traffic, random(Purpose::Traffic)),
+            sample_at: Instant::NEVER,
             clock: Clock::new(spec.crystal, &mut random(Purpose::Clock)),
             random: random(Purpose::Board),
             state: State::Idle,
+            timeout_at: Instant::NEVER,
             queue: VecDeque::new(),
             current: None,
             next_number: 0,
         }
     }
-}
 
-impl LorawanNetwork<'_> {
-    pub(super) fn switch_node(&mut self, now: Instant, index: usize, is_on: bool) {
-        self.air.abort(now, index);
-        self.state_timers.set(index, Instant::NEVER);
-        self.sample_timers.set(index, Instant::NEVER);
-        let node = &mut self.nodes[index];
-        node.supply.switch(now, is_on);
-        (node.state, node.current) = (State::Idle, None);
-        node.queue.clear();
+    /// Returns when [`Self::sample`] must next be called.
+    pub(super) fn sample_at(&self) -> Instant {
+        self.sample_at
+    }
+
+    /// Returns when [`Self::handle_timeout`] must next be called.
+    pub(super) fn timeout_at(&self) -> Instant {
+        self.timeout_at
+    }
+
+    /// Returns the time that the node has spent in each state so far.
+    pub(super) fn usage(&self, now: Instant, air: &Air) -> Usage {
+        self.supply.usage(now, air.usage(now, self.index))
+    }
+
+    /// Switches the power, which loses the unsent readings. The node counts as joined once it is on.
+    pub(super) fn switch(&mut self, now: Instant, is_on: bool, context: &mut Context<'_>) {
+        context.air.abort(now, self.index);
+        self.supply.switch(now, is_on);
+        self.enter(State::Idle, Instant::NEVER);
+        (self.sample_at, self.current) = (Instant::NEVER, None);
+        self.queue.clear();
         if is_on {
-            let usage = node.supply.usage(now, self.air.usage(now, index));
-            self.record.nodes[index].joined.get_or_insert((now, usage));
-            // Nodes that sampled in step from a common start would collide for ever.
-            let first = node.arrivals.start_anywhere(node.clock.local_time(now));
-            self.sample_timers.set(index, node.clock.true_time(first).max(now));
+            let joined = (now, self.usage(now, context.air));
+            context.log.nodes[self.index].joined.get_or_insert(joined);
+            // Nodes that sampled in step from a common start would collide every time.
+            let first = self.arrivals.start_anywhere(self.clock.local_time(now));
+            self.sample_at = self.clock.true_time(first).max(now);
         }
     }
 
-    pub(super) fn sample(&mut self, now: Instant, index: usize) {
-        if now >= self.scenario.readings_end(index) {
+    /// Takes a reading, and sends it at once if the node is idle.
+    pub(super) fn sample(&mut self, now: Instant, context: &mut Context<'_>) {
+        let (scenario, log) = (context.scenario, &mut *context.log);
+        if now >= scenario.readings_end(self.index) {
+            self.sample_at = Instant::NEVER;
             return;
         }
-        let node = &mut self.nodes[index];
-        (self.sample_timers).set(index, node.clock.true_time(node.arrivals.next()));
-        if now < self.scenario.first_reading {
+        self.sample_at = self.clock.true_time(self.arrivals.next());
+        if now < scenario.first_reading {
             return;
         }
-        node.supply.wake(now);
-        let size = self.scenario.nodes[index].payload.into();
-        let Ok(value) = sensors::sample(&mut *node.sensor, size) else {
-            return self.record.count("node", [("sensor_failures", 1u8)]);
+        self.supply.wake(now);
+        let size = scenario.nodes[self.index].payload.into();
+        let Ok(value) = sensors::sample(&mut *self.sensor, size) else {
+            return log.count("node", [("sensor_failures", 1u8)]);
         };
-        let id = (index, node.next_number);
-        self.record.readings.produce(id, now);
-        self.record.readings.sample(id, now, &value);
-        if node.queue.len() == QUEUE_CAPACITY {
-            node.queue.pop_front();
-            self.record.count("lorawan", [("queue_full", 1u8)]);
+        let id = (self.index, self.next_number);
+        log.readings.produce(id, now);
+        log.readings.sample(id, now, &value);
+        if self.queue.len() == QUEUE_CAPACITY {
+            self.queue.pop_front();
+            log.count("lorawan", [("queue_full", 1u8)]);
         }
-        node.queue.push_back((node.next_number, value));
-        node.next_number += 1;
-        if node.state == State::Idle {
-            self.send(now, index);
+        self.queue.push_back((self.next_number, value));
+        self.next_number += 1;
+        if self.state == State::Idle {
+            self.send(now, context);
         }
     }
 
-    fn enter(&mut self, index: usize, phase: State, until: Instant) {
-        self.nodes[index].state = phase;
-        self.state_timers.set(index, until);
+    /// Opens the receive window that is due, or sends after a pause.
+    pub(super) fn handle_timeout(&mut self, now: Instant, context: &mut Context<'_>) {
+        self.supply.wake(now);
+        let State::AwaitingWindow(uplink, window) = self.state else {
+            return self.send(now, context);
+        };
+        let channel = window.channel(context.scenario, uplink.channel);
+        let receive = Operation::Receive {
+            window: channel.symbols(WINDOW_SYMBOLS),
+        };
+        context.air.start(now, self.index, now, channel, receive);
+        self.enter(State::Listening(uplink, window), Instant::NEVER);
     }
 
-    /// Sends the current or the next reading on a channel that the duty limit leaves open.
-    fn send(&mut self, now: Instant, index: usize) {
-        let LorawanConfig {
-            confirmed,
-            channels,
-            ..
-        } = self.scenario.lorawan;
-        let node = &mut self.nodes[index];
-        let header = if confirmed {
-            CONFIRMED_UP
-        } else {
-            UNCONFIRMED_UP
-        };
-        let next = || {
-            node.queue
-                .pop_front()
-                .map(|(number, value)| (frame(header, index, 0, number, &value), 0))
-        };
-        let Some((bytes, sent)) = node.current.take().or_else(next) else {
-            return self.enter(index, State::Idle, Instant::NEVER);
-        };
-        let (pick, airtime) = (
-            node.random.bits() as usize,
-            airtime(self.scenario.spreading_factor, bytes.len()),
-        );
-        let tunings = (0..channels).map(|channel| self.channel(channel));
-        let legal: Vec<_> = tunings
-            .map(|tuning| (self.earliest_legal_start(index, tuning, now, airtime), tuning))
-            .collect();
-        let open: Vec<_> = legal.iter().filter(|(from, _)| *from == now).collect();
-        self.nodes[index].current = Some((bytes.clone(), sent + u8::from(!open.is_empty())));
-        if open.is_empty() {
-            let until = legal
-                .iter()
-                .map(|(from, _)| *from)
-                .min()
-                .unwrap_or(Instant::NEVER);
-            return self.enter(index, State::Pausing, until);
-        }
-        let tuning = open[pick % open.len()].1;
-        self.air
-            .start(now, index, now, tuning, Operation::Transmit(bytes));
-        self.record.transmissions.node.data += 1;
-        self.enter(index, State::Sending(tuning), Instant::NEVER);
-    }
-
-    pub(super) fn handle_state_timeout(&mut self, now: Instant, index: usize) {
-        self.nodes[index].supply.wake(now);
-        let State::AwaitingWindow {
-            uplink,
-            ended,
-            window,
-        } = self.nodes[index].state
-        else {
-            return self.send(now, index);
-        };
-        let tuning = self.window_channel(uplink, window);
-        self.air.start(
-            now,
-            index,
-            now,
-            tuning,
-            Operation::Receive {
-                window: tuning.symbols(WINDOW_SYMBOLS),
-            },
-        );
-        self.enter(
-            index,
-            State::Listening {
-                uplink,
-                ended,
-                window,
-            },
-            Instant::NEVER,
-        );
-    }
-
-    pub(super) fn handle_node_radio(&mut self, now: Instant, index: usize, ending: RadioOutcome) {
-        let node = &mut self.nodes[index];
-        node.supply.wake(now);
+    /// Goes on after a transmission or a receive window has ended.
+    pub(super) fn handle_radio(
+        &mut self,
+        now: Instant,
+        outcome: RadioOutcome,
+        context: &mut Context<'_>,
+    ) {
+        self.supply.wake(now);
         let is_acknowledged =
-            matches!(&ending, RadioOutcome::Received(frame, _) if address(frame) == index);
-        let LorawanConfig {
-            confirmed,
-            attempts,
-            ..
-        } = self.scenario.lorawan;
-        let may_retry = confirmed
-            && node
-                .current
-                .as_ref()
-                .is_some_and(|(_, sent)| *sent < attempts);
-        match node.state {
-            State::Sending(uplink) => {
-                self.enter(
-                    index,
-                    State::AwaitingWindow {
-                        uplink,
-                        ended: now,
-                        window: 1,
-                    },
-                    now + RECEIVE_DELAY,
-                );
+            matches!(&outcome, RadioOutcome::Received(it, _) if frame::node(it) == self.index);
+        let config = context.scenario.lorawan;
+        let has_attempts = (self.current.as_ref()).is_some_and(|(_, sent)| *sent < config.attempts);
+        match self.state {
+            State::Sending(channel) => {
+                let uplink = SentUplink {
+                    channel,
+                    ended: now,
+                };
+                self.await_window(now, uplink, Window::Rx1);
             }
-            State::Listening {
-                uplink,
-                ended,
-                window: 1,
-            } if !is_acknowledged => {
-                let opens = now.max(ended + RECEIVE_DELAY * 2);
-                self.enter(
-                    index,
-                    State::AwaitingWindow {
-                        uplink,
-                        ended,
-                        window: 2,
-                    },
-                    opens,
-                );
+            State::Listening(uplink, Window::Rx1) if !is_acknowledged => {
+                self.await_window(now, uplink, Window::Rx2);
             }
-            _ if may_retry && !is_acknowledged => {
-                let pause = RETRY_PAUSE[0] + node.random.up_to(RETRY_PAUSE[1] - RETRY_PAUSE[0]);
-                self.enter(index, State::Pausing, now + pause);
+            _ if config.confirmed && has_attempts && !is_acknowledged => {
+                let pause = MIN_RETRY_PAUSE + self.random.up_to(MAX_RETRY_PAUSE - MIN_RETRY_PAUSE);
+                self.enter(State::Pausing, now + pause);
             }
             _ => {
-                node.current = None;
-                self.send(now, index);
+                self.current = None;
+                self.send(now, context);
             }
         }
+    }
+
+    fn enter(&mut self, state: State, timeout_at: Instant) {
+        (self.state, self.timeout_at) = (state, timeout_at);
+    }
+
+    fn await_window(&mut self, now: Instant, uplink: SentUplink, window: Window) {
+        let opens = now.max(uplink.ended + window.delay());
+        self.enter(State::AwaitingWindow(uplink, window), opens);
+    }
+
+    /// Sends the frame in progress, or else the next reading, on a random channel that the duty
+    /// limit allows. If it allows none, the node pauses until it does.
+    fn send(&mut self, now: Instant, context: &mut Context<'_>) {
+        let (scenario, index) = (context.scenario, self.index);
+        let is_confirmed = scenario.lorawan.confirmed;
+        let next = || {
+            let (number, value) = self.queue.pop_front()?;
+            Some((frame::uplink(index, number, &value, is_confirmed), 0))
+        };
+        let Some((bytes, sent)) = self.current.take().or_else(next) else {
+            return self.enter(State::Idle, Instant::NEVER);
+        };
+        let choice = self.random.bits() as usize;
+        let airtime = airtime(scenario.spreading_factor, bytes.len());
+        let starts = Vec::from_iter((0..scenario.lorawan.channels).map(|channel| {
+            let channel = uplink_channel(scenario, channel);
+            let start = earliest_legal_start(scenario, context.air, index, channel, now, airtime);
+            (start, channel)
+        }));
+        let open = Vec::from_iter(starts.iter().filter(|(start, _)| *start == now));
+        if open.is_empty() {
+            self.current = Some((bytes, sent));
+            let earliest = starts.iter().map(|(start, _)| *start).min();
+            return self.enter(State::Pausing, earliest.unwrap_or(Instant::NEVER));
+        }
+        self.current = Some((bytes.clone(), sent + 1));
+        let channel = open[choice % open.len()].1;
+        (context.air).start(now, index, now, channel, Operation::Transmit(bytes));
+        context.log.transmissions.node.data += 1;
+        self.enter(State::Sending(channel), Instant::NEVER);
     }
 }

@@ -1,226 +1,178 @@
-//! A model of LoRaWAN class A, to compare with. It is not a LoRaWAN stack: frames have the right
-//! size and timing, nodes are activated beforehand, and there is no ADR and no MAC command.
+//! Models LoRaWAN class A, as a baseline to compare LoRa-ICN with.
 //!
-//! It shares the channel, the wires, the energy model and the duty limits with LoRa-ICN.
+//! This is not a LoRaWAN stack. Frames have the right size and timing, nodes are activated
+//! beforehand, and there is no adaptive data rate and no MAC command. The model uses the same radio
+//! channel, wires, energy model and duty limits as LoRa-ICN.
 
+mod channels;
 mod device;
+mod frame;
+mod gateway;
 mod server;
 
-use std::collections::VecDeque;
+use micros::Instant;
 
-use dsme_lora::radio::{FrameBytes, Operation};
-use micros::{Duration, Instant};
-
-use self::device::Node;
-use crate::model::air::{Air, RadioOutcome, Channel};
-use crate::model::faults::{FaultEvent, FaultTimeline, Component};
+use self::device::{Context, Device};
+use self::gateway::{Gateway, Message};
+use self::server::Server;
+use crate::error::RunError;
+use crate::model::air::{Air, RadioOutcome};
+use crate::model::faults::{Component, FaultEvent, FaultTimeline};
 use crate::model::propagation::Position;
 use crate::model::random::{Purpose, Random};
 use crate::model::timers::Timers;
 use crate::model::wire::Wire;
-use crate::report::{RunLog, Report};
-use crate::run::{RunError, Simulation};
+use crate::report::Report;
+use crate::run_log::RunLog;
+use crate::runner::Simulation;
 use crate::scenario::Scenario;
 
-/// Header, address, control, counter, port and MIC.
-pub const OVERHEAD: usize = 13;
+/// One direction of a wired link. A forwarder lies between the gateway and the server, so that a
+/// message crosses as many links as in LoRa-ICN.
+#[derive(Clone, Copy)]
+enum Hop {
+    GatewayToForwarder,
+    ForwarderToServer,
+    ServerToForwarder,
+    ForwarderToGateway,
+}
 
-/// The three channels that every EU868 device has, then the five that networks usually add.
-pub const CHANNELS_KHZ: [u32; 8] = [
-    868_100, 868_300, 868_500, 867_100, 867_300, 867_500, 867_700, 867_900,
+const HOPS: [Hop; 4] = [
+    Hop::GatewayToForwarder,
+    Hop::ForwarderToServer,
+    Hop::ServerToForwarder,
+    Hop::ForwarderToGateway,
 ];
 
-const RX2_HZ: u32 = 869_525_000;
-
-/// From the end of an uplink to the first receive window, and from that to the second.
-const RECEIVE_DELAY: Duration = Duration::from_secs(1);
-
-const UNCONFIRMED_UP: u8 = 0x40;
-const UNCONFIRMED_DOWN: u8 = 0x60;
-const CONFIRMED_UP: u8 = 0x80;
-const ACK: u8 = 0x20;
-
-#[derive(Clone, Copy, Debug)]
-pub struct LorawanConfig {
-    pub confirmed: bool,
-    /// That the gateway listens on at once, and that nodes choose among.
-    pub channels: usize,
-    /// Transmissions of a confirmed frame, the first included.
-    pub attempts: u8,
-    pub rx2_spreading_factor: u8,
-}
-
-impl Default for LorawanConfig {
-    fn default() -> Self {
-        Self {
-            confirmed: false,
-            channels: CHANNELS_KHZ.len(),
-            attempts: 8,
-            rx2_spreading_factor: 12,
-        }
-    }
-}
-
-/// The longest payload: EU868's limit, or what the channel's frames hold.
-pub fn max_payload(spreading_factor: u8) -> usize {
-    if spreading_factor >= 10 {
-        51
-    } else {
-        dsme_lora::radio::MAX_FRAME - OVERHEAD
-    }
-}
-
-/// The MIC is left zero.
-fn frame(header: u8, node: usize, control: u8, counter: u32, payload: &[u8]) -> FrameBytes {
-    let port: &[u8] = if header == UNCONFIRMED_DOWN {
-        &[]
-    } else {
-        &[1]
-    };
-    let (address, counter) = ((node as u32).to_le_bytes(), (counter as u16).to_le_bytes());
-    let parts = [
-        &[header],
-        &address[..],
-        &[control],
-        &counter,
-        port,
-        payload,
-        &[0; 4],
-    ];
-    parts.into_iter().flatten().copied().collect()
-}
-
-fn address(frame: &[u8]) -> usize {
-    u32::from_le_bytes([frame[1], frame[2], frame[3], frame[4]]) as usize
-}
-
-/// An uplink on its way to the server, or its acknowledgement on the way back.
-struct Message {
-    frame: FrameBytes,
-    tuning: Channel,
-    ended: Instant,
-}
-
-pub struct LorawanNetwork<'a> {
+/// The scenario's nodes as LoRaWAN devices, with one gateway and a network server.
+pub(crate) struct LorawanNetwork<'a> {
     scenario: &'a Scenario,
     air: Air,
-    outages: FaultTimeline,
-    nodes: Vec<Node>,
-    /// Each node's next sample, and the end of its phase.
+    faults: FaultTimeline,
+    devices: Vec<Device>,
+    /// When each device takes its next reading.
     sample_timers: Timers,
+    /// When each device's pause or wait for a receive window ends.
     state_timers: Timers,
-    /// Gateway to forwarder, on to the server, back to the forwarder, and on to the gateway.
-    wires: [Wire<Message>; 4],
-    /// The newest reading that the server has had from each node.
-    newest_stored: Vec<Option<u32>>,
-    gateway_is_on: bool,
-    /// Down while an outage holds the forwarder or the server.
-    hosts_are_up: [bool; 2],
-    /// Acknowledgements that the gateway has promised its one transmitter to, earliest first.
-    downlinks: VecDeque<(std::ops::Range<Instant>, Channel, FrameBytes)>,
-    gateway_is_sending: bool,
-    record: RunLog,
+    gateway: Gateway<'a>,
+    /// The wire of each of `HOPS`.
+    wires: [Wire<Message>; HOPS.len()],
+    is_forwarder_up: bool,
+    server: Server,
+    is_server_up: bool,
+    log: RunLog,
 }
 
 impl<'a> LorawanNetwork<'a> {
-    pub fn new(scenario: &'a Scenario) -> Self {
-        let random = |purpose, index| Random::new(scenario.seed, purpose, index);
-        // The gateway is a transmitter, and a receiver for each channel.
-        let mut places = scenario.node_positions();
-        places.extend(vec![Position::default(); 1 + scenario.lorawan.channels]);
+    pub(crate) fn new(scenario: &'a Scenario) -> Self {
+        let nodes = scenario.nodes.len();
+        // The gateway has a transmitter, and a receiver for each channel.
+        let mut positions = scenario.node_positions();
+        positions.extend(vec![Position::default(); 1 + scenario.lorawan.channels]);
+        let wire = |hop| {
+            let random = Random::new(scenario.seed, Purpose::Wire, hop as usize);
+            Wire::new(scenario.wire, random)
+        };
         Self {
             scenario,
             air: Air::new(
+                scenario.region,
                 scenario.propagation,
                 scenario.energy.radio_start,
-                &places,
+                &positions,
                 scenario.seed,
             ),
-            outages: scenario.outages.clone(),
-            nodes: (0..scenario.nodes.len())
-                .map(|index| Node::new(scenario, index))
-                .collect(),
-            sample_timers: Timers::new(scenario.nodes.len()),
-            state_timers: Timers::new(scenario.nodes.len()),
-            wires: [0, 1, 2, 3].map(|index| Wire::new(scenario.wire, random(Purpose::Wire, index))),
-            newest_stored: vec![None; scenario.nodes.len()],
-            gateway_is_on: false,
-            hosts_are_up: [true; 2],
-            downlinks: VecDeque::new(),
-            gateway_is_sending: false,
-            record: RunLog::new(scenario),
+            faults: scenario.outages.clone(),
+            devices: Vec::from_iter((0..nodes).map(|index| Device::new(scenario, index))),
+            sample_timers: Timers::new(nodes),
+            state_timers: Timers::new(nodes),
+            gateway: Gateway::new(scenario),
+            wires: HOPS.map(wire),
+            is_forwarder_up: true,
+            server: Server::new(nodes),
+            is_server_up: true,
+            log: RunLog::new(scenario),
         }
     }
 
-    fn channel(&self, index: usize) -> Channel {
-        let spreading_factor = self.scenario.spreading_factor;
-        Channel {
-            frequency_hz: CHANNELS_KHZ[index] * 1000,
-            spreading_factor,
-            inverted: false,
-        }
+    /// Lets a device act, and then updates its timers.
+    fn run_device(&mut self, index: usize, act: impl FnOnce(&mut Device, &mut Context<'_>)) {
+        let device = &mut self.devices[index];
+        let context = &mut Context {
+            scenario: self.scenario,
+            air: &mut self.air,
+            log: &mut self.log,
+        };
+        act(device, context);
+        self.sample_timers.set(index, device.sample_at());
+        self.state_timers.set(index, device.timeout_at());
     }
 
-    fn window_channel(&self, uplink: Channel, window: u64) -> Channel {
-        let spreading_factor = self.scenario.lorawan.rx2_spreading_factor;
-        match window {
-            1 => Channel {
-                inverted: true,
-                ..uplink
-            },
-            _ => Channel {
-                frequency_hz: RX2_HZ,
-                spreading_factor,
-                inverted: true,
-            },
-        }
-    }
-
-    fn earliest_legal_start(&self, radio: usize, tuning: Channel, at: Instant, airtime: Duration) -> Instant {
-        match self.scenario.profile.mac.duty_limit {
-            true => self
-                .air
-                .duty_meter(radio)
-                .earliest_legal_start(tuning.frequency_hz, at, airtime),
-            false => at,
-        }
-    }
-
-    fn apply_fault(&mut self, now: Instant, part: Component, change: FaultEvent) {
-        let is_up = change == FaultEvent::Up;
-        match part {
+    fn apply_fault(&mut self, now: Instant, component: Component, event: FaultEvent) {
+        let is_up = event == FaultEvent::Up;
+        match component {
             Component::Air => self.air.set_jammed(!is_up),
             Component::Wire => self.wires.iter_mut().for_each(|wire| wire.set_up(is_up)),
-            Component::Forwarder => self.hosts_are_up[0] = is_up,
-            Component::Sink => self.hosts_are_up[1] = is_up,
-            Component::Gateway(_) => {
-                self.gateway_is_on = is_up;
-                self.downlinks.clear();
-                self.air.abort(now, self.nodes.len());
-                self.set_sending(now, false);
+            Component::Forwarder => self.is_forwarder_up = is_up,
+            Component::Sink => self.is_server_up = is_up,
+            Component::Gateway(_) => self.gateway.switch(now, is_up, &mut self.air),
+            Component::Node(index) => {
+                self.run_device(index, |device, context| device.switch(now, is_up, context));
             }
-            Component::Node(index) => self.switch_node(now, index, is_up),
         }
     }
 
-    fn handle_radio(&mut self, now: Instant, radio: usize, ending: RadioOutcome) {
-        match radio.checked_sub(self.nodes.len()) {
-            None => self.handle_node_radio(now, radio, ending),
-            Some(0) => self.set_sending(now, false),
-            Some(receiver) => {
-                self.listen(now, receiver - 1);
-                if let RadioOutcome::Received(frame, _) = ending {
-                    self.record.transmissions.gateway.data += 1;
-                    self.wires[0].send(
-                        now,
-                        Message {
-                            frame,
-                            tuning: self.channel(receiver - 1),
-                            ended: now,
-                        },
-                    );
+    /// Hands a finished radio operation to the device or the gateway that owns the radio.
+    fn handle_radio(&mut self, now: Instant, radio: usize, outcome: RadioOutcome) {
+        if radio < self.devices.len() {
+            self.run_device(radio, |it, context| it.handle_radio(now, outcome, context));
+        } else if let Some(uplink) = self
+            .gateway
+            .handle_radio(now, radio, outcome, &mut self.air)
+        {
+            self.send(now, Hop::GatewayToForwarder, uplink);
+        }
+    }
+
+    /// Puts a message on a wire, and counts it for its sender.
+    fn send(&mut self, now: Instant, hop: Hop, message: Message) {
+        let counts = &mut self.log.transmissions;
+        let sender = match hop {
+            Hop::GatewayToForwarder => &mut counts.gateway,
+            Hop::ForwarderToServer | Hop::ForwarderToGateway => &mut counts.forwarder,
+            Hop::ServerToForwarder => &mut counts.consumer,
+        };
+        sender.data += 1;
+        self.wires[hop as usize].send(now, message);
+    }
+
+    /// Takes a message that has reached the end of its wire.
+    fn pop_message(&mut self, now: Instant) -> Option<(Hop, Message)> {
+        (HOPS.into_iter()).find_map(|hop| Some((hop, self.wires[hop as usize].pop(now)?)))
+    }
+
+    /// Hands a message to the host at the end of its wire. A host that is down loses the message.
+    fn handle_message(&mut self, now: Instant, hop: Hop, message: Message) {
+        match hop {
+            Hop::GatewayToForwarder if self.is_forwarder_up => {
+                self.send(now, Hop::ForwarderToServer, message);
+            }
+            Hop::ForwarderToServer if self.is_server_up => {
+                let readings = &mut self.log.readings;
+                if let Some(frame) = self.server.handle_uplink(now, &message.frame, readings) {
+                    self.send(now, Hop::ServerToForwarder, Message { frame, ..message });
                 }
             }
+            Hop::ServerToForwarder if self.is_forwarder_up => {
+                self.send(now, Hop::ForwarderToGateway, message);
+            }
+            Hop::ForwarderToGateway if self.gateway.is_on() => {
+                let is_queued = self.gateway.schedule_downlink(now, message, &self.air);
+                if !is_queued {
+                    (self.log).count("lorawan", [("acknowledgements_dropped", 1u8)]);
+                }
+            }
+            _ => {}
         }
     }
 }
@@ -229,8 +181,8 @@ impl Simulation for LorawanNetwork<'_> {
     fn next_at(&mut self) -> Instant {
         let wires = self.wires.iter().map(Wire::next_at);
         let others = [
-            self.outages.next_at(),
-            self.next_downlink(),
+            self.faults.next_at(),
+            self.gateway.next_at(),
             self.sample_timers.next_at(),
             self.state_timers.next_at(),
         ];
@@ -238,43 +190,30 @@ impl Simulation for LorawanNetwork<'_> {
     }
 
     fn step(&mut self, now: Instant) -> Result<(), RunError> {
-        if let Some((radio, ending)) = self.air.pop(now) {
-            if radio == self.nodes.len() {
-                self.downlinks.pop_front();
-            }
-            self.handle_radio(now, radio, ending);
-        } else if let Some((part, change)) = self.outages.pop(now) {
-            self.apply_fault(now, part, change);
+        if let Some((radio, outcome)) = self.air.pop(now) {
+            self.handle_radio(now, radio, outcome);
+        } else if let Some((component, event)) = self.faults.pop(now) {
+            self.apply_fault(now, component, event);
         } else if let Some(index) = self.sample_timers.pop(now) {
-            self.sample(now, index);
+            self.run_device(index, |device, context| device.sample(now, context));
         } else if let Some(index) = self.state_timers.pop(now) {
-            self.handle_state_timeout(now, index);
-        } else if let Some((wire, message)) =
-            (0..4).find_map(|wire| Some((wire, self.wires[wire].pop(now)?)))
-        {
-            self.handle_wire_message(now, wire, message);
-        } else if self.next_downlink() <= now {
-            let (_, tuning, frame) = self.downlinks[0].clone();
-            self.set_sending(now, true);
-            self.air.start(
-                now,
-                self.nodes.len(),
-                now,
-                tuning,
-                Operation::Transmit(frame),
-            );
-            self.record.transmissions.gateway.data += 1;
+            self.run_device(index, |device, context| device.handle_timeout(now, context));
+        } else if let Some((hop, message)) = self.pop_message(now) {
+            self.handle_message(now, hop, message);
+        } else if self.gateway.next_at() <= now {
+            self.gateway.send_downlink(now, &mut self.air);
+            self.log.transmissions.gateway.data += 1;
         }
         Ok(())
     }
 
     fn stop_producing(&mut self, now: Instant) {
-        for (index, node) in self.nodes.iter().enumerate() {
-            self.record.nodes[index].usage = node.supply.usage(now, self.air.usage(now, index));
+        for (device, log) in self.devices.iter().zip(&mut self.log.nodes) {
+            log.usage = device.usage(now, &self.air);
         }
     }
 
     fn into_report(self, _now: Instant) -> Report {
-        Report::new(self.scenario, self.record, self.air)
+        Report::new(self.scenario, self.log, self.air)
     }
 }

@@ -6,8 +6,8 @@
 
 use std::collections::VecDeque;
 
-use dsme_lora::airtime;
 use dsme_lora::radio::{FrameBytes, LOCK_SYMBOLS, LinkQuality, Operation, PREAMBLE_SYMBOLS};
+use dsme_lora::{Region, airtime};
 use micros::{Duration, Instant};
 
 use super::duty::DutyMeter;
@@ -23,7 +23,7 @@ const DETECT_SYMBOLS: u64 = 2;
 /// The settings of a radio. A frame is received by, or interferes at, only a radio with equal
 /// settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Channel {
+pub(crate) struct Channel {
     pub frequency_hz: u32,
     pub spreading_factor: u8,
     /// Whether the I and Q signals are swapped, as in LoRaWAN's downlinks.
@@ -32,7 +32,7 @@ pub struct Channel {
 
 impl Channel {
     /// Returns the duration of `count` LoRa symbols at a bandwidth of 125 kHz.
-    pub fn symbols(self, count: impl Into<u64>) -> Duration {
+    pub(crate) fn symbols(self, count: impl Into<u64>) -> Duration {
         Duration::from_micros(8 << self.spreading_factor) * count.into()
     }
 }
@@ -55,7 +55,7 @@ pub enum RadioOutcome {
 }
 
 /// The log entry of a transmitted frame.
-pub struct Transmission {
+pub(crate) struct Transmission {
     /// The number of the transmitting radio.
     pub sender: usize,
     pub start: Instant,
@@ -99,7 +99,7 @@ enum State {
 }
 
 struct Radio {
-    place: Position,
+    position: Position,
     /// How much more power the radio transmits with than the scenario's setting, in dB.
     gain_db: f64,
     /// Decides which frames this radio loses to `radio.loss`.
@@ -139,7 +139,9 @@ impl Radio {
 
 /// The radio channel, with every radio of a run. Radios are numbered from 0 in the order in which
 /// they are added.
-pub struct Air {
+pub(crate) struct Air {
+    /// The region whose sub-bands each radio's airtime is measured in.
+    region: &'static Region,
     propagation: Propagation,
     /// The start-up time of a radio that has slept.
     radio_start: Duration,
@@ -160,13 +162,15 @@ pub struct Air {
 
 impl Air {
     /// Creates a channel with one radio at each of `positions`.
-    pub fn new(
+    pub(crate) fn new(
+        region: &'static Region,
         propagation: Propagation,
         radio_start: Duration,
-        places: &[Position],
+        positions: &[Position],
         seed: u64,
     ) -> Self {
         let mut air = Self {
+            region,
             propagation,
             radio_start,
             radios: Vec::new(),
@@ -178,18 +182,18 @@ impl Air {
             log: Vec::new(),
             collided: 0,
         };
-        for &place in places {
-            air.add_radio(place, 0.0, seed);
+        for &position in positions {
+            air.add_radio(position, 0.0, seed);
         }
         air
     }
 
     /// Adds a radio that transmits `gain_db` above the scenario's power, and returns its number.
-    pub fn add_radio(&mut self, place: Position, gain_db: f64, seed: u64) -> usize {
+    pub(crate) fn add_radio(&mut self, position: Position, gain_db: f64, seed: u64) -> usize {
         let id = self.radios.len();
         self.timers.add_owner();
         self.radios.push(Radio {
-            place,
+            position,
             gain_db,
             random: Random::new(seed, Purpose::RadioLoss, id),
             channel: Channel::default(),
@@ -197,18 +201,18 @@ impl Air {
             since: None,
             listener_index: 0,
             usage: Usage::default(),
-            duty_meter: DutyMeter::default(),
+            duty_meter: DutyMeter::new(self.region),
         });
         id
     }
 
     /// Wakes the idle radio `id`, which waits in standby until `at` and then performs `operation`.
-    pub fn start(
+    pub(crate) fn start(
         &mut self,
         now: Instant,
         id: usize,
         at: Instant,
-        tuning: Channel,
+        channel: Channel,
         operation: Operation,
     ) {
         let radio = &mut self.radios[id];
@@ -217,13 +221,13 @@ impl Air {
             // saturates, so nothing is added if the wait is longer than that.
             radio.usage.standby += self.radio_start - (at - now);
         }
-        radio.channel = tuning;
+        radio.channel = channel;
         self.enter(now, id, State::Preparing(operation), at);
     }
 
     /// Closes the radio's receive window unless a frame is arriving in it. Returns whether a window
     /// was closed.
-    pub fn interrupt(&mut self, now: Instant, id: usize) -> bool {
+    pub(crate) fn interrupt(&mut self, now: Instant, id: usize) -> bool {
         let is_waiting = matches!(
             self.radios[id].state,
             State::Listening { lock: None, .. } | State::Preparing(Operation::Receive { .. })
@@ -236,14 +240,14 @@ impl Air {
 
     /// Stops the radio's operation without reporting a [`RadioOutcome`]. A frame that the radio is
     /// transmitting is cut short.
-    pub fn abort(&mut self, now: Instant, id: usize) {
+    pub(crate) fn abort(&mut self, now: Instant, id: usize) {
         self.end_frame(now, id);
         self.outcomes.retain(|(radio, _)| *radio != id);
         self.enter(now, id, State::Idle, Instant::NEVER);
     }
 
     /// Starts or stops jamming every frequency. Jamming also destroys the frames in flight.
-    pub fn set_jammed(&mut self, jammed: bool) {
+    pub(crate) fn set_jammed(&mut self, jammed: bool) {
         self.jammed = jammed;
         self.frames
             .iter_mut()
@@ -251,7 +255,7 @@ impl Air {
     }
 
     /// Returns when [`Self::pop`] must next be called.
-    pub fn next_at(&mut self) -> Instant {
+    pub(crate) fn next_at(&mut self) -> Instant {
         if self.outcomes.is_empty() {
             self.timers.next_at()
         } else {
@@ -261,7 +265,7 @@ impl Air {
 
     /// Advances the radios to `now`, and takes one finished operation with its radio's number. That
     /// radio is idle again.
-    pub fn pop(&mut self, now: Instant) -> Option<(usize, RadioOutcome)> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<(usize, RadioOutcome)> {
         while self.outcomes.is_empty() {
             let id = self.timers.pop(now)?;
             match &self.radios[id].state {
@@ -279,12 +283,12 @@ impl Air {
     }
 
     /// Returns the time that the radio has spent in each state so far.
-    pub fn usage(&self, now: Instant, id: usize) -> Usage {
+    pub(crate) fn usage(&self, now: Instant, id: usize) -> Usage {
         self.radios[id].usage(now)
     }
 
     /// Returns the record of the radio's airtime.
-    pub fn duty_meter(&self, id: usize) -> &DutyMeter {
+    pub(crate) fn duty_meter(&self, id: usize) -> &DutyMeter {
         &self.radios[id].duty_meter
     }
 
@@ -292,10 +296,10 @@ impl Air {
     /// state.
     fn enter(&mut self, now: Instant, id: usize, state: State, until: Instant) {
         if let State::Listening { .. } = self.radios[id].state {
-            let seat = self.radios[id].listener_index;
-            self.listeners.swap_remove(seat);
-            if let Some(&moved) = self.listeners.get(seat) {
-                self.radios[moved].listener_index = seat;
+            let listener_index = self.radios[id].listener_index;
+            self.listeners.swap_remove(listener_index);
+            if let Some(&moved) = self.listeners.get(listener_index) {
+                self.radios[moved].listener_index = listener_index;
             }
         }
         let radio = &mut self.radios[id];
@@ -310,14 +314,14 @@ impl Air {
     }
 
     /// Ends the radio's operation and queues the outcome.
-    fn end(&mut self, now: Instant, id: usize, ending: RadioOutcome) {
+    fn end(&mut self, now: Instant, id: usize, outcome: RadioOutcome) {
         self.enter(now, id, State::Idle, Instant::NEVER);
-        self.outcomes.push_back((id, ending));
+        self.outcomes.push_back((id, outcome));
     }
 
     /// Begins an operation whose start time has come.
     fn begin(&mut self, now: Instant, id: usize, operation: Operation) {
-        let tuning = self.radios[id].channel;
+        let channel = self.radios[id].channel;
         match operation {
             Operation::Transmit(bytes) => self.transmit(now, id, bytes),
             Operation::Receive { window } => {
@@ -330,7 +334,7 @@ impl Air {
                     now,
                     id,
                     State::Detecting,
-                    now + tuning.symbols(DETECT_SYMBOLS),
+                    now + channel.symbols(DETECT_SYMBOLS),
                 );
             }
         }
@@ -338,43 +342,43 @@ impl Air {
 
     /// Puts a frame on the air, notes its overlaps, and offers its preamble to every listener.
     fn transmit(&mut self, start: Instant, sender: usize, bytes: FrameBytes) {
-        let tuning = self.radios[sender].channel;
-        let end = start + airtime(tuning.spreading_factor, bytes.len());
+        let channel = self.radios[sender].channel;
+        let end = start + airtime(channel.spreading_factor, bytes.len());
         self.enter(start, sender, State::Transmitting, end);
         self.log.push(Transmission {
             sender,
             start,
-            channel: tuning,
+            channel,
             bytes: bytes[..].into(),
         });
 
-        let mut rivals = Vec::new();
+        let mut interferers = Vec::new();
         for other in self
             .frames
             .iter_mut()
-            .filter(|other| other.channel == tuning && other.end > start)
+            .filter(|other| other.channel == channel && other.end > start)
         {
             other.interferers.push((sender, end));
-            rivals.push((other.sender, other.end));
+            interferers.push((other.sender, other.end));
         }
         self.frames.push(FrameInFlight {
             sender,
             start,
             end,
-            channel: tuning,
+            channel,
             bytes,
-            interferers: rivals,
+            interferers,
             jammed: self.jammed,
         });
-        for seat in 0..self.listeners.len() {
-            self.try_lock(start, self.listeners[seat], self.frames.len() - 1);
+        for listener_index in 0..self.listeners.len() {
+            self.try_lock(start, self.listeners[listener_index], self.frames.len() - 1);
         }
     }
 
     /// Returns the power of radio `from` as received by radio `to`.
     fn power_dbm(&self, from: usize, to: usize) -> f64 {
         let (from, to) = (&self.radios[from], &self.radios[to]);
-        self.propagation.power_dbm(from.place, to.place) + from.gain_db
+        self.propagation.power_dbm(from.position, to.position) + from.gain_db
     }
 
     /// Locks a receiver onto a frame, if the receiver detects enough of the preamble before its
@@ -383,14 +387,14 @@ impl Air {
         let FrameInFlight {
             sender,
             start,
-            channel: tuning,
+            channel,
             jammed,
             ..
         } = self.frames[frame];
-        let firm_at = now + tuning.symbols(LOCK_SYMBOLS);
+        let locked_at = now + channel.symbols(LOCK_SYMBOLS);
         if jammed
-            || self.radios[id].channel != tuning
-            || firm_at > start + tuning.symbols(PREAMBLE_SYMBOLS)
+            || self.radios[id].channel != channel
+            || locked_at > start + channel.symbols(PREAMBLE_SYMBOLS)
         {
             return;
         }
@@ -405,16 +409,16 @@ impl Air {
         };
         let is_free = lock.is_none_or(|held| now < held.locked_at && power_dbm > held.power_dbm);
         if is_free
-            && firm_at <= *until
+            && locked_at <= *until
             && self
                 .propagation
-                .is_audible(power_dbm, tuning.spreading_factor)
+                .is_audible(power_dbm, channel.spreading_factor)
             && !random.chance(self.propagation.loss)
         {
             *lock = Some(Lock {
                 sender,
                 power_dbm,
-                locked_at: firm_at,
+                locked_at,
             });
             self.timers.set(id, Instant::NEVER);
         }
@@ -433,17 +437,17 @@ impl Air {
         self.collided += u64::from(!frame.interferers.is_empty());
         // Iterate backwards, because a receiver that stops listening is replaced by the last
         // listener.
-        for seat in (0..self.listeners.len()).rev() {
-            let id = self.listeners[seat];
+        for listener_index in (0..self.listeners.len()).rev() {
+            let id = self.listeners[listener_index];
             let Some(lock) = self.radios[id].lock().filter(|lock| lock.sender == sender) else {
                 continue;
             };
-            let ending = if now == frame.end && self.survives(&frame, id, lock.power_dbm) {
+            let outcome = if now == frame.end && self.survives(&frame, id, lock.power_dbm) {
                 RadioOutcome::Received(frame.bytes.clone(), quality(lock.power_dbm))
             } else {
                 RadioOutcome::Damaged
             };
-            self.end(now, id, ending);
+            self.end(now, id, outcome);
         }
     }
 
@@ -451,10 +455,10 @@ impl Air {
     /// an interferer that is weak enough or that ends within the spare symbols of the preamble.
     fn survives(&self, frame: &FrameInFlight, receiver: usize, power_dbm: f64) -> bool {
         let spare_preamble = frame.channel.symbols(PREAMBLE_SYMBOLS - LOCK_SYMBOLS);
-        let is_harmless = |&(rival, end): &(usize, Instant)| {
+        let is_harmless = |&(interferer, end): &(usize, Instant)| {
             self.propagation.capture_db.is_some_and(|margin| {
                 end <= frame.start + spare_preamble
-                    || power_dbm - self.power_dbm(rival, receiver) >= margin
+                    || power_dbm - self.power_dbm(interferer, receiver) >= margin
             })
         };
         !frame.jammed && frame.interferers.iter().all(is_harmless)
@@ -463,18 +467,18 @@ impl Air {
     /// Returns the result of a channel activity detection that ends at `now`. Only preambles are
     /// detected.
     fn detect(&self, now: Instant, id: usize) -> RadioOutcome {
-        let tuning = self.radios[id].channel;
-        let sampled = now - tuning.symbols(DETECT_SYMBOLS);
+        let channel = self.radios[id].channel;
+        let sampled = now - channel.symbols(DETECT_SYMBOLS);
         // The programmed preamble is followed by 4.25 symbols of sync word and delimiter.
-        let preamble = tuning.symbols(4 * PREAMBLE_SYMBOLS + 17) / 4;
+        let preamble = channel.symbols(4 * PREAMBLE_SYMBOLS + 17) / 4;
         let is_seen = |frame: &FrameInFlight| {
-            frame.channel == tuning
+            frame.channel == channel
                 && !frame.jammed
                 && frame.start <= sampled
-                && sampled + tuning.symbols(1u8) <= frame.start + preamble
+                && sampled + channel.symbols(1u8) <= frame.start + preamble
                 && self
                     .propagation
-                    .is_audible(self.power_dbm(frame.sender, id), tuning.spreading_factor)
+                    .is_audible(self.power_dbm(frame.sender, id), channel.spreading_factor)
         };
         if self.frames.iter().any(is_seen) {
             RadioOutcome::Busy

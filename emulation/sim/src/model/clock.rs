@@ -6,7 +6,7 @@ use super::random::Random;
 
 /// The specification of a clock crystal, from which each board's constant frequency error is drawn.
 #[derive(Clone, Copy, Debug)]
-pub struct Crystal {
+pub(crate) struct Crystal {
     /// The error is drawn uniformly from `offset_ppm` plus or minus this many parts per million.
     pub drift_ppm: f64,
     /// The mean error in parts per million. A positive error makes the clock run fast.
@@ -15,7 +15,7 @@ pub struct Crystal {
 
 /// Converts between true time and the local time of one board.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub(crate) struct Clock {
     /// The true time at which the clock showed zero.
     boot: Instant,
     /// The local seconds that the clock gains in each true second.
@@ -24,7 +24,7 @@ pub struct Clock {
 
 impl Clock {
     /// Creates a clock with an error that is drawn from the crystal's specification.
-    pub fn new(crystal: Crystal, random: &mut Random) -> Self {
+    pub(crate) fn new(crystal: Crystal, random: &mut Random) -> Self {
         let ppm = crystal.offset_ppm + random.between(-crystal.drift_ppm, crystal.drift_ppm);
         Self {
             boot: Instant::ZERO,
@@ -33,18 +33,18 @@ impl Clock {
     }
 
     /// Sets the clock to zero, as a boot does.
-    pub fn restart(&mut self, now: Instant) {
+    pub(crate) fn restart(&mut self, now: Instant) {
         self.boot = now;
     }
 
     /// Returns what the clock shows at the true time `at`.
-    pub fn local_time(&self, at: Instant) -> Instant {
+    pub(crate) fn local_time(&self, at: Instant) -> Instant {
         let elapsed = (at - self.boot).as_micros();
         Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.gain) as i64))
     }
 
     /// Returns the first true time at which the clock shows `local` or later.
-    pub fn true_time(&self, local: Instant) -> Instant {
+    pub(crate) fn true_time(&self, local: Instant) -> Instant {
         // From 2^52 µs on, the floating-point estimate below is inexact. No run lasts a hundredth
         // as long.
         if local.as_micros() >= 1 << 52 {

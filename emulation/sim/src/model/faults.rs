@@ -9,7 +9,7 @@ use super::flash::StuckBit;
 
 /// The part of a simulated network that a fault affects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Component {
+pub(crate) enum Component {
     /// The radio channel, which is jammed while it is down.
     Air,
     /// Every wired link.
@@ -24,7 +24,7 @@ pub enum Component {
 
 /// What happens to a component. Events at the same time take effect in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FaultEvent {
+pub(crate) enum FaultEvent {
     /// The component loses power or stops working.
     Down,
     /// The board, which is down, is replaced with a blank one.
@@ -41,20 +41,20 @@ pub enum FaultEvent {
 
 /// The fault events that are still to come, earliest first.
 #[derive(Clone, Debug, Default)]
-pub struct FaultTimeline(VecDeque<(Instant, FaultEvent, Component)>);
+pub(crate) struct FaultTimeline(VecDeque<(Instant, FaultEvent, Component)>);
 
 impl FaultTimeline {
     /// Sorts the events, and merges the outages of a component that overlap.
     ///
     /// A board is down until its first [`FaultEvent::Up`], and every other component starts up. A
     /// component stays down for as long as any fault holds it down.
-    pub fn new(mut changes: Vec<(Instant, FaultEvent, Component)>) -> Self {
-        changes.sort();
+    pub(crate) fn new(mut events: Vec<(Instant, FaultEvent, Component)>) -> Self {
+        events.sort();
         let mut holds = BTreeMap::new();
-        changes.retain(|&(_, change, part)| {
-            let is_board = matches!(part, Component::Gateway(_) | Component::Node(_));
-            let holds = holds.entry(part).or_insert(u32::from(is_board));
-            match change {
+        events.retain(|&(_, event, component)| {
+            let is_board = matches!(component, Component::Gateway(_) | Component::Node(_));
+            let holds = holds.entry(component).or_insert(u32::from(is_board));
+            match event {
                 FaultEvent::Down => std::mem::replace(holds, *holds + 1) == 0,
                 FaultEvent::Replaced
                 | FaultEvent::Renamed
@@ -63,29 +63,29 @@ impl FaultTimeline {
                 FaultEvent::Up => std::mem::replace(holds, *holds - 1) == 1,
             }
         });
-        Self(changes.into())
+        Self(events.into())
     }
 
     /// Returns whether any event revokes a key.
-    pub fn has_revocation(&self) -> bool {
-        (self.0.iter()).any(|(_, change, _)| *change == FaultEvent::Revoked)
+    pub(crate) fn has_revocation(&self) -> bool {
+        (self.0.iter()).any(|(_, event, _)| *event == FaultEvent::Revoked)
     }
 
     /// Returns whether any event concerns what a board stores in flash.
-    pub fn needs_flash(&self) -> bool {
+    pub(crate) fn needs_flash(&self) -> bool {
         (self.0.iter())
-            .any(|(_, change, _)| matches!(change, FaultEvent::Renamed | FaultEvent::StuckBit(_)))
+            .any(|(_, event, _)| matches!(event, FaultEvent::Renamed | FaultEvent::StuckBit(_)))
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         self.0.front().map_or(Instant::NEVER, |(at, ..)| *at)
     }
 
     /// Takes the next event if it is due.
-    pub fn pop(&mut self, now: Instant) -> Option<(Component, FaultEvent)> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<(Component, FaultEvent)> {
         self.0
             .pop_front_if(|(at, ..)| *at <= now)
-            .map(|(_, change, part)| (part, change))
+            .map(|(_, event, component)| (component, event))
     }
 }
 
@@ -96,10 +96,10 @@ mod tests {
 
     #[test]
     fn overlapping_faults_make_one_outage() {
-        let timeline = |changes: &[(u64, FaultEvent)]| -> Vec<_> {
-            changes
+        let timeline = |events: &[(u64, FaultEvent)]| -> Vec<_> {
+            events
                 .iter()
-                .map(|&(at, change)| (Instant::from_micros(at), change, Component::Gateway(0)))
+                .map(|&(at, event)| (Instant::from_micros(at), event, Component::Gateway(0)))
                 .collect()
         };
         let faults = timeline(&[

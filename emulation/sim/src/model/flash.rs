@@ -21,7 +21,7 @@ const RECENT_WRITES: usize = 64;
 /// When a bit becomes stuck. The bit then reads as the opposite of what was written, and keeps that
 /// value through every erase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StuckBit {
+pub(crate) enum StuckBit {
     /// The bit belongs to a recent write, which has already been read back.
     AfterWrite,
     /// The bit belongs to the next write, so reading that write back reveals the fault.
@@ -78,7 +78,7 @@ pub struct FlashWear {
 ///
 /// The owner calls [`Self::accept`], then [`Self::resume`] whenever the chip may work, and
 /// [`Self::finish`] at [`Self::next_at`].
-pub struct FlashChip {
+pub(crate) struct FlashChip {
     pages: Vec<Page>,
     word_time: Duration,
     erase_time: Duration,
@@ -100,7 +100,7 @@ pub struct FlashChip {
 impl FlashChip {
     /// Creates an erased chip of `pages` pages, of which the first `journal_pages` hold the
     /// journal.
-    pub fn new((pages, journal_pages): (u32, u32), energy: &EnergyModel) -> Self {
+    pub(crate) fn new((pages, journal_pages): (u32, u32), energy: &EnergyModel) -> Self {
         Self {
             pages: (0..pages).map(|_| Page::default()).collect(),
             word_time: energy.flash_word,
@@ -115,7 +115,7 @@ impl FlashChip {
     }
 
     /// Replaces the chip with an erased one. The wear counters carry on.
-    pub fn replace_with_blank(&mut self) {
+    pub(crate) fn replace_with_blank(&mut self) {
         self.pages.fill_with(Page::default);
         self.recent.clear();
         self.pending_stuck_bit = None;
@@ -123,7 +123,7 @@ impl FlashChip {
 
     /// Makes one bit of the journal stuck. No write gets more than one stuck bit. If there is no
     /// recent write to choose from, the next write gets the bit.
-    pub fn inject_stuck_bit(&mut self, bit: StuckBit, random: &mut Random) {
+    pub(crate) fn inject_stuck_bit(&mut self, bit: StuckBit, random: &mut Random) {
         let choice = random.bits() as usize % self.recent.len().max(1);
         match (bit == StuckBit::AfterWrite).then(|| self.recent.remove(choice)) {
             Some(Some(write)) => self.stick(write, random.bits()),
@@ -140,13 +140,13 @@ impl FlashChip {
         self.wear.stuck_bits += 1;
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.job.is_none()
     }
 
     /// Takes an operation, which starts at the next [`Self::resume`]. The chip must be idle.
-    pub fn accept(&mut self, op: FlashOp<'_>) {
-        let (change, left) = match op {
+    pub(crate) fn accept(&mut self, op: FlashOp<'_>) {
+        let (operation, remaining) = match op {
             FlashOp::Write { offset, bytes } => {
                 let words = bytes.len() as u64 / u64::from(WORD_SIZE);
                 (
@@ -160,8 +160,8 @@ impl FlashChip {
             FlashOp::Erase { page } => (Operation::Erase { page }, self.erase_time),
         };
         self.job = Some(Job {
-            operation: change,
-            remaining: left,
+            operation,
+            remaining,
             slice: None,
         });
     }
@@ -171,7 +171,7 @@ impl FlashChip {
     /// An erase halts the processor, so it runs in slices, and this slice ends by
     /// `may_stall_until`. A write lets the processor run between its words, so it is done in one
     /// piece.
-    pub fn resume(&mut self, now: Instant, may_stall_until: Instant) {
+    pub(crate) fn resume(&mut self, now: Instant, may_stall_until: Instant) {
         let Some(job) = self.job.as_mut().filter(|job| job.slice.is_none()) else {
             return;
         };
@@ -185,7 +185,7 @@ impl FlashChip {
     }
 
     /// Returns when the running slice ends.
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         self.job
             .as_ref()
             .and_then(|job| job.slice.as_ref())
@@ -193,7 +193,7 @@ impl FlashChip {
     }
 
     /// Returns whether an erase is running, which halts the processor.
-    pub fn stalls_processor(&self) -> bool {
+    pub(crate) fn stalls_processor(&self) -> bool {
         matches!(
             self.job,
             Some(Job {
@@ -205,7 +205,7 @@ impl FlashChip {
     }
 
     /// Ends the running slice if its time is up. Returns whether that completed the operation.
-    pub fn finish(&mut self, now: Instant) -> bool {
+    pub(crate) fn finish(&mut self, now: Instant) -> bool {
         let Some(slice) = self
             .job
             .as_mut()
@@ -234,7 +234,7 @@ impl FlashChip {
     /// An interrupted write has programmed the words before the running word, and some bits of that
     /// word. An interrupted erase has set a share of the page's bits, in proportion to its
     /// progress.
-    pub fn cut_power(&mut self, now: Instant, random: &mut Random) {
+    pub(crate) fn cut_power(&mut self, now: Instant, random: &mut Random) {
         let Some(job) = self.job.take() else {
             return;
         };

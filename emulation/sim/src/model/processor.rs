@@ -12,13 +12,13 @@ use super::energy::CryptoTimes;
 ///
 /// The time counts towards energy but delays nothing, because on a board the radio pre-empts this
 /// work.
-pub struct TimedCrypto {
+pub(crate) struct TimedCrypto {
     times: CryptoTimes,
     busy: Cell<Duration>,
 }
 
 impl TimedCrypto {
-    pub fn new(times: CryptoTimes) -> Self {
+    pub(crate) fn new(times: CryptoTimes) -> Self {
         Self {
             times,
             busy: Cell::default(),
@@ -26,7 +26,7 @@ impl TimedCrypto {
     }
 
     /// Returns the total time of the operations so far.
-    pub fn busy(&self) -> Duration {
+    pub(crate) fn busy(&self) -> Duration {
         self.busy.get()
     }
 

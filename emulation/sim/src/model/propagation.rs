@@ -54,7 +54,7 @@ pub struct Position(pub f64, pub f64);
 
 impl Position {
     /// Draws a position uniformly from the ring between two distances from the origin.
-    pub fn in_ring([nearest, farthest]: [f64; 2], random: &mut Random) -> Self {
+    pub(crate) fn in_ring([nearest, farthest]: [f64; 2], random: &mut Random) -> Self {
         let distance = random
             .between(nearest * nearest, farthest * farthest)
             .sqrt();
@@ -65,14 +65,14 @@ impl Position {
 
 impl Propagation {
     /// Returns the power that a receiver at `to` gets from a transmitter at `from`.
-    pub fn power_dbm(&self, from: Position, to: Position) -> f64 {
+    pub(crate) fn power_dbm(&self, from: Position, to: Position) -> f64 {
         let square_metres = ((from.0 - to.0).powi(2) + (from.1 - to.1).powi(2)).max(1.0);
         let decades = (square_metres / 1e6).log10() / 2.0;
         self.tx_power_dbm - self.path_loss_db - 10.0 * self.path_loss_exponent * decades
     }
 
     /// Returns whether a signal of this power reaches the receiver's sensitivity.
-    pub fn is_audible(&self, power_dbm: f64, spreading_factor: u8) -> bool {
+    pub(crate) fn is_audible(&self, power_dbm: f64, spreading_factor: u8) -> bool {
         power_dbm >= self.sensitivity_at(spreading_factor)
     }
 
@@ -90,7 +90,7 @@ impl Propagation {
 }
 
 /// Returns the RSSI and the SNR that a receiver reports for a signal of this power.
-pub fn quality(power_dbm: f64) -> LinkQuality {
+pub(crate) fn quality(power_dbm: f64) -> LinkQuality {
     LinkQuality {
         rssi_dbm: power_dbm.round() as i16,
         snr_db: (power_dbm - NOISE_DBM).min(MAX_SNR_DB).round() as i8,

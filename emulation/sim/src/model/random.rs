@@ -9,7 +9,7 @@ use oorandom::Rand64;
 /// What a stream of random numbers is used for. The variant's position is part of the seed, so add
 /// new variants at the end.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     Position,
     Clock,
     RadioLoss,
@@ -26,11 +26,11 @@ pub enum Purpose {
 
 /// One stream of random numbers.
 #[derive(Clone)]
-pub struct Random(Rand64);
+pub(crate) struct Random(Rand64);
 
 impl Random {
     /// Creates the stream for `purpose` that belongs to the radio, node or wire with this `index`.
-    pub fn new(seed: u64, purpose: Purpose, index: usize) -> Self {
+    pub(crate) fn new(seed: u64, purpose: Purpose, index: usize) -> Self {
         // Generators with neighbouring seeds give related numbers, so the seed is itself drawn.
         let mut seeder =
             Rand64::new((seed as u128) << 48 | (purpose as u128) << 32 | index as u128);
@@ -39,33 +39,33 @@ impl Random {
     }
 
     /// Draws 64 random bits.
-    pub fn bits(&mut self) -> u64 {
+    pub(crate) fn bits(&mut self) -> u64 {
         self.0.rand_u64()
     }
 
     /// Draws a number uniformly from 0 up to, but not including, 1.
-    pub fn fraction(&mut self) -> f64 {
+    pub(crate) fn fraction(&mut self) -> f64 {
         self.0.rand_float()
     }
 
     /// Draws a number uniformly from `low` up to `high`.
-    pub fn between(&mut self, low: f64, high: f64) -> f64 {
+    pub(crate) fn between(&mut self, low: f64, high: f64) -> f64 {
         low + (high - low) * self.fraction()
     }
 
     /// Returns true with the given probability. A probability of zero draws nothing from the
     /// stream.
-    pub fn chance(&mut self, probability: f64) -> bool {
+    pub(crate) fn chance(&mut self, probability: f64) -> bool {
         probability > 0.0 && self.fraction() < probability
     }
 
     /// Draws a duration uniformly from zero to `longest`, inclusive.
-    pub fn up_to(&mut self, longest: Duration) -> Duration {
+    pub(crate) fn up_to(&mut self, longest: Duration) -> Duration {
         Duration::from_micros(self.0.rand_range(0..longest.as_micros() + 1))
     }
 
     /// Draws a duration from the exponential distribution with this mean.
-    pub fn exponential(&mut self, mean: Duration) -> Duration {
+    pub(crate) fn exponential(&mut self, mean: Duration) -> Duration {
         Duration::from_micros((-(1.0 - self.fraction()).ln() * mean.as_micros() as f64) as u64)
     }
 }

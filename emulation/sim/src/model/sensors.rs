@@ -8,11 +8,11 @@ use icn_dsme::Format;
 use lora_icn_node::{Sensor, SensorError};
 
 /// A sensor of any type.
-pub type AnySensor = Box<dyn Sensor + Send>;
+pub(crate) type AnySensor = Box<dyn Sensor + Send>;
 
 /// Makes the user's own sensor for a node, given the node's name.
 #[derive(Clone)]
-pub struct SensorFactory(pub Arc<MakeSensor>);
+pub(crate) struct SensorFactory(pub Arc<MakeSensor>);
 
 type MakeSensor = dyn Fn(&str) -> AnySensor + Send + Sync;
 
@@ -24,7 +24,7 @@ impl fmt::Debug for SensorFactory {
 
 /// A column of values from a CSV file, ready to be replayed.
 #[derive(Debug)]
-pub struct Recording {
+pub(crate) struct Recording {
     pub format: Format,
     /// The values in the units of `format`. There is at least one, and `None` stands for a sample
     /// that fails.
@@ -34,13 +34,13 @@ pub struct Recording {
 }
 
 /// A sensor that returns the values of a recording in turn, and starts over after the last.
-pub struct RecordedSensor {
+pub(crate) struct RecordedSensor {
     recording: Arc<Recording>,
     next: usize,
 }
 
 impl RecordedSensor {
-    pub fn new(recording: Arc<Recording>) -> Self {
+    pub(crate) fn new(recording: Arc<Recording>) -> Self {
         Self { recording, next: 0 }
     }
 }
@@ -60,7 +60,7 @@ impl Sensor for RecordedSensor {
 
 /// Takes one value of at most `size` bytes from the sensor. A sensor that reports a longer value
 /// has failed.
-pub fn sample(sensor: &mut dyn Sensor, size: usize) -> Result<Vec<u8>, SensorError> {
+pub(crate) fn sample(sensor: &mut dyn Sensor, size: usize) -> Result<Vec<u8>, SensorError> {
     let mut value = vec![0; size];
     let length = sensor.sample(&mut value)?;
     value.get(..length).map(Vec::from).ok_or(SensorError)

@@ -10,7 +10,7 @@ use super::random::Random;
 /// A value is a signed big-endian integer. Its low digits are noise, so that a reading which is
 /// delivered under the wrong name is noticed. A payload that is too long for an integer is all
 /// noise.
-pub struct Thermometer {
+pub(crate) struct Thermometer {
     /// The length of a value in bytes.
     size: usize,
     /// The temperature in °C that `celsius` keeps returning to.
@@ -20,7 +20,7 @@ pub struct Thermometer {
 }
 
 impl Thermometer {
-    pub fn new(size: usize, mut random: Random) -> Self {
+    pub(crate) fn new(size: usize, mut random: Random) -> Self {
         let level = random.between(12.0, 24.0);
         Self {
             size,
@@ -42,7 +42,7 @@ impl Thermometer {
     }
 
     /// Returns the next value.
-    pub fn measure(&mut self) -> Vec<u8> {
+    pub(crate) fn measure(&mut self) -> Vec<u8> {
         let Some(scale) = self.scale() else {
             return (0..self.size).map(|_| self.random.bits() as u8).collect();
         };

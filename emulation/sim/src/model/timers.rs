@@ -7,7 +7,7 @@ use micros::Instant;
 
 /// The deadlines of owners that are numbered from 0. Equal deadlines expire in the order of their
 /// owners' numbers, so that runs are repeatable.
-pub struct Timers {
+pub(crate) struct Timers {
     /// Each owner's current deadline.
     due: Vec<Instant>,
     /// Also holds deadlines that have been replaced, which are skipped when they reach the top.
@@ -15,31 +15,31 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub fn new(owners: usize) -> Self {
+    pub(crate) fn new(owners: usize) -> Self {
         Self {
             due: vec![Instant::NEVER; owners],
             heap: BinaryHeap::new(),
         }
     }
 
-    pub fn add_owner(&mut self) {
+    pub(crate) fn add_owner(&mut self) {
         self.due.push(Instant::NEVER);
     }
 
     /// Replaces the owner's deadline. [`Instant::NEVER`] cancels it.
-    pub fn set(&mut self, owner: usize, at: Instant) {
+    pub(crate) fn set(&mut self, owner: usize, at: Instant) {
         if std::mem::replace(&mut self.due[owner], at) != at && at != Instant::NEVER {
             self.heap.push(Reverse((at, owner)));
         }
     }
 
     /// Moves the owner's deadline to `at`, unless the deadline is already earlier.
-    pub fn bring_forward(&mut self, owner: usize, at: Instant) {
+    pub(crate) fn bring_forward(&mut self, owner: usize, at: Instant) {
         self.set(owner, at.min(self.due[owner]));
     }
 
     /// Returns the earliest deadline.
-    pub fn next_at(&mut self) -> Instant {
+    pub(crate) fn next_at(&mut self) -> Instant {
         while let Some(&Reverse((at, owner))) = self.heap.peek() {
             if self.due[owner] == at {
                 return at;
@@ -50,7 +50,7 @@ impl Timers {
     }
 
     /// Cancels the earliest deadline if it is due, and returns its owner.
-    pub fn pop(&mut self, now: Instant) -> Option<usize> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<usize> {
         if self.next_at() > now {
             return None;
         }

@@ -18,7 +18,7 @@ pub struct Traffic {
 }
 
 /// The sequence of times that a [`Traffic`] describes.
-pub struct Arrivals {
+pub(crate) struct Arrivals {
     traffic: Traffic,
     random: Random,
     /// The time of the last reading before jitter was added.
@@ -28,7 +28,7 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn new(traffic: Traffic, random: Random) -> Self {
+    pub(crate) fn new(traffic: Traffic, random: Random) -> Self {
         Self {
             traffic,
             random,
@@ -39,20 +39,20 @@ impl Arrivals {
 
     /// Starts counting intervals at `now`, and returns the time of the first reading, one interval
     /// later.
-    pub fn start(&mut self, now: Instant) -> Instant {
+    pub(crate) fn start(&mut self, now: Instant) -> Instant {
         (self.nominal, self.last) = (now, now);
         self.next()
     }
 
     /// Starts at a random point of the interval that begins at `now`, and returns that point.
-    pub fn start_anywhere(&mut self, now: Instant) -> Instant {
+    pub(crate) fn start_anywhere(&mut self, now: Instant) -> Instant {
         self.nominal = now + self.random.up_to(self.traffic.interval);
         self.last = self.nominal;
         self.last
     }
 
     /// Returns the time of the next reading.
-    pub fn next(&mut self) -> Instant {
+    pub(crate) fn next(&mut self) -> Instant {
         let Traffic {
             interval,
             jitter,

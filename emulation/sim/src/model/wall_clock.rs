@@ -6,20 +6,20 @@ use micros::Instant;
 const START_UTC_MICROS: u64 = 1_767_225_600_000_000;
 
 /// Returns the true time of day in microseconds since 1970.
-pub fn true_utc(at: Instant) -> u64 {
+pub(crate) fn true_utc(at: Instant) -> u64 {
     START_UTC_MICROS + at.as_micros()
 }
 
 /// A host's clock. A step changes the time of day, and does not affect the host's timers.
 #[derive(Clone, Debug, Default)]
-pub struct WallClock {
+pub(crate) struct WallClock {
     /// The time of each step and the clock's error in microseconds from then on, in order of time.
     errors: Vec<(Instant, i64)>,
 }
 
 /// The clocks of the two hosts whose time of day matters to a site.
 #[derive(Clone, Debug, Default)]
-pub struct WallClocks {
+pub(crate) struct WallClocks {
     /// The clock from which gateways get the time, and which timestamps the arrival of readings.
     pub collector: WallClock,
     /// The clock from which commands take their sequence numbers and files their dates.
@@ -29,7 +29,7 @@ pub struct WallClocks {
 impl WallClock {
     /// Creates a clock from its steps. Each step is a time, and the microseconds by which the clock
     /// jumps ahead then.
-    pub fn new(mut steps: Vec<(Instant, i64)>) -> Self {
+    pub(crate) fn new(mut steps: Vec<(Instant, i64)>) -> Self {
         steps.sort_unstable();
         let mut error = 0i64;
         for (_, step) in &mut steps {
@@ -40,12 +40,12 @@ impl WallClock {
     }
 
     /// Returns what the clock shows, in microseconds since 1970.
-    pub fn utc(&self, now: Instant) -> u64 {
+    pub(crate) fn utc(&self, now: Instant) -> u64 {
         true_utc(now).saturating_add_signed(self.error(now))
     }
 
     /// Returns every error, in microseconds, that the clock has at some time from `from` to `to`.
-    pub fn errors(&self, from: Instant, to: Instant) -> impl Iterator<Item = i64> {
+    pub(crate) fn errors(&self, from: Instant, to: Instant) -> impl Iterator<Item = i64> {
         let later = &self.errors[self.steps_until(from)..self.steps_until(to.max(from))];
         std::iter::once(self.error(from)).chain(later.iter().map(|&(_, error)| error))
     }

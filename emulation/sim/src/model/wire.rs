@@ -31,7 +31,7 @@ impl<T> InFlight<T> {
 }
 
 /// One direction of a wired link, with a constant delay, random loss and unlimited capacity.
-pub struct Wire<T = Vec<u8>> {
+pub(crate) struct Wire<T = Vec<u8>> {
     config: WireConfig,
     random: Random,
     is_up: bool,
@@ -39,9 +39,9 @@ pub struct Wire<T = Vec<u8>> {
 }
 
 impl<T> Wire<T> {
-    pub fn new(link: WireConfig, random: Random) -> Self {
+    pub(crate) fn new(config: WireConfig, random: Random) -> Self {
         Self {
-            config: link,
+            config,
             random,
             is_up: true,
             in_flight: InFlight(VecDeque::new()),
@@ -49,24 +49,24 @@ impl<T> Wire<T> {
     }
 
     /// Sends an item, which is lost if the wire is down or by chance.
-    pub fn send(&mut self, now: Instant, item: T) {
+    pub(crate) fn send(&mut self, now: Instant, item: T) {
         if self.is_up && !self.random.chance(self.config.loss) {
             self.in_flight.0.push_back((now + self.config.delay, item));
         }
     }
 
     /// Connects or cuts the wire. Cutting it loses the items in flight.
-    pub fn set_up(&mut self, is_up: bool) {
+    pub(crate) fn set_up(&mut self, is_up: bool) {
         self.is_up = is_up;
         self.in_flight.0.retain(|_| is_up);
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         self.in_flight.next_at()
     }
 
     /// Takes an item that has arrived by `now`.
-    pub fn pop(&mut self, now: Instant) -> Option<T> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<T> {
         self.in_flight.pop(now)
     }
 }
@@ -82,7 +82,7 @@ pub struct SerialConfig {
 
 /// One direction of a serial line that carries packets in ethos frames. A packet that does not fit
 /// in the queue is refused and counted.
-pub struct SerialLine {
+pub(crate) struct SerialLine {
     config: SerialConfig,
     /// The framed length in bytes of the packets that have not been taken yet.
     queued: usize,
@@ -97,9 +97,9 @@ impl SerialLine {
     /// A start bit, eight data bits and a stop bit (8N1).
     const BITS_PER_BYTE: u64 = 10;
 
-    pub fn new(serial: SerialConfig) -> Self {
+    pub(crate) fn new(config: SerialConfig) -> Self {
         Self {
-            config: serial,
+            config,
             queued: 0,
             in_flight: InFlight(VecDeque::new()),
             refused: 0,
@@ -117,7 +117,7 @@ impl SerialLine {
     }
 
     /// Queues a packet, and returns whether there was room for it.
-    pub fn send(&mut self, now: Instant, packet: &[u8]) -> bool {
+    pub(crate) fn send(&mut self, now: Instant, packet: &[u8]) -> bool {
         let length = Self::framed_len(packet);
         let mut end = self.in_flight.0.back().map_or(now, |(at, _)| now.max(*at));
         if let Some(baud) = self.config.baud {
@@ -133,17 +133,17 @@ impl SerialLine {
     }
 
     /// Drops every packet on the line.
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.in_flight.0.clear();
         self.queued = 0;
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         self.in_flight.next_at()
     }
 
     /// Takes a packet that has arrived by `now`.
-    pub fn pop(&mut self, now: Instant) -> Option<Vec<u8>> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<Vec<u8>> {
         self.in_flight
             .pop(now)
             .inspect(|packet| self.queued -= Self::framed_len(packet))
@@ -157,11 +157,11 @@ mod tests {
 
     #[test]
     fn a_wire_delays_and_loses_what_it_was_told_to() {
-        let link = WireConfig {
+        let config = WireConfig {
             delay: Duration::from_millis(20),
             loss: 0.05,
         };
-        let mut wire = Wire::new(link, Random::new(1, Purpose::Wire, 0));
+        let mut wire = Wire::new(config, Random::new(1, Purpose::Wire, 0));
         (0..10_000).for_each(|item| wire.send(Instant::ZERO, item));
         assert_eq!(wire.pop(Instant::from_micros(19_999)), None);
         let arrived = std::iter::from_fn(|| wire.pop(Instant::from_micros(20_000))).count();

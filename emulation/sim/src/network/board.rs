@@ -10,14 +10,14 @@ use trust::{SecretKey, SoftwareCrypto, sha256};
 use crate::model::air::{Air, Channel, RadioOutcome};
 use crate::model::clock::{Clock, Crystal};
 use crate::model::energy::Usage;
-use crate::model::flash::FlashChip;
+use crate::model::flash::{FlashChip, StuckBit};
 use crate::model::power::PowerSupply;
 use crate::model::processor::TimedCrypto;
 use crate::model::random::{Purpose, Random};
 use crate::scenario::{SITE_KEY, Scenario};
 
 /// A MAC and the node or gateway core above it, from one boot until the power goes off.
-pub trait Program {
+pub(crate) trait Program {
     fn mac(&mut self) -> &mut dyn Mac;
 
     /// Runs the core, and returns its next deadline in the board's local time.
@@ -31,7 +31,7 @@ pub trait Program {
 }
 
 /// The hardware of a node or a gateway: radio, clock, flash, processor and power supply.
-pub struct Board {
+pub(crate) struct Board {
     /// The number of the board's radio in [`Air`].
     radio: usize,
     /// The key that the board made at its first boot.
@@ -71,7 +71,7 @@ fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, Extend
 impl Board {
     /// Creates a board that is switched off. `flash_pages` is the number of all pages, and the
     /// number of those that hold the journal.
-    pub fn new(
+    pub(crate) fn new(
         scenario: &Scenario,
         radio: usize,
         crystal: Crystal,
@@ -100,31 +100,36 @@ impl Board {
     }
 
     /// Replaces the board, which must be off, with one that has erased flash and a new key.
-    pub fn replace(&mut self) {
+    pub(crate) fn replace(&mut self) {
         (self.secret, self.address) = new_identity(&mut self.key_random, &self.site_key);
         self.flash.replace_with_blank();
     }
 
-    pub fn switch_on(&mut self, now: Instant) {
+    pub(crate) fn switch_on(&mut self, now: Instant) {
         self.supply.switch(now, true);
         self.clock.restart(now);
         (self.mac_at, self.core_at) = (Some(now), now);
     }
 
     /// Cuts the power, which interrupts the radio's and the flash's operations.
-    pub fn switch_off(&mut self, now: Instant, air: &mut Air) {
+    pub(crate) fn switch_off(&mut self, now: Instant, air: &mut Air) {
         self.supply.switch(now, false);
         air.abort(now, self.radio);
         self.flash.cut_power(now, &mut self.random);
     }
 
+    /// Makes one bit of the journal stuck.
+    pub(crate) fn inject_stuck_bit(&mut self, bit: StuckBit) {
+        self.flash.inject_stuck_bit(bit, &mut self.random);
+    }
+
     /// Makes the next [`Self::run`] poll the core. Call this after handing the core some input.
-    pub fn wake_core(&mut self) {
+    pub(crate) fn wake_core(&mut self) {
         self.core_at = Instant::ZERO;
     }
 
     /// Returns the time that the board has spent in each state so far.
-    pub fn usage(&self, now: Instant, air: &Air) -> Usage {
+    pub(crate) fn usage(&self, now: Instant, air: &Air) -> Usage {
         Usage {
             flash: self.flash.busy,
             crypto: self.crypto.busy(),
@@ -133,9 +138,9 @@ impl Board {
     }
 
     /// Reports the outcome of a radio operation to the MAC, and makes the MAC due.
-    fn complete_radio(&mut self, now: Instant, ending: &RadioOutcome, mac: &mut dyn Mac) {
+    fn complete_radio(&mut self, now: Instant, outcome: &RadioOutcome, mac: &mut dyn Mac) {
         let local = self.clock.local_time(now);
-        let outcome = match ending {
+        let outcome = match outcome {
             RadioOutcome::Sent => Outcome::Sent,
             RadioOutcome::Received(frame, quality) => Outcome::Received {
                 frame,
@@ -153,15 +158,15 @@ impl Board {
 
     /// Does the work that is due, the MAC's before the core's, and returns when to be called again.
     /// `outcome` is the result of a radio operation that has just ended.
-    pub fn run(
+    pub(crate) fn run(
         &mut self,
         now: Instant,
         air: &mut Air,
-        ending: Option<RadioOutcome>,
+        outcome: Option<RadioOutcome>,
         program: &mut impl Program,
     ) -> Instant {
-        if let Some(ending) = &ending {
-            self.complete_radio(now, ending, program.mac());
+        if let Some(outcome) = &outcome {
+            self.complete_radio(now, outcome, program.mac());
         }
         if self.flash.finish(now) {
             program.flash_done();
@@ -175,25 +180,9 @@ impl Board {
             self.poll_mac(now, air, program.mac());
         }
         if self.core_at <= now || program.mac().has_events() {
-            let deadline = program.poll(now, self);
-            self.core_at = self.clock.true_time(deadline);
-            let mac = program.mac();
-            if self.mac_at.is_none() && mac.wants_radio() && air.interrupt(now, self.radio) {
-                self.complete_radio(now, &RadioOutcome::Silence, mac);
-            }
-            if self.mac_at.is_some() {
-                self.poll_mac(now, air, mac);
-            }
-            if mac.has_events() {
-                self.wake_core();
-            }
+            self.poll_core(now, air, program);
         }
-        if self.flash.is_idle()
-            && let Some(op) = program.flash_op()
-        {
-            self.flash.accept(op);
-        }
-        self.flash.resume(now, self.mac_at.unwrap_or(now));
+        self.resume_flash(now, program);
         if self.flash.stalls_processor() {
             return self.flash.next_at();
         }
@@ -201,6 +190,33 @@ impl Board {
             .next_at()
             .min(self.core_at)
             .min(self.mac_at.unwrap_or(Instant::NEVER))
+    }
+
+    /// Polls the core, and then lets the MAC act on what the core has given it. A receive window
+    /// is closed early if the MAC now wants the radio for something else.
+    fn poll_core(&mut self, now: Instant, air: &mut Air, program: &mut impl Program) {
+        let deadline = program.poll(now, self);
+        self.core_at = self.clock.true_time(deadline);
+        let mac = program.mac();
+        if self.mac_at.is_none() && mac.wants_radio() && air.interrupt(now, self.radio) {
+            self.complete_radio(now, &RadioOutcome::Silence, mac);
+        }
+        if self.mac_at.is_some() {
+            self.poll_mac(now, air, mac);
+        }
+        if mac.has_events() {
+            self.wake_core();
+        }
+    }
+
+    /// Starts or continues the core's flash operation. An erase may run only while the MAC sleeps.
+    fn resume_flash(&mut self, now: Instant, program: &impl Program) {
+        if self.flash.is_idle()
+            && let Some(op) = program.flash_op()
+        {
+            self.flash.accept(op);
+        }
+        self.flash.resume(now, self.mac_at.unwrap_or(now));
     }
 
     /// Polls the MAC, and starts the radio operation or the sleep that it requests.

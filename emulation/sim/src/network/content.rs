@@ -5,7 +5,7 @@ use ndn::{Data, Name};
 
 use crate::model::random::{Purpose, Random};
 use crate::model::thermometer::Thermometer;
-use crate::report::readings::ReadingId;
+use crate::run_log::ReadingId;
 use crate::scenario::{NodeMode, Scenario};
 
 /// Returns the node whose `payload` setting gives the content's length. Broadcast content follows
@@ -21,7 +21,7 @@ fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
 }
 
 /// Returns the content that a node fetches under a number. The result is the same on every call.
-pub fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
+pub(crate) fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
     let owner = owner(scenario, Some(node)).unwrap_or(node);
     let random = Random::new(
         scenario.seed ^ u64::from(number) << 32,
@@ -32,12 +32,12 @@ pub fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
 }
 
 /// Returns the number in the last component of a name.
-pub fn number(name: Name<'_>) -> Option<u32> {
+pub(crate) fn number(name: Name<'_>) -> Option<u32> {
     name.last()?.as_decimal()?.try_into().ok()
 }
 
 /// Returns the Data packet with which the producer answers an Interest for `name`.
-pub fn data(scenario: &Scenario, name: Name<'_>) -> Option<Vec<u8>> {
+pub(crate) fn data(scenario: &Scenario, name: Name<'_>) -> Option<Vec<u8>> {
     let node = scenario.node_index(str::from_utf8(name.get(1)?.value).ok()?);
     let value = value(scenario, (owner(scenario, node)?, number(name)?));
     let mut buffer = [0; icn_dsme::MAX_PACKET];

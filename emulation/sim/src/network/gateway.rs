@@ -15,22 +15,21 @@ use micros::Instant;
 
 use super::board::{Board, Program};
 use super::operator::Operator;
+use crate::error::RunError;
 use crate::model::air::{Air, RadioOutcome};
 use crate::model::wire::SerialLine;
-use crate::report::RunLog;
-use crate::report::readings::ReadingId;
-use crate::run::RunError;
+use crate::run_log::{ReadingId, RunLog};
 use crate::scenario::Scenario;
 
 /// What the simulator attaches to a gateway. It survives the gateway's restarts.
-pub struct Probe {
+struct Probe {
     scenario: Arc<Scenario>,
     /// The serial line from the gateway to its host.
-    pub up: SerialLine,
+    up: SerialLine,
     /// The serial line from the host to the gateway.
-    pub down: SerialLine,
+    down: SerialLine,
     /// The readings that have arrived by radio since the list was last emptied.
-    pub arrivals: Vec<ReadingId>,
+    arrivals: Vec<ReadingId>,
 }
 
 /// The platform that the gateway core runs on, for the length of one call.
@@ -88,11 +87,11 @@ impl Program for Running<'_> {
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
         let (Self(Volatile { mac, core }, probe), local) = (self, board.clock.local_time(now));
-        let pins = &mut SimPlatform { now, board, probe };
-        while let Some(packet) = pins.probe.down.pop(now) {
-            core.handle_packet(local, &packet, mac, pins);
+        let platform = &mut SimPlatform { now, board, probe };
+        while let Some(packet) = platform.probe.down.pop(now) {
+            core.handle_packet(local, &packet, mac, platform);
         }
-        core.poll(local, mac, pins)
+        core.poll(local, mac, platform)
     }
 
     fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -105,14 +104,14 @@ impl Program for Running<'_> {
 }
 
 /// A simulated gateway, with the operator who manages it.
-pub struct GatewayBoard {
+pub(crate) struct GatewayBoard {
     /// The gateway's index in the scenario.
     index: usize,
     schedule: Schedule,
     /// How many times as fast as its host's clock the gateway's clock runs.
     speed: u32,
     pub board: Board,
-    pub probe: Probe,
+    probe: Probe,
     pub operator: Operator,
     /// The running software, or `None` while the gateway is off.
     volatile: Option<Box<Volatile>>,
@@ -120,7 +119,7 @@ pub struct GatewayBoard {
 
 impl GatewayBoard {
     /// Creates the scenario's gateway `index`, switched off, on the radio with the number `radio`.
-    pub fn new(
+    pub(crate) fn new(
         scenario: Arc<Scenario>,
         (index, radio): (usize, usize),
         schedule: Schedule,
@@ -149,13 +148,13 @@ impl GatewayBoard {
     }
 
     /// Boots the gateway from what its flash holds.
-    pub fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
+    pub(crate) fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
         let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
         board.switch_on(now);
-        let station = &scenario.gateway_instances[self.index];
+        let instance = &scenario.gateway_instances[self.index];
         let config = CoordinatorConfig {
-            pan_id: station.pan,
-            placement: station.placement,
+            pan_id: instance.pan,
+            placement: instance.placement,
             address: board.address,
             schedule: self.schedule,
             params: scenario.profile.mac,
@@ -169,15 +168,15 @@ impl GatewayBoard {
             devices: vec![DeviceEntry::EMPTY; MAX_NODES].into(),
             queue: vec![QueuedFrame::EMPTY; DOWNLINK_FRAMES].into(),
         };
-        let mut settings = Settings::new(scenario.site.clone(), station.name.clone());
+        let mut settings = Settings::new(scenario.site.clone(), instance.name.clone());
         settings.profile = scenario.profile;
         settings.credentials = scenario.credentials(&board.secret);
         settings.pit = scenario.gateway.policy;
         settings.baud = scenario.gateway.serial.baud;
         settings.sink = scenario.simulation_sink().or(settings.sink);
         settings.sink.take_if(|_| !scenario.gateway.pushes);
-        settings.wire_time_scale = self.speed;
-        let pins = &mut SimPlatform {
+        settings.set_time_scale(self.speed);
+        let platform = &mut SimPlatform {
             now,
             board,
             probe: &mut self.probe,
@@ -186,15 +185,16 @@ impl GatewayBoard {
             settings,
             Tables::allocate(),
             ResetCause::PowerOn,
-            pins,
+            platform,
             Instant::ZERO,
         )
         .map_err(|error| RunError::Boot {
             board: "the gateway".into(),
             cause: error.to_string(),
         })?;
-        let needs_charter = core.status(Instant::ZERO).needs_access_list;
-        self.operator.gateway_on(&self.board.secret, needs_charter);
+        let needs_access_list = core.status(Instant::ZERO).needs_access_list;
+        self.operator
+            .gateway_on(&self.board.secret, needs_access_list);
         self.volatile = Some(Box::new(Volatile {
             mac: Coordinator::new(config, tables, Instant::ZERO),
             core,
@@ -203,20 +203,20 @@ impl GatewayBoard {
     }
 
     /// Cuts the power, which also loses the packets on the serial line.
-    pub fn switch_off(&mut self, now: Instant, air: &mut Air, record: &mut RunLog) {
+    pub(crate) fn switch_off(&mut self, now: Instant, air: &mut Air, log: &mut RunLog) {
         self.board.switch_off(now, air);
         self.operator.gateway_off();
         self.probe.up.clear();
         self.probe.down.clear();
-        self.record_counters(record);
+        self.record_counters(log);
     }
 
     /// Logs what the gateway's tables hold at the end of the run, and its counters.
-    pub fn finish(&mut self, now: Instant, record: &mut RunLog) {
-        if let Some(ram) = &self.volatile {
-            let status = ram.core.status(self.board.clock.local_time(now));
+    pub(crate) fn finish(&mut self, now: Instant, log: &mut RunLog) {
+        if let Some(volatile) = &self.volatile {
+            let status = volatile.core.status(self.board.clock.local_time(now));
             let pit = status.pit.entries as u32;
-            record.count(
+            log.count(
                 "at_end",
                 [
                     ("gateway_nodes", status.nodes),
@@ -226,33 +226,35 @@ impl GatewayBoard {
                 ],
             );
         }
-        record.count(
+        log.count(
             "serial",
             [
                 ("refused_up", self.probe.up.refused),
                 ("refused_down", self.probe.down.refused),
             ],
         );
-        self.record_counters(record);
+        self.record_counters(log);
     }
 
     /// Adds the counters of this boot to the log, and drops the volatile state.
-    fn record_counters(&mut self, record: &mut RunLog) {
-        record
-            .gateway_wear
-            .insert(self.index, self.board.flash.wear);
-        if let Some(ram) = self.volatile.take() {
-            record.count("gateway", ram.core.counters().named());
-            record.count("gateway_forwarder", ram.core.forwarder_counters().named());
-            record.count("gateway_mac", ram.mac.counters().named());
-            record.transmissions.gateway.interests += u64::from(ram.core.counters().air_interests);
-            record.transmissions.gateway.data += u64::from(ram.core.counters().air_data);
+    fn record_counters(&mut self, log: &mut RunLog) {
+        log.gateway_wear.insert(self.index, self.board.flash.wear);
+        if let Some(volatile) = self.volatile.take() {
+            log.count("gateway", volatile.core.counters().named());
+            log.count(
+                "gateway_forwarder",
+                volatile.core.forwarder_counters().named(),
+            );
+            log.count("gateway_mac", volatile.mac.counters().named());
+            log.transmissions.gateway.interests +=
+                u64::from(volatile.core.counters().air_interests);
+            log.transmissions.gateway.data += u64::from(volatile.core.counters().air_data);
         }
     }
 
     /// Puts a packet from the host on the serial line, and returns when the next packet reaches the
     /// gateway.
-    pub fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
+    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
         if packet.len() > lora_icn_gateway::MAX_PACKET {
             self.probe.down.refused += 1;
         } else if self.volatile.is_some() {
@@ -261,17 +263,37 @@ impl GatewayBoard {
         self.probe.down.next_at()
     }
 
+    /// Returns when the next packet from the gateway reaches the host's end of the serial line.
+    pub(crate) fn next_packet_at(&self) -> Instant {
+        self.probe.up.next_at()
+    }
+
+    /// Takes a packet that has reached the host's end of the serial line.
+    pub(crate) fn pop_packet(&mut self, now: Instant) -> Option<Vec<u8>> {
+        self.probe.up.pop(now)
+    }
+
+    /// Takes the readings that have arrived by radio since the last call.
+    pub(crate) fn take_arrivals(&mut self) -> Vec<ReadingId> {
+        std::mem::take(&mut self.probe.arrivals)
+    }
+
     /// Tells the gateway that its forwarder has lost its routes.
-    pub fn upstream_restarted(&mut self) {
-        if let Some(ram) = &mut self.volatile {
-            ram.core.handle_upstream_restart();
+    pub(crate) fn upstream_restarted(&mut self) {
+        if let Some(volatile) = &mut self.volatile {
+            volatile.core.handle_upstream_restart();
             self.board.wake_core();
         }
     }
 
     /// Does the work that is due, and returns when to be called again.
-    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) -> Instant {
-        let Some(ram) = &mut self.volatile else {
+    pub(crate) fn run(
+        &mut self,
+        now: Instant,
+        air: &mut Air,
+        outcome: Option<RadioOutcome>,
+    ) -> Instant {
+        let Some(volatile) = &mut self.volatile else {
             return Instant::NEVER;
         };
         if self.probe.down.next_at() <= now {
@@ -279,7 +301,7 @@ impl GatewayBoard {
         }
         let next = self
             .board
-            .run(now, air, ending, &mut Running(ram, &mut self.probe));
+            .run(now, air, outcome, &mut Running(volatile, &mut self.probe));
         // Packets that arrive during an erase wait in the UART's buffer.
         if self.board.flash.stalls_processor() {
             next

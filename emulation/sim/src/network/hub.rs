@@ -9,7 +9,7 @@ use ndn::{Capacity, FaceConfig, FaceId, Frame, Name, Outgoing, Policy, Router};
 const EXTERNAL_FACE: FaceId = FaceId(u32::MAX);
 
 /// An NDN forwarder between the gateways and the hosts outside.
-pub struct Hub {
+pub(crate) struct Hub {
     router: Router,
     /// How many times as fast as real time the site runs. The forwarder runs in real time, like the
     /// hosts.
@@ -17,7 +17,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(gateways: usize, speed: u32, seed: u64) -> Self {
+    pub(crate) fn new(gateways: usize, speed: u32, seed: u64) -> Self {
         let mut router = Router::new(Policy::DEFAULT, Capacity::DEFAULT, seed);
         (0..gateways as u32).for_each(|index| router.add_face(FaceId(index), FaceConfig::LOCAL));
         router.add_route(Name::ROOT, EXTERNAL_FACE);
@@ -27,16 +27,16 @@ impl Hub {
 
     /// Forwards a packet from the gateway `from`, or from outside if that is `None`. Returns the
     /// resulting packets, each with its destination in the same form.
-    pub fn forward(
+    pub(crate) fn forward(
         &mut self,
         now: Instant,
         from: Option<usize>,
         packet: Vec<u8>,
     ) -> Vec<(Option<usize>, Vec<u8>)> {
         let now = Instant::from_micros(now.as_micros() / self.speed);
-        let mut passed = Vec::new();
+        let mut forwarded = Vec::new();
         let out = &mut |it: Outgoing| {
-            passed.push((
+            forwarded.push((
                 (it.face != EXTERNAL_FACE).then_some(it.face.0 as usize),
                 it.to_vec(),
             ))
@@ -48,7 +48,7 @@ impl Hub {
         // commands.
         let is_command =
             Frame::parse(&packet).is_ok_and(|it| Command::is_management(it.packet.name()));
-        passed.extend((is_command && from.is_some()).then_some((None, packet)));
-        passed
+        forwarded.extend((is_command && from.is_some()).then_some((None, packet)));
+        forwarded
     }
 }

@@ -13,7 +13,7 @@ use crate::scenario::Scenario;
 
 /// Keeps one gateway's access list up to date. Every gateway has an operator, and all operators
 /// hold the same node list.
-pub struct Operator {
+pub(crate) struct Operator {
     scenario: Arc<Scenario>,
     /// The gateway's name.
     name: Label,
@@ -34,7 +34,7 @@ fn public_key(secret: &SecretKey) -> PublicKey {
 }
 
 impl Operator {
-    pub fn new(scenario: Arc<Scenario>, gateway: usize) -> Self {
+    pub(crate) fn new(scenario: Arc<Scenario>, gateway: usize) -> Self {
         Self {
             name: scenario.gateway_instances[gateway].name.clone(),
             random: Random::new(scenario.seed, Purpose::Operator, gateway),
@@ -48,13 +48,13 @@ impl Operator {
 
     /// Adds the board with this key to the list, as the scenario's node `node`. A board that had
     /// the node's name before must be revoked first.
-    pub fn admit(&mut self, now: Instant, node: usize, secret: &SecretKey) {
+    pub(crate) fn admit(&mut self, now: Instant, node: usize, secret: &SecretKey) {
         let name = self.scenario.renames.name_at(node, now).clone();
         self.add_node(name, public_key(secret), self.scenario.nodes[node].signs);
     }
 
     /// Changes a listed board's entry to the name that its node has at `now`.
-    pub fn rename(&mut self, now: Instant, node: usize, secret: &SecretKey) {
+    pub(crate) fn rename(&mut self, now: Instant, node: usize, secret: &SecretKey) {
         let identity = public_key(secret).identity();
         let name = self.scenario.renames.name_at(node, now);
         if self
@@ -69,56 +69,54 @@ impl Operator {
 
     /// Adds a key to the list under a name that must be free. `signs` is whether the node signs its
     /// own readings.
-    pub fn add_node(&mut self, name: Label, key: PublicKey, signs: bool) {
-        let listed = NodeEntry {
+    pub(crate) fn add_node(&mut self, name: Label, key: PublicKey, signs: bool) {
+        let entry = NodeEntry {
             identity: key.identity(),
             key: Some(key),
             signs,
         };
-        self.node_list
-            .admit(name, listed)
-            .expect("the name is free");
+        self.node_list.admit(name, entry).expect("the name is free");
         (self.is_current, self.manager) = (false, None);
     }
 
     /// Revokes a node's key.
-    pub fn revoke(&mut self, secret: &SecretKey) {
+    pub(crate) fn revoke(&mut self, secret: &SecretKey) {
         self.node_list.revoke(public_key(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 
     /// Revokes a gateway's key. The revoked gateway gets no new access list, just as a stolen
     /// gateway could not be reached.
-    pub fn revoke_gateway(&mut self, secret: &SecretKey) {
+    pub(crate) fn revoke_gateway(&mut self, secret: &SecretKey) {
         self.node_list.revoke_gateway(public_key(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 
     /// Returns the public key by which the operator manages the gateway with this secret key, or
     /// `None` if the key is revoked.
-    pub fn managed_key(&self, gateway: &SecretKey) -> Option<PublicKey> {
+    pub(crate) fn managed_key(&self, gateway: &SecretKey) -> Option<PublicKey> {
         Some(public_key(gateway)).filter(|key| !self.node_list.revoked().contains(&key.identity()))
     }
 
     /// Returns the gateway's name and public key.
-    pub fn gateway_entry(&self, gateway: &SecretKey) -> (Label, PublicKey) {
+    pub(crate) fn gateway_entry(&self, gateway: &SecretKey) -> (Label, PublicKey) {
         (self.name.clone(), public_key(gateway))
     }
 
     /// Notes that the gateway has booted, and whether it lacks an access list.
-    pub fn gateway_on(&mut self, secret: &SecretKey, needs_charter: bool) {
+    pub(crate) fn gateway_on(&mut self, secret: &SecretKey, needs_access_list: bool) {
         self.gateway = Some(public_key(secret));
-        self.is_current &= !needs_charter;
+        self.is_current &= !needs_access_list;
     }
 
     /// Notes that the gateway has lost power, which aborts an installation.
-    pub fn gateway_off(&mut self) {
+    pub(crate) fn gateway_off(&mut self) {
         (self.gateway, self.manager) = (None, None);
     }
 
     /// Offers the operator a packet from the gateway, and returns whether the packet was meant for
     /// the operator.
-    pub fn receive(&mut self, now: Instant, packet: &[u8]) -> bool {
+    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) -> bool {
         self.manager
             .as_mut()
             .is_some_and(|manager| manager.handle_packet(now, packet))
@@ -126,7 +124,7 @@ impl Operator {
 
     /// Advances the installation of the list. Returns a packet for the gateway, and when to be
     /// called again.
-    pub fn poll(&mut self, now: Instant) -> (Option<Vec<u8>>, Instant) {
+    pub(crate) fn poll(&mut self, now: Instant) -> (Option<Vec<u8>>, Instant) {
         if let Some(result) = self.manager.as_mut().and_then(Manager::poll_result) {
             (self.is_current, self.manager) = (result.is_ok(), None);
         }
@@ -138,12 +136,12 @@ impl Operator {
             return (None, Instant::NEVER);
         };
         let manager = self.manager.get_or_insert_with(|| {
-            let charter = self
+            let access_list = self
                 .node_list
                 .access_list(&scenario.authority(), &self.name, key);
             // A list that is too large for a gateway is not installed. No node is admitted then,
             // which the summary shows.
-            let job = charter.map_or(ManagementJob::Status, ManagementJob::InstallAccessList);
+            let job = access_list.map_or(ManagementJob::Status, ManagementJob::InstallAccessList);
             let (site, secret) = (scenario.site.clone(), scenario.site_key.clone());
             Manager::new(
                 site,

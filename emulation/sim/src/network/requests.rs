@@ -14,8 +14,7 @@ use super::hosts::Hosts;
 use crate::model::random::{Purpose, Random};
 use crate::model::timers::Timers;
 use crate::model::traffic::Arrivals;
-use crate::report::RunLog;
-use crate::report::readings::ReadingId;
+use crate::run_log::{ReadingId, RunLog};
 use crate::scenario::{NodeMode, Scenario};
 
 /// How long a persistent consumer waits before it repeats a request that has failed.
@@ -40,7 +39,7 @@ struct NodeRequests {
 }
 
 /// Decides when each reading is requested, and logs the results.
-pub struct Requests {
+pub(crate) struct Requests {
     scenario: Arc<Scenario>,
     nodes: Vec<NodeRequests>,
     /// When each node's next new request falls due.
@@ -57,8 +56,8 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(scenario: Arc<Scenario>) -> Self {
-        let series = |index: usize| NodeRequests {
+    pub(crate) fn new(scenario: Arc<Scenario>) -> Self {
+        let state = |index: usize| NodeRequests {
             arrivals: Arrivals::new(
                 scenario.nodes[index].traffic,
                 Random::new(scenario.seed, Purpose::Traffic, index),
@@ -71,7 +70,7 @@ impl Requests {
             is_overdue: false,
         };
         Self {
-            nodes: (0..scenario.nodes.len()).map(series).collect(),
+            nodes: (0..scenario.nodes.len()).map(state).collect(),
             due: Timers::new(scenario.nodes.len()),
             repeats: BTreeSet::new(),
             open: HashMap::new(),
@@ -83,25 +82,25 @@ impl Requests {
 
     /// Starts the requests for a node that has registered. If the node's log is new, `first` is the
     /// number that it starts at.
-    pub fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
-        let series = &mut self.nodes[node];
-        if let Some(first) = first.filter(|&first| first != series.first) {
-            (series.first, series.next, series.served) = (first, first, first);
+    pub(crate) fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
+        let state = &mut self.nodes[node];
+        if let Some(first) = first.filter(|&first| first != state.first) {
+            (state.first, state.next, state.served) = (first, first, first);
         }
-        if !std::mem::replace(&mut series.is_started, true) {
-            self.due.set(node, series.arrivals.start(now));
+        if !std::mem::replace(&mut state.is_started, true) {
+            self.due.set(node, state.arrivals.start(now));
         }
     }
 
     /// Notes that a reading has reached a gateway, to compare that time with the WAIT's promise.
-    pub fn arrived_at_gateway(&mut self, now: Instant, id: ReadingId) {
+    pub(crate) fn arrived_at_gateway(&mut self, now: Instant, id: ReadingId) {
         let node = self.scenario.renames.series[id.0].node;
         if self.scenario.nodes[node].mode == NodeMode::Pull {
             self.at_gateway.entry(id).or_insert(now);
         }
     }
 
-    pub fn next_at(&mut self) -> Instant {
+    pub(crate) fn next_at(&mut self) -> Instant {
         self.due
             .next_at()
             .min(self.repeats.first().map_or(Instant::NEVER, |(at, ..)| *at))
@@ -109,26 +108,26 @@ impl Requests {
 
     /// Handles one request that is due. If a node is to send the request, returns the node and the
     /// name.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         now: Instant,
         hosts: &mut Hosts,
-        record: &mut RunLog,
+        log: &mut RunLog,
     ) -> Option<(usize, NameBuf)> {
         if let Some(node) = self.due.pop(now) {
             if now >= self.scenario.readings_end(node) {
                 return None;
             }
-            let series = &mut self.nodes[node];
-            self.due.set(node, series.arrivals.next());
+            let state = &mut self.nodes[node];
+            self.due.set(node, state.arrivals.next());
             if now < self.scenario.first_reading {
                 return None;
             }
-            if series.is_busy {
-                let was_overdue = std::mem::replace(&mut series.is_overdue, true);
-                record.skip_request(node, was_overdue);
+            if state.is_busy {
+                let was_overdue = std::mem::replace(&mut state.is_overdue, true);
+                log.skip_request(node, was_overdue);
             } else {
-                self.open_next(now, node, record);
+                self.open_next(now, node, log);
             }
             return None;
         }
@@ -142,7 +141,7 @@ impl Requests {
             self.open.insert(hosts.request(now, name.as_name()), id);
             return None;
         }
-        let is_wanted = record.readings.get(id)?.delivery.is_none();
+        let is_wanted = log.readings.get(id)?.delivery.is_none();
         if is_wanted && repeats < spec.retries {
             self.repeats
                 .insert((now + spec.retry_interval, id, repeats + 1));
@@ -151,30 +150,29 @@ impl Requests {
     }
 
     /// Logs the request for a node's next number and queues it for sending.
-    fn open_next(&mut self, now: Instant, node: usize, record: &mut RunLog) {
-        let (spec, series) = (&self.scenario.nodes[node], &mut self.nodes[node]);
+    fn open_next(&mut self, now: Instant, node: usize, log: &mut RunLog) {
+        let (spec, state) = (&self.scenario.nodes[node], &mut self.nodes[node]);
         if spec.mode == NodeMode::Fetch && self.scenario.profile.mapping.broadcast_data {
             // Nodes that ask within the same interval ask for the same name.
-            series.next = series
+            state.next = state
                 .next
                 .max((now.as_micros() / spec.traffic.interval.as_micros()) as u32);
         }
         let has_window = spec.mode == NodeMode::Pull && self.scenario.profile.custody;
-        if has_window && series.next.saturating_sub(series.served) >= PULL_WINDOW {
+        if has_window && state.next.saturating_sub(state.served) >= PULL_WINDOW {
             // The node would refuse a further number, so keep asking for the newest.
-            let newest = (node, series.next - 1);
+            let newest = (node, state.next - 1);
             if !self.open.values().any(|id| *id == newest) {
                 self.repeats.insert((now, newest, 0));
             }
-            return record.skip_request(node, true);
+            return log.skip_request(node, true);
         }
-        let id = (node, series.next);
-        series.next += 1;
-        series.is_busy = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
-        record.readings.produce(id, now);
+        let id = (node, state.next);
+        state.next += 1;
+        state.is_busy = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
+        log.readings.produce(id, now);
         if spec.mode == NodeMode::Fetch {
-            record
-                .readings
+            log.readings
                 .sample(id, now, &content::value(&self.scenario, id));
         }
         self.repeats.insert((now, id, 0));
@@ -182,7 +180,12 @@ impl Requests {
 
     /// Logs what has become of the consumer's requests, and repeats those of a persistent consumer
     /// that failed.
-    pub fn handle_consumer_events(&mut self, now: Instant, hosts: &mut Hosts, record: &mut RunLog) {
+    pub(crate) fn handle_consumer_events(
+        &mut self,
+        now: Instant,
+        hosts: &mut Hosts,
+        log: &mut RunLog,
+    ) {
         while let Some(event) = hosts.pop_event() {
             match event {
                 ConsumerEvent::Wait { id, until, .. } => {
@@ -192,26 +195,26 @@ impl Requests {
                     let Some((node, number)) = self.open.remove(&id) else {
                         continue;
                     };
-                    let series = &mut self.nodes[node];
-                    series.served = series.served.max(number + 1);
+                    let state = &mut self.nodes[node];
+                    state.served = state.served.max(number + 1);
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                         // Log the answer under the number that was requested, so that an answer
                         // with another reading's value counts as wrong.
                         let reading = Reading { number, ..reading };
-                        (hosts.collector).deliver(now, node, &reading, &self.scenario, record);
+                        (hosts.collector).deliver(now, node, &reading, &self.scenario, log);
                     }
-                    self.close(now, node, record);
+                    self.close(now, node, log);
                 }
                 ConsumerEvent::Failed { id, .. } => {
                     let Some((node, number)) = self.open.remove(&id) else {
                         continue;
                     };
-                    record.count("consumer", [("requests_failed", 1u8)]);
-                    let series = &self.nodes[node];
-                    match series.is_busy && (series.first..series.next).contains(&number) {
+                    log.count("consumer", [("requests_failed", 1u8)]);
+                    let state = &self.nodes[node];
+                    match state.is_busy && (state.first..state.next).contains(&number) {
                         true => drop(self.repeats.insert((now + RETRY_PAUSE, (node, number), 0))),
-                        false => self.close(now, node, record),
+                        false => self.close(now, node, log),
                     }
                 }
                 _ => {}
@@ -220,23 +223,23 @@ impl Requests {
     }
 
     /// Ends the wait for a node's reading, and makes the request that fell due meanwhile.
-    fn close(&mut self, now: Instant, node: usize, record: &mut RunLog) {
-        let series = &mut self.nodes[node];
-        series.is_busy = false;
-        if std::mem::take(&mut series.is_overdue) && now < self.scenario.readings_end(node) {
-            self.open_next(now, node, record);
+    fn close(&mut self, now: Instant, node: usize, log: &mut RunLog) {
+        let state = &mut self.nodes[node];
+        state.is_busy = false;
+        if std::mem::take(&mut state.is_overdue) && now < self.scenario.readings_end(node) {
+            self.open_next(now, node, log);
         }
     }
 
     /// Logs the requests that were still overdue, and the error of each WAIT.
-    pub fn finish(self, record: &mut RunLog) {
+    pub(crate) fn finish(self, log: &mut RunLog) {
         for (node, _) in (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
-            record.skip_request(node, true);
+            log.skip_request(node, true);
         }
         let error_s = |(id, promised): &(ReadingId, Instant)| {
             let arrived = self.at_gateway.get(id)?;
             Some((promised.as_micros() as f64 - arrived.as_micros() as f64) / 1e6)
         };
-        record.wait_errors_s = self.wait_promises.iter().filter_map(error_s).collect();
+        log.wait_errors_s = self.wait_promises.iter().filter_map(error_s).collect();
     }
 }

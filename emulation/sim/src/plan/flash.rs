@@ -12,7 +12,7 @@ use super::PlanError;
 use super::node::{Activity, Node};
 use super::uplink::{REPORT, REPORT_INTERVAL};
 use crate::model::wire::WireConfig;
-use crate::report::text::FLASH_ENDURANCE;
+use crate::report::FLASH_ENDURANCE;
 use crate::scenario::Scenario;
 
 /// A plan is refused if the journal would not last this many years.

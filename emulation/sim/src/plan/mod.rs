@@ -10,13 +10,12 @@ mod uplink;
 use std::collections::BTreeMap;
 
 use dsme_lora::radio::MAX_FRAME;
-use dsme_lora::{Band, IdleListening, GtsAllocation, Schedule};
+use dsme_lora::{Band, GtsAllocation, IdleListening, Schedule};
 use icn_dsme::Mapping;
 use serde::Serialize;
 
 use self::node::{Activity, Neighbours, Node};
 use self::uplink::{REASSEMBLIES, Sending};
-use crate::report::schedule_used;
 use crate::scenario::{NodeMode, Scenario};
 use crate::summary::ScheduleSummary;
 
@@ -212,7 +211,8 @@ impl Plan {
             .map(group)
             .collect();
 
-        let [uplink, _, common, _] = crate::model::duty::BANDS.map(|band| band.name);
+        let [uplink, common] =
+            [Band::Uplink, Band::Common].map(|band| schedule.region().sub_band(band).name);
         let limit = |band: Band| band.hourly_limit().as_secs_f64() / 3600.0;
         let duty = [
             Duty {
@@ -234,7 +234,7 @@ impl Plan {
             method: "arithmetic on the schedule; energy is modelled",
             site: scenario.site().into(),
             profile: scenario.profile_name,
-            schedule: schedule_used(schedule),
+            schedule: schedule.into(),
             worst_delay_s: groups
                 .iter()
                 .filter_map(|it| it.worst_delay_s)

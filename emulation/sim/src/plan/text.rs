@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::Plan;
-use crate::report::text::{schedule_line, format_seconds};
+use crate::summary::format_seconds;
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -14,7 +14,7 @@ impl Display for Plan {
                 .zip(lines)
                 .try_for_each(|(title, line)| writeln!(f, "  {title:<12} {line}"))
         };
-        section("Schedule", vec![schedule_line(&self.schedule)])?;
+        section("Schedule", vec![self.schedule.to_string()])?;
         let groups = self.groups.iter().map(|group| {
             let delay = group.worst_delay_s.map_or("none".into(), format_seconds);
             format!(

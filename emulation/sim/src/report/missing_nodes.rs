@@ -5,25 +5,25 @@ use std::collections::BTreeMap;
 
 use micros::Duration;
 
-use super::NodeLog;
-use super::summary::{NodeSummary, Summary};
 use crate::model::propagation::Position;
+use crate::run_log::NodeLog;
 use crate::scenario::Scenario;
+use crate::summary::{NodeSummary, Summary};
 
 /// The most node names on one line of the summary.
 const NAMES_PER_LINE: usize = 12;
 
 /// Returns why the node at `position` never joined, as far as the simulator can tell.
-pub fn unjoined_cause(
+pub(crate) fn unjoined_cause(
     scenario: &Scenario,
     index: usize,
     node: &NodeLog,
-    place: Position,
+    position: Position,
 ) -> String {
     let (gateways, sf) = (scenario.gateway_positions(), scenario.spreading_factor);
     match node.refusal {
         Some(refusal) => format!("refused: {refusal}"),
-        None if scenario.propagation.margin_db(place, &gateways, sf) < 0.0 => {
+        None if scenario.propagation.margin_db(position, &gateways, sf) < 0.0 => {
             format!("out of range of every gateway at SF{sf}")
         }
         None if node.usage.elapsed == Duration::ZERO
@@ -36,7 +36,7 @@ pub fn unjoined_cause(
 }
 
 /// Returns what the summary's first line adds about nodes that never joined.
-pub fn headline(summary: &Summary) -> String {
+pub(crate) fn headline(summary: &Summary) -> String {
     let unjoined = summary.nodes.iter().filter(|node| node.joined_s.is_none());
     let names = Vec::from_iter(unjoined.map(|node| node.name.as_str()));
     let (count, all) = (names.len(), summary.nodes.len());
@@ -51,8 +51,8 @@ pub fn headline(summary: &Summary) -> String {
 }
 
 /// Returns lines that name every node that is missing in some way, grouped by cause.
-pub fn lines(summary: &Summary) -> Vec<String> {
-    let absence = |node: &NodeSummary| match (&node.unjoined_cause, &node.refusal, node.joined_s) {
+pub(crate) fn lines(summary: &Summary) -> Vec<String> {
+    let cause_of = |node: &NodeSummary| match (&node.unjoined_cause, &node.refusal, node.joined_s) {
         (Some(cause), ..) => Some(format!("never joined, {cause}")),
         (_, Some(refusal), _) => Some(format!("joined, and later refused: {refusal}")),
         (.., Some(at)) if at >= summary.duration_s => {
@@ -65,13 +65,13 @@ pub fn lines(summary: &Summary) -> Vec<String> {
     };
     let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for node in &summary.nodes {
-        if let Some(absence) = absence(node) {
-            groups.entry(absence).or_default().push(&node.name);
+        if let Some(cause) = cause_of(node) {
+            groups.entry(cause).or_default().push(&node.name);
         }
     }
     let mut lines = Vec::new();
-    for (absence, names) in groups {
-        lines.push(format!("{} {absence}:", names.len()));
+    for (cause, names) in groups {
+        lines.push(format!("{} {cause}:", names.len()));
         let rows = names.chunks(NAMES_PER_LINE);
         lines.extend(rows.map(|names| format!("  {}", names.join(", "))));
     }
@@ -80,7 +80,7 @@ pub fn lines(summary: &Summary) -> Vec<String> {
 
 /// Describes how many readings arrived. A percentage is given only if every node joined in time,
 /// because it would mislead otherwise.
-pub fn delivery(summary: &Summary) -> String {
+pub(crate) fn delivery(summary: &Summary) -> String {
     let (delivered, due) = (summary.delivered, summary.produced + summary.skipped);
     let is_in_time = |node: &&NodeSummary| node.joined_s.is_some_and(|at| at < summary.duration_s);
     let (present, all) = (

@@ -1,11 +1,11 @@
 //! Compares the sample times that the collector assigned to readings with the true times.
 
-use lora_icn_client::TimeEstimate;
 use micros::{Duration, Instant};
 
-use super::summary::SampleTime;
-use super::{RunLog, rounded};
+use super::statistics::rounded;
 use crate::model::wall_clock::{WallClock, true_utc};
+use crate::run_log::{AssignedTime, RunLog};
+use crate::summary::SampleTime;
 
 /// The error in microseconds that an exact time may have.
 const TOLERANCE: u64 = 1_000_000;
@@ -17,15 +17,6 @@ const HOLDOVER: Duration = Duration::from_secs(5 * 3600);
 
 /// Bounds that are more than this many microseconds apart cannot be explained by clock drift alone.
 const WIDE_BOUNDS: u64 = 60_000_000;
-
-/// The sample time that the collector has assigned to a reading.
-#[derive(Clone, Copy, Debug)]
-pub enum AssignedTime {
-    /// The node knew UTC. The value is in microseconds since 1970.
-    Exact(u64),
-    /// The collector has estimated the time, with bounds.
-    Estimated(TimeEstimate),
-}
 
 impl AssignedTime {
     /// Returns whether this time is correct for a sample at `at`, by the clock of the collector's
@@ -48,13 +39,13 @@ impl AssignedTime {
 }
 
 /// Counts the `delivered` readings by the kind of their sample time, and finds the largest errors.
-pub fn evaluate(record: &RunLog, clock: &WallClock, delivered: usize) -> SampleTime {
+pub(crate) fn evaluate(log: &RunLog, clock: &WallClock, delivered: usize) -> SampleTime {
     let mut times = SampleTime::default();
-    for &(id, dated) in &record.sample_times {
-        let Some((at, _)) = record.readings.get(id).and_then(|row| row.sample.as_ref()) else {
+    for &(id, assigned) in &log.sample_times {
+        let Some((at, _)) = log.readings.get(id).and_then(|row| row.sample.as_ref()) else {
             continue;
         };
-        let (time, count, worst) = match dated {
+        let (time, count, worst) = match assigned {
             AssignedTime::Exact(time) => (time, &mut times.exact, &mut times.max_error_s),
             AssignedTime::Estimated(estimate) => {
                 times.bounded += usize::from(estimate.width() > WIDE_BOUNDS);
@@ -68,7 +59,7 @@ pub fn evaluate(record: &RunLog, clock: &WallClock, delivered: usize) -> SampleT
         let error = rounded(time.abs_diff(true_utc(*at)) as f64 / 1e6);
         *count += 1;
         *worst = Some(worst.map_or(error, |worst| worst.max(error)));
-        times.wrong += usize::from(!dated.is_correct(*at, clock));
+        times.wrong += usize::from(!assigned.is_correct(*at, clock));
     }
     times.unknown = delivered.saturating_sub(times.exact + times.estimated);
     times
@@ -76,6 +67,8 @@ pub fn evaluate(record: &RunLog, clock: &WallClock, delivered: usize) -> SampleT
 
 #[cfg(test)]
 mod tests {
+    use lora_icn_client::TimeEstimate;
+
     use super::*;
 
     #[test]

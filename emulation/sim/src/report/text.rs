@@ -1,95 +1,74 @@
 //! Formats a report as text for people.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
-use super::summary::Summary;
-use super::{Report, missing_nodes};
+use super::missing_nodes;
+use crate::summary::{Duty, Summary, format_seconds};
 
 /// The number of erases that a flash page of the nRF52840 is rated for.
-pub const FLASH_ENDURANCE: f64 = 10_000.0;
-
-const YEAR_S: f64 = 365.25 * 86_400.0;
-
-/// Formats a time in seconds with the unit that suits its size, from milliseconds to years.
-pub(crate) fn format_seconds(seconds: f64) -> String {
-    match seconds.abs() {
-        ..1.0 => format!("{:.0} ms", seconds * 1e3),
-        ..120.0 => format!("{seconds:.1} s"),
-        ..7200.0 => format!("{:.1} min", seconds / 60.0),
-        ..259_200.0 => format!("{:.1} h", seconds / 3600.0),
-        ..63_115_200.0 => format!("{:.0} days", seconds / 86_400.0),
-        _ => format!("{:.1} years", seconds / YEAR_S),
-    }
-}
+pub(crate) const FLASH_ENDURANCE: f64 = 10_000.0;
 
 fn format_optional_seconds(seconds: Option<f64>) -> String {
     seconds.map_or("-".into(), format_seconds)
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let summary = &self.summary;
-        let length = format_seconds(summary.duration_s);
-        if self.is_lorawan {
-            write!(
-                f,
-                "LoRaWAN class A (a model), {length}, seed {}",
-                summary.seed
-            )?;
-        } else {
-            write!(
-                f,
-                "LoRa-ICN, {} profile, {length}, seed {}",
-                summary.profile, summary.seed
-            )?;
-        }
-        let sections = [
-            ("Schedule", schedule(summary)),
-            ("Nodes", nodes(summary)),
-            (
-                "Readings",
-                if self.is_live {
-                    vec![format!("{} sampled", summary.produced)]
-                } else {
-                    readings(summary)
-                },
-            ),
-            ("Sensors", [&self.roundings[..], &sensors(summary)].concat()),
-            ("Commands", super::errands::command_lines(summary)),
-            ("Updates", super::errands::update_lines(summary)),
-            ("Intruders", intruders(summary)),
-            ("Latency", latency(summary)),
-            ("WAIT", waits(summary)),
-            ("Sample time", sample_time(summary)),
-            ("Packets", packets(summary)),
-            ("Duty", duty(summary)),
-            ("Power", power(summary)),
-            ("Flash", flash(summary)),
-        ];
-        writeln!(f, "{}", missing_nodes::headline(summary))?;
-        for (title, lines) in sections {
-            for (index, line) in lines.iter().enumerate() {
-                writeln!(f, "  {:12} {line}", if index == 0 { title } else { "" })?;
-            }
-        }
-        Ok(())
+/// Writes a headline, and then each section that has something to say. `roundings` are further
+/// lines about the sensors. A live run (`is_live`) has no figures of delivery.
+pub(super) fn write(
+    f: &mut Formatter<'_>,
+    summary: &Summary,
+    roundings: &[String],
+    is_live: bool,
+) -> fmt::Result {
+    let length = format_seconds(summary.duration_s);
+    if summary.schedule.is_none() {
+        write!(
+            f,
+            "LoRaWAN class A (a model), {length}, seed {}",
+            summary.seed
+        )?;
+    } else {
+        write!(
+            f,
+            "LoRa-ICN, {} profile, {length}, seed {}",
+            summary.profile, summary.seed
+        )?;
     }
+    let sections = [
+        ("Schedule", schedule(summary)),
+        ("Nodes", nodes(summary)),
+        (
+            "Readings",
+            if is_live {
+                vec![format!("{} sampled", summary.produced)]
+            } else {
+                readings(summary)
+            },
+        ),
+        ("Sensors", [roundings, &sensors(summary)].concat()),
+        ("Commands", commands(summary)),
+        ("Updates", updates(summary)),
+        ("Intruders", intruders(summary)),
+        ("Latency", latency(summary)),
+        ("WAIT", waits(summary)),
+        ("Sample time", sample_time(summary)),
+        ("Packets", packets(summary)),
+        ("Duty", duty(summary)),
+        ("Power", power(summary)),
+        ("Flash", flash(summary)),
+    ];
+    writeln!(f, "{}", missing_nodes::headline(summary))?;
+    for (title, lines) in sections {
+        for (index, line) in lines.iter().enumerate() {
+            writeln!(f, "  {:12} {line}", if index == 0 { title } else { "" })?;
+        }
+    }
+    Ok(())
 }
 
 fn schedule(summary: &Summary) -> Vec<String> {
-    Vec::from_iter(summary.schedule.as_ref().map(schedule_line))
-}
-
-pub(crate) fn schedule_line(s: &super::summary::ScheduleSummary) -> String {
-    let reduction = if s.cap_reduction {
-        ", CAP reduction"
-    } else {
-        ""
-    };
-    format!(
-        "SF{}, SO {}, MO {}, BO {}{reduction}: {} slots of {} s in a cycle of {} s",
-        s.sf, s.so, s.mo, s.bo, s.slots, s.slot_s, s.cycle_s
-    )
+    Vec::from_iter(summary.schedule.as_ref().map(ToString::to_string))
 }
 
 fn nodes(summary: &Summary) -> Vec<String> {
@@ -141,6 +120,58 @@ fn sensors(summary: &Summary) -> Vec<String> {
     let failures = (summary.counters.get("node")).and_then(|node| node.get("sensor_failures"));
     let line = |count| format!("{count} samples gave no value");
     Vec::from_iter(failures.filter(|count| **count > 0).map(line))
+}
+
+fn commands(summary: &Summary) -> Vec<String> {
+    let mut outcomes = BTreeMap::<_, usize>::new();
+    for command in &summary.commands {
+        *outcomes
+            .entry(command.outcome.as_deref().unwrap_or("unfinished"))
+            .or_default() += 1;
+    }
+    let delays = summary
+        .commands
+        .iter()
+        .filter_map(|it| Some(it.reached_s? - it.at_s));
+    let slowest = delays
+        .reduce(f64::max)
+        .map(|delay| format!("the slowest reached its node in {}", format_seconds(delay)));
+    let fetches = &summary.fetches;
+    let fetched = fetches.iter().filter(|it| it.name.is_some()).count();
+    let fetches = (!fetches.is_empty())
+        .then(|| format!("nodes fetched {fetched} of {} names", fetches.len()));
+    let counts = outcomes
+        .iter()
+        .map(|(outcome, count)| format!("{count} {outcome}"));
+    counts.chain(slowest).chain(fetches).collect()
+}
+
+fn updates(summary: &Summary) -> Vec<String> {
+    let mut lines = Vec::new();
+    for it in &summary.updates {
+        let within = it
+            .received_s
+            .map(|at| format!(" within {}", format_seconds(at)));
+        lines.push(format!(
+            "{} of {} bytes reached {} nodes{}, for {:.2} times the airtime of sending it once",
+            it.kind,
+            it.bytes,
+            it.received,
+            within.unwrap_or_default(),
+            it.airtime_s / it.once_s
+        ));
+        let mut statuses = BTreeMap::<_, usize>::new();
+        it.nodes
+            .values()
+            .for_each(|status| *statuses.entry(status).or_default() += 1);
+        lines.extend(
+            statuses
+                .iter()
+                .map(|(status, count)| format!("{count}: {status}")),
+        );
+        lines.extend(it.error.clone());
+    }
+    lines
 }
 
 fn intruders(summary: &Summary) -> Vec<String> {
@@ -274,7 +305,7 @@ fn packets(summary: &Summary) -> Vec<String> {
 }
 
 fn duty(summary: &Summary) -> Vec<String> {
-    let line = |duty: &super::Duty| {
+    let line = |duty: &Duty| {
         let verdict = if duty.gateway.max(duty.busiest_node) > duty.limit {
             "OVER the limit of"
         } else {

@@ -2,7 +2,6 @@
 
 mod column;
 mod document;
-mod operator_tasks;
 mod error;
 mod faults;
 mod gateways;
@@ -11,6 +10,7 @@ mod intruders;
 mod keys;
 mod nodes;
 mod numbers;
+mod operator_tasks;
 mod physics;
 mod protocol;
 mod recording;
@@ -27,25 +27,25 @@ use icn_dsme::{Label, Profile, StreamName};
 use lora_icn_client::TrustPolicy;
 use lora_icn_node::Sensor;
 use micros::{Duration, Instant};
-use trust::{SiteAuthority, Credentials, SecretKey, SinkKey, SoftwareCrypto};
+use trust::{Credentials, SecretKey, SinkKey, SiteAuthority, SoftwareCrypto};
 
-pub(crate) use self::operator_tasks::{CommandSpec, UpdateFlaw, UpdateSpec};
 pub use self::error::ScenarioError;
 use self::error::problem;
 pub(crate) use self::gateways::GatewayInstance;
 pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
-pub(crate) use self::intruders::{IntruderSpec, Attack, RadioAttack, WireAttack};
+pub(crate) use self::intruders::{Attack, IntruderSpec, RadioAttack, WireAttack};
 use self::keys::Keys;
-pub(crate) use self::nodes::{NodeSpec, NodeMode};
+pub(crate) use self::nodes::{NodeMode, NodeSpec};
+pub(crate) use self::operator_tasks::{CommandSpec, UpdateFlaw, UpdateSpec};
 pub(crate) use self::renames::{NodeNaming, Renames};
 pub(crate) use self::values::format_duration;
 use self::values::{at_least, choice, duration, label, whole};
-use crate::lorawan::LorawanConfig;
 use crate::model::energy::EnergyModel;
 use crate::model::faults::FaultTimeline;
+use crate::model::lorawan::LorawanConfig;
 use crate::model::propagation::{Position, Propagation};
 use crate::model::random::{Purpose, Random};
-use crate::model::sensors::{AnySensor, SensorFactory, Recording, RecordedSensor};
+use crate::model::sensors::{AnySensor, RecordedSensor, Recording, SensorFactory};
 use crate::model::thermometer::Thermometer;
 use crate::model::wall_clock::WallClocks;
 use crate::model::wire::WireConfig;
@@ -78,6 +78,7 @@ pub struct Scenario {
     pub(crate) seed: u64,
     pub(crate) site: Label,
     pub(crate) site_key: SecretKey,
+    pub(crate) region: &'static dsme_lora::Region,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
     pub(crate) wire: WireConfig,
@@ -206,7 +207,8 @@ impl Scenario {
     }
 
     pub(crate) fn authority(&self) -> SiteAuthority<'_> {
-        SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key).expect("a site's key is valid")
+        SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key)
+            .expect("a site's key is valid")
     }
 
     /// What provisioning leaves on a board with this key.
@@ -220,7 +222,9 @@ impl Scenario {
     /// Whether the site has anybody to keep out.
     pub(crate) fn has_unauthorized_parties(&self) -> bool {
         let is_outsider = |node: &NodeSpec| !node.is_listed || node.impersonates.is_some();
-        !self.intruders.is_empty() || self.nodes.iter().any(is_outsider) || self.outages.has_revocation()
+        !self.intruders.is_empty()
+            || self.nodes.iter().any(is_outsider)
+            || self.outages.has_revocation()
     }
 
     pub fn node_names(&self) -> Vec<String> {
@@ -281,21 +285,32 @@ impl Scenario {
     pub(crate) fn series_prefix(&self, index: usize) -> String {
         let series = &self.renames.series[index];
         match self.nodes[series.node].mode {
-            NodeMode::Push | NodeMode::Pull => format!("/{}/{}/{}", self.site, series.name, series.stream),
-            NodeMode::Fetch if self.profile.mapping.broadcast_data => format!("/{CONTENT_PREFIX}/all"),
+            NodeMode::Push | NodeMode::Pull => {
+                format!("/{}/{}/{}", self.site, series.name, series.stream)
+            }
+            NodeMode::Fetch if self.profile.mapping.broadcast_data => {
+                format!("/{CONTENT_PREFIX}/all")
+            }
             NodeMode::Fetch => format!("/{CONTENT_PREFIX}/{}", Self::node_name(index)),
         }
     }
 
     pub(crate) fn gateway_positions(&self) -> Vec<Position> {
-        Vec::from_iter(self.gateway_instances.iter().map(|it| Position(it.position_m, 0.0)))
+        Vec::from_iter(
+            self.gateway_instances
+                .iter()
+                .map(|it| Position(it.position_m, 0.0)),
+        )
     }
 
     pub(crate) fn node_positions(&self) -> Vec<Position> {
         let place = |(index, node): (usize, &NodeSpec)| {
             let random = &mut Random::new(self.seed, Purpose::Position, index);
             let Position(east, north) = Position::in_ring(node.distance_m, random);
-            Position(east + self.gateway_instances[node.near_gateway].position_m, north)
+            Position(
+                east + self.gateway_instances[node.near_gateway].position_m,
+                north,
+            )
         };
         self.nodes.iter().enumerate().map(place).collect()
     }
@@ -373,6 +388,7 @@ fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
         seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
         site,
         site_key: SITE_KEY,
+        region: dsme_lora::region::DEFAULT,
         spreading_factor,
         propagation,
         wire: keys.section("wire", physics::wire),

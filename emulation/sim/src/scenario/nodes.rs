@@ -9,10 +9,12 @@ use micros::Duration;
 use super::error::{ScenarioError, problem};
 use super::keys::Keys;
 use super::recording::Sheets;
-use super::values::{at_least, choice, distances, duration, node_name, format_duration, switch, whole};
+use super::values::{
+    at_least, choice, distances, duration, format_duration, node_name, switch, whole,
+};
 use super::{Scenario, physics};
-use crate::lorawan;
 use crate::model::clock::Crystal;
+use crate::model::lorawan;
 use crate::model::sensors::Recording;
 use crate::model::traffic::Traffic;
 
@@ -249,7 +251,7 @@ pub fn check_size(scenario: &Scenario) -> Result<(), ScenarioError> {
 }
 
 pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
-    let longest = lorawan::max_payload(scenario.spreading_factor);
+    let longest = lorawan::max_payload(scenario.region, scenario.spreading_factor);
     if scenario.gateway_instances.len() > 1 {
         let remedy = "keep one [[gateways]] table, or use network = \"lora-icn\"";
         return Err(problem("the LoRaWAN model has one gateway", remedy).at("gateways"));
@@ -257,7 +259,9 @@ pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
     for node in &scenario.nodes {
         if node.mode != NodeMode::Push {
             let remedy = "use \"push\", or network = \"lora-icn\"";
-            return Err(problem("LoRaWAN class A nodes can only push", remedy).at(node.key_path("mode")));
+            return Err(
+                problem("LoRaWAN class A nodes can only push", remedy).at(node.key_path("mode"))
+            );
         }
         if usize::from(node.payload) > longest {
             let cause = format!(

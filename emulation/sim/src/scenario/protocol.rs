@@ -1,13 +1,13 @@
 //! `[protocol]`, `[mapping]` and `[mac]`, which change a profile's values, and `[lorawan]`.
 
-use dsme_lora::{ChannelAccess, AllocationMode, Params, RxWindowMode};
+use dsme_lora::{AllocationMode, ChannelAccess, Params, RxWindowMode};
 use icn_dsme::{Mapping, Profile, WaitPolicy};
 
 use super::error::problem;
 use super::keys::Keys;
-use super::nodes::{NodeSpec, NodeMode};
+use super::nodes::{NodeMode, NodeSpec};
 use super::values::{choice, duration, or_word, switch, whole};
-use crate::lorawan::{CHANNELS_KHZ, LorawanConfig};
+use crate::model::lorawan::LorawanConfig;
 
 /// The paper calls the slots the contention-free period.
 const UP: [(&str, ChannelAccess); 3] = [
@@ -70,7 +70,8 @@ fn mapping(keys: &mut Keys, mut mapping: Mapping, nodes_fetch: bool, custody: bo
     mapping.data_down = data_down.unwrap_or(usual);
     // The product fetches on demand, unless one of chapter 5's mappings is asked for.
     let is_mapped = !custody || interest_up.or(data_down).is_some() || mapping.broadcast_data;
-    mapping.interest_up = (nodes_fetch && is_mapped).then(|| interest_up.unwrap_or(ChannelAccess::Slot));
+    mapping.interest_up =
+        (nodes_fetch && is_mapped).then(|| interest_up.unwrap_or(ChannelAccess::Slot));
     if mapping.broadcast_data && mapping.data_down == ChannelAccess::Slot {
         let remedy = "use \"beacon\", \"indirect\" or \"cap\", or set broadcast_data = false";
         keys.refuse(
@@ -152,10 +153,10 @@ fn mac(keys: &mut Keys, profile: &Profile) -> Params {
 }
 
 pub fn lorawan(keys: &mut Keys) -> LorawanConfig {
-    let mut lorawan = LorawanConfig::default();
+    let mut lorawan = LorawanConfig::new(dsme_lora::region::DEFAULT);
     keys.set("confirmed", &mut lorawan.confirmed, switch);
     lorawan.channels = keys
-        .get("channels", whole(1..=CHANNELS_KHZ.len() as u8))
+        .get("channels", whole(1..=lorawan.channels as u8))
         .map_or(lorawan.channels, usize::from);
     keys.set("attempts", &mut lorawan.attempts, whole(1..=15));
     keys.set("rx2_sf", &mut lorawan.rx2_spreading_factor, whole(7..=12));

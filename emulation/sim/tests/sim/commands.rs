@@ -8,15 +8,15 @@ use crate::{assert_nothing_lost, parse, simulate};
 const SITE: &str = "duration = '2h'\ndrain = '1h'\nnodes = [{ count = 3 }]";
 
 /// Runs the site with these commands, and checks that every reported outcome is true.
-fn commanded(commands: &str, settings: &[&str]) -> Summary {
+fn run_commands(commands: &str, settings: &[&str]) -> Summary {
     let summary = simulate(&format!("{SITE}\ncommands = [{commands}]"), settings);
-    summary.commands.iter().for_each(assert_true);
+    summary.commands.iter().for_each(assert_outcome_is_true);
     summary
 }
 
 /// Asserts that the outcome which the operator was told agrees with what the node did, and that the
 /// command ran neither twice nor after its lifetime.
-fn assert_true(command: &CommandSummary) {
+fn assert_outcome_is_true(command: &CommandSummary) {
     let runs = match command.status {
         Some("applied" | "failed") => 1..=1,
         Some("unknown") | None => 0..=1,
@@ -35,7 +35,7 @@ fn outcome(command: &CommandSummary) -> &str {
 #[track_caller]
 fn assert_outcomes(summary: &Summary, expected: &[&str]) {
     let found = Vec::from_iter(summary.commands.iter().map(outcome));
-    let agree = (found.iter().zip(expected)).all(|(found, words)| found.contains(words));
+    let agree = (found.iter().zip(expected)).all(|(found, text)| found.contains(text));
     assert!(agree && found.len() == expected.len(), "{found:#?}");
 }
 
@@ -46,7 +46,7 @@ fn methods_run(summary: &Summary) -> usize {
 #[test]
 fn without_loss_a_command_reaches_its_node_within_max_delay() {
     for (mode, max_delay) in [("pull", 8), ("pull", 16), ("push", 31), ("push", 300)] {
-        let summary = commanded(
+        let summary = run_commands(
             "{ at = '30m', every = '317s', nodes = 'n2', call = 'led', argument = 'on' }",
             &[
                 &format!("nodes.mode={mode}"),
@@ -72,7 +72,7 @@ fn a_command_runs_once_despite_loss_caches_and_resets() {
         { kind = 'forwarder-off', at = '20m 1s', for = '2s', every = '10m 3s' }]";
     let mut repeats = 0;
     for seed in 1..=2 {
-        let summary = commanded(
+        let summary = run_commands(
             "{ at = '20m', every = '30m', call = 'led', argument = 'on', lifetime = '1h' }",
             &[
                 faults,
@@ -96,12 +96,12 @@ fn a_command_runs_once_despite_loss_caches_and_resets() {
 fn a_power_cut_at_any_step_of_a_command_never_runs_it_twice() {
     let command = "{ at = '20m', nodes = 'n1', call = 'led' }";
     let short = ["duration=25m", "drain=15m", "nodes.count=1"];
-    let reached = commanded(command, &short).commands[0].reached_s.unwrap();
+    let reached = run_commands(command, &short).commands[0].reached_s.unwrap();
     let mut interrupted = 0;
     for after_us in (0..4000).step_by(250).chain([100_000, 5_000_000]) {
         let at = (reached * 1e6) as u64 + after_us;
         let fault = format!("faults=[{{ kind = 'node-off', at = '{at}us', for = '1s' }}]");
-        let summary = commanded(command, &[&short[..], &[&fault]].concat());
+        let summary = run_commands(command, &[&short[..], &[&fault]].concat());
         let runs = methods_run(&summary);
         if outcome(&summary.commands[0]) == "applied" {
             assert_eq!(runs, 1, "{fault}");
@@ -116,7 +116,7 @@ fn a_power_cut_at_any_step_of_a_command_never_runs_it_twice() {
 
 #[test]
 fn a_new_interval_takes_effect_and_outlasts_power_cuts() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '20m', nodes = 'n1', set = 'interval=10m' },
          { at = '25m', nodes = 'n1', set = 'max_delay=31s' },
          { at = '100m', nodes = 'n1', call = 'led' }",
@@ -134,7 +134,7 @@ fn a_new_interval_takes_effect_and_outlasts_power_cuts() {
 #[test]
 fn a_setting_that_cannot_be_carried_is_refused_and_changes_nothing() {
     let settings = ["nodes.payload=40", "nodes.count=1"];
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '20m', set = 'interval=2s' }, { at = '25m', set = 'max_delay=1s' }",
         &settings,
     );
@@ -145,7 +145,7 @@ fn a_setting_that_cannot_be_carried_is_refused_and_changes_nothing() {
 
 #[test]
 fn a_node_goes_back_if_others_have_taken_the_slots_for_its_setting() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '60m', set = 'interval=31s' }",
         &[
             "nodes=[{ count = 12, interval = '10m', payload = 60 }]",
@@ -167,7 +167,7 @@ fn a_node_goes_back_if_others_have_taken_the_slots_for_its_setting() {
 
 #[test]
 fn a_node_refuses_an_unknown_method_and_a_bad_argument() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '20m', nodes = 'n1', call = 'dance' },
          { at = '20m', nodes = 'n2', call = 'led', argument = 'blue' },
          { at = '20m', nodes = 'n3', call = 'fetched' }",
@@ -181,20 +181,20 @@ fn an_expired_command_never_runs_and_says_so_only_when_that_is_sure() {
     let slow = ["nodes.count=1", "nodes.max_delay=20m"];
     let command =
         |lifetime: &str| format!("{{ at = '30m', call = 'led', lifetime = '{lifetime}' }}");
-    let summary = commanded(&command("5s"), &slow);
+    let summary = run_commands(&command("5s"), &slow);
     assert_outcomes(&summary, &["will not run"]);
     assert_eq!(summary.counters["gateway"]["expired_calls"], 1);
     assert_eq!(methods_run(&summary), 0);
 
     let with = |lifetime: &str, fault: String| {
         let fault = format!("faults=[{{ {fault} }}]");
-        commanded(&command(lifetime), &[slow[0], slow[1], &fault])
+        run_commands(&command(lifetime), &[slow[0], slow[1], &fault])
     };
     let summary = with("10m", "kind = 'gateway-off', at = '29m'".into());
     assert_outcomes(&summary, &["no gateway answered"]);
 
     // The gateway sends the command and restarts, while the caller sleeps until its final query.
-    let reached = commanded(&command("1h"), &slow).commands[0].reached_s;
+    let reached = run_commands(&command("1h"), &slow).commands[0].reached_s;
     let ms = (reached.unwrap() * 1e3) as u64;
     let summary = with(
         &format!("{}ms", ms - 1_800_000 + 20_000),
@@ -208,7 +208,7 @@ fn an_expired_command_never_runs_and_says_so_only_when_that_is_sure() {
 fn the_outcome_is_unknown_only_if_the_node_never_answers_again() {
     let command = "{ at = '20m', call = 'led' }";
     let short = ["duration=90m", "drain=0", "nodes.count=1"];
-    let reached = commanded(command, &short).commands[0].reached_s.unwrap();
+    let reached = run_commands(command, &short).commands[0].reached_s.unwrap();
     for (after_s, outage, status) in [
         (-0.5, ", for = '10m'", "expired"),
         (0.5, ", for = '10m'", "applied"),
@@ -217,14 +217,14 @@ fn the_outcome_is_unknown_only_if_the_node_never_answers_again() {
     ] {
         let at = ((reached + after_s) * 1e3) as u64;
         let fault = format!("faults=[{{ kind = 'node-off', at = '{at}ms'{outage} }}]");
-        let summary = commanded(command, &[&short[..], &[&fault]].concat());
+        let summary = run_commands(command, &[&short[..], &[&fault]].concat());
         assert_eq!(summary.commands[0].status, Some(status), "{fault}");
     }
 }
 
 #[test]
 fn a_setting_for_sixty_nodes_is_reported_as_applied() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '40m', set = 'interval=30m' }",
         &[
             "nodes=[{ count = 60, interval = '15m' }]",
@@ -239,7 +239,7 @@ fn a_setting_for_sixty_nodes_is_reported_as_applied() {
 #[ignore = "long"]
 fn the_default_lifetime_suffices_for_a_setting_to_every_node() {
     for (count, interval, loss) in [(60, "60s", 0.0), (60, "15m", 0.1), (300, "15m", 0.0)] {
-        let summary = commanded(
+        let summary = run_commands(
             "{ at = '3h', set = 'interval=30m' }",
             &[
                 &format!("nodes=[{{ count = {count}, interval = '{interval}' }}]"),
@@ -254,7 +254,7 @@ fn the_default_lifetime_suffices_for_a_setting_to_every_node() {
 #[test]
 fn overlapping_commands_for_one_node_run_in_the_order_given() {
     let commands = (0..20).map(|turn| format!("{{ at = '{}s', call = 'led' }},", 1200 + 5 * turn));
-    let summary = commanded(
+    let summary = run_commands(
         &String::from_iter(commands),
         &[
             "nodes.count=1",
@@ -275,7 +275,7 @@ fn commands_keep_their_order_when_the_gateway_is_replaced() {
             1200 + 3 * turn
         )
     };
-    let summary = commanded(
+    let summary = run_commands(
         &String::from_iter((0..8).map(command)),
         &[
             "nodes.count=1",
@@ -297,7 +297,7 @@ fn neither_a_wrong_clock_nor_a_wrong_number_locks_a_node() {
         ("collector", "-1d"),
     ] {
         let step = format!("kind = 'clock-step', host = '{host}', by = '{by}'");
-        let summary = commanded(
+        let summary = run_commands(
             "{ at = '15m', every = '15m', call = 'led' },
              { at = '20m', call = 'led', sequence = 9000000000000000000 },
              { at = '50m', call = 'led', sequence = 1 },
@@ -316,7 +316,7 @@ fn neither_a_wrong_clock_nor_a_wrong_number_locks_a_node() {
 
 #[test]
 fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '20m', call = 'led', argument = 'on' }",
         &[
             "nodes=[{ mode = 'pull', max_delay = '10s' }, { count = 2, max_delay = '15m' }]",
@@ -326,9 +326,9 @@ fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
     let [valve, slow, healthy] = &summary.commands[..] else {
         panic!("{:?}", summary.commands);
     };
-    for (command, most_s) in [(valve, 300.0), (slow, 18.0 * 60.0)] {
+    for (command, max_s) in [(valve, 300.0), (slow, 18.0 * 60.0)] {
         assert!(
-            command.lifetime_s < most_s && command.ran_s.is_empty(),
+            command.lifetime_s < max_s && command.ran_s.is_empty(),
             "{command:?}"
         );
     }
@@ -337,7 +337,7 @@ fn the_default_lifetime_follows_max_delay_so_that_no_valve_opens_long_after() {
 
 #[test]
 fn the_default_lifetime_suffices_for_a_call_to_sixty_nodes() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '40m', call = 'led', argument = 'on' }",
         &[
             "nodes=[{ count = 60, interval = '15m' }]",
@@ -349,7 +349,7 @@ fn the_default_lifetime_suffices_for_a_call_to_sixty_nodes() {
 }
 
 #[test]
-fn a_withdrawal_says_whether_it_was_in_time() {
+fn a_withdrawal_reports_whether_it_was_in_time() {
     let settings = [
         "nodes.count=1",
         "nodes.max_delay=5m",
@@ -359,7 +359,7 @@ fn a_withdrawal_says_whether_it_was_in_time() {
     let run = |more: &str, fault: &str| {
         let faults = format!("faults=[{fault}]");
         let settings = [&settings[..], &[&faults]].concat();
-        commanded(&format!("{{ at = '20m', call = 'led'{more} }}"), &settings)
+        run_commands(&format!("{{ at = '20m', call = 'led'{more} }}"), &settings)
             .commands
             .remove(0)
     };
@@ -381,7 +381,7 @@ fn a_withdrawal_says_whether_it_was_in_time() {
 fn commands_get_through_a_slow_or_lossy_uplink() {
     let long = "y".repeat(100);
     for wire in ["wire.delay=2500ms", "wire.loss=0.3"] {
-        let summary = commanded(
+        let summary = run_commands(
             &format!(
                 "{{ at = '20m', call = 'led' }},
                  {{ at = '30m', nodes = 'n1', call = 'fetch', argument = '/{long}' }}"
@@ -394,15 +394,15 @@ fn commands_get_through_a_slow_or_lossy_uplink() {
 
 #[test]
 fn a_dead_nodes_command_does_not_delay_that_of_a_node_which_shares_its_slot() {
-    let order = "call = 'fetch', argument = '/lora/a-name-that-is-too-long-for-one-slot/0'";
-    let healthy = format!("{{ at = '61m', nodes = 'n3', {order} }}");
+    let call = "call = 'fetch', argument = '/lora/a-name-that-is-too-long-for-one-slot/0'";
+    let healthy = format!("{{ at = '61m', nodes = 'n3', {call} }}");
     let settings = [
         "nodes.interval=15m",
         "faults=[{ kind = 'node-off', nodes = 'n1', at = '59m' }]",
     ];
-    let alone = commanded(&healthy, &settings);
-    let both = commanded(
-        &format!("{{ at = '60m', nodes = 'n1', {order} }}, {healthy}"),
+    let alone = run_commands(&healthy, &settings);
+    let both = run_commands(
+        &format!("{{ at = '60m', nodes = 'n1', {call} }}, {healthy}"),
         &settings,
     );
     assert_outcomes(&both, &["will not run", "applied"]);
@@ -414,13 +414,13 @@ fn a_dead_nodes_command_does_not_delay_that_of_a_node_which_shares_its_slot() {
 }
 
 #[test]
-fn commands_that_fill_the_table_for_dead_nodes_give_way() {
+fn commands_for_dead_nodes_are_evicted_from_a_full_table() {
     let long = "z".repeat(512);
     let dead = Vec::from_iter((1..=12).map(|number| format!("n{number}")));
     let flood = (0..6).map(|turn| {
         format!("{{ at = '20m {turn}s', nodes = {dead:?}, call = 'a', argument = '{long}' }},")
     });
-    let summary = commanded(
+    let summary = run_commands(
         &format!(
             "{} {{ at = '23m', nodes = 'n13', call = 'a', argument = '{long}' }}",
             String::from_iter(flood)
@@ -444,7 +444,7 @@ fn commands_that_fill_the_table_for_dead_nodes_give_way() {
 
 #[test]
 fn a_command_for_a_replaced_board_is_not_signed_for_its_successor() {
-    let summary = commanded(
+    let summary = run_commands(
         "{ at = '20m', call = 'led', lifetime = '1h' }, { at = '60m', call = 'led' }",
         &[
             "nodes.count=1",
@@ -459,7 +459,7 @@ fn a_command_for_a_replaced_board_is_not_signed_for_its_successor() {
 #[test]
 fn long_arguments_are_fetched_reflexively_and_arrive_whole() {
     let name = format!("/content/n1/{}/7", "x".repeat(100));
-    let summary = commanded(
+    let summary = run_commands(
         &format!(
             "{{ at = '20m', call = 'led', argument = '{}' }},
              {{ at = '60m', nodes = 'n1', call = 'fetch', argument = '{name}' }}",
@@ -478,7 +478,7 @@ fn long_arguments_are_fetched_reflexively_and_arrive_whole() {
 fn commands_for_dead_nodes_do_not_keep_others_waiting_for_their_lifetime() {
     let dead = Vec::from_iter((1..=18).map(|number| format!("n{number}")));
     let long = "z".repeat(100);
-    let summary = commanded(
+    let summary = run_commands(
         &format!(
             "{{ at = '30m', nodes = 'n1', call = 'led', argument = '{long}' }},
              {{ at = '30m 5s', nodes = {:?}, call = 'led' }},
@@ -524,8 +524,7 @@ fn a_node_fetches_from_the_internet_and_from_nodes_of_any_gateway() {
         String::from_iter(commands)
     );
     let report = crate::report(&text, &[]);
-    let [_, readings, _] = crate::files(&report).map(String::from_utf8);
-    let (readings, summary) = (readings.unwrap(), &report.summary);
+    let (readings, summary) = (crate::readings_csv(&report), &report.summary);
     let gateways = summary
         .nodes
         .iter()
@@ -551,7 +550,7 @@ fn a_node_fetches_from_the_internet_and_from_nodes_of_any_gateway() {
 
 #[test]
 fn bad_commands_and_gateways_are_refused_with_a_remedy() {
-    for (setting, words) in [
+    for (setting, text) in [
         ("commands=[{ at = '1m' }]", "call = \"led\""),
         (
             "commands=[{ at = '1m', set = 'colour=red' }]",
@@ -565,7 +564,7 @@ fn bad_commands_and_gateways_are_refused_with_a_remedy() {
         ("nodes.near=gateway2", "\"gateway\""),
     ] {
         let error = parse(SITE, &[setting]).expect_err(setting).to_string();
-        assert!(error.contains(words), "{error}");
+        assert!(error.contains(text), "{error}");
     }
     let open = parse(SITE, &["profile=paper", "updates.0.at=1m"]).unwrap_err();
     assert!(open.to_string().contains("site's key"), "{open}");

@@ -2,7 +2,7 @@
 
 use oorandom::Rand32;
 
-use crate::{SMALL, assert_nothing_lost, files, report, simulate};
+use crate::{SMALL, assert_nothing_lost, readings_csv, report, simulate};
 
 const OUTAGE: &str = include_str!("../../../../examples/outage.toml");
 
@@ -96,8 +96,8 @@ fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
 #[test]
 fn a_record_that_is_whole_when_the_power_fails_is_produced_and_delivered() {
     let slow = ["duration=30m", "energy.flash_word=100ms", "nodes=[{}]"];
-    let [_, table, _] = files(&report(SMALL, &slow));
-    let tenth_row = str::from_utf8(&table).unwrap().lines().nth(10).unwrap();
+    let table = readings_csv(&report(SMALL, &slow));
+    let tenth_row = table.lines().nth(10).unwrap();
     let sampled_us: u64 = tenth_row
         .split(',')
         .nth(1)
@@ -145,9 +145,8 @@ fn a_consumer_that_gives_up_on_requests_is_served_again_after_an_outage() {
                 "consumer.persistent=false",
             ],
         );
-        let [_, table, _] = files(&report);
-        let rows = str::from_utf8(&table)
-            .unwrap()
+        let table = readings_csv(&report);
+        let rows = table
             .lines()
             .skip(1)
             .map(|row| Vec::from_iter(row.split(',')));

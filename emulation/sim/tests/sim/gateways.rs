@@ -40,14 +40,14 @@ fn neighbours_keep_their_beacons_apart_while_their_clocks_drift() {
 
 #[test]
 fn a_gateway_that_dies_in_the_middle_of_a_backlog_loses_nothing_and_names_still_resolve() {
-    let errands = "
+    let tasks = "
         faults = [{ kind = 'sink-off', at = '1h', for = '1h' },
                   { kind = 'gateway-off', gateways = 'gateway', at = '2h 1s' }]
         commands = [{ at = '2h 1m', nodes = 'n1', call = 'led', lifetime = '1h' },
                     { at = '4h', nodes = 'n8', call = 'fetch', argument = '/lora/n2/temp/5' }]";
     for seed in 1..=2 {
         let summary = simulate(
-            &format!("{PAIR}{errands}"),
+            &format!("{PAIR}{tasks}"),
             &[
                 "gateways.1.start=30m",
                 "nodes.2.mode=pull",

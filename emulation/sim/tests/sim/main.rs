@@ -47,12 +47,25 @@ fn simulate(text: &str, settings: &[&str]) -> Summary {
     report(text, settings).summary
 }
 
-/// `summary.json`, `readings.csv` and `air.pcap`.
+/// Returns a run's output as bytes: `summary.json`, `readings.csv`, and a dump of the frames.
 fn files(report: &Report) -> [Vec<u8>; 3] {
-    let folder = tempfile::tempdir().unwrap();
-    report.write(folder.path()).unwrap();
-    ["summary.json", "readings.csv", "air.pcap"]
-        .map(|name| std::fs::read(folder.path().join(name)).unwrap())
+    let mut summary = Vec::new();
+    report.write_summary(&mut summary).unwrap();
+    let frames = report.frames().flat_map(|it| {
+        let header = [
+            it.start.as_micros(),
+            it.frequency_hz.into(),
+            it.spreading_factor.into(),
+        ];
+        (header.into_iter().flat_map(u64::to_le_bytes)).chain(it.bytes.iter().copied())
+    });
+    [summary, readings_csv(report).into(), frames.collect()]
+}
+
+fn readings_csv(report: &Report) -> String {
+    let mut table = Vec::new();
+    report.write_readings(&mut table).unwrap();
+    String::from_utf8(table).unwrap()
 }
 
 fn is_legal(summary: &Summary) -> bool {
@@ -109,19 +122,7 @@ fn assert_nothing_lost(summary: &Summary, what: &str) {
     );
 }
 
-/// The start in seconds and the bytes of each frame in `air.pcap`.
-fn frames(report: &Report) -> Vec<(f64, Vec<u8>)> {
-    let [.., capture] = files(report);
-    let mut rest = &capture[24..];
-    let mut frames = Vec::new();
-    while let Some((header, tail)) = rest.split_first_chunk::<16>() {
-        let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
-        let (record, tail) = tail.split_at(word(2) as usize);
-        frames.push((
-            f64::from(word(0)) + f64::from(word(1)) / 1e6,
-            record[record[2].into()..].to_vec(),
-        ));
-        rest = tail;
-    }
-    frames
+/// Returns the start time in seconds and the bytes of each transmitted frame.
+fn frames(report: &Report) -> Vec<(f64, &[u8])> {
+    Vec::from_iter(report.frames().map(|it| (it.start.as_secs_f64(), it.bytes)))
 }

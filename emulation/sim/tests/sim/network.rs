@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{assert_nothing_lost, files, report, simulate};
+use crate::{assert_nothing_lost, files, readings_csv, report, simulate};
 
 const DEMO: &str = include_str!("../../../../examples/demo.toml");
 
@@ -21,8 +21,7 @@ fn a_mixed_network_delivers_every_reading_of_a_day_exactly_once() {
     }
     assert!(summary.wait_error_s.min.unwrap() >= 0.0, "a WAIT was early");
 
-    let [_, table, _] = files(&report);
-    let table = String::from_utf8(table).unwrap();
+    let table = readings_csv(&report);
     assert!(table.starts_with("name,produced_s,delivered_s,produced_hex,delivered_hex"));
     let mut names = HashSet::new();
     for row in table.lines().skip(1) {

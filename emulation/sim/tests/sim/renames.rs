@@ -1,6 +1,6 @@
 //! Tests nodes that get another name, stream name or format.
 
-use crate::{assert_nothing_lost, files, parse, report, simulate};
+use crate::{assert_nothing_lost, parse, readings_csv, report, simulate};
 
 const SITE: &str = "duration = '5h'\ndrain = '3h'\nnodes = [{ count = 3 }]";
 
@@ -16,15 +16,14 @@ fn a_backlog_arrives_under_the_names_and_formats_that_it_was_sampled_with() {
     let report = report(SITE, &[faults]);
     assert_nothing_lost(&report.summary, "renames");
     assert_eq!(report.summary.counters["at_end"]["node_backlog"], 0);
-    let [_, table, _] = files(&report);
-    let table = String::from_utf8(table).unwrap();
+    let table = readings_csv(&report);
     for prefix in ["/lora/n1/temp/", "/lora/n1/level/", "/lora/barn/level/"] {
         assert!(table.contains(prefix), "{prefix}");
     }
 }
 
 #[test]
-fn what_a_destroyed_gateway_held_of_a_former_name_is_sent_again() {
+fn what_a_destroyed_gateway_held_under_a_previous_name_is_sent_again() {
     let faults = "faults=[
         {kind='sink-off', at='1h', for='2h'},
         {kind='node-rename', at='90m'},

@@ -16,7 +16,7 @@ const HONEST: usize = 4;
 const OPEN: &str = "protocol.security=false";
 
 /// Runs the site with security, and then without.
-fn both(settings: &[&str]) -> [Summary; 2] {
+fn with_and_without_security(settings: &[&str]) -> [Summary; 2] {
     [settings, &[settings, &[OPEN]].concat()].map(|settings| simulate(SITE, settings))
 }
 
@@ -64,7 +64,7 @@ fn group_keys(report: &Report) -> Vec<(f64, u8)> {
 
 #[test]
 fn an_unlisted_node_is_refused() {
-    let [secured, open] = both(&["nodes.2.listed=false"]);
+    let [secured, open] = with_and_without_security(&["nodes.2.listed=false"]);
     assert_harmless(&secured);
     assert_refused(&secured, "not on the site's list");
     assert!(count(&secured, "gateway.refused_nodes") > 1);
@@ -80,7 +80,8 @@ fn a_node_cannot_take_anothers_name_even_if_it_comes_first() {
         ("false", "not on the site's list", "gateway.refused_nodes"),
     ] {
         let listed = format!("nodes.2.listed={listed}");
-        let [secured, open] = both(&["nodes.0.start=10m", "nodes.2.claims=n1", &listed]);
+        let [secured, open] =
+            with_and_without_security(&["nodes.0.start=10m", "nodes.2.claims=n1", &listed]);
         assert_harmless(&secured);
         assert_refused(&secured, why);
         assert!(count(&secured, counter) > 1);
@@ -131,7 +132,7 @@ fn a_spare_gateway_admits_the_listed_nodes_but_not_a_revoked_one() {
     // The node is off during the revocation, so the old gateway cannot tell it.
     let faults = "faults=[{kind='node-off', at='19m', for='21m', nodes='n5'}, \
                   {kind='revoke', at='20m', nodes='n5'}, {kind='gateway-replace', at='30m'}]";
-    let [secured, open] = both(&["nodes.2.count=1", faults]);
+    let [secured, open] = with_and_without_security(&["nodes.2.count=1", faults]);
     assert_harmless(&secured);
     assert_refused(&secured, "revoked");
     assert_eq!(count(&secured, "gateway.handshakes"), 5 + HONEST as u64);
@@ -151,7 +152,8 @@ fn restarts_of_either_side_need_no_new_handshake() {
 
 #[test]
 fn replayed_frames_are_refused() {
-    let [secured, open] = both(&["intruders=[{kind='replay', at='10m', chance=0.1}]"]);
+    let [secured, open] =
+        with_and_without_security(&["intruders=[{kind='replay', at='10m', chance=0.1}]"]);
     assert_harmless(&secured);
     assert!(count(&secured, "gateway_mac.replays") > 20);
     assert!(count(&secured, "node_mac.replays") > 20);
@@ -163,7 +165,8 @@ fn replayed_frames_are_refused() {
 fn altered_frames_are_refused() {
     // An altered handshake message makes the handshake start over, so joining takes longer.
     let altering = "intruders.kind=alter-frames";
-    let [secured, open] = both(&["duration=150m", "nodes.payload=20", altering]);
+    let [secured, open] =
+        with_and_without_security(&["duration=150m", "nodes.payload=20", altering]);
     assert_harmless(&secured);
     assert!(count(&secured, "gateway_mac.unauthentic") > 20);
     assert!(count(&secured, "node_mac.unauthentic") > 20);
@@ -172,7 +175,8 @@ fn altered_frames_are_refused() {
 
 #[test]
 fn a_forged_beacon_acknowledges_nothing() {
-    let [secured, open] = both(&["radio.loss=0.15", "intruders.kind=forge-beacons"]);
+    let [secured, open] =
+        with_and_without_security(&["radio.loss=0.15", "intruders.kind=forge-beacons"]);
     assert_harmless(&secured);
     assert!(count(&secured, "node_mac.unauthentic") > 20);
     // A reading that is acknowledged without having arrived stays lost until the sink notices the
@@ -184,7 +188,8 @@ fn a_forged_beacon_acknowledges_nothing() {
 
 #[test]
 fn a_forged_acknowledgement_on_the_air_is_refused() {
-    let [secured, open] = both(&["mapping.data_up=cap", "intruders.kind=forge-mac-acks"]);
+    let [secured, open] =
+        with_and_without_security(&["mapping.data_up=cap", "intruders.kind=forge-mac-acks"]);
     assert_harmless(&secured);
     assert!(count(&secured, "node_mac.unauthentic") > 50);
     assert_eq!(count(&secured, "gateway.resend_requests"), 0);
@@ -193,8 +198,9 @@ fn a_forged_acknowledgement_on_the_air_is_refused() {
 
 #[test]
 fn a_forged_acknowledgement_on_the_wire_is_refused() {
-    let [secured, open] =
-        both(&["intruders=[{kind='forge-sink-acks', at='70m', for='30m', chance=1}]"]);
+    let [secured, open] = with_and_without_security(&[
+        "intruders=[{kind='forge-sink-acks', at='70m', for='30m', chance=1}]",
+    ]);
     assert_harmless(&secured);
     let forged = count(&secured, "intruders.packets");
     assert!(forged > 50 && count(&secured, "gateway.unauthentic") == forged);
@@ -205,7 +211,8 @@ fn a_forged_acknowledgement_on_the_wire_is_refused() {
 fn data_that_is_altered_on_the_wire_is_refused() {
     // The second tap also alters the gateway's certificate, which the forwarder then caches.
     for tap in ["at='5m'", "chance=1, for='15m'"] {
-        let [secured, open] = both(&[&format!("intruders=[{{kind='alter-data', {tap}}}]")]);
+        let [secured, open] =
+            with_and_without_security(&[&format!("intruders=[{{kind='alter-data', {tap}}}]")]);
         assert_harmless(&secured);
         assert!(count(&secured, "sink.unauthentic") > 10);
         assert!(count(&secured, "consumer.unauthentic") > 5);
@@ -215,7 +222,7 @@ fn data_that_is_altered_on_the_wire_is_refused() {
 
 #[test]
 fn nodes_turn_from_a_false_gateway_to_the_true_one() {
-    let [secured, open] = both(&[
+    let [secured, open] = with_and_without_security(&[
         "duration=3h",
         "gateway.start=5m",
         "intruders.kind=false-gateway",
@@ -230,7 +237,7 @@ fn nodes_turn_from_a_false_gateway_to_the_true_one() {
 #[test]
 fn a_flood_of_join_attempts_admits_nobody_and_stops_nobody() {
     let flood = "intruders=[{kind='join-flood', at='10m', for='1h'}]";
-    let [secured, open] = both(&[flood, "nodes.2.start=30m"]);
+    let [secured, open] = with_and_without_security(&[flood, "nodes.2.start=30m"]);
     assert_harmless(&secured);
     assert!(count(&secured, "intruders.frames") > 1500);
     assert!(count(&secured, "gateway_mac.refused_associations") > 500);

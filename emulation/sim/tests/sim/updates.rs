@@ -19,16 +19,16 @@ const INSTALLED: &str = "runs the new image";
 /// Asserts that the update has finished, and that each node's last status contains the
 /// corresponding text.
 #[track_caller]
-fn assert_words(update: &UpdateSummary, expected: &[&str]) {
+fn assert_statuses(update: &UpdateSummary, expected: &[&str]) {
     let agree = (update.nodes.values().zip(expected)).all(|(word, it)| word.contains(it));
     let is_whole = update.nodes.len() == expected.len() && update.finished_s.is_some();
     assert!(agree && is_whole, "{update:#?}");
-    assert_true(update, "");
+    assert_reports_are_true(update, "");
 }
 
 /// Asserts that what the sender reported about each node is what happened to that node.
 #[track_caller]
-fn assert_true(update: &UpdateSummary, what: &str) {
+fn assert_reports_are_true(update: &UpdateSummary, what: &str) {
     for (node, it) in &update.results {
         let is_true = match it.reported {
             Some(true) => it.had_it,
@@ -50,7 +50,7 @@ fn keys_settings_and_the_backlog_survive_an_update() {
         "nodes.1.interval=10s",
     ];
     let summary = simulate(SITE, &settings);
-    assert_words(&summary.updates[0], &[INSTALLED; 4]);
+    assert_statuses(&summary.updates[0], &[INSTALLED; 4]);
     assert_eq!(
         (summary.updates[0].received, versions(&summary)),
         (4, vec![2; 4])
@@ -66,7 +66,7 @@ fn a_file_of_any_size_goes_only_to_the_chosen_nodes() {
         let update =
             format!("{{ at = '30m', kind = 'file', size = {size}, nodes = ['n1', 'n3'] }}");
         let summary = simulate(SITE, &[&format!("updates=[{update}]"), "duration=1h"]);
-        assert_words(&summary.updates[0], &["received"; 2]);
+        assert_statuses(&summary.updates[0], &["received"; 2]);
         assert_eq!(summary.updates[0].received, 2, "{size} bytes");
         assert_eq!(summary.counters["node"]["dropped_blocks"], 0);
         assert_eq!(versions(&summary), [1; 3]);
@@ -85,25 +85,25 @@ fn an_image_arrives_at_slow_spreading_factors() {
     for sf in [9, 12] {
         let sf = format!("radio.sf={sf}");
         let summary = simulate(SITE, &[&slow[..], &[&sf, "drain=6h"]].concat());
-        assert_words(&summary.updates[0], &[INSTALLED; 3]);
+        assert_statuses(&summary.updates[0], &[INSTALLED; 3]);
         assert_nothing_lost(&summary, &sf);
     }
 }
 
 #[test]
-fn older_damaged_and_wrongly_signed_images_are_refused_and_a_sound_one_still_taken() {
+fn older_damaged_and_wrongly_signed_images_are_refused_and_a_valid_one_is_installed() {
     let updates = "updates=[{ at = '30m', size = 3000, version = 0 },
         { at = '31m', size = 3000, version = 1 },
         { at = '32m', size = 3000, flaw = 'signature' },
         { at = '33m', size = 3000, flaw = 'content' },
         { at = '34m', size = 3000, nodes = 'n1' }]";
     let summary = simulate(SITE, &[updates]);
-    let words = ["newer version", "already", "not signed", "does not match"];
-    for (update, word) in summary.updates.iter().zip(words) {
-        assert_words(update, &[word; 3]);
+    let statuses = ["newer version", "already", "not signed", "does not match"];
+    for (update, word) in summary.updates.iter().zip(statuses) {
+        assert_statuses(update, &[word; 3]);
         assert_eq!(update.received, 0);
     }
-    assert_words(&summary.updates[4], &[INSTALLED]);
+    assert_statuses(&summary.updates[4], &[INSTALLED]);
     assert_eq!(versions(&summary), [2, 1, 1]);
     assert_nothing_lost(&summary, "refused images");
 }
@@ -111,8 +111,8 @@ fn older_damaged_and_wrongly_signed_images_are_refused_and_a_sound_one_still_tak
 #[test]
 fn an_image_that_cannot_rejoin_is_rolled_back_with_no_reading_lost() {
     let summary = simulate(SITE, &["nodes.1.bad_version=2"]);
-    let words = [INSTALLED, INSTALLED, INSTALLED, "went back"];
-    assert_words(&summary.updates[0], &words);
+    let statuses = [INSTALLED, INSTALLED, INSTALLED, "went back"];
+    assert_statuses(&summary.updates[0], &statuses);
     assert_eq!(versions(&summary), [2, 2, 2, 1]);
     assert_nothing_lost(&summary, "a rollback");
 }
@@ -126,7 +126,7 @@ fn a_download_goes_on_after_power_cuts() {
         let summary = simulate(SITE, &[large, &fault]);
         let update = &summary.updates[0];
         assert!(whole.received_s > Some(32.0 * 60.0), "{whole:?}");
-        assert_words(update, &[INSTALLED; 3]);
+        assert_statuses(update, &[INSTALLED; 3]);
         // Starting over would repeat everything that had been sent, in addition to the blocks that
         // were missed.
         assert!(update.airtime_s < 1.5 * whole.airtime_s, "{update:?}");
@@ -150,7 +150,7 @@ fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
         );
         let faults = format!("faults=[{fault}]");
         let summary = simulate(SITE, &[&small[..], &["drain=40m", &faults]].concat());
-        assert_words(&summary.updates[0], &[INSTALLED; 6]);
+        assert_statuses(&summary.updates[0], &[INSTALLED; 6]);
         assert_nothing_lost(&summary, &fault);
     }
 }
@@ -164,8 +164,8 @@ fn dead_nodes_are_named_and_hold_nobody_up() {
         "faults=[{ kind = 'node-off', at = '35m', nodes = 'n2' }]",
     ];
     let summary = simulate(SITE, &settings);
-    let words = [INSTALLED, "fell silent", "is not registered"];
-    assert_words(&summary.updates[0], &words);
+    let statuses = [INSTALLED, "fell silent", "is not registered"];
+    assert_statuses(&summary.updates[0], &statuses);
     assert!(summary.updates[0].received_s < Some(30.0 * 60.0));
 }
 
@@ -180,7 +180,7 @@ fn an_update_goes_through_neighbours_and_follows_nodes_whose_gateway_dies() {
     let dies = "faults=[{ kind = 'gateway-off', gateways = 'gateway', at = '38m' }]";
     for faults in ["faults=[]", dies] {
         let summary = simulate(SITE, &[&site[..], &[faults]].concat());
-        assert_words(&summary.updates[0], &[INSTALLED; 5]);
+        assert_statuses(&summary.updates[0], &[INSTALLED; 5]);
         assert_nothing_lost(&summary, faults);
     }
 }
@@ -195,7 +195,7 @@ fn repair_costs_far_less_than_resending_what_each_missed_and_the_estimate_holds(
     ];
     let summary = simulate(SITE, &settings);
     let update = &summary.updates[0];
-    assert_words(update, &[INSTALLED; 20]);
+    assert_statuses(update, &[INSTALLED; 20]);
     // Without erasure coding, a block would be sent 2.07 times on average before all 20 nodes had
     // it.
     assert!(update.airtime_s < 1.7 * update.once_s, "{update:?}");
@@ -211,8 +211,8 @@ fn a_node_refuses_an_image_for_another_product_or_board() {
         { at = '60m', size = 3000, product = 'door' }]";
     let summary = simulate(SITE, &[nodes, updates, "drain=20m"]);
     let (product, board) = ("runs another product", "is another board");
-    assert_words(&summary.updates[0], &[INSTALLED, product, product]);
-    assert_words(&summary.updates[1], &[product, INSTALLED, board]);
+    assert_statuses(&summary.updates[0], &[INSTALLED, product, product]);
+    assert_statuses(&summary.updates[1], &[product, INSTALLED, board]);
     assert_eq!(versions(&summary), [2, 2, 1]);
 }
 
@@ -220,7 +220,7 @@ fn a_node_refuses_an_image_for_another_product_or_board() {
 fn an_image_that_fails_on_the_first_node_is_installed_on_no_other() {
     let summary = simulate(SITE, &["nodes.0.bad_version=2", "updates.0.size=3000"]);
     let withheld = "keeps its old image";
-    assert_words(&summary.updates[0], &["went back", withheld, withheld]);
+    assert_statuses(&summary.updates[0], &["went back", withheld, withheld]);
     assert_eq!(summary.updates[0].received, 1);
     assert_nothing_lost(&summary, "a failed first trial");
 }
@@ -230,7 +230,7 @@ fn a_dead_node_is_not_the_one_that_the_others_wait_for() {
     for at in ["29m", "38m"] {
         let fault = format!("faults=[{{ kind = 'node-off', at = '{at}', nodes = 'n1' }}]");
         let update = &simulate(SITE, &[&fault]).updates[0];
-        assert_words(update, &["not known", INSTALLED, INSTALLED]);
+        assert_statuses(update, &["not known", INSTALLED, INSTALLED]);
         assert!(update.received_s < Some(45.0 * 60.0), "{update:?}");
     }
 }
@@ -247,8 +247,8 @@ fn an_update_for_a_dead_node_lets_another_go_first_and_ends_when_the_node_is_bac
     let [first, second] = &summary.updates[..] else {
         panic!("{:?}", summary.updates);
     };
-    assert_words(first, &[INSTALLED]);
-    assert_words(second, &["received"]);
+    assert_statuses(first, &[INSTALLED]);
+    assert_statuses(second, &["received"]);
     assert!(
         second.at_s + second.received_s.unwrap() < 55.0 * 60.0,
         "{second:?}"
@@ -270,7 +270,7 @@ fn a_node_gets_the_image_soon_after_its_gateway_is_back() {
     ] {
         let fault = format!("faults=[{{ kind = '{kind}', at = '{at}', for = '{minutes}m' }}]");
         let update = &simulate(site, &[&fault]).updates[0];
-        assert_words(update, &[INSTALLED]);
+        assert_statuses(update, &[INSTALLED]);
         let limit = f64::from(minutes + 30) * 60.0;
         assert!(update.finished_s < Some(limit), "{fault}: {update:?}");
     }
@@ -280,7 +280,7 @@ fn a_node_gets_the_image_soon_after_its_gateway_is_back() {
 fn a_download_waits_out_a_gateway_that_is_off_for_hours() {
     let fault = "faults=[{ kind = 'gateway-off', at = '35m', for = '150m' }]";
     let settings = ["updates.0.size=12000", "nodes.count=1", "drain=3h", fault];
-    assert_words(&simulate(SITE, &settings).updates[0], &[INSTALLED]);
+    assert_statuses(&simulate(SITE, &settings).updates[0], &[INSTALLED]);
 }
 
 #[test]
@@ -290,14 +290,14 @@ fn a_trial_that_a_gateways_outage_spoils_is_repeated() {
     let fault =
         format!("faults=[{{ kind = 'gateway-off', at = '{restarts_s:.0}s', for = '70m' }}]");
     let summary = simulate(SITE, &[&small[..], &[&fault]].concat());
-    assert_words(&summary.updates[0], &[INSTALLED]);
+    assert_statuses(&summary.updates[0], &[INSTALLED]);
 }
 
 #[test]
 fn an_update_gets_through_a_slow_or_lossy_wire() {
     for wire in ["wire.delay=2500ms", "wire.loss=0.2"] {
         let summary = simulate(SITE, &["updates.0.size=3000", "drain=0", wire]);
-        assert_words(&summary.updates[0], &[INSTALLED; 3]);
+        assert_statuses(&summary.updates[0], &[INSTALLED; 3]);
     }
 }
 
@@ -320,15 +320,15 @@ fn a_far_ahead_version_locks_no_node_out_of_files() {
     );
     let restart = "faults=[{ kind = 'node-off', at = '65m', for = '1s' }]";
     let summary = simulate(SITE, &[&updates, restart, "drain=20m"]);
-    let words: [&[&str]; 5] = [
+    let statuses: [&[&str]; 5] = [
         &["received"; 2],
         &["received"],
         &["received"; 3],
         &["received"; 3],
         &["newer version"; 3],
     ];
-    for (update, words) in summary.updates.iter().zip(words) {
-        assert_words(update, words);
+    for (update, statuses) in summary.updates.iter().zip(statuses) {
+        assert_statuses(update, statuses);
     }
 }
 
@@ -365,7 +365,7 @@ fn update_under_faults(seeds: std::ops::Range<u64>) {
         );
         let summary = simulate(&text, &[]);
         let update = &summary.updates[0];
-        assert_true(update, &text);
+        assert_reports_are_true(update, &text);
         let expected = if chosen.is_empty() {
             [2; 4]
         } else {

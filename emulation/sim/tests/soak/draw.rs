@@ -8,10 +8,10 @@ use toml::Table;
 
 /// Nodes sample for this many seconds, and every fault, command and update that is drawn starts
 /// within them.
-pub const DURATION_S: u32 = 90 * 60;
+pub(crate) const DURATION_S: u32 = 90 * 60;
 
 /// The time of one last command to each node. By then the site has had hours to recover.
-pub const PROBE_S: u32 = DURATION_S + 3 * 3600;
+pub(crate) const PROBE_S: u32 = DURATION_S + 3 * 3600;
 
 const DRAIN: &str = "4h";
 
@@ -26,7 +26,7 @@ struct Draw {
 
 /// Draws a scenario in which every outage ends, so that only a destroyed or revoked board stays out
 /// of reach.
-pub fn schedule(seed: u64) -> Table {
+pub(crate) fn schedule(seed: u64) -> Table {
     let mut random = Rand32::new(seed);
     let mut draw = Draw {
         nodes: random.rand_range(1..4),

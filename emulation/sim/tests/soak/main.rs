@@ -13,13 +13,13 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::promises::Broken;
+use self::promises::BrokenPromise;
 
 /// The most failures that one run shrinks and writes to files. Further failures are only counted.
-const MOST_SHRUNK: usize = 12;
+const MAX_SHRUNK: usize = 12;
 
 /// Runs the schedules of these seeds on all cores, and returns those that broke a promise.
-fn failures(seeds: Range<u64>) -> Vec<(u64, Broken)> {
+fn failures(seeds: Range<u64>) -> Vec<(u64, BrokenPromise)> {
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
         let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| seeds.contains(it));
@@ -62,7 +62,7 @@ fn many_schedules_keep_every_promise() {
     let [first, count] = ["SEED", "SCHEDULES"].map(|name| setting(name).parse::<u64>().unwrap());
     let failures = failures(first..first + count);
     let folder = setting("FAILURES");
-    for (seed, broken) in failures.iter().take(MOST_SHRUNK) {
+    for (seed, broken) in failures.iter().take(MAX_SHRUNK) {
         let (schedule, broken) =
             shrink::shrink(draw::schedule(*seed), broken.clone(), promises::check);
         let path = Path::new(&folder).join(format!("seed-{seed}.toml"));

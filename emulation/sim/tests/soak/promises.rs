@@ -18,27 +18,31 @@ const LIFETIME_SLACK_S: f64 = 1.0;
 
 /// A promise that a run has broken.
 #[derive(Clone, Debug)]
-pub struct Broken {
+pub(crate) struct BrokenPromise {
     pub promise: &'static str,
     detail: String,
 }
 
-impl fmt::Display for Broken {
+impl fmt::Display for BrokenPromise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "broken: {}: {}", self.promise, self.detail)
     }
 }
 
-fn require(holds: bool, promise: &'static str, detail: impl fmt::Debug) -> Result<(), Broken> {
+fn require(
+    holds: bool,
+    promise: &'static str,
+    detail: impl fmt::Debug,
+) -> Result<(), BrokenPromise> {
     match holds {
         true => Ok(()),
         false => Err(broken(promise, detail)),
     }
 }
 
-fn broken(promise: &'static str, detail: impl fmt::Debug) -> Broken {
+fn broken(promise: &'static str, detail: impl fmt::Debug) -> BrokenPromise {
     let detail = format!("{detail:?}");
-    Broken { promise, detail }
+    BrokenPromise { promise, detail }
 }
 
 /// One of the schedule's faults.
@@ -50,19 +54,19 @@ struct Fault<'a> {
 
 impl Fault<'_> {
     /// Returns whether the fault affects this node.
-    fn strikes(&self, node: &str) -> bool {
+    fn affects(&self, node: &str) -> bool {
         let is_named = |nodes: &Value| nodes.as_str() == Some(node);
         self.table.get("gateways").is_none() && self.table.get("nodes").is_none_or(is_named)
     }
 
     /// Returns whether the fault destroys the node's board or revokes its key.
     fn ends(&self, node: &str) -> bool {
-        matches!(self.kind, "node-replace" | "revoke") && self.strikes(node)
+        matches!(self.kind, "node-replace" | "revoke") && self.affects(node)
     }
 }
 
 /// Runs a schedule, and returns the first promise that it breaks.
-pub fn check(schedule: &Table) -> Result<(), Broken> {
+pub(crate) fn check(schedule: &Table) -> Result<(), BrokenPromise> {
     let scenario = Scenario::parse(&schedule.to_string(), &[]);
     let scenario = scenario.map_err(|error| broken("the scenario is valid", error))?;
     let report = catch_unwind(AssertUnwindSafe(|| run(&scenario, |_| {})))
@@ -87,7 +91,7 @@ pub fn check(schedule: &Table) -> Result<(), Broken> {
     boards(&report.summary)
 }
 
-fn values_and_times(summary: &Summary) -> Result<(), Broken> {
+fn values_and_times(summary: &Summary) -> Result<(), BrokenPromise> {
     require(
         summary.duplicates == 0,
         "each reading is stored once",
@@ -108,7 +112,7 @@ fn values_and_times(summary: &Summary) -> Result<(), Broken> {
 }
 
 /// Checks that every reading arrived, unless it was lost together with the board that held it.
-fn delivery(report: &Report, faults: &[Fault<'_>]) -> Result<(), Broken> {
+fn delivery(report: &Report, faults: &[Fault<'_>]) -> Result<(), BrokenPromise> {
     let mut table = Vec::new();
     report.write_readings(&mut table).unwrap();
     for row in csv::Reader::from_reader(&table[..]).records() {
@@ -128,7 +132,7 @@ fn delivery(report: &Report, faults: &[Fault<'_>]) -> Result<(), Broken> {
     Ok(())
 }
 
-fn commands(summary: &Summary, faults: &[Fault<'_>]) -> Result<(), Broken> {
+fn commands(summary: &Summary, faults: &[Fault<'_>]) -> Result<(), BrokenPromise> {
     for it in &summary.commands {
         require(it.ran_s.len() <= 1, "a command runs at most once", it)?;
         let deadline = it.at_s + it.lifetime_s + LIFETIME_SLACK_S;
@@ -144,7 +148,7 @@ fn commands(summary: &Summary, faults: &[Fault<'_>]) -> Result<(), Broken> {
         require(is_true, "a command's outcome is true", it)?;
         let is_revoked = faults
             .iter()
-            .any(|f| f.kind == "revoke" && f.strikes(&it.node));
+            .any(|f| f.kind == "revoke" && f.affects(&it.node));
         if it.at_s == f64::from(PROBE_S) && !is_revoked {
             require(
                 it.status == Some("applied"),
@@ -162,7 +166,7 @@ fn commands(summary: &Summary, faults: &[Fault<'_>]) -> Result<(), Broken> {
     Ok(())
 }
 
-fn updates(summary: &Summary) -> Result<(), Broken> {
+fn updates(summary: &Summary) -> Result<(), BrokenPromise> {
     for (node, it) in summary.updates.iter().flat_map(|it| &it.results) {
         let is_true = match it.reported {
             Some(true) => it.had_it || it.took_it,
@@ -174,7 +178,7 @@ fn updates(summary: &Summary) -> Result<(), Broken> {
     Ok(())
 }
 
-fn boards(summary: &Summary) -> Result<(), Broken> {
+fn boards(summary: &Summary) -> Result<(), BrokenPromise> {
     let is_legal = |band: &Duty| band.gateway.max(band.busiest_node) <= band.limit;
     require(
         summary.duty.iter().all(is_legal),

@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use super::promises::Broken;
+use super::promises::BrokenPromise;
 
 /// The tables of a scenario that only make conditions worse, and so can be removed.
 const SECTIONS: [&str; 3] = ["radio", "wire", "energy"];
@@ -19,11 +19,11 @@ const OPTIONAL: [(&str, &[&str]); 4] = [
 ];
 
 /// Returns the smallest schedule found that breaks the same promise, with its failure.
-pub fn shrink(
+pub(crate) fn shrink(
     mut schedule: Table,
-    mut broken: Broken,
-    check: impl Fn(&Table) -> Result<(), Broken>,
-) -> (Table, Broken) {
+    mut broken: BrokenPromise,
+    check: impl Fn(&Table) -> Result<(), BrokenPromise>,
+) -> (Table, BrokenPromise) {
     loop {
         let still_fails = |smaller: Table| {
             let again = check(&smaller).err()?;

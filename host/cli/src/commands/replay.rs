@@ -160,7 +160,8 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
     let path = args.out.join(OBSERVED);
     let observed = std::fs::read(&path).context("the consumer has left no results")?;
     std::fs::remove_file(path)?;
-    write(&site.finish_with(serde_json::from_slice(&observed)?), args)
+    let observed: replay::HostObservations = serde_json::from_slice(&observed)?;
+    write(&observed.into_report_with_site(site), args)
 }
 
 /// Runs the forwarder between the consumer and the gateway.
@@ -233,5 +234,5 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
 
 fn write(report: &Report, args: &Args) -> Result<()> {
     let failed = || format!("cannot write the results to {}", args.out.display());
-    report.write(&args.out).with_context(failed)
+    crate::results::write(report, &args.out).with_context(failed)
 }

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use lora_icn_sim::{Report, Scenario};
 use lora_icn_site::read_site;
 
-use crate::live;
 use crate::process::bad_input;
+use crate::{live, results};
 
 /// Run a scenario in virtual time, or with --live against the clock for real NDN software
 #[derive(clap::Parser)]
@@ -60,7 +60,7 @@ pub(crate) async fn run(args: Args, quiet: bool) -> Result<()> {
     };
     if let Some(out) = &args.out {
         let failed = || format!("cannot write the results to {}", out.display());
-        report.write(out).with_context(failed)?;
+        results::write(&report, out).with_context(failed)?;
     }
     if args.json {
         let summary = serde_json::to_string_pretty(&report.summary)?;

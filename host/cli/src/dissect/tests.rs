@@ -14,10 +14,10 @@ protocol.security = false
 nodes = [{ count = 2 }, { count = 1, mode = 'pull' }, { count = 1, payload = 200, interval = '5m' }]";
 
 fn capture() -> Vec<u8> {
-    let folder = tempfile::tempdir().unwrap();
     let report = lora_icn_sim::run(&Scenario::parse(SCENARIO, &[]).unwrap(), |_| {}).unwrap();
-    report.write(folder.path()).unwrap();
-    std::fs::read(folder.path().join("air.pcap")).unwrap()
+    let mut capture = Vec::new();
+    crate::results::write_capture(&report, &mut capture).unwrap();
+    capture
 }
 
 fn damage(bytes: &mut Vec<u8>, random: &mut Rand32) {

@@ -1,3 +1,7 @@
+//! Tests reception, collisions and energy accounting on the modelled channel.
+
+use dsme_lora::region::eu868::EU868;
+
 use super::*;
 
 const SF7: Channel = Channel {
@@ -11,7 +15,7 @@ const AIRTIME: u64 = 66_816;
 
 /// Radio 0 is in the middle. Radios 1 and 2 arrive there equally strong, radio 3 is 23 dB weaker,
 /// and radio 4 is below the sensitivity.
-const PLACES: [Position; 5] = [
+const POSITIONS: [Position; 5] = [
     Position(0.0, 0.0),
     Position(100.0, 0.0),
     Position(0.0, 100.0),
@@ -20,19 +24,19 @@ const PLACES: [Position; 5] = [
 ];
 
 fn air(propagation: Propagation) -> Air {
-    Air::new(propagation, Duration::from_millis(1), &PLACES, 1)
+    Air::new(&EU868, propagation, Duration::from_millis(1), &POSITIONS, 1)
 }
 
-fn order(air: &mut Air, id: usize, at: u64, operation: Operation) {
+fn start(air: &mut Air, id: usize, at: u64, operation: Operation) {
     air.start(Instant::ZERO, id, Instant::from_micros(at), SF7, operation);
 }
 
 fn send(air: &mut Air, id: usize, at: u64) {
-    order(air, id, at, Operation::Transmit(FRAME.into()));
+    start(air, id, at, Operation::Transmit(FRAME.into()));
 }
 
 fn listen(air: &mut Air, at: u64, window: u64) {
-    order(
+    start(
         air,
         0,
         at,
@@ -47,8 +51,8 @@ fn run_until(air: &mut Air, end: Instant) -> Option<(u64, RadioOutcome)> {
     let (mut now, mut result) = (Instant::ZERO, None);
     while air.next_at() < end {
         now = now.max(air.next_at());
-        if let Some((0, ending)) = air.pop(now) {
-            result = Some((now.as_micros(), ending));
+        if let Some((0, outcome)) = air.pop(now) {
+            result = Some((now.as_micros(), outcome));
         }
     }
     result
@@ -58,26 +62,26 @@ fn outcome(air: &mut Air) -> (u64, RadioOutcome) {
     run_until(air, Instant::NEVER).unwrap()
 }
 
-fn heard_among(propagation: Propagation, senders: &[(usize, u64)]) -> RadioOutcome {
+fn received_among(propagation: Propagation, senders: &[(usize, u64)]) -> RadioOutcome {
     let mut air = air(propagation);
     listen(&mut air, 0, 1_000_000);
     senders.iter().for_each(|&(id, at)| send(&mut air, id, at));
     outcome(&mut air).1
 }
 
-fn from(rssi_dbm: i16, snr_db: i8) -> RadioOutcome {
+fn received(rssi_dbm: i16, snr_db: i8) -> RadioOutcome {
     RadioOutcome::Received(FRAME.into(), LinkQuality { rssi_dbm, snr_db })
 }
 
 #[test]
-fn a_frame_is_heard_only_by_a_receiver_that_caught_its_preamble() {
+fn a_frame_is_received_only_by_a_receiver_that_caught_its_preamble() {
     let heard = |opens, window| {
         let mut air = air(Propagation::default());
         send(&mut air, 1, 10_000);
         listen(&mut air, opens, window);
         outcome(&mut air)
     };
-    let whole = (10_000 + AIRTIME, from(-93, 10));
+    let whole = (10_000 + AIRTIME, received(-93, 10));
     assert_eq!(heard(0, 10_000 + 5 * SYMBOL), whole);
     assert_eq!(
         heard(0, 9_999 + 5 * SYMBOL),
@@ -88,9 +92,9 @@ fn a_frame_is_heard_only_by_a_receiver_that_caught_its_preamble() {
 }
 
 #[test]
-fn another_frequency_is_neither_heard_nor_harmful() {
+fn another_frequency_is_neither_received_nor_harmful() {
     let elsewhere = |air: &mut Air| {
-        let tuning = Channel {
+        let channel = Channel {
             frequency_hz: 865_100_000,
             ..SF7
         };
@@ -98,7 +102,7 @@ fn another_frequency_is_neither_heard_nor_harmful() {
             Instant::ZERO,
             2,
             Instant::ZERO,
-            tuning,
+            channel,
             Operation::Transmit(FRAME.into()),
         );
     };
@@ -106,13 +110,13 @@ fn another_frequency_is_neither_heard_nor_harmful() {
     listen(&mut air, 0, 1_000_000);
     elsewhere(&mut air);
     send(&mut air, 3, 10_000);
-    assert_eq!(outcome(&mut air).1, from(-116, 1));
+    assert_eq!(outcome(&mut air).1, received(-116, 1));
 }
 
 #[test]
-fn a_frame_below_sensitivity_is_not_heard() {
+fn a_frame_below_sensitivity_is_not_received() {
     assert_eq!(
-        heard_among(Propagation::default(), &[(4, 0)]),
+        received_among(Propagation::default(), &[(4, 0)]),
         RadioOutcome::Silence
     );
 }
@@ -121,22 +125,28 @@ fn a_frame_below_sensitivity_is_not_heard() {
 fn equal_frames_that_overlap_destroy_each_other() {
     let usual = Propagation::default();
     assert_eq!(
-        heard_among(usual, &[(1, 0), (2, AIRTIME - 1)]),
+        received_among(usual, &[(1, 0), (2, AIRTIME - 1)]),
         RadioOutcome::Damaged
     );
-    assert_eq!(heard_among(usual, &[(1, 0), (2, AIRTIME)]), from(-93, 10));
+    assert_eq!(
+        received_among(usual, &[(1, 0), (2, AIRTIME)]),
+        received(-93, 10)
+    );
 }
 
 #[test]
 fn a_much_stronger_frame_survives_unless_the_receiver_is_taken() {
     let usual = Propagation::default();
-    assert_eq!(heard_among(usual, &[(1, 0), (3, 20_000)]), from(-93, 10));
     assert_eq!(
-        heard_among(usual, &[(3, 0), (1, 2 * SYMBOL)]),
-        from(-93, 10)
+        received_among(usual, &[(1, 0), (3, 20_000)]),
+        received(-93, 10)
     );
     assert_eq!(
-        heard_among(usual, &[(3, 0), (1, 20_000)]),
+        received_among(usual, &[(3, 0), (1, 2 * SYMBOL)]),
+        received(-93, 10)
+    );
+    assert_eq!(
+        received_among(usual, &[(3, 0), (1, 20_000)]),
         RadioOutcome::Damaged
     );
     let no_capture = Propagation {
@@ -144,7 +154,7 @@ fn a_much_stronger_frame_survives_unless_the_receiver_is_taken() {
         ..usual
     };
     assert_eq!(
-        heard_among(no_capture, &[(1, 0), (3, 20_000)]),
+        received_among(no_capture, &[(1, 0), (3, 20_000)]),
         RadioOutcome::Damaged
     );
 }
@@ -154,7 +164,7 @@ fn detection_sees_preambles_only() {
     let detect = |sender, at| {
         let mut air = air(Propagation::default());
         send(&mut air, sender, 10_000);
-        order(&mut air, 0, at, Operation::Detect);
+        start(&mut air, 0, at, Operation::Detect);
         outcome(&mut air).1
     };
     assert_eq!(detect(1, 9_000), RadioOutcome::Clear);
@@ -165,9 +175,9 @@ fn detection_sees_preambles_only() {
 }
 
 #[test]
-fn a_jam_or_a_power_cut_spoils_the_frame_in_flight() {
+fn a_jam_or_a_power_cut_damages_the_frame_in_flight() {
     let midway = Instant::from_micros(30_000);
-    let spoilt_by = |fault: fn(&mut Air, Instant)| {
+    let damaged_by = |fault: fn(&mut Air, Instant)| {
         let mut air = air(Propagation::default());
         listen(&mut air, 0, 1_000_000);
         send(&mut air, 1, 0);
@@ -177,30 +187,30 @@ fn a_jam_or_a_power_cut_spoils_the_frame_in_flight() {
         outcome(&mut air).1
     };
     assert_eq!(
-        spoilt_by(|air, _| air.set_jammed(true)),
+        damaged_by(|air, _| air.set_jammed(true)),
         RadioOutcome::Damaged
     );
     assert_eq!(
-        spoilt_by(|air, now| air.abort(now, 1)),
+        damaged_by(|air, now| air.abort(now, 1)),
         RadioOutcome::Damaged
     );
 }
 
 #[test]
 fn each_receiver_loses_frames_on_its_own() {
-    let places = [Position::default(); 2001];
+    let positions = [Position::default(); 2001];
     let lossy = Propagation {
         loss: 0.2,
         ..Propagation::default()
     };
-    let mut air = Air::new(lossy, Duration::ZERO, &places, 1);
+    let mut air = Air::new(&EU868, lossy, Duration::ZERO, &positions, 1);
     send(&mut air, 0, 0);
     let window = Duration::from_secs(1);
-    (1..places.len()).for_each(|id| order(&mut air, id, 0, Operation::Receive { window }));
+    (1..positions.len()).for_each(|id| start(&mut air, id, 0, Operation::Receive { window }));
     assert_eq!(air.pop(Instant::ZERO), None);
     let ended = std::iter::from_fn(|| air.pop(Instant::from_micros(AIRTIME)));
     let heard = ended
-        .filter(|(_, ending)| matches!(ending, RadioOutcome::Received(..)))
+        .filter(|(_, outcome)| matches!(outcome, RadioOutcome::Received(..)))
         .count();
     assert!((1_540..1_660).contains(&heard), "{heard} of 2000");
 }

@@ -8,16 +8,16 @@ use dsme_lora::Schedule;
 use micros::Instant;
 use trust::{SecretKey, SoftwareCrypto};
 
+use crate::error::RunError;
 use crate::model::air::{Air, RadioOutcome};
 use crate::model::random::Random;
 use crate::network::gateway::GatewayBoard;
 use crate::network::node::NodeBoard;
-use crate::report::RunLog;
-use crate::run::RunError;
+use crate::run_log::RunLog;
 use crate::scenario::Scenario;
 
 /// A gateway that tries to attract the site's nodes.
-pub struct FalseGateway {
+pub(crate) struct FalseGateway {
     pub radio: usize,
     gateway: GatewayBoard,
     /// When the gateway is switched on, or `Instant::NEVER` once it has been.
@@ -27,11 +27,11 @@ pub struct FalseGateway {
     operator_at: Instant,
     board_at: Instant,
     /// A log of its own, so that its counters are not added to those of the site's gateways.
-    record: RunLog,
+    log: RunLog,
 }
 
 impl FalseGateway {
-    pub fn new(
+    pub(crate) fn new(
         radio: usize,
         active: Range<Instant>,
         scenario: &Scenario,
@@ -56,17 +56,17 @@ impl FalseGateway {
             off_at: active.end,
             operator_at: Instant::NEVER,
             board_at: Instant::NEVER,
-            record: RunLog::default(),
+            log: RunLog::default(),
         }
     }
 
-    pub fn next_at(&self) -> Instant {
-        let wire = self.operator_at.min(self.gateway.probe.up.next_at());
+    pub(crate) fn next_at(&self) -> Instant {
+        let wire = self.operator_at.min(self.gateway.next_packet_at());
         self.on_at.min(self.off_at).min(self.board_at).min(wire)
     }
 
     /// Does the work that is due for the gateway and its operator.
-    pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
+    pub(crate) fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
         let gateway = &mut self.gateway;
         if self.on_at <= now {
             (self.on_at, self.operator_at) = (Instant::NEVER, now);
@@ -74,9 +74,9 @@ impl FalseGateway {
         }
         if self.off_at <= now {
             self.off_at = Instant::NEVER;
-            gateway.switch_off(now, air, &mut self.record);
+            gateway.switch_off(now, air, &mut self.log);
         }
-        while let Some(packet) = gateway.probe.up.pop(now) {
+        while let Some(packet) = gateway.pop_packet(now) {
             if gateway.operator.receive(now, &packet) {
                 self.operator_at = now;
             }
@@ -93,23 +93,23 @@ impl FalseGateway {
     }
 
     /// Runs the gateway's board. `outcome` is the result of a radio operation that has just ended.
-    pub fn run(&mut self, now: Instant, air: &mut Air, ending: Option<RadioOutcome>) {
-        self.board_at = self.gateway.run(now, air, ending);
-        self.gateway.probe.arrivals.clear();
+    pub(crate) fn run(&mut self, now: Instant, air: &mut Air, outcome: Option<RadioOutcome>) {
+        self.board_at = self.gateway.run(now, air, outcome);
+        self.gateway.take_arrivals();
     }
 
     /// Adds what the gateway has sent and captured to the intruders' counters.
-    pub fn finish(mut self, now: Instant, record: &mut RunLog) {
-        self.gateway.finish(now, &mut self.record);
+    pub(crate) fn finish(mut self, now: Instant, log: &mut RunLog) {
+        self.gateway.finish(now, &mut self.log);
         let counts = [
             ("gateway_mac", "frames_sent", "frames"),
             ("gateway", "registrations", "registrations"),
             ("gateway", "readings", "readings"),
         ];
-        let own = |(part, name, shown): (_, &str, _)| {
-            let counts = self.record.counters.get(part);
-            (shown, counts.map_or(0, |counts| counts[name]))
+        let read = |(part, name, renamed): (_, &str, _)| {
+            let counts = self.log.counters.get(part);
+            (renamed, counts.map_or(0, |counts| counts[name]))
         };
-        record.count("intruders", counts.map(own));
+        log.count("intruders", counts.map(read));
     }
 }

@@ -9,10 +9,10 @@ use dsme_lora::radio::FrameBytes;
 const FCS: Crc<u16> = Crc::<u16>::new(&CRC_16_KERMIT);
 
 // The frame types of IEEE 802.15.4.
-pub const BEACON: u16 = 0;
-pub const DATA: u16 = 1;
-pub const ACK: u16 = 2;
-pub const COMMAND: u16 = 3;
+pub(crate) const BEACON: u16 = 0;
+pub(crate) const DATA: u16 = 1;
+pub(crate) const ACK: u16 = 2;
+pub(crate) const COMMAND: u16 = 3;
 
 // Bits of the frame control field.
 const SECURITY: u16 = 1 << 3;
@@ -24,7 +24,7 @@ const HAS_KEY_INDEX: u8 = 1 << 3;
 
 /// The gateway's short address.
 const GATEWAY: [u8; 2] = [0, 0];
-pub const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
+pub(crate) const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
 const ASSOCIATION_RESPONSE: u8 = 0x14;
 
 /// The number of bytes between a beacon's PAN descriptor and its elements.
@@ -36,7 +36,7 @@ const ACKS_ELEMENT: u8 = 1;
 
 /// The fields of a MAC frame, without the FCS.
 #[derive(Clone, Copy)]
-pub struct FrameFields<'a> {
+pub(crate) struct FrameFields<'a> {
     control: u16,
     pub sequence: u8,
     pub pan: [u8; 2],
@@ -49,14 +49,14 @@ pub struct FrameFields<'a> {
 }
 
 /// A security header and an authentication tag that were made up without the key.
-pub struct ForgedSecurity {
+pub(crate) struct ForgedSecurity {
     header: Vec<u8>,
     tag: [u8; 4],
 }
 
 impl<'a> FrameFields<'a> {
     /// Splits a frame into its fields, or returns `None` if it is too short.
-    pub fn parse(frame: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(frame: &'a [u8]) -> Option<Self> {
         let (&[low, high, sequence, pan @ ..], mut rest) =
             without_fcs(frame).split_first_chunk::<5>()?;
         let control = u16::from_le_bytes([low, high]);
@@ -82,7 +82,7 @@ impl<'a> FrameFields<'a> {
     }
 
     /// Builds an unsecured frame to the gateway that requests an acknowledgement.
-    pub fn for_gateway(
+    pub(crate) fn for_gateway(
         kind: u16,
         pan: [u8; 2],
         from: &'a [u8],
@@ -102,17 +102,17 @@ impl<'a> FrameFields<'a> {
     }
 
     /// Returns the frame type.
-    pub fn kind(&self) -> u16 {
+    pub(crate) fn kind(&self) -> u16 {
         self.control & 7
     }
 
-    pub fn wants_ack(&self) -> bool {
+    pub(crate) fn wants_ack(&self) -> bool {
         self.control & ACK_REQUEST != 0
     }
 
     /// Returns the short address that this frame grants, if it is a successful, unsecured
     /// association response.
-    pub fn granted_address(&self) -> Option<[u8; 2]> {
+    pub(crate) fn granted_address(&self) -> Option<[u8; 2]> {
         match (self.kind(), self.security, self.body) {
             (COMMAND, [], &[ASSOCIATION_RESPONSE, low, high, 0, ..]) => Some([low, high]),
             _ => None,
@@ -121,7 +121,7 @@ impl<'a> FrameFields<'a> {
 
     /// Imitates this frame's security fields, if it has any. The frame counter is so high that a
     /// receiver which accepted it would reject every genuine frame afterwards.
-    pub fn forge_security(&self, tag: u32) -> Option<ForgedSecurity> {
+    pub(crate) fn forge_security(&self, tag: u32) -> Option<ForgedSecurity> {
         let mut header = self.security.to_vec();
         header
             .get_mut(1..5)?
@@ -131,7 +131,7 @@ impl<'a> FrameFields<'a> {
     }
 
     /// Builds the acknowledgement that the gateway would send for this frame.
-    pub fn acknowledgement(&self, seal: Option<&ForgedSecurity>) -> Option<FrameBytes> {
+    pub(crate) fn acknowledgement(&self, security: Option<&ForgedSecurity>) -> Option<FrameBytes> {
         let ack = FrameFields {
             control: control(ACK, self.from, &GATEWAY),
             to: self.from,
@@ -139,14 +139,14 @@ impl<'a> FrameFields<'a> {
             body: &[],
             ..*self
         };
-        ack.with_security(seal).emit()
+        ack.with_security(security).emit()
     }
 
     /// Builds a copy of this beacon whose only element acknowledges all of `slots` slots.
-    pub fn acknowledging_all(
+    pub(crate) fn acknowledging_all(
         &self,
         slots: usize,
-        seal: Option<&ForgedSecurity>,
+        security: Option<&ForgedSecurity>,
     ) -> Option<FrameBytes> {
         let descriptor = 2 + usize::from(self.body.first()? & 0x7f);
         let fields = descriptor + BEACON_FIELDS;
@@ -156,21 +156,21 @@ impl<'a> FrameFields<'a> {
         body.extend([ACKS_ELEMENT, bytes as u8]);
         body.resize(body.len() + bytes, 0xff);
         let body = &body;
-        FrameFields { body, ..*self }.with_security(seal).emit()
+        FrameFields { body, ..*self }.with_security(security).emit()
     }
 
     /// Replaces the frame's security fields, or removes them if `security` is `None`.
-    fn with_security(self, seal: Option<&'a ForgedSecurity>) -> Self {
+    fn with_security(self, security: Option<&'a ForgedSecurity>) -> Self {
         Self {
-            control: self.control & !SECURITY | seal.map_or(0, |_| SECURITY),
-            security: seal.map_or(&[], |seal| &seal.header),
-            tag: seal.map_or(&[], |seal| &seal.tag),
+            control: self.control & !SECURITY | security.map_or(0, |_| SECURITY),
+            security: security.map_or(&[], |security| &security.header),
+            tag: security.map_or(&[], |security| &security.tag),
             ..self
         }
     }
 
     /// Returns the frame with its FCS, or `None` if it is too long.
-    pub fn emit(&self) -> Option<FrameBytes> {
+    pub(crate) fn emit(&self) -> Option<FrameBytes> {
         let start = [&self.control.to_le_bytes()[..], &[self.sequence], &self.pan].concat();
         with_fcs(
             &[
@@ -201,20 +201,20 @@ fn with_fcs(covered: &[u8]) -> Option<FrameBytes> {
 }
 
 /// Flips the bit that `choice` selects. Returns `None` if there are no bytes.
-pub fn flip_bit(bytes: &mut [u8], choice: u64) -> Option<()> {
+pub(crate) fn flip_bit(bytes: &mut [u8], choice: u64) -> Option<()> {
     let bit = choice.checked_rem(8 * bytes.len() as u64)?;
     bytes[bit as usize / 8] ^= 1 << (bit % 8);
     Some(())
 }
 
 /// Returns the frame with one bit flipped and a valid FCS.
-pub fn altered(frame: &[u8], choice: u64) -> Option<FrameBytes> {
+pub(crate) fn altered(frame: &[u8], choice: u64) -> Option<FrameBytes> {
     let mut covered = without_fcs(frame).to_vec();
     flip_bit(&mut covered, choice)?;
     with_fcs(&covered)
 }
 
 /// Returns an unreadable frame of the same length.
-pub fn noise(frame: &[u8]) -> Option<FrameBytes> {
+pub(crate) fn noise(frame: &[u8]) -> Option<FrameBytes> {
     FrameBytes::from_slice(&vec![0xff; frame.len()]).ok()
 }

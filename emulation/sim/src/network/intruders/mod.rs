@@ -14,18 +14,18 @@ use micros::Instant;
 use self::false_gateway::FalseGateway;
 use self::radio::RadioIntruder;
 use self::tap::Tap;
-pub use self::tap::TapOutput;
+pub(super) use self::tap::TapOutput;
 use super::node::NodeBoard;
+use crate::error::RunError;
 use crate::model::air::{Air, RadioOutcome};
 use crate::model::propagation::Position;
 use crate::model::random::{Purpose, Random};
-use crate::report::RunLog;
-use crate::run::RunError;
+use crate::run_log::RunLog;
 use crate::scenario::{Attack, Scenario};
 
 /// All intruders of a run.
 #[derive(Default)]
-pub struct Intruders {
+pub(crate) struct Intruders {
     radios: Vec<RadioIntruder>,
     gateways: Vec<FalseGateway>,
     taps: Vec<Tap>,
@@ -38,7 +38,7 @@ pub struct Intruders {
 
 impl Intruders {
     /// Creates the scenario's intruders, and adds their radios to the channel.
-    pub fn new(
+    pub(crate) fn new(
         scenario: &Arc<Scenario>,
         schedule: Schedule,
         nodes: &[NodeBoard],
@@ -50,14 +50,14 @@ impl Intruders {
         };
         for (index, spec) in scenario.intruders.iter().cloned().enumerate() {
             let mut random = Random::new(scenario.seed, Purpose::Intruder, index);
-            let place = Position::in_ring(spec.distance_m, &mut random);
+            let position = Position::in_ring(spec.distance_m, &mut random);
             let gain_db = spec.tx_power_dbm - scenario.propagation.tx_power_dbm;
-            let mut radio = || air.add_radio(place, gain_db, scenario.seed);
+            let mut radio = || air.add_radio(position, gain_db, scenario.seed);
             match spec.attack {
-                Attack::Radio(method) => {
-                    (all.radios).push(RadioIntruder::new(radio(), method, spec, schedule, random));
+                Attack::Radio(attack) => {
+                    (all.radios).push(RadioIntruder::new(radio(), attack, spec, schedule, random));
                 }
-                Attack::Wire(method) => all.taps.push(Tap::new(method, spec, scenario, random)),
+                Attack::Wire(attack) => all.taps.push(Tap::new(attack, spec, scenario, random)),
                 Attack::FalseGateway => all.gateways.push(FalseGateway::new(
                     radio(),
                     spec.active,
@@ -71,37 +71,37 @@ impl Intruders {
         all
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         let radios = self.radios.iter().map(RadioIntruder::next_at);
         let gateways = self.gateways.iter().map(FalseGateway::next_at);
         radios.chain(gateways).min().unwrap_or(Instant::NEVER)
     }
 
     /// Does the work that is due.
-    pub fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
+    pub(crate) fn step(&mut self, now: Instant, air: &mut Air) -> Result<(), RunError> {
         self.radios.iter_mut().for_each(|it| it.step(now, air));
         let mut due = self.gateways.iter_mut().filter(|it| it.next_at() <= now);
         due.try_for_each(|gateway| gateway.step(now, air))
     }
 
     /// Handles the end of an operation of an intruder's radio.
-    pub fn handle_radio(
+    pub(crate) fn handle_radio(
         &mut self,
         now: Instant,
         radio: usize,
-        ending: RadioOutcome,
+        outcome: RadioOutcome,
         air: &mut Air,
     ) {
         if let Some(intruder) = self.radios.iter_mut().find(|it| it.id == radio) {
             intruder.handle_sent();
         } else if let Some(gateway) = self.gateways.iter_mut().find(|it| it.radio == radio) {
-            gateway.run(now, air, Some(ending));
+            gateway.run(now, air, Some(outcome));
         }
     }
 
     /// Shows the radio intruders the frames that the site has started to transmit since the last
     /// call.
-    pub fn overhear(&mut self, air: &Air) {
+    pub(crate) fn overhear(&mut self, air: &Air) {
         let new = &air.log[std::mem::replace(&mut self.frames_seen, air.log.len())..];
         for frame in new.iter().filter(|it| it.sender < self.gateway_radios.end) {
             for radio in &mut self.radios {
@@ -111,7 +111,7 @@ impl Intruders {
     }
 
     /// Passes a packet from a gateway through each tap in turn.
-    pub fn tap(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
+    pub(crate) fn tap(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
         let pass = |tapped, tap: &mut Tap| match tapped {
             TapOutput::Forward(packet) => tap.pass(now, packet),
             back => back,
@@ -120,15 +120,15 @@ impl Intruders {
     }
 
     /// Adds the intruders' counters to the log.
-    pub fn finish(self, now: Instant, record: &mut RunLog) {
+    pub(crate) fn finish(self, now: Instant, log: &mut RunLog) {
         for radio in self.radios {
-            record.count("intruders", [("frames", radio.frames)]);
+            log.count("intruders", [("frames", radio.frames)]);
         }
         for tap in self.taps {
-            record.count("intruders", [("packets", tap.packets)]);
+            log.count("intruders", [("packets", tap.packets)]);
         }
         for gateway in self.gateways {
-            gateway.finish(now, record);
+            gateway.finish(now, log);
         }
     }
 }

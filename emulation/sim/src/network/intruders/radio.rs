@@ -31,7 +31,7 @@ type Flow = (u16, Vec<u8>, Vec<u8>);
 
 /// An intruder that replays, alters or forges frames, or floods the gateway with association
 /// requests.
-pub struct RadioIntruder {
+pub(crate) struct RadioIntruder {
     /// The number of the intruder's radio.
     pub id: usize,
     attack: RadioAttack,
@@ -76,16 +76,16 @@ fn end_of(frame: &Transmission) -> Instant {
 }
 
 impl RadioIntruder {
-    pub fn new(
+    pub(crate) fn new(
         id: usize,
-        method: RadioAttack,
+        attack: RadioAttack,
         spec: IntruderSpec,
         schedule: Schedule,
         random: Random,
     ) -> Self {
         Self {
             id,
-            attack: method,
+            attack,
             spec,
             schedule,
             random,
@@ -101,52 +101,52 @@ impl RadioIntruder {
         }
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         (self.scheduled.first_key_value()).map_or(Instant::NEVER, |(at, _)| *at)
     }
 
     /// Starts the transmission that is due, if there is one.
-    pub fn step(&mut self, now: Instant, air: &mut Air) {
+    pub(crate) fn step(&mut self, now: Instant, air: &mut Air) {
         let due = self
             .scheduled
             .first_entry()
             .filter(|first| *first.key() <= now);
-        if let Some((tuning, frame)) = due.map(|first| first.remove())
+        if let Some((channel, frame)) = due.map(|first| first.remove())
             && !std::mem::replace(&mut self.is_sending, true)
         {
             self.frames += 1;
-            air.start(now, self.id, now, tuning, Operation::Transmit(frame));
+            air.start(now, self.id, now, channel, Operation::Transmit(frame));
         }
     }
 
-    pub fn handle_sent(&mut self) {
+    pub(crate) fn handle_sent(&mut self) {
         self.is_sending = false;
     }
 
     /// Reacts to a frame of the site at the moment that it starts. The intruder listens from the
     /// start of the run, also while it is not active.
-    pub fn overhear(&mut self, frame: &Transmission, is_gateways: bool) {
-        let Some(parts) = FrameFields::parse(&frame.bytes) else {
+    pub(crate) fn overhear(&mut self, frame: &Transmission, is_from_gateway: bool) {
+        let Some(fields) = FrameFields::parse(&frame.bytes) else {
             return;
         };
-        if parts.kind() == BEACON {
+        if fields.kind() == BEACON {
             self.beacon = (frame.start, frame.channel);
         }
-        let strikes = self.random.chance(self.spec.probability);
+        let attacks = self.random.chance(self.spec.probability);
         let substitute = match self.attack {
-            RadioAttack::Replay => self.replay(frame, &parts, is_gateways),
+            RadioAttack::Replay => self.replay(frame, &fields, is_from_gateway),
             RadioAttack::Alter => forgery::altered(&frame.bytes, self.random.bits()),
-            RadioAttack::ForgeBeacon => self.forge_beacon(&parts),
-            RadioAttack::ForgeAck => self.forge_ack(frame, &parts, strikes && !is_gateways),
-            RadioAttack::JoinFlood(interval) => return self.flood(frame, &parts, interval),
+            RadioAttack::ForgeBeacon => self.forge_beacon(&fields),
+            RadioAttack::ForgeAck => self.forge_ack(frame, &fields, attacks && !is_from_gateway),
+            RadioAttack::JoinFlood(interval) => return self.flood(frame, &fields, interval),
         };
-        self.send(frame.start, frame.channel, substitute.filter(|_| strikes));
+        self.send(frame.start, frame.channel, substitute.filter(|_| attacks));
     }
 
     /// Schedules a frame, if there is one and the intruder is active at `at`.
-    fn send(&mut self, at: Instant, tuning: Channel, frame: Option<FrameBytes>) {
+    fn send(&mut self, at: Instant, channel: Channel, frame: Option<FrameBytes>) {
         if let Some(frame) = frame.filter(|_| self.spec.active.contains(&at)) {
-            self.scheduled.insert(at, (tuning, frame));
+            self.scheduled.insert(at, (channel, frame));
         }
     }
 
@@ -160,9 +160,9 @@ impl RadioIntruder {
 
     /// Schedules a frame at a random time in CAP number `cap`, counted from the last beacon.
     fn send_in_cap(&mut self, cap: u64, frame: Option<FrameBytes>) {
-        let ((beacon, tuning), slot) = (self.beacon, self.schedule.slot());
+        let ((beacon, channel), slot) = (self.beacon, self.schedule.slot());
         let offset = slot + self.random.up_to(slot * CAP_SLOTS);
-        self.send(beacon + self.cap_period() * cap + offset, tuning, frame);
+        self.send(beacon + self.cap_period() * cap + offset, channel, frame);
     }
 
     /// Draws the number of a CAP of the current beacon interval.
@@ -173,9 +173,9 @@ impl RadioIntruder {
 
     /// Returns security fields for half of the forgeries of a secured frame. The other half go out
     /// unsecured.
-    fn maybe_forge_security(&mut self, parts: &FrameFields<'_>) -> Option<ForgedSecurity> {
-        let seal = parts.forge_security(self.random.bits() as u32);
-        seal.filter(|_| self.random.chance(0.5))
+    fn maybe_forge_security(&mut self, fields: &FrameFields<'_>) -> Option<ForgedSecurity> {
+        let security = fields.forge_security(self.random.bits() as u32);
+        security.filter(|_| self.random.chance(0.5))
     }
 
     /// Records a frame, and returns an earlier frame of the same flow. A beacon also triggers the
@@ -183,19 +183,19 @@ impl RadioIntruder {
     fn replay(
         &mut self,
         frame: &Transmission,
-        parts: &FrameFields<'_>,
-        is_gateways: bool,
+        fields: &FrameFields<'_>,
+        is_from_gateway: bool,
     ) -> Option<FrameBytes> {
-        if parts.kind() == BEACON {
+        if fields.kind() == BEACON {
             let (cap, old) = (
                 self.any_cap(),
                 pick_recorded(&self.cap_frames, &mut self.random),
             );
             self.send_in_cap(cap, old);
-        } else if !is_gateways && frame.channel == self.beacon.1 {
+        } else if !is_from_gateway && frame.channel == self.beacon.1 {
             record_frame(&mut self.cap_frames, &frame.bytes);
         }
-        let flow = (parts.kind(), parts.to.to_vec(), parts.from.to_vec());
+        let flow = (fields.kind(), fields.to.to_vec(), fields.from.to_vec());
         let earlier = self.flows.entry(flow).or_default();
         let old = pick_recorded(earlier, &mut self.random);
         record_frame(earlier, &frame.bytes);
@@ -203,13 +203,13 @@ impl RadioIntruder {
     }
 
     /// Returns a substitute for a beacon that acknowledges every slot.
-    fn forge_beacon(&mut self, parts: &FrameFields<'_>) -> Option<FrameBytes> {
-        if parts.kind() != BEACON {
+    fn forge_beacon(&mut self, fields: &FrameFields<'_>) -> Option<FrameBytes> {
+        if fields.kind() != BEACON {
             return None;
         }
-        let orders = self.schedule.config();
-        let slots = usize::from(self.schedule.gts_count()) << (orders.bo - orders.mo);
-        parts.acknowledging_all(slots, self.maybe_forge_security(parts).as_ref())
+        let config = self.schedule.config();
+        let slots = usize::from(self.schedule.gts_count()) << (config.bo - config.mo);
+        fields.acknowledging_all(slots, self.maybe_forge_security(fields).as_ref())
     }
 
     /// Returns noise that drowns a frame, and schedules the acknowledgement that the gateway would
@@ -217,50 +217,50 @@ impl RadioIntruder {
     fn forge_ack(
         &mut self,
         frame: &Transmission,
-        parts: &FrameFields<'_>,
-        strikes: bool,
+        fields: &FrameFields<'_>,
+        attacks: bool,
     ) -> Option<FrameBytes> {
-        if parts.kind() == ACK {
+        if fields.kind() == ACK {
             self.turnaround
                 .get_or_insert(frame.start - self.ack_requested_at);
         }
-        if !parts.wants_ack() {
+        if !fields.wants_ack() {
             return None;
         }
         self.ack_requested_at = end_of(frame);
-        let at = self.ack_requested_at + self.turnaround.filter(|_| strikes)?;
-        let ack = parts.acknowledgement(self.maybe_forge_security(parts).as_ref());
+        let at = self.ack_requested_at + self.turnaround.filter(|_| attacks)?;
+        let ack = fields.acknowledgement(self.maybe_forge_security(fields).as_ref());
         self.send(at, frame.channel, ack);
         forgery::noise(&frame.bytes)
     }
 
     /// Sends association requests from ever new addresses, and opens a handshake wherever one is
     /// granted. The intruder acknowledges nothing, so the gateway repeats its answers.
-    fn flood(&mut self, frame: &Transmission, parts: &FrameFields<'_>, interval: Duration) {
+    fn flood(&mut self, frame: &Transmission, fields: &FrameFields<'_>, interval: Duration) {
         let sequence = self.random.bits() as u8;
-        if parts.kind() == BEACON {
+        if fields.kind() == BEACON {
             self.fake_addresses.clear();
             let mut elapsed = self.random.exponential(interval);
             while elapsed < self.schedule.beacon_interval() {
                 elapsed += self.random.exponential(interval);
-                let (alias, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
+                let (fake_address, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
                 let request = FrameFields::for_gateway(
                     COMMAND,
-                    parts.pan,
-                    &alias,
+                    fields.pan,
+                    &fake_address,
                     sequence,
                     &ASSOCIATION_REQUEST,
                 );
                 self.send_in_cap(cap, request.emit());
-                self.fake_addresses.insert(alias);
+                self.fake_addresses.insert(fake_address);
             }
-        } else if let Some(short) = parts.granted_address()
-            && self.fake_addresses.remove(parts.to)
+        } else if let Some(short) = fields.granted_address()
+            && self.fake_addresses.remove(fields.to)
         {
             let ephemeral = SecretKey::ephemeral(&mut || self.random.bits());
             let opening =
                 InitiatorWaitM2::new(&SoftwareCrypto, ephemeral).and_then(|(_, message)| {
-                    FrameFields::for_gateway(DATA, parts.pan, &short, sequence, &message).emit()
+                    FrameFields::for_gateway(DATA, fields.pan, &short, sequence, &message).emit()
                 });
             let cap = (frame.start - self.beacon.0).as_micros() / self.cap_period().as_micros();
             self.send_in_cap(cap + 1, opening);

@@ -17,7 +17,7 @@ const BUFFER_LEN: usize = 2 * lora_icn_gateway::MAX_PACKET;
 const FRESHNESS: Duration = Duration::from_secs(365 * 86_400);
 
 /// What a tap does with a packet from the gateway.
-pub enum TapOutput {
+pub(crate) enum TapOutput {
     /// This packet, the original or a forgery, goes on to the forwarder.
     Forward(Vec<u8>),
     /// This packet goes back to the gateway, and the original is dropped.
@@ -25,7 +25,7 @@ pub enum TapOutput {
 }
 
 /// An intruder that alters Data or forges the sink's acknowledgements.
-pub struct Tap {
+pub(crate) struct Tap {
     attack: WireAttack,
     spec: IntruderSpec,
     sink: NameBuf,
@@ -35,14 +35,14 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn new(
-        method: WireAttack,
+    pub(crate) fn new(
+        attack: WireAttack,
         spec: IntruderSpec,
         scenario: &Scenario,
         random: Random,
     ) -> Self {
         Self {
-            attack: method,
+            attack,
             spec,
             sink: sink_prefix(scenario),
             random,
@@ -51,9 +51,9 @@ impl Tap {
     }
 
     /// Passes a packet from the gateway on, or replaces it with a forgery.
-    pub fn pass(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
-        let strikes = self.spec.active.contains(&now) && self.random.chance(self.spec.probability);
-        let forged = strikes.then(|| self.forge(&packet)).flatten();
+    pub(crate) fn pass(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
+        let attacks = self.spec.active.contains(&now) && self.random.chance(self.spec.probability);
+        let forged = attacks.then(|| self.forge(&packet)).flatten();
         self.packets += u64::from(forged.is_some());
         forged.unwrap_or(TapOutput::Forward(packet))
     }

@@ -2,20 +2,17 @@
 //! merges them into that report.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use micros::Instant;
 use serde::{Deserialize, Serialize};
 
+use crate::live::Live;
 use crate::model::air::Air;
 use crate::model::propagation::Position;
-use crate::network::requests::Requests;
-use crate::network::{Site, Upstream};
-use crate::report::readings::{ReadingId, Readings};
-use crate::report::summary::{Counts, Latency, PacketCounts, Transmissions};
-use crate::report::{Report, RunLog};
-use crate::run::Runner;
+use crate::report::Report;
+use crate::run_log::{ReadingId, Readings, RunLog};
 use crate::scenario::Scenario;
+use crate::summary::{Counts, Latency, PacketCounts, Transmissions};
 
 /// The groups of counters that the consumer's host maintains.
 const PARTS: [&str; 2] = ["consumer", "sink"];
@@ -66,11 +63,11 @@ pub struct HostObservations {
 
 impl HostObservations {
     pub(super) fn new(
-        mut record: RunLog,
+        mut log: RunLog,
         promises: &[(ReadingId, Instant)],
         is_complete: bool,
     ) -> Self {
-        let readings = record.readings;
+        let readings = log.readings;
         let requests = Vec::from_iter((readings.rows.iter()).map(|row| (row.id, row.produced)));
         let in_micros = |times: &[(ReadingId, Instant)]| {
             Vec::from_iter(times.iter().map(|(id, at)| (*id, at.as_micros())))
@@ -88,31 +85,37 @@ impl HostObservations {
             duplicates: readings.duplicates,
             redundant: readings.redundant,
             sent: SENDERS.map(|sender| {
-                let sent = sender.counts_in(&mut record.transmissions);
+                let sent = sender.counts_in(&mut log.transmissions);
                 [sent.interests, sent.data, sent.nacks]
             }),
-            counters: PARTS.map(|part| record.counters.remove(part)),
+            counters: PARTS.map(|part| log.counters.remove(part)),
         }
     }
 
     /// Returns the report of a run with real boards, whose sensors and radios cannot be observed. A
     /// push node is assumed to have produced every number from the first to the last that arrived.
     pub fn into_report(self, scenario: &Scenario) -> Report {
-        let mut record = RunLog::new(scenario);
+        let mut log = RunLog::new(scenario);
         let mut spans = BTreeMap::new();
         for &((node, number), ..) in &self.deliveries {
             let (first, last) = spans.entry(node).or_insert((number, number));
             (*first, *last) = (number.min(*first), number.max(*last));
         }
         for (node, (first, last)) in spans {
-            record.nodes[node].joined = Some(Default::default());
-            (first..=last).for_each(|n| record.readings.produce((node, n), Instant::NEVER));
+            log.nodes[node].joined = Some(Default::default());
+            (first..=last).for_each(|n| log.readings.produce((node, n), Instant::NEVER));
         }
-        self.add_to(&mut record);
-        let is_timed = (record.readings.rows.iter()).all(|row| row.produced != Instant::NEVER);
-        let places = vec![Position::default(); scenario.nodes.len() + 1];
-        let air = Air::new(scenario.propagation, Default::default(), &places, 0);
-        let mut report = Report::new(scenario, record, air);
+        self.add_to(&mut log);
+        let is_timed = (log.readings.rows.iter()).all(|row| row.produced != Instant::NEVER);
+        let positions = vec![Position::default(); scenario.nodes.len() + 1];
+        let air = Air::new(
+            scenario.region,
+            scenario.propagation,
+            Default::default(),
+            &positions,
+            0,
+        );
+        let mut report = Report::new(scenario, log, air);
         let summary = &mut report.summary;
         (summary.wrong, summary.packets_per_item) = (0, None);
         if !is_timed {
@@ -124,17 +127,12 @@ impl HostObservations {
         )
     }
 
-    pub(crate) fn with_site(self, mut runner: Runner<Site>) -> Report {
-        let site = &mut runner.simulation;
-        self.add_to(&mut site.record);
-        let mut requests = Requests::new(Arc::clone(&site.scenario));
-        let promises = self.promises.iter();
-        requests.wait_promises =
-            Vec::from_iter(promises.map(|&(id, at)| (id, Instant::from_micros(at))));
-        if let Upstream::External(outside) = &site.upstream {
-            (outside.arrivals.iter()).for_each(|(&id, &at)| requests.arrived_at_gateway(at, id));
-        }
-        requests.finish(&mut site.record);
+    /// Ends a simulated site's run, and returns its report with these observations merged in.
+    pub fn into_report_with_site(self, site: Live) -> Report {
+        let mut runner = site.into_runner();
+        self.add_to(runner.simulation.log_mut());
+        let promises = (self.promises.iter()).map(|&(id, at)| (id, Instant::from_micros(at)));
+        runner.simulation.log_external_waits(promises.collect());
         self.label(
             runner.finish(),
             "the LoRa-ICN stack with separate hosts on real links; radio, flash and energy are modelled",
@@ -142,14 +140,14 @@ impl HostObservations {
     }
 
     /// Merges the requests, deliveries and counters into the site's log, whose samples are kept.
-    fn add_to(&self, record: &mut RunLog) {
+    fn add_to(&self, log: &mut RunLog) {
         let mut readings = Readings::default();
         (readings.duplicates, readings.redundant) = (self.duplicates, self.redundant);
-        readings.reused_names = record.readings.reused_names;
+        readings.reused_names = log.readings.reused_names;
         for &(id, at) in &self.requests {
             readings.produce(id, Instant::from_micros(at));
         }
-        for row in &record.readings.rows {
+        for row in &log.readings.rows {
             if readings.get(row.id).is_none() {
                 readings.produce(row.id, row.produced);
             }
@@ -160,15 +158,15 @@ impl HostObservations {
         for (id, at, value) in &self.deliveries {
             readings.deliver(*id, Instant::from_micros(*at), value);
         }
-        record.readings = readings;
+        log.readings = readings;
         for (sender, [interests, data, nacks]) in SENDERS.into_iter().zip(self.sent) {
-            let sent = sender.counts_in(&mut record.transmissions);
+            let sent = sender.counts_in(&mut log.transmissions);
             sent.interests += interests;
             sent.data += data;
             sent.nacks += nacks;
         }
         for (part, counts) in PARTS.into_iter().zip(&self.counters) {
-            (record.counters).extend(counts.clone().map(|counts| (part, counts)));
+            (log.counters).extend(counts.clone().map(|counts| (part, counts)));
         }
     }
 

@@ -13,9 +13,9 @@ use micros::{Duration, Instant};
 use trust::{PublicKey, SecretKey, SoftwareCrypto, sha256};
 
 use crate::model::random::{Purpose, Random};
-use crate::report::RunLog;
-use crate::report::errands::{CommandSummary, UpdateLog};
+use crate::run_log::{RunLog, UpdateLog};
 use crate::scenario::{CommandSpec, Scenario, UpdateFlaw, UpdateSpec};
+use crate::summary::CommandSummary;
 
 /// The name under which a file is published.
 const FILE_NAME: &str = "file";
@@ -24,7 +24,7 @@ const FILE_NAME: &str = "file";
 const GATEWAY_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The commands and updates that the site's operator has in progress.
-pub struct OperatorTasks {
+pub(crate) struct OperatorTasks {
     scenario: Arc<Scenario>,
     random: Random,
     /// Each gateway's key, or `None` if the gateway has not been switched on yet or is revoked.
@@ -44,7 +44,7 @@ fn label(name: &str) -> Label {
 }
 
 impl OperatorTasks {
-    pub fn new(scenario: Arc<Scenario>) -> Self {
+    pub(crate) fn new(scenario: Arc<Scenario>) -> Self {
         Self {
             random: Random::new(scenario.seed, Purpose::OperatorTask, 0),
             gateway_keys: vec![None; scenario.gateway_instances.len()],
@@ -56,7 +56,7 @@ impl OperatorTasks {
     }
 
     /// Hands a packet from the forwarder to every task.
-    pub fn receive(&mut self, now: Instant, packet: &[u8]) {
+    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) {
         (self.callers.iter_mut()).for_each(|(.., caller)| caller.handle_packet(now, packet));
         (self.publishers.iter_mut())
             .for_each(|(_, publisher)| publisher.handle_packet(now, packet));
@@ -64,13 +64,13 @@ impl OperatorTasks {
 
     /// Starts and advances the tasks. Returns the packets for the forwarder, and when to be called
     /// again.
-    pub fn poll(&mut self, now: Instant, record: &mut RunLog) -> (Vec<Vec<u8>>, Instant) {
+    pub(crate) fn poll(&mut self, now: Instant, log: &mut RunLog) -> (Vec<Vec<u8>>, Instant) {
         let (mut packets, scenario) = (Vec::new(), self.scenario.clone());
-        let next_command = |record: &RunLog| scenario.commands.get(record.commands.len());
-        while let Some(spec) = next_command(record).filter(|spec| spec.at <= now) {
-            self.start_command(now, spec, record);
+        let next_command = |log: &RunLog| scenario.commands.get(log.commands.len());
+        while let Some(spec) = next_command(log).filter(|spec| spec.at <= now) {
+            self.start_command(now, spec, log);
         }
-        let mut deadline = next_command(record).map_or(Instant::NEVER, |spec| spec.at);
+        let mut deadline = next_command(log).map_or(Instant::NEVER, |spec| spec.at);
         self.callers.retain_mut(|(at, withdrawal, caller)| {
             if *withdrawal <= now {
                 caller.withdraw(now);
@@ -78,7 +78,7 @@ impl OperatorTasks {
             }
             deadline = deadline.min(caller.poll(now)).min(*withdrawal);
             packets.extend(std::iter::from_fn(|| caller.poll_transmit()));
-            let summary = &mut record.commands[*at];
+            let summary = &mut log.commands[*at];
             summary.lifetime_s = caller.lifetime().as_secs_f64();
             while let Some(event) = caller.poll_event() {
                 if let CallEvent::Finished(result) = event {
@@ -87,16 +87,16 @@ impl OperatorTasks {
             }
             summary.finished_s.is_none()
         });
-        let deadline = deadline.min(self.poll_updates(now, record, &mut packets));
+        let deadline = deadline.min(self.poll_updates(now, log, &mut packets));
         (packets, deadline)
     }
 
     /// Logs a command and starts sending it. A command for a node that is not listed fails at once.
-    fn start_command(&mut self, now: Instant, spec: &CommandSpec, record: &mut RunLog) {
-        let (scenario, at) = (&self.scenario, record.commands.len());
+    fn start_command(&mut self, now: Instant, spec: &CommandSpec, log: &mut RunLog) {
+        let (scenario, at) = (&self.scenario, log.commands.len());
         let by_clock = scenario.clocks.operator.utc(now) / 1000 + at as u64;
         let mut summary = CommandSummary::new(spec, spec.sequence.unwrap_or(by_clock));
-        if let Some(first) = (record.commands.iter()).find(|it| it.id == summary.id) {
+        if let Some(first) = (log.commands.iter()).find(|it| it.id == summary.id) {
             (summary.reached_s, summary.ran_s) = (first.reached_s, first.ran_s.clone());
         }
         let node = scenario.renames.name_at(spec.node, now).clone();
@@ -118,7 +118,7 @@ impl OperatorTasks {
             }
             None => summary.finish(now, Err(CallFailure::NotInNodeList)),
         }
-        record.commands.push(summary);
+        log.commands.push(summary);
     }
 
     /// Advances the updates, starts the next one if it may start, and returns when to be called
@@ -126,7 +126,7 @@ impl OperatorTasks {
     fn poll_updates(
         &mut self,
         now: Instant,
-        record: &mut RunLog,
+        log: &mut RunLog,
         packets: &mut Vec<Vec<u8>>,
     ) -> Instant {
         let (scenario, gateways) = (self.scenario.clone(), self.gateways());
@@ -138,32 +138,32 @@ impl OperatorTasks {
                 .min(now + GATEWAY_REFRESH_INTERVAL);
             packets.extend(std::iter::from_fn(|| publisher.poll_transmit()));
             while let Some(event) = publisher.poll_event() {
-                let mut words = Vec::new();
+                let mut reports = Vec::new();
                 match event {
                     PublishEvent::Estimated(estimate) => {
-                        record.updates[*at].estimate = Some(estimate);
-                        words.extend(publisher.nodes());
+                        log.updates[*at].estimate = Some(estimate);
+                        reports.extend(publisher.nodes());
                     }
-                    PublishEvent::Node(node, progress) => words.push((node, progress)),
+                    PublishEvent::Node(node, progress) => reports.push((node, progress)),
                     PublishEvent::Finished(result) => {
-                        record.updates[*at].error = result.err().map(|it| it.to_string());
-                        record.updates[*at].finished = Some(now);
-                        words.extend(publisher.nodes());
+                        log.updates[*at].error = result.err().map(|it| it.to_string());
+                        log.updates[*at].finished = Some(now);
+                        reports.extend(publisher.nodes());
                     }
                     _ => {}
                 }
-                for (node, progress) in words {
+                for (node, progress) in reports {
                     if let Some(index) = scenario.node_index(&node) {
-                        record.note_progress(*at, (index, node), progress);
+                        log.note_progress(*at, (index, node), progress);
                     }
                 }
             }
-            record.updates[*at].finished.is_none()
+            log.updates[*at].finished.is_none()
         });
         let may_start = self.publishers.iter().all(|(_, it)| it.is_waiting());
-        match scenario.updates.get(record.updates.len()) {
+        match scenario.updates.get(log.updates.len()) {
             Some(spec) if may_start && spec.at <= now => {
-                self.start_update(now, spec, record);
+                self.start_update(now, spec, log);
                 now
             }
             Some(spec) if may_start => deadline.min(spec.at),
@@ -178,11 +178,11 @@ impl OperatorTasks {
             .gateway_instances
             .iter()
             .zip(&self.gateway_keys);
-        (keys.filter_map(|(station, key)| Some((station.name.clone(), (*key)?)))).collect()
+        (keys.filter_map(|(instance, key)| Some((instance.name.clone(), (*key)?)))).collect()
     }
 
     /// Logs an update and starts publishing it, with the flaw that the scenario asks for.
-    fn start_update(&mut self, now: Instant, spec: &UpdateSpec, record: &mut RunLog) {
+    fn start_update(&mut self, now: Instant, spec: &UpdateSpec, log: &mut RunLog) {
         let scenario = self.scenario.clone();
         let key = match spec.flaw {
             Some(UpdateFlaw::Signature) => {
@@ -191,7 +191,7 @@ impl OperatorTasks {
             _ => scenario.site_key.clone(),
         };
         let mut object = build_object(spec, &key, scenario.clocks.operator.utc(now) / 1_000_000);
-        record.updates.push(UpdateLog::new(now, &object));
+        log.updates.push(UpdateLog::new(now, &object));
         if spec.flaw == Some(UpdateFlaw::Content) {
             object.bytes[spec.size as usize / 2] ^= 1;
         }
@@ -209,7 +209,7 @@ impl OperatorTasks {
             recipients,
             self.random.bits(),
         );
-        self.publishers.push((record.updates.len() - 1, publisher));
+        self.publishers.push((log.updates.len() - 1, publisher));
     }
 }
 

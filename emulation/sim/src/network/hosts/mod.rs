@@ -1,6 +1,10 @@
 //! Simulates the wired side of a site: an NDN forwarder, and behind it a consumer, a sink, a
 //! producer and the operator.
 
+mod collector;
+mod operator_tasks;
+mod packet_counter;
+
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
@@ -9,13 +13,13 @@ use micros::Instant;
 use ndn::{Data, FaceConfig, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
 use trust::SinkKey;
 
-use super::collector::Collector;
+use self::collector::Collector;
+use self::operator_tasks::OperatorTasks;
+pub(crate) use self::packet_counter::PacketCounter;
 use super::content;
-use super::operator_tasks::OperatorTasks;
-use super::packet_counter::PacketCounter;
 use crate::model::random::{Purpose, Random};
 use crate::model::wire::Wire;
-use crate::report::RunLog;
+use crate::run_log::RunLog;
 use crate::scenario::{CONTENT_PREFIX, Scenario};
 
 /// A host that is connected to the forwarder by a wire of its own.
@@ -43,7 +47,7 @@ impl Peer {
 }
 
 /// The forwarder, the hosts behind it, and the wires between them.
-pub struct Hosts {
+pub(crate) struct Hosts {
     scenario: Arc<Scenario>,
     random: Random,
     /// The wires from each peer to the forwarder, by face.
@@ -70,13 +74,13 @@ pub struct Hosts {
 }
 
 /// Returns the prefix that gateways push readings to.
-pub fn sink_prefix(scenario: &Scenario) -> NameBuf {
+pub(crate) fn sink_prefix(scenario: &Scenario) -> NameBuf {
     icn_dsme::name_from_words(&[scenario.site(), push::SINK]).expect("two labels fit a name")
 }
 
 impl Hosts {
     /// Creates the hosts, with the forwarder and the sink running.
-    pub fn new(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
+    pub(crate) fn new(scenario: Arc<Scenario>, log: &mut RunLog) -> Self {
         let wires = |way: usize| {
             let stream = |face: usize| face / 4 * 8 + way * 4 + face % 4;
             let random = |face| Random::new(scenario.seed, Purpose::Wire, stream(face));
@@ -103,22 +107,22 @@ impl Hosts {
             random,
             scenario,
         };
-        hosts.switch_forwarder(true, record);
-        hosts.switch_sink(true, record);
+        hosts.switch_forwarder(true, log);
+        hosts.switch_sink(true, log);
         hosts
     }
 
     /// Creates the hosts for a forwarder that runs in another process. The scenario's wires must
     /// have no delay.
-    pub fn without_forwarder(scenario: Arc<Scenario>, record: &mut RunLog) -> Self {
-        let mut hosts = Self::new(scenario, record);
+    pub(crate) fn without_forwarder(scenario: Arc<Scenario>, log: &mut RunLog) -> Self {
+        let mut hosts = Self::new(scenario, log);
         (hosts.router, hosts.tasks_at) = (None, Instant::NEVER);
         hosts
     }
 
     /// Takes a packet from the forwarder in another process. The consumer and the sink share one
     /// face there, so both get every packet.
-    pub fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
+    pub(crate) fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
             self.from_forwarder[peer.face()].send(now, packet.to_vec());
         }
@@ -126,13 +130,13 @@ impl Hosts {
     }
 
     /// Takes the packets for the forwarder in another process. Call this after each [`Self::step`].
-    pub fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
+    pub(crate) fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
         (self.to_forwarder.iter_mut())
             .flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
     }
 
     /// Connects or cuts every wire.
-    pub fn switch_wires(&mut self, is_up: bool) {
+    pub(crate) fn switch_wires(&mut self, is_up: bool) {
         self.to_forwarder
             .iter_mut()
             .chain(&mut self.from_forwarder)
@@ -141,9 +145,9 @@ impl Hosts {
 
     /// Stops the forwarder, and starts a new one if `is_up`. A new forwarder has routes to the sink
     /// and the producer only: gateways announce their own.
-    pub fn switch_forwarder(&mut self, is_up: bool, record: &mut RunLog) {
+    pub(crate) fn switch_forwarder(&mut self, is_up: bool, log: &mut RunLog) {
         if let Some(router) = self.router.take() {
-            record.count("forwarder", router.forwarder().counters().named());
+            log.count("forwarder", router.forwarder().counters().named());
         }
         self.router_at = Instant::NEVER;
         if is_up {
@@ -165,9 +169,9 @@ impl Hosts {
     }
 
     /// Stops the sink, and starts a new one if `is_up`.
-    pub fn switch_sink(&mut self, is_up: bool, record: &mut RunLog) {
+    pub(crate) fn switch_sink(&mut self, is_up: bool, log: &mut RunLog) {
         if let Some(sink) = self.sink.take() {
-            record.count("sink", sink.counters().named());
+            log.count("sink", sink.counters().named());
         }
         self.sink_at = Instant::NEVER;
         let scenario = &self.scenario;
@@ -184,18 +188,18 @@ impl Hosts {
 
     /// Applies a changed node list. In a secured profile, the consumer and the sink learn of
     /// revocations, and the sink gets the key that follows from them.
-    pub fn set_node_list(&mut self, roster: &NodeList) {
-        self.tasks.node_list = roster.clone();
+    pub(crate) fn set_node_list(&mut self, node_list: &NodeList) {
+        self.tasks.node_list = node_list.clone();
         let Some(anchor) = self.trust.anchor else {
             return;
         };
         let authority = self.scenario.authority();
         self.sink_key = Some(
             authority
-                .after_revoking(roster.revoked_gateways())
+                .after_revoking(node_list.revoked_gateways())
                 .sink_key(),
         );
-        self.trust = roster.trust_policy(anchor);
+        self.trust = node_list.trust_policy(anchor);
         self.consumer.update_policy(self.trust.clone());
         if let Some(sink) = &mut self.sink {
             sink.set_policy(self.trust.clone(), self.sink_key.clone());
@@ -203,33 +207,39 @@ impl Hosts {
     }
 
     /// Puts a packet from a gateway on its wire to the forwarder.
-    pub fn receive(&mut self, now: Instant, gateway: usize, packet: Vec<u8>, record: &mut RunLog) {
-        self.send(now, Peer::Gateway(gateway), packet, record);
+    pub(crate) fn receive(
+        &mut self,
+        now: Instant,
+        gateway: usize,
+        packet: Vec<u8>,
+        log: &mut RunLog,
+    ) {
+        self.send(now, Peer::Gateway(gateway), packet, log);
     }
 
     /// Makes the consumer request a name.
-    pub fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
+    pub(crate) fn request(&mut self, now: Instant, name: Name<'_>) -> RequestId {
         (self.consumer_at, self.next_at) = (now, now);
         self.consumer.request(now, name)
     }
 
     /// Takes one of the consumer's events.
-    pub fn pop_event(&mut self) -> Option<ConsumerEvent> {
+    pub(crate) fn pop_event(&mut self) -> Option<ConsumerEvent> {
         self.consumer.poll_event()
     }
 
-    pub fn next_at(&self) -> Instant {
+    pub(crate) fn next_at(&self) -> Instant {
         self.next_at
     }
 
     /// Does the work that is due. Returns one packet that has reached a gateway's serial line, with
     /// the gateway's index.
-    pub fn step(&mut self, now: Instant, record: &mut RunLog) -> Option<(usize, Vec<u8>)> {
-        self.run_forwarder(now, record);
-        self.run_consumer(now, record);
-        self.run_sink(now, record);
-        self.run_producer(now, record);
-        self.run_operator_tasks(now, record);
+    pub(crate) fn step(&mut self, now: Instant, log: &mut RunLog) -> Option<(usize, Vec<u8>)> {
+        self.run_forwarder(now, log);
+        self.run_consumer(now, log);
+        self.run_sink(now, log);
+        self.run_producer(now, log);
+        self.run_operator_tasks(now, log);
         let packet = (0..self.scenario.gateway_instances.len()).find_map(|index| {
             Some((
                 index,
@@ -252,20 +262,20 @@ impl Hosts {
     }
 
     /// Adds the hosts' counters and the collector's sample times to the log.
-    pub fn finish(mut self, record: &mut RunLog) {
+    pub(crate) fn finish(mut self, log: &mut RunLog) {
         if let Some(router) = &self.router {
             let routes = router.fib().routes().count() as u64;
-            record.count("at_end", [("forwarder_routes", routes)]);
+            log.count("at_end", [("forwarder_routes", routes)]);
         }
-        self.switch_forwarder(false, record);
-        self.switch_sink(false, record);
-        record.count("consumer", self.consumer.counters().named());
-        self.collector.finish(record);
+        self.switch_forwarder(false, log);
+        self.switch_sink(false, log);
+        log.count("consumer", self.consumer.counters().named());
+        self.collector.finish(log);
     }
 
     /// Counts a packet, and puts it on the peer's wire to the forwarder.
-    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, record: &mut RunLog) {
-        let sent = &mut record.transmissions;
+    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, log: &mut RunLog) {
+        let sent = &mut log.transmissions;
         self.packet_counter.count(
             if matches!(peer, Peer::Gateway(_)) {
                 &mut sent.gateway
@@ -279,11 +289,11 @@ impl Hosts {
         self.next_at = self.next_at.min(wire.next_at());
     }
 
-    fn run_forwarder(&mut self, now: Instant, record: &mut RunLog) {
+    fn run_forwarder(&mut self, now: Instant, log: &mut RunLog) {
         let mut out = |outgoing: Outgoing| {
             let packet = outgoing.to_vec();
             self.packet_counter
-                .count(&mut record.transmissions.forwarder, &packet);
+                .count(&mut log.transmissions.forwarder, &packet);
             self.from_forwarder[outgoing.face.0 as usize].send(now, packet);
         };
         for (face, wire) in (0..).map(FaceId).zip(&mut self.to_forwarder) {
@@ -299,31 +309,31 @@ impl Hosts {
         }
     }
 
-    fn run_consumer(&mut self, now: Instant, record: &mut RunLog) {
+    fn run_consumer(&mut self, now: Instant, log: &mut RunLog) {
         while let Some(packet) = self.from_forwarder[Peer::Consumer.face()].pop(now) {
             let discarded = self.consumer.counters().unsolicited;
             self.consumer.handle_packet(now, &packet);
             if self.consumer.counters().unsolicited > discarded {
-                record.readings.redundant += u64::from(self.is_delivered(&packet, record));
+                log.readings.redundant += u64::from(self.is_delivered(&packet, log));
             }
         }
         self.consumer_at = self.consumer.poll(now);
         while let Some(packet) = self.consumer.poll_transmit() {
-            self.send(now, Peer::Consumer, packet, record);
+            self.send(now, Peer::Consumer, packet, log);
         }
     }
 
     /// Returns whether a packet bears the name of a reading that has been delivered already.
-    fn is_delivered(&self, packet: &[u8], record: &RunLog) -> bool {
+    fn is_delivered(&self, packet: &[u8], log: &RunLog) -> bool {
         let id = Frame::parse(packet)
             .ok()
             .filter(|frame| frame.nack.is_none());
         let id = id.and_then(|frame| self.scenario.parse_reading_name(frame.packet.name()));
-        id.and_then(|id| record.readings.get(id))
+        id.and_then(|id| log.readings.get(id))
             .is_some_and(|row| row.delivery.is_some())
     }
 
-    fn run_sink(&mut self, now: Instant, record: &mut RunLog) {
+    fn run_sink(&mut self, now: Instant, log: &mut RunLog) {
         while let Some(packet) = self.from_forwarder[Peer::Sink.face()].pop(now) {
             if let Some(sink) = &mut self.sink {
                 let utc = self.scenario.clocks.collector.utc(now);
@@ -343,32 +353,32 @@ impl Hosts {
             } else if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                 sink.acknowledge(
                     delivery.id,
-                    self.collector.store(now, &reading, &self.scenario, record),
+                    self.collector.store(now, &reading, &self.scenario, log),
                 );
             }
         }
         self.sink_at = sink.poll(now);
         while let Some(packet) = self.sink.as_mut().and_then(Sink::poll_transmit) {
-            self.send(now, Peer::Sink, packet, record);
+            self.send(now, Peer::Sink, packet, log);
         }
     }
 
-    fn run_operator_tasks(&mut self, now: Instant, record: &mut RunLog) {
+    fn run_operator_tasks(&mut self, now: Instant, log: &mut RunLog) {
         while let Some(packet) = self.from_forwarder[Peer::Operator.face()].pop(now) {
             self.tasks.receive(now, &packet);
             self.tasks_at = now;
         }
         if self.tasks_at <= now {
             let packets;
-            (packets, self.tasks_at) = self.tasks.poll(now, record);
+            (packets, self.tasks_at) = self.tasks.poll(now, log);
             for packet in packets {
-                self.send(now, Peer::Operator, packet, record);
+                self.send(now, Peer::Operator, packet, log);
             }
         }
     }
 
     /// Answers the Interests of nodes that fetch content.
-    fn run_producer(&mut self, now: Instant, record: &mut RunLog) {
+    fn run_producer(&mut self, now: Instant, log: &mut RunLog) {
         while let Some(packet) = self.from_forwarder[Peer::Producer.face()].pop(now) {
             if let Ok(Frame {
                 packet: Packet::Interest(interest),
@@ -377,7 +387,7 @@ impl Hosts {
             }) = Frame::parse(&packet)
                 && let Some(data) = content::data(&self.scenario, interest.name)
             {
-                self.send(now, Peer::Producer, data, record);
+                self.send(now, Peer::Producer, data, log);
             }
         }
     }

@@ -7,14 +7,14 @@ use icn_dsme::{HEALTH_STREAM, StreamName};
 use ndn::management::Command;
 use ndn::{Frame, Name, NameBuf, Packet, reflexive};
 
-use crate::report::summary::PacketCounts;
+use crate::summary::PacketCounts;
 
 /// The size of each generation of `health_pushes`. It is far more than the pushes that are ever
 /// open at once.
 const MAX_TRACKED_PUSHES: usize = 4096;
 
 /// Tells the packets that move readings from the overhead, and counts them by type.
-pub struct PacketCounter {
+pub(crate) struct PacketCounter {
     sink: NameBuf,
     /// The reflexive prefixes of recent pushes of health reports, in two generations with the newer
     /// first. When the newer is full, the older is dropped.
@@ -22,7 +22,7 @@ pub struct PacketCounter {
 }
 
 impl PacketCounter {
-    pub fn new(sink: NameBuf) -> Self {
+    pub(crate) fn new(sink: NameBuf) -> Self {
         Self {
             sink,
             health_pushes: Default::default(),
@@ -30,7 +30,7 @@ impl PacketCounter {
     }
 
     /// Adds a packet to its sender's counts, unless the packet is overhead.
-    pub fn count(&mut self, sent: &mut PacketCounts, wire: &[u8]) {
+    pub(crate) fn count(&mut self, sent: &mut PacketCounts, wire: &[u8]) {
         let Ok(frame) = Frame::parse(wire) else {
             return;
         };

@@ -11,7 +11,7 @@ const FIRST_VERSION: u32 = 1;
 
 /// The methods `led`, `fetch` and `fetched`, with the state that they lose at a restart.
 #[derive(Default)]
-pub struct Methods {
+pub(crate) struct Methods {
     led: bool,
     /// The name that `fetch` was called with. The board starts the fetch after it has polled the
     /// core.
@@ -24,7 +24,7 @@ pub struct Methods {
 
 impl Methods {
     /// Runs a method, writes as much of its answer as fits into `result`, and returns that length.
-    pub fn call(
+    pub(crate) fn call(
         &mut self,
         method: &str,
         argument: &[u8],
@@ -60,7 +60,7 @@ impl Methods {
 
 /// A bootloader that swaps images at a start, as `embassy-boot` does. It stores only the images'
 /// versions.
-pub struct Bootloader {
+pub(crate) struct Bootloader {
     /// The version of the running image.
     running: u32,
     /// The version and length of the image that the next start swaps in.
@@ -71,13 +71,13 @@ pub struct Bootloader {
 
 impl Bootloader {
     /// The state of a newly flashed board.
-    pub const FLASHED: Self = Self {
+    pub(crate) const FLASHED: Self = Self {
         running: FIRST_VERSION,
         next: None,
         is_on_trial: false,
     };
 
-    pub fn firmware(&self) -> RunningFirmware {
+    pub(crate) fn firmware(&self) -> RunningFirmware {
         RunningFirmware {
             version: self.running,
             is_on_trial: self.is_on_trial,
@@ -85,24 +85,24 @@ impl Bootloader {
     }
 
     /// Marks an image for a trial at the next start. Returns false if the image has no header.
-    pub fn try_image(&mut self, image: &[u8]) -> bool {
+    pub(crate) fn try_image(&mut self, image: &[u8]) -> bool {
         self.next = Header::find(image).map(|header| (header.version, image.len() as u32));
         self.next.is_some()
     }
 
     /// Confirms the running image, so that the next start does not roll back.
-    pub fn keep(&mut self) {
+    pub(crate) fn keep(&mut self) {
         (self.next, self.is_on_trial) = (None, false);
     }
 
     /// Returns the number of pages that the next start erases and writes.
-    pub fn pages_to_swap(&self) -> u32 {
+    pub(crate) fn pages_to_swap(&self) -> u32 {
         self.next.map_or(0, |(_, len)| 2 * len.div_ceil(PAGE_SIZE))
     }
 
     /// Swaps in the pending image, if there is one: a new image goes on trial, and an unconfirmed
     /// image is rolled back.
-    pub fn start(&mut self) {
+    pub(crate) fn start(&mut self) {
         if let Some((version, len)) = self.next.take() {
             let old = std::mem::replace(&mut self.running, version);
             self.is_on_trial = !self.is_on_trial;
@@ -115,7 +115,7 @@ impl Bootloader {
 ///
 /// A node to which the scenario gives neither stands for the stock node of any release, so it also
 /// accepts an image that names neither.
-pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMismatch> {
+pub(crate) fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMismatch> {
     match own {
         Some(own) => own.check(offered),
         None if offered == Target::UNNAMED => Ok(()),
@@ -124,7 +124,7 @@ pub fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMi
 }
 
 /// Reads the first `len` bytes of the flash region in which a node stores a downloaded object.
-pub fn read_staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
+pub(crate) fn read_staged(flash: &dyn Flash, len: u32) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
     for (page, piece) in (FLASH_PAGES..).zip(bytes.chunks_mut(PAGE_SIZE as usize)) {
         flash.read(page * PAGE_SIZE, piece);

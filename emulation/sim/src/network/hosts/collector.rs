@@ -7,9 +7,7 @@ use icn_dsme::{GatewayHealth, HEALTH_STREAM, Reading, Timestamp};
 use lora_icn_client::{Inventory, MissingReadings, TimeEstimate, TimeEstimator};
 use micros::Instant;
 
-use crate::report::RunLog;
-use crate::report::readings::ReadingId;
-use crate::report::sample_times::AssignedTime;
+use crate::run_log::{AssignedTime, ReadingId, RunLog};
 use crate::scenario::{NodeMode, Scenario};
 
 /// A delivered reading whose sample time is an estimate, which later health reports can improve.
@@ -30,7 +28,7 @@ struct NodeState {
 }
 
 /// The collector's state. It stands for a database, so it survives restarts of the sink.
-pub struct Collector {
+pub(crate) struct Collector {
     /// The nodes by name. A node that has been renamed has an entry for each of its names.
     nodes: BTreeMap<String, NodeState>,
     /// The health reports of gateways, by gateway name and report number.
@@ -39,7 +37,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(scenario: &Scenario) -> Self {
+    pub(crate) fn new(scenario: &Scenario) -> Self {
         Self {
             nodes: (scenario.renames.series.iter())
                 .map(|series| (series.name.to_string(), NodeState::default()))
@@ -50,80 +48,80 @@ impl Collector {
     }
 
     /// Returns one more than the highest number of any gateway's health report.
-    pub fn next_report(&self) -> u32 {
+    pub(crate) fn next_report(&self) -> u32 {
         self.next_report
     }
 
     /// Returns the highest reading number that the collector holds under this node name.
-    pub fn highest(&self, node: &str) -> Option<u32> {
+    pub(crate) fn highest(&self, node: &str) -> Option<u32> {
         self.nodes.get(node)?.inventory.highest()
     }
 
     /// Stores a pushed reading, and returns the readings that its node should send again.
-    pub fn store(
+    pub(crate) fn store(
         &mut self,
         now: Instant,
         reading: &Reading<'_>,
         scenario: &Scenario,
-        record: &mut RunLog,
+        log: &mut RunLog,
     ) -> Option<MissingReadings> {
         if reading.stream == HEALTH_STREAM && GatewayHealth::parse(reading.value).is_ok() {
-            self.store_gateway_report(reading, record);
+            self.store_gateway_report(reading, log);
             return None;
         }
         let node = scenario.node_index(reading.node)?;
-        let device = self.nodes.get_mut(reading.node)?;
-        let is_new = device.inventory.record(reading);
-        let missing = device.inventory.missing_for(reading);
+        let state = self.nodes.get_mut(reading.node)?;
+        let is_new = state.inventory.record(reading);
+        let missing = state.inventory.missing_for(reading);
         // A gateway also pushes pulled readings, but these count as delivered only when the
         // consumer that requested them has them.
         let series = scenario.renames.series_of(reading.node, reading.stream);
         let series = series.filter(|_| scenario.nodes[node].mode == NodeMode::Push);
         match (is_new, series) {
-            (true, Some(series)) => self.deliver(now, series, reading, scenario, record),
-            (true, None) => device.observe(reading, scenario.clocks.collector.utc(now)),
-            (false, _) => record.readings.redundant += u64::from(series.is_some()),
+            (true, Some(series)) => self.deliver(now, series, reading, scenario, log),
+            (true, None) => state.observe(reading, scenario.clocks.collector.utc(now)),
+            (false, _) => log.readings.redundant += u64::from(series.is_some()),
         }
         missing
     }
 
     /// Stores a gateway's health report, and checks that its name has not carried another value.
-    fn store_gateway_report(&mut self, reading: &Reading<'_>, record: &mut RunLog) {
+    fn store_gateway_report(&mut self, reading: &Reading<'_>, log: &mut RunLog) {
         let name = (reading.node.into(), reading.number);
         match self.gateway_reports.insert(name, reading.value.into()) {
-            Some(earlier) => record.readings.reused_names += u64::from(*earlier != *reading.value),
-            None => record.count("sink", [("gateway_reports", 1u8)]),
+            Some(earlier) => log.readings.reused_names += u64::from(*earlier != *reading.value),
+            None => log.count("sink", [("gateway_reports", 1u8)]),
         }
         self.next_report = self.next_report.max(reading.number.saturating_add(1));
     }
 
     /// Logs a reading of `series` as delivered, and assigns its sample time.
-    pub fn deliver(
+    pub(crate) fn deliver(
         &mut self,
         now: Instant,
         series: usize,
         reading: &Reading<'_>,
         scenario: &Scenario,
-        record: &mut RunLog,
+        log: &mut RunLog,
     ) {
-        let (id, stamp) = ((series, reading.number), reading.timestamp);
-        let device = self.nodes.entry(reading.node.into()).or_default();
+        let (id, timestamp) = ((series, reading.number), reading.timestamp);
+        let state = self.nodes.entry(reading.node.into()).or_default();
         let received = scenario.clocks.collector.utc(now);
-        record.readings.deliver(id, now, reading.value);
-        if let Some(row) = record.readings.get_mut(id) {
-            row.formats[1] = reading.format;
+        log.readings.deliver(id, now, reading.value);
+        if let Some(row) = log.readings.get_mut(id) {
+            row.delivered_format = reading.format;
         }
-        device.observe(reading, received);
-        match (stamp, device.clock.estimate(id.1, stamp, received)) {
+        state.observe(reading, received);
+        match (timestamp, state.clock.estimate(id.1, timestamp, received)) {
             (None, _) => {}
             (Some(Timestamp::Utc(time)), None) => {
-                record.sample_times.push((id, AssignedTime::Exact(time)))
+                log.sample_times.push((id, AssignedTime::Exact(time)))
             }
-            (_, estimate) => device
+            (_, estimate) => state
                 .estimated
                 .extend(estimate.map(|estimate| EstimatedReading {
                     id,
-                    timestamp: stamp,
+                    timestamp,
                     received,
                     estimate,
                 })),
@@ -131,9 +129,9 @@ impl Collector {
     }
 
     /// Logs the estimated sample times, which cannot improve any further.
-    pub fn finish(self, record: &mut RunLog) {
-        let estimated = self.nodes.into_values().flat_map(|device| device.estimated);
-        (record.sample_times)
+    pub(crate) fn finish(self, log: &mut RunLog) {
+        let estimated = self.nodes.into_values().flat_map(|state| state.estimated);
+        (log.sample_times)
             .extend(estimated.map(|it| (it.id, AssignedTime::Estimated(it.estimate))));
     }
 }

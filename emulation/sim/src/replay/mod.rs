@@ -7,19 +7,20 @@
 //!
 //! This module serves `lora-icn replay`, and may change between releases.
 
-mod observed;
-mod player;
+mod consumer_host;
+mod discovery;
+mod observations;
 
 use micros::Duration;
 use ndn::{Capacity, NameBuf, Policy};
 use serde::Serialize;
 
-pub use self::observed::{HostObservations, Sender};
-pub use self::player::{ConsumerHost, NodeTimeout};
-use super::hosts::sink_prefix;
-use crate::live::{Live, SiteEvent};
+pub use self::consumer_host::{ConsumerHost, NodeTimeout};
+pub use self::observations::{HostObservations, Sender};
+use crate::error::RunError;
+use crate::live::Live;
 use crate::model::faults::{Component, FaultEvent};
-use crate::run::RunError;
+use crate::network::{SiteEvent, sink_prefix};
 use crate::scenario::{NodeMode, Scenario, format_duration};
 
 /// How long [`duration_for`] waits for a simulated node to register.
@@ -100,10 +101,9 @@ pub struct NodeLayout {
 impl Layout {
     /// Returns the layout of a scenario, or the reason why only the simulator can run it.
     pub fn of(scenario: &Scenario) -> Result<Self, ReplayError> {
-        let orders = scenario.schedule().ok_or(RunError::NotLive)?.config();
-        let mut outages = scenario.outages.clone();
-        if std::iter::from_fn(|| outages.pop(outages.next_at())).any(|(_, to)| to != FaultEvent::Up)
-        {
+        let config = scenario.schedule().ok_or(RunError::NotLive)?.config();
+        let mut faults = scenario.outages.clone();
+        if std::iter::from_fn(|| faults.pop(faults.next_at())).any(|(_, to)| to != FaultEvent::Up) {
             return Err(ReplayError::Faults);
         }
         if scenario.has_unauthorized_parties() {
@@ -133,9 +133,9 @@ impl Layout {
             site: scenario.site().into(),
             sink: sink_prefix(scenario).to_string(),
             pushes: scenario.gateway.pushes,
-            sf: orders.spreading_factor,
-            orders: [orders.so, orders.mo, orders.bo],
-            cap_reduction: orders.cap_reduction,
+            sf: config.spreading_factor,
+            orders: [config.so, config.mo, config.bo],
+            cap_reduction: config.cap_reduction,
             nodes: nodes.collect(),
         })
     }

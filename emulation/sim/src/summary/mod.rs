@@ -3,11 +3,18 @@
 //! A field's name is its JSON key. A suffix gives the unit: `_s` seconds, `_m` metres, `_mw`
 //! milliwatts and `_mj` millijoules.
 
+mod schedule;
+mod tasks;
+mod time;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use super::errands::{CommandSummary, FetchSummary, UpdateResult, UpdateSummary};
+pub use self::schedule::ScheduleSummary;
+pub use self::tasks::{CommandSummary, FetchSummary, UpdateResult, UpdateSummary};
+pub use self::time::format_seconds;
+pub(crate) use self::time::seconds;
 pub use crate::model::flash::FlashWear;
 
 /// The counters of one part of the network, by name.
@@ -83,33 +90,6 @@ pub struct Summary {
     pub nodes: Vec<NodeSummary>,
     /// The stack's own counters by part, summed over boots and over nodes.
     pub counters: BTreeMap<&'static str, Counts>,
-}
-
-/// The parameters of a DSME schedule, and the times that follow from them. Its `Display` form is
-/// one line for people.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ScheduleSummary {
-    /// The spreading factor.
-    pub sf: u8,
-    /// The superframe order.
-    pub so: u8,
-    /// The multi-superframe order.
-    pub mo: u8,
-    /// The beacon order.
-    pub bo: u8,
-    /// Whether only the first superframe of each cycle has a CAP.
-    pub cap_reduction: bool,
-    /// The duration of a MAC symbol.
-    pub symbol_s: f64,
-    /// The duration of a slot.
-    pub slot_s: f64,
-    /// The duration of a cycle (a multi-superframe).
-    pub cycle_s: f64,
-    /// The time between two beacons.
-    pub beacon_interval_s: f64,
-    /// The number of guaranteed time slots (GTS) in a cycle.
-    pub slots: usize,
 }
 
 /// The distribution of the delivered readings' latency, in seconds.

@@ -1,0 +1,99 @@
+//! Logs the progress of firmware images and files that are sent to nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use icn_dsme::Label;
+use lora_icn_client::{NodeProgress, Object, TransferEstimate};
+use micros::Instant;
+
+use crate::summary::UpdateResult;
+
+/// The log of one update: what its sender reported, and what happened on the nodes.
+pub(crate) struct UpdateLog {
+    pub at: Instant,
+    pub object: Object,
+    pub estimate: Option<TransferEstimate>,
+    /// The sender's last report on each node, by the name that the sender used.
+    pub nodes: BTreeMap<Label, NodeProgress>,
+    /// The results by node index, with `took_it` not yet filled in.
+    results: BTreeMap<usize, UpdateResult>,
+    /// When each node first had the whole object.
+    pub received: BTreeMap<usize, Instant>,
+    /// The nodes that have handed the image to their bootloader and have not registered since.
+    on_trial: BTreeSet<usize>,
+    /// The nodes that have kept the image, or whose application got the file.
+    took_it: BTreeSet<usize>,
+    pub finished: Option<Instant>,
+    pub error: Option<String>,
+}
+
+impl UpdateLog {
+    pub(crate) fn new(at: Instant, object: &Object) -> Self {
+        Self {
+            at,
+            object: object.clone(),
+            estimate: None,
+            nodes: BTreeMap::new(),
+            results: BTreeMap::new(),
+            received: BTreeMap::new(),
+            on_trial: BTreeSet::new(),
+            took_it: BTreeSet::new(),
+            finished: None,
+            error: None,
+        }
+    }
+
+    /// Returns whether `bytes` are this update's image, or its file without the name at the end.
+    pub(crate) fn matches(&self, bytes: &[u8]) -> bool {
+        let rest = self.object.bytes.strip_prefix(bytes);
+        rest.is_some_and(|rest| {
+            (rest.last()).is_none_or(|&name| rest.len() == usize::from(name) + 1)
+        })
+    }
+
+    /// Notes that a node has handed the image to its bootloader, or the file to its application.
+    pub(crate) fn staged(&mut self, now: Instant, node: usize) {
+        self.received.entry(node).or_insert(now);
+        match self.object.manifest.kind.is_firmware() {
+            true => self.on_trial.insert(node),
+            false => self.took_it.insert(node),
+        };
+    }
+
+    /// Notes that a node has registered, which confirms the firmware `version` that it runs.
+    pub(crate) fn registered(&mut self, node: usize, version: u32) {
+        if self.on_trial.remove(&node) && version == self.object.manifest.version {
+            self.took_it.insert(node);
+        }
+    }
+
+    /// Logs the sender's report on a node if it has changed, with the node's true state.
+    pub(super) fn note_progress(
+        &mut self,
+        (index, name): (usize, Label),
+        progress: NodeProgress,
+        firmware: Option<u32>,
+        had_it: bool,
+    ) {
+        if self.nodes.insert(name, progress) != Some(progress) {
+            let result = UpdateResult {
+                word: Some(progress.to_string()),
+                reported: progress.is_known().then(|| progress.is_success()),
+                firmware,
+                had_it,
+                took_it: false,
+            };
+            self.results.insert(index, result);
+        }
+    }
+
+    /// Returns the result of each node that the sender has named or that took the object, with the
+    /// node's index.
+    pub(crate) fn results(&self) -> BTreeMap<usize, UpdateResult> {
+        let mut results = self.results.clone();
+        for &node in &self.took_it {
+            results.entry(node).or_default().took_it = true;
+        }
+        results
+    }
+}
