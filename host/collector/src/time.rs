@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat};
+use lora_icn_client::EARLIEST_SET_TIME;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use serde::{Serialize, Serializer};
 
@@ -37,7 +38,7 @@ impl Utc {
 
     /// Returns false for a time so early that it must come from a clock which nobody has set.
     pub fn is_set(self) -> bool {
-        self.0 >= 1_735_689_600_000
+        self >= Self::from_micros(EARLIEST_SET_TIME)
     }
 
     /// Parses a TIME on the command line: a time as [`FromStr`] reads it, `now`, or how long ago.
