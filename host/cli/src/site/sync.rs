@@ -175,7 +175,7 @@ fn merge(site: &mut Site, gateway: &Label, access_list: &[u8]) -> Result<Option<
              hold their names. The folder's node list shuts them out until you import them again"
         ),
     }
-    Ok(Some(theirs.extent))
+    Ok(Some(theirs.completeness))
 }
 
 /// Returns whether an access list was made for this gateway. The site's key also signs the access
