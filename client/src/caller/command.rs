@@ -14,8 +14,8 @@ pub struct CallRequest {
     pub site: Label,
     /// The node's name.
     pub node: Label,
-    /// The address of the board that the site's node list has under that name. Nothing is signed for
-    /// any other board.
+    /// The address of the board that the site's node list has under that name. Nothing is signed
+    /// for any other board.
     pub address: ExtendedAddress,
     /// The method and its argument.
     pub command: NodeCommand,
@@ -65,7 +65,7 @@ impl NodeCommand {
                 ("max_delay", time) => change.max_delay_s = Some(parse_seconds(time)?),
                 _ => {
                     return Err(format!(
-                        "{key:?} is no setting: give interval=5m or max_delay=30s"
+                        "{key:?} is not a setting: give interval=5m or max_delay=30s"
                     ));
                 }
             }

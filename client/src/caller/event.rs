@@ -19,8 +19,8 @@ pub enum CallEvent {
     },
     /// The gateway has transmitted the command.
     Sent,
-    /// The command has expired or was withdrawn after it may have been sent. The node is being asked
-    /// whether it has run.
+    /// The command has expired or was withdrawn after it may have been sent. The node is being
+    /// asked whether it has run.
     Inquiring,
     /// The command has ended, with the method's result if it was applied.
     Finished(Result<Vec<u8>, CallFailure>),

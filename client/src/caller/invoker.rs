@@ -36,7 +36,8 @@ pub(super) enum Step {
 pub(super) struct Sent {
     /// When to send the invocation again, if no reply has arrived.
     pub retry_at: Instant,
-    /// Whether the last invocation went unanswered for its whole lifetime, and this one replaces it.
+    /// Whether the last invocation went unanswered for its whole lifetime, and this one replaces
+    /// it.
     pub replaces_expired: bool,
 }
 
@@ -180,8 +181,8 @@ impl Invoker {
         Some(())
     }
 
-    /// Handles Data, which arrived in the packet `wire`. Returns `None` if it is not for this caller,
-    /// cannot be decoded, or has to wait for a certificate.
+    /// Handles Data, which arrived in the packet `wire`. Returns `None` if it is not for this
+    /// caller, cannot be decoded, or has to wait for a certificate.
     pub(super) fn handle_data(
         &mut self,
         now: Instant,

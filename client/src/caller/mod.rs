@@ -1,16 +1,16 @@
 //! Runs one command on one node, from its first invocation to its result.
 //!
-//! The caller polls the node's gateway with *invocations*, and each reply gives the command's stage.
-//! When the gateway is ready, the caller signs a call for it to send to the node. It then polls
-//! until the node's answer arrives.
+//! The caller polls the node's gateway with *invocations*, and each reply gives the command's
+//! stage. When the gateway is ready, the caller signs a call for it to send to the node. It then
+//! polls until the node's answer arrives.
 //!
 //! The caller reports that a command has not run only if that is certain: no signed call was handed
 //! out, or the gateway has dropped the call unsent, or the node confirms it. Otherwise it makes an
-//! *inquiry*, which is the same call with a deadline that has passed. The node answers that from its
-//! history and runs nothing.
+//! *inquiry*, which is the same call with a deadline that has passed. The node answers that from
+//! its history and runs nothing.
 //!
-//! This file makes the decisions. [`invoker`] exchanges the packets, [`signer`] signs the calls, and
-//! [`timing`] has the deadlines.
+//! This file makes the decisions. [`invoker`] exchanges the packets, [`signer`] signs the calls,
+//! and [`timing`] has the deadlines.
 
 mod command;
 mod event;
@@ -260,8 +260,8 @@ impl Caller {
         is_wanted.then_some(deadline.try_into().unwrap_or(u32::MAX))
     }
 
-    /// Continues a cancelled command, which ends in `failure` if it cannot have run. If the node has
-    /// to be asked, returns the deadline that marks a call as an inquiry.
+    /// Continues a cancelled command, which ends in `failure` if it cannot have run. If the node
+    /// has to be asked, returns the deadline that marks a call as an inquiry.
     fn continue_inquiry(
         &mut self,
         now: Instant,
@@ -287,8 +287,8 @@ impl Caller {
         progress.recipient.node != self.address && progress.stage != Stage::Offline
     }
 
-    /// Whether a call may be handed to the gateway now: a first one, or one with a later deadline in
-    /// place of the call that it holds.
+    /// Whether a call may be handed to the gateway now: a first one, or one with a later deadline
+    /// in place of the call that it holds.
     fn may_sign(&self, now: Instant, progress: &Progress) -> bool {
         let accepts_call = match progress.stage {
             Stage::Ready => true,

@@ -56,8 +56,8 @@ impl CallSigner {
         self.may_have_left || self.has_call() && progress.is_some_and(|it| it.was_sent)
     }
 
-    /// Forgets the call if the gateway no longer holds it. If the nonce has changed, the gateway has
-    /// lost track of the call, which may therefore have been sent.
+    /// Forgets the call if the gateway no longer holds it. If the nonce has changed, the gateway
+    /// has lost track of the call, which may therefore have been sent.
     pub(super) fn handle_progress(&mut self, progress: &Progress) {
         let is_lost = (self.signed).is_some_and(|(_, it)| it.nonce != progress.validity.nonce);
         if is_lost || progress.stage == Stage::Closed {

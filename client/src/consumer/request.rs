@@ -180,7 +180,8 @@ impl Request {
 
     /// Ends a failed attempt. Returns when to start the next, or `None` if the request has failed.
     ///
-    /// For a numbered reading, asks and fetches take turns, since the producer may not support asks.
+    /// For a numbered reading, asks and fetches take turns, since the producer may not support
+    /// asks.
     pub(super) fn handle_failure(
         &mut self,
         now: Instant,

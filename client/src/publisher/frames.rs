@@ -31,8 +31,9 @@ pub(super) fn block(object: &Object, index: u16) -> Frame {
     }
 }
 
-/// Encodes a bitmap of `members` that covers the short addresses up to `highest_address`, in as many
-/// frames as that needs, followed by the manifests. `header` supplies the bitmap's other fields.
+/// Encodes a bitmap of `members` that covers the short addresses up to `highest_address`, in as
+/// many frames as that needs, followed by the manifests. `header` supplies the bitmap's other
+/// fields.
 pub(super) fn bitmap_and_manifests(
     header: RecipientBitmap<'_>,
     highest_address: u16,

@@ -1,4 +1,5 @@
-//! Handles the result of each command to a gateway: a page of its nodes, their reports, or an error.
+//! Handles the result of each command to a gateway: a page of its nodes, their reports, or an
+//! error.
 
 use control::multicast::{NodeReport, QueueStatus};
 use icn_dsme::Error;
@@ -15,7 +16,8 @@ use crate::manager::{ManageError, ManagementOutcome};
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 impl Publisher {
-    /// Handles the result of the last command to the gateway with this index, and schedules the next.
+    /// Handles the result of the last command to the gateway with this index, and schedules the
+    /// next.
     pub(super) fn handle_result(
         &mut self,
         now: Instant,
@@ -61,8 +63,8 @@ impl Publisher {
         result.or(Err(malformed))
     }
 
-    /// Handles one page of a gateway's list of nodes. After the last page, new nodes are invited and
-    /// the recipient bitmaps are queued.
+    /// Handles one page of a gateway's list of nodes. After the last page, new nodes are invited
+    /// and the recipient bitmaps are queued.
     fn handle_listing_page(
         &mut self,
         now: Instant,

@@ -25,7 +25,8 @@ pub struct NodeSelection {
 
 impl NodeSelection {
     /// Invites the selected nodes among those that a gateway lists, unless they are recipients
-    /// already. Returns the longest wake interval of the invited nodes, or `None` if there are none.
+    /// already. Returns the longest wake interval of the invited nodes, or `None` if there are
+    /// none.
     pub(super) fn add_registered<'a>(
         &self,
         table: &mut RecipientTable,

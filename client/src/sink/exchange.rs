@@ -148,7 +148,8 @@ impl Exchange {
     }
 
     /// Notes that the reading has arrived, whether or not it could be verified. For the first reply
-    /// of an adaptive exchange, returns the time since the first Interest and the number of attempts.
+    /// of an adaptive exchange, returns the time since the first Interest and the number of
+    /// attempts.
     pub(super) fn handle_reply(
         &mut self,
         now: Instant,

@@ -156,8 +156,8 @@ impl Sink {
 
     /// Handles a packet from the forwarder. Call [`Self::poll`] next.
     ///
-    /// `utc` is the time in microseconds since 1970, for gateways that request it. With `None`, those
-    /// requests go unanswered.
+    /// `utc` is the time in microseconds since 1970, for gateways that request it. With `None`,
+    /// those requests go unanswered.
     pub fn handle_packet(&mut self, now: Instant, utc: Option<u64>, wire: &[u8]) {
         let Ok(frame) = Frame::parse(wire) else {
             return count(&mut self.counters.malformed);

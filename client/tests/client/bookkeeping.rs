@@ -101,7 +101,8 @@ fn endless_gaps_take_bounded_room() {
     assert!(inventory.to_bytes().len() < 5000);
 }
 
-/// Feeds in a health report of the log that starts at `first`. Returns whether estimates may change.
+/// Feeds in a health report of the log that starts at `first`. Returns whether estimates may
+/// change.
 fn report(
     estimator: &mut TimeEstimator,
     first: u32,

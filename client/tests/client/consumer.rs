@@ -41,7 +41,8 @@ fn is_ask(interest: &Interest<'_>) -> bool {
     icn_dsme::ask::is_ask(interest.name)
 }
 
-/// The second at which each Interest was sent, the second at which the request ended, and its result.
+/// The second at which each Interest was sent, the second at which the request ended, and its
+/// result.
 type Trace = (Vec<u64>, u64, Result<Vec<u8>, FetchFailure>);
 
 fn fetch(

@@ -22,8 +22,8 @@ const GATEWAY: SecretKey = SecretKey([2; 32]);
 const BLOCKS: usize = 12;
 const FRAME_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A node of release 0.1. It reads only [`FormatVersion::V1`], ignores a session after two bitmaps without it, and installs an
-/// image as soon as it has enough blocks.
+/// A node of release 0.1. It reads only [`FormatVersion::V1`], ignores a session after two bitmaps
+/// without it, and installs an image as soon as it has enough blocks.
 #[derive(Default)]
 struct OldNode {
     is_dead: bool,

@@ -133,13 +133,13 @@ impl Fetcher {
             return count(&mut counters.unsolicited_data);
         };
         let is_of_site = icn_dsme::strip_words(name, &[&cx.declaration.site]).is_some();
-        let own = cx.credentials.filter(|_| is_of_site);
-        if let Some(own) = own {
+        let credentials = cx.credentials.filter(|_| is_of_site);
+        if let Some(credentials) = credentials {
             let data = received.wire.and_then(|wire| Data::parse(wire).ok());
             content = data.map_or(&[], |data| data.content);
             let check = |data| {
                 self.verifier
-                    .check(cx.platform.crypto(), &own.anchor, &data)
+                    .check(cx.platform.crypto(), &credentials.anchor, &data)
             };
             match data.map_or(Verdict::Refused, check) {
                 Verdict::Valid => {}
@@ -159,7 +159,7 @@ impl Fetcher {
             cx.platform.handle_event(Event::Fetched {
                 name,
                 content,
-                is_verified: own.is_some(),
+                is_verified: credentials.is_some(),
             });
         }
     }

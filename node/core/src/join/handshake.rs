@@ -98,7 +98,8 @@ impl Handshake {
         oldest_epoch: u16,
         message: &[u8],
     ) -> Step {
-        let (Some((kind, body)), Some(own)) = (MessageKind::parse(message), cx.credentials) else {
+        let (Some((kind, body)), Some(credentials)) = (MessageKind::parse(message), cx.credentials)
+        else {
             return Step::Ignore;
         };
         let crypto = cx.platform.crypto();
@@ -125,7 +126,7 @@ impl Handshake {
             (Stage::AwaitingEdhoc2(initiator), MessageKind::Edhoc2, _) => {
                 let names = [&cx.declaration.site, &cx.declaration.node].map(|name| name.as_str());
                 initiator
-                    .handle_message_2(crypto, own, names, oldest_epoch, body)
+                    .handle_message_2(crypto, credentials, names, oldest_epoch, body)
                     .map(|(next, message)| {
                         let site_epoch = next.site_epoch;
                         self.stage = Stage::AwaitingEdhoc4(next);

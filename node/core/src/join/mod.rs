@@ -124,7 +124,8 @@ impl Membership {
         message: &[u8],
         counters: &mut Counters,
     ) -> Option<Refusal> {
-        let (State::Authenticating { has_failed }, Some(own)) = (&mut self.state, cx.credentials)
+        let (State::Authenticating { has_failed }, Some(credentials)) =
+            (&mut self.state, cx.credentials)
         else {
             return None;
         };
@@ -147,7 +148,7 @@ impl Membership {
             }
             Step::Keys(keys, resumption_key) => {
                 if let Some(resumption_key) = resumption_key {
-                    log.store_resumption_key(resumption_key, &own.anchor);
+                    log.store_resumption_key(resumption_key, &credentials.anchor);
                     count(&mut counters.handshakes);
                 }
                 cx.mac(|mac| mac.install_keys(keys));
@@ -250,8 +251,9 @@ impl Membership {
             cx.mac(|mac| mac.set_next_group_key(key));
         }
         if grant.signs != cx.signing_key_id.is_some() {
-            let own = cx.credentials.filter(|_| grant.signs);
-            let key = own.and_then(|own| cx.platform.crypto().public_key(&own.secret));
+            let credentials = cx.credentials.filter(|_| grant.signs);
+            let key = credentials
+                .and_then(|credentials| cx.platform.crypto().public_key(&credentials.secret));
             *cx.signing_key_id = key.map(|key| key.identity().key_id());
         }
         let is_new = !self.is_registered();

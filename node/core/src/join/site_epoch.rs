@@ -11,7 +11,7 @@ use crate::storage::{KnownEpoch, Log};
 /// Returns the oldest site epoch that the node accepts from a gateway.
 pub(super) fn oldest_accepted(cx: &Context<'_>, log: &Log) -> u16 {
     match (log.state().site_epoch, cx.credentials) {
-        (Some(known), Some(own)) => known.epoch_for(&own.anchor).unwrap_or(0),
+        (Some(known), Some(credentials)) => known.epoch_for(&credentials.anchor).unwrap_or(0),
         _ => 0,
     }
 }
@@ -19,10 +19,10 @@ pub(super) fn oldest_accepted(cx: &Context<'_>, log: &Log) -> u16 {
 /// Stores an epoch that the site has signed, if it is newer than the known one. Returns whether it
 /// was.
 fn raise(cx: &Context<'_>, log: &mut Log, epoch: u16) -> bool {
-    let Some(own) = cx.credentials.filter(|_| epoch > oldest_accepted(cx, log)) else {
+    let Some(credentials) = cx.credentials.filter(|_| epoch > oldest_accepted(cx, log)) else {
         return false;
     };
-    log.state_mut().site_epoch = Some(KnownEpoch::new(epoch, &own.anchor));
+    log.state_mut().site_epoch = Some(KnownEpoch::new(epoch, &credentials.anchor));
     true
 }
 
@@ -45,7 +45,9 @@ pub(super) fn handle_notice(
 ) {
     let (crypto, site) = (cx.platform.crypto(), &cx.declaration.site);
     match cx.credentials {
-        Some(own) if trust::epoch::is_authentic(notice, crypto, &own.anchor, site) => {
+        Some(credentials)
+            if trust::epoch::is_authentic(notice, crypto, &credentials.anchor, site) =>
+        {
             raise(cx, log, notice.epoch);
         }
         _ => count(&mut counters.false_gateways),

@@ -37,7 +37,8 @@ pub struct Status {
     /// How many times the node has started. In a restart loop, starts that log nothing stop being
     /// counted.
     pub boot: u32,
-    /// How many readings no gateway has acknowledged, including those of previous names and formats.
+    /// How many readings no gateway has acknowledged, including those of previous names and
+    /// formats.
     pub backlog: u32,
     /// The next reading number of each stream, or `None` until the node has first registered.
     pub next: Option<[u32; MAX_STREAMS]>,
@@ -131,8 +132,8 @@ impl Node {
 
     /// Does all work that is due, and returns when to call it again.
     ///
-    /// Call it also when the MAC has events, and after [`Self::flash_done`]. It may queue frames, so
-    /// poll the MAC afterwards if the radio is asleep.
+    /// Call it also when the MAC has events, and after [`Self::flash_done`]. It may queue frames,
+    /// so poll the MAC afterwards if the radio is asleep.
     pub fn poll(
         &mut self,
         now: Instant,
@@ -171,11 +172,11 @@ impl Node {
     }
 
     /// Starts to fetch a name, which may be a stream's `latest` or `next`. The fetch ends in
-    /// [`Event::Fetched`](crate::Event::Fetched) or [`Event::Unanswered`](crate::Event::Unanswered).
-    /// Call [`Self::poll`] next.
+    /// [`Event::Fetched`](crate::Event::Fetched) or
+    /// [`Event::Unanswered`](crate::Event::Unanswered). Call [`Self::poll`] next.
     ///
-    /// If the profile's mapping has an `interest_up`, the node sends just one Interest that way, and
-    /// retransmission is left to the caller.
+    /// If the profile's mapping has an `interest_up`, the node sends just one Interest that way,
+    /// and retransmission is left to the caller.
     pub fn fetch(
         &mut self,
         now: Instant,

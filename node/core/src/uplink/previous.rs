@@ -30,7 +30,8 @@ const REFRESH: Duration = Duration::from_secs(1800);
 /// How long the sink may take to acknowledge the closing report, besides the wait for slots.
 const SINK_TIME: Duration = Duration::from_secs(300);
 
-/// The pause between rounds is a quarter of the time since the node registered, within these bounds.
+/// The pause between rounds is a quarter of the time since the node registered, within these
+/// bounds.
 const MIN_PAUSE: Duration = Duration::from_secs(300);
 const MAX_PAUSE: Duration = Duration::from_secs(24 * 3600);
 

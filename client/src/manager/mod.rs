@@ -3,6 +3,8 @@
 //! Each job first fetches the gateway's status, which gives the sequence number that a signed
 //! command needs. It then sends its commands one at a time.
 
+mod job;
+
 use icn_dsme::Label;
 use icn_dsme::bytes::Reader;
 use micros::{Duration, Instant};
@@ -13,6 +15,7 @@ use trust::manage::{
 };
 use trust::{PublicKey, SecretKey, SiteAuthority, SoftwareCrypto, sha256};
 
+pub use self::job::{ManageError, ManagementJob, ManagementOutcome};
 use crate::encoding::encode;
 
 /// How many Interests in a row may go unanswered by a gateway that has answered before. Two links
@@ -34,69 +37,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(50);
 /// minutes of busy flash.
 const MAX_SETBACKS: u16 = 600;
 
-/// What a [`Manager`] is to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ManagementJob {
-    /// Fetches the gateway's status.
-    Status,
-    /// Installs this access list, unless the gateway already has it.
-    InstallAccessList(Vec<u8>),
-    /// Downloads the installed access list.
-    ReadAccessList,
-    /// Lists the nodes that have asked to join and are not on the access list.
-    ListWaiting,
-    /// Fetches one page of the registered nodes, for a [`Publisher`](crate::Publisher). The result
-    /// is a [`ManagementOutcome::Reply`].
-    ListNodes {
-        /// The short address at which the page starts.
-        from: u16,
-    },
-    /// Queues multicast frames, for a [`Publisher`](crate::Publisher). The result is a
-    /// [`ManagementOutcome::Reply`].
-    Multicast {
-        /// The encoded reservation, with the announcement for the gateway's beacons.
-        announcement: Vec<u8>,
-        /// The frames, each preceded by its length.
-        frames: Vec<u8>,
-    },
-}
-
-/// The result of a [`ManagementJob`] that has succeeded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ManagementOutcome {
-    /// The gateway's status.
-    Status(Status),
-    /// The access list is installed.
-    Installed {
-        /// Whether the gateway had a different one before.
-        changed: bool,
-    },
-    /// The installed access list, or `None` if the gateway has none.
-    AccessList(Option<Vec<u8>>),
-    /// The nodes that have asked to join.
-    Waiting(Vec<JoinCandidate>),
-    /// The undecoded body of the gateway's reply.
-    Reply(Vec<u8>),
-}
-
-/// Why a [`ManagementJob`] has failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ManageError {
-    /// The gateway has not replied.
-    #[error("the gateway does not answer: check that it is running and bridged to this forwarder")]
-    NoReply,
-    /// Replies came, but none had the signature of the gateway's key.
-    #[error(
-        "the replies are not signed by the gateway's key: if it was replaced, certify it again"
-    )]
-    Unauthentic,
-    /// The gateway has refused a command, or its reply could not be decoded.
-    #[error(transparent)]
-    Refused(#[from] Failure),
-}
+/// Starting a job over counts as this many setbacks.
+const RESTART_SETBACKS: u16 = MAX_SETBACKS / 4;
 
 /// What the next Interest is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -336,9 +278,9 @@ impl Manager {
         self.setbacks += if step == self.step {
             1
         } else {
-            MAX_SETBACKS / 4
+            RESTART_SETBACKS
         };
-        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % (MAX_SETBACKS / 4) / 8);
+        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % RESTART_SETBACKS / 8);
         (self.step, self.due) = (step, now + pause);
         if self.setbacks > MAX_SETBACKS {
             Err(failure)
@@ -387,7 +329,7 @@ impl Manager {
         body: &[u8],
     ) -> Result<Option<ManagementOutcome>, Failure> {
         // Progress cancels the small setbacks, but not the restarts.
-        self.setbacks -= self.setbacks % (MAX_SETBACKS / 4);
+        self.setbacks -= self.setbacks % RESTART_SETBACKS;
         self.step = match &self.job {
             ManagementJob::InstallAccessList(access_list) if offset == access_list.len() => {
                 Step::Confirm

@@ -1,24 +1,23 @@
 //! Runs the site's commands, each at most once and only within its lifetime.
 //!
 //! A command is recorded in the history in flash before its method runs. A `set` command's new
-//! settings go to flash in the same record, so they take effect exactly once. It is answered after
-//! a gateway has accepted a registration with those settings.
+//! settings go to flash in the same record, so they take effect exactly once. That command is
+//! answered after a gateway has accepted a registration with the new settings.
+
+mod responder;
 
 use control::{
-    Call, MAX_ARGUMENT, MAX_RESULT, Message, Outcome, Recipient, Response, Return, SettingsChange,
-    Validity,
+    Call, MAX_ARGUMENT, MAX_RESULT, Outcome, Recipient, Return, SettingsChange, Validity,
 };
-use dsme_lora::{ChannelAccess, Device, FrameHandle, ShortAddress, TxStatus};
+use dsme_lora::{FrameHandle, ShortAddress, TxStatus};
 use icn_dsme::{Label, Refusal};
 use micros::{Duration, Instant, count};
+use trust::PublicKey;
 
+use self::responder::Responder;
 use crate::context::Context;
 use crate::storage::Log;
 use crate::{CallError, Counters, Event};
-
-/// How many times a response, or a request for a pending command, is sent. After that the node
-/// waits for the gateway to repeat the command, which costs a downlink slot.
-const MAX_ATTEMPTS: u8 = 4;
 
 /// The progress of the command that is being handled.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -32,24 +31,6 @@ enum Phase {
     Reconfiguring,
 }
 
-/// Whether an outgoing message waits for its time or is in the MAC's queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Transmission {
-    Due(Instant),
-    Queued(FrameHandle),
-}
-
-/// The message that waits to be sent to the gateway. There is only one, and a newer one replaces
-/// it.
-#[derive(Debug)]
-struct Outgoing {
-    /// The validity of the call that is answered, and the answer. With `None`, the message is a
-    /// [`Message::FetchCommand`].
-    response: Option<(Validity, Return)>,
-    transmission: Transmission,
-    attempts: u8,
-}
-
 /// Checks, records, runs and answers commands.
 #[derive(Debug, Default)]
 pub(crate) struct CommandHandler {
@@ -58,7 +39,7 @@ pub(crate) struct CommandHandler {
     argument: heapless::Vec<u8, MAX_ARGUMENT>,
     /// The validity of the call that has been accepted and not yet answered.
     unanswered: Option<Validity>,
-    outgoing: Option<Outgoing>,
+    responder: Responder,
 }
 
 impl CommandHandler {
@@ -71,28 +52,22 @@ impl CommandHandler {
         call: &Call<'_>,
         counters: &mut Counters,
     ) {
-        let (Phase::Idle, Some(own)) = (&self.phase, cx.credentials) else {
+        let (Phase::Idle, Some(credentials)) = (&self.phase, cx.credentials) else {
             return count(&mut counters.dropped_requests);
         };
-        self.outgoing = None;
-        let recipient = cx.mac(|mac| {
-            let (node, epoch) = (mac.address(), mac.epoch()?);
-            Some(Recipient { node, epoch })
-        });
+        self.responder.cancel();
         let (state, validity) = (log.state(), call.validity);
         let history = &state.history;
         // Release 0.1 stored only its last command, which counts until this image accepts another.
-        let older = Some(&state.legacy_command).filter(|it| {
+        let legacy = Some(&state.legacy_command).filter(|it| {
             history.is_empty() && it.sequence == call.sequence && it.outcome != Outcome::Other
         });
-        let refusal = if !recipient
-            .is_some_and(|it| call.has_valid_signature(cx.platform.crypto(), &own.anchor, it))
-        {
+        let refusal = if !is_signed_for_this_node(cx, call, &credentials.anchor) {
             Outcome::Unauthorised
-        } else if let Some(answer) = history.find(call.id()).or(older) {
+        } else if let Some(answer) = history.find(call.id()).or(legacy) {
             match answer.outcome {
                 Outcome::Pending => self.unanswered = Some(validity),
-                _ => self.send(Some((validity, answer.clone()))),
+                _ => self.responder.respond(validity, answer.clone()),
             }
             return count(&mut counters.repeated_commands);
         } else if !history.reaches_back_to(validity.count) {
@@ -106,20 +81,26 @@ impl CommandHandler {
             return self.store(log, call);
         };
         count(&mut counters.refused_commands);
-        self.send(Some((validity, Return::new(call.sequence, refusal, &[]))));
+        let answer = Return::new(call.sequence, refusal, &[]);
+        self.responder.respond(validity, answer);
     }
 
     /// Handles the notice that the gateway holds a long command for `device`. If that is this node,
     /// it asks for the command.
     pub(crate) fn handle_command_pending(&mut self, cx: &mut Context<'_>, device: ShortAddress) {
-        let is_claiming = |it: &Outgoing| {
-            it.response.is_none() && matches!(it.transmission, Transmission::Queued(_))
-        };
-        if cx.mac(|mac| mac.short_address()) == Some(device)
-            && !self.outgoing.as_ref().is_some_and(is_claiming)
-        {
-            self.send(None);
+        if cx.mac(|mac| mac.short_address()) == Some(device) {
+            self.responder.fetch_command();
         }
+    }
+
+    /// Handles the MAC's report on a frame, which may belong to another part of the node.
+    pub(crate) fn handle_sent(
+        &mut self,
+        cx: &mut Context<'_>,
+        handle: FrameHandle,
+        status: TxStatus,
+    ) {
+        self.responder.handle_sent(cx, handle, status);
     }
 
     /// Records an accepted command in the checkpoint. It runs once that is in flash.
@@ -163,13 +144,9 @@ impl CommandHandler {
             && answer.outcome != Outcome::Pending
             && let Some(validity) = self.unanswered.take()
         {
-            self.send(Some((validity, answer.clone())));
+            self.responder.respond(validity, answer.clone());
         }
-        self.transmit(cx, history.count());
-        match self.outgoing.as_ref().map(|it| it.transmission) {
-            Some(Transmission::Due(due)) => due,
-            _ => Instant::NEVER,
-        }
+        self.responder.poll(cx, history.count())
     }
 
     /// Runs the command that has reached the flash, if there is one.
@@ -200,78 +177,6 @@ impl CommandHandler {
         self.phase = Phase::Idle;
         // A setting that changes nothing needs no new registration.
         self.handle_registration_result(cx, log, None);
-    }
-
-    /// Replaces the outgoing message with one that is due at once.
-    fn send(&mut self, response: Option<(Validity, Return)>) {
-        self.outgoing = Some(Outgoing {
-            response,
-            transmission: Transmission::Due(Instant::ZERO),
-            attempts: 0,
-        });
-    }
-
-    /// Hands the outgoing message to the MAC if it is due. `count` is the history's count of
-    /// commands.
-    fn transmit(&mut self, cx: &mut Context<'_>, count: u16) {
-        let is_due =
-            |it: &&mut Outgoing| matches!(it.transmission, Transmission::Due(due) if due <= cx.now);
-        let Some(outgoing) = self.outgoing.as_mut().filter(is_due) else {
-            return;
-        };
-        outgoing.attempts += 1;
-        let buffer = &mut [0; Response::MAX_LEN];
-        let handle = match outgoing.response.clone() {
-            Some((validity, answer)) => {
-                let response = Response {
-                    validity,
-                    count,
-                    answer,
-                };
-                let message = Message::Response(response).emit(buffer).unwrap_or_default();
-                cx.send_packet(message, &|mac, payload| {
-                    mac.send(ChannelAccess::Cap, payload)
-                })
-            }
-            None => {
-                let message = Message::FetchCommand.emit(buffer).unwrap_or_default();
-                cx.send_packet(message, &Device::request)
-            }
-        };
-        match handle {
-            Some(handle) => outgoing.transmission = Transmission::Queued(handle),
-            None => self.retry_later(cx),
-        }
-    }
-
-    /// Handles the MAC's report on a frame. A response is finished when it is acknowledged. A
-    /// request for a pending command is repeated until the call arrives.
-    pub(crate) fn handle_sent(
-        &mut self,
-        cx: &mut Context<'_>,
-        handle: FrameHandle,
-        status: TxStatus,
-    ) {
-        match &self.outgoing {
-            Some(it) if it.transmission != Transmission::Queued(handle) => {}
-            Some(it) if it.response.is_some() && status == TxStatus::Acknowledged => {
-                self.outgoing = None;
-            }
-            _ => self.retry_later(cx),
-        }
-    }
-
-    /// Schedules another attempt, or gives up after [`MAX_ATTEMPTS`]. The pause is random and
-    /// grows, because nodes that were notified in the same beacon all start together.
-    fn retry_later(&mut self, cx: &mut Context<'_>) {
-        self.outgoing.take_if(|it| it.attempts >= MAX_ATTEMPTS);
-        if let Some(outgoing) = &mut self.outgoing {
-            let multisuperframe = cx.mac(|mac| mac.schedule().map(|it| it.multisuperframe()));
-            let multisuperframe = multisuperframe.unwrap_or_default();
-            let pause =
-                multisuperframe / 2 + cx.random_delay(multisuperframe * outgoing.attempts.into());
-            outgoing.transmission = Transmission::Due(cx.now + pause);
-        }
     }
 
     /// Confirms or reverts pending settings after a gateway has answered a registration.
@@ -322,6 +227,15 @@ impl CommandHandler {
         }
         is_due
     }
+}
+
+/// Whether the site's key has signed a call for this board and the gateway's current epoch.
+fn is_signed_for_this_node(cx: &mut Context<'_>, call: &Call<'_>, anchor: &PublicKey) -> bool {
+    let recipient = cx.mac(|mac| {
+        let (node, epoch) = (mac.address(), mac.epoch()?);
+        Some(Recipient { node, epoch })
+    });
+    recipient.is_some_and(|it| call.has_valid_signature(cx.platform.crypto(), anchor, it))
 }
 
 /// Whether a call's deadline has passed. This uses the MAC's network time, which no host's clock
