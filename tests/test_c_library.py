@@ -143,7 +143,9 @@ def test_it_links_with_the_whole_of_another_runtime(cpu, other, tmp_path):
         triple = "thumbv7em-none-eabi" + "hf" * (cpu == "cortex-m4f")
         path = tmp_path / "rust.a"
         raw = target / triple / "release/liblora_icn.a"
-        run("arm-none-eabi-objcopy", "--wildcard", "--localize-symbol=lora_icn_*", raw, path)
+        # nm lists no symbols of an object that also holds LLVM bitcode.
+        changes = ["--wildcard", "--localize-symbol=lora_icn_*", "--remove-section=.llvmbc"]
+        run("arm-none-eabi-objcopy", *changes, raw, path)
     else:
         path = run(*COMPILERS[cpu], f"-print-file-name={other}").strip()
     # The library has its own copies of some, so a clash is possible.
