@@ -1,3 +1,5 @@
+//! Runs the door sensor in the simulator.
+
 use door::Door;
 use lora_icn_sim::{Scenario, run};
 

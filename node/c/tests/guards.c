@@ -1,4 +1,4 @@
-/* What the library refuses, and that a refusal does no harm. It needs no gateway. */
+/* Checks that the library refuses bad calls, and is unharmed by them. This needs no gateway. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #define ERROR(name) LORA_ICN_ERROR_##name
 #define EXPECT(call, wanted) expect(__LINE__, #call, (int64_t)(call), (wanted))
 #define SKEW(pointer) ((void *)((uintptr_t)(pointer) + 1))
-/* Starts a node with one thing changed. */
+/* Starts a node from valid arguments with one change, and expects a result. */
 #define START(change, wanted) (reset(), (change), expect(__LINE__, #change, start(), (wanted)))
 
 /* P-256's base point, which is the public key of the secret key 1. */
@@ -72,7 +72,7 @@ static int32_t start(void)
     return lora_icn_start(node, sizeof *node, &config, &port, 0, 1000);
 }
 
-/* Each function that takes a node gives this error for it. */
+/* Checks that every function that takes a node returns `error` for this node. */
 static void all_refuse(lora_icn_node *it, int32_t error)
 {
     uint64_t deadline;
@@ -164,7 +164,7 @@ static void settings(void)
     START(memcpy(flash, "LJ\2\0\0\0\0\0", 8), ERROR(FLASH));
 }
 
-/* A program that was compiled with a later header. */
+/* Behaves like a program that was compiled with a later header. */
 static void later_release(void)
 {
     struct { lora_icn_stream known; uint64_t added; } later[2] = {0};
@@ -262,7 +262,7 @@ static void intrude(void *context, const lora_icn_event *event)
     all_refuse(node, ERROR(BUSY));
 }
 
-/* Calls from within a core call, as a callback or an interrupt would make them. */
+/* Calls the library from within a core call, as a callback or an interrupt could. */
 static void overlap(void (*lock)(void *))
 {
     uint64_t deadline;
@@ -298,7 +298,7 @@ static void texts(void)
 
 int main(void)
 {
-    /* On the heap, so that AddressSanitizer knows where it ends. */
+    /* On the heap, so that AddressSanitizer detects accesses past its end. */
     node = malloc(sizeof *node);
     memset(node, 0xA5, sizeof *node);
     memory();

@@ -1,5 +1,5 @@
-/* The example on a worse board, which argv[1] chooses. The linker's --wrap puts these functions
- * between the two. Every event is printed, and at the end the status. */
+/* Runs the example with a fault or a variation, which argv[1] chooses. The linker's --wrap puts
+ * these functions between the example and what it calls. It prints every event, and the final status. */
 #include <assert.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -17,9 +17,9 @@ WRAP(board_flash_change);
 int __real_main(void);
 
 #define MINUTE 60000000ull
-/* The most that docs/porting.md allows. */
+/* The greatest lateness that docs/porting.md allows. */
 #define LATE_US 1500
-/* Its clock starts a day before the last time that the library takes. */
+/* The port's clock starts a day before the last time that the library accepts. */
 #define EPOCH ((1ull << 56) - 24 * 60 * MINUTE)
 
 static const char *trial;
