@@ -77,7 +77,8 @@ def test_a_mistake_gets_its_remedy_and_writes_nothing(lora_icn, db, exported, tm
 def test_the_manuals_query_and_backup_work_while_the_collector_runs(
     sql, exported, lora_icn, tmp_path
 ):
-    query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/reference/collector.md").read_text()
+    query = re.search(r"```sql\n(.*?)```", page, re.DOTALL)[1]
     query = query.replace("$__from", str(MARCH + HOUR)).replace("$__to", str(MARCH + 13 * HOUR))
     noon = (MARCH + 12 * HOUR) // 1000
     assert sorted(sql(query)) == [(noon, "n1", -1.5), (noon, "n2", -1.5)]
