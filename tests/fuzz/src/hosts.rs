@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use icn_dsme::numbering::NumberingQuery;
 use icn_dsme::push::{self, Acknowledgement, MissingReadings, Trigger};
 use icn_dsme::{Selector, StreamName, ask, name_from_words};
 use ndn::management::{self, Response, status};
@@ -109,6 +110,10 @@ impl<'a> Hosts<'a> {
         let signer = hmac.as_ref().map_or(Signer::Empty, |key| Signer::Key(key));
         if push::parse_time_name(name, self.sink.as_name()).is_some() {
             return encode(|buffer| Data::new(name, &UTC.to_be_bytes()).emit(signer, buffer));
+        }
+        if NumberingQuery::parse(name, self.sink.as_name()).is_some() {
+            // No reading is stored under the node's name, so it may start at zero.
+            return encode(|buffer| Data::new(name, &0u32.to_be_bytes()).emit(signer, buffer));
         }
         let trigger = Trigger::parse(interest, self.sink.as_name())?;
         let mut back = NameBuf::new();
