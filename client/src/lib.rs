@@ -29,14 +29,13 @@
 mod bookkeeping;
 mod caller;
 mod consumer;
+pub mod csv;
 mod encoding;
 mod follower;
 mod manager;
 mod node_list;
 mod pending_jobs;
 mod publisher;
-#[doc(hidden)]
-pub mod sheet;
 mod sink;
 mod verifier;
 

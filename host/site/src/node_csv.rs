@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use icn_dsme::Label;
-use lora_icn_client::sheet::{SEPARATORS, clean, split};
+use lora_icn_client::csv::{self, Row, SEPARATORS};
 use tracing::info;
 use trust::{Identity, PublicKey};
 
@@ -35,18 +35,18 @@ struct Columns {
 /// Reads each non-empty row below the headings. Returns its number with the node, or with a
 /// description of the row's error.
 pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)>> {
-    let text = files::read_text(path)?;
-    let tables = SEPARATORS.map(|separator| split(&text, separator));
+    let text = csv::decode(&files::read_bytes(path)?);
+    let tables = SEPARATORS.map(|separator| csv::parse(&text, separator));
     let with_headings = tables.iter().find_map(|rows| {
-        let at = rows.iter().position(|(_, cells)| is_headings(cells))?;
-        let (number, cells) = &rows[at];
+        let at = rows.iter().position(is_headings)?;
+        let Row { number, cells } = &rows[at];
         let columns = Columns::named(cells).map_err(|cause| format!("row {number}: {cause}"));
         Some((columns, &rows[at + 1..]))
     });
     let bare = || {
         tables
             .iter()
-            .find_map(|rows| Some((Ok(Columns::bare(&rows.first()?.1)?), &rows[..])))
+            .find_map(|rows| Some((Ok(Columns::bare(&rows.first()?.cells)?), &rows[..])))
     };
     let missing = "no row has the headings `identity` and `name`: add them above the nodes, and \
                    save the sheet as CSV";
@@ -54,23 +54,13 @@ pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)
         .or_else(bare)
         .unwrap_or((Err(missing.into()), &[]));
     let columns = columns.map_err(|cause| bad_input(format!("{}: {cause}", path.display())))?;
-    let rows = rows.iter().filter(|(_, cells)| !is_headings(cells));
-    Ok(rows
-        .map(|(number, cells)| (*number, columns.read(cells)))
-        .collect())
-}
-
-/// Returns whether an unclosed quote has made this cell swallow later rows.
-fn hides_a_row(cell: &str) -> bool {
-    let below = cell.split_once('\n').unwrap_or_default().1;
-    let mut parts = below.split(|it| it == '\n' || SEPARATORS.map(char::from).contains(&it));
-    parts.any(|part| clean(part).parse::<Identity>().is_ok())
+    let rows = rows.iter().filter(|row| !is_headings(row));
+    Ok(rows.map(|row| (row.number, columns.read(row))).collect())
 }
 
 /// Returns the column that a heading stands for, ignoring case and punctuation.
 fn heading(cell: &str) -> Option<&'static str> {
-    let letters = cell.chars().filter(|it| it.is_alphanumeric());
-    match String::from_iter(letters).to_lowercase().as_str() {
+    match csv::normalize_heading(cell).as_str() {
         "identity" | "nodeidentity" => Some("identity"),
         "name" | "nodename" => Some("name"),
         "sign" | "signs" | "signing" | "signer" | "signedby" => Some("sign"),
@@ -79,8 +69,8 @@ fn heading(cell: &str) -> Option<&'static str> {
     }
 }
 
-fn is_headings(cells: &[String]) -> bool {
-    let has = |wanted| cells.iter().any(|cell| heading(cell) == Some(wanted));
+fn is_headings(row: &Row) -> bool {
+    let has = |wanted| row.cells.iter().any(|cell| heading(cell) == Some(wanted));
     has("identity") && has("name")
 }
 
@@ -118,11 +108,11 @@ impl Columns {
         })
     }
 
-    fn read(&self, cells: &[String]) -> Result<NodeRow, String> {
-        if cells.iter().any(|cell| hides_a_row(cell)) {
+    fn read(&self, row: &Row) -> Result<NodeRow, String> {
+        if row.has_unclosed_quote(&SEPARATORS, |cell| cell.parse::<Identity>().is_ok()) {
             return Err("a quote is not closed, and takes in the rows below".into());
         }
-        let cell = |at: Option<usize>| cells.get(at?).filter(|cell| !cell.is_empty());
+        let cell = |at: Option<usize>| row.cells.get(at?).filter(|cell| !cell.is_empty());
         let required = |at, what| cell(Some(at)).ok_or(format!("it has no {what}"));
         let sign = |text: &String| match text.to_lowercase().as_str() {
             "node" | "yes" | "true" => Ok(Signer::Node),

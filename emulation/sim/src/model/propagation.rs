@@ -19,7 +19,7 @@ const SENSITIVITY_DBM: [f64; 6] = [-123.0, -126.0, -129.0, -132.0, -133.0, -136.
 /// The parameters of the radio channel, from a scenario's `[radio]` table. Path loss follows the
 /// log-distance model.
 #[derive(Clone, Copy, Debug)]
-pub struct Propagation {
+pub(crate) struct Propagation {
     /// The probability that a receiver misses a frame that it could have received.
     pub loss: f64,
     /// The transmit power of every node and gateway.
@@ -50,7 +50,7 @@ impl Default for Propagation {
 
 /// A position on the site, in metres east and north of the origin.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Position(pub f64, pub f64);
+pub(crate) struct Position(pub f64, pub f64);
 
 impl Position {
     /// Draws a position uniformly from the ring between two distances from the origin.
@@ -78,7 +78,12 @@ impl Propagation {
 
     /// Returns the link margin in dB of a transmitter at `from` at the best placed of `receivers`.
     /// If it is negative, none of them can receive the transmitter.
-    pub fn margin_db(&self, from: Position, receivers: &[Position], spreading_factor: u8) -> f64 {
+    pub(crate) fn margin_db(
+        &self,
+        from: Position,
+        receivers: &[Position],
+        spreading_factor: u8,
+    ) -> f64 {
         let powers = receivers.iter().map(|&to| self.power_dbm(from, to));
         powers.fold(f64::NEG_INFINITY, f64::max) - self.sensitivity_at(spreading_factor)
     }

@@ -1,21 +1,9 @@
 //! Generates the times at which a node's readings fall due.
 
-use micros::{Duration, Instant};
+use capacity::Traffic;
+use micros::Instant;
 
 use super::random::Random;
-
-/// The timing of one node's readings.
-#[derive(Clone, Copy, Debug)]
-pub struct Traffic {
-    /// The mean time between two readings.
-    pub interval: Duration,
-    /// Each reading is moved by up to this much, earlier or later, without moving the following
-    /// readings.
-    pub jitter: Duration,
-    /// Whether the gaps are drawn from an exponential distribution, which makes the readings a
-    /// Poisson process.
-    pub exponential: bool,
-}
 
 /// The sequence of times that a [`Traffic`] describes.
 pub(crate) struct Arrivals {
@@ -72,6 +60,8 @@ impl Arrivals {
 
 #[cfg(test)]
 mod tests {
+    use micros::Duration;
+
     use super::super::random::Purpose;
     use super::*;
 

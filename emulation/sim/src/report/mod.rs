@@ -14,7 +14,6 @@ use std::io::{self, Write};
 use micros::{Duration, Instant};
 
 use self::statistics::rounded;
-pub(crate) use self::text::FLASH_ENDURANCE;
 use crate::model::air::{Air, Transmission};
 use crate::run_log::{Readings, RunLog, SessionKeys};
 use crate::scenario::Scenario;

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
+use capacity::FLASH_ENDURANCE;
+
 use super::missing_nodes;
 use crate::summary::{Duty, Summary, format_seconds};
-
-/// The number of erases that a flash page of the nRF52840 is rated for.
-pub(crate) const FLASH_ENDURANCE: f64 = 10_000.0;
 
 fn format_optional_seconds(seconds: Option<f64>) -> String {
     seconds.map_or("-".into(), format_seconds)

@@ -1,126 +1,225 @@
-//! `[[gateways]]`: where each gateway is. `[gateway]` has what they have in common.
+//! The section `[gateway]`, with the settings that all gateways share, and the list `[[gateways]]`,
+//! with a table for each gateway.
 
-use dsme_lora::Placement;
+use dsme_lora::{Placement, Region};
 use icn_dsme::Label;
 use micros::Duration;
-use toml::Value;
+use ndn::Policy;
+use serde::Deserialize;
 
-use super::error::{Problem, problem};
-use super::keys::Keys;
-use super::values::{distances, duration, label, one_or_many, or_word, whole};
+use super::error::{ScenarioError, for_each_table};
+use super::hosts::{Asked, PolicyKeys};
+use super::names::gateway_name;
+use super::syntax::{
+    Distance, Int, MILLISECOND, NoValue, Number, Off, Or, Switch, Syntax, Time, TimeFrom, parse_int,
+};
+use crate::model::clock::Crystal;
+use crate::model::wire::SerialConfig;
 
-const MAX_GATEWAYS: u8 = 8;
+const MAX_GATEWAYS: usize = 8;
+const MAX_BEACON_SLOT: i128 = MAX_GATEWAYS as i128 - 1;
+
+/// The default PAN id of the first gateway. The others count up from it.
 const FIRST_PAN: u16 = 0x1C17;
 
+/// `[gateway]`: the settings that all gateways share.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct GatewaySection {
+    /// When the gateways are switched on.
+    #[serde(with = "Time")]
+    start: Duration,
+    /// Whether a gateway pushes readings to the sink. The default is true.
+    #[serde(with = "Switch")]
+    push: Option<bool>,
+    /// The speed of the serial line, or `off` for a line without delay. The default is 115,200.
+    #[serde(with = "Or::<Int<u32, 1200, 1_000_000_000>, Off>")]
+    baud: Option<Option<u32>>,
+    /// The bytes that may wait for the serial line. The default is 4,096.
+    #[serde(with = "Int::<usize, 1600, 1_000_000>")]
+    serial_queue: Option<usize>,
+    /// The clock's error is drawn from plus or minus this. The default is that of the best node.
+    #[serde(with = "Number::<0, 100_000>")]
+    drift_ppm: Option<f64>,
+    /// A fixed error that is added to the drawn one.
+    #[serde(with = "Number::<-100_000, 100_000>")]
+    offset_ppm: f64,
+
+    // These keys configure the gateway's own forwarder, as those of `[forwarder]` do.
+    #[serde(with = "Or::<TimeFrom<MILLISECOND>, Asked>")]
+    lifetime: Option<Option<Duration>>,
+    #[serde(with = "Or::<TimeFrom<MILLISECOND>, Off>")]
+    max_lifetime: Option<Option<Duration>>,
+    #[serde(with = "Switch")]
+    aggregate: Option<bool>,
+    #[serde(with = "Int::<u8, 0, 255>")]
+    retransmissions: Option<u8>,
+    #[serde(with = "TimeFrom::<MILLISECOND>")]
+    retransmit_interval: Option<Duration>,
+}
+
+/// The settings that all simulated gateways share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GatewaySpec {
+    pub policy: Policy,
+    pub start: Duration,
+    pub crystal: Crystal,
+    pub serial: SerialConfig,
+    /// The gateway pushes readings to the sink. Otherwise it only stores and serves them.
+    pub pushes: bool,
+}
+
+impl GatewaySection {
+    /// Fills in the defaults. Under `paper` they are those of Table 6.1.
+    pub(super) fn resolve(&self, is_paper: bool, default_drift_ppm: f64) -> GatewaySpec {
+        let default_policy = match is_paper {
+            true => Policy::fixed(Duration::from_secs(60), None),
+            false => Policy::DEFAULT,
+        };
+        let keys = PolicyKeys {
+            lifetime: self.lifetime,
+            max_lifetime: self.max_lifetime,
+            aggregate: self.aggregate,
+            retransmissions: self.retransmissions,
+            retransmit_interval: self.retransmit_interval,
+        };
+        GatewaySpec {
+            policy: keys.apply_to(default_policy),
+            start: self.start,
+            crystal: Crystal {
+                drift_ppm: self.drift_ppm.unwrap_or(default_drift_ppm),
+                offset_ppm: self.offset_ppm,
+            },
+            serial: SerialConfig {
+                baud: self.baud.unwrap_or(Some(115_200)),
+                queue: self.serial_queue.unwrap_or(4096),
+            },
+            pushes: self.push.unwrap_or(true),
+        }
+    }
+}
+
+/// `[[gateways]]`: one gateway. Without these tables a scenario has one gateway.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct GatewayTable {
+    /// The distance east of the origin. Of a range, the near end counts.
+    #[serde(with = "Distance")]
+    position: [f64; 2],
+    /// When this gateway is switched on. The default is `gateway.start`.
+    #[serde(with = "Time")]
+    start: Option<Duration>,
+    /// The PAN id. The default counts up from [`FIRST_PAN`].
+    #[serde(with = "Int::<u16, 0, 0xFFFE>")]
+    pan: Option<u16>,
+    /// The beacon's slot among those of the neighbours, or `alone`. The default is the table's index.
+    #[serde(with = "Or::<Int<u8, 0, MAX_BEACON_SLOT>, Alone>")]
+    beacon_slot: Option<Option<u8>>,
+    /// The offset into the hopping sequence, which is below the region's number of uplink channels.
+    /// The default is the table's index.
+    channel_offset: Option<toml::Value>,
+}
+
+/// The keyword for a gateway that is out of the range of all others.
+struct Alone;
+
+impl NoValue for Alone {
+    const KEYWORDS: &[&str] = &["alone"];
+}
+
+/// What distinguishes one simulated gateway from the others.
 #[derive(Clone, Debug)]
-pub struct GatewayInstance {
+pub(crate) struct GatewayInstance {
     pub name: Label,
     pub pan: u16,
     pub placement: Placement,
-    /// East of the origin.
+    /// The distance east of the origin.
     pub position_m: f64,
-    /// If not that of `[gateway]`.
+    /// When the gateway is switched on, if not at [`GatewaySpec::start`].
     pub start: Option<Duration>,
 }
 
-/// `gateway`, `gateway2`, `gateway3`...
-fn name(index: usize) -> Label {
-    let number = if index == 0 {
-        String::new()
-    } else {
-        (index + 1).to_string()
-    };
-    format!("gateway{number}").parse().expect("a valid label")
+/// The radio settings that no two gateways may have in common.
+struct RadioSettings {
+    pan: u16,
+    beacon_slot: Option<u8>,
+    channel_offset: u8,
 }
 
-/// A gateway's index, among `count`.
-pub fn by_name(count: usize) -> impl Fn(&Value) -> Result<usize, Problem> {
-    move |value| {
-        let given = label(value)?;
-        let found = (0..count).find(|&index| name(index).eq_ignore_ascii_case(&given));
-        found.ok_or_else(|| {
-            let names = Vec::from_iter((0..count).map(|index| format!("\"{}\"", name(index))));
-            problem(
-                format!("there is no {given}"),
-                format!("use one of {}", names.join(", ")),
-            )
-        })
-    }
-}
-
-pub fn list(count: usize) -> impl Fn(&Value) -> Result<Vec<usize>, Problem> {
-    one_or_many(by_name(count))
-}
-
-pub fn read(keys: &mut Keys) -> Vec<GatewayInstance> {
-    // Each one's PAN id, beacon slot and channel offset.
-    let mut taken: Vec<(u16, Option<u8>, u8)> = Vec::new();
-    let mut tables = keys.list("gateways", |keys| {
-        let index = taken.len().min(usize::from(MAX_GATEWAYS) - 1) as u8;
-        let pan = keys
-            .get("pan", whole(0..=0xFFFE))
-            .unwrap_or(FIRST_PAN + u16::from(index));
-        let slot = keys.get("beacon_slot", or_word("alone", whole(0..=MAX_GATEWAYS - 1)));
-        let slot = slot.unwrap_or(Some(index));
-        let offset = keys.get("channel_offset", whole(0..=14)).unwrap_or(index);
-        for (key, is_taken) in [
-            ("pan", taken.iter().any(|it| it.0 == pan)),
-            (
-                "beacon_slot",
-                taken.iter().any(|it| slot.is_some() && it.1 == slot),
-            ),
-            ("channel_offset", taken.iter().any(|it| it.2 == offset)),
-        ] {
-            // Past the limit every default is taken, and the limit is what to report.
-            if is_taken && taken.len() < MAX_GATEWAYS.into() {
-                keys.refuse(
-                    key,
-                    problem("an earlier gateway has it", "give each its own"),
-                );
-            }
+impl RadioSettings {
+    /// Returns the key of a setting that one of `others` also has.
+    fn conflict(&self, others: &[Self]) -> Option<&'static str> {
+        let slot = self.beacon_slot;
+        if others.iter().any(|it| it.pan == self.pan) {
+            Some("pan")
+        } else if slot.is_some() && others.iter().any(|it| it.beacon_slot == slot) {
+            Some("beacon_slot")
+        } else if (others.iter()).any(|it| it.channel_offset == self.channel_offset) {
+            Some("channel_offset")
+        } else {
+            None
         }
-        taken.push((pan, slot, offset));
-        (
-            keys.get("position", distances).map_or(0.0, |it| it[0]),
-            keys.get("start", duration),
-        )
-    });
-    if tables.len() > MAX_GATEWAYS.into() {
-        let remedy = "run the others in a scenario of their own";
-        keys.refuse(
-            "gateways",
-            problem(
-                format!(
-                    "there are {}, and the limit is {MAX_GATEWAYS}",
-                    tables.len()
-                ),
-                remedy,
-            ),
+    }
+}
+
+/// Returns the scenario's gateways: one for each table, or a single one if there is no table.
+pub(super) fn resolve(
+    tables: &[GatewayTable],
+    region: &Region,
+) -> Result<Vec<GatewayInstance>, ScenarioError> {
+    if tables.len() > MAX_GATEWAYS {
+        let cause = format!(
+            "there are {}, and the limit is {MAX_GATEWAYS}",
+            tables.len()
         );
+        let remedy = "run the others in a scenario of their own";
+        return Err(ScenarioError::new("gateways", cause, remedy));
     }
-    if tables.is_empty() {
-        (tables, taken) = (vec![(0.0, None)], vec![(FIRST_PAN, None, 0)]);
-    }
-    let slots = taken
-        .iter()
-        .filter_map(|it| it.1)
-        .max()
-        .map_or(1, |last| last + 1);
-    let station =
-        |(index, ((position_m, start), (pan, slot, offset))): (usize, (_, (_, Option<u8>, _)))| {
-            GatewayInstance {
-                name: name(index),
-                pan,
-                placement: Placement::new(slot.unwrap_or(0), slot.map_or(1, |_| slots), offset)
-                    .expect("the keys' ranges are those of a placement"),
-                position_m,
-                start,
-            }
+    let single = [GatewayTable::default()];
+    let tables = if tables.is_empty() { &single } else { tables };
+
+    let max_channel_offset = region.uplink_channels_hz.len() as i128 - 1;
+    let mut radios = Vec::new();
+    for_each_table("gateways", tables, |table| {
+        let index = radios.len() as u8;
+        let channel_offset = table
+            .channel_offset
+            .clone()
+            .unwrap_or(i64::from(index).into());
+        let radio = RadioSettings {
+            pan: table.pan.unwrap_or(FIRST_PAN + u16::from(index)),
+            beacon_slot: table.beacon_slot.unwrap_or(Some(index)),
+            channel_offset: parse_int(&channel_offset, 0..=max_channel_offset)
+                .map_err(|problem| problem.at("channel_offset"))?,
         };
-    tables
-        .into_iter()
-        .zip(taken)
+        if let Some(key) = radio.conflict(&radios) {
+            return Err(ScenarioError::new(
+                key,
+                "an earlier gateway has it",
+                "give each its own",
+            ));
+        }
+        radios.push(radio);
+        Ok(())
+    })?;
+
+    let last_slot = radios.iter().filter_map(|radio| radio.beacon_slot).max();
+    let slot_count = last_slot.map_or(1, |last| last + 1);
+    let instance = |(index, (table, radio)): (usize, (&GatewayTable, RadioSettings))| {
+        let (slot, slot_count) = radio.beacon_slot.map_or((0, 1), |slot| (slot, slot_count));
+        GatewayInstance {
+            name: gateway_name(index),
+            pan: radio.pan,
+            placement: Placement::in_region(slot, slot_count, radio.channel_offset, region)
+                .expect("the keys' ranges are those of a placement"),
+            position_m: table.position[0],
+            start: table.start,
+        }
+    };
+    Ok(tables
+        .iter()
+        .zip(radios)
         .enumerate()
-        .map(station)
-        .collect()
+        .map(instance)
+        .collect())
 }

@@ -1,28 +1,40 @@
-//! A scenario file, read and checked. `docs/simulator.md` lists the keys.
+//! Reads and checks scenario files.
+//!
+//! Start at [`file`], which has the schema as serde structs. A file passes through these steps:
+//!
+//! 1. [`document`] parses the TOML and applies the `--set` overrides.
+//! 2. [`layout`] reports unknown and misplaced keys.
+//! 3. serde fills the structs, and reads each value with a syntax from [`syntax`].
+//! 4. [`resolve`] fills in defaults, checks the values against each other, and has the `capacity`
+//!    crate choose the schedule.
+//!
+//! The result is a [`Scenario`]. This module may use the models, but not the network or the reports.
 
-mod column;
 mod document;
 mod error;
 mod faults;
+mod file;
 mod gateways;
 mod hosts;
 mod intruders;
-mod keys;
+mod layout;
+mod names;
 mod nodes;
-mod numbers;
 mod operator_tasks;
 mod physics;
+mod planning;
 mod protocol;
 mod recording;
 mod renames;
-mod rows;
+mod resolve;
 mod schedule;
-mod values;
+mod syntax;
+mod words;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use dsme_lora::{GtsRequirements, Schedule};
+use dsme_lora::{Region, Schedule};
 use icn_dsme::{Label, Profile, StreamName};
 use lora_icn_client::TrustPolicy;
 use lora_icn_node::Sensor;
@@ -30,16 +42,15 @@ use micros::{Duration, Instant};
 use trust::{Credentials, SecretKey, SinkKey, SiteAuthority, SoftwareCrypto};
 
 pub use self::error::ScenarioError;
-use self::error::problem;
-pub(crate) use self::gateways::GatewayInstance;
-pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec, GatewaySpec};
+use self::file::ScenarioFile;
+pub(crate) use self::gateways::{GatewayInstance, GatewaySpec};
+pub(crate) use self::hosts::{ConsumerSpec, ForwarderSpec};
 pub(crate) use self::intruders::{Attack, IntruderSpec, RadioAttack, WireAttack};
-use self::keys::Keys;
 pub(crate) use self::nodes::{NodeMode, NodeSpec};
 pub(crate) use self::operator_tasks::{CommandSpec, UpdateFlaw, UpdateSpec};
+pub use self::planning::NodeGroup;
 pub(crate) use self::renames::{NodeNaming, Renames};
-pub(crate) use self::values::format_duration;
-use self::values::{at_least, choice, duration, label, whole};
+pub(crate) use self::syntax::format_duration;
 use crate::model::energy::EnergyModel;
 use crate::model::faults::FaultTimeline;
 use crate::model::lorawan::LorawanConfig;
@@ -50,35 +61,39 @@ use crate::model::thermometer::Thermometer;
 use crate::model::wall_clock::WallClocks;
 use crate::model::wire::WireConfig;
 
-/// The key of a simulated site. It is no secret, so that any client can check and acknowledge.
+/// The key of a simulated site. It is no secret, so that any client can verify and acknowledge
+/// simulated readings.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
 
 /// The last component of [`Scenario::simulation_sink`]. No node or gateway can have this name.
 pub const SIMULATION_SINK: &str = "_simulation";
 
-/// The prefix of the producer that nodes fetch from.
+/// The name prefix of the producer that nodes fetch from.
 pub(crate) const CONTENT_PREFIX: &str = "content";
 
+/// The network that a scenario simulates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Network {
     LoraIcn(Schedule),
     Lorawan,
 }
 
-/// Everything that decides a run.
+/// A checked scenario with all defaults filled in: everything that determines a run.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub(crate) network: Network,
     pub(crate) profile_name: &'static str,
     pub(crate) profile: Profile,
+    /// Readings are produced or requested until this time.
     pub(crate) duration: Duration,
+    /// How much longer the run goes on after `duration`.
     pub(crate) drain: Duration,
-    /// Readings that fall due before this are left out.
+    /// Readings that fall due before this time are left out.
     pub(crate) first_reading: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
     pub(crate) site_key: SecretKey,
-    pub(crate) region: &'static dsme_lora::Region,
+    pub(crate) region: &'static Region,
     pub(crate) spreading_factor: u8,
     pub(crate) propagation: Propagation,
     pub(crate) wire: WireConfig,
@@ -86,15 +101,21 @@ pub struct Scenario {
     pub(crate) lorawan: LorawanConfig,
     pub(crate) consumer: ConsumerSpec,
     pub(crate) forwarder: ForwarderSpec,
+    /// The settings that all gateways share.
     pub(crate) gateway: GatewaySpec,
+    /// One entry for each gateway. There is at least one.
     pub(crate) gateway_instances: Vec<GatewayInstance>,
+    /// The operator's commands, sorted by time.
     pub(crate) commands: Vec<CommandSpec>,
+    /// The operator's updates, sorted by time.
     pub(crate) updates: Vec<UpdateSpec>,
-    /// One for each node, not for each table.
+    /// One entry for each node. There is at least one.
     pub(crate) nodes: Vec<NodeSpec>,
-    /// One for each table.
+    /// One entry for each `[[nodes]]` table: the values that its nodes replay.
     pub(crate) recordings: Vec<Option<Arc<Recording>>>,
+    /// Makes the sensors, if [`Scenario::with_sensors`] has been called.
     pub(crate) sensor_factory: Option<SensorFactory>,
+    /// The faults, and each board's first start.
     pub(crate) outages: FaultTimeline,
     pub(crate) clocks: WallClocks,
     pub(crate) renames: Renames,
@@ -102,74 +123,46 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// Reads a file. Each override is `KEY=VALUE`, as in `wire.loss=0.05` or `nodes.0.count=20`.
+    /// Reads a scenario file. Each override is `KEY=VALUE`, as in `wire.loss=0.05` or
+    /// `nodes.0.count=20`.
     pub fn load(path: &Path, overrides: &[String]) -> Result<Self, ScenarioError> {
-        let folder = path.parent().unwrap_or(path);
-        Self::parse_in(folder, &document::read(path)?, overrides)
+        let file = ScenarioFile::parse(&document::read(path)?, overrides)?;
+        resolve::resolve(&file, path.parent().unwrap_or(path))
     }
 
-    /// The files that it names are looked for from the current folder.
+    /// Parses the text of a scenario file. The CSV files that it names are looked for from the
+    /// current folder.
     pub fn parse(text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
-        Self::parse_in(Path::new(""), text, overrides)
+        resolve::resolve(&ScenarioFile::parse(text, overrides)?, Path::new(""))
     }
 
-    fn parse_in(folder: &Path, text: &str, overrides: &[String]) -> Result<Self, ScenarioError> {
-        let table = document::parse(text, overrides)?;
-        let (mut scenario, given) = keys::read(table, |keys| read(keys, folder))?;
-        nodes::check_size(&scenario)?;
-        let errand = [
-            ("commands", scenario.commands.len()),
-            ("updates", scenario.updates.len()),
-        ];
-        if let Some((key, _)) = errand.into_iter().find(|(_, count)| *count > 0)
-            && !(given.is_some() && scenario.profile.secured && scenario.profile.custody)
-        {
-            let remedy = "remove them, or use the default network and profile";
-            return Err(problem("they need a site's key, and custody", remedy).at(key));
-        }
-        match given {
-            Some(given) => {
-                scenario.network = Network::LoraIcn(schedule::choose(&scenario, &given)?)
-            }
-            None if scenario.has_unauthorized_parties() => {
-                let cause = "the LoRaWAN model has no list of nodes and no keys";
-                let remedy = "remove [[intruders]], `listed`, `claims` and faults that revoke";
-                return Err(problem(cause, remedy).at("network"));
-            }
-            None if scenario.outages.needs_flash() => {
-                let remedy = "remove the faults node-rename and flash-bit";
-                return Err(problem("the LoRaWAN model has no flash", remedy).at("network"));
-            }
-            None => nodes::check_lorawan(&scenario)?,
-        }
-        Ok(scenario)
-    }
-
-    /// The length of the run: `duration` and `drain`.
+    /// Returns the length of the run, which is `duration` plus `drain`.
     pub fn end(&self) -> Duration {
         self.duration + self.drain
     }
 
+    /// Returns the site's name.
     pub fn site(&self) -> &str {
         &self.site
     }
 
-    /// Runs the site under this key instead of [`SITE_KEY`]. None if it is not a valid one.
+    /// Runs the site under `key` instead of [`SITE_KEY`]. Returns `None` if the key is not valid.
     pub fn with_site_key(mut self, key: SecretKey) -> Option<Self> {
         SiteAuthority::new(&SoftwareCrypto, &self.site, &key)?;
         self.site_key = key;
         Some(self)
     }
 
-    /// Under a real site's key, gateways push to this prefix in place of the usual one. The site's
-    /// collector does not receive there, so it is never offered a simulated reading.
+    /// Returns the prefix that gateways push to when the scenario runs under a real site's key, or
+    /// `None` under [`SITE_KEY`]. The real site's collector does not serve that prefix, so it is
+    /// never offered a simulated reading.
     pub fn simulation_sink(&self) -> Option<ndn::NameBuf> {
         let prefix = icn_dsme::name_from_words(&[&self.site, SIMULATION_SINK]).ok();
         prefix.filter(|_| self.site_key != SITE_KEY)
     }
 
-    /// Gives each node the sensor that `make` returns for its name. A sensor lasts through its
-    /// node's power cuts, and its values have up to `payload` bytes.
+    /// Gives each node the sensor that `make` returns for the node's name. A sensor keeps its state
+    /// through its node's power cuts, and its values may have up to `payload` bytes.
     pub fn with_sensors<S: Sensor + Send + 'static>(
         mut self,
         make: impl Fn(&str) -> S + Send + Sync + 'static,
@@ -178,8 +171,11 @@ impl Scenario {
         self
     }
 
-    /// A new sensor for a node, as a run would give it.
-    #[doc(hidden)]
+    /// Returns a new sensor for the node with this index, in the state in which a run starts it.
+    ///
+    /// # Panics
+    ///
+    /// Panics if the scenario has no such node.
     pub fn sensor(&self, index: usize) -> AnySensor {
         let spec = &self.nodes[index];
         match (&self.sensor_factory, &self.recordings[spec.group]) {
@@ -192,7 +188,7 @@ impl Scenario {
         }
     }
 
-    /// What a consumer of this site demands of its Data.
+    /// Returns the rules by which a consumer verifies this site's Data.
     pub fn trust(&self) -> TrustPolicy {
         let mut trust = TrustPolicy::default();
         trust.anchor = self.profile.secured.then(|| self.authority().anchor());
@@ -201,41 +197,22 @@ impl Scenario {
         trust
     }
 
-    /// What a sink of this site acknowledges with, if the profile is secured.
+    /// Returns the key with which a sink acknowledges readings, if the profile is secured.
     pub fn sink_key(&self) -> Option<SinkKey> {
         self.profile.secured.then(|| self.authority().sink_key())
     }
 
-    pub(crate) fn authority(&self) -> SiteAuthority<'_> {
-        SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key)
-            .expect("a site's key is valid")
-    }
-
-    /// What provisioning leaves on a board with this key.
-    pub(crate) fn credentials(&self, secret: &SecretKey) -> Option<Credentials> {
-        self.profile.secured.then(|| Credentials {
-            secret: secret.clone(),
-            anchor: self.authority().anchor(),
-        })
-    }
-
-    /// Whether the site has anybody to keep out.
-    pub(crate) fn has_unauthorized_parties(&self) -> bool {
-        let is_outsider = |node: &NodeSpec| !node.is_listed || node.impersonates.is_some();
-        !self.intruders.is_empty()
-            || self.nodes.iter().any(is_outsider)
-            || self.outages.has_revocation()
-    }
-
+    /// Returns the names that the nodes start with, in the order of their indices.
     pub fn node_names(&self) -> Vec<String> {
         (0..self.nodes.len()).map(Self::node_name).collect()
     }
 
-    /// A name worth asking for, for each kind of node that has readings.
+    /// Returns names that a consumer can ask for: one of a pull node and one of a push node, as
+    /// far as the scenario has such nodes.
     pub fn example_names(&self) -> Vec<String> {
-        let example = |(role, which)| {
-            let node = self.nodes.iter().position(|node| node.mode == role)?;
-            Some(format!("{}/{which}", self.series_prefix(node)))
+        let example = |(mode, selector)| {
+            let node = self.nodes.iter().position(|node| node.mode == mode)?;
+            Some(format!("{}/{selector}", self.series_prefix(node)))
         };
         [(NodeMode::Pull, "next"), (NodeMode::Push, "latest")]
             .into_iter()
@@ -243,8 +220,8 @@ impl Scenario {
             .collect()
     }
 
-    /// The schedule: what the scenario gives of it, and the rest chosen to fit the load. LoRaWAN
-    /// has none.
+    /// Returns the schedule: what `[schedule]` gives, with the rest chosen to fit the load. A
+    /// LoRaWAN scenario has none.
     pub fn schedule(&self) -> Option<Schedule> {
         match self.network {
             Network::LoraIcn(schedule) => Some(schedule),
@@ -252,36 +229,47 @@ impl Scenario {
         }
     }
 
-    /// The slots that the gateway would lease to each node under a schedule.
-    pub fn needs(&self, schedule: &Schedule) -> Vec<GtsRequirements> {
-        let needs = |node: &NodeSpec| {
-            icn_dsme::gts_requirements(
-                &self.profile,
-                schedule,
-                node.load_on_air().as_slice(),
-                node.max_delay,
-                node.first_slot,
-            )
-        };
-        self.nodes.iter().map(needs).collect()
+    /// Returns the holder of the site's key, who signs certificates, access lists and commands.
+    pub(crate) fn authority(&self) -> SiteAuthority<'_> {
+        SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key)
+            .expect("a site's key is valid")
     }
 
+    /// Returns what provisioning stores on a board with this key, if the profile is secured.
+    pub(crate) fn credentials(&self, secret: &SecretKey) -> Option<Credentials> {
+        self.profile.secured.then(|| Credentials {
+            secret: secret.clone(),
+            anchor: self.authority().anchor(),
+        })
+    }
+
+    /// Returns whether the site must keep anyone out: an intruder, an unlisted or impersonating
+    /// node, or a revoked board.
+    pub(crate) fn has_unauthorized_parties(&self) -> bool {
+        let is_unauthorized = |node: &NodeSpec| !node.is_listed || node.impersonates.is_some();
+        !self.intruders.is_empty()
+            || self.nodes.iter().any(is_unauthorized)
+            || self.outages.has_revocation()
+    }
+
+    /// Returns the name that the node with this index starts with.
     pub(crate) fn node_name(index: usize) -> String {
-        format!("n{}", index + 1)
+        names::node_name(index)
     }
 
+    /// Returns the index of the node that has `name` at some time of the run.
     pub(crate) fn node_index(&self, name: &str) -> Option<usize> {
         self.renames.node_of(name)
     }
 
-    /// The series and number of a reading of this scenario's sensors.
+    /// Returns the series and the number of a reading, if `name` is that of a simulated reading.
     pub(crate) fn parse_reading_name(&self, name: ndn::Name<'_>) -> Option<(usize, u32)> {
         let (name, number) = StreamName::parse_with_number(name)?;
         Some((self.renames.series_of(name.node, name.stream)?, number))
     }
 
-    /// The names of a series that a node produces or fetches, without their number. A node's first
-    /// series has the node's index.
+    /// Returns the name, without the number, of the readings in a series that a node produces or
+    /// fetches. A node's first series has the node's index.
     pub(crate) fn series_prefix(&self, index: usize) -> String {
         let series = &self.renames.series[index];
         match self.nodes[series.node].mode {
@@ -296,15 +284,13 @@ impl Scenario {
     }
 
     pub(crate) fn gateway_positions(&self) -> Vec<Position> {
-        Vec::from_iter(
-            self.gateway_instances
-                .iter()
-                .map(|it| Position(it.position_m, 0.0)),
-        )
+        let gateways = self.gateway_instances.iter();
+        gateways.map(|it| Position(it.position_m, 0.0)).collect()
     }
 
+    /// Draws each node's position from its ring. The same seed gives the same positions.
     pub(crate) fn node_positions(&self) -> Vec<Position> {
-        let place = |(index, node): (usize, &NodeSpec)| {
+        let position = |(index, node): (usize, &NodeSpec)| {
             let random = &mut Random::new(self.seed, Purpose::Position, index);
             let Position(east, north) = Position::in_ring(node.distance_m, random);
             Position(
@@ -312,101 +298,12 @@ impl Scenario {
                 north,
             )
         };
-        self.nodes.iter().enumerate().map(place).collect()
+        self.nodes.iter().enumerate().map(position).collect()
     }
 
-    /// A node's readings are produced or requested before this.
+    /// Returns the time from which no more readings of a node are produced or requested.
     pub(crate) fn readings_end(&self, index: usize) -> Instant {
-        Instant::ZERO
-            + self
-                .duration
-                .min(self.nodes[index].leave.unwrap_or(Duration::MAX))
+        let leave = self.nodes[index].leave.unwrap_or(Duration::MAX);
+        Instant::ZERO + self.duration.min(leave)
     }
-}
-
-/// The scenario, short of its schedule, and what the file says of that unless it is for LoRaWAN.
-fn read(keys: &mut Keys, folder: &Path) -> (Scenario, Option<schedule::Given>) {
-    let is_paper = keys
-        .get("profile", choice(&[("default", false), ("paper", true)]))
-        .unwrap_or(false);
-    let is_lorawan = keys
-        .get("network", choice(&[("lora-icn", false), ("lorawan", true)]))
-        .unwrap_or(false);
-    let length = keys
-        .require("duration", "24h", at_least(Duration::from_secs(1)))
-        .unwrap_or(values::LONGEST);
-    let drain = keys
-        .get("drain", duration)
-        .unwrap_or(Duration::from_secs(600));
-    let warm_up = keys.get("warm_up", duration).unwrap_or_default();
-    if warm_up >= length {
-        let remedy = "shorten it, or lengthen `duration`, which includes it";
-        keys.refuse("warm_up", problem("it leaves no time for readings", remedy));
-    }
-    let site = keys
-        .get("site", label)
-        .unwrap_or_else(|| "lora".parse().expect("a valid label"));
-    if site.as_str() == CONTENT_PREFIX || site.as_str().starts_with("localho") {
-        keys.refuse(
-            "site",
-            problem("this name is reserved", "choose another, as in \"lora\""),
-        );
-    }
-    let stream = keys
-        .get("stream", label)
-        .unwrap_or_else(|| "temp".parse().expect("a valid label"));
-    if stream.as_str() == icn_dsme::HEALTH_STREAM {
-        let remedy = "choose another, as in \"temp\"";
-        keys.refuse(
-            "stream",
-            problem("nodes report on themselves there", remedy),
-        );
-    }
-    let stations = gateways::read(keys);
-    let (nodes, recordings) = nodes::read(keys, stations.len(), folder);
-    let profile = protocol::read(
-        keys,
-        if is_paper {
-            Profile::PAPER
-        } else {
-            Profile::DEFAULT
-        },
-        &nodes,
-    );
-    let (spreading_factor, propagation) = keys.section("radio", physics::radio);
-    let gateway = keys.section("gateway", |keys| hosts::gateway(keys, is_paper, &nodes));
-    let given = keys.section("schedule", schedule::read);
-    let (outages, clocks, renames) =
-        faults::read(keys, length, (&gateway, &stations), (&nodes, &stream));
-    let scenario = Scenario {
-        network: Network::Lorawan,
-        profile_name: if is_paper { "paper" } else { "default" },
-        profile,
-        duration: length,
-        drain,
-        first_reading: Instant::ZERO + warm_up,
-        seed: keys.get("seed", whole(0..=u64::MAX)).unwrap_or(1),
-        site,
-        site_key: SITE_KEY,
-        region: dsme_lora::region::DEFAULT,
-        spreading_factor,
-        propagation,
-        wire: keys.section("wire", physics::wire),
-        energy: keys.section("energy", physics::energy),
-        lorawan: keys.section("lorawan", protocol::lorawan),
-        consumer: keys.section("consumer", |keys| hosts::consumer(keys, is_paper)),
-        forwarder: keys.section("forwarder", |keys| hosts::forwarder(keys, is_paper)),
-        outages,
-        clocks,
-        renames,
-        intruders: intruders::read(keys, length + drain),
-        commands: operator_tasks::commands(keys, length, nodes.len()),
-        updates: operator_tasks::updates(keys, nodes.len()),
-        gateway,
-        gateway_instances: stations,
-        nodes,
-        recordings,
-        sensor_factory: None,
-    };
-    (scenario, (!is_lorawan).then_some(given))
 }

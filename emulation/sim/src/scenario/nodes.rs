@@ -1,43 +1,170 @@
-//! `[[nodes]]`.
+//! The list `[[nodes]]`, in which each table describes a group of like nodes.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use icn_dsme::{Load, MAX_VALUE, Mode};
+use capacity::Traffic;
+use icn_dsme::{Label, Load, MAX_VALUE, Mode, Unit};
 use micros::Duration;
+use serde::Deserialize;
 
-use super::error::{ScenarioError, problem};
-use super::keys::Keys;
-use super::recording::Sheets;
-use super::values::{
-    at_least, choice, distances, duration, format_duration, node_name, switch, whole,
+use super::error::{ScenarioError, for_each_table};
+use super::names::{NodeName, gateway_index};
+use super::operator_tasks::product_and_board;
+use super::recording::{CsvFiles, DecimalMark, RecordingSource};
+use super::syntax::{
+    Distance, Int, Keyword, MAX_U32, MILLISECOND, Name, Number, SECOND, Switch, Syntax, Text, Time,
+    TimeFrom, UnitName, format_duration, parse_int,
 };
-use super::{Scenario, physics};
 use crate::model::clock::Crystal;
-use crate::model::lorawan;
 use crate::model::sensors::Recording;
-use crate::model::traffic::Traffic;
 
-/// What the gateway's tables hold.
-const MAX_NODES: u16 = 1024;
+/// The most nodes of a scenario: as many as one gateway's node table holds.
+const MAX_NODES: i128 = lora_icn_gateway::MAX_NODES as i128;
 
-/// Every reading and frame stays in memory until the run ends.
-const MAX_READINGS: u64 = 10_000_000;
-const MAX_READING_BYTES: u64 = 500_000_000;
+const MAX_PAYLOAD: i128 = MAX_VALUE as i128;
 
 /// The longest value that fits, with its Data, in a packet to a node.
-const MAX_FETCHED: u16 = 160;
+const MAX_FETCHED_PAYLOAD: i128 = 160;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeMode {
+/// `[[nodes]]`: a group of like nodes. Nodes are named `n1`, `n2` and so on across all tables.
+#[derive(Deserialize)]
+#[serde(default)]
+pub(super) struct NodeTable {
+    /// The number of nodes in the group.
+    #[serde(with = "Int::<usize, 0, MAX_NODES>")]
+    count: usize,
+    /// Whether the nodes push readings, are pulled, or fetch.
+    #[serde(with = "Keyword::<NodeMode>")]
+    mode: NodeMode,
+    /// The time between readings.
+    #[serde(with = "TimeFrom::<SECOND>")]
+    interval: Duration,
+    /// Each reading is moved by up to this much, earlier or later.
+    #[serde(with = "Time")]
+    jitter: Duration,
+    /// How the times between readings are distributed.
+    #[serde(with = "Keyword::<Arrivals>")]
+    arrivals: Arrivals,
+    /// The length of a value in bytes.
+    #[serde(with = "Int::<u16, 0, MAX_PAYLOAD>")]
+    payload: u16,
+
+    /// A CSV file whose values the nodes replay, relative to the scenario file's folder.
+    #[serde(with = "Text")]
+    values: Option<String>,
+    /// The heading of the column to replay.
+    #[serde(with = "Text")]
+    column: Option<String>,
+    /// The decimal mark of the file. It is needed only where the numbers are ambiguous.
+    #[serde(with = "Keyword::<DecimalMark>")]
+    decimal: Option<DecimalMark>,
+    /// The unit of the replayed values.
+    #[serde(with = "UnitName")]
+    unit: Option<Unit>,
+
+    /// Who signs the readings.
+    #[serde(with = "Keyword::<SignedBy>")]
+    sign: SignedBy,
+    /// Whether the nodes are on the site's node list.
+    #[serde(with = "Switch")]
+    listed: bool,
+    /// Another node's name, which the nodes use in place of their own.
+    #[serde(with = "NodeName")]
+    claims: Option<usize>,
+
+    /// Each clock's error is drawn from plus or minus this.
+    #[serde(with = "Number::<0, 100_000>")]
+    drift_ppm: f64,
+    /// A fixed error that is added to the drawn one.
+    #[serde(with = "Number::<-100_000, 100_000>")]
+    offset_ppm: f64,
+    /// The longest wait for a downlink slot. Without it the gateway chooses.
+    #[serde(with = "TimeFrom::<MILLISECOND>")]
+    max_delay: Option<Duration>,
+    /// The GTS at which the gateway starts to search for a node's slots.
+    #[serde(with = "Int::<u16, 0, 65_535>")]
+    first_slot: Option<u16>,
+
+    /// When the nodes are switched on.
+    #[serde(with = "Time")]
+    start: Duration,
+    /// When the nodes stop sampling, release their slots and disassociate.
+    #[serde(with = "Time")]
+    leave: Option<Duration>,
+    /// The distance from the gateway, or a ring over which the nodes are spread evenly.
+    #[serde(with = "Distance")]
+    distance: [f64; 2],
+    /// The gateway that `distance` is measured from. The default is the first.
+    #[serde(with = "Name")]
+    near: Option<Label>,
+
+    /// A firmware version that receives no gateway, so that an update to it is rolled back.
+    #[serde(with = "Int::<u32, 2, MAX_U32>")]
+    bad_version: Option<u32>,
+    /// The product that an image must name to be accepted.
+    #[serde(with = "Name")]
+    product: Option<Label>,
+    /// The board that an image must name to be accepted.
+    #[serde(with = "Name")]
+    board: Option<Label>,
+
+    /// How many times a `fetch` node repeats an unanswered Interest.
+    #[serde(with = "Int::<u8, 0, 255>")]
+    retries: u8,
+    /// The time between those repeats.
+    #[serde(with = "TimeFrom::<SECOND>")]
+    retry_interval: Duration,
+}
+
+impl Default for NodeTable {
+    fn default() -> Self {
+        Self {
+            count: 1,
+            mode: NodeMode::Push,
+            interval: Duration::from_secs(60),
+            jitter: Duration::ZERO,
+            arrivals: Arrivals::Periodic,
+            payload: 4,
+            values: None,
+            column: None,
+            decimal: None,
+            unit: None,
+            sign: SignedBy::Gateway,
+            listed: true,
+            claims: None,
+            drift_ppm: 20.0,
+            offset_ppm: 0.0,
+            max_delay: None,
+            first_slot: None,
+            start: Duration::ZERO,
+            leave: None,
+            distance: [100.0; 2],
+            near: None,
+            bad_version: None,
+            product: None,
+            board: None,
+            retries: 0,
+            retry_interval: Duration::from_secs(120),
+        }
+    }
+}
+
+/// What a simulated node does: the values of the key `mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum NodeMode {
+    /// The node samples by its own clock.
     Push,
+    /// The node samples when the consumer asks for its next reading.
     Pull,
-    /// The node is the consumer, of a producer on the wire.
+    /// The node is itself the consumer, of a producer on the wire.
     Fetch,
 }
 
 impl NodeMode {
-    pub fn name(self) -> &'static str {
+    /// Returns the mode's keyword.
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Push => "push",
             Self::Pull => "pull",
@@ -46,39 +173,56 @@ impl NodeMode {
     }
 }
 
+/// The values of the key `arrivals`.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Arrivals {
+    Periodic,
+    /// A Poisson process, with `interval` as the mean.
+    Exponential,
+}
+
+/// The values of the key `sign`.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum SignedBy {
+    Gateway,
+    Node,
+}
+
+/// The settings of one simulated node. [`NodeTable`] describes the fields that are named as its keys.
 #[derive(Clone, Copy, Debug)]
-pub struct NodeSpec {
-    /// The index of the table that it comes from.
+pub(crate) struct NodeSpec {
+    /// The index of the `[[nodes]]` table that describes the node.
     pub group: usize,
     pub mode: NodeMode,
     pub traffic: Traffic,
     pub payload: u16,
-    /// Whether it signs its own readings.
+    /// The node signs its own readings.
     pub signs: bool,
-    /// Whether the site's operator lists it, under its own name.
+    /// The site's node list has the node, under its own name.
     pub is_listed: bool,
-    /// The node whose name it uses in place of its own.
+    /// The index of the node whose name this node uses in place of its own.
     pub impersonates: Option<usize>,
     pub crystal: Crystal,
     pub max_delay: Option<Duration>,
     pub first_slot: Option<u16>,
     pub start: Duration,
     pub leave: Option<Duration>,
-    /// From the gateway that it is `near`.
+    /// The nearest and the farthest distance from `near_gateway` at which the node may be placed.
     pub distance_m: [f64; 2],
+    /// The index of the gateway that `distance_m` is measured from.
     pub near_gateway: usize,
-    /// An image of this version cannot hear a gateway.
     pub bad_version: Option<u32>,
-    /// The product and board of its image, if the scenario gives either.
+    /// The product and board of the node's image, if the scenario gives either.
     pub target: Option<control::Target>,
-    /// How often a node that fetches asks again, and after how long.
     pub retries: u8,
     pub retry_interval: Duration,
 }
 
 impl NodeSpec {
-    /// Its stream, if it has one.
-    pub fn load(&self) -> Option<Load> {
+    /// Returns the traffic of the node's stream. A node that fetches has no stream.
+    pub(crate) fn load(&self) -> Option<Load> {
         let mode = match self.mode {
             NodeMode::Push => Mode::Push,
             NodeMode::Pull => Mode::Pull,
@@ -91,185 +235,153 @@ impl NodeSpec {
         })
     }
 
-    /// Its stream as it goes on the air.
-    pub fn load_on_air(&self) -> Option<Load> {
-        self.load()
-            .map(|load| if self.signs { load.signed() } else { load })
-    }
-
-    pub fn key_path(&self, key: &str) -> String {
+    /// Returns the path of a key in the node's table, such as `nodes[0].count`.
+    pub(crate) fn key_path(&self, key: &str) -> String {
         format!("nodes[{}].{key}", self.group)
     }
 }
 
-/// The index of the node called `name`, among `count`.
-pub fn index(name: &str, count: usize) -> Option<usize> {
-    let number: usize = name.strip_prefix('n')?.parse().ok()?;
-    number.checked_sub(1).filter(|&index| index < count)
+/// The nodes of all tables.
+pub(super) struct Nodes {
+    /// One entry for each node.
+    pub specs: Vec<NodeSpec>,
+    /// One entry for each table: the values that its nodes replay.
+    pub recordings: Vec<Option<Arc<Recording>>>,
 }
 
-/// Each node, and what each table's nodes replay.
-pub fn read(
-    keys: &mut Keys,
-    gateways: usize,
+/// Expands the tables into single nodes, and reads the CSV files that they name from `folder`.
+pub(super) fn resolve(
+    tables: &[NodeTable],
+    gateway_count: usize,
     folder: &Path,
-) -> (Vec<NodeSpec>, Vec<Option<Arc<Recording>>>) {
-    let (mut nodes, mut recordings) = (Vec::new(), Vec::new());
-    let mut sheets = Sheets::new(folder);
-    keys.list("nodes", |keys| {
-        let count = usize::from(keys.get("count", whole(0..=MAX_NODES)).unwrap_or(1));
-        let spec = read_table(keys, recordings.len(), gateways);
-        let recording = sheets.read(keys, spec.payload);
-        if recording.is_some() && spec.mode == NodeMode::Fetch {
-            let remedy = "remove it, or use mode = \"push\" or \"pull\"";
-            keys.refuse(
-                "values",
-                problem("a node that fetches has no sensor", remedy),
-            );
+) -> Result<Nodes, ScenarioError> {
+    let (mut specs, mut recordings) = (Vec::new(), Vec::new());
+    let mut files = CsvFiles::default();
+    for_each_table("nodes", tables, |table| {
+        let spec = table.resolve(recordings.len(), gateway_count)?;
+        recordings.push(table.read_recording(folder, &mut files)?);
+        let total = specs.len() + table.count;
+        if total > MAX_NODES as usize {
+            let cause = format!("this makes {total} nodes, and a gateway holds {MAX_NODES}");
+            return Err(ScenarioError::new("count", cause, "lower the counts"));
         }
-        recordings.push(recording);
-        if nodes.len() + count > MAX_NODES.into() {
-            let cause = format!(
-                "this makes {} nodes, and a gateway holds {MAX_NODES}",
-                nodes.len() + count
-            );
-            return keys.refuse("count", problem(cause, "lower the counts"));
-        }
-        nodes.extend(std::iter::repeat_n(spec, count));
-    });
-    if nodes.is_empty() {
-        keys.refuse(
-            "nodes",
-            problem(
-                "there are none",
-                "add a [[nodes]] table with a count of 1 or more",
-            ),
-        );
+        specs.resize(total, spec);
+        Ok(())
+    })?;
+
+    let count = specs.len();
+    if count == 0 {
+        let remedy = "add a [[nodes]] table with a count of 1 or more";
+        return Err(ScenarioError::new("nodes", "there are none", remedy));
     }
-    let count = nodes.len();
-    if let Some(node) = nodes.iter().find(|node| node.impersonates >= Some(count)) {
+    if let Some(node) = specs.iter().find(|node| node.impersonates >= Some(count)) {
         let remedy = format!("give a name from \"n1\" to \"n{count}\"");
-        keys.refuse(
-            &node.key_path("claims"),
-            problem("there is no such node", remedy),
-        );
+        return Err(ScenarioError::new(
+            node.key_path("claims"),
+            "there is no such node",
+            remedy,
+        ));
     }
-    (nodes, recordings)
+    Ok(Nodes { specs, recordings })
 }
 
-fn read_table(keys: &mut Keys, table: usize, gateways: usize) -> NodeSpec {
-    let roles = [NodeMode::Push, NodeMode::Pull, NodeMode::Fetch].map(|role| (role.name(), role));
-    let role = keys.get("mode", choice(&roles)).unwrap_or(NodeMode::Push);
-    let longest = if role == NodeMode::Fetch {
-        MAX_FETCHED
-    } else {
-        MAX_VALUE as u16
-    };
-    let spec = NodeSpec {
-        group: table,
-        mode: role,
-        traffic: read_traffic(keys),
-        payload: keys.get("payload", whole(0..=longest)).unwrap_or(4),
-        signs: keys
-            .get("sign", choice(&[("gateway", false), ("node", true)]))
-            .unwrap_or(false),
-        is_listed: keys.get("listed", switch).unwrap_or(true),
-        impersonates: keys.get("claims", node_name),
-        crystal: physics::crystal(keys, 20.0),
-        max_delay: keys.get("max_delay", at_least(Duration::from_millis(1))),
-        first_slot: keys.get("first_slot", whole(0..=u16::MAX)),
-        start: keys.get("start", duration).unwrap_or_default(),
-        leave: keys.get("leave", duration),
-        distance_m: keys.get("distance", distances).unwrap_or([100.0; 2]),
-        near_gateway: keys
-            .get("near", super::gateways::by_name(gateways))
-            .unwrap_or(0),
-        bad_version: keys.get("bad_version", whole(2..=u32::MAX)),
-        target: super::operator_tasks::image_names(keys)
-            .map(|[product, board]| control::Target::from_names(&product, &board)),
-        retries: keys.get("retries", whole(0..=u8::MAX)).unwrap_or(0),
-        retry_interval: keys
-            .get("retry_interval", at_least(Duration::from_secs(1)))
-            .unwrap_or(Duration::from_secs(120)),
-    };
-    if spec.leave.is_some_and(|leave| leave <= spec.start) {
-        keys.refuse(
-            "leave",
-            problem(
-                "the node has not started by then",
+impl NodeTable {
+    fn resolve(&self, group: usize, gateway_count: usize) -> Result<NodeSpec, ScenarioError> {
+        self.validate()?;
+        let near_gateway = match &self.near {
+            Some(name) => gateway_index(name, gateway_count).map_err(|it| it.at("near"))?,
+            None => 0,
+        };
+        let target = (self.product.is_some() || self.board.is_some()).then(|| {
+            let [product, board] = product_and_board(&self.product, &self.board);
+            control::Target::from_names(&product, &board)
+        });
+        Ok(NodeSpec {
+            group,
+            mode: self.mode,
+            traffic: Traffic {
+                interval: self.interval,
+                jitter: self.jitter,
+                exponential: self.arrivals == Arrivals::Exponential,
+            },
+            payload: self.payload,
+            signs: self.sign == SignedBy::Node,
+            is_listed: self.listed,
+            impersonates: self.claims,
+            crystal: Crystal {
+                drift_ppm: self.drift_ppm,
+                offset_ppm: self.offset_ppm,
+            },
+            max_delay: self.max_delay,
+            first_slot: self.first_slot,
+            start: self.start,
+            leave: self.leave,
+            distance_m: self.distance,
+            near_gateway,
+            bad_version: self.bad_version,
+            target,
+            retries: self.retries,
+            retry_interval: self.retry_interval,
+        })
+    }
+
+    /// Checks the keys whose ranges depend on other keys of the table.
+    fn validate(&self) -> Result<(), ScenarioError> {
+        if self.jitter > self.interval {
+            return Err(ScenarioError::new(
+                "jitter",
+                format!(
+                    "it is longer than the interval of {}",
+                    format_duration(self.interval)
+                ),
+                "shorten it, or set arrivals = \"exponential\"",
+            ));
+        }
+        if self.mode == NodeMode::Fetch {
+            parse_int::<u16>(&i64::from(self.payload).into(), 0..=MAX_FETCHED_PAYLOAD)
+                .map_err(|problem| problem.at("payload"))?;
+        }
+        if self.leave.is_some_and(|leave| leave <= self.start) {
+            let cause = "the node has not started by then";
+            return Err(ScenarioError::new(
+                "leave",
+                cause,
                 "give a time after `start`",
-            ),
-        );
-    }
-    spec
-}
-
-fn read_traffic(keys: &mut Keys) -> Traffic {
-    let traffic = Traffic {
-        interval: keys
-            .get("interval", at_least(Duration::from_secs(1)))
-            .unwrap_or(Duration::from_secs(60)),
-        jitter: keys.get("jitter", duration).unwrap_or_default(),
-        exponential: keys
-            .get(
-                "arrivals",
-                choice(&[("periodic", false), ("exponential", true)]),
-            )
-            .unwrap_or(false),
-    };
-    if traffic.jitter > traffic.interval {
-        let cause = format!(
-            "it is longer than the interval of {}",
-            format_duration(traffic.interval)
-        );
-        keys.refuse(
-            "jitter",
-            problem(cause, "shorten it, or set arrivals = \"exponential\""),
-        );
-    }
-    traffic
-}
-
-pub fn check_size(scenario: &Scenario) -> Result<(), ScenarioError> {
-    let count = |node: &NodeSpec| scenario.duration.as_micros() / node.traffic.interval.as_micros();
-    let readings: u64 = scenario.nodes.iter().map(count).sum();
-    let bytes: u64 = scenario
-        .nodes
-        .iter()
-        .map(|node| count(node) * u64::from(node.payload))
-        .sum();
-    if readings > MAX_READINGS || bytes > MAX_READING_BYTES {
-        let cause = format!(
-            "the run would make {readings} readings of {bytes} bytes in all, and the limits are \
-             {MAX_READINGS} and {MAX_READING_BYTES}"
-        );
-        return Err(
-            problem(cause, "shorten it, or use fewer nodes or longer intervals").at("duration"),
-        );
-    }
-    Ok(())
-}
-
-pub fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
-    let longest = lorawan::max_payload(scenario.region, scenario.spreading_factor);
-    if scenario.gateway_instances.len() > 1 {
-        let remedy = "keep one [[gateways]] table, or use network = \"lora-icn\"";
-        return Err(problem("the LoRaWAN model has one gateway", remedy).at("gateways"));
-    }
-    for node in &scenario.nodes {
-        if node.mode != NodeMode::Push {
-            let remedy = "use \"push\", or network = \"lora-icn\"";
-            return Err(
-                problem("LoRaWAN class A nodes can only push", remedy).at(node.key_path("mode"))
-            );
+            ));
         }
-        if usize::from(node.payload) > longest {
-            let cause = format!(
-                "the LoRaWAN model carries {longest} bytes at SF{}",
-                scenario.spreading_factor
-            );
-            return Err(problem(cause, "lower it").at(node.key_path("payload")));
-        }
+        Ok(())
     }
-    Ok(())
+
+    /// Reads the values that the table's nodes replay, if it names a file.
+    fn read_recording(
+        &self,
+        folder: &Path,
+        files: &mut CsvFiles,
+    ) -> Result<Option<Arc<Recording>>, ScenarioError> {
+        let Some(file) = &self.values else {
+            if self.column.is_some() || self.decimal.is_some() || self.unit.is_some() {
+                let remedy = "name the CSV file that `column`, `decimal` and `unit` describe";
+                return Err(ScenarioError::new("values", "missing", remedy));
+            }
+            return Ok(None);
+        };
+        let source = RecordingSource {
+            path: &folder.join(file),
+            heading: self.column.as_deref(),
+            decimal_mark: self.decimal,
+            unit: self.unit.unwrap_or_default(),
+            value_len: self.payload,
+        };
+        let recording = (files.read(&source))
+            .map_err(|problem| problem.at(format!("values, {}", source.path.display())))?;
+        if self.mode == NodeMode::Fetch {
+            let remedy = "remove it, or use mode = \"push\" or \"pull\"";
+            return Err(ScenarioError::new(
+                "values",
+                "a node that fetches has no sensor",
+                remedy,
+            ));
+        }
+        Ok(Some(Arc::new(recording)))
+    }
 }

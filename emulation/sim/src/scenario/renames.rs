@@ -1,48 +1,25 @@
-//! The names and formats that `node-rename` faults give to nodes.
+//! Tracks the names and formats that `node-rename` faults give to nodes over time.
 
-use icn_dsme::{Format, HEALTH_STREAM, Label, Unit};
+use icn_dsme::{Format, Label, Unit};
 use micros::Instant;
-use toml::Value;
 
-use super::error::{Problem, problem};
-use super::keys::Keys;
-use super::values::text;
-use super::{Scenario, nodes};
+use super::error::Problem;
+use super::names::{node_index, node_name};
 
-/// Over all faults, repeats and nodes.
-pub const MAX_RENAMES: usize = 10_000;
-
-/// What one fault changes. The rest stays as it is.
+/// What one `node-rename` fault changes. A field that is `None` stays as it is.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rename {
-    /// A `*` stands for the node's first name.
-    name: Option<String>,
-    stream: Option<Label>,
-    unit: Option<Unit>,
-    scale: Option<i8>,
+pub(super) struct Rename {
+    /// The new node name, in which `*` stands for the node's first name.
+    pub name: Option<String>,
+    pub stream: Option<Label>,
+    pub unit: Option<Unit>,
+    pub scale: Option<i8>,
 }
 
 impl Rename {
-    pub fn read(keys: &mut Keys) -> Self {
-        let stream = |value: &Value| match label(&text(value))? {
-            stream if &*stream == HEALTH_STREAM => Err(problem("every node has it", "choose another")),
-            stream => Ok(stream),
-        };
-        let unit = |value: &Value| (text(value).parse()).map_err(|it| problem(it, "shorten it"));
-        let scale = |value: &Value| {
-            let remedy = "give a power of ten from -128 to 127";
-            (text(value).parse()).map_err(|error| problem(error, remedy))
-        };
-        Self {
-            name: keys.get("name", |value| Ok(text(value))),
-            stream: keys.get("stream", stream),
-            unit: keys.get("unit", unit),
-            scale: keys.get("scale", scale),
-        }
-    }
-
-    /// Without any key, a node gets a new name each time: `n1-2`, `n1-3` and so on.
-    pub fn for_repeat(&self, repeat: u64) -> Self {
+    /// Returns the change for one repeat of the fault, counted from 0. A fault that sets no field
+    /// gives a node a new name each time: `n1-2`, `n1-3` and so on.
+    pub(super) fn for_repeat(&self, repeat: u64) -> Self {
         let mut rename = self.clone();
         if rename == Self::default() {
             rename.name = Some(format!("*-{}", repeat + 2));
@@ -51,21 +28,23 @@ impl Rename {
     }
 }
 
-fn label(text: &str) -> Result<Label, Problem> {
-    (text.parse()).map_err(|error| problem(format!("{text:?} is not a name"), error))
+/// Parses the new name of a node or stream.
+pub(super) fn parse_label(text: &str) -> Result<Label, Problem> {
+    (text.parse()).map_err(|remedy| Problem::new(format!("{text:?} is not a name"), remedy))
 }
 
-/// The readings that one node makes under one name and stream name.
+/// The readings that one node produces under one node name and stream name.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Series {
+pub(crate) struct Series {
+    /// The node's index.
     pub node: usize,
     pub name: Label,
     pub stream: Label,
 }
 
-/// What a node starts with from some time on.
+/// The names and format with which a node boots, from some time on.
 #[derive(Clone, Copy, Debug)]
-pub struct NodeNaming {
+pub(crate) struct NodeNaming {
     /// An index into [`Renames::series`].
     pub series: usize,
     unit: Option<Unit>,
@@ -73,8 +52,8 @@ pub struct NodeNaming {
 }
 
 impl NodeNaming {
-    /// The format that the node declares in place of its sensor's.
-    pub fn format(&self, sensor: Format) -> Format {
+    /// Returns the format that the node declares in place of its sensor's format.
+    pub(crate) fn format(&self, sensor: Format) -> Format {
         Format {
             unit: self.unit.unwrap_or(sensor.unit),
             scale: self.scale.unwrap_or(sensor.scale),
@@ -83,47 +62,53 @@ impl NodeNaming {
     }
 }
 
+/// The names that every node has at any time of a run.
 #[derive(Clone, Debug, Default)]
-pub struct Renames {
-    /// Each node's first one lies at the node's own index.
+pub(crate) struct Renames {
+    /// All series. A node's first series is at the node's own index, and those that renames start
+    /// follow behind.
     pub series: Vec<Series>,
-    /// For each node, in the order of time.
+    /// The changes of each node, sorted by time.
     changes: Vec<Vec<(Instant, NodeNaming)>>,
 }
 
 impl Renames {
-    pub fn none(nodes: usize, stream: &Label) -> Self {
+    /// Gives each of `node_count` nodes its first name and the scenario's stream.
+    pub(super) fn new(node_count: usize, stream: &Label) -> Self {
         let first = |node| Series {
             node,
-            name: Scenario::node_name(node)
+            name: node_name(node)
                 .parse()
                 .expect("the simulator's own names are labels"),
             stream: stream.clone(),
         };
         Self {
-            series: (0..nodes).map(first).collect(),
-            changes: vec![Vec::new(); nodes],
+            series: (0..node_count).map(first).collect(),
+            changes: vec![Vec::new(); node_count],
         }
     }
 
-    /// Changes must be added in the order of time. `reserved` are the names of gateways and hosts.
-    pub fn add(
+    /// Records a rename. Renames must be added in the order of their times. `reserved` are the names
+    /// of gateways and hosts, which no node may take.
+    pub(super) fn add(
         &mut self,
-        (at, node): (Instant, usize),
+        at: Instant,
+        node: usize,
         rename: &Rename,
         reserved: &[&str],
     ) -> Result<(), Problem> {
         let before = self.naming_at(node, at);
         let mut series = self.series[before.series].clone();
         if let Some(name) = &rename.name {
-            series.name = label(&name.replace('*', &Scenario::node_name(node)))?;
+            series.name = parse_label(&name.replace('*', &node_name(node)))?;
         }
         series.stream = rename.stream.clone().unwrap_or(series.stream);
-        let is_anothers = self.node_of(&series.name).is_some_and(|it| it != node);
-        if is_anothers || reserved.contains(&&*series.name) {
-            let cause = format!("something else has the name {}", series.name);
-            return Err(problem(
-                cause,
+        let is_taken = self
+            .node_of(&series.name)
+            .is_some_and(|other| other != node);
+        if is_taken || reserved.contains(&&*series.name) {
+            return Err(Problem::new(
+                format!("something else has the name {}", series.name),
                 "use * for each node's first name, as in \"*-new\"",
             ));
         }
@@ -138,7 +123,8 @@ impl Renames {
         Ok(())
     }
 
-    pub fn naming_at(&self, node: usize, now: Instant) -> NodeNaming {
+    /// Returns the names and format that a node has at `now`.
+    pub(crate) fn naming_at(&self, node: usize, now: Instant) -> NodeNaming {
         let last = self.changes[node].iter().rfind(|(at, _)| *at <= now);
         let first = NodeNaming {
             series: node,
@@ -148,25 +134,34 @@ impl Renames {
         last.map_or(first, |(_, naming)| *naming)
     }
 
-    pub fn name_at(&self, node: usize, now: Instant) -> &Label {
+    /// Returns the name that a node has at `now`.
+    pub(crate) fn name_at(&self, node: usize, now: Instant) -> &Label {
         &self.series[self.naming_at(node, now).series].name
     }
 
-    pub fn node_of(&self, name: &str) -> Option<usize> {
-        let later = || Some(self.later().find(|(_, it)| &*it.name == name)?.1.node);
-        nodes::index(name, self.changes.len()).or_else(later)
+    /// Returns the index of the node that has `name` at some time of the run.
+    pub(crate) fn node_of(&self, name: &str) -> Option<usize> {
+        let renamed = || {
+            Some(
+                self.later_series()
+                    .find(|(_, it)| &*it.name == name)?
+                    .1
+                    .node,
+            )
+        };
+        node_index(name, self.changes.len()).or_else(renamed)
     }
 
-    pub fn series_of(&self, name: &str, stream: &str) -> Option<usize> {
-        let first = nodes::index(name, self.changes.len()).map(|node| (node, &self.series[node]));
-        let mut all = first.into_iter().chain(self.later());
-        Some(
-            all.find(|(_, it)| (&*it.name, &*it.stream) == (name, stream))?
-                .0,
-        )
+    /// Returns the index of the series with this node name and stream name.
+    pub(crate) fn series_of(&self, name: &str, stream: &str) -> Option<usize> {
+        let first = node_index(name, self.changes.len()).map(|node| (node, &self.series[node]));
+        let mut all = first.into_iter().chain(self.later_series());
+        let (index, _) = all.find(|(_, it)| (&*it.name, &*it.stream) == (name, stream))?;
+        Some(index)
     }
 
-    fn later(&self) -> impl Iterator<Item = (usize, &Series)> {
+    /// Returns the series that renames have started, with their indices.
+    fn later_series(&self) -> impl Iterator<Item = (usize, &Series)> {
         self.series.iter().enumerate().skip(self.changes.len())
     }
 }

@@ -9,7 +9,6 @@ mod live;
 mod lorawan;
 mod network;
 mod paper;
-mod plan;
 mod recordings;
 mod renames;
 mod replay;

@@ -1,4 +1,4 @@
-//! Nodes that replay a CSV file.
+//! Tests nodes that replay a CSV file, in the forms in which users save such files.
 
 use lora_icn_sim::{Scenario, run};
 
@@ -22,7 +22,7 @@ fn load(csv: impl AsRef<[u8]>, settings: &[&str]) -> Result<Scenario, String> {
     Scenario::load(&path, &settings).map_err(|error| error.to_string())
 }
 
-/// The values that arrive, or the error.
+/// Runs the scenario, and returns the first four values that arrive, or the error.
 fn replay(csv: impl AsRef<[u8]>, settings: &[&str]) -> Result<Vec<i16>, String> {
     let scenario = load(csv, settings)?;
     let [_, rows, _] = files(&run(&scenario, |_| {}).unwrap());
@@ -38,7 +38,7 @@ fn replay(csv: impl AsRef<[u8]>, settings: &[&str]) -> Result<Vec<i16>, String> 
 const CLEAN: &str = "time,Temp (C)\n1,21.5\n2,\n3,-0.25\n4,0\n";
 
 #[test]
-fn values_arrive_in_order_and_a_gap_is_no_zero() {
+fn values_arrive_in_order_and_a_failed_sample_is_not_a_zero() {
     for setting in ["seed=1", "nodes.mode=pull", "network=lorawan"] {
         assert_eq!(replay(CLEAN, &[setting]).unwrap(), [2150, -25, 0, 2150]);
     }
@@ -74,7 +74,7 @@ fn units_and_remarks_are_neither_values_nor_failed_samples() {
 }
 
 #[test]
-fn a_doubtful_file_is_refused_with_the_cause() {
+fn an_ambiguous_file_is_refused_with_the_cause() {
     for (csv, message) in [
         ("t;Temp (C)\n1;1.234\n2;5\n", "\"1.234\" in row 2 may have"),
         ("t,Temp (C)\n1,\"1,234\"\n", "set decimal ="),
@@ -93,12 +93,12 @@ fn a_doubtful_file_is_refused_with_the_cause() {
         let error = replay(csv, &[]).unwrap_err();
         assert!(error.contains(message), "{csv:?}: {error}");
     }
-    let doubtful = "t;Temp (C)\n1;1.234\n";
-    assert_eq!(replay(doubtful, &["nodes.decimal=,"]).unwrap()[0], 1234);
+    let ambiguous = "t;Temp (C)\n1;1.234\n";
+    assert_eq!(replay(ambiguous, &["nodes.decimal=,"]).unwrap()[0], 1234);
     assert!(replay(CLEAN, &["nodes.values=absent.csv"]).is_err());
 }
 
-/// The first samples of a column, as numbers. None is a sample that failed.
+/// Returns the first samples of a column as numbers. `None` is a sample that failed.
 fn samples(csv: &[u8], settings: &[&str], count: usize) -> Vec<Option<f64>> {
     let scenario = load(csv, &[&["nodes.payload=4"], settings].concat()).unwrap();
     let mut sensor = scenario.sensor(0);
@@ -111,7 +111,8 @@ fn samples(csv: &[u8], settings: &[&str], count: usize) -> Vec<Option<f64>> {
     (0..count).map(|_| sample()).collect()
 }
 
-/// Files in the form in which these programs export them. Each has 21.5, a failure and -3.25.
+/// Files in the forms of Home Assistant, ThingSpeak, Grafana, Campbell and HOBO loggers and
+/// spreadsheets, each with the heading to replay. Each has 21.5, a failed sample and -3.25.
 const EXPORTS: [(&str, &str); 9] = [
     (
         "entity_id,state,last_changed\nsensor.bme280,19,2026-03-01T10:00:00.000Z\n\

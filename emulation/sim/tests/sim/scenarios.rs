@@ -1,4 +1,4 @@
-//! Reading scenario files, and choosing schedules.
+//! Tests the reading of scenario files, their error messages, and the choice of schedules.
 
 use std::path::Path;
 
@@ -8,9 +8,9 @@ use proptest::test_runner::RngSeed;
 
 use crate::parse;
 
-const LEAST: &str = "duration = '1h'\n[[nodes]]\n";
+const MINIMAL: &str = "duration = '1h'\n[[nodes]]\n";
 
-fn same(one: &Scenario, other: &Scenario) -> bool {
+fn are_equal(one: &Scenario, other: &Scenario) -> bool {
     format!("{one:?}") == format!("{other:?}")
 }
 
@@ -59,14 +59,34 @@ fn an_error_names_the_key_the_cause_and_the_remedy() {
         (&["nodes.payload=100", "nodes.interval=10s"], "nodes[0].interval", "duty limit", "lengthen"),
         (&["nodes.mode=pull", "nodes.count=500"], "nodes[0].count", "of the 500 nodes", "fewer nodes"),
         (&["profile=paper", "nodes.count=29", "schedule.mo=5", "schedule.so=3", "schedule.cap_reduction=no"], "nodes[0].count", "only 28", "leave out schedule.so"),
+        (&["radio.region=EU86"], "radio.region", "not known", "EU868"),
+        (&["radio=7"], "radio", "not a section", "[radio]"),
+        (&["faults=[1]"], "faults", "not a list of tables", "[[faults]]"),
+        (&["nodes.chance=1"], "nodes[0].chance", "unknown key", "in [[intruders]]"),
+        (&["faults=[{kind='jam', at='1m', by='1s'}]"], "faults[0].by", "means nothing", "remove"),
+        (&["faults=[{kind='clock-step', at='1m'}]"], "faults[0].by", "missing", "by = "),
+        (&["nodes.mode=fetch", "nodes.payload=161"], "nodes[0].payload", "out of range", "0 to 160"),
+        (&["gateways.channel_offset=15"], "gateways[0].channel_offset", "out of range", "0 to 14"),
+        (&["lorawan.channels=9"], "lorawan.channels", "out of range", "1 to 8"),
         (&["nodes.first_slot=28"], "nodes[0].first_slot", "28 slots", "0 to 27"),
     ];
     for (settings, key, cause, remedy) in cases {
-        let error = parse(LEAST, settings).expect_err(key);
+        let error = parse(MINIMAL, settings).expect_err(key);
         assert!(
             error.key == *key && error.cause.contains(cause) && error.remedy.contains(remedy),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn the_region_is_eu868_unless_another_is_given() {
+    let default = parse(MINIMAL, &[]).unwrap();
+    assert_eq!(default.schedule().unwrap().region().name, "EU868");
+    for region in dsme_lora::region::REGIONS {
+        let setting = format!("radio.region={}", region.name.to_lowercase());
+        let scenario = parse(MINIMAL, &[&setting]).unwrap();
+        assert_eq!(scenario.schedule().unwrap().region(), *region);
     }
 }
 
@@ -100,7 +120,7 @@ fn files_as_users_save_them_mean_the_same() {
     for bytes in [loose.into(), windows.into_bytes(), utf16, latin1] {
         let path = folder.path().join("scenario.toml");
         std::fs::write(&path, bytes).unwrap();
-        assert!(same(
+        assert!(are_equal(
             &Scenario::load(&path, &[]).unwrap(),
             &parse(clean, &[]).unwrap()
         ));
@@ -137,8 +157,12 @@ fn an_override_reaches_one_table_or_all() {
 #[test]
 fn schedules_are_chosen_to_fit_the_load() {
     let orders = |settings| {
-        let orders = parse(LEAST, settings).unwrap().schedule().unwrap().config();
-        (orders.so, orders.mo, orders.bo)
+        let config = parse(MINIMAL, settings)
+            .unwrap()
+            .schedule()
+            .unwrap()
+            .config();
+        (config.so, config.mo, config.bo)
     };
     assert_eq!(orders(&["profile=paper"]), (3, 5, 5));
     assert_eq!(
@@ -184,7 +208,7 @@ proptest! {
             1..4,
         )
     ) {
-        if let Err(error) = Scenario::parse(LEAST, &settings) {
+        if let Err(error) = Scenario::parse(MINIMAL, &settings) {
             prop_assert!(!error.cause.is_empty() && !error.remedy.is_empty());
         }
     }

@@ -1,6 +1,8 @@
-//! A gateway with more readings than its flash could take for ten years.
+//! Tests a gateway that gets more readings than its flash could store for ten years, and the
+//! estimate of that wear.
 
-use lora_icn_sim::{Plan, PlanError, Summary};
+use capacity::{Estimate, FlashWear};
+use lora_icn_sim::{Scenario, Summary};
 
 use crate::{assert_nothing_lost, parse, simulate};
 
@@ -13,12 +15,17 @@ const BUSY: &str = r#"
     nodes = [{ count = 16, interval = "4s" }]
 "#;
 
-fn planned_years(settings: &[&str]) -> Result<f64, PlanError> {
-    let plan = serde_json::to_value(Plan::new(&parse(BUSY, settings).unwrap())?).unwrap();
-    Ok(plan["gateway_flash_years"].as_f64().unwrap())
+/// Returns the years that `lora-icn plan` gives for the journal, or its reason for a refusal.
+fn flash_years(scenario: &Scenario) -> Result<f64, FlashWear> {
+    let estimate = Estimate::new(&scenario.capacity_model(), scenario.schedule().unwrap());
+    estimate.unwrap().flash_years
 }
 
-/// The years until each of the journal's 160 pages has been erased 10,000 times, at the rate of the
+fn planned_years(settings: &[&str]) -> Result<f64, FlashWear> {
+    flash_years(&parse(BUSY, settings).unwrap())
+}
+
+/// Returns the years until each of the journal's 160 pages has been erased 10,000 times, at the rate of the
 /// hour that follows so many minutes of joining.
 fn measured_years(settings: &[&str], joining: u32) -> f64 {
     let erases = |minutes| {
@@ -31,7 +38,7 @@ fn measured_years(settings: &[&str], joining: u32) -> f64 {
     160.0 * 10_000.0 / (erases(joining + 60) - erases(joining)) / (24.0 * 365.25)
 }
 
-fn gateway(summary: &Summary, counter: &str) -> u64 {
+fn gateway_counter(summary: &Summary, counter: &str) -> u64 {
     summary.counters["gateway"][counter]
 }
 
@@ -41,7 +48,7 @@ fn a_busy_gateways_journal_lasts_ten_years_and_costs_its_nodes_no_repeats() {
     assert_nothing_lost(&summary, "a busy site");
     let yearly = summary.flash.gateway.erases as f64 * 24.0 * 365.25;
     assert!(10.0 * yearly < 160.0 * 10_000.0, "{:?}", summary.flash);
-    assert_eq!(gateway(&summary, "repeats"), 0);
+    assert_eq!(gateway_counter(&summary, "repeats"), 0);
 }
 
 #[test]
@@ -55,7 +62,7 @@ fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
         let accepted = |count| {
             let settings = format!("{load} protocol.security=true nodes.count={count}");
             let scenario = parse(BUSY, &Vec::from_iter(settings.split(' '))).ok()?;
-            Plan::new(&scenario).ok().map(|_| settings)
+            flash_years(&scenario).ok().map(|_| settings)
         };
         let settings = (1..=200).rev().find_map(accepted).unwrap() + " drain=1h";
         let settings = Vec::from_iter(settings.split(' '));
@@ -69,7 +76,10 @@ fn the_journal_lasts_ten_years_at_the_highest_load_that_a_plan_accepts() {
 #[test]
 fn a_plan_refuses_a_load_that_wears_the_journal_out() {
     let overload = ["nodes.count=45", "nodes.interval=3s", "gateway.baud=38400"];
-    assert!(matches!(planned_years(&overload), Err(PlanError::Wear(_))));
+    assert!(matches!(
+        planned_years(&overload),
+        Err(FlashWear::Load { .. })
+    ));
     assert!(planned_years(&[]).unwrap() >= 10.0);
 }
 
@@ -82,7 +92,7 @@ fn a_plan_refuses_an_uplink_that_wears_the_journal_out_and_its_remedies_work() {
     ];
     let with = |more: &[&str]| planned_years(&[&site[..], more].concat());
     for wire in ["wire.delay=500ms", "wire.delay=2500ms", "wire.loss=0.3"] {
-        let Err(PlanError::UplinkWear { safe_nodes, .. }) = with(&[wire]) else {
+        let Err(FlashWear::Wire { safe_nodes, .. }) = with(&[wire]) else {
             panic!("the plan does not blame {wire}");
         };
         assert!(safe_nodes >= 20, "{safe_nodes}");
@@ -97,12 +107,12 @@ fn a_plan_refuses_an_uplink_that_wears_the_journal_out_and_its_remedies_work() {
 
 #[test]
 #[ignore = "long"]
-fn a_plan_tells_what_a_slow_uplink_costs_the_journal() {
+fn a_plan_predicts_the_wear_that_a_slow_uplink_causes() {
     let slow = ["wire.delay=1s"];
-    let Err(PlanError::UplinkWear { years, .. }) = planned_years(&slow) else {
+    let Err(FlashWear::Wire { years, .. }) = planned_years(&slow) else {
         panic!("the plan does not blame the uplink");
     };
-    let (planned, measured) = (years.parse::<f64>().unwrap(), measured_years(&slow, 10));
+    let (planned, measured) = (years, measured_years(&slow, 10));
     assert!(
         (0.7..1.1).contains(&(planned / measured)),
         "{planned} {measured}"
@@ -125,7 +135,7 @@ fn a_schedule_that_would_wear_the_journal_out_is_passed_over() {
     ];
     assert!(matches!(
         planned_years(&[&site[..], &short].concat()),
-        Err(PlanError::Wear(_))
+        Err(FlashWear::Load { .. })
     ));
 }
 
@@ -136,9 +146,9 @@ fn a_reading_that_is_only_in_ram_is_never_acknowledged_to_its_node() {
                   {kind='gateway-off', at='10m 3s', for='2s', every='307s'}]";
     let summary = simulate(BUSY, &[faults, "drain=30m", "nodes.count=8"]);
     assert_nothing_lost(&summary, faults);
-    assert!(gateway(&summary, "pushed_from_ram") > 1000);
+    assert!(gateway_counter(&summary, "pushed_from_ram") > 1000);
     // A reading that the gateway had acknowledged and lost would have to be asked for again.
-    assert_eq!(gateway(&summary, "resend_requests"), 0);
+    assert_eq!(gateway_counter(&summary, "resend_requests"), 0);
 }
 
 #[test]
@@ -151,5 +161,5 @@ fn a_busy_gateway_loses_nothing_when_radio_and_wire_lose_packets() {
     ];
     let summary = simulate(BUSY, &[&settings[..], &["duration=30m"]].concat());
     assert_nothing_lost(&summary, "loss everywhere");
-    assert!(gateway(&summary, "pushed_from_ram") > 1000);
+    assert!(gateway_counter(&summary, "pushed_from_ram") > 1000);
 }

@@ -1,10 +1,12 @@
-//! `lora-icn plan`
+//! The command `lora-icn plan`, which prints the plan of a scenario and can configure a gateway
+//! with it.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use lora_icn_sim::{Plan, Scenario};
+use lora_icn_planner::Plan;
+use lora_icn_sim::Scenario;
 
 use crate::process::bad_input;
 use crate::site::Shell;
@@ -19,7 +21,7 @@ Examples:
   lora-icn plan examples/demo.toml --set nodes.0.count=150 --json
   lora-icn plan site.toml --configure /dev/ttyACM0"
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// The scenario, in TOML; docs/simulator.md lists its keys
     file: PathBuf,
     /// Override a key, as in radio.sf=9; may be repeated
@@ -33,7 +35,7 @@ pub struct Args {
     configure: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let scenario = Scenario::load(&args.file, &args.set).map_err(bad_input)?;
     let plan = Plan::new(&scenario).map_err(bad_input)?;
     match args.json {

@@ -1,27 +1,28 @@
-//! Numbers as spreadsheets write them, read exactly.
+//! Reads numbers exactly, in the forms in which spreadsheets of any locale write them.
 
-use super::error::{Problem, problem};
+/// The characters that may separate thousands, besides the point or comma that is not the decimal
+/// mark.
+const GROUP_SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// What may stand between groups of three digits, besides the other decimal mark.
-const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
+/// Decimals past this many significant digits are a float's noise, as in 0.30000000000000004.
+const MAX_DIGITS: u32 = 15;
 
-/// Digits past this many are a float's noise, as in 0.30000000000000004.
-const SIGNIFICANT: u32 = 15;
-
-/// `digits` times ten to the `exponent`.
+/// The number `digits` times ten to the `exponent`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Decimal {
+pub(super) struct Decimal {
     digits: i128,
     exponent: i8,
 }
 
 impl Decimal {
-    pub fn parse(cell: &str, point: char) -> Option<Self> {
+    /// Parses a cell whose decimal mark is `mark`. Thousands must be in groups of three digits.
+    pub(super) fn parse(cell: &str, mark: char) -> Option<Self> {
         let cell = cell.replace('−', "-");
         let (number, power) = cell.split_once(['e', 'E']).unwrap_or((&cell, "0"));
-        let (whole, fraction) = number.split_once(point).unwrap_or((number, ""));
+        let (whole, fraction) = number.split_once(mark).unwrap_or((number, ""));
         let (sign, whole) = whole.split_at(usize::from(whole.starts_with(['+', '-'])));
-        let groups = Vec::from_iter(whole.split(|it| ".,".contains(it) || SPACES.contains(&it)));
+        let groups =
+            Vec::from_iter(whole.split(|it| ".,".contains(it) || GROUP_SEPARATORS.contains(&it)));
         let is_grouped = matches!(groups[0].len(), 1..=3)
             && !whole.starts_with('0')
             && groups[1..].iter().all(|group| group.len() == 3);
@@ -32,20 +33,21 @@ impl Decimal {
         let mut digits: i128 = format!("{sign}{digits}").parse().ok()?;
         let mut exponent = power.parse::<i8>().ok()?;
         exponent = exponent.checked_sub(fraction.len().try_into().ok()?)?;
-        while exponent < 0 && (digits % 10 == 0 || digits.unsigned_abs() >= 10u128.pow(SIGNIFICANT))
+        while exponent < 0 && (digits % 10 == 0 || digits.unsigned_abs() >= 10u128.pow(MAX_DIGITS))
         {
             (digits, exponent) = (digits / 10 + digits % 10 / 5, exponent + 1);
         }
         (exponent > i8::MIN).then_some(Self { digits, exponent })
     }
 
-    /// The coarsest power of ten, up to 1, of which it is a whole multiple.
-    pub fn scale(self) -> i8 {
+    /// Returns minus the number of decimals.
+    pub(super) fn scale(self) -> i8 {
         self.exponent.min(0)
     }
 
-    /// The nearest count of ten to the `scale`. None if that is too large.
-    pub fn at_scale(self, scale: i8) -> Option<i128> {
+    /// Rounds to the nearest multiple of ten to the `scale`, and returns the multiplier. Returns
+    /// `None` if that is too large.
+    pub(super) fn at_scale(self, scale: i8) -> Option<i128> {
         let steps = i32::from(self.exponent) - i32::from(scale);
         match 10i128.checked_pow(steps.unsigned_abs()) {
             factor if steps >= 0 && self.digits != 0 => self.digits.checked_mul(factor?),
@@ -59,8 +61,8 @@ impl Decimal {
         }
     }
 
-    /// How far [`Decimal::at_scale`] moves it, in units of that scale: from 0 to 0.5.
-    pub fn rounding_error(self, scale: i8) -> f64 {
+    /// Returns how far [`Decimal::at_scale`] moves the number, in units of that scale: 0 to 0.5.
+    pub(super) fn rounding_error(self, scale: i8) -> f64 {
         let units = self.digits as f64 * 10f64.powi(i32::from(self.exponent) - i32::from(scale));
         match self.exponent >= scale {
             true => 0.0,
@@ -68,9 +70,9 @@ impl Decimal {
         }
     }
 
-    /// 1204.31 for 1204.31005859375, which is how the 32-bit float nearest to 1204.31 prints in
-    /// full. A number that is no such float stays as it is.
-    pub fn without_float_noise(self) -> Self {
+    /// Returns 1204.31 for 1204.31005859375, which is how the 32-bit float nearest to 1204.31 prints
+    /// in full. A number that is not such a printed float is returned unchanged.
+    pub(super) fn without_float_noise(self) -> Self {
         let Ok(float) = format!("{}e{}", self.digits, self.exponent).parse::<f32>() else {
             return self;
         };
@@ -83,8 +85,8 @@ impl Decimal {
     }
 }
 
-/// Parts `21.5 °C` into its number and its unit, which is empty if it has none.
-pub fn split_unit(cell: &str) -> (&str, &str) {
+/// Splits `21.5 °C` into its number and its unit. The unit is empty if the cell has none.
+pub(super) fn split_unit(cell: &str) -> (&str, &str) {
     let is_unit = |it: char| it.is_alphabetic() || "°%‰".contains(it);
     let is_exponent = |at: usize| {
         let rest = cell[at..].strip_prefix(['e', 'E']);
@@ -97,30 +99,11 @@ pub fn split_unit(cell: &str) -> (&str, &str) {
     (number.trim_end(), unit)
 }
 
-pub fn is_number(cell: &str) -> bool {
+/// Returns whether the cell is a number with either decimal mark.
+pub(super) fn is_number(cell: &str) -> bool {
     ['.', ',']
         .iter()
         .any(|&it| Decimal::parse(cell, it).is_some())
-}
-
-/// The mark of the first cell that can be read in one way only.
-pub fn decimal_mark(cells: &[(usize, &str)], separator: u8) -> Result<char, Problem> {
-    let mut doubtful = None;
-    for &(row, cell) in cells {
-        match ['.', ','].map(|point| Decimal::parse(cell, point)) {
-            [Some(_), None] => return Ok('.'),
-            [None, Some(_)] => return Ok(','),
-            // Where commas part the cells, a point does not part thousands.
-            [a, b] if a != b && (separator != b',' || cell.contains(',')) => {
-                doubtful.get_or_insert((row, cell));
-            }
-            _ => {}
-        }
-    }
-    doubtful.map_or(Ok('.'), |(row, cell)| {
-        let cause = format!("{cell:?} in row {row} may have decimals or thousands");
-        Err(problem(cause, "set decimal = \".\" or decimal = \",\""))
-    })
 }
 
 #[cfg(test)]
@@ -129,13 +112,13 @@ mod tests {
 
     use super::*;
 
-    fn hundredths(cell: &str, point: char) -> Option<i128> {
-        Decimal::parse(cell, point)?.at_scale(-2)
+    fn hundredths(cell: &str, mark: char) -> Option<i128> {
+        Decimal::parse(cell, mark)?.at_scale(-2)
     }
 
     #[test]
     fn each_spelling_gives_its_exact_value() {
-        for (cell, point, value) in [
+        for (cell, mark, value) in [
             ("21.5", '.', 2150),
             ("+21,50", ',', 2150),
             ("−.5", '.', -50),
@@ -147,7 +130,7 @@ mod tests {
             ("-0.7999999999999999", '.', -80),
             ("0.000", '.', 0),
         ] {
-            assert_eq!(hundredths(cell, point), Some(value), "{cell}");
+            assert_eq!(hundredths(cell, mark), Some(value), "{cell}");
         }
         for cell in [
             "", "-", ".", "21,5", "0,123", "1.2.3", "--1", "1.-5", "21.5 C", "inf", "1e",
