@@ -9,7 +9,7 @@
 //! 2. Add one line to the `regions!` list in this file.
 //!
 //! The build fails if the region is not [valid](Region::is_valid). Otherwise a scenario can name it
-//! as `radio.region`, and a board's file can name it for that board's images.
+//! as `radio.region`, and the firmware uses it once `REGION` in `boards/settings` names it.
 //!
 //! # What the data cannot express
 //!
@@ -116,13 +116,6 @@ pub enum Band {
     Common,
     /// The channels among which uplink GTSs hop.
     Uplink,
-}
-
-impl Band {
-    /// Returns the band's hourly limit in the [`DEFAULT`] region.
-    pub const fn hourly_limit(self) -> Duration {
-        DEFAULT.hourly_limit(self)
-    }
 }
 
 impl SubBand {

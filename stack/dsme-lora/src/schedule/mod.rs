@@ -1,9 +1,9 @@
 //! The DSME superframe structure, from which every time on the air is derived.
 //!
 //! A superframe has 16 slots: slot 0 is for the beacon, slots 1 to 8 are the contention access
-//! period (CAP), and slots 9 to 15 are guaranteed time slots (GTSs). A multi-superframe is 2^(MO -
-//! SO) superframes, and a beacon interval is 2^(BO - MO) multi-superframes. Messages and reports
-//! for users call a multi-superframe a *cycle*.
+//! period (CAP), and slots 9 to 15 are guaranteed time slots (GTSs). A multi-superframe is
+//! 2^(MO - SO) superframes, and a beacon interval is 2^(BO - MO) multi-superframes. Messages and
+//! reports for users call a multi-superframe a *cycle*.
 //!
 //! *Network time* is the time since beacon 0 on the coordinator's clock. Slots, multi-superframes,
 //! beacons and backoff periods are all numbered from there. A *GTS index* counts the GTSs through a
