@@ -1,571 +1,568 @@
-//! The gateway: its parts, where each packet goes, and the order in which a poll runs them.
+//! The gateway: owns the parts, passes each frame and packet to the part that handles it, and polls
+//! the parts in a fixed order.
 
 use dsme_lora::radio::Shared;
-use dsme_lora::{Coordinator, CoordinatorEvent, ExtendedAddress, ShortAddress};
-use icn_dsme::ask::{self, Answer};
-use icn_dsme::numbering::NumberingQuery;
-use icn_dsme::push::{self, Acknowledgement};
-use icn_dsme::batch::Entry;
-use icn_dsme::{NodeHealth, Label, ResetCause, StreamId};
+use dsme_lora::{Coordinator, CoordinatorEvent};
+use icn_dsme::push::Acknowledgement;
+use icn_dsme::{ResetCause, ask};
 use journal::flash::FlashOp;
-use micros::{Duration, Instant, count};
-use ndn::management::{Command, Scope};
-use ndn::{Component, Data, Forwarder, Frame, Interest, Name, Packet, reflexive};
-use trust::{Role, manage};
+use micros::{Instant, count};
+use ndn::{Data, Frame, Interest, Packet};
+use trust::Role;
 
-use crate::announcer::RouteAnnouncer;
-use crate::calls::Calls;
-use crate::charter::AccessListBanks;
-use crate::context::Context;
-use crate::doorkeeper::Authenticator;
-use crate::downlink::Downlink;
-use crate::fetches::Fetches;
-use crate::gaps::Gaps;
-use crate::intake::{self, Intake};
-use crate::numbering::Numbering;
-use crate::pusher::Pusher;
-use crate::registry::{LIFETIME_S, NodeTable};
-use crate::relay::MulticastSender;
-use crate::signing::GatewayIdentity;
-use crate::site_status::BackhaulMonitor;
-use crate::store::{Location, Store};
-use crate::switch::{Switch, UPSTREAM};
-use crate::upkeep::Upkeep;
-use crate::utc::UtcClock;
-use crate::{Platform, Settings, SetupError, Tables, proxy, stream_list};
+use crate::commands::Commands;
+use crate::context::{Context, Io, PitToken};
+use crate::counters::Counters;
+use crate::custody::{Disposition, NodeTable, Store};
+use crate::joining::release::{self, Released};
+use crate::joining::{Authenticator, Numbering, RefusalLog, Registrar, previous};
+use crate::limits::SWEEP_INTERVAL;
+use crate::management::{CommandTargets, HealthReporter, Manager, MulticastSender};
+use crate::memory::Tables;
+use crate::platform::{Event, Platform};
+use crate::push::{Gaps, Pusher};
+use crate::requests::{Proxy, replies, stream_list};
+use crate::security::GatewayIdentity;
+use crate::settings::{Settings, SetupError};
+use crate::status::{NodeStatus, Status};
+use crate::uplink::{FinishedFrame, Intake, ReadingAcceptor, UplinkFrame, UplinkMessage};
+use crate::upstream::{BackhaulMonitor, RouteAnnouncer, SinkReply, UtcClock, trigger_prefix};
 
-micros::counters! {
-    /// What a gateway has done since it started, and every reason for which it dropped something.
-    pub struct Counters {
-        registrations,
-        refused_registrations,
-        /// Requests of blank nodes that were left unanswered until the sink has replied.
-        deferred_registrations,
-        /// Questions about a name's numbers that the sink never answered.
-        unanswered_numbers,
-        expired,
-        /// Readings stored.
-        readings,
-        /// Readings that were stored already.
-        repeats,
-        /// Readings left unacknowledged because the store was full.
-        store_full,
-        /// Interests for readings that were queued for nodes.
-        air_interests,
-        /// Data queued for nodes, registration aside.
-        air_data,
-        asks,
-        waits,
-        refused_requests,
-        /// Interests to nodes whose reading did not come in time.
-        unanswered,
-        /// Retransmissions included.
-        triggers,
-        /// Readings that the sink has acknowledged.
-        pushed,
-        /// Those of them that it acknowledged before they had to go to flash.
-        pushed_from_ram,
-        /// Offers that the sink did not acknowledge. Each is made again.
-        failed_pushes,
-        resend_requests,
-        announcements,
-        refused_announcements,
-        /// Frames from a device that is not registered.
-        unregistered,
-        /// Data from a node that is not one of its own readings, whole.
-        foreign,
-        /// Frames and packets that could not be decoded.
-        malformed,
-        /// Packets from upstream with a wrong digest.
-        damaged,
-        /// Packets too long for their link.
-        oversized,
-        /// Fragments out of order, or for which there was no room.
-        dropped_fragments,
-        /// Frames dropped while too many waited for the flash.
-        intake_full,
-        /// Packets that the coordinator's queue had no room for.
-        downlink_full,
-        /// Packets that the line upstream had no room for.
-        line_full,
-        /// Records that a power cut left incomplete, or that have several bad bits.
-        torn_records,
-        /// Writes and erases that did not read back, and bad bits that were corrected.
-        flash_faults,
-        /// EDHOC handshakes that ended in keys.
-        handshakes,
-        /// Link keys made from the bond of an earlier handshake.
-        resumptions,
-        /// Steps of handshakes that were malformed or false, or for which there was no room.
-        failed_handshakes,
-        /// Handshakes with a node that is unlisted or revoked.
-        refused_nodes,
-        /// Readings that lacked the right signature of a node that is listed as signing.
-        unsigned_readings,
-        /// Acknowledgements and times that the sink had not signed.
-        unauthentic,
-        /// Management commands that were not carried out, and calls that the site had not signed.
-        refused_commands,
-        /// Calls and summonses queued for nodes, repeats included; calls fetched reflexively;
-        /// commands that expired or were withdrawn unsent.
-        calls,
-        deferred_calls,
-        expired_calls,
-        /// Commands and requests that gave way to more urgent ones in a full table.
-        displaced_calls,
-        displaced_requests,
-        /// Frames queued for the feed.
-        fed_frames,
-        /// Nodes' reports on an object that its sender did not collect in time.
-        dropped_reports,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// How many times the gateway has started.
-    pub boot: u32,
-    /// Nodes that are registered.
-    pub nodes: u32,
-    /// Readings that the sink has not acknowledged.
-    pub backlog: u32,
-    /// Whether it has stopped acknowledging readings.
-    pub is_full: bool,
-    /// The flash takes no more records, so the gateway stores no reading or registration.
-    pub flash_has_failed: bool,
-    /// Microseconds since 1970, if known.
-    pub utc: Option<u64>,
-    /// Whether the profile is secured and the gateway has no charter, so that it admits nobody.
-    pub needs_access_list: bool,
-    /// Unlisted nodes that have asked to join.
-    pub waiting: u32,
-    /// Readings that nodes are being asked for.
-    pub fetches: u32,
-    pub pit: ndn::Occupancy,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct NodeStatus {
-    pub name: Label,
-    pub address: ExtendedAddress,
-    pub device: ShortAddress,
-    /// How long ago it was last heard.
-    pub silence: Duration,
-}
-
+/// A LoRa-ICN gateway. The [crate's documentation](crate) describes how a platform runs it.
 pub struct Gateway<'a> {
     settings: Settings,
     counters: Counters,
-    office: Option<GatewayIdentity>,
-    /// Whether the flash is working for the charter, and the store has to wait.
-    charter_has_flash: bool,
+    identity: GatewayIdentity,
+    store: Store<'a>,
     intake: Intake<'a>,
-    core: Core<'a>,
-}
-
-/// The parts that frames and packets act on.
-pub(crate) struct Core<'a> {
-    pub store: Store<'a>,
-    pub switch: Switch<'a>,
-    pub fetches: Fetches,
-    pub gaps: Gaps,
-    pub calls: Calls<'a>,
-    pub relay: MulticastSender,
-    pub pusher: Pusher<'a>,
-    pub announcer: RouteAnnouncer,
-    pub utc: UtcClock,
-    pub numbering: Numbering,
-    pub upkeep: Upkeep,
-    pub doorkeeper: Authenticator,
-    pub banks: AccessListBanks,
+    authenticator: Authenticator,
+    numbering: Numbering,
+    refusals: RefusalLog,
+    pusher: Pusher<'a>,
+    gaps: Gaps,
+    proxy: Proxy<'a>,
+    commands: Commands<'a>,
+    manager: Manager,
+    multicast: MulticastSender,
+    health: HealthReporter,
+    routes: RouteAnnouncer,
+    clock: UtcClock,
     backhaul: BackhaulMonitor,
-    /// What the next management command must carry.
-    pub sequence: u64,
+    flash_user: FlashUser,
+    next_sweep: Instant,
 }
 
+/// The part whose operation the platform is carrying out on the flash.
+#[derive(Clone, Copy)]
+enum FlashUser {
+    Store,
+    Manager,
+}
+
+// The interface to the platform.
 impl<'a> Gateway<'a> {
-    /// Opens the store. Poll next.
+    /// Starts a gateway from what its flash holds. Call [`Gateway::poll`] next.
     pub fn new(
         settings: Settings,
         tables: Tables<'a>,
         reset_cause: ResetCause,
-        port: &mut impl Platform,
+        platform: &mut impl Platform,
         now: Instant,
     ) -> Result<Self, SetupError> {
-        settings.check_consistency()?;
-        let registry = NodeTable::new(tables.members, tables.by_device);
-        let mut store = Store::mount(registry, tables.recent, settings.profile.custody, port)?;
-        if settings.sink.is_none() {
-            store.forget_backlog();
-        }
-        let upkeep = Upkeep::begin(&mut store, &settings, reset_cause, port, now);
-        let (banks, mut counters) = (AccessListBanks::mount(port), Counters::default());
-        let mut office = None;
-        if settings.profile.secured {
-            let key = settings
-                .credentials
-                .as_ref()
-                .and_then(|own| port.crypto().public_key(&own.secret));
-            let key = key.ok_or(SetupError::Uncertified)?;
-            office = Some(GatewayIdentity { key, mandate: None });
-            let cx = Context {
-                now,
-                radio: &mut |_| {},
-                platform: port,
-                settings: &settings,
-                counters: &mut counters,
-                office: &mut office,
-            };
-            let mandate = banks.newest.and_then(|charter| cx.examine(charter));
-            office = Some(GatewayIdentity { key, mandate });
-        }
+        settings.validate()?;
+        let nodes = NodeTable::new(tables.nodes, tables.index_by_device);
+        let mut store = Store::mount(nodes, tables.ram_readings, &settings, platform, now)?;
+        let health = HealthReporter::record_boot(&mut store, &settings, reset_cause, platform, now);
+        let forwarder_seed = platform.random();
+        let manager = Manager::mount(platform);
+        let identity = GatewayIdentity::load(&settings, platform, manager.stored_access_list())?;
         Ok(Self {
-            counters,
-            office,
-            charter_has_flash: false,
-            intake: Intake::new(tables.assemblies),
-            core: Core {
-                store,
-                switch: Switch {
-                    forwarder: Forwarder::new(settings.pit, tables.forwarder, port.random()),
-                    downlink: Downlink::default(),
-                },
-                fetches: Fetches::default(),
-                gaps: Gaps::default(),
-                calls: Calls::new(tables.calls),
-                relay: MulticastSender::default(),
-                pusher: Pusher::new(tables.pushes),
-                announcer: RouteAnnouncer::new(Scope::Localhost),
-                utc: UtcClock::default(),
-                numbering: Numbering::default(),
-                upkeep,
-                doorkeeper: Authenticator::default(),
-                banks,
-                backhaul: BackhaulMonitor::default(),
-                sequence: port.random(),
-            },
+            counters: Counters::default(),
+            identity,
+            store,
+            intake: Intake::new(tables.reassembly),
+            authenticator: Authenticator::default(),
+            numbering: Numbering::default(),
+            refusals: RefusalLog::default(),
+            pusher: Pusher::new(tables.offers),
+            gaps: Gaps::default(),
+            proxy: Proxy::new(settings.pit, tables.forwarder, forwarder_seed),
+            commands: Commands::new(tables.commands),
+            manager,
+            multicast: MulticastSender::default(),
+            health,
+            routes: RouteAnnouncer::new(),
+            clock: UtcClock::default(),
+            backhaul: BackhaulMonitor::default(),
+            flash_user: FlashUser::Store,
+            next_sweep: now + SWEEP_INTERVAL,
             settings,
         })
     }
 
-    /// Takes one NDN packet from upstream. Poll next.
+    /// Does all the work that is due, and returns the instant at which to call again.
+    ///
+    /// Also call it whenever the coordinator has events, and after [`Gateway::flash_done`].
+    /// Afterwards poll the coordinator if it is asleep, since it may have new frames to send.
+    pub fn poll<'m>(
+        &mut self,
+        now: Instant,
+        mac: &mut impl Shared<Coordinator<'m>>,
+        platform: &mut impl Platform,
+    ) -> Instant {
+        let lock = &mut |call: &mut dyn FnMut(&mut Coordinator<'_>)| mac.with(|mac| call(mac));
+        let io = &mut Io::new(now, lock, platform);
+        // The order decides who gets an idle flash: first the records that would otherwise be lost,
+        // then the frames from nodes, and last the marks for delivered readings.
+        self.maintain_store(io);
+        self.apply_new_access_list(io);
+        // A query that times out here releases the registration request that waits for it.
+        self.query_numbers(io);
+        self.process_frames(io);
+        while self.handle_next_mac_event(io) {
+            self.process_frames(io);
+        }
+        self.update_beacons(io);
+        self.sweep_nodes(io);
+        self.report_health(io);
+        let deadlines = [
+            self.next_sweep,
+            self.deliver_commands(io),
+            self.serve_requests(io),
+            self.announce_routes(io),
+            self.synchronise_clock(io),
+            self.query_numbers(io),
+            self.push_readings(io),
+        ];
+        self.assign_flash();
+        deadlines.into_iter().fold(Instant::NEVER, Instant::min)
+    }
+
+    /// Handles one NDN packet from upstream. Call [`Gateway::poll`] next.
     pub fn handle_packet<'m>(
         &mut self,
         now: Instant,
         packet: &[u8],
         mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut impl Platform,
+        platform: &mut impl Platform,
     ) {
-        self.run(now, mac, port, |cx, core, _| core.receive(cx, packet));
+        let lock = &mut |call: &mut dyn FnMut(&mut Coordinator<'_>)| mac.with(|mac| call(mac));
+        self.dispatch_packet(&mut Io::new(now, lock, platform), packet);
     }
 
-    /// Does what is due, and says when to call again. Call it too when the MAC has events and
-    /// after [`Gateway::flash_done`]. Afterwards, poll the MAC if it sleeps.
-    pub fn poll<'m>(
-        &mut self,
-        now: Instant,
-        mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut impl Platform,
-    ) -> Instant {
-        let deadline = self.run(now, mac, port, |cx, core, intake| core.poll(cx, intake));
-        self.charter_has_flash |=
-            self.core.store.flash_op().is_none() && self.core.banks.flash_op().is_some();
-        deadline
-    }
-
-    /// The change to flash that the gateway waits for: the same until [`Gateway::flash_done`].
-    pub fn flash_op(&self) -> Option<FlashOp<'_>> {
-        match self.charter_has_flash {
-            true => self.core.banks.flash_op(),
-            false => self.core.store.flash_op(),
-        }
-    }
-
-    /// Poll next, which reads the change back.
-    pub fn flash_done(&mut self) {
-        match core::mem::take(&mut self.charter_has_flash) {
-            true => self.core.banks.flash_done(),
-            false => self.core.store.flash_done(),
-        }
-    }
-
-    /// The forwarder upstream is new, and has none of the gateway's routes. Poll next.
+    /// Handles a restart of the forwarder upstream, which has lost the gateway's routes. Call
+    /// [`Gateway::poll`] next.
     pub fn handle_upstream_restart(&mut self) {
-        self.core.announcer.restart(&mut self.core.store);
-        self.core.pusher.resume();
+        self.routes.restart(self.store.nodes_mut());
+        self.pusher.resume();
     }
 
-    pub fn status(&self, now: Instant) -> Status {
-        let Core { store, switch, .. } = &self.core;
-        Status {
-            boot: self.core.upkeep.boot,
-            nodes: store.nodes.registered().count() as u32,
-            backlog: store.backlog(),
-            is_full: !store.has_room_for_readings(),
-            flash_has_failed: store.has_failed(),
-            utc: self.core.utc.at(now),
-            needs_access_list: self.office.as_ref().is_some_and(|it| it.mandate.is_none()),
-            waiting: self.core.doorkeeper.waiting.len() as u32,
-            fetches: self.core.fetches.len() as u32,
-            pit: switch.forwarder.pit_occupancy(),
+    /// Returns the write or erase that the gateway is waiting for. It stays the same until the
+    /// platform calls [`Gateway::flash_done`].
+    pub fn flash_op(&self) -> Option<FlashOp<'_>> {
+        match self.flash_user {
+            FlashUser::Store => self.store.flash_op(),
+            FlashUser::Manager => self.manager.flash_op(),
         }
     }
 
-    /// The nodes that are registered.
-    pub fn nodes(&self, now: Instant, port: &impl Platform) -> impl Iterator<Item = NodeStatus> {
-        let store = &self.core.store;
-        store
-            .nodes
-            .registered()
-            .filter_map(move |(index, member)| {
-                let registration = store.registration(port, index)?;
-                let heard = Duration::from_secs(member.expires_s.saturating_sub(LIFETIME_S).into());
-                Some(NodeStatus {
-                    name: registration.declaration.node,
-                    address: registration.address,
-                    device: member.device()?,
-                    silence: now - (Instant::ZERO + heard),
-                })
-            })
+    /// Reports that the flash operation is complete. Call [`Gateway::poll`] next, which verifies
+    /// it.
+    pub fn flash_done(&mut self) {
+        match core::mem::replace(&mut self.flash_user, FlashUser::Store) {
+            FlashUser::Store => self.store.flash_done(),
+            FlashUser::Manager => self.manager.flash_done(),
+        }
     }
 
+    /// Returns a snapshot of the gateway's state.
+    pub fn status(&self, now: Instant) -> Status {
+        Status {
+            boot: self.health.boot(),
+            nodes: self.store.nodes().registered().count() as u32,
+            backlog: self.store.backlog(),
+            is_full: !self.store.has_room_for_readings(),
+            flash_has_failed: self.store.has_failed(),
+            utc: self.clock.at(now),
+            needs_access_list: self.identity.needs_access_list(),
+            waiting: self.refusals.candidates().len() as u32,
+            fetches: self.proxy.fetches().len() as u32,
+            pit: self.proxy.pit_occupancy(),
+        }
+    }
+
+    /// Returns the registered nodes. Their names are read from the platform's flash.
+    pub fn nodes(
+        &self,
+        now: Instant,
+        platform: &impl Platform,
+    ) -> impl Iterator<Item = NodeStatus> {
+        let store = &self.store;
+        store.nodes().registered().filter_map(move |(index, node)| {
+            let registration = store.registration(platform, index)?;
+            Some(NodeStatus {
+                name: registration.declaration.node,
+                address: registration.address,
+                device: node.device()?,
+                silence: now - node.last_heard(),
+            })
+        })
+    }
+
+    /// Returns the gateway's counters.
     pub fn counters(&self) -> &Counters {
         &self.counters
     }
 
+    /// Returns the counters of the gateway's NDN forwarder.
     pub fn forwarder_counters(&self) -> &ndn::Counters {
-        self.core.switch.forwarder.counters()
-    }
-
-    fn run<'m, R>(
-        &mut self,
-        now: Instant,
-        mac: &mut impl Shared<Coordinator<'m>>,
-        port: &mut dyn Platform,
-        call: impl FnOnce(&mut Context<'_>, &mut Core<'a>, &mut Intake<'a>) -> R,
-    ) -> R {
-        let mut context = Context {
-            now,
-            radio: &mut |call| mac.with(|coordinator| call(coordinator)),
-            platform: port,
-            settings: &self.settings,
-            counters: &mut self.counters,
-            office: &mut self.office,
-        };
-        call(&mut context, &mut self.core, &mut self.intake)
+        self.proxy.forwarder_counters()
     }
 }
 
-impl Core<'_> {
-    /// The flash goes first to what would be lost, then to frames, then to marks.
-    fn poll(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>) -> Instant {
+// The steps of a poll, in their order. A step with a timer returns its next deadline.
+impl Gateway<'_> {
+    /// Verifies the last flash operation, and starts a write that cannot wait.
+    fn maintain_store(&mut self, io: &mut Io<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
         self.store.verify(cx.platform);
         cx.counters.flash_faults = self.store.flash_faults();
         self.store.preserve_registrations(cx.platform);
         self.pusher.write_held(cx, &mut self.store);
-        self.follow_charter(cx);
-        // This may end a request's wait. The call below sends the questions that frames raise.
-        self.numbering.poll(cx);
-        intake.poll(cx, self);
-        while let Some(event) = cx.mac(|mac| mac.poll_event()) {
-            self.on_event(cx, intake, event);
-            intake.poll(cx, self);
-        }
-        self.relay.poll(cx);
-        self.backhaul.poll(cx, self.store.backlog());
-        let utc = self.utc.at(cx.now);
-        let deadlines = [
-            self.keep_up(cx),
-            (self.calls).poll(cx, &mut self.store.nodes, &self.fetches),
-            (self.fetches).poll(cx, &mut self.store, &mut self.switch.downlink),
-            self.switch.poll(cx, &self.store),
-            self.announcer.poll(cx, &mut self.store, utc),
-            self.utc.poll(cx),
-            self.numbering.poll(cx),
-            self.pusher.poll(cx, &mut self.store),
-        ];
-        deadlines.into_iter().fold(Instant::NEVER, Instant::min)
     }
 
+    /// Puts into force an access list that has just reached the flash.
     #[inline(never)]
-    fn on_event(&mut self, cx: &mut Context<'_>, intake: &mut Intake<'_>, event: CoordinatorEvent) {
+    fn apply_new_access_list(&mut self, io: &mut Io<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let committed = self.manager.poll_committed(cx.platform);
+        let Some(change) = committed.and_then(|list| self.identity.install(cx, list)) else {
+            return;
+        };
+        self.refusals.remove_listed(cx, &self.identity);
+        release::expel_unlisted(cx, &mut self.store, &self.identity, &mut |node| {
+            forget_node(&mut self.gaps, &mut self.proxy, node);
+        });
+        if change.has_revocations {
+            release::rotate_group_key(cx, self.store.nodes());
+        }
+        self.pusher.resume();
+        cx.platform.handle_event(Event::AccessListInstalled);
+    }
+
+    /// Asks the sink where blank nodes may start numbering.
+    fn query_numbers(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        self.numbering.poll(cx)
+    }
+
+    /// Works through the queued frames from nodes, until one has to wait for the flash or the sink.
+    fn process_frames(&mut self, io: &mut Io<'_>) {
+        while let Some(frame) = self.dispatch_next_frame(io) {
+            let cx = &mut io.context(&self.settings, &mut self.counters);
+            self.pusher.finish_frame(cx, frame.ack_token);
+        }
+    }
+
+    /// Handles one event of the coordinator. Returns false if there is none.
+    #[inline(never)]
+    fn handle_next_mac_event(&mut self, io: &mut Io<'_>) -> bool {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let Some(event) = cx.mac(|mac| mac.poll_event()) else {
+            return false;
+        };
         match event {
-            CoordinatorEvent::Associated { device, .. } => self.on_associated(device),
+            CoordinatorEvent::Associated { device, .. } => {
+                self.store.nodes_mut().require_registration(device);
+            }
             CoordinatorEvent::Unsecured {
                 from,
                 address,
                 payload,
-            } => self.doorkeeper.receive(cx, from, address, &payload),
+            } => {
+                let (identity, refusals) = (&self.identity, &mut self.refusals);
+                (self.authenticator).handle_frame(cx, identity, refusals, from, address, &payload);
+            }
             CoordinatorEvent::Left { device } => {
-                if let Some(index) = self.store.nodes.index_of(device) {
-                    self.release(cx, index);
+                if let Some(node) = release::release_device(cx, &mut self.store, device) {
+                    forget_node(&mut self.gaps, &mut self.proxy, node);
                 }
             }
-            CoordinatorEvent::Sent {
-                handle: ticket, status: delivery, ..
-            } => {
-                self.fetches.on_sent(cx, &self.store, ticket);
-                self.calls.on_sent(cx, ticket, delivery);
-                self.relay.on_sent(ticket);
+            CoordinatorEvent::Sent { handle, status, .. } => {
+                self.proxy.handle_sent(cx, &self.store, handle);
+                self.commands.handle_sent(cx, handle, status);
+                self.multicast.handle_sent(handle);
             }
             CoordinatorEvent::Received {
                 from,
                 payload,
                 access,
                 quality,
-                ack_token: receipt,
+                ack_token,
             } => {
-                let frame = intake::Frame {
+                let frame = UplinkFrame {
                     from,
                     payload,
                     access,
                     quality,
-                    receipt,
+                    ack_token,
                 };
-                intake.add(cx, self, frame);
+                self.intake.push(cx, self.store.nodes_mut(), frame);
             }
             _ => {}
         }
-    }
-
-    /// The gateway's own exchanges bypass the PIT, so that no flood of Interests can hold them up.
-    fn receive(&mut self, cx: &mut Context<'_>, wire: &[u8]) {
-        let Ok(frame) = Frame::parse(wire) else {
-            return count(&mut cx.counters.malformed);
-        };
-        let is_own = match (&frame.packet, frame.nack) {
-            (Packet::Data(data), _) if data.is_damaged() => return count(&mut cx.counters.damaged),
-            (Packet::Data(data), _) => self.on_own_data(cx, data),
-            (Packet::Interest(asked), None) => self.on_own_interest(cx, asked, frame.pit_token),
-            (Packet::Interest(asked), Some(_)) => trigger_prefix(cx, asked.name)
-                .inspect(|prefix| self.pusher.on_nack(cx, prefix))
-                .is_some(),
-        };
-        if !is_own
-            && self.switch.handle(cx, &self.store, UPSTREAM, wire)
-            && let Packet::Interest(interest) = &frame.packet
-        {
-            self.serve(cx, interest);
-        }
-    }
-
-    fn on_own_interest(
-        &mut self,
-        cx: &mut Context<'_>,
-        interest: &Interest<'_>,
-        token: Option<&[u8]>,
-    ) -> bool {
-        let name = interest.name;
-        if let Some(location) = self.pusher.on_interest(cx, &self.store, name) {
-            let wrapper = reflexive::prefix_of(name).map(|_| name);
-            self.hand_over(cx, location, wrapper, token);
-        } else if ask::is_ask(name) {
-            self.answer_ask(cx, name, token);
-        } else if let Some(page) = stream_list::requested_page(cx, name) {
-            stream_list::answer(cx, &self.store, (name, token), page);
-        } else if let Some(certificate) = trust::Role::parse_uncacheable_name(name) {
-            let buffer = &mut [0; trust::Certificate::MAX_LEN];
-            let Some(wire) = cx.certificate(&Interest::new(certificate), buffer) else {
-                return false;
-            };
-            proxy::reply(cx, name, token, Answer::Wrapped(wire));
-        } else if manage::is_management(name) && cx.office.is_some() && is_own_prefix(cx, name) {
-            self.manage(cx, interest, token);
-        } else {
-            return self.on_call_interest(cx, interest, token);
-        }
         true
     }
 
-    /// Sends an offered reading, wrapped in Data of another name if there is one.
+    /// Gives the coordinator what its next beacon is to announce.
+    fn update_beacons(&mut self, io: &mut Io<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        self.multicast.poll(cx);
+        if let Some(credentials) = self.identity.credentials() {
+            (self.backhaul).poll(cx, credentials.site_epoch(), self.store.backlog());
+        }
+    }
+
+    /// Expires the registrations of dead nodes, and asks live ones for readings that the sink
+    /// lacks.
     #[inline(never)]
-    fn hand_over(
-        &self,
-        cx: &mut Context<'_>,
-        location: Location,
-        wrapper: Option<Name<'_>>,
-        token: Option<&[u8]>,
-    ) {
-        let buffer = &mut [0; icn_dsme::MAX_SIGNED_PACKET];
-        let wire = match wrapper.map(|name| name.suffix(1)) {
-            // A sink that has no route to us gets the reading's certificates this way too.
-            Some(name) if Role::key_owner(name).is_some() => {
-                cx.certificate(&Interest::new(name), buffer)
+    fn sweep_nodes(&mut self, io: &mut Io<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        if cx.now < self.next_sweep {
+            return;
+        }
+        self.next_sweep = cx.now + SWEEP_INTERVAL;
+        for index in self.store.nodes().node_indices() {
+            self.store.nodes_mut()[index].age_route();
+            self.gaps.age(index);
+            if let Some(node) = release::expire_if_due(cx, &mut self.store, index) {
+                forget_node(&mut self.gaps, &mut self.proxy, node);
+            } else if self.pusher.has_caught_up(&self.store) {
+                self.gaps.request_resend(cx, self.store.nodes(), index);
             }
-            _ => self.store.data(cx, location, buffer),
-        };
-        match (wire, wrapper) {
-            (Some(wire), Some(name)) => proxy::reply(cx, name, token, Answer::Wrapped(wire)),
-            (Some(wire), None) => cx.send(|buffer| Frame::emit(wire, None, token, buffer)),
-            (None, _) => {}
         }
     }
 
+    fn report_health(&mut self, io: &mut Io<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        (self.health).poll(cx, &mut self.store, &self.clock, &mut self.refusals);
+    }
+
+    fn deliver_commands(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        (self.commands).poll(cx, self.store.nodes_mut(), self.proxy.fetches())
+    }
+
+    fn serve_requests(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        self.proxy.poll(cx, &mut self.store, &self.identity)
+    }
+
+    fn announce_routes(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let utc = self.clock.at(cx.now);
+        self.routes.poll(cx, &mut self.store, utc)
+    }
+
+    fn synchronise_clock(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        self.clock.poll(cx, &self.identity)
+    }
+
+    fn push_readings(&mut self, io: &mut Io<'_>) -> Instant {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        self.pusher.poll(cx, &mut self.store, &self.identity)
+    }
+
+    /// Lets the manager use the flash for one operation, if the store has no use for it.
+    fn assign_flash(&mut self) {
+        if self.store.flash_op().is_none() && self.manager.flash_op().is_some() {
+            self.flash_user = FlashUser::Manager;
+        }
+    }
+}
+
+// The dispatch of frames from nodes, and of packets from upstream.
+impl Gateway<'_> {
+    /// Passes each message of the oldest queued frame to its part. Returns `None` if there is no
+    /// frame, or if the frame has to wait.
     #[inline(never)]
-    fn on_own_data(&mut self, cx: &mut Context<'_>, data: &Data<'_>) -> bool {
-        let sink = cx.settings.sink();
-        if Command::is_management(data.name) {
-            self.announcer.on_reply(cx, &mut self.store, data);
-        } else if is_sinks_answer(cx, data.name) && !cx.is_from_sink(data) {
-            count(&mut cx.counters.unauthentic);
-        } else if let Some(unique) = sink.and_then(|s| push::parse_time_name(data.name, s)) {
-            self.utc.on_reply(cx, unique, data.content);
-            self.numbering.resume();
-        } else if let Some(log) = sink.and_then(|sink| NumberingQuery::parse_log_id(data.name, sink)) {
-            self.numbering.on_reply(cx.now, log, data.content);
-        } else if let Some(prefix) = trigger_prefix(cx, data.name) {
-            self.on_acknowledgement(cx, prefix, data);
+    fn dispatch_next_frame(&mut self, io: &mut Io<'_>) -> Option<FinishedFrame> {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let identity = &self.identity;
+        let (proxy, gaps) = (&mut self.proxy, &mut self.gaps);
+        let dispatch = &mut |cx: &mut Context, store: &mut Store, message: UplinkMessage| {
+            match message {
+                UplinkMessage::Reading(reading) => {
+                    let acceptor = ReadingAcceptor {
+                        store,
+                        identity,
+                        gaps,
+                        pusher: &mut self.pusher,
+                        proxy,
+                    };
+                    return acceptor.accept(cx, reading);
+                }
+                UplinkMessage::Registration { device, request } => {
+                    let registrar = Registrar {
+                        store,
+                        identity,
+                        refusals: &mut self.refusals,
+                        // A sink that has not told the time is not worth waiting for.
+                        numbering: self.clock.has_reply().then_some(&mut self.numbering),
+                        on_release: &mut |node| forget_node(gaps, proxy, node),
+                    };
+                    return registrar.handle_request(cx, device, request);
+                }
+                UplinkMessage::PreviousDeclaration(request) => {
+                    return previous::handle_request(cx, store, identity, request);
+                }
+                UplinkMessage::Interest { device, interest } => {
+                    proxy.handle_node_interest(cx, store, identity, device, interest);
+                }
+                UplinkMessage::ReadingAvailable(key) => {
+                    proxy.handle_reading_available(cx, store, key);
+                }
+                UplinkMessage::ReadingRefused {
+                    sender,
+                    key,
+                    reason,
+                } => {
+                    proxy.handle_node_refusal(cx, store, identity, sender, key, reason);
+                }
+                UplinkMessage::FetchCommand { index, device } => {
+                    self.commands.handle_fetch(cx, index, device);
+                }
+                UplinkMessage::CommandResponse { index, response } => {
+                    (self.commands).handle_response(cx, store.nodes_mut(), index, response);
+                }
+                UplinkMessage::MulticastReport { index, report } => {
+                    self.multicast.handle_report(cx, index, report);
+                }
+            }
+            Disposition::Done
+        };
+        (self.intake).process_next(cx, &mut self.store, identity, dispatch)
+    }
+
+    /// Passes a packet to the part whose exchange it belongs to, or else to the forwarder. The
+    /// gateway's own exchanges bypass the PIT, so that no flood of Interests can delay them.
+    fn dispatch_packet(&mut self, io: &mut Io<'_>, wire: &[u8]) {
+        let Ok(frame) = Frame::parse(wire) else {
+            return count(&mut self.counters.malformed);
+        };
+        let is_handled = match (&frame.packet, frame.nack) {
+            (Packet::Data(data), _) if data.is_damaged() => {
+                return count(&mut self.counters.damaged);
+            }
+            (Packet::Data(data), _) => self.dispatch_data(io, data),
+            (Packet::Interest(interest), None) => {
+                self.dispatch_interest(io, interest, frame.pit_token)
+            }
+            (Packet::Interest(interest), Some(_)) => self.dispatch_nack(io, interest),
+        };
+        if !is_handled {
+            let cx = &mut io.context(&self.settings, &mut self.counters);
+            (self.proxy).forward(cx, &mut self.store, &self.identity, wire, &frame.packet);
+        }
+    }
+
+    /// Answers an Interest that is addressed to the gateway itself. Returns false for any other.
+    fn dispatch_interest(
+        &mut self,
+        io: &mut Io<'_>,
+        interest: &Interest<'_>,
+        token: PitToken<'_>,
+    ) -> bool {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let (store, identity, name) = (&mut self.store, &self.identity, interest.name);
+        if let Some(location) = self.pusher.handle_interest(cx, store, name) {
+            replies::send_offered_reading(cx, store, identity, location, name, token);
+        } else if ask::is_ask(name) {
+            self.proxy.answer_ask(cx, store, identity, name, token);
+        } else if let Some(page) = stream_list::requested_page(cx.settings, name) {
+            stream_list::send_page(cx, store, page, name, token);
+        } else if let Some(certificate) = Role::parse_uncacheable_name(name) {
+            return replies::send_certificate(cx, identity, certificate, name, token);
+        } else if Manager::is_addressed(cx.settings, name) {
+            let targets = CommandTargets {
+                store,
+                refusals: &self.refusals,
+                multicast: &mut self.multicast,
+            };
+            (self.manager).handle_interest(cx, identity, targets, interest, token);
         } else {
-            return self.on_call_data(cx, data);
+            let fetches = self.proxy.fetches();
+            return (self.commands).handle_interest(cx, store, identity, fetches, interest, token);
         }
         true
     }
 
+    /// Handles Data that answers one of the gateway's own Interests. Returns false for any other.
     #[inline(never)]
-    fn on_acknowledgement(&mut self, cx: &mut Context<'_>, prefix: &[u8], data: &Data<'_>) {
+    fn dispatch_data(&mut self, io: &mut Io<'_>, data: &Data<'_>) -> bool {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let (store, identity) = (&mut self.store, &self.identity);
+        if ndn::management::Command::is_management(data.name) {
+            self.routes.handle_reply(cx, store, data);
+            return true;
+        }
+        let Some(reply) = SinkReply::parse(cx.settings, data.name) else {
+            return (self.commands).handle_data(cx, store, identity, self.proxy.fetches(), data);
+        };
+        match reply {
+            _ if !identity.is_from_sink(data) => count(&mut cx.counters.unauthentic),
+            SinkReply::Time { query_id } => {
+                self.clock.handle_reply(cx, query_id, data.content);
+                self.numbering.resume();
+            }
+            SinkReply::Numbers { log } => self.numbering.handle_reply(cx.now, log, data.content),
+            SinkReply::Acknowledgement { prefix } => self.handle_acknowledgement(io, prefix, data),
+        }
+        true
+    }
+
+    /// Handles the Nack of a trigger. Returns false for any other Nack.
+    fn dispatch_nack(&mut self, io: &mut Io<'_>, interest: &Interest<'_>) -> bool {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
+        let Some(prefix) = trigger_prefix(cx.settings, interest.name) else {
+            return false;
+        };
+        self.pusher.handle_nack(cx, prefix);
+        true
+    }
+
+    /// Ends the offer that the sink has acknowledged, and follows up the readings that it lacks.
+    #[inline(never)]
+    fn handle_acknowledgement(&mut self, io: &mut Io<'_>, prefix: &[u8], data: &Data<'_>) {
+        let cx = &mut io.context(&self.settings, &mut self.counters);
         let Some(Acknowledgement { missing }) = Acknowledgement::parse(data) else {
             return count(&mut cx.counters.malformed);
         };
-        let Some(location) = self.pusher.on_acknowledgement(cx, &mut self.store, prefix) else {
+        let store = &mut self.store;
+        let Some(location) = self.pusher.handle_acknowledgement(cx, store, prefix) else {
             return;
         };
-        count(&mut cx.counters.pushed);
-        self.utc.hurry(cx);
+        self.clock.retry_soon(cx);
         self.numbering.resume();
-        let profile = &cx.settings.profile;
-        let found = (self.store).with_reading(cx.platform, profile, location, |_, stored| {
-            let Entry { stream, value, .. } = stored.entry;
-            let closes_former = stream == StreamId::HEALTH && NodeHealth::closes_previous(value);
-            Some((stored.owner.index, closes_former))
+        let reading = store.with_reading(cx, location, |_, record| {
+            Some((
+                record.owner.index,
+                previous::is_closing_report(&record.entry),
+            ))
         });
-        match found {
-            Some((index, true)) => _ = self.answer_closing_report(cx, index, missing.as_ref()),
-            Some((index, false)) => self.note_gap(cx, index, missing),
+        match reading {
+            Some((index, true)) => _ = previous::answer_closing_report(cx, store, index, missing),
+            Some((index, false)) => self.gaps.update(cx, store, index, missing),
             None => {}
         }
     }
 }
 
-fn is_own_prefix(cx: &Context<'_>, name: Name<'_>) -> bool {
-    icn_dsme::strip_words(name, &[&cx.settings.site, &cx.settings.name]).is_some()
-}
-
-fn is_sinks_answer(cx: &Context<'_>, name: Name<'_>) -> bool {
-    let is_reply = |sink| {
-        push::parse_time_name(name, sink).is_some() || NumberingQuery::parse_log_id(name, sink).is_some()
-    };
-    cx.settings.sink().is_some_and(is_reply) || trigger_prefix(cx, name).is_some()
-}
-
-/// The reflexive name prefix in the name of a trigger to the sink.
-fn trigger_prefix<'n>(cx: &Context<'_>, name: Name<'n>) -> Option<&'n [u8]> {
-    let (name, _) = name.split_last_of(Component::PARAMETERS_DIGEST);
-    let (_, prefix) = name.split_last_of(reflexive::COMPONENT_TYPE);
-    prefix.filter(|_| {
-        cx.settings
-            .sink()
-            .is_some_and(|sink| name.starts_with(sink))
-    })
+/// Drops what other parts hold about a node whose name has been released.
+fn forget_node(gaps: &mut Gaps, proxy: &mut Proxy<'_>, node: Released) {
+    gaps.remove(node.index);
+    if let Some(device) = node.device {
+        proxy.remove_face(device);
+    }
 }

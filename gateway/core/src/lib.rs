@@ -1,68 +1,64 @@
-//! A LoRa-ICN gateway: an NDN forwarder beside a DSME coordinator, with four more jobs. It
-//! registers nodes, keeps custody of their readings, answers slow requests with WAIT, and pushes
-//! readings to a sink. It knows nothing of what readings mean.
+//! The LoRa-ICN gateway: an NDN forwarder beside a DSME coordinator.
 //!
-//! It does no I/O and reads no clock. Its port runs a [`dsme_lora::Coordinator`] against the radio,
-//! hands over packets from upstream, calls [`Gateway::poll`], and carries out
-//! [`Gateway::flash_op`].
+//! Besides forwarding, the gateway admits nodes, keeps custody of their readings, pushes the
+//! readings to a sink, answers slow requests with WAIT, and carries commands to nodes. It knows
+//! nothing of what readings mean.
+//!
+//! The crate does no I/O, reads no clock and needs no heap. A board or the simulator implements
+//! [`Platform`], runs a [`dsme_lora::Coordinator`] against the radio, passes packets from upstream
+//! to [`Gateway::handle_packet`], calls [`Gateway::poll`], and carries out [`Gateway::flash_op`].
+//!
+//! # Where to start reading
+//!
+//! Start at [`Gateway::poll`] in `gateway.rs`. That file owns all the parts, and is the only one
+//! that decides which part gets a frame or a packet. Each part keeps its state private, and is lent
+//! only the other parts that it needs. A folder imports only from folders below it in this table.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `management` | Commands from the site's operator, multicast, and the gateway's health reports |
+//! | `uplink` | Decodes the frames from nodes, and takes custody of the readings in them |
+//! | `commands` | Carries signed commands to nodes, and their answers back |
+//! | `joining` | Handshakes, registration and expiry of nodes |
+//! | `requests` | Forwards Interests, and answers them from the store or by asking a node |
+//! | `push` | Offers readings to the sink, and asks nodes for those that the sink lacks |
+//! | `upstream` | Prefix registration, the time of day, and the state of the backhaul |
+//! | `custody` | The store of readings and registrations, and the node table that indexes it |
+//! | `security` | The gateway's keys, the access list, signatures and certificates |
 #![no_std]
+#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
-mod admission;
-mod announcer;
-mod calls;
-mod charter;
+mod commands;
 mod context;
-mod doorkeeper;
+mod counters;
+mod custody;
 mod downlink;
-mod fetches;
-mod forecast;
-mod former;
-mod gaps;
+mod flash_layout;
 mod gateway;
-mod intake;
-mod listing;
+mod joining;
+mod limits;
 mod management;
 mod memory;
-mod numbering;
-mod port;
-mod proxy;
-mod pusher;
-mod recent;
-mod records;
-mod registry;
-mod relay;
+mod platform;
+mod push;
+mod requests;
+mod security;
 mod settings;
-mod signing;
-mod site_status;
-mod store;
-mod stream_list;
-mod switch;
-mod upkeep;
-mod utc;
-mod window;
+mod status;
+mod uplink;
+mod upstream;
 
-pub use gateway::{Counters, Gateway, NodeStatus, Status};
-pub use memory::{Memory, SLOT_REASSEMBLY_BUFFERS, Tables};
-pub use port::{Event, Platform};
-pub use pusher::{MAX_OFFERS, WRITE_LEAD};
-pub use records::reading_record_overhead;
+pub use counters::Counters;
+pub use custody::{WRITE_BUDGET, reading_record_overhead};
+pub use flash_layout::{FLASH_PAGES, JOURNAL_PAGES};
+pub use gateway::Gateway;
+pub use limits::{DOWNLINK_FRAMES, MAX_NODES, MAX_PACKET};
+pub use memory::{Memory, Tables};
+pub use platform::{Event, Platform};
+pub use push::{MAX_OFFERS, WRITE_LEAD};
 pub use settings::{Settings, SetupError};
-pub use store::WRITE_BUDGET;
-
-/// The pages of a board's journal, which hold about 17,000 readings of up to 5 bytes.
-pub const JOURNAL_PAGES: u32 = 160;
-
-/// The size of the flash region on a board: the journal, and then the charter.
-pub const FLASH_PAGES: u32 = JOURNAL_PAGES + charter::PAGES;
-
-/// Nodes of one gateway: the size of the coordinator's table of devices.
-pub const MAX_NODES: usize = 1024;
-
-/// The size of the coordinator's queue.
-pub const DOWNLINK_FRAMES: usize = 56;
-
-/// The longest packet that the gateway takes from upstream or sends there.
-pub const MAX_PACKET: usize = 1496;
+pub use status::{NodeStatus, Status};
+pub use uplink::SLOT_REASSEMBLY_BUFFERS;

@@ -1,72 +1,70 @@
-//! The gateway's large tables. A simulated gateway has the same sizes as a board.
+//! Storage for the gateway's large tables. A simulated gateway has the same sizes as a board.
 
 use managed::{Managed, ManagedSlice};
 
-use crate::MAX_NODES;
-use crate::calls;
-use crate::intake::Assembly;
-use crate::pusher::Offers;
-use crate::recent::RamReadings;
-use crate::registry::NodeState;
+use crate::commands::CommandTable;
+use crate::custody::{NodeState, RamReadings};
+use crate::limits::MAX_NODES;
+use crate::push::Offers;
+use crate::uplink::{REASSEMBLY_BUFFERS, ReassemblyBuffer};
 
-/// Besides the nodes: the gateway itself, and names that have just been given up.
+/// Besides the registered nodes, the node table holds the gateway itself and recently freed names.
 const NODE_ENTRIES: usize = MAX_NODES + 16;
 
-/// Nodes that can be in the middle of a fragmented packet. Others wait, unacknowledged.
-const REASSEMBLY_BUFFERS: usize = 8;
-
-/// How many reassembly buffers the frames of slots may use. One more is reserved for the CAP.
-pub const SLOT_REASSEMBLY_BUFFERS: usize = REASSEMBLY_BUFFERS - 1;
-
+/// The size of the forwarder's table of pending Interests, in entries and in blocks of packet
+/// bytes.
 const PIT_ENTRIES: usize = 96;
 const PIT_BLOCKS: usize = 128;
-/// Readings are served from the store, so the content store is only for Data from upstream, and for
-/// readings that a full store has turned away.
+
+/// The size of the forwarder's content store. It is small because readings are served from the
+/// gateway's own store: it is needed only for Data from upstream, and for readings that a full
+/// store has rejected.
 const CS_ENTRIES: usize = 12;
 const CS_BLOCKS: usize = 32;
 
+/// The large tables of one gateway, borrowed from a [`Memory`] or allocated on the heap.
 pub struct Tables<'a> {
-    pub(crate) members: ManagedSlice<'a, NodeState>,
-    pub(crate) by_device: ManagedSlice<'a, u16>,
-    pub(crate) assemblies: ManagedSlice<'a, Assembly>,
-    pub(crate) pushes: Managed<'a, Offers>,
-    pub(crate) recent: Managed<'a, RamReadings>,
-    pub(crate) calls: Managed<'a, calls::Table>,
+    pub(crate) nodes: ManagedSlice<'a, NodeState>,
+    pub(crate) index_by_device: ManagedSlice<'a, u16>,
+    pub(crate) reassembly: ManagedSlice<'a, ReassemblyBuffer>,
+    pub(crate) offers: Managed<'a, Offers>,
+    pub(crate) ram_readings: Managed<'a, RamReadings>,
+    pub(crate) commands: Managed<'a, CommandTable>,
     pub(crate) forwarder: ndn::Tables<'a>,
 }
 
-/// The tables, for a static.
+/// Storage for the tables of one gateway, which a board keeps in a static.
 pub struct Memory {
-    members: [NodeState; NODE_ENTRIES],
-    by_device: [u16; MAX_NODES + 1],
-    assemblies: [Assembly; REASSEMBLY_BUFFERS],
-    pushes: Offers,
-    recent: RamReadings,
-    calls: calls::Table,
+    nodes: [NodeState; NODE_ENTRIES],
+    index_by_device: [u16; MAX_NODES + 1],
+    reassembly: [ReassemblyBuffer; REASSEMBLY_BUFFERS],
+    offers: Offers,
+    ram_readings: RamReadings,
+    commands: CommandTable,
     forwarder: ndn::StaticTables<PIT_ENTRIES, CS_ENTRIES, PIT_BLOCKS, CS_BLOCKS>,
 }
 
 impl Memory {
-    /// All zeros, so a static takes no ROM.
+    /// Empty tables. The value is all zeros, so a static that holds it takes no ROM.
     pub const EMPTY: Self = Self {
-        members: [NodeState::EMPTY; NODE_ENTRIES],
-        by_device: [0; MAX_NODES + 1],
-        assemblies: [Assembly::EMPTY; REASSEMBLY_BUFFERS],
-        pushes: Offers::new(),
-        recent: RamReadings::EMPTY,
-        calls: calls::Table::EMPTY,
+        nodes: [NodeState::EMPTY; NODE_ENTRIES],
+        index_by_device: [0; MAX_NODES + 1],
+        reassembly: [ReassemblyBuffer::EMPTY; REASSEMBLY_BUFFERS],
+        offers: Offers::EMPTY,
+        ram_readings: RamReadings::EMPTY,
+        commands: CommandTable::EMPTY,
         forwarder: ndn::StaticTables::EMPTY,
     };
 
-    /// For one gateway: the memory is not cleared.
+    /// Lends the tables to a gateway. They are not cleared, so use each `Memory` only once.
     pub fn tables(&mut self) -> Tables<'_> {
         Tables {
-            members: ManagedSlice::Borrowed(&mut self.members),
-            by_device: ManagedSlice::Borrowed(&mut self.by_device),
-            assemblies: ManagedSlice::Borrowed(&mut self.assemblies),
-            pushes: Managed::Borrowed(&mut self.pushes),
-            recent: Managed::Borrowed(&mut self.recent),
-            calls: Managed::Borrowed(&mut self.calls),
+            nodes: ManagedSlice::Borrowed(&mut self.nodes),
+            index_by_device: ManagedSlice::Borrowed(&mut self.index_by_device),
+            reassembly: ManagedSlice::Borrowed(&mut self.reassembly),
+            offers: Managed::Borrowed(&mut self.offers),
+            ram_readings: Managed::Borrowed(&mut self.ram_readings),
+            commands: Managed::Borrowed(&mut self.commands),
             forwarder: self.forwarder.tables(),
         }
     }
@@ -74,23 +72,25 @@ impl Memory {
 
 #[cfg(feature = "alloc")]
 impl Tables<'static> {
+    /// Allocates empty tables on the heap, with the same sizes as those of a [`Memory`].
     pub fn allocate() -> Self {
         use alloc::boxed::Box;
         use alloc::vec;
-        const BLOCK: usize = 60;
+        /// The bytes of a packet that one of the forwarder's blocks holds.
+        const BLOCK_LEN: usize = 60;
         let forwarder = ndn::Capacity {
             pit_entries: PIT_ENTRIES as u16,
-            pit_bytes: PIT_BLOCKS * BLOCK,
+            pit_bytes: PIT_BLOCKS * BLOCK_LEN,
             cs_entries: CS_ENTRIES as u16,
-            cs_bytes: CS_BLOCKS * BLOCK,
+            cs_bytes: CS_BLOCKS * BLOCK_LEN,
         };
         Self {
-            members: vec![NodeState::EMPTY; NODE_ENTRIES].into(),
-            by_device: vec![0; MAX_NODES + 1].into(),
-            assemblies: vec![Assembly::EMPTY; REASSEMBLY_BUFFERS].into(),
-            pushes: Box::new(Offers::new()).into(),
-            recent: Box::new(RamReadings::EMPTY).into(),
-            calls: alloc::boxed::Box::new(calls::Table::EMPTY).into(),
+            nodes: vec![NodeState::EMPTY; NODE_ENTRIES].into(),
+            index_by_device: vec![0; MAX_NODES + 1].into(),
+            reassembly: vec![ReassemblyBuffer::EMPTY; REASSEMBLY_BUFFERS].into(),
+            offers: Box::new(Offers::EMPTY).into(),
+            ram_readings: Box::new(RamReadings::EMPTY).into(),
+            commands: Box::new(CommandTable::EMPTY).into(),
             forwarder: ndn::Tables::allocate(forwarder),
         }
     }

@@ -1,0 +1,222 @@
+//! Sends calls to their nodes, and repeats them until they are answered.
+//!
+//! A slot carries one call. When several nodes that share a slot have calls waiting, the slot
+//! carries a short `CommandPending` for each instead, and those nodes fetch their calls in the CAP.
+//! A dead node therefore takes no slot from the others.
+
+use control::{Message, Validity};
+use dsme_lora::{ChannelAccess, FrameHandle, Gts, MAX_PAYLOAD, TxStatus};
+use micros::{Duration, Instant, count};
+
+use super::cancel::{self, answer_time};
+use super::table::{CommandTable, Entry, State};
+use crate::context::Context;
+use crate::custody::NodeTable;
+use crate::downlink::{self, MAX_EARLY_FRAMES, QUEUE_LEAD};
+use crate::requests::Fetches;
+
+/// A frame whose slot starts sooner than this is not replaced any more.
+const MIN_REPLACE_LEAD: Duration = Duration::from_millis(200);
+
+/// A node answers a change of its settings only once it has joined again, and gets this long for
+/// that.
+const REJOIN_TIME: Duration = Duration::from_secs(600);
+
+/// The next slot in which a node can be sent a call, and the frame that already waits for that
+/// slot.
+pub(super) struct NextSlot {
+    pub start: Instant,
+    /// The position of another command that has a frame queued for this slot.
+    sharer: Option<usize>,
+    /// A frame with Interests for the same node, which the call can join.
+    companion: Option<FrameHandle>,
+}
+
+/// Runs each command's timers, queues the calls that are due, and returns the next deadline.
+#[inline(never)]
+pub(super) fn poll(
+    cx: &mut Context<'_>,
+    table: &mut CommandTable,
+    nodes: &mut NodeTable<'_>,
+    fetches: &Fetches,
+) -> Instant {
+    for at in 0..table.entries().len() {
+        let entry = table[at];
+        let (node, is_abandoned) = (&mut nodes[entry.index], entry.abandoned_at <= cx.now);
+        match entry.state {
+            State::AwaitingNode(by) if by <= cx.now => {
+                node.set_silent(true);
+                table[at].state = match entry.has_call() {
+                    true => State::Queued(cx.now),
+                    false => State::AwaitingCall,
+                };
+            }
+            // The node may have moved to another gateway, to which its caller will bring the call.
+            State::Queued(_) | State::InSlot { .. } if node.registered_device().is_none() => {
+                cancel::clear(cx, table, at, State::AwaitingCall);
+            }
+            State::AwaitingCall if is_abandoned => cancel::clear(cx, table, at, State::Closed),
+            // A call whose caller has gone still gets one attempt.
+            State::Queued(_)
+                if is_abandoned
+                    && (node.is_silent()
+                        || entry.was_sent
+                        || !is_in_time(cx, entry.validity, cx.now)) =>
+            {
+                cancel::clear(cx, table, at, State::Closed);
+            }
+            State::Queued(due) if due <= cx.now => {
+                let state = queue_for_slot(cx, table, nodes, fetches, at);
+                table[at].state = state.unwrap_or(State::Queued(cx.now + QUEUE_LEAD));
+            }
+            _ => {}
+        }
+    }
+    let deadlines = table.entries().iter().map(|it| match it.state {
+        State::Queued(at) | State::AwaitingNode(at) => at,
+        _ => Instant::NEVER,
+    });
+    deadlines.fold(Instant::NEVER, Instant::min)
+}
+
+/// Starts to wait for the nodes whose calls or `CommandPending`s were in the frame `sent`.
+pub(super) fn handle_sent(
+    cx: &mut Context<'_>,
+    table: &mut CommandTable,
+    sent: FrameHandle,
+    status: TxStatus,
+) {
+    for at in 0..table.entries().len() {
+        let (entry, mut wait) = (&mut table[at], Duration::ZERO);
+        match entry.state {
+            State::InSlot { frame, has_call } if frame == sent => {
+                entry.was_sent |= has_call && status != TxStatus::NotSent;
+            }
+            State::InCap(frame) if frame == sent => {
+                if entry.is_settings_change && status == TxStatus::Acknowledged {
+                    wait = REJOIN_TIME;
+                }
+            }
+            _ => continue,
+        }
+        entry.state = State::AwaitingNode(cx.now + wait.max(answer_time(cx)));
+    }
+}
+
+/// Returns the next slot for a command to a node, or `None` if the node has no downlink slot now.
+#[inline(never)]
+pub(super) fn next_slot(
+    cx: &mut Context<'_>,
+    table: &CommandTable,
+    nodes: &NodeTable<'_>,
+    fetches: &Fetches,
+    index: u16,
+) -> Option<NextSlot> {
+    let now = cx.now;
+    let (device, gts) = (
+        nodes[index].registered_device()?,
+        downlink_gts(cx, nodes, index)?,
+    );
+    let (mut start, mut sharer, mut companion) = (None, None, None);
+    for (at, entry) in table.entries().iter().enumerate() {
+        if let (State::InSlot { frame, .. }, None) = (entry.state, start)
+            && downlink_gts(cx, nodes, entry.index) == Some(gts)
+        {
+            start = cx.mac(|mac| mac.departure_time(frame, now));
+            sharer = start.map(|_| at);
+        }
+    }
+    if start.is_none() && cx.settings.profile.mapping.interest_down == ChannelAccess::Slot {
+        companion = fetches.last_frame(nodes.owner(index));
+        start = companion.and_then(|frame| cx.mac(|mac| mac.departure_time(frame, now)));
+    }
+    Some(NextSlot {
+        start: start.or_else(|| cx.mac(|mac| mac.next_downlink(device, now, 0, MAX_PAYLOAD)))?,
+        sharer,
+        companion,
+    })
+}
+
+/// Returns whether a call is still of use at the instant `at`. A query has no deadline.
+pub(super) fn is_in_time(cx: &mut Context<'_>, validity: Validity, at: Instant) -> bool {
+    validity.deadline_s == Validity::QUERY
+        || !validity.has_expired(cx.mac(|mac| mac.network_time(at)))
+}
+
+/// Gives the coordinator a command's call or a `CommandPending`, if it is time for that. Returns
+/// the command's next state, or `None` if there is no slot or no room in the coordinator's queue.
+#[inline(never)]
+fn queue_for_slot(
+    cx: &mut Context<'_>,
+    table: &mut CommandTable,
+    nodes: &NodeTable<'_>,
+    fetches: &Fetches,
+    at: usize,
+) -> Option<State> {
+    let Entry {
+        index, validity, ..
+    } = table[at];
+    let (device, is_silent) = (nodes[index].registered_device()?, nodes[index].is_silent());
+    let NextSlot {
+        start,
+        sharer,
+        companion,
+    } = next_slot(cx, table, nodes, fetches, index)?;
+    table[at].slot = start;
+    let end = start + cx.mac(|mac| mac.schedule().slot());
+    let is_crowded = sharer.is_none() && count_queued_frames(table) >= MAX_EARLY_FRAMES;
+    if !is_in_time(cx, validity, end) {
+        return Some(State::Queued(end));
+    } else if (is_silent || is_crowded || companion.is_some()) && cx.now + QUEUE_LEAD < start {
+        return Some(State::Queued(start - QUEUE_LEAD));
+    }
+    let buffer = &mut [0; 4];
+    let pending = Message::CommandPending(device).emit(buffer).ok()?;
+    if let Some(sharer) = sharer
+        && let State::InSlot { frame, has_call } = table[sharer].state
+    {
+        if !has_call && cx.mac(|mac| mac.append(frame, pending)) {
+            return Some(State::InSlot { frame, has_call });
+        }
+        // The other node's call is replaced by a `CommandPending` for each, unless this node is
+        // silent.
+        if !has_call
+            || is_silent
+            || start < cx.now + MIN_REPLACE_LEAD
+            || !cx.mac(|mac| mac.cancel(frame))
+        {
+            return Some(State::Queued(end));
+        }
+        table[sharer].state = State::Queued(cx.now);
+    }
+    let call = table.bytes(at);
+    let has_call = !is_silent
+        && sharer.is_none()
+        && call.len() <= cx.mac(|mac| mac.max_payload(ChannelAccess::Slot));
+    let frame = match (has_call, companion) {
+        (true, _) => downlink::queue(cx, device, ChannelAccess::Slot, call, companion),
+        (false, Some(_)) => downlink::queue(cx, device, ChannelAccess::Slot, pending, companion),
+        (false, None) => cx.mac(|mac| mac.broadcast_in_slot(device, pending).ok()),
+    }?;
+    count(&mut cx.counters.calls);
+    if Some(frame) == companion {
+        // A frame with Interests cannot be cancelled, and this one is about to be sent.
+        table[at].was_sent |= has_call;
+        return Some(State::AwaitingNode(end + answer_time(cx)));
+    }
+    Some(State::InSlot { frame, has_call })
+}
+
+/// Returns how many frames of commands wait for their slots. Several commands may share one.
+fn count_queued_frames(table: &CommandTable) -> usize {
+    let entries = table.entries();
+    let is_first_in_frame = |(at, it): &(usize, &Entry)| {
+        matches!(it.state, State::InSlot { .. })
+            && entries[..*at].iter().all(|other| other.state != it.state)
+    };
+    entries.iter().enumerate().filter(is_first_in_frame).count()
+}
+
+fn downlink_gts(cx: &mut Context<'_>, nodes: &NodeTable<'_>, index: u16) -> Option<Gts> {
+    cx.mac(|mac| mac.allocation_of(nodes[index].device()?)?.downlink())
+}

@@ -1,0 +1,90 @@
+//! Handles what a node sends about its commands: a request for a pending call, or the call's
+//! answer.
+
+use control::{Outcome, Response, Return};
+use dsme_lora::{ChannelAccess, ShortAddress};
+use icn_dsme::bytes::Writer;
+use micros::count;
+
+use super::cancel;
+use super::delivery::is_in_time;
+use super::table::{CommandTable, Entry, State};
+use crate::context::Context;
+use crate::custody::NodeTable;
+use crate::downlink;
+
+/// Sends a node its call in the CAP, because the node has asked for it after a `CommandPending`.
+pub(super) fn handle_fetch(
+    cx: &mut Context<'_>,
+    table: &mut CommandTable,
+    index: u16,
+    device: ShortAddress,
+) {
+    let Some(at) = table.find(|it| it.index == index && it.has_call()) else {
+        return;
+    };
+    let Entry {
+        state, validity, ..
+    } = table[at];
+    if matches!(state, State::InCap(_)) || !is_in_time(cx, validity, cx.now) {
+        return;
+    }
+    let Some(frame) = downlink::queue(cx, device, ChannelAccess::Cap, table.bytes(at), None) else {
+        return count(&mut cx.counters.downlink_full);
+    };
+    // A copy of the call that still waited for the slot would escape a withdrawal.
+    if let State::InSlot {
+        frame,
+        has_call: true,
+    } = state
+    {
+        cx.mac(|mac| mac.cancel(frame));
+    }
+    let entry = &mut table[at];
+    (entry.state, entry.was_sent) = (State::InCap(frame), true);
+}
+
+/// Stores a node's answer with its command, for the caller to collect.
+#[inline(never)]
+pub(super) fn handle_response(
+    cx: &mut Context<'_>,
+    table: &mut CommandTable,
+    nodes: &mut NodeTable<'_>,
+    index: u16,
+    response: &Response,
+) {
+    let Response {
+        validity,
+        count,
+        answer,
+    } = response;
+    let was_count_stale = nodes[index].update_command_count(*count);
+    let Some(at) = table.find(|it| it.index == index && it.validity.nonce == validity.nonce) else {
+        return;
+    };
+    // These two outcomes concern one call only. A later call of the same command may still run.
+    let is_about_call = matches!(answer.outcome, Outcome::Expired | Outcome::Superseded);
+    let entry = table[at];
+    if is_about_call && entry.validity != *validity || matches!(entry.state, State::Answered { .. })
+    {
+        return;
+    }
+    if answer.outcome == Outcome::Superseded && was_count_stale && !entry.is_finished() {
+        // The gateway had missed an earlier command's answer, so the caller must sign a new call.
+        cancel::clear(cx, table, at, State::AwaitingCall);
+        let entry = &mut table[at];
+        (entry.validity.count, entry.was_sent) = (*count, false);
+        return;
+    }
+    let buffer = &mut [0; Return::MAX_LEN];
+    let mut writer = Writer::new(buffer);
+    answer.write(&mut writer);
+    cancel::clear(cx, table, at, State::Closed);
+    table[at].was_sent = true;
+    // If there is no room, the answer is dropped, and the caller asks the node again.
+    if table.set_bytes(at, writer.finish().unwrap_or_default()) {
+        table[at].state = State::Answered {
+            is_collected: false,
+        };
+    }
+}

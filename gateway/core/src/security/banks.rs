@@ -1,0 +1,151 @@
+//! Writes access lists to flash, in two banks: one holds the list in force, and the other is spare.
+//!
+//! A bank ends in a *seal*, which is erased first and written last. A power cut therefore leaves
+//! either the old list or the new one in force, and never a part of one.
+
+use icn_dsme::bytes::{Reader, Writer};
+use journal::flash::{Flash, FlashOp, PAGE_SIZE};
+use trust::access_list;
+use trust::manage::{CHUNK_LEN, Failure};
+
+use super::access_list::StoredAccessList;
+use crate::flash_layout::{BANK_PAGES, JournalRegion};
+
+/// A seal holds the list's serial number and length, each a `u32`, and 8 bytes of its SHA-256.
+const SEAL_LEN: usize = 16;
+const _: () = assert!(access_list::MAX_LEN + SEAL_LEN <= (BANK_PAGES * PAGE_SIZE) as usize);
+
+/// The two banks, and the progress of writing a new list into the spare one.
+pub(crate) struct AccessListBanks {
+    /// The first page of each bank.
+    pages: [u32; 2],
+    newest: Option<StoredAccessList>,
+    /// How many bytes of the new list have been received.
+    written: u32,
+    /// The pages that must be erased before `write_bytes` are written.
+    erases: heapless::Deque<u32, 2>,
+    /// The write that the flash has yet to do. There is none while `write_bytes` is empty.
+    write_offset: u32,
+    write_bytes: heapless::Vec<u8, CHUNK_LEN>,
+    /// The list whose seal is being written.
+    sealing: Option<StoredAccessList>,
+}
+
+impl AccessListBanks {
+    /// Finds the banks at the end of the flash region, and the newest sealed list in them.
+    pub(crate) fn mount(flash: &dyn Flash) -> Self {
+        let first = JournalRegion(flash).pages();
+        let pages = [first, first + BANK_PAGES];
+        let sealed = pages.iter().filter_map(|&page| read_sealed(flash, page));
+        Self {
+            pages,
+            newest: sealed.max_by_key(|list| list.serial),
+            written: 0,
+            erases: heapless::Deque::new(),
+            write_offset: 0,
+            write_bytes: heapless::Vec::new(),
+            sealing: None,
+        }
+    }
+
+    /// Returns the newest sealed list. It may have been made for another gateway or site.
+    pub(crate) fn newest(&self) -> Option<StoredAccessList> {
+        self.newest
+    }
+
+    /// Returns whether the last chunk or seal has yet to be written or verified.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.flash_op().is_some() || self.sealing.is_some()
+    }
+
+    pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
+        let (offset, bytes) = (self.write_offset, &self.write_bytes[..]);
+        let write = (!bytes.is_empty()).then_some(FlashOp::Write { offset, bytes });
+        let erase = self.erases.front().map(|&page| FlashOp::Erase { page });
+        erase.or(write)
+    }
+
+    pub(crate) fn flash_done(&mut self) {
+        if self.erases.pop_front().is_none() {
+            self.write_bytes.clear();
+        }
+    }
+
+    /// Starts to write a chunk of a new list. Chunks must come in order, and one at offset 0 starts
+    /// the list afresh. The banks must not be busy.
+    pub(crate) fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), Failure> {
+        let end = offset.saturating_add(bytes.len() as u32);
+        if offset != 0 && end == self.written {
+            // The sender repeats the last chunk, because the reply to it was lost.
+            return Ok(());
+        }
+        let is_in_order =
+            offset == 0 || offset == self.written && offset.is_multiple_of(CHUNK_LEN as u32);
+        let fits = (1..=CHUNK_LEN).contains(&bytes.len()) && end as usize <= access_list::MAX_LEN;
+        if !is_in_order || !fits {
+            return Err(Failure::Incomplete);
+        }
+        let spare = self.spare_bank();
+        let seal_page = (offset == 0).then_some(spare + BANK_PAGES - 1);
+        let new_page = (offset.is_multiple_of(PAGE_SIZE)).then_some(spare + offset / PAGE_SIZE);
+        self.erases.extend(seal_page.into_iter().chain(new_page));
+        let padded = bytes.iter().copied().chain([0xFF; 3]);
+        self.write_bytes = padded.take(bytes.len().next_multiple_of(4)).collect();
+        (self.write_offset, self.written) = (spare * PAGE_SIZE + offset, end);
+        Ok(())
+    }
+
+    /// Returns the unsealed list in the spare bank, if it is well formed and has the length and
+    /// digest that its sender states.
+    pub(crate) fn draft(
+        &self,
+        flash: &dyn Flash,
+        len: u32,
+        digest: [u8; 32],
+    ) -> Option<StoredAccessList> {
+        let serial = self.newest.map_or(0, |list| list.serial.saturating_add(1));
+        StoredAccessList::hash(flash, self.spare_bank(), serial, len)
+            .filter(|it| len == self.written && it.digest == digest && it.is_well_formed(flash))
+    }
+
+    /// Starts to write the seal that makes a draft the newest list. The banks must not be busy.
+    pub(crate) fn seal(&mut self, draft: StoredAccessList) {
+        let mut seal = [0; SEAL_LEN];
+        let [serial, len] = [draft.serial, draft.len].map(u32::to_le_bytes);
+        Writer::new(&mut seal)
+            .put(&serial)
+            .put(&len)
+            .put(&draft.digest[..8]);
+        self.write_offset = seal_offset(draft.first_page);
+        self.write_bytes = heapless::Vec::from_array(seal);
+        (self.sealing, self.written) = (Some(draft), 0);
+    }
+
+    /// Returns the list whose seal has been written since the last call. If the seal does not read
+    /// back, the old list stays in force, as it would after a restart.
+    pub(crate) fn poll_sealed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
+        let draft = self.sealing.take_if(|_| self.write_bytes.is_empty())?;
+        let sealed = read_sealed(flash, draft.first_page).filter(|it| it.serial == draft.serial)?;
+        Some(*self.newest.insert(sealed))
+    }
+
+    /// Returns the first page of the bank that does not hold the newest list.
+    fn spare_bank(&self) -> u32 {
+        let is_first_in_use = self.newest.is_some_and(|it| it.first_page == self.pages[0]);
+        self.pages[usize::from(is_first_in_use)]
+    }
+}
+
+/// Returns the list in the bank that starts at `first_page`, if the list matches the bank's seal.
+fn read_sealed(flash: &dyn Flash, first_page: u32) -> Option<StoredAccessList> {
+    let mut seal = [0; SEAL_LEN];
+    flash.read(seal_offset(first_page), &mut seal);
+    let reader = &mut Reader::new(&seal);
+    let [serial, len] = [reader.array().ok()?, reader.array().ok()?].map(u32::from_le_bytes);
+    StoredAccessList::hash(flash, first_page, serial, len)
+        .filter(|list| list.digest.starts_with(reader.rest()))
+}
+
+fn seal_offset(first_page: u32) -> u32 {
+    (first_page + BANK_PAGES) * PAGE_SIZE - SEAL_LEN as u32
+}
