@@ -1,11 +1,12 @@
-//! A gateway, nodes and a sink, joined by a perfect radio and wire. Flash is instant.
+//! The test bench: a gateway, nodes and a sink, joined by a lossless radio and wire. Flash
+//! operations take no time.
 
 use std::collections::BTreeMap;
 
-use dsme_lora::radio::{Mac, Operation, Outcome, LinkQuality, Step};
+use dsme_lora::radio::{LinkQuality, Mac, Operation, Outcome, Step};
 use dsme_lora::{
-    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, ExtendedAddress, DeviceEntry,
-    SuperframeConfig, QueuedFrame, Schedule, airtime,
+    Coordinator, CoordinatorConfig, CoordinatorTables, Device, DeviceConfig, DeviceEntry,
+    ExtendedAddress, QueuedFrame, Schedule, SuperframeConfig, airtime,
 };
 use icn_dsme::{Format, Mode, Profile, Reading, Refusal, ResetCause};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
@@ -16,11 +17,11 @@ use micros::{Duration, Instant};
 use ndn::management::{Command, Response, Verb};
 use ndn::{Data, Interest};
 use oorandom::Rand64;
-use trust::{SiteAuthority, Credentials, Crypto, PublicKey, SecretKey, SoftwareCrypto};
+use trust::{Credentials, Crypto, PublicKey, SecretKey, SiteAuthority, SoftwareCrypto};
 
 pub const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
 
-/// The gateway's board is number 0.
+/// Returns the key pair of the board with this number. The gateway's board is number 0.
 pub fn key_of(board: u64) -> (SecretKey, PublicKey) {
     let secret = SecretKey([board as u8 + 1; 32]);
     let public = SoftwareCrypto.public_key(&secret).unwrap();
@@ -36,16 +37,17 @@ pub fn credentials(board: u64) -> Option<Credentials> {
     Some(Credentials { secret, anchor })
 }
 
-const CHARTER_PAGES: u32 = 24;
+const ACCESS_LIST_PAGES: u32 = 24;
 
 /// The name and content of Data that a node has fetched, and whether it has verified them.
 pub type Fetched = (String, Vec<u8>, bool);
 
-/// The port of a node or of the gateway.
+/// The platform of a node or of the gateway.
 pub struct Board {
     flash: Vec<u8>,
     random: Rand64,
-    /// Each value is this byte, and then it rises. None is a broken sensor.
+    /// The byte that fills the next sample, which rises by one each time. `None` is a broken
+    /// sensor.
     pub sensor: Option<u8>,
     pub format: Format,
     /// The power fails after this many bytes of a node's next short reading.
@@ -56,7 +58,7 @@ pub struct Board {
     pub refusals: Vec<Refusal>,
     /// How each of a node's fetches has ended.
     pub fetches: Vec<Option<Fetched>>,
-    /// Of a node's methods.
+    /// How many times a node's methods have been called.
     pub calls: usize,
 }
 
@@ -80,7 +82,7 @@ impl Board {
         self.flash.fill(0xFF);
     }
 
-    /// False if the power has failed.
+    /// Carries out a flash operation. Returns false if the power failed during it.
     pub fn apply(&mut self, op: FlashOp<'_>) -> bool {
         match op {
             FlashOp::Write { offset, bytes } => {
@@ -178,7 +180,7 @@ impl lora_icn_gateway::Platform for Board {
 #[derive(Default)]
 struct Radio {
     due: Instant,
-    /// None while it sleeps.
+    /// The operation in progress. It is `None` while the radio sleeps.
     running: Option<dsme_lora::radio::Command>,
     heard: Option<Vec<u8>>,
 }
@@ -246,8 +248,9 @@ impl Radio {
     }
 }
 
+/// A node with its MAC, board and radio.
 pub struct Station {
-    /// None leaves the MAC to the test.
+    /// A test sets this to `None` to drive the MAC itself.
     pub node: Option<Node>,
     pub mac: Device,
     pub board: Board,
@@ -255,6 +258,7 @@ pub struct Station {
     pub due: Instant,
 }
 
+/// A gateway, its nodes by board number, and the hosts upstream.
 pub struct Site {
     pub now: Instant,
     pub settings: lora_icn_gateway::Settings,
@@ -275,7 +279,7 @@ pub struct Site {
     pub forbidden: &'static [&'static str],
     /// What the gateway sent upstream, except to the sink and the forwarder.
     pub replies: Vec<Vec<u8>>,
-    /// The Interests that it sent upstream for its nodes.
+    /// The Interests that the gateway sent upstream for its nodes.
     pub forwarded: Vec<Vec<u8>>,
     /// A site epoch that beacons claim falsely, as those of altered firmware could.
     pub claimed_epoch: Option<u16>,
@@ -316,7 +320,7 @@ fn boot(
     (gateway.unwrap(), Coordinator::new(config, tables, now))
 }
 
-/// A node of site `lora` whose streams have values of `size` bytes, once a minute.
+/// Returns the settings of a node in site `lora`. Each stream has a value of `size` bytes a minute.
 pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_node::Settings {
     let mut settings = lora_icn_node::Settings::new("lora".parse().unwrap(), name.parse().unwrap());
     let interval = Duration::from_secs(60);
@@ -326,15 +330,18 @@ pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_nod
 }
 
 impl Site {
-    /// With a store of so many pages. Security is off, unless `change` turns it on.
+    /// Starts a gateway whose journal has `pages` pages. Security is off, unless `change` enables
+    /// it.
     pub fn new(pages: u32, change: impl FnOnce(&mut lora_icn_gateway::Settings)) -> Self {
         let mut settings =
             lora_icn_gateway::Settings::new("lora".parse().unwrap(), "gw".parse().unwrap());
         (settings.profile.secured, settings.credentials) = (false, credentials(0));
         change(&mut settings);
-        let mut board = Board::blank(pages + CHARTER_PAGES, 0);
+        let mut board = Board::blank(pages + ACCESS_LIST_PAGES, 0);
         let key = settings.profile.secured.then(|| authority().sink_key());
-        let trust = key.as_ref().map(|_| TrustPolicy::anchored(authority().anchor()));
+        let trust = key
+            .as_ref()
+            .map(|_| TrustPolicy::anchored(authority().anchor()));
         let (gateway, mac) = boot(&settings, &mut board, Instant::ZERO);
         Self {
             now: Instant::ZERO,
@@ -495,7 +502,9 @@ impl Site {
                 Response::new(if is_allowed { 200 } else { 403 }, "", command.parameters);
             return vec![response.emit(name, &mut [0; 999]).unwrap().to_vec()];
         }
-        if Interest::parse(&packet).is_ok() && icn_dsme::strip_words(name, &["lora", "sink"]).is_none() {
+        if Interest::parse(&packet).is_ok()
+            && icn_dsme::strip_words(name, &["lora", "sink"]).is_none()
+        {
             self.forwarded.push(packet.clone());
         }
         let is_reply = Interest::parse(&packet).is_err() && !is_reflexive(&packet);

@@ -1,3 +1,5 @@
+//! Tests that a command runs on its node once, in time, and only if the site has signed it.
+
 use control::invocation::{Action, Invocation, Progress, Reply, Stage};
 use control::{Call, Message, Outcome, Recipient, Return, SettingsChange, Validity};
 use dsme_lora::{ChannelAccess, ShortAddress};
@@ -10,7 +12,7 @@ use ndn::{Data, Interest, NameBuf};
 use trust::{Role, SecretKey, SoftwareCrypto};
 
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
-use crate::security::roster;
+use crate::security::node_list;
 
 const OTHER_KEY: SecretKey = SecretKey([0x52; 32]);
 
@@ -19,13 +21,13 @@ fn n1() -> lora_icn_node::Settings {
 }
 
 fn site() -> Site {
-    let mut site = Site::secured(&roster(&[(1, "n1", false)]));
+    let mut site = Site::secured(&node_list(&[(1, "n1", false)]));
     site.switch_on(1, n1());
     site.run(600);
     site
 }
 
-/// A call that may run for ten minutes.
+/// Signs a call whose deadline is ten minutes away.
 fn call<'a>(key: &SecretKey, offer: &Progress, sequence: u64, order: (&str, &'a [u8])) -> Call<'a> {
     let validity = Validity {
         deadline_s: offer.network_time.as_secs() as u32 + 600,
@@ -80,7 +82,7 @@ impl Site {
         }
     }
 
-    /// Sends a call as a gateway would that checks nothing.
+    /// Sends a call straight to the node, bypassing the gateway's checks.
     fn send_unchecked(&mut self, call: &Call<'_>) {
         let buffer = &mut [0; Call::MAX_LEN];
         let payload = Message::Call(call.clone()).emit(buffer).unwrap();
@@ -95,7 +97,7 @@ impl Site {
         node.counters().refused_commands
     }
 
-    /// How many readings n1 makes in 20 minutes, after it has started with these settings.
+    /// Returns how many readings n1 takes in 20 minutes, after it has started with these settings.
     fn readings_under(&mut self, settings: lora_icn_node::Settings) -> u8 {
         self.switch_on(1, settings);
         self.station(1).board.sensor = Some(0);
@@ -217,7 +219,7 @@ fn store_as_the_release_did(site: &mut Site, called: &Return) {
         .last();
     let (old, new) = (&mut [0; 1024], &mut [0; 1024]);
     let old = last.unwrap().read(board, old).unwrap();
-    // The numbering, and then the bond with its key id, come before that field.
+    // The numbering, and then the resumption key with its key id, come before that field.
     let mut reader = Reader::new(old);
     (0..19).for_each(|_| _ = reader.number::<u64>().unwrap());
     reader.take(24).unwrap();
@@ -289,7 +291,7 @@ fn run_caller(
 }
 
 #[test]
-fn a_caller_signs_only_for_the_listed_board_and_believes_only_verified_replies() {
+fn a_caller_signs_only_for_the_listed_board_and_accepts_only_verified_replies() {
     let mut site = site();
     assert_eq!(
         run_caller(&mut site, 2, |_| {}),
@@ -326,7 +328,7 @@ fn a_setting_holds_until_the_local_ones_are_changed() {
 }
 
 #[test]
-fn a_setting_is_not_lost_because_the_port_has_stored_the_one_before() {
+fn a_setting_is_not_lost_because_the_platform_has_stored_the_one_before() {
     let mut site = site();
     site.command(1, 1, ("set", &interval(120)));
     site.run(300);

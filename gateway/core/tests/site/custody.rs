@@ -1,7 +1,9 @@
+//! Tests that no acknowledged reading is lost when the store is full, busy or restarted.
+
 use icn_dsme::Mode;
 
 use crate::bench::{Site, node};
-use crate::{Reply, count_up, reading};
+use crate::{Reply, is_consecutive, reading};
 
 /// Three nodes fill this many pages in about two hours.
 const PAGES: u32 = 14;
@@ -34,7 +36,7 @@ fn a_full_store_keeps_the_oldest_and_everything_arrives_later() {
     site.collecting = true;
     site.run(3 * 3600);
     for node in ["n1", "n2", "n3"] {
-        assert!(count_up(
+        assert!(is_consecutive(
             &site.numbers(&format!("/lora/{node}/temp")),
             0,
             730
@@ -76,7 +78,7 @@ fn registrations_outlive_many_turns_of_the_ring_and_a_reboot() {
     assert_eq!(site.gateway.status(site.now).boot, 2);
 }
 
-/// Four nodes whose readings soon use up the flash's write budget.
+/// Returns a site with four nodes whose readings soon use up the flash's write budget.
 fn busy_site() -> Site {
     let mut site = Site::standard();
     for address in 1..=4 {
@@ -137,5 +139,5 @@ fn what_the_sink_leaves_unacknowledged_is_in_flash_before_its_node_is_told() {
     site.collecting = true;
     site.run(120);
     let numbers = site.numbers("/lora/n2/temp");
-    assert!(count_up(&numbers, 0, acknowledged as usize));
+    assert!(is_consecutive(&numbers, 0, acknowledged as usize));
 }

@@ -1,4 +1,4 @@
-//! Requests to nodes that have died, and what they leave of the gateway for the others.
+//! Tests that requests to dead nodes do not take table entries or slots from live ones.
 
 use icn_dsme::Mode;
 use micros::Duration;

@@ -1,13 +1,13 @@
-//! What a node believes of the Data that it fetches.
+//! Tests of how a node verifies the Data that it fetches.
 
 use icn_dsme::Mode;
 use icn_dsme::ask::Answer;
 use micros::Duration;
 use ndn::{Data, Interest, NameBuf, Signer};
-use trust::{SiteAuthority, Certificate, Role, SecretKey, EcdsaSigner, SoftwareCrypto};
+use trust::{Certificate, EcdsaSigner, Role, SecretKey, SiteAuthority, SoftwareCrypto};
 
 use crate::bench::{Fetched, SITE_KEY, Site, key_of, node};
-use crate::security::roster;
+use crate::security::node_list;
 
 /// A reading of a node at another gateway, so that the test answers for it.
 const REMOTE: &str = "/lora/n9/temp/7";
@@ -31,13 +31,13 @@ impl Producer {
         }
     }
 
-    fn signatory(&self) -> EcdsaSigner<'_> {
+    fn ecdsa_signer(&self) -> EcdsaSigner<'_> {
         let locator = Data::parse(&self.certificate).unwrap().name;
         EcdsaSigner::new(&SoftwareCrypto, &self.secret, locator.try_into().unwrap())
     }
 
     fn sign(&self, uri: &str, content: &[u8]) -> Vec<u8> {
-        data(uri, content, Signer::Key(&self.signatory()))
+        data(uri, content, Signer::Key(&self.ecdsa_signer()))
     }
 }
 
@@ -57,10 +57,10 @@ fn answer_from(packets: &[Vec<u8>], interest: &Interest<'_>) -> Option<Vec<u8>> 
 }
 
 impl Site {
-    /// n1 fetches, n2 signs its readings, and n3 is a pull node.
+    /// Returns a site in which n1 fetches, n2 signs its readings, and n3 is a pull node.
     fn for_fetching() -> Self {
         let nodes = [(1, "n1", false), (2, "n2", true), (3, "n3", false)];
-        let mut site = Self::secured(&roster(&nodes));
+        let mut site = Self::secured(&node_list(&nodes));
         for ((board, name, _), mode) in nodes.into_iter().zip([Mode::Push, Mode::Push, Mode::Pull])
         {
             site.switch_on(board, node(name, mode, &["temp"], 1));
@@ -164,20 +164,20 @@ fn a_node_verifies_the_longest_data_and_says_when_a_name_is_outside_its_site() {
 }
 
 #[test]
-fn a_node_takes_no_old_reading_for_the_latest_without_a_gateways_word_on_this_request() {
+fn a_node_takes_no_old_reading_for_the_latest_without_a_gateways_signed_answer() {
     let (mut site, gateway) = (
         Site::for_fetching(),
         Producer::new(&SITE_KEY, Role::Gateway("far")),
     );
     let packets = [gateway.sign(REMOTE, b"old"), gateway.certificate.clone()];
-    let (name, signatory): (NameBuf, _) = (REMOTE.parse().unwrap(), gateway.signatory());
+    let (name, ecdsa_signer): (NameBuf, _) = (REMOTE.parse().unwrap(), gateway.ecdsa_signer());
     let wait = Answer::Wait {
         delay: Duration::ZERO,
         name: name.as_name(),
     };
     let mut asks = Vec::new();
     for (signer, expected) in [
-        (Signer::Key(&signatory), fetched(REMOTE, b"old", true)),
+        (Signer::Key(&ecdsa_signer), fetched(REMOTE, b"old", true)),
         (Signer::Digest, None),
     ] {
         let result = site.fetch("/lora/n9/temp/latest", |interest| {

@@ -1,14 +1,14 @@
-//! The gateway with real nodes, in cases that a scenario file cannot set up.
+//! Tests of the gateway with real nodes, for cases that a scenario file cannot set up.
 
+mod access_lists;
 mod bench;
 mod commands;
 mod custody;
 mod dead_nodes;
 mod fetching;
-mod flash;
-mod former;
-mod lists;
 mod management;
+mod node_flash;
+mod previous;
 mod recovery;
 mod registration;
 mod retrieval;
@@ -21,6 +21,7 @@ use icn_dsme::ask::Answer;
 use micros::Duration;
 use ndn::{Data, Frame, Interest, NackReason, NameBuf, Packet};
 
+/// What the gateway has answered to a consumer.
 #[derive(Debug, PartialEq)]
 enum Reply {
     Reading(String, Vec<u8>),
@@ -38,7 +39,7 @@ impl Site {
         Self::new(160, |_| {})
     }
 
-    /// Sends an Interest that lasts a minute, and gives the replies so far.
+    /// Sends an Interest with a lifetime of a minute, and returns the replies so far.
     fn express(&mut self, uri: &str) -> Vec<Reply> {
         let name: NameBuf = uri.parse().unwrap();
         let mut interest = Interest::new(name.as_name());
@@ -66,7 +67,7 @@ impl Site {
         self.replies.drain(..).map(read).collect()
     }
 
-    /// The numbers that the sink has of one stream.
+    /// Returns the numbers of the readings that the sink has stored from one stream.
     fn numbers(&self, stream: &str) -> Vec<u32> {
         let names = self.collected.keys();
         let numbers = names.filter_map(|name| name.strip_prefix(stream)?.strip_prefix('/'));
@@ -76,7 +77,7 @@ impl Site {
     }
 }
 
-/// Whether there are at least `least` numbers, one after another from `first`.
-fn count_up(numbers: &[u32], first: u32, least: usize) -> bool {
+/// Returns whether there are at least `least` numbers, which count up from `first` with no gap.
+fn is_consecutive(numbers: &[u32], first: u32, least: usize) -> bool {
     numbers.len() >= least && numbers.iter().zip(first..).all(|(a, b)| *a == b)
 }

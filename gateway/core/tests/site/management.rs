@@ -1,14 +1,14 @@
-//! Managing a gateway through a forwarder, over links that are slow or lose packets.
+//! Tests of managing a gateway through a forwarder, over links that are slow or lose packets.
 
 use std::collections::VecDeque;
 
-use lora_icn_client::{ManagementJob, Manager, ManagementOutcome};
+use lora_icn_client::{ManagementJob, ManagementOutcome, Manager};
 use micros::{Duration, Instant};
 use ndn::{Capacity, FaceId, Name, Outgoing, Policy, Router};
 use oorandom::Rand32;
 
 use crate::bench::{SITE_KEY, Site, authority, key_of};
-use crate::security::roster;
+use crate::security::node_list;
 
 const HOST: FaceId = FaceId(0);
 const GATEWAY: FaceId = FaceId(1);
@@ -19,15 +19,15 @@ enum Hop {
     To(FaceId),
 }
 
-/// Installs a charter of several parts, and gives how many Interests that took.
+/// Installs an access list of several chunks, and returns how many Interests that took.
 fn install(delay: Duration, loss: f32, seed: u64) -> usize {
     let mut site = Site::new(32, |settings| settings.profile.secured = true);
     let names = Vec::from_iter((1..=100).map(|board| (board, format!("n{board}"))));
     let nodes = Vec::from_iter(names.iter().map(|(board, it)| (*board, it.as_str(), false)));
-    let charter = roster(&nodes).access_list(&authority(), "gw", key_of(0).1);
+    let access_list = node_list(&nodes).access_list(&authority(), "gw", key_of(0).1);
     let (gateway, job) = (
         ("gw".parse().unwrap(), key_of(0).1),
-        ManagementJob::InstallAccessList(charter.unwrap()),
+        ManagementJob::InstallAccessList(access_list.unwrap()),
     );
     let mut manager = Manager::new("lora".parse().unwrap(), SITE_KEY, gateway, job, seed);
     let mut router = Router::new(Policy::DEFAULT, Capacity::DEFAULT, seed);
@@ -60,14 +60,14 @@ fn install(delay: Duration, loss: f32, seed: u64) -> usize {
 }
 
 #[test]
-fn a_charter_is_installed_over_a_round_trip_of_ten_seconds() {
+fn an_access_list_is_installed_over_a_round_trip_of_ten_seconds() {
     let prompt = install(Duration::from_millis(20), 0.0, 1);
     // Only the first Interest is repeated, once a second until its reply has come.
     assert!(install(Duration::from_millis(2500), 0.0, 1) <= prompt + 10);
 }
 
 #[test]
-fn a_charter_is_installed_when_each_link_loses_three_packets_in_ten() {
+fn an_access_list_is_installed_when_each_link_loses_three_packets_in_ten() {
     for seed in 1..=5 {
         install(Duration::from_millis(20), 0.3, seed);
     }

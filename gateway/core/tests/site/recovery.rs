@@ -1,4 +1,4 @@
-//! Boards that are replaced, reprogrammed or cut off, in unlucky orders.
+//! Tests of boards that are replaced, reprogrammed or switched off, in the worst orders.
 
 use dsme_lora::ChannelAccess;
 use icn_dsme::bytes::Writer;
@@ -7,7 +7,7 @@ use micros::Duration;
 use ndn::{Interest, NameBuf};
 
 use crate::bench::{Site, node};
-use crate::count_up;
+use crate::is_consecutive;
 
 const TEMP: &str = "/lora/n1/temp";
 
@@ -15,13 +15,13 @@ fn n1() -> lora_icn_node::Settings {
     node("n1", Mode::Push, &["temp"], 1)
 }
 
-/// The same board, with a new log.
+/// Restarts a board as n1, with its flash erased.
 fn start_blank(site: &mut Site, address: u64) {
     site.station(address).board.erase();
     site.switch_on(address, n1());
 }
 
-/// Sends a payload of the test's own in a node's place.
+/// Stops a node, and sends a raw payload through its MAC.
 fn send(site: &mut Site, address: u64, access: ChannelAccess, payload: &[u8]) {
     let station = site.station(address);
     station.node = None;
@@ -33,7 +33,8 @@ fn send(site: &mut Site, address: u64, access: ChannelAccess, payload: &[u8]) {
     site.run(120);
 }
 
-/// Node 1 dies, the ring overwrites its readings, the gateway restarts, and a blank node takes over.
+/// Node 1 dies, the ring overwrites its readings, the gateway restarts, and a blank node takes
+/// over.
 fn first_number_of_a_late_spare(site: &mut Site) -> u32 {
     site.stations.clear();
     for address in 2..5 {
@@ -68,9 +69,9 @@ fn a_spare_starts_above_the_numbers_of_a_node_that_has_run_for_years() {
     site.switch_on(1, n1());
     site.run(600);
     let buffer = &mut [0; 16];
-    let mut run = Writer::new(buffer);
-    run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
-    send(&mut site, 1, ChannelAccess::Slot, run.finish().unwrap());
+    let mut batch = Writer::new(buffer);
+    batch.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
+    send(&mut site, 1, ChannelAccess::Slot, batch.finish().unwrap());
     assert!(site.numbers(TEMP).contains(&1_200_000));
     assert_eq!(first_number_of_a_late_spare(&mut site), 2_000_000);
 }
@@ -87,9 +88,9 @@ fn a_spare_starts_above_numbers_that_a_busy_gateway_had_only_in_ram() {
     site.run(1200);
     assert!(site.gateway.counters().pushed_from_ram > 0);
     let buffer = &mut [0; 16];
-    let mut run = Writer::new(buffer);
-    run.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
-    send(&mut site, 1, ChannelAccess::Slot, run.finish().unwrap());
+    let mut batch = Writer::new(buffer);
+    batch.put(&[0x0C]).number(1_200_000u32).put(&[0, 7]);
+    send(&mut site, 1, ChannelAccess::Slot, batch.finish().unwrap());
     assert!(site.numbers(TEMP).contains(&1_200_000));
     site.stations.clear();
     site.collecting = false;
@@ -111,7 +112,7 @@ fn behind_a_stock_forwarder_the_readings_of_a_dropped_stream_still_reach_the_sin
     site.run(600);
     site.collecting = true;
     site.run(300);
-    assert!(count_up(&site.numbers(TEMP), 0, 15));
+    assert!(is_consecutive(&site.numbers(TEMP), 0, 15));
     assert!(site.numbers("/lora/n1/wind").len() > 10);
     assert_eq!(site.gateway.status(site.now).backlog, 0);
 }
@@ -134,7 +135,7 @@ fn a_repair_gets_past_records_that_power_cuts_have_torn() {
     site.collecting = true;
     site.run(3600);
     let numbers = site.numbers(TEMP);
-    assert!(count_up(&numbers, 0, 80), "{numbers:?}");
+    assert!(is_consecutive(&numbers, 0, 80), "{numbers:?}");
 }
 
 #[test]
@@ -159,7 +160,7 @@ fn a_board_that_comes_back_after_its_spare_is_asked_for_its_own_gaps_only() {
     let mut numbers = site.numbers(TEMP);
     assert!(numbers.contains(&1_000_000));
     numbers.retain(|&number| number < 1_000_000);
-    assert!(count_up(&numbers, 0, 80), "{numbers:?}");
+    assert!(is_consecutive(&numbers, 0, 80), "{numbers:?}");
     assert_eq!(site.inventories["n1"].missing(), None);
 }
 
@@ -192,7 +193,7 @@ fn a_logged_reading_is_never_sent_under_a_later_format() {
 }
 
 #[test]
-fn a_registration_with_extreme_times_is_answered_and_holds_up_nobody() {
+fn a_registration_with_extreme_times_is_answered_and_delays_nobody() {
     let mut site = Site::standard();
     site.switch_on(1, n1());
     let times = [0, 1, 60_000, u64::MAX / 1000, u64::MAX - 1];
@@ -220,7 +221,7 @@ fn a_registration_with_extreme_times_is_answered_and_holds_up_nobody() {
     }
     let counters = site.gateway.counters();
     assert_eq!(counters.registrations + counters.refused_registrations, 26);
-    assert!(count_up(&site.numbers(TEMP), 0, 50));
+    assert!(is_consecutive(&site.numbers(TEMP), 0, 50));
 }
 
 #[test]
@@ -247,7 +248,7 @@ fn many_slow_nodes_with_long_readings_take_turns_to_be_reassembled() {
 }
 
 #[test]
-fn a_gateway_that_keeps_restarting_does_not_bury_a_slow_node_in_its_own_reports() {
+fn a_gateway_that_keeps_restarting_does_not_fill_a_slow_nodes_log_with_reports() {
     let mut site = Site::standard();
     let mut settings = n1();
     settings.streams[0].interval = Duration::from_secs(3600);

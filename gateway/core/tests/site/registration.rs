@@ -1,9 +1,11 @@
+//! Tests of who may register under which name, and of the routes that follow.
+
 use dsme_lora::ChannelAccess;
 use icn_dsme::{Mode, Refusal, lowpan};
 use ndn::{Data, NameBuf, Signer};
 
 use crate::bench::{Site, node};
-use crate::{Reply, count_up, reading};
+use crate::{Reply, is_consecutive, reading};
 
 #[test]
 fn a_live_name_cannot_be_taken_and_an_expired_one_goes_on_in_a_new_range() {
@@ -23,7 +25,7 @@ fn a_live_name_cannot_be_taken_and_an_expired_one_goes_on_in_a_new_range() {
             .all(|r| *r == Refusal::NameTaken)
     );
     let old = site.numbers("/lora/n1/temp");
-    assert!(count_up(&old, 0, 250), "{old:?}");
+    assert!(is_consecutive(&old, 0, 250), "{old:?}");
     assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1"]);
 
     site.stations.clear();
@@ -40,7 +42,7 @@ fn a_live_name_cannot_be_taken_and_an_expired_one_goes_on_in_a_new_range() {
 
     site.switch_on(2, node("n1", Mode::Push, &["temp"], 1));
     site.run(600);
-    assert!(count_up(
+    assert!(is_consecutive(
         &site.numbers("/lora/n1/temp")[old.len()..],
         1_000_000,
         5
@@ -133,14 +135,17 @@ fn a_node_keeps_its_numbers_and_stored_readings_when_its_streams_change() {
     site.run(900);
     site.collecting = true;
     site.run(120);
-    assert!(count_up(&site.numbers("/lora/n1/temp"), 0, 25));
+    assert!(is_consecutive(&site.numbers("/lora/n1/temp"), 0, 25));
     let wind = site.numbers("/lora/n1/wind");
-    assert!(count_up(&wind, wind[0], 12) && wind[0] > 10, "{wind:?}");
+    assert!(
+        is_consecutive(&wind, wind[0], 12) && wind[0] > 10,
+        "{wind:?}"
+    );
     assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n1"]);
 
     site.switch_on(1, node("n2", Mode::Push, &["temp"], 1));
     site.run(900);
-    assert!(count_up(&site.numbers("/lora/n2/temp"), 0, 10));
+    assert!(is_consecutive(&site.numbers("/lora/n2/temp"), 0, 10));
     assert_eq!(site.routes, ["/lora", "/lora/gw", "/lora/n2"]);
 }
 
@@ -190,7 +195,7 @@ fn a_node_can_publish_only_its_own_readings_and_noise_harms_nobody() {
             .retain(|name, _| !name.starts_with("/lora/n10/"));
     }
     assert!(site.gateway.counters().malformed > 400);
-    assert!(count_up(&site.numbers("/lora/n1/temp"), 0, 300));
+    assert!(is_consecutive(&site.numbers("/lora/n1/temp"), 0, 300));
 }
 
 #[test]
@@ -202,7 +207,7 @@ fn a_blank_gateway_announces_itself_without_waiting_for_its_flash() {
 }
 
 #[test]
-fn a_prefix_that_the_forwarder_refuses_holds_up_no_other() {
+fn a_prefix_that_the_forwarder_refuses_delays_no_other() {
     let mut site = Site::standard();
     site.forbidden = &["/lora", "/lora/n1"];
     for address in [1, 2] {
@@ -222,6 +227,6 @@ fn three_streams_a_minute_share_the_frames_of_one_slot() {
     site.run(3600);
     assert_eq!(site.station(1).board.refusals, []);
     for stream in ["/lora/n1/a", "/lora/n1/b", "/lora/n1/c"] {
-        assert!(count_up(&site.numbers(stream), 0, 55));
+        assert!(is_consecutive(&site.numbers(stream), 0, 55));
     }
 }

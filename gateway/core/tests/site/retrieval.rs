@@ -1,3 +1,5 @@
+//! Tests of how the gateway answers Interests and asks for readings.
+
 use icn_dsme::{Mode, Refusal};
 use ndn::NackReason;
 

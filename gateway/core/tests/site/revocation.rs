@@ -1,23 +1,27 @@
-//! A revoked gateway whose firmware lies.
+//! Tests of a revoked gateway whose altered firmware announces a false site epoch.
 
 use icn_dsme::Mode;
-use lora_icn_client::{ManagementJob, ManageError, NodeList};
+use lora_icn_client::{ManageError, ManagementJob, NodeList};
 use trust::manage::Failure;
 
 use crate::bench::{SITE_KEY, Site, authority, credentials, key_of, node};
-use crate::security::roster;
+use crate::security::node_list;
 
-/// The boards of two gateways.
+/// The board numbers of two gateways.
 const STOLEN: u64 = 0;
 const SPARE: u64 = 9;
 
 impl Site {
     fn give_list(&mut self, board: u64, list: &NodeList) -> Result<(), ManageError> {
-        let charter = list.access_list(&authority(), "gw", key_of(board).1).unwrap();
-        self.manage(SITE_KEY, ManagementJob::InstallAccessList(charter)).0.map(drop)
+        let access_list = list
+            .access_list(&authority(), "gw", key_of(board).1)
+            .unwrap();
+        self.manage(SITE_KEY, ManagementJob::InstallAccessList(access_list))
+            .0
+            .map(drop)
     }
 
-    /// Makes a board the only gateway on the air, and says whether n1 then registers with it.
+    /// Makes a board the only gateway on the air, and returns whether n1 then registers with it.
     fn is_joined(&mut self, board: u64, list: &NodeList) -> bool {
         self.settings.credentials = credentials(board);
         self.replace_gateway();
@@ -29,7 +33,7 @@ impl Site {
 
 #[test]
 fn a_node_refuses_a_revoked_gateway_whose_beacons_claim_the_new_epoch() {
-    let old = roster(&[(1, "n1", false)]);
+    let old = node_list(&[(1, "n1", false)]);
     let mut new = old.clone();
     new.revoke_gateway(key_of(STOLEN).1.identity());
     let settings = || node("n1", Mode::Push, &["t"], 1);

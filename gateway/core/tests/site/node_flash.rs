@@ -1,4 +1,4 @@
-//! What a node does to its flash when it cannot work as it should.
+//! Tests that a node in a restart loop, or with bad settings, does not fill or wear its flash.
 
 use icn_dsme::{Format, Kind, Mode, ResetCause};
 use journal::flash::Flash;
@@ -6,7 +6,7 @@ use lora_icn_node::{Node, Settings, SetupError};
 use micros::Instant;
 
 use crate::bench::{Board, Site, node};
-use crate::count_up;
+use crate::is_consecutive;
 
 const TEMP: &str = "/lora/n1/temp";
 
@@ -20,7 +20,7 @@ fn contents(board: &Board) -> Vec<u8> {
     bytes
 }
 
-/// A node with 30 readings that no gateway has taken.
+/// Returns a site whose node has 30 readings that no gateway has acknowledged.
 fn site_with_backlog() -> Site {
     let mut site = Site::standard();
     site.switch_on(1, n1());
@@ -35,7 +35,11 @@ fn assert_all_arrive(mut site: Site) {
     (site.board.operations_left, site.collecting) = (usize::MAX, true);
     site.reboot();
     site.run(2 * 3600);
-    assert!(count_up(&site.numbers(TEMP), 0, sampled as usize + 60));
+    assert!(is_consecutive(
+        &site.numbers(TEMP),
+        0,
+        sampled as usize + 60
+    ));
 }
 
 #[test]

@@ -1,12 +1,12 @@
-//! Nodes whose name, streams or formats change while readings are still on their way.
+//! Tests of nodes whose name, streams or formats change while readings are still undelivered.
 
 use icn_dsme::{Format, Kind, Mode};
 use journal::{Journal, Position};
 use lora_icn_node::{Settings, Status};
 
 use crate::bench::{Board, Site, key_of, node};
-use crate::count_up;
-use crate::security::roster;
+use crate::is_consecutive;
+use crate::security::node_list;
 
 const TEMP: &str = "/lora/n1/temp";
 
@@ -19,8 +19,8 @@ impl Site {
         self.station(board).node.as_ref().unwrap().status()
     }
 
-    /// Board 1 samples for half an hour, and the gateway takes none of its readings. Gives the next
-    /// number of each stream.
+    /// Board 1 samples for half an hour, and the gateway takes none of its readings. Returns the
+    /// next number of each stream.
     fn build_backlog(&mut self) -> [u32; 3] {
         let operations = std::mem::replace(&mut self.board.operations_left, 0);
         let was_collecting = std::mem::replace(&mut self.collecting, false);
@@ -31,7 +31,7 @@ impl Site {
         self.status_of(1).next.unwrap()
     }
 
-    /// Board 1 has nothing more to say about former declarations, even after a restart.
+    /// Asserts that board 1 sends nothing more under previous declarations, even after a restart.
     fn assert_settled(&mut self, settings: Settings) {
         let before = self.formats.len() - self.numbers_of_current(&settings);
         self.switch_on(1, settings.clone());
@@ -71,7 +71,7 @@ fn unsent_readings_arrive_under_each_name_that_the_node_has_had() {
     assert_eq!(site.numbers("/lora/n2/temp"), Vec::from_iter(0..sampled[1]));
     let wind = Vec::from_iter(sampled[1]..sampled[2]);
     assert_eq!(site.numbers("/lora/n2/wind"), wind);
-    assert!(count_up(&site.numbers("/lora/n3/temp"), 0, 55));
+    assert!(is_consecutive(&site.numbers("/lora/n3/temp"), 0, 55));
     assert!(
         !site.routes.contains(&"/lora/n1".into()),
         "{:?}",
@@ -96,7 +96,10 @@ fn a_gateway_that_is_destroyed_after_the_change_takes_no_reading_with_it() {
         site.replace_gateway();
         site.collecting = true;
         site.run(3600);
-        assert!(count_up(&site.numbers(TEMP), 0, sampled as usize), "{name}");
+        assert!(
+            is_consecutive(&site.numbers(TEMP), 0, sampled as usize),
+            "{name}"
+        );
         for number in site.numbers(TEMP) {
             let found = site.formats[&format!("{TEMP}/{number}")].unwrap().scale;
             assert_eq!(found, if number < sampled { 0 } else { scale });
@@ -116,12 +119,12 @@ fn one_of_three_streams_changes_while_the_others_go_on() {
     site.run(3000);
     assert_eq!(site.numbers(TEMP), Vec::from_iter(0..sampled[0]));
     assert_eq!(site.numbers("/lora/n1/wind"), Vec::from_iter(0..sampled[1]));
-    assert!(count_up(&site.numbers("/lora/n1/rain"), 0, 75));
+    assert!(is_consecutive(&site.numbers("/lora/n1/rain"), 0, 75));
     site.assert_settled(changed);
 }
 
 #[test]
-fn long_readings_of_a_former_name_go_in_fragments() {
+fn long_readings_of_a_previous_name_go_in_fragments() {
     let (mut site, name) = (Site::standard(), "a".repeat(32));
     let long = |name: &str| {
         let mut settings = node(name, Mode::Push, &["photo"], 1024);
@@ -141,44 +144,48 @@ fn long_readings_of_a_former_name_go_in_fragments() {
 }
 
 #[test]
-fn a_former_name_needs_the_sites_list_and_leaves_its_next_board_alone() {
-    let mut site = Site::secured(&roster(&[(1, "n1", true)]));
+fn a_previous_name_needs_the_sites_list_and_leaves_its_next_board_alone() {
+    let mut site = Site::secured(&node_list(&[(1, "n1", true)]));
     site.switch_on(1, push("n1", &["temp"]));
     site.run(600);
     let sampled = site.build_backlog()[0];
 
     // This list does not say that the board was ever n1.
-    site.install(&roster(&[(1, "n2", true)])).unwrap();
+    site.install(&node_list(&[(1, "n2", true)])).unwrap();
     site.switch_on(1, push("n2", &["temp"]));
     site.run(1800);
     assert!(site.numbers(TEMP).len() < 15 && site.numbers("/lora/n2/temp").len() > 15);
     let node = site.station(1).node.as_ref().unwrap();
     assert!(node.counters().refused_former_names > 0 && node.status().backlog > 20);
 
-    let mut list = roster(&[(1, "n1", true)]);
-    let listed = list.remove(&key_of(1).1.identity()).unwrap();
-    list.admit("n2".parse().unwrap(), listed).unwrap();
-    let spare = roster(&[(2, "n1", false)]).remove(&key_of(2).1.identity());
+    let mut list = node_list(&[(1, "n1", true)]);
+    let entry = list.remove(&key_of(1).1.identity()).unwrap();
+    list.admit("n2".parse().unwrap(), entry).unwrap();
+    let spare = node_list(&[(2, "n1", false)]).remove(&key_of(2).1.identity());
     list.admit("n1".parse().unwrap(), spare.unwrap()).unwrap();
     site.install(&list).unwrap();
     site.switch_on(2, push("n1", &["temp"]));
     site.run(3600);
     let numbers = site.numbers(TEMP);
     let (old, new) = numbers.split_at(sampled as usize);
-    assert!(count_up(old, 0, 30) && count_up(new, new[0], 50) && new[0] > 1_000_000);
+    assert!(is_consecutive(old, 0, 30) && is_consecutive(new, new[0], 50) && new[0] > 1_000_000);
     assert_eq!(site.gateway.counters().expired, 0);
 }
 
 #[test]
-fn a_node_that_signs_also_signs_the_readings_of_a_former_format() {
-    let mut site = Site::secured(&roster(&[(1, "n1", true)]));
+fn a_node_that_signs_also_signs_the_readings_of_a_previous_format() {
+    let mut site = Site::secured(&node_list(&[(1, "n1", true)]));
     site.switch_on(1, push("n1", &["temp"]));
     site.run(600);
     let sampled = site.build_backlog()[0];
     site.station(1).board.format = Format::new(Kind::Signed, -1, "K");
     site.switch_on(1, push("n1", &["temp"]));
     site.run(3 * 3600);
-    assert!(count_up(&site.numbers(TEMP), 0, sampled as usize + 60));
+    assert!(is_consecutive(
+        &site.numbers(TEMP),
+        0,
+        sampled as usize + 60
+    ));
     assert_eq!(site.gateway.counters().unsigned_readings, 0);
 }
 
@@ -220,7 +227,7 @@ fn a_log_that_holds_only_hashes_is_taken_over_even_with_a_new_name_or_format() {
         site.switch_on(1, push(name, &["temp"]));
         site.run(1800);
         assert!(
-            count_up(&site.numbers(TEMP), 0, sampled as usize),
+            is_consecutive(&site.numbers(TEMP), 0, sampled as usize),
             "{name} {scale}"
         );
         for number in site.numbers(TEMP) {

@@ -1,42 +1,43 @@
-//! Where a name's boards start numbering, and lists that are too long to hold in full.
+//! Tests of where a name's boards start numbering, and of access lists too long to name every node.
 
 use icn_dsme::{Mode, Refusal};
 use lora_icn_client::{ManagementJob, NodeEntry, NodeList};
 use trust::{Identity, sha256};
 
 use crate::bench::{SITE_KEY, Site, key_of, node};
-use crate::count_up;
-use crate::security::roster;
+use crate::is_consecutive;
+use crate::security::node_list;
 
-/// Made by the release for the keys of this bench. It lists board 1 as `n1`, and revokes board 2.
-const RELEASED_CHARTER: &[u8] = include_bytes!("charter-1.bin");
+/// An access list that release 0.1 made for the keys of this bench.
+/// It lists board 1 as `n1`, and revokes board 2.
+const RELEASED_ACCESS_LIST: &[u8] = include_bytes!("access-list-1.bin");
 
 fn identity(board: u64) -> Identity {
     key_of(board).1.identity()
 }
 
-fn list(roster: &mut NodeList, name: &str, identity: Identity) {
+fn list(node_list: &mut NodeList, name: &str, identity: Identity) {
     let node = NodeEntry {
         identity,
         key: None,
         signs: false,
     };
-    roster.remove(&identity);
-    roster.admit(name.parse().unwrap(), node).unwrap();
+    node_list.remove(&identity);
+    node_list.admit(name.parse().unwrap(), node).unwrap();
 }
 
-/// These nodes, among so many others that there are 8,192.
+/// Returns a node list with these nodes, and with enough others to make 8,192.
 fn crowded(nodes: &[(u64, &str, bool)]) -> NodeList {
-    let mut roster = roster(nodes);
+    let mut node_list = node_list(nodes);
     for other in nodes.len()..8192 {
         let identity = Identity(*sha256(&[&other.to_be_bytes()]).first_chunk().unwrap());
         list(
-            &mut roster,
+            &mut node_list,
             &format!("north-field.soil-probe-{other}"),
             identity,
         );
     }
-    roster
+    node_list
 }
 
 impl Site {
@@ -61,8 +62,8 @@ fn a_long_list_admits_its_nodes_under_their_names_and_nobody_else() {
         site.run(200);
     }
     site.run(300);
-    assert!(count_up(&site.numbers("/lora/n1/t"), 0, 10));
-    assert!(count_up(&site.numbers("/lora/n3/t"), 0, 5));
+    assert!(is_consecutive(&site.numbers("/lora/n1/t"), 0, 10));
+    assert!(is_consecutive(&site.numbers("/lora/n3/t"), 0, 5));
     for board in [2, 4] {
         assert_eq!(site.station(board).board.refusals[0], Refusal::Unlisted);
     }
@@ -76,21 +77,21 @@ fn a_long_list_admits_its_nodes_under_their_names_and_nobody_else() {
 
 #[test]
 fn a_long_list_keeps_its_nodes_across_changes_and_restarts_but_not_a_revoked_one() {
-    let mut roster = crowded(&[(1, "n1", false), (2, "n2", false)]);
-    let mut site = Site::secured(&roster);
+    let mut node_list = crowded(&[(1, "n1", false), (2, "n2", false)]);
+    let mut site = Site::secured(&node_list);
     for (board, name) in [(1, "n1"), (2, "n2")] {
         site.start(board, name);
         site.run(200);
     }
-    // So many are revoked that the charter has no room to name board 2.
-    (0..2000u128).for_each(|it| _ = roster.revoke(Identity(it.to_be_bytes())));
-    roster.revoke(identity(2));
-    list(&mut roster, "n2", identity(3));
-    site.install(&roster).unwrap();
+    // So many are revoked that the access list has no room to name board 2.
+    (0..2000u128).for_each(|it| _ = node_list.revoke(Identity(it.to_be_bytes())));
+    node_list.revoke(identity(2));
+    list(&mut node_list, "n2", identity(3));
+    site.install(&node_list).unwrap();
     assert_eq!(site.gateway.status(site.now).nodes, 1);
     site.start(3, "n2");
     site.run(600);
-    assert!(count_up(
+    assert!(is_consecutive(
         &site.numbers_from("/lora/n2/t", 100_000_000),
         100_000_000,
         5
@@ -101,13 +102,16 @@ fn a_long_list_keeps_its_nodes_across_changes_and_restarts_but_not_a_revoked_one
     let counters = site.gateway.counters();
     assert_eq!((counters.handshakes, counters.resumptions), (0, 2));
     assert_eq!(site.station(2).board.refusals[0], Refusal::Unlisted);
-    assert!(count_up(&site.numbers("/lora/n1/t"), 0, 35));
+    assert!(is_consecutive(&site.numbers("/lora/n1/t"), 0, 35));
 }
 
 #[test]
 fn a_list_of_the_release_stays_in_force_until_a_long_one_replaces_it() {
     let mut site = Site::secured(&NodeList::default());
-    let installed = site.manage(SITE_KEY, ManagementJob::InstallAccessList(RELEASED_CHARTER.into()));
+    let installed = site.manage(
+        SITE_KEY,
+        ManagementJob::InstallAccessList(RELEASED_ACCESS_LIST.into()),
+    );
     installed.0.unwrap();
     let mut new = crowded(&[(1, "n1", false)]);
     new.revoke(identity(2));
@@ -122,23 +126,23 @@ fn a_list_of_the_release_stays_in_force_until_a_long_one_replaces_it() {
     assert_eq!(site.station(2).board.refusals, [Refusal::Revoked]);
     site.install(&new).unwrap();
     site.run(600);
-    assert!(count_up(&site.numbers("/lora/n1/t"), 0, 12));
+    assert!(is_consecutive(&site.numbers("/lora/n1/t"), 0, 12));
     assert_eq!(site.gateway.counters().registrations, 1);
 }
 
 #[test]
 fn boards_that_swap_names_at_a_spare_gateway_repeat_no_number() {
-    let mut roster = roster(&[(1, "a", false), (2, "b", false)]);
-    let mut site = Site::secured(&roster);
+    let mut node_list = node_list(&[(1, "a", false), (2, "b", false)]);
+    let mut site = Site::secured(&node_list);
     for (board, name) in [(1, "a"), (2, "b")] {
         site.start(board, name);
         site.run(300);
     }
-    list(&mut roster, "other", identity(1));
-    list(&mut roster, "a", identity(2));
-    list(&mut roster, "b", identity(1));
+    list(&mut node_list, "other", identity(1));
+    list(&mut node_list, "a", identity(2));
+    list(&mut node_list, "b", identity(1));
     site.replace_gateway();
-    site.install(&roster).unwrap();
+    site.install(&node_list).unwrap();
     for (board, name) in [(1, "b"), (2, "a")] {
         site.start(board, name);
         site.run(400);
@@ -146,7 +150,7 @@ fn boards_that_swap_names_at_a_spare_gateway_repeat_no_number() {
     for stream in ["/lora/a/t", "/lora/b/t"] {
         for first in [0, 100_000_000] {
             assert!(
-                count_up(&site.numbers_from(stream, first), first, 2),
+                is_consecutive(&site.numbers_from(stream, first), first, 2),
                 "{stream} {first}"
             );
         }
@@ -155,18 +159,22 @@ fn boards_that_swap_names_at_a_spare_gateway_repeat_no_number() {
 
 #[test]
 fn a_board_that_lost_its_log_starts_above_what_the_sink_holds() {
-    let roster = roster(&[(1, "n1", false)]);
-    let mut site = Site::secured(&roster);
+    let node_list = node_list(&[(1, "n1", false)]);
+    let mut site = Site::secured(&node_list);
     site.start(1, "n1");
     site.run(600);
     site.station(1).board.erase();
     site.tells_time = true;
     site.replace_gateway();
-    site.install(&roster).unwrap();
+    site.install(&node_list).unwrap();
     site.start(1, "n1");
     site.run(600);
     for first in [0, 1_000_000] {
-        assert!(count_up(&site.numbers_from("/lora/n1/t", first), first, 5));
+        assert!(is_consecutive(
+            &site.numbers_from("/lora/n1/t", first),
+            first,
+            5
+        ));
     }
 }
 
@@ -196,7 +204,11 @@ fn a_blank_node_waits_for_a_late_answer_while_other_nodes_deliver() {
     site.run(900);
     assert_eq!(site.gateway.counters().unanswered_numbers, 0);
     for first in [0, 1_000_000] {
-        assert!(count_up(&site.numbers_from("/lora/n1/t", first), first, 5));
+        assert!(is_consecutive(
+            &site.numbers_from("/lora/n1/t", first),
+            first,
+            5
+        ));
     }
 }
 
