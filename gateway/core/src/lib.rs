@@ -16,7 +16,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `management` | Commands from the site's operator, multicast, and the gateway's health reports |
+//! | `management` | The operator's commands, multicast, and the gateway's health reports |
 //! | `uplink` | Decodes the frames from nodes, and takes custody of the readings in them |
 //! | `commands` | Carries signed commands to nodes, and their answers back |
 //! | `joining` | Handshakes, registration and expiry of nodes |
