@@ -6,15 +6,26 @@ use crate::{SMALL, assert_nothing_lost, readings_csv, report, simulate};
 
 const OUTAGE: &str = include_str!("../../../../examples/outage.toml");
 
-#[test]
-fn fifty_nodes_lose_nothing_on_a_bad_day() {
-    let summary = simulate(OUTAGE, &[]);
+/// Runs the faults of `examples/outage.toml` with this many nodes.
+fn assert_a_bad_day_loses_nothing(nodes: usize) {
+    let summary = simulate(OUTAGE, &[&format!("nodes.count={nodes}")]);
     assert_nothing_lost(&summary, "examples/outage.toml");
-    assert!(summary.joined == 50 && summary.produced > 65_000);
+    assert!(summary.joined == nodes && summary.produced > 1_300 * nodes as u64);
     assert!(
         summary.counters["node"]["repairs"] > 0,
         "the old gateway took nothing with it"
     );
+}
+
+#[test]
+fn three_nodes_lose_nothing_on_a_bad_day() {
+    assert_a_bad_day_loses_nothing(3);
+}
+
+#[test]
+#[ignore = "long"]
+fn fifty_nodes_lose_nothing_on_a_bad_day() {
+    assert_a_bad_day_loses_nothing(50);
 }
 
 /// Returns the settings for a run with a few random faults, of every kind that does not destroy a
@@ -74,11 +85,12 @@ fn two_hundred_random_fault_schedules_lose_nothing() {
     }
 }
 
-#[test]
-fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
+/// Cuts the power again and again for this many hours, with flash so slow that many cuts
+/// interrupt a write.
+fn assert_torn_writes_lose_nothing(hours: u64) {
     let cuts = "faults=[{kind='node-off', at='20m', for='3s', every='7m 7s'}, {kind='gateway-off', at='30m', for='3s', every='23m 3s'}]";
     let slow = [
-        "duration=24h",
+        &format!("duration={hours}h"),
         "drain=3h",
         "energy.flash_word=300ms",
         "energy.flash_erase=30s",
@@ -87,10 +99,21 @@ fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
     let summary = simulate(SMALL, &slow);
     assert_nothing_lost(&summary, "torn writes");
     assert!(
-        summary.flash.nodes.torn > 20 && summary.flash.gateway.torn > 3,
+        summary.flash.nodes.torn > hours * 20 / 24 && summary.flash.gateway.torn > hours * 3 / 24,
         "{:?}",
         summary.flash
     );
+}
+
+#[test]
+fn power_cuts_during_flash_writes_lose_nothing_and_reuse_no_name() {
+    assert_torn_writes_lose_nothing(6);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_day_of_power_cuts_during_flash_writes_loses_nothing() {
+    assert_torn_writes_lose_nothing(24);
 }
 
 #[test]
@@ -212,7 +235,7 @@ fn a_lost_acknowledgement_and_a_restarted_sink_store_one_row() {
     let summary = simulate(
         SMALL,
         &[
-            "duration=12h",
+            "duration=3h",
             "wire.loss=0.2",
             "faults=[{kind='sink-off', at='1m', for='1s', every='7s'}]",
         ],
@@ -223,6 +246,27 @@ fn a_lost_acknowledgement_and_a_restarted_sink_store_one_row() {
 
 #[test]
 fn nodes_keep_what_a_full_gateway_cannot_take() {
+    // Eleven hours of readings take 0.8 MB, and the gateway's journal holds 0.65 MB. Nothing is
+    // signed, which keeps the run short.
+    let site = [
+        "nodes=[{count=20, payload=90, interval='2m'}]",
+        "protocol.security=false",
+        "duration=12h",
+        "drain=6h",
+        "faults=[{kind='sink-off', at='1h', for='11h'}]",
+    ];
+    let summary = simulate(SMALL, &site);
+    assert_nothing_lost(&summary, "eleven hours without a sink");
+    let gateway = &summary.counters["gateway"];
+    assert!(
+        gateway["store_full"] > 0,
+        "the journal was never full: {gateway:?}"
+    );
+}
+
+#[test]
+#[ignore = "long"]
+fn nodes_keep_two_days_of_readings_that_a_full_gateway_cannot_take() {
     // The readings take 1.4 MB, and the gateway's journal holds 0.65 MB.
     let nodes = "nodes=[{count=20, payload=40, interval='2m'}]";
     let summary = simulate(

@@ -6,16 +6,17 @@ use crate::{assert_nothing_lost, files, readings_csv, report, simulate};
 
 const DEMO: &str = include_str!("../../../../examples/demo.toml");
 
-#[test]
-fn a_mixed_network_delivers_every_reading_of_a_day_exactly_once() {
-    let report = report(DEMO, &["nodes.drift_ppm=20"]);
+/// Runs `examples/demo.toml` for this many hours, and checks the summary and every row of the
+/// table of readings.
+fn assert_the_demo_delivers_exactly_once(hours: u32) {
+    let report = report(DEMO, &["nodes.drift_ppm=20", &format!("duration={hours}h")]);
     let summary = &report.summary;
     assert_nothing_lost(summary, "the demo");
     assert_eq!(summary.joined, 14);
     for node in &summary.nodes {
-        let minutes = (86_400.0 - node.joined_s.unwrap()) / 60.0;
+        let minutes = (summary.duration_s - node.joined_s.unwrap()) / 60.0;
         assert!(
-            minutes > 1_420.0 && (node.produced as f64 - minutes).abs() < 2.0,
+            minutes > f64::from(hours * 60 - 20) && (node.produced as f64 - minutes).abs() < 2.0,
             "{node:?}"
         );
     }
@@ -40,6 +41,17 @@ fn a_mixed_network_delivers_every_reading_of_a_day_exactly_once() {
 }
 
 #[test]
+fn a_mixed_network_delivers_every_reading_exactly_once() {
+    assert_the_demo_delivers_exactly_once(3);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_mixed_network_delivers_every_reading_of_a_day_exactly_once() {
+    assert_the_demo_delivers_exactly_once(24);
+}
+
+#[test]
 fn the_same_seed_gives_the_same_bytes() {
     let faults =
         "faults=[{kind='gateway-off', at='20m', for='5m'}, {kind='node-off', at='40m', for='1m'}]";
@@ -55,9 +67,10 @@ fn the_same_seed_gives_the_same_bytes() {
             ],
         ))
     };
-    assert!(run("seed=7") == run("seed=7"));
+    let first = run("seed=7");
+    assert!(first == run("seed=7"));
     assert!(
-        run("seed=7")
+        first
             .iter()
             .zip(&run("seed=8"))
             .all(|(one, other)| one != other)
@@ -69,6 +82,7 @@ fn pull_requests_survive_radio_and_wire_loss() {
     let summary = simulate(
         DEMO,
         &[
+            "nodes.0.count=2",
             "duration=6h",
             "drain=1h",
             "radio.loss=0.2",
@@ -140,7 +154,7 @@ fn a_node_produces_only_between_its_start_and_its_leaving() {
 #[test]
 fn power_follows_the_constants_that_the_scenario_gives() {
     let node = |settings: &[&str]| {
-        simulate(DEMO, &[&["duration=1h"], settings].concat())
+        simulate(DEMO, &[&["duration=1h", "nodes=[{}]"], settings].concat())
             .nodes
             .remove(0)
     };

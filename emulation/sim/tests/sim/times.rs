@@ -44,11 +44,11 @@ fn times_are_exact_over_a_slow_wire() {
     }
 }
 
-#[test]
-fn no_step_of_the_collectors_clock_stops_times_or_a_gateways_reports() {
+/// Steps the collector's clock by each of `steps` for half an hour, in a run of its own.
+fn assert_clock_steps_are_survived(steps: &[&str]) {
     let reports = |summary: &lora_icn_sim::Summary| summary.counters["sink"]["gateway_reports"];
     let undisturbed = simulate(SMALL, &["duration=8h"]);
-    for by in ["1d", "-1d", "20m", "-20m", "399d"] {
+    for by in steps {
         // The spare gateway starts after the clock has been corrected, and does not know the
         // numbers of earlier reports.
         let faults = format!(
@@ -69,4 +69,15 @@ fn no_step_of_the_collectors_clock_stops_times_or_a_gateways_reports() {
         );
         assert!(reports(&summary) + 2 >= reports(&undisturbed), "{by}");
     }
+}
+
+#[test]
+fn a_step_of_the_collectors_clock_stops_neither_times_nor_a_gateways_reports() {
+    assert_clock_steps_are_survived(&["1d", "-20m"]);
+}
+
+#[test]
+#[ignore = "long"]
+fn no_step_of_the_collectors_clock_stops_times_or_a_gateways_reports() {
+    assert_clock_steps_are_survived(&["-1d", "20m", "399d"]);
 }

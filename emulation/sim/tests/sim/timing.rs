@@ -8,17 +8,18 @@ fn is_beacon(frame: &[u8]) -> bool {
     frame[0] & 7 == 0
 }
 
-#[test]
-fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
+/// Starts the gateway an hour and three months after this many nodes.
+fn assert_nodes_wait_cheaply_and_join(count: usize) {
+    let nodes = format!("nodes=[{{count={count}}}]");
     // For comparison, listening all the time takes 38 mW.
     for (start, duration, budget_mw) in [("1h", "4h", 20.0), ("90d", "90d 6h", 0.25)] {
         let settings = [
             format!("gateway.start={start}"),
             format!("duration={duration}"),
         ];
-        let summary = simulate(SMALL, &[&settings[0], &settings[1], "nodes=[{count=50}]"]);
+        let summary = simulate(SMALL, &[&settings[0], &settings[1], &nodes]);
         assert_nothing_lost(&summary, start);
-        assert_eq!(summary.joined, 50, "{start}");
+        assert_eq!(summary.joined, count, "{start}");
         for node in &summary.nodes {
             assert!(
                 node.join_energy_mj / node.joined_s.unwrap() < budget_mw,
@@ -26,6 +27,17 @@ fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
             );
         }
     }
+}
+
+#[test]
+fn nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
+    assert_nodes_wait_cheaply_and_join(4);
+}
+
+#[test]
+#[ignore = "long"]
+fn fifty_nodes_wait_cheaply_for_a_late_gateway_and_all_join() {
+    assert_nodes_wait_cheaply_and_join(50);
 }
 
 #[test]
@@ -126,13 +138,15 @@ fn a_node_rides_out_a_few_missed_beacons_and_falls_silent_after_many() {
     assert_eq!(long.summary.counters["node_mac"]["sync_losses"], 1);
 }
 
-#[test]
-fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
+/// Asks two nodes for a reading every 2 s and a third every 2 min, for this many minutes.
+fn assert_a_greedy_consumer_is_contained(minutes: u64, drain: &str) {
     let nodes = "nodes=[{count=2, mode='pull', interval='2s', max_delay='4s'}, {mode='pull', interval='2m'}]";
     let summary = simulate(
         SMALL,
         &[
             nodes,
+            &format!("duration={minutes}m"),
+            drain,
             "consumer.persistent=false",
             "schedule.so=2",
             "schedule.mo=2",
@@ -141,10 +155,21 @@ fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
     assert!(is_legal(&summary), "{:?}", summary.duty);
     let modest = &summary.nodes[2];
     assert!(
-        modest.produced > 80 && modest.delivered == modest.produced,
+        modest.produced > minutes * 80 / 180 && modest.delivered == modest.produced,
         "{modest:?}"
     );
     assert_eq!((summary.wrong, summary.reused_names), (0, 0));
+}
+
+#[test]
+fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
+    assert_a_greedy_consumer_is_contained(65, "drain=5m");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_greedy_consumer_breaks_no_duty_limit_in_three_hours() {
+    assert_a_greedy_consumer_is_contained(180, "drain=1h");
 }
 
 #[test]

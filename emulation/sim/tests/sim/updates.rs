@@ -383,6 +383,6 @@ fn an_update_survives_restarts_and_replacements_and_reaches_only_its_nodes() {
 
 #[test]
 #[ignore = "long"]
-fn an_update_survives_many_schedules_of_restarts_and_replacements() {
+fn an_update_survives_two_hundred_sequences_of_restarts_and_replacements() {
     update_under_faults(4..200);
 }

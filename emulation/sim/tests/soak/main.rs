@@ -37,13 +37,24 @@ fn failures(seeds: Range<u64>) -> Vec<(u64, BrokenPromise)> {
     failures
 }
 
-#[test]
-fn sixty_schedules_keep_every_promise() {
-    let seeds = Vec::from_iter(failures(0..60).into_iter().map(|(seed, _)| seed));
+fn assert_promises_are_kept(seeds: Range<u64>) {
+    let count = seeds.end;
+    let failed = Vec::from_iter(failures(seeds).into_iter().map(|(seed, _)| seed));
     assert!(
-        seeds.is_empty(),
-        "`make soak SCHEDULES=60` shrinks seeds {seeds:?}"
+        failed.is_empty(),
+        "`make soak SCHEDULES={count}` shrinks seeds {failed:?}"
     );
+}
+
+#[test]
+fn twelve_schedules_keep_every_promise() {
+    assert_promises_are_kept(0..12);
+}
+
+#[test]
+#[ignore = "long"]
+fn the_rest_of_sixty_schedules_keep_every_promise() {
+    assert_promises_are_kept(12..60);
 }
 
 #[test]
@@ -75,13 +86,29 @@ fn many_schedules_keep_every_promise() {
     assert!(failures.is_empty());
 }
 
-#[test]
-fn a_failure_is_noticed_and_shrunk_to_its_cause() {
+/// Adds a fault that must break a promise, and asserts that shrinking leaves only that fault.
+fn assert_shrinks_to_its_cause(mut schedule: toml::Table) {
     // Nothing can arrive over a wire that stays down.
-    let mut schedule = draw::schedule(1);
     let cut: toml::Value = "{ kind = 'wire-down', at = '1m' }".parse().unwrap();
     schedule["faults"].as_array_mut().unwrap().push(cut.clone());
     let broken = promises::check(&schedule).unwrap_err();
     let (shrunk, _) = shrink::shrink(schedule, broken, promises::check);
     assert_eq!(shrunk["faults"].as_array().unwrap(), &[cut]);
+}
+
+#[test]
+fn a_failure_is_noticed_and_shrunk_to_its_cause() {
+    let schedule = "duration = '20m'
+        drain = '20m'
+        radio.loss = '5%'
+        nodes = [{ interval = '2m', jitter = '30s' }, { interval = '5m' }]
+        faults = [{ kind = 'jam', at = '5m', for = '10s', every = '10m' }]
+        commands = [{ at = '10m', call = 'led', argument = 'on' }]";
+    assert_shrinks_to_its_cause(schedule.parse().unwrap());
+}
+
+#[test]
+#[ignore = "long"]
+fn a_failure_in_a_drawn_schedule_is_shrunk_to_its_cause() {
+    assert_shrinks_to_its_cause(draw::schedule(1));
 }
