@@ -202,7 +202,7 @@ impl Requests {
                         // Log the answer under the number that was requested, so that an answer
                         // with another reading's value counts as wrong.
                         let reading = Reading { number, ..reading };
-                        (hosts.collector).deliver(now, node, &reading, &self.scenario, log);
+                        hosts.deliver_pulled(now, node, &reading, log);
                     }
                     self.close(now, node, log);
                 }

@@ -4,56 +4,30 @@
 mod collector;
 mod operator_tasks;
 mod packet_counter;
+mod wires;
 
 use std::sync::Arc;
 
 use icn_dsme::{Reading, push};
 use lora_icn_client::{Consumer, ConsumerEvent, NodeList, RequestId, Sink, TrustPolicy};
 use micros::Instant;
-use ndn::{Data, FaceConfig, FaceId, Frame, Name, NameBuf, Outgoing, Packet, Router};
-use trust::SinkKey;
+use ndn::{Data, FaceConfig, Frame, Name, NameBuf, Outgoing, Packet, Router};
+use trust::{PublicKey, SinkKey};
 
 use self::collector::Collector;
 use self::operator_tasks::OperatorTasks;
 pub(crate) use self::packet_counter::PacketCounter;
+use self::wires::{Peer, Wires};
 use super::content;
 use crate::model::random::{Purpose, Random};
-use crate::model::wire::Wire;
 use crate::run_log::RunLog;
 use crate::scenario::{CONTENT_PREFIX, Scenario};
-
-/// A host that is connected to the forwarder by a wire of its own.
-#[derive(Clone, Copy, PartialEq)]
-enum Peer {
-    Gateway(usize),
-    Consumer,
-    Sink,
-    Producer,
-    Operator,
-}
-
-impl Peer {
-    /// Returns the id of the peer's face at the forwarder, which is also the index of its wires.
-    fn face(self) -> usize {
-        match self {
-            Self::Gateway(0) => 0,
-            Self::Consumer => 1,
-            Self::Sink => 2,
-            Self::Producer => 3,
-            Self::Operator => 4,
-            Self::Gateway(index) => 4 + index,
-        }
-    }
-}
 
 /// The forwarder, the hosts behind it, and the wires between them.
 pub(crate) struct Hosts {
     scenario: Arc<Scenario>,
     random: Random,
-    /// The wires from each peer to the forwarder, by face.
-    to_forwarder: Vec<Wire>,
-    /// The wires from the forwarder to each peer, by face.
-    from_forwarder: Vec<Wire>,
+    wires: Wires,
     /// The forwarder, or `None` while a fault holds it down.
     router: Option<Router>,
     /// The sink, or `None` while a fault holds it down.
@@ -68,9 +42,8 @@ pub(crate) struct Hosts {
     tasks_at: Instant,
     /// The earliest of the deadlines above and of the arrivals on the wires.
     next_at: Instant,
-    pub tasks: OperatorTasks,
-    pub collector: Collector,
-    packet_counter: PacketCounter,
+    tasks: OperatorTasks,
+    collector: Collector,
 }
 
 /// Returns the prefix that gateways push readings to.
@@ -80,17 +53,10 @@ pub(crate) fn sink_prefix(scenario: &Scenario) -> NameBuf {
 
 impl Hosts {
     /// Creates the hosts, with the forwarder and the sink running.
-    pub(crate) fn new(scenario: Arc<Scenario>, log: &mut RunLog) -> Self {
-        let wires = |way: usize| {
-            let stream = |face: usize| face / 4 * 8 + way * 4 + face % 4;
-            let random = |face| Random::new(scenario.seed, Purpose::Wire, stream(face));
-            let faces = 0..Peer::Operator.face() + scenario.gateway_instances.len();
-            Vec::from_iter(faces.map(|face| Wire::new(scenario.wire, random(face))))
-        };
+    pub(crate) fn new(scenario: Arc<Scenario>, node_list: NodeList, log: &mut RunLog) -> Self {
         let mut random = Random::new(scenario.seed, Purpose::Host, 0);
         let mut hosts = Self {
-            to_forwarder: wires(0),
-            from_forwarder: wires(1),
+            wires: Wires::new(&scenario, sink_prefix(&scenario)),
             router: None,
             sink: None,
             consumer: Consumer::new(scenario.consumer.options, scenario.trust(), random.bits()),
@@ -101,9 +67,8 @@ impl Hosts {
             consumer_at: Instant::NEVER,
             tasks_at: Instant::ZERO,
             next_at: Instant::ZERO,
-            tasks: OperatorTasks::new(scenario.clone()),
+            tasks: OperatorTasks::new(scenario.clone(), node_list),
             collector: Collector::new(&scenario),
-            packet_counter: PacketCounter::new(sink_prefix(&scenario)),
             random,
             scenario,
         };
@@ -115,7 +80,7 @@ impl Hosts {
     /// Creates the hosts for a forwarder that runs in another process. The scenario's wires must
     /// have no delay.
     pub(crate) fn without_forwarder(scenario: Arc<Scenario>, log: &mut RunLog) -> Self {
-        let mut hosts = Self::new(scenario, log);
+        let mut hosts = Self::new(scenario, NodeList::default(), log);
         (hosts.router, hosts.tasks_at) = (None, Instant::NEVER);
         hosts
     }
@@ -124,23 +89,19 @@ impl Hosts {
     /// face there, so both get every packet.
     pub(crate) fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
-            self.from_forwarder[peer.face()].send(now, packet.to_vec());
+            self.wires.inject(now, peer, packet.to_vec());
         }
         self.next_at = now;
     }
 
     /// Takes the packets for the forwarder in another process. Call this after each [`Self::step`].
     pub(crate) fn take_for_forwarder(&mut self, now: Instant) -> impl Iterator<Item = Vec<u8>> {
-        (self.to_forwarder.iter_mut())
-            .flat_map(move |wire| std::iter::from_fn(move || wire.pop(now)))
+        std::iter::from_fn(move || Some(self.wires.pop_at_forwarder(now)?.1))
     }
 
     /// Connects or cuts every wire.
     pub(crate) fn switch_wires(&mut self, is_up: bool) {
-        self.to_forwarder
-            .iter_mut()
-            .chain(&mut self.from_forwarder)
-            .for_each(|wire| wire.set_up(is_up));
+        self.wires.set_up(is_up);
     }
 
     /// Stops the forwarder, and starts a new one if `is_up`. A new forwarder has routes to the sink
@@ -158,13 +119,10 @@ impl Hosts {
             let content: NameBuf =
                 icn_dsme::name_from_words(&[CONTENT_PREFIX]).expect("one label fits a name");
             for gateway in (0..self.scenario.gateway_instances.len()).map(Peer::Gateway) {
-                router.add_face(FaceId(gateway.face() as u32), FaceConfig::LOCAL);
+                router.add_face(gateway.face(), FaceConfig::LOCAL);
             }
-            router.add_route(
-                sink_prefix(&self.scenario).as_name(),
-                FaceId(Peer::Sink.face() as u32),
-            );
-            router.add_route(content.as_name(), FaceId(Peer::Producer.face() as u32));
+            router.add_route(sink_prefix(&self.scenario).as_name(), Peer::Sink.face());
+            router.add_route(content.as_name(), Peer::Producer.face());
         }
     }
 
@@ -189,7 +147,7 @@ impl Hosts {
     /// Applies a changed node list. In a secured profile, the consumer and the sink learn of
     /// revocations, and the sink gets the key that follows from them.
     pub(crate) fn set_node_list(&mut self, node_list: &NodeList) {
-        self.tasks.node_list = node_list.clone();
+        self.tasks.set_node_list(node_list.clone());
         let Some(anchor) = self.trust.anchor else {
             return;
         };
@@ -206,6 +164,23 @@ impl Hosts {
         }
     }
 
+    /// Tells the operator's tasks a gateway's key, or with `None` that the gateway is revoked.
+    pub(crate) fn set_gateway_key(&mut self, gateway: usize, key: Option<PublicKey>) {
+        self.tasks.set_gateway_key(gateway, key);
+    }
+
+    /// Hands the collector a reading that the consumer has pulled from a node.
+    pub(crate) fn deliver_pulled(
+        &mut self,
+        now: Instant,
+        node: usize,
+        reading: &Reading<'_>,
+        log: &mut RunLog,
+    ) {
+        self.collector
+            .deliver(now, node, reading, &self.scenario, log);
+    }
+
     /// Puts a packet from a gateway on its wire to the forwarder.
     pub(crate) fn receive(
         &mut self,
@@ -214,7 +189,9 @@ impl Hosts {
         packet: Vec<u8>,
         log: &mut RunLog,
     ) {
-        self.send(now, Peer::Gateway(gateway), packet, log);
+        self.wires
+            .send_to_forwarder(now, Peer::Gateway(gateway), packet, log);
+        self.next_at = self.next_at.min(self.wires.next_at());
     }
 
     /// Makes the consumer request a name.
@@ -240,24 +217,17 @@ impl Hosts {
         self.run_sink(now, log);
         self.run_producer(now, log);
         self.run_operator_tasks(now, log);
-        let packet = (0..self.scenario.gateway_instances.len()).find_map(|index| {
-            Some((
-                index,
-                self.from_forwarder[Peer::Gateway(index).face()].pop(now)?,
-            ))
-        });
-        let arrivals = self
-            .to_forwarder
-            .iter()
-            .chain(&self.from_forwarder)
-            .map(Wire::next_at);
-        self.next_at = arrivals.fold(
-            self.router_at
-                .min(self.sink_at)
-                .min(self.consumer_at)
-                .min(self.tasks_at),
-            Instant::min,
-        );
+        let packet = (0..self.scenario.gateway_instances.len())
+            .find_map(|index| Some((index, self.wires.pop_at(now, Peer::Gateway(index))?)));
+        let deadlines = [
+            self.router_at,
+            self.sink_at,
+            self.consumer_at,
+            self.tasks_at,
+        ];
+        self.next_at = deadlines
+            .into_iter()
+            .fold(self.wires.next_at(), Instant::min);
         packet
     }
 
@@ -273,44 +243,23 @@ impl Hosts {
         self.collector.finish(log);
     }
 
-    /// Counts a packet, and puts it on the peer's wire to the forwarder.
-    fn send(&mut self, now: Instant, peer: Peer, packet: Vec<u8>, log: &mut RunLog) {
-        let sent = &mut log.transmissions;
-        self.packet_counter.count(
-            if matches!(peer, Peer::Gateway(_)) {
-                &mut sent.gateway
-            } else {
-                &mut sent.consumer
-            },
-            &packet,
-        );
-        let wire = &mut self.to_forwarder[peer.face()];
-        wire.send(now, packet);
-        self.next_at = self.next_at.min(wire.next_at());
-    }
-
     fn run_forwarder(&mut self, now: Instant, log: &mut RunLog) {
-        let mut out = |outgoing: Outgoing| {
-            let packet = outgoing.to_vec();
-            self.packet_counter
-                .count(&mut log.transmissions.forwarder, &packet);
-            self.from_forwarder[outgoing.face.0 as usize].send(now, packet);
-        };
-        for (face, wire) in (0..).map(FaceId).zip(&mut self.to_forwarder) {
-            while let Some(packet) = wire.pop(now) {
-                if let Some(router) = &mut self.router {
-                    router.handle(now, face, &packet, &mut out);
-                    self.router_at = now;
-                }
+        while let Some((face, packet)) = self.wires.pop_at_forwarder(now) {
+            if let Some(router) = &mut self.router {
+                let mut send =
+                    |it: Outgoing| self.wires.send_to_peer(now, it.face, it.to_vec(), log);
+                router.handle(now, face, &packet, &mut send);
+                self.router_at = now;
             }
         }
         if let Some(router) = self.router.as_mut().filter(|_| self.router_at <= now) {
-            self.router_at = router.poll(now, &mut out);
+            let mut send = |it: Outgoing| self.wires.send_to_peer(now, it.face, it.to_vec(), log);
+            self.router_at = router.poll(now, &mut send);
         }
     }
 
     fn run_consumer(&mut self, now: Instant, log: &mut RunLog) {
-        while let Some(packet) = self.from_forwarder[Peer::Consumer.face()].pop(now) {
+        while let Some(packet) = self.wires.pop_at(now, Peer::Consumer) {
             let discarded = self.consumer.counters().unsolicited;
             self.consumer.handle_packet(now, &packet);
             if self.consumer.counters().unsolicited > discarded {
@@ -319,7 +268,8 @@ impl Hosts {
         }
         self.consumer_at = self.consumer.poll(now);
         while let Some(packet) = self.consumer.poll_transmit() {
-            self.send(now, Peer::Consumer, packet, log);
+            self.wires
+                .send_to_forwarder(now, Peer::Consumer, packet, log);
         }
     }
 
@@ -333,8 +283,9 @@ impl Hosts {
             .is_some_and(|row| row.delivery.is_some())
     }
 
+    /// Hands the sink its packets, and stores the readings that it delivers in the collector.
     fn run_sink(&mut self, now: Instant, log: &mut RunLog) {
-        while let Some(packet) = self.from_forwarder[Peer::Sink.face()].pop(now) {
+        while let Some(packet) = self.wires.pop_at(now, Peer::Sink) {
             if let Some(sink) = &mut self.sink {
                 let utc = self.scenario.clocks.collector.utc(now);
                 sink.set_next_report(self.collector.next_report());
@@ -359,12 +310,12 @@ impl Hosts {
         }
         self.sink_at = sink.poll(now);
         while let Some(packet) = self.sink.as_mut().and_then(Sink::poll_transmit) {
-            self.send(now, Peer::Sink, packet, log);
+            self.wires.send_to_forwarder(now, Peer::Sink, packet, log);
         }
     }
 
     fn run_operator_tasks(&mut self, now: Instant, log: &mut RunLog) {
-        while let Some(packet) = self.from_forwarder[Peer::Operator.face()].pop(now) {
+        while let Some(packet) = self.wires.pop_at(now, Peer::Operator) {
             self.tasks.receive(now, &packet);
             self.tasks_at = now;
         }
@@ -372,14 +323,15 @@ impl Hosts {
             let packets;
             (packets, self.tasks_at) = self.tasks.poll(now, log);
             for packet in packets {
-                self.send(now, Peer::Operator, packet, log);
+                self.wires
+                    .send_to_forwarder(now, Peer::Operator, packet, log);
             }
         }
     }
 
     /// Answers the Interests of nodes that fetch content.
     fn run_producer(&mut self, now: Instant, log: &mut RunLog) {
-        while let Some(packet) = self.from_forwarder[Peer::Producer.face()].pop(now) {
+        while let Some(packet) = self.wires.pop_at(now, Peer::Producer) {
             if let Ok(Frame {
                 packet: Packet::Interest(interest),
                 nack: None,
@@ -387,7 +339,7 @@ impl Hosts {
             }) = Frame::parse(&packet)
                 && let Some(data) = content::data(&self.scenario, interest.name)
             {
-                self.send(now, Peer::Producer, data, log);
+                self.wires.send_to_forwarder(now, Peer::Producer, data, log);
             }
         }
     }

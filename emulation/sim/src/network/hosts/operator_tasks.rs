@@ -28,9 +28,9 @@ pub(crate) struct OperatorTasks {
     scenario: Arc<Scenario>,
     random: Random,
     /// Each gateway's key, or `None` if the gateway has not been switched on yet or is revoked.
-    pub gateway_keys: Vec<Option<PublicKey>>,
+    gateway_keys: Vec<Option<PublicKey>>,
     /// The site's node list, which determines the board for which a command is signed.
-    pub node_list: NodeList,
+    node_list: NodeList,
     /// The commands in progress, each with its index in the run's log and the time at which it is
     /// withdrawn.
     callers: Vec<(usize, Instant, Caller)>,
@@ -44,15 +44,23 @@ fn label(name: &str) -> Label {
 }
 
 impl OperatorTasks {
-    pub(crate) fn new(scenario: Arc<Scenario>) -> Self {
+    pub(crate) fn new(scenario: Arc<Scenario>, node_list: NodeList) -> Self {
         Self {
             random: Random::new(scenario.seed, Purpose::OperatorTask, 0),
             gateway_keys: vec![None; scenario.gateway_instances.len()],
-            node_list: NodeList::default(),
+            node_list,
             callers: Vec::new(),
             publishers: Vec::new(),
             scenario,
         }
+    }
+
+    pub(crate) fn set_node_list(&mut self, node_list: NodeList) {
+        self.node_list = node_list;
+    }
+
+    pub(crate) fn set_gateway_key(&mut self, gateway: usize, key: Option<PublicKey>) {
+        self.gateway_keys[gateway] = key;
     }
 
     /// Hands a packet from the forwarder to every task.

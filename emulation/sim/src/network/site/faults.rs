@@ -61,7 +61,7 @@ impl Site {
         }
         if let Upstream::Simulated(hosts, _) = &mut self.upstream {
             let gateway = &self.gateways[index];
-            hosts.tasks.gateway_keys[index] = gateway.operator.managed_key(&gateway.board.secret);
+            hosts.set_gateway_key(index, gateway.operator.managed_key(&gateway.board.secret));
         }
         self.operator_timers.set(index, now);
         self.run_gateway(now, index, None);

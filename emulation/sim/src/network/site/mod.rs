@@ -65,8 +65,7 @@ impl Site {
     /// Creates a site with the scenario's own forwarder and hosts.
     pub(crate) fn with_hosts(scenario: &Scenario, schedule: Schedule) -> Self {
         let mut site = Self::without_hosts(scenario, schedule, 1);
-        let mut hosts = Hosts::new(site.scenario.clone(), &mut site.log);
-        hosts.tasks.node_list = site.site_records().1;
+        let hosts = Hosts::new(site.scenario.clone(), site.site_records().1, &mut site.log);
         site.upstream = Upstream::Simulated(Box::new(hosts), Requests::new(site.scenario.clone()));
         site
     }
