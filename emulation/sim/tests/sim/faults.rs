@@ -281,12 +281,13 @@ fn nodes_keep_two_days_of_readings_that_a_full_gateway_cannot_take() {
     assert_nothing_lost(&summary, "two days without a sink");
 }
 
-#[test]
-fn a_full_log_drops_its_oldest_readings_and_keeps_4096() {
+/// Keeps the gateway off for ten days, which is more than a node's log holds.
+fn assert_a_full_log_drops_its_oldest(security: &str) {
     let summary = simulate(
         SMALL,
         &[
             "nodes=[{}]",
+            security,
             "duration=10d",
             "drain=2d",
             "faults=[{kind='gateway-off', at='1h', for='9d 23h'}]",
@@ -302,4 +303,15 @@ fn a_full_log_drops_its_oldest_readings_and_keeps_4096() {
     let lost = summary.produced - summary.delivered;
     assert!((lost + lost / 60).abs_diff(summary.counters["node"]["overwritten"]) <= 2);
     assert_eq!((summary.wrong, summary.duplicates), (0, 0));
+}
+
+#[test]
+fn a_full_log_drops_its_oldest_readings_and_keeps_4096() {
+    assert_a_full_log_drops_its_oldest("protocol.security=false");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_full_log_drops_its_oldest_readings_in_a_secured_site_too() {
+    assert_a_full_log_drops_its_oldest("protocol.security=true");
 }

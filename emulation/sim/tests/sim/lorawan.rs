@@ -19,9 +19,9 @@ fn share_delivered(summary: &Summary) -> f64 {
     summary.delivered as f64 / summary.produced as f64
 }
 
-#[test]
-fn without_capture_delivery_follows_aloha() {
-    for (nodes, channels) in [(50, 1), (300, 1), (1000, 1), (1000, 8)] {
+/// Compares delivery with pure ALOHA's for each number of nodes and of channels.
+fn assert_delivery_follows_aloha(sites: [(u32, u32); 2]) {
+    for (nodes, channels) in sites {
         let settings = [
             format!("nodes.count={nodes}"),
             format!("lorawan.channels={channels}"),
@@ -35,6 +35,17 @@ fn without_capture_delivery_follows_aloha() {
         );
         assert_eq!((summary.wrong, summary.duplicates), (0, 0));
     }
+}
+
+#[test]
+fn without_capture_delivery_follows_aloha() {
+    assert_delivery_follows_aloha([(50, 1), (300, 1)]);
+}
+
+#[test]
+#[ignore = "long"]
+fn without_capture_a_thousand_nodes_follow_aloha() {
+    assert_delivery_follows_aloha([(1000, 1), (1000, 8)]);
 }
 
 #[test]

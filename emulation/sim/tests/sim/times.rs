@@ -73,11 +73,11 @@ fn assert_clock_steps_are_survived(steps: &[&str]) {
 
 #[test]
 fn a_step_of_the_collectors_clock_stops_neither_times_nor_a_gateways_reports() {
-    assert_clock_steps_are_survived(&["1d", "-20m"]);
+    assert_clock_steps_are_survived(&["-1d"]);
 }
 
 #[test]
 #[ignore = "long"]
 fn no_step_of_the_collectors_clock_stops_times_or_a_gateways_reports() {
-    assert_clock_steps_are_survived(&["-1d", "20m", "399d"]);
+    assert_clock_steps_are_survived(&["1d", "20m", "-20m", "399d"]);
 }

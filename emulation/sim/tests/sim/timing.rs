@@ -139,19 +139,18 @@ fn a_node_rides_out_a_few_missed_beacons_and_falls_silent_after_many() {
 }
 
 /// Asks two nodes for a reading every 2 s and a third every 2 min, for this many minutes.
-fn assert_a_greedy_consumer_is_contained(minutes: u64, drain: &str) {
+/// `more` holds further settings.
+fn assert_a_greedy_consumer_is_contained(minutes: u64, more: &[&str]) {
     let nodes = "nodes=[{count=2, mode='pull', interval='2s', max_delay='4s'}, {mode='pull', interval='2m'}]";
-    let summary = simulate(
-        SMALL,
-        &[
-            nodes,
-            &format!("duration={minutes}m"),
-            drain,
-            "consumer.persistent=false",
-            "schedule.so=2",
-            "schedule.mo=2",
-        ],
-    );
+    let duration = format!("duration={minutes}m");
+    let settings = [
+        nodes,
+        &duration,
+        "consumer.persistent=false",
+        "schedule.so=2",
+        "schedule.mo=2",
+    ];
+    let summary = simulate(SMALL, &[&settings[..], more].concat());
     assert!(is_legal(&summary), "{:?}", summary.duty);
     let modest = &summary.nodes[2];
     assert!(
@@ -163,13 +162,13 @@ fn assert_a_greedy_consumer_is_contained(minutes: u64, drain: &str) {
 
 #[test]
 fn a_greedy_consumer_breaks_no_duty_limit_and_starves_no_other_node() {
-    assert_a_greedy_consumer_is_contained(65, "drain=5m");
+    assert_a_greedy_consumer_is_contained(65, &["drain=5m", "protocol.security=false"]);
 }
 
 #[test]
 #[ignore = "long"]
 fn a_greedy_consumer_breaks_no_duty_limit_in_three_hours() {
-    assert_a_greedy_consumer_is_contained(180, "drain=1h");
+    assert_a_greedy_consumer_is_contained(180, &[]);
 }
 
 #[test]

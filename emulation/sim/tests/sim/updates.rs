@@ -134,8 +134,8 @@ fn a_download_goes_on_after_power_cuts() {
     }
 }
 
-#[test]
-fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
+/// Cuts the nodes' power at this many evenly spaced times of an update, each in a run of its own.
+fn assert_an_update_survives_power_cuts(steps: usize) {
     let small = [
         "updates.0.size=3000",
         "nodes.count=6",
@@ -143,7 +143,7 @@ fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
         "radio.loss=0",
     ];
     let end = simulate(SITE, &small).updates[0].finished_s.unwrap() as usize;
-    for after in (0..end).step_by(end / 16) {
+    for after in (0..end).step_by(end / steps) {
         let fault = format!(
             "{{ kind = 'node-off', at = '{}s', for = '1s' }}",
             1800 + after
@@ -153,6 +153,17 @@ fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
         assert_statuses(&summary.updates[0], &[INSTALLED; 6]);
         assert_nothing_lost(&summary, &fault);
     }
+}
+
+#[test]
+fn after_a_power_cut_during_an_update_every_node_still_gets_the_image() {
+    assert_an_update_survives_power_cuts(3);
+}
+
+#[test]
+#[ignore = "long"]
+fn after_a_power_cut_at_any_step_every_node_still_gets_the_image() {
+    assert_an_update_survives_power_cuts(16);
 }
 
 #[test]
@@ -378,11 +389,11 @@ fn update_under_faults(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn an_update_survives_restarts_and_replacements_and_reaches_only_its_nodes() {
-    update_under_faults(0..4);
+    update_under_faults(0..2);
 }
 
 #[test]
 #[ignore = "long"]
 fn an_update_survives_two_hundred_sequences_of_restarts_and_replacements() {
-    update_under_faults(4..200);
+    update_under_faults(2..200);
 }

@@ -47,14 +47,14 @@ fn assert_promises_are_kept(seeds: Range<u64>) {
 }
 
 #[test]
-fn twelve_schedules_keep_every_promise() {
-    assert_promises_are_kept(0..12);
+fn four_schedules_keep_every_promise() {
+    assert_promises_are_kept(0..4);
 }
 
 #[test]
 #[ignore = "long"]
 fn the_rest_of_sixty_schedules_keep_every_promise() {
-    assert_promises_are_kept(12..60);
+    assert_promises_are_kept(4..60);
 }
 
 #[test]
