@@ -3,8 +3,9 @@
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test test-rust test-waiting test-long check-rust-long tools compile lint check format \
-	python ndnd debian compile-rust lint-rust lint-python check-rust check-python
+.PHONY: help build demo test test-rust test-host test-renode test-long tools compile lint check \
+	format python ndnd debian compile-rust lint-rust lint-python check-rust check-rust-long \
+	check-python check-python-long
 
 TOOLS ?= $(CURDIR)/.tools
 export TOOLS
@@ -29,40 +30,46 @@ build: ## Build target/release/lora-icn
 demo: build ## Simulate a day of a mixed push and pull network
 	$(TARGET)/release/lora-icn sim examples/demo.toml --out out/demo
 
-# These tests need the cores to themselves. The other outside-in tests mostly wait.
-BUSY_TESTS := tests/install tests/mininet tests/renode tests/test_c_library.py
-
-# Python comes first, since it installs other tools. Then downloads overlap
-# compilation, and the tests that wait overlap lint and the Rust tests.
-# A number of jobs would start a job server, which cargo warns that it cannot reach.
-test: python ## Install the test tools, then run lint, type checks and every test
+# Python comes first, since it installs other tools. Then downloads overlap compilation. The
+# outside-in tests spend much of their time waiting, so three groups of checks run side by side.
+# Mininet's links keep real time, so its tests come last and have the cores to themselves.
+# `--jobs` has no number, since that would start a job server that cargo cannot reach.
+test: python ## Install the test tools, then run lint, type checks and tests
 	$(MAKE) --jobs --output-sync=target tools compile
-	$(MAKE) --jobs --output-sync=recurse test-rust test-waiting
-	$(PYTHON) -m pytest $(BUSY_TESTS)
+	$(MAKE) --jobs --output-sync=recurse test-rust test-host test-renode
+	$(PYTHON) -m pytest tests/mininet
 
 test-rust:
 	nice $(MAKE) --jobs=1 lint check-rust
 
-test-waiting:
-	$(PYTHON) -m pytest $(addprefix --ignore=,$(BUSY_TESTS))
+test-host:
+	$(PYTHON) -m pytest --ignore=tests/mininet --ignore=tests/renode
 
-test-long: check-rust-long check-install check-update ## Run the checks that are too slow for `test`
+test-renode:
+	$(PYTHON) -m pytest tests/renode
+
+test-long: check-rust-long check-python-long check-install check-update ## Run the checks that are too slow for `test`
 
 tools: python ndnd debian ## Install the test tools under .tools/ (Debian packages need root)
 compile: compile-rust
 lint: lint-rust lint-python ## Check formatting, lints and types
-check: check-rust check-python ## Run every test; PYTEST='-k bridge' chooses among the outside-in ones
+check: check-rust check-python ## Run the tests of `test` without lint; PYTEST='-k bridge' chooses among the outside-in ones
+
+# rustfmt does not find modules that a macro declares, so the collector's outputs are named.
+RUSTFMT = cargo fmt --all -- $1 $(wildcard host/collector/src/outputs/*.rs)
 
 format: python ## Format the Rust and Python code
-	cargo fmt --all
+	$(call RUSTFMT)
 	$(VENV)/bin/ruff format .
 
 # One build serves the Rust tests and, as $(LORA_ICN), the outside-in tests.
+# The fuzz targets are left to clippy, which compiles them without generating code.
 compile-rust:
-	cargo build --locked --workspace --all-targets
+	cargo build --locked --workspace --exclude lora-icn-fuzz --all-targets
 
 lint-rust:
-	cargo fmt --all --check
+	$(call RUSTFMT,--check)
+	python3 tools/import_circles.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 lint-python: python
@@ -71,13 +78,16 @@ lint-python: python
 	$(VENV)/bin/mypy --strict $(PYTHON_SOURCE)
 
 check-rust: compile-rust
-	cargo test --locked --workspace
+	cargo test --locked --workspace --exclude lora-icn-fuzz
 
 check-rust-long: compile-rust
 	cargo test --locked --workspace -- --ignored --skip many_schedules
 
 check-python: tools compile
 	$(PYTHON) -m pytest $(PYTEST)
+
+check-python-long: tools compile
+	$(PYTHON) -m pytest -m long
 
 PYTHON_STAMP := $(VENV)/installed-$(firstword $(shell cksum tools/requirements.txt))
 python: $(PYTHON_STAMP)
@@ -86,11 +96,13 @@ $(PYTHON_STAMP):
 	$(PYTHON) -m pip install --quiet --requirement tools/requirements.txt
 	touch $@
 
-# `go install` refuses ndnd because its go.mod has a `replace` line.
+# `go install` refuses ndnd because its go.mod has a `replace` line. Without optimisation it
+# builds sooner, and is still far faster than a LoRa site needs.
 ndnd: $(NDND)
 $(NDND):
 	go mod download github.com/named-data/ndnd@$(NDND_VERSION)
-	CGO_ENABLED=0 go -C "$$(go env GOMODCACHE)/github.com/named-data/ndnd@$(NDND_VERSION)" build -o $(abspath $@) ./cmd/ndnd
+	CGO_ENABLED=0 go -C "$$(go env GOMODCACHE)/github.com/named-data/ndnd@$(NDND_VERSION)" build \
+		-gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o $(abspath $@) ./cmd/ndnd
 
 debian:
 	tools/debian-packages tools/debian.txt
