@@ -1,7 +1,7 @@
 """The rules of the air, as checks on a list of captured frames.
 
-The arithmetic follows IEEE 802.15.4, ETSI EN 300 220 and docs/mac.md, and shares nothing with the
-MAC. Each check raises AssertionError at the first frame that breaks its rule.
+The arithmetic follows IEEE 802.15.4, ETSI EN 300 220 and docs/reference/mac.md, and shares
+nothing with the MAC. Each check raises AssertionError at the first frame that breaks its rule.
 """
 
 from bisect import bisect_left

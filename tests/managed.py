@@ -1,4 +1,4 @@
-"""A gateway's side of management (docs/protocol.md), which shows whatever list a test gives it."""
+"""A gateway's side of management, which shows whatever access list a test gives it."""
 
 import contextlib
 import hashlib

@@ -27,7 +27,8 @@ QEMU = [
     *["qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"],
     *["-nic", "none", "-semihosting", "-icount", "shift=0,sleep=off", "-kernel"],
 ]
-# `ldm.w r4, {r6}` in p256-cm4, which QEMU 7.2 refuses, and `ldr.w r6, [r4]`: see docs/porting.md.
+# `ldm.w r4, {r6}` in p256-cm4, which QEMU 7.2 refuses, and `ldr.w r6, [r4]`.
+# See docs/reference/c-library.md.
 ONE_REGISTER_LDM, SAME_AS_LDR = bytes.fromhex("94e84000"), bytes.fromhex("d4f80060")
 # Signed readings need more slots than the site's usual schedule has.
 SIGNING = ["--signs", "schedule.mo=4"]

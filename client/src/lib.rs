@@ -24,7 +24,6 @@
 //! 4. Take the results from `poll_event`, or from the type's other `poll_*` methods.
 //!
 //! `consumer/mod.rs` is the best place to start reading.
-#![warn(missing_docs, unreachable_pub)]
 
 mod bookkeeping;
 mod caller;

@@ -1,4 +1,4 @@
-"""Prints each performance figure beside its target. docs/performance.md has the method."""
+"""Prints each figure beside its target. docs/reference/performance.md has the method."""
 
 import argparse
 import functools

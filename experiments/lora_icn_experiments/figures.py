@@ -136,7 +136,7 @@ def read_figure(path: Path) -> Figure:
         if not all(case.scenario for case in figure.cases() + figure.checks()):
             raise ValueError("it names no `scenario`")
     except (OSError, ValueError, TypeError) as error:
-        raise BadInput(f"{path}: {error}; docs/experiments.md lists the keys") from error
+        raise BadInput(f"{path}: {error}; docs/reference/experiments.md lists the keys") from error
     return figure
 
 

@@ -1,4 +1,4 @@
-"""The gateway's side of reflexive push (docs/protocol.md), sharing no code with the product.
+"""The gateway's side of reflexive push, from docs/reference/protocol.md and not our code.
 
 It can push faster than any radio, lose what a test tells it to, and say anything of its health.
 """

@@ -25,7 +25,7 @@ def test_the_firmware_is_built_once_from_source_that_cargo_finds_whole(user):
     assert folders == {f"{tree}/out/firmware\n"}
     for argv, folder in [
         ("make --dry-run firmware", tree),
-        ("cargo tree --workspace --locked --offline", tree / "board"),
+        ("cargo tree --workspace --locked --offline", tree / "boards/nrf52840"),
     ]:
         subprocess.run(argv.split(), cwd=folder, check=True, stdout=subprocess.DEVNULL)
 

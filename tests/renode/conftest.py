@@ -30,7 +30,7 @@ def image(board):
 class Site:
     """`n1` pushes its temperature, and `n2` samples when asked and signs for itself.
 
-    The boards are set up as docs/hardware.md says.
+    The boards are set up as docs/guides/first-site.md says.
     """
 
     def __init__(self, emulation, folder, stack):

@@ -149,6 +149,7 @@ def test_an_image_that_cannot_start_its_core_is_rolled_back(emulation, node, upd
     assert (after["version"], after["update"]) == (before["version"], "rolled back")
 
 
+@pytest.mark.long
 def test_an_image_that_finds_no_gateway_is_rolled_back_after_an_hour(emulation, node, update):
     before = greeting(emulation, node)
     set_anchor(emulation, node, ANCHOR)

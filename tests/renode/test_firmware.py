@@ -18,6 +18,7 @@ WAIT = 9001
 LED_2 = 14
 RTC_WRAP = 512
 RADIO_WINDOW = 600
+STACK_MARGIN = 2048
 # After the headers of the page and the record, and the version.
 SECRET_KEY = 0xF8000 + 12 + 4 + 1
 
@@ -357,6 +358,7 @@ def test_a_node_fetches_another_nodes_reading(site):
     site.emulation.run_until(has_fetched, "the fetch", 600, speed=30, step=10)
 
 
+@pytest.mark.long
 def test_a_good_update_stays_and_a_bad_one_rolls_back(site, firmware, tmp_path):
     """A real image takes an hour on the air, so both nodes get a tiny one, which hangs. As n1
     restarts, a debugger puts the real image in its place. whole_update.py sends all of it."""
@@ -391,6 +393,8 @@ def test_a_good_update_stays_and_a_bad_one_rolls_back(site, firmware, tmp_path):
         assert after[name]["identity"] == before[name]["identity"]
         assert site.shell(name, "settings") == settings[name]
     site.await_every_reading()
+    site.note_memory()
+    assert all(use.stack_used < use.stack_reserved - STACK_MARGIN for use in site.memory.values())
 
 
 def test_the_paper_profile_runs_open_on_the_same_images(site):
@@ -415,7 +419,7 @@ def test_the_stack_has_room_to_spare(site, capsys):
                 end="",
             )
     for use in site.memory.values():
-        assert 0 < use.stack_used < use.stack_reserved - 2048
+        assert 0 < use.stack_used < use.stack_reserved - STACK_MARGIN
 
 
 def test_the_images_keep_to_their_memory_budgets(site):

@@ -1,4 +1,4 @@
-# The table of performance figures. docs/performance.md has the method.
+# The table of performance figures. docs/reference/performance.md has the method.
 
 .PHONY: bench
 

@@ -1,4 +1,4 @@
-# The node as a C library, and its example. docs/porting.md is the guide.
+# The node as a C library, and its example. docs/reference/c-library.md is the guide.
 
 .PHONY: c-library c-rust c-example c-figures
 

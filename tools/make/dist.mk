@@ -1,4 +1,4 @@
-# The release archive. docs/install.md describes it.
+# The release archive. docs/reference/install.md describes it.
 
 .PHONY: dist archive check-install
 

@@ -1,4 +1,4 @@
-# The paper's experiments and the comparison with LoRaWAN. docs/experiments.md describes them.
+# The paper's experiments and the comparison with LoRaWAN. docs/reference/experiments.md describes them.
 
 .PHONY: experiments
 

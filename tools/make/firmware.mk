@@ -1,4 +1,4 @@
-# The node and gateway images, and flashing them. docs/hardware.md is the guide.
+# The node and gateway images, and flashing them. docs/reference/hardware.md is the guide.
 
 .PHONY: firmware door-firmware chip-rust lint-firmware format-firmware flash-node flash-gateway boards
 

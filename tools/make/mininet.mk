@@ -1,4 +1,4 @@
-# Scenario files on Mininet hosts. docs/mininet.md is the guide.
+# Scenario files on Mininet hosts. docs/reference/emulation.md is the guide.
 
 .PHONY: mininet
 

@@ -1,4 +1,4 @@
-# Renode, and the firmware on emulated boards. docs/emulation.md describes both.
+# Renode, and the firmware on emulated boards. docs/reference/emulation.md describes both.
 
 .PHONY: renode emulate check-update
 

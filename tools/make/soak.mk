@@ -1,4 +1,4 @@
-# Random schedules of faults, checked against every promise. docs/simulator.md describes them.
+# Random schedules of faults, checked against every promise. docs/reference/simulator.md describes them.
 
 .PHONY: soak
 

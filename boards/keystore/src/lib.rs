@@ -4,7 +4,6 @@
 //! no key or the whole key. The record's payload is the format version, 1, followed by the P-256
 //! scalar in big-endian order.
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,6 @@
 //! to flash. Start reading at the [`Settings`] trait. To add a setting, change `node.rs`,
 //! `gateway.rs` or, if both roles have it, `common.rs`.
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod common;
 mod gateway;

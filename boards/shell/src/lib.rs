@@ -3,7 +3,6 @@
 //! [`LineEditor`] turns keystrokes into lines, and [`execute`] answers one line by writing to a
 //! [`Report`]. Start reading at [`execute`].
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod commands;
 mod line_editor;

@@ -8,7 +8,6 @@
 //! The modem uses 862 to 1020 MHz, 125 kHz, coding rate 4/5, an explicit header and the LoRa CRC.
 //! Section numbers refer to the SX1276/77/78/79 datasheet.
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod chip;
 mod config;

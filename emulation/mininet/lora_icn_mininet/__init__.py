@@ -1,1 +1,1 @@
-"""Scenario files run on Mininet hosts. docs/mininet.md is the guide."""
+"""Scenario files run on Mininet hosts. docs/reference/emulation.md is the guide."""

@@ -1,4 +1,4 @@
-"""Runs the firmware's ELF files on emulated boards. docs/emulation.md shows how to use it."""
+"""Runs the firmware's ELF files on emulated boards. See docs/reference/emulation.md."""
 
 from .board import Board, BoardSpec, RadioTime, Transmission
 from .emulation import Emulation

@@ -33,7 +33,8 @@ Here:
 """
 
 BLANK_STEPS = """
-The boards belong to no site. Go on as docs/hardware.md does after flashing, with these ports.
+The boards belong to no site. Go on as docs/guides/first-site.md does after flashing,
+with these ports.
 
 Here:
 """

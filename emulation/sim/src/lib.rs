@@ -31,8 +31,6 @@
 //! | `run`, `live` | Run a scenario at full speed, or step by step for real hosts |
 //! | `replay` | Runs a scenario's hosts as separate processes on real links |
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod error;
 mod live;
 mod lorawan;

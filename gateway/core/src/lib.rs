@@ -26,7 +26,6 @@
 //! | `custody` | The store of readings and registrations, and the node table that indexes it |
 //! | `security` | The gateway's keys, the access list, signatures and certificates |
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;

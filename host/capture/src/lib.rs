@@ -3,8 +3,6 @@
 //! `lora-icn sim` and `lora-icn bridge` write captures with [`Writer`], and `lora-icn decode` reads
 //! them with [`Reader`]. This crate treats frames as opaque bytes. Start reading at [`Record`].
 
-#![warn(missing_docs, unreachable_pub)]
-
 pub mod keys;
 mod reader;
 mod record;

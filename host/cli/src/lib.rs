@@ -4,8 +4,6 @@
 //! Start reading in `commands`, which has one module for each subcommand. The command is a library
 //! only so that the fuzz targets can reach its argument parsers through [`Cli`].
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod commands;
 mod dissect;
 mod embedded;

@@ -13,8 +13,6 @@
 //! | `web` | Serves the page and the metrics |
 //! | `export` | Writes stored readings as CSV or JSON Lines |
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod collector;
 mod counters;
 mod database;

@@ -6,7 +6,6 @@
 //! It knows nothing of frames or slots, and does no I/O.
 //!
 //! Start reading at `plan.rs`.
-#![warn(missing_docs, unreachable_pub)]
 
 mod coverage;
 mod error;

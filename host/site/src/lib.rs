@@ -12,8 +12,6 @@
 //! | A backup | `backup` | The key, the lists and the revocations, encrypted |
 //! | A CSV file | `node_csv` | Nodes to import |
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod backup;
 mod error;
 mod files;

@@ -1,6 +1,6 @@
 /* A node that pushes a temperature, gives a water level on request, and has two methods.
  * `make c-example` runs it. One loop makes all the calls, because nothing takes time on the
- * simulated board. On a real board, give run_radio() its own task, as docs/porting.md describes. */
+ * simulated board. On a real board, give run_radio() its own task, as docs/reference/c-library.md describes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

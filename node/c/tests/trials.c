@@ -17,7 +17,7 @@ WRAP(board_flash_change);
 int __real_main(void);
 
 #define MINUTE 60000000ull
-/* The greatest lateness that docs/porting.md allows. */
+/* The greatest lateness that docs/reference/c-library.md allows. */
 #define LATE_US 1500
 /* The port's clock starts a day before the last time that the library accepts. */
 #define EPOCH ((1ull << 56) - 24 * 60 * MINUTE)

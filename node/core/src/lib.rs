@@ -24,7 +24,6 @@
 //! | `fetch` | Fetches Data for the application |
 //! | `storage` | Keeps the readings and all persistent state in flash |
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod commands;
 mod context;

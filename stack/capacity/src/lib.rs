@@ -16,7 +16,6 @@
 //! floating-point functions, so no firmware links it.
 //!
 //! Start reading at `site.rs` for the input, then `selection.rs` or `estimate.rs`.
-#![warn(missing_docs, unreachable_pub)]
 
 mod admission;
 mod estimate;

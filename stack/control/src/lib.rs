@@ -2,15 +2,14 @@
 //! firmware images) that are multicast to many.
 //!
 //! The crate holds formats and the erasure code, and knows nothing of timers, storage or I/O.
-//! `docs/protocol.md` describes every byte. Start with [`Message`], which lists everything that
-//! goes on the air.
+//! `docs/reference/protocol.md` describes every byte. Start with [`Message`], which lists
+//! everything that goes on the air.
 //!
 //! - A command is a [`Call`], which the host hands to a gateway in an [`invocation`]. The node
 //!   answers with a [`Return`].
 //! - An object is described by a signed [`Manifest`], cut into [`erasure`]-coded blocks and sent in
 //!   a [`multicast`] session. A firmware object is an [`image`].
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod call;
 mod codes;

@@ -22,7 +22,6 @@
 //! | What each end does next | `coordinator/radio_tasks.rs` and `device/radio_tasks.rs` |
 //! | The bytes on the air | [`wire`] |
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod allocator;
 mod cipher;

@@ -1,7 +1,7 @@
 //! The messages in which a gateway sends copies of its radio frames to a host, for packet capture.
 //!
-//! They travel in Ethernet frames with an EtherType of their own. `docs/captures.md` describes the
-//! bytes.
+//! They travel in Ethernet frames with an EtherType of their own. `docs/reference/captures.md`
+//! describes the bytes.
 
 use micros::Instant;
 

@@ -18,7 +18,6 @@
 //! assert_eq!(arrived, interest);
 //! ```
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 pub mod capture;
 pub mod ethernet;

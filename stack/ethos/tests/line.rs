@@ -1,6 +1,6 @@
 //! Two ends of a line, and what can go wrong between them.
 
-use ethos::capture::{CapturedFrame, Message, OVERHEAD, GatewayTime};
+use ethos::capture::{CapturedFrame, GatewayTime, Message, OVERHEAD};
 use ethos::ethernet::{Frame, GROUP};
 use ethos::{Event, Link, MAX_PACKET, TooLong};
 use oorandom::Rand32;
@@ -28,10 +28,12 @@ fn unchecked(to: [u8; 6], ether_type: u16, rest: &[u8]) -> Vec<u8> {
 }
 
 fn packets(link: &mut Link, line: &[u8]) -> Vec<Vec<u8>> {
-    let arrived = line.iter().filter_map(|&byte| match link.handle_byte(byte) {
-        Some(Event::Packet { packet, .. }) => Some(packet.to_vec()),
-        _ => None,
-    });
+    let arrived = line
+        .iter()
+        .filter_map(|&byte| match link.handle_byte(byte) {
+            Some(Event::Packet { packet, .. }) => Some(packet.to_vec()),
+            _ => None,
+        });
     arrived.collect()
 }
 
@@ -146,10 +148,12 @@ fn a_relayed_frame_keeps_its_header_and_loses_its_padding() {
     let padded = [&HOST[..], &[4; 6], &[0x08, 0x01, 5, 0, 0xaa, 0xbb]].concat();
     let line = Link::new(BOARD).emit_relayed(&Frame::parse(&padded).unwrap());
     let mut host = Link::new(HOST);
-    let frames = line.unwrap().filter_map(|byte| match host.handle_byte(byte) {
-        Some(Event::Packet { frame, .. }) => Some(frame.to_vec()),
-        _ => None,
-    });
+    let frames = line
+        .unwrap()
+        .filter_map(|byte| match host.handle_byte(byte) {
+            Some(Event::Packet { frame, .. }) => Some(frame.to_vec()),
+            _ => None,
+        });
     assert_eq!(Vec::from_iter(frames), [&padded[..16]]);
 }
 

@@ -2,8 +2,8 @@
 //! into LoRa frames.
 //!
 //! This is the only crate that knows both NDN names and DSME slots. It holds formats and
-//! arithmetic, and knows nothing of protocol state, timers or I/O. `docs/protocol.md` describes
-//! every byte.
+//! arithmetic, and knows nothing of protocol state, timers or I/O. `docs/reference/protocol.md`
+//! describes every byte.
 //!
 //! Start with [`Reading`] and [`Declaration`], then follow the link that you care about:
 //!
@@ -15,7 +15,6 @@
 //! A `parse` or `emit` function handles a whole message. A `read` or `write` function handles one
 //! part of a message, on a [`bytes::Reader`] or [`bytes::Writer`].
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 pub mod ask;
 pub mod batch;

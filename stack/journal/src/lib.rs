@@ -13,7 +13,6 @@
 //! that go bad later are corrected: one in each record, one in its mark, and one in each page's
 //! header.
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod checksum;
 mod error;

@@ -1,3 +1,5 @@
+//! Tests the journal on flash that loses power and has bad bits.
+
 use std::collections::BTreeMap;
 
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};

@@ -5,7 +5,6 @@
 //! taken from a packet cannot cause a panic. On a board the operators are not inlined, which saves
 //! several kB of ROM.
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 mod counters;
 

@@ -1,8 +1,9 @@
 //! The formats and cryptography that prove which boards belong to a site.
 //!
 //! The crate keeps no protocol state beyond one handshake, and knows nothing of timers, storage or
-//! I/O. The caller supplies randomness, and P-256 and AES through [`Crypto`]. `docs/security.md`
-//! states the guarantees, and `docs/protocol.md` describes every byte.
+//! I/O. The caller supplies randomness, and P-256 and AES through [`Crypto`].
+//! `docs/reference/security.md` states the guarantees, and `docs/reference/protocol.md` describes
+//! every byte.
 //!
 //! Start with [`SiteAuthority`], which holds the site's key and signs everything else:
 //!
@@ -11,7 +12,6 @@
 //! - A *voucher* for each gateway, which it shows to nodes in the [`handshake`]. A voucher is valid
 //!   for one site [`epoch`].
 #![no_std]
-#![warn(missing_docs, unreachable_pub)]
 
 #[cfg(feature = "software")]
 extern crate alloc;

@@ -4,8 +4,6 @@
 //! `src/bin` only connect them to libFuzzer. The other modules make up a small site, in `site`, that
 //! bad input is fed into.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod crypto;
 mod flash;
 mod hosts;

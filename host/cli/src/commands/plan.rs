@@ -22,7 +22,7 @@ Examples:
   lora-icn plan site.toml --configure /dev/ttyACM0"
 )]
 pub(crate) struct Args {
-    /// The scenario, in TOML; docs/simulator.md lists its keys
+    /// The scenario, in TOML; docs/reference/scenarios.md lists its keys
     file: PathBuf,
     /// Override a key, as in radio.sf=9; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]

@@ -23,7 +23,7 @@ Examples:
   lora-icn sim examples/live.toml --live --site-dir out/site
   lora-icn sim examples/live.toml --live --connect unix:///run/nfd/nfd.sock")]
 pub(crate) struct Args {
-    /// The scenario, in TOML; docs/simulator.md lists its keys
+    /// The scenario, in TOML; docs/reference/scenarios.md lists its keys
     file: PathBuf,
     /// Write summary.json, readings.csv, air.pcap and its keys to this folder
     #[arg(long, value_name = "DIR")]

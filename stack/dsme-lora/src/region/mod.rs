@@ -55,11 +55,6 @@ const MIN_HOURLY_LIMIT: Duration = Duration::from_secs(10);
 /// The hourly limit that restricts nothing.
 const UNLIMITED: Duration = Duration::from_secs(3_600);
 
-/// Looks a region up in [`REGIONS`], ignoring case.
-pub fn by_name(name: &str) -> Option<&'static Region> {
-    (REGIONS.iter().copied()).find(|region| region.name.eq_ignore_ascii_case(name))
-}
-
 /// The channel plan and transmission limits of one regulatory region.
 ///
 /// The name identifies it: two regions are equal if their names are.
@@ -210,11 +205,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_registered_region_is_found_by_its_own_name() {
-        for &region in REGIONS {
-            assert!(core::ptr::eq(by_name(region.name).unwrap(), region));
+    fn no_two_regions_have_the_same_name_in_any_letter_case() {
+        for region in REGIONS {
+            let namesakes = (REGIONS.iter()).filter(|it| it.name.eq_ignore_ascii_case(region.name));
+            assert_eq!(namesakes.count(), 1, "{}", region.name);
         }
-        assert_eq!(by_name("eu868"), Some(DEFAULT));
-        assert_eq!(by_name("EU86"), None);
     }
 }

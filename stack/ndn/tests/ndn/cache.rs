@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use micros::Instant;
 use ndn::{
-    Data, Fib, Forwarder, Interest, StaticTables, NackReason, Policy, Route, Tables, content_type,
+    Data, Fib, Forwarder, Interest, NackReason, Policy, Route, StaticTables, Tables, content_type,
 };
 use oorandom::Rand32;
 
