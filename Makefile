@@ -81,7 +81,7 @@ check-rust: compile-rust
 	cargo test --locked --workspace --exclude lora-icn-fuzz
 
 check-rust-long: compile-rust
-	cargo test --locked --workspace -- --ignored --skip many_schedules
+	cargo test --locked --workspace -- --ignored --skip many_schedules_keep_every_promise
 
 check-python: tools compile
 	$(PYTHON) -m pytest $(PYTEST)

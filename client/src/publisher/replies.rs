@@ -86,7 +86,8 @@ impl Publisher {
                 if (self.selection.add_registered(table, nodes, &self.rollout)).is_some() {
                     link.extend_hold(table);
                 }
-                (link.scheduler).queue_bitmaps(table, &self.rollout, object, self.session);
+                let (session, random) = (self.session, &mut self.random);
+                (link.scheduler).queue_bitmaps(table, &self.rollout, object, session, random);
                 self.send_next_command(index, now);
             }
         }

@@ -12,6 +12,7 @@ use control::multicast::{
 };
 use icn_dsme::Label;
 use micros::Duration;
+use oorandom::Rand64;
 
 use super::frames::{self, Frame};
 use super::object::Object;
@@ -275,6 +276,7 @@ impl FrameScheduler {
         rollout: &Rollout,
         object: &Object,
         session: u16,
+        random: &mut Rand64,
     ) {
         if !self.needs_listing(table) {
             return;
@@ -330,6 +332,11 @@ impl FrameScheduler {
                 true => self.bitmap_period(awaited).min(longest),
                 false => longest,
             };
+        // Neighbouring gateways share their multicast times. With equal periods their bitmaps would
+        // collide every time, and a node nearer to the other gateway would never receive one.
+        if self.info.has_neighbours {
+            self.bitmap_due += self.info.frame_interval * random.rand_range(0..MIN_BITMAP_INTERVAL);
+        }
     }
 
     /// Returns the replacement manifests whose turn it is.

@@ -345,7 +345,7 @@ fn a_far_ahead_version_locks_no_node_out_of_files() {
 
 /// For each seed, updates a site with two gateways in range of each other, under restarts and
 /// replacements at random times.
-fn update_under_faults(seeds: std::ops::Range<u64>) {
+fn update_under_faults(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
         let mut random = Rand32::new(seed);
         let mut faults = String::new();
@@ -393,12 +393,12 @@ fn an_update_survives_restarts_and_replacements_and_reaches_only_its_nodes() {
 }
 
 #[test]
+fn a_node_that_joins_the_farther_gateway_still_receives_its_bitmaps() {
+    update_under_faults([76, 131]);
+}
+
+#[test]
 #[ignore = "long"]
 fn an_update_survives_two_hundred_sequences_of_restarts_and_replacements() {
-    // Two seeds are left out because they fail. With 76, the node that tries the image first
-    // installs it, but the sender never learns of that and withholds the image from the others.
-    // With 131, the sender gives up on both nodes as silent, and neither gets the image.
-    for seeds in [2..76, 77..131, 132..200] {
-        update_under_faults(seeds);
-    }
+    update_under_faults(2..200);
 }
