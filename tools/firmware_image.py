@@ -13,6 +13,8 @@ from pathlib import Path
 
 # The length of a name in the image's header. node/firmware/memory.x has the layout.
 NAME_SIZE = 32
+# The largest object that a gateway can send to nodes. See stack/control/src/manifest.rs.
+MAX_UPDATE_SIZE = 192 * 1024
 ROM_SECTION = re.compile(r"\.(vector_table|image_\w+|text|rodata|data)")
 RAM_SECTIONS = (".data", ".bss", ".uninit", ".stack")
 # A crate with less code than this in every image is not listed by name.
@@ -34,11 +36,13 @@ def append_digest(update: Path) -> None:
 
 
 def check_slot(update: Path, elf: Path) -> None:
-    """Fail unless the update leaves a fifth of its slot free, for later releases to grow into."""
+    """Fail unless the update can be sent, and leaves a fifth of its slot for later releases."""
     [slot] = (int(row[0], 16) for row in table("nm", elf) if row[-1] == "_image_slot_size")
     size = update.stat().st_size
     if size > slot * 4 // 5:
         sys.exit(f"{update} has {size} B, which leaves less than a fifth of its {slot} B slot free")
+    if size > MAX_UPDATE_SIZE:
+        sys.exit(f"{update} has {size} B, but an update may have at most {MAX_UPDATE_SIZE} B")
 
 
 def table(*command: str | Path) -> list[list[str]]:

@@ -22,7 +22,7 @@ VERSION :=
 # is the name of its program. Each stock sensor is a product too, so that no update replaces one
 # sensor with another. stack/control/src/image.rs also has the name of the default product.
 PRODUCT :=
-STOCK_PRODUCT := lora-icn-node$(addprefix -,$(filter-out temp,$(SENSOR)))
+STOCK_PRODUCT := lora-icn-node$(addprefix -,$(filter-out temp,$(shell echo '$(SENSOR)' | tr A-Z a-z)))
 
 PYOCD_VERSION := 0.47.0
 PYOCD ?= $(TOOLS)/pyocd-$(PYOCD_VERSION)/bin/pyocd

@@ -78,7 +78,8 @@ micros::counters! {
         unsolicited,
         /// Triggers and readings whose signature was missing or wrong.
         unauthentic,
-        /// Readings with a valid signature that [`TrustPolicy::violation`] rejects.
+        /// Readings with a valid signature that came from a revoked node, or that a gateway signed
+        /// for a node that must sign for itself.
         overruled,
     }
 }
@@ -136,7 +137,7 @@ impl Sink {
 
     /// Makes the sink also deliver the readings that [`TrustPolicy::violation`] rejects, for the
     /// owner to quarantine. Otherwise they stay unacknowledged, and occupy places among their
-    /// gateway's offers.
+    /// gateway's offers. The readings of a revoked gateway are never delivered.
     pub fn with_overruled_deliveries(mut self) -> Self {
         self.delivers_overruled = true;
         self

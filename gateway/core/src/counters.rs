@@ -85,7 +85,7 @@ micros::counters! {
         calls,
         /// Calls that were fetched from their caller with a reflexive Interest.
         deferred_calls,
-        /// Commands that expired or were withdrawn before they had been sent.
+        /// Commands that their caller withdrew before they had been sent.
         expired_calls,
         /// Commands that were evicted from a full table by more urgent ones.
         displaced_calls,

@@ -93,8 +93,8 @@ export function gatewayCard(gateway, status, chosen) {
     "div",
     {},
     html("h3", {}, "Duty budget ", quiet("airtime in an hour")),
-    band("Gateway, 10 % band", health),
-    busiest && band(`Busiest node (${busiest.name}), 1 % band`, busiest.health),
+    band("Gateway, common channel", health),
+    busiest && band(`Busiest node (${busiest.name}), uplink channels`, busiest.health),
     html("dl", { class: "facts" }, facts(about)),
   );
   card.append(html("div", { class: "parts" }, health.schedule && schedule(health.schedule, nodes, chosen), duty));

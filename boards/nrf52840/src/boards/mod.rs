@@ -1,8 +1,8 @@
 //! One file for each supported board.
 //!
-//! To add a board, copy `nrf52840dk_sx1276.rs`, change its pins and options, and add a `pub mod`
-//! line for the copy below. `make firmware BOARD_TYPE=my-board` then builds both images for the
-//! file `my_board.rs`.
+//! To add a board, copy `nrf52840dk_sx1276.rs`, change its `NAME`, pins and options, and add a
+//! `pub mod` line for the copy below. `make firmware BOARD_TYPE=my-board` then builds both images
+//! for the file `my_board.rs`. A board that keeps another's `NAME` would accept its updates.
 
 mod definition;
 

@@ -19,7 +19,7 @@ pub(crate) enum Outcome {
     Malformed,
 }
 
-/// The collector's answer to an arrival, which is given once the arrival is on the disk.
+/// The collector's answer to an arrival. With a database, it is given once the arrival is on disk.
 #[derive(Clone, Debug)]
 pub struct Receipt {
     pub(crate) outcome: Outcome,

@@ -57,7 +57,8 @@ pub(crate) trait Output: Send + Sized + 'static {
     const DELIVERY: Delivery;
 
     /// The output's options of `lora-icn collect`. The name of this type and the names of its
-    /// fields must differ from every other output's, because clap uses them as ids.
+    /// fields must differ from those of every other output and of `collect` itself, because clap
+    /// uses them as ids.
     type Options: clap::Args;
 
     /// Creates the output, or returns `None` if the options do not enable it. This must not connect
@@ -104,8 +105,8 @@ pub(crate) enum Delivery {
 /// The parameters of a queued output.
 #[derive(Clone, Copy)]
 pub(crate) struct Queue {
-    /// The output's name in `status`, in its metrics and in the database. Changing it loses the
-    /// cursor.
+    /// The output's name in `status`, in its metrics and in the database. Use only the letters
+    /// `a` to `z` and `_`, as metric names require. Changing it loses the cursor.
     name: &'static str,
     /// What messages call the output's server, such as "broker".
     server: &'static str,

@@ -35,7 +35,7 @@ const COLLECTOR: &[Metric<Counters>] = &[
     ),
     (
         "overruled_total",
-        "Readings refused because a gateway signed in place of their node.",
+        "Readings refused because a gateway signed in place of their node, or the node is revoked.",
         |it| Some(it.sum_over_sinks(|sink| sink.overruled) as f64),
     ),
     (

@@ -1,7 +1,8 @@
 //! Radio regulations as data: one file for each region, and the registry of them.
 //!
 //! A [`Region`] has the channels that the MAC uses and the limits that apply there. The MAC, the
-//! firmware, the planner and the simulator take every regional fact from it.
+//! firmware, the planner and the simulator take them from it. Only the firmware checks the power
+//! limit.
 //!
 //! # Adding a region
 //!
@@ -24,7 +25,8 @@
 //!   ledger for each of the two.
 //!
 //! US915, for example, needs one of the first three. Beacons do not name their region, so a device
-//! and its coordinator must be given the same one.
+//! and its coordinator must be given the same one. The firmware's radio driver covers only 862 to
+//! 1020 MHz.
 
 use core::ops::Range;
 
