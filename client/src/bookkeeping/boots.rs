@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use icn_dsme::Error;
 use icn_dsme::bytes::{Reader, Writer};
 
-use super::time_estimate::{TOLERANCE, TimeEstimate};
+use super::time_estimate::{MAX_UTC_ERROR, TimeEstimate};
 
 /// A node's clock is assumed to drift by at most one part in this many (100 ppm).
 const DRIFT_RATIO: u64 = 10_000;
@@ -31,7 +31,7 @@ impl BootStart {
     /// Returns the time at which the boot reached `uptime`, and the largest error of that time.
     fn time_at(self, uptime: u64) -> (u64, u64) {
         let time = self.time.saturating_add(uptime);
-        (time, TOLERANCE + time.abs_diff(self.observed) / DRIFT_RATIO)
+        (time, MAX_UTC_ERROR + time.abs_diff(self.observed) / DRIFT_RATIO)
     }
 
     fn shifted(self, shift: impl Fn(u64) -> u64) -> Self {
@@ -115,7 +115,7 @@ impl Boots {
         self.update_boot(boot, uptime, |boot| {
             let at = boot.fixes.partition_point(|fix| fix.from <= uptime);
             let last = boot.fixes[..at].last_mut();
-            if let Some(fix) = last.filter(|fix| fix.start.abs_diff(start) <= TOLERANCE / 4) {
+            if let Some(fix) = last.filter(|fix| fix.start.abs_diff(start) <= MAX_UTC_ERROR / 4) {
                 fix.to = fix.to.max(uptime);
                 return has_later_readings;
             }

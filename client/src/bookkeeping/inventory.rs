@@ -30,7 +30,7 @@ struct StreamInventory {
     /// The numbers that the node has reported as no longer in its log.
     unavailable: NumberSet,
     /// Numbers below this have been forgotten, to bound the size of the sets.
-    horizon: u64,
+    ignore_before: u64,
     /// The numbers that the node's log held at its newest report.
     logged: Option<Range<u64>>,
 }
@@ -42,7 +42,7 @@ impl StreamInventory {
             while ranges.len() > MAX_RANGES
                 && let Some(lowest) = ranges.first().cloned()
             {
-                self.horizon = self.horizon.max(lowest.end);
+                self.ignore_before = self.ignore_before.max(lowest.end);
                 ranges.remove(lowest);
             }
         }
@@ -50,7 +50,7 @@ impl StreamInventory {
 
     /// Iterates over the gaps in `received` that lie `within` a range and above the horizon.
     fn not_received(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        number_set::gaps(&self.received, within.start.max(self.horizon)..within.end)
+        number_set::gaps(&self.received, within.start.max(self.ignore_before)..within.end)
     }
 
     /// Iterates over the gaps that the node should still be able to fill.
@@ -173,7 +173,7 @@ impl Inventory {
             let stream = StreamInventory {
                 received: number_set::read(reader)?,
                 unavailable: number_set::read(reader)?,
-                horizon: reader.number()?,
+                ignore_before: reader.number()?,
                 logged: match reader.optional()? {
                     Some(start) => Some(start..reader.number()?),
                     None => None,
@@ -193,7 +193,7 @@ impl Inventory {
             writer.counted(name.as_bytes());
             number_set::write(&stream.received, writer);
             number_set::write(&stream.unavailable, writer);
-            writer.number(stream.horizon);
+            writer.number(stream.ignore_before);
             match &stream.logged {
                 Some(logged) => writer.optional(Some(logged.start)).number(logged.end),
                 None => writer.optional(None::<u64>),

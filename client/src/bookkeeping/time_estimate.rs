@@ -5,7 +5,7 @@
 pub const EARLIEST_SET_TIME: u64 = 1_735_689_600_000_000;
 
 /// The largest error of a node's UTC, in microseconds.
-pub(super) const TOLERANCE: u64 = 1_000_000;
+pub(super) const MAX_UTC_ERROR: u64 = 1_000_000;
 
 /// When a reading was sampled, in microseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct TimeEstimate {
 
 impl TimeEstimate {
     /// An estimate whose [`Self::width`] is at most this is not worth recomputing.
-    pub const NARROW_WIDTH: u64 = 4 * TOLERANCE;
+    pub const NARROW_WIDTH: u64 = 4 * MAX_UTC_ERROR;
 
     /// Returns the estimate for a reading of which only the arrival time is known.
     pub fn from_arrival(received: u64) -> Self {
@@ -48,5 +48,5 @@ impl TimeEstimate {
 /// the future means that the host's clock has been set back since the node got the time from it.
 pub fn is_plausible_timestamp(timestamp: u64, received: u64) -> bool {
     timestamp >= EARLIEST_SET_TIME
-        && (timestamp <= received.saturating_add(TOLERANCE) || received < EARLIEST_SET_TIME)
+        && (timestamp <= received.saturating_add(MAX_UTC_ERROR) || received < EARLIEST_SET_TIME)
 }

@@ -32,7 +32,7 @@ struct BoardLog {
     highest: u32,
     /// Whether a health report has given the log's first number. Until then, the log is taken to
     /// start at the lowest number that has arrived.
-    is_reported: bool,
+    has_health_report: bool,
     boots: Boots,
     /// The stream, number and time of the last reading that had a UTC timestamp.
     last_utc_reading: Option<(Label, u32, u64)>,
@@ -47,7 +47,7 @@ pub struct TimeEstimator {
     /// Whether new information could improve earlier estimates.
     needs_update: bool,
     /// How many readings have added only bounds since the last health report with UTC.
-    bounded_readings: u32,
+    readings_since_fix: u32,
 }
 
 impl TimeEstimator {
@@ -71,14 +71,14 @@ impl TimeEstimator {
                     .boots
                     .add_bounds(boot, uptime.as_micros(), after, before);
                 self.needs_update |= is_new;
-                self.bounded_readings = self.bounded_readings.saturating_add(is_new.into());
+                self.readings_since_fix = self.readings_since_fix.saturating_add(is_new.into());
             }
             (Some(Timestamp::Utc(utc)), _) if !is_plausible_timestamp(utc, received) => {}
             (Some(Timestamp::Utc(utc)), Some(health)) => {
                 self.needs_update |= log
                     .boots
                     .add_fix(health.boot, health.uptime.as_micros(), utc);
-                self.bounded_readings = 0;
+                self.readings_since_fix = 0;
             }
             (Some(Timestamp::Utc(utc)), None) => {
                 let stream = reading.stream.parse().ok();
@@ -86,7 +86,7 @@ impl TimeEstimator {
             }
             (None, _) => {}
         }
-        (health.is_some() || self.bounded_readings <= MAX_EAGER_ESTIMATES)
+        (health.is_some() || self.readings_since_fix <= MAX_EAGER_ESTIMATES)
             && std::mem::take(&mut self.needs_update)
     }
 
@@ -128,12 +128,12 @@ impl TimeEstimator {
         let first = first.unwrap_or(number);
 
         let mut log = self.logs.remove(&first).unwrap_or_default();
-        log.is_reported |= reported.is_some();
+        log.has_health_report |= reported.is_some();
         log.highest = (streams.iter().map(|it| it.next)).fold(log.highest.max(number), u32::max);
         // Readings that arrived before their log's first report have created logs of their own,
         // which are merged into this one.
         while let Some((&next, later)) = self.logs.range(first..).next()
-            && !later.is_reported
+            && !later.has_health_report
             && next <= log.highest.saturating_add(OTHER_BOARD_DISTANCE)
             && let Some(later) = self.logs.remove(&next)
         {
@@ -154,7 +154,7 @@ impl TimeEstimator {
             writer
                 .byte(VERSION)
                 .byte(self.needs_update.into())
-                .number(self.bounded_readings);
+                .number(self.readings_since_fix);
             for (&first, log) in &self.logs {
                 log.write(writer.number(first));
             }
@@ -169,7 +169,7 @@ impl TimeEstimator {
             let first = reader.number()?;
             let log = BoardLog {
                 highest: first,
-                is_reported: true,
+                has_health_report: true,
                 boots: Boots::read_version_1(reader)?,
                 last_utc_reading: None,
             };
@@ -179,7 +179,7 @@ impl TimeEstimator {
             return Ok(estimator);
         }
         reader.version(VERSION)?;
-        (estimator.needs_update, estimator.bounded_readings) =
+        (estimator.needs_update, estimator.readings_since_fix) =
             (reader.byte()? != 0, reader.number()?);
         while !reader.rest().is_empty() {
             estimator
@@ -192,7 +192,7 @@ impl TimeEstimator {
 
 impl BoardLog {
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.number(self.highest).byte(self.is_reported.into());
+        writer.number(self.highest).byte(self.has_health_report.into());
         writer.optional(self.last_utc_reading.as_ref().map(|&(_, number, _)| number));
         if let Some((stream, _, time)) = &self.last_utc_reading {
             writer.counted(stream.as_bytes()).number(*time);
@@ -203,7 +203,7 @@ impl BoardLog {
     fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         Ok(Self {
             highest: reader.number()?,
-            is_reported: reader.byte()? != 0,
+            has_health_report: reader.byte()? != 0,
             last_utc_reading: match reader.optional()? {
                 Some(number) => {
                     let stream = Label::from_bytes(reader.counted()?)?;

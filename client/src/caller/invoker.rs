@@ -152,7 +152,7 @@ impl Invoker {
         exchange.name = (interest.and_then(|it| it.name.try_into().ok())).unwrap_or_default();
         exchange.tries += 1;
 
-        self.verifier.repeat_request(now);
+        self.verifier.repeat_certificate_request(now);
         let retry_at = now + self.round_trip.interval(exchange.tries);
         self.exchange = Some(exchange);
         self.packets.extend(packet);
@@ -199,7 +199,7 @@ impl Invoker {
                 (self.round_trip).handle_answer(now - exchange.started, exchange.tries);
                 Received::Reply(reply)
             }
-            Verdict::Refused(error) => Received::Unverified(error),
+            Verdict::Invalid(error) => Received::Unverified(error),
             Verdict::Held => return None,
         };
         // Even a forged reply ends the exchange: a forwarder may have cached it, so the next try

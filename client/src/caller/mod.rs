@@ -279,7 +279,7 @@ impl Caller {
         if (self.cancellation.as_mut()?).track_inquiry(now, progress.stage) {
             self.events.push_back(CallEvent::Inquiring);
         }
-        Some(Validity::QUERY)
+        Some(Validity::INQUIRY_DEADLINE)
     }
 
     /// Whether the gateway has a different board online under the node's name.
@@ -372,7 +372,7 @@ impl Caller {
     fn cancel(&mut self, now: Instant, failure: CallFailure) {
         self.cancellation = Some(Cancellation::new(now, failure));
         if self.signer.is_certainly_unsent() {
-            return self.abandon(now, failure);
+            return self.withdraw_and_finish(now, failure);
         }
         self.invoker.abort();
         (self.step, self.due) = (Step::Withdraw, now);
@@ -385,12 +385,12 @@ impl Caller {
             Step::Withdraw => CallFailure::WithdrawalUnconfirmed,
             _ => CallFailure::WithdrawnTooLate,
         };
-        self.abandon(now, failure);
+        self.withdraw_and_finish(now, failure);
     }
 
     /// Finishes, and sends the gateway one last withdrawal so that the node's next command need not
     /// wait.
-    fn abandon(&mut self, now: Instant, failure: CallFailure) {
+    fn withdraw_and_finish(&mut self, now: Instant, failure: CallFailure) {
         self.invoker.abort();
         self.step = Step::Withdraw;
         self.invoke(now);

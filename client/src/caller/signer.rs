@@ -16,12 +16,12 @@ pub(super) struct CallSigner {
     command: NodeCommand,
     sequence: u64,
     /// What the latest call is signed for, while the gateway holds the command under that nonce.
-    signed: Option<(Recipient, Validity)>,
+    signed_for: Option<(Recipient, Validity)>,
     /// The node's count of commands, as given in the latest call. It is frozen once a call may have
     /// reached the node, so that the node can tell whether it remembers every command since.
     count: u16,
     /// Whether a call under an earlier nonce may have reached the node.
-    may_have_left: bool,
+    may_have_been_sent: bool,
 }
 
 impl CallSigner {
@@ -30,9 +30,9 @@ impl CallSigner {
             secret,
             command,
             sequence,
-            signed: None,
+            signed_for: None,
             count: 0,
-            may_have_left: false,
+            may_have_been_sent: false,
         }
     }
 
@@ -42,26 +42,26 @@ impl CallSigner {
 
     /// Whether there is a call that the gateway may be holding.
     pub(super) fn has_call(&self) -> bool {
-        self.signed.is_some()
+        self.signed_for.is_some()
     }
 
     /// Whether it is certain that the command has not run and cannot run: no gateway holds a call,
     /// and none has sent one.
     pub(super) fn is_certainly_unsent(&self) -> bool {
-        self.signed.is_none() && !self.may_have_left
+        self.signed_for.is_none() && !self.may_have_been_sent
     }
 
     /// Whether a call may have reached the node, according to the gateway's latest `progress`.
     pub(super) fn may_have_run(&self, progress: Option<Progress>) -> bool {
-        self.may_have_left || self.has_call() && progress.is_some_and(|it| it.was_sent)
+        self.may_have_been_sent || self.has_call() && progress.is_some_and(|it| it.was_sent)
     }
 
     /// Forgets the call if the gateway no longer holds it. If the nonce has changed, the gateway
     /// has lost track of the call, which may therefore have been sent.
     pub(super) fn handle_progress(&mut self, progress: &Progress) {
-        let is_lost = (self.signed).is_some_and(|(_, it)| it.nonce != progress.validity.nonce);
+        let is_lost = (self.signed_for).is_some_and(|(_, it)| it.nonce != progress.validity.nonce);
         if is_lost || progress.stage == Stage::Closed {
-            self.may_have_left |= self.signed.take().is_some() && (is_lost || progress.was_sent);
+            self.may_have_been_sent |= self.signed_for.take().is_some() && (is_lost || progress.was_sent);
         }
     }
 
@@ -76,7 +76,7 @@ impl CallSigner {
             count: self.count,
             deadline_s,
         };
-        self.signed = Some((progress.recipient, validity));
+        self.signed_for = Some((progress.recipient, validity));
     }
 
     /// Returns the call, signed with the site's key.
@@ -85,7 +85,7 @@ impl CallSigner {
         Call::sign(
             &SoftwareCrypto,
             &self.secret,
-            self.signed?,
+            self.signed_for?,
             self.sequence,
             method.clone(),
             argument,

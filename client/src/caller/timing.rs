@@ -68,7 +68,7 @@ impl Lifetime {
         is_first: bool,
     ) -> bool {
         let suggested = match is_setting {
-            true => progress.lifetime,
+            true => progress.settings_lifetime,
             false => progress.call_lifetime,
         };
         let mut suggested = to_host_time(suggested, Some(*progress)).max(MIN_WAIT);
@@ -92,9 +92,9 @@ pub(super) struct Cancellation {
     pub failure: CallFailure,
     started: Instant,
     /// Since when a gateway has been asking the node without interruption.
-    asking_since: Option<Instant>,
+    inquiring_since: Option<Instant>,
     /// Whether the owner has been told that the node is being asked.
-    is_announced: bool,
+    is_inquiry_reported: bool,
 }
 
 impl Cancellation {
@@ -102,8 +102,8 @@ impl Cancellation {
         Self {
             failure,
             started: now,
-            asking_since: None,
-            is_announced: false,
+            inquiring_since: None,
+            is_inquiry_reported: false,
         }
     }
 
@@ -121,20 +121,20 @@ impl Cancellation {
                 None => self.started + wait(WAIT_AFTER_WITHDRAWAL),
             };
         }
-        let inquiry = INQUIRY_TIME.max(progress.map(|it| it.lifetime).unwrap_or_default());
+        let inquiry = INQUIRY_TIME.max(progress.map(|it| it.settings_lifetime).unwrap_or_default());
         let latest = self.started + wait(inquiry + OUTAGE_ALLOWANCE);
-        (self.asking_since).map_or(latest, |since| latest.min(since + wait(inquiry)))
+        (self.inquiring_since).map_or(latest, |since| latest.min(since + wait(inquiry)))
     }
 
     /// Records whether the gateway is asking the node. Returns true the first time it is called.
     pub(super) fn track_inquiry(&mut self, now: Instant, stage: Stage) -> bool {
         let is_asking = matches!(stage, Stage::Queued | Stage::Sent);
-        self.asking_since = is_asking.then(|| self.asking_since.unwrap_or(now));
-        !std::mem::replace(&mut self.is_announced, true)
+        self.inquiring_since = is_asking.then(|| self.inquiring_since.unwrap_or(now));
+        !std::mem::replace(&mut self.is_inquiry_reported, true)
     }
 
     /// Records that no gateway is known to be asking the node.
     pub(super) fn interrupt_inquiry(&mut self) {
-        self.asking_since = None;
+        self.inquiring_since = None;
     }
 }

@@ -156,7 +156,7 @@ impl Consumer {
         self.packets.push_back(packet);
         count(&mut self.counters.interests);
         if options.adaptive {
-            self.verifier.repeat_request(now);
+            self.verifier.repeat_certificate_request(now);
         }
         self.requests.insert(id, request, due, vec![name]);
     }
@@ -172,7 +172,7 @@ impl Consumer {
             }
             match verdict {
                 Verdict::Valid => self.handle_valid_data(now, id, data),
-                Verdict::Refused(error) => self.handle_unverified_data(id, error),
+                Verdict::Invalid(error) => self.handle_unverified_data(id, error),
                 Verdict::Held => {}
             }
         }

@@ -14,7 +14,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// A request fails when this many Data packets have failed verification. One forged packet in a
 /// cache accounts for four, and the ask that follows bypasses the cache.
-const MAX_REFUSED: u8 = 8;
+const MAX_UNVERIFIED: u8 = 8;
 
 /// The kind of Interest that the current or next attempt sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub(super) struct Request {
     /// Whether the last ask found no route. A fetch that finds none either is then final.
     ask_had_no_route: bool,
     /// How many Data packets have failed verification, and why the last one did.
-    refused: Option<(u8, VerifyError)>,
+    unverified: Option<(u8, VerifyError)>,
     /// When this attempt's first Interest was sent, until a reply has arrived.
     unanswered_since: Option<Instant>,
     /// How many attempts in a row had no reply, although the reply did not depend on the radio.
@@ -66,7 +66,7 @@ impl Request {
             step: if asks { Step::Ask } else { Step::Fetch },
             attempt: None,
             ask_had_no_route: false,
-            refused: None,
+            unverified: None,
             unanswered_since: None,
             timeouts: 0,
         }
@@ -89,7 +89,7 @@ impl Request {
     /// Whether the reading with this name is one that the request asks for.
     pub(super) fn is_satisfied_by(&self, name: Name<'_>) -> bool {
         let (Some(wanted), Some((stream, number))) =
-            (self.reading(), StreamName::parse_with_number(name))
+            (self.wanted_reading(), StreamName::parse_with_number(name))
         else {
             return false;
         };
@@ -116,11 +116,11 @@ impl Request {
             return None;
         }
         // If the request uses asks, only they measure the path, since a fetch may wait for a node.
-        let has_asks = options.delay_aware && self.reading().is_some();
+        let has_asks = options.delay_aware && self.wanted_reading().is_some();
         if self.unanswered_since.is_some() && (self.step == Step::Ask || !has_asks) {
             self.timeouts = self.timeouts.saturating_add(1);
         }
-        Some(match self.refused {
+        Some(match self.unverified {
             Some((_, error)) => FetchFailure::Unauthentic(error),
             None => FetchFailure::Timeout,
         })
@@ -166,9 +166,9 @@ impl Request {
 
     /// Counts Data that failed verification. Returns true if the request has to fail.
     pub(super) fn handle_unverified(&mut self, error: VerifyError) -> bool {
-        let times = self.refused.map_or(1, |(times, _)| times + 1);
-        self.refused = Some((times, error));
-        times >= MAX_REFUSED
+        let times = self.unverified.map_or(1, |(times, _)| times + 1);
+        self.unverified = Some((times, error));
+        times >= MAX_UNVERIFIED
     }
 
     /// Ends the attempt after a WAIT. The next one fetches the reading `name`.
@@ -188,7 +188,7 @@ impl Request {
         failure: FetchFailure,
         options: &ConsumerOptions,
     ) -> Option<Instant> {
-        let reading = self.reading().filter(|_| options.delay_aware);
+        let reading = self.wanted_reading().filter(|_| options.delay_aware);
         let is_unanswered = matches!(failure, FetchFailure::Timeout | FetchFailure::Nack(_));
         let step = match (reading.map(|(_, selector)| selector), self.step) {
             (None, _) => Step::Fetch,
@@ -210,12 +210,12 @@ impl Request {
     }
 
     /// Returns the wanted stream and reading, if the target is a reading's name.
-    fn reading(&self) -> Option<(StreamName<'_>, Selector)> {
+    fn wanted_reading(&self) -> Option<(StreamName<'_>, Selector)> {
         StreamName::parse_with_selector(Name::parse(&self.target).unwrap_or_default())
     }
 
     fn interest_name(&self, unique: u64) -> Vec<u8> {
-        let reading = self.reading().filter(|_| self.step == Step::Ask);
+        let reading = self.wanted_reading().filter(|_| self.step == Step::Ask);
         match reading.and_then(|(stream, selector)| ask::name(stream, selector, unique).ok()) {
             Some(name) => name.as_name().as_bytes().to_vec(),
             None => self.target.clone(),

@@ -24,7 +24,7 @@ pub enum ManagementJob {
     /// [`ManagementOutcome::Reply`].
     Multicast {
         /// The encoded reservation, with the announcement for the gateway's beacons.
-        announcement: Vec<u8>,
+        reservation: Vec<u8>,
         /// The frames, each preceded by its length.
         frames: Vec<u8>,
     },

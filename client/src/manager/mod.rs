@@ -25,7 +25,7 @@ const MAX_TRIES: u8 = 32;
 /// The limit for a gateway that has never answered, and for a [`Publisher`](crate::Publisher),
 /// which starts again by itself. Until a round trip has been measured, the Interests are a second
 /// apart.
-const MAX_QUICK_TRIES: u8 = 16;
+const REDUCED_MAX_TRIES: u8 = 16;
 
 /// A job fails after this long without a reply, however few Interests were sent.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -35,10 +35,10 @@ const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// How many replies in a row may bring no progress before the job fails. This allows for some
 /// minutes of busy flash.
-const MAX_SETBACKS: u16 = 600;
+const MAX_RETRY_COST: u16 = 600;
 
 /// Starting a job over counts as this many setbacks.
-const RESTART_SETBACKS: u16 = MAX_SETBACKS / 4;
+const RESTART_COST: u16 = MAX_RETRY_COST / 4;
 
 /// What the next Interest is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ enum Step {
     /// Fetches the status before the job's commands.
     Status,
     /// Sends the job's next command. The number is the byte offset in the access list.
-    Work(usize),
+    SendCommand(usize),
     /// Fetches the status until it shows the committed access list.
     Confirm,
 }
@@ -75,7 +75,7 @@ pub struct Manager {
     /// How many Interests have been sent since the last reply.
     tries: u8,
     /// The score that counts toward [`MAX_SETBACKS`].
-    setbacks: u16,
+    retry_cost: u16,
     /// The error to report if no valid reply comes.
     timeout_error: ManageError,
     random: Rand64,
@@ -106,7 +106,7 @@ impl Manager {
             round_trip: RttEstimator::default(),
             due: Instant::ZERO,
             tries: 0,
-            setbacks: 0,
+            retry_cost: 0,
             timeout_error: ManageError::NoReply,
             random: Rand64::new(seed.into()),
             packet: None,
@@ -117,8 +117,8 @@ impl Manager {
     /// Starts another job of one command at the time `at`. It reuses the last reply's sequence
     /// number, and so skips the status request.
     pub(crate) fn continue_with(&mut self, job: ManagementJob, at: Instant) {
-        (self.job, self.step, self.due) = (job, Step::Work(0), at);
-        (self.tries, self.setbacks, self.timeout_error) = (0, 0, ManageError::NoReply);
+        (self.job, self.step, self.due) = (job, Step::SendCommand(0), at);
+        (self.tries, self.retry_cost, self.timeout_error) = (0, 0, ManageError::NoReply);
         self.outstanding.clear();
     }
 
@@ -126,8 +126,8 @@ impl Manager {
     /// again.
     pub fn poll(&mut self, now: Instant) -> Instant {
         let tries = match self.job {
-            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => MAX_QUICK_TRIES,
-            _ if self.round_trip == RttEstimator::default() => MAX_QUICK_TRIES,
+            ManagementJob::ListNodes { .. } | ManagementJob::Multicast { .. } => REDUCED_MAX_TRIES,
+            _ if self.round_trip == RttEstimator::default() => REDUCED_MAX_TRIES,
             _ => MAX_TRIES,
         };
         let is_overdue = |(_, sent): &(_, Instant)| now - *sent >= MAX_SILENCE;
@@ -197,7 +197,7 @@ impl Manager {
     /// Encodes the Interest for the current step.
     fn build_interest(&mut self) -> Option<Vec<u8>> {
         let nonce = self.random.rand_u64() as u32;
-        let Step::Work(offset) = self.step else {
+        let Step::SendCommand(offset) = self.step else {
             let name =
                 manage::status_name(&self.site, &self.gateway, self.random.rand_u64()).ok()?;
             let mut interest = Interest::new(name.as_name());
@@ -224,10 +224,10 @@ impl Manager {
             ManagementJob::ListWaiting | ManagementJob::Status => Command::ListCandidates,
             &ManagementJob::ListNodes { from } => Command::ListNodes { from },
             ManagementJob::Multicast {
-                announcement,
+                reservation: announcement,
                 frames,
             } => Command::Multicast {
-                announcement,
+                reservation: announcement,
                 frames,
             },
         };
@@ -245,7 +245,7 @@ impl Manager {
         let reply = Reply::parse(data.content).map_err(|_| Failure::Malformed)?;
         self.sequence = reply.sequence;
         match (reply.outcome, self.step) {
-            (Ok(body), Step::Work(offset)) => self.handle_command_reply(now, offset, body),
+            (Ok(body), Step::SendCommand(offset)) => self.handle_command_reply(now, offset, body),
             (Ok(body), _) => {
                 self.handle_status(now, Status::parse(body).map_err(|_| Failure::Malformed)?)
             }
@@ -275,14 +275,14 @@ impl Manager {
         step: Step,
         failure: Failure,
     ) -> Result<Option<ManagementOutcome>, Failure> {
-        self.setbacks += if step == self.step {
+        self.retry_cost += if step == self.step {
             1
         } else {
-            RESTART_SETBACKS
+            RESTART_COST
         };
-        let pause = BUSY_PAUSE * u64::from(1 + self.setbacks % RESTART_SETBACKS / 8);
+        let pause = BUSY_PAUSE * u64::from(1 + self.retry_cost % RESTART_COST / 8);
         (self.step, self.due) = (step, now + pause);
-        if self.setbacks > MAX_SETBACKS {
+        if self.retry_cost > MAX_RETRY_COST {
             Err(failure)
         } else {
             Ok(None)
@@ -314,7 +314,7 @@ impl Manager {
                 Some(ManagementOutcome::AccessList(None))
             }
             _ => {
-                self.step = Step::Work(0);
+                self.step = Step::SendCommand(0);
                 self.downloaded.clear();
                 None
             }
@@ -329,19 +329,19 @@ impl Manager {
         body: &[u8],
     ) -> Result<Option<ManagementOutcome>, Failure> {
         // Progress cancels the small setbacks, but not the restarts.
-        self.setbacks -= self.setbacks % RESTART_SETBACKS;
+        self.retry_cost -= self.retry_cost % RESTART_COST;
         self.step = match &self.job {
             ManagementJob::InstallAccessList(access_list) if offset == access_list.len() => {
                 Step::Confirm
             }
             ManagementJob::InstallAccessList(access_list) => {
-                Step::Work(access_list.len().min(offset + CHUNK_LEN))
+                Step::SendCommand(access_list.len().min(offset + CHUNK_LEN))
             }
             ManagementJob::ReadAccessList
                 if body.len() == CHUNK_LEN && offset < trust::access_list::MAX_LEN =>
             {
                 self.downloaded.extend(body);
-                Step::Work(self.downloaded.len())
+                Step::SendCommand(self.downloaded.len())
             }
             ManagementJob::ReadAccessList => {
                 self.downloaded.extend(body);

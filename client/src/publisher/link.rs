@@ -18,7 +18,7 @@ use crate::manager::{ManageError, ManagementJob, Manager};
 
 /// After the last progress, the gateway's multicast stays reserved for at least this long. That is
 /// enough for a node to restart into a new image and report.
-const MIN_HOLD: Duration = Duration::from_secs(5 * 60);
+const MIN_RESERVATION: Duration = Duration::from_secs(5 * 60);
 
 /// How long a failing gateway and its nodes are waited for, on the host's clock.
 const MAX_OUTAGE: Duration = Duration::from_secs(24 * 3600);
@@ -52,7 +52,7 @@ pub(super) enum Listing {
 
 /// Why a gateway is not sending the object at the moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Obstacle {
+pub(super) enum StallReason {
     /// Its commands have been failing since this time on the host's clock.
     Error(ManageError, Instant),
     /// Another publisher has reserved its multicast.
@@ -68,7 +68,7 @@ pub(super) struct GatewayLink {
     pub manager: Manager,
     pub step: Step,
     pub scheduler: FrameScheduler,
-    pub obstacle: Option<Obstacle>,
+    pub stall: Option<StallReason>,
     /// Whether the gateway has accepted a reservation, which has to be released at the end.
     pub has_reservation: bool,
     /// The gateway's uptime in its last reply. It is `None` after an interruption, whose duration
@@ -78,7 +78,7 @@ pub(super) struct GatewayLink {
     elapsed: Duration,
     /// The value of [`RecipientTable::elapsed`] from which another publisher may take the
     /// reservation over.
-    held_until: Duration,
+    reserved_until: Duration,
 }
 
 impl GatewayLink {
@@ -89,20 +89,20 @@ impl GatewayLink {
             manager,
             step: Step::Listing(BTreeMap::new()),
             scheduler: FrameScheduler::new(index),
-            obstacle: None,
+            stall: None,
             has_reservation: false,
             uptime: None,
             elapsed: Duration::ZERO,
-            held_until: Duration::ZERO,
+            reserved_until: Duration::ZERO,
         }
     }
 
     /// Returns the error that the gateway's commands fail with, and since when they have been
     /// failing.
     pub(super) fn error(&self) -> Option<(ManageError, Instant)> {
-        match self.obstacle? {
-            Obstacle::Error(error, since) => Some((error, since)),
-            Obstacle::Occupied => None,
+        match self.stall? {
+            StallReason::Error(error, since) => Some((error, since)),
+            StallReason::Occupied => None,
         }
     }
 
@@ -112,7 +112,7 @@ impl GatewayLink {
     }
 
     /// Whether the gateway has been failing for longer than [`MAX_OUTAGE`].
-    pub(super) fn is_given_up(&self, now: Instant) -> bool {
+    pub(super) fn has_failed_too_long(&self, now: Instant) -> bool {
         (self.error()).is_some_and(|(_, since)| now - since > MAX_OUTAGE)
     }
 
@@ -142,7 +142,7 @@ impl GatewayLink {
             return Ok(Listing::Incomplete);
         }
         let nodes = std::mem::take(nodes);
-        (self.step, self.obstacle) = (Step::Listed, None);
+        (self.step, self.stall) = (Step::Listed, None);
         Ok(Listing::Complete(nodes))
     }
 
@@ -171,7 +171,7 @@ impl GatewayLink {
     /// Invites the nodes to the session, and keeps the reservation until they can have answered.
     pub(super) fn invite(&mut self, table: &mut RecipientTable, object: &Object) {
         let wake_interval = self.scheduler.invite(table, object);
-        self.held_until = (self.held_until).max(table.elapsed + table.answer_time(wake_interval));
+        self.reserved_until = (self.reserved_until).max(table.elapsed + table.report_timeout(wake_interval));
     }
 
     /// Records that this gateway's nodes have stopped receiving the session. After an outage they
@@ -182,19 +182,19 @@ impl GatewayLink {
         let now = table.elapsed;
         for it in self.scheduler.local_recipients(table) {
             it.forget_gateway(now);
-            (it.excused_until, it.had_outage) = (now, it.had_outage || is_outage);
+            (it.silence_counts_from, it.had_outage) = (now, it.had_outage || is_outage);
         }
     }
 
     /// Keeps the reservation for longer, because there has been progress.
-    pub(super) fn extend_hold(&mut self, table: &RecipientTable) {
-        let until = table.elapsed + table.answer_time(Duration::ZERO).max(MIN_HOLD);
-        self.held_until = self.held_until.max(until);
+    pub(super) fn extend_reservation(&mut self, table: &RecipientTable) {
+        let until = table.elapsed + table.report_timeout(Duration::ZERO).max(MIN_RESERVATION);
+        self.reserved_until = self.reserved_until.max(until);
     }
 
     /// Whether another publisher may take over, because this one only waits for silent nodes.
-    pub(super) fn can_yield(&self, table: &RecipientTable) -> bool {
-        self.obstacle.is_none() && self.held_until <= table.elapsed
+    pub(super) fn is_preemptible(&self, table: &RecipientTable) -> bool {
+        self.stall.is_none() && self.reserved_until <= table.elapsed
     }
 
     /// Starts to list the gateway's nodes at the time `when`.
@@ -212,7 +212,7 @@ impl GatewayLink {
             _ => (Step::Sending, self.scheduler.next_frames()),
         };
         let job = ManagementJob::Multicast {
-            announcement: to_bytes(|writer| reservation.write(writer)),
+            reservation: to_bytes(|writer| reservation.write(writer)),
             frames,
         };
         self.step = step;

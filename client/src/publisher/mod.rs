@@ -192,7 +192,7 @@ impl Publisher {
         let schedulers = self.open_links().map(|link| &link.scheduler);
         schedulers.fold((0, 0), |(sent, planned), it| {
             (
-                sent + u64::from(it.blocks_made),
+                sent + u64::from(it.blocks_queued),
                 planned + u64::from(it.blocks_planned),
             )
         })
@@ -207,7 +207,7 @@ impl Publisher {
             .peekable();
         self.phase == Phase::Sending
             && answering.peek().is_some()
-            && answering.all(|link| link.can_yield(&self.table))
+            && answering.all(|link| link.is_preemptible(&self.table))
     }
 
     /// Stops sending. The gateways are released, and [`PublishEvent::Finished`] follows. Nodes
@@ -232,7 +232,7 @@ impl Publisher {
         self.phase = Phase::Stopping(result);
         (self.table).set_progress_where(NodeProgress::Unfinished, |_, it| it.progress.is_active());
         for link in &mut self.links {
-            match link.has_reservation && link.obstacle.is_none() && link.is_open() {
+            match link.has_reservation && link.stall.is_none() && link.is_open() {
                 true => link.release(self.sender, now),
                 false => link.close(),
             }
@@ -270,8 +270,8 @@ impl Publisher {
     fn update_recipients(&mut self, now: Instant) {
         let (elapsed, table) = (self.table.elapsed, &mut self.table);
         for link in self.links.iter().filter(|link| link.is_open()) {
-            if link.obstacle.is_some() && !link.is_given_up(now) {
-                (link.scheduler.local_recipients(table)).for_each(|it| it.excused_until = elapsed);
+            if link.stall.is_some() && !link.has_failed_too_long(now) {
+                (link.scheduler.local_recipients(table)).for_each(|it| it.silence_counts_from = elapsed);
             }
         }
         table.give_up_on_silent_nodes(self.object.manifest.kind.is_firmware());
@@ -296,10 +296,10 @@ impl Publisher {
         let may_stream = self.has_turn(index);
         let (table, object) = (&mut self.table, &self.object);
         let link = &mut self.links[index];
-        if link.obstacle.is_none() {
+        if link.stall.is_none() {
             link.scheduler.queue_blocks(table, object, may_stream);
-            if link.scheduler.is_streaming(table, object) {
-                link.extend_hold(table);
+            if link.scheduler.has_blocks_to_send(table, object) {
+                link.extend_reservation(table);
             }
             if link.scheduler.needs_listing(table) {
                 return link.request_listing(when);
@@ -308,7 +308,7 @@ impl Publisher {
         let session = self.session;
         let reservation = Reservation {
             sender: self.sender,
-            is_preemptible: link.can_yield(table),
+            is_preemptible: link.is_preemptible(table),
             announcement: &frames::encode_message(&Message::Announcement { session }),
         };
         link.send_frames(reservation, when);
@@ -318,10 +318,10 @@ impl Publisher {
     /// they take turns, in order of index.
     fn has_turn(&self, index: usize) -> bool {
         let is_sending_nearby = |link: &GatewayLink| {
-            link.obstacle.is_none()
+            link.stall.is_none()
                 && link.is_open()
                 && link.scheduler.info.has_neighbours
-                && link.scheduler.is_streaming(&self.table, &self.object)
+                && link.scheduler.has_blocks_to_send(&self.table, &self.object)
         };
         !self.links[index].scheduler.info.has_neighbours
             || !self.links[..index].iter().any(is_sending_nearby)

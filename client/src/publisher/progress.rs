@@ -41,17 +41,17 @@ impl NodeProgress {
     }
 
     /// Whether it is certain that the node has accepted the object, or certain that it has not.
-    pub fn is_known(self) -> bool {
+    pub fn is_outcome_known(self) -> bool {
         !self.is_active() && !matches!(self, Self::Silent | Self::Unfinished | Self::Overtaken)
     }
 
     /// Whether the node is still taking part in the session.
     pub(super) fn is_active(self) -> bool {
-        self.wants_blocks() || matches!(self, Self::Reported(State::Staged | State::Installing))
+        self.needs_blocks() || matches!(self, Self::Reported(State::Staged | State::Installing))
     }
 
     /// Whether the node still needs blocks.
-    pub(super) fn wants_blocks(self) -> bool {
+    pub(super) fn needs_blocks(self) -> bool {
         matches!(self, Self::Invited | Self::Receiving { .. })
     }
 }

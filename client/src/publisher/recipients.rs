@@ -38,7 +38,7 @@ pub(super) struct Recipient {
     pub awaited_since: Option<Duration>,
     /// The last time at which the node's silence had another cause, such as a gateway outage. The
     /// silence limit counts from here.
-    pub excused_until: Duration,
+    pub silence_counts_from: Duration,
     /// The longest time between the beacons that the node listens to.
     pub wake_interval: Duration,
     /// The multicast format version that the node reads. It is `None` until the node has reported.
@@ -49,11 +49,11 @@ pub(super) struct Recipient {
     /// How many blocks that gateway has sent for this node.
     pub blocks_sent: u32,
     /// How many times the node has reported missing blocks since it reached its limit of blocks.
-    pub final_reports: u8,
+    pub reports_after_limit: u8,
     /// A manifest that lets the node replace a stored file whose version was a mistake.
     pub replacement: Option<Manifest>,
     /// Whether the node has started to download the object during this run.
-    pub has_begun: bool,
+    pub has_started_download: bool,
     /// Whether the node's gateway has had an outage since the node's last report.
     pub had_outage: bool,
     /// How many times the image has been sent again: see [`MAX_RETRIES`].
@@ -74,7 +74,7 @@ pub(super) struct RecipientTable {
     /// The time since sending started, by the gateways' clocks.
     pub elapsed: Duration,
     /// The time that it takes to collect one report from every node.
-    pub round: Duration,
+    pub report_round: Duration,
     /// Whether the session id has to change. A node ignores a session that it has finished or been
     /// excluded from, so this is set when such a node is needed again.
     pub needs_new_session: bool,
@@ -86,14 +86,14 @@ impl RecipientTable {
         let recipient = Recipient {
             progress,
             awaited_since: Some(self.elapsed),
-            excused_until: self.elapsed,
+            silence_counts_from: self.elapsed,
             wake_interval,
             format: None,
             gateway: None,
             blocks_sent: 0,
-            final_reports: 0,
+            reports_after_limit: 0,
             replacement: None,
-            has_begun: false,
+            has_started_download: false,
             had_outage: false,
             retries: 0,
             loss: None,
@@ -138,12 +138,12 @@ impl RecipientTable {
     /// Whether a node's awaited report should have arrived by now.
     pub(super) fn is_overdue(&self, recipient: &Recipient) -> bool {
         (recipient.awaited_since)
-            .is_some_and(|since| self.elapsed - since > self.answer_time(recipient.wake_interval))
+            .is_some_and(|since| self.elapsed - since > self.report_timeout(recipient.wake_interval))
     }
 
     /// Returns the time within which a working node with this wake interval reports.
-    pub(super) fn answer_time(&self, wake_interval: Duration) -> Duration {
-        wake_interval + self.round * OVERDUE_ROUNDS
+    pub(super) fn report_timeout(&self, wake_interval: Duration) -> Duration {
+        wake_interval + self.report_round * OVERDUE_ROUNDS
     }
 
     /// Handles a node's report, relayed by the gateway with this index. `replacement` is the
@@ -165,7 +165,7 @@ impl RecipientTable {
             it.loss = Some(1.0 - f64::from(has) / f64::from(last + 1));
         }
         if it.gateway.replace(gateway) != Some(gateway) {
-            (it.blocks_sent, it.final_reports) = (0, 0);
+            (it.blocks_sent, it.reports_after_limit) = (0, 0);
         }
         it.format = Some(report.format);
         let had_outage = std::mem::take(&mut it.had_outage);
@@ -178,7 +178,7 @@ impl RecipientTable {
                 percent: (100 * has / u32::from(blocks)) as u8,
             },
             // The node finished in an earlier session, whose last report was lost.
-            State::Current if it.has_begun => match object.manifest.kind.is_firmware() {
+            State::Current if it.has_started_download => match object.manifest.kind.is_firmware() {
                 true => NodeProgress::Reported(State::Installed),
                 false => NodeProgress::Reported(State::Received),
             },
@@ -186,7 +186,7 @@ impl RecipientTable {
                 it.replacement = replacement;
                 NodeProgress::Invited
             }
-            State::Older if it.has_begun => NodeProgress::Overtaken,
+            State::Older if it.has_started_download => NodeProgress::Overtaken,
             _ if was_interrupted && it.retries < MAX_RETRIES => {
                 (it.retries, it.gateway) = (it.retries + 1, None);
                 self.needs_new_session = true;
@@ -194,7 +194,7 @@ impl RecipientTable {
             }
             state => NodeProgress::Reported(state),
         };
-        it.has_begun |= progress.is_active() && progress != NodeProgress::Invited;
+        it.has_started_download |= progress.is_active() && progress != NodeProgress::Invited;
         self.set_progress(node, progress);
         true
     }
@@ -209,14 +209,14 @@ impl RecipientTable {
 
     /// Stops waiting for the nodes that have been silent or absent for too long.
     pub(super) fn give_up_on_silent_nodes(&mut self, is_firmware: bool) {
-        let (elapsed, rounds) = (self.elapsed, self.round * SILENCE_ROUNDS);
+        let (elapsed, rounds) = (self.elapsed, self.report_round * SILENCE_ROUNDS);
         let is_silent = |it: &Recipient| {
-            let limit = match it.had_outage || (is_firmware && it.has_begun) {
+            let limit = match it.had_outage || (is_firmware && it.has_started_download) {
                 true => LONG_SILENCE_LIMIT,
                 false => SILENCE_LIMIT + it.wake_interval * 2,
             };
             (it.awaited_since)
-                .is_some_and(|since| elapsed - since.max(it.excused_until) > limit + rounds)
+                .is_some_and(|since| elapsed - since.max(it.silence_counts_from) > limit + rounds)
         };
         let is_absent = |it: &Recipient| it.progress == NodeProgress::Absent;
         self.set_progress_where(NodeProgress::Absent, |_, it| is_absent(it) && is_silent(it));
@@ -229,7 +229,7 @@ impl Recipient {
     /// requested, which shows where it is.
     pub(super) fn forget_gateway(&mut self, now: Duration) {
         self.gateway = None;
-        if self.progress.wants_blocks() {
+        if self.progress.needs_blocks() {
             self.awaited_since.get_or_insert(now);
         }
     }

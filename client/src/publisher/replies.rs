@@ -8,7 +8,7 @@ use micros::{Duration, Instant};
 use trust::manage::Failure;
 
 use super::event::{PublishError, PublishEvent};
-use super::link::{Listing, Obstacle, Step};
+use super::link::{Listing, StallReason, Step};
 use super::{Phase, Publisher};
 use crate::manager::{ManageError, ManagementOutcome};
 
@@ -84,7 +84,7 @@ impl Publisher {
                 link.scheduler.handle_listing(table, nodes);
                 let nodes = link.scheduler.registered.values();
                 if (self.selection.add_registered(table, nodes, &self.rollout)).is_some() {
-                    link.extend_hold(table);
+                    link.extend_reservation(table);
                 }
                 let (session, random) = (self.session, &mut self.random);
                 (link.scheduler).queue_bitmaps(table, &self.rollout, object, session, random);
@@ -103,7 +103,7 @@ impl Publisher {
     ) -> Result<(), Error> {
         let (link, table, object) = (&mut self.links[index], &mut self.table, &self.object);
         let status = QueueStatus::read(body)?;
-        (link.has_reservation, link.obstacle) = (true, None);
+        (link.has_reservation, link.stall) = (true, None);
         link.scheduler.handle_queue_status(&status);
         link.handle_uptime(status.uptime, table, object);
         let since = now - self.started.unwrap_or(now);
@@ -114,7 +114,7 @@ impl Publisher {
                 && table.handle_report((&node, index), &report, object, replacement)
             {
                 link.scheduler.handle_report(table, &node, &report, object);
-                link.extend_hold(table);
+                link.extend_reservation(table);
             }
         }
         self.send_next_command(index, now + status.pause);
@@ -124,7 +124,7 @@ impl Publisher {
     /// Waits while another publisher has reserved the gateway's multicast.
     fn handle_occupied(&mut self, now: Instant, index: usize) {
         let link = &mut self.links[index];
-        if link.obstacle.replace(Obstacle::Occupied) != Some(Obstacle::Occupied) {
+        if link.stall.replace(StallReason::Occupied) != Some(StallReason::Occupied) {
             link.interrupt(&mut self.table, false);
             let event = PublishEvent::Occupied(link.name.clone());
             self.table.events.push_back(event);
@@ -138,7 +138,7 @@ impl Publisher {
         let link = &mut self.links[index];
         let before = link.error();
         let since = before.map_or(now, |(_, since)| since);
-        link.obstacle = Some(Obstacle::Error(error, since));
+        link.stall = Some(StallReason::Error(error, since));
         link.request_listing(now + RETRY_PAUSE);
         if before.is_none() {
             link.interrupt(&mut self.table, true);
@@ -151,7 +151,7 @@ impl Publisher {
         if all_are_failing && before.is_none() && self.phase == Phase::Listing {
             (self.table.events).push_back(PublishEvent::Unreachable(error));
         }
-        if self.open_links().all(|link| link.is_given_up(now)) {
+        if self.open_links().all(|link| link.has_failed_too_long(now)) {
             self.finish(now, Err(error.into()));
         }
     }

@@ -116,7 +116,7 @@ impl CanaryChoice {
             self.first_staged.get_or_insert(table.elapsed);
         }
         let is_late = (self.first_staged)
-            .is_some_and(|since| table.elapsed - since > table.round * CANARY_ROUNDS);
+            .is_some_and(|since| table.elapsed - since > table.report_round * CANARY_ROUNDS);
         let is_receiving = |it: &Recipient| {
             matches!(it.progress, NodeProgress::Receiving { .. }) && !table.is_overdue(it)
         };

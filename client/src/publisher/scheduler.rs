@@ -44,7 +44,7 @@ const MAX_OBJECT_MULTIPLE: u32 = 4;
 
 /// A node that has had all those blocks is given up after this many reports of missing blocks. The
 /// first such report may have been made before the last blocks arrived.
-const MAX_FINAL_REPORTS: u8 = 2;
+const MAX_REPORTS_AFTER_LIMIT: u8 = 2;
 
 /// How many replacement manifests follow one bitmap. If there are more, they take turns.
 const MAX_REPLACEMENTS: usize = 4;
@@ -64,15 +64,15 @@ pub(super) struct FrameScheduler {
     pub registered: BTreeMap<Label, RegisteredNode>,
     /// How many blocks have been queued in this pass over the object. It gives the next block's
     /// index.
-    pub blocks_made: u32,
+    pub blocks_queued: u32,
     /// The value of `blocks_made` at which sending stops, unless reports ask for more.
     pub blocks_planned: u32,
     /// Blocks are held back until the nodes' first reports have arrived, but no longer than this.
-    inviting_until: Option<Duration>,
+    delay_blocks_until: Option<Duration>,
     /// When the next recipient bitmap is due.
     pub bitmap_due: Duration,
     /// How many times bitmaps have been queued.
-    bitmaps_made: usize,
+    bitmaps_queued: usize,
     /// The frames that the gateway has not accepted yet.
     frames: VecDeque<Frame>,
     /// How many blocks the gateway has accepted after the last bitmap, while that bitmap may still
@@ -80,7 +80,7 @@ pub(super) struct FrameScheduler {
     ///
     /// The next bitmap waits until then. A node stops listening after two bitmaps that exclude it,
     /// so two that were both made before it registered must never go on the air.
-    blocks_behind_bitmap: Option<u32>,
+    blocks_after_bitmap: Option<u32>,
 }
 
 impl FrameScheduler {
@@ -127,15 +127,15 @@ impl FrameScheduler {
     /// start, after an outage and for a new session. Returns the longest wake interval of the nodes
     /// that lack blocks.
     pub(super) fn invite(&mut self, table: &mut RecipientTable, object: &Object) -> Duration {
-        let waiting = (table.recipients.values()).filter(|it| it.progress.wants_blocks());
+        let waiting = (table.recipients.values()).filter(|it| it.progress.needs_blocks());
         let wake_interval = waiting
             .clone()
             .map(|it| it.wake_interval)
             .max()
             .unwrap_or_default();
         let period = self.bitmap_period(waiting.count() as u64);
-        table.round = table.round.max(period);
-        self.inviting_until = Some(table.elapsed + wake_interval + period * 2);
+        table.report_round = table.report_round.max(period);
+        self.delay_blocks_until = Some(table.elapsed + wake_interval + period * 2);
         self.blocks_planned = self.blocks_planned.max(object.layout().blocks.into());
         self.request_reports(table);
         wake_interval
@@ -146,7 +146,7 @@ impl FrameScheduler {
         let now = table.elapsed;
         for it in self
             .local_recipients(table)
-            .filter(|it| it.progress.wants_blocks())
+            .filter(|it| it.progress.needs_blocks())
         {
             it.awaited_since.get_or_insert(now);
         }
@@ -175,7 +175,7 @@ impl FrameScheduler {
     pub(super) fn drop_bitmaps(&mut self) {
         if self.frames.iter().any(|frame| !frame.is_block) {
             self.frames.retain(|frame| frame.is_block);
-            self.blocks_behind_bitmap = Some(0);
+            self.blocks_after_bitmap = Some(0);
         }
         self.bitmap_due = Duration::ZERO;
     }
@@ -183,16 +183,16 @@ impl FrameScheduler {
     /// Removes the frames that the gateway has accepted.
     pub(super) fn handle_queue_status(&mut self, status: &QueueStatus) {
         for frame in (self.frames).drain(..self.frames.len().min(status.accepted.into())) {
-            self.blocks_behind_bitmap = match frame.is_block {
-                true => self.blocks_behind_bitmap.map(|blocks| blocks + 1),
+            self.blocks_after_bitmap = match frame.is_block {
+                true => self.blocks_after_bitmap.map(|blocks| blocks + 1),
                 false => Some(0),
             };
         }
-        (self.blocks_behind_bitmap).take_if(|blocks| u32::from(status.backlog) <= *blocks);
+        (self.blocks_after_bitmap).take_if(|blocks| u32::from(status.backlog) <= *blocks);
     }
 
     fn is_bitmap_due(&self, table: &RecipientTable) -> bool {
-        self.bitmap_due <= table.elapsed && self.blocks_behind_bitmap.is_none()
+        self.bitmap_due <= table.elapsed && self.blocks_after_bitmap.is_none()
     }
 
     /// Whether the next command should list the nodes, because a new bitmap is due.
@@ -205,13 +205,13 @@ impl FrameScheduler {
         it.gateway == Some(self.gateway)
             && matches!(it.progress, NodeProgress::Receiving { .. })
             && !table.is_overdue(it)
-            && !is_exhausted(it, object)
+            && !has_reached_block_limit(it, object)
     }
 
     /// Whether there are blocks to send now, and a node to receive them.
-    pub(super) fn is_streaming(&self, table: &RecipientTable, object: &Object) -> bool {
-        self.blocks_made < self.blocks_planned
-            && self.inviting_until.is_none()
+    pub(super) fn has_blocks_to_send(&self, table: &RecipientTable, object: &Object) -> bool {
+        self.blocks_queued < self.blocks_planned
+            && self.delay_blocks_until.is_none()
             && (table.recipients.values()).any(|it| self.can_receive(table, it, object))
     }
 
@@ -225,16 +225,16 @@ impl FrameScheduler {
     ) {
         let layout = object.layout();
         let (blocks, indices) = (u32::from(layout.blocks), u32::from(layout.index_count()));
-        let is_streaming = self.is_streaming(table, object);
+        let is_streaming = self.has_blocks_to_send(table, object);
         let Some(it) = table.recipients.get_mut(node) else {
             return;
         };
         if report.state != State::Receiving {
             return;
         }
-        if is_exhausted(it, object) {
-            it.final_reports += u8::from(!is_streaming && report.missing > 0);
-            if it.final_reports >= MAX_FINAL_REPORTS {
+        if has_reached_block_limit(it, object) {
+            it.reports_after_limit += u8::from(!is_streaming && report.missing > 0);
+            if it.reports_after_limit >= MAX_REPORTS_AFTER_LIMIT {
                 table.set_progress(node, NodeProgress::Incomplete);
             }
             return;
@@ -243,18 +243,18 @@ impl FrameScheduler {
         // start again from the first.
         if report.missing == layout.blocks
             && report.last_block.is_none()
-            && self.blocks_made >= self.blocks_planned
+            && self.blocks_queued >= self.blocks_planned
         {
-            (self.blocks_made, self.blocks_planned) = (0, blocks);
+            (self.blocks_queued, self.blocks_planned) = (0, blocks);
         }
-        if self.blocks_made < blocks {
+        if self.blocks_queued < blocks {
             return;
         }
         // Block indices wrap around, so the reported index is taken as its most recent use.
         let since =
-            |last: u16| (self.blocks_made + indices - 1 - u32::from(last) % indices) % indices;
+            |last: u16| (self.blocks_queued + indices - 1 - u32::from(last) % indices) % indices;
         let reported_up_to = self
-            .blocks_made
+            .blocks_queued
             .saturating_sub(report.last_block.map_or(0, since));
         // A row is one repair block for each generation. Plan for the expected loss, plus about one
         // standard deviation.
@@ -263,8 +263,8 @@ impl FrameScheduler {
         let wanted = reported_up_to + rows * u32::from(layout.generations);
         // If no blocks are left, plan one more row even if those already sent should be enough. Its
         // end triggers another request for reports.
-        let least = self.blocks_made
-            + u32::from(layout.generations) * u32::from(self.blocks_made == self.blocks_planned);
+        let least = self.blocks_queued
+            + u32::from(layout.generations) * u32::from(self.blocks_queued == self.blocks_planned);
         self.blocks_planned = self.blocks_planned.max(wanted).max(least);
     }
 
@@ -321,7 +321,7 @@ impl FrameScheduler {
             ));
         }
         self.frames.extend(queued);
-        self.bitmaps_made += 1;
+        self.bitmaps_queued += 1;
         let is_anybody_awaited = table
             .recipients
             .values()
@@ -344,7 +344,7 @@ impl FrameScheduler {
         let mut all = Vec::from_iter(members.iter().filter_map(|(_, it)| it.replacement));
         all.sort_by_key(|it| it.signature.0);
         all.dedup();
-        let turn = self.bitmaps_made % all.len().div_ceil(MAX_REPLACEMENTS).max(1);
+        let turn = self.bitmaps_queued % all.len().div_ceil(MAX_REPLACEMENTS).max(1);
         all.chunks(MAX_REPLACEMENTS)
             .nth(turn)
             .unwrap_or_default()
@@ -359,35 +359,35 @@ impl FrameScheduler {
         object: &Object,
         may_stream: bool,
     ) {
-        let is_awaited = |it: &Recipient| it.awaited_since.is_some() && it.progress.wants_blocks();
+        let is_awaited = |it: &Recipient| it.awaited_since.is_some() && it.progress.needs_blocks();
         let all_listen = !table.recipients.values().any(is_awaited);
-        (self.inviting_until).take_if(|until| all_listen || *until <= table.elapsed);
+        (self.delay_blocks_until).take_if(|until| all_listen || *until <= table.elapsed);
         let layout = object.layout();
         let blocks = u32::from(layout.blocks);
         while may_stream
             && self.frames.len() < FRAMES_PER_COMMAND
             && !self.is_bitmap_due(table)
-            && self.is_streaming(table, object)
+            && self.has_blocks_to_send(table, object)
         {
-            let index = (self.blocks_made % u32::from(layout.index_count())) as u16;
+            let index = (self.blocks_queued % u32::from(layout.index_count())) as u16;
             self.frames.push_back(frames::block(object, index));
-            self.blocks_made += 1;
+            self.blocks_queued += 1;
             self.local_recipients(table)
                 .for_each(|it| it.blocks_sent += 1);
             let part = blocks.div_ceil(PROGRESS_PARTS);
-            let ends_part = self.blocks_made < blocks
+            let ends_part = self.blocks_queued < blocks
                 && part >= MIN_PART_BLOCKS
-                && self.blocks_made.is_multiple_of(part);
-            if ends_part || self.blocks_made == self.blocks_planned {
+                && self.blocks_queued.is_multiple_of(part);
+            if ends_part || self.blocks_queued == self.blocks_planned {
                 self.request_reports(table);
             }
         }
         // If no blocks are coming, ask the nodes that still lack some to report, or they would wait
         // for ever.
-        let is_idle = self.inviting_until.is_none() && !self.is_streaming(table, object);
+        let is_idle = self.delay_blocks_until.is_none() && !self.has_blocks_to_send(table, object);
         if is_idle
             && (self.local_recipients(table))
-                .any(|it| it.progress.wants_blocks() && !is_awaited(it))
+                .any(|it| it.progress.needs_blocks() && !is_awaited(it))
         {
             self.request_reports(table);
         }
@@ -403,6 +403,6 @@ impl FrameScheduler {
 }
 
 /// Whether a node has reached its limit of blocks: see [`MAX_OBJECT_MULTIPLE`].
-fn is_exhausted(recipient: &Recipient, object: &Object) -> bool {
+fn has_reached_block_limit(recipient: &Recipient, object: &Object) -> bool {
     recipient.blocks_sent > MAX_OBJECT_MULTIPLE * u32::from(object.layout().blocks) + 64
 }

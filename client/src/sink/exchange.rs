@@ -14,11 +14,11 @@ const FIXED_ATTEMPTS: u8 = 4;
 const FIXED_INTERVAL: Duration = Duration::from_secs(1);
 
 /// With adaptive timers, an exchange ends this many retransmission timeouts after its last packet.
-const PATIENCE_TIMEOUTS: u64 = 16;
+const MAX_IDLE_TIMEOUTS: u64 = 16;
 
 /// A reading that arrives but fails verification counts as this many attempts. The back-off then
 /// grows quickly for a reading that fails every time.
-const REFUSAL_ATTEMPTS: u8 = 8;
+const UNVERIFIED_ATTEMPTS: u8 = 8;
 
 /// The steps of an exchange, in order.
 #[derive(Debug)]
@@ -124,7 +124,7 @@ impl Exchange {
 
     /// Decides what happens at the exchange's deadline.
     pub(super) fn timeout_action(&self, now: Instant, round_trip: &RttEstimator) -> TimeoutAction {
-        let end = self.last_activity + round_trip.timeout() * PATIENCE_TIMEOUTS;
+        let end = self.last_activity + round_trip.timeout() * MAX_IDLE_TIMEOUTS;
         let is_over = match self.phase {
             _ if self.is_adaptive => end <= now,
             Phase::Fetching { attempts } => attempts >= FIXED_ATTEMPTS,
@@ -160,7 +160,7 @@ impl Exchange {
         };
         let tries = u32::from(*attempts);
         if is_refused {
-            *attempts = attempts.saturating_add(REFUSAL_ATTEMPTS);
+            *attempts = attempts.saturating_add(UNVERIFIED_ATTEMPTS);
         }
         self.last_activity = now;
         Some((now - self.unanswered_since.take()?, tries))

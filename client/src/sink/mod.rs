@@ -33,7 +33,7 @@ const MAX_EXCHANGES: usize = 16_384;
 
 /// How many numbering queries can wait for the owner. Further ones are dropped, and counted in
 /// `overloaded`.
-const MAX_QUESTIONS: usize = 64;
+const MAX_QUERIES: usize = 64;
 
 /// How long an exchange is kept after its reading has arrived, for the owner's acknowledgement and
 /// for repeats of the trigger.
@@ -101,7 +101,7 @@ pub struct Sink {
     paths: Paths,
     packets: VecDeque<Vec<u8>>,
     deliveries: VecDeque<Delivery>,
-    questions: VecDeque<NumberingQuery>,
+    queries: VecDeque<NumberingQuery>,
     counters: SinkCounters,
 }
 
@@ -123,7 +123,7 @@ impl Sink {
             paths: Paths::default(),
             packets: VecDeque::new(),
             deliveries: VecDeque::new(),
-            questions: VecDeque::new(),
+            queries: VecDeque::new(),
             counters: SinkCounters::default(),
         }
     }
@@ -184,7 +184,7 @@ impl Sink {
             let path = self.paths.get(&exchange.gateway_prefix);
             match exchange.timeout_action(now, &path.round_trip) {
                 TimeoutAction::Fetch => self.fetch(now, id, exchange),
-                TimeoutAction::Linger(until) => self.keep(id, exchange, until),
+                TimeoutAction::Linger(until) => self.schedule(id, exchange, until),
                 TimeoutAction::Abandon => count(&mut self.counters.abandoned),
                 TimeoutAction::Close => {}
             }
@@ -222,13 +222,13 @@ impl Sink {
     /// Returns a gateway's query about which numbers a node name has used. A gateway sends one when
     /// a blank node is about to take the name. Without [`Self::answer`], that node cannot join for
     /// some minutes.
-    pub fn poll_question(&mut self) -> Option<NumberingQuery> {
-        self.questions.pop_front()
+    pub fn poll_numbering_query(&mut self) -> Option<NumberingQuery> {
+        self.queries.pop_front()
     }
 
     /// Answers a query from [`Self::poll_question`]. `highest` is the highest number that the owner
     /// has stored of any of that node's streams.
-    pub fn answer(&mut self, question: &NumberingQuery, highest: Option<u32>) {
+    pub fn answer_numbering_query(&mut self, question: &NumberingQuery, highest: Option<u32>) {
         let next = highest.map_or(0, |highest| highest.saturating_add(1));
         if let Ok(name) = question.name(self.prefix.as_name()) {
             self.send_data(name.as_name(), &next.to_be_bytes());
@@ -249,8 +249,8 @@ impl Sink {
                 self.send_data(interest.name, &TimeReply { utc, next_report }.to_bytes());
             }
         } else if let Some(question) = NumberingQuery::parse(interest.name, prefix) {
-            match self.questions.len() {
-                ..MAX_QUESTIONS => self.questions.push_back(question),
+            match self.queries.len() {
+                ..MAX_QUERIES => self.queries.push_back(question),
                 _ => count(&mut self.counters.overloaded),
             }
         } else {
@@ -301,10 +301,10 @@ impl Sink {
             count(&mut self.counters.interests);
         }
         if exchange.is_adaptive {
-            self.verifier.repeat_request(now);
+            self.verifier.repeat_certificate_request(now);
         }
         let interval = exchange.count_attempt(&path.round_trip);
-        self.keep(id, exchange, now + interval);
+        self.schedule(id, exchange, now + interval);
     }
 
     /// Verifies a reading, and delivers it for each exchange that was fetching it.
@@ -321,14 +321,14 @@ impl Sink {
         };
         let verdict = self.verifier.check(now, &reading, data.wire());
         for &id in &waiting {
-            self.measure_round_trip(now, id, matches!(verdict, Verdict::Refused(_)));
+            self.measure_round_trip(now, id, matches!(verdict, Verdict::Invalid(_)));
         }
         let is_overruled = match verdict {
             Verdict::Valid => false,
             // A revoked gateway's readings are never delivered, or whoever stole that gateway could
             // have any reading acknowledged.
-            Verdict::Refused(VerifyError::NotSignedByNode | VerifyError::RevokedNode) => true,
-            Verdict::Refused(_) => return count(&mut self.counters.unauthentic),
+            Verdict::Invalid(VerifyError::NotSignedByNode | VerifyError::RevokedNode) => true,
+            Verdict::Invalid(_) => return count(&mut self.counters.unauthentic),
             Verdict::Held => return,
         };
         for id in waiting {
@@ -373,11 +373,11 @@ impl Sink {
             });
         }
         exchange.set_storing();
-        self.keep(id, exchange, now + LINGER);
+        self.schedule(id, exchange, now + LINGER);
     }
 
     /// Puts an exchange back into the table, with its next deadline.
-    fn keep(&mut self, id: u64, exchange: Exchange, until: Instant) {
+    fn schedule(&mut self, id: u64, exchange: Exchange, until: Instant) {
         let names = exchange.awaited_names();
         self.exchanges.insert(id, exchange, until, names);
     }

@@ -26,7 +26,7 @@ const REQUEST_INTERVAL: Duration = Duration::from_millis(900);
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
     Valid,
-    Refused(VerifyError),
+    Invalid(VerifyError),
     /// A certificate has to be fetched first. [`Verifier::handle_certificate`] returns the packet
     /// once it has arrived.
     Held,
@@ -116,16 +116,16 @@ impl Verifier {
         let Some((name, (site, role, _))) = signer.and_then(|it| Some((it, Role::parse(it)?)))
         else {
             return match self.policy.anchor {
-                Some(_) => Verdict::Refused(VerifyError::Unsigned),
+                Some(_) => Verdict::Invalid(VerifyError::Unsigned),
                 None => Verdict::Valid,
             };
         };
         if !role.may_sign(data.name) || icn_dsme::strip_words(data.name, &[site]).is_none() {
-            return Verdict::Refused(VerifyError::UnauthorizedSigner);
+            return Verdict::Invalid(VerifyError::UnauthorizedSigner);
         }
         // Nobody may be serving a revoked gateway's certificate, so do not wait for it.
         if self.policy.violation(data) == Some(VerifyError::RevokedGateway) {
-            return Verdict::Refused(VerifyError::RevokedGateway);
+            return Verdict::Invalid(VerifyError::RevokedGateway);
         }
         let name = NameBuf::try_from(name).unwrap_or_default();
         let anchor = self.policy.anchor.filter(|_| role == Role::Site);
@@ -134,16 +134,16 @@ impl Verifier {
             .map(|it| it.key);
         let Some(key) = anchor.or(own).or(self.keys.get(&name).copied()) else {
             return match self.rejected.remove(&name) {
-                true => Verdict::Refused(VerifyError::OtherSite),
+                true => Verdict::Invalid(VerifyError::OtherSite),
                 false => self.hold(name, packet),
             };
         };
         if !key.has_signed(&SoftwareCrypto, data.signature()) {
-            return Verdict::Refused(VerifyError::BadSignature);
+            return Verdict::Invalid(VerifyError::BadSignature);
         }
         self.policy
             .violation(data)
-            .map_or(Verdict::Valid, Verdict::Refused)
+            .map_or(Verdict::Valid, Verdict::Invalid)
     }
 
     /// Holds a packet, and requests its certificate unless that was done recently.
@@ -177,7 +177,7 @@ impl Verifier {
     ///
     /// Call it with each retransmission. Otherwise, on a lossy path, the Data would have to get
     /// through again before the request was repeated.
-    pub(crate) fn repeat_request(&mut self, now: Instant) {
+    pub(crate) fn repeat_certificate_request(&mut self, now: Instant) {
         let is_due = |it: &&mut HeldPacket| {
             now - it.requested >= REQUEST_INTERVAL && now - it.received < RttEstimator::LIFETIME
         };

@@ -139,7 +139,7 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             }
         }
         Ok(Command::Multicast {
-            announcement,
+            reservation: announcement,
             frames,
         }) => {
             let announcement = Reservation::parse(announcement).unwrap().announcement;

@@ -14,8 +14,8 @@ use crate::commands::Commands;
 use crate::context::{Context, Io, PitToken};
 use crate::counters::Counters;
 use crate::custody::{Disposition, NodeTable, Store};
-use crate::joining::release::{self, Released};
-use crate::joining::{Authenticator, Numbering, RefusalLog, Registrar, previous};
+use crate::joining::release::{self, ReleasedName};
+use crate::joining::{Authenticator, NumberingQueries, RefusalLog, Registrar, previous};
 use crate::limits::SWEEP_INTERVAL;
 use crate::management::{CommandTargets, HealthReporter, Manager, MulticastSender};
 use crate::memory::Tables;
@@ -36,7 +36,7 @@ pub struct Gateway<'a> {
     store: Store<'a>,
     intake: Intake<'a>,
     authenticator: Authenticator,
-    numbering: Numbering,
+    numbering: NumberingQueries,
     refusals: RefusalLog,
     pusher: Pusher<'a>,
     gaps: Gaps,
@@ -82,7 +82,7 @@ impl<'a> Gateway<'a> {
             store,
             intake: Intake::new(tables.reassembly),
             authenticator: Authenticator::default(),
-            numbering: Numbering::default(),
+            numbering: NumberingQueries::default(),
             refusals: RefusalLog::default(),
             pusher: Pusher::new(tables.offers),
             gaps: Gaps::default(),
@@ -204,7 +204,7 @@ impl<'a> Gateway<'a> {
                 name: registration.declaration.node,
                 address: registration.address,
                 device: node.device()?,
-                silence: now - node.last_heard(),
+                silence: now - node.last_frame_at(),
             })
         })
     }
@@ -516,7 +516,7 @@ impl Gateway<'_> {
                 self.clock.handle_reply(cx, query_id, data.content);
                 self.numbering.resume();
             }
-            SinkReply::Numbers { log } => self.numbering.handle_reply(cx.now, log, data.content),
+            SinkReply::Numbers { log_id: log } => self.numbering.handle_reply(cx.now, log, data.content),
             SinkReply::Acknowledgement { prefix } => self.handle_acknowledgement(io, prefix, data),
         }
         true
@@ -560,7 +560,7 @@ impl Gateway<'_> {
 }
 
 /// Drops what other parts hold about a node whose name has been released.
-fn forget_node(gaps: &mut Gaps, proxy: &mut Proxy<'_>, node: Released) {
+fn forget_node(gaps: &mut Gaps, proxy: &mut Proxy<'_>, node: ReleasedName) {
     gaps.remove(node.index);
     if let Some(device) = node.device {
         proxy.remove_face(device);

@@ -15,7 +15,7 @@ use crate::embedded::FIRMWARE_SOURCE;
 
 /// Where a release archive has the files, relative to the parent of the command's folder.
 /// `tools/make/dist.mk` puts them there.
-const SHIPPED: &str = "share/lora-icn/firmware";
+const SHIPPED_FOLDER: &str = "share/lora-icn/firmware";
 /// Environment variables that are meant for another build, and would misdirect the firmware's.
 const CLEARED_VARIABLES: [&str; 5] = [
     "CARGO_BUILD_TARGET",
@@ -33,7 +33,7 @@ pub(crate) fn folder() -> Result<PathBuf> {
     let shipped = program
         .ancestors()
         .nth(2)
-        .map(|prefix| prefix.join(SHIPPED));
+        .map(|prefix| prefix.join(SHIPPED_FOLDER));
     match shipped.filter(|folder| folder.is_dir()) {
         Some(folder) => Ok(folder),
         None => build(&cache()?),

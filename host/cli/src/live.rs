@@ -133,7 +133,7 @@ pub(crate) async fn run(scenario: &Scenario, args: &Args) -> Result<Report> {
         let (gateways, node_list) = site.site_records();
         let mut records = Site::new(scenario.site().parse()?, SITE_KEY)?;
         (records.gateways, records.node_list) = (gateways.into_iter().collect(), node_list);
-        SiteFolder::start_over(dir, records)?;
+        SiteFolder::create_or_replace(dir, records)?;
     }
     // Signals are caught only from here on, so that Ctrl-C can end a wait for the folder's lock.
     let mut stop = StopSignal::new()?;

@@ -44,7 +44,7 @@ impl Counters {
         Condition {
             links_down: self.links_down(),
             cannot_store: self.cannot_store.load(Relaxed),
-            refused: self.sum_over_sinks(|sink| sink.unauthentic),
+            refused_pushes: self.sum_over_sinks(|sink| sink.unauthentic),
         }
     }
 

@@ -166,7 +166,7 @@ pub enum OriginError {
 
 /// Converts an SQLite error, and reports corruption as [`Error::Damaged`], which has a remedy of
 /// its own.
-pub(crate) fn damage_or_failure(error: rusqlite::Error, path: &Path) -> Error {
+pub(crate) fn classify_sqlite_error(error: rusqlite::Error, path: &Path) -> Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Damaged {
             path: path.into(),

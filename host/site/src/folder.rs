@@ -53,7 +53,7 @@ impl SiteFolder {
     }
 
     /// Like [`Self::create`], but discards an earlier site that has the same key.
-    pub fn start_over(dir: &Path, site: Site) -> Result<Self> {
+    pub fn create_or_replace(dir: &Path, site: Site) -> Result<Self> {
         if !read_key(dir).is_ok_and(|key| key == site.secret) {
             return Self::create(dir, site);
         }

@@ -40,13 +40,13 @@ pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)
     let with_headings = tables.iter().find_map(|rows| {
         let at = rows.iter().position(is_headings)?;
         let Row { number, cells } = &rows[at];
-        let columns = Columns::named(cells).map_err(|cause| format!("row {number}: {cause}"));
+        let columns = Columns::from_headings(cells).map_err(|cause| format!("row {number}: {cause}"));
         Some((columns, &rows[at + 1..]))
     });
     let bare = || {
         tables
             .iter()
-            .find_map(|rows| Some((Ok(Columns::bare(&rows.first()?.cells)?), &rows[..])))
+            .find_map(|rows| Some((Ok(Columns::without_headings(&rows.first()?.cells)?), &rows[..])))
     };
     let missing = "no row has the headings `identity` and `name`: add them above the nodes, and \
                    save the sheet as CSV";
@@ -75,7 +75,7 @@ fn is_headings(row: &Row) -> bool {
 }
 
 impl Columns {
-    fn named(cells: &[String]) -> Result<Self, String> {
+    fn from_headings(cells: &[String]) -> Result<Self, String> {
         for cell in cells
             .iter()
             .filter(|cell| !cell.is_empty() && heading(cell).is_none())
@@ -99,7 +99,7 @@ impl Columns {
 
     /// Returns the fixed columns of a file without headings, if its first row starts with an
     /// identity.
-    fn bare(first: &[String]) -> Option<Self> {
+    fn without_headings(first: &[String]) -> Option<Self> {
         matches!(first, [identity, _, ..] if identity.parse::<Identity>().is_ok()).then_some(Self {
             identity: 0,
             name: 1,

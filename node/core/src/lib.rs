@@ -60,4 +60,4 @@ pub const STAGING_PAGES: u32 = 80;
 
 /// Whether the code that only experiments use is compiled in. Without it, [`Node::new`] refuses
 /// settings that need that code.
-const VARIANTS: bool = cfg!(feature = "variants");
+const EXPERIMENTS_ENABLED: bool = cfg!(feature = "variants");

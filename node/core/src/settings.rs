@@ -116,7 +116,7 @@ impl Settings {
 
     /// Validates the settings, and builds the declaration that the node registers with.
     pub(crate) fn declare(&self, platform: &mut dyn Platform) -> Result<Declaration, SetupError> {
-        if !crate::VARIANTS && !self.is_standard() {
+        if !crate::EXPERIMENTS_ENABLED && !self.is_standard() {
             return Err(SetupError::Variant);
         }
         let declare = |(index, stream): (usize, &Stream)| DeclaredStream {

@@ -18,7 +18,7 @@ struct JoinFrames {
     acks: f64,
 }
 
-const OPEN_JOIN: JoinFrames = JoinFrames {
+const UNSECURED_JOIN: JoinFrames = JoinFrames {
     with_payload: 3.0,
     mean_payload_len: 15,
     acks: 4.0,
@@ -96,11 +96,11 @@ impl Estimate {
         let fragment_senders = FragmentSenders {
             of_readings: (models
                 .iter()
-                .filter(|it| it.uplink.reading().are_fragments()))
+                .filter(|it| it.uplink.reading_frames().are_fragments()))
             .count(),
             of_reports: (models
                 .iter()
-                .filter(|it| it.uplink.report().are_fragments()))
+                .filter(|it| it.uplink.report_frames().are_fragments()))
             .count(),
             join_spacing: join_airtime(site, &schedule) / spare_duty,
         };
@@ -110,7 +110,7 @@ impl Estimate {
         let loads = |served| {
             let shared = SharedConditions {
                 highest_gts,
-                served,
+                served_share: served,
                 fragment_senders,
             };
             Vec::from_iter(models.iter().map(|model| model.load(shared)))
@@ -150,7 +150,7 @@ fn join_airtime(site: &Site, schedule: &Schedule) -> f64 {
     let frames = if site.profile.secured {
         SECURED_JOIN
     } else {
-        OPEN_JOIN
+        UNSECURED_JOIN
     };
     let airtime = |len| schedule.payload_airtime(len).as_secs_f64();
     frames.with_payload * airtime(frames.mean_payload_len) + frames.acks * airtime(0)

@@ -5,7 +5,7 @@
 use dsme_lora::{Band, Gts, GtsAllocation, IdleListening, RxWindowMode, Schedule};
 use micros::Duration;
 
-use crate::probability::{loses_sync, mean_over_intervals, mean_over_whole_slots};
+use crate::probability::{sync_loss_probability, mean_over_intervals, mean_over_whole_slots};
 use crate::site::{Node, Site};
 use crate::uplink::{FragmentSenders, REPORT_INTERVAL, Uplink};
 
@@ -42,7 +42,7 @@ pub(crate) struct SharedConditions {
     /// The highest GTS that beacons acknowledge, which determines their length.
     pub highest_gts: Option<u16>,
     /// The share of the requests to pull nodes that the gateway has airtime for.
-    pub served: f64,
+    pub served_share: f64,
     pub fragment_senders: FragmentSenders,
 }
 
@@ -83,7 +83,7 @@ impl<'a> NodeModel<'a> {
 
     pub(crate) fn load(&self, shared: SharedConditions) -> NodeLoad {
         let (uplink, delivery) = (&self.uplink, self.site.delivery_probability());
-        let (readings, interests) = self.reading_and_interest_rates(shared.served);
+        let (readings, interests) = self.reading_and_interest_rates(shared.served_share);
         let frame_rate = |gap| uplink.frame_rate(gap, readings, shared.fragment_senders);
         let frames = self.uplink_gap().map(frame_rate).unwrap_or_default();
         let reception = match self.site.profile.mac.windows {
@@ -93,7 +93,7 @@ impl<'a> NodeModel<'a> {
         // A search lasts until the next beacon and, if that one is lost too, until the one after.
         let interval = self.beacon_interval();
         let searching =
-            reception.beacons * loses_sync(1.0 - delivery) * interval * (2.0 - delivery);
+            reception.beacons * sync_loss_probability(1.0 - delivery) * interval * (2.0 - delivery);
         let gap = self.uplink_gap().unwrap_or(interval);
         NodeLoad {
             readings_per_s: readings,
@@ -105,8 +105,8 @@ impl<'a> NodeModel<'a> {
             allocation: self.allocation,
             downlink_share: interests * self.interest_airtime().as_secs_f64(),
             slot_utilization: uplink.slot_utilization(gap, self.wanted_rate()),
-            reassembly_share: readings * uplink.reassembly_time(uplink.reading(), gap)
-                + uplink.reassembly_time(uplink.report(), gap) / REPORT_INTERVAL,
+            reassembly_share: readings * uplink.reassembly_time(uplink.reading_frames(), gap)
+                + uplink.reassembly_time(uplink.report_frames(), gap) / REPORT_INTERVAL,
             health_value_len: uplink.sizes.health_value,
         }
     }
@@ -139,7 +139,7 @@ impl<'a> NodeModel<'a> {
 
     /// Returns the time from the start of a reading's first slot to the end of its last.
     fn transfer_time(&self, gap: f64) -> f64 {
-        (self.uplink.reading().count - 1.0) * self.uplink.ack_period(gap)
+        (self.uplink.reading_frames().count - 1.0) * self.uplink.ack_period(gap)
             + self.schedule.slot().as_secs_f64()
     }
 
@@ -187,7 +187,7 @@ impl<'a> NodeModel<'a> {
             let interests = wanted.min(downlink_gap.recip()) * served;
             return (interests * delivery, interests);
         }
-        let (reading, transmissions) = (self.uplink.reading(), self.uplink.transmissions());
+        let (reading, transmissions) = (self.uplink.reading_frames(), self.uplink.mean_transmissions());
         let is_persistent = self.site.consumer.persistent;
         let mut service_time = downlink_gap / delivery;
         if is_persistent {

@@ -42,7 +42,7 @@ pub(crate) fn mean_over_whole_slots(slots: f64, f: impl Fn(f64) -> f64) -> f64 {
 /// Returns the probability that a reading waits for the same slot as a health report, where slots
 /// are `gap` seconds apart. Both count their intervals from the registration, so they can stay in
 /// step.
-pub(crate) fn shares_slot_with_report(traffic: Traffic, report_interval: f64, gap: f64) -> f64 {
+pub(crate) fn shared_slot_probability(traffic: Traffic, report_interval: f64, gap: f64) -> f64 {
     let interval = traffic.interval.as_secs_f64();
     if traffic.exponential {
         return 1.0 - (-gap / interval).exp();
@@ -64,7 +64,7 @@ pub(crate) fn shares_slot_with_report(traffic: Traffic, report_interval: f64, ga
 ///
 /// The MAC tolerates one more loss in a row for each earlier loss in its history, up to a limit.
 /// The number of earlier losses is binomial.
-pub(crate) fn loses_sync(loss: f64) -> f64 {
+pub(crate) fn sync_loss_probability(loss: f64) -> f64 {
     let (in_a_row, max_extra) = (MAX_LOST_BEACONS as i32, MAX_EXTRA_LOST_BEACONS as i32);
     let earlier = BEACON_HISTORY_LEN as i32 - in_a_row;
     let (mut combinations, mut remaining, mut probability) = (1.0, 1.0, 0.0);

@@ -5,7 +5,7 @@
 use dsme_lora::{Band, Schedule};
 use icn_dsme::{HEALTH_REPORT_INTERVAL, MAX_BATCH_READINGS, fragment};
 
-use crate::probability::{mean_over_intervals, mean_over_whole_slots, shares_slot_with_report};
+use crate::probability::{mean_over_intervals, mean_over_whole_slots, shared_slot_probability};
 use crate::site::{Node, Site};
 use crate::sizes::PacketSizes;
 
@@ -74,22 +74,22 @@ impl<'a> Uplink<'a> {
     }
 
     /// Returns the frames of one reading that is sent alone, and once.
-    pub(crate) fn reading(&self) -> Frames {
-        self.packet(self.sizes.reading as f64)
+    pub(crate) fn reading_frames(&self) -> Frames {
+        self.packet_frames(self.sizes.reading as f64)
     }
 
     /// Returns the frames of one health report that is sent alone, and once. Only nodes with
     /// custody send reports.
-    pub(crate) fn report(&self) -> Frames {
+    pub(crate) fn report_frames(&self) -> Frames {
         match self.site.profile.custody {
-            true => self.packet(self.sizes.health_report as f64),
+            true => self.packet_frames(self.sizes.health_report as f64),
             false => Frames::default(),
         }
     }
 
     /// Returns how many times a frame is sent on average. With custody, a frame is sent again unless
     /// both the frame and the beacon that acknowledges it arrive.
-    pub(crate) fn transmissions(&self) -> f64 {
+    pub(crate) fn mean_transmissions(&self) -> f64 {
         match self.site.profile.custody {
             true => self.site.delivery_probability().powi(-2),
             false => 1.0,
@@ -106,19 +106,19 @@ impl<'a> Uplink<'a> {
 
     /// Returns for how long a packet occupies one of the gateway's reassembly buffers.
     pub(crate) fn reassembly_time(&self, packet: Frames, gap: f64) -> f64 {
-        (packet.count - 1.0).max(0.0) * self.transmissions() * self.ack_period(gap)
+        (packet.count - 1.0).max(0.0) * self.mean_transmissions() * self.ack_period(gap)
     }
 
     /// Returns the share of the node's slots that so many readings a second need, in full frames.
     pub(crate) fn slot_utilization(&self, gap: f64, readings: f64) -> f64 {
-        readings * self.transmissions() * self.reading().count / self.readings_per_frame()
+        readings * self.mean_transmissions() * self.reading_frames().count / self.readings_per_frame()
             * self.frame_spacing(gap)
     }
 
     /// Returns the frames that the node sends in each second for so many readings a second, as far as
     /// its slots and its duty budget allow.
     pub(crate) fn frame_rate(&self, gap: f64, readings: f64, senders: FragmentSenders) -> Frames {
-        if self.batches_readings() && !self.reading().are_fragments() {
+        if self.batches_readings() && !self.reading_frames().are_fragments() {
             self.batched_frame_rate(gap, readings)
         } else {
             self.unbatched_frame_rate(gap, readings, senders)
@@ -127,7 +127,7 @@ impl<'a> Uplink<'a> {
 
     /// Returns the frames of a packet of `len` bytes. The length may be a mean, so airtime is
     /// interpolated between whole bytes.
-    fn packet(&self, len: f64) -> Frames {
+    fn packet_frames(&self, len: f64) -> Frames {
         let airtime = |len: f64| self.schedule.payload_airtime(len as usize).as_secs_f64();
         let count = fragment::count(len as usize, self.schedule.max_payload()) as f64;
         let header = if count > 1.0 {
@@ -164,7 +164,7 @@ impl<'a> Uplink<'a> {
     /// Returns the shortest time between two frames. A fragment waits for the beacon that
     /// acknowledges the fragment before it.
     fn frame_spacing(&self, gap: f64) -> f64 {
-        match self.reading().are_fragments() {
+        match self.reading_frames().are_fragments() {
             true => self.ack_period(gap),
             false => gap,
         }
@@ -184,8 +184,8 @@ impl<'a> Uplink<'a> {
         };
         let reading_spacing = spacing(senders.of_readings, readings.recip(), scatter);
         let report_spacing = spacing(senders.of_reports, REPORT_INTERVAL, 0.0);
-        let reading = self.with_repeats(self.reading(), gap, senders.of_readings, reading_spacing);
-        let report = self.with_repeats(self.report(), gap, senders.of_reports, report_spacing);
+        let reading = self.with_repeats(self.reading_frames(), gap, senders.of_readings, reading_spacing);
+        let report = self.with_repeats(self.report_frames(), gap, senders.of_reports, report_spacing);
 
         let wanted = (reading.times(readings)).plus(report.times(REPORT_INTERVAL.recip()));
         let budget = self.site.duty_budget(Band::Uplink);
@@ -196,7 +196,7 @@ impl<'a> Uplink<'a> {
     /// Returns all frames that it takes to deliver a packet, when `senders` nodes have one ready
     /// `spacing` apart. A node repeats its first fragment until the gateway has a buffer for it.
     fn with_repeats(&self, packet: Frames, gap: f64, senders: usize, spacing: f64) -> Frames {
-        let frames = packet.times(self.transmissions());
+        let frames = packet.times(self.mean_transmissions());
         if !packet.are_fragments() || !self.site.profile.custody {
             return frames;
         }
@@ -204,20 +204,20 @@ impl<'a> Uplink<'a> {
         let wait = (self.reassembly_time(packet, gap) - buffers as f64 * spacing).max(0.0);
         let repeats = |rank: usize| ((rank / buffers) as f64 * wait / self.ack_period(gap)).ceil();
         let repeats = (0..senders).map(repeats).sum::<f64>() / senders.max(1) as f64;
-        let first_fragment = self.packet(self.schedule.max_payload() as f64);
+        let first_fragment = self.packet_frames(self.schedule.max_payload() as f64);
         frames.plus(first_fragment.times(repeats))
     }
 
     /// Handles [`Self::frame_rate`] for readings that can share frames, with each other and with
     /// health reports.
     fn batched_frame_rate(&self, gap: f64, readings: f64) -> Frames {
-        let (entries, per_frame) = (readings * self.transmissions(), self.readings_per_frame());
+        let (entries, per_frame) = (readings * self.mean_transmissions(), self.readings_per_frame());
         let reports = self
             .report_cost(gap)
-            .times(self.transmissions() / REPORT_INTERVAL);
+            .times(self.mean_transmissions() / REPORT_INTERVAL);
         let rate_with = |frames: f64| {
             let further = (entries / frames).clamp(1.0, per_frame) - 1.0;
-            let batch = self.packet(self.sizes.reading as f64 + further * self.batch_entry_len());
+            let batch = self.packet_frames(self.sizes.reading as f64 + further * self.batch_entry_len());
             batch.times(frames).plus(reports)
         };
         let wanted = readings * self.frames_per_reading(gap, readings);
@@ -234,8 +234,8 @@ impl<'a> Uplink<'a> {
     /// Returns the mean number of frames from one reading to the next. A reading is sent until it is
     /// acknowledged, or until the next reading takes it along in its frame.
     fn frames_per_reading(&self, gap: f64, readings: f64) -> f64 {
-        let failure = 1.0 - self.transmissions().recip();
-        let frames_in_slots = |slots: f64| (1.0 - failure.powf(slots)) * self.transmissions();
+        let failure = 1.0 - self.mean_transmissions().recip();
+        let frames_in_slots = |slots: f64| (1.0 - failure.powf(slots)) * self.mean_transmissions();
         let frames_in = |interval: f64| mean_over_whole_slots(interval / gap, frames_in_slots);
         match self.node.is_pulled() {
             true => frames_in(readings.recip()),
@@ -246,15 +246,15 @@ impl<'a> Uplink<'a> {
     /// Returns what one transmission of a health report adds on average. It either lengthens a
     /// reading's frame or takes frames of its own.
     fn report_cost(&self, gap: f64) -> Frames {
-        let (sizes, alone) = (self.sizes, self.report());
+        let (sizes, alone) = (self.sizes, self.report_frames());
         let together = sizes.reading + sizes.batch_entry_overhead + sizes.health_value;
         let shared = match together <= self.schedule.max_payload() {
-            true => shares_slot_with_report(self.node.traffic, REPORT_INTERVAL, gap),
+            true => shared_slot_probability(self.node.traffic, REPORT_INTERVAL, gap),
             false => 0.0,
         };
         let lengthening = Frames {
             count: 0.0,
-            airtime: alone.airtime - self.packet(0.0).airtime,
+            airtime: alone.airtime - self.packet_frames(0.0).airtime,
         };
         lengthening.times(shared).plus(alone.times(1.0 - shared))
     }

@@ -21,7 +21,7 @@ pub const MIN_FLASH_YEARS: f64 = 10.0;
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
 /// The delay of each link to a prompt collector, which makes a round trip of 80 ms.
-const PROMPT_DELAY: Duration = Duration::from_millis(20);
+const FAST_LINK_DELAY: Duration = Duration::from_millis(20);
 
 /// The approximate bytes that a node's registration takes in each turn of the journal's ring, with
 /// names of usual length.
@@ -75,11 +75,11 @@ pub(crate) fn flash_years(
         return Ok(years_at(all_bytes));
     }
     let years_with = |wire| {
-        let late = late_bytes(site, schedule, wire, &slots);
+        let late = late_write_rate(site, schedule, wire, &slots);
         years_at(all_bytes.min(late.max(site.gateway.write_budget.into())))
     };
     let prompt = Wire {
-        delay: site.wire.delay.min(PROMPT_DELAY),
+        delay: site.wire.delay.min(FAST_LINK_DELAY),
         loss: 0.0,
     };
     let years = years_with(site.wire);
@@ -139,7 +139,7 @@ fn push_time(wire: Wire) -> f64 {
 
 /// Returns the bytes of flash a second for the readings that the collector acknowledges too late.
 /// The result is infinite if the serial line or the table of offers cannot keep up.
-fn late_bytes(site: &Site, schedule: &Schedule, wire: Wire, slots: &[Arrivals]) -> f64 {
+fn late_write_rate(site: &Site, schedule: &Schedule, wire: Wire, slots: &[Arrivals]) -> f64 {
     let push_time = push_time(wire);
     let total = |figure: fn(&Arrivals) -> f64| slots.iter().map(figure).sum::<f64>();
     if site.serial_seconds(total(|it| it.serial_bytes)) >= 1.0

@@ -41,7 +41,7 @@ impl Validity {
     const MAX_LEN: usize = 4 + 3 + 5;
 
     /// The deadline of a call that must not run, and only asks whether its command has already run.
-    pub const QUERY: u32 = 0;
+    pub const INQUIRY_DEADLINE: u32 = 0;
 
     /// Whether the deadline has been reached.
     pub fn has_expired(&self, network_time: Duration) -> bool {

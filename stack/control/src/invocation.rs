@@ -159,7 +159,7 @@ pub struct Progress {
     pub delay: Duration,
     /// The default lifetime of a `set` command, which does no harm by arriving late. It allows four
     /// attempts, given the node's `max_delay` and the other commands.
-    pub lifetime: Duration,
+    pub settings_lifetime: Duration,
     /// The default lifetime of any other command. It allows fewer attempts if they take long.
     pub call_lifetime: Duration,
     /// How many times faster the gateway's clock runs than the caller's. It is 1 except in an
@@ -180,7 +180,7 @@ impl Progress {
             validity: Validity::read(reader)?,
             network_time: read_millis(reader)?,
             delay: read_millis(reader)?,
-            lifetime: read_millis(reader)?,
+            settings_lifetime: read_millis(reader)?,
             call_lifetime: read_millis(reader)?,
             speed: reader.number::<u32>()?.max(1),
         })
@@ -194,7 +194,7 @@ impl Progress {
         for time in [
             self.network_time,
             self.delay,
-            self.lifetime,
+            self.settings_lifetime,
             self.call_lifetime,
         ] {
             writer.number(time.as_millis());

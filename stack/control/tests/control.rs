@@ -328,7 +328,7 @@ proptest! {
             validity: LONGEST,
             network_time: time * 1000,
             delay: time,
-            lifetime: time * 4,
+            settings_lifetime: time * 4,
             call_lifetime: time * 3,
             speed: ms.max(1),
         });

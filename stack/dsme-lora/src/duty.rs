@@ -99,12 +99,12 @@ impl DutyLedger {
         (self.level + self.earned_in(at - self.updated_at)).min(self.capacity)
     }
 
-    pub(crate) fn can_afford(&self, airtime: Duration, at: Instant) -> bool {
+    pub(crate) fn has_airtime(&self, airtime: Duration, at: Instant) -> bool {
         !self.is_enforced || self.level(at) >= airtime
     }
 
     /// Returns the first instant at which the ledger holds `airtime`, if nothing else is spent.
-    pub(crate) fn affordable_at(&self, airtime: Duration) -> Instant {
+    pub(crate) fn available_at(&self, airtime: Duration) -> Instant {
         self.updated_at + self.time_to_earn(airtime - self.level)
     }
 
@@ -112,7 +112,7 @@ impl DutyLedger {
     /// leave less than `reserve`.
     #[must_use]
     pub(crate) fn try_spend(&mut self, airtime: Duration, reserve: Duration, at: Instant) -> bool {
-        let allowed = self.can_afford(airtime + reserve, at);
+        let allowed = self.has_airtime(airtime + reserve, at);
         if allowed {
             self.level = self.level(at) - airtime;
             self.updated_at = self.updated_at.max(at);

@@ -112,7 +112,7 @@ impl Declaration {
 
     /// Computes the slots that the node needs. Fails with [`Refusal::OverDuty`] if the node's duty
     /// limit could not carry its streams.
-    pub fn needs(
+    pub fn gts_requirements(
         &self,
         profile: &Profile,
         schedule: &Schedule,

@@ -43,7 +43,7 @@ pub(crate) enum Integrity {
     /// The payload and the checksum agree.
     Intact,
     /// The payload is correct, and one bit of the stored checksum is inverted.
-    BadCheckBit,
+    BadChecksumBit,
     /// This bit of the payload is inverted. Bit 0 is the lowest of the first byte.
     BadBit(usize),
     /// The write was cut short, or the record has several bad bits.
@@ -57,7 +57,7 @@ impl Integrity {
         match syndrome.count_ones() {
             _ if stored == ERASED => Self::Unreadable,
             0 => Self::Intact,
-            1 => Self::BadCheckBit,
+            1 => Self::BadChecksumBit,
             // A CRC is linear, so a bad bit changes it by the CRC of that bit alone. That value
             // takes one more step of the polynomial division for each bit that follows the bad one.
             _ => {

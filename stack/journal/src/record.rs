@@ -69,7 +69,7 @@ impl Record {
         let header = layout::record_header(self.kind, self.length.into());
         match self.integrity(flash) {
             Integrity::Intact => layout::read_word(flash, self.address) != header,
-            Integrity::BadCheckBit | Integrity::BadBit(_) => true,
+            Integrity::BadChecksumBit | Integrity::BadBit(_) => true,
             Integrity::Unreadable => false,
         }
     }

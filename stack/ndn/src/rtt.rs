@@ -32,7 +32,7 @@ pub struct RttEstimator {
     /// RTTVAR.
     variation: Duration,
     /// The upper bound in use, or zero if there is none.
-    bound: Duration,
+    upper_bound: Duration,
     /// How many consecutive answers were ambiguous.
     ambiguous: u8,
     /// The shortest time that any of those answers took.
@@ -59,8 +59,8 @@ impl RttEstimator {
             _ => self.min_ambiguous.min(elapsed),
         };
         self.ambiguous = (self.ambiguous + 1) % MAX_AMBIGUOUS_ANSWERS;
-        if self.ambiguous == 0 || !self.is_known() {
-            self.bound = self.min_ambiguous;
+        if self.ambiguous == 0 || !self.has_estimate() {
+            self.upper_bound = self.min_ambiguous;
         }
         self.ambiguous == 0
     }
@@ -71,22 +71,22 @@ impl RttEstimator {
         // On a steady path the variation tends to zero, so the margin is at least a quarter of
         // SRTT.
         let margin = (self.variation * 4).max(self.smoothed / 4);
-        let longer = (self.smoothed + margin).max(self.bound + self.bound / 4);
+        let longer = (self.smoothed + margin).max(self.upper_bound + self.upper_bound / 4);
         longer.clamp(MIN_TIMEOUT, MAX_TIMEOUT)
     }
 
     /// Returns how long to wait for an answer after sending an Interest for the `tries`th time.
     pub fn interval(&self, tries: u32) -> Duration {
         let repeats = tries.saturating_sub(1);
-        let (doublings, limit) = match self.is_known() {
+        let (doublings, limit) = match self.has_estimate() {
             true => (repeats / TRIES_PER_DOUBLING, MAX_TIMEOUT),
             false => (repeats, MAX_UNMEASURED_INTERVAL),
         };
         (self.timeout() * (1 << doublings.min(5))).min(limit)
     }
 
-    fn is_known(&self) -> bool {
-        self.smoothed.max(self.bound) > Duration::ZERO
+    fn has_estimate(&self) -> bool {
+        self.smoothed.max(self.upper_bound) > Duration::ZERO
     }
 
     /// Updates SRTT and RTTVAR from an unambiguous sample (RFC 6298, 2.2 and 2.3).
@@ -98,6 +98,6 @@ impl RttEstimator {
             self.variation = (self.variation * 3 + error) / 4;
             self.smoothed = (self.smoothed * 7 + sample) / 8;
         }
-        (self.bound, self.ambiguous) = (Duration::ZERO, 0);
+        (self.upper_bound, self.ambiguous) = (Duration::ZERO, 0);
     }
 }

@@ -126,7 +126,7 @@ impl<'a> SiteAuthority<'a> {
             gateway_signature: self.certify(Role::Gateway(gateway), key)?,
             voucher: sign(&voucher_signed_bytes(site, &key, &[]))?,
             epoch,
-            sink_key: crate::access_list::wrap_sink_key(
+            wrapped_sink_key: crate::access_list::wrap_sink_key(
                 self.crypto,
                 &ephemeral,
                 &key,

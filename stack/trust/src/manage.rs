@@ -87,7 +87,7 @@ pub enum Command<'a> {
     Multicast {
         /// The sender's reservation of the gateway, which holds the announcement for beacons. An
         /// empty announcement ends the session.
-        announcement: &'a [u8],
+        reservation: &'a [u8],
         /// The frames to broadcast, each preceded by its length.
         frames: &'a [u8],
     },
@@ -116,7 +116,7 @@ impl<'a> Command<'a> {
                 from: reader.number()?,
             },
             MULTICAST => Self::Multicast {
-                announcement: reader.counted()?,
+                reservation: reader.counted()?,
                 frames: reader.rest(),
             },
             _ => return Err(Error::UnsupportedVersion),
@@ -143,7 +143,7 @@ impl<'a> Command<'a> {
             Self::ListCandidates => writer.byte(LIST_CANDIDATES),
             Self::ListNodes { from } => writer.byte(LIST_NODES).number(from),
             Self::Multicast {
-                announcement,
+                reservation: announcement,
                 frames,
             } => writer.byte(MULTICAST).counted(announcement).put(frames),
         };

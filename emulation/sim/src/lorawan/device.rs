@@ -73,7 +73,7 @@ pub(super) struct Device {
     /// The numbers and values of the readings that wait to be sent.
     queue: VecDeque<(u32, Vec<u8>)>,
     /// The frame in progress, and how often it has been transmitted.
-    current: Option<(FrameBytes, u8)>,
+    current_frame: Option<(FrameBytes, u8)>,
     /// The next reading's number. It survives power cuts, as LoRaWAN requires of frame counters.
     next_number: u32,
 }
@@ -94,7 +94,7 @@ impl Device {
             state: State::Idle,
             timeout_at: Instant::NEVER,
             queue: VecDeque::new(),
-            current: None,
+            current_frame: None,
             next_number: 0,
         }
     }
@@ -119,13 +119,13 @@ impl Device {
         context.air.abort(now, self.index);
         self.supply.switch(now, is_on);
         self.enter(State::Idle, Instant::NEVER);
-        (self.sample_at, self.current) = (Instant::NEVER, None);
+        (self.sample_at, self.current_frame) = (Instant::NEVER, None);
         self.queue.clear();
         if is_on {
             let joined = (now, self.usage(now, context.air));
             context.log.nodes[self.index].joined.get_or_insert(joined);
             // Nodes that sampled in step from a common start would collide every time.
-            let first = self.arrivals.start_anywhere(self.clock.local_time(now));
+            let first = self.arrivals.start_at_random_phase(self.clock.local_time(now));
             self.sample_at = self.clock.true_time(first).max(now);
         }
     }
@@ -138,7 +138,7 @@ impl Device {
             return;
         }
         self.sample_at = self.clock.true_time(self.arrivals.next());
-        if now < scenario.first_reading {
+        if now < scenario.warm_up_end {
             return;
         }
         self.supply.wake(now);
@@ -185,7 +185,7 @@ impl Device {
         let is_acknowledged =
             matches!(&outcome, RadioOutcome::Received(it, _) if frame::node(it) == self.index);
         let config = context.scenario.lorawan;
-        let has_attempts = (self.current.as_ref()).is_some_and(|(_, sent)| *sent < config.attempts);
+        let has_attempts = (self.current_frame.as_ref()).is_some_and(|(_, sent)| *sent < config.attempts);
         match self.state {
             State::Sending(channel) => {
                 let uplink = SentUplink {
@@ -202,7 +202,7 @@ impl Device {
                 self.enter(State::Pausing, now + pause);
             }
             _ => {
-                self.current = None;
+                self.current_frame = None;
                 self.send(now, context);
             }
         }
@@ -226,7 +226,7 @@ impl Device {
             let (number, value) = self.queue.pop_front()?;
             Some((frame::uplink(index, number, &value, is_confirmed), 0))
         };
-        let Some((bytes, sent)) = self.current.take().or_else(next) else {
+        let Some((bytes, sent)) = self.current_frame.take().or_else(next) else {
             return self.enter(State::Idle, Instant::NEVER);
         };
         let choice = self.random.bits() as usize;
@@ -238,11 +238,11 @@ impl Device {
         }));
         let open = Vec::from_iter(starts.iter().filter(|(start, _)| *start == now));
         if open.is_empty() {
-            self.current = Some((bytes, sent));
+            self.current_frame = Some((bytes, sent));
             let earliest = starts.iter().map(|(start, _)| *start).min();
             return self.enter(State::Pausing, earliest.unwrap_or(Instant::NEVER));
         }
-        self.current = Some((bytes.clone(), sent + 1));
+        self.current_frame = Some((bytes.clone(), sent + 1));
         let channel = open[choice % open.len()].1;
         (context.air).start(now, index, now, channel, Operation::Transmit(bytes));
         context.log.transmissions.node.data += 1;

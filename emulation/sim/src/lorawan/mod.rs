@@ -82,7 +82,7 @@ impl<'a> LorawanNetwork<'a> {
                 &positions,
                 scenario.seed,
             ),
-            faults: scenario.outages.clone(),
+            faults: scenario.faults.clone(),
             devices: Vec::from_iter((0..nodes).map(|index| Device::new(scenario, index))),
             sample_timers: Timers::new(nodes),
             state_timers: Timers::new(nodes),

@@ -19,7 +19,7 @@ pub(crate) struct Clock {
     /// The true time at which the clock showed zero.
     boot: Instant,
     /// The local seconds that the clock gains in each true second.
-    gain: f64,
+    frequency_error: f64,
 }
 
 impl Clock {
@@ -28,7 +28,7 @@ impl Clock {
         let ppm = crystal.offset_ppm + random.between(-crystal.drift_ppm, crystal.drift_ppm);
         Self {
             boot: Instant::ZERO,
-            gain: ppm * 1e-6,
+            frequency_error: ppm * 1e-6,
         }
     }
 
@@ -40,7 +40,7 @@ impl Clock {
     /// Returns what the clock shows at the true time `at`.
     pub(crate) fn local_time(&self, at: Instant) -> Instant {
         let elapsed = (at - self.boot).as_micros();
-        Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.gain) as i64))
+        Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.frequency_error) as i64))
     }
 
     /// Returns the first true time at which the clock shows `local` or later.
@@ -50,7 +50,7 @@ impl Clock {
         if local.as_micros() >= 1 << 52 {
             return Instant::NEVER;
         }
-        let estimate = (local.as_micros() as f64 / (1.0 + self.gain)) as u64;
+        let estimate = (local.as_micros() as f64 / (1.0 + self.frequency_error)) as u64;
         let mut at = self.boot + Duration::from_micros(estimate.saturating_sub(2));
         while self.local_time(at) < local {
             at += Duration::from_micros(1);

@@ -26,7 +26,7 @@ struct Window {
     limit: Duration,
     frames: VecDeque<Range<Instant>>,
     /// The total airtime of `frames`.
-    sum: Duration,
+    total_airtime: Duration,
     /// The most airtime that any hour has held so far.
     peak: Duration,
 }
@@ -56,16 +56,16 @@ impl DutyMeter {
         let window = &mut self.windows[band];
         // The busiest hour always ends where a frame ends, so only those hours are examined.
         let opens = frame.end - HOUR;
-        window.sum += frame.end - frame.start;
+        window.total_airtime += frame.end - frame.start;
         window.frames.push_back(frame);
         while let Some(old) = window.frames.pop_front_if(|old| old.end <= opens) {
-            window.sum -= old.end - old.start;
+            window.total_airtime -= old.end - old.start;
         }
         let outside = window
             .frames
             .front()
             .map_or(Duration::ZERO, |old| opens - old.start);
-        window.peak = window.peak.max(window.sum - outside);
+        window.peak = window.peak.max(window.total_airtime - outside);
     }
 
     /// Returns the first time from `at` on at which a frame with this airtime keeps to the duty
@@ -77,7 +77,7 @@ impl DutyMeter {
         airtime: Duration,
     ) -> Instant {
         let window = &self.windows[self.band_of(frequency_hz)];
-        let mut excess = window.sum + airtime - window.limit;
+        let mut excess = window.total_airtime + airtime - window.limit;
         let mut legal = at;
         for old in &window.frames {
             if excess == Duration::ZERO {

@@ -88,13 +88,13 @@ pub(crate) struct FlashChip {
     journal_pages: u32,
     /// The offset and length of the latest writes to the journal that have no stuck bit yet. When
     /// the list is full, the oldest entry is dropped.
-    recent: VecDeque<(u32, u32)>,
+    recent_writes: VecDeque<(u32, u32)>,
     /// If the next write to the journal is to get a stuck bit, the random number that chooses the
     /// bit.
     pending_stuck_bit: Option<u64>,
     pub wear: FlashWear,
     /// The total time spent writing and erasing.
-    pub busy: Duration,
+    pub busy_time: Duration,
 }
 
 impl FlashChip {
@@ -107,32 +107,32 @@ impl FlashChip {
             erase_time: energy.flash_erase,
             job: None,
             journal_pages,
-            recent: VecDeque::new(),
+            recent_writes: VecDeque::new(),
             pending_stuck_bit: None,
             wear: FlashWear::default(),
-            busy: Duration::ZERO,
+            busy_time: Duration::ZERO,
         }
     }
 
     /// Replaces the chip with an erased one. The wear counters carry on.
     pub(crate) fn replace_with_blank(&mut self) {
         self.pages.fill_with(Page::default);
-        self.recent.clear();
+        self.recent_writes.clear();
         self.pending_stuck_bit = None;
     }
 
     /// Makes one bit of the journal stuck. No write gets more than one stuck bit. If there is no
     /// recent write to choose from, the next write gets the bit.
     pub(crate) fn inject_stuck_bit(&mut self, bit: StuckBit, random: &mut Random) {
-        let choice = random.bits() as usize % self.recent.len().max(1);
-        match (bit == StuckBit::AfterWrite).then(|| self.recent.remove(choice)) {
-            Some(Some(write)) => self.stick(write, random.bits()),
+        let choice = random.bits() as usize % self.recent_writes.len().max(1);
+        match (bit == StuckBit::AfterWrite).then(|| self.recent_writes.remove(choice)) {
+            Some(Some(write)) => self.make_bit_stuck(write, random.bits()),
             _ => self.pending_stuck_bit = Some(random.bits()),
         }
     }
 
     /// Makes the bit of a write that `random` chooses read as its opposite from now on.
-    fn stick(&mut self, (offset, length): (u32, u32), random: u64) {
+    fn make_bit_stuck(&mut self, (offset, length): (u32, u32), random: u64) {
         let page = &mut self.pages[(offset / PAGE_SIZE) as usize];
         let bit = offset % PAGE_SIZE * 8 + (random % u64::from(length * 8)) as u32;
         let was_set = page.bytes[bit as usize / 8] >> (bit % 8) & 1 == 1;
@@ -213,7 +213,7 @@ impl FlashChip {
         else {
             return false;
         };
-        self.busy += slice.end - slice.start;
+        self.busy_time += slice.end - slice.start;
         match self
             .job
             .take_if(|job| job.remaining == Duration::ZERO)
@@ -271,17 +271,17 @@ impl FlashChip {
             return;
         }
         if let Some(random) = self.pending_stuck_bit.take() {
-            return self.stick(write, random);
+            return self.make_bit_stuck(write, random);
         }
-        if self.recent.len() == RECENT_WRITES {
-            self.recent.pop_front();
+        if self.recent_writes.len() == RECENT_WRITES {
+            self.recent_writes.pop_front();
         }
-        self.recent.push_back(write);
+        self.recent_writes.push_back(write);
     }
 
     /// Counts an erase of the page, and returns the page's bytes for the caller to erase.
     fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
-        self.recent.retain(|(offset, _)| offset / PAGE_SIZE != page);
+        self.recent_writes.retain(|(offset, _)| offset / PAGE_SIZE != page);
         let page = &mut self.pages[page as usize];
         page.erases += 1;
         page.torn.clear();

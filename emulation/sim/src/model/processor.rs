@@ -14,32 +14,32 @@ use super::energy::CryptoTimes;
 /// work.
 pub(crate) struct TimedCrypto {
     times: CryptoTimes,
-    busy: Cell<Duration>,
+    busy_time: Cell<Duration>,
 }
 
 impl TimedCrypto {
     pub(crate) fn new(times: CryptoTimes) -> Self {
         Self {
             times,
-            busy: Cell::default(),
+            busy_time: Cell::default(),
         }
     }
 
     /// Returns the total time of the operations so far.
-    pub(crate) fn busy(&self) -> Duration {
-        self.busy.get()
+    pub(crate) fn busy_time(&self) -> Duration {
+        self.busy_time.get()
     }
 
     /// Adds the time of one operation, and returns the implementation that performs it.
-    fn spend(&self, time: Duration) -> SoftwareCrypto {
-        self.busy.update(|busy| busy + time);
+    fn add_time(&self, time: Duration) -> SoftwareCrypto {
+        self.busy_time.update(|busy| busy + time);
         SoftwareCrypto
     }
 }
 
 impl Crypto for TimedCrypto {
     fn public_key(&self, secret: &SecretKey) -> Option<PublicKey> {
-        self.spend(self.times.public_key).public_key(secret)
+        self.add_time(self.times.public_key).public_key(secret)
     }
 
     /// Costs no time: only a gateway decompresses keys, and a gateway's energy is not modelled.
@@ -48,15 +48,15 @@ impl Crypto for TimedCrypto {
     }
 
     fn agree(&self, secret: &SecretKey, x: &[u8; 32]) -> Option<[u8; 32]> {
-        self.spend(self.times.agree).agree(secret, x)
+        self.add_time(self.times.agree).agree(secret, x)
     }
 
     fn sign(&self, secret: &SecretKey, parts: &[&[u8]]) -> Option<Signature> {
-        self.spend(self.times.sign).sign(secret, parts)
+        self.add_time(self.times.sign).sign(secret, parts)
     }
 
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
-        self.spend(self.times.verify).verify(key, parts, signature)
+        self.add_time(self.times.verify).verify(key, parts, signature)
     }
 
     fn aes(&self) -> Aes {

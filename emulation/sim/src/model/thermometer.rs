@@ -14,7 +14,7 @@ pub(crate) struct Thermometer {
     /// The length of a value in bytes.
     size: usize,
     /// The temperature in °C that `celsius` keeps returning to.
-    level: f64,
+    mean_celsius: f64,
     celsius: f64,
     random: Random,
 }
@@ -24,7 +24,7 @@ impl Thermometer {
         let level = random.between(12.0, 24.0);
         Self {
             size,
-            level,
+            mean_celsius: level,
             celsius: level,
             random,
         }
@@ -46,7 +46,7 @@ impl Thermometer {
         let Some(scale) = self.scale() else {
             return (0..self.size).map(|_| self.random.bits() as u8).collect();
         };
-        self.celsius += (self.level - self.celsius) / 100.0 + self.random.between(-0.3, 0.3);
+        self.celsius += (self.mean_celsius - self.celsius) / 100.0 + self.random.between(-0.3, 0.3);
         let value = (self.celsius * 10f64.powi(-i32::from(scale))) as i64;
         value.to_be_bytes()[8 - self.size..].to_vec()
     }

@@ -33,7 +33,7 @@ impl Arrivals {
     }
 
     /// Starts at a random point of the interval that begins at `now`, and returns that point.
-    pub(crate) fn start_anywhere(&mut self, now: Instant) -> Instant {
+    pub(crate) fn start_at_random_phase(&mut self, now: Instant) -> Instant {
         self.nominal = now + self.random.up_to(self.traffic.interval);
         self.last = self.nominal;
         self.last

@@ -46,16 +46,16 @@ impl WallClock {
 
     /// Returns every error, in microseconds, that the clock has at some time from `from` to `to`.
     pub(crate) fn errors(&self, from: Instant, to: Instant) -> impl Iterator<Item = i64> {
-        let later = &self.errors[self.steps_until(from)..self.steps_until(to.max(from))];
+        let later = &self.errors[self.step_count_at(from)..self.step_count_at(to.max(from))];
         std::iter::once(self.error(from)).chain(later.iter().map(|&(_, error)| error))
     }
 
     fn error(&self, now: Instant) -> i64 {
-        let taken = &self.errors[..self.steps_until(now)];
+        let taken = &self.errors[..self.step_count_at(now)];
         taken.last().map_or(0, |&(_, error)| error)
     }
 
-    fn steps_until(&self, now: Instant) -> usize {
+    fn step_count_at(&self, now: Instant) -> usize {
         self.errors.partition_point(|&(at, _)| at <= now)
     }
 }

@@ -53,7 +53,7 @@ pub(crate) struct Board {
     core_at: Instant,
     /// The number of transmissions that the MAC requested after their start time. This must stay
     /// zero.
-    pub late_commands: u64,
+    pub late_transmissions: u64,
 }
 
 /// Generates a board's key and its address.
@@ -95,7 +95,7 @@ impl Board {
             supply: PowerSupply::default(),
             mac_at: None,
             core_at: Instant::NEVER,
-            late_commands: 0,
+            late_transmissions: 0,
         }
     }
 
@@ -131,8 +131,8 @@ impl Board {
     /// Returns the time that the board has spent in each state so far.
     pub(crate) fn usage(&self, now: Instant, air: &Air) -> Usage {
         Usage {
-            flash: self.flash.busy,
-            crypto: self.crypto.busy(),
+            flash: self.flash.busy_time,
+            crypto: self.crypto.busy_time(),
             ..self.supply.usage(now, air.usage(now, self.radio))
         }
     }
@@ -229,7 +229,7 @@ impl Board {
                 operation: Operation::Transmit(_),
                 ..
             }) if at < local => {
-                self.late_commands += 1;
+                self.late_transmissions += 1;
                 mac.complete(local, Outcome::Fault);
                 Some(now)
             }

@@ -10,7 +10,7 @@ use crate::scenario::{NodeMode, Scenario};
 
 /// Returns the node whose `payload` setting gives the content's length. Broadcast content follows
 /// the first node that fetches.
-fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
+fn source_node(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
     match scenario.profile.mapping.broadcast_data {
         true => scenario
             .nodes
@@ -22,7 +22,7 @@ fn owner(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
 
 /// Returns the content that a node fetches under a number. The result is the same on every call.
 pub(crate) fn value(scenario: &Scenario, (node, number): ReadingId) -> Vec<u8> {
-    let owner = owner(scenario, Some(node)).unwrap_or(node);
+    let owner = source_node(scenario, Some(node)).unwrap_or(node);
     let random = Random::new(
         scenario.seed ^ u64::from(number) << 32,
         Purpose::Sensor,
@@ -39,7 +39,7 @@ pub(crate) fn number(name: Name<'_>) -> Option<u32> {
 /// Returns the Data packet with which the producer answers an Interest for `name`.
 pub(crate) fn data(scenario: &Scenario, name: Name<'_>) -> Option<Vec<u8>> {
     let node = scenario.node_index(str::from_utf8(name.get(1)?.value).ok()?);
-    let value = value(scenario, (owner(scenario, node)?, number(name)?));
+    let value = value(scenario, (source_node(scenario, node)?, number(name)?));
     let mut buffer = [0; icn_dsme::MAX_PACKET];
     Some(
         Data::new(name, &value)

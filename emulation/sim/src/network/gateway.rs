@@ -22,12 +22,12 @@ use crate::run_log::{ReadingId, RunLog};
 use crate::scenario::Scenario;
 
 /// What the simulator attaches to a gateway. It survives the gateway's restarts.
-struct Probe {
+struct Harness {
     scenario: Arc<Scenario>,
     /// The serial line from the gateway to its host.
-    up: SerialLine,
+    to_host: SerialLine,
     /// The serial line from the host to the gateway.
-    down: SerialLine,
+    from_host: SerialLine,
     /// The readings that have arrived by radio since the list was last emptied.
     arrivals: Vec<ReadingId>,
 }
@@ -36,7 +36,7 @@ struct Probe {
 struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
-    probe: &'a mut Probe,
+    harness: &'a mut Harness,
 }
 
 impl Flash for SimPlatform<'_> {
@@ -59,26 +59,26 @@ impl Platform for SimPlatform<'_> {
     }
 
     fn send(&mut self, packet: &[u8]) -> bool {
-        self.probe.up.send(self.now, packet)
+        self.harness.to_host.send(self.now, packet)
     }
 
     fn handle_event(&mut self, event: Event<'_>) {
         if let Event::ReadingReceived { name } = event {
-            self.probe
+            self.harness
                 .arrivals
-                .extend(self.probe.scenario.parse_reading_name(name));
+                .extend(self.harness.scenario.parse_reading_name(name));
         }
     }
 }
 
 /// The state that a gateway loses at a power cut.
-struct Volatile {
+struct VolatileState {
     mac: Coordinator<'static>,
     core: Gateway<'static>,
 }
 
 /// A gateway that is switched on, in the form that [`Board::run`] takes.
-struct Running<'a>(&'a mut Volatile, &'a mut Probe);
+struct Running<'a>(&'a mut VolatileState, &'a mut Harness);
 
 impl Program for Running<'_> {
     fn mac(&mut self) -> &mut dyn Mac {
@@ -86,9 +86,9 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(Volatile { mac, core }, probe), local) = (self, board.clock.local_time(now));
-        let platform = &mut SimPlatform { now, board, probe };
-        while let Some(packet) = platform.probe.down.pop(now) {
+        let (Self(VolatileState { mac, core }, probe), local) = (self, board.clock.local_time(now));
+        let platform = &mut SimPlatform { now, board, harness: probe };
+        while let Some(packet) = platform.harness.from_host.pop(now) {
             core.handle_packet(local, &packet, mac, platform);
         }
         core.poll(local, mac, platform)
@@ -111,10 +111,10 @@ pub(crate) struct GatewayBoard {
     /// How many times as fast as its host's clock the gateway's clock runs.
     speed: u32,
     pub board: Board,
-    probe: Probe,
+    harness: Harness,
     pub operator: Operator,
     /// The running software, or `None` while the gateway is off.
-    volatile: Option<Box<Volatile>>,
+    volatile: Option<Box<VolatileState>>,
 }
 
 impl GatewayBoard {
@@ -137,10 +137,10 @@ impl GatewayBoard {
                 (FLASH_PAGES, lora_icn_gateway::JOURNAL_PAGES),
             ),
             operator: Operator::new(scenario.clone(), index),
-            probe: Probe {
+            harness: Harness {
                 scenario,
-                up: SerialLine::new(spec.serial),
-                down: SerialLine::new(spec.serial),
+                to_host: SerialLine::new(spec.serial),
+                from_host: SerialLine::new(spec.serial),
                 arrivals: Vec::new(),
             },
             volatile: None,
@@ -149,7 +149,7 @@ impl GatewayBoard {
 
     /// Boots the gateway from what its flash holds.
     pub(crate) fn switch_on(&mut self, now: Instant) -> Result<(), RunError> {
-        let (scenario, board) = (self.probe.scenario.clone(), &mut self.board);
+        let (scenario, board) = (self.harness.scenario.clone(), &mut self.board);
         board.switch_on(now);
         let instance = &scenario.gateway_instances[self.index];
         let config = CoordinatorConfig {
@@ -179,7 +179,7 @@ impl GatewayBoard {
         let platform = &mut SimPlatform {
             now,
             board,
-            probe: &mut self.probe,
+            harness: &mut self.harness,
         };
         let core = Gateway::new(
             settings,
@@ -194,8 +194,8 @@ impl GatewayBoard {
         })?;
         let needs_access_list = core.status(Instant::ZERO).needs_access_list;
         self.operator
-            .gateway_on(&self.board.secret, needs_access_list);
-        self.volatile = Some(Box::new(Volatile {
+            .handle_gateway_boot(&self.board.secret, needs_access_list);
+        self.volatile = Some(Box::new(VolatileState {
             mac: Coordinator::new(config, tables, Instant::ZERO),
             core,
         }));
@@ -205,9 +205,9 @@ impl GatewayBoard {
     /// Cuts the power, which also loses the packets on the serial line.
     pub(crate) fn switch_off(&mut self, now: Instant, air: &mut Air, log: &mut RunLog) {
         self.board.switch_off(now, air);
-        self.operator.gateway_off();
-        self.probe.up.clear();
-        self.probe.down.clear();
+        self.operator.handle_gateway_power_cut();
+        self.harness.to_host.clear();
+        self.harness.from_host.clear();
         self.record_counters(log);
     }
 
@@ -229,8 +229,8 @@ impl GatewayBoard {
         log.count(
             "serial",
             [
-                ("refused_up", self.probe.up.refused),
-                ("refused_down", self.probe.down.refused),
+                ("refused_up", self.harness.to_host.refused),
+                ("refused_down", self.harness.from_host.refused),
             ],
         );
         self.record_counters(log);
@@ -254,28 +254,28 @@ impl GatewayBoard {
 
     /// Puts a packet from the host on the serial line, and returns when the next packet reaches the
     /// gateway.
-    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) -> Instant {
+    pub(crate) fn send_from_host(&mut self, now: Instant, packet: &[u8]) -> Instant {
         if packet.len() > lora_icn_gateway::MAX_PACKET {
-            self.probe.down.refused += 1;
+            self.harness.from_host.refused += 1;
         } else if self.volatile.is_some() {
-            self.probe.down.send(now, packet);
+            self.harness.from_host.send(now, packet);
         }
-        self.probe.down.next_at()
+        self.harness.from_host.next_at()
     }
 
     /// Returns when the next packet from the gateway reaches the host's end of the serial line.
     pub(crate) fn next_packet_at(&self) -> Instant {
-        self.probe.up.next_at()
+        self.harness.to_host.next_at()
     }
 
     /// Takes a packet that has reached the host's end of the serial line.
     pub(crate) fn pop_packet(&mut self, now: Instant) -> Option<Vec<u8>> {
-        self.probe.up.pop(now)
+        self.harness.to_host.pop(now)
     }
 
     /// Takes the readings that have arrived by radio since the last call.
     pub(crate) fn take_arrivals(&mut self) -> Vec<ReadingId> {
-        std::mem::take(&mut self.probe.arrivals)
+        std::mem::take(&mut self.harness.arrivals)
     }
 
     /// Tells the gateway that its forwarder has lost its routes.
@@ -296,17 +296,17 @@ impl GatewayBoard {
         let Some(volatile) = &mut self.volatile else {
             return Instant::NEVER;
         };
-        if self.probe.down.next_at() <= now {
+        if self.harness.from_host.next_at() <= now {
             self.board.wake_core();
         }
         let next = self
             .board
-            .run(now, air, outcome, &mut Running(volatile, &mut self.probe));
+            .run(now, air, outcome, &mut Running(volatile, &mut self.harness));
         // Packets that arrive during an erase wait in the UART's buffer.
         if self.board.flash.stalls_processor() {
             next
         } else {
-            next.min(self.probe.down.next_at())
+            next.min(self.harness.from_host.next_at())
         }
     }
 }

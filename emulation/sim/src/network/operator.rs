@@ -20,7 +20,7 @@ pub(crate) struct Operator {
     pub node_list: NodeList,
     random: Random,
     /// The gateway's key, or `None` while the gateway is off.
-    gateway: Option<PublicKey>,
+    gateway_key: Option<PublicKey>,
     /// Whether the gateway has the current list.
     is_current: bool,
     /// The installation that is in progress.
@@ -41,7 +41,7 @@ impl Operator {
             is_current: true,
             scenario,
             node_list: NodeList::default(),
-            gateway: None,
+            gateway_key: None,
             manager: None,
         }
     }
@@ -104,19 +104,19 @@ impl Operator {
     }
 
     /// Notes that the gateway has booted, and whether it lacks an access list.
-    pub(crate) fn gateway_on(&mut self, secret: &SecretKey, needs_access_list: bool) {
-        self.gateway = Some(public_key(secret));
+    pub(crate) fn handle_gateway_boot(&mut self, secret: &SecretKey, needs_access_list: bool) {
+        self.gateway_key = Some(public_key(secret));
         self.is_current &= !needs_access_list;
     }
 
     /// Notes that the gateway has lost power, which aborts an installation.
-    pub(crate) fn gateway_off(&mut self) {
-        (self.gateway, self.manager) = (None, None);
+    pub(crate) fn handle_gateway_power_cut(&mut self) {
+        (self.gateway_key, self.manager) = (None, None);
     }
 
     /// Offers the operator a packet from the gateway, and returns whether the packet was meant for
     /// the operator.
-    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) -> bool {
+    pub(crate) fn handle_packet(&mut self, now: Instant, packet: &[u8]) -> bool {
         self.manager
             .as_mut()
             .is_some_and(|manager| manager.handle_packet(now, packet))
@@ -130,7 +130,7 @@ impl Operator {
         }
         let scenario = &self.scenario;
         let Some(key) = self
-            .gateway
+            .gateway_key
             .filter(|_| scenario.profile.secured && !self.is_current)
         else {
             return (None, Instant::NEVER);

@@ -25,15 +25,15 @@ struct NodeRequests {
     arrivals: Arrivals,
     /// The first number of the node's current board. Lower numbers belong to a board that was
     /// replaced.
-    first: u32,
+    first_number: u32,
     /// The number that the next request asks for.
-    next: u32,
+    next_number: u32,
     /// The node is known to have sampled every number below this.
-    served: u32,
+    sampled_below: u32,
     /// Whether requests are being scheduled, which begins with the node's first registration.
     is_started: bool,
     /// Whether a persistent consumer is waiting for a reading of this node.
-    is_busy: bool,
+    is_awaiting_reading: bool,
     /// Whether the next request has fallen due during that wait.
     is_overdue: bool,
 }
@@ -46,13 +46,13 @@ pub(crate) struct Requests {
     due: Timers,
     /// The requests to send, first attempts included: when, for which reading, and how often a
     /// node's fetch has been retried.
-    repeats: BTreeSet<(Instant, ReadingId, u8)>,
+    send_queue: BTreeSet<(Instant, ReadingId, u8)>,
     /// The consumer's requests that have not ended.
     open: HashMap<RequestId, ReadingId>,
     /// The time that each WAIT promised.
     pub wait_promises: Vec<(ReadingId, Instant)>,
     /// When each pulled reading first reached a gateway.
-    at_gateway: HashMap<ReadingId, Instant>,
+    gateway_arrivals: HashMap<ReadingId, Instant>,
 }
 
 impl Requests {
@@ -62,30 +62,30 @@ impl Requests {
                 scenario.nodes[index].traffic,
                 Random::new(scenario.seed, Purpose::Traffic, index),
             ),
-            first: 0,
-            next: 0,
-            served: 0,
+            first_number: 0,
+            next_number: 0,
+            sampled_below: 0,
             is_started: false,
-            is_busy: false,
+            is_awaiting_reading: false,
             is_overdue: false,
         };
         Self {
             nodes: (0..scenario.nodes.len()).map(state).collect(),
             due: Timers::new(scenario.nodes.len()),
-            repeats: BTreeSet::new(),
+            send_queue: BTreeSet::new(),
             open: HashMap::new(),
             wait_promises: Vec::new(),
-            at_gateway: HashMap::new(),
+            gateway_arrivals: HashMap::new(),
             scenario,
         }
     }
 
     /// Starts the requests for a node that has registered. If the node's log is new, `first` is the
     /// number that it starts at.
-    pub(crate) fn registered(&mut self, now: Instant, node: usize, first: Option<u32>) {
+    pub(crate) fn handle_registration(&mut self, now: Instant, node: usize, first: Option<u32>) {
         let state = &mut self.nodes[node];
-        if let Some(first) = first.filter(|&first| first != state.first) {
-            (state.first, state.next, state.served) = (first, first, first);
+        if let Some(first) = first.filter(|&first| first != state.first_number) {
+            (state.first_number, state.next_number, state.sampled_below) = (first, first, first);
         }
         if !std::mem::replace(&mut state.is_started, true) {
             self.due.set(node, state.arrivals.start(now));
@@ -93,17 +93,17 @@ impl Requests {
     }
 
     /// Notes that a reading has reached a gateway, to compare that time with the WAIT's promise.
-    pub(crate) fn arrived_at_gateway(&mut self, now: Instant, id: ReadingId) {
+    pub(crate) fn note_gateway_arrival(&mut self, now: Instant, id: ReadingId) {
         let node = self.scenario.renames.series[id.0].node;
         if self.scenario.nodes[node].mode == NodeMode::Pull {
-            self.at_gateway.entry(id).or_insert(now);
+            self.gateway_arrivals.entry(id).or_insert(now);
         }
     }
 
     pub(crate) fn next_at(&mut self) -> Instant {
         self.due
             .next_at()
-            .min(self.repeats.first().map_or(Instant::NEVER, |(at, ..)| *at))
+            .min(self.send_queue.first().map_or(Instant::NEVER, |(at, ..)| *at))
     }
 
     /// Handles one request that is due. If a node is to send the request, returns the node and the
@@ -120,18 +120,18 @@ impl Requests {
             }
             let state = &mut self.nodes[node];
             self.due.set(node, state.arrivals.next());
-            if now < self.scenario.first_reading {
+            if now < self.scenario.warm_up_end {
                 return None;
             }
-            if state.is_busy {
+            if state.is_awaiting_reading {
                 let was_overdue = std::mem::replace(&mut state.is_overdue, true);
-                log.skip_request(node, was_overdue);
+                log.count_skipped_request(node, was_overdue);
             } else {
-                self.open_next(now, node, log);
+                self.queue_next_request(now, node, log);
             }
             return None;
         }
-        let (_, id, repeats) = self.repeats.pop_first()?;
+        let (_, id, repeats) = self.send_queue.pop_first()?;
         let (node, number) = id;
         let name: NameBuf = format!("{}/{number}", self.scenario.series_prefix(node))
             .parse()
@@ -143,39 +143,39 @@ impl Requests {
         }
         let is_wanted = log.readings.get(id)?.delivery.is_none();
         if is_wanted && repeats < spec.retries {
-            self.repeats
+            self.send_queue
                 .insert((now + spec.retry_interval, id, repeats + 1));
         }
         is_wanted.then_some((node, name))
     }
 
     /// Logs the request for a node's next number and queues it for sending.
-    fn open_next(&mut self, now: Instant, node: usize, log: &mut RunLog) {
+    fn queue_next_request(&mut self, now: Instant, node: usize, log: &mut RunLog) {
         let (spec, state) = (&self.scenario.nodes[node], &mut self.nodes[node]);
         if spec.mode == NodeMode::Fetch && self.scenario.profile.mapping.broadcast_data {
             // Nodes that ask within the same interval ask for the same name.
-            state.next = state
-                .next
+            state.next_number = state
+                .next_number
                 .max((now.as_micros() / spec.traffic.interval.as_micros()) as u32);
         }
         let has_window = spec.mode == NodeMode::Pull && self.scenario.profile.custody;
-        if has_window && state.next.saturating_sub(state.served) >= PULL_WINDOW {
+        if has_window && state.next_number.saturating_sub(state.sampled_below) >= PULL_WINDOW {
             // The node would refuse a further number, so keep asking for the newest.
-            let newest = (node, state.next - 1);
+            let newest = (node, state.next_number - 1);
             if !self.open.values().any(|id| *id == newest) {
-                self.repeats.insert((now, newest, 0));
+                self.send_queue.insert((now, newest, 0));
             }
-            return log.skip_request(node, true);
+            return log.count_skipped_request(node, true);
         }
-        let id = (node, state.next);
-        state.next += 1;
-        state.is_busy = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
+        let id = (node, state.next_number);
+        state.next_number += 1;
+        state.is_awaiting_reading = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
         log.readings.produce(id, now);
         if spec.mode == NodeMode::Fetch {
             log.readings
                 .sample(id, now, &content::value(&self.scenario, id));
         }
-        self.repeats.insert((now, id, 0));
+        self.send_queue.insert((now, id, 0));
     }
 
     /// Logs what has become of the consumer's requests, and repeats those of a persistent consumer
@@ -196,7 +196,7 @@ impl Requests {
                         continue;
                     };
                     let state = &mut self.nodes[node];
-                    state.served = state.served.max(number + 1);
+                    state.sampled_below = state.sampled_below.max(number + 1);
                     let data = Data::parse(&data).ok();
                     if let Some(reading) = data.as_ref().and_then(Reading::from_data) {
                         // Log the answer under the number that was requested, so that an answer
@@ -204,7 +204,7 @@ impl Requests {
                         let reading = Reading { number, ..reading };
                         hosts.deliver_pulled(now, node, &reading, log);
                     }
-                    self.close(now, node, log);
+                    self.end_request(now, node, log);
                 }
                 ConsumerEvent::Failed { id, .. } => {
                     let Some((node, number)) = self.open.remove(&id) else {
@@ -212,9 +212,9 @@ impl Requests {
                     };
                     log.count("consumer", [("requests_failed", 1u8)]);
                     let state = &self.nodes[node];
-                    match state.is_busy && (state.first..state.next).contains(&number) {
-                        true => drop(self.repeats.insert((now + RETRY_PAUSE, (node, number), 0))),
-                        false => self.close(now, node, log),
+                    match state.is_awaiting_reading && (state.first_number..state.next_number).contains(&number) {
+                        true => drop(self.send_queue.insert((now + RETRY_PAUSE, (node, number), 0))),
+                        false => self.end_request(now, node, log),
                     }
                 }
                 _ => {}
@@ -223,21 +223,21 @@ impl Requests {
     }
 
     /// Ends the wait for a node's reading, and makes the request that fell due meanwhile.
-    fn close(&mut self, now: Instant, node: usize, log: &mut RunLog) {
+    fn end_request(&mut self, now: Instant, node: usize, log: &mut RunLog) {
         let state = &mut self.nodes[node];
-        state.is_busy = false;
+        state.is_awaiting_reading = false;
         if std::mem::take(&mut state.is_overdue) && now < self.scenario.readings_end(node) {
-            self.open_next(now, node, log);
+            self.queue_next_request(now, node, log);
         }
     }
 
     /// Logs the requests that were still overdue, and the error of each WAIT.
     pub(crate) fn finish(self, log: &mut RunLog) {
         for (node, _) in (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
-            log.skip_request(node, true);
+            log.count_skipped_request(node, true);
         }
         let error_s = |(id, promised): &(ReadingId, Instant)| {
-            let arrived = self.at_gateway.get(id)?;
+            let arrived = self.gateway_arrivals.get(id)?;
             Some((promised.as_micros() as f64 - arrived.as_micros() as f64) / 1e6)
         };
         log.wait_errors_s = self.wait_promises.iter().filter_map(error_s).collect();

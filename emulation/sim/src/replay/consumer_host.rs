@@ -29,7 +29,7 @@ pub struct NodeTimeout {
 /// the packets from [`Self::pop_packet`].
 pub struct ConsumerHost {
     scenario: Arc<Scenario>,
-    has_boards: bool,
+    has_real_boards: bool,
     discovery: NodeDiscovery,
     /// The nodes that have answered a probe and are not started yet, with their first numbers. Real
     /// boards all start when the last has answered.
@@ -58,7 +58,7 @@ impl ConsumerHost {
             requests: Requests::new(scenario.clone()),
             packets: VecDeque::new(),
             log,
-            has_boards,
+            has_real_boards: has_boards,
             scenario,
         }
     }
@@ -79,7 +79,7 @@ impl ConsumerHost {
             self.answered.extend(answered);
             self.start_requests(now);
         }
-        if let Some(node) = self.discovery.awaited().filter(|_| self.has_boards) {
+        if let Some(node) = self.discovery.awaited_node().filter(|_| self.has_real_boards) {
             let timeout_at = Instant::ZERO + BOARD_TIMEOUT;
             if now >= timeout_at {
                 let prefix = self.scenario.series_prefix(node);
@@ -91,7 +91,7 @@ impl ConsumerHost {
         let [stop, end] = [self.scenario.duration, self.scenario.end()].map(|t| Instant::ZERO + t);
         Ok(match now < stop {
             true => next_at.min(stop),
-            false if now >= end || self.is_drained() => Instant::NEVER,
+            false if now >= end || self.may_end_early() => Instant::NEVER,
             false => next_at.min(end),
         })
     }
@@ -127,8 +127,8 @@ impl ConsumerHost {
 
     /// Returns whether the run may end early, which it may once real pull nodes have answered every
     /// request. A simulated site must run to the end to complete its report.
-    fn is_drained(&self) -> bool {
-        self.has_boards
+    fn may_end_early(&self) -> bool {
+        self.has_real_boards
             && (self.scenario.nodes.iter()).all(|node| node.mode == NodeMode::Pull)
             && self.delivered() == self.log.readings.rows.len()
     }
@@ -152,15 +152,15 @@ impl ConsumerHost {
     /// Starts the requests to the nodes that have answered. With real boards, the scenario's
     /// `duration` counts from the last answer.
     fn start_requests(&mut self, now: Instant) {
-        if self.has_boards {
-            if self.discovery.awaited().is_some() {
+        if self.has_real_boards {
+            if self.discovery.awaited_node().is_some() {
                 return;
             }
             Arc::make_mut(&mut self.scenario).duration += now - Instant::ZERO;
             self.requests = Requests::new(self.scenario.clone());
         }
         for (node, first) in self.answered.drain(..) {
-            self.requests.registered(now, node, Some(first));
+            self.requests.handle_registration(now, node, Some(first));
         }
     }
 }

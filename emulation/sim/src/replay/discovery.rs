@@ -54,7 +54,7 @@ impl NodeDiscovery {
     }
 
     /// Returns a node that has not answered yet.
-    pub(super) fn awaited(&self) -> Option<usize> {
+    pub(super) fn awaited_node(&self) -> Option<usize> {
         let due = self.due.iter().map(|(_, node)| node);
         self.open.values().chain(due).next().copied()
     }

@@ -102,7 +102,7 @@ impl Layout {
     /// Returns the layout of a scenario, or the reason why only the simulator can run it.
     pub fn of(scenario: &Scenario) -> Result<Self, ReplayError> {
         let config = scenario.schedule().ok_or(RunError::NotLive)?.config();
-        let mut faults = scenario.outages.clone();
+        let mut faults = scenario.faults.clone();
         if std::iter::from_fn(|| faults.pop(faults.next_at())).any(|(_, to)| to != FaultEvent::Up) {
             return Err(ReplayError::Faults);
         }

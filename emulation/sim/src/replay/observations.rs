@@ -15,7 +15,7 @@ use crate::scenario::Scenario;
 use crate::summary::{Counts, Latency, PacketCounts, Transmissions};
 
 /// The groups of counters that the consumer's host maintains.
-const PARTS: [&str; 2] = ["consumer", "sink"];
+const COUNTER_GROUPS: [&str; 2] = ["consumer", "sink"];
 
 /// A host that sends packets on the wired links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ impl HostObservations {
                 let sent = sender.counts_in(&mut log.transmissions);
                 [sent.interests, sent.data, sent.nacks]
             }),
-            counters: PARTS.map(|part| log.counters.remove(part)),
+            counters: COUNTER_GROUPS.map(|part| log.counters.remove(part)),
         }
     }
 
@@ -121,7 +121,7 @@ impl HostObservations {
         if !is_timed {
             summary.latency_s = Latency::default();
         }
-        self.label(
+        self.with_method(
             report,
             "boards and separate hosts on real links; sensors, radios and flash are not seen",
         )
@@ -133,7 +133,7 @@ impl HostObservations {
         self.add_to(runner.simulation.log_mut());
         let promises = (self.promises.iter()).map(|&(id, at)| (id, Instant::from_micros(at)));
         runner.simulation.log_external_waits(promises.collect());
-        self.label(
+        self.with_method(
             runner.finish(),
             "the LoRa-ICN stack with separate hosts on real links; radio, flash and energy are modelled",
         )
@@ -165,13 +165,13 @@ impl HostObservations {
             sent.data += data;
             sent.nacks += nacks;
         }
-        for (part, counts) in PARTS.into_iter().zip(&self.counters) {
+        for (part, counts) in COUNTER_GROUPS.into_iter().zip(&self.counters) {
             (log.counters).extend(counts.clone().map(|counts| (part, counts)));
         }
     }
 
     /// Sets the summary's `method`, or marks the report as incomplete.
-    fn label(&self, mut report: Report, method: &'static str) -> Report {
+    fn with_method(&self, mut report: Report, method: &'static str) -> Report {
         report.summary.method = match self.is_complete {
             true => method,
             false => "INCOMPLETE: a run on real links that was stopped before its end",

@@ -27,9 +27,9 @@ pub struct Report {
     /// For each series of readings, its node's original name and the prefix of its readings' names.
     series: Vec<(String, String)>,
     frames: Vec<Transmission>,
-    sessions: Vec<SessionKeys>,
+    session_keys: Vec<SessionKeys>,
     /// A sentence for each replayed column whose values had to be rounded.
-    roundings: Vec<String>,
+    rounding_notes: Vec<String>,
     /// Whether the consumers were outside the simulator, so that deliveries are not known.
     is_live: bool,
 }
@@ -58,8 +58,8 @@ impl Report {
                 .map(|(index, it)| (Scenario::node_name(it.node), scenario.series_prefix(index)))
                 .collect(),
             frames: air.log,
-            sessions: log.sessions,
-            roundings: roundings(scenario),
+            session_keys: log.session_keys,
+            rounding_notes: rounding_notes(scenario),
             is_live: false,
         }
     }
@@ -91,7 +91,7 @@ impl Report {
 
     /// Returns every set of keys that a node held, in order of time. An unsecured run has none.
     pub fn session_keys(&self) -> &[SessionKeys] {
-        &self.sessions
+        &self.session_keys
     }
 
     /// Writes the content of `summary.json`.
@@ -108,12 +108,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::write(f, &self.summary, &self.roundings, self.is_live)
+        text::write(f, &self.summary, &self.rounding_notes, self.is_live)
     }
 }
 
 /// Returns a sentence for each replayed column whose values had to be rounded.
-fn roundings(scenario: &Scenario) -> Vec<String> {
+fn rounding_notes(scenario: &Scenario) -> Vec<String> {
     let tables = scenario.recordings.iter().enumerate();
     let rounded = tables.filter_map(|(table, recording)| {
         let decimals = -recording.as_ref().filter(|it| it.is_rounded)?.format.scale;

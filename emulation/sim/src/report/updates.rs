@@ -77,7 +77,7 @@ fn airtime(
         let kind = frame.bytes.first().map(|control| control & 7);
         let is_broadcast = frame.bytes.get(5..7) == Some(&[0xFF; 2]);
         // A node's times of joining and leaving a session alternate. A gateway has none.
-        let sessions = nodes.get(frame.sender).map(|node| &node.downloading);
+        let sessions = nodes.get(frame.sender).map(|node| &node.download_toggles);
         let is_from_recipient =
             sessions.is_some_and(|it| it.partition_point(|&at| at <= frame.start) % 2 == 1);
         sum += match (sessions, kind) {

@@ -41,7 +41,7 @@ pub(crate) struct NodeLog {
     pub usage: Usage,
     pub wear: FlashWear,
     /// The times at which the node joined and left multicast sessions, alternately.
-    pub downloading: Vec<Instant>,
+    pub download_toggles: Vec<Instant>,
     /// The firmware version that the node last ran.
     pub firmware: Option<u32>,
     /// The number of calls of the application's methods.
@@ -59,7 +59,7 @@ pub(crate) struct RunLog {
     pub readings: Readings,
     pub nodes: Vec<NodeLog>,
     /// The keys that nodes have held, in order of time.
-    pub sessions: Vec<SessionKeys>,
+    pub session_keys: Vec<SessionKeys>,
     /// The wear of each gateway's flash, by the gateway's index.
     pub gateway_wear: BTreeMap<usize, FlashWear>,
     pub commands: Vec<CommandSummary>,
@@ -84,7 +84,7 @@ impl RunLog {
 
     /// Counts a request to a node if it was skipped. The counter appears in the summary even if it
     /// stays zero.
-    pub(crate) fn skip_request(&mut self, node: usize, is_skipped: bool) {
+    pub(crate) fn count_skipped_request(&mut self, node: usize, is_skipped: bool) {
         self.nodes[node].skipped += u64::from(is_skipped);
         self.count("consumer", [("requests_skipped", is_skipped)]);
     }

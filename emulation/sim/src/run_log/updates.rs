@@ -22,7 +22,7 @@ pub(crate) struct UpdateLog {
     /// The nodes that have handed the image to their bootloader and have not registered since.
     on_trial: BTreeSet<usize>,
     /// The nodes that have kept the image, or whose application got the file.
-    took_it: BTreeSet<usize>,
+    installed: BTreeSet<usize>,
     pub finished: Option<Instant>,
     pub error: Option<String>,
 }
@@ -37,7 +37,7 @@ impl UpdateLog {
             results: BTreeMap::new(),
             received: BTreeMap::new(),
             on_trial: BTreeSet::new(),
-            took_it: BTreeSet::new(),
+            installed: BTreeSet::new(),
             finished: None,
             error: None,
         }
@@ -52,18 +52,18 @@ impl UpdateLog {
     }
 
     /// Notes that a node has handed the image to its bootloader, or the file to its application.
-    pub(crate) fn staged(&mut self, now: Instant, node: usize) {
+    pub(crate) fn note_received(&mut self, now: Instant, node: usize) {
         self.received.entry(node).or_insert(now);
         match self.object.manifest.kind.is_firmware() {
             true => self.on_trial.insert(node),
-            false => self.took_it.insert(node),
+            false => self.installed.insert(node),
         };
     }
 
     /// Notes that a node has registered, which confirms the firmware `version` that it runs.
-    pub(crate) fn registered(&mut self, node: usize, version: u32) {
+    pub(crate) fn note_registration(&mut self, node: usize, version: u32) {
         if self.on_trial.remove(&node) && version == self.object.manifest.version {
-            self.took_it.insert(node);
+            self.installed.insert(node);
         }
     }
 
@@ -78,7 +78,7 @@ impl UpdateLog {
         if self.nodes.insert(name, progress) != Some(progress) {
             let result = UpdateResult {
                 word: Some(progress.to_string()),
-                reported: progress.is_known().then(|| progress.is_success()),
+                reported: progress.is_outcome_known().then(|| progress.is_success()),
                 firmware,
                 had_it,
                 took_it: false,
@@ -91,7 +91,7 @@ impl UpdateLog {
     /// node's index.
     pub(crate) fn results(&self) -> BTreeMap<usize, UpdateResult> {
         let mut results = self.results.clone();
-        for &node in &self.took_it {
+        for &node in &self.installed {
             results.entry(node).or_default().took_it = true;
         }
         results

@@ -42,7 +42,7 @@ impl Problem {
     }
 
     /// Extends the remedy by a word that the key also accepts.
-    pub(super) fn or_word(self, word: &str) -> Self {
+    pub(super) fn or_keyword(self, word: &str) -> Self {
         Self::new(self.cause, format!("{}, or \"{word}\"", self.remedy))
     }
 

@@ -89,7 +89,7 @@ pub struct Scenario {
     /// How much longer the run goes on after `duration`.
     pub(crate) drain: Duration,
     /// Readings that fall due before this time are left out.
-    pub(crate) first_reading: Instant,
+    pub(crate) warm_up_end: Instant,
     pub(crate) seed: u64,
     pub(crate) site: Label,
     pub(crate) site_key: SecretKey,
@@ -116,7 +116,7 @@ pub struct Scenario {
     /// Makes the sensors, if [`Scenario::with_sensors`] has been called.
     pub(crate) sensor_factory: Option<SensorFactory>,
     /// The faults, and each board's first start.
-    pub(crate) outages: FaultTimeline,
+    pub(crate) faults: FaultTimeline,
     pub(crate) clocks: WallClocks,
     pub(crate) renames: Renames,
     pub(crate) intruders: Vec<IntruderSpec>,
@@ -249,7 +249,7 @@ impl Scenario {
         let is_unauthorized = |node: &NodeSpec| !node.is_listed || node.impersonates.is_some();
         !self.intruders.is_empty()
             || self.nodes.iter().any(is_unauthorized)
-            || self.outages.has_revocation()
+            || self.faults.has_revocation()
     }
 
     /// Returns the name that the node with this index starts with.

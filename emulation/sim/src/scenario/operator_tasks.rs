@@ -59,7 +59,7 @@ pub(super) struct CommandTable {
 pub(crate) struct CommandSpec {
     pub at: Instant,
     pub node: usize,
-    pub order: NodeCommand,
+    pub command: NodeCommand,
     pub lifetime: Option<Duration>,
     pub sequence: Option<u64>,
     /// When the operator presses Ctrl-C, or [`Instant::NEVER`].
@@ -93,7 +93,7 @@ impl CommandTable {
             Some(names) => names.resolve(node_count)?,
             None => (0..node_count).collect(),
         };
-        let order = self.order()?;
+        let order = self.encode_command()?;
         let next = |at: &Duration| Some(*at + self.every?).filter(|&at| at < duration);
         for at in std::iter::successors(Some(first), next) {
             if commands.len() + nodes.len().max(1) > MAX_COMMANDS {
@@ -105,7 +105,7 @@ impl CommandTable {
                 CommandSpec {
                     at,
                     node,
-                    order: order.clone(),
+                    command: order.clone(),
                     lifetime: self.lifetime,
                     sequence: self.sequence,
                     withdraw_at: self
@@ -118,7 +118,7 @@ impl CommandTable {
     }
 
     /// Encodes the method and its argument, as the commands `set` and `call` do.
-    fn order(&self) -> Result<NodeCommand, ScenarioError> {
+    fn encode_command(&self) -> Result<NodeCommand, ScenarioError> {
         let (key, order) = match (&self.set, &self.call) {
             (Some(settings), None) => ("set", NodeCommand::set(settings)),
             (None, Some(method)) => (

@@ -80,7 +80,7 @@ fn resolve_sections(file: &ScenarioFile, folder: &Path) -> Result<Scenario, Scen
         profile,
         duration,
         drain,
-        first_reading: Instant::ZERO + file.warm_up,
+        warm_up_end: Instant::ZERO + file.warm_up,
         seed: file.seed.unwrap_or(1),
         site,
         site_key: SITE_KEY,
@@ -92,7 +92,7 @@ fn resolve_sections(file: &ScenarioFile, folder: &Path) -> Result<Scenario, Scen
         lorawan: file.lorawan.resolve(region)?,
         consumer: file.consumer.resolve(is_paper),
         forwarder: file.forwarder.resolve(is_paper),
-        outages: faults.timeline,
+        faults: faults.timeline,
         clocks: faults.clocks,
         renames: faults.renames,
         intruders: intruders::resolve(&file.intruders, duration + drain)?,
@@ -191,7 +191,7 @@ fn check_lorawan(scenario: &Scenario) -> Result<(), ScenarioError> {
         let remedy = "remove [[intruders]], `listed`, `claims` and faults that revoke";
         return Err(ScenarioError::new("network", cause, remedy));
     }
-    if scenario.outages.needs_flash() {
+    if scenario.faults.needs_flash() {
         let remedy = "remove the faults node-rename and flash-bit";
         return Err(ScenarioError::new(
             "network",

@@ -380,6 +380,6 @@ impl<S: Syntax, N: NoValue> Syntax for Or<S, N> {
         if N::KEYWORDS.contains(&&*normalize(&text(value))) {
             return Ok(None);
         }
-        (S::parse(value).map(Some)).map_err(|problem| problem.or_word(N::KEYWORDS[0]))
+        (S::parse(value).map(Some)).map_err(|problem| problem.or_keyword(N::KEYWORDS[0]))
     }
 }

@@ -49,7 +49,7 @@ impl CommandSummary {
     pub(crate) fn new(spec: &CommandSpec, sequence: u64) -> Self {
         Self {
             node: Scenario::node_name(spec.node),
-            method: spec.order.method().into(),
+            method: spec.command.method().into(),
             sequence,
             at_s: seconds(spec.at),
             lifetime_s: spec.lifetime.unwrap_or_default().as_secs_f64(),
@@ -59,7 +59,7 @@ impl CommandSummary {
             status: None,
             outcome: None,
             result_hex: None,
-            id: (spec.node, spec.order.id(sequence)),
+            id: (spec.node, spec.command.id(sequence)),
         }
     }
 

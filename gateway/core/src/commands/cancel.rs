@@ -7,7 +7,7 @@ use crate::context::Context;
 
 /// Returns how long a node may take to answer a call or to fetch one. It sends in the CAP, once it
 /// has received a beacon.
-pub(super) fn answer_time(cx: &mut Context<'_>) -> Duration {
+pub(super) fn response_timeout(cx: &mut Context<'_>) -> Duration {
     cx.mac(|mac| mac.schedule().beacon_interval() + mac.schedule().superframe() * 3)
 }
 
@@ -35,7 +35,7 @@ pub(super) fn withdraw(cx: &mut Context<'_>, table: &mut CommandTable, at: usize
     match old {
         _ if !entry.was_sent => count(&mut cx.counters.expired_calls),
         // A cancelled frame causes no event, so the wait for the node starts now.
-        State::InSlot { .. } => entry.state = State::AwaitingNode(cx.now + answer_time(cx)),
+        State::InSlot { .. } => entry.state = State::AwaitingNode(cx.now + response_timeout(cx)),
         State::InCap(_) | State::AwaitingNode(_) => entry.state = old,
         _ => {}
     }

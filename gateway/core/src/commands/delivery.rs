@@ -8,7 +8,7 @@ use control::{Message, Validity};
 use dsme_lora::{ChannelAccess, FrameHandle, Gts, MAX_PAYLOAD, TxStatus};
 use micros::{Duration, Instant, count};
 
-use super::cancel::{self, answer_time};
+use super::cancel::{self, response_timeout};
 use super::table::{CommandTable, Entry, State};
 use crate::context::Context;
 use crate::custody::NodeTable;
@@ -27,9 +27,9 @@ const REJOIN_TIME: Duration = Duration::from_secs(600);
 pub(super) struct NextSlot {
     pub start: Instant,
     /// The position of another command that has a frame queued for this slot.
-    sharer: Option<usize>,
+    other_command: Option<usize>,
     /// A frame with Interests for the same node, which the call can join.
-    companion: Option<FrameHandle>,
+    interest_frame: Option<FrameHandle>,
 }
 
 /// Runs each command's timers, queues the calls that are due, and returns the next deadline.
@@ -61,7 +61,7 @@ pub(super) fn poll(
                 if is_abandoned
                     && (node.is_silent()
                         || entry.was_sent
-                        || !is_in_time(cx, entry.validity, cx.now)) =>
+                        || !is_valid_at(cx, entry.validity, cx.now)) =>
             {
                 cancel::clear(cx, table, at, State::Closed);
             }
@@ -99,7 +99,7 @@ pub(super) fn handle_sent(
             }
             _ => continue,
         }
-        entry.state = State::AwaitingNode(cx.now + wait.max(answer_time(cx)));
+        entry.state = State::AwaitingNode(cx.now + wait.max(response_timeout(cx)));
     }
 }
 
@@ -132,14 +132,14 @@ pub(super) fn next_slot(
     }
     Some(NextSlot {
         start: start.or_else(|| cx.mac(|mac| mac.next_downlink(device, now, 0, MAX_PAYLOAD)))?,
-        sharer,
-        companion,
+        other_command: sharer,
+        interest_frame: companion,
     })
 }
 
 /// Returns whether a call is still of use at the instant `at`. A query has no deadline.
-pub(super) fn is_in_time(cx: &mut Context<'_>, validity: Validity, at: Instant) -> bool {
-    validity.deadline_s == Validity::QUERY
+pub(super) fn is_valid_at(cx: &mut Context<'_>, validity: Validity, at: Instant) -> bool {
+    validity.deadline_s == Validity::INQUIRY_DEADLINE
         || !validity.has_expired(cx.mac(|mac| mac.network_time(at)))
 }
 
@@ -159,13 +159,13 @@ fn queue_for_slot(
     let (device, is_silent) = (nodes[index].registered_device()?, nodes[index].is_silent());
     let NextSlot {
         start,
-        sharer,
-        companion,
+        other_command: sharer,
+        interest_frame: companion,
     } = next_slot(cx, table, nodes, fetches, index)?;
-    table[at].slot = start;
+    table[at].next_slot = start;
     let end = start + cx.mac(|mac| mac.schedule().slot());
     let is_crowded = sharer.is_none() && count_queued_frames(table) >= MAX_EARLY_FRAMES;
-    if !is_in_time(cx, validity, end) {
+    if !is_valid_at(cx, validity, end) {
         return Some(State::Queued(end));
     } else if (is_silent || is_crowded || companion.is_some()) && cx.now + QUEUE_LEAD < start {
         return Some(State::Queued(start - QUEUE_LEAD));
@@ -202,7 +202,7 @@ fn queue_for_slot(
     if Some(frame) == companion {
         // A frame with Interests cannot be cancelled, and this one is about to be sent.
         table[at].was_sent |= has_call;
-        return Some(State::AwaitingNode(end + answer_time(cx)));
+        return Some(State::AwaitingNode(end + response_timeout(cx)));
     }
     Some(State::InSlot { frame, has_call })
 }

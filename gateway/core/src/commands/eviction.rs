@@ -95,7 +95,7 @@ fn rank(table: &CommandTable, nodes: &NodeTable<'_>, entry: &Entry, now: Instant
         _ if node.is_silent() => Rank::Stalled,
         State::InCap(_) | State::AwaitingNode(_) => Rank::UnderWay,
         _ if node.registered_device().is_none() || table.count_ahead_of(entry) > 0 => Rank::Stalled,
-        _ => Rank::Slot(entry.slot),
+        _ => Rank::Slot(entry.next_slot),
     }
 }
 

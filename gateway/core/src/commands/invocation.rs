@@ -9,7 +9,7 @@ use icn_dsme::bytes::Reader;
 use micros::{Duration, count};
 use ndn::Name;
 
-use super::cancel::{self, answer_time};
+use super::cancel::{self, response_timeout};
 use super::table::{CommandTable, Entry, State};
 use super::{delivery, eviction};
 use crate::context::{Context, PitToken};
@@ -74,7 +74,7 @@ impl InvocationHandler<'_, '_> {
         let callee = callee.as_ref().ok_or(Refusal::UnknownNode)?;
         let node = &self.store.nodes()[callee.owner.index];
         let is_registered = node.registered_device().is_some();
-        if is_registered && !node.counts_commands() {
+        if is_registered && !node.reports_command_count() {
             return Err(Refusal::Outdated);
         }
         let (position, mut entry) = self.find_or_add(cx, invocation, callee.owner.index);
@@ -129,7 +129,7 @@ impl InvocationHandler<'_, '_> {
             state: State::AwaitingCall,
             issued_us: (cx.now.as_micros() as i64).saturating_sub_unsigned(age),
             abandoned_at: cx.after_host_time(MAX_POLL_INTERVAL * 3),
-            slot: slot.map_or(cx.now, |slot| slot.start),
+            next_slot: slot.map_or(cx.now, |slot| slot.start),
             was_sent: false,
             is_settings_change: false,
             len: 0,
@@ -141,7 +141,7 @@ impl InvocationHandler<'_, '_> {
             let entry = &mut self.table[at];
             // An invocation's delay in the network can only make its command seem younger.
             entry.issued_us = entry.issued_us.min(new.issued_us);
-            (entry.abandoned_at, entry.slot) = (new.abandoned_at, new.slot);
+            (entry.abandoned_at, entry.next_slot) = (new.abandoned_at, new.next_slot);
             return (Some(at), *entry);
         }
         if matches!(invocation.action, Action::Withdraw) {
@@ -176,7 +176,7 @@ impl InvocationHandler<'_, '_> {
         }
         let node = &mut self.store.nodes_mut()[entry.index];
         if entry.state == State::AwaitingCall {
-            let may_run = call.validity.deadline_s != Validity::QUERY;
+            let may_run = call.validity.deadline_s != Validity::INQUIRY_DEADLINE;
             if call.method.as_str() == SettingsChange::METHOD && may_run {
                 let change = SettingsChange::parse(call.argument).or(Err(Refusal::Malformed))?;
                 let device = node.registered_device().ok_or(Refusal::Offline)?;
@@ -202,13 +202,13 @@ impl InvocationHandler<'_, '_> {
     ) -> Result<Progress, Refusal> {
         let (now, nodes) = (cx.now, self.store.nodes());
         let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
-        let needs = callee.declaration.needs(&cx.settings.profile, &schedule);
+        let needs = callee.declaration.gts_requirements(&cx.settings.profile, &schedule);
         let gap = needs
             .ok()
             .and_then(|it| it.downlink_gap)
             .unwrap_or_default();
         let max_gap = schedule.multisuperframe() * MAX_SLOT_GAP;
-        let attempt = gap.clamp(schedule.slot(), max_gap) + answer_time(cx);
+        let attempt = gap.clamp(schedule.slot(), max_gap) + response_timeout(cx);
         let attempts = attempt * SUGGESTED_ATTEMPTS;
         let competes = |it: &&Entry| {
             it.index != entry.index && !it.is_finished() && !nodes[it.index].is_silent()
@@ -227,9 +227,9 @@ impl InvocationHandler<'_, '_> {
             delay: match stage {
                 Stage::Sent => schedule.superframe(),
                 Stage::Offline => schedule.multisuperframe(),
-                _ => entry.slot + schedule.slot() - now,
+                _ => entry.next_slot + schedule.slot() - now,
             },
-            lifetime: attempts + queueing,
+            settings_lifetime: attempts + queueing,
             call_lifetime: attempts.min(MAX_ATTEMPTS_TIME).max(attempt) + queueing,
             speed: cx.settings.time_scale() as u32,
         })
@@ -256,7 +256,7 @@ fn check_capacity(
     let mut declaration = callee.declaration.with_signature_overhead(signs);
     change.apply(&mut declaration);
     let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
-    let needs = declaration.needs(&cx.settings.profile, &schedule)?;
+    let needs = declaration.gts_requirements(&cx.settings.profile, &schedule)?;
     match cx.mac(|mac| mac.can_allocate_gts(device, needs)) {
         true => Ok(()),
         false => Err(Refusal::NoRoom),

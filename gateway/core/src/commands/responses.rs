@@ -7,7 +7,7 @@ use icn_dsme::bytes::Writer;
 use micros::count;
 
 use super::cancel;
-use super::delivery::is_in_time;
+use super::delivery::is_valid_at;
 use super::table::{CommandTable, Entry, State};
 use crate::context::Context;
 use crate::custody::NodeTable;
@@ -26,7 +26,7 @@ pub(super) fn handle_fetch(
     let Entry {
         state, validity, ..
     } = table[at];
-    if matches!(state, State::InCap(_)) || !is_in_time(cx, validity, cx.now) {
+    if matches!(state, State::InCap(_)) || !is_valid_at(cx, validity, cx.now) {
         return;
     }
     let Some(frame) = downlink::queue(cx, device, ChannelAccess::Cap, table.bytes(at), None) else {

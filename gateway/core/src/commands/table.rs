@@ -44,7 +44,7 @@ pub(crate) struct Entry {
     /// When the caller counts as gone, unless it invokes again.
     pub(super) abandoned_at: Instant,
     /// When the node's next slot is expected.
-    pub(super) slot: Instant,
+    pub(super) next_slot: Instant,
     /// Whether the call may have reached the node.
     pub(super) was_sent: bool,
     /// Whether the call's method is `set`.
@@ -168,7 +168,7 @@ mod tests {
             state: State::AwaitingCall,
             issued_us: 0,
             abandoned_at: Instant::ZERO,
-            slot: Instant::ZERO,
+            next_slot: Instant::ZERO,
             was_sent: false,
             is_settings_change: false,
             len: 0,

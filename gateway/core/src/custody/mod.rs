@@ -16,7 +16,7 @@ pub(crate) use node_state::{NodeState, REGISTRATION_LIFETIME_S};
 pub(crate) use node_table::{GATEWAY_INDEX, NodeTable};
 pub(crate) use ram::{RamKey, RamReadings};
 pub use records::reading_record_overhead;
-pub(crate) use records::{Owner, ReadingKey, ReadingRecord, Registration, start_above};
+pub(crate) use records::{Owner, ReadingKey, ReadingRecord, Registration, first_number_above};
 pub(crate) use store::{Location, Store};
 pub use write_budget::WRITE_BUDGET;
 

@@ -76,10 +76,10 @@ pub(crate) struct NodeState {
     /// When the node's request budget will be full again, in seconds.
     budget_full_s: u32,
     /// When the node's duty ledger for uplink slots should be full again, in tenths of a second.
-    airtime_full_ds: u32,
+    ledger_full_ds: u32,
     signs: bool,
     is_silent: bool,
-    counts_commands: bool,
+    reports_command_count: bool,
     command_count: u16,
 }
 
@@ -99,10 +99,10 @@ impl NodeState {
         route: RouteState::UpToDate,
         route_age: 0,
         budget_full_s: 0,
-        airtime_full_ds: 0,
+        ledger_full_ds: 0,
         signs: false,
         is_silent: false,
-        counts_commands: false,
+        reports_command_count: false,
         command_count: 0,
     };
 
@@ -121,7 +121,7 @@ impl NodeState {
     }
 
     /// Returns when a registered node's last frame arrived, to the second.
-    pub(crate) fn last_heard(&self) -> Instant {
+    pub(crate) fn last_frame_at(&self) -> Instant {
         let seconds = self.expires_s.saturating_sub(REGISTRATION_LIFETIME_S);
         Instant::ZERO + Duration::from_secs(seconds.into())
     }
@@ -177,12 +177,12 @@ impl NodeState {
     }
 
     /// Returns when the node's duty ledger for uplink slots should be full again.
-    pub(crate) fn airtime_full(&self) -> Instant {
-        Instant::ZERO + DECISECOND * self.airtime_full_ds.into()
+    pub(crate) fn ledger_full_at(&self) -> Instant {
+        Instant::ZERO + DECISECOND * self.ledger_full_ds.into()
     }
 
-    pub(crate) fn set_airtime_full(&mut self, at: Instant) {
-        self.airtime_full_ds = at.as_micros().div_ceil(DECISECOND.as_micros()) as u32;
+    pub(crate) fn set_ledger_full_at(&mut self, at: Instant) {
+        self.ledger_full_ds = at.as_micros().div_ceil(DECISECOND.as_micros()) as u32;
     }
 
     /// Returns whether the node's readings must bear its signature.
@@ -206,8 +206,8 @@ impl NodeState {
 
     /// Returns whether the node's firmware reports how many commands it has accepted. Older
     /// firmware does not, and is sent no commands.
-    pub(crate) fn counts_commands(&self) -> bool {
-        self.counts_commands
+    pub(crate) fn reports_command_count(&self) -> bool {
+        self.reports_command_count
     }
 
     /// Returns the number of accepted commands that the node last reported.
@@ -217,7 +217,7 @@ impl NodeState {
 
     /// Stores the count of commands from a registration request, which older firmware leaves out.
     pub(crate) fn reset_command_count(&mut self, count: Option<u16>) {
-        (self.counts_commands, self.command_count) = (count.is_some(), count.unwrap_or_default());
+        (self.reports_command_count, self.command_count) = (count.is_some(), count.unwrap_or_default());
     }
 
     /// Stores the count of commands from a node's response, and returns whether it has changed.

@@ -97,7 +97,7 @@ impl RamReadings {
     }
 
     /// Allows a held reading to be evicted from now on.
-    pub(super) fn release(&mut self, key: RamKey) {
+    pub(super) fn allow_eviction(&mut self, key: RamKey) {
         if let Some(start) = self.find(key).map(|entry| entry.range.start) {
             self.0[start] &= !HELD;
         }
@@ -244,7 +244,7 @@ mod tests {
             if random.rand_float() < 0.8
                 && let Some(((index, number), _)) = held.pop_first()
             {
-                ram.release(key(index, number));
+                ram.allow_eviction(key(index, number));
             }
             for (&(index, number), value) in &held {
                 let buffer = &mut [0; ReadingRecord::MAX_LEN];
@@ -261,7 +261,7 @@ mod tests {
         let keys = [key(1, 7)].into_iter().chain((0..2000).map(|n| key(2, n)));
         for key in keys {
             assert!(hold(&mut ram, &mut nodes, key, &[0; 40]));
-            ram.release(key);
+            ram.allow_eviction(key);
         }
         let has = |index, number| ram.contains(key(index, number));
         assert!(has(1, 7) && has(2, 1999) && has(2, 1800) && !has(2, 0));

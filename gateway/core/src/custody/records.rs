@@ -171,15 +171,15 @@ impl<'a> ReadingRecord<'a> {
 }
 
 /// A blank node that takes over a name starts numbering at a multiple of this.
-const START_MULTIPLE: u32 = 1_000_000;
+const FIRST_NUMBER_MULTIPLE: u32 = 1_000_000;
 
 /// That start is more than this far above the highest number seen, because the old node's log may
 /// hold readings that never arrived.
 const UNSEEN_MARGIN: u32 = 100_000;
 
 /// Returns the number at which a blank node starts, under a name that has reached `number`.
-pub(crate) fn start_above(number: u32) -> u32 {
-    (number.saturating_add(UNSEEN_MARGIN) / START_MULTIPLE + 1).saturating_mul(START_MULTIPLE)
+pub(crate) fn first_number_above(number: u32) -> u32 {
+    (number.saturating_add(UNSEEN_MARGIN) / FIRST_NUMBER_MULTIPLE + 1).saturating_mul(FIRST_NUMBER_MULTIPLE)
 }
 
 /// The record of a name and its streams. A later record for the same node index replaces it.
@@ -192,12 +192,12 @@ pub(crate) struct Registration {
     ///
     /// The gateway's own record holds its count of boots here. The record of a previous declaration
     /// holds the id that the node gave that declaration.
-    pub log: u32,
+    pub log_id: u32,
     /// The number at which that log starts, if the node is blank.
-    pub floor: u32,
+    pub first_number: u32,
     /// The number at which the next blank log under this name starts. It is stored here because the
     /// readings that raised it will be overwritten.
-    pub next_floor: u32,
+    pub next_log_start: u32,
     pub declaration: Declaration,
     /// Whether the record serves only to accept readings under a node's previous declaration.
     pub is_previous: bool,
@@ -207,15 +207,15 @@ impl Registration {
     pub(super) const MAX_LEN: usize = 32 + Declaration::MAX_LEN;
 
     /// Raises `next_floor` well above `floor` and these numbers, so that no name is used twice.
-    pub(crate) fn raise_next_floor(&mut self, numbers: impl IntoIterator<Item = u32>) {
-        let highest = numbers.into_iter().fold(self.floor, u32::max);
-        self.next_floor = self.next_floor.max(start_above(highest));
+    pub(crate) fn raise_next_log_start(&mut self, numbers: impl IntoIterator<Item = u32>) {
+        let highest = numbers.into_iter().fold(self.first_number, u32::max);
+        self.next_log_start = self.next_log_start.max(first_number_above(highest));
     }
 
     /// Returns the hash by which the node table finds this record.
     pub(super) fn hash(&self) -> u16 {
         match self.is_previous {
-            true => self.log as u16,
+            true => self.log_id as u16,
             false => name_hash(&self.declaration.site, &self.declaration.node),
         }
     }
@@ -223,7 +223,7 @@ impl Registration {
     pub(super) fn write(&self, writer: &mut Writer<'_>) {
         self.owner.write(writer);
         writer.put(&self.address.0.to_le_bytes());
-        for number in [self.log, self.floor, self.next_floor] {
+        for number in [self.log_id, self.first_number, self.next_log_start] {
             writer.number(number);
         }
         self.declaration.write(writer);
@@ -237,9 +237,9 @@ impl Registration {
         Ok(Self {
             owner: Owner::read(reader)?,
             address: ExtendedAddress(u64::from_le_bytes(reader.array()?)),
-            log: reader.number()?,
-            floor: reader.number()?,
-            next_floor: reader.number()?,
+            log_id: reader.number()?,
+            first_number: reader.number()?,
+            next_log_start: reader.number()?,
             declaration: Declaration::read(reader)?,
             is_previous: reader.rest().first() == Some(&1),
         })

@@ -33,7 +33,7 @@ const REGISTRATION_PAGES: u32 = 2;
 /// A reading that takes its stream past a multiple of this is never held in RAM only. The first
 /// number of a replacement node depends only on the hundred thousands of the highest number seen,
 /// so a restart of the gateway then cannot change it.
-const NUMBERS_PER_WRITE: u32 = 1000;
+const FORCED_WRITE_INTERVAL: u32 = 1000;
 
 /// Where a stored reading is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +61,9 @@ pub(crate) struct Store<'a> {
     /// The update for the record that is being written.
     pending: Option<IndexUpdate>,
     /// Readings before this position are ignored.
-    horizon: Position,
+    ignore_before: Position,
     /// No reading before this position awaits the sink.
-    delivered: Position,
+    delivered_before: Position,
     backlog: u32,
     write_budget: WriteBudget,
     /// The most bytes of flash that any one registration takes.
@@ -93,8 +93,8 @@ impl<'a> Store<'a> {
             ram,
             journal,
             pending: None,
-            horizon,
-            delivered: horizon,
+            ignore_before: horizon,
+            delivered_before: horizon,
             backlog: 0,
             write_budget: WriteBudget::default(),
             largest_registration: 0,
@@ -122,9 +122,9 @@ impl<'a> Store<'a> {
                 self.index(record.position(), IndexUpdate::Registration { owner, hash });
             }
         }
-        for record in self.journal.records(flash, self.horizon) {
+        for record in self.journal.records(flash, self.ignore_before) {
             if self.backlog == 0 {
-                self.delivered = record.position();
+                self.delivered_before = record.position();
             }
             self.backlog += u32::from(awaits_sink(flash, &record));
             if let Some(reading) = self.decode(flash, record, buffer) {
@@ -169,21 +169,21 @@ impl<'a> Store<'a> {
     }
 
     /// Returns whether every record that has been appended is durable and indexed.
-    pub(crate) fn is_settled(&self) -> bool {
+    pub(crate) fn is_flushed(&self) -> bool {
         self.pending.is_none()
     }
 
     /// Returns whether the flash is idle, so that a record can be appended or marked now.
-    pub(crate) fn is_ready(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.journal.is_idle()
     }
 
     pub(crate) fn has_room_for_readings(&self) -> bool {
-        self.spare_pages() > REGISTRATION_PAGES
+        self.usable_pages() > REGISTRATION_PAGES
     }
 
     pub(crate) fn has_room_for_registrations(&self) -> bool {
-        self.spare_pages() > 0
+        self.usable_pages() > 0
     }
 
     fn index(&mut self, position: Position, update: IndexUpdate) {
@@ -205,12 +205,12 @@ impl<'a> Store<'a> {
     fn oldest_needed(&self) -> Position {
         match self.backlog {
             0 => self.journal.end(),
-            _ => self.delivered,
+            _ => self.delivered_before,
         }
     }
 
     /// Returns how many pages can be filled and still leave room to copy every registration.
-    fn spare_pages(&self) -> u32 {
+    fn usable_pages(&self) -> u32 {
         let per_page = (PAGE_SIZE / self.largest_registration.max(1)).max(2) - 1;
         let registration_pages = u32::from(self.nodes.node_indices().end).div_ceil(per_page);
         let free_pages = self.journal.free_pages(self.oldest_needed());
@@ -248,7 +248,7 @@ impl Store<'_> {
     #[inline(never)]
     pub(crate) fn preserve_registrations(&mut self, flash: &dyn Flash) {
         let last_page = Some(self.journal.end().page());
-        if !self.is_ready() || self.checked_page == last_page {
+        if !self.is_idle() || self.checked_page == last_page {
             return;
         }
         let endangered = (self.nodes.all())
@@ -259,7 +259,7 @@ impl Store<'_> {
         match endangered {
             Some((_, mut registration)) => {
                 // The node's readings are about to be overwritten too, and with them their numbers.
-                registration.raise_next_floor(self.nodes[registration.owner.index].next_numbers());
+                registration.raise_next_log_start(self.nodes[registration.owner.index].next_numbers());
                 self.append_registration(&registration);
             }
             None => self.checked_page = last_page,
@@ -293,7 +293,7 @@ impl Store<'_> {
         id: u32,
     ) -> Option<Registration> {
         self.find_registration(flash, id as u16, &|it| {
-            it.is_previous && (it.address, it.log) == (address, id)
+            it.is_previous && (it.address, it.log_id) == (address, id)
         })
     }
 
@@ -331,7 +331,7 @@ impl Store<'_> {
             return false;
         }
         if self.backlog == 0 {
-            self.delivered = self.journal.end();
+            self.delivered_before = self.journal.end();
         }
         self.backlog += u32::from(to_push);
         (self.write_budget).spend(journal::footprint(parts[0].len() + parts[1].len()));
@@ -345,7 +345,7 @@ impl Store<'_> {
         let key = RamKey::from(reading.key());
         let next = key.number.saturating_add(1);
         let is_held = self.write_budget.is_exceeded(now_s)
-            && next / NUMBERS_PER_WRITE <= self.window_mut(key).next() / NUMBERS_PER_WRITE
+            && next / FORCED_WRITE_INTERVAL <= self.window_mut(key).next() / FORCED_WRITE_INTERVAL
             && self.ram.hold(&self.nodes, reading);
         if is_held {
             self.window_mut(key).advance_to(next);
@@ -356,7 +356,7 @@ impl Store<'_> {
     /// Starts to write a held reading to flash. Returns false if the flash is busy or full.
     #[inline(never)]
     pub(crate) fn append_held(&mut self, key: RamKey) -> bool {
-        let can_write = self.is_ready() && self.has_room_for_readings();
+        let can_write = self.is_idle() && self.has_room_for_readings();
         let buffer = &mut [0; ReadingRecord::MAX_LEN];
         can_write
             && (self.ram.read(&self.nodes, key, buffer))
@@ -375,7 +375,7 @@ impl Store<'_> {
 
     /// Records that the sink has stored a held reading.
     pub(crate) fn mark_held_delivered(&mut self, key: RamKey) {
-        self.ram.release(key);
+        self.ram.allow_eviction(key);
         self.window_mut(key).insert(key.number);
     }
 
@@ -395,7 +395,7 @@ impl Store<'_> {
         if self.journal.is_rewriting() {
             return Err(from);
         }
-        let mut records = self.journal.records(flash, from.max(self.delivered));
+        let mut records = self.journal.records(flash, from.max(self.delivered_before));
         let next = records.find(|record| awaits_sink(flash, record));
         next.ok_or(self.journal.end())
     }
@@ -410,7 +410,7 @@ impl Store<'_> {
     ) {
         self.journal.mark(flash, position);
         self.backlog = self.backlog.saturating_sub(1);
-        self.delivered = self.delivered.max(oldest_left);
+        self.delivered_before = self.delivered_before.max(oldest_left);
     }
 
     /// Returns whether a reading is among its stream's last 32 and has been stored. It reads no
@@ -476,7 +476,7 @@ impl Store<'_> {
         record: Record,
         buffer: &'b mut [u8],
     ) -> Option<ReadingRecord<'b>> {
-        if !is_reading(&record) || record.position() < self.horizon {
+        if !is_reading(&record) || record.position() < self.ignore_before {
             return None;
         }
         let reading = ReadingRecord::parse(record.kind(), record.read(flash, buffer)?).ok()?;

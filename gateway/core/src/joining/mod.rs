@@ -13,6 +13,6 @@ mod registrar;
 pub(crate) mod release;
 
 pub(crate) use authenticator::Authenticator;
-pub(crate) use numbering::Numbering;
+pub(crate) use numbering::NumberingQueries;
 pub(crate) use refusals::RefusalLog;
 pub(crate) use registrar::Registrar;

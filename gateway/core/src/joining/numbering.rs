@@ -10,7 +10,7 @@ use micros::{Duration, Instant, count};
 use ndn::{Interest, RttEstimator};
 
 use crate::context::Context;
-use crate::custody::{Disposition, start_above};
+use crate::custody::{Disposition, first_number_above};
 
 /// The most queries, open or answered, that are kept. While there is no room, further blank nodes
 /// are left to repeat their requests.
@@ -33,9 +33,9 @@ const ANSWER_LIFETIME: Duration = Duration::from_secs(300);
 struct Query {
     node: Label,
     /// The id of the blank node's log.
-    log: u32,
+    log_id: u32,
     /// The number at which that log may start. The query is open as long as this is `None`.
-    start: Option<u32>,
+    first_number: Option<u32>,
     attempts: u8,
     /// When an open query is sent again, or when a closed one may be evicted.
     due: Instant,
@@ -43,7 +43,7 @@ struct Query {
 
 /// The queries to the sink, and their answers.
 #[derive(Debug, Default)]
-pub(crate) struct Numbering {
+pub(crate) struct NumberingQueries {
     queries: heapless::Vec<Query, MAX_QUERIES>,
     /// Whether answers have been slow. If so, no frame waits for one.
     is_sink_slow: bool,
@@ -51,7 +51,7 @@ pub(crate) struct Numbering {
     is_sink_silent: bool,
 }
 
-impl Numbering {
+impl NumberingQueries {
     /// Makes queries again, because the sink has shown that it is reachable.
     pub(crate) fn resume(&mut self) {
         self.is_sink_silent = false;
@@ -60,11 +60,11 @@ impl Numbering {
     /// Handles the sink's reply, which is one more than the highest number that it holds, or 0.
     pub(crate) fn handle_reply(&mut self, now: Instant, log: u32, content: &[u8]) {
         self.resume();
-        let query = (self.queries.iter_mut()).find(|it| it.log == log && it.start.is_none());
+        let query = (self.queries.iter_mut()).find(|it| it.log_id == log && it.first_number.is_none());
         if let (Some(query), Some(next)) = (query, content.first_chunk()) {
-            query.start = Some(match u32::from_be_bytes(*next) {
+            query.first_number = Some(match u32::from_be_bytes(*next) {
                 0 => 0,
-                next => start_above(next),
+                next => first_number_above(next),
             });
             query.due = now + ANSWER_LIFETIME;
             self.is_sink_slow = query.attempts > QUICK_ATTEMPTS;
@@ -75,11 +75,11 @@ impl Numbering {
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         let mut deadline = Instant::NEVER;
-        for query in self.queries.iter_mut().filter(|it| it.start.is_none()) {
+        for query in self.queries.iter_mut().filter(|it| it.first_number.is_none()) {
             if query.due <= cx.now {
                 if query.attempts == MAX_ATTEMPTS {
                     count(&mut cx.counters.unanswered_numbers);
-                    (query.start, query.due) = (Some(0), cx.now + ANSWER_LIFETIME);
+                    (query.first_number, query.due) = (Some(0), cx.now + ANSWER_LIFETIME);
                     self.is_sink_silent = true;
                     continue;
                 }
@@ -110,10 +110,10 @@ impl Numbering {
         request: &Request,
     ) -> Result<u32, Disposition> {
         let (node, log, now) = (&request.declaration.node, request.log, cx.now);
-        let query = (self.queries.iter_mut()).find(|it| it.log == log && it.node == *node);
+        let query = (self.queries.iter_mut()).find(|it| it.log_id == log && it.node == *node);
         let is_recent = match query {
             Some(Query {
-                start: Some(start),
+                first_number: Some(start),
                 due,
                 ..
             }) => {
@@ -135,12 +135,12 @@ impl Numbering {
     fn add_query(&mut self, node: &Label, log: u32, now: Instant) -> bool {
         let query = Query {
             node: node.clone(),
-            log,
-            start: None,
+            log_id: log,
+            first_number: None,
             attempts: 0,
             due: now,
         };
-        match (self.queries.iter_mut()).find(|it| it.start.is_some() && it.due <= now) {
+        match (self.queries.iter_mut()).find(|it| it.first_number.is_some() && it.due <= now) {
             Some(evicted) => {
                 *evicted = query;
                 true
@@ -154,7 +154,7 @@ fn send(cx: &mut Context<'_>, query: &Query) -> Option<()> {
     let query = NumberingQuery {
         site: cx.settings.site.clone(),
         node: query.node.clone(),
-        log: query.log,
+        log: query.log_id,
     };
     let name = query.name(cx.settings.sink()?).ok()?;
     let mut interest = Interest::new(name.as_name());

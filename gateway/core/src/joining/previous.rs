@@ -43,7 +43,7 @@ pub(crate) fn handle_request(
         Message::Lookup(fingerprint) => (store.nodes().node_indices())
             .filter_map(|index| store.registration(cx.platform, index))
             .filter(|it| it.address == request.sender.address)
-            .find(|it| it.declaration.fingerprint(it.log) == fingerprint)
+            .find(|it| it.declaration.fingerprint(it.log_id) == fingerprint)
             .map(|it| it.declaration),
         _ => {
             count(&mut cx.counters.foreign);
@@ -51,7 +51,7 @@ pub(crate) fn handle_request(
         }
     };
     let declaration = declaration.as_ref().ok_or(Refusal::UnknownStream);
-    let (reply, accepted) = match declaration.and_then(|it| record(cx, store, gateway, request, it))
+    let (reply, accepted) = match declaration.and_then(|it| store_declaration(cx, store, gateway, request, it))
     {
         Ok(false) => return Disposition::Waiting,
         Ok(true) => {
@@ -81,7 +81,7 @@ pub(crate) fn handle_request(
 /// Replaces `sender` by the record of its previous declaration with this id, for decoding a reading
 /// batch. Returns the end of the reading numbers that the node may send under that declaration.
 #[inline(never)]
-pub(crate) fn switch_sender(
+pub(crate) fn switch_to_previous(
     cx: &Context<'_>,
     store: &mut Store<'_>,
     gateway: &GatewayIdentity,
@@ -132,13 +132,13 @@ pub(crate) fn answer_closing_report(
         return None;
     }
     // Any node could forge a broadcast, so this goes in the node's own slot under every mapping.
-    send(cx, device, ChannelAccess::Slot, previous.log, &answer, None);
+    send(cx, device, ChannelAccess::Slot, previous.log_id, &answer, None);
     Some(())
 }
 
 /// Checks a previous declaration and starts to write its record. Returns true once that is in
 /// flash.
-fn record(
+fn store_declaration(
     cx: &Context<'_>,
     store: &mut Store<'_>,
     gateway: &GatewayIdentity,
@@ -162,13 +162,13 @@ fn record(
     let record = Registration {
         owner: store.nodes().next_owner(index.ok_or(Refusal::Full)?),
         address: sender.address,
-        log: id,
-        floor: 0,
-        next_floor: 0,
+        log_id: id,
+        first_number: 0,
+        next_log_start: 0,
         declaration: declaration.clone(),
         is_previous: true,
     };
-    if store.is_ready() && !store.append_registration(&record) {
+    if store.is_idle() && !store.append_registration(&record) {
         return Err(Refusal::Full);
     }
     Ok(false)

@@ -6,9 +6,9 @@ use icn_dsme::{Declaration, Mode, Refusal};
 use micros::{Duration, count};
 use ndn::Name;
 
-use super::numbering::Numbering;
+use super::numbering::NumberingQueries;
 use super::refusals::RefusalLog;
-use super::release::{self, Released};
+use super::release::{self, ReleasedName};
 use crate::context::Context;
 use crate::custody::{Disposition, GATEWAY_INDEX, REGISTRATION_LIFETIME_S, Registration, Store};
 use crate::downlink;
@@ -35,9 +35,9 @@ pub(crate) struct Registrar<'p, 'm> {
     pub identity: &'p GatewayIdentity,
     pub refusals: &'p mut RefusalLog,
     /// If this is `None`, a blank node's first number is chosen without asking the sink.
-    pub numbering: Option<&'p mut Numbering>,
+    pub numbering: Option<&'p mut NumberingQueries>,
     /// Is told of the old name of a device that registers under a new one.
-    pub on_release: &'p mut dyn FnMut(Released),
+    pub on_release: &'p mut dyn FnMut(ReleasedName),
 }
 
 impl Registrar<'_, '_> {
@@ -85,7 +85,7 @@ impl Registrar<'_, '_> {
     ) -> Result<Grant, NotGranted> {
         let declaration = &request.declaration;
         check_site_and_profile(cx, request)?;
-        if !self.store.is_settled() {
+        if !self.store.is_flushed() {
             return Err(NotGranted::Deferred(Disposition::Waiting));
         }
         let address = cx.mac(|mac| mac.extended_address_of(device));
@@ -111,7 +111,7 @@ impl Registrar<'_, '_> {
             next_key: cx.mac(|mac| mac.next_group_key()),
             epoch_notice: epoch_notice.filter(|notice| notice.epoch > request.site_epoch),
             lifetime: Duration::from_secs(REGISTRATION_LIFETIME_S.into()),
-            first_number: record.floor,
+            first_number: record.first_number,
             allocation,
         })
     }
@@ -157,7 +157,7 @@ impl Registrar<'_, '_> {
         stored: Option<&Registration>,
     ) -> Result<u32, NotGranted> {
         let is_new_blank_log =
-            request.next.is_none() && stored.is_none_or(|it| it.log != request.log);
+            request.next.is_none() && stored.is_none_or(|it| it.log_id != request.log);
         match &mut self.numbering {
             Some(numbering) if is_new_blank_log => {
                 let from_sink = numbering.first_number(cx, request);
@@ -181,10 +181,10 @@ impl Registrar<'_, '_> {
         let nodes = self.store.nodes();
         let (floor, next_floor) = stored.map_or((0, 0), |stored| {
             let mut stored = stored.clone();
-            stored.raise_next_floor(nodes[stored.owner.index].next_numbers());
-            match stored.log == request.log {
-                true => (stored.floor, stored.next_floor),
-                false => (stored.next_floor, stored.next_floor),
+            stored.raise_next_log_start(nodes[stored.owner.index].next_numbers());
+            match stored.log_id == request.log {
+                true => (stored.first_number, stored.next_log_start),
+                false => (stored.next_log_start, stored.next_log_start),
             }
         });
         // Stored readings are decoded with their owner's streams, so other streams need a new
@@ -200,19 +200,19 @@ impl Registrar<'_, '_> {
         let mut record = Registration {
             owner,
             address,
-            log: request.log,
-            floor: floor.max(first_number),
-            next_floor,
+            log_id: request.log,
+            first_number: floor.max(first_number),
+            next_log_start: next_floor,
             declaration: request.declaration.clone(),
             is_previous: false,
         };
-        record.raise_next_floor(request.next.unwrap_or_default());
+        record.raise_next_log_start(request.next.unwrap_or_default());
         Ok(record)
     }
 
     /// Starts to write the record if the flash is idle. Either way, the request has to wait.
     fn write_record(&mut self, record: &Registration) -> NotGranted {
-        match self.store.is_ready() && !self.store.append_registration(record) {
+        match self.store.is_idle() && !self.store.append_registration(record) {
             true => Refusal::Full.into(),
             false => NotGranted::Deferred(Disposition::Waiting),
         }
@@ -259,7 +259,7 @@ impl Registrar<'_, '_> {
         let nodes = self.store.nodes_mut();
         nodes.register(index, device, cx.seconds());
         for id in declaration.ids() {
-            let next = request.next.map_or(record.floor, |next| next[id.index()]);
+            let next = request.next.map_or(record.first_number, |next| next[id.index()]);
             let is_pulled = (declaration.stream(id)).is_some_and(|it| it.load.mode == Mode::Pull);
             // Under custody the node knows best which reading is the latest, because a restart of
             // the gateway forgets the readings that went to the sink from RAM.
@@ -292,7 +292,7 @@ fn allocate_slots(
 ) -> Result<GtsAllocation, Refusal> {
     let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
     let needs = (declaration.with_signature_overhead(permit.signs))
-        .needs(&cx.settings.profile, &schedule)?;
+        .gts_requirements(&cx.settings.profile, &schedule)?;
     let has_changed = stored.is_some_and(|it| it.declaration != *declaration);
     let allocation = cx.mac(|mac| {
         if has_changed {

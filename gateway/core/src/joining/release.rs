@@ -19,7 +19,7 @@ const ROTATION_DELAY_PER_NODE: Duration = Duration::from_secs(4);
 
 /// A name that has been freed. The caller must drop whatever other parts hold about its node.
 #[must_use]
-pub(crate) struct Released {
+pub(crate) struct ReleasedName {
     pub index: u16,
     /// The short address whose registration has ended. A name that was only reserved may have none.
     pub device: Option<ShortAddress>,
@@ -30,7 +30,7 @@ pub(crate) fn release_device(
     cx: &mut Context<'_>,
     store: &mut Store<'_>,
     device: ShortAddress,
-) -> Option<Released> {
+) -> Option<ReleasedName> {
     let index = store.nodes().index_of(device)?;
     Some(release(cx, store, index))
 }
@@ -40,7 +40,7 @@ pub(crate) fn expire_if_due(
     cx: &mut Context<'_>,
     store: &mut Store<'_>,
     index: u16,
-) -> Option<Released> {
+) -> Option<ReleasedName> {
     let node = Some(&store.nodes()[index]).filter(|node| node.has_expired(cx.seconds()))?;
     if let Some(device) = node.device() {
         cx.mac(|mac| mac.expel(device));
@@ -53,7 +53,7 @@ pub(crate) fn expel_unlisted(
     cx: &mut Context<'_>,
     store: &mut Store<'_>,
     gateway: &GatewayIdentity,
-    on_release: &mut dyn FnMut(Released),
+    on_release: &mut dyn FnMut(ReleasedName),
 ) {
     let listed = find_listed_in_full(cx, store, gateway);
     for device in (1..=MAX_NODES as u16).map(ShortAddress) {
@@ -75,10 +75,10 @@ pub(crate) fn rotate_group_key(cx: &mut Context<'_>, nodes: &NodeTable<'_>) {
 
 /// Frees a name and withdraws its route.
 #[inline(never)]
-pub(super) fn release(cx: &mut Context<'_>, store: &mut Store<'_>, index: u16) -> Released {
+pub(super) fn release(cx: &mut Context<'_>, store: &mut Store<'_>, index: u16) -> ReleasedName {
     let device = store.nodes_mut().free(index);
     let Some(old) = store.registration(cx.platform, index) else {
-        return Released {
+        return ReleasedName {
             index,
             device: None,
         };
@@ -94,7 +94,7 @@ pub(super) fn release(cx: &mut Context<'_>, store: &mut Store<'_>, index: u16) -
         count(&mut cx.counters.expired);
         cx.platform.handle_event(Event::Expired { node });
     }
-    Released { index, device }
+    ReleasedName { index, device }
 }
 
 /// A set of short addresses, with one bit for each.

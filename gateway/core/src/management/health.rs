@@ -44,14 +44,14 @@ impl HealthReporter {
             first_slot: None,
         };
         let last = store.registration(flash, GATEWAY_INDEX);
-        let boot = last.as_ref().map_or(0, |last| last.log).saturating_add(1);
+        let boot = last.as_ref().map_or(0, |last| last.log_id).saturating_add(1);
         let unchanged = last.filter(|last| last.declaration == declaration);
         let own = Registration {
             owner: unchanged.map_or(store.nodes().next_owner(GATEWAY_INDEX), |last| last.owner),
             address: ExtendedAddress(0),
-            log: boot,
-            floor: 0,
-            next_floor: 0,
+            log_id: boot,
+            first_number: 0,
+            next_log_start: 0,
             declaration,
             is_previous: false,
         };
@@ -86,7 +86,7 @@ impl HealthReporter {
     ) {
         if let Some(utc) = clock.at(cx.now)
             && self.next_report <= cx.now
-            && store.is_ready()
+            && store.is_idle()
         {
             self.next_report = cx.now + REPORT_INTERVAL - SWEEP_INTERVAL / 2;
             self.report(cx, store, refusals, utc, clock.first_report_number());

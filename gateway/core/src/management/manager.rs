@@ -54,7 +54,7 @@ impl Manager {
 
     /// Returns the access list whose commit has reached the flash since the last call.
     pub(crate) fn poll_committed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
-        self.banks.poll_sealed(flash)
+        self.banks.poll_committed(flash)
     }
 
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -133,7 +133,7 @@ impl Manager {
             }
             Ok(Command::ListNodes { from }) => multicast::list_nodes(cx, targets.store, from, body),
             Ok(Command::Multicast {
-                announcement,
+                reservation: announcement,
                 frames,
             }) => {
                 (targets.multicast).handle_command(
@@ -161,14 +161,14 @@ impl Manager {
         if identity.access_list().is_some_and(|it| it.digest == digest) {
             return Ok(());
         }
-        let draft = self.banks.draft(cx.platform, len, digest);
+        let draft = self.banks.uncommitted_list(cx.platform, len, digest);
         let draft = draft.ok_or(Failure::Incomplete)?;
         let new = identity.verify(cx.settings, cx.platform, draft);
         let new = new.as_ref().ok_or(Failure::WrongGateway)?;
         if (identity.credentials()).is_some_and(|old| old.revokes_more_than(new)) {
             return Err(Failure::Outdated);
         }
-        self.banks.seal(draft);
+        self.banks.commit(draft);
         Ok(())
     }
 }

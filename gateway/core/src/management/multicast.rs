@@ -171,7 +171,7 @@ pub(super) fn list_nodes(
             device,
             node: registration.declaration.node,
             max_beacon_gap_s: beacon_gap.unwrap_or_default().as_secs() as u16,
-            is_outdated: !store.nodes()[index].counts_commands(),
+            is_outdated: !store.nodes()[index].reports_command_count(),
         };
         node.write(body);
     }

@@ -46,8 +46,8 @@ impl HeldWriter {
             {
                 store.remove_held(key);
                 offers[at].location = Location::Flash(position);
-                offers.mark_safe(cx, at);
-            } else if !store.is_settled() {
+                offers.mark_stored(cx, at);
+            } else if !store.is_flushed() {
                 return Instant::NEVER;
             }
             self.writing = None;

@@ -135,18 +135,18 @@ impl Offers {
                 offer.pending_ack = ack;
             }
         }
-        self.acknowledge_if_safe(cx, ack);
+        self.acknowledge_if_stored(cx, ack);
     }
 
     /// Records that the sink or the flash has a reading, and acknowledges the reading's frame if
     /// that was waiting for no other.
-    pub(super) fn mark_safe(&mut self, cx: &mut Context<'_>, at: usize) {
+    pub(super) fn mark_stored(&mut self, cx: &mut Context<'_>, at: usize) {
         let ack = core::mem::replace(&mut self[at].pending_ack, PendingAck::None);
-        self.acknowledge_if_safe(cx, ack);
+        self.acknowledge_if_stored(cx, ack);
     }
 
     #[inline(never)]
-    fn acknowledge_if_safe(&self, cx: &mut Context<'_>, ack: PendingAck) {
+    fn acknowledge_if_stored(&self, cx: &mut Context<'_>, ack: PendingAck) {
         if let PendingAck::Frame(token) = ack
             && self.iter().all(|offer| offer.pending_ack != ack)
         {

@@ -24,7 +24,7 @@ const MAX_OFFER_FACTOR: u64 = 4;
 
 /// Triggers wait while the serial line is booked for longer than this, which is half of what a
 /// board's queue holds.
-const LINE_BURST: Duration = Duration::from_millis(150);
+const MAX_SERIAL_BACKLOG: Duration = Duration::from_millis(150);
 
 /// The pusher's timers and window. They adapt only if the profile has adaptive timers.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ pub(super) struct Pacing {
     growth: usize,
     last_acknowledgement: Instant,
     /// When the serial line will have carried the triggers so far, and their readings.
-    line_free: Instant,
+    serial_free_at: Instant,
 }
 
 fn is_adaptive(cx: &Context<'_>) -> bool {
@@ -50,7 +50,7 @@ impl Pacing {
 
     /// Returns the earliest instant at which the serial line has room for another trigger.
     pub(super) fn not_before(&self) -> Instant {
-        self.line_free - LINE_BURST
+        self.serial_free_at - MAX_SERIAL_BACKLOG
     }
 
     /// Returns the lifetime for triggers. A long one also tells the sink to adapt its own timers.
@@ -76,11 +76,11 @@ impl Pacing {
     }
 
     /// Books the serial line for the time that `bytes` take on it.
-    pub(super) fn book_line(&mut self, cx: &Context<'_>, bytes: usize) {
+    pub(super) fn reserve_serial_time(&mut self, cx: &Context<'_>, bytes: usize) {
         if let Some(baud) = cx.settings.baud.filter(|_| is_adaptive(cx)) {
             // Each byte has a start bit and a stop bit.
             let time = Duration::from_secs(10 * bytes as u64) / baud.into();
-            self.line_free = self.line_free.max(cx.now) + time;
+            self.serial_free_at = self.serial_free_at.max(cx.now) + time;
         }
     }
 

@@ -117,7 +117,7 @@ impl<'a> Pusher<'a> {
         let offer = &mut self.offers[at];
         match core::mem::replace(&mut offer.is_fetched, true) {
             false => self.pacing.measure_round_trip(cx, offer),
-            true => self.pacing.book_line(cx, offer.size.into()),
+            true => self.pacing.reserve_serial_time(cx, offer.size.into()),
         }
         offer.due = self.pacing.next_try_after_fetch(cx, offer);
         Some(offer.location)
@@ -137,7 +137,7 @@ impl<'a> Pusher<'a> {
             store.mark_held_delivered(key);
             count(&mut cx.counters.pushed_from_ram);
         }
-        self.offers.mark_safe(cx, at);
+        self.offers.mark_stored(cx, at);
         self.pacing.handle_acknowledgement(cx);
         self.resume();
         Some(self.offers[at].location)
@@ -260,7 +260,7 @@ impl<'a> Pusher<'a> {
         }
         offer.tries = offer.tries.saturating_add(1);
         offer.due = self.pacing.next_try(cx, offer.tries);
-        self.pacing.book_line(cx, line_bytes);
+        self.pacing.reserve_serial_time(cx, line_bytes);
     }
 
     /// Fails an offer. Its reading goes to the back of the window, so that a reading which the sink
@@ -278,7 +278,7 @@ impl<'a> Pusher<'a> {
 
     /// Starts to mark the record of one delivered reading, if the flash is idle.
     fn mark_one_delivered(&mut self, cx: &mut Context<'_>, store: &mut Store<'_>) {
-        if store.is_ready()
+        if store.is_idle()
             && let Some(position) = self.offers.pop_delivered()
         {
             let left = self.offers.iter().filter_map(Offer::position);

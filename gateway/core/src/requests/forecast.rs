@@ -16,15 +16,15 @@ const STORING_TIME: Duration = Duration::from_millis(20);
 /// Charges the estimate of a node's duty ledger for a slot frame with `len` bytes of payload.
 pub(crate) fn charge_frame(cx: &mut Context<'_>, node: &mut NodeState, len: usize) {
     let (frame_refill, full_refill) = cx.mac(|mac| mac.uplink_refill_times(len));
-    let full = node.airtime_full().max(cx.now) + frame_refill;
-    node.set_airtime_full(full.min(cx.now + full_refill));
+    let full = node.ledger_full_at().max(cx.now) + frame_refill;
+    node.set_ledger_full_at(full.min(cx.now + full_refill));
 }
 
 /// Assumes that a node's ledger is empty, after a reply has failed to arrive. The estimate may have
 /// been too high, because a ledger starts empty at a boot and also pays for frames that were lost.
 pub(super) fn assume_empty_ledger(cx: &mut Context<'_>, node: &mut NodeState) {
     let (_, full_refill) = cx.mac(|mac| mac.uplink_refill_times(0));
-    node.set_airtime_full(cx.now + full_refill);
+    node.set_ledger_full_at(cx.now + full_refill);
 }
 
 /// Returns when the gateway will be able to serve a reading that the node has at `ready`, and sends
@@ -39,7 +39,7 @@ pub(super) fn arrival(
     let reply = ExpectedReply {
         profile: &cx.settings.profile,
         device: node.device().unwrap_or(ShortAddress::BROADCAST),
-        airtime_full: node.airtime_full().max(cx.now),
+        ledger_full_at: node.ledger_full_at().max(cx.now),
         load,
         ahead: ahead as u64,
     };
@@ -51,7 +51,7 @@ struct ExpectedReply<'a> {
     profile: &'a Profile,
     device: ShortAddress,
     /// When the node's duty ledger will be full, if it sends nothing more.
-    airtime_full: Instant,
+    ledger_full_at: Instant,
     load: Option<Load>,
     ahead: u64,
 }
@@ -81,7 +81,7 @@ impl ExpectedReply<'_> {
         let (frame_refill, full_refill) = mac.uplink_refill_times(len.min(schedule.max_payload()));
         let per_frame = (self.load).map_or(1, |load| load.readings_per_frame(profile, &schedule));
         let all_frames = frames * (1 + self.ahead).div_ceil(per_frame);
-        let affordable = self.airtime_full + frame_refill * all_frames - full_refill;
+        let affordable = self.ledger_full_at + frame_refill * all_frames - full_refill;
         last_slot.max(slot_after(affordable.max(ready))) + schedule.slot()
     }
 }

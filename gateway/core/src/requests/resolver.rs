@@ -44,7 +44,7 @@ impl Resolver<'_, '_> {
         let next = node.window(stream).next();
         let number = match selector {
             Selector::Number(number) => number,
-            Selector::Latest if next != registration.floor => next.saturating_sub(1),
+            Selector::Latest if next != registration.first_number => next.saturating_sub(1),
             // A stream with no reading yet has its first one as the latest.
             Selector::Latest | Selector::Next => next,
         };
@@ -69,7 +69,7 @@ impl Resolver<'_, '_> {
                 }
                 // A push stream never samples on request, so its reading comes at the usual time.
                 Some(ahead) if load.is_none_or(|load| load.mode == Mode::Push) => {
-                    let sampled = node.last_heard() + interval * u64::from(ahead + 1);
+                    let sampled = node.last_frame_at() + interval * u64::from(ahead + 1);
                     let by = forecast::arrival(cx, node, load, sampled.max(cx.now), 0);
                     return Ok(Resolution::Expected { number, by });
                 }

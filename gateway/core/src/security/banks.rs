@@ -12,8 +12,8 @@ use super::access_list::StoredAccessList;
 use crate::flash_layout::{BANK_PAGES, JournalRegion};
 
 /// A seal holds the list's serial number and length, each a `u32`, and 8 bytes of its SHA-256.
-const SEAL_LEN: usize = 16;
-const _: () = assert!(access_list::MAX_LEN + SEAL_LEN <= (BANK_PAGES * PAGE_SIZE) as usize);
+const TRAILER_LEN: usize = 16;
+const _: () = assert!(access_list::MAX_LEN + TRAILER_LEN <= (BANK_PAGES * PAGE_SIZE) as usize);
 
 /// The two banks, and the progress of writing a new list into the spare one.
 pub(crate) struct AccessListBanks {
@@ -28,7 +28,7 @@ pub(crate) struct AccessListBanks {
     write_offset: u32,
     write_bytes: heapless::Vec<u8, CHUNK_LEN>,
     /// The list whose seal is being written.
-    sealing: Option<StoredAccessList>,
+    committing: Option<StoredAccessList>,
 }
 
 impl AccessListBanks {
@@ -36,7 +36,7 @@ impl AccessListBanks {
     pub(crate) fn mount(flash: &dyn Flash) -> Self {
         let first = JournalRegion(flash).pages();
         let pages = [first, first + BANK_PAGES];
-        let sealed = pages.iter().filter_map(|&page| read_sealed(flash, page));
+        let sealed = pages.iter().filter_map(|&page| read_committed(flash, page));
         Self {
             pages,
             newest: sealed.max_by_key(|list| list.serial),
@@ -44,7 +44,7 @@ impl AccessListBanks {
             erases: heapless::Deque::new(),
             write_offset: 0,
             write_bytes: heapless::Vec::new(),
-            sealing: None,
+            committing: None,
         }
     }
 
@@ -55,7 +55,7 @@ impl AccessListBanks {
 
     /// Returns whether the last chunk or seal has yet to be written or verified.
     pub(crate) fn is_busy(&self) -> bool {
-        self.flash_op().is_some() || self.sealing.is_some()
+        self.flash_op().is_some() || self.committing.is_some()
     }
 
     pub(crate) fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -97,7 +97,7 @@ impl AccessListBanks {
 
     /// Returns the unsealed list in the spare bank, if it is well formed and has the length and
     /// digest that its sender states.
-    pub(crate) fn draft(
+    pub(crate) fn uncommitted_list(
         &self,
         flash: &dyn Flash,
         len: u32,
@@ -109,23 +109,23 @@ impl AccessListBanks {
     }
 
     /// Starts to write the seal that makes a draft the newest list. The banks must not be busy.
-    pub(crate) fn seal(&mut self, draft: StoredAccessList) {
-        let mut seal = [0; SEAL_LEN];
+    pub(crate) fn commit(&mut self, draft: StoredAccessList) {
+        let mut seal = [0; TRAILER_LEN];
         let [serial, len] = [draft.serial, draft.len].map(u32::to_le_bytes);
         Writer::new(&mut seal)
             .put(&serial)
             .put(&len)
             .put(&draft.digest[..8]);
-        self.write_offset = seal_offset(draft.first_page);
+        self.write_offset = trailer_offset(draft.first_page);
         self.write_bytes = heapless::Vec::from_array(seal);
-        (self.sealing, self.written) = (Some(draft), 0);
+        (self.committing, self.written) = (Some(draft), 0);
     }
 
     /// Returns the list whose seal has been written since the last call. If the seal does not read
     /// back, the old list stays in force, as it would after a restart.
-    pub(crate) fn poll_sealed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
-        let draft = self.sealing.take_if(|_| self.write_bytes.is_empty())?;
-        let sealed = read_sealed(flash, draft.first_page).filter(|it| it.serial == draft.serial)?;
+    pub(crate) fn poll_committed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
+        let draft = self.committing.take_if(|_| self.write_bytes.is_empty())?;
+        let sealed = read_committed(flash, draft.first_page).filter(|it| it.serial == draft.serial)?;
         Some(*self.newest.insert(sealed))
     }
 
@@ -137,15 +137,15 @@ impl AccessListBanks {
 }
 
 /// Returns the list in the bank that starts at `first_page`, if the list matches the bank's seal.
-fn read_sealed(flash: &dyn Flash, first_page: u32) -> Option<StoredAccessList> {
-    let mut seal = [0; SEAL_LEN];
-    flash.read(seal_offset(first_page), &mut seal);
+fn read_committed(flash: &dyn Flash, first_page: u32) -> Option<StoredAccessList> {
+    let mut seal = [0; TRAILER_LEN];
+    flash.read(trailer_offset(first_page), &mut seal);
     let reader = &mut Reader::new(&seal);
     let [serial, len] = [reader.array().ok()?, reader.array().ok()?].map(u32::from_le_bytes);
     StoredAccessList::hash(flash, first_page, serial, len)
         .filter(|list| list.digest.starts_with(reader.rest()))
 }
 
-fn seal_offset(first_page: u32) -> u32 {
-    (first_page + BANK_PAGES) * PAGE_SIZE - SEAL_LEN as u32
+fn trailer_offset(first_page: u32) -> u32 {
+    (first_page + BANK_PAGES) * PAGE_SIZE - TRAILER_LEN as u32
 }

@@ -43,7 +43,7 @@ impl ReadingAcceptor<'_, '_, '_> {
             count(&mut cx.counters.repeats);
             return disposition;
         }
-        if !self.store.is_ready() {
+        if !self.store.is_idle() {
             return Disposition::Waiting;
         }
         let reading = Reading::from_entry(&entry, &sender.declaration, &cx.settings.profile);

@@ -14,7 +14,7 @@ use ndn::{Data, Interest, Packet};
 use super::message::{Dispatch, ReceivedReading, UplinkFrame, UplinkMessage};
 use crate::context::Context;
 use crate::custody::{Disposition, ReadingKey, Registration, Store};
-use crate::joining::previous::{PreviousRequest, switch_sender};
+use crate::joining::previous::{PreviousRequest, switch_to_previous};
 use crate::security::GatewayIdentity;
 
 /// What is remembered about a frame from one poll to the next.
@@ -90,7 +90,7 @@ impl<'p, 'm> Decoder<'p, 'm> {
             };
             return Ok(self.dispatch(cx, UplinkMessage::PreviousDeclaration(&request)));
         };
-        let number_limit = switch_sender(cx, self.store, identity, sender, id);
+        let number_limit = switch_to_previous(cx, self.store, identity, sender, id);
         if number_limit.is_none() || !batch::is_batch(batch) {
             return Ok(decline_unregistered(cx));
         }

@@ -68,7 +68,7 @@ impl<'a> Intake<'a> {
         identity: &GatewayIdentity,
         dispatch: Dispatch<'_>,
     ) -> Option<FinishedFrame> {
-        if !store.is_settled() || self.frames.is_empty() {
+        if !store.is_flushed() || self.frames.is_empty() {
             return None;
         }
         let decoded = self.decode_oldest(cx, store, identity, dispatch);
@@ -77,7 +77,7 @@ impl<'a> Intake<'a> {
             Disposition::Declined
         });
         self.progress.record(disposition);
-        if disposition == Disposition::Waiting || !store.is_settled() {
+        if disposition == Disposition::Waiting || !store.is_flushed() {
             return None;
         }
         let is_declined = core::mem::take(&mut self.progress).is_declined();

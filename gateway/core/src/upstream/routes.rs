@@ -26,7 +26,7 @@ const MAX_FAILURES: u8 = 3;
 /// The most commands in one round. While the forwarder answers, several are sent together, so that
 /// a long round trip does not limit how many nodes can keep their routes. Others wait for a later
 /// round.
-const MAX_BATCH: usize = 8;
+const MAX_COMMANDS_PER_ROUND: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Prefix {
@@ -43,7 +43,7 @@ enum Prefix {
 #[derive(Debug)]
 pub(crate) struct RouteAnnouncer {
     /// The commands of this round that await their replies.
-    pending: heapless::Vec<(Prefix, Verb), MAX_BATCH>,
+    pending: heapless::Vec<(Prefix, Verb), MAX_COMMANDS_PER_ROUND>,
     /// When the first of the consecutive rounds began in which no command has been completed.
     unanswered_since: Option<Instant>,
     next_round: Instant,
@@ -144,7 +144,7 @@ impl RouteAnnouncer {
         }
         let scope = self.start_round();
         let is_answering = cx.settings.profile.adaptive_timers && self.failures == 0;
-        let batch = if is_answering { MAX_BATCH } else { 1 };
+        let batch = if is_answering { MAX_COMMANDS_PER_ROUND } else { 1 };
         while self.pending.len() < batch
             && let Some((prefix, verb)) = self.next_command(cx.now, store.nodes_mut())
         {

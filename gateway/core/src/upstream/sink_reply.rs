@@ -11,7 +11,7 @@ pub(crate) enum SinkReply<'a> {
     /// The query for the time of day that had this random id.
     Time { query_id: u64 },
     /// The query for the numbers that a name has used, made for the node log with this id.
-    Numbers { log: u32 },
+    Numbers { log_id: u32 },
     /// The trigger that had this reflexive name prefix.
     Acknowledgement { prefix: &'a [u8] },
 }
@@ -23,7 +23,7 @@ impl<'a> SinkReply<'a> {
         if let Some(query_id) = push::parse_time_name(name, sink) {
             Some(Self::Time { query_id })
         } else if let Some(log) = NumberingQuery::parse_log_id(name, sink) {
-            Some(Self::Numbers { log })
+            Some(Self::Numbers { log_id: log })
         } else {
             trigger_prefix(settings, name).map(|prefix| Self::Acknowledgement { prefix })
         }

@@ -517,9 +517,9 @@ impl Site {
             let utc = self.tells_time.then_some(utc);
             self.sink.handle_packet(self.now, utc, &packet);
         }
-        if let Some(question) = self.sink.poll_question() {
+        if let Some(question) = self.sink.poll_numbering_query() {
             let inventory = self.inventories.get(question.node.as_str());
-            (self.sink).answer(&question, inventory.and_then(Inventory::highest));
+            (self.sink).answer_numbering_query(&question, inventory.and_then(Inventory::highest));
         }
         while let Some(delivery) = self.sink.poll_delivery() {
             let data = Data::parse(&delivery.data).unwrap();

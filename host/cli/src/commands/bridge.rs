@@ -87,7 +87,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             input = network.next() => pass_to_board(input?, &mut line),
             Some(text) = typed.recv() => line.send_text(&text),
             _ = requests.tick(), if recorder.is_some() => {
-                recorder.iter_mut().for_each(CaptureRecorder::note_request);
+                recorder.iter_mut().for_each(CaptureRecorder::count_request);
                 line.request_capture();
             }
             () = stop.requested() => break,
@@ -140,12 +140,12 @@ impl Network {
 fn pass_to_board(input: FromNetwork, line: &mut EthosLine) {
     match input {
         FromNetwork::Upstream(FromUpstream::Packet(packet)) => line.send(&packet),
-        FromNetwork::Upstream(FromUpstream::Restarted) => line.hello(),
+        FromNetwork::Upstream(FromUpstream::Restarted) => line.send_hello(),
         FromNetwork::Frame(frame) => match Frame::parse(&frame) {
             // Our forwarder sends an idle packet when it opens an interface. The hello makes the
             // gateway announce its routes again.
-            Ok(frame) if frame.packet() == IDLE => line.hello(),
-            Ok(frame) => line.relay(&frame),
+            Ok(frame) if frame.packet() == IDLE => line.send_hello(),
+            Ok(frame) => line.send_frame(&frame),
             // The gateway ignores other traffic, so it is kept off the slow line.
             Err(_) => {}
         },

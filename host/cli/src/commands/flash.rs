@@ -67,7 +67,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Role::Node => "node.hex",
         Role::Gateway => "gateway.hex",
     }))?;
-    File::open(&image).map_err(|error| unusable(&image, &error))?;
+    File::open(&image).map_err(|error| bad_file_error(&image, &error))?;
     let location = identity_location(&image.with_extension("elf"))?;
 
     let erase = if args.erase { "chip" } else { "sector" };
@@ -103,7 +103,7 @@ impl Args {
     }
 }
 
-fn unusable(file: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
+fn bad_file_error(file: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
     bad_input(format!(
         "cannot use {}: {cause}; give --firmware the out/firmware of `make firmware`, or a release \
          archive's share/lora-icn/firmware",
@@ -115,10 +115,10 @@ fn unusable(file: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
 fn identity_location(elf: &Path) -> Result<(u64, u64)> {
     let mut bytes = Vec::new();
     let read = File::open(elf).and_then(|file| file.take(MAX_ELF).read_to_end(&mut bytes));
-    read.map_err(|error| unusable(elf, &error))?;
+    read.map_err(|error| bad_file_error(elf, &error))?;
     let file = ElfFile32::<LittleEndian>::parse(&bytes[..]).ok();
     let symbol = file.as_ref().and_then(|file| file.symbol_by_name(IDENTITY));
-    let symbol = symbol.ok_or_else(|| unusable(elf, &"it is not LoRa-ICN firmware"))?;
+    let symbol = symbol.ok_or_else(|| bad_file_error(elf, &"it is not LoRa-ICN firmware"))?;
     Ok((symbol.address(), symbol.size()))
 }
 

@@ -8,7 +8,7 @@ use ndn::{Capacity, NameBuf, Policy};
 
 use crate::faces::{DEFAULT_URI, Uri};
 use crate::flags::{CountersFile, duration, retransmission};
-use crate::network::forwarder::{Forwarder, Registration};
+use crate::network::forwarder::{Forwarder, RegistrationPolicy};
 use crate::process::StopSignal;
 
 /// Run an NDN forwarder, with reflexive forwarding and NFD-style prefix registration
@@ -30,7 +30,7 @@ pub(crate) struct Args {
     route: Vec<(NameBuf, Uri)>,
     /// Who may register prefixes
     #[arg(long, value_name = "WHO", default_value = "local")]
-    registration: Registration,
+    registration: RegistrationPolicy,
     /// Keep each PIT entry exactly this long from its first Interest, and aggregate consumers'
     /// retransmissions, as in the paper [default: as each Interest asks, up to 1h]
     #[arg(long, value_name = "TIME", value_parser = duration)]

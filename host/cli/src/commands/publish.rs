@@ -129,7 +129,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Describes how long the transfer takes and how much charge it costs each node.
-fn cost(bytes: u32, estimate: &TransferEstimate) -> String {
+fn describe_cost(bytes: u32, estimate: &TransferEstimate) -> String {
     let charge_mah = estimate.airtime.as_secs_f64() * RECEIVE_MA / 3600.0;
     let noun = if estimate.nodes == 1 { "node" } else { "nodes" };
     format!(
@@ -221,7 +221,7 @@ impl Delivery {
             while let Some(event) = publisher.poll_event() {
                 match event {
                     PublishEvent::Estimated(estimate) => {
-                        writeln!(stdout(), "{}", cost(len, &estimate))?;
+                        writeln!(stdout(), "{}", describe_cost(len, &estimate))?;
                         if self.dry_run {
                             return Ok(());
                         }
@@ -274,7 +274,7 @@ impl Delivery {
             writeln!(stdout(), "{node} {progress}")?;
         }
         result?;
-        let unknown = nodes.values().filter(|it| !it.is_known()).count();
+        let unknown = nodes.values().filter(|it| !it.is_outcome_known()).count();
         let failed = nodes.values().filter(|it| !it.is_success()).count() - unknown;
         let all = nodes.len();
         match (failed, unknown) {

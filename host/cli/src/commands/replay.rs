@@ -18,13 +18,13 @@ use tracing::info;
 
 use crate::faces::{Event, Faces, Uri};
 use crate::live;
-use crate::network::forwarder::{Forwarder, Registration};
+use crate::network::forwarder::{Forwarder, RegistrationPolicy};
 use crate::process::{Clock, StopSignal, bad_input, random_seed};
 use crate::serial::ethos_line::{EthosLine, LineEvent};
 use crate::serial::port::SerialPort;
 
 /// The file in `--out` through which the consumer passes its observations to the site.
-const OBSERVED: &str = "observed.json";
+const OBSERVATIONS_FILE: &str = "observed.json";
 
 /// Be one host of a scenario, for `make mininet`
 #[derive(clap::Args)]
@@ -157,7 +157,7 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
             info!("at {:.1} s: {notice}", notice.at.as_secs_f64());
         }
     }
-    let path = args.out.join(OBSERVED);
+    let path = args.out.join(OBSERVATIONS_FILE);
     let observed = std::fs::read(&path).context("the consumer has left no results")?;
     std::fs::remove_file(path)?;
     let observed: replay::HostObservations = serde_json::from_slice(&observed)?;
@@ -168,7 +168,7 @@ async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
 async fn forward(args: &Args, scenario: &Scenario, faces: [&Uri; 2]) -> Result<()> {
     let (clock, mut clocks, mut stop) = await_start(args).await?;
     let (policy, capacity) = replay::forwarder(scenario);
-    let mut forwarder = Forwarder::new(policy, capacity, Registration::Any);
+    let mut forwarder = Forwarder::new(policy, capacity, RegistrationPolicy::Any);
     forwarder.set_clock(clock);
     for (prefix, uri) in replay::routes(scenario).into_iter().zip(faces) {
         forwarder.route(prefix, uri);
@@ -228,7 +228,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     if args.boards {
         return write(&observed.into_report(scenario), args);
     }
-    let handed = std::fs::write(args.out.join(OBSERVED), serde_json::to_vec(&observed)?);
+    let handed = std::fs::write(args.out.join(OBSERVATIONS_FILE), serde_json::to_vec(&observed)?);
     handed.context("cannot write the consumer's results")
 }
 

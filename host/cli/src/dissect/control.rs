@@ -42,11 +42,11 @@ pub(crate) fn message(message: &Control<'_>) -> Message {
             fields![
                 "session": bitmap.session,
                 "spread_s": bitmap.spread_s,
-                "format": number(bitmap.format),
+                "format": version_number(bitmap.format),
                 "restart_s": bitmap.restart_s,
                 "installer": hex16(bitmap.installer),
-                "members": marked(bitmap, RecipientBitmap::MEMBER),
-                "awaited": marked(bitmap, RecipientBitmap::REPORT_REQUESTED),
+                "members": addresses_with_bit(bitmap, RecipientBitmap::MEMBER),
+                "awaited": addresses_with_bit(bitmap, RecipientBitmap::REPORT_REQUESTED),
             ],
         ),
         Control::Manifest { session, manifest } => (
@@ -54,7 +54,7 @@ pub(crate) fn message(message: &Control<'_>) -> Message {
             fields![
                 "session": session,
                 "kind": if manifest.kind.is_firmware() { "firmware" } else { "file" },
-                "format": number(manifest.format),
+                "format": version_number(manifest.format),
                 "product_hex": target(manifest).map(|it| hex::encode(it.product)),
                 "board_hex": target(manifest).map(|it| hex::encode(it.board)),
                 "version": manifest.version,
@@ -79,7 +79,7 @@ pub(crate) fn message(message: &Control<'_>) -> Message {
     Message::new(kind, fields)
 }
 
-fn number(format: FormatVersion) -> u8 {
+fn version_number(format: FormatVersion) -> u8 {
     match format {
         FormatVersion::V1 => 1,
         FormatVersion::V2 => 2,
@@ -95,7 +95,7 @@ fn target(manifest: &Manifest) -> Option<Target> {
 }
 
 /// Returns the short addresses for which the bitmap has the bit `mark` set.
-fn marked(bitmap: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
+fn addresses_with_bit(bitmap: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
     let marks = (bitmap.first_address..=u16::MAX)
         .map_while(|at| Some((at, bitmap.bits_for(ShortAddress(at))?)));
     let marked = marks.filter(|(_, marks)| marks & mark != 0);

@@ -8,10 +8,10 @@ pub(crate) struct Flow {
     pub(crate) pan: u16,
     /// The short address of the end that is not the gateway.
     pub(crate) device: ShortAddress,
-    pub(crate) is_up: bool,
+    pub(crate) is_uplink: bool,
     /// Whether the frames request an acknowledgement. This separates a device's frames in the CAP
     /// from those in its GTS.
-    pub(crate) is_acknowledged: bool,
+    pub(crate) requests_ack: bool,
     /// The key that decrypted the frames, if they were encrypted.
     pub(crate) key: Option<Key>,
 }

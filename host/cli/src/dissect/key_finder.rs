@@ -26,7 +26,7 @@ impl KeyFinder {
     }
 
     /// Returns the key that verifies the frame, and leaves the decrypted frame in `buffer`.
-    pub(crate) fn open(
+    pub(crate) fn decrypt(
         &mut self,
         sealed: &SecuredFrame<'_>,
         buffer: &mut FrameBytes,

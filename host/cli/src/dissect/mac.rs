@@ -128,7 +128,7 @@ pub(crate) struct SlotTiming {
 impl SlotTiming {
     /// Returns the timing of the beacon interval that `beacon` began at `start`, or `None` if its
     /// schedule is invalid.
-    pub(crate) fn after(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
+    pub(crate) fn from_beacon(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
         // Beacons do not carry the spreading factor. The lowest is valid for every schedule.
         let config = SuperframeConfig {
             spreading_factor: 7,
@@ -150,7 +150,7 @@ impl SlotTiming {
 
     /// Returns the GTS in which `time` lies. GTSs are numbered through the whole beacon interval,
     /// as in the next beacon's `acks`.
-    pub(crate) fn at(&self, time: Duration) -> Option<u64> {
+    pub(crate) fn gts_at(&self, time: Duration) -> Option<u64> {
         let (schedule, since) = (&self.schedule, (time - self.start).as_micros());
         let cycle = schedule.multisuperframe().as_micros();
         let within = Duration::from_micros(since % cycle);

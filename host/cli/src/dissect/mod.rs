@@ -80,7 +80,7 @@ impl Dissector {
         let (mut frame, mut key) = (Frame::parse(record.frame), None);
         let mut security = Fields::new();
         if let Some(Frame::Secured(sealed)) = frame {
-            key = self.key_finder.open(&sealed, buffer);
+            key = self.key_finder.decrypt(&sealed, buffer);
             // Beacons are only authenticated, so they can be read without a key.
             let opened = match key {
                 Some(_) => sealed.parse_unsecured(buffer),
@@ -117,7 +117,7 @@ impl Dissector {
     fn beacon(&mut self, beacon: &Beacon<'_>, dissected: &mut DissectedFrame) {
         let is_old = |slots: &SlotTiming| slots.has_seen(beacon);
         if !self.slots.get(&beacon.pan_id).is_some_and(is_old)
-            && let Some(slots) = SlotTiming::after(beacon, dissected.start)
+            && let Some(slots) = SlotTiming::from_beacon(beacon, dissected.start)
         {
             self.slots.insert(beacon.pan_id, slots);
         }
@@ -129,8 +129,8 @@ impl Dissector {
                 let flow = Flow {
                     pan: beacon.pan_id,
                     device: to,
-                    is_up: false,
-                    is_acknowledged: false,
+                    is_uplink: false,
+                    requests_ack: false,
                     key: None,
                 };
                 dissected.messages.extend(self.payloads.read(flow, payload));
@@ -158,15 +158,15 @@ impl Dissector {
         let flow = Flow {
             pan: header.pan_id,
             device,
-            is_up,
-            is_acknowledged: header.ack_request,
+            is_uplink: is_up,
+            requests_ack: header.ack_request,
             key,
         };
         dissected.addresses = Some([header.source, header.destination].map(mac::address));
         dissected.fields = mac::header(header);
         let slots = self.slots.get(&header.pan_id);
         (dissected.fields)
-            .extend(fields!["gts": slots.and_then(|slots| slots.at(dissected.start))]);
+            .extend(fields!["gts": slots.and_then(|slots| slots.gts_at(dissected.start))]);
         (dissected.kind, dissected.messages) = match body {
             None => ("encrypted", Vec::new()),
             Some(Body::Ack) => ("ack", Vec::new()),

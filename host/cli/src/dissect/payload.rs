@@ -17,7 +17,7 @@ use super::{Message, control, icn};
 /// The most flows whose fragments are kept, at 2 kB each. When the table is full, it is cleared.
 const MAX_REASSEMBLIES: usize = 16_384;
 
-const UNREGISTERED: &str = "it is compressed against a registration that is not in the capture";
+const MISSING_REGISTRATION: &str = "it is compressed against a registration that is not in the capture";
 
 /// Dissects payloads, and keeps the state that reassembly and decompression need.
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl PayloadDissector {
         if let Some(message) = previous::Message::parse(rest) {
             return match message.and_then(|(id, it)| self.previous.read(&flow, id, it)) {
                 Ok(messages) => messages,
-                Err(Error::UnknownContext) => vec![Message::unreadable(UNREGISTERED, rest)],
+                Err(Error::UnknownContext) => vec![Message::unreadable(MISSING_REGISTRATION, rest)],
                 Err(error) => vec![Message::unreadable(error, rest)],
             };
         }
@@ -102,7 +102,7 @@ impl PayloadDissector {
             match read {
                 Ok(()) => continue,
                 Err(Error::UnknownContext) => {
-                    messages.push(Message::unreadable(UNREGISTERED, bytes))
+                    messages.push(Message::unreadable(MISSING_REGISTRATION, bytes))
                 }
                 Err(error) => messages.push(Message::unreadable(error, bytes)),
             }

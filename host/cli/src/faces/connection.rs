@@ -47,9 +47,9 @@ impl Connection {
 
     /// Reports the face as up, carries packets until the connection fails, and returns the error.
     pub(super) async fn run(self, face: FaceId, handle: &TaskHandle) -> io::Error {
-        let outgoing = handle.open(face, self.kind()).await;
+        let outgoing = handle.open(face, self.config()).await;
         let Err(error) = match self {
-            Self::Tcp(stream) => match tune(&stream) {
+            Self::Tcp(stream) => match configure_tcp(&stream) {
                 Ok(()) => run_stream(stream, outgoing, face, handle).await,
                 Err(error) => Err(error),
             },
@@ -62,19 +62,19 @@ impl Connection {
         error
     }
 
-    fn kind(&self) -> FaceConfig {
+    fn config(&self) -> FaceConfig {
         match self {
-            Self::Tcp(stream) => face_kind(stream.peer_addr().ok(), false),
-            Self::Udp(socket) => face_kind(socket.peer_addr().ok(), true),
+            Self::Tcp(stream) => face_config(stream.peer_addr().ok(), false),
+            Self::Udp(socket) => face_config(socket.peer_addr().ok(), true),
             Self::Unix(_) => FaceConfig::LOCAL,
             #[cfg(target_os = "linux")]
-            Self::Ether(_) => face_kind(None, true),
+            Self::Ether(_) => face_config(None, true),
         }
     }
 }
 
 /// Classifies a face. A peer on a loopback address counts as local.
-pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig {
+pub(super) fn face_config(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig {
     let local = peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback());
     let mut kind = if local {
         FaceConfig::LOCAL
@@ -86,7 +86,7 @@ pub(super) fn face_kind(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig 
 }
 
 /// Turns off Nagle's algorithm and turns on keep-alive probes.
-fn tune(stream: &TcpStream) -> io::Result<()> {
+fn configure_tcp(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(KEEP_ALIVE);
     SockRef::from(stream).set_tcp_keepalive(&probes.with_interval(KEEP_ALIVE))

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 use tracing::warn;
 
-use super::connection::{Connection, face_kind};
+use super::connection::{Connection, face_config};
 use super::task::{TaskEvent, TaskHandle};
 use super::{RETRY, Uri};
 use crate::process::RemoveOnDrop;
@@ -130,7 +130,7 @@ async fn serve_datagrams(socket: Arc<UdpSocket>, handle: TaskHandle) {
                     None if peers.len() >= MAX_PEERS => continue,
                     None => {
                         let (face, socket) = (handle.new_id(), socket.clone());
-                        let mut outgoing = handle.open(face, face_kind(Some(from), true)).await;
+                        let mut outgoing = handle.open(face, face_config(Some(from), true)).await;
                         writers.spawn(async move {
                             while let Some(packet) = outgoing.recv().await {
                                 // UDP may lose packets anyway, so a send error is ignored.

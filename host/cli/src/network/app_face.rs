@@ -17,7 +17,7 @@ const REFRESH: Duration = Duration::from_secs(30);
 
 /// The state of the prefix registration.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Registration {
+enum RegistrationState {
     /// The first command has been sent on this connection, and no response has arrived yet.
     Pending,
     /// The command timed out, and the user has been warned.
@@ -32,9 +32,9 @@ pub(crate) struct AppFace {
     face: FaceId,
     prefix: NameBuf,
     cost: Option<u64>,
-    kind: FaceConfig,
+    config: FaceConfig,
     is_up: bool,
-    registration: Registration,
+    registration: RegistrationState,
     /// The clock that `next_command` refers to.
     clock: Clock,
     /// When to send the registration command again.
@@ -50,9 +50,9 @@ impl AppFace {
             faces,
             prefix,
             cost: None,
-            kind: FaceConfig::LOCAL,
+            config: FaceConfig::LOCAL,
             is_up: false,
-            registration: Registration::Pending,
+            registration: RegistrationState::Pending,
             clock: Clock::start(),
             next_command: Instant::NEVER,
         }
@@ -80,8 +80,8 @@ impl AppFace {
             tokio::select! {
                 (_, event) = self.faces.next() => match event {
                     Event::Up(kind) => {
-                        (self.kind, self.is_up) = (kind, true);
-                        self.registration = Registration::Pending;
+                        (self.config, self.is_up) = (kind, true);
+                        self.registration = RegistrationState::Pending;
                         self.register();
                     }
                     Event::Down => (self.next_command, self.is_up) = (Instant::NEVER, false),
@@ -89,8 +89,8 @@ impl AppFace {
                     Event::Packet(packet) => return packet,
                 },
                 () = self.clock.sleep_until(self.next_command) => {
-                    if self.registration == Registration::Pending {
-                        self.registration = Registration::Unanswered;
+                    if self.registration == RegistrationState::Pending {
+                        self.registration = RegistrationState::Unanswered;
                         warn!("the forwarder has not registered {} yet; asking again", self.prefix);
                     }
                     self.register();
@@ -100,7 +100,7 @@ impl AppFace {
     }
 
     fn register(&mut self) {
-        let scope = if self.kind.local {
+        let scope = if self.config.local {
             Scope::Localhost
         } else {
             Scope::Localhop
@@ -130,10 +130,10 @@ impl AppFace {
     /// Schedules the next command, and logs the result if it differs from the previous one.
     fn update_registration(&mut self, response: &Response) {
         let outcome = match response.is_ok() {
-            true => Registration::Accepted,
-            false => Registration::Refused,
+            true => RegistrationState::Accepted,
+            false => RegistrationState::Refused,
         };
-        self.next_command = match response.is_ok() && !self.kind.datagram {
+        self.next_command = match response.is_ok() && !self.config.datagram {
             true => Instant::NEVER,
             false => self.clock.now() + REFRESH,
         };
@@ -141,7 +141,7 @@ impl AppFace {
             return;
         }
         match outcome {
-            Registration::Accepted => info!("registered {}", self.prefix),
+            RegistrationState::Accepted => info!("registered {}", self.prefix),
             _ => warn!(
                 "the forwarder refused to register {} ({} {:?}); allow that there, or give it a route",
                 self.prefix, response.status, response.text

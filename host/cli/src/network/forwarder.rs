@@ -14,7 +14,7 @@ use crate::process::{Clock, random_seed};
 
 /// Who may register prefixes.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Registration {
+pub(crate) enum RegistrationPolicy {
     /// Programs on this machine
     Local,
     /// Any peer, under /localhop; commands are not authenticated
@@ -27,10 +27,10 @@ pub(crate) enum Registration {
 pub(crate) struct Forwarder {
     router: Router,
     clock: Clock,
-    registration: Registration,
+    registration: RegistrationPolicy,
     /// The faces that we connect ourselves, each with its URI and the routes that it gets when it
     /// comes up.
-    outgoing: HashMap<FaceId, (Uri, Vec<NameBuf>)>,
+    outbound_faces: HashMap<FaceId, (Uri, Vec<NameBuf>)>,
     egress: Egress,
 }
 
@@ -55,7 +55,7 @@ impl Egress {
 }
 
 impl Forwarder {
-    pub(crate) fn new(policy: Policy, capacity: Capacity, registration: Registration) -> Self {
+    pub(crate) fn new(policy: Policy, capacity: Capacity, registration: RegistrationPolicy) -> Self {
         let faces = Faces::new();
         let internal_face = faces.new_id();
         let mut router = Router::new(policy, capacity, random_seed());
@@ -64,7 +64,7 @@ impl Forwarder {
             router,
             clock: Clock::start(),
             registration,
-            outgoing: HashMap::new(),
+            outbound_faces: HashMap::new(),
             egress: Egress {
                 faces,
                 internal_face,
@@ -103,9 +103,9 @@ impl Forwarder {
 
     /// Returns the static routes to `uri`, after creating a face to it if there is none.
     fn routes_to(&mut self, uri: &Uri) -> &mut Vec<NameBuf> {
-        let known = self.outgoing.iter().find(|(_, (to, _))| to == uri);
+        let known = self.outbound_faces.iter().find(|(_, (to, _))| to == uri);
         let face = known.map_or_else(|| self.egress.faces.connect(uri), |(&face, _)| face);
-        let entry = self.outgoing.entry(face);
+        let entry = self.outbound_faces.entry(face);
         &mut entry.or_insert((uri.clone(), Vec::new())).1
     }
 
@@ -135,13 +135,13 @@ impl Forwarder {
 
     fn add_face(&mut self, face: FaceId, mut kind: FaceConfig) {
         match self.registration {
-            Registration::Local => {}
-            Registration::Any => kind.may_register = true,
-            Registration::Off => (kind.local, kind.may_register) = (false, false),
+            RegistrationPolicy::Local => {}
+            RegistrationPolicy::Any => kind.may_register = true,
+            RegistrationPolicy::Off => (kind.local, kind.may_register) = (false, false),
         }
         self.router.add_face(face, kind);
         for prefix in self
-            .outgoing
+            .outbound_faces
             .get(&face)
             .into_iter()
             .flat_map(|(_, all)| all)

@@ -8,7 +8,7 @@ use ndn::{Capacity, FaceId, Policy};
 use tracing::info;
 
 use crate::faces::{DEFAULT_URI, Event, Faces, Uri};
-use crate::network::forwarder::{Forwarder, Registration, cannot_listen};
+use crate::network::forwarder::{Forwarder, RegistrationPolicy, cannot_listen};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,7 +46,7 @@ impl Upstream {
         if let Some(uri) = &args.connect {
             return Ok(Self::connect(uri));
         }
-        let mut forwarder = Forwarder::new(Policy::DEFAULT, Capacity::DEFAULT, Registration::Local);
+        let mut forwarder = Forwarder::new(Policy::DEFAULT, Capacity::DEFAULT, RegistrationPolicy::Local);
         if args.listen.is_empty() {
             let uri = DEFAULT_URI.parse().expect("a constant");
             match forwarder.try_listen(&uri).await {

@@ -62,7 +62,7 @@ impl CaptureRecorder {
     }
 
     /// Counts a capture request, and warns if too many in a row have gone unanswered.
-    pub(crate) fn note_request(&mut self) {
+    pub(crate) fn count_request(&mut self) {
         self.unanswered += 1;
         if self.unanswered == MAX_UNANSWERED {
             warn!(

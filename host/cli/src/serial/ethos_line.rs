@@ -76,11 +76,11 @@ impl EthosLine {
             let repeat_hello = sleep_until(self.next_hello.unwrap_or_else(Instant::now));
             tokio::select! {
                 event = self.port.next() => match event {
-                    port::Event::Opened => self.hello(),
+                    port::Event::Opened => self.send_hello(),
                     port::Event::Bytes(bytes) => self.unread = bytes.into_iter(),
                 },
                 () = repeat_hello, if self.next_hello.is_some() => {
-                    self.hello();
+                    self.send_hello();
                     return LineEvent::HelloTimeout;
                 }
             }
@@ -101,7 +101,7 @@ impl EthosLine {
             ethos::Event::Hello(address) => {
                 self.next_hello = None;
                 self.port.write(self.link.emit_hello_reply());
-                self.repeat_request();
+                self.repeat_capture_request();
                 LineEvent::Hello(address)
             }
             ethos::Event::HelloReply(address) => {
@@ -114,20 +114,20 @@ impl EthosLine {
     }
 
     /// Sends a hello, which tells the other end that we have no state about it.
-    pub(crate) fn hello(&mut self) {
+    pub(crate) fn send_hello(&mut self) {
         self.port.write(self.link.emit_hello());
         self.next_hello = Some(Instant::now() + HELLO_INTERVAL);
-        self.repeat_request();
+        self.repeat_capture_request();
     }
 
     /// Asks the gateway for copies of its radio's frames. A hello ends the capture, so the request
     /// is repeated after each one.
     pub(crate) fn request_capture(&mut self) {
         self.wants_capture = true;
-        self.repeat_request();
+        self.repeat_capture_request();
     }
 
-    fn repeat_request(&mut self) {
+    fn repeat_capture_request(&mut self) {
         if self.wants_capture {
             let mut request = Vec::new();
             Message::Request.emit(&mut |piece| request.extend(piece));
@@ -140,7 +140,7 @@ impl EthosLine {
     }
 
     /// Sends an Ethernet frame from a TAP device.
-    pub(crate) fn relay(&mut self, frame: &Frame) {
+    pub(crate) fn send_frame(&mut self, frame: &Frame) {
         self.write(self.link.emit_relayed(frame));
     }
 

@@ -76,7 +76,7 @@ impl SerialPort {
         port.task.spawn(async move {
             // Reading fails while nobody has the other side open, so we hold it open ourselves.
             let _held = (pty.slave, link);
-            let Err(error) = carry(pty.master, &mut queues).await;
+            let Err(error) = copy_bytes(pty.master, &mut queues).await;
             warn!("the pseudo-terminal failed: {error}");
         });
         Ok(port)
@@ -150,7 +150,7 @@ async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Q
             while queues.outgoing.try_recv().is_ok() {}
             // This fails only once the port is dropped, which ends this task too.
             let _ = queues.events.send(Event::Opened).await;
-            let Err(error) = carry(device, &mut queues).await;
+            let Err(error) = copy_bytes(device, &mut queues).await;
             warn!("lost {name}: {error}; waiting for it to come back");
         }
         tokio::time::sleep(RETRY).await;
@@ -159,7 +159,7 @@ async fn keep_open(path: PathBuf, mut opened: io::Result<OwnedFd>, mut queues: Q
 }
 
 /// Copies bytes between a terminal and the queues until an error occurs.
-async fn carry(terminal: OwnedFd, queues: &mut Queues) -> io::Result<Infallible> {
+async fn copy_bytes(terminal: OwnedFd, queues: &mut Queues) -> io::Result<Infallible> {
     // Tokio has no type for terminals, but its pipes read and write in the same way.
     fcntl(&terminal, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     let mut writer = pipe::Sender::from_owned_fd_unchecked(terminal.try_clone()?)?;

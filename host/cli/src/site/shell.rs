@@ -87,15 +87,15 @@ impl Shell {
 
     /// Reads the board's key and name. It fails if the board has the `paper` profile.
     pub(crate) async fn read_info(&mut self) -> Result<BoardInfo> {
-        let key = self.key().await?;
-        let name = self.ask("settings", "name: ").await?;
-        if self.reply("settings", "profile: ").await? == "paper" {
+        let key = self.read_key().await?;
+        let name = self.run_command("settings", "name: ").await?;
+        if self.wait_for_reply("settings", "profile: ").await? == "paper" {
             bail!(
                 "the board has the paper profile, which has no security: type `set profile \
                  default` at its shell"
             );
         }
-        let name = name.parse().map_err(|_| self.garbled("name"))?;
+        let name = name.parse().map_err(|_| self.wrong_setting_error("name"))?;
         Ok(BoardInfo { key, name })
     }
 
@@ -104,13 +104,13 @@ impl Shell {
         if *site.secret() == lora_icn_sim::SITE_KEY {
             tracing::warn!("this is a simulated site, whose key is public: it protects nothing");
         }
-        self.ask(&format!("set site {}", site.name), "saved")
+        self.run_command(&format!("set site {}", site.name), "saved")
             .await?;
-        self.ask(&format!("set name {name}"), "saved").await?;
-        self.ask(&format!("set anchor {}", site.anchor()), "saved")
+        self.run_command(&format!("set name {name}"), "saved").await?;
+        self.run_command(&format!("set anchor {}", site.anchor()), "saved")
             .await?;
-        self.ask("reboot", "rebooting").await?;
-        if self.key().await? != key {
+        self.run_command("reboot", "rebooting").await?;
+        if self.read_key().await? != key {
             bail!("the board has another key after its restart: its flash may be worn out");
         }
         // The settings are read back, because a node's serial line has no checksum.
@@ -119,8 +119,8 @@ impl Shell {
             ("name", name.to_string()),
             ("anchor", site.anchor().to_string()),
         ] {
-            if self.ask("settings", &format!("{setting}: ")).await? != value {
-                return Err(self.garbled(setting));
+            if self.run_command("settings", &format!("{setting}: ")).await? != value {
+                return Err(self.wrong_setting_error(setting));
             }
         }
         Ok(())
@@ -130,21 +130,21 @@ impl Shell {
     pub(crate) async fn configure(&mut self, lines: &[String]) -> Result<()> {
         // The automatic schedule suits every spreading factor, so no intermediate setting is
         // refused.
-        self.ask("set schedule auto", "saved").await?;
+        self.run_command("set schedule auto", "saved").await?;
         for line in lines {
-            self.ask(line, "saved").await?;
+            self.run_command(line, "saved").await?;
         }
-        self.ask("reboot", "rebooting").await.map(drop)
+        self.run_command("reboot", "rebooting").await.map(drop)
     }
 
     /// Asks for the board's identity until it answers with a valid key that matches it.
-    async fn key(&mut self) -> Result<PublicKey> {
+    async fn read_key(&mut self) -> Result<PublicKey> {
         let gives_up = Instant::now() + REPLY_TIMEOUT;
         let mut identity = None;
         while Instant::now() < gives_up {
             self.type_line(&format!("{CONTROL_U}identity"));
             let repeat_at = Instant::now() + REPEAT_INTERVAL;
-            while let Ok(line) = timeout_at(repeat_at, self.line()).await {
+            while let Ok(line) = timeout_at(repeat_at, self.next_line()).await {
                 match line.split_once(' ') {
                     Some(("identity", text)) => identity = text.parse().ok(),
                     Some(("key", text)) => {
@@ -171,16 +171,16 @@ impl Shell {
     }
 
     /// Types `command`, and returns the rest of the first line of output that begins with `start`.
-    async fn ask(&mut self, command: &str, start: &str) -> Result<String> {
+    async fn run_command(&mut self, command: &str, start: &str) -> Result<String> {
         self.type_line(command);
-        self.reply(command, start).await
+        self.wait_for_reply(command, start).await
     }
 
     /// Returns the rest of the next line that begins with `start`. `command` is used only in error
     /// messages.
-    async fn reply(&mut self, command: &str, start: &str) -> Result<String> {
+    async fn wait_for_reply(&mut self, command: &str, start: &str) -> Result<String> {
         let gives_up = Instant::now() + REPLY_TIMEOUT;
-        while let Ok(line) = timeout_at(gives_up, self.line()).await {
+        while let Ok(line) = timeout_at(gives_up, self.next_line()).await {
             if let Some(rest) = line.strip_prefix(start) {
                 return Ok(rest.into());
             } else if let Some(cause) = line.strip_prefix("error: ") {
@@ -191,7 +191,7 @@ impl Shell {
         bail!("{path} does not answer `{command}`: check its cable, and try again")
     }
 
-    fn garbled(&self, setting: &str) -> anyhow::Error {
+    fn wrong_setting_error(&self, setting: &str) -> anyhow::Error {
         let path = self.path.display();
         anyhow!("{path} shows a wrong {setting}: check its cable, and try again")
     }
@@ -205,7 +205,7 @@ impl Shell {
     }
 
     /// Returns the next line of output, without prompts. This is cancel safe.
-    async fn line(&mut self) -> String {
+    async fn next_line(&mut self) -> String {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let bytes = self

@@ -19,7 +19,7 @@ use trust::manage::Status;
 use super::GatewayTransport;
 
 /// The most entries of an unverified access list that a warning shows.
-const MAX_CLAIMS_SHOWN: usize = 20;
+const MAX_ENTRIES_SHOWN: usize = 20;
 
 /// Merges the gateways' access lists into the folder, and then installs the result on each gateway.
 /// If some gateways fail, the others are still updated before the error is returned.
@@ -47,7 +47,7 @@ pub(crate) async fn sync(
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    for (name, _) in keyless(&folder.site) {
+    for (name, _) in signing_nodes_without_key(&folder.site) {
         warn!(
             "{name} is to sign, and is admitted once its key is known: run `lora-icn site sync` \
              when it has asked to join"
@@ -151,7 +151,7 @@ fn merge(site: &mut Site, gateway: &Label, access_list: &[u8]) -> Result<Option<
     let theirs = match AccessListPart::verified(access_list, &site.anchor()) {
         Ok(theirs) if is_made_for(site, (gateway, key), access_list) => theirs,
         Ok(_) | Err(NodeListError::Unsigned) => {
-            show_claims(site, gateway, access_list)?;
+            warn_of_unverified_entries(site, gateway, access_list)?;
             return Ok(None);
         }
         Err(error) => return Err(error.into()),
@@ -188,7 +188,7 @@ fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), access_list: &[
 }
 
 /// Warns of the entries in an unverified access list that the folder lacks.
-fn show_claims(site: &Site, gateway: &Label, access_list: &[u8]) -> Result<()> {
+fn warn_of_unverified_entries(site: &Site, gateway: &Label, access_list: &[u8]) -> Result<()> {
     let (own, claimed) = (&site.node_list, AccessListPart::unverified(access_list)?);
     let revoked = claimed.revoked().difference(own.revoked());
     let mut claims = Vec::from_iter(revoked.map(|identity| format!("{identity} is revoked")));
@@ -197,8 +197,8 @@ fn show_claims(site: &Site, gateway: &Label, access_list: &[u8]) -> Result<()> {
             claims.push(format!("{identity} is listed as {name}"));
         }
     }
-    if claims.len() > MAX_CLAIMS_SHOWN {
-        let more = claims.split_off(MAX_CLAIMS_SHOWN).len();
+    if claims.len() > MAX_ENTRIES_SHOWN {
+        let more = claims.split_off(MAX_ENTRIES_SHOWN).len();
         claims.push(format!("and {more} more"));
     }
     if !claims.is_empty() {
@@ -219,7 +219,7 @@ async fn fetch_missing_keys(
     transport: &mut GatewayTransport,
     gateways: &[Label],
 ) -> Result<()> {
-    let keyless = keyless(site);
+    let keyless = signing_nodes_without_key(site);
     if keyless.is_empty() {
         return Ok(());
     }
@@ -241,7 +241,7 @@ async fn fetch_missing_keys(
 }
 
 /// Returns the nodes that are to sign their readings and whose public key is not known yet.
-fn keyless(site: &Site) -> Vec<(Label, NodeEntry)> {
+fn signing_nodes_without_key(site: &Site) -> Vec<(Label, NodeEntry)> {
     let nodes = site.node_list.nodes().iter();
     let keyless = nodes.filter(|(_, node)| node.signs && node.key.is_none());
     keyless.map(|(name, node)| (name.clone(), *node)).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-use crate::error::{Error, damage_or_failure};
+use crate::error::{Error, classify_sqlite_error};
 
 /// The SQLite application id, "LICN". It is checked so that another program's database is never
 /// written to.
@@ -150,6 +150,6 @@ fn version(sql: &Connection, path: &Path) -> Result<usize, Error> {
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
             Err(Error::NotOurs(path))
         }
-        Err(error) => Err(damage_or_failure(error, &path)),
+        Err(error) => Err(classify_sqlite_error(error, &path)),
     }
 }

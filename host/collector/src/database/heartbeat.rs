@@ -61,7 +61,7 @@ pub(crate) struct Condition {
     /// Whether the last batch could not be stored.
     pub(crate) cannot_store: bool,
     /// How many pushes have been refused because of their signature.
-    pub(crate) refused: u64,
+    pub(crate) refused_pushes: u64,
 }
 
 impl Condition {
@@ -79,7 +79,7 @@ struct LastHeartbeat {
     condition: Condition,
     /// How far the times of earlier runs were moved back because the clock was not set yet. They
     /// are moved forward again by up to this much when the clock steps forward.
-    pulled_back_ms: i64,
+    moved_back_ms: i64,
 }
 
 /// Remembers the last heartbeat that this run has written, if any.
@@ -94,10 +94,10 @@ impl Heartbeat {
     pub(crate) fn is_due(&self, now: ClockSample, condition: Condition) -> bool {
         // A flood of refused pushes must not cause a flood of writes.
         let is_as_before = |last: LastHeartbeat| {
-            let refused = last.condition.refused;
+            let refused = last.condition.refused_pushes;
             last.condition
                 == (Condition {
-                    refused,
+                    refused_pushes: refused,
                     ..condition
                 })
         };
@@ -125,7 +125,7 @@ impl Heartbeat {
     ) -> Result<()> {
         let (elapsed, step) = self.elapsed_and_step(now);
         let sql = (database.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut pulled_back_ms = self.0.map_or(0, |last| last.pulled_back_ms);
+        let mut pulled_back_ms = self.0.map_or(0, |last| last.moved_back_ms);
         if let Some(last) = self.0.filter(|_| step != 0) {
             let until = last.at.utc.plus(elapsed + MIN_CLOCK_STEP);
             shift(&sql, last.started..=until, step)?;
@@ -135,7 +135,7 @@ impl Heartbeat {
             shift(&sql, Utc(i64::MIN)..=last.started.minus(1), restored)?;
             pulled_back_ms -= restored;
         }
-        let pulled = pull_back(&sql, now.utc)?;
+        let pulled = move_future_times_back(&sql, now.utc)?;
         if self.0.is_none() && !now.utc.is_set() {
             pulled_back_ms = pulled;
         }
@@ -143,7 +143,7 @@ impl Heartbeat {
         let before = self.0.map(|last| last.condition);
         let has_resumed =
             !before.is_some_and(Condition::is_receiving) || elapsed > 3 * HEARTBEAT_INTERVAL;
-        let has_refused = condition.refused > before.map_or(0, |before| before.refused);
+        let has_refused = condition.refused_pushes > before.map_or(0, |before| before.refused_pushes);
         sql.execute(
             "UPDATE collector SET started_ms = ?1, alive_ms = ?2, links_down = ?3,
                  resumed_ms = iif(?4, ?2, resumed_ms), refused_ms = iif(?5, ?2, refused_ms)",
@@ -160,14 +160,14 @@ impl Heartbeat {
             at: now,
             started,
             condition,
-            pulled_back_ms,
+            moved_back_ms: pulled_back_ms,
         });
         Ok(())
     }
 }
 
 /// Returns the latest time in any of [`TIME_COLUMNS`].
-pub(crate) fn last_entry(sql: &Connection) -> Result<Option<Utc>> {
+pub(crate) fn latest_recorded_time(sql: &Connection) -> Result<Option<Utc>> {
     let each =
         TIME_COLUMNS.map(|(table, column)| format!("SELECT max({column}) AS time FROM {table}"));
     let query = format!("SELECT max(time) FROM ({})", each.join(" UNION ALL "));
@@ -177,8 +177,8 @@ pub(crate) fn last_entry(sql: &Connection) -> Result<Option<Utc>> {
 /// Moves the times that lie in the future into the past, keeping the intervals between them, and
 /// returns how far it moved them. Such times arise when the clock is set back while no collector
 /// runs.
-fn pull_back(sql: &Connection, now: Utc) -> Result<i64> {
-    let Some(last) = last_entry(sql)?.filter(|last| last.since(now) >= MIN_CLOCK_STEP) else {
+fn move_future_times_back(sql: &Connection, now: Utc) -> Result<i64> {
+    let Some(last) = latest_recorded_time(sql)?.filter(|last| last.since(now) >= MIN_CLOCK_STEP) else {
         return Ok(0);
     };
     let distance = last.since(now) + 1;

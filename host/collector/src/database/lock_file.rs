@@ -65,12 +65,12 @@ fn read(lock: File) -> io::Result<LockState> {
 
 /// Returns the path of the file that a running collector keeps locked.
 pub(crate) fn lock_path(database: &Path) -> PathBuf {
-    beside(database, ".lock")
+    sibling_path(database, ".lock")
 }
 
 /// Appends `suffix` to the database's path. Symbolic links are resolved first, as SQLite does when
 /// it names the write-ahead log.
-pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn sibling_path(database: &Path, suffix: &str) -> PathBuf {
     let mut name = fs::canonicalize(database)
         .unwrap_or(database.into())
         .into_os_string();

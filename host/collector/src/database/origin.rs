@@ -19,7 +19,7 @@ pub enum Origin {
 impl Origin {
     /// Records this origin in the database. It fails if the database has another origin, unless
     /// `adopt` is set.
-    pub(crate) fn claim(&self, sql: &Connection, path: &Path, adopt: bool) -> Result<(), Error> {
+    pub(crate) fn check_and_record(&self, sql: &Connection, path: &Path, adopt: bool) -> Result<(), Error> {
         if let Some(reason) = self.mismatch(sql)?.filter(|_| !adopt) {
             let path = path.into();
             return Err(Error::Origin { path, reason });

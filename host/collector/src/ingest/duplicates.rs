@@ -8,7 +8,7 @@ use crate::reading::Arrival;
 
 /// The size of each of the two generations of hashes. When the newer is full, the older is dropped,
 /// and a repeat of a reading in it counts as new.
-const REMEMBERED: usize = 100_000;
+const GENERATION_SIZE: usize = 100_000;
 
 /// Remembers the hashes of the latest readings.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl DuplicateFilter {
         let outcome = arrival
             .parse()
             .map_or(Outcome::Malformed, |(reading, row)| {
-                if self.newer.len() >= REMEMBERED {
+                if self.newer.len() >= GENERATION_SIZE {
                     self.older = std::mem::take(&mut self.newer);
                 }
                 let hash = self.hasher.hash_one(format!("{reading:?}"));

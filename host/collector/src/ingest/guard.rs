@@ -14,9 +14,9 @@ use std::time::SystemTime;
 
 use rusqlite::config::DbConfig;
 
-use crate::database::lock_file::{beside, lock_path};
+use crate::database::lock_file::{sibling_path, lock_path};
 use crate::database::{Database, WAL_LIMIT, query_one};
-use crate::error::{Error, damage_or_failure};
+use crate::error::{Error, classify_sqlite_error};
 
 /// How many of the newest samples are read back after a checkpoint. It is more than a log of
 /// [`WAL_LIMIT`] bytes usually holds, so that some of them lie in pages that were not just written.
@@ -44,7 +44,7 @@ impl GuardedDatabase {
     pub(crate) fn new(database: Database) -> Result<Self, Error> {
         (database.sql).execute_batch("PRAGMA wal_autocheckpoint = 0")?;
         let path = &database.path;
-        let files = [path.clone(), beside(path, "-wal"), lock_path(path)];
+        let files = [path.clone(), sibling_path(path, "-wal"), lock_path(path)];
         Ok(Self {
             files: files.map(|path| (path.clone(), file_id(&path))),
             version: file_version(path),
@@ -89,7 +89,7 @@ impl GuardedDatabase {
     pub(crate) fn check_after_checkpoint(&mut self) -> Result<(), Error> {
         let version = file_version(&self.database.path);
         let has_contents = version.is_some_and(|(length, _)| length > 0);
-        if version != self.version && has_contents && self.reads_back().unwrap_or(false) {
+        if version != self.version && has_contents && self.can_read_back_samples().unwrap_or(false) {
             self.version = version;
         }
         self.check_files()
@@ -97,7 +97,7 @@ impl GuardedDatabase {
 
     /// Reads the oldest sample and the newest ones from the disk. If the file was cut short or
     /// overwritten during a checkpoint, it lacks the pages that the checkpoint did not write.
-    fn reads_back(&self) -> rusqlite::Result<bool> {
+    fn can_read_back_samples(&self) -> rusqlite::Result<bool> {
         let sql = &self.database.sql;
         sql.execute_batch("PRAGMA shrink_memory")?;
         let query = "SELECT (SELECT min(id) FROM samples), count(*)
@@ -154,7 +154,7 @@ pub(super) fn check_integrity(database: &Database, pragma: &str) -> Result<(), E
         .sql
         .query_row(pragma, [], |row| row.get::<_, String>(0));
     match verdict
-        .map_err(|error| damage_or_failure(error, path))?
+        .map_err(|error| classify_sqlite_error(error, path))?
         .as_str()
     {
         "ok" => Ok(()),

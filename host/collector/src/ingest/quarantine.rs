@@ -47,7 +47,7 @@ impl Quarantine {
         database: &mut Database,
         arrivals: &[Arrival],
     ) -> Result<Vec<Receipt>, Error> {
-        let objections = Vec::from_iter(arrivals.iter().map(|it| self.objection(it)));
+        let objections = Vec::from_iter(arrivals.iter().map(|it| self.violation(it)));
         if objections.iter().all(Option::is_none) {
             return database.store(arrivals);
         }
@@ -122,7 +122,7 @@ impl Quarantine {
         Ok(receipts)
     }
 
-    fn objection(&self, arrival: &Arrival) -> Option<VerifyError> {
+    fn violation(&self, arrival: &Arrival) -> Option<VerifyError> {
         let (trust, data) = self.rules_for(arrival)?;
         trust.violation(&data)
     }

@@ -37,7 +37,7 @@ impl Writer {
         let lock = lock_file::lock(path)?;
         lock_file::write_store_error(&lock, "");
         check_integrity(&database, "PRAGMA quick_check(1)")?;
-        database.prepare_for_writing(|sql| origin.claim(sql, path, adopt))?;
+        database.prepare_for_writing(|sql| origin.check_and_record(sql, path, adopt))?;
         Ok(Self {
             database: GuardedDatabase::new(database)?,
             lock,

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use crate::time::{HOUR, Utc, millis};
 
 /// The longest time between two health reports of a node, in milliseconds.
-pub(crate) const NODE_INTERVAL: i64 = HOUR;
+pub(crate) const NODE_REPORT_INTERVAL: i64 = HOUR;
 
 /// A health report from a node or a gateway.
 #[derive(Debug, Serialize)]

@@ -8,12 +8,12 @@ use super::history::History;
 use super::model::{Device, Gateway, Node, Stream};
 use crate::database::latest::LatestReading;
 use crate::database::{decode_blob, query_all, query_one};
-use crate::reading::health::{GatewayReport, LatestReport, NODE_INTERVAL, NodeReport, Report};
+use crate::reading::health::{GatewayReport, LatestReport, NODE_REPORT_INTERVAL, NodeReport, Report};
 use crate::reading::row::{self, Row};
 use crate::time::{DAY, MINUTE, Utc, seconds};
 
 /// How many of a node's latest readings its signal and interval are estimated from.
-const RECENT: u32 = 8;
+const RECENT_READINGS: u32 = 8;
 const SHOWN_RANGES: usize = 10;
 /// How many of a gateway's reports its history is built from, which is about a day's worth.
 const GATEWAY_REPORTS: u32 = 300;
@@ -38,18 +38,18 @@ pub(super) fn read_gateway(sql: &Connection, id: i64, device: Device) -> Result<
     }
     Ok(Gateway {
         device,
-        health: health(sql, stream)?,
+        health: read_latest_report(sql, stream)?,
         history: History::new(&reports),
         health_stream: stream.map(|(stream, _)| stream),
     })
 }
 
 /// Returns a node about which nothing is known beyond `device`.
-pub(super) fn blank_node(device: Device) -> Node {
+pub(super) fn empty_node(device: Device) -> Node {
     Node {
         device,
         gateway: None,
-        interval_s: seconds(NODE_INTERVAL),
+        interval_s: seconds(NODE_REPORT_INTERVAL),
         rssi_dbm: None,
         snr_db: None,
         signal_time: None,
@@ -59,20 +59,20 @@ pub(super) fn blank_node(device: Device) -> Node {
         quarantined: 0,
         last_quarantined: None,
         address: None,
-        others_returned: None,
+        neighbour_rejoin_times: None,
     }
 }
 
 /// Reads a node's streams, latest report, signal and interval. `id` is its row in `devices`.
 pub(super) fn read_node(sql: &Connection, id: i64, device: Device, now: Utc) -> Result<Node> {
-    let mut node = blank_node(device);
+    let mut node = empty_node(device);
     let inventory;
     (inventory, node.last_loss) = query_one(
         sql,
         "SELECT inventory, lost_ms FROM devices WHERE id = ?",
         [id],
     )?;
-    node.streams = streams(
+    node.streams = read_streams(
         sql,
         id,
         &decode_blob(inventory, Inventory::from_bytes)?,
@@ -83,14 +83,14 @@ pub(super) fn read_node(sql: &Connection, id: i64, device: Device, now: Utc) -> 
         .streams
         .iter()
         .find(|stream| stream.name == HEALTH_STREAM);
-    node.health = health::<NodeReport>(sql, reports.and_then(with_newest))?;
+    node.health = read_latest_report::<NodeReport>(sql, reports.and_then(with_newest))?;
     let last_to_arrive = node.streams.iter().filter_map(with_newest);
     if let Some((stream, newest)) = last_to_arrive.max_by_key(|(_, newest)| newest.id) {
         let recent: Vec<(Utc, Option<i16>, Option<i16>)> = query_all(
             sql,
             "SELECT sampled_ms, rssi_dbm, snr_db FROM samples WHERE stream = ? AND number <= ?
              ORDER BY number DESC LIMIT ?",
-            (stream, newest.number, RECENT),
+            (stream, newest.number, RECENT_READINGS),
         )?;
         node.rssi_dbm = mean(recent.iter().filter_map(|row| row.1));
         node.snr_db = mean(recent.iter().filter_map(|row| row.2));
@@ -130,7 +130,7 @@ fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, LatestRea
 
 /// Reads the latest report in a health stream, and compares it with those of an hour and a day
 /// earlier.
-fn health<T: Report>(
+fn read_latest_report<T: Report>(
     sql: &Connection,
     stream: Option<(i64, LatestReading)>,
 ) -> Result<Option<LatestReport<T>>> {
@@ -162,7 +162,7 @@ fn health<T: Report>(
 }
 
 /// Reads the state of each of a node's streams.
-fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
+fn read_streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
     let by_id = format!("{} WHERE samples.id = ?", row::select("samples"));
     let mut listed: Vec<(Option<i64>, String, i64, i64)> = query_all(
         sql,
@@ -177,8 +177,8 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
     }
     listed.sort_by(|a, b| a.1.cmp(&b.1));
     let complete = |(id, name, stored, redundant): (Option<i64>, String, _, _)| {
-        let (missing, missing_ranges) = gaps(inventory.all_missing(), &name);
-        let (lost, lost_ranges) = gaps(inventory.lost(), &name);
+        let (missing, missing_ranges) = summarize_gaps(inventory.all_missing(), &name);
+        let (lost, lost_ranges) = summarize_gaps(inventory.lost(), &name);
         // A conflict that a wrong clock dated in the future would count as recent until then.
         let (conflicts, last_conflict) = query_one(
             sql,
@@ -214,7 +214,7 @@ fn streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Re
 }
 
 /// Returns how many numbers of one stream the gaps contain, and that stream's newest gaps.
-fn gaps(gaps: impl Iterator<Item = MissingReadings>, stream: &str) -> (i64, Vec<(u32, u32)>) {
+fn summarize_gaps(gaps: impl Iterator<Item = MissingReadings>, stream: &str) -> (i64, Vec<(u32, u32)>) {
     let own = gaps
         .filter(|gap| &*gap.stream == stream)
         .map(|gap| gap.numbers);

@@ -8,7 +8,7 @@ use super::model::{
 };
 use super::silence::{self, GatewayContext};
 use super::symptoms;
-use crate::reading::health::NODE_INTERVAL;
+use crate::reading::health::NODE_REPORT_INTERVAL;
 use crate::time::{MINUTE, Utc, format_roughly};
 
 /// A gateway's report is late once this long has passed since it was due.
@@ -31,7 +31,7 @@ fn verdict(silent: bool, findings: Vec<Finding>) -> Verdict {
     Verdict { state, findings }
 }
 
-fn unused(code: &'static str, text: &str) -> Verdict {
+fn unused_verdict(code: &'static str, text: &str) -> Verdict {
     Verdict {
         state: State::Unused,
         findings: vec![finding(code, text)],
@@ -50,7 +50,7 @@ pub(super) fn diagnose(status: &mut Status) {
     } = status;
     let now = *now;
     collector.verdict = diagnose_collector(collector);
-    let outage = outage(collector, now);
+    let outage = collector_outage(collector, now);
     let mut behind: BTreeMap<_, Vec<&mut Node>> = BTreeMap::new();
     for node in nodes.iter_mut() {
         let key = (node.device.site.clone(), node.gateway.clone());
@@ -123,13 +123,13 @@ fn diagnose_collector(collector: &CollectorStatus) -> Verdict {
 }
 
 /// Returns a reason why the collector might not have heard a working device.
-fn outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
+fn collector_outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let mut faults = collector.verdict.findings.iter();
     if let Some(fault) = faults.find(|fault| fault.code != "clock_behind") {
         let summary = fault.text.split(';').next().unwrap_or_default();
         return Some(finding(fault.code, summary));
     }
-    let receiving_for = now.since(collector.resumed?);
+    let receiving_for = now.since(collector.receiving_since?);
     let text = || {
         let time = format_roughly(receiving_for);
         format!("the collector has been able to receive for only {time}")
@@ -141,7 +141,7 @@ fn outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
 fn refused_pushes(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let text = "the collector is refusing pushes for their signature, perhaps this gateway's; \
                 check that --trust names its site, and that trust.toml is up to date";
-    (now.since(collector.refused?) < RECONNECT_GRACE).then(|| finding("pushes_refused", text))
+    (now.since(collector.last_refused_push?) < RECONNECT_GRACE).then(|| finding("pushes_refused", text))
 }
 
 /// Returns the verdict on a device that is not in its site's device list, or `None` for any other
@@ -162,7 +162,7 @@ fn diagnose_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Opti
         verdict(false, vec![finding("unlisted", text)])
     } else {
         let text = "it is not on the site's list: it has been revoked, retired or renamed";
-        unused("retired", text)
+        unused_verdict("retired", text)
     })
 }
 
@@ -183,7 +183,7 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
         }
         None => {
             let all_missed = nodes.iter().all(|node| node.is_overdue(now));
-            missed >= 2 || (all_missed && now.since(heard) > NODE_INTERVAL)
+            missed >= 2 || (all_missed && now.since(heard) > NODE_REPORT_INTERVAL)
         }
     }
 }
@@ -205,7 +205,7 @@ fn diagnose_gateway(
     // If the site has a device list, that alone decides which gateways are in service.
     if silent && replaced && device.listing == Listing::NoList {
         let text = "no node was last heard through it; it has probably been replaced";
-        return unused("no_nodes", text);
+        return unused_verdict("no_nodes", text);
     }
     let check = "check its power, its serial cable, `lora-icn bridge` and the network from there";
     let mut findings = Vec::from_iter(cause.filter(|_| silent));
@@ -223,8 +223,8 @@ fn diagnose_gateway(
     }
     if let Some(health) = &gateway.health {
         findings.extend(symptoms::restarts(health));
-        findings.extend(symptoms::duty(health));
-        findings.extend(symptoms::flash(health));
+        findings.extend(symptoms::high_duty(health));
+        findings.extend(symptoms::flash_faults(health));
     }
     verdict(silent, findings)
 }
@@ -250,9 +250,9 @@ fn diagnose_node(
         None if silent && is_quarantined && quarantined.is_some() => Vec::new(),
         None if silent => context.explain(node),
         None => [
-            symptoms::of_power(node),
-            symptoms::of_link(node, gateway.schedule()),
-            symptoms::of_readings(node, false),
+            symptoms::power_findings(node),
+            symptoms::link_findings(node, gateway.schedule()),
+            symptoms::reading_findings(node, false),
         ]
         .concat(),
     };

@@ -9,14 +9,14 @@ use crate::reading::health::{GatewayReport, RefusedNode, Schedule};
 use crate::time::{MINUTE, Utc, millis};
 
 /// The beacon interval of the paper's schedule, for a gateway that has not reported its own.
-const USUAL_BEACON_INTERVAL_S: f64 = 30.72;
+const DEFAULT_BEACON_INTERVAL_S: f64 = 30.72;
 
 /// The most beacon intervals for which a searching node sleeps between two scans.
-const MAX_SEARCH_PAUSE: f64 = 213.0;
+const MAX_PAUSE_BEACON_INTERVALS: f64 = 213.0;
 
 /// The time allowed for joining, to which some beacon intervals are added. It covers noticing that
 /// the beacons are gone, and a handshake that has to be repeated.
-const JOINING: i64 = 10 * MINUTE;
+const JOINING_BASE_TIME: i64 = 10 * MINUTE;
 const JOINING_BEACON_INTERVALS: f64 = 10.0;
 
 /// How long nodes may take to rejoin once their gateway can be heard again. Times are in
@@ -32,21 +32,21 @@ pub(super) struct RejoinTime {
 impl RejoinTime {
     /// Returns the rejoin time after an outage of this many milliseconds.
     pub(super) fn after(outage: i64, schedule: Option<&Schedule>) -> Self {
-        let beacon_s = schedule.map_or(USUAL_BEACON_INTERVAL_S, |it| it.beacon_interval_s);
+        let beacon_s = schedule.map_or(DEFAULT_BEACON_INTERVAL_S, |it| it.beacon_interval_s);
         Self {
-            search_pause: (outage / 4).min(millis(MAX_SEARCH_PAUSE * beacon_s)),
-            joining: JOINING + millis(JOINING_BEACON_INTERVALS * beacon_s),
+            search_pause: (outage / 4).min(millis(MAX_PAUSE_BEACON_INTERVALS * beacon_s)),
+            joining: JOINING_BASE_TIME + millis(JOINING_BEACON_INTERVALS * beacon_s),
         }
     }
 
     /// Returns when every working node should have rejoined, if the outage ended at `end`.
     pub(super) fn deadline(self, end: Utc) -> Utc {
-        self.deadline_after_return(end.plus(self.search_pause))
+        self.deadline_after_rejoin(end.plus(self.search_pause))
     }
 
     /// Returns when every working node should have rejoined, if one did so at `time`. Another may
     /// have just missed a beacon, and its next pause is a little longer.
-    pub(super) fn deadline_after_return(self, time: Utc) -> Utc {
+    pub(super) fn deadline_after_rejoin(self, time: Utc) -> Utc {
         time.plus(self.search_pause * 4 / 3 + self.joining)
     }
 }
@@ -56,8 +56,8 @@ impl RejoinTime {
 pub(super) struct Boot {
     pub(super) started: Utc,
     /// When the nodes that were searching for the gateway should have joined.
-    pub(super) settled: Utc,
-    pub(super) until: Utc,
+    pub(super) rejoin_deadline: Utc,
+    pub(super) last_report: Utc,
 }
 
 /// The boots and refusals that a gateway's recent reports show.
@@ -73,7 +73,7 @@ impl History {
     /// Builds the history from reports in order of arrival, each with its time.
     pub(super) fn new(reports: &[(Utc, GatewayReport)]) -> Self {
         let mut history = Self::default();
-        for boot in reports.chunk_by(are_of_one_boot) {
+        for boot in reports.chunk_by(are_from_same_boot) {
             history.add_boot(boot);
         }
         for (time, report) in reports {
@@ -91,8 +91,8 @@ impl History {
         let started = until.minus(uptime(last));
         // Nodes may have been searching ever since the last boot that lasted long enough for them
         // to join.
-        let lasting = self.boots.iter().rfind(|boot| boot.until >= boot.settled);
-        let outage = (lasting.or(self.boots.first())).map_or(0, |it| started.since(it.until));
+        let lasting = self.boots.iter().rfind(|boot| boot.last_report >= boot.rejoin_deadline);
+        let outage = (lasting.or(self.boots.first())).map_or(0, |it| started.since(it.last_report));
         let rejoining = RejoinTime::after(outage, last.schedule.as_ref());
         let (mut settled, mut max_nodes) = (rejoining.deadline(started), 0);
         // A large site takes hours to join, so the deadline is extended while the number of nodes
@@ -101,13 +101,13 @@ impl History {
             let time = started.plus(uptime(report));
             if report.nodes > max_nodes && time <= settled {
                 max_nodes = report.nodes;
-                settled = settled.max(rejoining.deadline_after_return(time));
+                settled = settled.max(rejoining.deadline_after_rejoin(time));
             }
         }
         self.boots.push(Boot {
             started,
-            settled,
-            until: *until,
+            rejoin_deadline: settled,
+            last_report: *until,
         });
     }
 }
@@ -116,7 +116,7 @@ impl History {
 ///
 /// A spare board may have the boot count of the one that it replaces. Its uptime then falls and its
 /// start time moves, whereas a late report or a clock step causes only one of the two.
-fn are_of_one_boot(earlier: &(Utc, GatewayReport), later: &(Utc, GatewayReport)) -> bool {
+fn are_from_same_boot(earlier: &(Utc, GatewayReport), later: &(Utc, GatewayReport)) -> bool {
     let start = |(time, report): &(Utc, GatewayReport)| time.minus(millis(report.stats.uptime_s));
     let (before, after) = (&earlier.1.stats, &later.1.stats);
     let is_spare = after.uptime_s <= before.uptime_s && start(later).since(start(earlier)) > MINUTE;

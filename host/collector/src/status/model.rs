@@ -102,10 +102,10 @@ pub(crate) struct CollectorStatus {
     pub(super) store_error: Option<String>,
     /// When it last became able to receive.
     #[serde(skip)]
-    pub(super) resumed: Option<Utc>,
+    pub(super) receiving_since: Option<Utc>,
     /// When it last refused a push for its signature.
     #[serde(skip)]
-    pub(super) refused: Option<Utc>,
+    pub(super) last_refused_push: Option<Utc>,
     /// The age of its heartbeat in milliseconds, if that is overdue.
     #[serde(skip)]
     pub(super) unresponsive_for: Option<i64>,
@@ -203,7 +203,7 @@ pub(crate) struct Node {
     /// When the first and the last of its neighbours returned, if they fell silent together with
     /// it.
     #[serde(skip)]
-    pub(super) others_returned: Option<RangeInclusive<Utc>>,
+    pub(super) neighbour_rejoin_times: Option<RangeInclusive<Utc>>,
 }
 
 impl Node {
@@ -228,7 +228,7 @@ impl Node {
     }
 
     /// Returns its sensors' streams, which are all but the health stream.
-    pub(crate) fn readings(&self) -> impl Iterator<Item = &Stream> {
+    pub(crate) fn sensor_streams(&self) -> impl Iterator<Item = &Stream> {
         self.streams
             .iter()
             .filter(|stream| stream.name != icn_dsme::HEALTH_STREAM)
@@ -236,7 +236,7 @@ impl Node {
 
     /// Sums a count over its sensors' streams.
     pub(crate) fn total(&self, count: impl Fn(&Stream) -> i64) -> i64 {
-        self.readings().map(count).sum()
+        self.sensor_streams().map(count).sum()
     }
 }
 

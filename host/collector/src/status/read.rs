@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rusqlite::{Connection, Result};
 
-use super::devices::{blank_node, read_gateway, read_node};
+use super::devices::{empty_node, read_gateway, read_node};
 use super::history::History;
 use super::model::{
     CollectorStatus, Device, Gateway, Listing, Node, OutputStatus, Status, Verdict, finding,
@@ -34,11 +34,11 @@ impl Status {
     ) -> Result<Self, Error> {
         let sql = &database.sql.unchecked_transaction()?;
         // If the reader's clock is behind the database, ages are counted from the last entry.
-        let now = heartbeat::last_entry(sql)?.map_or(clock, |last| last.max(clock));
-        let collector = collector(sql, now, clock, lock_state)?;
+        let now = heartbeat::latest_recorded_time(sql)?.map_or(clock, |last| last.max(clock));
+        let collector = read_collector(sql, now, clock, lock_state)?;
         let mut status = Self {
             now,
-            outputs: outputs(sql, collector.running)?,
+            outputs: read_outputs(sql, collector.running)?,
             collector,
             gateways: Vec::new(),
             nodes: Vec::new(),
@@ -47,15 +47,15 @@ impl Status {
         status.add_heard(sql, &lists)?;
         status.add_never_heard(&lists);
         status.add_quarantined(sql)?;
-        (status.gateways).sort_by(|a, b| order(&a.device).cmp(&order(&b.device)));
-        (status.nodes).sort_by(|a, b| order(&a.device).cmp(&order(&b.device)));
+        (status.gateways).sort_by(|a, b| sort_key(&a.device).cmp(&sort_key(&b.device)));
+        (status.nodes).sort_by(|a, b| sort_key(&a.device).cmp(&sort_key(&b.device)));
         for gateway in &status.gateways {
             let mut nodes = Vec::from_iter(status.nodes.iter_mut().filter(|node| {
                 let device = &gateway.device;
                 node.device.site == device.site && node.gateway.as_ref() == Some(&device.name)
             }));
             for node in &mut nodes {
-                node.interval_s = (node.interval_s).max(slot_gap_s(node, gateway).unwrap_or(0.0));
+                node.interval_s = (node.interval_s).max(uplink_period_s(node, gateway).unwrap_or(0.0));
             }
             shared_outage::detect(sql, gateway, &mut nodes, now)?;
         }
@@ -133,7 +133,7 @@ impl Status {
             for (name, &address) in &list.names.nodes {
                 self.nodes.extend(unheard(name).map(|device| Node {
                     address: Some(address),
-                    ..blank_node(device)
+                    ..empty_node(device)
                 }));
             }
         }
@@ -162,19 +162,19 @@ impl Status {
 }
 
 /// Returns a sort key that puts n2 before n10.
-fn order(device: &Device) -> (&str, &str, usize, &str) {
+fn sort_key(device: &Device) -> (&str, &str, usize, &str) {
     let stem = device.name.trim_end_matches(|it: char| it.is_ascii_digit());
     (&device.site, stem, device.name.len(), &device.name)
 }
 
 /// Returns the time between a node's uplink slots. It cannot be heard more often than that, however
 /// often it samples.
-fn slot_gap_s(node: &Node, gateway: &Gateway) -> Option<f64> {
+fn uplink_period_s(node: &Node, gateway: &Gateway) -> Option<f64> {
     let every = node.health.as_ref()?.report.up.as_ref()?.every;
     Some(f64::from(every) * gateway.schedule()?.cycle_s)
 }
 
-fn collector(
+fn read_collector(
     sql: &Connection,
     now: Utc,
     clock: Utc,
@@ -193,8 +193,8 @@ fn collector(
         links_down,
         store_error: lock_state.store_error,
         // The collector has no heartbeat yet while it checks the database at its start.
-        resumed: if alive.is_some() { resumed } else { Some(now) },
-        refused,
+        receiving_since: if alive.is_some() { resumed } else { Some(now) },
+        last_refused_push: refused,
         unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT_INTERVAL),
         // Entries that are written during this read are a little ahead of its clock too.
         clock_behind: Some(now.since(clock))
@@ -202,7 +202,7 @@ fn collector(
     })
 }
 
-fn outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<OutputStatus>> {
+fn read_outputs(sql: &Connection, collector_runs: bool) -> Result<Vec<OutputStatus>> {
     let rows: Vec<(_, _, String, Option<String>, _, _)> = query_all(
         sql,
         "SELECT name, target, state, error, since_ms,

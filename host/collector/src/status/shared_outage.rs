@@ -52,9 +52,9 @@ pub(super) fn detect(
         // The node may have lost a frame or two by chance before the outage began.
         for missed in [1.0, 2.0, 3.0].map(|count| heard.plus(millis(count * node.interval_s))) {
             let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
-            let returns = returns(sql, present, missed, now)?;
-            if returns.is_some() && !was_cut_off(sql, gateway, missed)? {
-                node.others_returned = returns;
+            let returns = rejoin_times(sql, present, missed, now)?;
+            if returns.is_some() && !was_backhaul_down(sql, gateway, missed)? {
+                node.neighbour_rejoin_times = returns;
                 break;
             }
         }
@@ -64,7 +64,7 @@ pub(super) fn detect(
 
 /// Returns when the first and the last of the neighbours delivered again. Returns `None` if any of
 /// them delivered soon after `time`, which shows that there was no shared outage.
-fn returns<'a>(
+fn rejoin_times<'a>(
     sql: &Connection,
     neighbours: impl Iterator<Item = &'a Neighbour>,
     time: Utc,
@@ -90,7 +90,7 @@ fn returns<'a>(
 
 /// Returns whether the gateway's own reports were delayed at `time`. The outage was then on the
 /// wire, and the nodes never lost their gateway.
-fn was_cut_off(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
+fn was_backhaul_down(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
     let report = gateway.health_stream.map(|it| first_after(sql, it, time));
     let report = report.transpose()?.flatten();
     Ok(report.is_some_and(|(sampled, received)| received.since(sampled) > MAX_REPORT_DELAY))

@@ -9,7 +9,7 @@ use icn_dsme::Refusal;
 use super::history::{Boot, RejoinTime};
 use super::model::{Finding, Gateway, Node, State, finding};
 use super::symptoms;
-use crate::reading::health::NODE_INTERVAL;
+use crate::reading::health::NODE_REPORT_INTERVAL;
 use crate::time::{MINUTE, Utc, format_roughly};
 
 /// A gateway whose newest readings take longer than this to arrive is working off a backlog.
@@ -57,8 +57,8 @@ impl<'a> GatewayContext<'a> {
 
     /// Returns the findings for a silent node that was last heard through this gateway.
     pub(super) fn explain(&self, node: &Node) -> Vec<Finding> {
-        let power = symptoms::of_power(node);
-        let link = symptoms::of_link(node, self.gateway.schedule());
+        let power = symptoms::power_findings(node);
+        let link = symptoms::link_findings(node, self.gateway.schedule());
         let cause = if !self.was_reachable_while_overdue(node) {
             Some(self.upstream_cause(node))
         } else if let Some(outage) = self.shared_radio_outage(node) {
@@ -68,9 +68,9 @@ impl<'a> GatewayContext<'a> {
         {
             Some(self.all_nodes_silent())
         } else {
-            power.is_empty().then(|| self.own_fault(node, &link))
+            power.is_empty().then(|| self.node_fault(node, &link))
         };
-        let readings = symptoms::of_readings(node, true);
+        let readings = symptoms::reading_findings(node, true);
         [Vec::from_iter(cause), power, link, readings].concat()
     }
 
@@ -79,13 +79,13 @@ impl<'a> GatewayContext<'a> {
     fn was_reachable_while_overdue(&self, node: &Node) -> bool {
         let gave_chance = |boot: &Boot, until: Utc| {
             let had_joined = node.last_sampled() >= Some(boot.started);
-            node.is_overdue(until) && (had_joined || until >= boot.settled)
+            node.is_overdue(until) && (had_joined || until >= boot.rejoin_deadline)
         };
         match self.gateway.history.boots.split_last() {
             None => node.is_overdue(self.complete_until),
             Some((current, earlier)) => {
                 gave_chance(current, self.complete_until)
-                    || earlier.iter().any(|boot| gave_chance(boot, boot.until))
+                    || earlier.iter().any(|boot| gave_chance(boot, boot.last_report))
             }
         }
     }
@@ -112,7 +112,7 @@ impl<'a> GatewayContext<'a> {
             let text = format!(
                 "gateway {name} restarted {} ago, and its nodes are still rejoining; {}",
                 format_roughly(self.now.since(boot.started)),
-                self.advice_to_wait(boot.settled)
+                self.advice_to_wait(boot.rejoin_deadline)
             );
             finding("rejoining", text)
         } else if self.now.since(heard) < MINUTE
@@ -136,11 +136,11 @@ impl<'a> GatewayContext<'a> {
     /// Returns a finding while the node may still be rejoining. After interference or the failure
     /// of a shared supply, nodes return one by one.
     fn shared_radio_outage(&self, node: &Node) -> Option<Finding> {
-        let returns = node.others_returned.as_ref()?;
+        let returns = node.neighbour_rejoin_times.as_ref()?;
         let outage = returns.start().since(node.device.heard?);
         let rejoining = RejoinTime::after(outage, self.gateway.schedule());
         let deadline = (rejoining.deadline(*returns.start()))
-            .max(rejoining.deadline_after_return(*returns.end()));
+            .max(rejoining.deadline_after_rejoin(*returns.end()));
         let text = || {
             format!(
                 "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
@@ -168,7 +168,7 @@ impl<'a> GatewayContext<'a> {
     }
 
     /// Blames the node itself. A node cannot report a loss of power, so that cause is always named.
-    fn own_fault(&self, node: &Node, link: &[Finding]) -> Finding {
+    fn node_fault(&self, node: &Node, link: &[Finding]) -> Finding {
         let mut text = String::from(match link {
             [] => {
                 "its gateway is heard and its signal was good; it has probably lost power, been \
@@ -185,7 +185,7 @@ impl<'a> GatewayContext<'a> {
             text += ". The silence is still short enough to be a run of lost frames";
         }
         // A node whose sensor fails sends nothing but its hourly report.
-        let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_INTERVAL));
+        let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_REPORT_INTERVAL));
         if report_due.is_some_and(|due| self.complete_until < due.plus(limit)) {
             text += ". Until its next health report is due, a failed sensor would look the same";
         }

@@ -14,14 +14,14 @@ const FADING_MARGIN_DB: f64 = 5.0;
 /// The share of missed beacons that causes a warning.
 const MANY_MISSED_BEACONS: f64 = 0.25;
 /// The fewest beacons from which that share is estimated.
-const ENOUGH_BEACONS: f64 = 20.0;
+const MIN_BEACONS: f64 = 20.0;
 /// The number of undelivered readings that causes a warning. A few are in transit at any time.
 const LONG_BACKLOG: i64 = 10;
 /// The share of its duty-cycle budget above which a gateway gets a warning.
 const DUTY_WARNING_SHARE: f64 = 0.8;
 
 /// Returns the signs that a node is about to stop: a low supply, and restarts.
-pub(super) fn of_power(node: &Node) -> Vec<Finding> {
+pub(super) fn power_findings(node: &Node) -> Vec<Finding> {
     let health = node.health.as_ref();
     let supply = health.and_then(|health| low_supply(health.report.supply_mv?));
     supply
@@ -31,7 +31,7 @@ pub(super) fn of_power(node: &Node) -> Vec<Finding> {
 }
 
 /// Returns the signs that a node's radio link is poor.
-pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> {
+pub(super) fn link_findings(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> {
     let beacons = (node.health.as_ref()).and_then(|health| missed_beacons(health, schedule?));
     weak_signal(node, schedule)
         .into_iter()
@@ -40,15 +40,15 @@ pub(super) fn of_link(node: &Node, schedule: Option<&Schedule>) -> Vec<Finding> 
 }
 
 /// Returns the signs that a node's readings are not being taken or sent.
-pub(super) fn of_readings(node: &Node, silent: bool) -> Vec<Finding> {
+pub(super) fn reading_findings(node: &Node, silent: bool) -> Vec<Finding> {
     let sensor = node.health.as_ref().and_then(sensor_failures);
-    let flash = node.health.as_ref().and_then(flash);
+    let flash = node.health.as_ref().and_then(flash_faults);
     (sensor.into_iter().chain(flash))
         .chain(backlog(node, silent))
         .collect()
 }
 
-pub(super) fn duty(health: &LatestReport<GatewayReport>) -> Option<Finding> {
+pub(super) fn high_duty(health: &LatestReport<GatewayReport>) -> Option<Finding> {
     let (used, budget) = (health.hourly_airtime_s, health.hourly_budget_s);
     let text = || {
         format!(
@@ -77,7 +77,7 @@ pub(super) fn restarts(health: &LatestReport<impl Report>) -> Option<Finding> {
     Some(finding("resets", text))
 }
 
-pub(super) fn flash(health: &LatestReport<impl Report>) -> Option<Finding> {
+pub(super) fn flash_faults(health: &LatestReport<impl Report>) -> Option<Finding> {
     let faults = health.report.stats().flash_faults;
     let text = || {
         format!(
@@ -123,7 +123,7 @@ fn missed_beacons(health: &LatestReport<NodeReport>, schedule: &Schedule) -> Opt
             "it missed {missed} of about {sent:.0} beacons; look for interference or an obstacle near it"
         )
     };
-    (sent >= ENOUGH_BEACONS && f64::from(missed) > MANY_MISSED_BEACONS * sent)
+    (sent >= MIN_BEACONS && f64::from(missed) > MANY_MISSED_BEACONS * sent)
         .then(|| finding("missed_beacons", text()))
 }
 

@@ -58,13 +58,13 @@ impl Host {
 /// Returns how many seconds ago the first node was heard, sampled its reading and made its report.
 fn ages(status: &Status) -> [i64; 3] {
     let node = &status.nodes[0];
-    let reading = node.readings().next().unwrap().latest_time;
+    let reading = node.sensor_streams().next().unwrap().latest_time;
     let report = node.health.as_ref().map(|health| health.time);
     [node.device.heard, reading, report].map(|time| status.now.since(time.unwrap()) / SECOND)
 }
 
 fn latest_number(status: &Status) -> u32 {
-    let stream = status.nodes[0].readings().next().unwrap();
+    let stream = status.nodes[0].sensor_streams().next().unwrap();
     stream.latest.as_ref().unwrap().number
 }
 

@@ -203,7 +203,7 @@ pub(crate) fn render(status: &Status, counters: &Counters) -> String {
         .iter()
         .map(|it| (labels("gateway", &it.device), it));
     let streams = nodes.clone().flat_map(|(node, it)| {
-        it.readings()
+        it.sensor_streams()
             .map(move |it| (format!(r#"{node},stream="{}""#, it.name), it))
     });
     let node_health = nodes

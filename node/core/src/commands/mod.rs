@@ -131,12 +131,12 @@ impl CommandHandler {
         log: &mut Log,
         is_registered: bool,
     ) -> Instant {
-        if log.is_settled() {
+        if log.is_flushed() {
             self.execute(cx, log);
         }
         // Only outcomes that are in flash are reported, so that no restart can make an answer
         // untrue.
-        if !is_registered || !log.is_settled() {
+        if !is_registered || !log.is_flushed() {
             return Instant::NEVER;
         }
         let history = &log.state().history;

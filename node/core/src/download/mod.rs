@@ -180,7 +180,7 @@ impl Download {
         if is_on_trial(cx) {
             if cx.now < self.trial_ends {
                 return self.trial_ends;
-            } else if log.is_settled() {
+            } else if log.is_flushed() {
                 cx.platform.request_boot(BootRequest::Restart);
             }
         }

@@ -20,9 +20,9 @@ const REPAIR_RECORD_LEN: u32 = BLOCK_LEN as u32 + WORD_SIZE;
 /// The number of pages, at the end of the flash, that describe the object. They hold its
 /// [`identity`], a word that is written once the download must not be resumed, and one word of mark
 /// for each source block.
-const HEAD_PAGES: u32 = 2;
-const IDENTITY_LEN: usize = 28;
-const CLOSED_OFFSET: u32 = IDENTITY_LEN as u32;
+const METADATA_PAGES: u32 = 2;
+const OBJECT_ID_LEN: usize = 28;
+const CLOSED_OFFSET: u32 = OBJECT_ID_LEN as u32;
 const MARKS_OFFSET: u32 = CLOSED_OFFSET + WORD_SIZE;
 
 const ERASED: [u8; 4] = [0xFF; 4];
@@ -38,7 +38,7 @@ enum Job {
     Write {
         offset: u32,
         done: u32,
-        then: Option<u32>,
+        mark_offset: Option<u32>,
     },
 }
 
@@ -49,15 +49,15 @@ pub(super) struct Staging {
     /// How the object divides into blocks and generations of the erasure code.
     layout: Layout,
     /// The flash offset of the pages that describe the object.
-    head: u32,
+    metadata_offset: u32,
     /// How many repair blocks there is room for.
-    capacity: u32,
+    repair_capacity: u32,
     /// How many of those places are used, or spoilt by a torn write.
-    repairs: u32,
+    repair_count: u32,
     /// How many more blocks each generation needs.
     deficits: [u8; MAX_GENERATIONS],
     /// Every source block before this index is in flash.
-    restored: u16,
+    complete_before: u16,
     job: Job,
     /// The bytes of the write in progress.
     bytes: heapless::Vec<u8, { REPAIR_RECORD_LEN as usize }>,
@@ -81,8 +81,8 @@ fn read_word(flash: &dyn Flash, offset: u32) -> [u8; 4] {
 
 /// Returns the object's digest and length. The version is left out, so that the same bytes under
 /// another version need no second download.
-fn identity(manifest: &Manifest) -> [u8; IDENTITY_LEN] {
-    let mut bytes = [0; IDENTITY_LEN];
+fn object_id(manifest: &Manifest) -> [u8; OBJECT_ID_LEN] {
+    let mut bytes = [0; OBJECT_ID_LEN];
     let (digest, len) = bytes.split_at_mut(manifest.digest.len());
     digest.copy_from_slice(&manifest.digest);
     len.copy_from_slice(&manifest.len.to_le_bytes());
@@ -100,25 +100,25 @@ impl Staging {
     #[inline(never)]
     pub(super) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
         let layout = Layout::for_len(manifest.len);
-        let head = flash.pages().checked_sub(HEAD_PAGES)? * PAGE_SIZE;
+        let head = flash.pages().checked_sub(METADATA_PAGES)? * PAGE_SIZE;
         let room = head.checked_sub(block_offset(layout.blocks))? / REPAIR_RECORD_LEN;
         let mut it = Self {
             manifest,
             layout,
-            head,
-            capacity: room.min(layout.blocks.into()),
-            repairs: 0,
+            metadata_offset: head,
+            repair_capacity: room.min(layout.blocks.into()),
+            repair_count: 0,
             deficits: [0; _],
-            restored: 0,
+            complete_before: 0,
             job: Job::Erase(0),
             bytes: heapless::Vec::new(),
         };
         for generation in 0..layout.generations {
             it.deficits[usize::from(generation)] = layout.sources(generation).len() as u8;
         }
-        let mut stored = [0; IDENTITY_LEN];
+        let mut stored = [0; OBJECT_ID_LEN];
         flash.read(head, &mut stored);
-        if stored == identity(&manifest) && read_word(flash, head + CLOSED_OFFSET) == ERASED {
+        if stored == object_id(&manifest) && read_word(flash, head + CLOSED_OFFSET) == ERASED {
             it.resume(flash);
         }
         (room >= u32::from(layout.blocks) / 4).then_some(it)
@@ -132,11 +132,11 @@ impl Staging {
                 self.count_block(index);
             }
         }
-        for at in 0..self.capacity {
+        for at in 0..self.repair_capacity {
             let record = &mut [0; REPAIR_RECORD_LEN as usize];
             read(flash, self.repair_offset(at), record);
             if record.iter().any(|&byte| byte != 0xFF) {
-                self.repairs = at + 1;
+                self.repair_count = at + 1;
             }
             if let Some(index) = self.repair_index(flash, at) {
                 self.count_block(index);
@@ -151,7 +151,7 @@ impl Staging {
     }
 
     fn mark_offset(&self, index: u16) -> u32 {
-        self.head + MARKS_OFFSET + u32::from(index) * WORD_SIZE
+        self.metadata_offset + MARKS_OFFSET + u32::from(index) * WORD_SIZE
     }
 
     /// Whether a source block is in flash. A torn mark counts, since the block was complete before
@@ -202,15 +202,15 @@ impl Staging {
             let is_known = |at| self.repair_index(flash, at) == Some(index);
             if deficit == 0
                 || index >= self.layout.index_count()
-                || self.repairs == self.capacity
-                || (0..self.repairs).any(is_known)
+                || self.repair_count == self.repair_capacity
+                || (0..self.repair_count).any(is_known)
             {
                 return;
             }
-            self.write(self.repair_offset(self.repairs), block, None);
+            self.write(self.repair_offset(self.repair_count), block, None);
             let trailer = u32::from(!index) << 16 | u32::from(index);
             self.bytes.extend(trailer.to_le_bytes());
-            self.repairs += 1;
+            self.repair_count += 1;
         }
         self.count_block(index);
     }
@@ -220,7 +220,7 @@ impl Staging {
         self.job = Job::Write {
             offset,
             done: 0,
-            then,
+            mark_offset: then,
         };
     }
 
@@ -244,18 +244,18 @@ impl Staging {
     /// Decodes one lost source block from its generation, and starts to write it. Returns false if
     /// none is left. [`Self::missing`] must be zero, and the flash idle.
     #[inline(never)]
-    pub(super) fn restore(&mut self, flash: &dyn Flash) -> bool {
+    pub(super) fn decode_missing_block(&mut self, flash: &dyn Flash) -> bool {
         let layout = self.layout;
-        let Some(lost) = (self.restored..layout.blocks).find(|&it| !self.has_source(flash, it))
+        let Some(lost) = (self.complete_before..layout.blocks).find(|&it| !self.has_source(flash, it))
         else {
             return false;
         };
-        self.restored = lost;
+        self.complete_before = lost;
         let generation = layout.generation(lost);
         let sources = layout.sources(generation);
         let needed = sources.len();
         let sources = sources.filter(|&index| self.has_source(flash, index));
-        let repairs = (0..self.repairs).filter_map(|at| {
+        let repairs = (0..self.repair_count).filter_map(|at| {
             let index = self.repair_index(flash, at)?;
             (layout.generation(index) == generation).then(|| (index, self.repair_offset(at)))
         });
@@ -287,7 +287,7 @@ impl Staging {
     /// Starts to mark the download as closed, so that the same object would start afresh. The flash
     /// must be idle.
     pub(super) fn close(&mut self) {
-        self.write(self.head + CLOSED_OFFSET, &[0; 4], None);
+        self.write(self.metadata_offset + CLOSED_OFFSET, &[0; 4], None);
     }
 
     pub(super) fn flash_op(&self) -> Option<FlashOp<'_>> {
@@ -296,8 +296,8 @@ impl Staging {
             // The old object's identity is erased first, so that a half-erased object is never
             // resumed.
             Job::Erase(done) => Some(FlashOp::Erase {
-                page: match done.checked_sub(HEAD_PAGES) {
-                    None => self.head / PAGE_SIZE + done,
+                page: match done.checked_sub(METADATA_PAGES) {
+                    None => self.metadata_offset / PAGE_SIZE + done,
                     Some(later) => FLASH_PAGES + later,
                 },
             }),
@@ -310,19 +310,19 @@ impl Staging {
     }
 
     pub(super) fn flash_done(&mut self) {
-        let pages = HEAD_PAGES + (self.repair_offset(self.capacity) - START).div_ceil(PAGE_SIZE);
+        let pages = METADATA_PAGES + (self.repair_offset(self.repair_capacity) - START).div_ceil(PAGE_SIZE);
         let written = match self.flash_op() {
             Some(FlashOp::Write { bytes, .. }) => bytes.len() as u32,
             _ => 0,
         };
         match &mut self.job {
             Job::Erase(done) if *done + 1 < pages => *done += 1,
-            Job::Erase(_) => self.write(self.head, &identity(&self.manifest), None),
+            Job::Erase(_) => self.write(self.metadata_offset, &object_id(&self.manifest), None),
             Job::Write { done, .. } if *done + written < self.bytes.len() as u32 => {
                 *done += written
             }
             &mut Job::Write {
-                then: Some(mark), ..
+                mark_offset: Some(mark), ..
             } => self.write(mark, &[0; 4], None),
             _ => self.job = Job::Idle,
         }

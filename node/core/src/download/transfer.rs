@@ -110,7 +110,7 @@ impl Transfer {
         let manifest = &staging.manifest.clone();
         match self.step {
             _ if !staging.is_idle() => {}
-            Step::Receiving if staging.missing().0 > 0 || staging.restore(cx.platform) => {}
+            Step::Receiving if staging.missing().0 > 0 || staging.decode_missing_block(cx.platform) => {}
             Step::Receiving if !staging.matches_manifest(cx.platform) => {
                 staging.close();
                 self.step = Step::Closing(State::Damaged);
@@ -127,7 +127,7 @@ impl Transfer {
                 }
             }
             Step::Receiving | Step::Staged => {
-                announce_file(cx, manifest.len);
+                deliver_file(cx, manifest.len);
                 record_outcome(log, session, State::Received, manifest, counters);
                 return ControlFlow::Break(());
             }
@@ -149,7 +149,7 @@ impl Transfer {
                 record_outcome(log, session, state, manifest, counters);
                 return ControlFlow::Break(());
             }
-            Step::Restarting if log.is_settled() => {
+            Step::Restarting if log.is_flushed() => {
                 cx.platform.request_boot(BootRequest::Restart);
             }
             Step::Restarting => {}
@@ -211,7 +211,7 @@ fn check_manifest(
 
 /// Reports a complete file to the application. The object is the file's content, followed by its
 /// name and one byte with the name's length.
-fn announce_file(cx: &mut Context<'_>, object_len: u32) -> Option<()> {
+fn deliver_file(cx: &mut Context<'_>, object_len: u32) -> Option<()> {
     let tail_len = object_len.min(Label::MAX_LEN as u32 + 1);
     let tail = &mut [0; Label::MAX_LEN + 1][..tail_len as usize];
     staging::read(cx.platform, staging::START + object_len - tail_len, tail);

@@ -52,7 +52,7 @@ pub(crate) struct ReceivedData<'a> {
 
 /// How the Interest for the wanted name is formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
+enum InterestForm {
     /// The Interest has exactly the wanted name.
     Exact,
     /// `latest` in another site: the Interest has the stream's prefix, and any fresh Data under it
@@ -67,7 +67,7 @@ enum Form {
 #[derive(Debug)]
 struct PendingFetch {
     name: NameBuf,
-    form: Form,
+    form: InterestForm,
     /// The name of a certificate that has to be fetched before the Data can be verified.
     certificate: Option<CertificateName>,
     /// When the fetch is given up.
@@ -99,10 +99,10 @@ impl Fetcher {
             name.len() == 4 && name.last().and_then(Selector::parse) == Some(Selector::Latest);
         let (form, name) = match StreamName::parse_with_selector(name) {
             Some((stream, Selector::Latest | Selector::Next)) if stream.site == site => {
-                (Form::Ask(None), name)
+                (InterestForm::Ask(None), name)
             }
-            _ if is_latest => (Form::Prefix, name.prefix(3)),
-            _ => (Form::Exact, name),
+            _ if is_latest => (InterestForm::Prefix, name.prefix(3)),
+            _ => (InterestForm::Exact, name),
         };
         let (Ok(name), None) = (name.try_into(), &self.pending) else {
             return Err(FetchError::NoRoom);
@@ -152,7 +152,7 @@ impl Fetcher {
         }
         if pending.certificate.take().is_some() {
             pending.schedule_next_step(cx.now);
-        } else if let Form::Ask(_) = pending.form {
+        } else if let InterestForm::Ask(_) = pending.form {
             pending.handle_answer(cx.now, content);
         } else {
             self.pending = None;
@@ -190,8 +190,8 @@ impl Fetcher {
             // Forged Data can name a certificate that does not exist, so stop asking for it in the
             // end.
             (pending.certificate).take_if(|_| pending.pause == MAX_PAUSE);
-            if pending.form == Form::Ask(None) {
-                pending.form = Form::Ask(Some(cx.platform.random() % UNIQUE_LIMIT));
+            if pending.form == InterestForm::Ask(None) {
+                pending.form = InterestForm::Ask(Some(cx.platform.random() % UNIQUE_LIMIT));
             }
             pending.handle = pending.interest_name().and_then(|name| {
                 let mut interest = Interest::new(name.as_name());
@@ -214,7 +214,7 @@ impl PendingFetch {
     fn interest_name(&self) -> Option<NameBuf> {
         match (&self.certificate, self.form) {
             (Some(certificate), _) => certificate.as_name().try_into().ok(),
-            (None, Form::Ask(unique)) => {
+            (None, InterestForm::Ask(unique)) => {
                 let (stream, which) = StreamName::parse_with_selector(self.name.as_name())?;
                 ask::name_only(stream, which, unique?).ok()
             }
@@ -223,7 +223,7 @@ impl PendingFetch {
     }
 
     fn is_prefix(&self) -> bool {
-        self.form == Form::Prefix && self.certificate.is_none()
+        self.form == InterestForm::Prefix && self.certificate.is_none()
     }
 
     fn is_answered_by(&self, name: Name<'_>) -> bool {
@@ -237,12 +237,12 @@ impl PendingFetch {
     /// Handles the answer to an ask. A WAIT gives the name to fetch. After a refusal the next ask
     /// gets a new name, since caches would repeat the refusal.
     fn handle_answer(&mut self, now: Instant, content: &[u8]) {
-        self.form = Form::Ask(None);
+        self.form = InterestForm::Ask(None);
         if let Some(Answer::Wait { delay, name }) = Answer::parse_wait(content)
             && name.prefix(3) == self.name.as_name().prefix(3)
             && let Ok(name) = name.try_into()
         {
-            (self.name, self.form) = (name, Form::Exact);
+            (self.name, self.form) = (name, InterestForm::Exact);
             self.schedule_next_step(now + delay);
         }
     }

@@ -61,7 +61,7 @@ enum State {
 
 /// The state of the current handshake or registration request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exchange {
+enum RequestState {
     /// The next request is sent at this time.
     Due(Instant),
     /// The request's last frame is in the MAC's queue.
@@ -72,14 +72,14 @@ enum Exchange {
 #[derive(Debug)]
 pub(crate) struct Membership {
     state: State,
-    exchange: Exchange,
+    request: RequestState,
     /// How many requests have been sent since the last successful step.
     attempts: u8,
     /// How many slot frames in a row have gone unacknowledged.
     unacknowledged: u8,
     /// Whether the node needs the next group key. That comes only in a registration reply, so
     /// acknowledged traffic must not postpone the request.
-    needs_key: bool,
+    needs_group_key: bool,
     handshake: Handshake,
 }
 
@@ -87,10 +87,10 @@ impl Membership {
     /// The state of a node that has no gateway.
     pub(crate) const DETACHED: Self = Self {
         state: State::Detached,
-        exchange: Exchange::Due(Instant::NEVER),
+        request: RequestState::Due(Instant::NEVER),
         attempts: 0,
         unacknowledged: 0,
-        needs_key: false,
+        needs_group_key: false,
         handshake: Handshake::NEW,
     };
 
@@ -100,9 +100,9 @@ impl Membership {
 
     /// Returns when the next request is due.
     pub(crate) fn deadline(&self) -> Instant {
-        match self.exchange {
-            Exchange::Due(due) => due,
-            Exchange::Queued(_) => Instant::NEVER,
+        match self.request {
+            RequestState::Due(due) => due,
+            RequestState::Queued(_) => Instant::NEVER,
         }
     }
 
@@ -113,7 +113,7 @@ impl Membership {
             Some(_) => State::Authenticating { has_failed: false },
             None => State::Registering,
         };
-        self.exchange = Exchange::Due(cx.now);
+        self.request = RequestState::Due(cx.now);
     }
 
     /// Handles a handshake message. Returns the gateway's reason if it refuses the node.
@@ -139,7 +139,7 @@ impl Membership {
                 *has_failed = true;
                 count(&mut counters.false_gateways);
             }
-            Step::StartOver => self.exchange = Exchange::Due(cx.now),
+            Step::StartOver => self.request = RequestState::Due(cx.now),
             Step::Send(message, epoch) => {
                 site_epoch::handle_voucher(cx, log, epoch);
                 *has_failed = false;
@@ -154,7 +154,7 @@ impl Membership {
                 cx.mac(|mac| mac.install_keys(keys));
                 *self = Self {
                     state: State::Registering,
-                    exchange: Exchange::Due(cx.now),
+                    request: RequestState::Due(cx.now),
                     ..Self::DETACHED
                 };
             }
@@ -168,11 +168,11 @@ impl Membership {
 
     /// Schedules a registration to fetch the next group key, which is needed `within` this time.
     /// The request goes out in the first half of it, to leave time for the reply.
-    pub(crate) fn handle_stale_key(&mut self, cx: &mut Context<'_>, within: Duration) {
-        self.needs_key = true;
+    pub(crate) fn handle_group_key_expiring(&mut self, cx: &mut Context<'_>, within: Duration) {
+        self.needs_group_key = true;
         if self.is_registered() && self.attempts == 0 {
-            self.exchange =
-                Exchange::Due(self.deadline().min(cx.now + cx.random_delay(within / 2)));
+            self.request =
+                RequestState::Due(self.deadline().min(cx.now + cx.random_delay(within / 2)));
         }
     }
 
@@ -181,7 +181,7 @@ impl Membership {
             Refusal::Revoked => PAUSE_AFTER_REVOCATION,
             _ => PAUSE_AFTER_REFUSAL,
         };
-        self.start_over(cx, pause);
+        self.rejoin(cx, pause);
         cx.platform.handle_event(Event::Refused(refusal));
     }
 
@@ -195,7 +195,7 @@ impl Membership {
     /// Handles the MAC's report on a frame. Returns true if the frame belonged to this module's
     /// request.
     pub(crate) fn handle_sent(&mut self, cx: &mut Context<'_>, handle: FrameHandle) -> bool {
-        let is_own = self.exchange == Exchange::Queued(handle);
+        let is_own = self.request == RequestState::Queued(handle);
         if is_own {
             self.retry_later(cx);
         }
@@ -211,13 +211,13 @@ impl Membership {
         };
         if status == TxStatus::Acknowledged {
             self.unacknowledged = 0;
-            if !self.needs_key {
-                self.exchange = Exchange::Due(now + refresh_after(lifetime));
+            if !self.needs_group_key {
+                self.request = RequestState::Due(now + renewal_interval(lifetime));
             }
         } else if status == TxStatus::Unacknowledged {
             self.unacknowledged = self.unacknowledged.saturating_add(1);
             if self.unacknowledged >= MAX_UNACKNOWLEDGED {
-                self.exchange = Exchange::Due(self.deadline().min(granted + MIN_RECHECK_INTERVAL));
+                self.request = RequestState::Due(self.deadline().min(granted + MIN_RECHECK_INTERVAL));
             }
         }
     }
@@ -257,13 +257,13 @@ impl Membership {
             *cx.signing_key_id = key.map(|key| key.identity().key_id());
         }
         let is_new = !self.is_registered();
-        let refresh = refresh_after(grant.lifetime);
+        let refresh = renewal_interval(grant.lifetime);
         *self = Self {
             state: State::Registered {
                 lifetime: grant.lifetime,
                 granted: cx.now,
             },
-            exchange: Exchange::Due(cx.now + refresh + cx.random_delay(refresh / 8)),
+            request: RequestState::Due(cx.now + refresh + cx.random_delay(refresh / 8)),
             ..Self::DETACHED
         };
         is_new.then_some(grant.first_number)
@@ -281,7 +281,7 @@ impl Membership {
         if self.attempts >= MAX_ATTEMPTS
             || self.state == (State::Authenticating { has_failed: true })
         {
-            return self.start_over(cx, PAUSE_AFTER_SILENCE);
+            return self.rejoin(cx, PAUSE_AFTER_SILENCE);
         }
         self.attempts += 1;
         let handle = match self.state {
@@ -296,7 +296,7 @@ impl Membership {
 
     fn await_reply(&mut self, cx: &mut Context<'_>, handle: Option<FrameHandle>) {
         match handle {
-            Some(handle) => self.exchange = Exchange::Queued(handle),
+            Some(handle) => self.request = RequestState::Queued(handle),
             None => self.retry_later(cx),
         }
     }
@@ -308,11 +308,11 @@ impl Membership {
         let multisuperframe =
             schedule.map_or(PAUSE_AFTER_SILENCE, |schedule| schedule.multisuperframe());
         let spread = cx.random_delay(multisuperframe * self.attempts.into());
-        self.exchange = Exchange::Due(cx.now + multisuperframe * 2 + spread);
+        self.request = RequestState::Due(cx.now + multisuperframe * 2 + spread);
     }
 
     /// Leaves the gateway, and makes the MAC scan again after 1 to 1.5 times `pause`.
-    pub(crate) fn start_over(&mut self, cx: &mut Context<'_>, pause: Duration) {
+    pub(crate) fn rejoin(&mut self, cx: &mut Context<'_>, pause: Duration) {
         self.detach(cx);
         let pause = pause + cx.random_delay(pause / 2);
         cx.mac(|mac| mac.rejoin(pause));
@@ -323,7 +323,7 @@ impl Membership {
 ///
 /// With the default lifetime this is a little over the hour between health reports, which then make
 /// the request unnecessary. It is early enough that one whole series of attempts may fail.
-fn refresh_after(lifetime: Duration) -> Duration {
+fn renewal_interval(lifetime: Duration) -> Duration {
     (lifetime * 2 / 5).max(PAUSE_AFTER_SILENCE)
 }
 

@@ -144,7 +144,7 @@ impl Node {
         let mut deadline = parts.poll(&mut cx);
         if parts.commands.take_reconfiguration() {
             // New settings need other slots, and those are allocated only when a node joins.
-            parts.membership.start_over(&mut cx, Duration::ZERO);
+            parts.membership.rejoin(&mut cx, Duration::ZERO);
             self.apply_remote_settings(now, platform);
             deadline = now;
         }

@@ -16,7 +16,7 @@ impl Parts {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         self.handle_mac_events(cx);
         self.verify_flash(cx);
-        self.finish_repair(cx);
+        self.finish_resend(cx);
         let commands = self.run_commands(cx);
         let download = self.download.poll(cx, &mut self.log, &mut self.counters);
         self.log.write_checkpoint_if_due(cx.declaration);
@@ -57,8 +57,8 @@ impl Parts {
 
     /// Ends a repair that has been sent. If the log had none of its readings, a health report tells
     /// the collector to stop asking.
-    fn finish_repair(&mut self, cx: &Context<'_>) {
-        if let Some(repair) = self.outbox.take_finished_repair(cx.platform, &self.log) {
+    fn finish_resend(&mut self, cx: &Context<'_>) {
+        if let Some(repair) = self.outbox.take_finished_resend(cx.platform, &self.log) {
             count(&mut self.counters.repairs);
             if let Some(absent) = repair.absent() {
                 self.recorder.report_absent(&self.log, absent);
@@ -77,12 +77,12 @@ impl Parts {
     fn record_next_reading(&mut self, cx: &mut Context<'_>) {
         let (log, recorder, counters) = (&mut self.log, &mut self.recorder, &mut self.counters);
         (self.requests).serve(cx, log, recorder, &mut self.outbox, counters);
-        while log.is_ready()
+        while log.can_append()
             && let Some(stream) = self.sampler.pop_due(cx.now, cx.platform)
         {
             recorder.sample(cx, log, stream, counters);
         }
-        if log.is_ready() && recorder.report_due(cx) <= cx.now {
+        if log.can_append() && recorder.report_due(cx) <= cx.now {
             recorder.report(cx, log, counters);
         }
     }
@@ -113,7 +113,7 @@ impl Parts {
     /// Returns when the next sample or health report is due. While the flash is busy there is no
     /// such deadline, since the end of its operation causes a poll anyway.
     fn next_recording_time(&self, cx: &mut Context<'_>) -> Instant {
-        match self.log.is_ready() {
+        match self.log.can_append() {
             true => self.sampler.deadline().min(self.recorder.report_due(cx)),
             false => Instant::NEVER,
         }

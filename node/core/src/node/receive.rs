@@ -23,7 +23,7 @@ impl Parts {
             DeviceEvent::Lost(_) => self.membership.detach(cx),
             DeviceEvent::Sent { handle, status } => self.handle_sent(cx, handle, status),
             DeviceEvent::GroupKeyExpiring { within } => {
-                self.membership.handle_stale_key(cx, within)
+                self.membership.handle_group_key_expiring(cx, within)
             }
             DeviceEvent::Unsecured(payload) => self.receive(cx, &payload, Sender::Anybody),
             DeviceEvent::Received {
@@ -146,7 +146,7 @@ impl Parts {
         {
             self.requests.add(id, number, &mut self.counters);
         } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name) {
-            self.outbox.resend(cx.platform, &self.log, stream, numbers);
+            self.outbox.start_resend(cx.platform, &self.log, stream, numbers);
         }
     }
 
@@ -193,7 +193,7 @@ impl Parts {
     fn handle_registered(&mut self, cx: &mut Context<'_>, first_number: u32) {
         self.download.handle_registered(cx);
         if !self.log.state().is_numbered {
-            self.log.number_from(first_number);
+            self.log.start_numbering_at(first_number);
             self.sampler.start(cx.now, cx.platform);
         }
         self.outbox.restart_fragments();

@@ -22,7 +22,7 @@ struct Timer {
 impl Timer {
     /// Schedules the next sample.
     fn advance(&mut self, now: Instant, random: u64) {
-        if crate::VARIANTS && self.exponential {
+        if crate::EXPERIMENTS_ENABLED && self.exponential {
             self.base += exponential(self.interval, random as u32);
             self.due = self.base;
         } else {

@@ -24,7 +24,7 @@ pub(crate) struct PreviousDeclaration {
     /// readings.
     pub checkpoint: Position,
     /// The position at which its node name's records start.
-    pub since: Position,
+    pub name_start: Position,
     /// The numbering of its streams. A stream that the node still has is left out by giving it the
     /// tag zero, except for the health stream.
     pub streams: [Numbering; StreamId::COUNT],
@@ -48,7 +48,7 @@ impl PreviousDeclaration {
 pub(super) struct Recovered {
     /// The page and [`Checkpoint::digest`] of the last checkpoint, unless that lacks a declaration.
     /// If the digest still matches after start-up, no new checkpoint is needed.
-    pub saved: Option<(u32, u32)>,
+    pub checkpoint: Option<(u32, u32)>,
     /// The number of boot records after that checkpoint.
     pub boot_records: u32,
 }
@@ -73,10 +73,10 @@ impl LogScanner<'_> {
         let mut declared = None;
         let record = self.last_checkpoint(Position::START, state, &mut declared, &|_, _| true);
         let from = record.map_or(self.journal.end(), |record| record.end());
-        self.count_readings(&mut state.streams, from, self.journal.end());
-        let boot_records = self.count_boots(state, from);
+        self.recover_next_numbers(&mut state.streams, from, self.journal.end());
+        let boot_records = self.recover_boot_number(state, from);
         state.boot = state.boot.saturating_add(1);
-        state.raise_ceiling();
+        state.update_first_unused_number();
         let page = record.map(|record| record.position().page());
         let saved = (page.filter(|_| declared.is_some())).map(|page| (page, state.digest()));
 
@@ -87,22 +87,22 @@ impl LogScanner<'_> {
         if record.is_none() || !has_the_name(state, &declared) {
             // Only the numbering belongs to a name. The other fields belong to the board.
             let named = &mut Checkpoint::default();
-            let horizon = self.horizon_with(named, &mut declared);
+            let horizon = self.ignore_before_with(named, &mut declared);
             if let Some(record) = self.last_checkpoint(horizon, named, &mut declared, &has_the_name)
             {
-                self.count_readings(&mut named.streams, record.end(), self.journal.end());
-                named.raise_ceiling();
+                self.recover_next_numbers(&mut named.streams, record.end(), self.journal.end());
+                named.update_first_unused_number();
             } else {
-                (named.log_id, named.since) = (fresh_id, self.journal.end());
+                (named.log_id, named.name_start) = (fresh_id, self.journal.end());
             }
-            (state.name_hash, state.log_id, state.since) =
-                (declaration.names_hash(), named.log_id, named.since);
-            (state.is_numbered, state.ceiling) = (named.is_numbered, named.ceiling);
+            (state.name_hash, state.log_id, state.name_start) =
+                (declaration.names_hash(), named.log_id, named.name_start);
+            (state.is_numbered, state.first_unused_number) = (named.is_numbered, named.first_unused_number);
             state.streams = named.streams;
         }
         self.assign_streams(state, declaration, declared.as_ref());
         Recovered {
-            saved,
+            checkpoint: saved,
             boot_records,
         }
     }
@@ -117,7 +117,7 @@ impl LogScanner<'_> {
     ) -> Option<PreviousDeclaration> {
         let mut before: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
         let (state, declared) = (&mut Checkpoint::default(), &mut None);
-        for record in self.checkpoints(after.max(self.horizon_with(state, declared))) {
+        for record in self.checkpoints(after.max(self.ignore_before_with(state, declared))) {
             if !self.read_checkpoint(record, state, declared) {
                 continue;
             }
@@ -150,7 +150,7 @@ impl LogScanner<'_> {
         }
         let tags = state.streams.map(|stream| stream.tag);
         let mut streams = state.streams;
-        self.count_readings(&mut streams, last.end(), until);
+        self.recover_next_numbers(&mut streams, last.end(), until);
         let mut has_readings = false;
         for (index, stream) in streams.iter_mut().enumerate() {
             let is_wanted = |it: &Numbering| (it.tag, it.first) == (stream.tag, stream.first);
@@ -162,7 +162,7 @@ impl LogScanner<'_> {
         }
         has_readings.then(|| PreviousDeclaration {
             checkpoint: last.position(),
-            since: state.since,
+            name_start: state.name_start,
             streams,
             declaration,
             log_id: state.log_id,
@@ -175,15 +175,15 @@ impl LogScanner<'_> {
     /// Release 0.1 reused the same tags for each new name, so its records from before its last
     /// rename look like later ones.
     #[inline(never)]
-    pub(super) fn horizon(self) -> Position {
-        self.horizon_with(&mut Checkpoint::default(), &mut None)
+    pub(super) fn ignore_before(self) -> Position {
+        self.ignore_before_with(&mut Checkpoint::default(), &mut None)
     }
 
     /// Like [`Self::horizon`], but reads into the caller's scratch space to save stack.
-    fn horizon_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
+    fn ignore_before_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
         let starts = self.checkpoints(Position::START).filter_map(|record| {
             (self.read_checkpoint(record, state, declared) && declared.is_none())
-                .then_some(state.since)
+                .then_some(state.name_start)
         });
         starts.max().unwrap_or(Position::START)
     }
@@ -205,10 +205,10 @@ impl LogScanner<'_> {
             state.streams[id.index()] = known.unwrap_or_else(|| {
                 // The hash is tried first, since release 0.1 recognises no other tag.
                 let mut tag = hashes[id.index()];
-                while tag == 0 || state.stream_with_tag(tag).is_some() || self.has_used(tag) {
+                while tag == 0 || state.stream_with_tag(tag).is_some() || self.is_tag_used(tag) {
                     tag = tag.wrapping_add(TAG_STEP);
                 }
-                let (first, next) = (state.ceiling, state.ceiling);
+                let (first, next) = (state.first_unused_number, state.first_unused_number);
                 Numbering { tag, first, next }
             });
         }
@@ -216,7 +216,7 @@ impl LogScanner<'_> {
 
     /// Whether any reading or checkpoint in the log has this tag.
     #[inline(never)]
-    fn has_used(self, tag: u16) -> bool {
+    fn is_tag_used(self, tag: u16) -> bool {
         let state = &mut Checkpoint::default();
         let mut records = self.journal.records(self.platform, Position::START);
         records.any(|record| match record.kind() {
@@ -232,7 +232,7 @@ impl LogScanner<'_> {
     /// Advances each stream's next number past the readings between `from` and `until`. Health
     /// reports count even after `until`, since the report that closes a declaration is logged
     /// later.
-    fn count_readings(self, streams: &mut [Numbering], from: Position, until: Position) {
+    fn recover_next_numbers(self, streams: &mut [Numbering], from: Position, until: Position) {
         let records = self.journal.records(self.platform, from);
         for record in records.filter(|record| record.kind() == READING) {
             if let Some((tag, number)) = record.read_prefix(self.platform).map(split_key)
@@ -247,7 +247,7 @@ impl LogScanner<'_> {
     /// Raises `state.boot` to the highest boot number in any record from `from` on, so that a boot
     /// which has logged something never shares its number. Returns the number of boot records.
     #[inline(never)]
-    fn count_boots(self, state: &mut Checkpoint, from: Position) -> u32 {
+    fn recover_boot_number(self, state: &mut Checkpoint, from: Position) -> u32 {
         let (buffer, mut boot_records) = (&mut [0; MAX_RECORD], 0);
         for record in self.journal.records(self.platform, from) {
             boot_records += u32::from(record.kind() == BOOT);

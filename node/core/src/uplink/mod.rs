@@ -11,7 +11,7 @@
 mod outbox;
 mod packing;
 mod previous;
-mod repair;
+mod cursor;
 mod requests;
 
 pub(crate) use outbox::Outbox;

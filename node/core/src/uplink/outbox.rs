@@ -12,7 +12,7 @@ use icn_dsme::{MAX_BATCH_READINGS, MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
 use super::packing::{Item, Packed, Source, encode_packet, pack};
-use super::repair::{Repair, Selection};
+use super::cursor::{ReadingCursor, Selection};
 use crate::context::Context;
 use crate::storage::{Log, ReadingRecord, Scope};
 use crate::{Counters, Platform};
@@ -59,10 +59,10 @@ pub(crate) struct Outbox {
     /// Readings that the gateway has requested. They are sent first.
     replies: Vec<Item, MAX_REPLIES>,
     /// The range that the collector has asked for again. It is sent last.
-    repair: Option<Repair>,
+    resend: Option<ReadingCursor>,
     /// Readings of the previous declaration that the log has open. They are the oldest, so they go
     /// ahead of the backlog.
-    previous: Option<Repair>,
+    previous: Option<ReadingCursor>,
     /// When to check again whether a frame can be sent.
     due: Option<Instant>,
 }
@@ -87,7 +87,7 @@ impl Outbox {
 
     /// Starts to resend a range of readings. It is ignored while an earlier range is under way; the
     /// collector keeps asking until it has everything.
-    pub(crate) fn resend(
+    pub(crate) fn start_resend(
         &mut self,
         platform: &dyn Platform,
         log: &Log,
@@ -95,23 +95,23 @@ impl Outbox {
         numbers: Range<u32>,
     ) {
         let selection = Selection::Numbers(id, numbers);
-        (self.repair).get_or_insert_with(|| Repair::new(platform, log, Scope::Current, selection));
+        (self.resend).get_or_insert_with(|| ReadingCursor::new(platform, log, Scope::Current, selection));
         self.wake();
     }
 
     /// Removes and returns the repair, once it has nothing left to send or in flight.
-    pub(crate) fn take_finished_repair(
+    pub(crate) fn take_finished_resend(
         &mut self,
         platform: &dyn Platform,
         log: &Log,
-    ) -> Option<Repair> {
-        let is_in_flight = self.in_flight().any(|item| item.source == Source::Repair);
-        self.repair
+    ) -> Option<ReadingCursor> {
+        let is_in_flight = self.in_flight().any(|item| item.source == Source::Resend);
+        self.resend
             .take_if(|repair| !is_in_flight && repair.remaining(platform, log).next().is_none())
     }
 
     /// Starts to send readings of the previous declaration that the log has open.
-    pub(super) fn send_previous(&mut self, repair: Repair) {
+    pub(super) fn send_previous(&mut self, repair: ReadingCursor) {
         self.previous = Some(repair);
         self.wake();
     }
@@ -121,7 +121,7 @@ impl Outbox {
         &mut self,
         platform: &dyn Platform,
         log: &Log,
-    ) -> Option<Repair> {
+    ) -> Option<ReadingCursor> {
         let is_in_flight = self.in_flight().any(|item| item.source == Source::Previous);
         self.previous
             .take_if(|previous| !is_in_flight && previous.remaining(platform, log).next().is_none())
@@ -256,7 +256,7 @@ impl Outbox {
             .map(|it| Item::new(it, Source::Backlog));
         let [previous, repair] = [
             (&self.previous, Source::Previous),
-            (&self.repair, Source::Repair),
+            (&self.resend, Source::Resend),
         ]
         .map(|(repair, source)| {
             let rest = repair
@@ -286,7 +286,7 @@ impl Outbox {
         };
         let taken = match pack(cx, log, items) {
             Packed::Refused => 0,
-            Packed::Torn => {
+            Packed::Unreadable => {
                 count(&mut counters.torn_records);
                 self.dequeue(cx.platform, log, &[item], false);
                 self.track_frame(None, &[item]);
@@ -350,8 +350,8 @@ impl Outbox {
     fn dequeue(&mut self, platform: &dyn Platform, log: &Log, items: &[Item], are_intact: bool) {
         for item in items {
             self.replies.retain(|reply| reply != item);
-            if let Some(repair) = self.repair_of(item) {
-                repair.cursor = log.end_of(platform, item.position).unwrap_or(repair.cursor);
+            if let Some(repair) = self.cursor_of(item) {
+                repair.position = log.end_of(platform, item.position).unwrap_or(repair.position);
                 repair.has_found_any |= are_intact;
             }
         }
@@ -360,8 +360,8 @@ impl Outbox {
     /// Removes the frame with this index, and returns its readings to their queues.
     fn requeue(&mut self, index: usize) {
         for item in self.frames.remove(index).items.iter().rev() {
-            if let Some(repair) = self.repair_of(item) {
-                repair.cursor = repair.cursor.min(item.position);
+            if let Some(repair) = self.cursor_of(item) {
+                repair.position = repair.position.min(item.position);
             } else if item.source == Source::Reply && !self.replies.contains(item) {
                 let _ = self.replies.insert(0, *item);
             }
@@ -369,9 +369,9 @@ impl Outbox {
     }
 
     /// Returns the repair that a reading came from, if any.
-    fn repair_of(&mut self, item: &Item) -> Option<&mut Repair> {
+    fn cursor_of(&mut self, item: &Item) -> Option<&mut ReadingCursor> {
         match item.source {
-            Source::Repair => self.repair.as_mut(),
+            Source::Resend => self.resend.as_mut(),
             Source::Previous => self.previous.as_mut(),
             Source::Reply | Source::Backlog => None,
         }

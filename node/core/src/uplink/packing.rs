@@ -12,7 +12,7 @@ use journal::Position;
 use ndn::Signer;
 use trust::{EcdsaSigner, Role, Signature};
 
-use crate::VARIANTS;
+use crate::EXPERIMENTS_ENABLED;
 use crate::context::Context;
 use crate::storage::{Log, MAX_RECORD, ReadingRecord, Scope};
 
@@ -24,7 +24,7 @@ pub(super) enum Source {
     /// It has never been delivered.
     Backlog,
     /// The collector lacks it, and has asked for it again.
-    Repair,
+    Resend,
     /// It was logged under the previous declaration that the log has open.
     Previous,
 }
@@ -107,7 +107,7 @@ pub(super) enum Packed {
     /// The MAC's queue is full, or the node has no slot.
     Refused,
     /// The first item's record is damaged or has been overwritten.
-    Torn,
+    Unreadable,
     /// The first item does not fit a frame, or the profile has no batches. Use [`encode_packet`].
     NeedsOwnPacket,
 }
@@ -124,7 +124,7 @@ pub(super) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let mut taken = 0;
     for item in items.iter().take_while(|item| item.scope() == scope) {
         let entry = log.read(cx.platform, (scope, item.position), record);
-        match (entry, cx.profile.mapping.indication.filter(|_| VARIANTS)) {
+        match (entry, cx.profile.mapping.indication.filter(|_| EXPERIMENTS_ENABLED)) {
             (Some(entry), Some(access)) if is_pushed(cx, item, &entry) => {
                 if taken > 0 {
                     break;
@@ -142,7 +142,7 @@ pub(super) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
             }
             _ if taken > 0 => break,
             (Some(_), _) => return Packed::NeedsOwnPacket,
-            (None, _) => return Packed::Torn,
+            (None, _) => return Packed::Unreadable,
         }
     }
     let payload = batch.finish().ok();
@@ -187,7 +187,7 @@ pub(super) fn encode_packet<'b>(
             .push(cx, &mut batch, entry)
             .then(|| batch.finish().ok())?;
     }
-    let (profile, contexts) = match VARIANTS {
+    let (profile, contexts) = match EXPERIMENTS_ENABLED {
         true => (cx.profile, cx.compression_contexts()),
         false => (&Profile::PAPER, None),
     };

@@ -15,7 +15,7 @@ use journal::Position;
 use micros::{Duration, Instant, count};
 
 use super::outbox::Outbox;
-use super::repair::{Repair, Selection};
+use super::cursor::{ReadingCursor, Selection};
 use crate::Counters;
 use crate::context::Context;
 use crate::sampling::Recorder;
@@ -25,10 +25,10 @@ use crate::storage::{Log, Scope};
 const MAX_ATTEMPTS: u8 = 5;
 
 /// An accepted declaration is sent again after this time, in case the gateway has dropped it.
-const REFRESH: Duration = Duration::from_secs(1800);
+const REDECLARE_INTERVAL: Duration = Duration::from_secs(1800);
 
 /// How long the sink may take to acknowledge the closing report, besides the wait for slots.
-const SINK_TIME: Duration = Duration::from_secs(300);
+const SINK_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The pause between rounds is a quarter of the time since the node registered, within these
 /// bounds.
@@ -74,20 +74,20 @@ struct Delivery {
 pub(crate) struct PreviousDelivery {
     delivery: Option<Delivery>,
     /// The checkpoint of the last declaration that this round has opened.
-    after: Position,
+    last_opened: Position,
     /// Whether this round has left a declaration unfinished.
     needs_another_round: bool,
     /// When to open the next declaration. It is [`Instant::NEVER`] once all are confirmed.
     due: Instant,
     /// When the node last registered.
-    registered: Instant,
+    registered_at: Instant,
 }
 
 impl PreviousDelivery {
     /// Declares again at once after a registration, since the gateway may be a different one, with
     /// a different answer.
     pub(crate) fn handle_registered(&mut self, now: Instant) {
-        self.registered = now;
+        self.registered_at = now;
         if self.due != Instant::NEVER {
             self.due = now;
         }
@@ -123,7 +123,7 @@ impl PreviousDelivery {
                     Some(repair) => Phase::ReportDue(repair.absent()),
                     None => break,
                 },
-                Phase::ReportDue(absent) if log.is_ready() => {
+                Phase::ReportDue(absent) if log.can_append() => {
                     match recorder.report_previous(cx, log, absent.clone(), counters) {
                         Some(number) => Phase::Logging(number),
                         None => return self.close(log, outbox, false),
@@ -131,17 +131,17 @@ impl PreviousDelivery {
                 }
                 &Phase::Logging(number) if !log.is_appending() => {
                     let report = Selection::Numbers(StreamId::HEALTH, number..number + 1);
-                    outbox.send_previous(Repair::new(cx.platform, log, Scope::Previous, report));
+                    outbox.send_previous(ReadingCursor::new(cx.platform, log, Scope::Previous, report));
                     Phase::Reporting
                 }
                 Phase::Reporting if outbox.take_finished_previous(cx.platform, log).is_some() => {
-                    Phase::Awaiting(cx.now + SINK_TIME + downlink_gap(cx) * 2)
+                    Phase::Awaiting(cx.now + SINK_TIMEOUT + downlink_gap(cx) * 2)
                 }
                 &Phase::Awaiting(until) if until <= cx.now => {
                     return self.close(log, outbox, false);
                 }
                 &Phase::Awaiting(until) => return until.min(delivery.declaration_due),
-                Phase::Confirmed if log.mark(cx.platform, self.after) => {
+                Phase::Confirmed if log.mark(cx.platform, self.last_opened) => {
                     return self.close(log, outbox, true);
                 }
                 _ => break,
@@ -176,10 +176,10 @@ impl PreviousDelivery {
                     previous.declaration =
                         Some(is_wanted.then_some(found).ok_or(Error::Malformed)?);
                 }
-                (delivery.attempts, delivery.declaration_due) = (0, cx.now + REFRESH);
+                (delivery.attempts, delivery.declaration_due) = (0, cx.now + REDECLARE_INTERVAL);
                 delivery.has_sink = has_sink;
                 if delivery.phase == Phase::Declaring {
-                    outbox.send_previous(Repair::new(
+                    outbox.send_previous(ReadingCursor::new(
                         cx.platform,
                         log,
                         Scope::Previous,
@@ -201,7 +201,7 @@ impl PreviousDelivery {
                 } else {
                     count(&mut counters.repairs);
                     let wanted = Selection::Numbers(stream, numbers);
-                    outbox.send_previous(Repair::new(cx.platform, log, Scope::Previous, wanted));
+                    outbox.send_previous(ReadingCursor::new(cx.platform, log, Scope::Previous, wanted));
                     delivery.phase = Phase::Sending;
                 }
             }
@@ -213,15 +213,15 @@ impl PreviousDelivery {
 
     /// Opens the next previous declaration, or ends the round. Returns the next deadline.
     fn open_next(&mut self, cx: &mut Context<'_>, log: &mut Log) -> Instant {
-        if !cx.profile.uses_batches() || !log.is_settled() {
+        if !cx.profile.uses_batches() || !log.is_flushed() {
             return Instant::NEVER;
         }
         if cx.now < self.due {
             return self.due;
         }
-        match log.open_previous(cx.platform, self.after) {
+        match log.open_previous(cx.platform, self.last_opened) {
             Some(previous) => {
-                self.after = previous.checkpoint;
+                self.last_opened = previous.checkpoint;
                 // Readings of another site stay in the log, in case the node returns to that site.
                 let declaration = previous.declaration.as_ref();
                 let is_ours = declaration.is_none_or(|it| it.site == cx.declaration.site);
@@ -234,8 +234,8 @@ impl PreviousDelivery {
                 });
             }
             None => {
-                let pause = ((cx.now - self.registered) / 4).clamp(MIN_PAUSE, MAX_PAUSE);
-                self.after = Position::START;
+                let pause = ((cx.now - self.registered_at) / 4).clamp(MIN_PAUSE, MAX_PAUSE);
+                self.last_opened = Position::START;
                 self.due = match core::mem::take(&mut self.needs_another_round) {
                     true => cx.now + pause,
                     false => Instant::NEVER,

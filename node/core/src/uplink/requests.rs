@@ -47,7 +47,7 @@ impl RequestQueue {
                     if ahead >= PULL_WINDOW {
                         log.skip_to(stream, number);
                     }
-                    if !log.is_ready() || recorder.sample(cx, log, stream, counters) {
+                    if !log.can_append() || recorder.sample(cx, log, stream, counters) {
                         return;
                     }
                     Err(Refusal::SensorFailed)

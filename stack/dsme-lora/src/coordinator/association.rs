@@ -52,7 +52,7 @@ impl Coordinator<'_> {
     /// Its short address and GTSs go to other devices only once it cannot be using them: when it
     /// has associated again, or two hours after it was last heard.
     pub fn expel(&mut self, device: ShortAddress) {
-        if self.devices.candidate(device).is_some() {
+        if self.devices.associated_or_joining(device).is_some() {
             self.abandon_frames(device);
         }
         if self.devices.expel(device, self.last_polled - self.origin) {
@@ -126,7 +126,7 @@ impl Coordinator<'_> {
         stale
             .filter(|it| it.is_cap())
             .for_each(QueuedFrame::abandon);
-        self.next_beacon.withdraw_notice(device);
+        self.next_beacon.remove_expelled(device);
         count(&mut self.counters.associations);
         self.push_event(CoordinatorEvent::Associated { device, address });
     }

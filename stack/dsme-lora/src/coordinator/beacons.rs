@@ -19,11 +19,11 @@ use crate::wire::beacon::{
 
 /// How many expelled devices the beacons name at a time. A further one displaces the oldest, which
 /// is named again when it is next heard.
-const MAX_NOTICES: usize = 4;
+const MAX_EXPELLED_LISTED: usize = 4;
 /// How long an expelled device is named. It is longer than an idle device sleeps through beacons.
-const NOTICE_TIME: Duration = Duration::from_secs(20 * 60);
+const EXPELLED_LISTING_TIME: Duration = Duration::from_secs(20 * 60);
 /// An expelled device is named in this many further beacons, since it may miss some.
-const NOTICE_REPEATS: u32 = 4;
+const EXPELLED_EXTRA_BEACONS: u32 = 4;
 
 /// Identifies a frame received in an uplink GTS, so that the next beacon can acknowledge it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(super) struct NextBeacon {
     pub number: u32,
     acks: [u8; MAX_ACK_BITS / 8],
     /// The expelled devices to name, each with the number of the last beacon that names it.
-    expulsion_notices: Vec<(ShortAddress, u32), MAX_NOTICES>,
+    expelled: Vec<(ShortAddress, u32), MAX_EXPELLED_LISTED>,
     /// An instant, and the Unix time in microseconds at that instant.
     utc: Option<(Instant, u64)>,
     site_status: SiteStatus,
@@ -49,7 +49,7 @@ impl NextBeacon {
     pub(super) const FIRST: Self = Self {
         number: 0,
         acks: [0; _],
-        expulsion_notices: Vec::new(),
+        expelled: Vec::new(),
         utc: None,
         site_status: SiteStatus {
             epoch: 0,
@@ -67,18 +67,18 @@ impl NextBeacon {
     }
 
     /// Names a short address as expelled in the next beacon and in `beacons` more.
-    fn add_notice(&mut self, short: ShortAddress, beacons: u32) {
-        self.withdraw_notice(short);
+    fn add_expelled(&mut self, short: ShortAddress, beacons: u32) {
+        self.remove_expelled(short);
         let last = self.number.saturating_add(beacons);
-        if let Err(notice) = self.expulsion_notices.push((short, last)) {
-            self.expulsion_notices.rotate_left(1);
-            self.expulsion_notices[MAX_NOTICES - 1] = notice;
+        if let Err(notice) = self.expelled.push((short, last)) {
+            self.expelled.rotate_left(1);
+            self.expelled[MAX_EXPELLED_LISTED - 1] = notice;
         }
     }
 
     /// Stops naming a short address as expelled.
-    pub(super) fn withdraw_notice(&mut self, short: ShortAddress) {
-        self.expulsion_notices.retain(|(named, _)| *named != short);
+    pub(super) fn remove_expelled(&mut self, short: ShortAddress) {
+        self.expelled.retain(|(named, _)| *named != short);
     }
 
     /// Moves on to a later beacon. Acknowledgement bits are valid for one beacon only, so they are
@@ -86,7 +86,7 @@ impl NextBeacon {
     fn advance_to(&mut self, number: u32) {
         self.number = number;
         self.acks.fill(0);
-        self.expulsion_notices.retain(|(_, last)| *last >= number);
+        self.expelled.retain(|(_, last)| *last >= number);
     }
 
     /// Appends the acknowledgement bitmap, then as many expulsion notices as fit, and then the site
@@ -96,9 +96,9 @@ impl NextBeacon {
             Element::Acks(&self.acks[..=last]).append(elements, room);
         }
         let fitting = room.saturating_sub(elements.len() + ELEMENT_HEADER) / 2;
-        let named: Vec<u8, { 2 * MAX_NOTICES }> = (self.expulsion_notices.iter().cycle())
-            .skip(self.number as usize % self.expulsion_notices.len().max(1))
-            .take(self.expulsion_notices.len().min(fitting))
+        let named: Vec<u8, { 2 * MAX_EXPELLED_LISTED }> = (self.expelled.iter().cycle())
+            .skip(self.number as usize % self.expelled.len().max(1))
+            .take(self.expelled.len().min(fitting))
             .flat_map(|(short, _)| short.0.to_le_bytes())
             .collect();
         if !named.is_empty() {
@@ -158,8 +158,8 @@ impl Coordinator<'_> {
 
     /// Makes the coming beacons tell a device that it is not associated.
     pub(super) fn announce_expulsion(&mut self, short: ShortAddress) {
-        let beacons = NOTICE_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
-        (self.next_beacon).add_notice(short, beacons as u32 + NOTICE_REPEATS);
+        let beacons = EXPELLED_LISTING_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
+        (self.next_beacon).add_expelled(short, beacons as u32 + EXPELLED_EXTRA_BEACONS);
     }
 
     /// Returns the longest payload that fits into a beacon beside a full bitmap and a key

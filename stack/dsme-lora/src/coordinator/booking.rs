@@ -34,7 +34,7 @@ struct BookingCursor {
     /// The first slot that a further frame may take.
     next_slot: u64,
     /// The network time until which the device's fair share is used up.
-    share_paid_until: Duration,
+    share_used_until: Duration,
     /// The airtime of the frames that have been added to this cursor but not booked in the queue.
     added: Duration,
 }
@@ -66,8 +66,8 @@ impl Coordinator<'_> {
         Some(BookingCursor {
             gts: entry.allocation.downlink?,
             next_slot: own.fold(first, |from, booking| from.max(booking.slot + 1)),
-            share_paid_until: Duration::from_micros(
-                u64::from(entry.share_paid_until) << SHARE_BITS,
+            share_used_until: Duration::from_micros(
+                u64::from(entry.share_used_until) << SHARE_BITS,
             ),
             added: Duration::ZERO,
         })
@@ -95,7 +95,7 @@ impl Coordinator<'_> {
         now: Instant,
     ) -> (u64, bool) {
         cursor.added += airtime;
-        let turn = self.free_slot(cursor, cursor.share_paid_until);
+        let turn = self.free_slot(cursor, cursor.share_used_until);
         let (mut owed, mut owed_within_shares) = (cursor.added, cursor.added);
         for booking in self.bookings() {
             owed += booking.airtime;
@@ -111,8 +111,8 @@ impl Coordinator<'_> {
             share_slot.min(self.free_slot(cursor, affordable(AirtimePriority::Surplus, owed)));
         if slot == share_slot {
             let devices = u64::from(self.devices.downlink_count());
-            let paid_in = self.budget.time_to_save(airtime * devices * 4 / 3);
-            cursor.share_paid_until = self.schedule.slot_start(slot) + paid_in;
+            let paid_in = self.budget.time_to_accumulate(airtime * devices * 4 / 3);
+            cursor.share_used_until = self.schedule.slot_start(slot) + paid_in;
         }
         cursor.next_slot = slot + 1;
         (slot, slot == share_slot)
@@ -136,7 +136,7 @@ impl Coordinator<'_> {
             let (slot, within_share) = self.book_next(&mut cursor, airtime, now);
             self.queue.frames_mut()[index].state = FrameState::Booked { slot, within_share };
             if let Some(entry) = self.devices.get_mut(to) {
-                entry.share_paid_until = (cursor.share_paid_until.as_micros() >> SHARE_BITS) as u32;
+                entry.share_used_until = (cursor.share_used_until.as_micros() >> SHARE_BITS) as u32;
             }
         }
     }

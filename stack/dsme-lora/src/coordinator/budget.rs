@@ -62,8 +62,8 @@ impl AirtimeBudget {
     }
 
     /// Returns the first instant at which the ledger can pay for a beacon.
-    pub(super) fn beacon_affordable_at(&self) -> Instant {
-        self.ledger.affordable_at(self.beacon_reserve)
+    pub(super) fn beacon_allowed_at(&self) -> Instant {
+        self.ledger.available_at(self.beacon_reserve)
     }
 
     /// Records that an association request has been accepted.
@@ -88,8 +88,8 @@ impl AirtimeBudget {
 
     /// Returns whether so long has passed without an association that the next one takes precedence
     /// over downlink traffic.
-    fn is_association_due(&self, at: Instant) -> bool {
-        at - self.last_association > self.time_to_save(self.join_reserve * 8)
+    fn has_association_priority(&self, at: Instant) -> bool {
+        at - self.last_association > self.time_to_accumulate(self.join_reserve * 8)
     }
 
     /// Returns the priority for booking a frame within its device's fair share.
@@ -97,7 +97,7 @@ impl AirtimeBudget {
     /// Bookings cannot foresee the CAP's traffic, and the two together could keep the ledger too
     /// low for any device to join. So bookings leave more while an association is due.
     pub(super) fn fair_share_priority(&self, at: Instant) -> AirtimePriority {
-        match self.is_association_due(at) {
+        match self.has_association_priority(at) {
             true => AirtimePriority::FairShare,
             false => AirtimePriority::Data,
         }
@@ -109,7 +109,7 @@ impl AirtimeBudget {
     /// It is waived while an association is due, or a busy downlink would shut new devices out for
     /// good.
     pub(super) fn downlink_reserve(&self, devices: u32, at: Instant) -> Duration {
-        if self.is_association_due(at) {
+        if self.has_association_priority(at) {
             return Duration::ZERO;
         }
         self.full_downlink_reserve(devices)
@@ -125,7 +125,7 @@ impl AirtimeBudget {
 
     /// Returns whether the ledger holds `airtime` besides this priority's reserve.
     pub(super) fn allows(&self, priority: AirtimePriority, airtime: Duration, at: Instant) -> bool {
-        self.ledger.can_afford(airtime + self.reserve(priority), at)
+        self.ledger.has_airtime(airtime + self.reserve(priority), at)
     }
 
     /// Charges a transmission. Returns false, and charges nothing, if the priority does not allow
@@ -141,7 +141,7 @@ impl AirtimeBudget {
     }
 
     /// Returns how long it takes to earn `airtime` while also paying for the beacons.
-    pub(super) fn time_to_save(&self, airtime: Duration) -> Duration {
+    pub(super) fn time_to_accumulate(&self, airtime: Duration) -> Duration {
         let left = self.earned_per_beacon - self.beacon_reserve;
         (self.ledger).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
     }
@@ -160,7 +160,7 @@ impl AirtimeBudget {
         let joining =
             self.reserve(AirtimePriority::Association) + self.full_downlink_reserve(devices);
         let needed = airtime + joining.max(self.reserve(AirtimePriority::Surplus) + airtime);
-        self.time_to_save(needed.min(self.ledger.capacity() * 15 / 16) - self.ledger.level(now))
+        self.time_to_accumulate(needed.min(self.ledger.capacity() * 15 / 16) - self.ledger.level(now))
     }
 
     /// Returns how long after `now` the ledger allows `airtime` at this priority.
@@ -170,6 +170,6 @@ impl AirtimeBudget {
         airtime: Duration,
         now: Instant,
     ) -> Duration {
-        self.time_to_save(airtime + self.reserve(priority) - self.ledger.level(now))
+        self.time_to_accumulate(airtime + self.reserve(priority) - self.ledger.level(now))
     }
 }

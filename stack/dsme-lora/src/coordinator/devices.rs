@@ -20,7 +20,7 @@ const TICK_BITS: u32 = 26;
 ///
 /// A device ends its association two hours after the last acknowledgement. This is that time on the
 /// slowest clock that can stay synchronised, plus two ticks for rounding.
-const QUARANTINE_TICKS: u8 = 112;
+const REUSE_DELAY_TICKS: u8 = 112;
 /// How long a silent device keeps its entry without an allocation: half an hour.
 const ALLOCATION_TIMEOUT_TICKS: u8 = 27;
 /// The number of usable short addresses. The higher ones have special meanings.
@@ -55,26 +55,26 @@ pub(super) enum DataKind {
 pub(super) struct DuplicateFilter {
     last: [u8; 2],
     /// A bit for each kind of which a frame has been recorded.
-    known: u8,
+    recorded_kinds: u8,
 }
 
 impl DuplicateFilter {
     const NONE: Self = Self {
         last: [0; 2],
-        known: 0,
+        recorded_kinds: 0,
     };
 
     pub(super) fn is_duplicate(self, kind: DataKind, sequence: u8) -> bool {
-        self.known & 1 << kind as u8 != 0 && self.last[kind as usize] == sequence
+        self.recorded_kinds & 1 << kind as u8 != 0 && self.last[kind as usize] == sequence
     }
 
     pub(super) fn record(&mut self, kind: DataKind, sequence: u8) {
-        self.known |= 1 << kind as u8;
+        self.recorded_kinds |= 1 << kind as u8;
         self.last[kind as usize] = sequence;
     }
 
     fn forget(&mut self, kind: DataKind) {
-        self.known &= !(1 << kind as u8);
+        self.recorded_kinds &= !(1 << kind as u8);
     }
 }
 
@@ -88,7 +88,7 @@ pub struct DeviceEntry {
     last_heard_tick: u8,
     /// The network time until which the device's fair share of the downlink is used up, in the
     /// units of `booking`.
-    pub(super) share_paid_until: u32,
+    pub(super) share_used_until: u32,
     /// The generation of the newest link key. It counts the keys issued for this entry, whichever
     /// device had it.
     pub(super) issued_generation: u16,
@@ -109,7 +109,7 @@ impl DeviceEntry {
         state: DeviceState::Free,
         duplicates: DuplicateFilter::NONE,
         last_heard_tick: 0,
-        share_paid_until: 0,
+        share_used_until: 0,
         issued_generation: 0,
         active_generation: 0,
         frame_counter: 0,
@@ -191,13 +191,13 @@ impl<'a> DeviceTable<'a> {
     }
 
     /// Returns the entry of a device that is associated, or may become so by a handshake.
-    pub(super) fn candidate(&self, short: ShortAddress) -> Option<&DeviceEntry> {
+    pub(super) fn associated_or_joining(&self, short: ShortAddress) -> Option<&DeviceEntry> {
         let entry = self.table[..self.used].get(usize::from(short.0).checked_sub(1)?)?;
         (entry.is_associated() || entry.state == DeviceState::Unauthenticated).then_some(entry)
     }
 
-    pub(super) fn candidate_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
-        self.candidate(short)?;
+    pub(super) fn associated_or_joining_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
+        self.associated_or_joining(short)?;
         Some(&mut self.table[usize::from(short.0 - 1)])
     }
 
@@ -358,11 +358,11 @@ impl<'a> DeviceTable<'a> {
     /// Ends an association. Returns whether the device may still consider itself associated, and so
     /// has to be told.
     pub(super) fn expel(&mut self, short: ShortAddress, time: Duration) -> bool {
-        let Some(entry) = self.candidate_mut(short) else {
+        let Some(entry) = self.associated_or_joining_mut(short) else {
             return false;
         };
         if entry.state == DeviceState::Unauthenticated
-            || entry.ticks_since_heard(time) >= QUARANTINE_TICKS
+            || entry.ticks_since_heard(time) >= REUSE_DELAY_TICKS
         {
             self.free(short);
             return false;
@@ -381,7 +381,7 @@ impl<'a> DeviceTable<'a> {
         for index in 0..self.used {
             let (entry, short) = (self.table[index], ShortAddress(index as u16 + 1));
             match entry.state {
-                DeviceState::Expelled if entry.ticks_since_heard(time) >= QUARANTINE_TICKS => {
+                DeviceState::Expelled if entry.ticks_since_heard(time) >= REUSE_DELAY_TICKS => {
                     self.free(short)
                 }
                 DeviceState::Associated

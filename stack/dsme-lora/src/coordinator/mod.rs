@@ -144,14 +144,14 @@ impl<'a> Coordinator<'a> {
         let budget = AirtimeBudget::new(&schedule, config.params.duty_limit, now);
         let mut random = Rand32::new(config.seed);
         let neighbours = Neighbours::new(config.placement, &schedule, now);
-        let affordable = budget.beacon_affordable_at() + LEAD_TIME;
+        let affordable = budget.beacon_allowed_at() + LEAD_TIME;
         Self {
             pan_id: config.pan_id,
             address: config.address,
             epoch: config.epoch,
             schedule,
             params: config.params,
-            origin: TimeOrigin::at(affordable + neighbours.survey_time(&schedule)),
+            origin: TimeOrigin::at(affordable + neighbours.initial_scan_time(&schedule)),
             neighbours,
             radio: RadioState::new(schedule.region(), schedule.config().spreading_factor),
             sequences: SequenceNumbers::new(&mut random),

@@ -13,13 +13,13 @@ use crate::wire::security::GROUP_KEY_OVERHEAD;
 use crate::wire::{Address, Header};
 
 /// The number of multicast frames that can wait. A further one is refused.
-const MAX_BACKLOG: usize = 10;
+const MAX_MULTICAST_FRAMES: usize = 10;
 
 impl Coordinator<'_> {
     /// Queues a broadcast for the devices that have [multicast
     /// reception](crate::Device::set_multicast_reception) on.
     pub fn send_multicast(&mut self, payload: &[u8]) -> Result<(), SendError> {
-        if self.multicast_backlog() >= MAX_BACKLOG {
+        if self.multicast_backlog() >= MAX_MULTICAST_FRAMES {
             return Err(SendError::QueueFull);
         }
         self.has_new_work = true;
@@ -44,7 +44,7 @@ impl Coordinator<'_> {
     /// beacons are sent besides.
     pub fn multicast_pace(&self) -> (Duration, Duration) {
         let airtime = self.schedule.max_frame_airtime();
-        let earning = self.budget.time_to_save(airtime);
+        let earning = self.budget.time_to_accumulate(airtime);
         (airtime, earning.max(self.schedule.multicast_spacing()))
     }
 

@@ -23,7 +23,7 @@ use crate::wire::beacon::Beacon;
 
 /// How many beacon intervals the survey of beacon slot 0 lasts. Each later slot adds as many, so
 /// that of coordinators switched on together, one starts first and the others follow it.
-const SURVEY_INTERVALS: u64 = 3;
+const INITIAL_SCAN_INTERVALS: u64 = 3;
 
 /// The coordinator's own beacon timing, which is lent to [`Neighbours::handle_frame`].
 pub(super) struct OwnBeacons<'a> {
@@ -33,7 +33,7 @@ pub(super) struct OwnBeacons<'a> {
     /// The number of the next beacon.
     pub next_number: u32,
     /// The earliest time at which the duty ledger can pay for a beacon.
-    pub affordable_at: Instant,
+    pub beacon_allowed_at: Instant,
 }
 
 impl OwnBeacons<'_> {
@@ -87,8 +87,8 @@ impl Neighbours {
     }
 
     /// Returns how long the coordinator listens before its first beacon.
-    pub(super) fn survey_time(&self, schedule: &Schedule) -> Duration {
-        let intervals = SURVEY_INTERVALS * (u64::from(self.placement.beacon_slot) + 1);
+    pub(super) fn initial_scan_time(&self, schedule: &Schedule) -> Duration {
+        let intervals = INITIAL_SCAN_INTERVALS * (u64::from(self.placement.beacon_slot) + 1);
         schedule.beacon_interval() * (intervals * u64::from(!self.is_aligned))
     }
 
@@ -214,7 +214,7 @@ impl Neighbours {
     /// takes to be affordable.
     fn align(&mut self, alignment: Alignment, own: OwnBeacons<'_>, now: Instant) {
         let Alignment { mut start, mut bsn } = alignment;
-        while start < own.affordable_at.max(now) + LEAD_TIME {
+        while start < own.beacon_allowed_at.max(now) + LEAD_TIME {
             (start, bsn) = (start + own.schedule.beacon_interval(), bsn.wrapping_add(1));
         }
         *own.origin = TimeOrigin::at(start);

@@ -17,10 +17,10 @@ const CHECK_PERIOD: u32 = 16;
 #[derive(Default)]
 pub(super) struct OverlapDetector {
     /// The number of the beacon at the last check.
-    since: u32,
+    checked_at_beacon: u32,
     /// The counts of received frames and of neighbours' beacons at the last check.
-    frames: u32,
-    beacons: u32,
+    frames_at_check: u32,
+    beacons_at_check: u32,
     /// When the last skipped beacon would have started.
     skipped_beacon: Option<Instant>,
 }
@@ -35,14 +35,14 @@ impl OverlapDetector {
         counters: &Counters,
     ) -> bool {
         let period = CHECK_PERIOD + u32::from(placement.beacon_slot);
-        if number - self.since < period {
+        if number - self.checked_at_beacon < period {
             return false;
         }
         let (frames, beacons) = (counters.frames_received, counters.neighbour_beacons);
         let expected = period * u32::from(placement.coordinators - 1);
-        let misses_a_neighbour = beacons - self.beacons + period / 2 < expected;
-        let is_alone = frames == self.frames && misses_a_neighbour;
-        (self.since, self.frames, self.beacons) = (number, frames, beacons);
+        let misses_a_neighbour = beacons - self.beacons_at_check + period / 2 < expected;
+        let is_alone = frames == self.frames_at_check && misses_a_neighbour;
+        (self.checked_at_beacon, self.frames_at_check, self.beacons_at_check) = (number, frames, beacons);
         self.skipped_beacon = is_alone.then_some(at);
         is_alone
     }

@@ -116,7 +116,7 @@ impl Coordinator<'_> {
             schedule: &self.schedule,
             origin: &mut self.origin,
             next_number: self.next_beacon.number,
-            affordable_at: self.budget.beacon_affordable_at(),
+            beacon_allowed_at: self.budget.beacon_allowed_at(),
         };
         (self.neighbours).handle_frame(received, own, now, &mut self.counters);
     }

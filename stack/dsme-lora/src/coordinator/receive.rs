@@ -191,7 +191,7 @@ impl Coordinator<'_> {
         payload: &[u8],
         at: Instant,
     ) -> bool {
-        let Some(&entry) = self.devices.candidate(from) else {
+        let Some(&entry) = self.devices.associated_or_joining(from) else {
             count(&mut self.counters.strangers);
             return false;
         };
@@ -218,7 +218,7 @@ impl Coordinator<'_> {
                 payload,
             })
         });
-        if let Some(entry) = self.devices.candidate_mut(from).filter(|_| taken) {
+        if let Some(entry) = self.devices.associated_or_joining_mut(from).filter(|_| taken) {
             entry.duplicates.record(DataKind::Handshake, sequence);
         }
         taken

@@ -16,7 +16,7 @@ impl Coordinator<'_> {
     /// It changes with each [`Coordinator::issue_keys`] and never repeats in this epoch, so a
     /// handshake message that quotes it cannot be replayed.
     pub fn key_generation(&self, device: ShortAddress) -> Option<u16> {
-        Some(self.devices.candidate(device)?.issued_generation)
+        Some(self.devices.associated_or_joining(device)?.issued_generation)
     }
 
     /// Issues a new link key for a device that has authenticated itself. The upper layer must hand
@@ -25,10 +25,10 @@ impl Coordinator<'_> {
     /// The device's old link key stays valid until its first frame under the new one, which
     /// produces an [`Associated`](super::CoordinatorEvent::Associated) event.
     pub fn issue_keys(&mut self, device: ShortAddress) -> Option<LinkKeys> {
-        let entry = self.devices.candidate_mut(device)?;
+        let entry = self.devices.associated_or_joining_mut(device)?;
         entry.issued_generation = entry.issued_generation.checked_add(1)?;
         let link = (self.keys).link_key(entry.address, device, entry.issued_generation);
-        self.next_beacon.withdraw_notice(device);
+        self.next_beacon.remove_expelled(device);
         Some(LinkKeys {
             link,
             group: self.keys.current_group_key(),
@@ -81,7 +81,7 @@ impl Coordinator<'_> {
         buffer: &'b mut FrameBytes,
     ) -> Option<Body<'b>> {
         let short = self.devices.resolve(header.source);
-        let Some((short, &entry)) = short.and_then(|it| Some((it, self.devices.candidate(it)?)))
+        let Some((short, &entry)) = short.and_then(|it| Some((it, self.devices.associated_or_joining(it)?)))
         else {
             self.reject_unknown_device(header.source);
             return None;

@@ -58,7 +58,7 @@ impl Coordinator<'_> {
     /// Queues an unsecured CAP frame, to answer a [`Unsecured`](super::CoordinatorEvent::Unsecured)
     /// event. No `Sent` event follows.
     pub fn send_unsecured(&mut self, to: ShortAddress, payload: &[u8]) -> Result<(), SendError> {
-        self.devices.candidate(to).ok_or(SendError::NotAssociated)?;
+        self.devices.associated_or_joining(to).ok_or(SendError::NotAssociated)?;
         self.enqueue(to, FrameState::Cap(None), payload, true)
             .map(drop)
     }

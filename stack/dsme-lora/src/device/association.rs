@@ -5,7 +5,7 @@ use micros::{Duration, Instant};
 use super::Device;
 use super::event::LossReason;
 use super::keys::KeyState;
-use super::mailbox::StoredEvent;
+use super::queues::StoredEvent;
 use super::scan::Scan;
 use crate::gts::{Gts, GtsAllocation};
 use crate::service::ShortAddress;
@@ -17,7 +17,7 @@ use crate::wire::command::{Direction, MacCommand};
 const ASSOCIATION_TIMEOUT: Duration = Duration::from_secs(120 * 60);
 
 /// The number of backoff periods over which a first association request is spread.
-pub(super) const JOIN_SPREAD: u32 = 512;
+pub(super) const JOIN_EXTRA_BACKOFF: u32 = 512;
 
 /// Where a device stands with its coordinator.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ pub(super) struct Association {
     /// The coordinator is known to have heard the device at or after this time.
     pub confirmed_at: Instant,
     pub allocation: GtsAllocation,
-    pub stage: Stage,
+    pub stage: GtsStage,
     /// The sequence number of the last CAP data frame, and until when a retransmission of it can
     /// come.
     pub last_received: (u8, Instant),
@@ -55,7 +55,7 @@ pub(super) struct Association {
 
 /// How far an associated device is with its GTSs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum GtsStage {
     /// The upper layer has not passed an allocation yet.
     Unallocated,
     /// The GTS handshakes are in progress.
@@ -73,17 +73,17 @@ impl Device {
         association
             .allocation
             .uplink
-            .filter(|_| association.stage == Stage::Ready)
+            .filter(|_| association.stage == GtsStage::Ready)
     }
 
-    pub(super) fn set_stage(&mut self, stage: Stage) {
+    pub(super) fn set_stage(&mut self, stage: GtsStage) {
         if let AssociationState::Associated(association) = &mut self.state {
             association.stage = stage;
         }
     }
 
     fn is_leaving(&self) -> bool {
-        (self.association()).is_some_and(|association| association.stage == Stage::Leaving)
+        (self.association()).is_some_and(|association| association.stage == GtsStage::Leaving)
     }
 
     /// Records that the coordinator heard the device at or after `at`.
@@ -154,11 +154,11 @@ impl Device {
     /// again, unless it was leaving.
     pub(super) fn end_association(&mut self, reason: LossReason) {
         let leaving = self.is_leaving();
-        self.mailbox.handle_ack_bitmap(&[], &mut self.counters);
-        self.mailbox.flush();
+        self.queues.handle_ack_bitmap(&[], &mut self.counters);
+        self.queues.flush();
         if self.association().is_some() {
             let reason = if leaving { LossReason::Left } else { reason };
-            self.mailbox
+            self.queues
                 .push_event(StoredEvent::Lost(reason), &mut self.counters);
         }
         self.state = match leaving {
@@ -167,7 +167,7 @@ impl Device {
         };
         (self.pending_command, self.attempt, self.pending_ack) = (None, None, None);
         (self.reply_until, self.broadcast_until) = (Instant::ZERO, Instant::ZERO);
-        self.command_spread = JOIN_SPREAD;
+        self.extra_command_backoff = JOIN_EXTRA_BACKOFF;
         (self.keys, self.receives_multicast) = (KeyState::NONE, false);
     }
 
@@ -181,17 +181,17 @@ impl Device {
         };
         let fits =
             |gts: Option<Gts>| gts.is_none_or(|gts| gts.index() < tracker.schedule.gts_count());
-        if association.stage == Stage::Leaving
+        if association.stage == GtsStage::Leaving
             || !fits(allocation.uplink)
             || !fits(allocation.downlink)
         {
             return false;
         }
         match association.stage {
-            Stage::Allocating if association.allocation == allocation => {}
-            Stage::Ready if association.allocation == allocation => self.announce_ready(),
+            GtsStage::Allocating if association.allocation == allocation => {}
+            GtsStage::Ready if association.allocation == allocation => self.announce_ready(),
             _ => {
-                (association.allocation, association.stage) = (allocation, Stage::Allocating);
+                (association.allocation, association.stage) = (allocation, GtsStage::Allocating);
                 self.refusals = 0;
                 self.negotiate(&[Direction::Downlink, Direction::Uplink]);
             }
@@ -200,8 +200,8 @@ impl Device {
     }
 
     pub(super) fn announce_ready(&mut self) {
-        if (self.association()).is_some_and(|association| association.stage == Stage::Ready) {
-            self.mailbox
+        if (self.association()).is_some_and(|association| association.stage == GtsStage::Ready) {
+            self.queues
                 .push_event(StoredEvent::Ready, &mut self.counters);
         }
     }
@@ -211,8 +211,8 @@ impl Device {
             self.end_association(LossReason::Left);
             self.state = AssociationState::Paused(Instant::NEVER);
         } else if !self.is_leaving() {
-            self.set_stage(Stage::Leaving);
-            self.mailbox.flush();
+            self.set_stage(GtsStage::Leaving);
+            self.queues.flush();
             self.attempt = None;
             self.negotiate(&[Direction::Downlink, Direction::Uplink]);
         }

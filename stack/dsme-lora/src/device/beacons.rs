@@ -3,7 +3,7 @@
 use micros::{Instant, count};
 
 use super::Device;
-use super::association::Stage;
+use super::association::GtsStage;
 use super::clock::SyncPoint;
 use super::event::LossReason;
 use super::scan::Scan;
@@ -32,8 +32,8 @@ impl Device {
                 self.scan = Some(Scan::for_schedule(&tracker.schedule, false, now));
             }
         }
-        if (self.mailbox.ack_beacon()).is_some_and(|beacon| beacon < tracker.upcoming) {
-            self.mailbox.handle_ack_bitmap(&[], &mut self.counters);
+        if (self.queues.ack_beacon()).is_some_and(|beacon| beacon < tracker.upcoming_beacon) {
+            self.queues.handle_ack_bitmap(&[], &mut self.counters);
         }
     }
 
@@ -44,10 +44,10 @@ impl Device {
         let idle = params.windows == RxWindowMode::Measured
             && !params.indirect
             && !params.listen_in_cap
-            && (self.association()).is_some_and(|association| association.stage == Stage::Ready)
+            && (self.association()).is_some_and(|association| association.stage == GtsStage::Ready)
             && !self.receives_multicast
             && self.attempt.is_none()
-            && self.mailbox.ack_beacon().is_none();
+            && self.queues.ack_beacon().is_none();
         let number = tracker.next_beacon(idle);
         let window = tracker.beacon_window(number, params.windows);
         scheduler.offer_window(window, RadioTask::Beacon(number));
@@ -65,7 +65,7 @@ impl Device {
             && self.association().is_some()
         {
             scheduler.offer_window(
-                tracker.beacon_window(tracker.upcoming, RxWindowMode::Measured),
+                tracker.beacon_window(tracker.upcoming_beacon, RxWindowMode::Measured),
                 RadioTask::Downlink,
             );
         }
@@ -151,7 +151,7 @@ impl Device {
         let (mut acks, mut expelled): (&[u8], _) = (&[], false);
         for element in beacon.elements() {
             match element {
-                Element::Acks(bitmap) if self.mailbox.ack_beacon() == Some(beacon.number) => {
+                Element::Acks(bitmap) if self.queues.ack_beacon() == Some(beacon.number) => {
                     acks = bitmap;
                 }
                 Element::Expelled(addresses) => expelled |= contains_address(addresses, short),
@@ -163,7 +163,7 @@ impl Device {
                 }
                 Element::Payload(to, payload) if to == short || to == ShortAddress::BROADCAST => {
                     let counters = &mut self.counters;
-                    (self.mailbox).deliver(
+                    (self.queues).deliver(
                         payload,
                         ChannelAccess::Beacon,
                         to != short,
@@ -175,7 +175,7 @@ impl Device {
             }
         }
         self.handle_site_status(beacon.site_status(), schedule.beacon_interval(), now);
-        if self.mailbox.handle_ack_bitmap(acks, &mut self.counters) {
+        if self.queues.handle_ack_bitmap(acks, &mut self.counters) {
             self.confirm_association(clock.local(start - schedule.beacon_interval()));
         }
         if expelled {

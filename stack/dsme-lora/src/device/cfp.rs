@@ -40,20 +40,20 @@ impl Device {
     pub(super) fn plan_uplink(&mut self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let gts = self.uplink_gts();
         let (Some(tracker), Some(gts), Some(frame)) =
-            (&self.tracker, gts, self.mailbox.head(ChannelAccess::Slot))
+            (&self.tracker, gts, self.queues.head(ChannelAccess::Slot))
         else {
             return;
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
         let affordable =
-            (self.uplink_duty).affordable_at(schedule.payload_airtime(frame.payload.len()));
+            (self.uplink_duty).available_at(schedule.payload_airtime(frame.payload.len()));
         let earliest = clock.remote(affordable.max(now) + MIN_LEAD_TIME + ROUNDING);
         let slot = gts.next_slot(schedule, schedule.slot_with_frame_after(earliest));
         let at = clock.local(schedule.frame_start(slot));
         // Otherwise a beacon must come first, and that is planned anyway.
         if tracker.may_send(at)
             && self
-                .mailbox
+                .queues
                 .can_await_ack(schedule.beacon_of_slot(slot).wrapping_add(1))
         {
             scheduler.offer_action(at, RadioTask::Uplink(slot));
@@ -69,7 +69,7 @@ impl Device {
             schedule.uplink_sequence(slot, tracker.epoch),
         );
         let header = Header::new(tracker.pan_id, from, Address::COORDINATOR, sequence);
-        let frame = header.emit(Body::Data(&self.mailbox.head(ChannelAccess::Slot)?.payload));
+        let frame = header.emit(Body::Data(&self.queues.head(ChannelAccess::Slot)?.payload));
         let secured_frame = self.secure_frame(frame);
         let paid = |frame: &FrameBytes| {
             (self.uplink_duty).try_spend(schedule.airtime(frame.len()), Duration::ZERO, at)
@@ -78,15 +78,15 @@ impl Device {
             // The slot was chosen to be affordable. If the frame is refused anyway, it must leave
             // the queue, or it would be planned forever.
             count(&mut self.counters.duty_deferrals);
-            self.mailbox.finish(ChannelAccess::Slot, TxStatus::NotSent);
+            self.queues.finish(ChannelAccess::Slot, TxStatus::NotSent);
             return None;
         };
         if self.params.beacon_acks {
             let beacon = schedule.beacon_of_slot(slot).wrapping_add(1);
-            self.mailbox
+            self.queues
                 .await_ack(beacon, schedule.ack_bit(slot, index));
         } else {
-            self.mailbox
+            self.queues
                 .finish(ChannelAccess::Slot, TxStatus::Unconfirmed);
         }
         let channel = Channel::Uplink(schedule.uplink_hz(slot, index, hopping));

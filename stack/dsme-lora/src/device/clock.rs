@@ -38,7 +38,7 @@ pub(super) struct SyncPoint {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Clock {
     /// The latest sync point, from which conversions extrapolate.
-    anchor: SyncPoint,
+    last_sync: SyncPoint,
     /// The rate by which a span grows when it is converted to local time.
     to_local: i32,
     /// The rate by which a span grows when it is converted to remote time.
@@ -83,7 +83,7 @@ impl Clock {
 
     /// Converts remote time to local time.
     pub(super) fn local(&self, remote: Duration) -> Instant {
-        let (from, to) = (self.anchor.remote.as_micros(), self.anchor.local);
+        let (from, to) = (self.last_sync.remote.as_micros(), self.last_sync.local);
         Instant::from_micros(project(
             remote.as_micros(),
             from,
@@ -94,7 +94,7 @@ impl Clock {
 
     /// Converts local time to remote time.
     pub(super) fn remote(&self, local: Instant) -> Duration {
-        let (from, to) = (self.anchor.local.as_micros(), self.anchor.remote);
+        let (from, to) = (self.last_sync.local.as_micros(), self.last_sync.remote);
         Duration::from_micros(project(
             local.as_micros(),
             from,
@@ -110,7 +110,7 @@ impl Clock {
 
     /// Returns the most by which a conversion of the instant `at` may be wrong.
     pub(super) fn uncertainty(&self, at: Instant) -> Duration {
-        TIMING_MARGIN + scale_by_rate(distance(at, self.anchor.local), self.rate_error)
+        TIMING_MARGIN + scale_by_rate(distance(at, self.last_sync.local), self.rate_error)
     }
 
     /// Returns for how long after the last beacon the uncertainty stays within `limit`.
@@ -121,7 +121,7 @@ impl Clock {
     /// Returns a clock whose remote side is UTC, given that UTC was `utc` microseconds at network
     /// time `time`.
     pub(super) fn to_utc(mut self, time: Duration, utc: u64) -> Self {
-        self.anchor.remote = Duration::from_micros(utc) + (self.anchor.remote - time);
+        self.last_sync.remote = Duration::from_micros(utc) + (self.last_sync.remote - time);
         self.rate_error += COORDINATOR_ERROR;
         self
     }
@@ -147,7 +147,7 @@ impl ClockEstimator {
     pub(super) fn new(point: SyncPoint) -> Self {
         Self {
             clock: Clock {
-                anchor: point,
+                last_sync: point,
                 to_local: 0,
                 to_remote: 0,
                 rate_error: TOLERANCE,
@@ -159,7 +159,7 @@ impl ClockEstimator {
 
     /// Returns whether a sync point can come from the same coordinator clock as the last.
     pub(super) fn is_consistent(&self, point: SyncPoint) -> bool {
-        let anchor = self.clock.anchor;
+        let anchor = self.clock.last_sync;
         let span = point.remote - anchor.remote;
         span > Duration::ZERO
             && distance(anchor.local + span, point.local) <= span / 64 + TIMING_MARGIN * 2
@@ -170,7 +170,7 @@ impl ClockEstimator {
     pub(super) fn observe(&mut self, point: SyncPoint) {
         let error = distance(self.clock.local(point.remote), point.local);
         if error > self.clock.uncertainty(point.local) + TIMING_MARGIN
-            || point.remote - self.clock.anchor.remote > MAX_GAP
+            || point.remote - self.clock.last_sync.remote > MAX_GAP
         {
             *self = Self::new(point);
             return;
@@ -187,7 +187,7 @@ impl ClockEstimator {
             false => (remote - local, -1),
         };
         self.clock = Clock {
-            anchor: point,
+            last_sync: point,
             to_local: sign * rate(gap, remote),
             to_remote: -sign * rate(gap, local),
             rate_error: rate(TIMING_MARGIN, remote) as u32 + MAX_WANDER,

@@ -4,9 +4,9 @@
 use micros::{Duration, Instant, count};
 
 use super::Device;
-use super::association::{Association, AssociationState, Stage};
+use super::association::{Association, AssociationState, GtsStage};
 use super::event::LossReason;
-use super::mailbox::StoredEvent;
+use super::queues::StoredEvent;
 use crate::csma::REPLY_WAIT_PERIODS;
 use crate::gts::GtsAllocation;
 use crate::params::AllocationMode;
@@ -23,7 +23,7 @@ const PAN_AT_CAPACITY_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 /// Failures widen the spread up to this many periods: some 20 minutes of CAP at SF7, enough for
 /// 1,000 devices.
-const MAX_SPREAD: u32 = 1 << 16;
+const MAX_EXTRA_BACKOFF: u32 = 1 << 16;
 
 /// How many backoff periods a response is awaited if the request was not acknowledged.
 const UNACKNOWLEDGED_WAIT_PERIODS: u32 = 24;
@@ -65,7 +65,7 @@ impl Device {
         let Some((association, tracker)) = self.association().zip(self.tracker.as_ref()) else {
             return;
         };
-        let allocate = association.stage != Stage::Leaving;
+        let allocate = association.stage != GtsStage::Leaving;
         let next = directions.iter().find_map(|&direction| {
             let gts = association.allocation.exclusive(direction)?;
             Some(gts.descriptor(&tracker.schedule, direction, allocate))
@@ -74,7 +74,7 @@ impl Device {
         match next.filter(|_| self.params.allocation == AllocationMode::Negotiated) {
             Some(descriptor) => self.start_command(MacCommand::GtsRequest(descriptor)),
             None if allocate => {
-                self.set_stage(Stage::Ready);
+                self.set_stage(GtsStage::Ready);
                 self.announce_ready();
             }
             None => self.start_command(MacCommand::Disassociation),
@@ -140,11 +140,11 @@ impl Device {
                     coordinator: from,
                     confirmed_at: pending.sent_at,
                     allocation: GtsAllocation::NONE,
-                    stage: Stage::Unallocated,
+                    stage: GtsStage::Unallocated,
                     last_received: (0, Instant::ZERO),
                 });
                 count(&mut self.counters.associations);
-                self.mailbox
+                self.queues
                     .push_event(StoredEvent::Associated, &mut self.counters);
             }
             (MacCommand::AssociationRequest, MacCommand::AssociationResponse(None)) => {
@@ -191,7 +191,7 @@ impl Device {
         self.pending_command = None;
         // A failure costs little, and slow growth makes the spread settle near the number of
         // contenders.
-        self.command_spread = (self.command_spread + self.command_spread / 8 + 16).min(MAX_SPREAD);
+        self.extra_command_backoff = (self.extra_command_backoff + self.extra_command_backoff / 8 + 16).min(MAX_EXTRA_BACKOFF);
         match command {
             MacCommand::GtsRequest(descriptor) if descriptor.allocate => {
                 self.start_command(command)
@@ -203,7 +203,7 @@ impl Device {
 
     fn end_command(&mut self) {
         self.pending_command = None;
-        self.command_spread = 0;
+        self.extra_command_backoff = 0;
         self.attempt.take_if(|attempt| attempt.is_command());
     }
 }

@@ -101,7 +101,7 @@ impl CapAttempt {
     ) {
         let (schedule, len) = (&tracker.schedule, usize::from(self.len));
         let airtime = schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD));
-        let affordable_at = ledger.affordable_at(airtime * 2);
+        let affordable_at = ledger.available_at(airtime * 2);
         let (range, ccas) = if core::mem::take(&mut self.is_follow_up) && affordable_at <= now {
             (FOLLOW_UP_RANGE, 1)
         } else {
@@ -146,7 +146,7 @@ impl Device {
                     // Only this interval's beacon shows that the coordinator has not restarted and
                     // given this device's short address to another.
                     let has_current_beacon =
-                        schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_heard;
+                        schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_beacon;
                     if has_current_beacon && tracker.may_send(at) {
                         scheduler.offer_action(at, RadioTask::Csma);
                     }
@@ -171,11 +171,11 @@ impl Device {
                 Some(pending) => (
                     CapFrame::Command(pending.command),
                     MAX_COMMAND_LEN,
-                    range + self.command_spread,
-                    self.command_spread == 0,
+                    range + self.extra_command_backoff,
+                    self.extra_command_backoff == 0,
                 ),
                 None => {
-                    let frame = self.mailbox.head(ChannelAccess::Cap)?;
+                    let frame = self.queues.head(ChannelAccess::Cap)?;
                     let len = frame.payload.len() + DATA_OVERHEAD;
                     (CapFrame::Data(frame.handle), len, range, frame.wants_reply)
                 }
@@ -218,7 +218,7 @@ impl Device {
                 command == MacCommand::DataRequest && self.params.indirect
             }
             _ => {
-                let frame = self.mailbox.head(ChannelAccess::Cap)?;
+                let frame = self.queues.head(ChannelAccess::Cap)?;
                 frame.was_transmitted = true;
                 frame.wants_reply
             }
@@ -252,7 +252,7 @@ impl Device {
         };
         let plain = header.emit(match attempt.frame {
             CapFrame::Command(command) => Body::Command(command),
-            CapFrame::Data(_) => Body::Data(&self.mailbox.head(ChannelAccess::Cap)?.payload),
+            CapFrame::Data(_) => Body::Data(&self.queues.head(ChannelAccess::Cap)?.payload),
         });
         self.secure_frame(plain)
     }
@@ -345,7 +345,7 @@ impl Device {
     fn finish_attempt(&mut self, status: TxStatus, now: Instant) {
         match self.attempt.take().map(|attempt| attempt.frame) {
             Some(CapFrame::Command(_)) => self.handle_command_sent(status, now),
-            Some(CapFrame::Data(_)) => self.mailbox.finish(ChannelAccess::Cap, status),
+            Some(CapFrame::Data(_)) => self.queues.finish(ChannelAccess::Cap, status),
             None => {}
         }
     }

@@ -20,7 +20,7 @@ mod contention;
 mod event;
 mod idle;
 mod keys;
-mod mailbox;
+mod queues;
 mod neighbour_scan;
 mod radio_tasks;
 mod receive;
@@ -44,14 +44,14 @@ use crate::service::{
     ChannelAccess, Counters, ExtendedAddress, FrameHandle, SendError, ShortAddress,
 };
 use crate::wire::Address;
-use association::{Association, AssociationState, Stage};
+use association::{Association, AssociationState, GtsStage};
 use clock::Clock;
 use commands::PendingCommand;
 use contention::CapAttempt;
 pub use event::{DeviceEvent, LossReason};
 pub use idle::IdleListening;
 use keys::KeyState;
-use mailbox::Mailbox;
+use queues::DeviceQueues;
 use neighbour_scan::NeighbourScan;
 use scan::Scan;
 use task::RadioTask;
@@ -91,7 +91,7 @@ pub struct Device {
     /// How many times in a row the device has been refused.
     refusals: u16,
     /// The further backoff periods over which the next MAC command is spread.
-    command_spread: u32,
+    extra_command_backoff: u32,
     sequences: SequenceNumbers,
     state: AssociationState,
     pending_command: Option<PendingCommand>,
@@ -125,7 +125,7 @@ pub struct Device {
     counters: Counters,
     aes: Aes,
     keys: KeyState,
-    mailbox: Mailbox,
+    queues: DeviceQueues,
 }
 
 impl Device {
@@ -168,13 +168,13 @@ impl Device {
             state: AssociationState::Joining,
             refusals: 0,
             pending_command: None,
-            command_spread: association::JOIN_SPREAD,
+            extra_command_backoff: association::JOIN_EXTRA_BACKOFF,
             attempt: None,
             reply_until: Instant::ZERO,
             broadcast_until: Instant::ZERO,
             follow_up_until: Instant::ZERO,
             pending_ack: None,
-            mailbox: Mailbox::new(),
+            queues: DeviceQueues::new(),
             running: None,
             has_new_work: false,
             receives_multicast: false,
@@ -184,7 +184,7 @@ impl Device {
 
     /// Takes the next event for the upper layer.
     pub fn poll_event(&mut self) -> Option<DeviceEvent> {
-        self.mailbox.poll_event()
+        self.queues.poll_event()
     }
 
     /// Queues a payload for the coordinator, for the uplink GTS or the CAP.
@@ -212,7 +212,7 @@ impl Device {
         payload: &[u8],
     ) -> Result<FrameHandle, SendError> {
         let (association, tracker) = (self.association().zip(self.tracker.as_ref()))
-            .filter(|(association, _)| association.stage != Stage::Leaving)
+            .filter(|(association, _)| association.stage != GtsStage::Leaving)
             .ok_or(SendError::NotAssociated)?;
         if access != ChannelAccess::Cap
             && (access != ChannelAccess::Slot || association.allocation.uplink.is_none())
@@ -222,7 +222,7 @@ impl Device {
         if payload.len() > tracker.schedule.max_payload() {
             return Err(SendError::TooLong);
         }
-        let queued = self.mailbox.enqueue(access, wants_reply, payload);
+        let queued = self.queues.enqueue(access, wants_reply, payload);
         match queued {
             Ok(_) => self.has_new_work = true,
             Err(_) => count(&mut self.counters.queue_full),
@@ -233,7 +233,7 @@ impl Device {
     /// Withdraws a queued frame, for which no event then follows. Returns false if it has been on
     /// the air.
     pub fn cancel(&mut self, handle: FrameHandle) -> bool {
-        let cancelled = self.mailbox.cancel(handle);
+        let cancelled = self.queues.cancel(handle);
         if cancelled {
             self.attempt.take_if(|attempt| attempt.carries(handle));
         }
@@ -285,7 +285,7 @@ impl Device {
     /// Returns the allocation that was passed to [`Device::use_allocation`] in this association.
     pub fn allocation(&self) -> Option<GtsAllocation> {
         let association = self.association()?;
-        (association.stage != Stage::Unallocated).then_some(association.allocation)
+        (association.stage != GtsStage::Unallocated).then_some(association.allocation)
     }
 
     /// Returns the schedule of the network last heard.

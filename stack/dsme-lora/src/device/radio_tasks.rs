@@ -48,7 +48,7 @@ impl Mac for Device {
     }
 
     fn has_events(&self) -> bool {
-        self.mailbox.has_events()
+        self.queues.has_events()
     }
 }
 

@@ -5,7 +5,7 @@ use micros::{Instant, count};
 use super::Device;
 use super::association::AssociationState;
 use super::keys::KeyState;
-use super::mailbox::StoredEvent;
+use super::queues::StoredEvent;
 use crate::csma::{PendingAck, REPLY_WAIT_PERIODS};
 use crate::radio::FrameBytes;
 use crate::scheduler::ReceivedFrame;
@@ -153,7 +153,7 @@ impl Device {
         };
         let broadcast = header.destination == Address::BROADCAST;
         if !self
-            .mailbox
+            .queues
             .push_event_with_payload(event, payload, &mut self.counters)
         {
             return false;

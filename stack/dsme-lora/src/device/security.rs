@@ -5,7 +5,7 @@ use micros::{Duration, count};
 
 use super::Device;
 use super::keys::{KeyState, SessionKeys};
-use super::mailbox::StoredEvent;
+use super::queues::StoredEvent;
 use crate::cipher::Key;
 use crate::radio::FrameBytes;
 use crate::service::{GroupKey, LinkKeys};
@@ -22,7 +22,7 @@ impl Device {
     /// If the keys show that the beacons so far were replayed, the association ends instead.
     /// Replayed beacons have valid MICs, so their acknowledgements and times would be trusted.
     pub fn install_keys(&mut self, keys: LinkKeys) {
-        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming < keys.next_beacon) {
+        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming_beacon < keys.next_beacon) {
             count(&mut self.counters.replays);
             return self.pause(REPLAY_PAUSE);
         }
@@ -38,7 +38,7 @@ impl Device {
             self.update_utc(&beacon);
         }
         self.keys = KeyState::Installed(session);
-        self.mailbox.flush();
+        self.queues.flush();
         (self.attempt, self.has_new_work) = (None, true);
     }
 
@@ -67,7 +67,7 @@ impl Device {
             && session.record_announcement(index)
         {
             let seconds = (within.as_micros() / 1_000_000) as u32;
-            (self.mailbox).push_event(StoredEvent::GroupKeyExpiring(seconds), &mut self.counters);
+            (self.queues).push_event(StoredEvent::GroupKeyExpiring(seconds), &mut self.counters);
         }
     }
 
@@ -117,7 +117,7 @@ impl Device {
         let is_new = match (frame, &self.tracker) {
             // A beacon is judged by its number and not its frame counter: it is new if its time has
             // not passed.
-            (Frame::Beacon(beacon), Some(tracker)) => beacon.number >= tracker.upcoming,
+            (Frame::Beacon(beacon), Some(tracker)) => beacon.number >= tracker.upcoming_beacon,
             _ => session.is_new(secured_frame),
         };
         if !is_new {

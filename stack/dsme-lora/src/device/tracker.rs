@@ -33,9 +33,9 @@ pub(super) struct BeaconTracker {
     pub association_permit: bool,
     estimator: ClockEstimator,
     /// The number of the last beacon received.
-    pub last_heard: u32,
+    pub last_beacon: u32,
     /// The number of the first beacon whose time has not passed.
-    pub upcoming: u32,
+    pub upcoming_beacon: u32,
     /// The number of the first beacon that an idle device needs.
     skip_until: u32,
     /// The number of the beacon for which the receiver has been turned on.
@@ -53,8 +53,8 @@ impl BeaconTracker {
             hopping: beacon.hopping,
             association_permit: false,
             estimator: ClockEstimator::new(point),
-            last_heard: beacon.number,
-            upcoming: beacon.number.saturating_add(1),
+            last_beacon: beacon.number,
+            upcoming_beacon: beacon.number.saturating_add(1),
             skip_until: 0,
             listening_for: None,
             miss_history: 0,
@@ -75,7 +75,7 @@ impl BeaconTracker {
     ) -> bool {
         let same = (self.pan_id, self.epoch, self.schedule)
             == (beacon.pan_id, beacon.epoch, schedule)
-            && beacon.number > self.last_heard
+            && beacon.number > self.last_beacon
             && self.estimator.is_consistent(point);
         if same {
             self.estimator.observe(point);
@@ -92,7 +92,7 @@ impl BeaconTracker {
     /// Lets an idle device sleep through the next beacons.
     pub(super) fn skip_idle_beacons(&mut self, allocation: GtsAllocation) {
         let beacons = idle_beacon_stride(&self.schedule, allocation, self.clock());
-        self.skip_until = self.last_heard.saturating_add(beacons);
+        self.skip_until = self.last_beacon.saturating_add(beacons);
     }
 
     /// Makes the device listen for the next beacon even if it is idle.
@@ -114,14 +114,14 @@ impl BeaconTracker {
     /// listened for was missed.
     pub(super) fn advance(&mut self, radio: &RadioState, now: Instant) -> bool {
         let current = self.schedule.beacon_of_slot(self.slot_at(now));
-        self.upcoming = self.upcoming.max(current);
-        let window = self.beacon_window(self.upcoming, RxWindowMode::Measured);
+        self.upcoming_beacon = self.upcoming_beacon.max(current);
+        let window = self.beacon_window(self.upcoming_beacon, RxWindowMode::Measured);
         if radio.listen_start(window, now).is_none() {
-            self.upcoming = self.upcoming.saturating_add(1);
+            self.upcoming_beacon = self.upcoming_beacon.saturating_add(1);
         }
         let missed = self
             .listening_for
-            .take_if(|tried| *tried < self.upcoming)
+            .take_if(|tried| *tried < self.upcoming_beacon)
             .is_some();
         if missed {
             self.miss_history = self.miss_history << 1 | 1;
@@ -132,7 +132,7 @@ impl BeaconTracker {
 
     /// Returns the number of the beacon to listen for next.
     pub(super) fn next_beacon(&self, idle: bool) -> u32 {
-        self.upcoming.max(if idle { self.skip_until } else { 0 })
+        self.upcoming_beacon.max(if idle { self.skip_until } else { 0 })
     }
 
     pub(super) fn slot_at(&self, now: Instant) -> u64 {

@@ -14,7 +14,7 @@ const BURST_TIME_DIVISOR: u64 = 9;
 
 impl Schedule {
     /// Returns the number of backoff periods from one frame of a burst to the next.
-    fn multicast_pitch(&self) -> u64 {
+    fn periods_per_multicast_frame(&self) -> u64 {
         let frame = self.max_frame_airtime() + self.guard();
         frame
             .as_micros()
@@ -25,7 +25,7 @@ impl Schedule {
     fn frames_per_burst(&self) -> u64 {
         let wanted = (self.cap_spacing().as_micros())
             .div_ceil(self.max_frame_airtime().as_micros() * BURST_TIME_DIVISOR);
-        wanted.min(self.periods_per_cap() / 2 / self.multicast_pitch())
+        wanted.min(self.periods_per_cap() / 2 / self.periods_per_multicast_frame())
     }
 
     /// Returns the mean time between two opportunities to send a multicast frame.
@@ -35,7 +35,7 @@ impl Schedule {
 
     /// Returns the first network time after `time` at which a multicast frame can start.
     pub(crate) fn next_multicast_start(&self, time: Duration) -> Duration {
-        let (per_cap, pitch) = (self.periods_per_cap(), self.multicast_pitch());
+        let (per_cap, pitch) = (self.periods_per_cap(), self.periods_per_multicast_frame());
         let period = self.period_after(time);
         let end = (period / per_cap + 1) * per_cap;
         self.period_start(match (end - period) / pitch {

@@ -58,7 +58,7 @@ impl<const N: usize> Forwarder<'_, N> {
         let upstream = self.route(cx, entry.from, interest)?;
         self.extend_trigger(cx, entry.from, interest);
 
-        let is_same_request = |other: &PitEntry| other.variant == entry.variant;
+        let is_same_request = |other: &PitEntry| other.aggregation_hash == entry.aggregation_hash;
         let from_same_face = self
             .pit
             .find(name, |old| is_same_request(old) && old.from == entry.from);
@@ -172,7 +172,7 @@ impl<const N: usize> Forwarder<'_, N> {
                 return Ok(id);
             }
             let name = key(interest.name);
-            let Some(other) = self.pit.displaceable(name, entry.sent.face, buffer) else {
+            let Some(other) = self.pit.entry_to_displace(name, entry.sent.face, buffer) else {
                 break;
             };
             count(&mut self.counters.displaced);
@@ -207,7 +207,7 @@ impl<const N: usize> Forwarder<'_, N> {
             self.pit.remove(id);
             return count(&mut self.counters.oversized);
         };
-        let (variant, face) = (self.pit.entries[id].variant, self.pit.entries[id].sent.face);
+        let (variant, face) = (self.pit.entries[id].aggregation_hash, self.pit.entries[id].sent.face);
         let sent = OutRecord {
             face,
             nonce,
@@ -215,7 +215,7 @@ impl<const N: usize> Forwarder<'_, N> {
             until: cx.now + self.policy.uncapped_lifetime(interest),
         };
         self.pit.for_each(key(interest.name), |pit, id| {
-            if pit.entries[id].variant == variant && pit.entries[id].sent.face == face {
+            if pit.entries[id].aggregation_hash == variant && pit.entries[id].sent.face == face {
                 pit.update(id, |entry| entry.sent = sent);
             }
         });

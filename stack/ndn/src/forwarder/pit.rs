@@ -53,7 +53,7 @@ pub(super) struct PitEntry {
     pub(super) has_digest: bool,
     /// A hash of the fields, other than the key, that must agree for two Interests to be
     /// aggregated.
-    pub(super) variant: u32,
+    pub(super) aggregation_hash: u32,
     /// The Interest's reflexive name prefix, if it is a trigger.
     pub(super) reflexive_prefix: reflexive::Prefix,
     pub(super) expires: Instant,
@@ -72,7 +72,7 @@ impl PitEntry {
         accepts_nack: false,
         can_be_prefix: false,
         has_digest: false,
-        variant: 0,
+        aggregation_hash: 0,
         reflexive_prefix: [0; 16],
         expires: Instant::ZERO,
         sent: OutRecord {
@@ -103,7 +103,7 @@ impl PitEntry {
             token_len: token.len() as u8,
             can_be_prefix: interest.can_be_prefix,
             has_digest: digest.is_some(),
-            variant: fingerprint(&[&flags, digest.unwrap_or_default(), hint.as_bytes()]),
+            aggregation_hash: fingerprint(&[&flags, digest.unwrap_or_default(), hint.as_bytes()]),
             ..Self::EMPTY
         };
         entry.token[..token.len()].copy_from_slice(token);
@@ -251,7 +251,7 @@ impl<'a> Pit<'a> {
     /// and otherwise at the first name component that differs. The branch with more entries loses
     /// one, provided that this makes the two more even. So a prefix that never answers can fill the
     /// table, but cannot keep others out.
-    pub(super) fn displaceable(
+    pub(super) fn entry_to_displace(
         &self,
         name: Name,
         upstream: FaceId,

@@ -44,7 +44,7 @@ pub(crate) struct Blocks<'a> {
     /// The head of the list of released blocks.
     released: u32,
     /// Blocks above this number have never been used.
-    touched: u32,
+    highest_used: u32,
     used: usize,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Blocks<'a> {
         Self {
             blocks,
             released: NONE,
-            touched: 0,
+            highest_used: 0,
             used: 0,
         }
     }
@@ -123,8 +123,8 @@ impl<'a> Blocks<'a> {
         self.used += 1;
         let number = self.released;
         if number == NONE {
-            self.touched += 1;
-            return self.touched;
+            self.highest_used += 1;
+            return self.highest_used;
         }
         self.released = self.block_mut(number).next;
         number

@@ -155,7 +155,7 @@ impl<'a> Interest<'a> {
                 }
             });
             let name_end = writer.written().len();
-            self.write_guiders(writer, |writer| {
+            self.write_forwarding_fields(writer, |writer| {
                 if let Some(hint) = self.forwarding_hint {
                     writer.nested(types::FORWARDING_HINT, |writer| {
                         writer.put(types::NAME, hint.as_bytes());
@@ -196,7 +196,7 @@ impl<'a> Interest<'a> {
         let mut writer = tlv::packet_writer(buffer);
         writer.nested(types::INTEREST, |writer| {
             writer.put(types::NAME, self.name.as_bytes());
-            next.write_guiders(writer, |writer| {
+            next.write_forwarding_fields(writer, |writer| {
                 if !self.hints.is_empty() {
                     writer.put(types::FORWARDING_HINT, self.hints);
                 }
@@ -210,7 +210,7 @@ impl<'a> Interest<'a> {
     }
 
     /// Writes the elements between the name and the parameters.
-    fn write_guiders(&self, writer: &mut Writer, write_hint: impl FnOnce(&mut Writer)) {
+    fn write_forwarding_fields(&self, writer: &mut Writer, write_hint: impl FnOnce(&mut Writer)) {
         if self.can_be_prefix {
             writer.put(types::CAN_BE_PREFIX, &[]);
         }

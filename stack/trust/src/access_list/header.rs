@@ -34,7 +34,7 @@ pub struct Header {
     pub voucher: Signature,
     /// The credentials for the current site epoch, or `None` until the site has revoked a gateway.
     pub epoch: Option<SiteEpoch>,
-    pub(crate) sink_key: WrappedKey,
+    pub(crate) wrapped_sink_key: WrappedKey,
 }
 
 impl Header {
@@ -57,7 +57,7 @@ impl Header {
         for signature in [self.site_signature, self.gateway_signature, self.voucher] {
             writer.put(&signature.0);
         }
-        writer.put(&self.sink_key);
+        writer.put(&self.wrapped_sink_key);
         if let Some(epoch) = &self.epoch {
             epoch.notice.write(writer);
             writer.put(&epoch.voucher.0);
@@ -72,7 +72,7 @@ impl Header {
             site_signature: Signature(reader.array()?),
             gateway_signature: Signature(reader.array()?),
             voucher: Signature(reader.array()?),
-            sink_key: reader.array()?,
+            wrapped_sink_key: reader.array()?,
             epoch: match version {
                 VERSION => None,
                 VERSION_WITH_EPOCH => Some(SiteEpoch {
@@ -86,7 +86,7 @@ impl Header {
 
     /// Decrypts the sink key. Returns `None` if the list was made for another gateway's key.
     pub fn sink_key(&self, crypto: &dyn Crypto, gateway: &Credentials) -> Option<SinkKey> {
-        let mut wrapped = self.sink_key;
+        let mut wrapped = self.wrapped_sink_key;
         let (x, sealed) = wrapped.split_first_chunk_mut()?;
         let key = wrapping_key(crypto.agree(&gateway.secret, x)?, x);
         wrapping_cipher(crypto, &key)

@@ -156,7 +156,7 @@ fn replies() -> Vec<Vec<u8>> {
             validity: VALIDITY,
             network_time: TIME,
             delay: TIME,
-            lifetime: TIME,
+            settings_lifetime: TIME,
             call_lifetime: TIME,
             speed: 1,
         }),

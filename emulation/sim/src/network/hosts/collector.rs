@@ -33,7 +33,7 @@ pub(crate) struct Collector {
     nodes: BTreeMap<String, NodeState>,
     /// The health reports of gateways, by gateway name and report number.
     gateway_reports: HashMap<(String, u32), Box<[u8]>>,
-    next_report: u32,
+    next_report_number: u32,
 }
 
 impl Collector {
@@ -43,17 +43,17 @@ impl Collector {
                 .map(|series| (series.name.to_string(), NodeState::default()))
                 .collect(),
             gateway_reports: HashMap::new(),
-            next_report: 0,
+            next_report_number: 0,
         }
     }
 
     /// Returns one more than the highest number of any gateway's health report.
-    pub(crate) fn next_report(&self) -> u32 {
-        self.next_report
+    pub(crate) fn next_report_number(&self) -> u32 {
+        self.next_report_number
     }
 
     /// Returns the highest reading number that the collector holds under this node name.
-    pub(crate) fn highest(&self, node: &str) -> Option<u32> {
+    pub(crate) fn highest_number(&self, node: &str) -> Option<u32> {
         self.nodes.get(node)?.inventory.highest()
     }
 
@@ -92,7 +92,7 @@ impl Collector {
             Some(earlier) => log.readings.reused_names += u64::from(*earlier != *reading.value),
             None => log.count("sink", [("gateway_reports", 1u8)]),
         }
-        self.next_report = self.next_report.max(reading.number.saturating_add(1));
+        self.next_report_number = self.next_report_number.max(reading.number.saturating_add(1));
     }
 
     /// Logs a reading of `series` as delivered, and assigns its sample time.

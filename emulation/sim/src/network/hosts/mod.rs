@@ -182,7 +182,7 @@ impl Hosts {
     }
 
     /// Puts a packet from a gateway on its wire to the forwarder.
-    pub(crate) fn receive(
+    pub(crate) fn send_from_gateway(
         &mut self,
         now: Instant,
         gateway: usize,
@@ -288,10 +288,10 @@ impl Hosts {
         while let Some(packet) = self.wires.pop_at(now, Peer::Sink) {
             if let Some(sink) = &mut self.sink {
                 let utc = self.scenario.clocks.collector.utc(now);
-                sink.set_next_report(self.collector.next_report());
+                sink.set_next_report(self.collector.next_report_number());
                 sink.handle_packet(now, Some(utc), &packet);
-                if let Some(question) = sink.poll_question() {
-                    sink.answer(&question, self.collector.highest(&question.node));
+                if let Some(question) = sink.poll_numbering_query() {
+                    sink.answer_numbering_query(&question, self.collector.highest_number(&question.node));
                 }
             }
         }
@@ -316,7 +316,7 @@ impl Hosts {
 
     fn run_operator_tasks(&mut self, now: Instant, log: &mut RunLog) {
         while let Some(packet) = self.wires.pop_at(now, Peer::Operator) {
-            self.tasks.receive(now, &packet);
+            self.tasks.handle_packet(now, &packet);
             self.tasks_at = now;
         }
         if self.tasks_at <= now {

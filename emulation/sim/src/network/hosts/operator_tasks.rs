@@ -64,7 +64,7 @@ impl OperatorTasks {
     }
 
     /// Hands a packet from the forwarder to every task.
-    pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) {
+    pub(crate) fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         (self.callers.iter_mut()).for_each(|(.., caller)| caller.handle_packet(now, packet));
         (self.publishers.iter_mut())
             .for_each(|(_, publisher)| publisher.handle_packet(now, packet));
@@ -114,7 +114,7 @@ impl OperatorTasks {
                     site: scenario.site.clone(),
                     node,
                     address: listed.identity.address(),
-                    command: spec.order.clone(),
+                    command: spec.command.clone(),
                     sequence: summary.sequence,
                     lifetime: spec.lifetime,
                 };

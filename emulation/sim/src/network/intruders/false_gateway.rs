@@ -77,7 +77,7 @@ impl FalseGateway {
             gateway.switch_off(now, air, &mut self.log);
         }
         while let Some(packet) = gateway.pop_packet(now) {
-            if gateway.operator.receive(now, &packet) {
+            if gateway.operator.handle_packet(now, &packet) {
                 self.operator_at = now;
             }
         }
@@ -85,7 +85,7 @@ impl FalseGateway {
             let packet;
             (packet, self.operator_at) = gateway.operator.poll(now);
             if let Some(packet) = packet {
-                gateway.receive(now, &packet);
+                gateway.send_from_host(now, &packet);
             }
         }
         self.run(now, air, None);

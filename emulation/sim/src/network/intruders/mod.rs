@@ -122,10 +122,10 @@ impl Intruders {
     /// Adds the intruders' counters to the log.
     pub(crate) fn finish(self, now: Instant, log: &mut RunLog) {
         for radio in self.radios {
-            log.count("intruders", [("frames", radio.frames)]);
+            log.count("intruders", [("frames", radio.frames_sent)]);
         }
         for tap in self.taps {
-            log.count("intruders", [("packets", tap.packets)]);
+            log.count("intruders", [("packets", tap.packets_forged)]);
         }
         for gateway in self.gateways {
             gateway.finish(now, log);

@@ -55,7 +55,7 @@ pub(crate) struct RadioIntruder {
     /// The extended addresses that a flood has used since the last beacon.
     fake_addresses: BTreeSet<[u8; 8]>,
     /// The number of frames sent.
-    pub frames: u64,
+    pub frames_sent: u64,
 }
 
 fn record_frame(collection: &mut VecDeque<FrameBytes>, frame: &[u8]) {
@@ -97,7 +97,7 @@ impl RadioIntruder {
             ack_requested_at: Instant::ZERO,
             turnaround: None,
             fake_addresses: BTreeSet::new(),
-            frames: 0,
+            frames_sent: 0,
         }
     }
 
@@ -114,7 +114,7 @@ impl RadioIntruder {
         if let Some((channel, frame)) = due.map(|first| first.remove())
             && !std::mem::replace(&mut self.is_sending, true)
         {
-            self.frames += 1;
+            self.frames_sent += 1;
             air.start(now, self.id, now, channel, Operation::Transmit(frame));
         }
     }
@@ -166,7 +166,7 @@ impl RadioIntruder {
     }
 
     /// Draws the number of a CAP of the current beacon interval.
-    fn any_cap(&mut self) -> u64 {
+    fn random_cap(&mut self) -> u64 {
         let caps = self.schedule.beacon_interval().as_micros() / self.cap_period().as_micros();
         self.random.bits() % caps
     }
@@ -188,7 +188,7 @@ impl RadioIntruder {
     ) -> Option<FrameBytes> {
         if fields.kind() == BEACON {
             let (cap, old) = (
-                self.any_cap(),
+                self.random_cap(),
                 pick_recorded(&self.cap_frames, &mut self.random),
             );
             self.send_in_cap(cap, old);
@@ -243,7 +243,7 @@ impl RadioIntruder {
             let mut elapsed = self.random.exponential(interval);
             while elapsed < self.schedule.beacon_interval() {
                 elapsed += self.random.exponential(interval);
-                let (fake_address, cap) = (self.random.bits().to_le_bytes(), self.any_cap());
+                let (fake_address, cap) = (self.random.bits().to_le_bytes(), self.random_cap());
                 let request = FrameFields::for_gateway(
                     COMMAND,
                     fields.pan,

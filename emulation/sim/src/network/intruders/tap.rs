@@ -31,7 +31,7 @@ pub(crate) struct Tap {
     sink: NameBuf,
     random: Random,
     /// The number of packets forged.
-    pub packets: u64,
+    pub packets_forged: u64,
 }
 
 impl Tap {
@@ -46,7 +46,7 @@ impl Tap {
             spec,
             sink: sink_prefix(scenario),
             random,
-            packets: 0,
+            packets_forged: 0,
         }
     }
 
@@ -54,7 +54,7 @@ impl Tap {
     pub(crate) fn pass(&mut self, now: Instant, packet: Vec<u8>) -> TapOutput {
         let attacks = self.spec.active.contains(&now) && self.random.chance(self.spec.probability);
         let forged = attacks.then(|| self.forge(&packet)).flatten();
-        self.packets += u64::from(forged.is_some());
+        self.packets_forged += u64::from(forged.is_some());
         forged.unwrap_or(TapOutput::Forward(packet))
     }
 

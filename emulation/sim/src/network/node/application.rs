@@ -91,7 +91,7 @@ impl Bootloader {
     }
 
     /// Confirms the running image, so that the next start does not roll back.
-    pub(crate) fn keep(&mut self) {
+    pub(crate) fn confirm_image(&mut self) {
         (self.next, self.is_on_trial) = (None, false);
     }
 

@@ -13,7 +13,7 @@ pub(crate) enum NodeEvent {
     /// A gateway has refused the node.
     Refused(Refusal),
     /// The node has lost its registration.
-    Lost,
+    RegistrationLost,
     /// The node's MAC has new keys.
     NewKeys(SessionKeys),
     /// A reading has been written to flash completely.
@@ -33,7 +33,7 @@ pub(crate) enum NodeEvent {
     /// The node has joined or left a multicast session.
     DownloadToggled,
     /// The node has handed a downloaded file to its application, or an image to its bootloader.
-    Staged(Vec<u8>),
+    ObjectReceived(Vec<u8>),
     /// The node has requested a restart, which takes this long.
     Restart(Duration),
 }

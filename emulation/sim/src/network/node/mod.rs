@@ -3,7 +3,7 @@
 mod application;
 mod event;
 mod last_record;
-mod probe;
+mod harness;
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig};
@@ -14,7 +14,7 @@ use micros::{Duration, Instant};
 use ndn::Name;
 
 pub(super) use self::event::{FetchedData, NodeEvent};
-use self::probe::Probe;
+use self::harness::Harness;
 use super::board::{Board, Program};
 use crate::error::RunError;
 use crate::model::air::{Air, RadioOutcome};
@@ -25,13 +25,13 @@ use crate::scenario::{NodeNaming, Scenario};
 const FETCH_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The state that a node loses at a power cut.
-struct Volatile {
+struct VolatileState {
     mac: Device,
     core: Node,
 }
 
 /// A node that is switched on, in the form that [`Board::run`] takes.
-struct Running<'a>(&'a mut Volatile, &'a mut Probe);
+struct Running<'a>(&'a mut VolatileState, &'a mut Harness);
 
 impl Program for Running<'_> {
     fn mac(&mut self) -> &mut dyn Mac {
@@ -39,7 +39,7 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(Volatile { mac, core }, probe), local) = (self, board.clock.local_time(now));
+        let (Self(VolatileState { mac, core }, probe), local) = (self, board.clock.local_time(now));
         let was_blank = core.status().next.is_none();
         let mut deadline = core.poll(local, mac, &mut probe.platform(now, board));
         if let Some(name) = probe.take_pending_fetch() {
@@ -68,9 +68,9 @@ pub(crate) struct NodeBoard {
     /// The node's index in the scenario, which is also the number of its radio.
     index: usize,
     pub board: Board,
-    probe: Probe,
+    harness: Harness,
     /// The running software, or `None` while the node is off.
-    volatile: Option<Box<Volatile>>,
+    volatile: Option<Box<VolatileState>>,
 }
 
 impl NodeBoard {
@@ -85,7 +85,7 @@ impl NodeBoard {
                 spec.crystal,
                 (FLASH_PAGES + STAGING_PAGES, FLASH_PAGES),
             ),
-            probe: Probe::new(scenario, index),
+            harness: Harness::new(scenario, index),
             volatile: None,
         }
     }
@@ -93,12 +93,12 @@ impl NodeBoard {
     /// Replaces the board, which must be off, with a newly flashed one.
     pub(crate) fn replace(&mut self) {
         self.board.replace();
-        self.probe.reflash();
+        self.harness.reflash();
     }
 
     /// Returns the version of the running firmware.
     pub(crate) fn firmware(&self) -> u32 {
-        self.probe.firmware()
+        self.harness.firmware()
     }
 
     /// Returns the PAN id of the gateway that the node is using.
@@ -113,7 +113,7 @@ impl NodeBoard {
         scenario: &Scenario,
         cause: ResetCause,
     ) -> Result<(), RunError> {
-        let (board, probe) = (&mut self.board, &mut self.probe);
+        let (board, probe) = (&mut self.board, &mut self.harness);
         board.switch_on(now);
         let naming = scenario.renames.naming_at(self.index, now);
         probe.boot(naming, &mut board.flash);
@@ -137,7 +137,7 @@ impl NodeBoard {
                 cause: error.to_string(),
             }
         })?;
-        self.volatile = Some(Box::new(Volatile {
+        self.volatile = Some(Box::new(VolatileState {
             mac: Device::in_region(config, scenario.region, Instant::ZERO),
             core,
         }));
@@ -147,7 +147,7 @@ impl NodeBoard {
     /// Cuts the power.
     pub(crate) fn switch_off(&mut self, now: Instant, air: &mut Air, log: &mut RunLog) {
         self.board.switch_off(now, air);
-        let has_logged = self.probe.handle_power_cut(&self.board.flash);
+        let has_logged = self.harness.handle_power_cut(&self.board.flash);
         log.count("boards", [("logged_at_power_cut", has_logged)]);
         self.record_counters(log);
     }
@@ -196,7 +196,7 @@ impl NodeBoard {
         };
         self.board.wake_core();
         let local = self.board.clock.local_time(now);
-        let platform = &mut self.probe.platform(now, &mut self.board);
+        let platform = &mut self.harness.platform(now, &mut self.board);
         volatile
             .core
             .fetch(local, name, FETCH_LIFETIME, &mut volatile.mac, platform)
@@ -213,14 +213,14 @@ impl NodeBoard {
         let Some(volatile) = &mut self.volatile else {
             return Instant::NEVER;
         };
-        let next = (self.board).run(now, air, outcome, &mut Running(volatile, &mut self.probe));
-        (self.probe).observe(now, &volatile.core, &volatile.mac, &self.board);
+        let next = (self.board).run(now, air, outcome, &mut Running(volatile, &mut self.harness));
+        (self.harness).observe(now, &volatile.core, &volatile.mac, &self.board);
         next
     }
 
     /// Takes what has been observed since the last call.
     pub(crate) fn take_events(&mut self) -> Vec<NodeEvent> {
-        self.probe.take_events()
+        self.harness.take_events()
     }
 }
 

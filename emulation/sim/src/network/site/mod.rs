@@ -88,7 +88,7 @@ impl Site {
             intruders: Intruders::new(&scenario, schedule, &nodes, &mut air),
             guest: None,
             air,
-            faults: scenario.outages.clone(),
+            faults: scenario.faults.clone(),
             board_timers: Timers::new(positions.len()),
             departures: departures(&scenario),
             restarts: Timers::new(nodes.len()),
@@ -165,7 +165,7 @@ impl Site {
         let mut requests = Requests::new(self.scenario.clone());
         requests.wait_promises = promises;
         if let Some(link) = self.external() {
-            (link.arrivals().iter()).for_each(|(&id, &at)| requests.arrived_at_gateway(at, id));
+            (link.arrivals().iter()).for_each(|(&id, &at)| requests.note_gateway_arrival(at, id));
         }
         requests.finish(&mut self.log);
     }
@@ -219,7 +219,7 @@ impl Site {
         self.board_timers.set(self.nodes.len() + index, next);
         for id in gateway.take_arrivals() {
             match &mut self.upstream {
-                Upstream::Simulated(_, requests) => requests.arrived_at_gateway(now, id),
+                Upstream::Simulated(_, requests) => requests.note_gateway_arrival(now, id),
                 Upstream::External(link) => link.note_arrival(now, id),
             }
         }
@@ -261,13 +261,13 @@ impl Site {
     /// Hands a packet from a gateway's serial line to its operator, or else through the intruders'
     /// taps to the hosts.
     fn handle_gateway_packet(&mut self, now: Instant, gateway: usize, packet: Vec<u8>) {
-        if self.gateways[gateway].operator.receive(now, &packet) {
+        if self.gateways[gateway].operator.handle_packet(now, &packet) {
             return self.run_operator(now, gateway);
         }
         match (self.intruders.tap(now, packet), &mut self.upstream) {
             (TapOutput::Reply(packet), _) => self.send_to_gateway(now, gateway, &packet),
             (TapOutput::Forward(packet), Upstream::Simulated(hosts, _)) => {
-                hosts.receive(now, gateway, packet, &mut self.log);
+                hosts.send_from_gateway(now, gateway, packet, &mut self.log);
             }
             (TapOutput::Forward(packet), Upstream::External(_)) => {
                 self.route_external(now, Some(gateway), packet);
@@ -277,7 +277,7 @@ impl Site {
 
     /// Puts a packet on a gateway's serial line, and runs the gateway when the packet arrives.
     fn send_to_gateway(&mut self, now: Instant, gateway: usize, packet: &[u8]) {
-        let arrival = self.gateways[gateway].receive(now, packet);
+        let arrival = self.gateways[gateway].send_from_host(now, packet);
         (self.board_timers).bring_forward(self.nodes.len() + gateway, arrival);
     }
 }
@@ -338,7 +338,7 @@ impl Simulation for Site {
         self.intruders.finish(now, log);
         let boards = (self.nodes.iter().map(|node| &node.board))
             .chain(self.gateways.iter().map(|gateway| &gateway.board));
-        let late_commands = boards.map(|board| ("late_commands", board.late_commands));
+        let late_commands = boards.map(|board| ("late_commands", board.late_transmissions));
         log.count("boards", late_commands);
         if let Upstream::Simulated(hosts, requests) = self.upstream {
             hosts.finish(log);

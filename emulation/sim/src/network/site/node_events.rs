@@ -16,8 +16,8 @@ impl Site {
         match event {
             NodeEvent::Registered(first) => self.handle_registration(now, node, first),
             NodeEvent::Refused(refusal) => self.log_refusal(now, node, refusal),
-            NodeEvent::Lost => self.notify(now, Component::Node(node), SiteEvent::Lost),
-            NodeEvent::NewKeys(keys) => self.log.sessions.push(keys),
+            NodeEvent::RegistrationLost => self.notify(now, Component::Node(node), SiteEvent::Lost),
+            NodeEvent::NewKeys(keys) => self.log.session_keys.push(keys),
             NodeEvent::Logged(id, sample) => self.log_sample(node, id, sample),
             NodeEvent::Fetched(number, value) => {
                 (self.log.readings).deliver_if_requested((node, number), now, &value);
@@ -38,8 +38,8 @@ impl Site {
             NodeEvent::Configured => {
                 self.notify_about(now, node, "has its new settings in force".into());
             }
-            NodeEvent::DownloadToggled => self.log.nodes[node].downloading.push(now),
-            NodeEvent::Staged(bytes) => self.log_staged_object(now, node, &bytes),
+            NodeEvent::DownloadToggled => self.log.nodes[node].download_toggles.push(now),
+            NodeEvent::ObjectReceived(bytes) => self.log_staged_object(now, node, &bytes),
             NodeEvent::Restart(downtime) => self.restart_node(now, node, downtime),
         }
     }
@@ -58,11 +58,11 @@ impl Site {
         log.refusal = None;
         log.firmware = Some(version);
         log.gateway = gateways.position(|it| Some(it.pan) == node.pan());
-        (self.log.updates.iter_mut()).for_each(|it| it.registered(index, version));
+        (self.log.updates.iter_mut()).for_each(|it| it.note_registration(index, version));
         if let Upstream::Simulated(_, requests) = &mut self.upstream {
             match self.scenario.nodes[index].mode {
-                NodeMode::Pull => requests.registered(now, index, first),
-                NodeMode::Fetch => requests.registered(now, index, None),
+                NodeMode::Pull => requests.handle_registration(now, index, first),
+                NodeMode::Fetch => requests.handle_registration(now, index, None),
                 NodeMode::Push => {}
             }
         }
@@ -124,7 +124,7 @@ impl Site {
     fn log_staged_object(&mut self, now: Instant, node: usize, bytes: &[u8]) {
         let updates = self.log.updates.iter_mut().filter(|it| it.matches(bytes));
         if let Some(update) = updates.max_by_key(|it| it.finished.is_none()) {
-            update.staged(now, node);
+            update.note_received(now, node);
         }
         let digest = hex::encode(trust::sha256(&[bytes]));
         let text = format!("holds {} bytes with the SHA-256 {digest}", bytes.len());

@@ -12,7 +12,7 @@ use crate::scenario::error::Problem;
 use crate::scenario::words::closest;
 
 /// The headings must lie within this many lines of the top.
-const MAX_TITLE_LINES: usize = 100;
+const MAX_HEADING_LINE: usize = 100;
 
 /// The most headings that an error message suggests, and the most that are tried to find those.
 const MAX_SUGGESTED: usize = 12;
@@ -142,7 +142,7 @@ impl CsvFile {
 
 /// Returns at least the first [`MAX_TITLE_LINES`] lines, each of which may end in two characters.
 fn first_lines(text: &str) -> String {
-    String::from_iter(text.split_inclusive(['\n', '\r']).take(2 * MAX_TITLE_LINES))
+    String::from_iter(text.split_inclusive(['\n', '\r']).take(2 * MAX_HEADING_LINE))
 }
 
 /// Refuses a file in which cells would be taken from the wrong column or would be missed: one with

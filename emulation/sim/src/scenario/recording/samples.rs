@@ -143,7 +143,7 @@ pub(super) fn select<'a>(rows: &'a [Row], headings: &Row, column: usize) -> Vec<
         }
     }
     drop_footer(&mut samples);
-    drop_summary(&mut samples);
+    drop_totals(&mut samples);
     samples
 }
 
@@ -164,7 +164,7 @@ fn drop_footer(rows: &mut Vec<DataRow<'_>>) {
 
 /// Drops totals in any language. If every sample has a time or a serial number, the last rows that
 /// have a word in its place are a spreadsheet's summary.
-fn drop_summary(rows: &mut Vec<DataRow<'_>>) {
+fn drop_totals(rows: &mut Vec<DataRow<'_>>) {
     let left = rows.first().map(|it| it.row.cells.iter().take(it.column));
     let time_column = left.and_then(|mut cells| cells.position(|it| starts_with_digit(it)));
     let Some(time_column) = time_column else {

@@ -24,7 +24,7 @@ const MAX_QUEUED: usize = 1024;
 
 /// The route cost of a collector without a database. Forwarders use the cheapest route, so a
 /// collector that stores, at cost 0, keeps receiving every offer.
-const PRINTING_COST: u64 = 1000;
+const PRINT_ONLY_ROUTE_COST: u64 = 1000;
 
 /// A prefix to register, and the site whose readings arrive under it.
 #[derive(Clone)]
@@ -112,7 +112,7 @@ impl Link {
             true => (face, sink.with_overruled_deliveries(), Mode::Store),
             false => {
                 let mode = Mode::Print(source.follower(gateways).into(), gateways.into());
-                (face.with_cost(PRINTING_COST), sink, mode)
+                (face.with_cost(PRINT_ONLY_ROUTE_COST), sink, mode)
             }
         };
         Ok(Self {
@@ -140,7 +140,7 @@ impl Link {
                 commit.spawn(async move { (ids, collector.store(arrivals).await) });
             }
             if lookup.is_empty()
-                && let Some(question) = self.sink.poll_question()
+                && let Some(question) = self.sink.poll_numbering_query()
             {
                 let collector = self.collector.clone();
                 lookup.spawn(async move {
@@ -167,7 +167,7 @@ impl Link {
                 Some(found) = lookup.join_next() => {
                     // A database that cannot be read is reported by the next commit.
                     if let (question, Ok(highest)) = found? {
-                        self.sink.answer(&question, highest);
+                        self.sink.answer_numbering_query(&question, highest);
                     }
                 }
                 trust_file = self.source.changed() => self.set_trust(&trust_file)?,

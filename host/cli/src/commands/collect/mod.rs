@@ -115,7 +115,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     for watcher in watchers {
         trust_watcher::apply(&watcher.current(), &collector).await;
-        tasks.spawn(watcher.follow(collector.clone()));
+        tasks.spawn(watcher.run(collector.clone()));
     }
     for uri in &args.via {
         for source in &sources {

@@ -25,7 +25,7 @@ impl TrustWatcher {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         Ok(Self {
             dir: dir.into(),
-            parsed: bytes(dir),
+            parsed: read_bytes(dir),
             current: watch::Sender::new(read(dir)?),
         })
     }
@@ -41,12 +41,12 @@ impl TrustWatcher {
 
     /// Applies each change, and releases the quarantined readings that it allows. Returns only with
     /// an error, as when the file is replaced by another site's.
-    pub(crate) async fn follow(mut self, collector: Collector) -> Result<()> {
+    pub(crate) async fn run(mut self, collector: Collector) -> Result<()> {
         let mut previous = self.parsed.clone();
         loop {
             collector.review_quarantine().await?;
             tokio::time::sleep(INTERVAL).await;
-            let now = bytes(&self.dir);
+            let now = read_bytes(&self.dir);
             if now == previous && now != self.parsed {
                 self.parsed.clone_from(&now);
                 self.reload(&collector).await?;
@@ -90,7 +90,7 @@ pub(crate) async fn apply(file: &TrustFile, collector: &Collector) {
     collector.set_device_list(file.site(), list).await;
 }
 
-fn bytes(dir: &Path) -> Option<Vec<u8>> {
+fn read_bytes(dir: &Path) -> Option<Vec<u8>> {
     std::fs::read(TrustFile::path(dir)).ok()
 }
 

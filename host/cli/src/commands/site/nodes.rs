@@ -110,7 +110,7 @@ pub(crate) struct Admit {
 impl Admit {
     /// Returns whether the node is in the node list under another name, and is asking a gateway to
     /// join under this one. Any other renaming would lock a working node out.
-    async fn corrects_its_name(&self, site: &Site) -> bool {
+    async fn is_name_correction(&self, site: &Site) -> bool {
         let listed = site.node_list.name_of(&self.identity);
         if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {
             return false;
@@ -127,7 +127,7 @@ impl Admit {
     pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let (mut key, mut sign) = (None, self.sign);
-        if self.corrects_its_name(&folder.site).await
+        if self.is_name_correction(&folder.site).await
             && let Some(old) = folder.site.node_list.remove(&self.identity)
         {
             (key, sign) = (old.key, sign.or(old.signs.then_some(Signer::Node)));

@@ -38,7 +38,7 @@ impl Revoke {
     pub(crate) async fn run(self) -> Result<()> {
         let mut folder = self.dir.open()?;
         let site = &mut folder.site;
-        let identity = find(site, &self.board, &self.command_end())?;
+        let identity = find(site, &self.board, &self.shared_flags())?;
         let (node, was_revoked) = (
             site.node_list.name_of(&identity).cloned(),
             site.node_list.revoked().contains(&identity),
@@ -78,7 +78,7 @@ impl Revoke {
     }
 
     /// Returns the flags that repeat this command for another board.
-    fn command_end(&self) -> String {
+    fn shared_flags(&self) -> String {
         format!("--dir {}{}", self.dir.quoted(), self.delivery.flags())
     }
 }

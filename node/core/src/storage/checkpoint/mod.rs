@@ -59,14 +59,14 @@ pub(crate) struct Checkpoint {
     /// A random id that distinguishes this log from those of other boards that have had the name.
     pub log_id: u32,
     /// The log position at which this name's records start. Earlier ones belong to another name.
-    pub since: Position,
+    pub name_start: Position,
     /// How many times the node has started.
     pub boot: u32,
     /// Whether a gateway has assigned the first reading number. Nothing is sampled before that.
     pub is_numbered: bool,
     /// A number that no stream's readings have reached, including streams that have been removed. A
     /// new stream starts here.
-    pub ceiling: u32,
+    pub first_unused_number: u32,
     /// The numbering of each stream, indexed by [`StreamId`].
     pub streams: [Numbering; StreamId::COUNT],
     /// The resumption key shared with the last gateway, and the id of the site key that vouched for
@@ -104,8 +104,8 @@ impl Checkpoint {
         + CommandHistory::MAX_LEN;
 
     /// Raises `ceiling` to the highest `next` of any stream.
-    pub(crate) fn raise_ceiling(&mut self) {
-        self.ceiling = (self.streams.iter()).fold(self.ceiling, |top, it| top.max(it.next));
+    pub(crate) fn update_first_unused_number(&mut self) {
+        self.first_unused_number = (self.streams.iter()).fold(self.first_unused_number, |top, it| top.max(it.next));
     }
 
     /// Returns the FNV-1a hash of the encoded fields, which shows whether a boot has changed any of
@@ -131,7 +131,7 @@ impl Checkpoint {
     }
 
     /// Starts the numbering of every stream at `first_number`.
-    pub(crate) fn number_from(&mut self, first_number: u32) {
+    pub(crate) fn start_numbering_at(&mut self, first_number: u32) {
         self.is_numbered = true;
         for stream in &mut self.streams {
             (stream.first, stream.next) = (first_number, first_number);
@@ -141,8 +141,8 @@ impl Checkpoint {
     /// Encodes the checkpoint. The declaration is passed in, since the running node holds it
     /// elsewhere.
     pub(crate) fn write(&self, declaration: Option<&Declaration>, writer: &mut Writer<'_>) {
-        let since = self.since.to_bits();
-        for number in [self.name_hash, self.log_id, since, self.boot, self.ceiling] {
+        let since = self.name_start.to_bits();
+        for number in [self.name_hash, self.log_id, since, self.boot, self.first_unused_number] {
             writer.number(number);
         }
         writer.byte(self.is_numbered.into());
@@ -187,9 +187,9 @@ impl Checkpoint {
         *declared = None;
         self.name_hash = reader.number()?;
         self.log_id = reader.number()?;
-        self.since = Position::from_bits(reader.number()?);
+        self.name_start = Position::from_bits(reader.number()?);
         self.boot = reader.number()?;
-        self.ceiling = reader.number()?;
+        self.first_unused_number = reader.number()?;
         self.is_numbered = reader.byte()? != 0;
         for stream in &mut self.streams {
             *stream = Numbering {

@@ -51,16 +51,16 @@ impl Log {
         &'a self,
         platform: &'a dyn Platform,
     ) -> impl Iterator<Item = ReadingRecord> {
-        let records = (self.journal).records(platform, self.backlog.from.max(self.state.since));
+        let records = (self.journal).records(platform, self.backlog.from.max(self.state.name_start));
         let unmarked = records.filter(|record| !record.is_marked(platform));
-        unmarked.filter_map(|record| self.identify(platform, record))
+        unmarked.filter_map(|record| self.as_current_reading(platform, record))
     }
 
     /// Whether a record is an intact, unsent reading of a stream that the node no longer has.
     pub(crate) fn is_previous_backlog(&self, platform: &dyn Platform, record: Record) -> bool {
         record.kind() == READING
             && !record.is_marked(platform)
-            && self.identify(platform, record).is_none()
+            && self.as_current_reading(platform, record).is_none()
             && record.read_prefix::<KEY_LEN>(platform).is_some()
     }
 
@@ -80,7 +80,7 @@ impl Log {
             return true;
         }
         if self.journal.mark(platform, position) {
-            if self.identify(platform, record).is_some() && position >= self.backlog.from {
+            if self.as_current_reading(platform, record).is_some() && position >= self.backlog.from {
                 self.backlog.count = self.backlog.count.saturating_sub(1);
             } else if self.is_previous_backlog(platform, record) {
                 self.previous_backlog.count = self.previous_backlog.count.saturating_sub(1);

@@ -126,7 +126,7 @@ impl Log {
 
     /// Recognises a reading of a current stream. For speed, the checksum is used only if the tag is
     /// unknown, since one bit of it may be bad.
-    pub(super) fn identify(
+    pub(super) fn as_current_reading(
         &self,
         platform: &dyn Platform,
         record: Record,
@@ -155,8 +155,8 @@ impl Log {
     /// Returns a scope's streams, and the position at which its records start.
     fn streams(&self, scope: Scope) -> ([Numbering; StreamId::COUNT], Position) {
         match (scope, &self.previous) {
-            (Scope::Current, _) => (self.state.streams, self.state.since),
-            (Scope::Previous, Some(previous)) => (previous.streams, previous.since),
+            (Scope::Current, _) => (self.state.streams, self.state.name_start),
+            (Scope::Previous, Some(previous)) => (previous.streams, previous.name_start),
             (Scope::Previous, None) => (Default::default(), self.journal.end()),
         }
     }

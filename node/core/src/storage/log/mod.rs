@@ -63,7 +63,7 @@ pub(crate) struct Log {
     checkpoint_page: Option<u32>,
     /// The page and digest of the last boot's checkpoint, until the first poll has compared the
     /// state with it.
-    inherited: Option<(u32, u32)>,
+    last_boot_checkpoint: Option<(u32, u32)>,
     /// Whether this boot still has to write a boot record, if it writes no checkpoint.
     wants_boot_record: bool,
     writing: Option<Writing>,
@@ -92,14 +92,14 @@ impl Log {
         let mut state = Checkpoint::default();
         let recovered = scanner.recover(&mut state, declaration, fresh_id);
         let (backlog_from, previous_backlog_from) = match custody {
-            true => (journal.start(), scanner.horizon().max(journal.start())),
+            true => (journal.start(), scanner.ignore_before().max(journal.start())),
             false => (journal.end(), journal.end()),
         };
         let mut log = Self {
             journal,
             state,
             checkpoint_page: None,
-            inherited: recovered.saved,
+            last_boot_checkpoint: recovered.checkpoint,
             wants_boot_record: recovered.boot_records < MAX_BOOT_RECORDS,
             writing: None,
             backlog: Backlog::starting_at(backlog_from),
@@ -146,13 +146,13 @@ impl Log {
     }
 
     /// Whether every change of state is in flash, and the journal is idle.
-    pub(crate) fn is_settled(&self) -> bool {
+    pub(crate) fn is_flushed(&self) -> bool {
         self.checkpoint_page.is_some() && self.journal.is_idle()
     }
 
     /// Starts the numbering of every stream at `first_number`.
-    pub(crate) fn number_from(&mut self, first_number: u32) {
-        self.state_mut().number_from(first_number);
+    pub(crate) fn start_numbering_at(&mut self, first_number: u32) {
+        self.state_mut().start_numbering_at(first_number);
     }
 
     /// Stores the resumption key from a handshake with a gateway that `anchor` vouched for.
@@ -181,7 +181,7 @@ impl Log {
     /// Starts to write a checkpoint if the state has changed or a new page has begun, or else this
     /// boot's boot record. Call it before appending or marking anything.
     pub(crate) fn write_checkpoint_if_due(&mut self, declaration: &Declaration) {
-        if let Some((page, digest)) = self.inherited.take() {
+        if let Some((page, digest)) = self.last_boot_checkpoint.take() {
             self.checkpoint_page = (digest == self.state.digest()).then_some(page);
         }
         if !self.journal.is_idle() {
@@ -208,7 +208,7 @@ impl Log {
     }
 
     /// Whether a reading can be appended now.
-    pub(crate) fn is_ready(&self) -> bool {
+    pub(crate) fn can_append(&self) -> bool {
         self.state.is_numbered && self.journal.is_idle() && self.checkpoint_page.is_some()
     }
 

@@ -55,9 +55,9 @@ pub(super) enum StoredEvent {
 /// Room for a frame's `Sent` event is reserved when the frame is queued. When room runs out,
 /// sending is refused and received frames are dropped unacknowledged.
 #[derive(Clone, Debug)]
-pub(super) struct Mailbox {
+pub(super) struct DeviceQueues {
     next_handle: FrameHandle,
-    queue: Vec<OutgoingFrame, MAX_QUEUED>,
+    outgoing: Vec<OutgoingFrame, MAX_QUEUED>,
     /// The GTS frames that have been sent, each with its bit in beacon `ack_beacon`.
     awaiting_ack: Vec<(FrameHandle, u16), MAX_AWAITING_ACK>,
     ack_beacon: u32,
@@ -66,11 +66,11 @@ pub(super) struct Mailbox {
     received: Deque<u8, { 2 * MAX_PAYLOAD }>,
 }
 
-impl Mailbox {
+impl DeviceQueues {
     pub(super) fn new() -> Self {
         Self {
             next_handle: FrameHandle(0),
-            queue: Vec::new(),
+            outgoing: Vec::new(),
             awaiting_ack: Vec::new(),
             ack_beacon: 0,
             events: Deque::new(),
@@ -81,7 +81,7 @@ impl Mailbox {
     /// Returns whether another event fits, besides `spare` entries and those reserved for `Sent`
     /// events.
     fn has_room(&self, spare: usize) -> bool {
-        self.events.len() + self.queue.len() + self.awaiting_ack.len() + spare < MAX_EVENTS
+        self.events.len() + self.outgoing.len() + self.awaiting_ack.len() + spare < MAX_EVENTS
     }
 
     pub(super) fn enqueue(
@@ -101,26 +101,26 @@ impl Mailbox {
             was_transmitted: false,
             payload: Payload::from_slice(payload).map_err(|_| SendError::TooLong)?,
         };
-        self.queue.push(frame).map_err(|_| SendError::QueueFull)?;
+        self.outgoing.push(frame).map_err(|_| SendError::QueueFull)?;
         Ok(handle)
     }
 
     /// Returns the oldest queued frame for a kind of channel access.
     pub(super) fn head(&mut self, access: ChannelAccess) -> Option<&mut OutgoingFrame> {
-        self.queue.iter_mut().find(|frame| frame.access == access)
+        self.outgoing.iter_mut().find(|frame| frame.access == access)
     }
 
     /// Removes a frame that has not been on the air, without an event.
     pub(super) fn cancel(&mut self, handle: FrameHandle) -> bool {
         let unsent = |frame: &OutgoingFrame| frame.handle == handle && !frame.was_transmitted;
-        let index = self.queue.iter().position(unsent);
-        index.map(|index| self.queue.remove(index)).is_some()
+        let index = self.outgoing.iter().position(unsent);
+        index.map(|index| self.outgoing.remove(index)).is_some()
     }
 
     /// Removes the oldest frame for a kind of channel access.
     fn take(&mut self, access: ChannelAccess) -> Option<FrameHandle> {
-        let index = self.queue.iter().position(|frame| frame.access == access)?;
-        Some(self.queue.remove(index).handle)
+        let index = self.outgoing.iter().position(|frame| frame.access == access)?;
+        Some(self.outgoing.remove(index).handle)
     }
 
     /// Removes the oldest frame for a kind of channel access, and reports its status.
@@ -178,7 +178,7 @@ impl Mailbox {
             access,
             was_transmitted,
             ..
-        }) = self.queue.first()
+        }) = self.outgoing.first()
         {
             let status = match was_transmitted {
                 true => TxStatus::Unacknowledged,

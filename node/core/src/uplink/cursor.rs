@@ -20,18 +20,18 @@ pub(super) enum Selection {
 
 /// A cursor over the selected readings in the log.
 #[derive(Clone, Debug)]
-pub(crate) struct Repair {
+pub(crate) struct ReadingCursor {
     scope: Scope,
     selection: Selection,
     /// The selected readings before this position have been handed to the MAC.
-    pub cursor: Position,
+    pub position: Position,
     /// The position of the last selected record.
     last: Position,
     /// Whether any selected reading was intact.
     pub has_found_any: bool,
 }
 
-impl Repair {
+impl ReadingCursor {
     /// Scans the log once for the first and last selected reading.
     pub(super) fn new(
         platform: &dyn Platform,
@@ -42,14 +42,14 @@ impl Repair {
         let mut repair = Self {
             scope,
             selection,
-            cursor: Position::from_bits(u32::MAX),
+            position: Position::from_bits(u32::MAX),
             last: Position::START,
             has_found_any: false,
         };
-        for found in log.readings(platform, scope, Position::START..repair.cursor) {
+        for found in log.readings(platform, scope, Position::START..repair.position) {
             if repair.selects(platform, log, &found) {
                 repair.last = found.record.position();
-                repair.cursor = repair.cursor.min(repair.last);
+                repair.position = repair.position.min(repair.last);
             }
         }
         repair
@@ -62,7 +62,7 @@ impl Repair {
         log: &'a Log,
     ) -> impl Iterator<Item = ReadingRecord> {
         let end = Position::from_bits(self.last.to_bits() + 1);
-        let readings = log.readings(platform, self.scope, self.cursor..end);
+        let readings = log.readings(platform, self.scope, self.position..end);
         readings.filter(move |found| self.selects(platform, log, found))
     }
 

@@ -22,7 +22,7 @@ use crate::scenario::{NodeNaming, Scenario};
 
 /// What the simulator attaches to a node: its sensor, its application, and what is needed to
 /// observe it. It survives the node's restarts.
-pub(super) struct Probe {
+pub(super) struct Harness {
     sensor: AnySensor,
     /// The names and the format with which the node was last started.
     naming: NodeNaming,
@@ -30,13 +30,13 @@ pub(super) struct Probe {
     /// The prefix of the names that the node fetches.
     prefix: NameBuf,
     /// The end of the scenario's warm-up, before which the sensor gives no value.
-    first_reading: Instant,
+    warm_up_end: Instant,
     /// Whether `first_reading` has passed.
-    is_warm: bool,
+    is_past_warm_up: bool,
     /// The sensor's latest value, until the core reports the reading's number.
     last_value: Vec<u8>,
     /// A reading that has been sampled and is not yet known to be in flash.
-    pending: Option<(ReadingId, Sample)>,
+    unlogged_reading: Option<(ReadingId, Sample)>,
     /// The MAC's keys after the last run.
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
@@ -46,7 +46,7 @@ pub(super) struct Probe {
     /// The time to erase and write one page of flash.
     page_time: Duration,
     /// The core's count of commands after the last run.
-    commands: u32,
+    command_count: u32,
     /// Whether the node was in a multicast session after the last run.
     is_downloading: bool,
     /// Whether the node's latest command has taken effect since the last run.
@@ -57,7 +57,7 @@ pub(super) struct Probe {
     events: Vec<NodeEvent>,
 }
 
-impl Probe {
+impl Harness {
     pub(super) fn new(scenario: &Scenario, index: usize) -> Self {
         let spec = &scenario.nodes[index];
         Self {
@@ -68,17 +68,17 @@ impl Probe {
                 .series_prefix(index)
                 .parse()
                 .expect("labels make a name"),
-            first_reading: scenario.first_reading,
-            is_warm: false,
+            warm_up_end: scenario.warm_up_end,
+            is_past_warm_up: false,
             last_value: Vec::new(),
-            pending: None,
+            unlogged_reading: None,
             keys: None,
             methods: Methods::default(),
             bootloader: Bootloader::FLASHED,
             target: spec.target,
             page_time: scenario.energy.flash_erase
                 + scenario.energy.flash_word * (PAGE_SIZE / WORD_SIZE).into(),
-            commands: 0,
+            command_count: 0,
             has_applied_command: false,
             is_configured: false,
             is_downloading: false,
@@ -95,7 +95,7 @@ impl Probe {
         SimPlatform {
             now,
             board,
-            probe: self,
+            harness: self,
         }
     }
 
@@ -112,9 +112,9 @@ impl Probe {
     /// Runs the bootloader, and starts the application afresh under the names in `naming`.
     pub(super) fn boot(&mut self, naming: NodeNaming, flash: &mut FlashChip) {
         self.naming = naming;
-        flash.busy += self.swap_time();
+        flash.busy_time += self.swap_time();
         self.bootloader.start();
-        (self.methods, self.commands) = (Methods::default(), 0);
+        (self.methods, self.command_count) = (Methods::default(), 0);
     }
 
     /// Reports what a power cut has ended, and returns whether it left a new reading in flash.
@@ -122,7 +122,7 @@ impl Probe {
     /// A record can be complete although the core never learned that its write had finished. The
     /// next boot will send that reading, so it counts as logged.
     pub(super) fn handle_power_cut(&mut self, flash: &FlashChip) -> bool {
-        let logged = (self.pending.take())
+        let logged = (self.unlogged_reading.take())
             .filter(|((_, number), sample)| is_logged(flash, *number, &sample.value));
         let has_logged = logged.is_some();
         (self.events).extend(logged.map(|(id, sample)| NodeEvent::Logged(id, sample)));
@@ -155,7 +155,7 @@ impl Probe {
     /// Reports the changes in the core and the MAC for which the core gives no event.
     pub(super) fn observe(&mut self, now: Instant, core: &Node, mac: &Device, board: &Board) {
         let (status, commands) = (core.status(), core.counters().commands);
-        if std::mem::replace(&mut self.commands, commands) != commands {
+        if std::mem::replace(&mut self.command_count, commands) != commands {
             self.is_configured = false;
             (self.events).extend(status.command.map(NodeEvent::CommandReceived));
         }
@@ -185,13 +185,13 @@ impl Probe {
     }
 }
 
-impl Sensor for Probe {
+impl Sensor for Harness {
     fn format(&self) -> Format {
         self.naming.format(self.sensor.format())
     }
 
     fn sample(&mut self, value: &mut [u8]) -> Result<usize, SensorError> {
-        if !self.is_warm {
+        if !self.is_past_warm_up {
             return Err(SensorError);
         }
         self.last_value = sensors::sample(&mut *self.sensor, value.len())?;
@@ -204,7 +204,7 @@ impl Sensor for Probe {
 pub(super) struct SimPlatform<'a> {
     now: Instant,
     board: &'a mut Board,
-    probe: &'a mut Probe,
+    harness: &'a mut Harness,
 }
 
 impl Flash for SimPlatform<'_> {
@@ -219,12 +219,12 @@ impl Flash for SimPlatform<'_> {
 
 impl Platform for SimPlatform<'_> {
     fn sensor(&mut self, _stream: usize) -> &mut dyn Sensor {
-        self.probe.is_warm = self.now >= self.probe.first_reading;
-        self.probe
+        self.harness.is_past_warm_up = self.now >= self.harness.warm_up_end;
+        self.harness
     }
 
     fn supply_mv(&mut self) -> Option<u16> {
-        Some(self.probe.supply_mv)
+        Some(self.harness.supply_mv)
     }
 
     fn random(&mut self) -> u64 {
@@ -236,22 +236,22 @@ impl Platform for SimPlatform<'_> {
     }
 
     fn handle_event(&mut self, event: Event<'_>) {
-        let probe = &mut *self.probe;
+        let probe = &mut *self.harness;
         let event = match event {
             Event::Registered => Some(NodeEvent::Registered(None)),
             Event::Refused(refusal) => Some(NodeEvent::Refused(refusal)),
-            Event::Lost => Some(NodeEvent::Lost),
+            Event::Lost => Some(NodeEvent::RegistrationLost),
             Event::Sampled { number, .. } => {
                 let sample = Sample {
                     at: self.now,
                     value: std::mem::take(&mut probe.last_value).into(),
                     format: probe.format(),
                 };
-                probe.pending = Some(((probe.naming.series, number), sample));
+                probe.unlogged_reading = Some(((probe.naming.series, number), sample));
                 None
             }
             Event::Logged { .. } => probe
-                .pending
+                .unlogged_reading
                 .take()
                 .map(|(id, sample)| NodeEvent::Logged(id, sample)),
             Event::Fetched {
@@ -274,7 +274,7 @@ impl Platform for SimPlatform<'_> {
                 Some(NodeEvent::Configured)
             }
             Event::Received { len, .. } => {
-                Some(NodeEvent::Staged(read_staged(&self.board.flash, len)))
+                Some(NodeEvent::ObjectReceived(read_staged(&self.board.flash, len)))
             }
             Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
                 content::number(name).map(|number| NodeEvent::Fetched(number, content.into()))
@@ -290,32 +290,32 @@ impl Platform for SimPlatform<'_> {
         argument: &[u8],
         result: &mut [u8],
     ) -> Result<usize, CallError> {
-        self.probe
+        self.harness
             .events
             .push(NodeEvent::MethodCalled(method.into()));
-        let outcome = self.probe.methods.call(method, argument, result);
-        self.probe.has_applied_command |= matches!(outcome, Ok(_) | Err(CallError::Failed));
+        let outcome = self.harness.methods.call(method, argument, result);
+        self.harness.has_applied_command |= matches!(outcome, Ok(_) | Err(CallError::Failed));
         outcome
     }
 
     fn firmware(&self) -> Option<RunningFirmware> {
-        Some(self.probe.bootloader.firmware())
+        Some(self.harness.bootloader.firmware())
     }
 
     fn check_target(&self, target: Target) -> Result<(), TargetMismatch> {
-        check_target(self.probe.target, target)
+        check_target(self.harness.target, target)
     }
 
     fn request_boot(&mut self, request: BootRequest) -> bool {
-        let probe = &mut *self.probe;
+        let probe = &mut *self.harness;
         match request {
             BootRequest::TryImage { len } => {
                 let image = read_staged(&self.board.flash, len);
                 let is_taken = probe.bootloader.try_image(&image);
-                probe.events.push(NodeEvent::Staged(image));
+                probe.events.push(NodeEvent::ObjectReceived(image));
                 return is_taken;
             }
-            BootRequest::KeepImage => probe.bootloader.keep(),
+            BootRequest::KeepImage => probe.bootloader.confirm_image(),
             _ => {
                 probe.events.push(NodeEvent::Restart(probe.swap_time()));
             }
