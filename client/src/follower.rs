@@ -29,12 +29,13 @@ const MAX_QUEUED: usize = 8192;
 /// queue.
 const MAX_IN_FLIGHT: usize = 4;
 
-/// How many times a reading is fetched before it is skipped. Each attempt follows a new page, since
-/// a reading can be listed before its route exists.
+/// How many times a reading is fetched before it is skipped. A retry waits for the next page of a
+/// stream list, since a reading can be listed before the route to it exists.
 const MAX_ATTEMPTS: u8 = 4;
 
-/// About how many old readings of each stream name are fetched when a gateway is first followed,
-/// shared among its nodes. The newest reading of every stream is always fetched.
+/// Limits how many old readings are fetched when a gateway is first followed. Each stream gets this
+/// number divided by the gateway's number of nodes, rounded up, so its newest reading is always
+/// fetched.
 const HISTORY_READINGS: usize = 256;
 
 /// The pause between pages. A shorter one shows readings sooner, and loads the serial line more.

@@ -16,7 +16,8 @@
 //! | Find the readings that a collector lacks | [`Inventory`] |
 //! | Date readings that have no UTC timestamp | [`TimeEstimator`] |
 //!
-//! The first six exchange packets with an NDN forwarder, and are all driven in the same way:
+//! The first six exchange packets with an NDN forwarder. Their *owner*, the code that holds the
+//! value and does the I/O, drives them all in the same way:
 //!
 //! 1. Pass each incoming packet to `handle_packet`.
 //! 2. Call `poll` afterwards, and again at the time that it returns.

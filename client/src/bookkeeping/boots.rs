@@ -1,7 +1,8 @@
-//! Works out when each boot of one board began.
+//! Works out when each boot of one board began. All times are in microseconds.
 //!
-//! A health report with both uptime and UTC gives the start exactly. Otherwise the start lies
-//! between bounds, since boots follow one another and a reading arrives after it was sampled.
+//! A health report with both uptime and UTC is a *fix*: it gives the start exactly. Without a fix,
+//! the start lies between bounds, since boots follow one another and a reading arrives after it was
+//! sampled.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +20,12 @@ const MAX_BOOTS: usize = 256;
 /// How many fixes are remembered for one boot. A further one evicts the oldest.
 const MAX_FIXES: usize = 16;
 
-/// A start time for a boot, derived from an event at the time `observed`. The further a sample is
-/// from that event, the more the node's drift adds to the error.
+/// An estimate of, or a bound on, the UTC time at which a boot began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct BootStart {
     time: u64,
+    /// The UTC time of the event that `time` was derived from. The further a sample is from that
+    /// event, the more the drift of the node's clock adds to the error.
     observed: u64,
 }
 
@@ -31,7 +33,10 @@ impl BootStart {
     /// Returns the time at which the boot reached `uptime`, and the largest error of that time.
     fn time_at(self, uptime: u64) -> (u64, u64) {
         let time = self.time.saturating_add(uptime);
-        (time, MAX_UTC_ERROR + time.abs_diff(self.observed) / DRIFT_RATIO)
+        (
+            time,
+            MAX_UTC_ERROR + time.abs_diff(self.observed) / DRIFT_RATIO,
+        )
     }
 
     fn shifted(self, shift: impl Fn(u64) -> u64) -> Self {
@@ -40,8 +45,9 @@ impl BootStart {
     }
 }
 
-/// A span of uptime, `from` to `to`, whose health reports agree that the boot began at `start`.
-/// Drift moves the apparent start by a second in some hours, and a new fix then begins.
+/// A span of uptime, `from` to `to`, whose health reports agree that the boot began at `start`. The
+/// drift of the node's clock moves the apparent start. A report that differs by more than a quarter
+/// of [`MAX_UTC_ERROR`] begins a new fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct TimeFix {
     start: u64,
@@ -52,7 +58,7 @@ struct TimeFix {
 /// What is known about one boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Boot {
-    /// The highest uptime that has been seen.
+    /// The highest uptime that has been seen, so the boot lasted at least this long.
     min_duration: u64,
     /// The lower bound on the start.
     earliest: Option<BootStart>,
@@ -86,7 +92,7 @@ pub(super) struct Boots(BTreeMap<u32, Boot>);
 
 impl Boots {
     /// Records that a boot reached `uptime` between the times `after` and `before`. Returns true if
-    /// that may improve estimates.
+    /// the boot has no fix, since only then are its bounds used.
     pub(super) fn add_bounds(
         &mut self,
         boot: u32,
@@ -107,6 +113,7 @@ impl Boots {
     /// Records that a boot reached `uptime` at `utc`. Returns true if that may improve estimates.
     pub(super) fn add_fix(&mut self, boot: u32, uptime: u64, utc: u64) -> bool {
         let start = utc.saturating_sub(uptime);
+        // Readings beyond the last fix were dated by extrapolation, which a longer fix improves.
         let has_later_readings = (self.0.get(&boot)).is_some_and(|boot| {
             boot.fixes
                 .last()
@@ -128,7 +135,8 @@ impl Boots {
         })
     }
 
-    /// Adds boots that had been attributed to another board. None of them has a fix.
+    /// Adds the boots of a log that has turned out to be this same board's. They have bounds but no
+    /// fixes.
     pub(super) fn merge(&mut self, other: Self) {
         for (number, other) in other.0 {
             self.update_boot(number, other.min_duration, |boot| {
@@ -170,8 +178,8 @@ impl Boots {
         })
     }
 
-    /// Returns the latest start that leaves room for the known duration of this and each later
-    /// boot.
+    /// Returns the upper bound on the start of boot `number`. The bound or fix of each later boot
+    /// also limits it, less the known durations of the boots in between.
     fn latest_start(&self, number: u32) -> Option<BootStart> {
         let (mut starts, mut between) = (Vec::new(), 0u64);
         for boot in self.0.range(number..).map(|(_, boot)| boot) {
@@ -186,7 +194,8 @@ impl Boots {
         starts.into_iter().min()
     }
 
-    /// Returns the earliest start that leaves room for the known duration of each earlier boot.
+    /// Returns the lower bound on the start of boot `number`. The bound or fix of each earlier boot
+    /// also limits it, plus the known durations of the boots in between.
     fn earliest_start(&self, number: u32) -> Option<BootStart> {
         let (mut starts, mut between) = (Vec::new(), 0u64);
         for (&earlier, boot) in self.0.range(..=number).rev() {
@@ -249,8 +258,8 @@ impl Boots {
         Ok(boots)
     }
 
-    /// Decodes version 1, which has for each boot its number, its start, whether a report gave that
-    /// start, and its duration.
+    /// Decodes version 1 of the stored format, which has for each boot its number, its start,
+    /// whether a report gave that start, and its duration.
     pub(super) fn read_version_1(reader: &mut Reader<'_>) -> Result<Self, Error> {
         let mut boots = Self::default();
         while !reader.rest().is_empty() {

@@ -29,7 +29,7 @@ struct StreamInventory {
     received: NumberSet,
     /// The numbers that the node has reported as no longer in its log.
     unavailable: NumberSet,
-    /// Numbers below this have been forgotten, to bound the size of the sets.
+    /// Gaps below this number are ignored, because [`Self::trim`] has dropped ranges there.
     ignore_before: u64,
     /// The numbers that the node's log held at its newest report.
     logged: Option<Range<u64>>,
@@ -48,9 +48,13 @@ impl StreamInventory {
         }
     }
 
-    /// Iterates over the gaps in `received` that lie `within` a range and above the horizon.
+    /// Iterates over the gaps in `received` that lie `within` a range and not below
+    /// `ignore_before`.
     fn not_received(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        number_set::gaps(&self.received, within.start.max(self.ignore_before)..within.end)
+        number_set::gaps(
+            &self.received,
+            within.start.max(self.ignore_before)..within.end,
+        )
     }
 
     /// Iterates over the gaps that the node should still be able to fill.
@@ -122,8 +126,8 @@ impl Inventory {
     /// Returns the range to request in the acknowledgement of `reading`, which must have been
     /// recorded.
     ///
-    /// For a report that closes a previous declaration, only the numbers in that report are
-    /// considered.
+    /// If `reading` is the last health report of a previous declaration, the range lies within the
+    /// numbers that this report lists. Otherwise it is [`Self::missing`].
     pub fn missing_for(&self, reading: &Reading<'_>) -> Option<MissingReadings> {
         let report = NodeHealth::parse(reading.value).ok();
         let Some(report) = report.filter(|it| reading.stream == HEALTH_STREAM && it.is_previous)
@@ -209,8 +213,9 @@ impl Inventory {
 
     /// Applies the health report with this number.
     fn apply_report(&mut self, number: u32, health: NodeHealth) {
-        // Numbers order the reports of one log only, since a board may return after a spare has had
-        // its name.
+        // A higher number means a newer report only within one log. A report from another log
+        // always counts as newer, since the original board, with its lower numbers, may be put back
+        // in place of a spare.
         let log = health.streams.last().map_or(0, |stream| stream.first);
         let is_later =
             log != self.log_start || self.newest_report.is_none_or(|report| report < number);

@@ -20,8 +20,9 @@ const VERSION: u8 = 2;
 /// numbers, whose stored estimates remain.
 const MAX_LOGS: usize = 16;
 
-/// Each reading of a backlog narrows the bounds of all earlier ones. After this many, the estimates
-/// are recomputed only at health reports, or the work would grow with the square of the backlog.
+/// How many readings without UTC may each cause the estimates to be recomputed, counted from the
+/// last fix. Beyond this only health reports do. Each reading of a backlog narrows the bounds of
+/// all earlier ones, so the work would otherwise grow with the square of the backlog.
 const MAX_EAGER_ESTIMATES: u32 = 64;
 
 /// What is known about one board that has had the node's name. Each board counts its boots from 1,
@@ -46,7 +47,8 @@ pub struct TimeEstimator {
     logs: BTreeMap<u32, BoardLog>,
     /// Whether new information could improve earlier estimates.
     needs_update: bool,
-    /// How many readings have added only bounds since the last health report with UTC.
+    /// How many readings have narrowed a boot's bounds since the last *fix*, which is a health
+    /// report with both uptime and UTC.
     readings_since_fix: u32,
 }
 
@@ -109,7 +111,8 @@ impl TimeEstimator {
         let Some(mut estimate) = log.and_then(|(_, log)| log.boots.estimate(boot, uptime)) else {
             return Some(arrival);
         };
-        // An arrival before the lower bound was dated by a wrong host clock, and is ignored.
+        // If the arrival time precedes the lower bound, the host's clock was wrong then, so the
+        // arrival time is ignored.
         if let Some(received) = arrival.latest.filter(|&it| Some(it) >= estimate.earliest) {
             estimate.time = estimate.time.min(received);
             estimate.latest = estimate.latest.min(Some(received));
@@ -192,7 +195,9 @@ impl TimeEstimator {
 
 impl BoardLog {
     fn write(&self, writer: &mut Writer<'_>) {
-        writer.number(self.highest).byte(self.has_health_report.into());
+        writer
+            .number(self.highest)
+            .byte(self.has_health_report.into());
         writer.optional(self.last_utc_reading.as_ref().map(|&(_, number, _)| number));
         if let Some((stream, _, time)) = &self.last_utc_reading {
             writer.counted(stream.as_bytes()).number(*time);

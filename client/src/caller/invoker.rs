@@ -41,7 +41,7 @@ pub(super) struct Sent {
     pub replaces_expired: bool,
 }
 
-/// What a Data packet has turned out to be.
+/// The result of [`Invoker::handle_data`].
 pub(super) enum Received {
     /// The gateway's verified reply to the invocation.
     Reply(Reply),
@@ -103,7 +103,8 @@ impl Invoker {
         self.handle = self.random.rand_u64() as u32;
     }
 
-    /// Stops waiting for the current invocation's reply.
+    /// Stops waiting for the current invocation's reply, so that the next [`Self::send`] starts a
+    /// new invocation.
     pub(super) fn abort(&mut self) {
         self.exchange = None;
     }

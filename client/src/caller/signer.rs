@@ -17,8 +17,9 @@ pub(super) struct CallSigner {
     sequence: u64,
     /// What the latest call is signed for, while the gateway holds the command under that nonce.
     signed_for: Option<(Recipient, Validity)>,
-    /// The node's count of commands, as given in the latest call. It is frozen once a call may have
-    /// reached the node, so that the node can tell whether it remembers every command since.
+    /// The count of accepted commands that the gateway reported for the node, as signed into the
+    /// latest call. It is frozen once a call may have reached the node, so that the node can tell
+    /// whether it still remembers every command since then.
     count: u16,
     /// Whether a call under an earlier nonce may have reached the node.
     may_have_been_sent: bool,
@@ -61,7 +62,8 @@ impl CallSigner {
     pub(super) fn handle_progress(&mut self, progress: &Progress) {
         let is_lost = (self.signed_for).is_some_and(|(_, it)| it.nonce != progress.validity.nonce);
         if is_lost || progress.stage == Stage::Closed {
-            self.may_have_been_sent |= self.signed_for.take().is_some() && (is_lost || progress.was_sent);
+            self.may_have_been_sent |=
+                self.signed_for.take().is_some() && (is_lost || progress.was_sent);
         }
     }
 

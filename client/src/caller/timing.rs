@@ -72,8 +72,9 @@ impl Lifetime {
             false => progress.call_lifetime,
         };
         let mut suggested = to_host_time(suggested, Some(*progress)).max(MIN_WAIT);
-        // Settings for very many nodes take hours of a gateway's airtime, and do no harm by coming
-        // late. So the time that they spend waiting for room in its queue does not count.
+        // Changing the settings of very many nodes takes hours of a gateway's airtime, and a late
+        // change does no harm. So the time spent waiting for room in the gateway's table is added
+        // to the lifetime.
         if progress.stage == Stage::Full && is_setting {
             suggested += self.age(now);
         }
@@ -85,15 +86,15 @@ impl Lifetime {
     }
 }
 
-/// The state of a command that must no longer run, while the caller finds out whether it has.
+/// The state of a cancelled command, while the caller finds out whether it had already run.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cancellation {
     /// The result to report if the command turns out not to have run.
     pub failure: CallFailure,
     started: Instant,
-    /// Since when a gateway has been asking the node without interruption.
+    /// Since when a gateway has held the inquiry for the node without interruption.
     inquiring_since: Option<Instant>,
-    /// Whether the owner has been told that the node is being asked.
+    /// Whether [`CallEvent::Inquiring`](super::CallEvent::Inquiring) has been reported.
     is_inquiry_reported: bool,
 }
 
@@ -126,14 +127,15 @@ impl Cancellation {
         (self.inquiring_since).map_or(latest, |since| latest.min(since + wait(inquiry)))
     }
 
-    /// Records whether the gateway is asking the node. Returns true the first time it is called.
+    /// Records whether the gateway has queued or sent the inquiry. Returns true the first time it
+    /// is called, so that the caller reports the inquiry once.
     pub(super) fn track_inquiry(&mut self, now: Instant, stage: Stage) -> bool {
-        let is_asking = matches!(stage, Stage::Queued | Stage::Sent);
-        self.inquiring_since = is_asking.then(|| self.inquiring_since.unwrap_or(now));
+        let is_inquiring = matches!(stage, Stage::Queued | Stage::Sent);
+        self.inquiring_since = is_inquiring.then(|| self.inquiring_since.unwrap_or(now));
         !std::mem::replace(&mut self.is_inquiry_reported, true)
     }
 
-    /// Records that no gateway is known to be asking the node.
+    /// Records that no gateway is known to hold the inquiry, which restarts its timeout.
     pub(super) fn interrupt_inquiry(&mut self) {
         self.inquiring_since = None;
     }

@@ -102,7 +102,8 @@ impl Consumer {
             (Packet::Data(data), _) if !waiting.is_empty() => {
                 self.handle_data(now, &waiting, &data)
             }
-            // A duplicate means that the same Interest is still pending upstream.
+            // This Nack means that the same Interest is still pending upstream, so it may yet be
+            // answered.
             (Packet::Interest(_), Some(NackReason::Duplicate)) => {}
             (Packet::Interest(_), Some(reason)) if !waiting.is_empty() => {
                 (waiting.iter()).for_each(|&id| self.handle_nack(now, id, reason));
@@ -182,8 +183,8 @@ impl Consumer {
     fn verify(&mut self, now: Instant, data: &Data<'_>) -> Verdict {
         let signed = wrapped_data(data).unwrap_or(*data);
         match self.verifier.check(now, &signed, data.wire()) {
-            // An old reading is valid too, so for `latest` and `next` the gateway must also have
-            // signed the answer.
+            // The reading's own signature does not prove that it is the latest or the next. For
+            // those asks, the gateway's signature of the whole answer is verified too.
             Verdict::Valid if ask::needs_signed_answer(data.name) => {
                 self.verifier.check(now, data, data.wire())
             }
@@ -236,8 +237,8 @@ impl Consumer {
         (self.events).push_back(ConsumerEvent::Wait { id, until, name });
     }
 
-    /// Ends an attempt after a Nack. Congestion may pass, so it does not while retransmissions are
-    /// left.
+    /// Ends the attempt after a Nack. A Nack for congestion, which may pass, is ignored while
+    /// retransmissions are left.
     fn handle_nack(&mut self, now: Instant, id: u64, reason: NackReason) {
         let will_retransmit = |request: &Request| request.will_retransmit(&self.options);
         if reason == NackReason::Congestion && self.requests.get(id).is_some_and(will_retransmit) {

@@ -13,7 +13,8 @@ use crate::verifier::VerifyError;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// A request fails when this many Data packets have failed verification. One forged packet in a
-/// cache accounts for four, and the ask that follows bypasses the cache.
+/// cache causes four failures, since by default an attempt sends four Interests. The limit leaves
+/// room for the ask that follows, which bypasses the cache.
 const MAX_UNVERIFIED: u8 = 8;
 
 /// The kind of Interest that the current or next attempt sends.
@@ -47,13 +48,15 @@ pub(super) struct Request {
     step: Step,
     /// `None` during the pause between attempts.
     attempt: Option<Attempt>,
-    /// Whether the last ask found no route. A fetch that finds none either is then final.
+    /// Whether the last attempt was an ask that got a NoRoute Nack. If the following fetch gets one
+    /// too, the request fails.
     ask_had_no_route: bool,
     /// How many Data packets have failed verification, and why the last one did.
     unverified: Option<(u8, VerifyError)>,
     /// When this attempt's first Interest was sent, until a reply has arrived.
     unanswered_since: Option<Instant>,
-    /// How many attempts in a row had no reply, although the reply did not depend on the radio.
+    /// How many attempts in a row had no reply. Fetches that may have been waiting for a node's
+    /// radio are not counted, since they tell nothing about the wired path.
     timeouts: u8,
 }
 
@@ -102,7 +105,8 @@ impl Request {
     /// Returns the Data that completes the request, if `reply` is or contains it.
     pub(super) fn result_in<'a>(&self, reply: &Data<'a>) -> Option<Data<'a>> {
         match self.step {
-            // A wrapper need not be signed, so it is never the result.
+            // A wrapper (Data whose Content is another Data) need not be signed, so it is never the
+            // result.
             Step::Fetch if wrapped_data(reply).is_some() => None,
             Step::Fetch => Some(*reply),
             Step::Ask => wrapped_data(reply).filter(|inner| self.is_satisfied_by(inner.name)),
@@ -115,7 +119,8 @@ impl Request {
         if self.attempt.is_none() || self.will_retransmit(options) {
             return None;
         }
-        // If the request uses asks, only they measure the path, since a fetch may wait for a node.
+        // A fetch may time out because the node is asleep. So if the request uses asks, only an
+        // unanswered ask counts as a sign of a slow path.
         let has_asks = options.delay_aware && self.wanted_reading().is_some();
         if self.unanswered_since.is_some() && (self.step == Step::Ask || !has_asks) {
             self.timeouts = self.timeouts.saturating_add(1);
@@ -180,8 +185,8 @@ impl Request {
 
     /// Ends a failed attempt. Returns when to start the next, or `None` if the request has failed.
     ///
-    /// For a numbered reading, asks and fetches take turns, since the producer may not support
-    /// asks.
+    /// For a numbered reading, an unanswered ask is followed by a fetch, since the producer may not
+    /// support asks. A failed fetch is followed by an ask.
     pub(super) fn handle_failure(
         &mut self,
         now: Instant,

@@ -18,13 +18,13 @@ use trust::{PublicKey, SecretKey, SiteAuthority, SoftwareCrypto, sha256};
 pub use self::job::{ManageError, ManagementJob, ManagementOutcome};
 use crate::encoding::encode;
 
-/// How many Interests in a row may go unanswered by a gateway that has answered before. Two links
-/// that each lose 30 % lose this many in a row once in 6,000 times.
+/// How many Interests in a row may go unanswered by a gateway that has answered before. Over two
+/// links that each lose 30 % of packets, that many fail by chance once in 6,000 times.
 const MAX_TRIES: u8 = 32;
 
-/// The limit for a gateway that has never answered, and for a [`Publisher`](crate::Publisher),
-/// which starts again by itself. Until a round trip has been measured, the Interests are a second
-/// apart.
+/// Replaces [`MAX_TRIES`] for a gateway that has never answered, and for the jobs of a
+/// [`Publisher`](crate::Publisher), which retries a failed job itself. Until a round trip has been
+/// measured, the Interests are a second apart.
 const REDUCED_MAX_TRIES: u8 = 16;
 
 /// A job fails after this long without a reply, however few Interests were sent.
@@ -33,11 +33,11 @@ const MAX_SILENCE: Duration = Duration::from_secs(120);
 /// The first pause while the gateway's flash is busy. Later pauses are longer.
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
-/// How many replies in a row may bring no progress before the job fails. This allows for some
-/// minutes of busy flash.
+/// A job fails when the cost of its retries exceeds this. Repeating one step costs 1, so the limit
+/// allows for some minutes of busy flash.
 const MAX_RETRY_COST: u16 = 600;
 
-/// Starting a job over counts as this many setbacks.
+/// The cost of starting a job over, toward [`MAX_RETRY_COST`].
 const RESTART_COST: u16 = MAX_RETRY_COST / 4;
 
 /// What the next Interest is for.
@@ -74,7 +74,7 @@ pub struct Manager {
     due: Instant,
     /// How many Interests have been sent since the last reply.
     tries: u8,
-    /// The score that counts toward [`MAX_SETBACKS`].
+    /// The cost of the retries so far: see [`MAX_RETRY_COST`].
     retry_cost: u16,
     /// The error to report if no valid reply comes.
     timeout_error: ManageError,
@@ -224,10 +224,10 @@ impl Manager {
             ManagementJob::ListWaiting | ManagementJob::Status => Command::ListCandidates,
             &ManagementJob::ListNodes { from } => Command::ListNodes { from },
             ManagementJob::Multicast {
-                reservation: announcement,
+                reservation,
                 frames,
             } => Command::Multicast {
-                reservation: announcement,
+                reservation,
                 frames,
             },
         };
@@ -267,19 +267,15 @@ impl Manager {
         }
     }
 
-    /// Goes back to `step` after a pause, or fails with `failure` after too many setbacks. Starting
-    /// over counts as a quarter of the limit.
+    /// Goes back to `step` after a pause, or fails with `failure` once the retries have cost more
+    /// than [`MAX_RETRY_COST`].
     fn retry_from(
         &mut self,
         now: Instant,
         step: Step,
         failure: Failure,
     ) -> Result<Option<ManagementOutcome>, Failure> {
-        self.retry_cost += if step == self.step {
-            1
-        } else {
-            RESTART_COST
-        };
+        self.retry_cost += if step == self.step { 1 } else { RESTART_COST };
         let pause = BUSY_PAUSE * u64::from(1 + self.retry_cost % RESTART_COST / 8);
         (self.step, self.due) = (step, now + pause);
         if self.retry_cost > MAX_RETRY_COST {
@@ -328,7 +324,7 @@ impl Manager {
         offset: usize,
         body: &[u8],
     ) -> Result<Option<ManagementOutcome>, Failure> {
-        // Progress cancels the small setbacks, but not the restarts.
+        // Progress clears the cost of repeated steps, but not that of starting over.
         self.retry_cost -= self.retry_cost % RESTART_COST;
         self.step = match &self.job {
             ManagementJob::InstallAccessList(access_list) if offset == access_list.len() => {

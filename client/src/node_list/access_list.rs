@@ -20,7 +20,8 @@ pub struct AccessListPart {
     pub list: NodeList,
     /// How much of the site's list those entries cover.
     pub completeness: Completeness,
-    /// The bucket and digest of each node that is present only as a digest.
+    /// The bucket and keyed digest of each node whose full entry did not fit: see
+    /// [`access_list::Digest`].
     digests: BTreeSet<(u8, Digest)>,
 }
 

@@ -94,8 +94,8 @@ pub struct NodeList {
     previous: Vec<PreviousName>,
     /// The same previous names, sorted for searching.
     sorted_previous: BTreeSet<PreviousName>,
-    /// How many ranges each new board skips. A list that was restored from a backup may lack a
-    /// name's last board, so each restore adds one.
+    /// How many number ranges each new board skips. Each restore from a backup adds one, because
+    /// the backup may predate a name's last board, whose range must not be given out again.
     pub skipped_ranges: u16,
 }
 
@@ -214,8 +214,8 @@ impl NodeList {
         }
     }
 
-    /// Records that a board had a name. The name's current board is moved above that range if need
-    /// be, which takes effect only if its log is still blank.
+    /// Records that a board had a name. If the name's current board does not have a higher range,
+    /// it is given one. Only a board whose log is still blank then starts numbering there.
     pub fn add_previous_name(&mut self, previous: PreviousName) {
         let highest = self.ranges.entry(previous.name.clone()).or_default();
         *highest = (*highest).max(match self.nodes.contains_key(&previous.name) {

@@ -56,7 +56,7 @@ pub(super) fn bitmap_and_manifests(
             ..header
         })
     });
-    // Manifests are sent even to a node that has reported a complete image, since it forgets the
+    // Manifests are sent even if every member already has the whole image, since a node forgets the
     // manifest in a power cut.
     let manifests = manifests.iter().filter(|_| !members.is_empty());
     let session = header.session;

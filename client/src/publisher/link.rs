@@ -1,5 +1,8 @@
 //! The publisher's sequence of commands to one gateway, which continues across the gateway's
 //! restarts.
+//!
+//! A gateway multicasts for one publisher at a time. So each command with frames carries a
+//! [`Reservation`], which also tells the gateway whether another publisher may take over.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +19,8 @@ use super::scheduler::FrameScheduler;
 use crate::encoding::to_bytes;
 use crate::manager::{ManageError, ManagementJob, Manager};
 
-/// After the last progress, the gateway's multicast stays reserved for at least this long. That is
-/// enough for a node to restart into a new image and report.
+/// After the last progress, no other publisher may take over the gateway for at least this long.
+/// That is enough for a node to restart into a new image and report.
 const MIN_RESERVATION: Duration = Duration::from_secs(5 * 60);
 
 /// How long a failing gateway and its nodes are waited for, on the host's clock.
@@ -53,9 +56,9 @@ pub(super) enum Listing {
 /// Why a gateway is not sending the object at the moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum StallReason {
-    /// Its commands have been failing since this time on the host's clock.
+    /// The gateway's commands have been failing since this time on the host's clock.
     Error(ManageError, Instant),
-    /// Another publisher has reserved its multicast.
+    /// Another publisher has reserved the gateway.
     Occupied,
 }
 
@@ -146,8 +149,9 @@ impl GatewayLink {
         Ok(Listing::Complete(nodes))
     }
 
-    /// Advances the elapsed time by the uptime in a reply. After an interruption or a restart of
-    /// the gateway, the nodes are invited again.
+    /// Advances the elapsed time by how much the gateway's `uptime` has grown since its last reply.
+    /// At the first reply, and after an interruption or a restart of the gateway, the nodes are
+    /// invited instead.
     pub(super) fn handle_uptime(
         &mut self,
         uptime: Duration,
@@ -171,10 +175,12 @@ impl GatewayLink {
     /// Invites the nodes to the session, and keeps the reservation until they can have answered.
     pub(super) fn invite(&mut self, table: &mut RecipientTable, object: &Object) {
         let wake_interval = self.scheduler.invite(table, object);
-        self.reserved_until = (self.reserved_until).max(table.elapsed + table.report_timeout(wake_interval));
+        self.reserved_until =
+            (self.reserved_until).max(table.elapsed + table.report_timeout(wake_interval));
     }
 
-    /// Records that this gateway's nodes have stopped receiving the session. After an outage they
+    /// Records that this gateway's nodes have stopped receiving the session, and restarts their
+    /// silence limits. `is_outage` means that the gateway failed or restarted, so the nodes may
     /// also have to join again.
     pub(super) fn interrupt(&mut self, table: &mut RecipientTable, is_outage: bool) {
         self.uptime = None;

@@ -5,8 +5,10 @@
 //! update the shared table of [`recipients`]. For firmware, [`rollout`] decides which nodes may
 //! install.
 //!
-//! The site's key signs the manifests and the commands to gateways. Whatever those repeat from the
-//! network, such as addresses, comes from replies that a gateway's key has signed.
+//! To *invite* a node is to mark it as a member in the recipient bitmap and request its report.
+//!
+//! The site's key signs the manifests and the commands to gateways. Any data from the network that
+//! goes into them, such as short addresses, comes from replies that a gateway's key has signed.
 
 mod event;
 mod frames;
@@ -271,7 +273,8 @@ impl Publisher {
         let (elapsed, table) = (self.table.elapsed, &mut self.table);
         for link in self.links.iter().filter(|link| link.is_open()) {
             if link.stall.is_some() && !link.has_failed_too_long(now) {
-                (link.scheduler.local_recipients(table)).for_each(|it| it.silence_counts_from = elapsed);
+                (link.scheduler.local_recipients(table))
+                    .for_each(|it| it.silence_counts_from = elapsed);
             }
         }
         table.give_up_on_silent_nodes(self.object.manifest.kind.is_firmware());
@@ -293,11 +296,11 @@ impl Publisher {
         if self.table.is_finished() {
             return self.finish(when, Ok(()));
         }
-        let may_stream = self.has_turn(index);
+        let has_turn = self.has_turn(index);
         let (table, object) = (&mut self.table, &self.object);
         let link = &mut self.links[index];
         if link.stall.is_none() {
-            link.scheduler.queue_blocks(table, object, may_stream);
+            link.scheduler.queue_blocks(table, object, has_turn);
             if link.scheduler.has_blocks_to_send(table, object) {
                 link.extend_reservation(table);
             }

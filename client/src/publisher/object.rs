@@ -43,7 +43,8 @@ impl Object {
     /// Signs a file. `now_s` is the time in seconds since 1970.
     ///
     /// A node keeps its stored file if that has a higher version than `version`. The exception is a
-    /// stored version above `now_s`, which must have been a mistake and is replaced.
+    /// stored version above `now_s`: read as a time, it lies in the future, so it is taken to be a
+    /// mistake and is replaced.
     pub fn file(
         secret: &SecretKey,
         name: &Label,

@@ -11,19 +11,20 @@ use super::event::PublishEvent;
 use super::object::Object;
 use super::progress::NodeProgress;
 
-/// A node that does not answer requests for a report is given up after this time plus two of its
-/// wake intervals.
+/// The publisher stops waiting for a node that has not answered requests for a report for this time
+/// plus two of its wake intervals.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30 * 60);
 
-/// The limit for a node that has to find its gateway again, or may have restarted into a new image.
-/// It is longer than a trial followed by a second join.
+/// Replaces [`SILENCE_LIMIT`] for a node that has to find its gateway again, or may have restarted
+/// into a new image. It is longer than the trial of an image followed by joining again.
 const LONG_SILENCE_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
-/// Both limits grow by this many report rounds, to allow for many nodes and slow spreading factors.
+/// Both limits grow by this many times [`RecipientTable::report_round`], to allow for many nodes
+/// and slow spreading factors.
 const SILENCE_ROUNDS: u64 = 6;
 
-/// A node is overdue when it has not reported for its wake interval plus this many rounds. No more
-/// blocks are sent for its sake then.
+/// A node is overdue when its report has been awaited for its wake interval plus this many report
+/// rounds. Blocks then go out only if other nodes need them.
 const OVERDUE_ROUNDS: u64 = 4;
 
 /// How many times an image is sent to a node again after a power cut or a gateway outage has ended
@@ -36,8 +37,8 @@ pub(super) struct Recipient {
     pub progress: NodeProgress,
     /// Since when the node's report has been awaited, or its registration if it is absent.
     pub awaited_since: Option<Duration>,
-    /// The last time at which the node's silence had another cause, such as a gateway outage. The
-    /// silence limit counts from here.
+    /// The silence limit counts from no earlier than this time. It is moved forward while the
+    /// silence is not the node's fault, as during a gateway outage.
     pub silence_counts_from: Duration,
     /// The longest time between the beacons that the node listens to.
     pub wake_interval: Duration,
@@ -48,7 +49,7 @@ pub(super) struct Recipient {
     pub gateway: Option<usize>,
     /// How many blocks that gateway has sent for this node.
     pub blocks_sent: u32,
-    /// How many times the node has reported missing blocks since it reached its limit of blocks.
+    /// How many times the node has reported missing blocks since `blocks_sent` passed its limit.
     pub reports_after_limit: u8,
     /// A manifest that lets the node replace a stored file whose version was a mistake.
     pub replacement: Option<Manifest>,
@@ -58,8 +59,8 @@ pub(super) struct Recipient {
     pub had_outage: bool,
     /// How many times the image has been sent again: see [`MAX_RETRIES`].
     retries: u8,
-    /// The fraction of blocks that the node has lost, from its last report before the repair
-    /// blocks.
+    /// The fraction of blocks that the node has lost. It comes from the node's last report before
+    /// the repair blocks began, when the number of blocks sent is known.
     loss: Option<f64>,
 }
 
@@ -102,11 +103,14 @@ impl RecipientTable {
     }
 
     /// Sets a node's progress, and reports that as an event if it has changed.
+    ///
+    /// Even if it has not changed, this ends the wait for the node's report or registration. Only
+    /// `Invited` and `Installing` start a new wait, since the node must then report again without
+    /// being sent any blocks.
     pub(super) fn set_progress(&mut self, node: &Label, progress: NodeProgress) {
         let Some(recipient) = self.recipients.get_mut(node) else {
             return;
         };
-        // In these two states the node has to report again without being sent any blocks.
         let is_awaited = matches!(
             progress,
             NodeProgress::Invited | NodeProgress::Reported(State::Installing)
@@ -137,8 +141,9 @@ impl RecipientTable {
 
     /// Whether a node's awaited report should have arrived by now.
     pub(super) fn is_overdue(&self, recipient: &Recipient) -> bool {
-        (recipient.awaited_since)
-            .is_some_and(|since| self.elapsed - since > self.report_timeout(recipient.wake_interval))
+        (recipient.awaited_since).is_some_and(|since| {
+            self.elapsed - since > self.report_timeout(recipient.wake_interval)
+        })
     }
 
     /// Returns the time within which a working node with this wake interval reports.
@@ -177,7 +182,8 @@ impl RecipientTable {
             State::Receiving => NodeProgress::Receiving {
                 percent: (100 * has / u32::from(blocks)) as u8,
             },
-            // The node finished in an earlier session, whose last report was lost.
+            // The node began the download in this run and now has this version. So it finished
+            // before the session id changed, and its report of that was lost.
             State::Current if it.has_started_download => match object.manifest.kind.is_firmware() {
                 true => NodeProgress::Reported(State::Installed),
                 false => NodeProgress::Reported(State::Received),
@@ -219,6 +225,8 @@ impl RecipientTable {
                 .is_some_and(|since| elapsed - since.max(it.silence_counts_from) > limit + rounds)
         };
         let is_absent = |it: &Recipient| it.progress == NodeProgress::Absent;
+        // Absent nodes stay `Absent`. Setting that again ends the wait, so the next line skips
+        // them.
         self.set_progress_where(NodeProgress::Absent, |_, it| is_absent(it) && is_silent(it));
         self.set_progress_where(NodeProgress::Silent, |_, it| is_silent(it));
     }

@@ -26,7 +26,8 @@ impl Publisher {
     ) {
         const STALE: ManageError = ManageError::Refused(Failure::StaleSequence);
         match self.links[index].step {
-            // A command that was still on its way has used up the sequence number.
+            // An earlier command that was still on its way has used up the sequence number, so the
+            // release is sent again with the new one.
             Step::Closing if result == Err(STALE) => {
                 return self.links[index].release(self.sender, now);
             }

@@ -38,15 +38,17 @@ const PROGRESS_PARTS: u32 = 3;
 /// If the parts would have fewer blocks than this, reports are requested only at the end.
 const MIN_PART_BLOCKS: u32 = 100;
 
-/// A node that listens without a break is sent at most this many times the object's blocks, plus
-/// 64.
+/// A node's *block limit* is this many times the object's blocks, plus 64. The count starts again
+/// when the node reports through another gateway, or after an interruption.
 const MAX_OBJECT_MULTIPLE: u32 = 4;
 
-/// A node that has had all those blocks is given up after this many reports of missing blocks. The
-/// first such report may have been made before the last blocks arrived.
+/// A node that has passed its block limit becomes [`NodeProgress::Incomplete`] after this many
+/// reports of missing blocks. One is not enough, since it may have been made before the last blocks
+/// arrived.
 const MAX_REPORTS_AFTER_LIMIT: u8 = 2;
 
-/// How many replacement manifests follow one bitmap. If there are more, they take turns.
+/// How many replacement manifests (see [`Recipient::replacement`]) follow one bitmap. If there are
+/// more, they take turns.
 const MAX_REPLACEMENTS: usize = 4;
 
 /// The most frames in one command to the gateway.
@@ -65,9 +67,9 @@ pub(super) struct FrameScheduler {
     /// How many blocks have been queued in this pass over the object. It gives the next block's
     /// index.
     pub blocks_queued: u32,
-    /// The value of `blocks_made` at which sending stops, unless reports ask for more.
+    /// The value of `blocks_queued` at which sending stops, unless reports ask for more.
     pub blocks_planned: u32,
-    /// Blocks are held back until the nodes' first reports have arrived, but no longer than this.
+    /// Blocks are delayed until the invited nodes have reported, but no later than this time.
     delay_blocks_until: Option<Duration>,
     /// When the next recipient bitmap is due.
     pub bitmap_due: Duration,
@@ -75,11 +77,11 @@ pub(super) struct FrameScheduler {
     bitmaps_queued: usize,
     /// The frames that the gateway has not accepted yet.
     frames: VecDeque<Frame>,
-    /// How many blocks the gateway has accepted after the last bitmap, while that bitmap may still
-    /// be in the gateway's queue.
+    /// How many blocks the gateway has accepted after the last bitmap. It becomes `None` once the
+    /// gateway's backlog is no longer than that, which shows that the bitmap has been transmitted.
     ///
-    /// The next bitmap waits until then. A node stops listening after two bitmaps that exclude it,
-    /// so two that were both made before it registered must never go on the air.
+    /// The next bitmap is not made until then. A node stops listening after two bitmaps that
+    /// exclude it, so two that were both made before it registered must never go on the air.
     blocks_after_bitmap: Option<u32>,
 }
 
@@ -200,7 +202,7 @@ impl FrameScheduler {
         self.is_bitmap_due(table) && self.frames.is_empty()
     }
 
-    /// Whether a node is listening at this gateway, and has not reached its limit of blocks.
+    /// Whether a node is listening at this gateway, and has not passed its block limit.
     fn can_receive(&self, table: &RecipientTable, it: &Recipient, object: &Object) -> bool {
         it.gateway == Some(self.gateway)
             && matches!(it.progress, NodeProgress::Receiving { .. })
@@ -225,7 +227,7 @@ impl FrameScheduler {
     ) {
         let layout = object.layout();
         let (blocks, indices) = (u32::from(layout.blocks), u32::from(layout.index_count()));
-        let is_streaming = self.has_blocks_to_send(table, object);
+        let has_blocks_to_send = self.has_blocks_to_send(table, object);
         let Some(it) = table.recipients.get_mut(node) else {
             return;
         };
@@ -233,7 +235,7 @@ impl FrameScheduler {
             return;
         }
         if has_reached_block_limit(it, object) {
-            it.reports_after_limit += u8::from(!is_streaming && report.missing > 0);
+            it.reports_after_limit += u8::from(!has_blocks_to_send && report.missing > 0);
             if it.reports_after_limit >= MAX_REPORTS_AFTER_LIMIT {
                 table.set_progress(node, NodeProgress::Incomplete);
             }
@@ -256,13 +258,13 @@ impl FrameScheduler {
         let reported_up_to = self
             .blocks_queued
             .saturating_sub(report.last_block.map_or(0, since));
-        // A row is one repair block for each generation. Plan for the expected loss, plus about one
-        // standard deviation.
+        // A row is one repair block for each generation. The node needs `deficit` rows, so plan
+        // that many plus the expected loss, plus about one standard deviation.
         let (deficit, loss) = (f64::from(report.deficit), table.median_loss());
         let rows = (deficit / (1.0 - loss) + (deficit * loss).sqrt()).ceil() as u32;
         let wanted = reported_up_to + rows * u32::from(layout.generations);
-        // If no blocks are left, plan one more row even if those already sent should be enough. Its
-        // end triggers another request for reports.
+        // If every planned block is already queued, plan one more row even if those should be
+        // enough. Reports are requested again at the end of that row.
         let least = self.blocks_queued
             + u32::from(layout.generations) * u32::from(self.blocks_queued == self.blocks_planned);
         self.blocks_planned = self.blocks_planned.max(wanted).max(least);
@@ -304,8 +306,9 @@ impl FrameScheduler {
         let highest = addresses.max().unwrap_or(0);
         let mut queued = frames::bitmap_and_manifests(bitmap, highest, &members, &manifests);
 
-        // Nodes that may read only version 1 need a bitmap in that format. That includes
-        // non-recipients, which would otherwise listen throughout.
+        // Every registered node that has not reported in format V2 may read only V1, so it needs a
+        // bitmap in that format. That includes nodes that are not recipients, which would otherwise
+        // listen for the whole session.
         let is_v2 =
             |node| (table.recipients.get(node)).and_then(|it| it.format) == Some(FormatVersion::V2);
         if !self.registered.keys().all(is_v2) {
@@ -351,20 +354,20 @@ impl FrameScheduler {
             .into()
     }
 
-    /// Fills the queue with blocks, up to one command's worth. `may_stream` is false while a
-    /// neighbouring gateway has its turn.
+    /// Fills the queue with blocks, up to one command's worth. `has_turn` is false while a
+    /// neighbouring gateway is sending its blocks.
     pub(super) fn queue_blocks(
         &mut self,
         table: &mut RecipientTable,
         object: &Object,
-        may_stream: bool,
+        has_turn: bool,
     ) {
         let is_awaited = |it: &Recipient| it.awaited_since.is_some() && it.progress.needs_blocks();
         let all_listen = !table.recipients.values().any(is_awaited);
         (self.delay_blocks_until).take_if(|until| all_listen || *until <= table.elapsed);
         let layout = object.layout();
         let blocks = u32::from(layout.blocks);
-        while may_stream
+        while has_turn
             && self.frames.len() < FRAMES_PER_COMMAND
             && !self.is_bitmap_due(table)
             && self.has_blocks_to_send(table, object)
@@ -402,7 +405,7 @@ impl FrameScheduler {
     }
 }
 
-/// Whether a node has reached its limit of blocks: see [`MAX_OBJECT_MULTIPLE`].
+/// Whether a node has been sent more blocks than its limit: see [`MAX_OBJECT_MULTIPLE`].
 fn has_reached_block_limit(recipient: &Recipient, object: &Object) -> bool {
     recipient.blocks_sent > MAX_OBJECT_MULTIPLE * u32::from(object.layout().blocks) + 64
 }

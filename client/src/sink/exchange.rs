@@ -16,8 +16,8 @@ const FIXED_INTERVAL: Duration = Duration::from_secs(1);
 /// With adaptive timers, an exchange ends this many retransmission timeouts after its last packet.
 const MAX_IDLE_TIMEOUTS: u64 = 16;
 
-/// A reading that arrives but fails verification counts as this many attempts. The back-off then
-/// grows quickly for a reading that fails every time.
+/// A reading that arrives but fails verification counts as this many attempts. The interval between
+/// attempts then grows quickly for a reading that fails every time.
 const UNVERIFIED_ATTEMPTS: u8 = 8;
 
 /// The steps of an exchange, in order.
@@ -39,7 +39,7 @@ pub(super) enum TimeoutAction {
     Linger(Instant),
     /// Drop the exchange, whose reading never arrived.
     Abandon,
-    /// Drop the exchange, which has run its course.
+    /// Drop the exchange, whose reading did arrive.
     Close,
 }
 
@@ -93,7 +93,7 @@ impl Exchange {
         Vec::from_iter(names.iter().map(|it| it.as_name().as_bytes().to_vec()))
     }
 
-    /// Returns how many times the reading has been requested in vain.
+    /// Returns how many times the reading has been requested, or 0 once it has arrived.
     pub(super) fn attempts(&self) -> u8 {
         match self.phase {
             Phase::Fetching { attempts } => attempts,
@@ -153,13 +153,13 @@ impl Exchange {
     pub(super) fn handle_reply(
         &mut self,
         now: Instant,
-        is_refused: bool,
+        is_invalid: bool,
     ) -> Option<(Duration, u32)> {
         let (true, Phase::Fetching { attempts }) = (self.is_adaptive, &mut self.phase) else {
             return None;
         };
         let tries = u32::from(*attempts);
-        if is_refused {
+        if is_invalid {
             *attempts = attempts.saturating_add(UNVERIFIED_ATTEMPTS);
         }
         self.last_activity = now;

@@ -78,8 +78,8 @@ micros::counters! {
         unsolicited,
         /// Triggers and readings whose signature was missing or wrong.
         unauthentic,
-        /// Readings with a valid signature that came from a revoked node, or that a gateway signed
-        /// for a node that must sign for itself.
+        /// Readings with a valid signature that the trust policy forbids: they came from a revoked
+        /// node, or a gateway signed them for a node that must sign for itself.
         overruled,
     }
 }
@@ -135,9 +135,11 @@ impl Sink {
         self
     }
 
-    /// Makes the sink also deliver the readings that [`TrustPolicy::violation`] rejects, for the
-    /// owner to quarantine. Otherwise they stay unacknowledged, and occupy places among their
-    /// gateway's offers. The readings of a revoked gateway are never delivered.
+    /// Makes the sink also deliver *overruled* readings, for the owner to quarantine. Those have a
+    /// valid signature, but [`TrustPolicy::violation`] rejects them.
+    ///
+    /// Otherwise they stay unacknowledged, so their gateway keeps offering them and has less room
+    /// to offer others. Readings that a revoked gateway signed are never delivered.
     pub fn with_overruled_deliveries(mut self) -> Self {
         self.delivers_overruled = true;
         self
@@ -219,18 +221,18 @@ impl Sink {
         }
     }
 
-    /// Returns a gateway's query about which numbers a node name has used. A gateway sends one when
-    /// a blank node is about to take the name. Without [`Self::answer`], that node cannot join for
-    /// some minutes.
+    /// Returns a gateway's query about which reading numbers a node name has used. A gateway sends
+    /// one when a blank node is about to take the name. Without [`Self::answer_numbering_query`],
+    /// that node cannot join for some minutes.
     pub fn poll_numbering_query(&mut self) -> Option<NumberingQuery> {
         self.queries.pop_front()
     }
 
-    /// Answers a query from [`Self::poll_question`]. `highest` is the highest number that the owner
-    /// has stored of any of that node's streams.
-    pub fn answer_numbering_query(&mut self, question: &NumberingQuery, highest: Option<u32>) {
+    /// Answers a query from [`Self::poll_numbering_query`]. `highest` is the highest number that
+    /// the owner has stored of any of that node's streams.
+    pub fn answer_numbering_query(&mut self, query: &NumberingQuery, highest: Option<u32>) {
         let next = highest.map_or(0, |highest| highest.saturating_add(1));
-        if let Ok(name) = question.name(self.prefix.as_name()) {
+        if let Ok(name) = query.name(self.prefix.as_name()) {
             self.send_data(name.as_name(), &next.to_be_bytes());
         }
     }
@@ -248,9 +250,9 @@ impl Sink {
                 let next_report = self.next_report;
                 self.send_data(interest.name, &TimeReply { utc, next_report }.to_bytes());
             }
-        } else if let Some(question) = NumberingQuery::parse(interest.name, prefix) {
+        } else if let Some(query) = NumberingQuery::parse(interest.name, prefix) {
             match self.queries.len() {
-                ..MAX_QUERIES => self.queries.push_back(question),
+                ..MAX_QUERIES => self.queries.push_back(query),
                 _ => count(&mut self.counters.overloaded),
             }
         } else {
@@ -282,8 +284,9 @@ impl Sink {
         }
     }
 
-    /// Checks a trigger's signature. Without this, a stranger could have the sink acknowledge a
-    /// gateway's trigger name for a different reading.
+    /// Checks a trigger's signature. Without this check, an attacker could send a trigger that has
+    /// the name of a gateway's trigger but offers another reading. The acknowledgement would then
+    /// make the gateway drop a reading that was never stored.
     fn is_from_gateway(&self, trigger: &Interest<'_>) -> bool {
         (self.key.as_ref()).is_none_or(|key| match trigger.signature() {
             Some(signature) => key.has_signed(&signature),
@@ -337,9 +340,9 @@ impl Sink {
     }
 
     /// Measures the round trip at an exchange's first reply, before any wait for certificates.
-    fn measure_round_trip(&mut self, now: Instant, id: u64, is_refused: bool) {
+    fn measure_round_trip(&mut self, now: Instant, id: u64, is_invalid: bool) {
         if let Some(exchange) = self.exchanges.get_mut(id)
-            && let Some((elapsed, tries)) = exchange.handle_reply(now, is_refused)
+            && let Some((elapsed, tries)) = exchange.handle_reply(now, is_invalid)
             && let Some(path) = self.paths.get_mut(&exchange.gateway_prefix)
         {
             path.round_trip.handle_answer(elapsed, tries);

@@ -50,8 +50,8 @@ pub(crate) struct Verifier {
     policy: TrustPolicy,
     /// The keys of verified certificates, by certificate name.
     keys: BTreeMap<NameBuf, PublicKey>,
-    /// The certificates whose last copy failed verification. The next Data that is signed under one
-    /// fails too.
+    /// The certificates whose last fetched copy failed verification. The next Data that names one
+    /// of them as its signer is rejected, which removes the entry.
     rejected: BTreeSet<NameBuf>,
     held: VecDeque<HeldPacket>,
     packets: VecDeque<Vec<u8>>,
@@ -60,11 +60,13 @@ pub(crate) struct Verifier {
     now: Instant,
 }
 
-/// Returns a certificate's name under the reflexive prefix that `packet` arrived by, because push
-/// must work where no route leads to the gateway.
+/// Returns the name that requests `certificate` by reflexive forwarding, along the path by which
+/// `packet` arrived. Push needs this where no route leads to the gateway.
 ///
-/// It is used once the certificate's own name `was_requested` in vain, or if `packet` is itself a
-/// certificate that came this way.
+/// Returns `None` unless `packet` arrived under a reflexive prefix. It also returns `None` for the
+/// first request, which tries only the certificate's own name. `was_requested` marks a later
+/// request. If `packet` is itself a certificate that came reflexively, the reflexive name is used
+/// from the first request.
 fn reflexive_certificate_name(
     packet: &[u8],
     certificate: Name<'_>,
@@ -123,7 +125,8 @@ impl Verifier {
         if !role.may_sign(data.name) || icn_dsme::strip_words(data.name, &[site]).is_none() {
             return Verdict::Invalid(VerifyError::UnauthorizedSigner);
         }
-        // Nobody may be serving a revoked gateway's certificate, so do not wait for it.
+        // A revoked gateway's certificate may no longer be served, so reject the Data without
+        // fetching it.
         if self.policy.violation(data) == Some(VerifyError::RevokedGateway) {
             return Verdict::Invalid(VerifyError::RevokedGateway);
         }
@@ -173,7 +176,8 @@ impl Verifier {
         Verdict::Held
     }
 
-    /// Requests the most recently needed certificate again, unless its packet is old.
+    /// Requests the certificate for the newest held packet again, unless that packet is older than
+    /// an Interest's lifetime.
     ///
     /// Call it with each retransmission. Otherwise, on a lossy path, the Data would have to get
     /// through again before the request was repeated.
@@ -247,8 +251,9 @@ impl Verifier {
 
     /// Removes and returns the packets that waited for this certificate.
     ///
-    /// After a bad certificate, only the newest is returned. One failure is enough, and the others
-    /// would only have the certificate fetched again.
+    /// If the certificate failed verification, only the newest packet is returned and the others
+    /// are dropped. That packet reports the failure. The others would only cause the certificate to
+    /// be fetched again.
     fn release_packets(&mut self, certificate: &NameBuf) -> Vec<Vec<u8>> {
         let (ready, rest): (Vec<_>, Vec<_>) =
             (self.held.drain(..)).partition(|it| it.certificate == *certificate);

@@ -139,10 +139,10 @@ fn reply(now: Instant, interest: &[u8], nodes: &mut [OldNode], trial: State) -> 
             }
         }
         Ok(Command::Multicast {
-            reservation: announcement,
+            reservation,
             frames,
         }) => {
-            let announcement = Reservation::parse(announcement).unwrap().announcement;
+            let announcement = Reservation::parse(reservation).unwrap().announcement;
             let reader = &mut Reader::new(frames);
             let frames = Vec::from_iter(std::iter::from_fn(|| reader.counted().ok()));
             let (accepted, backlog, pause) = (frames.len() as u8, 0, FRAME_INTERVAL * 4);

@@ -40,7 +40,8 @@ pub struct Validity {
 impl Validity {
     const MAX_LEN: usize = 4 + 3 + 5;
 
-    /// The deadline of a call that must not run, and only asks whether its command has already run.
+    /// The deadline of an *inquiry*: a call that has always expired, so it cannot run and only asks
+    /// whether its command has already run.
     pub const INQUIRY_DEADLINE: u32 = 0;
 
     /// Whether the deadline has been reached.
@@ -63,7 +64,7 @@ impl Validity {
     }
 }
 
-/// Identifies a command. Calls with the same id are attempts at the same command.
+/// Identifies a command. A command is sent as one or more [`Call`]s, which all have its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CommandId {
     /// The operator's number for the command.

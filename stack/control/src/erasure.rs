@@ -1,5 +1,7 @@
 //! A systematic Reed-Solomon code that a node can decode from flash, one block at a time.
 //!
+//! An object is cut into *source* blocks, and further *repair* blocks make up for lost ones.
+//!
 //! An object's blocks are assigned round-robin to *generations* of at most 128. Byte by byte, block
 //! number `point` of a generation is the value at `point` of one polynomial over GF(256). Any *k*
 //! blocks of a generation of *k* therefore give any other block, by Lagrange interpolation. The

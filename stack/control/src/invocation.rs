@@ -26,7 +26,8 @@ pub struct Invocation<'a> {
     /// The reflexive name prefix (RNP), which is fresh for each invocation other than a
     /// retransmission.
     pub prefix: reflexive::Prefix,
-    /// A random number under which the gateway stores the command.
+    /// A random number that the caller chooses, by which the gateway recognises later invocations
+    /// for the same command.
     pub handle: u32,
     /// How long ago the operator gave the command. A node's oldest command is sent first.
     pub age: Duration,
@@ -42,8 +43,8 @@ pub enum Action<'a> {
     Status,
     /// Send this call to the node.
     Call(Call<'a>),
-    /// Fetch the call with a reflexive Interest for `/<RNP>`, whose Content is its
-    /// [`crate::Message`], and send it.
+    /// Fetch the call from the caller with a reflexive Interest for `/<RNP>`, and send it to the
+    /// node. The Content of that Data is the call's [`crate::Message`].
     Deferred,
     /// Do not send the call, or do not send it again.
     Withdraw,
@@ -150,8 +151,9 @@ pub struct Progress {
     pub was_sent: bool,
     /// The board that is registered under the node's name at this gateway.
     pub recipient: Recipient,
-    /// The command's nonce, or zero if the gateway does not hold the command; the node's count of
-    /// commands; and the deadline of the last call that the gateway accepted.
+    /// The command's nonce, which is zero if the gateway does not hold the command, and the node's
+    /// current count of accepted commands. The deadline is that of the last call that the gateway
+    /// accepted.
     pub validity: Validity,
     /// The current network time, from which the caller computes a deadline.
     pub network_time: Duration,
@@ -160,7 +162,8 @@ pub struct Progress {
     /// The default lifetime of a `set` command, which does no harm by arriving late. It allows four
     /// attempts, given the node's `max_delay` and the other commands.
     pub settings_lifetime: Duration,
-    /// The default lifetime of any other command. It allows fewer attempts if they take long.
+    /// The default lifetime of any other command. It is shorter than `settings_lifetime` if
+    /// attempts take long, but allows at least one.
     pub call_lifetime: Duration,
     /// How many times faster the gateway's clock runs than the caller's. It is 1 except in an
     /// accelerated live simulation.

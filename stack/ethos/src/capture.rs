@@ -7,7 +7,7 @@ use micros::Instant;
 
 use crate::ethernet::{Address, HEADER_LEN};
 
-/// The first of IEEE 802's two EtherTypes for local experiments.
+/// The first of the two EtherTypes that IEEE 802 reserves for local experiments.
 const ETHER_TYPE: [u8; 2] = [0x88, 0xb5];
 const VERSION: u8 = 1;
 

@@ -65,8 +65,8 @@ impl<'a> Frame<'a> {
         if !ETHER_TYPES.contains(&ether_type) {
             return Err(ParseError::NotNdn);
         }
-        // A packet's TLV type takes one octet. No frame is long enough to need more than three for
-        // the length.
+        // The packet's TLV type takes one octet. Its TLV length takes one or three, since no frame
+        // is long enough to need the longer forms.
         let len = match *payload {
             [_, len @ 0..=252, ..] => 2 + usize::from(len),
             [_, 253, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),

@@ -53,7 +53,8 @@ pub struct Link {
     address: Address,
     decoder: Decoder,
     peer: Peer,
-    /// Starts afresh at each hello, since the peer may then be other software.
+    /// Checks the frames' checksums. It is reset at each hello, since the peer may then be other
+    /// software that sends none.
     checker: trailer::Checker,
     counters: Counters,
 }

@@ -1,8 +1,9 @@
 //! Delay-tolerant retrieval. A consumer sends an Interest called an *ask*, and the gateway answers
 //! at once with the reading, a WAIT or a refusal.
 //!
-//! Stock forwarders cache all Data, so a WAIT under the reading's name would also answer the retry.
-//! An ask therefore has a name of its own: `/<site>/<node>/_ask/<stream>/<selector>/<unique>`.
+//! Stock forwarders cache all Data, so a WAIT under the reading's name would later be served in
+//! place of the reading. An ask therefore has a name of its own:
+//! `/<site>/<node>/_ask/<stream>/<selector>/<unique>`.
 
 use micros::Duration;
 use ndn::{Data, Name, NameBuf, Signer, tlv};
@@ -26,7 +27,7 @@ pub fn name(stream: StreamName<'_>, selector: Selector, unique: u64) -> Result<N
 
 /// Builds the name of an ask that is answered with a WAIT even when the reading is available.
 ///
-/// Nodes ask in this way, because they have no buffer for a reading together with its wrapper.
+/// Nodes ask in this way, because they have no buffer large enough for an [`Answer::Wrapped`].
 pub fn name_only(
     stream: StreamName<'_>,
     selector: Selector,

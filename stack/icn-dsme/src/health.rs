@@ -103,8 +103,8 @@ pub struct NodeHealth {
     pub streams: heapless::Vec<StreamHealth, { StreamId::COUNT }>,
     /// How many flash writes and erases failed verification, plus how many bad bits were corrected.
     pub flash_faults: u32,
-    /// Whether the report closes a [previous declaration](crate::previous). Its name and streams
-    /// are then the previous ones, while its counts are current.
+    /// Whether this is the last report of a [previous declaration](crate::previous). Its name and
+    /// streams are then the previous ones, while its counts are current.
     pub is_previous: bool,
 }
 

@@ -16,8 +16,8 @@ pub const MAX_DOWNLINK: usize = 768;
 /// The most streams that a node can declare, not counting [`HEALTH_STREAM`](crate::HEALTH_STREAM).
 pub const MAX_STREAMS: usize = 3;
 
-/// How far ahead a pull node can be asked. For a number less than this far above its next one, the
-/// node samples every reading up to that number.
+/// How far ahead of its next reading number a pull node can be asked. For a request within this
+/// window, the node samples every reading up to the requested number, so that no gap arises.
 pub const PULL_WINDOW: u32 = 16;
 
 /// The length of a node's ECDSA signature, as r and s.

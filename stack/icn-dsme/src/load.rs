@@ -27,15 +27,15 @@ const DEFAULT_PULL_DELAY: Duration = Duration::from_secs(31);
 const MAX_BATCH_DELAY: Duration = Duration::from_secs(62);
 
 /// The longest time between a node's uplink slots, which bounds the delay of health reports and
-/// repairs.
+/// resent readings.
 const MAX_UPLINK_GAP: Duration = Duration::from_secs(1800);
 
-/// The bytes allowed for a batch's first reading besides its value: the head, the largest number,
-/// a UTC timestamp and a length.
+/// The bytes allowed for a batch's first reading besides its value: the header octet, the largest
+/// reading number, a UTC timestamp and a length.
 const BATCH_ALLOWANCE: usize = 13;
 
-/// The bytes allowed for each further reading of a batch: the head, and up to five hours since the
-/// previous reading.
+/// The bytes allowed for each further reading of a batch besides its value: the header octet, and a
+/// time of up to five hours since the previous reading.
 const ENTRY_ALLOWANCE: usize = 4;
 
 /// The bytes allowed for an uncompressed Data packet besides its value, with short names and an
@@ -66,8 +66,9 @@ pub struct Load {
 }
 
 impl Load {
-    /// Returns the share of the time, in parts per million, that a node's readings may take. The
-    /// MAC's ledger and the health reports need the last tenth of what the region allows.
+    /// Returns the share of the time, in parts per million, for which a node may transmit readings.
+    /// It is nine tenths of the region's duty limit. The rest is left for health reports and for
+    /// the margin of the MAC's duty ledger.
     pub fn usable_duty_ppm(region: &Region) -> u64 {
         // Microseconds of airtime in each second are parts per million.
         (region.hourly_limit(Band::Uplink) * 9 / 10 / 3600).as_micros()
@@ -106,8 +107,9 @@ impl Load {
     /// Checks that a node's duty limit can carry these streams. If it cannot, the error is the share
     /// of the time, in parts per million, for which the node would have to send.
     ///
-    /// Only pushed streams with custody count, because only they must keep up. Without custody an
-    /// overload is an experiment, and the consumer of a pull stream can be told to wait.
+    /// Only pushed streams with custody count, because only they must deliver every reading.
+    /// Without custody, an experiment may overload a node on purpose. The consumer of a pull stream
+    /// can be told to wait.
     pub fn check_duty(loads: &[Self], profile: &Profile, schedule: &Schedule) -> Result<(), u64> {
         let uses_slots = profile.mapping.data_up == ChannelAccess::Slot;
         let must_keep_up = profile.custody && profile.mac.duty_limit && uses_slots;
@@ -138,7 +140,8 @@ impl Load {
         (airtime * 1_000_000 / (self.interval * readings as u64).as_micros()).as_micros()
     }
 
-    /// Returns the longest gap between uplink slots that carries so many streams like this one.
+    /// Returns the longest gap between uplink slots that can carry a node's `streams`, if all of
+    /// them were like this one.
     fn max_uplink_gap(&self, profile: &Profile, schedule: &Schedule, streams: u64) -> Duration {
         let frames = self.frames_per_reading(profile, schedule);
         let interval = self.interval / streams;
@@ -146,6 +149,8 @@ impl Load {
             // Each fragment waits for the previous one's acknowledgement, so leave time for resends.
             return interval / (2 * frames);
         }
+        // Readings may wait for a slot until half a frame is full, but no longer than
+        // `MAX_BATCH_DELAY`.
         let half_a_batch = interval * self.readings_per_frame(profile, schedule) / 2;
         interval.max(half_a_batch.min(MAX_BATCH_DELAY))
     }
@@ -174,8 +179,9 @@ pub fn gts_requirements(
     let needs_own_downlink = (is_pulled && mapping.interest_down == ChannelAccess::Slot)
         || (consumes && mapping.data_down == ChannelAccess::Slot && !mapping.broadcast_data);
 
-    // As in the paper, a node without custody gets its slots in every multi-superframe. A shorter
-    // `max_delay` is passed on so that the allocator refuses it.
+    // As in the paper, a node without custody gets its slots in every multi-superframe. A
+    // `max_delay` shorter than that cannot be met, and is passed on so that the allocator refuses
+    // it.
     if !profile.custody {
         let every = GtsRequirements::EVERY_MULTISUPERFRAME;
         let too_short = max_delay.filter(|&delay| delay < schedule.multisuperframe());

@@ -1,4 +1,5 @@
-//! The well-known name components, and helpers that build and match names word by word.
+//! The well-known name components, and helpers that build and match names from *words*: strings
+//! that each stand for one generic component.
 
 use core::hash::Hasher as _;
 

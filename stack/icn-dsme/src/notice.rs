@@ -53,25 +53,25 @@ impl Notice {
         let verb = components.next()?.value;
         let mut next = || u32::try_from(components.next()?.as_decimal()?).ok();
         let id = next().filter(|&id| id < StreamId::COUNT as u32)?;
-        let (stream, number, more) = (StreamId::from_bits(id as u8), next()?, next()?);
+        let (stream, number, argument) = (StreamId::from_bits(id as u8), next()?, next()?);
         if verb == HAVE.as_bytes() {
             Some(Self::Have { stream, number })
         } else if verb == REFUSE.as_bytes() {
-            let reason = Refusal::from_code(more.try_into().unwrap_or_default());
+            let reason = Refusal::from_code(argument.try_into().unwrap_or_default());
             Some(Self::Refuse {
                 stream,
                 number,
                 reason,
             })
         } else {
-            let numbers = number..number.checked_add(more)?;
+            let numbers = number..number.checked_add(argument)?;
             (verb == RESEND.as_bytes()).then_some(Self::Resend { stream, numbers })
         }
     }
 
     /// Encodes the notice as a compressed Interest.
     pub fn emit<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8], Error> {
-        let (verb, stream, number, more) = match self {
+        let (verb, stream, number, argument) = match self {
             Self::Have { stream, number } => (HAVE, stream, *number, 0),
             Self::Refuse {
                 stream,
@@ -84,7 +84,7 @@ impl Notice {
         };
         let name: &mut NameBuf = &mut NameBuf::new();
         push_words(name, &[LOCALHOP, verb])?;
-        for number in [stream.index() as u32, number, more] {
+        for number in [stream.index() as u32, number, argument] {
             name.push_decimal(number.into())?;
         }
         lowpan::emit_bare_interest(name.as_name(), buffer)

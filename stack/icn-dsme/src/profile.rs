@@ -113,7 +113,8 @@ impl Profile {
         self.compression && self.custody
     }
 
-    /// Returns how far above its next number a request must be for a pull node to refuse it.
+    /// Returns the distance above a pull node's next reading number from which the node refuses a
+    /// request.
     ///
     /// Without custody nothing looks for gaps, so the node may skip numbers. The window is then
     /// wide, so that a consumer which kept counting through an outage is served again.

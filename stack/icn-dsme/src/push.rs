@@ -158,8 +158,8 @@ pub struct TimeReply {
     pub utc: u64,
     /// One more than the highest number of any gateway health report that the sink holds.
     ///
-    /// Those numbers follow the clock. A gateway that starts needs this value to avoid reusing one
-    /// after the clock has been set back.
+    /// A gateway numbers its reports by the minute since 1970. After a restart it continues from no
+    /// lower than this value, so it reuses no number even if the clock has been set back.
     pub next_report: u32,
 }
 

@@ -5,7 +5,7 @@ use micros::Duration;
 use crate::Error;
 use crate::bytes::{Reader, Writer};
 
-/// The resolution of a timestamp on the air and in flash.
+/// One tick: the resolution of a timestamp on the air and in flash.
 pub(crate) const TICK: Duration = Duration::from_millis(10);
 
 /// The time at which a reading was sampled, on the best clock that the node had.

@@ -121,9 +121,9 @@ impl Routes for Fib {
     /// Chooses the longest matching prefix, but ranks last any prefix that `from` has itself
     /// registered.
     ///
-    /// A face that sends an Interest under its own prefix does not have that name, and other faces
-    /// with the same prefix are no more likely to. Every gateway registers its site's prefix, so
-    /// without this rule one gateway's Interests for the sink would go to another gateway instead
+    /// If a face sends an Interest under its own prefix, it lacks that Data, and other faces with
+    /// the same prefix probably do too. For example, every gateway registers its site's prefix.
+    /// Without this rule, one gateway's Interests for the sink would go to another gateway instead
     /// of the default route.
     fn next_hop(&self, name: Name, from: FaceId) -> Option<FaceId> {
         let best = |prefix: Name| {

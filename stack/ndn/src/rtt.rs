@@ -10,7 +10,7 @@ const MAX_UNMEASURED_INTERVAL: Duration = Duration::from_secs(8);
 /// The longest timeout or interval once there is an estimate.
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Once there is an estimate, an exchange doubles its interval only after each this many tries.
+/// Once there is an estimate, the interval between retransmissions doubles once in this many tries.
 ///
 /// Two links that each lose 30 % of packets let one try in four succeed. Doubling after every try,
 /// as TCP does, would then make the mean time of an exchange unbounded.
@@ -31,7 +31,8 @@ pub struct RttEstimator {
     smoothed: Duration,
     /// RTTVAR.
     variation: Duration,
-    /// The upper bound in use, or zero if there is none.
+    /// The upper bound on the round trip that ambiguous answers have given, or zero if there is
+    /// none. The next sample clears it.
     upper_bound: Duration,
     /// How many consecutive answers were ambiguous.
     ambiguous: u8,
@@ -46,7 +47,8 @@ impl RttEstimator {
 
     /// Records the first answer to an Interest that was sent `tries` times, starting `elapsed` ago.
     ///
-    /// Returns true if the path has turned out to be slower than the timeout.
+    /// Returns true if so many answers in a row were ambiguous that the path is taken to be slower
+    /// than the timeout.
     #[inline(never)]
     pub fn handle_answer(&mut self, elapsed: Duration, tries: u32) -> bool {
         let elapsed = elapsed.max(Duration::from_micros(1));

@@ -85,8 +85,8 @@ pub enum Command<'a> {
     },
     /// Queues frames for multicast, and sets what beacons announce for the next minute.
     Multicast {
-        /// The sender's reservation of the gateway, which holds the announcement for beacons. An
-        /// empty announcement ends the session.
+        /// The sender's encoded `control::multicast::Reservation` of the gateway, which holds the
+        /// announcement for beacons. An empty announcement ends the session.
         reservation: &'a [u8],
         /// The frames to broadcast, each preceded by its length.
         frames: &'a [u8],
@@ -143,9 +143,9 @@ impl<'a> Command<'a> {
             Self::ListCandidates => writer.byte(LIST_CANDIDATES),
             Self::ListNodes { from } => writer.byte(LIST_NODES).number(from),
             Self::Multicast {
-                reservation: announcement,
+                reservation,
                 frames,
-            } => writer.byte(MULTICAST).counted(announcement).put(frames),
+            } => writer.byte(MULTICAST).counted(reservation).put(frames),
         };
         let name: NameBuf = name_from_words(&[site, gateway, MANAGE, COMMAND])?;
         let mut interest = Interest::new(name.as_name());

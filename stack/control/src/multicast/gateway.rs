@@ -7,7 +7,7 @@ use micros::Duration;
 
 use super::Report;
 
-/// The `announcement` field of [`trust::manage::Command::Multicast`]. It reserves a gateway for one
+/// The `reservation` field of [`trust::manage::Command::Multicast`]. It reserves a gateway for one
 /// sender at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reservation<'a> {
@@ -123,8 +123,8 @@ pub struct GatewayInfo {
 }
 
 impl GatewayInfo {
-    // The bits of the flags octet. A gateway of release 0.1 does not set the second, and cannot
-    // serve this sender.
+    // The bits of the flags octet. A gateway of release 0.1 does not set `TAKES_RESERVATIONS`, and
+    // cannot serve a sender of this release.
     const HAS_NEIGHBOURS: u8 = 1;
     const TAKES_RESERVATIONS: u8 = 2;
 
@@ -173,7 +173,7 @@ pub struct RegisteredNode {
     /// The longest time between two beacons that the node listens to, in seconds. The node may take
     /// this long to notice a session.
     pub max_beacon_gap_s: u16,
-    /// Whether the node registered in the way that the firmware of release 0.1 does.
+    /// Whether the node runs the firmware of release 0.1, judging by the form of its registration.
     pub is_outdated: bool,
 }
 

@@ -55,7 +55,7 @@ pub struct Report {
     pub state: State,
     /// How many blocks the node still needs in all.
     pub missing: u16,
-    /// How many blocks the node needs for its least complete generation.
+    /// How many blocks the node needs for its least complete generation: see [`crate::erasure`].
     pub deficit: u8,
     /// The index of the last block that the node received.
     pub last_block: Option<u16>,

@@ -21,7 +21,8 @@ const LAST_STREAM: u8 = FIRST_STREAM + StreamId::COUNT as u8 - 1;
 const ONE_HOP: u8 = 126;
 const JOIN: u8 = 127;
 
-/// The HopID of a registration, which is the only Interest whose Data omits the name.
+/// The HopID of a registration. A HopID lets Data refer to its Interest instead of repeating the
+/// name, and only the reply to a registration does so.
 const JOIN_HOP: u8 = 1;
 
 /// This bit is set in a context identifier if another follows.

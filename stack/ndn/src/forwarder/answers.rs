@@ -17,6 +17,7 @@ impl<const N: usize> Forwarder<'_, N> {
         no_cache: bool,
     ) {
         count(&mut self.counters.data_in);
+        // Data that was requested by its exact name may be an old reading: see `stream_of`.
         let by_number = self.pit.find(data.name, |entry| entry.sent.face == from);
         if !self.satisfy_pending(cx, Some(from), data, by_number.is_none()) {
             count(&mut self.counters.unsolicited);
@@ -37,10 +38,10 @@ impl<const N: usize> Forwarder<'_, N> {
         data: &Data,
         is_latest: bool,
     ) -> bool {
-        let passed_over = stream_of(data.name).filter(|_| !is_latest);
+        let skipped_prefix = stream_of(data.name).filter(|_| !is_latest);
         let stays_on_host = Scope::of(data.name) == Some(Scope::Localhost);
         let mut answered = false;
-        for prefix in (data.name.prefixes()).filter(|&it| Some(it) != passed_over) {
+        for prefix in (data.name.prefixes()).filter(|&it| Some(it) != skipped_prefix) {
             self.pit.for_each(prefix, |pit, id| {
                 let entry = &pit.entries[id];
                 let matches = if entry.has_digest {

@@ -8,10 +8,12 @@ use crate::management::Scope;
 use crate::table::{BY_NAME, Order, Table};
 use crate::{Component, Data, Interest, content_type, reflexive};
 
+/// The order by last use, with the least recently used entry first.
 const BY_USE: Order = 1;
-/// Fresh entries have orders of their own, so that a MustBeFresh lookup never walks past stale
+/// The order by name of only the fresh entries, so that a MustBeFresh lookup never walks past stale
 /// ones.
 const FRESH_BY_NAME: Order = 2;
+/// The fresh entries, in the order in which they become stale.
 const FRESH_BY_TIME: Order = 3;
 
 /// The cached Data packets. The value of each row is the instant at which the packet becomes stale.

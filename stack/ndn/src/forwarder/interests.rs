@@ -158,8 +158,8 @@ impl<const N: usize> Forwarder<'_, N> {
         }
     }
 
-    /// Adds an entry to the PIT. If the PIT is full, entries with more than their share are Nacked
-    /// to make room.
+    /// Adds an entry to the PIT. If the PIT is full, entries of a next hop or prefix that holds a
+    /// larger share of it are Nacked to make room.
     fn insert(
         &mut self,
         cx: &mut Context,
@@ -202,12 +202,15 @@ impl<const N: usize> Forwarder<'_, N> {
         nonce: [u8; 4],
         buffer: &mut [u8],
     ) {
-        // Only an Interest that gains a nonce can outgrow the buffer.
+        // The Interest can be too long for the buffer only if it arrived without a nonce.
         let Ok(wire) = interest.relay(nonce, buffer) else {
             self.pit.remove(id);
             return count(&mut self.counters.oversized);
         };
-        let (variant, face) = (self.pit.entries[id].aggregation_hash, self.pit.entries[id].sent.face);
+        let (hash, face) = (
+            self.pit.entries[id].aggregation_hash,
+            self.pit.entries[id].sent.face,
+        );
         let sent = OutRecord {
             face,
             nonce,
@@ -215,7 +218,7 @@ impl<const N: usize> Forwarder<'_, N> {
             until: cx.now + self.policy.uncapped_lifetime(interest),
         };
         self.pit.for_each(key(interest.name), |pit, id| {
-            if pit.entries[id].aggregation_hash == variant && pit.entries[id].sent.face == face {
+            if pit.entries[id].aggregation_hash == hash && pit.entries[id].sent.face == face {
                 pit.update(id, |entry| entry.sent = sent);
             }
         });

@@ -21,8 +21,9 @@ const BY_UPSTREAM: Order = 2;
 /// The order by reflexive name prefix, which holds only triggers.
 const BY_REFLEXIVE_PREFIX: Order = 3;
 
-/// An entry that outlives its upstream Interest by more than this sends an Interest of its own. A
-/// smaller margin would repeat every aggregated Interest just before it expires.
+/// If an entry expires more than this after the Interest that was sent upstream for it, the
+/// Interest is *renewed*: sent again when it expires upstream. Without a margin, every aggregated
+/// Interest would be sent again just before its own expiry.
 const RENEWAL_MARGIN: Duration = Duration::from_millis(500);
 /// How many entries are considered for displacement. They are evenly spaced in the order by next
 /// hop and name, so a next hop or prefix that holds an eighth of the table is always among them.
@@ -293,6 +294,7 @@ impl<'a> Pit<'a> {
         self.count_at(upstream, |id| self.entries.compare_start(id, branch))
     }
 
+    /// Counts the entries for `upstream` for which `by_name` returns `Equal`.
     fn count_at(&self, upstream: FaceId, by_name: impl Fn(Id) -> Ordering) -> usize {
         self.entries.count(BY_UPSTREAM, |id| {
             let by_face = self.entries[id].sent.face.cmp(&upstream);

@@ -1,7 +1,8 @@
 //! The table on which both the PIT and the content store are built.
 //!
-//! Each row holds a packet and a value, and can be linked into several sorted orders. The owner
-//! supplies the memory, and decides what to evict when an insertion fails.
+//! Each row holds a packet and a value, and can be linked into several *orders*, which are sorted
+//! indexes of the rows. The table's user supplies the memory, and decides what to evict when an
+//! insertion fails.
 
 mod blocks;
 mod order;
@@ -69,7 +70,7 @@ pub(crate) struct Table<'a, T> {
     rows: ManagedSlice<'a, Row<T>>,
     blocks: Blocks<'a>,
     roots: [Option<Id>; ORDERS],
-    /// The head of the list of removed rows, which runs through their first parent link.
+    /// The head of the free list of removed rows. Each links to the next through `links[0].parent`.
     released: Option<Id>,
     len: usize,
 }

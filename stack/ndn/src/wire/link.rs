@@ -132,6 +132,7 @@ impl<'a> Frame<'a> {
                 types::NACK => nack = Some(NackReason::parse(value)?),
                 // NoCache is the only policy that NDNLPv2 defines.
                 types::CACHE_POLICY => no_cache = true,
+                // NDNLPv2 lets a receiver ignore unknown fields of these types.
                 800..=959 if kind % 4 == 0 => {}
                 _ => return Err(Error::Unexpected(kind)),
             }

@@ -54,7 +54,8 @@ impl Display for Component<'_> {
             write!(f, "{word}=")?;
             return self.value.iter().try_for_each(|b| write!(f, "{b:02x}"));
         }
-        // A number with spare bytes keeps the general form, or it would read back as another name.
+        // A number that is not in its shortest encoding is written in the general form. As a
+        // decimal it would be parsed back into different bytes.
         if let (Some(word), Ok(number)) = (word(&NUMBERS), tlv::uint(self.value))
             && tlv::uint_len(number) == self.value.len()
         {

@@ -90,7 +90,8 @@ pub enum Entry {
 /// Returns what the site signs to end an access list: a domain separation string, and all bytes of
 /// the list before the signature.
 pub fn signed_bytes(unsigned: &[u8]) -> [&[u8]; 2] {
-    // The string is part of the format, so it does not follow the name of this module.
+    // "charter" means the access list. The string is part of the signed format, so it must not
+    // change.
     [b"LoRa-ICN charter 2", unsigned]
 }
 

@@ -1,7 +1,8 @@
 //! The access list, which tells one gateway which nodes to admit and gives it its credentials.
 //!
 //! The list is a [`Header`] followed by [`Entry`]s, and the gateway reads it piece by piece from
-//! flash. It holds no secret key in the clear, and no counter.
+//! flash. It holds no secret key in the clear. It has no serial number either, so the same node
+//! list always gives the same bytes.
 
 mod digest;
 mod entry;

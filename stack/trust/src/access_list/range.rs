@@ -1,10 +1,11 @@
 //! The ranges of reading numbers that keep successive boards with the same node name from reusing a
 //! number.
 
-/// The count and length of the ranges of each size, in the order in which they are used.
+/// The sizes of the ranges, in the order in which they are used. Each pair is a count of ranges and
+/// the reading numbers in each.
 ///
-/// A node's flash is rated for about 93 million readings, so no board outlives a long range. The
-/// shorter ranges serve a name whose board is replaced often.
+/// A node's flash is rated for about 93 million readings, so no board uses up one of the first
+/// ranges. The shorter ranges serve a name whose board is replaced often.
 const LENGTHS: [(u16, u32); 3] = [(20, 100_000_000), (100, 10_000_000), (1294, 1_000_000)];
 
 /// The index of the range of reading numbers that a board uses under a node name. The first board

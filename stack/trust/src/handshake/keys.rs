@@ -15,7 +15,8 @@ impl ResumptionKey {
     /// Derives the key from the gateway's secret key and the node's identity, so that the gateway
     /// need not store it.
     pub fn derive(gateway: &SecretKey, node: &Identity) -> Self {
-        // The string is part of the key derivation, so it does not follow the name of this type.
+        // "bond" means the resumption key. The string is an input to the derivation, so it must not
+        // change.
         Self(derive(&gateway.0, &[b"LoRa-ICN bond 1", &node.0]))
     }
 }

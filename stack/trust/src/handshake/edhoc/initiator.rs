@@ -84,7 +84,7 @@ impl InitiatorWaitM2 {
     ) -> Option<(lakers::ProcessedM2, u16)> {
         let message = message_buffer(body);
         let message = message.as_ref()?;
-        // Large values are borrowed in place, since each move costs their size in stack.
+        // Large values are borrowed in place, since each move would put another copy on the stack.
         let state = Primitives::run(crypto, |it| {
             lakers::i_parse_message_2(&self.0, it, message).map(|parsed| parsed.0)
         });
