@@ -8,7 +8,7 @@ use crate::scenario::format_duration;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RunError {
-    /// Virtual time stopped advancing at this time, because something kept asking to run at once.
+    /// Virtual time stopped advancing at this time, because events kept falling due without delay.
     #[error(
         "the run is stuck at {}, which is a bug in LoRa-ICN; please report it with the scenario",
         format_duration(*.0)
@@ -22,7 +22,8 @@ pub enum RunError {
         /// The error that the board's core gave.
         cause: String,
     },
-    /// A LoRaWAN scenario was to be run with real NDN hosts.
+    /// A LoRaWAN scenario was given to [`Live`](crate::Live), which needs a network that speaks
+    /// NDN.
     #[error("the LoRaWAN model speaks no NDN, so it cannot run live; set network = \"lora-icn\"")]
     NotLive,
 }

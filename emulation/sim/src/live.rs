@@ -14,12 +14,13 @@ use crate::report::Report;
 use crate::runner::Runner;
 use crate::scenario::Scenario;
 
-/// The nodes and gateways of a scenario, simulated up to the host's end of the serial line.
-/// Several gateways are joined by a forwarder of their own, so they look like one.
+/// A *live* site: the nodes and gateways of a scenario, simulated up to the host's end of the
+/// serial line, with real NDN hosts beyond it. Several gateways are joined by a simulated
+/// forwarder, so the hosts see only one.
 ///
 /// Times are virtual, and count from the start of the run. Call [`Live::advance`] at
-/// [`Live::next_deadline`] and before each [`Live::handle_packet`], and then take the packets and
-/// notices.
+/// [`Live::next_deadline`] and before each [`Live::handle_packet`], and then drain
+/// [`Live::pop_packet`] and [`Live::pop_notice`].
 pub struct Live {
     runner: Runner<Site>,
     end: Instant,
@@ -74,7 +75,8 @@ impl Live {
         (self.runner.simulation).route_external(now, None, packet.into());
     }
 
-    /// Tells the gateways that their forwarder is new, so that they announce their prefixes again.
+    /// Tells the gateways that their forwarder has restarted, so that they announce their prefixes
+    /// again.
     pub fn upstream_restarted(&mut self) {
         let now = self.runner.now();
         self.runner.simulation.upstream_restarted(now);
@@ -85,7 +87,8 @@ impl Live {
         self.runner.simulation.external()?.pop_packet()
     }
 
-    /// Takes a notice. If 4,096 are waiting, a new one displaces the oldest.
+    /// Takes the oldest event that has not been shown to the user yet. If 4,096 are waiting, a new
+    /// one displaces the oldest.
     pub fn pop_notice(&mut self) -> Option<Notice> {
         self.runner.simulation.external()?.pop_notice()
     }

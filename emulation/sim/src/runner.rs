@@ -6,8 +6,8 @@ use crate::error::RunError;
 use crate::report::Report;
 use crate::scenario::Scenario;
 
-/// A run that takes more steps than this at one instant is stuck. All nodes together need far
-/// fewer.
+/// A run that takes more steps than this at one instant is reported as stuck. Even the largest site
+/// needs far fewer.
 const MAX_STEPS_PER_INSTANT: u32 = 1_000_000;
 
 /// A network that a [`Runner`] can run: a LoRa-ICN site or the LoRaWAN model.

@@ -82,8 +82,8 @@ impl Hosts {
         }
         // This sink starts empty and no board is replaced, so it holds no earlier reading under any
         // node's name.
-        while let Some(question) = self.sink.poll_numbering_query() {
-            self.sink.answer_numbering_query(&question, None);
+        while let Some(query) = self.sink.poll_numbering_query() {
+            self.sink.answer_numbering_query(&query, None);
         }
         while let Some(delivery) = self.sink.poll_delivery() {
             let name = Data::parse(&delivery.data)?.name;

@@ -30,14 +30,14 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3);
 /// The most readings that wait in a node's RAM. When the queue is full, its oldest is dropped.
 const QUEUE_CAPACITY: usize = 16;
 
-/// What a node uses of the network around it.
+/// The parts of the network that a node borrows while it handles one event.
 pub(super) struct Context<'a> {
     pub scenario: &'a Scenario,
     pub air: &'a mut Air,
     pub log: &'a mut RunLog,
 }
 
-/// An uplink that has been sent, from which the receive windows follow.
+/// The channel and end time of a sent uplink, which determine its receive windows.
 #[derive(Clone, Copy, PartialEq)]
 struct SentUplink {
     channel: Channel,
@@ -61,8 +61,8 @@ pub(super) struct Device {
     index: usize,
     supply: PowerSupply,
     sensor: AnySensor,
-    /// The times of readings by the node's own clock, so that two nodes which sample in step drift
-    /// apart again.
+    /// The times of readings. They follow the node's own clock, so two nodes that happen to sample
+    /// at the same moment drift apart again.
     arrivals: Arrivals,
     sample_at: Instant,
     clock: Clock,
@@ -114,7 +114,8 @@ impl Device {
         self.supply.usage(now, air.usage(now, self.index))
     }
 
-    /// Switches the power, which loses the unsent readings. The node counts as joined once it is on.
+    /// Switches the power on or off, which loses the unsent readings. The node counts as joined
+    /// once it is on.
     pub(super) fn switch(&mut self, now: Instant, is_on: bool, context: &mut Context<'_>) {
         context.air.abort(now, self.index);
         self.supply.switch(now, is_on);
@@ -125,7 +126,9 @@ impl Device {
             let joined = (now, self.usage(now, context.air));
             context.log.nodes[self.index].joined.get_or_insert(joined);
             // Nodes that sampled in step from a common start would collide every time.
-            let first = self.arrivals.start_at_random_phase(self.clock.local_time(now));
+            let first = self
+                .arrivals
+                .start_at_random_phase(self.clock.local_time(now));
             self.sample_at = self.clock.true_time(first).max(now);
         }
     }
@@ -174,7 +177,8 @@ impl Device {
         self.enter(State::Listening(uplink, window), Instant::NEVER);
     }
 
-    /// Goes on after a transmission or a receive window has ended.
+    /// Handles the end of a transmission or a receive window: waits for the next window, pauses
+    /// before another attempt, or sends the next reading.
     pub(super) fn handle_radio(
         &mut self,
         now: Instant,
@@ -185,7 +189,8 @@ impl Device {
         let is_acknowledged =
             matches!(&outcome, RadioOutcome::Received(it, _) if frame::node(it) == self.index);
         let config = context.scenario.lorawan;
-        let has_attempts = (self.current_frame.as_ref()).is_some_and(|(_, sent)| *sent < config.attempts);
+        let has_attempts =
+            (self.current_frame.as_ref()).is_some_and(|(_, sent)| *sent < config.attempts);
         match self.state {
             State::Sending(channel) => {
                 let uplink = SentUplink {
@@ -218,7 +223,7 @@ impl Device {
     }
 
     /// Sends the frame in progress, or else the next reading, on a random channel that the duty
-    /// limit allows. If it allows none, the node pauses until it does.
+    /// limit allows. If no channel is allowed, the node pauses until one is.
     fn send(&mut self, now: Instant, context: &mut Context<'_>) {
         let (scenario, index) = (context.scenario, self.index);
         let is_confirmed = scenario.lorawan.confirmed;

@@ -38,7 +38,7 @@ pub(super) struct Gateway<'a> {
 }
 
 impl<'a> Gateway<'a> {
-    /// Creates a gateway that is switched off, whose radios follow those of the nodes.
+    /// Creates a gateway that is switched off. Its radios are numbered after those of the nodes.
     pub(super) fn new(scenario: &'a Scenario) -> Self {
         Self {
             scenario,
@@ -61,8 +61,8 @@ impl<'a> Gateway<'a> {
         self.set_sending(now, false, air);
     }
 
-    /// Goes on after an operation of one of the gateway's radios has ended. Returns the uplink
-    /// that the radio has received, if any.
+    /// Handles the end of an operation of one of the gateway's radios. Returns the uplink that the
+    /// radio has received, if any.
     pub(super) fn handle_radio(
         &mut self,
         now: Instant,
@@ -119,8 +119,8 @@ impl<'a> Gateway<'a> {
         air.start(now, self.transmitter, now, *channel, transmit);
     }
 
-    /// Returns whether a downlink is not too late, overlaps no queued downlink, and keeps to the
-    /// duty limit together with all of them.
+    /// Returns whether a downlink starts no earlier than `now`, overlaps no queued downlink, and
+    /// keeps to the duty limit together with all queued downlinks.
     fn can_send(&self, now: Instant, downlink: &Downlink, air: &Air) -> bool {
         let Range { start, end } = downlink.on_air;
         let queued = || self.downlinks.iter().map(|it| &it.on_air);

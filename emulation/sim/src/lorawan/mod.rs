@@ -95,7 +95,7 @@ impl<'a> LorawanNetwork<'a> {
         }
     }
 
-    /// Lets a device act, and then updates its timers.
+    /// Calls `act` on a device, and then copies the device's new deadlines to the timers.
     fn run_device(&mut self, index: usize, act: impl FnOnce(&mut Device, &mut Context<'_>)) {
         let device = &mut self.devices[index];
         let context = &mut Context {

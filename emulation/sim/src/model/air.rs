@@ -20,8 +20,8 @@ use super::timers::Timers;
 /// decide.
 const DETECT_SYMBOLS: u64 = 2;
 
-/// The settings of a radio. A frame is received by, or interferes at, only a radio with equal
-/// settings.
+/// The settings of a radio. Only a radio with the sender's settings can receive a frame or be
+/// disturbed by it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Channel {
     pub frequency_hz: u32,
@@ -102,7 +102,8 @@ struct Radio {
     position: Position,
     /// How much more power the radio transmits with than the scenario's setting, in dB.
     gain_db: f64,
-    /// Decides which frames this radio loses to `radio.loss`.
+    /// The random stream that decides which frames this radio misses under the scenario's
+    /// `radio.loss`.
     random: Random,
     channel: Channel,
     state: State,
@@ -216,6 +217,8 @@ impl Air {
         operation: Operation,
     ) {
         let radio = &mut self.radios[id];
+        // `since == now` means that the previous operation has only just ended, so the radio has
+        // not slept.
         if radio.since != Some(now) {
             // A radio that has slept spends at least its start-up time in standby. The subtraction
             // saturates, so nothing is added if the wait is longer than that.
@@ -381,8 +384,9 @@ impl Air {
         self.propagation.power_dbm(from.position, to.position) + from.gain_db
     }
 
-    /// Locks a receiver onto a frame, if the receiver detects enough of the preamble before its
-    /// window closes and is not firmly locked onto another frame.
+    /// Locks a receiver onto a frame if it detects enough of the preamble before its window closes.
+    /// A receiver that is already locking onto another frame switches only to a stronger one, and
+    /// only before [`Lock::locked_at`].
     fn try_lock(&mut self, now: Instant, id: usize, frame: usize) {
         let FrameInFlight {
             sender,
@@ -452,7 +456,8 @@ impl Air {
     }
 
     /// Returns whether the receiver can decode the frame. With the capture effect, a frame survives
-    /// an interferer that is weak enough or that ends within the spare symbols of the preamble.
+    /// an interferer that is weak enough, or that ends early enough to leave the preamble symbols
+    /// that the receiver needs to lock.
     fn survives(&self, frame: &FrameInFlight, receiver: usize, power_dbm: f64) -> bool {
         let spare_preamble = frame.channel.symbols(PREAMBLE_SYMBOLS - LOCK_SYMBOLS);
         let is_harmless = |&(interferer, end): &(usize, Instant)| {

@@ -18,7 +18,7 @@ pub(crate) struct Crystal {
 pub(crate) struct Clock {
     /// The true time at which the clock showed zero.
     boot: Instant,
-    /// The local seconds that the clock gains in each true second.
+    /// The clock's relative error: the local seconds that it gains in each true second.
     frequency_error: f64,
 }
 
@@ -40,7 +40,9 @@ impl Clock {
     /// Returns what the clock shows at the true time `at`.
     pub(crate) fn local_time(&self, at: Instant) -> Instant {
         let elapsed = (at - self.boot).as_micros();
-        Instant::from_micros(elapsed.saturating_add_signed((elapsed as f64 * self.frequency_error) as i64))
+        Instant::from_micros(
+            elapsed.saturating_add_signed((elapsed as f64 * self.frequency_error) as i64),
+        )
     }
 
     /// Returns the first true time at which the clock shows `local` or later.

@@ -27,7 +27,7 @@ struct Window {
     frames: VecDeque<Range<Instant>>,
     /// The total airtime of `frames`.
     total_airtime: Duration,
-    /// The most airtime that any hour has held so far.
+    /// The airtime of the busiest hour so far.
     peak: Duration,
 }
 

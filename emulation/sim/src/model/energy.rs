@@ -110,7 +110,8 @@ impl Sub for Usage {
 }
 
 impl EnergyModel {
-    /// Returns the mean power in mW of each cause, or `None` if the period is empty.
+    /// Returns the mean power in mW, split into transmitting, receiving, standby, processor, flash
+    /// and sleep. Returns `None` if `usage` covers no time.
     pub fn breakdown_mw(&self, usage: &Usage) -> Option<[(&'static str, f64); 6]> {
         let parts = [
             ("transmit", usage.transmit, self.transmit_ma),
@@ -132,7 +133,7 @@ impl EnergyModel {
         })
     }
 
-    /// Returns the mean power in mW, or `None` if the period is empty.
+    /// Returns the mean power in mW, or `None` if `usage` covers no time.
     pub fn power_mw(&self, usage: &Usage) -> Option<f64> {
         Some(self.breakdown_mw(usage)?.iter().map(|(_, mw)| mw).sum())
     }

@@ -46,8 +46,8 @@ pub(crate) struct FaultTimeline(VecDeque<(Instant, FaultEvent, Component)>);
 impl FaultTimeline {
     /// Sorts the events, and merges the outages of a component that overlap.
     ///
-    /// A board is down until its first [`FaultEvent::Up`], and every other component starts up. A
-    /// component stays down for as long as any fault holds it down.
+    /// A board is down until its first [`FaultEvent::Up`], and every other component is up from the
+    /// start. Where outages overlap, only the first `Down` and the last `Up` are kept.
     pub(crate) fn new(mut events: Vec<(Instant, FaultEvent, Component)>) -> Self {
         events.sort();
         let mut holds = BTreeMap::new();
@@ -71,7 +71,7 @@ impl FaultTimeline {
         (self.0.iter()).any(|(_, event, _)| *event == FaultEvent::Revoked)
     }
 
-    /// Returns whether any event concerns what a board stores in flash.
+    /// Returns whether any event works only on a board with flash: a rename or a stuck bit.
     pub(crate) fn needs_flash(&self) -> bool {
         (self.0.iter())
             .any(|(_, event, _)| matches!(event, FaultEvent::Renamed | FaultEvent::StuckBit(_)))

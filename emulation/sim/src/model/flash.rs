@@ -12,10 +12,11 @@ use super::random::Random;
 
 const ERASED: u8 = 0xFF;
 
-/// The shortest slice of an erase that is worth starting.
+/// The shortest slice of an erase that is started. With less time than this, the erase stays
+/// paused.
 const MIN_ERASE_SLICE: Duration = Duration::from_millis(2);
 
-/// A bit that becomes stuck after its write is chosen from this many of the latest writes.
+/// The number of recent writes from which [`StuckBit::AfterWrite`] chooses one.
 const RECENT_WRITES: usize = 64;
 
 /// When a bit becomes stuck. The bit then reads as the opposite of what was written, and keeps that
@@ -48,7 +49,7 @@ enum Operation {
 /// An operation that the chip has accepted and not yet finished.
 struct Job {
     operation: Operation,
-    /// The time that the operation still needs after the running slice.
+    /// The time that the operation will still need once the running slice has ended.
     remaining: Duration,
     /// The period in which the chip is working on the operation, or `None` while the operation is
     /// paused.
@@ -131,7 +132,8 @@ impl FlashChip {
         }
     }
 
-    /// Makes the bit of a write that `random` chooses read as its opposite from now on.
+    /// Makes one bit of the write at `offset` read as its opposite from now on. `random` chooses
+    /// the bit.
     fn make_bit_stuck(&mut self, (offset, length): (u32, u32), random: u64) {
         let page = &mut self.pages[(offset / PAGE_SIZE) as usize];
         let bit = offset % PAGE_SIZE * 8 + (random % u64::from(length * 8)) as u32;
@@ -264,8 +266,8 @@ impl FlashChip {
         }
     }
 
-    /// Gives a write to the journal the pending stuck bit, or else remembers the write as a
-    /// candidate for a later one.
+    /// Handles a finished write to the journal: applies the pending stuck bit to it if there is
+    /// one, and otherwise adds it to `recent_writes`.
     fn note_write(&mut self, write: (u32, u32)) {
         if write.0 / PAGE_SIZE >= self.journal_pages {
             return;
@@ -281,7 +283,8 @@ impl FlashChip {
 
     /// Counts an erase of the page, and returns the page's bytes for the caller to erase.
     fn start_erase(&mut self, page: u32) -> &mut Vec<u8> {
-        self.recent_writes.retain(|(offset, _)| offset / PAGE_SIZE != page);
+        self.recent_writes
+            .retain(|(offset, _)| offset / PAGE_SIZE != page);
         let page = &mut self.pages[page as usize];
         page.erases += 1;
         page.torn.clear();

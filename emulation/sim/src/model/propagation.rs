@@ -1,5 +1,5 @@
-//! Models path loss: how strongly one radio arrives at another, and whether that is enough for
-//! reception.
+//! Models path loss: the power with which one radio's signal reaches another, and whether that is
+//! enough for reception.
 
 use std::f64::consts::TAU;
 
@@ -31,7 +31,7 @@ pub(crate) struct Propagation {
     pub capture_db: Option<f64>,
     /// The path loss at a distance of 1 km.
     pub path_loss_db: f64,
-    /// The path loss grows by ten times this many dB with each tenfold distance.
+    /// The exponent n of the model: ten times the distance adds 10 n dB of path loss.
     pub path_loss_exponent: f64,
 }
 
@@ -76,8 +76,8 @@ impl Propagation {
         power_dbm >= self.sensitivity_at(spreading_factor)
     }
 
-    /// Returns the link margin in dB of a transmitter at `from` at the best placed of `receivers`.
-    /// If it is negative, none of them can receive the transmitter.
+    /// Returns the link margin in dB of a transmitter at `from`, at whichever of `receivers` gets
+    /// the strongest signal. If the margin is negative, none of them can receive the transmitter.
     pub(crate) fn margin_db(
         &self,
         from: Position,

@@ -5,11 +5,11 @@ use lora_icn_node::{Sensor, SensorError};
 
 use super::random::Random;
 
-/// A sensor whose temperature wanders around a level of its own.
+/// A sensor whose temperature takes a random walk around a mean that is drawn for each sensor.
 ///
 /// A value is a signed big-endian integer. Its low digits are noise, so that a reading which is
-/// delivered under the wrong name is noticed. A payload that is too long for an integer is all
-/// noise.
+/// delivered under the wrong name is noticed. A value of more than 8 bytes consists of random
+/// bytes.
 pub(crate) struct Thermometer {
     /// The length of a value in bytes.
     size: usize,
@@ -21,11 +21,11 @@ pub(crate) struct Thermometer {
 
 impl Thermometer {
     pub(crate) fn new(size: usize, mut random: Random) -> Self {
-        let level = random.between(12.0, 24.0);
+        let mean_celsius = random.between(12.0, 24.0);
         Self {
             size,
-            mean_celsius: level,
-            celsius: level,
+            mean_celsius,
+            celsius: mean_celsius,
             random,
         }
     }

@@ -10,7 +10,8 @@ use micros::Instant;
 pub(crate) struct Timers {
     /// Each owner's current deadline.
     due: Vec<Instant>,
-    /// Also holds deadlines that have been replaced, which are skipped when they reach the top.
+    /// The deadlines, earliest first. Replaced deadlines stay in the heap, and are skipped when
+    /// they reach the top.
     heap: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 

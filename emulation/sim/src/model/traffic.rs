@@ -11,7 +11,7 @@ pub(crate) struct Arrivals {
     random: Random,
     /// The time of the last reading before jitter was added.
     nominal: Instant,
-    /// The time of the last reading. No later reading is moved before it.
+    /// The time of the last reading. Jitter never moves the next reading before it.
     last: Instant,
 }
 
@@ -32,7 +32,8 @@ impl Arrivals {
         self.next()
     }
 
-    /// Starts at a random point of the interval that begins at `now`, and returns that point.
+    /// Returns the time of the first reading, drawn from the interval that begins at `now`, and
+    /// starts counting intervals there.
     pub(crate) fn start_at_random_phase(&mut self, now: Instant) -> Instant {
         self.nominal = now + self.random.up_to(self.traffic.interval);
         self.last = self.nominal;

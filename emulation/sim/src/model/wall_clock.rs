@@ -22,7 +22,7 @@ pub(crate) struct WallClock {
 pub(crate) struct WallClocks {
     /// The clock from which gateways get the time, and which timestamps the arrival of readings.
     pub collector: WallClock,
-    /// The clock from which commands take their sequence numbers and files their dates.
+    /// The clock that supplies the sequence numbers of commands and the dates of published files.
     pub operator: WallClock,
 }
 
@@ -50,11 +50,13 @@ impl WallClock {
         std::iter::once(self.error(from)).chain(later.iter().map(|&(_, error)| error))
     }
 
+    /// Returns by how many microseconds the clock is ahead at `now`.
     fn error(&self, now: Instant) -> i64 {
         let taken = &self.errors[..self.step_count_at(now)];
         taken.last().map_or(0, |&(_, error)| error)
     }
 
+    /// Returns how many steps the clock has taken up to and including `now`.
     fn step_count_at(&self, now: Instant) -> usize {
         self.errors.partition_point(|&(at, _)| at <= now)
     }

@@ -16,7 +16,8 @@ use crate::model::processor::TimedCrypto;
 use crate::model::random::{Purpose, Random};
 use crate::scenario::{SITE_KEY, Scenario};
 
-/// A MAC and the node or gateway core above it, from one boot until the power goes off.
+/// The software on a board, from one boot until the power goes off: a MAC, and the node or gateway
+/// core above it.
 pub(crate) trait Program {
     fn mac(&mut self) -> &mut dyn Mac;
 
@@ -58,8 +59,8 @@ pub(crate) struct Board {
 
 /// Generates a board's key and its address.
 fn new_identity(random: &mut Random, site_key: &SecretKey) -> (SecretKey, ExtendedAddress) {
-    // A real site's key must not certify a key that anybody could derive from the seed, so the
-    // site's key is mixed in.
+    // Under a real site's key, that key is hashed into the random bits. Otherwise the site would
+    // certify a key that anybody could derive from the scenario's seed.
     let hide = |bits: u64| match sha256(&[b"simulated board", &site_key.0, &bits.to_le_bytes()]) {
         _ if *site_key == SITE_KEY => bits,
         hash => u64::from_le_bytes(std::array::from_fn(|at| hash[at])),
@@ -137,7 +138,8 @@ impl Board {
         }
     }
 
-    /// Reports the outcome of a radio operation to the MAC, and makes the MAC due.
+    /// Reports the outcome of a radio operation to the MAC, and schedules a poll of the MAC for
+    /// `now`.
     fn complete_radio(&mut self, now: Instant, outcome: &RadioOutcome, mac: &mut dyn Mac) {
         let local = self.clock.local_time(now);
         let outcome = match outcome {

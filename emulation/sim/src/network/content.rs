@@ -8,8 +8,9 @@ use crate::model::thermometer::Thermometer;
 use crate::run_log::ReadingId;
 use crate::scenario::{NodeMode, Scenario};
 
-/// Returns the node whose `payload` setting gives the content's length. Broadcast content follows
-/// the first node that fetches.
+/// Returns the node whose index seeds the content and whose `payload` sets its length. That is
+/// `node` itself, unless content is broadcast: then it is the first `fetch` node, so that all nodes
+/// get the same bytes.
 fn source_node(scenario: &Scenario, node: Option<usize>) -> Option<usize> {
     match scenario.profile.mapping.broadcast_data {
         true => scenario

@@ -14,7 +14,7 @@ const QUEUE_CAPACITY: usize = 4096;
 
 /// The host's end of the gateways' serial lines in a live run.
 pub(crate) struct ExternalLink {
-    /// False while a fault holds the wire down.
+    /// Whether packets pass. It is false while a `wire-down` fault lasts.
     is_up: bool,
     /// The forwarder that joins several gateways. A single gateway needs none.
     hub: Option<Box<Hub>>,

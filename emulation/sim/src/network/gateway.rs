@@ -21,7 +21,8 @@ use crate::model::wire::SerialLine;
 use crate::run_log::{ReadingId, RunLog};
 use crate::scenario::Scenario;
 
-/// What the simulator attaches to a gateway. It survives the gateway's restarts.
+/// What the simulator attaches to a gateway: its serial line, and a record of arriving readings. It
+/// survives the gateway's restarts.
 struct Harness {
     scenario: Arc<Scenario>,
     /// The serial line from the gateway to its host.
@@ -86,8 +87,13 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(VolatileState { mac, core }, probe), local) = (self, board.clock.local_time(now));
-        let platform = &mut SimPlatform { now, board, harness: probe };
+        let (Self(VolatileState { mac, core }, harness), local) =
+            (self, board.clock.local_time(now));
+        let platform = &mut SimPlatform {
+            now,
+            board,
+            harness,
+        };
         while let Some(packet) = platform.harness.from_host.pop(now) {
             core.handle_packet(local, &packet, mac, platform);
         }
@@ -108,7 +114,7 @@ pub(crate) struct GatewayBoard {
     /// The gateway's index in the scenario.
     index: usize,
     schedule: Schedule,
-    /// How many times as fast as its host's clock the gateway's clock runs.
+    /// How many times as fast as real time the site runs. It is 1 except in a live run.
     speed: u32,
     pub board: Board,
     harness: Harness,

@@ -1,5 +1,5 @@
-//! Provides the radio of a node that runs outside the simulator, such as one built on the C
-//! library.
+//! Provides the radio of the *guest*: one additional node whose code runs outside the simulator,
+//! such as a node built on the C library.
 
 use dsme_lora::radio::Command;
 use micros::Instant;

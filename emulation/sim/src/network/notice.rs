@@ -8,7 +8,8 @@ use micros::Duration;
 use crate::model::faults::{Component, FaultEvent};
 use crate::scenario::Scenario;
 
-/// An event of a live run. Its `Display` form is a sentence such as "n3 registered".
+/// An event of a live run, to be shown to the user. Its `Display` form is a sentence such as "n3
+/// registered". It is unrelated to the protocol's notices, which are Interests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     /// When the event happened, in virtual time since the start of the run.

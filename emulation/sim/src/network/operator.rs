@@ -21,9 +21,9 @@ pub(crate) struct Operator {
     random: Random,
     /// The gateway's key, or `None` while the gateway is off.
     gateway_key: Option<PublicKey>,
-    /// Whether the gateway has the current list.
+    /// Whether the gateway's access list matches `node_list`.
     is_current: bool,
-    /// The installation that is in progress.
+    /// The client that is installing the access list, while an installation is in progress.
     manager: Option<Manager>,
 }
 
@@ -46,8 +46,8 @@ impl Operator {
         }
     }
 
-    /// Adds the board with this key to the list, as the scenario's node `node`. A board that had
-    /// the node's name before must be revoked first.
+    /// Adds the board with this key to the list, as the scenario's node `node`. Any other board
+    /// that is listed under the node's name must be revoked first.
     pub(crate) fn admit(&mut self, now: Instant, node: usize, secret: &SecretKey) {
         let name = self.scenario.renames.name_at(node, now).clone();
         self.add_node(name, public_key(secret), self.scenario.nodes[node].signs);
@@ -85,15 +85,15 @@ impl Operator {
         (self.is_current, self.manager) = (false, None);
     }
 
-    /// Revokes a gateway's key. The revoked gateway gets no new access list, just as a stolen
-    /// gateway could not be reached.
+    /// Revokes a gateway's key. The revoked gateway gets no new access list, so it keeps its old
+    /// one, as a stolen gateway would.
     pub(crate) fn revoke_gateway(&mut self, secret: &SecretKey) {
         self.node_list.revoke_gateway(public_key(secret).identity());
         (self.is_current, self.manager) = (false, None);
     }
 
-    /// Returns the public key by which the operator manages the gateway with this secret key, or
-    /// `None` if the key is revoked.
+    /// Returns the public key that belongs to a gateway's secret key, or `None` if the gateway is
+    /// revoked.
     pub(crate) fn managed_key(&self, gateway: &SecretKey) -> Option<PublicKey> {
         Some(public_key(gateway)).filter(|key| !self.node_list.revoked().contains(&key.identity()))
     }
@@ -139,8 +139,8 @@ impl Operator {
             let access_list = self
                 .node_list
                 .access_list(&scenario.authority(), &self.name, key);
-            // A list that is too large for a gateway is not installed. No node is admitted then,
-            // which the summary shows.
+            // There is no access list if it would be too large or the gateway is revoked. The
+            // operator then only asks for the gateway's status, and installs nothing.
             let job = access_list.map_or(ManagementJob::Status, ManagementJob::InstallAccessList);
             let (site, secret) = (scenario.site.clone(), scenario.site_key.clone());
             Manager::new(

@@ -1,5 +1,8 @@
 //! Schedules the scenario's requests: the consumer's requests to pull nodes, and the fetches of
 //! nodes that act as consumers.
+//!
+//! A *persistent* consumer (`consumer.persistent`) has one open request for each node, and repeats
+//! it until it succeeds. One further request may wait behind it, and any others are skipped.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,8 +26,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// The state of the requests that concern one node.
 struct NodeRequests {
     arrivals: Arrivals,
-    /// The first number of the node's current board. Lower numbers belong to a board that was
-    /// replaced.
+    /// The first reading number of the node's current board. Lower numbers belong to a board that
+    /// was replaced.
     first_number: u32,
     /// The number that the next request asks for.
     next_number: u32,
@@ -34,7 +37,7 @@ struct NodeRequests {
     is_started: bool,
     /// Whether a persistent consumer is waiting for a reading of this node.
     is_awaiting_reading: bool,
-    /// Whether the next request has fallen due during that wait.
+    /// Whether the next request has fallen due while `is_awaiting_reading` was set.
     is_overdue: bool,
 }
 
@@ -44,12 +47,12 @@ pub(crate) struct Requests {
     nodes: Vec<NodeRequests>,
     /// When each node's next new request falls due.
     due: Timers,
-    /// The requests to send, first attempts included: when, for which reading, and how often a
-    /// node's fetch has been retried.
+    /// The requests to send, both first attempts and repeats. Each entry is the time, the reading,
+    /// and the number of retries that a `fetch` node has already made.
     send_queue: BTreeSet<(Instant, ReadingId, u8)>,
     /// The consumer's requests that have not ended.
     open: HashMap<RequestId, ReadingId>,
-    /// The time that each WAIT promised.
+    /// For each WAIT, its reading and the time at which it told the consumer to ask again.
     pub wait_promises: Vec<(ReadingId, Instant)>,
     /// When each pulled reading first reached a gateway.
     gateway_arrivals: HashMap<ReadingId, Instant>,
@@ -80,8 +83,8 @@ impl Requests {
         }
     }
 
-    /// Starts the requests for a node that has registered. If the node's log is new, `first` is the
-    /// number that it starts at.
+    /// Starts the requests for a node that has registered. If the node was blank, `first` is the
+    /// number of its first reading.
     pub(crate) fn handle_registration(&mut self, now: Instant, node: usize, first: Option<u32>) {
         let state = &mut self.nodes[node];
         if let Some(first) = first.filter(|&first| first != state.first_number) {
@@ -92,7 +95,7 @@ impl Requests {
         }
     }
 
-    /// Notes that a reading has reached a gateway, to compare that time with the WAIT's promise.
+    /// Notes that a reading has reached a gateway, so that the time in its WAIT can be checked.
     pub(crate) fn note_gateway_arrival(&mut self, now: Instant, id: ReadingId) {
         let node = self.scenario.renames.series[id.0].node;
         if self.scenario.nodes[node].mode == NodeMode::Pull {
@@ -101,13 +104,15 @@ impl Requests {
     }
 
     pub(crate) fn next_at(&mut self) -> Instant {
-        self.due
-            .next_at()
-            .min(self.send_queue.first().map_or(Instant::NEVER, |(at, ..)| *at))
+        self.due.next_at().min(
+            self.send_queue
+                .first()
+                .map_or(Instant::NEVER, |(at, ..)| *at),
+        )
     }
 
-    /// Handles one request that is due. If a node is to send the request, returns the node and the
-    /// name.
+    /// Handles one request that is due. If a `fetch` node is to send the request, returns the
+    /// node's index and the name.
     pub(crate) fn step(
         &mut self,
         now: Instant,
@@ -160,7 +165,8 @@ impl Requests {
         }
         let has_window = spec.mode == NodeMode::Pull && self.scenario.profile.custody;
         if has_window && state.next_number.saturating_sub(state.sampled_below) >= PULL_WINDOW {
-            // The node would refuse a further number, so keep asking for the newest.
+            // The node would refuse a number beyond its window, so this request is skipped and the
+            // newest number is requested again.
             let newest = (node, state.next_number - 1);
             if !self.open.values().any(|id| *id == newest) {
                 self.send_queue.insert((now, newest, 0));
@@ -169,7 +175,8 @@ impl Requests {
         }
         let id = (node, state.next_number);
         state.next_number += 1;
-        state.is_awaiting_reading = spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
+        state.is_awaiting_reading =
+            spec.mode == NodeMode::Pull && self.scenario.consumer.persistent;
         log.readings.produce(id, now);
         if spec.mode == NodeMode::Fetch {
             log.readings
@@ -212,8 +219,14 @@ impl Requests {
                     };
                     log.count("consumer", [("requests_failed", 1u8)]);
                     let state = &self.nodes[node];
-                    match state.is_awaiting_reading && (state.first_number..state.next_number).contains(&number) {
-                        true => drop(self.send_queue.insert((now + RETRY_PAUSE, (node, number), 0))),
+                    match state.is_awaiting_reading
+                        && (state.first_number..state.next_number).contains(&number)
+                    {
+                        true => drop(self.send_queue.insert((
+                            now + RETRY_PAUSE,
+                            (node, number),
+                            0,
+                        ))),
                         false => self.end_request(now, node, log),
                     }
                 }
@@ -222,7 +235,7 @@ impl Requests {
         }
     }
 
-    /// Ends the wait for a node's reading, and makes the request that fell due meanwhile.
+    /// Ends the wait for a node's reading, and queues the next request if that fell due meanwhile.
     fn end_request(&mut self, now: Instant, node: usize, log: &mut RunLog) {
         let state = &mut self.nodes[node];
         state.is_awaiting_reading = false;
@@ -231,7 +244,7 @@ impl Requests {
         }
     }
 
-    /// Logs the requests that were still overdue, and the error of each WAIT.
+    /// Counts the requests that were still overdue as skipped, and logs the error of each WAIT.
     pub(crate) fn finish(self, log: &mut RunLog) {
         for (node, _) in (self.nodes.iter().enumerate()).filter(|(_, it)| it.is_overdue) {
             log.count_skipped_request(node, true);

@@ -31,8 +31,8 @@ pub struct ConsumerHost {
     scenario: Arc<Scenario>,
     has_real_boards: bool,
     discovery: NodeDiscovery,
-    /// The nodes that have answered a probe and are not started yet, with their first numbers. Real
-    /// boards all start when the last has answered.
+    /// The nodes that have answered a probe and get no requests yet, each with the first number to
+    /// request. With real boards, requests begin only when the last board has answered.
     answered: Vec<(usize, u32)>,
     hosts: Hosts,
     requests: Requests,
@@ -41,9 +41,9 @@ pub struct ConsumerHost {
 }
 
 impl ConsumerHost {
-    /// Creates the host. `has_boards` is whether the site consists of real boards. `seed` makes the
+    /// Creates the host. `has_real_boards` is false if the site is simulated. `seed` makes the
     /// probes differ from those of an earlier run, which a board may remember.
-    pub fn new(scenario: &Scenario, has_boards: bool, seed: u64) -> Self {
+    pub fn new(scenario: &Scenario, has_real_boards: bool, seed: u64) -> Self {
         let mut scenario = scenario.clone();
         scenario.wire = WireConfig {
             delay: Duration::ZERO,
@@ -52,18 +52,18 @@ impl ConsumerHost {
         let scenario = Arc::new(scenario);
         let mut log = RunLog::new(&scenario);
         Self {
-            discovery: NodeDiscovery::new(&scenario, has_boards, seed),
+            discovery: NodeDiscovery::new(&scenario, has_real_boards, seed),
             answered: Vec::new(),
             hosts: Hosts::without_forwarder(scenario.clone(), &mut log),
             requests: Requests::new(scenario.clone()),
             packets: VecDeque::new(),
             log,
-            has_real_boards: has_boards,
+            has_real_boards,
             scenario,
         }
     }
 
-    /// Takes a packet from the forwarder.
+    /// Handles a packet from the forwarder.
     pub fn receive(&mut self, now: Instant, packet: &[u8]) {
         match self.discovery.is_probe(packet) {
             true => self.discovery.handle_packet(now, packet),
@@ -79,7 +79,11 @@ impl ConsumerHost {
             self.answered.extend(answered);
             self.start_requests(now);
         }
-        if let Some(node) = self.discovery.awaited_node().filter(|_| self.has_real_boards) {
+        if let Some(node) = self
+            .discovery
+            .awaited_node()
+            .filter(|_| self.has_real_boards)
+        {
             let timeout_at = Instant::ZERO + BOARD_TIMEOUT;
             if now >= timeout_at {
                 let prefix = self.scenario.series_prefix(node);
@@ -108,7 +112,7 @@ impl ConsumerHost {
     }
 
     /// Ends the run. `sent` lists every packet that was put on a link, in order, whether or not it
-    /// was then lost.
+    /// was then lost. `is_complete` is false if the run was stopped before its end.
     pub fn finish<'a>(
         mut self,
         sent: impl IntoIterator<Item = (Sender, &'a [u8])>,
@@ -125,8 +129,9 @@ impl ConsumerHost {
         HostObservations::new(self.log, &self.requests.wait_promises, is_complete)
     }
 
-    /// Returns whether the run may end early, which it may once real pull nodes have answered every
-    /// request. A simulated site must run to the end to complete its report.
+    /// Returns whether all nodes are real pull nodes and have answered every request, so that the
+    /// rest of the drain time can be skipped. A simulated site must run to the end to complete its
+    /// report.
     fn may_end_early(&self) -> bool {
         self.has_real_boards
             && (self.scenario.nodes.iter()).all(|node| node.mode == NodeMode::Pull)

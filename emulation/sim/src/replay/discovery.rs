@@ -20,7 +20,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the run waits for real boards to answer.
 pub(super) const BOARD_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// The probes of a run. They are not counted in its report.
+/// Sends the probes, which are ordinary requests, and handles their answers. These packets are not
+/// counted in the run's report.
 pub(super) struct NodeDiscovery {
     consumer: Consumer,
     /// The last component of a probe's name.
@@ -34,9 +35,9 @@ pub(super) struct NodeDiscovery {
 }
 
 impl NodeDiscovery {
-    /// Schedules a probe of every pull node. `has_boards` is whether the nodes are real boards.
-    pub(super) fn new(scenario: &Scenario, has_boards: bool, seed: u64) -> Self {
-        let (patience, suffix) = match has_boards {
+    /// Schedules a probe of every pull node. `has_real_boards` is false if the nodes are simulated.
+    pub(super) fn new(scenario: &Scenario, has_real_boards: bool, seed: u64) -> Self {
+        let (patience, suffix) = match has_real_boards {
             true => (BOARD_TIMEOUT, "next".into()),
             false => (Duration::ZERO, u32::MAX.to_string()),
         };
@@ -64,7 +65,7 @@ impl NodeDiscovery {
         Frame::parse(packet).is_ok_and(|frame| self.names.contains(frame.packet.name().as_bytes()))
     }
 
-    /// Takes the answer to a probe.
+    /// Handles the answer to a probe.
     pub(super) fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         self.consumer.handle_packet(now, packet);
     }

@@ -153,17 +153,18 @@ pub fn routes(scenario: &Scenario) -> [NameBuf; 2] {
     [site, sink_prefix(scenario)]
 }
 
-/// Returns the `duration` in which the first node has this many transactions. A simulated node
-/// needs time to register first, while real boards have registered before the run starts.
+/// Returns the `duration` that the scenario needs for its first node to produce `transactions`
+/// readings. For a simulated node this includes the time to register, which a trial run measures.
+/// Real boards have registered before the run starts.
 pub fn duration_for(
     scenario: &Scenario,
     transactions: u32,
-    has_boards: bool,
+    has_real_boards: bool,
 ) -> Result<Duration, ReplayError> {
     let interval = scenario.nodes[0].traffic.interval;
     // An extra half interval includes the last transaction, whatever its jitter.
     let length = interval * u64::from(transactions) + interval / 2;
-    if has_boards {
+    if has_real_boards {
         return Ok(length);
     }
     let mut site = Live::new(scenario, 1)?;

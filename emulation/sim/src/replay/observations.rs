@@ -51,13 +51,13 @@ pub struct HostObservations {
     is_complete: bool,
     requests: Vec<(ReadingId, u64)>,
     deliveries: Vec<(ReadingId, u64, Box<[u8]>)>,
-    /// The time that each WAIT promised.
+    /// For each WAIT, its reading and the time at which it told the consumer to ask again.
     promises: Vec<(ReadingId, u64)>,
     duplicates: u64,
     redundant: u64,
     /// The Interests, Data and Nacks that each of `SENDERS` has sent.
     sent: [[u64; 3]; 3],
-    /// The counters of each of `PARTS`.
+    /// The counters of each of `COUNTER_GROUPS`.
     counters: [Option<Counts>; 2],
 }
 
@@ -117,6 +117,8 @@ impl HostObservations {
         );
         let mut report = Report::new(scenario, log, air);
         let summary = &mut report.summary;
+        // The sampled values are unknown, so every delivery would count as wrong. The packets on
+        // the air are unknown too.
         (summary.wrong, summary.packets_per_item) = (0, None);
         if !is_timed {
             summary.latency_s = Latency::default();
@@ -170,7 +172,8 @@ impl HostObservations {
         }
     }
 
-    /// Sets the summary's `method`, or marks the report as incomplete.
+    /// Sets the summary's `method`, which describes the run. A run that was stopped early gets a
+    /// warning there instead.
     fn with_method(&self, mut report: Report, method: &'static str) -> Report {
         report.summary.method = match self.is_complete {
             true => method,

@@ -1,4 +1,5 @@
-//! Calculates the figures of the summary from the run's log and the channel's.
+//! Calculates the figures of the summary from the run's log and from the frames that the radio
+//! channel has logged.
 
 use std::ops::Range;
 
@@ -148,7 +149,8 @@ fn node_summaries(scenario: &Scenario, log: &RunLog) -> Vec<NodeSummary> {
     nodes
 }
 
-/// Returns the busiest hours in each sub-band that nodes or gateways have used.
+/// Returns, for each sub-band that was used, the highest hourly duty cycle of any gateway and of
+/// any node.
 fn duty(scenario: &Scenario, air: &Air) -> Vec<Duty> {
     let nodes = 0..scenario.nodes.len();
     let gateways = nodes.end..nodes.end + scenario.gateway_instances.len();

@@ -1,5 +1,5 @@
-//! Describes the nodes that the share of delivered readings would hide: those that never joined and
-//! so produced nothing, and those to which requests were skipped because they did not answer.
+//! Describes the nodes whose problems do not show in the percentage of delivered readings. A node
+//! that never joined produced nothing, and a node that did not answer had its requests skipped.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,8 @@ pub(crate) fn headline(summary: &Summary) -> String {
     }
 }
 
-/// Returns lines that name every node that is missing in some way, grouped by cause.
+/// Returns lines that name the nodes which never joined, joined too late, were refused later or had
+/// requests skipped, grouped by cause.
 pub(crate) fn lines(summary: &Summary) -> Vec<String> {
     let cause_of = |node: &NodeSummary| match (&node.unjoined_cause, &node.refusal, node.joined_s) {
         (Some(cause), ..) => Some(format!("never joined, {cause}")),

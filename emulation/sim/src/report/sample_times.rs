@@ -15,12 +15,17 @@ const TOLERANCE: u64 = 1_000_000;
 /// cannot receive its gateway keeps it for 2 more.
 const HOLDOVER: Duration = Duration::from_secs(5 * 3600);
 
-/// Bounds that are more than this many microseconds apart cannot be explained by clock drift alone.
+/// An estimate whose bounds are more than this many microseconds apart is counted in
+/// [`SampleTime::bounded`]. Clock drift alone does not make bounds so wide.
 const WIDE_BOUNDS: u64 = 60_000_000;
 
 impl AssignedTime {
     /// Returns whether this time is correct for a sample at `at`, by the clock of the collector's
-    /// host. A site has no other source of time, so it cannot be more accurate than that clock.
+    /// host, which is the site's only source of time.
+    ///
+    /// Faults can step that clock. An exact time may follow any offset that the clock had within
+    /// [`HOLDOVER`] before the sample, and each bound of an estimate any offset that it had in the
+    /// run.
     fn is_correct(self, at: Instant, clock: &WallClock) -> bool {
         let shown = |from, to| {
             let errors = clock.errors(from, to);

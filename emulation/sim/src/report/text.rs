@@ -12,12 +12,12 @@ fn format_optional_seconds(seconds: Option<f64>) -> String {
     seconds.map_or("-".into(), format_seconds)
 }
 
-/// Writes a headline, and then each section that has something to say. `roundings` are further
-/// lines about the sensors. A live run (`is_live`) has no figures of delivery.
+/// Writes a headline, and then each section that is not empty. `rounding_notes` are further lines
+/// for the section on sensors. A live run (`is_live`) has no figures of delivery.
 pub(super) fn write(
     f: &mut Formatter<'_>,
     summary: &Summary,
-    roundings: &[String],
+    rounding_notes: &[String],
     is_live: bool,
 ) -> fmt::Result {
     let length = format_seconds(summary.duration_s);
@@ -45,7 +45,7 @@ pub(super) fn write(
                 readings(summary)
             },
         ),
-        ("Sensors", [roundings, &sensors(summary)].concat()),
+        ("Sensors", [rounding_notes, &sensors(summary)].concat()),
         ("Commands", commands(summary)),
         ("Updates", updates(summary)),
         ("Intruders", intruders(summary)),
@@ -343,8 +343,8 @@ fn flash(summary: &Summary) -> Vec<String> {
                 "{board}: {} page erases, at most {} of one page",
                 wear.erases, wear.worst_page
             );
-            // Until the journal has wrapped around a few times, the worst page says little about
-            // the rate of wear.
+            // The lifetime is extrapolated only once a page has been erased three times. Fewer
+            // erases are too small a sample of the rate of wear.
             match wear.worst_page {
                 ..3 => line,
                 erases => format!(

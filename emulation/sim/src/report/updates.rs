@@ -76,7 +76,8 @@ fn airtime(
         let whole = airtime(frame.bytes.len());
         let kind = frame.bytes.first().map(|control| control & 7);
         let is_broadcast = frame.bytes.get(5..7) == Some(&[0xFF; 2]);
-        // A node's times of joining and leaving a session alternate. A gateway has none.
+        // `download_toggles` alternates between joining and leaving, so a node is in a session
+        // after an odd number of entries. `sessions` is `None` if the sender is not a node.
         let sessions = nodes.get(frame.sender).map(|node| &node.download_toggles);
         let is_from_recipient =
             sessions.is_some_and(|it| it.partition_point(|&at| at <= frame.start) % 2 == 1);

@@ -1,7 +1,8 @@
 //! Collects what the simulator observes during a run.
 //!
-//! The parts of a network write to the log, and `report` turns it into figures at the end. It is
-//! kept outside the protocol stack, so that the figures do not depend on the stack's own account.
+//! The parts of a network write to the log, and `report` turns it into figures at the end. The log
+//! is kept outside the protocol stack, so that the figures do not rely on what the stack reports
+//! about itself.
 
 mod readings;
 mod session_keys;
@@ -33,11 +34,11 @@ pub(crate) enum AssignedTime {
 /// The log of one node.
 #[derive(Clone, Default)]
 pub(crate) struct NodeLog {
-    /// When the node first registered, and its usage up to then.
+    /// When the node first registered, and the time that it had spent in each state by then.
     pub joined: Option<(Instant, Usage)>,
     /// The node's last refusal, unless it has registered since.
     pub refusal: Option<Refusal>,
-    /// The node's usage up to the scenario's `duration`.
+    /// The time that the node spent in each state up to the scenario's `duration`.
     pub usage: Usage,
     pub wear: FlashWear,
     /// The times at which the node joined and left multicast sessions, alternately.
@@ -66,7 +67,8 @@ pub(crate) struct RunLog {
     pub fetches: Vec<FetchSummary>,
     pub updates: Vec<UpdateLog>,
     pub transmissions: Transmissions,
-    /// For each WAIT, the promised time minus the reading's arrival at the gateway.
+    /// For each WAIT, the time at which it told the consumer to ask again, minus the time at which
+    /// the reading reached the gateway.
     pub wait_errors_s: Vec<f64>,
     /// The sample times that the collector has assigned to delivered readings.
     pub sample_times: Vec<(ReadingId, AssignedTime)>,
@@ -82,8 +84,8 @@ impl RunLog {
         }
     }
 
-    /// Counts a request to a node if it was skipped. The counter appears in the summary even if it
-    /// stays zero.
+    /// Counts one skipped request to a node if `is_skipped`. Otherwise it only makes the counter
+    /// appear in the summary, with zero.
     pub(crate) fn count_skipped_request(&mut self, node: usize, is_skipped: bool) {
         self.nodes[node].skipped += u64::from(is_skipped);
         self.count("consumer", [("requests_skipped", is_skipped)]);

@@ -42,8 +42,8 @@ pub(crate) struct Readings {
     pub rows: Vec<Row>,
     /// The index of the newest row for each reading.
     index: HashMap<ReadingId, usize>,
-    /// Readings that pull nodes sampled for another requester, before the scenario's consumer asked
-    /// for them.
+    /// Readings that pull nodes have sampled before the scenario's consumer asked for them, for
+    /// example for another requester.
     unrequested: HashMap<ReadingId, Sample>,
     /// The number of rows with a delivery.
     pub delivered: usize,
@@ -53,7 +53,7 @@ pub(crate) struct Readings {
     pub redundant: u64,
     /// Deliveries of readings that were never produced.
     pub unexpected: Vec<(ReadingId, Instant, Box<[u8]>)>,
-    /// How often a name was used for a second value.
+    /// How often a reading's name was used again for another value, which the stack must never do.
     pub reused_names: u64,
 }
 

@@ -15,13 +15,13 @@ pub(crate) struct UpdateLog {
     pub estimate: Option<TransferEstimate>,
     /// The sender's last report on each node, by the name that the sender used.
     pub nodes: BTreeMap<Label, NodeProgress>,
-    /// The results by node index, with `took_it` not yet filled in.
+    /// The results by node index. [`Self::results`] fills in their `took_it` from `installed`.
     results: BTreeMap<usize, UpdateResult>,
     /// When each node first had the whole object.
     pub received: BTreeMap<usize, Instant>,
     /// The nodes that have handed the image to their bootloader and have not registered since.
     on_trial: BTreeSet<usize>,
-    /// The nodes that have kept the image, or whose application got the file.
+    /// The nodes that have registered with the image, or whose application got the file.
     installed: BTreeSet<usize>,
     pub finished: Option<Instant>,
     pub error: Option<String>,
@@ -43,7 +43,9 @@ impl UpdateLog {
         }
     }
 
-    /// Returns whether `bytes` are this update's image, or its file without the name at the end.
+    /// Returns whether `bytes` are what a node gets from this update: the whole image, or the
+    /// file's content. A file's object ends with the file's name and one byte for the name's
+    /// length.
     pub(crate) fn matches(&self, bytes: &[u8]) -> bool {
         let rest = self.object.bytes.strip_prefix(bytes);
         rest.is_some_and(|rest| {
@@ -87,8 +89,8 @@ impl UpdateLog {
         }
     }
 
-    /// Returns the result of each node that the sender has named or that took the object, with the
-    /// node's index.
+    /// Returns, by node index, the result of each node that the sender has reported on or that has
+    /// installed the object.
     pub(crate) fn results(&self) -> BTreeMap<usize, UpdateResult> {
         let mut results = self.results.clone();
         for &node in &self.installed {

@@ -1,5 +1,5 @@
-//! Turns a file and its `--set` overrides into one TOML table whose keys have their standard
-//! spelling.
+//! Turns a file and its `--set` overrides into one TOML table, with every key in the spelling that
+//! [`normalize`] gives.
 
 use std::io::Read;
 use std::path::Path;
@@ -30,8 +30,8 @@ pub(super) fn read(path: &Path) -> Result<String, ScenarioError> {
         .map_err(|problem| problem.at(path.display()))
 }
 
-/// Decodes UTF-8, or UTF-16 with a byte order mark. A letter in another encoding is refused unless
-/// it is in a comment.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. Bytes in another encoding are refused unless
+/// they are in a comment.
 fn decode(bytes: &[u8]) -> Result<String, Problem> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let is_mangled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
@@ -158,8 +158,8 @@ fn apply_override(table: &mut Table, setting: &str, lists: &[&str]) -> Result<()
     Ok(())
 }
 
-/// Selects one table of a list, or all tables if there is no index. The index after the last adds
-/// a table.
+/// Selects one table of a list, or all tables if there is no index. An index equal to the list's
+/// length appends a new table.
 fn select_tables(list: &mut Vec<Value>, index: Option<usize>) -> Result<&mut [Value], Problem> {
     let length = list.len();
     if index.unwrap_or(0) == length {

@@ -41,7 +41,7 @@ impl Problem {
         }
     }
 
-    /// Extends the remedy by a word that the key also accepts.
+    /// Adds a keyword that the key also accepts to the end of the remedy.
     pub(super) fn or_keyword(self, word: &str) -> Self {
         Self::new(self.cause, format!("{}, or \"{word}\"", self.remedy))
     }

@@ -23,7 +23,7 @@ const MAX_OUTAGES: u64 = 1_000_000;
 /// The most renames of a scenario, counted in the same way.
 const MAX_RENAMES: usize = 10_000;
 
-/// `[[faults]]`: one fault, which may be repeated and may strike several boards.
+/// `[[faults]]`: one fault, which may be repeated and may affect several boards.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct FaultTable {
@@ -40,10 +40,10 @@ pub(super) struct FaultTable {
     /// Repeats the fault at this interval until `duration`.
     #[serde(with = "TimeFrom::<SECOND>")]
     every: Option<Duration>,
-    /// The nodes that the fault strikes. Without `nodes` and `gateways` it strikes all boards that
-    /// its kind applies to, except that `revoke` then spares the gateways.
+    /// The nodes that the fault affects. Without `nodes` and `gateways` it affects all boards that
+    /// its kind applies to, except that `revoke` then affects only the nodes.
     nodes: Option<NodeNames>,
-    /// The gateways that the fault strikes.
+    /// The gateways that the fault affects.
     #[serde(with = "OneOrMany::<Name>")]
     gateways: Option<Vec<Label>>,
 
@@ -54,7 +54,7 @@ pub(super) struct FaultTable {
     #[serde(with = "SignedTime")]
     by: Option<i64>,
 
-    /// For `node-rename`: the new name, in which `*` stands for the node's first name.
+    /// For `node-rename`: the new name, in which `*` stands for the node's original name.
     #[serde(with = "Text")]
     name: Option<String>,
     /// For `node-rename`: the new name of the stream.
@@ -84,15 +84,15 @@ enum FaultKind {
     NodeOff,
     /// A node is destroyed, and a blank spare takes over.
     NodeReplace,
-    /// A board's key is revoked for good.
+    /// A board's key is revoked permanently.
     Revoke,
     /// A push node restarts with another name, stream or format.
     NodeRename,
-    /// A bit of a board's journal becomes stuck for good.
+    /// A bit of a board's journal becomes stuck permanently.
     FlashBit,
-    /// No wire carries anything.
+    /// Every wired link drops all packets.
     WireDown,
-    /// No radio receives anything.
+    /// The channel is jammed, so no radio receives anything.
     Jam,
     /// The forwarder stops, and restarts without its tables.
     ForwarderOff,
@@ -177,19 +177,19 @@ pub(super) struct FaultContext<'a> {
     pub gateways: &'a [GatewayInstance],
     /// When a gateway is switched on, unless it has a time of its own.
     pub gateway_start: Duration,
-    /// The first name of every node's stream.
+    /// The name that every node's stream has before any rename.
     pub stream: &'a Label,
 }
 
 /// The effects of all faults on a run.
 pub(super) struct Faults {
-    /// The timeline also has each board's first start.
+    /// The fault events, together with the event that first switches each board on.
     pub timeline: FaultTimeline,
     pub clocks: WallClocks,
     pub renames: Renames,
 }
 
-/// Expands the tables into single events.
+/// Expands the tables into one event for each repeat and each affected component.
 pub(super) fn resolve(
     tables: &[FaultTable],
     context: &FaultContext<'_>,
@@ -264,7 +264,7 @@ impl FaultTable {
         self.length.unwrap_or(kind.default_length())
     }
 
-    /// Returns the components that the fault strikes: the named boards, or else its kind's default.
+    /// Returns the components that the fault affects: the named boards, or else its kind's default.
     fn targets(
         &self,
         kind: FaultKind,
@@ -312,7 +312,8 @@ fn can_be_renamed(node: &NodeSpec) -> bool {
     node.mode == NodeMode::Push && node.impersonates.is_none()
 }
 
-/// Returns the components that a fault strikes if it names no boards.
+/// Returns the components that a fault affects if it names no boards. A clock step ignores its
+/// component, but needs exactly one to be expanded once.
 fn default_targets(kind: FaultKind, context: &FaultContext<'_>) -> Vec<Component> {
     use FaultKind::*;
     let nodes = 0..context.nodes.len();
@@ -437,7 +438,8 @@ impl Expansion {
     }
 }
 
-/// Applies the renames in the order of their times, and checks that no two owners share a name.
+/// Applies the renames in the order of their times, and checks that no node takes the name of
+/// another node, a gateway or the sink.
 fn build_renames(
     mut changes: Vec<(Instant, usize, Rename)>,
     context: &FaultContext<'_>,

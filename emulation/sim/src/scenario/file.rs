@@ -111,10 +111,10 @@ impl ScenarioFile {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum ProfileName {
-    /// The product.
+    /// The protocol as it runs in a real site.
     #[default]
     Default,
-    /// Chapter 6 of the paper, as published.
+    /// The system of chapter 6 of the paper, as published.
     Paper,
 }
 

@@ -38,7 +38,8 @@ pub(super) struct GatewaySection {
     /// The bytes that may wait for the serial line. The default is 4,096.
     #[serde(with = "Int::<usize, 1600, 1_000_000>")]
     serial_queue: Option<usize>,
-    /// The clock's error is drawn from plus or minus this. The default is that of the best node.
+    /// The clock's error is drawn from plus or minus this. The default is the lowest `drift_ppm` of
+    /// any node.
     #[serde(with = "Number::<0, 100_000>")]
     drift_ppm: Option<f64>,
     /// A fixed error that is added to the drawn one.
@@ -70,7 +71,7 @@ pub(crate) struct GatewaySpec {
 }
 
 impl GatewaySection {
-    /// Fills in the defaults. Under `paper` they are those of Table 6.1.
+    /// Fills in the defaults. Under the `paper` profile they are those of the paper's Table 6.1.
     pub(super) fn resolve(&self, is_paper: bool, default_drift_ppm: f64) -> GatewaySpec {
         let default_policy = match is_paper {
             true => Policy::fixed(Duration::from_secs(60), None),
@@ -103,7 +104,7 @@ impl GatewaySection {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct GatewayTable {
-    /// The distance east of the origin. Of a range, the near end counts.
+    /// The distance east of the origin. If a range is given, its lower end is used.
     #[serde(with = "Distance")]
     position: [f64; 2],
     /// When this gateway is switched on. The default is `gateway.start`.
@@ -112,7 +113,8 @@ pub(super) struct GatewayTable {
     /// The PAN id. The default counts up from [`FIRST_PAN`].
     #[serde(with = "Int::<u16, 0, 0xFFFE>")]
     pan: Option<u16>,
-    /// The beacon's slot among those of the neighbours, or `alone`. The default is the table's index.
+    /// The gateway's turn to send beacons among its neighbours, or `alone` if it has none in range.
+    /// The default is the table's index.
     #[serde(with = "Or::<Int<u8, 0, MAX_BEACON_SLOT>, Alone>")]
     beacon_slot: Option<Option<u8>>,
     /// The offset into the hopping sequence, which is below the region's number of uplink channels.

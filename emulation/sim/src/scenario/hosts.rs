@@ -1,6 +1,7 @@
 //! The sections `[consumer]` and `[forwarder]`, which configure the hosts on the wire.
 //!
-//! Under the `paper` profile the defaults are those of delay-tolerant retrieval in Table 6.1.
+//! Under the `paper` profile the defaults are those of delay-tolerant retrieval in the paper's
+//! Table 6.1.
 
 use lora_icn_client::ConsumerOptions;
 use micros::Duration;
@@ -28,10 +29,11 @@ pub(super) struct ConsumerSection {
     /// The time between those repeats.
     #[serde(with = "TimeFrom::<MILLISECOND>")]
     retransmit_interval: Option<Duration>,
-    /// For how long after a request it follows a failed attempt with another.
+    /// For how long after a request the consumer starts a new attempt when one fails.
     #[serde(with = "Time")]
     patience: Option<Duration>,
-    /// Whether it asks for one reading until it has it. True, except under `paper`.
+    /// Whether the consumer repeats a request until it succeeds, before it asks that node for the
+    /// next reading. The default is true, except under `paper`.
     #[serde(with = "Switch")]
     persistent: Option<bool>,
 }
@@ -50,7 +52,8 @@ enum ConsumerKind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ConsumerSpec {
     pub options: ConsumerOptions,
-    /// The consumer asks a node for one reading until it has it, and for no other meanwhile.
+    /// Whether the consumer repeats a request until it succeeds, before it asks that node for the
+    /// next reading.
     pub persistent: bool,
 }
 
@@ -98,7 +101,7 @@ pub(super) struct ForwarderSection {
     retransmit_interval: Option<Duration>,
 }
 
-/// The keyword for a PIT entry that lives as long as its Interest asks.
+/// The keyword `asked`, with which a PIT entry lives for the InterestLifetime of its Interest.
 pub(super) struct Asked;
 
 impl NoValue for Asked {

@@ -10,7 +10,8 @@ use super::syntax::{Distance, Keyword, MILLISECOND, Number, Probability, Syntax,
 
 const MAX_INTRUDERS: usize = 16;
 
-/// The most attempts of one flood, since every frame stays in memory until the run ends.
+/// The most association requests of one `join-flood`. The limit exists because every frame stays in
+/// memory until the run ends.
 const MAX_ATTEMPTS: u64 = 1_000_000;
 
 const MIN_FLOOD_INTERVAL: u64 = 100 * MILLISECOND;
@@ -74,9 +75,10 @@ pub(crate) enum RadioAttack {
     Alter,
     /// Sends a beacon that acknowledges every slot in place of the real one.
     ForgeBeacon,
-    /// Drowns a node's CAP frame and acknowledges it.
+    /// Jams a node's CAP frame, and sends the node a forged acknowledgement.
     ForgeAck,
-    /// Asks to associate under ever new addresses, with this mean time between attempts.
+    /// Requests association from a new random address each time, with this mean time between
+    /// attempts.
     JoinFlood(Duration),
 }
 
@@ -85,7 +87,7 @@ pub(crate) enum RadioAttack {
 pub(crate) enum WireAttack {
     /// Flips one bit of a Data packet's Content.
     AlterData,
-    /// Swallows a trigger and acknowledges it in the sink's name.
+    /// Drops a trigger, and sends the gateway a forged acknowledgement from the sink.
     ForgeAck,
 }
 

@@ -61,8 +61,8 @@ use crate::model::thermometer::Thermometer;
 use crate::model::wall_clock::WallClocks;
 use crate::model::wire::WireConfig;
 
-/// The key of a simulated site. It is no secret, so that any client can verify and acknowledge
-/// simulated readings.
+/// The default key of a simulated site. It is deliberately public, so that any client can verify
+/// and acknowledge simulated readings.
 pub const SITE_KEY: SecretKey = SecretKey(*b"LoRa-ICN simulator: not a secret");
 
 /// The last component of [`Scenario::simulation_sink`]. No node or gateway can have this name.
@@ -115,7 +115,7 @@ pub struct Scenario {
     pub(crate) recordings: Vec<Option<Arc<Recording>>>,
     /// Makes the sensors, if [`Scenario::with_sensors`] has been called.
     pub(crate) sensor_factory: Option<SensorFactory>,
-    /// The faults, and each board's first start.
+    /// The fault events, together with the event that first switches each board on.
     pub(crate) faults: FaultTimeline,
     pub(crate) clocks: WallClocks,
     pub(crate) renames: Renames,
@@ -229,7 +229,7 @@ impl Scenario {
         }
     }
 
-    /// Returns the holder of the site's key, who signs certificates, access lists and commands.
+    /// Returns the signer that makes certificates and access lists with the site's key.
     pub(crate) fn authority(&self) -> SiteAuthority<'_> {
         SiteAuthority::new(&SoftwareCrypto, &self.site, &self.site_key)
             .expect("a site's key is valid")
@@ -268,8 +268,9 @@ impl Scenario {
         Some((self.renames.series_of(name.node, name.stream)?, number))
     }
 
-    /// Returns the name, without the number, of the readings in a series that a node produces or
-    /// fetches. A node's first series has the node's index.
+    /// Returns the prefix of the names in the series with this index, to which a reading's number
+    /// is appended. For a `fetch` node it is the prefix of the content that the node fetches. A
+    /// node's first series has the node's index.
     pub(crate) fn series_prefix(&self, index: usize) -> String {
         let series = &self.renames.series[index];
         match self.nodes[series.node].mode {
@@ -288,7 +289,8 @@ impl Scenario {
         gateways.map(|it| Position(it.position_m, 0.0)).collect()
     }
 
-    /// Draws each node's position from its ring. The same seed gives the same positions.
+    /// Draws each node's position from the range of distances around its gateway. The same seed
+    /// gives the same positions.
     pub(crate) fn node_positions(&self) -> Vec<Position> {
         let position = |(index, node): (usize, &NodeSpec)| {
             let random = &mut Random::new(self.seed, Purpose::Position, index);

@@ -1,4 +1,4 @@
-//! The list `[[nodes]]`, in which each table describes a group of like nodes.
+//! The list `[[nodes]]`, in which each table describes a group of nodes with the same settings.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,10 +24,11 @@ const MAX_NODES: i128 = lora_icn_gateway::MAX_NODES as i128;
 
 const MAX_PAYLOAD: i128 = MAX_VALUE as i128;
 
-/// The longest value that fits, with its Data, in a packet to a node.
+/// The longest `payload` of a `fetch` node. The whole Data must fit in one packet to the node.
 const MAX_FETCHED_PAYLOAD: i128 = 160;
 
-/// `[[nodes]]`: a group of like nodes. Nodes are named `n1`, `n2` and so on across all tables.
+/// `[[nodes]]`: a group of nodes with the same settings. Nodes are named `n1`, `n2` and so on
+/// across all tables.
 #[derive(Deserialize)]
 #[serde(default)]
 pub(super) struct NodeTable {
@@ -69,7 +70,7 @@ pub(super) struct NodeTable {
     /// Whether the nodes are on the site's node list.
     #[serde(with = "Switch")]
     listed: bool,
-    /// Another node's name, which the nodes use in place of their own.
+    /// The name of another node that these nodes impersonate, by using it in place of their own.
     #[serde(with = "NodeName")]
     claims: Option<usize>,
 
@@ -99,7 +100,8 @@ pub(super) struct NodeTable {
     #[serde(with = "Name")]
     near: Option<Label>,
 
-    /// A firmware version that receives no gateway, so that an update to it is rolled back.
+    /// A firmware version with which the nodes find no gateway, so that an update to it is rolled
+    /// back.
     #[serde(with = "Int::<u32, 2, MAX_U32>")]
     bad_version: Option<u32>,
     /// The product that an image must name to be accepted.
@@ -158,7 +160,7 @@ pub(crate) enum NodeMode {
     Push,
     /// The node samples when the consumer asks for its next reading.
     Pull,
-    /// The node is itself the consumer, of a producer on the wire.
+    /// The node is a consumer: it fetches content from a producer on the wired network.
     Fetch,
 }
 
@@ -190,7 +192,7 @@ enum SignedBy {
     Node,
 }
 
-/// The settings of one simulated node. [`NodeTable`] describes the fields that are named as its keys.
+/// The settings of one simulated node. A field without a comment is described in [`NodeTable`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NodeSpec {
     /// The index of the `[[nodes]]` table that describes the node.

@@ -93,7 +93,7 @@ impl CommandTable {
             Some(names) => names.resolve(node_count)?,
             None => (0..node_count).collect(),
         };
-        let order = self.encode_command()?;
+        let command = self.encode_command()?;
         let next = |at: &Duration| Some(*at + self.every?).filter(|&at| at < duration);
         for at in std::iter::successors(Some(first), next) {
             if commands.len() + nodes.len().max(1) > MAX_COMMANDS {
@@ -105,7 +105,7 @@ impl CommandTable {
                 CommandSpec {
                     at,
                     node,
-                    command: order.clone(),
+                    command: command.clone(),
                     lifetime: self.lifetime,
                     sequence: self.sequence,
                     withdraw_at: self
@@ -117,9 +117,9 @@ impl CommandTable {
         Ok(())
     }
 
-    /// Encodes the method and its argument, as the commands `set` and `call` do.
+    /// Encodes the table's settings or method call, as `lora-icn set` and `lora-icn call` do.
     fn encode_command(&self) -> Result<NodeCommand, ScenarioError> {
-        let (key, order) = match (&self.set, &self.call) {
+        let (key, command) = match (&self.set, &self.call) {
             (Some(settings), None) => ("set", NodeCommand::set(settings)),
             (None, Some(method)) => (
                 "call",
@@ -130,7 +130,7 @@ impl CommandTable {
                 return Err(ScenarioError::new("call", cause, "as in call = \"led\""));
             }
         };
-        order.map_err(|error| {
+        command.map_err(|error| {
             let error = error.to_string();
             let (cause, remedy) = error.rsplit_once(": ").unwrap_or((&error, "change it"));
             ScenarioError::new(key, cause, remedy)
@@ -156,10 +156,10 @@ pub(super) struct UpdateTable {
     version: Option<u32>,
     /// The nodes that get the update. The default is the whole site.
     nodes: Option<NodeNames>,
-    /// The product that the image names. The default is the stock one.
+    /// The product that the image is built for. The default is [`STOCK_PRODUCT`].
     #[serde(with = "Name")]
     product: Option<Label>,
-    /// The board that the image names. The default is the stock one.
+    /// The board that the image is built for. The default is [`STOCK_BOARD`].
     #[serde(with = "Name")]
     board: Option<Label>,
     /// A defect that nodes must detect.

@@ -11,8 +11,9 @@ use super::nodes::NodeSpec;
 use crate::model::energy::EnergyModel;
 use crate::model::propagation::Position;
 
-/// The link margin is sampled in this many directions, on each of this many circles.
+/// The number of directions from the gateway in which the link margin is sampled.
 const DIRECTIONS: u32 = 72;
+/// The number of distances at which the link margin is sampled in each direction.
 const CIRCLES: u32 = 16;
 
 /// The nodes of one `[[nodes]]` table.
@@ -64,9 +65,9 @@ impl Scenario {
             .collect()
     }
 
-    /// Returns by how many dB a frame exceeds the sensitivity of the best placed gateway, from the
-    /// worst position that a node of `group` may have. With several gateways that position can lie
-    /// between them. A negative margin means that no gateway receives the frame.
+    /// Returns the link margin in dB to the nearest gateway, from the worst position that a node of
+    /// `group` may have. With several gateways that position can lie between them. A negative
+    /// margin means that no gateway receives a node there.
     pub fn link_margin_db(&self, group: &NodeGroup, spreading_factor: u8) -> f64 {
         let (gateways, [nearest, farthest]) = (self.gateway_positions(), group.distance_m);
         let centre = gateways[group.near_gateway];
@@ -81,7 +82,7 @@ impl Scenario {
         samples.map(margin).fold(f64::INFINITY, f64::min)
     }
 
-    /// Describes the scenario's nodes, gateways and links for the capacity arithmetic.
+    /// Describes the scenario's nodes, gateways and links as the input of the `capacity` crate.
     pub fn capacity_model(&self) -> capacity::Site {
         let node = |spec: &NodeSpec| capacity::Node {
             mode: spec.load().map(|load| load.mode),

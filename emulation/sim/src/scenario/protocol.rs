@@ -138,7 +138,9 @@ impl MappingSection {
                 "use \"beacon\", \"indirect\" or \"cap\", or set broadcast_data = false",
             ));
         }
-        // With custody, nodes fetch on demand unless one of chapter 5's mappings is asked for.
+        // With custody, `fetch` nodes get no mapping for their Interests, and fetch on demand like
+        // any other node. A scenario overrides that by setting one of the keys that describe the
+        // mappings of the paper's chapter 5.
         let is_asked_for = self.interest_up.is_some() || self.data_down.is_some() || broadcast_data;
         let maps_interests = has_fetch_nodes && (is_asked_for || !profile.custody);
         let interest_up = self.interest_up.map_or(ChannelAccess::Slot, Uplink::access);
@@ -247,7 +249,8 @@ impl MacSection {
         Ok(mac)
     }
 
-    /// Sets the three features that other sections can need. Switching off a needed one is an error.
+    /// Sets `beacon_acks`, `indirect` and `listen_in_cap`. Each is switched on if custody or the
+    /// mapping needs it, and switching it off is then an error.
     fn resolve_features(&self, profile: &Profile, mac: &mut Params) -> Result<(), ScenarioError> {
         let mapping = profile.mapping;
         let goes_down = |access| {

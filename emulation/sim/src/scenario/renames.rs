@@ -9,7 +9,7 @@ use super::names::{node_index, node_name};
 /// What one `node-rename` fault changes. A field that is `None` stays as it is.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Rename {
-    /// The new node name, in which `*` stands for the node's first name.
+    /// The new node name, in which `*` stands for the node's original name.
     pub name: Option<String>,
     pub stream: Option<Label>,
     pub unit: Option<Unit>,
@@ -65,15 +65,15 @@ impl NodeNaming {
 /// The names that every node has at any time of a run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Renames {
-    /// All series. A node's first series is at the node's own index, and those that renames start
-    /// follow behind.
+    /// All series. A node's first series is at the node's own index, and the series that renames
+    /// start come after those.
     pub series: Vec<Series>,
     /// The changes of each node, sorted by time.
     changes: Vec<Vec<(Instant, NodeNaming)>>,
 }
 
 impl Renames {
-    /// Gives each of `node_count` nodes its first name and the scenario's stream.
+    /// Gives each of `node_count` nodes its original name and the scenario's stream.
     pub(super) fn new(node_count: usize, stream: &Label) -> Self {
         let first = |node| Series {
             node,

@@ -75,6 +75,7 @@ fn resolve_sections(file: &ScenarioFile, folder: &Path) -> Result<Scenario, Scen
     };
     let faults = faults::resolve(&file.faults, &context)?;
     Ok(Scenario {
+        // For LoRa-ICN, `resolve` replaces this once it has chosen the schedule.
         network: Network::Lorawan,
         profile_name: file.profile.as_str(),
         profile,

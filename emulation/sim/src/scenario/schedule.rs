@@ -1,5 +1,5 @@
-//! The section `[schedule]`. The `capacity` crate chooses what the section leaves out, and this
-//! module words its refusals in terms of the scenario's keys.
+//! The section `[schedule]`. The `capacity` crate chooses the values that the section leaves out.
+//! If it finds no schedule, this module explains why in terms of the scenario's keys.
 
 use capacity::{NoSchedule, Rejection, RejectionCause, ScheduleConstraints};
 use dsme_lora::{Schedule, ScheduleError};
@@ -28,7 +28,7 @@ pub(super) struct ScheduleSection {
     /// Whether only the first superframe of a multi-superframe has a CAP.
     #[serde(with = "Switch")]
     cap_reduction: Option<bool>,
-    /// The MAC symbol. It is never chosen: the default is 1 ms.
+    /// The duration of a MAC symbol. The default is always 1 ms, whatever the load.
     #[serde(with = "TimeIn::<100, MAX_SYMBOL>")]
     symbol: Option<Duration>,
 }
@@ -104,7 +104,8 @@ impl ScheduleSection {
         )
     }
 
-    /// Names the key of the rejected node that runs into a limit, and the keys that set the limit.
+    /// Makes the error for a node that does not fit the schedule. It names the node's key that
+    /// exceeds a limit, and the keys that set the limit.
     fn explain_rejection(&self, rejection: Rejection, nodes: &[NodeSpec], sf: u8) -> ScenarioError {
         let (node, given) = (&nodes[rejection.admitted], self.given_keys());
         let mut limits = format!("at SF{sf}");

@@ -300,7 +300,7 @@ impl Syntax for Distance {
     }
 }
 
-/// Returns the index of `value` among `keywords`, whatever its spelling.
+/// Returns the index of `value` among `keywords`, comparing them after [`normalize`].
 pub(super) fn find_keyword(value: &Value, keywords: &[&str]) -> Result<usize, Problem> {
     let word = normalize(&text(value));
     let found = keywords.iter().position(|known| normalize(known) == word);

@@ -1,4 +1,5 @@
-//! Compares the words of a scenario with the keys and keywords that serde has derived.
+//! Matches the keys and keywords in a scenario against the valid ones, which it extracts from the
+//! `Deserialize` code that serde derives.
 
 use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
@@ -29,7 +30,8 @@ pub(super) fn names_of<T: DeserializeOwned>() -> &'static [&'static str] {
     names
 }
 
-/// A deserializer that records the names which derived code passes to it, and then fails.
+/// A deserializer that only records the field or variant names which derived code passes to it, and
+/// then fails.
 struct NameRecorder<'a>(&'a mut &'static [&'static str]);
 
 impl<'de> Deserializer<'de> for NameRecorder<'_> {

@@ -48,15 +48,17 @@ pub struct Summary {
     pub skipped: u64,
     /// Readings that were stored or handed to the application a second time.
     pub duplicates: u64,
-    /// Arrivals that the consumer discarded as already known.
+    /// Repeated arrivals of a reading that were recognised and discarded, so that they did not
+    /// become `duplicates`.
     pub redundant: u64,
-    /// Readings that were delivered with other bytes than the sensor gave, or were never produced.
+    /// Readings that were delivered with other bytes or another format than the sensor gave, or
+    /// were never produced.
     pub wrong: u64,
-    /// Names that were given to a second value.
+    /// How often a reading's name was used again for another value, which the stack must never do.
     pub reused_names: u64,
     /// The time from production to delivery.
     pub latency_s: Latency,
-    /// The accuracy of the times that WAITs promised.
+    /// The accuracy of the times at which WAITs told the consumer to ask again.
     pub wait_error_s: WaitError,
     /// The accuracy of the delivered readings' sample times.
     pub sample_time: SampleTime,
@@ -106,8 +108,9 @@ pub struct Latency {
     pub max: Option<f64>,
 }
 
-/// The distribution of the time that a WAIT promised minus the reading's arrival at the gateway, in
-/// seconds. A negative error means that the WAIT was early.
+/// The distribution of the WAITs' errors, in seconds. An error is the time at which a WAIT told the
+/// consumer to ask again, minus the time at which the reading reached the gateway. A negative error
+/// means that the consumer was told to ask too early.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct WaitError {

@@ -22,12 +22,14 @@ pub struct CommandSummary {
     pub sequence: u64,
     /// When the operator gave the command.
     pub at_s: f64,
-    /// The lifetime that applied at the end, counted from `at_s`.
+    /// The command's lifetime, counted from `at_s`. If it changed while the command was pending,
+    /// this is its last value.
     pub lifetime_s: f64,
     /// When the node last accepted the command.
     ///
     /// This time and `ran_s` are observed at the node. Commands with the same node, sequence,
-    /// method and argument are attempts at one command, and share both.
+    /// method and argument are attempts at one command, so they have the same `reached_s` and
+    /// `ran_s`.
     pub reached_s: Option<f64>,
     /// Each time that the method ran, or that a gateway accepted the node with the new setting.
     pub ran_s: Vec<f64>,
@@ -85,7 +87,7 @@ pub struct FetchSummary {
     pub name: Option<String>,
     /// The Data's content in hexadecimal.
     pub content_hex: Option<String>,
-    /// Whether the node verified the Data's signature up to the site's key.
+    /// Whether the node verified the chain of signatures from the Data to the site's key.
     pub verified: Option<bool>,
 }
 
@@ -111,8 +113,8 @@ pub struct UpdateSummary {
     pub succeeded: usize,
     /// The sender's last status line for each node, by the name that the sender used.
     pub nodes: BTreeMap<String, String>,
-    /// The result for each node that the sender named or that took the object, by its original
-    /// name.
+    /// The result for each node that the sender reported on or that installed the object, by the
+    /// node's original name.
     pub results: BTreeMap<String, UpdateResult>,
     /// The error with which the sender ended, if any.
     pub error: Option<String>,
@@ -126,17 +128,17 @@ pub struct UpdateSummary {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct UpdateResult {
-    /// The sender's last status line, or `None` if the sender never named the node.
+    /// The sender's last status line for the node, or `None` if the sender never reported on it.
     pub word: Option<String>,
     /// What that line claims: true for success and false for failure. It is `None` if the result is
     /// unknown or the update had not ended for this node.
     pub reported: Option<bool>,
-    /// The firmware version that the node ran when the line was given.
+    /// The firmware version that the node ran when the sender gave that line.
     pub firmware: Option<u32>,
-    /// Whether, when the line was given, the node ran the image's version or its last file was this
-    /// file.
+    /// Whether the node really had the object when the sender gave that line: it ran the image's
+    /// version, or the last file that it had received was this file.
     pub had_it: bool,
-    /// Whether, at any time in the run, this update gave the file to the node's application or the
-    /// node registered with this update's image.
+    /// Whether the node installed the object through this update, at any time in the run: its
+    /// application got the file, or it registered while running the image.
     pub took_it: bool,
 }

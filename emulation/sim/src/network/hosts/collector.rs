@@ -27,7 +27,7 @@ struct NodeState {
     estimated: Vec<EstimatedReading>,
 }
 
-/// The collector's state. It stands for a database, so it survives restarts of the sink.
+/// The collector's state. Like the real collector's database, it survives restarts of the sink.
 pub(crate) struct Collector {
     /// The nodes by name. A node that has been renamed has an entry for each of its names.
     nodes: BTreeMap<String, NodeState>,
@@ -85,14 +85,17 @@ impl Collector {
         missing
     }
 
-    /// Stores a gateway's health report, and checks that its name has not carried another value.
+    /// Stores a gateway's health report. A second value under the same name is counted as a reused
+    /// name.
     fn store_gateway_report(&mut self, reading: &Reading<'_>, log: &mut RunLog) {
         let name = (reading.node.into(), reading.number);
         match self.gateway_reports.insert(name, reading.value.into()) {
             Some(earlier) => log.readings.reused_names += u64::from(*earlier != *reading.value),
             None => log.count("sink", [("gateway_reports", 1u8)]),
         }
-        self.next_report_number = self.next_report_number.max(reading.number.saturating_add(1));
+        self.next_report_number = self
+            .next_report_number
+            .max(reading.number.saturating_add(1));
     }
 
     /// Logs a reading of `series` as delivered, and assigns its sample time.
@@ -128,7 +131,7 @@ impl Collector {
         }
     }
 
-    /// Logs the estimated sample times, which cannot improve any further.
+    /// Logs the final estimates of the sample times that were not exact.
     pub(crate) fn finish(self, log: &mut RunLog) {
         let estimated = self.nodes.into_values().flat_map(|state| state.estimated);
         (log.sample_times)

@@ -33,9 +33,11 @@ pub(crate) struct Hosts {
     /// The sink, or `None` while a fault holds it down.
     sink: Option<Sink>,
     consumer: Consumer,
-    /// What the hosts' `trust.toml` would hold.
+    /// The rules by which the hosts verify Data, which real hosts read from `trust.toml`.
     trust: TrustPolicy,
     sink_key: Option<SinkKey>,
+    /// When the forwarder must next be polled. The next three fields say the same of the sink, the
+    /// consumer and the operator's tasks.
     router_at: Instant,
     sink_at: Instant,
     consumer_at: Instant,
@@ -85,7 +87,7 @@ impl Hosts {
         hosts
     }
 
-    /// Takes a packet from the forwarder in another process. The consumer and the sink share one
+    /// Handles a packet from the forwarder in another process. The consumer and the sink share one
     /// face there, so both get every packet.
     pub(crate) fn receive_from_forwarder(&mut self, now: Instant, packet: &[u8]) {
         for peer in [Peer::Consumer, Peer::Sink] {
@@ -145,7 +147,7 @@ impl Hosts {
     }
 
     /// Applies a changed node list. In a secured profile, the consumer and the sink learn of
-    /// revocations, and the sink gets the key that follows from them.
+    /// revocations, and the sink gets a new sink key if a gateway has been revoked.
     pub(crate) fn set_node_list(&mut self, node_list: &NodeList) {
         self.tasks.set_node_list(node_list.clone());
         let Some(anchor) = self.trust.anchor else {
@@ -290,8 +292,8 @@ impl Hosts {
                 let utc = self.scenario.clocks.collector.utc(now);
                 sink.set_next_report(self.collector.next_report_number());
                 sink.handle_packet(now, Some(utc), &packet);
-                if let Some(question) = sink.poll_numbering_query() {
-                    sink.answer_numbering_query(&question, self.collector.highest_number(&question.node));
+                if let Some(query) = sink.poll_numbering_query() {
+                    sink.answer_numbering_query(&query, self.collector.highest_number(&query.node));
                 }
             }
         }

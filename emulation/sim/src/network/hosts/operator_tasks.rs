@@ -29,13 +29,13 @@ pub(crate) struct OperatorTasks {
     random: Random,
     /// Each gateway's key, or `None` if the gateway has not been switched on yet or is revoked.
     gateway_keys: Vec<Option<PublicKey>>,
-    /// The site's node list, which determines the board for which a command is signed.
+    /// The site's node list, which gives the address of the board that a command is signed for.
     node_list: NodeList,
     /// The commands in progress, each with its index in the run's log and the time at which it is
     /// withdrawn.
     callers: Vec<(usize, Instant, Caller)>,
     /// The updates in progress, each with its index in the run's log. An update starts when the
-    /// earlier ones have ended or are only waiting for silent nodes.
+    /// earlier ones have ended or are only waiting for nodes that do not answer.
     publishers: Vec<(usize, Publisher)>,
 }
 
@@ -102,8 +102,11 @@ impl OperatorTasks {
     /// Logs a command and starts sending it. A command for a node that is not listed fails at once.
     fn start_command(&mut self, now: Instant, spec: &CommandSpec, log: &mut RunLog) {
         let (scenario, at) = (&self.scenario, log.commands.len());
+        // The default sequence number is the operator's clock in milliseconds. Adding the command's
+        // index keeps apart commands that are given in the same millisecond.
         let by_clock = scenario.clocks.operator.utc(now) / 1000 + at as u64;
         let mut summary = CommandSummary::new(spec, spec.sequence.unwrap_or(by_clock));
+        // A repeated attempt starts with what has been observed of the first attempt.
         if let Some(first) = (log.commands.iter()).find(|it| it.id == summary.id) {
             (summary.reached_s, summary.ran_s) = (first.reached_s, first.ran_s.clone());
         }

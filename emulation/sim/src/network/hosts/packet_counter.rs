@@ -9,15 +9,16 @@ use ndn::{Frame, Name, NameBuf, Packet, reflexive};
 
 use crate::summary::PacketCounts;
 
-/// The size of each generation of `health_pushes`. It is far more than the pushes that are ever
-/// open at once.
+/// The most prefixes in each of the two sets of `health_pushes`. Far fewer pushes than this are
+/// ever open at once.
 const MAX_TRACKED_PUSHES: usize = 4096;
 
-/// Tells the packets that move readings from the overhead, and counts them by type.
+/// Counts the packets that carry or request readings by type, and ignores all others as overhead.
 pub(crate) struct PacketCounter {
     sink: NameBuf,
-    /// The reflexive prefixes of recent pushes of health reports, in two generations with the newer
-    /// first. When the newer is full, the older is dropped.
+    /// The reflexive prefixes of recent pushes of health reports, by which the later packets of
+    /// those pushes are recognised. New prefixes go into the first set. When that is full, it
+    /// replaces the second.
     health_pushes: [HashSet<reflexive::Prefix>; 2],
 }
 

@@ -49,7 +49,8 @@ impl Wires {
     /// Creates the wires. `sink` is the prefix that gateways push readings to.
     pub(super) fn new(scenario: &Scenario, sink: NameBuf) -> Self {
         let wires = |direction: usize| {
-            // Each wire has a random stream of its own, which further gateways do not renumber.
+            // Each wire has a random stream of its own. The streams are numbered so that adding a
+            // gateway does not change those of the other wires.
             let stream = |index: usize| index / 4 * 8 + direction * 4 + index % 4;
             let random = |index| Random::new(scenario.seed, Purpose::Wire, stream(index));
             let peers = 0..Peer::Operator.index() + scenario.gateway_instances.len();
@@ -103,7 +104,7 @@ impl Wires {
         self.from_forwarder[face.0 as usize].send(now, packet);
     }
 
-    /// Sends a peer a packet from a forwarder in another process, which counts it itself.
+    /// Sends a peer a packet from a forwarder in another process. The packet is not counted here.
     pub(super) fn inject(&mut self, now: Instant, to: Peer, packet: Vec<u8>) {
         self.from_forwarder[to.index()].send(now, packet);
     }

@@ -1,6 +1,6 @@
 //! Parses and builds MAC frames as an intruder without keys would.
 //!
-//! The layouts are those of the MAC's reference page. No code is shared with the MAC, so that a
+//! The layouts are those of `docs/reference/mac.md`. No code is shared with the MAC, so that a
 //! mistake there is not repeated here.
 
 use crc::{CRC_16_KERMIT, Crc};
@@ -24,7 +24,9 @@ const HAS_KEY_INDEX: u8 = 1 << 3;
 
 /// The gateway's short address.
 const GATEWAY: [u8; 2] = [0, 0];
+/// The body of an association request, which starts with its command id.
 pub(crate) const ASSOCIATION_REQUEST: [u8; 5] = [0x13, 0x90, 0, 0, 0];
+/// The command id of an association response.
 const ASSOCIATION_RESPONSE: u8 = 0x14;
 
 /// The number of bytes between a beacon's PAN descriptor and its elements.
@@ -142,7 +144,8 @@ impl<'a> FrameFields<'a> {
         ack.with_security(security).emit()
     }
 
-    /// Builds a copy of this beacon whose only element acknowledges all of `slots` slots.
+    /// Builds a copy of this beacon whose only element is a bitmap that acknowledges every slot.
+    /// `slots` is the number of slots.
     pub(crate) fn acknowledging_all(
         &self,
         slots: usize,

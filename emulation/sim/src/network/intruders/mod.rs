@@ -32,7 +32,7 @@ pub(crate) struct Intruders {
     /// The numbers of the radios of the site's gateways. The nodes' radios have the numbers below
     /// these.
     gateway_radios: std::ops::Range<usize>,
-    /// How many entries of the channel's log the intruders have been shown.
+    /// The number of entries in the channel's log that [`Self::overhear`] has already handled.
     frames_seen: usize,
 }
 

@@ -22,8 +22,8 @@ use crate::scenario::{IntruderSpec, RadioAttack};
 /// The size of each collection of recorded frames. When one is full, its oldest frame is dropped.
 const MAX_RECORDED_FRAMES: usize = 64;
 
-/// The CAP follows the first slot of its superframe. A frame that starts within this many slots
-/// from there fits in the CAP.
+/// The CAP starts after the first slot of its superframe. A frame that starts at most this many
+/// slots after that still ends within the CAP.
 const CAP_SLOTS: u64 = 7;
 
 /// The type, destination and source that a series of frames has in common.
@@ -165,7 +165,8 @@ impl RadioIntruder {
         self.send(beacon + self.cap_period() * cap + offset, channel, frame);
     }
 
-    /// Draws the number of a CAP of the current beacon interval.
+    /// Draws one CAP of the current beacon interval, and returns its number for
+    /// [`Self::send_in_cap`].
     fn random_cap(&mut self) -> u64 {
         let caps = self.schedule.beacon_interval().as_micros() / self.cap_period().as_micros();
         self.random.bits() % caps
@@ -212,8 +213,9 @@ impl RadioIntruder {
         fields.acknowledging_all(slots, self.maybe_forge_security(fields).as_ref())
     }
 
-    /// Returns noise that drowns a frame, and schedules the acknowledgement that the gateway would
-    /// have sent.
+    /// Attacks a frame that requests an acknowledgement: returns noise to send over it, and
+    /// schedules the acknowledgement that the gateway would have sent. Every frame is also used to
+    /// measure `turnaround`, even if `attacks` is false.
     fn forge_ack(
         &mut self,
         frame: &Transmission,
@@ -234,8 +236,9 @@ impl RadioIntruder {
         forgery::noise(&frame.bytes)
     }
 
-    /// Sends association requests from ever new addresses, and opens a handshake wherever one is
-    /// granted. The intruder acknowledges nothing, so the gateway repeats its answers.
+    /// Sends association requests, each from a new random address, and starts an EDHOC handshake
+    /// for each that is granted. The intruder acknowledges nothing, so the gateway repeats its
+    /// answers.
     fn flood(&mut self, frame: &Transmission, fields: &FrameFields<'_>, interval: Duration) {
         let sequence = self.random.bits() as u8;
         if fields.kind() == BEACON {

@@ -13,8 +13,8 @@ const FIRST_VERSION: u32 = 1;
 #[derive(Default)]
 pub(crate) struct Methods {
     led: bool,
-    /// The name that `fetch` was called with. The board starts the fetch after it has polled the
-    /// core.
+    /// The name that `fetch` was called with. The core is busy during that call, so the fetch is
+    /// started once the core's `poll` has returned.
     pub pending_fetch: Option<NameBuf>,
     /// Whether a fetch that `fetch` started is in progress.
     pub is_fetching: bool,
@@ -70,7 +70,7 @@ pub(crate) struct Bootloader {
 }
 
 impl Bootloader {
-    /// The state of a newly flashed board.
+    /// The bootloader's state on a newly flashed board.
     pub(crate) const FLASHED: Self = Self {
         running: FIRST_VERSION,
         next: None,
@@ -113,8 +113,8 @@ impl Bootloader {
 
 /// Checks that an image was built for the node's product and board.
 ///
-/// A node to which the scenario gives neither stands for the stock node of any release, so it also
-/// accepts an image that names neither.
+/// `own` is `None` if the scenario gives the node neither. Such a node accepts images for the stock
+/// product and board, and also images that name no product and board.
 pub(crate) fn check_target(own: Option<Target>, offered: Target) -> Result<(), TargetMismatch> {
     match own {
         Some(own) => own.check(offered),

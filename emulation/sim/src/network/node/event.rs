@@ -8,7 +8,7 @@ use crate::run_log::{ReadingId, Sample, SessionKeys};
 
 /// Something that the simulator has observed on a node.
 pub(crate) enum NodeEvent {
-    /// The node has registered. If its log is new, the value is the number of its first reading.
+    /// The node has registered. If it was blank, the value is the number of its first reading.
     Registered(Option<u32>),
     /// A gateway has refused the node.
     Refused(Refusal),
@@ -20,13 +20,14 @@ pub(crate) enum NodeEvent {
     Logged(ReadingId, Sample),
     /// The node has received the scenario's content with this number.
     Fetched(u32, Vec<u8>),
-    /// A fetch that the method `fetch` started has ended, with the Data if any came.
+    /// A fetch that a command started with the method `fetch` has ended, with the Data if any came.
     FetchFinished(Option<FetchedData>),
     /// The node has accepted a command.
     CommandReceived(CommandId),
     /// The node has called this method of its application.
     MethodCalled(String),
-    /// A command has taken effect: its method has run, or a gateway has accepted its setting.
+    /// A command has taken effect: its method has run, or the node has registered with its new
+    /// settings.
     CommandApplied(CommandId),
     /// New remote settings are in force.
     Configured,
@@ -42,6 +43,6 @@ pub(crate) enum NodeEvent {
 pub(crate) struct FetchedData {
     pub name: String,
     pub content: Vec<u8>,
-    /// Whether the node has verified the signature up to the site's key.
+    /// Whether the node has verified the chain of signatures from the Data to the site's key.
     pub is_verified: bool,
 }

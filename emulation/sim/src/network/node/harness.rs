@@ -31,13 +31,13 @@ pub(super) struct Harness {
     prefix: NameBuf,
     /// The end of the scenario's warm-up, before which the sensor gives no value.
     warm_up_end: Instant,
-    /// Whether `first_reading` has passed.
+    /// Whether `warm_up_end` had passed when the core last asked for the sensor.
     is_past_warm_up: bool,
     /// The sensor's latest value, until the core reports the reading's number.
     last_value: Vec<u8>,
     /// A reading that has been sampled and is not yet known to be in flash.
     unlogged_reading: Option<(ReadingId, Sample)>,
-    /// The MAC's keys after the last run.
+    /// The MAC's keys at the last [`Self::observe`].
     keys: Option<(Key, GroupKey)>,
     methods: Methods,
     bootloader: Bootloader,
@@ -45,14 +45,14 @@ pub(super) struct Harness {
     target: Option<Target>,
     /// The time to erase and write one page of flash.
     page_time: Duration,
-    /// The core's count of commands after the last run.
+    /// The core's count of commands at the last [`Self::observe`].
     command_count: u32,
-    /// Whether the node was in a multicast session after the last run.
+    /// Whether the node was in a multicast session when it was last observed.
     is_downloading: bool,
-    /// Whether the node's latest command has taken effect since the last run.
+    /// Whether the node's latest command has taken effect since the last [`Self::observe`].
     has_applied_command: bool,
-    /// Whether the node's latest setting is in force. A restart can make the node report that
-    /// twice.
+    /// Whether the settings of the latest command have been reported as in force. After a restart
+    /// the node can report that again, and the command must not be logged as applied twice.
     is_configured: bool,
     events: Vec<NodeEvent>,
 }
@@ -117,7 +117,8 @@ impl Harness {
         (self.methods, self.command_count) = (Methods::default(), 0);
     }
 
-    /// Reports what a power cut has ended, and returns whether it left a new reading in flash.
+    /// Queues the events that a power cut causes, and returns whether the reading that was being
+    /// written turns out to be in flash.
     ///
     /// A record can be complete although the core never learned that its write had finished. The
     /// next boot will send that reading, so it counts as logged.
@@ -135,7 +136,7 @@ impl Harness {
         self.methods.pending_fetch.take()
     }
 
-    /// Notes whether the core has accepted the fetch of that name.
+    /// Notes whether the core has accepted the fetch from [`Self::take_pending_fetch`].
     pub(super) fn note_fetch_started(&mut self, is_started: bool) {
         match is_started {
             true => self.methods.is_fetching = true,
@@ -143,7 +144,8 @@ impl Harness {
         }
     }
 
-    /// Adds the first number of a new log to the registration that has just been observed.
+    /// Adds a blank node's first reading number to the [`NodeEvent::Registered`] that has just been
+    /// queued.
     pub(super) fn note_first_number(&mut self, number: Option<u32>) {
         for event in &mut self.events {
             if let NodeEvent::Registered(first) = event {
@@ -152,7 +154,8 @@ impl Harness {
         }
     }
 
-    /// Reports the changes in the core and the MAC for which the core gives no event.
+    /// Queues events for the changes that the core does not report itself: commands, multicast
+    /// sessions and keys. Call this after each run of the board.
     pub(super) fn observe(&mut self, now: Instant, core: &Node, mac: &Device, board: &Board) {
         let (status, commands) = (core.status(), core.counters().commands);
         if std::mem::replace(&mut self.command_count, commands) != commands {
@@ -236,7 +239,7 @@ impl Platform for SimPlatform<'_> {
     }
 
     fn handle_event(&mut self, event: Event<'_>) {
-        let probe = &mut *self.harness;
+        let harness = &mut *self.harness;
         let event = match event {
             Event::Registered => Some(NodeEvent::Registered(None)),
             Event::Refused(refusal) => Some(NodeEvent::Refused(refusal)),
@@ -244,13 +247,13 @@ impl Platform for SimPlatform<'_> {
             Event::Sampled { number, .. } => {
                 let sample = Sample {
                     at: self.now,
-                    value: std::mem::take(&mut probe.last_value).into(),
-                    format: probe.format(),
+                    value: std::mem::take(&mut harness.last_value).into(),
+                    format: harness.format(),
                 };
-                probe.unlogged_reading = Some(((probe.naming.series, number), sample));
+                harness.unlogged_reading = Some(((harness.naming.series, number), sample));
                 None
             }
-            Event::Logged { .. } => probe
+            Event::Logged { .. } => harness
                 .unlogged_reading
                 .take()
                 .map(|(id, sample)| NodeEvent::Logged(id, sample)),
@@ -258,30 +261,31 @@ impl Platform for SimPlatform<'_> {
                 name,
                 content,
                 is_verified,
-            } if std::mem::take(&mut probe.methods.is_fetching) => {
-                probe.methods.fetched = Some(content.into());
+            } if std::mem::take(&mut harness.methods.is_fetching) => {
+                harness.methods.fetched = Some(content.into());
                 Some(NodeEvent::FetchFinished(Some(FetchedData {
                     name: name.to_string(),
                     content: content.into(),
                     is_verified,
                 })))
             }
-            Event::Unanswered if std::mem::take(&mut probe.methods.is_fetching) => {
+            Event::Unanswered if std::mem::take(&mut harness.methods.is_fetching) => {
                 Some(NodeEvent::FetchFinished(None))
             }
             Event::Configured { .. } => {
-                probe.has_applied_command |= !std::mem::replace(&mut probe.is_configured, true);
+                harness.has_applied_command |= !std::mem::replace(&mut harness.is_configured, true);
                 Some(NodeEvent::Configured)
             }
-            Event::Received { len, .. } => {
-                Some(NodeEvent::ObjectReceived(read_staged(&self.board.flash, len)))
-            }
-            Event::Fetched { name, content, .. } if name.starts_with(probe.prefix.as_name()) => {
+            Event::Received { len, .. } => Some(NodeEvent::ObjectReceived(read_staged(
+                &self.board.flash,
+                len,
+            ))),
+            Event::Fetched { name, content, .. } if name.starts_with(harness.prefix.as_name()) => {
                 content::number(name).map(|number| NodeEvent::Fetched(number, content.into()))
             }
             _ => None,
         };
-        probe.events.extend(event);
+        harness.events.extend(event);
     }
 
     fn call_method(
@@ -307,17 +311,17 @@ impl Platform for SimPlatform<'_> {
     }
 
     fn request_boot(&mut self, request: BootRequest) -> bool {
-        let probe = &mut *self.harness;
+        let harness = &mut *self.harness;
         match request {
             BootRequest::TryImage { len } => {
                 let image = read_staged(&self.board.flash, len);
-                let is_taken = probe.bootloader.try_image(&image);
-                probe.events.push(NodeEvent::ObjectReceived(image));
+                let is_taken = harness.bootloader.try_image(&image);
+                harness.events.push(NodeEvent::ObjectReceived(image));
                 return is_taken;
             }
-            BootRequest::KeepImage => probe.bootloader.confirm_image(),
+            BootRequest::KeepImage => harness.bootloader.confirm_image(),
             _ => {
-                probe.events.push(NodeEvent::Restart(probe.swap_time()));
+                harness.events.push(NodeEvent::Restart(harness.swap_time()));
             }
         }
         true

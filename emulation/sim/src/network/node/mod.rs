@@ -2,8 +2,8 @@
 
 mod application;
 mod event;
-mod last_record;
 mod harness;
+mod last_record;
 
 use dsme_lora::radio::Mac;
 use dsme_lora::{Device, DeviceConfig};
@@ -39,17 +39,18 @@ impl Program for Running<'_> {
     }
 
     fn poll(&mut self, now: Instant, board: &mut Board) -> Instant {
-        let (Self(VolatileState { mac, core }, probe), local) = (self, board.clock.local_time(now));
+        let (Self(VolatileState { mac, core }, harness), local) =
+            (self, board.clock.local_time(now));
         let was_blank = core.status().next.is_none();
-        let mut deadline = core.poll(local, mac, &mut probe.platform(now, board));
-        if let Some(name) = probe.take_pending_fetch() {
-            let platform = &mut probe.platform(now, board);
+        let mut deadline = core.poll(local, mac, &mut harness.platform(now, board));
+        if let Some(name) = harness.take_pending_fetch() {
+            let platform = &mut harness.platform(now, board);
             let result = core.fetch(local, name.as_name(), FETCH_LIFETIME, mac, platform);
-            probe.note_fetch_started(result.is_ok());
+            harness.note_fetch_started(result.is_ok());
             deadline = local;
         }
         if was_blank {
-            probe.note_first_number(core.status().next.map(|next| next[0]));
+            harness.note_first_number(core.status().next.map(|next| next[0]));
         }
         deadline
     }
@@ -113,15 +114,15 @@ impl NodeBoard {
         scenario: &Scenario,
         cause: ResetCause,
     ) -> Result<(), RunError> {
-        let (board, probe) = (&mut self.board, &mut self.harness);
+        let (board, harness) = (&mut self.board, &mut self.harness);
         board.switch_on(now);
         let naming = scenario.renames.naming_at(self.index, now);
-        probe.boot(naming, &mut board.flash);
-        let is_bad = scenario.nodes[self.index].bad_version == Some(probe.firmware());
+        harness.boot(naming, &mut board.flash);
+        let is_bad = scenario.nodes[self.index].bad_version == Some(harness.firmware());
         let config = DeviceConfig {
             address: board.address,
-            // The version that the scenario calls bad listens on the wrong spreading factor, so it
-            // cannot join.
+            // Firmware with the scenario's `bad_version` listens on the wrong spreading factor, so
+            // it cannot join.
             spreading_factor: 7 + (scenario.spreading_factor - 7 + u8::from(is_bad)) % 6,
             params: scenario.profile.mac,
             seed: board.random.bits(),
@@ -130,7 +131,7 @@ impl NodeBoard {
         };
         let mut settings = settings(scenario, self.index, naming);
         settings.credentials = scenario.credentials(&board.secret);
-        let platform = &mut probe.platform(now, board);
+        let platform = &mut harness.platform(now, board);
         let core = Node::new(settings, cause, platform, Instant::ZERO).map_err(|error| {
             RunError::Boot {
                 board: Scenario::node_name(self.index),

@@ -34,7 +34,7 @@ impl Site {
                 }
             }
         }
-        // Boards that start with the run need no notice.
+        // Every board that starts with the run has an `Up` event at time zero, which is not shown.
         if now > Instant::ZERO {
             self.notify(now, component, SiteEvent::Fault(event));
         }
@@ -68,8 +68,8 @@ impl Site {
         Ok(())
     }
 
-    /// Applies an event to a node. If the event boots the node, `cause` is the reason that the
-    /// node is told.
+    /// Applies an event to a node. If the event boots the node, `cause` is the reset cause that its
+    /// core gets.
     pub(super) fn apply_to_node(
         &mut self,
         now: Instant,

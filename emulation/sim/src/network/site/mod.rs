@@ -132,7 +132,7 @@ impl Site {
         }
     }
 
-    /// Queues a notice, if the run is live.
+    /// Queues a [`Notice`] for the user. Only a live run has notices.
     pub(crate) fn notify(&mut self, now: Instant, component: Component, event: SiteEvent) {
         if let Some(link) = self.external() {
             link.push_notice(Notice {
@@ -159,8 +159,8 @@ impl Site {
         &mut self.log
     }
 
-    /// Logs the errors of the WAITs that a consumer outside has received, given the time that each
-    /// promised.
+    /// Logs the errors of the WAITs that a consumer outside the simulator has received. `promises`
+    /// has each WAIT's reading, and the time at which it told the consumer to ask again.
     pub(crate) fn log_external_waits(&mut self, promises: Vec<(ReadingId, Instant)>) {
         let mut requests = Requests::new(self.scenario.clone());
         requests.wait_promises = promises;
@@ -171,7 +171,7 @@ impl Site {
     }
 
     /// Makes the same change to every operator's node list, and has the operators install it.
-    /// Simulated hosts read the operator's folder, so they learn of it before any gateway does.
+    /// Simulated hosts get the new list at once, before any gateway does.
     fn edit_node_lists(&mut self, now: Instant, edit: impl Fn(&mut Operator)) {
         for (index, gateway) in self.gateways.iter_mut().enumerate() {
             edit(&mut gateway.operator);
@@ -300,8 +300,8 @@ impl Simulation for Site {
             .min(self.operator_timers.next_at())
     }
 
-    /// Events at the same instant are handled in the order of these branches, so changing that
-    /// order changes the results.
+    /// Handles one event. Events at the same instant are handled in the order of these branches, so
+    /// changing that order changes the results.
     fn step(&mut self, now: Instant) -> Result<(), RunError> {
         if self.air.next_at() <= now {
             self.run_air(now);

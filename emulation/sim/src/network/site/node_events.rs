@@ -77,8 +77,9 @@ impl Site {
 
     /// Logs a reading that a node has written to flash.
     ///
-    /// A pushed reading counts as produced now, and a pulled reading when the scenario's consumer
-    /// requests it. A live run cannot see the requests, so there every sample counts as produced.
+    /// A pushed reading counts as produced at its sample time, and a pulled reading when the
+    /// scenario's consumer requests it. A live run cannot see the requests, so there every sample
+    /// counts as produced.
     fn log_sample(&mut self, node: usize, id: ReadingId, sample: Sample) {
         let readings = &mut self.log.readings;
         let is_pushed = self.scenario.nodes[node].mode == NodeMode::Push;
@@ -119,8 +120,8 @@ impl Site {
         });
     }
 
-    /// Credits an object that a node has received to the update that sent it. If several updates
-    /// have these bytes, that is the last one that is still in progress.
+    /// Logs that a node has received an object, under the update that sent it. If several updates
+    /// have the same bytes, the last one that is still in progress is preferred.
     fn log_staged_object(&mut self, now: Instant, node: usize, bytes: &[u8]) {
         let updates = self.log.updates.iter_mut().filter(|it| it.matches(bytes));
         if let Some(update) = updates.max_by_key(|it| it.finished.is_none()) {

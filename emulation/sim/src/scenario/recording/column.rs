@@ -11,15 +11,17 @@ use super::samples::{self, DataRow};
 use crate::scenario::error::Problem;
 use crate::scenario::words::closest;
 
-/// The headings must lie within this many lines of the top.
+/// The row of headings is looked for in this many lines at the top of the file.
 const MAX_HEADING_LINE: usize = 100;
 
-/// The most headings that an error message suggests, and the most that are tried to find those.
+/// The most headings that an error message suggests.
 const MAX_SUGGESTED: usize = 12;
+/// The most headings that are checked for numbers below them, to find those suggestions.
 const MAX_TRIED: usize = 64;
 
-/// Home Assistant exports several sensors below each other, under these two headings.
+/// Home Assistant exports all sensors in one table, with the sensor's id under this heading.
 const ENTITY_HEADING: &str = "entity_id";
+/// The heading of the values in an export of Home Assistant.
 const STATE_HEADING: &str = "state";
 
 /// The first cell of a Campbell Scientific logger's file. That row describes the logger.
@@ -89,14 +91,15 @@ impl CsvFile {
         })
     }
 
-    /// Returns the separator with which a cell is the heading `wanted`, and that cell's row.
+    /// Finds the row of headings, by trying each separator until a cell matches `wanted`. Returns
+    /// the separator and that row.
     fn find_headings(&self, wanted: &str) -> Option<(u8, Row)> {
         let normalized = normalize_heading(wanted);
         let is_wanted = |cell: &String| match normalized.is_empty() {
             false => normalize_heading(cell) == normalized,
             true => !cell.is_empty() && cell == wanted,
         };
-        // A title may repeat the heading, and then the row of headings is the wider one.
+        // A title line may contain the same word. Of several matching rows, the widest is taken.
         let rows = (SEPARATORS.into_iter().zip(&self.first_rows).rev())
             .flat_map(|(separator, rows)| rows.iter().map(move |row| (separator, row)));
         rows.filter(|(_, row)| row.cells.iter().any(is_wanted))
@@ -140,9 +143,13 @@ impl CsvFile {
     }
 }
 
-/// Returns at least the first [`MAX_TITLE_LINES`] lines, each of which may end in two characters.
+/// Returns at least the first [`MAX_HEADING_LINE`] lines. Twice as many pieces are taken, because a
+/// line that ends in CR LF is split in two.
 fn first_lines(text: &str) -> String {
-    String::from_iter(text.split_inclusive(['\n', '\r']).take(2 * MAX_HEADING_LINE))
+    String::from_iter(
+        text.split_inclusive(['\n', '\r'])
+            .take(2 * MAX_HEADING_LINE),
+    )
 }
 
 /// Refuses a file in which cells would be taken from the wrong column or would be missed: one with
@@ -168,8 +175,8 @@ fn check_shape(
     }
 }
 
-/// Returns the cells of the row that has no number and the most different words. Of several such
-/// rows, the first counts.
+/// Guesses the headings. They are the cells of the row that has the most distinct texts, among the
+/// rows without a number. The earliest row wins a tie.
 fn likeliest_headings(rows: &[Row]) -> Vec<&str> {
     let has_number = |row: &Row| row.cells.iter().any(|it| numbers::is_number(it));
     let rows = (rows.iter()).filter(|row| !has_number(row) && row.cell(0) != CAMPBELL_MARKER);

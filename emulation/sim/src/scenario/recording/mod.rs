@@ -45,14 +45,15 @@ pub(super) struct RecordingSource<'a> {
     pub path: &'a Path,
     /// The column's heading, or the id of one of Home Assistant's entities.
     pub heading: Option<&'a str>,
-    /// Without it, the mark is inferred from the cells.
+    /// The decimal mark, or `None` to infer it from the cells.
     pub decimal_mark: Option<DecimalMark>,
     pub unit: Unit,
     /// The bytes of each value.
     pub value_len: u16,
 }
 
-/// The CSV files that have been read so far, since many tables may take their columns from one.
+/// A cache of the CSV files that have been read, since many `[[nodes]]` tables may take their
+/// columns from one file.
 #[derive(Default)]
 pub(super) struct CsvFiles(HashMap<PathBuf, CsvFile>);
 
@@ -104,8 +105,8 @@ fn quote(cell: &str) -> String {
     format!("{:?}", format!("{cell:.40}"))
 }
 
-/// Removes the unit that a dashboard writes behind each number. All numbers must have the same
-/// unit, because a dashboard changes from W to kW where values grow.
+/// Removes the unit that a dashboard's export writes after each number. All numbers must have the
+/// same unit: a dashboard switches from W to kW for large values, and those would be misread.
 fn strip_common_unit(cells: &mut [Cell<'_>]) -> Result<(), Problem> {
     let mut first = None;
     for cell in cells.iter_mut().filter(|cell| !is_failed_sample(cell.text)) {
@@ -132,8 +133,8 @@ fn strip_common_unit(cells: &mut [Cell<'_>]) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Returns the decimal mark of the first cell that can be read in only one way. Fails if there is no
-/// such cell and the mark would change a value.
+/// Returns the decimal mark of the first cell that is a number with only one of the two marks. If
+/// there is no such cell, returns a point, or fails if the choice would change a value.
 fn infer_decimal_mark(cells: &[Cell<'_>], separator: u8) -> Result<char, Problem> {
     let mut ambiguous = None;
     for cell in cells {

@@ -4,7 +4,8 @@
 /// mark.
 const GROUP_SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// Decimals past this many significant digits are a float's noise, as in 0.30000000000000004.
+/// Decimals beyond this many significant digits are rounded away. They come from floating-point
+/// error, as in 0.30000000000000004.
 const MAX_DIGITS: u32 = 15;
 
 /// The number `digits` times ten to the `exponent`.
@@ -40,13 +41,13 @@ impl Decimal {
         (exponent > i8::MIN).then_some(Self { digits, exponent })
     }
 
-    /// Returns minus the number of decimals.
+    /// Returns the power of ten of the last decimal, such as -2 for 21.53, or 0 for a whole number.
     pub(super) fn scale(self) -> i8 {
         self.exponent.min(0)
     }
 
-    /// Rounds to the nearest multiple of ten to the `scale`, and returns the multiplier. Returns
-    /// `None` if that is too large.
+    /// Returns the number in units of ten to the `scale`, rounded to the nearest whole unit: 21.53
+    /// is 215 at scale -1. Returns `None` on overflow.
     pub(super) fn at_scale(self, scale: i8) -> Option<i128> {
         let steps = i32::from(self.exponent) - i32::from(scale);
         match 10i128.checked_pow(steps.unsigned_abs()) {

@@ -1,10 +1,12 @@
-//! Tells the rows of a CSV file that hold samples from the units, remarks and totals among them.
+//! Picks out the rows of a CSV file that hold samples, and skips those with units, remarks and
+//! totals.
 
 use std::collections::HashSet;
 
 use lora_icn_client::csv::{Row, normalize_heading};
 
-/// Some data loggers put a row of units and a row of methods below the headings.
+/// The most rows of units below the headings. Some data loggers write a row of units, and a row
+/// that says how each value was processed.
 const MAX_UNIT_ROWS: usize = 2;
 
 /// What data loggers and home automation systems write for a failed sample.
@@ -92,7 +94,8 @@ impl<'a> DataRow<'a> {
         !self.row.cells.iter().any(|it| starts_with_digit(it))
     }
 
-    /// Returns whether the row gives units, provided that it lies just below the headings.
+    /// Returns whether the row looks like a row of units. That is meaningful only just below the
+    /// headings.
     fn could_be_units(&self) -> bool {
         let value = self.value();
         let is_failure_word = value.contains(char::is_alphabetic) && is_failed_sample(value);
@@ -162,8 +165,9 @@ fn drop_footer(rows: &mut Vec<DataRow<'_>>) {
     rows.truncate(last.map_or(end, |last| end + last + 1));
 }
 
-/// Drops totals in any language. If every sample has a time or a serial number, the last rows that
-/// have a word in its place are a spreadsheet's summary.
+/// Drops the rows of totals that [`TOTAL_WORDS`] misses, such as those in another language. If
+/// every sample has a time or a serial number, the last rows that have a word in that column are
+/// totals.
 fn drop_totals(rows: &mut Vec<DataRow<'_>>) {
     let left = rows.first().map(|it| it.row.cells.iter().take(it.column));
     let time_column = left.and_then(|mut cells| cells.position(|it| starts_with_digit(it)));

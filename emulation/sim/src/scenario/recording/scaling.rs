@@ -1,10 +1,11 @@
-//! Turns decimal numbers into integers that count a power of ten, as a sensor's values do.
+//! Turns decimal numbers into the form of a sensor's values: integers with a common power of ten.
 
 use super::numbers::Decimal;
 use crate::scenario::error::Problem;
 
-/// Values are rounded to fit the payload only if none moves by more than the largest value divided
-/// by this. That is about the precision of the 32-bit floats that data loggers calculate with.
+/// Values are rounded to fit the payload only if no value changes by more than one part in this
+/// many of the largest value. That is about the precision of the 32-bit floats that data loggers
+/// calculate with.
 const PRECISION: f64 = 1e6;
 
 /// A column of signed integers. Each number is its integer times ten to the `scale`.
