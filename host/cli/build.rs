@@ -7,7 +7,7 @@ use std::{env, fs};
 /// folder, or anything else that a user keeps in the tree, is never embedded.
 const CRATES: [&str; 5] = ["boards", "examples", "gateway", "node", "stack"];
 /// The other files that `make firmware` reads.
-const RECIPE: [&str; 7] = [
+const BUILD_FILES: [&str; 7] = [
     "Cargo.toml",
     "Makefile",
     "boards/nrf52840/.cargo/config.toml",
@@ -25,13 +25,14 @@ fn main() {
     scenarios.retain(|path| has_ending(path, &[".toml", ".csv"]));
     list("examples.rs", &examples, &scenarios);
 
-    let mut source = Vec::from(RECIPE.map(|file| root.join(file)));
+    let mut source = Vec::from(BUILD_FILES.map(|file| root.join(file)));
     CRATES
         .iter()
         .for_each(|it| add_source(&root.join(it), &mut source));
     list("firmware_source.rs", root, &source);
-    // A new source file is noticed through the change to the file that declares it. Whole folders
-    // cannot be watched, because `boards` contains a `target` folder.
+    // Only the listed files are watched. A new source file still triggers a rebuild, because the
+    // file with its `mod` line changes. Whole folders cannot be watched, because `boards` contains
+    // a `target` folder.
     for path in source.iter().chain([&examples]) {
         println!("cargo::rerun-if-changed={}", path.display());
     }

@@ -54,8 +54,8 @@ struct Profile {
     keys: BTreeSet<(u8, Key)>,
 }
 
-/// Groups sessions into profiles. A new profile begins when a gateway restarts, or when it gives a
-/// short address to another node.
+/// Groups sessions into profiles. An empty profile begins when a gateway restarts. When a gateway
+/// gives a short address to another node, the next profile begins as a copy of the current one.
 fn profiles(sessions: &[SessionKeys]) -> Vec<Profile> {
     let mut profiles: Vec<Profile> = Vec::new();
     for &session in sessions {
@@ -164,9 +164,9 @@ impl Keyring {
         read_table(&profile.join(ADDRESSES), |row| {
             let [short, pan, eui] =
                 row.map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok());
-            let place = (pan?.try_into().ok()?, ShortAddress(short?.try_into().ok()?));
+            let pan_and_short = (pan?.try_into().ok()?, ShortAddress(short?.try_into().ok()?));
             self.addresses
-                .entry(place)
+                .entry(pan_and_short)
                 .or_default()
                 .insert(ExtendedAddress(eui?));
             Some(())
@@ -177,20 +177,20 @@ impl Keyring {
 /// Passes each row of a three-column Wireshark table to `take`, which returns `None` if the row is
 /// malformed.
 fn read_table(path: &Path, mut take: impl FnMut([&str; 3]) -> Option<()>) -> io::Result<()> {
-    let fault =
+    let table_error =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{}: {cause}", path.display()));
     let mut text = String::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_string(&mut text));
-    if read.map_err(|error| fault(&error))? as u64 == MAX_TABLE_BYTES {
-        return Err(fault(&"it is over the limit of 16 MiB"));
+    if read.map_err(|error| table_error(&error))? as u64 == MAX_TABLE_BYTES {
+        return Err(table_error(&"it is over the limit of 16 MiB"));
     }
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     for (number, line) in (1..).zip(lines) {
         let cells = Vec::from_iter(line.split(',').map(|it| it.trim().trim_matches('"')));
         let is_blank = line.is_empty() || line.starts_with('#');
         if !is_blank && cells.try_into().ok().and_then(&mut take).is_none() {
-            return Err(fault(&format_args!("line {number} is malformed")));
+            return Err(table_error(&format_args!("line {number} is malformed")));
         }
     }
     Ok(())

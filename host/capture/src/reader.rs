@@ -17,11 +17,11 @@ const MAX_RECORD_BYTES: usize = 1 << 20;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
+    /// The file is neither pcap nor pcapng.
     #[error(
         "it is not a pcap or pcapng file; give the air.pcap of `lora-icn sim --out`, or a file of \
          `lora-icn bridge --capture`, and unpack it first if it is compressed"
     )]
-    /// The file is neither pcap nor pcapng.
     NotPcap,
     /// The file holds the frames of a LoRaWAN simulation.
     #[error("it holds LoRaWAN frames; open it in Wireshark, which knows those")]
@@ -81,18 +81,18 @@ pub struct Reader<R: Read> {
 impl<R: Read> Reader<R> {
     /// Detects the file's format and reads its header.
     pub fn new(mut file: R) -> Result<Self, ReadError> {
-        let foreign = |error: ReadError| match error {
+        let as_not_pcap = |error: ReadError| match error {
             ReadError::Io(_) => error,
             _ => ReadError::NotPcap,
         };
         let mut magic = [0; 4];
-        (file.read_exact(&mut magic)).map_err(|error| foreign(error.into()))?;
+        (file.read_exact(&mut magic)).map_err(|error| as_not_pcap(error.into()))?;
         let file = Cursor::new(magic).chain(file);
         let format = if magic == PCAPNG_MAGIC {
             Format::PcapNg(PcapNgReader::with_capacity(file, MAX_RECORD_BYTES)?)
         } else {
             let reader = PcapReader::with_capacity(file, MAX_RECORD_BYTES);
-            let reader = reader.map_err(|error| foreign(error.into()))?;
+            let reader = reader.map_err(|error| as_not_pcap(error.into()))?;
             check_link_type(reader.header().datalink)?;
             Format::Pcap(reader)
         };

@@ -2,10 +2,12 @@
 
 use micros::Duration;
 
-/// The TLV types of the IEEE 802.15.4 TAP header, and the value that selects a 16-bit FCS.
+// The TLV types of the IEEE 802.15.4 TAP header.
 const FCS_TYPE: u16 = 0;
 const SIGNAL_DBM: u16 = 1;
 const FREQUENCY_KHZ: u16 = 11;
+
+/// The value of [`FCS_TYPE`] that selects a 16-bit FCS.
 const CRC_16: u8 = 1;
 
 /// One frame on the air, with its time and radio parameters.

@@ -102,7 +102,8 @@ struct Pacer {
 }
 
 impl Pacer {
-    /// Returns the virtual time to advance to, given the simulation's next deadline.
+    /// Returns the virtual time to advance to: the scaled wall-clock time, but at most [`MAX_STEP`]
+    /// past `due`, the simulation's next deadline.
     fn target(&mut self, due: Duration) -> Duration {
         let now = (self.clock.now() - Instant::ZERO) * self.speed;
         if now - due > LAG_WARNING_THRESHOLD * self.speed && !self.has_lagged {

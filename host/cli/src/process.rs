@@ -10,12 +10,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// A monotonic clock that gives the `Instant`s which the sans-IO crates take.
 #[derive(Clone, Copy)]
 pub(crate) enum Clock {
-    /// It was at zero at `zero`, and runs `speed` times as fast as the wall clock.
+    /// The clock showed zero at the instant `zero`, and runs `speed` times as fast as the wall
+    /// clock.
     Running {
         zero: tokio::time::Instant,
         speed: u64,
     },
-    /// It stands still at the time that an emulator has reached.
+    /// The clock stands still at this time, which is as far as an emulator has got.
     Held(Instant),
 }
 

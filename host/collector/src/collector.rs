@@ -37,7 +37,7 @@ pub struct Storage<'a> {
     pub http: Option<TcpListener>,
 }
 
-/// Where arrivals go.
+/// What decides whether an arrival is new: the database, or without one a filter in memory.
 enum Backend {
     Database(Box<Writer>),
     Memory(DuplicateFilter),
@@ -51,6 +51,7 @@ pub struct Collector {
     counters: Arc<Counters>,
     heartbeat: Option<AbortHandle>,
     has_database: bool,
+    /// See [`Collector::next_report`].
     next_report: Arc<AtomicU32>,
 }
 
@@ -89,7 +90,8 @@ impl Collector {
         }
     }
 
-    /// Returns whether readings are stored. If not, no receipt may lead to an acknowledgement.
+    /// Returns whether readings are stored. If not, the caller must acknowledge none of them,
+    /// because a gateway discards a reading once it is acknowledged.
     pub fn has_database(&self) -> bool {
         self.has_database
     }
@@ -126,7 +128,8 @@ impl Collector {
         receipts
     }
 
-    /// Counts the malformed arrivals, and tracks the numbers of gateways' health reports.
+    /// Counts the malformed arrivals, and raises `next_report` above the number of each gateway's
+    /// health report. Those are the rows whose node is the gateway itself.
     fn count_receipts(&self, receipts: &[Receipt]) {
         let malformed = receipts.iter().filter(|it| !it.is_reading()).count();
         self.counters.malformed.fetch_add(malformed as u64, Relaxed);
@@ -143,14 +146,15 @@ impl Collector {
 
     /// Returns one more than the highest number of any gateway's health report.
     ///
-    /// Gateways number their reports by the clock. The sink sends them this number along with the
-    /// time, so that they repeat no number after the clock has been set back.
+    /// A gateway normally uses the minute since 1970 as a report's number. The sink sends gateways
+    /// this lower bound along with the time, so that they reuse no number after the clock has been
+    /// set back.
     pub fn next_report(&self) -> u32 {
         self.next_report.load(Relaxed)
     }
 
-    /// Returns the highest reading number that is stored under a node's name. A node with a blank
-    /// log must start above it.
+    /// Returns the highest reading number that is stored under a node's name. A blank node that
+    /// takes this name must number its readings above that.
     pub async fn highest_number(&self, site: &str, node: &str) -> Result<Option<u32>, Error> {
         let (site, node) = (site.to_owned(), node.to_owned());
         let found = self.with_writer(move |it| it.write(|it| it.highest_number((&site, &node))));
@@ -205,7 +209,8 @@ impl Collector {
         self.counters.set_link_state(link, is_up, counters);
     }
 
-    /// Records that the collector has stopped, and leaves everything in the database's main file.
+    /// Records that the collector has stopped, and moves the write-ahead log into the database's
+    /// main file.
     pub async fn stop(self) -> Result<(), Error> {
         self.heartbeat.iter().for_each(AbortHandle::abort);
         self.with_writer(Writer::stop).await.unwrap_or(Ok(()))

@@ -8,21 +8,21 @@ use rusqlite::ErrorCode;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// There is no file at this path.
     #[error(
         "there is no database at {0}; `lora-icn collect --db {word}` makes one, \
          or name yours with --db",
         word = shell_word(.0)
     )]
-    /// There is no file at this path.
     NotFound(PathBuf),
     /// The file is not a collector's database.
     #[error("{0} is not a database of `lora-icn collect`; name another file with --db")]
     NotOurs(PathBuf),
+    /// The database was written by a later release.
     #[error(
         "{path} has schema version {found}, and this program knows only up to {known}; \
          upgrade lora-icn"
     )]
-    /// The database was written by a later release.
     NewerSchema {
         /// The database's path.
         path: PathBuf,
@@ -31,12 +31,12 @@ pub enum Error {
         /// The highest version that this release knows.
         known: usize,
     },
+    /// An export names a node or stream that the database does not have.
     #[error(
         "no {what} \"{name}\" in the database; `lora-icn status` lists what it holds, \
          so run `lora-icn status --db {word}`",
         word = shell_word(.path)
     )]
-    /// An export names a node or stream that the database does not have.
     UnknownName {
         /// Either "node" or "stream".
         what: &'static str,
@@ -48,22 +48,22 @@ pub enum Error {
     /// Another collector holds the database's lock.
     #[error("another collector is using {0}; stop it first, or give it a further --via")]
     InUse(PathBuf),
+    /// SQLite has found the file to be corrupt.
     #[error(
         "{path} is damaged ({fault}); move it away with its -wal and -shm files, and restore a \
          backup or start anew. The nodes then resend what their logs still hold"
     )]
-    /// SQLite has found the file to be corrupt.
     Damaged {
         /// The database's path.
         path: PathBuf,
         /// SQLite's description of the damage.
         fault: String,
     },
+    /// This file of the database was deleted, moved or overwritten while the collector ran.
     #[error(
         "{0} was deleted, moved or replaced while the collector ran. Gateways and nodes keep their \
          readings until a collector is started again"
     )]
-    /// This file of the database was deleted, moved or overwritten while the collector ran.
     Replaced(PathBuf),
     /// The lock file cannot be opened or locked.
     #[error("cannot use {path}: {cause}; check that this user may write in its folder")]
@@ -137,30 +137,30 @@ fn remedy(error: &rusqlite::Error) -> &'static str {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum OriginError {
+    /// The collector runs a trial, and the database belongs to this real site.
     #[error(
         "belongs to the real site {0}, so it takes no unverified or simulated readings; \
          give --trust that site's folder, or name another file with --db"
     )]
-    /// The collector runs a trial, and the database belongs to this real site.
     Real(String),
+    /// The collector serves a real site, and the database holds a trial's readings.
     #[error(
         "holds a trial's readings, which are unverified or simulated; name another file with --db, \
          or add --adopt to keep them beside the real ones"
     )]
-    /// The collector serves a real site, and the database holds a trial's readings.
     Trial,
+    /// The database belongs to a site with this name and another key.
     #[error(
         "holds the readings of another site called {0}, which has another key; name another file \
          with --db, or add --adopt if this site succeeds that one"
     )]
-    /// The database belongs to a site with this name and another key.
     OtherKey(String),
+    /// The collector runs a trial, and the database has readings of this site from a release that
+    /// recorded no origin.
     #[error(
         "holds readings of the site {0} from an earlier release, which may be real; \
          give --trust that site's folder, or add --adopt if they come from a trial"
     )]
-    /// The collector runs a trial, and the database has readings of this site from a release that
-    /// recorded no origin.
     Unrecorded(String),
 }
 

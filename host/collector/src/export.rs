@@ -15,7 +15,8 @@ use crate::time::Utc;
 pub struct Selection {
     /// The nodes to export, each as `NODE` or `/SITE/NODE`. If it is empty, all are exported.
     pub nodes: Vec<String>,
-    /// The streams to export. If it is empty, all but the health stream are exported.
+    /// The streams to export. If it is empty, all are exported, but the health stream only with
+    /// `conflicts`.
     pub streams: Vec<String>,
     /// The start of the range of sample times, which is included.
     pub from: Option<Utc>,
@@ -127,6 +128,7 @@ impl<'a> Export<'a> {
         Ok(count)
     }
 
+    /// Calls `write` for each selected reading, and returns how many there were.
     fn each(&self, mut write: impl FnMut(&Row) -> io::Result<()>) -> Result<u64, Error> {
         let Selection {
             from,

@@ -120,7 +120,8 @@ impl FromStr for Utc {
             .or_else(|| seconds(text.strip_prefix('@')?))
             .map(|time| time.timestamp_millis())
             .or_else(|| year_first(&text.replace(',', ".")))
-            // Otherwise 01-03-26 would be read as a day in the year 1.
+            // Times before 1970 are refused. Otherwise 01-03-26 would be read as a day in the year
+            // 1.
             .filter(|&millis| millis >= 0)
             .map(Self)
             .ok_or(TimeError)

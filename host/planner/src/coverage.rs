@@ -1,4 +1,5 @@
-//! Checks that a gateway receives every node, wherever its table allows the node to stand.
+//! Checks that every node is within range of a gateway, even at the worst position that its
+//! `[[nodes]]` table allows.
 
 use lora_icn_sim::{NodeGroup, Scenario};
 

@@ -18,14 +18,16 @@ pub enum PlanError {
     /// Some nodes may be out of every gateway's range. The text has a line for each such group.
     #[error("{0}")]
     OutOfRange(String),
-    /// The readings would wear out the gateway's journal, which would last only so many years.
+    /// The readings would wear out the flash of the gateway's journal, which would last only this
+    /// many years.
     #[error(
         "nodes: these readings would wear out the gateway's flash in {0} years, and it must last \
          {min}; use fewer nodes, a longer interval or max_delay, or a smaller payload",
         min = MIN_FLASH_YEARS
     )]
     Wear(String),
-    /// The journal would last long enough with a prompt collector, but not over these wires.
+    /// The gateway's flash would last long enough if the collector acknowledged promptly, but not
+    /// with the delay of this scenario's backhaul.
     #[error(
         "wire: over this uplink the collector acknowledges so late that the gateway's flash would \
          wear out in {years} years, and it must last {min}; run the collector next to the \
@@ -36,7 +38,8 @@ pub enum PlanError {
     UplinkWear {
         /// The years that the journal would last.
         years: String,
-        /// With so many of the scenario's nodes, the journal would last long enough over any wires.
+        /// How many of the scenario's nodes the flash could serve for long enough over any
+        /// backhaul.
         safe_nodes: usize,
     },
 }

@@ -34,7 +34,8 @@ pub struct Plan {
     pub(crate) gateway_flash_years: f64,
     /// The uplink band, then the common band.
     pub(crate) duty: [BandDuty; 2],
-    /// The fullest limit comes first. It is the first to be reached as the load grows.
+    /// The resources that limit the site, with the most heavily used first. That one runs out first
+    /// as the load grows.
     pub(crate) limits: Vec<Limit>,
     pub(crate) groups: Vec<GroupPlan>,
 }

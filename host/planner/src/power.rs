@@ -1,4 +1,4 @@
-//! Turns a node's load into power, with the energy model that a run uses.
+//! Turns a node's load into power, with the simulator's energy model.
 
 use capacity::{Node, NodeLoad};
 use dsme_lora::radio::LEAD_TIME;
@@ -9,8 +9,8 @@ use micros::Duration;
 /// For each radio operation the processor wakes to load the radio, to start it, and at its end.
 const WAKE_UPS_PER_OPERATION: f64 = 3.0;
 
-/// For each reading the processor wakes to sample, and to start and end the two writes to flash:
-/// the record and, later, its mark.
+/// For each reading the processor wakes to sample, and to start and end two writes to flash: the
+/// journal record and, later, the mark that shows it as acknowledged.
 const WAKE_UPS_PER_READING: f64 = 5.0;
 
 const FLASH_WORD_BYTES: f64 = 4.0;

@@ -25,7 +25,8 @@ pub const MAX_WORK_FACTOR: u8 = 22;
 /// What a passphrase is needed for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PassphraseUse {
-    /// To encrypt a new backup, so nothing would reveal a typing mistake.
+    /// To encrypt a new backup. There is no existing backup against which a typing mistake would
+    /// show.
     New,
     /// To open a backup that exists.
     Existing,
@@ -59,7 +60,7 @@ pub fn write_backup(
     let name = path.display();
     let old = path.exists().then(|| files::read_bytes(path)).transpose()?;
     let is_ours = |text: &[u8]| parse(text, path).is_ok_and(|old| old.secret == site.secret);
-    let foreign = || {
+    let not_our_backup = || {
         bad_input(format!(
             "{name} exists, and is no backup of this site: give another file"
         ))
@@ -70,13 +71,15 @@ pub fn write_backup(
             let passphrase = SecretString::from(get_passphrase(PassphraseUse::Existing)?);
             let text = decrypt(old, passphrase.clone(), path)
                 .context("the file is left as it is; for a new passphrase, give a new file")?;
-            is_ours(&text).then_some(passphrase).ok_or_else(foreign)?
+            is_ours(&text)
+                .then_some(passphrase)
+                .ok_or_else(not_our_backup)?
         }
         Some(old) if is_ours(old) => {
             warn!("{name} held the site's key in the clear, and its disk may keep traces of that");
             get_passphrase(PassphraseUse::New)?.into()
         }
-        Some(_) => return Err(foreign()),
+        Some(_) => return Err(not_our_backup()),
     };
     let backup = Backup {
         version: VERSION,

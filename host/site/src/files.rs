@@ -17,7 +17,7 @@ use crate::error::bad_input;
 pub(crate) const VERSION: u32 = 2;
 
 /// The size limit of a file that is read. The longest node list that a gateway can hold takes 2
-/// MiB, which leaves room for previous names.
+/// MiB, so there is ample room for previous names as well.
 const MAX_BYTES: u64 = 16 << 20;
 
 /// Reads a text file in the encoding that its byte order mark indicates, or else in UTF-8.

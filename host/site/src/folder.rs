@@ -121,8 +121,9 @@ impl SiteFolder {
         if dir.join(revocations::FILE).exists() {
             read_revocations(dir, &site.anchor())?;
         }
-        // The node list is written first. It records that revocations are awaited, so a power cut
-        // cannot make a backup's revocations look current.
+        // `site.toml` is written before `revoked.txt`, because it records whether revocations are
+        // awaited. In the other order, a power cut could leave only a `revoked.txt` with the
+        // backup's revocations, which the next restore would take to be current.
         write_site_file(dir, &site)?;
         let key = KeyFile {
             version: VERSION,
@@ -152,7 +153,8 @@ impl SiteFolder {
             )
         })?;
         write_site_file(&self.dir, &self.site)?;
-        // A collector reloads `trust.toml`, and must not return to a sink key that a revoked
+        // `trust.toml` is not written while revocations may be missing. Its sink key depends on the
+        // revoked gateways, so a collector that reloaded it could return to a key that a revoked
         // gateway knows.
         if self.site.awaits_revocations {
             return Ok(());

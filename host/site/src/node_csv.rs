@@ -40,18 +40,22 @@ pub fn read_node_csv(path: &Path) -> Result<Vec<(usize, Result<NodeRow, String>)
     let with_headings = tables.iter().find_map(|rows| {
         let at = rows.iter().position(is_headings)?;
         let Row { number, cells } = &rows[at];
-        let columns = Columns::from_headings(cells).map_err(|cause| format!("row {number}: {cause}"));
+        let columns =
+            Columns::from_headings(cells).map_err(|cause| format!("row {number}: {cause}"));
         Some((columns, &rows[at + 1..]))
     });
-    let bare = || {
-        tables
-            .iter()
-            .find_map(|rows| Some((Ok(Columns::without_headings(&rows.first()?.cells)?), &rows[..])))
+    let without_headings = || {
+        tables.iter().find_map(|rows| {
+            Some((
+                Ok(Columns::without_headings(&rows.first()?.cells)?),
+                &rows[..],
+            ))
+        })
     };
     let missing = "no row has the headings `identity` and `name`: add them above the nodes, and \
                    save the sheet as CSV";
     let (columns, rows) = with_headings
-        .or_else(bare)
+        .or_else(without_headings)
         .unwrap_or((Err(missing.into()), &[]));
     let columns = columns.map_err(|cause| bad_input(format!("{}: {cause}", path.display())))?;
     let rows = rows.iter().filter(|row| !is_headings(row));

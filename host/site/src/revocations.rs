@@ -93,8 +93,13 @@ fn parse(text: &str, anchor: &PublicKey) -> Result<Vec<Revocation>, String> {
     lines.map(revocation).collect()
 }
 
-/// Appends the revocations that the file lacks. `remark` supplies the time and name for each line.
-pub(crate) fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> String) -> Result<()> {
+/// Appends the revocations that the file lacks. `time_and_name` supplies the two words that follow
+/// the identity on each line.
+pub(crate) fn append(
+    dir: &Path,
+    site: &Site,
+    time_and_name: impl Fn(&Identity) -> String,
+) -> Result<()> {
     let (path, anchor) = (dir.join(FILE), &site.anchor());
     let (known, mut text) = match path.exists() {
         true => (read_revocations(&path, anchor)?, files::read_text(&path)?),
@@ -108,8 +113,8 @@ pub(crate) fn append(dir: &Path, site: &Site, remark: impl Fn(&Identity) -> Stri
         let is_gateway = site.node_list.revoked_gateways().contains(&identity);
         match is_gateway {
             _ if known.contains(&(identity, is_gateway)) => {}
-            true => writeln!(text, "{identity} {} {GATEWAY}", remark(&identity))?,
-            false => writeln!(text, "{identity} {}", remark(&identity))?,
+            true => writeln!(text, "{identity} {} {GATEWAY}", time_and_name(&identity))?,
+            false => writeln!(text, "{identity} {}", time_and_name(&identity))?,
         }
     }
     files::write_text(&path, &text)

@@ -34,10 +34,11 @@ pub struct Site {
     pub previous_gateways: BTreeMap<Identity, Label>,
     /// The admitted nodes and the revoked identities.
     pub node_list: NodeList,
-    /// The site was restored from a backup, and has not yet been given the revocations made since.
+    /// Whether the site was restored from a backup, and has not yet been given the revocations made
+    /// since.
     pub awaits_revocations: bool,
-    /// The operator has just supplied those revocations, or stated that there are none. This is not
-    /// saved.
+    /// Whether the operator has just supplied those revocations, or stated that there are none.
+    /// This is not saved.
     pub are_revocations_given: bool,
 }
 
@@ -126,6 +127,7 @@ impl Site {
                 "{name} is the name of a node: choose another"
             )));
         }
+        // The access list is built only to check that this gateway can be given one.
         (self.node_list.access_list(&self.authority(), name, key)).map_err(bad_input)?;
         self.gateways.retain(|_, other| *other != key);
         self.previous_gateways.remove(&key.identity());

@@ -22,6 +22,7 @@ pub(crate) struct SiteFile {
     anchor: AsString<PublicKey>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     awaits_revocations: bool,
+    /// See [`lora_icn_client::NodeList::skipped_ranges`].
     #[serde(default, skip_serializing_if = "is_zero")]
     skipped_ranges: u16,
     gateways: BTreeMap<AsString<Label>, AsString<PublicKey>>,

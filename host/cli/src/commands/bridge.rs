@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut requests = tokio::time::interval(REQUEST_INTERVAL);
     requests.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut typed = typed_lines();
-    let mut complained = false;
+    let mut has_warned = false;
     loop {
         tokio::select! {
             event = line.next() => match event {
@@ -78,7 +78,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
                 LineEvent::Hello(board) => info!("board {} has started", hex::encode(board)),
                 LineEvent::HelloReply(board) => info!("board {} answers", hex::encode(board)),
                 LineEvent::Capture(message) => recorder.iter_mut().for_each(|it| it.handle_message(&message)),
-                LineEvent::HelloTimeout if std::mem::replace(&mut complained, true) => {}
+                LineEvent::HelloTimeout if std::mem::replace(&mut has_warned, true) => {}
                 LineEvent::HelloTimeout => warn!(
                     "no answer from {} yet; is that the board with the gateway firmware?",
                     args.port.display()
@@ -108,7 +108,7 @@ enum Network {
     Tap(tun::AsyncDevice),
 }
 
-/// What the host's side has for the board.
+/// An input from the host's side, to be passed to the board.
 enum FromNetwork {
     Upstream(FromUpstream),
     Frame(Vec<u8>),
@@ -142,8 +142,8 @@ fn pass_to_board(input: FromNetwork, line: &mut EthosLine) {
         FromNetwork::Upstream(FromUpstream::Packet(packet)) => line.send(&packet),
         FromNetwork::Upstream(FromUpstream::Restarted) => line.send_hello(),
         FromNetwork::Frame(frame) => match Frame::parse(&frame) {
-            // Our forwarder sends an idle packet when it opens an interface. The hello makes the
-            // gateway announce its routes again.
+            // Our forwarder sends an idle packet when it opens an interface, at which point it has
+            // none of the gateway's routes. An ethos hello makes the gateway announce them again.
             Ok(frame) if frame.packet() == IDLE => line.send_hello(),
             Ok(frame) => line.send_frame(&frame),
             // The gateway ignores other traffic, so it is kept off the slow line.

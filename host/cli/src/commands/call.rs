@@ -134,8 +134,9 @@ impl Delivery {
                          waiting for the node to say whether it ran (Ctrl-C to stop waiting)"
                     ),
                     CallEvent::Finished(result) => {
-                        // Yielding lets the face send the last packet, which frees the gateway's
-                        // table entry.
+                        // Yielding lets the face's task send the caller's last packet before the
+                        // process exits. That packet lets the gateway free its table entry for this
+                        // command.
                         tokio::task::yield_now().await;
                         return Ok(result?);
                     }

@@ -54,7 +54,7 @@ enum Role {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    // pyOCD is checked first, so that the firmware is not built in vain.
+    // pyOCD is checked first, because building the firmware can take minutes.
     let version = Command::new(&args.pyocd).arg("--version").output();
     version.map_err(|error| {
         anyhow!(

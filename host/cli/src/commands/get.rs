@@ -113,8 +113,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// Returns the name of the signing key's certificate, if that key belongs to a site. No other
-/// signatures are verified.
+/// Returns the name of the signing key's certificate, if that is a name of a site's key. The
+/// consumer verifies the signatures of such keys only.
 fn signer<'a>(data: &Data<'a>) -> Option<Name<'a>> {
     let info = data.signature().info;
     match info
@@ -154,8 +154,8 @@ async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
     let (_, _up) = faces.next().await;
 
     let clock = Clock::start();
-    let gives_up = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
-    let mut remark_at = Instant::ZERO + PROGRESS_NOTE_DELAY;
+    let timeout_at = Instant::ZERO + args.timeout.unwrap_or(Duration::MAX);
+    let mut progress_note_at = Instant::ZERO + PROGRESS_NOTE_DELAY;
     let mut consumer = Consumer::new(args.options(), trust, random_seed());
     consumer.request(clock.now(), args.name.as_name());
     let (mut waits, mut answered) = (0, false);
@@ -169,7 +169,7 @@ async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
                 ConsumerEvent::Wait { until, name, .. } => {
                     let delay = (until - clock.now()).as_secs_f64();
                     info!("WAIT: {name} is expected in {delay:.1} s");
-                    (waits, remark_at) = (waits + 1, until + PROGRESS_NOTE_DELAY);
+                    (waits, progress_note_at) = (waits + 1, until + PROGRESS_NOTE_DELAY);
                 }
                 ConsumerEvent::Done { data, .. } => {
                     let (interests, took) =
@@ -202,10 +202,10 @@ async fn fetch(args: &Args, trust: TrustPolicy) -> Result<Fetched> {
                 Event::Down | Event::Up(_) => {}
             },
             () = clock.sleep_until(deadline) => {}
-            () = clock.sleep_until(gives_up) => return Err(explain(args, &consumer, FetchFailure::Timeout)),
-            () = clock.sleep_until(remark_at) => {
+            () = clock.sleep_until(timeout_at) => return Err(explain(args, &consumer, FetchFailure::Timeout)),
+            () = clock.sleep_until(progress_note_at) => {
                 info!("no reading yet; still trying");
-                remark_at = Instant::NEVER;
+                progress_note_at = Instant::NEVER;
             }
         }
     }

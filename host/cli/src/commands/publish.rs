@@ -141,6 +141,7 @@ fn describe_cost(bytes: u32, estimate: &TransferEstimate) -> String {
     )
 }
 
+/// Describes a firmware image's version, and the product and board that it is built for.
 fn describe(header: &Header) -> String {
     let version = header.version;
     match &header.names {

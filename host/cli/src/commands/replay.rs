@@ -1,9 +1,7 @@
-//! `lora-icn replay`: the processes that `make mininet` starts. This is not an interface for users.
-//!
-//! Each role except `describe` prints `ready`, and then reads clock commands from standard input.
-//! `start N` runs the clock at `--speed` from N microseconds after 1970. `hold N`, which may be
-//! repeated, stops it at N microseconds of the scenario. All processes thus share the scenario's
-//! clock.
+//! Each role except `describe` prints `ready`, and then reads clock commands from standard input,
+//! so that all processes share the scenario's clock. `start N` runs the clock at `--speed`, with
+//! its zero at N microseconds after 1970. `hold N`, which may be repeated, stops it at N
+//! microseconds into the scenario.
 
 use std::io::{Write, stdin, stdout};
 use std::path::{Path, PathBuf};
@@ -132,7 +130,8 @@ async fn await_start(args: &Args) -> Result<(Clock, Receiver<Clock>, StopSignal)
 
 /// Simulates the gateway and its nodes behind a pseudo-terminal.
 async fn site(args: &Args, scenario: &Scenario, pty: &Path) -> Result<()> {
-    // The hosts run at the same speed as the site, so the gateway need not scale its timeouts.
+    // The other processes' clocks run at the same speed as the site's, so the gateway need not
+    // scale its timeouts on the wire.
     let mut site = Live::new(scenario, 1).map_err(bad_input)?;
     let port = SerialPort::pseudo(pty).context("cannot make the gateway's serial port")?;
     let mut line = EthosLine::new(port, live::ADDRESS);
@@ -190,15 +189,15 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
     let face = faces.connect_once(&own.via).await;
     let face = face.with_context(|| format!("cannot open {}", own.via))?;
     faces.next().await;
-    let mut player = ConsumerHost::new(scenario, args.boards, random_seed());
+    let mut host = ConsumerHost::new(scenario, args.boards, random_seed());
     let (mut clock, mut clocks, mut stop) = await_start(args).await?;
     let mut delivered = 0;
     let is_complete = loop {
-        let due = player.poll(clock.now())?;
-        while let Some(packet) = player.pop_packet() {
+        let due = host.poll(clock.now())?;
+        while let Some(packet) = host.pop_packet() {
             faces.send(face, packet);
         }
-        if std::mem::replace(&mut delivered, player.delivered()) != delivered {
+        if std::mem::replace(&mut delivered, host.delivered()) != delivered {
             writeln!(stdout(), "{delivered}")?;
         }
         if due == Instant::NEVER {
@@ -206,7 +205,7 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
         }
         tokio::select! {
             (_, event) = faces.next() => match event {
-                Event::Packet(packet) => player.receive(clock.now(), &packet),
+                Event::Packet(packet) => host.receive(clock.now(), &packet),
                 Event::Down => anyhow::bail!("{} has gone down", own.via),
                 Event::Up(_) => {}
             },
@@ -224,12 +223,15 @@ async fn consume(args: &Args, scenario: &Scenario, own: &ConsumerArgs) -> Result
             _ => (Sender::Gateway, packet),
         })
     });
-    let observed = player.finish(sent, is_complete);
+    let observed = host.finish(sent, is_complete);
     if args.boards {
         return write(&observed.into_report(scenario), args);
     }
-    let handed = std::fs::write(args.out.join(OBSERVATIONS_FILE), serde_json::to_vec(&observed)?);
-    handed.context("cannot write the consumer's results")
+    let written = std::fs::write(
+        args.out.join(OBSERVATIONS_FILE),
+        serde_json::to_vec(&observed)?,
+    );
+    written.context("cannot write the consumer's results")
 }
 
 fn write(report: &Report, args: &Args) -> Result<()> {

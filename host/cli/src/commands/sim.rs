@@ -79,8 +79,8 @@ fn load(args: &Args, overrides: &[String]) -> Result<Scenario> {
         return Scenario::load(&args.file, overrides).map_err(bad_input);
     };
     let site = read_site(dir)?;
-    // On the site's own forwarder, the simulation would answer for real nodes' names with valid
-    // signatures.
+    // The simulated gateway holds the real site's key. On that site's forwarder, it would serve
+    // validly signed made-up readings under the names of real nodes.
     if args.live.may_join_forwarder() && !site.gateways.is_empty() {
         return Err(bad_input(format!(
             "the site {} has real gateways, so a simulation under its key must not join a \

@@ -94,10 +94,10 @@ fn target(manifest: &Manifest) -> Option<Target> {
     }
 }
 
-/// Returns the short addresses for which the bitmap has the bit `mark` set.
-fn addresses_with_bit(bitmap: &RecipientBitmap<'_>, mark: u8) -> Vec<String> {
-    let marks = (bitmap.first_address..=u16::MAX)
+/// Returns the short addresses whose entry in the bitmap has `bit` set.
+fn addresses_with_bit(bitmap: &RecipientBitmap<'_>, bit: u8) -> Vec<String> {
+    let bits = (bitmap.first_address..=u16::MAX)
         .map_while(|at| Some((at, bitmap.bits_for(ShortAddress(at))?)));
-    let marked = marks.filter(|(_, marks)| marks & mark != 0);
-    marked.map(|(at, _)| hex16(at)).collect()
+    let selected = bits.filter(|(_, bits)| bits & bit != 0);
+    selected.map(|(at, _)| hex16(at)).collect()
 }

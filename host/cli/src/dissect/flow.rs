@@ -8,6 +8,7 @@ pub(crate) struct Flow {
     pub(crate) pan: u16,
     /// The short address of the end that is not the gateway.
     pub(crate) device: ShortAddress,
+    /// Whether the frames go from the device to the gateway.
     pub(crate) is_uplink: bool,
     /// Whether the frames request an acknowledgement. This separates a device's frames in the CAP
     /// from those in its GTS.

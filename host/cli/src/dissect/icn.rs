@@ -118,6 +118,7 @@ fn reply(content: &[u8]) -> Result<Message, Error> {
     })
 }
 
+/// Dissects a notice, or returns `None` for a kind that is shown as a plain Interest.
 fn notice(notice: Notice, node: Option<&Declaration>) -> Option<Message> {
     let (kind, stream, more) = match notice {
         Notice::Have { stream, number } => ("have", stream, fields!["number": number]),

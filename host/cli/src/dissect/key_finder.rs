@@ -28,10 +28,10 @@ impl KeyFinder {
     /// Returns the key that verifies the frame, and leaves the decrypted frame in `buffer`.
     pub(crate) fn decrypt(
         &mut self,
-        sealed: &SecuredFrame<'_>,
+        secured: &SecuredFrame<'_>,
         buffer: &mut FrameBytes,
     ) -> Option<Key> {
-        let (pan, from, to) = match (sealed.header(), sealed.unsecure(None, buffer)) {
+        let (pan, from, to) = match (secured.header(), secured.unsecure(None, buffer)) {
             (_, Some(Frame::Beacon(beacon))) => {
                 (beacon.pan_id, Address::COORDINATOR, Address::BROADCAST)
             }
@@ -41,26 +41,26 @@ impl KeyFinder {
             Address::Short(short) => Some(short),
             Address::Extended(_) => None,
         };
-        let mut fits = |&(ref key, sender): &(Key, ExtendedAddress)| {
+        let mut verifies = |&(ref key, sender): &(Key, ExtendedAddress)| {
             let aes = software_aes;
-            let lock = SecurityContext { aes, key, sender };
-            sealed.unsecure(Some(lock), buffer).is_some()
+            let context = SecurityContext { aes, key, sender };
+            secured.unsecure(Some(context), buffer).is_some()
         };
         let link = (pan, short(from), short(to));
-        if let Some((key, _)) = self.recent.get(&link).copied().filter(&mut fits) {
+        if let Some((key, _)) = self.recent.get(&link).copied().filter(&mut verifies) {
             return Some(key);
         }
         let senders = match from {
             Address::Extended(sender) => &BTreeSet::from([sender]),
             Address::Short(short) => self.keyring.addresses.get(&(pan, short))?,
         };
-        let index = sealed.key_index.unwrap_or(0);
+        let index = secured.key_index.unwrap_or(0);
         let keys = self
             .keyring
             .keys
             .range((index, [0; 16])..=(index, [0xff; 16]));
         let mut pairs = keys.flat_map(|&(_, key)| senders.iter().map(move |&sender| (key, sender)));
-        let found = pairs.find(fits)?;
+        let found = pairs.find(verifies)?;
         self.recent.insert(link, found);
         Some(found.0)
     }

@@ -129,7 +129,8 @@ impl SlotTiming {
     /// Returns the timing of the beacon interval that `beacon` began at `start`, or `None` if its
     /// schedule is invalid.
     pub(crate) fn from_beacon(beacon: &Beacon<'_>, start: Duration) -> Option<Self> {
-        // Beacons do not carry the spreading factor. The lowest is valid for every schedule.
+        // Beacons do not carry the spreading factor, and the slot timing does not depend on it. SF7
+        // is used because every schedule is valid with it.
         let config = SuperframeConfig {
             spreading_factor: 7,
             ..beacon.config

@@ -79,22 +79,22 @@ impl Dissector {
         let buffer = &mut FrameBytes::new();
         let (mut frame, mut key) = (Frame::parse(record.frame), None);
         let mut security = Fields::new();
-        if let Some(Frame::Secured(sealed)) = frame {
-            key = self.key_finder.decrypt(&sealed, buffer);
+        if let Some(Frame::Secured(secured)) = frame {
+            key = self.key_finder.decrypt(&secured, buffer);
             // Beacons are only authenticated, so they can be read without a key.
-            let opened = match key {
-                Some(_) => sealed.parse_unsecured(buffer),
-                None => sealed.unsecure(None, buffer),
+            let unsecured = match key {
+                Some(_) => secured.parse_unsecured(buffer),
+                None => secured.unsecure(None, buffer),
             };
-            frame = opened.or(frame);
+            frame = unsecured.or(frame);
             security = fields![
                 "security": if key.is_some() { "verified" } else { "no-key" },
-                "counter": sealed.frame_counter,
-                "key_index": sealed.key_index,
+                "counter": secured.frame_counter,
+                "key_index": secured.key_index,
             ];
         }
         let encrypted = match frame {
-            Some(Frame::Secured(sealed)) if key.is_none() => sealed.header(),
+            Some(Frame::Secured(secured)) if key.is_none() => secured.header(),
             _ => None,
         };
         match (frame, encrypted) {
@@ -146,8 +146,8 @@ impl Dissector {
         key: Option<Key>,
         dissected: &mut DissectedFrame,
     ) {
-        let is_up = header.source != Address::COORDINATOR;
-        let device = match if is_up {
+        let is_uplink = header.source != Address::COORDINATOR;
+        let device = match if is_uplink {
             header.source
         } else {
             header.destination
@@ -158,7 +158,7 @@ impl Dissector {
         let flow = Flow {
             pan: header.pan_id,
             device,
-            is_uplink: is_up,
+            is_uplink,
             requests_ack: header.ack_request,
             key,
         };

@@ -17,7 +17,8 @@ use super::{Message, control, icn};
 /// The most flows whose fragments are kept, at 2 kB each. When the table is full, it is cleared.
 const MAX_REASSEMBLIES: usize = 16_384;
 
-const MISSING_REGISTRATION: &str = "it is compressed against a registration that is not in the capture";
+const MISSING_REGISTRATION: &str =
+    "it is compressed against a registration that is not in the capture";
 
 /// Dissects payloads, and keeps the state that reassembly and decompression need.
 #[derive(Default)]
@@ -34,7 +35,7 @@ pub(crate) struct PayloadDissector {
 }
 
 impl PayloadDissector {
-    /// Returns the declaration of the node at the far end of `flow`, if the capture has shown it.
+    /// Returns the declaration of the node in `flow`, if its registration is in the capture.
     pub(crate) fn declaration(&self, flow: &Flow) -> Option<&Declaration> {
         match &flow.key {
             Some(key) => self.by_key.get(key),

@@ -76,13 +76,13 @@ impl Connection {
 /// Classifies a face. A peer on a loopback address counts as local.
 pub(super) fn face_config(peer: Option<SocketAddr>, datagram: bool) -> FaceConfig {
     let local = peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let mut kind = if local {
+    let mut config = if local {
         FaceConfig::LOCAL
     } else {
         FaceConfig::REMOTE
     };
-    kind.datagram = datagram;
-    kind
+    config.datagram = datagram;
+    config
 }
 
 /// Turns off Nagle's algorithm and turns on keep-alive probes.

@@ -25,8 +25,8 @@ pub(crate) use uri::{DEFAULT_URI, Uri};
 
 /// An NDNLPv2 idle packet, which is an empty LpPacket.
 pub(crate) const IDLE: [u8; 2] = [0x64, 0];
-/// The most packets that wait in each direction. When a queue is full, reading pauses and sending
-/// drops.
+/// The most packets that wait in each direction. When a queue is full, reading from the socket
+/// pauses, or the packet to be sent is dropped.
 const QUEUE_LEN: usize = 1024;
 /// The pause before a failed connection is tried again.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
@@ -107,9 +107,9 @@ impl Faces {
     pub(crate) async fn next(&mut self) -> (FaceId, Event) {
         let (face, report) = self.reports.recv().await.expect("we hold a sender");
         let event = match report {
-            TaskEvent::Up(kind, outbox) => {
+            TaskEvent::Up(config, outbox) => {
                 self.outboxes.insert(face, outbox);
-                Event::Up(kind)
+                Event::Up(config)
             }
             TaskEvent::Packet(packet) => Event::Packet(packet),
             TaskEvent::Down => {
@@ -128,25 +128,26 @@ impl Faces {
     }
 }
 
-/// Connects to `uri` again and again. The same warning is not logged twice in a row.
+/// Keeps a face connected to `uri`, by reconnecting after each failure. The same warning is not
+/// logged twice in a row.
 async fn keep_connected(uri: Uri, face: FaceId, handle: TaskHandle) {
-    let mut last_complaint = String::new();
+    let mut last_warning = String::new();
     loop {
         let error = match Connection::open(&uri).await {
             Ok(connection) => {
                 // A UDP socket opens whether or not anything is there.
                 if !matches!(uri, Uri::Udp(_)) {
                     info!("connected to {uri}");
-                    last_complaint.clear();
+                    last_warning.clear();
                 }
                 connection.run(face, &handle).await
             }
             Err(error) => error,
         };
-        let complaint = format!("no connection to {uri}: {error}; trying again every second");
-        if complaint != last_complaint {
-            warn!("{complaint}");
-            last_complaint = complaint;
+        let warning = format!("no connection to {uri}: {error}; trying again every second");
+        if warning != last_warning {
+            warn!("{warning}");
+            last_warning = warning;
         }
         tokio::time::sleep(RETRY).await;
     }

@@ -49,9 +49,9 @@ impl TaskHandle {
     }
 
     /// Reports a face as up, and returns the queue of packets to send on it.
-    pub(super) async fn open(&self, face: FaceId, kind: FaceConfig) -> mpsc::Receiver<Vec<u8>> {
+    pub(super) async fn open(&self, face: FaceId, config: FaceConfig) -> mpsc::Receiver<Vec<u8>> {
         let (outbox, outgoing) = mpsc::channel(QUEUE_LEN);
-        self.report(face, TaskEvent::Up(kind, outbox)).await;
+        self.report(face, TaskEvent::Up(config, outbox)).await;
         outgoing
     }
 }

@@ -11,8 +11,8 @@ use crate::process::{Clock, random_seed, unix_time};
 
 /// How long to wait for the response to a registration before repeating it.
 const RETRY: Duration = Duration::from_secs(2);
-/// How long to wait after a refused registration. It is also the interval of re-registration over
-/// UDP and Ethernet, where a forwarder's restart cannot be detected.
+/// How long to wait before repeating a refused registration. It is also the interval of
+/// re-registration over UDP and Ethernet, where a forwarder's restart cannot be detected.
 const REFRESH: Duration = Duration::from_secs(30);
 
 /// The state of the prefix registration.
@@ -79,8 +79,8 @@ impl AppFace {
         loop {
             tokio::select! {
                 (_, event) = self.faces.next() => match event {
-                    Event::Up(kind) => {
-                        (self.config, self.is_up) = (kind, true);
+                    Event::Up(config) => {
+                        (self.config, self.is_up) = (config, true);
                         self.registration = RegistrationState::Pending;
                         self.register();
                     }

@@ -55,7 +55,11 @@ impl Egress {
 }
 
 impl Forwarder {
-    pub(crate) fn new(policy: Policy, capacity: Capacity, registration: RegistrationPolicy) -> Self {
+    pub(crate) fn new(
+        policy: Policy,
+        capacity: Capacity,
+        registration: RegistrationPolicy,
+    ) -> Self {
         let faces = Faces::new();
         let internal_face = faces.new_id();
         let mut router = Router::new(policy, capacity, random_seed());
@@ -124,7 +128,7 @@ impl Forwarder {
             }
             tokio::select! {
                 (face, event) = self.egress.faces.next() => match event {
-                    Event::Up(kind) => self.add_face(face, kind),
+                    Event::Up(config) => self.add_face(face, config),
                     Event::Packet(packet) => self.handle(face, &packet),
                     Event::Down => self.router.remove_face(face),
                 },
@@ -133,13 +137,13 @@ impl Forwarder {
         }
     }
 
-    fn add_face(&mut self, face: FaceId, mut kind: FaceConfig) {
+    fn add_face(&mut self, face: FaceId, mut config: FaceConfig) {
         match self.registration {
             RegistrationPolicy::Local => {}
-            RegistrationPolicy::Any => kind.may_register = true,
-            RegistrationPolicy::Off => (kind.local, kind.may_register) = (false, false),
+            RegistrationPolicy::Any => config.may_register = true,
+            RegistrationPolicy::Off => (config.local, config.may_register) = (false, false),
         }
-        self.router.add_face(face, kind);
+        self.router.add_face(face, config);
         for prefix in self
             .outbound_faces
             .get(&face)

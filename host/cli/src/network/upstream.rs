@@ -22,7 +22,7 @@ pub(crate) struct Args {
     connect: Option<Uri>,
 }
 
-/// What the forwarder's side has for the gateway.
+/// An input from the forwarder, to be passed to the gateway.
 pub(crate) enum FromUpstream {
     /// An NDN packet has arrived.
     Packet(Vec<u8>),
@@ -46,7 +46,11 @@ impl Upstream {
         if let Some(uri) = &args.connect {
             return Ok(Self::connect(uri));
         }
-        let mut forwarder = Forwarder::new(Policy::DEFAULT, Capacity::DEFAULT, RegistrationPolicy::Local);
+        let mut forwarder = Forwarder::new(
+            Policy::DEFAULT,
+            Capacity::DEFAULT,
+            RegistrationPolicy::Local,
+        );
         if args.listen.is_empty() {
             let uri = DEFAULT_URI.parse().expect("a constant");
             match forwarder.try_listen(&uri).await {
@@ -67,8 +71,8 @@ impl Upstream {
         Self::External(faces, face)
     }
 
-    /// Sends a packet from the gateway. It is dropped while there is no connection, and the gateway
-    /// retransmits what matters.
+    /// Sends a packet from the gateway. It is dropped while there is no connection; any
+    /// retransmission is left to the gateway.
     pub(crate) fn send(&mut self, packet: &[u8]) {
         match self {
             Self::Embedded(forwarder) => forwarder.send(packet),

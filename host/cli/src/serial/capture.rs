@@ -31,11 +31,14 @@ struct GatewayBoot {
 /// Writes a gateway's frames to a capture file.
 pub(crate) struct CaptureRecorder {
     path: PathBuf,
-    /// It is `None` once a write has failed. The bridge then continues without capturing.
+    /// The open file, or `None` once a write has failed. The bridge then continues without
+    /// capturing.
     file: Option<Writer<BufWriter<File>>>,
     boot: Option<GatewayBoot>,
     frames: u64,
+    /// How many copies never arrived, as the gaps in their serial numbers show.
     missed: u64,
+    /// How many capture requests have been sent since the gateway's last capture message.
     unanswered: u64,
 }
 

@@ -25,7 +25,8 @@ pub(crate) enum LineEvent {
     Packet { packet: Vec<u8>, frame: Vec<u8> },
     /// Console text has arrived, or text that a board printed outside any frame.
     Text(Vec<u8>),
-    /// The other end has restarted. Our reply has been sent.
+    /// The other end has sent a hello, so it has just started or lost its state. Our reply has been
+    /// sent.
     Hello(Address),
     /// The other end has replied to our hello.
     HelloReply(Address),
@@ -113,15 +114,16 @@ impl EthosLine {
         })
     }
 
-    /// Sends a hello, which tells the other end that we have no state about it.
+    /// Sends a hello, which tells the other end that we have just started or lost our state. It is
+    /// repeated until it is answered.
     pub(crate) fn send_hello(&mut self) {
         self.port.write(self.link.emit_hello());
         self.next_hello = Some(Instant::now() + HELLO_INTERVAL);
         self.repeat_capture_request();
     }
 
-    /// Asks the gateway for copies of its radio's frames. A hello ends the capture, so the request
-    /// is repeated after each one.
+    /// Asks the gateway for copies of its radio's frames. A hello from either end stops the copies,
+    /// so the request is repeated after each hello.
     pub(crate) fn request_capture(&mut self) {
         self.wants_capture = true;
         self.repeat_capture_request();

@@ -18,8 +18,8 @@ use tracing::{info, warn};
 use crate::faces::RETRY;
 use crate::process::{RemoveOnDrop, bad_input};
 
-/// The most reads or writes that wait in each direction. When a queue is full, reading pauses and
-/// writing drops.
+/// The most reads or writes that wait in each direction. When a queue is full, reading from the
+/// port pauses, or the bytes to be written are dropped.
 const QUEUE_LEN: usize = 256;
 
 /// Something that has happened on a port.
@@ -132,7 +132,8 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
     // ignored.
     let _ = port.set_dtr(true);
     let file = File::from(OwnedFd::from(port));
-    // Two readers would each get part of every frame.
+    // The port is locked, because two programs that read it would each get only part of every
+    // frame.
     let busy = |_| io::Error::new(ErrorKind::ResourceBusy, "another program is using it");
     file.try_lock().map_err(busy)?;
     Ok(file.into())

@@ -1,4 +1,4 @@
-//! Brings a site to its boards: through a board's serial shell, or by management commands to its
+//! Configures a site's boards, through a board's serial shell or by management commands to the
 //! gateways. The crate `lora-icn-site` keeps the site itself on disk.
 
 mod names;

@@ -106,7 +106,8 @@ impl Shell {
         }
         self.run_command(&format!("set site {}", site.name), "saved")
             .await?;
-        self.run_command(&format!("set name {name}"), "saved").await?;
+        self.run_command(&format!("set name {name}"), "saved")
+            .await?;
         self.run_command(&format!("set anchor {}", site.anchor()), "saved")
             .await?;
         self.run_command("reboot", "rebooting").await?;
@@ -119,7 +120,11 @@ impl Shell {
             ("name", name.to_string()),
             ("anchor", site.anchor().to_string()),
         ] {
-            if self.run_command("settings", &format!("{setting}: ")).await? != value {
+            if self
+                .run_command("settings", &format!("{setting}: "))
+                .await?
+                != value
+            {
                 return Err(self.wrong_setting_error(setting));
             }
         }
@@ -128,8 +133,9 @@ impl Shell {
 
     /// Types lines that change settings, and restarts the board with them.
     pub(crate) async fn configure(&mut self, lines: &[String]) -> Result<()> {
-        // The automatic schedule suits every spreading factor, so no intermediate setting is
-        // refused.
+        // The board refuses a spreading factor that does not suit its current schedule. The
+        // automatic schedule suits all of them, so it is selected before the new settings are
+        // typed.
         self.run_command("set schedule auto", "saved").await?;
         for line in lines {
             self.run_command(line, "saved").await?;
@@ -139,9 +145,9 @@ impl Shell {
 
     /// Asks for the board's identity until it answers with a valid key that matches it.
     async fn read_key(&mut self) -> Result<PublicKey> {
-        let gives_up = Instant::now() + REPLY_TIMEOUT;
+        let deadline = Instant::now() + REPLY_TIMEOUT;
         let mut identity = None;
-        while Instant::now() < gives_up {
+        while Instant::now() < deadline {
             self.type_line(&format!("{CONTROL_U}identity"));
             let repeat_at = Instant::now() + REPEAT_INTERVAL;
             while let Ok(line) = timeout_at(repeat_at, self.next_line()).await {
@@ -179,8 +185,8 @@ impl Shell {
     /// Returns the rest of the next line that begins with `start`. `command` is used only in error
     /// messages.
     async fn wait_for_reply(&mut self, command: &str, start: &str) -> Result<String> {
-        let gives_up = Instant::now() + REPLY_TIMEOUT;
-        while let Ok(line) = timeout_at(gives_up, self.next_line()).await {
+        let deadline = Instant::now() + REPLY_TIMEOUT;
+        while let Ok(line) = timeout_at(deadline, self.next_line()).await {
             if let Some(rest) = line.strip_prefix(start) {
                 return Ok(rest.into());
             } else if let Some(cause) = line.strip_prefix("error: ") {

@@ -53,7 +53,8 @@ pub(crate) async fn sync(
              when it has asked to join"
         );
     }
-    // The failure of a gateway that has turned out to be revoked does not count.
+    // The merge may have revealed that a gateway is revoked. Failing to update such a gateway is no
+    // error.
     failures.retain(|gateway, _| folder.site.gateways.contains_key(gateway));
     let failures = Vec::from_iter(
         failures
@@ -109,19 +110,21 @@ async fn merge_gateway_lists(
             Err(error) => _ = failures.insert(gateway, error.to_string()),
         }
     }
-    // A revoked gateway could present an access list from before its revocation. So all gateways
-    // must have answered, and there must be at least two, unless the operator has supplied the
-    // revocations.
-    let has_witnesses = site.are_revocations_given || site.gateways.len() > 1;
+    // A restored site can recover its revocations from the gateways' access lists. But a revoked
+    // gateway could present a list from before its own revocation. So the lists are relied on only
+    // if every gateway has supplied one, and either there are at least two gateways or the operator
+    // has supplied the revocations.
+    let can_rely_on_lists = site.are_revocations_given || site.gateways.len() > 1;
     let least = site
         .gateways
         .keys()
         .map(|name| completeness_by_gateway.get(name))
         .min();
-    if let Some(Some(&least)) = least.filter(|_| site.awaits_revocations && has_witnesses) {
+    if let Some(Some(&least)) = least.filter(|_| site.awaits_revocations && can_rely_on_lists) {
         site.awaits_revocations = least < Completeness::AllRevocations;
-        // No board can have been assigned reading numbers without being in some gateway's access
-        // list.
+        // A restore makes new boards skip one range of reading numbers, in case a board that the
+        // backup lacks has used it. Every such board is in the gateways' access lists, so once
+        // complete lists have been merged, that skip is undone.
         if least == Completeness::Complete {
             site.node_list.skipped_ranges = site.node_list.skipped_ranges.saturating_sub(1);
         }
@@ -178,8 +181,9 @@ fn merge(site: &mut Site, gateway: &Label, access_list: &[u8]) -> Result<Option<
     Ok(Some(theirs.completeness))
 }
 
-/// Returns whether an access list was made for this gateway. The site's key also signs the access
-/// lists of simulations, which must not be merged.
+/// Returns whether an access list was made for this gateway, by comparing the voucher in its
+/// header. `sim --live --trust` also signs access lists with the site's key, and those must not be
+/// merged.
 fn is_made_for(site: &Site, (gateway, key): (&Label, PublicKey), access_list: &[u8]) -> bool {
     let own = site.authority().access_list_header(gateway, key, 0);
     let theirs = Header::read(&mut Reader::new(access_list)).ok();
@@ -212,15 +216,15 @@ fn warn_of_unverified_entries(site: &Site, gateway: &Label, access_list: &[u8]) 
     Ok(())
 }
 
-/// Looks among the waiting nodes for the public keys of nodes that are to sign their readings. An
-/// identity is a hash of its key, so a gateway cannot supply a false one.
+/// Looks among the waiting nodes for the public keys of signing nodes that are listed without one.
+/// An identity is the hash of a key, so a gateway cannot supply a false key.
 async fn fetch_missing_keys(
     site: &mut Site,
     transport: &mut GatewayTransport,
     gateways: &[Label],
 ) -> Result<()> {
-    let keyless = signing_nodes_without_key(site);
-    if keyless.is_empty() {
+    let without_key = signing_nodes_without_key(site);
+    if without_key.is_empty() {
         return Ok(());
     }
     let mut keys = Vec::new();
@@ -232,7 +236,7 @@ async fn fetch_missing_keys(
             keys.extend(candidates.iter().map(|it| (it.key.identity(), it.key)));
         }
     }
-    for (name, mut node) in keyless {
+    for (name, mut node) in without_key {
         let found = keys.iter().find(|(identity, _)| *identity == node.identity);
         node.key = found.map(|(_, key)| *key);
         site.node_list.admit(name, node)?;
@@ -240,9 +244,11 @@ async fn fetch_missing_keys(
     Ok(())
 }
 
-/// Returns the nodes that are to sign their readings and whose public key is not known yet.
+/// Returns the signing nodes whose public key is not known yet.
 fn signing_nodes_without_key(site: &Site) -> Vec<(Label, NodeEntry)> {
     let nodes = site.node_list.nodes().iter();
-    let keyless = nodes.filter(|(_, node)| node.signs && node.key.is_none());
-    keyless.map(|(name, node)| (name.clone(), *node)).collect()
+    let without_key = nodes.filter(|(_, node)| node.signs && node.key.is_none());
+    without_key
+        .map(|(name, node)| (name.clone(), *node))
+        .collect()
 }

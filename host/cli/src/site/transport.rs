@@ -139,7 +139,8 @@ impl RunningJob {
     }
 }
 
-/// Returns the nodes that have asked a gateway to join and that its access list does not admit.
+/// Returns the nodes that have asked to join through this gateway, and that its access list does
+/// not admit.
 pub(crate) async fn waiting_nodes(
     site: &Site,
     transport: &mut GatewayTransport,

@@ -24,7 +24,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHE_KIB: i32 = 18_000;
 
 /// The size in bytes to which SQLite truncates the write-ahead log when it starts to reuse it. A
-/// longer log is therefore due for a checkpoint.
+/// log file above this size has therefore grown since the last checkpoint, and is due for another.
 pub(crate) const WAL_LIMIT: u64 = 4_000_000;
 
 /// One connection to the collector's database. Any number may be open at once.
@@ -95,8 +95,8 @@ impl Database {
         if path.is_dir() {
             return Err(Error::NotOurs(path.into()));
         }
-        // SQLite gives special meanings to "", ":memory:" and "file:...", some of which would store
-        // nothing.
+        // The path gets `./` in front, because SQLite gives special meanings to "", ":memory:" and
+        // "file:...", and with some of them it would store nothing on disk.
         let plain = Path::new(".").join(path);
         let sql = Connection::open_with_flags(plain, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         sql.busy_timeout(BUSY_TIMEOUT)?;

@@ -27,8 +27,8 @@ pub(crate) struct StoredList {
 }
 
 impl Database {
-    /// Replaces a site's device list, or removes it. Without a list, status expects every device
-    /// that has ever been heard.
+    /// Replaces a site's device list, or removes it. Without a list, `status` treats every device
+    /// that has ever been heard as being in service.
     pub(crate) fn store_list(
         &mut self,
         site: &str,

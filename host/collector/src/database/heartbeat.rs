@@ -17,8 +17,8 @@ use crate::time::{SECOND, Utc};
 /// How often the collector records in the database that it is running, in milliseconds.
 pub(crate) const HEARTBEAT_INTERVAL: i64 = 20 * SECOND;
 
-/// The smallest difference between the two clocks that counts as a step, in milliseconds. Anything
-/// less is drift or delay.
+/// The smallest jump of the wall clock against the monotonic clock that counts as a step, in
+/// milliseconds. Anything less is put down to drift or delay.
 pub(crate) const MIN_CLOCK_STEP: i64 = 2 * SECOND;
 
 /// The tables and columns that hold the times from which status counts ages.
@@ -45,10 +45,10 @@ pub(crate) struct ClockSample {
 impl ClockSample {
     pub(crate) fn now() -> Self {
         // `Instant` stops while the host is suspended, which would look like a clock step.
-        let steady = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock");
+        let monotonic = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock");
         Self {
             utc: Utc::now(),
-            monotonic_ms: Duration::from(steady).as_millis() as i64,
+            monotonic_ms: Duration::from(monotonic).as_millis() as i64,
         }
     }
 }
@@ -77,8 +77,9 @@ struct LastHeartbeat {
     /// When this run of the collector started, shifted by any clock steps since.
     started: Utc,
     condition: Condition,
-    /// How far the times of earlier runs were moved back because the clock was not set yet. They
-    /// are moved forward again by up to this much when the clock steps forward.
+    /// How far the times that earlier runs stored were moved back, because this run started before
+    /// the host's clock was set. When the clock steps forward, they are moved forward again by up
+    /// to this much.
     moved_back_ms: i64,
 }
 
@@ -89,15 +90,17 @@ pub(crate) struct Heartbeat(Option<LastHeartbeat>);
 impl Heartbeat {
     /// Returns whether the interval has passed, the condition has changed or the clock has stepped.
     ///
-    /// Check this before storing each batch too, so that times from the new clock are not shifted
-    /// along with the old ones.
+    /// Check this before storing each batch too. After a clock step the stored times must be
+    /// shifted first, or the batch's times, which come from the new clock, would be shifted with
+    /// them.
     pub(crate) fn is_due(&self, now: ClockSample, condition: Condition) -> bool {
-        // A flood of refused pushes must not cause a flood of writes.
+        // The count of refused pushes is left out of the comparison, so that a flood of them does
+        // not cause a flood of writes.
         let is_as_before = |last: LastHeartbeat| {
-            let refused = last.condition.refused_pushes;
+            let refused_pushes = last.condition.refused_pushes;
             last.condition
                 == (Condition {
-                    refused_pushes: refused,
+                    refused_pushes,
                     ..condition
                 })
         };
@@ -125,25 +128,27 @@ impl Heartbeat {
     ) -> Result<()> {
         let (elapsed, step) = self.elapsed_and_step(now);
         let sql = (database.sql).transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut pulled_back_ms = self.0.map_or(0, |last| last.moved_back_ms);
+        let mut moved_back_ms = self.0.map_or(0, |last| last.moved_back_ms);
         if let Some(last) = self.0.filter(|_| step != 0) {
+            // Shift the times that this run stored before the step.
             let until = last.at.utc.plus(elapsed + MIN_CLOCK_STEP);
             shift(&sql, last.started..=until, step)?;
-            // The times of earlier runs came from a clock that may have been right, so they are
-            // only moved back to where they were.
-            let restored = step.clamp(0, pulled_back_ms);
+            // Earlier runs may have had a correct clock, so their times do not follow the step.
+            // Only the move that this run made at its start is undone.
+            let restored = step.clamp(0, moved_back_ms);
             shift(&sql, Utc(i64::MIN)..=last.started.minus(1), restored)?;
-            pulled_back_ms -= restored;
+            moved_back_ms -= restored;
         }
-        let pulled = move_future_times_back(&sql, now.utc)?;
+        let moved_ms = move_future_times_back(&sql, now.utc)?;
         if self.0.is_none() && !now.utc.is_set() {
-            pulled_back_ms = pulled;
+            moved_back_ms = moved_ms;
         }
         let started = self.0.map_or(now.utc, |last| last.started.plus(step));
         let before = self.0.map(|last| last.condition);
         let has_resumed =
             !before.is_some_and(Condition::is_receiving) || elapsed > 3 * HEARTBEAT_INTERVAL;
-        let has_refused = condition.refused_pushes > before.map_or(0, |before| before.refused_pushes);
+        let has_refused =
+            condition.refused_pushes > before.map_or(0, |before| before.refused_pushes);
         sql.execute(
             "UPDATE collector SET started_ms = ?1, alive_ms = ?2, links_down = ?3,
                  resumed_ms = iif(?4, ?2, resumed_ms), refused_ms = iif(?5, ?2, refused_ms)",
@@ -160,7 +165,7 @@ impl Heartbeat {
             at: now,
             started,
             condition,
-            moved_back_ms: pulled_back_ms,
+            moved_back_ms,
         });
         Ok(())
     }
@@ -178,7 +183,8 @@ pub(crate) fn latest_recorded_time(sql: &Connection) -> Result<Option<Utc>> {
 /// returns how far it moved them. Such times arise when the clock is set back while no collector
 /// runs.
 fn move_future_times_back(sql: &Connection, now: Utc) -> Result<i64> {
-    let Some(last) = latest_recorded_time(sql)?.filter(|last| last.since(now) >= MIN_CLOCK_STEP) else {
+    let Some(last) = latest_recorded_time(sql)?.filter(|last| last.since(now) >= MIN_CLOCK_STEP)
+    else {
         return Ok(0);
     };
     let distance = last.since(now) + 1;

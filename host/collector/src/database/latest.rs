@@ -1,12 +1,12 @@
 //! Tracks which reading of each stream is the latest.
 //!
-//! No single sort order gives the answer. Resent readings arrive out of order, sample times are out
-//! of order when a clock has been wrong, and numbers may be when a board has been replaced. So the
-//! choice is made as each reading arrives, and a wrongly chosen reading is displaced by the next
-//! correct one.
+//! No single sort order gives the answer. The order of arrival is wrong for resent readings, that
+//! of sample times after a clock has been wrong, and that of numbers after a board has been
+//! replaced. So the choice is made as each reading arrives, and a wrong choice lasts only until the
+//! next good reading.
 //!
-//! A health report that closes a previous declaration does not list the node's current streams. It
-//! counts as the latest only while there is no ordinary report.
+//! A node's final health report under a previous declaration lists its previous streams, not the
+//! current ones. Such a report counts as the latest only while there is no ordinary report.
 
 use icn_dsme::{HEALTH_STREAM, NodeHealth};
 use rusqlite::{Connection, OptionalExtension, Result};
@@ -30,10 +30,13 @@ pub(crate) struct LatestReading {
 impl LatestReading {
     /// Looks up the latest reading of a stream.
     pub(crate) fn of(sql: &Connection, stream: i64) -> Result<Option<Self>> {
+        // `latest_ms` is the arrival time shifted by any clock step, so subtracting the reading's
+        // age at arrival gives the shifted sample time.
         let chosen = "SELECT samples.id, number, sampled_ms,
                              latest_ms - max(0, received_ms - sampled_ms)
                       FROM streams JOIN samples ON samples.id = latest WHERE streams.id = ?";
-        // Users may delete rows from `samples`, the chosen one included.
+        // Users may delete rows from `samples`, including the chosen one. The highest number is
+        // then used.
         let highest = "SELECT id, number, sampled_ms, sampled_ms FROM samples
                        WHERE stream = ? ORDER BY number DESC LIMIT 1";
         for query in [chosen, highest] {
@@ -51,6 +54,7 @@ impl LatestReading {
         Ok(None)
     }
 
+    /// Returns whether `row` is later than this reading, by its number or by its sample time.
     fn is_displaced_by(&self, sql: &Connection, row: &Row) -> Result<bool> {
         if row.stream == HEALTH_STREAM {
             let (raw,): (Vec<u8>,) =
@@ -60,7 +64,8 @@ impl LatestReading {
                 return Ok(is_closing);
             }
         }
-        // A reading without a plausible timestamp is given its arrival time, however old it is.
+        // A reading without a plausible timestamp is given its arrival time as its sample time,
+        // however old it is. Such a time must not make it the latest.
         let has_own_time = !row.estimated || row.sampled < row.received;
         Ok(row.number >= self.number || (has_own_time && row.sampled > self.time))
     }

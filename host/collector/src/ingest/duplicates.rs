@@ -20,7 +20,8 @@ pub(crate) struct DuplicateFilter {
 
 impl DuplicateFilter {
     /// Classifies an arrival as new, redundant or malformed. The receipt never asks for missing
-    /// readings, because at each start that would be every node's whole log.
+    /// readings: without a database, every node's whole log would seem to be missing after each
+    /// start.
     pub(crate) fn classify(&mut self, arrival: &Arrival) -> Receipt {
         let outcome = arrival
             .parse()
@@ -29,8 +30,8 @@ impl DuplicateFilter {
                     self.older = std::mem::take(&mut self.newer);
                 }
                 let hash = self.hasher.hash_one(format!("{reading:?}"));
-                // A repeat is inserted again, because a gateway keeps offering unacknowledged
-                // readings.
+                // A repeat is inserted into the newer generation too, so that a reading which its
+                // gateway keeps offering is not forgotten.
                 let is_new = self.newer.insert(hash) && !self.older.contains(&hash);
                 if is_new {
                     Outcome::New(row)

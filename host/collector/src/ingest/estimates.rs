@@ -33,7 +33,8 @@ pub(crate) fn improve(sql: &Connection, device: i64, clock: &TimeEstimator) -> R
         };
         let received = row.get::<_, Utc>(4)?.as_micros();
         let estimate = clock.estimate(row.get(1)?, Some(timestamp), received);
-        // An estimate that was stored without bounds is still better than the arrival's time.
+        // A stored estimate is never replaced by the mere arrival time, even if the stored one has
+        // no bounds.
         let is_better = |it: &TimeEstimate| {
             it.is_better_than(&stored) && *it != TimeEstimate::from_arrival(received)
         };

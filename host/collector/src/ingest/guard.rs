@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use rusqlite::config::DbConfig;
 
-use crate::database::lock_file::{sibling_path, lock_path};
+use crate::database::lock_file::{lock_path, sibling_path};
 use crate::database::{Database, WAL_LIMIT, query_one};
 use crate::error::{Error, classify_sqlite_error};
 
@@ -84,19 +84,22 @@ impl GuardedDatabase {
         Ok(done?)
     }
 
-    /// Accepts a change to the main file as the checkpoint's own if the samples can still be read.
-    /// Otherwise it checks the whole database, which would take too long after every checkpoint.
+    /// Accepts a change to the main file as our own checkpoint's if the samples can still be read
+    /// back. Only if they cannot is the whole database checked, because that is too slow to do
+    /// after every checkpoint.
     pub(crate) fn check_after_checkpoint(&mut self) -> Result<(), Error> {
         let version = file_version(&self.database.path);
         let has_contents = version.is_some_and(|(length, _)| length > 0);
-        if version != self.version && has_contents && self.can_read_back_samples().unwrap_or(false) {
+        if version != self.version && has_contents && self.can_read_back_samples().unwrap_or(false)
+        {
             self.version = version;
         }
         self.check_files()
     }
 
-    /// Reads the oldest sample and the newest ones from the disk. If the file was cut short or
-    /// overwritten during a checkpoint, it lacks the pages that the checkpoint did not write.
+    /// Reads the oldest sample and the newest ones from the disk, and returns whether none has been
+    /// lost from the end. A file that was cut short or overwritten during a checkpoint fails this
+    /// test, because it lacks the pages that the checkpoint did not write.
     fn can_read_back_samples(&self) -> rusqlite::Result<bool> {
         let sql = &self.database.sql;
         sql.execute_batch("PRAGMA shrink_memory")?;
@@ -127,8 +130,9 @@ impl GuardedDatabase {
         let Some((path, _)) = self.files.iter().find(|(path, id)| file_id(path) != *id) else {
             return Ok(());
         };
-        // This completes the old main file, wherever it now is. It also empties the log, which
-        // would otherwise be applied to the file that has taken its place. A failure changes nothing.
+        // A last checkpoint moves the log into the original main file, wherever that now is. It
+        // also empties the log, which would otherwise be applied to the file that has taken its
+        // place. The same error is returned whether or not the checkpoint succeeds.
         let _ = (self.database.sql).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         Err(Error::Replaced(path.clone()))
     }

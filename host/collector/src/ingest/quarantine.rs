@@ -1,9 +1,7 @@
-//! Quarantines the readings whose signature is valid but whose signer the site's trust rules do not
-//! allow.
-//!
 //! The rules may be out of date, so such a reading must not be discarded. It cannot stay
-//! unacknowledged either, because a few of them would stop its gateway from offering any other.
-//! When the rules change, a review releases the readings that they now allow.
+//! unacknowledged either: a gateway has only a few offers open at once, so a few such readings
+//! would block all others. When the rules change, a *review* goes through the quarantine and
+//! releases the readings that they now allow.
 
 use std::collections::HashMap;
 
@@ -47,14 +45,14 @@ impl Quarantine {
         database: &mut Database,
         arrivals: &[Arrival],
     ) -> Result<Vec<Receipt>, Error> {
-        let objections = Vec::from_iter(arrivals.iter().map(|it| self.violation(it)));
-        if objections.iter().all(Option::is_none) {
+        let violations = Vec::from_iter(arrivals.iter().map(|it| self.violation(it)));
+        if violations.iter().all(Option::is_none) {
             return database.store(arrivals);
         }
         let mut allowed = Vec::new();
         let sql = database.sql.transaction()?;
-        for (arrival, objection) in arrivals.iter().zip(&objections) {
-            match objection.zip(arrival.parse()) {
+        for (arrival, violation) in arrivals.iter().zip(&violations) {
+            match violation.zip(arrival.parse()) {
                 None => allowed.push(arrival.clone()),
                 Some((reason, (reading, row))) => {
                     sql.prepare_cached(
@@ -81,14 +79,14 @@ impl Quarantine {
         }
         sql.commit()?;
         let mut stored = database.store(&allowed)?.into_iter();
-        let receipt = |objection: Option<VerifyError>| match objection {
+        let receipt = |violation: Option<VerifyError>| match violation {
             None => stored.next(),
             Some(_) => Some(Receipt {
                 outcome: Outcome::Quarantined,
                 missing: None,
             }),
         };
-        Ok(objections.into_iter().filter_map(receipt).collect())
+        Ok(violations.into_iter().filter_map(receipt).collect())
     }
 
     /// Performs one step of the review, which moves the readings that the rules now allow to
@@ -122,6 +120,7 @@ impl Quarantine {
         Ok(receipts)
     }
 
+    /// Returns why the trust rules forbid an arrival's signer, if they do.
     fn violation(&self, arrival: &Arrival) -> Option<VerifyError> {
         let (trust, data) = self.rules_for(arrival)?;
         trust.violation(&data)
@@ -145,8 +144,8 @@ fn release(
     let heard: Vec<(i64, Utc)> = query_all(&database.sql, "SELECT id, heard_ms FROM devices", [])?;
     let receipts = database.store(arrivals)?;
     let sql = database.sql.transaction()?;
-    // These arrivals are old, so they must not move back the time when their devices were last
-    // heard.
+    // Storing these old arrivals has moved their devices' `heard_ms` back, so the later times are
+    // restored.
     for device in heard {
         sql.prepare_cached("UPDATE devices SET heard_ms = ?2 WHERE id = ?1 AND heard_ms < ?2")?
             .execute(device)?;

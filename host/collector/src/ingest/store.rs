@@ -1,7 +1,5 @@
-//! Writes a batch of arrivals to the database in one transaction.
-//!
-//! Nothing is kept in memory between batches, so a failed commit or a killed process leaves no
-//! state to repair.
+//! Nothing is kept in memory between batches, so a failed commit or a killed process cannot leave
+//! memory and database in disagreement.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -169,8 +167,10 @@ impl Device {
         };
         let counts = self.stream(sql, reading.stream)?;
         let stream = counts.id;
-        // Two samples can have the same bytes, so the timestamp must match too, if there is one.
-        let (taken, known): (bool, bool) = query_one(
+        // A reading is a repeat if one with its number has the same bytes and, where both have one,
+        // the same timestamp. The bytes alone do not tell, because two samples can have the same
+        // value.
+        let (is_number_used, is_repeat): (bool, bool) = query_one(
             sql,
             "SELECT count(*) > 0, total(raw = ?3 AND coalesce(stamp_ms = ?4, 1)) > 0 FROM (
                  SELECT raw, stamp_ms FROM samples WHERE stream = ?1 AND number = ?2 UNION ALL
@@ -178,17 +178,23 @@ impl Device {
              )",
             (stream, row.number, reading.value, timestamp_ms),
         )?;
-        counts.stored += u32::from(!taken);
-        counts.redundant += u32::from(known);
-        if known {
+        counts.stored += u32::from(!is_number_used);
+        counts.redundant += u32::from(is_repeat);
+        if is_repeat {
             return Ok(Outcome::Redundant);
         }
-        // Gateways are skipped, because they number their reports by the minute. Conflicts are
-        // skipped, because they describe another node.
-        if !taken && self.gateway.is_some() {
+        // The inventory and the clock are not updated for a gateway's report, because its number is
+        // the minute since 1970 and the numbers in between would count as missing. Nor are they
+        // updated for a conflict, which presumably comes from another board that uses the same
+        // name.
+        if !is_number_used && self.gateway.is_some() {
             self.update_inventory_and_clock(reading, &mut row);
         }
-        let table = if taken { "conflicts" } else { "samples" };
+        let table = if is_number_used {
+            "conflicts"
+        } else {
+            "samples"
+        };
         sql.prepare_cached(&format!(
             "INSERT INTO {table} (stream, number, raw, value, text, unit, sampled_ms, estimated,
                                   boot, stamp_ms, received_ms, gateway, rssi_dbm, snr_db,
@@ -214,7 +220,7 @@ impl Device {
             ":earliest": row.sampled_earliest,
             ":latest": row.sampled_latest,
         })?;
-        Ok(if taken {
+        Ok(if is_number_used {
             Outcome::Conflict(row)
         } else {
             latest::update(sql, stream, &row)?;
@@ -222,7 +228,8 @@ impl Device {
         })
     }
 
-    /// Records a new reading, and gives its row the best sample time that is known so far.
+    /// Records a new reading in the inventory and the time estimator, and gives its row the best
+    /// sample time that is known so far.
     fn update_inventory_and_clock(&mut self, reading: &Reading<'_>, row: &mut Row) {
         self.inventory.record(reading);
         let received = row.received.as_micros();

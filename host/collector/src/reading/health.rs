@@ -64,8 +64,8 @@ impl<T: Report> LatestReport<T> {
             .filter(|it| it.stats().boot == stats.boot && it.stats().uptime_s < stats.uptime_s);
         let before = earlier.as_ref().map(T::stats);
         let (since_s, spent_s) = before.map_or((0.0, 0.0), |it| (it.uptime_s, it.airtime_s));
-        // A span of under an hour is not scaled up, because joining is a burst that does not
-        // continue.
+        // A span of under an hour is not extrapolated to a full hour, because that would exaggerate
+        // the one-off airtime of joining.
         let hours = f64::max(1.0, (stats.uptime_s - since_s) / 3600.0);
         Self {
             time,

@@ -8,12 +8,15 @@ use super::history::History;
 use super::model::{Device, Gateway, Node, Stream};
 use crate::database::latest::LatestReading;
 use crate::database::{decode_blob, query_all, query_one};
-use crate::reading::health::{GatewayReport, LatestReport, NODE_REPORT_INTERVAL, NodeReport, Report};
+use crate::reading::health::{
+    GatewayReport, LatestReport, NODE_REPORT_INTERVAL, NodeReport, Report,
+};
 use crate::reading::row::{self, Row};
 use crate::time::{DAY, MINUTE, Utc, seconds};
 
 /// How many of a node's latest readings its signal and interval are estimated from.
 const RECENT_READINGS: u32 = 8;
+/// The most ranges of missing or lost numbers that are listed for a stream.
 const SHOWN_RANGES: usize = 10;
 /// How many of a gateway's reports its history is built from, which is about a day's worth.
 const GATEWAY_REPORTS: u32 = 300;
@@ -95,11 +98,11 @@ pub(super) fn read_node(sql: &Connection, id: i64, device: Device, now: Utc) -> 
         node.rssi_dbm = mean(recent.iter().filter_map(|row| row.1));
         node.snr_db = mean(recent.iter().filter_map(|row| row.2));
         node.signal_time = node.rssi_dbm.map(|_| newest.time);
-        let gaps = recent.windows(2).map(|pair| pair[0].0.since(pair[1].0));
+        let intervals = recent.windows(2).map(|pair| pair[0].0.since(pair[1].0));
         node.interval_s = match &node.health {
             Some(health) => (health.report.push_interval_s)
                 .map_or(node.interval_s, |push| push.min(node.interval_s)),
-            None => estimate_interval_s(gaps.collect()).unwrap_or(node.interval_s),
+            None => estimate_interval_s(intervals.collect()).unwrap_or(node.interval_s),
         };
     }
     Ok(node)
@@ -110,14 +113,15 @@ fn mean(values: impl Iterator<Item = i16>) -> Option<i16> {
     (count > 0.0).then(|| (sum / count).round() as i16)
 }
 
-/// Estimates a node's interval as the mean gap between its readings, without the gaps that an
-/// outage or a clock step has caused.
-fn estimate_interval_s(mut gaps: Vec<i64>) -> Option<f64> {
-    gaps.retain(|&gap| gap > 0);
-    gaps.sort_unstable();
-    let median = *gaps.get(gaps.len().saturating_sub(1) / 2)?;
-    gaps.retain(|&gap| gap / 20 < median.max(MINUTE));
-    Some(seconds(gaps.iter().sum::<i64>() / gaps.len() as i64).ceil())
+/// Estimates a node's interval as the mean of the times between its readings, which are given in
+/// milliseconds. Times that are not positive, or at least 20 times both the median and a minute,
+/// are put down to a clock step or an outage and left out.
+fn estimate_interval_s(mut intervals: Vec<i64>) -> Option<f64> {
+    intervals.retain(|&interval| interval > 0);
+    intervals.sort_unstable();
+    let median = *intervals.get(intervals.len().saturating_sub(1) / 2)?;
+    intervals.retain(|&interval| interval / 20 < median.max(MINUTE));
+    Some(seconds(intervals.iter().sum::<i64>() / intervals.len() as i64).ceil())
 }
 
 fn health_stream(sql: &Connection, device: i64) -> Result<Option<(i64, LatestReading)>> {
@@ -162,7 +166,12 @@ fn read_latest_report<T: Report>(
 }
 
 /// Reads the state of each of a node's streams.
-fn read_streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) -> Result<Vec<Stream>> {
+fn read_streams(
+    sql: &Connection,
+    device: i64,
+    inventory: &Inventory,
+    now: Utc,
+) -> Result<Vec<Stream>> {
     let by_id = format!("{} WHERE samples.id = ?", row::select("samples"));
     let mut listed: Vec<(Option<i64>, String, i64, i64)> = query_all(
         sql,
@@ -179,7 +188,8 @@ fn read_streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) 
     let complete = |(id, name, stored, redundant): (Option<i64>, String, _, _)| {
         let (missing, missing_ranges) = summarize_gaps(inventory.all_missing(), &name);
         let (lost, lost_ranges) = summarize_gaps(inventory.lost(), &name);
-        // A conflict that a wrong clock dated in the future would count as recent until then.
+        // Conflicts that a wrong clock dated in the future are left out of `last_conflict`, because
+        // they would count as recent until that date.
         let (conflicts, last_conflict) = query_one(
             sql,
             "SELECT count(*), max(received_ms) FILTER (WHERE received_ms <= ?2)
@@ -214,7 +224,10 @@ fn read_streams(sql: &Connection, device: i64, inventory: &Inventory, now: Utc) 
 }
 
 /// Returns how many numbers of one stream the gaps contain, and that stream's newest gaps.
-fn summarize_gaps(gaps: impl Iterator<Item = MissingReadings>, stream: &str) -> (i64, Vec<(u32, u32)>) {
+fn summarize_gaps(
+    gaps: impl Iterator<Item = MissingReadings>,
+    stream: &str,
+) -> (i64, Vec<(u32, u32)>) {
     let own = gaps
         .filter(|gap| &*gap.stream == stream)
         .map(|gap| gap.numbers);

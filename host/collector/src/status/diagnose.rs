@@ -14,12 +14,12 @@ use crate::time::{MINUTE, Utc, format_roughly};
 /// A gateway's report is late once this long has passed since it was due.
 const REPORT_GRACE: i64 = MINUTE;
 
-/// How long gateways may take to reach a collector that was away, since they pause between
-/// attempts.
+/// How long gateways may take to reach a collector that has become reachable again, since they
+/// pause between attempts.
 const RECONNECT_GRACE: i64 = 2 * MINUTE;
 
-/// How long a device may keep working after its removal from the device list, until its gateway has
-/// the change.
+/// How long a device may keep working after its removal from the device list, because its gateway
+/// may not have the new access list yet.
 const UNLISTED_GRACE: i64 = 10 * MINUTE;
 
 fn verdict(silent: bool, findings: Vec<Finding>) -> Verdict {
@@ -57,6 +57,7 @@ pub(super) fn diagnose(status: &mut Status) {
         behind.entry(key).or_default().push(node);
     }
     let key = |device: &Device| (device.site.clone(), Some(device.name.clone()));
+    // For each site, when a gateway that has nodes was last heard.
     let mut last_in_use = HashMap::new();
     for Gateway { device, .. } in gateways.iter() {
         if behind.contains_key(&key(device)) {
@@ -122,7 +123,8 @@ fn diagnose_collector(collector: &CollectorStatus) -> Verdict {
     verdict(!collector.running, findings)
 }
 
-/// Returns a reason why the collector might not have heard a working device.
+/// Returns a fault or a recent start of the collector that could explain why a working device has
+/// not been heard.
 fn collector_outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let mut faults = collector.verdict.findings.iter();
     if let Some(fault) = faults.find(|fault| fault.code != "clock_behind") {
@@ -141,21 +143,22 @@ fn collector_outage(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
 fn refused_pushes(collector: &CollectorStatus, now: Utc) -> Option<Finding> {
     let text = "the collector is refusing pushes for their signature, perhaps this gateway's; \
                 check that --trust names its site, and that trust.toml is up to date";
-    (now.since(collector.last_refused_push?) < RECONNECT_GRACE).then(|| finding("pushes_refused", text))
+    (now.since(collector.last_refused_push?) < RECONNECT_GRACE)
+        .then(|| finding("pushes_refused", text))
 }
 
 /// Returns the verdict on a device that is not in its site's device list, or `None` for any other
 /// device.
 ///
-/// `active` is when the device last took a reading. Its arrival time would mislead, because old
-/// readings may arrive long after the device's removal.
+/// `active` is when the device was last known to work. For a node that is its last sample time, not
+/// the last arrival, because old readings may arrive long after its removal.
 fn diagnose_unlisted(device: &Device, active: Option<Utc>, silent: bool) -> Option<Verdict> {
     let Listing::Unlisted { list_changed } = device.listing else {
         return None;
     };
     let is_new = device.first_heard.min(active) > Some(list_changed);
-    let goes_on = active > Some(list_changed.plus(UNLISTED_GRACE));
-    Some(if !silent && (is_new || goes_on) {
+    let is_still_active = active > Some(list_changed.plus(UNLISTED_GRACE));
+    Some(if !silent && (is_new || is_still_active) {
         let text = "it is heard although the collector's copy of the site's list lacks it; if it \
                     belongs to the site, copy trust.toml again, and if it was revoked, run \
                     `lora-icn site sync`";
@@ -175,12 +178,15 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
         .filter(|node| node.fell_silent_after(Some(heard), now))
         .count();
     match &gateway.health {
-        // Silent nodes prove nothing about a gateway whose own reports arrive on time.
+        // A gateway that sends reports is silent if it has been unheard for too long, or if a node
+        // has fallen silent and the gateway's own report is late too. While its reports are on
+        // time, silent nodes do not count against it.
         Some(health) => {
             let due = health.time.plus(health.report.interval()).max(heard);
             now.since(heard) > silence_limit(health.report.interval_s)
                 || (missed > 0 && now.since(due) > REPORT_GRACE)
         }
+        // A gateway that sends no reports can be judged only by its nodes.
         None => {
             let all_missed = nodes.iter().all(|node| node.is_overdue(now));
             missed >= 2 || (all_missed && now.since(heard) > NODE_REPORT_INTERVAL)
@@ -188,8 +194,8 @@ fn is_silent(gateway: &Gateway, nodes: &[&mut Node], now: Utc) -> bool {
     }
 }
 
-/// Diagnoses a gateway. `replaced` means that it has no nodes and another gateway has been heard
-/// since. `cause` is a fault at the collector that could explain its silence.
+/// Diagnoses a gateway. `replaced` means that it has no nodes, and that a gateway with nodes has
+/// been heard more recently. `cause` is a fault at the collector that could explain its silence.
 fn diagnose_gateway(
     gateway: &Gateway,
     nodes: &[&mut Node],

@@ -11,11 +11,11 @@ use crate::time::{MINUTE, Utc, millis};
 /// The beacon interval of the paper's schedule, for a gateway that has not reported its own.
 const DEFAULT_BEACON_INTERVAL_S: f64 = 30.72;
 
-/// The most beacon intervals for which a searching node sleeps between two scans.
+/// The longest pause of a searching node between two scans, in beacon intervals.
 const MAX_PAUSE_BEACON_INTERVALS: f64 = 213.0;
 
-/// The time allowed for joining, to which some beacon intervals are added. It covers noticing that
-/// the beacons are gone, and a handshake that has to be repeated.
+/// The time allowed for joining is this plus [`JOINING_BEACON_INTERVALS`] beacon intervals. It
+/// covers noticing that the beacons are gone, and a handshake that has to be repeated.
 const JOINING_BASE_TIME: i64 = 10 * MINUTE;
 const JOINING_BEACON_INTERVALS: f64 = 10.0;
 
@@ -44,8 +44,9 @@ impl RejoinTime {
         self.deadline_after_rejoin(end.plus(self.search_pause))
     }
 
-    /// Returns when every working node should have rejoined, if one did so at `time`. Another may
-    /// have just missed a beacon, and its next pause is a little longer.
+    /// Returns when every working node should have rejoined, given that one did so at `time`.
+    /// Another node may have just missed the beacon, and its next pause is a little longer than the
+    /// last.
     pub(super) fn deadline_after_rejoin(self, time: Utc) -> Utc {
         time.plus(self.search_pause * 4 / 3 + self.joining)
     }
@@ -85,37 +86,42 @@ impl History {
 
     fn add_boot(&mut self, reports: &[(Utc, GatewayReport)]) {
         let uptime = |report: &GatewayReport| millis(report.stats.uptime_s);
-        let Some((until, last)) = reports.iter().max_by_key(|(_, report)| uptime(report)) else {
+        let Some((last_report, last)) = reports.iter().max_by_key(|(_, report)| uptime(report))
+        else {
             return;
         };
-        let started = until.minus(uptime(last));
-        // Nodes may have been searching ever since the last boot that lasted long enough for them
-        // to join.
-        let lasting = self.boots.iter().rfind(|boot| boot.last_report >= boot.rejoin_deadline);
+        let started = last_report.minus(uptime(last));
+        // The outage is counted from the end of the last boot that lasted long enough for nodes to
+        // join, because they may have been searching ever since.
+        let lasting = self
+            .boots
+            .iter()
+            .rfind(|boot| boot.last_report >= boot.rejoin_deadline);
         let outage = (lasting.or(self.boots.first())).map_or(0, |it| started.since(it.last_report));
         let rejoining = RejoinTime::after(outage, last.schedule.as_ref());
-        let (mut settled, mut max_nodes) = (rejoining.deadline(started), 0);
+        let (mut rejoin_deadline, mut max_nodes) = (rejoining.deadline(started), 0);
         // A large site takes hours to join, so the deadline is extended while the number of nodes
         // rises.
         for (_, report) in reports {
             let time = started.plus(uptime(report));
-            if report.nodes > max_nodes && time <= settled {
+            if report.nodes > max_nodes && time <= rejoin_deadline {
                 max_nodes = report.nodes;
-                settled = settled.max(rejoining.deadline_after_rejoin(time));
+                rejoin_deadline = rejoin_deadline.max(rejoining.deadline_after_rejoin(time));
             }
         }
         self.boots.push(Boot {
             started,
-            rejoin_deadline: settled,
-            last_report: *until,
+            rejoin_deadline,
+            last_report: *last_report,
         });
     }
 }
 
 /// Returns whether two reports come from the same boot.
 ///
-/// A spare board may have the boot count of the one that it replaces. Its uptime then falls and its
-/// start time moves, whereas a late report or a clock step causes only one of the two.
+/// The boot number is not enough, because a spare board may happen to have the same one as the
+/// board that it replaces. A spare shows as an uptime that has not risen together with a later
+/// start time. A late report or a clock step causes only one of the two.
 fn are_from_same_boot(earlier: &(Utc, GatewayReport), later: &(Utc, GatewayReport)) -> bool {
     let start = |(time, report): &(Utc, GatewayReport)| time.minus(millis(report.stats.uptime_s));
     let (before, after) = (&earlier.1.stats, &later.1.stats);

@@ -83,8 +83,8 @@ pub(super) fn finding(code: &'static str, text: impl Into<String>) -> Finding {
     }
 }
 
-/// Returns how many milliseconds a device with this interval may go unheard. One lost frame and its
-/// retransmission must not count as silence.
+/// Returns how many milliseconds a device with this interval may go unheard: three intervals and
+/// two minutes. One lost frame and its retransmission must not count as silence.
 pub(super) fn silence_limit(interval_s: f64) -> i64 {
     millis(3.0 * interval_s).saturating_add(120 * SECOND)
 }
@@ -136,6 +136,7 @@ pub(super) enum Listing {
     NoList,
     Listed,
     Unlisted {
+        /// When the collector last saw the list change.
         list_changed: Utc,
     },
 }
@@ -200,8 +201,8 @@ pub(crate) struct Node {
     /// Its board's address, if the device list has it.
     #[serde(skip)]
     pub(super) address: Option<ExtendedAddress>,
-    /// When the first and the last of its neighbours returned, if they fell silent together with
-    /// it.
+    /// When the first and the last of its neighbours were heard again, if they fell silent together
+    /// with it.
     #[serde(skip)]
     pub(super) neighbour_rejoin_times: Option<RangeInclusive<Utc>>,
 }
@@ -216,7 +217,8 @@ impl Node {
         (self.device.heard).is_none_or(|heard| at.since(heard) > self.silence_limit())
     }
 
-    /// Returns whether the node is expected and silent now, but was not yet overdue at `time`.
+    /// Returns whether the node is silent now but was not yet overdue at `time`. It is false for a
+    /// node that its site's device list lacks.
     pub(super) fn fell_silent_after(&self, time: Option<Utc>, now: Utc) -> bool {
         let is_expected = !matches!(self.device.listing, Listing::Unlisted { .. });
         is_expected && self.is_overdue(now) && time.is_some_and(|time| !self.is_overdue(time))
@@ -246,7 +248,9 @@ pub(crate) struct Stream {
     /// The id in the database, or `None` if no reading of the stream has arrived.
     pub(crate) id: Option<i64>,
     pub(crate) name: String,
+    /// How many readings have been stored.
     pub(crate) stored: i64,
+    /// How many arrivals repeated a stored reading.
     pub(crate) redundant: i64,
     /// How many readings are known to exist and have not arrived yet.
     pub(crate) missing: i64,
@@ -255,6 +259,7 @@ pub(crate) struct Stream {
     /// How many readings the node overwrote before they arrived.
     pub(crate) lost: i64,
     pub(crate) lost_ranges: Vec<(u32, u32)>,
+    /// How many arrivals contradicted a stored reading.
     pub(crate) conflicts: i64,
     pub(crate) last_conflict: Option<Utc>,
     #[serde(skip_serializing_if = "is_health")]
@@ -262,6 +267,7 @@ pub(crate) struct Stream {
     /// The time from which the age of `latest` is counted. It is the sample time, shifted by any
     /// step that the host's clock has made since.
     pub(crate) latest_time: Option<Utc>,
+    /// The id, number and times of `latest`.
     #[serde(skip)]
     pub(super) newest: Option<LatestReading>,
 }

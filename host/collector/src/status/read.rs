@@ -33,7 +33,8 @@ impl Status {
         lock_state: LockState,
     ) -> Result<Self, Error> {
         let sql = &database.sql.unchecked_transaction()?;
-        // If the reader's clock is behind the database, ages are counted from the last entry.
+        // If the reader's clock is behind the database, ages are counted from the latest time that
+        // is recorded there.
         let now = heartbeat::latest_recorded_time(sql)?.map_or(clock, |last| last.max(clock));
         let collector = read_collector(sql, now, clock, lock_state)?;
         let mut status = Self {
@@ -55,7 +56,8 @@ impl Status {
                 node.device.site == device.site && node.gateway.as_ref() == Some(&device.name)
             }));
             for node in &mut nodes {
-                node.interval_s = (node.interval_s).max(uplink_period_s(node, gateway).unwrap_or(0.0));
+                node.interval_s =
+                    (node.interval_s).max(uplink_period_s(node, gateway).unwrap_or(0.0));
             }
             shared_outage::detect(sql, gateway, &mut nodes, now)?;
         }
@@ -153,6 +155,8 @@ impl Status {
             let found = by_node.get(&key(&node.device.site, &node.device.name));
             if let Some((_, _, count, time, reason, _)) = found.copied() {
                 node.quarantined = *count;
+                // A time that a wrong clock put in the future is dropped, because it would count as
+                // recent until then.
                 node.last_quarantined =
                     (time.since(self.now) < MINUTE).then(|| (*time, reason.clone()));
             }
@@ -192,11 +196,13 @@ fn read_collector(
         started,
         links_down,
         store_error: lock_state.store_error,
-        // The collector has no heartbeat yet while it checks the database at its start.
+        // A collector has written no heartbeat yet while it checks the database at its start, so it
+        // counts as only just able to receive.
         receiving_since: if alive.is_some() { resumed } else { Some(now) },
         last_refused_push: refused,
         unresponsive_for: quiet.filter(|&quiet| quiet >= 3 * HEARTBEAT_INTERVAL),
-        // Entries that are written during this read are a little ahead of its clock too.
+        // A small difference is normal, because the collector may have written after `clock` was
+        // read.
         clock_behind: Some(now.since(clock))
             .filter(|&behind| behind > HEARTBEAT_INTERVAL + MIN_CLOCK_STEP),
     })

@@ -1,5 +1,5 @@
-//! Detects that a silent node's neighbours fell silent with it and have since returned, as they do
-//! after interference or the failure of a shared supply.
+//! Detects that a silent node's neighbours fell silent with it and are now heard again, as happens
+//! after interference or the failure of a shared power supply.
 
 use std::ops::RangeInclusive;
 
@@ -17,7 +17,7 @@ const NEIGHBOURS: usize = 8;
 /// collector.
 const MAX_REPORT_DELAY: i64 = 2 * MINUTE;
 
-/// A node behind the same gateway that is being heard.
+/// A node behind the same gateway that is not overdue.
 struct Neighbour {
     stream: i64,
     interval: i64,
@@ -26,7 +26,7 @@ struct Neighbour {
     last_sampled: Utc,
 }
 
-/// Sets `others_returned` for each silent node among those behind a gateway.
+/// Sets `neighbour_rejoin_times` for each silent node among those behind a gateway.
 pub(super) fn detect(
     sql: &Connection,
     gateway: &Gateway,
@@ -49,12 +49,13 @@ pub(super) fn detect(
         let Some(heard) = node.device.heard else {
             continue;
         };
-        // The node may have lost a frame or two by chance before the outage began.
+        // The node may have lost a frame or two by chance before the outage began, so each of its
+        // first three missed readings is tried as the start of the outage.
         for missed in [1.0, 2.0, 3.0].map(|count| heard.plus(millis(count * node.interval_s))) {
             let present = neighbours.iter().filter(|it| it.first_heard < Some(missed));
-            let returns = rejoin_times(sql, present, missed, now)?;
-            if returns.is_some() && !was_backhaul_down(sql, gateway, missed)? {
-                node.neighbour_rejoin_times = returns;
+            let rejoined = rejoin_times(sql, present, missed, now)?;
+            if rejoined.is_some() && !was_backhaul_down(sql, gateway, missed)? {
+                node.neighbour_rejoin_times = rejoined;
                 break;
             }
         }
@@ -72,12 +73,14 @@ fn rejoin_times<'a>(
 ) -> Result<Option<RangeInclusive<Utc>>> {
     let (mut arrivals, mut soon) = (Vec::new(), None);
     for neighbour in neighbours {
-        // A neighbour takes up to one interval to sample, and up to another to reach its slot.
+        // Without an outage, a reading would have arrived by `soon`: a neighbour takes up to one
+        // interval to sample, and up to another to reach its slot. The first neighbour, which has
+        // the shortest interval, sets this time for all.
         let soon = *soon.get_or_insert(time.plus(2 * neighbour.interval + 30 * SECOND));
         match first_after(sql, neighbour.stream, time)? {
             Some((_, received)) if received <= soon => return Ok(None),
             Some((_, received)) if received <= now => arrivals.push(received),
-            // This neighbour has returned, and is still sending what it sampled earlier.
+            // This neighbour is heard again, but is still sending readings from before `time`.
             None if neighbour.last_sampled <= time && neighbour.heard > soon => {
                 arrivals.push(neighbour.heard);
             }
@@ -88,8 +91,8 @@ fn rejoin_times<'a>(
     Ok(ends.map(|(&first, &last)| first..=last))
 }
 
-/// Returns whether the gateway's own reports were delayed at `time`. The outage was then on the
-/// wire, and the nodes never lost their gateway.
+/// Returns whether the gateway's first report after `time` arrived late. The outage was then
+/// between gateway and collector, and the nodes never lost their gateway.
 fn was_backhaul_down(sql: &Connection, gateway: &Gateway, time: Utc) -> Result<bool> {
     let report = gateway.health_stream.map(|it| first_after(sql, it, time));
     let report = report.transpose()?.flatten();

@@ -1,8 +1,6 @@
-//! Explains why a node is silent.
-//!
-//! Causes are tried from the collector outwards, since a fault nearer to it silences everything
-//! beyond. The node itself is blamed only once it has had the chance to be heard. Where the
-//! evidence fits several causes, the finding names them all.
+//! Causes are tried from the collector outwards, since a fault nearer to the collector silences
+//! everything beyond it. The node itself is blamed only if its gateway was working while the node
+//! was overdue. Where the evidence fits several causes, the finding names them all.
 
 use icn_dsme::Refusal;
 
@@ -74,23 +72,27 @@ impl<'a> GatewayContext<'a> {
         [Vec::from_iter(cause), power, link, readings].concat()
     }
 
-    /// Returns whether the gateway was working and being heard at a time when the node was overdue
-    /// and should no longer have been searching for it.
+    /// Returns whether there was a time at which the node was overdue although its gateway was
+    /// working and reaching the collector. The time in which the node may still have been rejoining
+    /// after a restart of the gateway does not count.
     fn was_reachable_while_overdue(&self, node: &Node) -> bool {
-        let gave_chance = |boot: &Boot, until: Utc| {
+        let was_reachable = |boot: &Boot, until: Utc| {
             let had_joined = node.last_sampled() >= Some(boot.started);
             node.is_overdue(until) && (had_joined || until >= boot.rejoin_deadline)
         };
         match self.gateway.history.boots.split_last() {
             None => node.is_overdue(self.complete_until),
             Some((current, earlier)) => {
-                gave_chance(current, self.complete_until)
-                    || earlier.iter().any(|boot| gave_chance(boot, boot.last_report))
+                was_reachable(current, self.complete_until)
+                    || earlier
+                        .iter()
+                        .any(|boot| was_reachable(boot, boot.last_report))
             }
         }
     }
 
-    /// Returns what lies between the collector and a node that may itself be working.
+    /// Returns the cause, at the collector or the gateway, that keeps a possibly working node from
+    /// being heard.
     fn upstream_cause(&self, node: &Node) -> Finding {
         let device = &self.gateway.device;
         let name = &device.name;
@@ -136,11 +138,11 @@ impl<'a> GatewayContext<'a> {
     /// Returns a finding while the node may still be rejoining. After interference or the failure
     /// of a shared supply, nodes return one by one.
     fn shared_radio_outage(&self, node: &Node) -> Option<Finding> {
-        let returns = node.neighbour_rejoin_times.as_ref()?;
-        let outage = returns.start().since(node.device.heard?);
+        let rejoin_times = node.neighbour_rejoin_times.as_ref()?;
+        let outage = rejoin_times.start().since(node.device.heard?);
         let rejoining = RejoinTime::after(outage, self.gateway.schedule());
-        let deadline = (rejoining.deadline(*returns.start()))
-            .max(rejoining.deadline_after_rejoin(*returns.end()));
+        let deadline = (rejoining.deadline(*rejoin_times.start()))
+            .max(rejoining.deadline_after_rejoin(*rejoin_times.end()));
         let text = || {
             format!(
                 "the gateway's other nodes fell silent with it, and are only now rejoining; {}",
@@ -167,7 +169,8 @@ impl<'a> GatewayContext<'a> {
         finding("all_nodes_silent", text)
     }
 
-    /// Blames the node itself. A node cannot report a loss of power, so that cause is always named.
+    /// Returns the finding that the fault lies with the node itself. A node cannot report a loss of
+    /// power, so that cause is always named.
     fn node_fault(&self, node: &Node, link: &[Finding]) -> Finding {
         let mut text = String::from(match link {
             [] => {
@@ -179,13 +182,15 @@ impl<'a> GatewayContext<'a> {
                  poor radio link has failed, so check its power as well as its antenna"
             }
         });
-        // On a lossy link, three frames in a row go missing now and then, but hardly ever six.
+        // On a lossy link, three frames in a row go missing now and then, but hardly ever six. So
+        // the text is qualified until the silence has lasted twice the limit.
         let limit = node.silence_limit();
         if !node.is_overdue(self.complete_until.minus(limit)) {
             text += ". The silence is still short enough to be a run of lost frames";
         }
         // A node whose sensor fails sends nothing but its hourly report.
-        let report_due = (node.health.as_ref()).map(|health| health.time.plus(NODE_REPORT_INTERVAL));
+        let report_due =
+            (node.health.as_ref()).map(|health| health.time.plus(NODE_REPORT_INTERVAL));
         if report_due.is_some_and(|due| self.complete_until < due.plus(limit)) {
             text += ". Until its next health report is due, a failed sensor would look the same";
         }
@@ -206,7 +211,8 @@ pub(super) fn refusal(node: &Node, gateways: &[Gateway], now: Utc) -> Option<Fin
             None => refusals.values().find(|(_, it)| it.claims == *name)?,
         };
         let interval = gateway.health.as_ref()?.report.interval();
-        // The refusal may have happened as early as the report before the one that lists it.
+        // A report lists the refusals since the previous report, so the refusal may be a whole
+        // interval older than `time`.
         let is_newer = node.device.heard < Some(time.minus(interval));
         is_newer.then_some((*time, &gateway.device.name, refused))
     });

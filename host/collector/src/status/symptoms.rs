@@ -128,7 +128,8 @@ fn missed_beacons(health: &LatestReport<NodeReport>, schedule: &Schedule) -> Opt
 }
 
 fn backlog(node: &Node, silent: bool) -> Option<Finding> {
-    // The reported backlog counts only for a silent node. For any other it may have drained since.
+    // The backlog in the last health report is used only for a silent node, because a node that is
+    // still heard may have sent those readings since.
     let reported = node
         .health
         .as_ref()

@@ -22,8 +22,8 @@ use crate::process::{Clock, random_seed};
 /// an acknowledgement, so their gateways offer them again.
 const MAX_QUEUED: usize = 1024;
 
-/// The route cost of a collector without a database. Forwarders use the cheapest route, so a
-/// collector that stores, at cost 0, keeps receiving every offer.
+/// The route cost of a collector without a database. Forwarders use the cheapest route, so if a
+/// collector with a database (cost 0) registers the same prefix, that one receives every offer.
 const PRINT_ONLY_ROUTE_COST: u64 = 1000;
 
 /// A prefix to register, and the site whose readings arrive under it.
@@ -31,7 +31,7 @@ const PRINT_ONLY_ROUTE_COST: u64 = 1000;
 pub(crate) struct SinkPrefix {
     pub(crate) prefix: NameBuf,
     pub(crate) site: Label,
-    /// The current contents of the site's `trust.toml`, or `None` in a trial without `--trust`.
+    /// The current contents of the site's `trust.toml`, or `None` without `--trust`.
     pub(crate) trust_file: Option<watch::Receiver<TrustFile>>,
 }
 
@@ -41,14 +41,15 @@ impl SinkPrefix {
         trust.unwrap_or_default()
     }
 
-    /// Creates the sink's protocol state. A trial uses the sink key of simulated sites.
+    /// Creates the sink's protocol state. Without `--trust`, it uses the sink key of simulated
+    /// sites and also accepts unsigned triggers.
     fn sink(&self) -> Result<Sink> {
         let (prefix, trust) = (self.prefix.clone(), self.trust());
         if let Some(trust_file) = &self.trust_file {
             let key = Some(trust_file.borrow().sink_key()?);
             return Ok(Sink::new(prefix, trust, key, random_seed()));
         }
-        // The sink's key does not depend on the site's name.
+        // The sink key does not depend on the site's name, so an empty name will do.
         let key = SiteAuthority::new(&SoftwareCrypto, "", &SITE_KEY).map(|site| site.sink_key());
         Ok(Sink::new(prefix, trust, key, random_seed()).with_unsigned_triggers())
     }
@@ -78,8 +79,8 @@ impl SinkPrefix {
 enum Mode {
     /// Each reading is acknowledged once it is in the database.
     Store,
-    /// Nothing is acknowledged. The follower fetches from the named gateways, and from any other
-    /// that sends an offer.
+    /// Readings are only printed, and nothing is acknowledged. The follower fetches from the
+    /// gateways that `--gateway` names, and from any other that sends an offer.
     Print(Box<Follower>, Vec<Label>),
 }
 
@@ -94,6 +95,8 @@ pub(crate) struct Link {
     collector: Collector,
     /// The arrivals for the next commit, each with the offer to acknowledge after it.
     queued: Vec<(Option<DeliveryId>, Arrival)>,
+    /// Whether the user has been warned of a push with a bad signature, and of a reading whose
+    /// signer the trust rules forbid, in that order.
     has_warned: [bool; 2],
 }
 
@@ -140,14 +143,12 @@ impl Link {
                 commit.spawn(async move { (ids, collector.store(arrivals).await) });
             }
             if lookup.is_empty()
-                && let Some(question) = self.sink.poll_numbering_query()
+                && let Some(query) = self.sink.poll_numbering_query()
             {
                 let collector = self.collector.clone();
                 lookup.spawn(async move {
-                    let highest = collector
-                        .highest_number(&question.site, &question.node)
-                        .await;
-                    (question, highest)
+                    let highest = collector.highest_number(&query.site, &query.node).await;
+                    (query, highest)
                 });
             }
             self.warn_of_refusals();
@@ -165,9 +166,10 @@ impl Link {
                     }
                 }
                 Some(found) = lookup.join_next() => {
-                    // A database that cannot be read is reported by the next commit.
-                    if let (question, Ok(highest)) = found? {
-                        self.sink.answer_numbering_query(&question, highest);
+                    // After an error the query stays unanswered. The error is not logged here,
+                    // because the next commit reports a broken database.
+                    if let (query, Ok(highest)) = found? {
+                        self.sink.answer_numbering_query(&query, highest);
                     }
                 }
                 trust_file = self.source.changed() => self.set_trust(&trust_file)?,
@@ -222,7 +224,7 @@ impl Link {
         deadline
     }
 
-    /// Acknowledges the offer `id`, now that the collector has dealt with its reading.
+    /// Acknowledges the offer `id` after its commit, unless the packet was not a reading.
     fn handle_receipt(&mut self, id: Option<DeliveryId>, receipt: Receipt) {
         if let Some(id) = id.filter(|_| receipt.is_reading()) {
             self.sink.acknowledge(id, receipt.missing);
@@ -238,7 +240,8 @@ impl Link {
         Ok(())
     }
 
-    /// Warns of the first refusal of each kind. Later ones are only counted.
+    /// Warns of the first bad signature and of the first forbidden signer. Later ones are only
+    /// counted.
     fn warn_of_refusals(&mut self) {
         let counters = self.sink.counters();
         let [of_unauthentic, of_overruled] = &mut self.has_warned;

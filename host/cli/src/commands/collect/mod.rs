@@ -203,8 +203,10 @@ fn sink_prefixes(args: &Args, watchers: &[TrustWatcher]) -> anyhow::Result<Vec<S
     Ok(sources)
 }
 
-/// Classifies the readings as real or as a trial, and refuses a mix. They are real if their site's
-/// key is not the simulator's public one, and their prefix is not the simulation's sink.
+/// Determines the [`Origin`] of the readings, and refuses a mix of real and other ones.
+///
+/// Readings are real if `--trust` gives their site's key, that key is not the simulator's
+/// well-known one, and their prefix is not the one that simulations push to.
 fn origin(sources: &[SinkPrefix]) -> anyhow::Result<Origin> {
     let public = SiteAuthority::new(&SoftwareCrypto, "", &SITE_KEY).map(|site| site.anchor());
     let (mut real, mut simulated) = (Vec::new(), None);

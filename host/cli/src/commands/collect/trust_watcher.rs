@@ -39,8 +39,8 @@ impl TrustWatcher {
         self.current.subscribe()
     }
 
-    /// Applies each change, and releases the quarantined readings that it allows. Returns only with
-    /// an error, as when the file is replaced by another site's.
+    /// Polls the file, applies each change, and releases the quarantined readings that the new
+    /// rules allow. Returns only with an error, as when the file is replaced by another site's.
     pub(crate) async fn run(mut self, collector: Collector) -> Result<()> {
         let mut previous = self.parsed.clone();
         loop {

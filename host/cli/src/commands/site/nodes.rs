@@ -108,8 +108,9 @@ pub(crate) struct Admit {
 }
 
 impl Admit {
-    /// Returns whether the node is in the node list under another name, and is asking a gateway to
-    /// join under this one. Any other renaming would lock a working node out.
+    /// Returns whether this command corrects a listed node's name: the node is listed under another
+    /// name, and is asking a gateway to join under `--name`. Any other renaming would lock out a
+    /// working node.
     async fn is_name_correction(&self, site: &Site) -> bool {
         let listed = site.node_list.name_of(&self.identity);
         if self.delivery.offline || listed.is_none_or(|name| *name == self.name) {

@@ -77,7 +77,8 @@ impl Revoke {
         delivered.context("not every gateway knows of it yet, so run `lora-icn site sync`")
     }
 
-    /// Returns the flags that repeat this command for another board.
+    /// Returns this command's `--dir` and delivery flags, for suggesting the same command with
+    /// another board.
     fn shared_flags(&self) -> String {
         format!("--dir {}{}", self.dir.quoted(), self.delivery.flags())
     }

@@ -30,7 +30,8 @@ pub(super) struct Worker<O> {
     /// The id of the last row that the output has accepted.
     cursor: i64,
     /// The id of the last row that has been sent. After a failure, the rows up to it are sent one
-    /// at a time, so that a row which the server keeps refusing does not make its batch repeat.
+    /// at a time. Otherwise a row that the server keeps refusing would cause the rows before it in
+    /// its batch to be repeated for ever.
     sent: i64,
     /// Why the last attempt failed, so that the same warning is not logged again.
     failure: Option<String>,
